@@ -1,0 +1,270 @@
+//! Controlling the profiler, and reading from it.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::PyType;
+use wildmatch::WildMatch;
+
+use super::convert::usage;
+use super::profile::Profile;
+use crate::clock::{CpuClock, WallClock};
+use crate::error::Error;
+use crate::hook::control::{self, Callback};
+use crate::hook::engine::{HookKind, Options, Settings, engine};
+use crate::hook::instances::{Class, InstanceRules, Rule};
+use crate::hook::lines::{LineTargets, NamedTarget};
+use crate::hook::{reading, watchdog};
+use crate::ledger::Limits;
+use crate::profile::totals::seconds;
+use crate::profile::{Clock, ContextId, Tag};
+use crate::recorder::{Group, Wanted};
+use crate::text::Text;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    macro_rules! add {
+        ($($function:ident),*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
+    }
+    add!(start, stop, clear, is_running, read, session_id, memory_usage, check_hook);
+    add!(clock, set_clock, clock_info, clock_time, uses_greenlets, set_backend, set_callback);
+    add!(builtin_full_name, guard_sigterm, release_sigterm, sees_every_call);
+    module.add("DEFAULT_MAX_PATHS", Options::DEFAULT_LIMITS.paths)?;
+    module.add("DEFAULT_MAX_FINISHED", Options::DEFAULT_LIMITS.finished_contexts)?;
+    module.add_class::<Watchdog>()
+}
+
+/// An object, or the `(module, qualified name)` of one that may not have been imported yet.
+#[derive(FromPyObject)]
+enum Target<T> {
+    Named((Text, Text)),
+    Object(T),
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Request {
+    builtins: bool,
+    profile_threads: bool,
+    profile_greenlets: bool,
+    hook: Text,
+    probes_only: bool,
+    before_program: bool,
+    lines: Vec<Target<Py<PyAny>>>,
+    instances: Vec<(String, Target<Py<PyType>>)>,
+    instance_label: Option<Py<PyAny>>,
+    max_paths: u32,
+    max_finished_threads: u32,
+}
+
+fn hook_kind(name: &Text) -> PyResult<HookKind> {
+    match name.as_bytes() {
+        b"auto" => Ok(Options::standard().hook),
+        b"setprofile" => Ok(HookKind::SetProfile),
+        #[cfg(Py_3_12)]
+        b"monitoring" => Ok(HookKind::Monitoring),
+        #[cfg(not(Py_3_12))]
+        b"monitoring" => Err(usage("hook='monitoring' needs Python 3.12 or later")),
+        _ => Err(usage(format!("hook must be 'auto', 'monitoring' or 'setprofile', not {name:?}"))),
+    }
+}
+
+#[pyfunction]
+fn check_hook(name: Text) -> PyResult<()> {
+    hook_kind(&name).map(drop)
+}
+
+#[pyfunction]
+fn start(py: Python<'_>, request: Request) -> PyResult<()> {
+    let mut lines = LineTargets::default();
+    for target in request.lines {
+        match target {
+            Target::Named((module, qualname)) => {
+                lines.named.push(NamedTarget { module, qualname, was_used: false.into() })
+            }
+            Target::Object(code) => drop(lines.codes.insert(code.as_ptr() as usize, code)),
+        }
+    }
+    let rules = request.instances.into_iter().map(|(pattern, class)| {
+        let class = match class {
+            Target::Named((module, qualname)) => Class::Named { module, qualname },
+            Target::Object(class) => Class::Object(class),
+        };
+        Rule { pattern: WildMatch::new(&pattern), class, was_used: false.into() }
+    });
+    let label = request.instance_label.map(|label| Callback::new(label, "instance_label function"));
+    let mut options = Options {
+        hook: hook_kind(&request.hook)?,
+        builtins: request.builtins && !request.probes_only,
+        probes_only: request.probes_only,
+        before_program: request.before_program.into(),
+        lines,
+        instances: InstanceRules { rules: rules.collect(), label },
+        limits: Limits {
+            paths: request.max_paths as usize,
+            finished_contexts: request.max_finished_threads as usize,
+        },
+        ..Options::standard()
+    };
+    options.restrict(py, !request.profile_threads, !request.profile_greenlets);
+    control::start(py, options)
+}
+
+#[pyfunction]
+fn stop(py: Python<'_>) -> PyResult<()> {
+    control::stop(py)
+}
+
+#[pyfunction]
+fn clear(py: Python<'_>) -> PyResult<()> {
+    control::clear(py)
+}
+
+#[pyfunction]
+fn is_running() -> bool {
+    engine().settings().running.is_some()
+}
+
+/// Whether every call on every thread is being recorded in the session.
+#[pyfunction]
+fn sees_every_call(builtins: bool) -> bool {
+    engine().settings().running.as_ref().is_some_and(|options| {
+        let is_partial =
+            options.probes_only || options.captures_only || options.only_thread.is_some();
+        !is_partial && (options.builtins || !builtins)
+    })
+}
+
+/// A tag or a context narrows what is read, at a cost that follows the answer. The result may hold
+/// more than was asked for when both are given.
+#[pyfunction]
+#[pyo3(signature = (take, tag=None, ctx_id=None))]
+fn read(
+    py: Python<'_>,
+    take: bool,
+    tag: Option<Tag>,
+    ctx_id: Option<ContextId>,
+) -> PyResult<Profile> {
+    let group = tag.map(Group::Tag).or(ctx_id.map(Group::Context));
+    Ok(reading::read(py, &group.map_or(Wanted::All, Wanted::Only), take)?.into())
+}
+
+#[pyfunction]
+fn session_id() -> Option<String> {
+    reading::session_id().map(|id| id.to_string())
+}
+
+#[pyfunction]
+fn memory_usage(py: Python<'_>) -> usize {
+    reading::heap_bytes(py)
+}
+
+#[pyfunction]
+fn clock() -> &'static str {
+    engine().settings().clock.name()
+}
+
+fn refuse_change(changes: bool, has_session: bool, what: &str) -> Result<(), Error> {
+    match changes && has_session {
+        true => Err(Error::Usage(format!(
+            "the {what} cannot change while running or while stats exist; call stop() and clear_stats() first"
+        ))),
+        false => Ok(()),
+    }
+}
+
+#[pyfunction]
+fn set_clock(py: Python<'_>, clock: Clock) -> PyResult<()> {
+    let check = |settings: &Settings, has_session| {
+        refuse_change(settings.clock != clock, has_session, "clock type")
+    };
+    control::configure(py, check, |settings| settings.clock = clock)
+}
+
+#[pyfunction]
+fn clock_info() -> (&'static str, &'static str) {
+    match engine().settings().clock {
+        Clock::Cpu => (CpuClock::API, CpuClock::RESOLUTION),
+        Clock::Wall => (WallClock::get().api(), "1ns"),
+    }
+}
+
+#[pyfunction]
+fn clock_time() -> f64 {
+    seconds(u128::from(match engine().settings().clock {
+        Clock::Cpu => CpuClock::for_this_thread().now().unwrap_or(0),
+        Clock::Wall => WallClock::get().now(),
+    }))
+}
+
+#[pyfunction]
+fn uses_greenlets() -> bool {
+    engine().settings().greenlet_backend
+}
+
+#[pyfunction]
+fn set_backend(py: Python<'_>, greenlets: bool) -> PyResult<()> {
+    let check = |settings: &Settings, has_session| {
+        refuse_change(settings.greenlet_backend != greenlets, has_session, "context backend")
+    };
+    control::configure(py, check, |settings| {
+        settings.greenlet_backend = greenlets;
+        (settings.callbacks.context_id, settings.callbacks.context_name) = (None, None);
+    })
+}
+
+#[pyfunction]
+fn set_callback(py: Python<'_>, kind: &str, function: Option<Bound<'_, PyAny>>) -> PyResult<()> {
+    if function.as_ref().is_some_and(|function| !function.is_callable()) {
+        return Err(PyTypeError::new_err("the callback must be callable, or None"));
+    }
+    let callback = |role| function.map(|function| Callback::new(function.unbind(), role));
+    control::configure(
+        py,
+        |_, _| Ok(()),
+        |settings| match kind {
+            "id" => settings.callbacks.context_id = callback("context id callback, now dropped,"),
+            "name" => {
+                settings.callbacks.context_name = callback("context name callback, now dropped,")
+            }
+            _ => settings.callbacks.tag = callback("tag callback, now dropped,"),
+        },
+    )
+}
+
+#[pyfunction]
+fn builtin_full_name(callable: &Bound<'_, PyAny>) -> crate::profile::sheet::Value {
+    use crate::profile::sheet::Value;
+    control::builtin_full_name(callable).map_or(Value::Absent, Value::Text)
+}
+
+#[pyclass(frozen, module = "yappi_rs._core")]
+struct Watchdog(Mutex<Option<watchdog::Watchdog>>);
+
+#[pymethods]
+impl Watchdog {
+    #[new]
+    fn new(schedule: Option<(f64, f64)>, tick: Py<PyAny>, last_words: Py<PyAny>) -> PyResult<Self> {
+        const LONGEST: f64 = 1e9;
+        let duration =
+            |seconds: f64| Duration::try_from_secs_f64(seconds.min(LONGEST)).unwrap_or_default();
+        let schedule = schedule.map(|(first, interval)| (duration(first), duration(interval)));
+        Ok(Self(Mutex::new(Some(watchdog::Watchdog::start(schedule, tick, last_words)?))))
+    }
+
+    fn stop(&self, py: Python<'_>) {
+        let watchdog = self.0.lock().take();
+        watchdog.into_iter().for_each(|watchdog| watchdog.stop(py));
+    }
+}
+
+#[pyfunction]
+fn guard_sigterm() {
+    watchdog::guard_sigterm();
+}
+
+#[pyfunction]
+fn release_sigterm() {
+    watchdog::release_sigterm();
+}

@@ -1,0 +1,71 @@
+//! Comparisons.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+
+use super::convert::usage;
+use super::profile::{Profile, written};
+use crate::export::{flame, json};
+use crate::format::write_atomically;
+use crate::profile::CodeFilter;
+use crate::profile::diff::{self, Gate, parse_duration};
+use crate::table::{self, Style};
+
+#[pyclass(frozen, module = "yappi_rs._core")]
+pub struct Diff {
+    diff: diff::Diff,
+    base: Profile,
+    head: Profile,
+}
+
+#[pymethods]
+impl Diff {
+    #[new]
+    fn new(
+        base: Profile,
+        head: Profile,
+        only: Vec<String>,
+        mine: bool,
+        sort: &str,
+    ) -> PyResult<Self> {
+        let diff =
+            diff::Diff::new(&base.0, &head.0, &CodeFilter { packages: only, mine }, sort.parse()?);
+        Ok(Self { diff, base, head })
+    }
+
+    /// A `limit` of zero gives every row.
+    fn render(&self, format: &str, limit: usize, style: Style) -> PyResult<String> {
+        let limit = if limit == 0 { usize::MAX } else { limit };
+        match format {
+            "text" => Ok(table::diff::text(&self.diff, limit, style)),
+            "markdown" => Ok(table::diff::markdown(&self.diff, limit)),
+            "json" => Ok(written(|out| json::write_diff(&self.diff, limit, out))?),
+            _ => Err(usage(format!("format must be text, markdown or json, not {format:?}"))),
+        }
+    }
+
+    /// One line for each function that breaks the rule.
+    fn failures(&self, rule: &str, noise_floor: &str) -> PyResult<Vec<String>> {
+        let gate: Gate = rule.parse()?;
+        let describe = |change: &diff::Change| {
+            let [base, head, difference] = table::diff::figures(&self.diff, change, gate.measure);
+            let (title, location, measure) =
+                (change.title(), change.location(), gate.measure.name());
+            format!("{title} ({location}): {measure} went from {base} to {head}, {difference}")
+        };
+        Ok(self
+            .diff
+            .failures(&gate, parse_duration(noise_floor)?)?
+            .into_iter()
+            .map(describe)
+            .collect())
+    }
+
+    fn save_flamegraph(&self, path: PathBuf, measure: &str) -> PyResult<()> {
+        let weight = measure.parse()?;
+        Ok(write_atomically(&path, |out| {
+            flame::write_differential(&self.base.0, &self.head.0, weight, out)
+        })?)
+    }
+}

@@ -1,0 +1,168 @@
+//! What the program marks its own work with: tags, captures and probes.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+use pyo3::{PyTraverseError, PyVisit};
+
+use super::convert::usage;
+use super::profile::Profile;
+use crate::hook::{labels, objects, probes, reading};
+use crate::profile::Tag;
+use crate::recorder::{self, Entry, Label};
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<TagBlock>()?;
+    module.add_class::<Capture>()?;
+    module.add_class::<Region>()?;
+    module.add_class::<Probed>()?;
+    module.add_function(wrap_pyfunction!(probe, module)?)
+}
+
+type Ignored<'a, 'py> = &'a Bound<'py, PyAny>;
+
+/// Books the calls made inside a `with` block to a tag, which is a str or an int.
+///
+/// The tag goes wherever `contextvars` go: into tasks and `asyncio.to_thread`.
+#[pyclass(frozen, module = "yappi_rs._core", name = "tag")]
+struct TagBlock {
+    tag: Tag,
+    /// One for each entry that has not been left, since one object can serve many tasks.
+    tokens: Mutex<Vec<Py<PyAny>>>,
+}
+
+#[pymethods]
+impl TagBlock {
+    #[new]
+    fn new(tag: Tag) -> Self {
+        Self { tag, tokens: Mutex::default() }
+    }
+
+    fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
+        let capture = labels::with_current(py, |label| label.capture.clone());
+        let token = labels::set(py, Label { tag: Some(self.tag.clone()), capture })?;
+        self.tokens.lock().push(token);
+        Ok(())
+    }
+
+    #[pyo3(signature = (_kind, _error, _traceback, /))]
+    fn __exit__(&self, py: Python<'_>, _kind: Ignored, _error: Ignored, _traceback: Ignored) {
+        let tokens: Vec<_> = self.tokens.lock().iter().map(|token| token.clone_ref(py)).collect();
+        // Only the latest token from this context will do.
+        if let Some(used) = tokens.iter().rev().find(|token| labels::reset(token.bind(py))) {
+            self.tokens.lock().retain(|token| !token.is(used));
+        }
+    }
+}
+
+/// An open capture. Work belongs to it between `enter` and `leave`.
+#[pyclass(frozen, module = "yappi_rs._core")]
+struct Capture {
+    capture: Arc<recorder::Capture>,
+    label: Label,
+}
+
+#[pymethods]
+impl Capture {
+    #[new]
+    fn new(py: Python<'_>, is_tagged_late: bool) -> PyResult<Self> {
+        reading::open_capture(py, is_tagged_late).map(|(capture, label)| Self { capture, label })
+    }
+
+    fn enter(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        labels::set(py, self.label.clone())
+    }
+
+    fn leave(&self, token: &Bound<'_, PyAny>) {
+        labels::reset(token);
+    }
+
+    fn set_tag(&self, tag: Tag) {
+        self.capture.set_late_tag(tag);
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<Profile> {
+        reading::close_capture(py, &self.capture).map(Profile::from)
+    }
+}
+
+/// A named region, for a `with` block.
+#[pyclass(frozen, module = "yappi_rs._core")]
+struct Region {
+    name: Py<PyString>,
+}
+
+impl Region {
+    #[inline]
+    fn with_name(&self, py: Python<'_>, use_name: fn(Python<'_>, &[u8])) {
+        match self.name.bind(py).to_str() {
+            Ok(name) => use_name(py, name.as_bytes()),
+            Err(_) => objects::text(self.name.bind(py))
+                .into_iter()
+                .for_each(|name| use_name(py, name.as_bytes())),
+        }
+    }
+}
+
+#[pymethods]
+impl Region {
+    fn __enter__(&self, py: Python<'_>) {
+        self.with_name(py, probes::enter_region);
+    }
+
+    #[pyo3(signature = (_kind, _error, _traceback, /))]
+    fn __exit__(&self, py: Python<'_>, _kind: Ignored, _error: Ignored, _traceback: Ignored) {
+        self.with_name(py, probes::exit_region);
+    }
+
+    fn __call__(&self, _function: Ignored) -> PyResult<()> {
+        Err(usage("probe(name) is for `with` blocks; decorate a function with a bare @probe"))
+    }
+}
+
+/// Marks a function (`@probe`) or a block (`with probe("name"):`) as a node of the call tree.
+#[pyfunction]
+#[pyo3(signature = (target, /))]
+fn probe<'py>(target: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    match target.cast::<PyString>() {
+        Ok(name) => Ok(Bound::new(target.py(), Region { name: name.clone().unbind() })?.into_any()),
+        Err(_) => target.py().import("yappi_rs._probes")?.call_method1("decorate", (target,)),
+    }
+}
+
+/// Reports a decorated function's calls. `call` is any number that tells unfinished calls apart.
+#[pyclass(frozen, module = "yappi_rs._core")]
+struct Probed(probes::Probed);
+
+#[pymethods]
+impl Probed {
+    #[new]
+    fn new(function: &Bound<'_, PyAny>) -> PyResult<Self> {
+        probes::Probed::new(function)
+            .map(Self)
+            .ok_or_else(|| usage(format!("cannot probe {function:?}: it is not a Python function")))
+    }
+
+    fn enter(&self, py: Python<'_>) {
+        self.0.enter(py, None, Entry::First);
+    }
+
+    fn exit(&self, py: Python<'_>) {
+        self.0.exit(py, None, None);
+    }
+
+    fn begin_step(&self, py: Python<'_>, call: usize, first: bool) {
+        self.0.enter(py, Some(call), if first { Entry::First } else { Entry::Resumed });
+    }
+
+    /// `awaiting` is `None` after the last step.
+    fn end_step(&self, py: Python<'_>, call: usize, awaiting: Option<bool>) {
+        self.0.exit(py, Some(call), awaiting);
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.0.references().into_iter().try_for_each(|object| visit.call(object))
+    }
+}

@@ -1,0 +1,226 @@
+//! Profiles: loading, merging, selecting, reporting and exporting. Long work runs detached.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyTuple};
+
+use super::convert::usage;
+use super::sheet::Sheet;
+use crate::error::Result;
+use crate::export::{self, Format, json};
+use crate::format;
+use crate::profile::diff::parse_duration;
+use crate::profile::groups::Grouping;
+use crate::profile::query::{Query, Sort, View};
+use crate::profile::sheet::{self, Rows};
+use crate::profile::totals::{Measure, seconds};
+use crate::profile::{self, Clock, CodeFilter, ContextId, Selection, SessionId, Tag};
+use crate::table::{Style, report};
+use crate::text::Text;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("MEASURES", PyTuple::new(module.py(), Measure::ALL.map(|(name, _)| name))?)?;
+    module.add("FORMATS", PyTuple::new(module.py(), Format::ALL.map(|(_, name, _)| name))?)?;
+    module.add_class::<Profile>()
+}
+
+#[pyclass(frozen, module = "yappi_rs._core", from_py_object)]
+#[derive(Clone)]
+pub struct Profile(pub Arc<profile::Profile>);
+
+impl From<profile::Profile> for Profile {
+    fn from(profile: profile::Profile) -> Self {
+        Self(Arc::new(profile))
+    }
+}
+
+type Overlaps = Vec<(PathBuf, PathBuf)>;
+
+/// What `yrs show` was asked. `argument` is the name or the time that the view needs.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Question {
+    view: String,
+    argument: String,
+    only: Vec<String>,
+    mine: bool,
+    sort: Option<String>,
+    top: Option<usize>,
+}
+
+impl Question {
+    fn into_query(self) -> Result<Query> {
+        let view = match &*self.view {
+            "summary" => View::Summary,
+            "function" => View::Functions,
+            "instance" => View::Instances,
+            "line" => View::Lines,
+            "tree" => View::Tree,
+            "callers" => View::Callers(self.argument),
+            "callees" => View::Callees(self.argument),
+            "blocking" => View::Blocking(parse_duration(&self.argument)?),
+            grouping => View::Groups(grouping.parse()?),
+        };
+        let sort = self
+            .sort
+            .map(|key| if key == "name" { Ok(Sort::Name) } else { key.parse().map(Sort::Largest) });
+        let filter = CodeFilter { packages: self.only, mine: self.mine };
+        Ok(Query { view, filter, sort: sort.transpose()?, top: self.top })
+    }
+}
+
+/// What a writer of text produces.
+pub fn written(write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<String> {
+    let mut bytes = Vec::new();
+    write(&mut bytes).map(|()| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+#[pymethods]
+impl Profile {
+    #[staticmethod]
+    fn from_bytes(py: Python<'_>, data: std::borrow::Cow<'_, [u8]>) -> PyResult<Self> {
+        Ok(py.detach(|| format::from_bytes(&data))?.into())
+    }
+
+    /// Gives the sum, the pairs of files that overlap, and the files passed over.
+    #[staticmethod]
+    #[pyo3(signature = (inputs, output=None, progress=false))]
+    fn load(
+        py: Python<'_>,
+        inputs: Vec<PathBuf>,
+        output: Option<PathBuf>,
+        progress: bool,
+    ) -> PyResult<(Self, Overlaps, Vec<PathBuf>)> {
+        let merged = py.detach(|| format::merge_files(&inputs, output.as_deref(), progress))?;
+        let pair = |&(a, b): &(usize, usize)| (merged.files[a].clone(), merged.files[b].clone());
+        let overlaps = merged.overlaps.iter().map(pair).collect();
+        Ok((merged.profile.into(), overlaps, merged.skipped))
+    }
+
+    #[staticmethod]
+    fn merge(py: Python<'_>, mut profiles: Vec<Self>) -> PyResult<Self> {
+        if profiles.len() == 1 {
+            return Ok(profiles.remove(0));
+        }
+        let profiles = profiles.into_iter().map(|it| Arc::unwrap_or_clone(it.0));
+        Ok(py.detach(|| profile::Profile::merge(profiles))?.into())
+    }
+
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &py.detach(|| format::to_bytes(&self.0))?))
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        Ok(py.detach(|| format::save(&self.0, &path))?)
+    }
+
+    #[getter]
+    fn clock(&self) -> &'static str {
+        self.0.clock.name()
+    }
+
+    fn with_clock(&self, clock: Clock) -> Self {
+        if clock == self.0.clock {
+            self.clone()
+        } else {
+            profile::Profile { clock, ..(*self.0).clone() }.into()
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.strands.is_empty()
+    }
+
+    /// For each session: id, source, host, pid, argv, Python version and start time.
+    fn sessions<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyTuple>>> {
+        let fields = |it: &profile::Session| {
+            let (argv, started) = (PyTuple::new(py, &it.argv)?, seconds(it.started_ns.into()));
+            (it.id.to_string(), it.source.name(), &it.host, it.pid, argv, &it.python, started)
+                .into_pyobject(py)
+        };
+        self.0.sessions.iter().map(fields).collect()
+    }
+
+    #[pyo3(signature = (*, session_id=None, ctx_id=None, ctx_name=None, thread=None, tags=Vec::new()))]
+    fn select(
+        &self,
+        session_id: Option<Text>,
+        ctx_id: Option<ContextId>,
+        ctx_name: Option<Text>,
+        thread: Option<Text>,
+        tags: Vec<Tag>,
+    ) -> PyResult<Self> {
+        let parse = |id: Text| {
+            let parsed = u128::from_str_radix(&id.to_unicode(), 16).map(SessionId);
+            parsed.map_err(|_| usage(format!("{id:?} is not a session id")))
+        };
+        let (session, thread_glob) =
+            (session_id.map(parse).transpose()?, thread.map(|glob| glob.to_unicode().into()));
+        let selection =
+            Selection { session, context: ctx_id, context_name: ctx_name, thread_glob, tags };
+        Ok(if selection.is_everything() { self.clone() } else { self.0.select(&selection)?.into() })
+    }
+
+    fn require_same_sessions(&self, other: &Self) -> PyResult<()> {
+        Ok(self.0.require_same_sessions(&other.0)?)
+    }
+
+    fn sheet(&self, kind: &str) -> PyResult<Sheet> {
+        let profile = &self.0;
+        let rows = match kind {
+            "function" => Rows::Functions(profile.function_rows()),
+            "instance" => Rows::Instances(profile.instance_rows()),
+            "line" => Rows::Lines(profile.line_rows()),
+            "path" => Rows::Paths(profile.call_tree()?.nodes),
+            grouping => {
+                let mut groups = profile.groups(grouping.parse::<Grouping>()?);
+                groups.sort_by_key(|it| {
+                    std::cmp::Reverse(it.totals.get(Measure::Total, profile.clock))
+                });
+                Rows::Groups(groups)
+            }
+        };
+        Ok(Sheet(sheet::Sheet::new(profile, rows)))
+    }
+
+    /// As text in `style`, or without one as JSON.
+    fn answer(&self, py: Python<'_>, question: Question, style: Option<Style>) -> PyResult<String> {
+        let query = question.into_query()?;
+        Ok(py.detach(|| match style {
+            Some(style) => report::render(&self.0, &query, style),
+            None => written(|out| json::write_answer(&self.0, &query, out)),
+        })?)
+    }
+
+    /// Gives notes on anything that the output leaves out.
+    fn export(
+        &self,
+        py: Python<'_>,
+        path: PathBuf,
+        format: Option<&str>,
+        measure: &str,
+    ) -> PyResult<Vec<String>> {
+        let (format, weight) =
+            (format.map_or_else(|| Format::of_path(&path), str::parse)?, measure.parse()?);
+        let mut notes = Vec::new();
+        py.detach(|| {
+            format::write_atomically(&path, |out| {
+                export::write(&self.0, format, weight, out).map(|it| notes = it)
+            })
+        })?;
+        Ok(notes)
+    }
+
+    fn export_bytes<'py>(
+        &self,
+        py: Python<'py>,
+        format: &str,
+        measure: &str,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        let (format, weight, mut bytes) = (format.parse()?, measure.parse()?, Vec::new());
+        py.detach(|| export::write(&self.0, format, weight, &mut bytes))?;
+        Ok(PyBytes::new(py, &bytes))
+    }
+}

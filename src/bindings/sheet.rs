@@ -1,0 +1,129 @@
+//! Rows. Python's row objects hold a sheet and a position, and ask for fields as they are read.
+
+use pyo3::exceptions::{PyAttributeError, PyIndexError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString};
+
+use super::convert::usage;
+use super::profile::Profile;
+use crate::profile::sheet::{self, Rows, Value};
+use crate::profile::tree;
+use crate::table::{Style, stats};
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Sheet>()
+}
+
+#[pyclass(frozen, module = "yappi_rs._core")]
+pub struct Sheet(pub sheet::Sheet);
+
+impl Sheet {
+    fn checked(&self, row: usize) -> PyResult<usize> {
+        (row < self.0.len()).then_some(row).ok_or_else(|| PyIndexError::new_err("no such row"))
+    }
+}
+
+#[pymethods]
+impl Sheet {
+    fn __len__(&self) -> usize {
+        self.0.len()
+    }
+
+    #[getter]
+    fn profile(&self) -> Profile {
+        Profile(self.0.profile.clone())
+    }
+
+    #[getter]
+    fn kind(&self) -> &'static str {
+        match self.0.rows {
+            Rows::Functions(_) => "function",
+            Rows::Instances(_) => "instance",
+            Rows::Groups(_) => "thread",
+            Rows::Lines(_) => "line",
+            Rows::Paths(_) => "path",
+        }
+    }
+
+    fn field_names(&self) -> Vec<&'static str> {
+        self.0.field_names()
+    }
+
+    fn field(&self, row: usize, name: &str) -> PyResult<Value> {
+        match self.0.field(self.checked(row)?, name) {
+            _ if !self.0.field_names().contains(&name) => {
+                Err(PyAttributeError::new_err(format!("the row has no field {name:?}")))
+            }
+            value => Ok(value),
+        }
+    }
+
+    /// The rows in which each named field equals the value given.
+    fn matching(&self, wanted: &Bound<'_, PyDict>) -> PyResult<Vec<usize>> {
+        let (names, mut rows) = (self.0.field_names(), (0..self.0.len()).collect::<Vec<_>>());
+        for (key, value) in wanted {
+            let name =
+                names.iter().find(|name| key.eq(name).unwrap_or(false)).ok_or_else(|| {
+                    usage(format!("unknown filter key {key:?}; choose from {}", names.join(", ")))
+                })?;
+            let kept =
+                rows.into_iter().map(|row| Ok(value.eq(self.0.field(row, name))?.then_some(row)));
+            rows = kept.filter_map(PyResult::transpose).collect::<PyResult<_>>()?;
+        }
+        Ok(rows)
+    }
+
+    fn callees(&self, row: usize) -> PyResult<Self> {
+        Ok(Self(self.0.callees(self.checked(row)?)))
+    }
+
+    /// For a sheet of paths: a root that sums them, then each node, with its parent's position.
+    fn nodes<'py>(&self, py: Python<'py>) -> PyResult<Vec<(u32, Bound<'py, PyDict>)>> {
+        let Rows::Paths(nodes) = &self.0.rows else { return Ok(Vec::new()) };
+        let names = self.0.field_names();
+        let keys: Vec<_> = names.iter().map(|name| PyString::new(py, name)).collect();
+        let fields = |value: &dyn Fn(&str) -> Value| {
+            let fields = PyDict::new(py);
+            names
+                .iter()
+                .zip(&keys)
+                .try_for_each(|(name, key)| fields.set_item(key, value(name)))?;
+            PyResult::Ok(fields)
+        };
+        let whole = tree::sum_of_roots(nodes);
+        let root = fields(&|name| match name {
+            "name" | "full_name" => Value::Text("<all>".into()),
+            _ => Value::of_measure(&whole, name, self.0.profile.clock).unwrap_or(Value::Absent),
+        });
+        let node = |row: usize| {
+            Ok((nodes[row].parent.wrapping_add(1), fields(&|name| self.0.field(row, name))?))
+        };
+        [Ok((0, root?))].into_iter().chain((0..nodes.len()).map(node)).collect()
+    }
+
+    fn profile_of(&self, rows: Vec<usize>) -> PyResult<Profile> {
+        rows.iter().try_for_each(|&row| self.checked(row).map(drop))?;
+        Ok(self.0.profile_of(&rows)?.into())
+    }
+
+    fn with_bare_file_names(&self) -> Self {
+        Self(self.0.with_bare_file_names())
+    }
+
+    /// A table of rows, which may come from other sheets of this kind.
+    fn render(
+        &self,
+        rows: Vec<(Bound<'_, Self>, usize)>,
+        columns: Option<Vec<(String, usize)>>,
+        style: Style,
+    ) -> PyResult<String> {
+        let located =
+            rows.iter().map(|(sheet, row)| Ok((&sheet.get().0, sheet.get().checked(*row)?)));
+        Ok(stats::render(
+            &self.0,
+            &located.collect::<PyResult<Vec<_>>>()?,
+            columns.as_deref(),
+            style,
+        )?)
+    }
+}

@@ -1,0 +1,98 @@
+//! The kernel's count of one thread's CPU time, readable from any thread.
+//!
+//! On each platform `now` gives nanoseconds, or `None` once the thread is gone.
+
+pub use platform::CpuClock;
+
+#[cfg(all(unix, not(target_os = "macos")))]
+mod platform {
+    pub struct CpuClock(Option<libc::clockid_t>);
+
+    impl CpuClock {
+        pub const API: &str = "clock_gettime";
+        pub const RESOLUTION: &str = "1ns";
+
+        pub fn for_this_thread() -> Self {
+            let mut id = 0;
+            // SAFETY: the calling thread is alive, and `id` is a valid place for the answer.
+            let status = unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut id) };
+            Self((status == 0).then_some(id))
+        }
+
+        pub fn now(&self) -> Option<u64> {
+            let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+            // SAFETY: `time` is a valid place for the answer; a stale clock id only fails.
+            let status = unsafe { libc::clock_gettime(self.0?, &mut time) };
+            (status == 0).then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+        }
+    }
+}
+
+#[cfg(target_os = "macos")]
+mod platform {
+    pub struct CpuClock(libc::mach_port_t);
+
+    impl CpuClock {
+        pub const API: &str = "thread_info";
+        pub const RESOLUTION: &str = "1000ns";
+
+        pub fn for_this_thread() -> Self {
+            // SAFETY: the calling thread is alive.
+            Self(unsafe { libc::pthread_mach_thread_np(libc::pthread_self()) })
+        }
+
+        pub fn now(&self) -> Option<u64> {
+            let mut info = std::mem::MaybeUninit::<libc::thread_basic_info>::zeroed();
+            let mut count = libc::THREAD_BASIC_INFO_COUNT;
+            let flavor = libc::THREAD_BASIC_INFO as libc::thread_flavor_t;
+            // SAFETY: `info` has room for `count` integers and is valid when zeroed; a stale port
+            // only fails.
+            let (status, info) = unsafe {
+                let status =
+                    libc::thread_info(self.0, flavor, info.as_mut_ptr().cast(), &mut count);
+                (status, info.assume_init())
+            };
+            let ns = |time: libc::time_value_t| {
+                time.seconds as u64 * 1_000_000_000 + time.microseconds as u64 * 1_000
+            };
+            (status == libc::KERN_SUCCESS).then(|| ns(info.user_time) + ns(info.system_time))
+        }
+    }
+}
+
+#[cfg(windows)]
+mod platform {
+    use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
+
+    use windows_sys::Win32::Foundation::FILETIME;
+    use windows_sys::Win32::System::Threading::{
+        GetCurrentThreadId, GetThreadTimes, OpenThread, THREAD_QUERY_LIMITED_INFORMATION,
+    };
+
+    pub struct CpuClock(Option<OwnedHandle>);
+
+    impl CpuClock {
+        pub const API: &str = "GetThreadTimes";
+        pub const RESOLUTION: &str = "15625000ns";
+
+        pub fn for_this_thread() -> Self {
+            // SAFETY: a non-null result is a new handle that nothing else owns.
+            Self(unsafe {
+                let handle = OpenThread(THREAD_QUERY_LIMITED_INFORMATION, 0, GetCurrentThreadId());
+                (!handle.is_null()).then(|| OwnedHandle::from_raw_handle(handle))
+            })
+        }
+
+        pub fn now(&self) -> Option<u64> {
+            let handle = self.0.as_ref()?.as_raw_handle();
+            let mut times = [FILETIME { dwLowDateTime: 0, dwHighDateTime: 0 }; 4];
+            let [created, exited, kernel, user] = &mut times;
+            // SAFETY: the handle is open, and all four places are valid.
+            let done = unsafe { GetThreadTimes(handle, created, exited, kernel, user) };
+            let ns = |time: &FILETIME| {
+                (u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime)) * 100
+            };
+            (done != 0).then(|| ns(kernel) + ns(user))
+        }
+    }
+}

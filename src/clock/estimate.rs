@@ -1,0 +1,118 @@
+//! Estimates a thread's CPU time between the kernel's answers.
+//!
+//! A thread whose previous event was microseconds ago has hardly been off the CPU, so a short gap
+//! counts as CPU time. The kernel is asked after a long gap, and at intervals so that the error
+//! cannot build up.
+
+use super::Stamp;
+
+const SHORT_GAP_NS: u64 = 15_000;
+const SYNC_INTERVAL_NS: u64 = 1_000_000;
+
+pub struct CpuEstimate {
+    last: Stamp,
+    /// Until this wall time a short gap needs no further thought.
+    trusted_until: u64,
+    sync_due: u64,
+    /// CPU time reported beyond the kernel's figure, which the next gaps pay back.
+    debt: u64,
+    waits: u64,
+}
+
+impl CpuEstimate {
+    pub fn new(now: Stamp) -> Self {
+        let sync_due = now.wall + SYNC_INTERVAL_NS;
+        Self { last: now, trusted_until: sync_due, sync_due, debt: 0, waits: 0 }
+    }
+
+    #[inline(always)]
+    pub fn last(&self) -> Stamp {
+        self.last
+    }
+
+    /// Moves on to `wall` if that is the common case. Otherwise call [`Self::advance`].
+    #[inline(always)]
+    pub fn try_short_gap(&mut self, wall: u64) -> bool {
+        // A clock that stepped back wraps round to a long gap.
+        let gap = wall.wrapping_sub(self.last.wall);
+        let short = gap <= SHORT_GAP_NS && wall < self.trusted_until;
+        if short {
+            self.last = Stamp { wall, cpu: self.last.cpu + gap };
+        }
+        short
+    }
+
+    /// `kernel` gives `None` for a thread that is gone.
+    pub fn advance(&mut self, wall: u64, kernel: impl FnOnce() -> Option<Stamp>) {
+        let Some(gap) = wall.checked_sub(self.last.wall) else { return };
+        if gap <= SHORT_GAP_NS && wall < self.sync_due {
+            let repaid = self.debt.min(gap);
+            self.debt -= repaid;
+            self.last = Stamp { wall, cpu: self.last.cpu + gap - repaid };
+        } else {
+            let truth = kernel().unwrap_or(Stamp { wall, cpu: self.last.cpu });
+            let gap = truth.wall.saturating_sub(self.last.wall);
+            let busy = truth.cpu.saturating_sub(self.last.cpu).min(gap);
+            self.debt = self.last.cpu.saturating_sub(truth.cpu);
+            self.waits += u64::from(gap - busy > SHORT_GAP_NS);
+            self.last += Stamp { wall: gap, cpu: busy };
+            self.sync_due = self.last.wall + SYNC_INTERVAL_NS;
+        }
+        self.trusted_until = if self.debt == 0 { self.sync_due } else { 0 };
+    }
+
+    pub fn take_waits(&mut self) -> u64 {
+        std::mem::take(&mut self.waits)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Feeds (gap, of which on the CPU) pairs; returns the estimate, the truth and the kernel reads.
+    fn run(gaps: impl IntoIterator<Item = (u64, u64)>) -> (Stamp, Stamp, u64) {
+        let (mut truth, mut reads) = (Stamp::default(), 0);
+        let mut estimate = CpuEstimate::new(truth);
+        for (wall, cpu) in gaps {
+            truth += Stamp { wall, cpu };
+            let before = estimate.last();
+            if !estimate.try_short_gap(truth.wall) {
+                estimate.advance(truth.wall, || {
+                    reads += 1;
+                    Some(truth)
+                });
+            }
+            let step = estimate.last() - before;
+            assert!(step.cpu <= step.wall);
+        }
+        (estimate.last(), truth, reads)
+    }
+
+    #[test]
+    fn busy_threads_ask_the_kernel_once_a_millisecond() {
+        let (estimate, truth, reads) = run(vec![(100, 100); 50_000]);
+        assert_eq!((estimate, reads), (truth, 5));
+    }
+
+    #[test]
+    fn a_sleep_is_measured_by_the_kernel() {
+        let (estimate, _, reads) = run([(500, 500), (9_000_000, 2_000), (300, 300)]);
+        assert_eq!((estimate, reads), (Stamp { wall: 9_000_800, cpu: 2_800 }, 1));
+    }
+
+    #[test]
+    fn waits_too_short_to_notice_do_not_build_up() {
+        let (estimate, truth, _) = run(vec![(10_000, 3_000); 20_000]);
+        assert!(estimate.cpu.abs_diff(truth.cpu) <= SYNC_INTERVAL_NS);
+    }
+
+    #[test]
+    fn a_clock_that_steps_back_is_ignored() {
+        let start = Stamp { wall: 1_000, cpu: 10 };
+        let mut estimate = CpuEstimate::new(start);
+        assert!(!estimate.try_short_gap(900));
+        estimate.advance(900, || None);
+        assert_eq!(estimate.last(), start);
+    }
+}

@@ -1,0 +1,109 @@
+//! Folded stacks, and the flame graphs that inferno draws from them. Weights are nanoseconds.
+
+use std::io::Write;
+
+use indexmap::IndexMap;
+use inferno::flamegraph::{self, Options};
+use rustc_hash::FxHashMap;
+
+use super::stacks;
+use crate::error::{Error, Result};
+use crate::profile::diff::Matcher;
+use crate::profile::tree::{CallTree, Fate, Weight};
+use crate::profile::{Function, FunctionId, Profile};
+
+/// In a picture, a frame narrower than this share of the whole is drawn as part of its caller.
+const NARROWEST: u128 = 20_000;
+
+/// A semicolon would split the frame, and a leading `#` would make the line a comment. The closing
+/// parenthesis keeps a name that ends in digits from being read as a weight.
+fn label(function: &Function) -> String {
+    let label = format!("{} ({})", function.title(), function.location()).replace(';', "\\x3b");
+    label.trim_start().strip_prefix('#').map_or(label.clone(), |rest| format!("\\x23{rest}"))
+}
+
+fn fold(
+    profile: &Profile,
+    tree: &CallTree,
+    labels: &[String],
+    weight: Weight,
+    mut emit: impl FnMut(String, u128) -> std::io::Result<()>,
+) -> Result<()> {
+    let line = |stack: &[FunctionId]| {
+        stack.iter().map(|&id| &*labels[id as usize]).collect::<Vec<_>>().join(";")
+    };
+    Ok(stacks::for_each(profile, tree, |stack, totals| match weight.own(totals) {
+        0 => Ok(()),
+        own => emit(line(stack), own),
+    })?)
+}
+
+fn labels(profile: &Profile) -> Vec<String> {
+    stacks::frames(profile).iter().map(label).collect()
+}
+
+pub fn write_folded(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<()> {
+    fold(profile, &profile.call_tree()?, &labels(profile), weight, |stack, own| {
+        writeln!(out, "{stack} {own}")
+    })
+}
+
+fn visible_tree(profile: &Profile, weight: Weight) -> Result<CallTree> {
+    let tree = profile.call_tree()?;
+    // A small tree keeps every frame, for zooming in on.
+    let least =
+        if tree.nodes.len() as u128 > NARROWEST / 10 { tree.total(weight) / NARROWEST } else { 0 };
+    Ok(tree.rebuild(|node, _| {
+        if weight.total(&node.totals) < least { Fate::Splice } else { Fate::Keep(node.function) }
+    }))
+}
+
+pub fn write_svg(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<()> {
+    let mut lines = Vec::new();
+    fold(profile, &visible_tree(profile, weight)?, &labels(profile), weight, |stack, own| {
+        lines.push(format!("{stack} {own}"));
+        Ok(())
+    })?;
+    draw(&lines, format!("{} time", weight.name()), weight, out)
+}
+
+/// Widths are the head's. Red frames have gained own time, and blue ones have lost it.
+pub fn write_differential(
+    base: &Profile,
+    head: &Profile,
+    weight: Weight,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let matcher = Matcher::new(base, head);
+    let mut shared_labels = FxHashMap::default();
+    let mut weights: IndexMap<String, [u128; 2]> = IndexMap::new();
+    for (side, profile) in [(1, head), (0, base)] {
+        let shared =
+            |f: &Function| shared_labels.entry(matcher.key(f)).or_insert_with(|| label(f)).clone();
+        let labels: Vec<String> = stacks::frames(profile).iter().map(shared).collect();
+        fold(profile, &visible_tree(profile, weight)?, &labels, weight, |stack, own| {
+            weights.entry(stack).or_default()[side] += own;
+            Ok(())
+        })?;
+    }
+    let lines: Vec<_> =
+        weights.iter().map(|(stack, [base, head])| format!("{stack} {base} {head}")).collect();
+    draw(&lines, format!("change in {} time", weight.name()), weight, out)
+}
+
+fn draw(lines: &[String], title: String, weight: Weight, out: &mut dyn Write) -> Result<()> {
+    let total: u128 =
+        lines.iter().filter_map(|line| line.rsplit(' ').next()?.parse::<u128>().ok()).sum();
+    if total == 0 || total > isize::MAX as u128 {
+        let amount = if total == 0 { "no" } else { "too much" };
+        return Err(Error::Usage(format!(
+            "the profile has {amount} {} time to draw",
+            weight.name()
+        )));
+    }
+    let mut options = Options::default();
+    (options.title, options.count_name) = (title, "ns".into());
+    (options.deterministic, options.min_width) = (true, 0.0);
+    options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
+    Ok(flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)?)
+}

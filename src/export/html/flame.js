@@ -1,0 +1,123 @@
+/** A flame graph on a canvas. Nodes come parents first; only what is visible is drawn. */
+class Flame {
+  static ROW = 20;
+  static VIEW = 440;
+
+  constructor(canvas, scroller, parents, label) {
+    Object.assign(this, { canvas, scroller, parents, label, root: -1, boxes: [], matches: null });
+    // Sibling lists, with the list of top-level nodes in the last slot.
+    this.first = new Int32Array(parents.length + 1).fill(-1);
+    this.next = new Int32Array(parents.length);
+    for (let node = parents.length - 1; node >= 0; node--) {
+      const slot = parents[node] < 0 ? parents.length : parents[node];
+      this.next[node] = this.first[slot];
+      this.first[slot] = node;
+    }
+    scroller.addEventListener("scroll", () => this.draw());
+    new ResizeObserver(() => this.sizes && this.layOut()).observe(scroller.parentElement);
+  }
+
+  /** `sizes` and `cpuShares` have one entry for each node. */
+  show(sizes, cpuShares, matches) {
+    Object.assign(this, { sizes, cpuShares, matches });
+    if (this.root >= 0 && !sizes[this.root]) this.root = -1;
+    this.layOut();
+  }
+
+  zoom(node) {
+    this.root = node;
+    this.scroller.scrollTop = 0;
+    this.layOut();
+  }
+
+  children(node) {
+    const found = [];
+    for (let child = this.first.at(node); child >= 0; child = this.next[child]) {
+      if (this.sizes[child] > 0) found.push(child);
+    }
+    return found;
+  }
+
+  total() {
+    return this.children(-1).reduce((sum, node) => sum + this.sizes[node], 0);
+  }
+
+  /** Fills `rows` with boxes whose positions are shares of the width. */
+  layOut() {
+    const callers = [];
+    for (let node = this.root; node >= 0 && callers.length < 4; node = this.parents[node]) {
+      callers.unshift([{ node, x: 0, width: 1, faded: node !== this.root }]);
+    }
+    const whole = this.root < 0 ? this.total() : this.sizes[this.root];
+    const narrowest = 0.5 / Math.max(this.scroller.clientWidth, 1);
+    this.rows = callers;
+    for (let row = [{ node: this.root, x: 0 }]; row.length; ) {
+      row = row.flatMap(({ node, x }) => {
+        const children = this.children(node).filter((child) => this.sizes[child] / whole >= narrowest);
+        return children.sort((a, b) => this.sizes[b] - this.sizes[a]).map((child) => {
+          const width = this.sizes[child] / whole;
+          return { node: child, x: (x += width) - width, width };
+        });
+      });
+      if (row.length) this.rows.push(row);
+    }
+    this.canvas.parentElement.style.height = `${Math.max(this.rows.length, 1) * Flame.ROW}px`;
+    this.draw();
+  }
+
+  draw() {
+    const { canvas, scroller } = this;
+    const [width, top] = [scroller.clientWidth, scroller.scrollTop];
+    const height = Math.min(Flame.VIEW, Math.max(this.rows.length, 1) * Flame.ROW);
+    canvas.style.height = `${height}px`;
+    [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
+    const pen = canvas.getContext("2d");
+    const style = getComputedStyle(canvas);
+    const color = (name) => style.getPropertyValue(name).trim();
+    const shades = Flame.shades(["--wait", "--mixed", "--cpu"].map(color));
+    const [ink, match] = [color("--ink"), color("--match")];
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    pen.font = `12px ${style.fontFamily}`;
+    pen.textBaseline = "middle";
+    const firstRow = Math.floor(top / Flame.ROW);
+    this.rows.slice(firstRow, firstRow + height / Flame.ROW + 2).forEach((row, offset) => {
+      const y = (firstRow + offset) * Flame.ROW - top;
+      for (const box of row) {
+        const [x, wide] = [box.x * width, Math.max(box.width * width - 1, 0.5)];
+        const isMatch = this.matches?.(box.node);
+        pen.globalAlpha = box.faded || isMatch === false ? 0.5 : 1;
+        pen.fillStyle = isMatch ? match : shades[Math.round(this.cpuShares[box.node] * (shades.length - 1))];
+        pen.beginPath();
+        pen.roundRect(x, y, wide, Flame.ROW - 1, 3);
+        pen.fill();
+        if (wide < 28) continue;
+        pen.save();
+        pen.beginPath();
+        pen.rect(x, y, wide - 4, Flame.ROW);
+        pen.clip();
+        [pen.fillStyle, pen.globalAlpha] = [ink, 1];
+        pen.fillText(this.label(box.node).slice(0, wide / 4), x + 6, y + Flame.ROW / 2);
+        pen.restore();
+      }
+    });
+  }
+
+  /** A ramp through three `#rrggbb` colours. */
+  static shades(stops) {
+    const channels = stops.map((hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16)));
+    return Array.from({ length: 21 }, (_, step) => {
+      const [from, to] = channels.slice(step > 10 ? 1 : 0);
+      const part = (step > 10 ? step - 10 : step) / 10;
+      return `rgb(${from.map((value, channel) => value + (to[channel] - value) * part)})`;
+    });
+  }
+
+  /** The node under the pointer, or -1. */
+  nodeAt(event) {
+    const bounds = this.canvas.getBoundingClientRect();
+    const row = this.rows[Math.floor((event.clientY - bounds.top + this.scroller.scrollTop) / Flame.ROW)];
+    const x = (event.clientX - bounds.left) / bounds.width;
+    return row?.find((box) => x >= box.x && x < box.x + box.width)?.node ?? -1;
+  }
+}
+

@@ -1,0 +1,210 @@
+//! The HTML report: one offline file.
+//!
+//! The page gets finished rows for each *slice*, one thread under one tag. All that it computes is
+//! the sum of the slices that the reader has chosen.
+
+use std::io::Write;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde_json::{Value as Json, json};
+
+use crate::error::Result;
+use crate::profile::groups::Grouping;
+use crate::profile::totals::Totals;
+use crate::profile::tree::{CallTree, Fate, Weight};
+use crate::profile::{FunctionId, Level, NONE, Profile, Strand};
+use crate::table::{count, plural};
+
+const MOST_PATHS: usize = 200_000;
+/// Of threads, and of tags. The rest share one entry.
+const MOST_CHOICES: usize = 200;
+
+pub fn write(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<()> {
+    // With every `<` escaped, no name can end the script element or open a comment.
+    let data = data(profile, weight).to_string().replace('<', "\\u003c");
+    let page = include_str!("report.html")
+        .replace("/* style */", include_str!("report.css"))
+        .replace("/* script */", concat!(include_str!("flame.js"), include_str!("report.js")));
+    Ok(out.write_all(page.replacen("/* data */", &data, 1).as_bytes())?)
+}
+
+/// The labels to choose from, and the choice that each strand falls under.
+fn choices(profile: &Profile, grouping: Grouping, noun: &str) -> (Vec<String>, Vec<Option<usize>>) {
+    let groups = profile.groups(grouping);
+    let mut of_strand = vec![None; profile.strands.len()];
+    for (index, group) in groups.iter().enumerate() {
+        group
+            .strands
+            .iter()
+            .for_each(|&strand| of_strand[strand as usize] = Some(index.min(MOST_CHOICES)));
+    }
+    let mut labels: Vec<_> =
+        groups.iter().take(MOST_CHOICES).map(|group| profile.group_label(&group.key)).collect();
+    if groups.len() > MOST_CHOICES {
+        labels.push(format!("[{}]", plural(groups.len() - MOST_CHOICES, noun)));
+    }
+    (labels, of_strand)
+}
+
+fn data(profile: &Profile, weight: Weight) -> Json {
+    let mut notes = profile.path_caveats();
+    let tree = capped_tree(profile, &mut notes);
+    let nodes =
+        (0..).zip(&tree.nodes).map(|(index, node)| ((node.parent, node.function), index)).collect();
+    let (threads, thread_of) = choices(profile, Grouping::Thread, "other thread");
+    let (tags, tag_of) = choices(profile, Grouping::Tag, "other tag");
+    let whole = profile.whole_functions();
+    let mut slices: IndexMap<_, Slice> = IndexMap::new();
+    for (index, (_, strand)) in profile.strands.iter().enumerate() {
+        slices
+            .entry((thread_of[index], tag_of[index]))
+            .or_default()
+            .add(profile, strand, &whole, &nodes);
+    }
+    let functions = profile.functions.iter().map(|function| {
+        let instance = function.instance.as_ref().map(ToString::to_string);
+        json!([
+            function.without_instance().title(),
+            function.location(),
+            instance,
+            function.file.to_string()
+        ])
+    });
+    let sources = profile.sources.iter().map(|((file, line), text)| {
+        (format!("{line}:{file}"), json!(text.to_string().replace("\\t", "    ")))
+    });
+    let command =
+        profile.sessions.iter().min_by_key(|session| session.started_ns).map(|session| {
+            session.argv.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
+        });
+    json!({
+        "title": command.filter(|command| !command.is_empty()).unwrap_or("Profile".into()),
+        "sessions": profile.sessions.len(),
+        "measure": weight.name(),
+        "has": {"wall": !profile.lacks().wall, "cpu": !profile.lacks().cpu},
+        "notes": notes,
+        "threads": threads,
+        "tags": tags,
+        "functions": functions.collect::<Vec<_>>(),
+        "whole": whole,
+        "sources": sources.collect::<serde_json::Map<_, _>>(),
+        "parents": tree.nodes.iter().map(|node| node.parent as i32).collect::<Vec<_>>(),
+        "frames": tree.nodes.iter().map(|node| node.function).collect::<Vec<_>>(),
+        "slices": slices.into_iter().map(|(key, slice)| slice.into_json(key)).collect::<Vec<_>>(),
+    })
+}
+
+fn capped_tree(profile: &Profile, notes: &mut Vec<String>) -> CallTree {
+    let tree = CallTree::of(profile.strands.iter().map(|(_, strand)| strand));
+    if tree.nodes.len() <= MOST_PATHS {
+        return tree;
+    }
+    let mut sizes: Vec<u128> = tree.nodes.iter().map(|node| node.totals.wall).collect();
+    let least = *sizes.select_nth_unstable(tree.nodes.len() - MOST_PATHS).1;
+    notes.push(format!(
+        "the flame graph has the largest {} of {} paths; the rest count as their callers' own time",
+        count(MOST_PATHS as u128),
+        count(tree.nodes.len() as u128),
+    ));
+    tree.rebuild(
+        |node, _| if node.totals.wall < least { Fate::Splice } else { Fate::Keep(node.function) },
+    )
+}
+
+/// For each key, its totals as part of the whole and with the slice looked at alone.
+type Sums = IndexMap<(FunctionId, u32), [Totals; 2], FxBuildHasher>;
+
+#[derive(Default)]
+struct Slice {
+    wall: u128,
+    cpu: u128,
+    functions: Sums,
+    instances: Sums,
+    edges: Sums,
+    lines: Sums,
+    /// By node: calls, own wall time and own CPU time.
+    paths: IndexMap<u32, [u128; 3], FxBuildHasher>,
+}
+
+impl Slice {
+    fn add(
+        &mut self,
+        profile: &Profile,
+        strand: &Strand,
+        whole: &[FunctionId],
+        nodes: &FxHashMap<(u32, FunctionId), u32>,
+    ) {
+        (self.wall, self.cpu) =
+            (self.wall + u128::from(strand.wall), self.cpu + u128::from(strand.cpu));
+        for (caller, record) in strand.calls() {
+            let add = |sums: &mut Sums, key, level| {
+                if level != Level::Uncounted {
+                    let [in_whole, alone] = sums.entry(key).or_default();
+                    in_whole.add_record(&record.measures, level);
+                    alone.add_record(&record.measures, level.isolated());
+                }
+            };
+            let function = whole[record.function as usize];
+            add(&mut self.functions, (function, 0), record.nesting.function);
+            if profile.function(record.function).instance.is_some() {
+                add(&mut self.instances, (record.function, 0), record.nesting.instance);
+            }
+            if caller != NONE {
+                add(&mut self.edges, (function, whole[caller as usize]), record.nesting.edge);
+            }
+        }
+        for line in &strand.lines {
+            let sums = self.lines.entry((line.function, line.number)).or_default();
+            sums.iter_mut().for_each(|totals| totals.add_line(line));
+        }
+        // Each path's node, and whether that is its own or stands in for one that was cut.
+        let mut placed: Vec<(u32, bool)> = Vec::with_capacity(strand.paths.len());
+        for path in &strand.paths {
+            let (parent, is_exact) =
+                placed.get(path.link as usize).copied().unwrap_or((NONE, true));
+            let own = nodes.get(&(parent, path.function)).filter(|_| is_exact);
+            let node = own.copied().unwrap_or(parent);
+            placed.push((node, own.is_some()));
+            if node != NONE {
+                let (sums, measures) = (self.paths.entry(node).or_default(), path.measures);
+                let figures = [
+                    measures.calls * u64::from(own.is_some()),
+                    measures.wall_self,
+                    measures.cpu_self,
+                ];
+                sums.iter_mut().zip(figures).for_each(|(sum, figure)| *sum += u128::from(figure));
+            }
+        }
+    }
+
+    /// Tables are flat lists of numbers, in the order that `report.js` names them.
+    fn into_json(self, (thread, tag): (Option<usize>, Option<usize>)) -> Json {
+        let number = |value: u128| u64::try_from(value).unwrap_or(u64::MAX);
+        let table = |sums: Sums| -> Vec<u64> {
+            let rows = sums.into_iter().flat_map(|((function, other), [t, alone])| {
+                let key = [function.into(), other.into()];
+                [key, [t.calls, t.wall_self], [t.cpu_self, t.wall], [t.cpu, t.awaited]]
+                    .into_iter()
+                    .flatten()
+                    .chain([alone.wall - t.wall, alone.cpu - t.cpu, alone.awaited - t.awaited])
+            });
+            rows.map(number).collect()
+        };
+        let paths = self
+            .paths
+            .into_iter()
+            .flat_map(|(node, [calls, wall, cpu])| [node.into(), calls, wall, cpu]);
+        json!({
+            "thread": thread,
+            "tag": tag,
+            "wall": number(self.wall),
+            "cpu": number(self.cpu),
+            "functions": table(self.functions),
+            "instances": table(self.instances),
+            "edges": table(self.edges),
+            "lines": table(self.lines),
+            "paths": paths.map(number).collect::<Vec<_>>(),
+        })
+    }
+}

@@ -1,0 +1,330 @@
+// Names from the profile reach the page only as text nodes and canvas text.
+
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+const PAGE = 200;
+const hasMeasure = { wall: data.has.wall, cpu: data.has.cpu, wait: data.has.wall && data.has.cpu };
+const state = {
+  thread: null,
+  tag: null,
+  measure: [data.measure, "wall", "cpu"].find((measure) => hasMeasure[measure]) ?? "wall",
+  search: "",
+  sort: { key: "own", descending: true },
+  shown: PAGE,
+  selected: null,
+};
+let sums;
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+function duration(ns) {
+  if (Number.isNaN(ns)) return "\u2013";
+  const [scale, unit] = ns >= 999.5e6 ? [1e9, "s"] : ns >= 999.5e3 ? [1e6, "ms"] : [1e3, "\u00b5s"];
+  const size = ns / scale;
+  return ns ? `${size.toFixed((size < 99.95) + (size < 9.995))} ${unit}` : "0";
+}
+
+const count = (number) => number.toLocaleString("en-US");
+const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const name = (id) => data.functions[id][0];
+const title = (id) => name(id) + (data.functions[id][2] === null ? "" : ` [${data.functions[id][2]}]`);
+const isMatch = (id) => `${title(id)} ${data.functions[id][1]}`.toLowerCase().includes(state.search);
+
+function pick(wall, cpu, measure = state.measure) {
+  return hasMeasure[measure] ? { wall, cpu, wait: Math.max(wall - cpu, 0) }[measure] : NaN;
+}
+
+const own = (row) => pick(row.ownWall, row.ownCpu);
+const total = (row) => pick(row.wall, row.cpu) + (state.measure === "wall" ? row.awaited : 0);
+
+// Sums of the chosen slices.
+
+const COLUMNS = ["calls", "ownWall", "ownCpu", "wall", "cpu", "awaited"];
+/** Time nested in the same function under another tag, which counts once that tag is left out. */
+const NESTED = ["wall", "cpu", "awaited"];
+
+function sumRows(slices, table) {
+  const rows = new Map();
+  for (const { [table]: flat } of slices) {
+    for (let at = 0; at < flat.length; at += 2 + COLUMNS.length + NESTED.length) {
+      const [id, other] = [flat[at], flat[at + 1]];
+      const key = `${id} ${other}`;
+      if (!rows.has(key)) rows.set(key, { id, other, calls: 0, ownWall: 0, ownCpu: 0, wall: 0, cpu: 0, awaited: 0 });
+      const row = rows.get(key);
+      COLUMNS.forEach((column, offset) => (row[column] += flat[at + 2 + offset]));
+      if (state.tag !== null) NESTED.forEach((column, offset) => (row[column] += flat[at + 2 + COLUMNS.length + offset]));
+    }
+  }
+  return [...rows.values()];
+}
+
+function sumPaths(slices) {
+  const [calls, wall, cpu] = [0, 1, 2].map(() => new Float64Array(data.parents.length));
+  for (const { paths } of slices) {
+    for (let at = 0; at < paths.length; at += 4) {
+      calls[paths[at]] += paths[at + 1];
+      wall[paths[at]] += paths[at + 2];
+      cpu[paths[at]] += paths[at + 3];
+    }
+  }
+  for (let node = data.parents.length - 1; node >= 0; node--) {
+    if (data.parents[node] < 0) continue;
+    wall[data.parents[node]] += wall[node];
+    cpu[data.parents[node]] += cpu[node];
+  }
+  return { calls, wall, cpu };
+}
+
+function choose(change) {
+  Object.assign(state, change);
+  const tagged = data.slices.filter((slice) => state.tag === null || slice.tag === state.tag);
+  const slices = tagged.filter((slice) => state.thread === null || slice.thread === state.thread);
+  sums = { threads: data.threads.map((label, id) => ({ id, label, wall: 0, cpu: 0 })), paths: sumPaths(slices) };
+  for (const slice of tagged.filter((slice) => slice.thread !== null)) {
+    sums.threads[slice.thread].wall += slice.wall;
+    sums.threads[slice.thread].cpu += slice.cpu;
+  }
+  for (const table of ["functions", "instances", "edges", "lines"]) sums[table] = sumRows(slices, table);
+  byId("thread").value = state.thread ?? "";
+  render();
+}
+
+// Tables. A column is a heading, a function from a row to its content, and a class or sort key.
+
+function fill(table, columns, rows, { onChoose, isChosen } = {}) {
+  const heading = ([text, , { className = "", key } = {}]) => {
+    const cell = element("th", { className }, text);
+    if (!key) return cell;
+    cell.dataset.key = key;
+    if (state.sort.key === key) cell.ariaSort = state.sort.descending ? "descending" : "ascending";
+    cell.onclick = () => {
+      state.sort = { key, descending: state.sort.key === key ? !state.sort.descending : key !== "name" };
+      renderFunctions();
+    };
+    return cell;
+  };
+  const line = (row) => {
+    const cells = columns.map(([, content, { className = "" } = {}]) => element("td", { className }, content(row)));
+    const className = `${onChoose ? "choice" : ""} ${isChosen?.(row) ? "chosen" : ""}`;
+    return element("tr", { className, onclick: () => onChoose?.(row) }, ...cells);
+  };
+  const head = element("thead", {}, element("tr", {}, ...columns.map(heading)));
+  byId(table).replaceChildren(head, element("tbody", {}, ...rows.map(line)));
+}
+
+function named(id, text = name(id)) {
+  const place = element("span", { className: "place" }, data.functions[id][1]);
+  return element("span", { title: `${text}\n${data.functions[id][3]}` }, text, place);
+}
+
+/** A column of bars, split into computing and waiting. */
+function bars(rows, times) {
+  const parts = (row) => {
+    const [wall, cpu] = times(row);
+    if (!hasMeasure.wait) return [["", pick(wall, cpu)]];
+    return ["cpu", "wait"].filter((part) => [part, "wall"].includes(state.measure)).map((part) => [part, pick(wall, cpu, part)]);
+  };
+  const longest = rows.reduce((most, row) => Math.max(most, pick(...times(row)) || 0), 1);
+  const content = (row) => {
+    const whole = pick(...times(row)) || 0;
+    const piece = ([className, size]) => element("i", { className, style: `flex: ${size} 0 0; ${className ? "" : "background: var(--mixed)"}` });
+    return element("div", { style: `width: ${(whole / longest) * 100}%` }, ...parts(row).map(piece));
+  };
+  return ["", content, { className: "bars" }];
+}
+
+const clocks = () => [["Wall", "wall"], ["CPU", "cpu"], ["Wait", "wait"]].map(([heading, measure]) => [
+  heading,
+  (row) => duration(pick(row.wall, row.cpu, measure) + (measure === "wall" ? (row.awaited ?? 0) : 0)),
+]);
+const measureName = () => (state.measure === "cpu" ? "CPU" : state.measure);
+
+function renderThreads() {
+  const rows = sums.threads.filter((row) => row.wall).sort((a, b) => pick(b.wall, b.cpu) - pick(a.wall, a.cpu));
+  byId("threads-section").hidden = !data.threads.length;
+  const columns = [["Thread", (row) => row.label, { className: "name" }], bars(rows, (row) => [row.wall, row.cpu]), ...clocks()];
+  fill("threads", columns, rows, {
+    onChoose: (row) => choose({ thread: state.thread === row.id ? null : row.id }),
+    isChosen: (row) => row.id === state.thread,
+  });
+}
+
+function functionColumns(rows, heading, label, sortable) {
+  const key = (key) => (sortable ? key : undefined);
+  const columns = [
+    [heading, (row) => named(row.id, label(row.id)), { className: "name", key: key("name") }],
+    ["Calls", (row) => count(row.calls), { key: key("calls") }],
+    bars(rows, (row) => [row.ownWall, row.ownCpu]),
+    [`Own ${measureName()}`, (row) => duration(own(row)), { key: key("own") }],
+    [`Total ${measureName()}`, (row) => duration(total(row)), { key: key("total") }],
+  ];
+  if (rows.some((row) => row.awaited)) columns.push(["Await", (row) => duration(row.awaited), { key: key("awaited") }]);
+  return columns;
+}
+
+function renderFunctions() {
+  const value = { name: (row) => name(row.id), own, total }[state.sort.key] ?? ((row) => row[state.sort.key]);
+  const keyed = sums.functions.filter((row) => isMatch(row.id)).map((row) => [value(row), row]);
+  keyed.sort(([a], [b]) => ((a > b) - (a < b)) * (state.sort.descending ? -1 : 1));
+  const rows = keyed.map(([, row]) => row);
+  if (!sums.functions.some((row) => row.id === state.selected)) state.selected = rows[0]?.id ?? null;
+  byId("function-count").textContent = (state.search ? `${count(rows.length)} of ` : "") + count(sums.functions.length);
+  byId("more").hidden = rows.length <= state.shown;
+  fill("functions", functionColumns(rows, "Function", name, true), rows.slice(0, state.shown), {
+    onChoose: (row) => select(row.id),
+    isChosen: (row) => row.id === state.selected,
+  });
+  renderDetails();
+}
+
+function select(id) {
+  state.selected = data.whole[id];
+  renderFunctions();
+}
+
+function renderDetails() {
+  const id = state.selected;
+  byId("details").hidden = id === null;
+  if (id === null) return;
+  byId("selected-name").textContent = name(id);
+  byId("selected-place").textContent = data.functions[id][1];
+  for (const [table, heading, near, far] of [["callers", "Called by", "id", "other"], ["callees", "Calls to", "other", "id"]]) {
+    const rows = sums.edges.filter((edge) => edge[near] === id).sort((a, b) => total(b) - total(a));
+    const columns = [
+      [rows.length ? heading : `${heading} nothing`, (edge) => named(edge[far]), { className: "name" }],
+      ["Calls", (edge) => count(edge.calls)],
+      [`Total ${measureName()}`, (edge) => duration(total(edge))],
+    ];
+    fill(table, columns, rows.slice(0, 5 * PAGE), { onChoose: (edge) => select(edge[far]) });
+  }
+}
+
+function renderCloserLooks() {
+  const instances = sums.instances.filter((row) => isMatch(row.id)).sort((a, b) => own(b) - own(a));
+  byId("instances-section").hidden = !instances.length;
+  fill("instances", functionColumns(instances, "Method", title, false), instances.slice(0, 5 * PAGE));
+
+  const lines = sums.lines.filter((row) => isMatch(row.id)).sort((a, b) => a.id - b.id || a.other - b.other);
+  byId("lines-section").hidden = !lines.length;
+  const source = (row) => data.sources[`${row.other}:${data.functions[row.id][3]}`] ?? "";
+  fill("lines", [
+    ["Function", (row) => named(row.id), { className: "name" }],
+    ["Line", (row) => row.other],
+    ["Source", source, { className: "source" }],
+    ["Hits", (row) => count(row.calls)],
+    bars(lines, (row) => [row.wall, row.cpu]),
+    ...clocks(),
+  ], lines.slice(0, 25 * PAGE));
+}
+
+// The flame graph.
+
+const flame = new Flame(byId("flame"), byId("flame-scroll"), data.parents, (node) => title(data.frames[node]));
+
+function renderFlame() {
+  byId("flame-section").hidden = !data.parents.length;
+  const { wall, cpu } = sums.paths;
+  const sizes = wall.map((_, node) => pick(wall[node], cpu[node]));
+  const cpuShares = wall.map((_, node) => ({ cpu: 1, wait: 0 })[state.measure] ?? Math.min(cpu[node] / wall[node], 1));
+  const matches = data.functions.map((_, id) => isMatch(id));
+  flame.show(sizes, cpuShares, state.search ? (node) => matches[data.frames[node]] : null);
+  renderFlameStatus();
+}
+
+function renderFlameStatus() {
+  const parts = [flame.root < 0 ? "click a frame to zoom" : `zoomed to ${title(data.frames[flame.root])}`];
+  if (flame.matches) {
+    // Time under a match counts once, however many matches are above it.
+    const covered = new Uint8Array(data.parents.length);
+    let matched = 0;
+    data.parents.forEach((parent, node) => {
+      covered[node] = covered[parent] || flame.matches(node);
+      if (covered[node] && !covered[parent]) matched += flame.sizes[node];
+    });
+    parts.push(`${((matched / (flame.total() || 1)) * 100).toFixed(1)}% matches`);
+  }
+  byId("flame-status").textContent = parts.join(" \u00b7 ");
+  byId("reset").hidden = flame.root < 0;
+}
+
+function zoom(node) {
+  flame.zoom(node);
+  renderFlameStatus();
+}
+
+function showTooltip(event) {
+  const [node, tooltip] = [flame.nodeAt(event), byId("tooltip")];
+  tooltip.hidden = node < 0;
+  if (node < 0) return;
+  const [id, wall, cpu] = [data.frames[node], sums.paths.wall[node], sums.paths.cpu[node]];
+  const share = ((flame.sizes[node] / flame.total()) * 100).toFixed(1);
+  tooltip.replaceChildren(
+    element("b", {}, title(id)),
+    element("div", { className: "place" }, data.functions[id][1]),
+    element("div", {}, `wall ${duration(wall)} \u00b7 CPU ${duration(cpu)} \u00b7 wait ${duration(wall - cpu)}`),
+    element("div", {}, `${plural(sums.paths.calls[node], "call")} \u00b7 ${share}% of ${measureName()} time`),
+  );
+  tooltip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 20))}px`;
+  tooltip.style.top = `${Math.min(event.clientY + 16, innerHeight - tooltip.offsetHeight - 4)}px`;
+}
+
+function render() {
+  for (const button of byId("measure").children) {
+    button.ariaPressed = button.value === state.measure;
+    button.disabled = !hasMeasure[button.value];
+  }
+  const calls = sums.functions.reduce((sum, row) => sum + row.calls, 0);
+  byId("facts").textContent = plural(calls, "call") + (data.sessions > 1 ? ` in ${plural(data.sessions, "session")}` : "");
+  renderThreads();
+  renderFlame();
+  renderFunctions();
+  renderCloserLooks();
+}
+
+// Controls.
+
+function setTheme(dark) {
+  document.documentElement.dataset.theme = dark ? "dark" : "light";
+  if (flame.rows) flame.draw();
+}
+
+for (const [key, labels] of [["thread", data.threads], ["tag", data.tags]]) {
+  byId(key).append(new Option(`All ${key}s`, ""), ...labels.map((label, index) => new Option(label, index)));
+  byId(key).hidden = labels.length < 2;
+  byId(key).onchange = ({ target }) => choose({ [key]: target.value === "" ? null : Number(target.value) });
+}
+for (const button of byId("measure").children) {
+  button.onclick = () => {
+    state.measure = button.value;
+    render();
+  };
+}
+byId("search").oninput = ({ target }) => {
+  Object.assign(state, { search: target.value.toLowerCase(), shown: PAGE });
+  render();
+};
+byId("more").onclick = () => {
+  state.shown += 5 * PAGE;
+  renderFunctions();
+};
+byId("flame").onclick = (event) => {
+  const node = flame.nodeAt(event);
+  if (node < 0) return;
+  zoom(node === flame.root ? data.parents[node] : node);
+  select(data.frames[node]);
+};
+byId("flame").onmousemove = showTooltip;
+byId("flame").onmouseleave = () => (byId("tooltip").hidden = true);
+byId("reset").onclick = () => zoom(-1);
+byId("theme").onclick = () => setTheme(document.documentElement.dataset.theme !== "dark");
+addEventListener("keydown", (event) => event.key === "Escape" && zoom(-1));
+
+document.title = `${data.title} \u2013 yappi_rs`;
+byId("title").textContent = byId("title").title = data.title;
+byId("notes").append(...data.notes.map((note) => element("li", {}, note[0].toUpperCase() + note.slice(1))));
+setTheme(matchMedia("(prefers-color-scheme: dark)").matches);
+choose({});

@@ -1,0 +1,191 @@
+//! The JSON output, which `yappi_rs/schema.json` describes. Times are seconds.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use serde_json::{Map, Value as Json, json};
+
+use crate::error::Result;
+use crate::profile::diff::{Change, Diff};
+use crate::profile::groups::Grouping;
+use crate::profile::query::{Query, View};
+use crate::profile::sheet::{Rows, Sheet, Value};
+use crate::profile::totals::{Measure, seconds};
+use crate::profile::{NONE, Profile};
+
+const VERSION: u32 = 1;
+
+/// An object written a list at a time, so that a million paths are never all in memory.
+struct Document<'a>(&'a mut dyn Write);
+
+impl<'a> Document<'a> {
+    fn begin(out: &'a mut dyn Write, kind: &str, clock: &str) -> io::Result<Self> {
+        write!(out, r#"{{"kind": "{kind}", "version": {VERSION}, "clock": "{clock}""#)?;
+        Ok(Self(out))
+    }
+
+    fn list(&mut self, key: &str, items: impl IntoIterator<Item = Json>) -> io::Result<()> {
+        write!(self.0, ",\n\"{key}\": [")?;
+        for (index, item) in items.into_iter().enumerate() {
+            // JSON may hold C1 controls as they are, but a terminal would act on them.
+            let item = item.to_string();
+            let escape =
+                |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() };
+            let item = if item.contains(char::is_control) {
+                item.chars().map(escape).collect()
+            } else {
+                item
+            };
+            write!(self.0, "{}\n{item}", if index == 0 { "" } else { "," })?;
+        }
+        write!(self.0, "]")
+    }
+
+    fn sheet(&mut self, key: &str, sheet: &Sheet, limit: usize) -> io::Result<()> {
+        self.list(key, objects(sheet).take(limit))
+    }
+
+    fn end(self) -> Result<()> {
+        Ok(writeln!(self.0, "}}")?)
+    }
+}
+
+fn integer(number: i128) -> Json {
+    serde_json::Number::from_i128(number).map_or_else(|| json!(number as f64), Json::Number)
+}
+
+fn objects(sheet: &Sheet) -> impl Iterator<Item = Json> {
+    let names = sheet.field_names();
+    (0..sheet.len()).map(move |row| {
+        let field = |name: &&str| {
+            let value = match sheet.field(row, name) {
+                Value::Absent => Json::Null,
+                Value::Bool(truth) => json!(truth),
+                Value::Int(number) => integer(number),
+                Value::Seconds(seconds) => json!(seconds),
+                Value::Text(text) => json!(text.to_unicode()),
+            };
+            (name.to_string(), value)
+        };
+        let mut object: Map<String, Json> = names.iter().map(field).collect();
+        let index = |index: u32| json!((index != NONE).then_some(index));
+        match &sheet.rows {
+            Rows::Paths(nodes) => object.insert("parent".into(), index(nodes[row].parent)),
+            Rows::Functions(rows) if rows[row].caller != NONE => {
+                object.insert("caller".into(), index(rows[row].caller))
+            }
+            _ => None,
+        };
+        Json::Object(object)
+    })
+}
+
+fn begin_profile<'a>(profile: &Profile, out: &'a mut dyn Write) -> io::Result<Document<'a>> {
+    let mut document = Document::begin(out, "profile", profile.clock.name())?;
+    let sessions = profile.sessions.iter().map(|session| {
+        json!({
+            "id": session.id.to_string(),
+            "source": session.source.name(),
+            "host": session.host.to_unicode(),
+            "pid": session.pid,
+            "argv": session.argv.iter().map(|word| word.to_unicode()).collect::<Vec<_>>(),
+            "python_version": session.python.to_unicode(),
+            "start_time": seconds(session.started_ns.into()),
+        })
+    });
+    document.list("sessions", sessions)?;
+    document.list("notes", profile.path_caveats().into_iter().map(Json::from))?;
+    Ok(document)
+}
+
+fn summary(document: &mut Document, profile: &Arc<Profile>, query: &Query) -> Result<()> {
+    let limit = query.limit(usize::MAX);
+    document.sheet("threads", &query.groups(profile, Grouping::Thread), limit)?;
+    document.sheet("functions", &query.functions(profile)?, limit)?;
+    document.sheet("instances", &query.instances(profile), limit)?;
+    Ok(document.sheet("lines", &query.lines(profile), usize::MAX)?)
+}
+
+pub fn write_everything(profile: &Arc<Profile>, out: &mut dyn Write) -> Result<()> {
+    let (mut document, query) = (begin_profile(profile, out)?, Query::default());
+    summary(&mut document, profile, &query)?;
+    document.sheet("tags", &query.groups(profile, Grouping::Tag), usize::MAX)?;
+    document.sheet(
+        "edges",
+        &Sheet::new(profile, Rows::Functions(profile.edge_rows())),
+        usize::MAX,
+    )?;
+    if profile.require_paths().is_ok() {
+        document.sheet("paths", &query.tree(profile)?, usize::MAX)?;
+    }
+    document.end()
+}
+
+pub fn write_answer(profile: &Arc<Profile>, query: &Query, out: &mut dyn Write) -> Result<()> {
+    let (mut document, limit) = (begin_profile(profile, out)?, query.limit(usize::MAX));
+    match &query.view {
+        View::Summary => summary(&mut document, profile, query)?,
+        View::Functions | View::Blocking(_) => {
+            document.sheet("functions", &query.functions(profile)?, limit)?
+        }
+        View::Instances => document.sheet("instances", &query.instances(profile), limit)?,
+        View::Lines => document.sheet("lines", &query.lines(profile), usize::MAX)?,
+        View::Tree => document.sheet("paths", &query.tree(profile)?, limit)?,
+        View::Groups(grouping) => {
+            let key = ["threads", "thread_names", "tags", "processes"][*grouping as usize];
+            document.sheet(key, &query.groups(profile, *grouping), limit)?;
+        }
+        View::Callers(name) | View::Callees(name) => {
+            let found = query.neighbours(profile, name)?;
+            let rows = found.iter().flat_map(|(subject, sheet)| {
+                objects(sheet).take(limit).map(|mut row| {
+                    row.as_object_mut().map(|row| row.remove("caller"));
+                    row["of"] = json!(subject.full_name().to_unicode());
+                    row
+                })
+            });
+            document.list(
+                if let View::Callers(_) = query.view { "callers" } else { "callees" },
+                rows,
+            )?;
+        }
+    }
+    document.end()
+}
+
+pub fn change(diff: &Diff, change: &Change) -> Json {
+    let side = |pick: fn(i128, i128) -> i128| -> Map<String, Json> {
+        let figure = |(name, measure): (&str, Measure)| {
+            let value =
+                diff.values(change, measure).map(|(base, head)| pick(base as i128, head as i128));
+            let json =
+                |value| if measure.is_count() { integer(value) } else { json!(value as f64 / 1e9) };
+            (name.to_owned(), value.map_or(Json::Null, json))
+        };
+        Measure::ALL.into_iter().map(figure).collect()
+    };
+    let function = &change.function;
+    json!({
+        "name": function.name().to_unicode(),
+        "qualname": function.qualname.to_unicode(),
+        "module_name": function.module.to_unicode(),
+        "module": function.file.to_unicode(),
+        "lineno": change.line.as_ref().map_or(function.line, |(number, _)| *number),
+        "instance": function.instance.as_ref().map(|label| label.to_unicode()),
+        "source": change.line.as_ref().map(|(_, text)| text.to_unicode()),
+        "status": change.status(),
+        "base": side(|base, _| base),
+        "head": side(|_, head| head),
+        "change": side(|base, head| head - base),
+    })
+}
+
+pub fn write_diff(diff: &Diff, limit: usize, out: &mut dyn Write) -> Result<()> {
+    let mut document = Document::begin(out, "diff", diff.clock.name())?;
+    for (key, changes) in
+        [("functions", &diff.functions), ("instances", &diff.instances), ("lines", &diff.lines)]
+    {
+        document.list(key, changes.iter().take(limit).map(|it| change(diff, it)))?;
+    }
+    document.end()
+}

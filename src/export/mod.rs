@@ -1,0 +1,96 @@
+//! Profiles in other tools' formats. Each exporter takes a profile and a writer.
+
+mod callgrind;
+pub mod flame;
+mod html;
+pub mod json;
+mod pprof;
+mod speedscope;
+mod stacks;
+
+use std::io::Write;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+use crate::format::pstats;
+use crate::profile::Profile;
+use crate::profile::tree::Weight;
+use crate::text::Text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Html,
+    Svg,
+    Folded,
+    Speedscope,
+    Pstats,
+    Callgrind,
+    Pprof,
+    Json,
+}
+
+impl Format {
+    /// With the name of each, and how its files' names end.
+    pub const ALL: [(Self, &str, &str); 8] = [
+        (Self::Html, "html", ".html"),
+        (Self::Svg, "svg", ".svg"),
+        (Self::Folded, "folded", ".folded"),
+        (Self::Speedscope, "speedscope", ".speedscope.json"),
+        (Self::Pstats, "pstats", ".pstats"),
+        (Self::Callgrind, "callgrind", ".callgrind"),
+        (Self::Pprof, "pprof", ".pb.gz"),
+        (Self::Json, "json", ".json"),
+    ];
+
+    pub fn of_path(path: &Path) -> Result<Self> {
+        let name = path.to_string_lossy().to_lowercase();
+        let found = Self::ALL.iter().find(|(.., ending)| name.ends_with(ending));
+        found.map(|(format, ..)| *format).ok_or_else(|| {
+            let endings = Self::ALL.map(|(.., ending)| ending).join(", ");
+            let path = Text::from(path);
+            Error::Usage(format!(
+                "{path}: cannot tell the format; name one, or end the name with {endings}"
+            ))
+        })
+    }
+}
+
+impl FromStr for Format {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found =
+            Self::ALL.iter().find(|(_, known, ending)| [*known, &ending[1..]].contains(&name));
+        found.map(|(format, ..)| *format).ok_or_else(|| {
+            let names = Self::ALL.map(|(_, name, _)| name).join(", ");
+            Error::Usage(format!("unknown format {name:?}; choose from {names}"))
+        })
+    }
+}
+
+/// Gives notes on anything that the output leaves out.
+pub fn write(
+    profile: &Arc<Profile>,
+    format: Format,
+    weight: Weight,
+    out: &mut dyn Write,
+) -> Result<Vec<String>> {
+    match format {
+        Format::Html => html::write(profile, weight, out),
+        Format::Json => json::write_everything(profile, out),
+        Format::Pstats => pstats::write(profile, out),
+        Format::Callgrind => callgrind::write(profile, out),
+        Format::Svg => flame::write_svg(profile, weight, out),
+        Format::Folded => flame::write_folded(profile, weight, out),
+        Format::Speedscope => speedscope::write(profile, weight, out),
+        Format::Pprof => pprof::write(profile, out),
+    }?;
+    Ok(match format {
+        Format::Svg | Format::Folded | Format::Speedscope | Format::Pprof => {
+            stacks::caveats(profile)
+        }
+        _ => Vec::new(),
+    })
+}

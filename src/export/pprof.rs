@@ -1,0 +1,151 @@
+//! pprof's gzipped protocol buffer. The field numbers are those of its `profile.proto`.
+
+use std::io::{BufWriter, Write};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use indexmap::IndexSet;
+use prost::Message;
+
+use super::stacks;
+use crate::error::Result;
+use crate::profile::Profile;
+use crate::profile::tree::{CallTree, Weight};
+
+/// Fields of type `i64` that name something are indices into `strings`.
+#[derive(Message)]
+struct Document {
+    #[prost(message, repeated, tag = "1")]
+    sample_types: Vec<ValueType>,
+    #[prost(message, repeated, tag = "2")]
+    samples: Vec<Sample>,
+    #[prost(message, repeated, tag = "4")]
+    locations: Vec<Location>,
+    #[prost(message, repeated, tag = "5")]
+    functions: Vec<Function>,
+    #[prost(string, repeated, tag = "6")]
+    strings: Vec<String>,
+    #[prost(int64, tag = "9")]
+    time_ns: i64,
+    #[prost(message, optional, tag = "11")]
+    period_type: Option<ValueType>,
+    #[prost(int64, tag = "12")]
+    period: i64,
+    #[prost(int64, tag = "14")]
+    default_sample_type: i64,
+}
+
+#[derive(Clone, Message)]
+struct ValueType {
+    #[prost(int64, tag = "1")]
+    kind: i64,
+    #[prost(int64, tag = "2")]
+    unit: i64,
+}
+
+#[derive(Message)]
+struct Sample {
+    /// Innermost first.
+    #[prost(uint64, repeated, tag = "1")]
+    locations: Vec<u64>,
+    #[prost(int64, repeated, tag = "2")]
+    values: Vec<i64>,
+    #[prost(message, repeated, tag = "3")]
+    labels: Vec<Label>,
+}
+
+#[derive(Clone, Message)]
+struct Label {
+    #[prost(int64, tag = "1")]
+    key: i64,
+    #[prost(int64, tag = "2")]
+    text: i64,
+}
+
+#[derive(Message)]
+struct Location {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(message, repeated, tag = "4")]
+    lines: Vec<Line>,
+}
+
+#[derive(Message)]
+struct Line {
+    #[prost(uint64, tag = "1")]
+    function: u64,
+    #[prost(int64, tag = "2")]
+    line: i64,
+}
+
+#[derive(Message)]
+struct Function {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(int64, tag = "2")]
+    name: i64,
+    #[prost(int64, tag = "4")]
+    file: i64,
+    #[prost(int64, tag = "5")]
+    start_line: i64,
+}
+
+pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
+    profile.require_paths()?;
+    let mut zipped = GzEncoder::new(out, Compression::default());
+    let mut out = BufWriter::new(&mut zipped);
+    let mut strings = IndexSet::from([String::new()]);
+    let mut string = |text: &str| strings.insert_full(text.to_owned()).0 as i64;
+
+    // Messages written one after another read as one, so samples need not be held in memory.
+    for (key, strand) in &profile.strands {
+        let thread =
+            key.context.map(|index| ("thread", profile.context(index).thread_name.to_string()));
+        let tag = key.tag.as_ref().map(|tag| ("tag", tag.to_string()));
+        let pid = ("pid", profile.session(key.session).pid.to_string());
+        let label = |(key, text): (&str, String)| Label { key: string(key), text: string(&text) };
+        let labels: Vec<Label> = thread.into_iter().chain(tag).chain([pid]).map(label).collect();
+        stacks::for_each(profile, &CallTree::of([strand]), |stack, totals| {
+            let [wall, cpu, wait] =
+                [Weight::Wall, Weight::Cpu, Weight::Wait].map(|weight| weight.own(totals));
+            if totals.calls + wall == 0 {
+                return Ok(());
+            }
+            let sample = Sample {
+                locations: stack.iter().rev().map(|&id| u64::from(id) + 1).collect(),
+                values: [totals.calls, cpu, wait, wall]
+                    .map(|value| value.min(i64::MAX as u128) as i64)
+                    .into(),
+                labels: labels.clone(),
+            };
+            out.write_all(
+                &Document { samples: vec![sample], ..Document::default() }.encode_to_vec(),
+            )
+        })?;
+    }
+
+    let mut document =
+        Document { period: 1, default_sample_type: string("wall"), ..Document::default() };
+    for (kind, unit) in [
+        ("calls", "count"),
+        ("cpu", "nanoseconds"),
+        ("wait", "nanoseconds"),
+        ("wall", "nanoseconds"),
+    ] {
+        document.sample_types.push(ValueType { kind: string(kind), unit: string(unit) });
+    }
+    document.period_type = document.sample_types.last().cloned();
+    document.time_ns =
+        profile.sessions.iter().map(|session| session.started_ns as i64).min().unwrap_or(0);
+    for (id, frame) in (1..).zip(stacks::frames(profile)) {
+        let (name, file, line) =
+            (string(&frame.title()), string(&frame.file.to_string()), frame.line.into());
+        document.functions.push(Function { id, name, file, start_line: line });
+        document.locations.push(Location { id, lines: vec![Line { function: id, line }] });
+    }
+    document.strings = strings.into_iter().collect();
+    out.write_all(&document.encode_to_vec())?;
+    out.flush()?;
+    drop(out);
+    Ok(zipped.try_finish()?)
+}

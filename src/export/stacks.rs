@@ -1,0 +1,52 @@
+//! For formats that spell out every stack in full, and so grow with the square of the depth.
+
+use std::io;
+
+use crate::profile::totals::Totals;
+use crate::profile::tree::{CallTree, Fate};
+use crate::profile::{Function, FunctionId, Profile};
+
+/// Calls below this depth are folded into one marked frame.
+const MOST_DEPTH: u32 = 1000;
+
+/// The profile's functions, followed by the one that marks the cut.
+pub fn frames(profile: &Profile) -> Vec<Function> {
+    profile.functions.iter().cloned().chain([Function::folded("[deeper calls]")]).collect()
+}
+
+pub fn caveats(profile: &Profile) -> Vec<String> {
+    let is_too_deep = profile.strands.iter().any(|(_, strand)| {
+        let mut depths: Vec<u32> = Vec::with_capacity(strand.paths.len());
+        strand.paths.iter().any(|path| {
+            depths.push(depths.get(path.link as usize).map_or(0, |depth| depth + 1));
+            depths.last() >= Some(&MOST_DEPTH)
+        })
+    });
+    let mut caveats = profile.path_caveats();
+    caveats.extend(
+        is_too_deep.then(|| format!("calls more than {MOST_DEPTH} deep are folded into one frame")),
+    );
+    caveats
+}
+
+/// Visits each path, outermost function first, as indices into [`frames`].
+pub fn for_each(
+    profile: &Profile,
+    tree: &CallTree,
+    mut visit: impl FnMut(&[FunctionId], &Totals) -> io::Result<()>,
+) -> io::Result<()> {
+    let marker = profile.functions.len() as FunctionId;
+    let cut = tree.nodes.iter().any(|node| node.depth >= MOST_DEPTH).then(|| {
+        tree.rebuild(|node, _| match node.depth {
+            ..MOST_DEPTH => Fate::Keep(node.function),
+            MOST_DEPTH => Fate::Keep(marker),
+            _ => Fate::Splice,
+        })
+    });
+    let mut stack = Vec::new();
+    cut.as_ref().unwrap_or(tree).nodes.iter().try_for_each(|node| {
+        stack.truncate(node.depth as usize);
+        stack.push(node.function);
+        visit(&stack, &node.totals)
+    })
+}

@@ -1,0 +1,66 @@
+//! Replaces a file all at once, or not at all.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use crate::error::Result;
+
+/// The start of a temporary file's name. Directory inputs skip hidden files.
+const TEMPORARY_PREFIX: &str = ".yrs-";
+
+pub fn write_atomically(
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<()> {
+    replace(path, fill).map_err(|error| error.in_file(path))
+}
+
+fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let write = |file: &File| -> Result<()> {
+        let mut out = BufWriter::with_capacity(1 << 16, file);
+        fill(&mut out)?;
+        Ok(out.flush()?)
+    };
+    let existing = fs::metadata(path).ok();
+    if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+        // A device or a pipe must be written to, not replaced.
+        return write(&File::create(path)?);
+    }
+    if existing.is_some() {
+        // A rename would get round a read-only file's protection.
+        File::options().append(true).open(path)?;
+    }
+    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let folder = target.parent().ok_or(io::Error::from(io::ErrorKind::NotFound))?;
+    // Creating the file ourselves gives it ordinary permissions, and keeps the system's error code.
+    let temporary = tempfile::Builder::new()
+        .prefix(TEMPORARY_PREFIX)
+        .make_in(folder, |path| File::create_new(path))?;
+    if let Some(existing) = existing {
+        temporary.as_file().set_permissions(existing.permissions())?;
+    }
+    write(temporary.as_file())?;
+    temporary.as_file().sync_data()?;
+    temporary.persist(&target).map_err(|failure| failure.error)?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_write_leaves_the_old_file_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.prof");
+        fs::write(&path, "old").unwrap();
+        let outcome = write_atomically(&path, |out| {
+            out.write_all(&[0; 200_000])?;
+            Err(io::Error::from(io::ErrorKind::StorageFull).into())
+        });
+        assert!(outcome.unwrap_err().to_string().contains("a.prof"));
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}

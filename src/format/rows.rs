@@ -1,0 +1,210 @@
+//! How the values in the native file are spelled in msgpack.
+//!
+//! The bulk is rows: arrays of unsigned integers with trailing zeros left out. Readers ignore
+//! columns that they do not know, so later versions can append some.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{self, IgnoredAny, SeqAccess};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::profile::{Level, Line, Measures, Nesting, Record, SessionId, Tag};
+use crate::text::Text;
+
+/// The most entries in any one array.
+const MOST_ROWS: usize = 20_000_000;
+
+pub struct Row<const N: usize>(pub [u64; N]);
+
+impl<const N: usize> Serialize for Row<N> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let used = self.0.iter().rposition(|&value| value != 0).map_or(0, |last| last + 1);
+        self.0[..used].serialize(serializer)
+    }
+}
+
+impl<'de, const N: usize> Deserialize<'de> for Row<N> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor<const N: usize>;
+        impl<'de, const N: usize> de::Visitor<'de> for Visitor<N> {
+            type Value = Row<N>;
+            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.write_str("an array of unsigned integers")
+            }
+            fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Row<N>, A::Error> {
+                let mut row = [0; N];
+                for column in &mut row {
+                    let Some(value) = items.next_element()? else { return Ok(Row(row)) };
+                    *column = value;
+                }
+                while items.next_element::<IgnoredAny>()?.is_some() {}
+                Ok(Row(row))
+            }
+        }
+        deserializer.deserialize_seq(Visitor)
+    }
+}
+
+/// Reads an array whose entries are far larger in memory than on disk, without ever aborting.
+pub fn bounded<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Vec<T>, D::Error> {
+    struct Visitor<T>(PhantomData<T>);
+    impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Visitor<T> {
+        type Value = Vec<T>;
+        fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+            out.write_str("an array")
+        }
+        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Vec<T>, A::Error> {
+            let declared = items.size_hint().unwrap_or(0);
+            if declared > MOST_ROWS {
+                return Err(de::Error::custom(format!("an array claims {declared} entries")));
+            }
+            let mut rows = Vec::new();
+            while let Some(row) = items.next_element()? {
+                if rows.len() == rows.capacity() {
+                    let more = rows.len().max(1024).min(declared.saturating_sub(rows.len())).max(1);
+                    rows.try_reserve_exact(more)
+                        .map_err(|_| de::Error::custom("it does not fit in memory"))?;
+                }
+                rows.push(row);
+            }
+            Ok(rows)
+        }
+    }
+    from.deserialize_seq(Visitor(PhantomData))
+}
+
+pub fn index<E: de::Error>(value: u64) -> Result<u32, E> {
+    value.try_into().map_err(|_| E::custom(format!("the index {value} is out of range")))
+}
+
+const LEVELS: [Level; 4] =
+    [Level::Outermost, Level::Recursive, Level::InOtherStrand, Level::Uncounted];
+
+impl Serialize for Record {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (m, Nesting { function, edge, instance }) = (self.measures, self.nesting);
+        Row([
+            self.link.wrapping_add(1).into(),
+            self.function.into(),
+            function as u64 | (edge as u64) << 2 | (instance as u64) << 4,
+            m.calls,
+            m.wall,
+            m.cpu,
+            m.wall_self,
+            m.cpu_self,
+            m.max_call,
+            m.resumes,
+            m.awaited,
+            m.max_step,
+        ])
+        .serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Record {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Row([link, function, levels, measures @ ..]) = Row::<12>::deserialize(deserializer)?;
+        let [calls, wall, cpu, wall_self, cpu_self, max_call, resumes, awaited, max_step] =
+            measures;
+        let level = |shift: u64| LEVELS[(levels >> shift & 3) as usize];
+        Ok(Self {
+            link: index::<D::Error>(link)?.wrapping_sub(1),
+            function: index(function)?,
+            nesting: Nesting { function: level(0), edge: level(2), instance: level(4) },
+            measures: Measures {
+                calls,
+                max_call,
+                wall,
+                cpu,
+                wall_self,
+                cpu_self,
+                resumes,
+                awaited,
+                max_step,
+            },
+        })
+    }
+}
+
+impl Serialize for Line {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { function, number, hits, wall, cpu, awaited } = *self;
+        Row([function.into(), number.into(), hits, wall, cpu, awaited]).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Line {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Row([function, number, hits, wall, cpu, awaited]) = Row::deserialize(deserializer)?;
+        Ok(Self { function: index(function)?, number: index(number)?, hits, wall, cpu, awaited })
+    }
+}
+
+impl Serialize for SessionId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for SessionId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let id = u128::from_str_radix(<&str>::deserialize(deserializer)?, 16);
+        id.map(Self).map_err(|_| de::Error::custom("a session id is not hexadecimal"))
+    }
+}
+
+impl Serialize for Tag {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Int(number) => wide_int::serialize(number, serializer),
+            Self::Text(text) => text.serialize(serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Tag {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl de::Visitor<'_> for Visitor {
+            type Value = Tag;
+            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.write_str("an integer or text")
+            }
+            fn visit_i64<E>(self, number: i64) -> Result<Tag, E> {
+                Ok(Tag::Int(number.into()))
+            }
+            fn visit_u64<E>(self, number: u64) -> Result<Tag, E> {
+                Ok(Tag::Int(number.into()))
+            }
+            fn visit_str<E>(self, text: &str) -> Result<Tag, E> {
+                Ok(Tag::Text(text.into()))
+            }
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Tag, E> {
+                Ok(Tag::Text(Text::new(bytes)))
+            }
+        }
+        deserializer.deserialize_any(Visitor)
+    }
+}
+
+/// An `i128` that holds a signed or an unsigned 64-bit value, as a plain msgpack integer.
+pub mod wide_int {
+    use super::{Deserialize, Deserializer, Serializer, Tag, de};
+
+    pub fn serialize<S: Serializer>(number: &i128, serializer: S) -> Result<S::Ok, S::Error> {
+        match u64::try_from(*number) {
+            Ok(unsigned) => serializer.serialize_u64(unsigned),
+            Err(_) => serializer.serialize_i64(*number as i64),
+        }
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i128, D::Error> {
+        match Tag::deserialize(deserializer)? {
+            Tag::Int(number) => Ok(number),
+            Tag::Text(_) => Err(de::Error::custom("an id is not an integer")),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Names contexts after their `threading.Thread` objects.
+
+use pyo3::prelude::*;
+
+use super::interpreter::State;
+use super::objects::{class_name, imported, item, names, own_attribute, text, wide_int};
+use super::refresh::Active;
+use super::session::Session;
+use super::thread::Thread;
+use crate::profile::{ContextId, ContextKind};
+use crate::text::Text;
+
+/// The state id of the thread that initialized Python.
+const FIRST_STATE: u64 = 1;
+
+/// Describes a live thread as it is named now.
+pub fn describe_thread(py: Python<'_>, session: &Session, thread: &Thread, greenlet_backend: bool) {
+    if !session.ledger.contexts.contains_key(&thread.context) {
+        session.ledger.describe(thread.context, |context| {
+            (context.tid, context.native_id) = (thread.ident, thread.native_id);
+            (context.name, context.thread_name) = match thread.state_id {
+                FIRST_STATE => ("_MainThread".into(), "MainThread".into()),
+                _ => ("_DummyThread".into(), format!("native-{}", thread.native_id).into()),
+            };
+            if greenlet_backend {
+                (context.kind, context.name) = (ContextKind::Greenlet, "greenlet".into());
+            }
+        });
+    }
+    // gevent files the main thread under its greenlet's id.
+    let main = || {
+        let main = own_attribute(&imported(py, &names().threading)?, &names().main_thread)?;
+        let native_id = wide_int(&own_attribute(&main, &names().native_id)?)?;
+        (native_id == i128::from(thread.native_id)).then_some(main)
+    };
+    if let Some(object) = thread_object(py, thread.ident).or_else(main) {
+        name_after(session, thread.context, &object);
+    }
+}
+
+/// The running `Thread` with this ident. Under gevent an ident may be a greenlet's address.
+pub fn thread_object(py: Python<'_>, ident: u64) -> Option<Bound<'_, PyAny>> {
+    item(&own_attribute(&imported(py, &names().threading)?, &names().active)?, ident)
+}
+
+pub fn name_after(session: &Session, id: ContextId, thread: &Bound<'_, PyAny>) {
+    let name = own_attribute(thread, &names().thread_name).and_then(|name| text(&name));
+    if let Some(name) = name.filter(|_| !session.named.contains(&id)) {
+        let class = class_name(thread);
+        session.ledger.describe(id, |context| {
+            context.thread_name = name;
+            if context.kind == ContextKind::Thread {
+                context.name = class;
+            }
+        });
+    }
+}
+
+/// A `Thread` is starting or ending on the calling thread or greenlet.
+pub fn describe_from(state: State<'_>, active: &Active, thread: &Bound<'_, PyAny>) -> Option<()> {
+    let ident = wide_int(&own_attribute(thread, &names().ident)?)?;
+    let is_native = ident == i128::from(active.thread.ident);
+    if is_native {
+        name_after(&active.session, active.thread.context, thread);
+    }
+    let (context, is_custom) =
+        active.record(state, |r| (r.recorder.context(), r.answers.context.is_some()))?;
+    if context != active.thread.context && (is_custom || !is_native) {
+        name_after(&active.session, context, thread);
+    }
+    Some(())
+}
+
+/// A context from the id callback takes after the thread that it was first seen on.
+pub fn describe_custom(session: &Session, id: ContextId, thread: &Thread) {
+    let class = session.ledger.contexts.get(&thread.context).map(|context| context.name.clone());
+    let is_named = session.named.contains(&id);
+    session.ledger.describe(id, |context| {
+        (context.tid, context.native_id) = (thread.ident, thread.native_id);
+        context.name = class.filter(|_| !is_named).unwrap_or_else(|| Text::clone(&context.name));
+    });
+}

@@ -1,0 +1,159 @@
+//! One session: its ledger, the threads that record into it, and what they have learnt.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::SystemTime;
+
+use crossbeam::queue::SegQueue;
+use dashmap::{DashMap, DashSet};
+use pyo3::prelude::*;
+use rustc_hash::FxBuildHasher;
+
+use super::code_cache::CodeCache;
+use super::engine::{Options, Process};
+use super::instances::Instances;
+use super::thread::Thread;
+use crate::clock::Stamp;
+use crate::error::Result;
+use crate::ledger::{Archive, Captures, Ledger};
+use crate::profile::{self, ContextId, SessionId};
+use crate::recorder::{Activation, Group, Progress, Wanted, table_bytes};
+
+pub struct Session {
+    pub ledger: Ledger,
+    pub codes: CodeCache,
+    pub instances: Instances,
+    /// Contexts that the name callback has named.
+    pub named: DashSet<ContextId, FxBuildHasher>,
+    /// Calls that were suspended when their thread ended, by frame address.
+    pub orphans: DashMap<usize, Progress, FxBuildHasher>,
+    pub is_cleared: AtomicBool,
+    /// It exists only for the sake of captures.
+    pub is_incidental: AtomicBool,
+    pub hook_was_displaced: AtomicBool,
+    pub displacement_reported: AtomicBool,
+    pub captures_closed: AtomicUsize,
+    /// By address.
+    threads: DashMap<usize, Arc<Thread>, FxBuildHasher>,
+    /// A thread that ends hands its work over here, so that it never waits for a reader.
+    finished: SegQueue<Finished>,
+}
+
+pub enum Finished {
+    Thread(Arc<Thread>),
+    Context(Arc<Thread>, ContextId),
+}
+
+impl Session {
+    pub fn new(process: &Process, options: &Options, captures: Arc<Captures>) -> Self {
+        let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        let (mut random, pid) = ([0; 16], std::process::id());
+        let id = match getrandom::fill(&mut random) {
+            Ok(()) => u128::from_le_bytes(random),
+            Err(_) => started << 32 | u128::from(pid),
+        };
+        let description = profile::Session {
+            id: SessionId(id),
+            source: profile::Source::YappiRs,
+            host: process.host.clone(),
+            pid,
+            argv: process.argv.clone(),
+            python: process.python.clone(),
+            started_ns: started as u64,
+        };
+        Self {
+            ledger: Ledger::new(description, options.limits, captures),
+            codes: CodeCache::new(),
+            instances: Instances::default(),
+            named: DashSet::default(),
+            orphans: DashMap::default(),
+            is_cleared: false.into(),
+            is_incidental: options.captures_only.into(),
+            hook_was_displaced: false.into(),
+            displacement_reported: false.into(),
+            captures_closed: 0.into(),
+            threads: DashMap::default(),
+            finished: SegQueue::new(),
+        }
+    }
+
+    pub fn enrol(&self, thread: &Arc<Thread>) {
+        self.threads.insert(Arc::as_ptr(thread) as usize, thread.clone());
+    }
+
+    pub fn threads(&self) -> Vec<Arc<Thread>> {
+        self.threads.iter().map(|entry| entry.value().clone()).collect()
+    }
+
+    /// Queues finished work, and archives the queue unless someone is reading.
+    pub fn hand_over(&self, py: Python<'_>, finished: Finished) {
+        self.finished.push(finished);
+        let Some(mut archive) = self.ledger.archive.try_lock() else { return };
+        let mut ended = Vec::new();
+        while let Some(finished) = self.finished.pop() {
+            if self.archive(py, &mut archive, finished, &mut ended).is_err() {
+                super::FAILED.store(true, Relaxed);
+            }
+        }
+        drop(archive);
+        ended.into_iter().for_each(|recording| recording.release(py));
+    }
+
+    fn archive(
+        &self,
+        py: Python<'_>,
+        archive: &mut Archive,
+        finished: Finished,
+        ended: &mut Vec<super::thread::Recording>,
+    ) -> Result<()> {
+        let (thread, wanted) = match finished {
+            Finished::Thread(thread) => (thread, Wanted::All),
+            Finished::Context(thread, id) => (thread, Wanted::Only(Group::Context(id))),
+        };
+        let mut live = thread.live.lock(py);
+        let Some(recording) = live.recording_in(self) else { return Ok(()) };
+        let now = recording.clock.last();
+        let pieces = self.ledger.take(&mut recording.recorder, &wanted, now)?;
+        let mut contexts: Vec<_> = pieces.iter().map(|piece| piece.context).collect();
+        match wanted {
+            Wanted::Only(Group::Context(id)) => contexts.push(id),
+            _ => {
+                contexts.extend(recording.greenlets.contexts().chain([thread.context]));
+                ended.extend(live.recording.take());
+                self.threads.remove(&(Arc::as_ptr(&thread) as usize));
+            }
+        }
+        drop(live);
+        archive.store(pieces)?;
+        for context in contexts {
+            for folded in archive.finish(context)? {
+                self.ledger.contexts.remove(&folded);
+                self.named.remove(&folded);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes over a call that was suspended on another thread. The caller's cell must be unlocked.
+    pub fn claim(&self, py: Python<'_>, activation: Activation, now: Stamp) -> Option<Progress> {
+        let from_thread = |thread: &Arc<Thread>| {
+            thread.live.lock(py).recording_in(self)?.recorder.release(activation, now)
+        };
+        self.threads().iter().find_map(from_thread).or_else(|| {
+            let (_, orphan) = self.orphans.remove(&activation.frame)?;
+            (orphan.code == activation.code).then_some(orphan)
+        })
+    }
+
+    pub fn heap_bytes(&self, py: Python<'_>) -> usize {
+        let recording_bytes = |thread: Arc<Thread>| {
+            let mut live = thread.live.lock(py);
+            size_of::<Thread>() + live.recording_in(self).map_or(0, |r| r.heap_bytes())
+        };
+        self.ledger.heap_bytes()
+            + self.codes.heap_bytes()
+            + self.instances.heap_bytes()
+            + table_bytes::<(usize, Progress)>(self.orphans.capacity())
+            + self.threads().into_iter().map(recording_bytes).sum::<usize>()
+    }
+}

@@ -1,0 +1,178 @@
+//! The profile-function hook. A thread has one slot for it, which other profilers also want.
+
+#[cfg(Py_3_12)]
+mod since_312;
+#[cfg(not(Py_3_12))]
+mod until_311;
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use pyo3::ffi::{self, Py_tracefunc, PyFrameObject, PyObject};
+use pyo3::prelude::*;
+#[cfg(Py_3_12)]
+use since_312 as version;
+#[cfg(Py_3_12)]
+pub use since_312::scout;
+#[cfg(not(Py_3_12))]
+use until_311 as version;
+pub use version::is_displaced;
+
+use super::builtins::{self, Builtin};
+use super::engine::Options;
+use super::interpreter::State;
+use super::{contain, events};
+
+static INSTALLED: AtomicBool = AtomicBool::new(false);
+static BUILTINS: AtomicBool = AtomicBool::new(false);
+/// The id of the only thread state to hook, or zero.
+static ONLY_THREAD: AtomicU64 = AtomicU64::new(0);
+
+/// What `sys.getprofile()` shows on a hooked thread.
+#[pyclass(frozen, module = "yappi_rs._core", name = "_Hook")]
+struct Hook {
+    /// The profiler that was there first. It still gets every event, and gets its place back.
+    previous: Option<(Py_tracefunc, Option<Py<PyAny>>)>,
+    state_id: u64,
+}
+
+#[pymethods]
+impl Hook {
+    /// Reached after `sys.setprofile(sys.getprofile())`: goes back to being a native hook.
+    fn __call__(
+        this: &Bound<'_, Self>,
+        _frame: &Bound<'_, PyAny>,
+        event: &str,
+        argument: &Bound<'_, PyAny>,
+    ) {
+        let state = State::of(this.py());
+        let (previous, state_id) = (None, state.id());
+        let hook = match this.get().state_id == state_id {
+            true => Some(this.clone()),
+            false => Bound::new(state.py, Self { previous, state_id }).ok(),
+        };
+        version::set(state, Some(profile), hook.map(Bound::into_any));
+        let what = match event {
+            "call" => ffi::PyTrace_CALL,
+            "return" => ffi::PyTrace_RETURN,
+            "c_call" => ffi::PyTrace_C_CALL,
+            _ => ffi::PyTrace_C_RETURN,
+        };
+        if INSTALLED.load(Relaxed) && state.is_in_callback() {
+            // SAFETY: `argument` is alive.
+            unsafe { dispatch(state, what, argument.as_ptr()) };
+        }
+    }
+}
+
+pub fn initialize(py: Python<'_>) {
+    py.get_type::<Hook>();
+}
+
+pub fn install(state: State<'_>, options: &Options) {
+    BUILTINS.store(options.builtins, Relaxed);
+    ONLY_THREAD.store(options.only_thread.unwrap_or(0), Relaxed);
+    INSTALLED.store(true, Relaxed);
+    version::install(state, options);
+}
+
+pub fn remove(state: State<'_>) {
+    if INSTALLED.swap(false, Relaxed) {
+        version::remove(state);
+    }
+}
+
+#[inline]
+fn is_hooked(state: State<'_>) -> bool {
+    state.profile_function().is_some_and(|it| std::ptr::fn_addr_eq(it, profile as Py_tracefunc))
+}
+
+fn is_wanted(state: State<'_>) -> bool {
+    INSTALLED.load(Relaxed) && [0, state.id()].contains(&ONLY_THREAD.load(Relaxed))
+}
+
+/// The object to put in the thread's slot, which takes over whatever is there.
+fn new_hook<'py>(state: State<'py>) -> Option<Bound<'py, PyAny>> {
+    let object = || state.profile_object().map(Bound::unbind);
+    let previous = state.profile_function().map(|function| (function, object()));
+    let hook = Bound::new(state.py, Hook { previous, state_id: state.id() });
+    super::objects::or_none(state.py, hook).map(Bound::into_any)
+}
+
+/// What to put back in the slot of a hooked thread.
+fn previous_profiler<'py>(state: State<'py>) -> (Option<Py_tracefunc>, Option<Bound<'py, PyAny>>) {
+    let hook = state.profile_object().and_then(|object| object.cast_into::<Hook>().ok());
+    match hook.as_ref().and_then(|hook| hook.get().previous.as_ref()) {
+        Some((function, object)) => {
+            (Some(*function), object.as_ref().map(|it| it.bind(state.py).clone()))
+        }
+        None => (None, None),
+    }
+}
+
+unsafe extern "C" fn profile(
+    hook: *mut PyObject,
+    frame: *mut PyFrameObject,
+    what: c_int,
+    argument: *mut PyObject,
+) -> c_int {
+    // SAFETY: the interpreter calls this attached, with the object that we installed beside it.
+    // The previous profiler's object is held before anything can replace the hook.
+    unsafe {
+        let py = Python::assume_attached();
+        let hook = Borrowed::from_ptr(py, hook).cast_unchecked::<Hook>();
+        let previous = hook.get().previous.as_ref();
+        let previous = previous
+            .map(|(function, object)| (*function, object.as_ref().map(|it| it.bind(py).clone())));
+        contain(|| {
+            if !INSTALLED.load(Relaxed) {
+                let (function, object) = previous_profiler(State::of(py));
+                version::set(State::of(py), function, object);
+            } else if what <= ffi::PyTrace_RETURN
+                || version::wants_lines()
+                || BUILTINS.load(Relaxed)
+            {
+                dispatch(State::of(py), what, argument);
+            }
+        });
+        previous.map_or(0, |(function, object)| {
+            function(
+                object.as_ref().map_or(std::ptr::null_mut(), Bound::as_ptr),
+                frame,
+                what,
+                argument,
+            )
+        })
+    }
+}
+
+/// # Safety
+/// `argument` must be null or alive, and null only for a call or a return.
+#[inline(always)]
+unsafe fn dispatch(state: State<'_>, what: c_int, argument: *mut PyObject) {
+    let Some(frame) = state.frame() else { return };
+    match what {
+        ffi::PyTrace_CALL => events::entry(state, frame.code(), || version::entry(state, frame)),
+        ffi::PyTrace_RETURN if !frame.is_resumable() => events::exit(state, frame.activation()),
+        ffi::PyTrace_RETURN if !argument.is_null() && version::is_yielding(state, frame) => {
+            // SAFETY: the caller's promise.
+            unsafe { events::suspension(state, frame.code(), argument) }
+        }
+        ffi::PyTrace_RETURN => {
+            events::exit(state, frame.activation());
+            #[cfg(not(Py_3_12))]
+            until_311::announce_silent_resume(state, !argument.is_null());
+        }
+        // SAFETY: the caller's promise.
+        _ => match BUILTINS.load(Relaxed).then(|| unsafe { Builtin::of(argument) }).flatten() {
+            Some(builtin) if what == ffi::PyTrace_C_CALL => builtins::entry(state, builtin),
+            Some(builtin) => builtins::exit(state, builtin),
+            None => {}
+        },
+    }
+    #[cfg(not(Py_3_12))]
+    if version::wants_lines() {
+        let running_next = state.frames().nth(usize::from(what == ffi::PyTrace_RETURN));
+        super::lines::tracing::follow(state, running_next);
+    }
+}

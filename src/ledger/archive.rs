@@ -1,0 +1,136 @@
+//! Work that no recorder holds any more, packed small and bounded in size.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{FOLDED_CONTEXT, Limits, Piece};
+use crate::error::Result;
+use crate::format::{pack_strand, unpack_strand};
+use crate::profile::{ContextId, Strand, StrandSum, Tag};
+use crate::recorder::{FOLDED, Group, Wanted, table_bytes};
+
+/// Finished contexts are folded sooner than their limit says if they take more than this.
+const MOST_BYTES: usize = 128 << 20;
+
+pub struct Archive {
+    pub limits: Limits,
+    shelves: FxHashMap<(ContextId, Option<Tag>), Shelf>,
+    by_context: BTreeSet<(ContextId, Option<Tag>)>,
+    by_tag: BTreeSet<(Tag, ContextId)>,
+    /// Oldest first.
+    finished: VecDeque<ContextId>,
+    is_finished: FxHashSet<ContextId>,
+    packed_bytes: usize,
+}
+
+/// Packed strands that belong together. They are summed whenever the later ones outweigh the
+/// first, which keeps both the memory and the work in proportion to the result.
+#[derive(Default)]
+struct Shelf {
+    packs: Vec<Box<[u8]>>,
+    bytes: usize,
+}
+
+impl Shelf {
+    fn sum(&self) -> Result<Strand> {
+        let mut strands = self.packs.iter().map(|pack| unpack_strand(pack));
+        let mut sum = StrandSum::from(strands.next().transpose()?.unwrap_or_default());
+        strands.try_for_each(|strand| sum.add(&strand?))?;
+        Ok(sum.finish())
+    }
+
+    fn add(&mut self, strand: &Strand, path_limit: usize) -> Result<()> {
+        let pack = pack_strand(strand)?;
+        self.bytes += pack.len();
+        self.packs.push(pack);
+        if self.bytes > 3 * self.packs[0].len() {
+            let pack = pack_strand(&self.sum()?.fold_paths(path_limit, FOLDED)?)?;
+            *self = Self { bytes: pack.len(), packs: vec![pack] };
+        }
+        Ok(())
+    }
+}
+
+impl Archive {
+    pub fn new(limits: Limits) -> Self {
+        let (shelves, by_context, by_tag, finished, is_finished) = Default::default();
+        Self { limits, shelves, by_context, by_tag, finished, is_finished, packed_bytes: 0 }
+    }
+
+    pub fn store(&mut self, pieces: Vec<Piece>) -> Result<()> {
+        for Piece { context, tag, strand } in pieces {
+            self.by_context.insert((context, tag.clone()));
+            self.by_tag.extend(tag.clone().map(|tag| (tag, context)));
+            let shelf = self.shelves.entry((context, tag)).or_default();
+            let before = shelf.bytes;
+            shelf.add(&strand, self.limits.paths)?;
+            self.packed_bytes = self.packed_bytes + shelf.bytes - before;
+        }
+        Ok(())
+    }
+
+    fn keys(&self, wanted: &Wanted) -> Vec<(ContextId, Option<Tag>)> {
+        match wanted {
+            Wanted::All => self.by_context.iter().cloned().collect(),
+            Wanted::Only(Group::Context(id)) => {
+                let onwards = self.by_context.range((*id, None)..);
+                onwards.take_while(|(context, _)| context == id).cloned().collect()
+            }
+            Wanted::Only(Group::Tag(tag)) => {
+                let all = (tag.clone(), ContextId::MIN)..=(tag.clone(), ContextId::MAX);
+                self.by_tag.range(all).map(|(tag, context)| (*context, Some(tag.clone()))).collect()
+            }
+            Wanted::Only(Group::Capture(_)) | Wanted::Spent => Vec::new(),
+        }
+    }
+
+    pub fn copy(&self, wanted: &Wanted) -> Result<Vec<Piece>> {
+        let piece = |key| {
+            let (strand, (context, tag)) = (self.shelves[&key].sum()?, key);
+            Ok(Piece { context, tag, strand })
+        };
+        self.keys(wanted).into_iter().map(piece).collect()
+    }
+
+    pub fn take(&mut self, wanted: &Wanted) -> Result<Vec<Piece>> {
+        let pieces = self.copy(wanted)?;
+        for Piece { context, tag, .. } in &pieces {
+            let key = (*context, tag.clone());
+            self.packed_bytes -= self.shelves.remove(&key).map_or(0, |shelf| shelf.bytes);
+            self.by_context.remove(&key);
+            key.1.map(|tag| self.by_tag.remove(&(tag, *context)));
+        }
+        self.shelves.shrink_to(self.shelves.len() * 2);
+        Ok(pieces)
+    }
+
+    /// Notes that a context has finished. Gives the contexts folded to make room for it.
+    pub fn finish(&mut self, context: ContextId) -> Result<Vec<ContextId>> {
+        if self.is_finished.insert(context) {
+            self.finished.push_back(context);
+        }
+        let mut folded = Vec::new();
+        while self.finished.len() > self.limits.finished_contexts || self.packed_bytes > MOST_BYTES
+        {
+            let Some(oldest) = self.finished.pop_front() else { break };
+            self.is_finished.remove(&oldest);
+            let mut pieces = self.take(&Wanted::Only(Group::Context(oldest)))?;
+            pieces.iter_mut().for_each(|piece| piece.context = FOLDED_CONTEXT);
+            self.store(pieces)?;
+            folded.push(oldest);
+        }
+        Ok(folded)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        const ALLOCATIONS_PER_SHELF: usize = 48;
+        type Key = (ContextId, Option<Tag>);
+        self.packed_bytes
+            + table_bytes::<(Key, Shelf)>(self.shelves.capacity())
+            + self.shelves.len() * ALLOCATIONS_PER_SHELF
+            // B-tree nodes are about half full.
+            + (self.by_context.len() + self.by_tag.len()) * 2 * size_of::<Key>()
+            + table_bytes::<[ContextId; 2]>(self.is_finished.capacity())
+    }
+}

@@ -1,0 +1,25 @@
+//! The core of yappi_rs. Data flows one way:
+//!
+//! ```text
+//! hook -> recorder -> ledger -> profile -> format | table | export
+//!  ^ clock                        ^-- format (load), merge, select
+//! ```
+//!
+//! Only `hook` and `bindings` know about Python.
+
+#[allow(unsafe_code)]
+pub mod clock;
+pub mod error;
+pub mod export;
+pub mod format;
+pub mod ledger;
+pub mod profile;
+pub mod recorder;
+pub mod table;
+pub mod text;
+
+#[cfg(feature = "python")]
+mod bindings;
+#[cfg(feature = "python")]
+#[allow(unsafe_code)]
+mod hook;

@@ -1,0 +1,267 @@
+//! Compares two profiles, and judges the comparison.
+
+use std::str::FromStr;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::totals::{Lacks, Measure, Totals};
+use super::{Clock, CodeFilter, Function, FunctionId, FunctionKind, Profile};
+use crate::error::{Error, Result};
+use crate::text::Text;
+
+/// What makes two functions the same across runs: neither line nor directory counts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct MatchKey {
+    kind: FunctionKind,
+    module: Text,
+    qualname: Text,
+    instance: Option<Text>,
+}
+
+/// Builds [`MatchKey`]s for a pair of profiles.
+#[derive(Clone, Copy)]
+pub struct Matcher {
+    /// Files from other profilers have no module names, so both sides go by file name.
+    by_file: bool,
+}
+
+impl Matcher {
+    pub fn new(base: &Profile, head: &Profile) -> Self {
+        let mut sessions = base.sessions.iter().chain(&head.sessions);
+        Self { by_file: sessions.any(|session| session.source != super::Source::YappiRs) }
+    }
+
+    pub fn key(self, function: &Function) -> MatchKey {
+        let (module, qualname) = match self.by_file {
+            true => (function.file.file_name(), function.qualname.after_last(".")),
+            false if function.module.is_empty() => {
+                (function.file.file_name(), function.qualname.clone())
+            }
+            false => (function.module.clone(), function.qualname.clone()),
+        };
+        MatchKey { kind: function.kind, module, qualname, instance: function.instance.clone() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    /// As it is in the head, if it is there.
+    pub function: Function,
+    /// For a source line: its number and text.
+    pub line: Option<(u32, Text)>,
+    pub base: Option<Totals>,
+    pub head: Option<Totals>,
+}
+
+impl Change {
+    pub fn status(&self) -> &'static str {
+        match (&self.base, &self.head) {
+            (None, _) => "new",
+            (_, None) => "vanished",
+            _ => "both",
+        }
+    }
+
+    pub fn title(&self) -> String {
+        match &self.line {
+            Some((_, text)) => format!("{}: {text}", self.function.title()),
+            None => self.function.title(),
+        }
+    }
+
+    pub fn location(&self) -> String {
+        let line = self.line.as_ref().map_or(self.function.line, |(number, _)| *number);
+        Function { line, ..self.function.clone() }.location()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Diff {
+    pub clock: Clock,
+    pub order: Measure,
+    pub functions: Vec<Change>,
+    pub instances: Vec<Change>,
+    pub lines: Vec<Change>,
+    lacks: Lacks,
+}
+
+type Changes<K> = IndexMap<K, Change, FxBuildHasher>;
+
+fn add<K: std::hash::Hash + Eq>(
+    changes: &mut Changes<K>,
+    key: K,
+    is_head: bool,
+    (function, line): (Function, Option<(u32, Text)>),
+    totals: &Totals,
+) {
+    let blank = || Change { function: function.clone(), line: None, base: None, head: None };
+    let change = changes.entry(key).or_insert_with(blank);
+    let side = if is_head { &mut change.head } else { &mut change.base };
+    side.get_or_insert_default().add(totals);
+    (change.function, change.line) = (function, line);
+}
+
+impl Diff {
+    /// Largest change in `order` first, then largest change in time.
+    pub fn new(base: &Profile, head: &Profile, filter: &CodeFilter, order: Measure) -> Self {
+        let matcher = Matcher::new(base, head);
+        let (mut functions, mut instances) = (Changes::default(), Changes::default());
+        let mut lines = Changes::default();
+        let mut lacks = Lacks::default();
+        for (profile, is_head) in [(base, false), (head, true)] {
+            lacks.add(profile.lacks());
+            for row in profile.function_rows() {
+                let function = profile.function(row.function).without_instance();
+                add(&mut functions, matcher.key(&function), is_head, (function, None), &row.totals);
+            }
+            for row in profile.instance_rows() {
+                let function = profile.function(row.function).clone();
+                add(&mut instances, matcher.key(&function), is_head, (function, None), &row.totals);
+            }
+            // Lines are matched by their text, and equal lines by their order.
+            let mut seen: FxHashMap<(FunctionId, Text), u32> = FxHashMap::default();
+            for row in profile.line_rows() {
+                let function = profile.function(row.function).clone();
+                let source = profile.source(row.function, row.number);
+                let text =
+                    source.map_or_else(Text::default, |t| Text::new(t.as_bytes().trim_ascii()));
+                let repeat = seen.entry((row.function, text.clone())).or_default();
+                *repeat += 1;
+                let key = (matcher.key(&function), text.clone(), *repeat);
+                add(&mut lines, key, is_head, (function, Some((row.number, text))), &row.totals);
+            }
+        }
+        let clock = base.clock.max(head.clock);
+        let mut diff =
+            Self { clock, order, functions: vec![], instances: vec![], lines: vec![], lacks };
+        diff.functions = diff.ranked(functions.into_values(), filter);
+        diff.instances = diff.ranked(instances.into_values(), filter);
+        diff.lines = diff.ranked(lines.into_values(), filter);
+        diff
+    }
+
+    fn ranked(&self, changes: impl Iterator<Item = Change>, filter: &CodeFilter) -> Vec<Change> {
+        let mut changes: Vec<_> =
+            changes.filter(|change| filter.allows(&change.function)).collect();
+        changes.sort_by_cached_key(|change| {
+            let size = |measure| self.values(change, measure).map(|(a, b)| a.abs_diff(b));
+            std::cmp::Reverse((size(self.order), size(Measure::WallTotal), size(Measure::CpuTotal)))
+        });
+        changes
+    }
+
+    /// The measure in base and head, with zero where the function did not run; `None` if either
+    /// profile lacks the measure.
+    pub fn values(&self, change: &Change, measure: Measure) -> Option<(u128, u128)> {
+        let value = |side: Option<Totals>| {
+            Totals { lacks: self.lacks, ..side.unwrap_or_default() }.get(measure, self.clock)
+        };
+        value(change.base).zip(value(change.head))
+    }
+
+    pub fn has(&self, measure: Measure) -> bool {
+        Totals { lacks: self.lacks, ..Totals::default() }.get(measure, self.clock).is_some()
+    }
+
+    /// The functions that break `gate`. A time must also have moved by more than `noise_ns`.
+    pub fn failures(&self, gate: &Gate, noise_ns: u128) -> Result<Vec<&Change>> {
+        if !self.has(gate.measure) {
+            let name = gate.measure.name();
+            return Err(Error::Usage(format!("cannot check {name}: an input lacks that measure")));
+        }
+        let floor = if gate.measure.is_count() { 0 } else { noise_ns };
+        let fails = |change: &&Change| {
+            let (base, head) = self.values(change, gate.measure).unwrap_or_default();
+            base.abs_diff(head) > floor && gate.is_broken_by(base, head)
+        };
+        Ok(self.functions.iter().filter(fails).collect())
+    }
+}
+
+/// A limit on change, such as `ncall>+10%`, `wall_ttot>+50ms` or `ncall<-5`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Gate {
+    pub measure: Measure,
+    above: bool,
+    amount: f64,
+    percent: bool,
+}
+
+impl Gate {
+    fn is_broken_by(&self, base: u128, head: u128) -> bool {
+        let change = head as f64 - base as f64;
+        let (change, limit) = match self.percent {
+            true => (change * 100.0, self.amount * base as f64),
+            false => (change, self.amount),
+        };
+        if self.above { change > limit } else { change < limit }
+    }
+}
+
+impl FromStr for Gate {
+    type Err = Error;
+
+    fn from_str(rule: &str) -> Result<Self> {
+        let malformed = || {
+            Error::Usage(format!(
+                "cannot read the rule {rule:?}; write it like 'ncall>+10%' or 'wall_ttot>+50ms'"
+            ))
+        };
+        let (name, limit) = rule.split_once(['>', '<']).ok_or_else(malformed)?;
+        let (measure, limit): (Measure, _) = (name.trim().parse()?, limit.trim());
+        // Without a sign, `ncall>100` would read as a limit on the value instead of the change.
+        let sign = match limit.as_bytes().first() {
+            Some(b'+') => 1.0,
+            Some(b'-') => -1.0,
+            _ => return Err(malformed()),
+        };
+        let size = match limit[1..].strip_suffix('%') {
+            Some(number) => parse_size(number),
+            None if measure.is_count() => parse_size(&limit[1..]),
+            None => parse_duration(&limit[1..]).ok().map(|ns| ns as f64),
+        };
+        let amount = sign * size.ok_or_else(malformed)?;
+        Ok(Self { measure, above: rule.contains('>'), amount, percent: limit.ends_with('%') })
+    }
+}
+
+fn parse_size(number: &str) -> Option<f64> {
+    number.trim().parse().ok().filter(|size: &f64| size.is_finite() && *size >= 0.0)
+}
+
+/// Nanoseconds from text such as `20ms`. Only zero may go without a unit.
+pub fn parse_duration(text: &str) -> Result<u128> {
+    let units = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9)];
+    let scaled =
+        |(unit, scale): (&str, f64)| Some(parse_size(text.trim().strip_suffix(unit)?)? * scale);
+    let found = units.into_iter().find_map(scaled).or(parse_size(text).filter(|size| *size == 0.0));
+    found.map(|ns| ns.round() as u128).ok_or_else(|| {
+        Error::Usage(format!("cannot read the time {text:?}; write it like 20ms, 1.5s or 300us"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gates_break_only_past_their_limit() {
+        let broken =
+            |rule: &str, base, head| rule.parse::<Gate>().unwrap().is_broken_by(base, head);
+        assert!(!broken("ncall>+10%", 100, 110));
+        assert!(broken("ncall>+10%", 100, 111));
+        assert!(broken("ncall>+10%", 0, 1));
+        assert!(broken("ncall < -5", 10, 4));
+        assert!(!broken("ncall<-5", 10, 5));
+        assert!(broken("wall_ttot>+1.5ms", 0, 1_500_001));
+        assert!(!broken("wall_ttot>+1.5ms", 0, 1_500_000));
+    }
+
+    #[test]
+    fn unclear_rules_are_refused() {
+        for rule in ["ncall", "ncall>10", "calls>+1", "wall_ttot>+5", "ncall>+nan%", "ncall>+1ms"] {
+            assert!(rule.parse::<Gate>().is_err(), "{rule}");
+        }
+    }
+}

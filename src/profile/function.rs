@@ -1,0 +1,135 @@
+//! What a row is about: a Python function, a builtin or a probe.
+
+use std::hash::{Hash, Hasher};
+
+use crate::text::Text;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum FunctionKind {
+    #[default]
+    Python,
+    Builtin,
+    Probe,
+    /// Stands in for the paths that did not fit the budget.
+    Folded,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Function {
+    pub kind: FunctionKind,
+    /// For a builtin, its module's name.
+    pub file: Text,
+    pub line: u32,
+    pub qualname: Text,
+    /// The importable name of the module; empty if unknown.
+    pub module: Text,
+    /// Set on the share of a method that ran on one instance.
+    pub instance: Option<Text>,
+}
+
+impl Function {
+    pub fn builtin(module: Text, name: Text) -> Self {
+        let (kind, file) = (FunctionKind::Builtin, module.clone());
+        Self { kind, file, line: 0, qualname: name, module, instance: None }
+    }
+
+    pub fn probe(name: Text) -> Self {
+        Self {
+            kind: FunctionKind::Probe,
+            file: "<probe>".into(),
+            qualname: name,
+            ..Self::default()
+        }
+    }
+
+    pub fn folded(label: &str) -> Self {
+        Self { kind: FunctionKind::Folded, qualname: label.into(), ..Self::default() }
+    }
+
+    /// One file can be imported under several names, so the module only tells functions apart
+    /// when they have no real file, as generated methods do not.
+    pub fn identity(&self) -> impl Hash + Ord {
+        let module = self.file.starts_with("<").then_some(&self.module);
+        (self.kind, &self.file, self.line, &self.qualname, module, &self.instance)
+    }
+
+    pub fn without_instance(&self) -> Self {
+        Self { instance: None, ..self.clone() }
+    }
+
+    pub fn name(&self) -> Text {
+        match self.kind {
+            FunctionKind::Python => self.qualname.after_last("<locals>."),
+            _ => self.qualname.clone(),
+        }
+    }
+
+    /// yappi's `full_name`.
+    pub fn full_name(&self) -> Text {
+        let (file, name) = (self.file.as_bytes(), self.name());
+        match self.kind {
+            FunctionKind::Builtin => Text::join(&[file, b".", name.as_bytes()]),
+            _ => Text::join(&[file, format!(":{} ", self.line).as_bytes(), name.as_bytes()]),
+        }
+    }
+
+    /// The name for reports: escaped, with the instance if there is one.
+    pub fn title(&self) -> String {
+        let module = match self.kind {
+            FunctionKind::Builtin if self.file.as_bytes() != b"builtins" => {
+                format!("{}.", self.file)
+            }
+            _ => String::new(),
+        };
+        match &self.instance {
+            Some(instance) => format!("{module}{} [{instance}]", self.name()),
+            None => format!("{module}{}", self.name()),
+        }
+    }
+
+    /// Where it is, briefly: the path from its top package down, and the line.
+    pub fn location(&self) -> String {
+        match self.kind {
+            FunctionKind::Python => format!("{}:{}", self.short_file(), self.line),
+            FunctionKind::Builtin => "builtin".into(),
+            FunctionKind::Probe => "probe".into(),
+            FunctionKind::Folded => "folded".into(),
+        }
+    }
+
+    pub fn short_file(&self) -> Text {
+        let dots = self.module.as_bytes().iter().filter(|&&byte| byte == b'.').count();
+        let path = self.file.as_bytes();
+        let folders = dots + usize::from(path.ends_with(b"__init__.py"));
+        let mut separators = (0..path.len()).rev().filter(|&at| b"/\\".contains(&path[at]));
+        separators.nth(folders).map_or_else(|| self.file.clone(), |at| Text::new(&path[at + 1..]))
+    }
+
+    /// Whether it comes from the standard library or an installed package. Judged from the path
+    /// alone, because a profile is often read on another machine.
+    pub fn is_library(&self) -> bool {
+        let path = self.file.to_unicode().replace('\\', "/");
+        let in_python_lib =
+            path.split("/python3").skip(1).zip(path.split("/python3")).any(|(after, before)| {
+                after.starts_with('.') && (before.ends_with("/lib") || before.ends_with("/lib64"))
+            });
+        self.kind == FunctionKind::Builtin
+            || in_python_lib
+            || path.starts_with("<frozen ")
+            || ["/site-packages/", "/dist-packages/", "/Lib/"].iter().any(|dir| path.contains(dir))
+    }
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Function {}
+
+impl Hash for Function {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}

@@ -1,0 +1,122 @@
+//! Time per thread, thread name, tag or process.
+
+use std::str::FromStr;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
+use super::rows::Span;
+use super::totals::Totals;
+use super::{Level, Profile, StrandKey, Tag};
+use crate::error::Error;
+use crate::text::Text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grouping {
+    Thread,
+    ThreadName,
+    Tag,
+    Process,
+}
+
+impl FromStr for Grouping {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match name {
+            "thread" => Ok(Self::Thread),
+            "thread-name" => Ok(Self::ThreadName),
+            "tag" => Ok(Self::Tag),
+            "process" => Ok(Self::Process),
+            _ => Err(Error::Usage(format!("cannot group by {name:?}"))),
+        }
+    }
+}
+
+/// Contexts and sessions are given by index.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum GroupKey {
+    Thread(u32),
+    ThreadName(Text),
+    Tag(Option<Tag>),
+    Process(u32),
+}
+
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub key: GroupKey,
+    /// Only `calls`, `wall` and `cpu` are set.
+    pub totals: Totals,
+    pub switches: u128,
+    pub span: Span,
+    /// Indices of the strands summed.
+    pub strands: Vec<u32>,
+}
+
+impl Profile {
+    /// Largest wall time first. Files from other profilers have no threads, so add nothing.
+    pub fn groups(&self, grouping: Grouping) -> Vec<Group> {
+        let mut groups: IndexMap<GroupKey, Group, FxBuildHasher> = IndexMap::default();
+        for (index, (owner, strand)) in self.strands.iter().enumerate() {
+            let Some(key) = self.group_key(owner, grouping) else { continue };
+            let group = groups.entry(key.clone()).or_insert_with(|| Group {
+                key,
+                totals: Totals::default(),
+                switches: 0,
+                span: Span::of(index),
+                strands: Vec::new(),
+            });
+            let counted = strand.calls().filter(|(_, r)| r.nesting.function != Level::Uncounted);
+            group.totals.calls += counted.map(|(_, r)| u128::from(r.measures.calls)).sum::<u128>();
+            group.totals.wall += u128::from(strand.wall);
+            group.totals.cpu += u128::from(strand.cpu);
+            group.switches += u128::from(strand.switches);
+            group.span.widen(self, owner);
+            group.strands.push(index as u32);
+        }
+        let mut groups: Vec<Group> = groups.into_values().collect();
+        groups.sort_by_key(|group| std::cmp::Reverse(group.totals.wall));
+        groups
+    }
+
+    fn group_key(&self, key: &StrandKey, grouping: Grouping) -> Option<GroupKey> {
+        let context = key.context?;
+        Some(match grouping {
+            Grouping::Thread => GroupKey::Thread(context),
+            Grouping::ThreadName => GroupKey::ThreadName(self.context(context).thread_name.clone()),
+            Grouping::Tag => GroupKey::Tag(key.tag.clone()),
+            Grouping::Process => GroupKey::Process(key.session),
+        })
+    }
+
+    pub fn group_label(&self, key: &GroupKey) -> String {
+        match key {
+            GroupKey::Thread(index) => self.context_label(*index),
+            GroupKey::ThreadName(name) => name.to_string(),
+            GroupKey::Tag(tag) => tag.as_ref().map_or("(untagged)".into(), Tag::to_string),
+            GroupKey::Process(index) => {
+                let session = self.session(*index);
+                format!("pid {} on {}", session.pid, session.host)
+            }
+        }
+    }
+
+    pub fn thread_count(&self, group: &Group) -> usize {
+        let contexts = group.strands.iter().map(|&index| self.strands[index as usize].0.context);
+        contexts.collect::<FxHashSet<_>>().len()
+    }
+
+    /// The function in which the group spent the most wall time of its own.
+    pub fn busiest_function(&self, group: &Group) -> Option<super::FunctionId> {
+        let mut own: IndexMap<_, u128, FxBuildHasher> = IndexMap::default();
+        for &index in &group.strands {
+            for (_, record) in self.strands[index as usize].1.calls() {
+                if record.nesting.function != Level::Uncounted {
+                    *own.entry(record.function).or_default() +=
+                        u128::from(record.measures.wall_self);
+                }
+            }
+        }
+        own.into_iter().max_by_key(|&(_, wall)| wall).map(|(function, _)| function)
+    }
+}

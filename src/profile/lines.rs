@@ -1,0 +1,45 @@
+//! Rows for source lines.
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::rows::Span;
+use super::totals::Totals;
+use super::{FunctionId, Profile};
+use crate::text::Text;
+
+#[derive(Clone, Debug)]
+pub struct LineRow {
+    pub function: FunctionId,
+    pub number: u32,
+    /// `calls` holds the hits. Only it, `wall`, `cpu` and `awaited` are set.
+    pub totals: Totals,
+    pub span: Span,
+}
+
+impl Profile {
+    /// In order of file, function and line.
+    pub fn line_rows(&self) -> Vec<LineRow> {
+        let mut rows: IndexMap<(FunctionId, u32), LineRow, FxBuildHasher> = IndexMap::default();
+        for (index, (key, strand)) in self.strands.iter().enumerate() {
+            for line in &strand.lines {
+                let (function, number) = (line.function, line.number);
+                let row = rows.entry((function, number)).or_insert_with(|| LineRow {
+                    function,
+                    number,
+                    totals: Totals::default(),
+                    span: Span::of(index),
+                });
+                row.totals.add_line(line);
+                row.span.widen(self, key);
+            }
+        }
+        let mut rows: Vec<LineRow> = rows.into_values().collect();
+        rows.sort_by_key(|row| (self.function(row.function).identity(), row.number));
+        rows
+    }
+
+    pub fn source(&self, function: FunctionId, number: u32) -> Option<&Text> {
+        self.sources.get(&(self.function(function).file.clone(), number))
+    }
+}

@@ -1,0 +1,188 @@
+//! The questions that `yrs show` asks, answered as rows. Text and JSON both start from here.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use wildmatch::WildMatch;
+
+use super::groups::Grouping;
+use super::rows::Row;
+use super::sheet::{Rows, Sheet};
+use super::totals::Measure;
+use super::tree::Fate;
+use super::{CodeFilter, Function, FunctionId, Profile};
+use crate::error::{Error, Result};
+
+#[derive(Clone, Debug, Default)]
+pub enum View {
+    /// Threads, then functions, then instances and lines if there are any.
+    #[default]
+    Summary,
+    Functions,
+    Instances,
+    Lines,
+    Groups(Grouping),
+    Tree,
+    Callers(String),
+    Callees(String),
+    /// Coroutines with a step of at least this many nanoseconds.
+    Blocking(u128),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    pub view: View,
+    pub filter: CodeFilter,
+    pub sort: Option<Sort>,
+    /// Zero for every row.
+    pub top: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sort {
+    Name,
+    Largest(Measure),
+}
+
+impl Query {
+    /// By default a function's own time, which says where the time went.
+    pub fn order(&self, profile: &Profile) -> Sort {
+        self.sort.unwrap_or(Sort::Largest(match self.view {
+            View::Blocking(_) => Measure::MaxStep,
+            View::Callers(_) | View::Callees(_) if profile.lacks().wall => Measure::CpuTotal,
+            View::Callers(_) | View::Callees(_) => Measure::WallTotal,
+            _ if profile.lacks().wall => Measure::CpuOwn,
+            _ => Measure::WallOwn,
+        }))
+    }
+
+    fn arranged(&self, profile: &Profile, mut rows: Vec<Row>) -> Vec<Row> {
+        rows.retain(|row| self.filter.allows(profile.function(row.function)));
+        match self.order(profile) {
+            Sort::Name => rows.sort_by_cached_key(|row| profile.function(row.function).title()),
+            Sort::Largest(measure) => profile.sort_rows(&mut rows, measure),
+        }
+        rows
+    }
+
+    pub fn functions(&self, profile: &Arc<Profile>) -> Result<Sheet> {
+        let mut rows = profile.function_rows();
+        if let View::Blocking(least) = self.view {
+            if !profile.sessions.is_empty()
+                && profile.sessions.iter().all(|s| s.source != super::Source::YappiRs)
+            {
+                return Err(Error::Usage(
+                    "pstats and ystat files do not record coroutine steps".into(),
+                ));
+            }
+            rows.retain(|row| u128::from(row.totals.max_step) >= least.max(1));
+        }
+        Ok(Sheet::new(profile, Rows::Functions(self.arranged(profile, rows))))
+    }
+
+    pub fn instances(&self, profile: &Arc<Profile>) -> Sheet {
+        Sheet::new(profile, Rows::Instances(self.arranged(profile, profile.instance_rows())))
+    }
+
+    pub fn lines(&self, profile: &Arc<Profile>) -> Sheet {
+        let mut rows = profile.line_rows();
+        rows.retain(|row| self.filter.allows(profile.function(row.function)));
+        Sheet::new(profile, Rows::Lines(rows))
+    }
+
+    pub fn groups(&self, profile: &Arc<Profile>, grouping: Grouping) -> Sheet {
+        let mut groups = profile.groups(grouping);
+        match self.sort {
+            Some(Sort::Name) => groups.sort_by_cached_key(|group| profile.group_label(&group.key)),
+            Some(Sort::Largest(measure)) => {
+                groups.sort_by_key(|group| {
+                    Reverse(group.totals.get(measure.inclusive(), profile.clock))
+                });
+            }
+            None => {}
+        }
+        Sheet::new(profile, Rows::Groups(groups))
+    }
+
+    /// Functions that the filter hides give their own time to the nearest caller that is shown.
+    pub fn tree(&self, profile: &Arc<Profile>) -> Result<Sheet> {
+        let mut tree = profile.call_tree()?;
+        if self.filter.mine || !self.filter.packages.is_empty() {
+            let shown: Vec<bool> =
+                profile.functions.iter().map(|f| self.filter.allows(f)).collect();
+            let fate = |function: FunctionId| {
+                if shown[function as usize] { Fate::Keep(function) } else { Fate::Splice }
+            };
+            tree = tree.rebuild(|node, _| fate(node.function));
+        }
+        Ok(Sheet::new(profile, Rows::Paths(tree.nodes)))
+    }
+
+    /// For each function that `name` matches, its callers or its callees, with the edges' figures.
+    pub fn neighbours(&self, profile: &Arc<Profile>, name: &str) -> Result<Vec<(Function, Sheet)>> {
+        let pattern = WildMatch::new(name);
+        let matches = |function: &Function| {
+            let dotted = format!("{}.{}", function.module, function.name());
+            let names = [
+                function.name(),
+                function.qualname.clone(),
+                function.name().after_last("."),
+                function.full_name(),
+            ];
+            pattern.matches(&dotted) || names.iter().any(|name| pattern.matches(&name.to_unicode()))
+        };
+        let mut edges = profile.edge_rows();
+        if let View::Callers(_) = self.view {
+            edges.iter_mut().for_each(|edge| std::mem::swap(&mut edge.caller, &mut edge.function));
+        }
+        let mut by_subject: indexmap::IndexMap<FunctionId, Vec<Row>> =
+            (profile.function_rows().iter())
+                .filter(|row| matches(profile.function(row.function)))
+                .map(|row| (row.function, Vec::new()))
+                .collect();
+        if by_subject.is_empty() {
+            return Err(Error::Usage(format!("no function in the profile matches {name:?}")));
+        }
+        for edge in edges {
+            by_subject.entry(edge.caller).and_modify(|edges| edges.push(edge));
+        }
+        let sheet = |edges| Sheet::new(profile, Rows::Functions(self.arranged(profile, edges)));
+        Ok(by_subject
+            .into_iter()
+            .map(|(id, edges)| (profile.function(id).without_instance(), sheet(edges)))
+            .collect())
+    }
+
+    /// How many rows to show, given the view's default.
+    pub fn limit(&self, default: usize) -> usize {
+        match self.top {
+            Some(0) => usize::MAX,
+            top => top.unwrap_or(default),
+        }
+    }
+}
+
+impl Measure {
+    /// Threads and tags have no callees to leave out.
+    fn inclusive(self) -> Self {
+        match self {
+            Self::Own => Self::Total,
+            Self::WallOwn => Self::WallTotal,
+            Self::CpuOwn => Self::CpuTotal,
+            Self::WaitOwn => Self::WaitTotal,
+            other => other,
+        }
+    }
+}
+
+impl Profile {
+    /// What a reader should know before trusting the call paths.
+    pub fn path_caveats(&self) -> Vec<String> {
+        let folded = self.has_folded_paths().then(|| {
+            "the path budget was reached, so some paths are folded; totals and edges are still exact".into()
+        });
+        let missing =
+            self.missing_paths().map(|why| format!("some of the input has no call paths: {why}"));
+        folded.into_iter().chain(missing).collect()
+    }
+}

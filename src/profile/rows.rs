@@ -1,0 +1,122 @@
+//! Function rows and caller-callee edges.
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::totals::{Measure, Totals};
+use super::{Function, FunctionId, Level, NONE, Profile, Record, StrandKey};
+
+/// Whose work a row sums: for each of session, context and tag, a strand that stands for all of
+/// the row's strands, or `None` if they differ.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    session: Option<u32>,
+    context: Option<u32>,
+    tag: Option<u32>,
+}
+
+impl Span {
+    pub fn of(strand: usize) -> Self {
+        let strand = Some(strand as u32);
+        Self { session: strand, context: strand, tag: strand }
+    }
+
+    pub fn widen(&mut self, profile: &Profile, key: &StrandKey) {
+        let known = |index: &u32| &profile.strands[*index as usize].0;
+        self.session = self.session.filter(|index| known(index).session == key.session);
+        self.context = self.context.filter(|index| known(index).context == key.context);
+        self.tag = self.tag.filter(|index| known(index).tag == key.tag);
+    }
+
+    pub fn session(self, profile: &Profile) -> Option<&super::Session> {
+        Some(profile.session(profile.strands[self.session? as usize].0.session))
+    }
+
+    pub fn context(self, profile: &Profile) -> Option<&super::Context> {
+        Some(profile.context(profile.strands[self.context? as usize].0.context?))
+    }
+
+    pub fn tag(self, profile: &Profile) -> Option<&super::Tag> {
+        profile.strands[self.tag? as usize].0.tag.as_ref()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub function: FunctionId,
+    /// The calling function on an edge's row, otherwise [`NONE`].
+    pub caller: FunctionId,
+    pub totals: Totals,
+    pub span: Span,
+}
+
+impl Profile {
+    /// For each function, one id that it has in common with all instances' shares of that method.
+    pub fn whole_functions(&self) -> Vec<FunctionId> {
+        let mut ids: Vec<FunctionId> = (0..self.functions.len() as FunctionId).collect();
+        if self.functions.iter().any(|function| function.instance.is_some()) {
+            let mut first: FxHashMap<Function, FunctionId> = FxHashMap::default();
+            for id in &mut ids {
+                *id = *first.entry(self.function(*id).without_instance()).or_insert(*id);
+            }
+        }
+        ids
+    }
+
+    /// One row for each function, largest total time first. Read a row's function through
+    /// [`Function::without_instance`].
+    pub fn function_rows(&self) -> Vec<Row> {
+        let whole = self.whole_functions();
+        self.rows(|_, record| ((NONE, whole[record.function as usize]), record.nesting.function))
+    }
+
+    /// One row for each method and instance.
+    pub fn instance_rows(&self) -> Vec<Row> {
+        self.rows(|_, record| match self.function(record.function).instance {
+            Some(_) => ((NONE, record.function), record.nesting.instance),
+            None => ((NONE, NONE), Level::Uncounted),
+        })
+    }
+
+    /// One row for each caller and callee.
+    pub fn edge_rows(&self) -> Vec<Row> {
+        let whole = self.whole_functions();
+        self.rows(|caller, record| match whole.get(caller as usize) {
+            Some(&caller) => ((caller, whole[record.function as usize]), record.nesting.edge),
+            None => ((NONE, NONE), Level::Uncounted),
+        })
+    }
+
+    fn rows(
+        &self,
+        place: impl Fn(FunctionId, &Record) -> ((FunctionId, FunctionId), Level),
+    ) -> Vec<Row> {
+        let mut rows: IndexMap<(FunctionId, FunctionId), Row, FxBuildHasher> = IndexMap::default();
+        for (index, (key, strand)) in self.strands.iter().enumerate() {
+            let lacks = self.session(key.session).source.into();
+            for (caller, record) in strand.calls() {
+                let ((caller, function), level) = place(caller, record);
+                if level == Level::Uncounted {
+                    continue;
+                }
+                let row = rows.entry((caller, function)).or_insert_with(|| Row {
+                    function,
+                    caller,
+                    totals: Totals::default(),
+                    span: Span::of(index),
+                });
+                row.totals.add_record(&record.measures, level);
+                row.totals.lacks.add(lacks);
+                row.span.widen(self, key);
+            }
+        }
+        let mut rows: Vec<Row> = rows.into_values().collect();
+        self.sort_rows(&mut rows, Measure::Total);
+        rows
+    }
+
+    /// Largest first; rows that lack the measure go last.
+    pub fn sort_rows(&self, rows: &mut [Row], measure: Measure) {
+        rows.sort_by_cached_key(|row| std::cmp::Reverse(row.totals.get(measure, self.clock)));
+    }
+}

@@ -1,0 +1,178 @@
+//! Narrows a profile to some of its strands or functions.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use wildmatch::WildMatch;
+
+use super::{
+    Context, ContextId, Function, FunctionId, Level, Merger, NONE, Nesting, Profile, Record,
+    SessionId, Strand, StrandKey, Tag,
+};
+use crate::error::{Error, Result};
+
+/// A choice of strands. Every condition that is set must hold.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub session: Option<SessionId>,
+    pub context: Option<ContextId>,
+    /// yappi's name for the context.
+    pub context_name: Option<crate::text::Text>,
+    /// A pattern, with `*` and `?`, for the name that the user gave the thread.
+    pub thread_glob: Option<String>,
+    /// Any of these; empty for no condition.
+    pub tags: Vec<Tag>,
+}
+
+impl Selection {
+    fn narrows_strands(&self) -> bool {
+        self.narrows_contexts() || !self.tags.is_empty()
+    }
+
+    fn narrows_contexts(&self) -> bool {
+        self.context.is_some() || self.context_name.is_some() || self.thread_glob.is_some()
+    }
+
+    pub fn is_everything(&self) -> bool {
+        self.session.is_none() && !self.narrows_strands()
+    }
+}
+
+/// A choice of functions to list. It hides rows; it moves no time.
+#[derive(Clone, Debug, Default)]
+pub struct CodeFilter {
+    pub packages: Vec<String>,
+    pub mine: bool,
+}
+
+impl CodeFilter {
+    pub fn allows(&self, function: &Function) -> bool {
+        let in_package = |package: &String| {
+            if function.module.is_empty() || function.module.as_bytes() == b"__main__" {
+                let path = format!("/{}", function.file.to_unicode().replace('\\', "/"));
+                let folder = format!("/{}", package.replace('.', "/"));
+                if path.contains(&format!("{folder}/")) || path.ends_with(&format!("{folder}.py")) {
+                    return true;
+                }
+            }
+            let rest = function.module.as_bytes().strip_prefix(package.as_bytes());
+            matches!(rest, Some([] | [b'.', ..]))
+        };
+        !(self.mine && function.is_library())
+            && (self.packages.is_empty() || self.packages.iter().any(in_package))
+    }
+}
+
+impl Profile {
+    pub fn select(&self, selection: &Selection) -> Result<Self> {
+        let glob = selection.thread_glob.as_deref().map(WildMatch::new);
+        let in_session = |index| selection.session.is_none_or(|id| id == self.session(index).id);
+        let wanted = |context: &Context| {
+            in_session(context.session)
+                && selection.context.is_none_or(|id| id == context.id)
+                && selection.context_name.as_ref().is_none_or(|name| *name == context.name)
+                && glob.as_ref().is_none_or(|g| g.matches(&context.thread_name.to_unicode()))
+        };
+        if let Some(id) = selection.context {
+            let mut matches = self.contexts.iter().filter(|context| wanted(context));
+            if let (Some(a), Some(b)) = (matches.next(), matches.next()) {
+                let (a, b) = (self.session(a.session).id, self.session(b.session).id);
+                return Err(Error::CrossSession(format!(
+                    "ctx_id {id} names different threads in sessions {a} and {b}; \
+                     pass session_id as well"
+                )));
+            }
+        }
+        let chosen = self.strands.iter().filter(|(key, _)| {
+            let context = key.context.map(|index| self.context(index));
+            in_session(key.session)
+                && context.map_or(!selection.narrows_contexts(), wanted)
+                && (selection.tags.is_empty()
+                    || key.tag.as_ref().is_some_and(|tag| selection.tags.contains(tag)))
+        });
+        let mut chosen: Vec<_> = chosen.cloned().collect();
+        if selection.narrows_strands() {
+            isolate_lone_strands(&mut chosen);
+        }
+        self.with_strands(chosen)
+    }
+
+    /// The profile of just these contexts, given as indices.
+    pub fn keep_contexts(&self, contexts: &FxHashSet<u32>) -> Result<Self> {
+        let wanted = |key: &StrandKey| key.context.is_some_and(|index| contexts.contains(&index));
+        let mut chosen: Vec<_> = self.strands.iter().filter(|(k, _)| wanted(k)).cloned().collect();
+        if chosen.len() < self.strands.len() {
+            isolate_lone_strands(&mut chosen);
+        }
+        self.with_strands(chosen)
+    }
+
+    /// The profile of the chosen functions' rows, their edges to callees and their threads.
+    /// Paths are dropped, since they would run through functions that are gone.
+    pub fn keep_functions(&self, wanted: impl Fn(FunctionId) -> bool) -> Result<Self> {
+        let strands = self.strands.iter().filter_map(|(key, strand)| {
+            let edges = strand.calls().filter_map(|(caller, record)| {
+                let mut nesting = Nesting::UNCOUNTED;
+                if wanted(record.function) {
+                    nesting = Nesting { edge: Level::Uncounted, ..record.nesting };
+                }
+                let mut link = NONE;
+                if caller != NONE && wanted(caller) {
+                    (link, nesting.edge) = (caller, record.nesting.edge);
+                }
+                (nesting != Nesting::UNCOUNTED).then_some(Record { link, nesting, ..*record })
+            });
+            let kept = Strand {
+                lacks_paths: true,
+                paths: Vec::new(),
+                edges: edges.collect(),
+                lines: strand.lines.iter().filter(|line| wanted(line.function)).copied().collect(),
+                origins: strand.origins.clone(),
+                ..*strand
+            };
+            (!kept.edges.is_empty()).then(|| (key.clone(), kept))
+        });
+        self.with_strands(strands.collect())
+    }
+
+    /// A profile of `strands`, which use this profile's indices, and of what they refer to.
+    fn with_strands(&self, strands: Vec<(StrandKey, Strand)>) -> Result<Self> {
+        let mut merger = Merger::default();
+        let mut ids: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
+        let mut sources = std::collections::BTreeMap::new();
+        for (key, mut strand) in strands {
+            let files: FxHashSet<_> =
+                strand.lines.iter().map(|line| &self.function(line.function).file).collect();
+            for file in files {
+                let lines = self.sources.range((file.clone(), 0)..=(file.clone(), u32::MAX));
+                sources.extend(lines.map(|(place, text)| (place.clone(), text.clone())));
+            }
+            strand.renumber(|id| {
+                *ids.entry(id).or_insert_with(|| merger.function(self.function(id).clone()))
+            });
+            let session = merger.session(self.session(key.session).clone());
+            let context = (key.context)
+                .map(|index| merger.context(Context { session, ..self.context(index).clone() }));
+            merger.strand(StrandKey { session, context, tag: key.tag }, strand)?;
+        }
+        Ok(Self { clock: self.clock, sources, ..merger.finish() })
+    }
+
+    /// The same profile with bare file names. Function ids stay valid.
+    pub fn strip_dirs(&self) -> Self {
+        let mut stripped = self.clone();
+        for function in &mut stripped.functions {
+            function.file = function.file.file_name();
+        }
+        let sources = std::mem::take(&mut stripped.sources).into_iter();
+        stripped.sources = sources.map(|((file, n), text)| ((file.file_name(), n), text)).collect();
+        stripped
+    }
+}
+
+/// A strand that is all that is left of its context has no other strand to be nested in.
+fn isolate_lone_strands(chosen: &mut [(StrandKey, Strand)]) {
+    let mut counts: FxHashMap<Option<u32>, usize> = FxHashMap::default();
+    chosen.iter().for_each(|(key, _)| *counts.entry(key.context).or_default() += 1);
+    for (_, strand) in chosen.iter_mut().filter(|(key, _)| counts[&key.context] == 1) {
+        strand.isolate();
+    }
+}

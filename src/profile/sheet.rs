@@ -1,0 +1,262 @@
+//! Rows whose fields are read by name. Python's row objects, the tables and the JSON all go
+//! through here, so a field means the same in each.
+
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::groups::Group;
+use super::lines::LineRow;
+use super::rows::{Row, Span};
+use super::totals::{Measure, Totals};
+use super::tree::TreeNode;
+use super::{Clock, Function, FunctionId, FunctionKind, Profile, Tag};
+use crate::error::Result;
+use crate::text::Text;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    /// The data lacks it, or the row spans several.
+    Absent,
+    Bool(bool),
+    Int(i128),
+    Seconds(f64),
+    Text(Text),
+}
+
+impl Value {
+    pub fn of_measure(totals: &Totals, name: &str, clock: Clock) -> Option<Self> {
+        Some(match Measure::named(name)? {
+            count if count.is_count() => Self::Int(totals.get(count, clock)? as i128),
+            time => Self::Seconds(totals.seconds(time, clock)?),
+        })
+    }
+}
+
+#[derive(Clone)]
+pub enum Rows {
+    /// Whole functions, or the edges to them.
+    Functions(Vec<Row>),
+    Instances(Vec<Row>),
+    Groups(Vec<Group>),
+    Lines(Vec<LineRow>),
+    Paths(Vec<TreeNode>),
+}
+
+const FUNCTION_FIELDS: [&str; 9] = [
+    "name",
+    "module",
+    "lineno",
+    "builtin",
+    "index",
+    "full_name",
+    "qualname",
+    "module_name",
+    "instance",
+];
+const OWNER_FIELDS: [&str; 4] = ["ctx_id", "ctx_name", "tag", "session_id"];
+const GROUP_FIELDS: [&str; 16] = [
+    "label",
+    "name",
+    "thread_name",
+    "id",
+    "tid",
+    "native_id",
+    "pid",
+    "host",
+    "session_id",
+    "tag",
+    "ncall",
+    "sched_count",
+    "ttot",
+    "wall_ttot",
+    "cpu_ttot",
+    "wait_ttot",
+];
+const LINE_FIELDS: [&str; 11] = [
+    "name",
+    "module",
+    "full_name",
+    "lineno",
+    "source",
+    "nhits",
+    "ttot",
+    "wall_ttot",
+    "cpu_ttot",
+    "wait_ttot",
+    "await_ttot",
+];
+
+pub struct Sheet {
+    pub profile: Arc<Profile>,
+    pub rows: Rows,
+    callees: Arc<OnceLock<FxHashMap<FunctionId, Vec<Row>>>>,
+}
+
+impl Sheet {
+    pub fn new(profile: &Arc<Profile>, rows: Rows) -> Self {
+        Self { profile: profile.clone(), rows, callees: Arc::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        match &self.rows {
+            Rows::Functions(rows) | Rows::Instances(rows) => rows.len(),
+            Rows::Groups(rows) => rows.len(),
+            Rows::Lines(rows) => rows.len(),
+            Rows::Paths(rows) => rows.len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn field_names(&self) -> Vec<&'static str> {
+        let measures = Measure::ALL.map(|(name, _)| name);
+        match self.rows {
+            Rows::Functions(_) | Rows::Instances(_) => {
+                [&FUNCTION_FIELDS[..], &measures, &OWNER_FIELDS].concat()
+            }
+            Rows::Groups(_) => GROUP_FIELDS.to_vec(),
+            Rows::Lines(_) => [&LINE_FIELDS[..], &OWNER_FIELDS].concat(),
+            Rows::Paths(_) => {
+                let measures =
+                    measures.into_iter().filter(|name| !["nactualcall", "tavg"].contains(name));
+                ["name", "module", "lineno", "full_name", "instance"]
+                    .into_iter()
+                    .chain(measures)
+                    .collect()
+            }
+        }
+    }
+
+    pub fn function(&self, row: usize) -> Option<Function> {
+        let function = self.profile.function(self.function_id(row)?);
+        Some(if let Rows::Functions(_) = self.rows {
+            function.without_instance()
+        } else {
+            function.clone()
+        })
+    }
+
+    fn function_id(&self, row: usize) -> Option<FunctionId> {
+        match &self.rows {
+            Rows::Functions(rows) | Rows::Instances(rows) => Some(rows[row].function),
+            Rows::Lines(rows) => Some(rows[row].function),
+            Rows::Paths(rows) => Some(rows[row].function),
+            Rows::Groups(_) => None,
+        }
+    }
+
+    pub fn totals(&self, row: usize) -> &Totals {
+        match &self.rows {
+            Rows::Functions(rows) | Rows::Instances(rows) => &rows[row].totals,
+            Rows::Groups(rows) => &rows[row].totals,
+            Rows::Lines(rows) => &rows[row].totals,
+            Rows::Paths(rows) => &rows[row].totals,
+        }
+    }
+
+    fn span(&self, row: usize) -> Option<Span> {
+        match &self.rows {
+            Rows::Functions(rows) | Rows::Instances(rows) => Some(rows[row].span),
+            Rows::Groups(rows) => Some(rows[row].span),
+            Rows::Lines(rows) => Some(rows[row].span),
+            Rows::Paths(_) => None,
+        }
+    }
+
+    /// `name` must be one of [`Self::field_names`].
+    pub fn field(&self, row: usize, name: &str) -> Value {
+        self.present_field(row, name).unwrap_or(Value::Absent)
+    }
+
+    fn present_field(&self, row: usize, name: &str) -> Option<Value> {
+        use Value::{Bool, Int, Text};
+        let profile = &*self.profile;
+        let (context, session) =
+            (|| self.span(row)?.context(profile), || self.span(row)?.session(profile));
+        let function = || self.function_id(row).map(|id| profile.function(id));
+        Some(match (name, &self.rows) {
+            ("label", Rows::Groups(rows)) => Text(profile.group_label(&rows[row].key).into()),
+            ("sched_count", Rows::Groups(rows)) => Int(rows[row].switches as i128),
+            ("name", Rows::Groups(_)) | ("ctx_name", _) => Text(context()?.name.clone()),
+            ("lineno", Rows::Lines(rows)) => Int(rows[row].number.into()),
+            ("source", Rows::Lines(rows)) => {
+                Text(profile.source(rows[row].function, rows[row].number)?.clone())
+            }
+            ("nhits", _) => Int(self.totals(row).calls as i128),
+            ("id" | "ctx_id", _) => Int(context()?.id),
+            ("thread_name", _) => Text(context()?.thread_name.clone()),
+            ("tid", _) => Int(context()?.tid.into()),
+            ("native_id", _) => Int(context()?.native_id.into()),
+            ("pid", _) => Int(session()?.pid.into()),
+            ("host", _) => Text(session()?.host.clone()),
+            ("session_id", _) => Text(session()?.id.to_string().into()),
+            ("tag", _) => match self.span(row)?.tag(profile)? {
+                Tag::Int(number) => Int(*number),
+                Tag::Text(text) => Text(text.clone()),
+            },
+            ("name", _) => Text(function()?.name()),
+            ("module", _) => Text(function()?.file.clone()),
+            ("lineno", _) => Int(function()?.line.into()),
+            ("builtin", _) => Bool(function()?.kind == FunctionKind::Builtin),
+            ("index", _) => Int(self.function_id(row)?.into()),
+            ("full_name", _) => Text(function()?.full_name()),
+            ("qualname", _) => Text(function()?.qualname.clone()),
+            ("module_name", _) => {
+                Text(Some(&function()?.module).filter(|name| !name.is_empty())?.clone())
+            }
+            ("instance", _) => Text(self.function(row)?.instance?),
+            _ => Value::of_measure(self.totals(row), name, profile.clock)?,
+        })
+    }
+
+    /// The edges from a row's function to its callees. An instance's share has none of its own.
+    pub fn callees(&self, row: usize) -> Self {
+        let by_caller = self.callees.get_or_init(|| {
+            let mut by_caller: FxHashMap<FunctionId, Vec<Row>> = FxHashMap::default();
+            for edge in self.profile.edge_rows() {
+                by_caller.entry(edge.caller).or_default().push(edge);
+            }
+            by_caller
+        });
+        let caller = self.function_id(row).filter(|_| matches!(self.rows, Rows::Functions(_)));
+        let rows =
+            Rows::Functions(caller.and_then(|id| by_caller.get(&id)).cloned().unwrap_or_default());
+        Self { profile: self.profile.clone(), rows, callees: self.callees.clone() }
+    }
+
+    /// The profile behind just these rows.
+    pub fn profile_of(&self, rows: &[usize]) -> Result<Profile> {
+        let profile = &*self.profile;
+        if let Rows::Groups(groups) = &self.rows {
+            let strands = rows.iter().flat_map(|&row| &groups[row].strands);
+            let contexts = strands.filter_map(|&strand| profile.strands[strand as usize].0.context);
+            return profile.keep_contexts(&contexts.collect());
+        }
+        let wanted: FxHashSet<FunctionId> =
+            rows.iter().filter_map(|&row| self.function_id(row)).collect();
+        match &self.rows {
+            Rows::Functions(all)
+                if wanted.len() == all.len() && all.iter().all(|row| row.caller == super::NONE) =>
+            {
+                Ok(profile.clone())
+            }
+            Rows::Functions(all) if all.first().is_some_and(|row| row.caller != super::NONE) => {
+                Err(crate::error::Error::Usage(
+                    "rows of children cannot be added or saved on their own".into(),
+                ))
+            }
+            Rows::Functions(_) => {
+                let whole = profile.whole_functions();
+                profile.keep_functions(|id| wanted.contains(&whole[id as usize]))
+            }
+            _ => profile.keep_functions(|id| wanted.contains(&id)),
+        }
+    }
+
+    pub fn with_bare_file_names(&self) -> Self {
+        Self::new(&Arc::new(self.profile.strip_dirs()), self.rows.clone())
+    }
+}

@@ -1,0 +1,303 @@
+//! The work of one context under one tag, and how two such add up.
+
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+
+use super::FunctionId;
+use crate::error::{Error, Result};
+
+/// In [`Record::link`]: no parent, or no caller.
+pub const NONE: u32 = u32::MAX;
+
+/// Enough to notice the same work merged twice, without growing with the number of inputs.
+const ORIGINS_KEPT: usize = 64;
+
+/// Counts, and nanoseconds. `wall` and `cpu` cover time on the stack, callees included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)] // Keeps what every call updates side by side.
+pub struct Measures {
+    pub calls: u64,
+    pub max_call: u64,
+    pub wall: u64,
+    pub cpu: u64,
+    pub wall_self: u64,
+    pub cpu_self: u64,
+    pub resumes: u64,
+    pub awaited: u64,
+    pub max_step: u64,
+}
+
+impl Measures {
+    pub fn is_zero(&self) -> bool {
+        *self == Self::default()
+    }
+
+    fn add(&mut self, other: &Self) -> Result<()> {
+        add(&mut self.calls, other.calls)?;
+        add(&mut self.resumes, other.resumes)?;
+        add(&mut self.wall, other.wall)?;
+        add(&mut self.cpu, other.cpu)?;
+        add(&mut self.wall_self, other.wall_self)?;
+        add(&mut self.cpu_self, other.cpu_self)?;
+        add(&mut self.awaited, other.awaited)?;
+        self.max_call = self.max_call.max(other.max_call);
+        self.max_step = self.max_step.max(other.max_step);
+        Ok(())
+    }
+}
+
+fn add(sum: &mut u64, amount: u64) -> Result<()> {
+    let overflow = || Error::Format("a count or a time overflows 64 bits when added up".into());
+    *sum = sum.checked_add(amount).ok_or_else(overflow)?;
+    Ok(())
+}
+
+/// Whether a record's calls ran inside other calls of the same thing, whose time covers theirs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Level {
+    #[default]
+    Outermost,
+    /// Inside such a call in the same strand.
+    Recursive,
+    /// Inside such a call in another strand only: outermost once this strand is looked at alone.
+    InOtherStrand,
+    /// The record plays no part in this view.
+    Uncounted,
+}
+
+impl Level {
+    pub fn isolated(self) -> Self {
+        if self == Self::InOtherStrand { Self::Outermost } else { self }
+    }
+}
+
+/// A record's [`Level`] in each of the three views that sum records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Nesting {
+    pub function: Level,
+    pub edge: Level,
+    pub instance: Level,
+}
+
+impl Nesting {
+    pub const UNCOUNTED: Self =
+        Self { function: Level::Uncounted, edge: Level::Uncounted, instance: Level::Uncounted };
+
+    pub fn map(self, change: impl Fn(Level) -> Level) -> Self {
+        let Self { function, edge, instance } = self;
+        Self { function: change(function), edge: change(edge), instance: change(instance) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// In `paths` the index of the parent, which comes earlier; in `edges` the calling function.
+    pub link: u32,
+    pub function: FunctionId,
+    pub nesting: Nesting,
+    pub measures: Measures,
+}
+
+impl Record {
+    fn key(&self) -> RecordKey {
+        (self.link, self.function, self.nesting)
+    }
+}
+
+type RecordKey = (u32, FunctionId, Nesting);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Line {
+    pub function: FunctionId,
+    pub number: u32,
+    pub hits: u64,
+    pub wall: u64,
+    pub cpu: u64,
+    pub awaited: u64,
+}
+
+/// Each call is in exactly one counted record: a path, or an edge if its path was not kept.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Strand {
+    /// Time that the context spent under this tag, in profiled functions or not.
+    pub wall: u64,
+    pub cpu: u64,
+    pub switches: u64,
+    /// Serial numbers, unique in a session, of the runs of recording summed here. Sorted.
+    pub origins: Vec<u64>,
+    /// Some of `edges` never had paths, or lost them to a filter on rows.
+    pub lacks_paths: bool,
+    pub paths: Vec<Record>,
+    pub edges: Vec<Record>,
+    pub lines: Vec<Line>,
+}
+
+impl Strand {
+    /// Every record that has data, with its caller or [`NONE`].
+    pub fn calls(&self) -> impl Iterator<Item = (FunctionId, &Record)> {
+        let paths = self.paths.iter().map(|path| (self.caller_on(path), path));
+        let edges = self.edges.iter().map(|edge| (edge.link, edge));
+        paths.chain(edges).filter(|(_, record)| !record.measures.is_zero())
+    }
+
+    fn caller_on(&self, path: &Record) -> FunctionId {
+        self.paths.get(path.link as usize).map_or(NONE, |parent| parent.function)
+    }
+
+    pub fn renumber(&mut self, mut new_id: impl FnMut(FunctionId) -> FunctionId) {
+        for record in self.paths.iter_mut().chain(&mut self.edges) {
+            record.function = new_id(record.function);
+        }
+        for edge in self.edges.iter_mut().filter(|edge| edge.link != NONE) {
+            edge.link = new_id(edge.link);
+        }
+        for line in &mut self.lines {
+            line.function = new_id(line.function);
+        }
+    }
+
+    /// Prepares the strand to be looked at without those of other tags or contexts.
+    pub fn isolate(&mut self) {
+        for record in self.paths.iter_mut().chain(&mut self.edges) {
+            record.nesting = record.nesting.map(Level::isolated);
+        }
+    }
+
+    /// Keeps the first `limit` paths. The rest become edges, and their time shows under `marker`.
+    pub fn fold_paths(mut self, limit: usize, marker: FunctionId) -> Result<Self> {
+        let mut anchors: Vec<u32> = Vec::with_capacity(self.paths.len());
+        for index in 0..self.paths.len() {
+            let path = self.paths[index];
+            if index < limit {
+                anchors.push(index as u32);
+                continue;
+            }
+            let link = anchors.get(path.link as usize).copied().unwrap_or(NONE);
+            anchors.push(link);
+            if path.function != marker {
+                self.edges.push(Record { link: self.caller_on(&path), ..path });
+            }
+        }
+        for (path, &link) in self.paths.iter_mut().zip(&anchors).skip(limit) {
+            let Measures { calls, wall_self, cpu_self, .. } = path.measures;
+            let measures = Measures { calls, wall_self, cpu_self, ..Measures::default() };
+            *path = Record { link, function: marker, nesting: Nesting::UNCOUNTED, measures };
+        }
+        self.deduplicated()
+    }
+
+    fn deduplicated(self) -> Result<Self> {
+        let mut sum = StrandSum::default();
+        sum.add(&self)?;
+        Ok(sum.finish())
+    }
+
+    /// The one form shared by all strands with this content, whatever order it arrived in.
+    pub fn canonical(self) -> Result<Self> {
+        let mut strand = self.deduplicated()?;
+        strand.edges.sort_unstable_by_key(Record::key);
+        strand.lines.sort_unstable_by_key(|line| (line.function, line.number));
+
+        // Breadth first, siblings in order of function.
+        let old = std::mem::take(&mut strand.paths);
+        let mut by_parent: Vec<u32> = (0..old.len() as u32).collect();
+        by_parent.sort_unstable_by_key(|&index| old[index as usize].key());
+        let children = |parent: u32| {
+            let first = by_parent.partition_point(|&index| old[index as usize].link < parent);
+            let old = &old;
+            by_parent[first..].iter().copied().take_while(move |&i| old[i as usize].link == parent)
+        };
+        let mut queue: Vec<(u32, u32)> = children(NONE).map(|index| (index, NONE)).collect();
+        strand.paths.reserve_exact(old.len());
+        while let Some(&(index, link)) = queue.get(strand.paths.len()) {
+            let position = strand.paths.len() as u32;
+            queue.extend(children(index).map(|child| (child, position)));
+            strand.paths.push(Record { link, ..old[index as usize] });
+        }
+        Ok(strand)
+    }
+}
+
+/// A strand being added to. Function ids must already agree.
+#[derive(Default)]
+pub struct StrandSum {
+    strand: Strand,
+    /// Built at the first addition: in a merge of many processes most strands never see one.
+    index: Option<Box<Index>>,
+}
+
+#[derive(Default)]
+struct Index {
+    paths: FxHashMap<RecordKey, u32>,
+    edges: FxHashMap<RecordKey, u32>,
+    lines: FxHashMap<(FunctionId, u32), u32>,
+}
+
+impl From<Strand> for StrandSum {
+    fn from(strand: Strand) -> Self {
+        Self { strand, index: None }
+    }
+}
+
+impl StrandSum {
+    pub fn add(&mut self, other: &Strand) -> Result<()> {
+        let Some(index) = &mut self.index else {
+            let first = std::mem::take(&mut self.strand);
+            self.index = Some(Box::default());
+            return self.add(&first).and_then(|()| self.add(other));
+        };
+        let sum = &mut self.strand;
+        add(&mut sum.wall, other.wall)?;
+        add(&mut sum.cpu, other.cpu)?;
+        add(&mut sum.switches, other.switches)?;
+        sum.lacks_paths |= other.lacks_paths;
+        sum.origins.extend(&other.origins);
+        sum.origins.sort_unstable();
+        sum.origins.dedup();
+        sum.origins.truncate(ORIGINS_KEPT);
+
+        let mut moved_to: Vec<u32> = Vec::with_capacity(other.paths.len());
+        for path in &other.paths {
+            let link = moved_to.get(path.link as usize).copied().unwrap_or(NONE);
+            moved_to.push(add_record(&mut sum.paths, &mut index.paths, Record { link, ..*path })?);
+        }
+        for edge in &other.edges {
+            add_record(&mut sum.edges, &mut index.edges, *edge)?;
+        }
+        for line in &other.lines {
+            let (function, number) = (line.function, line.number);
+            let at = *index.lines.entry((function, number)).or_insert_with(|| {
+                sum.lines.push(Line { function, number, ..Line::default() });
+                sum.lines.len() as u32 - 1
+            });
+            let total = &mut sum.lines[at as usize];
+            add(&mut total.hits, line.hits)?;
+            add(&mut total.wall, line.wall)?;
+            add(&mut total.cpu, line.cpu)?;
+            add(&mut total.awaited, line.awaited)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Strand {
+        self.strand
+    }
+}
+
+fn add_record(
+    records: &mut Vec<Record>,
+    index: &mut FxHashMap<RecordKey, u32>,
+    record: Record,
+) -> Result<u32> {
+    match index.entry(record.key()) {
+        Entry::Occupied(found) => {
+            records[*found.get() as usize].measures.add(&record.measures)?;
+            Ok(*found.get())
+        }
+        Entry::Vacant(slot) => {
+            records.push(record);
+            Ok(*slot.insert(records.len() as u32 - 1))
+        }
+    }
+}

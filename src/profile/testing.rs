@@ -1,0 +1,93 @@
+//! Seeded random profiles, and summaries that do not depend on the order of any table.
+
+use std::collections::BTreeMap;
+
+use super::totals::Totals;
+use super::*;
+
+/// Drawn from small pools of names and ids, so that any two have much in common.
+pub fn random_profile(seed: u64) -> Profile {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut merger = Merger::default();
+    let id = SessionId(random.u128(..3));
+    let session = merger.session(Session { id, pid: id.0 as u32, ..Session::default() });
+    let names: [&[u8]; 5] = [b"a", b"b;\n", b"<c>", "日本".as_bytes(), b"\xed\xb3\xbf"];
+    let function = |random: &mut fastrand::Rng| Function {
+        file: "app.py".into(),
+        line: random.u32(1..3),
+        qualname: Text::new(names[random.usize(..5)]),
+        module: ["app", "__main__"][random.usize(..2)].into(),
+        instance: (random.u8(..5) == 0).then(|| "Part#1".into()),
+        ..Function::default()
+    };
+    let functions: Vec<_> = (0..6).map(|_| merger.function(function(&mut random))).collect();
+    for _ in 0..random.usize(1..4) {
+        let id = [-1, 0, u64::MAX.into()][random.usize(..3)];
+        let thread_name = Text::new(names[random.usize(..5)]);
+        let context =
+            Context { session, id, revision: random.u32(..2), thread_name, ..Context::default() };
+        let tags = [None, Some(Tag::Int(-1)), Some(Tag::Text("GET /".into()))];
+        let key = StrandKey {
+            session,
+            context: Some(merger.context(context)),
+            tag: tags[random.usize(..3)].clone(),
+        };
+        merger.strand(key, random_strand(&mut random, &functions)).unwrap();
+    }
+    let sources = [(("app.py".into(), 1), Text::new(names[random.usize(..5)]))].into();
+    Profile { clock: [Clock::Cpu, Clock::Wall][random.usize(..2)], sources, ..merger.finish() }
+}
+
+fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand {
+    let record = |random: &mut fastrand::Rng, link| {
+        let [calls, max_call, wall, cpu, wall_self, cpu_self, resumes, awaited, max_step] =
+            [(); 9].map(|()| random.u64(..1 << 40) * u64::from(random.bool()));
+        let level = [Level::Outermost, Level::Recursive, Level::InOtherStrand][random.usize(..3)];
+        Record {
+            link,
+            function: functions[random.usize(..functions.len())],
+            nesting: Nesting::default().map(|_| level),
+            measures: Measures {
+                calls,
+                max_call,
+                wall,
+                cpu,
+                wall_self,
+                cpu_self,
+                resumes,
+                awaited,
+                max_step,
+            },
+        }
+    };
+    let path = |index: u32| {
+        let parent = random.u32(..=index).wrapping_sub(1);
+        record(random, parent)
+    };
+    let paths = (0..12).map(path).collect();
+    let line = Line { function: functions[0], number: 1, hits: random.u64(..9), ..Line::default() };
+    Strand {
+        wall: random.u64(1..1 << 40),
+        cpu: random.u64(..1 << 40),
+        switches: random.u64(..9),
+        origins: vec![random.u64(..9)],
+        lacks_paths: false,
+        paths,
+        edges: vec![record(random, NONE), record(random, functions[1])],
+        lines: vec![line],
+    }
+}
+
+pub fn totals_of(profile: &Profile) -> BTreeMap<Text, Totals> {
+    let rows = profile.function_rows().into_iter();
+    rows.map(|row| (profile.function(row.function).full_name(), row.totals)).collect()
+}
+
+pub fn edges_of(profile: &Profile) -> BTreeMap<[Text; 2], Totals> {
+    let names = |ids: [FunctionId; 2]| ids.map(|id| profile.function(id).full_name());
+    profile
+        .edge_rows()
+        .into_iter()
+        .map(|row| (names([row.caller, row.function]), row.totals))
+        .collect()
+}

@@ -1,0 +1,215 @@
+//! The call tree: the real paths of any number of strands, laid over each other.
+
+use std::str::FromStr;
+
+use rustc_hash::FxHashMap;
+
+use super::totals::Totals;
+use super::{FunctionId, Level, NONE, Profile, Source, Strand};
+use crate::error::{Error, Result};
+
+/// What the width of a flame stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Weight {
+    /// Time on the stack.
+    #[default]
+    Wall,
+    Cpu,
+    Wait,
+}
+
+impl Weight {
+    pub fn name(self) -> &'static str {
+        ["wall", "cpu", "wait"][self as usize]
+    }
+
+    pub fn own(self, totals: &Totals) -> u128 {
+        self.pick(totals.wall_self, totals.cpu_self)
+    }
+
+    pub fn total(self, totals: &Totals) -> u128 {
+        self.pick(totals.wall, totals.cpu)
+    }
+
+    fn pick(self, wall: u128, cpu: u128) -> u128 {
+        match self {
+            Self::Wall => wall,
+            Self::Cpu => cpu,
+            Self::Wait => wall.saturating_sub(cpu),
+        }
+    }
+}
+
+impl FromStr for Weight {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = [Self::Wall, Self::Cpu, Self::Wait].into_iter().find(|w| w.name() == name);
+        found
+            .ok_or_else(|| Error::Usage(format!("measure must be wall, cpu or wait, not {name:?}")))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct TreeNode {
+    /// An earlier node, or [`NONE`].
+    pub parent: u32,
+    pub depth: u32,
+    pub function: FunctionId,
+    pub totals: Totals,
+}
+
+/// Nodes in depth-first order, the sibling with the most wall time first. Flat, so that no depth
+/// of calls can overflow the stack.
+#[derive(Clone, Debug, Default)]
+pub struct CallTree {
+    pub nodes: Vec<TreeNode>,
+}
+
+impl Profile {
+    /// Why some of the profile's calls have no paths, if that is so.
+    pub fn missing_paths(&self) -> Option<&'static str> {
+        let (key, _) = self.strands.iter().find(|(_, strand)| strand.lacks_paths)?;
+        Some(match self.session(key.session).source {
+            Source::YappiRs => "it was saved from filtered function stats; save a snapshot instead",
+            Source::Pstats => "pstats files keep only caller-callee pairs",
+            Source::YstatCpu | Source::YstatWall => "yappi's files keep only caller-callee pairs",
+        })
+    }
+
+    pub fn require_paths(&self) -> Result<()> {
+        let has_paths = self.strands.iter().any(|(_, strand)| !strand.paths.is_empty());
+        match self.missing_paths() {
+            Some(why) if !has_paths => {
+                Err(Error::Usage(format!("this profile has no call paths: {why}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn call_tree(&self) -> Result<CallTree> {
+        self.require_paths()?;
+        Ok(CallTree::of(self.strands.iter().map(|(_, strand)| strand)).trimmed())
+    }
+}
+
+impl CallTree {
+    pub fn of<'a>(strands: impl IntoIterator<Item = &'a Strand>) -> Self {
+        let mut builder = Builder::default();
+        for strand in strands {
+            let mut placed: Vec<u32> = Vec::with_capacity(strand.paths.len());
+            for path in &strand.paths {
+                let parent = placed.get(path.link as usize).copied().unwrap_or(NONE);
+                let node = builder.child(parent, path.function);
+                builder.nodes[node as usize].totals.add_record(&path.measures, Level::Outermost);
+                placed.push(node);
+            }
+        }
+        builder.finish()
+    }
+
+    /// Drops the callers that lead to a tag's or a capture's calls but are not part of it.
+    pub fn trimmed(self) -> Self {
+        let is_lead_in = |node: &TreeNode| {
+            let Totals { calls, resumes, wall_self, awaited, max_call, .. } = node.totals;
+            calls + resumes + wall_self + awaited == 0 && max_call == 0
+        };
+        if !self.nodes.iter().any(|node| node.parent == NONE && is_lead_in(node)) {
+            return self;
+        }
+        self.rebuild(|node, parent| match parent == NONE && is_lead_in(node) {
+            true => Fate::Splice,
+            false => Fate::Keep(node.function),
+        })
+    }
+
+    /// A new tree with each node's fate decided from the node and its parent in the new tree.
+    pub fn rebuild(&self, mut fate: impl FnMut(&TreeNode, u32) -> Fate) -> Self {
+        let mut builder = Builder::default();
+        let mut placed: Vec<u32> = Vec::with_capacity(self.nodes.len());
+        for node in &self.nodes {
+            let parent = placed.get(node.parent as usize).copied().unwrap_or(NONE);
+            let (target, totals) = match fate(node, parent) {
+                Fate::Keep(function) => (builder.child(parent, function), node.totals),
+                Fate::Splice => {
+                    let Totals { wall_self, cpu_self, .. } = node.totals;
+                    (parent, Totals { wall_self, cpu_self, ..Totals::default() })
+                }
+            };
+            if let Some(target) = builder.nodes.get_mut(target as usize) {
+                target.totals.add(&totals);
+            }
+            placed.push(target);
+        }
+        builder.finish()
+    }
+
+    pub fn total(&self, weight: Weight) -> u128 {
+        self.nodes.iter().map(|node| weight.own(&node.totals)).sum()
+    }
+}
+
+/// The times of a node that would stand above all the others.
+pub fn sum_of_roots(nodes: &[TreeNode]) -> Totals {
+    let mut sum = Totals::default();
+    for TreeNode { totals, .. } in nodes.iter().filter(|node| node.parent == NONE) {
+        let Totals { wall, cpu, awaited, .. } = *totals;
+        sum.add(&Totals { wall, cpu, awaited, ..Totals::default() });
+    }
+    sum
+}
+
+pub enum Fate {
+    Keep(FunctionId),
+    /// Its own time goes to its parent, which adopts its children.
+    Splice,
+}
+
+#[derive(Default)]
+struct Builder {
+    nodes: Vec<TreeNode>,
+    index: FxHashMap<(u32, FunctionId), u32>,
+}
+
+impl Builder {
+    fn child(&mut self, parent: u32, function: FunctionId) -> u32 {
+        *self.index.entry((parent, function)).or_insert_with(|| {
+            let depth = self.nodes.get(parent as usize).map_or(0, |parent| parent.depth + 1);
+            self.nodes.push(TreeNode { parent, depth, function, totals: Totals::default() });
+            self.nodes.len() as u32 - 1
+        })
+    }
+
+    fn finish(self) -> CallTree {
+        let mut nodes = self.nodes;
+        // Totals are summed from own times: a caller may belong to a strand that is not here.
+        for node in &mut nodes {
+            (node.totals.wall, node.totals.cpu) = (node.totals.wall_self, node.totals.cpu_self);
+        }
+        for index in (0..nodes.len()).rev() {
+            let TreeNode { parent, totals: Totals { wall, cpu, .. }, .. } = nodes[index];
+            if let Some(parent) = nodes.get_mut(parent as usize) {
+                parent.totals.wall += wall;
+                parent.totals.cpu += cpu;
+            }
+        }
+
+        let mut by_parent: Vec<u32> = (0..nodes.len() as u32).collect();
+        by_parent.sort_by_cached_key(|&index| {
+            let node = &nodes[index as usize];
+            (node.parent, node.totals.wall + node.totals.awaited)
+        });
+        let children = |parent: u32| {
+            let first = by_parent.partition_point(|&index| nodes[index as usize].parent < parent);
+            let nodes = &nodes;
+            by_parent[first..].iter().take_while(move |&&i| nodes[i as usize].parent == parent)
+        };
+        let mut ordered = Vec::with_capacity(nodes.len());
+        let mut pending: Vec<(u32, u32)> = children(NONE).map(|&root| (root, NONE)).collect();
+        while let Some((index, parent)) = pending.pop() {
+            pending.extend(children(index).map(|&child| (child, ordered.len() as u32)));
+            ordered.push(TreeNode { parent, ..nodes[index as usize] });
+        }
+        CallTree { nodes: ordered }
+    }
+}

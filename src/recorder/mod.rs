@@ -1,0 +1,284 @@
+//! Turns one thread's events into sums. It is told the time, and knows nothing of Python.
+//!
+//! Every call is booked to a [node](tree): one for each call path and [scope](scope). A scope is
+//! a context under a tag; a call belongs to the scope in which it began. A thread has one running
+//! [stack](stack), and parks one for each greenlet that is switched out.
+
+mod lines;
+mod nesting;
+mod read;
+mod regions;
+mod scope;
+mod stack;
+mod suspend;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub use read::Wanted;
+pub use regions::Unreported;
+pub use scope::{Capture, Group, Label, ScopeId};
+pub use stack::{Activation, Callee};
+pub use suspend::{Entry, Progress};
+pub use tree::{FOLDED, PathBudget};
+
+use crate::clock::Stamp;
+use crate::profile::{ContextId, NONE};
+use scope::Scopes;
+use stack::{Frame, Stack, flag};
+use suspend::Suspension;
+use tree::Tree;
+
+#[repr(C)] // Keeps what every event reads side by side.
+pub struct Recorder {
+    scope: ScopeId,
+    stack: Stack,
+    tree: Tree,
+    scopes: Scopes,
+    /// When the current scope's time was last booked; `None` while paused.
+    booked_until: Option<Stamp>,
+    resumed_at: u64,
+    stack_id: u64,
+    parked: FxHashMap<u64, Parked>,
+    /// Generators and coroutines between two steps, by frame address.
+    suspended: FxHashMap<usize, Suspension>,
+    /// Regions that were open in a frame when it suspended, innermost first.
+    held_regions: FxHashMap<usize, Vec<Suspension>>,
+    /// How many nodes and scopes have been emptied since the last compaction.
+    emptied: usize,
+}
+
+struct Parked {
+    stack: Stack,
+    /// The thread's CPU clock on parking.
+    cpu: u64,
+    scope: ScopeId,
+    /// For a context of its own, whose wall time goes on: how far that is booked.
+    waiting_since: Option<u64>,
+}
+
+impl Recorder {
+    /// Starts paused.
+    pub fn new(context: ContextId, budget: Arc<PathBudget>) -> Self {
+        let mut scopes = Scopes::default();
+        Self {
+            scope: scopes.intern(context, &Label::default()),
+            stack: Stack::default(),
+            tree: Tree::new(budget),
+            scopes,
+            booked_until: None,
+            resumed_at: 0,
+            stack_id: 0,
+            parked: FxHashMap::default(),
+            suspended: FxHashMap::default(),
+            held_regions: FxHashMap::default(),
+            emptied: 0,
+        }
+    }
+
+    /// A call of an ordinary function.
+    #[inline(always)]
+    pub fn enter(&mut self, callee: Callee, activation: Activation, now: Stamp) {
+        let place = self.place(callee, self.scope);
+        self.tree.count_call(place);
+        self.stack.push(place, activation, 0, 0, now);
+    }
+
+    /// A return or an unwinding. Does nothing, and gives `false`, unless the call is the innermost.
+    #[inline(always)]
+    pub fn exit_innermost(&mut self, activation: Activation, now: Stamp) -> bool {
+        let innermost = self.stack.is_innermost(activation);
+        if innermost {
+            self.pop(now);
+        }
+        innermost
+    }
+
+    /// A return or an unwinding of any call, known or not.
+    pub fn exit(&mut self, activation: Activation, now: Stamp) {
+        let Some(depth) = self.stack.depth_of(activation) else {
+            // It was resumed unannounced.
+            self.release(activation, now);
+            return;
+        };
+        let regions = self.unwind_above(depth, now);
+        self.pop(now);
+        self.reopen_regions(regions, now);
+    }
+
+    #[inline(always)]
+    fn place(&mut self, callee: Callee, scope: ScopeId) -> tree::Place {
+        let parent = self.stack.innermost().map_or(NONE, |frame| frame.place.node);
+        match self.tree.find(parent, callee.site, scope) {
+            Some(node) => tree::Place { node, marker: NONE },
+            None => self.new_place(callee, scope),
+        }
+    }
+
+    #[inline(never)]
+    fn new_place(&mut self, callee: Callee, scope: ScopeId) -> tree::Place {
+        let caller = self.stack.innermost().map(|frame| frame.place);
+        let enclosures = self.stack.enclosures(callee, scope, &self.tree, &self.scopes);
+        self.tree.create(caller, callee, scope, enclosures, &mut self.scopes)
+    }
+
+    /// Ends the innermost frame's step.
+    #[inline(always)]
+    fn pop(&mut self, now: Stamp) {
+        let now = self.stack.local(now);
+        let Some(frame) = self.stack.frames.last() else { return };
+        let elapsed = self.tree.book(frame, now);
+        self.tree.leave(frame.place.node);
+        if frame.flags & flag::ON_A_LINE != 0 {
+            self.leave_line(now);
+        }
+        self.stack.pop(elapsed);
+    }
+
+    /// Ends the frames above `depth`, whose exits were missed. Gives those that are regions.
+    fn unwind_above(&mut self, depth: usize, now: Stamp) -> Vec<Frame> {
+        let mut regions = Vec::new();
+        while let Some(frame) = self.stack.frames[depth + 1..].last().copied() {
+            if frame.flags & flag::REGION != 0 {
+                regions.push(frame);
+            }
+            self.pop(now);
+        }
+        regions
+    }
+
+    /// After a lapse in events: ends the frames from the first one that is no longer running.
+    pub fn prune(&mut self, is_running: impl Fn(Activation) -> bool, now: Stamp) {
+        let alive = self.stack.frames.iter().take_while(|f| is_running(f.activation)).count();
+        while self.stack.frames.len() > alive {
+            self.pop(now);
+        }
+        self.stack.muted_by = None;
+    }
+
+    /// The frame of the profiler's own code inside which calls are not to be recorded.
+    pub fn muted_by(&mut self) -> &mut Option<Activation> {
+        &mut self.stack.muted_by
+    }
+
+    /// Whether no call is open on the running stack.
+    pub fn is_idle(&self) -> bool {
+        self.stack.frames.is_empty()
+    }
+
+    pub fn context(&self) -> ContextId {
+        self.scopes[self.scope].context
+    }
+
+    #[inline]
+    pub fn is_in_scope(&self, context: ContextId, label: &Label) -> bool {
+        self.scopes[self.scope].is(context, label)
+    }
+
+    /// Books calls from now on to this context and label.
+    pub fn set_scope(&mut self, context: ContextId, label: &Label, now: Stamp) {
+        self.book_scope(now);
+        let switched = context != self.context() && !self.is_paused();
+        self.scope = self.scopes.intern(context, label);
+        self.count_switches(switched.into());
+    }
+
+    pub fn count_switches(&mut self, count: u64) {
+        self.scopes[self.scope].switches += count;
+    }
+
+    fn book_scope(&mut self, now: Stamp) {
+        if let Some(since) = &mut self.booked_until {
+            self.scopes[self.scope].time += now - std::mem::replace(since, now);
+        }
+    }
+
+    pub fn stack_id(&mut self) -> &mut u64 {
+        &mut self.stack_id
+    }
+
+    /// Parks the running stack and takes up stack `id`. With `is_context`, the stack being left
+    /// is a context of its own, which waits until it is taken up again.
+    pub fn switch_stack(&mut self, id: u64, is_context: bool, now: Stamp) {
+        let next = match self.unpark(id) {
+            Some(mut parked) => {
+                parked.book_wait(&mut self.scopes, now.wall);
+                parked.stack.cpu_lag += now.cpu - parked.cpu;
+                parked.stack
+            }
+            None => Stack::default(),
+        };
+        let stack = std::mem::replace(&mut self.stack, next);
+        let id = std::mem::replace(&mut self.stack_id, id);
+        if is_context || !stack.frames.is_empty() || stack.muted_by.is_some() {
+            let (scope, waiting_since) = (self.scope, is_context.then_some(now.wall));
+            self.scopes[scope].parked += 1;
+            self.parked.insert(id, Parked { stack, cpu: now.cpu, scope, waiting_since });
+        }
+    }
+
+    /// Forgets a parked stack that will not run again.
+    pub fn discard_stack(&mut self, id: u64) {
+        self.unpark(id);
+    }
+
+    fn unpark(&mut self, id: u64) -> Option<Parked> {
+        self.parked.remove(&id).inspect(|parked| self.scopes[parked.scope].parked -= 1)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.booked_until.is_none()
+    }
+
+    pub fn resume(&mut self, now: Stamp) {
+        self.booked_until = Some(now);
+        self.resumed_at = now.wall;
+        self.count_switches(1);
+    }
+
+    /// Books everything up to `now` and lets go of the open calls, whose exits may be missed.
+    pub fn pause(&mut self, now: Stamp) {
+        if self.is_paused() {
+            return;
+        }
+        self.settle(None, now);
+        let parked = std::mem::take(&mut self.parked).into_values().map(|parked| parked.stack);
+        for stack in parked.chain([std::mem::take(&mut self.stack)]) {
+            for frame in &stack.frames {
+                self.remember_as_counted(frame, now.wall);
+            }
+        }
+        self.held_regions.clear();
+        self.suspended.values_mut().for_each(|suspension| suspension.paused = true);
+        self.scopes.iter_mut().for_each(|scope| (scope.awaiting, scope.parked) = (0, 0));
+        self.booked_until = None;
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let stacks = self.parked.values().map(|parked| &parked.stack).chain([&self.stack]);
+        size_of::<Self>()
+            + self.tree.heap_bytes()
+            + self.scopes.heap_bytes()
+            + stacks.map(Stack::heap_bytes).sum::<usize>()
+            + table_bytes::<(u64, Parked)>(self.parked.capacity())
+            + table_bytes::<(usize, Suspension)>(self.suspended.capacity())
+            + table_bytes::<(usize, Vec<Suspension>, Suspension)>(self.held_regions.capacity())
+    }
+}
+
+impl Parked {
+    fn book_wait(&mut self, scopes: &mut Scopes, wall: u64) {
+        if let Some(since) = &mut self.waiting_since {
+            scopes[self.scope].time.wall += wall - std::mem::replace(since, wall);
+        }
+    }
+}
+
+/// The memory behind a hash table of `T`: a control byte for each slot, and one slot in eight spare.
+pub fn table_bytes<T>(capacity: usize) -> usize {
+    capacity * (size_of::<T>() + 1) * 8 / 7
+}

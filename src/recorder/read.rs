@@ -1,0 +1,210 @@
+//! Reads sums out of a recorder, empties them, and frees what is left unused.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Recorder;
+use super::scope::{Group, Label, ScopeId, Scopes, next_serial};
+use super::stack::Stack;
+use super::tree::{FOLDED, NodeId, Place, Tree};
+use crate::clock::Stamp;
+use crate::profile::{ContextId, Line, Measures, NONE, Nesting, Record, Strand};
+
+/// Below this, compacting would cost more than it frees.
+const LEAST_WORTH_COMPACTING: usize = 64;
+
+/// Which scopes to read.
+#[derive(Clone, Debug)]
+pub enum Wanted {
+    All,
+    Only(Group),
+    /// Those of captures that have closed, which tasks that outlived them still add to.
+    Spent,
+}
+
+impl Stack {
+    /// Books the open calls' time so far, as if each ended and began again at `now`.
+    fn settle(&mut self, tree: &mut Tree, scopes: &mut Scopes, now: Stamp) {
+        let now = self.local(now);
+        let mut in_callee = Stamp::default();
+        for frame in self.frames.iter_mut().rev() {
+            frame.in_callees += in_callee;
+            in_callee = tree.book(frame, now);
+            (frame.since, frame.in_callees) = (now, Stamp::default());
+        }
+        self.cursors.iter_mut().for_each(|cursor| cursor.book(scopes, now));
+    }
+}
+
+impl Recorder {
+    pub fn scopes(&self, wanted: &Wanted) -> Vec<ScopeId> {
+        let is_spent = |id: &ScopeId| {
+            self.scopes[*id].label.capture.as_ref().is_some_and(|capture| !capture.is_open())
+        };
+        match wanted {
+            Wanted::All => self.scopes.ids().collect(),
+            Wanted::Only(group) => self.scopes.in_group(group).to_vec(),
+            Wanted::Spent => self.scopes.ids().filter(is_spent).collect(),
+        }
+    }
+
+    pub fn owner(&self, scope: ScopeId) -> (ContextId, &Label) {
+        (self.scopes[scope].context, &self.scopes[scope].label)
+    }
+
+    /// Books the time so far of whatever is still open in these scopes, or in all.
+    pub fn settle(&mut self, scopes: Option<&[ScopeId]>, now: Stamp) {
+        if self.is_paused() {
+            return;
+        }
+        self.book_scope(now);
+        self.stack.settle(&mut self.tree, &mut self.scopes, now);
+        // Reading one request must not cost a visit to every other request's greenlets and tasks.
+        let any = |test: fn(&super::scope::Scope) -> bool, all: &Scopes| {
+            scopes.is_none_or(|ids| ids.iter().any(|&id| test(&all[id])))
+        };
+        if any(|scope| scope.parked > 0, &self.scopes) {
+            for parked in self.parked.values_mut().filter(|parked| !parked.stack.frames.is_empty())
+            {
+                let now = Stamp { wall: now.wall, cpu: parked.cpu };
+                parked.stack.settle(&mut self.tree, &mut self.scopes, now);
+                parked.book_wait(&mut self.scopes, now.wall);
+            }
+        }
+        if any(|scope| scope.awaiting > 0 || !scope.lines.is_empty(), &self.scopes) {
+            let held = self.held_regions.values_mut().flatten();
+            for suspension in self.suspended.values_mut().chain(held) {
+                suspension.book(&mut self.tree, &mut self.scopes, now.wall);
+            }
+        }
+    }
+
+    /// What is booked to a scope, as seen from the capture at this depth; zero for the session.
+    /// Callers in other scopes appear as paths with no measures.
+    pub fn read(&self, scope: ScopeId, capture_depth: u8) -> Option<Strand> {
+        let scope = &self.scopes[scope];
+        let mut strand = Strand {
+            wall: scope.time.wall,
+            cpu: scope.time.cpu,
+            switches: scope.switches,
+            ..Strand::default()
+        };
+        let mut placed = Placed::new(self.tree.nodes.len(), scope.nodes.len());
+        for &id in &scope.nodes {
+            let node = &self.tree.nodes[id as usize];
+            if node.measures.is_zero() {
+                continue;
+            }
+            let nesting = match node.site {
+                FOLDED => Nesting::UNCOUNTED,
+                _ => node.enclosures.nesting(capture_depth),
+            };
+            let record =
+                |link| Record { link, function: node.site, nesting, measures: node.measures };
+            if node.is_loose() {
+                strand.edges.push(record(node.caller));
+            } else {
+                let parent = self.lead_in(node.parent, &mut placed, &mut strand.paths);
+                placed.set(id, strand.paths.len() as u32);
+                strand.paths.push(record(parent));
+            }
+        }
+        let lines = scope.lines.iter().filter(|(_, slot)| slot.has_data());
+        strand.lines.extend(lines.map(|(&(function, number), slot)| {
+            let Stamp { wall, cpu } = slot.time;
+            Line { function, number, hits: slot.hits, wall, cpu, awaited: slot.awaited }
+        }));
+        (strand != Strand::default()).then(|| Strand { origins: vec![scope.origin], ..strand })
+    }
+
+    /// The index of `node` in `paths`, after adding it and its ancestors where they are missing.
+    fn lead_in(&self, mut node: NodeId, placed: &mut Placed, paths: &mut Vec<Record>) -> u32 {
+        let mut missing = Vec::new();
+        while node != NONE && placed.get(node) == NONE {
+            missing.push(node);
+            node = self.tree.nodes[node as usize].parent;
+        }
+        missing.into_iter().rev().fold(placed.get(node), |link, node| {
+            let function = self.tree.nodes[node as usize].site;
+            let (nesting, measures) = Default::default();
+            paths.push(Record { link, function, nesting, measures });
+            placed.set(node, paths.len() as u32 - 1);
+            paths.len() as u32 - 1
+        })
+    }
+
+    /// Zeroes the scopes, and in time frees what they used.
+    pub fn empty(&mut self, scopes: &[ScopeId]) {
+        for &id in scopes {
+            let scope = &mut self.scopes[id];
+            (scope.time, scope.switches, scope.origin) = (Stamp::default(), 0, next_serial());
+            scope.lines.values_mut().for_each(super::lines::LineSlot::empty);
+            for &node in &scope.nodes {
+                self.tree.nodes[node as usize].measures = Measures::default();
+            }
+            self.emptied += scope.nodes.len() + 1;
+        }
+        let size = self.tree.nodes.len() + self.scopes.len();
+        let cost = size + self.suspended.len() + self.parked.len();
+        if self.emptied > LEAST_WORTH_COMPACTING.max(cost / 2) {
+            self.compact();
+        }
+    }
+
+    fn compact(&mut self) {
+        self.emptied = 0;
+        let mut keep = vec![false; self.tree.nodes.len()];
+        self.for_each_place(|node| keep[*node as usize] = true);
+        let new_ids = self.tree.compact(keep, &mut self.scopes);
+        self.for_each_place(|node| *node = new_ids[*node as usize]);
+
+        let stacks = self.parked.values().map(|parked| &parked.stack).chain([&self.stack]);
+        let in_use: FxHashSet<ScopeId> = (stacks.flat_map(|stack| &stack.cursors))
+            .map(|cursor| cursor.scope)
+            .chain(self.suspended.values().filter_map(|s| Some(s.line?.scope)))
+            .chain(self.parked.values().map(|parked| parked.scope))
+            .chain([self.scope])
+            .collect();
+        self.scopes.compact(|scope| in_use.contains(&scope));
+        self.suspended.shrink_to(self.suspended.len() * 2);
+    }
+
+    /// Visits every node id that an open or suspended call holds.
+    fn for_each_place(&mut self, mut visit: impl FnMut(&mut NodeId)) {
+        let stacks = self.parked.values_mut().map(|p| &mut p.stack).chain([&mut self.stack]);
+        let open = stacks.flat_map(|stack| &mut stack.frames).map(|frame| &mut frame.place);
+        let suspended = self.suspended.values_mut().chain(self.held_regions.values_mut().flatten());
+        for Place { node, marker } in open.chain(suspended.map(|s| &mut s.place)) {
+            [node, marker].into_iter().filter(|id| **id != NONE).for_each(&mut visit);
+        }
+    }
+}
+
+/// Where nodes went in a strand. A small scope must not pay for the size of the whole tree.
+enum Placed {
+    Dense(Vec<u32>),
+    Sparse(FxHashMap<NodeId, u32>),
+}
+
+impl Placed {
+    fn new(in_tree: usize, in_scope: usize) -> Self {
+        match in_scope * 8 > in_tree {
+            true => Self::Dense(vec![NONE; in_tree]),
+            false => Self::Sparse(FxHashMap::default()),
+        }
+    }
+
+    fn get(&self, node: NodeId) -> u32 {
+        let found = match self {
+            Self::Dense(all) => all.get(node as usize),
+            Self::Sparse(some) => some.get(&node),
+        };
+        found.copied().unwrap_or(NONE)
+    }
+
+    fn set(&mut self, node: NodeId, index: u32) {
+        match self {
+            Self::Dense(all) => all[node as usize] = index,
+            Self::Sparse(some) => drop(some.insert(node, index)),
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Profiles as text. Tables fit the terminal by shortening paths and dropping lesser columns;
+//! a number or a name is never cut.
+
+pub mod diff;
+pub mod report;
+pub mod stats;
+
+use comfy_table::{CellAlignment, Table, presets};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+const GAP: usize = 2;
+/// Paths are shortened to about this width before any column is dropped.
+const COMFORTABLE_PATH: usize = 16;
+const ABSENT: &str = "-";
+
+/// Where the text is going. The default is a pipe: plain, and of any width.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Style {
+    pub width: Option<usize>,
+    pub bold: bool,
+}
+
+impl Style {
+    pub fn heading(self, text: &str) -> String {
+        if self.bold { format!("\x1b[1m{text}\x1b[0m") } else { text.to_owned() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Column {
+    title: String,
+    is_numeric: bool,
+    /// Columns with a higher rank are dropped first; those with zero never are.
+    drop_rank: u8,
+    least_width: usize,
+}
+
+impl Column {
+    pub fn text(title: &str) -> Self {
+        Self { title: title.into(), is_numeric: false, drop_rank: 0, least_width: 0 }
+    }
+
+    pub fn number(title: &str) -> Self {
+        Self { is_numeric: true, ..Self::text(title) }
+    }
+
+    pub fn optional(self, drop_rank: u8) -> Self {
+        Self { drop_rank, ..self }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Cell {
+    /// May lose its start.
+    path: String,
+    text: String,
+}
+
+impl Cell {
+    pub fn with_path(path: String, text: String) -> Self {
+        Self { path, text }
+    }
+
+    fn width(&self, path_limit: usize) -> usize {
+        self.path.width().min(path_limit) + self.text.width()
+    }
+
+    fn fitted(&self, width: usize) -> String {
+        let mut room = width.saturating_sub(self.text.width());
+        if self.path.width() <= room {
+            return format!("{}{}", self.path, self.text);
+        }
+        room = room.saturating_sub(2);
+        let fits = |(_, c): &(usize, char)| {
+            room.checked_sub(c.width().unwrap_or(0)).inspect(|&left| room = left).is_some()
+        };
+        let start = self
+            .path
+            .char_indices()
+            .rev()
+            .take_while(fits)
+            .last()
+            .map_or(self.path.len(), |(at, _)| at);
+        format!("..{}{}", &self.path[start..], self.text)
+    }
+}
+
+impl<T: Into<String>> From<T> for Cell {
+    fn from(text: T) -> Self {
+        Self { path: String::new(), text: text.into() }
+    }
+}
+
+pub struct Grid {
+    pub columns: Vec<Column>,
+    pub rows: Vec<Vec<Cell>>,
+}
+
+impl Grid {
+    fn column_width(&self, column: usize, path_limit: usize) -> usize {
+        let cells = self.rows.iter().map(|row| row[column].width(path_limit));
+        cells.fold(self.columns[column].title.width(), usize::max)
+    }
+
+    /// Each column that is shown, with its width.
+    fn layout(&self, available: Option<usize>) -> Vec<(usize, usize)> {
+        let widths = |path_limit| -> Vec<usize> {
+            (0..self.columns.len()).map(|column| self.column_width(column, path_limit)).collect()
+        };
+        let mut full = widths(usize::MAX);
+        full.iter_mut()
+            .zip(&self.columns)
+            .for_each(|(width, c)| *width = c.least_width.max(*width));
+        let Some(available) = available else { return full.into_iter().enumerate().collect() };
+        let (comfortable, least) = (widths(COMFORTABLE_PATH), widths(2));
+        let mut shown: Vec<usize> = (0..self.columns.len()).collect();
+        let needed = |shown: &[usize], widths: &[usize]| {
+            shown.iter().map(|&column| widths[column] + GAP).sum::<usize>().saturating_sub(GAP)
+        };
+        while needed(&shown, &comfortable) > available {
+            let rank = |at: &usize| self.columns[shown[*at]].drop_rank;
+            let Some(at) = (0..shown.len()).filter(|at| rank(at) > 0).max_by_key(rank) else {
+                break;
+            };
+            shown.remove(at);
+        }
+        let mut spare = available.saturating_sub(needed(&shown, &least));
+        let widen = |column: usize| {
+            let extra = spare.min(full[column] - least[column]);
+            spare -= extra;
+            (column, least[column] + extra)
+        };
+        shown.into_iter().map(widen).collect()
+    }
+
+    pub fn render(&self, style: Style) -> String {
+        let layout = self.layout(style.width);
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING);
+        table.add_row(layout.iter().map(|&(column, width)| match &self.columns[column] {
+            Column { title, is_numeric: true, .. } => format!("{title:>0$}", width.min(1000)),
+            Column { title, .. } => format!("{title:0$}", width.min(1000)),
+        }));
+        for row in &self.rows {
+            table.add_row(layout.iter().map(|&(column, width)| row[column].fitted(width)));
+        }
+        for (column, &(ours, _)) in table.column_iter_mut().zip(&layout) {
+            column.set_padding((0, GAP as u16));
+            if self.columns[ours].is_numeric {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        let line = |(number, line): (usize, String)| match number {
+            0 => style.heading(line.trim_end()) + "\n",
+            _ => line.trim_end().to_owned() + "\n",
+        };
+        table.lines().enumerate().map(line).collect()
+    }
+}
+
+/// Three significant digits, in a unit that suits.
+pub fn duration(nanoseconds: u128) -> String {
+    let units = [(999_500_000, 1e9, "s"), (999_500, 1e6, "ms"), (1_000, 1e3, "us")];
+    let Some((_, scale, unit)) = units.into_iter().find(|(from, ..)| nanoseconds >= *from) else {
+        return if nanoseconds == 0 { "0".into() } else { format!("{nanoseconds} ns") };
+    };
+    let size = nanoseconds as f64 / scale;
+    format!("{size:.0$} {unit}", usize::from(size < 99.95) + usize::from(size < 9.995))
+}
+
+pub fn count(number: u128) -> String {
+    let digits = number.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+pub fn plural(number: usize, noun: &str) -> String {
+    let ending = if number == 1 {
+        ""
+    } else if noun.ends_with('s') {
+        "es"
+    } else {
+        "s"
+    };
+    format!("{} {noun}{ending}", count(number as u128))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_have_three_digits() {
+        let shown =
+            [0, 999, 1_234, 99_960, 999_600, 12_340_000_000, 7_200_000_000_000].map(duration);
+        assert_eq!(shown, ["0", "999 ns", "1.23 us", "100 us", "1.00 ms", "12.3 s", "7200 s"]);
+    }
+
+    #[test]
+    fn a_narrow_table_loses_paths_and_optional_columns_but_no_name() {
+        let grid = Grid {
+            columns: vec![
+                Column::text("name"),
+                Column::number("n"),
+                Column::number("extra").optional(1),
+            ],
+            rows: vec![vec![
+                Cell::with_path("/a/long/path/to/app.py".into(), ":1 日本".into()),
+                "12".into(),
+                "3".into(),
+            ]],
+        };
+        let at = |width| grid.render(Style { width, bold: false });
+        assert_eq!(at(None).lines().last(), Some("/a/long/path/to/app.py:1 日本  12      3"));
+        assert_eq!(at(Some(19)).lines().last(), Some("..app.py:1 日本  12"));
+        assert_eq!(at(Some(3)).lines().last(), Some("..:1 日本  12"));
+    }
+}

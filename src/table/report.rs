@@ -1,0 +1,239 @@
+//! The text of `yrs show`.
+
+use std::sync::Arc;
+
+use super::{ABSENT, Cell, Column, Grid, Style, count, duration, plural, stats};
+use crate::error::{Error, Result};
+use crate::profile::groups::Grouping;
+use crate::profile::query::{Query, Sort, View};
+use crate::profile::sheet::{Rows, Sheet};
+use crate::profile::totals::{Measure, Totals};
+use crate::profile::{Clock, Function, NONE, Profile};
+
+/// Together with the headings, these fill a 24-line screen.
+const SUMMARY_THREADS: usize = 5;
+const SUMMARY_FUNCTIONS: usize = 10;
+const LISTED_ROWS: usize = 20;
+const TREE_ROWS: usize = 60;
+/// Deeper nodes show their depth as a number instead.
+const MOST_INDENT: u32 = 30;
+
+pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<String> {
+    let report = Report { profile, query, style };
+    let listed = query.limit(LISTED_ROWS);
+    let sections = match &query.view {
+        View::Summary => report.summary()?,
+        View::Functions => vec![report.functions("function", &query.functions(profile)?, listed)],
+        View::Blocking(least) => match query.functions(profile)? {
+            none if none.is_empty() => {
+                vec![format!("no coroutine ran for {} without suspending\n", duration(*least))]
+            }
+            sheet => vec![report.functions("coroutine", &sheet, listed)],
+        },
+        View::Instances => vec![report.functions(
+            "method",
+            &required(query.instances(profile), "instances")?,
+            listed,
+        )],
+        View::Lines => vec![report.lines(&required(query.lines(profile), "lines")?)],
+        View::Groups(grouping) => vec![report.groups(*grouping, listed)],
+        View::Tree => vec![report.tree(&query.tree(profile)?)],
+        View::Callers(name) | View::Callees(name) => {
+            let relation = if let View::Callers(_) = query.view { "caller" } else { "callee" };
+            let section = |(function, sheet): (Function, Sheet)| {
+                let heading = format!("{relation}s of {}", function.title());
+                let table = report.functions(relation, &sheet, listed);
+                format!("{}  {}\n{table}", style.heading(&heading), function.location())
+            };
+            query.neighbours(profile, name)?.into_iter().map(section).collect()
+        }
+    };
+    Ok(sections.join("\n"))
+}
+
+fn required(sheet: Sheet, what: &str) -> Result<Sheet> {
+    let missing =
+        || Error::Usage(format!("this profile has no {what}; record them with `yrs run --{what}`"));
+    Some(sheet).filter(|sheet| !sheet.is_empty()).ok_or_else(missing)
+}
+
+pub fn figure(totals: &Totals, measure: Measure, clock: Clock) -> String {
+    let format = if measure.is_count() { count } else { duration };
+    totals.get(measure, clock).map_or(ABSENT.into(), format)
+}
+
+fn location(function: &Function) -> Cell {
+    Cell::with_path(function.location(), String::new())
+}
+
+/// Frames that every thread starts with.
+fn is_bootstrap(function: &Function) -> bool {
+    let name = function.qualname.as_bytes();
+    function.module.as_bytes() == b"threading"
+        && (name == b"Thread.run" || name.starts_with(b"Thread._bootstrap"))
+}
+
+fn with_remainder(table: String, shown: usize, all: usize, noun: &str) -> String {
+    match all.saturating_sub(shown) {
+        0 => table,
+        more => format!("{table}... and {}\n", plural(more, &format!("more {noun}"))),
+    }
+}
+
+struct Report<'a> {
+    profile: &'a Arc<Profile>,
+    query: &'a Query,
+    style: Style,
+}
+
+impl Report<'_> {
+    fn summary(&self) -> Result<Vec<String>> {
+        let (profile, query) = (self.profile, self.query);
+        let mut functions = query.functions(profile)?;
+        let calls: u128 = (0..functions.len()).map(|row| functions.totals(row).calls).sum();
+        let mut headline =
+            format!("{} calls of {}", count(calls), plural(functions.len(), "function"));
+        if !profile.contexts.is_empty() {
+            headline += &format!(" in {}", plural(profile.contexts.len(), "thread"));
+        }
+        if profile.sessions.len() > 1 {
+            headline += &format!(" of {}", plural(profile.sessions.len(), "session"));
+        }
+        if let Rows::Functions(rows) = &mut functions.rows {
+            rows.retain(|row| !is_bootstrap(profile.function(row.function)));
+        }
+        let mut sections = vec![headline + "\n"];
+        if !profile.contexts.is_empty() {
+            sections.push(self.groups(Grouping::Thread, query.limit(SUMMARY_THREADS)));
+        }
+        sections.push(self.functions("function", &functions, query.limit(SUMMARY_FUNCTIONS)));
+        let (instances, lines) = (query.instances(profile), query.lines(profile));
+        sections.extend(
+            (!instances.is_empty())
+                .then(|| self.functions("method", &instances, query.limit(SUMMARY_FUNCTIONS))),
+        );
+        sections.extend((!lines.is_empty()).then(|| self.lines(&lines)));
+        Ok(sections)
+    }
+
+    fn groups(&self, grouping: Grouping, limit: usize) -> String {
+        let (profile, sheet) = (self.profile, self.query.groups(self.profile, grouping));
+        let Rows::Groups(groups) = &sheet.rows else { return String::new() };
+        let noun = ["thread", "thread name", "tag", "process"][grouping as usize];
+        if groups.is_empty() && !profile.strands.is_empty() {
+            return "pstats and ystat files do not tell threads, tags or processes apart\n".into();
+        }
+        let second = if grouping == Grouping::Thread { "id" } else { "threads" };
+        let mut columns = vec![Column::text(noun), Column::number(second).optional(1)];
+        columns.extend(["wall", "cpu", "wait"].map(Column::number));
+        columns.extend([
+            Column::number("calls").optional(3),
+            Column::text("most time in").optional(2),
+        ]);
+        let rows = groups.iter().take(limit).map(|group| {
+            let second = match group.span.context(profile).filter(|_| grouping == Grouping::Thread)
+            {
+                Some(context) if context.id == crate::ledger::FOLDED_CONTEXT => ABSENT.into(),
+                Some(context) => context.id.to_string(),
+                None => count(profile.thread_count(group) as u128),
+            };
+            let measures =
+                [Measure::WallTotal, Measure::CpuTotal, Measure::WaitTotal, Measure::Calls];
+            let figures = measures.map(|measure| figure(&group.totals, measure, profile.clock));
+            let busiest = profile.busiest_function(group).map(|id| profile.function(id).title());
+            let cells = [profile.group_label(&group.key), second].into_iter().chain(figures);
+            cells.chain([busiest.unwrap_or_default()]).map(Cell::from).collect()
+        });
+        with_remainder(
+            Grid { columns, rows: rows.collect() }.render(self.style),
+            limit,
+            groups.len(),
+            noun,
+        )
+    }
+
+    fn functions(&self, noun: &str, sheet: &Sheet, limit: usize) -> String {
+        use Measure::*;
+        let shown = 0..sheet.len().min(limit);
+        let total = if self.profile.lacks().wall { CpuTotal } else { WallTotal };
+        let mut measures = vec![
+            (Calls, "calls", 0),
+            (WallOwn, "own wall", 0),
+            (CpuOwn, "own cpu", 0),
+            (WaitOwn, "own wait", 1),
+            (total, "total", 2),
+        ];
+        if shown.clone().any(|row| sheet.totals(row).awaited > 0) {
+            measures.push((Awaited, "await", 4));
+        }
+        if let Sort::Largest(order) = self.query.order(self.profile) {
+            match measures.iter_mut().find(|(measure, ..)| *measure == order) {
+                Some((_, _, rank)) => *rank = 0,
+                None => measures.insert(1, (order, order.name(), 0)),
+            }
+        }
+        let numbers = measures.iter().map(|(_, title, rank)| Column::number(title).optional(*rank));
+        let columns = [Column::text(noun)]
+            .into_iter()
+            .chain(numbers)
+            .chain([Column::text("where").optional(3)]);
+        let rows = shown.filter_map(|row| {
+            let function = sheet.function(row)?;
+            let figures =
+                measures.iter().map(|(m, ..)| figure(sheet.totals(row), *m, self.profile.clock));
+            Some(
+                [function.title()]
+                    .into_iter()
+                    .chain(figures)
+                    .map(Cell::from)
+                    .chain([location(&function)])
+                    .collect(),
+            )
+        });
+        let table = Grid { columns: columns.collect(), rows: rows.collect() }.render(self.style);
+        with_remainder(table, limit, sheet.len(), noun)
+    }
+
+    fn lines(&self, sheet: &Sheet) -> String {
+        stats::lines(&(0..sheet.len()).map(|row| (sheet, row)).collect::<Vec<_>>(), self.style)
+    }
+
+    /// The largest nodes, each with all of its callers.
+    fn tree(&self, sheet: &Sheet) -> String {
+        use Measure::*;
+        let Rows::Paths(nodes) = &sheet.rows else { return String::new() };
+        let (clock, limit) = (self.profile.clock, self.query.limit(TREE_ROWS));
+        let order =
+            if let Some(Sort::Largest(measure)) = self.query.sort { measure } else { WallTotal };
+        let mut weights: Vec<_> = nodes.iter().map(|node| node.totals.get(order, clock)).collect();
+        for (index, node) in nodes.iter().enumerate().rev().filter(|(_, node)| node.parent != NONE)
+        {
+            weights[node.parent as usize] = weights[node.parent as usize].max(weights[index]);
+        }
+        let mut shown: Vec<usize> = (0..nodes.len()).collect();
+        shown.sort_by_key(|&index| std::cmp::Reverse(weights[index]));
+        shown.truncate(limit);
+        shown.sort_unstable();
+
+        let mut measures =
+            vec![(WallTotal, "wall"), (CpuTotal, "cpu"), (WaitTotal, "wait"), (Calls, "calls")];
+        if shown.iter().any(|&index| nodes[index].totals.awaited > 0) {
+            measures.insert(3, (Awaited, "await"));
+        }
+        let numbers = measures.iter().map(|(_, title)| Column::number(title));
+        let columns = numbers.chain([Column::text("call path"), Column::text("where").optional(1)]);
+        let rows = shown.iter().map(|&index| {
+            let (node, function) = (&nodes[index], self.profile.function(nodes[index].function));
+            let indent = "  ".repeat(node.depth.min(MOST_INDENT) as usize);
+            let depth =
+                if node.depth > MOST_INDENT { format!("[{}] ", node.depth) } else { String::new() };
+            let figures = measures.iter().map(|(measure, _)| figure(&node.totals, *measure, clock));
+            let name = format!("{indent}{depth}{}", function.title());
+            figures.chain([name]).map(Cell::from).chain([location(function)]).collect()
+        });
+        let table = Grid { columns: columns.collect(), rows: rows.collect() }.render(self.style);
+        let notes =
+            self.profile.path_caveats().into_iter().map(|caveat| format!("note: {caveat}\n"));
+        with_remainder(table, limit, nodes.len(), "path") + &notes.collect::<String>()
+    }
+}

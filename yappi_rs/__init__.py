@@ -1,0 +1,143 @@
+"""A deterministic, per-thread function profiler with yappi's API.
+
+import yappi_rs as yrs
+
+yrs.start()
+...
+yrs.stop()
+yrs.get_thread_stats().print_all()
+yrs.get_func_stats().print_all()
+"""
+
+try:
+    from ._core import VERSION as __version__
+except ModuleNotFoundError as error:
+    if error.name != f"{__name__}._core":
+        raise
+    raise ImportError(
+        f"yappi_rs was imported from {__path__[0]}, which has no core built for this Python. "
+        "If that is a checkout, run from another directory to use the installed copy, or build "
+        "in place with `pip install -e .`"
+    ) from None
+
+from ._constants import (
+    BACKEND_TYPES,
+    CLOCK_TYPES,
+    COLUMNS_FUNCSTATS,
+    DEFAULT_SORT_ORDER,
+    DEFAULT_SORT_TYPE,
+    GREENLET,
+    NATIVE_THREAD,
+    SORT_ORDERS,
+    SORT_TYPES_CHILDFUNCSTATS,
+    SORT_TYPES_FUNCSTATS,
+)
+from ._control import (
+    clear_stats,
+    get_clock_info,
+    get_clock_time,
+    get_clock_type,
+    get_mem_usage,
+    get_session_id,
+    is_running,
+    run,
+    set_clock_type,
+    set_context_backend,
+    set_context_id_callback,
+    set_context_name_callback,
+    set_tag_callback,
+    start,
+    stop,
+)
+from ._core import CrossSessionError, FormatError, YappiError, probe, tag
+from ._decorator import profile
+from ._diff import Change, Diff, diff
+from ._matching import func_matches, module_matches
+from ._probes import get_include
+from ._profile import CallTree, Profile, Session, export, load, merge
+from ._reading import (
+    capture,
+    get_func_stats,
+    get_greenlet_stats,
+    get_thread_stats,
+    pop_tag,
+    snapshot,
+)
+from ._rows import LineStat, YChildFuncStat, YFuncStat, YGreenletStat, YStat, YThreadStat
+from ._stats import (
+    LineStats,
+    YChildFuncStats,
+    YFuncStats,
+    YGreenletStats,
+    YStats,
+    YThreadStats,
+    convert2pstats,
+)
+from ._support import ProfilerWarning
+
+__all__ = [
+    "BACKEND_TYPES",
+    "CLOCK_TYPES",
+    "COLUMNS_FUNCSTATS",
+    "DEFAULT_SORT_ORDER",
+    "DEFAULT_SORT_TYPE",
+    "GREENLET",
+    "NATIVE_THREAD",
+    "SORT_ORDERS",
+    "SORT_TYPES_CHILDFUNCSTATS",
+    "SORT_TYPES_FUNCSTATS",
+    "clear_stats",
+    "get_clock_info",
+    "get_clock_time",
+    "get_clock_type",
+    "get_mem_usage",
+    "get_session_id",
+    "is_running",
+    "run",
+    "set_clock_type",
+    "set_context_backend",
+    "set_context_id_callback",
+    "set_context_name_callback",
+    "set_tag_callback",
+    "start",
+    "stop",
+    "CrossSessionError",
+    "FormatError",
+    "YappiError",
+    "probe",
+    "tag",
+    "profile",
+    "Change",
+    "Diff",
+    "diff",
+    "func_matches",
+    "module_matches",
+    "get_include",
+    "CallTree",
+    "Profile",
+    "Session",
+    "export",
+    "load",
+    "merge",
+    "capture",
+    "get_func_stats",
+    "get_greenlet_stats",
+    "get_thread_stats",
+    "pop_tag",
+    "snapshot",
+    "LineStat",
+    "YChildFuncStat",
+    "YFuncStat",
+    "YGreenletStat",
+    "YStat",
+    "YThreadStat",
+    "LineStats",
+    "YChildFuncStats",
+    "YFuncStats",
+    "YGreenletStats",
+    "YStats",
+    "YThreadStats",
+    "convert2pstats",
+    "ProfilerWarning",
+    "__version__",
+]

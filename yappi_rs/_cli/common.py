@@ -1,0 +1,116 @@
+"""What several commands share."""
+
+import argparse
+import os
+import sys
+from typing import Any, NoReturn
+
+from .. import _core
+from .._constants import SORT_ALIASES
+from .._output import one_line
+
+_MOST_NOTICES = 5
+# The summary's column titles, and yappi's names.
+_SORT_ALIASES = SORT_ALIASES | {
+    "calls": "ncall",
+    "wall": "wall_tsub",
+    "cpu": "cpu_tsub",
+    "wait": "wait_tsub",
+    "total": "wall_ttot",
+    "await": "await_ttot",
+}
+
+
+def notify(message: object) -> None:
+    print(f"yrs: {one_line(message)}", file=sys.stderr)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation would become part of what later releases must keep.
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {one_line(message)} (see {self.prog} --help)\n")
+
+
+def count(text: str) -> int:
+    if not (text.isascii() and text.isdigit()) or int(text) > 2**30:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to 2**30")
+    return int(text)
+
+
+def sort_key(text: str) -> str:
+    return _SORT_ALIASES.get(text, text)
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="yappi_rs, pstats or ystat files, or directories of them; all are added up",
+    )
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--thread", metavar="GLOB", help="only threads whose name matches")
+    parser.add_argument("--tag", help="only work under this tag")
+
+
+def add_code_filter(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--only",
+        action="append",
+        default=[],
+        metavar="PACKAGE",
+        help="only functions of this package or module; may be repeated",
+    )
+    parser.add_argument(
+        "--mine", action="store_true", help="leave out the standard library and site-packages"
+    )
+
+
+def add_measure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--measure",
+        choices=["wall", "cpu", "wait"],
+        default="wall",
+        help="what the width of a flame stands for (default: wall)",
+    )
+
+
+def load(inputs: list[str], output: str | None = None) -> _core.Profile:
+    profile, overlaps, skipped = _core.Profile.load(list(inputs), output, True)
+    twice = [
+        f"{a} and {b} cover some of the same work, which is counted twice" for a, b in overlaps
+    ]
+    for notices in twice, [f"skipped {path}, which is not a profile" for path in skipped]:
+        for notice in notices[:_MOST_NOTICES]:
+            notify(f"warning: {notice}")
+        if len(notices) > _MOST_NOTICES:
+            notify(f"warning: and {len(notices) - _MOST_NOTICES} more like that")
+    return profile
+
+
+def select(profile: _core.Profile, options: argparse.Namespace) -> _core.Profile:
+    tags: list[str | int] = [] if options.tag is None else [options.tag]
+    if tags and options.tag.removeprefix("-").isdecimal() and -(2**63) <= int(options.tag) < 2**64:
+        tags.append(int(options.tag))
+    selected = profile.select(thread=options.thread, tags=tags)
+    if selected.is_empty() and not profile.is_empty():
+        asked = {"thread": options.thread, "tag": options.tag}
+        wanted = " and ".join(f"--{key} {it!r}" for key, it in asked.items() if it is not None)
+        kind = "thread" if options.tag is None else "tag"
+        raise _core.YappiError(f"nothing matches {wanted}; `yrs show --by {kind}` lists them")
+    return selected
+
+
+def discard_output() -> None:
+    """The reader has all that it wants. Keep the final flush from complaining."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def print_utf8(text: str) -> None:
+    """For JSON and Markdown, which are UTF-8 whatever the terminal is."""
+    sys.stdout.buffer.write(text.encode())

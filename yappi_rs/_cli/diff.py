@@ -1,0 +1,67 @@
+"""Compare two profiles, and fail if the second is worse."""
+
+import argparse
+import sys
+
+from .. import _core
+from .._diff import DEFAULT_NOISE_FLOOR
+from .._output import PLAIN, emit
+from . import common
+
+_DEFAULT_ROWS = 15
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("base", metavar="BASE", help="a file, or a directory to add up")
+    parser.add_argument("head", metavar="HEAD", help="the same, after the change")
+    parser.add_argument("--format", choices=["text", "markdown", "json"], default="text")
+    parser.add_argument(
+        "--sort",
+        type=common.sort_key,
+        default="ncall",
+        metavar="MEASURE",
+        help="whose change comes first (default: ncall, then time)",
+    )
+    parser.add_argument("--top", type=common.count, metavar="N", help="rows a section; 0 for all")
+    parser.add_argument(
+        "--fail-on",
+        action="append",
+        default=[],
+        metavar="RULE",
+        help="exit 1 if a function breaks a rule such as 'ncall>+10%%' or 'cpu_ttot>+50ms'; "
+        "may be repeated",
+    )
+    parser.add_argument(
+        "--noise-floor",
+        default=DEFAULT_NOISE_FLOOR,
+        metavar="TIME",
+        help=f"smaller changes in time break no rule (default: {DEFAULT_NOISE_FLOOR})",
+    )
+    parser.add_argument("--flamegraph", metavar="SVG", help="also draw the difference")
+    common.add_measure(parser)
+    common.add_selection(parser)
+    common.add_code_filter(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    base, head = (common.select(common.load([it]), options) for it in (options.base, options.head))
+    diff = _core.Diff(base, head, options.only, options.mine, options.sort)
+    floor = options.noise_floor
+    failures = [
+        f"{rule}: {line}" for rule in options.fail_on for line in diff.failures(rule, floor)
+    ]
+    if options.flamegraph:
+        diff.save_flamegraph(options.flamegraph, options.measure)
+    default = 0 if options.format == "json" else _DEFAULT_ROWS
+    rows = default if options.top is None else options.top
+    try:
+        if options.format == "text":
+            emit(None, lambda style: diff.render("text", rows, style))
+        else:
+            common.print_utf8(diff.render(options.format, rows, PLAIN))
+        sys.stdout.flush()
+    except BrokenPipeError:  # A gate must fail whether or not anyone reads on.
+        common.discard_output()
+    for failure in failures:
+        common.notify(f"failed {failure}")
+    return 1 if failures else 0

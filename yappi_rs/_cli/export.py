@@ -1,0 +1,33 @@
+"""Write an HTML report, a flame graph, or another tool's format."""
+
+import argparse
+
+from .. import _core
+from . import common
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_inputs(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        metavar="OUT",
+        help="its ending gives the format: .html, .svg, .folded, .speedscope.json, .pstats, "
+        ".callgrind, .pb.gz or .json",
+    )
+    parser.add_argument("--format", help=f"overrides the ending: {', '.join(_core.FORMATS)}")
+    common.add_measure(parser)
+    parser.add_argument(
+        "--clock",
+        choices=["cpu", "wall"],
+        help="the clock for pstats, and the first in callgrind (default: the profile's)",
+    )
+    common.add_selection(parser)
+
+
+def execute(options: argparse.Namespace) -> None:
+    profile = common.select(common.load(options.inputs, options.output), options)
+    profile = profile.with_clock(options.clock or profile.clock)
+    for note in profile.export(options.output, options.format, options.measure):
+        common.notify(note)

@@ -1,0 +1,27 @@
+"""Add profiles up, and print or save the sum."""
+
+import argparse
+
+from .._output import emit
+from .._profile import question
+from . import common
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_inputs(parser)
+    parser.add_argument("-o", "--output", metavar="FILE", help="save the sum instead of printing")
+    parser.add_argument(
+        "--top", type=common.count, default=0, metavar="N", help="rows to print (default: all)"
+    )
+
+
+def execute(options: argparse.Namespace) -> None:
+    profile = common.load(options.inputs, options.output)
+    sessions = sum(source == "yappi_rs" for _, source, *_ in profile.sessions())
+    if options.output is None:
+        views = [question(view, top=options.top) for view in ("function", "thread")]
+        emit(None, lambda style: "\n".join(profile.answer(view, style) for view in views))
+    else:
+        profile.save(options.output)
+    if sessions > 1:
+        common.notify(f"functions were added up; the threads of {sessions} sessions are kept apart")

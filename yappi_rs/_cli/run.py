@@ -1,0 +1,145 @@
+"""Run a program as python would, and profile it."""
+
+import argparse
+import math
+import os
+from collections.abc import Collection
+from typing import Any
+
+from .. import _core
+from .._run.launch import launch
+from .._run.plan import Plan
+from . import common
+
+VALUED_OPTIONS = {
+    *("-o", "--output", "--clock", "--every", "--hook", "--max-paths"),
+    *("--lines", "--instances", "--instance-label"),
+}
+
+
+def split_program(
+    arguments: list[str], start: int, valued: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """Our options, and the program with its own, which argparse must never see."""
+    at = start
+    while at < len(arguments):
+        word = arguments[at]
+        if word == "--":
+            return arguments[:at], arguments[at + 1 :]
+        if word not in valued and (word == "-" or word[:1] != "-" or word[:2] in ("-m", "-c")):
+            break
+        at += 2 if word in valued else 1
+    return arguments[:at], arguments[at:]
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    return seconds
+
+
+def _target(text: str) -> tuple[str, str]:
+    module, _, name = text.partition(":")
+    if not module or os.sep in module or module.endswith(".py"):
+        raise argparse.ArgumentTypeError(f"write {text!r} like package.module:function")
+    return module, name
+
+
+def _instance_rule(text: str) -> tuple[str, tuple[str, str]]:
+    pattern, _, target = text.partition("=")
+    if not pattern or not target.partition(":")[2]:
+        raise argparse.ArgumentTypeError(f"write {text!r} like 'solve*=package.module:Class'")
+    return pattern, _target(target)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "yrs run [options] (script | -m module | -c code | command) [args ...]"
+    add = parser.add_argument
+    add(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="save instead of printing a summary; a directory gets a file per process and window",
+    )
+    add("--clock", choices=["cpu", "wall"], help="what ttot reports; both are always recorded")
+    add("--builtins", action="store_true", help="give functions written in C their own rows")
+    add("--children", action="store_true", help="profile every Python process that it starts")
+    add("--every", type=_seconds, metavar="SECONDS", help="also save at this interval")
+    add("--greenlets", action="store_true", help="a row for each greenlet, not each thread")
+    add("--probes-only", action="store_true", help="record only probes, lines and instances")
+    add(
+        "--lines",
+        type=_target,
+        action="append",
+        default=[],
+        metavar="MODULE[:NAME]",
+        help="time each line of a function, class or module; may be repeated",
+    )
+    add(
+        "--instances",
+        type=_instance_rule,
+        action="append",
+        default=[],
+        metavar="GLOB=MODULE:CLASS",
+        help="split the matching methods by instance; may be repeated",
+    )
+    add("--instance-label", metavar="ATTRIBUTE", help="label instances with this attribute")
+    add("--hook", choices=["auto", "monitoring", "setprofile"], default="auto")
+    add(
+        "--max-paths",
+        type=common.count,
+        default=_core.DEFAULT_MAX_PATHS,
+        metavar="N",
+        help="call paths to keep in each process (default: %(default)s)",
+    )
+
+
+def recording(**choices: object) -> dict[str, Any]:
+    """A start request for the core."""
+    return {
+        "builtins": False,
+        "profile_threads": True,
+        "profile_greenlets": True,
+        "hook": "auto",
+        "probes_only": False,
+        "lines": [],
+        "instances": [],
+        "instance_label": None,
+        "max_paths": _core.DEFAULT_MAX_PATHS,
+        "max_finished_threads": _core.DEFAULT_MAX_FINISHED,
+    } | choices
+
+
+def require_program(program: list[str]) -> None:
+    if program in ([], ["-m"], ["-c"]):
+        raise _core.YappiError("nothing to run: give a script, -m module, -c code or a command")
+
+
+def execute(options: argparse.Namespace) -> None:
+    program = options.program
+    require_program(program)
+    if options.every and not options.output:
+        raise _core.YappiError("--every needs -o, to say where the windows go")
+    if options.instance_label and not options.instances:
+        raise _core.YappiError("--instance-label needs --instances")
+    _core.check_hook(options.hook)
+
+    # The program's own module goes by the name __main__.
+    script = os.path.basename(program[0])
+    main = program[1] if program[0] == "-m" else script[:-3] if script.endswith(".py") else None
+
+    def as_run(target: tuple[str, str]) -> tuple[str, str]:
+        return "__main__" if target[0] == main else target[0], target[1]
+
+    copied = "builtins", "hook", "probes_only", "instance_label", "max_paths"
+    request = recording(
+        lines=[as_run(target) for target in options.lines],
+        instances=[(pattern, as_run(target)) for pattern, target in options.instances],
+        **{name: getattr(options, name) for name in copied},
+    )
+    plan = Plan(request, options.clock, options.greenlets, options.output, every=options.every)
+    launch(program, plan, options.children)

@@ -1,0 +1,48 @@
+"""Say where the time went."""
+
+import argparse
+
+from .. import _core
+from .._output import emit
+from .._profile import question
+from . import common
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_inputs(parser)
+    view = parser.add_mutually_exclusive_group()
+    view.add_argument(
+        "--by",
+        choices=["function", "thread", "thread-name", "tag", "process", "instance", "line"],
+        help="one table, with a row for each of these",
+    )
+    view.add_argument("--tree", action="store_true", help="the call paths")
+    view.add_argument("--callers", metavar="NAME", help="who calls a function; * and ? match")
+    view.add_argument("--callees", metavar="NAME", help="what a function calls")
+    view.add_argument(
+        "--blocking", metavar="TIME", help="coroutines that ran this long unbroken, such as 20ms"
+    )
+    parser.add_argument(
+        "--sort",
+        type=common.sort_key,
+        metavar="KEY",
+        help=f"name, calls, wall, cpu, wait, total, or a measure: {', '.join(_core.MEASURES)}",
+    )
+    parser.add_argument("--top", type=common.count, metavar="N", help="rows to show; 0 for all")
+    common.add_selection(parser)
+    common.add_code_filter(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+
+
+def execute(options: argparse.Namespace) -> None:
+    profile = common.select(common.load(options.inputs), options)
+    view, argument = "tree" if options.tree else options.by or "summary", ""
+    for name in "callers", "callees", "blocking":
+        if getattr(options, name) is not None:
+            view, argument = name, getattr(options, name)
+    details = {name: getattr(options, name) for name in ("only", "mine", "sort", "top")}
+    asked = question(view, argument=argument, **details)
+    if options.json:
+        common.print_utf8(profile.answer(asked, None))
+    else:
+        emit(None, lambda style: profile.answer(asked, style))

@@ -1,0 +1,86 @@
+"""Comparing two profiles."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from . import _core
+from ._output import PLAIN, StrPath, Writable, emit
+from ._profile import Input, merge
+
+DEFAULT_NOISE_FLOOR = "5ms"
+
+
+class Change(NamedTuple):
+    """One function, instance or line. `base`, `head` and `change` map measures to values."""
+
+    name: str
+    qualname: str
+    module_name: str
+    module: str
+    lineno: int
+    instance: str | None
+    source: str | None
+    status: str
+    base: dict[str, Any]
+    head: dict[str, Any]
+    change: dict[str, Any]
+
+
+class Diff:
+    """Made by `diff()`. Iterates over `functions`."""
+
+    def __init__(self, _data: _core.Diff) -> None:
+        self._data = _data
+
+    @functools.cached_property
+    def _changes(self) -> dict[str, list[Change]]:
+        import json
+
+        document = json.loads(self.render("json"))
+        kinds = "functions", "instances", "lines"
+        return {kind: [Change(**row) for row in document[kind]] for kind in kinds}
+
+    @property
+    def functions(self) -> list[Change]:
+        """Largest change first."""
+        return self._changes["functions"]
+
+    @property
+    def instances(self) -> list[Change]:
+        return self._changes["instances"]
+
+    @property
+    def lines(self) -> list[Change]:
+        return self._changes["lines"]
+
+    def __iter__(self) -> Iterator[Change]:
+        return iter(self.functions)
+
+    def render(self, format: str = "text", limit: int | None = None) -> str:
+        """As "text", "markdown" or "json", with at most `limit` rows in each section."""
+        return self._data.render(format, limit or 0, PLAIN)
+
+    def print_all(self, out: Writable | None = None, limit: int | None = None) -> None:
+        emit(out, lambda style: self._data.render("text", limit or 0, style))
+
+    def failures(self, rule: str, noise_floor: str = DEFAULT_NOISE_FLOOR) -> list[str]:
+        """A line for each function that breaks a rule such as `"ncall>+10%"`."""
+        return self._data.failures(rule, noise_floor)
+
+    def save_flamegraph(self, path: StrPath, *, measure: str = "wall") -> None:
+        """Write a differential flame graph as SVG."""
+        self._data.save_flamegraph(path, measure)
+
+
+def diff(
+    base: Input | Iterable[Input],
+    head: Input | Iterable[Input],
+    *,
+    only: str | Iterable[str] = (),
+    mine: bool = False,
+    sort: str = "ncall",
+) -> Diff:
+    """Compare profiles, files or directories, matching functions by module and qualified name."""
+    packages = [only] if isinstance(only, str) else list(only)
+    return Diff(_core.Diff(merge(base)._data, merge(head)._data, packages, mine, sort))

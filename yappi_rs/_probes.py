@@ -1,0 +1,136 @@
+"""The wrappers behind `@probe`. The hook hides this file's frames, but not what they call.
+
+A wrapper is a Python function of the same kind as the one it wraps, so that frameworks which
+inspect it see no difference. It reports calls only while probes are all that is recorded:
+otherwise the hook sees the function itself.
+"""
+
+import functools
+import os
+import sys
+import types
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import Any
+
+from . import _core
+from ._support import PACKAGE_FOLDER, probing
+
+_GENERATOR, _COROUTINE, _ITERABLE_COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x100, 0x200
+
+Function = Callable[..., Any]
+
+
+def get_include() -> str:
+    """The directory that holds `yappi_rs.h`, for extensions that open regions."""
+    return os.path.join(PACKAGE_FOLDER, "include")
+
+
+def decorate(function: Any) -> Any:
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(decorate(function.__func__))
+    probed = _core.Probed(function)
+    flags = function.__code__.co_flags
+    if flags & _ASYNC_GENERATOR:
+        wrapper = _async_generator(function, probed)
+    elif flags & _COROUTINE:
+        wrapper = _coroutine(function, probed)
+    elif flags & _GENERATOR:
+        wrapper = _generator(function, probed, bool(flags & _ITERABLE_COROUTINE))
+    else:
+        wrapper = _plain(function, probed)
+    if flags & _ITERABLE_COROUTINE:
+        wrapper = types.coroutine(wrapper)
+    return functools.wraps(function)(wrapper)
+
+
+def _plain(function: Function, probed: _core.Probed) -> Function:
+    enter, exit = probed.enter, probed.exit
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if not probing:
+            return function(*args, **kwargs)
+        enter()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            exit()
+
+    return wrapper
+
+
+@types.coroutine
+def _steps(
+    probed: _core.Probed, target: Any, awaits: bool, call: int, first: bool = True
+) -> Generator[Any, Any, Any]:
+    """`yield from target`, reporting each step. `target` may be one item of an async generator."""
+    advance, argument = target.send, None
+    while True:
+        probed.begin_step(call, first)
+        first = False
+        try:
+            held = [advance(argument)]
+        except StopIteration as stop:
+            probed.end_step(call, None if call == id(target) else False)
+            return stop.value
+        except BaseException:
+            probed.end_step(call, None)
+            raise
+        finally:
+            argument = None  # Neither it nor the value yielded is ours to keep alive.
+        probed.end_step(call, awaits)
+        try:
+            advance, argument = target.send, (yield held.pop())
+        except GeneratorExit:
+            probed.begin_step(call, False)
+            try:
+                target.close()
+            finally:
+                probed.end_step(call, None)
+            raise
+        except BaseException as error:
+            advance, argument = target.throw, error
+
+
+def _generator(function: Function, probed: _core.Probed, awaits: bool) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        target = function(*args, **kwargs)
+        del args, kwargs
+        return (yield from _steps(probed, target, awaits, id(target)) if probing else target)
+
+    return wrapper
+
+
+def _coroutine(function: Function, probed: _core.Probed) -> Function:
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        target = function(*args, **kwargs)
+        del args, kwargs
+        return await (_steps(probed, target, True, id(target)) if probing else target)
+
+    return wrapper
+
+
+def _leave_to_wrapper(target: object) -> None:
+    pass
+
+
+def _async_generator(function: Function, probed: _core.Probed) -> Function:
+    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        target = function(*args, **kwargs)
+        del args, kwargs
+        # The event loop finalizes this wrapper, which closes the target. It must not do so too.
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(None, _leave_to_wrapper)
+        item, first = target.asend(None), True
+        sys.set_asyncgen_hooks(*hooks)
+        while True:
+            try:
+                held = [await (_steps(probed, item, True, id(target), first) if probing else item)]
+            except StopAsyncIteration:
+                return
+            first = False
+            try:
+                item = target.asend((yield held.pop()))
+            except BaseException as error:
+                item = target.athrow(error)
+
+    return wrapper

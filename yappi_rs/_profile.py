@@ -1,0 +1,225 @@
+"""Profiles: immutable results that can be saved, merged and looked into."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+from . import _core
+from ._output import StrPath, Writable, emit
+from ._rows import YFuncStat
+from ._stats import (
+    Filter,
+    InstanceStats,
+    LineStats,
+    YFuncStats,
+    YStats,
+    YThreadStats,
+    merge_filters,
+    select,
+)
+
+Stats = TypeVar("Stats", bound=YStats[Any])
+
+
+class Session(NamedTuple):
+    """One run of recording in one process. Other profilers' files have only `id` and `source`."""
+
+    id: str
+    source: str
+    host: str
+    pid: int
+    argv: tuple[str, ...]
+    python_version: str
+    start_time: float
+
+
+def question(view: str, **details: object) -> dict[str, object]:
+    defaults = {"argument": "", "only": [], "mine": False, "sort": None, "top": None}
+    return {"view": view} | defaults | details
+
+
+class CallTree:
+    """The call paths that really happened. Made by `Profile.call_tree()`."""
+
+    def __init__(self, _profile: _core.Profile) -> None:
+        self._profile = _profile
+        self._sheet = _profile.sheet("path")
+
+    def print_all(self, out: Writable | None = None, limit: int | None = None) -> None:
+        """Print the tree, or its `limit` largest nodes."""
+        emit(out, lambda style: self._profile.answer(question("tree", top=limit or 0), style))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Nested nodes with `name`, `ncall`, the times and `children`, under one root."""
+        root, *nodes = self._sheet.nodes()
+        made = [root[1] | {"children": []}]
+        for parent, fields in nodes:
+            made.append(fields | {"children": []})
+            made[parent]["children"].append(made[-1])
+        return made[0]
+
+
+class Profile:
+    """Made by `snapshot()`, `load()`, `merge()`, `pop_tag()` and `capture()`."""
+
+    __slots__ = ("_data",)
+
+    def __init__(self, _data: _core.Profile | None = None) -> None:
+        self._data = _data or _core.Profile.merge([])
+
+    @classmethod
+    def from_bytes(cls, data: bytes | bytearray | memoryview) -> Profile:
+        return cls(_core.Profile.from_bytes(bytes(memoryview(data))))
+
+    def to_bytes(self) -> bytes:
+        return self._data.to_bytes()
+
+    def save(self, path: StrPath) -> None:
+        """Write the file atomically."""
+        self._data.save(path)
+
+    def export(self, path: StrPath, format: str | None = None, *, measure: str = "wall") -> None:
+        """Write another format, by default the one that the file's name suggests.
+
+        `measure` is what a flame's width stands for: "wall", "cpu" or "wait".
+        """
+        self._data.export(path, format, measure)
+
+    @property
+    def clock_type(self) -> str:
+        """The clock that `ttot`, `tsub` and `tavg` report."""
+        return self._data.clock
+
+    @property
+    def sessions(self) -> list[Session]:
+        return [Session(*fields) for fields in self._data.sessions()]
+
+    @property
+    def tags(self) -> list[int | str]:
+        """The tags in the profile, the one with the most time first."""
+        sheet = self._data.sheet("tag")
+        tags = (sheet.field(row, "tag") for row in range(len(sheet)))
+        return [tag for tag in tags if tag is not None]
+
+    def _stats(
+        self,
+        stats: Stats,
+        filter: Filter | None = None,
+        keep: Callable[[Any], object] | None = None,
+        **selectors: object,
+    ) -> Stats:
+        return stats._fill(self._data, merge_filters(filter, **selectors), keep)
+
+    def func_stats(
+        self,
+        *,
+        ctx_id: int | None = None,
+        tag: int | str | None = None,
+        session_id: str | None = None,
+        filter: Filter | None = None,
+        filter_callback: Callable[[YFuncStat], object] | None = None,
+    ) -> YFuncStats:
+        return self._stats(
+            YFuncStats(), filter, filter_callback, ctx_id=ctx_id, tag=tag, session_id=session_id
+        )
+
+    def instance_stats(
+        self,
+        *,
+        ctx_id: int | None = None,
+        tag: int | str | None = None,
+        session_id: str | None = None,
+        filter: Filter | None = None,
+        filter_callback: Callable[[YFuncStat], object] | None = None,
+    ) -> YFuncStats:
+        """A row for each method and instance that `start(instances=...)` asked for."""
+        return self._stats(
+            InstanceStats(), filter, filter_callback, ctx_id=ctx_id, tag=tag, session_id=session_id
+        )
+
+    def thread_stats(
+        self, *, tag: int | str | None = None, session_id: str | None = None
+    ) -> YThreadStats:
+        """A row for each thread, or each greenlet under that backend."""
+        return self._stats(YThreadStats(), tag=tag, session_id=session_id)
+
+    def line_stats(
+        self,
+        *,
+        ctx_id: int | None = None,
+        tag: int | str | None = None,
+        session_id: str | None = None,
+        filter: Filter | None = None,
+    ) -> LineStats:
+        """A row for each line that ran, of the code that `start(lines=...)` asked for."""
+        return self._stats(LineStats(), filter, ctx_id=ctx_id, tag=tag, session_id=session_id)
+
+    def call_tree(
+        self,
+        *,
+        ctx_id: int | None = None,
+        tag: int | str | None = None,
+        session_id: str | None = None,
+    ) -> CallTree:
+        wanted = merge_filters(None, ctx_id=ctx_id, tag=tag, session_id=session_id)
+        return CallTree(select(self._data, wanted))
+
+    def __add__(self, other: Profile) -> Profile:
+        return merge([self, other]) if isinstance(other, Profile) else NotImplemented
+
+    def __radd__(self, other: int) -> Profile:
+        return self if other == 0 else NotImplemented
+
+    def __eq__(self, other: object) -> bool:
+        return self.to_bytes() == other.to_bytes() if isinstance(other, Profile) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.to_bytes())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Profile.from_bytes, (self.to_bytes(),)
+
+    def __repr__(self) -> str:
+        functions, threads = (len(self._data.sheet(kind)) for kind in ("function", "thread"))
+        return f"<Profile: functions={functions} threads={threads} sessions={len(self.sessions)}>"
+
+    def _repr_html_(self) -> str:
+        """The HTML report, for Jupyter."""
+        import html
+
+        page = html.escape(self._data.export_bytes("html", "wall").decode())
+        style = "width: 100%; height: 760px; border: 0"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+
+
+Input = Profile | StrPath
+
+
+def load(path: StrPath) -> Profile:
+    """Read a yappi_rs, pstats or ystat file, or the sum of those in a directory."""
+    return Profile(_core.Profile.load([path])[0])
+
+
+def merge(profiles: Input | Iterable[Input]) -> Profile:
+    """Add profiles, files and directories. Threads of different sessions stay separate."""
+    inputs = [profiles] if isinstance(profiles, Profile | str | os.PathLike) else list(profiles)
+    for item in inputs:
+        if not isinstance(item, Profile | str | os.PathLike):
+            raise _core.YappiError(f"expected a Profile or a path, not {item!r}")
+    parts = [item._data for item in inputs if isinstance(item, Profile)]
+    if paths := [item for item in inputs if not isinstance(item, Profile)]:
+        parts.append(_core.Profile.load(paths)[0])
+    return Profile(_core.Profile.merge(parts))
+
+
+def export(
+    profiles: Input | Iterable[Input],
+    path: StrPath,
+    format: str | None = None,
+    *,
+    measure: str = "wall",
+) -> None:
+    """Merge the inputs and export the result. See `Profile.export`."""
+    merge(profiles).export(path, format, measure=measure)

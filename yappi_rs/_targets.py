@@ -1,0 +1,103 @@
+"""Resolves what `start()` is asked to look at more closely."""
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, FunctionType, MethodType, ModuleType
+
+from ._core import YappiError
+from ._support import PACKAGE_FOLDER
+
+
+def functions_of(target: object) -> list[FunctionType]:
+    """The Python functions behind a function, method, property or decorated function."""
+    found: list[FunctionType] = []
+    seen, pending = set(), [target]
+    while pending:
+        item = pending.pop()
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        # `type` and `issubclass` leave a lazy proxy's attribute hooks alone; `isinstance` does not.
+        kind = type(item)
+        inner = [name for base, names in _HOLDERS if issubclass(kind, base) for name in names]
+        try:
+            wrapped = object.__getattribute__(item, "__dict__").get("__wrapped__")
+        except AttributeError:
+            wrapped = None
+        if wrapped is not None:
+            pending.append(wrapped)
+        elif type(item) is FunctionType:
+            found.append(item)
+        else:
+            pending += [getattr(item, name) for name in inner]
+    return [f for f in found if not f.__code__.co_filename.startswith(PACKAGE_FOLDER)]
+
+
+_HOLDERS: list[tuple[type, list[str]]] = [
+    (MethodType, ["__func__"]),
+    (staticmethod, ["__func__"]),
+    (classmethod, ["__func__"]),
+    (property, ["fget", "fset", "fdel"]),
+    (functools.partial, ["func"]),
+    (functools.cached_property, ["func"]),
+]
+
+
+def _members(owner: type | ModuleType) -> Iterator[FunctionType]:
+    """The functions that a class or a module defines, in nested classes too."""
+    module = owner.__name__ if isinstance(owner, ModuleType) else owner.__module__
+    prefix = "" if isinstance(owner, ModuleType) else f"{owner.__qualname__}."
+    for member in list(vars(owner).values()):
+        if not issubclass(type(member), type):
+            yield from (f for f in functions_of(member) if prefix or f.__module__ == module)
+        elif member.__module__ == module and member.__qualname__.startswith(prefix):
+            yield from _members(member)
+
+
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_nested(constant)
+
+
+def code_objects(targets: Iterable[object]) -> list[CodeType]:
+    if isinstance(targets, str | type) or not isinstance(targets, Iterable):
+        raise YappiError(f"lines must be a list of functions, classes or modules, not {targets!r}")
+    codes = []
+    for target in targets:
+        is_owner = isinstance(target, type | ModuleType)
+        functions = list(_members(target)) if is_owner else functions_of(target)  # type: ignore[arg-type]
+        if not functions:
+            problem = "defines no Python function" if is_owner else "is not a Python function"
+            raise YappiError(f"cannot profile the lines of {target!r}: it {problem}")
+        codes += [code for function in functions for code in _with_nested(function.__code__)]
+    return codes
+
+
+def _family(base: type) -> set[type]:
+    """A class, its subclasses so far, and all that they inherit from."""
+    family, pending = set(), [base]
+    while pending:
+        family.update((member := pending.pop()).__mro__)
+        pending += [sub for sub in type.__subclasses__(member) if sub not in family]
+    return family
+
+
+def instance_rules(instances: Mapping[str, type | tuple[type, ...]]) -> list[tuple[str, type]]:
+    from fnmatch import fnmatchcase
+
+    if not isinstance(instances, Mapping):
+        raise YappiError(f"instances must map method names to classes, not be {instances!r}")
+    rules = []
+    for pattern, classes in instances.items():
+        bases = classes if isinstance(classes, tuple) else (classes,)
+        if not (isinstance(pattern, str) and bases and all(isinstance(c, type) for c in bases)):
+            raise YappiError(f"instances must map names to classes, not {pattern!r} to {classes!r}")
+        glob = pattern.replace("[", "[[]")  # The core knows only * and ?.
+        members = (m for base in bases for c in _family(base) for m in list(vars(c).values()))
+        if not any(fnmatchcase(f.__code__.co_name, glob) for m in members for f in functions_of(m)):
+            names = " or ".join(base.__qualname__ for base in bases)
+            raise YappiError(f"no Python method of {names} or a subclass matches {pattern!r}")
+        rules += [(pattern, base) for base in bases]
+    return rules

@@ -1,0 +1,45 @@
+"""Tags each request of an ASGI application."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from . import _requests
+
+__all__ = ["ProfileMiddleware"]
+
+
+class ProfileMiddleware:
+    """Book each request's work to a tag such as `GET /users/{id}`. See docs/servers.md.
+
+    `tag(scope)` names requests that have no route template. `on_profile(profile, scope)` gets each
+    request's own profile. Past `max_tags`, new tags become `<other>`. With `start`, recording
+    begins at the first request unless it is already on.
+    """
+
+    def __init__(
+        self,
+        app: Callable[[Any, Any, Any], Awaitable[None]],
+        *,
+        tag: _requests.TagFunction | None = None,
+        on_profile: _requests.ProfileCallback | None = None,
+        max_tags: int = _requests.DEFAULT_MAX_TAGS,
+        start: bool = True,
+    ) -> None:
+        self.app = app
+        self._tagger = _requests.Tagger(tag, on_profile, max_tags, start)
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        request = self._tagger.begin(scope) if scope["type"] in ("http", "websocket") else None
+        if request is None:
+            return await self.app(scope, receive, send)
+
+        async def send_tagged(message: Any) -> None:
+            request.choose_tag()
+            await send(message)
+
+        token = request.capture.enter()
+        try:
+            await self.app(scope, receive, send_tagged)
+        finally:
+            request.capture.leave(token)
+            request.finish()

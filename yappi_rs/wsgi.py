@@ -1,0 +1,76 @@
+"""Tags each request of a WSGI application."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from . import _requests
+
+__all__ = ["ProfileMiddleware"]
+
+
+class ProfileMiddleware:
+    """Book each request's work to a tag such as `GET /users/<id>`. See docs/servers.md.
+
+    The arguments are those of `yappi_rs.asgi.ProfileMiddleware`, with the environ for the scope.
+    """
+
+    def __init__(
+        self,
+        app: Callable[[Any, Any], Iterable[bytes]],
+        *,
+        tag: _requests.TagFunction | None = None,
+        on_profile: _requests.ProfileCallback | None = None,
+        max_tags: int = _requests.DEFAULT_MAX_TAGS,
+        start: bool = True,
+    ) -> None:
+        self.app = app
+        self._tagger = _requests.Tagger(tag, on_profile, max_tags, start)
+
+    def __call__(self, environ: Any, start_response: Any) -> Iterable[bytes]:
+        request = self._tagger.begin(environ)
+        if request is None:
+            return self.app(environ, start_response)
+
+        def start_tagged(*arguments: Any, **keywords: Any) -> Any:
+            request.choose_tag()
+            return start_response(*arguments, **keywords)
+
+        try:
+            body = _within(request, self.app, environ, start_tagged)
+        except BaseException:
+            request.finish()
+            raise
+        # Servers treat these specially, to set the length or to use sendfile.
+        if type(body) in (list, tuple, environ.get("wsgi.file_wrapper")):
+            request.finish()
+            return body  # type: ignore[no-any-return]
+        return _StreamedBody(request, body)
+
+
+def _within(request: _requests.Request, function: Callable[..., Any], *arguments: object) -> Any:
+    token = request.capture.enter()
+    try:
+        return function(*arguments)
+    finally:
+        request.capture.leave(token)
+
+
+class _StreamedBody:
+    def __init__(self, request: _requests.Request, body: Iterable[bytes]) -> None:
+        self._request, self._body = request, body
+
+    def __iter__(self) -> Iterator[bytes]:
+        chunks = _within(self._request, iter, self._body)
+        while (chunk := _within(self._request, next, chunks, None)) is not None:
+            yield chunk
+
+    def close(self) -> None:
+        try:
+            if close := getattr(self._body, "close", None):
+                _within(self._request, close)
+        finally:
+            self._request.finish()
+
+    def __del__(self) -> None:
+        # A caller that never closes the body must not leave the request open for ever.
+        self._request.finish()
