@@ -2,7 +2,10 @@
 //!
 //! The inlined functions are the steady state. Each falls back on a slow twin that can do anything.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use pyo3::ffi::PyObject;
+use rustc_hash::FxHashSet;
 
 use super::code::{self, Traits};
 use super::code_cache::CodeInfo;
@@ -10,6 +13,7 @@ use super::interpreter::State;
 use super::refresh::{Active, if_steady, refresh};
 use super::thread::{Recording, UNSTEADY};
 use super::{instances, names};
+use crate::clock::Stamp;
 use crate::recorder::{Activation, Callee, Entry};
 
 /// A frame starts or resumes. `how` is asked only about generators and coroutines.
@@ -92,7 +96,7 @@ fn slow_entry(state: State<'_>, how: Entry) {
             false => info.function().into(),
         };
         if begin_anywhere(state, &active, callee, traits, activation, how)
-            || !active.session.is_cleared.load(std::sync::atomic::Ordering::Relaxed)
+            || !active.session.is_cleared.load(Relaxed)
         {
             return;
         }
@@ -216,14 +220,17 @@ pub fn line(state: State<'_>, number: u32) {
     });
 }
 
-/// Events were missed for a while: lets go of the calls that ended meanwhile.
+/// The hook was off for a while: lets go of the calls that ended meanwhile. gevent clears the hook
+/// round each job of its thread pool, which is too brief to be worth a warning.
 pub fn after_lapse(state: State<'_>) {
+    const NOTABLE: Stamp = Stamp { wall: 100_000_000, cpu: 1_000_000 };
     let Some(active) = refresh(state, false) else { return };
-    active.session.hook_was_displaced.store(true, std::sync::atomic::Ordering::Relaxed);
-    let running: rustc_hash::FxHashSet<_> =
-        state.frames().map(|frame| frame.activation()).collect();
+    let running: FxHashSet<_> = state.frames().map(|frame| frame.activation()).collect();
     if let Some(recording) = active.thread.live.lock(state.py).recording_in(&active.session) {
-        let now = recording.clock.now();
-        recording.recorder.prune(|activation| running.contains(&activation), now);
+        let (before, now) = (recording.clock.last(), recording.clock.now());
+        let is_long = (now - before).wall > NOTABLE.wall || (now - before).cpu > NOTABLE.cpu;
+        if recording.recorder.prune(|activation| running.contains(&activation), now) && is_long {
+            active.session.hook_was_displaced.store(true, Relaxed);
+        }
     }
 }

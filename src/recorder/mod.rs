@@ -152,12 +152,15 @@ impl Recorder {
     }
 
     /// After a lapse in events: ends the frames from the first one that is no longer running.
-    pub fn prune(&mut self, is_running: impl Fn(Activation) -> bool, now: Stamp) {
+    /// Says whether there were any.
+    pub fn prune(&mut self, is_running: impl Fn(Activation) -> bool, now: Stamp) -> bool {
         let alive = self.stack.frames.iter().take_while(|f| is_running(f.activation)).count();
+        let has_ended = self.stack.frames.len() > alive;
         while self.stack.frames.len() > alive {
             self.pop(now);
         }
         self.stack.muted_by = None;
+        has_ended
     }
 
     /// The frame of the profiler's own code inside which calls are not to be recorded.

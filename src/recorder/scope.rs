@@ -204,6 +204,12 @@ impl Scopes {
         id
     }
 
+    pub fn outside_captures(&mut self, id: ScopeId) -> ScopeId {
+        let Scope { context, label, .. } = &self[id];
+        let capture = label.capture.as_ref().filter(|it| it.is_private()).map(|_| Capture::void());
+        self.intern(*context, &Label { tag: label.tag.clone(), capture })
+    }
+
     fn index(&mut self, id: ScopeId) {
         let (all, scope) = (&self.all, &self.all[id as usize]);
         self.by_key.insert_unique(scope.hash(), id, |&id| all[id as usize].hash());

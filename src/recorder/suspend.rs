@@ -67,6 +67,10 @@ impl Suspension {
     }
 }
 
+fn flags(awaits: bool) -> u8 {
+    flag::RESUMABLE | if awaits { flag::AWAITS } else { 0 }
+}
+
 impl Recorder {
     /// Begins a step. For a call that has no suspension here and is not new, it does nothing and
     /// gives `false`: follow up with [`Self::adopt`].
@@ -82,7 +86,9 @@ impl Recorder {
         // Frame addresses are reused at once, and some generators end without an event.
         if entry == Entry::First {
             self.discard(activation.frame);
-            self.adopt(callee, activation, awaits, None, now);
+            let place = self.place(callee, self.scope);
+            self.tree.count_call(place);
+            self.stack.push(place, activation, flags(awaits), 0, now);
             return true;
         }
         let Some(suspension) = self.end_suspension(activation, now.wall) else { return false };
@@ -108,7 +114,6 @@ impl Recorder {
 
     /// Begins a step of a call that this recorder has not seen. Without `progress` from the
     /// recorder that has, it is counted as a new call.
-    #[inline]
     pub fn adopt(
         &mut self,
         callee: Callee,
@@ -117,7 +122,10 @@ impl Recorder {
         progress: Option<Progress>,
         now: Stamp,
     ) {
-        let place = self.place(callee, self.scope);
+        // A coroutine that began before recording did also began before any capture.
+        let is_older = awaits && progress.is_none();
+        let scope = if is_older { self.scopes.outside_captures(self.scope) } else { self.scope };
+        let place = self.place(callee, scope);
         let mut earlier = 0;
         if let Some(progress) = progress {
             let awaited = u64::from(progress.awaiting) * now.wall.saturating_sub(progress.since);
@@ -127,8 +135,7 @@ impl Recorder {
         } else {
             self.tree.count_call(place);
         }
-        let flags = flag::RESUMABLE | if awaits { flag::AWAITS } else { 0 };
-        self.stack.push(place, activation, flags, earlier, now);
+        self.stack.push(place, activation, flags(awaits), earlier, now);
     }
 
     /// Ends a step that is not the last.

@@ -19,7 +19,7 @@ use until_311 as version;
 pub use version::is_displaced;
 
 use super::builtins::{self, Builtin};
-use super::engine::Options;
+use super::engine::{Options, engine};
 use super::interpreter::State;
 use super::{contain, events};
 
@@ -89,6 +89,18 @@ fn is_hooked(state: State<'_>) -> bool {
 
 fn is_wanted(state: State<'_>) -> bool {
     INSTALLED.load(Relaxed) && [0, state.id()].contains(&ONLY_THREAD.load(Relaxed))
+}
+
+/// Our own object counts even if it was handed back through `sys.setprofile`.
+fn holds_our_object(state: State<'_>) -> bool {
+    state.profile_object().is_some_and(|object| object.is_instance_of::<Hook>())
+}
+
+/// A call is about to be missed if another profiler has the slot.
+fn note_if_taken(state: State<'_>) {
+    if state.profile_function().is_some() && !holds_our_object(state) {
+        engine().session().inspect(|session| session.hook_was_displaced.store(true, Relaxed));
+    }
 }
 
 /// The object to put in the thread's slot, which takes over whatever is there.

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use pyo3::ffi::{self, Py_tracefunc, PyObject};
 use pyo3::prelude::*;
 
-use super::{is_hooked, is_wanted, new_hook, previous_profiler, profile};
-use crate::hook::engine::{Options, engine};
+use super::{is_hooked, is_wanted, new_hook, note_if_taken, previous_profiler, profile};
+use crate::hook::engine::Options;
 use crate::hook::events;
 use crate::hook::interpreter::{Frame, State};
 use crate::recorder::Entry;
@@ -52,14 +52,11 @@ pub fn remove(state: State<'_>) {
 fn hook(state: State<'_>) -> bool {
     let here = (RUN.load(Relaxed), state.id());
     let was_hooked = HOOKED_IN.replace(here) == here;
-    if is_hooked(state) || !is_wanted(state) {
+    if is_hooked(state) || !is_wanted(state) || state.is_being_cleared() {
         return false;
     }
     if was_hooked && state.profile_function().is_some() {
-        // Unless it is only our own object, handed back through `sys.setprofile`.
-        if !state.profile_object().is_some_and(|object| object.is_instance_of::<super::Hook>()) {
-            engine().session().inspect(|session| session.hook_was_displaced.store(true, Relaxed));
-        }
+        note_if_taken(state);
         return false;
     }
     let Some(object) = new_hook(state) else { return false };
@@ -77,9 +74,9 @@ pub fn scout(state: State<'_>, code: *mut PyObject, how: Entry) {
     }
 }
 
-/// Other threads report their own displacement, at their next call.
-pub fn is_displaced(state: State<'_>) -> bool {
-    is_wanted(state) && HOOKED_IN.get() == (RUN.load(Relaxed), state.id()) && !is_hooked(state)
+/// Each thread reports its own displacement, at its next call.
+pub fn is_displaced(_state: State<'_>) -> bool {
+    false
 }
 
 #[inline]

@@ -12,8 +12,11 @@ use parking_lot::Mutex;
 use pyo3::ffi::{self, Py_tracefunc, PyObject};
 use pyo3::prelude::*;
 
-use super::{Hook, INSTALLED, is_hooked, is_wanted, new_hook, previous_profiler, profile};
-use crate::hook::engine::{Options, engine};
+use super::{
+    Hook, INSTALLED, holds_our_object, is_hooked, is_wanted, new_hook, note_if_taken,
+    previous_profiler, profile,
+};
+use crate::hook::engine::Options;
 use crate::hook::interpreter::{Frame, State};
 use crate::hook::lines::tracing;
 use crate::hook::{contain, events, thread};
@@ -66,17 +69,13 @@ fn hook(state: State<'_>) {
     }
 }
 
-/// Whether a thread that is running Python code is without our hook.
+/// Whether a thread lost its hook unnoticed, as it does if the program keeps our object.
 pub fn is_displaced(state: State<'_>) -> bool {
-    let is_ours =
-        |state: State<'_>| state.profile_object().is_some_and(|it| it.is_instance_of::<Hook>());
+    let noticed = DISPLACED.lock().clone();
     // SAFETY: no Python code runs here.
-    let mut all = unsafe { State::all(state.py) }.into_iter();
-    all.any(|state| {
-        is_wanted(state)
-            && state.frame_storage() != 0
-            && state.frame_address() != 0
-            && !is_ours(state)
+    unsafe { State::all(state.py) }.into_iter().any(|state| {
+        let is_running = state.frame_storage() != 0 && state.frame_address() != 0;
+        is_running && is_wanted(state) && !holds_our_object(state) && !noticed.contains(&state.id())
     })
 }
 
@@ -127,7 +126,6 @@ impl Drop for Hook {
         let is_running =
             |state: State<'_>| state.id() == self.state_id && state.frame_address() != 0;
         if INSTALLED.load(Relaxed) && state.is_some_and(is_running) {
-            engine().session().inspect(|session| session.hook_was_displaced.store(true, Relaxed));
             DISPLACED.lock().push(self.state_id);
             set_evaluator(true);
         }
@@ -175,7 +173,11 @@ unsafe extern "C" fn evaluate(
             displaced.retain(|&id| id != state.id());
         }
         let (is_free_again, is_done) = (displaced.len() < count, displaced.is_empty());
+        let is_waiting = displaced.contains(&state.id());
         drop(displaced);
+        if is_waiting {
+            note_if_taken(state);
+        }
         if is_done || state.recursion_depth() > DEEPEST_EVALUATION {
             set_evaluator(false);
         }

@@ -1,0 +1,123 @@
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+import yappi_rs as yrs
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+YRS = [sys.executable, "-c", "import sys, yappi_rs._cli as c; del sys.path[0]; sys.exit(c.main())"]
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+
+
+def tool(*names):
+    """An outside program. CI installs them all, and sets the variable so that none is skipped."""
+    if path := next(filter(None, map(shutil.which, names)), None):
+        return path
+    if os.environ.get("YRS_REQUIRE_TOOLS"):
+        pytest.fail(f"{names[0]} is not installed")
+    pytest.skip(f"{names[0]} is not installed")
+
+
+def leaf():
+    pass
+
+
+def repeat(times, function=leaf):
+    for _ in range(times):
+        function()
+
+
+def spin(seconds):
+    """Uses this much CPU time, without making a Python call."""
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+
+
+def in_thread(function, *args, name=None):
+    thread = threading.Thread(target=function, args=args, name=name)
+    thread.start()
+    thread.join()
+    return thread
+
+
+def row(name, stats=None):
+    (found,) = (it for it in (yrs.get_func_stats() if stats is None else stats) if it.name == name)
+    return found
+
+
+def calls(name, stats=None):
+    stats = yrs.get_func_stats() if stats is None else stats
+    return sum(it.ncall for it in stats if it.name == name)
+
+
+def counts(stats):
+    return {it.name: it.ncall for it in stats}
+
+
+def paths(tree):
+    """The calls on each path, which is written `a > b`."""
+    found, pending = {}, [("", node) for node in tree.to_dict()["children"]]
+    while pending:
+        above, node = pending.pop()
+        path = above + node["name"] + (f"[{node['instance']}]" if node["instance"] else "")
+        found[path] = node["ncall"]
+        pending += [(f"{path} > ", child) for child in node["children"]]
+    return found
+
+
+def profile_of(function, *args, **options):
+    """A session of its own."""
+    with yrs.run(**options):
+        function(*args)
+    profile = yrs.snapshot()
+    yrs.clear_stats()
+    return profile
+
+
+def write(path, source):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(source), encoding="utf-8")
+    return str(path)
+
+
+def execute(*command, status=0, **settings):
+    """Runs a command. `status=None` accepts any."""
+    settings = {"capture_output": True, "encoding": "utf-8", "timeout": 120} | settings
+    done = subprocess.run([str(word) for word in command], **settings)
+    assert status in (None, done.returncode), f"{done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def cli(*arguments, **settings):
+    return execute(*YRS, *arguments, **settings)
+
+
+def python(source, *arguments, **settings):
+    return execute(sys.executable, "-c", textwrap.dedent(source), *arguments, **settings)
+
+
+def refusal(*arguments):
+    """The one line with which a command refuses its input."""
+    done = cli(*arguments, status=2)
+    assert done.stdout == ""
+    (line,) = done.stderr.splitlines()
+    return line
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result

@@ -1,0 +1,92 @@
+"""The same programs under yappi and under yappi_rs give the same counts and edges.
+
+The exceptions are those in docs/migration.md, and each is undone here in so many words.
+"""
+
+import json
+import sys
+
+import pytest
+from helpers import execute, write
+
+PROGRAMS = {
+    "threads": """
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        class Shape:
+            def area(self): return fib(6)
+        def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
+        def fails(): raise KeyError
+        def numbers():
+            yield 1
+            yield 2
+        def work(n):
+            for _ in numbers():
+                Shape().area()
+            try: fails()
+            except KeyError: fib(n)
+        def main():
+            threads = [threading.Thread(target=work, args=[n]) for n in range(4)]
+            for thread in threads: thread.start()
+            for thread in threads: thread.join()
+            with ThreadPoolExecutor(3) as pool: list(pool.map(work, range(9)))
+    """,
+    "asyncio": """
+        import asyncio
+        def parse(): pass
+        async def fetch(n):
+            for _ in range(n):
+                await asyncio.sleep(0.001)
+                parse()
+        async def handle(n):
+            await fetch(n)
+            await asyncio.to_thread(parse)
+            await fetch(1)
+        async def serve(): await asyncio.gather(*map(handle, range(6)))
+        def main(): asyncio.run(serve())
+    """,
+    "gevent": """
+        import gevent
+        profiler.set_context_backend("greenlet")
+        def parse(): pass
+        def fetch(n):
+            for _ in range(n):
+                gevent.sleep(0.001)
+                parse()
+        def handle(n): fetch(n), fetch(1)
+        def main(): gevent.joinall([gevent.spawn(handle, n) for n in range(6)])
+    """,
+}
+
+DRIVER = """
+import importlib, json, sys
+profiler = importlib.import_module(sys.argv[1])
+exec(compile(open("program.py").read(), "program.py", "exec"))
+profiler.start()
+main()
+profiler.stop()
+def calls(row):
+    # yappi counts each resumption of a generator as a call.
+    extra = getattr(row, "nresume", 0) if row.name == "numbers" else 0
+    return row.ncall + extra
+rows = [row for row in profiler.get_func_stats() if row.module == "program.py"]
+print(json.dumps({
+    row.full_name: {
+        "ncall": calls(row),
+        "recursive": row.is_recursive(),
+        "children": {it.full_name: calls(it) for it in row.children if it.module == "program.py"},
+    }
+    for row in rows
+}))
+"""
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_counts_and_edges_agree(folder, name):
+    write("program.py", PROGRAMS[name])
+    write("driver.py", DRIVER)
+    theirs, ours = (
+        json.loads(execute(sys.executable, "driver.py", it).stdout) for it in ("yappi", "yappi_rs")
+    )
+    assert ours == theirs
+    assert len(ours) >= 4

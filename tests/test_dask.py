@@ -1,0 +1,60 @@
+"""A real Dask cluster on loopback."""
+
+import json
+import sys
+
+from helpers import execute, write
+
+PRELUDE = """
+import json, os, sys, warnings
+from distributed import Client, LocalCluster
+import yappi_rs as yrs, yappi_rs.dask
+def task(n): return os.getpid()
+def cluster(**options):
+    return LocalCluster(
+        host="127.0.0.1", dashboard_address=None, threads_per_worker=2, silence_logs=50, **options)
+def on(client, worker, times):
+    return client.gather(client.map(task, range(times), workers=[worker], pure=False))[0]
+def tasks_by_pid(profile):
+    stats = {it.pid: profile.func_stats(session_id=it.id, filter={"name": "task"}) for it in profile.sessions}
+    return {pid: row.ncall for pid, rows in stats.items() for row in rows}
+"""
+
+
+def run(source):
+    return json.loads(execute(sys.executable, write("app.py", PRELUDE + source)).stdout)
+
+
+def test_late_joiners_and_retirees_count_and_the_dead_are_reported(folder):
+    found = run("""
+if __name__ == "__main__":
+    with cluster(n_workers=3) as workers, Client(workers) as client:
+        steady, retiring, dying = client.nthreads()
+        on(client, steady, 100)
+        with warnings.catch_warnings(record=True) as caught, yrs.dask.profile(client) as result:
+            expected = {on(client, steady, 3): 3, on(client, retiring, 5): 5}
+            workers.scale(4)
+            client.wait_for_workers(4)
+            (late,) = set(client.nthreads()) - {steady, retiring, dying}
+            expected[on(client, late, 7)] = 7
+            client.retire_workers([retiring], close_workers=True)
+            os.kill(on(client, dying, 11), 9)
+        print(json.dumps({
+            "counts": [tasks_by_pid(result.profile), expected],
+            "lost": [list(result.lost), [dying]],
+            "warned": [sum(dying in str(it.message) for it in caught), 1],
+            "hosts": [{it.host for it in result.profile.thread_stats()} == {os.uname().nodename}, True],
+            "stopped": [client.run(yrs.get_session_id, workers=[steady]), {steady: None}],
+        }))
+""")
+    assert {key: got for key, (got, _) in found.items()} == {k: it for k, (_, it) in found.items()}
+
+
+def test_workers_that_share_a_process_count_once(folder):
+    found = run("""
+with cluster(n_workers=2, processes=False, protocol="tcp") as workers, Client(workers) as client:
+    with yrs.dask.profile(client) as result:
+        for worker in client.nthreads(): on(client, worker, 4)
+    print(json.dumps([list(tasks_by_pid(result.profile).values()), result.lost, yrs.is_running()]))
+""")
+    assert found == [[8], {}, False]

@@ -1,0 +1,146 @@
+"""The HTML report, and speedscope's view of our export, in headless Chromium."""
+
+import os
+import time
+import types
+from pathlib import Path
+
+import pytest
+from helpers import in_thread, leaf, profile_of, repeat, spin, tool
+
+import yappi_rs as yrs
+
+if os.environ.get("YRS_REQUIRE_BROWSER"):
+    from playwright import sync_api
+else:
+    sync_api = pytest.importorskip("playwright.sync_api")
+expect = sync_api.expect
+
+MARKUP = "</script><img src=x onerror=document.title='owned'>"
+
+
+@pytest.fixture
+def page():
+    """Fails on any script error, and on any request that is not for a local file."""
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    problems = []
+    with sync_api.sync_playwright() as playwright:
+        chromium = tool("chromium", "chromium-browser", "google-chrome")
+        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
+        page = browser.new_context(
+            viewport={"width": 1300, "height": 1100}, offline=True
+        ).new_page()
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda it: it.url.startswith("http") and problems.append(it.url))
+        yield page
+        browser.close()
+    assert problems == []
+
+
+class Pump:
+    def solve(self):
+        spin(0.03)
+
+
+def fetch():
+    time.sleep(0.15)
+
+
+def compute():
+    with yrs.tag(MARKUP):
+        Pump().solve()
+    repeat(77)
+
+
+@pytest.fixture
+def profile():
+    def work():
+        in_thread(fetch, name="io")
+        in_thread(compute, name=MARKUP)
+
+    return profile_of(work, instances={"solve": Pump}, lines=[compute])
+
+
+def open_report(page, profile):
+    profile.export("report.html")
+    page.goto(Path("report.html").absolute().as_uri())
+
+
+def first_function(page):
+    return page.locator("#functions tbody tr").first
+
+
+def test_switches_sorting_and_search(profile, page, folder):
+    open_report(page, profile)
+    expect(page.locator("#threads tbody tr")).to_have_count(3)
+    expect(page.locator("#threads")).to_contain_text(MARKUP)
+    expect(page.locator("#instances")).to_contain_text("Pump.solve [Pump#1]")
+    expect(page.locator("#lines")).to_contain_text("repeat(77)")
+
+    page.click("#measure [value=cpu]")
+    expect(first_function(page)).to_contain_text("spin")
+    page.click("#functions th[data-key=calls]")
+    expect(first_function(page)).to_contain_text("leaf")
+    first_function(page).click()
+    expect(page.locator("#callers tbody")).to_contain_text("repeat")
+    page.click("#callers tbody tr")
+    expect(page.locator("#callees tbody")).to_contain_text("77")
+
+    page.select_option("#tag", label=MARKUP)
+    expect(page.locator("#functions tbody tr")).to_have_count(2)
+    page.select_option("#tag", "")
+    page.select_option("#thread", label="io")
+    page.click("#measure [value=wait]")
+    page.fill("#search", "FETCH")
+    expect(page.locator("#functions tbody tr")).to_have_count(1)
+    expect(page.locator("#flame-status")).to_contain_text("% matches")
+    assert "owned" not in page.title() and page.locator("img").count() == 0
+
+
+def test_zooming_and_themes(profile, page, folder):
+    open_report(page, profile)
+    page.select_option("#thread", label="io")
+    fourth_row = {"x": 300, "y": 70}
+    page.hover("#flame", position=fourth_row)
+    expect(page.locator("#tooltip")).to_contain_text("fetch")
+    page.click("#flame", position=fourth_row)
+    expect(page.locator("#flame-status")).to_have_text("zoomed to fetch")
+    expect(page.locator("#selected-name")).to_have_text("fetch")
+    page.click("#reset")
+    expect(page.locator("#reset")).to_be_hidden()
+
+    picture = lambda: page.evaluate("document.getElementById('flame').toDataURL()")  # noqa: E731
+    light = picture()
+    page.click("#theme")
+    expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+    assert picture() != light
+
+
+def test_a_hundred_thousand_paths(page, folder):
+    def branch(depth):
+        for function in functions * (depth > 0):
+            function(depth - 1)
+
+    def copy(n):
+        code = branch.__code__.replace(co_qualname=f"f{n}")
+        return types.FunctionType(code, {}, closure=branch.__closure__)
+
+    functions = [copy(n) for n in range(10)]
+    open_report(page, profile_of(branch, 5))
+    expect(page.locator("#facts")).to_have_text("111,111 calls")
+    page.click("#flame", position={"x": 30, "y": 30})
+    expect(page.locator("#flame-status")).to_contain_text("zoomed to f")
+
+
+def test_inline_in_a_notebook(page, folder):
+    page.set_content(profile_of(leaf)._repr_html_())
+    expect(page.frame_locator("iframe").locator("#functions tbody")).to_contain_text("leaf")
+
+
+def test_speedscope_opens_our_export(profile, page, folder):
+    app = Path(tool("speedscope")).resolve().parent.parent / "dist/release/index.html"
+    profile.export("out.speedscope.json")
+    page.goto(app.as_uri())
+    page.set_input_files("input[type=file]", "out.speedscope.json")
+    expect(page).to_have_title("wall time - speedscope")
+    expect(page.get_by_text("(1/3)")).to_be_visible()

@@ -1,0 +1,169 @@
+"""The middleware, under real servers on loopback."""
+
+import collections
+import contextlib
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
+from wsgiref.util import setup_testing_defaults
+
+import pytest
+from helpers import YRS, calls, leaf, posix_only, repeat, write
+
+import yappi_rs as yrs
+from yappi_rs import wsgi
+
+COMMON = """
+import os, time
+def leaf(): pass
+def chunks():
+    for _ in range(3):
+        leaf()
+        yield str(os.getpid()) + " "
+def record(profile, request):
+    count = sum(row.ncall for row in profile.func_stats(filter={"name": "leaf"}))
+    with open("requests.log", "a") as log:
+        log.write(f"{profile.tags[0]} {count}\\n")
+"""
+
+FLASK = """
+import flask
+from yappi_rs.wsgi import ProfileMiddleware
+app = flask.Flask(__name__)
+app.wsgi_app = ProfileMiddleware(app.wsgi_app, on_profile=record)
+@app.get("/users/<id>")
+def user(id):
+    leaf(); time.sleep(0.02)
+    return str(os.getpid())
+@app.get("/report")
+def report():
+    leaf(); leaf()
+    return str(os.getpid())
+@app.get("/stream")
+def stream(): return chunks()
+"""
+
+FASTAPI = """
+import asyncio, fastapi
+from fastapi.responses import StreamingResponse
+from yappi_rs.asgi import ProfileMiddleware
+app = fastapi.FastAPI()
+app.add_middleware(ProfileMiddleware, on_profile=record)
+@app.get("/users/{id}")
+async def user(id: int):
+    leaf(); await asyncio.sleep(0.02)
+    return os.getpid()
+@app.get("/report")
+def report():  # In a worker thread.
+    leaf(); leaf()
+    return os.getpid()
+@app.get("/stream")
+def stream(): return StreamingResponse(chunks())
+"""
+
+SERVERS = {
+    "gunicorn": (FLASK, "gunicorn -w 2 --threads 3 -b fd://{} app:app", "<id>"),
+    "gunicorn with gevent": (FLASK, "gunicorn -w 2 -k gevent -b fd://{} app:app", "<id>"),
+    "uvicorn": (FASTAPI, "uvicorn --fd {} app:app", "{id}"),
+    "uvicorn with workers": (FASTAPI, "uvicorn --workers 2 --fd {} app:app", "{id}"),
+}
+
+
+@contextlib.contextmanager
+def serving(command):
+    """Gives a function that makes a request. Windows are short, so that they cut through some."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        words = ["run", "--children", "--every", "0.1", "-o", "out/"]
+        words += command.format(listener.fileno()).split()
+        server = subprocess.Popen([*YRS, *words], pass_fds=[listener.fileno()])
+
+        def get(path):
+            with contextlib.closing(HTTPConnection(*listener.getsockname(), timeout=90)) as http:
+                http.request("GET", path)
+                return http.getresponse().read().decode()
+
+        try:
+            yield get
+        finally:
+            server.terminate()
+            server.wait(60)
+
+
+@posix_only
+@pytest.mark.parametrize("name", SERVERS)
+def test_every_request_counts_once_for_its_route_and_its_process(folder, name, capfd):
+    source, command, parameter = SERVERS[name]
+    write("app.py", COMMON + source)
+    routes = {f"/users/{n}": (f"GET /users/{parameter}", 1) for n in range(60)}
+    routes |= {f"/report?{n}": ("GET /report", 2) for n in range(20)}
+    routes |= {f"/stream?{n}": ("GET /stream", 3) for n in range(20)}
+    with serving(command) as get, ThreadPoolExecutor(6) as clients:
+        pids = [int(body.split()[0]) for body in clients.map(get, routes)]
+        get("/nowhere")
+
+    expected = collections.Counter()
+    for pid, (tag, count) in zip(pids, routes.values(), strict=True):
+        expected[pid, tag] += count
+    profile = yrs.load("out")
+    found = collections.Counter()
+    for session in profile.sessions:
+        for tag in profile.tags:
+            found[session.pid, tag] += calls(
+                "leaf", profile.func_stats(session_id=session.id, tag=tag)
+            )
+    assert +found == expected and calls("leaf", profile.func_stats()) == 160
+    logged = [f"{tag} {count}" for tag, count in routes.values()] + ["GET <no route> 0"]
+    assert sorted((folder / "requests.log").read_text().splitlines()) == sorted(logged)
+    assert "{0} of {0} processes saved".format(len(profile.sessions)) in capfd.readouterr().err
+
+
+def request(app, path):
+    environ = {"PATH_INFO": path}
+    setup_testing_defaults(environ)
+    body = app(environ, lambda *_: None)
+    content = b"".join(body)
+    getattr(body, "close", int)()
+    return content
+
+
+def plain_app(environ, start_response):
+    repeat(2)
+    if environ["PATH_INFO"] == "/fail":
+        raise KeyError
+    start_response("200 OK", [])
+    return [b"ok"]
+
+
+def test_the_users_function_names_requests_and_tags_stay_bounded():
+    app = wsgi.ProfileMiddleware(plain_app, tag=lambda environ: environ["PATH_INFO"], max_tags=3)
+    with pytest.raises(KeyError):
+        request(app, "/fail")
+    for n in range(50):
+        request(app, f"/{n}")
+    found = {tag: calls("leaf", yrs.get_func_stats(tag=tag)) for tag in yrs.snapshot().tags}
+    assert found == {"/fail": 2, "/0": 2, "/1": 2, "<other>": 96}
+    assert calls("leaf", yrs.pop_tag("<other>").func_stats()) == 96
+    yrs.stop()
+    assert (request(app, "/0"), yrs.is_running(), calls("leaf")) == (b"ok", False, 6)
+
+
+def test_failing_callbacks_do_not_fail_requests():
+    app = wsgi.ProfileMiddleware(plain_app, tag=lambda _: 1.5, on_profile=lambda *_: 1 / 0)
+    with pytest.warns(yrs.ProfilerWarning, match="callback-failed") as caught:
+        assert request(app, "/") == request(app, "/") == b"ok"
+    assert len(caught) == 2
+
+
+def test_django_routes():
+    from django.conf import settings
+    from django.core.wsgi import get_wsgi_application
+    from django.http import HttpResponse
+    from django.urls import path
+
+    class Urls:
+        urlpatterns = (path("users/<int:id>", lambda request, id: HttpResponse(str(leaf()))),)
+
+    settings.configure(ROOT_URLCONF=Urls, ALLOWED_HOSTS=["127.0.0.1"])
+    request(wsgi.ProfileMiddleware(get_wsgi_application()), "/users/7")
+    assert calls("leaf", yrs.get_func_stats(tag="GET /users/<int:id>")) == 1
