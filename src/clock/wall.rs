@@ -9,7 +9,8 @@ static CLOCK: LazyLock<WallClock> =
 
 #[derive(Clone, Copy)]
 pub struct WallClock {
-    /// Nanoseconds per tick, times 2^32; zero where the counter is not used.
+    /// Nanoseconds per tick, times 2^62, which makes converting one multiplication. Zero where the
+    /// counter is not used.
     scale: u64,
 }
 
@@ -29,7 +30,7 @@ impl WallClock {
         if self.scale == 0 {
             return monotonic();
         }
-        ((u128::from(counter::ticks()) * u128::from(self.scale)) >> 32) as u64
+        ((u128::from(counter::ticks() << 2) * u128::from(self.scale)) >> 64) as u64
     }
 }
 
@@ -73,7 +74,7 @@ mod counter {
         }
         let (last_ticks, last_ns) = pair();
         let ticks = u128::from(last_ticks.checked_sub(first_ticks)?);
-        (u128::from(last_ns - first_ns) << 32).checked_div(ticks)?.try_into().ok()
+        (u128::from(last_ns - first_ns) << 62).checked_div(ticks)?.try_into().ok()
     }
 }
 

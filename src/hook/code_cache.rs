@@ -3,6 +3,7 @@
 //! Code objects are not kept alive. The interpreter tells us when one is freed, before its address
 //! can be used again.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use dashmap::DashMap;
@@ -42,44 +43,51 @@ impl CodeInfo {
     }
 }
 
-pub struct CodeCache {
-    /// In front of `all`, and read without a lock: the rest of the address, then the info.
-    slots: Box<[AtomicU64; SLOTS]>,
-    all: DashMap<usize, CodeInfo, FxBuildHasher>,
-    learnt: AtomicUsize,
-}
+/// A direct-mapped cache, read without a lock. Each slot has the rest of the address, then the info.
+#[repr(transparent)]
+pub struct Slots([AtomicU64; SLOTS]);
 
-impl CodeCache {
-    pub fn new() -> Self {
+impl Slots {
+    fn new() -> Arc<Self> {
         // SAFETY: zeroed memory is a valid array of atomics. Asking for it zeroed leaves the pages
         // untouched until they are used.
-        let slots =
-            unsafe { Box::from_raw(Box::into_raw(vec![0u64; SLOTS].into_boxed_slice()).cast()) };
-        Self { slots, all: DashMap::default(), learnt: 0.into() }
+        unsafe { Arc::new_zeroed().assume_init() }
     }
 
     /// The slot, and the check value: never zero, so that an empty slot matches nothing.
     #[inline(always)]
     fn slot(&self, address: usize) -> (&AtomicU64, u64) {
         let stretch = address / STRETCH;
-        (&self.slots[stretch % SLOTS], (stretch / SLOTS) as u64 + 1)
-    }
-
-    #[inline(always)]
-    pub fn cached(&self, address: usize) -> Option<CodeInfo> {
-        let (slot, check) = self.slot(address);
-        let entry = slot.load(Ordering::Acquire);
-        (entry >> 32 == check).then_some(CodeInfo(entry as u32))
+        (&self.0[stretch % SLOTS], (stretch / SLOTS) as u64 + 1)
     }
 
     #[inline(always)]
     pub fn get(&self, address: usize) -> Option<CodeInfo> {
-        self.cached(address).or_else(|| self.refill(address))
+        let (slot, check) = self.slot(address);
+        let entry = slot.load(Ordering::Acquire);
+        (entry >> 32 == check).then_some(CodeInfo(entry as u32))
+    }
+}
+
+pub struct CodeCache {
+    pub slots: Arc<Slots>,
+    all: DashMap<usize, CodeInfo, FxBuildHasher>,
+    learnt: AtomicUsize,
+}
+
+impl CodeCache {
+    pub fn new() -> Self {
+        Self { slots: Slots::new(), all: DashMap::default(), learnt: 0.into() }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, address: usize) -> Option<CodeInfo> {
+        self.slots.get(address).or_else(|| self.refill(address))
     }
 
     #[inline(never)]
     fn refill(&self, address: usize) -> Option<CodeInfo> {
-        let (info, (slot, check)) = (*self.all.get(&address)?, self.slot(address));
+        let (info, (slot, check)) = (*self.all.get(&address)?, self.slots.slot(address));
         if check <= u32::MAX.into() {
             slot.store(check << 32 | u64::from(info.0), Ordering::Release);
         }
@@ -95,7 +103,7 @@ impl CodeCache {
 
     fn forget(&self, address: usize) {
         if self.all.remove(&address).is_some() {
-            self.slot(address).0.store(0, Ordering::Release);
+            self.slots.slot(address).0.store(0, Ordering::Release);
         }
     }
 

@@ -19,8 +19,8 @@ use crate::recorder::{Activation, Callee, Entry};
 /// A frame starts or resumes. `how` is asked only about generators and coroutines.
 #[inline(always)]
 pub fn entry(state: State<'_>, code: *mut PyObject, how: impl Fn() -> Entry) {
-    let done = if_steady(state, |recording| {
-        let info = recording.session.codes.cached(code as usize)?;
+    let done = if_steady(state, #[inline(always)] |recording| {
+        let info = recording.codes.get(code as usize).or_else(|| recording.session.codes.get(code as usize))?;
         let (callee, activation) = (info.function().into(), state.activation(code));
         if info.traits().is_ordinary() {
             let now = recording.clock.now();
@@ -125,7 +125,7 @@ pub fn begin_anywhere(
 /// A frame returns or unwinds.
 #[inline(always)]
 pub fn exit(state: State<'_>, activation: Activation) {
-    let done = if_steady(state, |recording| {
+    let done = if_steady(state, #[inline(always)] |recording| {
         let now = recording.clock.now();
         if !recording.recorder.exit_innermost(activation, now) {
             unusual_exit(recording, activation);
@@ -140,7 +140,7 @@ pub fn exit(state: State<'_>, activation: Activation) {
 #[inline(never)]
 fn unusual_exit(recording: &mut Recording, activation: Activation) {
     // Looking for a call that was never pushed would cost a walk down the whole stack.
-    let info = recording.session.codes.cached(activation.code);
+    let info = recording.codes.get(activation.code);
     if !info.is_some_and(|info| info.traits().has(Traits::HIDDEN)) {
         recording.recorder.exit(activation, recording.clock.last());
     }

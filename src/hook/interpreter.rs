@@ -260,6 +260,12 @@ impl<'py> State<'py> {
         self.frames().next()
     }
 
+    /// The frame that a call, return or builtin event is about, which is always a Python frame.
+    #[inline(always)]
+    pub fn event_frame(self) -> Option<Frame<'py>> {
+        Some(Frame { raw: NonNull::new(self.raw_frame())?.as_ptr(), py: self.py })
+    }
+
     #[inline]
     pub fn profile_function(self) -> Option<Py_tracefunc> {
         field!(self.raw, profile_function)

@@ -105,7 +105,7 @@ impl Probed {
         let is_ours_to_report =
             |info: &CodeInfo| info.traits().has(Traits::HIDDEN) && info.function() != 0;
         let plain = |recording: &mut Recording| {
-            let info = recording.session.codes.cached(address).filter(is_ours_to_report)?;
+            let info = recording.codes.get(address).filter(is_ours_to_report)?;
             realign(state, recording);
             let now = recording.clock.now();
             recording.recorder.enter(info.function().into(), at, now);

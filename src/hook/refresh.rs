@@ -48,7 +48,7 @@ pub fn if_steady<R>(
     state: State<'_>,
     record: impl FnOnce(&mut Recording) -> Option<R>,
 ) -> Option<R> {
-    thread::if_recent(state, |live| {
+    thread::if_recent(state, #[inline(always)] |live| {
         if live.steady_version != state.context_version() {
             follow_context(live, state)?;
         }

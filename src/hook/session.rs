@@ -119,7 +119,7 @@ impl Session {
             Wanted::Only(Group::Context(id)) => contexts.push(id),
             _ => {
                 contexts.extend(recording.greenlets.contexts().chain([thread.context]));
-                ended.extend(live.recording.take());
+                ended.extend(live.recording.take().map(|recording| *recording));
                 self.threads.remove(&(Arc::as_ptr(&thread) as usize));
             }
         }

@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::cell::Exclusive;
+use super::code_cache::Slots;
 use super::engine::{Engine, Settings, engine};
 use super::greenlets::Greenlets;
 use super::interpreter::State;
@@ -44,7 +45,7 @@ pub struct Thread {
 pub struct Live {
     /// While the state's context version equals this, events go straight to the recorder.
     pub steady_version: u64,
-    pub recording: Option<Recording>,
+    pub recording: Option<Box<Recording>>,
     /// `None` after a change, until the thread's next event.
     pub settings: Option<Arc<Settings>>,
     pub traces_greenlets: bool,
@@ -53,8 +54,10 @@ pub struct Live {
 #[repr(C)]
 pub struct Recording {
     pub clock: ThreadClock,
-    pub session: Arc<Session>,
+    /// The front of the session's code cache, one pointer nearer.
+    pub codes: Arc<Slots>,
     pub recorder: Recorder,
+    pub session: Arc<Session>,
     /// The state's context version and frame storage when the scope was last worked out.
     pub seen: (u64, u64),
     /// What the user's callbacks last answered.
@@ -86,33 +89,24 @@ impl Live {
     }
 
     pub fn recording_in(&mut self, session: &Session) -> Option<&mut Recording> {
-        self.recording.as_mut().filter(|recording| std::ptr::eq(&*recording.session, session))
+        self.recording.as_deref_mut().filter(|recording| std::ptr::eq(&*recording.session, session))
     }
 
     /// The recording, unless it is paused or the thread is inside our own code.
     pub fn listening(&mut self) -> Option<&mut Recording> {
-        let recording = self.recording.as_mut()?;
+        let recording = self.recording.as_deref_mut()?;
         let recorder = &mut recording.recorder;
         (!recorder.is_paused() && recorder.muted_by().is_none()).then_some(recording)
     }
 }
 
 impl Recording {
-    pub fn new(session: Arc<Session>, context: ContextId) -> Self {
+    pub fn new(session: Arc<Session>, context: ContextId) -> Box<Self> {
         let (answers, custom_contexts, greenlets, builtins, regions) = Default::default();
         let recorder = Recorder::new(context, session.ledger.budget.clone());
         let (clock, seen) = (ThreadClock::for_this_thread(), (UNSTEADY, 0));
-        Self {
-            clock,
-            session,
-            recorder,
-            seen,
-            answers,
-            custom_contexts,
-            greenlets,
-            builtins,
-            regions,
-        }
+        let codes = session.codes.slots.clone();
+Box::new(Self { clock, codes, session, recorder, seen, answers, custom_contexts, greenlets, builtins, regions })
     }
 
     /// Reads the clocks for anything but an event.
@@ -131,7 +125,7 @@ impl Recording {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.recorder.heap_bytes()
+        size_of::<Self>() + self.recorder.heap_bytes()
             + self.greenlets.heap_bytes()
             + table_bytes::<[ContextId; 2]>(self.custom_contexts.capacity())
             + table_bytes::<[usize; 2]>(self.builtins.capacity())

@@ -263,8 +263,7 @@ impl Recorder {
 
     pub fn heap_bytes(&self) -> usize {
         let stacks = self.parked.values().map(|parked| &parked.stack).chain([&self.stack]);
-        size_of::<Self>()
-            + self.tree.heap_bytes()
+        self.tree.heap_bytes()
             + self.scopes.heap_bytes()
             + stacks.map(Stack::heap_bytes).sum::<usize>()
             + table_bytes::<(u64, Parked)>(self.parked.capacity())

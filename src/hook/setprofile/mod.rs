@@ -122,47 +122,47 @@ fn previous_profiler<'py>(state: State<'py>) -> (Option<Py_tracefunc>, Option<Bo
     }
 }
 
-unsafe extern "C" fn profile(
-    hook: *mut PyObject,
-    frame: *mut PyFrameObject,
-    what: c_int,
-    argument: *mut PyObject,
-) -> c_int {
-    // SAFETY: the interpreter calls this attached, with the object that we installed beside it.
-    // The previous profiler's object is held before anything can replace the hook.
+unsafe extern "C" fn profile(hook: *mut PyObject, frame: *mut PyFrameObject, what: c_int, argument: *mut PyObject) -> c_int {
+    // SAFETY: the interpreter calls this attached, with the object that we installed beside it and
+    // an argument that suits the event.
     unsafe {
         let py = Python::assume_attached();
         let hook = Borrowed::from_ptr(py, hook).cast_unchecked::<Hook>();
-        let previous = hook.get().previous.as_ref();
-        let previous = previous
-            .map(|(function, object)| (*function, object.as_ref().map(|it| it.bind(py).clone())));
-        contain(|| {
-            if !INSTALLED.load(Relaxed) {
-                let (function, object) = previous_profiler(State::of(py));
-                version::set(State::of(py), function, object);
-            } else if what <= ffi::PyTrace_RETURN
-                || version::wants_lines()
-                || BUILTINS.load(Relaxed)
-            {
-                dispatch(State::of(py), what, argument);
-            }
-        });
-        previous.map_or(0, |(function, object)| {
-            function(
-                object.as_ref().map_or(std::ptr::null_mut(), Bound::as_ptr),
-                frame,
-                what,
-                argument,
-            )
-        })
+        if hook.get().previous.is_some() || !INSTALLED.load(Relaxed) {
+            return profile_in_company(&hook.to_owned(), frame, what, argument);
+        }
+        if what <= ffi::PyTrace_RETURN || BUILTINS.load(Relaxed) || version::wants_lines() {
+            contain(|| dispatch(State::of(py), what, argument));
+        }
+        0
     }
+}
+
+/// Where there was a profiler before us, or we are no longer wanted.
+///
+/// # Safety
+/// The arguments must be those of a profile function.
+#[cold]
+unsafe fn profile_in_company(hook: &Bound<'_, Hook>, frame: *mut PyFrameObject, what: c_int, argument: *mut PyObject) -> c_int {
+    let state = State::of(hook.py());
+    contain(|| match INSTALLED.load(Relaxed) {
+        // SAFETY: the caller's promise.
+        true => unsafe { dispatch(state, what, argument) },
+        false => {
+            let (function, object) = previous_profiler(state);
+            version::set(state, function, object);
+        }
+    });
+    let Some((function, object)) = &hook.get().previous else { return 0 };
+    // SAFETY: the caller's promise; `hook` keeps the object alive.
+    unsafe { function(object.as_ref().map_or(std::ptr::null_mut(), Py::as_ptr), frame, what, argument) }
 }
 
 /// # Safety
 /// `argument` must be null or alive, and null only for a call or a return.
-#[inline(always)]
+#[inline(never)]
 unsafe fn dispatch(state: State<'_>, what: c_int, argument: *mut PyObject) {
-    let Some(frame) = state.frame() else { return };
+    let Some(frame) = state.event_frame() else { return };
     match what {
         ffi::PyTrace_CALL => events::entry(state, frame.code(), || version::entry(state, frame)),
         ffi::PyTrace_RETURN if !frame.is_resumable() => events::exit(state, frame.activation()),

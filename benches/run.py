@@ -1,0 +1,203 @@
+"""Prints every figure in docs/performance.md: python benches/run.py [SECTION ...]"""
+
+import contextlib
+import cProfile
+import difflib
+import functools
+import os
+import pstats
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import timeit
+
+import scaling
+import workloads
+from profilers import cprofile, empty_hook, ours, slowdowns, yappi
+from workloads import cpu_seconds
+
+import yappi_rs as yrs
+
+
+def show(label, *figures):
+    cells = (f"{it:12.2f}" if isinstance(it, float) else f"{it:>12}" for it in figures)
+    print(f"{label:34}", *cells, flush=True)
+
+
+def mean_slowdowns(programs, profilers, verbose=False):
+    rows = []
+    for work in programs:
+        rows.append(slowdowns(work, profilers))
+        if verbose:
+            show(work.__name__, *rows[-1].values())
+    return {name: statistics.geometric_mean(row[name] for row in rows) for name in profilers}
+
+
+def comparable():
+    """Before 3.12, cProfile and the empty hook do not see other threads."""
+    return workloads.REALISTIC[: None if sys.version_info >= (3, 12) else -1]
+
+
+def overhead():
+    """Slowdown against the plain program."""
+    profilers = {"empty hook": empty_hook, "yappi_rs": ours(), "cProfile": cprofile()}
+    profilers |= {"yappi wall": yappi("wall"), "yappi cpu": yappi("cpu")}
+    show("", *profilers)
+    mean = mean_slowdowns(comparable(), profilers, verbose=True)
+    show("geometric mean", *mean.values())
+    show("added time over cProfile's", *((it - 1) / (mean["cProfile"] - 1) for it in mean.values()))
+    mean_slowdowns(workloads.EXTREME, profilers, verbose=True)
+
+
+def options():
+    """Mean slowdown with each option."""
+
+    @contextlib.contextmanager
+    def tagged():
+        with ours()(), yrs.tag("request"):
+            yield
+
+    def stopped():
+        with ours()():
+            workloads.tiny_calls(10)
+        return contextlib.nullcontext()
+
+    backends = {"default": ours(), "greenlet backend": ours(backend="greenlet")}
+    profilers = backends | {"inside a tag": tagged, "after stop()": stopped}
+    profilers |= {"setprofile": ours(hook="setprofile"), "builtins": ours(builtins=True)}
+    profilers |= {"cProfile with builtins": cprofile(builtins=True)}
+    for name, slowdown in mean_slowdowns(comparable(), profilers).items():
+        show(name, slowdown)
+    for name, slowdown in slowdowns(workloads.gevent_switches, backends).items():
+        show(f"gevent, {name}", slowdown)
+
+
+def parallel():
+    """Nanoseconds added to each call, with one busy thread and with two."""
+    calls = 2_000_000
+
+    def per_call(threads, profiler):
+        def work(times):
+            space = {}  # A function of its own, so that the threads share no Python object.
+            exec("def f(): pass\ndef run(n):\n    for _ in range(n): f()", space)
+            times.append(cpu_seconds(lambda: space["run"](calls), time.thread_time))
+
+        times = []
+        workers = [threading.Thread(target=work, args=[times]) for _ in range(threads)]
+        with profiler():
+            for worker in workers:
+                worker.start()
+            for worker in workers:
+                worker.join()
+        return statistics.mean(times) / calls * 1e9
+
+    show("", "empty hook", "yappi_rs")
+    for threads in 1, 2:
+        profilers = contextlib.nullcontext, empty_hook, ours()
+        plain, *others = (min(per_call(threads, it) for _ in range(5)) for it in profilers)
+        show(f"{threads} busy", *(it - plain for it in others))
+
+
+def distortion():
+    """The share shown for tiny calls, in a program where they really take half of the time."""
+    import yappi as original
+
+    def best(work):
+        return min(cpu_seconds(work) for _ in range(9))
+
+    times = round(600_000 * best(workloads.tiny_calls) / best(workloads.one_loop))
+
+    def program():
+        workloads.tiny_calls()
+        workloads.one_loop(times)
+
+    def like_yappi(module, profiler):
+        with profiler():
+            program()
+            return {row.name: row.ttot for row in module.get_func_stats()}
+
+    def with_cprofile():
+        with cProfile.Profile() as profile:
+            program()
+        return {key[2]: entry[3] for key, entry in pstats.Stats(profile).stats.items()}
+
+    for name, measure in {
+        "yappi_rs": lambda: like_yappi(yrs, ours()),
+        "cProfile": with_cprofile,
+        "yappi wall": lambda: like_yappi(original, yappi("wall")),
+        "yappi cpu": lambda: like_yappi(original, yappi("cpu")),
+    }.items():
+        runs = [measure() for _ in range(5)]
+        show(name, f"{statistics.median(it['tiny_calls'] / it['program'] for it in runs):.0%}")
+
+
+def probes():
+    """Nanoseconds added by a probe."""
+    space = {"yrs": yrs, "plain": workloads.nothing, "probed": yrs.probe(workloads.nothing)}
+
+    def cost(statement):
+        return min(timeit.repeat(statement, globals=space, number=200_000, repeat=9)) / 2e5 * 1e9
+
+    show("", "function", "region")
+    for name, profiler in ("probes only", ours(probes_only=True)), ("stopped", contextlib.nullcontext):
+        with profiler():
+            show(name, cost("probed()") - cost("plain()"), cost("with yrs.probe('r'): pass") - cost("pass"))
+
+
+def lines():
+    """Slowdown with lines recorded."""
+    from line_profiler import LineProfiler
+
+    def worst_case():
+        for x in range(10_000_000):
+            y = x  # noqa: F841
+
+    hot = [difflib.Differ._fancy_replace, difflib.SequenceMatcher.get_matching_blocks]
+    show("", "lines only", "with calls", "calls only", "line_profiler")
+    for work, chosen in (worst_case, [worst_case]), (workloads.compare_text, hot):
+        profilers = {"only": ours(lines=chosen, probes_only=True), "with": ours(lines=chosen)}
+        found = slowdowns(work, profilers | {"calls": ours()}, 3 if work is worst_case else 9)
+        # Last, because line_profiler replaces the functions' code.
+        found |= slowdowns(work, {"peer": functools.partial(LineProfiler, *chosen)}, 1)
+        show(work.__name__, *found.values())
+
+
+def pylint():
+    """Seconds and memory for a whole large program, saving included."""
+    program = ["-m", "pylint", "--exit-zero", "--persistent=n", difflib.__file__]
+    with tempfile.TemporaryDirectory() as folder:
+        output = os.path.join(folder, "out")
+        show("", "seconds", "peak MB")
+        for name, prefix in {
+            "plain": [],
+            "cProfile": ["-m", "cProfile", "-o", output],
+            "yappi wall": ["-c", YAPPI_RUNNER, output],
+            "yappi_rs": ["-m", "yappi_rs", "run", "-o", output],
+        }.items():
+            runs = [scaling.measure([sys.executable, *prefix, *program]) for _ in range(3)]
+            show(name, *min(runs)[::2])
+        tree = subprocess.check_output([*scaling.YRS, "show", output, "--tree", "--top", "1"])
+        print(tree.decode().splitlines()[2], f"in {os.path.getsize(output) / 1e6:.1f} MB")
+
+
+YAPPI_RUNNER = """
+import atexit, runpy, sys, yappi
+output, _, *sys.argv = sys.argv[1:]
+atexit.register(lambda: yappi.get_func_stats().save(output))
+yappi.set_clock_type("wall"); yappi.start()
+runpy.run_module("pylint", run_name="__main__")
+"""
+
+SECTIONS = [overhead, options, parallel, distortion, probes, lines, pylint]
+SECTIONS += [functools.wraps(it)(functools.partial(it, show)) for it in (scaling.growth, scaling.merging)]
+
+if __name__ == "__main__":
+    by_name = {section.__name__: section for section in SECTIONS}
+    if unknown := set(sys.argv[1:]) - set(by_name):
+        sys.exit(f"unknown section {unknown.pop()}; choose from {', '.join(by_name)}")
+    for name in sys.argv[1:] or by_name:
+        print(f"\n{name}, Python {sys.version.split()[0]}: {by_name[name].__doc__}")
+        by_name[name]()
