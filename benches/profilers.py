@@ -46,7 +46,9 @@ def cprofile(builtins=False):
 def _empty_hook_module():
     folder = tempfile.mkdtemp()
     shutil.copy(Path(__file__).with_name("empty_hook.c"), folder)
-    build = "from setuptools import *; setup(ext_modules=[Extension('empty_hook', ['empty_hook.c'])])"
+    build = (
+        "from setuptools import *; setup(ext_modules=[Extension('empty_hook', ['empty_hook.c'])])"
+    )
     subprocess.run([sys.executable, "-c", build, "-q", "build_ext", "-i"], cwd=folder, check=True)
     sys.path.append(folder)
     module = importlib.import_module("empty_hook")

@@ -142,9 +142,16 @@ def probes():
         return min(timeit.repeat(statement, globals=space, number=200_000, repeat=9)) / 2e5 * 1e9
 
     show("", "function", "region")
-    for name, profiler in ("probes only", ours(probes_only=True)), ("stopped", contextlib.nullcontext):
+    for name, profiler in (
+        ("probes only", ours(probes_only=True)),
+        ("stopped", contextlib.nullcontext),
+    ):
         with profiler():
-            show(name, cost("probed()") - cost("plain()"), cost("with yrs.probe('r'): pass") - cost("pass"))
+            show(
+                name,
+                cost("probed()") - cost("plain()"),
+                cost("with yrs.probe('r'): pass") - cost("pass"),
+            )
 
 
 def lines():
@@ -192,7 +199,9 @@ runpy.run_module("pylint", run_name="__main__")
 """
 
 SECTIONS = [overhead, options, parallel, distortion, probes, lines, pylint]
-SECTIONS += [functools.wraps(it)(functools.partial(it, show)) for it in (scaling.growth, scaling.merging)]
+SECTIONS += [
+    functools.wraps(it)(functools.partial(it, show)) for it in (scaling.growth, scaling.merging)
+]
 
 if __name__ == "__main__":
     by_name = {section.__name__: section for section in SECTIONS}

@@ -25,7 +25,9 @@ print(usage[2].ru_utime + usage[2].ru_stime, usage[2].ru_maxrss / 1024)
 def measure(command):
     """Wall seconds, CPU seconds and peak megabytes."""
     began = time.perf_counter()
-    done = subprocess.run([sys.executable, "-Sc", _REPORT_PEAK, *command], capture_output=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-Sc", _REPORT_PEAK, *command], capture_output=True, check=True
+    )
     return time.perf_counter() - began, *map(float, done.stdout.split())
 
 
@@ -73,7 +75,13 @@ def live_tasks(count):
 def growth(show):
     """Milliseconds to run and to read, and megabytes held."""
     show("", "run", "read all", "read a tag", "MB")
-    for make, size in (threads, 1000), (functions, 10_000), (tags, 10_000), (depth, 10_000), (live_tasks, 2000):
+    for make, size in (
+        (threads, 1000),
+        (functions, 10_000),
+        (tags, 10_000),
+        (depth, 10_000),
+        (live_tasks, 2000),
+    ):
         for count in size, size * 10:
             work, runs = make(count), []
             for _ in range(3):

@@ -79,10 +79,8 @@ def test_a_child_that_could_not_save_is_named(folder):
         print(pid)
     """
     _, done = run(source)
-    assert re.fullmatch(
-        f"yrs: 1 of 2 processes saved\nyrs: process {done.stdout.strip()} did not save: .*killed.*\n",
-        done.stderr,
-    )
+    named = f"process {done.stdout.strip()} did not save: .*killed.*"
+    assert re.fullmatch(f"yrs: 1 of 2 processes saved\nyrs: {named}\n", done.stderr)
 
 
 @posix_only

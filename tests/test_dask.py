@@ -16,8 +16,8 @@ def cluster(**options):
 def on(client, worker, times):
     return client.gather(client.map(task, range(times), workers=[worker], pure=False))[0]
 def tasks_by_pid(profile):
-    stats = {it.pid: profile.func_stats(session_id=it.id, filter={"name": "task"}) for it in profile.sessions}
-    return {pid: row.ncall for pid, rows in stats.items() for row in rows}
+    rows = lambda session: profile.func_stats(session_id=session.id, filter={"name": "task"})
+    return {session.pid: row.ncall for session in profile.sessions for row in rows(session)}
 """
 
 
@@ -43,7 +43,7 @@ if __name__ == "__main__":
             "counts": [tasks_by_pid(result.profile), expected],
             "lost": [list(result.lost), [dying]],
             "warned": [sum(dying in str(it.message) for it in caught), 1],
-            "hosts": [{it.host for it in result.profile.thread_stats()} == {os.uname().nodename}, True],
+            "hosts": [list({it.host for it in result.profile.thread_stats()}), [os.uname()[1]]],
             "stopped": [client.run(yrs.get_session_id, workers=[steady]), {steady: None}],
         }))
 """)

@@ -256,14 +256,14 @@ def test_counts_that_overflow_on_merge_are_refused(saved):
         huge + huge
 
 
-def test_random_damage_never_gets_past_format_error(saved):
+def test_random_damage_never_gets_past_format_error(saved, folder):
     saved.export("a.pstats")
     generator, outcomes = random.Random(1), set()
     for original in (
         saved.to_bytes(),
         (DATA / "version-1.prof").read_bytes(),
-        open("a.pstats", "rb").read(),
-    ):  # noqa: SIM115
+        (folder / "a.pstats").read_bytes(),
+    ):
         for _ in range(1500):
             data = bytearray(original)
             data[generator.randrange(len(data))] = generator.randrange(256)

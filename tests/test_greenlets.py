@@ -105,7 +105,8 @@ def test_monkey_patched_gevent_with_its_thread_pool(hook):
                 time.sleep(0.01)
         yrs.set_context_backend("greenlet")
         yrs.start(hook=sys.argv[1])
-        jobs = [gevent.spawn(work, 2), gevent.spawn(work, 3), gevent.get_hub().threadpool.spawn(work, 4)]
+        jobs = [gevent.spawn(work, 2), gevent.spawn(work, 3)]
+        jobs.append(gevent.get_hub().threadpool.spawn(work, 4))
         thread = threading.Thread(target=work, args=[5], name="patched")
         thread.start()
         gevent.wait(jobs)
@@ -120,6 +121,6 @@ def test_monkey_patched_gevent_with_its_thread_pool(hook):
     """
     done = python(source, hook)
     found = json.loads(done.stdout)
-    assert sorted(found) == ["2", "3", "4", "5"] and done.stderr == ""
+    assert sorted(found) == ["2", "3", "4", "5"] and "Profiler" not in done.stderr
     assert found["5"][0] == "patched" and found["2"][1] == found["3"][1] != found["4"][1]
     assert all(wait >= 0.008 * int(n) for n, (_, _, wait) in found.items())

@@ -1,14 +1,16 @@
 """The profiler changes nothing that the program or another tool can see."""
 
 import cProfile
+import ctypes
 import gc
 import pstats
 import sys
+import time
 import warnings
 import weakref
 
 import pytest
-from helpers import calls, in_thread, leaf, paths, python, repeat, write
+from helpers import calls, in_thread, leaf, paths, python, repeat, row, write
 
 import yappi_rs as yrs
 
@@ -144,9 +146,62 @@ def test_a_debugger_and_coverage_keep_working(hook, folder):
         measured = coverage.Coverage(data_file=None, include=["app.py"])
         measured.start(); app.leaf(); measured.stop()
         yrs.stop()
-        print(measured.get_data().lines(app.__file__), yrs.get_func_stats(filter={"name": "leaf"}).pop().ncall)
+        (row,) = yrs.get_func_stats(filter={"name": "leaf"})
+        print(measured.get_data().lines(app.__file__), row.ncall)
     """
     assert python(source, hook).stdout == "stepped leaf\n[2] 2\n"
+
+
+def test_a_profiler_that_passes_events_on_keeps_its_place():
+    seen = []
+    with warnings.catch_warnings(action="ignore"), yrs.run(hook="setprofile"):
+        ours = sys.getprofile()
+        sys.setprofile(lambda frame, event, it: (seen.append(event), ours(frame, event, it)))
+        repeat(3)
+        sys.setprofile(ours)
+    assert (seen.count("call"), calls("leaf")) == (4, 3)
+
+
+def test_a_brief_lapse_leaves_open_calls_and_regions_running():
+    def inner():
+        sys.setprofile(None)
+        leaf()
+        time.sleep(0.02)
+
+    with yrs.run(hook="setprofile"), yrs.probe("region"):
+        inner()
+    assert paths(yrs.snapshot().call_tree())["region > inner > leaf"] == 1
+    assert row("region").wall_ttot > row("inner").wall_ttot >= 0.02
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="needs the monitoring C API")
+def test_calls_reported_by_compiled_code_are_not_the_callers():
+    state = (ctypes.c_uint8 * 2)()
+
+    def compiled():
+        code, version = ctypes.py_object(leaf.__code__.replace()), ctypes.c_uint64()
+        api = ctypes.pythonapi
+        api.PyMonitoring_EnterScope(state, ctypes.byref(version), b"\0", ctypes.c_ssize_t(1))
+        api._PyMonitoring_FirePyStartEvent(state, code, 0)
+
+    with yrs.run():
+        compiled()
+        leaf()
+    found = paths(yrs.snapshot().call_tree())
+    assert (state[0] != 0, calls("compiled"), found["leaf"]) == (True, 1, 1)
+
+
+def test_a_capture_that_ends_during_finalization_is_quiet():
+    source = """
+        import logging, yappi_rs as yrs
+        def rows():
+            with yrs.capture():
+                yield
+        logging.keep = rows
+        suspended = rows()
+        next(suspended)
+    """
+    assert python(source).stderr == ""
 
 
 def test_exiting_while_recording_is_quiet(hook):

@@ -162,7 +162,8 @@ def test_a_c_extension_opens_regions(folder, monkeypatch):
     source = f"""
         import setuptools, shutil, yappi_rs
         shutil.copy({str(DATA / "regions.c")!r}, ".")
-        extension = setuptools.Extension("regions", ["regions.c"], include_dirs=[yappi_rs.get_include()])
+        headers = [yappi_rs.get_include()]
+        extension = setuptools.Extension("regions", ["regions.c"], include_dirs=headers)
         setuptools.setup(name="regions", ext_modules=[extension], py_modules=[])
     """
     execute(sys.executable, write("build.py", source), "build_ext", "--inplace")

@@ -29,7 +29,8 @@ class Item: pass
 def leaf(): pass
 def late(): time.sleep(0.05); leaf(); print("thread")
 atexit.register(lambda: (leaf(), print("atexit")))
-print(__name__, globals().get("__file__"), sys.argv, sys.path, sorted(globals()), __spec__ and __spec__.name)
+print(__name__, globals().get("__file__"), sys.argv, sys.path)
+print(sorted(globals()), __spec__ and __spec__.name, os.execve in os.supports_fd)
 print(type(pickle.loads(pickle.dumps(Item()))), ascii("é"), signal.getsignal(signal.SIGTERM))
 print(sorted(set(os.environ) - {"_"}), threading.enumerate()[1:], sys._getframe().f_back is None)
 threading.Thread(target=late).start()
@@ -107,6 +108,22 @@ def test_the_profile_is_saved_however_the_program_ends(folder, ending):
     source = f"import os, signal, sys, time\ndef leaf(): pass\nleaf()\n{ending}"
     assert cli("run", "-o", "out.prof", "-c", source, status=ENDINGS[ending]).stdout == ""
     assert leaves() == 1
+
+
+@posix_only
+def test_signals_that_a_program_sends_itself_and_survives(folder):
+    source = """
+        import os, signal
+        def leaf(*_): pass
+        signal.signal(signal.SIGUSR1, leaf)
+        signal.raise_signal(signal.SIGUSR1)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        os.kill(os.getpid(), signal.SIGTERM)
+        signal.sigwait([signal.SIGTERM])
+        leaf()
+    """
+    cli("run", "-o", "out.prof", write("app.py", source))
+    assert leaves() == 2
 
 
 def started(*arguments):

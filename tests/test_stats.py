@@ -209,8 +209,8 @@ def test_it_can_stand_in_for_yappi_by_name():
         async def request(scope):
             current.set(id(scope))
             for _ in range(scope["n"]): await query()
-            stats = yappi.get_func_stats(
-                filter={"tag": id(scope)}, filter_callback=lambda row: yappi.func_matches(row, [query]))
+            wanted = lambda row: yappi.func_matches(row, [query])
+            stats = yappi.get_func_stats(filter={"tag": id(scope)}, filter_callback=wanted)
             return [(row.ncall, row.ttot > 0.008 * scope["n"]) for row in stats]
         async def main():
             print(await asyncio.gather(*map(request, [{"n": 1}, {"n": 2}])))

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, TypeAlias, TypeVar, final, overload
+from typing import Any, NoReturn, Self, TypeAlias, TypeVar, final, overload
 
 _Path: TypeAlias = str | PathLike[str]
 _Style: TypeAlias = tuple[int | None, bool]
@@ -50,6 +50,7 @@ class tag:
 
 @final
 class Region:
+    def __call__(self, _function: object) -> NoReturn: ...
     def __enter__(self) -> None: ...
     def __exit__(self, _kind: object, _error: object, _traceback: object, /) -> None: ...
 

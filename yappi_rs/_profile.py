@@ -54,7 +54,7 @@ class CallTree:
     def to_dict(self) -> dict[str, Any]:
         """Nested nodes with `name`, `ncall`, the times and `children`, under one root."""
         root, *nodes = self._sheet.nodes()
-        made = [root[1] | {"children": []}]
+        made: list[dict[str, Any]] = [root[1] | {"children": []}]
         for parent, fields in nodes:
             made.append(fields | {"children": []})
             made[parent]["children"].append(made[-1])

@@ -77,10 +77,11 @@ def code_objects(targets: Iterable[object]) -> list[CodeType]:
 
 def _family(base: type) -> set[type]:
     """A class, its subclasses so far, and all that they inherit from."""
-    family, pending = set(), [base]
+    family: set[type] = set()
+    pending = [base]
     while pending:
         family.update((member := pending.pop()).__mro__)
-        pending += [sub for sub in type.__subclasses__(member) if sub not in family]
+        pending += set(type.__subclasses__(member)) - family
     return family
 
 

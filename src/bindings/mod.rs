@@ -19,5 +19,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     markers::register(module)?;
     profile::register(module)?;
     sheet::register(module)?;
-    module.add_class::<diff::Diff>()
+    module.add_class::<diff::Diff>()?;
+    // The module is private, so has no public names to list.
+    module.delattr("__all__")
 }

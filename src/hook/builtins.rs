@@ -110,8 +110,8 @@ pub fn entry(state: State<'_>, builtin: Builtin) {
 #[inline(always)]
 fn enter(state: State<'_>, recording: &mut Recording, builtin: Builtin, id: Option<FunctionId>) {
     if let Some(id) = id {
-        let now = recording.clock.now();
-        recording.recorder.enter(id.into(), state.activation(builtin.definition.cast()), now);
+        let activation = state.activation(builtin.definition.cast());
+        recording.recorder.enter(id.into(), activation, || recording.clock.now());
     }
 }
 

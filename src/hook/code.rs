@@ -18,7 +18,8 @@ use crate::profile::{Function, FunctionKind};
 use crate::text::Text;
 
 /// Our modules that call the user's code, which must still be recorded.
-const TRANSPARENT_MODULES: [&str; 4] = ["_probes.py", "_decorator.py", "asgi.py", "wsgi.py"];
+const TRANSPARENT_MODULES: [&str; 5] =
+    ["_probes.py", "_decorator.py", "asgi.py", "wsgi.py", "exits.py"];
 
 /// The first and the last method that `threading` calls on a thread that knows its ident.
 const NAMING_METHODS: [&str; 2] = ["Thread._set_native_id", "Thread._delete"];
@@ -124,7 +125,8 @@ pub fn learn(
         flags & (ffi::CO_COROUTINE | ffi::CO_ITERABLE_COROUTINE | ffi::CO_ASYNC_GENERATOR) != 0;
     let is_generator = flags & ffi::CO_GENERATOR != 0;
     let own_file = described.file.as_bytes().strip_prefix(package_folder().as_bytes());
-    let is_transparent = TRANSPARENT_MODULES.iter().any(|name| own_file == Some(name.as_bytes()));
+    let is_transparent = own_file.is_some()
+        && TRANSPARENT_MODULES.contains(&&*described.file.file_name().to_unicode());
     let names_thread = described.module.as_bytes() == b"threading"
         && NAMING_METHODS.iter().any(|name| name.as_bytes() == described.qualname.as_bytes());
     let by_line = own_file.is_none() && options.lines.includes(code, &described);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use pyo3::prelude::*;
 
 use super::engine::{HookKind, Options, Process, Settings, engine};
-use super::interpreter::State;
+use super::interpreter::{State, is_finalizing};
 use super::objects::{support, text, warn};
 use super::session::Session;
 use super::{code_cache, greenlets, reading, refresh, setprofile, thread};
@@ -56,6 +56,8 @@ impl Options {
 /// Does nothing if recording is already on, unless it is on only for captures.
 pub fn start(py: Python<'_>, options: Options) -> PyResult<()> {
     let (engine, state) = (engine(), State::of(py));
+    // This runs Python code, and so signal handlers, which must not get between the check and the start.
+    let process = Arc::new(describe_process(py)?);
     let _control = engine.control(py);
     match &engine.settings().running {
         Some(running) if running.captures_only => stop(py)?,
@@ -68,7 +70,7 @@ pub fn start(py: Python<'_>, options: Options) -> PyResult<()> {
         None => {}
     }
     code_cache::start_watching(py)?;
-    engine.current.lock().process = Arc::new(describe_process(py)?);
+    engine.current.lock().process = process;
     if let Some(session) = engine.session() {
         session.ledger.set_limits(options.limits);
         session.is_incidental.fetch_and(options.captures_only, Relaxed);
@@ -112,6 +114,9 @@ fn install_hooks(state: State<'_>, options: &Options) -> PyResult<()> {
 }
 
 fn set_probing(py: Python<'_>, on: bool) -> PyResult<()> {
+    if is_finalizing() {
+        return Ok(());
+    }
     let flag = support(py).getattr("probing")?.cast_into::<pyo3::types::PyList>()?;
     flag.del_slice(0, flag.len())?;
     if on { flag.append(true) } else { Ok(()) }

@@ -19,18 +19,24 @@ use crate::recorder::{Activation, Callee, Entry};
 /// A frame starts or resumes. `how` is asked only about generators and coroutines.
 #[inline(always)]
 pub fn entry(state: State<'_>, code: *mut PyObject, how: impl Fn() -> Entry) {
-    let done = if_steady(state, #[inline(always)] |recording| {
-        let info = recording.codes.get(code as usize).or_else(|| recording.session.codes.get(code as usize))?;
-        let (callee, activation) = (info.function().into(), state.activation(code));
-        if info.traits().is_ordinary() {
-            let now = recording.clock.now();
-            recording.recorder.enter(callee, activation, now);
-            return Some(());
-        }
-        unusual_entry(recording, info, activation, how())
-    });
+    let done = if_steady(
+        state,
+        #[inline(always)]
+        |recording| {
+            let info = recording
+                .codes
+                .get(code as usize)
+                .or_else(|| recording.session.codes.get(code as usize))?;
+            let (callee, activation) = (info.function().into(), state.activation(code));
+            if info.traits().is_ordinary() {
+                recording.recorder.enter(callee, activation, || recording.clock.now());
+                return Some(());
+            }
+            unusual_entry(recording, info, activation, how())
+        },
+    );
     if done.is_none() {
-        slow_entry(state, how());
+        slow_entry(state, code, how());
     }
 }
 
@@ -62,13 +68,14 @@ fn begin(
     if traits.has(Traits::RESUMABLE) {
         return recording.recorder.step(callee, at, traits.has(Traits::AWAITS), how, now);
     }
-    recording.recorder.enter(callee, at, now);
+    recording.recorder.enter(callee, at, || now);
     true
 }
 
 #[inline(never)]
-fn slow_entry(state: State<'_>, how: Entry) {
-    let Some(frame) = state.frame() else { return };
+fn slow_entry(state: State<'_>, code: *mut PyObject, how: Entry) {
+    // Compiled code, such as Cython's, can report calls that have no frame. They count as builtins do.
+    let Some(frame) = state.frame().filter(|frame| frame.code() == code) else { return };
     // Learning about the code can run Python, during which another thread may clear the session.
     for _attempt in 0..3 {
         let Some(active) = refresh(state, true) else { return };
@@ -125,13 +132,17 @@ pub fn begin_anywhere(
 /// A frame returns or unwinds.
 #[inline(always)]
 pub fn exit(state: State<'_>, activation: Activation) {
-    let done = if_steady(state, #[inline(always)] |recording| {
-        let now = recording.clock.now();
-        if !recording.recorder.exit_innermost(activation, now) {
-            unusual_exit(recording, activation);
-        }
-        Some(())
-    });
+    let done = if_steady(
+        state,
+        #[inline(always)]
+        |recording| {
+            let now = recording.clock.now();
+            if !recording.recorder.exit_innermost(activation, now) {
+                unusual_exit(recording, activation);
+            }
+            Some(())
+        },
+    );
     if done.is_none() {
         slow_end(state, activation, None);
     }

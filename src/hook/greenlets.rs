@@ -3,7 +3,7 @@
 //! A switch is noticed at the next event in any case. greenlet's trace function makes the moment
 //! exact, which matters because gevent switches from C code, where there are no events.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
@@ -49,40 +49,53 @@ impl Greenlets {
     }
 }
 
-/// A function or class of the greenlet module, if the program has imported that.
-fn api<'py>(py: Python<'py>, name: &Py<pyo3::types::PyString>) -> Option<Bound<'py, PyAny>> {
-    own_attribute(&imported(py, &names().greenlet)?, name)
+/// What we use of the greenlet module. The attributes are the base class's descriptors, because
+/// gevent overrides them in Python.
+struct Api {
+    getcurrent: Py<PyAny>,
+    gettrace: Py<PyAny>,
+    settrace: Py<PyAny>,
+    dead: Py<PyAny>,
+    parent: Py<PyAny>,
+}
+
+/// `None` until the program has imported greenlet.
+fn api(py: Python<'_>) -> Option<&'static Api> {
+    static API: OnceLock<Api> = OnceLock::new();
+    API.get().or_else(|| {
+        let (names, module) = (names(), imported(py, &names().greenlet)?);
+        let class = own_attribute(&module, &names.greenlet)?.cast_into::<PyType>().ok()?;
+        let function = |name| own_attribute(&module, name).map(Bound::unbind);
+        let descriptor = |name| class_attribute(&class, name).map(Bound::unbind);
+        let api = Api {
+            getcurrent: function(&names.getcurrent)?,
+            gettrace: function(&names.gettrace)?,
+            settrace: function(&names.settrace)?,
+            dead: descriptor(&names.dead)?,
+            parent: descriptor(&names.parent)?,
+        };
+        Some(API.get_or_init(|| api))
+    })
 }
 
 pub fn current_object(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
-    or_none(py, api(py, &names().getcurrent)?.call0())
+    or_none(py, api(py)?.getcurrent.bind(py).call0())
 }
 
-/// An attribute as the base class defines it; gevent overrides some in Python.
-fn base_attribute<'py>(
-    greenlet: &Bound<'py, PyAny>,
-    name: &Py<pyo3::types::PyString>,
-) -> Option<Bound<'py, PyAny>> {
-    let (py, class) = (greenlet.py(), api(greenlet.py(), &names().greenlet)?);
-    let descriptor = class_attribute(class.cast::<PyType>().ok()?, name)?;
-    // SAFETY: all three are alive, a descriptor checks its argument's type, and the result is a
-    // new reference or null.
-    or_none(py, unsafe {
+fn read<'py>(greenlet: &Bound<'py, PyAny>, descriptor: &Py<PyAny>) -> Option<Bound<'py, PyAny>> {
+    // SAFETY: both are alive, a descriptor checks its argument's type, and the result is a new
+    // reference or null.
+    or_none(greenlet.py(), unsafe {
         let get = (*ffi::Py_TYPE(descriptor.as_ptr())).tp_descr_get?;
-        Bound::from_owned_ptr_or_err(
-            py,
-            get(descriptor.as_ptr(), greenlet.as_ptr(), class.as_ptr()),
-        )
+        let value = get(descriptor.as_ptr(), greenlet.as_ptr(), std::ptr::null_mut());
+        Bound::from_owned_ptr_or_err(greenlet.py(), value)
     })
 }
 
 /// The running greenlet, with a context of its own. A thread's main greenlet has the thread's.
 pub fn current(state: State<'_>, active: &Active) -> Option<Greenlet> {
     let (py, Active { thread, session, .. }) = (state.py, active);
-    let object = (!thread.is_late).then(|| current_object(py)).flatten();
-    let Some(object) = object else {
-        return Some(Greenlet { address: 0, context: thread.context });
-    };
+    let object = current_object(py)?;
     let address = object.as_ptr() as usize;
     let known = thread
         .live
@@ -98,7 +111,7 @@ pub fn current(state: State<'_>, active: &Active) -> Option<Greenlet> {
         }
         finish(state, active, address);
     }
-    let is_main = base_attribute(&object, &names().parent)?.is_none();
+    let is_main = read(&object, &api(py)?.parent)?.is_none();
     let context = if is_main { thread.context } else { next_context_id() };
     if !is_main {
         let class = class_name(&object);
@@ -139,7 +152,7 @@ static TRACER: Definition = Definition(ffi::PyMethodDef {
 /// Installs our trace function on the calling thread, in front of any other.
 pub fn trace_switches(state: State<'_>, thread: &Arc<Thread>) -> Option<()> {
     let py = state.py;
-    let (get, set) = (api(py, &names().gettrace)?, api(py, &names().settrace)?);
+    let (get, set) = (api(py)?.gettrace.bind(py), api(py)?.settrace.bind(py));
     thread.live.lock(py).traces_greenlets = true;
     let previous = or_none(py, get.call0()).filter(|found| chained_by(found).is_none())?;
     // SAFETY: the definition is static and only read. The function owns `previous` as its `self`.
@@ -166,8 +179,8 @@ pub fn stop_tracing(state: State<'_>) -> Option<()> {
     let py = state.py;
     let thread = thread::attach(state)?;
     std::mem::take(&mut thread.live.lock(py).traces_greenlets).then_some(())?;
-    let previous = chained_by(&or_none(py, api(py, &names().gettrace)?.call0())?)?;
-    or_none(py, api(py, &names().settrace)?.call1((previous,))).map(drop)
+    let previous = chained_by(&or_none(py, api(py)?.gettrace.bind(py).call0())?)?;
+    or_none(py, api(py)?.settrace.bind(py).call1((previous,))).map(drop)
 }
 
 /// Called with `(event, (origin, target))`, already inside the target.
@@ -196,6 +209,6 @@ unsafe extern "C" fn on_switch(previous: *mut PyObject, arguments: *mut PyObject
 fn after_switch(state: State<'_>, arguments: &Bound<'_, PyTuple>) -> Option<()> {
     let active = refresh(state, false).filter(|active| active.settings.greenlet_backend)?;
     let origin = arguments.as_slice().get(1)?.cast::<PyTuple>().ok()?.as_slice().first()?;
-    let is_dead = or_none(state.py, base_attribute(origin, &names().dead)?.is_truthy())?;
+    let is_dead = or_none(state.py, read(origin, &api(state.py)?.dead)?.is_truthy())?;
     is_dead.then(|| finish(state, &active, origin.as_ptr() as usize))?
 }

@@ -86,7 +86,8 @@ struct RawFrame {
     code: *mut PyObject,
     previous: *mut RawFrame,
     function: *mut PyObject,
-    _namespaces_and_object: [Pointer; 4],
+    _namespaces: [Pointer; 3],
+    object: *mut ffi::PyFrameObject,
     _instruction: *const u8,
     #[cfg(not(Py_3_14))]
     _stack_top: c_int,
@@ -105,7 +106,7 @@ struct RawFrame {
     function: *mut PyObject,
     _namespaces: [Pointer; 3],
     code: *mut PyObject,
-    _object: Pointer,
+    object: *mut ffi::PyFrameObject,
     previous: *mut RawFrame,
     instruction: *const [u8; 2],
     _stack_top: c_int,
@@ -260,10 +261,11 @@ impl<'py> State<'py> {
         self.frames().next()
     }
 
-    /// The frame that a call, return or builtin event is about, which is always a Python frame.
+    /// The frame that a profile event is about; `None` for one that compiled code has made up.
     #[inline(always)]
-    pub fn event_frame(self) -> Option<Frame<'py>> {
-        Some(Frame { raw: NonNull::new(self.raw_frame())?.as_ptr(), py: self.py })
+    pub fn event_frame(self, object: *mut ffi::PyFrameObject) -> Option<Frame<'py>> {
+        let raw = NonNull::new(self.raw_frame())?.as_ptr();
+        (field!(raw, object) == object).then_some(Frame { raw, py: self.py })
     }
 
     #[inline]

@@ -72,7 +72,9 @@ pub mod tracing {
 
     use super::*;
     use crate::hook::code::Traits;
+    use crate::hook::engine::engine;
     use crate::hook::interpreter::{Frame, State};
+    use crate::hook::session::Session;
     use crate::hook::{contain, events, thread};
 
     pub static WANTED: AtomicBool = AtomicBool::new(false);
@@ -80,9 +82,11 @@ pub mod tracing {
 
     /// `frame` is the one that runs next.
     pub fn follow(state: State<'_>, frame: Option<Frame<'_>>) {
-        let info = thread::if_recent(state, |live| {
-            live.recording.as_ref()?.session.codes.get(frame?.code() as usize)
-        });
+        let look_up =
+            |session: &Session| frame.and_then(|it| session.codes.get(it.code() as usize));
+        let nearby =
+            thread::if_recent(state, |live| Some(look_up(&live.recording.as_ref()?.session)));
+        let info = nearby.unwrap_or_else(|| look_up(&*engine().session()?));
         let wanted = info.is_some_and(|info| info.traits().has(Traits::BY_LINE));
         match state.trace_function() {
             Some(theirs) if !std::ptr::fn_addr_eq(theirs, trace as ffi::Py_tracefunc) => {

@@ -6,12 +6,9 @@ use super::interpreter::State;
 use super::objects::{class_name, imported, item, names, own_attribute, text, wide_int};
 use super::refresh::Active;
 use super::session::Session;
-use super::thread::Thread;
+use super::thread::{FIRST_STATE, Thread};
 use crate::profile::{ContextId, ContextKind};
 use crate::text::Text;
-
-/// The state id of the thread that initialized Python.
-const FIRST_STATE: u64 = 1;
 
 /// Describes a live thread as it is named now.
 pub fn describe_thread(py: Python<'_>, session: &Session, thread: &Thread, greenlet_backend: bool) {

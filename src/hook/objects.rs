@@ -8,6 +8,7 @@ use pyo3::panic::PanicException;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyInt, PyString, PyType, PyWeakrefReference};
 
+use super::interpreter::is_finalizing;
 use crate::text::Text;
 
 macro_rules! names {
@@ -147,7 +148,10 @@ pub fn own_attribute<'py>(
 
 /// A module that the program has already imported. A hook must never import one.
 pub fn imported<'py>(py: Python<'py>, name: &Py<PyString>) -> Option<Bound<'py, PyAny>> {
-    // SAFETY: the interpreter keeps its dictionary of modules until it finalizes, when hooks are off.
+    if is_finalizing() {
+        return None;
+    }
+    // SAFETY: the interpreter keeps its dictionary of modules until it finalizes.
     let modules = unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyImport_GetModuleDict()) }?;
     item(&modules, name)
 }

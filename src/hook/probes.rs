@@ -107,8 +107,7 @@ impl Probed {
         let plain = |recording: &mut Recording| {
             let info = recording.codes.get(address).filter(is_ours_to_report)?;
             realign(state, recording);
-            let now = recording.clock.now();
-            recording.recorder.enter(info.function().into(), at, now);
+            recording.recorder.enter(info.function().into(), at, || recording.clock.now());
             Some(())
         };
         if call.is_none() && if_steady(state, plain).is_some() {

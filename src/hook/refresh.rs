@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::engine::{self, Options, Settings, engine};
+use super::greenlets::Greenlet;
 use super::interpreter::{State, is_finalizing};
 use super::session::{Finished, Session};
 use super::thread::{self, Answers, Live, Recording, Thread, UNSTEADY};
@@ -48,12 +49,16 @@ pub fn if_steady<R>(
     state: State<'_>,
     record: impl FnOnce(&mut Recording) -> Option<R>,
 ) -> Option<R> {
-    thread::if_recent(state, #[inline(always)] |live| {
-        if live.steady_version != state.context_version() {
-            follow_context(live, state)?;
-        }
-        record(live.recording.as_mut()?)
-    })
+    thread::if_recent(
+        state,
+        #[inline(always)]
+        |live| {
+            if live.steady_version != state.context_version() {
+                follow_context(live, state)?;
+            }
+            record(live.recording.as_mut()?)
+        },
+    )
 }
 
 /// Follows a change of `contextvars` context, which happens twice in every step of a task.
@@ -133,13 +138,21 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
     let active = join(state)?;
     let Active { thread, session, settings, options } = &active;
     let here = (state.context_version(), state.frame_storage());
-    let (seen, muted, mut answers) = {
+    let (seen, muted, mut answers, may_use_greenlet) = {
         let mut live = thread.live.lock(state.py);
         let recording = live.recording_in(session)?;
-        (recording.seen, recording.recorder.muted_by().is_some(), recording.answers.clone())
+        let (seen, muted) = (recording.seen, recording.recorder.muted_by().is_some());
+        let answers = recording.answers.clone();
+        live.may_use_greenlet |= seen.1 != 0 && seen.1 != here.1 && !thread.is_late;
+        (seen, muted, answers, live.may_use_greenlet)
     };
-    let greenlet = settings.greenlet_backend.then(|| greenlets::current(state, &active)).flatten();
-    let is_wanted = greenlet.zip(options.only_greenlet).is_none_or(|(g, only)| g.address == only);
+    let greenlet = settings.greenlet_backend.then(|| {
+        let current = may_use_greenlet.then(|| greenlets::current(state, &active)).flatten();
+        current.unwrap_or(Greenlet { address: 0, context: thread.context })
+    });
+    let is_wanted = greenlet
+        .zip(options.only_greenlet)
+        .is_none_or(|(it, only)| [0, only].contains(&it.address));
     let may_ask = is_wanted && (seen != here || before_call && !muted);
     if may_ask {
         answers = settings.callbacks.ask(state, answers);
@@ -172,7 +185,7 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         && recording.recorder.muted_by().is_none();
     live.steady_version = if is_steady { here.0 } else { UNSTEADY };
     let wants_tracer = switched || settings.greenlet_backend || settings.callbacks.has_context_id();
-    let needs_tracer = wants_tracer && !live.traces_greenlets && !thread.is_late;
+    let needs_tracer = wants_tracer && !live.traces_greenlets && may_use_greenlet;
     drop(live);
 
     if needs_tracer {

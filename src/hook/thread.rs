@@ -25,6 +25,9 @@ use crate::recorder::{Recorder, table_bytes};
 /// In [`Live::steady_version`]: every event needs a closer look.
 pub const UNSTEADY: u64 = u64::MAX;
 
+/// The state id of the thread that initialized Python.
+pub const FIRST_STATE: u64 = 1;
+
 const CAPSULE: &CStr = c"yappi_rs.thread";
 
 pub struct Thread {
@@ -48,6 +51,9 @@ pub struct Live {
     pub recording: Option<Box<Recording>>,
     /// `None` after a change, until the thread's next event.
     pub settings: Option<Arc<Settings>>,
+    /// Whether we may call greenlet here, which gives the thread a main greenlet. Without a GIL,
+    /// greenlet 3.5 can crash as such a thread ends, so there we wait until the program has made one.
+    pub may_use_greenlet: bool,
     pub traces_greenlets: bool,
 }
 
@@ -106,7 +112,18 @@ impl Recording {
         let recorder = Recorder::new(context, session.ledger.budget.clone());
         let (clock, seen) = (ThreadClock::for_this_thread(), (UNSTEADY, 0));
         let codes = session.codes.slots.clone();
-Box::new(Self { clock, codes, session, recorder, seen, answers, custom_contexts, greenlets, builtins, regions })
+        Box::new(Self {
+            clock,
+            codes,
+            session,
+            recorder,
+            seen,
+            answers,
+            custom_contexts,
+            greenlets,
+            builtins,
+            regions,
+        })
     }
 
     /// Reads the clocks for anything but an event.
@@ -125,7 +142,8 @@ Box::new(Self { clock, codes, session, recorder, seen, answers, custom_contexts,
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of::<Self>() + self.recorder.heap_bytes()
+        size_of::<Self>()
+            + self.recorder.heap_bytes()
             + self.greenlets.heap_bytes()
             + table_bytes::<[ContextId; 2]>(self.custom_contexts.capacity())
             + table_bytes::<[usize; 2]>(self.builtins.capacity())
@@ -240,6 +258,7 @@ fn find_or_create(state: State<'_>, earlier: Option<Arc<Thread>>) -> Option<Arc<
             steady_version: UNSTEADY,
             recording: None,
             settings: None,
+            may_use_greenlet: !is_late && (!cfg!(Py_GIL_DISABLED) || state.id() == FIRST_STATE),
             traces_greenlets: false,
         };
         Arc::new(Thread {

@@ -80,12 +80,13 @@ impl Recorder {
         }
     }
 
-    /// A call of an ordinary function.
+    /// A call of an ordinary function. The clock is read last, so that the processor waits for it
+    /// and for memory at the same time, and so that a new node's cost is not the callee's.
     #[inline(always)]
-    pub fn enter(&mut self, callee: Callee, activation: Activation, now: Stamp) {
+    pub fn enter(&mut self, callee: Callee, activation: Activation, now: impl FnOnce() -> Stamp) {
         let place = self.place(callee, self.scope);
         self.tree.count_call(place);
-        self.stack.push(place, activation, 0, 0, now);
+        self.stack.push(place, activation, 0, 0, now());
     }
 
     /// A return or an unwinding. Does nothing, and gives `false`, unless the call is the innermost.
@@ -113,6 +114,19 @@ impl Recorder {
     #[inline(always)]
     fn place(&mut self, callee: Callee, scope: ScopeId) -> tree::Place {
         let parent = self.stack.innermost().map_or(NONE, |frame| frame.place.node);
+        match self.tree.guess(parent, callee.site, scope) {
+            Some(node) => tree::Place { node, marker: NONE },
+            None => self.unguessed_place(parent, callee, scope),
+        }
+    }
+
+    #[inline(never)]
+    fn unguessed_place(
+        &mut self,
+        parent: tree::NodeId,
+        callee: Callee,
+        scope: ScopeId,
+    ) -> tree::Place {
         match self.tree.find(parent, callee.site, scope) {
             Some(node) => tree::Place { node, marker: NONE },
             None => self.new_place(callee, scope),
@@ -151,10 +165,14 @@ impl Recorder {
         regions
     }
 
-    /// After a lapse in events: ends the frames from the first one that is no longer running.
+    /// After a lapse in events: ends the frames above the innermost that is still running.
     /// Says whether there were any.
     pub fn prune(&mut self, is_running: impl Fn(Activation) -> bool, now: Stamp) -> bool {
-        let alive = self.stack.frames.iter().take_while(|f| is_running(f.activation)).count();
+        let frames = &self.stack.frames;
+        let running = frames.iter().rposition(|frame| is_running(frame.activation));
+        let calls = running.map_or(0, |depth| depth + 1);
+        let alive =
+            calls + frames[calls..].iter().take_while(|it| it.flags & flag::REGION != 0).count();
         let has_ended = self.stack.frames.len() > alive;
         while self.stack.frames.len() > alive {
             self.pop(now);

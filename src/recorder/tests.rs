@@ -35,7 +35,7 @@ impl Rig {
     }
 
     fn call(&mut self, function: FunctionId, frame: usize) -> &mut Self {
-        self.recorder.enter(function.into(), at(function, frame), self.now);
+        self.recorder.enter(function.into(), at(function, frame), || self.now);
         self
     }
 

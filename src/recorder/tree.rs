@@ -99,6 +99,7 @@ pub struct Tree {
     /// The node last entered or left, and which of its guesses applies. Programs repeat
     /// themselves, so that guess usually saves the lookup.
     latest: (NodeId, bool),
+    guessed: NodeId,
     paths: HashTable<NodeId>,
     loose: FxHashMap<LooseKey, NodeId>,
     budget: Arc<PathBudget>,
@@ -108,20 +109,19 @@ pub struct Tree {
 impl Tree {
     pub fn new(budget: Arc<PathBudget>) -> Self {
         let (nodes, paths, loose) = Default::default();
-        Self { nodes, latest: (NONE, false), paths, loose, budget, budget_used: 0 }
+        Self { nodes, latest: (NONE, false), guessed: NONE, paths, loose, budget, budget_used: 0 }
+    }
+
+    #[inline(always)]
+    pub fn guess(&self, parent: NodeId, site: FunctionId, scope: ScopeId) -> Option<NodeId> {
+        (self.nodes.get(self.guessed as usize)?.key() == (parent, site, scope))
+            .then_some(self.guessed)
     }
 
     #[inline(always)]
     pub fn find(&mut self, parent: NodeId, site: FunctionId, scope: ScopeId) -> Option<NodeId> {
-        let key = (parent, site, scope);
         let (latest, left) = self.latest;
-        if let Some(latest) = self.nodes.get(latest as usize) {
-            let guess = latest.guesses[usize::from(left)];
-            if self.nodes.get(guess as usize).is_some_and(|node| node.key() == key) {
-                return Some(guess);
-            }
-        }
-        let found = self.look_up(key)?;
+        let found = self.look_up((parent, site, scope))?;
         if let Some(latest) = self.nodes.get_mut(latest as usize) {
             latest.guesses[usize::from(left)] = found;
         }
@@ -180,21 +180,27 @@ impl Tree {
     #[inline(always)]
     pub fn count_call(&mut self, place: Place) {
         self.nodes[place.node as usize].measures.calls += 1;
+        self.pass(place.node, false);
         if place.marker != NONE {
             self.nodes[place.marker as usize].measures.calls += 1;
         }
-        self.latest = (place.node, false);
     }
 
     #[inline(always)]
     pub fn count_resume(&mut self, place: Place) {
         self.nodes[place.node as usize].measures.resumes += 1;
-        self.latest = (place.node, false);
+        self.pass(place.node, false);
     }
 
     #[inline(always)]
     pub fn leave(&mut self, node: NodeId) {
-        self.latest = (node, true);
+        self.pass(node, true);
+    }
+
+    #[inline(always)]
+    fn pass(&mut self, node: NodeId, left: bool) {
+        self.guessed = self.nodes[node as usize].guesses[usize::from(left)];
+        self.latest = (node, left);
     }
 
     /// Books the frame's time up to `now`, and gives that time.

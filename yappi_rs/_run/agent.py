@@ -117,6 +117,7 @@ class Agent:
     def _abandon(self) -> None:
         self._results = None
         self._unwatch()
+        _support.silenced.add("unused-target")
         _core.stop()
         _core.release_sigterm()
 

@@ -1,4 +1,7 @@
-"""Gets a word in before each way that a process can end without running `atexit`."""
+"""Gets a word in before each way that a process can end without running `atexit`.
+
+The hook hides this file's frames, but not the signal handlers that run inside them.
+"""
 
 import _signal  # type: ignore[import-not-found]
 import os
@@ -29,6 +32,10 @@ class _Intercepted:
 
     def __repr__(self) -> str:
         return repr(self.__wrapped__)
+
+
+def _is_blocked(number: int) -> bool:
+    return os.name == "posix" and number in _signal.pthread_sigmask(_signal.SIG_BLOCK, [])
 
 
 def intercept(
@@ -63,19 +70,22 @@ def intercept(
         # A process that terminates itself must not run on while the profile is saved.
         *target, number = args or (None,)
         is_fatal = number == _signal.SIGTERM and _signal.getsignal(number) == _signal.SIG_DFL
-        if is_fatal and target in ([], [os.getpid()]):
+        if is_fatal and target in ([], [os.getpid()]) and not _is_blocked(number):
             finish()
         original(*args)
 
     system = sys.modules[os.name]
-    for modules, name, replacement in [
+    table: list[tuple[list[Any], str, Callable[..., Any]]] = [
         ([os, system], "_exit", exit),
         ([os, system], "execv", execute),
         ([os, system], "execve", execute),
         ([os, system], "kill", send),
         ([_signal, sys.modules.get("signal")], "raise_signal", send),
         ([_signal], "signal", set_handler),
-    ]:
-        stand_in = _Intercepted(getattr(modules[0], name), replacement)  # type: ignore[arg-type]
+    ]
+    for modules, name, replacement in table:
+        stand_in = _Intercepted(getattr(modules[0], name), replacement)
+        if stand_in.__wrapped__ in os.supports_fd:
+            os.supports_fd.add(stand_in)
         for module in filter(None, modules):
             setattr(module, name, stand_in)

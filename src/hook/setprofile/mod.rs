@@ -25,6 +25,8 @@ use super::{contain, events};
 
 static INSTALLED: AtomicBool = AtomicBool::new(false);
 static BUILTINS: AtomicBool = AtomicBool::new(false);
+/// Whether any thread has had another profiler when we hooked it.
+static HAS_HAD_COMPANY: AtomicBool = AtomicBool::new(false);
 /// The id of the only thread state to hook, or zero.
 static ONLY_THREAD: AtomicU64 = AtomicU64::new(0);
 
@@ -41,7 +43,7 @@ impl Hook {
     /// Reached after `sys.setprofile(sys.getprofile())`: goes back to being a native hook.
     fn __call__(
         this: &Bound<'_, Self>,
-        _frame: &Bound<'_, PyAny>,
+        frame: &Bound<'_, PyAny>,
         event: &str,
         argument: &Bound<'_, PyAny>,
     ) {
@@ -51,7 +53,10 @@ impl Hook {
             true => Some(this.clone()),
             false => Bound::new(state.py, Self { previous, state_id }).ok(),
         };
-        version::set(state, Some(profile), hook.map(Bound::into_any));
+        // Unless another profiler has the slot, and is passing its events on to us.
+        if holds_our_object(state) {
+            version::set(state, Some(profile), hook.map(Bound::into_any));
+        }
         let what = match event {
             "call" => ffi::PyTrace_CALL,
             "return" => ffi::PyTrace_RETURN,
@@ -60,7 +65,7 @@ impl Hook {
         };
         if INSTALLED.load(Relaxed) && state.is_in_callback() {
             // SAFETY: `argument` is alive.
-            unsafe { dispatch(state, what, argument.as_ptr()) };
+            unsafe { dispatch(state, frame.as_ptr().cast(), what, argument.as_ptr()) };
         }
     }
 }
@@ -107,6 +112,7 @@ fn note_if_taken(state: State<'_>) {
 fn new_hook<'py>(state: State<'py>) -> Option<Bound<'py, PyAny>> {
     let object = || state.profile_object().map(Bound::unbind);
     let previous = state.profile_function().map(|function| (function, object()));
+    HAS_HAD_COMPANY.fetch_or(previous.is_some(), Relaxed);
     let hook = Bound::new(state.py, Hook { previous, state_id: state.id() });
     super::objects::or_none(state.py, hook).map(Bound::into_any)
 }
@@ -122,17 +128,21 @@ fn previous_profiler<'py>(state: State<'py>) -> (Option<Py_tracefunc>, Option<Bo
     }
 }
 
-unsafe extern "C" fn profile(hook: *mut PyObject, frame: *mut PyFrameObject, what: c_int, argument: *mut PyObject) -> c_int {
-    // SAFETY: the interpreter calls this attached, with the object that we installed beside it and
-    // an argument that suits the event.
+/// The object argument must not be used. 3.11 borrows it before allocating the frame object, which
+/// can run the collector and so any code, including `stop()`.
+unsafe extern "C" fn profile(
+    _dangling: *mut PyObject,
+    frame: *mut PyFrameObject,
+    what: c_int,
+    argument: *mut PyObject,
+) -> c_int {
+    // SAFETY: the interpreter calls this attached, with an argument that suits the event.
     unsafe {
-        let py = Python::assume_attached();
-        let hook = Borrowed::from_ptr(py, hook).cast_unchecked::<Hook>();
-        if hook.get().previous.is_some() || !INSTALLED.load(Relaxed) {
-            return profile_in_company(&hook.to_owned(), frame, what, argument);
+        if HAS_HAD_COMPANY.load(Relaxed) || !INSTALLED.load(Relaxed) {
+            return profile_in_company(State::current(), frame, what, argument);
         }
         if what <= ffi::PyTrace_RETURN || BUILTINS.load(Relaxed) || version::wants_lines() {
-            contain(|| dispatch(State::of(py), what, argument));
+            contain(|| dispatch(State::current(), frame, what, argument));
         }
         0
     }
@@ -143,11 +153,17 @@ unsafe extern "C" fn profile(hook: *mut PyObject, frame: *mut PyFrameObject, wha
 /// # Safety
 /// The arguments must be those of a profile function.
 #[cold]
-unsafe fn profile_in_company(hook: &Bound<'_, Hook>, frame: *mut PyFrameObject, what: c_int, argument: *mut PyObject) -> c_int {
-    let state = State::of(hook.py());
+unsafe fn profile_in_company(
+    state: State<'_>,
+    frame: *mut PyFrameObject,
+    what: c_int,
+    argument: *mut PyObject,
+) -> c_int {
+    let hook = state.profile_object().filter(|_| is_hooked(state));
+    let Some(hook) = hook.and_then(|object| object.cast_into::<Hook>().ok()) else { return 0 };
     contain(|| match INSTALLED.load(Relaxed) {
         // SAFETY: the caller's promise.
-        true => unsafe { dispatch(state, what, argument) },
+        true => unsafe { dispatch(state, frame, what, argument) },
         false => {
             let (function, object) = previous_profiler(state);
             version::set(state, function, object);
@@ -155,14 +171,21 @@ unsafe fn profile_in_company(hook: &Bound<'_, Hook>, frame: *mut PyFrameObject, 
     });
     let Some((function, object)) = &hook.get().previous else { return 0 };
     // SAFETY: the caller's promise; `hook` keeps the object alive.
-    unsafe { function(object.as_ref().map_or(std::ptr::null_mut(), Py::as_ptr), frame, what, argument) }
+    unsafe {
+        function(object.as_ref().map_or(std::ptr::null_mut(), Py::as_ptr), frame, what, argument)
+    }
 }
 
 /// # Safety
 /// `argument` must be null or alive, and null only for a call or a return.
 #[inline(never)]
-unsafe fn dispatch(state: State<'_>, what: c_int, argument: *mut PyObject) {
-    let Some(frame) = state.event_frame() else { return };
+unsafe fn dispatch(
+    state: State<'_>,
+    frame: *mut PyFrameObject,
+    what: c_int,
+    argument: *mut PyObject,
+) {
+    let Some(frame) = state.event_frame(frame) else { return };
     match what {
         ffi::PyTrace_CALL => events::entry(state, frame.code(), || version::entry(state, frame)),
         ffi::PyTrace_RETURN if !frame.is_resumable() => events::exit(state, frame.activation()),

@@ -1,0 +1,34 @@
+"""A short run of the stress test, and a subset of it under Valgrind."""
+
+import os
+import sys
+
+import pytest
+from helpers import ROOT, execute, tool
+
+STRESS = ROOT / "tests" / "stress.py"
+
+
+def test_a_short_stress():
+    done = execute(sys.executable, STRESS, "--seconds", "6")
+    assert "rounds" in done.stdout and done.stderr == ""
+
+
+@pytest.mark.skipif(not os.environ.get("YRS_VALGRIND"), reason="slow; set YRS_VALGRIND=1")
+def test_under_valgrind():
+    # Valgrind cannot follow greenlet's copying of C stacks.
+    arguments = "--seconds", "20", "--no-fork", "--no-greenlets"
+    valgrind = (
+        tool("valgrind"),
+        "-q",
+        "--error-exitcode=9",
+        "--undef-value-errors=no",
+        "--fair-sched=yes",
+    )
+    environment = os.environ | {"PYTHONMALLOC": "malloc"}
+    assert (
+        "rounds"
+        in execute(
+            *valgrind, sys.executable, STRESS, *arguments, env=environment, timeout=170
+        ).stdout
+    )

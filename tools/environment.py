@@ -1,0 +1,29 @@
+"""A virtual environment with an in-place build, for the other tools."""
+
+import subprocess
+import sys
+import sysconfig
+import tomllib
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def run(*command: object) -> None:
+    print("+", *command, flush=True)
+    if status := subprocess.call([str(word) for word in command], cwd=ROOT):
+        sys.exit(status)
+
+
+def environment(groups: list[str]) -> Path:
+    """The Python of an environment with these dependency groups and an in-place build."""
+    free_threaded = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+    folder = ROOT / f".venv-{sysconfig.get_python_version()}{free_threaded}"
+    python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    if not python.exists():
+        venv.create(folder, with_pip=True, symlinks=sys.platform != "win32")
+    known = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]
+    packages = [package for group in groups for package in known[group]]
+    run(python, "-m", "pip", "install", "--quiet", "--editable", ".", *packages)
+    return python
