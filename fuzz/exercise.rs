@@ -16,7 +16,9 @@ pub fn exercise(bytes: &[u8]) {
     // One use for each input keeps the fuzzer's time in the readers.
     let choice = bytes.iter().fold(0, |sum, &byte| sum + usize::from(byte)) % 13;
     match choice {
-        ..8 => drop(export::write(&profile, Format::ALL[choice].0, Weight::Wall, &mut std::io::sink())),
+        ..8 => {
+            drop(export::write(&profile, Format::ALL[choice].0, Weight::Wall, &mut std::io::sink()))
+        }
         8 | 9 => {
             let view = if choice == 8 { View::Summary } else { View::Tree };
             let style = Style { width: Some(80), bold: false };
@@ -24,7 +26,8 @@ pub fn exercise(bytes: &[u8]) {
         }
         10 => drop(Profile::merge([(*profile).clone(), (*profile).clone()])),
         11 => {
-            let diff = Diff::new(&Profile::default(), &profile, &CodeFilter::default(), Measure::Calls);
+            let diff =
+                Diff::new(&Profile::default(), &profile, &CodeFilter::default(), Measure::Calls);
             table::diff::markdown(&diff, 5);
         }
         _ => {

@@ -22,7 +22,8 @@ class Component:
         await asyncio.sleep(0)
         return lambda: self  # Makes `self` a cell.
 
-    def other(self):
+    @staticmethod
+    def solve_for(anything):
         pass
 
 
@@ -46,14 +47,14 @@ def test_methods_are_split_along_each_path(recording):
     plant = Component("plant", Pump("pump"), Component("valve"))
     label = lambda it: labelled.append(it.path) or it.path  # noqa: E731
     with recording(instances={"solve*": (Component,)}, instance_label=label):
-        plant.solve(), plant.solve(), plant.other(), Unrelated().solve()
+        plant.solve(), plant.solve(), plant.solve_for(plant), Unrelated().solve()
     assert labelled == ["plant", "pump", "valve"]
     assert paths(yrs.snapshot().call_tree()) == {
         "Component.solve[plant]": 2,
         "Component.solve[plant] > Pump.solve[pump]": 2,
         "Component.solve[plant] > Pump.solve[pump] > Component.solve[pump]": 2,
         "Component.solve[plant] > Component.solve[valve]": 2,
-        "Component.other": 1,
+        "Component.solve_for": 1,
         "Unrelated.solve": 1,
     }
     whole = row("Component.solve")

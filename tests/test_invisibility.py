@@ -154,12 +154,13 @@ def test_a_debugger_and_coverage_keep_working(hook, folder):
 
 def test_a_profiler_that_passes_events_on_keeps_its_place():
     seen = []
-    with warnings.catch_warnings(action="ignore"), yrs.run(hook="setprofile"):
+    with pytest.warns(yrs.ProfilerWarning, match="hook-displaced"), yrs.run(hook="setprofile"):
         ours = sys.getprofile()
         sys.setprofile(lambda frame, event, it: (seen.append(event), ours(frame, event, it)))
         repeat(3)
         sys.setprofile(ours)
-    assert (seen.count("call"), calls("leaf")) == (4, 3)
+        leaf()
+    assert (seen.count("call"), calls("leaf")) == (4, 1)
 
 
 def test_a_brief_lapse_leaves_open_calls_and_regions_running():

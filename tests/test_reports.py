@@ -1,6 +1,7 @@
 """`yrs show`, `yrs export` and `yrs diff`."""
 
 import asyncio
+import collections
 import gzip
 import json
 import os
@@ -121,6 +122,8 @@ def test_filters_and_order(busy):
         ("show two.prof --sort speed", "unknown measure"),
         ("show two.prof --blocking 20", "like 20ms"),
         ("show two.prof --by line", "--lines"),
+        ("diff two.prof two.prof --only typo --fail-on ncall>+0", "no function is in"),
+        ("export two.prof -o two.prof --format json", "overwrite an input"),
         ("export two.prof -o out.txt", "cannot tell the format"),
         ("export two.prof -o no/out.svg", "no/out.svg"),
         ("diff two.prof two.prof --fail-on ncall>10", "like 'ncall>+10%'"),
@@ -319,6 +322,12 @@ def test_gates_pass_within_limits_and_below_the_noise_floor(n_plus_one):
     cli("diff", "base", "head", *rule, "--noise-floor", "0", status=1)
 
 
+def test_generated_code_is_not_mine():
+    point = collections.namedtuple("Point", "x")
+    changes = yrs.diff(profile_of(leaf), profile_of(point, 1), mine=True)
+    assert [it.name for it in changes] == ["leaf"]
+
+
 def test_call_budget():
     with call_budget(leaf, at_most=5) as budget:
         repeat(2), in_thread(repeat, 3)
@@ -331,5 +340,7 @@ def test_call_budget():
         with failure, call_budget(leaf, at_most=5):
             repeat(6)
         assert yrs.is_running()
+        with pytest.raises(yrs.YappiError, match="reset"), call_budget(leaf, at_most=5):
+            repeat(6), yrs.snapshot(reset=True)
     with pytest.raises(AssertionError, match="2 times"), call_budget(time.sleep, at_most=1):
         time.sleep(0), time.sleep(0)

@@ -179,7 +179,9 @@ def test_sigkill_loses_only_the_open_window(folder, output):
     ("arguments", "message"),
     [
         (["-o", "no/where.prof", "app.py"], "no/where.prof: cannot be written"),
-        (["-o", "app.py", "app.py"], "overwrite the program"),
+        (["-o", "app.py", "-m", "app"], "no name for the output"),
+        (["-o", "app", "./app"], "overwrite the program"),
+        (["-o", "report.html", "app.py"], "yrs export"),
         (["missing.py"], "missing.py: No such script"),
         (["--every", "1", "app.py"], "needs -o"),
         (["--every", "0", "-o", "x", "app.py"], "positive"),
@@ -189,7 +191,7 @@ def test_sigkill_loses_only_the_open_window(folder, output):
     ],
 )
 def test_mistakes_are_refused_before_the_program_runs(folder, arguments, message):
-    write("app.py", "print('ran')")
+    write("app.py", "print('ran')"), write("app", "print('ran')")
     assert message in refusal("run", *arguments)
 
 
@@ -216,6 +218,18 @@ def test_the_installations_own_sitecustomize_still_runs(folder):
     source = "import os, sitecustomize; print(sitecustomize.MARK, os.environ['PYTHONPATH'])"
     done = cli("run", "-o", "out.prof", "-c", source, env=os.environ | {"PYTHONPATH": "site"})
     assert done.stdout == "theirs site\n"
+
+
+def test_the_programs_own_modules_come_before_those_that_we_imported(folder):
+    write("app/resource.py", "OWNER = 'theirs'")
+    script = write("app/main.py", "import resource; print(resource.OWNER)")
+    assert cli("run", "-o", "out.prof", script).stdout == "theirs\n"
+
+
+def test_a_program_that_uses_the_api_runs_and_is_told_of_what_it_discarded(folder):
+    source = "import yappi_rs as y; y.set_clock_type('wall')"
+    assert cli("run", "-o", "out.prof", "-c", source).stderr == ""
+    assert "partial" in cli("run", "-o", "out.prof", "-c", f"{source}; y.clear_stats()").stderr
 
 
 def test_yappis_flags(folder):

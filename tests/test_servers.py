@@ -1,5 +1,6 @@
 """The middleware, under real servers on loopback."""
 
+import asyncio
 import collections
 import contextlib
 import socket
@@ -8,11 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from wsgiref.util import setup_testing_defaults
 
+import fastapi
 import pytest
 from helpers import YRS, calls, leaf, posix_only, repeat, write
 
 import yappi_rs as yrs
-from yappi_rs import wsgi
+from yappi_rs import asgi, wsgi
 
 COMMON = """
 import os, time
@@ -153,6 +155,33 @@ def test_failing_callbacks_do_not_fail_requests():
     with pytest.warns(yrs.ProfilerWarning, match="callback-failed") as caught:
         assert request(app, "/") == request(app, "/") == b"ok"
     assert len(caught) == 2
+
+
+@pytest.mark.parametrize(
+    ("path", "template"),
+    [
+        ("/users/007", "/users/{id}"),
+        ("/orders/7", "/orders/{id}"),
+        ("/t/acme/files/a/b", "/t/{tenant}/files/{name:path}"),
+        ("/static/a/b.css", "/static"),
+        ("/docs", "/docs"),
+    ],
+)
+def test_templates_include_the_prefixes_of_routers_and_mounts(path, template):
+    async def ignore(*_):
+        pass
+
+    app, tenants = fastapi.FastAPI(), fastapi.FastAPI()
+    for prefix in "/users", "/orders":
+        router = fastapi.APIRouter()
+        router.get("/{id}")(lambda id: id)
+        app.include_router(router, prefix=prefix)
+    tenants.get("/files/{name:path}")(lambda name: name)
+    app.mount("/t/{tenant}", tenants)
+    app.mount("/static", ignore)
+    scope = {"type": "http", "method": "GET", "path": path, "headers": [], "query_string": b""}
+    asyncio.run(asgi.ProfileMiddleware(app)(scope, ignore, ignore))
+    assert yrs.snapshot().tags == [f"GET {template}"]
 
 
 def test_django_routes():

@@ -43,6 +43,13 @@ def test_rows_have_yappis_positions(stats):
     )
 
 
+def test_rows_pickle(stats):
+    it = pickle.loads(pickle.dumps(row("repeat", stats)))
+    assert (it, it.ttot, counts(it.children)) == (row("repeat", stats), stats[it].ttot, {"leaf": 3})
+    thread = profile_of(work).thread_stats().pop()
+    assert dict(pickle.loads(pickle.dumps(thread))) == dict(thread)
+
+
 def test_collections(stats):
     it = row("leaf", stats)
     assert stats[it.index] is stats[it.full_name] is stats[it] is it

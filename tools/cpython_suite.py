@@ -29,7 +29,9 @@ def outcomes(test: str, mode: str) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as folder:
         report = os.path.join(folder, "report.xml")
         command = [sys.executable, "-c", RUNNER, mode, "--timeout=900", "--junit-xml", report, test]
-        subprocess.run(command, cwd=folder, capture_output=True)
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        if not os.path.exists(report):
+            sys.exit(f"{test}, {mode}, ended with {done.returncode}:\n{done.stdout}{done.stderr}")
         cases = ElementTree.parse(report).iter("testcase")
         verdicts = {"failure", "error", "skipped"}
         return {

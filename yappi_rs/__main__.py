@@ -24,7 +24,13 @@ def _main(arguments: list[str]) -> int:
     add = parser.add_argument
     add("-c", "--clock-type", type=str.lower, choices=["cpu", "wall"], default="cpu")
     add("-b", "--builtins", action="store_true", help="profile functions written in C too")
-    add("-o", "--output-file", metavar="FILE", help="save instead of printing")
+    add(
+        "-o",
+        "--output-file",
+        type=_cli.common.output_path,
+        metavar="FILE",
+        help="save instead of printing",
+    )
     add("-f", "--output-format", choices=list(_FORMATS), default="pstat")
     add("-s", "--single_thread", action="store_true", help="profile the main thread only")
     ours, program = run.split_program(_separated(arguments), 0, _VALUED)

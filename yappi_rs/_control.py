@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ContextDecorator
 from typing import Any
 
-from . import _core, _targets
+from . import _core, _support, _targets
 from ._constants import BACKEND_TYPES, GREENLET
 
 
@@ -90,7 +90,7 @@ def get_mem_usage() -> int:
 
 def set_clock_type(type: str) -> None:
     """Choose what `ttot`, `tsub` and `tavg` report: "cpu" or "wall". Both are always recorded."""
-    _core.set_clock(type)
+    _core.set_clock(type, _support.is_under_command)
 
 
 def get_clock_type() -> str:
@@ -112,7 +112,10 @@ def set_context_backend(type: str) -> None:
     backend = str(type).upper()
     if backend not in BACKEND_TYPES:
         raise _core.YappiError(f"the backend must be 'native_thread' or 'greenlet', not {type!r}")
-    _core.set_backend(backend == GREENLET)
+    was_greenlet = _core.uses_greenlets()
+    _core.set_backend(backend == GREENLET, _support.is_under_command)
+    if was_greenlet != _core.uses_greenlets():
+        _core.clear()
 
 
 def set_context_id_callback(callback: Callable[[], int] | None) -> None:

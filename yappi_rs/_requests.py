@@ -60,6 +60,19 @@ class Tagger:
         return tag if tag in self._tags else "<other>"
 
 
+def _starlette_route(scope: Description) -> str:
+    """The scope has only the innermost template, so its prefixes come from the path."""
+    route, values = scope.get("route"), scope.get("path_params", {})
+    template, path = getattr(route, "path", ""), scope["path"]
+    if hasattr(route, "routes") or (route is None and "app_root_path" in scope):  # A mounted app.
+        template, path = "", scope["root_path"]
+    inner = getattr(route, "param_convertors", {}) if template else {}
+    depth = template.count("/") + sum(str(values.get(name, "")).count("/") for name in inner)
+    segments = path.split("/")
+    outer = {str(value): f"{{{name}}}" for name, value in values.items() if name not in inner}
+    return "/".join(outer.get(it, it) for it in segments[: len(segments) - depth]) + str(template)
+
+
 class Request:
     """Its work is set aside until the framework has routed it, and only then gets its tag."""
 
@@ -81,8 +94,8 @@ class Request:
 
     def _route(self) -> str | None:
         found = self._description
-        if path := getattr(found.get("route"), "path", None):  # Starlette and FastAPI
-            return f"{found.get('root_path', '').removeprefix(self._mounted_at)}{path}"
+        if "endpoint" in found:
+            return _starlette_route(found).removeprefix(self._mounted_at)
         if rule := getattr(found.get("werkzeug.request"), "url_rule", None):  # Flask
             return str(rule)
         if urls := sys.modules.get("django.urls"):

@@ -65,12 +65,24 @@ class YStat:
         fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._SHOWN)
         return f"{type(self).__name__}({fields})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self._sheet.kind, self._profile().to_bytes(), self._place())
+
+    def _place(self) -> dict[str, Any]:
+        """What tells the row from the others in its own profile."""
+        return {}
+
     def _profile(self) -> _core.Profile:
         return self._sheet.profile_of([self._row])
 
     def _move_to(self, sheet: _core.Sheet) -> None:
         self._sheet = sheet
         vars(self).pop("children", None)
+
+
+def _restore(cls: type[YStat], kind: str, data: bytes, place: dict[str, Any]) -> YStat:
+    sheet = _core.Profile.from_bytes(data).sheet(kind)
+    return cls(sheet, sheet.matching(place)[0])
 
 
 class _CodeStat(YStat):
@@ -81,6 +93,9 @@ class _CodeStat(YStat):
     ctx_id = _Field[int | None]()
     ctx_name = _Field[str | None]()
     tag = _Field[int | str | None]()
+
+    def _place(self) -> dict[str, Any]:
+        return {"lineno": self.lineno}
 
 
 def _positions(names: str) -> dict[int, str]:

@@ -99,6 +99,9 @@ def instance_rules(instances: Mapping[str, type | tuple[type, ...]]) -> list[tup
         members = (m for base in bases for c in _family(base) for m in list(vars(c).values()))
         if not any(fnmatchcase(f.__code__.co_name, glob) for m in members for f in functions_of(m)):
             names = " or ".join(base.__qualname__ for base in bases)
-            raise YappiError(f"no Python method of {names} or a subclass matches {pattern!r}")
+            raise YappiError(
+                f"no Python method of {names} or a subclass matches {pattern!r} "
+                "(a decorated method is seen only if its decorator uses functools.wraps)"
+            )
         rules += [(pattern, base) for base in bases]
     return rules

@@ -42,12 +42,12 @@ class call_budget:
             raise _core.YappiError("cannot count calls: the running profiler does not see them all")
         self._before = self._count()
         _control.start(self._is_builtin)
-        self._session = _core.session_id()
+        self._session = _core.session_id(), _core.removals()
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         __tracebackhide__ = True
-        is_whole = _core.is_running() and _core.session_id() == self._session
+        is_whole = _core.is_running() and (_core.session_id(), _core.removals()) == self._session
         if not self._was_running:
             _core.stop()
         (before, earlier), (after, callers) = self._before, self._count()
@@ -55,7 +55,7 @@ class call_budget:
             _core.clear()
         self.calls = after - before
         if failure is None and not is_whole:
-            raise _core.YappiError("cannot count calls: the profiler was stopped or cleared")
+            raise _core.YappiError("cannot count calls: the profiler was stopped, cleared or reset")
         if failure is None and self.calls > self._at_most:
             counts = sorted((n - earlier.get(caller, 0), caller) for caller, n in callers.items())
             lines = "".join(f"\n  {n} from {caller}" for n, caller in reversed(counts) if n)

@@ -27,7 +27,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     macro_rules! add {
         ($($function:ident),*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
     }
-    add!(start, stop, clear, is_running, read, session_id, memory_usage, check_hook);
+    add!(start, stop, clear, is_running, read, session_id, memory_usage, removals, check_hook);
     add!(clock, set_clock, clock_info, clock_time, uses_greenlets, set_backend, set_callback);
     add!(builtin_full_name, guard_sigterm, release_sigterm, sees_every_call);
     module.add("DEFAULT_MAX_PATHS", Options::DEFAULT_LIMITS.paths)?;
@@ -156,6 +156,11 @@ fn session_id() -> Option<String> {
 }
 
 #[pyfunction]
+fn removals() -> usize {
+    reading::removals()
+}
+
+#[pyfunction]
 fn memory_usage(py: Python<'_>) -> usize {
     reading::heap_bytes(py)
 }
@@ -175,9 +180,9 @@ fn refuse_change(changes: bool, has_session: bool, what: &str) -> Result<(), Err
 }
 
 #[pyfunction]
-fn set_clock(py: Python<'_>, clock: Clock) -> PyResult<()> {
+fn set_clock(py: Python<'_>, clock: Clock, at_any_time: bool) -> PyResult<()> {
     let check = |settings: &Settings, has_session| {
-        refuse_change(settings.clock != clock, has_session, "clock type")
+        refuse_change(settings.clock != clock, has_session && !at_any_time, "clock type")
     };
     control::configure(py, check, |settings| settings.clock = clock)
 }
@@ -204,9 +209,13 @@ fn uses_greenlets() -> bool {
 }
 
 #[pyfunction]
-fn set_backend(py: Python<'_>, greenlets: bool) -> PyResult<()> {
+fn set_backend(py: Python<'_>, greenlets: bool, at_any_time: bool) -> PyResult<()> {
     let check = |settings: &Settings, has_session| {
-        refuse_change(settings.greenlet_backend != greenlets, has_session, "context backend")
+        refuse_change(
+            settings.greenlet_backend != greenlets,
+            has_session && !at_any_time,
+            "context backend",
+        )
     };
     control::configure(py, check, |settings| {
         settings.greenlet_backend = greenlets;

@@ -29,8 +29,9 @@ impl Diff {
         mine: bool,
         sort: &str,
     ) -> PyResult<Self> {
-        let diff =
-            diff::Diff::new(&base.0, &head.0, &CodeFilter { packages: only, mine }, sort.parse()?);
+        let filter = CodeFilter { packages: only, mine };
+        filter.check(&[&base.0, &head.0])?;
+        let diff = diff::Diff::new(&base.0, &head.0, &filter, sort.parse()?);
         Ok(Self { diff, base, head })
     }
 

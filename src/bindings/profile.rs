@@ -188,6 +188,7 @@ impl Profile {
     /// As text in `style`, or without one as JSON.
     fn answer(&self, py: Python<'_>, question: Question, style: Option<Style>) -> PyResult<String> {
         let query = question.into_query()?;
+        query.filter.check(&[&self.0])?;
         Ok(py.detach(|| match style {
             Some(style) => report::render(&self.0, &query, style),
             None => written(|out| json::write_answer(&self.0, &query, out)),

@@ -58,6 +58,10 @@ impl InstanceRules {
 
     fn splits(&self, method: &Text, instance: &Bound<'_, PyAny>) -> bool {
         let class = instance.get_type();
+        let member = lineage(&class).find_map(|base| class_attribute(&base, &*method.to_unicode()));
+        if member.is_some_and(|member| type_c_name(&member.get_type()) == b"staticmethod") {
+            return false;
+        }
         let mut matching = self.rules.iter().filter(|rule| {
             rule.pattern.matches(&method.to_unicode()) && lineage(&class).any(|c| rule.class.is(&c))
         });

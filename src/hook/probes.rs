@@ -150,13 +150,13 @@ static C_API: CApi = CApi { version: 1, region_begin: from_c::<true>, region_end
 
 /// # Safety
 /// As the header says: the thread is attached, and `name` is null or a C string.
+#[allow(deprecated)] // What replaces `PyErr_Fetch` needs 3.12.
 unsafe extern "C" fn from_c<const BEGIN: bool>(name: *const c_char) {
     if name.is_null() || !may_be_running() {
         return;
     }
     // SAFETY: the caller's promise. An extension may be on its way out with an exception, which is
     // set aside meanwhile.
-    #[allow(deprecated)] // The replacements need 3.12.
     unsafe {
         let (state, name) = (State::current(), CStr::from_ptr(name).to_bytes());
         let [mut kind, mut value, mut traceback] = [std::ptr::null_mut(); 3];

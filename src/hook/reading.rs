@@ -21,6 +21,10 @@ pub fn session_id() -> Option<SessionId> {
     engine().session().map(|session| session.ledger.session.id)
 }
 
+pub fn removals() -> usize {
+    engine().session().map_or(0, |session| session.removals.load(Relaxed))
+}
+
 pub fn heap_bytes(py: Python<'_>) -> usize {
     engine().session().map_or(0, |session| session.heap_bytes(py))
 }
@@ -74,6 +78,7 @@ pub fn read(py: Python<'_>, wanted: &Wanted, take: bool) -> Result<Profile> {
     control::check_health(py, &session);
     name_contexts(py, &session, matches!(wanted, Wanted::All));
     let mut archive = session.ledger.archive.lock();
+    session.removals.fetch_add(take.into(), Relaxed);
     let mut pieces = if take { archive.take(wanted)? } else { archive.copy(wanted)? };
     pieces.extend(from_recorders(py, &session, wanted, take)?);
     Ok(Profile { clock, ..session.ledger.assemble(pieces)? })

@@ -259,7 +259,7 @@ fn join(state: State<'_>) -> Option<Active> {
         }
         let settings = engine().settings();
         let options = wanted(&settings);
-        let _old_settings = std::mem::replace(&mut live.settings, Some(settings.clone()));
+        let _old_settings = live.settings.replace(settings.clone());
         let is_new = live.recording_in(&session).is_none();
         let old_recording =
             is_new.then(|| live.recording.replace(Recording::new(session.clone(), thread.context)));

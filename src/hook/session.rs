@@ -33,6 +33,8 @@ pub struct Session {
     pub hook_was_displaced: AtomicBool,
     pub displacement_reported: AtomicBool,
     pub captures_closed: AtomicUsize,
+    /// How often work has been taken out of it.
+    pub removals: AtomicUsize,
     /// By address.
     threads: DashMap<usize, Arc<Thread>, FxBuildHasher>,
     /// A thread that ends hands its work over here, so that it never waits for a reader.
@@ -72,6 +74,7 @@ impl Session {
             hook_was_displaced: false.into(),
             displacement_reported: false.into(),
             captures_closed: 0.into(),
+            removals: 0.into(),
             threads: DashMap::default(),
             finished: SegQueue::new(),
         }

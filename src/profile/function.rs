@@ -105,7 +105,7 @@ impl Function {
         separators.nth(folders).map_or_else(|| self.file.clone(), |at| Text::new(&path[at + 1..]))
     }
 
-    /// Whether it comes from the standard library or an installed package. Judged from the path
+    /// Whether it comes from the standard library, an installed package or a generator of code. Judged from the path
     /// alone, because a profile is often read on another machine.
     pub fn is_library(&self) -> bool {
         let path = self.file.to_unicode().replace('\\', "/");
@@ -113,9 +113,13 @@ impl Function {
             path.split("/python3").skip(1).zip(path.split("/python3")).any(|(after, before)| {
                 after.starts_with('.') && (before.ends_with("/lib") || before.ends_with("/lib64"))
             });
+        // Frozen modules too. Code from `-c` or a notebook has no file either, but is the user's.
+        let is_generated = self.kind == FunctionKind::Python
+            && path.starts_with('<')
+            && self.module.as_bytes() != b"__main__";
         self.kind == FunctionKind::Builtin
             || in_python_lib
-            || path.starts_with("<frozen ")
+            || is_generated
             || ["/site-packages/", "/dist-packages/", "/Lib/"].iter().any(|dir| path.contains(dir))
     }
 }

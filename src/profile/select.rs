@@ -44,6 +44,17 @@ pub struct CodeFilter {
 }
 
 impl CodeFilter {
+    /// Refuses a package that none of the profiles has: a typing error must not pass a gate.
+    pub fn check(&self, profiles: &[&Profile]) -> Result<()> {
+        let is_absent = |package: &&String| {
+            let alone = Self { packages: vec![package.to_string()], mine: false };
+            !profiles.iter().flat_map(|profile| &profile.functions).any(|it| alone.allows(it))
+        };
+        self.packages.iter().find(is_absent).map_or(Ok(()), |package| {
+            Err(Error::Usage(format!("no function is in a package or module named {package:?}")))
+        })
+    }
+
     pub fn allows(&self, function: &Function) -> bool {
         let in_package = |package: &String| {
             if function.module.is_empty() || function.module.as_bytes() == b"__main__" {

@@ -91,8 +91,11 @@ impl Report<'_> {
         let (profile, query) = (self.profile, self.query);
         let mut functions = query.functions(profile)?;
         let calls: u128 = (0..functions.len()).map(|row| functions.totals(row).calls).sum();
-        let mut headline =
-            format!("{} calls of {}", count(calls), plural(functions.len(), "function"));
+        let mut headline = format!(
+            "{} of {}",
+            plural(calls.try_into().unwrap_or(usize::MAX), "call"),
+            plural(functions.len(), "function")
+        );
         if !profile.contexts.is_empty() {
             headline += &format!(" in {}", plural(profile.contexts.len(), "thread"));
         }

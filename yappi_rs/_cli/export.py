@@ -1,6 +1,7 @@
 """Write an HTML report, a flame graph, or another tool's format."""
 
 import argparse
+import os
 
 from .. import _core
 from . import common
@@ -12,6 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         required=True,
+        type=common.output_path,
         metavar="OUT",
         help="its ending gives the format: .html, .svg, .folded, .speedscope.json, .pstats, "
         ".callgrind, .pb.gz or .json",
@@ -27,6 +29,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
+    if os.path.realpath(options.output) in map(os.path.realpath, options.inputs):
+        raise _core.YappiError(f"{options.output}: the output would overwrite an input")
     profile = common.select(common.load(options.inputs, options.output), options)
     profile = profile.with_clock(options.clock or profile.clock)
     for note in profile.export(options.output, options.format, options.measure):

@@ -9,7 +9,13 @@ from . import common
 
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_inputs(parser)
-    parser.add_argument("-o", "--output", metavar="FILE", help="save the sum instead of printing")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=common.profile_path,
+        metavar="FILE",
+        help="save the sum instead of printing",
+    )
     parser.add_argument(
         "--top", type=common.count, default=0, metavar="N", help="rows to print (default: all)"
     )

@@ -62,6 +62,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "-o",
         "--output",
+        type=common.profile_path,
         metavar="FILE",
         help="save instead of printing a summary; a directory gets a file per process and window",
     )

@@ -25,7 +25,22 @@ _HELPERS = (
 )
 
 
-def boot() -> None:
+def _unshadow(imported_before: set[str]) -> None:
+    """Forget the modules that we imported if the program has its own, such as `resource`."""
+    first = sys.argv[0] if sys.argv else ""
+    script = "" if first in ("", "-", "-c", "-m") else os.path.realpath(first)
+    folder = script if os.path.isdir(script) else os.path.dirname(script)
+    for name in set(sys.modules) - imported_before - set(sys.builtin_module_names):
+        path = os.path.join(folder, top := name.partition(".")[0])
+        is_theirs = os.path.isfile(f"{path}.py") or os.path.isfile(
+            os.path.join(path, "__init__.py")
+        )
+        if is_theirs and top != "yappi_rs":
+            del sys.modules[name]
+
+
+def boot(imported_before: set[str]) -> None:
+    _unshadow(imported_before)
     if VARIABLE not in os.environ:
         return
     plan = Plan.decode(os.environ[VARIABLE])
@@ -60,6 +75,7 @@ class Agent:
         self._plan = plan
         self._results: Results | None = None
         self._watchdog: _core.Watchdog | None = None
+        self._session: str | None = None
         self._children_at_start = _children_so_far()
         self._renew()
 
@@ -94,11 +110,15 @@ class Agent:
             return
         if plan.spool:  # A target need only match in one of the processes.
             _support.silenced.add("unused-target")
-        if _core.is_running():  # Inherited through a fork.
-            return
+        if not _core.is_running():  # It is, after a fork.
+            self._start(before_program)
+        self._session = _core.session_id()
+
+    def _start(self, before_program: bool) -> None:
+        plan, _support.is_under_command = self._plan, True
         if not _core.session_id():
-            _core.set_clock(plan.clock or "cpu")
-            _core.set_backend(plan.greenlets)
+            _core.set_clock(plan.clock or "cpu", False)
+            _core.set_backend(plan.greenlets, False)
         attribute = plan.recording["instance_label"]
         read = operator.attrgetter(attribute or "")
         label = attribute and (lambda instance: str(read(instance)))
@@ -136,6 +156,8 @@ class Agent:
         with self._saving:
             results, self._results = self._results, None
             if results:
+                if not _core.is_running() or _core.session_id() != self._session:
+                    notify("the program stopped or cleared the profiler, so the profile is partial")
                 _core.stop()
                 try:
                     results.finish(_children_so_far() != self._children_at_start)

@@ -1,10 +1,12 @@
 /** A flame graph on a canvas. Nodes come parents first; only what is visible is drawn. */
 class Flame {
   static ROW = 20;
-  static VIEW = 440;
+  /** How many rows are in view: enough for the wide frames, within these bounds. */
+  static FEWEST_ROWS = 12;
+  static MOST_ROWS = 24;
 
   constructor(canvas, scroller, parents, label) {
-    Object.assign(this, { canvas, scroller, parents, label, root: -1, boxes: [], matches: null });
+    Object.assign(this, { canvas, scroller, parents, label, root: -1, matches: null });
     // Sibling lists, with the list of top-level nodes in the last slot.
     this.first = new Int32Array(parents.length + 1).fill(-1);
     this.next = new Int32Array(parents.length);
@@ -61,14 +63,17 @@ class Flame {
       });
       if (row.length) this.rows.push(row);
     }
+    const wideRows = this.rows.findLastIndex((row) => row.some((box) => box.width > 0.02)) + 1;
+    const wanted = Math.min(Math.max(wideRows, Flame.FEWEST_ROWS), Flame.MOST_ROWS);
+    this.height = Math.max(Math.min(wanted, this.rows.length), 1) * Flame.ROW;
+    this.scroller.style.height = `${this.height}px`;
     this.canvas.parentElement.style.height = `${Math.max(this.rows.length, 1) * Flame.ROW}px`;
     this.draw();
   }
 
   draw() {
-    const { canvas, scroller } = this;
+    const { canvas, scroller, height } = this;
     const [width, top] = [scroller.clientWidth, scroller.scrollTop];
-    const height = Math.min(Flame.VIEW, Math.max(this.rows.length, 1) * Flame.ROW);
     canvas.style.height = `${height}px`;
     [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
     const pen = canvas.getContext("2d");
@@ -90,16 +95,19 @@ class Flame {
         pen.beginPath();
         pen.roundRect(x, y, wide, Flame.ROW - 1, 3);
         pen.fill();
-        if (wide < 28) continue;
-        pen.save();
-        pen.beginPath();
-        pen.rect(x, y, wide - 4, Flame.ROW);
-        pen.clip();
+        if (wide < 36) continue;
         [pen.fillStyle, pen.globalAlpha] = [ink, 1];
-        pen.fillText(this.label(box.node).slice(0, wide / 4), x + 6, y + Flame.ROW / 2);
-        pen.restore();
+        pen.fillText(Flame.fit(pen, this.label(box.node), wide - 9), x + 5, y + Flame.ROW / 2);
       }
     });
+  }
+
+  static fit(pen, text, width) {
+    const needed = pen.measureText(text).width;
+    if (needed <= width) return text;
+    const kept = [...text].slice(0, (text.length * width) / needed);
+    while (kept.length && pen.measureText(`${kept.join("")}\u2026`).width > width) kept.pop();
+    return `${kept.join("")}\u2026`;
   }
 
   /** A ramp through three `#rrggbb` colours. */

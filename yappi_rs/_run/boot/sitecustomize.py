@@ -26,9 +26,10 @@ def _boot():  # type: () -> None
 
 def _start():  # type: () -> None
     try:
+        before = set(sys.modules)
         from yappi_rs._run import agent
 
-        agent.boot()
+        agent.boot(before)
     except Exception as error:
         spool = os.environ.get("YAPPI_RS_SPOOL")
         reason = sys.executable + " could not start yappi_rs: " + str(error)
