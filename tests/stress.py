@@ -300,7 +300,13 @@ def main():
         WORK.remove(greenlets)
 
     problems = []
-    sys.unraisablehook = threading.excepthook = lambda it: problems.append(it.exc_value)
+
+    def note_problem(report):
+        # The collector may run one of our finalizers at the very bottom of `endless`.
+        if report.exc_type is not RecursionError:
+            problems.append(report.exc_value)
+
+    sys.unraisablehook = threading.excepthook = note_problem
     warnings.filterwarnings("ignore", ".*multi-threaded")
     warnings.filterwarnings("ignore", ".*callback-failed")
     warnings.showwarning = lambda warning, *_: problems.append(warning)

@@ -40,7 +40,7 @@ PROGRAMS = {
                 parse()
         async def handle(n):
             await fetch(n)
-            await asyncio.to_thread(parse)
+            parse()
             await fetch(1)
         async def serve(): await asyncio.gather(*map(handle, range(6)))
         def main(): asyncio.run(serve())
@@ -66,9 +66,9 @@ profiler.start()
 main()
 profiler.stop()
 def calls(row):
-    # yappi counts each resumption of a generator as a call.
-    extra = getattr(row, "nresume", 0) if row.name == "numbers" else 0
-    return row.ncall + extra
+    # yappi counts each resumption of a generator as a call, and on 3.15 of a coroutine too.
+    counts_steps = row.name == "numbers" or sys.version_info >= (3, 15)
+    return row.ncall + counts_steps * getattr(row, "nresume", 0)
 rows = [row for row in profiler.get_func_stats() if row.module == "program.py"]
 print(json.dumps({
     row.full_name: {

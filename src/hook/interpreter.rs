@@ -299,11 +299,16 @@ impl<'py> State<'py> {
             |raw: *mut ffi::PyThreadState| (!raw.is_null()).then(|| Self { raw: raw.cast(), py });
         // SAFETY: see above.
         unsafe {
-            let first = state(ffi::PyInterpreterState_ThreadHead(ffi::PyInterpreterState_Get()));
-            let all =
-                std::iter::successors(first, |s| state(ffi::PyThreadState_Next(s.raw.cast())));
-            // A foreign thread fills in its new state without the GIL.
-            all.filter(|s| (*s.raw).status != 0).collect()
+            let head = || state(ffi::PyInterpreterState_ThreadHead(ffi::PyInterpreterState_Get()));
+            // A thread made by C code puts its new state first without the GIL, and only then
+            // links it to the others and marks it initialized.
+            let mut first = head();
+            while first.is_some_and(|it| (&raw const (*it.raw).status).read_volatile() == 0) {
+                std::thread::yield_now();
+                first = head();
+            }
+            std::iter::successors(first, |it| state(ffi::PyThreadState_Next(it.raw.cast())))
+                .collect()
         }
     }
 
@@ -314,6 +319,11 @@ impl<'py> State<'py> {
     pub unsafe fn if_attached() -> Option<Self> {
         // SAFETY: a thread with a current state is attached.
         unsafe { (!_PyThreadState_UncheckedGet().is_null()).then(|| Self::current()) }
+    }
+
+    /// A state has a dictionary from its first event until it begins to be cleared.
+    pub fn has_dictionary(self) -> bool {
+        !field!(self.raw, dict).is_null()
     }
 
     pub fn recursion_depth(self) -> c_int {

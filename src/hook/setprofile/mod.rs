@@ -53,10 +53,11 @@ impl Hook {
             true => Some(this.clone()),
             false => Bound::new(state.py, Self { previous, state_id }).ok(),
         };
-        // Unless another profiler has the slot, and is passing its events on to us.
-        if holds_our_object(state) {
-            version::set(state, Some(profile), hook.map(Bound::into_any));
+        if !holds_our_object(state) {
+            // Another profiler has the slot, and is passing its events on.
+            return note_if_taken(state);
         }
+        version::set(state, Some(profile), hook.map(Bound::into_any));
         let what = match event {
             "call" => ffi::PyTrace_CALL,
             "return" => ffi::PyTrace_RETURN,

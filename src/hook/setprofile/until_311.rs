@@ -74,7 +74,7 @@ pub fn is_displaced(state: State<'_>) -> bool {
     let noticed = DISPLACED.lock().clone();
     // SAFETY: no Python code runs here.
     unsafe { State::all(state.py) }.into_iter().any(|state| {
-        let is_running = state.frame_storage() != 0 && state.frame_address() != 0;
+        let is_running = state.has_dictionary() && state.frame_address() != 0;
         is_running && is_wanted(state) && !holds_our_object(state) && !noticed.contains(&state.id())
     })
 }
