@@ -4,7 +4,7 @@ import os
 import sys
 
 import pytest
-from helpers import ROOT, execute, tool
+from helpers import DATA, ROOT, execute, tool
 
 STRESS = ROOT / "tests" / "stress.py"
 
@@ -24,6 +24,7 @@ def test_under_valgrind():
         "--error-exitcode=9",
         "--undef-value-errors=no",
         "--fair-sched=yes",
+        f"--suppressions={DATA / 'valgrind.supp'}",
     )
     environment = os.environ | {"PYTHONMALLOC": "malloc"}
     assert (
