@@ -217,4 +217,5 @@ def test_exiting_while_recording_is_quiet(hook):
         yrs.start(True, hook=sys.argv[1])
         for _ in range(3): threading.Thread(target=forever, daemon=True).start()
     """
-    assert python(source, hook).stderr == ""
+    # Only some exits catch a daemon thread inside the callback.
+    assert {python(source, hook).stderr for _ in range(20)} == {""}

@@ -82,7 +82,9 @@ def test_recursion_and_awaiting_are_not_counted_twice(recording):
     with recording(lines=[nest]):
         asyncio.run(nest(3))
     (it,) = yrs.snapshot().line_stats()
-    assert it.nhits == 4 and 0.015 < it.await_ttot < it.wall_ttot <= helpers.row("nest").wall_ttot
+    # 3.12 itself reports this line once more.
+    assert it.nhits == (5 if sys.version_info[:2] == (3, 12) else 4)
+    assert 0.015 < it.await_ttot < it.wall_ttot <= helpers.row("nest").wall_ttot
 
 
 def test_the_choice_ends_with_stop(recording):

@@ -105,7 +105,9 @@ ENDINGS = {
 @posix_only
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_the_profile_is_saved_however_the_program_ends(folder, ending):
-    source = f"import os, signal, sys, time\ndef leaf(): pass\nleaf()\n{ending}"
+    source = "import os, signal, sys, time\ndef leaf(): pass\nleaf()\n"
+    # A shell starts its background jobs with SIGINT ignored.
+    source += f"signal.signal(signal.SIGINT, signal.default_int_handler)\n{ending}"
     assert cli("run", "-o", "out.prof", "-c", source, status=ENDINGS[ending]).stdout == ""
     assert leaves() == 1
 

@@ -1,6 +1,7 @@
 //! The user's callbacks. Whatever they do, nothing is raised into the program.
 
 use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -46,7 +47,7 @@ impl Callback {
         }
         let (py, function) = (state.py, self.function.bind(state.py));
         state.untraced(|| {
-            let result = argument.map_or_else(|| function.call0(), |it| function.call1((it,)));
+            let result = call_or_hang(function, argument);
             let problem = match result.map_err(|error| error.into_value(py).into_bound(py)) {
                 Ok(answer) => match parse(&answer) {
                     Some(parsed) => return Some(parsed),
@@ -61,6 +62,38 @@ impl Callback {
             }
             None
         })
+    }
+}
+
+/// Older Pythons end a daemon thread with `pthread_exit` if it wants the GIL during finalization,
+/// and unwinding through Rust would abort the process. Such a thread hangs instead, as in 3.14.
+#[inline(never)]
+fn call_or_hang<'py>(
+    function: &Bound<'py, PyAny>,
+    argument: Option<&Bound<'_, PyAny>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    type Object = *mut ffi::PyObject;
+    type Call = unsafe extern "C-unwind" fn(Object, *const Object, usize, Object) -> Object;
+    struct Hang;
+    impl Drop for Hang {
+        fn drop(&mut self) {
+            loop {
+                std::thread::sleep(std::time::Duration::MAX);
+            }
+        }
+    }
+    let (count, arguments) =
+        (argument.is_some().into(), [argument.map_or(null_mut(), Bound::as_ptr)]);
+    // SAFETY: `Call` is the function's signature, except that it may unwind, which `black_box` keeps
+    // the optimizer from ruling out. The objects are alive, and the result is a new reference or null.
+    unsafe {
+        let call = std::mem::transmute::<*const (), Call>(std::hint::black_box(
+            ffi::PyObject_Vectorcall as *const (),
+        ));
+        let hang = Hang;
+        let result = call(function.as_ptr(), arguments.as_ptr(), count, null_mut());
+        std::mem::forget(hang);
+        Bound::from_owned_ptr_or_err(function.py(), result)
     }
 }
 
