@@ -1,4 +1,4 @@
-//! Folded stacks, and the flame graphs that inferno draws from them. Weights are nanoseconds.
+//! Collapsed stacks, and the flame graphs that inferno draws from them. Weights are nanoseconds.
 
 use std::io::Write;
 
@@ -17,20 +17,20 @@ const NARROWEST: u128 = 20_000;
 
 /// A semicolon would split the frame, and a leading `#` would make the line a comment. The closing
 /// parenthesis keeps a name that ends in digits from being read as a weight.
-fn label(function: &Function) -> String {
-    let label = format!("{} ({})", function.title(), function.location()).replace(';', "\\x3b");
-    label.trim_start().strip_prefix('#').map_or(label.clone(), |rest| format!("\\x23{rest}"))
+fn title(function: &Function) -> String {
+    let title = format!("{} ({})", function.title(), function.location()).replace(';', "\\x3b");
+    title.trim_start().strip_prefix('#').map_or(title.clone(), |rest| format!("\\x23{rest}"))
 }
 
-fn fold(
+fn collapse(
     profile: &Profile,
     tree: &CallTree,
-    labels: &[String],
+    titles: &[String],
     weight: Weight,
     mut emit: impl FnMut(String, u128) -> std::io::Result<()>,
 ) -> Result<()> {
     let line = |stack: &[FunctionId]| {
-        stack.iter().map(|&id| &*labels[id as usize]).collect::<Vec<_>>().join(";")
+        stack.iter().map(|&id| &*titles[id as usize]).collect::<Vec<_>>().join(";")
     };
     Ok(stacks::for_each(profile, tree, |stack, totals| match weight.own(totals) {
         0 => Ok(()),
@@ -38,12 +38,12 @@ fn fold(
     })?)
 }
 
-fn labels(profile: &Profile) -> Vec<String> {
-    stacks::frames(profile).iter().map(label).collect()
+fn titles(profile: &Profile) -> Vec<String> {
+    stacks::frames(profile).iter().map(title).collect()
 }
 
-pub fn write_folded(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<()> {
-    fold(profile, &profile.call_tree()?, &labels(profile), weight, |stack, own| {
+pub fn write_collapsed(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<()> {
+    collapse(profile, &profile.call_tree()?, &titles(profile), weight, |stack, own| {
         writeln!(out, "{stack} {own}")
     })
 }
@@ -60,7 +60,7 @@ fn visible_tree(profile: &Profile, weight: Weight) -> Result<CallTree> {
 
 pub fn write_svg(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<()> {
     let mut lines = Vec::new();
-    fold(profile, &visible_tree(profile, weight)?, &labels(profile), weight, |stack, own| {
+    collapse(profile, &visible_tree(profile, weight)?, &titles(profile), weight, |stack, own| {
         lines.push(format!("{stack} {own}"));
         Ok(())
     })?;
@@ -79,9 +79,9 @@ pub fn write_differential(
     let mut weights: IndexMap<String, [u128; 2]> = IndexMap::new();
     for (side, profile) in [(1, head), (0, base)] {
         let shared =
-            |f: &Function| shared_labels.entry(matcher.key(f)).or_insert_with(|| label(f)).clone();
-        let labels: Vec<String> = stacks::frames(profile).iter().map(shared).collect();
-        fold(profile, &visible_tree(profile, weight)?, &labels, weight, |stack, own| {
+            |f: &Function| shared_labels.entry(matcher.key(f)).or_insert_with(|| title(f)).clone();
+        let titles: Vec<String> = stacks::frames(profile).iter().map(shared).collect();
+        collapse(profile, &visible_tree(profile, weight)?, &titles, weight, |stack, own| {
             weights.entry(stack).or_default()[side] += own;
             Ok(())
         })?;

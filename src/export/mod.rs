@@ -23,7 +23,8 @@ use crate::text::Text;
 pub enum Format {
     Html,
     Svg,
-    Folded,
+    /// What flame graph tools call folded stacks.
+    Collapsed,
     Speedscope,
     Pstats,
     Callgrind,
@@ -36,7 +37,7 @@ impl Format {
     pub const ALL: [(Self, &str, &str); 8] = [
         (Self::Html, "html", ".html"),
         (Self::Svg, "svg", ".svg"),
-        (Self::Folded, "folded", ".folded"),
+        (Self::Collapsed, "folded", ".folded"),
         (Self::Speedscope, "speedscope", ".speedscope.json"),
         (Self::Pstats, "pstats", ".pstats"),
         (Self::Callgrind, "callgrind", ".callgrind"),
@@ -83,12 +84,12 @@ pub fn write(
         Format::Pstats => pstats::write(profile, out),
         Format::Callgrind => callgrind::write(profile, out),
         Format::Svg => flame::write_svg(profile, weight, out),
-        Format::Folded => flame::write_folded(profile, weight, out),
+        Format::Collapsed => flame::write_collapsed(profile, weight, out),
         Format::Speedscope => speedscope::write(profile, weight, out),
         Format::Pprof => pprof::write(profile, out),
     }?;
     Ok(match format {
-        Format::Svg | Format::Folded | Format::Speedscope | Format::Pprof => {
+        Format::Svg | Format::Collapsed | Format::Speedscope | Format::Pprof => {
             stacks::caveats(profile)
         }
         _ => Vec::new(),

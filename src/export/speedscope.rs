@@ -26,7 +26,7 @@ pub fn write(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<(
         let strands = thread.strands.iter().map(|&strand| &profile.strands[strand as usize].1);
         let tree = CallTree::of(strands).trimmed();
         let (separator, name) =
-            (if index == 0 { "" } else { "," }, json!(profile.group_label(&thread.key)));
+            (if index == 0 { "" } else { "," }, json!(profile.group_title(&thread.key)));
         write!(
             out,
             r#"{separator}{{"type":"sampled","name":{name},"unit":"nanoseconds","startValue":0,"endValue":{},"samples":["#,

@@ -6,12 +6,12 @@ use crate::profile::totals::Totals;
 use crate::profile::tree::{CallTree, Fate};
 use crate::profile::{Function, FunctionId, Profile};
 
-/// Calls below this depth are folded into one marked frame.
+/// Calls below this depth become one marked frame.
 const MOST_DEPTH: u32 = 1000;
 
 /// The profile's functions, followed by the one that marks the cut.
 pub fn frames(profile: &Profile) -> Vec<Function> {
-    profile.functions.iter().cloned().chain([Function::folded("[deeper calls]")]).collect()
+    profile.functions.iter().cloned().chain([Function::overflow("[deeper calls]")]).collect()
 }
 
 pub fn caveats(profile: &Profile) -> Vec<String> {

@@ -8,7 +8,7 @@ mod native;
 mod objects;
 mod pickle;
 pub mod pstats;
-mod rows;
+mod values;
 mod ystat;
 
 use std::io::{BufWriter, Read, Write};
@@ -17,7 +17,7 @@ use std::path::Path;
 pub use atomic::write_atomically;
 pub use inputs::{Merged, merge_files};
 pub use native::{pack_strand, unpack_strand};
-pub(crate) use rows::wide_int;
+pub(crate) use values::wide_int;
 
 use crate::error::{Error, Result};
 use crate::profile::Profile;

@@ -11,7 +11,7 @@ use serde::ser::{Error as _, SerializeSeq};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::not_a_profile;
-use super::rows::{Row, bounded};
+use super::values::{Numbers, bounded};
 use crate::error::{Error, Result};
 use crate::profile::{
     Clock, Context, Function, FunctionKind, Line, NONE, Profile, Record, Session, Strand,
@@ -23,7 +23,7 @@ const NAME: &str = "yappi_rs";
 const VERSION: u64 = 1;
 const MOST_DEPTH: usize = 32;
 const KINDS: [FunctionKind; 4] =
-    [FunctionKind::Python, FunctionKind::Builtin, FunctionKind::Probe, FunctionKind::Folded];
+    [FunctionKind::Python, FunctionKind::Builtin, FunctionKind::Probe, FunctionKind::Overflow];
 
 #[derive(Deserialize)]
 struct Header {
@@ -45,9 +45,9 @@ struct Document<Strands> {
     #[serde(deserialize_with = "bounded")]
     strings: Vec<Text>,
     #[serde(deserialize_with = "bounded")]
-    functions: Vec<Row<6>>,
+    functions: Vec<Numbers<6>>,
     #[serde(deserialize_with = "bounded")]
-    sources: Vec<Row<3>>,
+    sources: Vec<Numbers<3>>,
     strands: Strands,
 }
 
@@ -163,11 +163,11 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> Result<()> {
     let functions = functions.into_iter().map(|f| {
         let [qualname, file, module] = [&f.qualname, &f.file, &f.module].map(&mut string);
         let instance = f.instance.as_ref().map_or(0, |label| string(label) + 1);
-        Row([qualname, file, f.line.into(), module, f.kind as u64, instance])
+        Numbers([qualname, file, f.line.into(), module, f.kind as u64, instance])
     });
     let functions = functions.collect();
     let source = |((file, line), text): (&(Text, u32), &Text)| {
-        Row([string(file), (*line).into(), string(text)])
+        Numbers([string(file), (*line).into(), string(text)])
     };
     let sources = profile.sources.iter().map(source).collect();
 
@@ -255,7 +255,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     let mut profile = Profile { clock, sessions, contexts, ..Profile::default() };
     (profile.functions.try_reserve_exact(document.functions.len()))
         .map_err(|_| Error::damaged("it does not fit in memory"))?;
-    for Row([qualname, file, line, module, kind, instance]) in document.functions {
+    for Numbers([qualname, file, line, module, kind, instance]) in document.functions {
         profile.functions.push(Function {
             kind: *entry(&KINDS, kind, "function kind")?,
             file: string(file)?,
@@ -265,7 +265,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
             instance: instance.checked_sub(1).map(string).transpose()?,
         });
     }
-    for Row([file, line, text]) in document.sources {
+    for Numbers([file, line, text]) in document.sources {
         profile.sources.insert((string(file)?, line_number(line)?), string(text)?);
     }
     for stored in document.strands.0 {

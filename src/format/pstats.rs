@@ -58,10 +58,10 @@ fn figures(objects: &Objects, [calls, primitive, own, total]: [ObjectId; 4]) -> 
 }
 
 /// From `<built-in method time.sleep>` or `<method 'append' of 'list' objects>`.
-fn builtin(label: Text) -> Function {
-    let dotted = label.as_bytes().strip_prefix(BUILTIN_PREFIX.as_bytes());
+fn builtin(listed: Text) -> Function {
+    let dotted = listed.as_bytes().strip_prefix(BUILTIN_PREFIX.as_bytes());
     let Some(dotted) = dotted.and_then(|rest| rest.strip_suffix(b">")) else {
-        return Function::builtin("builtins".into(), label);
+        return Function::builtin("builtins".into(), listed);
     };
     match dotted.iter().rposition(|&byte| byte == b'.') {
         Some(dot) => Function::builtin(Text::new(&dotted[..dot]), Text::new(&dotted[dot + 1..])),
@@ -76,8 +76,9 @@ fn key(function: &Function) -> Key {
     match function.kind {
         FunctionKind::Builtin if name.starts_with("<") => (BUILTIN_FILE.into(), 0, name),
         FunctionKind::Builtin => {
-            let label = [BUILTIN_PREFIX.as_bytes(), function.full_name().as_bytes(), b">"].concat();
-            (BUILTIN_FILE.into(), 0, Text::new(&label))
+            let listed =
+                [BUILTIN_PREFIX.as_bytes(), function.full_name().as_bytes(), b">"].concat();
+            (BUILTIN_FILE.into(), 0, Text::new(&listed))
         }
         _ => (function.file.clone(), function.line, name),
     }

@@ -8,7 +8,7 @@ use super::{FOLDED_CONTEXT, Limits, Piece};
 use crate::error::Result;
 use crate::format::{pack_strand, unpack_strand};
 use crate::profile::{ContextId, Strand, StrandSum, Tag};
-use crate::recorder::{FOLDED, Group, Wanted, table_bytes};
+use crate::recorder::{Group, OVERFLOW, Wanted, table_bytes};
 
 /// Finished contexts are folded sooner than their limit says if they take more than this.
 const MOST_BYTES: usize = 128 << 20;
@@ -45,7 +45,7 @@ impl Shelf {
         self.bytes += pack.len();
         self.packs.push(pack);
         if self.bytes > 3 * self.packs[0].len() {
-            let pack = pack_strand(&self.sum()?.fold_paths(path_limit, FOLDED)?)?;
+            let pack = pack_strand(&self.sum()?.cap_paths(path_limit, OVERFLOW)?)?;
             *self = Self { bytes: pack.len(), packs: vec![pack] };
         }
         Ok(())

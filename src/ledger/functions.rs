@@ -5,7 +5,7 @@ use parking_lot::RwLock;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::profile::{Function, FunctionId};
-use crate::recorder::{FOLDED, table_bytes};
+use crate::recorder::{OVERFLOW, table_bytes};
 use crate::text::Text;
 
 pub struct Functions {
@@ -23,7 +23,7 @@ struct Table {
 impl Default for Functions {
     fn default() -> Self {
         let functions = Self { table: RwLock::default() };
-        assert_eq!(functions.intern(Function::folded("[paths over the budget]")), FOLDED);
+        assert_eq!(functions.intern(Function::overflow("[paths over the budget]")), OVERFLOW);
         functions
     }
 }

@@ -11,7 +11,7 @@ pub enum FunctionKind {
     Builtin,
     Probe,
     /// Stands in for the paths that did not fit the budget.
-    Folded,
+    Overflow,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -42,8 +42,8 @@ impl Function {
         }
     }
 
-    pub fn folded(label: &str) -> Self {
-        Self { kind: FunctionKind::Folded, qualname: label.into(), ..Self::default() }
+    pub fn overflow(name: &str) -> Self {
+        Self { kind: FunctionKind::Overflow, qualname: name.into(), ..Self::default() }
     }
 
     /// One file can be imported under several names, so the module only tells functions apart
@@ -93,7 +93,7 @@ impl Function {
             FunctionKind::Python => format!("{}:{}", self.short_file(), self.line),
             FunctionKind::Builtin => "builtin".into(),
             FunctionKind::Probe => "probe".into(),
-            FunctionKind::Folded => "folded".into(),
+            FunctionKind::Overflow => "folded".into(),
         }
     }
 

@@ -89,9 +89,9 @@ impl Profile {
         })
     }
 
-    pub fn group_label(&self, key: &GroupKey) -> String {
+    pub fn group_title(&self, key: &GroupKey) -> String {
         match key {
-            GroupKey::Thread(index) => self.context_label(*index),
+            GroupKey::Thread(index) => self.context_title(*index),
             GroupKey::ThreadName(name) => name.to_string(),
             GroupKey::Tag(tag) => tag.as_ref().map_or("(untagged)".into(), Tag::to_string),
             GroupKey::Process(index) => {

@@ -145,24 +145,24 @@ mod tests {
     }
 
     #[test]
-    fn folding_paths_keeps_totals_edges_and_time() {
+    fn capping_paths_keeps_totals_edges_and_time() {
         use crate::profile::testing::{edges_of, totals_of};
         for seed in 0..100 {
             let whole = random_profile(seed);
-            let mut folded = whole.clone();
-            folded.functions.push(Function::folded("folded"));
-            let marker = folded.functions.len() as u32 - 1;
+            let mut capped = whole.clone();
+            capped.functions.push(Function::overflow("capped"));
+            let marker = capped.functions.len() as u32 - 1;
             let own_time = |strand: &Strand| -> u64 {
                 strand.paths.iter().map(|path| path.measures.wall_self).sum()
             };
-            for (_, strand) in &mut folded.strands {
+            for (_, strand) in &mut capped.strands {
                 let before = own_time(strand);
-                *strand = strand.clone().fold_paths(3, marker).unwrap();
+                *strand = strand.clone().cap_paths(3, marker).unwrap();
                 assert!(strand.paths.len() <= 7);
                 assert_eq!(own_time(strand), before);
             }
-            assert_eq!(totals_of(&folded), totals_of(&whole));
-            assert_eq!(edges_of(&folded), edges_of(&whole));
+            assert_eq!(totals_of(&capped), totals_of(&whole));
+            assert_eq!(edges_of(&capped), edges_of(&whole));
         }
     }
 }

@@ -172,7 +172,7 @@ impl Profile {
     }
 
     /// A context's name for reports, with its process if the profile has several.
-    pub fn context_label(&self, index: u32) -> String {
+    pub fn context_title(&self, index: u32) -> String {
         let context = self.context(index);
         match self.sessions.len() {
             1 => context.thread_name.to_string(),
@@ -198,8 +198,8 @@ impl Profile {
     }
 
     /// Whether the path budget was reached.
-    pub fn has_folded_paths(&self) -> bool {
+    pub fn has_overflow(&self) -> bool {
         let mut paths = self.strands.iter().flat_map(|(_, strand)| &strand.paths);
-        paths.any(|path| self.function(path.function).kind == FunctionKind::Folded)
+        paths.any(|path| self.function(path.function).kind == FunctionKind::Overflow)
     }
 }

@@ -93,7 +93,7 @@ impl Query {
     pub fn groups(&self, profile: &Arc<Profile>, grouping: Grouping) -> Sheet {
         let mut groups = profile.groups(grouping);
         match self.sort {
-            Some(Sort::Name) => groups.sort_by_cached_key(|group| profile.group_label(&group.key)),
+            Some(Sort::Name) => groups.sort_by_cached_key(|group| profile.group_title(&group.key)),
             Some(Sort::Largest(measure)) => {
                 groups.sort_by_key(|group| {
                     Reverse(group.totals.get(measure.inclusive(), profile.clock))
@@ -178,11 +178,11 @@ impl Measure {
 impl Profile {
     /// What a reader should know before trusting the call paths.
     pub fn path_caveats(&self) -> Vec<String> {
-        let folded = self.has_folded_paths().then(|| {
+        let overflow = self.has_overflow().then(|| {
             "the path budget was reached, so some paths are folded; totals and edges are still exact".into()
         });
         let missing =
             self.missing_paths().map(|why| format!("some of the input has no call paths: {why}"));
-        folded.into_iter().chain(missing).collect()
+        overflow.into_iter().chain(missing).collect()
     }
 }

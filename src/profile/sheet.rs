@@ -178,7 +178,7 @@ impl Sheet {
             (|| self.span(row)?.context(profile), || self.span(row)?.session(profile));
         let function = || self.function_id(row).map(|id| profile.function(id));
         Some(match (name, &self.rows) {
-            ("label", Rows::Groups(rows)) => Text(profile.group_label(&rows[row].key).into()),
+            ("label", Rows::Groups(rows)) => Text(profile.group_title(&rows[row].key).into()),
             ("sched_count", Rows::Groups(rows)) => Int(rows[row].switches as i128),
             ("name", Rows::Groups(_)) | ("ctx_name", _) => Text(context()?.name.clone()),
             ("lineno", Rows::Lines(rows)) => Int(rows[row].number.into()),

@@ -165,7 +165,7 @@ impl Strand {
     }
 
     /// Keeps the first `limit` paths. The rest become edges, and their time shows under `marker`.
-    pub fn fold_paths(mut self, limit: usize, marker: FunctionId) -> Result<Self> {
+    pub fn cap_paths(mut self, limit: usize, marker: FunctionId) -> Result<Self> {
         let mut anchors: Vec<u32> = Vec::with_capacity(self.paths.len());
         for index in 0..self.paths.len() {
             let path = self.paths[index];

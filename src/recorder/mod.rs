@@ -24,7 +24,7 @@ pub use regions::Unreported;
 pub use scope::{Capture, Group, Label, ScopeId};
 pub use stack::{Activation, Callee};
 pub use suspend::{Entry, Progress};
-pub use tree::{FOLDED, PathBudget};
+pub use tree::{OVERFLOW, PathBudget};
 
 use crate::clock::Stamp;
 use crate::profile::{ContextId, NONE};

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Recorder;
 use super::scope::{Group, Label, ScopeId, Scopes, next_serial};
 use super::stack::Stack;
-use super::tree::{FOLDED, NodeId, Place, Tree};
+use super::tree::{NodeId, OVERFLOW, Place, Tree};
 use crate::clock::Stamp;
 use crate::profile::{ContextId, Line, Measures, NONE, Nesting, Record, Strand};
 
@@ -95,7 +95,7 @@ impl Recorder {
                 continue;
             }
             let nesting = match node.site {
-                FOLDED => Nesting::UNCOUNTED,
+                OVERFLOW => Nesting::UNCOUNTED,
                 _ => node.enclosures.nesting(capture_depth),
             };
             let record =

@@ -22,7 +22,7 @@ use crate::profile::{FunctionId, Measures, NONE};
 pub type NodeId = u32;
 
 /// The function id that every session gives to the marker.
-pub const FOLDED: FunctionId = 0;
+pub const OVERFLOW: FunctionId = 0;
 
 /// In [`Node::parent`]: a loose node.
 const LOOSE: NodeId = NONE - 1;
@@ -72,7 +72,7 @@ impl Node {
     }
 
     fn uses_budget(&self) -> bool {
-        !self.is_loose() && self.site != FOLDED
+        !self.is_loose() && self.site != OVERFLOW
     }
 
     #[inline(always)]
@@ -153,9 +153,9 @@ impl Tree {
             return Place { node: self.insert(node(parent, callee), scopes), marker };
         }
         let last_path = self.nodes.get(marker as usize).map_or(parent, |marker| marker.parent);
-        let marker = match self.look_up((last_path, FOLDED, scope)) {
+        let marker = match self.look_up((last_path, OVERFLOW, scope)) {
             Some(marker) => marker,
-            None => self.insert(node(last_path, FOLDED.into()), scopes),
+            None => self.insert(node(last_path, OVERFLOW.into()), scopes),
         };
         let node = match self.loose.get(&(caller, callee.site, scope, enclosures)) {
             Some(&loose) => loose,

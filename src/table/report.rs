@@ -144,7 +144,7 @@ impl Report<'_> {
                 [Measure::WallTotal, Measure::CpuTotal, Measure::WaitTotal, Measure::Calls];
             let figures = measures.map(|measure| figure(&group.totals, measure, profile.clock));
             let busiest = profile.busiest_function(group).map(|id| profile.function(id).title());
-            let cells = [profile.group_label(&group.key), second].into_iter().chain(figures);
+            let cells = [profile.group_title(&group.key), second].into_iter().chain(figures);
             cells.chain([busiest.unwrap_or_default()]).map(Cell::from).collect()
         });
         with_remainder(

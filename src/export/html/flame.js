@@ -5,8 +5,8 @@ class Flame {
   static FEWEST_ROWS = 12;
   static MOST_ROWS = 24;
 
-  constructor(canvas, scroller, parents, label) {
-    Object.assign(this, { canvas, scroller, parents, label, root: -1, matches: null });
+  constructor(canvas, scroller, parents, caption) {
+    Object.assign(this, { canvas, scroller, parents, caption, root: -1, matches: null });
     // Sibling lists, with the list of top-level nodes in the last slot.
     this.first = new Int32Array(parents.length + 1).fill(-1);
     this.next = new Int32Array(parents.length);
@@ -97,7 +97,7 @@ class Flame {
         pen.fill();
         if (wide < 36) continue;
         [pen.fillStyle, pen.globalAlpha] = [ink, 1];
-        pen.fillText(Flame.fit(pen, this.label(box.node), wide - 9), x + 5, y + Flame.ROW / 2);
+        pen.fillText(Flame.fit(pen, this.caption(box.node), wide - 9), x + 5, y + Flame.ROW / 2);
       }
     });
   }

@@ -1,7 +1,7 @@
 //! The HTML report: one offline file.
 //!
-//! The page gets finished rows for each *slice*, one thread under one tag. All that it computes is
-//! the sum of the slices that the reader has chosen.
+//! The page gets finished rows for each strand, one thread under one tag. All that it computes is
+//! the sum of the strands that the reader has chosen.
 
 use std::io::Write;
 
@@ -29,7 +29,7 @@ pub fn write(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<(
     Ok(out.write_all(page.replacen("/* data */", &data, 1).as_bytes())?)
 }
 
-/// The labels to choose from, and the choice that each strand falls under.
+/// The titles to choose from, and the choice that each strand falls under.
 fn choices(profile: &Profile, grouping: Grouping, noun: &str) -> (Vec<String>, Vec<Option<usize>>) {
     let groups = profile.groups(grouping);
     let mut of_strand = vec![None; profile.strands.len()];
@@ -39,12 +39,12 @@ fn choices(profile: &Profile, grouping: Grouping, noun: &str) -> (Vec<String>, V
             .iter()
             .for_each(|&strand| of_strand[strand as usize] = Some(index.min(MOST_CHOICES)));
     }
-    let mut labels: Vec<_> =
-        groups.iter().take(MOST_CHOICES).map(|group| profile.group_label(&group.key)).collect();
+    let mut titles: Vec<_> =
+        groups.iter().take(MOST_CHOICES).map(|group| profile.group_title(&group.key)).collect();
     if groups.len() > MOST_CHOICES {
-        labels.push(format!("[{}]", plural(groups.len() - MOST_CHOICES, noun)));
+        titles.push(format!("[{}]", plural(groups.len() - MOST_CHOICES, noun)));
     }
-    (labels, of_strand)
+    (titles, of_strand)
 }
 
 fn data(profile: &Profile, weight: Weight) -> Json {
@@ -55,9 +55,9 @@ fn data(profile: &Profile, weight: Weight) -> Json {
     let (threads, thread_of) = choices(profile, Grouping::Thread, "other thread");
     let (tags, tag_of) = choices(profile, Grouping::Tag, "other tag");
     let whole = profile.whole_functions();
-    let mut slices: IndexMap<_, Slice> = IndexMap::new();
+    let mut strands: IndexMap<_, StrandRows> = IndexMap::new();
     for (index, (_, strand)) in profile.strands.iter().enumerate() {
-        slices
+        strands
             .entry((thread_of[index], tag_of[index]))
             .or_default()
             .add(profile, strand, &whole, &nodes);
@@ -91,7 +91,7 @@ fn data(profile: &Profile, weight: Weight) -> Json {
         "sources": sources.collect::<serde_json::Map<_, _>>(),
         "parents": tree.nodes.iter().map(|node| node.parent as i32).collect::<Vec<_>>(),
         "frames": tree.nodes.iter().map(|node| node.function).collect::<Vec<_>>(),
-        "slices": slices.into_iter().map(|(key, slice)| slice.into_json(key)).collect::<Vec<_>>(),
+        "strands": strands.into_iter().map(|(key, rows)| rows.into_json(key)).collect::<Vec<_>>(),
     })
 }
 
@@ -112,11 +112,11 @@ fn capped_tree(profile: &Profile, notes: &mut Vec<String>) -> CallTree {
     )
 }
 
-/// For each key, its totals as part of the whole and with the slice looked at alone.
+/// For each key, its totals as part of the whole and with the strand looked at alone.
 type Sums = IndexMap<(FunctionId, u32), [Totals; 2], FxBuildHasher>;
 
 #[derive(Default)]
-struct Slice {
+struct StrandRows {
     wall: u128,
     cpu: u128,
     functions: Sums,
@@ -127,7 +127,7 @@ struct Slice {
     paths: IndexMap<u32, [u128; 3], FxBuildHasher>,
 }
 
-impl Slice {
+impl StrandRows {
     fn add(
         &mut self,
         profile: &Profile,

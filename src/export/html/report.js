@@ -41,15 +41,15 @@ function pick(wall, cpu, measure = state.measure) {
 const own = (row) => pick(row.ownWall, row.ownCpu);
 const total = (row) => pick(row.wall, row.cpu) + (state.measure === "wall" ? row.awaited : 0);
 
-// Sums of the chosen slices.
+// Sums of the chosen strands.
 
 const COLUMNS = ["calls", "ownWall", "ownCpu", "wall", "cpu", "awaited"];
 /** Time nested in the same function under another tag, which counts once that tag is left out. */
 const NESTED = ["wall", "cpu", "awaited"];
 
-function sumRows(slices, table) {
+function sumRows(strands, table) {
   const rows = new Map();
-  for (const { [table]: flat } of slices) {
+  for (const { [table]: flat } of strands) {
     for (let at = 0; at < flat.length; at += 2 + COLUMNS.length + NESTED.length) {
       const [id, other] = [flat[at], flat[at + 1]];
       const key = `${id} ${other}`;
@@ -62,9 +62,9 @@ function sumRows(slices, table) {
   return [...rows.values()];
 }
 
-function sumPaths(slices) {
+function sumPaths(strands) {
   const [calls, wall, cpu] = [0, 1, 2].map(() => new Float64Array(data.parents.length));
-  for (const { paths } of slices) {
+  for (const { paths } of strands) {
     for (let at = 0; at < paths.length; at += 4) {
       calls[paths[at]] += paths[at + 1];
       wall[paths[at]] += paths[at + 2];
@@ -81,14 +81,14 @@ function sumPaths(slices) {
 
 function choose(change) {
   Object.assign(state, change);
-  const tagged = data.slices.filter((slice) => state.tag === null || slice.tag === state.tag);
-  const slices = tagged.filter((slice) => state.thread === null || slice.thread === state.thread);
-  sums = { threads: data.threads.map((label, id) => ({ id, label, wall: 0, cpu: 0 })), paths: sumPaths(slices) };
-  for (const slice of tagged.filter((slice) => slice.thread !== null)) {
-    sums.threads[slice.thread].wall += slice.wall;
-    sums.threads[slice.thread].cpu += slice.cpu;
+  const tagged = data.strands.filter((strand) => state.tag === null || strand.tag === state.tag);
+  const strands = tagged.filter((strand) => state.thread === null || strand.thread === state.thread);
+  sums = { threads: data.threads.map((caption, id) => ({ id, caption, wall: 0, cpu: 0 })), paths: sumPaths(strands) };
+  for (const strand of tagged.filter((strand) => strand.thread !== null)) {
+    sums.threads[strand.thread].wall += strand.wall;
+    sums.threads[strand.thread].cpu += strand.cpu;
   }
-  for (const table of ["functions", "instances", "edges", "lines"]) sums[table] = sumRows(slices, table);
+  for (const table of ["functions", "instances", "edges", "lines"]) sums[table] = sumRows(strands, table);
   byId("thread").value = state.thread ?? "";
   render();
 }
@@ -131,8 +131,8 @@ function bars(rows, times) {
   const longest = rows.reduce((most, row) => Math.max(most, pick(...times(row)) || 0), 1);
   const content = (row) => {
     const whole = pick(...times(row)) || 0;
-    const piece = ([className, size]) => element("i", { className, style: `flex: ${size} 0 0; ${className ? "" : "background: var(--mixed)"}` });
-    return element("div", { style: `width: ${(whole / longest) * 100}%` }, ...parts(row).map(piece));
+    const segment = ([className, size]) => element("i", { className, style: `flex: ${size} 0 0; ${className ? "" : "background: var(--mixed)"}` });
+    return element("div", { style: `width: ${(whole / longest) * 100}%` }, ...parts(row).map(segment));
   };
   return ["", content, { className: "bars" }];
 }
@@ -146,17 +146,17 @@ const measureName = () => (state.measure === "cpu" ? "CPU" : state.measure);
 function renderThreads() {
   const rows = sums.threads.filter((row) => row.wall).sort((a, b) => pick(b.wall, b.cpu) - pick(a.wall, a.cpu));
   byId("threads-section").hidden = !data.threads.length;
-  const columns = [["Thread", (row) => row.label, { className: "name" }], bars(rows, (row) => [row.wall, row.cpu]), ...clocks()];
+  const columns = [["Thread", (row) => row.caption, { className: "name" }], bars(rows, (row) => [row.wall, row.cpu]), ...clocks()];
   fill("threads", columns, rows, {
     onChoose: (row) => choose({ thread: state.thread === row.id ? null : row.id }),
     isChosen: (row) => row.id === state.thread,
   });
 }
 
-function functionColumns(rows, heading, label, sortable) {
+function functionColumns(rows, heading, caption, sortable) {
   const key = (key) => (sortable ? key : undefined);
   const columns = [
-    [heading, (row) => named(row.id, label(row.id)), { className: "name", key: key("name") }],
+    [heading, (row) => named(row.id, caption(row.id)), { className: "name", key: key("name") }],
     ["Calls", (row) => count(row.calls), { key: key("calls") }],
     bars(rows, (row) => [row.ownWall, row.ownCpu]),
     [`Own ${measureName()}`, (row) => duration(own(row)), { key: key("own") }],
@@ -292,9 +292,9 @@ function setTheme(dark) {
   if (flame.rows) flame.draw();
 }
 
-for (const [key, labels] of [["thread", data.threads], ["tag", data.tags]]) {
-  byId(key).append(new Option(`All ${key}s`, ""), ...labels.map((label, index) => new Option(label, index)));
-  byId(key).hidden = labels.length < 2;
+for (const [key, captions] of [["thread", data.threads], ["tag", data.tags]]) {
+  byId(key).append(new Option(`All ${key}s`, ""), ...captions.map((caption, index) => new Option(caption, index)));
+  byId(key).hidden = captions.length < 2;
   byId(key).onchange = ({ target }) => choose({ [key]: target.value === "" ? null : Number(target.value) });
 }
 for (const button of byId("measure").children) {

@@ -15,31 +15,31 @@ use crate::text::Text;
 /// The most entries in any one array.
 const MOST_ROWS: usize = 20_000_000;
 
-pub struct Row<const N: usize>(pub [u64; N]);
+pub struct Numbers<const N: usize>(pub [u64; N]);
 
-impl<const N: usize> Serialize for Row<N> {
+impl<const N: usize> Serialize for Numbers<N> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let used = self.0.iter().rposition(|&value| value != 0).map_or(0, |last| last + 1);
         self.0[..used].serialize(serializer)
     }
 }
 
-impl<'de, const N: usize> Deserialize<'de> for Row<N> {
+impl<'de, const N: usize> Deserialize<'de> for Numbers<N> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Visitor<const N: usize>;
         impl<'de, const N: usize> de::Visitor<'de> for Visitor<N> {
-            type Value = Row<N>;
+            type Value = Numbers<N>;
             fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
                 out.write_str("an array of unsigned integers")
             }
-            fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Row<N>, A::Error> {
+            fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Numbers<N>, A::Error> {
                 let mut row = [0; N];
                 for column in &mut row {
-                    let Some(value) = items.next_element()? else { return Ok(Row(row)) };
+                    let Some(value) = items.next_element()? else { return Ok(Numbers(row)) };
                     *column = value;
                 }
                 while items.next_element::<IgnoredAny>()?.is_some() {}
-                Ok(Row(row))
+                Ok(Numbers(row))
             }
         }
         deserializer.deserialize_seq(Visitor)
@@ -86,7 +86,7 @@ const LEVELS: [Level; 4] =
 impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (m, Nesting { function, edge, instance }) = (self.measures, self.nesting);
-        Row([
+        Numbers([
             self.link.wrapping_add(1).into(),
             self.function.into(),
             function as u64 | (edge as u64) << 2 | (instance as u64) << 4,
@@ -106,7 +106,8 @@ impl Serialize for Record {
 
 impl<'de> Deserialize<'de> for Record {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Row([link, function, levels, measures @ ..]) = Row::<12>::deserialize(deserializer)?;
+        let Numbers([link, function, levels, measures @ ..]) =
+            Numbers::<12>::deserialize(deserializer)?;
         let [calls, wall, cpu, wall_self, cpu_self, max_call, resumes, awaited, max_step] =
             measures;
         let level = |shift: u64| LEVELS[(levels >> shift & 3) as usize];
@@ -132,13 +133,14 @@ impl<'de> Deserialize<'de> for Record {
 impl Serialize for Line {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self { function, number, hits, wall, cpu, awaited } = *self;
-        Row([function.into(), number.into(), hits, wall, cpu, awaited]).serialize(serializer)
+        Numbers([function.into(), number.into(), hits, wall, cpu, awaited]).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Line {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Row([function, number, hits, wall, cpu, awaited]) = Row::deserialize(deserializer)?;
+        let Numbers([function, number, hits, wall, cpu, awaited]) =
+            Numbers::deserialize(deserializer)?;
         Ok(Self { function: index(function)?, number: index(number)?, hits, wall, cpu, awaited })
     }
 }
