@@ -28,6 +28,10 @@ impl Error {
         Self::Format(format!("the profile is damaged: {what}"))
     }
 
+    pub fn not_a_profile() -> Self {
+        Self::Format("not a profile (expected a yappi_rs, pstats or ystat file)".into())
+    }
+
     pub fn truncated() -> Self {
         Self::Format("the profile is truncated".into())
     }

@@ -45,7 +45,7 @@ class CallTree:
 
     def __init__(self, _profile: _core.Profile) -> None:
         self._profile = _profile
-        self._sheet = _profile.sheet("path")
+        self._sheet = _core.Sheet(_profile, "path")
 
     def print_all(self, out: Writable | None = None, limit: int | None = None) -> None:
         """Print the tree, or its `limit` largest nodes."""
@@ -99,7 +99,7 @@ class Profile:
     @property
     def tags(self) -> list[int | str]:
         """The tags in the profile, the one with the most time first."""
-        sheet = self._data.sheet("tag")
+        sheet = _core.Sheet(self._data, "tag")
         tags = (sheet.field(row, "tag") for row in range(len(sheet)))
         return [tag for tag in tags if tag is not None]
 
@@ -182,7 +182,7 @@ class Profile:
         return Profile.from_bytes, (self.to_bytes(),)
 
     def __repr__(self) -> str:
-        functions, threads = (len(self._data.sheet(kind)) for kind in ("function", "thread"))
+        functions, threads = (len(_core.Sheet(self._data, it)) for it in ("function", "thread"))
         return f"<Profile: functions={functions} threads={threads} sessions={len(self.sessions)}>"
 
     def _repr_html_(self) -> str:

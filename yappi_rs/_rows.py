@@ -81,7 +81,7 @@ class YStat:
 
 
 def _restore(cls: type[YStat], kind: str, data: bytes, place: dict[str, Any]) -> YStat:
-    sheet = _core.Profile.from_bytes(data).sheet(kind)
+    sheet = _core.Sheet(_core.Profile.from_bytes(data), kind)
     return cls(sheet, sheet.matching(place)[0])
 
 
@@ -151,7 +151,8 @@ class YFuncStat(_CodeStat):
     def __add__(self, other: YFuncStat) -> Self:
         if not isinstance(other, YFuncStat):
             return NotImplemented
-        total = _core.Profile.merge([self._profile(), other._profile()]).sheet(self._sheet.kind)
+        both = _core.Profile.merge([self._profile(), other._profile()])
+        total = _core.Sheet(both, self._sheet.kind)
         if len(total) != 1:
             raise _core.YappiError(f"cannot add {other.full_name} to {self.full_name}")
         return type(self)(total, 0)
@@ -194,7 +195,7 @@ class YThreadStat(YStat):
             return NotImplemented
         ours, theirs = self._profile(), other._profile()
         ours.require_same_sessions(theirs)
-        return type(self)(_core.Profile.merge([ours, theirs]).sheet("process"), 0)
+        return type(self)(_core.Sheet(_core.Profile.merge([ours, theirs]), "process"), 0)
 
 
 class YGreenletStat(YThreadStat):

@@ -78,7 +78,7 @@ class YStats(Generic[Row]):
     ) -> Self:
         if keep is not None and not callable(keep):
             raise YappiError(f"filter_callback must be callable, not {keep!r}")
-        sheet = select(profile, wanted).sheet(self._KIND)
+        sheet = _core.Sheet(select(profile, wanted), self._KIND)
         fields = {key: value for key, value in wanted.items() if key not in _SELECTORS}
         if fields or keep:
             rows = (self._row_type(sheet, at) for at in sheet.matching(fields))
@@ -132,7 +132,7 @@ class YStats(Generic[Row]):
         return self._rows.count(item)
 
     def clear(self) -> None:
-        self._show(_core.Profile.merge([]).sheet(self._KIND))
+        self._show(_core.Sheet(_core.Profile.merge([]), self._KIND))
 
     def pop(self) -> Row:
         self._by_key.clear()
@@ -194,7 +194,7 @@ class YStats(Generic[Row]):
 
 
 def _restore(cls: type[YStats[Row]], kind: str, data: bytes, order: tuple[str, str]) -> Any:
-    return cls._of(_core.Profile.from_bytes(data).sheet(kind)).sort(*order)
+    return cls._of(_core.Sheet(_core.Profile.from_bytes(data), kind)).sort(*order)
 
 
 class _FunctionStats(YStats[FunctionRow]):
@@ -226,7 +226,7 @@ class _Additive(YStats[Row]):
             for part in parts[:1]:
                 self._check_addable(part, other)
             parts.append(other)
-        self._show(_core.Profile.merge(parts).sheet(self._KIND))
+        self._show(_core.Sheet(_core.Profile.merge(parts), self._KIND))
         is_default = self._order == (DEFAULT_SORT_TYPE, DEFAULT_SORT_ORDER)
         return self if is_default else self.sort(*self._order)
 

@@ -7,14 +7,11 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
 
 use super::convert::usage;
-use super::sheet::Sheet;
 use crate::error::Result;
 use crate::export::{self, Format, json};
 use crate::format;
 use crate::profile::diff::parse_duration;
-use crate::profile::groups::Grouping;
 use crate::profile::query::{Query, Sort, View};
-use crate::profile::sheet::{self, Rows};
 use crate::profile::totals::{Measure, seconds};
 use crate::profile::{self, Clock, CodeFilter, ContextId, Selection, SessionId, Tag};
 use crate::table::{Style, report};
@@ -165,24 +162,6 @@ impl Profile {
 
     fn require_same_sessions(&self, other: &Self) -> PyResult<()> {
         Ok(self.0.require_same_sessions(&other.0)?)
-    }
-
-    fn sheet(&self, kind: &str) -> PyResult<Sheet> {
-        let profile = &self.0;
-        let rows = match kind {
-            "function" => Rows::Functions(profile.function_rows()),
-            "instance" => Rows::Instances(profile.instance_rows()),
-            "line" => Rows::Lines(profile.line_rows()),
-            "path" => Rows::Paths(profile.call_tree()?.nodes),
-            grouping => {
-                let mut groups = profile.groups(grouping.parse::<Grouping>()?);
-                groups.sort_by_key(|it| {
-                    std::cmp::Reverse(it.totals.get(Measure::Total, profile.clock))
-                });
-                Rows::Groups(groups)
-            }
-        };
-        Ok(Sheet(sheet::Sheet::new(profile, rows)))
     }
 
     /// As text in `style`, or without one as JSON.

@@ -6,7 +6,9 @@ use pyo3::types::{PyDict, PyString};
 
 use super::convert::usage;
 use super::profile::Profile;
+use crate::profile::groups::Grouping;
 use crate::profile::sheet::{self, Rows, Value};
+use crate::profile::totals::Measure;
 use crate::profile::tree;
 use crate::table::{Style, stats};
 
@@ -25,6 +27,25 @@ impl Sheet {
 
 #[pymethods]
 impl Sheet {
+    #[new]
+    fn new(profile: &Profile, kind: &str) -> PyResult<Self> {
+        let profile = &profile.0;
+        let rows = match kind {
+            "function" => Rows::Functions(profile.function_rows()),
+            "instance" => Rows::Instances(profile.instance_rows()),
+            "line" => Rows::Lines(profile.line_rows()),
+            "path" => Rows::Paths(profile.call_tree()?.nodes),
+            grouping => {
+                let mut groups = profile.groups(grouping.parse::<Grouping>()?);
+                groups.sort_by_key(|it| {
+                    std::cmp::Reverse(it.totals.get(Measure::Total, profile.clock))
+                });
+                Rows::Groups(groups)
+            }
+        };
+        Ok(Self(sheet::Sheet::new(profile, rows)))
+    }
+
     fn __len__(&self) -> usize {
         self.0.len()
     }

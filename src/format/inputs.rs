@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::load;
+use super::file::{load, reader_for};
 use crate::error::{Error, Result};
 use crate::profile::{Merger, Profile, SessionId};
 use crate::text::Text;
@@ -137,5 +137,5 @@ fn is_candidate(path: &Path) -> bool {
     let read = fs::File::open(path).and_then(|file| file.take(4).read_to_end(&mut start));
     read.is_err()
         || path.extension().is_some_and(|extension| extension == "prof")
-        || super::reader_for(&start).is_some()
+        || reader_for(&start).is_some()
 }

@@ -10,7 +10,6 @@ use serde::de::DeserializeOwned;
 use serde::ser::{Error as _, SerializeSeq};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::not_a_profile;
 use super::values::{Numbers, bounded};
 use crate::error::{Error, Result};
 use crate::profile::{
@@ -205,7 +204,7 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> std::result::Result<T, DecodeErr
 
 fn check_header(format: &Text, version: u64) -> Result<()> {
     match version {
-        _ if format.as_bytes() != NAME.as_bytes() => Err(not_a_profile()),
+        _ if format.as_bytes() != NAME.as_bytes() => Err(Error::not_a_profile()),
         VERSION => Ok(()),
         0 => Err(Error::damaged("its format version is 0")),
         _ => Err(Error::Format(format!(
@@ -220,7 +219,9 @@ fn diagnose(bytes: &[u8], error: DecodeError) -> Error {
     const START: &[u8] = b"\xa6format\xa8yappi_rs";
     match decode::<Header>(bytes).map(|header| check_header(&header.format, header.version)) {
         Ok(Err(wrong_header)) => return wrong_header,
-        Err(_) if !bytes[1..].iter().zip(START).all(|(a, b)| a == b) => return not_a_profile(),
+        Err(_) if !bytes[1..].iter().zip(START).all(|(a, b)| a == b) => {
+            return Error::not_a_profile();
+        }
         _ => {}
     }
     match error {

@@ -9,8 +9,7 @@ use std::marker::PhantomData;
 use serde::de::{self, IgnoredAny, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::profile::{Level, Line, Measures, Nesting, Record, SessionId, Tag};
-use crate::text::Text;
+use crate::profile::{Level, Line, Measures, Nesting, Record, SessionId};
 
 /// The most entries in any one array.
 const MOST_ROWS: usize = 20_000_000;
@@ -155,58 +154,5 @@ impl<'de> Deserialize<'de> for SessionId {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let id = u128::from_str_radix(<&str>::deserialize(deserializer)?, 16);
         id.map(Self).map_err(|_| de::Error::custom("a session id is not hexadecimal"))
-    }
-}
-
-impl Serialize for Tag {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Int(number) => wide_int::serialize(number, serializer),
-            Self::Text(text) => text.serialize(serializer),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Tag {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor;
-        impl de::Visitor<'_> for Visitor {
-            type Value = Tag;
-            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-                out.write_str("an integer or text")
-            }
-            fn visit_i64<E>(self, number: i64) -> Result<Tag, E> {
-                Ok(Tag::Int(number.into()))
-            }
-            fn visit_u64<E>(self, number: u64) -> Result<Tag, E> {
-                Ok(Tag::Int(number.into()))
-            }
-            fn visit_str<E>(self, text: &str) -> Result<Tag, E> {
-                Ok(Tag::Text(text.into()))
-            }
-            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Tag, E> {
-                Ok(Tag::Text(Text::new(bytes)))
-            }
-        }
-        deserializer.deserialize_any(Visitor)
-    }
-}
-
-/// An `i128` that holds a signed or an unsigned 64-bit value, as a plain msgpack integer.
-pub mod wide_int {
-    use super::{Deserialize, Deserializer, Serializer, Tag, de};
-
-    pub fn serialize<S: Serializer>(number: &i128, serializer: S) -> Result<S::Ok, S::Error> {
-        match u64::try_from(*number) {
-            Ok(unsigned) => serializer.serialize_u64(unsigned),
-            Err(_) => serializer.serialize_i64(*number as i64),
-        }
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i128, D::Error> {
-        match Tag::deserialize(deserializer)? {
-            Tag::Int(number) => Ok(number),
-            Tag::Text(_) => Err(de::Error::custom("an id is not an integer")),
-        }
     }
 }

@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{FOLDED_CONTEXT, Limits, Piece};
+use super::{Limits, Piece};
 use crate::error::Result;
 use crate::format::{pack_strand, unpack_strand};
-use crate::profile::{ContextId, Strand, StrandSum, Tag};
+use crate::profile::{ContextId, FOLDED_CONTEXT, Strand, StrandSum, Tag};
 use crate::recorder::{Group, OVERFLOW, Wanted, table_bytes};
 
 /// Finished contexts are folded sooner than their limit says if they take more than this.

@@ -16,13 +16,11 @@ pub use functions::Functions;
 use crate::clock::Stamp;
 use crate::error::Result;
 use crate::profile::{
-    Context, ContextId, ContextKind, FunctionId, Merger, Profile, Session, Strand, StrandKey, Tag,
+    Context, ContextId, ContextKind, FOLDED_CONTEXT, FunctionId, Merger, Profile, Session, Strand,
+    StrandKey, Tag,
 };
 use crate::recorder::{Capture, PathBudget, Recorder, ScopeId, Wanted, table_bytes};
 use crate::text::Text;
-
-/// The id of the row that the oldest finished contexts are folded into.
-pub const FOLDED_CONTEXT: ContextId = i64::MIN as ContextId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {

@@ -4,6 +4,9 @@ use std::hash::{Hash, Hasher};
 
 use crate::text::Text;
 
+/// An index into a table of functions.
+pub type FunctionId = u32;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum FunctionKind {
     #[default]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::totals::Totals;
 use super::*;
+use crate::text::Text;
 
 /// Drawn from small pools of names and ids, so that any two have much in common.
 pub fn random_profile(seed: u64) -> Profile {

@@ -2,8 +2,27 @@
 
 use std::str::FromStr;
 
-use super::{Clock, Level, Line, Measures, Source};
+use serde::{Deserialize, Serialize};
+
+use super::{Level, Line, Measures, Source};
 use crate::error::Error;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Clock {
+    #[default]
+    Cpu,
+    Wall,
+}
+
+impl Clock {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Wall => "wall",
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Measure {

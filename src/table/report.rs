@@ -8,7 +8,7 @@ use crate::profile::groups::Grouping;
 use crate::profile::query::{Query, Sort, View};
 use crate::profile::sheet::{Rows, Sheet};
 use crate::profile::totals::{Measure, Totals};
-use crate::profile::{Clock, Function, NONE, Profile};
+use crate::profile::{Clock, FOLDED_CONTEXT, Function, NONE, Profile};
 
 /// Together with the headings, these fill a 24-line screen.
 const SUMMARY_THREADS: usize = 5;
@@ -136,7 +136,7 @@ impl Report<'_> {
         let rows = groups.iter().take(limit).map(|group| {
             let second = match group.span.context(profile).filter(|_| grouping == Grouping::Thread)
             {
-                Some(context) if context.id == crate::ledger::FOLDED_CONTEXT => ABSENT.into(),
+                Some(context) if context.id == FOLDED_CONTEXT => ABSENT.into(),
                 Some(context) => context.id.to_string(),
                 None => count(profile.thread_count(group) as u128),
             };

@@ -1,0 +1,66 @@
+//! The profile itself: strands, and the tables that they refer to.
+
+use std::collections::BTreeMap;
+
+use super::totals::{self, Clock};
+use super::{Context, Function, FunctionId, FunctionKind, Session, Strand, StrandKey};
+use crate::error::{Error, Result};
+use crate::text::Text;
+
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    /// The clock that `ttot`, `tsub` and `tavg` report.
+    pub clock: Clock,
+    pub sessions: Vec<Session>,
+    pub contexts: Vec<Context>,
+    pub functions: Vec<Function>,
+    pub strands: Vec<(StrandKey, Strand)>,
+    /// The text of profiled lines, by file and line number.
+    pub sources: BTreeMap<(Text, u32), Text>,
+}
+
+impl Profile {
+    pub fn function(&self, id: FunctionId) -> &Function {
+        &self.functions[id as usize]
+    }
+
+    pub fn session(&self, index: u32) -> &Session {
+        &self.sessions[index as usize]
+    }
+
+    pub fn context(&self, index: u32) -> &Context {
+        &self.contexts[index as usize]
+    }
+
+    /// A context's name for reports, with its process if the profile has several.
+    pub fn context_title(&self, index: u32) -> String {
+        let context = self.context(index);
+        match self.sessions.len() {
+            1 => context.thread_name.to_string(),
+            _ => format!("{} (pid {})", context.thread_name, self.session(context.session).pid),
+        }
+    }
+
+    /// The measures that at least one session does not have.
+    pub fn lacks(&self) -> totals::Lacks {
+        let mut lacks = totals::Lacks::default();
+        self.sessions.iter().for_each(|session| lacks.add(session.source.into()));
+        lacks
+    }
+
+    /// The clock for a format that holds only one: the profile's own, which all its data must have.
+    pub fn single_clock(&self) -> Result<Clock> {
+        let lacks = self.lacks();
+        match self.clock {
+            Clock::Wall if !lacks.wall => Ok(Clock::Wall),
+            Clock::Cpu if !lacks.cpu => Ok(Clock::Cpu),
+            clock => Err(Error::Usage(format!("some of the input has no {} time", clock.name()))),
+        }
+    }
+
+    /// Whether the path budget was reached.
+    pub fn has_overflow(&self) -> bool {
+        let mut paths = self.strands.iter().flat_map(|(_, strand)| &strand.paths);
+        paths.any(|path| self.function(path.function).kind == FunctionKind::Overflow)
+    }
+}

@@ -1,0 +1,49 @@
+//! A session: one run of recording in one process.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::Text;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SessionId(pub u128);
+
+impl fmt::Display for SessionId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:032x}", self.0)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Session {
+    pub id: SessionId,
+    pub source: Source,
+    pub host: Text,
+    pub pid: u32,
+    pub argv: Vec<Text>,
+    pub python: Text,
+    /// Nanoseconds since the Unix epoch.
+    pub started_ns: u64,
+}
+
+/// What made a session's data, which decides the measures that it has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    #[default]
+    YappiRs,
+    Pstats,
+    YstatCpu,
+    YstatWall,
+}
+
+impl Source {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::YappiRs => "yappi_rs",
+            Self::Pstats => "pstats",
+            Self::YstatCpu | Self::YstatWall => "ystat",
+        }
+    }
+}
