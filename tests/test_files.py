@@ -86,6 +86,23 @@ def test_any_msgpack_library_reads_it_and_later_fields_are_ignored(saved):
     assert yrs.Profile.from_bytes(msgpack.packb(dict(reversed(document.items())))) == saved
 
 
+def test_a_measure_that_a_session_did_not_record_is_absent_in_every_row_that_it_adds_to():
+    whole = profile_of(repeat, 3, lines=[leaf])
+    document = msgpack.unpackb(whole.to_bytes())
+    (session,) = document["sessions"]
+    session["id"] = "1".zfill(32)
+    session["measures"] = [*set(session["measures"]) - {"cpu_ttot", "await_ttot"}, "of_the_future"]
+    older = yrs.Profile.from_bytes(msgpack.packb(document))
+    for profile in older, yrs.Profile.from_bytes((older + whole).to_bytes()):
+        function, (line,) = row("leaf", profile.func_stats()), profile.line_stats()
+        node = profile.call_tree().to_dict()["children"][0]
+        assert {function.cpu_ttot, function.wait_ttot, function.await_ttot} == {None}
+        assert {line.cpu_ttot, line.await_ttot, node["cpu_ttot"], node["await_ttot"]} == {None}
+        assert min(function.cpu_tsub, function.wall_ttot, line.wall_ttot, node["wall_ttot"]) > 0
+    threads = {it.session_id: it.cpu_ttot for it in (older + whole).thread_stats()}
+    assert threads.pop(session["id"]) is None and threads.popitem()[1] > 0
+
+
 def test_function_stats_save_exactly_their_rows(saved):
     stats = saved.func_stats(filter={"name": "repeat"})
     stats.save("some.prof")

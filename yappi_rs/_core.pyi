@@ -8,7 +8,7 @@ _Style: TypeAlias = tuple[int | None, bool]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 VERSION: str
-MEASURES: tuple[str, ...]
+MEASURES: dict[str, list[str]]
 FORMATS: tuple[str, ...]
 DEFAULT_MAX_PATHS: int
 DEFAULT_MAX_FINISHED: int

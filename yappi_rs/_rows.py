@@ -34,10 +34,21 @@ class YStat:
 
     name = _Field[str]()
     session_id = _Field[str | None]()
-    ttot = _Field[float]()
-    wall_ttot = _Field[float]()
-    cpu_ttot = _Field[float]()
-    wait_ttot = _Field[float]()
+    ttot: float
+    wall_ttot: float
+    cpu_ttot: float
+    wait_ttot: float
+
+    def __init_subclass__(cls, *, measures_of: str | None = None) -> None:
+        """The core's table gives each kind of row its measures. Annotations only refine types."""
+        for name in _core.MEASURES[measures_of] if measures_of else ():
+            field = _Field[float | None]()
+            field.__set_name__(cls, name)
+            setattr(cls, name, field)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, measure: str) -> float | None: ...
 
     def __init__(self, sheet: _core.Sheet, row: int) -> None:
         self._sheet = sheet
@@ -89,7 +100,7 @@ class _CodeStat(YStat):
     module = _Field[str]()
     lineno = _Field[int]()
     full_name = _Field[str]()
-    await_ttot = _Field[float]()
+    await_ttot: float
     ctx_id = _Field[int | None]()
     ctx_name = _Field[str | None]()
     tag = _Field[int | str | None]()
@@ -102,7 +113,7 @@ def _positions(names: str) -> dict[int, str]:
     return {position: name for position, name in enumerate(names.split()) if name != "-"}
 
 
-class YFuncStat(_CodeStat):
+class YFuncStat(_CodeStat, measures_of="function"):
     """One function. A measure that the source file lacks is None."""
 
     _POSITIONS = _positions(
@@ -116,16 +127,16 @@ class YFuncStat(_CodeStat):
     instance = _Field[str | None]()
     builtin = _Field[bool]()
     index = _Field[int]()
-    ncall = _Field[int]()
-    nactualcall = _Field[int]()
-    nresume = _Field[int]()
-    tsub = _Field[float]()
-    tavg = _Field[float]()
-    wall_tsub = _Field[float]()
-    cpu_tsub = _Field[float]()
-    wait_tsub = _Field[float]()
-    tmax = _Field[float]()
-    max_step = _Field[float]()
+    ncall: int
+    nactualcall: int
+    nresume: int
+    tsub: float
+    tavg: float
+    wall_tsub: float
+    cpu_tsub: float
+    wait_tsub: float
+    tmax: float
+    max_step: float
 
     @functools.cached_property
     def children(self) -> YChildFuncStats:
@@ -166,7 +177,7 @@ class YChildFuncStat(YFuncStat):
     )
 
 
-class YThreadStat(YStat):
+class YThreadStat(YStat, measures_of="thread"):
     """One thread. `name` is its class, as in yappi; `thread_name` is the name it was given."""
 
     _POSITIONS = _positions("name id tid ttot sched_count")
@@ -174,12 +185,12 @@ class YThreadStat(YStat):
 
     id = _Field[int]()
     tid = _Field[int]()
-    sched_count = _Field[int]()
+    sched_count: int
     thread_name = _Field[str]()
     native_id = _Field[int]()
     pid = _Field[int]()
     host = _Field[str]()
-    ncall = _Field[int]()
+    ncall: int
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, YThreadStat):
@@ -204,7 +215,7 @@ class YGreenletStat(YThreadStat):
     _POSITIONS = _positions("name id - ttot sched_count")
 
 
-class LineStat(_CodeStat):
+class LineStat(_CodeStat, measures_of="line"):
     """One source line. Its times include the functions that it calls."""
 
     _SHOWN = ("name", "lineno", "nhits", "ttot")

@@ -1,5 +1,6 @@
 //! Profiles: loading, merging, selecting, reporting and exporting. Long work runs detached.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,15 +11,19 @@ use super::convert::usage;
 use crate::error::Result;
 use crate::export::{self, Format, json};
 use crate::format;
+use crate::profile::Measure;
 use crate::profile::diff::parse_duration;
 use crate::profile::query::{Query, Sort, View};
-use crate::profile::totals::{Measure, seconds};
-use crate::profile::{self, Clock, CodeFilter, ContextId, Selection, SessionId, Tag};
+use crate::profile::totals::seconds;
+use crate::profile::{self, Clock, CodeFilter, ContextId, Kinds, Selection, SessionId, Tag};
 use crate::table::{Style, report};
 use crate::text::Text;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add("MEASURES", PyTuple::new(module.py(), Measure::ALL.map(|(name, _)| name))?)?;
+    let kinds =
+        [("function", Kinds::FUNCTIONS), ("thread", Kinds::THREADS), ("line", Kinds::LINES)];
+    let names = |rows| Measure::shown_on(rows).map(Measure::name).collect::<Vec<_>>();
+    module.add("MEASURES", BTreeMap::from(kinds.map(|(kind, rows)| (kind, names(rows)))))?;
     module.add("FORMATS", PyTuple::new(module.py(), Format::ALL.map(|(_, name, _)| name))?)?;
     module.add_class::<Profile>()
 }

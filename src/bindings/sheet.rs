@@ -6,9 +6,9 @@ use pyo3::types::{PyDict, PyString};
 
 use super::convert::usage;
 use super::profile::Profile;
+use crate::profile::Measure;
 use crate::profile::groups::Grouping;
 use crate::profile::sheet::{self, Rows, Value};
-use crate::profile::totals::Measure;
 use crate::profile::tree;
 use crate::table::{Style, stats};
 

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::error::Result;
 use crate::profile::rows::Row;
 use crate::profile::totals::Totals;
-use crate::profile::{Clock, Function, FunctionId, Profile};
+use crate::profile::{Clock, Function, FunctionId, Measure, Profile};
 
 /// Gives a name with its number the first time, and the number alone after that.
 #[derive(Default)]
@@ -32,17 +32,18 @@ fn name(function: &Function) -> String {
 }
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
-    let (first, lacks) = (profile.single_clock()?, profile.lacks());
+    let first = profile.single_clock()?;
     let second = match first {
-        Clock::Cpu => (!lacks.wall).then_some(Clock::Wall),
-        Clock::Wall => (!lacks.cpu).then_some(Clock::Cpu),
+        Clock::Cpu => profile.has(Measure::WallTotal).then_some(Clock::Wall),
+        Clock::Wall => profile.has(Measure::CpuTotal).then_some(Clock::Cpu),
     };
     let each_clock = |cost: &dyn Fn(Clock) -> String| {
         [first].into_iter().chain(second).map(cost).collect::<Vec<_>>().join(" ")
     };
-    let costs = |wall: u128, cpu: u128| {
-        each_clock(&|clock| if clock == Clock::Wall { wall } else { cpu }.to_string())
+    let costs = |totals: &Totals, wall: Measure, cpu: Measure| {
+        each_clock(&|clock| totals[if clock == Clock::Wall { wall } else { cpu }].to_string())
     };
+    let own_costs = |totals: &Totals| costs(totals, Measure::WallOwn, Measure::CpuOwn);
 
     let rows = profile.function_rows();
     let mut callees: FxHashMap<FunctionId, Vec<Row>> = FxHashMap::default();
@@ -51,8 +52,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     }
     let mut all = Totals::default();
     rows.iter().for_each(|row| all.add(&row.totals));
-    let (events, totals) =
-        (each_clock(&|clock| format!("{}_ns", clock.name())), costs(all.wall_self, all.cpu_self));
+    let (events, totals) = (each_clock(&|clock| format!("{}_ns", clock.name())), own_costs(&all));
     writeln!(
         out,
         "# callgrind format\nversion: 1\ncreator: yappi_rs\npositions: line\nevents: {events}\nsummary: {totals}"
@@ -62,11 +62,15 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     for row in &rows {
         let caller = profile.function(row.function);
         writeln!(out, "\nfl={}\nfn={}", files.mention(file(caller)), names.mention(name(caller)))?;
-        writeln!(out, "{} {}", caller.line, costs(row.totals.wall_self, row.totals.cpu_self))?;
+        writeln!(out, "{} {}", caller.line, own_costs(&row.totals))?;
         for Row { function, totals, .. } in callees.get(&row.function).into_iter().flatten() {
             let callee = profile.function(*function);
             // Readers take the cost after `calls=0` for the caller's own.
-            let calls = if totals.calls > 0 { totals.calls } else { totals.resumes.max(1) };
+            let calls = if totals[Measure::Calls] > 0 {
+                totals[Measure::Calls]
+            } else {
+                totals[Measure::Resumes].max(1)
+            };
             writeln!(
                 out,
                 "cfl={}\ncfn={}",
@@ -78,7 +82,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
                 "calls={calls} {}\n{} {}",
                 callee.line,
                 caller.line,
-                costs(totals.wall, totals.cpu)
+                costs(totals, Measure::OnStack, Measure::CpuTotal)
             )?;
         }
     }

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use serde_json::{Map, Value as Json, json};
 
 use crate::error::Result;
+use crate::profile::Measure;
 use crate::profile::diff::{Change, Diff};
 use crate::profile::groups::Grouping;
 use crate::profile::query::{Query, View};
 use crate::profile::sheet::{Rows, Sheet, Value};
-use crate::profile::totals::{Measure, seconds};
-use crate::profile::{NONE, Profile};
+use crate::profile::totals::seconds;
+use crate::profile::{Kinds, NONE, Profile};
 
 const VERSION: u32 = 1;
 
@@ -155,14 +156,14 @@ pub fn write_answer(profile: &Arc<Profile>, query: &Query, out: &mut dyn Write) 
 
 pub fn change(diff: &Diff, change: &Change) -> Json {
     let side = |pick: fn(i128, i128) -> i128| -> Map<String, Json> {
-        let figure = |(name, measure): (&str, Measure)| {
+        let figure = |measure: Measure| {
             let value =
                 diff.values(change, measure).map(|(base, head)| pick(base as i128, head as i128));
             let json =
                 |value| if measure.is_count() { integer(value) } else { json!(value as f64 / 1e9) };
-            (name.to_owned(), value.map_or(Json::Null, json))
+            (measure.name().to_owned(), value.map_or(Json::Null, json))
         };
-        Measure::ALL.into_iter().map(figure).collect()
+        Measure::shown_on(Kinds::FUNCTIONS).map(figure).collect()
     };
     let function = &change.function;
     json!({

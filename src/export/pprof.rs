@@ -9,8 +9,8 @@ use prost::Message;
 
 use super::stacks;
 use crate::error::Result;
-use crate::profile::Profile;
 use crate::profile::tree::{CallTree, Weight};
+use crate::profile::{Measure, Profile};
 
 /// Fields of type `i64` that name something are indices into `strings`.
 #[derive(Message)]
@@ -98,22 +98,22 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let mut string = |text: &str| strings.insert_full(text.to_owned()).0 as i64;
 
     // Messages written one after another read as one, so samples need not be held in memory.
-    for (key, strand) in &profile.strands {
+    for strand @ (key, _) in &profile.strands {
         let thread =
             key.context.map(|index| ("thread", profile.context(index).thread_name.to_string()));
         let tag = key.tag.as_ref().map(|tag| ("tag", tag.to_string()));
         let pid = ("pid", profile.session(key.session).pid.to_string());
         let label = |(key, text): (&str, String)| Label { key: string(key), text: string(&text) };
         let labels: Vec<Label> = thread.into_iter().chain(tag).chain([pid]).map(label).collect();
-        stacks::for_each(profile, &CallTree::of([strand]), |stack, totals| {
+        stacks::for_each(profile, &CallTree::of(profile, [strand]), |stack, totals| {
             let [wall, cpu, wait] =
                 [Weight::Wall, Weight::Cpu, Weight::Wait].map(|weight| weight.own(totals));
-            if totals.calls + wall == 0 {
+            if totals[Measure::Calls] + wall == 0 {
                 return Ok(());
             }
             let sample = Sample {
                 locations: stack.iter().rev().map(|&id| u64::from(id) + 1).collect(),
-                values: [totals.calls, cpu, wait, wall]
+                values: [totals[Measure::Calls], cpu, wait, wall]
                     .map(|value| value.min(i64::MAX as u128) as i64)
                     .into(),
                 labels: labels.clone(),

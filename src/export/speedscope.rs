@@ -23,8 +23,8 @@ pub fn write(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<(
         json!({"frames": frames}),
     )?;
     for (index, thread) in profile.groups(Grouping::Thread).iter().enumerate() {
-        let strands = thread.strands.iter().map(|&strand| &profile.strands[strand as usize].1);
-        let tree = CallTree::of(strands).trimmed();
+        let strands = thread.strands.iter().map(|&strand| &profile.strands[strand as usize]);
+        let tree = CallTree::of(profile, strands).trimmed();
         let (separator, name) =
             (if index == 0 { "" } else { "," }, json!(profile.group_title(&thread.key)));
         write!(

@@ -5,15 +5,15 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::objects::push;
 use crate::error::{Error, Result};
 use crate::profile::{
-    Clock, Function, FunctionId, Level, Measures, Merger, NONE, Nesting, Profile, Record, Session,
-    SessionId, Source, Strand, StrandKey,
+    Clock, Figures, Function, FunctionId, Level, Measure, Merger, NONE, Nesting, Profile, Record,
+    Session, SessionId, Source, Strand, StrandKey,
 };
 
 const MOST_ENTRIES: usize = 3_000_000;
 
 /// Times are in nanoseconds, on the file's one clock.
 #[derive(Clone, Copy)]
-pub struct Figures {
+pub struct Summary {
     pub calls: u64,
     pub primitive_calls: u64,
     pub own: u64,
@@ -36,8 +36,8 @@ impl ForeignProfile {
             (salt, file).hash(&mut hasher);
             u128::from(hasher.finish())
         };
-        let session =
-            Session { id: SessionId(half(0) << 64 | half(1)), source, ..Session::default() };
+        let (id, measures) = (SessionId(half(0) << 64 | half(1)), Some(source.first_measures()));
+        let session = Session { id, source, measures, ..Session::default() };
         let entries_left = MOST_ENTRIES.min(file.len());
         Self { merger: Merger::default(), session, records: Vec::new(), entries_left }
     }
@@ -53,38 +53,39 @@ impl ForeignProfile {
         Ok(())
     }
 
-    pub fn add_totals(&mut self, function: FunctionId, figures: Figures) -> Result<()> {
-        self.add(NONE, function, figures, |function| Nesting { function, ..Nesting::UNCOUNTED })
+    pub fn add_totals(&mut self, function: FunctionId, summary: Summary) -> Result<()> {
+        self.add(NONE, function, summary, |function| Nesting { function, ..Nesting::UNCOUNTED })
     }
 
     pub fn add_edge(
         &mut self,
         caller: FunctionId,
         callee: FunctionId,
-        figures: Figures,
+        summary: Summary,
     ) -> Result<()> {
-        self.add(caller, callee, figures, |edge| Nesting { edge, ..Nesting::UNCOUNTED })
+        self.add(caller, callee, summary, |edge| Nesting { edge, ..Nesting::UNCOUNTED })
     }
 
     fn add(
         &mut self,
         link: FunctionId,
         function: FunctionId,
-        figures: Figures,
+        summary: Summary,
         nesting: fn(Level) -> Nesting,
     ) -> Result<()> {
-        let calls = figures.primitive_calls.min(figures.calls);
-        let mut outermost = Measures { calls, ..Measures::default() };
-        match self.clock() {
-            Clock::Cpu => (outermost.cpu, outermost.cpu_self) = (figures.total, figures.own),
-            Clock::Wall => (outermost.wall, outermost.wall_self) = (figures.total, figures.own),
-        }
-        let recursive = Measures { calls: figures.calls - calls, ..Measures::default() };
-        for (level, measures) in [(Level::Outermost, outermost), (Level::Recursive, recursive)] {
-            if !measures.is_zero() {
+        let calls = summary.primitive_calls.min(summary.calls);
+        let (total, own) = match self.clock() {
+            Clock::Cpu => (Measure::CpuTotal, Measure::CpuOwn),
+            Clock::Wall => (Measure::OnStack, Measure::WallOwn),
+        };
+        let outermost =
+            Figures::of([(Measure::Calls, calls), (total, summary.total), (own, summary.own)]);
+        let recursive = Figures::of([(Measure::Calls, summary.calls - calls)]);
+        for (level, figures) in [(Level::Outermost, outermost), (Level::Recursive, recursive)] {
+            if !figures.is_zero() {
                 push(
                     &mut self.records,
-                    Record { link, function, nesting: nesting(level), measures },
+                    Record { link, function, nesting: nesting(level), figures },
                 )?;
             }
         }

@@ -10,10 +10,10 @@ use serde::de::DeserializeOwned;
 use serde::ser::{Error as _, SerializeSeq};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::values::{Numbers, bounded};
+use super::values::{Numbers, bounded, from_row, to_row};
 use crate::error::{Error, Result};
 use crate::profile::{
-    Clock, Context, Function, FunctionKind, Line, NONE, Profile, Record, Session, Strand,
+    Clock, Context, Function, FunctionKind, Kinds, Line, NONE, Profile, Record, Session, Strand,
     StrandKey, Tag,
 };
 use crate::text::Text;
@@ -21,6 +21,7 @@ use crate::text::Text;
 const NAME: &str = "yappi_rs";
 const VERSION: u64 = 1;
 const MOST_DEPTH: usize = 32;
+const THREAD_COLUMNS: usize = Kinds::THREADS.columns();
 const KINDS: [FunctionKind; 4] =
     [FunctionKind::Python, FunctionKind::Builtin, FunctionKind::Probe, FunctionKind::Overflow];
 
@@ -70,6 +71,9 @@ struct StoredStrand<'a> {
     edges: Cow<'a, [Record]>,
     #[serde(deserialize_with = "owned")]
     lines: Cow<'a, [Line]>,
+    /// The context's figures after the three that have keys of their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    more: Option<Numbers<{ THREAD_COLUMNS - 3 }>>,
 }
 
 fn owned<'de, 'a, D: serde::Deserializer<'de>, T: Deserialize<'de> + Clone>(
@@ -80,7 +84,8 @@ fn owned<'de, 'a, D: serde::Deserializer<'de>, T: Deserialize<'de> + Clone>(
 
 impl<'a> StoredStrand<'a> {
     fn new((session, context, tag): StoredKey, strand: &'a Strand) -> Self {
-        let Strand { wall, cpu, switches, lacks_paths, .. } = *strand;
+        let Numbers([wall, cpu, switches, more @ ..]) =
+            to_row::<THREAD_COLUMNS>(&[], &strand.figures, Kinds::THREADS);
         let (origins, lines) = (Cow::from(&strand.origins), Cow::from(&strand.lines));
         let (paths, edges) = (Cow::from(&strand.paths), Cow::from(&strand.edges));
         Self {
@@ -91,10 +96,11 @@ impl<'a> StoredStrand<'a> {
             cpu,
             switches,
             origins,
-            lacks_paths,
+            lacks_paths: strand.lacks_paths,
             paths,
             edges,
             lines,
+            more: more.iter().any(|&figure| figure != 0).then_some(Numbers(more)),
         }
     }
 
@@ -102,7 +108,9 @@ impl<'a> StoredStrand<'a> {
         let Self { wall, cpu, switches, lacks_paths, .. } = self;
         let (origins, lines) = (self.origins.into_owned(), self.lines.into_owned());
         let (paths, edges) = (self.paths.into_owned(), self.edges.into_owned());
-        Strand { wall, cpu, switches, origins, lacks_paths, paths, edges, lines }
+        let more = self.more.map_or([0; _], |more| more.0);
+        let figures = from_row(&[&[wall, cpu, switches], &more[..]].concat(), Kinds::THREADS);
+        Strand { figures, origins, lacks_paths, paths, edges, lines }
     }
 }
 
@@ -248,11 +256,14 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     let document: Document<StoredStrands> =
         decode(bytes).map_err(|error| diagnose(bytes, error))?;
     check_header(&document.format, document.version)?;
-    let Document { clock, sessions, contexts, tags, strings, .. } = document;
+    let Document { clock, mut sessions, contexts, tags, strings, .. } = document;
     let string = |index: u64| entry(&strings, index, "string").cloned();
     let line_number =
         |line: u64| u32::try_from(line).map_err(|_| Error::damaged("a line number is too large"));
 
+    for session in &mut sessions {
+        session.measures = Some(session.absent().others());
+    }
     let mut profile = Profile { clock, sessions, contexts, ..Profile::default() };
     (profile.functions.try_reserve_exact(document.functions.len()))
         .map_err(|_| Error::damaged("it does not fit in memory"))?;

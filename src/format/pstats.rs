@@ -6,11 +6,12 @@ use std::io::Write;
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
-use super::foreign::{Figures, ForeignProfile};
+use super::foreign::{ForeignProfile, Summary};
 use super::marshal::{self, Writer};
 use super::objects::{Object, ObjectId, Objects};
 use crate::error::Result;
-use crate::profile::totals::{Measure, Totals};
+use crate::profile::Measure;
+use crate::profile::totals::Totals;
 use crate::profile::{Clock, Function, FunctionId, FunctionKind, Profile, Source};
 use crate::text::Text;
 
@@ -37,7 +38,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     for &[key, entry] in objects.dict(root)? {
         let callee = function(&mut profile, key)?;
         let [primitive_calls, calls, own, total, callers] = objects.tuple(entry)?;
-        profile.add_totals(callee, figures(&objects, [calls, primitive_calls, own, total])?)?;
+        profile.add_totals(callee, summary(&objects, [calls, primitive_calls, own, total])?)?;
         let callers = objects.dict(callers)?;
         profile.expect_edges(callers.len())?;
         for &[key, edge] in callers {
@@ -46,15 +47,15 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
                 break;
             }
             let caller = function(&mut profile, key)?;
-            profile.add_edge(caller, callee, figures(&objects, objects.tuple(edge)?)?)?;
+            profile.add_edge(caller, callee, summary(&objects, objects.tuple(edge)?)?)?;
         }
     }
     profile.finish()
 }
 
-fn figures(objects: &Objects, [calls, primitive, own, total]: [ObjectId; 4]) -> Result<Figures> {
+fn summary(objects: &Objects, [calls, primitive, own, total]: [ObjectId; 4]) -> Result<Summary> {
     let (calls, primitive_calls) = (objects.count(calls)?, objects.count(primitive)?);
-    Ok(Figures { calls, primitive_calls, own: objects.time(own)?, total: objects.time(total)? })
+    Ok(Summary { calls, primitive_calls, own: objects.time(own)?, total: objects.time(total)? })
 }
 
 /// From `<built-in method time.sleep>` or `<method 'append' of 'list' objects>`.
@@ -103,10 +104,24 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let mut out = Writer(out);
     out.begin_dict()?;
     for (key, (totals, callers)) in &entries {
-        write_entry(&mut out, key, 5, [totals.primitive_calls, totals.calls], totals, clock)?;
+        write_entry(
+            &mut out,
+            key,
+            5,
+            [totals.outermost_calls, totals[Measure::Calls]],
+            totals,
+            clock,
+        )?;
         out.begin_dict()?;
         for (key, edge) in callers {
-            write_entry(&mut out, key, 4, [edge.calls, edge.primitive_calls], edge, clock)?;
+            write_entry(
+                &mut out,
+                key,
+                4,
+                [edge[Measure::Calls], edge.outermost_calls],
+                edge,
+                clock,
+            )?;
         }
         out.end_dict()?;
     }

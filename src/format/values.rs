@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use serde::de::{self, IgnoredAny, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::profile::{Level, Line, Measures, Nesting, Record, SessionId};
+use crate::profile::{Figures, Kinds, Level, Line, Measure, Nesting, Record, SessionId};
 
 /// The most entries in any one array.
 const MOST_ROWS: usize = 20_000_000;
@@ -82,65 +82,57 @@ pub fn index<E: de::Error>(value: u64) -> Result<u32, E> {
 const LEVELS: [Level; 4] =
     [Level::Outermost, Level::Recursive, Level::InOtherStrand, Level::Uncounted];
 
+const RECORD_LENGTH: usize = 3 + Kinds::PATHS.columns();
+const LINE_LENGTH: usize = 2 + Kinds::LINES.columns();
+
+/// A row of `keys`, and then the figures that are kept for this kind of row.
+pub fn to_row<const N: usize>(keys: &[u64], figures: &Figures, kind: Kinds) -> Numbers<N> {
+    let figures = Measure::kept_for(kind).map(|measure| figures[measure]);
+    let mut row = [0; N];
+    row.iter_mut().zip(keys.iter().copied().chain(figures)).for_each(|(slot, it)| *slot = it);
+    Numbers(row)
+}
+
+pub fn from_row(figures: &[u64], kind: Kinds) -> Figures {
+    Figures::of(Measure::kept_for(kind).zip(figures.iter().copied()))
+}
+
 impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (m, Nesting { function, edge, instance }) = (self.measures, self.nesting);
-        Numbers([
-            self.link.wrapping_add(1).into(),
-            self.function.into(),
-            function as u64 | (edge as u64) << 2 | (instance as u64) << 4,
-            m.calls,
-            m.wall,
-            m.cpu,
-            m.wall_self,
-            m.cpu_self,
-            m.max_call,
-            m.resumes,
-            m.awaited,
-            m.max_step,
-        ])
-        .serialize(serializer)
+        let Nesting { function, edge, instance } = self.nesting;
+        let levels = function as u64 | (edge as u64) << 2 | (instance as u64) << 4;
+        let keys = [self.link.wrapping_add(1).into(), self.function.into(), levels];
+        to_row::<RECORD_LENGTH>(&keys, &self.figures, Kinds::PATHS).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Record {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Numbers([link, function, levels, measures @ ..]) =
-            Numbers::<12>::deserialize(deserializer)?;
-        let [calls, wall, cpu, wall_self, cpu_self, max_call, resumes, awaited, max_step] =
-            measures;
+        let Numbers([link, function, levels, figures @ ..]) =
+            Numbers::<RECORD_LENGTH>::deserialize(deserializer)?;
         let level = |shift: u64| LEVELS[(levels >> shift & 3) as usize];
         Ok(Self {
             link: index::<D::Error>(link)?.wrapping_sub(1),
             function: index(function)?,
             nesting: Nesting { function: level(0), edge: level(2), instance: level(4) },
-            measures: Measures {
-                calls,
-                max_call,
-                wall,
-                cpu,
-                wall_self,
-                cpu_self,
-                resumes,
-                awaited,
-                max_step,
-            },
+            figures: from_row(&figures, Kinds::PATHS),
         })
     }
 }
 
 impl Serialize for Line {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { function, number, hits, wall, cpu, awaited } = *self;
-        Numbers([function.into(), number.into(), hits, wall, cpu, awaited]).serialize(serializer)
+        let keys = [self.function.into(), self.number.into()];
+        to_row::<LINE_LENGTH>(&keys, &self.figures, Kinds::LINES).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Line {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Numbers([function, number, hits, wall, cpu, awaited]) =
-            Numbers::deserialize(deserializer)?;
-        Ok(Self { function: index(function)?, number: index(number)?, hits, wall, cpu, awaited })
+        let Numbers([function, number, figures @ ..]) =
+            Numbers::<LINE_LENGTH>::deserialize(deserializer)?;
+        let figures = from_row(&figures, Kinds::LINES);
+        Ok(Self { function: index(function)?, number: index(number)?, figures })
     }
 }
 

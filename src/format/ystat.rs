@@ -1,6 +1,6 @@
 //! yappi's files: a pickled `(YFuncStats, clock type)`, whose rows are keyed by position.
 
-use super::foreign::{Figures, ForeignProfile};
+use super::foreign::{ForeignProfile, Summary};
 use super::objects::{Object, ObjectId, Objects};
 use super::pickle;
 use crate::error::{Error, Result};
@@ -26,15 +26,15 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     };
     let mut profile = ForeignProfile::new(source, bytes);
     for &row in rows(&objects, stats)? {
-        let (function, figures) = read_row(&objects, row, FUNCTION)?;
+        let (function, summary) = read_row(&objects, row, FUNCTION)?;
         let caller = profile.function(function);
-        profile.add_totals(caller, figures)?;
+        profile.add_totals(caller, summary)?;
         let children = rows(&objects, at_position(&objects, row, CHILDREN)?)?;
         profile.expect_edges(children.len())?;
         for &child in children {
-            let (function, figures) = read_row(&objects, child, CHILD)?;
+            let (function, summary) = read_row(&objects, child, CHILD)?;
             let callee = profile.function(function);
-            profile.add_edge(caller, callee, figures)?;
+            profile.add_edge(caller, callee, summary)?;
         }
     }
     profile.finish()
@@ -61,7 +61,7 @@ fn rows(objects: &Objects, collection: ObjectId) -> Result<&[ObjectId]> {
     objects.sequence(field(objects, collection, is_list)?)
 }
 
-fn read_row(objects: &Objects, row: ObjectId, positions: Positions) -> Result<(Function, Figures)> {
+fn read_row(objects: &Objects, row: ObjectId, positions: Positions) -> Result<(Function, Summary)> {
     let [name, file, line, builtin, calls, primitive, total, own] =
         positions.map(|position| at_position(objects, row, position));
     let (qualname, file) = (objects.text(name?)?.clone(), objects.text(file?)?.clone());
@@ -71,5 +71,5 @@ fn read_row(objects: &Objects, row: ObjectId, positions: Positions) -> Result<(F
     };
     let (calls, primitive_calls) = (objects.count(calls?)?, objects.count(primitive?)?);
     let (own, total) = (objects.time(own?)?, objects.time(total?)?);
-    Ok((function, Figures { calls, primitive_calls, own, total }))
+    Ok((function, Summary { calls, primitive_calls, own, total }))
 }

@@ -62,6 +62,7 @@ impl Session {
             argv: process.argv.clone(),
             python: process.python.clone(),
             started_ns: started as u64,
+            measures: Some(profile::MeasureSet::ALL),
         };
         Self {
             ledger: Ledger::new(description, options.limits, captures),

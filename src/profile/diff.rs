@@ -5,8 +5,8 @@ use std::str::FromStr;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::totals::{Lacks, Measure, Totals};
-use super::{Clock, CodeFilter, Function, FunctionId, FunctionKind, Profile};
+use super::totals::Totals;
+use super::{Clock, CodeFilter, Function, FunctionId, FunctionKind, Measure, MeasureSet, Profile};
 use crate::error::{Error, Result};
 use crate::text::Text;
 
@@ -83,7 +83,7 @@ pub struct Diff {
     pub functions: Vec<Change>,
     pub instances: Vec<Change>,
     pub lines: Vec<Change>,
-    lacks: Lacks,
+    absent: MeasureSet,
 }
 
 type Changes<K> = IndexMap<K, Change, FxBuildHasher>;
@@ -108,9 +108,9 @@ impl Diff {
         let matcher = Matcher::new(base, head);
         let (mut functions, mut instances) = (Changes::default(), Changes::default());
         let mut lines = Changes::default();
-        let mut lacks = Lacks::default();
+        let mut absent = MeasureSet::default();
         for (profile, is_head) in [(base, false), (head, true)] {
-            lacks.add(profile.lacks());
+            absent.add(profile.absent());
             for row in profile.function_rows() {
                 let function = profile.function(row.function).without_instance();
                 add(&mut functions, matcher.key(&function), is_head, (function, None), &row.totals);
@@ -134,7 +134,7 @@ impl Diff {
         }
         let clock = base.clock.max(head.clock);
         let mut diff =
-            Self { clock, order, functions: vec![], instances: vec![], lines: vec![], lacks };
+            Self { clock, order, functions: vec![], instances: vec![], lines: vec![], absent };
         diff.functions = diff.ranked(functions.into_values(), filter);
         diff.instances = diff.ranked(instances.into_values(), filter);
         diff.lines = diff.ranked(lines.into_values(), filter);
@@ -155,13 +155,13 @@ impl Diff {
     /// profile lacks the measure.
     pub fn values(&self, change: &Change, measure: Measure) -> Option<(u128, u128)> {
         let value = |side: Option<Totals>| {
-            Totals { lacks: self.lacks, ..side.unwrap_or_default() }.get(measure, self.clock)
+            Totals { absent: self.absent, ..side.unwrap_or_default() }.get(measure, self.clock)
         };
         value(change.base).zip(value(change.head))
     }
 
     pub fn has(&self, measure: Measure) -> bool {
-        Totals { lacks: self.lacks, ..Totals::default() }.get(measure, self.clock).is_some()
+        Totals::lacking(self.absent).get(measure, self.clock).is_some()
     }
 
     /// The functions that break `gate`. A time must also have moved by more than `noise_ns`.

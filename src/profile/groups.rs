@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::rows::Span;
 use super::totals::Totals;
-use super::{Level, Profile, StrandKey, Tag};
+use super::{Level, Measure, Profile, StrandKey, Tag};
 use crate::error::Error;
 use crate::text::Text;
 
@@ -45,9 +45,7 @@ pub enum GroupKey {
 #[derive(Clone, Debug)]
 pub struct Group {
     pub key: GroupKey,
-    /// Only `calls`, `wall` and `cpu` are set.
     pub totals: Totals,
-    pub switches: u128,
     pub span: Span,
     /// Indices of the strands summed.
     pub strands: Vec<u32>,
@@ -62,20 +60,19 @@ impl Profile {
             let group = groups.entry(key.clone()).or_insert_with(|| Group {
                 key,
                 totals: Totals::default(),
-                switches: 0,
                 span: Span::of(index),
                 strands: Vec::new(),
             });
             let counted = strand.calls().filter(|(_, r)| r.nesting.function != Level::Uncounted);
-            group.totals.calls += counted.map(|(_, r)| u128::from(r.measures.calls)).sum::<u128>();
-            group.totals.wall += u128::from(strand.wall);
-            group.totals.cpu += u128::from(strand.cpu);
-            group.switches += u128::from(strand.switches);
+            group.totals[Measure::Calls] +=
+                counted.map(|(_, r)| u128::from(r.figures[Measure::Calls])).sum::<u128>();
+            group.totals.add_record(&strand.figures, Level::Outermost);
+            group.totals.absent.add(self.session(owner.session).absent());
             group.span.widen(self, owner);
             group.strands.push(index as u32);
         }
         let mut groups: Vec<Group> = groups.into_values().collect();
-        groups.sort_by_key(|group| std::cmp::Reverse(group.totals.wall));
+        groups.sort_by_key(|group| std::cmp::Reverse(group.totals[Measure::OnStack]));
         groups
     }
 
@@ -113,7 +110,7 @@ impl Profile {
             for (_, record) in self.strands[index as usize].1.calls() {
                 if record.nesting.function != Level::Uncounted {
                     *own.entry(record.function).or_default() +=
-                        u128::from(record.measures.wall_self);
+                        u128::from(record.figures[Measure::WallOwn]);
                 }
             }
         }

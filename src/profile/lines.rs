@@ -5,14 +5,14 @@ use rustc_hash::FxBuildHasher;
 
 use super::rows::Span;
 use super::totals::Totals;
-use super::{FunctionId, Profile};
+use super::{FunctionId, Level, Profile};
 use crate::text::Text;
 
 #[derive(Clone, Debug)]
 pub struct LineRow {
     pub function: FunctionId,
     pub number: u32,
-    /// `calls` holds the hits. Only it, `wall`, `cpu` and `awaited` are set.
+    /// Its calls are the hits.
     pub totals: Totals,
     pub span: Span,
 }
@@ -30,7 +30,8 @@ impl Profile {
                     totals: Totals::default(),
                     span: Span::of(index),
                 });
-                row.totals.add_line(line);
+                row.totals.add_record(&line.figures, Level::Outermost);
+                row.totals.absent.add(self.session(key.session).absent());
                 row.span.widen(self, key);
             }
         }

@@ -121,6 +121,7 @@ impl Profile {
 mod tests {
     use super::*;
     use crate::format::to_bytes;
+    use crate::profile::Measure;
     use crate::profile::testing::random_profile;
 
     fn sum(a: &Profile, b: &Profile) -> Profile {
@@ -140,7 +141,7 @@ mod tests {
     #[test]
     fn overflow_is_an_error() {
         let mut profile = random_profile(1);
-        profile.strands[0].1.wall = u64::MAX;
+        profile.strands[0].1.figures[Measure::OnStack] = u64::MAX;
         assert!(matches!(Profile::merge([profile.clone(), profile]), Err(Error::Format(_))));
     }
 
@@ -153,7 +154,7 @@ mod tests {
             capped.functions.push(Function::overflow("capped"));
             let marker = capped.functions.len() as u32 - 1;
             let own_time = |strand: &Strand| -> u64 {
-                strand.paths.iter().map(|path| path.measures.wall_self).sum()
+                strand.paths.iter().map(|path| path.figures[Measure::WallOwn]).sum()
             };
             for (_, strand) in &mut capped.strands {
                 let before = own_time(strand);

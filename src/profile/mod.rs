@@ -5,9 +5,11 @@
 //! call trees are all views computed from them.
 
 pub mod diff;
+mod figures;
 mod function;
 pub mod groups;
 pub mod lines;
+pub mod measure;
 mod merge;
 mod model;
 mod owner;
@@ -22,11 +24,13 @@ pub(crate) mod testing;
 pub mod totals;
 pub mod tree;
 
+pub use figures::Figures;
 pub use function::{Function, FunctionId, FunctionKind};
+pub use measure::{Kinds, Measure, MeasureSet};
 pub use merge::Merger;
 pub use model::Profile;
 pub use owner::{Context, ContextId, ContextKind, FOLDED_CONTEXT, StrandKey, Tag};
 pub use select::{CodeFilter, Selection};
 pub use session::{Session, SessionId, Source};
-pub use strand::{Level, Line, Measures, NONE, Nesting, Record, Strand, StrandSum};
+pub use strand::{Level, Line, NONE, Nesting, Record, Strand, StrandSum};
 pub use totals::Clock;

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::totals::{self, Clock};
-use super::{Context, Function, FunctionId, FunctionKind, Session, Strand, StrandKey};
+use super::totals::{Clock, Totals};
+use super::{
+    Context, Function, FunctionId, FunctionKind, Measure, MeasureSet, Session, Strand, StrandKey,
+};
 use crate::error::{Error, Result};
 use crate::text::Text;
 
@@ -42,20 +44,21 @@ impl Profile {
     }
 
     /// The measures that at least one session does not have.
-    pub fn lacks(&self) -> totals::Lacks {
-        let mut lacks = totals::Lacks::default();
-        self.sessions.iter().for_each(|session| lacks.add(session.source.into()));
-        lacks
+    pub fn absent(&self) -> MeasureSet {
+        let mut absent = MeasureSet::default();
+        self.sessions.iter().for_each(|session| absent.add(session.absent()));
+        absent
+    }
+
+    /// Whether every session has the measure.
+    pub fn has(&self, measure: Measure) -> bool {
+        Totals::lacking(self.absent()).get(measure, self.clock).is_some()
     }
 
     /// The clock for a format that holds only one: the profile's own, which all its data must have.
     pub fn single_clock(&self) -> Result<Clock> {
-        let lacks = self.lacks();
-        match self.clock {
-            Clock::Wall if !lacks.wall => Ok(Clock::Wall),
-            Clock::Cpu if !lacks.cpu => Ok(Clock::Cpu),
-            clock => Err(Error::Usage(format!("some of the input has no {} time", clock.name()))),
-        }
+        let missing = || format!("some of the input has no {} time", self.clock.name());
+        self.has(Measure::Total).then_some(self.clock).ok_or_else(|| Error::Usage(missing()))
     }
 
     /// Whether the path budget was reached.

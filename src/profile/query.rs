@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
+use super::Measure;
 use super::groups::Grouping;
 use super::rows::Row;
 use super::sheet::{Rows, Sheet};
-use super::totals::Measure;
 use super::tree::Fate;
 use super::{CodeFilter, Function, FunctionId, Profile};
 use crate::error::{Error, Result};
@@ -49,9 +49,11 @@ impl Query {
     pub fn order(&self, profile: &Profile) -> Sort {
         self.sort.unwrap_or(Sort::Largest(match self.view {
             View::Blocking(_) => Measure::MaxStep,
-            View::Callers(_) | View::Callees(_) if profile.lacks().wall => Measure::CpuTotal,
+            View::Callers(_) | View::Callees(_) if !profile.has(Measure::WallTotal) => {
+                Measure::CpuTotal
+            }
             View::Callers(_) | View::Callees(_) => Measure::WallTotal,
-            _ if profile.lacks().wall => Measure::CpuOwn,
+            _ if !profile.has(Measure::WallTotal) => Measure::CpuOwn,
             _ => Measure::WallOwn,
         }))
     }
@@ -69,13 +71,13 @@ impl Query {
         let mut rows = profile.function_rows();
         if let View::Blocking(least) = self.view {
             if !profile.sessions.is_empty()
-                && profile.sessions.iter().all(|s| s.source != super::Source::YappiRs)
+                && profile.sessions.iter().all(|s| s.absent().has(Measure::MaxStep))
             {
                 return Err(Error::Usage(
                     "pstats and ystat files do not record coroutine steps".into(),
                 ));
             }
-            rows.retain(|row| u128::from(row.totals.max_step) >= least.max(1));
+            rows.retain(|row| row.totals[Measure::MaxStep] >= least.max(1));
         }
         Ok(Sheet::new(profile, Rows::Functions(self.arranged(profile, rows))))
     }
@@ -95,9 +97,9 @@ impl Query {
         match self.sort {
             Some(Sort::Name) => groups.sort_by_cached_key(|group| profile.group_title(&group.key)),
             Some(Sort::Largest(measure)) => {
-                groups.sort_by_key(|group| {
-                    Reverse(group.totals.get(measure.inclusive(), profile.clock))
-                });
+                // Threads and tags have no callees to leave out.
+                let measure = measure.inclusive();
+                groups.sort_by_key(|group| Reverse(group.totals.get(measure, profile.clock)));
             }
             None => {}
         }
@@ -158,19 +160,6 @@ impl Query {
         match self.top {
             Some(0) => usize::MAX,
             top => top.unwrap_or(default),
-        }
-    }
-}
-
-impl Measure {
-    /// Threads and tags have no callees to leave out.
-    fn inclusive(self) -> Self {
-        match self {
-            Self::Own => Self::Total,
-            Self::WallOwn => Self::WallTotal,
-            Self::CpuOwn => Self::CpuTotal,
-            Self::WaitOwn => Self::WaitTotal,
-            other => other,
         }
     }
 }

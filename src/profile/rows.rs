@@ -3,7 +3,8 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::totals::{Measure, Totals};
+use super::Measure;
+use super::totals::Totals;
 use super::{Function, FunctionId, Level, NONE, Profile, Record, StrandKey};
 
 /// Whose work a row sums: for each of session, context and tag, a strand that stands for all of
@@ -93,7 +94,7 @@ impl Profile {
     ) -> Vec<Row> {
         let mut rows: IndexMap<(FunctionId, FunctionId), Row, FxBuildHasher> = IndexMap::default();
         for (index, (key, strand)) in self.strands.iter().enumerate() {
-            let lacks = self.session(key.session).source.into();
+            let absent = self.session(key.session).absent();
             for (caller, record) in strand.calls() {
                 let ((caller, function), level) = place(caller, record);
                 if level == Level::Uncounted {
@@ -105,8 +106,8 @@ impl Profile {
                     totals: Totals::default(),
                     span: Span::of(index),
                 });
-                row.totals.add_record(&record.measures, level);
-                row.totals.lacks.add(lacks);
+                row.totals.add_record(&record.figures, level);
+                row.totals.absent.add(absent);
                 row.span.widen(self, key);
             }
         }

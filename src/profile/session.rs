@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Measure, MeasureSet};
 use crate::text::Text;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -25,9 +26,19 @@ pub struct Session {
     pub python: Text,
     /// Nanoseconds since the Unix epoch.
     pub started_ns: u64,
+    /// What it recorded. The first files do not say, and have what their source always had.
+    #[serde(default)]
+    pub measures: Option<MeasureSet>,
 }
 
-/// What made a session's data, which decides the measures that it has.
+impl Session {
+    /// The measures that it did not record.
+    pub fn absent(&self) -> MeasureSet {
+        self.measures.unwrap_or_else(|| self.source.first_measures()).others()
+    }
+}
+
+/// What made a session's data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
@@ -39,6 +50,19 @@ pub enum Source {
 }
 
 impl Source {
+    pub fn first_measures(self) -> MeasureSet {
+        use Measure::*;
+        let measures: &[Measure] = match self {
+            Self::Pstats | Self::YstatWall => &[Calls, OnStack, WallOwn],
+            Self::YstatCpu => &[Calls, CpuTotal, CpuOwn],
+            Self::YappiRs => &[
+                Calls, OnStack, CpuTotal, WallOwn, CpuOwn, MaxCall, Resumes, Awaited, MaxStep,
+                Switches,
+            ],
+        };
+        measures.iter().copied().collect()
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::YappiRs => "yappi_rs",

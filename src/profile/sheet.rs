@@ -8,9 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::groups::Group;
 use super::lines::LineRow;
 use super::rows::{Row, Span};
-use super::totals::{Measure, Totals};
+use super::totals::Totals;
 use super::tree::TreeNode;
-use super::{Clock, Function, FunctionId, FunctionKind, Profile, Tag};
+use super::{Clock, Function, FunctionId, FunctionKind, Kinds, Measure, Profile, Tag};
 use crate::error::Result;
 use crate::text::Text;
 
@@ -55,37 +55,11 @@ const FUNCTION_FIELDS: [&str; 9] = [
     "instance",
 ];
 const OWNER_FIELDS: [&str; 4] = ["ctx_id", "ctx_name", "tag", "session_id"];
-const GROUP_FIELDS: [&str; 16] = [
-    "label",
-    "name",
-    "thread_name",
-    "id",
-    "tid",
-    "native_id",
-    "pid",
-    "host",
-    "session_id",
-    "tag",
-    "ncall",
-    "sched_count",
-    "ttot",
-    "wall_ttot",
-    "cpu_ttot",
-    "wait_ttot",
-];
-const LINE_FIELDS: [&str; 11] = [
-    "name",
-    "module",
-    "full_name",
-    "lineno",
-    "source",
-    "nhits",
-    "ttot",
-    "wall_ttot",
-    "cpu_ttot",
-    "wait_ttot",
-    "await_ttot",
-];
+const GROUP_FIELDS: [&str; 10] =
+    ["label", "name", "thread_name", "id", "tid", "native_id", "pid", "host", "session_id", "tag"];
+const LINE_FIELDS: [&str; 6] = ["name", "module", "full_name", "lineno", "source", "nhits"];
+
+const PATH_FIELDS: [&str; 5] = ["name", "module", "lineno", "full_name", "instance"];
 
 pub struct Sheet {
     pub profile: Arc<Profile>,
@@ -112,22 +86,16 @@ impl Sheet {
     }
 
     pub fn field_names(&self) -> Vec<&'static str> {
-        let measures = Measure::ALL.map(|(name, _)| name);
-        match self.rows {
+        let (before, kind, after): (&[_], _, &[_]) = match self.rows {
             Rows::Functions(_) | Rows::Instances(_) => {
-                [&FUNCTION_FIELDS[..], &measures, &OWNER_FIELDS].concat()
+                (&FUNCTION_FIELDS, Kinds::FUNCTIONS, &OWNER_FIELDS)
             }
-            Rows::Groups(_) => GROUP_FIELDS.to_vec(),
-            Rows::Lines(_) => [&LINE_FIELDS[..], &OWNER_FIELDS].concat(),
-            Rows::Paths(_) => {
-                let measures =
-                    measures.into_iter().filter(|name| !["nactualcall", "tavg"].contains(name));
-                ["name", "module", "lineno", "full_name", "instance"]
-                    .into_iter()
-                    .chain(measures)
-                    .collect()
-            }
-        }
+            Rows::Groups(_) => (&GROUP_FIELDS, Kinds::THREADS, &[]),
+            Rows::Lines(_) => (&LINE_FIELDS, Kinds::LINES, &OWNER_FIELDS),
+            Rows::Paths(_) => (&PATH_FIELDS, Kinds::PATHS, &[]),
+        };
+        let measures = Measure::shown_on(kind).map(Measure::name);
+        before.iter().copied().chain(measures).chain(after.iter().copied()).collect()
     }
 
     pub fn function(&self, row: usize) -> Option<Function> {
@@ -179,13 +147,12 @@ impl Sheet {
         let function = || self.function_id(row).map(|id| profile.function(id));
         Some(match (name, &self.rows) {
             ("label", Rows::Groups(rows)) => Text(profile.group_title(&rows[row].key).into()),
-            ("sched_count", Rows::Groups(rows)) => Int(rows[row].switches as i128),
             ("name", Rows::Groups(_)) | ("ctx_name", _) => Text(context()?.name.clone()),
             ("lineno", Rows::Lines(rows)) => Int(rows[row].number.into()),
             ("source", Rows::Lines(rows)) => {
                 Text(profile.source(rows[row].function, rows[row].number)?.clone())
             }
-            ("nhits", _) => Int(self.totals(row).calls as i128),
+            ("nhits", _) => Int(self.totals(row)[Measure::Calls] as i128),
             ("id" | "ctx_id", _) => Int(context()?.id),
             ("thread_name", _) => Text(context()?.thread_name.clone()),
             ("tid", _) => Int(context()?.tid.into()),

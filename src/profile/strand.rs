@@ -4,54 +4,14 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use super::FunctionId;
-use crate::error::{Error, Result};
+use super::{Figures, FunctionId, Measure};
+use crate::error::Result;
 
 /// In [`Record::link`]: no parent, or no caller.
 pub const NONE: u32 = u32::MAX;
 
 /// Enough to notice the same work merged twice, without growing with the number of inputs.
 const ORIGINS_KEPT: usize = 64;
-
-/// Counts, and nanoseconds. `wall` and `cpu` cover time on the stack, callees included.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)] // Keeps what every call updates side by side.
-pub struct Measures {
-    pub calls: u64,
-    pub max_call: u64,
-    pub wall: u64,
-    pub cpu: u64,
-    pub wall_self: u64,
-    pub cpu_self: u64,
-    pub resumes: u64,
-    pub awaited: u64,
-    pub max_step: u64,
-}
-
-impl Measures {
-    pub fn is_zero(&self) -> bool {
-        *self == Self::default()
-    }
-
-    fn add(&mut self, other: &Self) -> Result<()> {
-        add(&mut self.calls, other.calls)?;
-        add(&mut self.resumes, other.resumes)?;
-        add(&mut self.wall, other.wall)?;
-        add(&mut self.cpu, other.cpu)?;
-        add(&mut self.wall_self, other.wall_self)?;
-        add(&mut self.cpu_self, other.cpu_self)?;
-        add(&mut self.awaited, other.awaited)?;
-        self.max_call = self.max_call.max(other.max_call);
-        self.max_step = self.max_step.max(other.max_step);
-        Ok(())
-    }
-}
-
-fn add(sum: &mut u64, amount: u64) -> Result<()> {
-    let overflow = || Error::Format("a count or a time overflows 64 bits when added up".into());
-    *sum = sum.checked_add(amount).ok_or_else(overflow)?;
-    Ok(())
-}
 
 /// Whether a record's calls ran inside other calls of the same thing, whose time covers theirs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -96,7 +56,7 @@ pub struct Record {
     pub link: u32,
     pub function: FunctionId,
     pub nesting: Nesting,
-    pub measures: Measures,
+    pub figures: Figures,
 }
 
 impl Record {
@@ -111,19 +71,15 @@ type RecordKey = (u32, FunctionId, Nesting);
 pub struct Line {
     pub function: FunctionId,
     pub number: u32,
-    pub hits: u64,
-    pub wall: u64,
-    pub cpu: u64,
-    pub awaited: u64,
+    /// Its calls are the hits.
+    pub figures: Figures,
 }
 
 /// Each call is in exactly one counted record: a path, or an edge if its path was not kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Strand {
-    /// Time that the context spent under this tag, in profiled functions or not.
-    pub wall: u64,
-    pub cpu: u64,
-    pub switches: u64,
+    /// The context's own, under this tag: time in profiled functions or not.
+    pub figures: Figures,
     /// Serial numbers, unique in a session, of the runs of recording summed here. Sorted.
     pub origins: Vec<u64>,
     /// Some of `edges` never had paths, or lost them to a filter on rows.
@@ -138,7 +94,7 @@ impl Strand {
     pub fn calls(&self) -> impl Iterator<Item = (FunctionId, &Record)> {
         let paths = self.paths.iter().map(|path| (self.caller_on(path), path));
         let edges = self.edges.iter().map(|edge| (edge.link, edge));
-        paths.chain(edges).filter(|(_, record)| !record.measures.is_zero())
+        paths.chain(edges).filter(|(_, record)| !record.figures.is_zero())
     }
 
     fn caller_on(&self, path: &Record) -> FunctionId {
@@ -180,9 +136,9 @@ impl Strand {
             }
         }
         for (path, &link) in self.paths.iter_mut().zip(&anchors).skip(limit) {
-            let Measures { calls, wall_self, cpu_self, .. } = path.measures;
-            let measures = Measures { calls, wall_self, cpu_self, ..Measures::default() };
-            *path = Record { link, function: marker, nesting: Nesting::UNCOUNTED, measures };
+            let mut figures = path.figures.own_times();
+            figures[Measure::Calls] = path.figures[Measure::Calls];
+            *path = Record { link, function: marker, nesting: Nesting::UNCOUNTED, figures };
         }
         self.deduplicated()
     }
@@ -248,9 +204,7 @@ impl StrandSum {
             return self.add(&first).and_then(|()| self.add(other));
         };
         let sum = &mut self.strand;
-        add(&mut sum.wall, other.wall)?;
-        add(&mut sum.cpu, other.cpu)?;
-        add(&mut sum.switches, other.switches)?;
+        sum.figures.add(&other.figures)?;
         sum.lacks_paths |= other.lacks_paths;
         sum.origins.extend(&other.origins);
         sum.origins.sort_unstable();
@@ -271,11 +225,7 @@ impl StrandSum {
                 sum.lines.push(Line { function, number, ..Line::default() });
                 sum.lines.len() as u32 - 1
             });
-            let total = &mut sum.lines[at as usize];
-            add(&mut total.hits, line.hits)?;
-            add(&mut total.wall, line.wall)?;
-            add(&mut total.cpu, line.cpu)?;
-            add(&mut total.awaited, line.awaited)?;
+            sum.lines[at as usize].figures.add(&line.figures)?;
         }
         Ok(())
     }
@@ -292,7 +242,7 @@ fn add_record(
 ) -> Result<u32> {
     match index.entry(record.key()) {
         Entry::Occupied(found) => {
-            records[*found.get() as usize].measures.add(&record.measures)?;
+            records[*found.get() as usize].figures.add(&record.figures)?;
             Ok(*found.get())
         }
         Entry::Vacant(slot) => {

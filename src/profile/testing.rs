@@ -11,7 +11,8 @@ pub fn random_profile(seed: u64) -> Profile {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut merger = Merger::default();
     let id = SessionId(random.u128(..3));
-    let session = merger.session(Session { id, pid: id.0 as u32, ..Session::default() });
+    let measures = Some(MeasureSet::ALL);
+    let session = merger.session(Session { id, pid: id.0 as u32, measures, ..Session::default() });
     let names: [&[u8]; 5] = [b"a", b"b;\n", b"<c>", "日本".as_bytes(), b"\xed\xb3\xbf"];
     let function = |random: &mut fastrand::Rng| Function {
         file: "app.py".into(),
@@ -39,26 +40,19 @@ pub fn random_profile(seed: u64) -> Profile {
     Profile { clock: [Clock::Cpu, Clock::Wall][random.usize(..2)], sources, ..merger.finish() }
 }
 
+fn random_figures(random: &mut fastrand::Rng, rows: Kinds) -> Figures {
+    let figure = |measure| (measure, random.u64(..1 << 40) * u64::from(random.bool()));
+    Figures::of(Measure::kept_for(rows).map(figure))
+}
+
 fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand {
     let record = |random: &mut fastrand::Rng, link| {
-        let [calls, max_call, wall, cpu, wall_self, cpu_self, resumes, awaited, max_step] =
-            [(); 9].map(|()| random.u64(..1 << 40) * u64::from(random.bool()));
         let level = [Level::Outermost, Level::Recursive, Level::InOtherStrand][random.usize(..3)];
         Record {
             link,
             function: functions[random.usize(..functions.len())],
             nesting: Nesting::default().map(|_| level),
-            measures: Measures {
-                calls,
-                max_call,
-                wall,
-                cpu,
-                wall_self,
-                cpu_self,
-                resumes,
-                awaited,
-                max_step,
-            },
+            figures: random_figures(random, Kinds::PATHS),
         }
     };
     let path = |index: u32| {
@@ -66,11 +60,12 @@ fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand
         record(random, parent)
     };
     let paths = (0..12).map(path).collect();
-    let line = Line { function: functions[0], number: 1, hits: random.u64(..9), ..Line::default() };
+    let figures = random_figures(random, Kinds::LINES);
+    let line = Line { function: functions[0], number: 1, figures };
+    let mut figures = random_figures(random, Kinds::THREADS);
+    figures[Measure::OnStack] += 1;
     Strand {
-        wall: random.u64(1..1 << 40),
-        cpu: random.u64(..1 << 40),
-        switches: random.u64(..9),
+        figures,
         origins: vec![random.u64(..9)],
         lacks_paths: false,
         paths,

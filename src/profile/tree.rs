@@ -4,8 +4,9 @@ use std::str::FromStr;
 
 use rustc_hash::FxHashMap;
 
+use super::measure::{Combine, STORED};
 use super::totals::Totals;
-use super::{FunctionId, Level, NONE, Profile, Source, Strand};
+use super::{FunctionId, Level, Measure, NONE, Profile, Source, Strand, StrandKey};
 use crate::error::{Error, Result};
 
 /// What the width of a flame stands for.
@@ -24,11 +25,11 @@ impl Weight {
     }
 
     pub fn own(self, totals: &Totals) -> u128 {
-        self.pick(totals.wall_self, totals.cpu_self)
+        self.pick(totals[Measure::WallOwn], totals[Measure::CpuOwn])
     }
 
     pub fn total(self, totals: &Totals) -> u128 {
-        self.pick(totals.wall, totals.cpu)
+        self.pick(totals[Measure::OnStack], totals[Measure::CpuTotal])
     }
 
     fn pick(self, wall: u128, cpu: u128) -> u128 {
@@ -89,19 +90,26 @@ impl Profile {
 
     pub fn call_tree(&self) -> Result<CallTree> {
         self.require_paths()?;
-        Ok(CallTree::of(self.strands.iter().map(|(_, strand)| strand)).trimmed())
+        Ok(CallTree::of(self, &self.strands).trimmed())
     }
 }
 
 impl CallTree {
-    pub fn of<'a>(strands: impl IntoIterator<Item = &'a Strand>) -> Self {
+    /// `strands` are some of the profile's.
+    pub fn of<'a>(
+        profile: &Profile,
+        strands: impl IntoIterator<Item = &'a (StrandKey, Strand)>,
+    ) -> Self {
         let mut builder = Builder::default();
-        for strand in strands {
+        for (key, strand) in strands {
+            let absent = profile.session(key.session).absent();
             let mut placed: Vec<u32> = Vec::with_capacity(strand.paths.len());
             for path in &strand.paths {
                 let parent = placed.get(path.link as usize).copied().unwrap_or(NONE);
                 let node = builder.child(parent, path.function);
-                builder.nodes[node as usize].totals.add_record(&path.measures, Level::Outermost);
+                let totals = &mut builder.nodes[node as usize].totals;
+                totals.add_record(&path.figures, Level::Outermost);
+                totals.absent.add(absent);
                 placed.push(node);
             }
         }
@@ -111,8 +119,9 @@ impl CallTree {
     /// Drops the callers that lead to a tag's or a capture's calls but are not part of it.
     pub fn trimmed(self) -> Self {
         let is_lead_in = |node: &TreeNode| {
-            let Totals { calls, resumes, wall_self, awaited, max_call, .. } = node.totals;
-            calls + resumes + wall_self + awaited == 0 && max_call == 0
+            let mut own = node.totals.figures;
+            summed_from_own().for_each(|(total, _)| own[total] = 0);
+            own.is_zero()
         };
         if !self.nodes.iter().any(|node| node.parent == NONE && is_lead_in(node)) {
             return self;
@@ -132,8 +141,8 @@ impl CallTree {
             let (target, totals) = match fate(node, parent) {
                 Fate::Keep(function) => (builder.child(parent, function), node.totals),
                 Fate::Splice => {
-                    let Totals { wall_self, cpu_self, .. } = node.totals;
-                    (parent, Totals { wall_self, cpu_self, ..Totals::default() })
+                    let figures = node.totals.figures.own_times();
+                    (parent, Totals { figures, ..Totals::lacking(node.totals.absent) })
                 }
             };
             if let Some(target) = builder.nodes.get_mut(target as usize) {
@@ -153,10 +162,20 @@ impl CallTree {
 pub fn sum_of_roots(nodes: &[TreeNode]) -> Totals {
     let mut sum = Totals::default();
     for TreeNode { totals, .. } in nodes.iter().filter(|node| node.parent == NONE) {
-        let Totals { wall, cpu, awaited, .. } = *totals;
-        sum.add(&Totals { wall, cpu, awaited, ..Totals::default() });
+        for column in STORED.iter().filter(|it| matches!(it.combine, Combine::Inclusive(_))) {
+            sum[column.measure] += totals[column.measure];
+        }
+        sum.absent.add(totals.absent);
     }
     sum
+}
+
+/// Each inclusive measure that a tree sums from an own one, with that one.
+fn summed_from_own() -> impl Iterator<Item = (Measure, Measure)> {
+    STORED.iter().filter_map(|column| match column.combine {
+        Combine::Inclusive(own) => Some((column.measure, own?)),
+        _ => None,
+    })
 }
 
 pub enum Fate {
@@ -184,20 +203,20 @@ impl Builder {
         let mut nodes = self.nodes;
         // Totals are summed from own times: a caller may belong to a strand that is not here.
         for node in &mut nodes {
-            (node.totals.wall, node.totals.cpu) = (node.totals.wall_self, node.totals.cpu_self);
+            summed_from_own().for_each(|(total, own)| node.totals[total] = node.totals[own]);
         }
         for index in (0..nodes.len()).rev() {
-            let TreeNode { parent, totals: Totals { wall, cpu, .. }, .. } = nodes[index];
-            if let Some(parent) = nodes.get_mut(parent as usize) {
-                parent.totals.wall += wall;
-                parent.totals.cpu += cpu;
+            let (earlier, [node, ..]) = nodes.split_at_mut(index) else { continue };
+            if let Some(parent) = earlier.get_mut(node.parent as usize) {
+                summed_from_own().for_each(|(total, _)| parent.totals[total] += node.totals[total]);
+                parent.totals.absent.add(node.totals.absent);
             }
         }
 
         let mut by_parent: Vec<u32> = (0..nodes.len() as u32).collect();
         by_parent.sort_by_cached_key(|&index| {
             let node = &nodes[index as usize];
-            (node.parent, node.totals.wall + node.totals.awaited)
+            (node.parent, node.totals[Measure::OnStack] + node.totals[Measure::Awaited])
         });
         let children = |parent: u32| {
             let first = by_parent.partition_point(|&index| nodes[index as usize].parent < parent);

@@ -7,7 +7,7 @@ use super::scope::{Group, Label, ScopeId, Scopes, next_serial};
 use super::stack::Stack;
 use super::tree::{NodeId, OVERFLOW, Place, Tree};
 use crate::clock::Stamp;
-use crate::profile::{ContextId, Line, Measures, NONE, Nesting, Record, Strand};
+use crate::profile::{ContextId, Figures, Line, Measure, NONE, Nesting, Record, Strand};
 
 /// Below this, compacting would cost more than it frees.
 const LEAST_WORTH_COMPACTING: usize = 64;
@@ -83,9 +83,11 @@ impl Recorder {
     pub fn read(&self, scope: ScopeId, capture_depth: u8) -> Option<Strand> {
         let scope = &self.scopes[scope];
         let mut strand = Strand {
-            wall: scope.time.wall,
-            cpu: scope.time.cpu,
-            switches: scope.switches,
+            figures: Figures::of([
+                (Measure::OnStack, scope.time.wall),
+                (Measure::CpuTotal, scope.time.cpu),
+                (Measure::Switches, scope.switches),
+            ]),
             ..Strand::default()
         };
         let mut placed = Placed::new(self.tree.nodes.len(), scope.nodes.len());
@@ -99,7 +101,7 @@ impl Recorder {
                 _ => node.enclosures.nesting(capture_depth),
             };
             let record =
-                |link| Record { link, function: node.site, nesting, measures: node.measures };
+                |link| Record { link, function: node.site, nesting, figures: node.measures };
             if node.is_loose() {
                 strand.edges.push(record(node.caller));
             } else {
@@ -111,7 +113,16 @@ impl Recorder {
         let lines = scope.lines.iter().filter(|(_, slot)| slot.has_data());
         strand.lines.extend(lines.map(|(&(function, number), slot)| {
             let Stamp { wall, cpu } = slot.time;
-            Line { function, number, hits: slot.hits, wall, cpu, awaited: slot.awaited }
+            Line {
+                function,
+                number,
+                figures: Figures::of([
+                    (Measure::Calls, slot.hits),
+                    (Measure::OnStack, wall),
+                    (Measure::CpuTotal, cpu),
+                    (Measure::Awaited, slot.awaited),
+                ]),
+            }
         }));
         (strand != Strand::default()).then(|| Strand { origins: vec![scope.origin], ..strand })
     }
@@ -125,8 +136,8 @@ impl Recorder {
         }
         missing.into_iter().rev().fold(placed.get(node), |link, node| {
             let function = self.tree.nodes[node as usize].site;
-            let (nesting, measures) = Default::default();
-            paths.push(Record { link, function, nesting, measures });
+            let (nesting, figures) = Default::default();
+            paths.push(Record { link, function, nesting, figures });
             placed.set(node, paths.len() as u32 - 1);
             paths.len() as u32 - 1
         })
@@ -139,7 +150,7 @@ impl Recorder {
             (scope.time, scope.switches, scope.origin) = (Stamp::default(), 0, next_serial());
             scope.lines.values_mut().for_each(super::lines::LineSlot::empty);
             for &node in &scope.nodes {
-                self.tree.nodes[node as usize].measures = Measures::default();
+                self.tree.nodes[node as usize].measures = Figures::default();
             }
             self.emptied += scope.nodes.len() + 1;
         }

@@ -6,6 +6,7 @@ use super::scope::{ScopeId, Scopes};
 use super::stack::{Activation, Callee, Frame, flag};
 use super::tree::{Place, Tree};
 use crate::clock::Stamp;
+use crate::profile::Measure;
 
 /// How a step begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,8 +60,9 @@ impl Suspension {
         self.progress.since += awaited;
         self.progress.elapsed += awaited;
         let node = &mut tree.nodes[self.place.node as usize];
-        node.measures.awaited = node.measures.awaited.saturating_add(awaited);
-        node.measures.max_call = node.measures.max_call.max(self.progress.elapsed);
+        node.measures[Measure::Awaited] = node.measures[Measure::Awaited].saturating_add(awaited);
+        node.measures[Measure::MaxCall] =
+            node.measures[Measure::MaxCall].max(self.progress.elapsed);
         if let Some(SuspendedLine { scope, slot, is_outermost: true }) = self.line {
             scopes[scope].lines[slot as usize].awaited += awaited;
         }
@@ -129,7 +131,7 @@ impl Recorder {
         let mut earlier = 0;
         if let Some(progress) = progress {
             let awaited = u64::from(progress.awaiting) * now.wall.saturating_sub(progress.since);
-            self.tree.nodes[place.node as usize].measures.awaited += awaited;
+            self.tree.nodes[place.node as usize].measures[Measure::Awaited] += awaited;
             self.tree.count_resume(place);
             earlier = progress.elapsed + awaited;
         } else {

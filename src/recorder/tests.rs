@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::*;
 use crate::ledger::{Ledger, Limits};
+use crate::profile::Measure::*;
 use crate::profile::totals::Totals;
 use crate::profile::tree::Weight;
 use crate::profile::{Function, FunctionId, Profile, Selection, Session, Tag};
@@ -20,7 +21,11 @@ struct Rig {
 impl Rig {
     fn new(paths: usize) -> Self {
         let limits = Limits { paths, finished_contexts: 10 };
-        let ledger = Ledger::new(Session::default(), limits, Arc::default());
+        let ledger = Ledger::new(
+            Session { measures: Some(crate::profile::MeasureSet::ALL), ..Session::default() },
+            limits,
+            Arc::default(),
+        );
         for line in 1..=FUNCTIONS {
             assert_eq!(ledger.functions.intern(Function { line, ..Function::default() }), line);
         }
@@ -101,14 +106,17 @@ fn recursion_is_not_counted_twice() {
     let mut rig = Rig::new(100);
     rig.call(1, 1).pass(10, 10).call(1, 2).pass(100, 5).exit(1, 2).pass(1, 1).exit(1, 1);
     let t = rig.totals(1);
-    assert_eq!((t.calls, t.primitive_calls, t.wall, t.cpu, t.wall_self), (2, 1, 111, 16, 111));
+    assert_eq!(
+        (t[Calls], t.outermost_calls, t[OnStack], t[CpuTotal], t[WallOwn]),
+        (2, 1, 111, 16, 111)
+    );
 }
 
 #[test]
 fn an_exit_without_an_entry_does_not_end_a_call_of_the_same_code() {
     let mut rig = Rig::new(100);
     rig.call(1, 1).pass(10, 10).exit(1, 2).pass(5, 5).exit(1, 1).pass(7, 7).exit(2, 9);
-    assert_eq!(rig.totals(1).wall, 15);
+    assert_eq!(rig.totals(1)[OnStack], 15);
 }
 
 #[test]
@@ -118,8 +126,8 @@ fn a_coroutine_awaits_and_a_generator_does_not() {
         rig.step(1, 1, awaits, Entry::First).pass(7, 6).suspend(1, 1, awaits).pass(100, 100);
         rig.step(1, 1, awaits, Entry::Resumed).pass(3, 3).exit(1, 1);
         let t = rig.totals(1);
-        assert_eq!((t.calls, t.resumes, t.wall, t.cpu), (1, 1, 10, 9));
-        assert_eq!((t.awaited, t.max_step, t.max_call), (awaited, max_step, 10 + awaited as u64));
+        assert_eq!((t[Calls], t[Resumes], t[OnStack], t[CpuTotal]), (1, 1, 10, 9));
+        assert_eq!((t[Awaited], t[MaxStep], t[MaxCall]), (awaited, max_step, 10 + awaited));
     }
 }
 
@@ -132,7 +140,7 @@ fn a_throw_stays_on_the_path_that_was_awaiting() {
     rig.step(1, 1, true, Entry::Thrown).exit(1, 1).exit(3, 3);
     let edges = edges(&rig.profile());
     assert_eq!(edges.keys().collect::<Vec<_>>(), [&(1, 2)]);
-    assert_eq!((edges[&(1, 2)].awaited, edges[&(1, 2)].wall), (50, 4));
+    assert_eq!((edges[&(1, 2)][Awaited], edges[&(1, 2)][OnStack]), (50, 4));
 }
 
 #[test]
@@ -144,7 +152,7 @@ fn a_pause_neither_counts_time_nor_counts_a_call_again() {
     rig.recorder.resume(rig.now);
     rig.pass(5, 5).exit(2, 2).step(1, 1, true, Entry::Resumed).exit(1, 1);
     let (coroutine, open) = (rig.totals(1), rig.totals(2));
-    assert_eq!((coroutine.calls, coroutine.awaited, open.calls, open.wall), (1, 15, 1, 10));
+    assert_eq!((coroutine[Calls], coroutine[Awaited], open[Calls], open[OnStack]), (1, 15, 1, 10));
 }
 
 #[test]
@@ -155,7 +163,10 @@ fn a_parked_stack_waits_while_another_runs() {
     rig.call(2, 2).pass(100, 100).exit(2, 2);
     rig.recorder.switch_stack(0, false, rig.now);
     rig.pass(1, 1).exit(1, 1);
-    assert_eq!((rig.totals(1).wall, rig.totals(1).cpu, rig.totals(2).cpu), (111, 11, 100));
+    assert_eq!(
+        (rig.totals(1)[OnStack], rig.totals(1)[CpuTotal], rig.totals(2)[CpuTotal]),
+        (111, 11, 100)
+    );
     assert!(edges(&rig.profile()).is_empty());
 }
 
@@ -166,8 +177,8 @@ fn recursion_across_tags_is_right_in_the_whole_and_in_each_tag() {
     let whole = rig.profile();
     let tagged = whole.select(&Selection { tags: vec![Tag::Int(5)], ..Selection::default() });
     let (whole, tagged) = (totals(&whole)[&1], totals(&tagged.unwrap())[&1]);
-    assert_eq!((whole.wall, whole.primitive_calls), (13, 1));
-    assert_eq!((tagged.wall, tagged.primitive_calls), (3, 1));
+    assert_eq!((whole[OnStack], whole.outermost_calls), (13, 1));
+    assert_eq!((tagged[OnStack], tagged.outermost_calls), (3, 1));
 }
 
 #[test]
@@ -178,7 +189,7 @@ fn a_region_suspends_with_its_coroutine() {
     rig.pass(4, 4).suspend(1, 1, true).pass(100, 100).step(1, 1, true, Entry::Resumed).pass(1, 1);
     rig.recorder.exit_region(2, rig.now);
     let region = rig.pass(9, 9).exit(1, 1).totals(2);
-    assert_eq!((region.calls, region.cpu, region.awaited), (1, 5, 100));
+    assert_eq!((region[Calls], region[CpuTotal], region[Awaited]), (1, 5, 100));
 }
 
 #[test]
@@ -191,7 +202,8 @@ fn a_line_includes_its_callees_once() {
     line(rig.pass(4, 4), 2, 11);
     rig.pass(8, 0).exit(1, 2).pass(16, 16).exit(1, 1);
     let rows = rig.profile().line_rows();
-    let figures: Vec<_> = rows.iter().map(|r| (r.number, r.totals.calls, r.totals.wall)).collect();
+    let figures: Vec<_> =
+        rows.iter().map(|r| (r.number, r.totals[Calls], r.totals[OnStack])).collect();
     assert_eq!(figures, [(10, 2, 5), (11, 2, 30)]);
 }
 
@@ -203,7 +215,7 @@ fn emptied_tags_leave_no_memory_behind() {
             rig.tag(Some(tag)).call(1, 1).pass(1, 1).exit(1, 1).tag(None);
             let wanted = Wanted::Only(Group::Tag(Tag::Int(tag)));
             let pieces = rig.ledger.take(&mut rig.recorder, &wanted, rig.now).unwrap();
-            assert_eq!(pieces[0].strand.paths[0].measures.calls, 1);
+            assert_eq!(pieces[0].strand.paths[0].figures[Calls], 1);
         }
         rig.recorder.heap_bytes()
     };
@@ -248,9 +260,9 @@ impl Reference {
 
     fn push(&mut self, call: Call, is_new: bool) {
         self.update(&self.stack.clone(), call.function, |totals, outermost| {
-            totals.calls += u128::from(is_new);
-            totals.primitive_calls += u128::from(is_new && outermost);
-            totals.resumes += u128::from(!is_new);
+            totals[Calls] += u128::from(is_new);
+            totals.outermost_calls += u128::from(is_new && outermost);
+            totals[Resumes] += u128::from(!is_new);
         });
         self.stack.push(Call { step: 0, ..call });
     }
@@ -263,12 +275,13 @@ impl Reference {
         for (depth, call) in stack.iter().enumerate() {
             self.update(&stack[..depth], call.function, |totals, outermost| {
                 let own = u128::from(depth + 1 == stack.len());
-                totals.wall += u128::from(wall * u64::from(outermost));
-                totals.cpu += u128::from(cpu * u64::from(outermost));
-                totals.wall_self += own * u128::from(wall);
-                totals.cpu_self += own * u128::from(cpu);
-                totals.max_call = totals.max_call.max(call.elapsed);
-                totals.max_step = totals.max_step.max(call.step * u64::from(awaits(call.function)));
+                totals[OnStack] += u128::from(wall * u64::from(outermost));
+                totals[CpuTotal] += u128::from(cpu * u64::from(outermost));
+                totals[WallOwn] += own * u128::from(wall);
+                totals[CpuOwn] += own * u128::from(cpu);
+                totals[MaxCall] = totals[MaxCall].max(call.elapsed.into());
+                totals[MaxStep] =
+                    totals[MaxStep].max(u128::from(call.step) * u128::from(awaits(call.function)));
             });
         }
         for index in 0..self.suspended.len() {
@@ -276,8 +289,8 @@ impl Reference {
                 self.suspended[index].0.elapsed += wall;
                 let (call, below) = self.suspended[index].clone();
                 self.update(&below, call.function, |totals, outermost| {
-                    totals.awaited += u128::from(wall * u64::from(outermost));
-                    totals.max_call = totals.max_call.max(call.elapsed);
+                    totals[Awaited] += u128::from(wall * u64::from(outermost));
+                    totals[MaxCall] = totals[MaxCall].max(call.elapsed.into());
                 });
             }
         }

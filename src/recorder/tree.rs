@@ -17,7 +17,7 @@ use super::scope::{ScopeId, Scopes};
 use super::stack::{Callee, Frame, flag};
 use super::table_bytes;
 use crate::clock::Stamp;
-use crate::profile::{FunctionId, Measures, NONE};
+use crate::profile::{Figures as Measures, FunctionId, Measure, NONE};
 
 pub type NodeId = u32;
 
@@ -179,16 +179,16 @@ impl Tree {
 
     #[inline(always)]
     pub fn count_call(&mut self, place: Place) {
-        self.nodes[place.node as usize].measures.calls += 1;
+        self.nodes[place.node as usize].measures[Measure::Calls] += 1;
         self.pass(place.node, false);
         if place.marker != NONE {
-            self.nodes[place.marker as usize].measures.calls += 1;
+            self.nodes[place.marker as usize].measures[Measure::Calls] += 1;
         }
     }
 
     #[inline(always)]
     pub fn count_resume(&mut self, place: Place) {
-        self.nodes[place.node as usize].measures.resumes += 1;
+        self.nodes[place.node as usize].measures[Measure::Resumes] += 1;
         self.pass(place.node, false);
     }
 
@@ -209,18 +209,19 @@ impl Tree {
         let elapsed = now - frame.since;
         let own = elapsed - frame.in_callees;
         let measures = &mut self.nodes[frame.place.node as usize].measures;
-        measures.wall += elapsed.wall;
-        measures.cpu += elapsed.cpu;
-        measures.wall_self += own.wall;
-        measures.cpu_self += own.cpu;
-        measures.max_call = measures.max_call.max(frame.call_time(now.wall));
+        measures[Measure::OnStack] += elapsed.wall;
+        measures[Measure::CpuTotal] += elapsed.cpu;
+        measures[Measure::WallOwn] += own.wall;
+        measures[Measure::CpuOwn] += own.cpu;
+        measures[Measure::MaxCall] = measures[Measure::MaxCall].max(frame.call_time(now.wall));
         if frame.flags & flag::AWAITS != 0 {
-            measures.max_step = measures.max_step.max(now.wall - frame.step_began);
+            measures[Measure::MaxStep] =
+                measures[Measure::MaxStep].max(now.wall - frame.step_began);
         }
         if frame.place.marker != NONE {
             let marker = &mut self.nodes[frame.place.marker as usize].measures;
-            marker.wall_self += own.wall;
-            marker.cpu_self += own.cpu;
+            marker[Measure::WallOwn] += own.wall;
+            marker[Measure::CpuOwn] += own.cpu;
         }
         elapsed
     }

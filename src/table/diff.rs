@@ -1,8 +1,8 @@
 //! A comparison as text, or as Markdown for a pull request.
 
 use super::{ABSENT, Cell, Column, Grid, Style, count, duration, plural};
+use crate::profile::Measure;
 use crate::profile::diff::{Change, Diff};
-use crate::profile::totals::Measure;
 
 struct Section<'a> {
     title: String,

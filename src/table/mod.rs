@@ -8,10 +8,15 @@ pub mod stats;
 use comfy_table::{CellAlignment, Table, presets};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use crate::profile::totals::Totals;
+use crate::profile::{Clock, Kinds, Measure};
+
 const GAP: usize = 2;
 /// Paths are shortened to about this width before any column is dropped.
 const COMFORTABLE_PATH: usize = 16;
 const ABSENT: &str = "-";
+const TIMES: [(Measure, &str); 3] =
+    [(Measure::WallTotal, "wall"), (Measure::CpuTotal, "cpu"), (Measure::WaitTotal, "wait")];
 
 /// Where the text is going. The default is a pipe: plain, and of any width.
 #[derive(Clone, Copy, Debug, Default)]
@@ -172,6 +177,19 @@ pub fn count(number: u128) -> String {
     let digits = number.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     groups.join(",")
+}
+
+fn figure(totals: &Totals, measure: Measure, clock: Clock) -> String {
+    let format = if measure.is_count() { count } else { duration };
+    totals.get(measure, clock).map_or(ABSENT.into(), format)
+}
+
+/// The measures that get a column only where they are not zero, as in some of these rows.
+fn occasional<'a>(
+    kind: Kinds,
+    rows: impl Iterator<Item = &'a Totals> + Clone,
+) -> impl Iterator<Item = (Measure, &'static str)> {
+    Measure::occasional(kind).filter(move |&(measure, _)| rows.clone().any(|row| row[measure] > 0))
 }
 
 pub fn plural(number: usize, noun: &str) -> String {

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{ABSENT, Cell, Column, Grid, Style, count, duration, plural, stats};
+use super::{
+    ABSENT, Cell, Column, Grid, Style, TIMES, count, duration, figure, occasional, plural, stats,
+};
 use crate::error::{Error, Result};
+use crate::profile::Measure;
 use crate::profile::groups::Grouping;
 use crate::profile::query::{Query, Sort, View};
 use crate::profile::sheet::{Rows, Sheet};
-use crate::profile::totals::{Measure, Totals};
-use crate::profile::{Clock, FOLDED_CONTEXT, Function, NONE, Profile};
+use crate::profile::{FOLDED_CONTEXT, Function, Kinds, NONE, Profile};
 
 /// Together with the headings, these fill a 24-line screen.
 const SUMMARY_THREADS: usize = 5;
@@ -57,11 +59,6 @@ fn required(sheet: Sheet, what: &str) -> Result<Sheet> {
     Some(sheet).filter(|sheet| !sheet.is_empty()).ok_or_else(missing)
 }
 
-pub fn figure(totals: &Totals, measure: Measure, clock: Clock) -> String {
-    let format = if measure.is_count() { count } else { duration };
-    totals.get(measure, clock).map_or(ABSENT.into(), format)
-}
-
 fn location(function: &Function) -> Cell {
     Cell::with_path(function.location(), String::new())
 }
@@ -90,7 +87,8 @@ impl Report<'_> {
     fn summary(&self) -> Result<Vec<String>> {
         let (profile, query) = (self.profile, self.query);
         let mut functions = query.functions(profile)?;
-        let calls: u128 = (0..functions.len()).map(|row| functions.totals(row).calls).sum();
+        let calls: u128 =
+            (0..functions.len()).map(|row| functions.totals(row)[Measure::Calls]).sum();
         let mut headline = format!(
             "{} of {}",
             plural(calls.try_into().unwrap_or(usize::MAX), "call"),
@@ -128,7 +126,9 @@ impl Report<'_> {
         }
         let second = if grouping == Grouping::Thread { "id" } else { "threads" };
         let mut columns = vec![Column::text(noun), Column::number(second).optional(1)];
-        columns.extend(["wall", "cpu", "wait"].map(Column::number));
+        let mut measures = TIMES.to_vec();
+        measures.extend(occasional(Kinds::THREADS, groups.iter().take(limit).map(|it| &it.totals)));
+        columns.extend(measures.iter().map(|(_, heading)| Column::number(heading)));
         columns.extend([
             Column::number("calls").optional(3),
             Column::text("most time in").optional(2),
@@ -140,8 +140,7 @@ impl Report<'_> {
                 Some(context) => context.id.to_string(),
                 None => count(profile.thread_count(group) as u128),
             };
-            let measures =
-                [Measure::WallTotal, Measure::CpuTotal, Measure::WaitTotal, Measure::Calls];
+            let measures = measures.iter().map(|(measure, _)| *measure).chain([Measure::Calls]);
             let figures = measures.map(|measure| figure(&group.totals, measure, profile.clock));
             let busiest = profile.busiest_function(group).map(|id| profile.function(id).title());
             let cells = [profile.group_title(&group.key), second].into_iter().chain(figures);
@@ -158,7 +157,7 @@ impl Report<'_> {
     fn functions(&self, noun: &str, sheet: &Sheet, limit: usize) -> String {
         use Measure::*;
         let shown = 0..sheet.len().min(limit);
-        let total = if self.profile.lacks().wall { CpuTotal } else { WallTotal };
+        let total = if self.profile.has(WallTotal) { WallTotal } else { CpuTotal };
         let mut measures = vec![
             (Calls, "calls", 0),
             (WallOwn, "own wall", 0),
@@ -166,9 +165,8 @@ impl Report<'_> {
             (WaitOwn, "own wait", 1),
             (total, "total", 2),
         ];
-        if shown.clone().any(|row| sheet.totals(row).awaited > 0) {
-            measures.push((Awaited, "await", 4));
-        }
+        let occasional = occasional(Kinds::FUNCTIONS, shown.clone().map(|row| sheet.totals(row)));
+        measures.extend(occasional.map(|(measure, heading)| (measure, heading, 4)));
         if let Sort::Largest(order) = self.query.order(self.profile) {
             match measures.iter_mut().find(|(measure, ..)| *measure == order) {
                 Some((_, _, rank)) => *rank = 0,
@@ -218,11 +216,9 @@ impl Report<'_> {
         shown.truncate(limit);
         shown.sort_unstable();
 
-        let mut measures =
-            vec![(WallTotal, "wall"), (CpuTotal, "cpu"), (WaitTotal, "wait"), (Calls, "calls")];
-        if shown.iter().any(|&index| nodes[index].totals.awaited > 0) {
-            measures.insert(3, (Awaited, "await"));
-        }
+        let mut measures = TIMES.to_vec();
+        measures.extend(occasional(Kinds::PATHS, shown.iter().map(|&index| &nodes[index].totals)));
+        measures.push((Calls, "calls"));
         let numbers = measures.iter().map(|(_, title)| Column::number(title));
         let columns = numbers.chain([Column::text("call path"), Column::text("where").optional(1)]);
         let rows = shown.iter().map(|&index| {

@@ -1,10 +1,10 @@
 //! The tables of `print_all()`, which keep yappi's columns and its times in seconds.
 
-use super::{ABSENT, Cell, Column, Grid, Style, count, duration};
+use super::{ABSENT, Cell, Column, Grid, Style, TIMES, count, figure, occasional};
 use crate::error::{Error, Result};
-use crate::profile::FunctionKind;
+use crate::profile::Measure;
 use crate::profile::sheet::{Rows, Sheet, Value};
-use crate::profile::totals::Measure;
+use crate::profile::{FunctionKind, Kinds};
 
 /// A row, as a sheet and a position in it.
 pub type Located<'a> = (&'a Sheet, usize);
@@ -110,8 +110,8 @@ fn cell((sheet, row): Located, field: &str) -> Cell {
             function.file.to_string(),
             format!(":{} {}", function.line, function.name()),
         ),
-        ("ncall", Some(_)) if totals.calls != totals.primitive_calls => {
-            format!("{}/{}", totals.calls, totals.primitive_calls).into()
+        ("ncall", Some(_)) if totals[Measure::Calls] != totals.outermost_calls => {
+            format!("{}/{}", totals[Measure::Calls], totals.outermost_calls).into()
         }
         _ => match sheet.field(row, field) {
             Value::Absent => ABSENT.into(),
@@ -125,18 +125,17 @@ fn cell((sheet, row): Located, field: &str) -> Cell {
 
 /// One listing for each function, with the lines that did not run filled in between.
 pub fn lines(rows: &[Located], style: Style) -> String {
-    const TIMES: [Measure; 4] =
-        [Measure::WallTotal, Measure::CpuTotal, Measure::WaitTotal, Measure::Awaited];
     let place = |&(sheet, row): &Located| match &sheet.rows {
         Rows::Lines(lines) => (lines[row].function, lines[row].number),
         _ => (0, 0),
     };
     let listing = |rows: &[Located]| {
         let (profile, (function, _)) = (&rows[0].0.profile, place(&rows[0]));
-        let times = &TIMES
-            [..3 + usize::from(rows.iter().any(|(sheet, row)| sheet.totals(*row).awaited > 0))];
-        let titles = ["line", "hits", "wall", "cpu", "wait", "await"];
-        let columns = titles[..2 + times.len()].iter().map(|title| Column::number(title));
+        let mut times = TIMES.to_vec();
+        times.extend(occasional(Kinds::LINES, rows.iter().map(|(sheet, row)| sheet.totals(*row))));
+        let headings =
+            ["line", "hits"].into_iter().chain(times.iter().map(|(_, heading)| *heading));
+        let columns = headings.map(Column::number);
         let mut grid =
             Grid { columns: columns.chain([Column::text("source")]).collect(), rows: vec![] };
         let mut add = |number: u32, figures: Vec<Cell>| {
@@ -157,9 +156,11 @@ pub fn lines(rows: &[Located], style: Style) -> String {
             {
                 add(*idle, vec![Cell::default(); 1 + times.len()]);
             }
-            let times =
-                times.iter().map(|&time| duration(totals.get(time, profile.clock).unwrap_or(0)));
-            add(number, [count(totals.calls)].into_iter().chain(times).map(Cell::from).collect());
+            let times = times.iter().map(|&(time, _)| figure(totals, time, profile.clock));
+            add(
+                number,
+                [count(totals[Measure::Calls])].into_iter().chain(times).map(Cell::from).collect(),
+            );
             next = next.max(number.saturating_add(1));
         }
         let function = profile.function(function);

@@ -26,7 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--sort",
         type=common.sort_key,
         metavar="KEY",
-        help=f"name, calls, wall, cpu, wait, total, or a measure: {', '.join(_core.MEASURES)}",
+        help="name, calls, wall, cpu, wait, total, or a measure: "
+        + ", ".join(_core.MEASURES["function"]),
     )
     parser.add_argument("--top", type=common.count, metavar="N", help="rows to show; 0 for all")
     common.add_selection(parser)

@@ -11,9 +11,10 @@ use serde_json::{Value as Json, json};
 
 use crate::error::Result;
 use crate::profile::groups::Grouping;
+use crate::profile::measure::{Combine, STORED};
 use crate::profile::totals::Totals;
 use crate::profile::tree::{CallTree, Fate, Weight};
-use crate::profile::{FunctionId, Level, NONE, Profile, Strand};
+use crate::profile::{FunctionId, Kinds, Level, Measure, NONE, Profile, Strand};
 use crate::table::{count, plural};
 
 const MOST_PATHS: usize = 200_000;
@@ -82,7 +83,8 @@ fn data(profile: &Profile, weight: Weight) -> Json {
         "title": command.filter(|command| !command.is_empty()).unwrap_or("Profile".into()),
         "sessions": profile.sessions.len(),
         "measure": weight.name(),
-        "has": {"wall": !profile.lacks().wall, "cpu": !profile.lacks().cpu},
+        "has": {"wall": profile.has(Measure::WallTotal), "cpu": profile.has(Measure::CpuTotal)},
+        "columns": columns().map(|it| describe(profile, it)).collect::<Vec<_>>(),
         "notes": notes,
         "threads": threads,
         "tags": tags,
@@ -95,21 +97,44 @@ fn data(profile: &Profile, weight: Weight) -> Json {
     })
 }
 
+/// The measures that each row has on the page: those that it draws, and the occasional ones.
+fn columns() -> impl Iterator<Item = (Measure, Option<&'static str>)> {
+    use Measure::*;
+    let occasional = Measure::occasional(Kinds::FUNCTIONS).map(|(it, heading)| (it, Some(heading)));
+    [Calls, WallOwn, CpuOwn, OnStack, CpuTotal].map(|it| (it, None)).into_iter().chain(occasional)
+}
+
+fn is_inclusive(measure: Measure) -> bool {
+    matches!(STORED[measure.column()].combine, Combine::Inclusive(_))
+}
+
+fn describe(profile: &Profile, (measure, heading): (Measure, Option<&str>)) -> Json {
+    json!({
+        "name": measure.name(),
+        "heading": heading,
+        "isCount": measure.is_count(),
+        "isMax": STORED[measure.column()].combine == Combine::Max,
+        "isInclusive": is_inclusive(measure),
+        "isAbsent": !profile.has(measure),
+    })
+}
+
 fn capped_tree(profile: &Profile, notes: &mut Vec<String>) -> CallTree {
-    let tree = CallTree::of(profile.strands.iter().map(|(_, strand)| strand));
+    let tree = CallTree::of(profile, &profile.strands);
     if tree.nodes.len() <= MOST_PATHS {
         return tree;
     }
-    let mut sizes: Vec<u128> = tree.nodes.iter().map(|node| node.totals.wall).collect();
+    let mut sizes: Vec<u128> =
+        tree.nodes.iter().map(|node| node.totals[Measure::OnStack]).collect();
     let least = *sizes.select_nth_unstable(tree.nodes.len() - MOST_PATHS).1;
     notes.push(format!(
         "the flame graph has the largest {} of {} paths; the rest count as their callers' own time",
         count(MOST_PATHS as u128),
         count(tree.nodes.len() as u128),
     ));
-    tree.rebuild(
-        |node, _| if node.totals.wall < least { Fate::Splice } else { Fate::Keep(node.function) },
-    )
+    tree.rebuild(|node, _| {
+        if node.totals[Measure::OnStack] < least { Fate::Splice } else { Fate::Keep(node.function) }
+    })
 }
 
 /// For each key, its totals as part of the whole and with the strand looked at alone.
@@ -135,14 +160,16 @@ impl StrandRows {
         whole: &[FunctionId],
         nodes: &FxHashMap<(u32, FunctionId), u32>,
     ) {
-        (self.wall, self.cpu) =
-            (self.wall + u128::from(strand.wall), self.cpu + u128::from(strand.cpu));
+        (self.wall, self.cpu) = (
+            self.wall + strand.figures[Measure::OnStack] as u128,
+            self.cpu + strand.figures[Measure::CpuTotal] as u128,
+        );
         for (caller, record) in strand.calls() {
             let add = |sums: &mut Sums, key, level| {
                 if level != Level::Uncounted {
                     let [in_whole, alone] = sums.entry(key).or_default();
-                    in_whole.add_record(&record.measures, level);
-                    alone.add_record(&record.measures, level.isolated());
+                    in_whole.add_record(&record.figures, level);
+                    alone.add_record(&record.figures, level.isolated());
                 }
             };
             let function = whole[record.function as usize];
@@ -156,7 +183,7 @@ impl StrandRows {
         }
         for line in &strand.lines {
             let sums = self.lines.entry((line.function, line.number)).or_default();
-            sums.iter_mut().for_each(|totals| totals.add_line(line));
+            sums.iter_mut().for_each(|totals| totals.add_record(&line.figures, Level::Outermost));
         }
         // Each path's node, and whether that is its own or stands in for one that was cut.
         let mut placed: Vec<(u32, bool)> = Vec::with_capacity(strand.paths.len());
@@ -167,27 +194,28 @@ impl StrandRows {
             let node = own.copied().unwrap_or(parent);
             placed.push((node, own.is_some()));
             if node != NONE {
-                let (sums, measures) = (self.paths.entry(node).or_default(), path.measures);
+                let (sums, figures) = (self.paths.entry(node).or_default(), path.figures);
                 let figures = [
-                    measures.calls * u64::from(own.is_some()),
-                    measures.wall_self,
-                    measures.cpu_self,
+                    figures[Measure::Calls] * u64::from(own.is_some()),
+                    figures[Measure::WallOwn],
+                    figures[Measure::CpuOwn],
                 ];
                 sums.iter_mut().zip(figures).for_each(|(sum, figure)| *sum += u128::from(figure));
             }
         }
     }
 
-    /// Tables are flat lists of numbers, in the order that `report.js` names them.
+    /// A table is a flat list of numbers. Each row has its key, its [`columns`], and for each
+    /// inclusive one of those what it gains when the strand is looked at alone.
     fn into_json(self, (thread, tag): (Option<usize>, Option<usize>)) -> Json {
         let number = |value: u128| u64::try_from(value).unwrap_or(u64::MAX);
         let table = |sums: Sums| -> Vec<u64> {
-            let rows = sums.into_iter().flat_map(|((function, other), [t, alone])| {
-                let key = [function.into(), other.into()];
-                [key, [t.calls, t.wall_self], [t.cpu_self, t.wall], [t.cpu, t.awaited]]
-                    .into_iter()
-                    .flatten()
-                    .chain([alone.wall - t.wall, alone.cpu - t.cpu, alone.awaited - t.awaited])
+            let rows = sums.into_iter().flat_map(|((function, other), [whole, alone])| {
+                let measures = || columns().map(|(measure, _)| measure);
+                let gains = measures().filter(|&it| is_inclusive(it));
+                ([function.into(), other.into()].into_iter())
+                    .chain(measures().map(move |it| whole[it]))
+                    .chain(gains.map(move |it| alone[it] - whole[it]))
             });
             rows.map(number).collect()
         };

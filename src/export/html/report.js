@@ -38,25 +38,28 @@ function pick(wall, cpu, measure = state.measure) {
   return hasMeasure[measure] ? { wall, cpu, wait: Math.max(wall - cpu, 0) }[measure] : NaN;
 }
 
-const own = (row) => pick(row.ownWall, row.ownCpu);
-const total = (row) => pick(row.wall, row.cpu) + (state.measure === "wall" ? row.awaited : 0);
+const own = (row) => pick(row.wall_tsub, row.cpu_tsub);
+const total = (row) => pick(row.stack_ttot, row.cpu_ttot) + (state.measure === "wall" ? row.await_ttot : 0);
 
 // Sums of the chosen strands.
 
-const COLUMNS = ["calls", "ownWall", "ownCpu", "wall", "cpu", "awaited"];
-/** Time nested in the same function under another tag, which counts once that tag is left out. */
-const NESTED = ["wall", "cpu", "awaited"];
+/** These also have the time nested in the same function under another tag, which counts once that tag is left out. */
+const inclusive = data.columns.filter((column) => column.isInclusive);
 
+/** Each row has a key for each measure in `data.columns`. */
 function sumRows(strands, table) {
   const rows = new Map();
   for (const { [table]: flat } of strands) {
-    for (let at = 0; at < flat.length; at += 2 + COLUMNS.length + NESTED.length) {
+    for (let at = 0; at < flat.length; at += 2 + data.columns.length + inclusive.length) {
       const [id, other] = [flat[at], flat[at + 1]];
       const key = `${id} ${other}`;
-      if (!rows.has(key)) rows.set(key, { id, other, calls: 0, ownWall: 0, ownCpu: 0, wall: 0, cpu: 0, awaited: 0 });
+      if (!rows.has(key)) rows.set(key, { id, other });
       const row = rows.get(key);
-      COLUMNS.forEach((column, offset) => (row[column] += flat[at + 2 + offset]));
-      if (state.tag !== null) NESTED.forEach((column, offset) => (row[column] += flat[at + 2 + COLUMNS.length + offset]));
+      data.columns.forEach(({ name, isMax }, offset) => {
+        const [sum, figure] = [row[name] ?? 0, flat[at + 2 + offset]];
+        row[name] = isMax ? Math.max(sum, figure) : sum + figure;
+      });
+      if (state.tag !== null) inclusive.forEach(({ name }, offset) => (row[name] += flat[at + 2 + data.columns.length + offset]));
     }
   }
   return [...rows.values()];
@@ -83,10 +86,10 @@ function choose(change) {
   Object.assign(state, change);
   const tagged = data.strands.filter((strand) => state.tag === null || strand.tag === state.tag);
   const strands = tagged.filter((strand) => state.thread === null || strand.thread === state.thread);
-  sums = { threads: data.threads.map((caption, id) => ({ id, caption, wall: 0, cpu: 0 })), paths: sumPaths(strands) };
+  sums = { threads: data.threads.map((caption, id) => ({ id, caption, stack_ttot: 0, cpu_ttot: 0 })), paths: sumPaths(strands) };
   for (const strand of tagged.filter((strand) => strand.thread !== null)) {
-    sums.threads[strand.thread].wall += strand.wall;
-    sums.threads[strand.thread].cpu += strand.cpu;
+    sums.threads[strand.thread].stack_ttot += strand.wall;
+    sums.threads[strand.thread].cpu_ttot += strand.cpu;
   }
   for (const table of ["functions", "instances", "edges", "lines"]) sums[table] = sumRows(strands, table);
   byId("thread").value = state.thread ?? "";
@@ -139,14 +142,14 @@ function bars(rows, times) {
 
 const clocks = () => [["Wall", "wall"], ["CPU", "cpu"], ["Wait", "wait"]].map(([heading, measure]) => [
   heading,
-  (row) => duration(pick(row.wall, row.cpu, measure) + (measure === "wall" ? (row.awaited ?? 0) : 0)),
+  (row) => duration(pick(row.stack_ttot, row.cpu_ttot, measure) + (measure === "wall" ? (row.await_ttot ?? 0) : 0)),
 ]);
 const measureName = () => (state.measure === "cpu" ? "CPU" : state.measure);
 
 function renderThreads() {
-  const rows = sums.threads.filter((row) => row.wall).sort((a, b) => pick(b.wall, b.cpu) - pick(a.wall, a.cpu));
+  const rows = sums.threads.filter((row) => row.stack_ttot).sort((a, b) => pick(b.stack_ttot, b.cpu_ttot) - pick(a.stack_ttot, a.cpu_ttot));
   byId("threads-section").hidden = !data.threads.length;
-  const columns = [["Thread", (row) => row.caption, { className: "name" }], bars(rows, (row) => [row.wall, row.cpu]), ...clocks()];
+  const columns = [["Thread", (row) => row.caption, { className: "name" }], bars(rows, (row) => [row.stack_ttot, row.cpu_ttot]), ...clocks()];
   fill("threads", columns, rows, {
     onChoose: (row) => choose({ thread: state.thread === row.id ? null : row.id }),
     isChosen: (row) => row.id === state.thread,
@@ -157,17 +160,21 @@ function functionColumns(rows, heading, caption, sortable) {
   const key = (key) => (sortable ? key : undefined);
   const columns = [
     [heading, (row) => named(row.id, caption(row.id)), { className: "name", key: key("name") }],
-    ["Calls", (row) => count(row.calls), { key: key("calls") }],
-    bars(rows, (row) => [row.ownWall, row.ownCpu]),
+    ["Calls", (row) => count(row.ncall), { key: key("calls") }],
+    bars(rows, (row) => [row.wall_tsub, row.cpu_tsub]),
     [`Own ${measureName()}`, (row) => duration(own(row)), { key: key("own") }],
     [`Total ${measureName()}`, (row) => duration(total(row)), { key: key("total") }],
   ];
-  if (rows.some((row) => row.awaited)) columns.push(["Await", (row) => duration(row.awaited), { key: key("awaited") }]);
+  for (const { name, heading, isCount, isAbsent } of data.columns) {
+    if (!heading || !rows.some((row) => row[name])) continue;
+    const content = (row) => (isAbsent ? duration(NaN) : (isCount ? count : duration)(row[name]));
+    columns.push([heading[0].toUpperCase() + heading.slice(1), content, { key: key(name) }]);
+  }
   return columns;
 }
 
 function renderFunctions() {
-  const value = { name: (row) => name(row.id), own, total }[state.sort.key] ?? ((row) => row[state.sort.key]);
+  const value = { name: (row) => name(row.id), calls: (row) => row.ncall, own, total }[state.sort.key] ?? ((row) => row[state.sort.key]);
   const keyed = sums.functions.filter((row) => isMatch(row.id)).map((row) => [value(row), row]);
   keyed.sort(([a], [b]) => ((a > b) - (a < b)) * (state.sort.descending ? -1 : 1));
   const rows = keyed.map(([, row]) => row);
@@ -196,7 +203,7 @@ function renderDetails() {
     const rows = sums.edges.filter((edge) => edge[near] === id).sort((a, b) => total(b) - total(a));
     const columns = [
       [rows.length ? heading : `${heading} nothing`, (edge) => named(edge[far]), { className: "name" }],
-      ["Calls", (edge) => count(edge.calls)],
+      ["Calls", (edge) => count(edge.ncall)],
       [`Total ${measureName()}`, (edge) => duration(total(edge))],
     ];
     fill(table, columns, rows.slice(0, 5 * PAGE), { onChoose: (edge) => select(edge[far]) });
@@ -215,8 +222,8 @@ function renderCloserLooks() {
     ["Function", (row) => named(row.id), { className: "name" }],
     ["Line", (row) => row.other],
     ["Source", source, { className: "source" }],
-    ["Hits", (row) => count(row.calls)],
-    bars(lines, (row) => [row.wall, row.cpu]),
+    ["Hits", (row) => count(row.ncall)],
+    bars(lines, (row) => [row.stack_ttot, row.cpu_ttot]),
     ...clocks(),
   ], lines.slice(0, 25 * PAGE));
 }
@@ -277,7 +284,7 @@ function render() {
     button.ariaPressed = button.value === state.measure;
     button.disabled = !hasMeasure[button.value];
   }
-  const calls = sums.functions.reduce((sum, row) => sum + row.calls, 0);
+  const calls = sums.functions.reduce((sum, row) => sum + row.ncall, 0);
   byId("facts").textContent = plural(calls, "call") + (data.sessions > 1 ? ` in ${plural(data.sessions, "session")}` : "");
   renderThreads();
   renderFlame();
