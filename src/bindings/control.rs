@@ -20,7 +20,7 @@ use crate::hook::{reading, watchdog};
 use crate::ledger::Limits;
 use crate::profile::totals::seconds;
 use crate::profile::{Clock, ContextId, Tag};
-use crate::recorder::{Group, Wanted};
+use crate::recorder::{Part, Wanted};
 use crate::text::Text;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -146,8 +146,8 @@ fn read(
     tag: Option<Tag>,
     ctx_id: Option<ContextId>,
 ) -> PyResult<Profile> {
-    let group = tag.map(Group::Tag).or(ctx_id.map(Group::Context));
-    Ok(reading::read(py, &group.map_or(Wanted::All, Wanted::Only), take)?.into())
+    let part = tag.map(Part::Tag).or(ctx_id.map(Part::Context));
+    Ok(reading::read(py, &part.map_or(Wanted::All, Wanted::Only), take)?.into())
 }
 
 #[pyfunction]

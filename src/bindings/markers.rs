@@ -9,9 +9,9 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use super::convert::usage;
 use super::profile::Profile;
-use crate::hook::{labels, objects, probes, reading};
+use crate::hook::{marks, objects, probes, reading};
 use crate::profile::Tag;
-use crate::recorder::{self, Entry, Label};
+use crate::recorder::{self, Entry, Marks};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<TagBlock>()?;
@@ -41,8 +41,8 @@ impl TagBlock {
     }
 
     fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
-        let capture = labels::with_current(py, |label| label.capture.clone());
-        let token = labels::set(py, Label { tag: Some(self.tag.clone()), capture })?;
+        let capture = marks::with_current(py, |marks| marks.capture.clone());
+        let token = marks::set(py, Marks { tag: Some(self.tag.clone()), capture })?;
         self.tokens.lock().push(token);
         Ok(())
     }
@@ -51,7 +51,7 @@ impl TagBlock {
     fn __exit__(&self, py: Python<'_>, _kind: Ignored, _error: Ignored, _traceback: Ignored) {
         let tokens: Vec<_> = self.tokens.lock().iter().map(|token| token.clone_ref(py)).collect();
         // Only the latest token from this context will do.
-        if let Some(used) = tokens.iter().rev().find(|token| labels::reset(token.bind(py))) {
+        if let Some(used) = tokens.iter().rev().find(|token| marks::reset(token.bind(py))) {
             self.tokens.lock().retain(|token| !token.is(used));
         }
     }
@@ -61,26 +61,26 @@ impl TagBlock {
 #[pyclass(frozen, module = "yappi_rs._core")]
 struct Capture {
     capture: Arc<recorder::Capture>,
-    label: Label,
+    marks: Marks,
 }
 
 #[pymethods]
 impl Capture {
     #[new]
-    fn new(py: Python<'_>, is_tagged_late: bool) -> PyResult<Self> {
-        reading::open_capture(py, is_tagged_late).map(|(capture, label)| Self { capture, label })
+    fn new(py: Python<'_>, has_pending_tag: bool) -> PyResult<Self> {
+        reading::open_capture(py, has_pending_tag).map(|(capture, marks)| Self { capture, marks })
     }
 
     fn enter(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        labels::set(py, self.label.clone())
+        marks::set(py, self.marks.clone())
     }
 
     fn leave(&self, token: &Bound<'_, PyAny>) {
-        labels::reset(token);
+        marks::reset(token);
     }
 
     fn set_tag(&self, tag: Tag) {
-        self.capture.set_late_tag(tag);
+        self.capture.set_pending_tag(tag);
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<Profile> {

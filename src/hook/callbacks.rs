@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 
 use super::interpreter::State;
 use super::objects::{class_name, or_none, support, text, warn, wide_int};
-use super::session::Session;
+use super::store::Store;
 use super::thread::Answers;
 use crate::profile::{ContextId, Tag};
 
@@ -165,7 +165,7 @@ impl Callbacks {
     pub fn name_context(
         &self,
         state: State<'_>,
-        session: &Session,
+        session: &Store,
         id: ContextId,
         may_ask: bool,
     ) -> bool {

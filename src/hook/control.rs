@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use super::engine::{HookKind, Options, Process, Settings, engine};
 use super::interpreter::{State, is_finalizing};
 use super::objects::{support, text, warn};
-use super::session::Session;
+use super::store::Store;
 use super::{code_cache, greenlets, reading, refresh, setprofile, thread};
 use crate::error::Error;
 use crate::ledger::Limits;
@@ -151,7 +151,7 @@ pub fn stop(py: Python<'_>) -> PyResult<()> {
     Ok(())
 }
 
-fn pause(py: Python<'_>, session: &Session) {
+fn pause(py: Python<'_>, session: &Store) {
     for thread in session.threads() {
         if let Some(recording) = thread.live.lock(py).recording_in(session) {
             let now = recording.checkpoint();
@@ -162,7 +162,7 @@ fn pause(py: Python<'_>, session: &Session) {
 }
 
 /// Warns, once for each session, of anything that makes the figures incomplete.
-pub(super) fn check_health(py: Python<'_>, session: &Session) {
+pub(super) fn check_health(py: Python<'_>, session: &Store) {
     let Some(_control) = engine().try_control() else { return };
     let displaced = setprofile::is_displaced(State::of(py));
     #[cfg(Py_3_12)]
@@ -170,7 +170,7 @@ pub(super) fn check_health(py: Python<'_>, session: &Session) {
     report_problems(py, session, displaced || session.hook_was_displaced.load(Relaxed));
 }
 
-fn report_problems(py: Python<'_>, session: &Session, displaced: bool) {
+fn report_problems(py: Python<'_>, session: &Store, displaced: bool) {
     if displaced && !session.displacement_reported.swap(true, Relaxed) {
         warn(
             py,

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use super::callbacks::Callbacks;
 use super::instances::InstanceRules;
 use super::lines::LineTargets;
-use super::session::Session;
+use super::store::Store;
 use crate::ledger::{Captures, Limits};
 use crate::profile::Clock;
 use crate::recorder::Capture;
@@ -59,7 +59,7 @@ pub struct Settings {
 #[derive(Clone, Default)]
 pub struct Current {
     pub settings: Arc<Settings>,
-    pub session: Option<Arc<Session>>,
+    pub session: Option<Arc<Store>>,
     /// Describes this process in each new session.
     pub process: Arc<Process>,
 }
@@ -147,10 +147,10 @@ impl Engine {
     }
 
     /// The session, which is created if recording is on and there is none.
-    pub fn session(&self) -> Option<Arc<Session>> {
+    pub fn session(&self) -> Option<Arc<Store>> {
         let mut current = self.current.lock();
         if let (None, Some(options)) = (&current.session, &current.settings.running) {
-            let session = Session::new(&current.process, options, self.captures.clone());
+            let session = Store::new(&current.process, options, self.captures.clone());
             current.session = Some(Arc::new(session));
         }
         current.session.clone()

@@ -93,7 +93,7 @@ fn slow_entry(state: State<'_>, code: *mut PyObject, how: Entry) {
             return;
         }
         if traits.has(Traits::HIDDEN) {
-            return active.end_if_late(state);
+            return active.end_if_dying(state);
         }
         let callee = match traits.has(Traits::BY_INSTANCE) {
             // SAFETY: as above.
@@ -200,7 +200,7 @@ pub fn slow_end(
             }
         }
     }
-    active.end_if_late(state);
+    active.end_if_dying(state);
 }
 
 /// Runs `record` on the calling thread's recording, if it is recording.
@@ -219,7 +219,7 @@ pub fn record(state: State<'_>, before_call: bool, mut record: impl FnMut(&mut R
 fn record_slowly(state: State<'_>, before_call: bool, record: &mut dyn FnMut(&mut Recording)) {
     if let Some(active) = refresh(state, before_call) {
         active.record(state, record);
-        active.end_if_late(state);
+        active.end_if_dying(state);
     }
 }
 

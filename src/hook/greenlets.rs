@@ -16,7 +16,7 @@ use super::objects::{
     class_attribute, class_name, imported, names, or_none, own_attribute, text, weak_reference,
 };
 use super::refresh::{Active, refresh};
-use super::session::Finished;
+use super::store::Finished;
 use super::thread::{self, Thread, next_context_id};
 use crate::profile::{ContextId, ContextKind};
 use crate::recorder::table_bytes;

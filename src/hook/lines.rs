@@ -74,7 +74,7 @@ pub mod tracing {
     use crate::hook::code::Traits;
     use crate::hook::engine::engine;
     use crate::hook::interpreter::{Frame, State};
-    use crate::hook::session::Session;
+    use crate::hook::store::Store;
     use crate::hook::{contain, events, thread};
 
     pub static WANTED: AtomicBool = AtomicBool::new(false);
@@ -82,8 +82,7 @@ pub mod tracing {
 
     /// `frame` is the one that runs next.
     pub fn follow(state: State<'_>, frame: Option<Frame<'_>>) {
-        let look_up =
-            |session: &Session| frame.and_then(|it| session.codes.get(it.code() as usize));
+        let look_up = |session: &Store| frame.and_then(|it| session.codes.get(it.code() as usize));
         let nearby =
             thread::if_recent(state, |live| Some(look_up(&live.recording.as_ref()?.session)));
         let info = nearby.unwrap_or_else(|| look_up(&*engine().session()?));

@@ -24,8 +24,8 @@ mod events;
 mod greenlets;
 pub mod instances;
 mod interpreter;
-pub mod labels;
 pub mod lines;
+pub mod marks;
 #[cfg(Py_3_12)]
 mod monitoring;
 mod names;
@@ -33,8 +33,8 @@ pub mod objects;
 pub mod probes;
 pub mod reading;
 mod refresh;
-mod session;
 mod setprofile;
+mod store;
 mod thread;
 pub mod watchdog;
 
@@ -57,7 +57,7 @@ fn contain(work: impl FnOnce()) {
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
     interpreter::verify(py)?;
     objects::initialize(py)?;
-    labels::initialize(py)?;
+    marks::initialize(py)?;
     setprofile::initialize(py);
     engine::initialize();
     Ok(())

@@ -5,13 +5,13 @@ use pyo3::prelude::*;
 use super::interpreter::State;
 use super::objects::{class_name, imported, item, names, own_attribute, text, wide_int};
 use super::refresh::Active;
-use super::session::Session;
+use super::store::Store;
 use super::thread::{FIRST_STATE, Thread};
 use crate::profile::{ContextId, ContextKind};
 use crate::text::Text;
 
 /// Describes a live thread as it is named now.
-pub fn describe_thread(py: Python<'_>, session: &Session, thread: &Thread, greenlet_backend: bool) {
+pub fn describe_thread(py: Python<'_>, session: &Store, thread: &Thread, greenlet_backend: bool) {
     if !session.ledger.contexts.contains_key(&thread.context) {
         session.ledger.describe(thread.context, |context| {
             (context.tid, context.native_id) = (thread.ident, thread.native_id);
@@ -40,7 +40,7 @@ pub fn thread_object(py: Python<'_>, ident: u64) -> Option<Bound<'_, PyAny>> {
     item(&own_attribute(&imported(py, &names().threading)?, &names().active)?, ident)
 }
 
-pub fn name_after(session: &Session, id: ContextId, thread: &Bound<'_, PyAny>) {
+pub fn name_after(session: &Store, id: ContextId, thread: &Bound<'_, PyAny>) {
     let name = own_attribute(thread, &names().thread_name).and_then(|name| text(&name));
     if let Some(name) = name.filter(|_| !session.named.contains(&id)) {
         let class = class_name(thread);
@@ -69,7 +69,7 @@ pub fn describe_from(state: State<'_>, active: &Active, thread: &Bound<'_, PyAny
 }
 
 /// A context from the id callback takes after the thread that it was first seen on.
-pub fn describe_custom(session: &Session, id: ContextId, thread: &Thread) {
+pub fn describe_custom(session: &Store, id: ContextId, thread: &Thread) {
     let class = session.ledger.contexts.get(&thread.context).map(|context| context.name.clone());
     let is_named = session.named.contains(&id);
     session.ledger.describe(id, |context| {

@@ -7,14 +7,14 @@ use pyo3::prelude::*;
 
 use super::engine::{Options, engine};
 use super::interpreter::State;
-use super::session::Session;
-use super::{control, labels, names, refresh};
+use super::store::Store;
+use super::{control, marks, names, refresh};
 use crate::error::{Error, Result};
-use crate::ledger::Piece;
+use crate::ledger::OwnedStrand;
 use crate::profile::{Merger, Profile, SessionId};
-use crate::recorder::{Capture, Group, Label, Wanted};
+use crate::recorder::{Capture, Marks, Part, Wanted};
 
-/// Sweeping up after closed captures visits every scope, so it is done only this often at most.
+/// Sweeping up after closed captures visits every strand, so it is done only this often at most.
 const CLOSES_PER_SWEEP: usize = 256;
 
 pub fn session_id() -> Option<SessionId> {
@@ -30,7 +30,7 @@ pub fn heap_bytes(py: Python<'_>) -> usize {
 }
 
 /// Picks up the names that live threads have now.
-pub(super) fn name_contexts(py: Python<'_>, session: &Session, with_greenlets: bool) {
+pub(super) fn name_contexts(py: Python<'_>, session: &Store, with_greenlets: bool) {
     let greenlet_backend = engine().settings().greenlet_backend;
     for thread in session.threads().into_iter().filter(|thread| !thread.has_ended()) {
         names::describe_thread(py, session, &thread, greenlet_backend);
@@ -48,29 +48,29 @@ pub(super) fn name_contexts(py: Python<'_>, session: &Session, with_greenlets: b
 /// The caller holds the archive's lock.
 fn from_recorders(
     py: Python<'_>,
-    session: &Session,
+    session: &Store,
     wanted: &Wanted,
     take: bool,
-) -> Result<Vec<Piece>> {
-    let mut pieces = Vec::new();
+) -> Result<Vec<OwnedStrand>> {
+    let mut work = Vec::new();
     for thread in session.threads() {
         let mut live = thread.live.lock(py);
         let Some(recording) = live.recording_in(session) else { continue };
-        if matches!(wanted, Wanted::Only(_)) && recording.recorder.scopes(wanted).is_empty() {
+        if matches!(wanted, Wanted::Only(_)) && recording.recorder.strands(wanted).is_empty() {
             continue;
         }
         let (now, recorder) = (recording.checkpoint(), &mut recording.recorder);
-        pieces.extend(match take {
+        work.extend(match take {
             true => session.ledger.take(recorder, wanted, now)?,
             false => session.ledger.copy(recorder, wanted, now),
         });
     }
-    Ok(pieces)
+    Ok(work)
 }
 
 /// With `take`, the work is removed from the session.
 pub fn read(py: Python<'_>, wanted: &Wanted, take: bool) -> Result<Profile> {
-    refresh::relabel(State::of(py));
+    refresh::follow_marks(State::of(py));
     let clock = engine().settings().clock;
     let Some(session) = engine().session() else {
         return Ok(Profile { clock, ..Profile::default() });
@@ -79,32 +79,32 @@ pub fn read(py: Python<'_>, wanted: &Wanted, take: bool) -> Result<Profile> {
     name_contexts(py, &session, matches!(wanted, Wanted::All));
     let mut archive = session.ledger.archive.lock();
     session.removals.fetch_add(take.into(), Relaxed);
-    let mut pieces = if take { archive.take(wanted)? } else { archive.copy(wanted)? };
-    pieces.extend(from_recorders(py, &session, wanted, take)?);
-    Ok(Profile { clock, ..session.ledger.assemble(pieces)? })
+    let mut work = if take { archive.take(wanted)? } else { archive.copy(wanted)? };
+    work.extend(from_recorders(py, &session, wanted, take)?);
+    Ok(Profile { clock, ..session.ledger.assemble(work)? })
 }
 
-/// Opens a capture, and gives the label that puts work in it.
-pub fn open_capture(py: Python<'_>, is_tagged_late: bool) -> PyResult<(Arc<Capture>, Label)> {
+/// Opens a capture, and gives the marks that puts work in it.
+pub fn open_capture(py: Python<'_>, has_pending_tag: bool) -> PyResult<(Arc<Capture>, Marks)> {
     let engine = engine();
     let _control = engine.control(py);
     let running = engine.settings().running.clone();
     let is_private = running.as_ref().is_none_or(|options| options.captures_only);
-    let outer = labels::with_current(py, Label::clone);
-    let capture = Capture::inside(&outer, is_private, is_tagged_late)
+    let outer = marks::with_current(py, Marks::clone);
+    let capture = Capture::inside(&outer, is_private, has_pending_tag)
         .ok_or_else(|| Error::Usage("captures cannot be nested more than 254 deep".into()))?;
     if running.is_none() {
         control::start(py, Options { captures_only: true, ..Options::standard() })?;
     }
     engine.captures.lock().insert(capture.id, (capture.clone(), Merger::default()));
-    let tag = outer.tag.filter(|_| !is_tagged_late);
-    Ok((capture.clone(), Label { tag, capture: Some(capture) }))
+    let tag = outer.tag.filter(|_| !has_pending_tag);
+    Ok((capture.clone(), Marks { tag, capture: Some(capture) }))
 }
 
 pub fn close_capture(py: Python<'_>, capture: &Arc<Capture>) -> PyResult<Profile> {
     let engine = engine();
     capture.close();
-    refresh::relabel(State::of(py));
+    refresh::follow_marks(State::of(py));
     // A forked child inherits the block, but not the parent's share of its work.
     engine
         .captures
@@ -129,11 +129,11 @@ pub fn close_capture(py: Python<'_>, capture: &Arc<Capture>) -> PyResult<Profile
 }
 
 /// Moves a capture's work to the archive, which gives the capture its share on the way.
-fn collect(py: Python<'_>, session: &Session, capture: &Capture) -> Result<()> {
+fn collect(py: Python<'_>, session: &Store, capture: &Capture) -> Result<()> {
     control::check_health(py, session);
     name_contexts(py, session, false);
     let mut archive = session.ledger.archive.lock();
-    archive.store(from_recorders(py, session, &Wanted::Only(Group::Capture(capture.id)), true)?)?;
+    archive.store(from_recorders(py, session, &Wanted::Only(Part::Capture(capture.id)), true)?)?;
     let open = engine().captures.lock().len();
     if session.captures_closed.fetch_add(1, Relaxed) >= CLOSES_PER_SWEEP.max(open) {
         session.captures_closed.store(0, Relaxed);

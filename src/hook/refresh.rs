@@ -1,4 +1,4 @@
-//! Works out whose work a thread is doing: its session, stack, context and label.
+//! Works out whose work a thread is doing: its session, stack, context and marks.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::engine::{self, Options, Settings, engine};
 use super::greenlets::Greenlet;
 use super::interpreter::{State, is_finalizing};
-use super::session::{Finished, Session};
+use super::store::{Finished, Store};
 use super::thread::{self, Answers, Live, Recording, Thread, UNSTEADY};
-use super::{greenlets, labels, names};
+use super::{greenlets, marks, names};
 use crate::profile::ContextId;
-use crate::recorder::Label;
+use crate::recorder::Marks;
 
 /// Past this many contexts from the id callback on one thread, the older half count as finished.
 const MOST_CUSTOM_CONTEXTS: usize = 4096;
@@ -18,7 +18,7 @@ const MOST_CUSTOM_CONTEXTS: usize = 4096;
 /// A thread that is recording.
 pub struct Active {
     pub thread: Arc<Thread>,
-    pub session: Arc<Session>,
+    pub session: Arc<Store>,
     pub settings: Arc<Settings>,
     pub options: Arc<Options>,
 }
@@ -35,9 +35,9 @@ impl Active {
         live.listening().map(record)
     }
 
-    /// Ends a late thread once it has nothing open.
-    pub fn end_if_late(&self, state: State<'_>) {
-        if self.thread.is_late && self.record(state, |r| r.recorder.is_idle()) == Some(true) {
+    /// Ends a dying thread once it has nothing open.
+    pub fn end_if_dying(&self, state: State<'_>) {
+        if self.thread.is_dying && self.record(state, |r| r.recorder.is_idle()) == Some(true) {
             thread::end(state, &self.thread);
         }
     }
@@ -69,10 +69,10 @@ fn follow_context(live: &mut Live, state: State<'_>) -> Option<()> {
         return None;
     }
     note_context_switch(recording, state);
-    if labels::are_in_use() {
+    if marks::are_in_use() {
         let (context, options) =
             (recording.recorder.context(), live.settings.as_ref()?.running.as_ref()?);
-        apply_label(recording, state, context, options.captures_only);
+        apply_marks(recording, state, context, options.captures_only);
     }
     live.steady_version = state.context_version();
     Some(())
@@ -86,43 +86,43 @@ fn note_context_switch(recording: &mut Recording, state: State<'_>) {
     }
 }
 
-fn apply_label(
+fn apply_marks(
     recording: &mut Recording,
     state: State<'_>,
     context: ContextId,
     captures_only: bool,
 ) {
-    labels::with_current(state.py, |label| {
-        let is_final = match &label.capture {
+    marks::with_current(state.py, |marks| {
+        let is_final = match &marks.capture {
             Some(capture) => capture.is_open(),
             None => !captures_only,
         };
-        if is_final && (label.tag.is_some() || recording.answers.tag.is_none()) {
-            return set_scope(recording, context, label);
+        if is_final && (marks.tag.is_some() || recording.answers.tag.is_none()) {
+            return set_strand(recording, context, marks);
         }
-        let tag = label.effective_tag().cloned().or_else(|| recording.answers.tag.clone());
-        let label = match label.open_capture() {
+        let tag = marks.effective_tag().cloned().or_else(|| recording.answers.tag.clone());
+        let marks = match marks.open_capture() {
             None if captures_only => unwanted(),
-            capture => Label { tag, capture: capture.cloned() },
+            capture => Marks { tag, capture: capture.cloned() },
         };
-        set_scope(recording, context, &label);
+        set_strand(recording, context, &marks);
     });
 }
 
-fn unwanted() -> Label {
-    Label { tag: None, capture: Some(engine().void.clone()) }
+fn unwanted() -> Marks {
+    Marks { tag: None, capture: Some(engine().void.clone()) }
 }
 
 #[inline]
-fn set_scope(recording: &mut Recording, context: ContextId, label: &Label) {
-    if !recording.recorder.is_in_scope(context, label) {
+fn set_strand(recording: &mut Recording, context: ContextId, marks: &Marks) {
+    if !recording.recorder.is_in_strand(context, marks) {
         let now = recording.clock.now();
-        recording.recorder.set_scope(context, label, now);
+        recording.recorder.set_strand(context, marks, now);
     }
 }
 
 /// Takes note of a tag or capture that the calling thread has just set or reset.
-pub fn relabel(state: State<'_>) {
+pub fn follow_marks(state: State<'_>) {
     if thread::if_recent(state, |live| follow_context(live, state)).is_none() {
         refresh(state, false);
     }
@@ -143,7 +143,7 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         let recording = live.recording_in(session)?;
         let (seen, muted) = (recording.seen, recording.recorder.muted_by().is_some());
         let answers = recording.answers.clone();
-        live.may_use_greenlet |= seen.1 != 0 && seen.1 != here.1 && !thread.is_late;
+        live.may_use_greenlet |= seen.1 != 0 && seen.1 != here.1 && !thread.is_dying;
         (seen, muted, answers, live.may_use_greenlet)
     };
     let greenlet = settings.greenlet_backend.then(|| {
@@ -169,8 +169,8 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
     let stale_contexts = note_custom_context(recording, &answers, thread);
     recording.answers = answers;
     match is_wanted {
-        true => apply_label(recording, state, context, options.captures_only),
-        false => set_scope(recording, context, &unwanted()),
+        true => apply_marks(recording, state, context, options.captures_only),
+        false => set_strand(recording, context, &unwanted()),
     }
     if recording.recorder.is_paused() {
         let now = recording.checkpoint();
@@ -180,7 +180,7 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         && is_named
         && is_wanted
         && here.1 != 0
-        && !thread.is_late
+        && !thread.is_dying
         && !settings.callbacks.runs_before_each_call()
         && recording.recorder.muted_by().is_none();
     live.steady_version = if is_steady { here.0 } else { UNSTEADY };

@@ -17,7 +17,7 @@ use super::engine::{Engine, Settings, engine};
 use super::greenlets::Greenlets;
 use super::interpreter::State;
 use super::objects::{item, names, or_none};
-use super::session::{Finished, Session};
+use super::store::{Finished, Store};
 use crate::clock::ThreadClock;
 use crate::profile::{ContextId, FunctionId, Tag};
 use crate::recorder::{Recorder, table_bytes};
@@ -39,7 +39,7 @@ pub struct Thread {
     pub state_id: u64,
     /// It records destructors that run after the state's dictionary is gone. Nothing will announce
     /// its end, so it ends whenever its stack is empty.
-    pub is_late: bool,
+    pub is_dying: bool,
     has_ended: AtomicBool,
     engine: &'static Engine,
 }
@@ -63,8 +63,8 @@ pub struct Recording {
     /// The front of the session's code cache, one pointer nearer.
     pub codes: Arc<Slots>,
     pub recorder: Recorder,
-    pub session: Arc<Session>,
-    /// The state's context version and frame storage when the scope was last worked out.
+    pub session: Arc<Store>,
+    /// The state's context version and frame storage when the strand was last worked out.
     pub seen: (u64, u64),
     /// What the user's callbacks last answered.
     pub answers: Answers,
@@ -94,7 +94,7 @@ impl Live {
         self.settings.take()
     }
 
-    pub fn recording_in(&mut self, session: &Session) -> Option<&mut Recording> {
+    pub fn recording_in(&mut self, session: &Store) -> Option<&mut Recording> {
         self.recording.as_deref_mut().filter(|recording| std::ptr::eq(&*recording.session, session))
     }
 
@@ -107,7 +107,7 @@ impl Live {
 }
 
 impl Recording {
-    pub fn new(session: Arc<Session>, context: ContextId) -> Box<Self> {
+    pub fn new(session: Arc<Store>, context: ContextId) -> Box<Self> {
         let (answers, custom_contexts, greenlets, builtins, regions) = Default::default();
         let recorder = Recorder::new(context, session.ledger.budget.clone());
         let (clock, seen) = (ThreadClock::for_this_thread(), (UNSTEADY, 0));
@@ -250,7 +250,7 @@ pub fn attach(state: State<'_>) -> Option<Arc<Thread>> {
 }
 
 fn find_or_create(state: State<'_>, earlier: Option<Arc<Thread>>) -> Option<Arc<Thread>> {
-    let is_late =
+    let is_dying =
         state.is_being_cleared() || earlier.as_ref().is_some_and(|t| t.state_id == state.id());
     let create = || {
         let (ident, native_id) = state.idents();
@@ -258,7 +258,7 @@ fn find_or_create(state: State<'_>, earlier: Option<Arc<Thread>>) -> Option<Arc<
             steady_version: UNSTEADY,
             recording: None,
             settings: None,
-            may_use_greenlet: !is_late && (!cfg!(Py_GIL_DISABLED) || state.id() == FIRST_STATE),
+            may_use_greenlet: !is_dying && (!cfg!(Py_GIL_DISABLED) || state.id() == FIRST_STATE),
             traces_greenlets: false,
         };
         Arc::new(Thread {
@@ -268,12 +268,12 @@ fn find_or_create(state: State<'_>, earlier: Option<Arc<Thread>>) -> Option<Arc<
             ident,
             native_id,
             state_id: state.id(),
-            is_late,
+            is_dying,
             has_ended: false.into(),
             engine: engine(),
         })
     };
-    if is_late {
+    if is_dying {
         return Some(create());
     }
     // SAFETY: the dictionary is borrowed from the live state. A capsule with our name holds a

@@ -4,18 +4,18 @@ use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Limits, Piece};
+use super::{Limits, OwnedStrand};
 use crate::error::Result;
 use crate::format::{pack_strand, unpack_strand};
 use crate::profile::{ContextId, FOLDED_CONTEXT, Strand, StrandSum, Tag};
-use crate::recorder::{Group, OVERFLOW, Wanted, table_bytes};
+use crate::recorder::{OVERFLOW, Part, Wanted, table_bytes};
 
 /// Finished contexts are folded sooner than their limit says if they take more than this.
 const MOST_BYTES: usize = 128 << 20;
 
 pub struct Archive {
     pub limits: Limits,
-    shelves: FxHashMap<(ContextId, Option<Tag>), Shelf>,
+    strands: FxHashMap<(ContextId, Option<Tag>), PackedStrand>,
     by_context: BTreeSet<(ContextId, Option<Tag>)>,
     by_tag: BTreeSet<(Tag, ContextId)>,
     /// Oldest first.
@@ -27,12 +27,12 @@ pub struct Archive {
 /// Packed strands that belong together. They are summed whenever the later ones outweigh the
 /// first, which keeps both the memory and the work in proportion to the result.
 #[derive(Default)]
-struct Shelf {
+struct PackedStrand {
     packs: Vec<Box<[u8]>>,
     bytes: usize,
 }
 
-impl Shelf {
+impl PackedStrand {
     fn sum(&self) -> Result<Strand> {
         let mut strands = self.packs.iter().map(|pack| unpack_strand(pack));
         let mut sum = StrandSum::from(strands.next().transpose()?.unwrap_or_default());
@@ -54,18 +54,18 @@ impl Shelf {
 
 impl Archive {
     pub fn new(limits: Limits) -> Self {
-        let (shelves, by_context, by_tag, finished, is_finished) = Default::default();
-        Self { limits, shelves, by_context, by_tag, finished, is_finished, packed_bytes: 0 }
+        let (strands, by_context, by_tag, finished, is_finished) = Default::default();
+        Self { limits, strands, by_context, by_tag, finished, is_finished, packed_bytes: 0 }
     }
 
-    pub fn store(&mut self, pieces: Vec<Piece>) -> Result<()> {
-        for Piece { context, tag, strand } in pieces {
+    pub fn store(&mut self, work: Vec<OwnedStrand>) -> Result<()> {
+        for OwnedStrand { context, tag, strand } in work {
             self.by_context.insert((context, tag.clone()));
             self.by_tag.extend(tag.clone().map(|tag| (tag, context)));
-            let shelf = self.shelves.entry((context, tag)).or_default();
-            let before = shelf.bytes;
-            shelf.add(&strand, self.limits.paths)?;
-            self.packed_bytes = self.packed_bytes + shelf.bytes - before;
+            let packed = self.strands.entry((context, tag)).or_default();
+            let before = packed.bytes;
+            packed.add(&strand, self.limits.paths)?;
+            self.packed_bytes = self.packed_bytes + packed.bytes - before;
         }
         Ok(())
     }
@@ -73,36 +73,36 @@ impl Archive {
     fn keys(&self, wanted: &Wanted) -> Vec<(ContextId, Option<Tag>)> {
         match wanted {
             Wanted::All => self.by_context.iter().cloned().collect(),
-            Wanted::Only(Group::Context(id)) => {
+            Wanted::Only(Part::Context(id)) => {
                 let onwards = self.by_context.range((*id, None)..);
                 onwards.take_while(|(context, _)| context == id).cloned().collect()
             }
-            Wanted::Only(Group::Tag(tag)) => {
+            Wanted::Only(Part::Tag(tag)) => {
                 let all = (tag.clone(), ContextId::MIN)..=(tag.clone(), ContextId::MAX);
                 self.by_tag.range(all).map(|(tag, context)| (*context, Some(tag.clone()))).collect()
             }
-            Wanted::Only(Group::Capture(_)) | Wanted::Spent => Vec::new(),
+            Wanted::Only(Part::Capture(_)) | Wanted::Spent => Vec::new(),
         }
     }
 
-    pub fn copy(&self, wanted: &Wanted) -> Result<Vec<Piece>> {
-        let piece = |key| {
-            let (strand, (context, tag)) = (self.shelves[&key].sum()?, key);
-            Ok(Piece { context, tag, strand })
+    pub fn copy(&self, wanted: &Wanted) -> Result<Vec<OwnedStrand>> {
+        let owned = |key| {
+            let (strand, (context, tag)) = (self.strands[&key].sum()?, key);
+            Ok(OwnedStrand { context, tag, strand })
         };
-        self.keys(wanted).into_iter().map(piece).collect()
+        self.keys(wanted).into_iter().map(owned).collect()
     }
 
-    pub fn take(&mut self, wanted: &Wanted) -> Result<Vec<Piece>> {
-        let pieces = self.copy(wanted)?;
-        for Piece { context, tag, .. } in &pieces {
+    pub fn take(&mut self, wanted: &Wanted) -> Result<Vec<OwnedStrand>> {
+        let work = self.copy(wanted)?;
+        for OwnedStrand { context, tag, .. } in &work {
             let key = (*context, tag.clone());
-            self.packed_bytes -= self.shelves.remove(&key).map_or(0, |shelf| shelf.bytes);
+            self.packed_bytes -= self.strands.remove(&key).map_or(0, |packed| packed.bytes);
             self.by_context.remove(&key);
             key.1.map(|tag| self.by_tag.remove(&(tag, *context)));
         }
-        self.shelves.shrink_to(self.shelves.len() * 2);
-        Ok(pieces)
+        self.strands.shrink_to(self.strands.len() * 2);
+        Ok(work)
     }
 
     /// Notes that a context has finished. Gives the contexts folded to make room for it.
@@ -115,20 +115,20 @@ impl Archive {
         {
             let Some(oldest) = self.finished.pop_front() else { break };
             self.is_finished.remove(&oldest);
-            let mut pieces = self.take(&Wanted::Only(Group::Context(oldest)))?;
-            pieces.iter_mut().for_each(|piece| piece.context = FOLDED_CONTEXT);
-            self.store(pieces)?;
+            let mut work = self.take(&Wanted::Only(Part::Context(oldest)))?;
+            work.iter_mut().for_each(|owned| owned.context = FOLDED_CONTEXT);
+            self.store(work)?;
             folded.push(oldest);
         }
         Ok(folded)
     }
 
     pub fn heap_bytes(&self) -> usize {
-        const ALLOCATIONS_PER_SHELF: usize = 48;
+        const ALLOCATIONS_PER_STRAND: usize = 48;
         type Key = (ContextId, Option<Tag>);
         self.packed_bytes
-            + table_bytes::<(Key, Shelf)>(self.shelves.capacity())
-            + self.shelves.len() * ALLOCATIONS_PER_SHELF
+            + table_bytes::<(Key, PackedStrand)>(self.strands.capacity())
+            + self.strands.len() * ALLOCATIONS_PER_STRAND
             // B-tree nodes are about half full.
             + (self.by_context.len() + self.by_tag.len()) * 2 * size_of::<Key>()
             + table_bytes::<[ContextId; 2]>(self.is_finished.capacity())

@@ -19,7 +19,7 @@ use crate::profile::{
     Context, ContextId, ContextKind, FOLDED_CONTEXT, FunctionId, Merger, Profile, Session, Strand,
     StrandKey, Tag,
 };
-use crate::recorder::{Capture, PathBudget, Recorder, ScopeId, Wanted, table_bytes};
+use crate::recorder::{Capture, PathBudget, Recorder, StrandId, Wanted, table_bytes};
 use crate::text::Text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub struct Limits {
 }
 
 /// A strand that still uses the session's function ids.
-pub struct Piece {
+pub struct OwnedStrand {
     pub context: ContextId,
     pub tag: Option<Tag>,
     pub strand: Strand,
@@ -77,38 +77,43 @@ impl Ledger {
     }
 
     /// Copies the wanted work out of a recorder.
-    pub fn copy(&self, recorder: &mut Recorder, wanted: &Wanted, now: Stamp) -> Vec<Piece> {
-        let scopes = recorder.scopes(wanted);
-        pieces(recorder, &scopes, now)
+    pub fn copy(&self, recorder: &mut Recorder, wanted: &Wanted, now: Stamp) -> Vec<OwnedStrand> {
+        let strands = recorder.strands(wanted);
+        work(recorder, &strands, now)
     }
 
     /// Moves the wanted work out of a recorder. Open captures get their share on the way.
-    pub fn take(&self, recorder: &mut Recorder, wanted: &Wanted, now: Stamp) -> Result<Vec<Piece>> {
-        let mut scopes = recorder.scopes(wanted);
+    pub fn take(
+        &self,
+        recorder: &mut Recorder,
+        wanted: &Wanted,
+        now: Stamp,
+    ) -> Result<Vec<OwnedStrand>> {
+        let mut strands = recorder.strands(wanted);
         if matches!(wanted, Wanted::All) && !recorder.is_paused() {
             // A request that has no route yet waits for the next window, where it will have one.
-            scopes.retain(|&scope| !recorder.owner(scope).1.awaits_tag());
+            strands.retain(|&strand| !recorder.owner(strand).1.awaits_tag());
         }
-        let pieces = pieces(recorder, &scopes, now);
-        for &scope in &scopes {
-            for capture in recorder.owner(scope).1.captures() {
+        let work = work(recorder, &strands, now);
+        for &strand in &strands {
+            for capture in recorder.owner(strand).1.captures() {
                 if let Some((_, sum)) = self.captures.lock().get_mut(&capture.id) {
-                    let share = piece(recorder, scope, capture.depth);
+                    let share = owned(recorder, strand, capture.depth);
                     sum.add(self.assemble(share.into_iter().collect())?)?;
                 }
             }
         }
-        recorder.empty(&scopes);
-        Ok(pieces)
+        recorder.empty(&strands);
+        Ok(work)
     }
 
-    /// A profile of the pieces, with only the contexts and functions that they use.
-    pub fn assemble(&self, pieces: Vec<Piece>) -> Result<Profile> {
+    /// A profile of the work, with only the contexts and functions that they use.
+    pub fn assemble(&self, work: Vec<OwnedStrand>) -> Result<Profile> {
         let mut merger = Merger::default();
         let session = merger.session(self.session.clone());
         let mut ids: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
         let mut sources = BTreeMap::new();
-        for Piece { context, tag, mut strand } in pieces {
+        for OwnedStrand { context, tag, mut strand } in work {
             let mut with_lines: Vec<_> = strand.lines.iter().map(|line| line.function).collect();
             with_lines.dedup();
             for id in with_lines {
@@ -136,18 +141,18 @@ impl Ledger {
     }
 }
 
-fn pieces(recorder: &mut Recorder, scopes: &[ScopeId], now: Stamp) -> Vec<Piece> {
-    recorder.settle(Some(scopes), now);
-    scopes.iter().filter_map(|&scope| piece(recorder, scope, 0)).collect()
+fn work(recorder: &mut Recorder, strands: &[StrandId], now: Stamp) -> Vec<OwnedStrand> {
+    recorder.settle(Some(strands), now);
+    strands.iter().filter_map(|&strand| owned(recorder, strand, 0)).collect()
 }
 
-fn piece(recorder: &Recorder, scope: ScopeId, capture_depth: u8) -> Option<Piece> {
-    let (context, label) = recorder.owner(scope);
-    if capture_depth == 0 && label.capture.as_ref().is_some_and(|capture| capture.is_private()) {
+fn owned(recorder: &Recorder, strand: StrandId, capture_depth: u8) -> Option<OwnedStrand> {
+    let (context, marks) = recorder.owner(strand);
+    if capture_depth == 0 && marks.capture.as_ref().is_some_and(|capture| capture.is_private()) {
         return None;
     }
-    let strand = recorder.read(scope, capture_depth)?;
-    Some(Piece { context, tag: label.effective_tag().cloned(), strand })
+    let read = recorder.read(strand, capture_depth)?;
+    Some(OwnedStrand { context, tag: marks.effective_tag().cloned(), strand: read })
 }
 
 fn unnamed(id: ContextId) -> Context {

@@ -1,7 +1,7 @@
 //! Time for each line. A line lasts until the next one in its frame, so callees are included.
 
 use super::Recorder;
-use super::scope::{ScopeId, Scopes};
+use super::open_strand::{OpenStrands, StrandId};
 use super::stack::flag;
 use crate::clock::Stamp;
 use crate::profile::FunctionId;
@@ -27,7 +27,7 @@ impl LineSlot {
 
 /// The line that a frame is on.
 pub struct LineCursor {
-    pub scope: ScopeId,
+    pub strand: StrandId,
     pub slot: u32,
     /// No frame further out is on the same line, whose time would cover this one's.
     pub is_outermost: bool,
@@ -36,10 +36,10 @@ pub struct LineCursor {
 
 impl LineCursor {
     #[inline(always)]
-    pub fn book(&mut self, scopes: &mut Scopes, now: Stamp) {
+    pub fn book(&mut self, strands: &mut OpenStrands, now: Stamp) {
         let elapsed = now - std::mem::replace(&mut self.since, now);
         if self.is_outermost {
-            scopes[self.scope].lines[self.slot as usize].time += elapsed;
+            strands[self.strand].lines[self.slot as usize].time += elapsed;
         }
     }
 }
@@ -59,8 +59,8 @@ impl Recorder {
         let (key, now) = ((node.function, number), self.stack.local(now));
         let is_only_cursor = self.stack.cursors.len() == 1;
         match self.stack.cursors.last_mut().filter(|_| was_on_a_line) {
-            Some(cursor) if cursor.scope == self.scope && is_only_cursor => {
-                let lines = &mut self.scopes[self.scope].lines;
+            Some(cursor) if cursor.strand == self.strand && is_only_cursor => {
+                let lines = &mut self.strands[self.strand].lines;
                 let left = &mut lines[cursor.slot as usize];
                 left.time += now - cursor.since;
                 let mut slot = left.guess as usize;
@@ -82,9 +82,9 @@ impl Recorder {
         }
     }
 
-    /// The innermost frame resumes on the line that it had in `scope`.
-    pub(super) fn continue_line(&mut self, scope: ScopeId, slot: u32, now: Stamp) {
-        let Some((&key, _)) = self.scopes[scope].lines.get_index(slot as usize) else { return };
+    /// The innermost frame resumes on the line that it had in `strand`.
+    pub(super) fn continue_line(&mut self, strand: StrandId, slot: u32, now: Stamp) {
+        let Some((&key, _)) = self.strands[strand].lines.get_index(slot as usize) else { return };
         if let Some(frame) = self.stack.frames.last_mut() {
             frame.flags |= flag::ON_A_LINE;
             self.open_line(key, self.stack.local(now));
@@ -93,25 +93,25 @@ impl Recorder {
 
     #[inline(never)]
     fn open_line(&mut self, key: (FunctionId, u32), since: Stamp) -> &mut LineSlot {
-        let scope = self.scope;
-        let entry = self.scopes[scope].lines.entry(key);
+        let strand = self.strand;
+        let entry = self.strands[strand].lines.entry(key);
         let (slot, line) = (entry.index() as u32, entry.or_default());
         // The frame further out cannot move on while this one runs, so it is counted only now.
         if let Some(outer) = self.stack.cursors.last() {
-            *self.stack.outer_lines.entry((outer.scope, outer.slot)).or_default() += 1;
+            *self.stack.outer_lines.entry((outer.strand, outer.slot)).or_default() += 1;
         }
-        let is_outermost = self.stack.outer_lines.get(&(scope, slot)).is_none_or(|&n| n == 0);
-        self.stack.cursors.push(LineCursor { scope, slot, is_outermost, since });
+        let is_outermost = self.stack.outer_lines.get(&(strand, slot)).is_none_or(|&n| n == 0);
+        self.stack.cursors.push(LineCursor { strand, slot, is_outermost, since });
         line
     }
 
     #[inline(never)]
     pub(super) fn leave_line(&mut self, now: Stamp) {
         if let Some(mut cursor) = self.stack.cursors.pop() {
-            cursor.book(&mut self.scopes, now);
+            cursor.book(&mut self.strands, now);
         }
         if let Some(outer) = self.stack.cursors.last() {
-            self.stack.outer_lines.entry((outer.scope, outer.slot)).and_modify(|n| *n -= 1);
+            self.stack.outer_lines.entry((outer.strand, outer.slot)).and_modify(|n| *n -= 1);
         }
     }
 }

@@ -1,14 +1,14 @@
 //! Turns one thread's events into sums. It is told the time, and knows nothing of Python.
 //!
-//! Every call is booked to a [node](tree): one for each call path and [scope](scope). A scope is
-//! a context under a tag; a call belongs to the scope in which it began. A thread has one running
+//! Every call is booked to a [node](tree): one for each call path and [strand](strand). A strand is
+//! a context under a tag; a call belongs to the strand in which it began. A thread has one running
 //! [stack](stack), and parks one for each greenlet that is switched out.
 
 mod lines;
 mod nesting;
+mod open_strand;
 mod read;
 mod regions;
-mod scope;
 mod stack;
 mod suspend;
 #[cfg(test)]
@@ -19,27 +19,27 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+pub use open_strand::{Capture, Marks, Part, StrandId};
 pub use read::Wanted;
 pub use regions::Unreported;
-pub use scope::{Capture, Group, Label, ScopeId};
 pub use stack::{Activation, Callee};
 pub use suspend::{Entry, Progress};
 pub use tree::{OVERFLOW, PathBudget};
 
 use crate::clock::Stamp;
 use crate::profile::{ContextId, NONE};
-use scope::Scopes;
-use stack::{Frame, Stack, flag};
+use open_strand::OpenStrands;
+use stack::{Call, Stack, flag};
 use suspend::Suspension;
 use tree::Tree;
 
 #[repr(C)] // Keeps what every event reads side by side.
 pub struct Recorder {
-    scope: ScopeId,
+    strand: StrandId,
     stack: Stack,
     tree: Tree,
-    scopes: Scopes,
-    /// When the current scope's time was last booked; `None` while paused.
+    strands: OpenStrands,
+    /// When the current strand's time was last booked; `None` while paused.
     booked_until: Option<Stamp>,
     resumed_at: u64,
     stack_id: u64,
@@ -48,7 +48,7 @@ pub struct Recorder {
     suspended: FxHashMap<usize, Suspension>,
     /// Regions that were open in a frame when it suspended, innermost first.
     held_regions: FxHashMap<usize, Vec<Suspension>>,
-    /// How many nodes and scopes have been emptied since the last compaction.
+    /// How many nodes and strands have been emptied since the last compaction.
     emptied: usize,
 }
 
@@ -56,7 +56,7 @@ struct Parked {
     stack: Stack,
     /// The thread's CPU clock on parking.
     cpu: u64,
-    scope: ScopeId,
+    strand: StrandId,
     /// For a context of its own, whose wall time goes on: how far that is booked.
     waiting_since: Option<u64>,
 }
@@ -64,12 +64,12 @@ struct Parked {
 impl Recorder {
     /// Starts paused.
     pub fn new(context: ContextId, budget: Arc<PathBudget>) -> Self {
-        let mut scopes = Scopes::default();
+        let mut strands = OpenStrands::default();
         Self {
-            scope: scopes.intern(context, &Label::default()),
+            strand: strands.intern(context, &Marks::default()),
             stack: Stack::default(),
             tree: Tree::new(budget),
-            scopes,
+            strands,
             booked_until: None,
             resumed_at: 0,
             stack_id: 0,
@@ -84,7 +84,7 @@ impl Recorder {
     /// and for memory at the same time, and so that a new node's cost is not the callee's.
     #[inline(always)]
     pub fn enter(&mut self, callee: Callee, activation: Activation, now: impl FnOnce() -> Stamp) {
-        let place = self.place(callee, self.scope);
+        let place = self.place(callee, self.strand);
         self.tree.count_call(place);
         self.stack.push(place, activation, 0, 0, now());
     }
@@ -112,11 +112,11 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn place(&mut self, callee: Callee, scope: ScopeId) -> tree::Place {
+    fn place(&mut self, callee: Callee, strand: StrandId) -> tree::Place {
         let parent = self.stack.innermost().map_or(NONE, |frame| frame.place.node);
-        match self.tree.guess(parent, callee.site, scope) {
+        match self.tree.guess(parent, callee.site, strand) {
             Some(node) => tree::Place { node, marker: NONE },
-            None => self.unguessed_place(parent, callee, scope),
+            None => self.unguessed_place(parent, callee, strand),
         }
     }
 
@@ -125,19 +125,19 @@ impl Recorder {
         &mut self,
         parent: tree::NodeId,
         callee: Callee,
-        scope: ScopeId,
+        strand: StrandId,
     ) -> tree::Place {
-        match self.tree.find(parent, callee.site, scope) {
+        match self.tree.find(parent, callee.site, strand) {
             Some(node) => tree::Place { node, marker: NONE },
-            None => self.new_place(callee, scope),
+            None => self.new_place(callee, strand),
         }
     }
 
     #[inline(never)]
-    fn new_place(&mut self, callee: Callee, scope: ScopeId) -> tree::Place {
+    fn new_place(&mut self, callee: Callee, strand: StrandId) -> tree::Place {
         let caller = self.stack.innermost().map(|frame| frame.place);
-        let enclosures = self.stack.enclosures(callee, scope, &self.tree, &self.scopes);
-        self.tree.create(caller, callee, scope, enclosures, &mut self.scopes)
+        let enclosures = self.stack.enclosures(callee, strand, &self.tree, &self.strands);
+        self.tree.create(caller, callee, strand, enclosures, &mut self.strands)
     }
 
     /// Ends the innermost frame's step.
@@ -154,7 +154,7 @@ impl Recorder {
     }
 
     /// Ends the frames above `depth`, whose exits were missed. Gives those that are regions.
-    fn unwind_above(&mut self, depth: usize, now: Stamp) -> Vec<Frame> {
+    fn unwind_above(&mut self, depth: usize, now: Stamp) -> Vec<Call> {
         let mut regions = Vec::new();
         while let Some(frame) = self.stack.frames[depth + 1..].last().copied() {
             if frame.flags & flag::REGION != 0 {
@@ -192,29 +192,29 @@ impl Recorder {
     }
 
     pub fn context(&self) -> ContextId {
-        self.scopes[self.scope].context
+        self.strands[self.strand].context
     }
 
     #[inline]
-    pub fn is_in_scope(&self, context: ContextId, label: &Label) -> bool {
-        self.scopes[self.scope].is(context, label)
+    pub fn is_in_strand(&self, context: ContextId, marks: &Marks) -> bool {
+        self.strands[self.strand].is(context, marks)
     }
 
-    /// Books calls from now on to this context and label.
-    pub fn set_scope(&mut self, context: ContextId, label: &Label, now: Stamp) {
-        self.book_scope(now);
+    /// Books calls from now on to this context and marks.
+    pub fn set_strand(&mut self, context: ContextId, marks: &Marks, now: Stamp) {
+        self.book_strand(now);
         let switched = context != self.context() && !self.is_paused();
-        self.scope = self.scopes.intern(context, label);
+        self.strand = self.strands.intern(context, marks);
         self.count_switches(switched.into());
     }
 
     pub fn count_switches(&mut self, count: u64) {
-        self.scopes[self.scope].switches += count;
+        self.strands[self.strand].switches += count;
     }
 
-    fn book_scope(&mut self, now: Stamp) {
+    fn book_strand(&mut self, now: Stamp) {
         if let Some(since) = &mut self.booked_until {
-            self.scopes[self.scope].time += now - std::mem::replace(since, now);
+            self.strands[self.strand].time += now - std::mem::replace(since, now);
         }
     }
 
@@ -227,7 +227,7 @@ impl Recorder {
     pub fn switch_stack(&mut self, id: u64, is_context: bool, now: Stamp) {
         let next = match self.unpark(id) {
             Some(mut parked) => {
-                parked.book_wait(&mut self.scopes, now.wall);
+                parked.book_wait(&mut self.strands, now.wall);
                 parked.stack.cpu_lag += now.cpu - parked.cpu;
                 parked.stack
             }
@@ -236,9 +236,9 @@ impl Recorder {
         let stack = std::mem::replace(&mut self.stack, next);
         let id = std::mem::replace(&mut self.stack_id, id);
         if is_context || !stack.frames.is_empty() || stack.muted_by.is_some() {
-            let (scope, waiting_since) = (self.scope, is_context.then_some(now.wall));
-            self.scopes[scope].parked += 1;
-            self.parked.insert(id, Parked { stack, cpu: now.cpu, scope, waiting_since });
+            let (strand, waiting_since) = (self.strand, is_context.then_some(now.wall));
+            self.strands[strand].parked += 1;
+            self.parked.insert(id, Parked { stack, cpu: now.cpu, strand, waiting_since });
         }
     }
 
@@ -248,7 +248,7 @@ impl Recorder {
     }
 
     fn unpark(&mut self, id: u64) -> Option<Parked> {
-        self.parked.remove(&id).inspect(|parked| self.scopes[parked.scope].parked -= 1)
+        self.parked.remove(&id).inspect(|parked| self.strands[parked.strand].parked -= 1)
     }
 
     pub fn is_paused(&self) -> bool {
@@ -275,14 +275,14 @@ impl Recorder {
         }
         self.held_regions.clear();
         self.suspended.values_mut().for_each(|suspension| suspension.paused = true);
-        self.scopes.iter_mut().for_each(|scope| (scope.awaiting, scope.parked) = (0, 0));
+        self.strands.iter_mut().for_each(|strand| (strand.awaiting, strand.parked) = (0, 0));
         self.booked_until = None;
     }
 
     pub fn heap_bytes(&self) -> usize {
         let stacks = self.parked.values().map(|parked| &parked.stack).chain([&self.stack]);
         self.tree.heap_bytes()
-            + self.scopes.heap_bytes()
+            + self.strands.heap_bytes()
             + stacks.map(Stack::heap_bytes).sum::<usize>()
             + table_bytes::<(u64, Parked)>(self.parked.capacity())
             + table_bytes::<(usize, Suspension)>(self.suspended.capacity())
@@ -291,9 +291,9 @@ impl Recorder {
 }
 
 impl Parked {
-    fn book_wait(&mut self, scopes: &mut Scopes, wall: u64) {
+    fn book_wait(&mut self, strands: &mut OpenStrands, wall: u64) {
         if let Some(since) = &mut self.waiting_since {
-            scopes[self.scope].time.wall += wall - std::mem::replace(since, wall);
+            strands[self.strand].time.wall += wall - std::mem::replace(since, wall);
         }
     }
 }

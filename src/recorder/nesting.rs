@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::scope::{ScopeId, Scopes};
+use super::open_strand::{OpenStrands, StrandId};
 use super::stack::{Callee, Stack, flag};
 use super::table_bytes;
 use super::tree::Tree;
@@ -54,13 +54,13 @@ fn keys(caller: FunctionId, callee: Callee) -> [Option<Key>; 3] {
 /// A copy of the stack as it was when last asked, indexed by key.
 #[derive(Default)]
 pub struct Mirror {
-    calls: Vec<Call>,
+    calls: Vec<MirroredCall>,
     innermost: FxHashMap<Key, u32>,
 }
 
-struct Call {
+struct MirroredCall {
     function: FunctionId,
-    scope: ScopeId,
+    strand: StrandId,
     /// Each key, with the depth of the next call outwards that has it.
     links: [Option<(Key, u32)>; 3],
 }
@@ -70,12 +70,12 @@ impl Mirror {
         self.calls.last().map_or(NONE, |call| call.function)
     }
 
-    fn push(&mut self, callee: Callee, scope: ScopeId) {
+    fn push(&mut self, callee: Callee, strand: StrandId) {
         let depth = self.calls.len() as u32;
         let link =
             |key: Option<Key>| Some((key?, self.innermost.insert(key?, depth).unwrap_or(NONE)));
         let links = keys(self.calls.last().map_or(NONE, |call| call.function), callee).map(link);
-        self.calls.push(Call { function: callee.function, scope, links });
+        self.calls.push(MirroredCall { function: callee.function, strand, links });
     }
 
     fn truncate(&mut self, depth: usize) {
@@ -89,17 +89,23 @@ impl Mirror {
         }
     }
 
-    fn enclosure(&self, view: usize, key: Key, scope: ScopeId, scopes: &Scopes) -> Enclosure {
+    fn enclosure(
+        &self,
+        view: usize,
+        key: Key,
+        strand: StrandId,
+        strands: &OpenStrands,
+    ) -> Enclosure {
         let mut found = Enclosure::default();
         let mut depth = self.innermost.get(&key).copied().unwrap_or(NONE);
         while let Some(call) = self.calls.get(depth as usize) {
-            let (ours, theirs) = (&scopes[scope], &scopes[call.scope]);
-            let reach = ours.label.shared_captures(&theirs.label).saturating_add(1);
+            let (ours, theirs) = (&strands[strand], &strands[call.strand]);
+            let reach = ours.marks.shared_captures(&theirs.marks).saturating_add(1);
             found.anywhere = found.anywhere.max(reach);
-            if ours.context == theirs.context && ours.label.has_same_tag(&theirs.label) {
+            if ours.context == theirs.context && ours.marks.has_same_tag(&theirs.marks) {
                 found.in_strand = found.in_strand.max(reach);
             }
-            if call.scope == scope {
+            if call.strand == strand {
                 break;
             }
             depth = call.links[view].map_or(NONE, |(_, outer)| outer);
@@ -108,7 +114,7 @@ impl Mirror {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.calls.capacity() * size_of::<Call>()
+        self.calls.capacity() * size_of::<MirroredCall>()
             + table_bytes::<(Key, u32)>(self.innermost.capacity())
     }
 }
@@ -118,9 +124,9 @@ impl Stack {
     pub fn enclosures(
         &mut self,
         callee: Callee,
-        scope: ScopeId,
+        strand: StrandId,
         tree: &Tree,
-        scopes: &Scopes,
+        strands: &OpenStrands,
     ) -> Enclosures {
         let mirror = self.mirror.get_or_insert_default();
         let newest = self.frames.iter().rposition(|frame| frame.flags & flag::MIRRORED != 0);
@@ -128,12 +134,12 @@ impl Stack {
         mirror.truncate(unchanged);
         for frame in &mut self.frames[unchanged..] {
             let node = &tree.nodes[frame.place.node as usize];
-            mirror.push(Callee { function: node.function, site: node.site }, node.scope);
+            mirror.push(Callee { function: node.function, site: node.site }, node.strand);
             frame.flags |= flag::MIRRORED;
         }
         let keys = keys(mirror.caller(), callee);
         Enclosures(std::array::from_fn(|view| {
-            keys[view].map(|key| mirror.enclosure(view, key, scope, scopes)).unwrap_or_default()
+            keys[view].map(|key| mirror.enclosure(view, key, strand, strands)).unwrap_or_default()
         }))
     }
 }

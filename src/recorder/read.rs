@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Recorder;
-use super::scope::{Group, Label, ScopeId, Scopes, next_serial};
+use super::open_strand::{Marks, OpenStrands, Part, StrandId, next_serial};
 use super::stack::Stack;
 use super::tree::{NodeId, OVERFLOW, Place, Tree};
 use crate::clock::Stamp;
@@ -12,18 +12,18 @@ use crate::profile::{ContextId, Figures, Line, Measure, NONE, Nesting, Record, S
 /// Below this, compacting would cost more than it frees.
 const LEAST_WORTH_COMPACTING: usize = 64;
 
-/// Which scopes to read.
+/// Which strands to read.
 #[derive(Clone, Debug)]
 pub enum Wanted {
     All,
-    Only(Group),
+    Only(Part),
     /// Those of captures that have closed, which tasks that outlived them still add to.
     Spent,
 }
 
 impl Stack {
     /// Books the open calls' time so far, as if each ended and began again at `now`.
-    fn settle(&mut self, tree: &mut Tree, scopes: &mut Scopes, now: Stamp) {
+    fn settle(&mut self, tree: &mut Tree, strands: &mut OpenStrands, now: Stamp) {
         let now = self.local(now);
         let mut in_callee = Stamp::default();
         for frame in self.frames.iter_mut().rev() {
@@ -31,67 +31,67 @@ impl Stack {
             in_callee = tree.book(frame, now);
             (frame.since, frame.in_callees) = (now, Stamp::default());
         }
-        self.cursors.iter_mut().for_each(|cursor| cursor.book(scopes, now));
+        self.cursors.iter_mut().for_each(|cursor| cursor.book(strands, now));
     }
 }
 
 impl Recorder {
-    pub fn scopes(&self, wanted: &Wanted) -> Vec<ScopeId> {
-        let is_spent = |id: &ScopeId| {
-            self.scopes[*id].label.capture.as_ref().is_some_and(|capture| !capture.is_open())
+    pub fn strands(&self, wanted: &Wanted) -> Vec<StrandId> {
+        let is_spent = |id: &StrandId| {
+            self.strands[*id].marks.capture.as_ref().is_some_and(|capture| !capture.is_open())
         };
         match wanted {
-            Wanted::All => self.scopes.ids().collect(),
-            Wanted::Only(group) => self.scopes.in_group(group).to_vec(),
-            Wanted::Spent => self.scopes.ids().filter(is_spent).collect(),
+            Wanted::All => self.strands.ids().collect(),
+            Wanted::Only(part) => self.strands.in_part(part).to_vec(),
+            Wanted::Spent => self.strands.ids().filter(is_spent).collect(),
         }
     }
 
-    pub fn owner(&self, scope: ScopeId) -> (ContextId, &Label) {
-        (self.scopes[scope].context, &self.scopes[scope].label)
+    pub fn owner(&self, strand: StrandId) -> (ContextId, &Marks) {
+        (self.strands[strand].context, &self.strands[strand].marks)
     }
 
-    /// Books the time so far of whatever is still open in these scopes, or in all.
-    pub fn settle(&mut self, scopes: Option<&[ScopeId]>, now: Stamp) {
+    /// Books the time so far of whatever is still open in these strands, or in all.
+    pub fn settle(&mut self, strands: Option<&[StrandId]>, now: Stamp) {
         if self.is_paused() {
             return;
         }
-        self.book_scope(now);
-        self.stack.settle(&mut self.tree, &mut self.scopes, now);
+        self.book_strand(now);
+        self.stack.settle(&mut self.tree, &mut self.strands, now);
         // Reading one request must not cost a visit to every other request's greenlets and tasks.
-        let any = |test: fn(&super::scope::Scope) -> bool, all: &Scopes| {
-            scopes.is_none_or(|ids| ids.iter().any(|&id| test(&all[id])))
+        let any = |test: fn(&super::open_strand::OpenStrand) -> bool, all: &OpenStrands| {
+            strands.is_none_or(|ids| ids.iter().any(|&id| test(&all[id])))
         };
-        if any(|scope| scope.parked > 0, &self.scopes) {
+        if any(|strand| strand.parked > 0, &self.strands) {
             for parked in self.parked.values_mut().filter(|parked| !parked.stack.frames.is_empty())
             {
                 let now = Stamp { wall: now.wall, cpu: parked.cpu };
-                parked.stack.settle(&mut self.tree, &mut self.scopes, now);
-                parked.book_wait(&mut self.scopes, now.wall);
+                parked.stack.settle(&mut self.tree, &mut self.strands, now);
+                parked.book_wait(&mut self.strands, now.wall);
             }
         }
-        if any(|scope| scope.awaiting > 0 || !scope.lines.is_empty(), &self.scopes) {
+        if any(|strand| strand.awaiting > 0 || !strand.lines.is_empty(), &self.strands) {
             let held = self.held_regions.values_mut().flatten();
             for suspension in self.suspended.values_mut().chain(held) {
-                suspension.book(&mut self.tree, &mut self.scopes, now.wall);
+                suspension.book(&mut self.tree, &mut self.strands, now.wall);
             }
         }
     }
 
-    /// What is booked to a scope, as seen from the capture at this depth; zero for the session.
-    /// Callers in other scopes appear as paths with no measures.
-    pub fn read(&self, scope: ScopeId, capture_depth: u8) -> Option<Strand> {
-        let scope = &self.scopes[scope];
-        let mut strand = Strand {
+    /// What is booked to a strand, as seen from the capture at this depth; zero for the session.
+    /// Callers in other strands appear as paths with no measures.
+    pub fn read(&self, strand: StrandId, capture_depth: u8) -> Option<Strand> {
+        let strand = &self.strands[strand];
+        let mut read = Strand {
             figures: Figures::of([
-                (Measure::OnStack, scope.time.wall),
-                (Measure::CpuTotal, scope.time.cpu),
-                (Measure::Switches, scope.switches),
+                (Measure::OnStack, strand.time.wall),
+                (Measure::CpuTotal, strand.time.cpu),
+                (Measure::Switches, strand.switches),
             ]),
             ..Strand::default()
         };
-        let mut placed = Placed::new(self.tree.nodes.len(), scope.nodes.len());
-        for &id in &scope.nodes {
+        let mut placed = Placed::new(self.tree.nodes.len(), strand.nodes.len());
+        for &id in &strand.nodes {
             let node = &self.tree.nodes[id as usize];
             if node.measures.is_zero() {
                 continue;
@@ -103,15 +103,15 @@ impl Recorder {
             let record =
                 |link| Record { link, function: node.site, nesting, figures: node.measures };
             if node.is_loose() {
-                strand.edges.push(record(node.caller));
+                read.edges.push(record(node.caller));
             } else {
-                let parent = self.lead_in(node.parent, &mut placed, &mut strand.paths);
-                placed.set(id, strand.paths.len() as u32);
-                strand.paths.push(record(parent));
+                let parent = self.lead_in(node.parent, &mut placed, &mut read.paths);
+                placed.set(id, read.paths.len() as u32);
+                read.paths.push(record(parent));
             }
         }
-        let lines = scope.lines.iter().filter(|(_, slot)| slot.has_data());
-        strand.lines.extend(lines.map(|(&(function, number), slot)| {
+        let lines = strand.lines.iter().filter(|(_, slot)| slot.has_data());
+        read.lines.extend(lines.map(|(&(function, number), slot)| {
             let Stamp { wall, cpu } = slot.time;
             Line {
                 function,
@@ -124,7 +124,7 @@ impl Recorder {
                 ]),
             }
         }));
-        (strand != Strand::default()).then(|| Strand { origins: vec![scope.origin], ..strand })
+        (read != Strand::default()).then(|| Strand { origins: vec![strand.origin], ..read })
     }
 
     /// The index of `node` in `paths`, after adding it and its ancestors where they are missing.
@@ -143,18 +143,18 @@ impl Recorder {
         })
     }
 
-    /// Zeroes the scopes, and in time frees what they used.
-    pub fn empty(&mut self, scopes: &[ScopeId]) {
-        for &id in scopes {
-            let scope = &mut self.scopes[id];
-            (scope.time, scope.switches, scope.origin) = (Stamp::default(), 0, next_serial());
-            scope.lines.values_mut().for_each(super::lines::LineSlot::empty);
-            for &node in &scope.nodes {
+    /// Zeroes the strands, and in time frees what they used.
+    pub fn empty(&mut self, strands: &[StrandId]) {
+        for &id in strands {
+            let strand = &mut self.strands[id];
+            (strand.time, strand.switches, strand.origin) = (Stamp::default(), 0, next_serial());
+            strand.lines.values_mut().for_each(super::lines::LineSlot::empty);
+            for &node in &strand.nodes {
                 self.tree.nodes[node as usize].measures = Figures::default();
             }
-            self.emptied += scope.nodes.len() + 1;
+            self.emptied += strand.nodes.len() + 1;
         }
-        let size = self.tree.nodes.len() + self.scopes.len();
+        let size = self.tree.nodes.len() + self.strands.len();
         let cost = size + self.suspended.len() + self.parked.len();
         if self.emptied > LEAST_WORTH_COMPACTING.max(cost / 2) {
             self.compact();
@@ -165,17 +165,17 @@ impl Recorder {
         self.emptied = 0;
         let mut keep = vec![false; self.tree.nodes.len()];
         self.for_each_place(|node| keep[*node as usize] = true);
-        let new_ids = self.tree.compact(keep, &mut self.scopes);
+        let new_ids = self.tree.compact(keep, &mut self.strands);
         self.for_each_place(|node| *node = new_ids[*node as usize]);
 
         let stacks = self.parked.values().map(|parked| &parked.stack).chain([&self.stack]);
-        let in_use: FxHashSet<ScopeId> = (stacks.flat_map(|stack| &stack.cursors))
-            .map(|cursor| cursor.scope)
-            .chain(self.suspended.values().filter_map(|s| Some(s.line?.scope)))
-            .chain(self.parked.values().map(|parked| parked.scope))
-            .chain([self.scope])
+        let in_use: FxHashSet<StrandId> = (stacks.flat_map(|stack| &stack.cursors))
+            .map(|cursor| cursor.strand)
+            .chain(self.suspended.values().filter_map(|s| Some(s.line?.strand)))
+            .chain(self.parked.values().map(|parked| parked.strand))
+            .chain([self.strand])
             .collect();
-        self.scopes.compact(|scope| in_use.contains(&scope));
+        self.strands.compact(|strand| in_use.contains(&strand));
         self.suspended.shrink_to(self.suspended.len() * 2);
     }
 
@@ -190,15 +190,15 @@ impl Recorder {
     }
 }
 
-/// Where nodes went in a strand. A small scope must not pay for the size of the whole tree.
+/// Where nodes went in a strand. A small strand must not pay for the size of the whole tree.
 enum Placed {
     Dense(Vec<u32>),
     Sparse(FxHashMap<NodeId, u32>),
 }
 
 impl Placed {
-    fn new(in_tree: usize, in_scope: usize) -> Self {
-        match in_scope * 8 > in_tree {
+    fn new(in_tree: usize, in_strand: usize) -> Self {
+        match in_strand * 8 > in_tree {
             true => Self::Dense(vec![NONE; in_tree]),
             false => Self::Sparse(FxHashMap::default()),
         }

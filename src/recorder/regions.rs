@@ -1,7 +1,7 @@
 //! Regions: named stretches of a function, which suspend with it and may outlive it.
 
 use super::Recorder;
-use super::stack::{Activation, Callee, Frame, flag};
+use super::stack::{Activation, Call, Callee, flag};
 use crate::clock::Stamp;
 use crate::profile::FunctionId;
 
@@ -26,7 +26,7 @@ impl Recorder {
             Some(_) => flag::FLOATING,
             None => self.stack.innermost().map_or(0, |frame| frame.flags & flag::AWAITS),
         };
-        let place = self.place(region.into(), self.scope);
+        let place = self.place(region.into(), self.strand);
         self.tree.count_call(place);
         let activation = Activation { code: region as usize, frame: owner };
         self.stack.push(place, activation, flags | flag::REGION, 0, now);
@@ -35,7 +35,7 @@ impl Recorder {
     /// Closes the innermost open region of this name, if there is one.
     #[inline]
     pub fn exit_region(&mut self, region: FunctionId, now: Stamp) {
-        let is_it = |frame: &Frame| {
+        let is_it = |frame: &Call| {
             frame.flags & flag::REGION != 0 && frame.activation.code == region as usize
         };
         let Some(depth) = self.stack.frames.iter().rposition(is_it) else { return };
@@ -50,7 +50,7 @@ impl Recorder {
     }
 
     /// Continues regions, given innermost first, that outlived the function that opened them.
-    pub(super) fn reopen_regions(&mut self, regions: Vec<Frame>, now: Stamp) {
+    pub(super) fn reopen_regions(&mut self, regions: Vec<Call>, now: Stamp) {
         for mut region in regions.into_iter().rev() {
             region.activation.frame = self.stack.innermost().map_or(0, |f| f.activation.frame);
             self.carry_on(region, now);
@@ -58,7 +58,7 @@ impl Recorder {
     }
 
     /// Pushes a frame that was just popped, without counting it again.
-    fn carry_on(&mut self, frame: Frame, now: Stamp) {
+    fn carry_on(&mut self, frame: Call, now: Stamp) {
         let place = self.same_place_from_here(frame.place);
         let flags = frame.flags & !(flag::ON_A_LINE | flag::MIRRORED);
         self.stack.push(place, frame.activation, flags, frame.call_time(now.wall), now);
@@ -66,7 +66,7 @@ impl Recorder {
 
     fn same_place_from_here(&mut self, place: super::tree::Place) -> super::tree::Place {
         let node = &self.tree.nodes[place.node as usize];
-        self.place(Callee { function: node.function, site: node.site }, node.scope)
+        self.place(Callee { function: node.function, site: node.site }, node.strand)
     }
 
     /// Ends the frames from `depth` up, and keeps the regions among them until `owner` resumes.
@@ -84,7 +84,7 @@ impl Recorder {
     pub fn resume_regions(&mut self, owner: usize, now: Stamp) {
         for mut region in self.held_regions.remove(&owner).into_iter().flatten().rev() {
             self.stop_accruing(&region);
-            region.book(&mut self.tree, &mut self.scopes, now.wall);
+            region.book(&mut self.tree, &mut self.strands, now.wall);
             let place = self.same_place_from_here(region.place);
             self.tree.count_resume(place);
             let activation = Activation { code: region.progress.code, frame: owner };
@@ -99,7 +99,7 @@ impl Recorder {
     }
 
     #[inline]
-    fn floating_region(&self) -> Option<&Frame> {
+    fn floating_region(&self) -> Option<&Call> {
         self.stack.innermost().filter(|frame| frame.flags & flag::FLOATING != 0)
     }
 

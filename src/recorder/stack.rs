@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::lines::LineCursor;
 use super::nesting::Mirror;
-use super::scope::ScopeId;
+use super::open_strand::StrandId;
 use super::tree::Place;
 use crate::clock::Stamp;
 use crate::profile::FunctionId;
@@ -47,7 +47,7 @@ pub mod flag {
 }
 
 #[derive(Clone, Copy)]
-pub struct Frame {
+pub struct Call {
     pub activation: Activation,
     pub place: Place,
     pub flags: u8,
@@ -61,7 +61,7 @@ pub struct Frame {
     pub earlier: u64,
 }
 
-impl Frame {
+impl Call {
     pub fn call_time(&self, wall: u64) -> u64 {
         self.earlier + (wall - self.step_began)
     }
@@ -70,14 +70,14 @@ impl Frame {
 #[derive(Default)]
 #[repr(C)]
 pub struct Stack {
-    pub frames: Vec<Frame>,
+    pub frames: Vec<Call>,
     /// CPU time that the thread spent while this stack was parked.
     pub cpu_lag: u64,
     pub muted_by: Option<Activation>,
     /// One for each frame that is on a line, in the same order.
     pub cursors: Vec<LineCursor>,
     /// How many cursors, the last one aside, are on each line.
-    pub outer_lines: FxHashMap<(ScopeId, u32), u32>,
+    pub outer_lines: FxHashMap<(StrandId, u32), u32>,
     pub mirror: Option<Box<Mirror>>,
 }
 
@@ -89,7 +89,7 @@ impl Stack {
     }
 
     #[inline(always)]
-    pub fn innermost(&self) -> Option<&Frame> {
+    pub fn innermost(&self) -> Option<&Call> {
         self.frames.last()
     }
 
@@ -113,15 +113,7 @@ impl Stack {
     ) {
         let (since, in_callees) = (self.local(now), Stamp::default());
         let step_began = now.wall;
-        self.frames.push(Frame {
-            activation,
-            place,
-            flags,
-            since,
-            in_callees,
-            step_began,
-            earlier,
-        });
+        self.frames.push(Call { activation, place, flags, since, in_callees, step_began, earlier });
     }
 
     #[inline(always)]
@@ -133,7 +125,7 @@ impl Stack {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.frames.capacity() * size_of::<Frame>()
+        self.frames.capacity() * size_of::<Call>()
             + self.cursors.capacity() * size_of::<LineCursor>()
             + self.mirror.as_ref().map_or(0, |mirror| mirror.heap_bytes())
     }

@@ -2,8 +2,8 @@
 
 use super::Recorder;
 use super::lines::LineCursor;
-use super::scope::{ScopeId, Scopes};
-use super::stack::{Activation, Callee, Frame, flag};
+use super::open_strand::{OpenStrands, StrandId};
+use super::stack::{Activation, Call, Callee, flag};
 use super::tree::{Place, Tree};
 use crate::clock::Stamp;
 use crate::profile::Measure;
@@ -30,7 +30,7 @@ pub struct Progress {
 
 #[derive(Clone, Copy)]
 pub struct SuspendedLine {
-    pub scope: ScopeId,
+    pub strand: StrandId,
     slot: u32,
     is_outermost: bool,
 }
@@ -52,7 +52,7 @@ impl Suspension {
 
     /// Books the time awaited up to `wall`.
     #[inline]
-    pub fn book(&mut self, tree: &mut Tree, scopes: &mut Scopes, wall: u64) {
+    pub fn book(&mut self, tree: &mut Tree, strands: &mut OpenStrands, wall: u64) {
         if !self.is_accruing() {
             return;
         }
@@ -63,8 +63,8 @@ impl Suspension {
         node.measures[Measure::Awaited] = node.measures[Measure::Awaited].saturating_add(awaited);
         node.measures[Measure::MaxCall] =
             node.measures[Measure::MaxCall].max(self.progress.elapsed);
-        if let Some(SuspendedLine { scope, slot, is_outermost: true }) = self.line {
-            scopes[scope].lines[slot as usize].awaited += awaited;
+        if let Some(SuspendedLine { strand, slot, is_outermost: true }) = self.line {
+            strands[strand].lines[slot as usize].awaited += awaited;
         }
     }
 }
@@ -88,7 +88,7 @@ impl Recorder {
         // Frame addresses are reused at once, and some generators end without an event.
         if entry == Entry::First {
             self.discard(activation.frame);
-            let place = self.place(callee, self.scope);
+            let place = self.place(callee, self.strand);
             self.tree.count_call(place);
             self.stack.push(place, activation, flags(awaits), 0, now);
             return true;
@@ -96,17 +96,17 @@ impl Recorder {
         let Some(suspension) = self.end_suspension(activation, now.wall) else { return false };
         let node = &self.tree.nodes[suspension.place.node as usize];
         // A coroutine stays with the tag it began under. A generator works for its consumer.
-        let same_context = || self.scopes[node.scope].context == self.context();
-        let stays = node.scope == self.scope || awaits && same_context();
-        let scope = if stays { node.scope } else { self.scope };
+        let same_context = || self.strands[node.strand].context == self.context();
+        let stays = node.strand == self.strand || awaits && same_context();
+        let strand = if stays { node.strand } else { self.strand };
         let place = match entry {
             Entry::Thrown if stays && awaits => suspension.place,
-            _ => self.place(callee, scope),
+            _ => self.place(callee, strand),
         };
         self.tree.count_resume(place);
         self.stack.push(place, activation, suspension.flags, suspension.progress.elapsed, now);
         if let Some(line) = suspension.line {
-            self.continue_line(line.scope, line.slot, now);
+            self.continue_line(line.strand, line.slot, now);
         }
         if !self.held_regions.is_empty() {
             self.resume_regions(activation.frame, now);
@@ -126,8 +126,9 @@ impl Recorder {
     ) {
         // A coroutine that began before recording did also began before any capture.
         let is_older = awaits && progress.is_none();
-        let scope = if is_older { self.scopes.outside_captures(self.scope) } else { self.scope };
-        let place = self.place(callee, scope);
+        let strand =
+            if is_older { self.strands.outside_captures(self.strand) } else { self.strand };
+        let place = self.place(callee, strand);
         let mut earlier = 0;
         if let Some(progress) = progress {
             let awaited = u64::from(progress.awaiting) * now.wall.saturating_sub(progress.since);
@@ -158,12 +159,12 @@ impl Recorder {
         let frame = self.stack.innermost()?;
         let mut suspension = Suspension::of(frame, awaiting, now.wall);
         if frame.flags & flag::ON_A_LINE != 0 {
-            let &LineCursor { scope, slot, is_outermost, .. } = self.stack.cursors.last()?;
-            suspension.line = Some(SuspendedLine { scope, slot, is_outermost });
+            let &LineCursor { strand, slot, is_outermost, .. } = self.stack.cursors.last()?;
+            suspension.line = Some(SuspendedLine { strand, slot, is_outermost });
         }
         if awaiting {
-            let scope = self.scope_of(suspension.place);
-            self.scopes[scope].awaiting += 1;
+            let strand = self.strand_of(suspension.place);
+            self.strands[strand].awaiting += 1;
         }
         self.pop(now);
         Some(suspension)
@@ -184,7 +185,7 @@ impl Recorder {
             // It did outlive the pause, so the time since recording resumed is its own.
             (suspension.paused, suspension.progress.since) = (false, self.resumed_at);
         }
-        suspension.book(&mut self.tree, &mut self.scopes, wall);
+        suspension.book(&mut self.tree, &mut self.strands, wall);
         Some(suspension)
     }
 
@@ -193,7 +194,7 @@ impl Recorder {
         let suspension = self.end_suspension(activation, now.wall)?;
         for mut region in self.held_regions.remove(&activation.frame).unwrap_or_default() {
             self.stop_accruing(&region);
-            region.book(&mut self.tree, &mut self.scopes, now.wall);
+            region.book(&mut self.tree, &mut self.strands, now.wall);
         }
         Some(Progress { awaiting: suspension.is_accruing(), ..suspension.progress })
     }
@@ -223,18 +224,18 @@ impl Recorder {
     #[inline]
     pub(super) fn stop_accruing(&mut self, suspension: &Suspension) {
         if suspension.is_accruing() {
-            let scope = self.scope_of(suspension.place);
-            self.scopes[scope].awaiting -= 1;
+            let strand = self.strand_of(suspension.place);
+            self.strands[strand].awaiting -= 1;
         }
     }
 
     #[inline]
-    pub(super) fn scope_of(&self, place: Place) -> ScopeId {
-        self.tree.nodes[place.node as usize].scope
+    pub(super) fn strand_of(&self, place: Place) -> StrandId {
+        self.tree.nodes[place.node as usize].strand
     }
 
     /// Makes sure that a step cut short by a pause is not taken for a new call later.
-    pub(super) fn remember_as_counted(&mut self, frame: &Frame, wall: u64) {
+    pub(super) fn remember_as_counted(&mut self, frame: &Call, wall: u64) {
         if frame.flags & flag::RESUMABLE != 0 {
             let suspension = Suspension::of(frame, false, wall);
             self.suspended.insert(frame.activation.frame, suspension);
@@ -244,7 +245,7 @@ impl Recorder {
 
 impl Suspension {
     #[inline]
-    fn of(frame: &Frame, awaiting: bool, wall: u64) -> Self {
+    fn of(frame: &Call, awaiting: bool, wall: u64) -> Self {
         let (code, elapsed) = (frame.activation.code, frame.call_time(wall));
         Self {
             progress: Progress { code, elapsed, since: wall, awaiting },

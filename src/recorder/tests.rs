@@ -68,7 +68,7 @@ impl Rig {
     }
 
     fn tag(&mut self, tag: Option<i128>) -> &mut Self {
-        self.recorder.set_scope(0, &Label { tag: tag.map(Tag::Int), capture: None }, self.now);
+        self.recorder.set_strand(0, &Marks { tag: tag.map(Tag::Int), capture: None }, self.now);
         self
     }
 
@@ -77,8 +77,8 @@ impl Rig {
     }
 
     fn window(&mut self) -> Profile {
-        let pieces = self.ledger.take(&mut self.recorder, &Wanted::All, self.now).unwrap();
-        self.ledger.assemble(pieces).unwrap()
+        let work = self.ledger.take(&mut self.recorder, &Wanted::All, self.now).unwrap();
+        self.ledger.assemble(work).unwrap()
     }
 
     fn totals(&mut self, function: FunctionId) -> Totals {
@@ -213,9 +213,9 @@ fn emptied_tags_leave_no_memory_behind() {
     let mut serve = |tags: std::ops::Range<i128>| {
         for tag in tags {
             rig.tag(Some(tag)).call(1, 1).pass(1, 1).exit(1, 1).tag(None);
-            let wanted = Wanted::Only(Group::Tag(Tag::Int(tag)));
-            let pieces = rig.ledger.take(&mut rig.recorder, &wanted, rig.now).unwrap();
-            assert_eq!(pieces[0].strand.paths[0].figures[Calls], 1);
+            let wanted = Wanted::Only(Part::Tag(Tag::Int(tag)));
+            let work = rig.ledger.take(&mut rig.recorder, &wanted, rig.now).unwrap();
+            assert_eq!(work[0].strand.paths[0].figures[Calls], 1);
         }
         rig.recorder.heap_bytes()
     };
@@ -223,7 +223,7 @@ fn emptied_tags_leave_no_memory_behind() {
 }
 
 #[derive(Clone, Copy)]
-struct Call {
+struct KnownCall {
     function: FunctionId,
     frame: usize,
     /// Its wall time so far.
@@ -234,9 +234,9 @@ struct Call {
 /// Hands out every stretch of time as it passes, scanning the whole stack each time.
 #[derive(Default)]
 struct Reference {
-    stack: Vec<Call>,
+    stack: Vec<KnownCall>,
     /// Each with the stack that it suspended from.
-    suspended: Vec<(Call, Vec<Call>)>,
+    suspended: Vec<(KnownCall, Vec<KnownCall>)>,
     totals: BTreeMap<u32, Totals>,
     edges: BTreeMap<(u32, u32), Totals>,
 }
@@ -248,7 +248,7 @@ fn awaits(function: FunctionId) -> bool {
 
 impl Reference {
     /// Applies `change` to the function's and the edge's totals, saying if the call is outermost.
-    fn update(&mut self, below: &[Call], function: u32, change: impl Fn(&mut Totals, bool)) {
+    fn update(&mut self, below: &[KnownCall], function: u32, change: impl Fn(&mut Totals, bool)) {
         let outermost = below.iter().all(|call| call.function != function);
         change(self.totals.entry(function).or_default(), outermost);
         if let Some(caller) = below.last() {
@@ -258,13 +258,13 @@ impl Reference {
         }
     }
 
-    fn push(&mut self, call: Call, is_new: bool) {
+    fn push(&mut self, call: KnownCall, is_new: bool) {
         self.update(&self.stack.clone(), call.function, |totals, outermost| {
             totals[Calls] += u128::from(is_new);
             totals.outermost_calls += u128::from(is_new && outermost);
             totals[Resumes] += u128::from(!is_new);
         });
-        self.stack.push(Call { step: 0, ..call });
+        self.stack.push(KnownCall { step: 0, ..call });
     }
 
     fn pass(&mut self, wall: u64, cpu: u64) {
@@ -312,7 +312,7 @@ fn the_recorder_equals_a_naive_reference_on_random_events() {
                         1..=3 => rig.call(function, frame),
                         _ => rig.step(function, frame, awaits(function), Entry::First),
                     };
-                    reference.push(Call { function, frame, elapsed: 0, step: 0 }, true);
+                    reference.push(KnownCall { function, frame, elapsed: 0, step: 0 }, true);
                 }
                 (7..9, _) if !reference.suspended.is_empty() => {
                     let index = random.usize(..reference.suspended.len());

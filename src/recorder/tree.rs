@@ -13,8 +13,8 @@ use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::nesting::Enclosures;
-use super::scope::{ScopeId, Scopes};
-use super::stack::{Callee, Frame, flag};
+use super::open_strand::{OpenStrands, StrandId};
+use super::stack::{Call, Callee, flag};
 use super::table_bytes;
 use crate::clock::Stamp;
 use crate::profile::{Figures as Measures, FunctionId, Measure, NONE};
@@ -56,7 +56,7 @@ pub struct Place {
 pub struct Node {
     pub parent: NodeId,
     pub site: FunctionId,
-    pub scope: ScopeId,
+    pub strand: StrandId,
     /// The node entered next the last time that this one was entered, and left.
     guesses: [NodeId; 2],
     pub function: FunctionId,
@@ -77,20 +77,20 @@ impl Node {
 
     #[inline(always)]
     fn key(&self) -> PathKey {
-        (self.parent, self.site, self.scope)
+        (self.parent, self.site, self.strand)
     }
 
     fn loose_key(&self) -> LooseKey {
-        (self.caller, self.site, self.scope, self.enclosures)
+        (self.caller, self.site, self.strand, self.enclosures)
     }
 }
 
-type PathKey = (NodeId, FunctionId, ScopeId);
-type LooseKey = (FunctionId, FunctionId, ScopeId, Enclosures);
+type PathKey = (NodeId, FunctionId, StrandId);
+type LooseKey = (FunctionId, FunctionId, StrandId, Enclosures);
 
 #[inline(always)]
-fn hash((parent, site, scope): PathKey) -> u64 {
-    FxBuildHasher.hash_one((u64::from(parent) << 32 | u64::from(site), scope))
+fn hash((parent, site, strand): PathKey) -> u64 {
+    FxBuildHasher.hash_one((u64::from(parent) << 32 | u64::from(site), strand))
 }
 
 #[repr(C)]
@@ -113,15 +113,15 @@ impl Tree {
     }
 
     #[inline(always)]
-    pub fn guess(&self, parent: NodeId, site: FunctionId, scope: ScopeId) -> Option<NodeId> {
-        (self.nodes.get(self.guessed as usize)?.key() == (parent, site, scope))
+    pub fn guess(&self, parent: NodeId, site: FunctionId, strand: StrandId) -> Option<NodeId> {
+        (self.nodes.get(self.guessed as usize)?.key() == (parent, site, strand))
             .then_some(self.guessed)
     }
 
     #[inline(always)]
-    pub fn find(&mut self, parent: NodeId, site: FunctionId, scope: ScopeId) -> Option<NodeId> {
+    pub fn find(&mut self, parent: NodeId, site: FunctionId, strand: StrandId) -> Option<NodeId> {
         let (latest, left) = self.latest;
-        let found = self.look_up((parent, site, scope))?;
+        let found = self.look_up((parent, site, strand))?;
         if let Some(latest) = self.nodes.get_mut(latest as usize) {
             latest.guesses[usize::from(left)] = found;
         }
@@ -138,35 +138,35 @@ impl Tree {
         &mut self,
         from: Option<Place>,
         callee: Callee,
-        scope: ScopeId,
+        strand: StrandId,
         enclosures: Enclosures,
-        scopes: &mut Scopes,
+        strands: &mut OpenStrands,
     ) -> Place {
         let Place { node: parent, marker } = from.unwrap_or(Place { node: NONE, marker: NONE });
         let caller = self.nodes.get(parent as usize).map_or(NONE, |node| node.site);
         let node = |parent, Callee { function, site }| {
             let (guesses, measures) = ([NONE; 2], Measures::default());
-            Node { parent, site, scope, guesses, function, measures, caller, enclosures }
+            Node { parent, site, strand, guesses, function, measures, caller, enclosures }
         };
         if marker == NONE && self.budget.take_one() {
             self.budget_used += 1;
-            return Place { node: self.insert(node(parent, callee), scopes), marker };
+            return Place { node: self.insert(node(parent, callee), strands), marker };
         }
         let last_path = self.nodes.get(marker as usize).map_or(parent, |marker| marker.parent);
-        let marker = match self.look_up((last_path, OVERFLOW, scope)) {
+        let marker = match self.look_up((last_path, OVERFLOW, strand)) {
             Some(marker) => marker,
-            None => self.insert(node(last_path, OVERFLOW.into()), scopes),
+            None => self.insert(node(last_path, OVERFLOW.into()), strands),
         };
-        let node = match self.loose.get(&(caller, callee.site, scope, enclosures)) {
+        let node = match self.loose.get(&(caller, callee.site, strand, enclosures)) {
             Some(&loose) => loose,
-            None => self.insert(node(LOOSE, callee), scopes),
+            None => self.insert(node(LOOSE, callee), strands),
         };
         Place { node, marker }
     }
 
-    fn insert(&mut self, node: Node, scopes: &mut Scopes) -> NodeId {
+    fn insert(&mut self, node: Node, strands: &mut OpenStrands) -> NodeId {
         let id = self.nodes.len() as NodeId;
-        scopes[node.scope].nodes.push(id);
+        strands[node.strand].nodes.push(id);
         if node.is_loose() {
             self.loose.insert(node.loose_key(), id);
         } else {
@@ -205,7 +205,7 @@ impl Tree {
 
     /// Books the frame's time up to `now`, and gives that time.
     #[inline(always)]
-    pub fn book(&mut self, frame: &Frame, now: Stamp) -> Stamp {
+    pub fn book(&mut self, frame: &Call, now: Stamp) -> Stamp {
         let elapsed = now - frame.since;
         let own = elapsed - frame.in_callees;
         let measures = &mut self.nodes[frame.place.node as usize].measures;
@@ -228,21 +228,21 @@ impl Tree {
 
     /// Drops the nodes that hold nothing and that neither `keep` nor a kept node needs.
     /// Gives each old id's new one.
-    pub fn compact(&mut self, mut keep: Vec<bool>, scopes: &mut Scopes) -> Vec<NodeId> {
+    pub fn compact(&mut self, mut keep: Vec<bool>, strands: &mut OpenStrands) -> Vec<NodeId> {
         for (id, node) in self.nodes.iter().enumerate().rev() {
             keep[id] |= !node.measures.is_zero();
             if keep[id] && node.parent < LOOSE {
                 keep[node.parent as usize] = true;
             }
         }
-        scopes.iter_mut().for_each(|scope| scope.nodes = Vec::new());
+        strands.iter_mut().for_each(|strand| strand.nodes = Vec::new());
         let mut old = std::mem::replace(self, Self::new(self.budget.clone()));
         let mut new_ids: Vec<NodeId> = Vec::with_capacity(keep.len());
         for (node, keep) in old.nodes.drain(..).zip(keep) {
             let parent = new_ids.get(node.parent as usize).copied().unwrap_or(node.parent);
             self.budget_used += isize::from(keep && node.uses_budget());
             let node = Node { parent, guesses: [NONE; 2], ..node };
-            new_ids.push(if keep { self.insert(node, scopes) } else { NONE });
+            new_ids.push(if keep { self.insert(node, strands) } else { NONE });
         }
         old.budget_used -= self.budget_used;
         new_ids

@@ -17,9 +17,9 @@ use crate::clock::Stamp;
 use crate::error::Result;
 use crate::ledger::{Archive, Captures, Ledger};
 use crate::profile::{self, ContextId, SessionId};
-use crate::recorder::{Activation, Group, Progress, Wanted, table_bytes};
+use crate::recorder::{Activation, Part, Progress, Wanted, table_bytes};
 
-pub struct Session {
+pub struct Store {
     pub ledger: Ledger,
     pub codes: CodeCache,
     pub instances: Instances,
@@ -46,7 +46,7 @@ pub enum Finished {
     Context(Arc<Thread>, ContextId),
 }
 
-impl Session {
+impl Store {
     pub fn new(process: &Process, options: &Options, captures: Arc<Captures>) -> Self {
         let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let (mut random, pid) = ([0; 16], std::process::id());
@@ -112,15 +112,15 @@ impl Session {
     ) -> Result<()> {
         let (thread, wanted) = match finished {
             Finished::Thread(thread) => (thread, Wanted::All),
-            Finished::Context(thread, id) => (thread, Wanted::Only(Group::Context(id))),
+            Finished::Context(thread, id) => (thread, Wanted::Only(Part::Context(id))),
         };
         let mut live = thread.live.lock(py);
         let Some(recording) = live.recording_in(self) else { return Ok(()) };
         let now = recording.clock.last();
-        let pieces = self.ledger.take(&mut recording.recorder, &wanted, now)?;
-        let mut contexts: Vec<_> = pieces.iter().map(|piece| piece.context).collect();
+        let work = self.ledger.take(&mut recording.recorder, &wanted, now)?;
+        let mut contexts: Vec<_> = work.iter().map(|owned| owned.context).collect();
         match wanted {
-            Wanted::Only(Group::Context(id)) => contexts.push(id),
+            Wanted::Only(Part::Context(id)) => contexts.push(id),
             _ => {
                 contexts.extend(recording.greenlets.contexts().chain([thread.context]));
                 ended.extend(live.recording.take().map(|recording| *recording));
@@ -128,7 +128,7 @@ impl Session {
             }
         }
         drop(live);
-        archive.store(pieces)?;
+        archive.store(work)?;
         for context in contexts {
             for folded in archive.finish(context)? {
                 self.ledger.contexts.remove(&folded);

@@ -1,4 +1,4 @@
-//! Scopes: whose work a call is.
+//! OpenStrands: whose work a call is.
 
 use std::hash::{BuildHasher, Hash};
 use std::ops::{Index, IndexMut};
@@ -16,7 +16,7 @@ use super::tree::NodeId;
 use crate::clock::Stamp;
 use crate::profile::{ContextId, FunctionId, Tag};
 
-pub type ScopeId = u32;
+pub type StrandId = u32;
 
 /// A number that this process has not used before.
 pub fn next_serial() -> u64 {
@@ -35,18 +35,18 @@ pub struct Capture {
     /// Its work is not the session's: recording is on only for the sake of captures.
     private: AtomicBool,
     /// For a web request, whose route is known only after some of its work is done.
-    late_tag: Option<OnceLock<Tag>>,
+    pending_tag: Option<OnceLock<Tag>>,
 }
 
 impl Capture {
     /// `None` if captures are nested too deeply.
-    pub fn inside(label: &Label, private: bool, is_tagged_late: bool) -> Option<Arc<Self>> {
-        let outer = label.open_capture().cloned();
+    pub fn inside(marks: &Marks, private: bool, has_pending_tag: bool) -> Option<Arc<Self>> {
+        let outer = marks.open_capture().cloned();
         let depth = outer.as_ref().map_or(1, |outer| outer.depth + 1);
         let (open, private) = (true.into(), private.into());
-        let late_tag = is_tagged_late.then(OnceLock::new);
+        let pending_tag = has_pending_tag.then(OnceLock::new);
         (depth < u8::MAX)
-            .then(|| Arc::new(Self { id: next_serial(), depth, outer, open, private, late_tag }))
+            .then(|| Arc::new(Self { id: next_serial(), depth, outer, open, private, pending_tag }))
     }
 
     /// Holds work that nobody asked for, which is dropped.
@@ -57,13 +57,13 @@ impl Capture {
             outer: None,
             open: false.into(),
             private: true.into(),
-            late_tag: None,
+            pending_tag: None,
         })
     }
 
     /// Tags the work that has no tag of its own, past and future. Only the first call counts.
-    pub fn set_late_tag(&self, tag: Tag) {
-        self.late_tag.as_ref().map(|late| late.set(tag));
+    pub fn set_pending_tag(&self, tag: Tag) {
+        self.pending_tag.as_ref().map(|pending| pending.set(tag));
     }
 
     pub fn is_private(&self) -> bool {
@@ -85,12 +85,12 @@ impl Capture {
 
 /// The tag and the captures in force.
 #[derive(Clone, Debug, Default)]
-pub struct Label {
+pub struct Marks {
     pub tag: Option<Tag>,
     pub capture: Option<Arc<Capture>>,
 }
 
-impl Label {
+impl Marks {
     /// Innermost first.
     pub fn captures(&self) -> impl Iterator<Item = &Arc<Capture>> {
         std::iter::successors(self.capture.as_ref(), |capture| capture.outer.as_ref())
@@ -102,22 +102,22 @@ impl Label {
     }
 
     /// The capture that the tag comes from, if it comes from one.
-    fn late_tagger(&self) -> Option<(u64, &OnceLock<Tag>)> {
+    fn pending_tagger(&self) -> Option<(u64, &OnceLock<Tag>)> {
         let mut captures = self.captures().filter(|_| self.tag.is_none());
-        captures.find_map(|capture| Some((capture.id, capture.late_tag.as_ref()?)))
+        captures.find_map(|capture| Some((capture.id, capture.pending_tag.as_ref()?)))
     }
 
     pub fn effective_tag(&self) -> Option<&Tag> {
-        self.tag.as_ref().or_else(|| self.late_tagger()?.1.get())
+        self.tag.as_ref().or_else(|| self.pending_tagger()?.1.get())
     }
 
     pub fn awaits_tag(&self) -> bool {
-        self.late_tagger().is_some_and(|(_, tag)| tag.get().is_none())
+        self.pending_tagger().is_some_and(|(_, tag)| tag.get().is_none())
             && self.open_capture().is_some()
     }
 
     pub fn has_same_tag(&self, other: &Self) -> bool {
-        let tagger = |label: &Self| label.late_tagger().map(|(id, _)| id);
+        let tagger = |marks: &Self| marks.pending_tagger().map(|(id, _)| id);
         self.tag == other.tag && tagger(self) == tagger(other)
     }
 
@@ -132,12 +132,12 @@ impl Label {
     }
 }
 
-pub struct Scope {
+pub struct OpenStrand {
     pub context: ContextId,
-    pub label: Label,
+    pub marks: Marks,
     pub time: Stamp,
     pub switches: u64,
-    /// Changes whenever the scope is emptied, so that two reads share it only if they overlap.
+    /// Changes whenever the strand is emptied, so that two reads share it only if they overlap.
     pub origin: u64,
     /// How many of its coroutines are awaiting.
     pub awaiting: u32,
@@ -147,51 +147,51 @@ pub struct Scope {
     pub lines: IndexMap<(FunctionId, u32), LineSlot, FxBuildHasher>,
 }
 
-impl Scope {
+impl OpenStrand {
     #[inline]
-    pub fn is(&self, context: ContextId, label: &Label) -> bool {
-        self.context == context && self.label.key() == label.key()
+    pub fn is(&self, context: ContextId, marks: &Marks) -> bool {
+        self.context == context && self.marks.key() == marks.key()
     }
 
     fn hash(&self) -> u64 {
-        hash(self.context, &self.label)
+        hash(self.context, &self.marks)
     }
 
-    fn groups(&self) -> impl Iterator<Item = Group> {
-        let tag = self.label.tag.clone().map(Group::Tag);
-        let captures = self.label.captures().map(|capture| Group::Capture(capture.id));
-        [Group::Context(self.context)].into_iter().chain(tag).chain(captures)
+    fn parts(&self) -> impl Iterator<Item = Part> {
+        let tag = self.marks.tag.clone().map(Part::Tag);
+        let captures = self.marks.captures().map(|capture| Part::Capture(capture.id));
+        [Part::Context(self.context)].into_iter().chain(tag).chain(captures)
     }
 }
 
-fn hash(context: ContextId, label: &Label) -> u64 {
-    FxBuildHasher.hash_one((context as u64, label.key()))
+fn hash(context: ContextId, marks: &Marks) -> u64 {
+    FxBuildHasher.hash_one((context as u64, marks.key()))
 }
 
-/// Scopes that can be found together without looking at any others.
+/// OpenStrands that can be found together without looking at any others.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Group {
+pub enum Part {
     Context(ContextId),
     Tag(Tag),
     Capture(u64),
 }
 
 #[derive(Default)]
-pub struct Scopes {
-    all: Slab<Scope>,
-    by_key: HashTable<ScopeId>,
-    by_group: FxHashMap<Group, Vec<ScopeId>>,
+pub struct OpenStrands {
+    all: Slab<OpenStrand>,
+    by_key: HashTable<StrandId>,
+    by_part: FxHashMap<Part, Vec<StrandId>>,
 }
 
-impl Scopes {
-    pub fn intern(&mut self, context: ContextId, label: &Label) -> ScopeId {
-        let found = self.by_key.find(hash(context, label), |&id| self[id].is(context, label));
+impl OpenStrands {
+    pub fn intern(&mut self, context: ContextId, marks: &Marks) -> StrandId {
+        let found = self.by_key.find(hash(context, marks), |&id| self[id].is(context, marks));
         if let Some(&id) = found {
             return id;
         }
-        let id = self.all.insert(Scope {
+        let id = self.all.insert(OpenStrand {
             context,
-            label: label.clone(),
+            marks: marks.clone(),
             time: Stamp::default(),
             switches: 0,
             origin: next_serial(),
@@ -199,75 +199,75 @@ impl Scopes {
             parked: 0,
             nodes: Vec::new(),
             lines: IndexMap::default(),
-        }) as ScopeId;
+        }) as StrandId;
         self.index(id);
         id
     }
 
-    pub fn outside_captures(&mut self, id: ScopeId) -> ScopeId {
-        let Scope { context, label, .. } = &self[id];
-        let capture = label.capture.as_ref().filter(|it| it.is_private()).map(|_| Capture::void());
-        self.intern(*context, &Label { tag: label.tag.clone(), capture })
+    pub fn outside_captures(&mut self, id: StrandId) -> StrandId {
+        let OpenStrand { context, marks, .. } = &self[id];
+        let capture = marks.capture.as_ref().filter(|it| it.is_private()).map(|_| Capture::void());
+        self.intern(*context, &Marks { tag: marks.tag.clone(), capture })
     }
 
-    fn index(&mut self, id: ScopeId) {
-        let (all, scope) = (&self.all, &self.all[id as usize]);
-        self.by_key.insert_unique(scope.hash(), id, |&id| all[id as usize].hash());
-        for group in scope.groups() {
-            self.by_group.entry(group).or_default().push(id);
+    fn index(&mut self, id: StrandId) {
+        let (all, strand) = (&self.all, &self.all[id as usize]);
+        self.by_key.insert_unique(strand.hash(), id, |&id| all[id as usize].hash());
+        for part in strand.parts() {
+            self.by_part.entry(part).or_default().push(id);
         }
     }
 
-    pub fn in_group(&self, group: &Group) -> &[ScopeId] {
-        self.by_group.get(group).map_or(&[], Vec::as_slice)
+    pub fn in_part(&self, part: &Part) -> &[StrandId] {
+        self.by_part.get(part).map_or(&[], Vec::as_slice)
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = ScopeId> {
-        self.all.iter().map(|(id, _)| id as ScopeId)
+    pub fn ids(&self) -> impl Iterator<Item = StrandId> {
+        self.all.iter().map(|(id, _)| id as StrandId)
     }
 
     pub fn len(&self) -> usize {
         self.all.len()
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Scope> {
-        self.all.iter_mut().map(|(_, scope)| scope)
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut OpenStrand> {
+        self.all.iter_mut().map(|(_, strand)| strand)
     }
 
-    /// Drops the scopes that hold nothing, except those in use. The others keep their ids.
-    pub fn compact(&mut self, in_use: impl Fn(ScopeId) -> bool) {
-        self.all.retain(|id, scope| {
-            in_use(id as ScopeId)
-                || !scope.nodes.is_empty()
-                || (scope.time, scope.switches) != Default::default()
-                || scope.lines.values().any(LineSlot::has_data)
+    /// Drops the strands that hold nothing, except those in use. The others keep their ids.
+    pub fn compact(&mut self, in_use: impl Fn(StrandId) -> bool) {
+        self.all.retain(|id, strand| {
+            in_use(id as StrandId)
+                || !strand.nodes.is_empty()
+                || (strand.time, strand.switches) != Default::default()
+                || strand.lines.values().any(LineSlot::has_data)
         });
         self.all.shrink_to_fit();
-        (self.by_key, self.by_group) = Default::default();
+        (self.by_key, self.by_part) = Default::default();
         self.ids().collect::<Vec<_>>().into_iter().for_each(|id| self.index(id));
     }
 
     pub fn heap_bytes(&self) -> usize {
         // Estimated from lengths, in constant time: callers ask after every request.
         const SMALLEST_LIST: usize = 32;
-        self.all.capacity() * size_of::<Scope>()
-            + (self.all.len() + self.by_group.len()) * SMALLEST_LIST
-            + table_bytes::<ScopeId>(self.by_key.capacity())
-            + table_bytes::<(Group, Vec<ScopeId>)>(self.by_group.capacity())
+        self.all.capacity() * size_of::<OpenStrand>()
+            + (self.all.len() + self.by_part.len()) * SMALLEST_LIST
+            + table_bytes::<StrandId>(self.by_key.capacity())
+            + table_bytes::<(Part, Vec<StrandId>)>(self.by_part.capacity())
     }
 }
 
-impl Index<ScopeId> for Scopes {
-    type Output = Scope;
+impl Index<StrandId> for OpenStrands {
+    type Output = OpenStrand;
     #[inline]
-    fn index(&self, id: ScopeId) -> &Scope {
+    fn index(&self, id: StrandId) -> &OpenStrand {
         &self.all[id as usize]
     }
 }
 
-impl IndexMut<ScopeId> for Scopes {
+impl IndexMut<StrandId> for OpenStrands {
     #[inline]
-    fn index_mut(&mut self, id: ScopeId) -> &mut Scope {
+    fn index_mut(&mut self, id: StrandId) -> &mut OpenStrand {
         &mut self.all[id as usize]
     }
 }

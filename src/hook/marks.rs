@@ -8,10 +8,10 @@ use pyo3::prelude::*;
 
 use super::interpreter::State;
 use super::refresh;
-use crate::recorder::Label;
+use crate::recorder::Marks;
 
 #[pyclass(frozen, module = "yappi_rs._core", name = "_Label")]
-struct Stored(Label);
+struct Stored(Marks);
 
 static VARIABLE: OnceLock<Py<PyAny>> = OnceLock::new();
 static IN_USE: AtomicBool = AtomicBool::new(false);
@@ -20,7 +20,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
     py.get_type::<Stored>();
     // SAFETY: the name is a C string, and the result is a new reference or null.
     let variable = unsafe {
-        let variable = ffi::PyContextVar_New(c"yappi_rs.label".as_ptr(), std::ptr::null_mut());
+        let variable = ffi::PyContextVar_New(c"yappi_rs.marks".as_ptr(), std::ptr::null_mut());
         Bound::from_owned_ptr_or_err(py, variable)
     };
     let _ = VARIABLE.set(variable?.unbind());
@@ -32,7 +32,7 @@ fn variable() -> *mut ffi::PyObject {
     VARIABLE.get().expect("set at import").as_ptr()
 }
 
-/// Whether any label has been set in this process.
+/// Whether any marks has been set in this process.
 #[inline]
 pub fn are_in_use() -> bool {
     IN_USE.load(Relaxed)
@@ -40,7 +40,7 @@ pub fn are_in_use() -> bool {
 
 /// Runs no Python code, so a lock may be held.
 #[inline]
-pub fn with_current<R>(py: Python<'_>, use_label: impl FnOnce(&Label) -> R) -> R {
+pub fn with_current<R>(py: Python<'_>, use_marks: impl FnOnce(&Marks) -> R) -> R {
     let mut value = std::ptr::null_mut();
     // SAFETY: the variable is alive, and `value` gets a new reference or stays null. The context
     // holds another reference, so dropping ours frees nothing.
@@ -49,20 +49,20 @@ pub fn with_current<R>(py: Python<'_>, use_label: impl FnOnce(&Label) -> R) -> R
         Bound::from_owned_ptr_or_opt(py, value)
     };
     match value.as_ref().and_then(|value| value.cast_exact::<Stored>().ok()) {
-        Some(stored) => use_label(&stored.get().0),
-        None => use_label(&Label::default()),
+        Some(stored) => use_marks(&stored.get().0),
+        None => use_marks(&Marks::default()),
     }
 }
 
-/// Changes the label in the current context, and gives the token that undoes that.
-pub fn set(py: Python<'_>, label: Label) -> PyResult<Py<PyAny>> {
+/// Changes the marks in the current context, and gives the token that undoes that.
+pub fn set(py: Python<'_>, marks: Marks) -> PyResult<Py<PyAny>> {
     IN_USE.store(true, Relaxed);
-    let value = Bound::new(py, Stored(label))?;
+    let value = Bound::new(py, Stored(marks))?;
     // SAFETY: both objects are alive, and the result is a new reference or null.
     let token = unsafe {
         Bound::from_owned_ptr_or_err(py, ffi::PyContextVar_Set(variable(), value.as_ptr()))
     }?;
-    refresh::relabel(State::of(py));
+    refresh::follow_marks(State::of(py));
     Ok(token.unbind())
 }
 
@@ -73,6 +73,6 @@ pub fn reset(token: &Bound<'_, PyAny>) -> bool {
     if failed {
         drop(PyErr::take(token.py()));
     }
-    refresh::relabel(State::of(token.py()));
+    refresh::follow_marks(State::of(token.py()));
     !failed
 }
