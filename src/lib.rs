@@ -5,7 +5,7 @@
 //!  ^ clock                        ^-- format (load), merge, select
 //! ```
 //!
-//! Only `hook` and `bindings` know about Python.
+//! Only `hook`, `watchdog` and `bindings` know about Python.
 
 #[allow(unsafe_code)]
 pub mod clock;
@@ -21,5 +21,7 @@ pub mod text;
 #[cfg(feature = "python")]
 mod bindings;
 #[cfg(feature = "python")]
-#[allow(unsafe_code)]
 mod hook;
+#[cfg(feature = "python")]
+#[allow(unsafe_code)]
+mod watchdog;

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _control, _core
 from ._profile import Profile
-from ._support import warn
+from ._support import is_from_signal_handler, warn
 
 Description = Any  # An ASGI scope or a WSGI environ.
 TagFunction = Callable[[Description], str | int | None]
@@ -49,6 +49,8 @@ class Tagger:
                 _core.tag(result)  # Checks it.
             return result
         except Exception as error:
+            if is_from_signal_handler(error):
+                raise
             if name not in self._failed:
                 self._failed.add(name)
                 warn(f"[callback-failed] the middleware's {name} function raised {error!r}")
@@ -102,8 +104,9 @@ class Request:
             path = found.get("PATH_INFO") or found.get("path", "").removeprefix(self._mounted_at)
             try:
                 return f"/{urls.resolve(path).route}"
-            except Exception:  # No such route, or not a Django site at all.
-                pass
+            except Exception as error:  # No such route, or not a Django site at all.
+                if is_from_signal_handler(error):
+                    raise
         return None
 
     def finish(self) -> None:

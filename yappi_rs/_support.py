@@ -4,10 +4,12 @@ import _signal  # type: ignore[import-not-found]
 import os
 import sys
 import warnings
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+
+_TAKES_MORE_ARGUMENTS = 0x04
 
 # Not empty while probes are all that is recorded. A list, since its truth is the cheapest flag.
 probing: list[bool] = []
@@ -42,19 +44,40 @@ def _outside_level() -> int:
     return level
 
 
-def explain_failure(error: BaseException) -> str | None:
-    """Describe what a callback raised, or give None if a signal handler raised it."""
+def is_from_signal_handler(error: BaseException) -> bool:
+    """Whether the exception is the program's, though it came out of code that ran for our sake."""
     if isinstance(error, KeyboardInterrupt):
-        return None
+        return True
     handlers = [_signal.getsignal(number) for number in _signal.valid_signals()]
     handlers = [getattr(handler, "func", handler) for handler in handlers]  # partials
     codes = {id(getattr(handler, "__code__", None)) for handler in handlers}
     traceback = error.__traceback__
     while traceback:
-        if id(traceback.tb_frame.f_code) in codes:
-            return None
+        if id(traceback.tb_frame.f_code) in codes or _was_given_its_caller(traceback.tb_frame):
+            return True
         traceback = traceback.tb_next
-    return repr(error)
+    return False
+
+
+def _was_given_its_caller(frame: FrameType) -> bool:
+    """A handler gets a number and the frame that it interrupted, even if it has since resigned."""
+    code, values = frame.f_code, frame.f_locals
+    arguments = [values.get(name) for name in code.co_varnames[: code.co_argcount]]
+    if code.co_flags & _TAKES_MORE_ARGUMENTS:
+        rest = values.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount])
+        arguments += rest if type(rest) is tuple else ()
+    pairs = zip(arguments, arguments[1:], strict=False)  # noqa: RUF007
+    return any(type(a) is int and b is frame.f_back is not None for a, b in pairs)
+
+
+def explain_failure(error: BaseException) -> str | None:
+    """Describe what a callback raised, or give None if a signal handler raised it."""
+    try:
+        return None if is_from_signal_handler(error) else repr(error)
+    except Exception as second:
+        if is_from_signal_handler(second):
+            raise
+        return type(error).__name__
 
 
 def source_lines(code: CodeType, namespace: dict[str, Any]) -> list[tuple[int, str]]:

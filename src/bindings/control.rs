@@ -1,27 +1,30 @@
 //! Controlling the profiler, and reading from it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::PyType;
+use pyo3::types::{PyDict, PyType};
 use wildmatch::WildMatch;
 
-use super::convert::usage;
+use super::convert::{entry, usage};
 use super::profile::Profile;
 use crate::clock::{CpuClock, WallClock};
 use crate::error::Error;
-use crate::hook::control::{self, Callback};
-use crate::hook::engine::{HookKind, Options, Settings, engine};
-use crate::hook::instances::{Class, InstanceRules, Rule};
-use crate::hook::lines::{LineTargets, NamedTarget};
-use crate::hook::{reading, watchdog};
+use crate::hook::control::{lifecycle, reading};
+use crate::hook::cpython::Builtin;
+use crate::hook::engine;
+use crate::hook::tables::{
+    Callback, Class, HookKind, InstanceRules, LineTargets, NamedTarget, Options, Rule, Settings,
+};
 use crate::ledger::Limits;
 use crate::profile::totals::seconds;
 use crate::profile::{Clock, ContextId, Tag};
 use crate::recorder::{Part, Wanted};
 use crate::text::Text;
+use crate::watchdog;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     macro_rules! add {
@@ -30,8 +33,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add!(start, stop, clear, is_running, read, session_id, memory_usage, removals, check_hook);
     add!(clock, set_clock, clock_info, clock_time, uses_greenlets, set_backend, set_callback);
     add!(builtin_full_name, guard_sigterm, release_sigterm, sees_every_call);
-    module.add("DEFAULT_MAX_PATHS", Options::DEFAULT_LIMITS.paths)?;
-    module.add("DEFAULT_MAX_FINISHED", Options::DEFAULT_LIMITS.finished_contexts)?;
+    module.add("DEFAULT_MAX_PATHS", Limits::default().paths)?;
+    module.add("DEFAULT_MAX_FINISHED", Limits::default().finished_contexts)?;
     module.add_class::<Watchdog>()
 }
 
@@ -42,25 +45,9 @@ enum Target<T> {
     Object(T),
 }
 
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-struct Request {
-    builtins: bool,
-    profile_threads: bool,
-    profile_greenlets: bool,
-    hook: Text,
-    probes_only: bool,
-    before_program: bool,
-    lines: Vec<Target<Py<PyAny>>>,
-    instances: Vec<(String, Target<Py<PyType>>)>,
-    instance_label: Option<Py<PyAny>>,
-    max_paths: u32,
-    max_finished_threads: u32,
-}
-
 fn hook_kind(name: &Text) -> PyResult<HookKind> {
     match name.as_bytes() {
-        b"auto" => Ok(Options::standard().hook),
+        b"auto" => Ok(HookKind::default()),
         b"setprofile" => Ok(HookKind::SetProfile),
         #[cfg(Py_3_12)]
         b"monitoring" => Ok(HookKind::Monitoring),
@@ -75,50 +62,59 @@ fn check_hook(name: Text) -> PyResult<()> {
     hook_kind(&name).map(drop)
 }
 
-#[pyfunction]
-fn start(py: Python<'_>, request: Request) -> PyResult<()> {
+/// From the dictionary that `start()` or `yrs run` has made.
+fn options(request: &Bound<'_, PyDict>) -> PyResult<Options> {
     let mut lines = LineTargets::default();
-    for target in request.lines {
+    for target in entry::<Vec<Target<Py<PyAny>>>>(request, "lines")? {
         match target {
             Target::Named((module, qualname)) => {
-                lines.named.push(NamedTarget { module, qualname, was_used: false.into() })
+                lines.named.push(Arc::new(NamedTarget { module, qualname, was_used: false.into() }))
             }
-            Target::Object(code) => drop(lines.codes.insert(code.as_ptr() as usize, code)),
+            Target::Object(code) => drop(lines.codes.insert(code.as_ptr() as usize, code.into())),
         }
     }
-    let rules = request.instances.into_iter().map(|(pattern, class)| {
+    let label = entry::<Option<Py<PyAny>>>(request, "instance_label")?;
+    let label = label.map(|label| Callback::new(label, "instance_label function"));
+    let rule = |(pattern, class): (String, Target<Py<PyType>>)| {
         let class = match class {
             Target::Named((module, qualname)) => Class::Named { module, qualname },
             Target::Object(class) => Class::Object(class),
         };
-        Rule { pattern: WildMatch::new(&pattern), class, was_used: false.into() }
-    });
-    let label = request.instance_label.map(|label| Callback::new(label, "instance_label function"));
-    let mut options = Options {
-        hook: hook_kind(&request.hook)?,
-        builtins: request.builtins && !request.probes_only,
-        probes_only: request.probes_only,
-        before_program: request.before_program.into(),
-        lines,
-        instances: InstanceRules { rules: rules.collect(), label },
-        limits: Limits {
-            paths: request.max_paths as usize,
-            finished_contexts: request.max_finished_threads as usize,
-        },
-        ..Options::standard()
+        let (pattern, label) = (WildMatch::new(&pattern), label.clone());
+        Arc::new(Rule { pattern, class, label, was_used: false.into() })
     };
-    options.restrict(py, !request.profile_threads, !request.profile_greenlets);
-    control::start(py, options)
+    let rules = entry::<Vec<_>>(request, "instances")?.into_iter().map(rule);
+    let flag = |name| entry::<bool>(request, name);
+    let mut options = Options {
+        hook: hook_kind(&entry(request, "hook")?)?,
+        builtins: flag("builtins")? && !flag("probes_only")?,
+        probes_only: flag("probes_only")?,
+        lines,
+        instances: InstanceRules(rules.collect()),
+        limits: Limits {
+            paths: entry::<u32>(request, "max_paths")? as usize,
+            finished_contexts: entry::<u32>(request, "max_finished_threads")? as usize,
+        },
+        ..Options::default()
+    };
+    let (to_thread, to_greenlet) = (!flag("profile_threads")?, !flag("profile_greenlets")?);
+    lifecycle::restrict(request.py(), &mut options, to_thread, to_greenlet);
+    Ok(options)
+}
+
+#[pyfunction]
+fn start(request: &Bound<'_, PyDict>) -> PyResult<()> {
+    lifecycle::start(request.py(), options(request)?, entry(request, "before_program")?)
 }
 
 #[pyfunction]
 fn stop(py: Python<'_>) -> PyResult<()> {
-    control::stop(py)
+    lifecycle::stop(py)
 }
 
 #[pyfunction]
 fn clear(py: Python<'_>) -> PyResult<()> {
-    control::clear(py)
+    lifecycle::clear(py)
 }
 
 #[pyfunction]
@@ -184,7 +180,7 @@ fn set_clock(py: Python<'_>, clock: Clock, at_any_time: bool) -> PyResult<()> {
     let check = |settings: &Settings, has_session| {
         refuse_change(settings.clock != clock, has_session && !at_any_time, "clock type")
     };
-    control::configure(py, check, |settings| settings.clock = clock)
+    lifecycle::configure(py, check, |settings| settings.clock = clock)
 }
 
 #[pyfunction]
@@ -217,7 +213,7 @@ fn set_backend(py: Python<'_>, greenlets: bool, at_any_time: bool) -> PyResult<(
             "context backend",
         )
     };
-    control::configure(py, check, |settings| {
+    lifecycle::configure(py, check, |settings| {
         settings.greenlet_backend = greenlets;
         (settings.callbacks.context_id, settings.callbacks.context_name) = (None, None);
     })
@@ -229,7 +225,7 @@ fn set_callback(py: Python<'_>, kind: &str, function: Option<Bound<'_, PyAny>>) 
         return Err(PyTypeError::new_err("the callback must be callable, or None"));
     }
     let callback = |role| function.map(|function| Callback::new(function.unbind(), role));
-    control::configure(
+    lifecycle::configure(
         py,
         |_, _| Ok(()),
         |settings| match kind {
@@ -245,7 +241,8 @@ fn set_callback(py: Python<'_>, kind: &str, function: Option<Bound<'_, PyAny>>) 
 #[pyfunction]
 fn builtin_full_name(callable: &Bound<'_, PyAny>) -> crate::profile::sheet::Value {
     use crate::profile::sheet::Value;
-    control::builtin_full_name(callable).map_or(Value::Absent, Value::Text)
+    let function = Builtin::of(callable.as_borrowed()).and_then(Builtin::describe);
+    function.map_or(Value::Absent, |function| Value::Text(function.full_name()))
 }
 
 #[pyclass(frozen, module = "yappi_rs._core")]

@@ -1,12 +1,16 @@
 //! Errors and values, to and from Python.
 
+use std::ffi::OsString;
+use std::path::PathBuf;
+
 use pyo3::create_exception;
 use pyo3::exceptions::{PyException, PyOSError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
+use pyo3::types::{PyBytes, PyDict, PyString};
 
 use crate::error::Error;
-use crate::hook::{control, objects};
+use crate::hook::cpython::{door, objects};
+use crate::hook::tables::parse_tag;
 use crate::profile::sheet::Value;
 use crate::profile::{Clock, Tag};
 use crate::table::Style;
@@ -52,6 +56,25 @@ pub fn usage(message: impl Into<String>) -> PyErr {
     Error::Usage(message.into()).into()
 }
 
+/// Deriving this would intern each key behind a once-lock, which a fork can leave locked.
+pub fn entry<'py, T>(dictionary: &Bound<'py, PyDict>, key: &str) -> PyResult<T>
+where
+    T: for<'a> FromPyObject<'a, 'py, Error: Into<PyErr>>,
+{
+    dictionary.as_any().get_item(key)?.extract().map_err(Into::into)
+}
+
+/// An argument that names a file. PyO3's own conversion would run `__fspath__` outside the door.
+pub struct FileName(pub PathBuf);
+
+impl FromPyObject<'_, '_> for FileName {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        Ok(Self(door::file_system_path(&object)?.extract::<OsString>()?.into()))
+    }
+}
+
 impl<'py> IntoPyObject<'py> for &Text {
     type Target = PyString;
     type Output = Bound<'py, PyString>;
@@ -80,9 +103,13 @@ impl FromPyObject<'_, '_> for Tag {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        control::parse_tag(&object).ok_or_else(|| {
-            usage(format!("a tag must be a str or a 64-bit int, not {object:?}", object = *object))
-        })
+        match parse_tag(&object) {
+            Some(tag) => Ok(tag),
+            None => Err(usage(format!(
+                "a tag must be a str or a 64-bit int, not {}",
+                door::repr(&object)?
+            ))),
+        }
     }
 }
 

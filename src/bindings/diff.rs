@@ -1,10 +1,8 @@
 //! Comparisons.
 
-use std::path::PathBuf;
-
 use pyo3::prelude::*;
 
-use super::convert::usage;
+use super::convert::{FileName, usage};
 use super::profile::{Profile, written};
 use crate::export::{flame, json};
 use crate::format::write_atomically;
@@ -63,9 +61,9 @@ impl Diff {
             .collect())
     }
 
-    fn save_flamegraph(&self, path: PathBuf, measure: &str) -> PyResult<()> {
+    fn save_flamegraph(&self, path: FileName, measure: &str) -> PyResult<()> {
         let weight = measure.parse()?;
-        Ok(write_atomically(&path, |out| {
+        Ok(write_atomically(&path.0, |out| {
             flame::write_differential(&self.base.0, &self.head.0, weight, out)
         })?)
     }

@@ -9,7 +9,9 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use super::convert::usage;
 use super::profile::Profile;
-use crate::hook::{marks, objects, probes, reading};
+use crate::hook::control::{captures, marks};
+use crate::hook::cpython::{door, objects};
+use crate::hook::sources::probes;
 use crate::profile::Tag;
 use crate::recorder::{self, Entry, Marks};
 
@@ -68,7 +70,7 @@ struct Capture {
 impl Capture {
     #[new]
     fn new(py: Python<'_>, has_pending_tag: bool) -> PyResult<Self> {
-        reading::open_capture(py, has_pending_tag).map(|(capture, marks)| Self { capture, marks })
+        captures::open(py, has_pending_tag).map(|(capture, marks)| Self { capture, marks })
     }
 
     fn enter(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
@@ -84,7 +86,7 @@ impl Capture {
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<Profile> {
-        reading::close_capture(py, &self.capture).map(Profile::from)
+        captures::close(py, &self.capture).map(Profile::from)
     }
 }
 
@@ -128,7 +130,9 @@ impl Region {
 fn probe<'py>(target: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     match target.cast::<PyString>() {
         Ok(name) => Ok(Bound::new(target.py(), Region { name: name.clone().unbind() })?.into_any()),
-        Err(_) => target.py().import("yappi_rs._probes")?.call_method1("decorate", (target,)),
+        Err(_) => {
+            door::call(&door::import(target.py(), c"yappi_rs._probes", c"decorate")?, [target])
+        }
     }
 }
 
@@ -140,9 +144,13 @@ struct Probed(probes::Probed);
 impl Probed {
     #[new]
     fn new(function: &Bound<'_, PyAny>) -> PyResult<Self> {
-        probes::Probed::new(function)
-            .map(Self)
-            .ok_or_else(|| usage(format!("cannot probe {function:?}: it is not a Python function")))
+        match probes::Probed::new(function) {
+            Some(probed) => Ok(Self(probed)),
+            None => Err(usage(format!(
+                "cannot probe {}: it is not a Python function",
+                door::repr(function)?
+            ))),
+        }
     }
 
     fn enter(&self, py: Python<'_>) {

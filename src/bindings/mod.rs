@@ -13,13 +13,24 @@ use pyo3::prelude::*;
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     crate::hook::initialize(module.py())?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
-    module.add("_C_API", crate::hook::probes::c_api(module.py())?)?;
+    module.add("_C_API", crate::hook::sources::c_api::c_api(module.py())?)?;
     convert::register(module)?;
     control::register(module)?;
     markers::register(module)?;
     profile::register(module)?;
     sheet::register(module)?;
     module.add_class::<diff::Diff>()?;
+    fill_once_locks(module)?;
     // The module is private, so has no public names to list.
     module.delattr("__all__")
+}
+
+/// PyO3 fills two of its once-locks on first use, waiting for the GIL while it holds them. A child
+/// forked at that moment would hang on them, so they are used now: to convert a 128-bit integer, and
+/// to report a bad argument.
+fn fill_once_locks(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    let wide = i128::MAX.into_pyobject(module.py())?;
+    wide.extract::<i128>()?;
+    let _refusal = crate::hook::cpython::door::call(&module.getattr("check_hook")?, [&wide]);
+    Ok(())
 }

@@ -1,13 +1,13 @@
 //! Profiles: loading, merging, selecting, reporting and exporting. Long work runs detached.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::ffi::OsString;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyTuple};
+use pyo3::types::{PyBytes, PyDict, PyTuple};
 
-use super::convert::usage;
+use super::convert::{FileName, entry, usage};
 use crate::error::Result;
 use crate::export::{self, Format, json};
 use crate::format;
@@ -38,39 +38,27 @@ impl From<profile::Profile> for Profile {
     }
 }
 
-type Overlaps = Vec<(PathBuf, PathBuf)>;
+/// As strings: making a `pathlib.Path` would import that module behind a once-lock.
+type Overlaps = Vec<(OsString, OsString)>;
 
-/// What `yrs show` was asked. `argument` is the name or the time that the view needs.
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-struct Question {
-    view: String,
-    argument: String,
-    only: Vec<String>,
-    mine: bool,
-    sort: Option<String>,
-    top: Option<usize>,
-}
-
-impl Question {
-    fn into_query(self) -> Result<Query> {
-        let view = match &*self.view {
-            "summary" => View::Summary,
-            "function" => View::Functions,
-            "instance" => View::Instances,
-            "line" => View::Lines,
-            "tree" => View::Tree,
-            "callers" => View::Callers(self.argument),
-            "callees" => View::Callees(self.argument),
-            "blocking" => View::Blocking(parse_duration(&self.argument)?),
-            grouping => View::Groups(grouping.parse()?),
-        };
-        let sort = self
-            .sort
-            .map(|key| if key == "name" { Ok(Sort::Name) } else { key.parse().map(Sort::Largest) });
-        let filter = CodeFilter { packages: self.only, mine: self.mine };
-        Ok(Query { view, filter, sort: sort.transpose()?, top: self.top })
-    }
+/// From what `yrs show` was asked. `argument` is the name or the time that the view needs.
+fn query(question: &Bound<'_, PyDict>) -> PyResult<Query> {
+    let argument: String = entry(question, "argument")?;
+    let view = match &*entry::<String>(question, "view")? {
+        "summary" => View::Summary,
+        "function" => View::Functions,
+        "instance" => View::Instances,
+        "line" => View::Lines,
+        "tree" => View::Tree,
+        "callers" => View::Callers(argument),
+        "callees" => View::Callees(argument),
+        "blocking" => View::Blocking(parse_duration(&argument)?),
+        grouping => View::Groups(grouping.parse()?),
+    };
+    let sort = entry::<Option<String>>(question, "sort")?
+        .map(|key| if key == "name" { Ok(Sort::Name) } else { key.parse().map(Sort::Largest) });
+    let filter = CodeFilter { packages: entry(question, "only")?, mine: entry(question, "mine")? };
+    Ok(Query { view, filter, sort: sort.transpose()?, top: entry(question, "top")? })
 }
 
 /// What a writer of text produces.
@@ -91,14 +79,17 @@ impl Profile {
     #[pyo3(signature = (inputs, output=None, progress=false))]
     fn load(
         py: Python<'_>,
-        inputs: Vec<PathBuf>,
-        output: Option<PathBuf>,
+        inputs: Vec<FileName>,
+        output: Option<FileName>,
         progress: bool,
-    ) -> PyResult<(Self, Overlaps, Vec<PathBuf>)> {
+    ) -> PyResult<(Self, Overlaps, Vec<OsString>)> {
+        let inputs: Vec<_> = inputs.into_iter().map(|input| input.0).collect();
+        let output = output.map(|output| output.0);
         let merged = py.detach(|| format::merge_files(&inputs, output.as_deref(), progress))?;
-        let pair = |&(a, b): &(usize, usize)| (merged.files[a].clone(), merged.files[b].clone());
+        let name = |file: usize| OsString::from(&merged.files[file]);
+        let pair = |&(a, b): &(usize, usize)| (name(a), name(b));
         let overlaps = merged.overlaps.iter().map(pair).collect();
-        Ok((merged.profile.into(), overlaps, merged.skipped))
+        Ok((merged.profile.into(), overlaps, merged.skipped.into_iter().map(Into::into).collect()))
     }
 
     #[staticmethod]
@@ -114,8 +105,8 @@ impl Profile {
         Ok(PyBytes::new(py, &py.detach(|| format::to_bytes(&self.0))?))
     }
 
-    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        Ok(py.detach(|| format::save(&self.0, &path))?)
+    fn save(&self, py: Python<'_>, path: FileName) -> PyResult<()> {
+        Ok(py.detach(|| format::save(&self.0, &path.0))?)
     }
 
     #[getter]
@@ -170,8 +161,13 @@ impl Profile {
     }
 
     /// As text in `style`, or without one as JSON.
-    fn answer(&self, py: Python<'_>, question: Question, style: Option<Style>) -> PyResult<String> {
-        let query = question.into_query()?;
+    fn answer(
+        &self,
+        py: Python<'_>,
+        question: &Bound<'_, PyDict>,
+        style: Option<Style>,
+    ) -> PyResult<String> {
+        let query = query(question)?;
         query.filter.check(&[&self.0])?;
         Ok(py.detach(|| match style {
             Some(style) => report::render(&self.0, &query, style),
@@ -183,15 +179,15 @@ impl Profile {
     fn export(
         &self,
         py: Python<'_>,
-        path: PathBuf,
+        path: FileName,
         format: Option<&str>,
         measure: &str,
     ) -> PyResult<Vec<String>> {
         let (format, weight) =
-            (format.map_or_else(|| Format::of_path(&path), str::parse)?, measure.parse()?);
+            (format.map_or_else(|| Format::of_path(&path.0), str::parse)?, measure.parse()?);
         let mut notes = Vec::new();
         py.detach(|| {
-            format::write_atomically(&path, |out| {
+            format::write_atomically(&path.0, |out| {
                 export::write(&self.0, format, weight, out).map(|it| notes = it)
             })
         })?;

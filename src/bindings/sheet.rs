@@ -6,6 +6,7 @@ use pyo3::types::{PyDict, PyString};
 
 use super::convert::usage;
 use super::profile::Profile;
+use crate::hook::cpython::{door, objects};
 use crate::profile::Measure;
 use crate::profile::groups::Grouping;
 use crate::profile::sheet::{self, Rows, Value};
@@ -83,12 +84,14 @@ impl Sheet {
     fn matching(&self, wanted: &Bound<'_, PyDict>) -> PyResult<Vec<usize>> {
         let (names, mut rows) = (self.0.field_names(), (0..self.0.len()).collect::<Vec<_>>());
         for (key, value) in wanted {
-            let name =
-                names.iter().find(|name| key.eq(name).unwrap_or(false)).ok_or_else(|| {
-                    usage(format!("unknown filter key {key:?}; choose from {}", names.join(", ")))
-                })?;
-            let kept =
-                rows.into_iter().map(|row| Ok(value.eq(self.0.field(row, name))?.then_some(row)));
+            let given = objects::text(&key).unwrap_or_default();
+            let Some(name) = names.iter().find(|name| name.as_bytes() == given.as_bytes()) else {
+                let (key, names) = (door::repr(&key)?, names.join(", "));
+                return Err(usage(format!("unknown filter key {key}; choose from {names}")));
+            };
+            let is_equal =
+                |row| door::equals(&value, &self.0.field(row, name).into_pyobject(value.py())?);
+            let kept = rows.into_iter().map(|row| Ok(is_equal(row)?.then_some(row)));
             rows = kept.filter_map(PyResult::transpose).collect::<PyResult<_>>()?;
         }
         Ok(rows)

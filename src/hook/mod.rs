@@ -1,8 +1,15 @@
 //! The boundary with the interpreter: events in, recorder calls out.
 //!
+//! Each layer imports only from those below it:
+//!
 //! ```text
-//! monitoring | setprofile | probes -> events -> the thread's recording
-//!                                       '-> refresh, code, builtins, instances (when not steady)
+//! control      what the bindings ask for
+//! sources      where events come from
+//! events       what each event does
+//! attribution  whose work it is
+//! state        the engine, the store and the threads
+//! tables       options, callbacks and caches
+//! cpython      layouts and raw calls
 //! ```
 //!
 //! Three rules hold throughout:
@@ -11,77 +18,31 @@
 //! 2. No Python code runs, and no thread detaches, while one of our locks is held. So our locks
 //!    cannot deadlock with the GIL or with stopping the world, and user code may call the API
 //!    from anywhere. The control lock, which is waited for detached, is the one exception.
-//! 3. Locks are taken in this order: the archive, one thread's cell, anything else.
+//! 3. Locks are taken in this order: the ledger, one thread's cell, anything else.
 
-#[path = "events/builtins.rs"]
-mod builtins;
-#[path = "tables/callbacks.rs"]
-mod callbacks;
-#[path = "cpython/cell.rs"]
-mod cell;
-#[path = "events/learning.rs"]
-mod code;
-#[path = "tables/code_cache.rs"]
-mod code_cache;
-#[path = "control/lifecycle.rs"]
+mod attribution;
 pub mod control;
-#[path = "state/engine.rs"]
-pub mod engine;
-#[path = "events/calls.rs"]
+#[allow(unsafe_code)]
+pub mod cpython;
 mod events;
-#[path = "attribution/greenlets.rs"]
-mod greenlets;
-#[path = "attribution/instances.rs"]
-pub mod instances;
-#[path = "cpython/state.rs"]
-mod interpreter;
-#[path = "events/lines.rs"]
-pub mod lines;
-#[path = "attribution/marks.rs"]
-pub mod marks;
-#[cfg(Py_3_12)]
-#[path = "sources/monitoring.rs"]
-mod monitoring;
-#[path = "attribution/names.rs"]
-mod names;
-#[path = "cpython/objects.rs"]
-pub mod objects;
-#[path = "sources/probes.rs"]
-pub mod probes;
-#[path = "control/reading.rs"]
-pub mod reading;
-#[path = "attribution/refresh.rs"]
-mod refresh;
-#[path = "sources/setprofile/mod.rs"]
-mod setprofile;
-#[path = "state/store.rs"]
-mod store;
-#[path = "state/thread.rs"]
-mod thread;
-#[path = "../watchdog/mod.rs"]
-pub mod watchdog;
+#[allow(unsafe_code)]
+pub mod sources;
+mod state;
+pub mod tables;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
+pub use attribution::threads::exclude_this_thread;
 use pyo3::prelude::*;
-
-static FAILED: AtomicBool = AtomicBool::new(false);
-
-/// Runs code that the interpreter called directly, and that must not unwind into it.
-#[inline(always)]
-fn contain(work: impl FnOnce()) {
-    if catch_unwind(AssertUnwindSafe(work)).is_err() {
-        FAILED.store(true, Relaxed);
-    }
-}
+pub use state::engine;
 
 /// Prepares the hooks, or says why this interpreter cannot be profiled.
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
-    interpreter::verify(py)?;
-    objects::initialize(py)?;
-    marks::initialize(py)?;
-    setprofile::initialize(py);
-    engine::initialize();
+    cpython::initialize(py)?;
+    attribution::marks::initialize(py);
+    sources::initialize(py)?;
+    state::initialize();
+    cpython::fork::call_in_child(|alone| {
+        engine().abandon(alone);
+        attribution::threads::forget_inherited(alone);
+    });
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Limits, OwnedStrand};
+use super::OwnedStrand;
 use crate::error::Result;
 use crate::format::{pack_strand, unpack_strand};
 use crate::profile::{ContextId, FOLDED_CONTEXT, Strand, StrandSum, Tag};
@@ -12,6 +12,18 @@ use crate::recorder::{OVERFLOW, Part, Wanted, table_bytes};
 
 /// Finished contexts are folded sooner than their limit says if they take more than this.
 const MOST_BYTES: usize = 128 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub paths: usize,
+    pub finished_contexts: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { paths: 1_000_000, finished_contexts: 20_000 }
+    }
+}
 
 pub struct Archive {
     pub limits: Limits,

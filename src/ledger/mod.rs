@@ -1,49 +1,27 @@
 //! What a session's recorders have in common, and the way from recorders to a [`Profile`].
 
 mod archive;
+mod catalog;
 mod functions;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use dashmap::DashMap;
+pub use archive::{Archive, Limits};
+pub use catalog::{Catalog, OwnedStrand};
 use parking_lot::Mutex;
-use rustc_hash::{FxBuildHasher, FxHashMap};
-
-pub use archive::Archive;
-pub use functions::Functions;
+use rustc_hash::FxHashMap;
 
 use crate::clock::Stamp;
 use crate::error::Result;
-use crate::profile::{
-    Context, ContextId, ContextKind, FOLDED_CONTEXT, FunctionId, Merger, Profile, Session, Strand,
-    StrandKey, Tag,
-};
-use crate::recorder::{Capture, PathBudget, Recorder, StrandId, Wanted, table_bytes};
-use crate::text::Text;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
-    pub paths: usize,
-    pub finished_contexts: usize,
-}
-
-/// A strand that still uses the session's function ids.
-pub struct OwnedStrand {
-    pub context: ContextId,
-    pub tag: Option<Tag>,
-    pub strand: Strand,
-}
+use crate::profile::{Merger, Profile, Session};
+use crate::recorder::{Capture, PathBudget, Recorder, StrandId, Wanted};
 
 /// Each open capture and its work so far, by its id. This outlives `clear_stats()`.
 pub type Captures = Mutex<FxHashMap<u64, (Arc<Capture>, Merger)>>;
 
 pub struct Ledger {
     pub session: Session,
-    pub functions: Functions,
-    pub contexts: DashMap<ContextId, Context, FxBuildHasher>,
-    /// The source lines of functions chosen for line profiling.
-    pub sources: DashMap<FunctionId, Vec<(u32, Text)>, FxBuildHasher>,
+    pub catalog: Arc<Catalog>,
     pub budget: Arc<PathBudget>,
     /// Held throughout a read, so that no work is seen both in a recorder and here, or in neither.
     pub archive: Mutex<Archive>,
@@ -54,9 +32,7 @@ impl Ledger {
     pub fn new(session: Session, limits: Limits, captures: Arc<Captures>) -> Self {
         Self {
             session,
-            functions: Functions::default(),
-            contexts: DashMap::default(),
-            sources: DashMap::default(),
+            catalog: Arc::default(),
             budget: PathBudget::new(limits.paths),
             archive: Mutex::new(Archive::new(limits)),
             captures,
@@ -66,14 +42,6 @@ impl Ledger {
     pub fn set_limits(&self, limits: Limits) {
         let old = std::mem::replace(&mut self.archive.lock().limits, limits);
         self.budget.adjust(limits.paths as isize - old.paths as isize);
-    }
-
-    /// Describes a context, or changes its description.
-    pub fn describe(&self, id: ContextId, change: impl FnOnce(&mut Context)) {
-        let mut context = self.contexts.entry(id).or_insert_with(|| unnamed(id));
-        let before = context.clone();
-        change(&mut context);
-        context.revision += u32::from(*context != before);
     }
 
     /// Copies the wanted work out of a recorder.
@@ -107,37 +75,12 @@ impl Ledger {
         Ok(work)
     }
 
-    /// A profile of the work, with only the contexts and functions that they use.
     pub fn assemble(&self, work: Vec<OwnedStrand>) -> Result<Profile> {
-        let mut merger = Merger::default();
-        let session = merger.session(self.session.clone());
-        let mut ids: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
-        let mut sources = BTreeMap::new();
-        for OwnedStrand { context, tag, mut strand } in work {
-            let mut with_lines: Vec<_> = strand.lines.iter().map(|line| line.function).collect();
-            with_lines.dedup();
-            for id in with_lines {
-                let (file, lines) = (self.functions.get(id).file, self.sources.get(&id));
-                let lines = lines.iter().flat_map(|lines| lines.iter());
-                sources.extend(lines.map(|(number, text)| ((file.clone(), *number), text.clone())));
-            }
-            strand.renumber(|id| {
-                *ids.entry(id).or_insert_with(|| merger.function(self.functions.get(id)))
-            });
-            let context =
-                self.contexts.get(&context).map_or_else(|| unnamed(context), |c| c.clone());
-            let context = Some(merger.context(context));
-            merger.strand(StrandKey { session, context, tag }, strand)?;
-        }
-        Ok(Profile { sources, ..merger.finish() })
+        self.catalog.assemble(&self.session, work)
     }
 
     pub fn heap_bytes(&self) -> usize {
-        const TWO_NAMES: usize = 96;
-        self.functions.heap_bytes()
-            + table_bytes::<(ContextId, Context)>(self.contexts.capacity())
-            + self.contexts.len() * TWO_NAMES
-            + self.archive.lock().heap_bytes()
+        self.archive.lock().heap_bytes()
     }
 }
 
@@ -153,12 +96,4 @@ fn owned(recorder: &Recorder, strand: StrandId, capture_depth: u8) -> Option<Own
     }
     let read = recorder.read(strand, capture_depth)?;
     Some(OwnedStrand { context, tag: marks.effective_tag().cloned(), strand: read })
-}
-
-fn unnamed(id: ContextId) -> Context {
-    let (kind, name, thread_name) = match id {
-        FOLDED_CONTEXT => (ContextKind::Folded, "[folded]", "[older finished threads]".into()),
-        _ => (ContextKind::Thread, "Thread", format!("context-{id}")),
-    };
-    Context { id, kind, name: name.into(), thread_name: thread_name.into(), ..Context::default() }
 }

@@ -27,7 +27,10 @@ impl Rig {
             Arc::default(),
         );
         for line in 1..=FUNCTIONS {
-            assert_eq!(ledger.functions.intern(Function { line, ..Function::default() }), line);
+            assert_eq!(
+                ledger.catalog.functions.intern(Function { line, ..Function::default() }),
+                line
+            );
         }
         let (mut recorder, now) = (Recorder::new(0, ledger.budget.clone()), Stamp::default());
         recorder.resume(now);

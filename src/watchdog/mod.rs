@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 
-use super::thread::exclude_this_thread;
+use crate::hook::cpython::door;
+use crate::hook::exclude_this_thread;
 
 /// How long a terminated process waits for the GIL, or a slow disk, before it dies unsaved.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -79,7 +80,9 @@ impl Watchdog {
 fn call(function: &Py<PyAny>) {
     exclude_this_thread();
     Python::try_attach(|py| {
-        function.call0(py).map_err(|error| error.write_unraisable(py, None)).map(drop)
+        door::call(function.bind(py), [])
+            .map_err(|error| error.write_unraisable(py, None))
+            .map(drop)
     });
 }
 

@@ -2,18 +2,18 @@
 
 use pyo3::prelude::*;
 
-use super::interpreter::State;
-use super::objects::{class_name, imported, item, names, own_attribute, text, wide_int};
-use super::refresh::Active;
-use super::store::Store;
-use super::thread::{FIRST_STATE, Thread};
+use super::active::Active;
+use crate::hook::cpython::objects::{class_name, imported, item, own_attribute, text, wide_int};
+use crate::hook::cpython::{State, strings};
+use crate::hook::state::{FIRST_STATE, Thread};
+use crate::hook::tables::{Callbacks, Tables};
 use crate::profile::{ContextId, ContextKind};
 use crate::text::Text;
 
 /// Describes a live thread as it is named now.
-pub fn describe_thread(py: Python<'_>, session: &Store, thread: &Thread, greenlet_backend: bool) {
-    if !session.ledger.contexts.contains_key(&thread.context) {
-        session.ledger.describe(thread.context, |context| {
+pub fn describe_thread(py: Python<'_>, tables: &Tables, thread: &Thread, greenlet_backend: bool) {
+    if !tables.catalog.contexts.contains_key(&thread.context) {
+        tables.catalog.describe(thread.context, |context| {
             (context.tid, context.native_id) = (thread.ident, thread.native_id);
             (context.name, context.thread_name) = match thread.state_id {
                 FIRST_STATE => ("_MainThread".into(), "MainThread".into()),
@@ -26,25 +26,25 @@ pub fn describe_thread(py: Python<'_>, session: &Store, thread: &Thread, greenle
     }
     // gevent files the main thread under its greenlet's id.
     let main = || {
-        let main = own_attribute(&imported(py, &names().threading)?, &names().main_thread)?;
-        let native_id = wide_int(&own_attribute(&main, &names().native_id)?)?;
+        let main = own_attribute(&imported(py, &strings().threading)?, &strings().main_thread)?;
+        let native_id = wide_int(&own_attribute(&main, &strings().native_id)?)?;
         (native_id == i128::from(thread.native_id)).then_some(main)
     };
     if let Some(object) = thread_object(py, thread.ident).or_else(main) {
-        name_after(session, thread.context, &object);
+        name_after(tables, thread.context, &object);
     }
 }
 
 /// The running `Thread` with this ident. Under gevent an ident may be a greenlet's address.
 pub fn thread_object(py: Python<'_>, ident: u64) -> Option<Bound<'_, PyAny>> {
-    item(&own_attribute(&imported(py, &names().threading)?, &names().active)?, ident)
+    item(&own_attribute(&imported(py, &strings().threading)?, &strings().active)?, ident)
 }
 
-pub fn name_after(session: &Store, id: ContextId, thread: &Bound<'_, PyAny>) {
-    let name = own_attribute(thread, &names().thread_name).and_then(|name| text(&name));
-    if let Some(name) = name.filter(|_| !session.named.contains(&id)) {
+pub fn name_after(tables: &Tables, id: ContextId, thread: &Bound<'_, PyAny>) {
+    let name = own_attribute(thread, &strings().thread_name).and_then(|name| text(&name));
+    if let Some(name) = name.filter(|_| !tables.named.contains(&id)) {
         let class = class_name(thread);
-        session.ledger.describe(id, |context| {
+        tables.catalog.describe(id, |context| {
             context.thread_name = name;
             if context.kind == ContextKind::Thread {
                 context.name = class;
@@ -55,25 +55,44 @@ pub fn name_after(session: &Store, id: ContextId, thread: &Bound<'_, PyAny>) {
 
 /// A `Thread` is starting or ending on the calling thread or greenlet.
 pub fn describe_from(state: State<'_>, active: &Active, thread: &Bound<'_, PyAny>) -> Option<()> {
-    let ident = wide_int(&own_attribute(thread, &names().ident)?)?;
+    let ident = wide_int(&own_attribute(thread, &strings().ident)?)?;
     let is_native = ident == i128::from(active.thread.ident);
     if is_native {
-        name_after(&active.session, active.thread.context, thread);
+        name_after(&active.tables, active.thread.context, thread);
     }
     let (context, is_custom) =
-        active.record(state, |r| (r.recorder.context(), r.answers.context.is_some()))?;
+        active.record(state, |r| (r.recorder().context(), r.answers().context.is_some()))?;
     if context != active.thread.context && (is_custom || !is_native) {
-        name_after(&active.session, context, thread);
+        name_after(&active.tables, context, thread);
     }
     Some(())
 }
 
 /// A context from the id callback takes after the thread that it was first seen on.
-pub fn describe_custom(session: &Store, id: ContextId, thread: &Thread) {
-    let class = session.ledger.contexts.get(&thread.context).map(|context| context.name.clone());
-    let is_named = session.named.contains(&id);
-    session.ledger.describe(id, |context| {
+pub fn describe_custom(tables: &Tables, id: ContextId, thread: &Thread) {
+    let class = tables.catalog.contexts.get(&thread.context).map(|context| context.name.clone());
+    let is_named = tables.named.contains(&id);
+    tables.catalog.describe(id, |context| {
         (context.tid, context.native_id) = (thread.ident, thread.native_id);
         context.name = class.filter(|_| !is_named).unwrap_or_else(|| Text::clone(&context.name));
     });
+}
+
+/// Has the name callback name a context. Says whether the context needs no more asking about.
+pub fn ask_callback(
+    state: State<'_>,
+    callbacks: &Callbacks,
+    tables: &Tables,
+    id: ContextId,
+    may_ask: bool,
+) -> bool {
+    if !callbacks.has_context_name() || tables.named.contains(&id) {
+        return true;
+    }
+    let Some(name) = may_ask.then(|| callbacks.ask_context_name(state)).flatten() else {
+        return false;
+    };
+    tables.named.insert(id);
+    tables.catalog.describe(id, |it| (it.name, it.thread_name) = (name.clone(), name));
+    true
 }

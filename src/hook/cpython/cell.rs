@@ -8,7 +8,7 @@ use pyo3::Python;
 
 /// With a GIL this is a flag against re-entry. Without one it is a lock that only a reader ever
 /// contends for.
-#[repr(C)]
+#[repr(C, align(128))] // Two busy threads must never share a cache line.
 pub struct Exclusive<T> {
     busy: AtomicBool,
     value: UnsafeCell<T>,
@@ -48,6 +48,15 @@ impl<T> Exclusive<T> {
         let backoff = crossbeam::utils::Backoff::new();
         while self.busy.load(Ordering::Relaxed) || self.busy.swap(true, Ordering::Acquire) {
             backoff.snooze();
+        }
+    }
+}
+
+impl<T> Drop for Exclusive<T> {
+    fn drop(&mut self) {
+        // `Recent` locks a cell without holding a count of its own, and relies on this.
+        if *self.busy.get_mut() {
+            std::process::abort();
         }
     }
 }

@@ -1,100 +1,17 @@
 //! Looks at Python objects without running any of the program's code.
 
 use std::ffi::CStr;
-use std::sync::OnceLock;
 
 use pyo3::ffi;
-use pyo3::panic::PanicException;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyInt, PyString, PyType, PyWeakrefReference};
 
-use super::interpreter::is_finalizing;
+use super::door;
 use crate::text::Text;
-
-macro_rules! names {
-    ($($field:ident: $text:literal),* $(,)?) => {
-        /// Strings made at import, so that a hook never has to.
-        pub struct Names { $(pub $field: Py<PyString>),* }
-
-        fn intern_names(py: Python<'_>) -> Names {
-            Names { $($field: PyString::intern(py, $text).unbind()),* }
-        }
-    };
-}
-
-names! {
-    active: "_active",
-    co_argcount: "co_argcount",
-    co_filename: "co_filename",
-    co_firstlineno: "co_firstlineno",
-    co_flags: "co_flags",
-    co_name: "co_name",
-    co_qualname: "co_qualname",
-    code: "__code__",
-    dead: "dead",
-    dunder_module: "__module__",
-    dunder_name: "__name__",
-    getcurrent: "getcurrent",
-    gettrace: "gettrace",
-    globals: "__globals__",
-    greenlet: "greenlet",
-    ident: "_ident",
-    main_thread: "_main_thread",
-    name: "name",
-    native_id: "_native_id",
-    parent: "parent",
-    qualname: "__qualname__",
-    settrace: "settrace",
-    state_key: "yappi_rs.thread",
-    thread_name: "_name",
-    threading: "threading",
-    wrapped: "__wrapped__",
-}
-
-static NAMES: OnceLock<Names> = OnceLock::new();
-static METHOD_TYPE: OnceLock<usize> = OnceLock::new();
-static SUPPORT: OnceLock<(Py<PyModule>, Text)> = OnceLock::new();
-
-pub fn initialize(py: Python<'_>) -> PyResult<()> {
-    // PyO3 would otherwise create this type at the first error, detaching inside a hook.
-    py.get_type::<PanicException>();
-    let _ = NAMES.set(intern_names(py));
-    let _ = METHOD_TYPE.set(py.import("types")?.getattr("MethodType")?.as_ptr() as usize);
-    let support = py.import("yappi_rs._support")?;
-    let folder = text(&support.getattr("PACKAGE_FOLDER")?).unwrap_or_default();
-    let _ = SUPPORT.set((support.unbind(), folder));
-    Ok(())
-}
-
-#[inline]
-pub fn names() -> &'static Names {
-    NAMES.get().expect("set at import")
-}
-
-/// The address of the static type of bound methods.
-#[inline]
-pub fn method_type() -> *mut ffi::PyTypeObject {
-    METHOD_TYPE.get().copied().unwrap_or(0) as _
-}
-
-/// The Python helpers that the core calls, in `yappi_rs/_support.py`.
-pub fn support(py: Python<'_>) -> &Bound<'_, PyModule> {
-    SUPPORT.get().expect("set at import").0.bind(py)
-}
-
-/// The folder of our own Python code, with a separator at the end.
-pub fn package_folder() -> &'static Text {
-    &SUPPORT.get().expect("set at import").1
-}
-
-/// Shows a `ProfilerWarning`, and never raises.
-pub fn warn(py: Python<'_>, message: &str) {
-    or_none(py, support(py).call_method1("warn", (message,)));
-}
 
 /// Drops an error at once. In a hook PyO3 would put that off, keeping the traceback's frames alive.
 pub fn or_none<T>(py: Python<'_>, result: PyResult<T>) -> Option<T> {
-    result.map_err(|error| error.into_value(py).drop_ref(py)).ok()
+    result.map_err(|error| door::release(error.into_value(py).into_bound(py).into_any())).ok()
 }
 
 pub fn text(object: &Bound<'_, PyAny>) -> Option<Text> {
@@ -140,7 +57,7 @@ pub fn own_attribute<'py>(
 ) -> Option<Bound<'py, PyAny>> {
     // SAFETY: `object` is alive, and the result is a new reference or null.
     let dict = unsafe {
-        let dict = ffi::PyObject_GenericGetDict(object.as_ptr(), std::ptr::null_mut());
+        let dict = door::pass2(ffi::PyObject_GenericGetDict, object.as_ptr(), std::ptr::null_mut());
         Bound::from_owned_ptr_or_err(object.py(), dict)
     };
     item(&or_none(object.py(), dict)?, name)
@@ -148,7 +65,7 @@ pub fn own_attribute<'py>(
 
 /// A module that the program has already imported. A hook must never import one.
 pub fn imported<'py>(py: Python<'py>, name: &Py<PyString>) -> Option<Bound<'py, PyAny>> {
-    if is_finalizing() {
+    if door::is_finalizing() {
         return None;
     }
     // SAFETY: the interpreter keeps its dictionary of modules until it finalizes.
@@ -192,5 +109,17 @@ pub fn lineage<'py>(
 
 /// `None` if the object's type does not allow one.
 pub fn weak_reference(object: &Bound<'_, PyAny>) -> Option<Py<PyWeakrefReference>> {
-    or_none(object.py(), PyWeakrefReference::new(object)).map(Bound::unbind)
+    // SAFETY: `object` is alive, and the result is a new weak reference or null.
+    or_none(object.py(), unsafe {
+        let weak = door::pass2(ffi::PyWeakref_NewRef, object.as_ptr(), std::ptr::null_mut());
+        Bound::from_owned_ptr_or_err(object.py(), weak).map(|it| it.cast_into_unchecked().unbind())
+    })
+}
+
+/// Whether this is what an async generator's own `yield` hands out, as opposed to an `await`.
+#[inline]
+pub fn is_async_generator_item(value: &Bound<'_, PyAny>) -> bool {
+    // SAFETY: a live object has a type, and a type has a name.
+    let name = unsafe { CStr::from_ptr((*ffi::Py_TYPE(value.as_ptr())).tp_name) };
+    name == c"async_generator_wrapped_value"
 }

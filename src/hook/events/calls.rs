@@ -1,35 +1,29 @@
-//! What each event does, whichever hook delivered it.
-//!
-//! The inlined functions are the steady state. Each falls back on a slow twin that can do anything.
+//! Python frames that start, resume, suspend and end, and the lines that they reach.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use pyo3::ffi::PyObject;
+use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
 
-use super::code::{self, Traits};
-use super::code_cache::CodeInfo;
-use super::interpreter::State;
-use super::refresh::{Active, if_steady, refresh};
-use super::thread::{Recording, UNSTEADY};
-use super::{instances, names};
+use super::learning;
 use crate::clock::Stamp;
+use crate::hook::attribution::threads::end_if_dying;
+use crate::hook::attribution::{Active, if_steady, instances, names, refresh};
+use crate::hook::cpython::State;
+use crate::hook::state::Recording;
+use crate::hook::tables::{CodeInfo, Traits};
 use crate::recorder::{Activation, Callee, Entry};
 
 /// A frame starts or resumes. `how` is asked only about generators and coroutines.
 #[inline(always)]
-pub fn entry(state: State<'_>, code: *mut PyObject, how: impl Fn() -> Entry) {
+pub fn entry(state: State<'_>, code: usize, how: impl Fn() -> Entry) {
     let done = if_steady(
         state,
         #[inline(always)]
         |recording| {
-            let info = recording
-                .codes
-                .get(code as usize)
-                .or_else(|| recording.session.codes.get(code as usize))?;
-            let (callee, activation) = (info.function().into(), state.activation(code));
+            let (info, activation) = (recording.code(code)?, state.activation(code));
             if info.traits().is_ordinary() {
-                recording.recorder.enter(callee, activation, || recording.clock.now());
+                recording.enter(info.function().into(), activation);
                 return Some(());
             }
             unusual_entry(recording, info, activation, how())
@@ -64,46 +58,41 @@ fn begin(
     at: Activation,
     how: Entry,
 ) -> bool {
-    let now = recording.clock.now();
     if traits.has(Traits::RESUMABLE) {
-        return recording.recorder.step(callee, at, traits.has(Traits::AWAITS), how, now);
+        let (recorder, now) = recording.now();
+        return recorder.step(callee, at, traits.has(Traits::AWAITS), how, now);
     }
-    recording.recorder.enter(callee, at, || now);
+    recording.enter(callee, at);
     true
 }
 
 #[inline(never)]
-fn slow_entry(state: State<'_>, code: *mut PyObject, how: Entry) {
+fn slow_entry(state: State<'_>, code: usize, how: Entry) {
     // Compiled code, such as Cython's, can report calls that have no frame. They count as builtins do.
     let Some(frame) = state.frame().filter(|frame| frame.code() == code) else { return };
-    // Learning about the code can run Python, during which another thread may clear the session.
+    // Learning about the code can run Python, during which another thread may discard the store.
     for _attempt in 0..3 {
         let Some(active) = refresh(state, true) else { return };
-        let Some(info) = code::of_frame(state, &active, frame) else { return };
+        let Some(info) = learning::of_frame(state, &active, frame) else { return };
         let (traits, activation) = (info.traits(), frame.activation());
         if traits.has(Traits::NAMES_THREAD) {
-            // SAFETY: the trait is given only to code that takes a positional argument.
-            let thread = unsafe { frame.first_argument() };
-            thread.and_then(|thread| names::describe_from(state, &active, &thread));
+            frame.first_argument().and_then(|thread| names::describe_from(state, &active, &thread));
         }
         if traits.has(Traits::MUTES) {
-            let mut live = active.thread.live.lock(state.py);
-            live.steady_version = UNSTEADY;
-            live.listening().map(|recording| recording.recorder.muted_by().replace(activation));
+            let mut live = active.thread.lock(state.py);
+            live.set_steady_at(None);
+            live.listening().map(|recording| recording.recorder().muted_by().replace(activation));
             return;
         }
         if traits.has(Traits::HIDDEN) {
-            return active.end_if_dying(state);
+            return end_if_dying(state, &active);
         }
         let callee = match traits.has(Traits::BY_INSTANCE) {
-            // SAFETY: as above.
-            true => instances::callee(state, &active, info.function(), unsafe {
-                frame.first_argument()
-            }),
+            true => instances::callee(state, &active, info.function(), frame.first_argument()),
             false => info.function().into(),
         };
         if begin_anywhere(state, &active, callee, traits, activation, how)
-            || !active.session.is_cleared.load(Relaxed)
+            || !active.tables.are_discarded.load(Relaxed)
         {
             return;
         }
@@ -119,12 +108,12 @@ pub fn begin_anywhere(
     at: Activation,
     how: Entry,
 ) -> bool {
-    let begun = active.record(state, |r| (begin(r, callee, traits, at, how), r.clock.last()));
+    let begun = active.record(state, |it| (begin(it, callee, traits, at, how), it.last().1));
     let Some((false, then)) = begun else { return begun.is_some() };
-    let progress = active.session.claim(state.py, at, then);
+    let progress = active.store().and_then(|store| store.claim(state.py, at, then));
     let adopt = |recording: &mut Recording| {
-        let now = recording.clock.now();
-        recording.recorder.adopt(callee, at, traits.has(Traits::AWAITS), progress, now);
+        let (recorder, now) = recording.now();
+        recorder.adopt(callee, at, traits.has(Traits::AWAITS), progress, now);
     };
     active.record(state, adopt).is_some()
 }
@@ -136,8 +125,8 @@ pub fn exit(state: State<'_>, activation: Activation) {
         state,
         #[inline(always)]
         |recording| {
-            let now = recording.clock.now();
-            if !recording.recorder.exit_innermost(activation, now) {
+            let (recorder, now) = recording.now();
+            if !recorder.exit_innermost(activation, now) {
                 unusual_exit(recording, activation);
             }
             Some(())
@@ -151,56 +140,50 @@ pub fn exit(state: State<'_>, activation: Activation) {
 #[inline(never)]
 fn unusual_exit(recording: &mut Recording, activation: Activation) {
     // Looking for a call that was never pushed would cost a walk down the whole stack.
-    let info = recording.codes.get(activation.code);
-    if !info.is_some_and(|info| info.traits().has(Traits::HIDDEN)) {
-        recording.recorder.exit(activation, recording.clock.last());
+    if !recording.code(activation.code).is_some_and(|info| info.traits().has(Traits::HIDDEN)) {
+        let (recorder, now) = recording.last();
+        recorder.exit(activation, now);
     }
 }
 
 /// A generator or coroutine suspends, handing out `value`.
-///
-/// # Safety
-/// `value` must be a live object.
 #[inline(always)]
-pub unsafe fn suspension(state: State<'_>, code: *mut PyObject, value: *mut PyObject) {
+pub fn suspension(state: State<'_>, code: usize, value: &Bound<'_, PyAny>) {
     let activation = state.activation(code);
-    // SAFETY: the caller's promise.
-    let is_awaiting = |traits: Traits| unsafe { traits.awaits_by_yielding(value) };
     let done = if_steady(state, |recording| {
-        let traits = recording.session.codes.get(code as usize)?.traits();
+        let traits = recording.code(code)?.traits();
         if !traits.has(Traits::HIDDEN) {
-            let now = recording.clock.now();
-            recording.recorder.suspend(activation, is_awaiting(traits), now);
+            let (recorder, now) = recording.now();
+            recorder.suspend(activation, traits.awaits_by_yielding(value), now);
         }
         Some(())
     });
     if done.is_none() {
-        slow_end(state, activation, Some(&is_awaiting));
+        slow_end(state, activation, Some(value));
     }
 }
 
-/// Ends a call, or with `is_awaiting` a step.
+/// Ends a call, or with a `yielded` value a step.
 #[inline(never)]
-pub fn slow_end(
-    state: State<'_>,
-    activation: Activation,
-    is_awaiting: Option<&dyn Fn(Traits) -> bool>,
-) {
+fn slow_end(state: State<'_>, activation: Activation, yielded: Option<&Bound<'_, PyAny>>) {
     let Some(active) = refresh(state, false) else { return };
-    if let Some(recording) = active.thread.live.lock(state.py).recording_in(&active.session) {
-        let (now, recorder) = (recording.clock.now(), &mut recording.recorder);
+    let is_awaiting = yielded.map(|value| {
+        // The code has been forgotten since the step began if the options have changed.
+        let frame = state.frame().filter(|frame| frame.activation() == activation);
+        let info = frame.and_then(|frame| learning::of_frame(state, &active, frame));
+        info.is_some_and(|info| info.traits().awaits_by_yielding(value))
+    });
+    active.visit(state, |recording| {
+        let (recorder, now) = recording.now();
         match (*recorder.muted_by(), is_awaiting) {
             (Some(muting), _) if muting == activation => *recorder.muted_by() = None,
             (Some(_), _) => {}
             (None, None) if recorder.exit_innermost(activation, now) => {}
             (None, None) => unusual_exit(recording, activation),
-            (None, Some(is_awaiting)) => {
-                let traits = active.session.codes.get(activation.code).map(CodeInfo::traits);
-                recorder.suspend(activation, traits.is_some_and(is_awaiting), now);
-            }
+            (None, Some(is_awaiting)) => recorder.suspend(activation, is_awaiting, now),
         }
-    }
-    active.end_if_dying(state);
+    });
+    end_if_dying(state, &active);
 }
 
 /// Runs `record` on the calling thread's recording, if it is recording.
@@ -219,15 +202,15 @@ pub fn record(state: State<'_>, before_call: bool, mut record: impl FnMut(&mut R
 fn record_slowly(state: State<'_>, before_call: bool, record: &mut dyn FnMut(&mut Recording)) {
     if let Some(active) = refresh(state, before_call) {
         active.record(state, record);
-        active.end_if_dying(state);
+        end_if_dying(state, &active);
     }
 }
 
 #[inline(always)]
 pub fn line(state: State<'_>, number: u32) {
     record(state, false, |recording| {
-        let now = recording.clock.now();
-        recording.recorder.line(state.frame_address(), number, now);
+        let (recorder, now) = recording.now();
+        recorder.line(state.frame_address(), number, now);
     });
 }
 
@@ -237,11 +220,12 @@ pub fn after_lapse(state: State<'_>) {
     const NOTABLE: Stamp = Stamp { wall: 100_000_000, cpu: 1_000_000 };
     let Some(active) = refresh(state, false) else { return };
     let running: FxHashSet<_> = state.frames().map(|frame| frame.activation()).collect();
-    if let Some(recording) = active.thread.live.lock(state.py).recording_in(&active.session) {
-        let (before, now) = (recording.clock.last(), recording.clock.now());
+    let has_lost_calls = active.visit(state, |recording| {
+        let (before, (recorder, now)) = (recording.last().1, recording.now());
         let is_long = (now - before).wall > NOTABLE.wall || (now - before).cpu > NOTABLE.cpu;
-        if recording.recorder.prune(|activation| running.contains(&activation), now) && is_long {
-            active.session.hook_was_displaced.store(true, Relaxed);
-        }
+        recorder.prune(|activation| running.contains(&activation), now) && is_long
+    });
+    if has_lost_calls == Some(true) {
+        active.store().inspect(|store| store.note_displacement());
     }
 }

@@ -1,90 +1,41 @@
 //! The state of the profiler in this process.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use pyo3::prelude::*;
 
-use super::callbacks::Callbacks;
-use super::instances::InstanceRules;
-use super::lines::LineTargets;
 use super::store::Store;
-use crate::ledger::{Captures, Limits};
-use crate::profile::Clock;
+use crate::hook::cpython::door::is_finalizing;
+use crate::hook::cpython::fork::{AloneInChild, Replaceable};
+use crate::hook::cpython::support::Process;
+use crate::hook::tables::{Settings, Tables};
+use crate::ledger::Captures;
 use crate::recorder::Capture;
-use crate::text::Text;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HookKind {
-    #[cfg(Py_3_12)]
-    Monitoring,
-    SetProfile,
-}
-
-/// What `start()` was asked for.
-pub struct Options {
-    pub hook: HookKind,
-    pub builtins: bool,
-    /// The id of the only thread state to profile.
-    pub only_thread: Option<u64>,
-    /// The address of the only greenlet to profile, under the greenlet backend.
-    pub only_greenlet: Option<usize>,
-    pub probes_only: bool,
-    /// Recording was started by a capture, and ends with the last one.
-    pub captures_only: bool,
-    /// The interpreter is still starting up, which is no part of the program.
-    pub before_program: AtomicBool,
-    pub lines: LineTargets,
-    pub instances: InstanceRules,
-    pub limits: Limits,
-}
-
-impl Options {
-    /// Whether these options change what is made of a code object.
-    pub fn singles_out_code(&self) -> bool {
-        self.probes_only || !self.lines.is_empty() || !self.instances.is_empty()
-    }
-}
-
-/// Replaced as a whole, so that a thread can keep a copy and read it without a lock.
-#[derive(Clone, Default)]
-pub struct Settings {
-    pub running: Option<Arc<Options>>,
-    pub clock: Clock,
-    pub greenlet_backend: bool,
-    pub callbacks: Callbacks,
-}
 
 #[derive(Clone, Default)]
-pub struct Current {
-    pub settings: Arc<Settings>,
-    pub session: Option<Arc<Store>>,
+struct Current {
+    settings: Arc<Settings>,
+    store: Option<Arc<Store>>,
     /// Describes this process in each new session.
-    pub process: Arc<Process>,
-}
-
-#[derive(Default)]
-pub struct Process {
-    pub host: Text,
-    pub argv: Vec<Text>,
-    pub python: Text,
+    process: Arc<Process>,
 }
 
 pub struct Engine {
     /// Held by whoever starts, stops, clears or changes settings.
     control: ReentrantMutex<()>,
-    pub current: Mutex<Current>,
+    current: Mutex<Current>,
     pub captures: Arc<Captures>,
     pub void: Arc<Capture>,
 }
 
-static ENGINE: AtomicPtr<Engine> = AtomicPtr::new(std::ptr::null_mut());
+static ENGINE: Replaceable<Engine> = Replaceable::empty();
 
 #[inline]
 pub fn engine() -> &'static Engine {
-    // SAFETY: the pointer is set at import, before anything can call this, and is never freed.
-    unsafe { &*ENGINE.load(Ordering::Acquire) }
+    ENGINE.get().expect("set at import")
 }
 
 /// A copy of whether the settings say to run, for a quick way out that takes no lock.
@@ -92,49 +43,37 @@ static RUNNING: AtomicBool = AtomicBool::new(false);
 
 #[inline]
 pub fn may_be_running() -> bool {
-    RUNNING.load(Ordering::Relaxed)
-}
-
-fn install(current: Current) {
-    let (control, captures) = Default::default();
-    let engine = Engine { control, current: Mutex::new(current), captures, void: Capture::void() };
-    ENGINE.store(Box::into_raw(Box::new(engine)), Ordering::Release);
+    RUNNING.load(Relaxed)
 }
 
 pub fn initialize() {
-    if !ENGINE.load(Ordering::Acquire).is_null() {
-        return;
+    if ENGINE.get().is_none() {
+        ENGINE.replace(Engine::new(Current::default()));
     }
-    install(Current::default());
-    // Python's own fork hooks run too late: it first destroys the other threads' objects, which
-    // fires events.
-    #[cfg(unix)]
-    // SAFETY: the handler is a function of this library, which Python never unloads.
-    unsafe {
-        libc::pthread_atfork(None, None, Some(in_forked_child));
-    }
-}
-
-/// Abandons the parent's engine, whose locks may be held by threads that no longer exist. The
-/// child keeps the settings, and gets a session of its own when it first needs one.
-#[cfg(unix)]
-extern "C" fn in_forked_child() {
-    super::contain(|| {
-        let inherited = engine().current.try_lock().map(|current| current.clone());
-        let inherited = inherited.unwrap_or_default();
-        install(Current { session: None, ..inherited });
-        super::thread::forget_current();
-    });
 }
 
 impl Engine {
-    /// Waits detached, because the holder may need the GIL to finish.
-    pub fn control(&self, py: Python<'_>) -> ReentrantMutexGuard<'_, ()> {
+    fn new(current: Current) -> Self {
+        let (control, captures) = Default::default();
+        Self { control, current: Mutex::new(current), captures, void: Capture::void() }
+    }
+
+    /// The child keeps the settings, and gets a store of its own when it first needs one.
+    pub fn abandon(&self, _alone: &AloneInChild) {
+        let inherited = self.current.try_lock().map(|current| current.clone()).unwrap_or_default();
+        ENGINE.replace(Self::new(Current { store: None, ..inherited }));
+    }
+
+    /// Waits detached, because the holder may need the GIL to finish. Gives `None` once Python is
+    /// finalizing, when the holder may be a daemon thread that will never run again.
+    pub fn control(&self, py: Python<'_>) -> Option<ReentrantMutexGuard<'_, ()>> {
         loop {
-            if let Some(guard) = self.control.try_lock() {
-                return guard;
+            match self.control.try_lock() {
+                None if !is_finalizing() => {
+                    py.detach(|| drop(self.control.try_lock_for(Duration::from_millis(100))));
+                }
+                guard => return guard,
             }
-            py.detach(|| drop(self.control.lock()));
         }
     }
 
@@ -146,14 +85,34 @@ impl Engine {
         self.current.lock().settings.clone()
     }
 
-    /// The session, which is created if recording is on and there is none.
-    pub fn session(&self) -> Option<Arc<Store>> {
+    pub fn set_process(&self, process: Process) {
+        self.current.lock().process = Arc::new(process);
+    }
+
+    /// The store, which is created if recording is on and there is none.
+    pub fn store(&self) -> Option<Arc<Store>> {
         let mut current = self.current.lock();
-        if let (None, Some(options)) = (&current.session, &current.settings.running) {
-            let session = Store::new(&current.process, options, self.captures.clone());
-            current.session = Some(Arc::new(session));
+        if let (None, Some(options)) = (&current.store, &current.settings.running) {
+            let store = Store::new(&current.process, options, self.captures.clone());
+            current.store = Some(Arc::new(store));
         }
-        current.session.clone()
+        current.store.clone()
+    }
+
+    /// The store that has these tables, unless it has been discarded.
+    pub fn store_of(&self, tables: &Arc<Tables>) -> Option<Arc<Store>> {
+        self.current.lock().store.as_ref().filter(|it| Arc::ptr_eq(&it.tables, tables)).cloned()
+    }
+
+    pub fn take_store(&self) -> Option<Arc<Store>> {
+        self.current.lock().store.take()
+    }
+
+    /// For a notice that an object has been freed. No Python code may run in `work`.
+    pub fn with_tables(&self, work: impl FnOnce(&Tables)) {
+        if let Some(store) = &self.current.lock().store {
+            work(&store.tables);
+        }
     }
 
     /// Changes the settings, and has every thread take notice at its next event.
@@ -161,13 +120,13 @@ impl Engine {
         let mut current = self.current.lock();
         let mut settings = Settings::clone(&current.settings);
         change(&mut settings);
-        RUNNING.store(settings.running.is_some(), Ordering::Relaxed);
+        RUNNING.store(settings.running.is_some(), Relaxed);
         // Dropping the old ones can run Python code, so it waits until no lock is held.
         let _old = std::mem::replace(&mut current.settings, Arc::new(settings));
-        let session = current.session.clone();
+        let store = current.store.clone();
         drop(current);
-        for thread in session.iter().flat_map(|session| session.threads()) {
-            let _theirs = thread.live.lock(py).forget_settings();
+        for thread in store.iter().flat_map(|store| store.threads()) {
+            let _theirs = thread.lock(py).replace_settings(None);
         }
     }
 }

@@ -1,33 +1,30 @@
-//! One session: its ledger, the threads that record into it, and what they have learnt.
+//! Everything that has been recorded and not discarded, and the threads that add to it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use crossbeam::queue::SegQueue;
-use dashmap::{DashMap, DashSet};
+use dashmap::DashMap;
 use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
 
-use super::code_cache::CodeCache;
-use super::engine::{Options, Process};
-use super::instances::Instances;
+use super::recording::Recording;
 use super::thread::Thread;
 use crate::clock::Stamp;
 use crate::error::Result;
+use crate::hook::cpython::panics::note_failure;
+use crate::hook::cpython::support::Process;
+use crate::hook::tables::{Options, Tables};
 use crate::ledger::{Archive, Captures, Ledger};
 use crate::profile::{self, ContextId, SessionId};
-use crate::recorder::{Activation, Part, Progress, Wanted, table_bytes};
+use crate::recorder::{Activation, Part, Progress, Recorder, Wanted, table_bytes};
 
 pub struct Store {
+    pub tables: Arc<Tables>,
     pub ledger: Ledger,
-    pub codes: CodeCache,
-    pub instances: Instances,
-    /// Contexts that the name callback has named.
-    pub named: DashSet<ContextId, FxBuildHasher>,
     /// Calls that were suspended when their thread ended, by frame address.
     pub orphans: DashMap<usize, Progress, FxBuildHasher>,
-    pub is_cleared: AtomicBool,
     /// It exists only for the sake of captures.
     pub is_incidental: AtomicBool,
     pub hook_was_displaced: AtomicBool,
@@ -35,8 +32,8 @@ pub struct Store {
     pub captures_closed: AtomicUsize,
     /// How often work has been taken out of it.
     pub removals: AtomicUsize,
-    /// By address.
-    threads: DashMap<usize, Arc<Thread>, FxBuildHasher>,
+    /// By serial number.
+    threads: DashMap<u64, Arc<Thread>, FxBuildHasher>,
     /// A thread that ends hands its work over here, so that it never waits for a reader.
     finished: SegQueue<Finished>,
 }
@@ -64,13 +61,11 @@ impl Store {
             started_ns: started as u64,
             measures: Some(profile::MeasureSet::ALL),
         };
+        let ledger = Ledger::new(description, options.limits, captures);
         Self {
-            ledger: Ledger::new(description, options.limits, captures),
-            codes: CodeCache::new(),
-            instances: Instances::default(),
-            named: DashSet::default(),
+            tables: Arc::new(Tables::new(ledger.catalog.clone(), options.code_rules)),
+            ledger,
             orphans: DashMap::default(),
-            is_cleared: false.into(),
             is_incidental: options.captures_only.into(),
             hook_was_displaced: false.into(),
             displacement_reported: false.into(),
@@ -82,7 +77,26 @@ impl Store {
     }
 
     pub fn enrol(&self, thread: &Arc<Thread>) {
-        self.threads.insert(Arc::as_ptr(thread) as usize, thread.clone());
+        self.threads.insert(thread.serial, thread.clone());
+    }
+
+    /// Call on the thread itself.
+    pub fn new_recording(&self, thread: &Thread) -> Box<Recording> {
+        Recording::new(
+            self.tables.clone(),
+            Recorder::new(thread.context, self.ledger.budget.clone()),
+        )
+    }
+
+    pub fn note_displacement(&self) {
+        self.hook_was_displaced.store(true, Relaxed);
+    }
+
+    /// Keeps the suspended calls of a thread that is ending, for another to continue.
+    pub fn adopt_orphans(&self, calls: Vec<(usize, Progress)>) {
+        for (frame, progress) in calls {
+            self.orphans.insert(frame, progress);
+        }
     }
 
     pub fn threads(&self) -> Vec<Arc<Thread>> {
@@ -96,7 +110,7 @@ impl Store {
         let mut ended = Vec::new();
         while let Some(finished) = self.finished.pop() {
             if self.archive(py, &mut archive, finished, &mut ended).is_err() {
-                super::FAILED.store(true, Relaxed);
+                note_failure();
             }
         }
         drop(archive);
@@ -108,31 +122,33 @@ impl Store {
         py: Python<'_>,
         archive: &mut Archive,
         finished: Finished,
-        ended: &mut Vec<super::thread::Recording>,
+        ended: &mut Vec<Recording>,
     ) -> Result<()> {
         let (thread, wanted) = match finished {
             Finished::Thread(thread) => (thread, Wanted::All),
             Finished::Context(thread, id) => (thread, Wanted::Only(Part::Context(id))),
         };
-        let mut live = thread.live.lock(py);
-        let Some(recording) = live.recording_in(self) else { return Ok(()) };
-        let now = recording.clock.last();
-        let work = self.ledger.take(&mut recording.recorder, &wanted, now)?;
+        let mut live = thread.lock(py);
+        let Some(recording) = live.recording_in(&self.tables) else { return Ok(()) };
+        let (recorder, now) = recording.last();
+        let work = self.ledger.take(recorder, &wanted, now)?;
         let mut contexts: Vec<_> = work.iter().map(|owned| owned.context).collect();
         match wanted {
             Wanted::Only(Part::Context(id)) => contexts.push(id),
             _ => {
-                contexts.extend(recording.greenlets.contexts().chain([thread.context]));
-                ended.extend(live.recording.take().map(|recording| *recording));
-                self.threads.remove(&(Arc::as_ptr(&thread) as usize));
+                contexts.extend(
+                    recording.greenlets().all().map(|it| it.context).chain([thread.context]),
+                );
+                ended.extend(live.replace_recording(None).map(|recording| *recording));
+                self.threads.remove(&thread.serial);
             }
         }
         drop(live);
         archive.store(work)?;
         for context in contexts {
             for folded in archive.finish(context)? {
-                self.ledger.contexts.remove(&folded);
-                self.named.remove(&folded);
+                self.tables.catalog.contexts.remove(&folded);
+                self.tables.named.remove(&folded);
             }
         }
         Ok(())
@@ -141,7 +157,7 @@ impl Store {
     /// Takes over a call that was suspended on another thread. The caller's cell must be unlocked.
     pub fn claim(&self, py: Python<'_>, activation: Activation, now: Stamp) -> Option<Progress> {
         let from_thread = |thread: &Arc<Thread>| {
-            thread.live.lock(py).recording_in(self)?.recorder.release(activation, now)
+            thread.lock(py).recording_in(&self.tables)?.recorder().release(activation, now)
         };
         self.threads().iter().find_map(from_thread).or_else(|| {
             let (_, orphan) = self.orphans.remove(&activation.frame)?;
@@ -151,12 +167,11 @@ impl Store {
 
     pub fn heap_bytes(&self, py: Python<'_>) -> usize {
         let recording_bytes = |thread: Arc<Thread>| {
-            let mut live = thread.live.lock(py);
-            size_of::<Thread>() + live.recording_in(self).map_or(0, |r| r.heap_bytes())
+            let mut live = thread.lock(py);
+            size_of::<Thread>() + live.recording_in(&self.tables).map_or(0, |r| r.heap_bytes())
         };
         self.ledger.heap_bytes()
-            + self.codes.heap_bytes()
-            + self.instances.heap_bytes()
+            + self.tables.heap_bytes()
             + table_bytes::<(usize, Progress)>(self.orphans.capacity())
             + self.threads().into_iter().map(recording_bytes).sum::<usize>()
     }

@@ -1,0 +1,45 @@
+//! A thread that is recording, as an event that needs a closer look sees it.
+
+use std::sync::Arc;
+
+use crate::hook::cpython::State;
+use crate::hook::state::{Finished, Recording, Store, Thread, engine};
+use crate::hook::tables::{Options, Settings, Tables};
+use crate::profile::ContextId;
+
+/// Python code may run while this is held, so each use checks that the recording is still there.
+pub struct Active {
+    pub thread: Arc<Thread>,
+    pub tables: Arc<Tables>,
+    pub settings: Arc<Settings>,
+    pub options: Arc<Options>,
+}
+
+impl Active {
+    /// Runs `record`, unless recording has stopped or moved on meanwhile or the thread is muted.
+    pub fn record<R>(
+        &self,
+        state: State<'_>,
+        record: impl FnOnce(&mut Recording) -> R,
+    ) -> Option<R> {
+        let mut live = self.thread.lock(state.py);
+        live.recording_in(&self.tables)?;
+        live.listening().map(record)
+    }
+
+    /// As [`Self::record`], but also while paused or muted.
+    pub fn visit<R>(&self, state: State<'_>, visit: impl FnOnce(&mut Recording) -> R) -> Option<R> {
+        self.thread.lock(state.py).recording_in(&self.tables).map(visit)
+    }
+
+    pub fn store(&self) -> Option<Arc<Store>> {
+        engine().store_of(&self.tables)
+    }
+
+    /// A greenlet, or a context from the id callback, will do no more work.
+    pub fn finish_context(&self, state: State<'_>, context: ContextId) {
+        if let Some(store) = self.store() {
+            store.hand_over(state.py, Finished::Context(self.thread.clone(), context));
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Works out whose work an event is: which thread, greenlet, tag, capture and instance.
+
+mod active;
+pub mod greenlets;
+pub mod instances;
+pub mod marks;
+pub mod names;
+mod refresh;
+mod steady;
+pub mod threads;
+
+pub use active::Active;
+pub use refresh::{follow_marks, refresh};
+pub use steady::if_steady;

@@ -1,0 +1,157 @@
+//! Finds the calling thread's record, gives it a recording, and ends it.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::active::Active;
+use super::names;
+use crate::hook::cpython::fork::AloneInChild;
+use crate::hook::cpython::{Recent, State, thread_data};
+use crate::hook::state::{Finished, Live, Thread, engine, next_context_id};
+use crate::hook::tables::Settings;
+
+thread_local! {
+    /// The record of the state that this OS thread last used, even if that has ended.
+    static LATEST: RefCell<Option<Arc<Thread>>> = const { RefCell::new(None) };
+    static IS_OURS: Cell<bool> = const { Cell::new(false) };
+}
+
+#[inline(always)]
+fn with_recent<R>(work: impl FnOnce(&Recent<Live>) -> R) -> R {
+    #[cfg(not(Py_GIL_DISABLED))]
+    {
+        static RECENT: Recent<Live> = Recent::empty();
+        work(&RECENT)
+    }
+    #[cfg(Py_GIL_DISABLED)]
+    {
+        thread_local!(static RECENT: Recent<Live> = const { Recent::empty() });
+        RECENT.with(work)
+    }
+}
+
+/// Runs `work` on the calling thread's record if that is at hand. No Python code may run in it.
+#[inline(always)]
+pub fn if_recent<R>(state: State<'_>, work: impl FnOnce(&mut Live) -> Option<R>) -> Option<R> {
+    with_recent(
+        #[inline(always)]
+        |recent| recent.lock(state, work),
+    )
+}
+
+pub fn forget_inherited(alone: &AloneInChild) {
+    with_recent(|recent| recent.abandon(alone));
+}
+
+/// Keeps the calling thread, which the profiler started, out of every profile.
+pub fn exclude_this_thread() {
+    IS_OURS.set(true);
+}
+
+/// The calling thread's record, which is created if need be.
+pub fn attach(state: State<'_>) -> Option<Arc<Thread>> {
+    if IS_OURS.get() {
+        return None;
+    }
+    let latest = LATEST.try_with(|latest| latest.borrow().clone()).ok()?;
+    let thread = match latest.filter(|thread| !thread.is_inherited()) {
+        Some(thread) if thread.state_id == state.id() && !thread.has_ended() => {
+            if with_recent(|recent| recent.is_for(state, state.id())) {
+                return Some(thread);
+            }
+            if let Some(recording) = thread.lock(state.py).listening() {
+                recording.recorder().count_switches(1);
+            }
+            thread
+        }
+        latest => {
+            let thread = find_or_create(state, latest)?;
+            LATEST.set(Some(thread.clone()));
+            thread
+        }
+    };
+    with_recent(|recent| recent.set(state, Some(thread.cell())));
+    Some(thread)
+}
+
+fn find_or_create(state: State<'_>, earlier: Option<Arc<Thread>>) -> Option<Arc<Thread>> {
+    let is_dying =
+        state.is_being_cleared() || earlier.as_ref().is_some_and(|it| it.state_id == state.id());
+    // A thread started by C code gets a new state for each callback, and is still one thread.
+    let context = || earlier.map_or_else(next_context_id, |earlier| earlier.context);
+    if is_dying {
+        return Some(Thread::new(state, context(), true));
+    }
+    thread_data::kept(state).or_else(|| {
+        let thread = Thread::new(state, context(), false);
+        thread_data::keep(state, &thread, end).map(|()| thread)
+    })
+}
+
+/// Gives the thread a recording in the current store, and the current settings.
+pub fn join(state: State<'_>) -> Option<Active> {
+    let wanted = |settings: &Settings| {
+        let options = settings.running.as_ref()?;
+        options.only_thread.is_none_or(|id| id == state.id()).then(|| options.clone())
+    };
+    let thread = attach(state)?;
+    let mut live = thread.lock(state.py);
+    let known = live.settings().cloned().zip(live.recording().map(|it| it.tables().clone()));
+    drop(live);
+    if let Some((settings, tables)) = known {
+        return Some(Active { options: wanted(&settings)?, thread, tables, settings });
+    }
+    wanted(&engine().settings())?;
+    loop {
+        let store = engine().store()?;
+        let tables = store.tables.clone();
+        // Enrolled first, so that whoever changes things next finds this thread, or else has
+        // already made the change that is read below.
+        store.enrol(&thread);
+        let mut live = thread.lock(state.py);
+        if tables.are_discarded.load(SeqCst) {
+            continue;
+        }
+        let settings = engine().settings();
+        let _old_settings = live.replace_settings(Some(settings.clone()));
+        let is_new = live.recording_in(&tables).is_none();
+        let old_recording =
+            is_new.then(|| live.replace_recording(Some(store.new_recording(&thread)))).flatten();
+        if let Some(recording) = live.recording() {
+            recording.set_answers(settings.callbacks.still_valid(recording.answers().clone()));
+        }
+        drop(live);
+        old_recording.into_iter().for_each(|recording| recording.release(state.py));
+        if is_new {
+            names::describe_thread(state.py, &tables, &thread, settings.greenlet_backend);
+        }
+        return Some(Active { options: wanted(&settings)?, thread, tables, settings });
+    }
+}
+
+/// Ends a dying thread once it has nothing open.
+pub fn end_if_dying(state: State<'_>, active: &Active) {
+    if active.thread.is_dying && active.record(state, |it| it.recorder().is_idle()) == Some(true) {
+        end(state, &active.thread);
+    }
+}
+
+fn end(state: State<'_>, thread: &Arc<Thread>) {
+    thread.note_end();
+    if with_recent(|recent| recent.is_for(state, thread.state_id)) {
+        with_recent(|recent| recent.set(state, None));
+    }
+    let mut live = thread.lock(state.py);
+    let _settings = live.replace_settings(None);
+    let store = live.recording().and_then(|recording| {
+        let store = engine().store_of(recording.tables())?;
+        let (recorder, now) = recording.checkpoint();
+        store.adopt_orphans(recorder.finish(now));
+        Some(store)
+    });
+    drop(live);
+    if let Some(store) = store {
+        store.hand_over(state.py, Finished::Thread(thread.clone()));
+    }
+}

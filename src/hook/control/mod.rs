@@ -1,0 +1,7 @@
+//! What the bindings ask for: starting, stopping, marking and reading.
+
+pub mod captures;
+mod health;
+pub mod lifecycle;
+pub mod marks;
+pub mod reading;

@@ -1,0 +1,94 @@
+//! Has the interpreter say when a code object is freed, before its address can be used again.
+
+use std::sync::OnceLock;
+
+use pyo3::ffi::PyObject;
+use pyo3::prelude::*;
+pub use watching::watch;
+
+use super::panics::contain;
+
+static ON_FREED: OnceLock<fn(usize)> = OnceLock::new();
+
+/// Only one thread at a time may call this, and only the first function given counts.
+pub fn start(py: Python<'_>, on_freed: fn(usize)) -> PyResult<()> {
+    let _ = ON_FREED.set(on_freed);
+    watching::start(py)
+}
+
+fn report(code: *mut PyObject) {
+    contain(|| ON_FREED.get().into_iter().for_each(|on_freed| on_freed(code as usize)));
+}
+
+#[cfg(Py_3_12)]
+mod watching {
+    use std::ffi::c_int;
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    use pyo3::ffi::PyObject;
+    use pyo3::prelude::*;
+
+    const DESTROYED: c_int = 1;
+
+    unsafe extern "C" {
+        fn PyCode_AddWatcher(callback: extern "C" fn(c_int, *mut PyObject) -> c_int) -> c_int;
+    }
+
+    extern "C" fn on_event(event: c_int, code: *mut PyObject) -> c_int {
+        if event == DESTROYED {
+            super::report(code);
+        }
+        0
+    }
+
+    pub fn start(py: Python<'_>) -> PyResult<()> {
+        static WATCHING: AtomicBool = AtomicBool::new(false);
+        // SAFETY: the thread is attached, and the callback lives as long as the process.
+        if !WATCHING.load(Relaxed) && unsafe { PyCode_AddWatcher(on_event) } < 0 {
+            return Err(PyErr::fetch(py));
+        }
+        WATCHING.store(true, Relaxed);
+        Ok(())
+    }
+
+    pub fn watch(_code: &Bound<'_, PyAny>) -> bool {
+        true
+    }
+}
+
+/// Before code watchers, an "extra" slot's destructor gives the same notice.
+#[cfg(not(Py_3_12))]
+mod watching {
+    use std::ffi::c_void;
+    use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+
+    use pyo3::exceptions::PyRuntimeError;
+    use pyo3::ffi;
+    use pyo3::prelude::*;
+
+    static SLOT: AtomicIsize = AtomicIsize::new(-1);
+
+    unsafe extern "C" fn on_freed(code: *mut c_void) {
+        super::report(code.cast());
+    }
+
+    pub fn start(_attached: Python<'_>) -> PyResult<()> {
+        if SLOT.load(Relaxed) < 0 {
+            // SAFETY: the thread is attached, and the callback lives as long as the process.
+            SLOT.store(unsafe { ffi::PyUnstable_Eval_RequestCodeExtraIndex(on_freed) }, Relaxed);
+        }
+        match SLOT.load(Relaxed) {
+            ..0 => Err(PyRuntimeError::new_err("other tools use all the slots in code objects")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Call before the code is entered in the cache: replacing the slot's value "frees" the old one.
+    pub fn watch(code: &Bound<'_, PyAny>) -> bool {
+        // SAFETY: `code` is a live code object. The slot holds only its address.
+        let status = unsafe {
+            ffi::PyUnstable_Code_SetExtra(code.as_ptr(), SLOT.load(Relaxed), code.as_ptr().cast())
+        };
+        status == 0 || PyErr::take(code.py()).is_some_and(|_| false)
+    }
+}

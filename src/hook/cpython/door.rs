@@ -1,0 +1,121 @@
+//! The one door through which Rust lets Python code run. `clippy.toml` forbids the others.
+//!
+//! Before 3.14, Python ends a daemon thread with `pthread_exit` if it wants the GIL during
+//! finalization, and unwinding through Rust would abort the process. Behind this door such a thread
+//! hangs instead, as it does in later Pythons.
+//!
+//! Python code also runs where an object is freed, and on 3.11 wherever the collector can start, so
+//! calls that free or allocate objects pass through here too.
+
+use std::ffi::{CStr, c_int};
+use std::ptr::null_mut;
+
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+
+struct Hang;
+
+impl Drop for Hang {
+    fn drop(&mut self) {
+        loop {
+            std::thread::sleep(std::time::Duration::MAX);
+        }
+    }
+}
+
+macro_rules! pass {
+    ($name:ident($($argument:ident: $Type:ident),*)) => {
+        /// Calls a C function in which Python code may run.
+        ///
+        /// # Safety
+        /// As for calling the function directly.
+        #[inline(never)]
+        pub unsafe fn $name<$($Type,)* R>(
+            function: unsafe extern "C" fn($($Type),*) -> R,
+            $($argument: $Type),*
+        ) -> R {
+            // SAFETY: the signature is the same, except that the function may unwind, which
+            // `black_box` keeps the optimizer from ruling out. The rest is the caller's promise.
+            unsafe {
+                let function = std::mem::transmute::<
+                    *const (),
+                    unsafe extern "C-unwind" fn($($Type),*) -> R,
+                >(std::hint::black_box(function as *const ()));
+                let hang = Hang;
+                let result = function($($argument),*);
+                std::mem::forget(hang);
+                result
+            }
+        }
+    };
+}
+
+pass!(pass1(a: A));
+pass!(pass2(a: A, b: B));
+pass!(pass3(a: A, b: B, c: C));
+pass!(pass4(a: A, b: B, c: C, d: D));
+
+#[cfg(not(Py_3_13))]
+unsafe extern "C" {
+    fn _Py_IsFinalizing() -> c_int;
+}
+#[cfg(Py_3_13)]
+use ffi::Py_IsFinalizing as _Py_IsFinalizing;
+
+pub fn is_finalizing() -> bool {
+    // SAFETY: it only reads a flag.
+    unsafe { _Py_IsFinalizing() != 0 }
+}
+
+/// For a caller that passes any exception on. Otherwise use [`super::support::call_aside`].
+pub fn call<'py, const N: usize>(
+    function: &Bound<'py, PyAny>,
+    arguments: [&Bound<'_, PyAny>; N],
+) -> PyResult<Bound<'py, PyAny>> {
+    let arguments = arguments.map(Bound::as_ptr);
+    // SAFETY: the objects are alive, and the result is a new reference or null.
+    unsafe {
+        let result =
+            pass4(ffi::PyObject_Vectorcall, function.as_ptr(), arguments.as_ptr(), N, null_mut());
+        Bound::from_owned_ptr_or_err(function.py(), result)
+    }
+}
+
+/// `module.name`, importing the module if need be.
+pub fn import<'py>(py: Python<'py>, module: &CStr, name: &CStr) -> PyResult<Bound<'py, PyAny>> {
+    // SAFETY: both are C strings, and each result is a new reference or null.
+    unsafe {
+        let module = pass1(ffi::PyImport_ImportModule, module.as_ptr());
+        let module = Bound::from_owned_ptr_or_err(py, module)?;
+        let found = pass2(ffi::PyObject_GetAttrString, module.as_ptr(), name.as_ptr());
+        Bound::from_owned_ptr_or_err(py, found)
+    }
+}
+
+pub fn equals(a: &Bound<'_, PyAny>, b: &Bound<'_, PyAny>) -> PyResult<bool> {
+    // SAFETY: both are alive.
+    let outcome: c_int =
+        unsafe { pass3(ffi::PyObject_RichCompareBool, a.as_ptr(), b.as_ptr(), ffi::Py_EQ) };
+    if outcome < 0 { Err(PyErr::fetch(a.py())) } else { Ok(outcome != 0) }
+}
+
+pub fn repr(object: &Bound<'_, PyAny>) -> PyResult<String> {
+    // SAFETY: `object` is alive, and the result is a new reference or null.
+    let shown = unsafe {
+        Bound::from_owned_ptr_or_err(object.py(), pass1(ffi::PyObject_Repr, object.as_ptr()))
+    };
+    Ok(shown?.cast::<PyString>()?.to_string_lossy().into_owned())
+}
+
+/// `os.fspath`.
+pub fn file_system_path<'py>(path: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    // SAFETY: `path` is alive, and the result is a new reference or null.
+    unsafe { Bound::from_owned_ptr_or_err(path.py(), pass1(ffi::PyOS_FSPath, path.as_ptr())) }
+}
+
+/// Lets go of an object that may be the program's, and so may have a finalizer.
+pub fn release(object: Bound<'_, PyAny>) {
+    // SAFETY: the reference is ours to give up.
+    unsafe { pass1(ffi::Py_DecRef, object.into_ptr()) }
+}

@@ -1,0 +1,68 @@
+//! The interpreter's frames.
+
+use pyo3::ffi::{self, PyObject};
+use pyo3::prelude::*;
+
+use super::layout::{OWNED_BY_GENERATOR, RawFrame, field, untagged};
+use super::objects::{attribute, wide_int};
+use super::strings::strings;
+use crate::recorder::Activation;
+
+/// A frame on the calling thread's stack, valid until the event being handled is over.
+#[derive(Clone, Copy)]
+pub struct Frame<'py> {
+    pub(super) raw: *mut RawFrame,
+    pub(super) py: Python<'py>,
+}
+
+impl<'py> Frame<'py> {
+    #[inline]
+    pub fn activation(self) -> Activation {
+        Activation { code: self.code(), frame: self.raw as usize }
+    }
+
+    #[inline]
+    pub fn code(self) -> usize {
+        untagged(field!(self.raw, code)) as usize
+    }
+
+    #[inline]
+    pub fn is_resumable(self) -> bool {
+        field!(self.raw, owner) == OWNED_BY_GENERATOR
+    }
+
+    fn object(self, reference: *mut PyObject) -> Option<Bound<'py, PyAny>> {
+        // SAFETY: a running frame keeps its code, function and locals alive.
+        unsafe { Bound::from_borrowed_ptr_or_opt(self.py, untagged(reference)) }
+    }
+
+    pub fn code_object(self) -> Option<Bound<'py, PyAny>> {
+        self.object(field!(self.raw, code))
+    }
+
+    pub fn function(self) -> Option<Bound<'py, PyAny>> {
+        self.object(field!(self.raw, function))
+    }
+
+    /// `self`, for a method.
+    pub fn first_argument(self) -> Option<Bound<'py, PyAny>> {
+        // Without one the slot holds whatever was left there.
+        (wide_int(&attribute(&self.code_object()?, &strings().co_argcount)?)? > 0).then_some(())?;
+        let argument = self.object(field!(self.raw, first_local))?;
+        // SAFETY: `argument` is alive, and `PyCell_Get` gives a new reference or null.
+        unsafe {
+            match ffi::PyCell_Check(argument.as_ptr()) {
+                0 => Some(argument),
+                _ => Bound::from_owned_ptr_or_opt(self.py, ffi::PyCell_Get(argument.as_ptr())),
+            }
+        }
+    }
+
+    /// The opcode being executed, and its argument.
+    #[cfg(not(Py_3_12))]
+    #[inline]
+    pub fn instruction(self) -> [u8; 2] {
+        // SAFETY: a frame that has an event has started, so this points into its bytecode.
+        unsafe { *(*self.raw).instruction }
+    }
+}

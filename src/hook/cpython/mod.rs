@@ -1,0 +1,53 @@
+//! CPython's layouts, and every raw call into it, behind safe functions.
+//!
+//! Nothing here knows of the layers above. What the interpreter reports reaches them through
+//! functions that they hand down.
+
+mod builtin;
+mod cell;
+pub mod code_watch;
+pub mod context_variable;
+pub mod door;
+pub mod finalizers;
+pub mod fork;
+mod frame;
+pub mod greenlet;
+mod layout;
+pub mod memory;
+pub mod objects;
+pub mod panics;
+mod profile_slot;
+mod recent;
+mod state;
+mod strings;
+pub mod support;
+pub mod thread_data;
+#[cfg(Py_3_12)]
+pub mod tool;
+mod verify;
+
+pub use builtin::{Builtin, BuiltinKey};
+pub use cell::{Exclusive, Guard};
+pub use frame::Frame;
+pub use profile_slot::ProfileSlot;
+use pyo3::panic::PanicException;
+use pyo3::prelude::*;
+pub use recent::Recent;
+pub use state::{Position, State};
+pub use strings::strings;
+
+/// Makes everything that is made only once, or says why this interpreter cannot be profiled.
+///
+/// Nothing is left for later: a once-lock that is held while Python runs, or while its thread waits
+/// for the GIL, stays locked for ever in a child that another thread forks meanwhile.
+pub fn initialize(py: Python<'_>) -> PyResult<()> {
+    verify::verify(py)?;
+    py.get_type::<PanicException>();
+    strings::initialize(py);
+    builtin::initialize(py)?;
+    finalizers::initialize(py)?;
+    context_variable::initialize(py)?;
+    #[cfg(Py_3_12)]
+    tool::initialize(py)?;
+    support::initialize(py)
+}

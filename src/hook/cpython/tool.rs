@@ -1,0 +1,173 @@
+//! Our `sys.monitoring` tool. Only one thread at a time may claim or release it.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
+
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use super::door;
+use super::objects::text;
+use super::support::call_aside;
+
+const NAME: &str = "yappi_rs";
+/// Debuggers take 0, coverage tools the first free one from 1, and cProfile needs 2.
+const IDS: [i32; 6] = [4, 3, 5, 1, 0, 2];
+const UNCLAIMED: i32 = -1;
+
+static ID: AtomicI32 = AtomicI32::new(UNCLAIMED);
+static GLOBAL_EVENTS: AtomicU32 = AtomicU32::new(0);
+
+pub mod event {
+    pub const START: u32 = 1 << 0;
+    pub const RESUME: u32 = 1 << 1;
+    pub const RETURN: u32 = 1 << 2;
+    pub const YIELD: u32 = 1 << 3;
+    pub const CALL: u32 = 1 << 4;
+    pub const LINE: u32 = 1 << 5;
+    /// These four were renumbered in 3.14, when two events were added before them.
+    const SHIFT: u32 = if cfg!(Py_3_14) { 1 } else { 0 };
+    pub const UNWIND: u32 = 1 << (12 + SHIFT);
+    pub const THROW: u32 = 1 << (13 + SHIFT);
+    pub const C_RETURN: u32 = 1 << (15 + SHIFT);
+    pub const C_RAISE: u32 = 1 << (16 + SHIFT);
+
+    pub const STEPS: u32 = START | RESUME | RETURN | YIELD;
+}
+
+struct Api {
+    use_tool_id: Py<PyAny>,
+    free_tool_id: Py<PyAny>,
+    get_tool: Py<PyAny>,
+    register_callback: Py<PyAny>,
+    get_events: Py<PyAny>,
+    set_events: Py<PyAny>,
+    set_local_events: Py<PyAny>,
+    /// The code that has events of its own switched on, by address.
+    watched: Py<PyDict>,
+}
+
+static API: OnceLock<Api> = OnceLock::new();
+
+pub fn initialize(py: Python<'_>) -> PyResult<()> {
+    let monitoring = door::import(py, c"sys", c"monitoring")?;
+    let get = |name: &str| monitoring.getattr(name).map(Bound::unbind);
+    let _ = API.set(Api {
+        use_tool_id: get("use_tool_id")?,
+        free_tool_id: get("free_tool_id")?,
+        get_tool: get("get_tool")?,
+        register_callback: get("register_callback")?,
+        get_events: get("get_events")?,
+        set_events: get("set_events")?,
+        set_local_events: get("set_local_events")?,
+        watched: PyDict::new(py).unbind(),
+    });
+    Ok(())
+}
+
+fn api() -> &'static Api {
+    API.get().expect("set at import")
+}
+
+/// Calls one of the API's functions with the tool's id, and then these arguments.
+macro_rules! ask {
+    ($py:expr, $function:ident, $id:expr $(, $argument:expr)*) => {
+        door::call(
+            api().$function.bind($py),
+            [&$id.into_bound_py_any($py)? $(, &$argument.into_bound_py_any($py)?)*],
+        )
+    };
+}
+
+fn claimed() -> Option<i32> {
+    Some(ID.load(Relaxed)).filter(|&id| id != UNCLAIMED)
+}
+
+fn try_to_use(py: Python<'_>, id: i32) -> PyResult<bool> {
+    let arguments = [&id.into_bound_py_any(py)?, &NAME.into_bound_py_any(py)?];
+    Ok(ask!(py, get_tool, id)?.is_none()
+        && call_aside(api().use_tool_id.bind(py), arguments).is_ok())
+}
+
+fn is_ours(py: Python<'_>, id: i32) -> PyResult<bool> {
+    Ok(text(&ask!(py, get_tool, id)?).is_some_and(|name| name.as_bytes() == NAME.as_bytes()))
+}
+
+/// Takes an id, unless that has been done.
+pub fn claim(py: Python<'_>) -> PyResult<()> {
+    if claimed().is_some() {
+        return Ok(());
+    }
+    for id in IDS {
+        if try_to_use(py, id)? {
+            ID.store(id, Relaxed);
+            return Ok(());
+        }
+    }
+    Err(PyRuntimeError::new_err("other tools use all six sys.monitoring tool ids"))
+}
+
+pub fn register(event: u32, callback: &Bound<'_, PyAny>) -> PyResult<()> {
+    let Some(id) = claimed() else { return Ok(()) };
+    ask!(callback.py(), register_callback, id, event, callback).map(drop)
+}
+
+pub fn set_events(py: Python<'_>, events: u32) -> PyResult<()> {
+    let Some(id) = claimed() else { return Ok(()) };
+    ask!(py, set_events, id, events)?;
+    GLOBAL_EVENTS.store(events, Relaxed);
+    Ok(())
+}
+
+/// Asks for a code object's lines, and with `steps` for its entries and exits too.
+pub fn watch_lines(code: &Bound<'_, PyAny>, steps: bool) -> PyResult<()> {
+    let (py, Some(id)) = (code.py(), claimed()) else { return Ok(()) };
+    ask!(py, set_local_events, id, code, event::LINE | if steps { event::STEPS } else { 0 })?;
+    api().watched.bind(py).set_item(code.as_ptr() as usize, code)
+}
+
+/// Switches off the events of each watched code object that is no longer wanted.
+pub fn unwatch_lines(py: Python<'_>, is_unwanted: impl Fn(usize) -> bool) -> PyResult<()> {
+    let (watched, Some(id)) = (api().watched.bind(py), claimed()) else { return Ok(()) };
+    for (address, code) in watched.copy()? {
+        if is_unwanted(code.as_ptr() as usize) {
+            watched.del_item(address)?;
+            ask!(py, set_local_events, id, code, 0)?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether another tool has taken our id or changed our events.
+pub fn is_displaced(py: Python<'_>) -> PyResult<bool> {
+    let Some(id) = claimed() else { return Ok(false) };
+    Ok(!is_ours(py, id)?
+        || ask!(py, get_events, id)?.extract::<u32>()? != GLOBAL_EVENTS.load(Relaxed))
+}
+
+/// Says whether another tool had interfered.
+pub fn release(
+    py: Python<'_>,
+    events: impl Iterator<Item = u32>,
+    is_our_callback: impl Fn(&Bound<'_, PyAny>) -> bool,
+) -> PyResult<bool> {
+    let Some(id) = claimed() else { return Ok(false) };
+    let mut displaced = is_displaced(py)?;
+    // If the id was only freed, our callbacks may still be firing: take it back to remove them.
+    let may_change = is_ours(py, id)? || try_to_use(py, id)?;
+    if may_change {
+        set_events(py, 0)?;
+        unwatch_lines(py, |_| true)?;
+    }
+    ID.store(UNCLAIMED, Relaxed);
+    api().watched.bind(py).clear();
+    if may_change {
+        for event in events {
+            displaced |= !is_our_callback(&ask!(py, register_callback, id, event, py.None())?);
+        }
+        ask!(py, free_tool_id, id)?;
+    }
+    Ok(displaced)
+}

@@ -1,0 +1,7 @@
+//! What each event does, whichever source delivered it.
+//!
+//! The inlined functions are the steady state. Each falls back on a slow twin that can do anything.
+
+pub mod builtins;
+pub mod calls;
+pub mod learning;

@@ -1,0 +1,47 @@
+//! Switches on the sources that the options need. Hold the control lock throughout.
+
+use pyo3::prelude::*;
+
+#[cfg(Py_3_12)]
+use super::monitoring;
+use super::setprofile;
+pub use super::setprofile::take_blocked_lines;
+use crate::hook::cpython::{State, support};
+use crate::hook::tables::{HookKind, Options};
+
+pub fn initialize(py: Python<'_>) -> PyResult<()> {
+    setprofile::initialize(py);
+    #[cfg(Py_3_12)]
+    monitoring::initialize(py)?;
+    Ok(())
+}
+
+/// If some are on already, they stay on without a gap. The kind of hook must then be the same.
+pub fn install(state: State<'_>, options: &Options) -> PyResult<()> {
+    #[cfg(Py_3_12)]
+    monitoring::install(state.py, options)?;
+    match options.sees_every_call() && options.hook == HookKind::SetProfile {
+        true => setprofile::install(state, options),
+        false => setprofile::remove(state),
+    }
+    support::set_probing(state.py, options.probes_only)
+}
+
+/// Says whether another tool had interfered.
+pub fn remove(state: State<'_>) -> PyResult<bool> {
+    let displaced = setprofile::is_displaced(state, true);
+    setprofile::remove(state);
+    support::set_probing(state.py, false)?;
+    #[cfg(Py_3_12)]
+    let displaced = monitoring::remove(state.py)? || displaced;
+    Ok(displaced)
+}
+
+/// Whether another tool has our place. Looking at `every_thread` can cost a visit to each.
+pub fn is_displaced(state: State<'_>, every_thread: bool) -> bool {
+    #[cfg(Py_3_12)]
+    if crate::hook::cpython::tool::is_displaced(state.py).unwrap_or(true) {
+        return true;
+    }
+    setprofile::is_displaced(state, every_thread)
+}

@@ -1,0 +1,10 @@
+//! Where events come from: the interpreter's two hooks, and the program's own probes.
+
+pub mod c_api;
+mod hooks;
+#[cfg(Py_3_12)]
+mod monitoring;
+pub mod probes;
+mod setprofile;
+
+pub use hooks::{initialize, install, is_displaced, remove, take_blocked_lines};

@@ -1,0 +1,125 @@
+//! Turns a profile function's arguments into events.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use pyo3::ffi::{self, PyFrameObject};
+use pyo3::prelude::*;
+use steps::{entry, is_yielding};
+
+use crate::hook::cpython::{Builtin, State};
+use crate::hook::events::{builtins, calls};
+
+pub static BUILTINS: AtomicBool = AtomicBool::new(false);
+
+#[inline(always)]
+pub fn is_of_interest(what: c_int) -> bool {
+    #[cfg(not(Py_3_12))]
+    if super::lines::are_wanted() {
+        return true;
+    }
+    what <= ffi::PyTrace_RETURN || BUILTINS.load(Relaxed)
+}
+
+#[inline(never)]
+pub fn dispatch(
+    state: State<'_>,
+    frame: *mut PyFrameObject,
+    what: c_int,
+    argument: Option<Borrowed<'_, '_, PyAny>>,
+) {
+    let Some(frame) = state.event_frame(frame) else { return };
+    match (what, argument) {
+        (ffi::PyTrace_CALL, _) => calls::entry(state, frame.code(), || entry(state, frame)),
+        (ffi::PyTrace_RETURN, _) if !frame.is_resumable() => calls::exit(state, frame.activation()),
+        (ffi::PyTrace_RETURN, Some(value)) if is_yielding(state, frame) => {
+            calls::suspension(state, frame.code(), &value);
+        }
+        (ffi::PyTrace_RETURN, _) => {
+            calls::exit(state, frame.activation());
+            #[cfg(not(Py_3_12))]
+            steps::announce_silent_resume(state, argument.is_some());
+        }
+        _ => match argument.filter(|_| BUILTINS.load(Relaxed)).and_then(Builtin::of) {
+            Some(builtin) if what == ffi::PyTrace_C_CALL => builtins::entry(state, builtin),
+            Some(builtin) => builtins::exit(state, builtin),
+            None => {}
+        },
+    }
+    #[cfg(not(Py_3_12))]
+    if super::lines::are_wanted() {
+        let running_next = state.frames().nth(usize::from(what == ffi::PyTrace_RETURN));
+        super::lines::follow(state, running_next);
+    }
+}
+
+/// Profile functions are built on `sys.monitoring`, whose event says what kind of step this is.
+#[cfg(Py_3_12)]
+mod steps {
+    use std::ffi::c_int;
+
+    use crate::hook::cpython::{Frame, State};
+    use crate::recorder::Entry;
+
+    const PY_START: c_int = 0;
+    const PY_RESUME: c_int = 1;
+    const PY_YIELD: c_int = 3;
+
+    #[inline]
+    pub fn entry(state: State<'_>, _frame: Frame<'_>) -> Entry {
+        match state.monitoring_event() {
+            PY_START => Entry::First,
+            PY_RESUME => Entry::Resumed,
+            _ => Entry::Thrown,
+        }
+    }
+
+    #[inline]
+    pub fn is_yielding(state: State<'_>, _frame: Frame<'_>) -> bool {
+        state.monitoring_event() == PY_YIELD
+    }
+}
+
+/// The instruction that the frame is on says what kind of step this is.
+#[cfg(not(Py_3_12))]
+mod steps {
+    use crate::hook::attribution::threads;
+    use crate::hook::cpython::{Frame, State};
+    use crate::hook::tables::Traits;
+    use crate::recorder::Entry;
+
+    const YIELD_VALUE: u8 = 86;
+    const RETURN_GENERATOR: u8 = 75;
+    const RESUME_QUICK: u8 = 150;
+    const RESUME: u8 = 151;
+
+    #[inline]
+    pub fn entry(_state: State<'_>, frame: Frame<'_>) -> Entry {
+        match frame.instruction() {
+            [RESUME | RESUME_QUICK, 0] | [RETURN_GENERATOR, _] => Entry::First,
+            [RESUME | RESUME_QUICK, _] => Entry::Resumed,
+            _ => Entry::Thrown,
+        }
+    }
+
+    #[inline]
+    pub fn is_yielding(_state: State<'_>, frame: Frame<'_>) -> bool {
+        frame.instruction()[0] == YIELD_VALUE
+    }
+
+    /// When a coroutine catches what was thrown in and returns, the one awaiting it carries on with no
+    /// call event. It shows as the returning frame's caller while we still have it as suspended.
+    pub fn announce_silent_resume(state: State<'_>, returned: bool) {
+        let Some(outer) = state.frames().nth(1).filter(|outer| returned && outer.is_resumable())
+        else {
+            return;
+        };
+        threads::if_recent(state, |live| {
+            let (recording, at) = (live.listening()?, outer.activation());
+            recording.recorder().is_suspended(at).then_some(())?;
+            let (info, (recorder, now)) = (recording.code(at.code)?, recording.now());
+            let awaits = info.traits().has(Traits::AWAITS);
+            Some(recorder.step(info.function().into(), at, awaits, Entry::Thrown, now))
+        });
+    }
+}

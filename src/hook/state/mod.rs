@@ -1,0 +1,11 @@
+//! What the profiler keeps: for the process, for the work recorded so far, and for each thread.
+
+mod engine;
+mod recording;
+mod store;
+mod thread;
+
+pub use engine::{engine, initialize, may_be_running};
+pub use recording::Recording;
+pub use store::{Finished, Store};
+pub use thread::{FIRST_STATE, Live, Thread, next_context_id};

@@ -1,0 +1,166 @@
+//! One thread's part in one store.
+
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use pyo3::prelude::*;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::clock::{Stamp, ThreadClock};
+use crate::hook::cpython::Position;
+use crate::hook::tables::{Answers, BuiltinCache, CodeInfo, Greenlets, Slots, Tables};
+use crate::profile::{ContextId, Function, FunctionId};
+use crate::recorder::{Activation, Callee, Recorder, table_bytes};
+use crate::text::Text;
+
+/// Past this many contexts from the id callback on one thread, the older half count as finished.
+const MOST_CUSTOM_CONTEXTS: usize = 4096;
+
+#[repr(C)] // Keeps what every event reads side by side.
+pub struct Recording {
+    clock: ThreadClock,
+    /// The front of the code cache, one pointer nearer.
+    codes: Slots,
+    recorder: Recorder,
+    tables: Arc<Tables>,
+    /// Where the thread was when its strand was last worked out.
+    position: Position,
+    answers: Answers,
+    /// The contexts that the id callback has named on this thread, oldest first.
+    custom_contexts: IndexSet<ContextId, FxBuildHasher>,
+    greenlets: Greenlets,
+    builtins: BuiltinCache,
+    regions: FxHashMap<Box<[u8]>, FunctionId>,
+}
+
+impl Recording {
+    /// Call on the thread itself, whose clock it takes.
+    pub fn new(tables: Arc<Tables>, recorder: Recorder) -> Box<Self> {
+        Box::new(Self {
+            clock: ThreadClock::for_this_thread(),
+            codes: tables.codes.slots.clone(),
+            recorder,
+            tables,
+            position: Position { context_version: u64::MAX, frame_storage: 0 },
+            answers: Answers::default(),
+            custom_contexts: IndexSet::default(),
+            greenlets: Greenlets::default(),
+            builtins: BuiltinCache::default(),
+            regions: FxHashMap::default(),
+        })
+    }
+
+    /// A call of an ordinary function.
+    #[inline(always)]
+    pub fn enter(&mut self, callee: Callee, activation: Activation) {
+        self.recorder.enter(callee, activation, || self.clock.now());
+    }
+
+    /// The recorder, with the time now.
+    #[inline(always)]
+    pub fn now(&mut self) -> (&mut Recorder, Stamp) {
+        (&mut self.recorder, self.clock.now())
+    }
+
+    /// The recorder, with the time when the clock was last read.
+    #[inline(always)]
+    pub fn last(&mut self) -> (&mut Recorder, Stamp) {
+        (&mut self.recorder, self.clock.last())
+    }
+
+    /// [`Self::now`], for anything but an event.
+    pub fn checkpoint(&mut self) -> (&mut Recorder, Stamp) {
+        let (now, waits) = (self.clock.now(), self.clock.take_waits());
+        // With a GIL, taking over from another thread is counted instead, as yappi does.
+        if cfg!(Py_GIL_DISABLED) && !self.recorder.is_paused() {
+            self.recorder.count_switches(waits);
+        }
+        (&mut self.recorder, now)
+    }
+
+    #[inline(always)]
+    pub fn recorder(&mut self) -> &mut Recorder {
+        &mut self.recorder
+    }
+
+    pub fn tables(&self) -> &Arc<Tables> {
+        &self.tables
+    }
+
+    #[inline(always)]
+    pub fn code(&self, address: usize) -> Option<CodeInfo> {
+        self.codes.get(address).or_else(|| self.tables.codes.get(address))
+    }
+
+    #[inline]
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// A change of context means that a task suspended, which matters if nothing else reported it.
+    #[inline]
+    pub fn move_to(&mut self, position: Position) {
+        let before = std::mem::replace(&mut self.position, position);
+        if before.context_version != position.context_version {
+            let (recorder, then) = self.last();
+            recorder.hold_floating_regions(|_| true, then);
+        }
+    }
+
+    #[inline]
+    pub fn answers(&self) -> &Answers {
+        &self.answers
+    }
+
+    /// Says whether they name a context that is new to this thread.
+    pub fn set_answers(&mut self, answers: Answers) -> bool {
+        self.answers = answers;
+        self.answers.context.is_some_and(|id| self.custom_contexts.insert(id))
+    }
+
+    /// The id callback's contexts that now count as finished.
+    pub fn take_stale_contexts(&mut self) -> Vec<ContextId> {
+        match self.custom_contexts.len() {
+            count if count > MOST_CUSTOM_CONTEXTS => {
+                self.custom_contexts.drain(..count / 2).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn greenlets(&mut self) -> &mut Greenlets {
+        &mut self.greenlets
+    }
+
+    #[inline(always)]
+    pub fn builtins(&mut self) -> &mut BuiltinCache {
+        &mut self.builtins
+    }
+
+    #[inline]
+    pub fn known_region(&self, name: &[u8]) -> Option<FunctionId> {
+        self.regions.get(name).copied()
+    }
+
+    #[inline]
+    pub fn region(&mut self, name: &[u8]) -> FunctionId {
+        self.known_region(name).unwrap_or_else(|| {
+            let region = self.tables.catalog.functions.intern(Function::probe(Text::new(name)));
+            *self.regions.entry(name.into()).or_insert(region)
+        })
+    }
+
+    /// Drops it, with no lock held.
+    pub fn release(self, py: Python<'_>) {
+        self.greenlets.release(py);
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.recorder.heap_bytes()
+            + self.greenlets.heap_bytes()
+            + self.builtins.heap_bytes()
+            + table_bytes::<[ContextId; 2]>(self.custom_contexts.capacity())
+            + table_bytes::<[usize; 6]>(self.regions.capacity())
+    }
+}

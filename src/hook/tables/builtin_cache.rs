@@ -1,0 +1,42 @@
+//! From a builtin to its function id, for one thread.
+
+use rustc_hash::FxHashMap;
+
+use crate::hook::cpython::{Builtin, BuiltinKey};
+use crate::profile::FunctionId;
+use crate::recorder::table_bytes;
+
+/// Nothing reports a builtin's end, so a cache this large starts afresh.
+const MOST_ENTRIES: usize = 1 << 14;
+
+struct Entry {
+    /// `None` for one of ours.
+    id: Option<FunctionId>,
+    /// For a builtin that can be freed, after which another may have its key.
+    names: Option<[Box<[u8]>; 2]>,
+}
+
+#[derive(Default)]
+pub struct BuiltinCache(FxHashMap<BuiltinKey, Entry>);
+
+impl BuiltinCache {
+    /// The inner `None` is for one of ours.
+    #[inline(always)]
+    pub fn get(&self, builtin: Builtin<'_, '_>) -> Option<Option<FunctionId>> {
+        let entry = self.0.get(&builtin.key())?;
+        let is_same = |[a, b]: &[Box<[u8]>; 2]| builtin.with_names(|names| names == [&**a, &**b]);
+        entry.names.as_ref().is_none_or(is_same).then_some(entry.id)
+    }
+
+    pub fn insert(&mut self, builtin: Builtin<'_, '_>, id: Option<FunctionId>) {
+        if self.0.len() >= MOST_ENTRIES {
+            self.0.clear();
+        }
+        let names = (!builtin.is_permanent()).then(|| builtin.with_names(|it| it.map(Box::from)));
+        self.0.insert(builtin.key(), Entry { id, names });
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        table_bytes::<(BuiltinKey, Entry)>(self.0.capacity())
+    }
+}

@@ -1,0 +1,72 @@
+//! Which methods are split by the instance that they run on.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use pyo3::prelude::*;
+use pyo3::types::PyType;
+use wildmatch::WildMatch;
+
+use super::callbacks::Callback;
+use crate::hook::cpython::objects::{class_attribute, lineage, or_none, text, type_c_name};
+use crate::hook::cpython::strings;
+use crate::text::Text;
+
+pub enum Class {
+    Object(Py<PyType>),
+    /// For the command line, where the class has not been imported yet.
+    Named {
+        module: Text,
+        qualname: Text,
+    },
+}
+
+pub struct Rule {
+    pub pattern: WildMatch,
+    pub class: Class,
+    pub label: Option<Arc<Callback>>,
+    pub was_used: AtomicBool,
+}
+
+#[derive(Clone, Default)]
+pub struct InstanceRules(pub Vec<Arc<Rule>>);
+
+impl InstanceRules {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn may_split(&self, method: &Text) -> bool {
+        self.0.iter().any(|rule| rule.pattern.matches(&method.to_unicode()))
+    }
+
+    /// The first rule that splits this method on this instance.
+    pub fn find(&self, method: &Text, instance: &Bound<'_, PyAny>) -> Option<&Rule> {
+        let class = instance.get_type();
+        let member = lineage(&class).find_map(|base| class_attribute(&base, &*method.to_unicode()));
+        if member.is_some_and(|member| type_c_name(&member.get_type()) == b"staticmethod") {
+            return None;
+        }
+        let matching = self.0.iter().filter(|rule| {
+            rule.pattern.matches(&method.to_unicode()) && lineage(&class).any(|c| rule.class.is(&c))
+        });
+        let used = matching.inspect(|rule| rule.was_used.store(true, Relaxed));
+        used.reduce(|first, _| first).map(Arc::as_ref)
+    }
+}
+
+impl Class {
+    fn is(&self, class: &Bound<'_, PyType>) -> bool {
+        match self {
+            Self::Object(wanted) => class.is(wanted),
+            Self::Named { module, qualname } => {
+                let is = |name: Option<Bound<'_, PyAny>>, wanted: &Text| {
+                    name.and_then(|name| text(&name)).as_ref() == Some(wanted)
+                };
+                qualname.as_bytes().ends_with(type_c_name(class))
+                    && is(or_none(class.py(), class.qualname()).map(Bound::into_any), qualname)
+                    && is(class_attribute(class, &strings().dunder_module), module)
+            }
+        }
+    }
+}

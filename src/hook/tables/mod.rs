@@ -1,0 +1,22 @@
+//! What is asked for, and what has been learnt about the program. Nothing here knows of threads.
+
+mod builtin_cache;
+mod callbacks;
+mod code_cache;
+mod greenlets;
+mod instance_rules;
+mod instances;
+mod line_targets;
+mod options;
+mod shared;
+mod traits;
+
+pub use builtin_cache::BuiltinCache;
+pub use callbacks::{Answers, Callback, Callbacks, parse_tag};
+pub use code_cache::{CodeInfo, Slots};
+pub use greenlets::{Greenlet, Greenlets};
+pub use instance_rules::{Class, InstanceRules, Rule};
+pub use line_targets::{LineTargets, NamedTarget};
+pub use options::{HookKind, Options, Settings};
+pub use shared::Tables;
+pub use traits::Traits;

@@ -1,0 +1,80 @@
+//! What the ids in recorded work stand for.
+
+use std::collections::BTreeMap;
+
+use dashmap::DashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::functions::Functions;
+use crate::error::Result;
+use crate::profile::{
+    Context, ContextId, ContextKind, FOLDED_CONTEXT, FunctionId, Merger, Profile, Session, Strand,
+    StrandKey, Tag,
+};
+use crate::recorder::table_bytes;
+use crate::text::Text;
+
+/// A strand that still uses the catalog's function ids.
+pub struct OwnedStrand {
+    pub context: ContextId,
+    pub tag: Option<Tag>,
+    pub strand: Strand,
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    pub functions: Functions,
+    pub contexts: DashMap<ContextId, Context, FxBuildHasher>,
+    /// The source lines of functions chosen for line profiling.
+    pub sources: DashMap<FunctionId, Vec<(u32, Text)>, FxBuildHasher>,
+}
+
+impl Catalog {
+    /// Describes a context, or changes its description.
+    pub fn describe(&self, id: ContextId, change: impl FnOnce(&mut Context)) {
+        let mut context = self.contexts.entry(id).or_insert_with(|| unnamed(id));
+        let before = context.clone();
+        change(&mut context);
+        context.revision += u32::from(*context != before);
+    }
+
+    /// A profile of the work, with only the contexts and functions that they use.
+    pub fn assemble(&self, session: &Session, work: Vec<OwnedStrand>) -> Result<Profile> {
+        let mut merger = Merger::default();
+        let session = merger.session(session.clone());
+        let mut ids: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
+        let mut sources = BTreeMap::new();
+        for OwnedStrand { context, tag, mut strand } in work {
+            let mut with_lines: Vec<_> = strand.lines.iter().map(|line| line.function).collect();
+            with_lines.dedup();
+            for id in with_lines {
+                let (file, lines) = (self.functions.get(id).file, self.sources.get(&id));
+                let lines = lines.iter().flat_map(|lines| lines.iter());
+                sources.extend(lines.map(|(number, text)| ((file.clone(), *number), text.clone())));
+            }
+            strand.renumber(|id| {
+                *ids.entry(id).or_insert_with(|| merger.function(self.functions.get(id)))
+            });
+            let context =
+                self.contexts.get(&context).map_or_else(|| unnamed(context), |c| c.clone());
+            let context = Some(merger.context(context));
+            merger.strand(StrandKey { session, context, tag }, strand)?;
+        }
+        Ok(Profile { sources, ..merger.finish() })
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        const TWO_NAMES: usize = 96;
+        self.functions.heap_bytes()
+            + table_bytes::<(ContextId, Context)>(self.contexts.capacity())
+            + self.contexts.len() * TWO_NAMES
+    }
+}
+
+fn unnamed(id: ContextId) -> Context {
+    let (kind, name, thread_name) = match id {
+        FOLDED_CONTEXT => (ContextKind::Folded, "[folded]", "[older finished threads]".into()),
+        _ => (ContextKind::Thread, "Thread", format!("context-{id}")),
+    };
+    Context { id, kind, name: name.into(), thread_name: thread_name.into(), ..Context::default() }
+}
