@@ -5,12 +5,12 @@
 //! [stack](stack), and parks one for each greenlet that is switched out.
 
 mod lines;
-mod nesting;
+mod mirror;
 mod open_strand;
 mod read;
 mod regions;
 mod stack;
-mod suspend;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -23,14 +23,14 @@ pub use open_strand::{Capture, Marks, Part, StrandId};
 pub use read::Wanted;
 pub use regions::Unreported;
 pub use stack::{Activation, Callee};
-pub use suspend::{Entry, Progress};
+pub use steps::{Entry, Progress};
 pub use tree::{OVERFLOW, PathBudget};
 
 use crate::clock::Stamp;
 use crate::profile::{ContextId, NONE};
 use open_strand::OpenStrands;
 use stack::{Call, Stack, flag};
-use suspend::Suspension;
+use steps::Suspension;
 use tree::Tree;
 
 #[repr(C)] // Keeps what every event reads side by side.

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::lines::LineCursor;
-use super::nesting::Mirror;
+use super::mirror::Mirror;
 use super::open_strand::StrandId;
 use super::tree::Place;
 use crate::clock::Stamp;

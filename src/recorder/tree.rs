@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::nesting::Enclosures;
+use super::mirror::Enclosures;
 use super::open_strand::{OpenStrands, StrandId};
 use super::stack::{Call, Callee, flag};
 use super::table_bytes;
