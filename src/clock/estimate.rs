@@ -9,6 +9,15 @@ use super::Stamp;
 const SHORT_GAP_NS: u64 = 15_000;
 const SYNC_INTERVAL_NS: u64 = 1_000_000;
 
+/// A gap between two readings, for a noticeable part of which the thread was off the CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wait {
+    /// The wall time of the first reading, and of the second.
+    pub from: u64,
+    pub until: u64,
+    pub off_cpu: u64,
+}
+
 pub struct CpuEstimate {
     last: Stamp,
     /// Until this wall time a short gap needs no further thought.
@@ -16,13 +25,12 @@ pub struct CpuEstimate {
     sync_due: u64,
     /// CPU time reported beyond the kernel's figure, which the next gaps pay back.
     debt: u64,
-    waits: u64,
 }
 
 impl CpuEstimate {
     pub fn new(now: Stamp) -> Self {
         let sync_due = now.wall + SYNC_INTERVAL_NS;
-        Self { last: now, trusted_until: sync_due, sync_due, debt: 0, waits: 0 }
+        Self { last: now, trusted_until: sync_due, sync_due, debt: 0 }
     }
 
     #[inline(always)]
@@ -43,8 +51,8 @@ impl CpuEstimate {
     }
 
     /// `kernel` gives `None` for a thread that is gone.
-    pub fn advance(&mut self, wall: u64, kernel: impl FnOnce() -> Option<Stamp>) {
-        let Some(gap) = wall.checked_sub(self.last.wall) else { return };
+    pub fn advance(&mut self, wall: u64, kernel: impl FnOnce() -> Option<Stamp>) -> Option<Wait> {
+        let (before, gap) = (self.last, wall.checked_sub(self.last.wall)?);
         if gap <= SHORT_GAP_NS && wall < self.sync_due {
             let repaid = self.debt.min(gap);
             self.debt -= repaid;
@@ -54,15 +62,16 @@ impl CpuEstimate {
             let gap = truth.wall.saturating_sub(self.last.wall);
             let busy = truth.cpu.saturating_sub(self.last.cpu).min(gap);
             self.debt = self.last.cpu.saturating_sub(truth.cpu);
-            self.waits += u64::from(gap - busy > SHORT_GAP_NS);
             self.last += Stamp { wall: gap, cpu: busy };
             self.sync_due = self.last.wall + SYNC_INTERVAL_NS;
         }
         self.trusted_until = if self.debt == 0 { self.sync_due } else { 0 };
-    }
-
-    pub fn take_waits(&mut self) -> u64 {
-        std::mem::take(&mut self.waits)
+        let off_cpu = (self.last - before).wall - (self.last - before).cpu;
+        (off_cpu > SHORT_GAP_NS).then_some(Wait {
+            from: before.wall,
+            until: self.last.wall,
+            off_cpu,
+        })
     }
 }
 
@@ -99,6 +108,15 @@ mod tests {
     fn a_sleep_is_measured_by_the_kernel() {
         let (estimate, _, reads) = run([(500, 500), (9_000_000, 2_000), (300, 300)]);
         assert_eq!((estimate, reads), (Stamp { wall: 9_000_800, cpu: 2_800 }, 1));
+    }
+
+    #[test]
+    fn a_wait_is_reported_with_its_gap_and_long_computing_is_not() {
+        let mut estimate = CpuEstimate::new(Stamp { wall: 100, cpu: 10 });
+        let mut advance = |wall, cpu| estimate.advance(wall, || Some(Stamp { wall, cpu }));
+        assert_eq!(advance(900_100, 900_010), None);
+        let wait = Wait { from: 900_100, until: 1_000_100, off_cpu: 70_000 };
+        assert_eq!(advance(1_000_100, 930_010), Some(wait));
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod thread;
 mod wall;
 
 pub use cpu::CpuClock;
+pub use estimate::Wait;
 pub use stamp::Stamp;
-pub use thread::ThreadClock;
+pub use thread::{Clocks, SystemClocks, ThreadClock};
 pub use wall::WallClock;

@@ -1,46 +1,72 @@
 //! One thread's clocks.
 
-use super::estimate::CpuEstimate;
+use super::estimate::{CpuEstimate, Wait};
 use super::{CpuClock, Stamp, WallClock};
 
-/// One thread's clocks. Any thread may read them. Neither goes backwards, and CPU time never
-/// advances by more than wall time.
-pub struct ThreadClock {
+/// Where the time comes from. Tests have their own.
+pub trait Clocks {
+    fn wall(&self) -> u64;
+    /// Costly. `None` once the thread is gone.
+    fn cpu(&self) -> Option<u64>;
+}
+
+pub struct SystemClocks {
     wall: WallClock,
-    estimate: CpuEstimate,
     cpu: CpuClock,
 }
 
-impl ThreadClock {
+impl SystemClocks {
     pub fn for_this_thread() -> Self {
-        let (wall, cpu) = (WallClock::get(), CpuClock::for_this_thread());
-        let estimate = CpuEstimate::new(Stamp { cpu: cpu.now().unwrap_or(0), wall: wall.now() });
-        Self { wall, estimate, cpu }
+        Self { wall: WallClock::get(), cpu: CpuClock::for_this_thread() }
+    }
+}
+
+impl Clocks for SystemClocks {
+    #[inline(always)]
+    fn wall(&self) -> u64 {
+        self.wall.now()
     }
 
+    fn cpu(&self) -> Option<u64> {
+        self.cpu.now()
+    }
+}
+
+/// Any thread may read it. Neither clock goes backwards, and CPU time never advances by more than
+/// wall time.
+pub struct ThreadClock<C> {
+    clocks: C,
+    estimate: CpuEstimate,
+}
+
+impl<C: Clocks> ThreadClock<C> {
+    pub fn new(clocks: C) -> Self {
+        let start = Stamp { cpu: clocks.cpu().unwrap_or(0), wall: clocks.wall() };
+        Self { clocks, estimate: CpuEstimate::new(start) }
+    }
+
+    /// `on_wait` hears if the thread has been off the CPU since the previous reading.
     #[inline(always)]
-    pub fn now(&mut self) -> Stamp {
-        let wall = self.wall.now();
+    pub fn now(&mut self, on_wait: impl FnOnce(Wait)) -> Stamp {
+        let wall = self.clocks.wall();
         if !self.estimate.try_short_gap(wall) {
-            self.catch_up(wall);
+            self.catch_up(wall, on_wait);
         }
         self.estimate.last()
     }
 
     #[cold]
-    fn catch_up(&mut self, wall: u64) {
+    #[inline(never)]
+    fn catch_up(&mut self, wall: u64, on_wait: impl FnOnce(Wait)) {
         // Wall time is read again after the system call, which charges the call's cost to the
         // long gap that caused it instead of to whatever tiny function comes next.
-        self.estimate.advance(wall, || Some(Stamp { cpu: self.cpu.now()?, wall: self.wall.now() }));
+        let kernel = || Some(Stamp { cpu: self.clocks.cpu()?, wall: self.clocks.wall() });
+        self.estimate.advance(wall, kernel).map(on_wait);
     }
 
     /// The most recent reading.
+    #[inline(always)]
     pub fn last(&self) -> Stamp {
         self.estimate.last()
-    }
-
-    /// How often the thread has come back from a wait since this was last asked.
-    pub fn take_waits(&mut self) -> u64 {
-        self.estimate.take_waits()
     }
 }

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use crate::clock::Stamp;
 use crate::error::Result;
 use crate::profile::{Merger, Profile, Session};
-use crate::recorder::{Capture, PathBudget, Recorder, StrandId, Wanted};
+use crate::recorder::{Budget, Capture, Recorder, StrandId, Wanted};
 
 /// Each open capture and its work so far, by its id. This outlives `clear_stats()`.
 pub type Captures = Mutex<FxHashMap<u64, (Arc<Capture>, Merger)>>;
@@ -22,7 +22,7 @@ pub type Captures = Mutex<FxHashMap<u64, (Arc<Capture>, Merger)>>;
 pub struct Ledger {
     pub session: Session,
     pub catalog: Arc<Catalog>,
-    pub budget: Arc<PathBudget>,
+    pub budget: Arc<Budget>,
     /// Held throughout a read, so that no work is seen both in a recorder and here, or in neither.
     pub archive: Mutex<Archive>,
     captures: Arc<Captures>,
@@ -33,7 +33,7 @@ impl Ledger {
         Self {
             session,
             catalog: Arc::default(),
-            budget: PathBudget::new(limits.paths),
+            budget: Budget::new(limits.paths),
             archive: Mutex::new(Archive::new(limits)),
             captures,
         }

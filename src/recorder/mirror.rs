@@ -5,39 +5,12 @@
 
 use rustc_hash::FxHashMap;
 
-use super::open_strand::{OpenStrands, StrandId};
-use super::stack::{Callee, Stack, flag};
+use super::call::{Call, Callee, StrandId, flag};
+use super::enclosure::{Enclosure, Enclosures};
+use super::open_strand::OpenStrands;
 use super::table_bytes;
 use super::tree::Tree;
-use crate::profile::{FunctionId, Level, NONE, Nesting};
-
-/// The open calls of the same thing that surround a call: zero for none, otherwise one more than
-/// the number of captures that hold both calls.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-struct Enclosure {
-    anywhere: u8,
-    in_strand: u8,
-}
-
-/// By function, by edge and by instance.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Enclosures([Enclosure; 3]);
-
-impl Enclosures {
-    /// As seen from the capture at this depth; zero for the whole session.
-    pub fn nesting(self, capture_depth: u8) -> Nesting {
-        let [function, edge, instance] = self.0.map(|enclosure| {
-            if enclosure.in_strand > capture_depth {
-                Level::Recursive
-            } else if enclosure.anywhere > capture_depth {
-                Level::InOtherStrand
-            } else {
-                Level::Outermost
-            }
-        });
-        Nesting { function, edge, instance }
-    }
-}
+use crate::profile::{FunctionId, NONE};
 
 type Key = u64;
 
@@ -71,10 +44,10 @@ impl Mirror {
     }
 
     fn push(&mut self, callee: Callee, strand: StrandId) {
-        let depth = self.calls.len() as u32;
+        let (depth, keys) = (self.calls.len() as u32, keys(self.caller(), callee));
         let link =
             |key: Option<Key>| Some((key?, self.innermost.insert(key?, depth).unwrap_or(NONE)));
-        let links = keys(self.calls.last().map_or(NONE, |call| call.function), callee).map(link);
+        let links = keys.map(link);
         self.calls.push(MirroredCall { function: callee.function, strand, links });
     }
 
@@ -113,33 +86,29 @@ impl Mirror {
         found
     }
 
-    pub fn heap_bytes(&self) -> usize {
-        self.calls.capacity() * size_of::<MirroredCall>()
-            + table_bytes::<(Key, u32)>(self.innermost.capacity())
-    }
-}
-
-impl Stack {
-    /// What would surround a call of `callee` made now.
+    /// What would surround a call of `callee` made from the innermost of `calls`.
     pub fn enclosures(
         &mut self,
-        callee: Callee,
-        strand: StrandId,
+        calls: &mut [Call],
+        (callee, strand): (Callee, StrandId),
         tree: &Tree,
         strands: &OpenStrands,
     ) -> Enclosures {
-        let mirror = self.mirror.get_or_insert_default();
-        let newest = self.frames.iter().rposition(|frame| frame.flags & flag::MIRRORED != 0);
-        let unchanged = newest.map_or(0, |depth| depth + 1);
-        mirror.truncate(unchanged);
-        for frame in &mut self.frames[unchanged..] {
-            let node = &tree.nodes[frame.place.node as usize];
-            mirror.push(Callee { function: node.function, site: node.site }, node.strand);
-            frame.flags |= flag::MIRRORED;
+        let unchanged =
+            calls.iter().rposition(|call| call.has(flag::MIRRORED)).map_or(0, |at| at + 1);
+        self.truncate(unchanged);
+        for call in &mut calls[unchanged..] {
+            self.push(tree.paths[call.path].callee(), tree[call.node].strand);
+            call.flags |= flag::MIRRORED;
         }
-        let keys = keys(mirror.caller(), callee);
+        let keys = keys(self.caller(), callee);
         Enclosures(std::array::from_fn(|view| {
-            keys[view].map(|key| mirror.enclosure(view, key, strand, strands)).unwrap_or_default()
+            keys[view].map(|key| self.enclosure(view, key, strand, strands)).unwrap_or_default()
         }))
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.calls.capacity() * size_of::<MirroredCall>()
+            + table_bytes::<(Key, u32)>(self.innermost.capacity())
     }
 }

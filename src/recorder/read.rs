@@ -1,16 +1,14 @@
-//! Reads sums out of a recorder, empties them, and frees what is left unused.
+//! Reads sums out of a recorder.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::Recorder;
-use super::open_strand::{Marks, OpenStrands, Part, StrandId, next_serial};
-use super::stack::Stack;
-use super::tree::{NodeId, OVERFLOW, Place, Tree};
+use super::call::{PathId, StrandId};
+use super::calls::Recorder;
+use super::marks::Marks;
+use super::open_strand::{OpenStrand, OpenStrands, Part};
+use super::paths::{Caller, OVERFLOW};
 use crate::clock::Stamp;
-use crate::profile::{ContextId, Figures, Line, Measure, NONE, Nesting, Record, Strand};
-
-/// Below this, compacting would cost more than it frees.
-const LEAST_WORTH_COMPACTING: usize = 64;
+use crate::profile::{ContextId, Line, NONE, Nesting, Record, Strand};
 
 /// Which strands to read.
 #[derive(Clone, Debug)]
@@ -19,20 +17,6 @@ pub enum Wanted {
     Only(Part),
     /// Those of captures that have closed, which tasks that outlived them still add to.
     Spent,
-}
-
-impl Stack {
-    /// Books the open calls' time so far, as if each ended and began again at `now`.
-    fn settle(&mut self, tree: &mut Tree, strands: &mut OpenStrands, now: Stamp) {
-        let now = self.local(now);
-        let mut in_callee = Stamp::default();
-        for frame in self.frames.iter_mut().rev() {
-            frame.in_callees += in_callee;
-            in_callee = tree.book(frame, now);
-            (frame.since, frame.in_callees) = (now, Stamp::default());
-        }
-        self.cursors.iter_mut().for_each(|cursor| cursor.book(strands, now));
-    }
 }
 
 impl Recorder {
@@ -59,12 +43,11 @@ impl Recorder {
         self.book_strand(now);
         self.stack.settle(&mut self.tree, &mut self.strands, now);
         // Reading one request must not cost a visit to every other request's greenlets and tasks.
-        let any = |test: fn(&super::open_strand::OpenStrand) -> bool, all: &OpenStrands| {
+        let any = |test: fn(&OpenStrand) -> bool, all: &OpenStrands| {
             strands.is_none_or(|ids| ids.iter().any(|&id| test(&all[id])))
         };
         if any(|strand| strand.parked > 0, &self.strands) {
-            for parked in self.parked.values_mut().filter(|parked| !parked.stack.frames.is_empty())
-            {
+            for parked in self.parked.values_mut().filter(|parked| !parked.stack.calls.is_empty()) {
                 let now = Stamp { wall: now.wall, cpu: parked.cpu };
                 parked.stack.settle(&mut self.tree, &mut self.strands, now);
                 parked.book_wait(&mut self.strands, now.wall);
@@ -82,118 +65,57 @@ impl Recorder {
     /// Callers in other strands appear as paths with no measures.
     pub fn read(&self, strand: StrandId, capture_depth: u8) -> Option<Strand> {
         let strand = &self.strands[strand];
-        let mut read = Strand {
-            figures: Figures::of([
-                (Measure::OnStack, strand.time.wall),
-                (Measure::CpuTotal, strand.time.cpu),
-                (Measure::Switches, strand.switches),
-            ]),
-            ..Strand::default()
-        };
-        let mut placed = Placed::new(self.tree.nodes.len(), strand.nodes.len());
+        let mut read = Strand { figures: strand.figures, ..Strand::default() };
+        let mut placed = Placed::new(self.tree.paths.len(), strand.nodes.len());
         for &id in &strand.nodes {
-            let node = &self.tree.nodes[id as usize];
-            if node.measures.is_zero() {
+            let (node, figures) = (&self.tree[id], self.tree.figures(id));
+            if figures.is_zero() {
                 continue;
             }
-            let nesting = match node.site {
+            let path = &self.tree.paths[node.path];
+            let nesting = match path.site {
                 OVERFLOW => Nesting::UNCOUNTED,
                 _ => node.enclosures.nesting(capture_depth),
             };
-            let record =
-                |link| Record { link, function: node.site, nesting, figures: node.measures };
-            if node.is_loose() {
-                read.edges.push(record(node.caller));
-            } else {
-                let parent = self.lead_in(node.parent, &mut placed, &mut read.paths);
-                placed.set(id, read.paths.len() as u32);
-                read.paths.push(record(parent));
+            let record = |link| Record { link, function: path.site, nesting, figures };
+            match path.caller() {
+                Caller::Site(caller) => read.edges.push(record(caller)),
+                Caller::Path(parent) => {
+                    let parent = self.lead_in(parent, &mut placed, &mut read.paths);
+                    placed.set(node.path, read.paths.len() as u32);
+                    read.paths.push(record(parent));
+                }
             }
         }
-        let lines = strand.lines.iter().filter(|(_, slot)| slot.has_data());
-        read.lines.extend(lines.map(|(&(function, number), slot)| {
-            let Stamp { wall, cpu } = slot.time;
-            Line {
-                function,
-                number,
-                figures: Figures::of([
-                    (Measure::Calls, slot.hits),
-                    (Measure::OnStack, wall),
-                    (Measure::CpuTotal, cpu),
-                    (Measure::Awaited, slot.awaited),
-                ]),
-            }
+        let lines = strand.lines.iter().filter(|(_, slot)| !slot.figures.is_zero());
+        read.lines.extend(lines.map(|(&(function, number), slot)| Line {
+            function,
+            number,
+            figures: slot.figures,
         }));
         (read != Strand::default()).then(|| Strand { origins: vec![strand.origin], ..read })
     }
 
-    /// The index of `node` in `paths`, after adding it and its ancestors where they are missing.
-    fn lead_in(&self, mut node: NodeId, placed: &mut Placed, paths: &mut Vec<Record>) -> u32 {
+    /// The index of `path` in `records`, after adding it and its ancestors where they are missing.
+    fn lead_in(&self, mut path: PathId, placed: &mut Placed, records: &mut Vec<Record>) -> u32 {
         let mut missing = Vec::new();
-        while node != NONE && placed.get(node) == NONE {
-            missing.push(node);
-            node = self.tree.nodes[node as usize].parent;
+        while path != NONE && placed.get(path) == NONE {
+            missing.push(path);
+            path = self.tree.paths[path].parent();
         }
-        missing.into_iter().rev().fold(placed.get(node), |link, node| {
-            let function = self.tree.nodes[node as usize].site;
+        missing.into_iter().rev().fold(placed.get(path), |link, path| {
             let (nesting, figures) = Default::default();
-            paths.push(Record { link, function, nesting, figures });
-            placed.set(node, paths.len() as u32 - 1);
-            paths.len() as u32 - 1
+            records.push(Record { link, function: self.tree.paths[path].site, nesting, figures });
+            placed.set(path, records.len() as u32 - 1);
+            records.len() as u32 - 1
         })
-    }
-
-    /// Zeroes the strands, and in time frees what they used.
-    pub fn empty(&mut self, strands: &[StrandId]) {
-        for &id in strands {
-            let strand = &mut self.strands[id];
-            (strand.time, strand.switches, strand.origin) = (Stamp::default(), 0, next_serial());
-            strand.lines.values_mut().for_each(super::lines::LineSlot::empty);
-            for &node in &strand.nodes {
-                self.tree.nodes[node as usize].measures = Figures::default();
-            }
-            self.emptied += strand.nodes.len() + 1;
-        }
-        let size = self.tree.nodes.len() + self.strands.len();
-        let cost = size + self.suspended.len() + self.parked.len();
-        if self.emptied > LEAST_WORTH_COMPACTING.max(cost / 2) {
-            self.compact();
-        }
-    }
-
-    fn compact(&mut self) {
-        self.emptied = 0;
-        let mut keep = vec![false; self.tree.nodes.len()];
-        self.for_each_place(|node| keep[*node as usize] = true);
-        let new_ids = self.tree.compact(keep, &mut self.strands);
-        self.for_each_place(|node| *node = new_ids[*node as usize]);
-
-        let stacks = self.parked.values().map(|parked| &parked.stack).chain([&self.stack]);
-        let in_use: FxHashSet<StrandId> = (stacks.flat_map(|stack| &stack.cursors))
-            .map(|cursor| cursor.strand)
-            .chain(self.suspended.values().filter_map(|s| Some(s.line?.strand)))
-            .chain(self.parked.values().map(|parked| parked.strand))
-            .chain([self.strand])
-            .collect();
-        self.strands.compact(|strand| in_use.contains(&strand));
-        self.suspended.shrink_to(self.suspended.len() * 2);
-    }
-
-    /// Visits every node id that an open or suspended call holds.
-    fn for_each_place(&mut self, mut visit: impl FnMut(&mut NodeId)) {
-        let stacks = self.parked.values_mut().map(|p| &mut p.stack).chain([&mut self.stack]);
-        let open = stacks.flat_map(|stack| &mut stack.frames).map(|frame| &mut frame.place);
-        let suspended = self.suspended.values_mut().chain(self.held_regions.values_mut().flatten());
-        for Place { node, marker } in open.chain(suspended.map(|s| &mut s.place)) {
-            [node, marker].into_iter().filter(|id| **id != NONE).for_each(&mut visit);
-        }
     }
 }
 
-/// Where nodes went in a strand. A small strand must not pay for the size of the whole tree.
+/// Where paths went in a strand. A small strand must not pay for the size of the whole tree.
 enum Placed {
     Dense(Vec<u32>),
-    Sparse(FxHashMap<NodeId, u32>),
+    Sparse(FxHashMap<PathId, u32>),
 }
 
 impl Placed {
@@ -204,18 +126,18 @@ impl Placed {
         }
     }
 
-    fn get(&self, node: NodeId) -> u32 {
+    fn get(&self, path: PathId) -> u32 {
         let found = match self {
-            Self::Dense(all) => all.get(node as usize),
-            Self::Sparse(some) => some.get(&node),
+            Self::Dense(all) => all.get(path as usize),
+            Self::Sparse(some) => some.get(&path),
         };
         found.copied().unwrap_or(NONE)
     }
 
-    fn set(&mut self, node: NodeId, index: u32) {
+    fn set(&mut self, path: PathId, index: u32) {
         match self {
-            Self::Dense(all) => all[node as usize] = index,
-            Self::Sparse(some) => drop(some.insert(node, index)),
+            Self::Dense(all) => all[path as usize] = index,
+            Self::Sparse(some) => drop(some.insert(path, index)),
         }
     }
 }

@@ -2,79 +2,42 @@
 
 use rustc_hash::FxHashMap;
 
-use super::lines::LineCursor;
+use super::call::{Activation, Call, Ending, Extra, Place, StrandId, flag};
 use super::mirror::Mirror;
-use super::open_strand::StrandId;
-use super::tree::Place;
+use super::open_strand::{OpenStrands, add_time};
+use super::tree::Tree;
 use crate::clock::Stamp;
-use crate::profile::FunctionId;
+use crate::profile::{Measure, NONE};
 
-/// What is being called.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Callee {
-    pub function: FunctionId,
-    /// What the call is booked to: the function, or its share for one instance.
-    pub site: FunctionId,
-}
-
-impl From<FunctionId> for Callee {
-    #[inline(always)]
-    fn from(function: FunctionId) -> Self {
-        Self { function, site: function }
-    }
-}
-
-/// Tells one open call from all others. Code alone would not, under recursion.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Activation {
-    pub code: usize,
-    /// The address of the interpreter's frame. Builtins and regions give their caller's.
-    pub frame: usize,
-}
-
-pub mod flag {
-    /// A generator or coroutine.
-    pub const RESUMABLE: u8 = 1;
-    /// A coroutine, or a region in one: its steps block an event loop.
-    pub const AWAITS: u8 = 2;
-    pub const REGION: u8 = 4;
-    /// A region in a generator or coroutine whose suspensions are not reported.
-    pub const FLOATING: u8 = 8;
-    /// It has a line cursor.
-    pub const ON_A_LINE: u8 = 16;
-    /// It is in the stack's mirror.
-    pub const MIRRORED: u8 = 32;
-}
-
-#[derive(Clone, Copy)]
-pub struct Call {
-    pub activation: Activation,
-    pub place: Place,
-    pub flags: u8,
-    /// The frame's time is booked up to here.
+/// The line that a call is on.
+pub struct LineCursor {
+    pub strand: StrandId,
+    pub slot: u32,
+    /// No call further out is on the same line, whose time would cover this one's.
+    pub is_outermost: bool,
     pub since: Stamp,
-    /// Its callees' time since then.
-    pub in_callees: Stamp,
-    /// The wall time at which this step began.
-    pub step_began: u64,
-    /// The wall time that the call had taken before this step.
-    pub earlier: u64,
 }
 
-impl Call {
-    pub fn call_time(&self, wall: u64) -> u64 {
-        self.earlier + (wall - self.step_began)
+impl LineCursor {
+    #[inline(always)]
+    pub fn book(&mut self, strands: &mut OpenStrands, now: Stamp) {
+        let elapsed = now - std::mem::replace(&mut self.since, now);
+        if self.is_outermost {
+            add_time(&mut strands[self.strand].lines[self.slot as usize].figures, elapsed);
+        }
     }
 }
 
 #[derive(Default)]
 #[repr(C)]
 pub struct Stack {
-    pub frames: Vec<Call>,
+    pub calls: Vec<Call>,
     /// CPU time that the thread spent while this stack was parked.
     pub cpu_lag: u64,
+    /// By depth. An entry means something only while the call there has [`flag::HAS_EXTRA`].
+    extras: Vec<Extra>,
     pub muted_by: Option<Activation>,
-    /// One for each frame that is on a line, in the same order.
+    /// One for each call that is on a line, in the same order.
     pub cursors: Vec<LineCursor>,
     /// How many cursors, the last one aside, are on each line.
     pub outer_lines: FxHashMap<(StrandId, u32), u32>,
@@ -82,7 +45,7 @@ pub struct Stack {
 }
 
 impl Stack {
-    /// The thread's time as this stack's frames see it.
+    /// The thread's time as this stack's calls see it.
     #[inline(always)]
     pub fn local(&self, now: Stamp) -> Stamp {
         Stamp { wall: now.wall, cpu: now.cpu - self.cpu_lag }
@@ -90,43 +53,148 @@ impl Stack {
 
     #[inline(always)]
     pub fn innermost(&self) -> Option<&Call> {
-        self.frames.last()
+        self.calls.last()
     }
 
     #[inline(always)]
     pub fn is_innermost(&self, activation: Activation) -> bool {
-        self.innermost().is_some_and(|frame| frame.activation == activation)
+        self.innermost().is_some_and(|call| call.activation == activation)
     }
 
     pub fn depth_of(&self, activation: Activation) -> Option<usize> {
-        self.frames.iter().rposition(|frame| frame.activation == activation)
+        self.calls.iter().rposition(|call| call.activation == activation)
     }
 
     #[inline(always)]
-    pub fn push(
-        &mut self,
-        place: Place,
-        activation: Activation,
-        flags: u8,
-        earlier: u64,
-        now: Stamp,
-    ) {
-        let (since, in_callees) = (self.local(now), Stamp::default());
-        let step_began = now.wall;
-        self.frames.push(Call { activation, place, flags, since, in_callees, step_began, earlier });
+    pub fn extra(&self, depth: usize) -> Extra {
+        match &self.calls[depth] {
+            call if call.has(flag::HAS_EXTRA) => self.extras[depth],
+            call => Extra { step_began: call.since.wall, earlier: 0, overflow: NONE },
+        }
+    }
+
+    #[inline(always)]
+    fn set_extra(&mut self, depth: usize, extra: Extra) {
+        self.calls[depth].flags |= flag::HAS_EXTRA;
+        match self.extras.get_mut(depth) {
+            Some(slot) => *slot = extra,
+            None => self.extras.resize(depth + 1, extra),
+        }
+    }
+
+    #[inline(always)]
+    pub fn place(&self, depth: usize) -> Place {
+        let Call { path, node, .. } = self.calls[depth];
+        Place { path, node, overflow: self.extra(depth).overflow }
+    }
+
+    /// A call of an ordinary function.
+    #[inline(always)]
+    pub fn push(&mut self, place: Place, activation: Activation, now: Stamp) {
+        if place.overflow != NONE {
+            return self.push_past_budget(place, activation, now);
+        }
+        self.push_call(place, activation, 0, now);
+    }
+
+    #[cold]
+    fn push_past_budget(&mut self, place: Place, activation: Activation, now: Stamp) {
+        self.push_step(place, activation, 0, 0, now);
+    }
+
+    /// A step of a call that has taken `earlier` already.
+    #[inline(always)]
+    pub fn push_step(&mut self, place: Place, at: Activation, flags: u8, earlier: u64, now: Stamp) {
+        self.push_call(place, at, flags, now);
+        let extra = Extra { step_began: now.wall, earlier, overflow: place.overflow };
+        self.set_extra(self.calls.len() - 1, extra);
+    }
+
+    #[inline(always)]
+    fn push_call(&mut self, place: Place, activation: Activation, flags: u8, now: Stamp) {
+        let (Place { path, node, .. }, since) = (place, self.local(now));
+        self.calls.push(Call {
+            activation,
+            path,
+            node,
+            flags,
+            since,
+            in_callees: Stamp::default(),
+        });
     }
 
     #[inline(always)]
     pub fn pop(&mut self, elapsed: Stamp) {
-        self.frames.pop();
-        if let Some(caller) = self.frames.last_mut() {
+        self.calls.pop();
+        if let Some(caller) = self.calls.last_mut() {
             caller.in_callees += elapsed;
         }
     }
 
+    /// Books the time of any call up to `local`, and gives that time.
+    #[inline(always)]
+    pub fn book(&self, depth: usize, tree: &mut Tree, local: Stamp, ending: Ending) -> Stamp {
+        let (call, extra) = (&self.calls[depth], self.extra(depth));
+        let elapsed = local - call.since;
+        let own = elapsed - call.in_callees;
+        tree.add_time(call.node, elapsed, own);
+        tree.note_duration(call.node, extra.call_time(local.wall), ending);
+        if call.has(flag::AWAITS) {
+            let longest = &mut tree.rare(call.node)[Measure::MaxStep];
+            *longest = (local.wall - extra.step_began).max(*longest);
+        }
+        if extra.overflow != NONE {
+            tree.add_time(extra.overflow, Stamp::default(), own);
+        }
+        elapsed
+    }
+
+    /// Books the open calls' time so far. They stay open.
+    pub fn settle(&mut self, tree: &mut Tree, strands: &mut OpenStrands, now: Stamp) {
+        let (local, mut in_callee) = (self.local(now), Stamp::default());
+        for depth in (0..self.calls.len()).rev() {
+            self.set_extra(depth, self.extra(depth));
+            self.calls[depth].in_callees += in_callee;
+            in_callee = self.book(depth, tree, local, Ending::SoFar);
+            (self.calls[depth].since, self.calls[depth].in_callees) = (local, Stamp::default());
+        }
+        self.cursors.iter_mut().for_each(|cursor| cursor.book(strands, local));
+    }
+
+    /// Lets `change` see, and renumber, each open call's place.
+    pub fn for_each_place(&mut self, mut change: impl FnMut(&mut Place)) {
+        for depth in 0..self.calls.len() {
+            let mut place = self.place(depth);
+            change(&mut place);
+            (self.calls[depth].path, self.calls[depth].node) = (place.path, place.node);
+            if place.overflow != NONE {
+                self.extras[depth].overflow = place.overflow;
+            }
+        }
+    }
+
     pub fn heap_bytes(&self) -> usize {
-        self.frames.capacity() * size_of::<Call>()
+        self.calls.capacity() * size_of::<Call>()
+            + self.extras.capacity() * size_of::<Extra>()
             + self.cursors.capacity() * size_of::<LineCursor>()
             + self.mirror.as_ref().map_or(0, |mirror| mirror.heap_bytes())
+    }
+}
+
+/// The stack of a greenlet that is switched out.
+pub struct Parked {
+    pub stack: Stack,
+    /// The thread's CPU clock on parking.
+    pub cpu: u64,
+    pub strand: StrandId,
+    /// For a context of its own, whose wall time goes on: how far that is booked.
+    pub waiting_since: Option<u64>,
+}
+
+impl Parked {
+    pub fn book_wait(&mut self, strands: &mut OpenStrands, wall: u64) {
+        if let Some(since) = &mut self.waiting_since {
+            strands[self.strand].figures[Measure::OnStack] += wall - std::mem::replace(since, wall);
+        }
     }
 }

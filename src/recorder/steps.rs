@@ -1,12 +1,11 @@
 //! Generators and coroutines: one call made of several steps.
 
-use super::Recorder;
-use super::lines::LineCursor;
-use super::open_strand::{OpenStrands, StrandId};
-use super::stack::{Activation, Call, Callee, flag};
-use super::tree::{Place, Tree};
+use super::call::{Activation, Callee, Ending, Place, flag};
+use super::calls::Recorder;
+use super::stack::LineCursor;
+use super::suspension::{Progress, SuspendedLine, Suspension};
 use crate::clock::Stamp;
-use crate::profile::Measure;
+use crate::profile::{Measure, NONE};
 
 /// How a step begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,58 +14,6 @@ pub enum Entry {
     Resumed,
     /// An exception was thrown in. The frames that were awaiting it are not on the stack.
     Thrown,
-}
-
-/// What a thread needs to know to continue a call that another thread suspended.
-#[derive(Clone, Copy, Debug)]
-pub struct Progress {
-    pub code: usize,
-    /// The call's wall time up to `since`.
-    pub elapsed: u64,
-    pub since: u64,
-    /// Whether the time after `since` is the call's, as it is for an `await` but not a `yield`.
-    pub awaiting: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct SuspendedLine {
-    pub strand: StrandId,
-    slot: u32,
-    is_outermost: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct Suspension {
-    pub progress: Progress,
-    pub place: Place,
-    pub flags: u8,
-    /// Recording stopped meanwhile, so the call may have ended unseen.
-    pub paused: bool,
-    pub line: Option<SuspendedLine>,
-}
-
-impl Suspension {
-    fn is_accruing(&self) -> bool {
-        self.progress.awaiting && !self.paused
-    }
-
-    /// Books the time awaited up to `wall`.
-    #[inline]
-    pub fn book(&mut self, tree: &mut Tree, strands: &mut OpenStrands, wall: u64) {
-        if !self.is_accruing() {
-            return;
-        }
-        let awaited = wall.saturating_sub(self.progress.since);
-        self.progress.since += awaited;
-        self.progress.elapsed += awaited;
-        let node = &mut tree.nodes[self.place.node as usize];
-        node.measures[Measure::Awaited] = node.measures[Measure::Awaited].saturating_add(awaited);
-        node.measures[Measure::MaxCall] =
-            node.measures[Measure::MaxCall].max(self.progress.elapsed);
-        if let Some(SuspendedLine { strand, slot, is_outermost: true }) = self.line {
-            strands[strand].lines[slot as usize].awaited += awaited;
-        }
-    }
 }
 
 fn flags(awaits: bool) -> u8 {
@@ -90,21 +37,13 @@ impl Recorder {
             self.discard(activation.frame);
             let place = self.place(callee, self.strand);
             self.tree.count_call(place);
-            self.stack.push(place, activation, flags(awaits), 0, now);
+            self.stack.push_step(place, activation, flags(awaits), 0, now);
             return true;
         }
         let Some(suspension) = self.end_suspension(activation, now.wall) else { return false };
-        let node = &self.tree.nodes[suspension.place.node as usize];
-        // A coroutine stays with the tag it began under. A generator works for its consumer.
-        let same_context = || self.strands[node.strand].context == self.context();
-        let stays = node.strand == self.strand || awaits && same_context();
-        let strand = if stays { node.strand } else { self.strand };
-        let place = match entry {
-            Entry::Thrown if stays && awaits => suspension.place,
-            _ => self.place(callee, strand),
-        };
+        let place = self.place_to_resume(callee, suspension.place, awaits, entry);
         self.tree.count_resume(place);
-        self.stack.push(place, activation, suspension.flags, suspension.progress.elapsed, now);
+        self.stack.push_step(place, activation, suspension.flags, suspension.progress.elapsed, now);
         if let Some(line) = suspension.line {
             self.continue_line(line.strand, line.slot, now);
         }
@@ -112,6 +51,23 @@ impl Recorder {
             self.resume_regions(activation.frame, now);
         }
         true
+    }
+
+    #[inline(always)]
+    fn place_to_resume(&mut self, callee: Callee, left: Place, awaits: bool, how: Entry) -> Place {
+        let began_in = self.tree[left.node].strand;
+        // A coroutine stays with the tag it began under. A generator works for its consumer.
+        let stays =
+            began_in == self.strand || awaits && self.strands[began_in].context == self.context();
+        let parent = self.stack.innermost().map_or(NONE, |call| call.node);
+        let has_same_caller = left.overflow == NONE
+            && self.tree.is_under(left.node, parent)
+            && self.tree.paths[left.path].site == callee.site;
+        match stays {
+            true if has_same_caller || how == Entry::Thrown && awaits => left,
+            true => self.place(callee, began_in),
+            false => self.place(callee, self.strand),
+        }
     }
 
     /// Begins a step of a call that this recorder has not seen. Without `progress` from the
@@ -132,13 +88,13 @@ impl Recorder {
         let mut earlier = 0;
         if let Some(progress) = progress {
             let awaited = u64::from(progress.awaiting) * now.wall.saturating_sub(progress.since);
-            self.tree.nodes[place.node as usize].measures[Measure::Awaited] += awaited;
+            self.tree.rare(place.node)[Measure::Awaited] += awaited;
             self.tree.count_resume(place);
             earlier = progress.elapsed + awaited;
         } else {
             self.tree.count_call(place);
         }
-        self.stack.push(place, activation, flags(awaits), earlier, now);
+        self.stack.push_step(place, activation, flags(awaits), earlier, now);
     }
 
     /// Ends a step that is not the last.
@@ -156,17 +112,16 @@ impl Recorder {
 
     #[inline]
     pub(super) fn suspend_innermost(&mut self, awaiting: bool, now: Stamp) -> Option<Suspension> {
-        let frame = self.stack.innermost()?;
-        let mut suspension = Suspension::of(frame, awaiting, now.wall);
-        if frame.flags & flag::ON_A_LINE != 0 {
+        let depth = self.stack.calls.len().checked_sub(1)?;
+        let mut suspension = Suspension::of(&self.stack, depth, awaiting, now.wall);
+        if self.stack.calls[depth].has(flag::ON_A_LINE) {
             let &LineCursor { strand, slot, is_outermost, .. } = self.stack.cursors.last()?;
             suspension.line = Some(SuspendedLine { strand, slot, is_outermost });
         }
         if awaiting {
-            let strand = self.strand_of(suspension.place);
-            self.strands[strand].awaiting += 1;
+            self.strands[self.tree[suspension.place.node].strand].awaiting += 1;
         }
-        self.pop(now);
+        self.pop_any(now, Ending::Step);
         Some(suspension)
     }
 
@@ -189,23 +144,31 @@ impl Recorder {
         Some(suspension)
     }
 
-    /// Gives up a suspended call, with its time booked up to `now`.
-    pub fn release(&mut self, activation: Activation, now: Stamp) -> Option<Progress> {
+    fn give_up(&mut self, activation: Activation, now: Stamp) -> Option<Suspension> {
         let suspension = self.end_suspension(activation, now.wall)?;
         for mut region in self.held_regions.remove(&activation.frame).unwrap_or_default() {
             self.stop_accruing(&region);
             region.book(&mut self.tree, &mut self.strands, now.wall);
         }
-        Some(Progress { awaiting: suspension.is_accruing(), ..suspension.progress })
+        Some(suspension)
+    }
+
+    /// Gives up a suspended call for another thread to continue, with its time booked up to `now`.
+    pub fn release(&mut self, activation: Activation, now: Stamp) -> Option<Progress> {
+        self.give_up(activation, now).map(|suspension| suspension.handed_over())
+    }
+
+    /// A call that was resumed unannounced has ended.
+    pub(super) fn finish_suspended(&mut self, activation: Activation, now: Stamp) {
+        if let Some(Suspension { place, progress, .. }) = self.give_up(activation, now) {
+            self.tree.note_duration(place.node, progress.elapsed, Ending::Call);
+        }
     }
 
     /// Pauses for good, and gives up the suspended calls by frame address.
     pub fn finish(&mut self, now: Stamp) -> Vec<(usize, Progress)> {
         self.settle(None, now);
-        let progress = |(&frame, suspension): (&usize, &Suspension)| {
-            (frame, Progress { awaiting: suspension.is_accruing(), ..suspension.progress })
-        };
-        let unfinished = self.suspended.iter().map(progress).collect();
+        let unfinished = self.suspended.iter().map(|(&at, it)| (at, it.handed_over())).collect();
         self.pause(now);
         self.suspended.clear();
         unfinished
@@ -224,35 +187,7 @@ impl Recorder {
     #[inline]
     pub(super) fn stop_accruing(&mut self, suspension: &Suspension) {
         if suspension.is_accruing() {
-            let strand = self.strand_of(suspension.place);
-            self.strands[strand].awaiting -= 1;
-        }
-    }
-
-    #[inline]
-    pub(super) fn strand_of(&self, place: Place) -> StrandId {
-        self.tree.nodes[place.node as usize].strand
-    }
-
-    /// Makes sure that a step cut short by a pause is not taken for a new call later.
-    pub(super) fn remember_as_counted(&mut self, frame: &Call, wall: u64) {
-        if frame.flags & flag::RESUMABLE != 0 {
-            let suspension = Suspension::of(frame, false, wall);
-            self.suspended.insert(frame.activation.frame, suspension);
-        }
-    }
-}
-
-impl Suspension {
-    #[inline]
-    fn of(frame: &Call, awaiting: bool, wall: u64) -> Self {
-        let (code, elapsed) = (frame.activation.code, frame.call_time(wall));
-        Self {
-            progress: Progress { code, elapsed, since: wall, awaiting },
-            place: frame.place,
-            flags: frame.flags & !(flag::ON_A_LINE | flag::MIRRORED),
-            paused: false,
-            line: None,
+            self.strands[self.tree[suspension.place.node].strand].awaiting -= 1;
         }
     }
 }

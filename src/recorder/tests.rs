@@ -1,8 +1,10 @@
 //! Exact arithmetic on given timestamps, and agreement with a naive reference.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::*;
+use crate::clock::Stamp;
 use crate::ledger::{Ledger, Limits};
 use crate::profile::Measure::*;
 use crate::profile::totals::Totals;
@@ -32,7 +34,8 @@ impl Rig {
                 line
             );
         }
-        let (mut recorder, now) = (Recorder::new(0, ledger.budget.clone()), Stamp::default());
+        let (mut recorder, now) =
+            (Recorder::new(0, ledger.budget.clone(), false), Stamp::default());
         recorder.resume(now);
         Self { ledger, recorder, now }
     }
@@ -43,7 +46,7 @@ impl Rig {
     }
 
     fn call(&mut self, function: FunctionId, frame: usize) -> &mut Self {
-        self.recorder.enter(function.into(), at(function, frame), || self.now);
+        self.recorder.enter(function.into(), at(function, frame), |_| self.now);
         self
     }
 

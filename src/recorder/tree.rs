@@ -1,262 +1,360 @@
-//! The nodes that calls are booked to.
+//! The nodes that calls are booked to: one strand's figures for one path.
 //!
-//! A *path* node stands for one call path. Once the budget of those is spent, a call on a new path
-//! is booked to a *loose* node, which stands for a caller and a callee and so keeps totals and
-//! edges exact. Its own time also goes to a *marker* under the last real path, so that the tree
-//! still adds up.
+//! Once the budget of nodes is spent, a call that has none is booked to a node for just its caller
+//! and itself, which keeps totals and edges exact. Its own time also goes to an *overflow* node
+//! under the last real one, so that the tree still adds up.
 
 use std::hash::BuildHasher;
+use std::ops::{Index, IndexMut};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::mirror::Enclosures;
-use super::open_strand::{OpenStrands, StrandId};
-use super::stack::{Call, Callee, flag};
+use super::budget::{Budget, Loan};
+use super::call::{Callee, Ending, NodeId, PathId, Place, StrandId};
+use super::enclosure::Enclosures;
+use super::open_strand::OpenStrands;
+use super::paths::{Caller, OVERFLOW, Paths, Visit};
 use super::table_bytes;
 use crate::clock::Stamp;
-use crate::profile::{Figures as Measures, FunctionId, Measure, NONE};
+use crate::profile::{Figures, FunctionId, Measure, NONE};
 
-pub type NodeId = u32;
-
-/// The function id that every session gives to the marker.
-pub const OVERFLOW: FunctionId = 0;
-
-/// In [`Node::parent`]: a loose node.
-const LOOSE: NodeId = NONE - 1;
-
-/// How many more path nodes the recorders of a session may create between them.
-pub struct PathBudget(AtomicIsize);
-
-impl PathBudget {
-    pub fn new(paths: usize) -> Arc<Self> {
-        Arc::new(Self(AtomicIsize::new(paths as isize)))
-    }
-
-    pub fn adjust(&self, change: isize) {
-        self.0.fetch_add(change, Relaxed);
-    }
-
-    fn take_one(&self) -> bool {
-        self.0.fetch_update(Relaxed, Relaxed, |left| (left > 0).then(|| left - 1)).is_ok()
-    }
-}
-
-/// Where a call is booked.
-#[derive(Clone, Copy)]
-pub struct Place {
-    pub node: NodeId,
-    /// [`NONE`] unless the node is loose.
-    pub marker: NodeId,
-}
-
+/// The measures that every call adds to. All others are in [`Tree::rare`].
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(C)]
+struct Common {
+    calls: u64,
+    max_call: u64,
+    total: Stamp,
+    own: Stamp,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)] // Keeps what every call updates side by side.
 pub struct Node {
-    pub parent: NodeId,
-    pub site: FunctionId,
+    common: Common,
     pub strand: StrandId,
-    /// The node entered next the last time that this one was entered, and left.
-    guesses: [NodeId; 2],
-    pub function: FunctionId,
-    pub measures: Measures,
-    /// The site of the calling node, or [`NONE`].
-    pub caller: FunctionId,
+    /// An index into the table of rare figures, or [`NONE`].
+    rare: u32,
+    pub path: PathId,
+    /// It is part of the key because the callers' strands decide the enclosures.
+    parent: NodeId,
     pub enclosures: Enclosures,
+    is_displaced: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    path: PathId,
+    parent: NodeId,
+    strand: StrandId,
 }
 
 impl Node {
-    pub fn is_loose(&self) -> bool {
-        self.parent == LOOSE
-    }
-
-    fn uses_budget(&self) -> bool {
-        !self.is_loose() && self.site != OVERFLOW
-    }
-
-    #[inline(always)]
-    fn key(&self) -> PathKey {
-        (self.parent, self.site, self.strand)
-    }
-
-    fn loose_key(&self) -> LooseKey {
-        (self.caller, self.site, self.strand, self.enclosures)
+    fn key(&self) -> Key {
+        Key { path: self.path, parent: self.parent, strand: self.strand }
     }
 }
 
-type PathKey = (NodeId, FunctionId, StrandId);
-type LooseKey = (FunctionId, FunctionId, StrandId, Enclosures);
-
-#[inline(always)]
-fn hash((parent, site, strand): PathKey) -> u64 {
-    FxBuildHasher.hash_one((u64::from(parent) << 32 | u64::from(site), strand))
-}
-
+/// Parents come before their children.
 #[repr(C)]
 pub struct Tree {
-    pub nodes: Vec<Node>,
-    /// The node last entered or left, and which of its guesses applies. Programs repeat
-    /// themselves, so that guess usually saves the lookup.
-    latest: (NodeId, bool),
-    guessed: NodeId,
-    paths: HashTable<NodeId>,
-    loose: FxHashMap<LooseKey, NodeId>,
-    budget: Arc<PathBudget>,
-    budget_used: isize,
+    nodes: Vec<Node>,
+    pub paths: Paths,
+    rare: Vec<Figures>,
+    /// Nodes that another has replaced as their path's latest. No other node needs looking up, so
+    /// a request that runs undisturbed puts nothing here.
+    displaced: HashTable<NodeId>,
+    /// The nodes past the budget.
+    edges: FxHashMap<(PathId, StrandId, Enclosures), NodeId>,
+    loan: Loan,
+    #[cfg(test)]
+    pub finished_calls: Vec<(FunctionId, u64)>,
 }
 
 impl Tree {
-    pub fn new(budget: Arc<PathBudget>) -> Self {
-        let (nodes, paths, loose) = Default::default();
-        Self { nodes, latest: (NONE, false), guessed: NONE, paths, loose, budget, budget_used: 0 }
-    }
-
-    #[inline(always)]
-    pub fn guess(&self, parent: NodeId, site: FunctionId, strand: StrandId) -> Option<NodeId> {
-        (self.nodes.get(self.guessed as usize)?.key() == (parent, site, strand))
-            .then_some(self.guessed)
-    }
-
-    #[inline(always)]
-    pub fn find(&mut self, parent: NodeId, site: FunctionId, strand: StrandId) -> Option<NodeId> {
-        let (latest, left) = self.latest;
-        let found = self.look_up((parent, site, strand))?;
-        if let Some(latest) = self.nodes.get_mut(latest as usize) {
-            latest.guesses[usize::from(left)] = found;
+    pub fn new(budget: Arc<Budget>) -> Self {
+        let (nodes, paths, rare, displaced, edges) = Default::default();
+        Self {
+            nodes,
+            paths,
+            rare,
+            displaced,
+            edges,
+            loan: Loan::new(budget),
+            #[cfg(test)]
+            finished_calls: Vec::new(),
         }
+    }
+
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    #[inline(always)]
+    pub fn guess(&self, parent: NodeId, site: FunctionId, strand: StrandId) -> Option<Place> {
+        let (id, path) = self.paths.guess()?;
+        (path.site == site && path.latest.parent == parent && path.latest.strand == strand)
+            .then_some(Place { path: id, node: path.latest.node, overflow: NONE })
+    }
+
+    #[inline(always)]
+    pub fn find(&mut self, path: PathId, parent: NodeId, strand: StrandId) -> Option<NodeId> {
+        let latest = self.paths[path].latest;
+        if latest.parent == parent && latest.strand == strand {
+            return Some(latest.node);
+        }
+        let key = Key { path, parent, strand };
+        let found =
+            *self.displaced.find(FxBuildHasher.hash_one(key), |&id| self[id].key() == key)?;
+        self.make_latest(found);
         Some(found)
     }
 
-    #[inline(always)]
-    fn look_up(&self, key: PathKey) -> Option<NodeId> {
-        self.paths.find(hash(key), |&id| self.nodes[id as usize].key() == key).copied()
+    /// Whether a call from `parent` would be booked to this node.
+    #[inline]
+    pub fn is_under(&self, node: NodeId, parent: NodeId) -> bool {
+        self[node].parent == parent
     }
 
-    /// A place for a call that [`Self::find`] has none for.
+    #[inline]
+    fn make_latest(&mut self, node: NodeId) {
+        let Node { path, parent, strand, .. } = self[node];
+        let old = std::mem::replace(&mut self.paths[path].latest, Visit { parent, strand, node });
+        if old.node != NONE && !self[old.node].is_displaced {
+            self.displace(old.node);
+        }
+    }
+
+    fn displace(&mut self, node: NodeId) {
+        self[node].is_displaced = true;
+        let hash = |&id: &NodeId| FxBuildHasher.hash_one(self.nodes[id as usize].key());
+        self.displaced.insert_unique(hash(&node), node, hash);
+    }
+
+    /// A place for a call that has no node. `path` is its path, if it has that.
+    #[inline]
     pub fn create(
         &mut self,
-        from: Option<Place>,
-        callee: Callee,
-        strand: StrandId,
+        from: Place,
+        path: Option<PathId>,
+        (callee, strand): (Callee, StrandId),
         enclosures: Enclosures,
         strands: &mut OpenStrands,
     ) -> Place {
-        let Place { node: parent, marker } = from.unwrap_or(Place { node: NONE, marker: NONE });
-        let caller = self.nodes.get(parent as usize).map_or(NONE, |node| node.site);
-        let node = |parent, Callee { function, site }| {
-            let (guesses, measures) = ([NONE; 2], Measures::default());
-            Node { parent, site, strand, guesses, function, measures, caller, enclosures }
-        };
-        if marker == NONE && self.budget.take_one() {
-            self.budget_used += 1;
-            return Place { node: self.insert(node(parent, callee), strands), marker };
+        if from.overflow != NONE || !self.loan.take_one() {
+            return self.create_past_budget(from, (callee, strand), enclosures, strands);
         }
-        let last_path = self.nodes.get(marker as usize).map_or(parent, |marker| marker.parent);
-        let marker = match self.look_up((last_path, OVERFLOW, strand)) {
-            Some(marker) => marker,
-            None => self.insert(node(last_path, OVERFLOW.into()), strands),
-        };
-        let node = match self.loose.get(&(caller, callee.site, strand, enclosures)) {
-            Some(&loose) => loose,
-            None => self.insert(node(LOOSE, callee), strands),
-        };
-        Place { node, marker }
+        let path = path.unwrap_or_else(|| {
+            let is_recursive = enclosures != Enclosures::default();
+            let path = self.paths.insert(Caller::Path(from.path), callee, is_recursive);
+            self.paths.guess_next_time(path);
+            path
+        });
+        let node = self.push(Key { path, parent: from.node, strand }, enclosures, strands);
+        self.make_latest(node);
+        Place { path, node, overflow: NONE }
     }
 
-    fn insert(&mut self, node: Node, strands: &mut OpenStrands) -> NodeId {
-        let id = self.nodes.len() as NodeId;
-        strands[node.strand].nodes.push(id);
-        if node.is_loose() {
-            self.loose.insert(node.loose_key(), id);
-        } else {
-            let nodes = &self.nodes;
-            self.paths.insert_unique(hash(node.key()), id, |&id| hash(nodes[id as usize].key()));
-        }
-        self.nodes.push(node);
+    #[cold]
+    fn create_past_budget(
+        &mut self,
+        from: Place,
+        (callee, strand): (Callee, StrandId),
+        enclosures: Enclosures,
+        strands: &mut OpenStrands,
+    ) -> Place {
+        let (last_path, parent) = match self.nodes.get(from.overflow as usize) {
+            Some(overflow) => (self.paths[overflow.path].parent(), overflow.parent),
+            None => (from.path, from.node),
+        };
+        let path = self.intern_path(Caller::Path(last_path), OVERFLOW.into());
+        let overflow = self.find(path, parent, strand).unwrap_or_else(|| {
+            let node = self.push(Key { path, parent, strand }, Enclosures::default(), strands);
+            self.make_latest(node);
+            node
+        });
+        let caller = if from.path == NONE { NONE } else { self.paths[from.path].site };
+        let path = self.intern_path(Caller::Site(caller), callee);
+        let node = self.edges.get(&(path, strand, enclosures)).copied().unwrap_or_else(|| {
+            let node = self.push(Key { path, parent: NONE, strand }, enclosures, strands);
+            *self.edges.entry((path, strand, enclosures)).or_insert(node)
+        });
+        Place { path, node, overflow }
+    }
+
+    fn intern_path(&mut self, caller: Caller, callee: Callee) -> PathId {
+        let known = self.paths.find(caller, callee.site);
+        known.unwrap_or_else(|| self.paths.insert(caller, callee, false))
+    }
+
+    #[inline]
+    fn push(&mut self, key: Key, enclosures: Enclosures, strands: &mut OpenStrands) -> NodeId {
+        let (Key { path, parent, strand }, id) = (key, self.nodes.len() as NodeId);
+        strands[strand].nodes.push(id);
+        let (common, rare, is_displaced) = (Common::default(), NONE, false);
+        self.nodes.push(Node { common, strand, rare, path, parent, enclosures, is_displaced });
         id
     }
 
     #[inline(always)]
     pub fn count_call(&mut self, place: Place) {
-        self.nodes[place.node as usize].measures[Measure::Calls] += 1;
-        self.pass(place.node, false);
-        if place.marker != NONE {
-            self.nodes[place.marker as usize].measures[Measure::Calls] += 1;
+        self[place.node].common.calls += 1;
+        self.paths.pass(place.path, false);
+        if place.overflow != NONE {
+            self[place.overflow].common.calls += 1;
         }
     }
 
     #[inline(always)]
     pub fn count_resume(&mut self, place: Place) {
-        self.nodes[place.node as usize].measures[Measure::Resumes] += 1;
-        self.pass(place.node, false);
+        self.rare(place.node)[Measure::Resumes] += 1;
+        self.paths.pass(place.path, false);
     }
 
     #[inline(always)]
-    pub fn leave(&mut self, node: NodeId) {
-        self.pass(node, true);
+    pub fn add_time(&mut self, node: NodeId, total: Stamp, own: Stamp) {
+        let common = &mut self[node].common;
+        common.total += total;
+        common.own += own;
     }
 
+    /// A call has taken `wall` in all, over however many steps.
     #[inline(always)]
-    fn pass(&mut self, node: NodeId, left: bool) {
-        self.guessed = self.nodes[node as usize].guesses[usize::from(left)];
-        self.latest = (node, left);
-    }
-
-    /// Books the frame's time up to `now`, and gives that time.
-    #[inline(always)]
-    pub fn book(&mut self, frame: &Call, now: Stamp) -> Stamp {
-        let elapsed = now - frame.since;
-        let own = elapsed - frame.in_callees;
-        let measures = &mut self.nodes[frame.place.node as usize].measures;
-        measures[Measure::OnStack] += elapsed.wall;
-        measures[Measure::CpuTotal] += elapsed.cpu;
-        measures[Measure::WallOwn] += own.wall;
-        measures[Measure::CpuOwn] += own.cpu;
-        measures[Measure::MaxCall] = measures[Measure::MaxCall].max(frame.call_time(now.wall));
-        if frame.flags & flag::AWAITS != 0 {
-            measures[Measure::MaxStep] =
-                measures[Measure::MaxStep].max(now.wall - frame.step_began);
+    pub fn note_duration(&mut self, node: NodeId, wall: u64, ending: Ending) {
+        let common = &mut self[node].common;
+        common.max_call = common.max_call.max(wall);
+        if ending == Ending::Call {
+            #[cfg(test)]
+            self.finished_calls.push((self.paths[self[node].path].function, wall));
         }
-        if frame.place.marker != NONE {
-            let marker = &mut self.nodes[frame.place.marker as usize].measures;
-            marker[Measure::WallOwn] += own.wall;
-            marker[Measure::CpuOwn] += own.cpu;
-        }
-        elapsed
     }
 
-    /// Drops the nodes that hold nothing and that neither `keep` nor a kept node needs.
-    /// Gives each old id's new one.
+    /// The node's figures for the measures that most nodes never have.
+    #[inline(always)]
+    pub fn rare(&mut self, node: NodeId) -> &mut Figures {
+        if self[node].rare == NONE {
+            self.add_rare(node);
+        }
+        let index = self[node].rare as usize;
+        &mut self.rare[index]
+    }
+
+    #[cold]
+    fn add_rare(&mut self, node: NodeId) {
+        self[node].rare = self.rare.len() as u32;
+        self.rare.push(Figures::default());
+    }
+
+    #[inline]
+    pub fn figures(&self, node: NodeId) -> Figures {
+        let Node { common, rare, .. } = &self[node];
+        let mut figures = self.rare.get(*rare as usize).copied().unwrap_or_default();
+        figures[Measure::Calls] = common.calls;
+        figures[Measure::MaxCall] = common.max_call;
+        figures[Measure::OnStack] = common.total.wall;
+        figures[Measure::CpuTotal] = common.total.cpu;
+        figures[Measure::WallOwn] = common.own.wall;
+        figures[Measure::CpuOwn] = common.own.cpu;
+        figures
+    }
+
+    #[inline]
+    pub fn empty(&mut self, node: NodeId) {
+        self[node].common = Common::default();
+        let rare = self[node].rare as usize;
+        self.rare.get_mut(rare).map(std::mem::take);
+    }
+
+    fn is_empty(&self, node: &Node) -> bool {
+        node.common == Common::default()
+            && self.rare.get(node.rare as usize).is_none_or(Figures::is_zero)
+    }
+
+    /// Drops the nodes that hold nothing and that neither `keep` nor a kept node needs. Gives each
+    /// old id's new one.
     pub fn compact(&mut self, mut keep: Vec<bool>, strands: &mut OpenStrands) -> Vec<NodeId> {
         for (id, node) in self.nodes.iter().enumerate().rev() {
-            keep[id] |= !node.measures.is_zero();
-            if keep[id] && node.parent < LOOSE {
+            keep[id] |= !self.is_empty(node);
+            if keep[id] && node.parent != NONE {
                 keep[node.parent as usize] = true;
             }
         }
         strands.iter_mut().for_each(|strand| strand.nodes = Vec::new());
-        let mut old = std::mem::replace(self, Self::new(self.budget.clone()));
-        let mut new_ids: Vec<NodeId> = Vec::with_capacity(keep.len());
-        for (node, keep) in old.nodes.drain(..).zip(keep) {
-            let parent = new_ids.get(node.parent as usize).copied().unwrap_or(node.parent);
-            self.budget_used += isize::from(keep && node.uses_budget());
-            let node = Node { parent, guesses: [NONE; 2], ..node };
-            new_ids.push(if keep { self.insert(node, strands) } else { NONE });
+        let old_rare = std::mem::take(&mut self.rare);
+        let (mut new_ids, mut kept) = (vec![NONE; keep.len()], 0);
+        for (old_id, keep) in keep.into_iter().enumerate() {
+            let latest = &mut self.paths[self.nodes[old_id].path].latest;
+            let is_latest = latest.node == old_id as NodeId;
+            if !keep {
+                *latest = if is_latest { Visit::NONE } else { *latest };
+                continue;
+            }
+            let mut node = self.nodes[old_id];
+            node.parent = new_ids.get(node.parent as usize).copied().unwrap_or(NONE);
+            if is_latest {
+                *latest = Visit { parent: node.parent, strand: node.strand, node: kept };
+            }
+            if let Some(figures) = old_rare.get(node.rare as usize) {
+                node.rare = self.rare.len() as u32;
+                self.rare.push(*figures);
+            }
+            strands[node.strand].nodes.push(kept);
+            (self.nodes[kept as usize], new_ids[old_id]) = (node, kept);
+            kept += 1;
         }
-        old.budget_used -= self.budget_used;
+        self.nodes.truncate(kept as usize);
+        self.index_again();
         new_ids
+    }
+
+    /// Drops the paths that neither `keep` nor a node needs. Gives each old id's new one.
+    pub fn compact_paths(&mut self, mut keep: Vec<bool>) -> Vec<PathId> {
+        self.nodes.iter().for_each(|node| keep[node.path as usize] = true);
+        let new_ids = self.paths.compact(keep);
+        self.nodes.iter_mut().for_each(|node| node.path = new_ids[node.path as usize]);
+        self.nodes.shrink_to(2 * self.nodes.len());
+        self.index_again();
+        new_ids
+    }
+
+    fn index_again(&mut self) {
+        (self.displaced, self.edges) = Default::default();
+        let mut budgeted = 0;
+        for id in 0..self.nodes.len() as NodeId {
+            let Node { path, strand, enclosures, is_displaced, .. } = self[id];
+            match self.paths[path].caller() {
+                Caller::Site(_) => drop(self.edges.insert((path, strand, enclosures), id)),
+                Caller::Path(_) => budgeted += usize::from(self.paths[path].site != OVERFLOW),
+            }
+            if is_displaced {
+                self.displace(id);
+            }
+        }
+        self.loan.set(budgeted);
     }
 
     pub fn heap_bytes(&self) -> usize {
         self.nodes.capacity() * size_of::<Node>()
-            + table_bytes::<NodeId>(self.paths.capacity())
-            + table_bytes::<(LooseKey, NodeId)>(self.loose.capacity())
+            + self.rare.capacity() * size_of::<Figures>()
+            + self.paths.heap_bytes()
+            + table_bytes::<NodeId>(self.displaced.capacity())
+            + table_bytes::<(Key, Enclosures)>(self.edges.capacity())
     }
 }
 
-impl Drop for Tree {
-    fn drop(&mut self) {
-        self.budget.adjust(self.budget_used);
+impl Index<NodeId> for Tree {
+    type Output = Node;
+    #[inline(always)]
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id as usize]
+    }
+}
+
+impl IndexMut<NodeId> for Tree {
+    #[inline(always)]
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id as usize]
     }
 }

@@ -48,7 +48,7 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         false => set_strand(recording, owner.context, &unwanted()),
     }
     if recording.recorder().is_paused() {
-        let (recorder, now) = recording.checkpoint();
+        let (recorder, now) = recording.now();
         recorder.resume(now);
     }
 

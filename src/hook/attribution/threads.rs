@@ -146,7 +146,7 @@ fn end(state: State<'_>, thread: &Arc<Thread>) {
     let _settings = live.replace_settings(None);
     let store = live.recording().and_then(|recording| {
         let store = engine().store_of(recording.tables())?;
-        let (recorder, now) = recording.checkpoint();
+        let (recorder, now) = recording.now();
         store.adopt_orphans(recorder.finish(now));
         Some(store)
     });

@@ -91,7 +91,7 @@ pub fn stop(py: Python<'_>) -> PyResult<()> {
 fn pause(py: Python<'_>, store: &Store) {
     for thread in store.threads() {
         if let Some(recording) = thread.lock(py).recording_in(&store.tables) {
-            let (recorder, now) = recording.checkpoint();
+            let (recorder, now) = recording.now();
             recorder.pause(now);
         }
     }
@@ -117,7 +117,7 @@ pub fn clear(py: Python<'_>) -> PyResult<()> {
         drop(live);
         let Some(mut recording) = recording else { continue };
         if has_captures {
-            let (recorder, now) = recording.checkpoint();
+            let (recorder, now) = recording.now();
             recorder.pause(now);
             store.ledger.take(recorder, &Wanted::All, now)?;
         }

@@ -55,7 +55,7 @@ pub fn from_recorders(
         if matches!(wanted, Wanted::Only(_)) && recording.recorder().strands(wanted).is_empty() {
             continue;
         }
-        let (recorder, now) = recording.checkpoint();
+        let (recorder, now) = recording.now();
         work.extend(match take {
             true => store.ledger.take(recorder, wanted, now)?,
             false => store.ledger.copy(recorder, wanted, now),

@@ -6,11 +6,11 @@ use indexmap::IndexSet;
 use pyo3::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::clock::{Stamp, ThreadClock};
+use crate::clock::{Stamp, SystemClocks};
 use crate::hook::cpython::Position;
 use crate::hook::tables::{Answers, BuiltinCache, CodeInfo, Greenlets, Slots, Tables};
 use crate::profile::{ContextId, Function, FunctionId};
-use crate::recorder::{Activation, Callee, Recorder, table_bytes};
+use crate::recorder::{Activation, Callee, Clocked, Recorder, table_bytes};
 use crate::text::Text;
 
 /// Past this many contexts from the id callback on one thread, the older half count as finished.
@@ -18,10 +18,9 @@ const MOST_CUSTOM_CONTEXTS: usize = 4096;
 
 #[repr(C)] // Keeps what every event reads side by side.
 pub struct Recording {
-    clock: ThreadClock,
     /// The front of the code cache, one pointer nearer.
     codes: Slots,
-    recorder: Recorder,
+    clocked: Clocked,
     tables: Arc<Tables>,
     /// Where the thread was when its strand was last worked out.
     position: Position,
@@ -37,9 +36,8 @@ impl Recording {
     /// Call on the thread itself, whose clock it takes.
     pub fn new(tables: Arc<Tables>, recorder: Recorder) -> Box<Self> {
         Box::new(Self {
-            clock: ThreadClock::for_this_thread(),
             codes: tables.codes.slots.clone(),
-            recorder,
+            clocked: Clocked::new(SystemClocks::for_this_thread(), recorder),
             tables,
             position: Position { context_version: u64::MAX, frame_storage: 0 },
             answers: Answers::default(),
@@ -53,34 +51,24 @@ impl Recording {
     /// A call of an ordinary function.
     #[inline(always)]
     pub fn enter(&mut self, callee: Callee, activation: Activation) {
-        self.recorder.enter(callee, activation, || self.clock.now());
+        self.clocked.enter(callee, activation);
     }
 
     /// The recorder, with the time now.
     #[inline(always)]
     pub fn now(&mut self) -> (&mut Recorder, Stamp) {
-        (&mut self.recorder, self.clock.now())
+        self.clocked.now()
     }
 
     /// The recorder, with the time when the clock was last read.
     #[inline(always)]
     pub fn last(&mut self) -> (&mut Recorder, Stamp) {
-        (&mut self.recorder, self.clock.last())
-    }
-
-    /// [`Self::now`], for anything but an event.
-    pub fn checkpoint(&mut self) -> (&mut Recorder, Stamp) {
-        let (now, waits) = (self.clock.now(), self.clock.take_waits());
-        // With a GIL, taking over from another thread is counted instead, as yappi does.
-        if cfg!(Py_GIL_DISABLED) && !self.recorder.is_paused() {
-            self.recorder.count_switches(waits);
-        }
-        (&mut self.recorder, now)
+        self.clocked.last()
     }
 
     #[inline(always)]
     pub fn recorder(&mut self) -> &mut Recorder {
-        &mut self.recorder
+        self.clocked.recorder()
     }
 
     pub fn tables(&self) -> &Arc<Tables> {
@@ -155,9 +143,9 @@ impl Recording {
         self.greenlets.release(py);
     }
 
-    pub fn heap_bytes(&self) -> usize {
+    pub fn heap_bytes(&mut self) -> usize {
         size_of::<Self>()
-            + self.recorder.heap_bytes()
+            + self.recorder().heap_bytes()
             + self.greenlets.heap_bytes()
             + self.builtins.heap_bytes()
             + table_bytes::<[ContextId; 2]>(self.custom_contexts.capacity())

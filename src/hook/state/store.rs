@@ -82,10 +82,10 @@ impl Store {
 
     /// Call on the thread itself.
     pub fn new_recording(&self, thread: &Thread) -> Box<Recording> {
-        Recording::new(
-            self.tables.clone(),
-            Recorder::new(thread.context, self.ledger.budget.clone()),
-        )
+        // With a GIL, taking over from another thread is counted instead, as yappi does.
+        let counts_waits = cfg!(Py_GIL_DISABLED);
+        let recorder = Recorder::new(thread.context, self.ledger.budget.clone(), counts_waits);
+        Recording::new(self.tables.clone(), recorder)
     }
 
     pub fn note_displacement(&self) {

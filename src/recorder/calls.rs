@@ -1,0 +1,213 @@
+//! The recorder, and what it does with ordinary calls.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::budget::Budget;
+use super::call::{Activation, Callee, Ending, PathId, Place, StrandId, flag};
+use super::enclosure::Enclosures;
+use super::marks::Marks;
+use super::open_strand::{OpenStrands, add_time};
+use super::stack::{Parked, Stack};
+use super::suspension::Suspension;
+use super::table_bytes;
+use super::tree::Tree;
+use crate::clock::{Stamp, Wait};
+use crate::profile::{ContextId, Measure, NONE};
+
+#[repr(C)] // Keeps what every event reads side by side.
+pub struct Recorder {
+    pub(super) strand: StrandId,
+    pub(super) stack: Stack,
+    pub(super) tree: Tree,
+    pub(super) strands: OpenStrands,
+    /// When the current strand's time was last booked; `None` while paused.
+    pub(super) booked_until: Option<Stamp>,
+    pub(super) resumed_at: u64,
+    pub(super) stack_id: u64,
+    pub(super) parked: FxHashMap<u64, Parked>,
+    /// Generators and coroutines between two steps, by frame address.
+    pub(super) suspended: FxHashMap<usize, Suspension>,
+    /// Regions that were open in a frame when it suspended, innermost first.
+    pub(super) held_regions: FxHashMap<usize, Vec<Suspension>>,
+    /// How many nodes and strands have been emptied since the last compaction.
+    pub(super) emptied: usize,
+    /// Whether coming back from a wait counts as a switch.
+    counts_waits: bool,
+}
+
+impl Recorder {
+    /// Starts paused.
+    pub fn new(context: ContextId, budget: Arc<Budget>, counts_waits: bool) -> Self {
+        let mut strands = OpenStrands::default();
+        Self {
+            strand: strands.intern(context, &Marks::default()),
+            stack: Stack::default(),
+            tree: Tree::new(budget),
+            strands,
+            booked_until: None,
+            resumed_at: 0,
+            stack_id: 0,
+            parked: FxHashMap::default(),
+            suspended: FxHashMap::default(),
+            held_regions: FxHashMap::default(),
+            emptied: 0,
+            counts_waits,
+        }
+    }
+
+    /// A call of an ordinary function. The clock is read last, so that the processor waits for it
+    /// and for memory at the same time, and so that a new node's cost is not the callee's.
+    #[inline(always)]
+    pub fn enter(&mut self, callee: Callee, at: Activation, now: impl FnOnce(&mut Self) -> Stamp) {
+        let place = self.place(callee, self.strand);
+        self.tree.count_call(place);
+        let now = now(self);
+        self.stack.push(place, at, now);
+    }
+
+    /// A return or an unwinding. Does nothing, and gives `false`, unless the call is the innermost.
+    #[inline(always)]
+    pub fn exit_innermost(&mut self, activation: Activation, now: Stamp) -> bool {
+        let innermost = self.stack.is_innermost(activation);
+        if innermost {
+            self.pop(now, Ending::Call);
+        }
+        innermost
+    }
+
+    /// A return or an unwinding of any call, known or not.
+    pub fn exit(&mut self, activation: Activation, now: Stamp) {
+        let Some(depth) = self.stack.depth_of(activation) else {
+            return self.finish_suspended(activation, now);
+        };
+        // The exits of the calls above it were missed. Regions outlive it, and go to its caller.
+        let regions = self.lift(depth, now, |at, call| at > depth && call.has(flag::REGION));
+        for mut region in regions {
+            region.activation.frame = self.stack.innermost().map_or(0, |it| it.activation.frame);
+            self.put_back(&region, now);
+        }
+    }
+
+    /// The thread was off the CPU between its previous event and the one now being handled. The
+    /// stack is still as it was during the wait.
+    pub fn wait(&mut self, _wait: Wait) {
+        self.count_switches((self.counts_waits && !self.is_paused()).into());
+    }
+
+    #[inline(always)]
+    pub(super) fn place(&mut self, callee: Callee, strand: StrandId) -> Place {
+        let parent = self.stack.innermost().map_or(NONE, |call| call.node);
+        match self.tree.guess(parent, callee.site, strand) {
+            Some(place) => place,
+            None => self.unguessed_place(callee, strand),
+        }
+    }
+
+    #[inline(never)]
+    fn unguessed_place(&mut self, callee: Callee, strand: StrandId) -> Place {
+        let (from, parent) = self.stack.innermost().map_or((NONE, NONE), |it| (it.path, it.node));
+        let path = self.tree.paths.follow(from, callee.site);
+        match path.and_then(|path| Some((path, self.tree.find(path, parent, strand)?))) {
+            Some((path, node)) => Place { path, node, overflow: NONE },
+            None => self.new_place(path, callee, strand),
+        }
+    }
+
+    #[inline(never)]
+    fn new_place(&mut self, path: Option<PathId>, callee: Callee, strand: StrandId) -> Place {
+        let Self { stack, tree, strands, .. } = self;
+        let from = stack.calls.len().checked_sub(1).map_or(Place::ROOT, |top| stack.place(top));
+        let enclosures = match path {
+            Some(path) if !tree.paths[path].is_recursive => Enclosures::default(),
+            _ => {
+                let mirror = stack.mirror.get_or_insert_default();
+                mirror.enclosures(&mut stack.calls, (callee, strand), tree, strands)
+            }
+        };
+        tree.create(from, path, (callee, strand), enclosures, strands)
+    }
+
+    /// Takes the innermost call off the stack.
+    #[inline(always)]
+    pub(super) fn pop(&mut self, now: Stamp, ending: Ending) {
+        let Some(call) = self.stack.calls.last() else { return };
+        if call.has(!flag::MIRRORED) {
+            return self.pop_unusual(now, ending);
+        }
+        let elapsed = self.stack.local(now) - call.since;
+        self.tree.add_time(call.node, elapsed, elapsed - call.in_callees);
+        self.tree.note_duration(call.node, elapsed.wall, ending);
+        self.tree.paths.pass(call.path, true);
+        self.stack.pop(elapsed);
+    }
+
+    #[inline(never)]
+    fn pop_unusual(&mut self, now: Stamp, ending: Ending) {
+        self.pop_any(now, ending);
+    }
+
+    /// The stack must not be empty.
+    #[inline(always)]
+    pub(super) fn pop_any(&mut self, now: Stamp, ending: Ending) {
+        let (depth, local) = (self.stack.calls.len() - 1, self.stack.local(now));
+        let elapsed = self.stack.book(depth, &mut self.tree, local, ending);
+        self.tree.paths.pass(self.stack.calls[depth].path, true);
+        if self.stack.calls[depth].has(flag::ON_A_LINE) {
+            self.leave_line(local);
+        }
+        self.stack.pop(elapsed);
+    }
+
+    /// The frame of the profiler's own code inside which calls are not to be recorded.
+    pub fn muted_by(&mut self) -> &mut Option<Activation> {
+        &mut self.stack.muted_by
+    }
+
+    /// Whether no call is open on the running stack.
+    pub fn is_idle(&self) -> bool {
+        self.stack.calls.is_empty()
+    }
+
+    pub fn context(&self) -> ContextId {
+        self.strands[self.strand].context
+    }
+
+    #[inline]
+    pub fn is_in_strand(&self, context: ContextId, marks: &Marks) -> bool {
+        self.strands[self.strand].is(context, marks)
+    }
+
+    /// Books calls from now on to this context, under these marks.
+    pub fn set_strand(&mut self, context: ContextId, marks: &Marks, now: Stamp) {
+        self.book_strand(now);
+        let switched = context != self.context() && !self.is_paused();
+        self.strand = self.strands.intern(context, marks);
+        self.count_switches(switched.into());
+    }
+
+    pub fn count_switches(&mut self, count: u64) {
+        self.strands[self.strand].figures[Measure::Switches] += count;
+    }
+
+    pub(super) fn book_strand(&mut self, now: Stamp) {
+        if let Some(since) = &mut self.booked_until {
+            add_time(&mut self.strands[self.strand].figures, now - std::mem::replace(since, now));
+        }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.booked_until.is_none()
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let stacks = self.parked.values().map(|parked| &parked.stack).chain([&self.stack]);
+        self.tree.heap_bytes()
+            + self.strands.heap_bytes()
+            + stacks.map(Stack::heap_bytes).sum::<usize>()
+            + table_bytes::<(u64, Parked)>(self.parked.capacity())
+            + table_bytes::<(usize, Suspension)>(self.suspended.capacity())
+            + table_bytes::<(usize, Vec<Suspension>, Suspension)>(self.held_regions.capacity())
+    }
+}

@@ -1,0 +1,42 @@
+//! A recorder with the clock that tells it the time, and tells it of each wait.
+
+use super::call::{Activation, Callee};
+use super::calls::Recorder;
+use crate::clock::{Clocks, Stamp, SystemClocks, ThreadClock};
+
+#[repr(C)] // Keeps what every event reads side by side.
+pub struct Clocked<C = SystemClocks> {
+    clock: ThreadClock<C>,
+    recorder: Recorder,
+}
+
+impl<C: Clocks> Clocked<C> {
+    pub fn new(clocks: C, recorder: Recorder) -> Self {
+        Self { clock: ThreadClock::new(clocks), recorder }
+    }
+
+    /// A call of an ordinary function.
+    #[inline(always)]
+    pub fn enter(&mut self, callee: Callee, activation: Activation) {
+        let Self { clock, recorder } = self;
+        recorder.enter(callee, activation, |recorder| clock.now(|wait| recorder.wait(wait)));
+    }
+
+    /// The recorder, with the time now.
+    #[inline(always)]
+    pub fn now(&mut self) -> (&mut Recorder, Stamp) {
+        let now = self.clock.now(|wait| self.recorder.wait(wait));
+        (&mut self.recorder, now)
+    }
+
+    /// The recorder, with the time when the clock was last read.
+    #[inline(always)]
+    pub fn last(&mut self) -> (&mut Recorder, Stamp) {
+        (&mut self.recorder, self.clock.last())
+    }
+
+    #[inline(always)]
+    pub fn recorder(&mut self) -> &mut Recorder {
+        &mut self.recorder
+    }
+}

@@ -1,0 +1,118 @@
+//! Whole stacks: switching between greenlets, pausing, and ending calls out of turn.
+
+use super::call::{Activation, Call, Ending, flag};
+use super::calls::Recorder;
+use super::stack::{Parked, Stack};
+use super::suspension::Suspension;
+use crate::clock::Stamp;
+
+/// A call that has been taken off the stack in order to end one below it.
+pub(super) struct Lifted {
+    pub activation: Activation,
+    so_far: Suspension,
+}
+
+impl Recorder {
+    /// Empties the stack from `depth` up. The calls that `goes_on` picks, by depth, are given back
+    /// outermost first. The others have ended.
+    pub(super) fn lift(
+        &mut self,
+        depth: usize,
+        now: Stamp,
+        goes_on: impl Fn(usize, &Call) -> bool,
+    ) -> Vec<Lifted> {
+        let mut lifted = Vec::new();
+        for at in (depth..self.stack.calls.len()).rev() {
+            let call = self.stack.calls[at];
+            if goes_on(at, &call) {
+                let so_far = Suspension::of(&self.stack, at, false, now.wall);
+                lifted.push(Lifted { activation: call.activation, so_far });
+                self.pop(now, Ending::Step);
+            } else {
+                self.pop(now, Ending::Call);
+            }
+        }
+        lifted.reverse();
+        lifted
+    }
+
+    /// Pushes a lifted call on whatever is now innermost, without counting it again.
+    pub(super) fn put_back(&mut self, lifted: &Lifted, now: Stamp) {
+        let Suspension { place, flags, progress, .. } = lifted.so_far;
+        let place = self.place(self.tree.paths[place.path].callee(), self.tree[place.node].strand);
+        self.stack.push_step(place, lifted.activation, flags, progress.elapsed, now);
+    }
+
+    /// After a lapse in events: ends the calls above the innermost that is still running.
+    /// Says whether there were any.
+    pub fn prune(&mut self, is_running: impl Fn(Activation) -> bool, now: Stamp) -> bool {
+        let calls = &self.stack.calls;
+        let running = calls.iter().rposition(|it| is_running(it.activation)).map_or(0, |at| at + 1);
+        let alive = running + calls[running..].iter().take_while(|it| it.has(flag::REGION)).count();
+        let has_ended = calls.len() > alive;
+        self.lift(alive, now, |_, _| false);
+        self.stack.muted_by = None;
+        has_ended
+    }
+
+    pub fn stack_id(&mut self) -> &mut u64 {
+        &mut self.stack_id
+    }
+
+    /// Parks the running stack and takes up stack `id`. With `is_context`, the stack being left
+    /// is a context of its own, which waits until it is taken up again.
+    pub fn switch_stack(&mut self, id: u64, is_context: bool, now: Stamp) {
+        let next = match self.unpark(id) {
+            Some(mut parked) => {
+                parked.book_wait(&mut self.strands, now.wall);
+                parked.stack.cpu_lag += now.cpu - parked.cpu;
+                parked.stack
+            }
+            None => Stack::default(),
+        };
+        let stack = std::mem::replace(&mut self.stack, next);
+        let id = std::mem::replace(&mut self.stack_id, id);
+        if is_context || !stack.calls.is_empty() || stack.muted_by.is_some() {
+            let (strand, waiting_since) = (self.strand, is_context.then_some(now.wall));
+            self.strands[strand].parked += 1;
+            self.parked.insert(id, Parked { stack, cpu: now.cpu, strand, waiting_since });
+        }
+    }
+
+    /// Forgets a parked stack that will not run again.
+    pub fn discard_stack(&mut self, id: u64) {
+        self.unpark(id);
+    }
+
+    fn unpark(&mut self, id: u64) -> Option<Parked> {
+        self.parked.remove(&id).inspect(|parked| self.strands[parked.strand].parked -= 1)
+    }
+
+    pub fn resume(&mut self, now: Stamp) {
+        self.booked_until = Some(now);
+        self.resumed_at = now.wall;
+        self.count_switches(1);
+    }
+
+    /// Books everything up to `now` and lets go of the open calls, whose exits may be missed.
+    pub fn pause(&mut self, now: Stamp) {
+        if self.is_paused() {
+            return;
+        }
+        self.settle(None, now);
+        let parked = std::mem::take(&mut self.parked).into_values().map(|parked| parked.stack);
+        for stack in parked.chain([std::mem::take(&mut self.stack)]) {
+            // A step that is cut short must not be taken for a new call later.
+            for (depth, call) in
+                stack.calls.iter().enumerate().filter(|it| it.1.has(flag::RESUMABLE))
+            {
+                let suspension = Suspension::of(&stack, depth, false, now.wall);
+                self.suspended.insert(call.activation.frame, suspension);
+            }
+        }
+        self.held_regions.clear();
+        self.suspended.values_mut().for_each(|suspension| suspension.paused = true);
+        self.strands.iter_mut().for_each(|strand| (strand.awaiting, strand.parked) = (0, 0));
+        self.booked_until = None;
+    }
+}

@@ -1,0 +1,77 @@
+//! A generator, a coroutine or a region between two steps.
+
+use super::call::{Ending, Place, StrandId, flag};
+use super::open_strand::OpenStrands;
+use super::stack::Stack;
+use super::tree::Tree;
+use crate::profile::Measure;
+
+/// What a thread needs to know to continue a call that another thread suspended.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    pub code: usize,
+    /// The call's wall time up to `since`.
+    pub elapsed: u64,
+    pub since: u64,
+    /// Whether the time after `since` is the call's, as it is for an `await` but not a `yield`.
+    pub awaiting: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct SuspendedLine {
+    pub strand: StrandId,
+    pub slot: u32,
+    pub is_outermost: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Suspension {
+    pub progress: Progress,
+    pub place: Place,
+    pub flags: u8,
+    /// Recording stopped meanwhile, so the call may have ended unseen.
+    pub paused: bool,
+    pub line: Option<SuspendedLine>,
+}
+
+impl Suspension {
+    /// For the call at this depth, were it to leave the stack now.
+    #[inline(always)]
+    pub fn of(stack: &Stack, depth: usize, awaiting: bool, wall: u64) -> Self {
+        let (call, elapsed) = (&stack.calls[depth], stack.extra(depth).call_time(wall));
+        Self {
+            progress: Progress { code: call.activation.code, elapsed, since: wall, awaiting },
+            place: stack.place(depth),
+            flags: call.flags & flag::LASTING,
+            paused: false,
+            line: None,
+        }
+    }
+
+    #[inline]
+    pub fn is_accruing(&self) -> bool {
+        self.progress.awaiting && !self.paused
+    }
+
+    /// What another thread would continue from.
+    pub fn handed_over(&self) -> Progress {
+        Progress { awaiting: self.is_accruing(), ..self.progress }
+    }
+
+    /// Books the time awaited up to `wall`.
+    #[inline]
+    pub fn book(&mut self, tree: &mut Tree, strands: &mut OpenStrands, wall: u64) {
+        if !self.is_accruing() {
+            return;
+        }
+        let awaited = wall.saturating_sub(self.progress.since);
+        self.progress.since += awaited;
+        self.progress.elapsed += awaited;
+        let sum = &mut tree.rare(self.place.node)[Measure::Awaited];
+        *sum = sum.saturating_add(awaited);
+        tree.note_duration(self.place.node, self.progress.elapsed, Ending::SoFar);
+        if let Some(SuspendedLine { strand, slot, is_outermost: true }) = self.line {
+            strands[strand].lines[slot as usize].figures[Measure::Awaited] += awaited;
+        }
+    }
+}
