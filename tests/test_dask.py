@@ -58,3 +58,17 @@ with cluster(n_workers=2, processes=False, protocol="tcp") as workers, Client(wo
     print(json.dumps([list(tasks_by_pid(result.profile).values()), result.lost, yrs.is_running()]))
 """)
     assert found == [[8], {}, False]
+
+
+def test_a_worker_whose_process_is_already_recording_is_profiled_too(folder):
+    found = run("""
+with cluster(n_workers=1, processes=False, protocol="tcp") as workers, Client(workers) as client:
+    (worker,) = client.nthreads()
+    yrs.start()
+    on(client, worker, 1)
+    with yrs.dask.profile(client) as result:
+        on(client, worker, 2), yrs.clear_stats(), on(client, worker, 4)
+    on(client, worker, 8)
+    print(json.dumps([[*tasks_by_pid(it).values()] for it in (result.profile, yrs.snapshot())]))
+""")
+    assert found == [[6], [12]]

@@ -340,7 +340,7 @@ def test_call_budget():
         with failure, call_budget(leaf, at_most=5):
             repeat(6)
         assert yrs.is_running()
-        with pytest.raises(yrs.YappiError, match="reset"), call_budget(leaf, at_most=5):
+        with pytest.raises(AssertionError, match="6 times"), call_budget(leaf, at_most=5):
             repeat(6), yrs.snapshot(reset=True)
     with pytest.raises(AssertionError, match="2 times"), call_budget(time.sleep, at_most=1):
         time.sleep(0), time.sleep(0)

@@ -228,10 +228,10 @@ def test_the_programs_own_modules_come_before_those_that_we_imported(folder):
     assert cli("run", "-o", "out.prof", script).stdout == "theirs\n"
 
 
-def test_a_program_that_uses_the_api_runs_and_is_told_of_what_it_discarded(folder):
+def test_a_program_may_change_the_clock_under_the_command(folder):
     source = "import yappi_rs as y; y.set_clock_type('wall')"
     assert cli("run", "-o", "out.prof", "-c", source).stderr == ""
-    assert "partial" in cli("run", "-o", "out.prof", "-c", f"{source}; y.clear_stats()").stderr
+    assert yrs.load("out.prof").clock_type == "wall"
 
 
 def test_yappis_flags(folder):

@@ -150,6 +150,16 @@ def test_the_users_function_names_requests_and_tags_stay_bounded():
     assert (request(app, "/0"), yrs.is_running(), calls("leaf")) == (b"ok", False, 6)
 
 
+def test_a_capture_inside_a_request_leaves_its_work_under_the_route():
+    def app(environ, start_response):
+        with yrs.capture():
+            repeat(3)
+        return plain_app(environ, start_response)
+
+    request(wsgi.ProfileMiddleware(app, tag=lambda _: "route"), "/")
+    assert calls("leaf", yrs.get_func_stats(tag="route")) == calls("leaf") == 5
+
+
 def test_failing_callbacks_do_not_fail_requests():
     app = wsgi.ProfileMiddleware(plain_app, tag=lambda _: 1.5, on_profile=lambda *_: 1 / 0)
     with pytest.warns(yrs.ProfilerWarning, match="callback-failed") as caught:

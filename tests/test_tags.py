@@ -1,6 +1,7 @@
 """Tags, captures and the user's callbacks."""
 
 import asyncio
+import contextvars
 import os
 import signal
 import threading
@@ -149,6 +150,23 @@ def test_a_capture_leaves_a_stopped_session_as_it_was(recording):
             _ = capture.profile
     assert counts(yrs.get_func_stats()) == {"leaf": 1}
     assert calls("leaf", capture.profile.func_stats()) == 3
+
+
+def test_a_capture_takes_in_a_thread_that_ended_and_one_that_did_not(recording):
+    done, go = threading.Event(), threading.Event()
+    with recording(), yrs.capture() as capture:
+        context = contextvars.copy_context()
+        in_thread(context.copy().run, repeat, 1, name="ended")
+        work = lambda: (context.run(repeat, 2), done.set(), go.wait(), context.run(repeat, 4))  # noqa: E731
+        thread = threading.Thread(target=work, name="alive")
+        thread.start(), done.wait()
+    go.set(), thread.join()
+    assert calls("leaf", capture.profile.func_stats()) == 3
+    assert {it.thread_name for it in capture.profile.thread_stats()} == {
+        "MainThread",
+        "ended",
+        "alive",
+    }
 
 
 @pytest.mark.parametrize("number", [-1, 0, -(2**63) + 1, 2**64 - 1])

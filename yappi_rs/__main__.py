@@ -3,7 +3,7 @@
 import os
 import sys
 
-from . import _cli
+from . import _cli, _recording
 from ._cli import run
 from ._run.launch import launch
 from ._run.plan import Plan
@@ -36,7 +36,7 @@ def _main(arguments: list[str]) -> int:
     ours, program = run.split_program(_separated(arguments), 0, _VALUED)
     options = parser.parse_args(ours)
     plan = Plan(
-        run.recording(builtins=options.builtins, profile_threads=not options.single_thread),
+        _recording.request(builtins=options.builtins, profile_threads=not options.single_thread),
         clock=options.clock_type,
         output=options.output_file,
         format=_FORMATS[options.output_format],

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ContextDecorator
 from typing import Any
 
-from . import _core, _support, _targets
+from . import _core, _recording
 from ._constants import BACKEND_TYPES, GREENLET
 
 
@@ -22,26 +22,19 @@ def start(
     max_finished_threads: int = _core.DEFAULT_MAX_FINISHED,
 ) -> None:
     """Start recording, or continue after `stop()`. Does nothing if already running."""
-    if instance_label is not None and not (instances and callable(instance_label)):
-        raise _core.YappiError("instance_label must be callable, and needs instances")
-    for name, limit in ("max_paths", max_paths), ("max_finished_threads", max_finished_threads):
-        if not isinstance(limit, int) or not 0 <= limit <= 2**30:
-            raise _core.YappiError(f"{name} must be an int from 0 to 2**30, not {limit!r}")
-    _core.start(
-        {
-            "builtins": bool(builtins),
-            "profile_threads": bool(profile_threads),
-            "profile_greenlets": bool(profile_greenlets),
-            "hook": hook,
-            "probes_only": bool(probes_only),
-            "before_program": False,
-            "lines": [] if lines is None else _targets.code_objects(lines),
-            "instances": [] if instances is None else _targets.instance_rules(instances),
-            "instance_label": instance_label,
-            "max_paths": max_paths,
-            "max_finished_threads": max_finished_threads,
-        }
+    request = _recording.request(
+        builtins,
+        profile_threads,
+        profile_greenlets,
+        hook=hook,
+        probes_only=probes_only,
+        instances=instances,
+        instance_label=instance_label,
+        lines=lines,
+        max_paths=max_paths,
+        max_finished_threads=max_finished_threads,
     )
+    _core.start(request)
 
 
 def stop() -> None:
@@ -90,7 +83,7 @@ def get_mem_usage() -> int:
 
 def set_clock_type(type: str) -> None:
     """Choose what `ttot`, `tsub` and `tavg` report: "cpu" or "wall". Both are always recorded."""
-    _core.set_clock(type, _support.is_under_command)
+    _core.set_clock(type)
 
 
 def get_clock_type() -> str:
@@ -113,7 +106,7 @@ def set_context_backend(type: str) -> None:
     if backend not in BACKEND_TYPES:
         raise _core.YappiError(f"the backend must be 'native_thread' or 'greenlet', not {type!r}")
     was_greenlet = _core.uses_greenlets()
-    _core.set_backend(backend == GREENLET, _support.is_under_command)
+    _core.set_backend(backend == GREENLET)
     if was_greenlet != _core.uses_greenlets():
         _core.clear()
 

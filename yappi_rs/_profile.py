@@ -64,10 +64,17 @@ class CallTree:
 class Profile:
     """Made by `snapshot()`, `load()`, `merge()`, `pop_tag()` and `capture()`."""
 
-    __slots__ = ("_data",)
+    __slots__ = ("_source",)
 
-    def __init__(self, _data: _core.Profile | None = None) -> None:
-        self._data = _data or _core.Profile.merge([])
+    def __init__(self, _data: _core.Profile | _core.Capture | None = None) -> None:
+        self._source = _data or _core.Profile.merge([])
+
+    @property
+    def _data(self) -> _core.Profile:
+        """A capture's is assembled only if it is looked at."""
+        if isinstance(source := self._source, _core.Capture):
+            self._source = source = source.profile()
+        return source
 
     @classmethod
     def from_bytes(cls, data: bytes | bytearray | memoryview) -> Profile:

@@ -55,7 +55,7 @@ class capture:
     def __enter__(self) -> Self:
         if self._open:
             raise _core.YappiError("this capture is already open; make a new one for each block")
-        opened = _core.Capture(False)
+        opened = _core.Capture.for_block()
         self._open = opened, opened.enter()
         return self
 
@@ -63,7 +63,8 @@ class capture:
         if self._open:
             (opened, token), self._open = self._open, None
             opened.leave(token)
-            self._profile = Profile(opened.close())
+            opened.close()
+            self._profile = Profile(opened)
 
     @property
     def profile(self) -> Profile:

@@ -38,7 +38,11 @@ class Tagger:
         if self._must_start:
             _control.start()
             self._must_start = False
-        return Request(self, description) if _core.is_running() else None
+        if not _core.is_recording():
+            return None
+        return Request(
+            self, description, self._functions["on_profile"] is not None and _core.is_running()
+        )
 
     def call(self, name: str, *arguments: object) -> Any:
         """Call one of the user's functions, whose failure must not fail the request."""
@@ -78,11 +82,11 @@ def _starlette_route(scope: Description) -> str:
 class Request:
     """Its work is set aside until the framework has routed it, and only then gets its tag."""
 
-    def __init__(self, tagger: Tagger, description: Description) -> None:
-        self._tagger, self._description = tagger, description
+    def __init__(self, tagger: Tagger, description: Description, wants_profile: bool) -> None:
+        self._tagger, self._description, self._wants_profile = tagger, description, wants_profile
         self._mounted_at = description.get("root_path", "")
         self._is_tagged = self._is_finished = False
-        self.capture = _core.Capture(True)
+        self.capture = _core.Capture.for_request(wants_profile)
 
     def choose_tag(self) -> None:
         if self._is_tagged:
@@ -113,4 +117,6 @@ class Request:
         if not self._is_finished:
             self._is_finished = True
             self.choose_tag()
-            self._tagger.call("on_profile", Profile(self.capture.close()), self._description)
+            self.capture.close()
+            if self._wants_profile:
+                self._tagger.call("on_profile", Profile(self.capture), self._description)

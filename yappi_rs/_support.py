@@ -14,9 +14,6 @@ _TAKES_MORE_ARGUMENTS = 0x04
 # Not empty while probes are all that is recorded. A list, since its truth is the cheapest flag.
 probing: list[bool] = []
 
-# Whether `yrs run` started the session, which the program cannot know.
-is_under_command = False
-
 # Names of warnings not to show.
 silenced: set[str] = set()
 

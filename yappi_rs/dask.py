@@ -9,7 +9,7 @@ try:
 except ModuleNotFoundError as error:
     raise ImportError("yappi_rs.dask needs Dask: pip install distributed") from error
 
-from . import _control, _core
+from . import _core, _recording
 from ._profile import Profile, merge
 from ._support import warn
 
@@ -18,8 +18,8 @@ __all__ = ["profile"]
 _LOST = "it died or left without sending its profile"
 
 _lock = threading.Lock()
-# The workers of this process that are being profiled, by block. They share one session.
-_workers: dict[str, set[str]] = {}
+# For each block, its workers in this process, and the lease that they share.
+_blocks: dict[str, tuple[set[str], _core.Lease]] = {}
 
 
 class _Collector(distributed.SchedulerPlugin):
@@ -52,31 +52,29 @@ class _Recorder(distributed.WorkerPlugin):
     async def _report(self, worker: Any, outcome: bytes | str) -> None:
         await getattr(worker.scheduler, self.name)(worker=worker.address, outcome=outcome)
 
-    def _join(self, address: str) -> str:
+    def _join(self, address: str) -> None:
         with _lock:
-            if self.name not in _workers:
-                if _core.session_id():
-                    return "the profiler was already in use in its process"
-                _control.start(**self.options)
-            _workers.setdefault(self.name, set()).add(address)
-        return _LOST
+            if self.name not in _blocks:
+                _blocks[self.name] = set(), _core.Lease(_recording.request(**self.options))
+            _blocks[self.name][0].add(address)
 
     def _leave(self, address: str) -> bytes | None:
         with _lock:
-            workers = _workers.get(self.name, set())
-            if address not in workers:
+            if self.name not in _blocks or address not in _blocks[self.name][0]:
                 return None
+            workers, lease = _blocks[self.name]
             workers.remove(address)
             if not workers:
-                _core.stop()
-            data = _core.read(True).to_bytes()
+                lease.stop()
+            data = lease.read(True).to_bytes()
             if not workers:
-                _core.clear()
-                del _workers[self.name]
+                lease.close()
+                del _blocks[self.name]
             return data
 
     async def setup(self, worker: Any) -> None:
-        await self._report(worker, self._join(worker.address))
+        self._join(worker.address)
+        await self._report(worker, _LOST)
 
     async def teardown(self, worker: Any) -> None:
         if data := self._leave(worker.address):

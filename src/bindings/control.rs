@@ -12,17 +12,16 @@ use wildmatch::WildMatch;
 use super::convert::{entry, usage};
 use super::profile::Profile;
 use crate::clock::{CpuClock, WallClock};
-use crate::error::Error;
-use crate::hook::control::{lifecycle, reading};
+use crate::hook::control::{leases, reading, settings};
 use crate::hook::cpython::Builtin;
 use crate::hook::engine;
 use crate::hook::tables::{
-    Callback, Class, HookKind, InstanceRules, LineTargets, NamedTarget, Options, Rule, Settings,
+    Callback, Class, HookKind, InstanceRules, LineTargets, NamedTarget, Options, PROGRAM, Rule,
 };
-use crate::ledger::Limits;
+use crate::ledger::{Limits, UserId};
 use crate::profile::totals::seconds;
 use crate::profile::{Clock, ContextId, Tag};
-use crate::recorder::{Part, Wanted};
+use crate::recorder::{Part, Wanted, next_serial};
 use crate::text::Text;
 use crate::watchdog;
 
@@ -30,11 +29,12 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     macro_rules! add {
         ($($function:ident),*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
     }
-    add!(start, stop, clear, is_running, read, session_id, memory_usage, removals, check_hook);
+    add!(start, stop, clear, is_running, is_recording, read, session_id, memory_usage, check_hook);
     add!(clock, set_clock, clock_info, clock_time, uses_greenlets, set_backend, set_callback);
-    add!(builtin_full_name, guard_sigterm, release_sigterm, sees_every_call);
+    add!(builtin_full_name, guard_sigterm, release_sigterm);
     module.add("DEFAULT_MAX_PATHS", Limits::default().paths)?;
     module.add("DEFAULT_MAX_FINISHED", Limits::default().finished_contexts)?;
+    module.add_class::<Lease>()?;
     module.add_class::<Watchdog>()
 }
 
@@ -97,39 +97,68 @@ fn options(request: &Bound<'_, PyDict>) -> PyResult<Options> {
         },
         ..Options::default()
     };
+    if !options.lines.is_empty() || !options.instances.is_empty() {
+        options.code_rules = next_serial();
+    }
     let (to_thread, to_greenlet) = (!flag("profile_threads")?, !flag("profile_greenlets")?);
-    lifecycle::restrict(request.py(), &mut options, to_thread, to_greenlet);
+    settings::restrict(request.py(), &mut options, to_thread, to_greenlet);
     Ok(options)
 }
 
 #[pyfunction]
 fn start(request: &Bound<'_, PyDict>) -> PyResult<()> {
-    lifecycle::start(request.py(), options(request)?, entry(request, "before_program")?)
+    leases::start(request.py(), options(request)?)
 }
 
 #[pyfunction]
 fn stop(py: Python<'_>) -> PyResult<()> {
-    lifecycle::stop(py)
+    leases::stop(py)
 }
 
 #[pyfunction]
 fn clear(py: Python<'_>) -> PyResult<()> {
-    lifecycle::clear(py)
+    leases::discard(py, PROGRAM)
 }
 
 #[pyfunction]
 fn is_running() -> bool {
+    leases::is_running()
+}
+
+/// Whether anyone is recording, even unknown to the program.
+#[pyfunction]
+fn is_recording() -> bool {
     engine().settings().running.is_some()
 }
 
-/// Whether every call on every thread is being recorded in the session.
-#[pyfunction]
-fn sees_every_call(builtins: bool) -> bool {
-    engine().settings().running.as_ref().is_some_and(|options| {
-        let is_partial =
-            options.probes_only || options.captures_only || options.only_thread.is_some();
-        !is_partial && (options.builtins || !builtins)
-    })
+/// Recording for a user other than the program, with an account that only it can read or empty.
+#[pyclass(frozen, module = "yappi_rs._core")]
+struct Lease(UserId);
+
+#[pymethods]
+impl Lease {
+    #[new]
+    fn new(request: &Bound<'_, PyDict>) -> PyResult<Self> {
+        leases::acquire(request.py(), options(request)?).map(Self)
+    }
+
+    #[staticmethod]
+    fn for_command(request: &Bound<'_, PyDict>, before_program: bool) -> PyResult<Self> {
+        leases::acquire_for_command(request.py(), options(request)?, before_program).map(Self)
+    }
+
+    fn read(&self, py: Python<'_>, take: bool) -> PyResult<Profile> {
+        Ok(reading::read(py, self.0, &Wanted::All, take)?.into())
+    }
+
+    fn stop(&self, py: Python<'_>) -> PyResult<()> {
+        leases::release(py, self.0)
+    }
+
+    /// Stops, and throws the work away.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        leases::release(py, self.0).and_then(|()| leases::discard(py, self.0))
+    }
 }
 
 /// A tag or a context narrows what is read, at a cost that follows the answer. The result may hold
@@ -143,17 +172,12 @@ fn read(
     ctx_id: Option<ContextId>,
 ) -> PyResult<Profile> {
     let part = tag.map(Part::Tag).or(ctx_id.map(Part::Context));
-    Ok(reading::read(py, &part.map_or(Wanted::All, Wanted::Only), take)?.into())
+    Ok(reading::read(py, PROGRAM, &part.map_or(Wanted::All, Wanted::Only), take)?.into())
 }
 
 #[pyfunction]
 fn session_id() -> Option<String> {
     reading::session_id().map(|id| id.to_string())
-}
-
-#[pyfunction]
-fn removals() -> usize {
-    reading::removals()
 }
 
 #[pyfunction]
@@ -166,21 +190,9 @@ fn clock() -> &'static str {
     engine().settings().clock.name()
 }
 
-fn refuse_change(changes: bool, has_session: bool, what: &str) -> Result<(), Error> {
-    match changes && has_session {
-        true => Err(Error::Usage(format!(
-            "the {what} cannot change while running or while stats exist; call stop() and clear_stats() first"
-        ))),
-        false => Ok(()),
-    }
-}
-
 #[pyfunction]
-fn set_clock(py: Python<'_>, clock: Clock, at_any_time: bool) -> PyResult<()> {
-    let check = |settings: &Settings, has_session| {
-        refuse_change(settings.clock != clock, has_session && !at_any_time, "clock type")
-    };
-    lifecycle::configure(py, check, |settings| settings.clock = clock)
+fn set_clock(py: Python<'_>, clock: Clock) -> PyResult<()> {
+    Ok(settings::set_clock(py, clock)?)
 }
 
 #[pyfunction]
@@ -205,18 +217,8 @@ fn uses_greenlets() -> bool {
 }
 
 #[pyfunction]
-fn set_backend(py: Python<'_>, greenlets: bool, at_any_time: bool) -> PyResult<()> {
-    let check = |settings: &Settings, has_session| {
-        refuse_change(
-            settings.greenlet_backend != greenlets,
-            has_session && !at_any_time,
-            "context backend",
-        )
-    };
-    lifecycle::configure(py, check, |settings| {
-        settings.greenlet_backend = greenlets;
-        (settings.callbacks.context_id, settings.callbacks.context_name) = (None, None);
-    })
+fn set_backend(py: Python<'_>, greenlets: bool) -> PyResult<()> {
+    Ok(settings::set_backend(py, greenlets)?)
 }
 
 #[pyfunction]
@@ -225,17 +227,12 @@ fn set_callback(py: Python<'_>, kind: &str, function: Option<Bound<'_, PyAny>>) 
         return Err(PyTypeError::new_err("the callback must be callable, or None"));
     }
     let callback = |role| function.map(|function| Callback::new(function.unbind(), role));
-    lifecycle::configure(
-        py,
-        |_, _| Ok(()),
-        |settings| match kind {
-            "id" => settings.callbacks.context_id = callback("context id callback, now dropped,"),
-            "name" => {
-                settings.callbacks.context_name = callback("context name callback, now dropped,")
-            }
-            _ => settings.callbacks.tag = callback("tag callback, now dropped,"),
-        },
-    )
+    settings::set_callbacks(py, |callbacks| match kind {
+        "id" => callbacks.context_id = callback("context id callback, now dropped,"),
+        "name" => callbacks.context_name = callback("context name callback, now dropped,"),
+        _ => callbacks.tag = callback("tag callback, now dropped,"),
+    });
+    Ok(())
 }
 
 #[pyfunction]

@@ -9,10 +9,13 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use super::convert::usage;
 use super::profile::Profile;
-use crate::hook::control::{captures, marks};
+use crate::hook::control::captures::{self, Purpose};
+use crate::hook::control::marks;
 use crate::hook::cpython::{door, objects};
+use crate::hook::engine;
 use crate::hook::sources::probes;
-use crate::profile::Tag;
+use crate::ledger::Share;
+use crate::profile::{Clock, Tag};
 use crate::recorder::{self, Entry, Marks};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -59,18 +62,42 @@ impl TagBlock {
     }
 }
 
-/// An open capture. Work belongs to it between `enter` and `leave`.
+/// A capture. Work belongs to it between `enter` and `leave`.
 #[pyclass(frozen, module = "yappi_rs._core")]
 struct Capture {
     capture: Arc<recorder::Capture>,
     marks: Marks,
+    purpose: Purpose,
+    outcome: Mutex<Outcome>,
+}
+
+enum Outcome {
+    Unassembled(Share, Clock),
+    Assembled(Profile),
+}
+
+impl Capture {
+    fn open(py: Python<'_>, purpose: Purpose) -> PyResult<Self> {
+        let outcome = Mutex::new(Outcome::Unassembled(Share::default(), Clock::default()));
+        captures::open(py, purpose).map(|(capture, marks)| Self {
+            capture,
+            marks,
+            purpose,
+            outcome,
+        })
+    }
 }
 
 #[pymethods]
 impl Capture {
-    #[new]
-    fn new(py: Python<'_>, has_pending_tag: bool) -> PyResult<Self> {
-        captures::open(py, has_pending_tag).map(|(capture, marks)| Self { capture, marks })
+    #[staticmethod]
+    fn for_block(py: Python<'_>) -> PyResult<Self> {
+        Self::open(py, Purpose::Block)
+    }
+
+    #[staticmethod]
+    fn for_request(py: Python<'_>, wants_profile: bool) -> PyResult<Self> {
+        Self::open(py, Purpose::Request { wants_profile })
     }
 
     fn enter(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
@@ -85,8 +112,23 @@ impl Capture {
         self.capture.set_pending_tag(tag);
     }
 
-    fn close(&self, py: Python<'_>) -> PyResult<Profile> {
-        captures::close(py, &self.capture).map(Profile::from)
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        let share = captures::close(py, &self.capture, self.purpose)?;
+        *self.outcome.lock() = Outcome::Unassembled(share, engine().settings().clock);
+        Ok(())
+    }
+
+    /// Call once it has closed. The first call assembles it.
+    fn profile(&self) -> PyResult<Profile> {
+        let mut outcome = self.outcome.lock();
+        let profile = match &mut *outcome {
+            Outcome::Unassembled(share, clock) => {
+                std::mem::take(share).into_profile(*clock)?.into()
+            }
+            Outcome::Assembled(profile) => profile.clone(),
+        };
+        *outcome = Outcome::Assembled(profile.clone());
+        Ok(profile)
     }
 }
 

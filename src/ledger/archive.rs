@@ -1,10 +1,11 @@
 //! Work that no recorder holds any more, packed small and bounded in size.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::OwnedStrand;
+use super::catalog::OwnedStrand;
 use crate::error::Result;
 use crate::format::{pack_strand, unpack_strand};
 use crate::profile::{ContextId, FOLDED_CONTEXT, Strand, StrandSum, Tag};
@@ -12,6 +13,7 @@ use crate::recorder::{OVERFLOW, Part, Wanted, table_bytes};
 
 /// Finished contexts are folded sooner than their limit says if they take more than this.
 const MOST_BYTES: usize = 128 << 20;
+const MOST_UNASKED_TAGS: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -29,7 +31,7 @@ pub struct Archive {
     pub limits: Limits,
     strands: FxHashMap<(ContextId, Option<Tag>), PackedStrand>,
     by_context: BTreeSet<(ContextId, Option<Tag>)>,
-    by_tag: BTreeSet<(Tag, ContextId)>,
+    by_tag: FxHashMap<Tag, FxHashSet<ContextId>>,
     /// Oldest first.
     finished: VecDeque<ContextId>,
     is_finished: FxHashSet<ContextId>,
@@ -70,16 +72,31 @@ impl Archive {
         Self { limits, strands, by_context, by_tag, finished, is_finished, packed_bytes: 0 }
     }
 
-    pub fn store(&mut self, work: Vec<OwnedStrand>) -> Result<()> {
-        for OwnedStrand { context, tag, strand } in work {
-            self.by_context.insert((context, tag.clone()));
-            self.by_tag.extend(tag.clone().map(|tag| (tag, context)));
-            let packed = self.strands.entry((context, tag)).or_default();
-            let before = packed.bytes;
-            packed.add(&strand, self.limits.paths)?;
-            self.packed_bytes = self.packed_bytes + packed.bytes - before;
+    pub fn store(&mut self, OwnedStrand { context, tag, strand }: OwnedStrand) -> Result<()> {
+        self.by_context.insert((context, tag.clone()));
+        if let Some(tag) = &tag {
+            self.by_tag.entry(tag.clone()).or_default().insert(context);
         }
+        let packed = self.strands.entry((context, tag)).or_default();
+        let before = packed.bytes;
+        packed.add(&strand, self.limits.paths)?;
+        self.packed_bytes = self.packed_bytes + packed.bytes - before;
         Ok(())
+    }
+
+    /// Whether keeping a tag that nobody has asked for leaves memory in reasonable bounds.
+    pub fn has_room_for(&self, tag: &Tag) -> bool {
+        self.by_tag.contains_key(tag)
+            || self.by_tag.len() < MOST_UNASKED_TAGS && self.packed_bytes < MOST_BYTES / 2
+    }
+
+    pub fn knows(&self, context: ContextId) -> bool {
+        let first = self.by_context.range((context, None)..).next();
+        self.is_finished.contains(&context) || first.is_some_and(|(id, _)| *id == context)
+    }
+
+    pub fn finished(&self) -> impl Iterator<Item = ContextId> {
+        self.finished.iter().copied()
     }
 
     fn keys(&self, wanted: &Wanted) -> Vec<(ContextId, Option<Tag>)> {
@@ -90,10 +107,10 @@ impl Archive {
                 onwards.take_while(|(context, _)| context == id).cloned().collect()
             }
             Wanted::Only(Part::Tag(tag)) => {
-                let all = (tag.clone(), ContextId::MIN)..=(tag.clone(), ContextId::MAX);
-                self.by_tag.range(all).map(|(tag, context)| (*context, Some(tag.clone()))).collect()
+                let contexts = self.by_tag.get(tag).into_iter().flatten();
+                contexts.map(|context| (*context, Some(tag.clone()))).collect()
             }
-            Wanted::Only(Part::Capture(_)) | Wanted::Spent => Vec::new(),
+            Wanted::Only(Part::Capture(_)) | Wanted::Absorbed => Vec::new(),
         }
     }
 
@@ -111,9 +128,15 @@ impl Archive {
             let key = (*context, tag.clone());
             self.packed_bytes -= self.strands.remove(&key).map_or(0, |packed| packed.bytes);
             self.by_context.remove(&key);
-            key.1.map(|tag| self.by_tag.remove(&(tag, *context)));
+            if let Some(Entry::Occupied(mut contexts)) = key.1.map(|tag| self.by_tag.entry(tag)) {
+                contexts.get_mut().remove(context);
+                if contexts.get().is_empty() {
+                    contexts.remove();
+                }
+            }
         }
         self.strands.shrink_to(self.strands.len() * 2);
+        self.by_tag.shrink_to(self.by_tag.len() * 2);
         Ok(work)
     }
 
@@ -127,9 +150,9 @@ impl Archive {
         {
             let Some(oldest) = self.finished.pop_front() else { break };
             self.is_finished.remove(&oldest);
-            let mut work = self.take(&Wanted::Only(Part::Context(oldest)))?;
-            work.iter_mut().for_each(|owned| owned.context = FOLDED_CONTEXT);
-            self.store(work)?;
+            for work in self.take(&Wanted::Only(Part::Context(oldest)))? {
+                self.store(OwnedStrand { context: FOLDED_CONTEXT, ..work })?;
+            }
             folded.push(oldest);
         }
         Ok(folded)
@@ -142,7 +165,8 @@ impl Archive {
             + table_bytes::<(Key, PackedStrand)>(self.strands.capacity())
             + self.strands.len() * ALLOCATIONS_PER_STRAND
             // B-tree nodes are about half full.
-            + (self.by_context.len() + self.by_tag.len()) * 2 * size_of::<Key>()
+            + self.by_context.len() * 2 * size_of::<Key>()
+            + table_bytes::<(Tag, FxHashSet<ContextId>, [ContextId; 4])>(self.by_tag.capacity())
             + table_bytes::<[ContextId; 2]>(self.is_finished.capacity())
     }
 }

@@ -40,11 +40,23 @@ impl Catalog {
 
     /// A profile of the work, with only the contexts and functions that they use.
     pub fn assemble(&self, session: &Session, work: Vec<OwnedStrand>) -> Result<Profile> {
+        self.assemble_described(session, work.into_iter().map(|it| (self.context(it.context), it)))
+    }
+
+    pub(super) fn context(&self, id: ContextId) -> Context {
+        self.contexts.get(&id).map_or_else(|| unnamed(id), |context| context.clone())
+    }
+
+    pub(super) fn assemble_described(
+        &self,
+        session: &Session,
+        work: impl IntoIterator<Item = (Context, OwnedStrand)>,
+    ) -> Result<Profile> {
         let mut merger = Merger::default();
         let session = merger.session(session.clone());
         let mut ids: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
         let mut sources = BTreeMap::new();
-        for OwnedStrand { context, tag, mut strand } in work {
+        for (context, OwnedStrand { tag, mut strand, .. }) in work {
             let mut with_lines: Vec<_> = strand.lines.iter().map(|line| line.function).collect();
             with_lines.dedup();
             for id in with_lines {
@@ -55,8 +67,6 @@ impl Catalog {
             strand.renumber(|id| {
                 *ids.entry(id).or_insert_with(|| merger.function(self.functions.get(id)))
             });
-            let context =
-                self.contexts.get(&context).map_or_else(|| unnamed(context), |c| c.clone());
             let context = Some(merger.context(context));
             merger.strand(StrandKey { session, context, tag }, strand)?;
         }

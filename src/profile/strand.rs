@@ -11,7 +11,7 @@ use crate::error::Result;
 pub const NONE: u32 = u32::MAX;
 
 /// Enough to notice the same work merged twice, without growing with the number of inputs.
-const ORIGINS_KEPT: usize = 64;
+pub const ORIGINS_KEPT: usize = 64;
 
 /// Whether a record's calls ran inside other calls of the same thing, whose time covers theirs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -228,6 +228,10 @@ impl StrandSum {
             sum.lines[at as usize].figures.add(&line.figures)?;
         }
         Ok(())
+    }
+
+    pub fn so_far(&self) -> &Strand {
+        &self.strand
     }
 
     pub fn finish(self) -> Strand {

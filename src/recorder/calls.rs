@@ -1,18 +1,18 @@
 //! The recorder, and what it does with ordinary calls.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashMap;
 
-use super::budget::Budget;
+use super::absorbed::Absorbed;
+use super::budget::{Budgets, Loan};
 use super::call::{Activation, Callee, Ending, PathId, Place, StrandId, flag};
 use super::enclosure::Enclosures;
+use super::leases::Leases;
 use super::marks::Marks;
 use super::open_strand::{OpenStrands, add_time};
 use super::stack::{Parked, Stack};
 use super::suspension::Suspension;
 use super::table_bytes;
-use super::tree::Tree;
+use super::tree::{Key, Tree};
 use crate::clock::{Stamp, Wait};
 use crate::profile::{ContextId, Measure, NONE};
 
@@ -22,6 +22,8 @@ pub struct Recorder {
     pub(super) stack: Stack,
     pub(super) tree: Tree,
     pub(super) strands: OpenStrands,
+    /// Those of the current strand.
+    pub(super) leases: Leases,
     /// When the current strand's time was last booked; `None` while paused.
     pub(super) booked_until: Option<Stamp>,
     pub(super) resumed_at: u64,
@@ -33,19 +35,24 @@ pub struct Recorder {
     pub(super) held_regions: FxHashMap<usize, Vec<Suspension>>,
     /// How many nodes and strands have been emptied since the last compaction.
     pub(super) emptied: usize,
+    /// At most how many paths have lost their last use since paths were last compacted.
+    pub(super) paths_freed: usize,
+    /// One for each entry of absorbed work.
+    pub(super) absorbed: Loan,
     /// Whether coming back from a wait counts as a switch.
     counts_waits: bool,
 }
 
 impl Recorder {
-    /// Starts paused.
-    pub fn new(context: ContextId, budget: Arc<Budget>, counts_waits: bool) -> Self {
-        let mut strands = OpenStrands::default();
+    /// Starts paused, and under no lease. Captures will know it by `id`.
+    pub fn new(id: u64, context: ContextId, budgets: &Budgets, counts_waits: bool) -> Self {
+        let (mut strands, leases) = (OpenStrands::new(id), Leases::default());
         Self {
-            strand: strands.intern(context, &Marks::default()),
+            strand: strands.intern(context, &Marks::default(), &leases),
             stack: Stack::default(),
-            tree: Tree::new(budget),
+            tree: Tree::new(budgets.nodes.clone()),
             strands,
+            leases,
             booked_until: None,
             resumed_at: 0,
             stack_id: 0,
@@ -53,6 +60,8 @@ impl Recorder {
             suspended: FxHashMap::default(),
             held_regions: FxHashMap::default(),
             emptied: 0,
+            paths_freed: 0,
+            absorbed: Loan::new(budgets.absorbed.clone()),
             counts_waits,
         }
     }
@@ -61,10 +70,32 @@ impl Recorder {
     /// and for memory at the same time, and so that a new node's cost is not the callee's.
     #[inline(always)]
     pub fn enter(&mut self, callee: Callee, at: Activation, now: impl FnOnce(&mut Self) -> Stamp) {
-        let place = self.place(callee, self.strand);
+        let parent = self.stack.innermost().map_or(NONE, |call| call.node);
+        match self.tree.guess(parent, callee.site, self.strand) {
+            Some(place) => self.enter_at(place, at, now),
+            None => self.enter_unguessed(callee, at, now),
+        }
+    }
+
+    #[inline(never)]
+    fn enter_unguessed(
+        &mut self,
+        callee: Callee,
+        at: Activation,
+        now: impl FnOnce(&mut Self) -> Stamp,
+    ) {
+        let place = self.find_place(callee, self.strand);
+        self.enter_at(place, at, now);
+    }
+
+    #[inline(always)]
+    fn enter_at(&mut self, place: Place, at: Activation, now: impl FnOnce(&mut Self) -> Stamp) {
         self.tree.count_call(place);
         let now = now(self);
-        self.stack.push(place, at, now);
+        match place.overflow {
+            NONE => self.stack.push(place, at, 0, now),
+            _ => self.stack.push_step(place, at, 0, 0, now),
+        }
     }
 
     /// A return or an unwinding. Does nothing, and gives `false`, unless the call is the innermost.
@@ -107,12 +138,23 @@ impl Recorder {
 
     #[inline(never)]
     fn unguessed_place(&mut self, callee: Callee, strand: StrandId) -> Place {
+        self.find_place(callee, strand)
+    }
+
+    #[inline(always)]
+    fn find_place(&mut self, callee: Callee, strand: StrandId) -> Place {
         let (from, parent) = self.stack.innermost().map_or((NONE, NONE), |it| (it.path, it.node));
         let path = self.tree.paths.follow(from, callee.site);
-        match path.and_then(|path| Some((path, self.tree.find(path, parent, strand)?))) {
-            Some((path, node)) => Place { path, node, overflow: NONE },
-            None => self.new_place(path, callee, strand),
+        if let Some(path) = path {
+            let key = Key { path, parent, strand };
+            if let Some(node) = self.tree.find(key) {
+                return Place { path, node, overflow: NONE };
+            }
+            if let Some(node) = self.tree.create_plain(key, &mut self.strands) {
+                return Place { path, node, overflow: NONE };
+            }
         }
+        self.new_place(path, callee, strand)
     }
 
     #[inline(never)]
@@ -171,20 +213,45 @@ impl Recorder {
     }
 
     pub fn context(&self) -> ContextId {
-        self.strands[self.strand].context
+        self.strands[self.strand].owner.context
     }
 
     #[inline]
     pub fn is_in_strand(&self, context: ContextId, marks: &Marks) -> bool {
-        self.strands[self.strand].is(context, marks)
+        self.strands[self.strand].owner.is(context, marks)
     }
 
     /// Books calls from now on to this context, under these marks.
     pub fn set_strand(&mut self, context: ContextId, marks: &Marks, now: Stamp) {
         self.book_strand(now);
         let switched = context != self.context() && !self.is_paused();
-        self.strand = self.strands.intern(context, marks);
+        self.strand = self.strands.intern(context, marks, &self.leases);
         self.count_switches(switched.into());
+    }
+
+    pub fn leases(&self) -> &Leases {
+        &self.leases
+    }
+
+    /// As [`Self::set_strand`], and under these leases. Open calls stay under those that they have.
+    pub fn set_strand_and_leases(
+        &mut self,
+        context: ContextId,
+        marks: &Marks,
+        leases: Leases,
+        now: Stamp,
+    ) {
+        self.leases = leases;
+        self.set_strand(context, marks, now);
+    }
+
+    /// The same context and marks, for a call that goes on after the leases have changed.
+    #[inline]
+    pub(super) fn under_current_leases(&mut self, strand: StrandId) -> StrandId {
+        match self.strands[strand].owner.leases == self.leases {
+            true => strand,
+            false => self.strands.variant(strand, |owner| owner.leases = self.leases.clone()),
+        }
     }
 
     pub fn count_switches(&mut self, count: u64) {
@@ -205,6 +272,7 @@ impl Recorder {
         let stacks = self.parked.values().map(|parked| &parked.stack).chain([&self.stack]);
         self.tree.heap_bytes()
             + self.strands.heap_bytes()
+            + Absorbed::bytes_for(self.absorbed.count())
             + stacks.map(Stack::heap_bytes).sum::<usize>()
             + table_bytes::<(u64, Parked)>(self.parked.capacity())
             + table_bytes::<(usize, Suspension)>(self.suspended.capacity())

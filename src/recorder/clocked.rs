@@ -19,7 +19,12 @@ impl<C: Clocks> Clocked<C> {
     #[inline(always)]
     pub fn enter(&mut self, callee: Callee, activation: Activation) {
         let Self { clock, recorder } = self;
-        recorder.enter(callee, activation, |recorder| clock.now(|wait| recorder.wait(wait)));
+        recorder.enter(
+            callee,
+            activation,
+            #[inline(always)]
+            |recorder| clock.now(|wait| recorder.wait(wait)),
+        );
     }
 
     /// The recorder, with the time now.

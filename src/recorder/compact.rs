@@ -1,30 +1,100 @@
-//! Empties strands, and in time frees what they used.
+//! Empties strands, absorbs those of closed captures, and in time frees what they used.
 
 use rustc_hash::FxHashSet;
 
 use super::call::{Place, StrandId};
 use super::calls::Recorder;
 use super::marks::next_serial;
+use crate::error::Result;
 use crate::profile::{Figures, NONE};
 
 /// Below this, compacting would cost more than it frees.
 const LEAST_WORTH_COMPACTING: usize = 64;
 
 impl Recorder {
-    pub fn empty(&mut self, strands: &[StrandId]) {
-        for &id in strands {
-            let strand = &mut self.strands[id];
-            (strand.figures, strand.origin) = (Figures::default(), next_serial());
-            strand.lines.values_mut().for_each(|line| line.figures = Figures::default());
-            strand.nodes.iter().for_each(|&node| self.tree.empty(node));
-            self.emptied += strand.nodes.len() + 1;
+    /// Throws the strands' work away, or makes room once it has been read.
+    pub fn empty(&mut self, strands: &[StrandId]) -> Result<()> {
+        strands.iter().for_each(|&strand| self.discard_work(strand));
+        self.compact_if_due()
+    }
+
+    /// Moves the work of those strands whose capture has closed to where it would be without it.
+    pub fn absorb(&mut self, strands: &[StrandId]) -> Result<()> {
+        strands.iter().try_for_each(|&strand| self.absorb_if_closed(strand))?;
+        self.compact_if_due()
+    }
+
+    /// Whether it should hand over its [`Wanted::Absorbed`](super::Wanted::Absorbed).
+    pub fn has_absorbed_too_much(&self) -> bool {
+        self.absorbed.is_overdrawn()
+    }
+
+    fn discard_work(&mut self, strand: StrandId) {
+        self.strands[strand].nodes.iter().for_each(|&node| self.tree.empty(node));
+        self.paths_freed += self.strands[strand].nodes.len() + self.zero(strand);
+    }
+
+    /// For a strand whose nodes have been emptied. Gives how many entries of absorbed work it had.
+    fn zero(&mut self, strand: StrandId) -> usize {
+        let strand = &mut self.strands[strand];
+        (strand.figures, strand.origin) = (Figures::default(), next_serial());
+        strand.lines.values_mut().for_each(|line| line.figures = Figures::default());
+        self.emptied += strand.nodes.len() + 1;
+        let absorbed = strand.absorbed.take().map_or(0, |absorbed| absorbed.len());
+        self.absorbed.set(self.absorbed.count() - absorbed);
+        absorbed
+    }
+
+    fn absorb_if_closed(&mut self, id: StrandId) -> Result<()> {
+        let owner = &self.strands[id].owner;
+        if owner.is_nobody() {
+            self.discard_work(id);
+            return Ok(());
         }
-        // Compacting visits everything, so it waits until a good part of that can go.
+        if !owner.marks.has_closed_capture() || !self.has_work(id) {
+            return Ok(());
+        }
+        let target = self.strands.variant(id, |owner| owner.marks = owner.marks.still_open());
+        let Some((from, to)) = self.strands.pair(id, target) else { return Ok(()) };
+        to.figures.add(&from.figures)?;
+        for (&key, line) in &from.lines {
+            to.lines.entry(key).or_default().figures.add(&line.figures)?;
+        }
+        let sum = to.absorbed.get_or_insert_default();
+        let before = sum.len();
+        sum.note_origin(from.origin);
+        self.tree.absorb(&from.nodes, sum)?;
+        from.absorbed.iter().try_for_each(|earlier| sum.add_all(earlier))?;
+        self.absorbed.set(self.absorbed.count() + sum.len() - before);
+        self.zero(id);
+        Ok(())
+    }
+
+    fn has_work(&self, strand: StrandId) -> bool {
+        let strand = &self.strands[strand];
+        strand.has_own_work()
+            || strand.nodes.iter().any(|&node| !self.tree.is_empty(&self.tree[node]))
+    }
+
+    /// Compacting visits everything, so it waits until a good part of that can go.
+    fn compact_if_due(&mut self) -> Result<()> {
         let size = self.tree.len() + self.strands.len() + self.suspended.len() + self.parked.len();
-        if self.emptied > LEAST_WORTH_COMPACTING.max(size / 2) {
+        let is_worth = |freed, size: usize| freed > LEAST_WORTH_COMPACTING.max(size / 2);
+        let paths_are_due =
+            |it: &Self| is_worth(it.paths_freed, it.tree.paths.len() + it.absorbed.count());
+        if is_worth(self.emptied, size) || paths_are_due(self) && is_worth(self.paths_freed, size) {
             self.compact_nodes();
-            self.compact_paths();
+            // Tasks that outlive a capture go on adding to its strands.
+            self.strands
+                .ids()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .try_for_each(|id| self.absorb_if_closed(id))?;
+            if paths_are_due(self) {
+                self.compact_paths();
+            }
         }
+        Ok(())
     }
 
     fn compact_nodes(&mut self) {
@@ -52,8 +122,15 @@ impl Recorder {
     }
 
     fn compact_paths(&mut self) {
-        let keep = vec![false; self.tree.paths.len()];
+        self.paths_freed = 0;
+        let mut keep = vec![false; self.tree.paths.len()];
+        for absorbed in self.strands.iter_mut().filter_map(|strand| strand.absorbed.as_ref()) {
+            absorbed.paths().for_each(|path| keep[path as usize] = true);
+        }
         let new_ids = self.tree.compact_paths(keep);
+        for absorbed in self.strands.iter_mut().filter_map(|strand| strand.absorbed.as_mut()) {
+            absorbed.renumber(&new_ids);
+        }
         self.for_each_place(|place| place.path = new_ids[place.path as usize]);
     }
 

@@ -1,26 +1,74 @@
 //! Whether a call is recursive, for each of those who may read it.
+//!
+//! A call is recursive to a reader only if that reader also has the call that surrounds it. An
+//! outer call that began before a capture opened, or before a lease began, is not theirs.
 
 use crate::profile::{Level, Nesting};
 
-/// The open calls of the same thing that surround a call: zero for none, otherwise one more than
-/// the number of captures that hold both calls.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Enclosure {
-    pub anywhere: u8,
-    pub in_strand: u8,
+/// Who a strand is being read for.
+#[derive(Clone, Copy, Debug)]
+pub enum Reader {
+    /// The strand's capture at this depth.
+    Capture(u8),
+    /// The strand's lease at this position.
+    Lease(u8),
 }
 
-/// By function, by edge and by instance.
+/// Which of a call's readers have a call that surrounds it. Captures nest, and leases are in order
+/// of age, so those are always the first few of each.
+#[derive(Clone, Copy, Default)]
+pub struct Reach {
+    /// Zero if there is no such call, otherwise one more than the number of captures.
+    pub captures: u8,
+    pub leases: u8,
+}
+
+impl Reach {
+    pub fn widen(&mut self, other: Self) {
+        self.captures = self.captures.max(other.captures);
+        self.leases = self.leases.max(other.leases);
+    }
+
+    fn includes(self, reader: Reader) -> bool {
+        match reader {
+            Reader::Capture(depth) => self.captures > depth,
+            Reader::Lease(position) => self.leases > position,
+        }
+    }
+}
+
+/// The open calls of the same thing that surround a call.
+#[derive(Clone, Copy, Default)]
+pub struct Enclosure {
+    pub anywhere: Reach,
+    /// Those of the same context and tag.
+    pub in_strand: Reach,
+}
+
+/// By function, by edge and by instance. Each is packed in a word, which compares faster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Enclosures(pub [Enclosure; 3]);
+pub struct Enclosures([u32; 3]);
 
 impl Enclosures {
-    /// As seen from the capture at this depth; zero for the whole session.
-    pub fn nesting(self, capture_depth: u8) -> Nesting {
-        let [function, edge, instance] = self.0.map(|enclosure| {
-            if enclosure.in_strand > capture_depth {
+    pub fn new(views: [Enclosure; 3]) -> Self {
+        Self(views.map(|Enclosure { anywhere, in_strand }| {
+            u32::from_ne_bytes([
+                anywhere.captures,
+                anywhere.leases,
+                in_strand.captures,
+                in_strand.leases,
+            ])
+        }))
+    }
+
+    pub fn nesting(self, reader: Reader) -> Nesting {
+        let [function, edge, instance] = self.0.map(|word| {
+            let [a, b, c, d] = word.to_ne_bytes();
+            let (anywhere, in_strand) =
+                (Reach { captures: a, leases: b }, Reach { captures: c, leases: d });
+            if in_strand.includes(reader) {
                 Level::Recursive
-            } else if enclosure.anywhere > capture_depth {
+            } else if anywhere.includes(reader) {
                 Level::InOtherStrand
             } else {
                 Level::Outermost

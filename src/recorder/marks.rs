@@ -4,15 +4,18 @@ use std::hash::Hash;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+
 use crate::profile::Tag;
 
-/// A number that this process has not used before.
+/// A number that this process has not used before, and that is greater than all that it has.
 pub fn next_serial() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Relaxed)
 }
 
-/// One `capture()` block.
+/// One `capture()` block, or one web request.
 #[derive(Debug)]
 pub struct Capture {
     pub id: u64,
@@ -20,32 +23,21 @@ pub struct Capture {
     pub depth: u8,
     outer: Option<Arc<Capture>>,
     open: AtomicBool,
-    /// Its work is not the session's: recording is on only for the sake of captures.
-    private: AtomicBool,
     /// For a web request, whose route is known only after some of its work is done.
     pending_tag: Option<OnceLock<Tag>>,
+    /// The ids of the recorders that have worked for it, so that closing it visits no others.
+    recorders: Mutex<FxHashSet<u64>>,
 }
 
 impl Capture {
     /// `None` if captures are nested too deeply.
-    pub fn inside(marks: &Marks, private: bool, has_pending_tag: bool) -> Option<Arc<Self>> {
+    pub fn inside(marks: &Marks, has_pending_tag: bool) -> Option<Arc<Self>> {
         let outer = marks.open_capture().cloned();
         let depth = outer.as_ref().map_or(1, |outer| outer.depth + 1);
-        let (open, private) = (true.into(), private.into());
+        let (open, recorders) = (true.into(), Mutex::default());
         let pending_tag = has_pending_tag.then(OnceLock::new);
-        (depth < u8::MAX)
-            .then(|| Arc::new(Self { id: next_serial(), depth, outer, open, private, pending_tag }))
-    }
-
-    /// Holds work that nobody asked for, which is dropped.
-    pub fn void() -> Arc<Self> {
-        Arc::new(Self {
-            id: 0,
-            depth: 0,
-            outer: None,
-            open: false.into(),
-            private: true.into(),
-            pending_tag: None,
+        (depth < u8::MAX).then(|| {
+            Arc::new(Self { id: next_serial(), depth, outer, open, pending_tag, recorders })
         })
     }
 
@@ -54,20 +46,20 @@ impl Capture {
         self.pending_tag.as_ref().map(|pending| pending.set(tag));
     }
 
-    pub fn is_private(&self) -> bool {
-        self.private.load(Relaxed)
-    }
-
-    pub fn share_with_session(&self) {
-        self.private.store(false, Relaxed);
-    }
-
     pub fn is_open(&self) -> bool {
         self.open.load(Relaxed)
     }
 
     pub fn close(&self) {
         self.open.store(false, Relaxed);
+    }
+
+    pub(super) fn note_recorder(&self, id: u64) {
+        self.recorders.lock().insert(id);
+    }
+
+    pub fn recorders(&self) -> Vec<u64> {
+        self.recorders.lock().iter().copied().collect()
     }
 }
 
@@ -89,23 +81,33 @@ impl Marks {
         self.captures().find(|capture| capture.is_open())
     }
 
+    pub fn has_closed_capture(&self) -> bool {
+        self.capture.as_ref().is_some_and(|capture| !capture.is_open())
+    }
+
+    /// What is left of these marks now that the innermost captures have closed.
+    pub fn still_open(&self) -> Self {
+        let closed_tagger = self.tagger().filter(|tagger| !tagger.is_open());
+        let tag = self.tag.as_ref().or_else(|| closed_tagger?.pending_tag.as_ref()?.get());
+        Self { tag: tag.cloned(), capture: self.open_capture().cloned() }
+    }
+
     /// The capture that the tag comes from, if it comes from one.
-    fn pending_tagger(&self) -> Option<(u64, &OnceLock<Tag>)> {
-        let mut captures = self.captures().filter(|_| self.tag.is_none());
-        captures.find_map(|capture| Some((capture.id, capture.pending_tag.as_ref()?)))
+    fn tagger(&self) -> Option<&Arc<Capture>> {
+        self.captures().filter(|_| self.tag.is_none()).find(|it| it.pending_tag.is_some())
     }
 
     pub fn effective_tag(&self) -> Option<&Tag> {
-        self.tag.as_ref().or_else(|| self.pending_tagger()?.1.get())
+        self.tag.as_ref().or_else(|| self.tagger()?.pending_tag.as_ref()?.get())
     }
 
-    pub fn awaits_tag(&self) -> bool {
-        self.pending_tagger().is_some_and(|(_, tag)| tag.get().is_none())
-            && self.open_capture().is_some()
+    /// The id of the open request whose route will be the tag, if that is not known yet.
+    pub fn awaited_request(&self) -> Option<u64> {
+        self.tagger().filter(|it| it.is_open() && self.effective_tag().is_none()).map(|it| it.id)
     }
 
     pub fn has_same_tag(&self, other: &Self) -> bool {
-        let tagger = |marks: &Self| marks.pending_tagger().map(|(id, _)| id);
+        let tagger = |marks: &Self| marks.tagger().map(|capture| capture.id);
         self.tag == other.tag && tagger(self) == tagger(other)
     }
 

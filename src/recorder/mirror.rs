@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::call::{Call, Callee, StrandId, flag};
-use super::enclosure::{Enclosure, Enclosures};
+use super::enclosure::{Enclosure, Enclosures, Reach};
 use super::open_strand::OpenStrands;
 use super::table_bytes;
 use super::tree::Tree;
@@ -72,11 +72,14 @@ impl Mirror {
         let mut found = Enclosure::default();
         let mut depth = self.innermost.get(&key).copied().unwrap_or(NONE);
         while let Some(call) = self.calls.get(depth as usize) {
-            let (ours, theirs) = (&strands[strand], &strands[call.strand]);
-            let reach = ours.marks.shared_captures(&theirs.marks).saturating_add(1);
-            found.anywhere = found.anywhere.max(reach);
+            let (ours, theirs) = (&strands[strand].owner, &strands[call.strand].owner);
+            let reach = Reach {
+                captures: ours.marks.shared_captures(&theirs.marks).saturating_add(1),
+                leases: ours.leases.shared_with(&theirs.leases),
+            };
+            found.anywhere.widen(reach);
             if ours.context == theirs.context && ours.marks.has_same_tag(&theirs.marks) {
-                found.in_strand = found.in_strand.max(reach);
+                found.in_strand.widen(reach);
             }
             if call.strand == strand {
                 break;
@@ -102,7 +105,7 @@ impl Mirror {
             call.flags |= flag::MIRRORED;
         }
         let keys = keys(self.caller(), callee);
-        Enclosures(std::array::from_fn(|view| {
+        Enclosures::new(std::array::from_fn(|view| {
             keys[view].map(|key| self.enclosure(view, key, strand, strands)).unwrap_or_default()
         }))
     }

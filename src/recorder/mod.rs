@@ -7,12 +7,15 @@
 //! [`Recorder`] is declared in `calls`. The files that add to it are `stacks`, `steps`, `regions`,
 //! `lines`, `read` and `compact`, and the rest are its parts.
 
+mod absorbed;
 mod budget;
 mod call;
 mod calls;
 mod clocked;
+mod common;
 mod compact;
 mod enclosure;
+mod leases;
 mod lines;
 mod marks;
 mod memory;
@@ -29,13 +32,15 @@ mod suspension;
 mod tests;
 mod tree;
 
-pub use budget::Budget;
+pub use budget::Budgets;
 pub use call::{Activation, Callee, StrandId};
 pub use calls::Recorder;
 pub use clocked::Clocked;
-pub use marks::{Capture, Marks};
+pub use enclosure::Reader;
+pub use leases::{LeaseId, Leases};
+pub use marks::{Capture, Marks, next_serial};
 pub use memory::table_bytes;
-pub use open_strand::Part;
+pub use open_strand::{Owner, Part};
 pub use paths::OVERFLOW;
 pub use read::Wanted;
 pub use regions::Unreported;

@@ -8,8 +8,10 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use slab::Slab;
 
+use super::absorbed::Absorbed;
 use super::call::{NodeId, StrandId};
-use super::marks::{Capture, Marks, next_serial};
+use super::leases::Leases;
+use super::marks::{Marks, next_serial};
 use super::table_bytes;
 use crate::clock::Stamp;
 use crate::profile::{ContextId, Figures, FunctionId, Measure, Tag};
@@ -27,29 +29,23 @@ pub fn add_time(figures: &mut Figures, elapsed: Stamp) {
     figures[Measure::CpuTotal] += elapsed.cpu;
 }
 
-pub struct OpenStrand {
+/// Whose work a strand is, and who it is recorded for.
+#[derive(Clone)]
+pub struct Owner {
     pub context: ContextId,
     pub marks: Marks,
-    /// The context's own.
-    pub figures: Figures,
-    /// Changes whenever the strand is emptied, so that two reads share it only if they overlap.
-    pub origin: u64,
-    /// How many of its coroutines are awaiting.
-    pub awaiting: u32,
-    /// How many parked stacks were last running in it.
-    pub parked: u32,
-    pub nodes: Vec<NodeId>,
-    pub lines: IndexMap<(FunctionId, u32), LineSlot, FxBuildHasher>,
+    pub leases: Leases,
 }
 
-impl OpenStrand {
+impl Owner {
     #[inline]
     pub fn is(&self, context: ContextId, marks: &Marks) -> bool {
         self.context == context && self.marks.key() == marks.key()
     }
 
-    fn hash(&self) -> u64 {
-        hash(self.context, &self.marks)
+    /// Whether neither a lease nor a capture wants its work.
+    pub fn is_nobody(&self) -> bool {
+        self.leases.is_empty() && self.marks.open_capture().is_none()
     }
 
     fn parts(&self) -> impl Iterator<Item = Part> {
@@ -59,11 +55,39 @@ impl OpenStrand {
     }
 }
 
-fn hash(context: ContextId, marks: &Marks) -> u64 {
-    FxBuildHasher.hash_one((context as u64, marks.key()))
+fn hash(context: ContextId, marks: &Marks, leases: &Leases) -> u64 {
+    FxBuildHasher.hash_one((context as u64, marks.key(), leases.iter().last()))
 }
 
-/// OpenStrands that can be found together without looking at any others.
+pub struct OpenStrand {
+    pub owner: Owner,
+    /// The context's own.
+    pub figures: Figures,
+    /// Changes whenever the strand is emptied, so that two reads share it only if they overlap.
+    pub origin: u64,
+    /// How many of its coroutines are awaiting.
+    pub awaiting: u32,
+    /// How many parked stacks were last running in it.
+    pub parked: u32,
+    pub nodes: Vec<NodeId>,
+    pub absorbed: Option<Box<Absorbed>>,
+    pub lines: IndexMap<(FunctionId, u32), LineSlot, FxBuildHasher>,
+}
+
+impl OpenStrand {
+    fn hash(&self) -> u64 {
+        hash(self.owner.context, &self.owner.marks, &self.owner.leases)
+    }
+
+    /// Whether it has any besides what is in its nodes.
+    pub fn has_own_work(&self) -> bool {
+        self.absorbed.is_some()
+            || !self.figures.is_zero()
+            || self.lines.values().any(|line| !line.figures.is_zero())
+    }
+}
+
+/// Strands that can be found together without looking at any others.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Part {
     Context(ContextId),
@@ -71,43 +95,57 @@ pub enum Part {
     Capture(u64),
 }
 
-#[derive(Default)]
 pub struct OpenStrands {
+    /// What captures know the recorder by.
+    recorder: u64,
     all: Slab<OpenStrand>,
     by_key: HashTable<StrandId>,
     by_part: FxHashMap<Part, Vec<StrandId>>,
 }
 
 impl OpenStrands {
-    pub fn intern(&mut self, context: ContextId, marks: &Marks) -> StrandId {
-        let found = self.by_key.find(hash(context, marks), |&id| self[id].is(context, marks));
-        if let Some(&id) = found {
+    pub fn new(recorder: u64) -> Self {
+        let (all, by_key, by_part) = Default::default();
+        Self { recorder, all, by_key, by_part }
+    }
+
+    pub fn intern(&mut self, context: ContextId, marks: &Marks, leases: &Leases) -> StrandId {
+        let is_it =
+            |&id: &StrandId| self[id].owner.is(context, marks) && self[id].owner.leases == *leases;
+        if let Some(&id) = self.by_key.find(hash(context, marks, leases), is_it) {
             return id;
         }
+        marks.captures().for_each(|capture| capture.note_recorder(self.recorder));
         let id = self.all.insert(OpenStrand {
-            context,
-            marks: marks.clone(),
+            owner: Owner { context, marks: marks.clone(), leases: leases.clone() },
             figures: Figures::default(),
             origin: next_serial(),
             awaiting: 0,
             parked: 0,
             nodes: Vec::new(),
+            absorbed: None,
             lines: IndexMap::default(),
         }) as StrandId;
         self.index(id);
         id
     }
 
-    pub fn outside_captures(&mut self, id: StrandId) -> StrandId {
-        let OpenStrand { context, marks, .. } = &self[id];
-        let capture = marks.capture.as_ref().filter(|it| it.is_private()).map(|_| Capture::void());
-        self.intern(*context, &Marks { tag: marks.tag.clone(), capture })
+    /// The strand that differs from this one by `change`.
+    pub fn variant(&mut self, id: StrandId, change: impl FnOnce(&mut Owner)) -> StrandId {
+        let mut owner = self[id].owner.clone();
+        change(&mut owner);
+        self.intern(owner.context, &owner.marks, &owner.leases)
+    }
+
+    /// Two different strands.
+    pub fn pair(&mut self, a: StrandId, b: StrandId) -> Option<(&mut OpenStrand, &mut OpenStrand)> {
+        self.all.get2_mut(a as usize, b as usize)
     }
 
     fn index(&mut self, id: StrandId) {
         let (all, strand) = (&self.all, &self.all[id as usize]);
         self.by_key.insert_unique(strand.hash(), id, |&id| all[id as usize].hash());
-        for part in strand.parts() {
+        for part in strand.owner.parts() {
             self.by_part.entry(part).or_default().push(id);
         }
     }
@@ -131,10 +169,7 @@ impl OpenStrands {
     /// Drops the strands that hold nothing, except those in use. The others keep their ids.
     pub fn compact(&mut self, in_use: impl Fn(StrandId) -> bool) {
         self.all.retain(|id, strand| {
-            in_use(id as StrandId)
-                || !strand.nodes.is_empty()
-                || !strand.figures.is_zero()
-                || strand.lines.values().any(|line| !line.figures.is_zero())
+            in_use(id as StrandId) || !strand.nodes.is_empty() || strand.has_own_work()
         });
         self.all.shrink_to_fit();
         (self.by_key, self.by_part) = Default::default();

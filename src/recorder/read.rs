@@ -4,35 +4,41 @@ use rustc_hash::FxHashMap;
 
 use super::call::{PathId, StrandId};
 use super::calls::Recorder;
-use super::marks::Marks;
-use super::open_strand::{OpenStrand, OpenStrands, Part};
+use super::enclosure::Reader;
+use super::leases::LeaseId;
+use super::open_strand::{OpenStrand, OpenStrands, Owner, Part};
 use super::paths::{Caller, OVERFLOW};
 use crate::clock::Stamp;
-use crate::profile::{ContextId, Line, NONE, Nesting, Record, Strand};
+use crate::profile::{Line, NONE, Nesting, ORIGINS_KEPT, Record, Strand};
 
 /// Which strands to read.
 #[derive(Clone, Debug)]
 pub enum Wanted {
     All,
     Only(Part),
-    /// Those of captures that have closed, which tasks that outlived them still add to.
-    Spent,
+    /// Those that hold the work of closed captures.
+    Absorbed,
 }
 
 impl Recorder {
     pub fn strands(&self, wanted: &Wanted) -> Vec<StrandId> {
-        let is_spent = |id: &StrandId| {
-            self.strands[*id].marks.capture.as_ref().is_some_and(|capture| !capture.is_open())
-        };
         match wanted {
             Wanted::All => self.strands.ids().collect(),
             Wanted::Only(part) => self.strands.in_part(part).to_vec(),
-            Wanted::Spent => self.strands.ids().filter(is_spent).collect(),
+            Wanted::Absorbed => {
+                self.strands.ids().filter(|&id| self.strands[id].absorbed.is_some()).collect()
+            }
         }
     }
 
-    pub fn owner(&self, strand: StrandId) -> (ContextId, &Marks) {
-        (self.strands[strand].context, &self.strands[strand].marks)
+    pub fn strands_under(&self, lease: LeaseId, wanted: &Wanted) -> Vec<StrandId> {
+        let mut strands = self.strands(wanted);
+        strands.retain(|&id| self.owner(id).leases.position(lease).is_some());
+        strands
+    }
+
+    pub fn owner(&self, strand: StrandId) -> &Owner {
+        &self.strands[strand].owner
     }
 
     /// Books the time so far of whatever is still open in these strands, or in all.
@@ -61,28 +67,29 @@ impl Recorder {
         }
     }
 
-    /// What is booked to a strand, as seen from the capture at this depth; zero for the session.
-    /// Callers in other strands appear as paths with no measures.
-    pub fn read(&self, strand: StrandId, capture_depth: u8) -> Option<Strand> {
+    /// What is booked to a strand. Callers in other strands appear as paths with no measures.
+    pub fn read(&self, strand: StrandId, reader: Reader) -> Option<Strand> {
         let strand = &self.strands[strand];
         let mut read = Strand { figures: strand.figures, ..Strand::default() };
-        let mut placed = Placed::new(self.tree.paths.len(), strand.nodes.len());
-        for &id in &strand.nodes {
-            let (node, figures) = (&self.tree[id], self.tree.figures(id));
+        let size = strand.nodes.len() + strand.absorbed.as_ref().map_or(0, |it| it.len());
+        let mut placed = Placed::new(self.tree.paths.len(), size);
+        let absorbed = strand.absorbed.iter().flat_map(|absorbed| absorbed.iter());
+        let nodes = strand.nodes.iter().map(|&id| self.tree.entry(id));
+        for (id, enclosures, figures) in nodes.chain(absorbed) {
             if figures.is_zero() {
                 continue;
             }
-            let path = &self.tree.paths[node.path];
+            let path = &self.tree.paths[id];
             let nesting = match path.site {
                 OVERFLOW => Nesting::UNCOUNTED,
-                _ => node.enclosures.nesting(capture_depth),
+                _ => enclosures.nesting(reader),
             };
             let record = |link| Record { link, function: path.site, nesting, figures };
             match path.caller() {
                 Caller::Site(caller) => read.edges.push(record(caller)),
                 Caller::Path(parent) => {
                     let parent = self.lead_in(parent, &mut placed, &mut read.paths);
-                    placed.set(node.path, read.paths.len() as u32);
+                    placed.set(id, read.paths.len() as u32);
                     read.paths.push(record(parent));
                 }
             }
@@ -93,7 +100,13 @@ impl Recorder {
             number,
             figures: slot.figures,
         }));
-        (read != Strand::default()).then(|| Strand { origins: vec![strand.origin], ..read })
+        (read != Strand::default()).then(|| {
+            let absorbed = strand.absorbed.iter().flat_map(|absorbed| absorbed.origins());
+            read.origins.extend(absorbed.chain([&strand.origin]));
+            read.origins.sort_unstable();
+            read.origins.truncate(ORIGINS_KEPT);
+            read
+        })
     }
 
     /// The index of `path` in `records`, after adding it and its ancestors where they are missing.

@@ -61,7 +61,8 @@ impl Recorder {
             self.stop_accruing(&region);
             region.book(&mut self.tree, &mut self.strands, now.wall);
             let callee = self.tree.paths[region.place.path].callee();
-            let place = self.place(callee, self.tree[region.place.node].strand);
+            let strand = self.under_current_leases(self.tree[region.place.node].strand);
+            let place = self.place(callee, strand);
             self.tree.count_resume(place);
             let activation = Activation { code: region.progress.code, frame: owner };
             self.stack.push_step(place, activation, region.flags, region.progress.elapsed, now);

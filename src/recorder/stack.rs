@@ -88,30 +88,17 @@ impl Stack {
         Place { path, node, overflow: self.extra(depth).overflow }
     }
 
-    /// A call of an ordinary function.
-    #[inline(always)]
-    pub fn push(&mut self, place: Place, activation: Activation, now: Stamp) {
-        if place.overflow != NONE {
-            return self.push_past_budget(place, activation, now);
-        }
-        self.push_call(place, activation, 0, now);
-    }
-
-    #[cold]
-    fn push_past_budget(&mut self, place: Place, activation: Activation, now: Stamp) {
-        self.push_step(place, activation, 0, 0, now);
-    }
-
     /// A step of a call that has taken `earlier` already.
     #[inline(always)]
     pub fn push_step(&mut self, place: Place, at: Activation, flags: u8, earlier: u64, now: Stamp) {
-        self.push_call(place, at, flags, now);
+        self.push(place, at, flags, now);
         let extra = Extra { step_began: now.wall, earlier, overflow: place.overflow };
         self.set_extra(self.calls.len() - 1, extra);
     }
 
+    /// Enough for an ordinary function within the budget.
     #[inline(always)]
-    fn push_call(&mut self, place: Place, activation: Activation, flags: u8, now: Stamp) {
+    pub fn push(&mut self, place: Place, activation: Activation, flags: u8, now: Stamp) {
         let (Place { path, node, .. }, since) = (place, self.local(now));
         self.calls.push(Call {
             activation,

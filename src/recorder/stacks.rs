@@ -5,6 +5,7 @@ use super::calls::Recorder;
 use super::stack::{Parked, Stack};
 use super::suspension::Suspension;
 use crate::clock::Stamp;
+use crate::profile::FunctionId;
 
 /// A call that has been taken off the stack in order to end one below it.
 pub(super) struct Lifted {
@@ -53,6 +54,39 @@ impl Recorder {
         self.lift(alive, now, |_, _| false);
         self.stack.muted_by = None;
         has_ended
+    }
+
+    /// Ends the open calls, on every stack, whose exits will no longer be reported. Regions stay.
+    pub fn end_unreported(
+        &mut self,
+        is_unreported: impl Fn(Activation, FunctionId) -> bool,
+        now: Stamp,
+    ) {
+        let end_on_running_stack = |recorder: &mut Self, now| {
+            let ends = |call: &Call| {
+                !call.has(flag::REGION)
+                    && is_unreported(call.activation, recorder.tree.paths[call.path].function)
+            };
+            let ending: Vec<bool> = recorder.stack.calls.iter().map(ends).collect();
+            let Some(depth) = ending.iter().position(|&ends| ends) else { return };
+            let lifted = recorder.lift(depth, now, |at, _| !ending[at]);
+            lifted.iter().for_each(|call| recorder.put_back(call, now));
+        };
+        end_on_running_stack(self, now);
+        let mut parked = std::mem::take(&mut self.parked);
+        for Parked { stack, cpu, .. } in parked.values_mut() {
+            std::mem::swap(&mut self.stack, stack);
+            end_on_running_stack(self, Stamp { wall: now.wall, cpu: *cpu });
+            std::mem::swap(&mut self.stack, stack);
+        }
+        self.parked = parked;
+    }
+
+    /// Stacks are about to be told apart in another way, so the parked ones will not be found again.
+    pub fn discard_parked_stacks(&mut self, now: Stamp) {
+        self.settle(None, now);
+        self.parked.clear();
+        self.strands.iter_mut().for_each(|strand| strand.parked = 0);
     }
 
     pub fn stack_id(&mut self) -> &mut u64 {

@@ -57,16 +57,19 @@ impl Recorder {
     fn place_to_resume(&mut self, callee: Callee, left: Place, awaits: bool, how: Entry) -> Place {
         let began_in = self.tree[left.node].strand;
         // A coroutine stays with the tag it began under. A generator works for its consumer.
-        let stays =
-            began_in == self.strand || awaits && self.strands[began_in].context == self.context();
+        let stays = began_in == self.strand
+            || awaits && self.strands[began_in].owner.context == self.context();
+        let strand = match stays && began_in != self.strand {
+            true => self.under_current_leases(began_in),
+            false => self.strand,
+        };
         let parent = self.stack.innermost().map_or(NONE, |call| call.node);
         let has_same_caller = left.overflow == NONE
             && self.tree.is_under(left.node, parent)
             && self.tree.paths[left.path].site == callee.site;
-        match stays {
-            true if has_same_caller || how == Entry::Thrown && awaits => left,
-            true => self.place(callee, began_in),
-            false => self.place(callee, self.strand),
+        match strand == began_in && (has_same_caller || how == Entry::Thrown && awaits) {
+            true => left,
+            false => self.place(callee, strand),
         }
     }
 
@@ -82,8 +85,10 @@ impl Recorder {
     ) {
         // A coroutine that began before recording did also began before any capture.
         let is_older = awaits && progress.is_none();
-        let strand =
-            if is_older { self.strands.outside_captures(self.strand) } else { self.strand };
+        let strand = match is_older {
+            true => self.strands.variant(self.strand, |owner| owner.marks.capture = None),
+            false => self.strand,
+        };
         let place = self.place(callee, strand);
         let mut earlier = 0;
         if let Some(progress) = progress {
@@ -110,7 +115,7 @@ impl Recorder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn suspend_innermost(&mut self, awaiting: bool, now: Stamp) -> Option<Suspension> {
         let depth = self.stack.calls.len().checked_sub(1)?;
         let mut suspension = Suspension::of(&self.stack, depth, awaiting, now.wall);
@@ -129,7 +134,7 @@ impl Recorder {
         self.suspended.get(&activation.frame).is_some_and(|s| s.progress.code == activation.code)
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_suspension(&mut self, activation: Activation, wall: u64) -> Option<Suspension> {
         let mut suspension = self.suspended.remove(&activation.frame)?;
         self.stop_accruing(&suspension);

@@ -59,7 +59,7 @@ impl Suspension {
     }
 
     /// Books the time awaited up to `wall`.
-    #[inline]
+    #[inline(always)]
     pub fn book(&mut self, tree: &mut Tree, strands: &mut OpenStrands, wall: u64) {
         if !self.is_accruing() {
             return;

@@ -11,24 +11,17 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::absorbed::Absorbed;
 use super::budget::{Budget, Loan};
 use super::call::{Callee, Ending, NodeId, PathId, Place, StrandId};
+use super::common::Common;
 use super::enclosure::Enclosures;
 use super::open_strand::OpenStrands;
 use super::paths::{Caller, OVERFLOW, Paths, Visit};
 use super::table_bytes;
 use crate::clock::Stamp;
+use crate::error::Result;
 use crate::profile::{Figures, FunctionId, Measure, NONE};
-
-/// The measures that every call adds to. All others are in [`Tree::rare`].
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-#[repr(C)]
-struct Common {
-    calls: u64,
-    max_call: u64,
-    total: Stamp,
-    own: Stamp,
-}
 
 #[derive(Clone, Copy)]
 #[repr(C)] // Keeps what every call updates side by side.
@@ -37,18 +30,18 @@ pub struct Node {
     pub strand: StrandId,
     /// An index into the table of rare figures, or [`NONE`].
     rare: u32,
-    pub path: PathId,
+    path: PathId,
     /// It is part of the key because the callers' strands decide the enclosures.
     parent: NodeId,
-    pub enclosures: Enclosures,
+    enclosures: Enclosures,
     is_displaced: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Key {
-    path: PathId,
-    parent: NodeId,
-    strand: StrandId,
+pub struct Key {
+    pub path: PathId,
+    pub parent: NodeId,
+    pub strand: StrandId,
 }
 
 impl Node {
@@ -100,15 +93,19 @@ impl Tree {
     }
 
     #[inline(always)]
-    pub fn find(&mut self, path: PathId, parent: NodeId, strand: StrandId) -> Option<NodeId> {
-        let latest = self.paths[path].latest;
-        if latest.parent == parent && latest.strand == strand {
+    pub fn find(&mut self, key: Key) -> Option<NodeId> {
+        let latest = self.paths[key.path].latest;
+        if latest.parent == key.parent && latest.strand == key.strand {
             return Some(latest.node);
         }
-        let key = Key { path, parent, strand };
+        if self.displaced.is_empty() { None } else { self.find_displaced(key) }
+    }
+
+    #[inline(never)]
+    fn find_displaced(&mut self, key: Key) -> Option<NodeId> {
         let found =
             *self.displaced.find(FxBuildHasher.hash_one(key), |&id| self[id].key() == key)?;
-        self.make_latest(found);
+        self.make_latest(key, found);
         Some(found)
     }
 
@@ -118,19 +115,30 @@ impl Tree {
         self[node].parent == parent
     }
 
-    #[inline]
-    fn make_latest(&mut self, node: NodeId) {
-        let Node { path, parent, strand, .. } = self[node];
+    #[inline(always)]
+    fn make_latest(&mut self, Key { path, parent, strand }: Key, node: NodeId) {
         let old = std::mem::replace(&mut self.paths[path].latest, Visit { parent, strand, node });
         if old.node != NONE && !self[old.node].is_displaced {
             self.displace(old.node);
         }
     }
 
+    #[inline(never)]
     fn displace(&mut self, node: NodeId) {
         self[node].is_displaced = true;
         let hash = |&id: &NodeId| FxBuildHasher.hash_one(self.nodes[id as usize].key());
         self.displaced.insert_unique(hash(&node), node, hash);
+    }
+
+    /// The quick way to a node for a call on a known path that is not recursive.
+    #[inline(always)]
+    pub fn create_plain(&mut self, key: Key, strands: &mut OpenStrands) -> Option<NodeId> {
+        if self.paths[key.path].is_recursive || !self.loan.take_one() {
+            return None;
+        }
+        let node = self.push(key, Enclosures::default(), strands);
+        self.make_latest(key, node);
+        Some(node)
     }
 
     /// A place for a call that has no node. `path` is its path, if it has that.
@@ -152,8 +160,9 @@ impl Tree {
             self.paths.guess_next_time(path);
             path
         });
-        let node = self.push(Key { path, parent: from.node, strand }, enclosures, strands);
-        self.make_latest(node);
+        let key = Key { path, parent: from.node, strand };
+        let node = self.push(key, enclosures, strands);
+        self.make_latest(key, node);
         Place { path, node, overflow: NONE }
     }
 
@@ -170,9 +179,10 @@ impl Tree {
             None => (from.path, from.node),
         };
         let path = self.intern_path(Caller::Path(last_path), OVERFLOW.into());
-        let overflow = self.find(path, parent, strand).unwrap_or_else(|| {
-            let node = self.push(Key { path, parent, strand }, Enclosures::default(), strands);
-            self.make_latest(node);
+        let key = Key { path, parent, strand };
+        let overflow = self.find(key).unwrap_or_else(|| {
+            let node = self.push(key, Enclosures::default(), strands);
+            self.make_latest(key, node);
             node
         });
         let caller = if from.path == NONE { NONE } else { self.paths[from.path].site };
@@ -189,7 +199,7 @@ impl Tree {
         known.unwrap_or_else(|| self.paths.insert(caller, callee, false))
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, key: Key, enclosures: Enclosures, strands: &mut OpenStrands) -> NodeId {
         let (Key { path, parent, strand }, id) = (key, self.nodes.len() as NodeId);
         strands[strand].nodes.push(id);
@@ -248,16 +258,9 @@ impl Tree {
     }
 
     #[inline]
-    pub fn figures(&self, node: NodeId) -> Figures {
-        let Node { common, rare, .. } = &self[node];
-        let mut figures = self.rare.get(*rare as usize).copied().unwrap_or_default();
-        figures[Measure::Calls] = common.calls;
-        figures[Measure::MaxCall] = common.max_call;
-        figures[Measure::OnStack] = common.total.wall;
-        figures[Measure::CpuTotal] = common.total.cpu;
-        figures[Measure::WallOwn] = common.own.wall;
-        figures[Measure::CpuOwn] = common.own.cpu;
-        figures
+    pub fn entry(&self, node: NodeId) -> (PathId, Enclosures, Figures) {
+        let Node { common, rare, path, enclosures, .. } = &self[node];
+        (*path, *enclosures, common.with(self.rare.get(*rare as usize)))
     }
 
     #[inline]
@@ -267,33 +270,47 @@ impl Tree {
         self.rare.get_mut(rare).map(std::mem::take);
     }
 
-    fn is_empty(&self, node: &Node) -> bool {
-        node.common == Common::default()
-            && self.rare.get(node.rare as usize).is_none_or(Figures::is_zero)
+    /// Moves the nodes' figures to `sum`, and lets the next strand take their paths without the cost
+    /// of displacing them. Should their own strand come back, it gets second nodes, which do no harm.
+    pub fn absorb(&mut self, nodes: &[NodeId], sum: &mut Absorbed) -> Result<()> {
+        for &id in nodes {
+            let node = &mut self.nodes[id as usize];
+            let rare = self.rare.get_mut(node.rare as usize);
+            sum.add(node.path, &node.enclosures, &node.common, rare.as_deref())?;
+            node.common = Common::default();
+            rare.map(std::mem::take);
+            let latest = &mut self.paths[node.path].latest;
+            if latest.node == id {
+                *latest = Visit::NONE;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self, node: &Node) -> bool {
+        node.common.is_zero() && self.rare.get(node.rare as usize).is_none_or(Figures::is_zero)
     }
 
     /// Drops the nodes that hold nothing and that neither `keep` nor a kept node needs. Gives each
     /// old id's new one.
     pub fn compact(&mut self, mut keep: Vec<bool>, strands: &mut OpenStrands) -> Vec<NodeId> {
         for (id, node) in self.nodes.iter().enumerate().rev() {
-            keep[id] |= !self.is_empty(node);
-            if keep[id] && node.parent != NONE {
-                keep[node.parent as usize] = true;
+            if keep[id] || !self.is_empty(node) {
+                keep[id] = true;
+                keep.get_mut(node.parent as usize).into_iter().for_each(|parent| *parent = true);
+            } else if self.paths[node.path].latest.node == id as NodeId {
+                self.paths[node.path].latest = Visit::NONE;
             }
         }
         strands.iter_mut().for_each(|strand| strand.nodes = Vec::new());
         let old_rare = std::mem::take(&mut self.rare);
         let (mut new_ids, mut kept) = (vec![NONE; keep.len()], 0);
-        for (old_id, keep) in keep.into_iter().enumerate() {
-            let latest = &mut self.paths[self.nodes[old_id].path].latest;
-            let is_latest = latest.node == old_id as NodeId;
-            if !keep {
-                *latest = if is_latest { Visit::NONE } else { *latest };
-                continue;
-            }
+        for old_id in (0..keep.len()).filter(|&id| keep[id]) {
             let mut node = self.nodes[old_id];
             node.parent = new_ids.get(node.parent as usize).copied().unwrap_or(NONE);
-            if is_latest {
+            let latest = &mut self.paths[node.path].latest;
+            if latest.node == old_id as NodeId {
                 *latest = Visit { parent: node.parent, strand: node.strand, node: kept };
             }
             if let Some(figures) = old_rare.get(node.rare as usize) {

@@ -4,9 +4,8 @@ import argparse
 import math
 import os
 from collections.abc import Collection
-from typing import Any
 
-from .. import _core
+from .. import _core, _recording
 from .._run.launch import launch
 from .._run.plan import Plan
 from . import common
@@ -99,22 +98,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def recording(**choices: object) -> dict[str, Any]:
-    """A start request for the core."""
-    return {
-        "builtins": False,
-        "profile_threads": True,
-        "profile_greenlets": True,
-        "hook": "auto",
-        "probes_only": False,
-        "lines": [],
-        "instances": [],
-        "instance_label": None,
-        "max_paths": _core.DEFAULT_MAX_PATHS,
-        "max_finished_threads": _core.DEFAULT_MAX_FINISHED,
-    } | choices
-
-
 def require_program(program: list[str]) -> None:
     if program in ([], ["-m"], ["-c"]):
         raise _core.YappiError("nothing to run: give a script, -m module, -c code or a command")
@@ -136,11 +119,11 @@ def execute(options: argparse.Namespace) -> None:
     def as_run(target: tuple[str, str]) -> tuple[str, str]:
         return "__main__" if target[0] == main else target[0], target[1]
 
-    copied = "builtins", "hook", "probes_only", "instance_label", "max_paths"
-    request = recording(
-        lines=[as_run(target) for target in options.lines],
-        instances=[(pattern, as_run(target)) for pattern, target in options.instances],
-        **{name: getattr(options, name) for name in copied},
-    )
+    copied = "builtins", "hook", "probes_only", "max_paths"
+    request = _recording.request(**{name: getattr(options, name) for name in copied}) | {
+        "lines": [as_run(target) for target in options.lines],
+        "instances": [(pattern, as_run(target)) for pattern, target in options.instances],
+        "instance_label": options.instance_label,
+    }
     plan = Plan(request, options.clock, options.greenlets, options.output, every=options.every)
     launch(program, plan, options.children)

@@ -75,7 +75,7 @@ class Agent:
         self._plan = plan
         self._results: Results | None = None
         self._watchdog: _core.Watchdog | None = None
-        self._session: str | None = None
+        self._lease: _core.Lease | None = None
         self._children_at_start = _children_so_far()
         self._renew()
 
@@ -104,25 +104,28 @@ class Agent:
         _core.guard_sigterm()
         try:
             with self._saving:
-                self._results = Results(plan, is_first)
+                self._results = Results(plan, is_first, self._read)
         except OSError:  # The run is over, and this process has outlived it.
             self._abandon()
             return
         if plan.spool:  # A target need only match in one of the processes.
             _support.silenced.add("unused-target")
-        if not _core.is_running():  # It is, after a fork.
+        if not self._lease:  # A forked child has its parent's.
             self._start(before_program)
-        self._session = _core.session_id()
 
     def _start(self, before_program: bool) -> None:
-        plan, _support.is_under_command = self._plan, True
+        plan = self._plan
         if not _core.session_id():
-            _core.set_clock(plan.clock or "cpu", False)
-            _core.set_backend(plan.greenlets, False)
+            _core.set_clock(plan.clock or "cpu")
+            _core.set_backend(plan.greenlets)
         attribute = plan.recording["instance_label"]
         read = operator.attrgetter(attribute or "")
         label = attribute and (lambda instance: str(read(instance)))
-        _core.start(plan.recording | {"instance_label": label, "before_program": before_program})
+        request = plan.recording | {"instance_label": label}
+        self._lease = _core.Lease.for_command(request, before_program)
+
+    def _read(self, take: bool) -> _core.Profile:
+        return self._lease.read(take) if self._lease else _core.Profile.merge([])
 
     def _watch(self) -> None:
         every = self._plan.every
@@ -138,7 +141,9 @@ class Agent:
         self._results = None
         self._unwatch()
         _support.silenced.add("unused-target")
-        _core.stop()
+        lease, self._lease = self._lease, None
+        if lease:
+            lease.close()
         _core.release_sigterm()
 
     def _tick(self) -> None:
@@ -156,9 +161,8 @@ class Agent:
         with self._saving:
             results, self._results = self._results, None
             if results:
-                if not _core.is_running() or _core.session_id() != self._session:
-                    notify("the program stopped or cleared the profiler, so the profile is partial")
-                _core.stop()
+                if self._lease:
+                    self._lease.stop()
                 try:
                     results.finish(_children_so_far() != self._children_at_start)
                 except OSError:  # Nowhere is left to write to.

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 import time
+from collections.abc import Callable
 
 from .. import _core
 from .._output import one_line, style_of
@@ -27,8 +28,8 @@ def notify(message: str) -> None:
 
 
 class Results:
-    def __init__(self, plan: Plan, is_first: bool) -> None:
-        self._plan, self._is_first = plan, is_first
+    def __init__(self, plan: Plan, is_first: bool, read: Callable[[bool], _core.Profile]) -> None:
+        self._plan, self._is_first, self._read = plan, is_first, read
         self._name = f"{os.getpid()}-{time.time_ns():x}"
         self._spool = Spool(plan.spool) if plan.spool else None
         self._windows = 0
@@ -45,21 +46,21 @@ class Results:
         """Put everything so far on disk."""
         plan = self._plan
         if plan.output and plan.to_directory:
-            self._unwritten = [_core.Profile.merge([*self._unwritten, _core.read(True)])]
+            self._unwritten = [_core.Profile.merge([*self._unwritten, self._read(True)])]
             self._windows += 1
             name = f"{self._name}-{self._windows:06}.prof"
             self._unwritten[0].save(os.path.join(plan.output, name))
             self._unwritten = []
             return
         if self._spool:
-            _core.read(False).save(self._spool.profile_path(self._name))
+            self._read(False).save(self._spool.profile_path(self._name))
         if self._is_first and plan.output:
             self._save(self._whole(), plan.output)
 
     def _whole(self) -> _core.Profile:
         if self._spool and (paths := self._spool.profiles()):
             return _core.Profile.load(list(paths))[0]
-        return _core.Profile.merge([*self._unwritten, _core.read(False)])
+        return _core.Profile.merge([*self._unwritten, self._read(False)])
 
     def _save(self, profile: _core.Profile, path: str) -> None:
         if self._plan.format:

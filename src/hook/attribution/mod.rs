@@ -10,5 +10,5 @@ mod steady;
 pub mod threads;
 
 pub use active::Active;
-pub use refresh::{follow_marks, refresh};
+pub use refresh::{UNNAMED_STACK, follow_marks, refresh};
 pub use steady::if_steady;

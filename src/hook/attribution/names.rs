@@ -12,15 +12,17 @@ use crate::text::Text;
 
 /// Describes a live thread as it is named now.
 pub fn describe_thread(py: Python<'_>, tables: &Tables, thread: &Thread, greenlet_backend: bool) {
-    if !tables.catalog.contexts.contains_key(&thread.context) {
+    let kind = if greenlet_backend { ContextKind::Greenlet } else { ContextKind::Thread };
+    if tables.catalog.contexts.get(&thread.context).is_none_or(|context| context.kind != kind) {
         tables.catalog.describe(thread.context, |context| {
             (context.tid, context.native_id) = (thread.ident, thread.native_id);
             (context.name, context.thread_name) = match thread.state_id {
                 FIRST_STATE => ("_MainThread".into(), "MainThread".into()),
                 _ => ("_DummyThread".into(), format!("native-{}", thread.native_id).into()),
             };
+            context.kind = kind;
             if greenlet_backend {
-                (context.kind, context.name) = (ContextKind::Greenlet, "greenlet".into());
+                context.name = "greenlet".into();
             }
         });
     }

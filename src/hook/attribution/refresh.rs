@@ -5,13 +5,17 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 
 use super::active::Active;
-use super::steady::{apply_marks, follow_context, set_strand, unwanted};
+use super::steady::{apply_marks, follow_context};
 use super::{greenlets, names, threads};
 use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::{Position, State, greenlet};
 use crate::hook::state::{Recording, may_be_running};
-use crate::hook::tables::{Answers, Greenlet};
+use crate::hook::tables::{Answers, Greenlet, Settings};
 use crate::profile::ContextId;
+use crate::recorder::LeaseId;
+
+/// In place of a stack's id: the next refresh gives the running stack one.
+pub const UNNAMED_STACK: u64 = u64::MAX;
 
 /// Takes note of a tag or capture that the calling thread has just set or reset.
 pub fn follow_marks(state: State<'_>) {
@@ -28,25 +32,24 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         return None;
     }
     let active = threads::join(state)?;
-    let owner = find_owner(state, &active, before_call)?;
-    let Active { thread, tables, settings, options } = &active;
+    let whose = find_whose(state, &active, before_call)?;
+    let Active { thread, tables, settings, .. } = &active;
 
     let mut live = thread.lock(state.py);
-    // Finding the owner can run Python code, during which the settings may have changed.
+    // Finding that out can run Python code, during which the settings may have changed.
     let has_current_settings = live.settings().is_some_and(|it| Arc::ptr_eq(it, settings));
     let recording = live.recording_in(tables)?;
     if !has_current_settings && recording.recorder().is_paused() {
         return None;
     }
-    let switched = follow_stack(recording, &owner);
-    if recording.set_answers(owner.answers) {
-        names::describe_custom(tables, owner.context, thread);
+    let switched = follow_stack(recording, &whose);
+    if recording.set_answers(whose.answers) {
+        names::describe_custom(tables, whose.context, thread);
     }
     let stale_contexts = recording.take_stale_contexts();
-    match owner.is_wanted {
-        true => apply_marks(recording, state, owner.context, options.captures_only),
-        false => set_strand(recording, owner.context, &unwanted()),
-    }
+    let leases = || leases_for(state, settings, whose.greenlet);
+    let has_other_leases = !recording.recorder().leases().iter().eq(leases());
+    apply_marks(recording, state, whose.context, has_other_leases.then(|| leases().collect()));
     if recording.recorder().is_paused() {
         let (recorder, now) = recording.now();
         recorder.resume(now);
@@ -58,11 +61,9 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         // The next event must pick up the new settings.
         !has_current_settings,
         // The name callback is asked until it answers.
-        !owner.is_named,
-        // A change of marks would bring a greenlet that is not profiled back in.
-        !owner.is_wanted,
+        !whose.is_named,
         // Until it has storage, this stack cannot be told from another greenlet's.
-        owner.position.frame_storage == 0,
+        whose.position.frame_storage == 0,
         // Any exit may be the thread's last.
         thread.is_dying,
         // These callbacks are asked before every call.
@@ -71,7 +72,7 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         recording.recorder().muted_by().is_some(),
     ];
     let is_steady = !reasons_to_look_again.contains(&true);
-    live.set_steady_at(is_steady.then_some(owner.position.context_version));
+    live.set_steady_at(is_steady.then_some(whose.position.context_version));
     let wants_tracer = switched || settings.greenlet_backend || settings.callbacks.has_context_id();
     let needs_tracer = wants_tracer && !live.traces_greenlets() && live.may_use_greenlet();
     drop(live);
@@ -85,19 +86,18 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
 }
 
 /// Whose work the calling thread is doing.
-struct Owner {
+struct Whose {
     position: Position,
     /// Under the greenlet backend.
     greenlet: Option<Greenlet>,
     context: ContextId,
     answers: Answers,
-    is_wanted: bool,
     is_named: bool,
 }
 
 /// This is the part that runs Python code, so it holds no lock.
-fn find_owner(state: State<'_>, active: &Active, before_call: bool) -> Option<Owner> {
-    let Active { thread, tables, settings, options } = active;
+fn find_whose(state: State<'_>, active: &Active, before_call: bool) -> Option<Whose> {
+    let Active { thread, tables, settings, .. } = active;
     let position = state.position();
     let mut live = thread.lock(state.py);
     let recording = live.recording_in(tables)?;
@@ -114,36 +114,52 @@ fn find_owner(state: State<'_>, active: &Active, before_call: bool) -> Option<Ow
         let current = may_use_greenlet.then(|| greenlets::current(state, active)).flatten();
         current.unwrap_or(Greenlet { address: 0, context: thread.context })
     });
-    let is_wanted = greenlet
-        .zip(options.only_greenlet)
-        .is_none_or(|(it, only)| [0, only].contains(&it.address));
+    let is_wanted =
+        settings.leases.is_empty() || leases_for(state, settings, greenlet).next().is_some();
     let may_ask = is_wanted && (before != position || before_call && !is_muted);
     if may_ask {
         answers = settings.callbacks.ask(state, answers);
     }
     let context = answers.context.unwrap_or(greenlet.map_or(thread.context, |it| it.context));
     let is_named = names::ask_callback(state, &settings.callbacks, tables, context, may_ask);
-    Some(Owner { position, greenlet, context, answers, is_wanted, is_named })
+    Some(Whose { position, greenlet, context, answers, is_named })
+}
+
+/// The leases that cover the calling thread, or the greenlet that it is running.
+fn leases_for<'a>(
+    state: State<'_>,
+    settings: &'a Settings,
+    greenlet: Option<Greenlet>,
+) -> impl Iterator<Item = LeaseId> + use<'a> {
+    let (state_id, greenlet) = (state.id(), greenlet.map_or(0, |greenlet| greenlet.address));
+    settings.leases.iter().filter(move |it| it.covers(state_id, greenlet)).map(|lease| lease.id)
 }
 
 /// Puts the running greenlet's stack in place, and says if that took a switch.
-fn follow_stack(recording: &mut Recording, owner: &Owner) -> bool {
-    let (before, here) = (recording.position(), owner.position);
+fn follow_stack(recording: &mut Recording, whose: &Whose) -> bool {
+    let (before, here) = (recording.position(), whose.position);
     recording.move_to(here);
-    let id = owner.greenlet.map_or(here.frame_storage, |greenlet| greenlet.context as u64);
+    let id = whose.greenlet.map_or(here.frame_storage, |greenlet| greenlet.context as u64);
     let recorder = recording.recorder();
     if *recorder.stack_id() == id {
         return false;
     }
     // Frame storage appears only with the first frame, and that is no switch.
     let is_first_frame =
-        owner.greenlet.is_none() && before == Position { frame_storage: 0, ..here };
-    if recorder.is_paused() || is_first_frame {
+        whose.greenlet.is_none() && before == Position { frame_storage: 0, ..here };
+    let is_unnamed = *recorder.stack_id() == UNNAMED_STACK;
+    if recorder.is_paused()
+        || is_first_frame
+        || is_unnamed && before.frame_storage == here.frame_storage
+    {
         *recorder.stack_id() = id;
         return false;
     }
     let (recorder, now) = recording.now();
-    recorder.switch_stack(id, owner.greenlet.is_some(), now);
+    recorder.switch_stack(id, whose.greenlet.is_some(), now);
+    if is_unnamed {
+        recorder.discard_stack(UNNAMED_STACK);
+    }
     true
 }
 

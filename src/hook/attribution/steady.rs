@@ -2,9 +2,9 @@
 
 use super::{marks, threads};
 use crate::hook::cpython::State;
-use crate::hook::state::{Live, Recording, engine};
+use crate::hook::state::{Live, Recording};
 use crate::profile::ContextId;
-use crate::recorder::Marks;
+use crate::recorder::{Leases, Marks};
 
 /// Runs `record` if the calling thread can go straight to its recorder.
 #[inline(always)]
@@ -29,7 +29,6 @@ pub fn if_steady<R>(
 #[inline(never)]
 pub fn follow_context(live: &mut Live, state: State<'_>) -> Option<()> {
     live.was_steady().then_some(())?;
-    let captures_only = live.settings()?.running.as_ref()?.captures_only;
     let (recording, here) = (live.recording()?, state.position());
     if recording.position().frame_storage != here.frame_storage {
         return None;
@@ -37,43 +36,42 @@ pub fn follow_context(live: &mut Live, state: State<'_>) -> Option<()> {
     recording.move_to(here);
     if marks::are_in_use() {
         let context = recording.recorder().context();
-        apply_marks(recording, state, context, captures_only);
+        apply_marks(recording, state, context, None);
     }
     live.set_steady_at(Some(here.context_version));
     Some(())
 }
 
 /// Books calls from now on to `context`, under the tag and captures in force.
+#[inline]
 pub fn apply_marks(
     recording: &mut Recording,
     state: State<'_>,
     context: ContextId,
-    captures_only: bool,
+    new_leases: Option<Leases>,
 ) {
     marks::with_current(state.py, |marks| {
-        let is_final = match &marks.capture {
-            Some(capture) => capture.is_open(),
-            None => !captures_only,
-        };
-        if is_final && (marks.tag.is_some() || recording.answers().tag.is_none()) {
-            return set_strand(recording, context, marks);
+        if !marks.has_closed_capture() && (marks.tag.is_some() || recording.answers().tag.is_none())
+        {
+            return set_strand(recording, context, marks, new_leases);
         }
-        let tag = marks.effective_tag().cloned().or_else(|| recording.answers().tag.clone());
-        let marks = match marks.open_capture() {
-            None if captures_only => unwanted(),
-            capture => Marks { tag, capture: capture.cloned() },
-        };
-        set_strand(recording, context, &marks);
+        let tag = marks.effective_tag().or(recording.answers().tag.as_ref()).cloned();
+        let marks = Marks { tag, capture: marks.open_capture().cloned() };
+        set_strand(recording, context, &marks, new_leases);
     });
 }
 
-pub fn unwanted() -> Marks {
-    Marks { tag: None, capture: Some(engine().void.clone()) }
-}
-
 #[inline]
-pub fn set_strand(recording: &mut Recording, context: ContextId, marks: &Marks) {
-    if !recording.recorder().is_in_strand(context, marks) {
+fn set_strand(
+    recording: &mut Recording,
+    context: ContextId,
+    marks: &Marks,
+    new_leases: Option<Leases>,
+) {
+    if let Some(leases) = new_leases {
+        let (recorder, now) = recording.now();
+        recorder.set_strand_and_leases(context, marks, leases, now);
+    } else if !recording.recorder().is_in_strand(context, marks) {
         let (recorder, now) = recording.now();
         recorder.set_strand(context, marks, now);
     }

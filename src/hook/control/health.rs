@@ -17,8 +17,10 @@ pub fn check(state: State<'_>, store: &Store, every_thread: bool) {
 }
 
 pub fn report_problems(py: Python<'_>, store: &Store, displaced: bool) {
-    let displaced = displaced || store.hook_was_displaced.load(Relaxed);
-    if displaced && !store.displacement_reported.swap(true, Relaxed) {
+    if displaced {
+        store.note_displacement();
+    }
+    if store.must_report_displacement() {
         warn(
             py,
             "[hook-displaced] another tool replaced the profiler's hook for a time, so calls are missing from this session",

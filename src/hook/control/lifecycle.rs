@@ -1,113 +1,115 @@
-//! Starting, stopping and clearing.
+//! Carries out changes: of what is recorded, of the settings and of the store. Hold the control lock.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use pyo3::prelude::*;
 
 use super::{health, reading};
-use crate::error::Error;
 use crate::hook::attribution::{greenlets, refresh, threads};
-use crate::hook::cpython::{State, code_watch, greenlet, support};
-use crate::hook::sources;
+use crate::hook::cpython::{State, code_watch};
+use crate::hook::sources::{self, probes};
 use crate::hook::state::{Store, engine};
-use crate::hook::tables::{Options, Settings};
+use crate::hook::tables::{Lease, Options};
+use crate::profile::FunctionKind;
 use crate::recorder::Wanted;
 
-/// Keeps `options` to the calling thread, or to the calling greenlet.
-pub fn restrict(py: Python<'_>, options: &mut Options, to_thread: bool, to_greenlet: bool) {
-    let to_greenlet = to_greenlet && engine().settings().greenlet_backend;
-    let greenlet = to_greenlet.then(|| greenlet::current(py)).flatten();
-    options.only_greenlet = greenlet.map(|greenlet| greenlet.as_ptr() as usize);
-    options.only_thread = (to_thread || to_greenlet).then(|| State::of(py).id());
+/// With `options`, recording goes on or begins. Without, it stops.
+pub fn apply(state: State<'_>, leases: Vec<Lease>, options: Option<Arc<Options>>) -> PyResult<()> {
+    let before = engine().settings();
+    let is_same = |a: &Lease, b: &Lease| {
+        (a.id, a.role) == (b.id, b.role) && Arc::ptr_eq(&a.options, &b.options)
+    };
+    let has_same_leases = leases.len() == before.leases.len()
+        && leases.iter().zip(&before.leases).all(|(a, b)| is_same(a, b));
+    match options {
+        _ if has_same_leases && options.is_some() == before.running.is_some() => Ok(()),
+        Some(options) => switch_on(state, leases, options),
+        None => switch_off(state),
+    }
 }
 
-/// Does nothing if recording is already on, unless it is on only for captures.
-pub fn start(py: Python<'_>, mut options: Options, before_program: bool) -> PyResult<()> {
-    static CODE_RULES: AtomicU64 = AtomicU64::new(1);
-    let (engine, state) = (engine(), State::of(py));
-    // This runs Python code, and so signal handlers, which must not get between the check and the start.
-    let process = support::describe_process(py)?;
-    let Some(_control) = engine.control(py) else { return Ok(()) };
-    match &engine.settings().running {
-        Some(running) if running.captures_only => stop(py)?,
-        Some(_) if options.singles_out_code() => {
-            let message =
-                "already running; call stop() before choosing probes_only, lines or instances";
-            return Err(Error::Usage(message.into()).into());
-        }
-        Some(_) => return Ok(()),
-        None => {}
-    }
+fn switch_on(state: State<'_>, leases: Vec<Lease>, options: Arc<Options>) -> PyResult<()> {
+    let (py, engine) = (state.py, engine());
     code_watch::start(py, on_code_freed)?;
-    engine.set_process(process);
-    if options.singles_out_code() {
-        options.code_rules = CODE_RULES.fetch_add(1, Relaxed);
-    }
-    if let Some(store) = engine.store() {
-        store.ledger.set_limits(options.limits);
-        store.is_incidental.fetch_and(options.captures_only, Relaxed);
-        store.tables.codes.follow(options.code_rules);
-    }
-    if !options.captures_only {
-        engine.captures.lock().values().for_each(|(capture, _)| capture.share_with_session());
-    }
     // So that the thread that starts the first session is context 0, as in yappi.
     threads::attach(state);
-    let options = Arc::new(options);
-    engine.change(py, |settings| settings.running = Some(options.clone()));
-    engine.store().inspect(|store| store.tables.before_program.store(before_program, Relaxed));
-    if let Err(error) = state.untraced(|| sources::install(state, &options)) {
-        stop(py)?;
-        return Err(error);
+    // No Python code runs from here until the settings have changed.
+    let before = engine.settings().running.clone();
+    if let Some(store) = engine.store() {
+        store.follow(py, &leases, &options)?;
+    }
+    engine.change(py, |it| (it.leases, it.running) = (leases, Some(options.clone())));
+    if before.as_ref().is_none_or(|before| !before.needs_same_hooks(&options)) {
+        state.untraced(|| follow_options(state))?;
+        before.zip(engine.store()).inspect(|(before, store)| narrow(py, store, before, &options));
     }
     refresh(state, false);
     Ok(())
+}
+
+/// Installing hooks can run Python code, such as an audit hook, which can change the options again.
+fn follow_options(state: State<'_>) -> PyResult<()> {
+    let mut installed: Option<Arc<Options>> = None;
+    loop {
+        match engine().settings().running.clone() {
+            Some(it) if installed.as_ref().is_some_and(|done| Arc::ptr_eq(done, &it)) => {
+                return Ok(());
+            }
+            Some(options) => sources::install(state, installed.insert(options))?,
+            None => return sources::remove(state).map(drop),
+        }
+    }
 }
 
 fn on_code_freed(address: usize) {
     engine().with_tables(|tables| tables.codes.forget(address));
 }
 
-pub fn stop(py: Python<'_>) -> PyResult<()> {
-    let (engine, state) = (engine(), State::of(py));
-    let Some(_control) = engine.control(py) else { return Ok(()) };
-    let Some(options) = engine.settings().running.clone() else { return Ok(()) };
-    refresh(state, false);
+/// Recording goes on, but sees less than it did: ends the open calls whose exits it would miss.
+fn narrow(py: Python<'_>, store: &Store, before: &Options, options: &Options) {
+    let loses_builtins = before.builtins && !options.builtins;
+    let loses_calls = options.probes_only && before.code_rules != options.code_rules;
+    let is_unreported = |activation, function| match loses_calls {
+        true => !probes::is_probed(activation),
+        false => store.tables.catalog.functions.get(function).kind == FunctionKind::Builtin,
+    };
+    store.for_each_recorder(py, |thread, recorder, now| {
+        if options.only_thread.is_some_and(|only| only != thread.state_id) {
+            recorder.pause(now);
+        } else if !recorder.is_paused() && (loses_builtins || loses_calls) {
+            recorder.end_unreported(is_unreported, now);
+        }
+        if !options.sees_every_call() {
+            *recorder.muted_by() = None;
+        }
+    });
+}
+
+fn switch_off(state: State<'_>) -> PyResult<()> {
+    let (py, engine) = (state.py, engine());
     let store = engine.store();
-    engine.change(py, |settings| settings.running = None);
-    store.iter().for_each(|store| pause(py, store));
+    engine.change(py, |settings| (settings.leases, settings.running) = (Vec::new(), None));
+    store.iter().for_each(|store| store.pause(py));
     let displaced = sources::remove(state)?;
     greenlets::stop_tracing(state);
     if let Some(store) = store {
-        reading::name_contexts(py, &store, true);
+        reading::name_contexts(py, &store, store.threads(), true);
         health::report_problems(py, &store, displaced);
     }
-    health::report_unused_targets(py, &options);
     Ok(())
 }
 
-fn pause(py: Python<'_>, store: &Store) {
-    for thread in store.threads() {
-        if let Some(recording) = thread.lock(py).recording_in(&store.tables) {
-            let (recorder, now) = recording.now();
-            recorder.pause(now);
-        }
+/// If recording is on, a new store takes its place.
+pub fn discard_store(py: Python<'_>, store: &Arc<Store>) -> PyResult<()> {
+    let has_shares = !engine().shares.is_empty();
+    if has_shares {
+        reading::name_contexts(py, store, store.threads(), false);
     }
-    store.orphans.iter_mut().for_each(|mut orphan| orphan.awaiting = false);
-}
-
-/// Ends the session. If recording is on, a new one begins.
-pub fn clear(py: Python<'_>) -> PyResult<()> {
-    let engine = engine();
-    let Some(_control) = engine.control(py) else { return Ok(()) };
-    let has_captures = !engine.captures.lock().is_empty();
-    if let Some(store) = engine.store().filter(|_| has_captures) {
-        reading::name_contexts(py, &store, false);
-    }
-    let Some(store) = engine.take_store() else { return Ok(()) };
+    engine().forget_store(store);
     store.tables.are_discarded.store(true, SeqCst);
+    let users: Vec<_> = store.ledger().users().collect();
+    users.into_iter().for_each(|user| drop(store.ledger().close(user)));
     for thread in store.threads() {
         let mut live = thread.lock(py);
         if live.recording_in(&store.tables).is_none() {
@@ -116,26 +118,13 @@ pub fn clear(py: Python<'_>) -> PyResult<()> {
         let (_settings, recording) = (live.replace_settings(None), live.replace_recording(None));
         drop(live);
         let Some(mut recording) = recording else { continue };
-        if has_captures {
+        if has_shares {
             let (recorder, now) = recording.now();
-            recorder.pause(now);
-            store.ledger.take(recorder, &Wanted::All, now)?;
+            let strands = recorder.strands(&Wanted::All);
+            store.ledger().flush((recorder, now), &strands)?;
         }
         recording.release(py);
     }
     refresh(State::of(py), false);
-    Ok(())
-}
-
-/// Changes settings. `check` sees them first, with whether there is a session, and may refuse.
-pub fn configure(
-    py: Python<'_>,
-    check: impl FnOnce(&Settings, bool) -> Result<(), Error>,
-    change: impl FnOnce(&mut Settings),
-) -> PyResult<()> {
-    let engine = engine();
-    let Some(_control) = engine.control(py) else { return Ok(()) };
-    check(&engine.settings(), engine.store().is_some())?;
-    engine.change(py, change);
     Ok(())
 }

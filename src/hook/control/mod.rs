@@ -2,6 +2,8 @@
 
 pub mod captures;
 mod health;
-pub mod lifecycle;
+pub mod leases;
+mod lifecycle;
 pub mod marks;
 pub mod reading;
+pub mod settings;

@@ -1,34 +1,41 @@
-//! Reads profiles out of the store.
+//! Reads a user's work out of the store.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 
 use pyo3::prelude::*;
 
-use super::health;
+use super::{health, leases};
 use crate::error::Result;
 use crate::hook::attribution::{follow_marks, names};
 use crate::hook::cpython::State;
-use crate::hook::state::{Store, engine};
-use crate::ledger::OwnedStrand;
+use crate::hook::state::{Store, Thread, engine};
+use crate::hook::tables::PROGRAM;
+use crate::ledger::{Reading, UserId};
 use crate::profile::{Profile, SessionId};
 use crate::recorder::Wanted;
 
+/// The program's. While it sees others record, that is the session that their work is in.
 pub fn session_id() -> Option<SessionId> {
-    engine().store().map(|store| store.ledger.session.id)
-}
-
-pub fn removals() -> usize {
-    engine().store().map_or(0, |store| store.removals.load(Relaxed))
+    let (store, is_running) = (engine().store()?, leases::is_running());
+    let ledger = store.ledger();
+    let session =
+        ledger.session(Some(PROGRAM)).or_else(|| ledger.session(None).filter(|_| is_running));
+    session.map(|session| session.id)
 }
 
 pub fn heap_bytes(py: Python<'_>) -> usize {
     engine().store().map_or(0, |store| store.heap_bytes(py))
 }
 
-/// Picks up the names that live threads have now.
-pub fn name_contexts(py: Python<'_>, store: &Store, with_greenlets: bool) {
+/// Picks up the names that these threads have now.
+pub fn name_contexts(
+    py: Python<'_>,
+    store: &Store,
+    threads: Vec<Arc<Thread>>,
+    with_greenlets: bool,
+) {
     let greenlet_backend = engine().settings().greenlet_backend;
-    for thread in store.threads().into_iter().filter(|thread| !thread.has_ended()) {
+    for thread in threads.into_iter().filter(|thread| !thread.has_ended()) {
         names::describe_thread(py, &store.tables, &thread, greenlet_backend);
         let mut live = thread.lock(py);
         let recording = live.recording_in(&store.tables).filter(|_| with_greenlets);
@@ -41,41 +48,19 @@ pub fn name_contexts(py: Python<'_>, store: &Store, with_greenlets: bool) {
     }
 }
 
-/// The caller holds the archive's lock.
-pub fn from_recorders(
-    py: Python<'_>,
-    store: &Store,
-    wanted: &Wanted,
-    take: bool,
-) -> Result<Vec<OwnedStrand>> {
-    let mut work = Vec::new();
-    for thread in store.threads() {
-        let mut live = thread.lock(py);
-        let Some(recording) = live.recording_in(&store.tables) else { continue };
-        if matches!(wanted, Wanted::Only(_)) && recording.recorder().strands(wanted).is_empty() {
-            continue;
-        }
-        let (recorder, now) = recording.now();
-        work.extend(match take {
-            true => store.ledger.take(recorder, wanted, now)?,
-            false => store.ledger.copy(recorder, wanted, now),
-        });
-    }
-    Ok(work)
-}
-
-/// With `take`, the work is removed from the session.
-pub fn read(py: Python<'_>, wanted: &Wanted, take: bool) -> Result<Profile> {
+/// With `take`, the work is removed from this user's account, and from no other.
+pub fn read(py: Python<'_>, user: UserId, wanted: &Wanted, take: bool) -> Result<Profile> {
     follow_marks(State::of(py));
-    let clock = engine().settings().clock;
+    let settings = engine().settings();
     let Some(store) = engine().store() else {
-        return Ok(Profile { clock, ..Profile::default() });
+        return Ok(Profile { clock: settings.clock, ..Profile::default() });
     };
     health::check(State::of(py), &store, true);
-    name_contexts(py, &store, matches!(wanted, Wanted::All));
-    let mut archive = store.ledger.archive.lock();
-    store.removals.fetch_add(take.into(), Relaxed);
-    let mut work = if take { archive.take(wanted)? } else { archive.copy(wanted)? };
-    work.extend(from_recorders(py, &store, wanted, take)?);
-    Ok(Profile { clock, ..store.ledger.assemble(work)? })
+    name_contexts(py, &store, store.threads(), matches!(wanted, Wanted::All));
+    let how = match (take, settings.leases.iter().any(|lease| lease.user == user)) {
+        (false, _) => Reading::Copy,
+        (true, true) => Reading::Take,
+        (true, false) => Reading::TakeAfterStop,
+    };
+    Ok(Profile { clock: settings.clock, ..store.read(py, user, wanted, how)? })
 }

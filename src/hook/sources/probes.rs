@@ -56,6 +56,11 @@ pub fn exit_region(py: Python<'_>, name: &[u8]) {
     });
 }
 
+/// Whether a decorated function's wrapper reported this call. Real code has an even address.
+pub fn is_probed(activation: Activation) -> bool {
+    activation.code % 2 == 1
+}
+
 /// A decorated function, whose wrapper reports its calls while no hook does.
 pub struct Probed {
     function: Py<PyAny>,

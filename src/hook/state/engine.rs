@@ -1,8 +1,9 @@
 //! The state of the profiler in this process.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use pyo3::prelude::*;
@@ -12,8 +13,8 @@ use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::fork::{AloneInChild, Replaceable};
 use crate::hook::cpython::support::Process;
 use crate::hook::tables::{Settings, Tables};
-use crate::ledger::Captures;
-use crate::recorder::Capture;
+use crate::ledger::Shares;
+use crate::profile::{MeasureSet, Session, SessionId, Source};
 
 #[derive(Clone, Default)]
 struct Current {
@@ -27,8 +28,9 @@ pub struct Engine {
     /// Held by whoever starts, stops, clears or changes settings.
     control: ReentrantMutex<()>,
     current: Mutex<Current>,
-    pub captures: Arc<Captures>,
-    pub void: Arc<Capture>,
+    /// The ids of the open `capture()` blocks.
+    pub blocks: Mutex<BTreeSet<u64>>,
+    pub shares: Arc<Shares>,
 }
 
 static ENGINE: Replaceable<Engine> = Replaceable::empty();
@@ -52,10 +54,29 @@ pub fn initialize() {
     }
 }
 
+pub fn new_session(process: &Process) -> Session {
+    let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+    let (mut random, pid) = ([0; 16], std::process::id());
+    let id = match getrandom::fill(&mut random) {
+        Ok(()) => u128::from_le_bytes(random),
+        Err(_) => started << 32 | u128::from(pid),
+    };
+    Session {
+        id: SessionId(id),
+        source: Source::YappiRs,
+        host: process.host.clone(),
+        pid,
+        argv: process.argv.clone(),
+        python: process.python.clone(),
+        started_ns: started as u64,
+        measures: Some(MeasureSet::ALL),
+    }
+}
+
 impl Engine {
     fn new(current: Current) -> Self {
-        let (control, captures) = Default::default();
-        Self { control, current: Mutex::new(current), captures, void: Capture::void() }
+        let (control, blocks, shares) = Default::default();
+        Self { control, current: Mutex::new(current), blocks, shares }
     }
 
     /// The child keeps the settings, and gets a store of its own when it first needs one.
@@ -85,6 +106,10 @@ impl Engine {
         self.current.lock().settings.clone()
     }
 
+    pub fn process(&self) -> Arc<Process> {
+        self.current.lock().process.clone()
+    }
+
     pub fn set_process(&self, process: Process) {
         self.current.lock().process = Arc::new(process);
     }
@@ -93,7 +118,12 @@ impl Engine {
     pub fn store(&self) -> Option<Arc<Store>> {
         let mut current = self.current.lock();
         if let (None, Some(options)) = (&current.store, &current.settings.running) {
-            let store = Store::new(&current.process, options, self.captures.clone());
+            let store = Store::new(
+                new_session(&current.process),
+                &current.settings.leases,
+                options,
+                self.shares.clone(),
+            );
             current.store = Some(Arc::new(store));
         }
         current.store.clone()
@@ -104,8 +134,8 @@ impl Engine {
         self.current.lock().store.as_ref().filter(|it| Arc::ptr_eq(&it.tables, tables)).cloned()
     }
 
-    pub fn take_store(&self) -> Option<Arc<Store>> {
-        self.current.lock().store.take()
+    pub fn forget_store(&self, store: &Arc<Store>) {
+        self.current.lock().store.take_if(|current| Arc::ptr_eq(current, store));
     }
 
     /// For a notice that an object has been freed. No Python code may run in `work`.

@@ -1,11 +1,11 @@
 //! Everything that has been recorded and not discarded, and the threads that add to it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::time::SystemTime;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crossbeam::queue::SegQueue;
 use dashmap::DashMap;
+use parking_lot::{Mutex, MutexGuard};
 use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
 
@@ -14,25 +14,22 @@ use super::thread::Thread;
 use crate::clock::Stamp;
 use crate::error::Result;
 use crate::hook::cpython::panics::note_failure;
-use crate::hook::cpython::support::Process;
-use crate::hook::tables::{Options, Tables};
-use crate::ledger::{Archive, Captures, Ledger};
-use crate::profile::{self, ContextId, SessionId};
-use crate::recorder::{Activation, Part, Progress, Recorder, Wanted, table_bytes};
+use crate::hook::tables::{Lease, Options, PROGRAM, Tables};
+use crate::ledger::{Catalog, Ledger, Reading, Shares, UserId};
+use crate::profile::{ContextId, Profile, Session};
+use crate::recorder::{
+    Activation, Budgets, Capture, LeaseId, Part, Progress, Recorder, Wanted, table_bytes,
+};
 
 pub struct Store {
     pub tables: Arc<Tables>,
-    pub ledger: Ledger,
+    ledger: Mutex<Ledger>,
+    budgets: Budgets,
     /// Calls that were suspended when their thread ended, by frame address.
-    pub orphans: DashMap<usize, Progress, FxBuildHasher>,
-    /// It exists only for the sake of captures.
-    pub is_incidental: AtomicBool,
-    pub hook_was_displaced: AtomicBool,
-    pub displacement_reported: AtomicBool,
-    pub captures_closed: AtomicUsize,
-    /// How often work has been taken out of it.
-    pub removals: AtomicUsize,
-    /// By serial number.
+    orphans: DashMap<usize, Progress, FxBuildHasher>,
+    hook_was_displaced: AtomicBool,
+    displacement_reported: AtomicBool,
+    /// By serial number, which is also the id of the thread's recorder.
     threads: DashMap<u64, Arc<Thread>, FxBuildHasher>,
     /// A thread that ends hands its work over here, so that it never waits for a reader.
     finished: SegQueue<Finished>,
@@ -44,36 +41,25 @@ pub enum Finished {
 }
 
 impl Store {
-    pub fn new(process: &Process, options: &Options, captures: Arc<Captures>) -> Self {
-        let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let (mut random, pid) = ([0; 16], std::process::id());
-        let id = match getrandom::fill(&mut random) {
-            Ok(()) => u128::from_le_bytes(random),
-            Err(_) => started << 32 | u128::from(pid),
-        };
-        let description = profile::Session {
-            id: SessionId(id),
-            source: profile::Source::YappiRs,
-            host: process.host.clone(),
-            pid,
-            argv: process.argv.clone(),
-            python: process.python.clone(),
-            started_ns: started as u64,
-            measures: Some(profile::MeasureSet::ALL),
-        };
-        let ledger = Ledger::new(description, options.limits, captures);
+    pub fn new(session: Session, leases: &[Lease], options: &Options, shares: Arc<Shares>) -> Self {
+        let catalog = Arc::<Catalog>::default();
+        let mut ledger = Ledger::new(session, catalog.clone(), shares);
+        ledger.set_most_paths(options.limits.paths);
+        leases.iter().for_each(|lease| ledger.open(lease.terms()));
         Self {
-            tables: Arc::new(Tables::new(ledger.catalog.clone(), options.code_rules)),
-            ledger,
+            tables: Arc::new(Tables::new(catalog, options.code_rules)),
+            budgets: ledger.budgets().clone(),
+            ledger: Mutex::new(ledger),
             orphans: DashMap::default(),
-            is_incidental: options.captures_only.into(),
             hook_was_displaced: false.into(),
             displacement_reported: false.into(),
-            captures_closed: 0.into(),
-            removals: 0.into(),
             threads: DashMap::default(),
             finished: SegQueue::new(),
         }
+    }
+
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock()
     }
 
     pub fn enrol(&self, thread: &Arc<Thread>) {
@@ -84,43 +70,144 @@ impl Store {
     pub fn new_recording(&self, thread: &Thread) -> Box<Recording> {
         // With a GIL, taking over from another thread is counted instead, as yappi does.
         let counts_waits = cfg!(Py_GIL_DISABLED);
-        let recorder = Recorder::new(thread.context, self.ledger.budget.clone(), counts_waits);
+        let recorder = Recorder::new(thread.serial, thread.context, &self.budgets, counts_waits);
         Recording::new(self.tables.clone(), recorder)
-    }
-
-    pub fn note_displacement(&self) {
-        self.hook_was_displaced.store(true, Relaxed);
-    }
-
-    /// Keeps the suspended calls of a thread that is ending, for another to continue.
-    pub fn adopt_orphans(&self, calls: Vec<(usize, Progress)>) {
-        for (frame, progress) in calls {
-            self.orphans.insert(frame, progress);
-        }
     }
 
     pub fn threads(&self) -> Vec<Arc<Thread>> {
         self.threads.iter().map(|entry| entry.value().clone()).collect()
     }
 
-    /// Queues finished work, and archives the queue unless someone is reading.
+    pub fn threads_of(&self, capture: &Capture) -> Vec<Arc<Thread>> {
+        let thread = |serial| self.threads.get(&serial).map(|entry| entry.value().clone());
+        capture.recorders().into_iter().filter_map(thread).collect()
+    }
+
+    /// Locks each thread in turn.
+    fn visit(
+        &self,
+        py: Python<'_>,
+        threads: Vec<Arc<Thread>>,
+        mut visit: impl FnMut(&Thread, &mut Recording) -> Result<()>,
+    ) -> Result<()> {
+        threads.iter().try_for_each(|thread| {
+            thread.lock(py).recording_in(&self.tables).map_or(Ok(()), |it| visit(thread, it))
+        })
+    }
+
+    pub fn for_each_recorder(
+        &self,
+        py: Python<'_>,
+        mut visit: impl FnMut(&Thread, &mut Recorder, Stamp),
+    ) {
+        for thread in self.threads() {
+            if let Some((recorder, now)) =
+                thread.lock(py).recording_in(&self.tables).map(Recording::now)
+            {
+                visit(&thread, recorder, now);
+            }
+        }
+    }
+
+    pub fn pause(&self, py: Python<'_>) {
+        self.for_each_recorder(py, |_, recorder, now| recorder.pause(now));
+        self.orphans.iter_mut().for_each(|mut orphan| orphan.awaiting = false);
+    }
+
+    /// Prepares for recording under these leases. The recorders may then hold work of no others.
+    pub fn follow(&self, py: Python<'_>, leases: &[Lease], options: &Options) -> Result<()> {
+        let (mut ledger, ids): (_, Vec<_>) =
+            (self.ledger(), leases.iter().map(|it| it.id).collect());
+        let is_leaving =
+            |user: &UserId| ledger.lease_of(*user).is_some_and(|id| !ids.contains(&id));
+        let leaving: Vec<_> = ledger.users().filter(is_leaving).collect();
+        if !leaving.is_empty() {
+            self.flush_all_but(py, &mut ledger, &ids)?;
+            leaving.into_iter().for_each(|user| ledger.retire(user));
+        }
+        leases.iter().for_each(|lease| ledger.open(lease.terms()));
+        ledger.set_most_paths(options.limits.paths);
+        self.tables.codes.follow(options.code_rules);
+        Ok(())
+    }
+
+    pub fn close_account(&self, py: Python<'_>, user: UserId) -> Result<()> {
+        let mut ledger = self.ledger();
+        let was_in_recorders = ledger.lease_of(user).is_some();
+        self.forget_names(ledger.close(user));
+        let others: Vec<_> = ledger.users().filter_map(|user| ledger.lease_of(user)).collect();
+        if was_in_recorders { self.flush_all_but(py, &mut ledger, &others) } else { Ok(()) }
+    }
+
+    /// Flushes each strand that has any lease besides these.
+    fn flush_all_but(&self, py: Python<'_>, ledger: &mut Ledger, kept: &[LeaseId]) -> Result<()> {
+        self.visit(py, self.threads(), |_, recording| {
+            let (recorder, now) = recording.now();
+            let mut strands = recorder.strands(&Wanted::All);
+            strands.retain(|&id| recorder.owner(id).leases.iter().any(|it| !kept.contains(&it)));
+            ledger.flush((recorder, now), &strands)
+        })
+    }
+
+    pub fn read(
+        &self,
+        py: Python<'_>,
+        user: UserId,
+        wanted: &Wanted,
+        how: Reading,
+    ) -> Result<Profile> {
+        let (mut ledger, mut work) = (self.ledger(), Vec::new());
+        if user == PROGRAM {
+            ledger.trust_with_tags(user);
+        }
+        self.visit(py, self.threads(), |_, recording| {
+            let strands = ledger.strands_of(user, recording.recorder(), wanted);
+            work.extend(match how {
+                _ if strands.is_empty() => Vec::new(),
+                Reading::Copy => ledger.copy(user, recording.now(), &strands),
+                _ => ledger.take(Some(user), recording.now(), &strands)?,
+            });
+            Ok(())
+        })?;
+        ledger.read(user, wanted, how, work)
+    }
+
+    pub fn close_capture(
+        &self,
+        py: Python<'_>,
+        capture: &Capture,
+        wants_share: bool,
+    ) -> Result<()> {
+        let (mut ledger, mut work) = (self.ledger(), Vec::new());
+        // With the ledger locked, nobody else absorbs its strands before they have been copied.
+        capture.close();
+        self.visit(py, self.threads_of(capture), |_, recording| {
+            ledger.close_capture(capture, recording.now(), wants_share.then_some(&mut work))
+        })?;
+        if wants_share {
+            ledger.complete_share(capture, work);
+        }
+        Ok(())
+    }
+
+    /// Queues finished work, and files the queue unless someone is reading.
     pub fn hand_over(&self, py: Python<'_>, finished: Finished) {
         self.finished.push(finished);
-        let Some(mut archive) = self.ledger.archive.try_lock() else { return };
+        let Some(mut ledger) = self.ledger.try_lock() else { return };
         let mut ended = Vec::new();
         while let Some(finished) = self.finished.pop() {
-            if self.archive(py, &mut archive, finished, &mut ended).is_err() {
+            if self.file(py, &mut ledger, finished, &mut ended).is_err() {
                 note_failure();
             }
         }
-        drop(archive);
+        drop(ledger);
         ended.into_iter().for_each(|recording| recording.release(py));
     }
 
-    fn archive(
+    fn file(
         &self,
         py: Python<'_>,
-        archive: &mut Archive,
+        ledger: &mut Ledger,
         finished: Finished,
         ended: &mut Vec<Recording>,
     ) -> Result<()> {
@@ -131,27 +218,32 @@ impl Store {
         let mut live = thread.lock(py);
         let Some(recording) = live.recording_in(&self.tables) else { return Ok(()) };
         let (recorder, now) = recording.last();
-        let work = self.ledger.take(recorder, &wanted, now)?;
-        let mut contexts: Vec<_> = work.iter().map(|owned| owned.context).collect();
-        match wanted {
-            Wanted::Only(Part::Context(id)) => contexts.push(id),
-            _ => {
-                contexts.extend(
-                    recording.greenlets().all().map(|it| it.context).chain([thread.context]),
-                );
-                ended.extend(live.replace_recording(None).map(|recording| *recording));
-                self.threads.remove(&thread.serial);
-            }
+        let strands = recorder.strands(&wanted);
+        let mut contexts: Vec<_> = strands.iter().map(|&id| recorder.owner(id).context).collect();
+        ledger.flush((recorder, now), &strands)?;
+        if let Wanted::Only(Part::Context(id)) = wanted {
+            contexts.push(id);
+        } else {
+            contexts
+                .extend(recording.greenlets().all().map(|it| it.context).chain([thread.context]));
+            ended.extend(live.replace_recording(None).map(|recording| *recording));
+            self.threads.remove(&thread.serial);
         }
         drop(live);
-        archive.store(work)?;
-        for context in contexts {
-            for folded in archive.finish(context)? {
-                self.tables.catalog.contexts.remove(&folded);
-                self.tables.named.remove(&folded);
-            }
+        contexts
+            .into_iter()
+            .try_for_each(|it| ledger.finish(it).map(|gone| self.forget_names(gone)))
+    }
+
+    fn forget_names(&self, contexts: Vec<ContextId>) {
+        contexts.iter().for_each(|context| _ = self.tables.named.remove(context));
+    }
+
+    /// Keeps the suspended calls of a thread that is ending, for another to continue.
+    pub fn adopt_orphans(&self, calls: Vec<(usize, Progress)>) {
+        for (frame, progress) in calls {
+            self.orphans.insert(frame, progress);
         }
-        Ok(())
     }
 
     /// Takes over a call that was suspended on another thread. The caller's cell must be unlocked.
@@ -165,12 +257,22 @@ impl Store {
         })
     }
 
+    pub fn note_displacement(&self) {
+        self.hook_was_displaced.store(true, Relaxed);
+    }
+
+    /// Gives `true` once, if the hook has been displaced.
+    pub fn must_report_displacement(&self) -> bool {
+        self.hook_was_displaced.load(Relaxed) && !self.displacement_reported.swap(true, Relaxed)
+    }
+
     pub fn heap_bytes(&self, py: Python<'_>) -> usize {
         let recording_bytes = |thread: Arc<Thread>| {
             let mut live = thread.lock(py);
-            size_of::<Thread>() + live.recording_in(&self.tables).map_or(0, |r| r.heap_bytes())
+            size_of::<Thread>() + live.recording_in(&self.tables).map_or(0, Recording::heap_bytes)
         };
-        self.ledger.heap_bytes()
+        let accounts = self.ledger().heap_bytes();
+        accounts
             + self.tables.heap_bytes()
             + table_bytes::<(usize, Progress)>(self.orphans.capacity())
             + self.threads().into_iter().map(recording_bytes).sum::<usize>()

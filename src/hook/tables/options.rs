@@ -1,12 +1,8 @@
 //! What is to be recorded, and how.
 
-use std::sync::Arc;
-
-use super::callbacks::Callbacks;
 use super::instance_rules::InstanceRules;
 use super::line_targets::LineTargets;
 use crate::ledger::Limits;
-use crate::profile::Clock;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum HookKind {
@@ -17,7 +13,7 @@ pub enum HookKind {
     SetProfile,
 }
 
-/// What `start()` was asked for.
+/// What one user has asked for, or all of them together.
 #[derive(Clone, Default)]
 pub struct Options {
     pub hook: HookKind,
@@ -27,16 +23,25 @@ pub struct Options {
     /// The address of the only greenlet to profile, under the greenlet backend.
     pub only_greenlet: Option<usize>,
     pub probes_only: bool,
-    /// Recording was started by a capture, and ends with the last one.
-    pub captures_only: bool,
     pub lines: LineTargets,
     pub instances: InstanceRules,
-    /// Options with the same number make the same of every code object. Zero if none is singled out.
+    /// Options with the same number make the same of every code object. One user's have a serial
+    /// number if they name lines or instances, and otherwise zero.
     pub code_rules: u64,
     pub limits: Limits,
 }
 
 impl Options {
+    pub fn without_targets(&self) -> Self {
+        let (lines, instances) = Default::default();
+        Self { lines, instances, code_rules: 0, ..self.clone() }
+    }
+
+    pub fn needs_same_hooks(&self, other: &Self) -> bool {
+        let needs = |it: &Self| (it.builtins, it.only_thread, it.code_rules);
+        needs(self) == needs(other)
+    }
+
     /// Whether these options change what is made of a code object.
     pub fn singles_out_code(&self) -> bool {
         self.probes_only || !self.lines.is_empty() || !self.instances.is_empty()
@@ -48,13 +53,4 @@ impl Options {
         let finds_lines = !self.lines.named.is_empty() || !cfg!(Py_3_12) && !self.lines.is_empty();
         !self.probes_only || finds_lines || !self.instances.is_empty()
     }
-}
-
-/// Replaced as a whole, so that a thread can keep a copy and read it without a lock.
-#[derive(Clone, Default)]
-pub struct Settings {
-    pub running: Option<Arc<Options>>,
-    pub clock: Clock,
-    pub greenlet_backend: bool,
-    pub callbacks: Callbacks,
 }

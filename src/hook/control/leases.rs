@@ -1,0 +1,197 @@
+//! The one owner of whether recording is on.
+//!
+//! Each user holds a lease while it records, and has an account of its own. Recording is on while
+//! there is a lease or an open `capture()` block, and does all that the leases ask for between them.
+//! `start()`, `run`, `@profile` and the middleware act for one user, the program.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pyo3::prelude::*;
+
+use super::{health, lifecycle};
+use crate::error::Error;
+use crate::hook::cpython::{State, support};
+use crate::hook::state::{engine, new_session};
+use crate::hook::tables::{Lease, Options, PROGRAM, Role};
+use crate::ledger::UserId;
+use crate::recorder::{Leases, next_serial};
+
+/// The serial number of the program's latest `stop()`.
+static STOPPED_AT: AtomicU64 = AtomicU64::new(0);
+
+/// What the program is told. Its `stop()` ends nobody else's recording, but hides it from the program.
+pub fn is_running() -> bool {
+    let (settings, stopped_at) = (engine().settings(), STOPPED_AT.load(Relaxed));
+    settings.leases.iter().any(|lease| lease.user == PROGRAM || lease.user > stopped_at)
+        || engine().blocks.lock().last().is_some_and(|&newest| newest > stopped_at)
+}
+
+/// Changes the list of leases, oldest first, and brings recording into line with it.
+fn change(py: Python<'_>, change: impl FnOnce(&mut Vec<Lease>) -> PyResult<()>) -> PyResult<()> {
+    let Some(_control) = engine().control(py) else { return Ok(()) };
+    let (state, before) = (State::of(py), engine().settings());
+    let mut leases = before.leases.clone();
+    change(&mut leases)?;
+    if leases.len() > Leases::MOST {
+        return Err(Error::Usage(format!("more than {} users are recording", Leases::MOST)).into());
+    }
+    let options = match Options::covering(&leases, before.running.as_deref()) {
+        // Captures ask for nothing in particular, and take recording as they find it.
+        None if !engine().blocks.lock().is_empty() => {
+            Some(before.running.clone().unwrap_or_default())
+        }
+        covering => covering.map(Arc::new),
+    };
+    lifecycle::apply(state, leases, options).or_else(|error| {
+        lifecycle::apply(state, before.leases.clone(), before.running.clone()).and(Err(error))
+    })
+}
+
+/// As [`change`], where that may begin a session.
+fn begin(py: Python<'_>, add: impl FnOnce(&mut Vec<Lease>) -> PyResult<()>) -> PyResult<()> {
+    // This runs Python code, and so signal handlers, which must not get between a check and a change.
+    let process = support::describe_process(py)?;
+    change(py, |leases| {
+        engine().set_process(process);
+        add(leases)
+    })
+}
+
+/// A user that was the last to record takes up its lease again, and so its strands.
+fn new_lease(user: UserId, options: Options, role: Role) -> Lease {
+    let earlier = engine().store().and_then(|store| store.ledger().lease_of(user));
+    Lease { user, id: earlier.unwrap_or_else(next_serial), options: Arc::new(options), role }
+}
+
+/// The program's `start()`. Under `yrs run` it has a lease already, which it now makes its own.
+pub fn start(py: Python<'_>, options: Options) -> PyResult<()> {
+    begin(py, |leases| {
+        match leases.iter_mut().find(|lease| lease.user == PROGRAM) {
+            None => leases.push(new_lease(PROGRAM, options, Role::Plain)),
+            Some(lease) if lease.role == Role::Inherited => {
+                lease.role = Role::Plain;
+                if options.singles_out_code() {
+                    lease.options = Arc::new(options);
+                }
+            }
+            Some(_) if options.singles_out_code() => {
+                let message =
+                    "already running; call stop() before choosing probes_only, lines or instances";
+                return Err(Error::Usage(message.into()).into());
+            }
+            Some(_) => {}
+        }
+        Ok(())
+    })
+}
+
+/// The program's `stop()`.
+pub fn stop(py: Python<'_>) -> PyResult<()> {
+    STOPPED_AT.store(next_serial(), Relaxed);
+    release(py, PROGRAM)
+}
+
+/// Starts recording for a new user.
+pub fn acquire(py: Python<'_>, options: Options) -> PyResult<UserId> {
+    let user = next_serial();
+    begin(py, |leases| {
+        leases.push(new_lease(user, options, Role::Plain));
+        Ok(())
+    })?;
+    Ok(user)
+}
+
+/// Starts recording for `yrs run`, and for the program too, which finds the profiler running.
+pub fn acquire_for_command(
+    py: Python<'_>,
+    options: Options,
+    before_program: bool,
+) -> PyResult<UserId> {
+    let user = next_serial();
+    begin(py, |leases| {
+        let inherited = new_lease(PROGRAM, options.without_targets(), Role::Inherited);
+        leases.push(new_lease(user, options, Role::Command));
+        leases.extend(leases.iter().all(|lease| lease.user != PROGRAM).then_some(inherited));
+        Ok(())
+    })?;
+    engine().store().inspect(|store| store.tables.before_program.store(before_program, Relaxed));
+    Ok(user)
+}
+
+/// Stops recording for a user, whose account stays.
+pub fn release(py: Python<'_>, user: UserId) -> PyResult<()> {
+    let mut ended = Vec::new();
+    change(py, |leases| {
+        let is_command = leases.iter().any(|it| it.user == user && it.role == Role::Command);
+        let ends = |it: &mut Lease| it.user == user || is_command && it.role == Role::Inherited;
+        ended.extend(leases.extract_if(.., ends));
+        Ok(())
+    })?;
+    for lease in ended {
+        if lease.role == Role::Inherited && lease.user != user {
+            forget_inherited(py);
+        }
+        if let Some(store) = engine().store() {
+            health::check(State::of(py), &store, true);
+        }
+        health::report_unused_targets(py, &lease.options);
+    }
+    Ok(())
+}
+
+/// Throws a user's work away. If it is recording, it goes on with an empty account.
+pub fn discard(py: Python<'_>, user: UserId) -> PyResult<()> {
+    let Some(_control) = engine().control(py) else { return Ok(()) };
+    let Some(store) = engine().store() else { return Ok(()) };
+    let is_alone = store.ledger().users().all(|it| it == user);
+    if is_alone && (user == PROGRAM || engine().settings().running.is_none()) {
+        return lifecycle::discard_store(py, &store);
+    }
+    if user == PROGRAM {
+        let session = new_session(&engine().process());
+        store.ledger().set_session(session);
+    }
+    store.close_account(py, user)?;
+    change(py, |leases| {
+        // Under a new id, the calls that are open now are not the user's.
+        let renewed = leases.extract_if(.., |lease| lease.user == user).next();
+        leases.extend(renewed.map(|lease| Lease { id: next_serial(), ..lease }));
+        Ok(())
+    })
+}
+
+/// Nobody will read the account that the program never asked for. Unlike [`discard`], this leaves
+/// the work in the recorders, since it is also the command's.
+fn forget_inherited(py: Python<'_>) {
+    let _control = engine().control(py);
+    if engine().settings().leases.iter().all(|lease| lease.user != PROGRAM) {
+        engine().store().inspect(|store| drop(store.ledger().close(PROGRAM)));
+    }
+}
+
+/// Keeps recording on for a `capture()` block.
+pub fn hold_for_block(py: Python<'_>, capture: u64) -> PyResult<()> {
+    let Some(control) = engine().control(py) else { return Ok(()) };
+    engine().blocks.lock().insert(capture);
+    if engine().settings().running.is_some() {
+        return Ok(());
+    }
+    drop(control);
+    begin(py, |_| Ok(())).inspect_err(|_| _ = engine().blocks.lock().remove(&capture))
+}
+
+pub fn let_go_for_block(py: Python<'_>, capture: u64) -> PyResult<()> {
+    let Some(_control) = engine().control(py) else { return Ok(()) };
+    engine().blocks.lock().remove(&capture);
+    if !engine().blocks.lock().is_empty() || !engine().settings().leases.is_empty() {
+        return Ok(());
+    }
+    change(py, |_| Ok(()))?;
+    // A store that was made only for captures goes with the last of them.
+    let store = engine().store().filter(|store| {
+        engine().settings().running.is_none() && store.ledger().users().next().is_none()
+    });
+    store.map_or(Ok(()), |store| lifecycle::discard_store(py, &store))
+}

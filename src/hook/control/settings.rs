@@ -1,0 +1,67 @@
+//! The settings that all users share.
+
+use pyo3::prelude::*;
+
+use crate::error::Error;
+use crate::hook::attribution::UNNAMED_STACK;
+use crate::hook::cpython::{State, greenlet};
+use crate::hook::state::engine;
+use crate::hook::tables::{Callbacks, Options, Role, Settings};
+use crate::profile::Clock;
+
+/// Keeps `options` to the calling thread, or to the calling greenlet.
+pub fn restrict(py: Python<'_>, options: &mut Options, to_thread: bool, to_greenlet: bool) {
+    let to_greenlet = to_greenlet && engine().settings().greenlet_backend;
+    let greenlet = to_greenlet.then(|| greenlet::current(py)).flatten();
+    options.only_greenlet = greenlet.map(|greenlet| greenlet.as_ptr() as usize);
+    options.only_thread = (to_thread || to_greenlet).then(|| State::of(py).id());
+}
+
+/// Under `yrs run` the program cannot know that there are stats, so it may change anything.
+fn refuse_if_in_use(settings: &Settings, what: &str) -> Result<(), Error> {
+    let is_under_command = settings.leases.iter().any(|lease| lease.role == Role::Command);
+    match engine().store().is_some() && !is_under_command {
+        true => Err(Error::Usage(format!(
+            "the {what} cannot change while running or while stats exist; call stop() and clear_stats() first"
+        ))),
+        false => Ok(()),
+    }
+}
+
+pub fn set_clock(py: Python<'_>, clock: Clock) -> Result<(), Error> {
+    let Some(_control) = engine().control(py) else { return Ok(()) };
+    let settings = engine().settings();
+    if settings.clock != clock {
+        refuse_if_in_use(&settings, "clock type")?;
+        engine().change(py, |settings| settings.clock = clock);
+    }
+    Ok(())
+}
+
+/// Also removes both context callbacks.
+pub fn set_backend(py: Python<'_>, greenlets: bool) -> Result<(), Error> {
+    let Some(_control) = engine().control(py) else { return Ok(()) };
+    let settings = engine().settings();
+    let changes = settings.greenlet_backend != greenlets;
+    if changes {
+        refuse_if_in_use(&settings, "context backend")?;
+    }
+    engine().change(py, |settings| {
+        settings.greenlet_backend = greenlets;
+        (settings.callbacks.context_id, settings.callbacks.context_name) = (None, None);
+    });
+    // Each backend has its own ids for stacks.
+    if let Some(store) = engine().store().filter(|_| changes) {
+        store.for_each_recorder(py, |_, recorder, now| {
+            recorder.discard_parked_stacks(now);
+            *recorder.stack_id() = UNNAMED_STACK;
+        });
+    }
+    Ok(())
+}
+
+pub fn set_callbacks(py: Python<'_>, change: impl FnOnce(&mut Callbacks)) {
+    if let Some(_control) = engine().control(py) {
+        engine().change(py, |settings| change(&mut settings.callbacks));
+    }
+}

@@ -1,0 +1,85 @@
+//! One user's claim on recording.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use rustc_hash::FxBuildHasher;
+
+use super::callbacks::Callbacks;
+use super::options::Options;
+use crate::ledger::{Terms, UserId};
+use crate::profile::Clock;
+use crate::recorder::LeaseId;
+
+/// Other users' ids are serial numbers, which start at one.
+pub const PROGRAM: UserId = 0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Plain,
+    /// That of `yrs run`.
+    Command,
+    /// The program's under `yrs run`, until it calls `start()` itself. It ends with the command's.
+    Inherited,
+}
+
+#[derive(Clone)]
+pub struct Lease {
+    pub user: UserId,
+    pub id: LeaseId,
+    pub options: Arc<Options>,
+    pub role: Role,
+}
+
+impl Lease {
+    pub fn terms(&self) -> Terms {
+        let minds_its_tags = self.user == PROGRAM && self.role != Role::Inherited;
+        Terms { user: self.user, lease: self.id, limits: self.options.limits, minds_its_tags }
+    }
+
+    /// `greenlet` is an address, or zero if it is not known or the backend is not for greenlets.
+    pub fn covers(&self, state_id: u64, greenlet: usize) -> bool {
+        self.options.only_thread.is_none_or(|only| only == state_id)
+            && self.options.only_greenlet.is_none_or(|only| [0, only].contains(&greenlet))
+    }
+}
+
+impl Options {
+    /// All that these leases ask for; `None` if there are none. Recording that is on keeps its hook.
+    pub fn covering(leases: &[Lease], running: Option<&Self>) -> Option<Self> {
+        let (first, all) = (&leases.first()?.options, leases.iter().map(|lease| &lease.options));
+        let mut sum = Self {
+            hook: running.map_or(first.hook, |running| running.hook),
+            builtins: all.clone().any(|it| it.builtins),
+            only_thread: first
+                .only_thread
+                .filter(|_| all.clone().all(|it| it.only_thread == first.only_thread)),
+            probes_only: all.clone().all(|it| it.probes_only),
+            limits: first.limits,
+            ..Self::default()
+        };
+        for options in all.clone() {
+            sum.lines.codes.extend(options.lines.codes.clone());
+            sum.lines.named.extend(options.lines.named.clone());
+            sum.instances.0.extend(options.instances.0.clone());
+            sum.limits.paths = sum.limits.paths.max(options.limits.paths);
+        }
+        if sum.singles_out_code() {
+            let rules: Vec<_> = all.map(|it| it.code_rules).filter(|&rules| rules != 0).collect();
+            sum.code_rules = FxBuildHasher.hash_one((sum.probes_only, rules)).max(1);
+        }
+        Some(sum)
+    }
+}
+
+/// Replaced as a whole, so that a thread can keep a copy and read it without a lock.
+#[derive(Clone, Default)]
+pub struct Settings {
+    /// Oldest first.
+    pub leases: Vec<Lease>,
+    /// What is being recorded, if anything is.
+    pub running: Option<Arc<Options>>,
+    pub clock: Clock,
+    pub greenlet_backend: bool,
+    pub callbacks: Callbacks,
+}

@@ -1,0 +1,233 @@
+//! The accounts, and the rule that work which leaves a recorder reaches all whose it is.
+
+use std::sync::Arc;
+
+use super::account::{Account, Terms, UserId};
+use super::catalog::{Catalog, OwnedStrand};
+use super::shares::{Shares, Unassembled};
+use crate::clock::Stamp;
+use crate::error::Result;
+use crate::profile::{ContextId, Profile, Session};
+use crate::recorder::{Budgets, Capture, LeaseId, Part, Reader, Recorder, StrandId, Wanted};
+
+/// Its lock is held throughout a reading, so that no work is seen both in a recorder and here, or
+/// in neither.
+pub struct Ledger {
+    catalog: Arc<Catalog>,
+    shares: Arc<Shares>,
+    /// What describes captures, and accounts that are opened from now on.
+    session: Arc<Session>,
+    accounts: Vec<Account>,
+    budgets: Budgets,
+    most_paths: usize,
+}
+
+impl Ledger {
+    pub fn new(session: Session, catalog: Arc<Catalog>, shares: Arc<Shares>) -> Self {
+        let (session, accounts, budgets) = (Arc::new(session), Vec::new(), Budgets::default());
+        Self { catalog, shares, session, accounts, budgets, most_paths: 0 }
+    }
+
+    pub fn budgets(&self) -> &Budgets {
+        &self.budgets
+    }
+
+    pub fn set_most_paths(&mut self, paths: usize) {
+        self.budgets.change_limit(std::mem::replace(&mut self.most_paths, paths), paths);
+    }
+
+    pub fn set_session(&mut self, session: Session) {
+        self.session = Arc::new(session);
+    }
+
+    /// The user's, or with `None` the one that a new account would get.
+    pub fn session(&self, user: Option<UserId>) -> Option<&Session> {
+        user.map_or(Some(&self.session), |user| Some(&self.account(user)?.session))
+    }
+
+    fn account(&self, user: UserId) -> Option<&Account> {
+        self.accounts.iter().find(|account| account.user == user)
+    }
+
+    fn account_mut(&mut self, user: UserId) -> Option<&mut Account> {
+        self.accounts.iter_mut().find(|account| account.user == user)
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = UserId> {
+        self.accounts.iter().map(|account| account.user)
+    }
+
+    /// The lease under which the recorders hold work of the user's, if they do.
+    pub fn lease_of(&self, user: UserId) -> Option<LeaseId> {
+        self.account(user)?.lease
+    }
+
+    /// Opens the user's account, or continues it. Any earlier lease must have been retired.
+    pub fn open(&mut self, terms: Terms) {
+        if self.account(terms.user).is_none() {
+            self.accounts.push(Account::new(terms.user, self.session.clone()));
+        }
+        if let Some(account) = self.account_mut(terms.user) {
+            (account.lease, account.archive.limits) = (Some(terms.lease), terms.limits);
+            account.minds_its_tags |= terms.minds_its_tags;
+        }
+    }
+
+    pub fn trust_with_tags(&mut self, user: UserId) {
+        self.account_mut(user).into_iter().for_each(|account| account.minds_its_tags = true);
+    }
+
+    /// Call once [`Self::flush`] has had every recorder. What they book to the lease after that, as
+    /// calls that are still open do, is no longer the user's.
+    pub fn retire(&mut self, user: UserId) {
+        self.account_mut(user).into_iter().for_each(|account| account.lease = None);
+    }
+
+    /// Throws an account away. Gives the finished contexts that nobody has any more.
+    pub fn close(&mut self, user: UserId) -> Vec<ContextId> {
+        let closed: Vec<_> = self.accounts.extract_if(.., |it| it.user == user).collect();
+        self.forget(closed.iter().flat_map(|account| account.archive.finished()).collect())
+    }
+
+    /// Notes that a context will do no more work. Gives those that nobody has any more.
+    pub fn finish(&mut self, context: ContextId) -> Result<Vec<ContextId>> {
+        let mut let_go = vec![context];
+        for Account { lease, archive, .. } in &mut self.accounts {
+            if lease.is_some() || archive.knows(context) {
+                let_go.extend(archive.finish(context)?);
+            }
+        }
+        Ok(self.forget(let_go))
+    }
+
+    fn forget(&self, mut contexts: Vec<ContextId>) -> Vec<ContextId> {
+        contexts.retain(|&id| !self.accounts.iter().any(|account| account.archive.knows(id)));
+        contexts.iter().for_each(|id| drop(self.catalog.contexts.remove(id)));
+        contexts
+    }
+
+    /// The user's wanted strands in a recorder.
+    pub fn strands_of(&self, user: UserId, recorder: &Recorder, wanted: &Wanted) -> Vec<StrandId> {
+        self.lease_of(user).map_or_else(Vec::new, |lease| recorder.strands_under(lease, wanted))
+    }
+
+    /// Copies some of the user's strands out of a recorder.
+    pub fn copy(
+        &self,
+        user: UserId,
+        (recorder, now): (&mut Recorder, Stamp),
+        strands: &[StrandId],
+    ) -> Vec<OwnedStrand> {
+        recorder.settle(Some(strands), now);
+        let read = |&id: &StrandId| {
+            let position = recorder.owner(id).leases.position(self.lease_of(user)?)?;
+            owned(recorder, id, Reader::Lease(position))
+        };
+        strands.iter().filter_map(read).collect()
+    }
+
+    /// Moves strands out of a recorder, to each account and capture that they belong to.
+    pub fn flush(&mut self, recorder: (&mut Recorder, Stamp), strands: &[StrandId]) -> Result<()> {
+        self.take(None, recorder, strands).map(drop)
+    }
+
+    /// As [`Self::flush`], at the wish of a `user`, whose part is given back instead of stored.
+    pub fn take(
+        &mut self,
+        user: Option<UserId>,
+        (recorder, now): (&mut Recorder, Stamp),
+        strands: &[StrandId],
+    ) -> Result<Vec<OwnedStrand>> {
+        recorder.settle(Some(strands), now);
+        let mut taken = Vec::new();
+        for &id in strands {
+            let owner = recorder.owner(id);
+            for capture in
+                owner.marks.captures().filter(|it| it.is_open() && self.shares.has(it.id))
+            {
+                let work =
+                    owned(recorder, id, Reader::Capture(capture.depth)).into_iter().collect();
+                self.shares
+                    .add(capture.id, Unassembled::new(&self.catalog, &self.session, work))?;
+            }
+            for account in &mut self.accounts {
+                let position = account.lease.and_then(|lease| owner.leases.position(lease));
+                let Some(work) = position.and_then(|at| owned(recorder, id, Reader::Lease(at)))
+                else {
+                    continue;
+                };
+                let is_taker = user == Some(account.user);
+                match is_taker && owner.marks.awaited_request().is_none() {
+                    true => taken.push(work),
+                    false => account.store(owner, work.strand, user.is_some() && !is_taker)?,
+                }
+            }
+        }
+        recorder.empty(strands).map(|()| taken)
+    }
+
+    /// The user's profile: `from_recorders`, and the wanted work in the account.
+    pub fn read(
+        &mut self,
+        user: UserId,
+        wanted: &Wanted,
+        how: Reading,
+        from_recorders: Vec<OwnedStrand>,
+    ) -> Result<Profile> {
+        let catalog = self.catalog.clone();
+        let Some(account) = self.account_mut(user) else { return Ok(Profile::default()) };
+        let mut work =
+            if how == Reading::Copy { account.copy(wanted) } else { account.take(wanted) }?;
+        if how == Reading::TakeAfterStop && matches!(wanted, Wanted::All) {
+            work.extend(account.take_unrouted());
+        }
+        work.extend(from_recorders);
+        catalog.assemble(&account.session, work)
+    }
+
+    /// Adds what a capture that has just closed has in a recorder to its `share`. The work then stays
+    /// in the recorder, as if there had been no capture.
+    pub fn close_capture(
+        &mut self,
+        capture: &Capture,
+        (recorder, now): (&mut Recorder, Stamp),
+        share: Option<&mut Vec<OwnedStrand>>,
+    ) -> Result<()> {
+        let strands = recorder.strands(&Wanted::Only(Part::Capture(capture.id)));
+        recorder.settle(Some(&strands), now);
+        if let Some(share) = share {
+            let reader = Reader::Capture(capture.depth);
+            share.extend(strands.iter().filter_map(|&id| owned(recorder, id, reader)));
+        }
+        recorder.absorb(&strands)?;
+        if recorder.has_absorbed_too_much() {
+            let strands = recorder.strands(&Wanted::Absorbed);
+            self.flush((recorder, now), &strands)?;
+        }
+        self.accounts.iter_mut().try_for_each(Account::route)
+    }
+
+    /// Call once [`Self::close_capture`] has had each of the capture's recorders.
+    pub fn complete_share(&self, capture: &Capture, work: Vec<OwnedStrand>) {
+        self.shares.add_last(capture.id, Unassembled::new(&self.catalog, &self.session, work));
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.accounts.iter().map(|account| account.archive.heap_bytes()).sum()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    Copy,
+    /// What is read is removed.
+    Take,
+    /// So is the work of requests that still have no route.
+    TakeAfterStop,
+}
+
+fn owned(recorder: &Recorder, strand: StrandId, reader: Reader) -> Option<OwnedStrand> {
+    let owner = recorder.owner(strand);
+    let (context, tag) = (owner.context, owner.marks.effective_tag().cloned());
+    Some(OwnedStrand { context, tag, strand: recorder.read(strand, reader)? })
+}

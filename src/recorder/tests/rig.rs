@@ -1,0 +1,193 @@
+//! A recorder and a ledger, under clocks that the test moves.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::clock::{Clocks, Stamp};
+use crate::ledger::{Catalog, Ledger, Limits, Reading, Shares, Terms, UserId};
+use crate::profile::measure::STORED;
+use crate::profile::totals::Totals;
+use crate::profile::{Clock, Function, FunctionId, MeasureSet, Profile, Session, Tag};
+use crate::recorder::*;
+
+/// Functions are numbered from one.
+pub const FUNCTIONS: u32 = 8;
+/// Tests count in these. One is so long that the kernel's CPU clock is read after it.
+pub const TICK: u64 = 1_000_000;
+/// The user that records from the start.
+pub const FIRST_USER: UserId = 0;
+
+#[derive(Clone, Default)]
+struct FakeClocks(Rc<Cell<Stamp>>);
+
+impl Clocks for FakeClocks {
+    fn wall(&self) -> u64 {
+        self.0.get().wall
+    }
+
+    fn cpu(&self) -> Option<u64> {
+        Some(self.0.get().cpu)
+    }
+}
+
+pub struct Rig {
+    pub ledger: Ledger,
+    clocks: FakeClocks,
+    clocked: Clocked<FakeClocks>,
+    shares: Arc<Shares>,
+}
+
+impl Rig {
+    pub fn new(paths: usize) -> Self {
+        let (catalog, shares, clocks) = <(Arc<Catalog>, Arc<Shares>, FakeClocks)>::default();
+        for line in 1..=FUNCTIONS {
+            assert_eq!(catalog.functions.intern(Function { line, ..Function::default() }), line);
+        }
+        let session = Session { measures: Some(MeasureSet::ALL), ..Session::default() };
+        let mut ledger = Ledger::new(session, catalog, shares.clone());
+        ledger.set_most_paths(paths);
+        let clocked = Clocked::new(clocks.clone(), Recorder::new(0, 0, ledger.budgets(), true));
+        let mut rig = Self { ledger, clocks, clocked, shares };
+        rig.lease(FIRST_USER).with(Recorder::resume);
+        rig
+    }
+
+    pub fn with(&mut self, event: impl FnOnce(&mut Recorder, Stamp)) -> &mut Self {
+        let (recorder, now) = self.clocked.now();
+        event(recorder, now);
+        self
+    }
+
+    pub fn recorder(&mut self) -> &mut Recorder {
+        self.clocked.recorder()
+    }
+
+    pub fn pass(&mut self, wall: u64, cpu: u64) -> &mut Self {
+        self.clocks.0.set(self.clocks.0.get() + Stamp { wall: wall * TICK, cpu: cpu * TICK });
+        self
+    }
+
+    pub fn call(&mut self, function: FunctionId, frame: usize) -> &mut Self {
+        self.clocked.enter(function.into(), at(function, frame));
+        self
+    }
+
+    pub fn exit(&mut self, function: FunctionId, frame: usize) -> &mut Self {
+        self.with(|recorder, now| {
+            if !recorder.exit_innermost(at(function, frame), now) {
+                recorder.exit(at(function, frame), now);
+            }
+        })
+    }
+
+    pub fn step(
+        &mut self,
+        function: FunctionId,
+        frame: usize,
+        awaits: bool,
+        how: Entry,
+    ) -> &mut Self {
+        self.with(|recorder, now| {
+            if !recorder.step(function.into(), at(function, frame), awaits, how, now) {
+                recorder.adopt(function.into(), at(function, frame), awaits, None, now);
+            }
+        })
+    }
+
+    pub fn suspend(&mut self, function: FunctionId, frame: usize, awaiting: bool) -> &mut Self {
+        self.with(|recorder, now| recorder.suspend(at(function, frame), awaiting, now))
+    }
+
+    pub fn mark(&mut self, marks: &Marks) -> &mut Self {
+        self.with(|recorder, now| recorder.set_strand(0, marks, now))
+    }
+
+    pub fn tag(&mut self, tag: Option<i128>) -> &mut Self {
+        self.mark(&Marks { tag: tag.map(Tag::Int), capture: None })
+    }
+
+    /// Opens a capture inside `outer`, and gives the marks that are now in force.
+    pub fn open(&mut self, outer: &Marks, has_pending_tag: bool) -> Marks {
+        let capture = Capture::inside(outer, has_pending_tag).unwrap();
+        self.shares.open(capture.id);
+        let marks = Marks { tag: outer.tag.clone(), capture: Some(capture) };
+        self.mark(&marks);
+        marks
+    }
+
+    pub fn close(&mut self, capture: &Capture) -> Profile {
+        let mut share = Vec::new();
+        capture.close();
+        self.ledger.close_capture(capture, self.clocked.now(), Some(&mut share)).unwrap();
+        self.ledger.complete_share(capture, share);
+        self.shares.close(capture.id).into_profile(Clock::Wall).unwrap()
+    }
+
+    /// The user begins to record, under a lease with its own id.
+    pub fn lease(&mut self, user: UserId) -> &mut Self {
+        self.ledger.open(Terms {
+            user,
+            lease: user,
+            limits: Limits::default(),
+            minds_its_tags: true,
+        });
+        let leases = self.recorder().leases().iter().chain([user]).collect();
+        self.set_leases(leases)
+    }
+
+    pub fn end_lease(&mut self, user: UserId) -> &mut Self {
+        let strands = self.ledger.strands_of(user, self.clocked.recorder(), &Wanted::All);
+        self.ledger.flush(self.clocked.now(), &strands).unwrap();
+        self.ledger.retire(user);
+        let leases = self.recorder().leases().iter().filter(|&id| id != user).collect();
+        self.set_leases(leases)
+    }
+
+    fn set_leases(&mut self, leases: Leases) -> &mut Self {
+        self.with(|it, now| {
+            it.set_strand_and_leases(0, &it.owner(it.strand).marks.clone(), leases, now)
+        })
+    }
+
+    pub fn read(&mut self, user: UserId, wanted: &Wanted, how: Reading) -> Profile {
+        let strands = self.ledger.strands_of(user, self.clocked.recorder(), wanted);
+        let work = match how {
+            Reading::Copy => self.ledger.copy(user, self.clocked.now(), &strands),
+            _ => self.ledger.take(Some(user), self.clocked.now(), &strands).unwrap(),
+        };
+        self.ledger.read(user, wanted, how, work).unwrap()
+    }
+
+    pub fn profile(&mut self) -> Profile {
+        self.read(FIRST_USER, &Wanted::All, Reading::Copy)
+    }
+
+    pub fn totals(&mut self, function: FunctionId) -> Totals {
+        totals(&self.profile())[&function]
+    }
+}
+
+fn at(function: FunctionId, frame: usize) -> Activation {
+    Activation { code: function as usize, frame }
+}
+
+pub fn in_ticks(mut totals: Totals) -> Totals {
+    for column in STORED.iter().filter(|column| !column.measure.is_count()) {
+        assert_eq!(totals[column.measure] % u128::from(TICK), 0);
+        totals[column.measure] /= u128::from(TICK);
+    }
+    totals
+}
+
+pub fn totals(profile: &Profile) -> BTreeMap<u32, Totals> {
+    let rows = profile.function_rows().into_iter();
+    rows.map(|row| (profile.function(row.function).line, in_ticks(row.totals))).collect()
+}
+
+pub fn edges(profile: &Profile) -> BTreeMap<(u32, u32), Totals> {
+    let line = |id| profile.function(id).line;
+    let rows = profile.edge_rows().into_iter();
+    rows.map(|row| ((line(row.caller), line(row.function)), in_ticks(row.totals))).collect()
+}

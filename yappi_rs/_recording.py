@@ -1,0 +1,39 @@
+"""What a user asks the core to record."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from . import _core, _targets
+
+
+def request(
+    builtins: bool = False,
+    profile_threads: bool = True,
+    profile_greenlets: bool = True,
+    *,
+    hook: str = "auto",
+    probes_only: bool = False,
+    instances: Mapping[str, type | tuple[type, ...]] | None = None,
+    instance_label: Callable[[Any], str] | None = None,
+    lines: Iterable[object] | None = None,
+    max_paths: int = _core.DEFAULT_MAX_PATHS,
+    max_finished_threads: int = _core.DEFAULT_MAX_FINISHED,
+) -> dict[str, Any]:
+    """Checks the arguments of `start()`, and puts them as the core takes them."""
+    if instance_label is not None and not (instances and callable(instance_label)):
+        raise _core.YappiError("instance_label must be callable, and needs instances")
+    for name, limit in ("max_paths", max_paths), ("max_finished_threads", max_finished_threads):
+        if not isinstance(limit, int) or not 0 <= limit <= 2**30:
+            raise _core.YappiError(f"{name} must be an int from 0 to 2**30, not {limit!r}")
+    return {
+        "builtins": bool(builtins),
+        "profile_threads": bool(profile_threads),
+        "profile_greenlets": bool(profile_greenlets),
+        "hook": hook,
+        "probes_only": bool(probes_only),
+        "lines": [] if lines is None else _targets.code_objects(lines),
+        "instances": [] if instances is None else _targets.instance_rules(instances),
+        "instance_label": instance_label,
+        "max_paths": max_paths,
+        "max_finished_threads": max_finished_threads,
+    }
