@@ -9,6 +9,8 @@ yrs.get_thread_stats().print_all()
 yrs.get_func_stats().print_all()
 """
 
+import sys as _sys
+
 try:
     from ._core import VERSION as __version__
 except ModuleNotFoundError as error:
@@ -20,7 +22,22 @@ except ModuleNotFoundError as error:
         "in place with `pip install -e .`"
     ) from None
 
-from ._constants import (
+from ._core import CrossSessionError, FormatError, YappiError, probe, tag
+from ._diff import Change, Diff, diff
+from ._probes import get_include
+from ._profile import CallTree, Profile, Session, export, load, merge
+from ._reading import (
+    capture,
+    get_func_stats,
+    get_greenlet_stats,
+    get_thread_stats,
+    pop_tag,
+    snapshot,
+)
+from ._support import ProfilerWarning
+from ._yappi import rows as _rows
+from ._yappi import stats as _stats
+from ._yappi.constants import (
     BACKEND_TYPES,
     CLOCK_TYPES,
     COLUMNS_FUNCSTATS,
@@ -32,7 +49,7 @@ from ._constants import (
     SORT_TYPES_CHILDFUNCSTATS,
     SORT_TYPES_FUNCSTATS,
 )
-from ._control import (
+from ._yappi.control import (
     clear_stats,
     get_clock_info,
     get_clock_time,
@@ -49,22 +66,10 @@ from ._control import (
     start,
     stop,
 )
-from ._core import CrossSessionError, FormatError, YappiError, probe, tag
-from ._decorator import profile
-from ._diff import Change, Diff, diff
-from ._matching import func_matches, module_matches
-from ._probes import get_include
-from ._profile import CallTree, Profile, Session, export, load, merge
-from ._reading import (
-    capture,
-    get_func_stats,
-    get_greenlet_stats,
-    get_thread_stats,
-    pop_tag,
-    snapshot,
-)
-from ._rows import LineStat, YChildFuncStat, YFuncStat, YGreenletStat, YStat, YThreadStat
-from ._stats import (
+from ._yappi.decorator import profile
+from ._yappi.matching import func_matches, module_matches
+from ._yappi.rows import LineStat, YChildFuncStat, YFuncStat, YGreenletStat, YStat, YThreadStat
+from ._yappi.stats import (
     LineStats,
     YChildFuncStats,
     YFuncStats,
@@ -73,7 +78,10 @@ from ._stats import (
     YThreadStats,
     convert2pstats,
 )
-from ._support import ProfilerWarning
+
+# Pickles name these two modules by where they once were.
+_sys.modules[f"{__name__}._rows"] = _rows
+_sys.modules[f"{__name__}._stats"] = _stats
 
 __all__ = [
     "BACKEND_TYPES",

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from . import _core
 from ._output import StrPath, Writable, emit
-from ._rows import YFuncStat
-from ._stats import (
+from ._yappi.rows import YFuncStat
+from ._yappi.stats import (
     Filter,
     InstanceStats,
     LineStats,

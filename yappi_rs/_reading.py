@@ -5,8 +5,8 @@ from typing import Self
 
 from . import _core
 from ._profile import Profile
-from ._rows import YFuncStat
-from ._stats import Filter, YFuncStats, YGreenletStats, YThreadStats, merge_filters
+from ._yappi.rows import YFuncStat
+from ._yappi.stats import Filter, YFuncStats, YGreenletStats, YThreadStats, merge_filters
 
 
 def snapshot(reset: bool = False) -> Profile:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from . import _requests
+from ._web import requests as _requests
 
 __all__ = ["ProfileMiddleware"]
 

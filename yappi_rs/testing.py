@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from . import _core, _matching, _recording, _targets
+from . import _core, _recording, _targets
 from ._profile import Profile
-from ._rows import YFuncStat
+from ._yappi import matching as _matching
+from ._yappi.rows import YFuncStat
 
 __all__ = ["call_budget"]
 

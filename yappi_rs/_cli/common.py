@@ -6,8 +6,8 @@ import sys
 from typing import Any, NoReturn
 
 from .. import _core
-from .._constants import SORT_ALIASES
 from .._output import one_line
+from .._yappi.constants import SORT_ALIASES
 
 _MOST_NOTICES = 5
 # The summary's column titles, and yappi's names.

@@ -18,7 +18,7 @@ use crate::text::Text;
 
 /// Our modules that call the user's code, which must still be recorded.
 const TRANSPARENT_MODULES: [&str; 5] =
-    ["_probes.py", "_decorator.py", "asgi.py", "wsgi.py", "exits.py"];
+    ["_probes.py", "decorator.py", "asgi.py", "wsgi.py", "exits.py"];
 
 /// The first and the last method that `threading` calls on a thread that knows its ident.
 const NAMING_METHODS: [&str; 2] = ["Thread._set_native_id", "Thread._delete"];

@@ -1,14 +1,14 @@
-"""What the ASGI and WSGI middleware share. Nothing that this file calls is profiled."""
+"""Each request's capture and tag. Nothing that this file calls is profiled."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import _control, _core
-from ._profile import Profile
-from ._support import is_from_signal_handler, warn
+from .. import _core
+from .._profile import Profile
+from .._support import is_from_signal_handler, warn
+from .._yappi import control
+from .routes import Description, template
 
-Description = Any  # An ASGI scope or a WSGI environ.
 TagFunction = Callable[[Description], str | int | None]
 ProfileCallback = Callable[[Profile, Description], object]
 
@@ -36,7 +36,7 @@ class Tagger:
 
     def begin(self, description: Description) -> "Request | None":
         if self._must_start:
-            _control.start()
+            control.start()
             self._must_start = False
         if not _core.is_recording():
             return None
@@ -66,19 +66,6 @@ class Tagger:
         return tag if tag in self._tags else "<other>"
 
 
-def _starlette_route(scope: Description) -> str:
-    """The scope has only the innermost template, so its prefixes come from the path."""
-    route, values = scope.get("route"), scope.get("path_params", {})
-    template, path = getattr(route, "path", ""), scope["path"]
-    if hasattr(route, "routes") or (route is None and "app_root_path" in scope):  # A mounted app.
-        template, path = "", scope["root_path"]
-    inner = getattr(route, "param_convertors", {}) if template else {}
-    depth = template.count("/") + sum(str(values.get(name, "")).count("/") for name in inner)
-    segments = path.split("/")
-    outer = {str(value): f"{{{name}}}" for name, value in values.items() if name not in inner}
-    return "/".join(outer.get(it, it) for it in segments[: len(segments) - depth]) + str(template)
-
-
 class Request:
     """Its work is set aside until the framework has routed it, and only then gets its tag."""
 
@@ -94,24 +81,9 @@ class Request:
         self._is_tagged, found = True, self._description
         method = found.get("REQUEST_METHOD") or found.get("method") or "WEBSOCKET"
         method = method if method in _METHODS else "OTHER"
-        route = self._route()
+        route = template(found, self._mounted_at)
         tag = f"{method} {route}" if route else self._tagger.call("tag", found)
         self.capture.set_tag(self._tagger.bounded(f"{method} <no route>" if tag is None else tag))
-
-    def _route(self) -> str | None:
-        found = self._description
-        if "endpoint" in found:
-            return _starlette_route(found).removeprefix(self._mounted_at)
-        if rule := getattr(found.get("werkzeug.request"), "url_rule", None):  # Flask
-            return str(rule)
-        if urls := sys.modules.get("django.urls"):
-            path = found.get("PATH_INFO") or found.get("path", "").removeprefix(self._mounted_at)
-            try:
-                return f"/{urls.resolve(path).route}"
-            except Exception as error:  # No such route, or not a Django site at all.
-                if is_from_signal_handler(error):
-                    raise
-        return None
 
     def finish(self) -> None:
         if not self._is_finished:

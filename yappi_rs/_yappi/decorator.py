@@ -5,9 +5,9 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from ._control import clear_stats, get_clock_type, set_clock_type, start, stop
-from ._reading import get_func_stats
-from ._stats import YFuncStats
+from .._reading import get_func_stats
+from .control import clear_stats, get_clock_type, set_clock_type, start, stop
+from .stats import YFuncStats
 
 P = ParamSpec("P")
 R = TypeVar("R")

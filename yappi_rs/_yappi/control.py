@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ContextDecorator
 from typing import Any
 
-from . import _core, _recording
-from ._constants import BACKEND_TYPES, GREENLET
+from .. import _core, _recording
+from .constants import BACKEND_TYPES, GREENLET
 
 
 def start(

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overload
 
-from . import _core
+from .. import _core
 
 if TYPE_CHECKING:
-    from ._stats import YChildFuncStats
+    from .stats import YChildFuncStats
 
 T = TypeVar("T")
 
@@ -140,7 +140,7 @@ class YFuncStat(_CodeStat, measures_of="function"):
 
     @functools.cached_property
     def children(self) -> YChildFuncStats:
-        from ._stats import YChildFuncStats
+        from .stats import YChildFuncStats
 
         return YChildFuncStats._of(self._sheet.callees(self._row))
 

@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overload
 
-from . import _core
-from ._constants import DEFAULT_SORT_ORDER, DEFAULT_SORT_TYPE, SORT_ALIASES, SORT_ORDERS
-from ._core import YappiError
-from ._output import StrPath, Style, Writable, emit, one_line
-from ._rows import LineStat, YChildFuncStat, YFuncStat, YGreenletStat, YStat, YThreadStat
+from .. import _core
+from .._core import YappiError
+from .._output import StrPath, Style, Writable, emit, one_line
+from .constants import DEFAULT_SORT_ORDER, DEFAULT_SORT_TYPE, SORT_ALIASES, SORT_ORDERS
+from .rows import LineStat, YChildFuncStat, YFuncStat, YGreenletStat, YStat, YThreadStat
 
 if TYPE_CHECKING:
     import pstats

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection
 from types import ModuleType
 from typing import Any
 
-from . import _core
-from ._core import YappiError
-from ._rows import YFuncStat
-from ._support import PACKAGE_FOLDER
+from .. import _core
+from .._core import YappiError
+from .._support import PACKAGE_FOLDER
+from .rows import YFuncStat
 
 
 def _check(stat: object, items: Collection[object], argument: str) -> None:

@@ -1,0 +1,1 @@
+"""yappi's API: its functions, its rows and its collections of rows."""
