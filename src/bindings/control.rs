@@ -177,7 +177,7 @@ fn read(
 
 #[pyfunction]
 fn session_id() -> Option<String> {
-    reading::session_id().map(|id| id.to_string())
+    leases::session_id().map(|id| id.to_string())
 }
 
 #[pyfunction]

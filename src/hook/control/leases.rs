@@ -16,6 +16,7 @@ use crate::hook::cpython::{State, support};
 use crate::hook::state::{engine, new_session};
 use crate::hook::tables::{Lease, Options, PROGRAM, Role};
 use crate::ledger::UserId;
+use crate::profile::SessionId;
 use crate::recorder::{Leases, next_serial};
 
 /// The serial number of the program's latest `stop()`.
@@ -26,6 +27,15 @@ pub fn is_running() -> bool {
     let (settings, stopped_at) = (engine().settings(), STOPPED_AT.load(Relaxed));
     settings.leases.iter().any(|lease| lease.user == PROGRAM || lease.user > stopped_at)
         || engine().blocks.lock().last().is_some_and(|&newest| newest > stopped_at)
+}
+
+/// The program's. While it sees others record, that is the session that their work is in.
+pub fn session_id() -> Option<SessionId> {
+    let (store, is_running) = (engine().store()?, is_running());
+    let ledger = store.ledger();
+    let session =
+        ledger.session(Some(PROGRAM)).or_else(|| ledger.session(None).filter(|_| is_running));
+    session.map(|session| session.id)
 }
 
 /// Changes the list of leases, oldest first, and brings recording into line with it.

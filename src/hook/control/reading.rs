@@ -4,24 +4,14 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 
-use super::{health, leases};
+use super::health;
 use crate::error::Result;
 use crate::hook::attribution::{follow_marks, names};
 use crate::hook::cpython::State;
 use crate::hook::state::{Store, Thread, engine};
-use crate::hook::tables::PROGRAM;
 use crate::ledger::{Reading, UserId};
-use crate::profile::{Profile, SessionId};
+use crate::profile::Profile;
 use crate::recorder::Wanted;
-
-/// The program's. While it sees others record, that is the session that their work is in.
-pub fn session_id() -> Option<SessionId> {
-    let (store, is_running) = (engine().store()?, leases::is_running());
-    let ledger = store.ledger();
-    let session =
-        ledger.session(Some(PROGRAM)).or_else(|| ledger.session(None).filter(|_| is_running));
-    session.map(|session| session.id)
-}
 
 pub fn heap_bytes(py: Python<'_>) -> usize {
     engine().store().map_or(0, |store| store.heap_bytes(py))
