@@ -78,12 +78,34 @@ def explain_failure(error: BaseException) -> str | None:
 
 
 def source_lines(code: CodeType, namespace: dict[str, Any]) -> list[tuple[int, str]]:
-    import linecache
-
     last = max((line or 0 for _, _, line in code.co_lines()), default=0)
-    lines = linecache.getlines(code.co_filename, namespace)
+    lines = _read_source(code.co_filename, namespace)
     numbers = range(max(code.co_firstlineno, 1), min(last, len(lines)) + 1)
     return [(number, lines[number - 1].rstrip()) for number in numbers]
+
+
+def _read_source(filename: str, namespace: dict[str, Any]) -> list[str]:
+    """linecache comes last: it drops any OSError as it reads, a handler's TimeoutError too."""
+    import linecache
+    import tokenize
+
+    if len(linecache.cache.get(filename, ())) <= 1:  # Nobody has registered the text.
+        try:
+            with tokenize.open(filename) as file:
+                return file.readlines()
+        except (OSError, SyntaxError, ValueError) as error:
+            _raise_if_from_handler(error)
+        try:
+            if not filename.startswith("<"):
+                return str.split(namespace["__loader__"].get_source(namespace["__name__"]), "\n")
+        except Exception as error:
+            _raise_if_from_handler(error)
+    return linecache.getlines(filename)
+
+
+def _raise_if_from_handler(error: BaseException) -> None:
+    if is_from_signal_handler(error):
+        raise error
 
 
 def describe_process() -> tuple[str, str, list[str]]:
