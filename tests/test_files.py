@@ -75,6 +75,12 @@ def test_a_file_of_format_version_1_opens_whole():
     assert row("fetch", profile.func_stats()).await_ttot > 0
 
 
+def test_pickles_of_the_first_release_load():
+    profile, stats, it, threads = pickle.loads((DATA / "version-1.pickle").read_bytes())
+    assert counts(profile.func_stats()) == counts(stats) == {"main": 1, "leaf": 2}
+    assert (it.name, it.ncall, threads[0].thread_name) == ("leaf", 2, "MainThread")
+
+
 def test_any_msgpack_library_reads_it_and_later_fields_are_ignored(saved):
     document = msgpack.unpackb(saved.to_bytes())
     assert (document["format"], document["version"]) == ("yappi_rs", 1)
