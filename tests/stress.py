@@ -26,12 +26,15 @@ import warnings
 import greenlet
 
 import yappi_rs as yrs
+from yappi_rs.testing import call_budget
+from yappi_rs.wsgi import ProfileMiddleware
 
 HOOKS = ["setprofile"] if sys.version_info < (3, 12) else ["monitoring", "setprofile"]
 ROUND_SECONDS = 0.4
 THREADS = 4
 LIBC = ctypes.CDLL(None) if os.name == "posix" else None
 LOCAL, VARIABLE = threading.local(), contextvars.ContextVar("stress")
+WORKER = threading.local()
 
 
 def marked():
@@ -68,7 +71,7 @@ def in_thread(function):
     thread.join()
 
 
-# Each piece of work gives the number of times that it called `marked`.
+# Each kind of work gives the number of times that it called `marked`.
 
 
 def plain_calls(chance):
@@ -172,8 +175,34 @@ def captured(chance):
     return 1
 
 
+def budgeted(chance):
+    """A budget counts exactly, whatever the other threads do to the profiler meanwhile."""
+    space = {"__name__": "stress"}
+    exec(f"def counted{WORKER.number}(): pass", space)
+    function, count = space[f"counted{WORKER.number}"], chance.randrange(50)
+    with call_budget(function, at_most=count) as budget:
+        for _ in range(count):
+            function()
+    assert budget.calls == count, f"a budget counted {budget.calls} of {count}"
+    return 0
+
+
+def request(chance):
+    def app(environ, start_response):
+        marked()
+        return iter([b""])
+
+    body = ProfileMiddleware(app, start=False, on_profile=chance.choice([None, use_profile]))({}, 0)
+    list(body), getattr(body, "close", int)()
+    return 1
+
+
+def use_profile(profile, environ):
+    assert count_marked(profile) <= 1
+
+
 WORK = [plain_calls, exceptions, short_thread, raw_thread, c_thread, wandering_coroutine]
-WORK += [tasks, greenlets, short_lived_code, captured]
+WORK += [tasks, greenlets, short_lived_code, captured, budgeted, request]
 
 
 def count_marked(profile):
@@ -251,7 +280,7 @@ class Round:
             assert "already running" in str(error) or "cannot change" in str(error)
 
     def worker(self, number, interfere, deadline):
-        chance = random.Random(f"{self.seed} {number}")
+        chance, WORKER.number = random.Random(f"{self.seed} {number}"), number
         while time.monotonic() < deadline:
             self.made.append(chance.choice(WORK)(chance))
             interfere(chance)
