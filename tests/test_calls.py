@@ -4,6 +4,7 @@ import argparse
 import ast
 import collections
 import cProfile
+import ctypes
 import dataclasses
 import functools
 import gc
@@ -148,7 +149,7 @@ def test_wall_cpu_and_wait_come_from_one_run(recording):
     it = row("both")
     assert 0.1 <= it.wall_ttot <= wall * 1.001
     assert it.cpu_ttot == pytest.approx(cpu, rel=0.02)
-    assert it.wall_ttot == pytest.approx(it.cpu_ttot + it.wait_ttot)
+    assert it.wait_ttot == pytest.approx(wall - cpu, abs=0.02 * wall) and it.wait_tsub >= 0.045
     assert it.wall_tsub == pytest.approx(it.wall_ttot - row("spin").wall_ttot)
     assert (it.ttot, it.await_ttot) == (it.cpu_ttot, 0)
 
@@ -312,3 +313,22 @@ def test_code_at_a_reused_address_is_not_taken_for_the_old(recording):
             if n % 50 == 0:
                 gc.collect()
     assert [calls(f"made{n}") for n in range(30)] == [10] * 30
+
+
+def test_a_builtin_is_not_taken_for_a_freed_one_whose_definition_it_reuses(recording):
+    fields = {
+        "name": ctypes.c_char_p,
+        "body": ctypes.c_void_p,
+        "flags": ctypes.c_int,
+        "doc": ctypes.c_char_p,
+    }
+    shape = type("Definition", (ctypes.Structure,), {"_fields_": list(fields.items())})
+    takes_one_argument, body = 8, ctypes.cast(ctypes.pythonapi.PyObject_GetItem, ctypes.c_void_p)
+    definition = shape(None, body, takes_one_argument, None)
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)
+    make = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+    with recording(builtins=True):
+        for definition.name, module in (b"first", "a"), (b"second", "a"), (b"second", "b"):
+            make(ctypes.addressof(definition), [0], module)(0)
+    found = {it.full_name: it.ncall for it in yrs.get_func_stats() if it.module in ("a", "b")}
+    assert found == {"a.first": 1, "a.second": 1, "b.second": 1}

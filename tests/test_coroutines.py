@@ -54,13 +54,15 @@ if sys.platform != "win32":
 
 @pytest.mark.parametrize("loop", LOOPS)
 def test_overlapping_coroutines_are_one_call_each(recording, loop):
-    measured = []
+    measured, slept = [], []
 
     async def poll(sleep):
         began = time.perf_counter()
         for _ in range(3):
             await sleep(NAP)
+        slept.append(time.perf_counter() - began)
         spin(0.01)
+        time.sleep(0.005)
         measured.append(time.perf_counter() - began)
 
     with recording():
@@ -68,7 +70,8 @@ def test_overlapping_coroutines_are_one_call_each(recording, loop):
     it = row("poll")
     assert (it.ncall, it.nactualcall, it.nresume) == (4, 4, 12)
     assert it.wall_ttot == pytest.approx(sum(measured), rel=0.1)
-    assert it.wall_ttot == pytest.approx(it.cpu_ttot + it.wait_ttot + it.await_ttot)
+    assert it.await_ttot == pytest.approx(sum(slept), rel=0.1)
+    assert 0.04 <= it.cpu_ttot < 0.058 and it.wait_ttot >= 0.018
     assert it.await_ttot > 10 * NAP and 0.01 <= it.max_step < it.tmax
     assert it.wall_tsub <= it.wall_ttot - it.await_ttot
 

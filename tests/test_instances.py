@@ -1,7 +1,9 @@
 """Methods split by the instance that they run on."""
 
 import asyncio
+import ctypes
 import threading
+import time
 import weakref
 
 import pytest
@@ -82,10 +84,14 @@ def test_threads_tags_and_async_methods(recording):
 
 def test_threads_that_meet_an_instance_together_label_it_once(recording):
     part, labelled, barrier = Component("a"), [], threading.Barrier(4)
+
+    def label(_):
+        labelled.append(1)
+        time.sleep(0.05)  # The others arrive meanwhile.
+        return "a"
+
     threads = [threading.Thread(target=lambda: (barrier.wait(), part.solve())) for _ in range(4)]
-    with recording(
-        instances={"solve": Component}, instance_label=lambda it: labelled.append(1) or "a"
-    ):
+    with recording(instances={"solve": Component}, instance_label=label):
         for thread in threads:
             thread.start()
         for thread in threads:
@@ -116,6 +122,18 @@ def test_instances_die_and_their_addresses_are_not_mistaken(recording, slots, fi
             del cell
         assert len(deaths) == 600 * finalizes and len(addresses) < 600
     assert by_instance() == {("Cell.solve", f"Cell#{n + 1}"): 2 for n in range(600)}
+
+
+def test_a_class_with_a_deallocator_of_its_own_is_left_alone(recording, monkeypatch):
+    def solve(self):
+        pass
+
+    get_slot, finalizer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int), 80
+    monkeypatch.setattr(time.struct_time, "solve", solve, raising=False)
+    with recording(instances={"solve": time.struct_time}):
+        time.gmtime(0).solve()
+    assert get_slot(("PyType_GetSlot", ctypes.pythonapi))(time.struct_time, finalizer) is None
+    assert (row("solve").ncall, by_instance()) == (1, {})
 
 
 def test_instances_are_not_kept_alive(recording):

@@ -1,0 +1,67 @@
+"""Work that is taken out, folded or closed leaves nothing behind, as the C library counts it."""
+
+import ctypes
+import os
+
+import pytest
+from helpers import python
+
+pytestmark = pytest.mark.skipif(
+    os.name != "posix" or not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc"
+)
+
+# In a process of its own, where nothing else allocates meanwhile.
+PRELUDE = """
+import ctypes, gc, sys, threading, yappi_rs as yrs
+from yappi_rs.testing import call_budget
+from yappi_rs.wsgi import ProfileMiddleware
+mallinfo = ctypes.CDLL(None).mallinfo2
+class Counts(ctypes.Structure): _fields_ = [("all", ctypes.c_size_t * 10)]
+mallinfo.restype = Counts
+def allocated():
+    gc.collect()
+    counts = mallinfo().all
+    return counts[4] + counts[7]  # Mapped, and in use on the heap.
+def leaf(): pass
+def tagged(n):
+    with yrs.tag(n): leaf()
+def captured(n):
+    with yrs.capture(): leaf()
+def budgeted(n):
+    with call_budget(leaf, at_most=1): leaf()
+def in_thread(n):
+    thread = threading.Thread(target=leaf); thread.start(); thread.join()
+app = ProfileMiddleware(lambda *_: [leaf()], tag=lambda environ: environ["n"] % 3)
+yrs.start(hook=sys.argv[1], max_finished_threads=5)
+for n in range(1000): eval(sys.argv[2])
+before, claimed = allocated(), yrs.get_mem_usage()
+for n in range(1000, 5000): eval(sys.argv[2])
+print(allocated() - before, yrs.get_mem_usage() - claimed)
+"""
+
+
+def growth(hook, work):
+    """Bytes gained over 4,000 rounds: really, and as `get_mem_usage()` has it."""
+    return map(int, python(PRELUDE, hook, work).stdout.split())
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "tagged(n), yrs.pop_tag(n)",
+        "tagged(n), yrs.snapshot(reset=True)",
+        "tagged(n), yrs.clear_stats()",
+        "captured(n)",
+        "budgeted(n)",
+        "in_thread(n)",
+        "app({'n': n}, None)",
+    ],
+)
+def test_memory_levels_off(hook, work):
+    real, _ = growth(hook, work)
+    assert real < 60_000  # The smallest allocation in each round would be twice that.
+
+
+def test_memory_that_is_kept_is_seen_and_reported(hook):
+    real, claimed = growth(hook, "tagged(n)")
+    assert real > 1_000_000 and real / 2 < claimed < real * 2
