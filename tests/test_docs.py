@@ -8,6 +8,8 @@ import sys
 import pytest
 from helpers import ROOT, cli, execute, write
 
+import yappi_rs as yrs
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -57,3 +59,10 @@ def test_links(page):
         if anchor:
             headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [it.lower().replace(" ", "-") for it in headings]
+
+
+def test_every_measure_is_explained():
+    page = (ROOT / "docs" / "measures.md").read_text("utf-8")
+    assert [
+        it for names in yrs._core.MEASURES.values() for it in names if f"`{it}`" not in page
+    ] == []
