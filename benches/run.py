@@ -20,6 +20,7 @@ from profilers import cprofile, empty_hook, ours, slowdowns, yappi
 from workloads import cpu_seconds
 
 import yappi_rs as yrs
+from yappi_rs.wsgi import ProfileMiddleware
 
 
 def show(label, *figures):
@@ -172,6 +173,39 @@ def lines():
         show(work.__name__, *found.values())
 
 
+def requests():
+    """Microseconds for a whole request."""
+    names = [f"call_{number}" for number in range(1000)]
+    space = {}
+    exec("\n".join(f"def {name}(): pass" for name in names), space)
+    exec("def busy(): " + "; ".join(f"{name}()" for name in names), space)
+
+    def cost(view, wrap=lambda app: app, block=contextlib.nullcontext):
+        app = wrap(lambda *_: [view() or b""])
+
+        def request():
+            with block():
+                list(body := app({"REQUEST_METHOD": "GET"}, None))
+                getattr(body, "close", bool)()
+
+        return min(timeit.repeat(request, number=200, repeat=15)) / 200 * 1e6
+
+    def costs(label, **how):
+        show(label, cost(space["busy"], **how), cost(workloads.nothing, **how))
+
+    show("", "1,000 calls", "empty")
+    with ours()():
+        costs("under tag()", block=lambda: yrs.tag("request"))
+        costs("middleware", wrap=ProfileMiddleware)
+        reading = functools.partial(ProfileMiddleware, on_profile=lambda it, _: it.tags)
+        costs("with a profile of each", wrap=reading)
+        leave = threading.Event()
+        for _ in range(500):
+            threading.Thread(target=leave.wait).start()
+        costs("middleware, 500 idle threads", wrap=ProfileMiddleware)
+        leave.set()
+
+
 def pylint():
     """Seconds and memory for a whole large program, saving included."""
     program = ["-m", "pylint", "--exit-zero", "--persistent=n", difflib.__file__]
@@ -198,7 +232,7 @@ yappi.set_clock_type("wall"); yappi.start()
 runpy.run_module("pylint", run_name="__main__")
 """
 
-SECTIONS = [overhead, options, parallel, distortion, probes, lines, pylint]
+SECTIONS = [overhead, options, parallel, distortion, probes, lines, requests, pylint]
 SECTIONS += [
     functools.wraps(it)(functools.partial(it, show)) for it in (scaling.growth, scaling.merging)
 ]
