@@ -33,9 +33,10 @@ def in_thread(n):
     thread = threading.Thread(target=leaf); thread.start(); thread.join()
 app = ProfileMiddleware(lambda *_: [leaf()], tag=lambda environ: environ["n"] % 3)
 yrs.start(hook=sys.argv[1], max_finished_threads=5)
-for n in range(1000): eval(sys.argv[2])
+work = compile(sys.argv[2], "work", "eval")
+for n in range(1000): eval(work)
 before, claimed = allocated(), yrs.get_mem_usage()
-for n in range(1000, 5000): eval(sys.argv[2])
+for n in range(1000, 5000): eval(work)
 print(allocated() - before, yrs.get_mem_usage() - claimed)
 """
 

@@ -8,6 +8,9 @@ mod profile;
 mod sheet;
 
 use pyo3::prelude::*;
+use pyo3::types::PyBool;
+
+use crate::hook::cpython::door;
 
 #[pymodule(gil_used = false)]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -31,6 +34,8 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
 fn fill_once_locks(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let wide = i128::MAX.into_pyobject(module.py())?;
     wide.extract::<i128>()?;
-    let _refusal = crate::hook::cpython::door::call(&module.getattr("check_hook")?, [&wide]);
+    // The refusal must be Python's own. On 3.15 PyO3 cannot finish one of its own during `site`.
+    let (no, none) = (PyBool::new(module.py(), false), module.py().None().into_bound(module.py()));
+    let _refusal = door::call(&module.getattr("read")?, [no.as_any(), &none, module.as_any()]);
     Ok(())
 }
