@@ -195,3 +195,21 @@ def test_an_open_request_does_not_keep_the_hook_on_after_stop():
     tools = [sys.monitoring.get_tool(n) for n in range(6)] if hasattr(sys, "monitoring") else []
     assert sys.getprofile() is None and "yappi_rs" not in tools
     body.close()
+
+
+def test_calls_that_are_open_in_a_capture_go_on_through_a_clear(recording):
+    def steps():
+        yield
+        yield
+
+    def outer():
+        next(pending := steps())
+        yrs.clear_stats()
+        time.sleep(0.02)
+        next(pending)
+
+    with recording(), yrs.capture() as capture:
+        outer()
+    stats = capture.profile.func_stats()
+    assert (calls("outer", stats), calls("steps", stats), calls("outer")) == (1, 1, 0)
+    assert row("outer", stats).wall_ttot >= 0.02

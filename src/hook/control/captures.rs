@@ -35,6 +35,8 @@ pub fn open(py: Python<'_>, purpose: Purpose) -> PyResult<(Arc<Capture>, Marks)>
         leases::hold_for_block(py, capture.id)?;
     }
     if purpose.wants_profile() {
+        // Not between a check that there are no shares and the discarding of the store.
+        let _control = engine().control(py);
         engine().shares.open(capture.id);
     }
     Ok((capture.clone(), Marks { tag: outer.tag.filter(|_| is_block), capture: Some(capture) }))

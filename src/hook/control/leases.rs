@@ -156,7 +156,9 @@ pub fn discard(py: Python<'_>, user: UserId) -> PyResult<()> {
     let Some(_control) = engine().control(py) else { return Ok(()) };
     let Some(store) = engine().store() else { return Ok(()) };
     let is_alone = store.ledger().users().all(|it| it == user);
-    if is_alone && (user == PROGRAM || engine().settings().running.is_none()) {
+    // A new store would know nothing of the calls that are open in a capture.
+    let may_restart = user == PROGRAM && engine().shares.is_empty();
+    if is_alone && (may_restart || engine().settings().running.is_none()) {
         return lifecycle::discard_store(py, &store);
     }
     if user == PROGRAM {
