@@ -6,7 +6,20 @@ import threading
 import time
 
 import pytest
-from helpers import ROOT, calls, cli, counts, execute, in_thread, leaf, paths, repeat, row, write
+from helpers import (
+    ROOT,
+    calls,
+    cli,
+    counts,
+    execute,
+    in_thread,
+    leaf,
+    paths,
+    posix_only,
+    repeat,
+    row,
+    write,
+)
 
 import yappi_rs as yrs
 from yappi_rs.testing import call_budget
@@ -213,3 +226,49 @@ def test_calls_that_are_open_in_a_capture_go_on_through_a_clear(recording):
     stats = capture.profile.func_stats()
     assert (calls("outer", stats), calls("steps", stats), calls("outer")) == (1, 1, 0)
     assert row("outer", stats).wall_ttot >= 0.02
+
+
+@pytest.mark.parametrize("narrow", [{"probes_only": True}, {"profile_threads": False}])
+def test_a_narrower_start_does_not_blind_an_open_capture(recording, narrow):
+    def captured():
+        with yrs.capture() as capture:
+            leaf()
+            turn.wait(), turn.wait()
+            repeat(2)
+            turn.wait(), turn.wait()
+            repeat(4)
+        seen.append(calls("leaf", capture.profile.func_stats()))
+
+    turn, seen = threading.Barrier(2, timeout=60), []
+    (thread := threading.Thread(target=captured)).start()
+    turn.wait()
+    with recording(**narrow):
+        turn.wait(), turn.wait()
+    turn.wait()
+    thread.join()
+    assert seen == [7]
+
+
+def test_the_program_can_record_all_under_a_command_that_records_probes(folder):
+    source = """
+    yrs.stop(); yrs.clear_stats()
+    with yrs.capture() as capture: leaf()
+    report(capture.profile.func_stats())
+    with yrs.run(): repeat(2)
+    report()"""
+    lines = cli("run", "--probes-only", "-o", "out.prof", program(source)).stdout.splitlines()
+    assert [json.loads(line)[0]["leaf"] for line in lines] == [[1, 1], [2, 2]]
+
+
+@posix_only
+def test_a_forked_child_keeps_the_capture_that_it_was_forked_in(folder):
+    source = """
+    import os
+    with yrs.capture() as outer:
+        if os.fork(): return os.wait()
+        leaf()
+        with yrs.capture(): repeat(2)
+        repeat(4)
+    report(outer.profile.func_stats())"""
+    own, is_running = json.loads(execute(sys.executable, program(source)).stdout)
+    assert (own["leaf"], is_running) == ([7, 7], False)

@@ -72,7 +72,7 @@ impl Shares {
     }
 
     pub(super) fn add_last(&self, capture: u64, work: Unassembled) {
-        // A forked child inherits the block, but not the parent's share of its work.
+        // A forked child may inherit a request, but not the parent's share of its work.
         self.0.lock().entry(capture).or_default().last = Some(work);
     }
 

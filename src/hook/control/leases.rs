@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 use super::{health, lifecycle};
 use crate::error::Error;
 use crate::hook::cpython::{State, support};
-use crate::hook::state::{engine, new_session};
+use crate::hook::state::{Block, engine, new_session};
 use crate::hook::tables::{Lease, Options, PROGRAM, Role};
 use crate::ledger::UserId;
 use crate::profile::SessionId;
@@ -26,7 +26,7 @@ static STOPPED_AT: AtomicU64 = AtomicU64::new(0);
 pub fn is_running() -> bool {
     let (settings, stopped_at) = (engine().settings(), STOPPED_AT.load(Relaxed));
     settings.leases.iter().any(|lease| lease.user == PROGRAM || lease.user > stopped_at)
-        || engine().blocks.lock().last().is_some_and(|&newest| newest > stopped_at)
+        || engine().blocks.lock().keys().next_back().is_some_and(|&newest| newest > stopped_at)
 }
 
 /// The program's. While it sees others record, that is the session that their work is in.
@@ -47,13 +47,11 @@ fn change(py: Python<'_>, change: impl FnOnce(&mut Vec<Lease>) -> PyResult<()>) 
     if leases.len() > Leases::MOST {
         return Err(Error::Usage(format!("more than {} users are recording", Leases::MOST)).into());
     }
-    let options = match Options::covering(&leases, before.running.as_deref()) {
-        // Captures ask for nothing in particular, and take recording as they find it.
-        None if !engine().blocks.lock().is_empty() => {
-            Some(before.running.clone().unwrap_or_default())
-        }
-        covering => covering.map(Arc::new),
-    };
+    let reaches: Vec<_> = engine().blocks.lock().values().map(|block| block.reach).collect();
+    let for_blocks = || (!reaches.is_empty()).then(|| before.running.clone().unwrap_or_default());
+    let options = (Options::covering(&leases, before.running.as_deref()).map(Arc::new))
+        .or_else(for_blocks)
+        .map(|options| reaches.iter().copied().fold(options, Options::widened));
     lifecycle::apply(state, leases, options).or_else(|error| {
         lifecycle::apply(state, before.leases.clone(), before.running.clone()).and(Err(error))
     })
@@ -65,6 +63,8 @@ fn begin(py: Python<'_>, add: impl FnOnce(&mut Vec<Lease>) -> PyResult<()>) -> P
     let process = support::describe_process(py)?;
     change(py, |leases| {
         engine().set_process(process);
+        // Whoever asks for recording is the program, though probes alone have not seen it begin.
+        engine().store().inspect(|store| store.tables.before_program.store(false, Relaxed));
         add(leases)
     })
 }
@@ -183,11 +183,15 @@ fn forget_inherited(py: Python<'_>) {
     }
 }
 
-/// Keeps recording on for a `capture()` block.
+/// Keeps recording on for a `capture()` block. It sees as much as the program does, or else all.
 pub fn hold_for_block(py: Python<'_>, capture: u64) -> PyResult<()> {
     let Some(control) = engine().control(py) else { return Ok(()) };
-    engine().blocks.lock().insert(capture);
-    if engine().settings().running.is_some() {
+    let settings = engine().settings();
+    let programs = settings.leases.iter().find(|lease| lease.user == PROGRAM);
+    let reach = programs.map(|lease| lease.options.reach()).unwrap_or_default();
+    let block = Block { reach, opened_by: std::thread::current().id() };
+    engine().blocks.lock().insert(capture, block);
+    if settings.running.as_ref().is_some_and(|running| running.reach().includes(reach)) {
         return Ok(());
     }
     drop(control);
@@ -196,8 +200,14 @@ pub fn hold_for_block(py: Python<'_>, capture: u64) -> PyResult<()> {
 
 pub fn let_go_for_block(py: Python<'_>, capture: u64) -> PyResult<()> {
     let Some(_control) = engine().control(py) else { return Ok(()) };
-    engine().blocks.lock().remove(&capture);
-    if !engine().blocks.lock().is_empty() || !engine().settings().leases.is_empty() {
+    let (ended, settings) = (engine().blocks.lock().remove(&capture), engine().settings());
+    let changes_nothing = match settings.leases.is_empty() {
+        true => !engine().blocks.lock().is_empty(),
+        false => ended.is_none_or(|block| {
+            settings.leases.iter().any(|lease| lease.options.reach().includes(block.reach))
+        }),
+    };
+    if changes_nothing {
         return Ok(());
     }
     change(py, |_| Ok(()))?;

@@ -1,8 +1,9 @@
 //! The state of the profiler in this process.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::ThreadId;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
@@ -12,7 +13,7 @@ use super::store::Store;
 use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::fork::{AloneInChild, Replaceable};
 use crate::hook::cpython::support::Process;
-use crate::hook::tables::{Settings, Tables};
+use crate::hook::tables::{Reach, Settings, Tables};
 use crate::ledger::Shares;
 use crate::profile::{MeasureSet, Session, SessionId, Source};
 
@@ -24,12 +25,19 @@ struct Current {
     process: Arc<Process>,
 }
 
+/// An open `capture()` block.
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub reach: Reach,
+    pub opened_by: ThreadId,
+}
+
 pub struct Engine {
     /// Held by whoever starts, stops, clears or changes settings.
     control: ReentrantMutex<()>,
     current: Mutex<Current>,
-    /// The ids of the open `capture()` blocks.
-    pub blocks: Mutex<BTreeSet<u64>>,
+    /// By capture id.
+    pub blocks: Mutex<BTreeMap<u64, Block>>,
     pub shares: Arc<Shares>,
 }
 
@@ -79,10 +87,15 @@ impl Engine {
         Self { control, current: Mutex::new(current), blocks, shares }
     }
 
-    /// The child keeps the settings, and gets a store of its own when it first needs one.
+    /// The child keeps the settings and its one thread's blocks, and gets a store of its own when it
+    /// first needs one.
     pub fn abandon(&self, _alone: &AloneInChild) {
         let inherited = self.current.try_lock().map(|current| current.clone()).unwrap_or_default();
-        ENGINE.replace(Self::new(Current { store: None, ..inherited }));
+        let mut blocks = self.blocks.try_lock().map(|blocks| blocks.clone()).unwrap_or_default();
+        blocks.retain(|_, block| block.opened_by == std::thread::current().id());
+        let child = Self::new(Current { store: None, ..inherited });
+        blocks.keys().for_each(|&capture| child.shares.open(capture));
+        ENGINE.replace(Self { blocks: Mutex::new(blocks), ..child });
     }
 
     /// Waits detached, because the holder may need the GIL to finish. Gives `None` once Python is

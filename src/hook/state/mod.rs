@@ -5,7 +5,7 @@ mod recording;
 mod store;
 mod thread;
 
-pub use engine::{engine, initialize, may_be_running, new_session};
+pub use engine::{Block, engine, initialize, may_be_running, new_session};
 pub use recording::Recording;
 pub use store::{Finished, Store};
 pub use thread::{FIRST_STATE, Live, Thread, next_context_id};

@@ -1,5 +1,10 @@
 //! What is to be recorded, and how.
 
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use rustc_hash::FxBuildHasher;
+
 use super::instance_rules::InstanceRules;
 use super::line_targets::LineTargets;
 use crate::ledger::Limits;
@@ -31,7 +36,43 @@ pub struct Options {
     pub limits: Limits,
 }
 
+/// How much of the program is seen. This is all that a `capture()` block asks for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Reach {
+    only_thread: Option<u64>,
+    probes_only: bool,
+}
+
+impl Reach {
+    fn and(self, other: Self) -> Self {
+        let only_thread = self.only_thread.filter(|_| self.only_thread == other.only_thread);
+        Self { only_thread, probes_only: self.probes_only && other.probes_only }
+    }
+
+    pub fn includes(self, other: Self) -> bool {
+        self.and(other) == self
+    }
+}
+
 impl Options {
+    pub fn reach(&self) -> Reach {
+        Reach { only_thread: self.only_thread, probes_only: self.probes_only }
+    }
+
+    /// These options, seeing at least that much.
+    pub fn widened(self: Arc<Self>, reach: Reach) -> Arc<Self> {
+        if self.reach().includes(reach) {
+            return self;
+        }
+        let Reach { only_thread, probes_only } = self.reach().and(reach);
+        let mut wide = Self { only_thread, probes_only, ..Self::clone(&self) };
+        if probes_only != self.probes_only {
+            let rules = FxBuildHasher.hash_one(self.code_rules).max(1);
+            wide.code_rules = if wide.singles_out_code() { rules } else { 0 };
+        }
+        Arc::new(wide)
+    }
+
     pub fn without_targets(&self) -> Self {
         let (lines, instances) = Default::default();
         Self { lines, instances, code_rules: 0, ..self.clone() }
