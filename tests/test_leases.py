@@ -272,3 +272,33 @@ def test_a_forked_child_keeps_the_capture_that_it_was_forked_in(folder):
     report(outer.profile.func_stats())"""
     own, is_running = json.loads(execute(sys.executable, program(source)).stdout)
     assert (own["leaf"], is_running) == ([7, 7], False)
+
+
+def test_the_program_sees_the_work_of_a_budget_while_it_lasts():
+    with call_budget(leaf, at_most=3):
+        repeat(3)
+        assert (yrs.is_running(), calls("leaf")) == (True, 3)
+    assert (yrs.is_running(), yrs.get_session_id(), yrs.get_mem_usage()) == (False, None, 0)
+
+
+def test_a_budget_names_the_function_that_holds_its_block(recording):
+    with (
+        recording(),
+        pytest.raises(AssertionError, match=r"2 from .* test_a_budget_names_the_function"),
+        call_budget(leaf, at_most=1),
+    ):
+        leaf(), leaf()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs sys.monitoring")
+def test_a_user_that_cannot_begin_leaves_nothing_behind():
+    free = [tool for tool in range(6) if sys.monitoring.get_tool(tool) is None]
+    for tool in free:
+        sys.monitoring.use_tool_id(tool, "another")
+    try:
+        with pytest.raises(yrs.YappiError), call_budget(leaf, at_most=0):
+            pass
+    finally:
+        for tool in free:
+            sys.monitoring.free_tool_id(tool)
+    assert (yrs.get_session_id(), yrs.get_mem_usage()) == (None, 0)

@@ -1,5 +1,6 @@
 """Assertions about calls, for pytest or any other test runner."""
 
+import sys
 from collections.abc import Callable
 
 from . import _core, _recording, _targets
@@ -32,6 +33,8 @@ class call_budget:
         return _matching.func_matches(row, self._targets)
 
     def __enter__(self) -> "call_budget":
+        code = sys._getframe(1).f_code
+        self._holder = f"{code.co_filename}:{code.co_firstlineno} {code.co_qualname}"
         self._lease = _core.Lease(_recording.request(self._is_builtin))
         return self
 
@@ -45,7 +48,10 @@ class call_budget:
         self.calls = sum(row.ncall for row in stats if self._is_target(row))
         if failure is None and self.calls > self._at_most:
             edges = ((row, it) for row in stats for it in row.children if self._is_target(it))
-            counts = sorted((child.ncall, caller.full_name) for caller, child in edges)
+            counts = [(child.ncall, caller.full_name) for caller, child in edges]
+            # A function that was running before the block began has no row.
+            rest = self.calls - sum(n for n, _ in counts)
+            counts = sorted([*counts, (rest, f"{self._holder}, or another call that was open")])
             lines = "".join(f"\n  {n} from {caller}" for n, caller in reversed(counts) if n)
             raise AssertionError(
                 f"{self._name} was called {self.calls} times; the budget is {self._at_most}{lines}"

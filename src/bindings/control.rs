@@ -16,7 +16,8 @@ use crate::hook::control::{leases, reading, settings};
 use crate::hook::cpython::Builtin;
 use crate::hook::engine;
 use crate::hook::tables::{
-    Callback, Class, HookKind, InstanceRules, LineTargets, NamedTarget, Options, PROGRAM, Rule,
+    Callback, Class, HookKind, InstanceRules, LineTargets, NamedTarget, Options, PROGRAM, Role,
+    Rule,
 };
 use crate::ledger::{Limits, UserId};
 use crate::profile::totals::seconds;
@@ -139,7 +140,7 @@ struct Lease(UserId);
 impl Lease {
     #[new]
     fn new(request: &Bound<'_, PyDict>) -> PyResult<Self> {
-        leases::acquire(request.py(), options(request)?).map(Self)
+        leases::acquire(request.py(), options(request)?, Role::Plain).map(Self)
     }
 
     #[staticmethod]

@@ -52,9 +52,17 @@ fn change(py: Python<'_>, change: impl FnOnce(&mut Vec<Lease>) -> PyResult<()>) 
     let options = (Options::covering(&leases, before.running.as_deref()).map(Arc::new))
         .or_else(for_blocks)
         .map(|options| reaches.iter().copied().fold(options, Options::widened));
+    let had_accounts = users();
     lifecycle::apply(state, leases, options).or_else(|error| {
-        lifecycle::apply(state, before.leases.clone(), before.running.clone()).and(Err(error))
+        lifecycle::apply(state, before.leases.clone(), before.running.clone())?;
+        let mut opened = users().into_iter().filter(|user| !had_accounts.contains(user));
+        opened.try_for_each(|user| discard(py, user)).and(Err(error))
     })
+}
+
+/// Those who have an account.
+fn users() -> Vec<UserId> {
+    engine().store().map_or_else(Vec::new, |store| store.ledger().users().collect())
 }
 
 /// As [`change`], where that may begin a session.
@@ -75,12 +83,12 @@ fn new_lease(user: UserId, options: Options, role: Role) -> Lease {
     Lease { user, id: earlier.unwrap_or_else(next_serial), options: Arc::new(options), role }
 }
 
-/// The program's `start()`. Under `yrs run` it has a lease already, which it now makes its own.
+/// The program's `start()`. If it has inherited a lease, it now makes that its own.
 pub fn start(py: Python<'_>, options: Options) -> PyResult<()> {
     begin(py, |leases| {
         match leases.iter_mut().find(|lease| lease.user == PROGRAM) {
             None => leases.push(new_lease(PROGRAM, options, Role::Plain)),
-            Some(lease) if lease.role == Role::Inherited => {
+            Some(lease) if matches!(lease.role, Role::Inherited { .. }) => {
                 lease.role = Role::Plain;
                 if options.singles_out_code() {
                     lease.options = Arc::new(options);
@@ -103,29 +111,27 @@ pub fn stop(py: Python<'_>) -> PyResult<()> {
     release(py, PROGRAM)
 }
 
-/// Starts recording for a new user.
-pub fn acquire(py: Python<'_>, options: Options) -> PyResult<UserId> {
+/// Starts recording for a new user, and for the program too, which finds the profiler running.
+pub fn acquire(py: Python<'_>, options: Options, role: Role) -> PyResult<UserId> {
     let user = next_serial();
     begin(py, |leases| {
-        leases.push(new_lease(user, options, Role::Plain));
+        let continues_session = users().contains(&PROGRAM);
+        let inheritance = Role::Inherited { from: user, continues_session };
+        let inherited = new_lease(PROGRAM, options.without_targets(), inheritance);
+        leases.push(new_lease(user, options, role));
+        leases.extend(leases.iter().all(|lease| lease.user != PROGRAM).then_some(inherited));
         Ok(())
     })?;
     Ok(user)
 }
 
-/// Starts recording for `yrs run`, and for the program too, which finds the profiler running.
+/// As [`acquire`], for `yrs run`.
 pub fn acquire_for_command(
     py: Python<'_>,
     options: Options,
     before_program: bool,
 ) -> PyResult<UserId> {
-    let user = next_serial();
-    begin(py, |leases| {
-        let inherited = new_lease(PROGRAM, options.without_targets(), Role::Inherited);
-        leases.push(new_lease(user, options, Role::Command));
-        leases.extend(leases.iter().all(|lease| lease.user != PROGRAM).then_some(inherited));
-        Ok(())
-    })?;
+    let user = acquire(py, options, Role::Command)?;
     engine().store().inspect(|store| store.tables.before_program.store(before_program, Relaxed));
     Ok(user)
 }
@@ -134,13 +140,14 @@ pub fn acquire_for_command(
 pub fn release(py: Python<'_>, user: UserId) -> PyResult<()> {
     let mut ended = Vec::new();
     change(py, |leases| {
-        let is_command = leases.iter().any(|it| it.user == user && it.role == Role::Command);
-        let ends = |it: &mut Lease| it.user == user || is_command && it.role == Role::Inherited;
+        let ends = |it: &mut Lease| {
+            it.user == user || matches!(it.role, Role::Inherited { from, .. } if from == user)
+        };
         ended.extend(leases.extract_if(.., ends));
         Ok(())
     })?;
     for lease in ended {
-        if lease.role == Role::Inherited && lease.user != user {
+        if lease.role == (Role::Inherited { from: user, continues_session: false }) {
             forget_inherited(py);
         }
         if let Some(store) = engine().store() {

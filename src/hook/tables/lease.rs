@@ -19,8 +19,12 @@ pub enum Role {
     Plain,
     /// That of `yrs run`.
     Command,
-    /// The program's under `yrs run`, until it calls `start()` itself. It ends with the command's.
-    Inherited,
+    /// The program's while another user records, until it calls `start()` itself. It ends with that
+    /// user's, and its work is forgotten then unless the program had a session already.
+    Inherited {
+        from: UserId,
+        continues_session: bool,
+    },
 }
 
 #[derive(Clone)]
@@ -33,7 +37,7 @@ pub struct Lease {
 
 impl Lease {
     pub fn terms(&self) -> Terms {
-        let minds_its_tags = self.user == PROGRAM && self.role != Role::Inherited;
+        let minds_its_tags = self.user == PROGRAM && self.role == Role::Plain;
         Terms { user: self.user, lease: self.id, limits: self.options.limits, minds_its_tags }
     }
 
