@@ -1,13 +1,16 @@
 """Wherever the profiler lets Python code run, the program may exit, get a signal or fork."""
 
+import gc
 import signal
 import types
 import warnings
+import weakref
 
 import pytest
 from helpers import leaf, posix_only, python, repeat
 
 import yappi_rs as yrs
+from yappi_rs.testing import call_budget
 from yappi_rs.wsgi import ProfileMiddleware
 
 # `linger` runs for the profiler on a daemon thread, and is still there when Python finalizes.
@@ -47,6 +50,8 @@ PLACES = {
     " start(instances={'<lambda>': Part}); Part().f()",
     "file name": "yrs.snapshot().save(Lingering())",
     "filter": "start(); leaf(); yrs.get_func_stats(filter={'name': Lingering()})",
+    "dropped callback": "yrs.set_tag_callback(type('', (Lingering,), {'__call__': leaf})());"
+    " yrs.set_tag_callback(None)",
     "bad tag": "yrs.tag(Lingering())",
 }
 
@@ -113,3 +118,24 @@ def test_nothing_is_imported_on_first_use_behind_a_lock_that_a_fork_would_inheri
         yrs.merge(["a.prof", "a.prof"])
     """
     assert python(source).stdout == ""
+
+
+@pytest.mark.parametrize("block", [yrs.capture, lambda: call_budget(leaf, at_most=0)])
+def test_a_block_that_an_exception_kept_from_closing_ends_when_it_is_freed(block):
+    with pytest.raises(ZeroDivisionError):
+        _ = block().__enter__(), 1 / 0
+    gc.collect()
+    assert (yrs.is_running(), yrs.get_mem_usage()) == (False, 0)
+
+
+def test_a_callback_is_let_go_of_once_it_is_replaced(recording):
+    def callback():
+        return 1
+
+    with recording():
+        yrs.set_tag_callback(callback)
+        leaf()
+        alive, callback = weakref.ref(callback), None
+        yrs.set_tag_callback(None)
+    gc.collect()
+    assert alive() is None

@@ -62,8 +62,10 @@ class capture:
     def __exit__(self, *exception: object) -> None:
         if self._open:
             (opened, token), self._open = self._open, None
-            opened.leave(token)
-            opened.close()
+            try:
+                opened.leave(token)
+            finally:
+                opened.close()
             self._profile = Profile(opened)
 
     @property

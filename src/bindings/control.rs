@@ -13,7 +13,7 @@ use super::convert::{entry, usage};
 use super::profile::Profile;
 use crate::clock::{CpuClock, WallClock};
 use crate::hook::control::{leases, reading, settings};
-use crate::hook::cpython::Builtin;
+use crate::hook::cpython::{Builtin, door};
 use crate::hook::engine;
 use crate::hook::tables::{
     Callback, Class, HookKind, InstanceRules, LineTargets, NamedTarget, Options, PROGRAM, Role,
@@ -79,7 +79,7 @@ fn options(request: &Bound<'_, PyDict>) -> PyResult<Options> {
     let rule = |(pattern, class): (String, Target<Py<PyType>>)| {
         let class = match class {
             Target::Named((module, qualname)) => Class::Named { module, qualname },
-            Target::Object(class) => Class::Object(class),
+            Target::Object(class) => Class::Object(class.into()),
         };
         let (pattern, label) = (WildMatch::new(&pattern), label.clone());
         Arc::new(Rule { pattern, class, label, was_used: false.into() })
@@ -136,6 +136,13 @@ fn is_recording() -> bool {
 #[pyclass(frozen, module = "yappi_rs._core")]
 struct Lease(UserId);
 
+/// Nobody can read its work any more, and a signal handler's exception may have skipped `close`.
+impl Drop for Lease {
+    fn drop(&mut self) {
+        door::when_freed(|py| self.close(py));
+    }
+}
+
 #[pymethods]
 impl Lease {
     #[new]
@@ -158,7 +165,7 @@ impl Lease {
 
     /// Stops, and throws the work away.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        leases::release(py, self.0).and_then(|()| leases::discard(py, self.0))
+        leases::close(py, self.0)
     }
 }
 

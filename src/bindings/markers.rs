@@ -88,6 +88,15 @@ impl Capture {
     }
 }
 
+/// A signal handler's exception can come between opening and the `try` that would close it.
+impl Drop for Capture {
+    fn drop(&mut self) {
+        if self.capture.is_open() {
+            door::when_freed(|py| captures::close(py, &self.capture, self.purpose).map(drop));
+        }
+    }
+}
+
 #[pymethods]
 impl Capture {
     #[staticmethod]

@@ -158,6 +158,14 @@ pub fn release(py: Python<'_>, user: UserId) -> PyResult<()> {
     Ok(())
 }
 
+/// Stops recording for a user, and throws its work away. A second call does nothing.
+pub fn close(py: Python<'_>, user: UserId) -> PyResult<()> {
+    match users().contains(&user) {
+        true => release(py, user).and_then(|()| discard(py, user)),
+        false => Ok(()),
+    }
+}
+
 /// Throws a user's work away. If it is recording, it goes on with an empty account.
 pub fn discard(py: Python<'_>, user: UserId) -> PyResult<()> {
     let Some(_control) = engine().control(py) else { return Ok(()) };

@@ -8,8 +8,10 @@
 //! calls that free or allocate objects pass through here too.
 
 use std::ffi::{CStr, c_int};
+use std::ops::Deref;
 use std::ptr::null_mut;
 
+use parking_lot::Mutex;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
@@ -118,4 +120,58 @@ pub fn file_system_path<'py>(path: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Py
 pub fn release(object: Bound<'_, PyAny>) {
     // SAFETY: the reference is ours to give up.
     unsafe { pass1(ffi::Py_DecRef, object.into_ptr()) }
+}
+
+/// One of the program's objects, kept where it cannot be known who will drop it, or under what lock.
+/// It is let go of at the next [`release_dropped`].
+pub struct Kept<T>(Option<Py<T>>);
+
+static DROPPED: Mutex<Vec<Py<PyAny>>> = Mutex::new(Vec::new());
+
+/// The lock is never waited for long, since a forked child may have inherited it held.
+fn with_dropped<R>(work: impl FnOnce(&mut Vec<Py<PyAny>>) -> R) -> Option<R> {
+    (0..100).find_map(|_| DROPPED.try_lock()).map(|mut dropped| work(&mut dropped))
+}
+
+impl<T> From<Py<T>> for Kept<T> {
+    fn from(object: Py<T>) -> Self {
+        Self(Some(object))
+    }
+}
+
+impl<T> Deref for Kept<T> {
+    type Target = Py<T>;
+    fn deref(&self) -> &Py<T> {
+        self.0.as_ref().expect("taken only when dropped")
+    }
+}
+
+impl<T> Drop for Kept<T> {
+    fn drop(&mut self) {
+        with_dropped(|dropped| dropped.extend(self.0.take().map(Py::into_any)));
+        std::mem::forget(self.0.take());
+    }
+}
+
+pub fn release_dropped(py: Python<'_>) {
+    let dropped = with_dropped(std::mem::take).unwrap_or_default();
+    dropped.into_iter().for_each(|object| release(object.into_bound(py)));
+}
+
+/// For the destructor of one of our Python objects, which may be freed while an exception is on its
+/// way up. Nothing is done once Python is finalizing.
+#[allow(deprecated)] // 3.11 has no other way to set an exception aside.
+pub fn when_freed(work: impl FnOnce(Python<'_>) -> PyResult<()>) {
+    if is_finalizing() {
+        return;
+    }
+    Python::attach(|py| {
+        let (mut class, mut value, mut traceback) = (null_mut(), null_mut(), null_mut());
+        // SAFETY: the thread is attached, and the three references are handed straight back.
+        unsafe {
+            ffi::PyErr_Fetch(&mut class, &mut value, &mut traceback);
+            drop(work(py));
+            ffi::PyErr_Restore(class, value, traceback);
+        }
+    });
 }

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use pyo3::prelude::*;
 
 use super::store::Store;
-use crate::hook::cpython::door::is_finalizing;
+use crate::hook::cpython::door::{is_finalizing, release_dropped};
 use crate::hook::cpython::fork::{AloneInChild, Replaceable};
 use crate::hook::cpython::support::Process;
 use crate::hook::tables::{Reach, Settings, Tables};
@@ -39,6 +39,19 @@ pub struct Engine {
     /// By capture id.
     pub blocks: Mutex<BTreeMap<u64, Block>>,
     pub shares: Arc<Shares>,
+}
+
+/// The control lock, held. Giving it up lets go of the program's objects that are no longer needed.
+pub struct Control<'a, 'py> {
+    guard: Option<ReentrantMutexGuard<'a, ()>>,
+    py: Python<'py>,
+}
+
+impl Drop for Control<'_, '_> {
+    fn drop(&mut self) {
+        self.guard = None;
+        release_dropped(self.py);
+    }
 }
 
 static ENGINE: Replaceable<Engine> = Replaceable::empty();
@@ -100,13 +113,13 @@ impl Engine {
 
     /// Waits detached, because the holder may need the GIL to finish. Gives `None` once Python is
     /// finalizing, when the holder may be a daemon thread that will never run again.
-    pub fn control(&self, py: Python<'_>) -> Option<ReentrantMutexGuard<'_, ()>> {
+    pub fn control<'py>(&self, py: Python<'py>) -> Option<Control<'_, 'py>> {
         loop {
             match self.control.try_lock() {
                 None if !is_finalizing() => {
                     py.detach(|| drop(self.control.try_lock_for(Duration::from_millis(100))));
                 }
-                guard => return guard,
+                guard => return Some(Control { guard: Some(guard?), py }),
             }
         }
     }
@@ -164,7 +177,7 @@ impl Engine {
         let mut settings = Settings::clone(&current.settings);
         change(&mut settings);
         RUNNING.store(settings.running.is_some(), Relaxed);
-        // Dropping the old ones can run Python code, so it waits until no lock is held.
+        // Dropping the old ones can free code objects, so it waits until no lock is held.
         let _old = std::mem::replace(&mut current.settings, Arc::new(settings));
         let store = current.store.clone();
         drop(current);

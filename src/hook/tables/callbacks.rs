@@ -12,7 +12,7 @@ use crate::profile::{ContextId, Tag};
 use crate::text::Text;
 
 pub struct Callback {
-    function: Py<PyAny>,
+    function: door::Kept<PyAny>,
     /// What messages call it.
     role: &'static str,
     is_dropped: AtomicBool,
@@ -20,7 +20,7 @@ pub struct Callback {
 
 impl Callback {
     pub fn new(function: Py<PyAny>, role: &'static str) -> Arc<Self> {
-        Arc::new(Self { function, role, is_dropped: false.into() })
+        Arc::new(Self { function: function.into(), role, is_dropped: false.into() })
     }
 
     fn is_in_use(&self) -> bool {

@@ -9,11 +9,11 @@ use wildmatch::WildMatch;
 
 use super::callbacks::Callback;
 use crate::hook::cpython::objects::{class_attribute, lineage, or_none, text, type_c_name};
-use crate::hook::cpython::strings;
+use crate::hook::cpython::{door, strings};
 use crate::text::Text;
 
 pub enum Class {
-    Object(Py<PyType>),
+    Object(door::Kept<PyType>),
     /// For the command line, where the class has not been imported yet.
     Named {
         module: Text,
@@ -58,7 +58,7 @@ impl InstanceRules {
 impl Class {
     fn is(&self, class: &Bound<'_, PyType>) -> bool {
         match self {
-            Self::Object(wanted) => class.is(wanted),
+            Self::Object(wanted) => class.is(&**wanted),
             Self::Named { module, qualname } => {
                 let is = |name: Option<Bound<'_, PyAny>>, wanted: &Text| {
                     name.and_then(|name| text(&name)).as_ref() == Some(wanted)

@@ -25,7 +25,7 @@ static ON_DROPPED: OnceLock<fn(u64)> = OnceLock::new();
 #[pyclass(frozen, module = "yappi_rs._core", name = "_Hook")]
 struct Hook {
     /// The profiler that was there first. It still gets every event, and gets its place back.
-    previous: Option<(Py_tracefunc, Option<Py<PyAny>>)>,
+    previous: Option<(Py_tracefunc, Option<door::Kept<PyAny>>)>,
     state_id: u64,
 }
 
@@ -112,7 +112,8 @@ pub fn note_if_taken(slot: ProfileSlot<'_>) {
 
 /// The object to put in the slot with [`profile`], which takes over whatever is there.
 pub fn new_hook(slot: ProfileSlot<'_>) -> Option<Bound<'_, PyAny>> {
-    let previous = slot.function().map(|function| (function, slot.object().map(Bound::unbind)));
+    let object = || slot.object().map(|object| object.unbind().into());
+    let previous = slot.function().map(|function| (function, object()));
     HAS_HAD_COMPANY.fetch_or(previous.is_some(), Relaxed);
     let hook = Bound::new(slot.py, Hook { previous, state_id: slot.state_id() });
     or_none(slot.py, hook).map(Bound::into_any)
@@ -179,7 +180,7 @@ unsafe fn profile_in_company(
         }
     });
     let Some((function, object)) = &hook.get().previous else { return 0 };
-    let object = object.as_ref().map_or(std::ptr::null_mut(), Py::as_ptr);
+    let object = object.as_ref().map_or(std::ptr::null_mut(), |object| object.as_ptr());
     // SAFETY: the caller's promise; `hook` keeps the object alive.
     unsafe { door::pass4(*function, object, frame, what, argument) }
 }
