@@ -1,5 +1,6 @@
 """Users who record at the same time each get all of their own work, whatever the others do."""
 
+import asyncio
 import json
 import sys
 import threading
@@ -22,6 +23,7 @@ from helpers import (
 )
 
 import yappi_rs as yrs
+from yappi_rs.asgi import ProfileMiddleware
 from yappi_rs.testing import call_budget
 
 PRELUDE = """
@@ -302,3 +304,42 @@ def test_a_user_that_cannot_begin_leaves_nothing_behind():
         for tool in free:
             sys.monitoring.free_tool_id(tool)
     assert (yrs.get_session_id(), yrs.get_mem_usage()) == (None, 0)
+
+
+def test_tags_that_the_program_clears_are_bounded_for_the_command(folder):
+    source = """
+    for number in range(10_100):
+        with yrs.tag(number): leaf()
+        if number % 100 == 99: yrs.clear_stats()"""
+    cli("run", "-o", "out.prof", program(source))
+    saved = yrs.load("out.prof")
+    assert (len(saved.tags), calls("leaf", saved.func_stats(tag="<other>"))) == (10_001, 100)
+
+
+def test_tags_that_the_program_keeps_are_all_kept_for_the_command(folder):
+    source = """
+    def tagging():
+        for number in range(10_100):
+            with yrs.tag(number): leaf()
+    thread = threading.Thread(target=tagging); thread.start(); thread.join()"""
+    cli("run", "-o", "out.prof", program(source))
+    assert set(yrs.load("out.prof").tags) == set(range(10_100))
+
+
+def test_a_task_that_outlives_its_request_is_read_by_the_requests_tag(recording):
+    async def outliving():
+        await asyncio.sleep(0.02)
+
+    async def app(*_):
+        tasks.append(asyncio.create_task(outliving()))
+        await asyncio.sleep(0)
+
+    async def serve():
+        await ProfileMiddleware(app, tag=lambda _: "R")({"type": "http"}, None, None)
+        await tasks[0]
+
+    tasks = []
+    with recording():
+        asyncio.run(serve())
+        by_tag = row("outliving", yrs.get_func_stats(tag="R")).await_ttot
+        assert by_tag == row("outliving", yrs.snapshot().func_stats(tag="R")).await_ttot > 0.015

@@ -66,3 +66,10 @@ def test_memory_levels_off(hook, work):
 def test_memory_that_is_kept_is_seen_and_reported(hook):
     real, claimed = growth(hook, "tagged(n)")
     assert real > 1_000_000 and real / 2 < claimed < real * 2
+
+
+def test_work_that_nobody_wants_is_not_kept_while_another_threads_capture_is_open(hook):
+    hold = "lambda: (block := yrs.capture()).__enter__() and globals().update(held=block)"
+    begin = f"(t := threading.Thread(target={hold})).start(), t.join(), yrs.stop()"
+    real, _ = growth(hook, f"tagged(n) if n else ({begin})")
+    assert real < 60_000

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::archive::{Archive, Limits};
+use super::archive::{Archive, Limits, Size};
 use super::catalog::OwnedStrand;
 use crate::error::Result;
 use crate::profile::{ContextId, Session, Strand, StrandSum, Tag};
@@ -46,20 +46,17 @@ impl Account {
         Self { user, lease: None, session, archive, minds_its_tags: false, unrouted }
     }
 
-    /// `is_side_effect` is for work that has left the recorders because another user wanted that.
-    pub fn store(&mut self, owner: &Owner, strand: Strand, is_side_effect: bool) -> Result<()> {
+    /// Past the `allowance`, work under a new tag is kept as `<other>`.
+    pub fn store(&mut self, owner: &Owner, strand: Strand, allowance: Option<Size>) -> Result<()> {
         let (context, marks) = (owner.context, &owner.marks);
         if let Some(request) = marks.awaited_request() {
             let new = || Unrouted { marks: marks.clone(), sum: StrandSum::default() };
             return self.unrouted.entry((request, context)).or_insert_with(new).sum.add(&strand);
         }
-        let mut tag = marks.effective_tag().cloned();
-        // A program that pops a tag for each request counts on that to free the memory.
-        if is_side_effect && !self.minds_its_tags {
-            tag = tag.map(|tag| {
-                if self.archive.has_room_for(&tag) { tag } else { Tag::Text("<other>".into()) }
-            });
-        }
+        let tag = marks.effective_tag().map(|tag| {
+            let has_room = allowance.is_none_or(|most| self.archive.has_room_for(tag, most));
+            if has_room { tag.clone() } else { Tag::Text("<other>".into()) }
+        });
         self.archive.store(OwnedStrand { context, tag, strand })
     }
 

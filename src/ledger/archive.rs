@@ -66,6 +66,23 @@ impl PackedStrand {
     }
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Size {
+    tags: usize,
+    bytes: usize,
+}
+
+impl Size {
+    pub fn larger(self, other: Self) -> Self {
+        Self { tags: self.tags.max(other.tags), bytes: self.bytes.max(other.bytes) }
+    }
+
+    /// With room for a reasonable number of tags that nobody has asked to keep.
+    pub fn and_unasked(self) -> Self {
+        Self { tags: self.tags + MOST_UNASKED_TAGS, bytes: self.bytes + MOST_BYTES / 2 }
+    }
+}
+
 impl Archive {
     pub fn new(limits: Limits) -> Self {
         let (strands, by_context, by_tag, finished, is_finished) = Default::default();
@@ -84,10 +101,13 @@ impl Archive {
         Ok(())
     }
 
-    /// Whether keeping a tag that nobody has asked for leaves memory in reasonable bounds.
-    pub fn has_room_for(&self, tag: &Tag) -> bool {
+    pub fn size(&self) -> Size {
+        Size { tags: self.by_tag.len(), bytes: self.packed_bytes }
+    }
+
+    pub fn has_room_for(&self, tag: &Tag, most: Size) -> bool {
         self.by_tag.contains_key(tag)
-            || self.by_tag.len() < MOST_UNASKED_TAGS && self.packed_bytes < MOST_BYTES / 2
+            || self.by_tag.len() < most.tags && self.packed_bytes < most.bytes
     }
 
     pub fn knows(&self, context: ContextId) -> bool {
@@ -110,7 +130,7 @@ impl Archive {
                 let contexts = self.by_tag.get(tag).into_iter().flatten();
                 contexts.map(|context| (*context, Some(tag.clone()))).collect()
             }
-            Wanted::Only(Part::Capture(_)) | Wanted::Absorbed => Vec::new(),
+            Wanted::Only(Part::Capture(_) | Part::Requests) | Wanted::Absorbed => Vec::new(),
         }
     }
 

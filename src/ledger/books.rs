@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::account::{Account, Terms, UserId};
+use super::archive::Size;
 use super::catalog::{Catalog, OwnedStrand};
 use super::shares::{Shares, Unassembled};
 use crate::clock::Stamp;
@@ -142,6 +143,8 @@ impl Ledger {
         let mut taken = Vec::new();
         for &id in strands {
             let owner = recorder.owner(id);
+            // Asked before the tag is, since another thread may route the request at any moment.
+            let has_its_tag = owner.marks.awaited_request().is_none();
             for capture in
                 owner.marks.captures().filter(|it| it.is_open() && self.shares.has(it.id))
             {
@@ -150,20 +153,28 @@ impl Ledger {
                 self.shares
                     .add(capture.id, Unassembled::new(&self.catalog, &self.session, work))?;
             }
-            for account in &mut self.accounts {
+            for at in 0..self.accounts.len() {
+                let (allowance, account) = (self.allowance(at), &mut self.accounts[at]);
                 let position = account.lease.and_then(|lease| owner.leases.position(lease));
                 let Some(work) = position.and_then(|at| owned(recorder, id, Reader::Lease(at)))
                 else {
                     continue;
                 };
-                let is_taker = user == Some(account.user);
-                match is_taker && owner.marks.awaited_request().is_none() {
+                match user == Some(account.user) && has_its_tag {
                     true => taken.push(work),
-                    false => account.store(owner, work.strand, user.is_some() && !is_taker)?,
+                    false => account.store(owner, work.strand, allowance)?,
                 }
             }
         }
         recorder.empty(strands).map(|()| taken)
+    }
+
+    /// What the account at this position may hold in tags, if that is limited. A program that pops a
+    /// tag for each request counts on that to free the memory, so others keep only so much more.
+    fn allowance(&self, at: usize) -> Option<Size> {
+        let others = self.accounts.iter().enumerate().filter(|(other, _)| *other != at);
+        let most = others.map(|(_, it)| it.archive.size()).fold(Size::default(), Size::larger);
+        (!self.accounts[at].minds_its_tags).then(|| most.and_unasked())
     }
 
     /// The user's profile: `from_recorders`, and the wanted work in the account.

@@ -37,6 +37,8 @@ pub struct Recorder {
     pub(super) emptied: usize,
     /// At most how many paths have lost their last use since paths were last compacted.
     pub(super) paths_freed: usize,
+    /// How many strands were left when those that nobody wants were last dropped.
+    pub(super) strands_after_drop: usize,
     /// One for each entry of absorbed work.
     pub(super) absorbed: Loan,
     /// Whether coming back from a wait counts as a switch.
@@ -61,6 +63,7 @@ impl Recorder {
             held_regions: FxHashMap::default(),
             emptied: 0,
             paths_freed: 0,
+            strands_after_drop: 0,
             absorbed: Loan::new(budgets.absorbed.clone()),
             counts_waits,
         }

@@ -24,6 +24,18 @@ impl Recorder {
         self.compact_if_due()
     }
 
+    /// While only another thread's capture keeps recording on, nobody will ever take this work out.
+    pub fn drop_unwanted_if_due(&mut self) -> Result<()> {
+        if self.strands.len() < self.strands_after_drop * 2 + LEAST_WORTH_COMPACTING {
+            return Ok(());
+        }
+        let unwanted: Vec<_> =
+            self.strands.ids().filter(|&id| self.owner(id).is_nobody()).collect();
+        self.empty(&unwanted)?;
+        self.strands_after_drop = self.strands.len();
+        Ok(())
+    }
+
     /// Whether it should hand over its [`Wanted::Absorbed`](super::Wanted::Absorbed).
     pub fn has_absorbed_too_much(&self) -> bool {
         self.absorbed.is_overdrawn()

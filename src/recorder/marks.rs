@@ -93,7 +93,7 @@ impl Marks {
     }
 
     /// The capture that the tag comes from, if it comes from one.
-    fn tagger(&self) -> Option<&Arc<Capture>> {
+    pub(super) fn tagger(&self) -> Option<&Arc<Capture>> {
         self.captures().filter(|_| self.tag.is_none()).find(|it| it.pending_tag.is_some())
     }
 

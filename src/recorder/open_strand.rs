@@ -50,6 +50,7 @@ impl Owner {
 
     fn parts(&self) -> impl Iterator<Item = Part> {
         let tag = self.marks.tag.clone().map(Part::Tag);
+        let tag = tag.or_else(|| self.marks.tagger().map(|_| Part::Requests));
         let captures = self.marks.captures().map(|capture| Part::Capture(capture.id));
         [Part::Context(self.context)].into_iter().chain(tag).chain(captures)
     }
@@ -93,6 +94,8 @@ pub enum Part {
     Context(ContextId),
     Tag(Tag),
     Capture(u64),
+    /// Those whose tag is a request's route, which is not known when they are made.
+    Requests,
 }
 
 pub struct OpenStrands {

@@ -24,6 +24,15 @@ impl Recorder {
     pub fn strands(&self, wanted: &Wanted) -> Vec<StrandId> {
         match wanted {
             Wanted::All => self.strands.ids().collect(),
+            Wanted::Only(part @ Part::Tag(tag)) => {
+                // A task can outlive its request, and its open calls stay in the request's strand.
+                let outliving = self.strands.in_part(&Part::Requests).iter().filter(|&&id| {
+                    let marks = &self.owner(id).marks;
+                    marks.tagger().is_some_and(|it| !it.is_open())
+                        && marks.effective_tag() == Some(tag)
+                });
+                self.strands.in_part(part).iter().chain(outliving).copied().collect()
+            }
             Wanted::Only(part) => self.strands.in_part(part).to_vec(),
             Wanted::Absorbed => {
                 self.strands.ids().filter(|&id| self.strands[id].absorbed.is_some()).collect()

@@ -2,6 +2,7 @@
 
 use super::{marks, threads};
 use crate::hook::cpython::State;
+use crate::hook::cpython::panics::note_failure;
 use crate::hook::state::{Live, Recording};
 use crate::profile::ContextId;
 use crate::recorder::{Leases, Marks};
@@ -74,5 +75,8 @@ fn set_strand(
     } else if !recording.recorder().is_in_strand(context, marks) {
         let (recorder, now) = recording.now();
         recorder.set_strand(context, marks, now);
+        if recorder.leases().is_empty() && recorder.drop_unwanted_if_due().is_err() {
+            note_failure();
+        }
     }
 }
