@@ -7,7 +7,7 @@ import warnings
 import weakref
 
 import pytest
-from helpers import leaf, posix_only, python, repeat
+from helpers import calls, leaf, posix_only, python, repeat
 
 import yappi_rs as yrs
 from yappi_rs.testing import call_budget
@@ -82,6 +82,18 @@ def test_a_handlers_exception_survives_a_callback(recording):
     with recording(), pytest.raises(TimeoutError, match="own"):
         yrs.set_tag_callback(Alarm().ring)
         repeat(100)
+
+
+@posix_only
+def test_a_handlers_exception_does_not_wait_for_a_builtin_that_may_block(recording):
+    alarm, armed, done = Alarm(), [], []
+    with recording(builtins=True):
+        yrs.set_tag_callback(lambda: alarm.ring() if armed else 1)
+        with pytest.raises(TimeoutError, match="own"):
+            armed += [True]
+            done.append("the builtin ran")
+        leaf()
+    assert (done, calls("leaf")) == ([], 1)
 
 
 @posix_only

@@ -53,6 +53,7 @@ macro_rules! pass {
     };
 }
 
+pass!(pass0());
 pass!(pass1(a: A));
 pass!(pass2(a: A, b: B));
 pass!(pass3(a: A, b: B, c: C));

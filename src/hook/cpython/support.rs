@@ -55,6 +55,8 @@ pub enum Failure {
 thread_local! {
     /// How many of [`call_aside`]'s calls are open.
     static DEPTH: Cell<u32> = const { Cell::new(0) };
+    /// Whether a handler's exception has been queued since [`raise_queued`] last looked.
+    static IS_QUEUED: Cell<bool> = const { Cell::new(false) };
     /// What signal handlers have raised in them. Each is an owned reference.
     static HELD: RefCell<Vec<*mut ffi::PyObject>> = const { RefCell::new(Vec::new()) };
 }
@@ -71,9 +73,23 @@ pub fn call_aside<'py, const N: usize>(
         for error in HELD.try_with(RefCell::take).unwrap_or_default() {
             // SAFETY: `raise` takes over the reference; if the queue is full, it leaks.
             unsafe { ffi::Py_AddPendingCall(Some(raise), error.cast()) };
+            IS_QUEUED.set(true);
         }
     }
     result
+}
+
+/// An exception is set, and the hook must tell the interpreter so.
+pub struct Raised;
+
+/// Raises a signal handler's exception now. The interpreter would get to it only after the builtin
+/// that it is about to call, which may block for ever.
+pub fn raise_queued(_py: Python<'_>) -> Result<(), Raised> {
+    // SAFETY: the thread is attached.
+    match IS_QUEUED.take() && unsafe { door::pass0(ffi::Py_MakePendingCalls) } < 0 {
+        true => Err(Raised),
+        false => Ok(()),
+    }
 }
 
 fn hold(error: Bound<'_, PyAny>) {

@@ -3,21 +3,21 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::calls;
-use crate::hook::attribution::{if_steady, refresh};
+use crate::hook::attribution::{Active, if_steady, refresh};
+use crate::hook::cpython::support::{Raised, raise_queued};
 use crate::hook::cpython::{Builtin, State};
 use crate::hook::state::Recording;
 use crate::profile::FunctionId;
 
+/// Fails only with the exception of a signal handler that ran in one of the user's callbacks.
 #[inline(always)]
-pub fn entry(state: State<'_>, builtin: Builtin<'_, '_>) {
+pub fn entry(state: State<'_>, builtin: Builtin<'_, '_>) -> Result<(), Raised> {
     let done = if_steady(state, |recording| {
         let known = recording.builtins().get(builtin)?;
         enter(state, recording, builtin, known);
         Some(())
     });
-    if done.is_none() {
-        slow_entry(state, builtin);
-    }
+    if done.is_some() { Ok(()) } else { slow_entry(state, builtin) }
 }
 
 #[inline(always)]
@@ -33,8 +33,14 @@ fn enter(
 }
 
 #[inline(never)]
-fn slow_entry(state: State<'_>, builtin: Builtin<'_, '_>) -> Option<()> {
-    let active = refresh(state, true)?;
+fn slow_entry(state: State<'_>, builtin: Builtin<'_, '_>) -> Result<(), Raised> {
+    let active = refresh(state, true);
+    raise_queued(state.py)?;
+    active.and_then(|active| learn_and_enter(state, &active, builtin));
+    Ok(())
+}
+
+fn learn_and_enter(state: State<'_>, active: &Active, builtin: Builtin<'_, '_>) -> Option<()> {
     (active.options.builtins && !active.tables.before_program.load(Relaxed)).then_some(())?;
     let known = active.record(state, |recording| recording.builtins().get(builtin))?;
     let id =

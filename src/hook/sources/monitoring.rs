@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 
 use super::setprofile;
 use crate::hook::cpython::panics::contain;
+use crate::hook::cpython::support::Raised;
 use crate::hook::cpython::tool::{self, event};
 use crate::hook::cpython::{Builtin, State};
 use crate::hook::events::{builtins, calls};
@@ -22,9 +23,16 @@ struct Callbacks {
 
 static CALLBACKS: OnceLock<Callbacks> = OnceLock::new();
 
-/// A callback that hands the interpreter's first `N` arguments to `$body`.
+/// A callback that hands the interpreter's first `N` arguments to `$body`. After `try`, that gives a
+/// result, which says whether it has set an exception.
 macro_rules! callback {
-    (|$state:ident, $arguments:pat_param| $body:expr) => {{
+    (|$state:ident, $arguments:pat_param| $body:expr) => {
+        callback!(try |$state, $arguments| {
+            $body;
+            Ok::<_, Raised>(())
+        })
+    };
+    (try |$state:ident, $arguments:pat_param| $body:expr) => {{
         unsafe extern "C" fn vectorcall(
             _callable: *mut PyObject,
             arguments: *const *mut PyObject,
@@ -40,10 +48,11 @@ macro_rules! callback {
                 let given = if count == 0 { &[] } else { std::slice::from_raw_parts(first, count) };
                 (State::current(), given, ffi::Py_None())
             };
+            let mut outcome = Ok(());
             if let Some(&$arguments) = arguments.first_chunk() {
-                contain(|| $body);
+                contain(|| outcome = $body);
             }
-            none
+            if outcome.is_ok() { none } else { std::ptr::null_mut() }
         }
         vectorcall as ffi::vectorcallfunc
     }};
@@ -57,8 +66,8 @@ fn address(code: Borrowed<'_, '_, PyAny>) -> usize {
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
     use Entry::*;
     let exit = callback!(|state, [code]| calls::exit(state, state.activation(address(code))));
-    let builtin_entry = callback!(|state, [_, _, callable]| {
-        Builtin::of(callable).into_iter().for_each(|it| builtins::entry(state, it));
+    let builtin_entry = callback!(try |state, [_, _, callable]| {
+        Builtin::of(callable).map_or(Ok(()), |it| builtins::entry(state, it))
     });
     let builtin_exit = callback!(|state, [_, _, callable]| {
         Builtin::of(callable).into_iter().for_each(|it| builtins::exit(state, it));

@@ -7,6 +7,7 @@ use pyo3::ffi::{self, PyFrameObject};
 use pyo3::prelude::*;
 use steps::{entry, is_yielding};
 
+use crate::hook::cpython::support::Raised;
 use crate::hook::cpython::{Builtin, State};
 use crate::hook::events::{builtins, calls};
 
@@ -27,8 +28,8 @@ pub fn dispatch(
     frame: *mut PyFrameObject,
     what: c_int,
     argument: Option<Borrowed<'_, '_, PyAny>>,
-) {
-    let Some(frame) = state.event_frame(frame) else { return };
+) -> Result<(), Raised> {
+    let Some(frame) = state.event_frame(frame) else { return Ok(()) };
     match (what, argument) {
         (ffi::PyTrace_CALL, _) => calls::entry(state, frame.code(), || entry(state, frame)),
         (ffi::PyTrace_RETURN, _) if !frame.is_resumable() => calls::exit(state, frame.activation()),
@@ -41,7 +42,7 @@ pub fn dispatch(
             steps::announce_silent_resume(state, argument.is_some());
         }
         _ => match argument.filter(|_| BUILTINS.load(Relaxed)).and_then(Builtin::of) {
-            Some(builtin) if what == ffi::PyTrace_C_CALL => builtins::entry(state, builtin),
+            Some(builtin) if what == ffi::PyTrace_C_CALL => builtins::entry(state, builtin)?,
             Some(builtin) => builtins::exit(state, builtin),
             None => {}
         },
@@ -51,6 +52,7 @@ pub fn dispatch(
         let running_next = state.frames().nth(usize::from(what == ffi::PyTrace_RETURN));
         super::lines::follow(state, running_next);
     }
+    Ok(())
 }
 
 /// Profile functions are built on `sys.monitoring`, whose event says what kind of step this is.

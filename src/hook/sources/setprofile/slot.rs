@@ -37,11 +37,12 @@ impl Hook {
         frame: &Bound<'_, PyAny>,
         event: &str,
         argument: &Bound<'_, PyAny>,
-    ) {
+    ) -> PyResult<()> {
         let state = State::of(this.py());
         if !holds_our_object(state.profile_slot()) {
             // Another profiler has the slot, and is passing its events on.
-            return note_if_taken(state.profile_slot());
+            note_if_taken(state.profile_slot());
+            return Ok(());
         }
         let (previous, state_id) = (None, state.id());
         let hook = match this.get().state_id == state_id {
@@ -55,9 +56,10 @@ impl Hook {
             "c_call" => ffi::PyTrace_C_CALL,
             _ => ffi::PyTrace_C_RETURN,
         };
-        if is_installed() && state.is_in_callback() {
-            contain(|| dispatch(state, frame.as_ptr().cast(), what, Some(argument.as_borrowed())));
-        }
+        let has_raised = is_installed()
+            && state.is_in_callback()
+            && handle(state, frame.as_ptr().cast(), what, Some(argument.as_borrowed())) != 0;
+        if has_raised { Err(PyErr::fetch(state.py)) } else { Ok(()) }
     }
 }
 
@@ -132,6 +134,19 @@ pub fn previous_profiler(
     }
 }
 
+/// Gives what a profile function must return.
+#[inline(always)]
+fn handle(
+    state: State<'_>,
+    frame: *mut PyFrameObject,
+    what: c_int,
+    argument: Option<Borrowed<'_, '_, PyAny>>,
+) -> c_int {
+    let mut outcome = Ok(());
+    contain(|| outcome = dispatch(state, frame, what, argument));
+    -c_int::from(outcome.is_err())
+}
+
 /// The object argument must not be used. 3.11 borrows it before allocating the frame object, which
 /// can run the collector and so any code, including `stop()`.
 ///
@@ -150,7 +165,7 @@ pub unsafe extern "C" fn profile(
         }
         if is_of_interest(what) {
             let state = State::current();
-            contain(|| dispatch(state, frame, what, Borrowed::from_ptr_or_opt(state.py, argument)));
+            return handle(state, frame, what, Borrowed::from_ptr_or_opt(state.py, argument));
         }
         0
     }
@@ -172,13 +187,14 @@ unsafe fn profile_in_company(
     let Some(hook) = hook.and_then(|it| it.cast_into_exact::<Hook>().ok()) else { return 0 };
     // SAFETY: the caller's promise.
     let borrowed = unsafe { Borrowed::from_ptr_or_opt(state.py, argument) };
-    contain(|| match is_installed() {
-        true => dispatch(state, frame, what, borrowed),
-        false => {
+    if !is_installed() {
+        contain(|| {
             let (function, object) = previous_profiler(slot);
             state.set_profiler(function, object);
-        }
-    });
+        });
+    } else if handle(state, frame, what, borrowed) != 0 {
+        return -1;
+    }
     let Some((function, object)) = &hook.get().previous else { return 0 };
     let object = object.as_ref().map_or(std::ptr::null_mut(), |object| object.as_ptr());
     // SAFETY: the caller's promise; `hook` keeps the object alive.
