@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use pyo3::ffi::{self, PyMethodDef, PyObject, PyTypeObject};
 use pyo3::prelude::*;
+use pyo3::types::string::PyStringData;
 use pyo3::types::{PyString, PyType};
 
 use super::door;
@@ -124,7 +125,11 @@ impl<'a, 'py> Builtin<'a, 'py> {
     pub fn with_names<R>(self, look: impl FnOnce([&[u8]; 2]) -> R) -> R {
         let origin = self.origin();
         let origin = origin.as_deref().and_then(|origin| match origin.cast::<PyString>() {
-            Ok(module) => or_none(module.py(), module.to_str()).map(str::as_bytes),
+            // SAFETY: PyO3 knows this Python's strings. Encoding could fail, and so start the collector.
+            Ok(module) => match or_none(module.py(), unsafe { module.data() })? {
+                PyStringData::Ucs1(bytes) => Some(bytes),
+                _ => None,
+            },
             Err(_) => origin.cast::<PyType>().ok().map(type_c_name),
         });
         look([self.name().to_bytes(), origin.unwrap_or_default()])

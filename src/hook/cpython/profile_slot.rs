@@ -56,8 +56,9 @@ impl<'py> ProfileSlot<'py> {
     /// Those of every thread of this interpreter.
     ///
     /// # Safety
-    /// A state is freed only under the GIL, so the caller must be done with these before it next
-    /// lets Python code run.
+    /// The caller must be done with these before it next lets Python code run: Python's threads and
+    /// `PyGILState_Release` free a state under the GIL. An embedder's `PyThreadState_Delete` need not,
+    /// and 3.11 exports no lock against that.
     pub unsafe fn all(py: Python<'py>) -> Vec<Self> {
         use pyo3::ffi;
         let slot =

@@ -35,7 +35,7 @@ pub struct Position {
 impl<'py> State<'py> {
     #[inline(always)]
     pub fn of(py: Python<'py>) -> Self {
-        // SAFETY: it only reads a thread-local, which is set because the thread is attached.
+        // SAFETY: it only reads the current state, which is this thread's because it is attached.
         Self { raw: unsafe { _PyThreadState_UncheckedGet() }.cast(), py }
     }
 
