@@ -298,7 +298,7 @@ def test_a_user_that_cannot_begin_leaves_nothing_behind():
     for tool in free:
         sys.monitoring.use_tool_id(tool, "another")
     try:
-        with pytest.raises(yrs.YappiError), call_budget(leaf, at_most=0):
+        with pytest.raises(RuntimeError, match="tool ids"), call_budget(leaf, at_most=0):
             pass
     finally:
         for tool in free:

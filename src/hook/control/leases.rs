@@ -22,10 +22,10 @@ use crate::recorder::{Leases, next_serial};
 /// The serial number of the program's latest `stop()`.
 static STOPPED_AT: AtomicU64 = AtomicU64::new(0);
 
-/// What the program is told. Its `stop()` ends nobody else's recording, but hides it from the program.
+/// What the program is told. Its `stop()` ends no open capture, but hides it from the program.
 pub fn is_running() -> bool {
     let (settings, stopped_at) = (engine().settings(), STOPPED_AT.load(Relaxed));
-    settings.leases.iter().any(|lease| lease.user == PROGRAM || lease.user > stopped_at)
+    settings.leases.iter().any(|lease| lease.user == PROGRAM)
         || engine().blocks.lock().keys().next_back().is_some_and(|&newest| newest > stopped_at)
 }
 
@@ -111,15 +111,15 @@ pub fn stop(py: Python<'_>) -> PyResult<()> {
     release(py, PROGRAM)
 }
 
-/// Starts recording for a new user, and for the program too, which finds the profiler running.
+/// Starts recording for a new user. A program that has no session finds the profiler running too.
 pub fn acquire(py: Python<'_>, options: Options, role: Role) -> PyResult<UserId> {
     let user = next_serial();
     begin(py, |leases| {
-        let continues_session = users().contains(&PROGRAM);
-        let inheritance = Role::Inherited { from: user, continues_session };
-        let inherited = new_lease(PROGRAM, options.without_targets(), inheritance);
+        let inherited =
+            new_lease(PROGRAM, options.without_targets(), Role::Inherited { from: user });
+        let has_session = users().contains(&PROGRAM);
         leases.push(new_lease(user, options, role));
-        leases.extend(leases.iter().all(|lease| lease.user != PROGRAM).then_some(inherited));
+        leases.extend((!has_session).then_some(inherited));
         Ok(())
     })?;
     Ok(user)
@@ -141,13 +141,13 @@ pub fn release(py: Python<'_>, user: UserId) -> PyResult<()> {
     let mut ended = Vec::new();
     change(py, |leases| {
         let ends = |it: &mut Lease| {
-            it.user == user || matches!(it.role, Role::Inherited { from, .. } if from == user)
+            it.user == user || matches!(it.role, Role::Inherited { from } if from == user)
         };
         ended.extend(leases.extract_if(.., ends));
         Ok(())
     })?;
     for lease in ended {
-        if lease.role == (Role::Inherited { from: user, continues_session: false }) {
+        if lease.role == (Role::Inherited { from: user }) {
             forget_inherited(py);
         }
         if let Some(store) = engine().store() {

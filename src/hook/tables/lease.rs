@@ -20,10 +20,9 @@ pub enum Role {
     /// That of `yrs run`.
     Command,
     /// The program's while another user records, until it calls `start()` itself. It ends with that
-    /// user's, and its work is forgotten then unless the program had a session already.
+    /// user's, and its work is forgotten then.
     Inherited {
         from: UserId,
-        continues_session: bool,
     },
 }
 
