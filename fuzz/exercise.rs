@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use yappi_rs::export::{self, Format};
 use yappi_rs::format::{from_bytes, to_bytes};
+use yappi_rs::profile::Measure;
 use yappi_rs::profile::diff::Diff;
 use yappi_rs::profile::query::{Query, View};
-use yappi_rs::profile::Measure;
 use yappi_rs::profile::tree::Weight;
 use yappi_rs::profile::{CodeFilter, Profile};
 use yappi_rs::table::{self, Style};
