@@ -92,7 +92,10 @@ def test_destructors_at_the_end_of_a_thread_are_recorded_on_its_row(recording, h
             in_thread(work)
     assert len(yrs.get_thread_stats()) == 21
     # A profile function is gone by the time that a thread's context variables go.
-    each = 2 if hook == "monitoring" else 1
+    # From 3.14 they belong to the Thread object, and go with it, on this thread.
+    goes_with_object = sys.version_info >= (3, 14)
+    each = 2 if hook == "monitoring" and not goes_with_object else 1
+    assert calls("leaf") == 20 * (each + goes_with_object)
     workers = (it.id for it in yrs.get_thread_stats() if it.thread_name != "MainThread")
     assert [calls("leaf", yrs.get_func_stats(ctx_id=it)) for it in workers] == [each] * 20
 
