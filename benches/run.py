@@ -180,29 +180,32 @@ def requests():
     exec("\n".join(f"def {name}(): pass" for name in names), space)
     exec("def busy(): " + "; ".join(f"{name}()" for name in names), space)
 
-    def cost(view, wrap=lambda app: app, block=contextlib.nullcontext):
+    def server(view, wrap=lambda app: app, block=contextlib.nullcontext):
         app = wrap(lambda *_: [view() or b""])
 
         def request():
             with block():
-                list(body := app({"REQUEST_METHOD": "GET"}, None))
-                getattr(body, "close", bool)()
+                list(app({"REQUEST_METHOD": "GET"}, None))
 
-        return min(timeit.repeat(request, number=200, repeat=15)) / 200 * 1e6
+        return request
 
-    def costs(label, **how):
-        show(label, cost(space["busy"], **how), cost(workloads.nothing, **how))
+    def compare(ways):
+        views = space["busy"], workloads.nothing
+        servers = [server(view, **how) for how in ways.values() for view in views]
+        rounds = [[timeit.timeit(it, number=100) * 1e4 for it in servers] for _ in range(40)]
+        best = [min(times) for times in zip(*rounds, strict=True)]
+        for at, label in enumerate(ways):
+            show(label, *best[2 * at : 2 * at + 2])
 
+    tagged, plain = {"block": lambda: yrs.tag("request")}, {"wrap": ProfileMiddleware}
+    reading = {"wrap": functools.partial(ProfileMiddleware, on_profile=lambda it, _: it.tags)}
     show("", "1,000 calls", "empty")
     with ours()():
-        costs("under tag()", block=lambda: yrs.tag("request"))
-        costs("middleware", wrap=ProfileMiddleware)
-        reading = functools.partial(ProfileMiddleware, on_profile=lambda it, _: it.tags)
-        costs("with a profile of each", wrap=reading)
+        compare({"under tag()": tagged, "middleware": plain, "with a profile of each": reading})
         leave = threading.Event()
         for _ in range(500):
             threading.Thread(target=leave.wait).start()
-        costs("middleware, 500 idle threads", wrap=ProfileMiddleware)
+        compare({"middleware, 500 idle threads": plain})
         leave.set()
 
 
