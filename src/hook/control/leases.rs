@@ -47,11 +47,11 @@ fn change(py: Python<'_>, change: impl FnOnce(&mut Vec<Lease>) -> PyResult<()>) 
     if leases.len() > Leases::MOST {
         return Err(Error::Usage(format!("more than {} users are recording", Leases::MOST)).into());
     }
-    let reaches: Vec<_> = engine().blocks.lock().values().map(|block| block.reach).collect();
-    let for_blocks = || (!reaches.is_empty()).then(|| before.running.clone().unwrap_or_default());
+    let extents: Vec<_> = engine().blocks.lock().values().map(|block| block.extent).collect();
+    let for_blocks = || (!extents.is_empty()).then(|| before.running.clone().unwrap_or_default());
     let options = (Options::covering(&leases, before.running.as_deref()).map(Arc::new))
         .or_else(for_blocks)
-        .map(|options| reaches.iter().copied().fold(options, Options::widened));
+        .map(|options| extents.iter().copied().fold(options, Options::widened));
     let had_accounts = users();
     lifecycle::apply(state, leases, options).or_else(|error| {
         lifecycle::apply(state, before.leases.clone(), before.running.clone())?;
@@ -203,10 +203,10 @@ pub fn hold_for_block(py: Python<'_>, capture: u64) -> PyResult<()> {
     let Some(control) = engine().control(py) else { return Ok(()) };
     let settings = engine().settings();
     let programs = settings.leases.iter().find(|lease| lease.user == PROGRAM);
-    let reach = programs.map(|lease| lease.options.reach()).unwrap_or_default();
-    let block = Block { reach, opened_by: std::thread::current().id() };
+    let extent = programs.map(|lease| lease.options.extent()).unwrap_or_default();
+    let block = Block { extent, opened_by: std::thread::current().id() };
     engine().blocks.lock().insert(capture, block);
-    if settings.running.as_ref().is_some_and(|running| running.reach().includes(reach)) {
+    if settings.running.as_ref().is_some_and(|running| running.extent().includes(extent)) {
         return Ok(());
     }
     drop(control);
@@ -219,7 +219,7 @@ pub fn let_go_for_block(py: Python<'_>, capture: u64) -> PyResult<()> {
     let changes_nothing = match settings.leases.is_empty() {
         true => !engine().blocks.lock().is_empty(),
         false => ended.is_none_or(|block| {
-            settings.leases.iter().any(|lease| lease.options.reach().includes(block.reach))
+            settings.leases.iter().any(|lease| lease.options.extent().includes(block.extent))
         }),
     };
     if changes_nothing {

@@ -22,9 +22,9 @@ pub fn apply(state: State<'_>, leases: Vec<Lease>, options: Option<Arc<Options>>
     };
     let has_same_leases = leases.len() == before.leases.len()
         && leases.iter().zip(&before.leases).all(|(a, b)| is_same(a, b));
-    let reach = |options: &Option<Arc<Options>>| options.as_deref().map(Options::reach);
+    let extent = |options: &Option<Arc<Options>>| options.as_deref().map(Options::extent);
     match options {
-        _ if has_same_leases && reach(&options) == reach(&before.running) => Ok(()),
+        _ if has_same_leases && extent(&options) == extent(&before.running) => Ok(()),
         Some(options) => switch_on(state, leases, options),
         None => switch_off(state),
     }

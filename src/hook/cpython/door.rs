@@ -125,7 +125,7 @@ pub fn release(object: Bound<'_, PyAny>) {
 
 /// One of the program's objects, kept where it cannot be known who will drop it, or under what lock.
 /// It is let go of at the next [`release_dropped`].
-pub struct Kept<T>(Option<Py<T>>);
+pub struct ProgramObject<T>(Option<Py<T>>);
 
 static DROPPED: Mutex<Vec<Py<PyAny>>> = Mutex::new(Vec::new());
 
@@ -134,20 +134,20 @@ fn with_dropped<R>(work: impl FnOnce(&mut Vec<Py<PyAny>>) -> R) -> Option<R> {
     (0..100).find_map(|_| DROPPED.try_lock()).map(|mut dropped| work(&mut dropped))
 }
 
-impl<T> From<Py<T>> for Kept<T> {
+impl<T> From<Py<T>> for ProgramObject<T> {
     fn from(object: Py<T>) -> Self {
         Self(Some(object))
     }
 }
 
-impl<T> Deref for Kept<T> {
+impl<T> Deref for ProgramObject<T> {
     type Target = Py<T>;
     fn deref(&self) -> &Py<T> {
         self.0.as_ref().expect("taken only when dropped")
     }
 }
 
-impl<T> Drop for Kept<T> {
+impl<T> Drop for ProgramObject<T> {
     fn drop(&mut self) {
         with_dropped(|dropped| dropped.extend(self.0.take().map(Py::into_any)));
         std::mem::forget(self.0.take());

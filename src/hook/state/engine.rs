@@ -13,7 +13,7 @@ use super::store::Store;
 use crate::hook::cpython::door::{is_finalizing, release_dropped};
 use crate::hook::cpython::fork::{AloneInChild, Replaceable};
 use crate::hook::cpython::support::Process;
-use crate::hook::tables::{Reach, Settings, Tables};
+use crate::hook::tables::{Extent, Settings, Tables};
 use crate::ledger::Shares;
 use crate::profile::{MeasureSet, Session, SessionId, Source};
 
@@ -28,7 +28,7 @@ struct Current {
 /// An open `capture()` block.
 #[derive(Clone, Copy)]
 pub struct Block {
-    pub reach: Reach,
+    pub extent: Extent,
     pub opened_by: ThreadId,
 }
 

@@ -12,7 +12,7 @@ use crate::profile::{ContextId, Tag};
 use crate::text::Text;
 
 pub struct Callback {
-    function: door::Kept<PyAny>,
+    function: door::ProgramObject<PyAny>,
     /// What messages call it.
     role: &'static str,
     is_dropped: AtomicBool,

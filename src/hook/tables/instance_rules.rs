@@ -13,7 +13,7 @@ use crate::hook::cpython::{door, strings};
 use crate::text::Text;
 
 pub enum Class {
-    Object(door::Kept<PyType>),
+    Object(door::ProgramObject<PyType>),
     /// For the command line, where the class has not been imported yet.
     Named {
         module: Text,

@@ -19,6 +19,6 @@ pub use greenlets::{Greenlet, Greenlets};
 pub use instance_rules::{Class, InstanceRules, Rule};
 pub use lease::{Lease, PROGRAM, Role, Settings};
 pub use line_targets::{LineTargets, NamedTarget};
-pub use options::{HookKind, Options, Reach};
+pub use options::{Extent, HookKind, Options};
 pub use shared::Tables;
 pub use traits::Traits;

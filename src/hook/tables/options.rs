@@ -38,12 +38,12 @@ pub struct Options {
 
 /// How much of the program is seen. This is all that a `capture()` block asks for.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Reach {
+pub struct Extent {
     only_thread: Option<u64>,
     probes_only: bool,
 }
 
-impl Reach {
+impl Extent {
     fn and(self, other: Self) -> Self {
         let only_thread = self.only_thread.filter(|_| self.only_thread == other.only_thread);
         Self { only_thread, probes_only: self.probes_only && other.probes_only }
@@ -55,16 +55,16 @@ impl Reach {
 }
 
 impl Options {
-    pub fn reach(&self) -> Reach {
-        Reach { only_thread: self.only_thread, probes_only: self.probes_only }
+    pub fn extent(&self) -> Extent {
+        Extent { only_thread: self.only_thread, probes_only: self.probes_only }
     }
 
     /// These options, seeing at least that much.
-    pub fn widened(self: Arc<Self>, reach: Reach) -> Arc<Self> {
-        if self.reach().includes(reach) {
+    pub fn widened(self: Arc<Self>, extent: Extent) -> Arc<Self> {
+        if self.extent().includes(extent) {
             return self;
         }
-        let Reach { only_thread, probes_only } = self.reach().and(reach);
+        let Extent { only_thread, probes_only } = self.extent().and(extent);
         let mut wide = Self { only_thread, probes_only, ..Self::clone(&self) };
         if probes_only != self.probes_only {
             let rules = FxBuildHasher.hash_one(self.code_rules).max(1);

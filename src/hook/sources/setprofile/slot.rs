@@ -25,7 +25,7 @@ static ON_DROPPED: OnceLock<fn(u64)> = OnceLock::new();
 #[pyclass(frozen, module = "yappi_rs._core", name = "_Hook")]
 struct Hook {
     /// The profiler that was there first. It still gets every event, and gets its place back.
-    previous: Option<(Py_tracefunc, Option<door::Kept<PyAny>>)>,
+    previous: Option<(Py_tracefunc, Option<door::ProgramObject<PyAny>>)>,
     state_id: u64,
 }
 
