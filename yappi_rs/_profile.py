@@ -37,7 +37,7 @@ class Session(NamedTuple):
 
 def question(view: str, **details: object) -> dict[str, object]:
     defaults = {"argument": "", "only": [], "mine": False, "sort": None, "top": None}
-    return {"view": view} | defaults | details
+    return {"view": view, "omits_gaps": False} | defaults | details
 
 
 class CallTree:
@@ -102,6 +102,11 @@ class Profile:
     @property
     def sessions(self) -> list[Session]:
         return [Session(*fields) for fields in self._data.sessions()]
+
+    @property
+    def gaps(self) -> list[str]:
+        """A sentence for each thing that is known to be missing, such as a killed process."""
+        return self._data.gaps()
 
     @property
     def tags(self) -> list[int | str]:

@@ -58,7 +58,8 @@ fn query(question: &Bound<'_, PyDict>) -> PyResult<Query> {
     let sort = entry::<Option<String>>(question, "sort")?
         .map(|key| if key == "name" { Ok(Sort::Name) } else { key.parse().map(Sort::Largest) });
     let filter = CodeFilter { packages: entry(question, "only")?, mine: entry(question, "mine")? };
-    Ok(Query { view, filter, sort: sort.transpose()?, top: entry(question, "top")? })
+    let (top, omits_gaps) = (entry(question, "top")?, entry(question, "omits_gaps")?);
+    Ok(Query { view, filter, sort: sort.transpose()?, top, omits_gaps })
 }
 
 /// What a writer of text produces.
@@ -124,6 +125,10 @@ impl Profile {
 
     fn is_empty(&self) -> bool {
         self.0.strands.is_empty()
+    }
+
+    fn gaps(&self) -> Vec<String> {
+        self.0.gaps.describe()
     }
 
     /// For each session: id, source, host, pid, argv, Python version and start time.

@@ -95,7 +95,8 @@ fn begin_profile<'a>(profile: &Profile, out: &'a mut dyn Write) -> io::Result<Do
         })
     });
     document.list("sessions", sessions)?;
-    document.list("notes", profile.path_caveats().into_iter().map(Json::from))?;
+    let notes = [profile.gaps.describe(), profile.path_caveats()].concat();
+    document.list("notes", notes.into_iter().map(Json::from))?;
     Ok(document)
 }
 

@@ -90,8 +90,9 @@ pub fn write(
     }?;
     Ok(match format {
         Format::Svg | Format::Collapsed | Format::Speedscope | Format::Pprof => {
-            stacks::caveats(profile)
+            [profile.gaps.describe(), stacks::caveats(profile)].concat()
         }
-        _ => Vec::new(),
+        Format::Pstats | Format::Callgrind => profile.gaps.describe(),
+        Format::Html | Format::Json => Vec::new(),
     })
 }

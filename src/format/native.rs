@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::values::{Numbers, bounded, from_row, to_row};
 use crate::error::{Error, Result};
 use crate::profile::{
-    Clock, Context, Function, FunctionKind, Kinds, Line, NONE, Profile, Record, Session, Strand,
-    StrandKey, Tag,
+    Clock, Context, Function, FunctionKind, Gap, Kinds, Line, NONE, Profile, Record, Session,
+    Strand, StrandKey, Tag, Windows,
 };
 use crate::text::Text;
 
@@ -49,6 +49,10 @@ struct Document<Strands> {
     #[serde(deserialize_with = "bounded")]
     sources: Vec<Numbers<3>>,
     strands: Strands,
+    #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
+    gaps: Vec<Gap>,
+    #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
+    windows: Vec<Windows>,
 }
 
 #[derive(Deserialize)]
@@ -197,6 +201,8 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> Result<()> {
         functions,
         sources,
         strands: StrandWriter { strands, function_places },
+        gaps: profile.gaps.known.iter().cloned().collect(),
+        windows: profile.gaps.windows().collect(),
     };
     rmp_serde::encode::write_named(out, &document).map_err(|error| match error {
         rmp_serde::encode::Error::InvalidValueWrite(cause) => Error::Io(cause.into()),
@@ -285,6 +291,13 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
         let key = StrandKey { session: stored.session, context: stored.context, tag };
         profile.strands.push((key, stored.into_strand()));
     }
+    profile.gaps.known.extend(document.gaps);
+    for windows in document.windows {
+        if windows.first > windows.last {
+            return Err(Error::damaged("a run of windows ends before it begins"));
+        }
+        profile.gaps.add_windows(windows);
+    }
     validate(&profile)?;
     Ok(profile)
 }
@@ -331,6 +344,7 @@ mod tests {
             assert_eq!(totals_of(&loaded), totals_of(&profile), "seed {seed}");
             assert_eq!(edges_of(&loaded), edges_of(&profile), "seed {seed}");
             assert_eq!((&loaded.sessions, &loaded.sources), (&profile.sessions, &profile.sources));
+            assert_eq!(loaded.gaps, profile.gaps, "seed {seed}");
             assert_eq!(to_bytes(&loaded).unwrap(), bytes, "seed {seed}");
         }
     }

@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 
 use super::{
-    Clock, Context, ContextId, Function, FunctionId, Profile, Session, SessionId, Strand,
+    Clock, Context, ContextId, Function, FunctionId, Gaps, Profile, Session, SessionId, Strand,
     StrandKey, StrandSum,
 };
 use crate::error::{Error, Result};
@@ -22,11 +22,13 @@ pub struct Merger {
     functions: IndexSet<Function, FxBuildHasher>,
     strands: IndexMap<StrandKey, StrandSum, FxBuildHasher>,
     sources: BTreeMap<(Text, u32), Text>,
+    gaps: Gaps,
 }
 
 impl Merger {
     pub fn add(&mut self, profile: Profile) -> Result<()> {
         self.clock = self.clock.max(profile.clock);
+        self.gaps.add(profile.gaps);
         let sessions: Vec<u32> = profile.sessions.into_iter().map(|s| self.session(s)).collect();
         let contexts: Vec<u32> = (profile.contexts.into_iter())
             .map(|c| self.context(Context { session: sessions[c.session as usize], ..c }))
@@ -78,6 +80,7 @@ impl Merger {
             functions: self.functions.into_iter().collect(),
             strands: self.strands.into_iter().map(|(key, sum)| (key, sum.finish())).collect(),
             sources: self.sources,
+            gaps: self.gaps,
         }
     }
 }

@@ -7,6 +7,7 @@
 pub mod diff;
 mod figures;
 mod function;
+mod gaps;
 pub mod groups;
 pub mod lines;
 pub mod measure;
@@ -26,6 +27,7 @@ pub mod tree;
 
 pub use figures::Figures;
 pub use function::{Function, FunctionId, FunctionKind};
+pub use gaps::{Gap, Gaps, Life, Windows};
 pub use measure::{Kinds, Measure, MeasureSet};
 pub use merge::Merger;
 pub use model::Profile;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::totals::{Clock, Totals};
 use super::{
-    Context, Function, FunctionId, FunctionKind, Measure, MeasureSet, Session, Strand, StrandKey,
+    Context, Function, FunctionId, FunctionKind, Gaps, Measure, MeasureSet, Session, Strand,
+    StrandKey,
 };
 use crate::error::{Error, Result};
 use crate::text::Text;
@@ -19,6 +20,7 @@ pub struct Profile {
     pub strands: Vec<(StrandKey, Strand)>,
     /// The text of profiled lines, by file and line number.
     pub sources: BTreeMap<(Text, u32), Text>,
+    pub gaps: Gaps,
 }
 
 impl Profile {

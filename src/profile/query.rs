@@ -36,6 +36,8 @@ pub struct Query {
     pub sort: Option<Sort>,
     /// Zero for every row.
     pub top: Option<usize>,
+    /// Whether the text leaves out what the profile lacks, because that is said elsewhere.
+    pub omits_gaps: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

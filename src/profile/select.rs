@@ -164,7 +164,7 @@ impl Profile {
                 .map(|index| merger.context(Context { session, ..self.context(index).clone() }));
             merger.strand(StrandKey { session, context, tag: key.tag }, strand)?;
         }
-        Ok(Self { clock: self.clock, sources, ..merger.finish() })
+        Ok(Self { clock: self.clock, sources, gaps: self.gaps.clone(), ..merger.finish() })
     }
 
     /// The same profile with bare file names. Function ids stay valid.

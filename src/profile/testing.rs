@@ -37,7 +37,18 @@ pub fn random_profile(seed: u64) -> Profile {
         merger.strand(key, random_strand(&mut random, &functions)).unwrap();
     }
     let sources = [(("app.py".into(), 1), Text::new(names[random.usize(..5)]))].into();
-    Profile { clock: [Clock::Cpu, Clock::Wall][random.usize(..2)], sources, ..merger.finish() }
+    let (clock, gaps) = ([Clock::Cpu, Clock::Wall][random.usize(..2)], random_gaps(&mut random));
+    Profile { clock, sources, gaps, ..merger.finish() }
+}
+
+fn random_gaps(random: &mut fastrand::Rng) -> Gaps {
+    let mut gaps = Gaps::default();
+    for _ in 0..random.usize(..3) {
+        let (life, first) = (Life { pid: random.u32(..2), since_ns: 1 }, random.u32(..6));
+        gaps.add_windows(Windows { life, first, last: first + random.u32(..2) });
+        gaps.known.insert(Gap { text: "lost".into(), awaits: random.bool().then_some(life) });
+    }
+    gaps
 }
 
 fn random_figures(random: &mut fastrand::Rng, rows: Kinds) -> Figures {

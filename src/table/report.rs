@@ -50,7 +50,12 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
             query.neighbours(profile, name)?.into_iter().map(section).collect()
         }
     };
-    Ok(sections.join("\n"))
+    let gaps = if query.omits_gaps { Vec::new() } else { profile.gaps.describe() };
+    Ok(sections.join("\n") + &notes(gaps))
+}
+
+fn notes(notes: Vec<String>) -> String {
+    notes.into_iter().map(|note| format!("note: {note}\n")).collect()
 }
 
 fn required(sheet: Sheet, what: &str) -> Result<Sheet> {
@@ -231,8 +236,6 @@ impl Report<'_> {
             figures.chain([name]).map(Cell::from).chain([location(function)]).collect()
         });
         let table = Grid { columns: columns.collect(), rows: rows.collect() }.render(self.style);
-        let notes =
-            self.profile.path_caveats().into_iter().map(|caveat| format!("note: {caveat}\n"));
-        with_remainder(table, limit, nodes.len(), "path") + &notes.collect::<String>()
+        with_remainder(table, limit, nodes.len(), "path") + &notes(self.profile.path_caveats())
     }
 }

@@ -45,6 +45,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     base, head = (common.select(common.load([it]), options) for it in (options.base, options.head))
+    for name, profile in (options.base, base), (options.head, head):
+        for gap in profile.gaps():
+            common.notify(f"warning: {name}: {gap}")
     diff = _core.Diff(base, head, options.only, options.mine, options.sort)
     floor = options.noise_floor
     failures = [

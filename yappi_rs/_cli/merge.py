@@ -25,7 +25,10 @@ def execute(options: argparse.Namespace) -> None:
     profile = common.load(options.inputs, options.output)
     sessions = sum(source == "yappi_rs" for _, source, *_ in profile.sessions())
     if options.output is None:
-        views = [question(view, top=options.top) for view in ("function", "thread")]
+        views = [
+            question("function", top=options.top, omits_gaps=True),
+            question("thread", top=options.top),
+        ]
         emit(None, lambda style: "\n".join(profile.answer(view, style) for view in views))
     else:
         profile.save(options.output)

@@ -49,7 +49,7 @@ fn choices(profile: &Profile, grouping: Grouping, noun: &str) -> (Vec<String>, V
 }
 
 fn data(profile: &Profile, weight: Weight) -> Json {
-    let mut notes = profile.path_caveats();
+    let mut notes = [profile.gaps.describe(), profile.path_caveats()].concat();
     let tree = capped_tree(profile, &mut notes);
     let nodes =
         (0..).zip(&tree.nodes).map(|(index, node)| ((node.parent, node.function), index)).collect();

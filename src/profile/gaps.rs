@@ -1,0 +1,166 @@
+//! What a profile is known to lack: a process, a window, or calls that could not be recorded.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::Text;
+
+const MOST_DESCRIBED: usize = 20;
+
+/// One program in one process: an exec keeps the pid, and begins another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Life {
+    pub pid: u32,
+    /// Nanoseconds since the Unix epoch.
+    pub since_ns: u64,
+}
+
+impl Life {
+    /// Whether this is the life that was expected to begin at about that time.
+    pub fn follows(self, expected: Self) -> bool {
+        self.pid == expected.pid && self.since_ns >= expected.since_ns
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Gap {
+    pub text: Text,
+    /// The gap closes if a window of this life is added.
+    pub awaits: Option<Life>,
+}
+
+/// A run of one life's windows, counted from zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Windows {
+    pub life: Life,
+    pub first: u32,
+    /// [`Self::END`] if they reach the end of the life.
+    pub last: u32,
+}
+
+impl Windows {
+    pub const END: u32 = u32::MAX;
+}
+
+/// Adding them gives the same whatever the order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Gaps {
+    pub known: BTreeSet<Gap>,
+    /// The windows that are there, from which the missing ones follow. No two runs touch.
+    windows: BTreeSet<Windows>,
+}
+
+impl Gaps {
+    pub fn note(&mut self, text: impl Into<Text>) {
+        self.known.insert(Gap { text: text.into(), awaits: None });
+    }
+
+    pub fn windows(&self) -> impl Iterator<Item = Windows> {
+        self.windows.iter().copied()
+    }
+
+    pub fn add_windows(&mut self, mut new: Windows) {
+        let latest = Windows { first: new.last.saturating_add(1), last: Windows::END, ..new };
+        let touches = |old: &&Windows, new: Windows| {
+            old.life == new.life && old.last.saturating_add(1) >= new.first
+        };
+        while let Some(&old) = self.windows.range(..=latest).last().filter(|it| touches(it, new)) {
+            self.windows.remove(&old);
+            (new.first, new.last) = (new.first.min(old.first), new.last.max(old.last));
+        }
+        self.windows.insert(new);
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.known.extend(other.known);
+        other.windows.into_iter().for_each(|windows| self.add_windows(windows));
+    }
+
+    fn has_window_of(&self, expected: Life) -> bool {
+        let next = self.windows.range(Windows { life: expected, first: 0, last: 0 }..).next();
+        next.is_some_and(|windows| windows.life.follows(expected))
+    }
+
+    /// A sentence for each.
+    pub fn describe(&self) -> Vec<String> {
+        let open = self.known.iter().filter(|it| !it.awaits.is_some_and(|l| self.has_window_of(l)));
+        let runs: Vec<_> = self.windows().collect();
+        let windows = runs.chunk_by(|a, b| a.life == b.life).flat_map(missing_windows);
+        let mut all: Vec<_> = open.map(|gap| gap.text.to_string()).chain(windows).collect();
+        if let more @ 2.. = all.len().saturating_sub(MOST_DESCRIBED) {
+            all.truncate(MOST_DESCRIBED);
+            all.push(format!("and {more} more gaps"));
+        }
+        all
+    }
+}
+
+/// `runs` are one life's, in order. People count windows from one, as their files' names do.
+fn missing_windows(runs: &[Windows]) -> Vec<String> {
+    let (pid, mut next, mut missing) = (runs[0].life.pid, 0, Vec::new());
+    for run in runs {
+        match u64::from(run.first).saturating_sub(next) {
+            0 => {}
+            1 => missing.push(format!("window {} of process {pid} is missing", run.first)),
+            _ => missing.push(format!(
+                "windows {} to {} of process {pid} are missing",
+                next + 1,
+                run.first
+            )),
+        }
+        next = u64::from(run.last) + 1;
+    }
+    if next <= Windows::END.into() {
+        missing.push(format!(
+            "the end of process {pid} is missing: it was still running, or was killed"
+        ));
+    }
+    missing
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIFE: Life = Life { pid: 7, since_ns: 100 };
+
+    fn with(runs: &[(u32, u32)]) -> Gaps {
+        let mut gaps = Gaps::default();
+        for &(first, last) in runs {
+            gaps.add_windows(Windows { life: LIFE, first, last });
+        }
+        gaps
+    }
+
+    #[test]
+    fn windows_join_up_in_any_order() {
+        let mut runs = [(0, 0), (1, 1), (2, 4), (3, 3), (5, 5), (6, Windows::END)];
+        for seed in 0..100 {
+            fastrand::Rng::with_seed(seed).shuffle(&mut runs);
+            assert_eq!(with(&runs), with(&[(0, Windows::END)]), "seed {seed}");
+        }
+        assert!(with(&runs).describe().is_empty());
+    }
+
+    #[test]
+    fn each_missing_run_is_named() {
+        assert_eq!(
+            with(&[(1, 1), (5, 6)]).describe(),
+            [
+                "window 1 of process 7 is missing",
+                "windows 3 to 5 of process 7 are missing",
+                "the end of process 7 is missing: it was still running, or was killed",
+            ]
+        );
+    }
+
+    #[test]
+    fn a_gap_closes_only_for_the_life_that_it_awaits() {
+        for (pid, since_ns, is_open) in [(7, 100, false), (7, 101, true), (6, 0, true)] {
+            let mut gaps = with(&[(0, Windows::END)]);
+            gaps.known.insert(Gap { text: "late".into(), awaits: Some(Life { pid, since_ns }) });
+            assert_eq!(gaps.describe() == ["late"], is_open);
+        }
+    }
+}
