@@ -113,7 +113,7 @@ impl Ledger {
     }
 
     /// Copies some of the user's strands out of a recorder.
-    pub fn copy(
+    fn copy(
         &self,
         user: UserId,
         (recorder, now): (&mut Recorder, Stamp),
@@ -127,13 +127,28 @@ impl Ledger {
         strands.iter().filter_map(read).collect()
     }
 
+    /// Reads the user's wanted work in a recorder.
+    pub fn read_recorder(
+        &mut self,
+        user: UserId,
+        (wanted, how): (&Wanted, Reading),
+        (recorder, now): (&mut Recorder, Stamp),
+    ) -> Result<Vec<OwnedStrand>> {
+        let strands = self.strands_of(user, recorder, wanted);
+        Ok(match how {
+            Reading::Copy => self.copy(user, (recorder, now), &strands),
+            Reading::Last => recorder.with_open_calls(|it| self.copy(user, (it, now), &strands)),
+            _ => self.take(Some(user), (recorder, now), &strands)?,
+        })
+    }
+
     /// Moves strands out of a recorder, to each account and capture that they belong to.
     pub fn flush(&mut self, recorder: (&mut Recorder, Stamp), strands: &[StrandId]) -> Result<()> {
         self.take(None, recorder, strands).map(drop)
     }
 
     /// As [`Self::flush`], at the wish of a `user`, whose part is given back instead of stored.
-    pub fn take(
+    fn take(
         &mut self,
         user: Option<UserId>,
         (recorder, now): (&mut Recorder, Stamp),
@@ -187,8 +202,10 @@ impl Ledger {
     ) -> Result<Profile> {
         let catalog = self.catalog.clone();
         let Some(account) = self.account_mut(user) else { return Ok(Profile::default()) };
-        let mut work =
-            if how == Reading::Copy { account.copy(wanted) } else { account.take(wanted) }?;
+        let mut work = match how {
+            Reading::Copy | Reading::Last => account.copy(wanted),
+            Reading::Take | Reading::TakeAfterStop => account.take(wanted),
+        }?;
         if how == Reading::TakeAfterStop && matches!(wanted, Wanted::All) {
             work.extend(account.take_unrouted());
         }
@@ -231,6 +248,8 @@ impl Ledger {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
     Copy,
+    /// A copy for a process that is about to end, in which the open calls are counted as such.
+    Last,
     /// What is read is removed.
     Take,
     /// So is the work of requests that still have no route.

@@ -113,6 +113,7 @@ measures! {
     Calls:          "ncall",       Count, CALLS.and(THREADS), stored(0, Sum, CALLS_AND_LINES), None;
     OutermostCalls: "nactualcall", Count, FUNCTIONS,          Special, None;
     Resumes:        "nresume",     Count, CALLS,              stored(6, Sum, CALLS), None;
+    Open:           "nopen",       Count, CALLS,              stored(10, Sum, CALLS), Some("open");
     Switches:       "sched_count", Count, THREADS,            stored(9, Sum, THREADS), None;
     Total:          "ttot",        Time,  EVERYWHERE,         ByClock { cpu: CpuTotal, wall: WallTotal }, None;
     Own:            "tsub",        Time,  CALLS,              ByClock { cpu: CpuOwn, wall: WallOwn }, None;

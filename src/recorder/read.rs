@@ -9,7 +9,7 @@ use super::leases::LeaseId;
 use super::open_strand::{OpenStrand, OpenStrands, Owner, Part};
 use super::paths::{Caller, OVERFLOW};
 use crate::clock::Stamp;
-use crate::profile::{Line, NONE, Nesting, ORIGINS_KEPT, Record, Strand};
+use crate::profile::{Line, Measure, NONE, Nesting, ORIGINS_KEPT, Record, Strand};
 
 /// Which strands to read.
 #[derive(Clone, Debug)]
@@ -74,6 +74,19 @@ impl Recorder {
                 suspension.book(&mut self.tree, &mut self.strands, now.wall);
             }
         }
+    }
+
+    /// Lets `read` see the calls that are on a stack or awaiting as [`Measure::Open`].
+    pub fn with_open_calls<R>(&mut self, read: impl FnOnce(&mut Self) -> R) -> R {
+        let stacks = self.parked.values().map(|parked| &parked.stack).chain([&self.stack]);
+        let suspended = self.suspended.values().chain(self.held_regions.values().flatten());
+        let nodes: Vec<_> = (stacks.flat_map(|stack| &stack.calls).map(|call| call.node))
+            .chain(suspended.filter(|it| it.is_accruing()).map(|it| it.place.node))
+            .collect();
+        nodes.iter().for_each(|&node| self.tree.rare(node)[Measure::Open] += 1);
+        let result = read(self);
+        nodes.iter().for_each(|&node| self.tree.rare(node)[Measure::Open] = 0);
+        result
     }
 
     /// What is booked to a strand. Callers in other strands appear as paths with no measures.

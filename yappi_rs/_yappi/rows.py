@@ -130,6 +130,7 @@ class YFuncStat(_CodeStat, measures_of="function"):
     ncall: int
     nactualcall: int
     nresume: int
+    nopen: int | None
     tsub: float
     tavg: float
     wall_tsub: float

@@ -161,12 +161,10 @@ impl Store {
             ledger.trust_with_tags(user);
         }
         self.visit(py, self.threads(), |_, recording| {
-            let strands = ledger.strands_of(user, recording.recorder(), wanted);
-            work.extend(match how {
-                _ if strands.is_empty() => Vec::new(),
-                Reading::Copy => ledger.copy(user, recording.now(), &strands),
-                _ => ledger.take(Some(user), recording.now(), &strands)?,
-            });
+            // Reading the clock of a thread that has none of the work would be a system call wasted.
+            if !ledger.strands_of(user, recording.recorder(), wanted).is_empty() {
+                work.extend(ledger.read_recorder(user, (wanted, how), recording.now())?);
+            }
             Ok(())
         })?;
         ledger.read(user, wanted, how, work)

@@ -38,6 +38,19 @@ fn a_coroutine_awaits_and_a_generator_does_not() {
 }
 
 #[test]
+fn only_the_last_reading_counts_open_calls() {
+    let mut rig = Rig::new(100);
+    rig.step(1, 1, true, Entry::First).suspend(1, 1, true);
+    rig.step(2, 2, false, Entry::First).suspend(2, 2, false);
+    rig.call(3, 3).call(4, 4).exit(4, 4).call(3, 4).pass(5, 5);
+    for (how, expected) in [(Reading::Last, [1, 0, 2, 0]), (Reading::Copy, [0; 4])] {
+        let totals = totals(&rig.read(FIRST_USER, &Wanted::All, how));
+        assert_eq!([1, 2, 3, 4].map(|function| totals[&function][Open]), expected);
+        assert_eq!((totals[&3][Calls], totals[&3][OnStack]), (2, 5));
+    }
+}
+
+#[test]
 fn a_throw_stays_on_the_path_that_was_awaiting() {
     let mut rig = Rig::new(100);
     rig.step(1, 1, true, Entry::First).step(2, 2, true, Entry::First);

@@ -152,11 +152,7 @@ impl Rig {
     }
 
     pub fn read(&mut self, user: UserId, wanted: &Wanted, how: Reading) -> Profile {
-        let strands = self.ledger.strands_of(user, self.clocked.recorder(), wanted);
-        let work = match how {
-            Reading::Copy => self.ledger.copy(user, self.clocked.now(), &strands),
-            _ => self.ledger.take(Some(user), self.clocked.now(), &strands).unwrap(),
-        };
+        let work = self.ledger.read_recorder(user, (wanted, how), self.clocked.now()).unwrap();
         self.ledger.read(user, wanted, how, work).unwrap()
     }
 
