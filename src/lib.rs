@@ -7,6 +7,7 @@
 //!
 //! Only `hook`, `watchdog` and `bindings` know about Python.
 
+pub mod alert;
 #[allow(unsafe_code)]
 pub mod clock;
 pub mod error;
@@ -22,6 +23,9 @@ pub mod text;
 mod bindings;
 #[cfg(feature = "python")]
 mod hook;
+#[cfg(feature = "python")]
+#[allow(unsafe_code)]
+mod system;
 #[cfg(feature = "python")]
 #[allow(unsafe_code)]
 mod watchdog;

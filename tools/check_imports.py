@@ -30,6 +30,7 @@ LAYERS = [
     "src/recorder",
     "src/profile",
     "src/clock",
+    "src/system",
 ]
 
 ALLOWED_CIRCLES = [

@@ -7,59 +7,47 @@ use pyo3::prelude::*;
 use crate::hook::cpython::support::warn;
 use crate::hook::cpython::{State, panics};
 use crate::hook::sources;
-use crate::hook::state::{Store, engine};
+use crate::hook::state::{Store, Trouble, engine};
 use crate::hook::tables::{Class, Options};
 
 /// Warns, once for each store, of anything that makes the figures incomplete.
 pub fn check(state: State<'_>, store: &Store, every_thread: bool) {
     let Some(_control) = engine().try_control() else { return };
-    report_problems(state.py, store, sources::is_displaced(state, every_thread));
+    report_troubles(state.py, store, sources::is_displaced(state, every_thread));
 }
 
-pub fn report_problems(py: Python<'_>, store: &Store, displaced: bool) {
-    if displaced {
-        store.note_displacement();
-    }
-    if store.must_report_displacement() {
-        warn(
-            py,
-            "[hook-displaced] another tool replaced the profiler's hook for a time, so calls are missing from this session",
-        );
-    }
-    if sources::take_blocked_lines() {
-        warn(
-            py,
-            "[lines-blocked] a debugger or coverage tool holds the trace function, so lines are missing",
-        );
-    }
-    if panics::take_failure() {
-        warn(
-            py,
-            "[internal-error] the profiler failed while handling an event, so its figures may be wrong; please report this",
-        );
+pub fn report_troubles(py: Python<'_>, store: &Store, displaced: bool) {
+    note_troubles(store, displaced);
+    for trouble in store.troubles.take_unreported() {
+        warn(py, &trouble.warning());
     }
 }
 
-pub fn report_unused_targets(py: Python<'_>, options: &Options) {
-    for target in options.lines.named.iter().filter(|target| !target.was_used.swap(true, Relaxed)) {
+/// Runs no Python code.
+pub fn note_troubles(store: &Store, displaced: bool) {
+    let found = [
+        (Trouble::HookDisplaced, displaced),
+        (Trouble::LinesBlocked, sources::take_blocked_lines()),
+        (Trouble::InternalError, panics::take_failure()),
+    ];
+    found.into_iter().filter(|(_, is_so)| *is_so).for_each(|(it, _)| store.troubles.note(it));
+}
+
+/// A warning for each target that nothing has matched. Each is given once.
+pub fn take_unused_targets(options: &Options) -> Vec<String> {
+    let lines = options.lines.named.iter().filter(|target| !target.was_used.swap(true, Relaxed));
+    let lines = lines.map(|target| {
         let (module, name) = (&target.module, &target.qualname);
         let colon = if name.is_empty() { "" } else { ":" };
-        warn(
-            py,
-            &format!("[unused-target] no Python function that ran matches {module}{colon}{name}"),
-        );
-    }
-    for rule in &options.instances.0 {
-        if let (Class::Named { module, qualname }, false) =
-            (&rule.class, rule.was_used.swap(true, Relaxed))
-        {
-            warn(
-                py,
-                &format!(
-                    "[unused-target] no method matching {} ran on a {module}:{qualname}",
-                    rule.pattern
-                ),
-            );
-        }
-    }
+        format!("[unused-target] no Python function that ran matches {module}{colon}{name}")
+    });
+    let instances = options.instances.0.iter().filter_map(|rule| {
+        let (Class::Named { module, qualname }, pattern) = (&rule.class, &rule.pattern) else {
+            return None;
+        };
+        (!rule.was_used.swap(true, Relaxed)).then(|| {
+            format!("[unused-target] no method matching {pattern} ran on a {module}:{qualname}")
+        })
+    });
+    lines.chain(instances).collect()
 }

@@ -146,15 +146,14 @@ pub fn release(py: Python<'_>, user: UserId) -> PyResult<()> {
         ended.extend(leases.extract_if(.., ends));
         Ok(())
     })?;
-    for lease in ended {
-        if lease.role == (Role::Inherited { from: user }) {
-            forget_inherited(py);
-        }
-        if let Some(store) = engine().store() {
-            health::check(State::of(py), &store, true);
-        }
-        health::report_unused_targets(py, &lease.options);
+    if ended.iter().any(|lease| lease.role == (Role::Inherited { from: user })) {
+        forget_inherited(py);
     }
+    if let Some(store) = engine().store().filter(|_| !ended.is_empty()) {
+        health::check(State::of(py), &store, true);
+    }
+    let unused = ended.iter().flat_map(|lease| health::take_unused_targets(&lease.options));
+    unused.for_each(|warning| support::warn(py, &warning));
     Ok(())
 }
 
@@ -190,7 +189,7 @@ pub fn discard(py: Python<'_>, user: UserId) -> PyResult<()> {
 }
 
 /// Nobody will read the account that the program never asked for. Unlike [`discard`], this leaves
-/// the work in the recorders, since it is also the command's.
+/// the work in the recorders, since it is also the other user's.
 fn forget_inherited(py: Python<'_>) {
     let _control = engine().control(py);
     if engine().settings().leases.iter().all(|lease| lease.user != PROGRAM) {

@@ -96,7 +96,7 @@ fn switch_off(state: State<'_>) -> PyResult<()> {
     greenlets::stop_tracing(state);
     if let Some(store) = store {
         reading::name_contexts(py, &store, store.threads(), true);
-        health::report_problems(py, &store, displaced);
+        health::report_troubles(py, &store, displaced);
     }
     Ok(())
 }

@@ -52,5 +52,5 @@ pub fn read(py: Python<'_>, user: UserId, wanted: &Wanted, take: bool) -> Result
         (true, true) => Reading::Take,
         (true, false) => Reading::TakeAfterStop,
     };
-    Ok(Profile { clock: settings.clock, ..store.read(py, user, wanted, how)? })
+    Ok(Profile { clock: settings.clock, ..store.read(py.into(), user, wanted, how)? })
 }

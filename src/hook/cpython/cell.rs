@@ -2,54 +2,119 @@
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering, compiler_fence, fence};
+use std::time::{Duration, Instant};
 
+use crossbeam::utils::Backoff;
 use pyo3::Python;
 
-/// With a GIL this is a flag against re-entry. Without one it is a lock that only a reader ever
-/// contends for.
+use super::outsider::{Access, Outsider};
+use crate::alert::Alert;
+
+/// How long an outsider waits for a cell. Its thread may be in a signal handler that never returns.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// With a GIL, attached threads cannot contend, so they take it with a plain store. An
+/// [`Outsider`] pays for both sides: each party sets its flag and then looks at the other's, and
+/// the outsider's barrier stands in for the fence that the attached thread leaves out.
+///
+/// Without a GIL it is a spin lock, which only a reader ever contends for.
 #[repr(C, align(128))] // Two busy threads must never share a cache line.
 pub struct Exclusive<T> {
     busy: AtomicBool,
+    is_visited: AtomicBool,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: the value is reached only through a `Guard`, and `lock` hands out one at a time.
+// SAFETY: the value is reached only through a `Guard` or a visit, and there is one at a time.
 unsafe impl<T: Send> Sync for Exclusive<T> {}
 
 pub struct Guard<'a, T>(&'a Exclusive<T>);
 
 impl<T> Exclusive<T> {
     pub const fn new(value: T) -> Self {
-        Self { busy: AtomicBool::new(false), value: UnsafeCell::new(value) }
+        let (busy, is_visited) = (AtomicBool::new(false), AtomicBool::new(false));
+        Self { busy, is_visited, value: UnsafeCell::new(value) }
     }
 
-    /// The GIL, which the token proves is held, makes the test and the set one step.
-    #[cfg(not(Py_GIL_DISABLED))]
     #[inline(always)]
     pub fn lock(&self, _attached: Python<'_>) -> Guard<'_, T> {
-        assert!(!self.busy.load(Ordering::Relaxed), "the profiler was re-entered");
-        self.busy.store(true, Ordering::Relaxed);
-        Guard(self)
-    }
-
-    #[cfg(Py_GIL_DISABLED)]
-    #[inline(always)]
-    pub fn lock(&self, _attached: Python<'_>) -> Guard<'_, T> {
-        if self.busy.swap(true, Ordering::Acquire) {
-            self.wait();
+        if cfg!(Py_GIL_DISABLED) {
+            if self.busy.swap(true, Ordering::Acquire) {
+                wait_until(|| self.try_take(), Duration::MAX);
+            }
+        } else {
+            // The GIL, which the token proves is held, makes the test and the set one step.
+            assert!(!self.busy.load(Ordering::Relaxed), "the profiler was re-entered");
+            self.busy.store(true, Ordering::Relaxed);
+            compiler_fence(Ordering::SeqCst);
         }
-        Guard(self)
+        let mut guard = Guard(self);
+        if Alert::is_any_raised() {
+            guard.heed_alert();
+        }
+        guard
     }
 
-    #[cfg(Py_GIL_DISABLED)]
+    fn try_take(&self) -> bool {
+        !self.busy.load(Ordering::Relaxed) && !self.busy.swap(true, Ordering::Acquire)
+    }
+
+    /// `None` if an outsider could not get in.
+    pub fn visit<R>(&self, access: Access<'_>, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        match access {
+            Access::Attached(py) => Some(work(&mut self.lock(py))),
+            Access::Outside(outsider) => self.visit_from_outside(outsider, work),
+        }
+    }
+
+    fn visit_from_outside<R>(&self, _: &Outsider, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        struct Leave<'a>(&'a AtomicBool);
+        impl Drop for Leave<'_> {
+            fn drop(&mut self) {
+                self.0.store(false, Ordering::Release);
+            }
+        }
+        assert!(!self.is_visited.swap(true, Ordering::SeqCst), "the profiler was re-entered");
+        let _leave = Leave(&self.is_visited);
+        fence(Ordering::SeqCst);
+        if cfg!(Py_GIL_DISABLED) {
+            return wait_until(|| self.try_take(), PATIENCE).then(|| work(&mut Guard(self)));
+        }
+        let is_free = wait_until(|| !self.busy.load(Ordering::Acquire), PATIENCE);
+        // SAFETY: no guard is in use, and whoever makes one waits in `heed_alert` until we leave.
+        is_free.then(|| work(unsafe { &mut *self.value.get() }))
+    }
+}
+
+impl<T> Guard<'_, T> {
+    /// The value has not been touched yet, since an outsider may have it.
     #[cold]
-    fn wait(&self) {
-        let backoff = crossbeam::utils::Backoff::new();
-        while self.busy.load(Ordering::Relaxed) || self.busy.swap(true, Ordering::Acquire) {
-            backoff.snooze();
+    #[inline(never)]
+    fn heed_alert(&mut self) {
+        let Exclusive { busy, is_visited, .. } = self.0;
+        fence(Ordering::SeqCst);
+        while cfg!(not(Py_GIL_DISABLED)) && is_visited.load(Ordering::Acquire) {
+            busy.store(false, Ordering::Release);
+            wait_until(|| !is_visited.load(Ordering::Relaxed), Duration::MAX);
+            busy.store(true, Ordering::Relaxed);
+            fence(Ordering::SeqCst);
         }
     }
+}
+
+/// A long wait sleeps, so that it shows as one to a thread that is watching for a stall.
+#[cold]
+fn wait_until(mut is_done: impl FnMut() -> bool, patience: Duration) -> bool {
+    let (backoff, began) = (Backoff::new(), Instant::now());
+    while !is_done() {
+        match backoff.is_completed() {
+            false => backoff.snooze(),
+            true if began.elapsed() > patience => return false,
+            true => std::thread::sleep(Duration::from_micros(100)),
+        }
+    }
+    true
 }
 
 impl<T> Drop for Exclusive<T> {

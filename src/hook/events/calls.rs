@@ -10,7 +10,7 @@ use crate::clock::Stamp;
 use crate::hook::attribution::threads::end_if_dying;
 use crate::hook::attribution::{Active, if_steady, instances, names, refresh};
 use crate::hook::cpython::State;
-use crate::hook::state::Recording;
+use crate::hook::state::{Recording, Trouble};
 use crate::hook::tables::{CodeInfo, Traits};
 use crate::recorder::{Activation, Callee, Entry};
 
@@ -226,6 +226,6 @@ pub fn after_lapse(state: State<'_>) {
         recorder.prune(|activation| running.contains(&activation), now) && is_long
     });
     if has_lost_calls == Some(true) {
-        active.store().inspect(|store| store.note_displacement());
+        active.store().inspect(|store| store.troubles.note(Trouble::HookDisplaced));
     }
 }

@@ -4,8 +4,10 @@ mod engine;
 mod recording;
 mod store;
 mod thread;
+mod troubles;
 
 pub use engine::{Block, engine, initialize, may_be_running, new_session};
 pub use recording::Recording;
 pub use store::{Finished, Store};
 pub use thread::{FIRST_STATE, Live, Thread, next_context_id};
+pub use troubles::Trouble;

@@ -1,7 +1,6 @@
 //! Everything that has been recorded and not discarded, and the threads that add to it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crossbeam::queue::SegQueue;
 use dashmap::DashMap;
@@ -11,8 +10,10 @@ use rustc_hash::FxBuildHasher;
 
 use super::recording::Recording;
 use super::thread::Thread;
+use super::troubles::{Trouble, Troubles};
 use crate::clock::Stamp;
 use crate::error::Result;
+use crate::hook::cpython::Access;
 use crate::hook::cpython::panics::note_failure;
 use crate::hook::tables::{Lease, Options, PROGRAM, Tables};
 use crate::ledger::{Catalog, Ledger, Reading, Shares, UserId};
@@ -27,8 +28,7 @@ pub struct Store {
     budgets: Budgets,
     /// Calls that were suspended when their thread ended, by frame address.
     orphans: DashMap<usize, Progress, FxBuildHasher>,
-    hook_was_displaced: AtomicBool,
-    displacement_reported: AtomicBool,
+    pub troubles: Troubles,
     /// By serial number, which is also the id of the thread's recorder.
     threads: DashMap<u64, Arc<Thread>, FxBuildHasher>,
     /// A thread that ends hands its work over here, so that it never waits for a reader.
@@ -51,8 +51,7 @@ impl Store {
             budgets: ledger.budgets().clone(),
             ledger: Mutex::new(ledger),
             orphans: DashMap::default(),
-            hook_was_displaced: false.into(),
-            displacement_reported: false.into(),
+            troubles: Troubles::default(),
             threads: DashMap::default(),
             finished: SegQueue::new(),
         }
@@ -84,14 +83,20 @@ impl Store {
     }
 
     /// Locks each thread in turn.
-    fn visit(
+    fn visit<'a>(
         &self,
-        py: Python<'_>,
+        access: impl Into<Access<'a>> + Copy,
         threads: Vec<Arc<Thread>>,
         mut visit: impl FnMut(&Thread, &mut Recording) -> Result<()>,
     ) -> Result<()> {
         threads.iter().try_for_each(|thread| {
-            thread.lock(py).recording_in(&self.tables).map_or(Ok(()), |it| visit(thread, it))
+            let visited = thread.cell().visit(access.into(), |live| {
+                live.recording_in(&self.tables).map_or(Ok(()), |it| visit(thread, it))
+            });
+            visited.unwrap_or_else(|| {
+                self.troubles.note(Trouble::ThreadStuck);
+                Ok(())
+            })
         })
     }
 
@@ -151,7 +156,7 @@ impl Store {
 
     pub fn read(
         &self,
-        py: Python<'_>,
+        access: Access<'_>,
         user: UserId,
         wanted: &Wanted,
         how: Reading,
@@ -160,14 +165,16 @@ impl Store {
         if user == PROGRAM {
             ledger.trust_with_tags(user);
         }
-        self.visit(py, self.threads(), |_, recording| {
+        self.visit(access, self.threads(), |_, recording| {
             // Reading the clock of a thread that has none of the work would be a system call wasted.
             if !ledger.strands_of(user, recording.recorder(), wanted).is_empty() {
                 work.extend(ledger.read_recorder(user, (wanted, how), recording.now())?);
             }
             Ok(())
         })?;
-        ledger.read(user, wanted, how, work)
+        let mut profile = ledger.read(user, wanted, how, work)?;
+        self.troubles.all().for_each(|trouble| profile.gaps.note(trouble.warning()));
+        Ok(profile)
     }
 
     pub fn close_capture(
@@ -253,15 +260,6 @@ impl Store {
             let (_, orphan) = self.orphans.remove(&activation.frame)?;
             (orphan.code == activation.code).then_some(orphan)
         })
-    }
-
-    pub fn note_displacement(&self) {
-        self.hook_was_displaced.store(true, Relaxed);
-    }
-
-    /// Gives `true` once, if the hook has been displaced.
-    pub fn must_report_displacement(&self) -> bool {
-        self.hook_was_displaced.load(Relaxed) && !self.displacement_reported.swap(true, Relaxed)
     }
 
     pub fn heap_bytes(&self, py: Python<'_>) -> usize {

@@ -1,0 +1,33 @@
+//! One word that every event reads, and that is zero unless something rare needs its attention.
+
+use std::sync::atomic::{AtomicU8, Ordering};
+
+#[derive(Clone, Copy)]
+pub enum Alert {
+    /// A thread that does not hold the GIL may be reading the recorders.
+    Outsider = 1,
+    /// Our memory has grown, or has run out.
+    Memory = 2,
+}
+
+static RAISED: AtomicU8 = AtomicU8::new(0);
+
+impl Alert {
+    #[inline(always)]
+    pub fn is_any_raised() -> bool {
+        RAISED.load(Ordering::Acquire) != 0
+    }
+
+    #[inline]
+    pub fn is_raised(self) -> bool {
+        RAISED.load(Ordering::Acquire) & self as u8 != 0
+    }
+
+    pub fn raise(self) {
+        RAISED.fetch_or(self as u8, Ordering::SeqCst);
+    }
+
+    pub fn lower(self) {
+        RAISED.fetch_and(!(self as u8), Ordering::SeqCst);
+    }
+}

@@ -1,0 +1,67 @@
+//! What has gone wrong with recording. Each becomes a warning once, and a gap in every profile.
+
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+#[derive(Clone, Copy)]
+pub enum Trouble {
+    HookDisplaced,
+    LinesBlocked,
+    InternalError,
+    ThreadStuck,
+}
+
+/// With the name that docs/messages.md gives each, and what it means.
+const ALL: [(Trouble, &str, &str); 4] = [
+    (
+        Trouble::HookDisplaced,
+        "hook-displaced",
+        "another tool replaced the profiler's hook for a time, so calls are missing from this session",
+    ),
+    (
+        Trouble::LinesBlocked,
+        "lines-blocked",
+        "a debugger or coverage tool holds the trace function, so lines are missing",
+    ),
+    (
+        Trouble::InternalError,
+        "internal-error",
+        "the profiler failed while handling an event, so its figures may be wrong; please report this",
+    ),
+    (
+        Trouble::ThreadStuck,
+        "thread-stuck",
+        "a thread was held up in the middle of an event, so its work is missing",
+    ),
+];
+
+impl Trouble {
+    pub fn warning(self) -> String {
+        let (_, name, meaning) = ALL[self as usize];
+        format!("[{name}] {meaning}")
+    }
+}
+
+#[derive(Default)]
+pub struct Troubles {
+    noted: AtomicU8,
+    reported: AtomicU8,
+}
+
+fn among(bits: u8) -> impl Iterator<Item = Trouble> {
+    ALL.into_iter().map(|(trouble, ..)| trouble).filter(move |&it| bits >> it as u8 & 1 != 0)
+}
+
+impl Troubles {
+    pub fn note(&self, trouble: Trouble) {
+        self.noted.fetch_or(1 << trouble as u8, Relaxed);
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Trouble> {
+        among(self.noted.load(Relaxed))
+    }
+
+    pub fn take_unreported(&self) -> impl Iterator<Item = Trouble> {
+        let noted = self.noted.load(Relaxed);
+        among(noted & !self.reported.fetch_or(noted, Relaxed))
+    }
+}

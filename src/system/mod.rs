@@ -1,0 +1,3 @@
+//! The operating system's calls, behind safe functions. Nothing here knows of Python or of profiles.
+
+pub mod barrier;
