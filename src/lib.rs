@@ -14,6 +14,8 @@ pub mod error;
 pub mod export;
 pub mod format;
 pub mod ledger;
+#[allow(unsafe_code)]
+pub mod memory;
 pub mod profile;
 pub mod recorder;
 pub mod table;
@@ -29,3 +31,7 @@ mod system;
 #[cfg(feature = "python")]
 #[allow(unsafe_code)]
 mod watchdog;
+
+#[cfg(feature = "python")]
+#[global_allocator]
+static ALLOCATOR: memory::Allocator = memory::Allocator;

@@ -29,8 +29,9 @@ LAYERS = [
     "src/format",
     "src/recorder",
     "src/profile",
-    "src/clock",
     "src/system",
+    "src/memory",
+    "src/clock",
 ]
 
 ALLOWED_CIRCLES = [

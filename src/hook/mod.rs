@@ -37,6 +37,7 @@ pub use state::engine;
 
 /// Prepares the hooks, or says why this interpreter cannot be profiled.
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
+    crate::memory::initialize();
     cpython::initialize(py)?;
     attribution::marks::initialize(py);
     sources::initialize(py)?;

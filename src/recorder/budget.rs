@@ -1,7 +1,9 @@
 //! Limits that the recorders of a store keep to between them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
+
+use crate::memory;
 
 #[derive(Clone, Default)]
 pub struct Budgets {
@@ -16,15 +18,23 @@ impl Budgets {
         self.nodes.adjust(new as isize - old as isize);
         self.absorbed.adjust((new / 4) as isize - (old / 4) as isize);
     }
+
+    /// Whether a path that the budget allowed has been folded to save memory.
+    pub fn have_been_cut(&self) -> bool {
+        self.nodes.has_been_cut.load(Relaxed)
+    }
 }
 
 /// How many more of something may be made.
 #[derive(Default)]
-pub struct Budget(AtomicIsize);
+pub struct Budget {
+    left: AtomicIsize,
+    has_been_cut: AtomicBool,
+}
 
 impl Budget {
     fn adjust(&self, change: isize) {
-        self.0.fetch_add(change, Relaxed);
+        self.left.fetch_add(change, Relaxed);
     }
 }
 
@@ -54,10 +64,14 @@ impl Loan {
     #[inline(never)]
     fn borrow_more(&mut self) -> bool {
         const PLENTY: isize = 1 << 16;
+        if memory::is_tight() && self.budget.left.load(Relaxed) > 0 {
+            self.budget.has_been_cut.store(true, Relaxed);
+            return false;
+        }
         let portion = |left| if left > PLENTY { 32 } else { 1 };
         let taken = self
             .budget
-            .0
+            .left
             .fetch_update(Relaxed, Relaxed, |left| (left > 0).then(|| left - portion(left)));
         self.spare = taken.map_or(0, |left| portion(left) as usize);
         self.count += self.spare;
@@ -70,7 +84,7 @@ impl Loan {
 
     /// Whether this loan is part of why the budget has less than nothing left.
     pub fn is_overdrawn(&self) -> bool {
-        self.count > 0 && self.budget.0.load(Relaxed) < 0
+        self.count > 0 && self.budget.left.load(Relaxed) < 0
     }
 
     /// Takes or gives back the difference, whether or not the budget has that much.

@@ -11,6 +11,7 @@ use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::{Position, State, greenlet};
 use crate::hook::state::{Recording, may_be_running};
 use crate::hook::tables::{Answers, Greenlet, Settings};
+use crate::memory;
 use crate::profile::ContextId;
 use crate::recorder::LeaseId;
 
@@ -29,6 +30,10 @@ pub fn follow_marks(state: State<'_>) {
 #[inline(never)]
 pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
     if !may_be_running() || is_finalizing() {
+        return None;
+    }
+    if !memory::has_room() {
+        threads::pause_for_memory(state);
         return None;
     }
     let active = threads::join(state)?;

@@ -8,7 +8,7 @@ use super::active::Active;
 use super::names;
 use crate::hook::cpython::fork::AloneInChild;
 use crate::hook::cpython::{Recent, State, thread_data};
-use crate::hook::state::{Finished, Live, Thread, engine, next_context_id};
+use crate::hook::state::{Finished, Live, Thread, Trouble, engine, next_context_id};
 use crate::hook::tables::Settings;
 
 thread_local! {
@@ -127,6 +127,21 @@ pub fn join(state: State<'_>) -> Option<Active> {
             names::describe_thread(state.py, &tables, &thread, settings.greenlet_backend);
         }
         return Some(Active { options: wanted(&settings)?, thread, tables, settings });
+    }
+}
+
+/// The calling thread's events are about to be dropped. Its next refresh with room resumes it.
+#[cold]
+pub fn pause_for_memory(state: State<'_>) {
+    let Some(store) = engine().store() else { return };
+    store.troubles.note(Trouble::MemoryOut);
+    let Ok(Some(thread)) = LATEST.try_with(|latest| latest.borrow().clone()) else { return };
+    if !thread.is_inherited()
+        && let Some(recording) = thread.lock(state.py).recording()
+        && !recording.recorder().is_paused()
+    {
+        let (recorder, now) = recording.now();
+        recorder.pause(now);
     }
 }
 

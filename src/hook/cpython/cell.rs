@@ -31,7 +31,12 @@ unsafe impl<T: Send> Sync for Exclusive<T> {}
 
 pub struct Guard<'a, T>(&'a Exclusive<T>);
 
-impl<T> Exclusive<T> {
+/// What a cell holds. It hears of an alert when it is locked, at no further cost to an event.
+pub trait Alerted {
+    fn on_alert(&mut self);
+}
+
+impl<T: Alerted> Exclusive<T> {
     pub const fn new(value: T) -> Self {
         let (busy, is_visited) = (AtomicBool::new(false), AtomicBool::new(false));
         Self { busy, is_visited, value: UnsafeCell::new(value) }
@@ -87,7 +92,7 @@ impl<T> Exclusive<T> {
     }
 }
 
-impl<T> Guard<'_, T> {
+impl<T: Alerted> Guard<'_, T> {
     /// The value has not been touched yet, since an outsider may have it.
     #[cold]
     #[inline(never)]
@@ -100,6 +105,7 @@ impl<T> Guard<'_, T> {
             busy.store(true, Ordering::Relaxed);
             fence(Ordering::SeqCst);
         }
+        self.on_alert();
     }
 }
 

@@ -28,7 +28,7 @@ pub mod tool;
 mod verify;
 
 pub use builtin::{Builtin, BuiltinKey};
-pub use cell::{Exclusive, Guard};
+pub use cell::{Alerted, Exclusive, Guard};
 pub use frame::Frame;
 pub use outsider::{Access, Outsider};
 pub use profile_slot::ProfileSlot;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::cell::Exclusive;
+use super::cell::{Alerted, Exclusive};
 use super::fork::AloneInChild;
 use super::state::State;
 
@@ -20,7 +20,7 @@ pub struct Recent<T> {
 // SAFETY: every method needs proof that the caller holds the GIL, or is the only thread.
 unsafe impl<T: Send> Sync for Recent<T> {}
 
-impl<T> Recent<T> {
+impl<T: Alerted> Recent<T> {
     pub const fn empty() -> Self {
         Self { state_id: Cell::new(0), cell: Cell::new(std::ptr::null()) }
     }

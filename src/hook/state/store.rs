@@ -25,7 +25,7 @@ use crate::recorder::{
 pub struct Store {
     pub tables: Arc<Tables>,
     ledger: Mutex<Ledger>,
-    budgets: Budgets,
+    pub budgets: Budgets,
     /// Calls that were suspended when their thread ended, by frame address.
     orphans: DashMap<usize, Progress, FxBuildHasher>,
     pub troubles: Troubles,

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use pyo3::prelude::*;
 
 use super::recording::Recording;
-use crate::hook::cpython::{Exclusive, Guard, State, fork};
+use crate::alert::Alert;
+use crate::hook::cpython::{Alerted, Exclusive, Guard, State, fork};
 use crate::hook::tables::{Settings, Tables};
 use crate::profile::ContextId;
 
@@ -92,6 +93,14 @@ pub struct Live {
     /// greenlet 3.5 can crash as such a thread ends, so there we wait until the program has made one.
     may_use_greenlet: bool,
     traces_greenlets: bool,
+}
+
+impl Alerted for Live {
+    fn on_alert(&mut self) {
+        if Alert::Memory.is_raised() {
+            self.steady_version = UNSTEADY;
+        }
+    }
 }
 
 impl Live {

@@ -8,10 +8,12 @@ pub enum Trouble {
     LinesBlocked,
     InternalError,
     ThreadStuck,
+    MemoryTight,
+    MemoryOut,
 }
 
 /// With the name that docs/messages.md gives each, and what it means.
-const ALL: [(Trouble, &str, &str); 4] = [
+const ALL: [(Trouble, &str, &str); 6] = [
     (
         Trouble::HookDisplaced,
         "hook-displaced",
@@ -31,6 +33,16 @@ const ALL: [(Trouble, &str, &str); 4] = [
         Trouble::ThreadStuck,
         "thread-stuck",
         "a thread was held up in the middle of an event, so its work is missing",
+    ),
+    (
+        Trouble::MemoryTight,
+        "memory-tight",
+        "memory ran short, so some call paths are folded; totals and edges are still exact",
+    ),
+    (
+        Trouble::MemoryOut,
+        "memory-out",
+        "memory ran out, so recording paused: calls are missing, and open ones were cut short",
     ),
 ];
 

@@ -1,0 +1,15 @@
+//! Keeps a shortage of memory from ending the program, as a failed allocation in Rust would.
+//!
+//! The [`Allocator`] counts what we hold, and falls back on a reserve of untouched address space.
+//! As we grow, [`has_room`] keeps that reserve in proportion, and first has new call paths folded
+//! and then recording paused, well before the program would miss what we take.
+
+mod allocator;
+mod pages;
+mod reserve;
+mod room;
+
+pub use allocator::{Allocator, is_starving, wait_rather_than_fail};
+pub use pages::are_available;
+pub use reserve::initialize;
+pub use room::{has_room, is_tight};

@@ -1,0 +1,71 @@
+//! Address space from the system. It counts against limits, but takes no memory until it is used.
+
+use std::ptr::NonNull;
+
+pub struct Pages(NonNull<[u8]>);
+
+// SAFETY: it owns the range, which no thread has a claim to.
+unsafe impl Send for Pages {}
+
+/// Whether the process could have this much more just now.
+pub fn are_available(bytes: usize) -> bool {
+    bytes == 0 || Pages::new(bytes).is_some()
+}
+
+impl Pages {
+    /// `bytes` must not be zero.
+    pub fn new(bytes: usize) -> Option<Self> {
+        Some(Self(NonNull::slice_from_raw_parts(platform::map(bytes)?, bytes)))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn leak(self) -> NonNull<[u8]> {
+        std::mem::ManuallyDrop::new(self).0
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: the range is from `map`, and nothing points into it.
+        unsafe { platform::unmap(self.0.cast().as_ptr(), self.len()) }
+    }
+}
+
+#[cfg(unix)]
+mod platform {
+    use std::ptr::{NonNull, null_mut};
+
+    pub fn map(bytes: usize) -> Option<NonNull<u8>> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_NORESERVE;
+        // SAFETY: a new anonymous mapping affects no other.
+        let start = unsafe {
+            libc::mmap(null_mut(), bytes, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0)
+        };
+        NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
+    }
+
+    pub unsafe fn unmap(start: *mut u8, bytes: usize) {
+        // SAFETY: the caller owns the range.
+        unsafe { libc::munmap(start.cast(), bytes) };
+    }
+}
+
+#[cfg(not(unix))]
+mod platform {
+    use std::alloc::{GlobalAlloc, Layout, System};
+    use std::ptr::NonNull;
+
+    pub fn map(bytes: usize) -> Option<NonNull<u8>> {
+        let layout = Layout::array::<u8>(bytes.max(1)).ok()?;
+        // SAFETY: the size is not zero.
+        NonNull::new(unsafe { System.alloc(layout) })
+    }
+
+    pub unsafe fn unmap(start: *mut u8, bytes: usize) {
+        // SAFETY: the caller owns the block, which `map` made with this layout.
+        unsafe { System.dealloc(start, Layout::from_size_align_unchecked(bytes.max(1), 1)) }
+    }
+}
