@@ -7,6 +7,8 @@ from ._web import requests as _requests
 
 __all__ = ["ProfileMiddleware"]
 
+_FILE_WRAPPER = "wsgi.file_wrapper"
+
 
 class ProfileMiddleware:
     """Book each request's work to a tag such as `GET /users/<id>`. See docs/servers.md.
@@ -35,13 +37,16 @@ class ProfileMiddleware:
             request.choose_tag()
             return start_response(*arguments, **keywords)
 
+        files = _Files(environ)
         try:
             body = _within(request, self.app, environ, start_tagged)
         except BaseException:
             request.finish()
             raise
+        finally:
+            files.stop_watching()
         # Servers treat these specially, to set the length or to use sendfile.
-        if type(body) in (list, tuple, environ.get("wsgi.file_wrapper")):
+        if type(body) in (list, tuple) or files.includes(body):
             request.finish()
             return body  # type: ignore[no-any-return]
         return _StreamedBody(request, body)
@@ -53,6 +58,30 @@ def _within(request: _requests.Request, function: Callable[..., Any], *arguments
         return function(*arguments)
     finally:
         request.capture.leave(token)
+
+
+class _Files:
+    """Tells what `wsgi.file_wrapper` has made. It may be any callable: uWSGI's gives the file back."""
+
+    def __init__(self, environ: Any) -> None:
+        self._environ, self._wrapper = environ, environ.get(_FILE_WRAPPER)
+        self._made: list[object] = []
+        # A class stays, since applications use it with `isinstance`.
+        if callable(self._wrapper) and not isinstance(self._wrapper, type):
+            environ[_FILE_WRAPPER] = self
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> object:
+        self._made.append(self._wrapper(*arguments, **keywords))
+        return self._made[-1]
+
+    def stop_watching(self) -> None:
+        if self._environ.get(_FILE_WRAPPER) is self:
+            self._environ[_FILE_WRAPPER] = self._wrapper
+
+    def includes(self, body: object) -> bool:
+        if isinstance(self._wrapper, type):
+            return isinstance(body, self._wrapper)
+        return any(body is made for made in self._made)
 
 
 class _StreamedBody:
