@@ -1,5 +1,7 @@
 //! Names contexts after their `threading.Thread` objects.
 
+use std::sync::Arc;
+
 use pyo3::prelude::*;
 
 use super::active::Active;
@@ -67,6 +69,19 @@ pub fn describe_from(state: State<'_>, active: &Active, thread: &Bound<'_, PyAny
     if context != active.thread.context && (is_custom || !is_native) {
         name_after(&active.tables, context, thread);
     }
+    Some(())
+}
+
+/// A `Thread` is about to get this name.
+pub fn rename(active: &Active, thread: &Bound<'_, PyAny>, name: &Bound<'_, PyAny>) -> Option<()> {
+    let ident = wide_int(&own_attribute(thread, &strings().ident)?)?.try_into().ok()?;
+    // An ident is used again once its thread has ended.
+    thread_object(thread.py(), ident).filter(|running| running.is(thread))?;
+    let is_it = |it: &Arc<Thread>| it.ident == ident && !it.has_ended();
+    let ours = Some(active.thread.clone()).filter(is_it);
+    let id = ours.or_else(|| active.store()?.threads().into_iter().find(is_it))?.context;
+    let name = text(name).filter(|_| !active.tables.named.contains(&id))?;
+    active.tables.catalog.describe(id, |context| context.thread_name = name);
     Some(())
 }
 

@@ -46,9 +46,16 @@ impl<'py> Frame<'py> {
 
     /// `self`, for a method.
     pub fn first_argument(self) -> Option<Bound<'py, PyAny>> {
-        // Without one the slot holds whatever was left there.
-        (wide_int(&attribute(&self.code_object()?, &strings().co_argcount)?)? > 0).then_some(())?;
-        let argument = self.object(field!(self.raw, first_local))?;
+        self.argument(0)
+    }
+
+    pub fn argument(self, position: u8) -> Option<Bound<'py, PyAny>> {
+        // Past the arguments a slot holds whatever was left there.
+        let count = wide_int(&attribute(&self.code_object()?, &strings().co_argcount)?)?;
+        (count > position.into()).then_some(())?;
+        // SAFETY: the locals follow each other, with the arguments first.
+        let argument =
+            self.object(unsafe { *(&raw const (*self.raw).first_local).add(position.into()) })?;
         // SAFETY: `argument` is alive, and `PyCell_Get` gives a new reference or null.
         unsafe {
             match ffi::PyCell_Check(argument.as_ptr()) {

@@ -76,7 +76,10 @@ fn slow_entry(state: State<'_>, code: usize, how: Entry) {
         let Some(info) = learning::of_frame(state, &active, frame) else { return };
         let (traits, activation) = (info.traits(), frame.activation());
         if traits.has(Traits::NAMES_THREAD) {
-            frame.first_argument().and_then(|thread| names::describe_from(state, &active, &thread));
+            frame.first_argument().and_then(|thread| match frame.argument(1) {
+                Some(name) => names::rename(&active, &thread, &name),
+                None => names::describe_from(state, &active, &thread),
+            });
         }
         if traits.has(Traits::MUTES) {
             let mut live = active.thread.lock(state.py);

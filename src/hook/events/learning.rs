@@ -22,6 +22,8 @@ const TRANSPARENT_MODULES: [&str; 5] =
 
 /// The first and the last method that `threading` calls on a thread that knows its ident.
 const NAMING_METHODS: [&str; 2] = ["Thread._set_native_id", "Thread._delete"];
+/// The property's setter, if it has two arguments. A save without the GIL cannot look names up.
+const RENAMING_METHOD: &[u8] = b"Thread.name";
 
 pub fn of_frame(state: State<'_>, active: &Active, frame: Frame<'_>) -> Option<CodeInfo> {
     let known = active.tables.codes.get(frame.code());
@@ -38,8 +40,8 @@ pub fn learn(
 ) -> Option<CodeInfo> {
     code.cast::<PyCode>().ok().and(function.cast::<PyFunction>().ok())?;
     let number = |name| wide_int(&attribute(code, name)?);
-    let (flags, takes_self) =
-        (number(&strings().co_flags)? as i32, number(&strings().co_argcount)? > 0);
+    let (flags, arguments) = (number(&strings().co_flags)? as i32, number(&strings().co_argcount)?);
+    let takes_self = arguments > 0;
     let name = attribute(code, &strings().co_name)?;
     let globals = attribute(function, &strings().globals)?;
     let module = item(&globals, &strings().dunder_name).and_then(|name| text(&name));
@@ -76,7 +78,8 @@ pub fn learn(
     let is_transparent = own_file.is_some()
         && TRANSPARENT_MODULES.contains(&&*described.file.file_name().to_unicode());
     let names_thread = described.module.as_bytes() == b"threading"
-        && NAMING_METHODS.iter().any(|name| name.as_bytes() == described.qualname.as_bytes());
+        && (NAMING_METHODS.iter().any(|name| name.as_bytes() == described.qualname.as_bytes())
+            || described.qualname.as_bytes() == RENAMING_METHOD && arguments == 2);
     let by_line = own_file.is_none() && options.lines.includes(code, &described);
     let by_instance = own_file.is_none() && takes_self && options.instances.may_split(&name);
     let traits = Traits(0)
