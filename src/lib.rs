@@ -5,7 +5,7 @@
 //!  ^ clock                        ^-- format (load), merge, select
 //! ```
 //!
-//! Only `hook`, `watchdog` and `bindings` know about Python.
+//! Only `hook`, `agent` and `bindings` know about Python.
 
 pub mod alert;
 #[allow(unsafe_code)]
@@ -22,15 +22,14 @@ pub mod table;
 pub mod text;
 
 #[cfg(feature = "python")]
+mod agent;
+#[cfg(feature = "python")]
 mod bindings;
 #[cfg(feature = "python")]
 mod hook;
 #[cfg(feature = "python")]
 #[allow(unsafe_code)]
 mod system;
-#[cfg(feature = "python")]
-#[allow(unsafe_code)]
-mod watchdog;
 
 #[cfg(feature = "python")]
 #[global_allocator]

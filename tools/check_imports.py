@@ -15,7 +15,7 @@ Module = tuple[str, ...]
 # Top to bottom. A file may import from its own layer and from those after it.
 LAYERS = [
     "src/bindings",
-    "src/watchdog",
+    "src/agent",
     "src/hook/control",
     "src/hook/sources",
     "src/hook/events",

@@ -14,9 +14,6 @@ _TAKES_MORE_ARGUMENTS = 0x04
 # Not empty while probes are all that is recorded. A list, since its truth is the cheapest flag.
 probing: list[bool] = []
 
-# Names of warnings not to show.
-silenced: set[str] = set()
-
 
 class ProfilerWarning(RuntimeWarning):
     """The profile is not all that was asked for. See docs/messages.md."""
@@ -26,8 +23,6 @@ class ProfilerWarning(RuntimeWarning):
 
 def warn(message: str) -> None:
     """Warn, even where warnings are errors, without raising into the program."""
-    if any(message.startswith(f"[{name}]") for name in silenced):
-        return
     try:
         warnings.warn(message, ProfilerWarning, stacklevel=_outside_level())
     except ProfilerWarning as warning:

@@ -1,9 +1,7 @@
 //! Controlling the profiler, and reading from it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use parking_lot::Mutex;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyType};
@@ -24,7 +22,6 @@ use crate::profile::totals::seconds;
 use crate::profile::{Clock, ContextId, Tag};
 use crate::recorder::{Part, Wanted, next_serial};
 use crate::text::Text;
-use crate::watchdog;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     macro_rules! add {
@@ -32,11 +29,10 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     }
     add!(start, stop, clear, is_running, is_recording, read, session_id, memory_usage, check_hook);
     add!(clock, set_clock, clock_info, clock_time, uses_greenlets, set_backend, set_callback);
-    add!(builtin_full_name, guard_sigterm, release_sigterm);
+    add!(builtin_full_name);
     module.add("DEFAULT_MAX_PATHS", Limits::default().paths)?;
     module.add("DEFAULT_MAX_FINISHED", Limits::default().finished_contexts)?;
-    module.add_class::<Lease>()?;
-    module.add_class::<Watchdog>()
+    module.add_class::<Lease>()
 }
 
 /// An object, or the `(module, qualified name)` of one that may not have been imported yet.
@@ -64,7 +60,7 @@ fn check_hook(name: Text) -> PyResult<()> {
 }
 
 /// From the dictionary that `start()` or `yrs run` has made.
-fn options(request: &Bound<'_, PyDict>) -> PyResult<Options> {
+pub fn options(request: &Bound<'_, PyDict>) -> PyResult<Options> {
     let mut lines = LineTargets::default();
     for target in entry::<Vec<Target<Py<PyAny>>>>(request, "lines")? {
         match target {
@@ -148,11 +144,6 @@ impl Lease {
     #[new]
     fn new(request: &Bound<'_, PyDict>) -> PyResult<Self> {
         leases::acquire(request.py(), options(request)?, Role::Plain).map(Self)
-    }
-
-    #[staticmethod]
-    fn for_command(request: &Bound<'_, PyDict>, before_program: bool) -> PyResult<Self> {
-        leases::acquire_for_command(request.py(), options(request)?, before_program).map(Self)
     }
 
     fn read(&self, py: Python<'_>, take: bool) -> PyResult<Profile> {
@@ -248,34 +239,4 @@ fn builtin_full_name(callable: &Bound<'_, PyAny>) -> crate::profile::sheet::Valu
     use crate::profile::sheet::Value;
     let function = Builtin::of(callable.as_borrowed()).and_then(Builtin::describe);
     function.map_or(Value::Absent, |function| Value::Text(function.full_name()))
-}
-
-#[pyclass(frozen, module = "yappi_rs._core")]
-struct Watchdog(Mutex<Option<watchdog::Watchdog>>);
-
-#[pymethods]
-impl Watchdog {
-    #[new]
-    fn new(schedule: Option<(f64, f64)>, tick: Py<PyAny>, last_words: Py<PyAny>) -> PyResult<Self> {
-        const LONGEST: f64 = 1e9;
-        let duration =
-            |seconds: f64| Duration::try_from_secs_f64(seconds.min(LONGEST)).unwrap_or_default();
-        let schedule = schedule.map(|(first, interval)| (duration(first), duration(interval)));
-        Ok(Self(Mutex::new(Some(watchdog::Watchdog::start(schedule, tick, last_words)?))))
-    }
-
-    fn stop(&self, py: Python<'_>) {
-        let watchdog = self.0.lock().take();
-        watchdog.into_iter().for_each(|watchdog| watchdog.stop(py));
-    }
-}
-
-#[pyfunction]
-fn guard_sigterm() {
-    watchdog::guard_sigterm();
-}
-
-#[pyfunction]
-fn release_sigterm() {
-    watchdog::release_sigterm();
 }

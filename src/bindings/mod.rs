@@ -1,5 +1,6 @@
 //! The `yappi_rs._core` module: conversions to and from Python, and no logic of its own.
 
+mod agent;
 mod control;
 mod convert;
 mod diff;
@@ -18,6 +19,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("_C_API", crate::hook::sources::c_api::c_api(module.py())?)?;
     convert::register(module)?;
+    agent::register(module)?;
     control::register(module)?;
     markers::register(module)?;
     profile::register(module)?;

@@ -25,7 +25,14 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let names = |rows| Measure::shown_on(rows).map(Measure::name).collect::<Vec<_>>();
     module.add("MEASURES", BTreeMap::from(kinds.map(|(kind, rows)| (kind, names(rows)))))?;
     module.add("FORMATS", PyTuple::new(module.py(), Format::ALL.map(|(_, name, _)| name))?)?;
+    module.add_function(wrap_pyfunction!(format_of, module)?)?;
     module.add_class::<Profile>()
+}
+
+/// The export format that a file's name asks for, if any.
+#[pyfunction]
+fn format_of(path: FileName) -> Option<&'static str> {
+    Format::of_path(&path.0).ok().map(Format::name)
 }
 
 #[pyclass(frozen, module = "yappi_rs._core", from_py_object)]

@@ -7,8 +7,6 @@ use pyo3::types::{PyDict, PyString};
 use super::convert::usage;
 use super::profile::Profile;
 use crate::hook::cpython::{door, objects};
-use crate::profile::Measure;
-use crate::profile::groups::Grouping;
 use crate::profile::sheet::{self, Rows, Value};
 use crate::profile::tree;
 use crate::table::{Style, stats};
@@ -36,13 +34,7 @@ impl Sheet {
             "instance" => Rows::Instances(profile.instance_rows()),
             "line" => Rows::Lines(profile.line_rows()),
             "path" => Rows::Paths(profile.call_tree()?.nodes),
-            grouping => {
-                let mut groups = profile.groups(grouping.parse::<Grouping>()?);
-                groups.sort_by_key(|it| {
-                    std::cmp::Reverse(it.totals.get(Measure::Total, profile.clock))
-                });
-                Rows::Groups(groups)
-            }
+            grouping => Rows::Groups(profile.groups_by_total(grouping.parse()?)),
         };
         Ok(Self(sheet::Sheet::new(profile, rows)))
     }

@@ -45,10 +45,18 @@ impl Format {
         (Self::Json, "json", ".json"),
     ];
 
+    const OTHER_ENDINGS: [(Self, &str); 3] =
+        [(Self::Pstats, ".pstat"), (Self::Html, ".htm"), (Self::Pprof, ".pprof")];
+
+    pub fn name(self) -> &'static str {
+        Self::ALL.iter().find(|(format, ..)| *format == self).map_or("", |(_, name, _)| name)
+    }
+
     pub fn of_path(path: &Path) -> Result<Self> {
         let name = path.to_string_lossy().to_lowercase();
-        let found = Self::ALL.iter().find(|(.., ending)| name.ends_with(ending));
-        found.map(|(format, ..)| *format).ok_or_else(|| {
+        let endings = Self::ALL.into_iter().map(|(format, _, ending)| (format, ending));
+        let found = endings.chain(Self::OTHER_ENDINGS).find(|(_, ending)| name.ends_with(ending));
+        found.map(|(format, _)| format).ok_or_else(|| {
             let endings = Self::ALL.map(|(.., ending)| ending).join(", ");
             let path = Text::from(path);
             Error::Usage(format!(

@@ -31,7 +31,6 @@ pub mod sources;
 mod state;
 pub mod tables;
 
-pub use attribution::threads::exclude_this_thread;
 use pyo3::prelude::*;
 pub use state::engine;
 

@@ -87,13 +87,23 @@ impl Gaps {
         let open = self.known.iter().filter(|it| !it.awaits.is_some_and(|l| self.has_window_of(l)));
         let runs: Vec<_> = self.windows().collect();
         let windows = runs.chunk_by(|a, b| a.life == b.life).flat_map(missing_windows);
-        let mut all: Vec<_> = open.map(|gap| gap.text.to_string()).chain(windows).collect();
-        if let more @ 2.. = all.len().saturating_sub(MOST_DESCRIBED) {
-            all.truncate(MOST_DESCRIBED);
-            all.push(format!("and {more} more gaps"));
-        }
-        all
+        shortened(open.map(|gap| gap.text.to_string()).chain(windows).collect())
     }
+
+    /// The same, without the windows. A life that has not ended is then not taken for saved.
+    pub fn describe_known(&self) -> Vec<String> {
+        let ended = self.windows().filter(|windows| windows.last == Windows::END);
+        let windows = ended.map(|windows| Windows { first: 0, ..windows }).collect();
+        Self { known: self.known.clone(), windows }.describe()
+    }
+}
+
+fn shortened(mut all: Vec<String>) -> Vec<String> {
+    if let more @ 2.. = all.len().saturating_sub(MOST_DESCRIBED) {
+        all.truncate(MOST_DESCRIBED);
+        all.push(format!("and {more} more gaps"));
+    }
+    all
 }
 
 /// `runs` are one life's, in order. People count windows from one, as their files' names do.

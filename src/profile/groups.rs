@@ -76,6 +76,13 @@ impl Profile {
         groups
     }
 
+    /// Largest `ttot` first, as yappi has its threads.
+    pub fn groups_by_total(&self, grouping: Grouping) -> Vec<Group> {
+        let mut groups = self.groups(grouping);
+        groups.sort_by_key(|it| std::cmp::Reverse(it.totals.get(Measure::Total, self.clock)));
+        groups
+    }
+
     fn group_key(&self, key: &StrandKey, grouping: Grouping) -> Option<GroupKey> {
         let context = key.context?;
         Some(match grouping {

@@ -1,3 +1,14 @@
 //! The operating system's calls, behind safe functions. Nothing here knows of Python or of profiles.
+//!
+//! A function marked *signal-safe* takes no lock and allocates nothing.
 
 pub mod barrier;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
+#[cfg(unix)]
+pub use unix::{files, freezing, processes, signals, streams, threads};
+#[cfg(windows)]
+pub use windows::{files, freezing, processes, signals, streams, threads};

@@ -1,10 +1,13 @@
 //! The tables of `print_all()`, which keep yappi's columns and its times in seconds.
 
+use std::sync::Arc;
+
 use super::{ABSENT, Cell, Column, Grid, Style, TIMES, count, figure, occasional};
 use crate::error::{Error, Result};
 use crate::profile::Measure;
+use crate::profile::groups::Grouping;
 use crate::profile::sheet::{Rows, Sheet, Value};
-use crate::profile::{FunctionKind, Kinds};
+use crate::profile::{FunctionKind, Kinds, Profile};
 
 /// A row, as a sheet and a position in it.
 pub type Located<'a> = (&'a Sheet, usize);
@@ -87,6 +90,20 @@ pub fn render(
     let cells = |row: &Located| specs.iter().map(|((_, field, _), _)| cell(*row, field)).collect();
     Ok(Grid { columns: specs.iter().map(column).collect(), rows: rows.iter().map(cells).collect() }
         .render(style))
+}
+
+/// What `print_all()` gives for the functions and then for the threads.
+pub fn like_yappi(profile: &Arc<Profile>) -> Result<String> {
+    let table = |heading: String, rows| {
+        let sheet = Sheet::new(profile, rows);
+        let rows: Vec<_> = (0..sheet.len()).map(|row| (&sheet, row)).collect();
+        let table = render(&sheet, &rows, None, Style::default())?;
+        Ok::<_, Error>(if rows.is_empty() { String::new() } else { format!("\n{heading}{table}") })
+    };
+    let clock = profile.clock.name().to_uppercase();
+    let heading = format!("Clock type: {clock}\nOrdered by: totaltime, desc\n\n");
+    Ok(table(heading, Rows::Functions(profile.function_rows()))?
+        + &table(String::new(), Rows::Groups(profile.groups_by_total(Grouping::Thread)))?)
 }
 
 fn is_informative(field: &str, rows: &[Located]) -> bool {

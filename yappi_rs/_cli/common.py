@@ -80,15 +80,6 @@ def add_measure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def profile_path(text: str) -> str:
-    """A place for our own format. These names mean that the user has something else in mind."""
-    if text.endswith((".html", ".svg", ".folded", ".pb.gz")):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} would get a profile; `yrs export` makes reports"
-        )
-    return output_path(text)
-
-
 def output_path(text: str) -> str:
     if text in ("", "-") or text.endswith((".py", ".pyz")):
         raise argparse.ArgumentTypeError(f"{text!r} is no name for the output")

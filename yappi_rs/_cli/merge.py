@@ -2,6 +2,7 @@
 
 import argparse
 
+from .. import _core
 from .._output import emit
 from .._profile import question
 from . import common
@@ -12,9 +13,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o",
         "--output",
-        type=common.profile_path,
+        type=common.output_path,
         metavar="FILE",
-        help="save the sum instead of printing",
+        help="save the sum instead of printing; an ending such as .html gives that format",
     )
     parser.add_argument(
         "--top", type=common.count, default=0, metavar="N", help="rows to print (default: all)"
@@ -30,6 +31,9 @@ def execute(options: argparse.Namespace) -> None:
             question("thread", top=options.top),
         ]
         emit(None, lambda style: "\n".join(profile.answer(view, style) for view in views))
+    elif format := _core.format_of(options.output):
+        for note in profile.export(options.output, format, "wall"):
+            common.notify(note)
     else:
         profile.save(options.output)
     if sessions > 1:

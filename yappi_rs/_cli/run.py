@@ -61,9 +61,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "-o",
         "--output",
-        type=common.profile_path,
+        type=common.output_path,
         metavar="FILE",
-        help="save instead of printing a summary; a directory gets a file per process and window",
+        help="save instead of printing a summary; a directory gets a file per process and window, "
+        "and an ending such as .html or .pstats gives that format",
     )
     add("--clock", choices=["cpu", "wall"], help="what ttot reports; both are always recorded")
     add("--builtins", action="store_true", help="give functions written in C their own rows")
@@ -125,5 +126,6 @@ def execute(options: argparse.Namespace) -> None:
         "instances": [(pattern, as_run(target)) for pattern, target in options.instances],
         "instance_label": options.instance_label,
     }
-    plan = Plan(request, options.clock, options.greenlets, options.output, every=options.every)
-    launch(program, plan, options.children)
+    asked = {name: getattr(options, name) for name in ("greenlets", "output", "every", "children")}
+    format = _core.format_of(options.output or "")
+    launch(program, Plan(request, options.clock, format=format, **asked))

@@ -1,7 +1,7 @@
 """`yrs run`.
 
-`launch` replaces this process with a real `python script args`, so the program runs exactly as it
-would alone. That interpreter imports `boot/sitecustomize.py`, which starts an `agent`; with
-`--children`, so does every descendant. Agents leave their profiles in a `spool`, and the first
-process adds them up.
+`launch` replaces this process with the `command`, usually a real `python script args`, so the
+program runs exactly as it would alone. That interpreter imports `boot/sitecustomize.py`, which has
+`agent` start the core's agent; with `--children`, so does every descendant. No Python code of ours
+runs in the program after that.
 """

@@ -1,20 +1,20 @@
 """Checks the request, then becomes the program."""
 
+import codecs
 import errno
 import os
-import shutil
 import signal
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from typing import NoReturn
 
 from .._core import YappiError
-from .plan import VARIABLE, Plan
-from .spool import VARIABLE as SPOOL_VARIABLE
+from .._output import style_of
+from .command import Command, resolve
+from .plan import ARRIVAL_VARIABLE, PLAN_VARIABLE, Plan, Setting, encode
 
-_BOOT_FOLDER = os.path.join(os.path.dirname(__file__), "boot")
+_BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 
 
 def check_output(path: str) -> tuple[str, bool]:
@@ -36,60 +36,57 @@ def check_output(path: str) -> tuple[str, bool]:
     return absolute, is_directory
 
 
-def _starts_python(command: str) -> bool:
-    """Whether a command is a Python interpreter, or a script that names one."""
-    with open(command, "rb") as file:
-        first, second = file.readline(4096), file.readline(4096)
-    if not first.startswith(b"#!"):
-        return sys.platform == "win32" or os.path.basename(command).startswith("python")
-    # Installers go through the shell where the interpreter's path is too long for a #! line.
-    return b"python" in first or second.startswith(b"'''exec'")
+def _identity(descriptor: int) -> tuple[int, int] | None:
+    try:
+        status = os.fstat(descriptor)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
-def _command(program: list[str]) -> list[str]:
-    name = program[0]
-    is_file = os.path.exists(name) and not (os.path.isdir(name) and _is_command(name))
-    if name == "-" or name.startswith(("-m", "-c")) or is_file:
-        flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-        return [sys.executable, *flags, *program]
-    found = [path for path in _installed(name) if path]
-    for path in found:
-        if _starts_python(path):
-            return [path, *program[1:]]
-    if found:
-        raise YappiError(f"{name}: {found[0]} is not a Python program")
-    raise FileNotFoundError(errno.ENOENT, "No such script or installed command", name)
+def _hidden_variables(command: Command) -> dict[str, str]:
+    """Those that the program's interpreter must not act on, though the program can see them."""
+    if command.flags:
+        return {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
+    return {"PYTHONPATH": ""} if os.environ.get("PYTHONPATH") == "" else {}
 
 
-def _installed(name: str) -> list[str | None]:
-    return [shutil.which(name), shutil.which(name, path=sysconfig.get_path("scripts"))]
-
-
-def _is_command(directory: str) -> bool:
-    """Whether a directory only happens to share its name with a command."""
-    return not os.path.exists(os.path.join(directory, "__main__.py")) and any(_installed(directory))
-
-
-def launch(program: list[str], plan: Plan, children: bool = False) -> NoReturn:
-    """`program` is what would follow `python` on a command line, or an installed command."""
-    command = _command(program)
-    if sys.flags.ignore_environment or sys.flags.no_site or {"-I", "-E", "-S"} & {*command[1:2]}:
-        raise YappiError("cannot profile a Python that is started with -I, -E or -S")
+def launch(program: list[str], plan: Plan) -> NoReturn:
+    """`program` is what would follow `python` on a command line, or a command."""
+    stdout, stderr = _identity(1), _identity(2)
+    command, to_directory = resolve(program), False
+    if os.pathsep in _BOOT_FOLDER:
+        raise YappiError(f"cannot run from {_BOOT_FOLDER}, since its name has a {os.pathsep!r}")
     if plan.output:
         output, to_directory = check_output(plan.output)
         if os.path.isfile(program[0]) and os.path.realpath(program[0]) == os.path.realpath(output):
             raise YappiError(f"{plan.output}: the output would overwrite the program")
-        plan = plan._replace(output=output, to_directory=to_directory)
-    spool = tempfile.mkdtemp(prefix="yrs-run-") if children else None
-    path = os.environ.get("PYTHONPATH")
-    plan = plan._replace(spool=spool, launcher=os.getpid(), python_path=path)
-    environment = os.environ | {
-        VARIABLE: plan.encode(),
-        "PYTHONPATH": os.pathsep.join(filter(None, [_BOOT_FOLDER, path])),
+        plan = plan._replace(output=output)
+    temporary = os.path.abspath(tempfile.gettempdir())
+    encoding = getattr(sys.stdout or sys.stderr, "encoding", None) or "utf-8"
+    setting = Setting(
+        launcher=os.getpid(),
+        to_directory=to_directory,
+        spool=os.path.join(temporary, f"yrs-run-{os.urandom(8).hex()}"),
+        refuges=[temporary, os.path.expanduser("~")],
+        stdout=stdout,
+        stderr=stderr,
+        style=style_of(1),
+        is_utf8=codecs.lookup(encoding).name == "utf-8",
+        variables=_hidden_variables(command),
+        flags=command.flags,
+        command_line=command.as_asked if command.flags else None,
+    )
+    environment = {name: it for name, it in os.environ.items() if name not in setting.variables}
+    environment |= {
+        PLAN_VARIABLE: encode(plan, setting),
+        ARRIVAL_VARIABLE: "launch",
+        "PYTHONPATH": os.pathsep.join(filter(None, [_BOOT_FOLDER, environment.get("PYTHONPATH")])),
     }
-    if spool:
-        environment[SPOOL_VARIABLE] = spool
     if sys.platform == "win32":  # It has no exec. Ctrl-C reaches the program by itself.
         signal.signal(signal.SIGINT, lambda *_: None)
-        sys.exit(subprocess.call(command, env=environment))
-    os.execve(command[0], command, environment)
+        sys.exit(subprocess.call(command.words, env=environment))
+    # Python ignores these from its start, and another program would inherit that.
+    for number in signal.SIGPIPE, signal.SIGXFSZ:
+        signal.signal(number, signal.SIG_DFL)
+    os.execvpe(command.words[0], command.words, environment)

@@ -1,9 +1,11 @@
 """What `yrs run` was asked for, as it travels through the environment."""
 
 import marshal
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-VARIABLE = "YAPPI_RS_RUN"
+# `boot/sitecustomize.py` and the core know these names too.
+PLAN_VARIABLE = "YAPPI_RS_RUN"
+ARRIVAL_VARIABLE = "YAPPI_RS_ARRIVAL"
 
 
 class Plan(NamedTuple):
@@ -11,25 +13,37 @@ class Plan(NamedTuple):
     recording: dict[str, Any]
     clock: str | None = None
     greenlets: bool = False
-    #: An absolute path; None to print instead.
+    #: None to print instead.
     output: str | None = None
-    #: Whether `output` is a directory, which gets a file for each process and window.
-    to_directory: bool = False
     #: An export format, instead of our own.
     format: str | None = None
     #: Whether to print yappi's tables instead of the summary.
     like_yappi: bool = False
     every: float | None = None
-    #: The directory where processes leave their profiles, if children are profiled.
-    spool: str | None = None
-    #: The pid of the launcher, and the search path that it found.
-    launcher: int = 0
-    python_path: str | None = None
+    children: bool = False
 
-    def encode(self) -> str:
-        # Version 2 is one that every Python writes alike. It spares the program an import of json.
-        return marshal.dumps(tuple(self), 2).hex()
 
-    @classmethod
-    def decode(cls, text: str) -> Self:
-        return cls(*marshal.loads(bytes.fromhex(text)))
+class Setting(NamedTuple):
+    """What the launcher found, before the program could change it. Every path is absolute."""
+
+    launcher: int
+    #: Whether the output is a directory, which gets a file for each process and window.
+    to_directory: bool
+    #: The folder through which processes find each other.
+    spool: str
+    #: Where a profile may go if it cannot go to the output.
+    refuges: list[str]
+    #: The device and inode of each, if it is open.
+    stdout: tuple[int, int] | None
+    stderr: tuple[int, int] | None
+    style: tuple[int | None, bool]
+    is_utf8: bool
+    #: What the first Python is to find, where it had to be started with something else.
+    variables: dict[str, str]
+    flags: list[str]
+    command_line: list[str] | None
+
+
+def encode(plan: Plan, setting: Setting) -> str:
+    # Every Python reads version 2, and it spares the program an import of json.
+    return marshal.dumps(plan._asdict() | setting._asdict(), 2).hex()

@@ -1,12 +1,12 @@
 //! Finds the calling thread's record, gives it a recording, and ends it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::active::Active;
 use super::names;
-use crate::hook::cpython::fork::AloneInChild;
+use crate::hook::cpython::fork::{self, AloneInChild};
 use crate::hook::cpython::{Recent, State, thread_data};
 use crate::hook::state::{Finished, Live, Thread, Trouble, engine, next_context_id};
 use crate::hook::tables::Settings;
@@ -14,7 +14,6 @@ use crate::hook::tables::Settings;
 thread_local! {
     /// The record of the state that this OS thread last used, even if that has ended.
     static LATEST: RefCell<Option<Arc<Thread>>> = const { RefCell::new(None) };
-    static IS_OURS: Cell<bool> = const { Cell::new(false) };
 }
 
 #[inline(always)]
@@ -44,16 +43,8 @@ pub fn forget_inherited(alone: &AloneInChild) {
     with_recent(|recent| recent.abandon(alone));
 }
 
-/// Keeps the calling thread, which the profiler started, out of every profile.
-pub fn exclude_this_thread() {
-    IS_OURS.set(true);
-}
-
 /// The calling thread's record, which is created if need be.
 pub fn attach(state: State<'_>) -> Option<Arc<Thread>> {
-    if IS_OURS.get() {
-        return None;
-    }
     let latest = LATEST.try_with(|latest| latest.borrow().clone()).ok()?;
     let thread = match latest.filter(|thread| !thread.is_inherited()) {
         Some(thread) if thread.state_id == state.id() && !thread.has_ended() => {
@@ -103,6 +94,7 @@ pub fn join(state: State<'_>) -> Option<Active> {
         return Some(Active { options: wanted(&settings)?, thread, tables, settings });
     }
     wanted(&engine().settings())?;
+    fork::note_event();
     loop {
         let store = engine().store()?;
         let tables = store.tables.clone();

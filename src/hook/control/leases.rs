@@ -149,11 +149,11 @@ pub fn release(py: Python<'_>, user: UserId) -> PyResult<()> {
     if ended.iter().any(|lease| lease.role == (Role::Inherited { from: user })) {
         forget_inherited(py);
     }
-    if let Some(store) = engine().store().filter(|_| !ended.is_empty()) {
+    // The command lets go only in a forked child, in a hook where no Python code may run.
+    let is_heard = !ended.is_empty() && ended.iter().all(|lease| lease.role != Role::Command);
+    if let Some(store) = engine().store().filter(|_| is_heard) {
         health::check(State::of(py), &store, true);
     }
-    let unused = ended.iter().flat_map(|lease| health::take_unused_targets(&lease.options));
-    unused.for_each(|warning| support::warn(py, &warning));
     Ok(())
 }
 

@@ -1,7 +1,8 @@
 //! What the bindings ask for: starting, stopping, marking and reading.
 
 pub mod captures;
-mod health;
+pub mod command;
+pub mod health;
 pub mod leases;
 mod lifecycle;
 pub mod marks;

@@ -117,7 +117,7 @@ fn wait_until(mut is_done: impl FnMut() -> bool, patience: Duration) -> bool {
         match backoff.is_completed() {
             false => backoff.snooze(),
             true if began.elapsed() > patience => return false,
-            true => std::thread::sleep(Duration::from_micros(100)),
+            true => std::thread::sleep(Duration::from_micros(300)),
         }
     }
     true

@@ -3,7 +3,7 @@
 
 use std::marker::PhantomData;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 
 /// Proof that the caller is the only thread of a process that has just been forked.
 pub struct AloneInChild(PhantomData<*const ()>);
@@ -31,6 +31,23 @@ pub fn call_in_child(function: fn(&AloneInChild)) {
         unsafe {
             libc::pthread_atfork(None, None, Some(handler));
         }
+    }
+}
+
+static AT_NEXT_EVENT: OnceLock<fn()> = OnceLock::new();
+static IS_EVENT_AWAITED: AtomicBool = AtomicBool::new(false);
+
+/// For a child that C code has forked, of which Python knows nothing. Only the first function given
+/// counts. It must run no Python code.
+pub fn call_at_next_event(function: fn()) {
+    let _ = AT_NEXT_EVENT.set(function);
+    IS_EVENT_AWAITED.store(true, Ordering::Relaxed);
+}
+
+/// A thread is about to record. No lock may be held.
+pub fn note_event() {
+    if IS_EVENT_AWAITED.swap(false, Ordering::Relaxed) {
+        AT_NEXT_EVENT.get().into_iter().for_each(|function| function());
     }
 }
 

@@ -1,6 +1,6 @@
 //! Looks at Python objects without running any of the program's code.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, OsString};
 
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -26,6 +26,15 @@ pub fn text(object: &Bound<'_, PyAny>) -> Option<Text> {
         Bound::from_owned_ptr_or_err(object.py(), bytes)
     };
     Some(Text::new(or_none(object.py(), bytes)?.cast::<PyBytes>().ok()?.as_bytes()))
+}
+
+/// A `str` or `bytes`, as the system would be given it.
+pub fn system_string(object: &Bound<'_, PyAny>) -> Option<OsString> {
+    #[cfg(unix)]
+    if let Ok(bytes) = object.cast::<PyBytes>() {
+        return Some(std::os::unix::ffi::OsStringExt::from_vec(bytes.as_bytes().to_vec()));
+    }
+    or_none(object.py(), object.cast::<PyString>().ok()?.extract())
 }
 
 /// An int that fits 64 bits, signed or unsigned.

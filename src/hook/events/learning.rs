@@ -17,8 +17,7 @@ use crate::profile::{Function, FunctionId, FunctionKind};
 use crate::text::Text;
 
 /// Our modules that call the user's code, which must still be recorded.
-const TRANSPARENT_MODULES: [&str; 5] =
-    ["_probes.py", "decorator.py", "asgi.py", "wsgi.py", "exits.py"];
+const TRANSPARENT_MODULES: [&str; 4] = ["_probes.py", "decorator.py", "asgi.py", "wsgi.py"];
 
 /// The first and the last method that `threading` calls on a thread that knows its ident.
 const NAMING_METHODS: [&str; 2] = ["Thread._set_native_id", "Thread._delete"];

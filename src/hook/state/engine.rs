@@ -15,7 +15,7 @@ use crate::hook::cpython::fork::{AloneInChild, Replaceable};
 use crate::hook::cpython::support::Process;
 use crate::hook::tables::{Extent, Settings, Tables};
 use crate::ledger::Shares;
-use crate::profile::{MeasureSet, Session, SessionId, Source};
+use crate::profile::{Clock, MeasureSet, Session, SessionId, Source};
 
 #[derive(Clone, Default)]
 struct Current {
@@ -130,6 +130,11 @@ impl Engine {
 
     pub fn settings(&self) -> Arc<Settings> {
         self.current.lock().settings.clone()
+    }
+
+    /// Unlike a copy of the settings, this can never be left holding one of the program's objects.
+    pub fn clock(&self) -> Clock {
+        self.current.lock().settings.clock
     }
 
     pub fn process(&self) -> Arc<Process> {

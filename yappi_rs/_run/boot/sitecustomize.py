@@ -1,16 +1,23 @@
 """Starts the profiler as an interpreter starts, and then gets out of the way.
 
 Any Python that descends from `yrs run --children` imports this, whatever its version and whether
-or not it has yappi_rs. So it keeps to syntax that all of them read, and never fails.
+or not it has yappi_rs. So it keeps to syntax that all of them read.
 """
 
+import marshal
 import os
 import sys
 
+_HERE = os.path.dirname(__file__)
+
 
 def _boot():  # type: () -> None
-    here = os.path.dirname(__file__)
-    sys.path[:] = [entry for entry in sys.path if entry != here]
+    _forget_folder(_HERE)
+    encoded, arrival = os.environ.get("YAPPI_RS_RUN"), os.environ.pop("YAPPI_RS_ARRIVAL", "")
+    plan = encoded and marshal.loads(bytes(bytearray.fromhex(encoded)))
+    if plan:
+        plan.update(encoded=encoded, boot_folder=_HERE)
+        _restore_environment(plan["variables"] if arrival == "launch" else {}, plan["children"])
 
     # This file hides the installation's own sitecustomize, which must still run.
     ours = sys.modules.pop("sitecustomize")
@@ -21,26 +28,68 @@ def _boot():  # type: () -> None
             raise
     finally:
         sys.modules.setdefault("sitecustomize", ours)
-        _start()
+        if plan:
+            try:
+                before = set(sys.modules)
+                _import_package(bool(arrival), plan["children"])
+                __import__("yappi_rs._run.agent", fromlist=["start"]).start(plan, arrival, before)
+            except Exception as error:
+                _report(error, arrival, plan["spool"])
 
 
-def _start():  # type: () -> None
+def _forget_folder(folder):  # type: (str) -> None
+    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    sys.path_importer_cache.pop(folder, None)
+
+
+def _restore_environment(variables, children):  # type: (dict[str, str], bool) -> None
+    """Only what leads children here is left."""
+    path = [it for it in os.environ.pop("PYTHONPATH", _HERE).split(os.pathsep) if it != _HERE]
+    if path:
+        os.environ["PYTHONPATH"] = os.pathsep.join(path)
+    os.environ.update(variables)
+    if children:
+        theirs = os.environ.get("PYTHONPATH")
+        os.environ["PYTHONPATH"] = _HERE + os.pathsep + theirs if theirs else _HERE
+    else:
+        del os.environ["YAPPI_RS_RUN"]
+
+
+def _import_package(is_asked_for, children):  # type: (bool, bool) -> None
+    """The environment that the user named borrows the launcher's copy, if it has none."""
     try:
-        before = set(sys.modules)
-        from yappi_rs._run import agent
+        __import__("yappi_rs")
+        return
+    except ImportError:
+        if not is_asked_for and os.environ.get("YAPPI_RS_BORROWER") != sys.prefix:
+            raise
+    lender = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
+    sys.path.append(lender)
+    try:
+        __import__("yappi_rs")
+    except Exception:
+        message = "yappi_rs is not installed for it, and this copy was built for another Python"
+        raise ImportError(message)  # noqa: B904
+    finally:
+        _forget_folder(lender)
+    if children:
+        os.environ["YAPPI_RS_BORROWER"] = sys.prefix
 
-        agent.boot(before)
-    except Exception as error:
-        spool = os.environ.get("YAPPI_RS_SPOOL")
-        reason = sys.executable + " could not start yappi_rs: " + str(error)
-        try:
-            if spool and os.path.exists(os.path.join(spool, ".claimed")):
-                with open(os.path.join(spool, "." + str(os.getpid()) + "-0.failed"), "w") as note:
-                    note.write(reason)
-            else:
-                sys.stderr.write("yrs: no profile, because " + reason + "\n")
-        except Exception:
-            pass
+
+def _report(error, arrival, spool):  # type: (Exception, str, str) -> None
+    reason = sys.executable + " could not start yappi_rs: " + str(error)
+    try:
+        if arrival:
+            sys.stderr.write("yrs: " + reason + "\n")
+            sys.stderr.flush()
+        if arrival != "launch":
+            name = ".%d-%x.failed" % (os.getpid(), int(__import__("time").time() * 1e9))  # noqa: UP031
+            with open(os.path.join(spool, name), "w") as note:
+                note.write(reason)
+    except Exception:
+        pass
+    if arrival == "launch":  # It is refused before any of the program has run.
+        os._exit(2)
 
 
 _boot()

@@ -1,0 +1,167 @@
+//! Holds the program still between a fatal signal, or `os._exit`, and its death.
+//!
+//! A thread may be stopped while it holds a lock that the saver needs, be it ours or the C library's.
+//! So each one watches the saver, and if that has stalled runs on for a few microseconds. All of this
+//! is signal-safe.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use super::voice;
+use crate::clock::WallClock;
+use crate::memory;
+use crate::system::signals::{self, Interrupted, Signal};
+use crate::system::{freezing, processes, streams};
+
+/// How long a save may take if it is stuck, and if it is busy.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+const MOST_PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub enum Ending {
+    Signal(Signal),
+    Exit(c_int),
+}
+
+const SIGNAL: u64 = 1 << 32;
+const EXIT: u64 = 2 << 32;
+
+/// Zero, or one of the two above with its number.
+static ENDING: AtomicU64 = AtomicU64::new(0);
+static BEGAN_AT: AtomicU64 = AtomicU64::new(0);
+static IS_SAVED: AtomicBool = AtomicBool::new(false);
+static IS_HURRIED: AtomicBool = AtomicBool::new(false);
+static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
+/// The thread of ours that is at work, and whether it is waiting for something other than a lock.
+static SAVER: AtomicU32 = AtomicU32::new(0);
+static IS_SAVER_IDLE: AtomicBool = AtomicBool::new(false);
+
+impl Ending {
+    pub fn current() -> Option<Self> {
+        let word = ENDING.load(SeqCst);
+        match word & !u64::from(u32::MAX) {
+            SIGNAL => Signal::numbered(word as c_int).map(Self::Signal),
+            EXIT => Some(Self::Exit(word as c_int)),
+            _ => None,
+        }
+    }
+
+    /// The first ending is the one that counts.
+    pub fn begin(self) {
+        let word = match self {
+            Self::Signal(signal) => SIGNAL | u64::from(signal.number as u32),
+            Self::Exit(status) => EXIT | u64::from(status as u32),
+        };
+        let _ = BEGAN_AT.compare_exchange(0, WallClock::get().now(), SeqCst, SeqCst);
+        if ENDING.compare_exchange(0, word, SeqCst, SeqCst).is_err() {
+            hurry();
+        }
+    }
+
+    pub fn carry_out(self) -> ! {
+        match self {
+            Self::Signal(signal) => signal.die(),
+            Self::Exit(status) => processes::exit_at_once(status),
+        }
+    }
+}
+
+pub fn forget_inherited() {
+    IS_HURRIED.store(false, SeqCst);
+    IS_SAVER_IDLE.store(false, SeqCst);
+}
+
+/// The user will not wait for other processes, or for a slow reader.
+pub fn hurry() {
+    IS_HURRIED.store(true, SeqCst);
+}
+
+pub fn is_hurried() -> bool {
+    IS_HURRIED.load(SeqCst) || Ending::current().is_some() && signals::is_any_pending()
+}
+
+pub fn is_by_signal() -> bool {
+    matches!(Ending::current(), Some(Ending::Signal(_)))
+}
+
+pub fn note_saved() {
+    IS_SAVED.store(true, SeqCst);
+}
+
+/// Gives the one before.
+pub fn set_saver(thread: u32) -> u32 {
+    SAVER.swap(thread, SeqCst)
+}
+
+/// For a wait of the saver's that no stopped thread can be the cause of.
+pub fn idly<R>(wait: impl FnOnce() -> R) -> R {
+    IS_SAVER_IDLE.store(true, SeqCst);
+    let result = wait();
+    IS_SAVER_IDLE.store(false, SeqCst);
+    result
+}
+
+pub fn stop_other_threads() {
+    streams::raise_limit();
+    freezing::stop_others();
+}
+
+/// Says so once, whoever is the first to.
+pub fn give_up() {
+    if !HAS_GIVEN_UP.swap(true, SeqCst) {
+        voice::notify_verbatim(match memory::is_starving() {
+            true => "yrs: the profile was not saved: there is no memory left\n",
+            false => {
+                "yrs: the profile was not saved: the process had to end, and saving is stuck\n"
+            }
+        });
+    }
+}
+
+/// Call with every signal blocked. It returns only if the thread is to run on for a moment.
+pub fn hold(interrupted: Interrupted, look_every: Duration) {
+    // A waiting thread seldom has a lock, and would do the most if it ran on.
+    let tolerance = match interrupted {
+        Interrupted::Waiting => Duration::from_millis(500),
+        Interrupted::Running => Duration::from_micros(500),
+    };
+    let since_start =
+        || Duration::from_nanos(WallClock::get().now().saturating_sub(BEGAN_AT.load(SeqCst)));
+    let (mut last_busy, mut was_awake) = (since_start(), true);
+    while let Some(ending) = Ending::current() {
+        std::thread::sleep(look_every);
+        if IS_SAVED.load(SeqCst) {
+            ending.carry_out();
+        }
+        let (now, is_asleep) = (since_start(), freezing::is_asleep(SAVER.load(SeqCst)));
+        if memory::is_starving()
+            || now > PATIENCE && is_asleep != Some(false)
+            || now > MOST_PATIENCE
+        {
+            give_up();
+            ending.carry_out();
+        }
+        // A saver that polls for a lock is awake now and then.
+        if is_asleep == Some(false) && was_awake || IS_SAVER_IDLE.load(SeqCst) {
+            last_busy = now;
+        }
+        was_awake = is_asleep == Some(false);
+        let stalled = now.saturating_sub(last_busy);
+        let is_stalled = stalled > tolerance.max(look_every) && is_asleep == Some(true);
+        // The moment grows in case the lock is held for long, as by a thread that is reading.
+        let moment = (now / 500).clamp(Duration::from_micros(5), Duration::from_millis(2));
+        if is_stalled && freezing::stop_again_after(moment) || stalled > Duration::from_secs(2) {
+            return;
+        }
+    }
+}
+
+/// For each thread but the one that the ending came to.
+pub fn hold_bystander(interrupted: Interrupted) {
+    let look_every = match interrupted {
+        Interrupted::Waiting => Duration::from_millis(100),
+        Interrupted::Running => Duration::from_micros(500),
+    };
+    hold(interrupted, look_every);
+}

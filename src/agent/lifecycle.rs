@@ -1,0 +1,197 @@
+//! Beginning, forks and the normal exit.
+
+use std::cell::Cell;
+use std::ffi::OsString;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use pyo3::prelude::*;
+
+use super::command::Command;
+use super::ending::{self, Ending};
+use super::plan::{Output, Plan, plan};
+use super::results::{HAS_HAD_CHILD, Results, Subject, version_of};
+use super::spool::{Fact, Spool, State as LifeState, life_from_now};
+use super::voice;
+use super::watchdog::{self, watchdog};
+use crate::error::Error;
+use crate::hook::control::{command, leases};
+use crate::hook::cpython::panics::contain;
+use crate::hook::cpython::{Outsider, State, fork, startup};
+use crate::hook::tables::Options;
+use crate::system::{processes, threads};
+
+/// How this Python came to be part of the run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arrival {
+    Launch,
+    /// A process of the run has replaced itself with it.
+    Exec,
+    Descent,
+}
+
+/// Why the calling thread may be forking. The child finds it as it was.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Forking {
+    /// C code is, for all we know.
+    Unannounced,
+    /// `os.fork`, which warns if the process has other threads.
+    ForPython,
+    /// `subprocess`, whose child is about to exec.
+    ToExec,
+}
+
+thread_local! {
+    static FORKING: Cell<Forking> = const { Cell::new(Forking::Unannounced) };
+    static FIRST_THREAD: FirstThread = const { FirstThread };
+}
+
+static SUBJECT: OnceLock<Subject> = OnceLock::new();
+/// This is a forked child that is to be saved, and has no watchdog yet.
+static IS_DUE: AtomicBool = AtomicBool::new(false);
+
+/// A child that was forked from a thread ends when its last thread does, with no call to `exit`.
+struct FirstThread;
+
+impl Drop for FirstThread {
+    fn drop(&mut self) {
+        watchdog().into_iter().for_each(|watchdog| watchdog.note_orphaned());
+    }
+}
+
+/// `words` are the interpreter's command line; there are none if it is embedded.
+pub fn begin(
+    py: Python<'_>,
+    (plan, options): (Plan, Options),
+    arrival: Arrival,
+    words: &[OsString],
+) -> PyResult<()> {
+    if !plan.adopt() {
+        return Err(Error::Usage("this process is being profiled already".into()).into());
+    }
+    Outsider::allow(py);
+    let user = leases::acquire_for_command(py, options.clone(), !words.is_empty())?;
+    let command = match words {
+        [] => Command::new(&std::env::args_os().collect::<Vec<_>>()),
+        words => Command::new(words),
+    };
+    let _ = SUBJECT.set(Subject { user, options, command: command.title() });
+    processes::call_at_fork(before_fork, in_forked_child);
+    processes::call_at_exit(finish);
+    startup::call_after_finalizing(py, finish);
+    FIRST_THREAD.with(|_| ());
+    // A helper is not saved, but its forks are.
+    if arrival == Arrival::Launch || !command.is_helper() {
+        join_run(arrival);
+    }
+    Ok(())
+}
+
+/// A fatal signal waits meanwhile, so that a process that has announced itself is also saved.
+fn join_run(arrival: Arrival) {
+    threads::without_signals(|| results_for(arrival).into_iter().for_each(watchdog::start));
+}
+
+/// `None` if the process can have no part in the run.
+fn results_for(arrival: Arrival) -> Option<Results> {
+    let (subject, plan, spool) = (SUBJECT.get()?, plan(), Spool::of_run());
+    let life = life_from_now(std::process::id());
+    // A program that embeds Python may fork, or start another Python, before its own begins.
+    let claim = || spool.create().is_ok() && spool.set(Fact::First, &life.pid.to_string());
+    let is_first =
+        !plan.children || arrival == Arrival::Launch && claim() || spool.first_pid() == life.pid;
+    if is_first {
+        plan.output.is_printed().then(|| plan.stdout.keep_copy(true));
+        plan.stderr.keep_copy(false);
+    }
+    if !plan.children && arrival == Arrival::Launch {
+        return Some(Results::new(subject, life, true, None));
+    }
+    let joined = match spool.exists() || !spool.has_first_ended() {
+        true => {
+            spool.restore().and_then(|()| spool.note(life, LifeState::Running, &subject.command))
+        }
+        false => Err(std::io::Error::other("the run had ended before it began")),
+    };
+    if let (true, Output::File(path, _)) = (is_first, &plan.output) {
+        spool.set(Fact::Published, &version_of(path));
+    }
+    if is_first {
+        spool.unset(Fact::Ended);
+    }
+    match joined {
+        Ok(()) => Some(Results::new(subject, life, is_first, Some(spool))),
+        Err(_) if is_first || matches!(plan.output, Output::Directory(_)) => {
+            Some(Results::new(subject, life, is_first, None))
+        }
+        Err(error) => {
+            voice::notify(format!("process {} is not profiled: {error}", life.pid));
+            None
+        }
+    }
+}
+
+/// Runs `work`, in which the calling thread forks for this reason.
+pub fn forking<R>(why: Forking, work: impl FnOnce() -> R) -> R {
+    let before = FORKING.replace(why);
+    let result = work();
+    FORKING.set(before);
+    watchdog().filter(|_| why == Forking::ForPython).inspect(|watchdog| watchdog.resume());
+    result
+}
+
+/// As late as can be, since the program's own fork hooks may block.
+extern "C" fn before_fork() {
+    contain(|| {
+        HAS_HAD_CHILD.store(true, SeqCst);
+        watchdog().filter(|_| FORKING.get() == Forking::ForPython).inspect(|it| it.rest());
+    });
+}
+
+extern "C" fn in_forked_child() {
+    // Without us the parent would have died before it could fork.
+    if let Some(ending) = Ending::current() {
+        ending.carry_out();
+    }
+    contain(|| {
+        ending::forget_inherited();
+        plan().stdout.drop_copy();
+        plan().stderr.drop_copy();
+        let is_due = plan().children && FORKING.get() != Forking::ToExec;
+        IS_DUE.store(is_due, SeqCst);
+        if is_due {
+            let _ = FIRST_THREAD.try_with(|_| ());
+            // A child that runs no Python code has nothing to save, and may need to stay one thread.
+            fork::call_at_next_event(join_run_if_due);
+        }
+    });
+}
+
+fn join_run_if_due() {
+    if IS_DUE.swap(false, SeqCst) {
+        join_run(Arrival::Descent);
+    }
+}
+
+/// For `os.register_at_fork`.
+pub fn after_fork_in_child(py: Python<'_>) -> PyResult<()> {
+    join_run_if_due();
+    match SUBJECT.get() {
+        Some(subject) if !plan().children => leases::close(py, subject.user),
+        _ => Ok(()),
+    }
+}
+
+/// For `atexit`. The profile is taken now, before Python takes the program apart.
+pub fn at_python_exit(py: Python<'_>) {
+    // A program may run its exit functions itself, and go on.
+    if let Some(watchdog) = watchdog().filter(|_| State::of(py).frame().is_none()) {
+        command::look_round(py);
+        watchdog.run(Results::save_last);
+    }
+}
+
+/// The report waits until now, so that it comes after all of the program's output.
+extern "C" fn finish() {
+    contain(|| watchdog().into_iter().for_each(|watchdog| watchdog.finish()));
+}

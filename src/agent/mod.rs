@@ -1,0 +1,33 @@
+//! The part of `yrs run` that lives in each profiled process, and saves it however it ends.
+//!
+//! It runs no Python code of its own and needs no GIL. It relies on nothing that the program can
+//! change: every path is absolute and was chosen before the run, and its threads have their own
+//! descriptors. Each file imports only from those after it:
+//!
+//! ```text
+//! intercepts  the builtins that end, replace or copy a process
+//! spawning    what becomes of the programs that a process starts
+//! lifecycle   beginning, forks and the normal exit
+//! watchdog    our thread, which does the saving, and the signal handler that calls on it
+//! results     what is saved where, and what is said
+//! spool       how the processes of a run find each other
+//! ending      holds the program still, between a fatal signal and its death
+//! voice       the summary and the notices
+//! command     what a command line will start
+//! plan        what was asked for
+//! ```
+
+mod command;
+mod ending;
+mod intercepts;
+mod lifecycle;
+mod plan;
+mod results;
+mod spawning;
+mod spool;
+mod voice;
+mod watchdog;
+
+pub use intercepts::install;
+pub use lifecycle::{Arrival, after_fork_in_child, at_python_exit, begin};
+pub use plan::{Output, Plan};

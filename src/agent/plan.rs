@@ -1,0 +1,64 @@
+//! What `yrs run` was asked for, and what it found before the program could change anything.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use crate::export::Format;
+use crate::system::streams::Stream;
+use crate::table::Style;
+
+/// The variables are set by `yappi_rs/_run/launch.py`, and read by `boot/sitecustomize.py`.
+pub const PLAN_VARIABLE: &str = "YAPPI_RS_RUN";
+pub const ARRIVAL_VARIABLE: &str = "YAPPI_RS_ARRIVAL";
+
+pub enum Output {
+    Summary {
+        by_cpu: bool,
+    },
+    YappiTables,
+    /// With a format unless it is ours.
+    File(PathBuf, Option<Format>),
+    /// It gets a file for each process and window.
+    Directory(PathBuf),
+}
+
+impl Output {
+    pub fn is_printed(&self) -> bool {
+        matches!(self, Self::Summary { .. } | Self::YappiTables)
+    }
+}
+
+/// Every path is absolute.
+pub struct Plan {
+    pub output: Output,
+    pub every: Option<Duration>,
+    pub children: bool,
+    /// Without `children` it is made only if the process replaces itself.
+    pub spool: PathBuf,
+    /// Where to try to put a profile that cannot go where it should.
+    pub refuges: Vec<PathBuf>,
+    pub launcher: u32,
+    pub stdout: Stream,
+    pub stderr: Stream,
+    pub style: Style,
+    pub is_utf8: bool,
+    /// What another Python needs in order to be profiled: the folder with our `sitecustomize`, and
+    /// the value of [`PLAN_VARIABLE`].
+    pub boot_folder: PathBuf,
+    pub encoded: OsString,
+}
+
+static PLAN: OnceLock<Plan> = OnceLock::new();
+
+impl Plan {
+    /// Says whether it is this process's first.
+    pub fn adopt(self) -> bool {
+        PLAN.set(self).is_ok()
+    }
+}
+
+pub fn plan() -> &'static Plan {
+    PLAN.get().expect("adopted before anything else")
+}

@@ -1,0 +1,422 @@
+//! What one process saves, where, and what it says about that.
+//!
+//! The first process adds up the run and reports on it. Once that has gone, each process that saves
+//! brings the output up to date itself, and the last one clears the spool away.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::ending::{self, Ending};
+use super::plan::{Output, plan};
+use super::spool::{Fact, Roll, Spool, State, file_stem};
+use super::voice;
+use crate::error::{Error, Result};
+use crate::export::{self, Format};
+use crate::format;
+use crate::hook::control::command;
+use crate::hook::control::health::take_unused_targets;
+use crate::hook::tables::Options;
+use crate::ledger::{Reading, UserId};
+use crate::profile::query::{Query, Sort};
+use crate::profile::tree::Weight;
+use crate::profile::{Gap, Gaps, Life, Measure, Merger, Profile, Windows};
+use crate::system::processes;
+use crate::system::signals::Kind;
+use crate::table::{report, stats};
+use crate::text::Text;
+
+/// Whether this process is known to have started another.
+pub static HAS_HAD_CHILD: AtomicBool = AtomicBool::new(false);
+
+/// What a forked child has in common with its parent.
+pub struct Subject {
+    pub user: UserId,
+    pub options: Options,
+    pub command: String,
+}
+
+/// What a process is about to replace itself with.
+pub enum Successor {
+    /// A Python that will go on with the run.
+    Profiled { life: Life, command: String },
+    /// A Python that cannot be followed: its command, and why not.
+    Unprofiled(String),
+    /// The command of something that is not Python.
+    Other(String),
+}
+
+pub struct Results {
+    subject: &'static Subject,
+    life: Life,
+    is_first: bool,
+    /// `None` if no other life has a part in the run.
+    spool: Option<Spool>,
+    children_at_start: (bool, i64),
+    /// How many windows are in the directory.
+    written: u32,
+    /// A window that could not be written, which goes into the next.
+    unwritten: Option<Profile>,
+    has_complained: bool,
+    stage: Stage,
+}
+
+enum Stage {
+    Running,
+    /// All is saved for an exec, which may yet fail.
+    Leaving,
+    /// The program has ended, and its interpreter has yet to.
+    Read(Last),
+    Concluded,
+}
+
+struct Last {
+    profile: Arc<Profile>,
+    stored: Result<()>,
+}
+
+impl Results {
+    pub fn new(
+        subject: &'static Subject,
+        life: Life,
+        is_first: bool,
+        spool: Option<Spool>,
+    ) -> Self {
+        Self {
+            subject,
+            life,
+            is_first,
+            spool,
+            children_at_start: processes::children_so_far(),
+            written: 0,
+            unwritten: None,
+            has_complained: false,
+            stage: Stage::Running,
+        }
+    }
+
+    /// Puts the work so far on disk.
+    pub fn save_window(&mut self) {
+        if !matches!(self.stage, Stage::Running) || plan().output.is_printed() {
+            return;
+        }
+        if let Err(error) = self.try_save_window()
+            && !std::mem::replace(&mut self.has_complained, true)
+        {
+            voice::notify(format!("could not save a window, and will keep trying: {error}"));
+        }
+    }
+
+    fn try_save_window(&mut self) -> Result<()> {
+        if let Output::Directory(_) = plan().output {
+            let window = Arc::new(self.read(Reading::Take, self.written)?);
+            let stored = self.store(&window);
+            self.unwritten = stored.is_err().then(|| Arc::unwrap_or_clone(window));
+            self.written += u32::from(stored.is_ok());
+            return stored;
+        }
+        let so_far = Arc::new(self.read(Reading::Copy, 0)?);
+        let stored = self.store(&so_far);
+        if let Some(spool) = self.spool.filter(|spool| self.is_first || spool.has_first_ended()) {
+            let _lock = spool.lock();
+            return self.publish(&self.sum(&so_far, Some(&spool.roll(self.life)))?);
+        }
+        stored
+    }
+
+    /// All that is not in the directory yet, as the windows up to `last`.
+    fn read(&self, how: Reading, last: u32) -> Result<Profile> {
+        let mut profile = command::read(self.subject.user, how)?;
+        if let Some(earlier) = &self.unwritten {
+            profile = Profile::merge([earlier.clone(), profile])?;
+        }
+        profile.gaps.add_windows(Windows { life: self.life, first: self.written, last });
+        Ok(profile)
+    }
+
+    fn window_path(&self, folder: &Path) -> PathBuf {
+        folder.join(format!("{}-{:06}.prof", file_stem(self.life), self.written + 1))
+    }
+
+    /// Puts this process's own work where the run's is kept.
+    fn store(&self, profile: &Arc<Profile>) -> Result<()> {
+        match (&plan().output, self.spool) {
+            (Output::Directory(folder), _) => format::save(profile, &self.window_path(folder)),
+            (_, Some(spool)) => {
+                spool.restore().map_err(|error| Error::from(error).in_file(&plan().spool))?;
+                format::save(profile, &spool.profile_path(self.life))
+            }
+            (_, None) => self.publish(profile),
+        }
+    }
+
+    /// The whole run's work, where that goes into one file or table.
+    fn sum(&self, own: &Arc<Profile>, roll: Option<&Roll>) -> Result<Arc<Profile>> {
+        let (Some(spool), Some(roll)) = (self.spool, roll) else { return Ok(own.clone()) };
+        let (mut merger, mut gaps) = (Merger::default(), Gaps::default());
+        merger.add(Profile::clone(own))?;
+        gaps.known.extend(roll.gaps());
+        for path in spool.profiles().into_iter().filter(|it| *it != spool.profile_path(self.life)) {
+            match format::load(&path) {
+                Ok(profile) => merger.add(profile)?,
+                Err(error) => gaps.note(format!("a process's profile is missing: {error}")),
+            }
+        }
+        let mut sum = merger.finish();
+        sum.gaps.add(gaps);
+        Ok(Arc::new(sum))
+    }
+
+    /// Writes the one file that the user asked for, if any.
+    fn publish(&self, profile: &Arc<Profile>) -> Result<()> {
+        let Output::File(path, format) = &plan().output else { return Ok(()) };
+        let published = self.spool.and_then(|spool| spool.get(Fact::Published));
+        if !self.is_first
+            && (published != Some(version_of(path)) || path.exists() && !path.is_file())
+        {
+            let changed = io::Error::other("it has changed since the first process ended");
+            return Err(Error::from(changed).in_file(path));
+        }
+        write(profile, path, *format)?;
+        if let Some(spool) = self.spool {
+            spool.unset(Fact::Published);
+            spool.set(Fact::Published, &version_of(path));
+        }
+        Ok(())
+    }
+
+    fn note(&self, state: State, text: &str) -> io::Result<()> {
+        self.spool.map_or(Ok(()), |spool| spool.note(self.life, state, text))
+    }
+
+    /// Takes the last reading and stores it, unless that has been done.
+    pub fn save_last(&mut self) {
+        if let Stage::Running | Stage::Leaving = self.stage {
+            self.stage = Stage::Read(self.read_last(self.ending_gaps()));
+        }
+    }
+
+    fn read_last(&self, gaps: Gaps) -> Last {
+        let _ = self.note(State::Saving, &self.subject.command);
+        let mut profile = self.read(Reading::Last, Windows::END).unwrap_or_else(|error| {
+            let mut empty = Profile::default();
+            empty.gaps.note(format!("process {} could not be read: {error}", self.life.pid));
+            empty
+        });
+        profile.gaps.add(gaps);
+        if !plan().children && self.has_had_child() {
+            profile.gaps.note("child processes were not profiled; add --children to include them");
+        }
+        let profile = Arc::new(profile);
+        Last { stored: self.store(&profile), profile }
+    }
+
+    fn has_had_child(&self) -> bool {
+        HAS_HAD_CHILD.load(Relaxed) || processes::children_so_far() != self.children_at_start
+    }
+
+    fn ending_gaps(&self) -> Gaps {
+        let mut gaps = Gaps::default();
+        if let Some(Ending::Signal(signal)) = Ending::current()
+            && signal.kind == Kind::Crash
+        {
+            let (pid, name) = (self.life.pid, signal.name);
+            gaps.note(format!("process {pid} crashed with {name}, and was saved as it stood"));
+        }
+        // With children, a target need only match in one of the processes.
+        if !plan().children {
+            take_unused_targets(&self.subject.options).into_iter().for_each(|it| gaps.note(it));
+        }
+        gaps
+    }
+
+    /// The process is ending. The first one waits for the others, and reports.
+    pub fn conclude(&mut self) {
+        self.save_last();
+        let Stage::Read(last) = std::mem::replace(&mut self.stage, Stage::Concluded) else {
+            return;
+        };
+        if let Some(spool) = self.spool.filter(|_| self.is_first) {
+            spool.wait_for_others(self.life);
+        }
+        self.report(last, true);
+    }
+
+    fn report(&self, Last { profile: own, mut stored }: Last, may_clear_away: bool) {
+        let is_directory = matches!(plan().output, Output::Directory(_));
+        // The first process needs no spool for its own work.
+        if self.is_first && self.spool.is_some() && !is_directory {
+            stored = Ok(());
+        }
+        self.note_outcome(&own, stored);
+        let lock = self.spool.and_then(Spool::lock);
+        let is_late = lock.is_some() && self.spool.is_some_and(Spool::has_first_ended);
+        if !self.is_first && !is_late {
+            return;
+        }
+        let roll = self.spool.map(|spool| spool.roll(self.life));
+        let gaps = self.deliver(&own, roll.as_ref());
+        if self.is_first {
+            let headline = roll.as_ref().and_then(|roll| self.headline(roll));
+            headline.into_iter().chain(gaps.describe_known()).for_each(voice::notify);
+        }
+        if let Some((spool, roll)) = self.spool.zip(roll) {
+            spool.set(Fact::Ended, "");
+            if may_clear_away && !roll.has_stragglers() {
+                spool.remove();
+            }
+        }
+    }
+
+    fn headline(&self, roll: &Roll) -> Option<String> {
+        if plan().children {
+            return Some(format!("{} of {} processes saved", roll.saved, roll.len()));
+        }
+        let command = &self.subject.command;
+        (plan().output.is_printed() && roll.saved > 1)
+            .then(|| format!("the program replaced itself with {command}; the summary has both"))
+    }
+
+    fn note_outcome(&self, own: &Profile, stored: Result<()>) {
+        let Err(error) = stored else { return drop(self.note(State::Saved, "")) };
+        let (pid, rescued) = (self.life.pid, rescue(own));
+        if self.is_first {
+            voice::notify(format!("could not save the profile: {error}"));
+            voice::notify(rescued);
+        } else if self.spool.is_none()
+            || self.note(State::Failed, &format!("{rescued}, because of {error}")).is_err()
+        {
+            voice::notify(format!("process {pid} could not save: {error}; {rescued}"));
+        }
+    }
+
+    /// Brings the output up to date with the whole run, and gives what that lacks.
+    fn deliver(&self, own: &Arc<Profile>, roll: Option<&Roll>) -> Gaps {
+        if let Output::Directory(_) = plan().output {
+            let missing = roll.map(Roll::gaps).unwrap_or_default();
+            if missing.is_empty() {
+                return own.gaps.clone();
+            }
+            let mut own = Profile::clone(own);
+            own.gaps.known.extend(missing);
+            let own = Arc::new(own);
+            let _ = self.store(&own);
+            return own.gaps.clone();
+        }
+        let sum = self.sum(own, roll).unwrap_or_else(|error| {
+            voice::notify(format!("could not add the processes up: {error}"));
+            own.clone()
+        });
+        let delivered = match &plan().output {
+            Output::File(..) if self.spool.is_none() => Ok(()),
+            Output::File(..) => self.publish(&sum),
+            _ if self.is_first => print(&sum),
+            _ => Err(Error::Usage(format!("process {} outlived the summary", self.life.pid))),
+        };
+        if let Err(error) = delivered {
+            voice::notify(format!("could not save the profile: {error}"));
+            voice::notify(rescue(if self.is_first { &sum } else { own }));
+        }
+        sum.gaps.clone()
+    }
+
+    /// Saves as if for the last time, since nothing of ours survives an exec.
+    pub fn before_exec(&mut self, successor: &Successor) {
+        // Even once the program has ended, since a destructor may be what calls it.
+        if !matches!(self.stage, Stage::Running) {
+            return self.conclude();
+        }
+        self.stage = Stage::Leaving;
+        let (life, command) = match successor {
+            Successor::Profiled { life, command } => (*life, command),
+            Successor::Unprofiled(what) => return self.before_leaving(Some(what)),
+            // For a child, that is just how another program is started.
+            Successor::Other(_) if !self.is_first => return self.before_leaving(None),
+            Successor::Other(command) => {
+                return self.before_leaving(Some(&format!("{command}, which is not Python")));
+            }
+        };
+        let spool = *self.spool.get_or_insert_with(Spool::of_run);
+        let _ = spool.create().and_then(|()| spool.note(life, State::Expected, command));
+        let mut gaps = Gaps::default();
+        let text =
+            format!("process {} replaced itself with {command}, which did not save", life.pid);
+        gaps.known.insert(Gap { text: text.into(), awaits: Some(life) });
+        let last = self.read_last(gaps);
+        if self.is_first {
+            let _lock = spool.lock();
+            let sum = self.sum(&last.profile, Some(&spool.roll(life)));
+            let _ = sum.and_then(|sum| self.publish(&sum));
+        }
+        self.note_outcome(&last.profile, last.stored);
+    }
+
+    fn before_leaving(&self, successor: Option<&str>) {
+        let (pid, mut gaps) = (self.life.pid, Gaps::default());
+        successor.inspect(|it| gaps.note(format!("process {pid} replaced itself with {it}")));
+        // With children the new program may yet start a Python, which will look for the spool.
+        self.report(self.read_last(gaps), !plan().children);
+    }
+
+    /// Takes back what [`Self::before_exec`] did.
+    pub fn after_failed_exec(&mut self, successor: &Successor) {
+        let Stage::Leaving = self.stage else { return };
+        self.stage = Stage::Running;
+        if let Some(spool) = self.spool {
+            if let Successor::Profiled { life, .. } = successor {
+                spool.withdraw(*life, State::Expected);
+            }
+            let states = [State::Failed, State::Saved, State::Saving];
+            states.into_iter().for_each(|state| spool.withdraw(self.life, state));
+            if self.is_first {
+                spool.unset(Fact::Ended);
+            }
+        }
+        self.save_window();
+    }
+}
+
+/// Something that differs once the file has been replaced.
+pub fn version_of(path: &Path) -> String {
+    format!("{:?}", std::fs::metadata(path).and_then(|it| Ok((it.modified()?, it.len()))).ok())
+}
+
+fn write(profile: &Arc<Profile>, path: &Path, format: Option<Format>) -> Result<()> {
+    match format {
+        Some(format) => format::write_atomically(path, |out| {
+            export::write(profile, format, Weight::Wall, out).map(drop)
+        }),
+        None => format::save(profile, path),
+    }
+}
+
+fn print(profile: &Arc<Profile>) -> Result<()> {
+    let text = match plan().output {
+        Output::Summary { by_cpu } => {
+            let sort = by_cpu.then_some(Sort::Largest(Measure::CpuOwn));
+            let query = Query { sort, omits_gaps: true, ..Query::default() };
+            format!("\n{}", report::render(profile, &query, plan().style)?)
+        }
+        _ => stats::like_yappi(profile)?,
+    };
+    let is_hurried = || ending::is_hurried() || Ending::current().is_some();
+    match ending::idly(|| voice::print(&text, is_hurried)) {
+        true => Ok(()),
+        false => Err(Error::Usage("neither stdout nor stderr can be written to".into())),
+    }
+}
+
+/// Saves a profile wherever it can, and says where.
+fn rescue(profile: &Profile) -> String {
+    let save_in = |folder: &PathBuf| -> Result<PathBuf> {
+        let mut file =
+            tempfile::Builder::new().prefix("yrs-").suffix(".prof").tempfile_in(folder)?;
+        format::write(profile, file.as_file_mut())?;
+        Ok(file.keep().map_err(|failure| failure.error)?.1)
+    };
+    match plan().refuges.iter().find_map(|folder| save_in(folder).ok()) {
+        Some(path) => format!("saved it as {} instead", Text::from(path.as_path())),
+        None => "there was nowhere else to save it".into(),
+    }
+}

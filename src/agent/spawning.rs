@@ -1,0 +1,90 @@
+//! What becomes of the programs that a process starts, or replaces itself with.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use super::command::Command;
+use super::plan::{ARRIVAL_VARIABLE, PLAN_VARIABLE, plan};
+use super::results::Successor;
+use super::spool::{Spool, State, life_from_now};
+use crate::profile::Life;
+use crate::system::processes;
+
+const PATH_VARIABLE: &str = "PYTHONPATH";
+
+pub type Environment = Vec<(OsString, OsString)>;
+
+/// A program that is about to be started.
+pub struct Program {
+    pub path: PathBuf,
+    pub command: Command,
+    pub environment: Environment,
+}
+
+impl Program {
+    fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.environment.iter().find(|(it, _)| it == name).map(|(_, value)| value.as_os_str())
+    }
+
+    fn search_path(&self) -> Vec<PathBuf> {
+        let value = self.variable(PATH_VARIABLE).filter(|value| !value.is_empty());
+        value.into_iter().flat_map(std::env::split_paths).collect()
+    }
+
+    /// `None` unless it is a Python. Then, why its options keep us out, if they do.
+    fn python(&self) -> Option<Option<String>> {
+        let options = self.command.python_options(&self.path)?;
+        Some(options.chars().find(|it| "IES".contains(*it)).map(|it| format!("started with -{it}")))
+    }
+
+    fn obstacle_in_environment(&self) -> Option<String> {
+        let path = self.search_path();
+        let ours = path.iter().position(|folder| *folder == plan().boot_folder);
+        let Some(ours) = ours.filter(|_| self.variable(PLAN_VARIABLE).is_some()) else {
+            return Some("given an environment of its own".into());
+        };
+        let hides_ours = |folder: &PathBuf| folder.join("sitecustomize.py").exists();
+        path[..ours].iter().any(hides_ours).then(|| "given another sitecustomize".into())
+    }
+
+    /// Tells the run of a child that has been started.
+    pub fn note_child(&self, life: Life) {
+        let Some(by_options) = self.python().filter(|_| !self.command.is_helper()) else { return };
+        let command = self.command.title();
+        let _ = match by_options.or_else(|| self.obstacle_in_environment()) {
+            Some(why) => {
+                Spool::of_run().note(life, State::Unreached, &format!("it was {why} ({command})"))
+            }
+            None => Spool::of_run().note(life, State::Expected, &command),
+        };
+    }
+
+    pub fn as_successor(&self) -> Successor {
+        let command = self.command.title();
+        match self.python() {
+            Some(None) if processes::CAN_REPLACE_ITSELF => {
+                Successor::Profiled { life: life_from_now(std::process::id()), command }
+            }
+            Some(why) => {
+                let why = why.map(|why| format!(": it was {why}")).unwrap_or_default();
+                Successor::Unprofiled(format!("{command}, which was not profiled{why}"))
+            }
+            None => Successor::Other(command),
+        }
+    }
+
+    /// Its environment, with what leads a Python to us. `sitecustomize` takes that out again.
+    pub fn environment_to_follow(&self) -> Option<Environment> {
+        let (boot, mut path) = (&plan().boot_folder, self.search_path());
+        path.retain(|folder| folder != boot);
+        let ours = [
+            (PATH_VARIABLE, std::env::join_paths([boot].into_iter().chain(&path)).ok()?),
+            (PLAN_VARIABLE, plan().encoded.clone()),
+            (ARRIVAL_VARIABLE, "exec".into()),
+        ];
+        let mut environment = self.environment.clone();
+        environment.retain(|(name, _)| ours.iter().all(|(it, _)| name != it));
+        environment.extend(ours.map(|(name, value)| (name.into(), value)));
+        Some(environment)
+    }
+}

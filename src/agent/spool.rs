@@ -1,0 +1,263 @@
+//! The folder through which the processes of one run find each other.
+//!
+//! Each life leaves hidden notes there, named for its states so far, and saves its profile beside
+//! them. A note is made in one step, so a process may be killed at any moment.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::ending;
+use super::plan::plan;
+use crate::profile::{Gap, Life};
+use crate::system::{files, processes};
+use crate::text::Text;
+
+/// How long the first process waits at its end for the others; and for those that show no sign of
+/// ending, if they are daemons or it has been told to go.
+const GRACE: Duration = Duration::from_secs(2);
+const SHORT_GRACE: Duration = Duration::from_millis(100);
+
+/// In the order in which they follow each other.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    /// Noted by whoever starts a Python, which will begin a life of its own.
+    Expected,
+    /// The same, for one that we have no way into.
+    Unreached,
+    Running,
+    Saving,
+    Saved,
+    Failed,
+}
+
+/// `boot/sitecustomize.py` knows the last name too.
+const STATES: [(State, &str); 6] = [
+    (State::Expected, "expected"),
+    (State::Unreached, "unreached"),
+    (State::Running, "running"),
+    (State::Saving, "saving"),
+    (State::Saved, "saved"),
+    (State::Failed, "failed"),
+];
+
+/// Notes on the run as a whole.
+#[derive(Clone, Copy)]
+pub enum Fact {
+    /// The pid of the process that reports.
+    First,
+    /// That process has done so.
+    Ended,
+    /// How the output was when this run last touched it.
+    Published,
+    /// The folder was removed, and has been made again.
+    Lost,
+}
+
+pub fn life_from_now(pid: u32) -> Life {
+    let since_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+    Life { pid, since_ns }
+}
+
+pub fn file_stem(life: Life) -> String {
+    format!("{}-{:x}", life.pid, life.since_ns)
+}
+
+#[derive(Clone, Copy)]
+pub struct Spool(&'static Path);
+
+impl Spool {
+    pub fn of_run() -> Self {
+        Self(&plan().spool)
+    }
+
+    pub fn exists(self) -> bool {
+        self.0.is_dir()
+    }
+
+    pub fn create(self) -> io::Result<()> {
+        files::make_private_folder(self.0).map(drop)
+    }
+
+    /// Makes it again if a cleaner of temporary files has removed it.
+    pub fn restore(self) -> io::Result<()> {
+        if files::make_private_folder(self.0)? {
+            self.set(Fact::Lost, "");
+            self.set(Fact::First, &plan().launcher.to_string());
+        }
+        Ok(())
+    }
+
+    fn fact_path(self, fact: Fact) -> PathBuf {
+        self.0.join([".first", ".ended", ".published", ".lost"][fact as usize])
+    }
+
+    pub fn get(self, fact: Fact) -> Option<String> {
+        files::read_note(&self.fact_path(fact)).ok()
+    }
+
+    /// Says whether it had not been set.
+    pub fn set(self, fact: Fact, text: &str) -> bool {
+        files::write_note(&self.fact_path(fact), text).is_ok()
+    }
+
+    pub fn unset(self, fact: Fact) {
+        let _ = fs::remove_file(self.fact_path(fact));
+    }
+
+    pub fn first_pid(self) -> u32 {
+        self.get(Fact::First).and_then(|pid| pid.parse().ok()).unwrap_or(plan().launcher)
+    }
+
+    pub fn has_first_ended(self) -> bool {
+        self.get(Fact::Ended).is_some() || !processes::is_alive(self.first_pid())
+    }
+
+    fn note_path(self, life: Life, state: State) -> PathBuf {
+        self.0.join(format!(".{}.{}", file_stem(life), STATES[state as usize].1))
+    }
+
+    /// `text` is the command, or why it has failed.
+    pub fn note(self, life: Life, state: State, text: &str) -> io::Result<()> {
+        let text: String = text.chars().take(250).collect();
+        match files::write_note(&self.note_path(life, state), &text) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            written => written,
+        }
+    }
+
+    pub fn withdraw(self, life: Life, state: State) {
+        let _ = fs::remove_file(self.note_path(life, state));
+    }
+
+    pub fn profile_path(self, life: Life) -> PathBuf {
+        self.0.join(format!("{}.prof", file_stem(life)))
+    }
+
+    fn names(self) -> impl Iterator<Item = String> {
+        let entries = fs::read_dir(self.0).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok())
+    }
+
+    pub fn profiles(self) -> Vec<PathBuf> {
+        self.names().filter(|name| !name.starts_with('.')).map(|name| self.0.join(name)).collect()
+    }
+
+    /// Held while the output is written or the folder removed. `None` if that has been done.
+    pub fn lock(self) -> Option<File> {
+        let file = File::options().append(true).create(true).open(self.0.join(".lock")).ok()?;
+        // A file system without locks must not cost the profile.
+        let _ = ending::idly(|| file.lock());
+        self.0.join(".lock").exists().then_some(file)
+    }
+
+    pub fn remove(self) {
+        let _ = fs::remove_dir_all(self.0);
+    }
+
+    /// Where every life but `ours` stands.
+    pub fn roll(self, ours: Life) -> Roll {
+        let mut latest = BTreeMap::new();
+        for (life, state) in self.names().filter_map(|name| parse_note(&name)) {
+            latest.entry(life).and_modify(|it: &mut State| *it = state.max(*it)).or_insert(state);
+        }
+        latest.insert(ours, State::Saved);
+        let has_begun = |expected: Life| {
+            let mut later = latest.range(expected..).take_while(|(it, _)| it.follows(expected));
+            later.any(|(_, &state)| state >= State::Running)
+        };
+        let mut roll = Roll { spool: self, saved: 0, unsaved: Vec::new() };
+        for (&life, &state) in &latest {
+            if state == State::Saved {
+                roll.saved += 1;
+            } else if state >= State::Running || !has_begun(life) {
+                let may_save = !matches!(state, State::Unreached | State::Failed);
+                let is_alive = may_save && processes::is_alive(life.pid);
+                // One that has just gone may have saved since the listing.
+                let is_gone = may_save && !is_alive;
+                match state {
+                    _ if is_gone
+                        && files::read_note(&self.note_path(life, State::Saved)).is_ok() =>
+                    {
+                        roll.saved += 1;
+                    }
+                    // It ran none of the program.
+                    State::Expected if is_gone => {}
+                    _ => roll.unsaved.push(Unsaved { life, state, is_alive }),
+                }
+            }
+        }
+        roll
+    }
+
+    pub fn wait_for_others(self, ours: Life) {
+        let began = Instant::now();
+        let is_worth_waiting = |other: &Unsaved| {
+            let stays = !plan().output.is_printed() && processes::is_detached(other.life.pid);
+            let is_short = other.state != State::Saving && (stays || ending::is_by_signal());
+            other.is_alive && began.elapsed() < if is_short { SHORT_GRACE } else { GRACE }
+        };
+        while !ending::is_hurried() && self.roll(ours).unsaved.iter().any(is_worth_waiting) {
+            ending::idly(|| std::thread::sleep(Duration::from_millis(5)));
+        }
+    }
+}
+
+fn parse_note(name: &str) -> Option<(Life, State)> {
+    let ((pid, since), state) = name
+        .strip_prefix('.')?
+        .split_once('.')
+        .and_then(|(it, state)| Some((it.split_once('-')?, state)))?;
+    let life = Life { pid: pid.parse().ok()?, since_ns: u64::from_str_radix(since, 16).ok()? };
+    Some((life, STATES.into_iter().find(|(_, name)| *name == state)?.0))
+}
+
+struct Unsaved {
+    life: Life,
+    state: State,
+    is_alive: bool,
+}
+
+pub struct Roll {
+    spool: Spool,
+    pub saved: usize,
+    unsaved: Vec<Unsaved>,
+}
+
+impl Roll {
+    pub fn len(&self) -> usize {
+        self.saved + self.unsaved.len()
+    }
+
+    /// Whether some process has yet to save, and still can.
+    pub fn has_stragglers(&self) -> bool {
+        self.unsaved.iter().any(|other| other.is_alive)
+    }
+
+    pub fn gaps(&self) -> Vec<Gap> {
+        let lost = self.spool.get(Fact::Lost).map(|_| {
+            let folder = Text::from(self.spool.0);
+            let text = format!("{folder} was removed during the run, so processes may be missing");
+            Gap { text: text.into(), awaits: None }
+        });
+        self.unsaved.iter().map(|other| self.gap(other)).chain(lost).collect()
+    }
+
+    fn gap(&self, &Unsaved { life, state, is_alive }: &Unsaved) -> Gap {
+        let (path, pid) = (self.spool.note_path(life, state), life.pid);
+        // The note of a Python that could not load us is a plain file.
+        let note = files::read_note(&path).or_else(|_| fs::read_to_string(&path));
+        let note = note.unwrap_or_default();
+        let text = match state {
+            State::Unreached => format!("process {pid} was not profiled: {note}"),
+            State::Failed => format!("process {pid} did not save: {note}"),
+            _ if is_alive => {
+                format!("process {pid} is still running, and has yet to save ({note})")
+            }
+            _ => format!("process {pid} did not save: it was killed or crashed ({note})"),
+        };
+        Gap { text: text.into(), awaits: Some(life).filter(|_| state != State::Failed) }
+    }
+}

@@ -1,0 +1,315 @@
+//! Our one standing thread. It saves at intervals, when asked, and when the process is about to die.
+//!
+//! A Python signal handler would show in `signal.getsignal`, and would not run while the main thread
+//! sits in C code. A thread that ran Python code could be made to run the program's finalizers.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::ending::{self, Ending};
+use super::plan::plan;
+use super::results::Results;
+use super::voice;
+use crate::hook::cpython::fork::Replaceable;
+use crate::memory;
+use crate::system::signals::{self, Interrupted, Kind, Signal};
+use crate::system::threads::{self, Bell};
+use crate::system::{freezing, processes, streams};
+
+const STACK_BYTES: usize = 1 << 20;
+/// How often a thread that is waiting for ours looks up.
+const GLANCE: Duration = Duration::from_micros(200);
+
+type Job = Box<dyn FnOnce(&mut Results) + Send>;
+
+// The thread's states. It is *resting* while the process must have only one thread.
+const RUNNING: u8 = 0;
+const STOPPING: u8 = 1;
+const RESTING: u8 = 2;
+const GONE: u8 = 3;
+
+pub struct Watchdog {
+    pid: u32,
+    /// Only our own threads lock it, so none that has been stopped can be holding it.
+    results: Mutex<Results>,
+    state: AtomicU8,
+    thread: AtomicU32,
+    bell: Bell,
+    jobs: Mutex<Vec<Job>>,
+    due: Mutex<Option<Instant>>,
+    /// How many signals the kernel has spared the process, for being pid 1.
+    spared: AtomicU32,
+    wants_window: AtomicBool,
+    /// The program has ended, and we are only finishing off.
+    is_finishing: AtomicBool,
+    has_finished: AtomicBool,
+    /// The thread that the process began with has ended. Ours must not keep the process alive.
+    is_orphaned: AtomicBool,
+}
+
+static WATCHDOG: Replaceable<Watchdog> = Replaceable::empty();
+
+/// `None` in a process that is not being saved. Signal-safe.
+pub fn watchdog() -> Option<&'static Watchdog> {
+    WATCHDOG.get().filter(|it| it.pid == std::process::id() && !it.has_finished.load(SeqCst))
+}
+
+pub fn start(results: Results) {
+    WATCHDOG.replace(Watchdog {
+        pid: std::process::id(),
+        results: Mutex::new(results),
+        state: RESTING.into(),
+        thread: 0.into(),
+        bell: Bell::default(),
+        jobs: Mutex::default(),
+        due: Mutex::new(next_due()),
+        spared: 0.into(),
+        wants_window: false.into(),
+        is_finishing: false.into(),
+        has_finished: false.into(),
+        is_orphaned: false.into(),
+    });
+    freezing::prepare(ending::hold_bystander);
+    guard_signals();
+    watchdog().into_iter().for_each(Watchdog::resume);
+}
+
+pub fn guard_signals() {
+    signals::guard(on_signal);
+}
+
+fn next_due() -> Option<Instant> {
+    Instant::now().checked_add(plan().every?)
+}
+
+fn on_signal(signal: Signal, interrupted: Interrupted) {
+    match watchdog() {
+        None if processes::is_init() => {}
+        None => signal.die(),
+        Some(it) if signal.kind == Kind::Other && it.is_finishing.load(SeqCst) => ending::hurry(),
+        // What follows may be SIGKILL, so this is the time to save.
+        Some(it) if processes::is_init() => {
+            it.spared.fetch_add(1, SeqCst);
+            it.wants_window.store(true, SeqCst);
+            it.bell.ring();
+            if it.is_finishing.load(SeqCst) {
+                ending::hurry();
+            }
+        }
+        Some(it) => {
+            Ending::Signal(signal).begin();
+            match it.state.load(SeqCst) {
+                RUNNING => it.hold(interrupted),
+                // Whoever has sent our thread away sees to it, in a moment.
+                STOPPING | RESTING if signal.kind != Kind::Crash => {}
+                _ => {
+                    voice::notify_verbatim(
+                        "yrs: no profile, because no thread was there to save it\n",
+                    );
+                    signal.die()
+                }
+            }
+        }
+    }
+}
+
+impl Watchdog {
+    fn hold(&self, interrupted: Interrupted) {
+        self.bell.ring();
+        ending::stop_other_threads();
+        ending::hold(interrupted, GLANCE);
+    }
+
+    /// Saves, and ends the process, with none of the program running on.
+    pub fn exit(&'static self, status: i32) -> ! {
+        Ending::Exit(status).begin();
+        loop {
+            self.see_ending_through();
+        }
+    }
+
+    /// Does not return if the process is ending.
+    fn see_ending_through(&'static self) {
+        while let Some(ending) = Ending::current() {
+            threads::without_signals(|| match self.state.load(SeqCst) {
+                RUNNING => self.hold(Interrupted::Waiting),
+                STOPPING => std::thread::sleep(GLANCE),
+                _ => {
+                    self.work_apart(Results::conclude);
+                    ending.carry_out()
+                }
+            });
+        }
+    }
+
+    /// Saves for the last time, in a process that is exiting of its own accord.
+    pub fn finish(&'static self) {
+        self.is_finishing.store(true, SeqCst);
+        guard_signals();
+        self.run(Results::conclude);
+        self.see_ending_through();
+        self.has_finished.store(true, SeqCst);
+        self.dismiss();
+    }
+
+    pub fn spared(&self) -> u32 {
+        self.spared.load(SeqCst)
+    }
+
+    pub fn note_orphaned(&self) {
+        self.is_orphaned.store(true, SeqCst);
+        self.bell.ring();
+    }
+
+    /// Has our thread do a job, and waits. No signal handler of the program's can cut it short.
+    pub fn run(&'static self, job: impl FnOnce(&mut Results) + Send + 'static) {
+        // The job's copy goes when it is done, however that is.
+        let pending = Arc::new(());
+        let held = pending.clone();
+        self.jobs.lock().push(Box::new(move |results| {
+            let _held = held;
+            job(results);
+        }));
+        self.bell.ring();
+        let mut deadline = None;
+        while Arc::strong_count(&pending) > 1 {
+            if self.state.load(SeqCst) >= RESTING {
+                self.do_jobs();
+            }
+            std::thread::sleep(GLANCE);
+            if ending::is_hurried() {
+                deadline.get_or_insert_with(|| Instant::now() + ending::PATIENCE);
+            }
+            if memory::is_starving() || deadline.is_some_and(|it| it < Instant::now()) {
+                return ending::give_up();
+            }
+        }
+    }
+
+    fn do_jobs(&self) {
+        let jobs = std::mem::take(&mut *self.jobs.lock());
+        jobs.into_iter().for_each(|job| self.work_apart(job));
+    }
+
+    /// On a thread with descriptors of its own, if one can be had.
+    fn work_apart(&self, job: impl FnOnce(&mut Results) + Send) {
+        let mut job = Some(job);
+        let errand = || {
+            let (thread, starter) = (threads::id(), ending::set_saver(threads::id()));
+            memory::wait_rather_than_fail();
+            streams::keep_only([&plan().stdout, &plan().stderr]);
+            job.take().into_iter().for_each(|job| self.work(job));
+            ending::set_saver(starter);
+            thread
+        };
+        threads::without_signals(|| {
+            // The C library aborts if a new thread can have no memory for its variables.
+            if memory::are_available(2 * STACK_BYTES) {
+                std::thread::scope(|scope| {
+                    let thread = builder().spawn_scoped(scope, errand).ok();
+                    thread.and_then(|it| it.join().ok()).into_iter().for_each(wait_until_gone);
+                });
+            }
+        });
+        job.into_iter().for_each(|job| threads::without_signals(|| self.work(job)));
+    }
+
+    fn work(&self, job: impl FnOnce(&mut Results)) {
+        if catch_unwind(AssertUnwindSafe(|| job(&mut self.results.lock()))).is_err() {
+            voice::notify("the profiler failed while saving; please report this");
+        }
+    }
+
+    fn dismiss(&self) {
+        let _ = self.state.compare_exchange(RUNNING, STOPPING, SeqCst, SeqCst);
+        self.bell.ring();
+    }
+
+    /// Leaves the process without our thread until [`Self::resume`], unless a save is stuck.
+    pub fn rest(&self) {
+        self.dismiss();
+        let deadline = Instant::now() + ending::PATIENCE;
+        while self.state.load(SeqCst) == STOPPING {
+            if Instant::now() > deadline {
+                let _ = self.state.compare_exchange(STOPPING, RUNNING, SeqCst, SeqCst);
+                return;
+            }
+            std::thread::sleep(GLANCE / 10);
+        }
+        wait_until_gone(self.thread.load(SeqCst));
+    }
+
+    pub fn resume(&'static self) {
+        threads::without_signals(|| {
+            let is_away = |state| (state >= RESTING).then_some(RUNNING);
+            if self.state.fetch_update(SeqCst, SeqCst, is_away).is_ok()
+                && !(memory::are_available(2 * STACK_BYTES)
+                    && builder().spawn(|| self.stand_watch()).is_ok())
+            {
+                self.state.store(GONE, SeqCst);
+            }
+        });
+        self.see_ending_through();
+    }
+
+    fn stand_watch(&self) {
+        self.thread.store(threads::id(), SeqCst);
+        ending::set_saver(threads::id());
+        memory::wait_rather_than_fail();
+        loop {
+            // Read first: whoever saw the thread running has then had its ending seen below.
+            let is_stopping = self.state.load(SeqCst) == STOPPING;
+            if let Some(ending) = Ending::current() {
+                self.save_and_die(ending);
+            }
+            let rests = || self.state.compare_exchange(STOPPING, RESTING, SeqCst, SeqCst).is_ok();
+            if is_stopping && rests() {
+                return;
+            }
+            self.do_jobs();
+            let due = *self.due.lock();
+            if self.wants_window.swap(false, SeqCst) || due.is_some_and(|it| it <= Instant::now()) {
+                self.work_apart(Results::save_window);
+                *self.due.lock() = next_due();
+                continue;
+            }
+            let mut nap =
+                due.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
+            if self.is_orphaned.load(SeqCst) {
+                // The C library ends the process, and so has it saved, when the last thread ends.
+                if threads::count().is_none_or(|count| count <= 2) {
+                    self.dismiss();
+                }
+                nap = nap.min(Duration::from_millis(10));
+            }
+            self.bell.wait(nap);
+        }
+    }
+
+    /// No thread is started for this, since a stopped one may hold the C library's lock for that.
+    fn save_and_die(&self, ending: Ending) -> ! {
+        streams::keep_only([&plan().stdout, &plan().stderr]);
+        ending::stop_other_threads();
+        self.work(Results::conclude);
+        ending::note_saved();
+        // A core dump should show the thread that the signal came to, so that gets the first turn.
+        std::thread::sleep(Duration::from_millis(20));
+        ending.carry_out()
+    }
+}
+
+fn builder() -> std::thread::Builder {
+    std::thread::Builder::new().name("yrs".into()).stack_size(STACK_BYTES)
+}
+
+/// `os.fork` warns if the kernel counts more than one thread.
+fn wait_until_gone(thread: u32) {
+    let deadline = Instant::now() + Duration::from_secs(1);
+    while threads::lingers(thread) && Instant::now() < deadline {
+        std::thread::sleep(GLANCE / 10);
+    }
+}

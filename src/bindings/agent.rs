@@ -1,0 +1,86 @@
+//! Starting the agent of `yrs run`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+
+use super::control::options;
+use super::convert::{FileName, entry};
+use crate::agent::{self, Arrival, Output, Plan};
+use crate::hook::cpython::startup;
+use crate::system::streams::Stream;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(start_agent, module)?)?;
+    module.add_function(wrap_pyfunction!(at_exit, module)?)?;
+    module.add_function(wrap_pyfunction!(after_fork_in_child, module)?)?;
+    module.add_function(wrap_pyfunction!(set_flag, module)?)
+}
+
+/// From the dictionary that `yappi_rs/_run/agent.py` has made.
+fn plan(given: &Bound<'_, PyDict>) -> PyResult<Plan> {
+    let path = |key| entry::<FileName>(given, key).map(|name| name.0);
+    let output = match entry::<Option<FileName>>(given, "output")? {
+        Some(FileName(folder)) if entry(given, "to_directory")? => Output::Directory(folder),
+        Some(FileName(file)) => {
+            let format = entry::<Option<String>>(given, "format")?.map(|name| name.parse());
+            Output::File(file, format.transpose()?)
+        }
+        None if entry(given, "like_yappi")? => Output::YappiTables,
+        None => {
+            let clock: Option<String> = entry(given, "clock")?;
+            Output::Summary { by_cpu: clock.as_deref() == Some("cpu") }
+        }
+    };
+    let every: Option<f64> = entry(given, "every")?;
+    let refuges: Vec<FileName> = entry(given, "refuges")?;
+    Ok(Plan {
+        output,
+        every: every.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+        children: entry(given, "children")?,
+        spool: path("spool")?,
+        refuges: refuges.into_iter().map(|name| name.0).collect::<Vec<PathBuf>>(),
+        launcher: entry(given, "launcher")?,
+        stdout: Stream::new(1, entry(given, "stdout")?),
+        stderr: Stream::new(2, entry(given, "stderr")?),
+        style: entry(given, "style")?,
+        is_utf8: entry(given, "is_utf8")?,
+        boot_folder: path("boot_folder")?,
+        encoded: entry(given, "encoded")?,
+    })
+}
+
+/// `words` are the interpreter's command line.
+#[pyfunction]
+fn start_agent(
+    given: &Bound<'_, PyDict>,
+    request: &Bound<'_, PyDict>,
+    arrival: &str,
+    words: Vec<OsString>,
+) -> PyResult<()> {
+    let arrival = match arrival {
+        "launch" => Arrival::Launch,
+        "exec" => Arrival::Exec,
+        _ => Arrival::Descent,
+    };
+    agent::begin(given.py(), (plan(given)?, options(request)?), arrival, &words)?;
+    agent::install(given.py())
+}
+
+#[pyfunction]
+fn at_exit(py: Python<'_>) {
+    agent::at_python_exit(py);
+}
+
+#[pyfunction]
+fn after_fork_in_child(py: Python<'_>) -> PyResult<()> {
+    agent::after_fork_in_child(py)
+}
+
+#[pyfunction]
+fn set_flag(flags: &Bound<'_, PyTuple>, position: usize) -> PyResult<()> {
+    startup::set_flag(flags, position)
+}

@@ -1,0 +1,30 @@
+//! Reading for `yrs run`, which must not need the GIL and must run no Python code.
+
+use pyo3::prelude::*;
+
+use super::{health, reading};
+use crate::error::{Error, Result};
+use crate::hook::cpython::{Access, Outsider, State};
+use crate::hook::sources;
+use crate::hook::state::engine;
+use crate::ledger::{Reading, UserId};
+use crate::profile::Profile;
+use crate::recorder::Wanted;
+
+/// Brings up to date what can be seen only from inside, for a reading from outside that follows.
+pub fn look_round(py: Python<'_>) {
+    let Some(store) = engine().store() else { return };
+    if let Some(_control) = engine().try_control() {
+        health::note_troubles(&store, sources::is_displaced(State::of(py), true));
+    }
+    reading::name_contexts(py, &store, store.threads(), true);
+}
+
+pub fn read(user: UserId, how: Reading) -> Result<Profile> {
+    let clock = engine().clock();
+    let Some(store) = engine().store() else { return Ok(Profile { clock, ..Profile::default() }) };
+    let busy = || Error::Usage("the recorders are being read already".into());
+    let outsider = Outsider::arrive().ok_or_else(busy)?;
+    health::note_troubles(&store, false);
+    Ok(Profile { clock, ..store.read(Access::Outside(&outsider), user, &Wanted::All, how)? })
+}

@@ -1,0 +1,182 @@
+//! Gets a word in round one of the interpreter's builtin functions.
+//!
+//! The function object stays the same and gets a copy of its definition, with our code in it. So its
+//! identity, its signature and the tracebacks through it are as they were; only its hash changes.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::ffi::{self, Py_ssize_t, PyMethodDef, PyMethodDefPointer, PyObject};
+use pyo3::prelude::*;
+use pyo3::types::{PyCFunction, PyTuple};
+
+use super::door;
+use super::panics::contain;
+
+const FAST_WITH_KEYWORDS: c_int = ffi::METH_FASTCALL | ffi::METH_KEYWORDS;
+
+/// It may call [`Call::proceed`]. If it does not, the call proceeds afterwards.
+pub type Interceptor = fn(&Call<'_>);
+
+struct Slot {
+    original: PyMethodDefPointer,
+    flags: c_int,
+    interceptor: Interceptor,
+}
+
+// SAFETY: the pointer is to a function.
+unsafe impl Send for Slot {}
+// SAFETY: as above.
+unsafe impl Sync for Slot {}
+
+/// One function for each calling convention.
+type Entries = (ffi::PyCFunction, ffi::PyCFunctionFast, ffi::PyCFunctionFastWithKeywords);
+
+macro_rules! entries {
+    ($($slot:literal)*) => { [$((plain::<$slot>, fast::<$slot>, with_keywords::<$slot>)),*] };
+}
+
+/// A C function has no closure, so each slot has functions of its own.
+const ENTRIES: [Entries; 18] = entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17);
+static SLOTS: [OnceLock<Slot>; ENTRIES.len()] = [const { OnceLock::new() }; _];
+static USED: AtomicUsize = AtomicUsize::new(0);
+
+/// Gives a function that does what this one did. Anything but a plain builtin is left alone.
+pub fn intercept<'py>(
+    function: &Bound<'py, PyAny>,
+    interceptor: Interceptor,
+) -> PyResult<Option<Bound<'py, PyAny>>> {
+    let Ok(function) = function.cast_exact::<PyCFunction>() else { return Ok(None) };
+    let at = USED.fetch_add(1, Relaxed);
+    let (plain, fast, with_keywords) =
+        *ENTRIES.get(at).ok_or_else(|| PyRuntimeError::new_err("too many interceptions"))?;
+    // SAFETY: the object is a builtin, whose definition outlives it. The copy has a function of the
+    // same convention, and is never freed. A thread that is reading the pointer gets one or the other.
+    unsafe {
+        let object = function.as_ptr().cast::<ffi::PyCFunctionObject>();
+        let original: PyMethodDef = *(*object).m_ml;
+        let ml_meth = match original.ml_flags {
+            ffi::METH_NOARGS | ffi::METH_VARARGS => PyMethodDefPointer { PyCFunction: plain },
+            ffi::METH_FASTCALL => PyMethodDefPointer { PyCFunctionFast: fast },
+            FAST_WITH_KEYWORDS => PyMethodDefPointer { PyCFunctionFastWithKeywords: with_keywords },
+            _ => return Ok(None),
+        };
+        let twin = ffi::PyCFunction_NewEx((*object).m_ml, (*object).m_self, (*object).m_module);
+        let twin = Bound::from_owned_ptr_or_err(function.py(), twin)?;
+        let slot = Slot { original: original.ml_meth, flags: original.ml_flags, interceptor };
+        let _ = SLOTS[at].set(slot);
+        (*object).m_ml = Box::leak(Box::new(PyMethodDef { ml_meth, ..original }));
+        Ok(Some(twin))
+    }
+}
+
+/// A call that has been intercepted. Its pointers are the caller's, and live until it returns.
+pub struct Call<'py> {
+    pub py: Python<'py>,
+    slot: &'static Slot,
+    module: *mut PyObject,
+    /// Under the plain convention the arguments' tuple, and otherwise the keywords' names. Or null.
+    tuple: *mut PyObject,
+    values: *const *mut PyObject,
+    count: Py_ssize_t,
+    /// A new reference, or null with an exception set.
+    outcome: Cell<Option<*mut PyObject>>,
+}
+
+impl<'py> Call<'py> {
+    fn tuple(&self) -> Option<Bound<'py, PyTuple>> {
+        // SAFETY: it is null or a live tuple.
+        unsafe { Some(Bound::from_borrowed_ptr_or_opt(self.py, self.tuple)?.cast_into_unchecked()) }
+    }
+
+    /// The argument at this position, or else the one given under `name`.
+    pub fn argument(&self, position: usize, name: &str) -> Option<Bound<'py, PyAny>> {
+        if self.slot.flags & ffi::METH_FASTCALL == 0 {
+            return self.tuple()?.iter().nth(position);
+        }
+        let is_named = |it: Bound<'_, PyAny>| it.extract::<&str>().is_ok_and(|it| it == name);
+        let at = match position < self.count as usize {
+            true => position,
+            false => self.count as usize + self.tuple()?.iter().position(is_named)?,
+        };
+        // SAFETY: there is a value for each position and for each name.
+        Some(unsafe { Bound::from_borrowed_ptr(self.py, *self.values.add(at)) })
+    }
+
+    /// How many arguments there are, by position and by name.
+    pub fn len(&self) -> usize {
+        self.count as usize + self.tuple().map_or(0, |tuple| tuple.len())
+    }
+
+    /// Calls the original, again if it has returned before. Gives `None` if it has raised: the
+    /// exception stays set for the caller, so nothing more may be asked of Python.
+    pub fn proceed(&self) -> Option<Bound<'py, PyAny>> {
+        let Self { slot: Slot { original, flags, .. }, module, tuple, values, count, .. } = *self;
+        // SAFETY: the flags say which convention the function has, and the arguments are those that
+        // the interpreter gave for it. An outcome that is not null is a reference of ours.
+        unsafe {
+            if let Some(earlier) = self.outcome.get() {
+                drop(Bound::from_owned_ptr_or_opt(self.py, earlier)?);
+            }
+            let outcome = match *flags {
+                ffi::METH_FASTCALL => {
+                    door::pass3(original.PyCFunctionFast, module, values.cast_mut(), count)
+                }
+                FAST_WITH_KEYWORDS => {
+                    door::pass4(original.PyCFunctionFastWithKeywords, module, values, count, tuple)
+                }
+                _ => door::pass2(original.PyCFunction, module, tuple),
+            };
+            self.outcome.set(Some(outcome));
+            Bound::from_borrowed_ptr_or_opt(self.py, outcome)
+        }
+    }
+
+    /// Raises this in place of calling the original.
+    pub fn fail(&self, error: PyErr) {
+        error.restore(self.py);
+        self.outcome.set(Some(null_mut()));
+    }
+}
+
+unsafe extern "C" fn plain<const AT: usize>(
+    module: *mut PyObject,
+    tuple: *mut PyObject,
+) -> *mut PyObject {
+    // SAFETY: the interpreter is calling.
+    unsafe { with_keywords::<AT>(module, std::ptr::null(), 0, tuple) }
+}
+
+unsafe extern "C" fn fast<const AT: usize>(
+    module: *mut PyObject,
+    values: *mut *mut PyObject,
+    count: Py_ssize_t,
+) -> *mut PyObject {
+    // SAFETY: the interpreter is calling.
+    unsafe { with_keywords::<AT>(module, values, count, null_mut()) }
+}
+
+unsafe extern "C" fn with_keywords<const AT: usize>(
+    module: *mut PyObject,
+    values: *const *mut PyObject,
+    count: Py_ssize_t,
+    tuple: *mut PyObject,
+) -> *mut PyObject {
+    let Some(slot) = SLOTS[AT].get() else { return null_mut() };
+    // SAFETY: the interpreter calls a builtin attached.
+    let py = unsafe { Python::assume_attached() };
+    finish(&Call { py, slot, module, tuple, values, count, outcome: Cell::new(None) })
+}
+
+#[inline(never)]
+fn finish(call: &Call<'_>) -> *mut PyObject {
+    contain(|| (call.slot.interceptor)(call));
+    if call.outcome.get().is_none() {
+        call.proceed();
+    }
+    call.outcome.get().unwrap_or(null_mut())
+}

@@ -1,0 +1,37 @@
+//! Small files that take no descriptor to make or to read.
+
+use std::ffi::CString;
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::Path;
+
+/// Makes a file that holds a short text, all at once. Fails if there is one.
+pub fn write_note(path: &Path, text: &str) -> io::Result<()> {
+    // A link's target may be any text but an empty one.
+    std::os::unix::fs::symlink(format!(":{text}"), path)
+}
+
+pub fn read_note(path: &Path) -> io::Result<String> {
+    Ok(fs::read_link(path)?.to_string_lossy().chars().skip(1).collect())
+}
+
+/// Says whether it had to be made. One that is there must be the user's own.
+pub fn make_private_folder(path: &Path) -> io::Result<bool> {
+    match fs::symlink_metadata(path) {
+        // SAFETY: the call has no preconditions.
+        Ok(found) if found.is_dir() && found.uid() == unsafe { libc::geteuid() } => Ok(false),
+        Ok(_) => Err(io::Error::from_raw_os_error(libc::EACCES)),
+        Err(_) => match DirBuilder::new().mode(0o700).create(path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => make_private_folder(path),
+            made => made.map(|()| true),
+        },
+    }
+}
+
+pub fn is_executable(path: &Path) -> bool {
+    let Ok(name) = CString::new(path.as_os_str().as_bytes()) else { return false };
+    // SAFETY: the name is a C string.
+    path.is_file() && unsafe { libc::access(name.as_ptr(), libc::X_OK) } == 0
+}

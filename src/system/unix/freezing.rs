@@ -1,0 +1,114 @@
+//! Stops the threads of a process that is ending, by holding each in a signal handler. All of it is
+//! signal-safe. Only Linux can list a process's threads that way, so elsewhere they run on.
+
+#[cfg(target_os = "linux")]
+pub use linux::*;
+#[cfg(not(target_os = "linux"))]
+pub use other::*;
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::ffi::{CStr, c_int, c_void};
+    use std::io::Write;
+    use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+    use std::sync::OnceLock;
+    use std::time::Duration;
+
+    use super::super::signals::{self, Interrupted};
+    use super::super::threads;
+
+    /// Few programs block it, and several of it that are waiting count as one.
+    const FREEZE: c_int = libc::SIGURG;
+
+    static HOLD: OnceLock<fn(Interrupted)> = OnceLock::new();
+
+    /// Says what a stopped thread does. Only the first function given counts.
+    pub fn prepare(hold: fn(Interrupted)) {
+        let _ = HOLD.set(hold);
+    }
+
+    extern "C" fn handle(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
+        // SAFETY: the context is the kernel's.
+        let interrupted = unsafe { signals::interrupted(context) };
+        signals::keeping_errno(|| HOLD.get().into_iter().for_each(|hold| hold(interrupted)));
+    }
+
+    fn open(path: &CStr) -> Option<OwnedFd> {
+        // SAFETY: the path is a C string, and a new descriptor is nobody else's.
+        unsafe {
+            let descriptor = libc::open(path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
+            (descriptor >= 0).then(|| OwnedFd::from_raw_fd(descriptor))
+        }
+    }
+
+    /// Stops every other thread that does not block the signal.
+    pub fn stop_others() {
+        const LENGTH_AT: usize = 16;
+        const NAME_AT: usize = 19;
+        signals::install(FREEZE, handle);
+        let Some(folder) = open(c"/proc/self/task") else { return };
+        let (mut buffer, pid, caller) = ([0_u8; 1024], std::process::id(), threads::id());
+        loop {
+            let (start, room) = (buffer.as_mut_ptr(), buffer.len());
+            // SAFETY: the buffer has that much room.
+            let filled =
+                unsafe { libc::syscall(libc::SYS_getdents64, folder.as_raw_fd(), start, room) };
+            let Ok(filled @ 1..) = usize::try_from(filled) else { return };
+            let mut entries = &buffer[..filled];
+            while let Some(&[low, high]) = entries.get(LENGTH_AT..LENGTH_AT + 2) {
+                let name = CStr::from_bytes_until_nul(&entries[NAME_AT..]).ok();
+                let thread = name.and_then(|name| name.to_str().ok()?.parse::<u32>().ok());
+                if let Some(thread) = thread.filter(|&thread| thread != caller) {
+                    // SAFETY: the signal goes to a thread of this process, which has our handler.
+                    unsafe { libc::syscall(libc::SYS_tgkill, pid, thread, FREEZE) };
+                }
+                entries = &entries[usize::from(u16::from_ne_bytes([low, high]))..];
+            }
+        }
+    }
+
+    /// Says whether the calling thread will be stopped again that soon after leaving the handler.
+    pub fn stop_again_after(delay: Duration) -> bool {
+        // SAFETY: zeroed records are valid, and each outlives the call that is given it.
+        unsafe {
+            let (mut event, mut timer): (libc::sigevent, c_int) = (std::mem::zeroed(), 0);
+            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, FREEZE);
+            event.sigev_notify_thread_id = threads::id() as c_int;
+            let mut time: libc::itimerspec = std::mem::zeroed();
+            time.it_value.tv_nsec = delay.subsec_nanos().max(1) as _;
+            let (clock, old) = (libc::CLOCK_MONOTONIC, std::ptr::null_mut::<c_void>());
+            libc::syscall(libc::SYS_timer_create, clock, &raw mut event, &raw mut timer) == 0
+                && libc::syscall(libc::SYS_timer_settime, timer, 0, &raw const time, old) == 0
+        }
+    }
+
+    /// Whether a thread is waiting for something other than a processor or a disk.
+    pub fn is_asleep(thread: u32) -> Option<bool> {
+        let (mut path, mut status) = ([0; 48], [0_u8; 64]);
+        write!(&mut path[..], "/proc/self/task/{thread}/stat").ok()?;
+        let file = open(CStr::from_bytes_until_nul(&path).ok()?)?;
+        // SAFETY: the buffer has that much room.
+        unsafe { libc::read(file.as_raw_fd(), status.as_mut_ptr().cast(), status.len()) };
+        let name_end = status.iter().rposition(|&byte| byte == b')')?;
+        Some(*status.get(name_end + 2)? == b'S')
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod other {
+    use std::time::Duration;
+
+    use super::super::signals::Interrupted;
+
+    pub fn prepare(_hold: fn(Interrupted)) {}
+
+    pub fn stop_others() {}
+
+    pub fn stop_again_after(_delay: Duration) -> bool {
+        false
+    }
+
+    pub fn is_asleep(_thread: u32) -> Option<bool> {
+        None
+    }
+}

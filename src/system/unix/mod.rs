@@ -1,0 +1,8 @@
+//! Linux, and what other Unix systems have of the same.
+
+pub mod files;
+pub mod freezing;
+pub mod processes;
+pub mod signals;
+pub mod streams;
+pub mod threads;

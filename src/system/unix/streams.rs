@@ -1,0 +1,135 @@
+//! The user's stdout and stderr, whatever the program has done with descriptors 1 and 2.
+
+use std::ffi::c_int;
+use std::io;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+/// Copies are kept out of the way of the low numbers, which a program may count on getting.
+const FIRST_COPY: c_int = 255;
+const NO_COPY: c_int = -1;
+
+/// A file's device and inode.
+pub type Identity = (u64, u64);
+
+pub struct Stream {
+    number: c_int,
+    identity: Option<Identity>,
+    copy: AtomicI32,
+}
+
+fn status(descriptor: c_int) -> Option<libc::stat> {
+    // SAFETY: a zeroed record is valid, and is the place for the answer.
+    unsafe {
+        let mut status = std::mem::zeroed();
+        (libc::fstat(descriptor, &mut status) == 0).then_some(status)
+    }
+}
+
+impl Stream {
+    /// `identity` is what the descriptor led to when the run began, if it was open.
+    pub fn new(number: c_int, identity: Option<Identity>) -> Self {
+        Self { number, identity, copy: NO_COPY.into() }
+    }
+
+    #[allow(clippy::unnecessary_cast)] // The types differ between systems.
+    fn is_at(&self, descriptor: c_int) -> bool {
+        let found = status(descriptor).map(|it| (it.st_dev as u64, it.st_ino as u64));
+        found.is_some() && found == self.identity
+    }
+
+    /// Keeps the stream within reach should the program redirect it. But a copy of a pipe or a socket
+    /// keeps its reader from seeing the end when the program closes it.
+    pub fn keep_copy(&self, may_delay_end: bool) {
+        let kind = status(self.number).map(|status| status.st_mode & libc::S_IFMT);
+        let has_end = matches!(kind, Some(libc::S_IFIFO | libc::S_IFSOCK));
+        if self.is_at(self.number) && (may_delay_end || !has_end) {
+            // SAFETY: it makes a new descriptor, or fails.
+            let copy = unsafe { libc::fcntl(self.number, libc::F_DUPFD_CLOEXEC, FIRST_COPY) };
+            self.copy.store(copy, Relaxed);
+        }
+    }
+
+    pub fn drop_copy(&self) {
+        let copy = self.copy.swap(NO_COPY, Relaxed);
+        if self.is_at(copy) {
+            // SAFETY: it is still the copy that we made.
+            unsafe { libc::close(copy) };
+        }
+    }
+
+    fn descriptor(&self) -> Option<c_int> {
+        [self.number, self.copy.load(Relaxed)].into_iter().find(|&it| self.is_at(it))
+    }
+
+    /// Signal-safe, and for a thread that blocks SIGPIPE. While there is no room, `gives_up` is asked
+    /// with the time waited. Says whether the text was written, or its reader has had enough.
+    pub fn write(&self, mut bytes: &[u8], gives_up: impl Fn(Duration) -> bool) -> bool {
+        let mut since = Instant::now();
+        while !bytes.is_empty() {
+            let Some(descriptor) = self.descriptor() else { return false };
+            let mut wanted = libc::pollfd { fd: descriptor, events: libc::POLLOUT, revents: 0 };
+            // SAFETY: there is one valid record.
+            if unsafe { libc::poll(&mut wanted, 1, 20) } == 0 {
+                if gives_up(since.elapsed()) {
+                    return false;
+                }
+                continue;
+            }
+            // A pipe that has room takes this much without blocking.
+            let length = bytes.len().min(libc::PIPE_BUF);
+            // SAFETY: the bytes are there.
+            match usize::try_from(unsafe { libc::write(descriptor, bytes.as_ptr().cast(), length) })
+            {
+                Ok(written) => (bytes, since) = (&bytes[written..], Instant::now()),
+                Err(_) => match io::Error::last_os_error().kind() {
+                    io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock
+                        if !gives_up(since.elapsed()) => {}
+                    kind => return kind == io::ErrorKind::BrokenPipe,
+                },
+            }
+        }
+        true
+    }
+}
+
+/// Gives the calling thread descriptors of its own: these streams, and no others. The program can
+/// then neither use them up nor close them, and its own are numbered as they would have been.
+///
+/// The thread must be ours, and hold no descriptor. Elsewhere than on Linux this does nothing.
+pub fn keep_only(streams: [&Stream; 2]) {
+    #[cfg(target_os = "linux")]
+    {
+        use std::ffi::c_uint;
+        let mut kept = streams.map(|stream| stream.descriptor().map(|it| it as c_uint));
+        kept.sort_unstable();
+        // Descriptors 0 to 2 are not reused, since Rust's runtime may write a failure to one.
+        let above = kept[1].map_or(3, |last| (last + 1).max(3));
+        let close = |first: c_uint, last: c_uint, flags: c_uint| {
+            // SAFETY: it is called first with the flag that unshares the table, and only if that has
+            // worked without. So it closes only copies, which nothing on this thread uses.
+            unsafe { libc::syscall(libc::SYS_close_range, first, last, flags) == 0 }
+        };
+        let is_unwanted = |number: &c_uint| !kept.contains(&Some(*number));
+        if close(above, c_uint::MAX, libc::CLOSE_RANGE_UNSHARE) {
+            (3..above).filter(is_unwanted).for_each(|number| _ = close(number, number, 0));
+        // SAFETY: from here the table is this thread's, and holds only copies.
+        } else if unsafe { libc::unshare(libc::CLONE_FILES) } == 0 {
+            // SAFETY: as above.
+            (3..1024).filter(is_unwanted).for_each(|it| _ = unsafe { libc::close(it as c_int) });
+        }
+    }
+    let _ = streams;
+}
+
+/// For a process that is ending: undoes any lowering of its limit on descriptors.
+pub fn raise_limit() {
+    // SAFETY: a zeroed record is valid, and is the place for the answer.
+    unsafe {
+        let mut limit: libc::rlimit = std::mem::zeroed();
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+        }
+    }
+}

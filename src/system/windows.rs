@@ -1,0 +1,223 @@
+//! Windows has no fork, and ends a process without telling it. See `unix` for what each item does.
+
+pub mod files {
+    use std::io::{self, Write};
+    use std::path::Path;
+
+    pub fn write_note(path: &Path, text: &str) -> io::Result<()> {
+        std::fs::File::create_new(path)?.write_all(text.as_bytes())
+    }
+
+    pub fn read_note(path: &Path) -> io::Result<String> {
+        std::fs::read_to_string(path)
+    }
+
+    /// The folder for temporary files is the user's own here.
+    pub fn make_private_folder(path: &Path) -> io::Result<bool> {
+        let is_new = !path.is_dir();
+        std::fs::create_dir_all(path).map(|()| is_new)
+    }
+
+    pub fn is_executable(path: &Path) -> bool {
+        path.is_file() || path.with_added_extension("exe").is_file()
+    }
+}
+
+pub mod freezing {
+    use std::time::Duration;
+
+    use super::signals::Interrupted;
+
+    pub fn prepare(_hold: fn(Interrupted)) {}
+
+    pub fn stop_others() {}
+
+    pub fn stop_again_after(_delay: Duration) -> bool {
+        false
+    }
+
+    pub fn is_asleep(_thread: u32) -> Option<bool> {
+        None
+    }
+}
+
+pub mod processes {
+    use std::ffi::c_int;
+    use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
+
+    use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, GetLastError, WAIT_TIMEOUT};
+    use windows_sys::Win32::System::Threading::{
+        OpenProcess, PROCESS_SYNCHRONIZE, WaitForSingleObject,
+    };
+
+    /// `os.execv` starts another process, and ends this one.
+    pub const CAN_REPLACE_ITSELF: bool = false;
+
+    unsafe extern "C" {
+        fn _exit(status: c_int) -> !;
+    }
+
+    pub fn is_alive(pid: u32) -> bool {
+        // SAFETY: a handle that is not null is new, and nobody else's.
+        unsafe {
+            let handle = OpenProcess(PROCESS_SYNCHRONIZE, 0, pid);
+            if handle.is_null() {
+                return GetLastError() == ERROR_ACCESS_DENIED;
+            }
+            let handle = OwnedHandle::from_raw_handle(handle);
+            WaitForSingleObject(handle.as_raw_handle(), 0) == WAIT_TIMEOUT
+        }
+    }
+
+    pub fn is_detached(_pid: u32) -> bool {
+        false
+    }
+
+    pub fn children_so_far() -> (bool, i64) {
+        (false, 0)
+    }
+
+    pub fn includes_us(_pid: i128) -> bool {
+        false
+    }
+
+    pub fn is_init() -> bool {
+        false
+    }
+
+    pub fn exit_at_once(status: c_int) -> ! {
+        // SAFETY: the call has no preconditions.
+        unsafe { _exit(status) }
+    }
+
+    /// A library's exit functions run here only once every other thread has been killed.
+    pub fn call_at_exit(_function: extern "C" fn()) {}
+
+    pub fn call_at_fork(_before: extern "C" fn(), _in_child: extern "C" fn()) {}
+}
+
+#[allow(dead_code)] // No signal is ever made.
+pub mod signals {
+    use std::ffi::c_int;
+
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    pub enum Kind {
+        Termination,
+        Crash,
+        Other,
+    }
+
+    #[derive(Clone, Copy)]
+    pub struct Signal {
+        pub number: c_int,
+        pub name: &'static str,
+        pub kind: Kind,
+    }
+
+    #[derive(Clone, Copy, PartialEq, Eq)]
+    pub enum Interrupted {
+        Waiting,
+        Running,
+    }
+
+    pub fn guard(_on_signal: fn(Signal, Interrupted)) {}
+
+    pub fn is_any_pending() -> bool {
+        false
+    }
+
+    impl Signal {
+        pub fn numbered(_number: c_int) -> Option<Self> {
+            None
+        }
+
+        pub fn is_caught_by_us(self) -> bool {
+            false
+        }
+
+        pub fn is_blocked(self) -> bool {
+            false
+        }
+
+        pub fn die(self) -> ! {
+            super::processes::exit_at_once(128 + self.number)
+        }
+    }
+}
+
+pub mod streams {
+    use std::ffi::c_int;
+    use std::fs::File;
+    use std::io::{self, Write};
+    use std::os::windows::io::AsHandle;
+    use std::sync::OnceLock;
+    use std::time::Duration;
+
+    pub type Identity = (u64, u64);
+
+    /// It writes only to a handle of its own, which no descriptor leads to.
+    pub struct Stream {
+        number: Option<c_int>,
+        copy: OnceLock<File>,
+    }
+
+    impl Stream {
+        pub fn new(number: c_int, identity: Option<Identity>) -> Self {
+            Self { number: identity.map(|_| number), copy: OnceLock::new() }
+        }
+
+        pub fn keep_copy(&self, _may_delay_end: bool) {
+            let copy = match self.number {
+                Some(1) => io::stdout().as_handle().try_clone_to_owned(),
+                Some(_) => io::stderr().as_handle().try_clone_to_owned(),
+                None => return,
+            };
+            copy.into_iter().for_each(|handle| drop(self.copy.set(handle.into())));
+        }
+
+        pub fn drop_copy(&self) {}
+
+        pub fn write(&self, bytes: &[u8], _gives_up: impl Fn(Duration) -> bool) -> bool {
+            self.copy.get().is_some_and(|mut file| match file.write_all(bytes) {
+                Ok(()) => true,
+                Err(error) => error.kind() == io::ErrorKind::BrokenPipe,
+            })
+        }
+    }
+
+    /// Our files are handles here, which the program's descriptors have no part in.
+    pub fn keep_only(_streams: [&Stream; 2]) {}
+
+    pub fn raise_limit() {}
+}
+
+pub mod threads {
+    use std::time::Duration;
+
+    pub fn without_signals<R>(work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    pub fn id() -> u32 {
+        0
+    }
+
+    pub fn lingers(_thread: u32) -> bool {
+        false
+    }
+
+    pub fn count() -> Option<u64> {
+        None
+    }
+
+    #[derive(Default)]
+    pub struct Bell(());
+
+    impl Bell {
+        pub fn ring(&self) {}
+
+        pub fn wait(&self, timeout: Duration) {
+            std::thread::sleep(timeout.min(Duration::from_millis(10)));
+        }
+    }
+}
