@@ -4,7 +4,7 @@ import os
 import sys
 
 import pytest
-from helpers import DATA, ROOT, execute, tool
+from helpers import DATA, ROOT, execute, posix_only, tool
 
 STRESS = ROOT / "tests" / "stress.py"
 
@@ -12,6 +12,12 @@ STRESS = ROOT / "tests" / "stress.py"
 def test_a_short_stress():
     done = execute(sys.executable, STRESS, "--seconds", "6")
     assert "rounds" in done.stdout and done.stderr == ""
+
+
+@posix_only
+def test_a_short_stress_of_the_launcher():
+    done = execute(sys.executable, ROOT / "tests" / "stress_launcher.py", "--seconds", "10")
+    assert done.stdout.endswith(" programs, of which 0 went differently\n")
 
 
 @pytest.mark.skipif(not os.environ.get("YRS_VALGRIND"), reason="slow; set YRS_VALGRIND=1")
