@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ DATA = ROOT / "tests" / "data"
 YRS = [sys.executable, "-c", "import sys, yappi_rs._cli as c; del sys.path[0]; sys.exit(c.main())"]
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and Linux's limits")
 
 
 def tool(*names):
@@ -25,6 +27,13 @@ def tool(*names):
     if os.environ.get("YRS_REQUIRE_TOOLS"):
         pytest.fail(f"{names[0]} is not installed")
     pytest.skip(f"{names[0]} is not installed")
+
+
+def launcher(name):
+    """A package of the `launchers` group, which CI installs for one Python."""
+    if not list(importlib.metadata.distributions(name=name)):
+        outcome = pytest.fail if os.environ.get("YRS_REQUIRE_LAUNCHERS") else pytest.skip
+        outcome(f"{name} is not installed")
 
 
 def leaf():

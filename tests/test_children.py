@@ -3,11 +3,12 @@
 import multiprocessing
 import os
 import re
+import subprocess
 import sys
 import venv
 
 import pytest
-from helpers import calls, cli, execute, posix_only, write
+from helpers import YRS, calls, cli, execute, launcher, posix_only, python, wait_until, write
 
 import yappi_rs as yrs
 
@@ -109,3 +110,86 @@ def test_a_directory_gets_a_file_for_each_process(folder):
         "pid"
         in execute(sys.executable, "-m", "yappi_rs", "show", "parts", "--by", "process").stdout
     )
+
+
+@posix_only
+@pytest.mark.parametrize("hooks", [False, True])
+def test_a_worker_that_c_code_forks_is_saved(folder, hooks):
+    source = f"""
+        import ctypes, os, signal, time
+        def leaf(): pass
+        reader, writer = os.pipe()
+        if {hooks}: ctypes.pythonapi.PyOS_BeforeFork()
+        if not (pid := ctypes.PyDLL(None).fork()):
+            if {hooks}: ctypes.pythonapi.PyOS_AfterFork_Child()
+            leaf(); os.write(writer, b"x"); time.sleep(60)
+        if {hooks}: ctypes.pythonapi.PyOS_AfterFork_Parent()
+        os.read(reader, 1); os.kill(pid, signal.SIGTERM)
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    """
+    profile, done = run(source)
+    assert (done.stdout, done.stderr) == ("-15\n", "yrs: 2 of 2 processes saved\n")
+    assert calls("leaf", profile.func_stats()) == 1
+
+
+@posix_only
+@pytest.mark.parametrize("output", ["out.prof", "out/"])
+def test_a_daemon_adds_itself_after_the_first_process_has_gone(folder, output):
+    source = """
+        import os, time
+        def leaf(): pass
+        leaf()
+        if os.fork(): os._exit(0)
+        os.setsid()
+        if os.fork(): os._exit(0)
+        for number in 1, 2: os.dup2(os.open(os.devnull, os.O_RDWR), number)
+        while not os.path.exists("go"): time.sleep(0.01)
+        if not os.fork(): leaf(); os._exit(0)
+        os.wait(); leaf()
+    """
+    environment = os.environ | {"TMPDIR": str(folder)}
+    done = cli("run", "--children", "-o", output, write("app.py", source), env=environment)
+    assert "is still running" in done.stderr and "did not save" not in done.stderr
+    assert "is still running" in yrs.load(output).gaps[0]
+    write("go", "")
+    wait_until(lambda: not list(folder.glob("yrs-run-*")))
+    profile = yrs.load(output)
+    assert (calls("leaf", profile.func_stats()), len(profile.sessions), profile.gaps) == (3, 4, [])
+
+
+def test_joblibs_pool(folder):
+    launcher("joblib")
+    source = """
+        from joblib import Parallel, delayed
+        def leaf(n): return n
+        print(sum(Parallel(2)(delayed(leaf)(n) for n in range(9))))
+    """
+    profile, done = run(source)
+    assert (done.stdout, done.stderr) == ("36\n", "yrs: 3 of 3 processes saved\n")
+    assert calls("leaf", profile.func_stats()) == 9
+
+
+@posix_only
+def test_celerys_pool(folder):
+    launcher("celery")
+    source = """
+        import celery, os
+        app = celery.Celery(broker="filesystem://")
+        folders = dict.fromkeys(["data_folder_in", "data_folder_out"], "queue")
+        app.conf.broker_transport_options = folders | {"polling_interval": 0.05}
+        app.conf.worker_prefetch_multiplier = 10
+        @app.task(name="leaf")
+        def leaf(n): open(f"done/{n}", "w").close()
+    """
+    write("tasks.py", source), os.mkdir("queue"), os.mkdir("done")
+    python("import tasks; [tasks.leaf.delay(n) for n in range(6)]")
+    words = "run --children -o out.prof celery -A tasks worker -c 2 --without-mingle".split()
+    with subprocess.Popen([*YRS, *words], stderr=subprocess.PIPE, text=True) as worker:
+        try:
+            wait_until(lambda: len(os.listdir("done")) == 6)
+        finally:
+            worker.terminate()
+        errors = worker.communicate(timeout=60)[1]
+    profile = yrs.load("out.prof")
+    assert (worker.returncode, calls("leaf", profile.func_stats()), profile.gaps) == (0, 6, [])
+    assert errors.endswith("yrs: {0} of {0} processes saved\n".format(len(profile.sessions)))

@@ -3,15 +3,17 @@
 import asyncio
 import collections
 import contextlib
+import io
 import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
-from wsgiref.util import setup_testing_defaults
+from wsgiref.util import FileWrapper, setup_testing_defaults
 
 import fastapi
 import pytest
-from helpers import YRS, calls, leaf, posix_only, repeat, write
+from helpers import YRS, calls, launcher, leaf, posix_only, repeat, write
 
 import yappi_rs as yrs
 from yappi_rs import asgi, wsgi
@@ -67,6 +69,12 @@ def stream(): return StreamingResponse(chunks())
 SERVERS = {
     "gunicorn": (FLASK, "gunicorn -w 2 --threads 3 -b fd://{} app:app", "<id>"),
     "gunicorn with gevent": (FLASK, "gunicorn -w 2 -k gevent -b fd://{} app:app", "<id>"),
+    "uwsgi": (
+        FLASK,
+        "uwsgi --master --processes 2 --threads 2 --die-on-term --disable-logging "
+        f"--http-socket fd://{{}} --virtualenv {sys.prefix} --module app:app",
+        "<id>",
+    ),
     "uvicorn": (FASTAPI, "uvicorn --fd {} app:app", "{id}"),
     "uvicorn with workers": (FASTAPI, "uvicorn --workers 2 --fd {} app:app", "{id}"),
 }
@@ -96,6 +104,8 @@ def serving(command):
 @pytest.mark.parametrize("name", SERVERS)
 def test_every_request_counts_once_for_its_route_and_its_process(folder, name, capfd):
     source, command, parameter = SERVERS[name]
+    if name == "uwsgi":
+        launcher(name)
     write("app.py", COMMON + source)
     routes = {f"/users/{n}": (f"GET /users/{parameter}", 1) for n in range(60)}
     routes |= {f"/report?{n}": ("GET /report", 2) for n in range(20)}
@@ -135,6 +145,21 @@ def plain_app(environ, start_response):
         raise KeyError
     start_response("200 OK", [])
     return [b"ok"]
+
+
+@pytest.mark.parametrize("wrapper", [FileWrapper, lambda file, size: file])
+def test_a_wrapped_file_reaches_the_server_as_it_is(wrapper):
+    made = []
+
+    def app(environ, start_response):
+        made.append(environ["wsgi.file_wrapper"](io.BytesIO(b"abc"), 8192))
+        return plain_app(environ, start_response) and made[0]
+
+    environ = {"wsgi.file_wrapper": wrapper}
+    setup_testing_defaults(environ)
+    assert wsgi.ProfileMiddleware(app, tag=lambda _: "file")(environ, lambda *_: None) is made[0]
+    assert environ["wsgi.file_wrapper"] is wrapper
+    assert calls("leaf", yrs.get_func_stats(tag="file")) == 2
 
 
 def test_the_users_function_names_requests_and_tags_stay_bounded():
