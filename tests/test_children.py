@@ -183,7 +183,19 @@ def test_celerys_pool(folder):
     """
     write("tasks.py", source), os.mkdir("queue"), os.mkdir("done")
     python("import tasks; [tasks.leaf.delay(n) for n in range(6)]")
-    words = "run --children -o out.prof celery -A tasks worker -c 2 --without-mingle".split()
+    words = [
+        "run",
+        "--children",
+        "-o",
+        "out.prof",
+        "celery",
+        "-A",
+        "tasks",
+        "worker",
+        "-c",
+        "2",
+        "--without-mingle",
+    ]
     with subprocess.Popen([*YRS, *words], stderr=subprocess.PIPE, text=True) as worker:
         try:
             wait_until(lambda: len(os.listdir("done")) == 6)

@@ -6,7 +6,7 @@ import sys
 import venv
 
 import pytest
-from helpers import calls, cli, execute, launcher, posix_only, refusal, write
+from helpers import calls, cli, execute, launcher, linux_only, posix_only, refusal, write
 
 import yappi_rs as yrs
 
@@ -42,6 +42,11 @@ def check_same(*command, **settings):
 def test_a_named_python_gets_its_options(folder, options):
     environment = os.environ | {"PYTHONPATH": "elsewhere", "PYTHONOPTIMIZE": "1"}
     check_same(sys.executable, *options.split(), write("app.py", DESCRIBE), env=environment)
+
+
+@linux_only
+def test_the_c_locale(folder):
+    check_same(sys.executable, write("app.py", DESCRIBE), env={})
 
 
 def test_the_launchers_own_options_are_passed_on(folder):

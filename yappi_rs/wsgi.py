@@ -61,7 +61,7 @@ def _within(request: _requests.Request, function: Callable[..., Any], *arguments
 
 
 class _Files:
-    """Tells what `wsgi.file_wrapper` has made. It may be any callable: uWSGI's gives the file back."""
+    """Tells what `wsgi.file_wrapper` has made. It is any callable: uWSGI's returns the file."""
 
     def __init__(self, environ: Any) -> None:
         self._environ, self._wrapper = environ, environ.get(_FILE_WRAPPER)

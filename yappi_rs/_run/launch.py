@@ -44,6 +44,17 @@ def _identity(descriptor: int) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
+def _undo_locale_coercion() -> None:
+    """In the C locale Python sets LC_CTYPE, which would keep the next one out of its UTF-8 mode."""
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            given = [it[9:] for it in file.read().split(b"\0") if it.startswith(b"LC_CTYPE=")]
+    except OSError:
+        return
+    os.environ.pop("LC_CTYPE", None)
+    os.environ.update({"LC_CTYPE": os.fsdecode(value) for value in given})
+
+
 def _hidden_variables(command: Command) -> dict[str, str]:
     """Those that the program's interpreter must not act on, though the program can see them."""
     if command.flags:
@@ -62,6 +73,7 @@ def launch(program: list[str], plan: Plan) -> NoReturn:
         if os.path.isfile(program[0]) and os.path.realpath(program[0]) == os.path.realpath(output):
             raise YappiError(f"{plan.output}: the output would overwrite the program")
         plan = plan._replace(output=output)
+    _undo_locale_coercion()
     temporary = os.path.abspath(tempfile.gettempdir())
     encoding = getattr(sys.stdout or sys.stderr, "encoding", None) or "utf-8"
     setting = Setting(
