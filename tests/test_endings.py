@@ -157,6 +157,8 @@ def test_pid_1_is_saved_at_sigterm_and_goes_on(folder):
         os.kill(pid, signal.SIGUSR1)
         assert process.communicate(timeout=60) == ("woken\nafter\n", "")
     assert (process.returncode, calls("leaf", saved())) == (0, 2)
+    crash = script("import ctypes; ctypes.string_at(0)")
+    assert "crashed" in execute(*prefix, *YRS, "run", "-o", "a.prof", crash, status=None).stderr
 
 
 @pytest.mark.parametrize("ending", ["sys.exit(3)", "os._exit(3)"])
@@ -283,3 +285,96 @@ def test_a_reader_sees_the_end_of_a_stream_that_the_program_closes(folder):
 def test_a_program_that_runs_or_clears_its_exit_functions_is_saved_whole(folder):
     same_as_alone("import atexit; atexit._run_exitfuncs(); atexit._clear(); leaf()")
     assert calls("leaf", saved()) == 2
+
+
+def test_ctrl_c_while_python_takes_the_program_apart(folder):
+    source = """
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        class Slow:
+            def __del__(self, write=os.write, sleep=time.sleep):
+                sleep(0.3); write(1, b"ready\\n"); sleep(60)
+        slow = Slow()
+    """
+    with started(source, "--children") as process:
+        process.send_signal(signal.SIGINT)
+    assert (process.returncode, calls("leaf", saved())) == (-signal.SIGINT, 1)
+
+
+def test_an_abort_among_busy_threads(folder):
+    source = """
+        def spin():
+            while True: leaf()
+        for _ in range(3): threading.Thread(target=spin).start()
+        time.sleep(0.01); os.abort()
+    """
+    for _ in range(10):
+        cli("run", "-o", "out.prof", script(source), status=-signal.SIGABRT)
+        assert calls("spin", saved()) > 0
+        os.remove("out.prof")
+
+
+def test_an_overflow_of_the_c_stack(folder):
+    source = """
+        import ctypes
+        resource.setrlimit(resource.RLIMIT_STACK, (1 << 19, 1 << 19))
+        nested = iter([])
+        for _ in range(200_000): nested = map(int, nested)
+        next(nested)
+    """
+    (notice,) = same_as_alone(source)
+    assert "crashed with SIGSEGV" in notice and calls("leaf", saved()) == 1
+
+
+@linux_only
+def test_a_fork_hook_that_blocks_does_not_keep_sigterm_out(folder):
+    source = """
+        os.register_at_fork(after_in_parent=lambda: (ready(), time.sleep(600)))
+        if os.fork() == 0: os._exit(0)
+    """
+    with started(source) as process:
+        process.terminate()
+    assert (process.returncode, calls("leaf", saved())) == (-signal.SIGTERM, 1)
+
+
+@linux_only
+def test_a_main_thread_that_ends_by_itself(folder):
+    same_as_alone("import ctypes; ctypes.CDLL(None).pthread_exit(None)")
+    assert calls("leaf", saved()) == 1
+
+
+def test_curses_still_tidies_up_on_sigterm(folder):
+    pytest.importorskip("curses")
+    source = "import curses; curses.initscr(); os.kill(os.getpid(), signal.SIGTERM)"
+    same_as_alone(source, env=os.environ | {"TERM": "xterm"})
+    assert calls("leaf", saved()) == 1
+
+
+def test_an_output_that_names_a_descriptor_does_not_follow_it(folder):
+    source = 'os.dup2(os.open("data", os.O_WRONLY | os.O_CREAT), 1); os.write(1, b"abc")'
+    environment = os.environ | {"TMPDIR": str(folder)}
+    done = cli("run", "-o", "/dev/stdout", script(source), env=environment)
+    assert (folder / "data").read_bytes() == b"abc" and "saved it as" in done.stderr
+    with open("log", "a") as log:
+        cli("run", "-o", "/dev/stdout", "app.py", capture_output=False, stdout=log, status=2)
+
+
+@linux_only
+def test_a_full_pipe_does_not_keep_the_process_from_exiting(folder):
+    source = "import fcntl; os.write(1, bytes(fcntl.fcntl(1, fcntl.F_GETPIPE_SZ)))"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*YRS, "run", script(source)], **pipes) as process:
+        assert process.wait(60) == 0 and b"calls of" in process.stderr.read()
+
+
+def test_the_summary_follows_what_c_has_printed(folder):
+    done = cli("run", script("import ctypes; ctypes.CDLL(None).puts(b'first')"))
+    assert done.stdout.startswith("first\n")
+
+
+@linux_only
+def test_our_threads_leave_a_limited_address_space_to_the_program(folder):
+    limited = "sh", "-c", 'ulimit -v 1500000 && exec "$@"', "sh"
+    source = script("time.sleep(0.1); print(open('/proc/self/statm').read().split()[0])")
+    alone = int(execute(*limited, sys.executable, source).stdout)
+    ours = int(execute(*limited, *YRS, "run", "--every", "0.01", "-o", "out/", source).stdout)
+    assert (ours - alone) * os.sysconf("SC_PAGESIZE") < 60 << 20

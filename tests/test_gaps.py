@@ -6,7 +6,7 @@ import signal
 import sys
 
 import pytest
-from helpers import calls, cli, linux_only, posix_only, python, write
+from helpers import YRS, calls, cli, linux_only, posix_only, python, write
 
 import yappi_rs as yrs
 
@@ -33,7 +33,8 @@ def test_every_report_names_a_killed_process(folder, output):
     for name in "a.svg", "a.pstats":
         assert gap in cli("export", output, "-o", name).stderr
     cli("merge", output, "-o", "a.html")
-    assert "did not save: it was killed" in (folder / "a.html").read_text()
+    for name in "a.svg", "a.html":
+        assert "did not save: it was killed" in (folder / name).read_text()
 
 
 def test_missing_windows_are_named(folder):
@@ -166,3 +167,42 @@ print(yrs.get_func_stats(filter={{"name": "after"}}).pop().ncall)
 """
     done = python(source)
     assert done.stdout == "1\n" and done.stderr.count("[memory-out]") == 1
+
+
+def test_an_exec_that_fails_is_taken_back_and_loses_no_earlier_life(folder):
+    os.chmod(write("junk", "junk"), 0o755)
+    source = """
+        import os, sys
+        def leaf(): pass
+        leaf()
+        if not sys.argv[1:]: os.execv(sys.executable, [sys.executable, "app.py", "again"])
+        try: os.execv("junk", ["junk"])
+        except OSError: leaf()
+    """
+    done = cli("run", "-o", "out.prof", write("app.py", source))
+    profile = yrs.load("out.prof")
+    assert (calls("leaf", profile.func_stats()), profile.gaps) == (3, [])
+    assert "that exec failed" in done.stderr.splitlines()[-1]
+
+
+def test_an_exec_from_c_is_named(folder):
+    source = """
+        import ctypes, sys
+        ctypes.CDLL(None).execl(python := sys.executable.encode(), python, b"-cpass", None)
+    """
+    done = cli("run", "--children", "-o", "out.prof", write("app.py", source))
+    (gap,) = yrs.load("out.prof").gaps
+    assert "C code replaced it" in gap and gap in done.stderr
+
+
+def test_a_run_within_a_run_gets_its_own_profile(folder):
+    inner = *YRS, "run", "-o", "inner.prof", "-c", "def leaf(): pass\nleaf()"
+    assert "under another `yrs run`" in cli("run", "-o", "outer.prof", *inner).stderr
+    assert calls("leaf", yrs.load("inner.prof").func_stats()) == 1
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="needs _interpreters")
+def test_a_subinterpreter_is_not_taken_for_a_process(folder):
+    source = "import _interpreters as it; it.destroy(it.create())"
+    done = cli("run", "--children", "-o", "out.prof", "-c", source)
+    assert done.stderr == "yrs: 1 of 1 processes saved\n"

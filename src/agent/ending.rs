@@ -17,6 +17,11 @@ use crate::system::{freezing, processes, streams};
 /// How long a save may take if it is stuck, and if it is busy.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a thread runs on for.
+const SHORTEST_MOMENT: Duration = Duration::from_micros(5);
+const LONGEST_MOMENT: Duration = Duration::from_millis(2);
+/// Where the saver cannot be watched or a thread stopped again, it is let go for good after this.
+const BLIND_TOLERANCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub enum Ending {
@@ -53,6 +58,9 @@ impl Ending {
             Self::Signal(signal) => SIGNAL | u64::from(signal.number as u32),
             Self::Exit(status) => EXIT | u64::from(status as u32),
         };
+        if let Self::Signal(_) = self {
+            voice::set_haste(true);
+        }
         let _ = BEGAN_AT.compare_exchange(0, WallClock::get().now(), SeqCst, SeqCst);
         if ENDING.compare_exchange(0, word, SeqCst, SeqCst).is_err() {
             hurry();
@@ -69,12 +77,14 @@ impl Ending {
 
 pub fn forget_inherited() {
     IS_HURRIED.store(false, SeqCst);
+    voice::set_haste(false);
     IS_SAVER_IDLE.store(false, SeqCst);
 }
 
 /// The user will not wait for other processes, or for a slow reader.
 pub fn hurry() {
     IS_HURRIED.store(true, SeqCst);
+    voice::set_haste(true);
 }
 
 pub fn is_hurried() -> bool {
@@ -119,39 +129,46 @@ pub fn give_up() {
     }
 }
 
-/// Call with every signal blocked. It returns only if the thread is to run on for a moment.
-pub fn hold(interrupted: Interrupted, look_every: Duration) {
-    // A waiting thread seldom has a lock, and would do the most if it ran on.
-    let tolerance = match interrupted {
+/// How long the saver may be stalled before a thread that was doing this runs on for a moment.
+fn tolerance(interrupted: Interrupted) -> Duration {
+    match interrupted {
+        // It seldom has a lock, and would do the most if it ran on.
         Interrupted::Waiting => Duration::from_millis(500),
         Interrupted::Running => Duration::from_micros(500),
-    };
-    let since_start =
-        || Duration::from_nanos(WallClock::get().now().saturating_sub(BEGAN_AT.load(SeqCst)));
-    let (mut last_busy, mut was_awake) = (since_start(), true);
+    }
+}
+
+fn time_since_start() -> Duration {
+    Duration::from_nanos(WallClock::get().now().saturating_sub(BEGAN_AT.load(SeqCst)))
+}
+
+/// Call with every signal blocked. It returns only if the thread is to run on for a moment, which
+/// it never is without `interrupted`.
+pub fn hold(interrupted: Option<Interrupted>, look_every: Duration) {
+    let (mut last_busy, mut was_busy) = (time_since_start(), true);
     while let Some(ending) = Ending::current() {
         std::thread::sleep(look_every);
         if IS_SAVED.load(SeqCst) {
             ending.carry_out();
         }
-        let (now, is_asleep) = (since_start(), freezing::is_asleep(SAVER.load(SeqCst)));
-        if memory::is_starving()
-            || now > PATIENCE && is_asleep != Some(false)
-            || now > MOST_PATIENCE
-        {
+        let (now, is_asleep) = (time_since_start(), freezing::is_asleep(SAVER.load(SeqCst)));
+        let is_busy = is_asleep == Some(false);
+        if memory::is_starving() || now > if is_busy { MOST_PATIENCE } else { PATIENCE } {
             give_up();
             ending.carry_out();
         }
-        // A saver that polls for a lock is awake now and then.
-        if is_asleep == Some(false) && was_awake || IS_SAVER_IDLE.load(SeqCst) {
+        // A saver that polls for a lock is awake now and then, so once is not enough.
+        if (is_busy && was_busy) || IS_SAVER_IDLE.load(SeqCst) {
             last_busy = now;
         }
-        was_awake = is_asleep == Some(false);
-        let stalled = now.saturating_sub(last_busy);
-        let is_stalled = stalled > tolerance.max(look_every) && is_asleep == Some(true);
+        was_busy = is_busy;
+        let (Some(interrupted), stalled) = (interrupted, now.saturating_sub(last_busy)) else {
+            continue;
+        };
         // The moment grows in case the lock is held for long, as by a thread that is reading.
-        let moment = (now / 500).clamp(Duration::from_micros(5), Duration::from_millis(2));
-        if is_stalled && freezing::stop_again_after(moment) || stalled > Duration::from_secs(2) {
+        let moment = (now / 500).clamp(SHORTEST_MOMENT, LONGEST_MOMENT);
+        let is_stalled = is_asleep == Some(true) && stalled > tolerance(interrupted);
+        if (is_stalled && freezing::stop_again_after(moment)) || stalled > BLIND_TOLERANCE {
             return;
         }
     }
@@ -159,9 +176,5 @@ pub fn hold(interrupted: Interrupted, look_every: Duration) {
 
 /// For each thread but the one that the ending came to.
 pub fn hold_bystander(interrupted: Interrupted) {
-    let look_every = match interrupted {
-        Interrupted::Waiting => Duration::from_millis(100),
-        Interrupted::Running => Duration::from_micros(500),
-    };
-    hold(interrupted, look_every);
+    hold(Some(interrupted), tolerance(interrupted).min(Duration::from_millis(100)));
 }

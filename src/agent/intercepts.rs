@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, OsString};
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -19,9 +19,9 @@ use super::watchdog::{guard_signals, watchdog};
 use crate::hook::control::command;
 use crate::hook::cpython::door;
 use crate::hook::cpython::intercept::{Call, Interceptor, intercept};
-use crate::hook::cpython::objects::{or_none, system_string, wide_int};
+use crate::hook::cpython::objects::{item, or_none, system_string, text, wide_int};
 use crate::hook::cpython::support::call_aside;
-use crate::system::signals::Signal;
+use crate::system::signals::{self, Signal};
 use crate::system::{files, processes};
 
 const SYSTEM: &CStr = if cfg!(windows) { c"nt" } else { c"posix" };
@@ -47,7 +47,7 @@ pub fn install(py: Python<'_>) -> PyResult<()> {
         index: door::import(py, c"_operator", c"index")?.unbind(),
     });
     let (children, is_init) = (plan().children, processes::is_init());
-    let table: [(bool, &CStr, &CStr, Interceptor); 16] = [
+    let table: [(bool, &CStr, &CStr, Interceptor); 18] = [
         (true, SYSTEM, c"_exit", exit),
         (true, SYSTEM, c"execv", exec),
         (true, SYSTEM, c"fork", fork),
@@ -59,6 +59,8 @@ pub fn install(py: Python<'_>) -> PyResult<()> {
         (true, c"_signal", c"pthread_kill", |call| signal_self(call, |_| true)),
         (true, c"_signal", c"raise_signal", |call| signal_self(call, |_| true)),
         (true, c"_signal", c"signal", set_handler),
+        (true, c"_imp", c"exec_builtin", load_module),
+        (true, c"_imp", c"exec_dynamic", load_module),
         (is_init, c"_signal", c"pause", pause),
         (children, SYSTEM, c"posix_spawn", spawn),
         (children, SYSTEM, c"posix_spawnp", spawn),
@@ -111,7 +113,8 @@ fn environment(argument: Option<Bound<'_, PyAny>>) -> Option<Environment> {
 /// From arguments like those of `os.execve`.
 fn program(call: &Call<'_>) -> Option<Program> {
     let path = call.argument(0, "path")?;
-    let descriptor = wide_int(&path).map(|number| format!("/dev/fd/{number}").into());
+    let descriptor = wide_int(&path).map(|number| PathBuf::from(format!("/dev/fd/{number}")));
+    let descriptor = descriptor.map(|link| link.read_link().unwrap_or(link).into_os_string());
     Some(Program {
         path: descriptor.or_else(|| word(&path))?.into(),
         command: Command::new(&words(&call.argument(1, "argv")?)?),
@@ -191,6 +194,20 @@ fn signal_self(call: &Call<'_>, reaches_us: fn(i128) -> bool) {
 fn set_handler(call: &Call<'_>) {
     call.proceed();
     watchdog().inspect(|_| guard_signals());
+}
+
+/// ncurses restores the terminal on SIGTERM, but only if it finds that nobody else handles it.
+fn load_module(call: &Call<'_>) {
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    let module = call.proceed().and_then(|_| call.argument(0, ""));
+    let Some(Ok(module)) = module.map(Bound::cast_into_exact::<PyModule>) else { return };
+    let members = module.dict().into_any();
+    if item(&members, "__name__").and_then(|name| text(&name)) == Some("_curses".into())
+        && let Some(start) = item(&members, "initscr").filter(|_| !IS_DONE.swap(true, Relaxed))
+    {
+        let start_curses = |call: &Call<'_>| signals::with_defaults(|| drop(call.proceed()));
+        or_none(call.py, intercept(&start, start_curses));
+    }
 }
 
 /// Pid 1 would have slept through a signal that only we have caught.

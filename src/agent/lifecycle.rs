@@ -27,6 +27,7 @@ pub enum Arrival {
     Launch,
     /// A process of the run has replaced itself with it.
     Exec,
+    /// It is a child, or C code has replaced a process of the run with it.
     Descent,
 }
 
@@ -43,7 +44,6 @@ pub enum Forking {
 
 thread_local! {
     static FORKING: Cell<Forking> = const { Cell::new(Forking::Unannounced) };
-    static FIRST_THREAD: FirstThread = const { FirstThread };
 }
 
 static SUBJECT: OnceLock<Subject> = OnceLock::new();
@@ -51,12 +51,8 @@ static SUBJECT: OnceLock<Subject> = OnceLock::new();
 static IS_DUE: AtomicBool = AtomicBool::new(false);
 
 /// A child that was forked from a thread ends when its last thread does, with no call to `exit`.
-struct FirstThread;
-
-impl Drop for FirstThread {
-    fn drop(&mut self) {
-        watchdog().into_iter().for_each(|watchdog| watchdog.note_orphaned());
-    }
+extern "C" fn on_first_thread_ended(_: *mut std::ffi::c_void) {
+    watchdog().into_iter().for_each(|watchdog| watchdog.note_orphaned());
 }
 
 /// `words` are the interpreter's command line; there are none if it is embedded.
@@ -79,7 +75,7 @@ pub fn begin(
     processes::call_at_fork(before_fork, in_forked_child);
     processes::call_at_exit(finish);
     startup::call_after_finalizing(py, finish);
-    FIRST_THREAD.with(|_| ());
+    threads::call_at_end(on_first_thread_ended);
     // A helper is not saved, but its forks are.
     if arrival == Arrival::Launch || !command.is_helper() {
         join_run(arrival);
@@ -99,13 +95,18 @@ fn results_for(arrival: Arrival) -> Option<Results> {
     // A program that embeds Python may fork, or start another Python, before its own begins.
     let claim = || spool.create().is_ok() && spool.set(Fact::First, &life.pid.to_string());
     let is_first =
-        !plan.children || arrival == Arrival::Launch && claim() || spool.first_pid() == life.pid;
+        !plan.children || (arrival == Arrival::Launch && claim()) || spool.first_pid() == life.pid;
     if is_first {
         plan.output.is_printed().then(|| plan.stdout.keep_copy(true));
         plan.stderr.keep_copy(false);
     }
-    if !plan.children && arrival == Arrival::Launch {
-        return Some(Results::new(subject, life, true, None));
+    if !plan.children {
+        let results = Results::new(subject, life, true, None);
+        return Some(match arrival {
+            Arrival::Launch => results,
+            Arrival::Exec => results.inherit(Some(spool)),
+            Arrival::Descent => results.inherit(None),
+        });
     }
     let joined = match spool.exists() || !spool.has_first_ended() {
         true => {
@@ -160,7 +161,7 @@ extern "C" fn in_forked_child() {
         let is_due = plan().children && FORKING.get() != Forking::ToExec;
         IS_DUE.store(is_due, SeqCst);
         if is_due {
-            let _ = FIRST_THREAD.try_with(|_| ());
+            threads::call_at_end(on_first_thread_ended);
             // A child that runs no Python code has nothing to save, and may need to stay one thread.
             fork::call_at_next_event(join_run_if_due);
         }
@@ -182,12 +183,12 @@ pub fn after_fork_in_child(py: Python<'_>) -> PyResult<()> {
     }
 }
 
-/// For `atexit`. The profile is taken now, before Python takes the program apart.
+/// For `atexit`.
 pub fn at_python_exit(py: Python<'_>) {
     // A program may run its exit functions itself, and go on.
     if let Some(watchdog) = watchdog().filter(|_| State::of(py).frame().is_none()) {
         command::look_round(py);
-        watchdog.run(Results::save_last);
+        watchdog.save_last();
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use crate::export::Format;
-use crate::system::streams::Stream;
+use crate::system::streams::{Identity, Stream};
 use crate::table::Style;
 
 /// The variables are set by `yappi_rs/_run/launch.py`, and read by `boot/sitecustomize.py`.
@@ -33,6 +33,8 @@ impl Output {
 /// Every path is absolute.
 pub struct Plan {
     pub output: Output,
+    /// If the output is a pipe or a device. Its name may be that of a descriptor, which can change.
+    pub output_identity: Option<Identity>,
     pub every: Option<Duration>,
     pub children: bool,
     /// Without `children` it is made only if the process replaces itself.

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::ending::{self, Ending};
 use super::plan::{Output, plan};
-use super::spool::{Fact, Roll, Spool, State, file_stem};
+use super::spool::{Fact, Roll, Spool, State, file_stem, replaced_from_c};
 use super::voice;
 use crate::error::{Error, Result};
 use crate::export::{self, Format};
@@ -22,8 +22,8 @@ use crate::ledger::{Reading, UserId};
 use crate::profile::query::{Query, Sort};
 use crate::profile::tree::Weight;
 use crate::profile::{Gap, Gaps, Life, Measure, Merger, Profile, Windows};
-use crate::system::processes;
 use crate::system::signals::Kind;
+use crate::system::{files, processes};
 use crate::table::{report, stats};
 use crate::text::Text;
 
@@ -56,8 +56,10 @@ pub struct Results {
     children_at_start: (bool, i64),
     /// How many windows are in the directory.
     written: u32,
-    /// A window that could not be written, which goes into the next.
+    /// What the recorders no longer have and the output is still owed: a window that could not be
+    /// written, or this process's earlier lives.
     unwritten: Option<Profile>,
+    has_earlier_lives: bool,
     has_complained: bool,
     stage: Stage,
 }
@@ -91,9 +93,27 @@ impl Results {
             children_at_start: processes::children_so_far(),
             written: 0,
             unwritten: None,
+            has_earlier_lives: false,
             has_complained: false,
             stage: Stage::Running,
         }
+    }
+
+    /// For a process that has replaced itself, and has no others to meet. `None` if C code did that.
+    pub fn inherit(mut self, spool: Option<Spool>) -> Self {
+        let mut earlier = Merger::default();
+        let add = |path: PathBuf| earlier.add(format::load(&path)?);
+        let inherited = spool.map(|spool| spool.profiles().into_iter().try_for_each(add));
+        let (mut earlier, pid) = (earlier.finish(), self.life.pid);
+        match inherited {
+            Some(Ok(())) => self.has_earlier_lives = true,
+            Some(Err(error)) => {
+                earlier.gaps.note(format!("an earlier profile is missing: {error}"))
+            }
+            None => earlier.gaps.note(replaced_from_c(pid)),
+        }
+        spool.into_iter().for_each(Spool::remove);
+        Self { unwritten: Some(earlier), ..self }
     }
 
     /// Puts the work so far on disk.
@@ -172,10 +192,12 @@ impl Results {
     fn publish(&self, profile: &Arc<Profile>) -> Result<()> {
         let Output::File(path, format) = &plan().output else { return Ok(()) };
         let published = self.spool.and_then(|spool| spool.get(Fact::Published));
-        if !self.is_first
-            && (published != Some(version_of(path)) || path.exists() && !path.is_file())
-        {
-            let changed = io::Error::other("it has changed since the first process ended");
+        let has_changed = match plan().output_identity {
+            Some(identity) => !self.is_first || files::identity(path) != Some(identity),
+            None => !self.is_first && published != Some(version_of(path)),
+        };
+        if has_changed {
+            let changed = io::Error::other("it is no longer what it was");
             return Err(Error::from(changed).in_file(path));
         }
         write(profile, path, *format)?;
@@ -249,6 +271,7 @@ impl Results {
         if self.is_first && self.spool.is_some() && !is_directory {
             stored = Ok(());
         }
+        let is_stored = stored.is_ok();
         self.note_outcome(&own, stored);
         let lock = self.spool.and_then(Spool::lock);
         let is_late = lock.is_some() && self.spool.is_some_and(Spool::has_first_ended);
@@ -256,9 +279,9 @@ impl Results {
             return;
         }
         let roll = self.spool.map(|spool| spool.roll(self.life));
-        let gaps = self.deliver(&own, roll.as_ref());
+        let (gaps, is_delivered) = self.deliver(&own, roll.as_ref());
         if self.is_first {
-            let headline = roll.as_ref().and_then(|roll| self.headline(roll));
+            let headline = self.headline(roll.as_ref()).filter(|_| is_stored && is_delivered);
             headline.into_iter().chain(gaps.describe_known()).for_each(voice::notify);
         }
         if let Some((spool, roll)) = self.spool.zip(roll) {
@@ -269,12 +292,12 @@ impl Results {
         }
     }
 
-    fn headline(&self, roll: &Roll) -> Option<String> {
-        if plan().children {
+    fn headline(&self, roll: Option<&Roll>) -> Option<String> {
+        if let Some(roll) = roll.filter(|_| plan().children) {
             return Some(format!("{} of {} processes saved", roll.saved, roll.len()));
         }
         let command = &self.subject.command;
-        (plan().output.is_printed() && roll.saved > 1)
+        (plan().output.is_printed() && self.has_earlier_lives)
             .then(|| format!("the program replaced itself with {command}; the summary has both"))
     }
 
@@ -291,18 +314,18 @@ impl Results {
         }
     }
 
-    /// Brings the output up to date with the whole run, and gives what that lacks.
-    fn deliver(&self, own: &Arc<Profile>, roll: Option<&Roll>) -> Gaps {
+    /// Brings the output up to date with the whole run. Gives what that lacks, and whether it could.
+    fn deliver(&self, own: &Arc<Profile>, roll: Option<&Roll>) -> (Gaps, bool) {
         if let Output::Directory(_) = plan().output {
             let missing = roll.map(Roll::gaps).unwrap_or_default();
             if missing.is_empty() {
-                return own.gaps.clone();
+                return (own.gaps.clone(), true);
             }
             let mut own = Profile::clone(own);
             own.gaps.known.extend(missing);
             let own = Arc::new(own);
             let _ = self.store(&own);
-            return own.gaps.clone();
+            return (own.gaps.clone(), true);
         }
         let sum = self.sum(own, roll).unwrap_or_else(|error| {
             voice::notify(format!("could not add the processes up: {error}"));
@@ -314,11 +337,11 @@ impl Results {
             _ if self.is_first => print(&sum),
             _ => Err(Error::Usage(format!("process {} outlived the summary", self.life.pid))),
         };
-        if let Err(error) = delivered {
+        if let Err(error) = &delivered {
             voice::notify(format!("could not save the profile: {error}"));
             voice::notify(rescue(if self.is_first { &sum } else { own }));
         }
-        sum.gaps.clone()
+        (sum.gaps.clone(), delivered.is_ok())
     }
 
     /// Saves as if for the last time, since nothing of ours survives an exec.
@@ -373,6 +396,10 @@ impl Results {
                 spool.unset(Fact::Ended);
             }
         }
+        self.spool.take_if(|_| !plan().children).into_iter().for_each(Spool::remove);
+        if self.is_first && !matches!(successor, Successor::Profiled { .. }) {
+            voice::notify("that exec failed, so the program and its profile go on");
+        }
         self.save_window();
     }
 }
@@ -400,8 +427,7 @@ fn print(profile: &Arc<Profile>) -> Result<()> {
         }
         _ => stats::like_yappi(profile)?,
     };
-    let is_hurried = || ending::is_hurried() || Ending::current().is_some();
-    match ending::idly(|| voice::print(&text, is_hurried)) {
+    match ending::idly(|| voice::print(&text)) {
         true => Ok(()),
         false => Err(Error::Usage("neither stdout nor stderr can be written to".into())),
     }

@@ -61,7 +61,11 @@ impl Program {
 
     pub fn as_successor(&self) -> Successor {
         let command = self.command.title();
+        let has_own_run = self.variable(ARRIVAL_VARIABLE).is_some();
         match self.python() {
+            _ if has_own_run => {
+                Successor::Unprofiled(format!("{command}, which is under another `yrs run`"))
+            }
             Some(None) if processes::CAN_REPLACE_ITSELF => {
                 Successor::Profiled { life: life_from_now(std::process::id()), command }
             }

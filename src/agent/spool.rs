@@ -147,7 +147,12 @@ impl Spool {
 
     /// Held while the output is written or the folder removed. `None` if that has been done.
     pub fn lock(self) -> Option<File> {
-        let file = File::options().append(true).create(true).open(self.0.join(".lock")).ok()?;
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(self.0.join(".lock"))
+            .ok()?;
         // A file system without locks must not cost the profile.
         let _ = ending::idly(|| file.lock());
         self.0.join(".lock").exists().then_some(file)
@@ -164,15 +169,22 @@ impl Spool {
             latest.entry(life).and_modify(|it: &mut State| *it = state.max(*it)).or_insert(state);
         }
         latest.insert(ours, State::Saved);
-        let has_begun = |expected: Life| {
-            let mut later = latest.range(expected..).take_while(|(it, _)| it.follows(expected));
+        let has_successor = |life: Life| {
+            let mut later = latest.range(life..).skip(1).take_while(|(it, _)| it.follows(life));
             later.any(|(_, &state)| state >= State::Running)
         };
         let mut roll = Roll { spool: self, saved: 0, unsaved: Vec::new() };
         for (&life, &state) in &latest {
             if state == State::Saved {
                 roll.saved += 1;
-            } else if state >= State::Running || !has_begun(life) {
+            } else if has_successor(life) {
+                let is_lost = state >= State::Running;
+                roll.unsaved.extend(is_lost.then_some(Unsaved {
+                    life,
+                    state,
+                    fate: Fate::Replaced,
+                }));
+            } else {
                 let may_save = !matches!(state, State::Unreached | State::Failed);
                 let is_alive = may_save && processes::is_alive(life.pid);
                 // One that has just gone may have saved since the listing.
@@ -185,7 +197,10 @@ impl Spool {
                     }
                     // It ran none of the program.
                     State::Expected if is_gone => {}
-                    _ => roll.unsaved.push(Unsaved { life, state, is_alive }),
+                    _ => {
+                        let fate = if is_alive { Fate::Alive } else { Fate::Gone };
+                        roll.unsaved.push(Unsaved { life, state, fate });
+                    }
                 }
             }
         }
@@ -197,7 +212,8 @@ impl Spool {
         let is_worth_waiting = |other: &Unsaved| {
             let stays = !plan().output.is_printed() && processes::is_detached(other.life.pid);
             let is_short = other.state != State::Saving && (stays || ending::is_by_signal());
-            other.is_alive && began.elapsed() < if is_short { SHORT_GRACE } else { GRACE }
+            other.fate == Fate::Alive
+                && began.elapsed() < if is_short { SHORT_GRACE } else { GRACE }
         };
         while !ending::is_hurried() && self.roll(ours).unsaved.iter().any(is_worth_waiting) {
             ending::idly(|| std::thread::sleep(Duration::from_millis(5)));
@@ -217,7 +233,20 @@ fn parse_note(name: &str) -> Option<(Life, State)> {
 struct Unsaved {
     life: Life,
     state: State,
-    is_alive: bool,
+    fate: Fate,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    /// It can still save.
+    Alive,
+    Gone,
+    /// Its pid has begun another life.
+    Replaced,
+}
+
+pub fn replaced_from_c(pid: u32) -> String {
+    format!("process {pid} did not save before C code replaced it, as a uWSGI reload does")
 }
 
 pub struct Roll {
@@ -233,7 +262,7 @@ impl Roll {
 
     /// Whether some process has yet to save, and still can.
     pub fn has_stragglers(&self) -> bool {
-        self.unsaved.iter().any(|other| other.is_alive)
+        self.unsaved.iter().any(|other| other.fate == Fate::Alive)
     }
 
     pub fn gaps(&self) -> Vec<Gap> {
@@ -245,19 +274,25 @@ impl Roll {
         self.unsaved.iter().map(|other| self.gap(other)).chain(lost).collect()
     }
 
-    fn gap(&self, &Unsaved { life, state, is_alive }: &Unsaved) -> Gap {
+    fn gap(&self, &Unsaved { life, state, fate }: &Unsaved) -> Gap {
         let (path, pid) = (self.spool.note_path(life, state), life.pid);
         // The note of a Python that could not load us is a plain file.
         let note = files::read_note(&path).or_else(|_| fs::read_to_string(&path));
         let note = note.unwrap_or_default();
-        let text = match state {
-            State::Unreached => format!("process {pid} was not profiled: {note}"),
-            State::Failed => format!("process {pid} did not save: {note}"),
-            _ if is_alive => {
+        let cause = match processes::can_change_user() {
+            true => "it was killed, or changed its user",
+            false => "it was killed",
+        };
+        let text = match (state, fate) {
+            (State::Unreached, _) => format!("process {pid} was not profiled: {note}"),
+            (State::Failed, _) => format!("process {pid} did not save: {note}"),
+            (_, Fate::Alive) => {
                 format!("process {pid} is still running, and has yet to save ({note})")
             }
-            _ => format!("process {pid} did not save: it was killed or crashed ({note})"),
+            (_, Fate::Gone) => format!("process {pid} did not save: {cause} ({note})"),
+            (_, Fate::Replaced) => replaced_from_c(pid),
         };
-        Gap { text: text.into(), awaits: Some(life).filter(|_| state != State::Failed) }
+        let may_close = state != State::Failed && fate != Fate::Replaced;
+        Gap { text: text.into(), awaits: may_close.then_some(life) }
     }
 }

@@ -1,18 +1,40 @@
 //! The summary and the notices. They go where the user's stdout and stderr went when the run began,
 //! and never to anything that the program has put in their place.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::plan::plan;
+use crate::system::streams::Stream;
 use crate::text::Text;
 
-/// How long a notice waits for a reader who has stopped reading.
+/// How long we wait for a reader who has stopped reading, and may be waiting for us to exit.
 const PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE_IN_HASTE: Duration = Duration::from_millis(50);
 
-/// Says whether it reached the user. A slow reader is waited for until `is_hurried`.
-pub fn print(text: &str, is_hurried: fn() -> bool) -> bool {
-    let (text, gives_up) = (encoded(text), |waited| waited > PATIENCE && is_hurried());
-    [&plan().stdout, &plan().stderr].into_iter().any(|it| it.write(text.as_bytes(), gives_up))
+static IS_IN_HASTE: AtomicBool = AtomicBool::new(false);
+
+/// Signal-safe.
+pub fn set_haste(is_in_haste: bool) {
+    IS_IN_HASTE.store(is_in_haste, Relaxed);
+}
+
+/// A reader who has begun on the text, as a pager has, may take as long as it likes over the rest.
+fn write(stream: &Stream, text: &str) -> bool {
+    let gives_up = |waited, has_begun: bool| match IS_IN_HASTE.load(Relaxed) {
+        true => waited > PATIENCE_IN_HASTE,
+        false => waited > PATIENCE && !has_begun,
+    };
+    let is_written = stream.write(text.as_bytes(), gives_up);
+    // One wait is enough.
+    IS_IN_HASTE.fetch_or(!is_written && stream.is_open(), Relaxed);
+    is_written
+}
+
+/// Says whether it reached the user.
+pub fn print(text: &str) -> bool {
+    let text = encoded(text);
+    write(&plan().stdout, &text) || write(&plan().stderr, &text)
 }
 
 pub fn notify(message: impl AsRef<str>) {
@@ -21,11 +43,10 @@ pub fn notify(message: impl AsRef<str>) {
 
 /// Signal-safe.
 pub fn notify_verbatim(line: &str) {
-    let write = |stream: &crate::system::streams::Stream| {
-        stream.write(line.as_bytes(), |waited| waited > PATIENCE)
-    };
     // Stdout is ours to write on only if the user has asked for a summary there.
-    let _ = write(&plan().stderr) || plan().output.is_printed() && write(&plan().stdout);
+    if !write(&plan().stderr, line) && plan().output.is_printed() {
+        write(&plan().stdout, line);
+    }
 }
 
 fn encoded(text: &str) -> String {

@@ -5,9 +5,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+use crossbeam::atomic::AtomicCell;
 use parking_lot::Mutex;
 
 use super::ending::{self, Ending};
@@ -26,17 +27,22 @@ const GLANCE: Duration = Duration::from_micros(200);
 
 type Job = Box<dyn FnOnce(&mut Results) + Send>;
 
-// The thread's states. It is *resting* while the process must have only one thread.
-const RUNNING: u8 = 0;
-const STOPPING: u8 = 1;
-const RESTING: u8 = 2;
-const GONE: u8 = 3;
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Running,
+    /// It has been asked to rest.
+    Stopping,
+    /// The process must have only one thread for a moment. Whoever asked will bring ours back.
+    Resting,
+    /// It could not be started, or has left because it was the last.
+    Gone,
+}
 
 pub struct Watchdog {
     pid: u32,
     /// Only our own threads lock it, so none that has been stopped can be holding it.
     results: Mutex<Results>,
-    state: AtomicU8,
+    state: AtomicCell<State>,
     thread: AtomicU32,
     bell: Bell,
     jobs: Mutex<Vec<Job>>,
@@ -44,6 +50,8 @@ pub struct Watchdog {
     /// How many signals the kernel has spared the process, for being pid 1.
     spared: AtomicU32,
     wants_window: AtomicBool,
+    /// Python is finalizing, and at some point puts every signal that it had back to its default.
+    is_tearing_down: AtomicBool,
     /// The program has ended, and we are only finishing off.
     is_finishing: AtomicBool,
     has_finished: AtomicBool,
@@ -62,17 +70,20 @@ pub fn start(results: Results) {
     WATCHDOG.replace(Watchdog {
         pid: std::process::id(),
         results: Mutex::new(results),
-        state: RESTING.into(),
+        state: State::Resting.into(),
         thread: 0.into(),
         bell: Bell::default(),
         jobs: Mutex::default(),
         due: Mutex::new(next_due()),
         spared: 0.into(),
         wants_window: false.into(),
+        is_tearing_down: false.into(),
         is_finishing: false.into(),
         has_finished: false.into(),
         is_orphaned: false.into(),
     });
+    memory::share_one_arena_if_limited();
+    signals::give_spare_stack();
     freezing::prepare(ending::hold_bystander);
     guard_signals();
     watchdog().into_iter().for_each(Watchdog::resume);
@@ -87,38 +98,47 @@ fn next_due() -> Option<Instant> {
 }
 
 fn on_signal(signal: Signal, interrupted: Interrupted) {
-    match watchdog() {
-        None if processes::is_init() => {}
-        None => signal.die(),
-        Some(it) if signal.kind == Kind::Other && it.is_finishing.load(SeqCst) => ending::hurry(),
+    let is_spared = processes::is_init() && signal.kind != Kind::Crash;
+    let Some(watchdog) = watchdog() else {
+        return if !is_spared {
+            signal.die()
+        };
+    };
+    if watchdog.is_finishing.load(SeqCst) && (is_spared || signal.kind == Kind::Other) {
+        ending::hurry();
+    } else if is_spared {
         // What follows may be SIGKILL, so this is the time to save.
-        Some(it) if processes::is_init() => {
-            it.spared.fetch_add(1, SeqCst);
-            it.wants_window.store(true, SeqCst);
-            it.bell.ring();
-            if it.is_finishing.load(SeqCst) {
-                ending::hurry();
-            }
-        }
-        Some(it) => {
-            Ending::Signal(signal).begin();
-            match it.state.load(SeqCst) {
-                RUNNING => it.hold(interrupted),
-                // Whoever has sent our thread away sees to it, in a moment.
-                STOPPING | RESTING if signal.kind != Kind::Crash => {}
-                _ => {
-                    voice::notify_verbatim(
-                        "yrs: no profile, because no thread was there to save it\n",
-                    );
-                    signal.die()
-                }
-            }
-        }
+        watchdog.spared.fetch_add(1, SeqCst);
+        watchdog.wants_window.store(true, SeqCst);
+        watchdog.bell.ring();
+    } else {
+        watchdog.on_fatal(signal, interrupted);
     }
 }
 
 impl Watchdog {
-    fn hold(&self, interrupted: Interrupted) {
+    fn on_fatal(&'static self, signal: Signal, interrupted: Interrupted) {
+        let (is_repeated, is_crash) = (Ending::current().is_some(), signal.kind == Kind::Crash);
+        Ending::Signal(signal).begin();
+        match self.state.load() {
+            // A thread that ran on from a crash would only crash again, this time uncaught.
+            State::Running => self.hold((!is_crash).then_some(interrupted)),
+            // Our thread is back in a moment, unless one of the program's fork hooks blocks.
+            State::Stopping | State::Resting if !is_crash && !is_repeated => {
+                signal.send_again_after(Duration::from_millis(500));
+            }
+            State::Stopping if !is_crash => signal.send_again_after(Duration::from_millis(500)),
+            // Starting a thread is not signal-safe, but one that has waited so long holds no lock.
+            State::Resting if !is_crash && interrupted == Interrupted::Waiting => self.resume(),
+            _ if self.is_finishing.load(SeqCst) && !is_crash && !is_repeated => {}
+            _ => {
+                voice::notify_verbatim("yrs: no profile: no thread of ours was there to save it\n");
+                signal.die()
+            }
+        }
+    }
+
+    fn hold(&self, interrupted: Option<Interrupted>) {
         self.bell.ring();
         ending::stop_other_threads();
         ending::hold(interrupted, GLANCE);
@@ -135,9 +155,9 @@ impl Watchdog {
     /// Does not return if the process is ending.
     fn see_ending_through(&'static self) {
         while let Some(ending) = Ending::current() {
-            threads::without_signals(|| match self.state.load(SeqCst) {
-                RUNNING => self.hold(Interrupted::Waiting),
-                STOPPING => std::thread::sleep(GLANCE),
+            threads::without_signals(|| match self.state.load() {
+                State::Running => self.hold(None),
+                State::Stopping => std::thread::sleep(GLANCE),
                 _ => {
                     self.work_apart(Results::conclude);
                     ending.carry_out()
@@ -146,9 +166,18 @@ impl Watchdog {
         }
     }
 
+    /// Takes the profile of a program that has ended, before Python takes it apart.
+    pub fn save_last(&'static self) {
+        self.is_tearing_down.store(true, SeqCst);
+        self.run(Results::save_last);
+    }
+
     /// Saves for the last time, in a process that is exiting of its own accord.
     pub fn finish(&'static self) {
         self.is_finishing.store(true, SeqCst);
+        if plan().output.is_printed() {
+            streams::flush_c_stdout();
+        }
         guard_signals();
         self.run(Results::conclude);
         self.see_ending_through();
@@ -177,7 +206,7 @@ impl Watchdog {
         self.bell.ring();
         let mut deadline = None;
         while Arc::strong_count(&pending) > 1 {
-            if self.state.load(SeqCst) >= RESTING {
+            if matches!(self.state.load(), State::Resting | State::Gone) {
                 self.do_jobs();
             }
             std::thread::sleep(GLANCE);
@@ -225,7 +254,7 @@ impl Watchdog {
     }
 
     fn dismiss(&self) {
-        let _ = self.state.compare_exchange(RUNNING, STOPPING, SeqCst, SeqCst);
+        let _ = self.state.compare_exchange(State::Running, State::Stopping);
         self.bell.ring();
     }
 
@@ -233,9 +262,9 @@ impl Watchdog {
     pub fn rest(&self) {
         self.dismiss();
         let deadline = Instant::now() + ending::PATIENCE;
-        while self.state.load(SeqCst) == STOPPING {
+        while self.state.load() == State::Stopping {
             if Instant::now() > deadline {
-                let _ = self.state.compare_exchange(STOPPING, RUNNING, SeqCst, SeqCst);
+                let _ = self.state.compare_exchange(State::Stopping, State::Running);
                 return;
             }
             std::thread::sleep(GLANCE / 10);
@@ -245,12 +274,13 @@ impl Watchdog {
 
     pub fn resume(&'static self) {
         threads::without_signals(|| {
-            let is_away = |state| (state >= RESTING).then_some(RUNNING);
-            if self.state.fetch_update(SeqCst, SeqCst, is_away).is_ok()
+            let is_away =
+                |state| matches!(state, State::Resting | State::Gone).then_some(State::Running);
+            if self.state.fetch_update(is_away).is_ok()
                 && !(memory::are_available(2 * STACK_BYTES)
                     && builder().spawn(|| self.stand_watch()).is_ok())
             {
-                self.state.store(GONE, SeqCst);
+                self.state.store(State::Gone);
             }
         });
         self.see_ending_through();
@@ -262,11 +292,11 @@ impl Watchdog {
         memory::wait_rather_than_fail();
         loop {
             // Read first: whoever saw the thread running has then had its ending seen below.
-            let is_stopping = self.state.load(SeqCst) == STOPPING;
+            let is_stopping = self.state.load() == State::Stopping;
             if let Some(ending) = Ending::current() {
                 self.save_and_die(ending);
             }
-            let rests = || self.state.compare_exchange(STOPPING, RESTING, SeqCst, SeqCst).is_ok();
+            let rests = || self.state.compare_exchange(State::Stopping, State::Resting).is_ok();
             if is_stopping && rests() {
                 return;
             }
@@ -281,10 +311,17 @@ impl Watchdog {
                 due.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
             if self.is_orphaned.load(SeqCst) {
                 // The C library ends the process, and so has it saved, when the last thread ends.
-                if threads::count().is_none_or(|count| count <= 2) {
-                    self.dismiss();
+                if threads::count().is_none_or(|count| count <= 2)
+                    && self.state.compare_exchange(State::Running, State::Gone).is_ok()
+                    && Ending::current().is_none()
+                {
+                    return;
                 }
                 nap = nap.min(Duration::from_millis(10));
+            }
+            if self.is_tearing_down.load(SeqCst) {
+                guard_signals();
+                nap = nap.min(GLANCE * 2);
             }
             self.bell.wait(nap);
         }

@@ -39,6 +39,7 @@ fn plan(given: &Bound<'_, PyDict>) -> PyResult<Plan> {
     let refuges: Vec<FileName> = entry(given, "refuges")?;
     Ok(Plan {
         output,
+        output_identity: entry(given, "output_identity")?,
         every: every.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
         children: entry(given, "children")?,
         spool: path("spool")?,

@@ -64,7 +64,7 @@ pub fn write_svg(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Resu
         lines.push(format!("{stack} {own}"));
         Ok(())
     })?;
-    draw(&lines, format!("{} time", weight.name()), weight, out)
+    draw(&lines, format!("{} time", weight.name()), &profile.gaps.describe(), weight, out)
 }
 
 /// Widths are the head's. Red frames have gained own time, and blue ones have lost it.
@@ -88,10 +88,17 @@ pub fn write_differential(
     }
     let lines: Vec<_> =
         weights.iter().map(|(stack, [base, head])| format!("{stack} {base} {head}")).collect();
-    draw(&lines, format!("change in {} time", weight.name()), weight, out)
+    let gaps = [base.gaps.describe(), head.gaps.describe()].concat();
+    draw(&lines, format!("change in {} time", weight.name()), &gaps, weight, out)
 }
 
-fn draw(lines: &[String], title: String, weight: Weight, out: &mut dyn Write) -> Result<()> {
+fn draw(
+    lines: &[String],
+    title: String,
+    gaps: &[String],
+    weight: Weight,
+    out: &mut dyn Write,
+) -> Result<()> {
     let total: u128 =
         lines.iter().filter_map(|line| line.rsplit(' ').next()?.parse::<u128>().ok()).sum();
     if total == 0 || total > isize::MAX as u128 {
@@ -103,6 +110,7 @@ fn draw(lines: &[String], title: String, weight: Weight, out: &mut dyn Write) ->
     }
     let mut options = Options::default();
     (options.title, options.count_name) = (title, "ns".into());
+    options.subtitle = (!gaps.is_empty()).then(|| format!("Incomplete: {}", gaps.join("; ")));
     (options.deterministic, options.min_width) = (true, 0.0);
     options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
     Ok(flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)?)

@@ -10,6 +10,6 @@ mod reserve;
 mod room;
 
 pub use allocator::{Allocator, is_starving, wait_rather_than_fail};
-pub use pages::are_available;
+pub use pages::{are_available, share_one_arena_if_limited};
 pub use reserve::initialize;
 pub use room::{has_room, is_tight};

@@ -12,6 +12,20 @@ pub fn are_available(bytes: usize) -> bool {
     bytes == 0 || Pages::new(bytes).is_some()
 }
 
+/// Call before starting a thread. glibc would set 64 MB aside for it, out of a limited address space.
+pub fn share_one_arena_if_limited() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: a zeroed record is valid, and is the place for the answer.
+    unsafe {
+        let mut limit: libc::rlimit = std::mem::zeroed();
+        if libc::getrlimit(libc::RLIMIT_AS, &mut limit) == 0
+            && limit.rlim_cur != libc::RLIM_INFINITY
+        {
+            libc::mallopt(libc::M_ARENA_MAX, 1);
+        }
+    }
+}
+
 impl Pages {
     /// `bytes` must not be zero.
     pub fn new(bytes: usize) -> Option<Self> {

@@ -18,6 +18,10 @@ pub mod files {
         std::fs::create_dir_all(path).map(|()| is_new)
     }
 
+    pub fn identity(_path: &Path) -> Option<super::streams::Identity> {
+        None
+    }
+
     pub fn is_executable(path: &Path) -> bool {
         path.is_file() || path.with_added_extension("exe").is_file()
     }
@@ -85,6 +89,10 @@ pub mod processes {
         false
     }
 
+    pub fn can_change_user() -> bool {
+        false
+    }
+
     pub fn exit_at_once(status: c_int) -> ! {
         // SAFETY: the call has no preconditions.
         unsafe { _exit(status) }
@@ -122,6 +130,12 @@ pub mod signals {
 
     pub fn guard(_on_signal: fn(Signal, Interrupted)) {}
 
+    pub fn with_defaults(work: impl FnOnce()) {
+        work();
+    }
+
+    pub fn give_spare_stack() {}
+
     pub fn is_any_pending() -> bool {
         false
     }
@@ -130,6 +144,8 @@ pub mod signals {
         pub fn numbered(_number: c_int) -> Option<Self> {
             None
         }
+
+        pub fn send_again_after(self, _delay: std::time::Duration) {}
 
         pub fn is_caught_by_us(self) -> bool {
             false
@@ -177,7 +193,11 @@ pub mod streams {
 
         pub fn drop_copy(&self) {}
 
-        pub fn write(&self, bytes: &[u8], _gives_up: impl Fn(Duration) -> bool) -> bool {
+        pub fn is_open(&self) -> bool {
+            self.copy.get().is_some()
+        }
+
+        pub fn write(&self, bytes: &[u8], _gives_up: impl Fn(Duration, bool) -> bool) -> bool {
             self.copy.get().is_some_and(|mut file| match file.write_all(bytes) {
                 Ok(()) => true,
                 Err(error) => error.kind() == io::ErrorKind::BrokenPipe,
@@ -187,6 +207,8 @@ pub mod streams {
 
     /// Our files are handles here, which the program's descriptors have no part in.
     pub fn keep_only(_streams: [&Stream; 2]) {}
+
+    pub fn flush_c_stdout() {}
 
     pub fn raise_limit() {}
 }
@@ -209,6 +231,8 @@ pub mod threads {
     pub fn count() -> Option<u64> {
         None
     }
+
+    pub fn call_at_end(_function: extern "C" fn(*mut std::ffi::c_void)) {}
 
     #[derive(Default)]
     pub struct Bell(());

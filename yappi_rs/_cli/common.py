@@ -82,7 +82,8 @@ def add_measure(parser: argparse.ArgumentParser) -> None:
 
 def output_path(text: str) -> str:
     if text in ("", "-") or text.endswith((".py", ".pyz")):
-        raise argparse.ArgumentTypeError(f"{text!r} is no name for the output")
+        reason = "it looks like a program's" if text.strip("-") else "give a file"
+        raise argparse.ArgumentTypeError(f"{text!r} is no name for the output: {reason}")
     return text
 
 

@@ -25,7 +25,7 @@ class Command(NamedTuple):
     #: The names in `sys.flags` of the options that had to be left out, since they would keep us
     #: out. What they do must be done in another way.
     flags: list[str]
-    #: The words with those options.
+    #: If there are any, what `sys.orig_argv` would have been.
     as_asked: list[str]
 
 
@@ -55,10 +55,12 @@ def _for_python(python: list[str], words: list[str]) -> Command:
     if names & {"V", "h", "?"} or any(it.startswith(("-version", "-help")) for it in names):
         raise YappiError(f"nothing to run: {shlex.join(python + words)} runs no program")
     if not names & _ISOLATING.keys():
-        return Command(python + words, [], python + words)
+        return Command(python + words, [], [])
     flags, letters = _ISOLATING["I" if "I" in names else "E"]
     kept = [word for name, option in options if name not in _ISOLATING for word in option]
-    return Command([*python, *kept, *(f"-{it}" for it in letters), *rest], flags, python + words)
+    return Command(
+        [*python, *kept, *(f"-{it}" for it in letters), *rest], flags, python[-1:] + words
+    )
 
 
 def _is_python(path: str) -> bool:
@@ -98,6 +100,8 @@ def _embeds_python(path: str) -> bool:
 def _for_executable(path: str, arguments: list[str]) -> Command | None:
     if line := _interpreter_line(path):
         python, options = line
+        if any(word.startswith(("-", "PYTHONPATH=")) for word in python):
+            raise YappiError(f"cannot profile {path}: its #! line changes the environment")
         through_python = _for_python(python, [*options, path, *arguments])
         if through_python.flags:
             return through_python
@@ -105,7 +109,7 @@ def _for_executable(path: str, arguments: list[str]) -> Command | None:
         return _for_python([path], arguments)
     elif not _embeds_python(path):
         return None
-    return Command([path, *arguments], [], [path, *arguments])
+    return Command([path, *arguments], [], [])
 
 
 def _is_script(path: str) -> bool:
@@ -147,5 +151,8 @@ def resolve(program: list[str]) -> Command:
         if command := _for_executable(path, arguments):
             return command
     if found:
-        raise YappiError(f"{found[0]} is not a Python program; have it call `yrs run` instead")
+        raise YappiError(
+            f"{found[0]} is not a Python program; put `yrs run` just before the Python that it "
+            "starts, as in `timeout 60 yrs run app.py`"
+        )
     raise FileNotFoundError(errno.ENOENT, "No such script or installed command", name)

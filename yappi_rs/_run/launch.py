@@ -20,25 +20,27 @@ _BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 def check_output(path: str) -> tuple[str, bool]:
     """The absolute path, and whether it is a directory. Raises if it cannot be written."""
     is_directory = path.endswith((os.sep, "/")) or os.path.isdir(path)
-    absolute = os.path.realpath(path) if is_directory else os.path.abspath(path)
+    # A name such as /dev/stdout leads wherever the program points that descriptor.
+    is_stream = os.path.exists(path) and not (is_directory or os.path.isfile(path))
+    absolute = os.path.abspath(path) if is_stream else os.path.realpath(path)
     try:
         if is_directory:
             os.makedirs(absolute, exist_ok=True)
         elif os.path.exists(absolute):
             if not os.access(absolute, os.W_OK):
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-            if not os.path.isfile(absolute):
+            if is_stream:
                 return absolute, False
-        folder = absolute if is_directory else os.path.dirname(os.path.realpath(absolute))
+        folder = absolute if is_directory else os.path.dirname(absolute)
         tempfile.NamedTemporaryFile(dir=folder, prefix=".yrs-").close()
     except OSError as error:
         raise OSError(error.errno, f"cannot be written: {error.strerror}", path) from None
     return absolute, is_directory
 
 
-def _identity(descriptor: int) -> tuple[int, int] | None:
+def _identity(file: int | str) -> tuple[int, int] | None:
     try:
-        status = os.fstat(descriptor)
+        status = os.stat(file)
     except OSError:
         return None
     return status.st_dev, status.st_ino
@@ -65,13 +67,17 @@ def _hidden_variables(command: Command) -> dict[str, str]:
 def launch(program: list[str], plan: Plan) -> NoReturn:
     """`program` is what would follow `python` on a command line, or a command."""
     stdout, stderr = _identity(1), _identity(2)
-    command, to_directory = resolve(program), False
+    command, to_directory, output_identity = resolve(program), False, None
     if os.pathsep in _BOOT_FOLDER:
         raise YappiError(f"cannot run from {_BOOT_FOLDER}, since its name has a {os.pathsep!r}")
     if plan.output:
         output, to_directory = check_output(plan.output)
         if os.path.isfile(program[0]) and os.path.realpath(program[0]) == os.path.realpath(output):
             raise YappiError(f"{plan.output}: the output would overwrite the program")
+        if os.path.isfile(output) and _identity(output) in (stdout, stderr):
+            raise YappiError(f"{plan.output}: the output would overwrite what the program prints")
+        if os.name == "posix" and not (to_directory or os.path.isfile(output)):
+            output_identity = _identity(output)
         plan = plan._replace(output=output)
     _undo_locale_coercion()
     temporary = os.path.abspath(tempfile.gettempdir())
@@ -79,15 +85,17 @@ def launch(program: list[str], plan: Plan) -> NoReturn:
     setting = Setting(
         launcher=os.getpid(),
         to_directory=to_directory,
+        output_identity=output_identity,
         spool=os.path.join(temporary, f"yrs-run-{os.urandom(8).hex()}"),
         refuges=[temporary, os.path.expanduser("~")],
         stdout=stdout,
         stderr=stderr,
         style=style_of(1),
-        is_utf8=codecs.lookup(encoding).name == "utf-8",
+        # A Windows console takes bytes in its own code page.
+        is_utf8=codecs.lookup(encoding).name == "utf-8" and os.name == "posix",
         variables=_hidden_variables(command),
         flags=command.flags,
-        command_line=command.as_asked if command.flags else None,
+        command_line=command.as_asked,
     )
     environment = {name: it for name, it in os.environ.items() if name not in setting.variables}
     environment |= {

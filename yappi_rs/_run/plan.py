@@ -29,6 +29,8 @@ class Setting(NamedTuple):
     launcher: int
     #: Whether the output is a directory, which gets a file for each process and window.
     to_directory: bool
+    #: Its device and inode, if it is a pipe or a device.
+    output_identity: tuple[int, int] | None
     #: The folder through which processes find each other.
     spool: str
     #: Where a profile may go if it cannot go to the output.
@@ -41,7 +43,7 @@ class Setting(NamedTuple):
     #: What the first Python is to find, where it had to be started with something else.
     variables: dict[str, str]
     flags: list[str]
-    command_line: list[str] | None
+    command_line: list[str]
 
 
 def encode(plan: Plan, setting: Setting) -> str:

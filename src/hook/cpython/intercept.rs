@@ -41,7 +41,7 @@ macro_rules! entries {
 }
 
 /// A C function has no closure, so each slot has functions of its own.
-const ENTRIES: [Entries; 18] = entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17);
+const ENTRIES: [Entries; 20] = entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19);
 static SLOTS: [OnceLock<Slot>; ENTRIES.len()] = [const { OnceLock::new() }; _];
 static USED: AtomicUsize = AtomicUsize::new(0);
 
@@ -60,7 +60,9 @@ pub fn intercept<'py>(
         let object = function.as_ptr().cast::<ffi::PyCFunctionObject>();
         let original: PyMethodDef = *(*object).m_ml;
         let ml_meth = match original.ml_flags {
-            ffi::METH_NOARGS | ffi::METH_VARARGS => PyMethodDefPointer { PyCFunction: plain },
+            ffi::METH_NOARGS | ffi::METH_O | ffi::METH_VARARGS => {
+                PyMethodDefPointer { PyCFunction: plain }
+            }
             ffi::METH_FASTCALL => PyMethodDefPointer { PyCFunctionFast: fast },
             FAST_WITH_KEYWORDS => PyMethodDefPointer { PyCFunctionFastWithKeywords: with_keywords },
             _ => return Ok(None),
@@ -79,7 +81,8 @@ pub struct Call<'py> {
     pub py: Python<'py>,
     slot: &'static Slot,
     module: *mut PyObject,
-    /// Under the plain convention the arguments' tuple, and otherwise the keywords' names. Or null.
+    /// Under the plain convention the argument or a tuple of them, and otherwise the keywords' names.
+    /// It may be null.
     tuple: *mut PyObject,
     values: *const *mut PyObject,
     count: Py_ssize_t,
@@ -89,12 +92,18 @@ pub struct Call<'py> {
 
 impl<'py> Call<'py> {
     fn tuple(&self) -> Option<Bound<'py, PyTuple>> {
-        // SAFETY: it is null or a live tuple.
-        unsafe { Some(Bound::from_borrowed_ptr_or_opt(self.py, self.tuple)?.cast_into_unchecked()) }
+        // SAFETY: it is null or a live object.
+        let object = unsafe { Bound::from_borrowed_ptr_or_opt(self.py, self.tuple) }?;
+        object.cast_into().ok().filter(|_| self.slot.flags != ffi::METH_O)
     }
 
     /// The argument at this position, or else the one given under `name`.
     pub fn argument(&self, position: usize, name: &str) -> Option<Bound<'py, PyAny>> {
+        if self.slot.flags == ffi::METH_O {
+            // SAFETY: under this convention the pointer is the one argument.
+            return (position == 0)
+                .then(|| unsafe { Bound::from_borrowed_ptr(self.py, self.tuple) });
+        }
         if self.slot.flags & ffi::METH_FASTCALL == 0 {
             return self.tuple()?.iter().nth(position);
         }
@@ -109,7 +118,8 @@ impl<'py> Call<'py> {
 
     /// How many arguments there are, by position and by name.
     pub fn len(&self) -> usize {
-        self.count as usize + self.tuple().map_or(0, |tuple| tuple.len())
+        let is_single = self.slot.flags == ffi::METH_O;
+        self.count as usize + self.tuple().map_or(is_single.into(), |tuple| tuple.len())
     }
 
     /// Calls the original, again if it has returned before. Gives `None` if it has raised: the

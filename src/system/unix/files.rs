@@ -7,6 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
+use super::streams::Identity;
+
 /// Makes a file that holds a short text, all at once. Fails if there is one.
 pub fn write_note(path: &Path, text: &str) -> io::Result<()> {
     // A link's target may be any text but an empty one.
@@ -28,6 +30,10 @@ pub fn make_private_folder(path: &Path) -> io::Result<bool> {
             made => made.map(|()| true),
         },
     }
+}
+
+pub fn identity(path: &Path) -> Option<Identity> {
+    fs::metadata(path).ok().map(|found| (found.dev(), found.ino()))
 }
 
 pub fn is_executable(path: &Path) -> bool {

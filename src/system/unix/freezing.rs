@@ -69,17 +69,7 @@ mod linux {
 
     /// Says whether the calling thread will be stopped again that soon after leaving the handler.
     pub fn stop_again_after(delay: Duration) -> bool {
-        // SAFETY: zeroed records are valid, and each outlives the call that is given it.
-        unsafe {
-            let (mut event, mut timer): (libc::sigevent, c_int) = (std::mem::zeroed(), 0);
-            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, FREEZE);
-            event.sigev_notify_thread_id = threads::id() as c_int;
-            let mut time: libc::itimerspec = std::mem::zeroed();
-            time.it_value.tv_nsec = delay.subsec_nanos().max(1) as _;
-            let (clock, old) = (libc::CLOCK_MONOTONIC, std::ptr::null_mut::<c_void>());
-            libc::syscall(libc::SYS_timer_create, clock, &raw mut event, &raw mut timer) == 0
-                && libc::syscall(libc::SYS_timer_settime, timer, 0, &raw const time, old) == 0
-        }
+        signals::send_after(FREEZE, Some(threads::id()), delay)
     }
 
     /// Whether a thread is waiting for something other than a processor or a disk.

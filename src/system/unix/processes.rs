@@ -63,6 +63,11 @@ pub fn is_init() -> bool {
     std::process::id() == 1
 }
 
+pub fn can_change_user() -> bool {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::geteuid() == 0 }
+}
+
 /// Signal-safe.
 pub fn exit_at_once(status: c_int) -> ! {
     // SAFETY: the call has no preconditions.

@@ -1,10 +1,12 @@
-//! Catches the signals that would otherwise end the process. All of it is signal-safe.
+//! Catches the signals that would otherwise end the process. What a handler needs is signal-safe.
 //!
 //! Python keeps its own table of handlers, so `signal.getsignal` goes on showing the default.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use super::processes;
 
@@ -17,7 +19,7 @@ pub enum Kind {
     Other,
 }
 
-const GUARDED: [(c_int, &str, Kind); 16] = [
+const GUARDED: [(c_int, &str, Kind); 19] = [
     (libc::SIGTERM, "SIGTERM", Kind::Termination),
     (libc::SIGHUP, "SIGHUP", Kind::Termination),
     (libc::SIGQUIT, "SIGQUIT", Kind::Termination),
@@ -29,6 +31,9 @@ const GUARDED: [(c_int, &str, Kind); 16] = [
     (libc::SIGUSR1, "SIGUSR1", Kind::Other),
     (libc::SIGUSR2, "SIGUSR2", Kind::Other),
     (libc::SIGXCPU, "SIGXCPU", Kind::Other),
+    (libc::SIGXFSZ, "SIGXFSZ", Kind::Other),
+    (libc::SIGSYS, "SIGSYS", Kind::Crash),
+    (libc::SIGTRAP, "SIGTRAP", Kind::Crash),
     (libc::SIGABRT, "SIGABRT", Kind::Crash),
     (libc::SIGSEGV, "SIGSEGV", Kind::Crash),
     (libc::SIGBUS, "SIGBUS", Kind::Crash),
@@ -54,6 +59,9 @@ pub(super) type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void
 
 static ON_SIGNAL: OnceLock<fn(Signal, Interrupted)> = OnceLock::new();
 
+/// By number, the handler that each signal would have without us.
+static UNDERNEATH: [AtomicUsize; 32] = [const { AtomicUsize::new(libc::SIG_DFL) }; _];
+
 fn guarded() -> impl Iterator<Item = Signal> {
     GUARDED.into_iter().map(|(number, name, kind)| Signal { number, name, kind })
 }
@@ -62,9 +70,32 @@ fn guarded() -> impl Iterator<Item = Signal> {
 /// Only the first function given counts.
 pub fn guard(on_signal: fn(Signal, Interrupted)) {
     let _ = ON_SIGNAL.set(on_signal);
-    let is_wanted = |it: &Signal| !processes::is_init() || it.kind == Kind::Termination;
+    let is_wanted = |it: &Signal| !processes::is_init() || it.kind != Kind::Other;
     for signal in guarded().filter(is_wanted).filter(|it| it.handler() == libc::SIG_DFL) {
-        install(signal.number, handle);
+        signal.guard_over(libc::SIG_DFL);
+    }
+}
+
+/// For a library that tidies up on a signal only if it finds the default there. Its handler, which
+/// must end the process, then has its turn after ours.
+pub fn with_defaults(work: impl FnOnce()) {
+    let ours: Vec<_> = guarded().filter(|signal| signal.is_caught_by_us()).collect();
+    ours.iter().for_each(|signal| signal.restore());
+    work();
+    ours.iter().for_each(|signal| signal.guard_over(signal.handler()));
+}
+
+/// Lets the calling thread handle the overflow of its own stack.
+pub fn give_spare_stack() {
+    const BYTES: usize = 128 << 10;
+    // SAFETY: a zeroed record is valid. The new stack is never freed or otherwise used.
+    unsafe {
+        let mut stack: libc::stack_t = std::mem::zeroed();
+        if libc::sigaltstack(null(), &mut stack) == 0 && stack.ss_flags == libc::SS_DISABLE {
+            stack.ss_sp = Vec::<u8>::with_capacity(BYTES).leak().as_mut_ptr().cast();
+            (stack.ss_size, stack.ss_flags) = (BYTES, 0);
+            libc::sigaltstack(&stack, null_mut());
+        }
     }
 }
 
@@ -79,11 +110,15 @@ pub(super) fn install(number: c_int, handler: Handler) {
     }
 }
 
-extern "C" fn handle(number: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
+extern "C" fn handle(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     let (Some(signal), Some(on_signal)) = (Signal::numbered(number), ON_SIGNAL.get()) else {
         return;
     };
+    // SAFETY: if ours is the handler, the record is the kernel's.
+    let is_sent_by_another =
+        || unsafe { (*info).si_code <= 0 && (*info).si_pid() as u32 != std::process::id() };
     keeping_errno(|| match signal.is_caught_by_us() {
+        true if signal.kind == Kind::Crash && processes::is_init() && is_sent_by_another() => {}
         // SAFETY: unless another handler is passing the signal on, the context is the kernel's.
         true => on_signal(signal, unsafe { interrupted(context) }),
         // A later handler calls the one before it, where it would have skipped the default.
@@ -116,6 +151,27 @@ pub(super) unsafe fn interrupted(context: *mut c_void) -> Interrupted {
     Interrupted::Running
 }
 
+/// Has the kernel send a signal to this process, or to one thread of it. Says whether it will.
+pub(super) fn send_after(number: c_int, thread: Option<u32>, delay: Duration) -> bool {
+    #[cfg(target_os = "linux")]
+    // SAFETY: zeroed records are valid, and each outlives the call that is given it.
+    return unsafe {
+        let (mut event, mut timer): (libc::sigevent, c_int) = (std::mem::zeroed(), 0);
+        event.sigev_notify = thread.map_or(libc::SIGEV_SIGNAL, |_| libc::SIGEV_THREAD_ID);
+        (event.sigev_signo, event.sigev_notify_thread_id) = (number, thread.unwrap_or(0) as c_int);
+        let mut time: libc::itimerspec = std::mem::zeroed();
+        time.it_value.tv_nsec = delay.subsec_nanos().max(1) as _;
+        let (clock, old) = (libc::CLOCK_MONOTONIC, null_mut::<c_void>());
+        libc::syscall(libc::SYS_timer_create, clock, &raw mut event, &raw mut timer) == 0
+            && libc::syscall(libc::SYS_timer_settime, timer, 0, &raw const time, old) == 0
+    };
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = (number, thread, delay);
+        false
+    }
+}
+
 /// Whether one of the signals that we guard is waiting, because every thread blocks it.
 pub fn is_any_pending() -> bool {
     // SAFETY: a zeroed set is valid, and is the place for the answer.
@@ -141,6 +197,20 @@ impl Signal {
         }
     }
 
+    fn guard_over(self, handler: libc::sighandler_t) {
+        UNDERNEATH[self.number as usize].store(handler, SeqCst);
+        install(self.number, handle);
+    }
+
+    fn restore(self) {
+        // SAFETY: the handler is one that the signal has had.
+        unsafe { libc::signal(self.number, UNDERNEATH[self.number as usize].load(SeqCst)) };
+    }
+
+    pub fn send_again_after(self, delay: Duration) {
+        send_after(self.number, None, delay);
+    }
+
     pub fn is_caught_by_us(self) -> bool {
         self.handler() == handle as Handler as libc::sighandler_t
     }
@@ -162,7 +232,7 @@ impl Signal {
             let mut set = std::mem::zeroed();
             libc::sigemptyset(&mut set);
             libc::sigaddset(&mut set, self.number);
-            libc::signal(self.number, libc::SIG_DFL);
+            self.restore();
             libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, null_mut());
             libc::raise(self.number);
         }

@@ -58,20 +58,24 @@ impl Stream {
         }
     }
 
+    pub fn is_open(&self) -> bool {
+        self.descriptor().is_some()
+    }
+
     fn descriptor(&self) -> Option<c_int> {
         [self.number, self.copy.load(Relaxed)].into_iter().find(|&it| self.is_at(it))
     }
 
     /// Signal-safe, and for a thread that blocks SIGPIPE. While there is no room, `gives_up` is asked
-    /// with the time waited. Says whether the text was written, or its reader has had enough.
-    pub fn write(&self, mut bytes: &[u8], gives_up: impl Fn(Duration) -> bool) -> bool {
-        let mut since = Instant::now();
+    /// with the time waited, and whether some has been written. Says whether the text was written, or its reader has had enough.
+    pub fn write(&self, mut bytes: &[u8], gives_up: impl Fn(Duration, bool) -> bool) -> bool {
+        let (mut since, whole) = (Instant::now(), bytes.len());
         while !bytes.is_empty() {
             let Some(descriptor) = self.descriptor() else { return false };
             let mut wanted = libc::pollfd { fd: descriptor, events: libc::POLLOUT, revents: 0 };
             // SAFETY: there is one valid record.
             if unsafe { libc::poll(&mut wanted, 1, 20) } == 0 {
-                if gives_up(since.elapsed()) {
+                if gives_up(since.elapsed(), bytes.len() < whole) {
                     return false;
                 }
                 continue;
@@ -84,7 +88,7 @@ impl Stream {
                 Ok(written) => (bytes, since) = (&bytes[written..], Instant::now()),
                 Err(_) => match io::Error::last_os_error().kind() {
                     io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock
-                        if !gives_up(since.elapsed()) => {}
+                        if !gives_up(since.elapsed(), bytes.len() < whole) => {}
                     kind => return kind == io::ErrorKind::BrokenPipe,
                 },
             }
@@ -103,23 +107,33 @@ pub fn keep_only(streams: [&Stream; 2]) {
         use std::ffi::c_uint;
         let mut kept = streams.map(|stream| stream.descriptor().map(|it| it as c_uint));
         kept.sort_unstable();
-        // Descriptors 0 to 2 are not reused, since Rust's runtime may write a failure to one.
+        // Descriptor 2 is never reused, since Rust's runtime may write a failure to it.
         let above = kept[1].map_or(3, |last| (last + 1).max(3));
         let close = |first: c_uint, last: c_uint, flags: c_uint| {
             // SAFETY: it is called first with the flag that unshares the table, and only if that has
             // worked without. So it closes only copies, which nothing on this thread uses.
             unsafe { libc::syscall(libc::SYS_close_range, first, last, flags) == 0 }
         };
-        let is_unwanted = |number: &c_uint| !kept.contains(&Some(*number));
+        let is_unwanted = |number: &c_uint| *number != 2 && !kept.contains(&Some(*number));
         if close(above, c_uint::MAX, libc::CLOSE_RANGE_UNSHARE) {
-            (3..above).filter(is_unwanted).for_each(|number| _ = close(number, number, 0));
+            (0..above).filter(is_unwanted).for_each(|number| _ = close(number, number, 0));
         // SAFETY: from here the table is this thread's, and holds only copies.
         } else if unsafe { libc::unshare(libc::CLONE_FILES) } == 0 {
             // SAFETY: as above.
-            (3..1024).filter(is_unwanted).for_each(|it| _ = unsafe { libc::close(it as c_int) });
+            (0..1024).filter(is_unwanted).for_each(|it| _ = unsafe { libc::close(it as c_int) });
         }
     }
     let _ = streams;
+}
+
+/// Writes out what C code has printed.
+pub fn flush_c_stdout() {
+    unsafe extern "C" {
+        #[cfg_attr(not(target_os = "linux"), link_name = "__stdoutp")]
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: the C library keeps the stream for as long as the process lives.
+    unsafe { libc::fflush(stdout) };
 }
 
 /// For a process that is ending: undoes any lowering of its limit on descriptors.

@@ -1,5 +1,6 @@
 //! Threads of our own, which the program's signals pass by.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -47,6 +48,20 @@ pub fn lingers(thread: u32) -> bool {
 pub fn count() -> Option<u64> {
     use std::os::unix::fs::MetadataExt;
     std::fs::metadata("/proc/self/task").ok()?.nlink().checked_sub(2)
+}
+
+/// Has `function` called if the calling thread ends before the process does. Only the first function
+/// given counts. Unlike Rust's thread-locals, this is so for the main thread too, and not at `exit`.
+pub fn call_at_end(function: extern "C" fn(*mut std::ffi::c_void)) {
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    // SAFETY: the function is this library's, which Python never unloads. The value is never read.
+    unsafe {
+        let key = KEY.get_or_init(|| {
+            let mut key = 0;
+            (libc::pthread_key_create(&mut key, Some(function)) == 0).then_some(key)
+        });
+        key.inspect(|&key| _ = libc::pthread_setspecific(key, std::ptr::dangling()));
+    }
 }
 
 /// Wakes one thread. It is no pipe, since a daemon closes every descriptor.

@@ -17,7 +17,12 @@ def _boot():  # type: () -> None
     plan = encoded and marshal.loads(bytes(bytearray.fromhex(encoded)))
     if plan:
         plan.update(encoded=encoded, boot_folder=_HERE)
-        _restore_environment(plan["variables"] if arrival == "launch" else {}, plan["children"])
+        # A program that embeds Python, as uWSGI does, may exec itself where we cannot see it.
+        is_embedded = not getattr(sys, "orig_argv", True)
+        variables = plan["variables"] if arrival == "launch" else {}
+        _restore_environment(variables, plan["children"] or is_embedded)
+        if not (arrival or plan["children"] or plan["launcher"] == os.getpid()):
+            plan = None
 
     # This file hides the installation's own sitecustomize, which must still run.
     ours = sys.modules.pop("sitecustomize")
@@ -31,7 +36,7 @@ def _boot():  # type: () -> None
         if plan:
             try:
                 before = set(sys.modules)
-                _import_package(bool(arrival), plan["children"])
+                _import_package(bool(arrival) or not plan["children"], plan["children"])
                 __import__("yappi_rs._run.agent", fromlist=["start"]).start(plan, arrival, before)
             except Exception as error:
                 _report(error, arrival, plan["spool"])
@@ -42,13 +47,13 @@ def _forget_folder(folder):  # type: (str) -> None
     sys.path_importer_cache.pop(folder, None)
 
 
-def _restore_environment(variables, children):  # type: (dict[str, str], bool) -> None
-    """Only what leads children here is left."""
+def _restore_environment(variables, is_handed_on):  # type: (dict[str, str], bool) -> None
+    """At most what leads the next Python here is left."""
     path = [it for it in os.environ.pop("PYTHONPATH", _HERE).split(os.pathsep) if it != _HERE]
     if path:
         os.environ["PYTHONPATH"] = os.pathsep.join(path)
     os.environ.update(variables)
-    if children:
+    if is_handed_on:
         theirs = os.environ.get("PYTHONPATH")
         os.environ["PYTHONPATH"] = _HERE + os.pathsep + theirs if theirs else _HERE
     else:
@@ -76,13 +81,19 @@ def _import_package(is_asked_for, children):  # type: (bool, bool) -> None
         os.environ["YAPPI_RS_BORROWER"] = sys.prefix
 
 
+def _begun(spool):  # type: (str) -> list[str]
+    return [name for name in os.listdir(spool) if name.endswith(".running")]
+
+
 def _report(error, arrival, spool):  # type: (Exception, str, str) -> None
     reason = sys.executable + " could not start yappi_rs: " + str(error)
     try:
         if arrival:
             sys.stderr.write("yrs: " + reason + "\n")
             sys.stderr.flush()
-        if arrival != "launch":
+        # A subinterpreter cannot load us, but its process has.
+        is_known = any(it.startswith("." + str(os.getpid()) + "-") for it in _begun(spool))
+        if arrival == "exec" or not (arrival or is_known):
             name = ".%d-%x.failed" % (os.getpid(), int(__import__("time").time() * 1e9))  # noqa: UP031
             with open(os.path.join(spool, name), "w") as note:
                 note.write(reason)
