@@ -54,7 +54,8 @@ def _undo_locale_coercion() -> None:
     except OSError:
         return
     os.environ.pop("LC_CTYPE", None)
-    os.environ.update({"LC_CTYPE": os.fsdecode(value) for value in given})
+    if given:
+        os.environ["LC_CTYPE"] = os.fsdecode(given[0])
 
 
 def _hidden_variables(command: Command) -> dict[str, str]:
