@@ -226,7 +226,7 @@ def check(seed):
         alone, _ = observe([], steps, folder)
         launcher = [sys.executable, "-m", "yappi_rs", "run", *options, "-o", output]
         profiled, notices = observe(launcher, steps, folder)
-        if alone != profiled:
+        if alone != profiled or not os.path.exists(os.path.join(folder, output)):
             return f"{options} {steps}\n{alone}\n{profiled}\n{notices}"
         profile = yrs.load(os.path.join(folder, output))
     found = sum(row.ncall for row in profile.func_stats() if row.name == "mark")

@@ -41,6 +41,8 @@ const GUARDED: [(c_int, &str, Kind); 19] = [
     (libc::SIGFPE, "SIGFPE", Kind::Crash),
 ];
 
+const SENT_BY_KILL: c_int = if cfg!(target_os = "linux") { 0 } else { 0x10001 };
+
 #[derive(Clone, Copy)]
 pub struct Signal {
     pub number: c_int,
@@ -114,13 +116,15 @@ extern "C" fn handle(number: c_int, info: *mut libc::siginfo_t, context: *mut c_
     let (Some(signal), Some(on_signal)) = (Signal::numbered(number), ON_SIGNAL.get()) else {
         return;
     };
-    // SAFETY: if ours is the handler, the record is the kernel's.
-    let is_sent_by_another =
-        || unsafe { (*info).si_code <= 0 && (*info).si_pid() as u32 != std::process::id() };
+    // SAFETY: it is called only if ours is the handler, when the record is the kernel's.
+    let as_it_came = || match unsafe { (*info).si_code } {
+        // One that `kill` has sent is no crash, whatever its name.
+        SENT_BY_KILL if signal.kind == Kind::Crash => Signal { kind: Kind::Termination, ..signal },
+        _ => signal,
+    };
     keeping_errno(|| match signal.is_caught_by_us() {
-        true if signal.kind == Kind::Crash && processes::is_init() && is_sent_by_another() => {}
         // SAFETY: unless another handler is passing the signal on, the context is the kernel's.
-        true => on_signal(signal, unsafe { interrupted(context) }),
+        true => on_signal(as_it_came(), unsafe { interrupted(context) }),
         // A later handler calls the one before it, where it would have skipped the default.
         false if signal.kind != Kind::Crash => {}
         false => signal.die(),
