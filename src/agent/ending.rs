@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use super::voice;
-use crate::clock::WallClock;
+use crate::clock::monotonic;
 use crate::memory;
 use crate::system::signals::{self, Interrupted, Signal};
 use crate::system::{freezing, processes, streams};
@@ -61,7 +61,7 @@ impl Ending {
         if let Self::Signal(_) = self {
             voice::set_haste(true);
         }
-        let _ = BEGAN_AT.compare_exchange(0, WallClock::get().now(), SeqCst, SeqCst);
+        let _ = BEGAN_AT.compare_exchange(0, monotonic(), SeqCst, SeqCst);
         if ENDING.compare_exchange(0, word, SeqCst, SeqCst).is_err() {
             hurry();
         }
@@ -139,7 +139,7 @@ fn tolerance(interrupted: Interrupted) -> Duration {
 }
 
 fn time_since_start() -> Duration {
-    Duration::from_nanos(WallClock::get().now().saturating_sub(BEGAN_AT.load(SeqCst)))
+    Duration::from_nanos(monotonic().saturating_sub(BEGAN_AT.load(SeqCst)))
 }
 
 /// Call with every signal blocked. It returns only if the thread is to run on for a moment, which

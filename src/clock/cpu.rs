@@ -2,7 +2,63 @@
 //!
 //! On each platform `now` gives nanoseconds, or `None` once the thread is gone.
 
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::thread::ThreadId;
+
 pub use platform::CpuClock;
+
+use super::wall::monotonic;
+
+impl CpuClock {
+    /// Whether it moves in ticks, as under gVisor. The first call watches it for a moment.
+    pub fn is_coarse() -> bool {
+        const WATCH_NS: u64 = 20_000;
+        static ANSWER: AtomicU8 = AtomicU8::new(u8::MAX);
+        let stands_still = |_| {
+            let (clock, began) = (Self::for_this_thread(), monotonic());
+            let before = clock.now();
+            while monotonic() < began + WATCH_NS {}
+            clock.now() == before
+        };
+        if ANSWER.load(Relaxed) == u8::MAX {
+            // A tick may fall in one try.
+            ANSWER.store((0..3).any(stands_still).into(), Relaxed);
+        }
+        ANSWER.load(Relaxed) == 1
+    }
+}
+
+/// How often one thread has blocked, which only that thread can ask.
+pub struct Blockings {
+    owner: ThreadId,
+    count: Option<i64>,
+}
+
+impl Blockings {
+    pub fn of_this_thread() -> Self {
+        Self { owner: std::thread::current().id(), count: count_blockings() }
+    }
+
+    /// Since this was last asked, or else if that cannot be known.
+    pub fn have_risen(&mut self) -> bool {
+        if self.owner != std::thread::current().id() {
+            return true;
+        }
+        let before = std::mem::replace(&mut self.count, count_blockings());
+        before.is_none() || before != self.count
+    }
+}
+
+fn count_blockings() -> Option<i64> {
+    #[cfg(target_os = "linux")]
+    // SAFETY: a zeroed record is valid, and is the place for the answer.
+    return unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::getrusage(libc::RUSAGE_THREAD, &mut usage) == 0).then_some(usage.ru_nvcsw as _)
+    };
+    #[cfg(not(target_os = "linux"))]
+    None
+}
 
 #[cfg(all(unix, not(target_os = "macos")))]
 mod platform {
@@ -72,8 +128,10 @@ mod platform {
     pub struct CpuClock(Option<OwnedHandle>);
 
     impl CpuClock {
-        pub const API: &str = "GetThreadTimes";
-        pub const RESOLUTION: &str = "15625000ns";
+        const COUNTS_CYCLES: bool = cfg!(target_arch = "x86_64");
+        pub const API: &str =
+            if Self::COUNTS_CYCLES { "QueryThreadCycleTime" } else { "GetThreadTimes" };
+        pub const RESOLUTION: &str = if Self::COUNTS_CYCLES { "1ns" } else { "15625000ns" };
 
         pub fn for_this_thread() -> Self {
             // SAFETY: a non-null result is a new handle that nothing else owns.
@@ -85,6 +143,16 @@ mod platform {
 
         pub fn now(&self) -> Option<u64> {
             let handle = self.0.as_ref()?.as_raw_handle();
+            // The times below move in ticks of 15.6 ms.
+            #[cfg(target_arch = "x86_64")]
+            if let Some(scale) = super::super::wall::cycle_scale() {
+                use windows_sys::Win32::System::WindowsProgramming::QueryThreadCycleTime;
+                let mut cycles = 0;
+                // SAFETY: the handle is open, and `cycles` is a valid place for the answer.
+                let done = unsafe { QueryThreadCycleTime(handle, &mut cycles) };
+                return (done != 0)
+                    .then(|| ((u128::from(cycles) * u128::from(scale)) >> 62) as u64);
+            }
             let mut times = [FILETIME { dwLowDateTime: 0, dwHighDateTime: 0 }; 4];
             let [created, exited, kernel, user] = &mut times;
             // SAFETY: the handle is open, and all four places are valid.

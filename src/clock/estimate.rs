@@ -3,11 +3,15 @@
 //! A thread whose previous event was microseconds ago has hardly been off the CPU, so a short gap
 //! counts as CPU time. The kernel is asked after a long gap, and at intervals so that the error
 //! cannot build up.
+//!
+//! Some kernels count CPU time in ticks of 10 ms or so, which says little about one gap. There a gap
+//! in which the thread never blocked counts as CPU time, as far as the ticks allow.
 
 use super::Stamp;
 
 const SHORT_GAP_NS: u64 = 15_000;
 const SYNC_INTERVAL_NS: u64 = 1_000_000;
+const LONGEST_TICK_NS: u64 = 20_000_000;
 
 /// A gap between two readings, for a noticeable part of which the thread was off the CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +22,20 @@ pub struct Wait {
     pub off_cpu: u64,
 }
 
+/// What the kernel says of a thread.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub now: Stamp,
+    /// `None` unless the CPU clock is coarse. Then, whether it may have blocked since the last one.
+    pub has_blocked: Option<bool>,
+}
+
+impl From<Stamp> for Reading {
+    fn from(now: Stamp) -> Self {
+        Self { now, has_blocked: None }
+    }
+}
+
 pub struct CpuEstimate {
     last: Stamp,
     /// Until this wall time a short gap needs no further thought.
@@ -25,12 +43,22 @@ pub struct CpuEstimate {
     sync_due: u64,
     /// CPU time reported beyond the kernel's figure, which the next gaps pay back.
     debt: u64,
+    /// A coarse clock's latest figure, and the smallest step that it has taken.
+    coarse_cpu: u64,
+    tick: u64,
 }
 
 impl CpuEstimate {
     pub fn new(now: Stamp) -> Self {
         let sync_due = now.wall + SYNC_INTERVAL_NS;
-        Self { last: now, trusted_until: sync_due, sync_due, debt: 0 }
+        Self {
+            last: now,
+            trusted_until: sync_due,
+            sync_due,
+            debt: 0,
+            coarse_cpu: now.cpu,
+            tick: LONGEST_TICK_NS,
+        }
     }
 
     #[inline(always)]
@@ -50,18 +78,39 @@ impl CpuEstimate {
         short
     }
 
+    pub fn needs_kernel(&self, wall: u64) -> bool {
+        wall.wrapping_sub(self.last.wall) > SHORT_GAP_NS || wall >= self.sync_due
+    }
+
+    /// The CPU time that the estimate should reach if the gap has room, and the most that it can be.
+    fn bounds(&mut self, Reading { now, has_blocked }: Reading) -> (u64, u64) {
+        let Some(has_blocked) = has_blocked else { return (now.cpu, now.cpu) };
+        let step = now.cpu.saturating_sub(std::mem::replace(&mut self.coarse_cpu, now.cpu));
+        if step > 0 {
+            self.tick = self.tick.min(step);
+        }
+        let most = now.cpu + self.tick;
+        match (has_blocked, step) {
+            (false, _) => (most, most),
+            // What is still owed from an earlier tick is not this gap's.
+            (true, 0) => (self.last.cpu, most),
+            (true, _) => (now.cpu, most),
+        }
+    }
+
     /// `kernel` gives `None` for a thread that is gone.
-    pub fn advance(&mut self, wall: u64, kernel: impl FnOnce() -> Option<Stamp>) -> Option<Wait> {
+    pub fn advance(&mut self, wall: u64, kernel: impl FnOnce() -> Option<Reading>) -> Option<Wait> {
         let (before, gap) = (self.last, wall.checked_sub(self.last.wall)?);
-        if gap <= SHORT_GAP_NS && wall < self.sync_due {
+        if !self.needs_kernel(wall) {
             let repaid = self.debt.min(gap);
             self.debt -= repaid;
             self.last = Stamp { wall, cpu: self.last.cpu + gap - repaid };
         } else {
-            let truth = kernel().unwrap_or(Stamp { wall, cpu: self.last.cpu });
-            let gap = truth.wall.saturating_sub(self.last.wall);
-            let busy = truth.cpu.saturating_sub(self.last.cpu).min(gap);
-            self.debt = self.last.cpu.saturating_sub(truth.cpu);
+            let reading = kernel().unwrap_or(Stamp { wall, cpu: self.last.cpu }.into());
+            let (gap, (wanted, most)) =
+                (reading.now.wall.saturating_sub(self.last.wall), self.bounds(reading));
+            let busy = wanted.saturating_sub(self.last.cpu).min(gap);
+            self.debt = self.last.cpu.saturating_sub(most);
             self.last += Stamp { wall: gap, cpu: busy };
             self.sync_due = self.last.wall + SYNC_INTERVAL_NS;
         }
@@ -89,7 +138,7 @@ mod tests {
             if !estimate.try_short_gap(truth.wall) {
                 estimate.advance(truth.wall, || {
                     reads += 1;
-                    Some(truth)
+                    Some(truth.into())
                 });
             }
             let step = estimate.last() - before;
@@ -113,7 +162,7 @@ mod tests {
     #[test]
     fn a_wait_is_reported_with_its_gap_and_long_computing_is_not() {
         let mut estimate = CpuEstimate::new(Stamp { wall: 100, cpu: 10 });
-        let mut advance = |wall, cpu| estimate.advance(wall, || Some(Stamp { wall, cpu }));
+        let mut advance = |wall, cpu| estimate.advance(wall, || Some(Stamp { wall, cpu }.into()));
         assert_eq!(advance(900_100, 900_010), None);
         let wait = Wait { from: 900_100, until: 1_000_100, off_cpu: 70_000 };
         assert_eq!(advance(1_000_100, 930_010), Some(wait));
@@ -123,6 +172,32 @@ mod tests {
     fn waits_too_short_to_notice_do_not_build_up() {
         let (estimate, truth, _) = run(vec![(10_000, 3_000); 20_000]);
         assert!(estimate.cpu.abs_diff(truth.cpu) <= SYNC_INTERVAL_NS);
+    }
+
+    #[test]
+    fn a_clock_that_ticks_gives_computing_to_whoever_computed() {
+        const MS: u64 = 1_000_000;
+        // Each is a gap's wall and CPU time, and whether it blocked.
+        let (compute, nap, both) = ((2, 2, false), (8, 0, true), (8, 3, true));
+        for tick in [10 * MS, 15_625_000] {
+            for worker in [compute, both] {
+                let (mut truth, mut booked) = (Stamp::default(), [0; 2]);
+                let mut estimate = CpuEstimate::new(truth);
+                for (who, (wall, cpu, blocks)) in [(0, worker), (1, nap)].repeat(1000) {
+                    truth += Stamp { wall: wall * MS, cpu: cpu * MS };
+                    let (before, cpu) = (estimate.last(), truth.cpu / tick * tick);
+                    let now = Stamp { cpu, ..truth };
+                    estimate
+                        .advance(truth.wall, || Some(Reading { now, has_blocked: Some(blocks) }));
+                    booked[who] += (estimate.last() - before).cpu;
+                }
+                assert_eq!(booked[1], 0);
+                // A gap that both computes and blocks gets a tick only as far as it has room for it.
+                let least =
+                    if worker == both { truth.cpu * 8 * MS / tick - tick } else { truth.cpu };
+                assert!((least..=truth.cpu).contains(&booked[0]), "{booked:?} of {truth:?}");
+            }
+        }
     }
 
     #[test]

@@ -10,4 +10,4 @@ pub use cpu::CpuClock;
 pub use estimate::Wait;
 pub use stamp::Stamp;
 pub use thread::{Clocks, SystemClocks, ThreadClock};
-pub use wall::WallClock;
+pub use wall::{WallClock, monotonic};

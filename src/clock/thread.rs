@@ -1,23 +1,39 @@
 //! One thread's clocks.
 
-use super::estimate::{CpuEstimate, Wait};
-use super::{CpuClock, Stamp, WallClock};
+use super::cpu::Blockings;
+use super::estimate::{CpuEstimate, Reading, Wait};
+use super::wall::CheckedClock;
+use super::{CpuClock, Stamp};
 
 /// Where the time comes from. Tests have their own.
 pub trait Clocks {
     fn wall(&self) -> u64;
     /// Costly. `None` once the thread is gone.
     fn cpu(&self) -> Option<u64>;
+
+    /// Sets the wall clock right, and says so, if it has jumped.
+    fn mend_wall(&mut self) -> bool {
+        false
+    }
+
+    /// See [`Reading::has_blocked`].
+    fn has_blocked(&mut self) -> Option<bool> {
+        None
+    }
 }
 
+#[repr(C)] // Keeps what every event reads side by side.
 pub struct SystemClocks {
-    wall: WallClock,
+    wall: CheckedClock,
     cpu: CpuClock,
+    /// Only where the CPU clock is coarse.
+    blockings: Option<Box<Blockings>>,
 }
 
 impl SystemClocks {
     pub fn for_this_thread() -> Self {
-        Self { wall: WallClock::get(), cpu: CpuClock::for_this_thread() }
+        let blockings = CpuClock::is_coarse().then(|| Box::new(Blockings::of_this_thread()));
+        Self { wall: CheckedClock::get(), cpu: CpuClock::for_this_thread(), blockings }
     }
 }
 
@@ -29,6 +45,14 @@ impl Clocks for SystemClocks {
 
     fn cpu(&self) -> Option<u64> {
         self.cpu.now()
+    }
+
+    fn mend_wall(&mut self) -> bool {
+        self.wall.mend()
+    }
+
+    fn has_blocked(&mut self) -> Option<bool> {
+        self.blockings.as_mut().map(|blockings| blockings.have_risen())
     }
 }
 
@@ -57,10 +81,16 @@ impl<C: Clocks> ThreadClock<C> {
 
     #[cold]
     #[inline(never)]
-    fn catch_up(&mut self, wall: u64, on_wait: impl FnOnce(Wait)) {
+    fn catch_up(&mut self, mut wall: u64, on_wait: impl FnOnce(Wait)) {
+        if self.estimate.needs_kernel(wall) && self.clocks.mend_wall() {
+            wall = self.clocks.wall();
+        }
         // Wall time is read again after the system call, which charges the call's cost to the
         // long gap that caused it instead of to whatever tiny function comes next.
-        let kernel = || Some(Stamp { cpu: self.clocks.cpu()?, wall: self.clocks.wall() });
+        let kernel = || {
+            let (cpu, has_blocked) = (self.clocks.cpu()?, self.clocks.has_blocked());
+            Some(Reading { now: Stamp { cpu, wall: self.clocks.wall() }, has_blocked })
+        };
         self.estimate.advance(wall, kernel).map(on_wait);
     }
 

@@ -6,7 +6,7 @@ use super::allocator::{ALERT_AT, HAS_RUN_OUT, HELD};
 use super::pages::are_available;
 use super::reserve;
 use crate::alert::Alert;
-use crate::clock::WallClock;
+use crate::clock::monotonic;
 
 const MEGABYTE: usize = 1 << 20;
 /// Enough to go on for a moment, and to save a small profile.
@@ -36,7 +36,7 @@ pub fn has_room() -> bool {
 
 #[cold]
 fn review() -> bool {
-    let now = WallClock::get().now();
+    let now = monotonic();
     if IS_OUT.load(Relaxed) && now < RETRY_AT.load(Relaxed) {
         return false;
     }
