@@ -5,7 +5,7 @@ use std::io::Write;
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::profile::rows::Row;
 use crate::profile::totals::Totals;
 use crate::profile::{Clock, Function, FunctionId, Measure, Profile};
@@ -33,6 +33,10 @@ fn name(function: &Function) -> String {
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let first = profile.single_clock()?;
+    if !profile.has(Measure::Calls) || profile.sessions.iter().any(|it| it.lacks_edge_times) {
+        let lacking = "callgrind needs a count and a time for each edge, which some input lacks";
+        return Err(Error::Usage(lacking.into()));
+    }
     let second = match first {
         Clock::Cpu => profile.has(Measure::WallTotal).then_some(Clock::Wall),
         Clock::Wall => profile.has(Measure::CpuTotal).then_some(Clock::Cpu),

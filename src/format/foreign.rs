@@ -42,6 +42,14 @@ impl ForeignProfile {
         Self { merger: Merger::default(), session, records: Vec::new(), entries_left }
     }
 
+    pub fn lack_counts(&mut self) {
+        self.session.measures = self.session.measures.map(|it| it.without(Measure::Calls));
+    }
+
+    pub fn lack_edge_times(&mut self) {
+        self.session.lacks_edge_times = true;
+    }
+
     pub fn function(&mut self, function: Function) -> FunctionId {
         self.merger.function(function)
     }

@@ -6,13 +6,14 @@ use super::objects::{Input, Object, ObjectId, Objects, push};
 use crate::error::{Error, Result};
 use crate::text::Text;
 
-const MOST_DEPTH: usize = 16;
+/// Code objects nest, two levels for each function within a function.
+const MOST_DEPTH: usize = 64;
 /// Set on a type code if later data may refer back to the object.
 const REMEMBER: u8 = 0x80;
 
 pub(super) fn parse(bytes: &[u8]) -> Result<(Objects, ObjectId)> {
-    let mut parser =
-        Parser { input: Input(bytes), objects: Objects::default(), remembered: vec![] };
+    let (objects, remembered, interned) = Default::default();
+    let mut parser = Parser { input: Input(bytes), objects, remembered, interned };
     let root = parser.object(0)?;
     Ok((parser.objects, root))
 }
@@ -21,6 +22,8 @@ struct Parser<'a> {
     input: Input<'a>,
     objects: Objects,
     remembered: Vec<ObjectId>,
+    /// Python 2 refers back to these alone.
+    interned: Vec<ObjectId>,
 }
 
 impl Parser<'_> {
@@ -29,24 +32,33 @@ impl Parser<'_> {
             return Err(Error::damaged("it is nested too deeply"));
         }
         let code = self.input.byte()?;
-        if code & !REMEMBER == b'r' {
-            let found = self.remembered.get(self.input.unsigned(4)?);
+        if let kind @ (b'r' | b'R') = code & !REMEMBER {
+            let earlier = if kind == b'r' { &self.remembered } else { &self.interned };
+            let found = earlier.get(self.input.unsigned(4)?);
             return found.copied().ok_or_else(|| Error::damaged("it refers to a missing object"));
         }
         let id = self.objects.add(Object::None)?;
         if code & REMEMBER != 0 {
             push(&mut self.remembered, id)?;
         }
+        if code == b't' {
+            push(&mut self.interned, id)?;
+        }
         *self.objects.get_mut(id) = match code & !REMEMBER {
-            b'N' => Object::None,
+            b'N' | b'T' | b'F' | b'.' | b'S' => Object::None,
+            b'I' => Object::Int(i64::from_le_bytes(self.input.array()?)),
+            b'f' => self.written_float()?,
+            b'y' => self.input.take(16).map(|_| Object::None)?,
+            b':' => self.skip(3, depth).map(|()| Object::None)?,
+            b'c' => self.code(depth)?,
             b'i' => Object::Int(self.input.int32()?),
             b'l' => self.long()?,
             b'g' => Object::Float(f64::from_le_bytes(self.input.array()?)),
             b'z' | b'Z' => self.input.text(1)?,
             b'a' | b'A' | b'u' | b't' | b's' => self.input.text(4)?,
             b')' => self.sequence(1, depth)?,
-            b'(' | b'[' => self.sequence(4, depth)?,
-            b'{' => self.dict(depth)?,
+            b'(' | b'[' | b'<' | b'>' => self.sequence(4, depth)?,
+            b'{' | b'}' => self.dict(depth)?,
             other => return Err(Error::damaged(format!("unexpected marshal type {other:#04x}"))),
         };
         Ok(id)
@@ -55,13 +67,44 @@ impl Parser<'_> {
     /// A signed number of 15-bit digits, then the digits, least significant first.
     fn long(&mut self) -> Result<Object> {
         let digits = self.input.int32()?;
-        let too_large = || Error::damaged("a number is too large");
-        let mut size: i128 = 0;
-        for place in 0..digits.abs() {
-            let shift = (place < 5).then_some(15 * place).ok_or_else(too_large)?;
-            size |= (self.input.unsigned(2)? as i128) << shift;
-        }
-        Ok(Object::Int(i64::try_from(size).map_err(|_| too_large())? * digits.signum()))
+        let bytes = self.input.take(2 * digits.unsigned_abs() as usize)?;
+        let add = |size: i64, digit: &[u8; 2]| {
+            size.checked_mul(1 << 15)?.checked_add(u16::from_le_bytes(*digit).into())
+        };
+        // One that is too large can only be a constant in a code object.
+        let size = bytes.as_chunks().0.iter().rev().try_fold(0, add);
+        Ok(size.map_or(Object::None, |size| Object::Int(size * digits.signum())))
+    }
+
+    fn written_float(&mut self) -> Result<Object> {
+        let length = self.input.unsigned(1)?;
+        let number = str::from_utf8(self.input.take(length)?).ok().and_then(|it| it.parse().ok());
+        Ok(number.map_or(Object::None, Object::Float))
+    }
+
+    fn skip(&mut self, count: usize, depth: usize) -> Result<()> {
+        (0..count).try_for_each(|_| self.object(depth + 1).map(drop))
+    }
+
+    /// `python -m profile` names its outermost row by the program's code object. Only a name is kept.
+    fn code(&mut self, depth: usize) -> Result<Object> {
+        // It starts with four to six numbers, according to the version, and then the bytecode.
+        let is_bytecode = |byte: &u8| matches!(byte & !REMEMBER, b's' | b'r');
+        let numbers =
+            [6, 5, 4].into_iter().find(|n| self.input.0.get(4 * n).is_some_and(is_bytecode));
+        self.input.take(4 * numbers.ok_or_else(|| Error::damaged("a code object has no code"))?)?;
+        self.skip(4, depth)?;
+        let fifth = self.object(depth + 1)?;
+        // From 3.11 that is bytes, not a tuple. The file follows, and the name that is wanted.
+        let is_recent = matches!(self.objects.get(fifth), Object::Text(_));
+        self.skip(2, depth)?;
+        let name = self.object(depth + 1)?;
+        // Many could share one long name.
+        let name = self.objects.text(name)?.as_bytes();
+        let name = Text::join(&[b"<code object ", &name[..name.len().min(40)], b">"]);
+        self.input.take(4)?;
+        self.skip(1 + usize::from(is_recent), depth)?;
+        Ok(Object::Text(name))
     }
 
     fn sequence(&mut self, width: usize, depth: usize) -> Result<Object> {
@@ -108,7 +151,9 @@ impl Writer<'_> {
         self.0.write_all(text.as_bytes())
     }
 
-    pub fn count(&mut self, count: u128) -> io::Result<()> {
+    /// One that is absent is written as -1, as pyinstrument does.
+    pub fn count(&mut self, count: Option<u128>) -> io::Result<()> {
+        let Some(count) = count else { return self.coded(b'i', u32::MAX) };
         if count <= i32::MAX as u128 {
             return self.coded(b'i', count as u32);
         }

@@ -1,5 +1,5 @@
 //! cProfile's files: a marshalled `{function: (primitive calls, calls, own, total, callers)}`.
-//! In `callers` the two counts come the other way round.
+//! In `callers` the two counts come the other way round. Other profilers write dialects of it.
 
 use std::io::Write;
 
@@ -18,9 +18,58 @@ use crate::text::Text;
 const BUILTIN_FILE: &str = "~";
 const BUILTIN_PREFIX: &str = "<built-in method ";
 
+/// How a file differs from cProfile's.
+#[derive(Default)]
+struct Dialect {
+    /// yappi has all calls first. Only a recursive function shows that, and only one is affected.
+    swaps_counts: bool,
+    /// The counts of Python's sampling profiler are of samples, and pyinstrument's are -1.
+    lacks_counts: bool,
+    /// The sampling profiler and the `profile` module give an edge one number.
+    lacks_edge_times: bool,
+}
+
+impl Dialect {
+    fn of(objects: &Objects, entries: &[[ObjectId; 2]]) -> Result<Self> {
+        let mut dialect = Self::default();
+        for &[key, entry] in entries {
+            if is_sampling_mark(objects, key) {
+                (dialect.lacks_counts, dialect.lacks_edge_times) = (true, true);
+                continue;
+            }
+            let [first, second, .., callers] = objects.tuple::<5>(entry)?;
+            match (objects.get(first), objects.get(second)) {
+                (Object::Int(-1), _) | (_, Object::Int(-1)) => dialect.lacks_counts = true,
+                _ => dialect.swaps_counts |= objects.count(first)? > objects.count(second)?,
+            }
+            let edge = objects.dict(callers)?.first().map(|&[_, edge]| objects.get(edge));
+            dialect.lacks_edge_times |= matches!(edge, Some(Object::Int(_)));
+        }
+        Ok(dialect)
+    }
+}
+
+fn is_sampling_mark(objects: &Objects, key: ObjectId) -> bool {
+    let name = objects.tuple(key).and_then(|[name]| objects.text(name));
+    name.is_ok_and(|name| name.as_bytes() == b"__sampled__")
+}
+
 pub fn read(bytes: &[u8]) -> Result<Profile> {
     let (objects, root) = marshal::parse(bytes)?;
+    let dialect = Dialect::of(&objects, objects.dict(root)?)?;
     let mut profile = ForeignProfile::new(Source::Pstats, bytes);
+    if dialect.lacks_counts {
+        profile.lack_counts();
+    }
+    if dialect.lacks_edge_times {
+        profile.lack_edge_times();
+    }
+    // A count that is absent is kept as one, so that a row with no time is still a row.
+    let count = |id| if dialect.lacks_counts { Ok(1) } else { objects.count(id) };
+    let summary = |[calls, primitive, own, total]: [ObjectId; 4]| -> Result<Summary> {
+        let (calls, primitive_calls) = (count(calls)?, count(primitive)?);
+        Ok(Summary { calls, primitive_calls, own: objects.time(own)?, total: objects.time(total)? })
+    };
     // By the name's object, so that one long name used often is still looked at once.
     let mut known: FxHashMap<(ObjectId, u32, ObjectId), FunctionId> = FxHashMap::default();
     let mut builtins: FxHashMap<ObjectId, Function> = FxHashMap::default();
@@ -36,26 +85,28 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
         }))
     };
     for &[key, entry] in objects.dict(root)? {
+        if is_sampling_mark(&objects, key) {
+            continue;
+        }
         let callee = function(&mut profile, key)?;
-        let [primitive_calls, calls, own, total, callers] = objects.tuple(entry)?;
-        profile.add_totals(callee, summary(&objects, [calls, primitive_calls, own, total])?)?;
+        let [first, second, own, total, callers] = objects.tuple(entry)?;
+        let [calls, primitive] =
+            if dialect.swaps_counts { [first, second] } else { [second, first] };
+        profile.add_totals(callee, summary([calls, primitive, own, total])?)?;
         let callers = objects.dict(callers)?;
         profile.expect_edges(callers.len())?;
         for &[key, edge] in callers {
-            // The pure-Python `profile` module has no times for edges, and we invent none.
-            if let Object::Int(_) = objects.get(edge) {
-                break;
-            }
             let caller = function(&mut profile, key)?;
-            profile.add_edge(caller, callee, summary(&objects, objects.tuple(edge)?)?)?;
+            let edge = match objects.get(edge) {
+                Object::Int(_) => {
+                    Summary { calls: count(edge)?, primitive_calls: 0, own: 0, total: 0 }
+                }
+                _ => summary(objects.tuple(edge)?)?,
+            };
+            profile.add_edge(caller, callee, edge)?;
         }
     }
     profile.finish()
-}
-
-fn summary(objects: &Objects, [calls, primitive, own, total]: [ObjectId; 4]) -> Result<Summary> {
-    let (calls, primitive_calls) = (objects.count(calls)?, objects.count(primitive)?);
-    Ok(Summary { calls, primitive_calls, own: objects.time(own)?, total: objects.time(total)? })
 }
 
 /// From `<built-in method time.sleep>` or `<method 'append' of 'list' objects>`.
@@ -104,44 +155,38 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let mut out = Writer(out);
     out.begin_dict()?;
     for (key, (totals, callers)) in &entries {
-        write_entry(
-            &mut out,
-            key,
-            5,
-            [totals.outermost_calls, totals[Measure::Calls]],
-            totals,
-            clock,
-        )?;
+        let counts = [Measure::OutermostCalls, Measure::Calls];
+        write_key(&mut out, key)?;
+        write_figures(&mut out, 5, counts, totals, clock)?;
         out.begin_dict()?;
         for (key, edge) in callers {
-            write_entry(
-                &mut out,
-                key,
-                4,
-                [edge[Measure::Calls], edge.outermost_calls],
-                edge,
-                clock,
-            )?;
+            write_key(&mut out, key)?;
+            match edge.get(Measure::Total, clock) {
+                Some(_) => write_figures(&mut out, 4, [counts[1], counts[0]], edge, clock)?,
+                None => out.count(edge.get(Measure::Calls, clock))?,
+            }
         }
         out.end_dict()?;
     }
     Ok(out.end_dict()?)
 }
 
-fn write_entry(
+fn write_key(out: &mut Writer, (file, line, name): &Key) -> std::io::Result<()> {
+    out.tuple(3)?;
+    out.text(file)?;
+    out.count(Some((*line).into()))?;
+    out.text(name)
+}
+
+fn write_figures(
     out: &mut Writer,
-    (file, line, name): &Key,
     length: u8,
-    counts: [u128; 2],
+    counts: [Measure; 2],
     totals: &Totals,
     clock: Clock,
 ) -> std::io::Result<()> {
-    out.tuple(3)?;
-    out.text(file)?;
-    out.count((*line).into())?;
-    out.text(name)?;
     out.tuple(length)?;
-    counts.into_iter().try_for_each(|count| out.count(count))?;
+    counts.into_iter().try_for_each(|count| out.count(totals.get(count, clock)))?;
     let seconds = |measure| totals.seconds(measure, clock).unwrap_or_default();
     out.float(seconds(Measure::Own))?;
     out.float(seconds(Measure::Total))

@@ -238,6 +238,10 @@ impl MeasureSet {
         Self(Self::ALL.0 & !self.0)
     }
 
+    pub fn without(self, measure: Measure) -> Self {
+        Self(self.0 & !(1 << measure.column()))
+    }
+
     pub fn add(&mut self, other: Self) {
         self.0 |= other.0;
     }

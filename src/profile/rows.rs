@@ -94,7 +94,8 @@ impl Profile {
     ) -> Vec<Row> {
         let mut rows: IndexMap<(FunctionId, FunctionId), Row, FxBuildHasher> = IndexMap::default();
         for (index, (key, strand)) in self.strands.iter().enumerate() {
-            let absent = self.session(key.session).absent();
+            let session = self.session(key.session);
+            let (absent, absent_on_edges) = (session.absent(), session.absent_on_edges());
             for (caller, record) in strand.calls() {
                 let ((caller, function), level) = place(caller, record);
                 if level == Level::Uncounted {
@@ -107,7 +108,7 @@ impl Profile {
                     span: Span::of(index),
                 });
                 row.totals.add_record(&record.figures, level);
-                row.totals.absent.add(absent);
+                row.totals.absent.add(if caller == NONE { absent } else { absent_on_edges });
                 row.span.widen(self, key);
             }
         }

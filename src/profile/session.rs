@@ -29,12 +29,23 @@ pub struct Session {
     /// What it recorded. The first files do not say, and have what their source always had.
     #[serde(default)]
     pub measures: Option<MeasureSet>,
+    /// Whether its edges have only a count.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_edge_times: bool,
 }
 
 impl Session {
     /// The measures that it did not record.
     pub fn absent(&self) -> MeasureSet {
         self.measures.unwrap_or_else(|| self.source.first_measures()).others()
+    }
+
+    pub fn absent_on_edges(&self) -> MeasureSet {
+        let mut absent = self.absent();
+        if self.lacks_edge_times {
+            absent.add(MeasureSet::ALL.without(Measure::Calls));
+        }
+        absent
     }
 }
 

@@ -69,7 +69,10 @@ impl Totals {
             (Origin::Stored { .. }, _) => (!self.absent.has(measure)).then(|| self[measure]),
             (Origin::Difference(whole, part), _) => Some(get(whole)?.saturating_sub(get(part)?)),
             (Origin::ByClock { cpu, wall }, _) => get(if clock == Clock::Cpu { cpu } else { wall }),
-            (_, Measure::OutermostCalls) => get(Measure::Calls).and(Some(self.outermost_calls)),
+            // Data that has no total time has not told recursive calls apart.
+            (_, Measure::OutermostCalls) => get(Measure::Calls)
+                .and(get(Measure::OnStack).or(get(Measure::CpuTotal)))
+                .and(Some(self.outermost_calls)),
             // Other profilers' wall time has whatever awaiting they counted in it already.
             (_, Measure::WallTotal) => Some(get(Measure::OnStack)? + self[Measure::Awaited]),
             (_, Measure::Average) => Some(get(Measure::Total)? / get(Measure::Calls)?.max(1)),

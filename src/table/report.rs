@@ -94,11 +94,11 @@ impl Report<'_> {
         let mut functions = query.functions(profile)?;
         let calls: u128 =
             (0..functions.len()).map(|row| functions.totals(row)[Measure::Calls]).sum();
-        let mut headline = format!(
-            "{} of {}",
-            plural(calls.try_into().unwrap_or(usize::MAX), "call"),
-            plural(functions.len(), "function")
-        );
+        let mut headline = plural(functions.len(), "function");
+        if profile.has(Measure::Calls) {
+            let calls = plural(calls.try_into().unwrap_or(usize::MAX), "call");
+            headline = format!("{calls} of {headline}");
+        }
         if !profile.contexts.is_empty() {
             headline += &format!(" in {}", plural(profile.contexts.len(), "thread"));
         }

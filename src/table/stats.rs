@@ -127,7 +127,10 @@ fn cell((sheet, row): Located, field: &str) -> Cell {
             function.file.to_string(),
             format!(":{} {}", function.line, function.name()),
         ),
-        ("ncall", Some(_)) if totals[Measure::Calls] != totals.outermost_calls => {
+        ("ncall", Some(_))
+            if sheet.field(row, "nactualcall") != Value::Absent
+                && totals[Measure::Calls] != totals.outermost_calls =>
+        {
             format!("{}/{}", totals[Measure::Calls], totals.outermost_calls).into()
         }
         _ => match sheet.field(row, field) {

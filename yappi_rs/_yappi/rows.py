@@ -146,7 +146,7 @@ class YFuncStat(_CodeStat, measures_of="function"):
         return YChildFuncStats._of(self._sheet.callees(self._row))
 
     def is_recursive(self) -> bool:
-        return self.ncall != self.nactualcall
+        return self.nactualcall is not None and self.ncall != self.nactualcall
 
     def strip_dirs(self) -> Self:
         self._move_to(self._sheet.with_bare_file_names())

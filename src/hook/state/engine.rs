@@ -91,6 +91,7 @@ pub fn new_session(process: &Process) -> Session {
         python: process.python.clone(),
         started_ns: started as u64,
         measures: Some(MeasureSet::ALL),
+        lacks_edge_times: false,
     }
 }
 
