@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use serde::de::{self, IgnoredAny, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::profile::{Figures, Kinds, Level, Line, Measure, Nesting, Record, SessionId};
+use crate::profile::{Figures, Kin, Kinds, Level, Line, Measure, Nesting, Record, SessionId};
 
 /// The most entries in any one array.
 const MOST_ROWS: usize = 20_000_000;
@@ -79,8 +79,22 @@ pub fn index<E: de::Error>(value: u64) -> Result<u32, E> {
     value.try_into().map_err(|_| E::custom(format!("the index {value} is out of range")))
 }
 
-const LEVELS: [Level; 4] =
-    [Level::Outermost, Level::Recursive, Level::InOtherStrand, Level::Uncounted];
+/// A view's level takes two of the lowest six bits, and its kin two of the next six. Those are zero
+/// for the same context under another tag, which is all that the first files could say.
+fn level_bits(level: Level) -> u64 {
+    match level {
+        Level::Outermost => 0,
+        Level::Recursive => 1,
+        Level::InOtherStrand(kin) => 2 | u64::from(!kin.context) << 6 | u64::from(kin.tag) << 7,
+        Level::Uncounted => 3,
+    }
+}
+
+fn level_of(bits: u64) -> Level {
+    let kin = Kin { context: bits >> 6 & 1 == 0, tag: bits >> 7 & 1 == 1 };
+    [Level::Outermost, Level::Recursive, Level::InOtherStrand(kin), Level::Uncounted]
+        [bits as usize & 3]
+}
 
 const RECORD_LENGTH: usize = 3 + Kinds::PATHS.columns();
 const LINE_LENGTH: usize = 2 + Kinds::LINES.columns();
@@ -100,7 +114,7 @@ pub fn from_row(figures: &[u64], kind: Kinds) -> Figures {
 impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Nesting { function, edge, instance } = self.nesting;
-        let levels = function as u64 | (edge as u64) << 2 | (instance as u64) << 4;
+        let levels = level_bits(function) | level_bits(edge) << 2 | level_bits(instance) << 4;
         let keys = [self.link.wrapping_add(1).into(), self.function.into(), levels];
         to_row::<RECORD_LENGTH>(&keys, &self.figures, Kinds::PATHS).serialize(serializer)
     }
@@ -110,7 +124,7 @@ impl<'de> Deserialize<'de> for Record {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Numbers([link, function, levels, figures @ ..]) =
             Numbers::<RECORD_LENGTH>::deserialize(deserializer)?;
-        let level = |shift: u64| LEVELS[(levels >> shift & 3) as usize];
+        let level = |shift: u64| level_of(levels >> shift);
         Ok(Self {
             link: index::<D::Error>(link)?.wrapping_sub(1),
             function: index(function)?,

@@ -34,5 +34,5 @@ pub use model::Profile;
 pub use owner::{Context, ContextId, ContextKind, FOLDED_CONTEXT, StrandKey, Tag};
 pub use select::{CodeFilter, Selection};
 pub use session::{Session, SessionId, Source};
-pub use strand::{Level, Line, NONE, Nesting, ORIGINS_KEPT, Record, Strand, StrandSum};
+pub use strand::{Kin, Level, Line, NONE, Nesting, ORIGINS_KEPT, Record, Strand, StrandSum};
 pub use totals::Clock;

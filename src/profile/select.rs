@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use wildmatch::WildMatch;
 
 use super::{
-    Context, ContextId, Function, FunctionId, Level, Merger, NONE, Nesting, Profile, Record,
+    Context, ContextId, Function, FunctionId, Kin, Level, Merger, NONE, Nesting, Profile, Record,
     SessionId, Strand, StrandKey, Tag,
 };
 use crate::error::{Error, Result};
@@ -101,7 +101,7 @@ impl Profile {
         });
         let mut chosen: Vec<_> = chosen.cloned().collect();
         if selection.narrows_strands() {
-            isolate_lone_strands(&mut chosen);
+            self.isolate(&mut chosen);
         }
         self.with_strands(chosen)
     }
@@ -111,7 +111,7 @@ impl Profile {
         let wanted = |key: &StrandKey| key.context.is_some_and(|index| contexts.contains(&index));
         let mut chosen: Vec<_> = self.strands.iter().filter(|(k, _)| wanted(k)).cloned().collect();
         if chosen.len() < self.strands.len() {
-            isolate_lone_strands(&mut chosen);
+            self.isolate(&mut chosen);
         }
         self.with_strands(chosen)
     }
@@ -142,6 +142,41 @@ impl Profile {
             (!kept.edges.is_empty()).then(|| (key.clone(), kept))
         });
         self.with_strands(strands.collect())
+    }
+
+    /// A call that is nested in another strand's stays so only if that strand is sure to be chosen.
+    fn isolate(&self, chosen: &mut [(StrandKey, Strand)]) {
+        type Family = (Kin, u32, Option<u64>, Option<u32>, Option<Tag>);
+        // Only the contexts of one thread share a stack.
+        let family = |key: &StrandKey, kin: Kin| -> Family {
+            let thread = key.context.map(|index| self.context(index).native_id);
+            let (context, tag) = (key.context.filter(|_| kin.context), key.tag.as_ref());
+            (kin, key.session, thread, context, tag.filter(|_| kin.tag).cloned())
+        };
+        let kins = [(true, false), (false, true), (false, false)];
+        let kins = kins.map(|(context, tag)| Kin { context, tag });
+        let sizes = |strands: &[(StrandKey, Strand)]| {
+            let mut sizes: FxHashMap<Family, usize> = FxHashMap::default();
+            for (key, _) in strands {
+                kins.iter().for_each(|&kin| *sizes.entry(family(key, kin)).or_default() += 1);
+            }
+            sizes
+        };
+        let (all, kept) = (sizes(&self.strands), sizes(chosen));
+        for (key, strand) in chosen {
+            let [in_context, in_tag, in_thread] = kins.map(|kin| {
+                let family = family(key, kin);
+                (kept[&family], kept[&family] == all[&family])
+            });
+            // The profile may have been narrowed before, so a family needs more than this strand.
+            let is_there = |(size, is_whole): (usize, bool), least| is_whole && size > least;
+            strand.isolate_unless(|kin| match kin {
+                Kin { context: false, tag: false } => {
+                    is_there(in_thread, in_context.0 + in_tag.0 - 1)
+                }
+                _ => kin.context && is_there(in_context, 1) || kin.tag && is_there(in_tag, 1),
+            });
+        }
     }
 
     /// A profile of `strands`, which use this profile's indices, and of what they refer to.
@@ -176,14 +211,5 @@ impl Profile {
         let sources = std::mem::take(&mut stripped.sources).into_iter();
         stripped.sources = sources.map(|((file, n), text)| ((file.file_name(), n), text)).collect();
         stripped
-    }
-}
-
-/// A strand that is all that is left of its context has no other strand to be nested in.
-fn isolate_lone_strands(chosen: &mut [(StrandKey, Strand)]) {
-    let mut counts: FxHashMap<Option<u32>, usize> = FxHashMap::default();
-    chosen.iter().for_each(|(key, _)| *counts.entry(key.context).or_default() += 1);
-    for (_, strand) in chosen.iter_mut().filter(|(key, _)| counts[&key.context] == 1) {
-        strand.isolate();
     }
 }

@@ -20,15 +20,31 @@ pub enum Level {
     Outermost,
     /// Inside such a call in the same strand.
     Recursive,
-    /// Inside such a call in another strand only: outermost once this strand is looked at alone.
-    InOtherStrand,
+    /// Inside such a call in other strands only: outermost once those are left out.
+    InOtherStrand(Kin),
     /// The record plays no part in this view.
     Uncounted,
 }
 
+/// What the strands of the surrounding calls have in common with a record's own, if anything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Kin {
+    pub context: bool,
+    pub tag: bool,
+}
+
 impl Level {
+    /// In a selection that has the surrounding calls' strands, or has not.
+    pub fn isolated_unless(self, has_those: impl Fn(Kin) -> bool) -> Self {
+        if matches!(self, Self::InOtherStrand(kin) if !has_those(kin)) {
+            Self::Outermost
+        } else {
+            self
+        }
+    }
+
     pub fn isolated(self) -> Self {
-        if self == Self::InOtherStrand { Self::Outermost } else { self }
+        self.isolated_unless(|_| false)
     }
 }
 
@@ -113,10 +129,10 @@ impl Strand {
         }
     }
 
-    /// Prepares the strand to be looked at without those of other tags or contexts.
-    pub fn isolate(&mut self) {
+    /// Prepares the strand to be looked at without some of those of other tags or contexts.
+    pub fn isolate_unless(&mut self, has_those: impl Fn(Kin) -> bool) {
         for record in self.paths.iter_mut().chain(&mut self.edges) {
-            record.nesting = record.nesting.map(Level::isolated);
+            record.nesting = record.nesting.map(|level| level.isolated_unless(&has_those));
         }
     }
 

@@ -58,7 +58,8 @@ fn random_figures(random: &mut fastrand::Rng, rows: Kinds) -> Figures {
 
 fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand {
     let record = |random: &mut fastrand::Rng, link| {
-        let level = [Level::Outermost, Level::Recursive, Level::InOtherStrand][random.usize(..3)];
+        let elsewhere = Level::InOtherStrand(Kin { context: random.bool(), tag: random.bool() });
+        let level = [Level::Outermost, Level::Recursive, elsewhere][random.usize(..3)];
         Record {
             link,
             function: functions[random.usize(..functions.len())],

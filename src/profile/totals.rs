@@ -66,7 +66,14 @@ impl Totals {
     pub fn get(&self, measure: Measure, clock: Clock) -> Option<u128> {
         let get = |measure| self.get(measure, clock);
         match (measure.origin(), measure) {
-            (Origin::Stored { .. }, _) => (!self.absent.has(measure)).then(|| self[measure]),
+            (Origin::Stored { .. }, _) if self.absent.has(measure) => None,
+            // The calls that surrounded these may have been taken away, as by `pop_tag`.
+            (Origin::Stored { combine: Combine::Inclusive(Some(own)), .. }, _) => {
+                Some(self[measure].max(self[own]))
+            }
+            // A call may have begun in an earlier window, or have run under other tags too.
+            (_, Measure::MaxCall) => Some(self[measure].min(get(Measure::WallTotal)?)),
+            (Origin::Stored { .. }, _) => Some(self[measure]),
             (Origin::Difference(whole, part), _) => Some(get(whole)?.saturating_sub(get(part)?)),
             (Origin::ByClock { cpu, wall }, _) => get(if clock == Clock::Cpu { cpu } else { wall }),
             // Data that has no total time has not told recursive calls apart.

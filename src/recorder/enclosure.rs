@@ -3,7 +3,8 @@
 //! A call is recursive to a reader only if that reader also has the call that surrounds it. An
 //! outer call that began before a capture opened, or before a lease began, is not theirs.
 
-use crate::profile::{Level, Nesting};
+use super::leases::Leases;
+use crate::profile::{Kin, Level, Nesting};
 
 /// Who a strand is being read for.
 #[derive(Clone, Copy, Debug)]
@@ -43,33 +44,44 @@ pub struct Enclosure {
     pub anywhere: Reach,
     /// Those of the same context and tag.
     pub in_strand: Reach,
+    /// What those of other strands share with it.
+    pub kin: Kin,
 }
 
 /// By function, by edge and by instance. Each is packed in a word, which compares faster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Enclosures([u32; 3]);
 
+/// A count of leases leaves this bit of its byte free, for the kin.
+const KIN: u8 = 0x80;
+const _: () = assert!(Leases::MOST < KIN as usize);
+
 impl Enclosures {
     pub fn new(views: [Enclosure; 3]) -> Self {
-        Self(views.map(|Enclosure { anywhere, in_strand }| {
+        Self(views.map(|Enclosure { anywhere, in_strand, kin }| {
             u32::from_ne_bytes([
                 anywhere.captures,
-                anywhere.leases,
+                anywhere.leases | (KIN * u8::from(kin.context)),
                 in_strand.captures,
-                in_strand.leases,
+                in_strand.leases | (KIN * u8::from(kin.tag)),
             ])
         }))
+    }
+
+    /// As if nothing surrounded the call in the views that are not `kept`.
+    pub fn only(self, kept: [bool; 3]) -> Self {
+        Self(std::array::from_fn(|view| self.0[view] * u32::from(kept[view])))
     }
 
     pub fn nesting(self, reader: Reader) -> Nesting {
         let [function, edge, instance] = self.0.map(|word| {
             let [a, b, c, d] = word.to_ne_bytes();
             let (anywhere, in_strand) =
-                (Reach { captures: a, leases: b }, Reach { captures: c, leases: d });
+                (Reach { captures: a, leases: b & !KIN }, Reach { captures: c, leases: d & !KIN });
             if in_strand.includes(reader) {
                 Level::Recursive
             } else if anywhere.includes(reader) {
-                Level::InOtherStrand
+                Level::InOtherStrand(Kin { context: b & KIN != 0, tag: d & KIN != 0 })
             } else {
                 Level::Outermost
             }

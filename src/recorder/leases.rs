@@ -11,7 +11,7 @@ pub struct Leases(Arc<[LeaseId]>);
 
 impl Leases {
     /// Positions must fit a byte.
-    pub const MOST: usize = 200;
+    pub const MOST: usize = 127;
 
     pub fn iter(&self) -> impl Iterator<Item = LeaseId> {
         self.0.iter().copied()

@@ -12,10 +12,10 @@ use super::table_bytes;
 use super::tree::Tree;
 use crate::profile::{FunctionId, NONE};
 
-type Key = u64;
+pub type Key = u64;
 
 /// A call is a call of a function, along an edge, and perhaps on an instance.
-fn keys(caller: FunctionId, callee: Callee) -> [Option<Key>; 3] {
+pub fn keys(caller: FunctionId, callee: Callee) -> [Option<Key>; 3] {
     let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
     [
         Some(pair(NONE, callee.function)),
@@ -78,10 +78,14 @@ impl Mirror {
                 leases: ours.leases.shared_with(&theirs.leases),
             };
             found.anywhere.widen(reach);
-            if ours.context == theirs.context && ours.marks.has_same_tag(&theirs.marks) {
-                found.in_strand.widen(reach);
+            match (ours.context == theirs.context, ours.marks.has_same_tag(&theirs.marks)) {
+                (true, true) => found.in_strand.widen(reach),
+                (true, false) => found.kin.context = true,
+                (false, true) => found.kin.tag = true,
+                (false, false) => {}
             }
-            if call.strand == strand {
+            // Or a recursion with a tag for each level would look at every level each time.
+            if call.strand == strand || found.kin.context && strands.is_tag_unused(strand) {
                 break;
             }
             depth = call.links[view].map_or(NONE, |(_, outer)| outer);

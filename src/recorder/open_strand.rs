@@ -157,6 +157,12 @@ impl OpenStrands {
         self.by_part.get(part).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether it is the only strand with its tag, and no call has been booked to it.
+    pub fn is_tag_unused(&self, id: StrandId) -> bool {
+        let is_alone = |tag: &Tag| self.in_part(&Part::Tag(tag.clone())) == [id];
+        self[id].nodes.is_empty() && self[id].owner.marks.tag.as_ref().is_some_and(is_alone)
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = StrandId> {
         self.all.iter().map(|(id, _)| id as StrandId)
     }
