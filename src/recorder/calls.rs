@@ -9,6 +9,7 @@ use super::enclosure::Enclosures;
 use super::leases::Leases;
 use super::marks::Marks;
 use super::open_strand::{OpenStrands, add_time};
+use super::outliving::Chain;
 use super::stack::{Parked, Stack};
 use super::suspension::Suspension;
 use super::table_bytes;
@@ -33,6 +34,7 @@ pub struct Recorder {
     pub(super) suspended: FxHashMap<usize, Suspension>,
     /// Regions that were open in a frame when it suspended, innermost first.
     pub(super) held_regions: FxHashMap<usize, Vec<Suspension>>,
+    pub(super) chain: Chain,
     /// How many nodes and strands have been emptied since the last compaction.
     pub(super) emptied: usize,
     /// At most how many paths have lost their last use since paths were last compacted.
@@ -61,6 +63,7 @@ impl Recorder {
             parked: FxHashMap::default(),
             suspended: FxHashMap::default(),
             held_regions: FxHashMap::default(),
+            chain: Chain::default(),
             emptied: 0,
             paths_freed: 0,
             strands_after_drop: 0,

@@ -4,8 +4,8 @@
 //! [strand](open_strand). A call belongs to the strand in which it began. A thread has one running
 //! [stack](stack), and parks one for each greenlet that is switched out.
 //!
-//! [`Recorder`] is declared in `calls`. The files that add to it are `stacks`, `steps`, `regions`,
-//! `lines`, `read` and `compact`, and the rest are its parts.
+//! [`Recorder`] is declared in `calls`. The files that add to it are `stacks`, `steps`,
+//! `outliving`, `regions`, `lines`, `read` and `compact`, and the rest are its parts.
 
 mod absorbed;
 mod budget;
@@ -21,6 +21,7 @@ mod marks;
 mod memory;
 mod mirror;
 mod open_strand;
+mod outliving;
 mod paths;
 mod read;
 mod regions;

@@ -130,6 +130,14 @@ impl Paths {
         self.by_key.find(hash(caller, site), is_it).copied()
     }
 
+    /// Past the budget it is the calling site instead.
+    pub fn calling_function(&self, path: PathId) -> Option<FunctionId> {
+        match self[path].caller() {
+            Caller::Path(parent) => self.all.get(parent as usize).map(|parent| parent.function),
+            Caller::Site(site) => Some(site),
+        }
+    }
+
     /// It must be new.
     pub fn insert(&mut self, caller: Caller, callee: Callee, is_recursive: bool) -> PathId {
         let (id, all) = (self.all.len() as PathId, &self.all);

@@ -56,7 +56,12 @@ impl Recorder {
             return;
         }
         self.book_strand(now);
+        // A reader on another thread may come between two of a chain's suspensions.
+        if !self.may_chain_go_on() {
+            self.end_chain();
+        }
         self.stack.settle(&mut self.tree, &mut self.strands, now);
+        self.keep_chain_going();
         // Reading one request must not cost a visit to every other request's greenlets and tasks.
         let any = |test: fn(&OpenStrand) -> bool, all: &OpenStrands| {
             strands.is_none_or(|ids| ids.iter().any(|&id| test(&all[id])))

@@ -41,7 +41,7 @@ impl Recorder {
             return true;
         }
         let Some(suspension) = self.end_suspension(activation, now.wall) else { return false };
-        let place = self.place_to_resume(callee, suspension.place, awaits, entry);
+        let place = self.place_to_resume(callee, &suspension, awaits, entry);
         self.tree.count_resume(place);
         self.stack.push_step(place, activation, suspension.flags, suspension.progress.elapsed, now);
         if let Some(line) = suspension.line {
@@ -54,7 +54,13 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn place_to_resume(&mut self, callee: Callee, left: Place, awaits: bool, how: Entry) -> Place {
+    fn place_to_resume(
+        &mut self,
+        callee: Callee,
+        &Suspension { place: left, has_moved, .. }: &Suspension,
+        awaits: bool,
+        how: Entry,
+    ) -> Place {
         let began_in = self.tree[left.node].strand;
         // A coroutine stays with the tag it began under. A generator works for its consumer.
         let stays = began_in == self.strand
@@ -65,6 +71,7 @@ impl Recorder {
         };
         let parent = self.stack.innermost().map_or(NONE, |call| call.node);
         let has_same_caller = left.overflow == NONE
+            && !has_moved
             && self.tree.is_under(left.node, parent)
             && self.tree.paths[left.path].site == callee.site;
         match strand == began_in && (has_same_caller || how == Entry::Thrown && awaits) {
@@ -105,13 +112,21 @@ impl Recorder {
     /// Ends a step that is not the last.
     #[inline]
     pub fn suspend(&mut self, activation: Activation, awaiting: bool, now: Stamp) {
+        if self.has_chain() && !(awaiting && self.may_chain_go_on()) {
+            self.end_chain();
+        }
+        let mut is_in_chain = self.has_chain();
         if !self.stack.is_innermost(activation) {
             let Some(depth) = self.stack.depth_of(activation) else { return };
+            is_in_chain |= self.stack.calls[depth..].iter().any(|it| self.tree.is_nested(it.node));
             self.hold_regions(depth + 1, activation.frame, awaiting, now);
         }
         if let Some(suspension) = self.suspend_innermost(awaiting, now) {
             let stale = self.suspended.insert(activation.frame, suspension);
             stale.inspect(|stale| self.stop_accruing(stale));
+            if awaiting && (is_in_chain || self.tree.is_nested(suspension.place.node)) {
+                self.add_to_chain(activation.frame);
+            }
         }
     }
 
@@ -136,6 +151,9 @@ impl Recorder {
 
     #[inline(always)]
     fn end_suspension(&mut self, activation: Activation, wall: u64) -> Option<Suspension> {
+        if self.has_chain() {
+            self.end_chain();
+        }
         let mut suspension = self.suspended.remove(&activation.frame)?;
         self.stop_accruing(&suspension);
         if suspension.progress.code != activation.code {

@@ -31,6 +31,8 @@ pub struct Suspension {
     pub flags: u8,
     /// Recording stopped meanwhile, so the call may have ended unseen.
     pub paused: bool,
+    /// Its place is only for its awaiting, and is not the one for its steps.
+    pub has_moved: bool,
     pub line: Option<SuspendedLine>,
 }
 
@@ -44,6 +46,7 @@ impl Suspension {
             place: stack.place(depth),
             flags: call.flags & flag::LASTING,
             paused: false,
+            has_moved: false,
             line: None,
         }
     }

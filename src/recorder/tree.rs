@@ -59,7 +59,7 @@ pub struct Tree {
     /// Nodes that another has replaced as their path's latest. No other node needs looking up, so
     /// a request that runs undisturbed puts nothing here.
     displaced: HashTable<NodeId>,
-    /// The nodes past the budget.
+    /// The nodes past the budget, and twins.
     edges: FxHashMap<(PathId, StrandId, Enclosures), NodeId>,
     loan: Loan,
     #[cfg(test)]
@@ -192,6 +192,35 @@ impl Tree {
             *self.edges.entry((path, strand, enclosures)).or_insert(node)
         });
         Place { path, node, overflow }
+    }
+
+    #[inline(always)]
+    pub fn is_nested(&self, node: NodeId) -> bool {
+        self[node].enclosures != Enclosures::default()
+    }
+
+    /// A node like this one that is nested only in the views that are `kept`. No call is led to it.
+    pub fn twin(&mut self, node: NodeId, kept: [bool; 3], strands: &mut OpenStrands) -> NodeId {
+        let (key, enclosures) = (self[node].key(), self[node].enclosures.only(kept));
+        if enclosures == self[node].enclosures {
+            return node;
+        }
+        self.edges.get(&(key.path, key.strand, enclosures)).copied().unwrap_or_else(|| {
+            let twin = self.push(key, enclosures, strands);
+            *self.edges.entry((key.path, key.strand, enclosures)).or_insert(twin)
+        })
+    }
+
+    /// The call of another strand that this node's calls were made from, if they were, and if many
+    /// more strands lie between that and the bottom of the stack.
+    pub fn deep_caller(&self, node: NodeId) -> Option<PathId> {
+        const MOST_NESTED_STRANDS: usize = 32;
+        let caller = self.nodes.get(self[node].parent as usize)?;
+        (caller.strand != self[node].strand).then_some(())?;
+        let outwards = std::iter::successors(Some(caller), |it| self.nodes.get(it.parent as usize));
+        let mut changes =
+            outwards.clone().zip(outwards.skip(1)).filter(|(a, b)| a.strand != b.strand);
+        changes.nth(MOST_NESTED_STRANDS).map(|_| caller.path)
     }
 
     fn intern_path(&mut self, caller: Caller, callee: Callee) -> PathId {

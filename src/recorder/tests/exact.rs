@@ -51,6 +51,39 @@ fn only_the_last_reading_counts_open_calls() {
 }
 
 #[test]
+fn a_recursive_coroutine_awaits_for_itself_unless_the_outer_call_awaits_it() {
+    for is_awaited in [false, true] {
+        let mut rig = Rig::new(100);
+        rig.step(1, 1, true, Entry::First).step(1, 2, true, Entry::First).pass(2, 2);
+        rig.suspend(1, 2, true);
+        match is_awaited {
+            true => rig.suspend(1, 1, true).pass(300, 0).step(1, 1, true, Entry::Resumed),
+            false => rig.exit(1, 1).pass(300, 0),
+        };
+        rig.step(1, 2, true, Entry::Resumed).pass(1, 1).exit(1, 2).exit(1, 1);
+        let t = rig.totals(1);
+        assert_eq!((t[Calls], t[OnStack], t[Awaited], t[MaxCall]), (2, 3, 300, 303));
+    }
+}
+
+#[test]
+fn a_recursion_across_contexts_and_tags_is_counted_once_in_every_selection() {
+    let mut rig = Rig::new(100);
+    for (frame, (context, tag)) in [(1, 7), (2, 8), (2, 9), (3, 8)].into_iter().enumerate() {
+        let marks = Marks { tag: Some(Tag::Int(tag)), capture: None };
+        rig.with(|it, now| it.set_strand(context, &marks, now)).call(1, frame).pass(10, 10);
+    }
+    let whole = rig.profile();
+    let expected =
+        [(None, None, 40), (Some(2), None, 30), (None, Some(8), 30), (Some(2), Some(9), 20)];
+    for (context, tag, total) in expected {
+        let tags = tag.map(Tag::Int).into_iter().collect();
+        let chosen = whole.select(&Selection { context, tags, ..Selection::default() }).unwrap();
+        assert_eq!(totals(&chosen)[&1][OnStack], total, "{context:?} {tag:?}");
+    }
+}
+
+#[test]
 fn a_throw_stays_on_the_path_that_was_awaiting() {
     let mut rig = Rig::new(100);
     rig.step(1, 1, true, Entry::First).step(2, 2, true, Entry::First);

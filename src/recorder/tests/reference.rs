@@ -4,12 +4,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::rig::{FIRST_USER, Rig, TICK, edges, totals};
+use super::rig::{FIRST_USER, Rig, TICK, assert_totals_cover_their_parts, edges, totals};
 use crate::ledger::{Reading, UserId};
 use crate::profile::Measure::*;
 use crate::profile::totals::Totals;
 use crate::profile::tree::Weight;
-use crate::profile::{FunctionId, Profile, Tag};
+use crate::profile::{FunctionId, Profile, Selection, Tag};
 use crate::recorder::{Capture, Entry, Marks, Wanted};
 
 const PLAIN: std::ops::RangeInclusive<u32> = 1..=3;
@@ -46,6 +46,8 @@ impl KnownCall {
 struct Suspended {
     calls: Vec<KnownCall>,
     below: Vec<KnownCall>,
+    /// From this depth on, the calls below it have suspended along with it.
+    along_from: usize,
 }
 
 #[derive(Clone, Default)]
@@ -88,10 +90,10 @@ impl Reference {
     }
 
     /// Applies `change` to the function's and the edge's totals for each of the call's readers,
-    /// saying if the call is the outermost that this reader has.
+    /// saying if the call is the outermost that this reader has from that depth on.
     fn update(
         &mut self,
-        below: &[KnownCall],
+        (below, from): (&[KnownCall], usize),
         call: &KnownCall,
         change: impl Fn(&mut Totals, bool),
     ) {
@@ -99,10 +101,14 @@ impl Reference {
         {
             let is_like =
                 |outer: &KnownCall| outer.function == call.function && outer.readers.contains(who);
-            change(expected.totals.entry(call.function).or_default(), !below.iter().any(is_like));
+            change(
+                expected.totals.entry(call.function).or_default(),
+                !below[from..].iter().any(is_like),
+            );
             if let Some(caller) = below.last() {
-                let is_nested =
-                    below.windows(2).any(|w| w[0].function == caller.function && is_like(&w[1]));
+                let is_nested = below[from.saturating_sub(1)..]
+                    .windows(2)
+                    .any(|w| w[0].function == caller.function && is_like(&w[1]));
                 change(
                     expected.edges.entry((caller.function, call.function)).or_default(),
                     !is_nested,
@@ -113,7 +119,7 @@ impl Reference {
 
     fn push(&mut self, call: KnownCall, is_new: bool) {
         let below = self.stack().clone();
-        self.update(&below, &call, |totals, outermost| {
+        self.update((&below, 0), &call, |totals, outermost| {
             totals[Calls] += u128::from(is_new);
             totals.outermost_calls += u128::from(is_new && outermost);
             totals[Resumes] += u128::from(!is_new);
@@ -151,7 +157,7 @@ impl Reference {
             let stack = self.greenlets[index].stack.clone();
             for (depth, call) in stack.iter().enumerate() {
                 let own = u128::from(depth + 1 == stack.len());
-                self.update(&stack[..depth], call, |totals, outermost| {
+                self.update((&stack[..depth], 0), call, |totals, outermost| {
                     totals[OnStack] += u128::from(wall * u64::from(outermost));
                     totals[CpuTotal] += u128::from(cpu * u64::from(outermost));
                     totals[WallOwn] += own * u128::from(wall);
@@ -170,9 +176,9 @@ impl Reference {
                 continue;
             }
             self.suspended[index].calls.iter_mut().for_each(|call| call.elapsed += wall);
-            let Suspended { calls, mut below } = self.suspended[index].clone();
+            let Suspended { calls, mut below, along_from } = self.suspended[index].clone();
             for call in calls {
-                self.update(&below, &call, |totals, outermost| {
+                self.update((&below, along_from), &call, |totals, outermost| {
                     totals[Awaited] += u128::from(wall * u64::from(outermost));
                     totals[MaxCall] = totals[MaxCall].max(call.elapsed.into());
                 });
@@ -216,9 +222,25 @@ impl Trial {
             self.rig.exit(function, frame);
             return self.model.finish(depth);
         }
-        self.rig.suspend(function, frame, awaits);
-        let (calls, below) = (self.model.stack().split_off(depth), self.model.stack().clone());
-        self.model.suspended.push(Suspended { calls, below });
+        let first = self.model.suspended.len();
+        let (mut depth, mut call) = (depth, self.model.stack()[depth].clone());
+        loop {
+            self.rig.suspend(call.function, call.frame, call.awaits);
+            let (calls, below) = (self.model.stack().split_off(depth), self.model.stack().clone());
+            let outer = below.iter().rposition(|it| !it.is_region());
+            let outer = outer.filter(|&at| awaits && below[at].awaits && self.random.bool());
+            let outer = outer.map(|at| (at, below[at].clone()));
+            self.model.suspended.push(Suspended { calls, below, along_from: 0 });
+            let Some(outer) = outer else { break };
+            (depth, call) = outer;
+        }
+        self.model.suspended[first..].iter_mut().for_each(|it| it.along_from = depth);
+        // What is left on the stack shows that it is running on.
+        self.rig.call(1, usize::MAX).pass(1, 1).exit(1, usize::MAX);
+        self.model.begin(1, usize::MAX, false);
+        self.model.pass(1, 1);
+        let depth = self.model.stack().len() - 1;
+        self.model.finish(depth);
     }
 
     fn region(&mut self) {
@@ -305,6 +327,10 @@ impl Trial {
         let whole = Profile::merge(expected.windows.into_iter().chain([last])).unwrap();
         assert_eq!(totals(&whole), expected.totals, "seed {seed}, {who:?}");
         assert_eq!(edges(&whole), expected.edges, "seed {seed}, {who:?}");
+        let tagged = |tag| Selection { tags: vec![Tag::Int(tag)], ..Selection::default() };
+        for selection in [Selection::default(), tagged(0), tagged(1)] {
+            assert_totals_cover_their_parts(&whole.select(&selection).unwrap(), seed);
+        }
         let tree = whole.call_tree().unwrap();
         assert_eq!(tree.total(Weight::Wall), expected.own_wall, "seed {seed}, {who:?}");
     }

@@ -187,3 +187,14 @@ pub fn edges(profile: &Profile) -> BTreeMap<(u32, u32), Totals> {
     let rows = profile.edge_rows().into_iter();
     rows.map(|row| ((line(row.caller), line(row.function)), in_ticks(row.totals))).collect()
 }
+
+/// Own time is checked as it is stored, without the floor that a row's total has.
+pub fn assert_totals_cover_their_parts(profile: &Profile, seed: u64) {
+    use crate::profile::Measure::*;
+    for row in profile.function_rows().into_iter().chain(profile.edge_rows()) {
+        let (totals, shown) = (row.totals, |measure| row.totals.get(measure, Clock::Wall));
+        assert!(totals[WallOwn] <= totals[OnStack], "seed {seed}: {row:?}");
+        assert!(totals[CpuOwn] <= totals[CpuTotal], "seed {seed}: {row:?}");
+        assert!(shown(MaxCall) <= shown(WallTotal), "seed {seed}: {row:?}");
+    }
+}
