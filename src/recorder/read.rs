@@ -100,6 +100,7 @@ impl Recorder {
         let mut read = Strand { figures: strand.figures, ..Strand::default() };
         let size = strand.nodes.len() + strand.absorbed.as_ref().map_or(0, |it| it.len());
         let mut placed = Placed::new(self.tree.paths.len(), size);
+        self.fold_deep_callers(strand, &mut placed, &mut read.paths);
         let absorbed = strand.absorbed.iter().flat_map(|absorbed| absorbed.iter());
         let nodes = strand.nodes.iter().map(|&id| self.tree.entry(id));
         for (id, enclosures, figures) in nodes.chain(absorbed) {
@@ -134,6 +135,31 @@ impl Recorder {
             read.origins.truncate(ORIGINS_KEPT);
             read
         })
+    }
+
+    /// Each strand repeats the path that leads to it, so a recursion with a tag for each level would
+    /// take the square of its depth. Such a path keeps only its last call, under the mark for folding.
+    fn fold_deep_callers(
+        &self,
+        strand: &OpenStrand,
+        placed: &mut Placed,
+        records: &mut Vec<Record>,
+    ) {
+        let record = |link, function| Record {
+            link,
+            function,
+            nesting: Default::default(),
+            figures: Default::default(),
+        };
+        for caller in strand.nodes.iter().filter_map(|&node| self.tree.deep_caller(node)) {
+            if records.is_empty() {
+                records.push(record(NONE, OVERFLOW));
+            }
+            if placed.get(caller) == NONE {
+                placed.set(caller, records.len() as u32);
+                records.push(record(0, self.tree.paths[caller].site));
+            }
+        }
     }
 
     /// The index of `path` in `records`, after adding it and its ancestors where they are missing.
