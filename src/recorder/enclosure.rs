@@ -68,11 +68,6 @@ impl Enclosures {
         }))
     }
 
-    /// As if nothing surrounded the call in the views that are not `kept`.
-    pub fn only(self, kept: [bool; 3]) -> Self {
-        Self(std::array::from_fn(|view| self.0[view] * u32::from(kept[view])))
-    }
-
     pub fn nesting(self, reader: Reader) -> Nesting {
         let [function, edge, instance] = self.0.map(|word| {
             let [a, b, c, d] = word.to_ne_bytes();

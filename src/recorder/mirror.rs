@@ -12,10 +12,10 @@ use super::table_bytes;
 use super::tree::Tree;
 use crate::profile::{FunctionId, NONE};
 
-pub type Key = u64;
+type Key = u64;
 
 /// A call is a call of a function, along an edge, and perhaps on an instance.
-pub fn keys(caller: FunctionId, callee: Callee) -> [Option<Key>; 3] {
+fn keys(caller: FunctionId, callee: Callee) -> [Option<Key>; 3] {
     let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
     [
         Some(pair(NONE, callee.function)),
@@ -29,6 +29,8 @@ pub fn keys(caller: FunctionId, callee: Callee) -> [Option<Key>; 3] {
 pub struct Mirror {
     calls: Vec<MirroredCall>,
     innermost: FxHashMap<Key, u32>,
+    /// What called the first of them, if they are only part of a stack.
+    first_caller: Option<FunctionId>,
 }
 
 struct MirroredCall {
@@ -39,11 +41,15 @@ struct MirroredCall {
 }
 
 impl Mirror {
-    fn caller(&self) -> FunctionId {
-        self.calls.last().map_or(NONE, |call| call.function)
+    pub fn called_from(first_caller: Option<FunctionId>) -> Self {
+        Self { first_caller, ..Self::default() }
     }
 
-    fn push(&mut self, callee: Callee, strand: StrandId) {
+    fn caller(&self) -> FunctionId {
+        self.calls.last().map(|call| call.function).or(self.first_caller).unwrap_or(NONE)
+    }
+
+    pub fn push(&mut self, callee: Callee, strand: StrandId) {
         let (depth, keys) = (self.calls.len() as u32, keys(self.caller(), callee));
         let link =
             |key: Option<Key>| Some((key?, self.innermost.insert(key?, depth).unwrap_or(NONE)));
@@ -108,6 +114,11 @@ impl Mirror {
             self.push(tree.paths[call.path].callee(), tree[call.node].strand);
             call.flags |= flag::MIRRORED;
         }
+        self.around(callee, strand, strands)
+    }
+
+    /// What would surround a call made from the last one pushed.
+    pub fn around(&self, callee: Callee, strand: StrandId, strands: &OpenStrands) -> Enclosures {
         let keys = keys(self.caller(), callee);
         Enclosures::new(std::array::from_fn(|view| {
             keys[view].map(|key| self.enclosure(view, key, strand, strands)).unwrap_or_default()

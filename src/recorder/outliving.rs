@@ -3,13 +3,10 @@
 //!
 //! Which it is shows only at the next event, so such suspensions are held as a *chain* until then.
 
-use rustc_hash::FxHashSet;
-
 use super::call::{Activation, Place};
 use super::calls::Recorder;
-use super::mirror::keys;
+use super::mirror::Mirror;
 use super::suspension::Suspension;
-use crate::profile::{FunctionId, NONE};
 
 /// Coroutines that have suspended one straight after the other, the first of them inside a recursion.
 #[derive(Default)]
@@ -49,13 +46,15 @@ impl Recorder {
     #[cold]
     pub(super) fn end_chain(&mut self) {
         let Self { chain, suspended, held_regions, tree, strands, .. } = self;
-        let mut outer = FxHashSet::default();
+        let mut outer = None;
         let mut place_anew = |suspension: &mut Suspension| {
             let Place { path, node, .. } = suspension.place;
-            let caller: FunctionId = tree.paths.calling_function(path).unwrap_or(NONE);
-            let keys = keys(caller, tree.paths[path].callee());
-            let is_covered = keys.map(|key| key.is_some_and(|key| !outer.insert(key)));
-            suspension.place.node = tree.twin(node, is_covered, strands);
+            let (callee, strand) = (tree.paths[path].callee(), tree[node].strand);
+            let first = || Mirror::called_from(tree.paths.calling_function(path));
+            let outer = outer.get_or_insert_with(first);
+            let enclosures = outer.around(callee, strand, strands);
+            outer.push(callee, strand);
+            suspension.place.node = tree.twin(node, enclosures, strands);
             suspension.has_moved |= suspension.place.node != node;
         };
         for frame in std::mem::take(&mut chain.frames).into_iter().rev() {

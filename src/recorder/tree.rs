@@ -199,9 +199,14 @@ impl Tree {
         self[node].enclosures != Enclosures::default()
     }
 
-    /// A node like this one that is nested only in the views that are `kept`. No call is led to it.
-    pub fn twin(&mut self, node: NodeId, kept: [bool; 3], strands: &mut OpenStrands) -> NodeId {
-        let (key, enclosures) = (self[node].key(), self[node].enclosures.only(kept));
+    /// A node like this one but for its enclosures. No call is led to it.
+    pub fn twin(
+        &mut self,
+        node: NodeId,
+        enclosures: Enclosures,
+        strands: &mut OpenStrands,
+    ) -> NodeId {
+        let key = self[node].key();
         if enclosures == self[node].enclosures {
             return node;
         }
