@@ -219,3 +219,72 @@ def test_an_exception_from_a_signal_handler_is_not_lost_in_a_callback(recording)
             repeat(1000)
     finally:
         signal.signal(signal.SIGUSR1, previous)
+
+
+def _rows_under(tag):
+    with yrs.tag(tag):
+        yield
+
+
+def _tag_of_next_leaf():
+    yrs.clear_stats()
+    leaf()
+    return row("leaf").tag
+
+
+def test_a_generator_that_leaves_its_tag_late_brings_no_ended_tag_back(recording):
+    with recording():
+        with yrs.tag("request"):
+            next(unfinished := _rows_under("db"))
+        del unfinished
+        assert _tag_of_next_leaf() is None
+
+        next(unfinished := _rows_under("db"))
+        with yrs.tag("request"):
+            del unfinished
+            assert _tag_of_next_leaf() == "request"
+        assert _tag_of_next_leaf() is None
+
+
+def test_nested_tags_take_space_in_proportion_and_keep_their_edges(recording):
+    def walk(depth):
+        with yrs.tag(depth):
+            if depth:
+                walk(depth - 1)
+
+    sizes = []
+    for depth in 200, 800:
+        yrs.clear_stats()
+        with recording():
+            walk(depth)
+        sizes.append(len(yrs.snapshot().to_bytes()))
+    assert sizes[1] < 5 * sizes[0]
+    it = row("walk")
+    assert (it.ncall, it.nactualcall, [child.ncall for child in it.children]) == (801, 1, [800])
+
+
+@posix_only
+def test_a_pools_worker_leaves_the_tag_of_its_fork_and_a_plain_child_keeps_it():
+    source = """
+        import concurrent.futures, multiprocessing, os, yappi_rs as yrs
+        def leaf(): pass
+        def job(): yrs.start(); leaf(); return yrs.snapshot().tags
+        context = multiprocessing.get_context("fork")
+        with yrs.tag("first"):
+            if os.fork() == 0: print(job(), flush=True); os._exit(0)
+            os.wait()
+            with context.Pool(1) as pool: print(pool.apply(job))
+            with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+                print(pool.submit(job).result())
+    """
+    assert python(source).stdout.split() == ["['first']", "[]", "[]"]
+
+
+def test_a_number_and_its_text_print_apart(folder):
+    with yrs.run():
+        for tag, times in (5, 1), ("5", 2):
+            with yrs.tag(tag):
+                repeat(times)
+    yrs.snapshot().save("a.prof")
+    assert {"5", '"5"'} < set(cli("show", "a.prof", "--by", "tag").stdout.split())
+    assert "3 calls" in cli("show", "a.prof", "--tag", '"5"').stdout

@@ -1,5 +1,6 @@
 """Reading from the current session. All of it works while recording goes on."""
 
+import os
 from collections.abc import Callable
 from typing import Self
 
@@ -7,6 +8,9 @@ from . import _core
 from ._profile import Profile
 from ._yappi.rows import YFuncStat
 from ._yappi.stats import Filter, YFuncStats, YGreenletStats, YThreadStats, merge_filters
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_core.leave_marks_if_pool_worker)
 
 
 def snapshot(reset: bool = False) -> Profile:
@@ -49,21 +53,22 @@ class capture:
     """
 
     def __init__(self) -> None:
-        self._open: tuple[_core.Capture, object] | None = None
+        self._open: _core.Capture | None = None
         self._profile: Profile | None = None
 
     def __enter__(self) -> Self:
         if self._open:
             raise _core.YappiError("this capture is already open; make a new one for each block")
         opened = _core.Capture.for_block()
-        self._open = opened, opened.enter()
+        opened.enter()
+        self._open = opened
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._open:
-            (opened, token), self._open = self._open, None
+            opened, self._open = self._open, None
             try:
-                opened.leave(token)
+                opened.leave()
             finally:
                 opened.close()
             self._profile = Profile(opened)

@@ -37,9 +37,9 @@ class ProfileMiddleware:
             request.choose_tag()
             await send(message)
 
-        token = request.capture.enter()
+        request.capture.enter()
         try:
             await self.app(scope, receive, send_tagged)
         finally:
-            request.capture.leave(token)
+            request.capture.leave()
             request.finish()

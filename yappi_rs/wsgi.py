@@ -53,11 +53,11 @@ class ProfileMiddleware:
 
 
 def _within(request: _requests.Request, function: Callable[..., Any], *arguments: object) -> Any:
-    token = request.capture.enter()
+    request.capture.enter()
     try:
         return function(*arguments)
     finally:
-        request.capture.leave(token)
+        request.capture.leave()
 
 
 class _Files:

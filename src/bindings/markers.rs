@@ -10,19 +10,20 @@ use pyo3::{PyTraverseError, PyVisit};
 use super::convert::usage;
 use super::profile::Profile;
 use crate::hook::control::captures::{self, Purpose};
-use crate::hook::control::marks;
+use crate::hook::control::marks::{self, Change};
 use crate::hook::cpython::{door, objects};
 use crate::hook::engine;
 use crate::hook::sources::probes;
 use crate::ledger::Share;
 use crate::profile::{Clock, Tag};
-use crate::recorder::{self, Entry, Marks};
+use crate::recorder::{self, Entry};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<TagBlock>()?;
     module.add_class::<Capture>()?;
     module.add_class::<Region>()?;
     module.add_class::<Probed>()?;
+    module.add_function(wrap_pyfunction!(leave_marks_if_pool_worker, module)?)?;
     module.add_function(wrap_pyfunction!(probe, module)?)
 }
 
@@ -34,39 +35,45 @@ type Ignored<'a, 'py> = &'a Bound<'py, PyAny>;
 #[pyclass(frozen, module = "yappi_rs._core", name = "tag")]
 struct TagBlock {
     tag: Tag,
-    /// One for each entry that has not been left, since one object can serve many tasks.
-    tokens: Mutex<Vec<Py<PyAny>>>,
 }
 
 #[pymethods]
 impl TagBlock {
     #[new]
     fn new(tag: Tag) -> Self {
-        Self { tag, tokens: Mutex::default() }
+        Self { tag }
     }
 
     fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
-        let capture = marks::with_current(py, |marks| marks.capture.clone());
-        let token = marks::set(py, Marks { tag: Some(self.tag.clone()), capture })?;
-        self.tokens.lock().push(token);
-        Ok(())
+        marks::enter(py, address(self), Change::Tag(self.tag.clone()))
     }
 
     #[pyo3(signature = (_kind, _error, _traceback, /))]
-    fn __exit__(&self, py: Python<'_>, _kind: Ignored, _error: Ignored, _traceback: Ignored) {
-        let tokens: Vec<_> = self.tokens.lock().iter().map(|token| token.clone_ref(py)).collect();
-        // Only the latest token from this context will do.
-        if let Some(used) = tokens.iter().rev().find(|token| marks::reset(token.bind(py))) {
-            self.tokens.lock().retain(|token| !token.is(used));
-        }
+    fn __exit__(
+        &self,
+        py: Python<'_>,
+        _kind: Ignored,
+        _error: Ignored,
+        _traceback: Ignored,
+    ) -> PyResult<()> {
+        marks::leave(py, address(self))
     }
+}
+
+fn address<T>(block: &T) -> usize {
+    std::ptr::from_ref(block).addr()
+}
+
+/// For `os.register_at_fork`.
+#[pyfunction]
+fn leave_marks_if_pool_worker(py: Python<'_>) -> PyResult<()> {
+    marks::leave_all_if_pool_worker(py)
 }
 
 /// A capture. Work belongs to it between `enter` and `leave`.
 #[pyclass(frozen, module = "yappi_rs._core")]
 struct Capture {
     capture: Arc<recorder::Capture>,
-    marks: Marks,
     purpose: Purpose,
     outcome: Mutex<Outcome>,
 }
@@ -79,12 +86,7 @@ enum Outcome {
 impl Capture {
     fn open(py: Python<'_>, purpose: Purpose) -> PyResult<Self> {
         let outcome = Mutex::new(Outcome::Unassembled(Share::default(), Clock::default()));
-        captures::open(py, purpose).map(|(capture, marks)| Self {
-            capture,
-            marks,
-            purpose,
-            outcome,
-        })
+        captures::open(py, purpose).map(|capture| Self { capture, purpose, outcome })
     }
 }
 
@@ -109,12 +111,13 @@ impl Capture {
         Self::open(py, Purpose::Request { wants_profile })
     }
 
-    fn enter(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        marks::set(py, self.marks.clone())
+    fn enter(&self, py: Python<'_>) -> PyResult<()> {
+        let (capture, is_request) = (self.capture.clone(), self.purpose != Purpose::Block);
+        marks::enter(py, address(self), Change::Capture { capture, is_request })
     }
 
-    fn leave(&self, token: &Bound<'_, PyAny>) {
-        marks::reset(token);
+    fn leave(&self, py: Python<'_>) -> PyResult<()> {
+        marks::leave(py, address(self))
     }
 
     fn set_tag(&self, tag: Tag) {

@@ -57,7 +57,15 @@ impl fmt::Display for Tag {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Int(number) => number.fmt(out),
-            Self::Text(text) => text.fmt(out),
+            Self::Text(text) => {
+                // In quotes if it could be taken for a number, for no tag, or for one in quotes.
+                let plain = text.to_unicode();
+                let is_number = plain.trim().parse::<i128>().is_ok();
+                match is_number || plain.starts_with('"') || ["", "(untagged)"].contains(&&*plain) {
+                    true => write!(out, "{text:?}"),
+                    false => text.fmt(out),
+                }
+            }
         }
     }
 }

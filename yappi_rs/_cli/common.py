@@ -104,6 +104,8 @@ def select(profile: _core.Profile, options: argparse.Namespace) -> _core.Profile
     tags: list[str | int] = [] if options.tag is None else [options.tag]
     if tags and options.tag.removeprefix("-").isdecimal() and -(2**63) <= int(options.tag) < 2**64:
         tags.append(int(options.tag))
+    if tags and len(options.tag) > 1 and options.tag[0] == options.tag[-1] == '"':
+        tags.append(options.tag[1:-1])  # As the tables print one that looks like a number.
     selected = profile.select(thread=options.thread, tags=tags)
     if selected.is_empty() and not profile.is_empty():
         asked = {"thread": options.thread, "tag": options.tag}

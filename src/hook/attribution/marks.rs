@@ -1,14 +1,73 @@
 //! The tag and capture in force, kept in a context variable so that they follow tasks.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::prelude::*;
 
 use crate::hook::cpython::context_variable;
-use crate::recorder::Marks;
+use crate::profile::Tag;
+use crate::recorder::{Capture, Marks};
 
-#[pyclass(frozen, module = "yappi_rs._core", name = "_Marks")]
-struct Stored(Marks);
+/// What entering a block does to the marks.
+#[derive(Clone)]
+pub enum Change {
+    Tag(Tag),
+    /// A request also starts without the tag.
+    Capture {
+        capture: Arc<Capture>,
+        is_request: bool,
+    },
+}
+
+impl Change {
+    fn applied_to(&self, marks: &Marks) -> Marks {
+        match self.clone() {
+            Self::Tag(tag) => Marks { tag: Some(tag), capture: marks.capture.clone() },
+            Self::Capture { capture, is_request } => {
+                Marks { tag: marks.tag.clone().filter(|_| !is_request), capture: Some(capture) }
+            }
+        }
+    }
+}
+
+/// A block that has been entered and not left. Generators leave theirs out of order, which is why
+/// the variable's own tokens will not do.
+pub struct Entered {
+    /// Any number that tells the block from others.
+    pub block: usize,
+    /// The `contextvars` context that entered it. One that has been copied from that has not.
+    pub context: usize,
+    pub change: Change,
+    pub before: Stored,
+}
+
+impl Drop for Entered {
+    /// One at a time, since there may be more than the stack has room for.
+    fn drop(&mut self) {
+        let mut outer = self.before.entered.take();
+        while let Some(mut entered) = outer.and_then(Arc::into_inner) {
+            outer = entered.before.entered.take();
+        }
+    }
+}
+
+#[pyclass(frozen, module = "yappi_rs._core", name = "_Marks", skip_from_py_object)]
+#[derive(Clone, Default)]
+pub struct Stored {
+    marks: Marks,
+    /// The innermost.
+    pub entered: Option<Arc<Entered>>,
+}
+
+impl Stored {
+    pub fn enter(mut self, block: usize, context: usize, change: Change) -> Self {
+        // A task that starts another, for ever, must not keep all of their blocks.
+        self.entered.take_if(|entered| entered.context != context);
+        let marks = change.applied_to(&self.marks);
+        Self { marks, entered: Some(Arc::new(Entered { block, context, change, before: self })) }
+    }
+}
 
 static IN_USE: AtomicBool = AtomicBool::new(false);
 
@@ -24,16 +83,21 @@ pub fn are_in_use() -> bool {
 
 /// Runs no Python code, so a lock may be held.
 #[inline]
-pub fn with_current<R>(py: Python<'_>, use_marks: impl FnOnce(&Marks) -> R) -> R {
+pub fn with_stored<R>(py: Python<'_>, look: impl FnOnce(&Stored) -> R) -> R {
     let value = context_variable::get(py);
     match value.as_ref().and_then(|value| value.cast_exact::<Stored>().ok()) {
-        Some(stored) => use_marks(&stored.get().0),
-        None => use_marks(&Marks::default()),
+        Some(stored) => look(stored.get()),
+        None => look(&Stored::default()),
     }
 }
 
-/// Gives the token that undoes this. The thread's recorder has yet to be told.
-pub fn set(py: Python<'_>, marks: Marks) -> PyResult<Bound<'_, PyAny>> {
+#[inline]
+pub fn with_current<R>(py: Python<'_>, use_marks: impl FnOnce(&Marks) -> R) -> R {
+    with_stored(py, |stored| use_marks(&stored.marks))
+}
+
+/// The thread's recorder has yet to be told.
+pub fn set(py: Python<'_>, stored: Stored) -> PyResult<()> {
     IN_USE.store(true, Relaxed);
-    context_variable::set(Bound::new(py, Stored(marks))?.as_any())
+    context_variable::set(Bound::new(py, stored)?.as_any())
 }

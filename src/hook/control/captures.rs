@@ -26,8 +26,8 @@ impl Purpose {
     }
 }
 
-/// Also gives the marks that put work in the capture.
-pub fn open(py: Python<'_>, purpose: Purpose) -> PyResult<(Arc<Capture>, Marks)> {
+/// Work is not in it until it has been entered.
+pub fn open(py: Python<'_>, purpose: Purpose) -> PyResult<Arc<Capture>> {
     let (outer, is_block) = (marks::with_current(py, Marks::clone), purpose == Purpose::Block);
     let capture = Capture::inside(&outer, !is_block)
         .ok_or_else(|| Error::Usage("captures cannot be nested more than 254 deep".into()))?;
@@ -39,7 +39,7 @@ pub fn open(py: Python<'_>, purpose: Purpose) -> PyResult<(Arc<Capture>, Marks)>
         let _control = engine().control(py);
         engine().shares.open(capture.id);
     }
-    Ok((capture.clone(), Marks { tag: outer.tag.filter(|_| is_block), capture: Some(capture) }))
+    Ok(capture)
 }
 
 /// The share is empty unless a profile was wanted.

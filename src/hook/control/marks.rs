@@ -1,22 +1,75 @@
-//! Setting and resetting the tag and capture in force.
+//! Entering and leaving tags and captures.
 
+use std::sync::Arc;
+
+use pyo3::ffi;
 use pyo3::prelude::*;
 
-pub use crate::hook::attribution::marks::with_current;
-use crate::hook::attribution::{follow_marks, marks};
-use crate::hook::cpython::{State, context_variable};
-use crate::recorder::Marks;
+use crate::hook::attribution::follow_marks;
+pub use crate::hook::attribution::marks::Change;
+use crate::hook::attribution::marks::{self, Entered, Stored};
+use crate::hook::cpython::objects::{attribute, item, text, wide_int};
+use crate::hook::cpython::{Frame, State, strings};
+use crate::text::Text;
 
-/// Changes them in the current context, and gives the token that undoes that.
-pub fn set(py: Python<'_>, new: Marks) -> PyResult<Py<PyAny>> {
-    let token = marks::set(py, new)?;
-    follow_marks(State::of(py));
-    Ok(token.unbind())
+/// Modules whose workers serve any later job, and the packages through which they fork them.
+const POOLS: [&str; 3] = ["multiprocessing.pool", "concurrent.futures.process", "billiard.pool"];
+const FORKERS: [&str; 2] = ["multiprocessing.", "billiard."];
+
+fn set(state: State<'_>, stored: Stored) -> PyResult<()> {
+    marks::set(state.py, stored).map(|()| follow_marks(state))
 }
 
-/// Undoes [`set`]. Gives `false` if that was called in another context, which is left as it is.
-pub fn reset(token: &Bound<'_, PyAny>) -> bool {
-    let done = context_variable::reset(token);
-    follow_marks(State::of(token.py()));
-    done
+/// `block` is any number that tells the block from others.
+pub fn enter(py: Python<'_>, block: usize, change: Change) -> PyResult<()> {
+    let (state, before) = (State::of(py), marks::with_stored(py, Stored::clone));
+    // A thread gets its context when a variable is first set.
+    if state.context() == 0 {
+        marks::set(py, before.clone())?;
+    }
+    set(state, before.enter(block, state.context(), change))
+}
+
+/// Does nothing unless the current context has entered the block, and is still inside it.
+pub fn leave(py: Python<'_>, block: usize) -> PyResult<()> {
+    let (state, mut inner) = (State::of(py), Vec::new());
+    let mut next = marks::with_stored(py, |stored| stored.entered.clone());
+    while let Some(entered) = next.filter(|entered| entered.context == state.context()) {
+        if entered.block != block {
+            next = entered.before.entered.clone();
+            inner.push(entered);
+            continue;
+        }
+        // Blocks inside it are either a suspended generator's, which end with it, or the consumer's.
+        if !inner.is_empty() && !state.frame().is_some_and(is_generator) {
+            inner.clear();
+        }
+        let again = |stored: Stored, it: Arc<Entered>| {
+            stored.enter(it.block, it.context, it.change.clone())
+        };
+        return set(state, inner.into_iter().rev().fold(entered.before.clone(), again));
+    }
+    Ok(())
+}
+
+fn is_generator(frame: Frame<'_>) -> bool {
+    let flags = frame.code_object().and_then(|it| wide_int(&attribute(&it, &strings().co_flags)?));
+    flags.is_some_and(|flags| flags as i32 & (ffi::CO_GENERATOR | ffi::CO_ASYNC_GENERATOR) != 0)
+}
+
+/// In a child that has just been forked. A pool's worker does not work for whoever made it start.
+pub fn leave_all_if_pool_worker(py: Python<'_>) -> PyResult<()> {
+    let module = |frame: Frame<'_>| {
+        let globals = attribute(&frame.function()?, &strings().globals)?;
+        text(&item(&globals, &strings().dunder_name)?)
+    };
+    let state = State::of(py);
+    let mut modules = state.frames().map_while(module);
+    let is_pool = |name: &Text| POOLS.iter().any(|it| it.as_bytes() == name.as_bytes());
+    let asker =
+        modules.find(|name| is_pool(name) || !FORKERS.iter().any(|it| name.starts_with(it)));
+    match marks::are_in_use() && asker.as_ref().is_some_and(is_pool) {
+        true => set(state, Stored::default()),
+        false => Ok(()),
+    }
 }

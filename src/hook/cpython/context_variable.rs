@@ -36,23 +36,10 @@ pub fn get(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
     }
 }
 
-/// Gives the token that undoes this.
-pub fn set<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+pub fn set(value: &Bound<'_, PyAny>) -> PyResult<()> {
     // SAFETY: both objects are alive, and the result is a new reference or null.
     unsafe {
         let token = door::pass2(ffi::PyContextVar_Set, variable(), value.as_ptr());
-        Bound::from_owned_ptr_or_err(value.py(), token)
-    }
-}
-
-/// Gives `false` if the token is from another context, which is left as it is.
-pub fn reset(token: &Bound<'_, PyAny>) -> bool {
-    // SAFETY: both objects are alive; the function checks that the token is one.
-    unsafe {
-        let failed = door::pass2(ffi::PyContextVar_Reset, variable(), token.as_ptr()) != 0;
-        if failed {
-            ffi::PyErr_Clear();
-        }
-        !failed
+        Bound::from_owned_ptr_or_err(value.py(), token).map(door::release)
     }
 }

@@ -58,6 +58,11 @@ impl<'py> State<'py> {
         field!(self.raw, context_ver)
     }
 
+    /// The address of the current `contextvars` context, or zero.
+    pub fn context(self) -> usize {
+        field!(self.raw, context) as usize
+    }
+
     #[allow(clippy::useless_conversion)] // `c_ulong` is 32 bits on Windows.
     pub fn idents(self) -> (u64, u64) {
         (field!(self.raw, thread_id).into(), field!(self.raw, native_thread_id).into())
