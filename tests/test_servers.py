@@ -200,14 +200,19 @@ def test_failing_callbacks_do_not_fail_requests():
         ("/t/acme/files/a/b", "/t/{tenant}/files/{name:path}"),
         ("/static/a/b.css", "/static"),
         ("/docs", "/docs"),
+        ("/orgs/1/teams/1/1", "/orgs/{org}/teams/{team}/{id}"),
+        ("/@alice/7", "/@{user}/{id}"),
+        ("/apikeys/7", "/apikeys/{id}"),
+        ("/api/apikeys/7", "/apikeys/{id}"),
+        ("/t/files/files/files", "/t/{tenant}/files/{name:path}"),
     ],
 )
 def test_templates_include_the_prefixes_of_routers_and_mounts(path, template):
     async def ignore(*_):
         pass
 
-    app, tenants = fastapi.FastAPI(), fastapi.FastAPI()
-    for prefix in "/users", "/orders":
+    app, tenants = fastapi.FastAPI(root_path="/api" * ("api" in path)), fastapi.FastAPI()
+    for prefix in "/users", "/orders", "/orgs/{org}/teams/{team}", "/@{user}", "/apikeys":
         router = fastapi.APIRouter()
         router.get("/{id}")(lambda id: id)
         app.include_router(router, prefix=prefix)
@@ -221,13 +226,31 @@ def test_templates_include_the_prefixes_of_routers_and_mounts(path, template):
 
 def test_django_routes():
     from django.conf import settings
+    from django.core.asgi import get_asgi_application
     from django.core.wsgi import get_wsgi_application
     from django.http import HttpResponse
-    from django.urls import path
+    from django.urls import converters, path, register_converter
+
+    class Counted(converters.IntConverter):
+        def to_python(self, value):
+            return leaf()
+
+    register_converter(Counted, "counted")
 
     class Urls:
-        urlpatterns = (path("users/<int:id>", lambda request, id: HttpResponse(str(leaf()))),)
+        urlpatterns = (path("users/<counted:id>", lambda request, id: HttpResponse(str(leaf()))),)
 
     settings.configure(ROOT_URLCONF=Urls, ALLOWED_HOSTS=["127.0.0.1"])
     request(wsgi.ProfileMiddleware(get_wsgi_application()), "/users/7")
-    assert calls("leaf", yrs.get_func_stats(tag="GET /users/<int:id>")) == 1
+
+    async def serve():
+        messages = asyncio.Queue()
+        messages.put_nowait({"type": "http.request"})
+        scope = {"type": "http", "method": "GET", "path": "/users/8"}
+        scope["headers"] = [(b"host", b"127.0.0.1")]
+        await asgi.ProfileMiddleware(get_asgi_application())(
+            scope, messages.get, asyncio.Queue().put
+        )
+
+    asyncio.run(serve())
+    assert calls("leaf", yrs.get_func_stats(tag="GET /users/<counted:id>")) == calls("leaf") == 4

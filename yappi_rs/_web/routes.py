@@ -1,37 +1,78 @@
-"""Route templates, as each framework reveals them."""
+"""Route templates, as each framework reveals them. None of the application's code is run."""
 
 import sys
+from collections.abc import Iterable, Iterator
+from types import FrameType
 from typing import Any
-
-from .._support import is_from_signal_handler
 
 Description = Any  # An ASGI scope or a WSGI environ.
 
 
-def _starlette_route(scope: Description) -> str:
-    """The scope has only the innermost template, so its prefixes come from the path."""
-    route, values = scope.get("route"), scope.get("path_params", {})
-    template, path = getattr(route, "path", ""), scope["path"]
-    if hasattr(route, "routes") or (route is None and "app_root_path" in scope):  # A mounted app.
-        template, path = "", scope["root_path"]
-    inner = getattr(route, "param_convertors", {}) if template else {}
-    depth = template.count("/") + sum(str(values.get(name, "")).count("/") for name in inner)
-    segments = path.split("/")
-    outer = {str(value): f"{{{name}}}" for name, value in values.items() if name not in inner}
-    return "/".join(outer.get(it, it) for it in segments[: len(segments) - depth]) + str(template)
+def _flattened(routes: Iterable[Any]) -> Iterator[Any]:
+    """FastAPI keeps an included router whole, and its routes with their prefixes beside it."""
+    for route in routes:
+        if hasattr(route, "effective_candidates"):
+            yield from _flattened(route.effective_candidates())
+        else:
+            yield getattr(route, "starlette_route", None) or route
+
+
+def _mounts(routes: Iterable[Any], prefix: str) -> list[tuple[str, str]] | None:
+    """The mounts that have taken this start of the path: what each took, and its template."""
+    if not prefix:
+        return []
+    for route in _flattened(routes):
+        if not hasattr(route, "routes"):
+            continue
+        match = hasattr(route, "path_regex") and route.path_regex.match(f"{prefix}/")
+        if match is None:
+            continue
+        rest = f"/{match['path']}"[:-1] if match else prefix  # A host takes none.
+        if (inner := _mounts(route.routes, rest)) is not None:
+            return [(prefix.removesuffix(rest), route.path if match else ""), *inner]
+    return None
+
+
+def _starlette_route(scope: Description, mounted_at: str) -> str:
+    """The scope has the innermost route, and the start of the path that mounts have taken."""
+    route = scope.get("route")
+    if (included := scope.get("fastapi", {}).get("effective_route_context")) and any(
+        route is it for it in (included.original_route, included.starlette_route)
+    ):
+        route = included.starlette_route or included
+    elif route is None and "app_root_path" not in scope:  # Starlette has not always set it.
+        routes = _flattened(getattr(scope.get("router"), "routes", ()))
+        route = next((it for it in routes if getattr(it, "endpoint", 0) is scope["endpoint"]), None)
+    template = "" if hasattr(route, "routes") else str(getattr(route, "path", ""))
+
+    root_path = scope.get("root_path", "")
+    taken = scope.get("app_root_path", root_path)
+    mounts = _mounts(getattr(scope.get("router"), "routes", ()), root_path.removeprefix(taken))
+    if mounts is None:  # Its text may hold values, which must not become tags.
+        return f"/...{template}"
+    prefixes = []
+    for text, mount in mounts:
+        taken += text
+        prefixes += [mount] if len(taken) > len(mounted_at) else []
+    return "".join(prefixes) + template
+
+
+def _django_route() -> str | None:
+    """Django keeps its match on the request, which only the handler that is calling us has."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if frame.f_globals.get("__name__", "").startswith("django.core.handlers."):
+            match = getattr(frame.f_locals.get("request"), "resolver_match", None)
+            if match:
+                return f"/{match.route}"
+        frame = frame.f_back
+    return None
 
 
 def template(found: Description, mounted_at: str) -> str | None:
-    """Call once the framework has routed the request."""
+    """Call as the framework starts its response."""
     if "endpoint" in found:
-        return _starlette_route(found).removeprefix(mounted_at)
+        return _starlette_route(found, mounted_at)
     if rule := getattr(found.get("werkzeug.request"), "url_rule", None):  # Flask
         return str(rule)
-    if urls := sys.modules.get("django.urls"):
-        path = found.get("PATH_INFO") or found.get("path", "").removeprefix(mounted_at)
-        try:
-            return f"/{urls.resolve(path).route}"
-        except Exception as error:  # No such route, or not a Django site at all.
-            if is_from_signal_handler(error):
-                raise
-    return None
+    return _django_route() if "django.core.handlers.base" in sys.modules else None
