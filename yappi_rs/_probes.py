@@ -13,7 +13,7 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
 from . import _core
-from ._support import PACKAGE_FOLDER, probing
+from ._support import probing
 
 _GENERATOR, _COROUTINE, _ITERABLE_COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x100, 0x200
 
@@ -22,7 +22,7 @@ Function = Callable[..., Any]
 
 def get_include() -> str:
     """The directory that holds `yappi_rs.h`, for extensions that open regions."""
-    return os.path.join(PACKAGE_FOLDER, "include")
+    return os.path.join(os.path.dirname(__file__), "include")
 
 
 def decorate(function: Any) -> Any:

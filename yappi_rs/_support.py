@@ -7,7 +7,8 @@ import warnings
 from types import CodeType, FrameType
 from typing import Any
 
-PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+# How the file names in our code objects start. In a frozen application that is not `__file__`'s way.
+PACKAGE_FOLDER = sys._getframe().f_code.co_filename.rpartition("_support")[0] or __package__
 
 _TAKES_MORE_ARGUMENTS = 0x04
 

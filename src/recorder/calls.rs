@@ -218,6 +218,10 @@ impl Recorder {
         self.stack.calls.is_empty()
     }
 
+    pub fn innermost(&self) -> Option<Activation> {
+        self.stack.innermost().map(|call| call.activation)
+    }
+
     pub fn context(&self) -> ContextId {
         self.strands[self.strand].owner.context
     }

@@ -40,6 +40,12 @@ impl<'py> Frame<'py> {
         self.object(field!(self.raw, code))
     }
 
+    #[inline]
+    pub fn borrowed_code(self) -> Borrowed<'py, 'py, PyAny> {
+        // SAFETY: a running frame has code, and keeps it alive.
+        unsafe { Borrowed::from_ptr_or_opt(self.py, self.code() as _).unwrap_unchecked() }
+    }
+
     pub fn function(self) -> Option<Bound<'py, PyAny>> {
         self.object(field!(self.raw, function))
     }

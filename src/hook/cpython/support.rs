@@ -140,7 +140,7 @@ fn explain(py: Python<'_>, error: PyErr) -> Failure {
 /// Python's queue of pending calls has room for no more.
 const MOST_HELD: usize = 31;
 
-/// The folder of our own Python code, with a separator at the end.
+/// How the file names of our own Python code start.
 pub fn package_folder() -> &'static Text {
     &support().package_folder
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
 
-use super::learning;
+use super::{compiled, learning};
 use crate::clock::Stamp;
 use crate::hook::attribution::threads::end_if_dying;
 use crate::hook::attribution::{Active, if_steady, instances, names, refresh};
@@ -16,7 +16,8 @@ use crate::recorder::{Activation, Callee, Entry};
 
 /// A frame starts or resumes. `how` is asked only about generators and coroutines.
 #[inline(always)]
-pub fn entry(state: State<'_>, code: usize, how: impl Fn() -> Entry) {
+pub fn entry(state: State<'_>, object: Borrowed<'_, '_, PyAny>, how: impl Fn() -> Entry) {
+    let code = object.as_ptr() as usize;
     let done = if_steady(
         state,
         #[inline(always)]
@@ -30,7 +31,7 @@ pub fn entry(state: State<'_>, code: usize, how: impl Fn() -> Entry) {
         },
     );
     if done.is_none() {
-        slow_entry(state, code, how());
+        slow_entry(state, object, how());
     }
 }
 
@@ -67,9 +68,11 @@ fn begin(
 }
 
 #[inline(never)]
-fn slow_entry(state: State<'_>, code: usize, how: Entry) {
-    // Compiled code, such as Cython's, can report calls that have no frame. They count as builtins do.
-    let Some(frame) = state.frame().filter(|frame| frame.code() == code) else { return };
+fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) {
+    let Some(frame) = state.frame().filter(|frame| frame.code() == code.as_ptr() as usize) else {
+        compiled::entry(state, &code);
+        return;
+    };
     // Learning about the code can run Python, during which another thread may discard the store.
     for _attempt in 0..3 {
         let Some(active) = refresh(state, true) else { return };
@@ -155,6 +158,7 @@ pub fn suspension(state: State<'_>, code: usize, value: &Bound<'_, PyAny>) {
     let activation = state.activation(code);
     let done = if_steady(state, |recording| {
         let traits = recording.code(code)?.traits();
+        traits.has(Traits::RESUMABLE).then_some(())?;
         if !traits.has(Traits::HIDDEN) {
             let (recorder, now) = recording.now();
             recorder.suspend(activation, traits.awaits_by_yielding(value), now);
@@ -170,10 +174,11 @@ pub fn suspension(state: State<'_>, code: usize, value: &Bound<'_, PyAny>) {
 #[inline(never)]
 fn slow_end(state: State<'_>, activation: Activation, yielded: Option<&Bound<'_, PyAny>>) {
     let Some(active) = refresh(state, false) else { return };
-    let is_awaiting = yielded.map(|value| {
+    // Compiled code has no frame, and its step is a whole call.
+    let frame = state.frame().filter(|frame| frame.activation() == activation);
+    let is_awaiting = yielded.zip(frame).map(|(value, frame)| {
         // The code has been forgotten since the step began if the options have changed.
-        let frame = state.frame().filter(|frame| frame.activation() == activation);
-        let info = frame.and_then(|frame| learning::of_frame(state, &active, frame));
+        let info = learning::of_frame(state, &active, frame);
         info.is_some_and(|info| info.traits().awaits_by_yielding(value))
     });
     active.visit(state, |recording| {

@@ -17,7 +17,7 @@ use crate::profile::{Function, FunctionId, FunctionKind};
 use crate::text::Text;
 
 /// Our modules that call the user's code, which must still be recorded.
-const TRANSPARENT_MODULES: [&str; 4] = ["_probes.py", "decorator.py", "asgi.py", "wsgi.py"];
+const TRANSPARENT_MODULES: [&str; 4] = ["_probes", "decorator", "asgi", "wsgi"];
 
 /// The first and the last method that `threading` calls on a thread that knows its ident.
 const NAMING_METHODS: [&str; 2] = ["Thread._set_native_id", "Thread._delete"];
@@ -26,24 +26,27 @@ const RENAMING_METHOD: &[u8] = b"Thread.name";
 
 pub fn of_frame(state: State<'_>, active: &Active, frame: Frame<'_>) -> Option<CodeInfo> {
     let known = active.tables.codes.get(frame.code());
-    known.or_else(|| learn(state, active, &frame.code_object()?, &frame.function()?, Some(frame)))
+    known.or_else(|| {
+        learn(state, active, &frame.code_object()?, Some(&frame.function()?), Some(frame))
+    })
 }
 
-/// `frame` is a running call of `function`, if there is one.
+/// `frame` is a running call of `function`, if there is one. Compiled code has neither.
 pub fn learn(
     state: State<'_>,
     active: &Active,
     code: &Bound<'_, PyAny>,
-    function: &Bound<'_, PyAny>,
+    function: Option<&Bound<'_, PyAny>>,
     frame: Option<Frame<'_>>,
 ) -> Option<CodeInfo> {
-    code.cast::<PyCode>().ok().and(function.cast::<PyFunction>().ok())?;
+    (code.cast::<PyCode>().is_ok() && function.is_none_or(|it| it.cast::<PyFunction>().is_ok()))
+        .then_some(())?;
     let number = |name| wide_int(&attribute(code, name)?);
     let (flags, arguments) = (number(&strings().co_flags)? as i32, number(&strings().co_argcount)?);
-    let takes_self = arguments > 0;
+    let (flags, takes_self) = if function.is_some() { (flags, arguments > 0) } else { (0, false) };
     let name = attribute(code, &strings().co_name)?;
-    let globals = attribute(function, &strings().globals)?;
-    let module = item(&globals, &strings().dunder_name).and_then(|name| text(&name));
+    let globals = function.and_then(|function| attribute(function, &strings().globals));
+    let module = globals.as_ref().and_then(|it| text(&item(it, &strings().dunder_name)?));
     let mut described = Function {
         kind: FunctionKind::Python,
         file: text(&attribute(code, &strings().co_filename)?)?,
@@ -55,7 +58,8 @@ pub fn learn(
             .unwrap_or_default(),
         instance: None,
     };
-    if described.file.starts_with("<") && !described.file.starts_with("<frozen ") {
+    let is_generated = described.file.starts_with("<") && !described.file.starts_with("<frozen ");
+    if let Some(function) = function.filter(|_| is_generated) {
         let receiver = frame.and_then(Frame::first_argument);
         described.qualname = generated_name(&described.qualname, &name, function, receiver)
             .unwrap_or(described.qualname);
@@ -75,11 +79,12 @@ pub fn learn(
     let is_generator = flags & ffi::CO_GENERATOR != 0;
     let own_file = described.file.as_bytes().strip_prefix(package_folder().as_bytes());
     let is_transparent = own_file.is_some()
-        && TRANSPARENT_MODULES.contains(&&*described.file.file_name().to_unicode());
+        && TRANSPARENT_MODULES.contains(&&*described.module.after_last(".").to_unicode());
     let names_thread = described.module.as_bytes() == b"threading"
         && (NAMING_METHODS.iter().any(|name| name.as_bytes() == described.qualname.as_bytes())
             || described.qualname.as_bytes() == RENAMING_METHOD && arguments == 2);
-    let by_line = own_file.is_none() && options.lines.includes(code, &described);
+    let by_line =
+        own_file.is_none() && globals.is_some() && options.lines.includes(code, &described);
     let by_instance = own_file.is_none() && takes_self && options.instances.may_split(&name);
     let traits = Traits(0)
         .with(Traits::RESUMABLE, awaits || is_generator)
@@ -92,7 +97,7 @@ pub fn learn(
         .with(Traits::BY_LINE, by_line);
 
     let id = if own_file.is_some() { 0 } else { active.tables.catalog.functions.intern(described) };
-    if by_line {
+    if let Some(globals) = globals.filter(|_| by_line) {
         state.untraced(|| watch_lines(active, id, code, &globals));
     }
     let info = CodeInfo::new(id, traits);

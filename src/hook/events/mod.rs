@@ -4,4 +4,5 @@
 
 pub mod builtins;
 pub mod calls;
+pub mod compiled;
 pub mod learning;

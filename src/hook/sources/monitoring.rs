@@ -17,7 +17,7 @@ use crate::recorder::Entry;
 /// The interpreter calls callbacks through borrowed references, so these live for ever.
 struct Callbacks {
     usual: Vec<(u32, Py<PyAny>)>,
-    /// These take the place of two usual ones when the profile function does the recording.
+    /// These take the place of the usual ones when the profile function does the recording.
     scouts: Vec<(u32, Py<PyAny>)>,
 }
 
@@ -79,9 +79,9 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         calls::line(state, unsafe { ffi::PyLong_AsLong(line.as_ptr()) } as u32);
     });
     let usual = [
-        (event::START, callback!(|state, [code]| calls::entry(state, address(code), || First))),
-        (event::RESUME, callback!(|state, [code]| calls::entry(state, address(code), || Resumed))),
-        (event::THROW, callback!(|state, [code]| calls::entry(state, address(code), || Thrown))),
+        (event::START, callback!(|state, [code]| calls::entry(state, code, || First))),
+        (event::RESUME, callback!(|state, [code]| calls::entry(state, code, || Resumed))),
+        (event::THROW, callback!(|state, [code]| calls::entry(state, code, || Thrown))),
         (event::RETURN, exit),
         (event::UNWIND, exit),
         (event::YIELD, suspension),
@@ -91,8 +91,9 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         (event::LINE, line),
     ];
     let scouts = [
-        (event::START, callback!(|state, [code]| setprofile::scout(state, address(code), First))),
-        (event::RESUME, callback!(|state, [it]| setprofile::scout(state, address(it), Resumed))),
+        (event::START, callback!(|state, [code]| setprofile::scout(state, code, First))),
+        (event::RESUME, callback!(|state, [it]| setprofile::scout(state, it, Resumed))),
+        (event::THROW, callback!(|state, [code]| setprofile::scout(state, code, Thrown))),
     ];
     let objects = |table: &[(u32, ffi::vectorcallfunc)]| -> PyResult<Vec<_>> {
         table.iter().map(|&(event, function)| Ok((event, callable(py, function)?))).collect()
@@ -127,7 +128,7 @@ pub fn install(py: Python<'_>, options: &Options) -> PyResult<()> {
     let usual = callbacks().usual.iter().filter(|(event, _)| !is_replaced(*event));
     usual.chain(scouts.clone()).try_for_each(|(event, it)| tool::register(*event, it.bind(py)))?;
     let events = match (scouting, every_call) {
-        (true, _) => event::START | event::RESUME,
+        (true, _) => event::START | event::RESUME | event::THROW,
         (_, true) if options.builtins => event::STEPS | event::THROW | event::UNWIND | event::CALL,
         (_, true) => event::STEPS | event::THROW | event::UNWIND,
         // These two cannot be asked for code by code.

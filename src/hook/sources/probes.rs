@@ -106,8 +106,9 @@ impl Probed {
             return Some(());
         }
         let active = refresh(state, true)?;
-        let learn =
-            || learning::learn(state, &active, self.code.bind(py), self.function.bind(py), None);
+        let learn = || {
+            learning::learn(state, &active, self.code.bind(py), Some(self.function.bind(py)), None)
+        };
         let info = active.tables.codes.get(address).or_else(learn).filter(is_ours_to_report)?;
         active.record(state, |recording| realign(state, recording));
         let traits = if call.is_some() { info.traits() } else { Traits(0) };

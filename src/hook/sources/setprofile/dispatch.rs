@@ -9,7 +9,7 @@ use steps::{entry, is_yielding};
 
 use crate::hook::cpython::support::Raised;
 use crate::hook::cpython::{Builtin, State};
-use crate::hook::events::{builtins, calls};
+use crate::hook::events::{builtins, calls, compiled};
 
 pub static BUILTINS: AtomicBool = AtomicBool::new(false);
 
@@ -25,13 +25,26 @@ pub fn is_of_interest(what: c_int) -> bool {
 #[inline(never)]
 pub fn dispatch(
     state: State<'_>,
-    frame: *mut PyFrameObject,
+    object: *mut PyFrameObject,
     what: c_int,
     argument: Option<Borrowed<'_, '_, PyAny>>,
 ) -> Result<(), Raised> {
-    let Some(frame) = state.event_frame(frame) else { return Ok(()) };
+    let Some(frame) = state.event_frame(object) else {
+        made_up(state, object, what);
+        return Ok(());
+    };
+    #[cfg(Py_3_13)]
+    if let Some(call) =
+        compiled::open_call(state, frame.code()).filter(|_| what == ffi::PyTrace_RETURN)
+    {
+        calls::exit(state, call);
+        return Ok(());
+    }
     match (what, argument) {
-        (ffi::PyTrace_CALL, _) => calls::entry(state, frame.code(), || entry(state, frame)),
+        (ffi::PyTrace_CALL, _) if cfg!(Py_3_13) => {} // The scout has it.
+        (ffi::PyTrace_CALL, _) => {
+            calls::entry(state, frame.borrowed_code(), || entry(state, frame))
+        }
         (ffi::PyTrace_RETURN, _) if !frame.is_resumable() => calls::exit(state, frame.activation()),
         (ffi::PyTrace_RETURN, Some(value)) if is_yielding(state, frame) => {
             calls::suspension(state, frame.code(), &value);
@@ -53,6 +66,21 @@ pub fn dispatch(
         super::lines::follow(state, running_next);
     }
     Ok(())
+}
+
+/// Compiled code makes up a frame object for each of its calls.
+#[cold]
+fn made_up(state: State<'_>, frame: *mut PyFrameObject, what: c_int) {
+    // SAFETY: a profile function's frame is null or alive, and its code is a new reference.
+    let code = (!frame.is_null())
+        .then(|| unsafe { Bound::from_owned_ptr(state.py, ffi::PyFrame_GetCode(frame).cast()) });
+    match (what, code) {
+        (ffi::PyTrace_CALL, Some(code)) => _ = compiled::entry(state, &code),
+        (ffi::PyTrace_RETURN, Some(code)) => {
+            calls::exit(state, state.activation(code.as_ptr().addr()))
+        }
+        _ => {}
+    }
 }
 
 /// Profile functions are built on `sys.monitoring`, whose event says what kind of step this is.

@@ -1,0 +1,36 @@
+//! Compiled code that reports its calls, as Cython's does with `profile=True`. It has a code object
+//! but no frame, so its calls go by their caller's. Each step of a generator is a call, as in cProfile.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use pyo3::prelude::*;
+
+use super::learning;
+use crate::hook::attribution::refresh;
+use crate::hook::cpython::State;
+use crate::hook::tables::Traits;
+
+static HAS_BEEN_SEEN: AtomicBool = AtomicBool::new(false);
+
+#[inline(never)]
+pub fn entry(state: State<'_>, code: &Bound<'_, PyAny>) -> Option<()> {
+    let (active, address) = (refresh(state, true)?, code.as_ptr() as usize);
+    let known = active.tables.codes.get(address);
+    let info = known.or_else(|| learning::learn(state, &active, code, None, None))?;
+    (!info.traits().has(Traits::HIDDEN)).then_some(())?;
+    HAS_BEEN_SEEN.store(true, Relaxed);
+    active.record(state, |it| it.enter(info.function().into(), state.activation(address)))
+}
+
+/// The compiled call that the running frame has made, if one is open.
+#[cfg(Py_3_13)]
+#[inline]
+pub fn open_call(state: State<'_>, caller: usize) -> Option<crate::recorder::Activation> {
+    HAS_BEEN_SEEN.load(Relaxed).then_some(())?;
+    crate::hook::attribution::threads::if_recent(state, |live| {
+        let recording = live.listening()?;
+        let call = recording.recorder().innermost()?;
+        let is_callee = call.frame == state.frame_address() && call.code != caller;
+        recording.code(call.code).filter(|_| is_callee).map(|_| call)
+    })
+}
