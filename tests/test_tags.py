@@ -7,7 +7,7 @@ import signal
 import threading
 
 import pytest
-from helpers import calls, counts, in_thread, leaf, paths, posix_only, repeat, row
+from helpers import calls, cli, counts, in_thread, leaf, paths, posix_only, python, repeat, row
 
 import yappi_rs as yrs
 

@@ -52,7 +52,7 @@ impl Drop for Entered {
     }
 }
 
-#[pyclass(frozen, module = "yappi_rs._core", name = "_Marks", skip_from_py_object)]
+#[pyclass(frozen, module = "yappi_rs._core", name = "_Marks")]
 #[derive(Clone, Default)]
 pub struct Stored {
     marks: Marks,
