@@ -54,6 +54,11 @@ impl Text {
         self.after_last("/").after_last("\\")
     }
 
+    /// For source code, whose tabs are indentation.
+    pub fn with_spaces_for_tabs(&self) -> Self {
+        Self::new(&self.bytes.split(|&byte| byte == b'\t').collect::<Vec<_>>().join(&b"    "[..]))
+    }
+
     /// Valid Unicode, with only lone surrogates and stray bytes escaped.
     pub fn to_unicode(&self) -> Cow<'_, str> {
         let mut rest: &[u8] = &self.bytes;

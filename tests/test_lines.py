@@ -1,5 +1,7 @@
 """Hits and time for each line of chosen code."""
 
+import importlib.util
+import io
 import asyncio
 import functools
 import sys
@@ -115,3 +117,45 @@ def test_the_command_line_keeps_the_source_and_compares_by_text(folder):
     changes = {it.source: it.change["ncall"] for it in yrs.diff("a", "b").lines}
     assert changes == {"total = 0": 0, "for x in range(n):": 5, "total += x": 5, "return total": 0}
     assert "matches pkg.mod:g" in cli("run", "--lines", "pkg.mod:g", "-c", "pass").stderr
+
+
+def _module(name, source, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    spec = importlib.util.spec_from_file_location(name, write(f"{name}.py", source))
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+def test_a_module_includes_what_any_decorator_has_hidden(folder, recording, monkeypatch):
+    source = """
+        import functools
+        @(lambda function: functools.partial(map, function, [1]))
+        def hidden(_): return 1
+        class Holder:
+            @functools.singledispatchmethod
+            def held(self, _): return 2
+    """
+    module = _module("jobs", source, monkeypatch)
+    with recording(lines=[module]):
+        list(module.hidden()), module.Holder().held(1)
+    assert {it.name for it in yrs.snapshot().line_stats()} == {"hidden", "Holder.held"}
+
+
+def test_source_is_what_ran_or_is_unknown(folder, recording, monkeypatch):
+    def sources(module):
+        with recording(lines=[module.f]):
+            module.f()
+        return [it.source for it in yrs.snapshot().line_stats()]
+
+    source = '\f\ndef f():\n\ta = "\\t" < "b"\n\treturn a\n'
+    assert sources(_module("one", source, monkeypatch)) == ['\ta = "\\t" < "b"', "\treturn a"]
+    yrs.snapshot().line_stats().print_all(out := io.StringIO())
+    assert '    a = "\\t" < "b"' in out.getvalue()
+    assert sources(_module("one", source.replace("<", ">"), monkeypatch)) == [None, "\treturn a"]
+
+    yrs.clear_stats()
+    edited = _module("two", source, monkeypatch)
+    write("two.py", source.replace("<", ">"))
+    assert sources(edited) == [None, None]
+    yrs.snapshot().line_stats().print_all(out := io.StringIO())
+    assert out.getvalue().count("[source unknown]") == 2

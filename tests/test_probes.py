@@ -1,5 +1,6 @@
 """Probes, from Python and from C."""
 
+import functools
 import asyncio
 import contextlib
 import importlib
@@ -183,3 +184,15 @@ def test_the_command_line_flag(folder):
     source = "import yappi_rs\n@yappi_rs.probe\ndef a(): b()\ndef b(): pass\na()"
     cli("run", "--probes-only", "-o", "out.prof", "-c", source)
     assert counts(yrs.load("out.prof").func_stats()) == {"a": 1}
+
+
+@pytest.mark.parametrize(("probes_only", "count"), [(True, 3), (False, 1)])
+def test_a_probe_over_a_cache(recording, probes_only, count):
+    @yrs.probe
+    @functools.lru_cache
+    def lookup(key):
+        return key
+
+    with recording(probes_only=probes_only):
+        assert [lookup(1), lookup(1), lookup(1)] == [1, 1, 1]
+    assert (row("lookup").ncall, lookup.cache_info().hits) == (count, 2)

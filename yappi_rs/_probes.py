@@ -14,6 +14,7 @@ from typing import Any
 
 from . import _core
 from ._support import probing
+from ._targets import functions_of
 
 _GENERATOR, _COROUTINE, _ITERABLE_COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x100, 0x200
 
@@ -28,6 +29,8 @@ def get_include() -> str:
 def decorate(function: Any) -> Any:
     if isinstance(function, staticmethod | classmethod):
         return type(function)(decorate(function.__func__))
+    if not isinstance(function, types.FunctionType) and hasattr(function, "__wrapped__"):
+        return _over_object(function)
     probed = _core.Probed(function)
     flags = function.__code__.co_flags
     if flags & _ASYNC_GENERATOR:
@@ -41,6 +44,14 @@ def decorate(function: Any) -> Any:
     if flags & _ITERABLE_COROUTINE:
         wrapper = types.coroutine(wrapper)
     return functools.wraps(function)(wrapper)
+
+
+def _over_object(function: Any) -> Function:
+    """For what `lru_cache` and its like make of a function. Its public attributes are handed on."""
+    inner = next(iter(functions_of(function)), function)
+    wrapper = functools.wraps(function)(_plain(function, _core.Probed(inner)))
+    vars(wrapper).update({it: getattr(function, it) for it in dir(function) if it[0] != "_"})
+    return wrapper
 
 
 def _plain(function: Function, probed: _core.Probed) -> Function:

@@ -11,6 +11,9 @@ from typing import Any
 PACKAGE_FOLDER = sys._getframe().f_code.co_filename.rpartition("_support")[0] or __package__
 
 _TAKES_MORE_ARGUMENTS = 0x04
+_TOP_LEVEL_AWAIT = 0x2000
+
+_latest: tuple[str, list[CodeType]] = ("", [])
 
 # Not empty while probes are all that is recorded. A list, since its truth is the cheapest flag.
 probing: list[bool] = []
@@ -74,29 +77,68 @@ def explain_failure(error: BaseException) -> str | None:
 
 
 def source_lines(code: CodeType, namespace: dict[str, Any]) -> list[tuple[int, str]]:
+    """None at all unless they are what the code was compiled from: the file may have been edited."""
+    text = _read_source(code.co_filename, namespace)
+    # Python's own loaders compile the text as it is. Others, such as pytest's, may add to it.
+    loader = type(namespace.get("__loader__")).__name__
+    is_exact = loader in ("SourceFileLoader", "zipimporter")
+    if not any(_is_same(it, code, is_exact) for it in _compiled(text, code.co_filename)):
+        return []
+    # A form feed ends no line.
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     last = max((line or 0 for _, _, line in code.co_lines()), default=0)
-    lines = _read_source(code.co_filename, namespace)
     numbers = range(max(code.co_firstlineno, 1), min(last, len(lines)) + 1)
     return [(number, lines[number - 1].rstrip()) for number in numbers]
 
 
-def _read_source(filename: str, namespace: dict[str, Any]) -> list[str]:
+def _is_same(compiled: CodeType, running: CodeType, is_exact: bool) -> bool:
+    def place(code: CodeType) -> tuple[str, int]:
+        return code.co_name, code.co_firstlineno
+
+    def words(code: CodeType) -> set[str]:
+        constants = (it for it in code.co_consts if type(it) in (int, float, str, bytes))
+        return {*code.co_names, *code.co_varnames, *map(repr, constants)} - {"AssertionError"}
+
+    if place(compiled) != place(running):
+        return False
+    return compiled == running or (not is_exact and words(compiled) <= words(running))
+
+
+def with_nested(code: CodeType) -> list[CodeType]:
+    inner = (it for it in code.co_consts if isinstance(it, CodeType))
+    return [code, *(nested for it in inner for nested in with_nested(it))]
+
+
+def _compiled(text: str, filename: str) -> list[CodeType]:
+    """Every code object in the text. The latest is kept, since a file's functions come together."""
+    global _latest
+    known, codes = _latest
+    if known != text:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # The import has given them already.
+                codes = with_nested(compile(text, filename, "exec", _TOP_LEVEL_AWAIT, True))
+        except (SyntaxError, ValueError):
+            codes = []
+        _latest = text, codes
+    return codes
+
+
+def _read_source(filename: str, namespace: dict[str, Any]) -> str:
     """linecache comes last: it drops any OSError as it reads, a handler's TimeoutError too."""
     import linecache
     import tokenize
 
-    if len(linecache.cache.get(filename, ())) <= 1:  # Nobody has registered the text.
-        try:
-            with tokenize.open(filename) as file:
-                return file.readlines()
-        except (OSError, SyntaxError, ValueError) as error:
-            _raise_if_from_handler(error)
-        try:
-            if not filename.startswith("<"):
-                return str.split(namespace["__loader__"].get_source(namespace["__name__"]), "\n")
-        except Exception as error:
-            _raise_if_from_handler(error)
-    return linecache.getlines(filename)
+    try:
+        with tokenize.open(filename) as file:
+            return file.read()
+    except (OSError, SyntaxError, ValueError) as error:
+        _raise_if_from_handler(error)
+    try:
+        if not filename.startswith("<"):
+            return str.__str__(namespace["__loader__"].get_source(namespace["__name__"]))
+    except Exception as error:
+        _raise_if_from_handler(error)
+    return "".join(linecache.getlines(filename))
 
 
 def _raise_if_from_handler(error: BaseException) -> None:

@@ -1,11 +1,13 @@
 """Resolves what `start()` is asked to look at more closely."""
 
 import functools
+import gc
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType
 
 from ._core import YappiError
-from ._support import PACKAGE_FOLDER
+from ._support import PACKAGE_FOLDER, with_nested
 
 
 def functions_of(target: object) -> list[FunctionType]:
@@ -54,11 +56,18 @@ def _members(owner: type | ModuleType) -> Iterator[FunctionType]:
             yield from _members(member)
 
 
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_nested(constant)
+def _defined_in(owner: type | ModuleType) -> Iterator[FunctionType]:
+    """Those whose `def` is in it, wherever a decorator or a descriptor has put them."""
+    is_module = isinstance(owner, ModuleType)
+    module = owner if is_module else sys.modules.get(owner.__module__)
+    namespace = getattr(module, "__dict__", {})
+    prefix = "" if is_module else f"{owner.__qualname__}."  # type: ignore[union-attr]
+    for item in gc.get_objects():
+        if type(item) is FunctionType and item.__globals__ is namespace:
+            code = item.__code__
+            is_generated = code.co_filename.startswith("<") and "__file__" in namespace
+            if code.co_qualname.startswith(prefix) and not is_generated:
+                yield item
 
 
 def code_objects(targets: Iterable[object]) -> list[CodeType]:
@@ -66,12 +75,14 @@ def code_objects(targets: Iterable[object]) -> list[CodeType]:
         raise YappiError(f"lines must be a list of functions, classes or modules, not {targets!r}")
     codes = []
     for target in targets:
-        is_owner = isinstance(target, type | ModuleType)
-        functions = list(_members(target)) if is_owner else functions_of(target)  # type: ignore[arg-type]
+        if isinstance(target, type | ModuleType):
+            functions = [*_members(target), *_defined_in(target)]
+            problem = "defines no Python function"
+        else:
+            functions, problem = functions_of(target), "is not a Python function"
         if not functions:
-            problem = "defines no Python function" if is_owner else "is not a Python function"
             raise YappiError(f"cannot profile the lines of {target!r}: it {problem}")
-        codes += [code for function in functions for code in _with_nested(function.__code__)]
+        codes += [code for function in functions for code in with_nested(function.__code__)]
     return codes
 
 

@@ -7,6 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::functions::Functions;
 use crate::error::Result;
+use crate::profile::lines::add_line;
 use crate::profile::{
     Context, ContextId, ContextKind, FOLDED_CONTEXT, FunctionId, Merger, Profile, Session, Strand,
     StrandKey, Tag,
@@ -26,7 +27,7 @@ pub struct Catalog {
     pub functions: Functions,
     pub contexts: DashMap<ContextId, Context, FxBuildHasher>,
     /// The source lines of functions chosen for line profiling.
-    pub sources: DashMap<FunctionId, Vec<(u32, Text)>, FxBuildHasher>,
+    pub sources: DashMap<FunctionId, BTreeMap<u32, Text>, FxBuildHasher>,
 }
 
 impl Catalog {
@@ -36,6 +37,12 @@ impl Catalog {
         let before = context.clone();
         change(&mut context);
         context.revision += u32::from(*context != before);
+    }
+
+    /// A function that is loaded again after an edit keeps its id, and its lines keep their figures.
+    pub fn add_source(&self, id: FunctionId, lines: Vec<(u32, Text)>) {
+        let mut known = self.sources.entry(id).or_default();
+        lines.into_iter().for_each(|(number, text)| add_line(known.entry(number), text));
     }
 
     /// A profile of the work, with only the contexts and functions that they use.
@@ -62,7 +69,9 @@ impl Catalog {
             for id in with_lines {
                 let (file, lines) = (self.functions.get(id).file, self.sources.get(&id));
                 let lines = lines.iter().flat_map(|lines| lines.iter());
-                sources.extend(lines.map(|(number, text)| ((file.clone(), *number), text.clone())));
+                lines.for_each(|(&at, text)| {
+                    add_line(sources.entry((file.clone(), at)), text.clone())
+                });
             }
             strand.renumber(|id| {
                 *ids.entry(id).or_insert_with(|| merger.function(self.functions.get(id)))

@@ -1,5 +1,7 @@
 //! Rows for source lines.
 
+use std::collections::btree_map::Entry;
+
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
@@ -15,6 +17,14 @@ pub struct LineRow {
     /// Its calls are the hits.
     pub totals: Totals,
     pub span: Span,
+}
+
+/// A line that has had two texts is left empty, which for one that has run means unknown.
+pub fn add_line<K: Ord>(place: Entry<'_, K, Text>, text: Text) {
+    let known = place.or_insert_with(|| text.clone());
+    if *known != text {
+        *known = Text::default();
+    }
 }
 
 impl Profile {
@@ -41,6 +51,8 @@ impl Profile {
     }
 
     pub fn source(&self, function: FunctionId, number: u32) -> Option<&Text> {
-        self.sources.get(&(self.function(function).file.clone(), number))
+        self.sources
+            .get(&(self.function(function).file.clone(), number))
+            .filter(|it| !it.is_empty())
     }
 }

@@ -6,6 +6,7 @@ use indexmap::map::Entry;
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 
+use super::lines::add_line;
 use super::{
     Clock, Context, ContextId, Function, FunctionId, Gaps, Profile, Session, SessionId, Strand,
     StrandKey, StrandSum,
@@ -41,8 +42,7 @@ impl Merger {
             self.strand(StrandKey { session, context, tag: key.tag }, strand)?;
         }
         for (place, text) in profile.sources {
-            let kept = self.sources.entry(place).or_insert_with(|| text.clone());
-            *kept = text.min(kept.clone());
+            add_line(self.sources.entry(place), text);
         }
         Ok(())
     }

@@ -161,7 +161,9 @@ pub fn lines(rows: &[Located], style: Style) -> String {
         let mut add = |number: u32, figures: Vec<Cell>| {
             let source = profile
                 .source(function, number)
-                .map(|text| text.to_string().replace("\\t", "    "));
+                .map(|text| text.with_spaces_for_tabs().to_string());
+            let has_run = figures.first().is_some_and(|hits| hits.width(0) > 0);
+            let source = source.or_else(|| has_run.then(|| "[source unknown]".into()));
             grid.rows.push(
                 [vec![number.to_string().into()], figures, vec![source.unwrap_or_default().into()]]
                     .concat(),

@@ -73,7 +73,7 @@ fn data(profile: &Profile, weight: Weight) -> Json {
         ])
     });
     let sources = profile.sources.iter().map(|((file, line), text)| {
-        (format!("{line}:{file}"), json!(text.to_string().replace("\\t", "    ")))
+        (format!("{line}:{file}"), json!(text.with_spaces_for_tabs().to_string()))
     });
     let command =
         profile.sessions.iter().min_by_key(|session| session.started_ns).map(|session| {

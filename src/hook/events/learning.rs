@@ -112,7 +112,7 @@ fn watch_lines(
     code: &Bound<'_, PyAny>,
     globals: &Bound<'_, PyAny>,
 ) {
-    active.tables.catalog.sources.insert(id, source_lines(code, globals));
+    active.tables.catalog.add_source(id, source_lines(code, globals));
     #[cfg(Py_3_12)]
     or_none(
         code.py(),
