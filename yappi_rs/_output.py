@@ -23,7 +23,8 @@ def style_of(descriptor: int) -> Style:
 
 
 def emit(out: Writable | None, render: Callable[[Style], str]) -> None:
-    out = sys.stdout if out is None else out
+    if (out := sys.stdout if out is None else out) is None:  # As with `print`.
+        return
     try:
         style = style_of(out.fileno())  # type: ignore[union-attr]
     except (AttributeError, OSError, ValueError):

@@ -180,6 +180,7 @@ impl Profile {
         style: Option<Style>,
     ) -> PyResult<String> {
         let query = query(question)?;
+        query.check()?;
         query.filter.check(&[&self.0])?;
         Ok(py.detach(|| match style {
             Some(style) => report::render(&self.0, &query, style),

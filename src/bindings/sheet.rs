@@ -1,5 +1,7 @@
 //! Rows. Python's row objects hold a sheet and a position, and ask for fields as they are read.
 
+use std::sync::{Arc, OnceLock};
+
 use pyo3::exceptions::{PyAttributeError, PyIndexError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
@@ -15,8 +17,15 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Sheet>()
 }
 
+/// With its twin that has bare file names, once a row has asked for that.
 #[pyclass(frozen, module = "yappi_rs._core")]
-pub struct Sheet(pub sheet::Sheet);
+pub struct Sheet(pub Arc<sheet::Sheet>, OnceLock<Arc<sheet::Sheet>>);
+
+impl From<sheet::Sheet> for Sheet {
+    fn from(sheet: sheet::Sheet) -> Self {
+        Self(Arc::new(sheet), OnceLock::new())
+    }
+}
 
 impl Sheet {
     fn checked(&self, row: usize) -> PyResult<usize> {
@@ -36,7 +45,7 @@ impl Sheet {
             "path" => Rows::Paths(profile.call_tree()?.nodes),
             grouping => Rows::Groups(profile.groups_by_total(grouping.parse()?)),
         };
-        Ok(Self(sheet::Sheet::new(profile, rows)))
+        Ok(sheet::Sheet::new(profile, rows).into())
     }
 
     fn __len__(&self) -> usize {
@@ -90,7 +99,7 @@ impl Sheet {
     }
 
     fn callees(&self, row: usize) -> PyResult<Self> {
-        Ok(Self(self.0.callees(self.checked(row)?)))
+        Ok(self.0.callees(self.checked(row)?).into())
     }
 
     /// For a sheet of paths: a root that sums them, then each node, with its parent's position.
@@ -123,7 +132,8 @@ impl Sheet {
     }
 
     fn with_bare_file_names(&self) -> Self {
-        Self(self.0.with_bare_file_names())
+        let stripped = self.1.get_or_init(|| Arc::new(self.0.with_bare_file_names()));
+        Self(stripped.clone(), stripped.clone().into())
     }
 
     /// A table of rows, which may come from other sheets of this kind.
@@ -134,7 +144,7 @@ impl Sheet {
         style: Style,
     ) -> PyResult<String> {
         let located =
-            rows.iter().map(|(sheet, row)| Ok((&sheet.get().0, sheet.get().checked(*row)?)));
+            rows.iter().map(|(sheet, row)| Ok((&*sheet.get().0, sheet.get().checked(*row)?)));
         Ok(stats::render(
             &self.0,
             &located.collect::<PyResult<Vec<_>>>()?,

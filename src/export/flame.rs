@@ -14,12 +14,28 @@ use crate::profile::{Function, FunctionId, Profile};
 
 /// In a picture, a frame narrower than this share of the whole is drawn as part of its caller.
 const NARROWEST: u128 = 20_000;
+/// All the stacks are spelled out in memory. Past this, wider frames are drawn that way too.
+const MOST_BYTES: usize = 128 << 20;
 
 /// A semicolon would split the frame, and a leading `#` would make the line a comment. The closing
 /// parenthesis keeps a name that ends in digits from being read as a weight.
 fn title(function: &Function) -> String {
-    let title = format!("{} ({})", function.title(), function.location()).replace(';', "\\x3b");
+    let (name, location) = (shortened(function.title()), shortened(function.location()));
+    let title = format!("{name} ({location})").replace(';', "\\x3b");
     title.trim_start().strip_prefix('#').map_or(title.clone(), |rest| format!("\\x23{rest}"))
+}
+
+/// A name is repeated for each stack that it is in.
+fn shortened(text: String) -> String {
+    const LONGEST: usize = 200;
+    let characters: Vec<char> = text.chars().collect();
+    match characters.len().checked_sub(LONGEST + 1) {
+        None => text,
+        Some(_) => {
+            let end = &characters[characters.len() - LONGEST / 2..];
+            characters[..LONGEST / 2].iter().chain(&['.'; 3]).chain(end).collect()
+        }
+    }
 }
 
 fn collapse(
@@ -51,11 +67,24 @@ pub fn write_collapsed(profile: &Profile, weight: Weight, out: &mut dyn Write) -
 fn visible_tree(profile: &Profile, weight: Weight) -> Result<CallTree> {
     let tree = profile.call_tree()?;
     // A small tree keeps every frame, for zooming in on.
-    let least =
-        if tree.nodes.len() as u128 > NARROWEST / 10 { tree.total(weight) / NARROWEST } else { 0 };
-    Ok(tree.rebuild(|node, _| {
-        if weight.total(&node.totals) < least { Fate::Splice } else { Fate::Keep(node.function) }
-    }))
+    let (total, titles) = (tree.total(weight), titles(profile));
+    let mut least = if tree.nodes.len() as u128 > NARROWEST / 10 { total / NARROWEST } else { 0 };
+    loop {
+        let visible = tree.rebuild(|node, _| match weight.total(&node.totals) < least {
+            true => Fate::Splice,
+            false => Fate::Keep(node.function),
+        });
+        let mut bytes = 0;
+        stacks::for_each(profile, &visible, |stack, totals| {
+            let drawn = stack.iter().filter(|_| weight.own(totals) > 0);
+            bytes += drawn.map(|&id| titles[id as usize].len()).sum::<usize>();
+            Ok(())
+        })?;
+        if bytes <= MOST_BYTES {
+            return Ok(visible);
+        }
+        least = (least * 2).max(total / NARROWEST).max(1);
+    }
 }
 
 pub fn write_svg(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<()> {

@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::rows::Span;
 use super::totals::Totals;
-use super::{Level, Measure, Profile, StrandKey, Tag};
+use super::{CodeFilter, FunctionId, Level, Measure, Profile, StrandKey, Tag};
 use crate::error::Error;
 use crate::text::Text;
 
@@ -111,7 +111,7 @@ impl Profile {
     }
 
     /// The function in which the group spent the most wall time of its own.
-    pub fn busiest_function(&self, group: &Group) -> Option<super::FunctionId> {
+    pub fn busiest_function(&self, group: &Group, among: &CodeFilter) -> Option<FunctionId> {
         let mut own: IndexMap<_, u128, FxBuildHasher> = IndexMap::default();
         for &index in &group.strands {
             for (_, record) in self.strands[index as usize].1.calls() {
@@ -121,6 +121,9 @@ impl Profile {
                 }
             }
         }
-        own.into_iter().max_by_key(|&(_, wall)| wall).map(|(function, _)| function)
+        own.into_iter()
+            .filter(|(id, _)| among.allows(self.function(*id)))
+            .max_by_key(|&(_, wall)| wall)
+            .map(|(function, _)| function)
     }
 }

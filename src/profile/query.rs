@@ -10,7 +10,7 @@ use super::groups::Grouping;
 use super::rows::Row;
 use super::sheet::{Rows, Sheet};
 use super::tree::Fate;
-use super::{CodeFilter, Function, FunctionId, Profile};
+use super::{CodeFilter, Function, FunctionId, Kinds, Profile};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -47,6 +47,24 @@ pub enum Sort {
 }
 
 impl Query {
+    /// Refuses an order that the view cannot have.
+    pub fn check(&self) -> Result<()> {
+        let (kind, rows) = match self.view {
+            View::Groups(_) => (Kinds::THREADS, "threads, tags and processes"),
+            View::Tree => (Kinds::PATHS, "call paths"),
+            View::Lines if self.sort.is_some() => {
+                return Err(Error::Usage("lines keep the order of their source; use --top".into()));
+            }
+            _ => return Ok(()),
+        };
+        match self.sort {
+            Some(Sort::Largest(it)) if Measure::shown_on(kind).all(|has| has != it.inclusive()) => {
+                Err(Error::Usage(format!("{rows} have no {} to sort by", it.name())))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// By default a function's own time, which says where the time went.
     pub fn order(&self, profile: &Profile) -> Sort {
         self.sort.unwrap_or(Sort::Largest(match self.view {
@@ -91,6 +109,14 @@ impl Query {
     pub fn lines(&self, profile: &Arc<Profile>) -> Sheet {
         let mut rows = profile.line_rows();
         rows.retain(|row| self.filter.allows(profile.function(row.function)));
+        if let (View::Lines, Some(top @ 1..)) = (&self.view, self.top) {
+            let mut order: Vec<usize> = (0..rows.len()).collect();
+            order
+                .sort_by_key(|&at| Reverse(rows[at].totals.get(Measure::WallTotal, profile.clock)));
+            order.truncate(top);
+            order.sort_unstable();
+            rows = order.into_iter().map(|at| rows[at].clone()).collect();
+        }
         Sheet::new(profile, Rows::Lines(rows))
     }
 
@@ -119,6 +145,13 @@ impl Query {
             };
             tree = tree.rebuild(|node, _| fate(node.function));
         }
+        let tree = match self.sort {
+            Some(Sort::Name) => tree.sorted_by(|it| Reverse(profile.function(it.function).title())),
+            Some(Sort::Largest(by)) => {
+                tree.sorted_by(|it| it.totals.get(by.inclusive(), profile.clock))
+            }
+            None => tree,
+        };
         Ok(Sheet::new(profile, Rows::Paths(tree.nodes)))
     }
 

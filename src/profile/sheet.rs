@@ -65,11 +65,13 @@ pub struct Sheet {
     pub profile: Arc<Profile>,
     pub rows: Rows,
     callees: Arc<OnceLock<FxHashMap<FunctionId, Vec<Row>>>>,
+    /// The profile with bare file names, which each of its rows may ask for.
+    stripped: Arc<OnceLock<Arc<Profile>>>,
 }
 
 impl Sheet {
     pub fn new(profile: &Arc<Profile>, rows: Rows) -> Self {
-        Self { profile: profile.clone(), rows, callees: Arc::default() }
+        Self { profile: profile.clone(), rows, callees: Arc::default(), stripped: Arc::default() }
     }
 
     pub fn len(&self) -> usize {
@@ -191,7 +193,8 @@ impl Sheet {
         let caller = self.function_id(row).filter(|_| matches!(self.rows, Rows::Functions(_)));
         let rows =
             Rows::Functions(caller.and_then(|id| by_caller.get(&id)).cloned().unwrap_or_default());
-        Self { profile: self.profile.clone(), rows, callees: self.callees.clone() }
+        let (callees, stripped) = (self.callees.clone(), self.stripped.clone());
+        Self { profile: self.profile.clone(), rows, callees, stripped }
     }
 
     /// The profile behind just these rows.
@@ -224,6 +227,8 @@ impl Sheet {
     }
 
     pub fn with_bare_file_names(&self) -> Self {
-        Self::new(&Arc::new(self.profile.strip_dirs()), self.rows.clone())
+        let profile = self.stripped.get_or_init(|| Arc::new(self.profile.strip_dirs())).clone();
+        let (callees, stripped) = (self.callees.clone(), self.stripped.clone());
+        Self { profile, rows: self.rows.clone(), callees, stripped }
     }
 }

@@ -153,6 +153,28 @@ impl CallTree {
         builder.finish()
     }
 
+    /// Depth first, the sibling with the largest key first.
+    pub fn sorted_by<K: Ord>(self, key: impl Fn(&TreeNode) -> K) -> Self {
+        let nodes = self.nodes;
+        let mut by_parent: Vec<u32> = (0..nodes.len() as u32).collect();
+        by_parent.sort_by_cached_key(|&index| {
+            let node = &nodes[index as usize];
+            (node.parent, key(node))
+        });
+        let children = |parent: u32| {
+            let first = by_parent.partition_point(|&index| nodes[index as usize].parent < parent);
+            let nodes = &nodes;
+            by_parent[first..].iter().take_while(move |&&i| nodes[i as usize].parent == parent)
+        };
+        let mut ordered = Vec::with_capacity(nodes.len());
+        let mut pending: Vec<(u32, u32)> = children(NONE).map(|&root| (root, NONE)).collect();
+        while let Some((index, parent)) = pending.pop() {
+            pending.extend(children(index).map(|&child| (child, ordered.len() as u32)));
+            ordered.push(TreeNode { parent, ..nodes[index as usize] });
+        }
+        Self { nodes: ordered }
+    }
+
     pub fn total(&self, weight: Weight) -> u128 {
         self.nodes.iter().map(|node| weight.own(&node.totals)).sum()
     }
@@ -212,23 +234,6 @@ impl Builder {
                 parent.totals.absent.add(node.totals.absent);
             }
         }
-
-        let mut by_parent: Vec<u32> = (0..nodes.len() as u32).collect();
-        by_parent.sort_by_cached_key(|&index| {
-            let node = &nodes[index as usize];
-            (node.parent, node.totals[Measure::OnStack] + node.totals[Measure::Awaited])
-        });
-        let children = |parent: u32| {
-            let first = by_parent.partition_point(|&index| nodes[index as usize].parent < parent);
-            let nodes = &nodes;
-            by_parent[first..].iter().take_while(move |&&i| nodes[i as usize].parent == parent)
-        };
-        let mut ordered = Vec::with_capacity(nodes.len());
-        let mut pending: Vec<(u32, u32)> = children(NONE).map(|&root| (root, NONE)).collect();
-        while let Some((index, parent)) = pending.pop() {
-            pending.extend(children(index).map(|&child| (child, ordered.len() as u32)));
-            ordered.push(TreeNode { parent, ..nodes[index as usize] });
-        }
-        CallTree { nodes: ordered }
+        CallTree { nodes }.sorted_by(|it| it.totals[Measure::OnStack] + it.totals[Measure::Awaited])
     }
 }

@@ -147,7 +147,9 @@ impl Report<'_> {
             };
             let measures = measures.iter().map(|(measure, _)| *measure).chain([Measure::Calls]);
             let figures = measures.map(|measure| figure(&group.totals, measure, profile.clock));
-            let busiest = profile.busiest_function(group).map(|id| profile.function(id).title());
+            let busiest = profile
+                .busiest_function(group, &self.query.filter)
+                .map(|id| profile.function(id).title());
             let cells = [profile.group_title(&group.key), second].into_iter().chain(figures);
             cells.chain([busiest.unwrap_or_default()]).map(Cell::from).collect()
         });
@@ -224,6 +226,9 @@ impl Report<'_> {
         let mut measures = TIMES.to_vec();
         measures.extend(occasional(Kinds::PATHS, shown.iter().map(|&index| &nodes[index].totals)));
         measures.push((Calls, "calls"));
+        if measures.iter().all(|(shown, _)| *shown != order.inclusive()) {
+            measures.push((order, order.name()));
+        }
         let numbers = measures.iter().map(|(_, title)| Column::number(title));
         let columns = numbers.chain([Column::text("call path"), Column::text("where").optional(1)]);
         let rows = shown.iter().map(|&index| {

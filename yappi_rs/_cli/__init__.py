@@ -15,7 +15,8 @@ def exit_status(command: Callable[[], int | None]) -> int:
     """The one place where errors become exit statuses."""
     try:
         status = command() or 0
-        sys.stdout.flush()
+        if sys.stdout:
+            sys.stdout.flush()
         return status
     except BrokenPipeError:
         discard_output()
@@ -24,6 +25,8 @@ def exit_status(command: Callable[[], int | None]) -> int:
         notify(f"{error.filename}: {error.strerror}" if error.filename else error)
     except _core.YappiError as error:
         notify(error)
+    except UnicodeEncodeError as error:
+        notify(f"{error.object!r} is not valid text")
     except KeyboardInterrupt:
         return 130
     return 2

@@ -3,10 +3,11 @@
 import argparse
 import os
 import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .. import _core
-from .._output import one_line
+from .._output import Style, emit, one_line
 from .._yappi.constants import SORT_ALIASES
 
 _MOST_NOTICES = 5
@@ -22,7 +23,8 @@ _SORT_ALIASES = SORT_ALIASES | {
 
 
 def notify(message: object) -> None:
-    print(f"yrs: {one_line(message)}", file=sys.stderr)
+    if sys.stderr:  # Or `print` would write to stdout.
+        print(f"yrs: {one_line(message)}", file=sys.stderr)
 
 
 class Parser(argparse.ArgumentParser):
@@ -122,4 +124,15 @@ def discard_output() -> None:
 
 def print_utf8(text: str) -> None:
     """For JSON and Markdown, which are UTF-8 whatever the terminal is."""
+    require_stdout()
     sys.stdout.buffer.write(text.encode())
+
+
+def print_table(render: Callable[[Style], str]) -> None:
+    require_stdout()
+    emit(None, render)
+
+
+def require_stdout() -> None:
+    if not sys.stdout:
+        raise _core.YappiError("stdout is closed, so there is nowhere to print")

@@ -5,7 +5,7 @@ import sys
 
 from .. import _core
 from .._diff import DEFAULT_NOISE_FLOOR
-from .._output import PLAIN, emit
+from .._output import PLAIN
 from . import common
 
 _DEFAULT_ROWS = 15
@@ -59,7 +59,7 @@ def execute(options: argparse.Namespace) -> int:
     rows = default if options.top is None else options.top
     try:
         if options.format == "text":
-            emit(None, lambda style: diff.render("text", rows, style))
+            common.print_table(lambda style: diff.render("text", rows, style))
         else:
             common.print_utf8(diff.render(options.format, rows, PLAIN))
         sys.stdout.flush()

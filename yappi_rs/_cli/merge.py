@@ -3,7 +3,6 @@
 import argparse
 
 from .. import _core
-from .._output import emit
 from .._profile import question
 from . import common
 
@@ -30,7 +29,7 @@ def execute(options: argparse.Namespace) -> None:
             question("function", top=options.top, omits_gaps=True),
             question("thread", top=options.top),
         ]
-        emit(None, lambda style: "\n".join(profile.answer(view, style) for view in views))
+        common.print_table(lambda style: "\n".join(profile.answer(view, style) for view in views))
     elif format := _core.format_of(options.output):
         for note in profile.export(options.output, format, "wall"):
             common.notify(note)

@@ -3,7 +3,6 @@
 import argparse
 
 from .. import _core
-from .._output import emit
 from .._profile import question
 from . import common
 
@@ -46,4 +45,4 @@ def execute(options: argparse.Namespace) -> None:
     if options.json:
         common.print_utf8(profile.answer(asked, None))
     else:
-        emit(None, lambda style: profile.answer(asked, style))
+        common.print_table(lambda style: profile.answer(asked, style))
