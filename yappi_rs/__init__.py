@@ -35,6 +35,7 @@ from ._reading import (
     snapshot,
 )
 from ._support import ProfilerWarning
+from ._yappi import recipes as _recipes
 from ._yappi import rows as _rows
 from ._yappi import stats as _stats
 from ._yappi.constants import (
@@ -82,6 +83,12 @@ from ._yappi.stats import (
 # Pickles name these two modules by where they once were.
 _sys.modules[f"{__name__}._rows"] = _rows
 _sys.modules[f"{__name__}._stats"] = _stats
+
+# Programs reach yappi's C module as `yappi._yappi`.
+_ctx_name_callback = _recipes._ctx_name_callback
+_profile_thread_callback = _recipes._profile_thread_callback
+for _name in "_pause", "_resume", "enum_func_stats", "enum_context_stats", "enum_thread_stats":
+    setattr(_sys.modules[f"{__name__}._yappi"], _name, getattr(_recipes, _name))
 
 __all__ = [
     "BACKEND_TYPES",

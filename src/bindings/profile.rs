@@ -134,6 +134,10 @@ impl Profile {
         self.0.strands.is_empty()
     }
 
+    fn strands(&self) -> PyResult<Vec<Self>> {
+        Ok(self.0.each_strand()?.into_iter().map(Self::from).collect())
+    }
+
     fn gaps(&self) -> Vec<String> {
         self.0.gaps.describe()
     }

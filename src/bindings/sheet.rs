@@ -90,8 +90,11 @@ impl Sheet {
                 let (key, names) = (door::repr(&key)?, names.join(", "));
                 return Err(usage(format!("unknown filter key {key}; choose from {names}")));
             };
-            let is_equal =
-                |row| door::equals(&value, &self.0.field(row, name).into_pyobject(value.py())?);
+            let is = |field: Value| door::equals(&value, &field.into_pyobject(value.py())?);
+            let is_equal = |row| -> PyResult<bool> {
+                Ok(is(self.0.field(row, name))?
+                    || self.0.yappi_field(row, name).map_or(Ok(false), is)?)
+            };
             let kept = rows.into_iter().map(|row| Ok(is_equal(row)?.then_some(row)));
             rows = kept.filter_map(PyResult::transpose).collect::<PyResult<_>>()?;
         }

@@ -45,7 +45,7 @@ struct Document<Strands> {
     #[serde(deserialize_with = "bounded")]
     strings: Vec<Text>,
     #[serde(deserialize_with = "bounded")]
-    functions: Vec<Numbers<6>>,
+    functions: Vec<Numbers<7>>,
     #[serde(deserialize_with = "bounded")]
     sources: Vec<Numbers<3>>,
     strands: Strands,
@@ -174,7 +174,15 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> Result<()> {
     let functions = functions.into_iter().map(|f| {
         let [qualname, file, module] = [&f.qualname, &f.file, &f.module].map(&mut string);
         let instance = f.instance.as_ref().map_or(0, |label| string(label) + 1);
-        Numbers([qualname, file, f.line.into(), module, f.kind as u64, instance])
+        Numbers([
+            qualname,
+            file,
+            f.line.into(),
+            module,
+            f.kind as u64,
+            instance,
+            f.lacks_self.into(),
+        ])
     });
     let functions = functions.collect();
     let source = |((file, line), text): (&(Text, u32), &Text)| {
@@ -273,7 +281,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     let mut profile = Profile { clock, sessions, contexts, ..Profile::default() };
     (profile.functions.try_reserve_exact(document.functions.len()))
         .map_err(|_| Error::damaged("it does not fit in memory"))?;
-    for Numbers([qualname, file, line, module, kind, instance]) in document.functions {
+    for Numbers([qualname, file, line, module, kind, instance, lacks_self]) in document.functions {
         profile.functions.push(Function {
             kind: *entry(&KINDS, kind, "function kind")?,
             file: string(file)?,
@@ -281,6 +289,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
             qualname: string(qualname)?,
             module: string(module)?,
             instance: instance.checked_sub(1).map(string).transpose()?,
+            lacks_self: lacks_self == 1,
         });
     }
     for Numbers([file, line, text]) in document.sources {

@@ -28,12 +28,14 @@ pub struct Function {
     pub module: Text,
     /// Set on the share of a method that ran on one instance.
     pub instance: Option<Text>,
+    /// It is in a class, but its first parameter is not `self`. yappi names no class for it.
+    pub lacks_self: bool,
 }
 
 impl Function {
     pub fn builtin(module: Text, name: Text) -> Self {
         let (kind, file) = (FunctionKind::Builtin, module.clone());
-        Self { kind, file, line: 0, qualname: name, module, instance: None }
+        Self { kind, file, line: 0, qualname: name, module, ..Self::default() }
     }
 
     pub fn probe(name: Text) -> Self {
@@ -67,9 +69,22 @@ impl Function {
         }
     }
 
-    /// yappi's `full_name`.
+    /// What yappi calls it, when it runs on an instance of the class that defines it.
+    pub fn yappi_name(&self) -> Text {
+        let name = self.name();
+        let dots = (0..name.as_bytes().len()).rev().filter(|&at| name.as_bytes()[at] == b'.');
+        let cut =
+            dots.skip(usize::from(!self.lacks_self)).find(|_| self.kind == FunctionKind::Python);
+        cut.map_or(name.clone(), |at| Text::new(&name.as_bytes()[at + 1..]))
+    }
+
     pub fn full_name(&self) -> Text {
-        let (file, name) = (self.file.as_bytes(), self.name());
+        self.in_full(self.name())
+    }
+
+    /// In the form of yappi's `full_name`.
+    pub fn in_full(&self, name: Text) -> Text {
+        let file = self.file.as_bytes();
         match self.kind {
             FunctionKind::Builtin => Text::join(&[file, b".", name.as_bytes()]),
             _ => Text::join(&[file, format!(":{} ", self.line).as_bytes(), name.as_bytes()]),

@@ -57,7 +57,11 @@ impl Merger {
 
     pub fn function(&mut self, function: Function) -> FunctionId {
         let index = match self.functions.get_full(&function) {
-            Some((index, known)) if known.module >= function.module => index,
+            Some((index, known))
+                if (&known.module, known.lacks_self) >= (&function.module, function.lacks_self) =>
+            {
+                index
+            }
             _ => self.functions.replace_full(function).0,
         };
         index as FunctionId

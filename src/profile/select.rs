@@ -106,6 +106,16 @@ impl Profile {
         self.with_strands(chosen)
     }
 
+    /// A profile for each context and tag.
+    pub fn each_strand(&self) -> Result<Vec<Self>> {
+        let alone = |(key, strand): &(StrandKey, Strand)| {
+            let mut strand = strand.clone();
+            strand.isolate_unless(|_| false);
+            self.with_strands(vec![(key.clone(), strand)])
+        };
+        self.strands.iter().map(alone).collect()
+    }
+
     /// The profile of just these contexts, given as indices.
     pub fn keep_contexts(&self, contexts: &FxHashSet<u32>) -> Result<Self> {
         let wanted = |key: &StrandKey| key.context.is_some_and(|index| contexts.contains(&index));

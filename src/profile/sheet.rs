@@ -141,6 +141,16 @@ impl Sheet {
         self.present_field(row, name).unwrap_or(Value::Absent)
     }
 
+    /// What the field would be under yappi, where that can differ. A filter matches either.
+    pub fn yappi_field(&self, row: usize, name: &str) -> Option<Value> {
+        let function = self.profile.function(self.function_id(row)?);
+        match name {
+            "name" => Some(Value::Text(function.yappi_name())),
+            "full_name" => Some(Value::Text(function.in_full(function.yappi_name()))),
+            _ => None,
+        }
+    }
+
     fn present_field(&self, row: usize, name: &str) -> Option<Value> {
         use Value::{Bool, Int, Text};
         let profile = &*self.profile;

@@ -284,8 +284,12 @@ class YFuncStats(_Additive[YFuncStat], _FunctionStats[YFuncStat]):
                 "clock type; yappi_rs.merge() accepts both"
             )
 
+    @property
+    def _clock_type(self) -> str:
+        return self._sheet.profile.clock
+
     def _heading(self) -> str:
-        clock, (key, order) = self._sheet.profile.clock, self._order
+        clock, (key, order) = self._clock_type, self._order
         return f"Clock type: {clock.upper()}\nOrdered by: {key}, {order}\n\n"
 
     def debug_print(self) -> None:

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use super::active::Active;
 use crate::hook::cpython::objects::{class_name, imported, item, own_attribute, text, wide_int};
@@ -42,6 +43,18 @@ pub fn describe_thread(py: Python<'_>, tables: &Tables, thread: &Thread, greenle
 /// The running `Thread` with this ident. Under gevent an ident may be a greenlet's address.
 pub fn thread_object(py: Python<'_>, ident: u64) -> Option<Bound<'_, PyAny>> {
     item(&own_attribute(&imported(py, &strings().threading)?, &strings().active)?, ident)
+}
+
+/// Whether `threading` has yet to register the calling thread. Until it has, a callback that asked
+/// for `current_thread()` would get a dummy, and leave that in the program's list of threads.
+pub fn is_starting(state: State<'_>) -> bool {
+    let is_in_limbo = || {
+        let thread = state.frames().last()?.first_argument()?;
+        let limbo = own_attribute(&imported(state.py, &strings().threading)?, &strings().limbo)?;
+        // By identity, since hashing it could run the program's code.
+        Some(limbo.cast::<PyDict>().ok()?.values().iter().any(|it| it.is(&thread)))
+    };
+    state.id() != FIRST_STATE && is_in_limbo() == Some(true)
 }
 
 pub fn name_after(tables: &Tables, id: ContextId, thread: &Bound<'_, PyAny>) {

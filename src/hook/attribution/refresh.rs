@@ -1,6 +1,7 @@
 //! The closer look: works out a thread's store, stack, context and marks afresh.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 
@@ -47,12 +48,12 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
     if !has_current_settings && recording.recorder().is_paused() {
         return None;
     }
-    let switched = follow_stack(recording, &whose);
+    let (switched, custom) = (follow_stack(recording, &whose), whose.answers.context);
     if recording.set_answers(whose.answers) {
         names::describe_custom(tables, whose.context, thread);
     }
     let stale_contexts = recording.take_stale_contexts();
-    let leases = || leases_for(state, settings, whose.greenlet);
+    let leases = || leases_for(state, settings, whose.greenlet, custom);
     let has_other_leases = !recording.recorder().leases().iter().eq(leases());
     apply_marks(recording, state, whose.context, has_other_leases.then(|| leases().collect()));
     if recording.recorder().is_paused() {
@@ -103,7 +104,17 @@ struct Whose {
 /// This is the part that runs Python code, so it holds no lock.
 fn find_whose(state: State<'_>, active: &Active, before_call: bool) -> Option<Whose> {
     let Active { thread, tables, settings, .. } = active;
-    let position = state.position();
+    let (position, callbacks) = (state.position(), &settings.callbacks);
+    let has_callbacks = callbacks.runs_before_each_call() || callbacks.has_context_name();
+    let is_starting = has_callbacks && !thread.has_started.load(Relaxed) && {
+        let is_starting = names::is_starting(state);
+        thread.has_started.store(!is_starting && state.frame().is_some(), Relaxed);
+        is_starting
+    };
+    // Nobody can say yet whose its work is.
+    if is_starting && callbacks.has_context_id() {
+        return None;
+    }
     let mut live = thread.lock(state.py);
     let recording = live.recording_in(tables)?;
     let (before, is_muted) = (recording.position(), recording.recorder().muted_by().is_some());
@@ -120,8 +131,10 @@ fn find_whose(state: State<'_>, active: &Active, before_call: bool) -> Option<Wh
         current.unwrap_or(Greenlet { address: 0, context: thread.context })
     });
     let is_wanted =
-        settings.leases.is_empty() || leases_for(state, settings, greenlet).next().is_some();
-    let may_ask = is_wanted && (before != position || before_call && !is_muted);
+        settings.leases.is_empty() || leases_for(state, settings, greenlet, None).next().is_some();
+    let is_known_to_threading = !is_starting && !thread.is_dying;
+    let may_ask =
+        is_wanted && is_known_to_threading && (before != position || before_call && !is_muted);
     if may_ask {
         answers = settings.callbacks.ask(state, answers);
     }
@@ -130,14 +143,19 @@ fn find_whose(state: State<'_>, active: &Active, before_call: bool) -> Option<Wh
     Some(Whose { position, greenlet, context, answers, is_named })
 }
 
-/// The leases that cover the calling thread, or the greenlet that it is running.
+/// The leases that cover the calling thread, or the greenlet or custom context that it is running.
 fn leases_for<'a>(
     state: State<'_>,
     settings: &'a Settings,
     greenlet: Option<Greenlet>,
+    custom: Option<ContextId>,
 ) -> impl Iterator<Item = LeaseId> + use<'a> {
     let (state_id, greenlet) = (state.id(), greenlet.map_or(0, |greenlet| greenlet.address));
-    settings.leases.iter().filter(move |it| it.covers(state_id, greenlet)).map(|lease| lease.id)
+    settings
+        .leases
+        .iter()
+        .filter(move |it| it.covers(state_id, greenlet, custom))
+        .map(|lease| lease.id)
 }
 
 /// Puts the running greenlet's stack in place, and says if that took a switch.

@@ -14,6 +14,9 @@ pub fn restrict(py: Python<'_>, options: &mut Options, to_thread: bool, to_green
     let to_greenlet = to_greenlet && engine().settings().greenlet_backend;
     let greenlet = to_greenlet.then(|| greenlet::current(py)).flatten();
     options.only_greenlet = greenlet.map(|greenlet| greenlet.as_ptr() as usize);
+    let settings = engine().settings();
+    let ask = || settings.callbacks.ask_context_id(State::of(py));
+    options.only_custom = (to_thread && !settings.greenlet_backend).then(ask).flatten();
     options.only_thread = (to_thread || to_greenlet).then(|| State::of(py).id());
 }
 

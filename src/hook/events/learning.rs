@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::{PyCode, PyFunction};
+use pyo3::types::{PyCode, PyFunction, PyTuple};
 
 use crate::hook::attribution::Active;
 use crate::hook::cpython::objects::{
@@ -56,8 +56,14 @@ pub fn learn(
         module: module
             .map(|m| if m.as_bytes() == b"__mp_main__" { "__main__".into() } else { m })
             .unwrap_or_default(),
-        instance: None,
+        ..Function::default()
     };
+    let first_parameter = || {
+        let names = attribute(code, &strings().co_varnames)?.cast_into::<PyTuple>().ok()?;
+        text(&names.iter().next().filter(|_| arguments > 0)?)
+    };
+    described.lacks_self =
+        described.name().as_bytes().contains(&b'.') && first_parameter() != Some("self".into());
     let is_generated = described.file.starts_with("<") && !described.file.starts_with("<frozen ");
     if let Some(function) = function.filter(|_| is_generated) {
         let receiver = frame.and_then(Frame::first_argument);

@@ -28,6 +28,8 @@ pub struct Thread {
     /// It records destructors that run after the state's dictionary is gone. Nothing will announce
     /// its end, so it ends whenever its stack is empty.
     pub is_dying: bool,
+    /// Whether it has been seen to be past the start-up code of `threading`.
+    pub has_started: AtomicBool,
     has_ended: AtomicBool,
     generation: u32,
 }
@@ -52,6 +54,7 @@ impl Thread {
             native_id,
             state_id: state.id(),
             is_dying,
+            has_started: false.into(),
             has_ended: false.into(),
             generation: fork::generation(),
         })

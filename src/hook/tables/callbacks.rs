@@ -92,10 +92,13 @@ impl Callbacks {
         self.has_context_id() || in_use(&self.tag).is_some()
     }
 
+    pub fn ask_context_id(&self, state: State<'_>) -> Option<ContextId> {
+        in_use(&self.context_id)?.call(state, None, "a 64-bit int", wide_int)
+    }
+
     /// New answers, or the previous ones where a callback has none this time.
     pub fn ask(&self, state: State<'_>, previous: Answers) -> Answers {
-        let context =
-            in_use(&self.context_id).and_then(|c| c.call(state, None, "a 64-bit int", wide_int));
+        let context = self.ask_context_id(state);
         let tag =
             in_use(&self.tag).and_then(|c| c.call(state, None, "a 64-bit int or a str", parse_tag));
         self.still_valid(Answers {

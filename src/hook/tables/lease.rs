@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use super::callbacks::Callbacks;
 use super::options::Options;
 use crate::ledger::{Terms, UserId};
-use crate::profile::Clock;
+use crate::profile::{Clock, ContextId};
 use crate::recorder::LeaseId;
 
 /// Other users' ids are serial numbers, which start at one.
@@ -41,9 +41,11 @@ impl Lease {
     }
 
     /// `greenlet` is an address, or zero if it is not known or the backend is not for greenlets.
-    pub fn covers(&self, state_id: u64, greenlet: usize) -> bool {
+    /// `custom` is what the id callback has said, if anything.
+    pub fn covers(&self, state_id: u64, greenlet: usize, custom: Option<ContextId>) -> bool {
         self.options.only_thread.is_none_or(|only| only == state_id)
             && self.options.only_greenlet.is_none_or(|only| [0, only].contains(&greenlet))
+            && self.options.only_custom.zip(custom).is_none_or(|(only, it)| only == it)
     }
 }
 

@@ -8,6 +8,7 @@ use rustc_hash::FxBuildHasher;
 use super::instance_rules::InstanceRules;
 use super::line_targets::LineTargets;
 use crate::ledger::Limits;
+use crate::profile::ContextId;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum HookKind {
@@ -27,6 +28,8 @@ pub struct Options {
     pub only_thread: Option<u64>,
     /// The address of the only greenlet to profile, under the greenlet backend.
     pub only_greenlet: Option<usize>,
+    /// The only context to profile, of those that the id callback tells apart.
+    pub only_custom: Option<ContextId>,
     pub probes_only: bool,
     pub lines: LineTargets,
     pub instances: InstanceRules,
