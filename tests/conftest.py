@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import pytest
@@ -5,6 +6,11 @@ import pytest
 import yappi_rs as yrs
 
 HOOKS = ["setprofile"] if sys.version_info < (3, 12) else ["monitoring", "setprofile"]
+
+# A shell's `&`, and nohup, leave these ignored, which the programs that tests signal would inherit.
+for name in "SIGINT", "SIGQUIT", "SIGHUP":
+    if hasattr(signal, name) and signal.getsignal(number := signal.Signals[name]) == signal.SIG_IGN:
+        signal.signal(number, signal.default_int_handler if name == "SIGINT" else signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)
