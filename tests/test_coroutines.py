@@ -87,6 +87,26 @@ def test_a_recursive_coroutine_awaits_once(recording):
     assert NAP / 2 < it.await_ttot < it.wall_ttot == it.tmax
 
 
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with 3.12")
+def test_a_coroutine_that_outlives_the_call_of_itself_that_began_it_keeps_its_time(recording):
+    async def respawn(tasks):
+        if tasks is None:
+            await asyncio.sleep(NAP)
+        else:
+            tasks.append(asyncio.create_task(respawn(None)))
+
+    async def main():
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        await respawn(tasks := [])
+        await tasks[0]
+
+    with recording():
+        asyncio.run(main())
+    it = row("respawn")
+    assert it.ncall == 2
+    assert NAP / 2 < it.tmax <= it.wall_ttot < 2 * it.tmax
+
+
 @pytest.mark.parametrize("swallow", [False, True])
 def test_cancelled_coroutines(recording, swallow):
     async def hang():

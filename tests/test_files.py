@@ -27,6 +27,7 @@ from helpers import (
     repeat,
     row,
     tool,
+    write,
 )
 
 import yappi_rs as yrs
@@ -141,6 +142,70 @@ def test_cprofile_files_load_with_their_missing_measures_absent(saved):
     assert row("leaf", mixed).cpu_ttot is not None
     assert " - " in cli("show", "c.bin").stdout
     assert "caller-callee pairs" in refusal("show", "c.bin", "--tree")
+
+
+DOWN = "def down(n): n and down(n - 1)\ndef main(): down(4)\n"
+
+
+def test_yappis_pstats_files_have_their_counts_put_right(folder):
+    saving = "yappi.start(); main(); yappi.stop(); yappi.get_func_stats().save('y.bin', 'pstat')"
+    python(f"import yappi\n{DOWN}{saving}")
+    it = row("down", yrs.load("y.bin").func_stats())
+    assert (it.ncall, it.nactualcall, counts(it.children)) == (5, 1, {"down": 4})
+
+
+def test_files_of_the_profile_module_have_edges_without_times(folder):
+    write("app.py", DOWN + "main()")
+    execute(sys.executable, "-m", "profile", "-o", "p.bin", "app.py")
+    yrs.load("p.bin").save("saved.prof")
+    for name in "p.bin", "saved.prof":
+        stats = yrs.load(name).func_stats()
+        (edge,) = row("main", stats).children
+        assert (row("down", stats).ncall, edge.ncall, edge.ttot) == (5, 1, None)
+        assert row("down", stats).ttot > 0
+
+
+MAIN, WORK = ("app.py", 1, "main"), ("app.py", 5, "work")
+WITHOUT_COUNTS = {
+    "pyinstrument": {
+        MAIN: (-1, -1, 0.5, 2.0, {}),
+        WORK: (-1, -1, 1.5, 1.5, {MAIN: (-1, -1, 1.5, 1.5)}),
+    },
+    "sampler": {
+        MAIN: (500, 2000, 0.5, 2.0, {}),
+        WORK: (1500, 1500, 1.5, 1.5, {MAIN: 1500}),
+        ("__sampled__",): True,
+    },
+}
+
+
+@pytest.mark.parametrize("writer", WITHOUT_COUNTS)
+def test_files_of_samplers_have_times_and_no_counts(folder, writer):
+    (folder / "s.bin").write_bytes(marshal.dumps(WITHOUT_COUNTS[writer]))
+    stats = yrs.load("s.bin").func_stats()
+    assert [(it.name, it.ncall, it.tsub, it.ttot, it.tavg) for it in stats] == [
+        ("main", None, 0.5, 2.0, None),
+        ("work", None, 1.5, 1.5, None),
+    ]
+    assert counts(row("main", stats).children) == {"work": None}
+    assert "work" in cli("show", "s.bin").stdout
+
+
+def test_files_of_python_2_load(folder):
+    """Its names are byte strings, and a repeated one refers back to the first."""
+
+    def number(value):
+        return b"i" + value.to_bytes(4, "little")
+
+    def entry(file, line, name, callers):
+        key = b"(\3\0\0\0" + file + number(line) + b"s\4\0\0\0" + name
+        times = marshal.dumps(0.25, 2) * 2
+        return key + b"(\5\0\0\0" + number(3) * 2 + times + callers
+
+    entries = entry(b"t\6\0\0\0app.py", 1, b"main", b"{0") + entry(b"R\0\0\0\0", 5, b"work", b"{0")
+    (folder / "2.bin").write_bytes(b"{" + entries + b"0")
+    found = {it.full_name: it.ncall for it in yrs.load("2.bin").func_stats()}
+    assert found == {"app.py:1 main": 3, "app.py:5 work": 3}
 
 
 @pytest.mark.parametrize("clock", ["cpu", "wall"])

@@ -144,3 +144,22 @@ def test_speedscope_opens_our_export(profile, page, folder):
     page.set_input_files("input[type=file]", "out.speedscope.json")
     expect(page).to_have_title("wall time - speedscope")
     expect(page.get_by_text("(1/3)")).to_be_visible()
+
+
+def test_a_call_nested_in_another_context_has_its_total_when_its_own_is_chosen(page, folder):
+    context = [1]
+
+    def visit(depth):
+        if depth:
+            context[0] = 2
+            visit(0)
+        else:
+            time.sleep(0.15)
+
+    yrs.set_context_id_callback(lambda: context[0])
+    yrs.set_context_name_callback(lambda: f"context {context[0]}")
+    open_report(page, profile_of(visit, 1))
+    for chosen in range(3):
+        page.locator("#thread").select_option(index=chosen)
+        total = first_function(page).locator("td").nth(4).inner_text()
+        assert total.endswith(" ms") and float(total[:-3]) >= 150

@@ -87,7 +87,7 @@ _sys.modules[f"{__name__}._stats"] = _stats
 # Programs reach yappi's C module as `yappi._yappi`.
 _ctx_name_callback = _recipes._ctx_name_callback
 _profile_thread_callback = _recipes._profile_thread_callback
-for _name in "_pause", "_resume", "enum_func_stats", "enum_context_stats", "enum_thread_stats":
+for _name in _recipes.IN_THE_C_MODULE:
     setattr(_sys.modules[f"{__name__}._yappi"], _name, getattr(_recipes, _name))
 
 __all__ = [

@@ -42,10 +42,6 @@ impl Level {
             self
         }
     }
-
-    pub fn isolated(self) -> Self {
-        self.isolated_unless(|_| false)
-    }
 }
 
 /// A record's [`Level`] in each of the three views that sum records.

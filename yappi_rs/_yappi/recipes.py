@@ -7,6 +7,17 @@ from typing import Any
 from .. import _core
 from .stats import YFuncStats, YThreadStats
 
+IN_THE_C_MODULE = (
+    "_pause",
+    "_resume",
+    "enum_func_stats",
+    "enum_context_stats",
+    "enum_thread_stats",
+    "error",
+)
+
+error = _core.YappiError
+
 
 def _ctx_name_callback() -> str | None:
     """The default name of a context: its thread's class, once `threading` knows the thread."""

@@ -60,6 +60,12 @@ class YStat:
     def __iter__(self) -> Iterator[int]:
         return iter(self._POSITIONS)
 
+    def __len__(self) -> int:
+        return len(self._POSITIONS)
+
+    def __bool__(self) -> bool:
+        return True  # Also a line's row, which has no positions.
+
     def get(self, position: int, default: Any = None) -> Any:
         return self[position] if position in self._POSITIONS else default
 

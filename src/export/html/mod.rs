@@ -14,7 +14,7 @@ use crate::profile::groups::Grouping;
 use crate::profile::measure::{Combine, STORED};
 use crate::profile::totals::Totals;
 use crate::profile::tree::{CallTree, Fate, Weight};
-use crate::profile::{FunctionId, Kinds, Level, Measure, NONE, Profile, Strand};
+use crate::profile::{FunctionId, Kin, Kinds, Level, Measure, NONE, Profile, Strand};
 use crate::table::{count, plural};
 
 const MOST_PATHS: usize = 200_000;
@@ -137,8 +137,9 @@ fn capped_tree(profile: &Profile, notes: &mut Vec<String>) -> CallTree {
     })
 }
 
-/// For each key, its totals as part of the whole and with the strand looked at alone.
-type Sums = IndexMap<(FunctionId, u32), [Totals; 2], FxBuildHasher>;
+/// For each key, its totals as part of the whole, and what that leaves out of calls that are nested
+/// in other strands.
+type Sums = IndexMap<(FunctionId, u32), (Totals, Vec<(Kin, Totals)>), FxBuildHasher>;
 
 #[derive(Default)]
 struct StrandRows {
@@ -167,9 +168,13 @@ impl StrandRows {
         for (caller, record) in strand.calls() {
             let add = |sums: &mut Sums, key, level| {
                 if level != Level::Uncounted {
-                    let [in_whole, alone] = sums.entry(key).or_default();
+                    let (in_whole, nested) = sums.entry(key).or_default();
                     in_whole.add_record(&record.figures, level);
-                    alone.add_record(&record.figures, level.isolated());
+                    if let Level::InOtherStrand(kin) = level {
+                        let at = nested.iter().position(|it| it.0 == kin).unwrap_or(nested.len());
+                        nested.resize_with(nested.len().max(at + 1), || (kin, Totals::default()));
+                        nested[at].1.add_record(&record.figures, Level::Outermost);
+                    }
                 }
             };
             let function = whole[record.function as usize];
@@ -182,8 +187,8 @@ impl StrandRows {
             }
         }
         for line in &strand.lines {
-            let sums = self.lines.entry((line.function, line.number)).or_default();
-            sums.iter_mut().for_each(|totals| totals.add_record(&line.figures, Level::Outermost));
+            let (totals, _) = self.lines.entry((line.function, line.number)).or_default();
+            totals.add_record(&line.figures, Level::Outermost);
         }
         // Each path's node, and whether that is its own or stands in for one that was cut.
         let mut placed: Vec<(u32, bool)> = Vec::with_capacity(strand.paths.len());
@@ -205,19 +210,25 @@ impl StrandRows {
         }
     }
 
-    /// A table is a flat list of numbers. Each row has its key, its [`columns`], and for each
-    /// inclusive one of those what it gains when the strand is looked at alone.
+    /// A table's `rows` are a flat list of numbers: each has its key and its [`columns`]. Its
+    /// `nested` are lists of a key, whether the surrounding calls share the thread and the tag, and
+    /// what each inclusive column gains once those calls are left out.
     fn into_json(self, (thread, tag): (Option<usize>, Option<usize>)) -> Json {
         let number = |value: u128| u64::try_from(value).unwrap_or(u64::MAX);
-        let table = |sums: Sums| -> Vec<u64> {
-            let rows = sums.into_iter().flat_map(|((function, other), [whole, alone])| {
-                let measures = || columns().map(|(measure, _)| measure);
-                let gains = measures().filter(|&it| is_inclusive(it));
-                ([function.into(), other.into()].into_iter())
-                    .chain(measures().map(move |it| whole[it]))
-                    .chain(gains.map(move |it| alone[it] - whole[it]))
-            });
-            rows.map(number).collect()
+        let table = |sums: Sums| {
+            let measures = || columns().map(|(measure, _)| measure);
+            let (mut rows, mut nested) = (Vec::new(), Vec::new());
+            for ((function, other), (whole, parts)) in sums {
+                rows.extend([function, other].map(u64::from));
+                rows.extend(measures().map(|it| number(whole[it])));
+                for (kin, part) in parts {
+                    let gains =
+                        measures().filter(|&it| is_inclusive(it)).map(|it| number(part[it]));
+                    let gains: Vec<_> = gains.collect();
+                    nested.push(json!([function, other, kin.context, kin.tag, gains]));
+                }
+            }
+            json!({"rows": rows, "nested": nested})
         };
         let paths = self
             .paths

@@ -43,14 +43,14 @@ const total = (row) => pick(row.stack_ttot, row.cpu_ttot) + (state.measure === "
 
 // Sums of the chosen strands.
 
-/** These also have the time nested in the same function under another tag, which counts once that tag is left out. */
+/** These also have the time nested in the same function under another tag or context, which counts once that is left out. */
 const inclusive = data.columns.filter((column) => column.isInclusive);
 
 /** Each row has a key for each measure in `data.columns`. */
 function sumRows(strands, table) {
   const rows = new Map();
-  for (const { [table]: flat } of strands) {
-    for (let at = 0; at < flat.length; at += 2 + data.columns.length + inclusive.length) {
+  for (const { [table]: { rows: flat, nested } } of strands) {
+    for (let at = 0; at < flat.length; at += 2 + data.columns.length) {
       const [id, other] = [flat[at], flat[at + 1]];
       const key = `${id} ${other}`;
       if (!rows.has(key)) rows.set(key, { id, other });
@@ -59,7 +59,11 @@ function sumRows(strands, table) {
         const [sum, figure] = [row[name] ?? 0, flat[at + 2 + offset]];
         row[name] = isMax ? Math.max(sum, figure) : sum + figure;
       });
-      if (state.tag !== null) inclusive.forEach(({ name }, offset) => (row[name] += flat[at + 2 + data.columns.length + offset]));
+    }
+    const [byThread, byTag] = [state.thread !== null, state.tag !== null];
+    for (const [id, other, sharesThread, sharesTag, gains] of nested) {
+      const isAlone = (byThread && (byTag || !sharesThread)) || (byTag && !sharesTag);
+      if (isAlone) inclusive.forEach(({ name }, offset) => (rows.get(`${id} ${other}`)[name] += gains[offset]));
     }
   }
   return [...rows.values()];
