@@ -64,7 +64,8 @@ pub fn leave_all_if_pool_worker(py: Python<'_>) -> PyResult<()> {
         text(&item(&globals, &strings().dunder_name)?)
     };
     let state = State::of(py);
-    let mut modules = state.frames().map_while(module);
+    // The frame that the interpreter puts round a specialized `__init__` has no function.
+    let mut modules = state.frames().filter_map(module);
     let is_pool = |name: &Text| POOLS.iter().any(|it| it.as_bytes() == name.as_bytes());
     let asker =
         modules.find(|name| is_pool(name) || !FORKERS.iter().any(|it| name.starts_with(it)));
