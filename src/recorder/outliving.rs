@@ -8,15 +8,6 @@ use super::calls::Recorder;
 use super::mirror::Mirror;
 use super::suspension::Suspension;
 
-/// Coroutines that have suspended one straight after the other, the first of them inside a recursion.
-#[derive(Default)]
-pub struct Chain {
-    /// Their frames, innermost first.
-    frames: Vec<usize>,
-    /// The call that would be next, and its callees' time. That changes if it does anything else.
-    next: Option<(Activation, u64)>,
-}
-
 impl Recorder {
     fn next_in_chain(&self) -> Option<(Activation, u64)> {
         self.stack.innermost().map(|call| (call.activation, call.in_callees.wall))

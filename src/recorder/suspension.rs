@@ -1,6 +1,6 @@
 //! A generator, a coroutine or a region between two steps.
 
-use super::call::{Ending, Place, StrandId, flag};
+use super::call::{Activation, Ending, Place, StrandId, flag};
 use super::open_strand::OpenStrands;
 use super::stack::Stack;
 use super::tree::Tree;
@@ -77,4 +77,13 @@ impl Suspension {
             strands[strand].lines[slot as usize].figures[Measure::Awaited] += awaited;
         }
     }
+}
+
+/// Coroutines that have suspended one straight after the other, the first of them inside a recursion.
+#[derive(Default)]
+pub struct Chain {
+    /// Their frames, innermost first.
+    pub frames: Vec<usize>,
+    /// The call that would be next, and its callees' time. That changes if it does anything else.
+    pub next: Option<(Activation, u64)>,
 }
