@@ -89,7 +89,7 @@ def test_any_msgpack_library_reads_it_and_later_fields_are_ignored(saved):
     records = [path for strand in document["strands"] for path in strand["paths"]]
     assert sum(path[3] for path in records if names[path[1]] == "leaf") == 3
     document["later"] = document["strands"][0]["later"] = document["contexts"][0]["later"] = [{}]
-    records[0] += [0] * (12 - len(records[0])) + ["later"]
+    records[0] += [0] * (64 - len(records[0])) + ["later"]
     assert yrs.Profile.from_bytes(msgpack.packb(dict(reversed(document.items())))) == saved
 
 
