@@ -200,6 +200,7 @@ def test_failing_callbacks_do_not_fail_requests():
         ("/t/acme/files/a/b", "/t/{tenant}/files/{name:path}"),
         ("/static/a/b.css", "/static"),
         ("/docs", "/docs"),
+        ("/t/acme/docs", "/t/{tenant}/docs"),
         ("/orgs/1/teams/1/1", "/orgs/{org}/teams/{team}/{id}"),
         ("/@alice/7", "/@{user}/{id}"),
         ("/apikeys/7", "/apikeys/{id}"),

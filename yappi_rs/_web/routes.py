@@ -17,8 +17,8 @@ def _flattened(routes: Iterable[Any]) -> Iterator[Any]:
             yield getattr(route, "starlette_route", None) or route
 
 
-def _mounts(routes: Iterable[Any], prefix: str) -> list[tuple[str, str]] | None:
-    """The mounts that have taken this start of the path: what each took, and its template."""
+def _mounts(routes: Iterable[Any], prefix: str) -> list[tuple[str, Any]] | None:
+    """The mounts and hosts that have taken this start of the path, each with what it took."""
     if not prefix:
         return []
     for route in _flattened(routes):
@@ -29,32 +29,37 @@ def _mounts(routes: Iterable[Any], prefix: str) -> list[tuple[str, str]] | None:
             continue
         rest = f"/{match['path']}"[:-1] if match else prefix  # A host takes none.
         if (inner := _mounts(route.routes, rest)) is not None:
-            return [(prefix.removesuffix(rest), route.path if match else ""), *inner]
+            return [(prefix.removesuffix(rest), route), *inner]
     return None
 
 
-def _starlette_route(scope: Description, mounted_at: str) -> str:
-    """The scope has the innermost route, and the start of the path that mounts have taken."""
+def _innermost_route(scope: Description, routes: Iterable[Any]) -> Any:
+    """`routes` are those of the innermost mount."""
     route = scope.get("route")
     if (included := scope.get("fastapi", {}).get("effective_route_context")) and any(
         route is it for it in (included.original_route, included.starlette_route)
     ):
-        route = included.starlette_route or included
-    elif route is None and "app_root_path" not in scope:  # Starlette has not always set it.
-        routes = _flattened(getattr(scope.get("router"), "routes", ()))
-        route = next((it for it in routes if getattr(it, "endpoint", 0) is scope["endpoint"]), None)
-    template = "" if hasattr(route, "routes") else str(getattr(route, "path", ""))
+        return included.starlette_route or included
+    if route is not None and not hasattr(route, "routes"):
+        return route
+    # Not every kind of route puts itself in the scope, and several may have one endpoint.
+    path = scope["path"].removeprefix(scope.get("root_path", ""))
+    found = [it for it in _flattened(routes) if getattr(it, "endpoint", 0) is scope["endpoint"]]
+    return max(found, key=lambda it: bool(it.path_regex.match(path)), default=None)
 
-    root_path = scope.get("root_path", "")
+
+def _starlette_route(scope: Description, mounted_at: str) -> str:
+    """The scope has the innermost route, and the start of the path that mounts have taken."""
+    routes, root_path = getattr(scope.get("router"), "routes", ()), scope.get("root_path", "")
     taken = scope.get("app_root_path", root_path)
-    mounts = _mounts(getattr(scope.get("router"), "routes", ()), root_path.removeprefix(taken))
+    mounts = _mounts(routes, root_path.removeprefix(taken))
     if mounts is None:  # Its text may hold values, which must not become tags.
-        return f"/...{template}"
-    prefixes = []
+        return f"/...{getattr(_innermost_route(scope, ()), 'path', '')}"
+    prefix = ""
     for text, mount in mounts:
-        taken += text
-        prefixes += [mount] if len(taken) > len(mounted_at) else []
-    return "".join(prefixes) + template
+        taken, routes = taken + text, mount.routes
+        prefix += getattr(mount, "path", "") if len(taken) > len(mounted_at) else ""
+    return f"{prefix}{getattr(_innermost_route(scope, routes), 'path', '')}"
 
 
 def _django_route() -> str | None:
