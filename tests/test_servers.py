@@ -13,7 +13,7 @@ from wsgiref.util import FileWrapper, setup_testing_defaults
 
 import fastapi
 import pytest
-from helpers import YRS, calls, launcher, leaf, posix_only, repeat, write
+from helpers import YRS, calls, launcher, leaf, posix_only, repeat, wait_until, write
 
 import yappi_rs as yrs
 from yappi_rs import asgi, wsgi
@@ -113,6 +113,9 @@ def test_every_request_counts_once_for_its_route_and_its_process(folder, name, c
     with serving(command) as get, ThreadPoolExecutor(6) as clients:
         pids = [int(body.split()[0]) for body in clients.map(get, routes)]
         get("/nowhere")
+        # A request ends after its client has the answer, and uWSGI does not wait for that.
+        log = folder / "requests.log"
+        wait_until(lambda: log.read_text().count("\n") > len(routes))
 
     expected = collections.Counter()
     for pid, (tag, count) in zip(pids, routes.values(), strict=True):
@@ -126,7 +129,7 @@ def test_every_request_counts_once_for_its_route_and_its_process(folder, name, c
             )
     assert +found == expected and calls("leaf", profile.func_stats()) == 160
     logged = [f"{tag} {count}" for tag, count in routes.values()] + ["GET <no route> 0"]
-    assert sorted((folder / "requests.log").read_text().splitlines()) == sorted(logged)
+    assert sorted(log.read_text().splitlines()) == sorted(logged)
     assert "{0} of {0} processes saved".format(len(profile.sessions)) in capfd.readouterr().err
 
 
