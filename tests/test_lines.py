@@ -1,9 +1,9 @@
 """Hits and time for each line of chosen code."""
 
-import importlib.util
-import io
 import asyncio
 import functools
+import importlib.util
+import io
 import sys
 import time
 

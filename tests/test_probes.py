@@ -1,8 +1,8 @@
 """Probes, from Python and from C."""
 
-import functools
 import asyncio
 import contextlib
+import functools
 import importlib
 import inspect
 import pickle

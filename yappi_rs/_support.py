@@ -7,7 +7,7 @@ import warnings
 from types import CodeType, FrameType
 from typing import Any
 
-# How the file names in our code objects start. In a frozen application that is not `__file__`'s way.
+# How the file names in our code objects start. In a frozen application `__file__` differs.
 PACKAGE_FOLDER = sys._getframe().f_code.co_filename.rpartition("_support")[0] or __package__
 
 _TAKES_MORE_ARGUMENTS = 0x04
@@ -77,7 +77,7 @@ def explain_failure(error: BaseException) -> str | None:
 
 
 def source_lines(code: CodeType, namespace: dict[str, Any]) -> list[tuple[int, str]]:
-    """None at all unless they are what the code was compiled from: the file may have been edited."""
+    """None unless they are what the code was compiled from: the file may have been edited."""
     text = _read_source(code.co_filename, namespace)
     # Python's own loaders compile the text as it is. Others, such as pytest's, may add to it.
     loader = type(namespace.get("__loader__")).__name__

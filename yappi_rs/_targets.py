@@ -61,7 +61,7 @@ def _defined_in(owner: type | ModuleType) -> Iterator[FunctionType]:
     is_module = isinstance(owner, ModuleType)
     module = owner if is_module else sys.modules.get(owner.__module__)
     namespace = getattr(module, "__dict__", {})
-    prefix = "" if is_module else f"{owner.__qualname__}."  # type: ignore[union-attr]
+    prefix = "" if is_module else f"{owner.__qualname__}."
     for item in gc.get_objects():
         if type(item) is FunctionType and item.__globals__ is namespace:
             code = item.__code__

@@ -19,8 +19,8 @@ Report = Callable[[Callable[..., object], YFuncStats], object]
 _COROUTINE = 0x80
 
 _lock = _thread.RLock()
-# The outermost decorated calls that are open, with their threads. The first starts recording and the
-# last ends it.
+# The outermost decorated calls that are open, with their threads. The first starts recording and
+# the last ends it.
 _open_calls: dict["_Call", int] = {}
 _outermost: contextvars.ContextVar["_Call | None"] = contextvars.ContextVar("call", default=None)
 

@@ -23,7 +23,7 @@ def _ctx_name_callback() -> str | None:
     """The default name of a context: its thread's class, once `threading` knows the thread."""
     if threading := sys.modules.get("threading"):
         thread = threading._active.get(threading.get_ident())
-        return thread and type(thread).__name__  # type: ignore[no-any-return]
+        return thread and type(thread).__name__
     return "_MainThread"
 
 
@@ -42,7 +42,7 @@ _resume = _pause
 def enum_func_stats(
     callback: Callable[[tuple[Any, ...]], object], filter: Mapping[str, Any]
 ) -> None:
-    """Gives a tuple for each function, context and tag. Its last item, yappi's code object, is None."""
+    """A tuple for each function, context and tag. Its last item, yappi's code, is None."""
     whole = YFuncStats().get({key: filter[key] for key in ("tag", "ctx_id") if key in filter})
     profile, indices = whole._sheet.profile, {row.full_name: row.index for row in whole}
     fields = {key: value for key, value in filter.items() if key not in ("tag", "ctx_id")}
