@@ -58,6 +58,17 @@ def test_cythons_functions_get_rows_and_their_callers_stay_right(fast, hook, tag
     assert paths(yrs.snapshot().call_tree()) == expected
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_dropping_a_compiled_generator_does_not_end_its_caller(fast, recording):
+    def top():
+        next(fast.items())
+        leaf()
+
+    with recording():
+        top()
+    assert paths(yrs.snapshot().call_tree())["top > leaf"] == 1
+
+
 def test_our_frames_stay_hidden_in_a_frozen_application(folder):
     shutil.copytree(Path(yrs.__file__).parent, "yappi_rs", ignore=lambda *_: ["__pycache__"])
     for path in list(Path("yappi_rs").rglob("*.py")):

@@ -22,11 +22,16 @@ pub fn entry(state: State<'_>, code: &Bound<'_, PyAny>) -> Option<()> {
     active.record(state, |it| it.enter(info.function().into(), state.activation(address)))
 }
 
+#[cfg(Py_3_13)]
+#[inline(always)]
+pub fn has_been_seen() -> bool {
+    HAS_BEEN_SEEN.load(Relaxed)
+}
+
 /// The compiled call that the running frame has made, if one is open.
 #[cfg(Py_3_13)]
 #[inline]
 pub fn open_call(state: State<'_>, caller: usize) -> Option<crate::recorder::Activation> {
-    HAS_BEEN_SEEN.load(Relaxed).then_some(())?;
     crate::hook::attribution::threads::if_recent(state, |live| {
         let recording = live.listening()?;
         let call = recording.recorder().innermost()?;

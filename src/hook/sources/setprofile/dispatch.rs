@@ -34,10 +34,7 @@ pub fn dispatch(
         return Ok(());
     };
     #[cfg(Py_3_13)]
-    if let Some(call) =
-        compiled::open_call(state, frame.code()).filter(|_| what == ffi::PyTrace_RETURN)
-    {
-        calls::exit(state, call);
+    if compiled::has_been_seen() && is_compiled_event(state, frame.code(), what) {
         return Ok(());
     }
     match (what, argument) {
@@ -66,6 +63,20 @@ pub fn dispatch(
         super::lines::follow(state, running_next);
     }
     Ok(())
+}
+
+/// From 3.13 compiled code's events come as its caller's. Handles such a one, and says so.
+#[cfg(Py_3_13)]
+#[cold]
+fn is_compiled_event(state: State<'_>, caller: usize, what: c_int) -> bool {
+    thread_local!(static HAS_FAILED_ENTRY: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+    // Cython resumes a dropped generator with an exception set, so the event gets no further than
+    // the profile function. Its exit still comes.
+    let has_failed = what == ffi::PyTrace_CALL && PyErr::occurred(state.py);
+    let follows_failure = HAS_FAILED_ENTRY.replace(has_failed);
+    what == ffi::PyTrace_RETURN
+        && (follows_failure
+            || compiled::open_call(state, caller).map(|call| calls::exit(state, call)).is_some())
 }
 
 /// Compiled code makes up a frame object for each of its calls.
