@@ -288,3 +288,26 @@ def test_a_number_and_its_text_print_apart(folder):
     yrs.snapshot().save("a.prof")
     assert {"5", '"5"'} < set(cli("show", "a.prof", "--by", "tag").stdout.split())
     assert "3 calls" in cli("show", "a.prof", "--tag", '"5"').stdout
+
+
+def test_a_generator_that_is_closed_in_another_context_takes_its_tag_with_it(recording):
+    def items():
+        with yrs.tag("inner"):
+            yield
+
+    async def rows():
+        with yrs.tag("inner"):
+            yield
+
+    async def consume():
+        async for _ in rows():
+            break
+        await asyncio.sleep(0.01)  # The loop closes it, in a task of its own.
+        repeat(2)
+
+    with recording(), yrs.tag("outer"):
+        asyncio.run(consume())
+        next(generator := items())
+        in_thread(generator.close)
+        repeat(3)
+    assert calls("leaf", yrs.get_func_stats(tag="outer")) == 5

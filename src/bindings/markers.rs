@@ -1,11 +1,13 @@
 //! What the program marks its own work with: tags, captures and probes.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
+use rustc_hash::FxHashMap;
 
 use super::convert::usage;
 use super::profile::Profile;
@@ -35,17 +37,21 @@ type Ignored<'a, 'py> = &'a Bound<'py, PyAny>;
 #[pyclass(frozen, module = "yappi_rs._core", name = "tag")]
 struct TagBlock {
     tag: Tag,
+    /// The generators that are inside it, by frame. Python may close one from anywhere.
+    generators: Mutex<FxHashMap<usize, Arc<AtomicBool>>>,
 }
 
 #[pymethods]
 impl TagBlock {
     #[new]
     fn new(tag: Tag) -> Self {
-        Self { tag }
+        Self { tag, generators: Mutex::default() }
     }
 
     fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
-        marks::enter(py, address(self), Change::Tag(self.tag.clone()))
+        let flag = |frame| self.generators.lock().entry(frame).or_default().clone();
+        let change = Change::Tag(self.tag.clone(), marks::resumable_frame(py).map(flag));
+        marks::enter(py, address(self), change)
     }
 
     #[pyo3(signature = (_kind, _error, _traceback, /))]
@@ -56,7 +62,11 @@ impl TagBlock {
         _error: Ignored,
         _traceback: Ignored,
     ) -> PyResult<()> {
-        marks::leave(py, address(self))
+        let flag = marks::resumable_frame(py).and_then(|it| self.generators.lock().remove(&it));
+        if !marks::leave(py, address(self))? {
+            flag.inspect(|flag| marks::abandon(py, flag));
+        }
+        Ok(())
     }
 }
 
@@ -117,7 +127,7 @@ impl Capture {
     }
 
     fn leave(&self, py: Python<'_>) -> PyResult<()> {
-        marks::leave(py, address(self))
+        marks::leave(py, address(self)).map(drop)
     }
 
     fn set_tag(&self, tag: Tag) {

@@ -5,25 +5,23 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::prelude::*;
 
-use crate::hook::cpython::context_variable;
+use crate::hook::cpython::{State, context_variable};
 use crate::profile::Tag;
 use crate::recorder::{Capture, Marks};
 
 /// What entering a block does to the marks.
 #[derive(Clone)]
 pub enum Change {
-    Tag(Tag),
+    /// A generator's has a flag, which is set if the generator is closed in another context.
+    Tag(Tag, Option<Arc<AtomicBool>>),
     /// A request also starts without the tag.
-    Capture {
-        capture: Arc<Capture>,
-        is_request: bool,
-    },
+    Capture { capture: Arc<Capture>, is_request: bool },
 }
 
 impl Change {
     fn applied_to(&self, marks: &Marks) -> Marks {
         match self.clone() {
-            Self::Tag(tag) => Marks { tag: Some(tag), capture: marks.capture.clone() },
+            Self::Tag(tag, _) => Marks { tag: Some(tag), capture: marks.capture.clone() },
             Self::Capture { capture, is_request } => {
                 Marks { tag: marks.tag.clone().filter(|_| !is_request), capture: Some(capture) }
             }
@@ -61,6 +59,20 @@ pub struct Stored {
 }
 
 impl Stored {
+    /// A task that was started inside such a block keeps its tag, as with any other.
+    #[inline]
+    fn without_abandoned(&self, py: Python<'_>) -> &Self {
+        let is_abandoned = |entered: &&Entered| {
+            matches!(&entered.change, Change::Tag(_, Some(flag)) if flag.load(Relaxed))
+                && entered.context == State::of(py).context()
+        };
+        let mut stored = self;
+        while let Some(entered) = stored.entered.as_deref().filter(is_abandoned) {
+            stored = &entered.before;
+        }
+        stored
+    }
+
     pub fn enter(mut self, block: usize, context: usize, change: Change) -> Self {
         // A task that starts another, for ever, must not keep all of their blocks.
         self.entered.take_if(|entered| entered.context != context);
@@ -86,7 +98,7 @@ pub fn are_in_use() -> bool {
 pub fn with_stored<R>(py: Python<'_>, look: impl FnOnce(&Stored) -> R) -> R {
     let value = context_variable::get(py);
     match value.as_ref().and_then(|value| value.cast_exact::<Stored>().ok()) {
-        Some(stored) => look(stored.get()),
+        Some(stored) => look(stored.get().without_abandoned(py)),
         None => look(&Stored::default()),
     }
 }

@@ -1,6 +1,7 @@
 //! Entering and leaving tags and captures.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -10,6 +11,7 @@ pub use crate::hook::attribution::marks::Change;
 use crate::hook::attribution::marks::{self, Entered, Stored};
 use crate::hook::cpython::objects::{attribute, item, text, wide_int};
 use crate::hook::cpython::{Frame, State, strings};
+use crate::hook::state::engine;
 use crate::text::Text;
 
 /// Modules whose workers serve any later job, and the packages through which they fork them.
@@ -30,8 +32,19 @@ pub fn enter(py: Python<'_>, block: usize, change: Change) -> PyResult<()> {
     set(state, before.enter(block, state.context(), change))
 }
 
-/// Does nothing unless the current context has entered the block, and is still inside it.
-pub fn leave(py: Python<'_>, block: usize) -> PyResult<()> {
+/// The address of the generator's or coroutine's frame that is running, if it is one.
+pub fn resumable_frame(py: Python<'_>) -> Option<usize> {
+    State::of(py).frame().filter(|it| it.is_resumable()).map(|it| it.activation().frame)
+}
+
+/// Ends a tag in the context that entered it, which is not the current one.
+pub fn abandon(py: Python<'_>, flag: &AtomicBool) {
+    flag.store(true, Relaxed);
+    engine().change(py, |_| {});
+}
+
+/// Says whether the current context had entered the block, and was still inside it.
+pub fn leave(py: Python<'_>, block: usize) -> PyResult<bool> {
     let (state, mut inner) = (State::of(py), Vec::new());
     let mut next = marks::with_stored(py, |stored| stored.entered.clone());
     while let Some(entered) = next.filter(|entered| entered.context == state.context()) {
@@ -47,9 +60,10 @@ pub fn leave(py: Python<'_>, block: usize) -> PyResult<()> {
         let again = |stored: Stored, it: Arc<Entered>| {
             stored.enter(it.block, it.context, it.change.clone())
         };
-        return set(state, inner.into_iter().rev().fold(entered.before.clone(), again));
+        return set(state, inner.into_iter().rev().fold(entered.before.clone(), again))
+            .map(|()| true);
     }
-    Ok(())
+    Ok(false)
 }
 
 fn is_generator(frame: Frame<'_>) -> bool {
