@@ -196,3 +196,22 @@ def test_a_probe_over_a_cache(recording, probes_only, count):
     with recording(probes_only=probes_only):
         assert [lookup(1), lookup(1), lookup(1)] == [1, 1, 1]
     assert (row("lookup").ncall, lookup.cache_info().hits) == (count, 2)
+
+
+def test_functions_behind_one_decorator_keep_their_own_rows():
+    def passing(function):
+        return functools.wraps(function)(lambda: function())
+
+    @yrs.probe
+    @passing
+    def first():
+        pass
+
+    @yrs.probe
+    @passing
+    def second():
+        pass
+
+    with yrs.run(probes_only=True):
+        first(), second(), second()
+    assert counts(yrs.get_func_stats()) == {"first": 1, "second": 2}

@@ -17,6 +17,7 @@ from ._support import probing
 from ._targets import functions_of
 
 _GENERATOR, _COROUTINE, _ITERABLE_COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x100, 0x200
+_RESUMABLE = _GENERATOR | _COROUTINE | _ITERABLE_COROUTINE | _ASYNC_GENERATOR
 
 Function = Callable[..., Any]
 
@@ -31,7 +32,7 @@ def decorate(function: Any) -> Any:
         return type(function)(decorate(function.__func__))
     if not isinstance(function, types.FunctionType) and hasattr(function, "__wrapped__"):
         return _over_object(function)
-    probed = _core.Probed(function)
+    probed = _core.Probed(_named_after(function))
     flags = function.__code__.co_flags
     if flags & _ASYNC_GENERATOR:
         wrapper = _async_generator(function, probed)
@@ -46,10 +47,18 @@ def decorate(function: Any) -> Any:
     return functools.wraps(function)(wrapper)
 
 
+def _named_after(function: Any) -> Any:
+    """One decorator's wrapper serves many functions, so the row is that of the function inside."""
+    inner = next(iter(functions_of(function)), function)
+    if not isinstance(function, types.FunctionType):
+        return inner
+    kinds = [it.__code__.co_flags & _RESUMABLE for it in (function, inner)]
+    return inner if kinds[0] in (0, kinds[1]) else function
+
+
 def _over_object(function: Any) -> Function:
     """For what `lru_cache` and its like make of a function. Its public attributes are handed on."""
-    inner = next(iter(functions_of(function)), function)
-    wrapper = functools.wraps(function)(_plain(function, _core.Probed(inner)))
+    wrapper = functools.wraps(function)(_plain(function, _core.Probed(_named_after(function))))
     vars(wrapper).update({it: getattr(function, it) for it in dir(function) if it[0] != "_"})
     return wrapper
 
