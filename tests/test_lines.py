@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 import importlib.util
 import io
 import sys
@@ -159,3 +160,24 @@ def test_source_is_what_ran_or_is_unknown(folder, recording, monkeypatch):
     assert sources(edited) == [None, None]
     yrs.snapshot().line_stats().print_all(out := io.StringIO())
     assert out.getvalue().count("[source unknown]") == 2
+
+
+def plainly(function):
+    return lambda *args: function(*args)
+
+
+class Decorated:
+    @plainly
+    def method(self):
+        return 1
+
+
+@pytest.mark.parametrize("target", [Decorated, Decorated.method])
+def test_lines_behind_a_plain_decorator_are_found_after_the_collector_has_frozen_them(target):
+    gc.freeze()
+    try:
+        with yrs.run(lines=[target]):
+            Decorated().method()
+    finally:
+        gc.unfreeze()
+    assert [it.nhits for it in yrs.snapshot().line_stats() if it.name == "Decorated.method"] == [1]

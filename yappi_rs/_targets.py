@@ -56,13 +56,43 @@ def _members(owner: type | ModuleType) -> Iterator[FunctionType]:
             yield from _members(member)
 
 
+def _held_by(objects: Iterable[object], depth: int = 5) -> Iterator[object]:
+    """These, and what they hold within a few steps, short of modules, classes and globals."""
+    seen: set[int] = set()
+    for _ in range(depth):
+        fresh = {id(it): it for it in objects if id(it) not in seen}
+        seen.update(fresh)
+        yield from fresh.values()
+        objects = [held for it in fresh.values() for held in _held(it)]
+
+
+def _held(item: object) -> Iterable[object]:
+    if type(item) is FunctionType:
+        return [*(item.__closure__ or ()), *vars(item).values()]
+    return () if issubclass(type(item), type | ModuleType) else gc.get_referents(item)
+
+
+def _behind_wrappers(functions: list[FunctionType]) -> list[FunctionType]:
+    """A decorator that does not use `functools.wraps` has its function in a closure."""
+    for function in functions:  # The list grows.
+        held = gc.get_referents(*function.__closure__ or ())
+        inner = (it for item in held for it in functions_of(item))
+        scope = function.__code__.co_qualname.rpartition(".")[0]
+        # One that was defined beside it is only a helper.
+        inner = (it for it in inner if it.__code__.co_qualname.rpartition(".")[0] != scope)
+        functions += [it for it in inner if it not in functions]
+    return functions
+
+
 def _defined_in(owner: type | ModuleType) -> Iterator[FunctionType]:
     """Those whose `def` is in it, wherever a decorator or a descriptor has put them."""
     is_module = isinstance(owner, ModuleType)
     module = owner if is_module else sys.modules.get(owner.__module__)
     namespace = getattr(module, "__dict__", {})
     prefix = "" if is_module else f"{owner.__qualname__}."
-    for item in gc.get_objects():
+    # The collector does not list what `gc.freeze()` has set aside.
+    frozen = _held_by(list(vars(owner).values())) if gc.get_freeze_count() else ()
+    for item in (*gc.get_objects(), *frozen):
         if type(item) is FunctionType and item.__globals__ is namespace:
             code = item.__code__
             is_generated = code.co_filename.startswith("<") and "__file__" in namespace
@@ -79,7 +109,7 @@ def code_objects(targets: Iterable[object]) -> list[CodeType]:
             functions = [*_members(target), *_defined_in(target)]
             problem = "defines no Python function"
         else:
-            functions, problem = functions_of(target), "is not a Python function"
+            functions, problem = _behind_wrappers(functions_of(target)), "is not a Python function"
         if not functions:
             raise YappiError(f"cannot profile the lines of {target!r}: it {problem}")
         codes += [code for function in functions for code in with_nested(function.__code__)]
