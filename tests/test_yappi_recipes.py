@@ -71,8 +71,12 @@ def test_one_thread_alone_means_one_context_alone_with_an_id_callback(recording)
 def decorated(function):
     """With the calls of `leaf` in each report."""
     reports = []
-    decorate = yrs.profile(return_callback=lambda _, stats: reports.append(calls("leaf", stats)))
-    return decorate(function), reports
+
+    def report(_, stats):
+        leaf()  # No report counts this one.
+        reports.append(calls("leaf", stats))
+
+    return yrs.profile(return_callback=report)(function), reports
 
 
 def test_the_decorator_starts_from_clean_stats():

@@ -37,3 +37,8 @@ def request(
         "max_paths": max_paths,
         "max_finished_threads": max_finished_threads,
     }
+
+
+def unrecorded(function: Callable[[Any], object], argument: object) -> None:
+    """The hook leaves out all that this file's frames call."""
+    function(argument)

@@ -62,7 +62,7 @@ class _Call:
                 stop()
             stats = get_func_stats() if own is None else own
             try:
-                self._report(stats)
+                _recording.unrecorded(self._report, stats)
             finally:
                 if not _open_calls:
                     clear_stats()
