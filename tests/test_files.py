@@ -168,7 +168,7 @@ def test_files_of_the_profile_module_have_edges_without_times(folder):
 MAIN, WORK = ("app.py", 1, "main"), ("app.py", 5, "work")
 WITHOUT_COUNTS = {
     "pyinstrument": {
-        MAIN: (-1, -1, 0.5, 2.0, {}),
+        MAIN: (-2, -2, 0.5, 2.0, {}),
         WORK: (-1, -1, 1.5, 1.5, {MAIN: (-1, -1, 1.5, 1.5)}),
     },
     "sampler": {

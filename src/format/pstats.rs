@@ -23,7 +23,7 @@ const BUILTIN_PREFIX: &str = "<built-in method ";
 struct Dialect {
     /// yappi has all calls first. Only a recursive function shows that, and only one is affected.
     swaps_counts: bool,
-    /// The counts of Python's sampling profiler are of samples, and pyinstrument's are -1.
+    /// The counts of Python's sampling profiler are of samples, and pyinstrument's are negative.
     lacks_counts: bool,
     /// The sampling profiler and the `profile` module give an edge one number.
     lacks_edge_times: bool,
@@ -39,7 +39,7 @@ impl Dialect {
             }
             let [first, second, .., callers] = objects.tuple::<5>(entry)?;
             match (objects.get(first), objects.get(second)) {
-                (Object::Int(-1), _) | (_, Object::Int(-1)) => dialect.lacks_counts = true,
+                (Object::Int(..0), _) | (_, Object::Int(..0)) => dialect.lacks_counts = true,
                 _ => dialect.swaps_counts |= objects.count(first)? > objects.count(second)?,
             }
             let edge = objects.dict(callers)?.first().map(|&[_, edge]| objects.get(edge));
