@@ -71,3 +71,14 @@ def test_rows_strip_their_folders_one_by_one():
         assert row.strip_dirs().module in ("helpers.py", "test_bad_input.py")
         assert all(it.strip_dirs().module == "helpers.py" for it in row.children)
     assert len(stats) == 2 and yrs.get_func_stats().empty()
+
+
+def test_an_order_that_the_file_lacks_is_refused(saved):
+    cli("export", "a.prof", "-o", "a.pstats")
+    assert "did not record cpu_tsub" in refusal("show", "a.pstats", "--sort", "cpu")
+
+
+def test_a_flame_follows_the_clock_if_it_has_no_measure(saved, folder):
+    for option in "--clock", "--measure":
+        cli("export", "a.prof", "-o", f"{option[2:]}.folded", option, "cpu")
+    assert (folder / "clock.folded").read_text() == (folder / "measure.folded").read_text()

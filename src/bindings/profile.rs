@@ -184,7 +184,7 @@ impl Profile {
         style: Option<Style>,
     ) -> PyResult<String> {
         let query = query(question)?;
-        query.check()?;
+        query.check(&self.0)?;
         query.filter.check(&[&self.0])?;
         Ok(py.detach(|| match style {
             Some(style) => report::render(&self.0, &query, style),

@@ -57,6 +57,15 @@ impl Profile {
         Totals::lacking(self.absent()).get(measure, self.clock).is_some()
     }
 
+    /// Refuses a measure that no session has.
+    pub fn require_somewhere(&self, measure: Measure) -> Result<()> {
+        let has = |it: &Session| Totals::lacking(it.absent()).get(measure, self.clock).is_some();
+        match self.sessions.is_empty() || self.sessions.iter().any(has) {
+            true => Ok(()),
+            false => Err(Error::Usage(format!("this profile did not record {}", measure.name()))),
+        }
+    }
+
     /// The clock for a format that holds only one: the profile's own, which all its data must have.
     pub fn single_clock(&self) -> Result<Clock> {
         let missing = || format!("some of the input has no {} time", self.clock.name());

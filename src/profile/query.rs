@@ -48,7 +48,10 @@ pub enum Sort {
 
 impl Query {
     /// Refuses an order that the view cannot have.
-    pub fn check(&self) -> Result<()> {
+    pub fn check(&self, profile: &Profile) -> Result<()> {
+        if let Some(Sort::Largest(measure)) = self.sort {
+            profile.require_somewhere(measure)?;
+        }
         let (kind, rows) = match self.view {
             View::Groups(_) => (Kinds::THREADS, "threads, tags and processes"),
             View::Tree => (Kinds::PATHS, "call paths"),

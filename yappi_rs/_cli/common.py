@@ -77,7 +77,6 @@ def add_measure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--measure",
         choices=["wall", "cpu", "wait"],
-        default="wall",
         help="what the width of a flame stands for (default: wall)",
     )
 

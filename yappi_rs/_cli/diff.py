@@ -54,7 +54,7 @@ def execute(options: argparse.Namespace) -> int:
         f"{rule}: {line}" for rule in options.fail_on for line in diff.failures(rule, floor)
     ]
     if options.flamegraph:
-        diff.save_flamegraph(options.flamegraph, options.measure)
+        diff.save_flamegraph(options.flamegraph, options.measure or "wall")
     default = 0 if options.format == "json" else _DEFAULT_ROWS
     rows = default if options.top is None else options.top
     try:

@@ -23,7 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--clock",
         choices=["cpu", "wall"],
-        help="the clock for pstats, and the first in callgrind (default: the profile's)",
+        help="the clock for pstats, the first in callgrind (default: the profile's), "
+        "and a flame's measure if none is given",
     )
     common.add_selection(parser)
 
@@ -33,5 +34,6 @@ def execute(options: argparse.Namespace) -> None:
         raise _core.YappiError(f"{options.output}: the output would overwrite an input")
     profile = common.select(common.load(options.inputs, options.output), options)
     profile = profile.with_clock(options.clock or profile.clock)
-    for note in profile.export(options.output, options.format, options.measure):
+    measure = options.measure or options.clock or "wall"
+    for note in profile.export(options.output, options.format, measure):
         common.notify(note)
