@@ -91,7 +91,10 @@ impl Mirror {
                 (false, false) => {}
             }
             // Or a recursion with a tag for each level would look at every level each time.
-            if call.strand == strand || found.kin.context && strands.is_tag_unused(strand) {
+            let has_every_reader = reach.captures > ours.marks.shared_captures(&ours.marks)
+                && reach.leases == ours.leases.shared_with(&ours.leases);
+            let is_enough = has_every_reader && found.kin.context && strands.is_tag_unused(strand);
+            if call.strand == strand || is_enough {
                 break;
             }
             depth = call.links[view].map_or(NONE, |(_, outer)| outer);
