@@ -1,4 +1,13 @@
 fn main() {
+    // Where the interpreter's imports can be rebound, to time its waits.
+    println!("cargo::rustc-check-cfg=cfg(can_rebind)");
+    let target = |key| std::env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
+    if [target("OS"), target("ENV"), target("POINTER_WIDTH")] == ["linux", "gnu", "64"]
+        && ["x86_64", "aarch64"].contains(&&*target("ARCH"))
+    {
+        println!("cargo::rustc-cfg=can_rebind");
+    }
+
     #[cfg(feature = "python")]
     {
         // Defines Py_3_12, Py_GIL_DISABLED and the like for the interpreter being built against.

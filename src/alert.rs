@@ -8,6 +8,8 @@ pub enum Alert {
     Outsider = 1,
     /// Our memory has grown, or has run out.
     Memory = 2,
+    /// A thread that is not being recorded has made another wait, and needs its name looked up.
+    Unnamed = 4,
 }
 
 static RAISED: AtomicU8 = AtomicU8::new(0);

@@ -20,6 +20,7 @@ pub mod profile;
 pub mod recorder;
 pub mod table;
 pub mod text;
+pub mod waits;
 
 #[cfg(feature = "python")]
 mod agent;

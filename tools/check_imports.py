@@ -27,6 +27,7 @@ LAYERS = [
     "src/table",
     "src/ledger",
     "src/format",
+    "src/waits",
     "src/recorder",
     "src/profile",
     "src/system",

@@ -86,6 +86,7 @@ pub fn options(request: &Bound<'_, PyDict>) -> PyResult<Options> {
         hook: hook_kind(&entry(request, "hook")?)?,
         builtins: flag("builtins")? && !flag("probes_only")?,
         probes_only: flag("probes_only")?,
+        skips_causes: !flag("waits")?,
         lines,
         instances: InstanceRules(rules.collect()),
         limits: Limits {

@@ -31,7 +31,7 @@ impl CpuClock {
 /// How often one thread has blocked, which only that thread can ask.
 pub struct Blockings {
     owner: ThreadId,
-    count: Option<i64>,
+    count: Option<u64>,
 }
 
 impl Blockings {
@@ -49,7 +49,8 @@ impl Blockings {
     }
 }
 
-fn count_blockings() -> Option<i64> {
+/// How often the calling thread has blocked.
+pub fn count_blockings() -> Option<u64> {
     #[cfg(target_os = "linux")]
     // SAFETY: a zeroed record is valid, and is the place for the answer.
     return unsafe {

@@ -13,13 +13,25 @@ const SHORT_GAP_NS: u64 = 15_000;
 const SYNC_INTERVAL_NS: u64 = 1_000_000;
 const LONGEST_TICK_NS: u64 = 20_000_000;
 
-/// A gap between two readings, for a noticeable part of which the thread was off the CPU.
+/// A gap between two readings, in which the thread may have been off the CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wait {
-    /// The wall time of the first reading, and of the second.
-    pub from: u64,
-    pub until: u64,
-    pub off_cpu: u64,
+    pub from: Stamp,
+    pub until: Stamp,
+    /// Whether the kernel was asked at its end.
+    pub is_measured: bool,
+    /// More time off the CPU that was found, for which the gap had no room. The next ones get it.
+    pub owed: u64,
+}
+
+impl Wait {
+    pub fn off_cpu(&self) -> u64 {
+        (self.until - self.from).wall - (self.until - self.from).cpu
+    }
+
+    pub fn is_noticeable(off_cpu: u64) -> bool {
+        off_cpu > SHORT_GAP_NS
+    }
 }
 
 /// What the kernel says of a thread.
@@ -101,7 +113,8 @@ impl CpuEstimate {
     /// `kernel` gives `None` for a thread that is gone.
     pub fn advance(&mut self, wall: u64, kernel: impl FnOnce() -> Option<Reading>) -> Option<Wait> {
         let (before, gap) = (self.last, wall.checked_sub(self.last.wall)?);
-        if !self.needs_kernel(wall) {
+        let is_measured = self.needs_kernel(wall);
+        if !is_measured {
             let repaid = self.debt.min(gap);
             self.debt -= repaid;
             self.last = Stamp { wall, cpu: self.last.cpu + gap - repaid };
@@ -115,12 +128,12 @@ impl CpuEstimate {
             self.sync_due = self.last.wall + SYNC_INTERVAL_NS;
         }
         self.trusted_until = if self.debt == 0 { self.sync_due } else { 0 };
-        let off_cpu = (self.last - before).wall - (self.last - before).cpu;
-        (off_cpu > SHORT_GAP_NS).then_some(Wait {
-            from: before.wall,
-            until: self.last.wall,
-            off_cpu,
-        })
+        Some(Wait { from: before, until: self.last, is_measured, owed: self.debt })
+    }
+
+    /// Has the next gap go to [`Self::advance`], however short.
+    pub fn distrust(&mut self) {
+        self.trusted_until = 0;
     }
 }
 
@@ -160,12 +173,14 @@ mod tests {
     }
 
     #[test]
-    fn a_wait_is_reported_with_its_gap_and_long_computing_is_not() {
+    fn a_gap_is_reported_with_its_time_off_the_cpu() {
         let mut estimate = CpuEstimate::new(Stamp { wall: 100, cpu: 10 });
-        let mut advance = |wall, cpu| estimate.advance(wall, || Some(Stamp { wall, cpu }.into()));
-        assert_eq!(advance(900_100, 900_010), None);
-        let wait = Wait { from: 900_100, until: 1_000_100, off_cpu: 70_000 };
-        assert_eq!(advance(1_000_100, 930_010), Some(wait));
+        let mut advance = |wall, cpu| {
+            let wait = estimate.advance(wall, || Some(Stamp { wall, cpu }.into())).unwrap();
+            (wait.from.wall, wait.until.wall, wait.off_cpu())
+        };
+        assert_eq!(advance(900_100, 900_010), (100, 900_100, 0));
+        assert_eq!(advance(1_000_100, 930_010), (900_100, 1_000_100, 70_000));
     }
 
     #[test]

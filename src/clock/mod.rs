@@ -6,7 +6,7 @@ mod stamp;
 mod thread;
 mod wall;
 
-pub use cpu::CpuClock;
+pub use cpu::{CpuClock, count_blockings};
 pub use estimate::Wait;
 pub use stamp::Stamp;
 pub use thread::{Clocks, SystemClocks, ThreadClock};

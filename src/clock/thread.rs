@@ -69,9 +69,10 @@ impl<C: Clocks> ThreadClock<C> {
         Self { clocks, estimate: CpuEstimate::new(start) }
     }
 
-    /// `on_wait` hears if the thread has been off the CPU since the previous reading.
+    /// `on_wait` hears if the thread may have been off the CPU since the previous reading. It says
+    /// whether it must hear of the next gap in any case.
     #[inline(always)]
-    pub fn now(&mut self, on_wait: impl FnOnce(Wait)) -> Stamp {
+    pub fn now(&mut self, on_wait: impl FnOnce(Wait) -> bool) -> Stamp {
         let wall = self.clocks.wall();
         if !self.estimate.try_short_gap(wall) {
             self.catch_up(wall, on_wait);
@@ -81,7 +82,7 @@ impl<C: Clocks> ThreadClock<C> {
 
     #[cold]
     #[inline(never)]
-    fn catch_up(&mut self, mut wall: u64, on_wait: impl FnOnce(Wait)) {
+    fn catch_up(&mut self, mut wall: u64, on_wait: impl FnOnce(Wait) -> bool) {
         if self.estimate.needs_kernel(wall) && self.clocks.mend_wall() {
             wall = self.clocks.wall();
         }
@@ -91,7 +92,13 @@ impl<C: Clocks> ThreadClock<C> {
             let (cpu, has_blocked) = (self.clocks.cpu()?, self.clocks.has_blocked());
             Some(Reading { now: Stamp { cpu, wall: self.clocks.wall() }, has_blocked })
         };
-        self.estimate.advance(wall, kernel).map(on_wait);
+        if self.estimate.advance(wall, kernel).is_some_and(on_wait) {
+            self.report_next_gap();
+        }
+    }
+
+    pub fn report_next_gap(&mut self) {
+        self.estimate.distrust();
     }
 
     /// The most recent reading.

@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 use serde::ser::{Error as _, SerializeSeq};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::values::{Numbers, bounded, from_row, to_row};
+use super::contention::{self, LoadedParties, Parties, StoredParties};
+use super::values::{Numbers, bounded, entry, from_row, to_row};
 use crate::error::{Error, Result};
 use crate::profile::{
     Clock, Context, Function, FunctionKind, Gap, Kinds, Line, NONE, Profile, Record, Session,
@@ -53,6 +54,8 @@ struct Document<Strands> {
     gaps: Vec<Gap>,
     #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
     windows: Vec<Windows>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    parties: Option<StoredParties>,
 }
 
 #[derive(Deserialize)]
@@ -78,6 +81,8 @@ struct StoredStrand<'a> {
     /// The context's figures after the three that have keys of their own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     more: Option<Numbers<{ THREAD_COLUMNS - 3 }>>,
+    #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
+    contention: Vec<contention::Row>,
 }
 
 fn owned<'de, 'a, D: serde::Deserializer<'de>, T: Deserialize<'de> + Clone>(
@@ -105,6 +110,7 @@ impl<'a> StoredStrand<'a> {
             edges,
             lines,
             more: more.iter().any(|&figure| figure != 0).then_some(Numbers(more)),
+            contention: Vec::new(),
         }
     }
 
@@ -114,13 +120,21 @@ impl<'a> StoredStrand<'a> {
         let (paths, edges) = (self.paths.into_owned(), self.edges.into_owned());
         let more = self.more.map_or([0; _], |more| more.0);
         let figures = from_row(&[&[wall, cpu, switches], &more[..]].concat(), Kinds::THREADS);
-        Strand { figures, origins, lacks_paths, paths, edges, lines }
+        Strand {
+            figures,
+            origins,
+            lacks_paths,
+            paths,
+            edges,
+            lines,
+            contention: Default::default(),
+        }
     }
 }
 
 type StoredKey = (u32, Option<u32>, Option<u32>);
 
-/// A strand in as few bytes as possible, for keeping in memory.
+/// A strand in as few bytes as possible, for keeping in memory. Its contention is left out.
 pub fn pack_strand(strand: &Strand) -> Result<Box<[u8]>> {
     let packed = rmp_serde::to_vec(&StoredStrand::new(StoredKey::default(), strand));
     Ok(packed.map_err(Error::damaged)?.as_slice().into())
@@ -143,6 +157,7 @@ fn sorted<'a, T, K: Ord>(table: &'a [T], key: impl Fn(&'a T) -> K) -> (Vec<&'a T
 struct StrandWriter<'a> {
     strands: Vec<(StoredKey, &'a Strand)>,
     function_places: Vec<u32>,
+    parties: Parties,
 }
 
 impl Serialize for StrandWriter<'_> {
@@ -152,7 +167,8 @@ impl Serialize for StrandWriter<'_> {
             let mut strand = strand.clone();
             strand.renumber(|id| self.function_places[id as usize]);
             let strand = strand.canonical().map_err(S::Error::custom)?;
-            out.serialize_element(&StoredStrand::new(key, &strand))?;
+            let contention = self.parties.rows(&strand.contention);
+            out.serialize_element(&StoredStrand { contention, ..StoredStrand::new(key, &strand) })?;
         }
         out.end()
     }
@@ -198,7 +214,9 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> Result<()> {
     strands.sort_by_key(|(key, _)| *key);
 
     let in_place = |c: &Context| Context { session: session_place(c.session), ..c.clone() };
+    let parties = Parties::of(profile);
     let document = Document {
+        parties: parties.stored(),
         format: NAME.into(),
         version: VERSION,
         clock: profile.clock,
@@ -208,7 +226,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> Result<()> {
         strings: strings.into_iter().collect(),
         functions,
         sources,
-        strands: StrandWriter { strands, function_places },
+        strands: StrandWriter { strands, function_places, parties },
         gaps: profile.gaps.known.iter().cloned().collect(),
         windows: profile.gaps.windows().collect(),
     };
@@ -258,14 +276,6 @@ fn diagnose(bytes: &[u8], error: DecodeError) -> Error {
     }
 }
 
-fn entry<'a, T>(table: &'a [T], index: impl Into<u64>, what: &str) -> Result<&'a T> {
-    let index = index.into();
-    let found = usize::try_from(index).ok().and_then(|index| table.get(index));
-    found.ok_or_else(|| {
-        Error::damaged(format!("it refers to {what} {index}, which it does not have"))
-    })
-}
-
 pub fn read(bytes: &[u8]) -> Result<Profile> {
     let document: Document<StoredStrands> =
         decode(bytes).map_err(|error| diagnose(bytes, error))?;
@@ -295,10 +305,12 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     for Numbers([file, line, text]) in document.sources {
         profile.sources.insert((string(file)?, line_number(line)?), string(text)?);
     }
+    let parties = LoadedParties::new(document.parties.unwrap_or_default())?;
     for stored in document.strands.0 {
         let tag = stored.tag.map(|index| entry(&tags, index, "tag").cloned()).transpose()?;
         let key = StrandKey { session: stored.session, context: stored.context, tag };
-        profile.strands.push((key, stored.into_strand()));
+        let contention = parties.contention(&stored.contention)?;
+        profile.strands.push((key, Strand { contention, ..stored.into_strand() }));
     }
     profile.gaps.known.extend(document.gaps);
     for windows in document.windows {
@@ -353,6 +365,7 @@ mod tests {
             assert_eq!(totals_of(&loaded), totals_of(&profile), "seed {seed}");
             assert_eq!(edges_of(&loaded), edges_of(&profile), "seed {seed}");
             assert_eq!((&loaded.sessions, &loaded.sources), (&profile.sessions, &profile.sources));
+            assert_eq!(loaded.contention(None), profile.contention(None), "seed {seed}");
             assert_eq!(loaded.gaps, profile.gaps, "seed {seed}");
             assert_eq!(to_bytes(&loaded).unwrap(), bytes, "seed {seed}");
         }

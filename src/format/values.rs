@@ -9,6 +9,7 @@ use std::marker::PhantomData;
 use serde::de::{self, IgnoredAny, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::error::Error;
 use crate::profile::{Figures, Kin, Kinds, Level, Line, Measure, Nesting, Record, SessionId};
 
 /// The most entries in any one array.
@@ -161,4 +162,16 @@ impl<'de> Deserialize<'de> for SessionId {
         let id = u128::from_str_radix(<&str>::deserialize(deserializer)?, 16);
         id.map(Self).map_err(|_| de::Error::custom("a session id is not hexadecimal"))
     }
+}
+
+pub fn entry<'a, T>(
+    table: &'a [T],
+    index: impl Into<u64>,
+    what: &str,
+) -> crate::error::Result<&'a T> {
+    let index = index.into();
+    let found = usize::try_from(index).ok().and_then(|index| table.get(index));
+    found.ok_or_else(|| {
+        Error::damaged(format!("it refers to {what} {index}, which it does not have"))
+    })
 }

@@ -21,6 +21,7 @@ pub struct Terms {
     pub limits: Limits,
     /// Whether the user can be relied on to take out the tags that it does not want kept.
     pub minds_its_tags: bool,
+    pub wants_causes: bool,
 }
 
 /// The work of a request whose route is not known yet.

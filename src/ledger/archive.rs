@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::catalog::OwnedStrand;
 use crate::error::Result;
 use crate::format::{pack_strand, unpack_strand};
-use crate::profile::{ContextId, FOLDED_CONTEXT, Strand, StrandSum, Tag};
+use crate::profile::{Contention, ContextId, FOLDED_CONTEXT, Strand, StrandSum, Tag};
 use crate::recorder::{OVERFLOW, Part, Wanted, table_bytes};
 
 /// Finished contexts are folded sooner than their limit says if they take more than this.
@@ -44,23 +44,30 @@ pub struct Archive {
 struct PackedStrand {
     packs: Vec<Box<[u8]>>,
     bytes: usize,
+    contention: Contention,
 }
 
 impl PackedStrand {
+    fn size(&self) -> usize {
+        self.bytes + Contention::bytes_for(self.contention.len())
+    }
+
     fn sum(&self) -> Result<Strand> {
         let mut strands = self.packs.iter().map(|pack| unpack_strand(pack));
         let mut sum = StrandSum::from(strands.next().transpose()?.unwrap_or_default());
         strands.try_for_each(|strand| sum.add(&strand?))?;
-        Ok(sum.finish())
+        Ok(Strand { contention: self.contention.clone(), ..sum.finish() })
     }
 
     fn add(&mut self, strand: &Strand, path_limit: usize) -> Result<()> {
         let pack = pack_strand(strand)?;
         self.bytes += pack.len();
         self.packs.push(pack);
+        self.contention.add_all(&strand.contention);
+        self.contention.fold_if_due();
         if self.bytes > 3 * self.packs[0].len() {
             let pack = pack_strand(&self.sum()?.cap_paths(path_limit, OVERFLOW)?)?;
-            *self = Self { bytes: pack.len(), packs: vec![pack] };
+            (self.bytes, self.packs) = (pack.len(), vec![pack]);
         }
         Ok(())
     }
@@ -95,9 +102,9 @@ impl Archive {
             self.by_tag.entry(tag.clone()).or_default().insert(context);
         }
         let packed = self.strands.entry((context, tag)).or_default();
-        let before = packed.bytes;
+        let before = packed.size();
         packed.add(&strand, self.limits.paths)?;
-        self.packed_bytes = self.packed_bytes + packed.bytes - before;
+        self.packed_bytes = self.packed_bytes + packed.size() - before;
         Ok(())
     }
 
@@ -146,7 +153,7 @@ impl Archive {
         let work = self.copy(wanted)?;
         for OwnedStrand { context, tag, .. } in &work {
             let key = (*context, tag.clone());
-            self.packed_bytes -= self.strands.remove(&key).map_or(0, |packed| packed.bytes);
+            self.packed_bytes -= self.strands.remove(&key).map_or(0, |packed| packed.size());
             self.by_context.remove(&key);
             if let Some(Entry::Occupied(mut contexts)) = key.1.map(|tag| self.by_tag.entry(tag)) {
                 contexts.get_mut().remove(context);

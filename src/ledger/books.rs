@@ -8,7 +8,7 @@ use super::catalog::{Catalog, OwnedStrand};
 use super::shares::{Shares, Unassembled};
 use crate::clock::Stamp;
 use crate::error::Result;
-use crate::profile::{ContextId, Profile, Session};
+use crate::profile::{ContextId, Lack, Profile, Session};
 use crate::recorder::{Budgets, Capture, LeaseId, Part, Reader, Recorder, StrandId, Wanted};
 
 /// Its lock is held throughout a reading, so that no work is seen both in a recorder and here, or
@@ -16,8 +16,10 @@ use crate::recorder::{Budgets, Capture, LeaseId, Part, Reader, Recorder, StrandI
 pub struct Ledger {
     catalog: Arc<Catalog>,
     shares: Arc<Shares>,
-    /// What describes captures, and accounts that are opened from now on.
+    /// What describes accounts that are opened from now on.
     session: Arc<Session>,
+    /// The same, less whatever has been turned off while it ran.
+    capture_session: Arc<Session>,
     accounts: Vec<Account>,
     budgets: Budgets,
     most_paths: usize,
@@ -26,7 +28,15 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(session: Session, catalog: Arc<Catalog>, shares: Arc<Shares>) -> Self {
         let (session, accounts, budgets) = (Arc::new(session), Vec::new(), Budgets::default());
-        Self { catalog, shares, session, accounts, budgets, most_paths: 0 }
+        Self {
+            catalog,
+            shares,
+            capture_session: session.clone(),
+            session,
+            accounts,
+            budgets,
+            most_paths: 0,
+        }
     }
 
     pub fn budgets(&self) -> &Budgets {
@@ -39,6 +49,20 @@ impl Ledger {
 
     pub fn set_session(&mut self, session: Session) {
         self.session = Arc::new(session);
+        self.capture_session = self.session.clone();
+    }
+
+    /// From now on nobody gets these measures.
+    pub fn lose(&mut self, lack: &Lack) {
+        let accounts = self.accounts.iter_mut().filter(|it| it.lease.is_some());
+        let shared = [&mut self.session, &mut self.capture_session];
+        for session in accounts.map(|it| &mut it.session).chain(shared) {
+            *session = session.lacking(lack).into();
+        }
+    }
+
+    pub fn note_that_causes_are_off(&mut self) {
+        self.capture_session = self.capture_session.lacking(&Lack::by_choice()).into();
     }
 
     /// The user's, or with `None` the one that a new account would get.
@@ -71,6 +95,9 @@ impl Ledger {
         if let Some(account) = self.account_mut(terms.user) {
             (account.lease, account.archive.limits) = (Some(terms.lease), terms.limits);
             account.minds_its_tags |= terms.minds_its_tags;
+            if !terms.wants_causes {
+                account.session = account.session.lacking(&Lack::by_choice()).into();
+            }
         }
     }
 
@@ -165,8 +192,10 @@ impl Ledger {
             {
                 let work =
                     owned(recorder, id, Reader::Capture(capture.depth)).into_iter().collect();
-                self.shares
-                    .add(capture.id, Unassembled::new(&self.catalog, &self.session, work))?;
+                self.shares.add(
+                    capture.id,
+                    Unassembled::new(&self.catalog, &self.capture_session, work),
+                )?;
             }
             for at in 0..self.accounts.len() {
                 let (allowance, account) = (self.allowance(at), &mut self.accounts[at]);
@@ -237,7 +266,8 @@ impl Ledger {
 
     /// Call once [`Self::close_capture`] has had each of the capture's recorders.
     pub fn complete_share(&self, capture: &Capture, work: Vec<OwnedStrand>) {
-        self.shares.add_last(capture.id, Unassembled::new(&self.catalog, &self.session, work));
+        self.shares
+            .add_last(capture.id, Unassembled::new(&self.catalog, &self.capture_session, work));
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -58,6 +58,10 @@ impl Function {
         (self.kind, &self.file, self.line, &self.qualname, module, &self.instance)
     }
 
+    pub fn is_python(&self) -> bool {
+        self.kind == FunctionKind::Python
+    }
+
     pub fn without_instance(&self) -> Self {
         Self { instance: None, ..self.clone() }
     }
@@ -123,8 +127,8 @@ impl Function {
         separators.nth(folders).map_or_else(|| self.file.clone(), |at| Text::new(&path[at + 1..]))
     }
 
-    /// Whether it comes from the standard library, an installed package or a generator of code. Judged from the path
-    /// alone, because a profile is often read on another machine.
+    /// Whether it comes from the standard library, an installed package or its command, or a generator of
+    /// code. Judged from the path alone, because a profile is often read on another machine.
     pub fn is_library(&self) -> bool {
         let path = self.file.to_unicode().replace('\\', "/");
         let in_python_lib =
@@ -135,7 +139,10 @@ impl Function {
         let is_generated = self.kind == FunctionKind::Python
             && path.starts_with('<')
             && self.module.as_bytes() != b"__main__";
+        let is_launcher = self.qualname.as_bytes() == b"<module>"
+            && path.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['.', '/']));
         self.kind == FunctionKind::Builtin
+            || is_launcher
             || in_python_lib
             || is_generated
             || ["/site-packages/", "/dist-packages/", "/Lib/"].iter().any(|dir| path.contains(dir))

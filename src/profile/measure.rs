@@ -110,24 +110,38 @@ macro_rules! measures {
 
 // Rows list their fields in this order. docs/measures.md says what each one means.
 measures! {
-    Calls:          "ncall",       Count, CALLS.and(THREADS), stored(0, Sum, CALLS_AND_LINES), None;
-    OutermostCalls: "nactualcall", Count, FUNCTIONS,          Special, None;
-    Resumes:        "nresume",     Count, CALLS,              stored(6, Sum, CALLS), None;
-    Open:           "nopen",       Count, CALLS,              stored(10, Sum, CALLS), Some("open");
-    Switches:       "sched_count", Count, THREADS,            stored(9, Sum, THREADS), None;
-    Total:          "ttot",        Time,  EVERYWHERE,         ByClock { cpu: CpuTotal, wall: WallTotal }, None;
-    Own:            "tsub",        Time,  CALLS,              ByClock { cpu: CpuOwn, wall: WallOwn }, None;
-    Average:        "tavg",        Time,  FUNCTIONS,          Special, None;
-    OnStack:        "stack_ttot",  Time,  NOWHERE,            stored(1, Inclusive(Some(WallOwn)), EVERYWHERE), None;
-    WallTotal:      "wall_ttot",   Time,  EVERYWHERE,         Special, None;
-    WallOwn:        "wall_tsub",   Time,  CALLS,              stored(3, Sum, CALLS), None;
-    CpuTotal:       "cpu_ttot",    Time,  EVERYWHERE,         stored(2, Inclusive(Some(CpuOwn)), EVERYWHERE), None;
-    CpuOwn:         "cpu_tsub",    Time,  CALLS,              stored(4, Sum, CALLS), None;
-    WaitTotal:      "wait_ttot",   Time,  EVERYWHERE,         Difference(OnStack, CpuTotal), None;
-    WaitOwn:        "wait_tsub",   Time,  CALLS,              Difference(WallOwn, CpuOwn), None;
-    Awaited:        "await_ttot",  Time,  CALLS_AND_LINES,    stored(7, Inclusive(None), CALLS_AND_LINES), Some("await");
-    MaxCall:        "tmax",        Time,  CALLS,              stored(5, Max, CALLS), None;
-    MaxStep:        "max_step",    Time,  CALLS,              stored(8, Max, CALLS), None;
+    Calls:          "ncall",          Count, CALLS.and(THREADS), stored(0, Sum, CALLS_AND_LINES), None;
+    OutermostCalls: "nactualcall",    Count, FUNCTIONS,          Special, None;
+    Resumes:        "nresume",        Count, CALLS,              stored(6, Sum, CALLS), None;
+    Open:           "nopen",          Count, CALLS,              stored(10, Sum, CALLS), Some("open");
+    Switches:       "sched_count",    Count, THREADS,            stored(9, Sum, THREADS), None;
+    Total:          "ttot",           Time,  EVERYWHERE,         ByClock { cpu: CpuTotal, wall: WallTotal }, None;
+    Own:            "tsub",           Time,  CALLS,              ByClock { cpu: CpuOwn, wall: WallOwn }, None;
+    Average:        "tavg",           Time,  FUNCTIONS,          Special, None;
+    OnStack:        "stack_ttot",     Time,  NOWHERE,            stored(1, Inclusive(Some(WallOwn)), EVERYWHERE), None;
+    WallTotal:      "wall_ttot",      Time,  EVERYWHERE,         Special, None;
+    WallOwn:        "wall_tsub",      Time,  CALLS,              stored(3, Sum, CALLS), None;
+    CpuTotal:       "cpu_ttot",       Time,  EVERYWHERE,         stored(2, Inclusive(Some(CpuOwn)), EVERYWHERE), None;
+    CpuOwn:         "cpu_tsub",       Time,  CALLS,              stored(4, Sum, CALLS), None;
+    WaitTotal:      "wait_ttot",      Time,  EVERYWHERE,         Difference(OnStack, CpuTotal), None;
+    WaitOwn:        "wait_tsub",      Time,  CALLS,              Difference(WallOwn, CpuOwn), None;
+    Awaited:        "await_ttot",     Time,  CALLS_AND_LINES,    stored(7, Inclusive(None), CALLS_AND_LINES), Some("await");
+    MaxCall:        "tmax",           Time,  CALLS,              stored(5, Max, CALLS), None;
+    MaxStep:        "max_step",       Time,  CALLS,              stored(8, Max, CALLS), None;
+    GilTotal:       "gil_ttot",       Time,  EVERYWHERE,         stored(13, Inclusive(Some(GilOwn)), EVERYWHERE), None;
+    GilOwn:         "gil_tsub",       Time,  CALLS,              stored(14, Sum, CALLS), None;
+    LockTotal:      "lock_ttot",      Time,  EVERYWHERE,         stored(15, Inclusive(Some(LockOwn)), EVERYWHERE), None;
+    LockOwn:        "lock_tsub",      Time,  CALLS,              stored(16, Sum, CALLS), None;
+    SleepTotal:     "sleep_ttot",     Time,  EVERYWHERE,         stored(19, Inclusive(Some(SleepOwn)), EVERYWHERE), None;
+    SleepOwn:       "sleep_tsub",     Time,  CALLS,              stored(20, Sum, CALLS), None;
+    PreemptedTotal: "preempted_ttot", Time,  EVERYWHERE,         Special, None;
+    PreemptedOwn:   "preempted_tsub", Time,  CALLS,              Special, None;
+    ParkedTotal:    "parked_ttot",    Time,  EVERYWHERE,         stored(21, Inclusive(Some(ParkedOwn)), EVERYWHERE), None;
+    ParkedOwn:      "parked_tsub",    Time,  CALLS,              stored(22, Sum, CALLS), None;
+    IoTotal:        "io_ttot",        Time,  EVERYWHERE,         stored(17, Inclusive(Some(IoOwn)), EVERYWHERE), None;
+    IoOwn:          "io_tsub",        Time,  CALLS,              stored(18, Sum, CALLS), None;
+    GcTotal:        "gc_ttot",        Time,  EVERYWHERE,         stored(11, Inclusive(Some(GcOwn)), EVERYWHERE), None;
+    GcOwn:          "gc_tsub",        Time,  CALLS,              stored(12, Sum, CALLS), None;
 }
 
 /// How many measures are stored.
@@ -201,6 +215,11 @@ impl Measure {
     pub fn inclusive(self) -> Self {
         Self::named(&self.name().replace("tsub", "ttot")).unwrap_or(self)
     }
+
+    /// Its twin without callees.
+    pub fn own(self) -> Self {
+        Self::named(&self.name().replace("ttot", "tsub")).unwrap_or(self)
+    }
 }
 
 impl Column {
@@ -240,6 +259,10 @@ impl MeasureSet {
 
     pub fn without(self, measure: Measure) -> Self {
         Self(self.0 & !(1 << measure.column()))
+    }
+
+    pub fn less(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
     }
 
     pub fn add(&mut self, other: Self) {

@@ -48,7 +48,10 @@ impl Merger {
     }
 
     pub fn session(&mut self, session: Session) -> u32 {
-        keep_greatest(self.sessions.entry(session.id), session)
+        let entry = self.sessions.entry(session.id);
+        let index = entry.index() as u32;
+        entry.and_modify(|known| *known = known.and(&session)).or_insert(session);
+        index
     }
 
     pub fn context(&mut self, context: Context) -> u32 {

@@ -4,6 +4,8 @@
 //! merging is addition and filtering is a choice of strands. Function rows, edges, thread rows and
 //! call trees are all views computed from them.
 
+mod cause;
+mod contention;
 pub mod diff;
 mod figures;
 mod function;
@@ -19,12 +21,16 @@ pub mod rows;
 mod select;
 mod session;
 pub mod sheet;
+pub mod spot;
 mod strand;
 #[cfg(test)]
 pub(crate) mod testing;
 pub mod totals;
 pub mod tree;
+pub mod waits;
 
+pub use cause::Cause;
+pub use contention::{Blame, Contention, Party, Tally};
 pub use figures::Figures;
 pub use function::{Function, FunctionId, FunctionKind};
 pub use gaps::{Gap, Gaps, Life, Windows};
@@ -33,6 +39,7 @@ pub use merge::Merger;
 pub use model::Profile;
 pub use owner::{Context, ContextId, ContextKind, FOLDED_CONTEXT, StrandKey, Tag};
 pub use select::{CodeFilter, Selection};
-pub use session::{Session, SessionId, Source};
+pub use session::{Lack, Session, SessionId, Source};
+pub use spot::Spot;
 pub use strand::{Kin, Level, Line, NONE, Nesting, ORIGINS_KEPT, Record, Strand, StrandSum};
 pub use totals::Clock;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::totals::{Clock, Totals};
 use super::{
-    Context, Function, FunctionId, FunctionKind, Gaps, Measure, MeasureSet, Session, Strand,
-    StrandKey,
+    Context, Function, FunctionId, FunctionKind, Gaps, Measure, MeasureSet, Session, Source,
+    Strand, StrandKey,
 };
 use crate::error::{Error, Result};
 use crate::text::Text;
@@ -55,6 +55,24 @@ impl Profile {
     /// Whether every session has the measure.
     pub fn has(&self, measure: Measure) -> bool {
         Totals::lacking(self.absent()).get(measure, self.clock).is_some()
+    }
+
+    /// Why any of our own sessions lack the causes of waiting or the collector's time.
+    pub fn cause_caveats(&self) -> Vec<String> {
+        let mut caveats = Vec::new();
+        for session in self.sessions.iter().filter(|it| it.source == Source::YappiRs) {
+            let what = match [Measure::GilOwn, Measure::GcOwn].map(|it| session.absent().has(it)) {
+                [true, _] => "the causes of waiting were",
+                [false, true] => "the collector's time was",
+                [false, false] => continue,
+            };
+            let why = Some(session.why_lacking.to_string()).filter(|why| !why.is_empty());
+            let why = why.unwrap_or("the profile is from an earlier release".into());
+            caveats.push(format!("{what} not recorded: {why}"));
+        }
+        caveats.sort_unstable();
+        caveats.dedup();
+        caveats
     }
 
     /// Refuses a measure that no session has.

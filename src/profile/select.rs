@@ -55,6 +55,10 @@ impl CodeFilter {
         })
     }
 
+    pub fn is_everything(&self) -> bool {
+        !self.mine && self.packages.is_empty()
+    }
+
     pub fn allows(&self, function: &Function) -> bool {
         let in_package = |package: &String| {
             if function.module.is_empty() || function.module.as_bytes() == b"__main__" {
@@ -147,6 +151,7 @@ impl Profile {
                 edges: edges.collect(),
                 lines: strand.lines.iter().filter(|line| wanted(line.function)).copied().collect(),
                 origins: strand.origins.clone(),
+                contention: strand.contention.clone(),
                 ..*strand
             };
             (!kept.edges.is_empty()).then(|| (key.clone(), kept))

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Measure, MeasureSet};
+use super::{Cause, Measure, MeasureSet};
 use crate::text::Text;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -32,9 +32,51 @@ pub struct Session {
     /// Whether its edges have only a count.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lacks_edge_times: bool,
+    /// Why it lacks the causes of waiting or the collector's time, if it does and can say.
+    #[serde(default, skip_serializing_if = "Text::is_empty")]
+    pub why_lacking: Text,
+}
+
+/// Measures that cannot be had, and why.
+#[derive(Clone, Debug)]
+pub struct Lack {
+    pub measures: MeasureSet,
+    pub why: Text,
+}
+
+impl Lack {
+    pub fn of_causes(why: &str) -> Self {
+        let stored = Cause::ALL.into_iter().filter(|&cause| cause != Cause::Preempted);
+        Self { measures: stored.flat_map(|it| [it.own(), it.total()]).collect(), why: why.into() }
+    }
+
+    pub fn of_collections(why: &str) -> Self {
+        Self { measures: [Measure::GcOwn, Measure::GcTotal].into_iter().collect(), why: why.into() }
+    }
+
+    pub fn by_choice() -> Self {
+        let mut lack = Self::of_causes("they were turned off");
+        lack.measures.add(Self::of_collections("").measures);
+        lack
+    }
 }
 
 impl Session {
+    pub fn lacking(&self, lack: &Lack) -> Self {
+        let measures = Some(self.absent().others().less(lack.measures));
+        Self {
+            measures,
+            why_lacking: self.why_lacking.clone().max(lack.why.clone()),
+            ..self.clone()
+        }
+    }
+
+    /// Another reading of the same session, which may have lost a measure between the two.
+    pub fn and(&self, other: &Self) -> Self {
+        let lack = |it: &Self| Lack { measures: it.absent(), why: it.why_lacking.clone() };
+        self.lacking(&lack(other)).max(other.lacking(&lack(self)))
+    }
+
     /// The measures that it did not record.
     pub fn absent(&self) -> MeasureSet {
         self.measures.unwrap_or_else(|| self.source.first_measures()).others()

@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use super::{Figures, FunctionId, Measure};
+use super::{Contention, Figures, FunctionId, Measure};
 use crate::error::Result;
 
 /// In [`Record::link`]: no parent, or no caller.
@@ -99,6 +99,7 @@ pub struct Strand {
     pub paths: Vec<Record>,
     pub edges: Vec<Record>,
     pub lines: Vec<Line>,
+    pub contention: Contention,
 }
 
 impl Strand {
@@ -217,6 +218,7 @@ impl StrandSum {
         };
         let sum = &mut self.strand;
         sum.figures.add(&other.figures)?;
+        sum.contention.add_all(&other.contention);
         sum.lacks_paths |= other.lacks_paths;
         sum.origins.extend(&other.origins);
         sum.origins.sort_unstable();

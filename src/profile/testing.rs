@@ -1,6 +1,7 @@
 //! Seeded random profiles, and summaries that do not depend on the order of any table.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::totals::Totals;
 use super::*;
@@ -83,7 +84,27 @@ fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand
         paths,
         edges: vec![record(random, NONE), record(random, functions[1])],
         lines: vec![line],
+        contention: random_contention(random),
     }
+}
+
+/// In functions that are known by their first lines. Its own line is the innermost's.
+pub fn spot(path: &[u32]) -> Option<Arc<Spot>> {
+    let functions = path.iter().map(|&line| Function { line, ..Function::default() }.into());
+    Spot::new(functions.collect(), path.len().checked_sub(1)?, *path.last()?).map(Arc::new)
+}
+
+fn random_contention(random: &mut fastrand::Rng) -> Contention {
+    let mut contention = Contention::default();
+    for _ in 0..random.usize(..4) {
+        let [waiter, held_at] = [(); 2].map(|()| spot(&[1, random.u32(..3)][random.usize(..3)..]));
+        let (thread_name, tag) =
+            (random.bool().then(|| "t".into()), random.bool().then_some(Tag::Int(1)));
+        let holder = random.bool().then_some(Party { thread_name, tag, spot: held_at });
+        let blame = Blame { cause: Cause::HELD[random.usize(..2)], waiter, holder };
+        contention.add(blame, Tally { time: random.u64(..1000), count: random.u64(..3) });
+    }
+    contention
 }
 
 pub fn totals_of(profile: &Profile) -> BTreeMap<Text, Totals> {

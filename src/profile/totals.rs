@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use serde::{Deserialize, Serialize};
 
 use super::measure::{Combine, Origin, STORED};
-use super::{Figures, Level, Measure, MeasureSet};
+use super::{Cause, Figures, Level, Measure, MeasureSet};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -65,15 +65,16 @@ impl Totals {
     /// A count or nanoseconds; `None` if any of the data lacks the measure.
     pub fn get(&self, measure: Measure, clock: Clock) -> Option<u128> {
         let get = |measure| self.get(measure, clock);
+        if Cause::ALL.iter().any(|cause| cause.own() == measure) {
+            return self.part_of(get(Measure::WaitOwn)?, Cause::own, measure);
+        }
+        if Cause::ALL.iter().any(|cause| cause.total() == measure) {
+            return self.part_of(get(Measure::WaitTotal)?, Cause::total, measure);
+        }
         match (measure.origin(), measure) {
-            (Origin::Stored { .. }, _) if self.absent.has(measure) => None,
-            // The calls that surrounded these may have been taken away, as by `pop_tag`.
-            (Origin::Stored { combine: Combine::Inclusive(Some(own)), .. }, _) => {
-                Some(self[measure].max(self[own]))
-            }
             // A call may have begun in an earlier window, or have run under other tags too.
-            (_, Measure::MaxCall) => Some(self[measure].min(get(Measure::WallTotal)?)),
-            (Origin::Stored { .. }, _) => Some(self[measure]),
+            (_, Measure::MaxCall) => Some(self.stored(measure)?.min(get(Measure::WallTotal)?)),
+            (Origin::Stored { .. }, _) => self.stored(measure),
             (Origin::Difference(whole, part), _) => Some(get(whole)?.saturating_sub(get(part)?)),
             (Origin::ByClock { cpu, wall }, _) => get(if clock == Clock::Cpu { cpu } else { wall }),
             // Data that has no total time has not told recursive calls apart.
@@ -85,6 +86,27 @@ impl Totals {
             (_, Measure::Average) => Some(get(Measure::Total)? / get(Measure::Calls)?.max(1)),
             (Origin::Special, _) => None,
         }
+    }
+
+    fn stored(&self, measure: Measure) -> Option<u128> {
+        let least = match STORED[measure.column()].combine {
+            // The calls that surrounded these may have been taken away, as by `pop_tag`.
+            Combine::Inclusive(Some(own)) => self[own],
+            _ => 0,
+        };
+        (!self.absent.has(measure)).then(|| self[measure].max(least))
+    }
+
+    /// One cause's part of a `wait`. Being preempted is what the others leave, so that they add up.
+    fn part_of(&self, mut wait: u128, of: fn(Cause) -> Measure, measure: Measure) -> Option<u128> {
+        for cause in Cause::ALL.into_iter().filter(|&cause| cause != Cause::Preempted) {
+            let part = self.stored(of(cause))?.min(wait);
+            if of(cause) == measure {
+                return Some(part);
+            }
+            wait -= part;
+        }
+        Some(wait)
     }
 
     /// A time in seconds, unrounded.

@@ -42,8 +42,10 @@ pub mod flag {
     pub const ON_A_LINE: u8 = 16;
     /// It is in the stack's mirror.
     pub const MIRRORED: u8 = 32;
-    /// It has an [`Extra`](super::Extra). A call with any other flag but the last two has one.
+    /// It has an [`Extra`](super::Extra). A call with any of the first four has one.
     pub const HAS_EXTRA: u8 = 64;
+    /// It has waited or collected garbage, or a callee has, and that is not booked yet.
+    pub const HAS_SPLIT: u8 = 128;
 
     /// Those that hold for all of a call's steps.
     pub const LASTING: u8 = RESUMABLE | AWAITS | REGION | FLOATING;

@@ -6,6 +6,7 @@ use super::absorbed::Absorbed;
 use super::budget::{Budgets, Loan};
 use super::call::{Activation, Callee, Ending, PathId, Place, StrandId, flag};
 use super::enclosure::Enclosures;
+use super::explainer::Explainer;
 use super::leases::Leases;
 use super::marks::Marks;
 use super::open_strand::{OpenStrands, add_time};
@@ -13,7 +14,7 @@ use super::stack::{Parked, Stack};
 use super::suspension::{Chain, Suspension};
 use super::table_bytes;
 use super::tree::{Key, Tree};
-use crate::clock::{Stamp, Wait};
+use crate::clock::Stamp;
 use crate::profile::{ContextId, Measure, NONE};
 
 #[repr(C)] // Keeps what every event reads side by side.
@@ -43,7 +44,8 @@ pub struct Recorder {
     /// One for each entry of absorbed work.
     pub(super) absorbed: Loan,
     /// Whether coming back from a wait counts as a switch.
-    counts_waits: bool,
+    pub(super) counts_waits: bool,
+    pub(super) explainer: Option<Box<Explainer>>,
 }
 
 impl Recorder {
@@ -68,6 +70,7 @@ impl Recorder {
             strands_after_drop: 0,
             absorbed: Loan::new(budgets.absorbed.clone()),
             counts_waits,
+            explainer: None,
         }
     }
 
@@ -124,12 +127,6 @@ impl Recorder {
             region.activation.frame = self.stack.innermost().map_or(0, |it| it.activation.frame);
             self.put_back(&region, now);
         }
-    }
-
-    /// The thread was off the CPU between its previous event and the one now being handled. The
-    /// stack is still as it was during the wait.
-    pub fn wait(&mut self, _wait: Wait) {
-        self.count_switches((self.counts_waits && !self.is_paused()).into());
     }
 
     #[inline(always)]
@@ -200,6 +197,7 @@ impl Recorder {
     pub(super) fn pop_any(&mut self, now: Stamp, ending: Ending) {
         let (depth, local) = (self.stack.calls.len() - 1, self.stack.local(now));
         let elapsed = self.stack.book(depth, &mut self.tree, local, ending);
+        self.stack.book_split(depth, &mut self.tree);
         self.tree.paths.pass(self.stack.calls[depth].path, true);
         if self.stack.calls[depth].has(flag::ON_A_LINE) {
             self.leave_line(local);

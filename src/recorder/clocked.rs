@@ -34,6 +34,12 @@ impl<C: Clocks> Clocked<C> {
         (&mut self.recorder, now)
     }
 
+    /// The garbage collector begins or ends.
+    pub fn set_collecting(&mut self, is_collecting: bool) {
+        self.now().0.set_collecting(is_collecting);
+        self.clock.report_next_gap();
+    }
+
     /// The recorder, with the time when the clock was last read.
     #[inline(always)]
     pub fn last(&mut self) -> (&mut Recorder, Stamp) {

@@ -50,6 +50,7 @@ impl Recorder {
     fn zero(&mut self, strand: StrandId) -> usize {
         let strand = &mut self.strands[strand];
         (strand.figures, strand.origin) = (Figures::default(), next_serial());
+        strand.blames = None;
         strand.lines.values_mut().for_each(|line| line.figures = Figures::default());
         self.emptied += strand.nodes.len() + 1;
         let absorbed = strand.absorbed.take().map_or(0, |absorbed| absorbed.len());
@@ -69,6 +70,9 @@ impl Recorder {
         let target = self.strands.variant(id, |owner| owner.marks = owner.marks.still_open());
         let Some((from, to)) = self.strands.pair(id, target) else { return Ok(()) };
         to.figures.add(&from.figures)?;
+        if let Some(blames) = from.blames.take() {
+            to.blames.get_or_insert_default().add_all(*blames);
+        }
         for (&key, line) in &from.lines {
             to.lines.entry(key).or_default().figures.add(&line.figures)?;
         }

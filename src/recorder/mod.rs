@@ -5,9 +5,10 @@
 //! [stack](stack), and parks one for each greenlet that is switched out.
 //!
 //! [`Recorder`] is declared in `calls`. The files that add to it are `stacks`, `steps`,
-//! `outliving`, `regions`, `lines`, `read` and `compact`, and the rest are its parts.
+//! `outliving`, `regions`, `lines`, `waiting`, `read` and `compact`, and the rest are its parts.
 
 mod absorbed;
+mod blames;
 mod budget;
 mod call;
 mod calls;
@@ -15,6 +16,7 @@ mod clocked;
 mod common;
 mod compact;
 mod enclosure;
+mod explainer;
 mod leases;
 mod lines;
 mod marks;
@@ -25,6 +27,7 @@ mod outliving;
 mod paths;
 mod read;
 mod regions;
+mod split;
 mod stack;
 mod stacks;
 mod steps;
@@ -32,12 +35,15 @@ mod suspension;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod waiting;
 
+pub use blames::{FreshBlame, Holder};
 pub use budget::Budgets;
 pub use call::{Activation, Callee, StrandId};
 pub use calls::Recorder;
 pub use clocked::Clocked;
 pub use enclosure::Reader;
+pub use explainer::{Timed, Witness};
 pub use leases::{LeaseId, Leases};
 pub use marks::{Capture, Marks, next_serial};
 pub use memory::table_bytes;

@@ -9,6 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use slab::Slab;
 
 use super::absorbed::Absorbed;
+use super::blames::Blames;
 use super::call::{NodeId, StrandId};
 use super::leases::Leases;
 use super::marks::{Marks, next_serial};
@@ -73,6 +74,7 @@ pub struct OpenStrand {
     pub nodes: Vec<NodeId>,
     pub absorbed: Option<Box<Absorbed>>,
     pub lines: IndexMap<(FunctionId, u32), LineSlot, FxBuildHasher>,
+    pub blames: Option<Box<Blames>>,
 }
 
 impl OpenStrand {
@@ -128,6 +130,7 @@ impl OpenStrands {
             nodes: Vec::new(),
             absorbed: None,
             lines: IndexMap::default(),
+            blames: None,
         }) as StrandId;
         self.index(id);
         id

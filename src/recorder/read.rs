@@ -69,8 +69,8 @@ impl Recorder {
         if any(|strand| strand.parked > 0, &self.strands) {
             for parked in self.parked.values_mut().filter(|parked| !parked.stack.calls.is_empty()) {
                 let now = Stamp { wall: now.wall, cpu: parked.cpu };
-                parked.stack.settle(&mut self.tree, &mut self.strands, now);
                 parked.book_wait(&mut self.strands, now.wall);
+                parked.stack.settle(&mut self.tree, &mut self.strands, now);
             }
         }
         if any(|strand| strand.awaiting > 0 || !strand.lines.is_empty(), &self.strands) {
@@ -97,7 +97,8 @@ impl Recorder {
     /// What is booked to a strand. Callers in other strands appear as paths with no measures.
     pub fn read(&self, strand: StrandId, reader: Reader) -> Option<Strand> {
         let strand = &self.strands[strand];
-        let mut read = Strand { figures: strand.figures, ..Strand::default() };
+        let contention = strand.blames.as_ref().map(|it| it.read()).unwrap_or_default();
+        let mut read = Strand { figures: strand.figures, contention, ..Strand::default() };
         let size = strand.nodes.len() + strand.absorbed.as_ref().map_or(0, |it| it.len());
         let mut placed = Placed::new(self.tree.paths.len(), size);
         self.fold_deep_callers(strand, &mut placed, &mut read.paths);

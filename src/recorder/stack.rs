@@ -5,9 +5,10 @@ use rustc_hash::FxHashMap;
 use super::call::{Activation, Call, Ending, Extra, Place, StrandId, flag};
 use super::mirror::Mirror;
 use super::open_strand::{OpenStrands, add_time};
+use super::split::Split;
 use super::tree::Tree;
 use crate::clock::Stamp;
-use crate::profile::{Measure, NONE};
+use crate::profile::{Cause, Measure, NONE};
 
 /// The line that a call is on.
 pub struct LineCursor {
@@ -42,6 +43,17 @@ pub struct Stack {
     /// How many cursors, the last one aside, are on each line.
     pub outer_lines: FxHashMap<(StrandId, u32), u32>,
     pub mirror: Option<Box<Mirror>>,
+    /// One for each call that has [`flag::HAS_SPLIT`], in the same order.
+    splits: Vec<Unbooked>,
+    /// How many calls were open when the garbage collector began, if it is running.
+    pub collecting_at: Option<usize>,
+}
+
+/// It is booked along with the call's time, so that no reading finds one without the other.
+#[derive(Default)]
+struct Unbooked {
+    own: Split,
+    total: Split,
 }
 
 impl Stack {
@@ -136,6 +148,51 @@ impl Stack {
         elapsed
     }
 
+    /// Says what the innermost call, and each line that is open, did in the time up to `now`.
+    pub fn add_split(&mut self, split: Split, strands: &mut OpenStrands, now: Stamp) {
+        let local = self.local(now);
+        for cursor in self.cursors.iter_mut().filter(|cursor| cursor.is_outermost) {
+            cursor.book(strands, local);
+            split.add_to_totals(&mut strands[cursor.strand].lines[cursor.slot as usize].figures);
+        }
+        if let Some(unbooked) = self.calls.len().checked_sub(1).and_then(|it| self.unbooked(it)) {
+            unbooked.own += split;
+            unbooked.total += split;
+        }
+    }
+
+    /// No call further in may have one.
+    fn unbooked(&mut self, depth: usize) -> Option<&mut Unbooked> {
+        if !self.calls[depth].has(flag::HAS_SPLIT) {
+            self.calls[depth].flags |= flag::HAS_SPLIT;
+            self.splits.push(Unbooked::default());
+        }
+        self.splits.last_mut()
+    }
+
+    /// Follows [`Self::book`], from the innermost call outwards.
+    #[inline(always)]
+    pub fn book_split(&mut self, depth: usize, tree: &mut Tree) {
+        if self.calls[depth].has(flag::HAS_SPLIT) {
+            self.book_and_pass_on_split(depth, tree);
+        }
+    }
+
+    #[cold]
+    fn book_and_pass_on_split(&mut self, depth: usize, tree: &mut Tree) {
+        let (Unbooked { own, total }, place) =
+            (self.splits.pop().unwrap_or_default(), self.place(depth));
+        self.calls[depth].flags &= !flag::HAS_SPLIT;
+        total.add_to_totals(tree.rare(place.node));
+        own.add_to_own(tree.rare(place.node));
+        if place.overflow != NONE {
+            own.add_to_own(tree.rare(place.overflow));
+        }
+        if let Some(caller) = depth.checked_sub(1).and_then(|it| self.unbooked(it)) {
+            caller.total += total;
+        }
+    }
+
     /// Books the open calls' time so far. They stay open.
     pub fn settle(&mut self, tree: &mut Tree, strands: &mut OpenStrands, now: Stamp) {
         let (local, mut in_callee) = (self.local(now), Stamp::default());
@@ -143,6 +200,7 @@ impl Stack {
             self.set_extra(depth, self.extra(depth));
             self.calls[depth].in_callees += in_callee;
             in_callee = self.book(depth, tree, local, Ending::SoFar);
+            self.book_split(depth, tree);
             (self.calls[depth].since, self.calls[depth].in_callees) = (local, Stamp::default());
         }
         self.cursors.iter_mut().for_each(|cursor| cursor.book(strands, local));
@@ -163,6 +221,7 @@ impl Stack {
     pub fn heap_bytes(&self) -> usize {
         self.calls.capacity() * size_of::<Call>()
             + self.extras.capacity() * size_of::<Extra>()
+            + self.splits.capacity() * size_of::<Unbooked>()
             + self.cursors.capacity() * size_of::<LineCursor>()
             + self.mirror.as_ref().map_or(0, |mirror| mirror.heap_bytes())
     }
@@ -174,14 +233,20 @@ pub struct Parked {
     /// The thread's CPU clock on parking.
     pub cpu: u64,
     pub strand: StrandId,
-    /// For a context of its own, whose wall time goes on: how far that is booked.
-    pub waiting_since: Option<u64>,
+    /// The wall time up to which its waiting is booked.
+    pub since: u64,
+    /// Whether it is a context of its own, whose wall time goes on.
+    pub is_context: bool,
 }
 
 impl Parked {
     pub fn book_wait(&mut self, strands: &mut OpenStrands, wall: u64) {
-        if let Some(since) = &mut self.waiting_since {
-            strands[self.strand].figures[Measure::OnStack] += wall - std::mem::replace(since, wall);
+        let waited = wall - std::mem::replace(&mut self.since, wall);
+        let split = Split::of(Cause::Parked, waited);
+        self.stack.add_split(split, strands, Stamp { wall, cpu: self.cpu });
+        if self.is_context {
+            strands[self.strand].figures[Measure::OnStack] += waited;
+            split.add_to_totals(&mut strands[self.strand].figures);
         }
     }
 }

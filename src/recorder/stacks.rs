@@ -74,7 +74,9 @@ impl Recorder {
         };
         end_on_running_stack(self, now);
         let mut parked = std::mem::take(&mut self.parked);
-        for Parked { stack, cpu, .. } in parked.values_mut() {
+        for parked in parked.values_mut() {
+            parked.book_wait(&mut self.strands, now.wall);
+            let Parked { stack, cpu, .. } = parked;
             std::mem::swap(&mut self.stack, stack);
             end_on_running_stack(self, Stamp { wall: now.wall, cpu: *cpu });
             std::mem::swap(&mut self.stack, stack);
@@ -107,9 +109,9 @@ impl Recorder {
         let stack = std::mem::replace(&mut self.stack, next);
         let id = std::mem::replace(&mut self.stack_id, id);
         if is_context || !stack.calls.is_empty() || stack.muted_by.is_some() {
-            let (strand, waiting_since) = (self.strand, is_context.then_some(now.wall));
+            let (strand, since) = (self.strand, now.wall);
             self.strands[strand].parked += 1;
-            self.parked.insert(id, Parked { stack, cpu: now.cpu, strand, waiting_since });
+            self.parked.insert(id, Parked { stack, cpu: now.cpu, strand, since, is_context });
         }
     }
 
@@ -125,6 +127,7 @@ impl Recorder {
     pub fn resume(&mut self, now: Stamp) {
         self.booked_until = Some(now);
         self.resumed_at = now.wall;
+        self.explainer.iter_mut().for_each(|explainer| explainer.start_again());
         self.count_switches(1);
     }
 

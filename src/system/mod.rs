@@ -3,6 +3,9 @@
 //! A function marked *signal-safe* takes no lock and allocates nothing.
 
 pub mod barrier;
+#[cfg(can_rebind)]
+pub mod imports;
+pub mod scheduler;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]

@@ -224,6 +224,12 @@ pub mod threads {
         0
     }
 
+    /// What Python knows the calling thread by.
+    pub fn ident() -> u64 {
+        // SAFETY: the call has no preconditions.
+        unsafe { windows_sys::Win32::System::Threading::GetCurrentThreadId() }.into()
+    }
+
     pub fn lingers(_thread: u32) -> bool {
         false
     }

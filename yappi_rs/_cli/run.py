@@ -73,6 +73,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--greenlets", action="store_true", help="a row for each greenlet, not each thread")
     add("--probes-only", action="store_true", help="record only probes, lines and instances")
     add(
+        "--no-waits",
+        dest="waits",
+        action="store_false",
+        help="leave out the causes of waiting, and the garbage collector's time",
+    )
+    add(
         "--lines",
         type=_target,
         action="append",
@@ -120,7 +126,7 @@ def execute(options: argparse.Namespace) -> None:
     def as_run(target: tuple[str, str]) -> tuple[str, str]:
         return "__main__" if target[0] == main else target[0], target[1]
 
-    copied = "builtins", "hook", "probes_only", "max_paths"
+    copied = "builtins", "hook", "probes_only", "waits", "max_paths"
     request = _recording.request(**{name: getattr(options, name) for name in copied}) | {
         "lines": [as_run(target) for target in options.lines],
         "instances": [(pattern, as_run(target)) for pattern, target in options.instances],

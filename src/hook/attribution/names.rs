@@ -8,7 +8,7 @@ use pyo3::types::PyDict;
 use super::active::Active;
 use crate::hook::cpython::objects::{class_name, imported, item, own_attribute, text, wide_int};
 use crate::hook::cpython::{State, strings};
-use crate::hook::state::{FIRST_STATE, Thread};
+use crate::hook::state::{FIRST_STATE, Thread, seat};
 use crate::hook::tables::{Callbacks, Tables};
 use crate::profile::{ContextId, ContextKind};
 use crate::text::Text;
@@ -37,6 +37,26 @@ pub fn describe_thread(py: Python<'_>, tables: &Tables, thread: &Thread, greenle
     };
     if let Some(object) = thread_object(py, thread.ident).or_else(main) {
         name_after(tables, thread.context, &object);
+    }
+    name_seat(tables, thread);
+}
+
+/// So that those whom the thread makes wait know it by the name that its own row has.
+pub fn name_seat(tables: &Tables, thread: &Thread) -> Option<()> {
+    let name = tables.catalog.contexts.get(&thread.context)?.thread_name.clone();
+    thread.seat.as_ref().map(|seat| seat.set_name(name))
+}
+
+/// Names the threads that have made others wait without being recorded themselves.
+#[cold]
+pub fn name_unrecorded_holders(py: Python<'_>) {
+    for seat in seat::take_unnamed() {
+        let name =
+            thread_object(py, seat.ident).and_then(|it| own_attribute(&it, &strings().thread_name));
+        match name.and_then(|name| text(&name)) {
+            Some(name) => seat.set_name(name),
+            None => seat.set_stand_in_name(format!("native-{}", seat.native_id).into()),
+        }
     }
 }
 
@@ -76,6 +96,7 @@ pub fn describe_from(state: State<'_>, active: &Active, thread: &Bound<'_, PyAny
     let is_native = ident == i128::from(active.thread.ident);
     if is_native {
         name_after(&active.tables, active.thread.context, thread);
+        name_seat(&active.tables, &active.thread);
     }
     let (context, is_custom) =
         active.record(state, |r| (r.recorder().context(), r.answers().context.is_some()))?;
@@ -92,10 +113,10 @@ pub fn rename(active: &Active, thread: &Bound<'_, PyAny>, name: &Bound<'_, PyAny
     thread_object(thread.py(), ident).filter(|running| running.is(thread))?;
     let is_it = |it: &Arc<Thread>| it.ident == ident && !it.has_ended();
     let ours = Some(active.thread.clone()).filter(is_it);
-    let id = ours.or_else(|| active.store()?.threads().into_iter().find(is_it))?.context;
-    let name = text(name).filter(|_| !active.tables.named.contains(&id))?;
-    active.tables.catalog.describe(id, |context| context.thread_name = name);
-    Some(())
+    let renamed = ours.or_else(|| active.store()?.threads().into_iter().find(is_it))?;
+    let name = text(name).filter(|_| !active.tables.named.contains(&renamed.context))?;
+    active.tables.catalog.describe(renamed.context, |context| context.thread_name = name);
+    name_seat(&active.tables, &renamed)
 }
 
 /// A context from the id callback takes after the thread that it was first seen on.
@@ -112,7 +133,7 @@ pub fn describe_custom(tables: &Tables, id: ContextId, thread: &Thread) {
 pub fn ask_callback(
     state: State<'_>,
     callbacks: &Callbacks,
-    tables: &Tables,
+    Active { tables, thread, .. }: &Active,
     id: ContextId,
     may_ask: bool,
 ) -> bool {
@@ -124,5 +145,6 @@ pub fn ask_callback(
     };
     tables.named.insert(id);
     tables.catalog.describe(id, |it| (it.name, it.thread_name) = (name.clone(), name));
+    name_seat(tables, thread);
     true
 }

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use super::active::Active;
 use super::steady::{apply_marks, follow_context};
 use super::{greenlets, names, threads};
+use crate::alert::Alert;
 use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::{Position, State, greenlet};
 use crate::hook::state::{Recording, may_be_running};
@@ -32,6 +33,9 @@ pub fn follow_marks(state: State<'_>) {
 pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
     if !may_be_running() || is_finalizing() {
         return None;
+    }
+    if Alert::Unnamed.is_raised() {
+        names::name_unrecorded_holders(state.py);
     }
     if !memory::has_room() {
         threads::pause_for_memory(state);
@@ -139,7 +143,7 @@ fn find_whose(state: State<'_>, active: &Active, before_call: bool) -> Option<Wh
         answers = settings.callbacks.ask(state, answers);
     }
     let context = answers.context.unwrap_or(greenlet.map_or(thread.context, |it| it.context));
-    let is_named = names::ask_callback(state, &settings.callbacks, tables, context, may_ask);
+    let is_named = names::ask_callback(state, &settings.callbacks, active, context, may_ask);
     Some(Whose { position, greenlet, context, answers, is_named })
 }
 

@@ -3,7 +3,7 @@
 use super::{marks, threads};
 use crate::hook::cpython::State;
 use crate::hook::cpython::panics::note_failure;
-use crate::hook::state::{Live, Recording};
+use crate::hook::state::{Live, Recording, seat};
 use crate::profile::ContextId;
 use crate::recorder::{Leases, Marks};
 
@@ -72,9 +72,11 @@ fn set_strand(
     if let Some(leases) = new_leases {
         let (recorder, now) = recording.now();
         recorder.set_strand_and_leases(context, marks, leases, now);
+        seat::note_marks(marks);
     } else if !recording.recorder().is_in_strand(context, marks) {
         let (recorder, now) = recording.now();
         recorder.set_strand(context, marks, now);
+        seat::note_marks(marks);
         if recorder.leases().is_empty() && recorder.drop_unwanted_if_due().is_err() {
             note_failure();
         }

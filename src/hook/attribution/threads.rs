@@ -43,6 +43,12 @@ pub fn forget_inherited(alone: &AloneInChild) {
     with_recent(|recent| recent.abandon(alone));
 }
 
+/// The calling thread's record, if its latest event was with this state.
+pub fn known(state: State<'_>) -> Option<Arc<Thread>> {
+    let latest = LATEST.try_with(|latest| latest.try_borrow().ok()?.clone()).ok()?;
+    latest.filter(|thread| !thread.is_inherited() && thread.state_id == state.id())
+}
+
 /// The calling thread's record, which is created if need be.
 pub fn attach(state: State<'_>) -> Option<Arc<Thread>> {
     let latest = LATEST.try_with(|latest| latest.borrow().clone()).ok()?;
@@ -76,7 +82,9 @@ fn find_or_create(state: State<'_>, earlier: Option<Arc<Thread>>) -> Option<Arc<
     }
     thread_data::kept(state).or_else(|| {
         let thread = Thread::new(state, context(), false);
-        thread_data::keep(state, &thread, end).map(|()| thread)
+        thread_data::keep(state, &thread, end)?;
+        thread.seat.iter().for_each(|seat| seat.set_state(thread.state_address));
+        Some(thread)
     })
 }
 
@@ -146,6 +154,7 @@ pub fn end_if_dying(state: State<'_>, active: &Active) {
 
 fn end(state: State<'_>, thread: &Arc<Thread>) {
     thread.note_end();
+    thread.seat.iter().for_each(|seat| seat.forget_state(thread.state_address));
     if with_recent(|recent| recent.is_for(state, thread.state_id)) {
         with_recent(|recent| recent.set(state, None));
     }

@@ -17,6 +17,7 @@ pub fn look_round(py: Python<'_>) {
     if let Some(_control) = engine().try_control() {
         health::note_troubles(&store, sources::is_displaced(State::of(py), true));
     }
+    health::note_lacks(Some(py), &store);
     reading::name_contexts(py, &store, store.threads(), true);
 }
 
@@ -26,5 +27,6 @@ pub fn read(user: UserId, how: Reading) -> Result<Profile> {
     let busy = || Error::Usage("the recorders are being read already".into());
     let outsider = Outsider::arrive().ok_or_else(busy)?;
     health::note_troubles(&store, false);
+    health::note_lacks(None, &store);
     Ok(Profile { clock, ..store.read(Access::Outside(&outsider), user, &Wanted::All, how)? })
 }

@@ -12,8 +12,15 @@ use crate::hook::tables::{Class, Options};
 
 /// Warns, once for each store, of anything that makes the figures incomplete.
 pub fn check(state: State<'_>, store: &Store, every_thread: bool) {
+    note_lacks(Some(state.py), store);
     let Some(_control) = engine().try_control() else { return };
     report_troubles(state.py, store, sources::is_displaced(state, every_thread));
+}
+
+/// Marks as absent whatever measures are wanted and cannot be had. Call before each reading, and
+/// before their sources are switched off.
+pub fn note_lacks(py: Option<Python<'_>>, store: &Store) {
+    sources::causes::lacks(py).iter().for_each(|lack| store.ledger().lose(lack));
 }
 
 pub fn report_troubles(py: Python<'_>, store: &Store, displaced: bool) {

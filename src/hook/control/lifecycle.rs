@@ -22,6 +22,7 @@ pub fn apply(state: State<'_>, leases: Vec<Lease>, options: Option<Arc<Options>>
     };
     let has_same_leases = leases.len() == before.leases.len()
         && leases.iter().zip(&before.leases).all(|(a, b)| is_same(a, b));
+    engine().store().inspect(|store| health::note_lacks(Some(state.py), store));
     let extent = |options: &Option<Arc<Options>>| options.as_deref().map(Options::extent);
     match options {
         _ if has_same_leases && extent(&options) == extent(&before.running) => Ok(()),

@@ -25,6 +25,7 @@ pub fn name_contexts(
     with_greenlets: bool,
 ) {
     let greenlet_backend = engine().settings().greenlet_backend;
+    names::name_unrecorded_holders(py);
     for thread in threads.into_iter().filter(|thread| !thread.has_ended()) {
         names::describe_thread(py, &store.tables, &thread, greenlet_backend);
         let mut live = thread.lock(py);

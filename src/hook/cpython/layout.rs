@@ -99,15 +99,16 @@ pub struct RawFrame {
     pub code: *mut PyObject,
     pub previous: *mut RawFrame,
     pub function: *mut PyObject,
-    _namespaces: [Pointer; 3],
+    pub globals: *mut PyObject,
+    _namespaces: [Pointer; 2],
     pub object: *mut ffi::PyFrameObject,
-    _instruction: *const u8,
+    pub instruction: *const [u8; 2],
     #[cfg(not(Py_3_14))]
     _stack_top: c_int,
     #[cfg(Py_3_14)]
     _stack_pointer: Pointer,
     #[cfg(all(Py_3_14, Py_GIL_DISABLED))]
-    _bytecode_index: i32,
+    pub bytecode_index: i32,
     _return_offset: u16,
     pub owner: u8,
     pub first_local: *mut PyObject,
@@ -117,7 +118,8 @@ pub struct RawFrame {
 #[repr(C)]
 pub struct RawFrame {
     pub function: *mut PyObject,
-    _namespaces: [Pointer; 3],
+    pub globals: *mut PyObject,
+    _namespaces: [Pointer; 2],
     pub code: *mut PyObject,
     pub object: *mut ffi::PyFrameObject,
     pub previous: *mut RawFrame,
@@ -144,4 +146,16 @@ pub(super) use field;
 
 pub fn untagged(reference: *mut PyObject) -> *mut PyObject {
     reference.map_addr(|address| address & !3)
+}
+
+/// The state must be live, as it must for [`field`].
+#[inline(always)]
+pub(super) fn innermost_frame(state: *mut RawState) -> *mut RawFrame {
+    #[cfg(Py_3_13)]
+    return field!(state, current_frame);
+    #[cfg(not(Py_3_13))]
+    {
+        let cframe = field!(state, cframe);
+        field!(cframe, current_frame)
+    }
 }

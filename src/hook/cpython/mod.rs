@@ -11,15 +11,19 @@ pub mod door;
 pub mod finalizers;
 pub mod fork;
 mod frame;
+#[cfg(can_rebind)]
+pub mod gil;
 pub mod greenlet;
 pub mod intercept;
 mod layout;
+mod line_table;
 pub mod memory;
 pub mod objects;
 mod outsider;
 pub mod panics;
 mod profile_slot;
 mod recent;
+pub mod spots;
 pub mod startup;
 mod state;
 mod strings;
@@ -37,6 +41,8 @@ pub use profile_slot::ProfileSlot;
 use pyo3::panic::PanicException;
 use pyo3::prelude::*;
 pub use recent::Recent;
+#[cfg(can_rebind)]
+pub use state::attached_state;
 pub use state::{Position, State};
 pub use strings::strings;
 
@@ -48,6 +54,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
     verify::verify(py)?;
     py.get_type::<PanicException>();
     strings::initialize(py);
+    spots::initialize(py)?;
     builtin::initialize(py)?;
     finalizers::initialize(py)?;
     context_variable::initialize(py)?;

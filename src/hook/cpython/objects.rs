@@ -4,7 +4,7 @@ use std::ffi::{CStr, OsString};
 
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyInt, PyString, PyType, PyWeakrefReference};
+use pyo3::types::{PyBytes, PyCFunction, PyDict, PyInt, PyString, PyType, PyWeakrefReference};
 
 use super::door;
 use crate::text::Text;
@@ -64,12 +64,16 @@ pub fn own_attribute<'py>(
     object: &Bound<'py, PyAny>,
     name: &Py<PyString>,
 ) -> Option<Bound<'py, PyAny>> {
+    item(&own_dictionary(object)?, name)
+}
+
+pub fn own_dictionary<'py>(object: &Bound<'py, PyAny>) -> Option<Bound<'py, PyAny>> {
     // SAFETY: `object` is alive, and the result is a new reference or null.
     let dict = unsafe {
         let dict = door::pass2(ffi::PyObject_GenericGetDict, object.as_ptr(), std::ptr::null_mut());
         Bound::from_owned_ptr_or_err(object.py(), dict)
     };
-    item(&or_none(object.py(), dict)?, name)
+    or_none(object.py(), dict)
 }
 
 /// A module that the program has already imported. A hook must never import one.
@@ -131,4 +135,13 @@ pub fn is_async_generator_item(value: &Bound<'_, PyAny>) -> bool {
     // SAFETY: a live object has a type, and a type has a name.
     let name = unsafe { CStr::from_ptr((*ffi::Py_TYPE(value.as_ptr())).tp_name) };
     name == c"async_generator_wrapped_value"
+}
+
+/// A builtin function that is called straight through `function`. That skips the usual recursion
+/// check, which could raise into the program.
+pub fn direct_callable(py: Python<'_>, function: ffi::vectorcallfunc) -> PyResult<Py<PyAny>> {
+    let object = PyCFunction::new_closure(py, Some(c"yappi_rs_hook"), None, |_, _| ())?;
+    // SAFETY: the object is a builtin function that no other thread has seen.
+    unsafe { (*object.as_ptr().cast::<ffi::PyCFunctionObject>()).vectorcall = Some(function) };
+    Ok(object.into_any().unbind())
 }

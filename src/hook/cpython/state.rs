@@ -7,7 +7,9 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 
 use super::frame::Frame;
-use super::layout::{BEING_CLEARED, OWNED_BY_INTERPRETER, RawFrame, RawState, field};
+use super::layout::{
+    BEING_CLEARED, OWNED_BY_INTERPRETER, RawFrame, RawState, field, innermost_frame,
+};
 use crate::recorder::Activation;
 
 #[cfg(not(Py_3_13))]
@@ -16,6 +18,13 @@ unsafe extern "C" {
 }
 #[cfg(Py_3_13)]
 use ffi::PyThreadState_GetUnchecked as _PyThreadState_UncheckedGet;
+
+/// The address of the calling thread's state if it is attached, or on 3.11 that of whichever is.
+#[cfg(can_rebind)]
+pub fn attached_state() -> usize {
+    // SAFETY: it only reads a pointer, and needs no state.
+    unsafe { _PyThreadState_UncheckedGet() }.addr()
+}
 
 /// The calling thread's state. It is valid for as long as the thread is attached, which is `'py`;
 /// every method's safety rests on that.
@@ -50,6 +59,10 @@ impl<'py> State<'py> {
     #[inline(always)]
     pub fn id(self) -> u64 {
         field!(self.raw, id)
+    }
+
+    pub fn address(self) -> usize {
+        self.raw.addr()
     }
 
     /// Rises whenever the thread enters or leaves a `contextvars` context or switches greenlets.
@@ -118,13 +131,7 @@ impl<'py> State<'py> {
 
     #[inline(always)]
     pub(super) fn raw_frame(self) -> *mut RawFrame {
-        #[cfg(Py_3_13)]
-        return field!(self.raw, current_frame);
-        #[cfg(not(Py_3_13))]
-        {
-            let cframe = field!(self.raw, cframe);
-            field!(cframe, current_frame)
-        }
+        innermost_frame(self.raw)
     }
 
     #[inline(always)]

@@ -34,6 +34,7 @@ strings! {
     greenlet: "greenlet",
     ident: "_ident",
     limbo: "_limbo",
+    main: "__main__",
     main_thread: "_main_thread",
     name: "name",
     native_id: "_native_id",

@@ -4,13 +4,14 @@ use pyo3::prelude::*;
 
 #[cfg(Py_3_12)]
 use super::monitoring;
-use super::setprofile;
 pub use super::setprofile::take_blocked_lines;
+use super::{causes, setprofile};
 use crate::hook::cpython::{State, support};
 use crate::hook::tables::{HookKind, Options};
 
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
     setprofile::initialize(py);
+    causes::initialize(py)?;
     #[cfg(Py_3_12)]
     monitoring::initialize(py)?;
     Ok(())
@@ -20,6 +21,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
 pub fn install(state: State<'_>, options: &Options) -> PyResult<()> {
     #[cfg(Py_3_12)]
     monitoring::install(state.py, options)?;
+    causes::switch(state.py, !options.skips_causes);
     match options.sees_every_call() && options.hook == HookKind::SetProfile {
         true => setprofile::install(state, options),
         false => setprofile::remove(state),
@@ -31,6 +33,7 @@ pub fn install(state: State<'_>, options: &Options) -> PyResult<()> {
 pub fn remove(state: State<'_>) -> PyResult<bool> {
     let displaced = setprofile::is_displaced(state, true);
     setprofile::remove(state);
+    causes::switch(state.py, false);
     support::set_probing(state.py, false)?;
     #[cfg(Py_3_12)]
     let displaced = monitoring::remove(state.py)? || displaced;

@@ -1,6 +1,9 @@
 //! Where events come from: the interpreter's two hooks, and the program's own probes.
 
+mod blocking;
 pub mod c_api;
+pub mod causes;
+mod collector;
 mod hooks;
 #[cfg(Py_3_12)]
 mod monitoring;

@@ -6,6 +6,7 @@ use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 
 use super::setprofile;
+use crate::hook::cpython::objects::direct_callable;
 use crate::hook::cpython::panics::contain;
 use crate::hook::cpython::support::Raised;
 use crate::hook::cpython::tool::{self, event};
@@ -96,7 +97,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         (event::THROW, callback!(|state, [code]| setprofile::scout(state, code, Thrown))),
     ];
     let objects = |table: &[(u32, ffi::vectorcallfunc)]| -> PyResult<Vec<_>> {
-        table.iter().map(|&(event, function)| Ok((event, callable(py, function)?))).collect()
+        table.iter().map(|&(event, function)| Ok((event, direct_callable(py, function)?))).collect()
     };
     let _ = CALLBACKS.set(Callbacks { usual: objects(&usual)?, scouts: objects(&scouts)? });
     Ok(())
@@ -104,16 +105,6 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
 
 fn callbacks() -> &'static Callbacks {
     CALLBACKS.get().expect("set at import")
-}
-
-/// A builtin function that is called straight through `function`. That skips the usual recursion
-/// check, which could raise into the program.
-fn callable(py: Python<'_>, function: ffi::vectorcallfunc) -> PyResult<Py<PyAny>> {
-    let object =
-        pyo3::types::PyCFunction::new_closure(py, Some(c"yappi_rs_hook"), None, |_, _| ())?;
-    // SAFETY: the object is a builtin function that no other thread has seen.
-    unsafe { (*object.as_ptr().cast::<ffi::PyCFunctionObject>()).vectorcall = Some(function) };
-    Ok(object.into_any().unbind())
 }
 
 pub fn install(py: Python<'_>, options: &Options) -> PyResult<()> {

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use pyo3::prelude::*;
 
+use super::seat;
 use super::store::Store;
 use crate::hook::cpython::door::{is_finalizing, release_dropped};
 use crate::hook::cpython::fork::{AloneInChild, Replaceable};
@@ -72,6 +73,7 @@ pub fn may_be_running() -> bool {
 pub fn initialize() {
     if ENGINE.get().is_none() {
         ENGINE.replace(Engine::new(Current::default()));
+        seat::start_afresh();
     }
 }
 
@@ -92,6 +94,7 @@ pub fn new_session(process: &Process) -> Session {
         started_ns: started as u64,
         measures: Some(MeasureSet::ALL),
         lacks_edge_times: false,
+        why_lacking: Default::default(),
     }
 }
 
@@ -107,6 +110,7 @@ impl Engine {
         let inherited = self.current.try_lock().map(|current| current.clone()).unwrap_or_default();
         let mut blocks = self.blocks.try_lock().map(|blocks| blocks.clone()).unwrap_or_default();
         blocks.retain(|_, block| block.opened_by == std::thread::current().id());
+        seat::start_afresh();
         let child = Self::new(Current { store: None, ..inherited });
         blocks.keys().for_each(|&capture| child.shares.open(capture));
         ENGINE.replace(Self { blocks: Mutex::new(blocks), ..child });

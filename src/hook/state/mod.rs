@@ -2,9 +2,11 @@
 
 mod engine;
 mod recording;
+pub mod seat;
 mod store;
 mod thread;
 mod troubles;
+pub mod witness;
 
 pub use engine::{Block, engine, initialize, may_be_running, new_session};
 pub use recording::Recording;

@@ -71,6 +71,11 @@ impl Recording {
         self.clocked.recorder()
     }
 
+    /// The garbage collector begins or ends.
+    pub fn set_collecting(&mut self, is_collecting: bool) {
+        self.clocked.set_collecting(is_collecting);
+    }
+
     pub fn tables(&self) -> &Arc<Tables> {
         &self.tables
     }

@@ -9,8 +9,10 @@ use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
 
 use super::recording::Recording;
+use super::seat;
 use super::thread::Thread;
 use super::troubles::{Trouble, Troubles};
+use super::witness::SeatWitness;
 use crate::clock::Stamp;
 use crate::error::Result;
 use crate::hook::cpython::Access;
@@ -19,7 +21,7 @@ use crate::hook::tables::{Lease, Options, PROGRAM, Tables};
 use crate::ledger::{Catalog, Ledger, Reading, Shares, UserId};
 use crate::profile::{ContextId, Profile, Session};
 use crate::recorder::{
-    Activation, Budgets, Capture, LeaseId, Part, Progress, Recorder, Wanted, table_bytes,
+    Activation, Budgets, Capture, LeaseId, Marks, Part, Progress, Recorder, Wanted, table_bytes,
 };
 
 pub struct Store {
@@ -40,12 +42,19 @@ pub enum Finished {
     Context(Arc<Thread>, ContextId),
 }
 
+fn open(ledger: &mut Ledger, leases: &[Lease], options: &Options) {
+    leases.iter().for_each(|lease| ledger.open(lease.terms()));
+    ledger.set_most_paths(options.limits.paths);
+    if options.skips_causes {
+        ledger.note_that_causes_are_off();
+    }
+}
+
 impl Store {
     pub fn new(session: Session, leases: &[Lease], options: &Options, shares: Arc<Shares>) -> Self {
         let catalog = Arc::<Catalog>::default();
         let mut ledger = Ledger::new(session, catalog.clone(), shares);
-        ledger.set_most_paths(options.limits.paths);
-        leases.iter().for_each(|lease| ledger.open(lease.terms()));
+        open(&mut ledger, leases, options);
         Self {
             tables: Arc::new(Tables::new(catalog, options.code_rules)),
             budgets: ledger.budgets().clone(),
@@ -69,7 +78,13 @@ impl Store {
     pub fn new_recording(&self, thread: &Thread) -> Box<Recording> {
         // With a GIL, taking over from another thread is counted instead, as yappi does.
         let counts_waits = cfg!(Py_GIL_DISABLED);
-        let recorder = Recorder::new(thread.serial, thread.context, &self.budgets, counts_waits);
+        let mut recorder =
+            Recorder::new(thread.serial, thread.context, &self.budgets, counts_waits);
+        thread
+            .seat
+            .iter()
+            .for_each(|it| recorder.set_witness(Box::new(SeatWitness::new(it.clone()))));
+        seat::note_marks(&Marks::default());
         Recording::new(self.tables.clone(), recorder)
     }
 
@@ -130,8 +145,7 @@ impl Store {
             self.flush_all_but(py, &mut ledger, &ids)?;
             leaving.into_iter().for_each(|user| ledger.retire(user));
         }
-        leases.iter().for_each(|lease| ledger.open(lease.terms()));
-        ledger.set_most_paths(options.limits.paths);
+        open(&mut ledger, leases, options);
         self.tables.codes.follow(options.code_rules);
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use pyo3::prelude::*;
 
 use super::recording::Recording;
+use super::seat::Seat;
 use crate::alert::Alert;
 use crate::hook::cpython::{Alerted, Exclusive, Guard, State, fork};
 use crate::hook::tables::{Settings, Tables};
@@ -25,6 +26,8 @@ pub struct Thread {
     pub ident: u64,
     pub native_id: u64,
     pub state_id: u64,
+    pub state_address: usize,
+    pub seat: Option<Arc<Seat>>,
     /// It records destructors that run after the state's dictionary is gone. Nothing will announce
     /// its end, so it ends whenever its stack is empty.
     pub is_dying: bool,
@@ -53,6 +56,8 @@ impl Thread {
             ident,
             native_id,
             state_id: state.id(),
+            state_address: state.address(),
+            seat: Seat::own(),
             is_dying,
             has_started: false.into(),
             has_ended: false.into(),
@@ -100,7 +105,7 @@ pub struct Live {
 
 impl Alerted for Live {
     fn on_alert(&mut self) {
-        if Alert::Memory.is_raised() {
+        if Alert::Memory.is_raised() || Alert::Unnamed.is_raised() {
             self.steady_version = UNSTEADY;
         }
     }

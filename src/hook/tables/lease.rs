@@ -37,7 +37,8 @@ pub struct Lease {
 impl Lease {
     pub fn terms(&self) -> Terms {
         let minds_its_tags = self.user == PROGRAM && self.role == Role::Plain;
-        Terms { user: self.user, lease: self.id, limits: self.options.limits, minds_its_tags }
+        let (limits, wants_causes) = (self.options.limits, !self.options.skips_causes);
+        Terms { user: self.user, lease: self.id, limits, minds_its_tags, wants_causes }
     }
 
     /// `greenlet` is an address, or zero if it is not known or the backend is not for greenlets.
@@ -60,6 +61,7 @@ impl Options {
                 .only_thread
                 .filter(|_| all.clone().all(|it| it.only_thread == first.only_thread)),
             probes_only: all.clone().all(|it| it.probes_only),
+            skips_causes: all.clone().all(|it| it.skips_causes),
             limits: first.limits,
             ..Self::default()
         };

@@ -31,6 +31,8 @@ pub struct Options {
     /// The only context to profile, of those that the id callback tells apart.
     pub only_custom: Option<ContextId>,
     pub probes_only: bool,
+    /// Whether the causes of waiting, and the collector's time, are left out.
+    pub skips_causes: bool,
     pub lines: LineTargets,
     pub instances: InstanceRules,
     /// Options with the same number make the same of every code object. One user's have a serial
@@ -82,7 +84,7 @@ impl Options {
     }
 
     pub fn needs_same_hooks(&self, other: &Self) -> bool {
-        let needs = |it: &Self| (it.builtins, it.only_thread, it.code_rules);
+        let needs = |it: &Self| (it.builtins, it.only_thread, it.code_rules, it.skips_causes);
         needs(self) == needs(other)
     }
 

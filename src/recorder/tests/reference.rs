@@ -9,7 +9,7 @@ use crate::ledger::{Reading, UserId};
 use crate::profile::Measure::*;
 use crate::profile::totals::Totals;
 use crate::profile::tree::Weight;
-use crate::profile::{FunctionId, Profile, Selection, Tag};
+use crate::profile::{Cause, FunctionId, Profile, Selection, Tag};
 use crate::recorder::{Capture, Entry, Marks, Wanted};
 
 const PLAIN: std::ops::RangeInclusive<u32> = 1..=3;
@@ -148,8 +148,10 @@ impl Reference {
         self.finished_calls.push((call.function, call.elapsed * TICK));
     }
 
-    fn pass(&mut self, wall: u64, cpu: u64) {
+    /// The running greenlet spends `timed` of the time in a blocking call.
+    fn pass(&mut self, wall: u64, cpu: u64, timed: (Cause, u64)) {
         for index in 0..GREENLETS {
+            let (cause, waited) = if index == self.running { timed } else { (Cause::Parked, wall) };
             let cpu = if index == self.running { cpu } else { 0 };
             for call in &mut self.greenlets[index].stack {
                 (call.elapsed, call.step) = (call.elapsed + wall, call.step + wall);
@@ -162,6 +164,8 @@ impl Reference {
                     totals[CpuTotal] += u128::from(cpu * u64::from(outermost));
                     totals[WallOwn] += own * u128::from(wall);
                     totals[CpuOwn] += own * u128::from(cpu);
+                    totals[cause.total()] += u128::from(waited * u64::from(outermost));
+                    totals[cause.own()] += own * u128::from(waited);
                     totals[MaxCall] = totals[MaxCall].max(call.elapsed.into());
                     totals[MaxStep] =
                         totals[MaxStep].max((call.step * u64::from(call.awaits)).into());
@@ -238,7 +242,7 @@ impl Trial {
         // What is left on the stack shows that it is running on.
         self.rig.call(1, usize::MAX).pass(1, 1).exit(1, usize::MAX);
         self.model.begin(1, usize::MAX, false);
-        self.model.pass(1, 1);
+        self.model.pass(1, 1, (Cause::Gil, 0));
         let depth = self.model.stack().len() - 1;
         self.model.finish(depth);
     }
@@ -331,6 +335,14 @@ impl Trial {
         for selection in [Selection::default(), tagged(0), tagged(1)] {
             assert_totals_cover_their_parts(&whole.select(&selection).unwrap(), seed);
         }
+        for (cause, (_, strand)) in Cause::HELD
+            .into_iter()
+            .flat_map(|it| whole.strands.iter().map(move |strand| (it, strand)))
+        {
+            let rows = strand.contention.iter().filter(|(blame, _)| blame.cause == cause);
+            let time: u64 = rows.map(|(_, tally)| tally.time).sum();
+            assert_eq!(time, strand.figures[cause.total()], "seed {seed}, {who:?}");
+        }
         let tree = whole.call_tree().unwrap();
         assert_eq!(tree.total(Weight::Wall), expected.own_wall, "seed {seed}, {who:?}");
     }
@@ -361,8 +373,10 @@ impl Trial {
             }
             let wall = self.random.u64(1..100);
             let cpu = self.random.u64(..=wall);
-            self.rig.pass(wall, cpu);
-            self.model.pass(wall, cpu);
+            let cause = [Cause::Gil, Cause::Lock, Cause::Sleep][self.random.usize(..3)];
+            let waited = self.random.u64(..=wall - cpu) * u64::from(self.random.bool());
+            self.rig.timed(cause, waited * TICK).pass(wall, cpu);
+            self.model.pass(wall, cpu, (cause, waited));
         }
         while !self.captures.is_empty() {
             self.close_capture();

@@ -5,11 +5,15 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use crate::clock::{Clocks, Stamp};
 use crate::ledger::{Catalog, Ledger, Limits, Reading, Shares, Terms, UserId};
 use crate::profile::measure::STORED;
 use crate::profile::totals::Totals;
-use crate::profile::{Clock, Function, FunctionId, MeasureSet, Profile, Session, Tag};
+use crate::profile::{
+    Cause, Clock, Function, FunctionId, MeasureSet, Profile, Session, Tag, Tally,
+};
 use crate::recorder::*;
 
 /// Functions are numbered from one.
@@ -32,7 +36,42 @@ impl Clocks for FakeClocks {
     }
 }
 
+/// What the test has said of the thread's waiting since the recorder last asked.
+#[derive(Default)]
+pub struct Testimony {
+    pub timed: Timed,
+    pub has_blocked: bool,
+    pub run_delay: u64,
+}
+
+impl Witness for Arc<Mutex<Testimony>> {
+    fn start_again(&mut self) {
+        *self.lock() = Testimony::default();
+    }
+
+    fn is_watching(&self) -> bool {
+        true
+    }
+
+    fn has_timed(&self) -> bool {
+        !self.lock().timed.parts.is_empty()
+    }
+
+    fn take_timed(&mut self) -> Timed {
+        std::mem::take(&mut self.lock().timed)
+    }
+
+    fn has_blocked_otherwise(&mut self) -> bool {
+        std::mem::take(&mut self.lock().has_blocked)
+    }
+
+    fn take_run_delay(&mut self) -> u64 {
+        std::mem::take(&mut self.lock().run_delay)
+    }
+}
+
 pub struct Rig {
+    pub testimony: Arc<Mutex<Testimony>>,
     pub ledger: Ledger,
     clocks: FakeClocks,
     clocked: Clocked<FakeClocks>,
@@ -49,7 +88,8 @@ impl Rig {
         let mut ledger = Ledger::new(session, catalog, shares.clone());
         ledger.set_most_paths(paths);
         let clocked = Clocked::new(clocks.clone(), Recorder::new(0, 0, ledger.budgets(), true));
-        let mut rig = Self { ledger, clocks, clocked, shares };
+        let mut rig = Self { testimony: Arc::default(), ledger, clocks, clocked, shares };
+        rig.clocked.recorder().set_witness(Box::new(rig.testimony.clone()));
         rig.lease(FIRST_USER).with(Recorder::resume);
         rig
     }
@@ -65,7 +105,23 @@ impl Rig {
     }
 
     pub fn pass(&mut self, wall: u64, cpu: u64) -> &mut Self {
-        self.clocks.0.set(self.clocks.0.get() + Stamp { wall: wall * TICK, cpu: cpu * TICK });
+        self.pass_ns(wall * TICK, cpu * TICK)
+    }
+
+    pub fn pass_ns(&mut self, wall: u64, cpu: u64) -> &mut Self {
+        self.clocks.0.set(self.clocks.0.get() + Stamp { wall, cpu });
+        self
+    }
+
+    /// A blocking call has been timed. The time itself has yet to pass.
+    pub fn timed(&mut self, cause: Cause, nanoseconds: u64) -> &mut Self {
+        let blame = FreshBlame { cause, waiter: None, holder: None };
+        self.testimony.lock().timed.parts.push((blame, Tally { time: nanoseconds, count: 1 }));
+        self
+    }
+
+    pub fn collect(&mut self, is_collecting: bool) -> &mut Self {
+        self.clocked.set_collecting(is_collecting);
         self
     }
 
@@ -132,6 +188,7 @@ impl Rig {
             lease: user,
             limits: Limits::default(),
             minds_its_tags: true,
+            wants_causes: true,
         });
         let leases = self.recorder().leases().iter().chain([user]).collect();
         self.set_leases(leases)

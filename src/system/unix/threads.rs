@@ -32,6 +32,12 @@ pub fn id() -> u32 {
     0
 }
 
+/// What Python knows the calling thread by. Signal-safe.
+pub fn ident() -> u64 {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::pthread_self() as _ }
+}
+
 /// The kernel counts a thread for a moment after it has been joined.
 pub fn lingers(thread: u32) -> bool {
     #[cfg(target_os = "linux")]

@@ -1,0 +1,28 @@
+//! The two fields of the GIL that come before its first condition variable.
+
+use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::Relaxed};
+
+#[repr(C)]
+struct RawGil {
+    last_holder: AtomicUsize,
+    locked: AtomicI32,
+    _switch_number: std::ffi::c_ulong,
+}
+
+pub const BEFORE_CONDITION: usize = size_of::<RawGil>();
+
+/// The address of the state that has it, or that had it last.
+///
+/// # Safety
+/// `condition` must be aligned, and have [`BEFORE_CONDITION`] bytes of static data before it.
+pub unsafe fn last_holder(condition: usize) -> usize {
+    // SAFETY: the caller's promise. The interpreter writes the field atomically.
+    unsafe { (*((condition - BEFORE_CONDITION) as *const RawGil)).last_holder.load(Relaxed) }
+}
+
+/// # Safety
+/// As for [`last_holder`].
+pub unsafe fn is_locked(condition: usize) -> bool {
+    // SAFETY: the caller's promise. The interpreter writes the field atomically.
+    unsafe { (*((condition - BEFORE_CONDITION) as *const RawGil)).locked.load(Relaxed) == 1 }
+}

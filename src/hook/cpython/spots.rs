@@ -1,0 +1,267 @@
+//! Finds where a thread is by reading its frames, with no call into the interpreter that needs a
+//! thread state. So it works while the thread is detached, and on code that no hook has seen.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use pyo3::ffi::{self, PyObject};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use rustc_hash::FxHashMap;
+
+use super::layout::{OWNED_BY_INTERPRETER, RawFrame, RawState, field, innermost_frame, untagged};
+use super::line_table::line_at;
+use super::objects::{imported, own_dictionary};
+use super::strings::strings;
+use super::support::package_folder;
+use crate::profile::spot::interest;
+use crate::profile::{Function, Spot};
+use crate::text::Text;
+
+/// A deeper stack keeps its innermost frames.
+const MOST_FRAMES: usize = 128;
+/// Each cache starts again once it has this many.
+const MOST_CACHED: usize = 4096;
+
+/// Where a code object's fields are, in bytes.
+struct Offsets {
+    qualname: usize,
+    file: usize,
+    line_table: usize,
+    first_line: usize,
+    bytecode: usize,
+}
+
+static OFFSETS: OnceLock<Offsets> = OnceLock::new();
+/// The address of `__main__`'s globals.
+static MAIN_GLOBALS: AtomicUsize = AtomicUsize::new(0);
+
+/// Finds the offsets by looking for a sample's values in it. Without them there are no spots.
+pub fn initialize(py: Python<'_>) -> PyResult<()> {
+    const LINE: u32 = 0x5eed_1e55;
+    let source = c"(lambda: 0).__code__.replace(co_qualname='a b', co_firstlineno=0x5eed_1e55)";
+    #[allow(clippy::disallowed_methods)] // It only makes a code object.
+    let code = py.eval(source, Some(&PyDict::new(py)), None)?;
+    let size: usize = code.get_type().getattr("__basicsize__")?.extract()?;
+    // SAFETY: an object is at least its type's basic size, and no other thread has seen this one.
+    let bytes = unsafe { std::slice::from_raw_parts(code.as_ptr().cast::<u8>(), size) };
+    let find =
+        |value: &[u8]| Some(bytes.chunks(value.len()).position(|it| it == value)? * value.len());
+    let pointer_to = |name| find(&code.getattr(name).ok()?.as_ptr().addr().to_ne_bytes());
+    let offsets = || {
+        Some(Offsets {
+            qualname: pointer_to("co_qualname")?,
+            file: pointer_to("co_filename")?,
+            line_table: pointer_to("co_linetable")?,
+            first_line: find(&LINE.to_ne_bytes())?,
+            bytecode: size,
+        })
+    };
+    offsets().map(|offsets| OFFSETS.set(offsets));
+    Ok(())
+}
+
+/// Code with no file is the user's own only if it runs in that module.
+pub fn note_main_module(py: Python<'_>) {
+    let globals = imported(py, &strings().main).and_then(|main| own_dictionary(&main));
+    MAIN_GLOBALS.store(globals.map_or(0, |it| it.as_ptr().addr()), Relaxed);
+}
+
+/// A frame that is on a [`StillStack`]. It keeps its code alive, and what is read of that never changes.
+#[derive(Clone, Copy)]
+struct StillFrame {
+    raw: *mut RawFrame,
+    code: *mut PyObject,
+    offsets: &'static Offsets,
+}
+
+/// A `str`'s characters, each of this many bytes.
+#[derive(Clone, Copy, PartialEq)]
+struct Characters<Bytes>(usize, Bytes);
+
+impl Characters<&[u8]> {
+    fn to_text(self) -> Text {
+        let mut bytes = Vec::with_capacity(self.1.len());
+        for unit in self.1.chunks(self.0) {
+            let point = match *unit {
+                [a, b] => u16::from_ne_bytes([a, b]).into(),
+                [a, b, c, d] => u32::from_ne_bytes([a, b, c, d]),
+                _ => unit[0].into(),
+            };
+            match char::from_u32(point) {
+                Some(it) => bytes.extend(it.encode_utf8(&mut [0; 4]).as_bytes()),
+                None => {
+                    bytes.extend([0xed, 0x80 | (point >> 6) as u8 & 63, 0x80 | point as u8 & 63])
+                }
+            }
+        }
+        Text::new(&bytes)
+    }
+}
+
+impl StillFrame {
+    fn code_field<T: Copy>(self, offset: usize) -> T {
+        // SAFETY: the code is alive, and each caller names the type that was found at its offset.
+        unsafe { self.code.byte_add(offset).cast::<T>().read() }
+    }
+
+    fn characters(&self, offset: usize) -> Characters<&[u8]> {
+        let string = self.code_field(offset);
+        // SAFETY: the field is a `str` that the code keeps alive. These calls only read its header.
+        unsafe {
+            let (width, data) = (ffi::PyUnicode_KIND(string) as usize, ffi::PyUnicode_DATA(string));
+            let length = ffi::PyUnicode_GET_LENGTH(string) as usize;
+            Characters(width, std::slice::from_raw_parts(data.cast(), length * width))
+        }
+    }
+
+    fn first_line(self) -> u32 {
+        self.code_field::<i32>(self.offsets.first_line).try_into().unwrap_or(0)
+    }
+
+    fn line(self) -> Option<u32> {
+        let table = self.code_field::<*mut PyObject>(self.offsets.line_table);
+        // SAFETY: the field is a `bytes` that the code keeps alive.
+        let table = unsafe {
+            std::slice::from_raw_parts(
+                ffi::PyBytes_AS_STRING(table).cast(),
+                ffi::Py_SIZE(table) as usize,
+            )
+        };
+        let offset = field!(self.raw, instruction).addr().checked_sub(self.bytecode()?)?;
+        line_at(table, self.first_line(), offset / 2)
+    }
+
+    fn bytecode(self) -> Option<usize> {
+        // Each thread runs a copy. Another may replace the list of them and free the old one at any
+        // moment, so that is read in a way that cannot fault.
+        #[cfg(all(can_rebind, Py_3_14, Py_GIL_DISABLED))]
+        if let Ok(index @ 1..) = usize::try_from(field!(self.raw, bytecode_index)) {
+            const WORD: usize = size_of::<usize>();
+            // SAFETY: the list's address is the code's last field, and is only ever set atomically.
+            let list =
+                unsafe { &*self.code.byte_add(self.offsets.bytecode - WORD).cast::<AtomicUsize>() };
+            let before = list.load(std::sync::atomic::Ordering::SeqCst);
+            let copy = crate::system::imports::peek(before + (1 + index) * WORD);
+            return copy.filter(|_| list.load(std::sync::atomic::Ordering::SeqCst) == before);
+        }
+        Some(self.code.addr() + self.offsets.bytecode)
+    }
+}
+
+/// A thread's frames, which nothing changes or frees while this exists.
+pub struct StillStack(*mut RawState);
+
+impl StillStack {
+    /// # Safety
+    /// The address must be that of the calling thread's own state, and no other thread may clear
+    /// that while the result exists.
+    pub unsafe fn at(state: usize) -> Self {
+        Self(state as _)
+    }
+
+    /// Innermost first.
+    fn frames(&self) -> impl Iterator<Item = StillFrame> {
+        let some = |raw: *mut RawFrame| (!raw.is_null()).then_some(raw);
+        let all = std::iter::successors(some(innermost_frame(self.0)), move |&it| {
+            some(field!(it, previous))
+        });
+        all.filter(|&raw| field!(raw, owner) < OWNED_BY_INTERPRETER).filter_map(|raw| {
+            let (function, code) = (untagged(field!(raw, function)), untagged(field!(raw, code)));
+            // The frame round a specialized `__init__` has no function.
+            // SAFETY: a frame keeps both alive, and these only read an object's type.
+            let is_real = unsafe {
+                !function.is_null()
+                    && !code.is_null()
+                    && ffi::PyFunction_Check(function) != 0
+                    && ffi::PyCode_Check(code) != 0
+            };
+            is_real.then_some(StillFrame { raw, code, offsets: OFFSETS.get()? })
+        })
+    }
+}
+
+struct KnownCode {
+    /// Nothing reports the end of such code, so these tell it from the next at its address.
+    names: [Characters<Box<[u8]>>; 2],
+    function: Arc<Function>,
+    /// `None` for our own.
+    interest: Option<u8>,
+}
+
+impl KnownCode {
+    fn of(frame: StillFrame, names: [Characters<&[u8]>; 2]) -> Self {
+        let [qualname, file] = names.map(Characters::to_text);
+        let is_main = file.starts_with("<")
+            && field!(frame.raw, globals).addr() == MAIN_GLOBALS.load(Relaxed);
+        let module = if is_main { "__main__" } else { "" }.into();
+        let function =
+            Function { file, line: frame.first_line(), qualname, module, ..Function::default() };
+        let is_ours = function.file.as_bytes().starts_with(package_folder().as_bytes());
+        Self {
+            names: names.map(|Characters(width, bytes)| Characters(width, bytes.into())),
+            interest: (!is_ours).then(|| interest(&function)),
+            function: function.into(),
+        }
+    }
+
+    fn is_of(&self, frame: StillFrame, names: [Characters<&[u8]>; 2]) -> bool {
+        self.function.line == frame.first_line()
+            && self.names.iter().zip(names).all(|(known, it)| Characters(known.0, &*known.1) == it)
+    }
+}
+
+/// Makes each spot once, as far as it has room.
+#[derive(Default)]
+pub struct Spots {
+    codes: FxHashMap<usize, KnownCode>,
+    /// By the addresses of its functions, which it keeps alive, and its line.
+    spots: FxHashMap<Vec<usize>, Arc<Spot>>,
+    key: Vec<usize>,
+}
+
+impl Spots {
+    fn code(&mut self, frame: StillFrame) -> &KnownCode {
+        let names = [frame.offsets.qualname, frame.offsets.file].map(|at| frame.characters(at));
+        let known =
+            self.codes.entry(frame.code.addr()).or_insert_with(|| KnownCode::of(frame, names));
+        if !known.is_of(frame, names) {
+            *known = KnownCode::of(frame, names);
+        }
+        known
+    }
+
+    pub fn find(&mut self, stack: &StillStack) -> Option<Arc<Spot>> {
+        if self.codes.len().max(self.spots.len()) > MOST_CACHED {
+            *self = Self::default();
+        }
+        self.key.clear();
+        let mut focus: Option<(u8, usize, StillFrame)> = None;
+        for frame in stack.frames().take(MOST_FRAMES) {
+            let KnownCode { function, interest: Some(interest), .. } = self.code(frame) else {
+                continue;
+            };
+            let (address, interest) = (Arc::as_ptr(function).addr(), *interest);
+            if focus.is_none_or(|(highest, ..)| interest > highest) {
+                focus = Some((interest, self.key.len(), frame));
+            }
+            self.key.push(address);
+        }
+        let (_, from_inside, frame) = focus?;
+        let line = frame.line().unwrap_or(0);
+        self.key.push(line as usize);
+        if let Some(spot) = self.spots.get(&self.key) {
+            return Some(spot.clone());
+        }
+        let shown = |frame| {
+            let known = self.code(frame);
+            known.interest.map(|_| known.function.clone())
+        };
+        let mut path: Vec<_> = stack.frames().take(MOST_FRAMES).filter_map(shown).collect();
+        path.extend(stack.frames().nth(MOST_FRAMES).map(|_| Function::overflow("[folded]").into()));
+        path.reverse();
+        let focus = path.len() - 1 - from_inside;
+        let spot = Arc::new(Spot::new(path.into(), focus, line)?);
+        Some(self.spots.entry(self.key.clone()).or_insert(spot).clone())
+    }
+}

@@ -1,0 +1,108 @@
+//! Points the interpreter's imports at our wrappers, and back. Hold the control lock to do either.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::wrappers::{self, Import, RUNTIME};
+use crate::hook::state::witness::IS_TIMING;
+use crate::system::imports::{self, Slot};
+
+struct Binding {
+    import: Import,
+    slots: Vec<Slot>,
+    /// What the loader would put in a slot that it has left for later.
+    resolved: usize,
+}
+
+struct Bindings {
+    all: Vec<Binding>,
+    interpreter: Range<usize>,
+}
+
+static BINDINGS: OnceLock<Option<Bindings>> = OnceLock::new();
+static IS_REFUSED: AtomicBool = AtomicBool::new(false);
+/// Another tool took a slot from us and may call our wrapper, which must then never call that tool.
+static WAS_DISPLACED: AtomicBool = AtomicBool::new(false);
+
+/// Changes nothing. It takes the loader's locks, as the import that calls it has just done.
+pub fn initialize() {
+    BINDINGS.get_or_init(find);
+}
+
+fn find() -> Option<Bindings> {
+    let (wanted, runtime) = (wrappers::all(), imports::extent_of(c"_PyRuntime")?);
+    let names: Vec<_> = wanted.iter().map(|it| it.name).collect();
+    let inside = imports::look_up(c"PyEval_RestoreThread")?;
+    // SAFETY: the interpreter's code outlives our own use.
+    let found = unsafe { imports::find(inside, &names) }?;
+    let mut all = Vec::new();
+    for (import, slots) in wanted.into_iter().zip(found.slots) {
+        if import.is_needed || !slots.is_empty() {
+            let resolved =
+                imports::look_up(import.name).filter(|it| !found.own_addresses.contains(it))?;
+            all.push((!slots.is_empty()).then_some(Binding { import, slots, resolved })?);
+        }
+    }
+    RUNTIME.get_or_init(|| runtime);
+    Some(Bindings { all, interpreter: found.own_addresses })
+}
+
+fn bindings() -> Option<&'static Bindings> {
+    BINDINGS.get()?.as_ref()
+}
+
+impl Bindings {
+    fn slots(&self) -> impl Iterator<Item = (&Import, Slot)> {
+        self.all.iter().flat_map(|it| it.slots.iter().map(|&slot| (&it.import, slot)))
+    }
+}
+
+pub fn bind() {
+    let Some(bindings) = bindings().filter(|_| !IS_TIMING.load(Relaxed)) else { return };
+    let is_known = |(import, slot): (&Import, Slot)| {
+        [import.wrapper, import.real.load(Relaxed)].contains(&slot.get())
+    };
+    if WAS_DISPLACED.load(Relaxed) && !bindings.slots().all(is_known) {
+        return;
+    }
+    for Binding { import, slots, resolved } in &bindings.all {
+        // Whatever is there may be another tool's, which then goes on getting the calls.
+        match slots[0].get() {
+            ours if ours == import.wrapper => {}
+            unbound if bindings.interpreter.contains(&unbound) => {
+                import.real.store(*resolved, Relaxed)
+            }
+            bound => import.real.store(bound, Relaxed),
+        }
+    }
+    let changes: Vec<_> = bindings.slots().map(|(import, slot)| (slot, import.wrapper)).collect();
+    // SAFETY: each wrapper has its function's signature and behaviour, and is never unloaded.
+    let is_done = unsafe { imports::write(&changes) }.is_ok();
+    IS_REFUSED.store(!is_done, Relaxed);
+    IS_TIMING.store(is_done, Relaxed);
+}
+
+pub fn unbind() {
+    let Some(bindings) = bindings().filter(|_| IS_TIMING.swap(false, Relaxed)) else { return };
+    let ours = bindings.slots().filter(|(import, slot)| slot.get() == import.wrapper);
+    let changes: Vec<_> = ours.map(|(import, slot)| (slot, import.real.load(Relaxed))).collect();
+    WAS_DISPLACED.fetch_or(changes.len() < bindings.slots().count(), Relaxed);
+    // SAFETY: each is what the slot would have held without us. If they cannot be put back, the
+    // wrappers pass every call on.
+    let _ = unsafe { imports::write(&changes) };
+}
+
+/// Why waits are not being timed, though [`bind`] has been called. It takes no lock.
+pub fn failure() -> Option<&'static str> {
+    let Some(bindings) = bindings() else {
+        return Some("this build of Python does not import its blocking calls");
+    };
+    match IS_TIMING.load(Relaxed) && bindings.slots().all(|(it, slot)| slot.get() == it.wrapper) {
+        true => None,
+        false if IS_REFUSED.load(Relaxed) => {
+            Some("the system does not let Python's imports be rebound")
+        }
+        false => Some("another tool has rebound Python's blocking calls"),
+    }
+}

@@ -1,0 +1,22 @@
+//! Times the interpreter's own blocking calls, by rebinding its imports of them.
+
+#[cfg(can_rebind)]
+mod binding;
+#[cfg(can_rebind)]
+mod wrappers;
+
+#[cfg(can_rebind)]
+pub use binding::{bind, failure, initialize, unbind};
+
+#[cfg(not(can_rebind))]
+mod binding {
+    pub fn initialize() {}
+    pub fn bind() {}
+    pub fn unbind() {}
+
+    pub fn failure() -> Option<&'static str> {
+        Some("they need 64-bit Linux with glibc")
+    }
+}
+#[cfg(not(can_rebind))]
+pub use binding::{bind, failure, initialize, unbind};

@@ -1,0 +1,70 @@
+//! The garbage collector's beginnings and ends, from an entry of ours in `gc.callbacks`.
+
+use std::sync::OnceLock;
+
+use pyo3::ffi::{self, PyObject};
+use pyo3::prelude::*;
+use pyo3::types::{PyList, PyString};
+
+use crate::hook::attribution::threads;
+use crate::hook::cpython::objects::{direct_callable, or_none};
+use crate::hook::cpython::panics::contain;
+use crate::hook::cpython::{State, door};
+
+/// The list that the interpreter calls, and our entry.
+static CALLBACKS: OnceLock<(Py<PyList>, Py<PyAny>)> = OnceLock::new();
+
+pub fn initialize(py: Python<'_>) -> PyResult<()> {
+    let list = door::import(py, c"gc", c"callbacks")?.cast_into::<PyList>();
+    // A program that has put something else under that name has hidden the real one.
+    if let Ok(list) = list {
+        let _ = CALLBACKS.set((list.unbind(), direct_callable(py, on_collection)?));
+    }
+    Ok(())
+}
+
+unsafe extern "C" fn on_collection(
+    _callable: *mut PyObject,
+    arguments: *const *mut PyObject,
+    count: usize,
+    _keywords: *mut PyObject,
+) -> *mut PyObject {
+    // SAFETY: vectorcall's contract: the thread is attached, and there are `count` live arguments.
+    let (state, phase) = unsafe {
+        let state = State::current();
+        let has_phase = ffi::PyVectorcall_NARGS(count) > 0;
+        (state, has_phase.then(|| Borrowed::from_ptr(state.py, *arguments)))
+    };
+    contain(|| {
+        let is_start = phase.is_some_and(|it| it.cast::<PyString>().is_ok_and(|it| *it == "start"));
+        if let Some(thread) = threads::known(state).filter(|_| !door::is_finalizing()) {
+            thread
+                .lock(state.py)
+                .recording()
+                .into_iter()
+                .for_each(|it| it.set_collecting(is_start));
+        }
+    });
+    state.py.None().into_ptr()
+}
+
+fn position(py: Python<'_>) -> Option<usize> {
+    let (list, ours) = CALLBACKS.get()?;
+    list.bind(py).iter().position(|entry| entry.is(ours))
+}
+
+pub fn is_installed(py: Python<'_>) -> bool {
+    position(py).is_some()
+}
+
+pub fn install(py: Python<'_>) {
+    if let Some((list, ours)) = CALLBACKS.get().filter(|_| !is_installed(py)) {
+        or_none(py, list.bind(py).append(ours));
+    }
+}
+
+pub fn remove(py: Python<'_>) {
+    if let Some(((list, _), at)) = CALLBACKS.get().zip(position(py)) {
+        or_none(py, list.bind(py).del_item(at));
+    }
+}

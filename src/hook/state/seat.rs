@@ -1,0 +1,237 @@
+//! Each thread's seat at the process's one board of waits.
+//!
+//! The blocking calls come here detached, in signal handlers and during finalization. So nothing here
+//! calls into Python, and the board's lock is the last that is taken.
+
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+
+use crate::alert::Alert;
+use crate::clock::{count_blockings, monotonic};
+use crate::hook::cpython::fork::{self, Replaceable};
+use crate::hook::cpython::spots::Spots;
+use crate::profile::{Cause, Spot};
+use crate::recorder::{Holder, Marks, Timed};
+use crate::system::threads;
+use crate::text::Text;
+use crate::waits::{Board, Outcome, SeatId};
+
+/// A thread that is starting has no name yet, and one made by C code never will.
+const MOST_LOOKUPS: u8 = 8;
+const NOT_BLOCKED: u64 = u64::MAX;
+
+#[derive(Default)]
+struct Shared {
+    board: Board,
+    spots: Spots,
+    /// Holders that no recording has named.
+    unnamed: Vec<Weak<Seat>>,
+}
+
+static SHARED: Replaceable<Mutex<Shared>> = Replaceable::empty();
+
+thread_local! {
+    static SEAT: RefCell<Option<Arc<Seat>>> = const { RefCell::new(None) };
+    static MARKS: RefCell<Marks> = const { RefCell::new(Marks { tag: None, capture: None }) };
+    static HAS_LOCK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// At import, and in a forked child.
+pub fn start_afresh() {
+    SHARED.replace(Mutex::default());
+}
+
+/// `None` in a signal handler whose thread has the lock.
+fn with_shared<R>(work: impl FnOnce(&mut Shared) -> R) -> Option<R> {
+    struct Done;
+    impl Drop for Done {
+        fn drop(&mut self) {
+            HAS_LOCK.set(false);
+        }
+    }
+    let _done = (!HAS_LOCK.replace(true)).then(|| Done)?;
+    Some(work(&mut SHARED.get()?.lock().unwrap_or_else(PoisonError::into_inner)))
+}
+
+/// What the calling thread works under, for when it makes another wait.
+pub fn note_marks(marks: &Marks) {
+    let _ = MARKS.try_with(|it| it.try_borrow_mut().map(|mut it| it.clone_from(marks)));
+}
+
+pub fn take_unnamed() -> Vec<Arc<Seat>> {
+    Alert::Unnamed.lower();
+    let unnamed = with_shared(|shared| std::mem::take(&mut shared.unnamed));
+    unnamed.into_iter().flatten().filter_map(|seat| seat.upgrade()).collect()
+}
+
+pub struct Seat {
+    id: SeatId,
+    generation: u32,
+    pub ident: u64,
+    pub native_id: u32,
+    /// Locked only under the board's lock. A new name is a new cell.
+    name: Mutex<Arc<OnceLock<Text>>>,
+    lookups: AtomicU8,
+    is_queued: AtomicBool,
+    /// The address of its state, while that is sure to be told to us before it is freed. It is
+    /// changed only under the board's lock.
+    state: AtomicUsize,
+    has_timed: AtomicBool,
+    /// How often it has blocked in timed waits, and how often in all when the present one began.
+    timed_blockings: AtomicU64,
+    blockings_before: AtomicU64,
+}
+
+impl Seat {
+    /// The calling thread's. `None` once that is being destroyed.
+    pub fn own() -> Option<Arc<Self>> {
+        let own = |seat: &RefCell<Option<Arc<Self>>>| {
+            let mut seat = seat.try_borrow_mut().ok()?;
+            if seat.as_ref().is_none_or(|seat| seat.is_inherited()) {
+                *seat = Self::new().map(Arc::new);
+            }
+            seat.clone()
+        };
+        SEAT.try_with(own).ok()?
+    }
+
+    fn new() -> Option<Self> {
+        Some(Self {
+            id: with_shared(|shared| shared.board.add_seat())?,
+            generation: fork::generation(),
+            ident: threads::ident(),
+            native_id: threads::id(),
+            name: Mutex::default(),
+            lookups: 0.into(),
+            is_queued: false.into(),
+            state: 0.into(),
+            has_timed: false.into(),
+            timed_blockings: 0.into(),
+            blockings_before: NOT_BLOCKED.into(),
+        })
+    }
+
+    fn is_inherited(&self) -> bool {
+        self.generation != fork::generation()
+    }
+
+    pub fn is_own(&self) -> bool {
+        self.ident == threads::ident()
+    }
+
+    /// A signal handler may fork in the middle of a wait, and leave the child with this seat.
+    fn with_shared<R>(&self, work: impl FnOnce(&mut Shared) -> R) -> Option<R> {
+        (!self.is_inherited()).then(|| with_shared(work))?
+    }
+
+    pub fn set_state(&self, state: usize) {
+        self.with_shared(|_| self.state.store(state, Relaxed));
+    }
+
+    /// Once this returns, nothing is reading that state's frames.
+    pub fn forget_state(&self, state: usize) {
+        self.with_shared(|_| self.state.compare_exchange(state, 0, Relaxed, Relaxed));
+    }
+
+    fn name(&self) -> std::sync::MutexGuard<'_, Arc<OnceLock<Text>>> {
+        self.name.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn set_name(&self, text: Text) {
+        self.with_shared(|_| {
+            let mut name = self.name();
+            if *name.get_or_init(|| text.clone()) != text {
+                *name = Arc::new(text.into());
+            }
+        });
+    }
+
+    /// Names its work so far, and has the name looked up again next time.
+    pub fn set_stand_in_name(&self, text: Text) {
+        self.with_shared(|_| {
+            let mut name = self.name();
+            if name.set(text).is_ok() && self.lookups.fetch_add(1, Relaxed) < MOST_LOOKUPS {
+                *name = Arc::default();
+                self.is_queued.store(false, Relaxed);
+            }
+        });
+    }
+
+    /// `waiter` is given the state's address, or zero. That is not freed until it returns.
+    pub fn begin(
+        &self,
+        on: (Cause, usize),
+        now: u64,
+        waiter: impl FnOnce(&mut Spots, usize) -> Option<Arc<Spot>>,
+    ) {
+        self.blockings_before.store(count_blockings().unwrap_or(NOT_BLOCKED), Relaxed);
+        self.with_shared(|Shared { board, spots, .. }| {
+            board.begin(self.id, on, || waiter(spots, self.state.load(Relaxed)), now);
+            self.has_timed.store(true, Relaxed);
+        });
+    }
+
+    pub fn end(&self, outcome: Outcome) {
+        self.with_shared(|shared| shared.board.end(self.id, outcome, monotonic()));
+        let before = self.blockings_before.load(Relaxed);
+        self.timed_blockings
+            .fetch_add(count_blockings().unwrap_or(0).saturating_sub(before), Relaxed);
+        self.blockings_before.store(NOT_BLOCKED, Relaxed);
+    }
+
+    /// The calling thread, whose seat this is, lets go of what has this address.
+    pub fn release(
+        self: &Arc<Self>,
+        address: usize,
+        spot: impl FnOnce(&mut Spots) -> Option<Arc<Spot>>,
+    ) {
+        self.with_shared(|Shared { board, spots, unnamed }| {
+            if !board.is_awaited(address) {
+                return;
+            }
+            let marks = MARKS.try_with(|it| it.try_borrow().map(|it| it.clone()).ok());
+            let (thread_name, marks) =
+                (self.name().clone(), marks.ok().flatten().unwrap_or_default());
+            if thread_name.get().is_none() && !self.is_queued.swap(true, Relaxed) {
+                unnamed.retain(|seat| seat.strong_count() > 0);
+                unnamed.push(Arc::downgrade(self));
+                Alert::Unnamed.raise();
+            }
+            let holder = Arc::new(Holder { thread_name, marks, spot: spot(spots) });
+            board.release(self.id, address, &holder, monotonic());
+        });
+    }
+
+    pub fn has_timed(&self) -> bool {
+        self.has_timed.load(Relaxed)
+    }
+
+    pub fn take_timed(&self) -> Timed {
+        let take = |shared: &mut Shared| {
+            if self.is_own() {
+                shared.board.close(self.id);
+                self.has_timed.store(false, Relaxed);
+                self.blockings_before.store(NOT_BLOCKED, Relaxed);
+            }
+            shared.board.take(self.id, monotonic())
+        };
+        self.has_timed().then(|| self.with_shared(take)).flatten().unwrap_or_default()
+    }
+
+    /// How often it had blocked when its present timed wait began, if it is in one.
+    pub fn blockings_before(&self) -> Option<u64> {
+        Some(self.blockings_before.load(Relaxed)).filter(|&count| count != NOT_BLOCKED)
+    }
+
+    pub fn timed_blockings(&self) -> u64 {
+        self.timed_blockings.load(Relaxed)
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.with_shared(|shared| shared.board.remove_seat(self.id));
+    }
+}

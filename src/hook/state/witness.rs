@@ -1,0 +1,74 @@
+//! Tells a recorder what its thread's seat and the scheduler know of that thread's waiting.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::seat::Seat;
+use crate::clock::count_blockings;
+use crate::recorder::{Timed, Witness};
+use crate::system::scheduler;
+
+/// Whether anyone wants the causes of waiting, and whether the blocking calls are ours too.
+pub static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+pub static IS_TIMING: AtomicBool = AtomicBool::new(false);
+
+pub struct SeatWitness {
+    seat: Arc<Seat>,
+    other_blockings: Option<u64>,
+    /// Another thread found it blocked, which it may still be.
+    was_blocked: bool,
+    run_delay: Option<u64>,
+}
+
+impl SeatWitness {
+    pub fn new(seat: Arc<Seat>) -> Self {
+        Self { seat, other_blockings: None, was_blocked: false, run_delay: None }
+    }
+}
+
+impl Witness for SeatWitness {
+    fn start_again(&mut self) {
+        self.take_timed();
+        self.has_blocked_otherwise();
+        self.take_run_delay();
+    }
+
+    fn is_watching(&self) -> bool {
+        IS_WATCHING.load(Relaxed)
+    }
+
+    fn has_timed(&self) -> bool {
+        self.seat.has_timed()
+    }
+
+    fn take_timed(&mut self) -> Timed {
+        self.seat.take_timed()
+    }
+
+    fn has_blocked_otherwise(&mut self) -> bool {
+        let (seat, is_own) = (&self.seat, self.seat.is_own());
+        if !IS_TIMING.load(Relaxed) {
+            return false;
+        }
+        let before_timed_wait = seat.blockings_before();
+        let is_elsewhere = !is_own && before_timed_wait.is_none();
+        if is_elsewhere && self.was_blocked {
+            return true;
+        }
+        let all = before_timed_wait.or_else(|| {
+            if is_own { count_blockings() } else { scheduler::blockings(seat.native_id) }
+        });
+        let count = all.map(|all| all.wrapping_sub(seat.timed_blockings()));
+        let before = std::mem::replace(&mut self.other_blockings, count);
+        let has_blocked = self.was_blocked || count.is_none() || count != before;
+        self.was_blocked = has_blocked && is_elsewhere;
+        has_blocked
+    }
+
+    fn take_run_delay(&mut self) -> u64 {
+        let thread = Some(self.seat.native_id).filter(|_| !self.seat.is_own());
+        let now = IS_TIMING.load(Relaxed).then(|| scheduler::run_delay(thread)).flatten();
+        let before = std::mem::replace(&mut self.run_delay, now);
+        now.zip(before).map_or(0, |(now, before)| now.saturating_sub(before))
+    }
+}

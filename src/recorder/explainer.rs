@@ -1,0 +1,118 @@
+//! Splits the time that a thread was off the CPU by its causes.
+//!
+//! The interpreter's own blocking calls are timed. What they leave is being preempted, unless the
+//! thread blocked in some other way. Then it is I/O, less what the kernel says it spent runnable.
+
+use std::collections::VecDeque;
+
+use super::blames::FreshBlame;
+use crate::clock::Wait;
+use crate::profile::{Cause, Tally};
+
+/// Asking how long a thread was runnable takes microseconds, so a shorter block is all I/O.
+const LEAST_WORTH_ASKING_NS: u64 = 1_000_000;
+
+/// The waits that have been timed.
+#[derive(Default)]
+pub struct Timed {
+    pub parts: Vec<(FreshBlame, Tally)>,
+    /// How much of them came after the thread could have run again.
+    pub late: u64,
+}
+
+/// What is known of one thread's waiting. Any thread may ask. Tests have their own.
+pub trait Witness: Send {
+    /// Forgets all that has happened so far.
+    fn start_again(&mut self);
+    /// Whether anyone wants to know.
+    fn is_watching(&self) -> bool;
+    /// Whether [`Self::take_timed`] may have something. It is cheap.
+    fn has_timed(&self) -> bool;
+    /// Since this was last asked. A wait that is going on gives its time so far.
+    fn take_timed(&mut self) -> Timed;
+    /// Whether the thread may have been blocked in anything else since this was last asked.
+    fn has_blocked_otherwise(&mut self) -> bool;
+    /// The time that it has spent runnable since this was last asked. It is costly.
+    fn take_run_delay(&mut self) -> u64;
+}
+
+pub struct Explainer {
+    witness: Box<dyn Witness>,
+    /// The clock takes very short waits for CPU time, and pays that back in the gaps that follow.
+    owed: VecDeque<(FreshBlame, Tally)>,
+    /// At most how much of the next run delay is from waits that have been explained.
+    explained_delay: u64,
+}
+
+impl Explainer {
+    pub fn new(witness: Box<dyn Witness>) -> Self {
+        Self { witness, owed: VecDeque::new(), explained_delay: 0 }
+    }
+
+    pub fn is_watching(&self) -> bool {
+        self.witness.is_watching()
+    }
+
+    pub fn start_again(&mut self) {
+        self.witness.start_again();
+        (self.owed, self.explained_delay) = Default::default();
+    }
+
+    /// Gives `book` parts that come to no more than the wait. The rest was being preempted.
+    pub fn explain(&mut self, wait: Wait, mut book: impl FnMut(FreshBlame, Tally)) {
+        let found = wait.off_cpu() + wait.owed;
+        if wait.is_measured && (Wait::is_noticeable(found) || self.witness.has_timed()) {
+            self.find_causes(found);
+        }
+        let mut left = wait.off_cpu();
+        while let Some((blame, mut tally)) = self.owed.pop_front() {
+            if tally.time > left {
+                let count = if left > 0 { std::mem::take(&mut tally.count) } else { 0 };
+                (left > 0).then(|| book(blame.clone(), Tally { time: left, count }));
+                self.owed.push_front((blame, Tally { time: tally.time - left, ..tally }));
+                break;
+            }
+            left -= tally.time;
+            (tally.time > 0).then(|| book(blame, tally));
+        }
+        if wait.owed == 0 {
+            self.owed.clear();
+        }
+    }
+
+    fn find_causes(&mut self, off_cpu: u64) {
+        let Timed { parts, late } = self.witness.take_timed();
+        if !self.is_watching() {
+            return;
+        }
+        self.owed.extend(parts);
+        self.explained_delay += late;
+        let timed: u64 = self.owed.iter().map(|(_, tally)| tally.time).sum();
+        let has_blocked = self.witness.has_blocked_otherwise();
+        let Some(rest) = off_cpu.checked_sub(timed) else {
+            return self.shrink(timed, off_cpu);
+        };
+        if has_blocked && rest >= LEAST_WORTH_ASKING_NS {
+            let explained = std::mem::take(&mut self.explained_delay);
+            let preempted = self.witness.take_run_delay().saturating_sub(explained);
+            return self.owe_io(rest.saturating_sub(preempted));
+        }
+        self.explained_delay += rest;
+        self.owe_io(if has_blocked { rest } else { 0 });
+    }
+
+    fn owe_io(&mut self, time: u64) {
+        let blame = FreshBlame { cause: Cause::Io, waiter: None, holder: None };
+        self.owed.extend((time > 0).then_some((blame, Tally { time, count: 0 })));
+    }
+
+    /// Going to sleep and waking up take CPU time, which is no part of a wait.
+    fn shrink(&mut self, from: u64, to: u64) {
+        let (mut before, mut shrunk) = (0, 0);
+        for (_, tally) in &mut self.owed {
+            before += u128::from(tally.time);
+            let so_far = (before * u128::from(to) / u128::from(from)) as u64;
+            tally.time = so_far - std::mem::replace(&mut shrunk, so_far);
+        }
+    }
+}

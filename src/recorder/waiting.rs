@@ -1,0 +1,47 @@
+//! Books waits by their causes, and the time of collecting garbage.
+
+use super::calls::Recorder;
+use super::explainer::{Explainer, Witness};
+use super::split::Split;
+use crate::clock::Wait;
+use crate::profile::Cause;
+
+impl Recorder {
+    pub fn set_witness(&mut self, witness: Box<dyn Witness>) {
+        self.explainer = Some(Box::new(Explainer::new(witness)));
+    }
+
+    /// Hears of the gap between the previous event and the one now being handled. The stack is still
+    /// as it was meanwhile. Says whether it must hear of the next gap too, however short.
+    pub fn wait(&mut self, wait: Wait) -> bool {
+        if self.is_paused() {
+            return false;
+        }
+        self.count_switches((self.counts_waits && Wait::is_noticeable(wait.off_cpu())).into());
+        let Some(explainer) = &mut self.explainer else { return false };
+        let (strand, mut split) = (&mut self.strands[self.strand], Split::default());
+        explainer.explain(wait, |blame, tally| {
+            split.waits[blame.cause as usize] += tally.time;
+            if Cause::HELD.contains(&blame.cause) {
+                strand.blames.get_or_insert_default().add(blame, tally);
+            }
+        });
+        let depth = self.stack.calls.len();
+        // Its end goes unreported if watching stops meanwhile.
+        self.stack.collecting_at.take_if(|&mut began| began > depth || !explainer.is_watching());
+        // The finalizers that it calls have their own time.
+        if self.stack.collecting_at == Some(depth) {
+            split.collecting = (wait.until - wait.from).cpu;
+        }
+        if split != Split::default() {
+            split.add_to_totals(&mut strand.figures);
+            self.stack.add_split(split, &mut self.strands, wait.until);
+        }
+        self.stack.collecting_at.is_some()
+    }
+
+    pub(super) fn set_collecting(&mut self, is_collecting: bool) {
+        self.stack.collecting_at =
+            (is_collecting && !self.is_paused()).then_some(self.stack.calls.len());
+    }
+}

@@ -1,0 +1,101 @@
+//! Every thread's waits, so that one that lets go of something can take the blame for them.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::seat::{Outcome, Seat, Turn};
+use crate::profile::{Cause, Spot};
+use crate::recorder::{Holder, Timed};
+
+pub type SeatId = usize;
+
+#[derive(Default)]
+pub struct Board {
+    seats: Slab<Seat>,
+    /// By the address of what they are blocked on.
+    blocked: FxHashMap<usize, Vec<SeatId>>,
+}
+
+impl Board {
+    pub fn add_seat(&mut self) -> SeatId {
+        self.seats.insert(Seat::default())
+    }
+
+    pub fn remove_seat(&mut self, seat: SeatId) {
+        self.unblock(seat);
+        self.seats.remove(seat);
+    }
+
+    /// The thread enters a blocking call, on what has this address.
+    pub fn begin(
+        &mut self,
+        seat: SeatId,
+        (cause, address): (Cause, usize),
+        waiter: impl FnOnce() -> Option<Arc<Spot>>,
+        now: u64,
+    ) {
+        self.unblock(seat);
+        self.seats[seat].begin((cause, address), waiter, now);
+        self.blocked.entry(address).or_default().push(seat);
+    }
+
+    pub fn end(&mut self, seat: SeatId, outcome: Outcome, now: u64) {
+        self.unblock(seat);
+        self.seats[seat].end(outcome, now);
+    }
+
+    /// The thread is running, whatever it last seemed to be waiting for.
+    pub fn close(&mut self, seat: SeatId) {
+        self.unblock(seat);
+        self.seats[seat].close();
+    }
+
+    fn unblock(&mut self, seat: SeatId) {
+        let Some(address) = self.seats[seat].wait.as_ref().and_then(|it| it.address) else {
+            return;
+        };
+        let others = self.blocked.entry(address).or_default();
+        others.retain(|&other| other != seat);
+        if others.is_empty() {
+            self.blocked.remove(&address);
+        }
+    }
+
+    pub fn is_awaited(&self, address: usize) -> bool {
+        self.blocked.contains_key(&address)
+    }
+
+    /// The thread lets go of what has this address. Whoever is blocked on it has waited for this
+    /// thread, or for those whose locks this one was waiting for meanwhile.
+    pub fn release(&mut self, seat: SeatId, address: usize, holder: &Arc<Holder>, now: u64) {
+        for &waiting in self.blocked.get(&address).into_iter().flatten() {
+            let Some((releaser, waiter)) =
+                (seat != waiting).then(|| self.seats.get2_mut(seat, waiting)).flatten()
+            else {
+                continue;
+            };
+            let Some((cause, mut from)) = waiter.wait.as_ref().map(|it| (it.cause, it.since))
+            else {
+                continue;
+            };
+            let mut blame = |until: u64, holder: &Arc<Holder>| {
+                if until > from {
+                    let from = std::mem::replace(&mut from, until);
+                    waiter.blame(Turn { from, until, holder: holder.clone() });
+                }
+            };
+            for turn in releaser.turns.iter().filter(|_| cause == Cause::Lock) {
+                blame(turn.from, holder);
+                blame(turn.until, &turn.holder);
+            }
+            blame(now, holder);
+            waiter.note_waking(now);
+        }
+    }
+
+    pub fn take(&mut self, seat: SeatId, now: u64) -> Timed {
+        self.seats[seat].take(now)
+    }
+}

@@ -1,0 +1,9 @@
+//! Who waits for whom. It is told what happens and when, and knows nothing of Python.
+
+mod board;
+mod seat;
+#[cfg(test)]
+mod tests;
+
+pub use board::{Board, SeatId};
+pub use seat::Outcome;
