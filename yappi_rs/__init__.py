@@ -22,6 +22,7 @@ except ModuleNotFoundError as error:
         "in place with `pip install -e .`"
     ) from None
 
+from ._contention import Contention, Party
 from ._core import CrossSessionError, FormatError, YappiError, probe, tag
 from ._diff import Change, Diff, diff
 from ._probes import get_include
@@ -103,11 +104,13 @@ __all__ = [
     "SORT_TYPES_FUNCSTATS",
     "CallTree",
     "Change",
+    "Contention",
     "CrossSessionError",
     "Diff",
     "FormatError",
     "LineStat",
     "LineStats",
+    "Party",
     "Profile",
     "ProfilerWarning",
     "Session",

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-from . import _core
+from . import _contention, _core
 from ._output import StrPath, Writable, emit
 from ._yappi.rows import YFuncStat
 from ._yappi.stats import (
@@ -90,7 +90,8 @@ class Profile:
     def export(self, path: StrPath, format: str | None = None, *, measure: str = "wall") -> None:
         """Write another format, by default the one that the file's name suggests.
 
-        `measure` is what a flame's width stands for: "wall", "cpu" or "wait".
+        `measure` is what a flame's width stands for: "wall", "cpu", "wait", "gc", or a cause of
+        waiting such as "gil".
         """
         self._data.export(path, format, measure)
 
@@ -177,6 +178,20 @@ class Profile:
     ) -> CallTree:
         wanted = merge_filters(None, ctx_id=ctx_id, tag=tag, session_id=session_id)
         return CallTree(select(self._data, wanted))
+
+    def contention(
+        self,
+        cause: str | None = None,
+        ctx_id: int | None = None,
+        tag: int | str | None = None,
+        session_id: str | None = None,
+    ) -> list[_contention.Contention]:
+        """Who waited for the "gil" or a "lock", and for whom, largest first.
+
+        The other arguments choose among those who waited.
+        """
+        wanted = merge_filters(None, ctx_id=ctx_id, tag=tag, session_id=session_id)
+        return _contention.rows(select(self._data, wanted).contention(cause))
 
     def __add__(self, other: Profile) -> Profile:
         return merge([self, other]) if isinstance(other, Profile) else NotImplemented

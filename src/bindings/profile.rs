@@ -14,8 +14,11 @@ use crate::format;
 use crate::profile::Measure;
 use crate::profile::diff::parse_duration;
 use crate::profile::query::{Query, Sort, View};
+use crate::profile::sheet::{PartyFields, party_fields};
 use crate::profile::totals::seconds;
-use crate::profile::{self, Clock, CodeFilter, ContextId, Kinds, Selection, SessionId, Tag};
+use crate::profile::tree::Weight;
+use crate::profile::waits::Conflict;
+use crate::profile::{self, Clock, CodeFilter, ContextId, Kinds, Selection, SessionId, Tag, Tally};
 use crate::table::{Style, report};
 use crate::text::Text;
 
@@ -24,6 +27,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
         [("function", Kinds::FUNCTIONS), ("thread", Kinds::THREADS), ("line", Kinds::LINES)];
     let names = |rows| Measure::shown_on(rows).map(Measure::name).collect::<Vec<_>>();
     module.add("MEASURES", BTreeMap::from(kinds.map(|(kind, rows)| (kind, names(rows)))))?;
+    module.add("WEIGHTS", Weight::all().map(Weight::name).collect::<Vec<_>>())?;
     module.add("FORMATS", PyTuple::new(module.py(), Format::ALL.map(|(_, name, _)| name))?)?;
     module.add_function(wrap_pyfunction!(format_of, module)?)?;
     module.add_class::<Profile>()
@@ -45,6 +49,9 @@ impl From<profile::Profile> for Profile {
     }
 }
 
+/// Cause, time, count, waiter and holder.
+type ContentionRow = (&'static str, f64, u64, PartyFields, Option<PartyFields>);
+
 /// As strings: making a `pathlib.Path` would import that module behind a once-lock.
 type Overlaps = Vec<(OsString, OsString)>;
 
@@ -57,6 +64,7 @@ fn query(question: &Bound<'_, PyDict>) -> PyResult<Query> {
         "instance" => View::Instances,
         "line" => View::Lines,
         "tree" => View::Tree,
+        "waits" => View::Waits,
         "callers" => View::Callers(argument),
         "callees" => View::Callees(argument),
         "blocking" => View::Blocking(parse_duration(&argument)?),
@@ -140,6 +148,15 @@ impl Profile {
 
     fn gaps(&self) -> Vec<String> {
         self.0.gaps.describe()
+    }
+
+    fn contention(&self, cause: Option<Text>) -> PyResult<Vec<ContentionRow>> {
+        let cause = cause.map(|name| name.to_string().parse()).transpose()?;
+        let row = |(it, tally): (Conflict, Tally)| {
+            let (waiter, holder) = (party_fields(&it.waiter), it.holder.as_ref().map(party_fields));
+            (it.cause.name(), seconds(tally.time.into()), tally.count, waiter, holder)
+        };
+        Ok(self.0.contention(cause).into_iter().map(row).collect())
     }
 
     /// For each session: id, source, host, pid, argv, Python version and start time.

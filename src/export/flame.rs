@@ -107,6 +107,7 @@ pub fn write_differential(
     let mut shared_labels = FxHashMap::default();
     let mut weights: IndexMap<String, [u128; 2]> = IndexMap::new();
     for (side, profile) in [(1, head), (0, base)] {
+        weight.check(profile)?;
         let shared =
             |f: &Function| shared_labels.entry(matcher.key(f)).or_insert_with(|| title(f)).clone();
         let titles: Vec<String> = stacks::frames(profile).iter().map(shared).collect();

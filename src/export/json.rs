@@ -10,9 +10,9 @@ use crate::profile::Measure;
 use crate::profile::diff::{Change, Diff};
 use crate::profile::groups::Grouping;
 use crate::profile::query::{Query, View};
-use crate::profile::sheet::{Rows, Sheet, Value};
+use crate::profile::sheet::{Rows, Sheet, Value, party_fields};
 use crate::profile::totals::seconds;
-use crate::profile::{Kinds, NONE, Profile};
+use crate::profile::{Kinds, NONE, Party, Profile};
 
 const VERSION: u32 = 1;
 
@@ -55,19 +55,43 @@ fn integer(number: i128) -> Json {
     serde_json::Number::from_i128(number).map_or_else(|| json!(number as f64), Json::Number)
 }
 
+fn value(value: Value) -> Json {
+    match value {
+        Value::Absent => Json::Null,
+        Value::Bool(truth) => json!(truth),
+        Value::Int(number) => integer(number),
+        Value::Seconds(seconds) => json!(seconds),
+        Value::Text(text) => json!(text.to_unicode()),
+    }
+}
+
+fn contention(profile: &Profile) -> impl Iterator<Item = Json> {
+    let party = |party: &Party| {
+        let (thread_name, tag, path, lineno, function, module) = party_fields(party);
+        json!({
+            "thread_name": value(thread_name),
+            "tag": value(tag),
+            "path": path.into_iter().map(value).collect::<Vec<_>>(),
+            "lineno": lineno,
+            "function": value(function),
+            "module": value(module),
+        })
+    };
+    profile.contention(None).into_iter().map(move |(conflict, tally)| {
+        json!({
+            "cause": conflict.cause.name(),
+            "time": seconds(tally.time.into()),
+            "count": tally.count,
+            "waiter": party(&conflict.waiter),
+            "holder": conflict.holder.as_ref().map(party),
+        })
+    })
+}
+
 fn objects(sheet: &Sheet) -> impl Iterator<Item = Json> {
     let names = sheet.field_names();
     (0..sheet.len()).map(move |row| {
-        let field = |name: &&str| {
-            let value = match sheet.field(row, name) {
-                Value::Absent => Json::Null,
-                Value::Bool(truth) => json!(truth),
-                Value::Int(number) => integer(number),
-                Value::Seconds(seconds) => json!(seconds),
-                Value::Text(text) => json!(text.to_unicode()),
-            };
-            (name.to_string(), value)
-        };
+        let field = |name: &&str| (name.to_string(), value(sheet.field(row, name)));
         let mut object: Map<String, Json> = names.iter().map(field).collect();
         let index = |index: u32| json!((index != NONE).then_some(index));
         match &sheet.rows {
@@ -95,7 +119,7 @@ fn begin_profile<'a>(profile: &Profile, out: &'a mut dyn Write) -> io::Result<Do
         })
     });
     document.list("sessions", sessions)?;
-    let notes = [profile.gaps.describe(), profile.path_caveats()].concat();
+    let notes = [profile.gaps.describe(), profile.path_caveats(), profile.cause_caveats()].concat();
     document.list("notes", notes.into_iter().map(Json::from))?;
     Ok(document)
 }
@@ -117,6 +141,7 @@ pub fn write_everything(profile: &Arc<Profile>, out: &mut dyn Write) -> Result<(
         &Sheet::new(profile, Rows::Functions(profile.edge_rows())),
         usize::MAX,
     )?;
+    document.list("contention", contention(profile))?;
     if profile.require_paths().is_ok() {
         document.sheet("paths", &query.tree(profile)?, usize::MAX)?;
     }
@@ -129,6 +154,11 @@ pub fn write_answer(profile: &Arc<Profile>, query: &Query, out: &mut dyn Write) 
         View::Summary => summary(&mut document, profile, query)?,
         View::Functions | View::Blocking(_) => {
             document.sheet("functions", &query.functions(profile)?, limit)?
+        }
+        View::Waits => {
+            document.sheet("threads", &query.groups(profile, Grouping::Thread), limit)?;
+            document.sheet("functions", &query.functions(profile)?, limit)?;
+            document.list("contention", contention(profile).take(limit))?;
         }
         View::Instances => document.sheet("instances", &query.instances(profile), limit)?,
         View::Lines => document.sheet("lines", &query.lines(profile), usize::MAX)?,

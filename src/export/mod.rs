@@ -86,6 +86,7 @@ pub fn write(
     weight: Weight,
     out: &mut dyn Write,
 ) -> Result<Vec<String>> {
+    weight.check(profile)?;
     match format {
         Format::Html => html::write(profile, weight, out),
         Format::Json => json::write_everything(profile, out),
@@ -94,13 +95,18 @@ pub fn write(
         Format::Svg => flame::write_svg(profile, weight, out),
         Format::Collapsed => flame::write_collapsed(profile, weight, out),
         Format::Speedscope => speedscope::write(profile, weight, out),
-        Format::Pprof => pprof::write(profile, out),
+        Format::Pprof => pprof::write(profile, weight, out),
     }?;
     Ok(match format {
         Format::Svg | Format::Collapsed | Format::Speedscope | Format::Pprof => {
             [profile.gaps.describe(), stacks::caveats(profile)].concat()
         }
-        Format::Pstats | Format::Callgrind => profile.gaps.describe(),
+        Format::Pstats | Format::Callgrind => {
+            let is_lost = ![Weight::Wall, Weight::Cpu].contains(&weight);
+            let lost = is_lost
+                .then(|| format!("{} has no place for {} time", format.name(), weight.name()));
+            profile.gaps.describe().into_iter().chain(lost).collect()
+        }
         Format::Html | Format::Json => Vec::new(),
     })
 }

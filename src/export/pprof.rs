@@ -90,12 +90,16 @@ struct Function {
     start_line: i64,
 }
 
-pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
+pub fn write(profile: &Profile, default: Weight, out: &mut dyn Write) -> Result<()> {
     profile.require_paths()?;
     let mut zipped = GzEncoder::new(out, Compression::default());
     let mut out = BufWriter::new(&mut zipped);
     let mut strings = IndexSet::from([String::new()]);
     let mut string = |text: &str| strings.insert_full(text.to_owned()).0 as i64;
+
+    let parts = Weight::parts().filter(|part| profile.has(part.measure()));
+    let weights: Vec<_> =
+        [Weight::Cpu, Weight::Wait, Weight::Wall].into_iter().chain(parts).collect();
 
     // Messages written one after another read as one, so samples need not be held in memory.
     for strand @ (key, _) in &profile.strands {
@@ -106,16 +110,16 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
         let label = |(key, text): (&str, String)| Label { key: string(key), text: string(&text) };
         let labels: Vec<Label> = thread.into_iter().chain(tag).chain([pid]).map(label).collect();
         stacks::for_each(profile, &CallTree::of(profile, [strand]), |stack, totals| {
-            let [wall, cpu, wait] =
-                [Weight::Wall, Weight::Cpu, Weight::Wait].map(|weight| weight.own(totals));
-            if totals[Measure::Calls] + wall == 0 {
+            if totals[Measure::Calls] + Weight::Wall.own(totals) == 0 {
                 return Ok(());
             }
             let sample = Sample {
                 locations: stack.iter().rev().map(|&id| u64::from(id) + 1).collect(),
-                values: [totals[Measure::Calls], cpu, wait, wall]
+                values: [totals[Measure::Calls]]
+                    .into_iter()
+                    .chain(weights.iter().map(|it| it.own(totals)))
                     .map(|value| value.min(i64::MAX as u128) as i64)
-                    .into(),
+                    .collect(),
                 labels: labels.clone(),
             };
             out.write_all(
@@ -124,17 +128,13 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
         })?;
     }
 
-    let mut document =
-        Document { period: 1, default_sample_type: string("wall"), ..Document::default() };
-    for (kind, unit) in [
-        ("calls", "count"),
-        ("cpu", "nanoseconds"),
-        ("wait", "nanoseconds"),
-        ("wall", "nanoseconds"),
-    ] {
+    let default_sample_type = string(default.name());
+    let mut document = Document { period: 1, default_sample_type, ..Document::default() };
+    let times = weights.iter().map(|weight| (weight.name(), "nanoseconds"));
+    for (kind, unit) in [("calls", "count")].into_iter().chain(times) {
         document.sample_types.push(ValueType { kind: string(kind), unit: string(unit) });
     }
-    document.period_type = document.sample_types.last().cloned();
+    document.period_type = Some(ValueType { kind: string("wall"), unit: string("nanoseconds") });
     document.time_ns =
         profile.sessions.iter().map(|session| session.started_ns as i64).min().unwrap_or(0);
     for (id, frame) in (1..).zip(stacks::frames(profile)) {

@@ -23,6 +23,8 @@ pub enum View {
     Lines,
     Groups(Grouping),
     Tree,
+    /// Threads and functions by their causes of waiting, and who made them wait.
+    Waits,
     Callers(String),
     Callees(String),
     /// Coroutines with a step of at least this many nanoseconds.
@@ -54,6 +56,7 @@ impl Query {
         }
         let (kind, rows) = match self.view {
             View::Groups(_) => (Kinds::THREADS, "threads, tags and processes"),
+            View::Waits => (Kinds::THREADS, "waits"),
             View::Tree => (Kinds::PATHS, "call paths"),
             View::Lines if self.sort.is_some() => {
                 return Err(Error::Usage("lines keep the order of their source; use --top".into()));
@@ -72,6 +75,7 @@ impl Query {
     pub fn order(&self, profile: &Profile) -> Sort {
         self.sort.unwrap_or(Sort::Largest(match self.view {
             View::Blocking(_) => Measure::MaxStep,
+            View::Waits => Measure::WaitOwn,
             View::Callers(_) | View::Callees(_) if !profile.has(Measure::WallTotal) => {
                 Measure::CpuTotal
             }
@@ -132,6 +136,9 @@ impl Query {
                 let measure = measure.inclusive();
                 groups.sort_by_key(|group| Reverse(group.totals.get(measure, profile.clock)));
             }
+            None if matches!(self.view, View::Waits) => {
+                groups.sort_by_key(|it| Reverse(it.totals.get(Measure::WaitTotal, profile.clock)));
+            }
             None => {}
         }
         Sheet::new(profile, Rows::Groups(groups))
@@ -140,7 +147,7 @@ impl Query {
     /// Functions that the filter hides give their own time to the nearest caller that is shown.
     pub fn tree(&self, profile: &Arc<Profile>) -> Result<Sheet> {
         let mut tree = profile.call_tree()?;
-        if self.filter.mine || !self.filter.packages.is_empty() {
+        if !self.filter.is_everything() {
             let shown: Vec<bool> =
                 profile.functions.iter().map(|f| self.filter.allows(f)).collect();
             let fate = |function: FunctionId| {

@@ -10,7 +10,7 @@ use super::lines::LineRow;
 use super::rows::{Row, Span};
 use super::totals::Totals;
 use super::tree::TreeNode;
-use super::{Clock, Function, FunctionId, FunctionKind, Kinds, Measure, Profile, Tag};
+use super::{Clock, Function, FunctionId, FunctionKind, Kinds, Measure, Party, Profile, Tag};
 use crate::error::Result;
 use crate::text::Text;
 
@@ -31,6 +31,31 @@ impl Value {
             time => Self::Seconds(totals.seconds(time, clock)?),
         })
     }
+}
+
+impl From<&Tag> for Value {
+    fn from(tag: &Tag) -> Self {
+        match tag {
+            Tag::Int(number) => Self::Int(*number),
+            Tag::Text(text) => Self::Text(text.clone()),
+        }
+    }
+}
+
+/// Its thread's name, tag, path, line, function and file.
+pub type PartyFields = (Value, Value, Vec<Value>, Option<u32>, Value, Value);
+
+pub fn party_fields(party: &Party) -> PartyFields {
+    let (spot, text) =
+        (party.spot.as_deref(), |it: Option<Text>| it.map_or(Value::Absent, Value::Text));
+    (
+        text(party.thread_name.clone()),
+        party.tag.as_ref().map_or(Value::Absent, Value::from),
+        spot.iter().flat_map(|it| it.path()).map(|it| Value::Text(it.name())).collect(),
+        spot.and_then(|it| it.line()),
+        text(spot.map(|it| it.function().name())),
+        text(spot.map(|it| it.function().file.clone())),
+    )
 }
 
 #[derive(Clone)]
@@ -172,10 +197,7 @@ impl Sheet {
             ("pid", _) => Int(session()?.pid.into()),
             ("host", _) => Text(session()?.host.clone()),
             ("session_id", _) => Text(session()?.id.to_string().into()),
-            ("tag", _) => match self.span(row)?.tag(profile)? {
-                Tag::Int(number) => Int(*number),
-                Tag::Text(text) => Text(text.clone()),
-            },
+            ("tag", _) => self.span(row)?.tag(profile)?.into(),
             ("name", _) => Text(function()?.name()),
             ("module", _) => Text(function()?.file.clone()),
             ("lineno", _) => Int(function()?.line.into()),

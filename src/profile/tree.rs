@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::measure::{Combine, STORED};
 use super::totals::Totals;
-use super::{FunctionId, Level, Measure, NONE, Profile, Source, Strand, StrandKey};
+use super::{Cause, Clock, FunctionId, Level, Measure, NONE, Profile, Source, Strand, StrandKey};
 use crate::error::{Error, Result};
 
 /// What the width of a flame stands for.
@@ -17,27 +17,67 @@ pub enum Weight {
     Wall,
     Cpu,
     Wait,
+    Cause(Cause),
+    Gc,
 }
 
 impl Weight {
+    pub fn all() -> impl Iterator<Item = Self> {
+        [Self::Wall, Self::Cpu, Self::Wait].into_iter().chain(Self::parts())
+    }
+
+    /// Those that are a part of waiting or of computing, and that a profile may lack.
+    pub fn parts() -> impl Iterator<Item = Self> + Clone {
+        Cause::ALL.map(Self::Cause).into_iter().chain([Self::Gc])
+    }
+
+    pub fn is_part(self) -> bool {
+        matches!(self, Self::Cause(_) | Self::Gc)
+    }
+
     pub fn name(self) -> &'static str {
-        ["wall", "cpu", "wait"][self as usize]
+        self.measure().name().trim_end_matches("_tsub")
+    }
+
+    /// Without callees.
+    pub fn measure(self) -> Measure {
+        match self {
+            Self::Wall => Measure::WallOwn,
+            Self::Cpu => Measure::CpuOwn,
+            Self::Wait => Measure::WaitOwn,
+            Self::Cause(cause) => cause.own(),
+            Self::Gc => Measure::GcOwn,
+        }
     }
 
     pub fn own(self, totals: &Totals) -> u128 {
-        self.pick(totals[Measure::WallOwn], totals[Measure::CpuOwn])
+        let part = || totals.get(self.measure(), Clock::Wall);
+        self.pick(totals[Measure::WallOwn], totals[Measure::CpuOwn], part)
     }
 
     pub fn total(self, totals: &Totals) -> u128 {
-        self.pick(totals[Measure::OnStack], totals[Measure::CpuTotal])
+        let total = if let Self::Cause(cause) = self { cause.total() } else { Measure::GcTotal };
+        let part = || totals.get(total, Clock::Wall);
+        self.pick(totals[Measure::OnStack], totals[Measure::CpuTotal], part)
     }
 
-    fn pick(self, wall: u128, cpu: u128) -> u128 {
+    fn pick(self, wall: u128, cpu: u128, part: impl FnOnce() -> Option<u128>) -> u128 {
         match self {
             Self::Wall => wall,
             Self::Cpu => cpu,
             Self::Wait => wall.saturating_sub(cpu),
+            Self::Cause(_) | Self::Gc => part().unwrap_or(0),
         }
+    }
+
+    /// Refuses a part that some of the profile lacks, which would be drawn as none.
+    pub fn check(self, profile: &Profile) -> Result<()> {
+        if !self.is_part() || profile.has(self.measure()) {
+            return Ok(());
+        }
+        let why =
+            profile.cause_caveats().pop().unwrap_or("other profilers do not record it".into());
+        Err(Error::Usage(format!("some of the input has no {} time: {why}", self.name())))
     }
 }
 
@@ -45,9 +85,10 @@ impl FromStr for Weight {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let found = [Self::Wall, Self::Cpu, Self::Wait].into_iter().find(|w| w.name() == name);
-        found
-            .ok_or_else(|| Error::Usage(format!("measure must be wall, cpu or wait, not {name:?}")))
+        Self::all().find(|weight| weight.name() == name).ok_or_else(|| {
+            let names = Self::all().map(Self::name).collect::<Vec<_>>().join(", ");
+            Error::Usage(format!("measure must be one of {names}, not {name:?}"))
+        })
     }
 }
 

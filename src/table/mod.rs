@@ -4,11 +4,13 @@
 pub mod diff;
 pub mod report;
 pub mod stats;
+mod waits;
 
 use comfy_table::{CellAlignment, Table, presets};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::profile::totals::Totals;
+use crate::profile::tree::Weight;
 use crate::profile::{Clock, Kinds, Measure};
 
 const GAP: usize = 2;
@@ -190,6 +192,27 @@ fn occasional<'a>(
     rows: impl Iterator<Item = &'a Totals> + Clone,
 ) -> impl Iterator<Item = (Measure, &'static str)> {
     Measure::occasional(kind).filter(move |&(measure, _)| rows.clone().any(|row| row[measure] > 0))
+}
+
+/// The causes of waiting, and the collector, in the `form` of own or of total time. Each is there if
+/// it is more than so many hundredths of some row's time.
+fn causes<'a>(
+    form: fn(Measure) -> Measure,
+    rows: impl Iterator<Item = &'a Totals> + Clone,
+    percent: u128,
+) -> impl Iterator<Item = (Measure, &'static str)> {
+    let parts = Weight::parts().map(move |part| (form(part.measure()), part.name()));
+    parts.filter(move |&(measure, _)| {
+        let get = |row: &Totals, measure| row.get(measure, Clock::Wall).unwrap_or(0);
+        rows.clone().any(|row| get(row, measure) * 100 > get(row, form(Measure::WallOwn)) * percent)
+    })
+}
+
+fn with_remainder(table: String, shown: usize, all: usize, noun: &str) -> String {
+    match all.saturating_sub(shown) {
+        0 => table,
+        more => format!("{table}... and {}\n", plural(more, &format!("more {noun}"))),
+    }
 }
 
 pub fn plural(number: usize, noun: &str) -> String {

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use super::waits::Waits;
 use super::{
-    ABSENT, Cell, Column, Grid, Style, TIMES, count, duration, figure, occasional, plural, stats,
+    ABSENT, Cell, Column, Grid, Style, TIMES, causes, count, duration, figure, occasional, plural,
+    stats, with_remainder,
 };
 use crate::error::{Error, Result};
 use crate::profile::Measure;
@@ -15,6 +17,7 @@ use crate::profile::{FOLDED_CONTEXT, Function, Kinds, NONE, Profile};
 /// Together with the headings, these fill a 24-line screen.
 const SUMMARY_THREADS: usize = 5;
 const SUMMARY_FUNCTIONS: usize = 10;
+const WAITING_THREADS: usize = 10;
 const LISTED_ROWS: usize = 20;
 const TREE_ROWS: usize = 60;
 /// Deeper nodes show their depth as a number instead.
@@ -39,6 +42,11 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
         )],
         View::Lines => vec![report.lines(&required(query.lines(profile), "lines")?)],
         View::Groups(grouping) => vec![report.groups(*grouping, listed)],
+        View::Waits => {
+            profile.require_somewhere(Measure::WaitOwn)?;
+            let threads = report.groups(Grouping::Thread, query.limit(WAITING_THREADS));
+            [vec![threads], Waits::new(profile, query, style).sections()].concat()
+        }
         View::Tree => vec![report.tree(&query.tree(profile)?)],
         View::Callers(name) | View::Callees(name) => {
             let relation = if let View::Callers(_) = query.view { "caller" } else { "callee" };
@@ -51,7 +59,9 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
         }
     };
     let gaps = if query.omits_gaps { Vec::new() } else { profile.gaps.describe() };
-    Ok(sections.join("\n") + &notes(gaps))
+    let shows_causes = matches!(query.view, View::Summary | View::Groups(_) | View::Waits);
+    let lacks = if shows_causes { profile.cause_caveats() } else { Vec::new() };
+    Ok(sections.join("\n") + &notes([gaps, lacks].concat()))
 }
 
 fn notes(notes: Vec<String>) -> String {
@@ -73,13 +83,6 @@ fn is_bootstrap(function: &Function) -> bool {
     let name = function.qualname.as_bytes();
     function.module.as_bytes() == b"threading"
         && (name == b"Thread.run" || name.starts_with(b"Thread._bootstrap"))
-}
-
-fn with_remainder(table: String, shown: usize, all: usize, noun: &str) -> String {
-    match all.saturating_sub(shown) {
-        0 => table,
-        more => format!("{table}... and {}\n", plural(more, &format!("more {noun}"))),
-    }
 }
 
 struct Report<'a> {
@@ -130,14 +133,26 @@ impl Report<'_> {
             return "pstats and ystat files do not tell threads, tags or processes apart\n".into();
         }
         let second = if grouping == Grouping::Thread { "id" } else { "threads" };
-        let mut columns = vec![Column::text(noun), Column::number(second).optional(1)];
+        let mut columns = vec![Column::text(noun), Column::number(second).optional(2)];
+        let (shown, is_about_waits) = (
+            groups.iter().take(limit).map(|it| &it.totals),
+            matches!(self.query.view, View::Waits),
+        );
         let mut measures = TIMES.to_vec();
-        measures.extend(occasional(Kinds::THREADS, groups.iter().take(limit).map(|it| &it.totals)));
+        measures.extend(occasional(Kinds::THREADS, shown.clone()));
         columns.extend(measures.iter().map(|(_, heading)| Column::number(heading)));
-        columns.extend([
-            Column::number("calls").optional(3),
-            Column::text("most time in").optional(2),
-        ]);
+        for (cause, heading) in
+            causes(Measure::inclusive, shown, if is_about_waits { 0 } else { 2 })
+        {
+            measures.push((cause, heading));
+            columns.push(Column::number(heading).optional((!is_about_waits).into()));
+        }
+        if !is_about_waits {
+            columns.extend([
+                Column::number("calls").optional(3),
+                Column::text("most time in").optional(2),
+            ]);
+        }
         let rows = groups.iter().take(limit).map(|group| {
             let second = match group.span.context(profile).filter(|_| grouping == Grouping::Thread)
             {

@@ -14,9 +14,7 @@ _MOST_NOTICES = 5
 # The summary's column titles, and yappi's names.
 _SORT_ALIASES = SORT_ALIASES | {
     "calls": "ncall",
-    "wall": "wall_tsub",
-    "cpu": "cpu_tsub",
-    "wait": "wait_tsub",
+    **{weight: f"{weight}_tsub" for weight in _core.WEIGHTS},
     "total": "wall_ttot",
     "await": "await_ttot",
 }
@@ -76,7 +74,7 @@ def add_code_filter(parser: argparse.ArgumentParser) -> None:
 def add_measure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--measure",
-        choices=["wall", "cpu", "wait"],
+        choices=_core.WEIGHTS,
         help="what the width of a flame stands for (default: wall)",
     )
 

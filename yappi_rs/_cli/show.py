@@ -16,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="one table, with a row for each of these",
     )
     view.add_argument("--tree", action="store_true", help="the call paths")
+    view.add_argument("--waits", action="store_true", help="why threads wait, and for whom")
     view.add_argument("--callers", metavar="NAME", help="who calls a function; * and ? match")
     view.add_argument("--callees", metavar="NAME", help="what a function calls")
     view.add_argument(
@@ -25,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--sort",
         type=common.sort_key,
         metavar="KEY",
-        help="name, calls, wall, cpu, wait, total, or a measure: "
+        help=f"name, calls, total, {', '.join(_core.WEIGHTS)}, or a measure: "
         + ", ".join(_core.MEASURES["function"]),
     )
     parser.add_argument("--top", type=common.count, metavar="N", help="rows to show; 0 for all")
@@ -36,7 +37,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     profile = common.select(common.load(options.inputs), options)
-    view, argument = "tree" if options.tree else options.by or "summary", ""
+    view = "tree" if options.tree else "waits" if options.waits else options.by or "summary"
+    argument = ""
     for name in "callers", "callees", "blocking":
         if getattr(options, name) is not None:
             view, argument = name, getattr(options, name)

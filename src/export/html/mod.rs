@@ -49,7 +49,8 @@ fn choices(profile: &Profile, grouping: Grouping, noun: &str) -> (Vec<String>, V
 }
 
 fn data(profile: &Profile, weight: Weight) -> Json {
-    let mut notes = [profile.gaps.describe(), profile.path_caveats()].concat();
+    let mut notes =
+        [profile.gaps.describe(), profile.path_caveats(), profile.cause_caveats()].concat();
     let tree = capped_tree(profile, &mut notes);
     let nodes =
         (0..).zip(&tree.nodes).map(|(index, node)| ((node.parent, node.function), index)).collect();
@@ -60,7 +61,7 @@ fn data(profile: &Profile, weight: Weight) -> Json {
     for (index, (_, strand)) in profile.strands.iter().enumerate() {
         strands
             .entry((thread_of[index], tag_of[index]))
-            .or_default()
+            .or_insert_with(|| StrandRows { weight, ..StrandRows::default() })
             .add(profile, strand, &whole, &nodes);
     }
     let functions = profile.functions.iter().map(|function| {
@@ -79,12 +80,15 @@ fn data(profile: &Profile, weight: Weight) -> Json {
         profile.sessions.iter().min_by_key(|session| session.started_ns).map(|session| {
             session.argv.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
         });
+    let part_columns =
+        [json!({"name": "part_tsub"}), json!({"name": "part_ttot", "isInclusive": true})];
+    let part_columns = part_columns.into_iter().filter(|_| weight.is_part());
     json!({
         "title": command.filter(|command| !command.is_empty()).unwrap_or("Profile".into()),
         "sessions": profile.sessions.len(),
         "measure": weight.name(),
         "has": {"wall": profile.has(Measure::WallTotal), "cpu": profile.has(Measure::CpuTotal)},
-        "columns": columns().map(|it| describe(profile, it)).collect::<Vec<_>>(),
+        "columns": columns().map(|it| describe(profile, it)).chain(part_columns).collect::<Vec<_>>(),
         "notes": notes,
         "threads": threads,
         "tags": tags,
@@ -143,14 +147,15 @@ type Sums = IndexMap<(FunctionId, u32), (Totals, Vec<(Kin, Totals)>), FxBuildHas
 
 #[derive(Default)]
 struct StrandRows {
-    wall: u128,
-    cpu: u128,
+    /// What the page opens on. If that is a cause of waiting, it is a fourth measure there.
+    weight: Weight,
+    totals: Totals,
     functions: Sums,
     instances: Sums,
     edges: Sums,
     lines: Sums,
-    /// By node: calls, own wall time and own CPU time.
-    paths: IndexMap<u32, [u128; 3], FxBuildHasher>,
+    /// By node: calls, and own time on each clock and by the weight.
+    paths: IndexMap<u32, [u128; 4], FxBuildHasher>,
 }
 
 impl StrandRows {
@@ -161,10 +166,7 @@ impl StrandRows {
         whole: &[FunctionId],
         nodes: &FxHashMap<(u32, FunctionId), u32>,
     ) {
-        (self.wall, self.cpu) = (
-            self.wall + strand.figures[Measure::OnStack] as u128,
-            self.cpu + strand.figures[Measure::CpuTotal] as u128,
-        );
+        self.totals.add_record(&strand.figures, Level::Outermost);
         for (caller, record) in strand.calls() {
             let add = |sums: &mut Sums, key, level| {
                 if level != Level::Uncounted {
@@ -199,13 +201,15 @@ impl StrandRows {
             let node = own.copied().unwrap_or(parent);
             placed.push((node, own.is_some()));
             if node != NONE {
-                let (sums, figures) = (self.paths.entry(node).or_default(), path.figures);
-                let figures = [
-                    figures[Measure::Calls] * u64::from(own.is_some()),
-                    figures[Measure::WallOwn],
-                    figures[Measure::CpuOwn],
-                ];
-                sums.iter_mut().zip(figures).for_each(|(sum, figure)| *sum += u128::from(figure));
+                let mut totals = Totals::default();
+                totals.add_record(&path.figures, Level::Outermost);
+                let calls = totals[Measure::Calls] * u128::from(own.is_some());
+                let [wall, cpu, part] =
+                    [Weight::Wall, Weight::Cpu, self.weight].map(|it| it.own(&totals));
+                let sums = self.paths.entry(node).or_default();
+                sums.iter_mut()
+                    .zip([calls, wall, cpu, part])
+                    .for_each(|(sum, figure)| *sum += figure);
             }
         }
     }
@@ -215,16 +219,25 @@ impl StrandRows {
     /// what each inclusive column gains once those calls are left out.
     fn into_json(self, (thread, tag): (Option<usize>, Option<usize>)) -> Json {
         let number = |value: u128| u64::try_from(value).unwrap_or(u64::MAX);
+        let (weight, is_part) = (self.weight, self.weight.is_part());
         let table = |sums: Sums| {
             let measures = || columns().map(|(measure, _)| measure);
             let (mut rows, mut nested) = (Vec::new(), Vec::new());
             for ((function, other), (whole, parts)) in sums {
                 rows.extend([function, other].map(u64::from));
                 rows.extend(measures().map(|it| number(whole[it])));
+                rows.extend(
+                    is_part
+                        .then(|| [weight.own(&whole), weight.total(&whole)])
+                        .into_iter()
+                        .flatten()
+                        .map(number),
+                );
                 for (kin, part) in parts {
                     let gains =
                         measures().filter(|&it| is_inclusive(it)).map(|it| number(part[it]));
-                    let gains: Vec<_> = gains.collect();
+                    let gains: Vec<_> =
+                        gains.chain(is_part.then(|| number(weight.total(&part)))).collect();
                     nested.push(json!([function, other, kin.context, kin.tag, gains]));
                 }
             }
@@ -233,12 +246,13 @@ impl StrandRows {
         let paths = self
             .paths
             .into_iter()
-            .flat_map(|(node, [calls, wall, cpu])| [node.into(), calls, wall, cpu]);
+            .flat_map(|(node, [calls, wall, cpu, part])| [node.into(), calls, wall, cpu, part]);
         json!({
             "thread": thread,
             "tag": tag,
-            "wall": number(self.wall),
-            "cpu": number(self.cpu),
+            "wall": number(Weight::Wall.total(&self.totals)),
+            "cpu": number(Weight::Cpu.total(&self.totals)),
+            "part": number(weight.total(&self.totals)),
             "functions": table(self.functions),
             "instances": table(self.instances),
             "edges": table(self.edges),

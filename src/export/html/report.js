@@ -4,6 +4,12 @@ const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const PAGE = 200;
 const hasMeasure = { wall: data.has.wall, cpu: data.has.cpu, wait: data.has.wall && data.has.cpu };
+/** A cause of waiting, or the collector, if the page was asked to open on one. */
+const part = data.measure in hasMeasure ? null : data.measure;
+if (part) {
+  hasMeasure[part] = true;
+  byId("measure").append(element("button", { value: part }, part));
+}
 const state = {
   thread: null,
   tag: null,
@@ -34,12 +40,14 @@ const name = (id) => data.functions[id][0];
 const title = (id) => name(id) + (data.functions[id][2] === null ? "" : ` [${data.functions[id][2]}]`);
 const isMatch = (id) => `${title(id)} ${data.functions[id][1]}`.toLowerCase().includes(state.search);
 
-function pick(wall, cpu, measure = state.measure) {
-  return hasMeasure[measure] ? { wall, cpu, wait: Math.max(wall - cpu, 0) }[measure] : NaN;
+function pick([wall, cpu, inPart], measure = state.measure) {
+  return hasMeasure[measure] ? { wall, cpu, wait: Math.max(wall - cpu, 0), [part]: inPart }[measure] : NaN;
 }
 
-const own = (row) => pick(row.wall_tsub, row.cpu_tsub);
-const total = (row) => pick(row.stack_ttot, row.cpu_ttot) + (state.measure === "wall" ? row.await_ttot : 0);
+const ownTimes = (row) => [row.wall_tsub, row.cpu_tsub, row.part_tsub];
+const totalTimes = (row) => [row.stack_ttot, row.cpu_ttot, row.part_ttot];
+const own = (row) => pick(ownTimes(row));
+const total = (row) => pick(totalTimes(row)) + (state.measure === "wall" ? row.await_ttot : 0);
 
 // Sums of the chosen strands.
 
@@ -70,30 +78,28 @@ function sumRows(strands, table) {
 }
 
 function sumPaths(strands) {
-  const [calls, wall, cpu] = [0, 1, 2].map(() => new Float64Array(data.parents.length));
+  const [calls, ...times] = [0, 1, 2, 3].map(() => new Float64Array(data.parents.length));
   for (const { paths } of strands) {
-    for (let at = 0; at < paths.length; at += 4) {
+    for (let at = 0; at < paths.length; at += 5) {
       calls[paths[at]] += paths[at + 1];
-      wall[paths[at]] += paths[at + 2];
-      cpu[paths[at]] += paths[at + 3];
+      times.forEach((time, offset) => (time[paths[at]] += paths[at + 2 + offset]));
     }
   }
   for (let node = data.parents.length - 1; node >= 0; node--) {
-    if (data.parents[node] < 0) continue;
-    wall[data.parents[node]] += wall[node];
-    cpu[data.parents[node]] += cpu[node];
+    if (data.parents[node] >= 0) times.forEach((time) => (time[data.parents[node]] += time[node]));
   }
-  return { calls, wall, cpu };
+  return { calls, wall: times[0], cpu: times[1], inPart: times[2] };
 }
 
 function choose(change) {
   Object.assign(state, change);
   const tagged = data.strands.filter((strand) => state.tag === null || strand.tag === state.tag);
   const strands = tagged.filter((strand) => state.thread === null || strand.thread === state.thread);
-  sums = { threads: data.threads.map((caption, id) => ({ id, caption, stack_ttot: 0, cpu_ttot: 0 })), paths: sumPaths(strands) };
+  sums = { threads: data.threads.map((caption, id) => ({ id, caption, stack_ttot: 0, cpu_ttot: 0, part_ttot: 0 })), paths: sumPaths(strands) };
   for (const strand of tagged.filter((strand) => strand.thread !== null)) {
     sums.threads[strand.thread].stack_ttot += strand.wall;
     sums.threads[strand.thread].cpu_ttot += strand.cpu;
+    sums.threads[strand.thread].part_ttot += strand.part;
   }
   for (const table of ["functions", "instances", "edges", "lines"]) sums[table] = sumRows(strands, table);
   byId("thread").value = state.thread ?? "";
@@ -131,29 +137,29 @@ function named(id, text = name(id)) {
 /** A column of bars, split into computing and waiting. */
 function bars(rows, times) {
   const parts = (row) => {
-    const [wall, cpu] = times(row);
-    if (!hasMeasure.wait) return [["", pick(wall, cpu)]];
-    return ["cpu", "wait"].filter((part) => [part, "wall"].includes(state.measure)).map((part) => [part, pick(wall, cpu, part)]);
+    if (!hasMeasure.wait) return [["", pick(times(row))]];
+    if (state.measure === part) return [[part === "gc" ? "cpu" : "wait", pick(times(row))]];
+    return ["cpu", "wait"].filter((half) => [half, "wall"].includes(state.measure)).map((half) => [half, pick(times(row), half)]);
   };
-  const longest = rows.reduce((most, row) => Math.max(most, pick(...times(row)) || 0), 1);
+  const longest = rows.reduce((most, row) => Math.max(most, pick(times(row)) || 0), 1);
   const content = (row) => {
-    const whole = pick(...times(row)) || 0;
+    const whole = pick(times(row)) || 0;
     const segment = ([className, size]) => element("i", { className, style: `flex: ${size} 0 0; ${className ? "" : "background: var(--mixed)"}` });
     return element("div", { style: `width: ${(whole / longest) * 100}%` }, ...parts(row).map(segment));
   };
   return ["", content, { className: "bars" }];
 }
 
-const clocks = () => [["Wall", "wall"], ["CPU", "cpu"], ["Wait", "wait"]].map(([heading, measure]) => [
+const clocks = () => [["Wall", "wall"], ["CPU", "cpu"], ["Wait", "wait"], ...(part ? [[part, part]] : [])].map(([heading, measure]) => [
   heading,
-  (row) => duration(pick(row.stack_ttot, row.cpu_ttot, measure) + (measure === "wall" ? (row.await_ttot ?? 0) : 0)),
+  (row) => duration(pick(totalTimes(row), measure) + (measure === "wall" ? (row.await_ttot ?? 0) : 0)),
 ]);
 const measureName = () => (state.measure === "cpu" ? "CPU" : state.measure);
 
 function renderThreads() {
-  const rows = sums.threads.filter((row) => row.stack_ttot).sort((a, b) => pick(b.stack_ttot, b.cpu_ttot) - pick(a.stack_ttot, a.cpu_ttot));
+  const rows = sums.threads.filter((row) => row.stack_ttot).sort((a, b) => pick(totalTimes(b)) - pick(totalTimes(a)));
   byId("threads-section").hidden = !data.threads.length;
-  const columns = [["Thread", (row) => row.caption, { className: "name" }], bars(rows, (row) => [row.stack_ttot, row.cpu_ttot]), ...clocks()];
+  const columns = [["Thread", (row) => row.caption, { className: "name" }], bars(rows, totalTimes), ...clocks()];
   fill("threads", columns, rows, {
     onChoose: (row) => choose({ thread: state.thread === row.id ? null : row.id }),
     isChosen: (row) => row.id === state.thread,
@@ -165,7 +171,7 @@ function functionColumns(rows, heading, caption, sortable) {
   const columns = [
     [heading, (row) => named(row.id, caption(row.id)), { className: "name", key: key("name") }],
     ["Calls", (row) => count(row.ncall), { key: key("calls") }],
-    bars(rows, (row) => [row.wall_tsub, row.cpu_tsub]),
+    bars(rows, ownTimes),
     [`Own ${measureName()}`, (row) => duration(own(row)), { key: key("own") }],
     [`Total ${measureName()}`, (row) => duration(total(row)), { key: key("total") }],
   ];
@@ -227,7 +233,7 @@ function renderCloserLooks() {
     ["Line", (row) => row.other],
     ["Source", source, { className: "source" }],
     ["Hits", (row) => count(row.ncall)],
-    bars(lines, (row) => [row.stack_ttot, row.cpu_ttot]),
+    bars(lines, totalTimes),
     ...clocks(),
   ], lines.slice(0, 25 * PAGE));
 }
@@ -238,9 +244,9 @@ const flame = new Flame(byId("flame"), byId("flame-scroll"), data.parents, (node
 
 function renderFlame() {
   byId("flame-section").hidden = !data.parents.length;
-  const { wall, cpu } = sums.paths;
-  const sizes = wall.map((_, node) => pick(wall[node], cpu[node]));
-  const cpuShares = wall.map((_, node) => ({ cpu: 1, wait: 0 })[state.measure] ?? Math.min(cpu[node] / wall[node], 1));
+  const { wall, cpu, inPart } = sums.paths;
+  const sizes = wall.map((_, node) => pick([wall[node], cpu[node], inPart[node]]));
+  const cpuShares = wall.map((_, node) => ({ cpu: 1, wait: 0, [part]: Number(part === "gc") })[state.measure] ?? Math.min(cpu[node] / wall[node], 1));
   const matches = data.functions.map((_, id) => isMatch(id));
   flame.show(sizes, cpuShares, state.search ? (node) => matches[data.frames[node]] : null);
   renderFlameStatus();
