@@ -1,5 +1,7 @@
+import ctypes
 import importlib.metadata
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -18,6 +20,9 @@ YRS = [sys.executable, "-c", "import sys, yappi_rs._cli as c; del sys.path[0]; s
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and Linux's limits")
+times_waits = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs Linux with glibc")
+
+CAUSES = "gil", "lock", "sleep", "preempted", "parked", "io"
 
 
 def tool(*names):
@@ -57,6 +62,34 @@ def in_thread(function, *args, name=None):
     thread.start()
     thread.join()
     return thread
+
+
+def together(*functions):
+    """Each on a thread of its name."""
+    threads = [threading.Thread(target=it, name=it.__name__) for it in functions]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def has_gil():
+    return getattr(sys, "_is_gil_enabled", lambda: True)()
+
+
+def hold_the_gil(seconds):
+    """Without using a processor, so that a busy machine makes no difference."""
+    _HOLDING_LIBC.usleep(int(seconds * 1e6))
+
+
+_HOLDING_LIBC = ctypes.PyDLL(None) if os.name == "posix" else None
+
+
+def nodes(tree):
+    found = [tree.to_dict()]
+    for node in found:  # The list grows.
+        found += node["children"]
+    return found
 
 
 def row(name, stats=None):

@@ -35,6 +35,7 @@ THREADS = 4
 LIBC = ctypes.CDLL(None) if os.name == "posix" else None
 LOCAL, VARIABLE = threading.local(), contextvars.ContextVar("stress")
 WORKER = threading.local()
+LOCK, POOL = threading.Lock(), threading.Semaphore(1)
 
 
 def marked():
@@ -120,6 +121,16 @@ def c_thread(chance):
     return 1
 
 
+def contending(chance):
+    with yrs.tag(chance.randrange(5)):
+        if LOCK.acquire(timeout=chance.choice([0.0002, 60])):
+            time.sleep(chance.random() / 2000)
+            LOCK.release()
+        with POOL:
+            marked(), time.sleep(0)
+    return 1
+
+
 def wandering_coroutine(chance):
     @yrs.probe
     async def job():
@@ -202,12 +213,15 @@ def use_profile(profile, environ):
 
 
 WORK = [plain_calls, exceptions, short_thread, raw_thread, c_thread, wandering_coroutine]
-WORK += [tasks, greenlets, short_lived_code, captured, budgeted, request]
+WORK += [tasks, greenlets, short_lived_code, captured, budgeted, request, contending]
 
 
 def count_marked(profile):
     """Also checks what must hold in any profile."""
-    stats = yrs.Profile.from_bytes(profile.to_bytes()).func_stats()
+    profile = yrs.Profile.from_bytes(profile.to_bytes())
+    stats, threads = profile.func_stats(), profile.thread_stats()
+    held = sum((it.gil_ttot or 0) + (it.lock_ttot or 0) for it in threads)
+    assert abs(sum(it.time for it in profile.contention()) - held) < 1e-8
     assert all(0 <= it.cpu_tsub <= it.wall_tsub < 3600 and it.tmax < 3600 for it in stats)
     return sum(it.ncall for it in stats if it.name == "marked")
 
@@ -263,7 +277,9 @@ class Round:
         try:
             match chance.randrange(9):
                 case 0 | 1 | 2:
-                    self.start(chance, probes_only=chance.random() < 0.2)
+                    self.start(
+                        chance, probes_only=chance.random() < 0.2, waits=chance.random() < 0.9
+                    )
                 case 3:
                     yrs.stop()
                 case 4:

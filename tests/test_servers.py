@@ -13,7 +13,19 @@ from wsgiref.util import FileWrapper, setup_testing_defaults
 
 import fastapi
 import pytest
-from helpers import YRS, calls, launcher, leaf, posix_only, repeat, wait_until, write
+from helpers import (
+    YRS,
+    calls,
+    cli,
+    has_gil,
+    launcher,
+    leaf,
+    posix_only,
+    repeat,
+    times_waits,
+    wait_until,
+    write,
+)
 
 import yappi_rs as yrs
 from yappi_rs import asgi, wsgi
@@ -81,10 +93,10 @@ SERVERS = {
 
 
 @contextlib.contextmanager
-def serving(command):
+def serving(command, every=0.1):
     """Gives a function that makes a request. Windows are short, so that they cut through some."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        words = ["run", "--children", "--every", "0.1", "-o", "out/"]
+        words = ["run", "--children", "--every", str(every), "-o", "out/"]
         words += command.format(listener.fileno()).split()
         server = subprocess.Popen([*YRS, *words], pass_fds=[listener.fileno()])
 
@@ -131,6 +143,52 @@ def test_every_request_counts_once_for_its_route_and_its_process(folder, name, c
     logged = [f"{tag} {count}" for tag, count in routes.values()] + ["GET <no route> 0"]
     assert sorted(log.read_text().splitlines()) == sorted(logged)
     assert "{0} of {0} processes saved".format(len(profile.sessions)) in capfd.readouterr().err
+
+
+THREE_CAUSES = """
+import queue, threading, time, flask
+from yappi_rs.wsgi import ProfileMiddleware
+app = flask.Flask(__name__)
+app.wsgi_app = ProfileMiddleware(app.wsgi_app)
+lock, pool = threading.Lock(), queue.Queue()
+pool.put(1); pool.put(2)
+@app.get("/report")
+def render_report():
+    end = time.thread_time() + 0.15
+    while time.thread_time() < end: pass
+    return ""
+@app.get("/refresh")
+def refresh_cache():
+    with lock: time.sleep(0.15)
+    return ""
+@app.get("/read")
+def read_cache():
+    with lock: return ""
+@app.get("/query")
+def run_query():
+    connection = pool.get()
+    time.sleep(0.1)
+    pool.put(connection)
+    return ""
+"""
+
+
+@times_waits
+def test_one_report_tells_a_gil_hog_a_lock_and_a_small_pool_apart(folder):
+    write("app.py", THREE_CAUSES)
+    routes = ["/report", "/refresh", "/read", "/read", *["/query"] * 5]
+    command = "gunicorn --threads 12 --no-control-socket -b fd://{} app:app"
+    with serving(command, every=600) as get, ThreadPoolExecutor(len(routes)) as clients:
+        get("/read")
+        list(clients.map(lambda route: [get(route) for _ in range(8)], routes))
+    sections = {it.split()[2]: it for it in cli("show", "out", "--waits").stdout.split("\n\n")}
+    locks = [line.split() for line in sections["locks,"].splitlines()[2:]]
+    for holder, waiter in ("refresh_cache", "read_cache"), ("run_query", "run_query"):
+        assert any(it[3] == holder and it[-2] == waiter for it in locks[:3])
+    if has_gil():
+        assert sections["the"].splitlines()[2].split()[3] == "render_report"
+    found = yrs.load("out").contention("lock", tag="GET /read")[0]
+    assert (found.holder.tag, found.holder.function) == ("GET /refresh", "refresh_cache")
 
 
 def request(app, path):
