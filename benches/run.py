@@ -209,6 +209,24 @@ def requests():
         leave.set()
 
 
+def waits():
+    """Microseconds of CPU time for each operation, from under 30 frames."""
+    profilers = {"plain": contextlib.nullcontext, "waits=False": ours(waits=False), "on": ours()}
+    show("", *profilers)
+    for work, times in (
+        (workloads.free_lock, 100_000),
+        (workloads.hand_offs, 2000),
+        (workloads.naps, 1000),
+    ):
+        best = dict.fromkeys(profilers, float("inf"))
+        for name, profiler in [*profilers.items()] * 9:
+            with profiler():
+                best[name] = min(
+                    best[name], cpu_seconds(functools.partial(workloads.beneath, 30, work, times))
+                )
+        show(work.__name__, *(it / times * 1e6 for it in best.values()))
+
+
 def pylint():
     """Seconds and memory for a whole large program, saving included."""
     program = ["-m", "pylint", "--exit-zero", "--persistent=n", difflib.__file__]
@@ -235,7 +253,7 @@ yappi.set_clock_type("wall"); yappi.start()
 runpy.run_module("pylint", run_name="__main__")
 """
 
-SECTIONS = [overhead, options, parallel, distortion, probes, lines, requests, pylint]
+SECTIONS = [overhead, options, parallel, distortion, probes, lines, requests, waits, pylint]
 SECTIONS += [
     functools.wraps(it)(functools.partial(it, show)) for it in (scaling.growth, scaling.merging)
 ]

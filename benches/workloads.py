@@ -104,6 +104,36 @@ def gevent_switches():
     gevent.joinall([gevent.spawn(work) for _ in range(100)])
 
 
+def beneath(depth, work, *args):
+    return beneath(depth - 1, work, *args) if depth else work(*args)
+
+
+def free_lock(times):
+    lock = threading.Lock()
+    for _ in range(times):
+        with lock:
+            pass
+
+
+def hand_offs(times):
+    """Two threads that each block until the other has run."""
+    there, back = queue.SimpleQueue(), queue.SimpleQueue()
+
+    def echo():
+        for _ in range(times // 2):
+            back.put(there.get())
+
+    (thread := threading.Thread(target=beneath, args=(30, echo))).start()
+    for _ in range(times // 2):
+        there.put(None), back.get()
+    thread.join()
+
+
+def naps(times):
+    for _ in range(times):
+        time.sleep(1e-5)
+
+
 def cpu_seconds(work, clock=time.process_time):
     began = clock()
     work()

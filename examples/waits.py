@@ -5,6 +5,7 @@ yrs show waits.prof --waits
 """
 
 import queue
+import select
 import socket
 import threading
 import time
@@ -22,9 +23,9 @@ def render_report() -> None:
 
 def ping() -> None:
     near, far = socket.socketpair()
-    for _ in range(100):
-        near.send(b"?")
-        far.recv(1)
+    with near, far:
+        for _ in range(150):
+            select.select([near], [], [], 0.001)  # A server that answers in a millisecond.
 
 
 def refresh_cache() -> None:

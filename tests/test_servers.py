@@ -7,6 +7,7 @@ import io
 import socket
 import subprocess
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from wsgiref.util import FileWrapper, setup_testing_defaults
@@ -17,7 +18,6 @@ from helpers import (
     YRS,
     calls,
     cli,
-    has_gil,
     launcher,
     leaf,
     posix_only,
@@ -185,7 +185,7 @@ def test_one_report_tells_a_gil_hog_a_lock_and_a_small_pool_apart(folder):
     locks = [line.split() for line in sections["locks,"].splitlines()[2:]]
     for holder, waiter in ("refresh_cache", "read_cache"), ("run_query", "run_query"):
         assert any(it[3] == holder and it[-2] == waiter for it in locks[:3])
-    if has_gil():
+    if not sysconfig.get_config_var("Py_GIL_DISABLED"):
         assert sections["the"].splitlines()[2].split()[3] == "render_report"
     found = yrs.load("out").contention("lock", tag="GET /read")[0]
     assert (found.holder.tag, found.holder.function) == ("GET /refresh", "refresh_cache")

@@ -271,7 +271,8 @@ SLOTS = """
         return [it for it in spans if is_wanted(it)]
     inside = ctypes.cast(ctypes.pythonapi.PyEval_RestoreThread, ctypes.c_void_p).value
     ((*_, interpreter),) = mappings(lambda it: it[0] <= inside < it[1])
-    ((low, high, *_),) = mappings(lambda it: "x" in it[2] and it[3] == os.path.realpath(yrs._core.__file__))
+    core = os.path.realpath(yrs._core.__file__)
+    ((low, high, *_),) = mappings(lambda it: "x" in it[2] and it[3] == core)
     def data(): return mappings(lambda it: it[3] == interpreter and "x" not in it[2])
     def slots():
         found = set()
@@ -324,7 +325,8 @@ def test_where_the_imports_are_sealed_the_causes_are_absent_and_one_line_says_so
     yrs.start(); found = rebound(); yrs.stop(); yrs.clear_stats()
     is_protected = any(a <= min(found) < b and "w" not in how for a, b, how, _ in data())
     MSEAL = 462
-    if not is_protected or any(libc.syscall(MSEAL, it, 4096, 0) for it in pages(found)): sys.exit(77)
+    if not is_protected or any(libc.syscall(MSEAL, it, 4096, 0) for it in pages(found)):
+        sys.exit(77)
     with yrs.run(): time.sleep(0.01)
     report()
     """
@@ -407,6 +409,5 @@ def test_every_view_takes_a_cause(folder):
     gate = "diff", "b.prof", "a.prof", "--fail-on"
     assert "give_up" in cli(*gate, "lock_tsub>+100ms", status=1).stderr
     assert "Changes in lock_tsub" in cli(*gate, "parked_tsub>+1ms", "--sort", "lock").stdout
-    assert "cause must be" in str(
-        pytest.raises(yrs.YappiError, yrs.Profile().contention, "io").value
-    )
+    with pytest.raises(yrs.YappiError, match="cause must be"):
+        yrs.Profile().contention("io")

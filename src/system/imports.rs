@@ -71,8 +71,8 @@ pub unsafe fn find(inside: usize, names: &[&CStr]) -> Option<Imports> {
             let is_protected =
                 (page_of(protected.start)..page_of(protected.end)).contains(&address);
             // SAFETY: a slot is an aligned word of the object, which stays loaded.
-            slots[at]
-                .push(Slot { word: unsafe { &*(address as *const AtomicUsize) }, is_protected });
+            let word = unsafe { &*(address as *const AtomicUsize) };
+            slots[at].push(Slot { word, is_protected });
         }
     }
     Some(Imports { slots, own_addresses })

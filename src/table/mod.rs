@@ -194,17 +194,20 @@ fn occasional<'a>(
     Measure::occasional(kind).filter(move |&(measure, _)| rows.clone().any(|row| row[measure] > 0))
 }
 
-/// The causes of waiting, and the collector, in the `form` of own or of total time. Each is there if
-/// it is more than so many hundredths of some row's time.
+/// The causes of waiting, and the collector, in the `form` of own or of total time, where any row has
+/// them. With each, whether it is a notable share of the time of some row.
 fn causes<'a>(
     form: fn(Measure) -> Measure,
     rows: impl Iterator<Item = &'a Totals> + Clone,
-    percent: u128,
-) -> impl Iterator<Item = (Measure, &'static str)> {
-    let parts = Weight::parts().map(move |part| (form(part.measure()), part.name()));
-    parts.filter(move |&(measure, _)| {
-        let get = |row: &Totals, measure| row.get(measure, Clock::Wall).unwrap_or(0);
-        rows.clone().any(|row| get(row, measure) * 100 > get(row, form(Measure::WallOwn)) * percent)
+) -> impl Iterator<Item = (Measure, &'static str, bool)> {
+    const NOTABLE_PERCENT: u128 = 2;
+    Weight::parts().filter_map(move |part| {
+        let get = |row: &Totals, own| row.get(form(own), Clock::Wall).unwrap_or(0);
+        let exceeds = |percent| {
+            let least = |row| get(row, Measure::WallOwn) * percent;
+            rows.clone().any(|row| get(row, part.measure()) * 100 > least(row))
+        };
+        exceeds(0).then(|| (form(part.measure()), part.name(), exceeds(NOTABLE_PERCENT)))
     })
 }
 

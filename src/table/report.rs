@@ -141,11 +141,11 @@ impl Report<'_> {
         let mut measures = TIMES.to_vec();
         measures.extend(occasional(Kinds::THREADS, shown.clone()));
         columns.extend(measures.iter().map(|(_, heading)| Column::number(heading)));
-        for (cause, heading) in
-            causes(Measure::inclusive, shown, if is_about_waits { 0 } else { 2 })
-        {
-            measures.push((cause, heading));
-            columns.push(Column::number(heading).optional((!is_about_waits).into()));
+        for (cause, heading, is_notable) in causes(Measure::inclusive, shown) {
+            if is_notable || is_about_waits {
+                measures.push((cause, heading));
+                columns.push(Column::number(heading).optional(if is_notable { 1 } else { 3 }));
+            }
         }
         if !is_about_waits {
             columns.extend([

@@ -103,16 +103,18 @@ impl<'a> Waits<'a> {
             rows.sort_by_cached_key(|(id, _)| profile.function(*id).title());
         }
         let shown = &rows[..rows.len().min(limit)];
-        let mut measures = vec![(Measure::CpuOwn, "cpu"), (Measure::WaitOwn, "wait")];
-        measures.extend(causes(Measure::own, shown.iter().map(|(_, totals)| totals), 0));
-        if measures.iter().all(|(measure, _)| *measure != order) {
-            measures.push((order, order.name()));
+        let mut measures = vec![(Measure::CpuOwn, "cpu", true), (Measure::WaitOwn, "wait", true)];
+        measures.extend(causes(Measure::own, shown.iter().map(|(_, totals)| totals)));
+        if measures.iter().all(|(measure, ..)| *measure != order) {
+            measures.push((order, order.name(), true));
         }
-        let numbers = measures.iter().map(|(_, title)| Column::number(title));
+        let numbers = measures.iter().map(|&(measure, title, is_notable)| {
+            Column::number(title).optional(if is_notable || measure == order { 0 } else { 2 })
+        });
         let columns = [Column::text("function")].into_iter().chain(numbers);
         let cells = |(id, totals): &(_, _)| {
             let function = profile.function(*id).without_instance();
-            let figures = measures.iter().map(|(it, _)| figure(totals, *it, profile.clock));
+            let figures = measures.iter().map(|(it, ..)| figure(totals, *it, profile.clock));
             let cells = [function.title()].into_iter().chain(figures).map(Cell::from);
             cells.chain([Cell::with_path(function.location(), String::new())]).collect()
         };

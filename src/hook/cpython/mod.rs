@@ -16,6 +16,7 @@ pub mod gil;
 pub mod greenlet;
 pub mod intercept;
 mod layout;
+#[cfg_attr(not(can_rebind), allow(dead_code))]
 mod line_table;
 pub mod memory;
 pub mod objects;
@@ -23,6 +24,7 @@ mod outsider;
 pub mod panics;
 mod profile_slot;
 mod recent;
+#[cfg_attr(not(can_rebind), allow(dead_code))]
 pub mod spots;
 pub mod startup;
 mod state;
