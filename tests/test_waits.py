@@ -15,6 +15,7 @@ from helpers import (
     CAUSES,
     DATA,
     cli,
+    execute,
     has_gil,
     hold_the_gil,
     in_thread,
@@ -26,6 +27,8 @@ from helpers import (
     spin,
     times_waits,
     together,
+    tool,
+    write,
 )
 
 import yappi_rs as yrs
@@ -411,3 +414,27 @@ def test_every_view_takes_a_cause(folder):
     assert "Changes in lock_tsub" in cli(*gate, "parked_tsub>+1ms", "--sort", "lock").stdout
     with pytest.raises(yrs.YappiError, match="cause must be"):
         yrs.Profile().contention("io")
+
+
+@pytest.mark.parametrize("probes_only", [False, True])
+def test_a_threads_first_wait_needs_no_lock_that_a_loading_library_holds(folder, probes_only):
+    constructor = """
+        #include <unistd.h>
+        extern void *PyEval_SaveThread(void), PyEval_RestoreThread(void *);
+        __attribute__((constructor)) static void load(void) {
+            for (int turn = 0; turn < 5; turn++) {
+                usleep(100000);
+                PyEval_RestoreThread(PyEval_SaveThread());
+            }
+        }
+    """
+    execute(tool("cc"), "-shared", "-fPIC", "-o", "slow.so", write("slow.c", constructor))
+    source = f"""
+        import _imp, importlib.util, threading, time, yappi_rs as yrs
+        def first_call(): pass
+        (thread := threading.Thread(target=lambda: (time.sleep(0.2), first_call()))).start()
+        time.sleep(0.05); yrs.start(probes_only={probes_only})
+        try: _imp.create_dynamic(importlib.util.spec_from_file_location("slow", "./slow.so"))
+        except ImportError: thread.join(); print("loaded")
+    """
+    assert python(source, timeout=30).stdout == "loaded\n"

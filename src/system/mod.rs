@@ -5,6 +5,7 @@
 pub mod barrier;
 #[cfg(can_rebind)]
 pub mod imports;
+pub mod local;
 pub mod scheduler;
 #[cfg(unix)]
 mod unix;

@@ -10,10 +10,11 @@ use crate::hook::cpython::fork::{self, AloneInChild};
 use crate::hook::cpython::{Recent, State, thread_data};
 use crate::hook::state::{Finished, Live, Thread, Trouble, engine, next_context_id};
 use crate::hook::tables::Settings;
+use crate::system::local::local;
 
-thread_local! {
+local! {
     /// The record of the state that this OS thread last used, even if that has ended.
-    static LATEST: RefCell<Option<Arc<Thread>>> = const { RefCell::new(None) };
+    static LATEST: RefCell<Option<Arc<Thread>>>;
 }
 
 #[inline(always)]
@@ -64,7 +65,7 @@ pub fn attach(state: State<'_>) -> Option<Arc<Thread>> {
         }
         latest => {
             let thread = find_or_create(state, latest)?;
-            LATEST.set(Some(thread.clone()));
+            LATEST.try_with(|latest| latest.replace(Some(thread.clone()))).ok()?;
             thread
         }
     };

@@ -15,6 +15,7 @@ use pyo3::types::{PyList, PyString};
 
 use super::door;
 use super::objects::{class_name, or_none, text};
+use crate::system::local::local;
 use crate::text::Text;
 
 struct Support {
@@ -57,8 +58,11 @@ thread_local! {
     static DEPTH: Cell<u32> = const { Cell::new(0) };
     /// Whether a handler's exception has been queued since [`raise_queued`] last looked.
     static IS_QUEUED: Cell<bool> = const { Cell::new(false) };
-    /// What signal handlers have raised in them. Each is an owned reference.
-    static HELD: RefCell<Vec<*mut ffi::PyObject>> = const { RefCell::new(Vec::new()) };
+}
+
+local! {
+    /// What signal handlers have raised in those calls. Each is an owned reference.
+    static HELD: RefCell<Vec<*mut ffi::PyObject>>;
 }
 
 /// Calls a function whose failure must not reach the program.

@@ -14,6 +14,7 @@ use crate::hook::cpython::fork::{self, Replaceable};
 use crate::hook::cpython::spots::Spots;
 use crate::profile::{Cause, Spot};
 use crate::recorder::{Holder, Marks, Timed};
+use crate::system::local::local;
 use crate::system::threads;
 use crate::text::Text;
 use crate::waits::{Board, Outcome, SeatId};
@@ -32,11 +33,13 @@ struct Shared {
 
 static SHARED: Replaceable<Mutex<Shared>> = Replaceable::empty();
 
-thread_local! {
-    static SEAT: RefCell<Option<Arc<Seat>>> = const { RefCell::new(None) };
-    static MARKS: RefCell<Marks> = const { RefCell::new(Marks { tag: None, capture: None }) };
-    static HAS_LOCK: Cell<bool> = const { Cell::new(false) };
-}
+local!(
+    static SEAT: RefCell<Option<Arc<Seat>>>;
+);
+local!(
+    static MARKS: RefCell<Marks>;
+);
+thread_local!(static HAS_LOCK: Cell<bool> = const { Cell::new(false) });
 
 /// At import, and in a forked child.
 pub fn start_afresh() {
