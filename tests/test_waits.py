@@ -438,3 +438,13 @@ def test_a_threads_first_wait_needs_no_lock_that_a_loading_library_holds(folder,
         except ImportError: thread.join(); print("loaded")
     """
     assert python(source, timeout=30).stdout == "loaded\n"
+
+
+def test_stopping_in_the_middle_of_a_collection_skips_none_of_the_programs_callbacks():
+    source = """
+        import gc, yappi_rs as yrs
+        gc.disable(); yrs.start()
+        gc.callbacks += [lambda *_: yrs.stop(), lambda phase, _: print(phase)]
+        gc.collect(); gc.callbacks.clear()
+    """
+    assert python(source).stdout == "start\nstop\n"

@@ -1,6 +1,7 @@
 //! The garbage collector's beginnings and ends, from an entry of ours in `gc.callbacks`.
 
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
@@ -10,6 +11,7 @@ use crate::hook::attribution::threads;
 use crate::hook::cpython::objects::{direct_callable, or_none};
 use crate::hook::cpython::panics::contain;
 use crate::hook::cpython::{State, door};
+use crate::hook::state::witness::IS_WATCHING;
 
 /// The list that the interpreter calls, and our entry.
 static CALLBACKS: OnceLock<(Py<PyList>, Py<PyAny>)> = OnceLock::new();
@@ -37,7 +39,8 @@ unsafe extern "C" fn on_collection(
     };
     contain(|| {
         let is_start = phase.is_some_and(|it| it.cast::<PyString>().is_ok_and(|it| *it == "start"));
-        if let Some(thread) = threads::known(state).filter(|_| !door::is_finalizing()) {
+        let is_wanted = IS_WATCHING.load(Relaxed) && !door::is_finalizing();
+        if let Some(thread) = is_wanted.then(|| threads::known(state)).flatten() {
             thread
                 .lock(state.py)
                 .recording()
@@ -63,8 +66,11 @@ pub fn install(py: Python<'_>) {
     }
 }
 
+/// The interpreter may be half way through the list. With two entries after ours, taking ours out
+/// could have it skip one, so ours then stays and does nothing.
 pub fn remove(py: Python<'_>) {
-    if let Some(((list, _), at)) = CALLBACKS.get().zip(position(py)) {
+    let found = CALLBACKS.get().zip(position(py));
+    if let Some(((list, _), at)) = found.filter(|((list, _), at)| list.bind(py).len() <= at + 2) {
         or_none(py, list.bind(py).del_item(at));
     }
 }
