@@ -98,6 +98,11 @@ impl Explainer {
             return self.owe_io(rest.saturating_sub(preempted));
         }
         self.explained_delay += rest;
+        // That is only an upper bound, which must not grow to hide a later block's delay.
+        if has_blocked && self.explained_delay > 2 * LEAST_WORTH_ASKING_NS {
+            self.witness.take_run_delay();
+            self.explained_delay = 0;
+        }
         self.owe_io(if has_blocked { rest } else { 0 });
     }
 

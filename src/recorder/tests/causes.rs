@@ -82,3 +82,15 @@ fn the_collector_has_its_cpu_time_but_not_its_finalizers() {
         [1, 2, 3].map(|it| rig.totals(it)).map(|it| [it[Measure::GcOwn], it[Measure::GcTotal]]);
     assert_eq!(times, [[0, 7], [7, 7], [0, 0]]);
 }
+
+#[test]
+fn many_short_blocks_do_not_hide_a_later_ones_preemption() {
+    let mut rig = Rig::new(100);
+    for _ in 0..1_000 {
+        rig.call(1, 1).pass_ns(TICK / 2, 0).testimony.lock().has_blocked = true;
+        rig.exit(1, 1);
+    }
+    *rig.call(2, 2).pass(100, 0).testimony.lock() =
+        super::rig::Testimony { has_blocked: true, run_delay: 90 * TICK, ..Default::default() };
+    assert_eq!(split(&rig.exit(2, 2).totals(2), Cause::own), [(Preempted, 90), (Io, 10)]);
+}
