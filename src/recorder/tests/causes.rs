@@ -86,11 +86,12 @@ fn the_collector_has_its_cpu_time_but_not_its_finalizers() {
 #[test]
 fn many_short_blocks_do_not_hide_a_later_ones_preemption() {
     let mut rig = Rig::new(100);
+    rig.call(1, 1);
     for _ in 0..1_000 {
-        rig.call(1, 1).pass_ns(TICK / 2, 0).testimony.lock().has_blocked = true;
-        rig.exit(1, 1);
+        rig.pass_ns(TICK / 2, 0).testimony.lock().has_blocked = true;
+        rig.with(|_, _| {});
     }
-    *rig.call(2, 2).pass(100, 0).testimony.lock() =
+    *rig.exit(1, 1).call(2, 2).pass(100, 0).testimony.lock() =
         super::rig::Testimony { has_blocked: true, run_delay: 90 * TICK, ..Default::default() };
     assert_eq!(split(&rig.exit(2, 2).totals(2), Cause::own), [(Preempted, 90), (Io, 10)]);
 }
