@@ -2,6 +2,7 @@
 
 import inspect
 import queue
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -219,3 +220,31 @@ def test_daemon_threads_that_wait_while_python_finalizes_do_no_harm():
         time.sleep(0.05)
     """
     assert {python(source).stderr for _ in range(10)} == {""}
+
+
+def test_neither_a_snapshot_nor_a_signal_costs_a_wait_its_holder(recording):
+    scene = Scene(threading.Lock())
+
+    def disturb():
+        scene.is_ready.wait()
+        for _ in range(5):
+            time.sleep(LONG / 8), yrs.snapshot()
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    before = signal.signal(signal.SIGUSR1, lambda *_: None)
+    with recording(), ThreadPoolExecutor(2) as pool:
+        pool.submit(scene.hold), pool.submit(disturb), scene.want()
+    signal.signal(signal.SIGUSR1, before)
+    assert blame("Scene.want")["Scene.hold"] > 0.9
+
+
+def test_a_function_that_awaits_a_job_inside_a_lock_keeps_the_blame(recording):
+    scene = Scene(threading.Lock())
+
+    def refresh():
+        with scene.lock, ThreadPoolExecutor(1) as pool:
+            scene.is_held.set(), pool.submit(time.sleep, LONG).result()
+
+    with recording():
+        together(refresh, scene.want)
+    assert blame("Scene.want")["refresh"] > 0.9

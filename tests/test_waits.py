@@ -448,3 +448,15 @@ def test_stopping_in_the_middle_of_a_collection_skips_none_of_the_programs_callb
         gc.collect(); gc.callbacks.clear()
     """
     assert python(source).stdout == "start\nstop\n"
+
+
+@pytest.mark.skipif(not has_gil(), reason="there is no GIL")
+def test_two_hogs_that_share_a_processor_wait_for_the_gil(recording):
+    def hog():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        spin(LONG)
+
+    with recording():
+        together(hog, hog)
+    # Each waits at least while the other computes, less the first one's head start.
+    assert row("spin").gil_tsub > 0.9 * 2 * LONG

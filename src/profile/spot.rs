@@ -14,13 +14,15 @@ pub struct Spot {
     path: Box<[Arc<Function>]>,
     focus: usize,
     line: u32,
+    is_users: bool,
 }
 
 impl Spot {
     /// `line` is in the function at `focus`, or zero if it is not known.
     pub fn new(path: Box<[Arc<Function>]>, focus: usize, line: u32) -> Option<Self> {
         let hash = FxBuildHasher.hash_one((&path, focus, line));
-        (focus < path.len()).then_some(Self { hash, path, focus, line })
+        let is_users = !path.get(focus)?.is_library();
+        Some(Self { hash, path, focus, line, is_users })
     }
 
     /// Outermost first.
@@ -40,6 +42,10 @@ impl Spot {
 
     pub fn line(&self) -> Option<u32> {
         Some(self.line).filter(|&line| line != 0)
+    }
+
+    pub fn is_users(&self) -> bool {
+        self.is_users
     }
 
     pub fn without_path(&self) -> Self {

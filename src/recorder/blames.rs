@@ -1,5 +1,6 @@
 //! A strand's contention while it is being recorded, when a holder's name or tag may be yet to come.
 
+use std::collections::hash_map::Entry;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
@@ -15,23 +16,25 @@ const MOST_FRESH: usize = 256;
 /// A thread that made another wait, at the moment when it let go.
 #[derive(Debug)]
 pub struct Holder {
-    /// Another thread looks it up, if this one is not being recorded.
-    pub thread_name: Arc<OnceLock<Text>>,
+    /// Another thread looks it up, if this one is not being recorded. `None` stands for a crowd.
+    pub thread_name: Option<Arc<OnceLock<Text>>>,
     pub marks: Marks,
     pub spot: Option<Arc<Spot>>,
 }
 
 impl Holder {
     fn key(&self) -> impl Hash + Eq {
-        (Arc::as_ptr(&self.thread_name), self.marks.key(), &self.spot)
+        (self.thread_name.as_ref().map(Arc::as_ptr), self.marks.key(), &self.spot)
     }
 
     fn is_settled(&self) -> bool {
-        self.thread_name.get().is_some() && self.marks.awaited_request().is_none()
+        self.thread_name.as_ref().is_none_or(|name| name.get().is_some())
+            && self.marks.awaited_request().is_none()
     }
 
     fn party(&self) -> Party {
-        let (thread_name, tag) = (self.thread_name.get(), self.marks.effective_tag());
+        let (thread_name, tag) =
+            (self.thread_name.as_ref().and_then(|it| it.get()), self.marks.effective_tag());
         Party { thread_name: thread_name.cloned(), tag: tag.cloned(), spot: self.spot.clone() }
     }
 }
@@ -72,6 +75,21 @@ impl Blames {
                 self.settle(|_| true);
             }
         }
+    }
+
+    /// Moves time from the row that has no holder, as far as that has not been taken away.
+    pub fn find_holder(&mut self, blame: FreshBlame, tally: Tally) {
+        let Entry::Occupied(mut unblamed) =
+            self.fresh.entry(Blame { holder: None, ..blame.clone() })
+        else {
+            return;
+        };
+        let time = tally.time.min(unblamed.get().time);
+        unblamed.get_mut().time -= time;
+        if unblamed.get().time == 0 {
+            unblamed.remove();
+        }
+        self.add(blame, Tally { time, ..tally });
     }
 
     pub fn add_all(&mut self, other: Self) {

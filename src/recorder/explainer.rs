@@ -16,6 +16,8 @@ const LEAST_WORTH_ASKING_NS: u64 = 1_000_000;
 #[derive(Default)]
 pub struct Timed {
     pub parts: Vec<(FreshBlame, Tally)>,
+    /// Time that was given earlier with no holder, and has one now.
+    pub settled: Vec<(FreshBlame, Tally)>,
     /// How much of them came after the thread could have run again.
     pub late: u64,
 }
@@ -59,10 +61,16 @@ impl Explainer {
     }
 
     /// Gives `book` parts that come to no more than the wait. The rest was being preempted.
-    pub fn explain(&mut self, wait: Wait, mut book: impl FnMut(FreshBlame, Tally)) {
-        let found = wait.off_cpu() + wait.owed;
+    /// It returns any [`Timed::settled`].
+    pub fn explain(
+        &mut self,
+        wait: Wait,
+        mut book: impl FnMut(FreshBlame, Tally),
+    ) -> Vec<(FreshBlame, Tally)> {
+        let (found, mut timed) = (wait.off_cpu() + wait.owed, Timed::default());
         if wait.is_measured && (Wait::is_noticeable(found) || self.witness.has_timed()) {
-            self.find_causes(found);
+            timed = self.witness.take_timed();
+            self.find_causes(found, timed.parts, timed.late);
         }
         let mut left = wait.off_cpu();
         while let Some((blame, mut tally)) = self.owed.pop_front() {
@@ -78,10 +86,10 @@ impl Explainer {
         if wait.owed == 0 {
             self.owed.clear();
         }
+        timed.settled
     }
 
-    fn find_causes(&mut self, off_cpu: u64) {
-        let Timed { parts, late } = self.witness.take_timed();
+    fn find_causes(&mut self, off_cpu: u64, parts: Vec<(FreshBlame, Tally)>, late: u64) {
         if !self.is_watching() {
             return;
         }

@@ -20,12 +20,15 @@ impl Recorder {
         self.count_switches((self.counts_waits && Wait::is_noticeable(wait.off_cpu())).into());
         let Some(explainer) = &mut self.explainer else { return false };
         let (strand, mut split) = (&mut self.strands[self.strand], Split::default());
-        explainer.explain(wait, |blame, tally| {
+        let settled = explainer.explain(wait, |blame, tally| {
             split.waits[blame.cause as usize] += tally.time;
             if Cause::HELD.contains(&blame.cause) {
                 strand.blames.get_or_insert_default().add(blame, tally);
             }
         });
+        if let Some(blames) = &mut strand.blames {
+            settled.into_iter().for_each(|(blame, tally)| blames.find_holder(blame, tally));
+        }
         let depth = self.stack.calls.len();
         // Its end goes unreported if watching stops meanwhile.
         self.stack.collecting_at.take_if(|&mut began| began > depth || !explainer.is_watching());

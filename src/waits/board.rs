@@ -5,7 +5,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use super::seat::{Outcome, Seat, Turn};
+use super::seat::{Outcome, Seat};
+use super::turns::is_users;
 use crate::profile::{Cause, Spot};
 use crate::recorder::{Holder, Timed};
 
@@ -39,6 +40,10 @@ impl Board {
         self.unblock(seat);
         self.seats[seat].begin((cause, address), waiter, now);
         self.blocked.entry(address).or_default().push(seat);
+    }
+
+    pub fn note_lateness(&mut self, seat: SeatId, time: u64) {
+        self.seats[seat].note_lateness(time);
     }
 
     pub fn end(&mut self, seat: SeatId, outcome: Outcome, now: u64) {
@@ -76,21 +81,16 @@ impl Board {
             else {
                 continue;
             };
-            let Some((cause, mut from)) = waiter.wait.as_ref().map(|it| (it.cause, it.since))
-            else {
-                continue;
-            };
-            let mut blame = |until: u64, holder: &Arc<Holder>| {
-                if until > from {
-                    let from = std::mem::replace(&mut from, until);
-                    waiter.blame(Turn { from, until, holder: holder.clone() });
-                }
-            };
-            for turn in releaser.turns.iter().filter(|_| cause == Cause::Lock) {
-                blame(turn.from, holder);
-                blame(turn.until, &turn.holder);
+            let since =
+                waiter.wait.as_ref().filter(|it| it.cause == Cause::Lock).map(|it| it.since);
+            // The user's function keeps the blame for a job that it awaits, and for the time before its
+            // thread had work.
+            let turns = releaser.turns.after(since.unwrap_or(u64::MAX));
+            for turn in turns.filter(|turn| turn.is_users || !is_users(&holder.spot)) {
+                waiter.blame(holder, turn.from);
+                waiter.blame(&turn.holder, turn.until);
             }
-            blame(now, holder);
+            waiter.blame(holder, now);
             waiter.note_waking(now);
         }
     }

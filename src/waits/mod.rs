@@ -4,6 +4,7 @@ mod board;
 mod seat;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 pub use board::{Board, SeatId};
 pub use seat::Outcome;

@@ -1,19 +1,23 @@
 //! One thread's waits: the one that it is in, and those that its recorder has yet to take.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
+use super::turns::{Turn, Turns, is_users};
 use crate::profile::{Cause, Spot, Tally};
-use crate::recorder::{FreshBlame, Holder, Timed};
+use crate::recorder::{FreshBlame, Holder, Marks, Timed};
 
-/// Of one wait's holders, of a thread's turns, and of the parts that have not been taken.
-const MOST_KEPT: usize = 256;
-
+/// Past this many holders of one wait, the brief ones are known only by their spots.
+const MOST_NAMED: usize = 16;
+/// Past this many, they are filed before the wait is over.
+const MOST_HOLDERS: usize = 64;
+const MOST_PARTS: usize = 1024;
 /// A thread that blocks again later than this has begun another wait.
 const LONGEST_BREAK_NS: u64 = 200_000;
+/// The same, for one that has run a signal handler.
+const LONGEST_HANDLER_NS: u64 = 1_000_000_000;
 
 /// How a blocking call returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,14 +27,8 @@ pub enum Outcome {
     TimedOut(u64),
     /// The thread may go straight back to waiting for the same thing.
     Unfinished,
-}
-
-/// A stretch of a wait, and who is to blame for it.
-#[derive(Clone)]
-pub struct Turn {
-    pub from: u64,
-    pub until: u64,
-    pub holder: Arc<Holder>,
+    /// It may do so after a signal handler.
+    Interrupted,
 }
 
 pub struct OpenWait {
@@ -42,19 +40,90 @@ pub struct OpenWait {
     pub since: u64,
     /// Earlier time that is to go to the next holder.
     unblamed: u64,
+    /// How much of the time that has not been filed has been given out all the same, with no holder.
+    given: u64,
     /// When it could first have run again.
     woken_at: Option<u64>,
     /// The latest is last.
     holders: Vec<(Arc<Holder>, Tally)>,
 }
 
+impl OpenWait {
+    /// Gives the holder as it has been noted.
+    fn add(&mut self, holder: &Arc<Holder>, time: u64) -> &Arc<Holder> {
+        let so_far = || self.holders.iter().map(|(_, tally)| tally.time).sum::<u64>();
+        let is_in_crowd = self.holders.len() >= MOST_NAMED && time < so_far() / 4;
+        let is_it = |(known, _): &(Arc<Holder>, _)| match is_in_crowd {
+            true => known.thread_name.is_none() && known.spot == holder.spot,
+            false => known == holder,
+        };
+        let crowd =
+            || Holder { thread_name: None, marks: Marks::default(), spot: holder.spot.clone() };
+        match self.holders.iter().rposition(is_it) {
+            Some(at) => self.holders[at..].rotate_left(1),
+            None if is_in_crowd => self.holders.push((crowd().into(), Tally { time: 0, count: 1 })),
+            None => self.holders.push((holder.clone(), Tally { time: 0, count: 1 })),
+        }
+        let last = self.holders.len() - 1;
+        self.holders[last].1.time += time;
+        &self.holders[last].0
+    }
+
+    fn blame(&self, holder: Option<Arc<Holder>>) -> FreshBlame {
+        FreshBlame { cause: self.cause, waiter: self.waiter.clone(), holder }
+    }
+}
+
+/// What the recorder has yet to take.
+#[derive(Default)]
+struct Filed {
+    parts: IndexMap<FreshBlame, Tally, FxBuildHasher>,
+    settled: Vec<(FreshBlame, Tally)>,
+    late: u64,
+}
+
+impl Filed {
+    /// A thread may wait for ever without an event, so past a limit new parts lose their detail.
+    fn add(&mut self, mut blame: FreshBlame, tally: Tally) {
+        if self.parts.len() >= MOST_PARTS && !self.parts.contains_key(&blame) {
+            blame.waiter = None;
+            let has_room = self.parts.len() < 2 * MOST_PARTS || self.parts.contains_key(&blame);
+            blame.holder.take_if(|_| !has_room);
+        }
+        if tally.time > 0 {
+            *self.parts.entry(blame).or_default() += tally;
+        }
+    }
+
+    fn add_holders(&mut self, wait: &mut OpenWait) {
+        let holders = std::mem::take(&mut wait.holders);
+        wait.holders.extend(holders.last().map(|(last, _)| (last.clone(), Tally::default())));
+        for (holder, mut tally) in holders {
+            let (blame, time) = (wait.blame(Some(holder)), tally.time.min(wait.given));
+            (wait.given, tally.time) = (wait.given - time, tally.time - time);
+            if time > 0 && self.settled.len() < MOST_PARTS {
+                let count = if tally.time == 0 { tally.count } else { 0 };
+                self.settled.push((blame.clone(), Tally { time, count }));
+            }
+            self.add(blame, tally);
+        }
+    }
+
+    /// `unblamed` is all the time so far that has no holder, and `count` goes with it.
+    fn add_so_far(&mut self, wait: &mut OpenWait, unblamed: u64, count: u64) {
+        self.add_holders(wait);
+        let time = unblamed.saturating_sub(wait.given);
+        wait.given += time;
+        self.add(wait.blame(None), Tally { time, count });
+    }
+}
+
 #[derive(Default)]
 pub struct Seat {
     pub wait: Option<OpenWait>,
-    /// Who its latest waits for locks are blamed on, oldest first.
-    pub turns: VecDeque<Turn>,
-    parts: IndexMap<FreshBlame, Tally, FxBuildHasher>,
-    late: u64,
+    interrupted: Option<OpenWait>,
+    pub turns: Turns,
+    filed: Filed,
 }
 
 impl Seat {
@@ -65,118 +134,87 @@ impl Seat {
         waiter: impl FnOnce() -> Option<Arc<Spot>>,
         now: u64,
     ) {
-        match &mut self.wait {
-            Some(wait) if wait.cause == cause && now < wait.since + LONGEST_BREAK_NS => {
-                (wait.address, wait.since) = (Some(address), now)
-            }
-            _ => {
-                self.close();
-                let (waiter, address, holders) = (waiter(), Some(address), Vec::new());
-                let (since, unblamed, woken_at) = (now, 0, None);
-                self.wait =
-                    Some(OpenWait { cause, waiter, address, since, unblamed, woken_at, holders });
-            }
+        if self
+            .wait
+            .as_ref()
+            .is_none_or(|it| it.cause != cause || now > it.since + LONGEST_BREAK_NS)
+        {
+            self.close();
+            let waiter = waiter();
+            let is_same = |it: &mut OpenWait| {
+                (it.cause, &it.waiter) == (cause, &waiter) && now < it.since + LONGEST_HANDLER_NS
+            };
+            self.wait = self.interrupted.take_if(is_same).or_else(|| {
+                let (address, since, unblamed, given, woken_at, holders) = Default::default();
+                Some(OpenWait { cause, waiter, address, since, unblamed, given, woken_at, holders })
+            });
         }
+        self.wait.iter_mut().for_each(|wait| (wait.address, wait.since) = (Some(address), now));
     }
 
-    /// Blames the wait on the turn's holder, up to the turn's end.
-    pub fn blame(&mut self, turn: Turn) {
-        let Some(wait) = &mut self.wait else { return };
-        let time = turn.until.saturating_sub(wait.since) + std::mem::take(&mut wait.unblamed);
-        wait.since = wait.since.max(turn.until);
-        match wait.holders.iter().rposition(|(holder, _)| *holder == turn.holder) {
-            Some(at) => {
-                wait.holders[at].1.time += time;
-                wait.holders[at..].rotate_left(1);
-            }
-            None => wait.holders.push((turn.holder.clone(), Tally { time, count: 1 })),
+    /// Blames the wait, up to a moment, on a holder.
+    pub fn blame(&mut self, holder: &Arc<Holder>, until: u64) {
+        let Some(wait) = self.wait.as_mut().filter(|wait| until > wait.since) else { return };
+        let from = std::mem::replace(&mut wait.since, until);
+        let time = until - from + std::mem::take(&mut wait.unblamed);
+        let (is_lock, is_users) =
+            (wait.cause == Cause::Lock, is_users(&wait.waiter) && is_users(&holder.spot));
+        let holder = wait.add(holder, time);
+        if is_lock {
+            self.turns.add(Turn { from, until, holder: holder.clone(), is_users });
         }
-        if wait.holders.len() > MOST_KEPT {
-            self.file_holders();
+        if wait.holders.len() > MOST_HOLDERS {
+            self.filed.add_holders(wait);
         }
-        if self.wait.as_ref().is_some_and(|wait| wait.cause == Cause::Lock) {
-            self.remember(turn);
-        }
-    }
-
-    /// A long convoy's head is its oldest turn, so a short one goes first while there are such.
-    fn remember(&mut self, turn: Turn) {
-        if self.turns.len() == MOST_KEPT {
-            let length = |at: &usize| self.turns[*at].until - self.turns[*at].from;
-            let is_stale = self.turns[0].until + length(&0) * 4 < turn.from;
-            let shortest = if is_stale { None } else { (0..MOST_KEPT).min_by_key(length) };
-            self.turns.remove(shortest.unwrap_or(0));
-        }
-        self.turns.push_back(turn);
     }
 
     pub fn note_waking(&mut self, now: u64) {
         self.wait.as_mut().map(|wait| wait.woken_at.get_or_insert(now));
     }
 
+    /// So much of its wait was spent ready to run.
+    pub fn note_lateness(&mut self, time: u64) {
+        self.filed.late += time;
+    }
+
     pub fn end(&mut self, outcome: Outcome, now: u64) {
         let Some(wait) = &mut self.wait else { return };
         wait.address = None;
         wait.unblamed += now.saturating_sub(std::mem::replace(&mut wait.since, now));
-        self.late += wait.woken_at.take().map_or(0, |woken| now.saturating_sub(woken));
-        if let Outcome::TimedOut(late) = outcome {
-            wait.unblamed += wait.holders.drain(..).map(|(_, it)| it.time).sum::<u64>();
-            self.late += late;
-        }
-        if outcome != Outcome::Unfinished {
-            self.close();
+        self.filed.late += wait.woken_at.take().map_or(0, |woken| now.saturating_sub(woken));
+        match outcome {
+            Outcome::Woken => self.close(),
+            Outcome::TimedOut(late) => {
+                wait.unblamed += wait.holders.drain(..).map(|(_, it)| it.time).sum::<u64>();
+                self.filed.late += late;
+                self.close();
+            }
+            Outcome::Unfinished => {}
+            Outcome::Interrupted => {
+                self.filed.add_so_far(wait, wait.unblamed, 0);
+                self.interrupted = self.wait.take();
+            }
         }
     }
 
     /// The thread has gone on to something else.
     pub fn close(&mut self) {
+        let Some(mut wait) = self.wait.take() else { return };
+        let mut unblamed = wait.unblamed;
         // The time from the last holder's letting go until this thread runs is that one's too.
-        if let Some(wait) = &mut self.wait
-            && let Some((_, last)) = wait.holders.last_mut()
-        {
-            last.time += std::mem::take(&mut wait.unblamed);
+        if let Some((_, last)) = wait.holders.last_mut() {
+            last.time += std::mem::take(&mut unblamed);
         }
-        self.file(1);
-        self.wait = None;
-    }
-
-    /// `count` is for the time that has no holder.
-    fn file(&mut self, count: u64) {
-        self.file_holders();
-        let Some(wait) = &mut self.wait else { return };
-        let blame = FreshBlame { cause: wait.cause, waiter: wait.waiter.clone(), holder: None };
-        let time = std::mem::take(&mut wait.unblamed);
-        self.keep(blame, Tally { time, count });
-    }
-
-    fn file_holders(&mut self) {
-        let Some(wait) = &mut self.wait else { return };
-        let (cause, waiter, holders) =
-            (wait.cause, wait.waiter.clone(), std::mem::take(&mut wait.holders));
-        wait.holders.extend(holders.last().map(|(last, _)| (last.clone(), Tally::default())));
-        for (holder, tally) in holders {
-            self.keep(FreshBlame { cause, waiter: waiter.clone(), holder: Some(holder) }, tally);
-        }
-    }
-
-    /// A thread may wait for ever without an event, so past a limit new parts lose their detail.
-    fn keep(&mut self, mut blame: FreshBlame, tally: Tally) {
-        if self.parts.len() >= 4 * MOST_KEPT && !self.parts.contains_key(&blame) {
-            blame.waiter = None;
-            let has_room = self.parts.len() < 8 * MOST_KEPT || self.parts.contains_key(&blame);
-            blame.holder.take_if(|_| !has_room);
-        }
-        if tally.time > 0 {
-            *self.parts.entry(blame).or_default() += tally;
-        }
+        self.filed.add_so_far(&mut wait, unblamed, 1);
     }
 
     pub fn take(&mut self, now: u64) -> Timed {
-        if let Some(wait) = self.wait.as_mut().filter(|wait| wait.address.is_some()) {
-            wait.unblamed += now.saturating_sub(wait.since);
-            wait.since = wait.since.max(now);
+        if let Some(wait) = &mut self.wait {
+            let blocked = wait.address.map_or(0, |_| now.saturating_sub(wait.since));
+            self.filed.add_so_far(wait, wait.unblamed + blocked, 0);
         }
-        self.file(0);
-        Timed { parts: self.parts.drain(..).collect(), late: std::mem::take(&mut self.late) }
+        let Filed { parts, settled, late } = &mut self.filed;
+        let (settled, late) = (std::mem::take(settled), std::mem::take(late));
+        Timed { parts: parts.drain(..).collect(), settled, late }
     }
 }

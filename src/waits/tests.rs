@@ -3,7 +3,9 @@ use std::sync::{Arc, OnceLock};
 
 use super::{Board, Outcome, SeatId};
 use crate::profile::Cause::{self, Gil, Lock};
-use crate::recorder::Holder;
+use crate::recorder::{Holder, Timed};
+
+const CROWD: SeatId = SeatId::MAX;
 
 /// Threads go by their seats.
 struct Table(Board, Vec<Arc<Holder>>);
@@ -14,7 +16,11 @@ impl Table {
         let holder = |_| {
             let thread_name =
                 Arc::new(OnceLock::from(crate::text::Text::from(board.add_seat().to_string())));
-            Arc::new(Holder { thread_name, marks: Default::default(), spot: None })
+            Arc::new(Holder {
+                thread_name: Some(thread_name),
+                marks: Default::default(),
+                spot: None,
+            })
         };
         let holders = (0..threads).map(holder).collect();
         Self(board, holders)
@@ -37,7 +43,7 @@ impl Table {
 
     /// The time and the count for each holder.
     fn take(&mut self, seat: SeatId, now: u64) -> BTreeMap<Option<SeatId>, (u64, u64)> {
-        let seat_of = |holder| self.1.iter().position(|it| *it == holder).unwrap();
+        let seat_of = |holder| self.1.iter().position(|it| *it == holder).unwrap_or(CROWD);
         let parts = self.0.take(seat, now).parts.into_iter();
         parts.map(|(blame, it)| (blame.holder.map(seat_of), (it.time, it.count))).collect()
     }
@@ -88,9 +94,12 @@ fn the_gil_is_blamed_on_each_thread_that_ran_and_one_wait_counts_once() {
 }
 
 #[test]
-fn a_reading_gets_the_time_so_far_and_the_rest_follows() {
+fn time_that_a_reading_or_a_signal_has_cut_off_finds_its_holder_later() {
     let mut table = Table::of(2);
     assert_eq!(table.wait(1, (Lock, 1), 0).take(1, 40), [(None, (40, 0))].into());
-    table.release(0, 1, 100).end(1, Outcome::Woken, 101);
-    assert_eq!(table.take(1, 200), [(Some(0), (61, 1))].into());
+    assert_eq!(table.end(1, Outcome::Interrupted, 50).take(1, 55), [(None, (10, 0))].into());
+    table.wait(1, (Lock, 1), 60).release(0, 1, 100).end(1, Outcome::Woken, 101);
+    let Timed { parts, settled, .. } = table.0.take(1, 200);
+    let found = [parts, settled].map(|it| (it.len(), it[0].0.holder.is_some(), it[0].1.time));
+    assert_eq!(found, [(1, true, 41), (1, true, 50)]);
 }

@@ -162,16 +162,20 @@ impl Seat {
         });
     }
 
-    /// `waiter` is given the state's address, or zero. That is not freed until it returns.
+    /// The thread has been ready to run since the wait `began`, if that was earlier. `waiter` is given
+    /// the state's address, or zero. That is not freed until it returns.
     pub fn begin(
         &self,
         on: (Cause, usize),
-        now: u64,
+        began: Option<u64>,
         waiter: impl FnOnce(&mut Spots, usize) -> Option<Arc<Spot>>,
     ) {
+        let now = monotonic();
+        let began = began.unwrap_or(now);
         self.blockings_before.store(count_blockings().unwrap_or(NOT_BLOCKED), Relaxed);
         self.with_shared(|Shared { board, spots, .. }| {
-            board.begin(self.id, on, || waiter(spots, self.state.load(Relaxed)), now);
+            board.begin(self.id, on, || waiter(spots, self.state.load(Relaxed)), began);
+            board.note_lateness(self.id, now - began);
             self.has_timed.store(true, Relaxed);
         });
     }
@@ -202,7 +206,8 @@ impl Seat {
                 unnamed.push(Arc::downgrade(self));
                 Alert::Unnamed.raise();
             }
-            let holder = Arc::new(Holder { thread_name, marks, spot: spot(spots) });
+            let holder =
+                Arc::new(Holder { thread_name: Some(thread_name), marks, spot: spot(spots) });
             board.release(self.id, address, &holder, monotonic());
         });
     }

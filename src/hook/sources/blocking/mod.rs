@@ -3,6 +3,8 @@
 #[cfg(can_rebind)]
 mod binding;
 #[cfg(can_rebind)]
+mod handover;
+#[cfg(can_rebind)]
 mod wrappers;
 
 #[cfg(can_rebind)]

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use libc::{clockid_t, pthread_cond_t, pthread_mutex_t, sem_t, timespec};
 use pyo3::ffi;
 
-use crate::clock::monotonic;
+use super::handover;
 use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::panics::contain;
 use crate::hook::cpython::spots::{Spots, StillStack};
@@ -50,7 +50,7 @@ fn own_state() -> usize {
     unsafe { ffi::PyGILState_GetThisThreadState() }.addr()
 }
 
-fn begin(cause: Cause, address: usize, now: u64) {
+fn begin(cause: Cause, address: usize, began: Option<u64>) {
     let waiter = |spots: &mut Spots, state: usize| {
         // With a GIL, only locks of the interpreter's own are waited for attached, at any moment.
         let is_settled = || cfg!(Py_GIL_DISABLED) || attached_state() != state;
@@ -59,7 +59,8 @@ fn begin(cause: Cause, address: usize, now: u64) {
         // SAFETY: it is this thread's, and whoever clears it must first wait for us to return.
         spots.find(&unsafe { StillStack::at(state) })
     };
-    aside(|seat| seat.begin((cause, address), now, waiter));
+    let began = || began.or_else(|| (cause == Cause::Gil).then(handover::take)?);
+    aside(|seat| seat.begin((cause, address), began(), waiter));
 }
 
 #[inline(always)]
@@ -72,7 +73,7 @@ fn timed(
         return call();
     }
     blocked_on(address).fetch_add(1, Relaxed);
-    begin(cause, address, monotonic());
+    begin(cause, address, None);
     let result = call();
     let outcome = outcome(result);
     aside(|seat| seat.end(outcome));
@@ -90,7 +91,10 @@ fn release(address: usize, excluding: fn() -> usize) {
         spots.find(&unsafe { StillStack::at(state) })
     };
     if IS_TIMING.load(Relaxed) {
-        aside(|seat| seat.release(address, spot));
+        aside(|seat| {
+            seat.release(address, spot);
+            (address == GIL_CONDITION.load(Relaxed)).then(handover::note);
+        });
     }
 }
 
@@ -126,7 +130,7 @@ unsafe fn semaphore_wait(
         _ if result == 0 => Outcome::Woken,
         // SAFETY: the caller's promise.
         Some((clock, at)) if errno::errno().0 == libc::ETIMEDOUT => unsafe { timed_out(clock, at) },
-        _ => Outcome::Unfinished,
+        _ => Outcome::Interrupted,
     })
 }
 
@@ -249,10 +253,11 @@ wrappers! {
     // unless the machine is busy.
     #[cfg(Py_GIL_DISABLED)]
     c"sched_yield", false: fn() |call| {
+        use crate::clock::monotonic;
         const NOTICEABLE_NS: u64 = 50_000;
         let (began, result) = (monotonic(), call());
         if monotonic() - began > NOTICEABLE_NS && attached_state() != 0 && IS_TIMING.load(Relaxed) {
-            begin(Cause::Lock, NO_ADDRESS, began);
+            begin(Cause::Lock, NO_ADDRESS, Some(began));
             aside(|seat| seat.end(Outcome::Unfinished));
         }
         result
