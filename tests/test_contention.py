@@ -201,6 +201,7 @@ def test_the_report_names_the_users_functions_and_sets_idle_workers_apart(folder
         places = {f"test_contention.py:{line_of(*it)}" for it in (holder, waiter)}
         assert any(places < set(row) for row in rows)
     assert "Condition.wait" not in text and "as idle workers do" in text
+    assert {rows[2][3], rows[3][3]} == {"produce", "Scene.hold"} and "(end of" in text
 
 
 def test_daemon_threads_that_wait_while_python_finalizes_do_no_harm():

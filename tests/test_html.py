@@ -6,7 +6,7 @@ import types
 from pathlib import Path
 
 import pytest
-from helpers import in_thread, leaf, profile_of, repeat, spin, tool
+from helpers import in_thread, leaf, profile_of, repeat, spin, times_waits, tool
 
 import yappi_rs as yrs
 
@@ -163,3 +163,12 @@ def test_a_call_nested_in_another_context_has_its_total_when_its_own_is_chosen(p
         page.locator("#thread").select_option(index=chosen)
         total = first_function(page).locator("td").nth(4).inner_text()
         assert total.endswith(" ms") and float(total[:-3]) >= 150
+
+
+@times_waits
+def test_a_cause_that_was_asked_for_is_the_measure(profile, page, folder):
+    profile.export("report.html", measure="sleep")
+    page.goto(Path("report.html").absolute().as_uri())
+    expect(first_function(page)).to_contain_text("fetch")
+    page.click("#measure [value=wait]")
+    expect(first_function(page)).to_contain_text("Thread.join")

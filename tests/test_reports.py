@@ -14,7 +14,19 @@ from xml.etree import ElementTree
 
 import jsonschema
 import pytest
-from helpers import cli, execute, in_thread, leaf, profile_of, refusal, repeat, spin, tool, write
+from helpers import (
+    cli,
+    execute,
+    in_thread,
+    leaf,
+    profile_of,
+    refusal,
+    repeat,
+    spin,
+    times_waits,
+    tool,
+    write,
+)
 
 import yappi_rs as yrs
 from yappi_rs.testing import call_budget
@@ -217,7 +229,7 @@ def test_names_stay_text_in_every_output(folder):
 
     def work():
         with yrs.tag(NASTY), yrs.probe(NASTY):
-            function()
+            function(), time.sleep(0.01)
 
     profile_of(leaf).save("base.prof")
     profile = profile_of(lambda: in_thread(work, name=NASTY))
@@ -226,6 +238,7 @@ def test_names_stay_text_in_every_output(folder):
     assert loaded.tags == [NASTY] and len(loaded.func_stats(filter={"name": NASTY})) == 2
 
     views = [[], ["--tree"], ["--by", "tag"], ["--by", "function", "--top", "0"], ["--json"]]
+    views += [["--waits"], ["--waits", "--json"]]
     texts = [cli("show", "a.prof", *view).stdout for view in views]
     for ending in set(ENDINGS) - {"pstats"}:
         profile.export(f"out.{ending}")
@@ -344,3 +357,16 @@ def test_call_budget():
             repeat(6), yrs.snapshot(reset=True)
     with pytest.raises(AssertionError, match="2 times"), call_budget(time.sleep, at_most=1):
         time.sleep(0), time.sleep(0)
+
+
+@times_waits
+def test_a_cause_can_be_chosen_in_every_view(two_paths):
+    assert show("two.prof", "--waits")["threads"][0]["sleep_ttot"] >= 0.019
+    assert show("two.prof", "--by", "function", "--sort", "sleep")["functions"][0]["name"] == "db"
+    yrs.export("two.prof", "out.pb.gz")
+    top = execute(tool("go"), "tool", "pprof", "-top", "-sample_index=sleep", "out.pb.gz").stdout
+    assert re.search(r"100% +db$", top, re.MULTILINE)
+    profile_of(lambda: (repeat(9), [a() for _ in range(3)])).save("more.prof")
+    diff = cli("diff", "two.prof", "more.prof", "--measure", "sleep", "--format", "json").stdout
+    assert next(it for it in json.loads(diff)["functions"])["name"] == "db"
+    cli("diff", "two.prof", "more.prof", "--fail-on", "sleep_ttot>+20ms", status=1)

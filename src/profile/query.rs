@@ -136,9 +136,6 @@ impl Query {
                 let measure = measure.inclusive();
                 groups.sort_by_key(|group| Reverse(group.totals.get(measure, profile.clock)));
             }
-            None if matches!(self.view, View::Waits) => {
-                groups.sort_by_key(|it| Reverse(it.totals.get(Measure::WaitTotal, profile.clock)));
-            }
             None => {}
         }
         Sheet::new(profile, Rows::Groups(groups))

@@ -194,20 +194,29 @@ fn occasional<'a>(
     Measure::occasional(kind).filter(move |&(measure, _)| rows.clone().any(|row| row[measure] > 0))
 }
 
+/// As a number, it is the rank in which its column is dropped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Share {
+    Large = 1,
+    Notable = 2,
+    Slight = 4,
+}
+
 /// The causes of waiting, and the collector, in the `form` of own or of total time, where any row has
-/// them. With each, whether it is a notable share of the time of some row.
+/// them. With each, its largest share of a row's time.
 fn causes<'a>(
     form: fn(Measure) -> Measure,
     rows: impl Iterator<Item = &'a Totals> + Clone,
-) -> impl Iterator<Item = (Measure, &'static str, bool)> {
-    const NOTABLE_PERCENT: u128 = 2;
+) -> impl Iterator<Item = (Measure, &'static str, Share)> {
     Weight::parts().filter_map(move |part| {
         let get = |row: &Totals, own| row.get(form(own), Clock::Wall).unwrap_or(0);
         let exceeds = |percent| {
             let least = |row| get(row, Measure::WallOwn) * percent;
             rows.clone().any(|row| get(row, part.measure()) * 100 > least(row))
         };
-        exceeds(0).then(|| (form(part.measure()), part.name(), exceeds(NOTABLE_PERCENT)))
+        let shares = [(10, Share::Large), (2, Share::Notable), (0, Share::Slight)];
+        let (_, share) = shares.into_iter().find(|&(percent, _)| exceeds(percent))?;
+        Some((form(part.measure()), part.name(), share))
     })
 }
 

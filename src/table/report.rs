@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::waits::Waits;
 use super::{
-    ABSENT, Cell, Column, Grid, Style, TIMES, causes, count, duration, figure, occasional, plural,
-    stats, with_remainder,
+    ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, duration, figure, occasional,
+    plural, stats, with_remainder,
 };
 use crate::error::{Error, Result};
 use crate::profile::Measure;
@@ -17,7 +17,7 @@ use crate::profile::{FOLDED_CONTEXT, Function, Kinds, NONE, Profile};
 /// Together with the headings, these fill a 24-line screen.
 const SUMMARY_THREADS: usize = 5;
 const SUMMARY_FUNCTIONS: usize = 10;
-const WAITING_THREADS: usize = 10;
+const WAITING_THREADS: usize = 16;
 const LISTED_ROWS: usize = 20;
 const TREE_ROWS: usize = 60;
 /// Deeper nodes show their depth as a number instead.
@@ -141,10 +141,10 @@ impl Report<'_> {
         let mut measures = TIMES.to_vec();
         measures.extend(occasional(Kinds::THREADS, shown.clone()));
         columns.extend(measures.iter().map(|(_, heading)| Column::number(heading)));
-        for (cause, heading, is_notable) in causes(Measure::inclusive, shown) {
-            if is_notable || is_about_waits {
+        for (cause, heading, share) in causes(Measure::inclusive, shown) {
+            if share != Share::Slight || is_about_waits {
                 measures.push((cause, heading));
-                columns.push(Column::number(heading).optional(if is_notable { 1 } else { 3 }));
+                columns.push(Column::number(heading).optional(share as u8));
             }
         }
         if !is_about_waits {

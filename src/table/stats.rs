@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ABSENT, Cell, Column, Grid, Style, TIMES, count, figure, occasional};
+use super::{ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, figure, occasional};
 use crate::error::{Error, Result};
 use crate::profile::Measure;
 use crate::profile::groups::Grouping;
@@ -152,7 +152,10 @@ pub fn lines(rows: &[Located], style: Style) -> String {
     let listing = |rows: &[Located]| {
         let (profile, (function, _)) = (&rows[0].0.profile, place(&rows[0]));
         let mut times = TIMES.to_vec();
-        times.extend(occasional(Kinds::LINES, rows.iter().map(|(sheet, row)| sheet.totals(*row))));
+        let all = rows.iter().map(|(sheet, row)| sheet.totals(*row));
+        times.extend(occasional(Kinds::LINES, all.clone()));
+        let large = causes(Measure::inclusive, all).filter(|(.., share)| *share == Share::Large);
+        times.extend(large.map(|(measure, heading, _)| (measure, heading)));
         let headings =
             ["line", "hits"].into_iter().chain(times.iter().map(|(_, heading)| *heading));
         let columns = headings.map(Column::number);

@@ -1,11 +1,15 @@
 //! The parts of `yrs show --waits` that name the user's functions and lines.
 
-use super::{Cell, Column, Grid, Style, causes, count, duration, figure, plural, with_remainder};
+use super::{
+    Cell, Column, Grid, Share, Style, causes, count, duration, figure, plural, with_remainder,
+};
 use crate::profile::query::{Query, Sort};
 use crate::profile::waits::{Conflict, ranked};
 use crate::profile::{Cause, CodeFilter, Function, Measure, Party, Profile, Spot, Tally};
 
 const ROWS: usize = 10;
+/// A holder with less than one part in so many of the largest one's time is left out by default.
+const SLIGHT_FRACTION: u64 = 200;
 
 pub struct Waits<'a> {
     profile: &'a Profile,
@@ -20,6 +24,8 @@ type Row<'a> = (&'a Conflict, Tally);
 /// What a table tells parties apart by.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Place<'a> {
+    /// No wait has ended here: it was going on when the profile was read.
+    Unfinished,
     Unknown,
     /// A thread with no Python frames.
     Outside,
@@ -36,18 +42,29 @@ impl<'a> Place<'a> {
         if let Self::In(function, _) = self { Self::In(function, None) } else { self }
     }
 
+    fn is_users(self) -> bool {
+        matches!(self, Self::In(function, _) if !function.is_library())
+    }
+
     /// Its name and where it is.
     fn cells(self, [unknown, outside]: [&str; 2]) -> [Cell; 2] {
-        let Self::In(function, line) = self else {
-            return [if self == Self::Unknown { unknown } else { outside }, ""].map(Cell::from);
-        };
-        let line = line.map_or(String::new(), |line| format!(":{line}"));
-        [function.title().into(), Cell::with_path(function.short_file().to_string(), line)]
+        match self {
+            Self::Unfinished => ["(still waiting)", ""].map(Cell::from),
+            Self::Unknown => [unknown, ""].map(Cell::from),
+            Self::Outside => [outside, ""].map(Cell::from),
+            Self::In(function, line) => {
+                let line = line.map_or(String::new(), |line| format!(":{line}"));
+                [function.title(), format!("{}{line}", function.short_file())].map(Cell::from)
+            }
+        }
     }
 }
 
-fn holder<'a>((conflict, _): &Row<'a>) -> Place<'a> {
-    Place::of(conflict.holder.as_ref())
+fn holder<'a>((conflict, tally): &Row<'a>) -> Place<'a> {
+    match conflict.holder {
+        None if tally.count == 0 => Place::Unfinished,
+        _ => Place::of(conflict.holder.as_ref()),
+    }
 }
 
 fn waiter<'a>((conflict, _): &Row<'a>) -> Place<'a> {
@@ -103,13 +120,15 @@ impl<'a> Waits<'a> {
             rows.sort_by_cached_key(|(id, _)| profile.function(*id).title());
         }
         let shown = &rows[..rows.len().min(limit)];
-        let mut measures = vec![(Measure::CpuOwn, "cpu", true), (Measure::WaitOwn, "wait", true)];
+        let mut measures =
+            vec![(Measure::CpuOwn, "cpu", Share::Large), (Measure::WaitOwn, "wait", Share::Large)];
         measures.extend(causes(Measure::own, shown.iter().map(|(_, totals)| totals)));
         if measures.iter().all(|(measure, ..)| *measure != order) {
-            measures.push((order, order.name(), true));
+            measures.push((order, order.name(), Share::Large));
         }
-        let numbers = measures.iter().map(|&(measure, title, is_notable)| {
-            Column::number(title).optional(if is_notable || measure == order { 0 } else { 2 })
+        let numbers = measures.iter().map(|&(measure, title, share)| {
+            let is_needed = share == Share::Large || measure == order;
+            Column::number(title).optional(if is_needed { 0 } else { share as u8 })
         });
         let columns = [Column::text("function")].into_iter().chain(numbers);
         let cells = |(id, totals): &(_, _)| {
@@ -118,7 +137,7 @@ impl<'a> Waits<'a> {
             let cells = [function.title()].into_iter().chain(figures).map(Cell::from);
             cells.chain([Cell::with_path(function.location(), String::new())]).collect()
         };
-        let columns = columns.chain([Column::text("where").optional(1)]).collect();
+        let columns = columns.chain([Column::text("where").optional(3)]).collect();
         let table = Grid { columns, rows: shown.iter().map(cells).collect() }.render(self.style);
         let heading = self.style.heading("Who waited, with the library code that they call");
         match rows.is_empty() {
@@ -139,16 +158,28 @@ impl<'a> Waits<'a> {
         };
         let (rows, others): (Vec<Row>, Vec<Row>) =
             all.iter().map(|(conflict, tally)| (conflict, *tally)).partition(matters);
-        let groups = ranked(rows.iter().map(|row| (group_of(row), row.1)));
+        let mut groups = ranked(rows.iter().map(|row| (group_of(row), row.1)));
+        let all_groups = groups.len();
+        if self.query.top.is_none() {
+            let least = groups.first().map_or(0, |(_, tally)| tally.time / SLIGHT_FRACTION);
+            groups.retain(|(_, tally)| tally.time >= least);
+        }
+        // A join or a future is longer than the waits of the work that it waits for, which say more.
+        groups.sort_by_key(|([holder, _], _)| cause == Cause::Lock && !holder.is_users());
         let cells = |(group, tally): &(_, Tally)| {
             let rows: Vec<_> = rows.iter().copied().filter(|row| group_of(row) == *group).collect();
             let [held_at, waited_at] =
                 [holder, waiter].map(|it| main(&rows, it).unwrap_or(Place::Unknown));
             let unknown = if cause == Cause::Gil { "(unknown)" } else { "(timeout or unknown)" };
+            let threads = holding_threads(&rows);
+            let outside = match cause {
+                Cause::Lock if !threads.is_empty() => format!("(end of {threads})"),
+                _ => "(outside Python)".into(),
+            };
             let figures = [duration(tally.time.into()), count(tally.count.into())].map(Cell::from);
             (figures.into_iter())
-                .chain(held_at.cells([unknown, "(end of thread, or C code)"]))
-                .chain([holding_threads(&rows).into()])
+                .chain(held_at.cells([unknown, &outside]))
+                .chain([threads.into()])
                 .chain(waited_at.cells(["(unknown)"; 2]))
                 .collect()
         };
@@ -170,9 +201,13 @@ impl<'a> Waits<'a> {
             true => String::new(),
             false => format!("{}\n{}", self.style.heading(heading), table.render(self.style)),
         };
-        text = with_remainder(text, limit, groups.len(), "row");
+        text = with_remainder(text, table.rows.len(), all_groups, "row");
         if let time @ 1.. = others.iter().map(|(_, tally)| u128::from(tally.time)).sum() {
-            let what = if cause == Cause::Gil { "the GIL" } else { "locks, as idle workers do" };
+            let what = match cause {
+                Cause::Gil => "the GIL",
+                _ if self.query.filter.packages.is_empty() => "locks, as idle workers do",
+                _ => "locks",
+            };
             text += &format!("other code waited {} for {what}\n", duration(time));
         }
         text

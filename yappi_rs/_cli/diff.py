@@ -18,9 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--sort",
         type=common.sort_key,
-        default="ncall",
         metavar="MEASURE",
-        help="whose change comes first (default: ncall, then time)",
+        help="whose change comes first (default: any --measure, or ncall and then time)",
     )
     parser.add_argument("--top", type=common.count, metavar="N", help="rows a section; 0 for all")
     parser.add_argument(
@@ -48,7 +47,9 @@ def execute(options: argparse.Namespace) -> int:
     for name, profile in (options.base, base), (options.head, head):
         for gap in profile.gaps():
             common.notify(f"warning: {name}: {gap}")
-    diff = _core.Diff(base, head, options.only, options.mine, options.sort)
+    measure = None if options.flamegraph else options.measure
+    order = options.sort or common.sort_key(measure or "ncall")
+    diff = _core.Diff(base, head, options.only, options.mine, order)
     floor = options.noise_floor
     failures = [
         f"{rule}: {line}" for rule in options.fail_on for line in diff.failures(rule, floor)
