@@ -93,7 +93,7 @@ impl ForeignProfile {
             if !figures.is_zero() {
                 push(
                     &mut self.records,
-                    Record { link, function, nesting: nesting(level), figures },
+                    Record { link, function, nesting: nesting(level), figures: figures.into() },
                 )?;
             }
         }

@@ -117,7 +117,7 @@ impl Serialize for Record {
         let Nesting { function, edge, instance } = self.nesting;
         let levels = level_bits(function) | level_bits(edge) << 2 | level_bits(instance) << 4;
         let keys = [self.link.wrapping_add(1).into(), self.function.into(), levels];
-        to_row::<RECORD_LENGTH>(&keys, &self.figures, Kinds::PATHS).serialize(serializer)
+        to_row::<RECORD_LENGTH>(&keys, &self.figures.dense(), Kinds::PATHS).serialize(serializer)
     }
 }
 
@@ -130,7 +130,7 @@ impl<'de> Deserialize<'de> for Record {
             link: index::<D::Error>(link)?.wrapping_sub(1),
             function: index(function)?,
             nesting: Nesting { function: level(0), edge: level(2), instance: level(4) },
-            figures: from_row(&figures, Kinds::PATHS),
+            figures: from_row(&figures, Kinds::PATHS).into(),
         })
     }
 }

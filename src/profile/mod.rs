@@ -21,6 +21,7 @@ pub mod rows;
 mod select;
 mod session;
 pub mod sheet;
+mod sparse;
 pub mod spot;
 mod strand;
 #[cfg(test)]
@@ -40,6 +41,7 @@ pub use model::Profile;
 pub use owner::{Context, ContextId, ContextKind, FOLDED_CONTEXT, StrandKey, Tag};
 pub use select::{CodeFilter, Selection};
 pub use session::{Lack, Session, SessionId, Source};
+pub use sparse::SparseFigures;
 pub use spot::Spot;
 pub use strand::{Kin, Level, Line, NONE, Nesting, ORIGINS_KEPT, Record, Strand, StrandSum};
 pub use totals::Clock;

@@ -107,7 +107,7 @@ impl Profile {
                     totals: Totals::default(),
                     span: Span::of(index),
                 });
-                row.totals.add_record(&record.figures, level);
+                row.totals.add_record(&record.figures.dense(), level);
                 row.totals.absent.add(if caller == NONE { absent } else { absent_on_edges });
                 row.span.widen(self, key);
             }

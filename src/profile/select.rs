@@ -143,7 +143,11 @@ impl Profile {
                 if caller != NONE && wanted(caller) {
                     (link, nesting.edge) = (caller, record.nesting.edge);
                 }
-                (nesting != Nesting::UNCOUNTED).then_some(Record { link, nesting, ..*record })
+                (nesting != Nesting::UNCOUNTED).then_some(Record {
+                    link,
+                    nesting,
+                    ..record.clone()
+                })
             });
             let kept = Strand {
                 lacks_paths: true,

@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use super::{Contention, Figures, FunctionId, Measure};
+use super::{Contention, Figures, FunctionId, Measure, SparseFigures};
 use crate::error::Result;
 
 /// In [`Record::link`]: no parent, or no caller.
@@ -62,13 +62,13 @@ impl Nesting {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Record {
     /// In `paths` the index of the parent, which comes earlier; in `edges` the calling function.
     pub link: u32,
     pub function: FunctionId,
     pub nesting: Nesting,
-    pub figures: Figures,
+    pub figures: SparseFigures,
 }
 
 impl Record {
@@ -137,7 +137,7 @@ impl Strand {
     pub fn cap_paths(mut self, limit: usize, marker: FunctionId) -> Result<Self> {
         let mut anchors: Vec<u32> = Vec::with_capacity(self.paths.len());
         for index in 0..self.paths.len() {
-            let path = self.paths[index];
+            let path = &self.paths[index];
             if index < limit {
                 anchors.push(index as u32);
                 continue;
@@ -145,13 +145,18 @@ impl Strand {
             let link = anchors.get(path.link as usize).copied().unwrap_or(NONE);
             anchors.push(link);
             if path.function != marker {
-                self.edges.push(Record { link: self.caller_on(&path), ..path });
+                self.edges.push(Record { link: self.caller_on(path), ..path.clone() });
             }
         }
         for (path, &link) in self.paths.iter_mut().zip(&anchors).skip(limit) {
-            let mut figures = path.figures.own_times();
+            let mut figures = path.figures.dense().own_times();
             figures[Measure::Calls] = path.figures[Measure::Calls];
-            *path = Record { link, function: marker, nesting: Nesting::UNCOUNTED, figures };
+            *path = Record {
+                link,
+                function: marker,
+                nesting: Nesting::UNCOUNTED,
+                figures: figures.into(),
+            };
         }
         self.deduplicated()
     }
@@ -182,7 +187,7 @@ impl Strand {
         while let Some(&(index, link)) = queue.get(strand.paths.len()) {
             let position = strand.paths.len() as u32;
             queue.extend(children(index).map(|child| (child, position)));
-            strand.paths.push(Record { link, ..old[index as usize] });
+            strand.paths.push(Record { link, ..old[index as usize].clone() });
         }
         Ok(strand)
     }
@@ -228,10 +233,14 @@ impl StrandSum {
         let mut moved_to: Vec<u32> = Vec::with_capacity(other.paths.len());
         for path in &other.paths {
             let link = moved_to.get(path.link as usize).copied().unwrap_or(NONE);
-            moved_to.push(add_record(&mut sum.paths, &mut index.paths, Record { link, ..*path })?);
+            moved_to.push(add_record(
+                &mut sum.paths,
+                &mut index.paths,
+                Record { link, ..path.clone() },
+            )?);
         }
         for edge in &other.edges {
-            add_record(&mut sum.edges, &mut index.edges, *edge)?;
+            add_record(&mut sum.edges, &mut index.edges, edge.clone())?;
         }
         for line in &other.lines {
             let (function, number) = (line.function, line.number);

@@ -65,7 +65,7 @@ fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand
             link,
             function: functions[random.usize(..functions.len())],
             nesting: Nesting::default().map(|_| level),
-            figures: random_figures(random, Kinds::PATHS),
+            figures: random_figures(random, Kinds::PATHS).into(),
         }
     };
     let path = |index: u32| {

@@ -149,7 +149,7 @@ impl CallTree {
                 let parent = placed.get(path.link as usize).copied().unwrap_or(NONE);
                 let node = builder.child(parent, path.function);
                 let totals = &mut builder.nodes[node as usize].totals;
-                totals.add_record(&path.figures, Level::Outermost);
+                totals.add_record(&path.figures.dense(), Level::Outermost);
                 totals.absent.add(absent);
                 placed.push(node);
             }

@@ -113,7 +113,8 @@ impl Recorder {
                 OVERFLOW => Nesting::UNCOUNTED,
                 _ => enclosures.nesting(reader),
             };
-            let record = |link| Record { link, function: path.site, nesting, figures };
+            let record =
+                |link| Record { link, function: path.site, nesting, figures: figures.into() };
             match path.caller() {
                 Caller::Site(caller) => read.edges.push(record(caller)),
                 Caller::Path(parent) => {
