@@ -27,7 +27,7 @@ pub fn exercise(bytes: &[u8]) {
         10 => drop(Profile::merge([(*profile).clone(), (*profile).clone()])),
         11 => {
             let diff =
-                Diff::new(&Profile::default(), &profile, &CodeFilter::default(), Measure::Calls);
+                Diff::new(&Profile::default(), &profile, &CodeFilter::default(), Measure::Calls, false).unwrap();
             table::diff::markdown(&diff, 5);
         }
         _ => {

@@ -1,5 +1,6 @@
 import ctypes
 import importlib.metadata
+import json
 import os
 import platform
 import shutil
@@ -8,8 +9,10 @@ import sys
 import textwrap
 import threading
 import time
+from importlib.resources import files
 from pathlib import Path
 
+import jsonschema
 import pytest
 
 import yappi_rs as yrs
@@ -163,3 +166,11 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline
         time.sleep(0.02)
     return result
+
+
+def show(*arguments):
+    """The answer as JSON, after checking that the text form works too."""
+    assert cli("show", *arguments).stdout
+    document = json.loads(cli("show", *arguments, "--json").stdout)
+    jsonschema.validate(document, json.loads(files("yappi_rs").joinpath("schema.json").read_text()))
+    return document

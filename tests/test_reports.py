@@ -22,6 +22,7 @@ from helpers import (
     profile_of,
     refusal,
     repeat,
+    show,
     spin,
     times_waits,
     tool,
@@ -79,14 +80,6 @@ def busy(folder):
                 repeat(n * 100)
         asyncio.run(blocker())
     yrs.snapshot().save("busy.prof")
-
-
-def show(*arguments):
-    """The answer as JSON, after checking that the text form works too."""
-    assert cli("show", *arguments).stdout
-    document = json.loads(cli("show", *arguments, "--json").stdout)
-    jsonschema.validate(document, SCHEMA)
-    return document
 
 
 def column(rows, field="name"):

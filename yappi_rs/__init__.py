@@ -24,9 +24,9 @@ except ModuleNotFoundError as error:
 
 from ._contention import Contention, Party
 from ._core import CrossSessionError, FormatError, YappiError, probe, tag
-from ._diff import Change, Diff, diff
+from ._diff import Change, Diff, TagChange, diff
 from ._probes import get_include
-from ._profile import CallTree, Profile, Session, export, load, merge
+from ._profile import CallTree, Profile, Session, SlowBlock, export, load, merge
 from ._reading import (
     capture,
     get_func_stats,
@@ -36,6 +36,7 @@ from ._reading import (
     snapshot,
 )
 from ._support import ProfilerWarning
+from ._tags import TagStat, TagStats
 from ._yappi import recipes as _recipes
 from ._yappi import rows as _rows
 from ._yappi import stats as _stats
@@ -114,6 +115,10 @@ __all__ = [
     "Profile",
     "ProfilerWarning",
     "Session",
+    "SlowBlock",
+    "TagChange",
+    "TagStat",
+    "TagStats",
     "YChildFuncStat",
     "YChildFuncStats",
     "YFuncStat",

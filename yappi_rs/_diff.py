@@ -27,6 +27,16 @@ class Change(NamedTuple):
     change: dict[str, Any]
 
 
+class TagChange(NamedTuple):
+    """One tag, in the same way."""
+
+    tag: int | str
+    status: str
+    base: dict[str, Any]
+    head: dict[str, Any]
+    change: dict[str, Any]
+
+
 class Diff:
     """Made by `diff()`. Iterates over `functions`."""
 
@@ -34,12 +44,12 @@ class Diff:
         self._data = _data
 
     @functools.cached_property
-    def _changes(self) -> dict[str, list[Change]]:
+    def _changes(self) -> dict[str, list[Any]]:
         import json
 
         document = json.loads(self.render("json"))
-        kinds = "functions", "instances", "lines"
-        return {kind: [Change(**row) for row in document[kind]] for kind in kinds}
+        kinds = {"functions": Change, "instances": Change, "lines": Change, "tags": TagChange}
+        return {kind: [make(**row) for row in document[kind]] for kind, make in kinds.items()}
 
     @property
     def functions(self) -> list[Change]:
@@ -54,6 +64,10 @@ class Diff:
     def lines(self) -> list[Change]:
         return self._changes["lines"]
 
+    @property
+    def tags(self) -> list[TagChange]:
+        return self._changes["tags"]
+
     def __iter__(self) -> Iterator[Change]:
         return iter(self.functions)
 
@@ -65,7 +79,7 @@ class Diff:
         emit(out, lambda style: self._data.render("text", limit or 0, style))
 
     def failures(self, rule: str, noise_floor: str = DEFAULT_NOISE_FLOOR) -> list[str]:
-        """A line for each function that breaks a rule such as `"ncall>+10%"`."""
+        """A line for each function, or tag, that breaks a rule such as `"ncall>+10%"`."""
         return self._data.failures(rule, noise_floor)
 
     def save_flamegraph(self, path: StrPath, *, measure: str = "wall") -> None:
@@ -80,7 +94,13 @@ def diff(
     only: str | Iterable[str] = (),
     mine: bool = False,
     sort: str = "ncall",
+    by: str = "function",
 ) -> Diff:
-    """Compare profiles, files or directories, matching functions by module and qualified name."""
+    """Compare profiles, files or directories, matching functions by module and qualified name.
+
+    With `by="tag"`, the tables and `failures()` are about tags.
+    """
+    if by not in ("function", "tag"):
+        raise _core.YappiError(f"by must be 'function' or 'tag', not {by!r}")
     packages = [only] if isinstance(only, str) else list(only)
-    return Diff(_core.Diff(merge(base)._data, merge(head)._data, packages, mine, sort))
+    return Diff(_core.Diff(merge(base)._data, merge(head)._data, packages, mine, sort, by == "tag"))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from . import _contention, _core
 from ._output import StrPath, Writable, emit
+from ._tags import TagStats
 from ._yappi.rows import YFuncStat
 from ._yappi.stats import (
     Filter,
@@ -33,6 +34,15 @@ class Session(NamedTuple):
     argv: tuple[str, ...]
     python_version: str
     start_time: float
+
+
+class SlowBlock(NamedTuple):
+    """One of a tag's slowest blocks or requests. `start_time` is as `time.time()` would give it."""
+
+    tag: int | str
+    elapsed: float
+    start_time: float
+    profile: Profile
 
 
 def question(view: str, **details: object) -> dict[str, object]:
@@ -157,6 +167,15 @@ class Profile:
     ) -> YThreadStats:
         """A row for each thread, or each greenlet under that backend."""
         return self._stats(YThreadStats(), tag=tag, session_id=session_id)
+
+    def tag_stats(self, *, ctx_id: int | None = None, session_id: str | None = None) -> TagStats:
+        """A row for each tag, with the count and the percentiles of its blocks or requests."""
+        return self._stats(TagStats(), ctx_id=ctx_id, session_id=session_id)
+
+    def slowest(self, tag: int | str | None = None) -> list[SlowBlock]:
+        """The blocks that `start(keep_slowest=N)` has kept, slowest first."""
+        rows = select(self._data, merge_filters(None, tag=tag)).slowest()
+        return [SlowBlock(tag, elapsed, began, Profile(data)) for tag, elapsed, began, data in rows]
 
     def line_stats(
         self,

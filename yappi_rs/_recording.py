@@ -6,6 +6,12 @@ from typing import Any
 from . import _core, _targets
 
 
+def count(name: str, value: object) -> int:
+    if not isinstance(value, int) or not 0 <= value <= 2**30:
+        raise _core.YappiError(f"{name} must be an int from 0 to 2**30, not {value!r}")
+    return value
+
+
 def request(
     builtins: bool = False,
     profile_threads: bool = True,
@@ -14,6 +20,7 @@ def request(
     hook: str = "auto",
     probes_only: bool = False,
     waits: bool = True,
+    keep_slowest: int = 0,
     instances: Mapping[str, type | tuple[type, ...]] | None = None,
     instance_label: Callable[[Any], str] | None = None,
     lines: Iterable[object] | None = None,
@@ -23,9 +30,6 @@ def request(
     """Checks the arguments of `start()`, and puts them as the core takes them."""
     if instance_label is not None and not (instances and callable(instance_label)):
         raise _core.YappiError("instance_label must be callable, and needs instances")
-    for name, limit in ("max_paths", max_paths), ("max_finished_threads", max_finished_threads):
-        if not isinstance(limit, int) or not 0 <= limit <= 2**30:
-            raise _core.YappiError(f"{name} must be an int from 0 to 2**30, not {limit!r}")
     return {
         "builtins": bool(builtins),
         "profile_threads": bool(profile_threads),
@@ -33,11 +37,12 @@ def request(
         "hook": hook,
         "probes_only": bool(probes_only),
         "waits": bool(waits),
+        "keep_slowest": count("keep_slowest", keep_slowest),
         "lines": [] if lines is None else _targets.code_objects(lines),
         "instances": [] if instances is None else _targets.instance_rules(instances),
         "instance_label": instance_label,
-        "max_paths": max_paths,
-        "max_finished_threads": max_finished_threads,
+        "max_paths": count("max_paths", max_paths),
+        "max_finished_threads": count("max_finished_threads", max_finished_threads),
     }
 
 

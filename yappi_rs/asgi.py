@@ -13,7 +13,8 @@ class ProfileMiddleware:
 
     `tag(scope)` names requests that have no route template. `on_profile(profile, scope)` gets each
     request's own profile. Past `max_tags`, new tags become `<other>`. With `start`, recording
-    begins at the first request unless it is already on.
+    begins at the first request unless it is already on. `keep_slowest` keeps the profiles of so
+    many of each route's slowest requests.
     """
 
     def __init__(
@@ -24,9 +25,10 @@ class ProfileMiddleware:
         on_profile: _requests.ProfileCallback | None = None,
         max_tags: int = _requests.DEFAULT_MAX_TAGS,
         start: bool = True,
+        keep_slowest: int = 0,
     ) -> None:
         self.app = app
-        self._tagger = _requests.Tagger(tag, on_profile, max_tags, start)
+        self._tagger = _requests.Tagger(tag, on_profile, max_tags, start, keep_slowest)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         request = self._tagger.begin(scope) if scope["type"] in ("http", "websocket") else None

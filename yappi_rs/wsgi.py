@@ -24,9 +24,10 @@ class ProfileMiddleware:
         on_profile: _requests.ProfileCallback | None = None,
         max_tags: int = _requests.DEFAULT_MAX_TAGS,
         start: bool = True,
+        keep_slowest: int = 0,
     ) -> None:
         self.app = app
-        self._tagger = _requests.Tagger(tag, on_profile, max_tags, start)
+        self._tagger = _requests.Tagger(tag, on_profile, max_tags, start, keep_slowest)
 
     def __call__(self, environ: Any, start_response: Any) -> Iterable[bytes]:
         request = self._tagger.begin(environ)

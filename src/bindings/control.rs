@@ -87,6 +87,7 @@ pub fn options(request: &Bound<'_, PyDict>) -> PyResult<Options> {
         builtins: flag("builtins")? && !flag("probes_only")?,
         probes_only: flag("probes_only")?,
         skips_causes: !flag("waits")?,
+        keep_slowest: entry(request, "keep_slowest")?,
         lines,
         instances: InstanceRules(rules.collect()),
         limits: Limits {

@@ -26,10 +26,11 @@ impl Diff {
         only: Vec<String>,
         mine: bool,
         sort: &str,
+        is_by_tag: bool,
     ) -> PyResult<Self> {
         let filter = CodeFilter { packages: only, mine };
         filter.check(&[&base.0, &head.0])?;
-        let diff = diff::Diff::new(&base.0, &head.0, &filter, sort.parse()?);
+        let diff = diff::Diff::new(&base.0, &head.0, &filter, sort.parse()?, is_by_tag)?;
         Ok(Self { diff, base, head })
     }
 

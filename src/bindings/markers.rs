@@ -11,14 +11,15 @@ use rustc_hash::FxHashMap;
 
 use super::convert::usage;
 use super::profile::Profile;
-use crate::hook::control::captures::{self, Purpose};
+use crate::hook::control::blocks;
+use crate::hook::control::captures::{Opened, Purpose};
 use crate::hook::control::marks::{self, Change};
 use crate::hook::cpython::{door, objects};
 use crate::hook::engine;
 use crate::hook::sources::probes;
 use crate::ledger::Share;
 use crate::profile::{Clock, Tag};
-use crate::recorder::{self, Entry};
+use crate::recorder::Entry;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<TagBlock>()?;
@@ -38,20 +39,31 @@ type Ignored<'a, 'py> = &'a Bound<'py, PyAny>;
 struct TagBlock {
     tag: Tag,
     /// The generators that are inside it, by frame. Python may close one from anywhere.
-    generators: Mutex<FxHashMap<usize, Arc<AtomicBool>>>,
+    generators: Mutex<FxHashMap<usize, Flag>>,
+    /// By id, each with the flag of the generator that it is for.
+    captures: Mutex<FxHashMap<u64, (Opened, Option<Flag>)>>,
 }
+
+type Flag = Arc<AtomicBool>;
 
 #[pymethods]
 impl TagBlock {
     #[new]
     fn new(tag: Tag) -> Self {
-        Self { tag, generators: Mutex::default() }
+        Self { tag, generators: Mutex::default(), captures: Mutex::default() }
     }
 
     fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
         let flag = |frame| self.generators.lock().entry(frame).or_default().clone();
-        let change = Change::Tag(self.tag.clone(), marks::resumable_frame(py).map(flag));
-        marks::enter(py, address(self), change)
+        let (is_abandoned, began) = (marks::resumable_frame(py).map(flag), blocks::beginning());
+        let opened = began.map_or(Ok(None), |_| Opened::for_tag(py, &self.tag))?;
+        let capture = opened.as_ref().map(|it| it.capture.clone());
+        opened.map(|it| self.captures.lock().insert(it.capture.id, (it, is_abandoned.clone())));
+        marks::enter(
+            py,
+            address(self),
+            Change::Tag { tag: self.tag.clone(), is_abandoned, capture, began },
+        )
     }
 
     #[pyo3(signature = (_kind, _error, _traceback, /))]
@@ -63,8 +75,19 @@ impl TagBlock {
         _traceback: Ignored,
     ) -> PyResult<()> {
         let flag = marks::resumable_frame(py).and_then(|it| self.generators.lock().remove(&it));
-        if !marks::leave(py, address(self))? {
-            flag.inspect(|flag| marks::abandon(py, flag));
+        let Some(entered) = marks::leave(py, address(self))? else {
+            let Some(flag) = flag else { return Ok(()) };
+            marks::abandon(py, &flag);
+            let is_its = |_: &u64, (_, of): &mut (_, Option<Flag>)| {
+                of.as_ref().is_some_and(|it| Arc::ptr_eq(it, &flag))
+            };
+            // They close as they are dropped, which must wait until the lock is free.
+            let _abandoned: Vec<_> = self.captures.lock().extract_if(is_its).collect();
+            return Ok(());
+        };
+        if let Change::Tag { capture: Some(capture), .. } = &entered.change {
+            let opened = self.captures.lock().remove(&capture.id);
+            opened.map(|(it, _)| it.close(py)).transpose()?;
         }
         Ok(())
     }
@@ -83,8 +106,7 @@ fn leave_marks_if_pool_worker(py: Python<'_>) -> PyResult<()> {
 /// A capture. Work belongs to it between `enter` and `leave`.
 #[pyclass(frozen, module = "yappi_rs._core")]
 struct Capture {
-    capture: Arc<recorder::Capture>,
-    purpose: Purpose,
+    opened: Opened,
     outcome: Mutex<Outcome>,
 }
 
@@ -96,16 +118,7 @@ enum Outcome {
 impl Capture {
     fn open(py: Python<'_>, purpose: Purpose) -> PyResult<Self> {
         let outcome = Mutex::new(Outcome::Unassembled(Share::default(), Clock::default()));
-        captures::open(py, purpose).map(|capture| Self { capture, purpose, outcome })
-    }
-}
-
-/// A signal handler's exception can come between opening and the `try` that would close it.
-impl Drop for Capture {
-    fn drop(&mut self) {
-        if self.capture.is_open() {
-            door::when_freed(|py| captures::close(py, &self.capture, self.purpose).map(drop));
-        }
+        Opened::new(py, purpose).map(|opened| Self { opened, outcome })
     }
 }
 
@@ -117,12 +130,13 @@ impl Capture {
     }
 
     #[staticmethod]
-    fn for_request(py: Python<'_>, wants_profile: bool) -> PyResult<Self> {
-        Self::open(py, Purpose::Request { wants_profile })
+    fn for_request(py: Python<'_>, wants_profile: bool, keep_slowest: u32) -> PyResult<Self> {
+        Self::open(py, Purpose::Request { wants_profile, keep_slowest })
     }
 
     fn enter(&self, py: Python<'_>) -> PyResult<()> {
-        let (capture, is_request) = (self.capture.clone(), self.purpose != Purpose::Block);
+        let (capture, is_request) =
+            (self.opened.capture.clone(), self.opened.purpose != Purpose::Block);
         marks::enter(py, address(self), Change::Capture { capture, is_request })
     }
 
@@ -131,11 +145,11 @@ impl Capture {
     }
 
     fn set_tag(&self, tag: Tag) {
-        self.capture.set_pending_tag(tag);
+        self.opened.capture.set_pending_tag(tag);
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        let share = captures::close(py, &self.capture, self.purpose)?;
+        let share = self.opened.close(py)?;
         *self.outcome.lock() = Outcome::Unassembled(share, engine().settings().clock);
         Ok(())
     }

@@ -14,17 +14,23 @@ use crate::format;
 use crate::profile::Measure;
 use crate::profile::diff::parse_duration;
 use crate::profile::query::{Query, Sort, View};
-use crate::profile::sheet::{PartyFields, party_fields};
+use crate::profile::sheet::{PartyFields, Value, party_fields};
 use crate::profile::totals::seconds;
 use crate::profile::tree::Weight;
 use crate::profile::waits::Conflict;
-use crate::profile::{self, Clock, CodeFilter, ContextId, Kinds, Selection, SessionId, Tag, Tally};
+use crate::profile::{
+    self, Clock, CodeFilter, ContextId, Kinds, Selection, SessionId, Slow, Tag, Tally,
+};
 use crate::table::{Style, report};
 use crate::text::Text;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    let kinds =
-        [("function", Kinds::FUNCTIONS), ("thread", Kinds::THREADS), ("line", Kinds::LINES)];
+    let kinds = [
+        ("function", Kinds::FUNCTIONS),
+        ("thread", Kinds::THREADS),
+        ("line", Kinds::LINES),
+        ("tag", Kinds::TAGS),
+    ];
     let names = |rows| Measure::shown_on(rows).map(Measure::name).collect::<Vec<_>>();
     module.add("MEASURES", BTreeMap::from(kinds.map(|(kind, rows)| (kind, names(rows)))))?;
     module.add("WEIGHTS", Weight::all().map(Weight::name).collect::<Vec<_>>())?;
@@ -65,6 +71,9 @@ fn query(question: &Bound<'_, PyDict>) -> PyResult<Query> {
         "line" => View::Lines,
         "tree" => View::Tree,
         "waits" => View::Waits,
+        "slowest" => {
+            View::Slowest(argument.parse().ok().filter(|&it| it > 0).unwrap_or(usize::MAX))
+        }
         "callers" => View::Callers(argument),
         "callees" => View::Callees(argument),
         "blocking" => View::Blocking(parse_duration(&argument)?),
@@ -159,6 +168,21 @@ impl Profile {
         Ok(self.0.contention(cause).into_iter().map(row).collect())
     }
 
+    /// For each block: tag, elapsed time, start time and profile.
+    fn slowest(&self) -> PyResult<Vec<(Value, f64, f64, Self)>> {
+        let row = |(tag, it): (&Tag, Slow)| {
+            let profile =
+                profile::Profile { clock: self.0.clock, ..format::from_bytes(&it.profile)? };
+            Ok((
+                tag.into(),
+                seconds(it.elapsed.into()),
+                seconds(it.began_ns.into()),
+                profile.into(),
+            ))
+        };
+        self.0.slowest().into_iter().map(row).collect()
+    }
+
     /// For each session: id, source, host, pid, argv, Python version and start time.
     fn sessions<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyTuple>>> {
         let fields = |it: &profile::Session| {
@@ -169,7 +193,7 @@ impl Profile {
         self.0.sessions.iter().map(fields).collect()
     }
 
-    #[pyo3(signature = (*, session_id=None, ctx_id=None, ctx_name=None, thread=None, tags=Vec::new()))]
+    #[pyo3(signature = (*, session_id=None, ctx_id=None, ctx_name=None, thread=None, tags=Vec::new(), tag_glob=None))]
     fn select(
         &self,
         session_id: Option<Text>,
@@ -177,15 +201,22 @@ impl Profile {
         ctx_name: Option<Text>,
         thread: Option<Text>,
         tags: Vec<Tag>,
+        tag_glob: Option<Text>,
     ) -> PyResult<Self> {
         let parse = |id: Text| {
             let parsed = u128::from_str_radix(&id.to_unicode(), 16).map(SessionId);
             parsed.map_err(|_| usage(format!("{id:?} is not a session id")))
         };
-        let (session, thread_glob) =
-            (session_id.map(parse).transpose()?, thread.map(|glob| glob.to_unicode().into()));
-        let selection =
-            Selection { session, context: ctx_id, context_name: ctx_name, thread_glob, tags };
+        let session = session_id.map(parse).transpose()?;
+        let [thread_glob, tag_glob] = [thread, tag_glob].map(|it| Some(it?.to_unicode().into()));
+        let selection = Selection {
+            session,
+            context: ctx_id,
+            context_name: ctx_name,
+            thread_glob,
+            tags,
+            tag_glob,
+        };
         Ok(if selection.is_everything() { self.clone() } else { self.0.select(&selection)?.into() })
     }
 

@@ -9,6 +9,7 @@ use pyo3::types::{PyDict, PyString};
 use super::convert::usage;
 use super::profile::Profile;
 use crate::hook::cpython::{door, objects};
+use crate::profile::groups::GroupKey;
 use crate::profile::sheet::{self, Rows, Value};
 use crate::profile::tree;
 use crate::table::{Style, stats};
@@ -43,6 +44,9 @@ impl Sheet {
             "instance" => Rows::Instances(profile.instance_rows()),
             "line" => Rows::Lines(profile.line_rows()),
             "path" => Rows::Paths(profile.call_tree()?.nodes),
+            "block" => Rows::Groups(
+                profile.tag_rows().into_iter().filter(|it| it.key != GroupKey::Tag(None)).collect(),
+            ),
             grouping => Rows::Groups(profile.groups_by_total(grouping.parse()?)),
         };
         Ok(sheet::Sheet::new(profile, rows).into())
@@ -62,6 +66,7 @@ impl Sheet {
         match self.0.rows {
             Rows::Functions(_) => "function",
             Rows::Instances(_) => "instance",
+            _ if self.0.is_of_tags() => "block",
             Rows::Groups(_) => "thread",
             Rows::Lines(_) => "line",
             Rows::Paths(_) => "path",

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use serde_json::{Map, Value as Json, json};
 
 use crate::error::Result;
+use crate::format::from_bytes;
 use crate::profile::Measure;
 use crate::profile::diff::{Change, Diff};
 use crate::profile::groups::Grouping;
 use crate::profile::query::{Query, View};
 use crate::profile::sheet::{Rows, Sheet, Value, party_fields};
 use crate::profile::totals::seconds;
-use crate::profile::{Kinds, NONE, Party, Profile};
+use crate::profile::{Kinds, NONE, Party, Profile, Slow, Tag};
 
 const VERSION: u32 = 1;
 
@@ -160,6 +161,19 @@ pub fn write_answer(profile: &Arc<Profile>, query: &Query, out: &mut dyn Write) 
             document.sheet("functions", &query.functions(profile)?, limit)?;
             document.list("contention", contention(profile).take(limit))?;
         }
+        View::Slowest(most) => {
+            let each = |(tag, slow): (&Tag, Slow)| {
+                let own = Arc::new(from_bytes(&slow.profile)?);
+                Ok(json!({
+                    "tag": value(tag.into()),
+                    "elapsed": seconds(slow.elapsed.into()),
+                    "start_time": seconds(slow.began_ns.into()),
+                    "paths": objects(&query.tree(&own)?).take(limit).collect::<Vec<_>>(),
+                }))
+            };
+            let rows = profile.slowest().into_iter().take(*most).map(each);
+            document.list("slowest", rows.collect::<Result<Vec<_>>>()?)?;
+        }
         View::Instances => document.sheet("instances", &query.instances(profile), limit)?,
         View::Lines => document.sheet("lines", &query.lines(profile), usize::MAX)?,
         View::Tree => document.sheet("paths", &query.tree(profile)?, limit)?,
@@ -194,8 +208,15 @@ pub fn change(diff: &Diff, change: &Change) -> Json {
                 |value| if measure.is_count() { integer(value) } else { json!(value as f64 / 1e9) };
             (measure.name().to_owned(), value.map_or(Json::Null, json))
         };
-        Measure::shown_on(Kinds::FUNCTIONS).map(figure).collect()
+        Measure::shown_on(if change.tag.is_some() { Kinds::TAGS } else { Kinds::FUNCTIONS })
+            .map(figure)
+            .collect()
     };
+    let (base, head, difference) =
+        (side(|base, _| base), side(|_, head| head), side(|base, head| head - base));
+    if let Some(tag) = &change.tag {
+        return json!({"tag": value(tag.into()), "status": change.status(), "base": base, "head": head, "change": difference});
+    }
     let function = &change.function;
     json!({
         "name": function.name().to_unicode(),
@@ -206,17 +227,20 @@ pub fn change(diff: &Diff, change: &Change) -> Json {
         "instance": function.instance.as_ref().map(|label| label.to_unicode()),
         "source": change.line.as_ref().map(|(_, text)| text.to_unicode()),
         "status": change.status(),
-        "base": side(|base, _| base),
-        "head": side(|_, head| head),
-        "change": side(|base, head| head - base),
+        "base": base,
+        "head": head,
+        "change": difference,
     })
 }
 
 pub fn write_diff(diff: &Diff, limit: usize, out: &mut dyn Write) -> Result<()> {
     let mut document = Document::begin(out, "diff", diff.clock.name())?;
-    for (key, changes) in
-        [("functions", &diff.functions), ("instances", &diff.instances), ("lines", &diff.lines)]
-    {
+    for (key, changes) in [
+        ("functions", &diff.functions),
+        ("instances", &diff.instances),
+        ("lines", &diff.lines),
+        ("tags", &diff.tags),
+    ] {
         document.list(key, changes.iter().take(limit).map(|it| change(diff, it)))?;
     }
     document.end()

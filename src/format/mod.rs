@@ -2,6 +2,7 @@
 
 mod atomic;
 mod contention;
+mod durations;
 mod file;
 mod foreign;
 mod inputs;

@@ -14,8 +14,8 @@ use super::contention::{self, LoadedParties, Parties, StoredParties};
 use super::values::{Numbers, bounded, entry, from_row, to_row};
 use crate::error::{Error, Result};
 use crate::profile::{
-    Clock, Context, Function, FunctionKind, Gap, Kinds, Line, NONE, Profile, Record, Session,
-    Strand, StrandKey, Tag, Windows,
+    Clock, Context, Function, FunctionId, FunctionKind, Gap, Histogram, Kinds, Line, NONE, Profile,
+    Record, Session, Slow, Strand, StrandKey, Tag, Windows,
 };
 use crate::text::Text;
 
@@ -83,6 +83,12 @@ struct StoredStrand<'a> {
     more: Option<Numbers<{ THREAD_COLUMNS - 3 }>>,
     #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
     contention: Vec<contention::Row>,
+    #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
+    durations: Vec<(FunctionId, Histogram)>,
+    #[serde(default, skip_serializing_if = "Histogram::is_empty")]
+    block_durations: Histogram,
+    #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
+    slowest: Vec<Slow>,
 }
 
 fn owned<'de, 'a, D: serde::Deserializer<'de>, T: Deserialize<'de> + Clone>(
@@ -111,6 +117,9 @@ impl<'a> StoredStrand<'a> {
             lines,
             more: more.iter().any(|&figure| figure != 0).then_some(Numbers(more)),
             contention: Vec::new(),
+            durations: strand.durations.clone().into_iter().collect(),
+            block_durations: strand.block_durations.clone(),
+            slowest: strand.slowest.iter().cloned().collect(),
         }
     }
 
@@ -120,23 +129,27 @@ impl<'a> StoredStrand<'a> {
         let (paths, edges) = (self.paths.into_owned(), self.edges.into_owned());
         let more = self.more.map_or([0; _], |more| more.0);
         let figures = from_row(&[&[wall, cpu, switches], &more[..]].concat(), Kinds::THREADS);
-        Strand {
+        let mut strand = Strand {
             figures,
             origins,
             lacks_paths,
             paths,
             edges,
             lines,
-            contention: Default::default(),
-        }
+            durations: self.durations.into_iter().collect(),
+            block_durations: self.block_durations,
+            ..Strand::default()
+        };
+        strand.slowest.add(self.slowest);
+        strand
     }
 }
 
 type StoredKey = (u32, Option<u32>, Option<u32>);
 
-/// A strand in as few bytes as possible, for keeping in memory. Its contention is left out.
+/// A strand in few bytes, for keeping in memory. Its contention is left out.
 pub fn pack_strand(strand: &Strand) -> Result<Box<[u8]>> {
-    let packed = rmp_serde::to_vec(&StoredStrand::new(StoredKey::default(), strand));
+    let packed = rmp_serde::to_vec_named(&StoredStrand::new(StoredKey::default(), strand));
     Ok(packed.map_err(Error::damaged)?.as_slice().into())
 }
 
@@ -343,7 +356,9 @@ fn validate(profile: &Profile) -> Result<()> {
         }
         let callees = strand.paths.iter().chain(&strand.edges).map(|record| record.function);
         let callers = strand.edges.iter().map(|edge| edge.link).filter(|&link| link != NONE);
-        for function in callees.chain(callers).chain(strand.lines.iter().map(|l| l.function)) {
+        let others =
+            strand.lines.iter().map(|it| it.function).chain(strand.durations.keys().copied());
+        for function in callees.chain(callers).chain(others) {
             entry(&profile.functions, function, "function")?;
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::account::{Account, Terms, UserId};
 use super::archive::Size;
 use super::catalog::{Catalog, OwnedStrand};
+use super::contenders::Contenders;
 use super::shares::{Shares, Unassembled};
 use crate::clock::Stamp;
 use crate::error::Result;
@@ -23,6 +24,7 @@ pub struct Ledger {
     accounts: Vec<Account>,
     budgets: Budgets,
     most_paths: usize,
+    pub contenders: Contenders,
 }
 
 impl Ledger {
@@ -36,6 +38,7 @@ impl Ledger {
             accounts,
             budgets,
             most_paths: 0,
+            contenders: Contenders::default(),
         }
     }
 
@@ -89,6 +92,7 @@ impl Ledger {
 
     /// Opens the user's account, or continues it. Any earlier lease must have been retired.
     pub fn open(&mut self, terms: Terms) {
+        self.contenders = Contenders::default();
         if self.account(terms.user).is_none() {
             self.accounts.push(Account::new(terms.user, self.session.clone()));
         }
@@ -229,6 +233,9 @@ impl Ledger {
         how: Reading,
         from_recorders: Vec<OwnedStrand>,
     ) -> Result<Profile> {
+        if matches!(how, Reading::Take | Reading::TakeAfterStop) {
+            self.contenders = Contenders::default();
+        }
         let catalog = self.catalog.clone();
         let Some(account) = self.account_mut(user) else { return Ok(Profile::default()) };
         let mut work = match how {

@@ -4,6 +4,7 @@ mod account;
 mod archive;
 mod books;
 mod catalog;
+mod contenders;
 mod functions;
 mod shares;
 

@@ -38,6 +38,11 @@ pub struct Share {
 }
 
 impl Share {
+    pub fn of(profile: Profile) -> Result<Self> {
+        let mut sum = Box::<Merger>::default();
+        sum.add(profile).map(|()| Self { earlier: Some(sum), last: None })
+    }
+
     pub fn into_profile(self, clock: Clock) -> Result<Profile> {
         let last = self.last.map(Unassembled::assemble).transpose()?.unwrap_or_default();
         let profile = match self.earlier {

@@ -5,8 +5,12 @@ use std::str::FromStr;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::groups::GroupKey;
+use super::histogram::LEAST_LONG_NS;
 use super::totals::Totals;
-use super::{Clock, CodeFilter, Function, FunctionId, FunctionKind, Measure, MeasureSet, Profile};
+use super::{
+    Clock, CodeFilter, Function, FunctionId, FunctionKind, Kinds, Measure, MeasureSet, Profile, Tag,
+};
 use crate::error::{Error, Result};
 use crate::text::Text;
 
@@ -50,6 +54,8 @@ pub struct Change {
     pub function: Function,
     /// For a source line: its number and text.
     pub line: Option<(u32, Text)>,
+    /// For a tag, whose `function` has only its name.
+    pub tag: Option<Tag>,
     pub base: Option<Totals>,
     pub head: Option<Totals>,
 }
@@ -71,6 +77,9 @@ impl Change {
     }
 
     pub fn location(&self) -> String {
+        if self.tag.is_some() {
+            return "tag".into();
+        }
         let line = self.line.as_ref().map_or(self.function.line, |(number, _)| *number);
         Function { line, ..self.function.clone() }.location()
     }
@@ -83,6 +92,9 @@ pub struct Diff {
     pub functions: Vec<Change>,
     pub instances: Vec<Change>,
     pub lines: Vec<Change>,
+    pub tags: Vec<Change>,
+    /// Whether the tables and the gates are about tags.
+    pub is_by_tag: bool,
     absent: MeasureSet,
 }
 
@@ -95,7 +107,8 @@ fn add<K: std::hash::Hash + Eq>(
     (function, line): (Function, Option<(u32, Text)>),
     totals: &Totals,
 ) {
-    let blank = || Change { function: function.clone(), line: None, base: None, head: None };
+    let blank =
+        || Change { function: function.clone(), line: None, tag: None, base: None, head: None };
     let change = changes.entry(key).or_insert_with(blank);
     let side = if is_head { &mut change.head } else { &mut change.base };
     side.get_or_insert_default().add(totals);
@@ -104,10 +117,18 @@ fn add<K: std::hash::Hash + Eq>(
 
 impl Diff {
     /// Largest change in `order` first, then largest change in time.
-    pub fn new(base: &Profile, head: &Profile, filter: &CodeFilter, order: Measure) -> Self {
+    pub fn new(
+        base: &Profile,
+        head: &Profile,
+        filter: &CodeFilter,
+        order: Measure,
+        is_by_tag: bool,
+    ) -> Result<Self> {
+        let order = if is_by_tag { order.inclusive() } else { order };
+        check_shown(order, is_by_tag)?;
         let matcher = Matcher::new(base, head);
         let (mut functions, mut instances) = (Changes::default(), Changes::default());
-        let mut lines = Changes::default();
+        let (mut lines, mut tags) = (Changes::default(), Changes::default());
         let mut absent = MeasureSet::default();
         for (profile, is_head) in [(base, false), (head, true)] {
             absent.add(profile.absent());
@@ -118,6 +139,15 @@ impl Diff {
             for row in profile.instance_rows() {
                 let function = profile.function(row.function).clone();
                 add(&mut instances, matcher.key(&function), is_head, (function, None), &row.totals);
+            }
+            for row in profile.tag_rows() {
+                let GroupKey::Tag(Some(tag)) = row.key else { continue };
+                let function = Function {
+                    qualname: tag.to_string().into(),
+                    kind: FunctionKind::Probe,
+                    ..Function::default()
+                };
+                add(&mut tags, tag, is_head, (function, None), &row.totals);
             }
             // Lines are matched by their text, and equal lines by their order.
             let mut seen: FxHashMap<(FunctionId, Text), u32> = FxHashMap::default();
@@ -133,12 +163,22 @@ impl Diff {
             }
         }
         let clock = base.clock.max(head.clock);
-        let mut diff =
-            Self { clock, order, functions: vec![], instances: vec![], lines: vec![], absent };
+        let mut diff = Self {
+            clock,
+            order,
+            functions: vec![],
+            instances: vec![],
+            lines: vec![],
+            tags: vec![],
+            is_by_tag,
+            absent,
+        };
         diff.functions = diff.ranked(functions.into_values(), filter);
         diff.instances = diff.ranked(instances.into_values(), filter);
         diff.lines = diff.ranked(lines.into_values(), filter);
-        diff
+        let tags = tags.into_iter().map(|(tag, change)| Change { tag: Some(tag), ..change });
+        diff.tags = diff.ranked(tags, &CodeFilter::default());
+        Ok(diff)
     }
 
     fn ranked(&self, changes: impl Iterator<Item = Change>, filter: &CodeFilter) -> Vec<Change> {
@@ -152,7 +192,7 @@ impl Diff {
     }
 
     /// The measure in base and head, with zero where the function did not run; `None` if either
-    /// profile lacks the measure.
+    /// profile lacks the measure, or either side the percentile.
     pub fn values(&self, change: &Change, measure: Measure) -> Option<(u128, u128)> {
         let value = |side: Option<Totals>| {
             Totals { absent: self.absent, ..side.unwrap_or_default() }.get(measure, self.clock)
@@ -161,22 +201,40 @@ impl Diff {
     }
 
     pub fn has(&self, measure: Measure) -> bool {
-        Totals::lacking(self.absent).get(measure, self.clock).is_some()
+        Totals::can_have(self.absent, measure, self.clock)
     }
 
-    /// The functions that break `gate`. A time must also have moved by more than `noise_ns`.
+    /// The functions, or the tags, that break `gate`. A time must also have moved by more than `noise_ns`.
     pub fn failures(&self, gate: &Gate, noise_ns: u128) -> Result<Vec<&Change>> {
+        check_shown(gate.measure, self.is_by_tag)?;
+        if self.is_by_tag && self.tags.is_empty() {
+            return Err(Error::Usage("cannot check tags: neither input has any".into()));
+        }
         if !self.has(gate.measure) {
             let name = gate.measure.name();
             return Err(Error::Usage(format!("cannot check {name}: an input lacks that measure")));
         }
         let floor = if gate.measure.is_count() { 0 } else { noise_ns };
         let fails = |change: &&Change| {
-            let (base, head) = self.values(change, gate.measure).unwrap_or_default();
+            // A function's percentile that is too short to be known is no longer than this.
+            let bound = |side: Option<Totals>| {
+                let short = (!side?.is_tag).then_some(LEAST_LONG_NS.into());
+                side?.get(gate.measure, self.clock).or(short)
+            };
+            let bounds = || bound(change.base).zip(bound(change.head));
+            let (base, head) =
+                self.values(change, gate.measure).or_else(bounds).unwrap_or_default();
             base.abs_diff(head) > floor && gate.is_broken_by(base, head)
         };
-        Ok(self.functions.iter().filter(fails).collect())
+        Ok(if self.is_by_tag { &self.tags } else { &self.functions }.iter().filter(fails).collect())
     }
+}
+
+fn check_shown(measure: Measure, is_by_tag: bool) -> Result<()> {
+    let (kind, rows) =
+        if is_by_tag { (Kinds::TAGS, "tags") } else { (Kinds::FUNCTIONS, "functions") };
+    let missing = || Error::Usage(format!("{rows} have no {}; see --by", measure.name()));
+    measure.is_shown_on(kind).then_some(()).ok_or_else(missing)
 }
 
 /// A limit on change, such as `ncall>+10%`, `wall_ttot>+50ms` or `ncall<-5`.

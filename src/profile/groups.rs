@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::rows::Span;
 use super::totals::Totals;
-use super::{CodeFilter, FunctionId, Level, Measure, Profile, StrandKey, Tag};
+use super::{CodeFilter, FunctionId, Histogram, Level, Measure, Profile, StrandKey, Tag};
 use crate::error::Error;
 use crate::text::Text;
 
@@ -73,6 +73,20 @@ impl Profile {
         }
         let mut groups: Vec<Group> = groups.into_values().collect();
         groups.sort_by_key(|group| std::cmp::Reverse(group.totals[Measure::OnStack]));
+        for Group { totals, strands, .. } in groups.iter_mut().filter(|_| grouping == Grouping::Tag)
+        {
+            let mut sum = Histogram::default();
+            strands.iter().for_each(|&at| sum.add(&self.strands[at as usize].1.block_durations));
+            (totals.is_tag, totals.percentiles) =
+                (true, sum.percentiles(0, totals[Measure::MaxBlock]));
+        }
+        groups
+    }
+
+    /// The one whose blocks took longest first.
+    pub fn tag_rows(&self) -> Vec<Group> {
+        let mut groups = self.groups(Grouping::Tag);
+        groups.sort_by_key(|group| std::cmp::Reverse(group.totals[Measure::Elapsed]));
         groups
     }
 

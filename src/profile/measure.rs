@@ -50,6 +50,9 @@ impl Kinds {
     /// Also tags and processes.
     pub const THREADS: Self = Self(4);
     pub const LINES: Self = Self(8);
+    /// What tags have besides.
+    pub const BLOCKS: Self = Self(16);
+    pub const TAGS: Self = Self::THREADS.and(Self::BLOCKS);
 
     pub const fn and(self, other: Self) -> Self {
         Self(self.0 | other.0)
@@ -75,6 +78,7 @@ impl Kinds {
 const NOWHERE: Kinds = Kinds(0);
 const FUNCTIONS: Kinds = Kinds::FUNCTIONS;
 const THREADS: Kinds = Kinds::THREADS;
+const BLOCKS: Kinds = Kinds::BLOCKS;
 const CALLS: Kinds = FUNCTIONS.and(Kinds::PATHS);
 const CALLS_AND_LINES: Kinds = CALLS.and(Kinds::LINES);
 const EVERYWHERE: Kinds = CALLS_AND_LINES.and(THREADS);
@@ -125,8 +129,8 @@ measures! {
     CpuOwn:         "cpu_tsub",       Time,  CALLS,              stored(4, Sum, CALLS), None;
     WaitTotal:      "wait_ttot",      Time,  EVERYWHERE,         Difference(OnStack, CpuTotal), None;
     WaitOwn:        "wait_tsub",      Time,  CALLS,              Difference(WallOwn, CpuOwn), None;
-    Awaited:        "await_ttot",     Time,  CALLS_AND_LINES,    stored(7, Inclusive(None), CALLS_AND_LINES), Some("await");
-    MaxCall:        "tmax",           Time,  CALLS,              stored(5, Max, CALLS), None;
+    Awaited:        "await_ttot",     Time,  CALLS_AND_LINES.and(BLOCKS), stored(7, Inclusive(None), CALLS_AND_LINES), Some("await");
+    MaxCall:        "tmax",           Time,  CALLS.and(BLOCKS),  stored(5, Max, CALLS), None;
     MaxStep:        "max_step",       Time,  CALLS,              stored(8, Max, CALLS), None;
     GilTotal:       "gil_ttot",       Time,  EVERYWHERE,         stored(13, Inclusive(Some(GilOwn)), EVERYWHERE), None;
     GilOwn:         "gil_tsub",       Time,  CALLS,              stored(14, Sum, CALLS), None;
@@ -142,6 +146,13 @@ measures! {
     IoOwn:          "io_tsub",        Time,  CALLS,              stored(18, Sum, CALLS), None;
     GcTotal:        "gc_ttot",        Time,  EVERYWHERE,         stored(11, Inclusive(Some(GcOwn)), EVERYWHERE), None;
     GcOwn:          "gc_tsub",        Time,  CALLS,              stored(12, Sum, CALLS), None;
+    Ranked:         "nranked",        Count, NOWHERE,            stored(23, Sum, CALLS), None;
+    Blocks:         "count",          Count, BLOCKS,             stored(24, Sum, THREADS), None;
+    Elapsed:        "elapsed",        Time,  BLOCKS,             stored(25, Sum, THREADS), None;
+    MaxBlock:       "max_block",      Time,  NOWHERE,            stored(26, Max, THREADS), None;
+    P50:            "p50",            Time,  FUNCTIONS.and(BLOCKS), Special, None;
+    P90:            "p90",            Time,  FUNCTIONS.and(BLOCKS), Special, None;
+    P99:            "p99",            Time,  FUNCTIONS.and(BLOCKS), Special, None;
 }
 
 /// How many measures are stored.
@@ -183,6 +194,14 @@ impl Measure {
     /// Those that get a column in a report on these rows wherever they are not zero.
     pub fn occasional(rows: Kinds) -> impl Iterator<Item = (Self, &'static str)> {
         Self::kept_for(rows).filter_map(|it| Some((it, TABLE[it as usize].heading?)))
+    }
+
+    pub fn is_shown_on(self, rows: Kinds) -> bool {
+        TABLE[self as usize].shown.has(rows)
+    }
+
+    pub fn is_percentile(self) -> bool {
+        matches!(self, Self::P50 | Self::P90 | Self::P99)
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -229,12 +248,12 @@ impl Column {
     }
 }
 
-/// A measure of functions.
+/// A measure of functions or of tags.
 impl FromStr for Measure {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let known = Self::shown_on(FUNCTIONS);
+        let known = Self::shown_on(FUNCTIONS.and(BLOCKS));
         known.clone().find(|measure| measure.name() == name).ok_or_else(|| {
             let names = known.map(Self::name).collect::<Vec<_>>().join(", ");
             Error::Usage(format!("unknown measure {name:?}; choose from {names}"))

@@ -54,7 +54,7 @@ impl Profile {
 
     /// Whether every session has the measure.
     pub fn has(&self, measure: Measure) -> bool {
-        Totals::lacking(self.absent()).get(measure, self.clock).is_some()
+        Totals::can_have(self.absent(), measure, self.clock)
     }
 
     /// Why any of our own sessions lack the causes of waiting or the collector's time.
@@ -77,7 +77,7 @@ impl Profile {
 
     /// Refuses a measure that no session has.
     pub fn require_somewhere(&self, measure: Measure) -> Result<()> {
-        let has = |it: &Session| Totals::lacking(it.absent()).get(measure, self.clock).is_some();
+        let has = |it: &Session| Totals::can_have(it.absent(), measure, self.clock);
         match self.sessions.is_empty() || self.sessions.iter().any(has) {
             true => Ok(()),
             false => Err(Error::Usage(format!("this profile did not record {}", measure.name()))),

@@ -25,6 +25,8 @@ pub enum View {
     Tree,
     /// Threads and functions by their causes of waiting, and who made them wait.
     Waits,
+    /// So many of the slowest blocks, each with its call tree.
+    Slowest(usize),
     Callers(String),
     Callees(String),
     /// Coroutines with a step of at least this many nanoseconds.
@@ -55,16 +57,17 @@ impl Query {
             profile.require_somewhere(measure)?;
         }
         let (kind, rows) = match self.view {
-            View::Groups(_) => (Kinds::THREADS, "threads, tags and processes"),
+            View::Groups(Grouping::Tag) => (Kinds::TAGS, "tags"),
+            View::Groups(_) => (Kinds::THREADS, "threads and processes"),
             View::Waits => (Kinds::THREADS, "waits"),
             View::Tree => (Kinds::PATHS, "call paths"),
             View::Lines if self.sort.is_some() => {
                 return Err(Error::Usage("lines keep the order of their source; use --top".into()));
             }
-            _ => return Ok(()),
+            _ => (Kinds::FUNCTIONS, "functions"),
         };
         match self.sort {
-            Some(Sort::Largest(it)) if Measure::shown_on(kind).all(|has| has != it.inclusive()) => {
+            Some(Sort::Largest(it)) if !it.inclusive().is_shown_on(kind) => {
                 Err(Error::Usage(format!("{rows} have no {} to sort by", it.name())))
             }
             _ => Ok(()),
@@ -128,7 +131,8 @@ impl Query {
     }
 
     pub fn groups(&self, profile: &Arc<Profile>, grouping: Grouping) -> Sheet {
-        let mut groups = profile.groups(grouping);
+        let mut groups =
+            if grouping == Grouping::Tag { profile.tag_rows() } else { profile.groups(grouping) };
         match self.sort {
             Some(Sort::Name) => groups.sort_by_cached_key(|group| profile.group_title(&group.key)),
             Some(Sort::Largest(measure)) => {

@@ -5,7 +5,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Measure;
 use super::totals::Totals;
-use super::{Function, FunctionId, Level, NONE, Profile, Record, StrandKey};
+use super::{Function, FunctionId, Histogram, Level, NONE, Profile, Record, StrandKey};
 
 /// Whose work a row sums: for each of session, context and tag, a strand that stands for all of
 /// the row's strands, or `None` if they differ.
@@ -68,15 +68,36 @@ impl Profile {
     /// [`Function::without_instance`].
     pub fn function_rows(&self) -> Vec<Row> {
         let whole = self.whole_functions();
-        self.rows(|_, record| ((NONE, whole[record.function as usize]), record.nesting.function))
+        let rows = self
+            .rows(|_, record| ((NONE, whole[record.function as usize]), record.nesting.function));
+        self.with_percentiles(rows, |id| whole[id as usize])
     }
 
     /// One row for each method and instance.
     pub fn instance_rows(&self) -> Vec<Row> {
-        self.rows(|_, record| match self.function(record.function).instance {
+        let rows = self.rows(|_, record| match self.function(record.function).instance {
             Some(_) => ((NONE, record.function), record.nesting.instance),
             None => ((NONE, NONE), Level::Uncounted),
-        })
+        });
+        self.with_percentiles(rows, |id| id)
+    }
+
+    fn with_percentiles(
+        &self,
+        mut rows: Vec<Row>,
+        row_of: impl Fn(FunctionId) -> FunctionId,
+    ) -> Vec<Row> {
+        let mut sums: FxHashMap<FunctionId, Histogram> = FxHashMap::default();
+        for (&function, durations) in self.strands.iter().flat_map(|(_, strand)| &strand.durations)
+        {
+            sums.entry(row_of(function)).or_default().add(durations);
+        }
+        for Row { function, totals, .. } in &mut rows {
+            let Some(sum) = sums.get(function) else { continue };
+            let short = totals[Measure::Calls].saturating_sub(totals[Measure::Ranked]);
+            totals.percentiles = sum.percentiles(short, totals[Measure::MaxCall]);
+        }
+        rows
     }
 
     /// One row for each caller and callee.

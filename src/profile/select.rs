@@ -20,6 +20,8 @@ pub struct Selection {
     pub thread_glob: Option<String>,
     /// Any of these; empty for no condition.
     pub tags: Vec<Tag>,
+    /// A pattern for tags, which counts only if the profile has none of `tags`.
+    pub tag_glob: Option<String>,
 }
 
 impl Selection {
@@ -96,12 +98,21 @@ impl Profile {
                 )));
             }
         }
+        let is_named =
+            |key: &StrandKey| key.tag.as_ref().is_some_and(|it| selection.tags.contains(it));
+        let tag_glob = selection.tag_glob.as_deref().map(WildMatch::new);
+        let tag_glob = tag_glob.filter(|_| !self.strands.iter().any(|(key, _)| is_named(key)));
+        let fits = |(glob, tag): (&WildMatch, &Tag)| match tag {
+            Tag::Int(number) => glob.matches(&number.to_string()),
+            Tag::Text(text) => glob.matches(&text.to_unicode()),
+        };
         let chosen = self.strands.iter().filter(|(key, _)| {
             let context = key.context.map(|index| self.context(index));
             in_session(key.session)
                 && context.map_or(!selection.narrows_contexts(), wanted)
                 && (selection.tags.is_empty()
-                    || key.tag.as_ref().is_some_and(|tag| selection.tags.contains(tag)))
+                    || is_named(key)
+                    || tag_glob.as_ref().zip(key.tag.as_ref()).is_some_and(fits))
         });
         let mut chosen: Vec<_> = chosen.cloned().collect();
         if selection.narrows_strands() {
@@ -156,7 +167,12 @@ impl Profile {
                 lines: strand.lines.iter().filter(|line| wanted(line.function)).copied().collect(),
                 origins: strand.origins.clone(),
                 contention: strand.contention.clone(),
-                ..*strand
+                durations: (strand.durations.iter().filter(|(id, _)| wanted(**id)))
+                    .map(|(&id, durations)| (id, durations.clone()))
+                    .collect(),
+                block_durations: strand.block_durations.clone(),
+                figures: strand.figures,
+                ..Strand::default()
             };
             (!kept.edges.is_empty()).then(|| (key.clone(), kept))
         });

@@ -10,7 +10,9 @@ use super::lines::LineRow;
 use super::rows::{Row, Span};
 use super::totals::Totals;
 use super::tree::TreeNode;
-use super::{Clock, Function, FunctionId, FunctionKind, Kinds, Measure, Party, Profile, Tag};
+use super::{
+    Clock, Function, FunctionId, FunctionKind, Kinds, Measure, Party, Profile, Selection, Tag,
+};
 use crate::error::Result;
 use crate::text::Text;
 
@@ -112,11 +114,16 @@ impl Sheet {
         self.len() == 0
     }
 
+    pub fn is_of_tags(&self) -> bool {
+        matches!(&self.rows, Rows::Groups(rows) if rows.iter().any(|it| it.totals.is_tag))
+    }
+
     pub fn field_names(&self) -> Vec<&'static str> {
         let (before, kind, after): (&[_], _, &[_]) = match self.rows {
             Rows::Functions(_) | Rows::Instances(_) => {
                 (&FUNCTION_FIELDS, Kinds::FUNCTIONS, &OWNER_FIELDS)
             }
+            _ if self.is_of_tags() => (&GROUP_FIELDS, Kinds::TAGS, &[]),
             Rows::Groups(_) => (&GROUP_FIELDS, Kinds::THREADS, &[]),
             Rows::Lines(_) => (&LINE_FIELDS, Kinds::LINES, &OWNER_FIELDS),
             Rows::Paths(_) => (&PATH_FIELDS, Kinds::PATHS, &[]),
@@ -234,6 +241,11 @@ impl Sheet {
         let profile = &*self.profile;
         if let Rows::Groups(groups) = &self.rows {
             let strands = rows.iter().flat_map(|&row| &groups[row].strands);
+            if self.is_of_tags() && !rows.is_empty() {
+                let tags =
+                    strands.filter_map(|&at| profile.strands[at as usize].0.tag.clone()).collect();
+                return profile.select(&Selection { tags, ..Selection::default() });
+            }
             let contexts = strands.filter_map(|&strand| profile.strands[strand as usize].0.context);
             return profile.keep_contexts(&contexts.collect());
         }

@@ -1,10 +1,11 @@
 //! The work of one context under one tag, and how two such add up.
 
+use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use super::{Contention, Figures, FunctionId, Measure, SparseFigures};
+use super::{Contention, Figures, FunctionId, Histogram, Measure, Slowest, SparseFigures};
 use crate::error::Result;
 
 /// In [`Record::link`]: no parent, or no caller.
@@ -100,6 +101,11 @@ pub struct Strand {
     pub edges: Vec<Record>,
     pub lines: Vec<Line>,
     pub contention: Contention,
+    /// Of the calls that are [`Measure::Ranked`] and have finished. All other calls were short.
+    pub durations: BTreeMap<FunctionId, Histogram>,
+    /// Of the tag's blocks that ended on this context.
+    pub block_durations: Histogram,
+    pub slowest: Slowest,
 }
 
 impl Strand {
@@ -123,6 +129,9 @@ impl Strand {
         }
         for line in &mut self.lines {
             line.function = new_id(line.function);
+        }
+        for (function, durations) in std::mem::take(&mut self.durations) {
+            self.durations.entry(new_id(function)).or_default().add(&durations);
         }
     }
 
@@ -224,6 +233,11 @@ impl StrandSum {
         let sum = &mut self.strand;
         sum.figures.add(&other.figures)?;
         sum.contention.add_all(&other.contention);
+        for (&function, durations) in &other.durations {
+            sum.durations.entry(function).or_default().add(durations);
+        }
+        sum.block_durations.add(&other.block_durations);
+        sum.slowest.add(other.slowest.iter().cloned());
         sum.lacks_paths |= other.lacks_paths;
         sum.origins.extend(&other.origins);
         sum.origins.sort_unstable();

@@ -77,7 +77,18 @@ fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand
     let line = Line { function: functions[0], number: 1, figures };
     let mut figures = random_figures(random, Kinds::THREADS);
     figures[Measure::OnStack] += 1;
+    let [durations, block_durations] = [(); 2].map(|()| {
+        let mut histogram = Histogram::default();
+        (0..3).for_each(|_| histogram.note(random.u64(..40)));
+        histogram
+    });
+    let mut slowest = Slowest::default();
+    let profile = Arc::from([random.u8(..2)]);
+    slowest.add([Slow { among: random.u32(1..3), elapsed: random.u64(..4), began_ns: 0, profile }]);
     Strand {
+        durations: [(functions[0], durations)].into(),
+        block_durations,
+        slowest,
         figures,
         origins: vec![random.u64(..9)],
         lacks_paths: false,

@@ -4,6 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
+use super::histogram::Percentiles;
 use super::measure::{Combine, Origin, STORED};
 use super::{Cause, Figures, Level, Measure, MeasureSet};
 
@@ -31,6 +32,10 @@ pub struct Totals {
     pub outermost_calls: u128,
     /// The measures that some of the summed data does not have.
     pub absent: MeasureSet,
+    /// Of a tag's blocks or a function's calls. They do not add up, so are set once the row is whole.
+    pub percentiles: Percentiles,
+    /// Whether the longest and the awaiting are those of blocks.
+    pub is_tag: bool,
 }
 
 impl Totals {
@@ -46,6 +51,8 @@ impl Totals {
     }
 
     pub fn add(&mut self, other: &Self) {
+        self.percentiles = if self.figures.is_zero() { other.percentiles } else { [None; 3] };
+        self.is_tag |= other.is_tag;
         self.combine(&other.figures, true);
         self.outermost_calls += other.outermost_calls;
         self.absent.add(other.absent);
@@ -72,6 +79,12 @@ impl Totals {
             return self.part_of(get(Measure::WaitTotal)?, Cause::total, measure);
         }
         match (measure.origin(), measure) {
+            (_, Measure::MaxCall) if self.is_tag => self.stored(Measure::MaxBlock),
+            (_, Measure::Awaited) if self.is_tag => {
+                Some(get(Measure::Elapsed)?.saturating_sub(get(Measure::OnStack)?))
+            }
+            (_, Measure::P50 | Measure::P90 | Measure::P99) => get(Measure::Ranked)
+                .and(self.percentiles[measure as usize - Measure::P50 as usize].map(u128::from)),
             // A call may have begun in an earlier window, or have run under other tags too.
             (_, Measure::MaxCall) => Some(self.stored(measure)?.min(get(Measure::WallTotal)?)),
             (Origin::Stored { .. }, _) => self.stored(measure),
@@ -86,6 +99,12 @@ impl Totals {
             (_, Measure::Average) => Some(get(Measure::Total)? / get(Measure::Calls)?.max(1)),
             (Origin::Special, _) => None,
         }
+    }
+
+    /// Whether a row that lacks just these measures can have this one.
+    pub fn can_have(absent: MeasureSet, measure: Measure, clock: Clock) -> bool {
+        let measure = if measure.is_percentile() { Measure::Ranked } else { measure };
+        Self::lacking(absent).get(measure, clock).is_some()
     }
 
     fn stored(&self, measure: Measure) -> Option<u128> {

@@ -9,9 +9,10 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::call::PathId;
 use super::common::Common;
 use super::enclosure::Enclosures;
+use super::rare::Rare;
 use super::table_bytes;
 use crate::error::Result;
-use crate::profile::{Figures, ORIGINS_KEPT};
+use crate::profile::ORIGINS_KEPT;
 
 struct Entry {
     common: Common,
@@ -27,7 +28,7 @@ pub struct Absorbed {
     /// Hashed by path alone, since a path seldom has more than one kind of enclosure.
     by_key: HashTable<u32>,
     /// By entry.
-    rare: FxHashMap<u32, Figures>,
+    rare: FxHashMap<u32, Rare>,
     origins: Vec<u64>,
 }
 
@@ -42,7 +43,7 @@ impl Absorbed {
         path: PathId,
         enclosures: &Enclosures,
         common: &Common,
-        rare: Option<&Figures>,
+        rare: Option<&Rare>,
     ) -> Result<()> {
         let is_it = |entry: &Entry| entry.path == path && entry.enclosures == *enclosures;
         let at = match self.entries.get(self.guess).is_some_and(is_it) {
@@ -92,9 +93,10 @@ impl Absorbed {
         &self.origins
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (PathId, Enclosures, Figures)> {
-        let figures = |at, entry: &Entry| entry.common.with(self.rare.get(&at));
-        (0..).zip(&self.entries).map(move |(at, it)| (it.path, it.enclosures, figures(at, it)))
+    pub fn iter(&self) -> impl Iterator<Item = (PathId, Enclosures, &Common, Option<&Rare>)> {
+        (0..)
+            .zip(&self.entries)
+            .map(|(at, it)| (it.path, it.enclosures, &it.common, self.rare.get(&at)))
     }
 
     pub fn paths(&self) -> impl Iterator<Item = PathId> {

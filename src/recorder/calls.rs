@@ -15,6 +15,7 @@ use super::suspension::{Chain, Suspension};
 use super::table_bytes;
 use super::tree::{Key, Tree};
 use crate::clock::Stamp;
+use crate::profile::histogram::LEAST_LONG_NS;
 use crate::profile::{ContextId, Measure, NONE};
 
 #[repr(C)] // Keeps what every event reads side by side.
@@ -102,7 +103,10 @@ impl Recorder {
         let now = now(self);
         match place.overflow {
             NONE => self.stack.push(place, at, 0, now),
-            _ => self.stack.push_step(place, at, 0, 0, now),
+            _ => {
+                self.tree.count_as_ranked(place.node);
+                self.stack.push_step(place, at, 0, 0, now);
+            }
         }
     }
 
@@ -177,10 +181,10 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn pop(&mut self, now: Stamp, ending: Ending) {
         let Some(call) = self.stack.calls.last() else { return };
-        if call.has(!flag::MIRRORED) {
+        let elapsed = self.stack.local(now) - call.since;
+        if call.has(!flag::MIRRORED) || elapsed.wall >= LEAST_LONG_NS || ending != Ending::Call {
             return self.pop_unusual(now, ending);
         }
-        let elapsed = self.stack.local(now) - call.since;
         self.tree.add_time(call.node, elapsed, elapsed - call.in_callees);
         self.tree.note_duration(call.node, elapsed.wall, ending);
         self.tree.paths.pass(call.path, true);

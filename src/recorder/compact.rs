@@ -50,7 +50,7 @@ impl Recorder {
     fn zero(&mut self, strand: StrandId) -> usize {
         let strand = &mut self.strands[strand];
         (strand.figures, strand.origin) = (Figures::default(), next_serial());
-        strand.blames = None;
+        (strand.blames, strand.notes) = (None, None);
         strand.lines.values_mut().for_each(|line| line.figures = Figures::default());
         self.emptied += strand.nodes.len() + 1;
         let absorbed = strand.absorbed.take().map_or(0, |absorbed| absorbed.len());
@@ -73,6 +73,7 @@ impl Recorder {
         if let Some(blames) = from.blames.take() {
             to.blames.get_or_insert_default().add_all(*blames);
         }
+        from.notes.iter().for_each(|notes| to.notes().add(notes));
         for (&key, line) in &from.lines {
             to.lines.entry(key).or_default().figures.add(&line.figures)?;
         }

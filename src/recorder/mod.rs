@@ -5,10 +5,11 @@
 //! [stack](stack), and parks one for each greenlet that is switched out.
 //!
 //! [`Recorder`] is declared in `calls`. The files that add to it are `stacks`, `steps`,
-//! `outliving`, `regions`, `lines`, `waiting`, `read` and `compact`, and the rest are its parts.
+//! `outliving`, `regions`, `lines`, `waiting`, `blocks`, `read` and `compact`, and the rest are its parts.
 
 mod absorbed;
 mod blames;
+mod blocks;
 mod budget;
 mod call;
 mod calls;
@@ -22,9 +23,11 @@ mod lines;
 mod marks;
 mod memory;
 mod mirror;
+mod notes;
 mod open_strand;
 mod outliving;
 mod paths;
+mod rare;
 mod read;
 mod regions;
 mod split;

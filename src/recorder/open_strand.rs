@@ -13,6 +13,7 @@ use super::blames::Blames;
 use super::call::{NodeId, StrandId};
 use super::leases::Leases;
 use super::marks::{Marks, next_serial};
+use super::notes::Notes;
 use super::table_bytes;
 use crate::clock::Stamp;
 use crate::profile::{ContextId, Figures, FunctionId, Measure, Tag};
@@ -75,9 +76,14 @@ pub struct OpenStrand {
     pub absorbed: Option<Box<Absorbed>>,
     pub lines: IndexMap<(FunctionId, u32), LineSlot, FxBuildHasher>,
     pub blames: Option<Box<Blames>>,
+    pub notes: Option<Box<Notes>>,
 }
 
 impl OpenStrand {
+    pub fn notes(&mut self) -> &mut Notes {
+        self.notes.get_or_insert_default()
+    }
+
     fn hash(&self) -> u64 {
         hash(self.owner.context, &self.owner.marks, &self.owner.leases)
     }
@@ -85,6 +91,7 @@ impl OpenStrand {
     /// Whether it has any besides what is in its nodes.
     pub fn has_own_work(&self) -> bool {
         self.absorbed.is_some()
+            || self.notes.is_some()
             || !self.figures.is_zero()
             || self.lines.values().any(|line| !line.figures.is_zero())
     }
@@ -131,6 +138,7 @@ impl OpenStrands {
             absorbed: None,
             lines: IndexMap::default(),
             blames: None,
+            notes: None,
         }) as StrandId;
         self.index(id);
         id

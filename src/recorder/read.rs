@@ -104,11 +104,14 @@ impl Recorder {
         self.fold_deep_callers(strand, &mut placed, &mut read.paths);
         let absorbed = strand.absorbed.iter().flat_map(|absorbed| absorbed.iter());
         let nodes = strand.nodes.iter().map(|&id| self.tree.entry(id));
-        for (id, enclosures, figures) in nodes.chain(absorbed) {
+        for (id, enclosures, common, rare) in nodes.chain(absorbed) {
+            let (path, figures) = (&self.tree.paths[id], common.with(rare.map(|it| &it.figures)));
+            if let Some(rare) = rare.filter(|it| !it.durations.is_empty()) {
+                read.durations.entry(path.site).or_default().add(&rare.durations);
+            }
             if figures.is_zero() {
                 continue;
             }
-            let path = &self.tree.paths[id];
             let nesting = match path.site {
                 OVERFLOW => Nesting::UNCOUNTED,
                 _ => enclosures.nesting(reader),
@@ -123,6 +126,10 @@ impl Recorder {
                     read.paths.push(record(parent));
                 }
             }
+        }
+        if let Some(notes) = &strand.notes {
+            (read.block_durations, read.slowest) =
+                (notes.block_durations.clone(), notes.slowest.clone());
         }
         let lines = strand.lines.iter().filter(|(_, slot)| !slot.figures.is_zero());
         read.lines.extend(lines.map(|(&(function, number), slot)| Line {

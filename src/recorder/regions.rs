@@ -27,7 +27,7 @@ impl Recorder {
             None => self.stack.innermost().map_or(0, |call| call.flags & flag::AWAITS),
         };
         let place = self.place(region.into(), self.strand);
-        self.tree.count_call(place);
+        self.tree.count_call_in_steps(place);
         let activation = Activation { code: region as usize, frame: owner };
         self.stack.push_step(place, activation, flags | flag::REGION, 0, now);
     }

@@ -8,6 +8,7 @@ use super::open_strand::{OpenStrands, add_time};
 use super::split::Split;
 use super::tree::Tree;
 use crate::clock::Stamp;
+use crate::profile::histogram::LEAST_LONG_NS;
 use crate::profile::{Cause, Measure, NONE};
 
 /// The line that a call is on.
@@ -138,6 +139,14 @@ impl Stack {
         let own = elapsed - call.in_callees;
         tree.add_time(call.node, elapsed, own);
         tree.note_duration(call.node, extra.call_time(local.wall), ending);
+        let is_ranked =
+            call.has(flag::HAS_EXTRA) || ending != Ending::Call || elapsed.wall >= LEAST_LONG_NS;
+        if is_ranked && !call.has(flag::HAS_EXTRA) {
+            tree.count_as_ranked(call.node);
+        }
+        if is_ranked && ending == Ending::Call {
+            tree.rank(call.node, extra.call_time(local.wall));
+        }
         if call.has(flag::AWAITS) {
             let longest = &mut tree.rare(call.node)[Measure::MaxStep];
             *longest = (local.wall - extra.step_began).max(*longest);
@@ -197,9 +206,9 @@ impl Stack {
     pub fn settle(&mut self, tree: &mut Tree, strands: &mut OpenStrands, now: Stamp) {
         let (local, mut in_callee) = (self.local(now), Stamp::default());
         for depth in (0..self.calls.len()).rev() {
-            self.set_extra(depth, self.extra(depth));
             self.calls[depth].in_callees += in_callee;
             in_callee = self.book(depth, tree, local, Ending::SoFar);
+            self.set_extra(depth, self.extra(depth));
             self.book_split(depth, tree);
             (self.calls[depth].since, self.calls[depth].in_callees) = (local, Stamp::default());
         }

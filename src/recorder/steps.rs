@@ -36,7 +36,7 @@ impl Recorder {
         if entry == Entry::First {
             self.discard(activation.frame);
             let place = self.place(callee, self.strand);
-            self.tree.count_call(place);
+            self.tree.count_call_in_steps(place);
             self.stack.push_step(place, activation, flags(awaits), 0, now);
             return true;
         }
@@ -104,7 +104,7 @@ impl Recorder {
             self.tree.count_resume(place);
             earlier = progress.elapsed + awaited;
         } else {
-            self.tree.count_call(place);
+            self.tree.count_call_in_steps(place);
         }
         self.stack.push_step(place, activation, flags(awaits), earlier, now);
     }
@@ -185,6 +185,7 @@ impl Recorder {
     pub(super) fn finish_suspended(&mut self, activation: Activation, now: Stamp) {
         if let Some(Suspension { place, progress, .. }) = self.give_up(activation, now) {
             self.tree.note_duration(place.node, progress.elapsed, Ending::Call);
+            self.tree.rank(place.node, progress.elapsed);
         }
     }
 

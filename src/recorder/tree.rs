@@ -18,9 +18,11 @@ use super::common::Common;
 use super::enclosure::Enclosures;
 use super::open_strand::OpenStrands;
 use super::paths::{Caller, OVERFLOW, Paths, Visit};
+use super::rare::Rare;
 use super::table_bytes;
 use crate::clock::Stamp;
 use crate::error::Result;
+use crate::profile::histogram::LEAST_LONG_NS;
 use crate::profile::{Figures, FunctionId, Measure, NONE};
 
 #[derive(Clone, Copy)]
@@ -55,7 +57,7 @@ impl Node {
 pub struct Tree {
     nodes: Vec<Node>,
     pub paths: Paths,
-    rare: Vec<Figures>,
+    rare: Vec<Rare>,
     /// Nodes that another has replaced as their path's latest. No other node needs looking up, so
     /// a request that runs undisturbed puts nothing here.
     displaced: HashTable<NodeId>,
@@ -251,6 +253,13 @@ impl Tree {
         }
     }
 
+    /// For a call that will be pushed as a step.
+    #[inline(always)]
+    pub fn count_call_in_steps(&mut self, place: Place) {
+        self.count_call(place);
+        self.count_as_ranked(place.node);
+    }
+
     #[inline(always)]
     pub fn count_resume(&mut self, place: Place) {
         self.rare(place.node)[Measure::Resumes] += 1;
@@ -275,9 +284,26 @@ impl Tree {
         }
     }
 
+    /// A call counts as short unless it is ranked. Then [`Self::rank`] is due when it ends.
+    #[inline(always)]
+    pub fn count_as_ranked(&mut self, node: NodeId) {
+        self.rare(node)[Measure::Ranked] += 1;
+    }
+
+    #[inline(always)]
+    pub fn rank(&mut self, node: NodeId, wall: u64) {
+        let durations = &mut self.rare_parts(node).durations;
+        if wall < LEAST_LONG_NS { durations.short += 1 } else { durations.note(wall) }
+    }
+
     /// The node's figures for the measures that most nodes never have.
     #[inline(always)]
     pub fn rare(&mut self, node: NodeId) -> &mut Figures {
+        &mut self.rare_parts(node).figures
+    }
+
+    #[inline(always)]
+    fn rare_parts(&mut self, node: NodeId) -> &mut Rare {
         if self[node].rare == NONE {
             self.add_rare(node);
         }
@@ -288,13 +314,13 @@ impl Tree {
     #[cold]
     fn add_rare(&mut self, node: NodeId) {
         self[node].rare = self.rare.len() as u32;
-        self.rare.push(Figures::default());
+        self.rare.push(Rare::default());
     }
 
     #[inline]
-    pub fn entry(&self, node: NodeId) -> (PathId, Enclosures, Figures) {
+    pub fn entry(&self, node: NodeId) -> (PathId, Enclosures, &Common, Option<&Rare>) {
         let Node { common, rare, path, enclosures, .. } = &self[node];
-        (*path, *enclosures, common.with(self.rare.get(*rare as usize)))
+        (*path, *enclosures, common, self.rare.get(*rare as usize))
     }
 
     #[inline]
@@ -323,7 +349,7 @@ impl Tree {
 
     #[inline(always)]
     pub fn is_empty(&self, node: &Node) -> bool {
-        node.common.is_zero() && self.rare.get(node.rare as usize).is_none_or(Figures::is_zero)
+        node.common.is_zero() && self.rare.get(node.rare as usize).is_none_or(Rare::is_zero)
     }
 
     /// Drops the nodes that hold nothing and that neither `keep` nor a kept node needs. Gives each
@@ -338,7 +364,7 @@ impl Tree {
             }
         }
         strands.iter_mut().for_each(|strand| strand.nodes = Vec::new());
-        let old_rare = std::mem::take(&mut self.rare);
+        let mut old_rare = std::mem::take(&mut self.rare);
         let (mut new_ids, mut kept) = (vec![NONE; keep.len()], 0);
         for old_id in (0..keep.len()).filter(|&id| keep[id]) {
             let mut node = self.nodes[old_id];
@@ -347,9 +373,9 @@ impl Tree {
             if latest.node == old_id as NodeId {
                 *latest = Visit { parent: node.parent, strand: node.strand, node: kept };
             }
-            if let Some(figures) = old_rare.get(node.rare as usize) {
+            if let Some(rare) = old_rare.get_mut(node.rare as usize) {
                 node.rare = self.rare.len() as u32;
-                self.rare.push(*figures);
+                self.rare.push(std::mem::take(rare));
             }
             strands[node.strand].nodes.push(kept);
             (self.nodes[kept as usize], new_ids[old_id]) = (node, kept);
@@ -388,7 +414,7 @@ impl Tree {
 
     pub fn heap_bytes(&self) -> usize {
         self.nodes.capacity() * size_of::<Node>()
-            + self.rare.capacity() * size_of::<Figures>()
+            + self.rare.capacity() * size_of::<Rare>()
             + self.paths.heap_bytes()
             + table_bytes::<NodeId>(self.displaced.capacity())
             + table_bytes::<(Key, Enclosures)>(self.edges.capacity())

@@ -3,6 +3,7 @@
 use super::{ABSENT, Cell, Column, Grid, Style, count, duration, plural};
 use crate::profile::Measure;
 use crate::profile::diff::{Change, Diff};
+use crate::profile::totals::Totals;
 
 struct Section<'a> {
     title: String,
@@ -14,6 +15,19 @@ struct Section<'a> {
 /// time follow in a section of their own.
 fn sections(diff: &Diff) -> Vec<Section<'_>> {
     use Measure::*;
+    if diff.is_by_tag {
+        let second = if [Calls, Blocks, P50].contains(&diff.order) { P99 } else { diff.order };
+        let section = |title: &str, measures| Section {
+            title: title.into(),
+            changes: diff.tags.iter().collect(),
+            measures,
+        };
+        let sections = [
+            section("Each block of a tag", [P50, second]),
+            section("All its blocks", [Blocks, Elapsed]),
+        ];
+        return sections.into_iter().filter(|it| !it.changes.is_empty()).collect();
+    }
     let (total, own) = if diff.has(WallTotal) { (WallTotal, WallOwn) } else { (CpuTotal, CpuOwn) };
     let size =
         |change: &Change, measure| diff.values(change, measure).map_or(0, |(a, b)| a.abs_diff(b));
@@ -56,7 +70,11 @@ fn sections(diff: &Diff) -> Vec<Section<'_>> {
 pub fn figures(diff: &Diff, change: &Change, measure: Measure) -> [String; 3] {
     let format = if measure.is_count() { count } else { duration };
     let Some((base, head)) = diff.values(change, measure) else {
-        return [ABSENT; 3].map(String::from);
+        let known = |side: Option<Totals>| {
+            side?.get(measure, diff.clock).filter(|_| measure.is_percentile())
+        };
+        return [known(change.base), known(change.head), None]
+            .map(|it| it.map_or(ABSENT.into(), format));
     };
     let sign = if head < base { "-" } else { "+" };
     let amount = format!("{sign}{}", format(head.abs_diff(base)));
@@ -89,6 +107,10 @@ impl Section<'_> {
     }
 }
 
+fn noun(diff: &Diff) -> &str {
+    if diff.is_by_tag { "tag" } else { "function" }
+}
+
 const NO_CHANGES: &str = "No changes.\n";
 
 pub fn text(diff: &Diff, limit: usize, style: Style) -> String {
@@ -96,7 +118,7 @@ pub fn text(diff: &Diff, limit: usize, style: Style) -> String {
         let ranks = [0, 0, 0, 1, 1, 0];
         let numbers =
             section.titles().zip(ranks).map(|(title, rank)| Column::number(&title).optional(rank));
-        let columns = [Column::text("function")]
+        let columns = [Column::text(noun(diff))]
             .into_iter()
             .chain(numbers)
             .chain([Column::text("where").optional(2)]);
@@ -144,7 +166,7 @@ pub fn markdown(diff: &Diff, limit: usize) -> String {
             section.title,
             section.changes.len()
         );
-        page += &format!("| function | {titles} | where |\n|:--|{}:--|\n", "--:|".repeat(6));
+        page += &format!("| {} | {titles} | where |\n|:--|{}:--|\n", noun(diff), "--:|".repeat(6));
         for change in section.changes.iter().take(limit) {
             let figures = section.figures(diff, change).collect::<Vec<_>>().join(" | ");
             page += &format!(

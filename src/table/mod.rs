@@ -4,6 +4,7 @@
 pub mod diff;
 pub mod report;
 pub mod stats;
+mod tags;
 mod waits;
 
 use comfy_table::{CellAlignment, Table, presets};

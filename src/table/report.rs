@@ -5,14 +5,15 @@ use std::sync::Arc;
 use super::waits::Waits;
 use super::{
     ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, duration, figure, occasional,
-    plural, stats, with_remainder,
+    plural, stats, tags, with_remainder,
 };
 use crate::error::{Error, Result};
+use crate::format::from_bytes;
 use crate::profile::Measure;
 use crate::profile::groups::Grouping;
 use crate::profile::query::{Query, Sort, View};
 use crate::profile::sheet::{Rows, Sheet};
-use crate::profile::{FOLDED_CONTEXT, Function, Kinds, NONE, Profile};
+use crate::profile::{FOLDED_CONTEXT, Function, Kinds, NONE, Profile, Slow, Tag};
 
 /// Together with the headings, these fill a 24-line screen.
 const SUMMARY_THREADS: usize = 5;
@@ -47,6 +48,7 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
             let threads = report.groups(Grouping::Thread, query.limit(WAITING_THREADS));
             [vec![threads], Waits::new(profile, query, style).sections()].concat()
         }
+        View::Slowest(most) => report.slowest(*most)?,
         View::Tree => vec![report.tree(&query.tree(profile)?)],
         View::Callers(name) | View::Callees(name) => {
             let relation = if let View::Callers(_) = query.view { "caller" } else { "callee" };
@@ -132,6 +134,11 @@ impl Report<'_> {
         if groups.is_empty() && !profile.strands.is_empty() {
             return "pstats and ystat files do not tell threads, tags or processes apart\n".into();
         }
+        if grouping == Grouping::Tag && tags::have_blocks(groups) {
+            let table = tags::table(profile, &groups[..limit.min(groups.len())], self.style);
+            return with_remainder(table, limit, groups.len(), noun)
+                + &notes(vec!["cpu, the waits and await are means for one block".into()]);
+        }
         let second = if grouping == Grouping::Thread { "id" } else { "threads" };
         let mut columns = vec![Column::text(noun), Column::number(second).optional(2)];
         let (shown, is_about_waits) = (
@@ -215,6 +222,26 @@ impl Report<'_> {
         });
         let table = Grid { columns: columns.collect(), rows: rows.collect() }.render(self.style);
         with_remainder(table, limit, sheet.len(), noun)
+    }
+
+    fn slowest(&self, most: usize) -> Result<Vec<String>> {
+        let all = self.profile.slowest();
+        if all.is_empty() {
+            let remedy =
+                "tag the work or add the middleware, and record with `yrs run --keep-slowest N`";
+            return Err(Error::Usage(format!("this profile has kept no slowest blocks; {remedy}")));
+        }
+        let query = Query { top: self.query.top.or(Some(LISTED_ROWS)), ..self.query.clone() };
+        let began = self.profile.sessions.iter().map(|it| it.started_ns).min().unwrap_or(0);
+        let section = |(tag, slow): (&Tag, Slow)| {
+            let profile = &Arc::new(from_bytes(&slow.profile)?);
+            let [elapsed, after] =
+                [slow.elapsed, slow.began_ns.saturating_sub(began)].map(|it| duration(it.into()));
+            let heading = self.style.heading(&format!("{tag} took {elapsed}"));
+            let tree = Report { profile, query: &query, ..*self }.tree(&query.tree(profile)?);
+            Ok(format!("{heading}, from {after} into the run\n{tree}"))
+        };
+        all.into_iter().take(most).map(section).collect()
     }
 
     fn lines(&self, sheet: &Sheet) -> String {

@@ -40,6 +40,18 @@ const THREAD_COLUMNS: [Spec; 9] = [
     ("wait", "wait_ttot", 0),
 ];
 
+const TAG_COLUMNS: [Spec; 9] = [
+    ("tag", "label", 0),
+    ("count", "count", 0),
+    ("elapsed", "elapsed", 0),
+    ("p50", "p50", 0),
+    ("p99", "p99", 0),
+    ("tmax", "tmax", 1),
+    ("cpu", "cpu_ttot", 2),
+    ("wait", "wait_ttot", 2),
+    ("await", "await_ttot", 2),
+];
+
 /// `template` is a sheet of the right kind, even if there are no rows. `chosen` gives columns by
 /// name, each with its least width.
 pub fn render(
@@ -51,6 +63,7 @@ pub fn render(
     let defaults: &[Spec] = match template.rows {
         Rows::Lines(_) if chosen.is_none() => return Ok(lines(rows, style)),
         Rows::Lines(_) => &[],
+        _ if template.is_of_tags() => &TAG_COLUMNS,
         Rows::Groups(_) => &THREAD_COLUMNS,
         _ => &FUNCTION_COLUMNS,
     };

@@ -55,7 +55,9 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--thread", metavar="GLOB", help="only threads whose name matches")
-    parser.add_argument("--tag", help="only work under this tag")
+    parser.add_argument(
+        "--tag", metavar="GLOB", help="only work under this tag, or those that match"
+    )
 
 
 def add_code_filter(parser: argparse.ArgumentParser) -> None:
@@ -105,7 +107,7 @@ def select(profile: _core.Profile, options: argparse.Namespace) -> _core.Profile
         tags.append(int(options.tag))
     if tags and len(options.tag) > 1 and options.tag[0] == options.tag[-1] == '"':
         tags.append(options.tag[1:-1])  # As the tables print one that looks like a number.
-    selected = profile.select(thread=options.thread, tags=tags)
+    selected = profile.select(thread=options.thread, tags=tags, tag_glob=options.tag)
     if selected.is_empty() and not profile.is_empty():
         asked = {"thread": options.thread, "tag": options.tag}
         wanted = " and ".join(f"--{key} {it!r}" for key, it in asked.items() if it is not None)

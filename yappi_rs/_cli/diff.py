@@ -14,6 +14,9 @@ _DEFAULT_ROWS = 15
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("base", metavar="BASE", help="a file, or a directory to add up")
     parser.add_argument("head", metavar="HEAD", help="the same, after the change")
+    parser.add_argument(
+        "--by", choices=["function", "tag"], default="function", help="what to compare and check"
+    )
     parser.add_argument("--format", choices=["text", "markdown", "json"], default="text")
     parser.add_argument(
         "--sort",
@@ -27,8 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="RULE",
-        help="exit 1 if a function breaks a rule such as 'ncall>+10%%' or 'cpu_ttot>+50ms'; "
-        "may be repeated",
+        help="exit 1 if a row breaks a rule such as 'ncall>+10%%' or 'p99>+50ms'; may be repeated",
     )
     parser.add_argument(
         "--noise-floor",
@@ -48,8 +50,9 @@ def execute(options: argparse.Namespace) -> int:
         for gap in profile.gaps():
             common.notify(f"warning: {name}: {gap}")
     measure = None if options.flamegraph else options.measure
-    order = options.sort or common.sort_key(measure or "ncall")
-    diff = _core.Diff(base, head, options.only, options.mine, order)
+    is_by_tag = options.by == "tag"
+    order = options.sort or common.sort_key(measure or ("p99" if is_by_tag else "ncall"))
+    diff = _core.Diff(base, head, options.only, options.mine, order, is_by_tag)
     floor = options.noise_floor
     failures = [
         f"{rule}: {line}" for rule in options.fail_on for line in diff.failures(rule, floor)

@@ -12,7 +12,7 @@ from . import common
 
 VALUED_OPTIONS = {
     *("-o", "--output", "--clock", "--every", "--hook", "--max-paths"),
-    *("--lines", "--instances", "--instance-label"),
+    *("--lines", "--instances", "--instance-label", "--keep-slowest"),
 }
 
 
@@ -79,6 +79,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="leave out the causes of waiting, and the garbage collector's time",
     )
     add(
+        "--keep-slowest",
+        type=common.count,
+        default=0,
+        metavar="N",
+        help="keep the call trees of each tag's N slowest blocks or requests",
+    )
+    add(
         "--lines",
         type=_target,
         action="append",
@@ -126,7 +133,7 @@ def execute(options: argparse.Namespace) -> None:
     def as_run(target: tuple[str, str]) -> tuple[str, str]:
         return "__main__" if target[0] == main else target[0], target[1]
 
-    copied = "builtins", "hook", "probes_only", "waits", "max_paths"
+    copied = "builtins", "hook", "probes_only", "waits", "keep_slowest", "max_paths"
     request = _recording.request(**{name: getattr(options, name) for name in copied}) | {
         "lines": [as_run(target) for target in options.lines],
         "instances": [(pattern, as_run(target)) for pattern, target in options.instances],

@@ -17,6 +17,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     view.add_argument("--tree", action="store_true", help="the call paths")
     view.add_argument("--waits", action="store_true", help="why threads wait, and for whom")
+    view.add_argument(
+        "--slowest", type=common.count, metavar="N", help="the call trees of the slowest requests"
+    )
     view.add_argument("--callers", metavar="NAME", help="who calls a function; * and ? match")
     view.add_argument("--callees", metavar="NAME", help="what a function calls")
     view.add_argument(
@@ -27,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=common.sort_key,
         metavar="KEY",
         help=f"name, calls, total, {', '.join(_core.WEIGHTS)}, or a measure: "
-        + ", ".join(_core.MEASURES["function"]),
+        + ", ".join([*_core.MEASURES["function"], "count", "elapsed"]),
     )
     parser.add_argument("--top", type=common.count, metavar="N", help="rows to show; 0 for all")
     common.add_selection(parser)
@@ -39,9 +42,9 @@ def execute(options: argparse.Namespace) -> None:
     profile = common.select(common.load(options.inputs), options)
     view = "tree" if options.tree else "waits" if options.waits else options.by or "summary"
     argument = ""
-    for name in "callers", "callees", "blocking":
+    for name in "callers", "callees", "blocking", "slowest":
         if getattr(options, name) is not None:
-            view, argument = name, getattr(options, name)
+            view, argument = name, str(getattr(options, name))
     details = {name: getattr(options, name) for name in ("only", "mine", "sort", "top")}
     asked = question(view, argument=argument, **details)
     if options.json:

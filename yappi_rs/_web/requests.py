@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from .. import _core
+from .. import _core, _recording
 from .._profile import Profile
 from .._support import is_from_signal_handler, warn
 from .._yappi import control
@@ -25,11 +25,13 @@ class Tagger:
         on_profile: ProfileCallback | None,
         max_tags: int,
         start: bool,
+        keep_slowest: int,
     ) -> None:
         for name, function in ("tag", tag), ("on_profile", on_profile):
             if function is not None and not callable(function):
                 raise _core.YappiError(f"{name} must be callable, not {function!r}")
         self._functions = {"tag": tag, "on_profile": on_profile}
+        self.keep_slowest = _recording.count("keep_slowest", keep_slowest)
         self._failed: set[str] = set()
         self._max_tags, self._must_start = max_tags, start
         self._tags: set[str | int] = set()
@@ -73,7 +75,7 @@ class Request:
         self._tagger, self._description, self._wants_profile = tagger, description, wants_profile
         self._mounted_at = description.get("root_path", "")
         self._is_tagged = self._is_finished = False
-        self.capture = _core.Capture.for_request(wants_profile)
+        self.capture = _core.Capture.for_request(wants_profile, tagger.keep_slowest)
 
     def choose_tag(self) -> None:
         if self._is_tagged:

@@ -12,8 +12,15 @@ use crate::recorder::{Capture, Marks};
 /// What entering a block does to the marks.
 #[derive(Clone)]
 pub enum Change {
-    /// A generator's has a flag, which is set if the generator is closed in another context.
-    Tag(Tag, Option<Arc<AtomicBool>>),
+    Tag {
+        tag: Tag,
+        /// A generator's, which is set if the generator is closed in another context.
+        is_abandoned: Option<Arc<AtomicBool>>,
+        /// In case the block turns out to be among the slowest.
+        capture: Option<Arc<Capture>>,
+        /// By the monotonic clock, if recording was on.
+        began: Option<u64>,
+    },
     /// A request also starts without the tag.
     Capture { capture: Arc<Capture>, is_request: bool },
 }
@@ -21,7 +28,9 @@ pub enum Change {
 impl Change {
     fn applied_to(&self, marks: &Marks) -> Marks {
         match self.clone() {
-            Self::Tag(tag, _) => Marks { tag: Some(tag), capture: marks.capture.clone() },
+            Self::Tag { tag, capture, .. } => {
+                Marks { tag: Some(tag), capture: capture.or_else(|| marks.capture.clone()) }
+            }
             Self::Capture { capture, is_request } => {
                 Marks { tag: marks.tag.clone().filter(|_| !is_request), capture: Some(capture) }
             }
@@ -38,6 +47,12 @@ pub struct Entered {
     pub context: usize,
     pub change: Change,
     pub before: Stored,
+}
+
+impl Entered {
+    pub fn marks_inside(&self) -> Marks {
+        self.change.applied_to(&self.before.marks)
+    }
 }
 
 impl Drop for Entered {
@@ -63,7 +78,7 @@ impl Stored {
     #[inline]
     fn without_abandoned(&self, py: Python<'_>) -> &Self {
         let is_abandoned = |entered: &&Entered| {
-            matches!(&entered.change, Change::Tag(_, Some(flag)) if flag.load(Relaxed))
+            matches!(&entered.change, Change::Tag { is_abandoned: Some(flag), .. } if flag.load(Relaxed))
                 && entered.context == State::of(py).context()
         };
         let mut stored = self;

@@ -4,59 +4,126 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 
-use super::{health, leases, reading};
+use super::{blocks, health, leases, reading};
+use crate::clock::monotonic;
 use crate::error::Error;
 use crate::hook::attribution::{follow_marks, marks};
-use crate::hook::cpython::State;
+use crate::hook::cpython::{State, door};
 use crate::hook::state::engine;
 use crate::ledger::Share;
+use crate::profile::Tag;
 use crate::recorder::{Capture, Marks};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub enum Purpose {
     /// A `capture()` block, which keeps recording on.
     Block,
     /// A web request, which gets its tag later. It is recorded only while someone else records.
-    Request { wants_profile: bool },
+    Request { wants_profile: bool, keep_slowest: u32 },
+    /// A tag's block, in case it is among the slowest.
+    Tag(Tag),
 }
 
-impl Purpose {
-    fn wants_profile(self) -> bool {
-        self != Self::Request { wants_profile: false }
+pub struct Opened {
+    pub capture: Arc<Capture>,
+    pub purpose: Purpose,
+    /// It is kept if it is among so many slowest.
+    among: u32,
+    began: u64,
+}
+
+fn slowest_to_keep() -> u32 {
+    engine().settings().running.as_ref().map_or(0, |options| options.keep_slowest)
+}
+
+impl Opened {
+    /// Work is not in it until it has been entered.
+    pub fn new(py: Python<'_>, purpose: Purpose) -> PyResult<Self> {
+        let too_deep = || Error::Usage("captures cannot be nested more than 254 deep".into());
+        Ok(Self::unless_too_deep(py, purpose)?.ok_or_else(too_deep)?)
+    }
+
+    /// `None` unless the slowest blocks are being kept.
+    pub fn for_tag(py: Python<'_>, tag: &Tag) -> PyResult<Option<Self>> {
+        if slowest_to_keep() == 0 {
+            Ok(None)
+        } else {
+            Self::unless_too_deep(py, Purpose::Tag(tag.clone()))
+        }
+    }
+
+    fn unless_too_deep(py: Python<'_>, purpose: Purpose) -> PyResult<Option<Self>> {
+        let (outer, is_request) =
+            (marks::with_current(py, Marks::clone), matches!(purpose, Purpose::Request { .. }));
+        let Some(capture) = Capture::inside(&outer, is_request) else { return Ok(None) };
+        let among = match purpose {
+            Purpose::Block => leases::hold_for_block(py, capture.id).map(|()| 0)?,
+            Purpose::Request { keep_slowest, .. } => keep_slowest.max(slowest_to_keep()),
+            Purpose::Tag(_) => slowest_to_keep(),
+        };
+        let opened = Self { capture, purpose, among, began: monotonic() };
+        if opened.has_share() {
+            // Not between a check that there are no shares and the discarding of the store.
+            let _control = engine().control(py);
+            engine().shares.open(opened.capture.id);
+        }
+        Ok(Some(opened))
+    }
+
+    fn wants_profile(&self) -> bool {
+        matches!(self.purpose, Purpose::Block | Purpose::Request { wants_profile: true, .. })
+    }
+
+    fn has_share(&self) -> bool {
+        self.wants_profile() || self.among > 0
+    }
+
+    /// The share is empty unless a profile was wanted.
+    pub fn close(&self, py: Python<'_>) -> PyResult<Share> {
+        let (state, elapsed) = (State::of(py), monotonic() - self.began);
+        let tag = if let Purpose::Tag(tag) = &self.purpose { Some(tag.clone()) } else { None };
+        let inside = Marks { tag, capture: Some(self.capture.clone()) };
+        if let Purpose::Request { .. } = self.purpose {
+            blocks::count(state, &inside, elapsed);
+        }
+        let admit =
+            |tag| Some(engine().store()?.ledger().contenders.admit(tag, elapsed, self.among));
+        let is_slow =
+            inside.effective_tag().filter(|_| self.among > 0).and_then(admit) == Some(true);
+        let mut share = self.end(state, self.wants_profile() || is_slow)?;
+        if is_slow {
+            let profile = share.into_profile(engine().settings().clock)?;
+            blocks::keep(state, &inside.still_open(), profile.clone(), elapsed, self.among)?;
+            share = Share::of(profile)?;
+        }
+        Ok(share)
+    }
+
+    fn end(&self, state: State<'_>, wants_share: bool) -> PyResult<Share> {
+        let (py, capture) = (state.py, &self.capture);
+        // A store that is being discarded has yet to give the capture its share.
+        let _control = wants_share.then(|| engine().control(py));
+        if let Some(store) = engine().store().filter(|_| wants_share) {
+            health::check(state, &store, false);
+            reading::name_contexts(py, &store, store.threads_of(capture), false);
+        }
+        let closed =
+            engine().store().map_or(Ok(()), |it| it.close_capture(py, capture, wants_share));
+        capture.close();
+        let share = self.has_share().then(|| engine().shares.close(capture.id));
+        follow_marks(state);
+        if self.purpose == Purpose::Block {
+            leases::let_go_for_block(py, capture.id)?;
+        }
+        Ok(closed.map(|()| share.unwrap_or_default())?)
     }
 }
 
-/// Work is not in it until it has been entered.
-pub fn open(py: Python<'_>, purpose: Purpose) -> PyResult<Arc<Capture>> {
-    let (outer, is_block) = (marks::with_current(py, Marks::clone), purpose == Purpose::Block);
-    let capture = Capture::inside(&outer, !is_block)
-        .ok_or_else(|| Error::Usage("captures cannot be nested more than 254 deep".into()))?;
-    if is_block {
-        leases::hold_for_block(py, capture.id)?;
+/// A signal handler's exception can come between opening and the `try` that would close it.
+impl Drop for Opened {
+    fn drop(&mut self) {
+        if self.capture.is_open() {
+            door::when_freed(|py| self.end(State::of(py), false).map(drop));
+        }
     }
-    if purpose.wants_profile() {
-        // Not between a check that there are no shares and the discarding of the store.
-        let _control = engine().control(py);
-        engine().shares.open(capture.id);
-    }
-    Ok(capture)
-}
-
-/// The share is empty unless a profile was wanted.
-pub fn close(py: Python<'_>, capture: &Capture, purpose: Purpose) -> PyResult<Share> {
-    let (state, wants_profile) = (State::of(py), purpose.wants_profile());
-    // A store that is being discarded has yet to give the capture its share.
-    let _control = wants_profile.then(|| engine().control(py));
-    if let Some(store) = engine().store().filter(|_| wants_profile) {
-        health::check(state, &store, false);
-        reading::name_contexts(py, &store, store.threads_of(capture), false);
-    }
-    let closed = engine().store().map_or(Ok(()), |it| it.close_capture(py, capture, wants_profile));
-    capture.close();
-    let share = wants_profile.then(|| engine().shares.close(capture.id));
-    follow_marks(state);
-    if purpose == Purpose::Block {
-        leases::let_go_for_block(py, capture.id)?;
-    }
-    Ok(closed.map(|()| share.unwrap_or_default())?)
 }

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use pyo3::ffi;
 use pyo3::prelude::*;
 
+use super::blocks;
+use crate::clock::monotonic;
 use crate::hook::attribution::follow_marks;
 pub use crate::hook::attribution::marks::Change;
 use crate::hook::attribution::marks::{self, Entered, Stored};
@@ -43,8 +45,8 @@ pub fn abandon(py: Python<'_>, flag: &AtomicBool) {
     engine().change(py, |_| {});
 }
 
-/// Says whether the current context had entered the block, and was still inside it.
-pub fn leave(py: Python<'_>, block: usize) -> PyResult<bool> {
+/// Gives the entry, if the current context had entered the block and was still inside it.
+pub fn leave(py: Python<'_>, block: usize) -> PyResult<Option<Arc<Entered>>> {
     let (state, mut inner) = (State::of(py), Vec::new());
     let mut next = marks::with_stored(py, |stored| stored.entered.clone());
     while let Some(entered) = next.filter(|entered| entered.context == state.context()) {
@@ -60,10 +62,13 @@ pub fn leave(py: Python<'_>, block: usize) -> PyResult<bool> {
         let again = |stored: Stored, it: Arc<Entered>| {
             stored.enter(it.block, it.context, it.change.clone())
         };
+        if let Change::Tag { began: Some(began), .. } = entered.change {
+            blocks::count(state, &entered.marks_inside(), monotonic() - began);
+        }
         return set(state, inner.into_iter().rev().fold(entered.before.clone(), again))
-            .map(|()| true);
+            .map(|()| Some(entered));
     }
-    Ok(false)
+    Ok(None)
 }
 
 fn is_generator(frame: Frame<'_>) -> bool {

@@ -1,5 +1,6 @@
 //! What the bindings ask for: starting, stopping, marking and reading.
 
+pub mod blocks;
 pub mod captures;
 pub mod command;
 pub mod health;

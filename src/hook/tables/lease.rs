@@ -69,6 +69,7 @@ impl Options {
             sum.lines.codes.extend(options.lines.codes.clone());
             sum.lines.named.extend(options.lines.named.clone());
             sum.instances.0.extend(options.instances.0.clone());
+            sum.keep_slowest = sum.keep_slowest.max(options.keep_slowest);
             sum.limits.paths = sum.limits.paths.max(options.limits.paths);
         }
         if sum.singles_out_code() {

@@ -33,6 +33,8 @@ pub struct Options {
     pub probes_only: bool,
     /// Whether the causes of waiting, and the collector's time, are left out.
     pub skips_causes: bool,
+    /// How many of each tag's slowest blocks keep their own profiles.
+    pub keep_slowest: u32,
     pub lines: LineTargets,
     pub instances: InstanceRules,
     /// Options with the same number make the same of every code object. One user's have a serial

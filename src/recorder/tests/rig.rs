@@ -12,7 +12,7 @@ use crate::ledger::{Catalog, Ledger, Limits, Reading, Shares, Terms, UserId};
 use crate::profile::measure::STORED;
 use crate::profile::totals::Totals;
 use crate::profile::{
-    Cause, Clock, Function, FunctionId, MeasureSet, Profile, Session, Tag, Tally,
+    Cause, Clock, Function, FunctionId, Measure, MeasureSet, Profile, Session, Tag, Tally,
 };
 use crate::recorder::*;
 
@@ -226,7 +226,9 @@ fn at(function: FunctionId, frame: usize) -> Activation {
     Activation { code: function as usize, frame }
 }
 
+/// Less what only percentiles need.
 pub fn in_ticks(mut totals: Totals) -> Totals {
+    (totals[Measure::Ranked], totals.percentiles) = Default::default();
     for column in STORED.iter().filter(|column| !column.measure.is_count()) {
         assert_eq!(totals[column.measure] % u128::from(TICK), 0);
         totals[column.measure] /= u128::from(TICK);

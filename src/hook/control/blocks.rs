@@ -1,0 +1,45 @@
+//! A tag's blocks and a server's requests, each as a whole.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::clock::monotonic;
+use crate::error::Result;
+use crate::format::to_bytes;
+use crate::hook::attribution::{if_steady, refresh};
+use crate::hook::cpython::State;
+use crate::hook::state::{Recording, may_be_running};
+use crate::profile::{Profile, Slow};
+use crate::recorder::Marks;
+
+/// The time now, unless a block that begins now is not to be counted.
+pub fn beginning() -> Option<u64> {
+    may_be_running().then(monotonic)
+}
+
+/// Runs `record` if the thread is recording, even from inside our own code.
+pub(super) fn with_recording(state: State<'_>, mut record: impl FnMut(&mut Recording)) {
+    let mut unless_paused = |it: &mut Recording| (!it.recorder().is_paused()).then(|| record(it));
+    if if_steady(state, &mut unless_paused).is_none() {
+        refresh(state, false).and_then(|active| active.visit(state, unless_paused));
+    }
+}
+
+pub(super) fn count(state: State<'_>, inside: &Marks, elapsed: u64) {
+    with_recording(state, |recording| recording.recorder().count_block(inside, elapsed));
+}
+
+/// For a block that has just ended. `marks` have its tag.
+pub(super) fn keep(
+    state: State<'_>,
+    marks: &Marks,
+    mut profile: Profile,
+    elapsed: u64,
+    among: u32,
+) -> Result<()> {
+    profile.strands.iter_mut().for_each(|(_, strand)| strand.slowest = Default::default());
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let began_ns = now.saturating_sub(Duration::from_nanos(elapsed)).as_nanos() as u64;
+    let slow = Slow { among, elapsed, began_ns, profile: to_bytes(&profile)?.into() };
+    with_recording(state, |recording| recording.recorder().keep_slow_block(marks, slow.clone()));
+    Ok(())
+}

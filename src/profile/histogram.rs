@@ -1,0 +1,98 @@
+//! How many durations were of each length. Histograms add up exactly.
+
+/// A call that is shorter than this is counted, but its length is not kept.
+pub const LEAST_LONG_NS: u64 = 1 << 16;
+/// So many buckets from each power of two to the next put a bucket's middle within 3.2% of all in it.
+const STEPS: u64 = 16;
+pub const LAST_BUCKET: u16 = bucket(u64::MAX);
+
+const fn bucket(length: u64) -> u16 {
+    let shift = (length | STEPS).ilog2() - STEPS.ilog2();
+    (shift as u64 * STEPS + (length >> shift)) as u16
+}
+
+fn middle(bucket: u16) -> u64 {
+    let shift = (u64::from(bucket) / STEPS).saturating_sub(1);
+    ((u64::from(bucket) - shift * STEPS) << shift) + (1 << shift) / 2
+}
+
+/// The 50th, 90th and 99th, where they are known.
+pub type Percentiles = [Option<u64>; 3];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Histogram {
+    /// How many were too short to have a bucket.
+    pub short: u64,
+    /// In order. None is empty.
+    buckets: Vec<(u16, u64)>,
+}
+
+impl Histogram {
+    pub fn is_empty(&self) -> bool {
+        self.short == 0 && self.buckets.is_empty()
+    }
+
+    pub fn buckets(&self) -> &[(u16, u64)] {
+        &self.buckets
+    }
+
+    pub fn note(&mut self, length: u64) {
+        self.add_to_bucket(bucket(length), 1);
+    }
+
+    pub fn add_to_bucket(&mut self, bucket: u16, count: u64) {
+        match self.buckets.binary_search_by_key(&bucket, |it| it.0) {
+            Ok(at) => self.buckets[at].1 = self.buckets[at].1.saturating_add(count),
+            Err(at) if count > 0 => self.buckets.insert(at, (bucket, count)),
+            Err(_) => {}
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, other: &Self) {
+        self.short = self.short.saturating_add(other.short);
+        other.buckets.iter().for_each(|&(bucket, count)| self.add_to_bucket(bucket, count));
+    }
+
+    /// How many were about this long, or longer.
+    pub fn count_from(&self, length: u64) -> u128 {
+        let longer = self.buckets.iter().filter(|it| it.0 >= bucket(length));
+        longer.map(|it| u128::from(it.1)).sum()
+    }
+
+    /// By the nearest rank, among these and `more_short` ones. None exceeds the `longest`.
+    pub fn percentiles(&self, more_short: u128, longest: u128) -> Percentiles {
+        let short = u128::from(self.short) + more_short;
+        [50, 90, 99].map(|percent| {
+            let rank = ((short + self.count_from(0)) * percent).div_ceil(100);
+            let mut left = rank.checked_sub(short + 1)?;
+            let is_it =
+                |it: &&(u16, u64)| left.checked_sub(it.1.into()).map(|it| left = it).is_none();
+            let (bucket, _) = self.buckets.iter().find(is_it)?;
+            Some(u128::from(middle(*bucket)).min(longest) as u64)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buckets_middle_is_near_all_that_is_in_it() {
+        let mut random = fastrand::Rng::with_seed(0);
+        for length in (0..10_000).map(|_| random.u64(..) >> random.u32(..64)).chain([0, u64::MAX]) {
+            assert!(middle(bucket(length)).abs_diff(length) <= length / 32, "{length}");
+            assert!(bucket(length) <= bucket(length.saturating_add(1)));
+        }
+    }
+
+    #[test]
+    fn percentiles_go_by_the_nearest_rank() {
+        let mut histogram = Histogram::default();
+        assert_eq!(histogram.percentiles(0, 99), [None; 3]);
+        (1..=10).for_each(|length| histogram.note(length));
+        assert_eq!(histogram.percentiles(0, 99), [5, 9, 10].map(Some));
+        assert_eq!(histogram.percentiles(10, 9), [None, Some(8), Some(9)]);
+    }
+}
