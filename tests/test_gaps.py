@@ -154,11 +154,14 @@ def test_a_program_that_ends_with_all_the_memory_is_saved(folder, ending):
 @linux_only
 def test_recording_pauses_while_there_is_no_memory(hook):
     source = f"""
-import yappi_rs as yrs
+import mmap, yappi_rs as yrs
 functions = [eval(compile("lambda: 0", f"{{n}}.py", "eval")) for n in range(40_000)]
 yrs.start(hook={hook!r})
 {SHORT_OF_MEMORY}
-hoard = []; exhaust(hoard)
+hoard = []  # Of pages, which unlike the heap's go back to the system.
+try:
+    while True: hoard.append(mmap.mmap(-1, 1 << 16))
+except (OSError, MemoryError): pass
 for function in functions:
     try: function()
     except MemoryError: pass  # The interpreter needs some to report a call.

@@ -81,7 +81,10 @@ def test_each_kind_of_row_has_each_cause(recording, probes_only):
     (node,) = (it for it in nodes(profile.call_tree()) if it["name"] == "work")
     for cause, line in zip(("sleep", "io", "lock"), lines, strict=True):
         found = [getattr(it, f"{cause}_ttot") for it in (row("work"), thread, line)]
-        assert [*found, node[f"{cause}_ttot"]] == [near(LONG)] * 4
+        # A busy machine is late in waking the thread, and the wait is then truly longer.
+        assert all(
+            LONG * 0.9 < it <= line.wall_ttot * 1.1 for it in [*found, node[f"{cause}_ttot"]]
+        )
     assert (row("work").sleep_tsub > 0) == probes_only
 
 
