@@ -21,6 +21,7 @@ pub mod recorder;
 pub mod table;
 pub mod text;
 pub mod waits;
+pub mod work;
 
 #[cfg(feature = "python")]
 mod agent;

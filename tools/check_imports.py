@@ -29,6 +29,7 @@ LAYERS = [
     "src/format",
     "src/waits",
     "src/recorder",
+    "src/work",
     "src/profile",
     "src/system",
     "src/memory",

@@ -47,19 +47,20 @@ class SlowBlock(NamedTuple):
 
 def question(view: str, **details: object) -> dict[str, object]:
     defaults = {"argument": "", "only": [], "mine": False, "sort": None, "top": None}
-    return {"view": view, "omits_gaps": False} | defaults | details
+    return {"view": view, "omits_gaps": False, "logical": False} | defaults | details
 
 
 class CallTree:
     """The call paths that really happened. Made by `Profile.call_tree()`."""
 
-    def __init__(self, _profile: _core.Profile) -> None:
-        self._profile = _profile
-        self._sheet = _core.Sheet(_profile, "path")
+    def __init__(self, _profile: _core.Profile, _logical: bool = False) -> None:
+        self._profile, self._logical = _profile, _logical
+        self._sheet = _core.Sheet(_profile, "logical" if _logical else "path")
 
     def print_all(self, out: Writable | None = None, limit: int | None = None) -> None:
         """Print the tree, or its `limit` largest nodes."""
-        emit(out, lambda style: self._profile.answer(question("tree", top=limit or 0), style))
+        asked = question("tree", top=limit or 0, logical=self._logical)
+        emit(out, lambda style: self._profile.answer(asked, style))
 
     def to_dict(self) -> dict[str, Any]:
         """Nested nodes with `name`, `ncall`, the times and `children`, under one root."""
@@ -100,8 +101,8 @@ class Profile:
     def export(self, path: StrPath, format: str | None = None, *, measure: str = "wall") -> None:
         """Write another format, by default the one that the file's name suggests.
 
-        `measure` is what a flame's width stands for: "wall", "cpu", "wait", "gc", or a cause of
-        waiting such as "gil".
+        `measure` is what a flame's width stands for: "wall", "cpu", "wait", "latency", "gc", or a
+        cause of waiting such as "gil".
         """
         self._data.export(path, format, measure)
 
@@ -194,9 +195,11 @@ class Profile:
         ctx_id: int | None = None,
         tag: int | str | None = None,
         session_id: str | None = None,
+        logical: bool = False,
     ) -> CallTree:
+        """With `logical`, a task, job, thread or greenlet is under the call that started it."""
         wanted = merge_filters(None, ctx_id=ctx_id, tag=tag, session_id=session_id)
-        return CallTree(select(self._data, wanted))
+        return CallTree(select(self._data, wanted), bool(logical))
 
     def contention(
         self,

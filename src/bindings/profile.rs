@@ -70,6 +70,7 @@ fn query(question: &Bound<'_, PyDict>) -> PyResult<Query> {
         "instance" => View::Instances,
         "line" => View::Lines,
         "tree" => View::Tree,
+        "latency" => View::Latency,
         "waits" => View::Waits,
         "slowest" => {
             View::Slowest(argument.parse().ok().filter(|&it| it > 0).unwrap_or(usize::MAX))
@@ -83,7 +84,14 @@ fn query(question: &Bound<'_, PyDict>) -> PyResult<Query> {
         .map(|key| if key == "name" { Ok(Sort::Name) } else { key.parse().map(Sort::Largest) });
     let filter = CodeFilter { packages: entry(question, "only")?, mine: entry(question, "mine")? };
     let (top, omits_gaps) = (entry(question, "top")?, entry(question, "omits_gaps")?);
-    Ok(Query { view, filter, sort: sort.transpose()?, top, omits_gaps })
+    Ok(Query {
+        view,
+        filter,
+        sort: sort.transpose()?,
+        top,
+        omits_gaps,
+        is_logical: entry(question, "logical")?,
+    })
 }
 
 /// What a writer of text produces.

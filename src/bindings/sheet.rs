@@ -38,12 +38,13 @@ impl Sheet {
 impl Sheet {
     #[new]
     fn new(profile: &Profile, kind: &str) -> PyResult<Self> {
-        let profile = &profile.0;
+        let profile =
+            &if kind == "logical" { profile.0.as_logical()?.into() } else { profile.0.clone() };
         let rows = match kind {
             "function" => Rows::Functions(profile.function_rows()),
             "instance" => Rows::Instances(profile.instance_rows()),
             "line" => Rows::Lines(profile.line_rows()),
-            "path" => Rows::Paths(profile.call_tree()?.nodes),
+            "path" | "logical" => Rows::Paths(profile.call_tree()?.nodes),
             "block" => Rows::Groups(
                 profile.tag_rows().into_iter().filter(|it| it.key != GroupKey::Tag(None)).collect(),
             ),
@@ -126,6 +127,7 @@ impl Sheet {
         let whole = tree::sum_of_roots(nodes);
         let root = fields(&|name| match name {
             "name" | "full_name" => Value::Text("<all>".into()),
+            "spawned" => Value::Bool(false),
             _ => Value::of_measure(&whole, name, self.0.profile.clock).unwrap_or(Value::Absent),
         });
         let node = |row: usize| {

@@ -1,8 +1,10 @@
 //! Collapsed stacks, and the flame graphs that inferno draws from them. Weights are nanoseconds.
 
 use std::io::Write;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
+use inferno::flamegraph::color::{Color, PaletteMap};
 use inferno::flamegraph::{self, Options};
 use rustc_hash::FxHashMap;
 
@@ -16,6 +18,7 @@ use crate::profile::{Function, FunctionId, Profile};
 const NARROWEST: u128 = 20_000;
 /// All the stacks are spelled out in memory. Past this, wider frames are drawn that way too.
 const MOST_BYTES: usize = 128 << 20;
+const AWAITING: (&str, Color) = ("[await] (suspended)", Color { r: 150, g: 190, b: 240 });
 
 /// A semicolon would split the frame, and a leading `#` would make the line a comment. The closing
 /// parenthesis keeps a name that ends in digits from being read as a weight.
@@ -98,8 +101,8 @@ pub fn write_svg(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Resu
 
 /// Widths are the head's. Red frames have gained own time, and blue ones have lost it.
 pub fn write_differential(
-    base: &Profile,
-    head: &Profile,
+    base: &Arc<Profile>,
+    head: &Arc<Profile>,
     weight: Weight,
     out: &mut dyn Write,
 ) -> Result<()> {
@@ -107,7 +110,7 @@ pub fn write_differential(
     let mut shared_labels = FxHashMap::default();
     let mut weights: IndexMap<String, [u128; 2]> = IndexMap::new();
     for (side, profile) in [(1, head), (0, base)] {
-        weight.check(profile)?;
+        let profile = &weight.source(profile)?;
         let shared =
             |f: &Function| shared_labels.entry(matcher.key(f)).or_insert_with(|| title(f)).clone();
         let titles: Vec<String> = stacks::frames(profile).iter().map(shared).collect();
@@ -138,7 +141,10 @@ fn draw(
             weight.name()
         )));
     }
+    let mut colors = PaletteMap::default();
+    colors.insert(AWAITING.0, AWAITING.1);
     let mut options = Options::default();
+    options.palette_map = (weight == Weight::Latency).then_some(&mut colors);
     (options.title, options.count_name) = (title, "ns".into());
     options.subtitle = (!gaps.is_empty()).then(|| format!("Incomplete: {}", gaps.join("; ")));
     (options.deterministic, options.min_width) = (true, 0.0);

@@ -10,10 +10,11 @@ use crate::format::from_bytes;
 use crate::profile::Measure;
 use crate::profile::diff::{Change, Diff};
 use crate::profile::groups::Grouping;
+use crate::profile::logical::StallRow;
 use crate::profile::query::{Query, View};
 use crate::profile::sheet::{Rows, Sheet, Value, party_fields};
 use crate::profile::totals::seconds;
-use crate::profile::{Kinds, NONE, Party, Profile, Slow, Tag};
+use crate::profile::{Function, Kinds, NONE, Party, Profile, Slow, Tag};
 
 const VERSION: u32 = 1;
 
@@ -106,6 +107,37 @@ fn objects(sheet: &Sheet) -> impl Iterator<Item = Json> {
     })
 }
 
+fn place(function: &Function) -> Json {
+    json!({
+        "name": function.name().to_unicode(),
+        "module": function.file.to_unicode(),
+        "lineno": function.line,
+        "full_name": function.full_name().to_unicode(),
+    })
+}
+
+fn stall(profile: &Profile, row: &StallRow, least: u128) -> Json {
+    json!({
+        "coroutine": place(profile.function(row.coroutine)),
+        "function": place(profile.function(row.culprit)),
+        "own_function": row.own.map(|id| place(profile.function(id))),
+        "count": integer(row.stalls.lengths.count_from(least.try_into().unwrap_or(u64::MAX)) as i128),
+        "longest": seconds(row.stalls.longest.into()),
+    })
+}
+
+fn latency(sheet: &Sheet) -> impl Iterator<Item = Json> {
+    let nodes = if let Rows::Paths(nodes) = &sheet.rows { &nodes[..] } else { &[] };
+    nodes.iter().map(|node| {
+        let mut object = place(sheet.profile.function(node.function));
+        object["parent"] = json!((node.parent != NONE).then_some(node.parent));
+        object["spawned"] = json!(node.is_spawned);
+        object["latency_ttot"] = json!(seconds(node.totals[Measure::OnStack]));
+        object["latency_tsub"] = json!(seconds(node.totals[Measure::WallOwn]));
+        object
+    })
+}
+
 fn begin_profile<'a>(profile: &Profile, out: &'a mut dyn Write) -> io::Result<Document<'a>> {
     let mut document = Document::begin(out, "profile", profile.clock.name())?;
     let sessions = profile.sessions.iter().map(|session| {
@@ -146,16 +178,26 @@ pub fn write_everything(profile: &Arc<Profile>, out: &mut dyn Write) -> Result<(
     if profile.require_paths().is_ok() {
         document.sheet("paths", &query.tree(profile)?, usize::MAX)?;
     }
+    if let Ok(source) = profile.as_latency() {
+        document.list("latency", latency(&query.tree(&source.into())?))?;
+        document.list("stalls", profile.stalls().iter().map(|it| stall(profile, it, 0)))?;
+    }
     document.end()
 }
 
 pub fn write_answer(profile: &Arc<Profile>, query: &Query, out: &mut dyn Write) -> Result<()> {
     let (mut document, limit) = (begin_profile(profile, out)?, query.limit(usize::MAX));
+    let profile = &query.source(profile)?;
     match &query.view {
         View::Summary => summary(&mut document, profile, query)?,
         View::Functions | View::Blocking(_) => {
-            document.sheet("functions", &query.functions(profile)?, limit)?
+            document.sheet("functions", &query.functions(profile)?, limit)?;
+            if let (Some(rows), View::Blocking(least)) = (query.stalls(profile), &query.view) {
+                document
+                    .list("stalls", rows.iter().take(limit).map(|it| stall(profile, it, *least)))?;
+            }
         }
+        View::Latency => document.list("latency", latency(&query.tree(profile)?).take(limit))?,
         View::Waits => {
             document.sheet("threads", &query.groups(profile, Grouping::Thread), limit)?;
             document.sheet("functions", &query.functions(profile)?, limit)?;
@@ -169,6 +211,7 @@ pub fn write_answer(profile: &Arc<Profile>, query: &Query, out: &mut dyn Write) 
                     "elapsed": seconds(slow.elapsed.into()),
                     "start_time": seconds(slow.began_ns.into()),
                     "paths": objects(&query.tree(&own)?).take(limit).collect::<Vec<_>>(),
+                    "latency": latency(&query.tree(&own.as_latency()?.into())?).take(limit).collect::<Vec<_>>(),
                 }))
             };
             let rows = profile.slowest().into_iter().take(*most).map(each);

@@ -86,7 +86,12 @@ pub fn write(
     weight: Weight,
     out: &mut dyn Write,
 ) -> Result<Vec<String>> {
-    weight.check(profile)?;
+    let is_physical = matches!(format, Format::Json | Format::Pstats | Format::Callgrind);
+    let profile = &if is_physical && weight == Weight::Latency {
+        profile.clone()
+    } else {
+        weight.source(profile)?
+    };
     match format {
         Format::Html => html::write(profile, weight, out),
         Format::Json => json::write_everything(profile, out),

@@ -98,8 +98,11 @@ pub fn write(profile: &Profile, default: Weight, out: &mut dyn Write) -> Result<
     let mut string = |text: &str| strings.insert_full(text.to_owned()).0 as i64;
 
     let parts = Weight::parts().filter(|part| profile.has(part.measure()));
-    let weights: Vec<_> =
-        [Weight::Cpu, Weight::Wait, Weight::Wall].into_iter().chain(parts).collect();
+    let weights: Vec<_> = match default {
+        Weight::Latency => vec![default],
+        _ => [Weight::Cpu, Weight::Wait, Weight::Wall].into_iter().chain(parts).collect(),
+    };
+    let has_calls = default != Weight::Latency;
 
     // Messages written one after another read as one, so samples need not be held in memory.
     for strand @ (key, _) in &profile.strands {
@@ -115,7 +118,8 @@ pub fn write(profile: &Profile, default: Weight, out: &mut dyn Write) -> Result<
             }
             let sample = Sample {
                 locations: stack.iter().rev().map(|&id| u64::from(id) + 1).collect(),
-                values: [totals[Measure::Calls]]
+                values: has_calls
+                    .then_some(totals[Measure::Calls])
                     .into_iter()
                     .chain(weights.iter().map(|it| it.own(totals)))
                     .map(|value| value.min(i64::MAX as u128) as i64)
@@ -131,7 +135,7 @@ pub fn write(profile: &Profile, default: Weight, out: &mut dyn Write) -> Result<
     let default_sample_type = string(default.name());
     let mut document = Document { period: 1, default_sample_type, ..Document::default() };
     let times = weights.iter().map(|weight| (weight.name(), "nanoseconds"));
-    for (kind, unit) in [("calls", "count")].into_iter().chain(times) {
+    for (kind, unit) in has_calls.then_some(("calls", "count")).into_iter().chain(times) {
         document.sample_types.push(ValueType { kind: string(kind), unit: string(unit) });
     }
     document.period_type = Some(ValueType { kind: string("wall"), unit: string("nanoseconds") });

@@ -93,7 +93,13 @@ impl ForeignProfile {
             if !figures.is_zero() {
                 push(
                     &mut self.records,
-                    Record { link, function, nesting: nesting(level), figures: figures.into() },
+                    Record {
+                        link,
+                        function,
+                        nesting: nesting(level),
+                        figures: figures.into(),
+                        branch: NONE,
+                    },
                 )?;
             }
         }

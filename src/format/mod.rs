@@ -1,6 +1,7 @@
 //! Profiles to and from bytes. Readers go by content, execute nothing, and trust no length.
 
 mod atomic;
+mod branches;
 mod contention;
 mod durations;
 mod file;

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::ser::{Error as _, SerializeSeq};
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::branches::StoredBranches;
 use super::contention::{self, LoadedParties, Parties, StoredParties};
 use super::values::{Numbers, bounded, entry, from_row, to_row};
 use crate::error::{Error, Result};
@@ -89,6 +90,8 @@ struct StoredStrand<'a> {
     block_durations: Histogram,
     #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
     slowest: Vec<Slow>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    branches: Option<StoredBranches>,
 }
 
 fn owned<'de, 'a, D: serde::Deserializer<'de>, T: Deserialize<'de> + Clone>(
@@ -119,11 +122,12 @@ impl<'a> StoredStrand<'a> {
             contention: Vec::new(),
             durations: strand.durations.clone().into_iter().collect(),
             block_durations: strand.block_durations.clone(),
+            branches: StoredBranches::of(strand),
             slowest: strand.slowest.iter().cloned().collect(),
         }
     }
 
-    fn into_strand(self) -> Strand {
+    fn into_strand(self) -> Result<Strand> {
         let Self { wall, cpu, switches, lacks_paths, .. } = self;
         let (origins, lines) = (self.origins.into_owned(), self.lines.into_owned());
         let (paths, edges) = (self.paths.into_owned(), self.edges.into_owned());
@@ -141,7 +145,7 @@ impl<'a> StoredStrand<'a> {
             ..Strand::default()
         };
         strand.slowest.add(self.slowest);
-        strand
+        self.branches.unwrap_or_default().add_to(&mut strand).map(|()| strand)
     }
 }
 
@@ -154,7 +158,7 @@ pub fn pack_strand(strand: &Strand) -> Result<Box<[u8]>> {
 }
 
 pub fn unpack_strand(bytes: &[u8]) -> Result<Strand> {
-    decode(bytes).map(StoredStrand::into_strand).map_err(Error::damaged)
+    decode::<StoredStrand>(bytes).map_err(Error::damaged)?.into_strand()
 }
 
 /// The order in which to write a table, and each entry's place in it.
@@ -323,7 +327,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
         let tag = stored.tag.map(|index| entry(&tags, index, "tag").cloned()).transpose()?;
         let key = StrandKey { session: stored.session, context: stored.context, tag };
         let contention = parties.contention(&stored.contention)?;
-        profile.strands.push((key, Strand { contention, ..stored.into_strand() }));
+        profile.strands.push((key, Strand { contention, ..stored.into_strand()? }));
     }
     profile.gaps.known.extend(document.gaps);
     for windows in document.windows {
@@ -358,6 +362,9 @@ fn validate(profile: &Profile) -> Result<()> {
         let callers = strand.edges.iter().map(|edge| edge.link).filter(|&link| link != NONE);
         let others =
             strand.lines.iter().map(|it| it.function).chain(strand.durations.keys().copied());
+        let others = others
+            .chain(strand.branches.iter().map(|it| it.key.function))
+            .chain(strand.stalls.keys().map(|key| key.1));
         for function in callees.chain(callers).chain(others) {
             entry(&profile.functions, function, "function")?;
         }

@@ -10,7 +10,7 @@ use serde::de::{self, IgnoredAny, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::Error;
-use crate::profile::{Figures, Kin, Kinds, Level, Line, Measure, Nesting, Record, SessionId};
+use crate::profile::{Figures, Kin, Kinds, Level, Line, Measure, NONE, Nesting, Record, SessionId};
 
 /// The most entries in any one array.
 const MOST_ROWS: usize = 20_000_000;
@@ -129,6 +129,7 @@ impl<'de> Deserialize<'de> for Record {
         Ok(Self {
             link: index::<D::Error>(link)?.wrapping_sub(1),
             function: index(function)?,
+            branch: NONE,
             nesting: Nesting { function: level(0), edge: level(2), instance: level(4) },
             figures: from_row(&figures, Kinds::PATHS).into(),
         })

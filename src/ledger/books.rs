@@ -10,7 +10,8 @@ use super::shares::{Shares, Unassembled};
 use crate::clock::Stamp;
 use crate::error::Result;
 use crate::profile::{ContextId, Lack, Profile, Session};
-use crate::recorder::{Budgets, Capture, LeaseId, Part, Reader, Recorder, StrandId, Wanted};
+use crate::recorder::{Capture, LeaseId, Part, Reader, Recorder, Shared, StrandId, Wanted};
+use crate::work::Branches;
 
 /// Its lock is held throughout a reading, so that no work is seen both in a recorder and here, or
 /// in neither.
@@ -22,32 +23,33 @@ pub struct Ledger {
     /// The same, less whatever has been turned off while it ran.
     capture_session: Arc<Session>,
     accounts: Vec<Account>,
-    budgets: Budgets,
+    shared: Shared,
     most_paths: usize,
     pub contenders: Contenders,
 }
 
 impl Ledger {
     pub fn new(session: Session, catalog: Arc<Catalog>, shares: Arc<Shares>) -> Self {
-        let (session, accounts, budgets) = (Arc::new(session), Vec::new(), Budgets::default());
+        let (session, accounts, known) = (Arc::new(session), Vec::new(), catalog.clone());
+        let branches = Branches::new(move |id| known.functions.get(id).duty()).into();
         Self {
             catalog,
             shares,
             capture_session: session.clone(),
             session,
             accounts,
-            budgets,
+            shared: Shared { budgets: Default::default(), branches },
             most_paths: 0,
             contenders: Contenders::default(),
         }
     }
 
-    pub fn budgets(&self) -> &Budgets {
-        &self.budgets
+    pub fn shared(&self) -> &Shared {
+        &self.shared
     }
 
     pub fn set_most_paths(&mut self, paths: usize) {
-        self.budgets.change_limit(std::mem::replace(&mut self.most_paths, paths), paths);
+        self.shared.budgets.change_limit(std::mem::replace(&mut self.most_paths, paths), paths);
     }
 
     pub fn set_session(&mut self, session: Session) {
@@ -165,6 +167,9 @@ impl Ledger {
         (wanted, how): (&Wanted, Reading),
         (recorder, now): (&mut Recorder, Stamp),
     ) -> Result<Vec<OwnedStrand>> {
+        if matches!(wanted, Wanted::All) {
+            recorder.settle_works(how == Reading::Last, now.wall);
+        }
         let strands = self.strands_of(user, recorder, wanted);
         Ok(match how {
             Reading::Copy => self.copy(user, (recorder, now), &strands),
@@ -278,7 +283,8 @@ impl Ledger {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.accounts.iter().map(|account| account.archive.heap_bytes()).sum()
+        self.accounts.iter().map(|account| account.archive.heap_bytes()).sum::<usize>()
+            + self.shared.branches.heap_bytes()
     }
 }
 

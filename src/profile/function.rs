@@ -15,6 +15,8 @@ pub enum FunctionKind {
     Probe,
     /// Stands in for the paths that did not fit the budget.
     Overflow,
+    /// Stands for awaiting, in the graph of latency. It is never saved.
+    Awaiting,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -116,6 +118,7 @@ impl Function {
             FunctionKind::Builtin => "builtin".into(),
             FunctionKind::Probe => "probe".into(),
             FunctionKind::Overflow => "folded".into(),
+            FunctionKind::Awaiting => "suspended".into(),
         }
     }
 

@@ -150,6 +150,7 @@ measures! {
     Blocks:         "count",          Count, BLOCKS,             stored(24, Sum, THREADS), None;
     Elapsed:        "elapsed",        Time,  BLOCKS,             stored(25, Sum, THREADS), None;
     MaxBlock:       "max_block",      Time,  NOWHERE,            stored(26, Max, THREADS), None;
+    AwaitedOwn:     "await_tsub",     Time,  CALLS,              stored(27, Sum, CALLS), None;
     P50:            "p50",            Time,  FUNCTIONS.and(BLOCKS), Special, None;
     P90:            "p90",            Time,  FUNCTIONS.and(BLOCKS), Special, None;
     P99:            "p99",            Time,  FUNCTIONS.and(BLOCKS), Special, None;

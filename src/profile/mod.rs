@@ -4,6 +4,7 @@
 //! merging is addition and filtering is a choice of strands. Function rows, edges, thread rows and
 //! call trees are all views computed from them.
 
+pub mod branch;
 mod cause;
 mod contention;
 pub mod diff;
@@ -13,6 +14,8 @@ mod gaps;
 pub mod groups;
 pub mod histogram;
 pub mod lines;
+pub mod logical;
+pub mod machinery;
 pub mod measure;
 mod merge;
 mod model;

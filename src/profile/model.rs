@@ -21,6 +21,8 @@ pub struct Profile {
     /// The text of profiled lines, by file and line number.
     pub sources: BTreeMap<(Text, u32), Text>,
     pub gaps: Gaps,
+    /// It has been made for a view of the logical paths.
+    pub is_logical: bool,
 }
 
 impl Profile {

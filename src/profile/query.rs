@@ -6,7 +6,9 @@ use std::sync::Arc;
 use wildmatch::WildMatch;
 
 use super::Measure;
+use super::branch::LEAST_STALL_NS;
 use super::groups::Grouping;
+use super::logical::StallRow;
 use super::rows::Row;
 use super::sheet::{Rows, Sheet};
 use super::tree::Fate;
@@ -23,6 +25,8 @@ pub enum View {
     Lines,
     Groups(Grouping),
     Tree,
+    /// The logical tree by elapsed time, along the critical path.
+    Latency,
     /// Threads and functions by their causes of waiting, and who made them wait.
     Waits,
     /// So many of the slowest blocks, each with its call tree.
@@ -42,6 +46,8 @@ pub struct Query {
     pub top: Option<usize>,
     /// Whether the text leaves out what the profile lacks, because that is said elsewhere.
     pub omits_gaps: bool,
+    /// Whether started work comes under the call that started it.
+    pub is_logical: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +67,9 @@ impl Query {
             View::Groups(_) => (Kinds::THREADS, "threads and processes"),
             View::Waits => (Kinds::THREADS, "waits"),
             View::Tree => (Kinds::PATHS, "call paths"),
+            View::Latency if self.sort.is_some() => {
+                return Err(Error::Usage("latency has one order; use --top".into()));
+            }
             View::Lines if self.sort.is_some() => {
                 return Err(Error::Usage("lines keep the order of their source; use --top".into()));
             }
@@ -72,6 +81,22 @@ impl Query {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The profile that the view's rows come from.
+    pub fn source(&self, profile: &Arc<Profile>) -> Result<Arc<Profile>> {
+        let source = match self.view {
+            View::Latency => profile.as_latency()?.into(),
+            View::Tree | View::Callers(_) | View::Callees(_) if self.is_logical => {
+                profile.as_logical()?.into()
+            }
+            _ if self.is_logical => {
+                return Err(Error::Usage("--logical is for --tree, --callers and --callees".into()));
+            }
+            _ => profile.clone(),
+        };
+        let skips_callers = matches!(self.view, View::Callers(_)) && self.filter.mine;
+        Ok(if skips_callers { source.with_callers_among(&self.filter).into() } else { source })
     }
 
     /// By default a function's own time, which says where the time went.
@@ -110,6 +135,20 @@ impl Query {
             rows.retain(|row| row.totals[Measure::MaxStep] >= least.max(1));
         }
         Ok(Sheet::new(profile, Rows::Functions(self.arranged(profile, rows))))
+    }
+
+    /// `None` if the profile is too old to have them, or they would be too short to have been kept.
+    pub fn stalls(&self, profile: &Profile) -> Option<Vec<StallRow>> {
+        let View::Blocking(least) = self.view else { return None };
+        let allows = |id| self.filter.allows(profile.function(id));
+        let is_wanted = |it: &StallRow| {
+            u128::from(it.stalls.longest) >= least
+                && [it.coroutine, it.culprit].into_iter().chain(it.own).any(allows)
+        };
+        let are_kept = profile.has(Measure::AwaitedOwn)
+            && least >= LEAST_STALL_NS.into()
+            && self.sort.is_none();
+        are_kept.then(|| profile.stalls().into_iter().filter(is_wanted).collect())
     }
 
     pub fn instances(&self, profile: &Arc<Profile>) -> Sheet {

@@ -157,6 +157,7 @@ impl Profile {
                 (nesting != Nesting::UNCOUNTED).then_some(Record {
                     link,
                     nesting,
+                    branch: NONE,
                     ..record.clone()
                 })
             });

@@ -86,7 +86,7 @@ const GROUP_FIELDS: [&str; 10] =
     ["label", "name", "thread_name", "id", "tid", "native_id", "pid", "host", "session_id", "tag"];
 const LINE_FIELDS: [&str; 6] = ["name", "module", "full_name", "lineno", "source", "nhits"];
 
-const PATH_FIELDS: [&str; 5] = ["name", "module", "lineno", "full_name", "instance"];
+const PATH_FIELDS: [&str; 6] = ["name", "module", "lineno", "full_name", "instance", "spawned"];
 
 pub struct Sheet {
     pub profile: Arc<Profile>,
@@ -196,6 +196,7 @@ impl Sheet {
             ("source", Rows::Lines(rows)) => {
                 Text(profile.source(rows[row].function, rows[row].number)?.clone())
             }
+            ("spawned", Rows::Paths(nodes)) => Bool(nodes[row].is_spawned),
             ("nhits", _) => Int(self.totals(row)[Measure::Calls] as i128),
             ("id" | "ctx_id", _) => Int(context()?.id),
             ("thread_name", _) => Text(context()?.thread_name.clone()),

@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
+use super::branch::{Branch, BranchKey, StallKey, Stalls};
 use super::{Contention, Figures, FunctionId, Histogram, Measure, Slowest, SparseFigures};
 use crate::error::Result;
 
@@ -63,22 +64,31 @@ impl Nesting {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     /// In `paths` the index of the parent, which comes earlier; in `edges` the calling function.
     pub link: u32,
     pub function: FunctionId,
+    /// For the root of started work, its index in `branches`. Otherwise [`NONE`].
+    pub branch: u32,
     pub nesting: Nesting,
     pub figures: SparseFigures,
 }
 
-impl Record {
-    fn key(&self) -> RecordKey {
-        (self.link, self.function, self.nesting)
+impl Default for Record {
+    fn default() -> Self {
+        let (function, nesting, figures) = Default::default();
+        Self { link: NONE, function, branch: NONE, nesting, figures }
     }
 }
 
-type RecordKey = (u32, FunctionId, Nesting);
+impl Record {
+    fn key(&self) -> RecordKey {
+        (self.link, self.function, self.branch, self.nesting)
+    }
+}
+
+type RecordKey = (u32, FunctionId, u32, Nesting);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Line {
@@ -106,6 +116,8 @@ pub struct Strand {
     /// Of the tag's blocks that ended on this context.
     pub block_durations: Histogram,
     pub slowest: Slowest,
+    pub branches: Vec<Branch>,
+    pub stalls: BTreeMap<StallKey, Stalls>,
 }
 
 impl Strand {
@@ -130,8 +142,18 @@ impl Strand {
         for line in &mut self.lines {
             line.function = new_id(line.function);
         }
+        for branch in &mut self.branches {
+            branch.key.function = new_id(branch.key.function);
+        }
+        self.change_stalls(|(branch, coroutine)| (branch, new_id(coroutine)));
         for (function, durations) in std::mem::take(&mut self.durations) {
             self.durations.entry(new_id(function)).or_default().add(&durations);
+        }
+    }
+
+    fn change_stalls(&mut self, mut change: impl FnMut(StallKey) -> StallKey) {
+        for (key, stalls) in std::mem::take(&mut self.stalls) {
+            self.stalls.entry(change(key)).or_default().add(&stalls);
         }
     }
 
@@ -154,7 +176,11 @@ impl Strand {
             let link = anchors.get(path.link as usize).copied().unwrap_or(NONE);
             anchors.push(link);
             if path.function != marker {
-                self.edges.push(Record { link: self.caller_on(path), ..path.clone() });
+                self.edges.push(Record {
+                    link: self.caller_on(path),
+                    branch: NONE,
+                    ..path.clone()
+                });
             }
         }
         for (path, &link) in self.paths.iter_mut().zip(&anchors).skip(limit) {
@@ -163,6 +189,7 @@ impl Strand {
             *path = Record {
                 link,
                 function: marker,
+                branch: NONE,
                 nesting: Nesting::UNCOUNTED,
                 figures: figures.into(),
             };
@@ -182,24 +209,44 @@ impl Strand {
         strand.edges.sort_unstable_by_key(Record::key);
         strand.lines.sort_unstable_by_key(|line| (line.function, line.number));
 
-        // Breadth first, siblings in order of function.
-        let old = std::mem::take(&mut strand.paths);
-        let mut by_parent: Vec<u32> = (0..old.len() as u32).collect();
-        by_parent.sort_unstable_by_key(|&index| old[index as usize].key());
-        let children = |parent: u32| {
-            let first = by_parent.partition_point(|&index| old[index as usize].link < parent);
-            let old = &old;
-            by_parent[first..].iter().copied().take_while(move |&i| old[i as usize].link == parent)
-        };
-        let mut queue: Vec<(u32, u32)> = children(NONE).map(|index| (index, NONE)).collect();
-        strand.paths.reserve_exact(old.len());
-        while let Some(&(index, link)) = queue.get(strand.paths.len()) {
-            let position = strand.paths.len() as u32;
-            queue.extend(children(index).map(|child| (child, position)));
-            strand.paths.push(Record { link, ..old[index as usize].clone() });
+        let old = std::mem::take(&mut strand.branches);
+        let mut places = vec![NONE; old.len()];
+        for (index, parent) in breadth_first(&old, |it| it.key.parent, |it| it.key) {
+            places[index] = strand.branches.len() as u32;
+            strand
+                .branches
+                .push(Branch { key: BranchKey { parent, ..old[index].key }, ..old[index] });
         }
+        strand.change_stalls(|(branch, coroutine)| (places[branch as usize], coroutine));
+
+        let mut old = std::mem::take(&mut strand.paths);
+        old.iter_mut()
+            .for_each(|it| it.branch = places.get(it.branch as usize).copied().unwrap_or(NONE));
+        let order = breadth_first(&old, |it| it.link, Record::key);
+        strand.paths =
+            order.map(|(index, link)| Record { link, ..std::mem::take(&mut old[index]) }).collect();
         Ok(strand)
     }
+}
+
+/// Each node's index, with its parent's place in this order. A `key` must begin with the parent.
+fn breadth_first<T, K: Ord, P: Fn(&T) -> u32, F: Fn(&T) -> K>(
+    nodes: &[T],
+    parent_of: P,
+    key: F,
+) -> impl Iterator<Item = (usize, u32)> + use<T, K, P, F> {
+    let mut by_parent: Vec<u32> = (0..nodes.len() as u32).collect();
+    by_parent.sort_unstable_by_key(|&index| key(&nodes[index as usize]));
+    let parent_of = |index: &u32| parent_of(&nodes[*index as usize]);
+    let children = |parent: u32| {
+        let first = by_parent.partition_point(|index| parent_of(index) < parent);
+        by_parent[first..].iter().copied().take_while(move |index| parent_of(index) == parent)
+    };
+    let mut queue: Vec<(u32, u32)> = children(NONE).map(|index| (index, NONE)).collect();
+    for place in 0..nodes.len() {
+        queue.extend(children(queue[place].0).map(|child| (child, place as u32)));
+    }
+    queue.into_iter().map(|(index, parent)| (index as usize, parent))
 }
 
 /// A strand being added to. Function ids must already agree.
@@ -215,6 +262,7 @@ struct Index {
     paths: FxHashMap<RecordKey, u32>,
     edges: FxHashMap<RecordKey, u32>,
     lines: FxHashMap<(FunctionId, u32), u32>,
+    branches: FxHashMap<BranchKey, u32>,
 }
 
 impl From<Strand> for StrandSum {
@@ -244,13 +292,31 @@ impl StrandSum {
         sum.origins.dedup();
         sum.origins.truncate(ORIGINS_KEPT);
 
+        let mut branches: Vec<u32> = Vec::with_capacity(other.branches.len());
+        for Branch { key, latency } in &other.branches {
+            let key = BranchKey {
+                parent: branches.get(key.parent as usize).copied().unwrap_or(NONE),
+                ..*key
+            };
+            let at = *index.branches.entry(key).or_insert_with(|| {
+                sum.branches.push(Branch { key, latency: Default::default() });
+                sum.branches.len() as u32 - 1
+            });
+            sum.branches[at as usize].latency.add(*latency);
+            branches.push(at);
+        }
+        for (&(branch, coroutine), stalls) in &other.stalls {
+            sum.stalls.entry((branches[branch as usize], coroutine)).or_default().add(stalls);
+        }
+
         let mut moved_to: Vec<u32> = Vec::with_capacity(other.paths.len());
         for path in &other.paths {
             let link = moved_to.get(path.link as usize).copied().unwrap_or(NONE);
+            let branch = branches.get(path.branch as usize).copied().unwrap_or(NONE);
             moved_to.push(add_record(
                 &mut sum.paths,
                 &mut index.paths,
-                Record { link, ..path.clone() },
+                Record { link, branch, ..path.clone() },
             )?);
         }
         for edge in &other.edges {

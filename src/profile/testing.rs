@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::branch::{Branch, BranchKey, Latency, Stalls};
 use super::totals::Totals;
 use super::*;
 use crate::text::Text;
@@ -63,6 +64,7 @@ fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand
         let level = [Level::Outermost, Level::Recursive, elsewhere][random.usize(..3)];
         Record {
             link,
+            branch: NONE,
             function: functions[random.usize(..functions.len())],
             nesting: Nesting::default().map(|_| level),
             figures: random_figures(random, Kinds::PATHS).into(),
@@ -70,7 +72,7 @@ fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand
     };
     let path = |index: u32| {
         let parent = random.u32(..=index).wrapping_sub(1);
-        record(random, parent)
+        Record { branch: random.u32(..4).wrapping_sub(1), ..record(random, parent) }
     };
     let paths = (0..12).map(path).collect();
     let figures = random_figures(random, Kinds::LINES);
@@ -85,7 +87,18 @@ fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand
     let mut slowest = Slowest::default();
     let profile = Arc::from([random.u8(..2)]);
     slowest.add([Slow { among: random.u32(1..3), elapsed: random.u64(..4), began_ns: 0, profile }]);
+    let branch = |index: u32| {
+        let (parent, function) =
+            (random.u32(..=index).wrapping_sub(1), functions[random.usize(..2)]);
+        let latency = Latency { on_stack: random.u64(..9), awaiting: random.u64(..9) };
+        Branch { key: BranchKey { parent, function, is_spawned: random.bool() }, latency }
+    };
+    let branches = (0..5).map(branch).collect();
+    let mut stalls = Stalls::default();
+    stalls.note(random.u64(..99));
     Strand {
+        branches,
+        stalls: [((random.u32(..5), functions[1]), stalls)].into(),
         durations: [(functions[0], durations)].into(),
         block_durations,
         slowest,

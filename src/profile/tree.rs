@@ -1,6 +1,7 @@
 //! The call tree: the real paths of any number of strands, laid over each other.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -19,11 +20,13 @@ pub enum Weight {
     Wait,
     Cause(Cause),
     Gc,
+    /// The wall time of [`Profile::as_latency`].
+    Latency,
 }
 
 impl Weight {
     pub fn all() -> impl Iterator<Item = Self> {
-        [Self::Wall, Self::Cpu, Self::Wait].into_iter().chain(Self::parts())
+        [Self::Wall, Self::Cpu, Self::Wait].into_iter().chain(Self::parts()).chain([Self::Latency])
     }
 
     /// Those that are a part of waiting or of computing, and that a profile may lack.
@@ -36,13 +39,17 @@ impl Weight {
     }
 
     pub fn name(self) -> &'static str {
-        self.measure().name().trim_end_matches("_tsub")
+        if self == Self::Latency {
+            "latency"
+        } else {
+            self.measure().name().trim_end_matches("_tsub")
+        }
     }
 
     /// Without callees.
     pub fn measure(self) -> Measure {
         match self {
-            Self::Wall => Measure::WallOwn,
+            Self::Wall | Self::Latency => Measure::WallOwn,
             Self::Cpu => Measure::CpuOwn,
             Self::Wait => Measure::WaitOwn,
             Self::Cause(cause) => cause.own(),
@@ -63,15 +70,21 @@ impl Weight {
 
     fn pick(self, wall: u128, cpu: u128, part: impl FnOnce() -> Option<u128>) -> u128 {
         match self {
-            Self::Wall => wall,
+            Self::Wall | Self::Latency => wall,
             Self::Cpu => cpu,
             Self::Wait => wall.saturating_sub(cpu),
             Self::Cause(_) | Self::Gc => part().unwrap_or(0),
         }
     }
 
+    /// The profile in which to find it.
+    pub fn source(self, profile: &Arc<Profile>) -> Result<Arc<Profile>> {
+        self.check(profile)?;
+        if self == Self::Latency { profile.as_latency().map(Arc::new) } else { Ok(profile.clone()) }
+    }
+
     /// Refuses a part that some of the profile lacks, which would be drawn as none.
-    pub fn check(self, profile: &Profile) -> Result<()> {
+    fn check(self, profile: &Profile) -> Result<()> {
         if !self.is_part() || profile.has(self.measure()) {
             return Ok(());
         }
@@ -98,6 +111,7 @@ pub struct TreeNode {
     pub parent: u32,
     pub depth: u32,
     pub function: FunctionId,
+    pub is_spawned: bool,
     pub totals: Totals,
 }
 
@@ -147,7 +161,8 @@ impl CallTree {
             let mut placed: Vec<u32> = Vec::with_capacity(strand.paths.len());
             for path in &strand.paths {
                 let parent = placed.get(path.link as usize).copied().unwrap_or(NONE);
-                let node = builder.child(parent, path.function);
+                let node =
+                    builder.child(parent, path.function, profile.is_logical && path.branch != NONE);
                 let totals = &mut builder.nodes[node as usize].totals;
                 totals.add_record(&path.figures.dense(), Level::Outermost);
                 totals.absent.add(absent);
@@ -177,10 +192,16 @@ impl CallTree {
     pub fn rebuild(&self, mut fate: impl FnMut(&TreeNode, u32) -> Fate) -> Self {
         let mut builder = Builder::default();
         let mut placed: Vec<u32> = Vec::with_capacity(self.nodes.len());
+        // The children of a root of started work take its place.
+        let mut spliced_roots = Vec::with_capacity(self.nodes.len());
         for node in &self.nodes {
             let parent = placed.get(node.parent as usize).copied().unwrap_or(NONE);
-            let (target, totals) = match fate(node, parent) {
-                Fate::Keep(function) => (builder.child(parent, function), node.totals),
+            let is_spawned =
+                node.is_spawned || spliced_roots.get(node.parent as usize) == Some(&true);
+            let fate = fate(node, parent);
+            spliced_roots.push(is_spawned && matches!(fate, Fate::Splice));
+            let (target, totals) = match fate {
+                Fate::Keep(function) => (builder.child(parent, function, is_spawned), node.totals),
                 Fate::Splice => {
                     let figures = node.totals.figures.own_times();
                     (parent, Totals { figures, ..Totals::lacking(node.totals.absent) })
@@ -250,14 +271,20 @@ pub enum Fate {
 #[derive(Default)]
 struct Builder {
     nodes: Vec<TreeNode>,
-    index: FxHashMap<(u32, FunctionId), u32>,
+    index: FxHashMap<(u32, FunctionId, bool), u32>,
 }
 
 impl Builder {
-    fn child(&mut self, parent: u32, function: FunctionId) -> u32 {
-        *self.index.entry((parent, function)).or_insert_with(|| {
+    fn child(&mut self, parent: u32, function: FunctionId, is_spawned: bool) -> u32 {
+        *self.index.entry((parent, function, is_spawned)).or_insert_with(|| {
             let depth = self.nodes.get(parent as usize).map_or(0, |parent| parent.depth + 1);
-            self.nodes.push(TreeNode { parent, depth, function, totals: Totals::default() });
+            self.nodes.push(TreeNode {
+                parent,
+                depth,
+                function,
+                is_spawned,
+                totals: Totals::default(),
+            });
             self.nodes.len() as u32 - 1
         })
     }

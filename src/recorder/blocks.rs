@@ -6,7 +6,7 @@ use super::open_strand::OpenStrand;
 use crate::profile::{Measure, Slow};
 
 impl Recorder {
-    fn strand_with(&mut self, marks: &Marks) -> &mut OpenStrand {
+    pub(super) fn strand_with(&mut self, marks: &Marks) -> &mut OpenStrand {
         let strand = match self.is_in_strand(self.context(), marks) {
             true => self.strand,
             false => self.strands.intern(self.context(), marks, &self.leases),

@@ -13,12 +13,22 @@ pub struct Callee {
     pub function: FunctionId,
     /// What the call is booked to: the function, or its share for one instance.
     pub site: FunctionId,
+    /// For the root of started work, its logical path. Otherwise [`NONE`].
+    pub branch: u32,
+}
+
+impl Callee {
+    /// What tells the paths that continue one path apart.
+    #[inline(always)]
+    pub fn key(self) -> u64 {
+        u64::from(!self.branch) << 32 | u64::from(self.site)
+    }
 }
 
 impl From<FunctionId> for Callee {
     #[inline(always)]
     fn from(function: FunctionId) -> Self {
-        Self { function, site: function }
+        Self { function, site: function, branch: NONE }
     }
 }
 

@@ -3,13 +3,15 @@
 use rustc_hash::FxHashMap;
 
 use super::absorbed::Absorbed;
-use super::budget::{Budgets, Loan};
+use super::budget::Loan;
 use super::call::{Activation, Callee, Ending, PathId, Place, StrandId, flag};
 use super::enclosure::Enclosures;
 use super::explainer::Explainer;
 use super::leases::Leases;
 use super::marks::Marks;
 use super::open_strand::{OpenStrands, add_time};
+use super::running::{Running, WorkId};
+use super::shared::Shared;
 use super::stack::{Parked, Stack};
 use super::suspension::{Chain, Suspension};
 use super::table_bytes;
@@ -17,6 +19,7 @@ use super::tree::{Key, Tree};
 use crate::clock::Stamp;
 use crate::profile::histogram::LEAST_LONG_NS;
 use crate::profile::{ContextId, Measure, NONE};
+use crate::work::{BranchRef, Spawn};
 
 #[repr(C)] // Keeps what every event reads side by side.
 pub struct Recorder {
@@ -47,16 +50,27 @@ pub struct Recorder {
     /// Whether coming back from a wait counts as a switch.
     pub(super) counts_waits: bool,
     pub(super) explainer: Option<Box<Explainer>>,
+    pub(super) shared: Shared,
+    /// Those of the paths that have needed one.
+    pub(super) branches: FxHashMap<PathId, BranchRef>,
+    pub(super) expected: Option<Spawn>,
+    /// Tasks that have had no step, by frame address.
+    pub(super) unbegun: FxHashMap<usize, Spawn>,
+    /// Tasks between two steps.
+    pub(super) tasks: FxHashMap<WorkId, Box<Running>>,
+    pub(super) last_work: WorkId,
+    /// The ids of parked stacks, by their innermost frames.
+    pub(super) parked_by_frame: FxHashMap<usize, u64>,
 }
 
 impl Recorder {
     /// Starts paused, and under no lease. Captures will know it by `id`.
-    pub fn new(id: u64, context: ContextId, budgets: &Budgets, counts_waits: bool) -> Self {
+    pub fn new(id: u64, context: ContextId, shared: &Shared, counts_waits: bool) -> Self {
         let (mut strands, leases) = (OpenStrands::new(id), Leases::default());
         Self {
             strand: strands.intern(context, &Marks::default(), &leases),
             stack: Stack::default(),
-            tree: Tree::new(budgets.nodes.clone()),
+            tree: Tree::new(shared.budgets.nodes.clone()),
             strands,
             leases,
             booked_until: None,
@@ -69,9 +83,16 @@ impl Recorder {
             emptied: 0,
             paths_freed: 0,
             strands_after_drop: 0,
-            absorbed: Loan::new(budgets.absorbed.clone()),
+            absorbed: Loan::new(shared.budgets.absorbed.clone()),
             counts_waits,
             explainer: None,
+            shared: shared.clone(),
+            branches: FxHashMap::default(),
+            expected: None,
+            unbegun: FxHashMap::default(),
+            tasks: FxHashMap::default(),
+            last_work: 0,
+            parked_by_frame: FxHashMap::default(),
         }
     }
 
@@ -80,7 +101,7 @@ impl Recorder {
     #[inline(always)]
     pub fn enter(&mut self, callee: Callee, at: Activation, now: impl FnOnce(&mut Self) -> Stamp) {
         let parent = self.stack.innermost().map_or(NONE, |call| call.node);
-        match self.tree.guess(parent, callee.site, self.strand) {
+        match self.tree.guess(parent, callee, self.strand) {
             Some(place) => self.enter_at(place, at, now),
             None => self.enter_unguessed(callee, at, now),
         }
@@ -93,6 +114,13 @@ impl Recorder {
         at: Activation,
         now: impl FnOnce(&mut Self) -> Stamp,
     ) {
+        if self.expected.is_some() {
+            let now = now(self);
+            return self
+                .expected
+                .take()
+                .map_or((), |it| self.begin_spawned(it, callee, at, 0, now));
+        }
         let place = self.find_place(callee, self.strand);
         self.enter_at(place, at, now);
     }
@@ -136,7 +164,7 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn place(&mut self, callee: Callee, strand: StrandId) -> Place {
         let parent = self.stack.innermost().map_or(NONE, |call| call.node);
-        match self.tree.guess(parent, callee.site, strand) {
+        match self.tree.guess(parent, callee, strand) {
             Some(place) => place,
             None => self.unguessed_place(callee, strand),
         }
@@ -150,7 +178,7 @@ impl Recorder {
     #[inline(always)]
     fn find_place(&mut self, callee: Callee, strand: StrandId) -> Place {
         let (from, parent) = self.stack.innermost().map_or((NONE, NONE), |it| (it.path, it.node));
-        let path = self.tree.paths.follow(from, callee.site);
+        let path = self.tree.paths.follow(from, callee);
         if let Some(path) = path {
             let key = Key { path, parent, strand };
             if let Some(node) = self.tree.find(key) {
@@ -201,6 +229,18 @@ impl Recorder {
     pub(super) fn pop_any(&mut self, now: Stamp, ending: Ending) {
         let (depth, local) = (self.stack.calls.len() - 1, self.stack.local(now));
         let elapsed = self.stack.book(depth, &mut self.tree, local, ending);
+        let extra = self.stack.extra(depth);
+        let length = if ending == Ending::Call {
+            extra.call_time(now.wall)
+        } else {
+            now.wall - extra.step_began
+        };
+        if length >= LEAST_LONG_NS {
+            self.note_long(depth, ending, now.wall);
+        }
+        if self.stack.works.last().is_some_and(|it| it.depth == Some(depth)) {
+            self.leave_work(depth, ending, now.wall);
+        }
         self.stack.book_split(depth, &mut self.tree);
         self.tree.paths.pass(self.stack.calls[depth].path, true);
         if self.stack.calls[depth].has(flag::ON_A_LINE) {
@@ -286,6 +326,8 @@ impl Recorder {
             + Absorbed::bytes_for(self.absorbed.count())
             + stacks.map(Stack::heap_bytes).sum::<usize>()
             + table_bytes::<(u64, Parked)>(self.parked.capacity())
+            + table_bytes::<(PathId, BranchRef)>(self.branches.capacity())
+            + self.tasks.len() * size_of::<Running>()
             + table_bytes::<(usize, Suspension)>(self.suspended.capacity())
             + table_bytes::<(usize, Vec<Suspension>, Suspension)>(self.held_regions.capacity())
     }

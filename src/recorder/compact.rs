@@ -128,10 +128,12 @@ impl Recorder {
         });
 
         let stacks = self.parked.values().map(|parked| &parked.stack).chain([&self.stack]);
+        let works = stacks.clone().flat_map(|stack| &stack.works).chain(self.tasks.values());
         let in_use: FxHashSet<StrandId> = (stacks.flat_map(|stack| &stack.cursors))
             .map(|cursor| cursor.strand)
             .chain(self.suspended.values().filter_map(|it| Some(it.line?.strand)))
             .chain(self.parked.values().map(|parked| parked.strand))
+            .chain(works.filter_map(|running| Some(running.away?.strand)))
             .chain([self.strand])
             .collect();
         self.strands.compact(|strand| in_use.contains(&strand));
@@ -140,6 +142,7 @@ impl Recorder {
 
     fn compact_paths(&mut self) {
         self.paths_freed = 0;
+        self.branches.clear();
         let mut keep = vec![false; self.tree.paths.len()];
         for absorbed in self.strands.iter_mut().filter_map(|strand| strand.absorbed.as_ref()) {
             absorbed.paths().for_each(|path| keep[path as usize] = true);

@@ -97,6 +97,15 @@ impl Marks {
         self.captures().filter(|_| self.tag.is_none()).find(|it| it.pending_tag.is_some())
     }
 
+    pub fn is_any(&self) -> bool {
+        self.tag.is_some() || self.capture.is_some()
+    }
+
+    /// Whether it has a tag, or is a request's.
+    pub fn is_tagged(&self) -> bool {
+        self.tag.is_some() || self.tagger().is_some()
+    }
+
     pub fn effective_tag(&self) -> Option<&Tag> {
         self.tag.as_ref().or_else(|| self.tagger()?.pending_tag.as_ref()?.get())
     }

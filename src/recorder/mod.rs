@@ -5,7 +5,7 @@
 //! [stack](stack), and parks one for each greenlet that is switched out.
 //!
 //! [`Recorder`] is declared in `calls`. The files that add to it are `stacks`, `steps`,
-//! `outliving`, `regions`, `lines`, `waiting`, `blocks`, `read` and `compact`, and the rest are its parts.
+//! `outliving`, `regions`, `lines`, `waiting`, `blocks`, `spawns`, `latency`, `read` and `compact`, and the rest are its parts.
 
 mod absorbed;
 mod blames;
@@ -18,6 +18,7 @@ mod common;
 mod compact;
 mod enclosure;
 mod explainer;
+mod latency;
 mod leases;
 mod lines;
 mod marks;
@@ -30,6 +31,9 @@ mod paths;
 mod rare;
 mod read;
 mod regions;
+mod running;
+mod shared;
+mod spawns;
 mod split;
 mod stack;
 mod stacks;
@@ -41,7 +45,6 @@ mod tree;
 mod waiting;
 
 pub use blames::{FreshBlame, Holder};
-pub use budget::Budgets;
 pub use call::{Activation, Callee, StrandId};
 pub use calls::Recorder;
 pub use clocked::Clocked;
@@ -54,5 +57,6 @@ pub use open_strand::{Owner, Part};
 pub use paths::OVERFLOW;
 pub use read::Wanted;
 pub use regions::Unreported;
+pub use shared::Shared;
 pub use steps::Entry;
 pub use suspension::Progress;

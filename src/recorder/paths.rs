@@ -38,6 +38,8 @@ impl Visit {
 #[repr(C)] // Keeps what every call reads side by side.
 pub struct Path {
     pub site: FunctionId,
+    /// Inverted, so that with the site it is [`Callee::key`].
+    not_branch: u32,
     /// The node that was last used on this path. Usually the next call wants the same one.
     pub latest: Visit,
     /// The path entered next the last time that this one was entered, and left.
@@ -50,8 +52,19 @@ pub struct Path {
 }
 
 impl Path {
+    #[inline(always)]
     pub fn callee(&self) -> Callee {
-        Callee { function: self.function, site: self.site }
+        Callee { function: self.function, site: self.site, branch: self.branch() }
+    }
+
+    #[inline(always)]
+    pub fn branch(&self) -> u32 {
+        !self.not_branch
+    }
+
+    #[inline(always)]
+    pub fn is_of(&self, callee: Callee) -> bool {
+        self.callee().key() == callee.key()
     }
 
     #[inline(always)]
@@ -65,14 +78,16 @@ impl Path {
     }
 
     fn hash(&self) -> u64 {
-        hash(self.caller(), self.site)
+        hash(self.caller(), self.callee())
     }
 }
 
 #[inline(always)]
-fn hash(caller: Caller, site: FunctionId) -> u64 {
+fn hash(caller: Caller, callee: Callee) -> u64 {
     let (Caller::Path(caller) | Caller::Site(caller)) = caller;
-    FxBuildHasher.hash_one(u64::from(caller) << 32 | u64::from(site))
+    FxBuildHasher.hash_one(
+        u64::from(caller ^ (!callee.branch).reverse_bits()) << 32 | u64::from(callee.site),
+    )
 }
 
 /// Parents come before their children.
@@ -104,15 +119,19 @@ impl Paths {
         Some((self.guessed, self.all.get(self.guessed as usize)?))
     }
 
+    pub fn forget_guess(&mut self) {
+        self.guessed = NONE;
+    }
+
     /// Finds the path that is being entered, and remembers it as the guess for next time.
     #[inline(always)]
-    pub fn follow(&mut self, parent: PathId, site: FunctionId) -> Option<PathId> {
+    pub fn follow(&mut self, parent: PathId, callee: Callee) -> Option<PathId> {
         let caller = Caller::Path(parent);
-        let guess = self.guess().filter(|(_, path)| path.site == site && path.caller() == caller);
+        let guess = self.guess().filter(|(_, path)| path.is_of(callee) && path.caller() == caller);
         if let Some((id, _)) = guess {
             return Some(id);
         }
-        let found = self.find(caller, site)?;
+        let found = self.find(caller, callee)?;
         self.guess_next_time(found);
         Some(found)
     }
@@ -125,9 +144,9 @@ impl Paths {
     }
 
     #[inline(always)]
-    pub fn find(&self, caller: Caller, site: FunctionId) -> Option<PathId> {
-        let is_it = |&id: &PathId| self[id].site == site && self[id].caller() == caller;
-        self.by_key.find(hash(caller, site), is_it).copied()
+    pub fn find(&self, caller: Caller, callee: Callee) -> Option<PathId> {
+        let is_it = |&id: &PathId| self[id].is_of(callee) && self[id].caller() == caller;
+        self.by_key.find(hash(caller, callee), is_it).copied()
     }
 
     /// Past the budget it is the calling site instead.
@@ -141,11 +160,21 @@ impl Paths {
     /// It must be new.
     pub fn insert(&mut self, caller: Caller, callee: Callee, is_recursive: bool) -> PathId {
         let (id, all) = (self.all.len() as PathId, &self.all);
-        self.by_key.insert_unique(hash(caller, callee.site), id, |&id| all[id as usize].hash());
-        let (Callee { function, site }, is_edge) = (callee, matches!(caller, Caller::Site(_)));
+        self.by_key.insert_unique(hash(caller, callee), id, |&id| all[id as usize].hash());
+        let (Callee { function, site, branch }, is_edge) =
+            (callee, matches!(caller, Caller::Site(_)));
         let (Caller::Path(caller) | Caller::Site(caller)) = caller;
         let (latest, guesses) = (Visit::NONE, [NONE; 2]);
-        self.all.push(Path { site, latest, guesses, function, caller, is_edge, is_recursive });
+        self.all.push(Path {
+            site,
+            not_branch: !branch,
+            latest,
+            guesses,
+            function,
+            caller,
+            is_edge,
+            is_recursive,
+        });
         id
     }
 

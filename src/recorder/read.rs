@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::call::{PathId, StrandId};
+use super::call::{Callee, PathId, StrandId};
 use super::calls::Recorder;
 use super::enclosure::Reader;
 use super::leases::LeaseId;
@@ -116,8 +116,13 @@ impl Recorder {
                 OVERFLOW => Nesting::UNCOUNTED,
                 _ => enclosures.nesting(reader),
             };
-            let record =
-                |link| Record { link, function: path.site, nesting, figures: figures.into() };
+            let record = |link| Record {
+                link,
+                function: path.site,
+                branch: path.branch(),
+                nesting,
+                figures: figures.into(),
+            };
             match path.caller() {
                 Caller::Site(caller) => read.edges.push(record(caller)),
                 Caller::Path(parent) => {
@@ -127,7 +132,18 @@ impl Recorder {
                 }
             }
         }
+        let mut places = FxHashMap::default();
+        let mut place =
+            |id, branches: &mut _| self.shared.branches.place(id, &mut places, branches);
+        read.paths.iter_mut().for_each(|path| path.branch = place(path.branch, &mut read.branches));
         if let Some(notes) = &strand.notes {
+            for (&id, &latency) in &notes.latency {
+                let at = place(id, &mut read.branches);
+                read.branches[at as usize].latency = latency;
+            }
+            for (&(id, coroutine), stalls) in &notes.stalls {
+                read.stalls.insert((place(id, &mut read.branches), coroutine), stalls.clone());
+            }
             (read.block_durations, read.slowest) =
                 (notes.block_durations.clone(), notes.slowest.clone());
         }
@@ -154,12 +170,7 @@ impl Recorder {
         placed: &mut Placed,
         records: &mut Vec<Record>,
     ) {
-        let record = |link, function| Record {
-            link,
-            function,
-            nesting: Default::default(),
-            figures: Default::default(),
-        };
+        let record = |link, function| Record { link, function, ..Record::default() };
         for caller in strand.nodes.iter().filter_map(|&node| self.tree.deep_caller(node)) {
             if records.is_empty() {
                 records.push(record(NONE, OVERFLOW));
@@ -179,8 +190,8 @@ impl Recorder {
             path = self.tree.paths[path].parent();
         }
         missing.into_iter().rev().fold(placed.get(path), |link, path| {
-            let (nesting, figures) = Default::default();
-            records.push(Record { link, function: self.tree.paths[path].site, nesting, figures });
+            let Callee { site: function, branch, .. } = self.tree.paths[path].callee();
+            records.push(Record { link, function, branch, ..Record::default() });
             placed.set(path, records.len() as u32 - 1);
             records.len() as u32 - 1
         })

@@ -4,6 +4,7 @@ use super::call::{Activation, Call, Ending, flag};
 use super::calls::Recorder;
 use crate::clock::Stamp;
 use crate::profile::FunctionId;
+use crate::work::Waiting;
 
 /// A generator or coroutine whose steps the recorder is not told about.
 #[derive(Clone, Copy, Debug)]
@@ -45,11 +46,17 @@ impl Recorder {
     }
 
     /// Ends the calls from `depth` up, and keeps the regions among them until `owner` resumes.
-    pub(super) fn hold_regions(&mut self, depth: usize, owner: usize, awaiting: bool, now: Stamp) {
+    pub(super) fn hold_regions(
+        &mut self,
+        depth: usize,
+        owner: usize,
+        awaited: Option<Waiting>,
+        now: Stamp,
+    ) {
         while let Some(call) = self.stack.calls[depth..].last() {
             if !call.has(flag::REGION) {
                 self.pop(now, Ending::Call);
-            } else if let Some(region) = self.suspend_innermost(awaiting, now) {
+            } else if let Some(region) = self.suspend_innermost(awaited, now) {
                 self.held_regions.entry(owner).or_default().push(region);
             }
         }
@@ -86,7 +93,12 @@ impl Recorder {
             self.floating_region().filter(|r| has_suspended(r.activation.frame))
         {
             let (owner, awaiting) = (region.activation.frame, region.has(flag::AWAITS));
-            self.hold_regions(self.stack.calls.len() - 1, owner, awaiting, then);
+            self.hold_regions(
+                self.stack.calls.len() - 1,
+                owner,
+                awaiting.then_some(Waiting::Never),
+                then,
+            );
         }
     }
 }

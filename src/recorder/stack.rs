@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::call::{Activation, Call, Ending, Extra, Place, StrandId, flag};
 use super::mirror::Mirror;
 use super::open_strand::{OpenStrands, add_time};
+use super::running::Running;
 use super::split::Split;
 use super::tree::Tree;
 use crate::clock::Stamp;
@@ -48,6 +49,9 @@ pub struct Stack {
     splits: Vec<Unbooked>,
     /// How many calls were open when the garbage collector began, if it is running.
     pub collecting_at: Option<usize>,
+    /// The work that its calls belong to, innermost last.
+    #[allow(clippy::vec_box)] // They move in and out at every step.
+    pub works: Vec<Box<Running>>,
 }
 
 /// It is booked along with the call's time, so that no reading finds one without the other.

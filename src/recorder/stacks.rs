@@ -6,6 +6,7 @@ use super::stack::{Parked, Stack};
 use super::suspension::Suspension;
 use crate::clock::Stamp;
 use crate::profile::FunctionId;
+use crate::work::Waiting;
 
 /// A call that has been taken off the stack in order to end one below it.
 pub(super) struct Lifted {
@@ -88,6 +89,7 @@ impl Recorder {
     pub fn discard_parked_stacks(&mut self, now: Stamp) {
         self.settle(None, now);
         self.parked.clear();
+        self.parked_by_frame.clear();
         self.strands.iter_mut().for_each(|strand| strand.parked = 0);
     }
 
@@ -106,8 +108,20 @@ impl Recorder {
             }
             None => Stack::default(),
         };
+        if let Some(top) = self.innermost() {
+            self.with_work(|recorder, running| {
+                recorder.go_away(running, Waiting::IfPrompt, now.wall)
+            });
+            self.parked_by_frame.insert(top.frame, self.stack_id);
+        }
         let stack = std::mem::replace(&mut self.stack, next);
         let id = std::mem::replace(&mut self.stack_id, id);
+        if let Some(mut running) = self.stack.works.pop() {
+            let strand = running.away.map_or(self.strand, |away| away.strand);
+            self.spend_away(&mut running, strand, now.wall);
+            running.away = None;
+            self.stack.works.push(running);
+        }
         if is_context || !stack.calls.is_empty() || stack.muted_by.is_some() {
             let (strand, since) = (self.strand, now.wall);
             self.strands[strand].parked += 1;
@@ -121,7 +135,10 @@ impl Recorder {
     }
 
     fn unpark(&mut self, id: u64) -> Option<Parked> {
-        self.parked.remove(&id).inspect(|parked| self.strands[parked.strand].parked -= 1)
+        let parked = self.parked.remove(&id)?;
+        self.strands[parked.strand].parked -= 1;
+        parked.stack.innermost().map(|top| self.parked_by_frame.remove(&top.activation.frame));
+        Some(parked)
     }
 
     pub fn resume(&mut self, now: Stamp) {
@@ -137,6 +154,8 @@ impl Recorder {
             return;
         }
         self.settle(None, now);
+        self.settle_works(true, now.wall);
+        (self.expected, self.unbegun, self.tasks, self.parked_by_frame) = Default::default();
         let parked = std::mem::take(&mut self.parked).into_values().map(|parked| parked.stack);
         for stack in parked.chain([std::mem::take(&mut self.stack)]) {
             // A step that is cut short must not be taken for a new call later.

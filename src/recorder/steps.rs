@@ -2,10 +2,12 @@
 
 use super::call::{Activation, Callee, Ending, Place, flag};
 use super::calls::Recorder;
+use super::running::Running;
 use super::stack::LineCursor;
 use super::suspension::{Progress, SuspendedLine, Suspension};
 use crate::clock::Stamp;
 use crate::profile::{Measure, NONE};
+use crate::work::{Spawn, Waiting};
 
 /// How a step begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,15 +37,21 @@ impl Recorder {
         // Frame addresses are reused at once, and some generators end without an event.
         if entry == Entry::First {
             self.discard(activation.frame);
+            if let Some(spawn) = self.take_spawn(activation.frame) {
+                self.begin_spawned(spawn, callee, activation, flags(awaits), now);
+                return true;
+            }
             let place = self.place(callee, self.strand);
             self.tree.count_call_in_steps(place);
             self.stack.push_step(place, activation, flags(awaits), 0, now);
+            awaits.then(|| self.enter_task(NONE, false, now.wall));
             return true;
         }
         let Some(suspension) = self.end_suspension(activation, now.wall) else { return false };
         let place = self.place_to_resume(callee, &suspension, awaits, entry);
         self.tree.count_resume(place);
         self.stack.push_step(place, activation, suspension.flags, suspension.progress.elapsed, now);
+        awaits.then(|| self.enter_task(suspension.task, entry == Entry::Thrown, now.wall));
         if let Some(line) = suspension.line {
             self.continue_line(line.strand, line.slot, now);
         }
@@ -76,7 +84,9 @@ impl Recorder {
             && self.tree.paths[left.path].site == callee.site;
         match strand == began_in && (has_same_caller || how == Entry::Thrown && awaits) {
             true => left,
-            false => self.place(callee, strand),
+            false => {
+                self.place(Callee { branch: self.tree.paths[left.path].branch(), ..callee }, strand)
+            }
         }
     }
 
@@ -90,6 +100,10 @@ impl Recorder {
         progress: Option<Progress>,
         now: Stamp,
     ) {
+        // A task that is cancelled before its first step has only that, and it is thrown.
+        if let Some(spawn) = self.take_spawn(activation.frame).filter(|_| progress.is_none()) {
+            return self.begin_spawned(spawn, callee, activation, flags(awaits), now);
+        }
         // A coroutine that began before recording did also began before any capture.
         let is_older = awaits && progress.is_none();
         let strand = match is_older {
@@ -101,17 +115,26 @@ impl Recorder {
         if let Some(progress) = progress {
             let awaited = u64::from(progress.awaiting) * now.wall.saturating_sub(progress.since);
             self.tree.rare(place.node)[Measure::Awaited] += awaited;
+            self.tree.rare(place.node)[Measure::AwaitedOwn] +=
+                awaited * u64::from(progress.is_innermost);
             self.tree.count_resume(place);
             earlier = progress.elapsed + awaited;
         } else {
             self.tree.count_call_in_steps(place);
         }
         self.stack.push_step(place, activation, flags(awaits), earlier, now);
+        awaits.then(|| self.enter_task(NONE, false, now.wall));
     }
 
-    /// Ends a step that is not the last.
+    #[inline(always)]
+    fn take_spawn(&mut self, frame: usize) -> Option<Spawn> {
+        if self.unbegun.is_empty() { None } else { self.unbegun.remove(&frame) }
+    }
+
+    /// Ends a step that is not the last. `awaited` is `None` for a `yield`.
     #[inline]
-    pub fn suspend(&mut self, activation: Activation, awaiting: bool, now: Stamp) {
+    pub fn suspend(&mut self, activation: Activation, awaited: Option<Waiting>, now: Stamp) {
+        let awaiting = awaited.is_some();
         if self.has_chain() && !(awaiting && self.may_chain_go_on()) {
             self.end_chain();
         }
@@ -119,9 +142,9 @@ impl Recorder {
         if !self.stack.is_innermost(activation) {
             let Some(depth) = self.stack.depth_of(activation) else { return };
             is_in_chain |= self.stack.calls[depth..].iter().any(|it| self.tree.is_nested(it.node));
-            self.hold_regions(depth + 1, activation.frame, awaiting, now);
+            self.hold_regions(depth + 1, activation.frame, awaited, now);
         }
-        if let Some(suspension) = self.suspend_innermost(awaiting, now) {
+        if let Some(suspension) = self.suspend_innermost(awaited, now) {
             let stale = self.suspended.insert(activation.frame, suspension);
             stale.inspect(|stale| self.stop_accruing(stale));
             if awaiting && (is_in_chain || self.tree.is_nested(suspension.place.node)) {
@@ -131,14 +154,20 @@ impl Recorder {
     }
 
     #[inline(always)]
-    pub(super) fn suspend_innermost(&mut self, awaiting: bool, now: Stamp) -> Option<Suspension> {
+    pub(super) fn suspend_innermost(
+        &mut self,
+        awaited: Option<Waiting>,
+        now: Stamp,
+    ) -> Option<Suspension> {
         let depth = self.stack.calls.len().checked_sub(1)?;
-        let mut suspension = Suspension::of(&self.stack, depth, awaiting, now.wall);
+        let mut suspension = Suspension::of(&self.stack, depth, awaited.is_some(), now.wall);
         if self.stack.calls[depth].has(flag::ON_A_LINE) {
             let &LineCursor { strand, slot, is_outermost, .. } = self.stack.cursors.last()?;
             suspension.line = Some(SuspendedLine { strand, slot, is_outermost });
         }
-        if awaiting {
+        if let Some(directly) = awaited {
+            (suspension.task, suspension.progress.is_innermost) =
+                self.begin_awaiting(directly, now.wall);
             self.strands[self.tree[suspension.place.node].strand].awaiting += 1;
         }
         self.pop_any(now, Ending::Step);
@@ -169,6 +198,11 @@ impl Recorder {
 
     fn give_up(&mut self, activation: Activation, now: Stamp) -> Option<Suspension> {
         let suspension = self.end_suspension(activation, now.wall)?;
+        if let Some(mut running) = self.take_task(&suspension, activation.frame) {
+            let strand = running.away.map_or(self.strand, |away| away.strand);
+            self.spend_away(&mut running, strand, now.wall);
+            running.work.end(&mut self.books(strand), now.wall);
+        }
         for mut region in self.held_regions.remove(&activation.frame).unwrap_or_default() {
             self.stop_accruing(&region);
             region.book(&mut self.tree, &mut self.strands, now.wall);
@@ -198,10 +232,17 @@ impl Recorder {
         unfinished
     }
 
+    /// The one whose root this is, if any.
+    fn take_task(&mut self, suspension: &Suspension, frame: usize) -> Option<Box<Running>> {
+        self.tasks.get(&suspension.task).filter(|running| running.root == frame)?;
+        self.tasks.remove(&suspension.task)
+    }
+
     #[inline]
     fn discard(&mut self, frame: usize) {
         if let Some(stale) = self.suspended.remove(&frame) {
             self.stop_accruing(&stale);
+            self.take_task(&stale, frame);
             for region in self.held_regions.remove(&frame).unwrap_or_default() {
                 self.stop_accruing(&region);
             }

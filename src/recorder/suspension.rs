@@ -2,9 +2,10 @@
 
 use super::call::{Activation, Ending, Place, StrandId, flag};
 use super::open_strand::OpenStrands;
+use super::running::WorkId;
 use super::stack::Stack;
 use super::tree::Tree;
-use crate::profile::Measure;
+use crate::profile::{Measure, NONE};
 
 /// What a thread needs to know to continue a call that another thread suspended.
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +16,8 @@ pub struct Progress {
     pub since: u64,
     /// Whether the time after `since` is the call's, as it is for an `await` but not a `yield`.
     pub awaiting: bool,
+    /// Whether it awaits no other coroutine.
+    pub is_innermost: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -34,6 +37,8 @@ pub struct Suspension {
     /// Its place is only for its awaiting, and is not the one for its steps.
     pub has_moved: bool,
     pub line: Option<SuspendedLine>,
+    /// The one that it is awaiting in, or [`NONE`].
+    pub task: WorkId,
 }
 
 impl Suspension {
@@ -42,12 +47,19 @@ impl Suspension {
     pub fn of(stack: &Stack, depth: usize, awaiting: bool, wall: u64) -> Self {
         let (call, elapsed) = (&stack.calls[depth], stack.extra(depth).call_time(wall));
         Self {
-            progress: Progress { code: call.activation.code, elapsed, since: wall, awaiting },
+            progress: Progress {
+                code: call.activation.code,
+                elapsed,
+                since: wall,
+                awaiting,
+                is_innermost: false,
+            },
             place: stack.place(depth),
             flags: call.flags & flag::LASTING,
             paused: false,
             has_moved: false,
             line: None,
+            task: NONE,
         }
     }
 
@@ -70,8 +82,10 @@ impl Suspension {
         let awaited = wall.saturating_sub(self.progress.since);
         self.progress.since += awaited;
         self.progress.elapsed += awaited;
-        let sum = &mut tree.rare(self.place.node)[Measure::Awaited];
-        *sum = sum.saturating_add(awaited);
+        let figures = tree.rare(self.place.node);
+        figures[Measure::Awaited] = figures[Measure::Awaited].saturating_add(awaited);
+        figures[Measure::AwaitedOwn] = figures[Measure::AwaitedOwn]
+            .saturating_add(awaited * u64::from(self.progress.is_innermost));
         tree.note_duration(self.place.node, self.progress.elapsed, Ending::SoFar);
         if let Some(SuspendedLine { strand, slot, is_outermost: true }) = self.line {
             strands[strand].lines[slot as usize].figures[Measure::Awaited] += awaited;

@@ -23,7 +23,7 @@ use super::table_bytes;
 use crate::clock::Stamp;
 use crate::error::Result;
 use crate::profile::histogram::LEAST_LONG_NS;
-use crate::profile::{Figures, FunctionId, Measure, NONE};
+use crate::profile::{Figures, Measure, NONE};
 
 #[derive(Clone, Copy)]
 #[repr(C)] // Keeps what every call updates side by side.
@@ -65,7 +65,7 @@ pub struct Tree {
     edges: FxHashMap<(PathId, StrandId, Enclosures), NodeId>,
     loan: Loan,
     #[cfg(test)]
-    pub finished_calls: Vec<(FunctionId, u64)>,
+    pub finished_calls: Vec<(crate::profile::FunctionId, u64)>,
 }
 
 impl Tree {
@@ -88,9 +88,9 @@ impl Tree {
     }
 
     #[inline(always)]
-    pub fn guess(&self, parent: NodeId, site: FunctionId, strand: StrandId) -> Option<Place> {
+    pub fn guess(&self, parent: NodeId, callee: Callee, strand: StrandId) -> Option<Place> {
         let (id, path) = self.paths.guess()?;
-        (path.site == site && path.latest.parent == parent && path.latest.strand == strand)
+        (path.is_of(callee) && path.latest.parent == parent && path.latest.strand == strand)
             .then_some(Place { path: id, node: path.latest.node, overflow: NONE })
     }
 
@@ -109,6 +109,10 @@ impl Tree {
             *self.displaced.find(FxBuildHasher.hash_one(key), |&id| self[id].key() == key)?;
         self.make_latest(key, found);
         Some(found)
+    }
+
+    pub fn path_of(&self, node: NodeId) -> PathId {
+        self[node].path
     }
 
     /// Whether a call from `parent` would be booked to this node.
@@ -188,7 +192,7 @@ impl Tree {
             node
         });
         let caller = if from.path == NONE { NONE } else { self.paths[from.path].site };
-        let path = self.intern_path(Caller::Site(caller), callee);
+        let path = self.intern_path(Caller::Site(caller), Callee { branch: NONE, ..callee });
         let node = self.edges.get(&(path, strand, enclosures)).copied().unwrap_or_else(|| {
             let node = self.push(Key { path, parent: NONE, strand }, enclosures, strands);
             *self.edges.entry((path, strand, enclosures)).or_insert(node)
@@ -231,7 +235,7 @@ impl Tree {
     }
 
     fn intern_path(&mut self, caller: Caller, callee: Callee) -> PathId {
-        let known = self.paths.find(caller, callee.site);
+        let known = self.paths.find(caller, callee);
         known.unwrap_or_else(|| self.paths.insert(caller, callee, false))
     }
 

@@ -2,6 +2,7 @@
 //! a number or a name is never cut.
 
 pub mod diff;
+mod latency;
 pub mod report;
 pub mod stats;
 mod tags;

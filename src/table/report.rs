@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::waits::Waits;
 use super::{
-    ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, duration, figure, occasional,
-    plural, stats, tags, with_remainder,
+    ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, duration, figure, latency,
+    occasional, plural, stats, tags, with_remainder,
 };
 use crate::error::{Error, Result};
 use crate::format::from_bytes;
@@ -13,7 +13,8 @@ use crate::profile::Measure;
 use crate::profile::groups::Grouping;
 use crate::profile::query::{Query, Sort, View};
 use crate::profile::sheet::{Rows, Sheet};
-use crate::profile::{FOLDED_CONTEXT, Function, Kinds, NONE, Profile, Slow, Tag};
+use crate::profile::tree::sum_of_roots;
+use crate::profile::{FOLDED_CONTEXT, Function, FunctionKind, Kinds, NONE, Profile, Slow, Tag};
 
 /// Together with the headings, these fill a 24-line screen.
 const SUMMARY_THREADS: usize = 5;
@@ -25,17 +26,13 @@ const TREE_ROWS: usize = 60;
 const MOST_INDENT: u32 = 30;
 
 pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<String> {
+    let profile = &query.source(profile)?;
     let report = Report { profile, query, style };
     let listed = query.limit(LISTED_ROWS);
     let sections = match &query.view {
         View::Summary => report.summary()?,
         View::Functions => vec![report.functions("function", &query.functions(profile)?, listed)],
-        View::Blocking(least) => match query.functions(profile)? {
-            none if none.is_empty() => {
-                vec![format!("no coroutine ran for {} without suspending\n", duration(*least))]
-            }
-            sheet => vec![report.functions("coroutine", &sheet, listed)],
-        },
+        View::Blocking(least) => vec![report.blocking(*least, listed)?],
         View::Instances => vec![report.functions(
             "method",
             &required(query.instances(profile), "instances")?,
@@ -49,7 +46,7 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
             [vec![threads], Waits::new(profile, query, style).sections()].concat()
         }
         View::Slowest(most) => report.slowest(*most)?,
-        View::Tree => vec![report.tree(&query.tree(profile)?)],
+        View::Tree | View::Latency => vec![report.tree(&query.tree(profile)?)],
         View::Callers(name) | View::Callees(name) => {
             let relation = if let View::Callers(_) = query.view { "caller" } else { "callee" };
             let section = |(function, sheet): (Function, Sheet)| {
@@ -224,6 +221,30 @@ impl Report<'_> {
         with_remainder(table, limit, sheet.len(), noun)
     }
 
+    fn blocking(&self, least: u128, limit: usize) -> Result<String> {
+        let coroutines = self.query.functions(self.profile)?;
+        let (table, rows) = match self.query.stalls(self.profile) {
+            Some(rows) => {
+                let table = latency::stalls(
+                    self.profile,
+                    &rows[..limit.min(rows.len())],
+                    least,
+                    self.style,
+                );
+                (with_remainder(table, limit, rows.len(), "row"), rows.len())
+            }
+            None => (self.functions("coroutine", &coroutines, limit), coroutines.len()),
+        };
+        Ok(match rows {
+            0 if coroutines.is_empty() => {
+                format!("no coroutine ran for {} without suspending\n", duration(least))
+            }
+            // The step is still going on, or was cut short.
+            0 => self.functions("coroutine", &coroutines, limit),
+            _ => table,
+        })
+    }
+
     fn slowest(&self, most: usize) -> Result<Vec<String>> {
         let all = self.profile.slowest();
         if all.is_empty() {
@@ -231,10 +252,14 @@ impl Report<'_> {
                 "tag the work or add the middleware, and record with `yrs run --keep-slowest N`";
             return Err(Error::Usage(format!("this profile has kept no slowest blocks; {remedy}")));
         }
-        let query = Query { top: self.query.top.or(Some(LISTED_ROWS)), ..self.query.clone() };
+        let query = Query {
+            view: View::Latency,
+            top: self.query.top.or(Some(LISTED_ROWS)),
+            ..self.query.clone()
+        };
         let began = self.profile.sessions.iter().map(|it| it.started_ns).min().unwrap_or(0);
         let section = |(tag, slow): (&Tag, Slow)| {
-            let profile = &Arc::new(from_bytes(&slow.profile)?);
+            let profile = &query.source(&from_bytes(&slow.profile)?.into())?;
             let [elapsed, after] =
                 [slow.elapsed, slow.began_ns.saturating_sub(began)].map(|it| duration(it.into()));
             let heading = self.style.heading(&format!("{tag} took {elapsed}"));
@@ -271,16 +296,34 @@ impl Report<'_> {
         if measures.iter().all(|(shown, _)| *shown != order.inclusive()) {
             measures.push((order, order.name()));
         }
-        let numbers = measures.iter().map(|(_, title)| Column::number(title));
+        let is_latency = matches!(self.query.view, View::Latency);
+        let titles = if is_latency {
+            vec!["latency", "share", "own"]
+        } else {
+            measures.iter().map(|it| it.1).collect()
+        };
+        let (numbers, whole) =
+            (titles.into_iter().map(Column::number), sum_of_roots(nodes)[OnStack]);
         let columns = numbers.chain([Column::text("call path"), Column::text("where").optional(1)]);
         let rows = shown.iter().map(|&index| {
             let (node, function) = (&nodes[index], self.profile.function(nodes[index].function));
             let indent = "  ".repeat(node.depth.min(MOST_INDENT) as usize);
             let depth =
                 if node.depth > MOST_INDENT { format!("[{}] ", node.depth) } else { String::new() };
-            let figures = measures.iter().map(|(measure, _)| figure(&node.totals, *measure, clock));
-            let name = format!("{indent}{depth}{}", function.title());
-            figures.chain([name]).map(Cell::from).chain([location(function)]).collect()
+            let figures = match is_latency {
+                true => latency::figures(node, whole).to_vec(),
+                false => measures
+                    .iter()
+                    .map(|(measure, _)| figure(&node.totals, *measure, clock))
+                    .collect(),
+            };
+            let is_spawned = node.is_spawned && function.kind != FunctionKind::Awaiting;
+            let name = format!(
+                "{indent}{depth}{}{}",
+                if is_spawned { "-> " } else { "" },
+                function.title()
+            );
+            figures.into_iter().chain([name]).map(Cell::from).chain([location(function)]).collect()
         });
         let table = Grid { columns: columns.collect(), rows: rows.collect() }.render(self.style);
         with_remainder(table, limit, nodes.len(), "path") + &notes(self.profile.path_caveats())

@@ -11,10 +11,11 @@ from .._output import Style, emit, one_line
 from .._yappi.constants import SORT_ALIASES
 
 _MOST_NOTICES = 5
+SORT_WEIGHTS = [weight for weight in _core.WEIGHTS if weight != "latency"]
 # The summary's column titles, and yappi's names.
 _SORT_ALIASES = SORT_ALIASES | {
     "calls": "ncall",
-    **{weight: f"{weight}_tsub" for weight in _core.WEIGHTS},
+    **{weight: f"{weight}_tsub" for weight in SORT_WEIGHTS},
     "total": "wall_ttot",
     "await": "await_ttot",
 }

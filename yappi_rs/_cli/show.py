@@ -16,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="one table, with a row for each of these",
     )
     view.add_argument("--tree", action="store_true", help="the call paths")
+    view.add_argument("--latency", action="store_true", help="where elapsed time goes")
     view.add_argument("--waits", action="store_true", help="why threads wait, and for whom")
     view.add_argument(
         "--slowest", type=common.count, metavar="N", help="the call trees of the slowest requests"
@@ -23,13 +24,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     view.add_argument("--callers", metavar="NAME", help="who calls a function; * and ? match")
     view.add_argument("--callees", metavar="NAME", help="what a function calls")
     view.add_argument(
-        "--blocking", metavar="TIME", help="coroutines that ran this long unbroken, such as 20ms"
+        "--blocking", metavar="TIME", help="what stalled an event loop for this long, such as 20ms"
+    )
+    parser.add_argument(
+        "--logical",
+        action="store_true",
+        help="with --tree, --callers or --callees: put started work under the call that started it",
     )
     parser.add_argument(
         "--sort",
         type=common.sort_key,
         metavar="KEY",
-        help=f"name, calls, total, {', '.join(_core.WEIGHTS)}, or a measure: "
+        help=f"name, calls, total, {', '.join(common.SORT_WEIGHTS)}, or a measure: "
         + ", ".join([*_core.MEASURES["function"], "count", "elapsed"]),
     )
     parser.add_argument("--top", type=common.count, metavar="N", help="rows to show; 0 for all")
@@ -40,13 +46,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     profile = common.select(common.load(options.inputs), options)
-    view = "tree" if options.tree else "waits" if options.waits else options.by or "summary"
+    view = next((it for it in ("tree", "latency", "waits") if getattr(options, it)), options.by)
     argument = ""
     for name in "callers", "callees", "blocking", "slowest":
         if getattr(options, name) is not None:
             view, argument = name, str(getattr(options, name))
-    details = {name: getattr(options, name) for name in ("only", "mine", "sort", "top")}
-    asked = question(view, argument=argument, **details)
+    details = {name: getattr(options, name) for name in ("only", "mine", "sort", "top", "logical")}
+    asked = question(view or "summary", argument=argument, **details)
     if options.json:
         common.print_utf8(profile.answer(asked, None))
     else:

@@ -14,7 +14,7 @@ use crate::profile::groups::Grouping;
 use crate::profile::measure::{Combine, STORED};
 use crate::profile::totals::Totals;
 use crate::profile::tree::{CallTree, Fate, Weight};
-use crate::profile::{FunctionId, Kin, Kinds, Level, Measure, NONE, Profile, Strand};
+use crate::profile::{FunctionId, FunctionKind, Kin, Kinds, Level, Measure, NONE, Profile, Strand};
 use crate::table::{count, plural};
 
 const MOST_PATHS: usize = 200_000;
@@ -51,9 +51,14 @@ fn choices(profile: &Profile, grouping: Grouping, noun: &str) -> (Vec<String>, V
 fn data(profile: &Profile, weight: Weight) -> Json {
     let mut notes =
         [profile.gaps.describe(), profile.path_caveats(), profile.cause_caveats()].concat();
+    if weight == Weight::Latency {
+        notes = profile.gaps.describe();
+    }
     let tree = capped_tree(profile, &mut notes);
-    let nodes =
-        (0..).zip(&tree.nodes).map(|(index, node)| ((node.parent, node.function), index)).collect();
+    let nodes = (0..)
+        .zip(&tree.nodes)
+        .map(|(index, node)| ((node.parent, node.function, node.is_spawned), index))
+        .collect();
     let (threads, thread_of) = choices(profile, Grouping::Thread, "other thread");
     let (tags, tag_of) = choices(profile, Grouping::Tag, "other tag");
     let whole = profile.whole_functions();
@@ -93,6 +98,7 @@ fn data(profile: &Profile, weight: Weight) -> Json {
         "threads": threads,
         "tags": tags,
         "functions": functions.collect::<Vec<_>>(),
+        "awaiting": profile.functions.iter().position(|it| it.kind == FunctionKind::Awaiting),
         "whole": whole,
         "sources": sources.collect::<serde_json::Map<_, _>>(),
         "parents": tree.nodes.iter().map(|node| node.parent as i32).collect::<Vec<_>>(),
@@ -164,7 +170,7 @@ impl StrandRows {
         profile: &Profile,
         strand: &Strand,
         whole: &[FunctionId],
-        nodes: &FxHashMap<(u32, FunctionId), u32>,
+        nodes: &FxHashMap<(u32, FunctionId, bool), u32>,
     ) {
         self.totals.add_record(&strand.figures, Level::Outermost);
         for (caller, record) in strand.calls() {
@@ -197,7 +203,9 @@ impl StrandRows {
         for path in &strand.paths {
             let (parent, is_exact) =
                 placed.get(path.link as usize).copied().unwrap_or((NONE, true));
-            let own = nodes.get(&(parent, path.function)).filter(|_| is_exact);
+            let own = nodes
+                .get(&(parent, path.function, profile.is_logical && path.branch != NONE))
+                .filter(|_| is_exact);
             let node = own.copied().unwrap_or(parent);
             placed.push((node, own.is_some()));
             if node != NONE {

@@ -4,8 +4,11 @@ const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const PAGE = 200;
 const hasMeasure = { wall: data.has.wall, cpu: data.has.cpu, wait: data.has.wall && data.has.cpu };
+/** The page's paths are then the logical ones, and its wall time is their latency. */
+const isLatency = data.measure === "latency";
 /** A cause of waiting, or the collector, if the page was asked to open on one. */
-const part = data.measure in hasMeasure ? null : data.measure;
+const part = data.measure in hasMeasure || isLatency ? null : data.measure;
+if (isLatency) byId("measure").firstElementChild.textContent = "Latency";
 if (part) {
   hasMeasure[part] = true;
   byId("measure").append(element("button", { value: part }, part));
@@ -154,7 +157,7 @@ const clocks = () => [["Wall", "wall"], ["CPU", "cpu"], ["Wait", "wait"], ...(pa
   heading,
   (row) => duration(pick(totalTimes(row), measure) + (measure === "wall" ? (row.await_ttot ?? 0) : 0)),
 ]);
-const measureName = () => (state.measure === "cpu" ? "CPU" : state.measure);
+const measureName = () => (isLatency ? "latency" : state.measure === "cpu" ? "CPU" : state.measure);
 
 function renderThreads() {
   const rows = sums.threads.filter((row) => row.stack_ttot).sort((a, b) => pick(totalTimes(b)) - pick(totalTimes(a)));
@@ -246,7 +249,7 @@ function renderFlame() {
   byId("flame-section").hidden = !data.parents.length;
   const { wall, cpu, inPart } = sums.paths;
   const sizes = wall.map((_, node) => pick([wall[node], cpu[node], inPart[node]]));
-  const cpuShares = wall.map((_, node) => ({ cpu: 1, wait: 0, [part]: Number(part === "gc") })[state.measure] ?? Math.min(cpu[node] / wall[node], 1));
+  const cpuShares = wall.map((_, node) => isLatency ? (data.frames[node] === data.awaiting ? 0 : 0.5) : ({ cpu: 1, wait: 0, [part]: Number(part === "gc") })[state.measure] ?? Math.min(cpu[node] / wall[node], 1));
   const matches = data.functions.map((_, id) => isMatch(id));
   flame.show(sizes, cpuShares, state.search ? (node) => matches[data.frames[node]] : null);
   renderFlameStatus();

@@ -22,7 +22,7 @@ pub fn callee(
     receiver: Option<Bound<'_, PyAny>>,
 ) -> Callee {
     let site = receiver.and_then(|receiver| site(state, active, function, &receiver));
-    Callee { function, site: site.unwrap_or(function) }
+    Callee { site: site.unwrap_or(function), ..function.into() }
 }
 
 fn site(

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::prelude::*;
 
+use crate::hook::cpython::objects::or_none;
 use crate::hook::cpython::{State, context_variable};
 use crate::profile::Tag;
 use crate::recorder::{Capture, Marks};
@@ -71,6 +72,8 @@ pub struct Stored {
     marks: Marks,
     /// The innermost.
     pub entered: Option<Arc<Entered>>,
+    /// On a pool's worker that is under a job's marks, what it had before.
+    before_job: Option<Arc<Stored>>,
 }
 
 impl Stored {
@@ -92,7 +95,12 @@ impl Stored {
         // A task that starts another, for ever, must not keep all of their blocks.
         self.entered.take_if(|entered| entered.context != context);
         let marks = change.applied_to(&self.marks);
-        Self { marks, entered: Some(Arc::new(Entered { block, context, change, before: self })) }
+        let before_job = self.before_job.clone();
+        Self {
+            marks,
+            before_job,
+            entered: Some(Arc::new(Entered { block, context, change, before: self })),
+        }
     }
 }
 
@@ -127,4 +135,18 @@ pub fn with_current<R>(py: Python<'_>, use_marks: impl FnOnce(&Marks) -> R) -> R
 pub fn set(py: Python<'_>, stored: Stored) -> PyResult<()> {
     IN_USE.store(true, Relaxed);
     context_variable::set(Bound::new(py, stored)?.as_any())
+}
+
+/// Puts a pool's worker under a job's marks, or with none takes those off. `None` if nothing changes.
+pub fn set_for_job(py: Python<'_>, job: Marks) -> Option<()> {
+    are_in_use().then_some(())?;
+    let stored = with_stored(py, Stored::clone);
+    let idle = stored.before_job.as_deref().cloned();
+    let changed = match job.is_any() {
+        true => {
+            Stored { marks: job, entered: None, before_job: Some(idle.unwrap_or(stored).into()) }
+        }
+        false => idle?,
+    };
+    or_none(py, set(py, changed))
 }

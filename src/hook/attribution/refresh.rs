@@ -52,7 +52,7 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
     if !has_current_settings && recording.recorder().is_paused() {
         return None;
     }
-    let (switched, custom) = (follow_stack(recording, &whose), whose.answers.context);
+    let (switched, custom) = (follow_stack(state, recording, &whose), whose.answers.context);
     if recording.set_answers(whose.answers) {
         names::describe_custom(tables, whose.context, thread);
     }
@@ -163,9 +163,9 @@ fn leases_for<'a>(
 }
 
 /// Puts the running greenlet's stack in place, and says if that took a switch.
-fn follow_stack(recording: &mut Recording, whose: &Whose) -> bool {
+fn follow_stack(state: State<'_>, recording: &mut Recording, whose: &Whose) -> bool {
     let (before, here) = (recording.position(), whose.position);
-    recording.move_to(here);
+    recording.move_to(here, state.context());
     let id = whose.greenlet.map_or(here.frame_storage, |greenlet| greenlet.context as u64);
     let recorder = recording.recorder();
     if *recorder.stack_id() == id {

@@ -34,7 +34,7 @@ pub fn follow_context(live: &mut Live, state: State<'_>) -> Option<()> {
     if recording.position().frame_storage != here.frame_storage {
         return None;
     }
-    recording.move_to(here);
+    recording.move_to(here, state.context());
     if marks::are_in_use() {
         let context = recording.recorder().context();
         apply_marks(recording, state, context, None);

@@ -17,11 +17,19 @@ pub fn beginning() -> Option<u64> {
 }
 
 /// Runs `record` if the thread is recording, even from inside our own code.
-pub(super) fn with_recording(state: State<'_>, mut record: impl FnMut(&mut Recording)) {
+fn with_recording(state: State<'_>, mut record: impl FnMut(&mut Recording)) {
     let mut unless_paused = |it: &mut Recording| (!it.recorder().is_paused()).then(|| record(it));
     if if_steady(state, &mut unless_paused).is_none() {
         refresh(state, false).and_then(|active| active.visit(state, unless_paused));
     }
+}
+
+/// Any block is about to be entered or left.
+pub(super) fn cross(state: State<'_>, is_entering: bool) {
+    with_recording(state, |recording| {
+        let (recorder, now) = recording.now();
+        recorder.cross_block(is_entering, now.wall);
+    });
 }
 
 pub(super) fn count(state: State<'_>, inside: &Marks, elapsed: u64) {

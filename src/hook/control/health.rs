@@ -36,7 +36,7 @@ pub fn note_troubles(store: &Store, displaced: bool) {
         (Trouble::HookDisplaced, displaced),
         (Trouble::LinesBlocked, sources::take_blocked_lines()),
         (Trouble::InternalError, panics::take_failure()),
-        (Trouble::MemoryTight, store.budgets.have_been_cut()),
+        (Trouble::MemoryTight, store.shared.budgets.have_been_cut()),
     ];
     found.into_iter().filter(|(_, is_so)| *is_so).for_each(|(it, _)| store.troubles.note(it));
 }

@@ -31,6 +31,7 @@ pub fn enter(py: Python<'_>, block: usize, change: Change) -> PyResult<()> {
     if state.context() == 0 {
         marks::set(py, before.clone())?;
     }
+    blocks::cross(state, true);
     set(state, before.enter(block, state.context(), change))
 }
 
@@ -62,6 +63,7 @@ pub fn leave(py: Python<'_>, block: usize) -> PyResult<Option<Arc<Entered>>> {
         let again = |stored: Stored, it: Arc<Entered>| {
             stored.enter(it.block, it.context, it.change.clone())
         };
+        blocks::cross(state, false);
         if let Change::Tag { began: Some(began), .. } = entered.change {
             blocks::count(state, &entered.marks_inside(), monotonic() - began);
         }

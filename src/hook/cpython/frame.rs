@@ -2,9 +2,10 @@
 
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use super::layout::{OWNED_BY_GENERATOR, RawFrame, field, untagged};
-use super::objects::{attribute, wide_int};
+use super::objects::{attribute, text, wide_int};
 use super::strings::strings;
 use crate::recorder::Activation;
 
@@ -59,9 +60,27 @@ impl<'py> Frame<'py> {
         // Past the arguments a slot holds whatever was left there.
         let count = wide_int(&attribute(&self.code_object()?, &strings().co_argcount)?)?;
         (count > position.into()).then_some(())?;
-        // SAFETY: the locals follow each other, with the arguments first.
+        // SAFETY: the arguments are the first of the variables.
+        unsafe { self.variable_at(position.into()) }
+    }
+
+    /// One of the function's own, if it is set.
+    pub fn variable(self, name: &str) -> Option<Bound<'py, PyAny>> {
+        let names =
+            attribute(&self.code_object()?, &strings().co_varnames)?.cast_into::<PyTuple>().ok()?;
+        let position = names
+            .iter()
+            .position(|it| text(&it).is_some_and(|it| it.as_bytes() == name.as_bytes()))?;
+        // SAFETY: those are the names of the first variables.
+        unsafe { self.variable_at(position) }
+    }
+
+    /// # Safety
+    /// The code must have a variable at this position.
+    unsafe fn variable_at(self, position: usize) -> Option<Bound<'py, PyAny>> {
+        // SAFETY: the variables follow each other, and each is null or a reference.
         let argument =
-            self.object(unsafe { *(&raw const (*self.raw).first_local).add(position.into()) })?;
+            self.object(unsafe { *(&raw const (*self.raw).first_local).add(position) })?;
         // SAFETY: `argument` is alive, and `PyCell_Get` gives a new reference or null.
         unsafe {
             match ffi::PyCell_Check(argument.as_ptr()) {

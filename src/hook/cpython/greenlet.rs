@@ -4,9 +4,10 @@ use std::sync::OnceLock;
 
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyTuple, PyType};
+use pyo3::types::{PyBool, PyFrame, PyTuple, PyType};
 
 use super::door;
+use super::layout::RawFrameObject;
 use super::objects::{class_attribute, imported, or_none, own_attribute};
 use super::panics::contain;
 use super::state::State;
@@ -20,6 +21,7 @@ struct Api {
     settrace: Py<PyAny>,
     dead: Py<PyAny>,
     parent: Py<PyAny>,
+    frame: Py<PyAny>,
 }
 
 fn api(py: Python<'_>) -> Option<&'static Api> {
@@ -35,6 +37,7 @@ fn api(py: Python<'_>) -> Option<&'static Api> {
             settrace: function(&names.settrace)?,
             dead: descriptor(&names.dead)?,
             parent: descriptor(&names.parent)?,
+            frame: descriptor(&names.gr_frame)?,
         };
         Some(API.get_or_init(|| api))
     })
@@ -56,7 +59,17 @@ pub fn is_dead(greenlet: &Bound<'_, PyAny>) -> Option<bool> {
     Some(read(greenlet, &api(greenlet.py())?.dead)?.cast::<PyBool>().ok()?.is_true())
 }
 
-fn read<'py>(greenlet: &Bound<'py, PyAny>, descriptor: &Py<PyAny>) -> Option<Bound<'py, PyAny>> {
+/// The address of the innermost frame of one that is switched out.
+pub(super) fn top_frame(greenlet: &Bound<'_, PyAny>) -> Option<usize> {
+    let object = read(greenlet, &api(greenlet.py())?.frame)?.cast_into::<PyFrame>().ok()?;
+    // SAFETY: it is a live frame object, whose layout is verified.
+    Some(unsafe { (*object.as_ptr().cast::<RawFrameObject>()).frame }.addr())
+}
+
+pub(super) fn read<'py>(
+    greenlet: &Bound<'py, PyAny>,
+    descriptor: &Py<PyAny>,
+) -> Option<Bound<'py, PyAny>> {
     // SAFETY: both are alive, a descriptor checks its argument's type, and the result is a new
     // reference or null.
     or_none(greenlet.py(), unsafe {

@@ -11,6 +11,7 @@ pub mod door;
 pub mod finalizers;
 pub mod fork;
 mod frame;
+pub mod gevent;
 #[cfg(can_rebind)]
 pub mod gil;
 pub mod greenlet;

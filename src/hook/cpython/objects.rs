@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyCFunction, PyDict, PyInt, PyString, PyType, PyWeakrefReference};
 
 use super::door;
+use super::layout::RawFrame;
 use crate::text::Text;
 
 /// Drops an error at once. In a hook PyO3 would put that off, keeping the traceback's frames alive.
@@ -144,4 +145,15 @@ pub fn direct_callable(py: Python<'_>, function: ffi::vectorcallfunc) -> PyResul
     // SAFETY: the object is a builtin function that no other thread has seen.
     unsafe { (*object.as_ptr().cast::<ffi::PyCFunctionObject>()).vectorcall = Some(function) };
     Ok(object.into_any().unbind())
+}
+
+/// The address that the frame of a coroutine has, which is inside it. Nothing is read from there.
+pub fn coroutine_frame(object: &Bound<'_, PyAny>) -> Option<usize> {
+    // SAFETY: a live object has a type, and a type has a size.
+    let size = unsafe {
+        (ffi::PyCoro_CheckExact(object.as_ptr()) != 0)
+            .then(|| (*ffi::Py_TYPE(object.as_ptr())).tp_basicsize)
+    }?;
+    // The size takes in the frame up to its variables.
+    Some(object.as_ptr().addr() + size as usize - std::mem::offset_of!(RawFrame, first_local))
 }

@@ -5,14 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
 
-use super::{compiled, learning};
+use super::{compiled, learning, spawns};
 use crate::clock::Stamp;
 use crate::hook::attribution::threads::end_if_dying;
 use crate::hook::attribution::{Active, if_steady, instances, names, refresh};
 use crate::hook::cpython::State;
+use crate::hook::cpython::objects::type_c_name;
 use crate::hook::state::{Recording, Trouble};
 use crate::hook::tables::{CodeInfo, Traits};
-use crate::recorder::{Activation, Callee, Entry};
+use crate::recorder::{Activation, Callee, Entry, Recorder};
+use crate::work::Waiting;
 
 /// A frame starts or resumes. `how` is asked only about generators and coroutines.
 #[inline(always)]
@@ -78,7 +80,10 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) {
         let Some(active) = refresh(state, true) else { return };
         let Some(info) = learning::of_frame(state, &active, frame) else { return };
         let (traits, activation) = (info.traits(), frame.activation());
-        if traits.has(Traits::NAMES_THREAD) {
+        let cue = || active.tables.spawns.cues.get(&info.function()).map(|cue| *cue);
+        if let Some(cue) = traits.has(Traits::WATCHED).then(cue).flatten() {
+            spawns::follow(state, &active, cue, frame);
+        } else if traits.has(Traits::WATCHED) {
             frame.first_argument().and_then(|thread| match frame.argument(1) {
                 Some(name) => names::rename(&active, &thread, &name),
                 None => names::describe_from(state, &active, &thread),
@@ -92,6 +97,9 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) {
         }
         if traits.has(Traits::HIDDEN) {
             return end_if_dying(state, &active);
+        }
+        if !traits.has(Traits::RESUMABLE) && state.frames().nth(1).is_none() {
+            spawns::follow_greenlet(state, &active);
         }
         let callee = match traits.has(Traits::BY_INSTANCE) {
             true => instances::callee(state, &active, info.function(), frame.first_argument()),
@@ -161,13 +169,29 @@ pub fn suspension(state: State<'_>, code: usize, value: &Bound<'_, PyAny>) {
         traits.has(Traits::RESUMABLE).then_some(())?;
         if !traits.has(Traits::HIDDEN) {
             let (recorder, now) = recording.now();
-            recorder.suspend(activation, traits.awaits_by_yielding(value), now);
+            recorder.suspend(
+                activation,
+                awaited(recorder, traits.awaits_by_yielding(value), value),
+                now,
+            );
         }
         Some(())
     });
     if done.is_none() {
         slow_end(state, activation, Some(value));
     }
+}
+
+/// What a coroutine's awaiting this says of the work that its task has started.
+#[inline(always)]
+fn awaited(recorder: &Recorder, is_awaiting: bool, value: &Bound<'_, PyAny>) -> Option<Waiting> {
+    if !is_awaiting || !recorder.has_started_work() {
+        return is_awaiting.then_some(Waiting::Never);
+    }
+    Some(match type_c_name(&value.get_type()) {
+        b"_asyncio.Task" | b"Task" | b"_GatheringFuture" => Waiting::Surely,
+        _ => Waiting::ForFuture,
+    })
 }
 
 /// Ends a call, or with a `yielded` value a step.
@@ -188,7 +212,13 @@ fn slow_end(state: State<'_>, activation: Activation, yielded: Option<&Bound<'_,
             (Some(_), _) => {}
             (None, None) if recorder.exit_innermost(activation, now) => {}
             (None, None) => unusual_exit(recording, activation),
-            (None, Some(is_awaiting)) => recorder.suspend(activation, is_awaiting, now),
+            (None, Some(is_awaiting)) => {
+                recorder.suspend(
+                    activation,
+                    yielded.and_then(|it| awaited(recorder, is_awaiting, it)),
+                    now,
+                );
+            }
         }
     });
     end_if_dying(state, &active);

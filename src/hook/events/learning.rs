@@ -12,7 +12,7 @@ use crate::hook::cpython::objects::{
 };
 use crate::hook::cpython::support::{package_folder, source_lines};
 use crate::hook::cpython::{Frame, State, strings};
-use crate::hook::tables::{CodeInfo, Traits};
+use crate::hook::tables::{CodeInfo, Cue, Traits};
 use crate::profile::{Function, FunctionId, FunctionKind};
 use crate::text::Text;
 
@@ -92,17 +92,19 @@ pub fn learn(
     let by_line =
         own_file.is_none() && globals.is_some() && options.lines.includes(code, &described);
     let by_instance = own_file.is_none() && takes_self && options.instances.may_split(&name);
+    let cue = Cue::of(&described).filter(|_| !options.probes_only && function.is_some());
     let traits = Traits(0)
         .with(Traits::RESUMABLE, awaits || is_generator)
         .with(Traits::AWAITS, awaits || is_generator && name.as_bytes() == b"__await__")
         .with(Traits::ASYNC_GENERATOR, flags & ffi::CO_ASYNC_GENERATOR != 0)
         .with(Traits::HIDDEN, own_file.is_some() || options.probes_only && !by_line && !by_instance)
         .with(Traits::MUTES, own_file.is_some() && !is_transparent)
-        .with(Traits::NAMES_THREAD, names_thread && takes_self)
+        .with(Traits::WATCHED, names_thread && takes_self || cue.is_some())
         .with(Traits::BY_INSTANCE, by_instance)
         .with(Traits::BY_LINE, by_line);
 
     let id = if own_file.is_some() { 0 } else { active.tables.catalog.functions.intern(described) };
+    cue.map(|cue| active.tables.spawns.cues.insert(id, cue));
     if let Some(globals) = globals.filter(|_| by_line) {
         state.untraced(|| watch_lines(active, id, code, &globals));
     }

@@ -6,3 +6,4 @@ pub mod builtins;
 pub mod calls;
 pub mod compiled;
 pub mod learning;
+mod spawns;

@@ -9,6 +9,7 @@ use crate::hook::events::{calls, learning};
 use crate::hook::state::{Recording, may_be_running};
 use crate::hook::tables::{CodeInfo, Traits};
 use crate::recorder::{Activation, Entry, Unreported};
+use crate::work::Waiting;
 
 #[inline]
 fn listening(py: Python<'_>) -> Option<State<'_>> {
@@ -122,7 +123,7 @@ impl Probed {
         calls::record(state, false, |recording| {
             let (recorder, now) = recording.now();
             match awaiting {
-                Some(awaiting) => recorder.suspend(at, awaiting, now),
+                Some(awaiting) => recorder.suspend(at, awaiting.then_some(Waiting::IfPrompt), now),
                 None => recorder.exit(at, now),
             }
         });

@@ -92,10 +92,12 @@ impl Recording {
 
     /// A change of context means that a task suspended, which matters if nothing else reported it.
     #[inline]
-    pub fn move_to(&mut self, position: Position) {
+    pub fn move_to(&mut self, position: Position, context: usize) {
         let before = std::mem::replace(&mut self.position, position);
         if before.context_version != position.context_version {
+            let job = self.tables.spawns.take_for_context(context);
             let (recorder, then) = self.last();
+            recorder.expect(job);
             recorder.hold_floating_regions(|_| true, then);
         }
     }

@@ -21,13 +21,13 @@ use crate::hook::tables::{Lease, Options, PROGRAM, Tables};
 use crate::ledger::{Catalog, Ledger, Reading, Shares, UserId};
 use crate::profile::{ContextId, Profile, Session};
 use crate::recorder::{
-    Activation, Budgets, Capture, LeaseId, Marks, Part, Progress, Recorder, Wanted, table_bytes,
+    Activation, Capture, LeaseId, Marks, Part, Progress, Recorder, Shared, Wanted, table_bytes,
 };
 
 pub struct Store {
     pub tables: Arc<Tables>,
     ledger: Mutex<Ledger>,
-    pub budgets: Budgets,
+    pub shared: Shared,
     /// Calls that were suspended when their thread ended, by frame address.
     orphans: DashMap<usize, Progress, FxBuildHasher>,
     pub troubles: Troubles,
@@ -57,7 +57,7 @@ impl Store {
         open(&mut ledger, leases, options);
         Self {
             tables: Arc::new(Tables::new(catalog, options.code_rules)),
-            budgets: ledger.budgets().clone(),
+            shared: ledger.shared().clone(),
             ledger: Mutex::new(ledger),
             orphans: DashMap::default(),
             troubles: Troubles::default(),
@@ -78,8 +78,7 @@ impl Store {
     pub fn new_recording(&self, thread: &Thread) -> Box<Recording> {
         // With a GIL, taking over from another thread is counted instead, as yappi does.
         let counts_waits = cfg!(Py_GIL_DISABLED);
-        let mut recorder =
-            Recorder::new(thread.serial, thread.context, &self.budgets, counts_waits);
+        let mut recorder = Recorder::new(thread.serial, thread.context, &self.shared, counts_waits);
         thread
             .seat
             .iter()
@@ -131,6 +130,7 @@ impl Store {
 
     pub fn pause(&self, py: Python<'_>) {
         self.for_each_recorder(py, |_, recorder, now| recorder.pause(now));
+        self.tables.spawns.clear();
         self.orphans.iter_mut().for_each(|mut orphan| orphan.awaiting = false);
     }
 
@@ -162,6 +162,7 @@ impl Store {
     fn flush_all_but(&self, py: Python<'_>, ledger: &mut Ledger, kept: &[LeaseId]) -> Result<()> {
         self.visit(py, self.threads(), |_, recording| {
             let (recorder, now) = recording.now();
+            recorder.settle_works(kept.is_empty(), now.wall);
             let mut strands = recorder.strands(&Wanted::All);
             strands.retain(|&id| recorder.owner(id).leases.iter().any(|it| !kept.contains(&it)));
             ledger.flush((recorder, now), &strands)
@@ -188,6 +189,9 @@ impl Store {
         })?;
         let mut profile = ledger.read(user, wanted, how, work)?;
         self.troubles.all().for_each(|trouble| profile.gaps.note(trouble.warning()));
+        if self.shared.branches.have_been_cut() {
+            profile.gaps.note("there were too many logical paths, so some count as their callers");
+        }
         Ok(profile)
     }
 

@@ -10,6 +10,7 @@ mod lease;
 mod line_targets;
 mod options;
 mod shared;
+mod spawns;
 mod traits;
 
 pub use builtin_cache::BuiltinCache;
@@ -21,4 +22,5 @@ pub use lease::{Lease, PROGRAM, Role, Settings};
 pub use line_targets::{LineTargets, NamedTarget};
 pub use options::{Extent, HookKind, Options};
 pub use shared::Tables;
+pub use spawns::Cue;
 pub use traits::Traits;

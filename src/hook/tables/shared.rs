@@ -8,6 +8,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::code_cache::CodeCache;
 use super::instances::Instances;
+use super::spawns::Spawns;
 use crate::ledger::Catalog;
 use crate::profile::ContextId;
 
@@ -15,6 +16,7 @@ pub struct Tables {
     pub catalog: Arc<Catalog>,
     pub codes: CodeCache,
     pub instances: Instances,
+    pub spawns: Spawns,
     /// Contexts that the name callback has named.
     pub named: DashSet<ContextId, FxBuildHasher>,
     /// The interpreter is still starting up, which is no part of the program.
@@ -25,9 +27,9 @@ pub struct Tables {
 
 impl Tables {
     pub fn new(catalog: Arc<Catalog>, code_rules: u64) -> Self {
-        let (instances, named, before_program, are_discarded) = Default::default();
+        let (instances, spawns, named, before_program, are_discarded) = Default::default();
         let codes = CodeCache::new(code_rules);
-        Self { catalog, codes, instances, named, before_program, are_discarded }
+        Self { catalog, codes, instances, spawns, named, before_program, are_discarded }
     }
 
     pub fn heap_bytes(&self) -> usize {

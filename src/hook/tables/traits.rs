@@ -15,11 +15,11 @@ impl Traits {
     pub const HIDDEN: Self = Self(8);
     /// Our own code: nothing that it calls is recorded.
     pub const MUTES: Self = Self(16);
-    pub const NAMES_THREAD: Self = Self(32);
+    /// It names a thread, or is a [`Cue`](super::Cue).
+    pub const WATCHED: Self = Self(32);
     pub const BY_INSTANCE: Self = Self(64);
     pub const BY_LINE: Self = Self(128);
-    pub const NEEDS_ATTENTION: Self =
-        Self(Self::MUTES.0 | Self::NAMES_THREAD.0 | Self::BY_INSTANCE.0);
+    pub const NEEDS_ATTENTION: Self = Self(Self::MUTES.0 | Self::WATCHED.0 | Self::BY_INSTANCE.0);
 
     #[inline(always)]
     pub fn has(self, any_of: Self) -> bool {

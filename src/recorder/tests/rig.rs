@@ -15,6 +15,7 @@ use crate::profile::{
     Cause, Clock, Function, FunctionId, Measure, MeasureSet, Profile, Session, Tag, Tally,
 };
 use crate::recorder::*;
+use crate::work::Waiting;
 
 /// Functions are numbered from one.
 pub const FUNCTIONS: u32 = 8;
@@ -87,7 +88,7 @@ impl Rig {
         let session = Session { measures: Some(MeasureSet::ALL), ..Session::default() };
         let mut ledger = Ledger::new(session, catalog, shares.clone());
         ledger.set_most_paths(paths);
-        let clocked = Clocked::new(clocks.clone(), Recorder::new(0, 0, ledger.budgets(), true));
+        let clocked = Clocked::new(clocks.clone(), Recorder::new(0, 0, ledger.shared(), true));
         let mut rig = Self { testimony: Arc::default(), ledger, clocks, clocked, shares };
         rig.clocked.recorder().set_witness(Box::new(rig.testimony.clone()));
         rig.lease(FIRST_USER).with(Recorder::resume);
@@ -153,7 +154,9 @@ impl Rig {
     }
 
     pub fn suspend(&mut self, function: FunctionId, frame: usize, awaiting: bool) -> &mut Self {
-        self.with(|recorder, now| recorder.suspend(at(function, frame), awaiting, now))
+        self.with(|recorder, now| {
+            recorder.suspend(at(function, frame), awaiting.then_some(Waiting::IfPrompt), now)
+        })
     }
 
     pub fn mark(&mut self, marks: &Marks) -> &mut Self {

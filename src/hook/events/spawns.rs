@@ -1,0 +1,120 @@
+//! Tells the recorder which call started a task, a job, a thread or a greenlet. Objects are only read.
+
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::hook::attribution::{Active, follow_marks, marks};
+use crate::hook::cpython::objects::{coroutine_frame, own_attribute, text};
+use crate::hook::cpython::{Frame, State, gevent, strings};
+use crate::hook::tables::{Cue, Traits};
+use crate::profile::Function;
+use crate::profile::machinery::Duty;
+use crate::recorder::Marks;
+use crate::work::{Kind, Spawn};
+
+/// Modules that start threads to serve whoever comes later.
+const POOLS: [&str; 5] = ["concurrent.futures.", "anyio.", "trio.", "multiprocessing.", "gevent."];
+
+/// `frame` is about to be recorded.
+pub fn follow(state: State<'_>, active: &Active, cue: Cue, frame: Frame<'_>) -> Option<()> {
+    let address = |object: Bound<'_, PyAny>| object.as_ptr().addr();
+    let caller = || -> Option<Function> {
+        let info = active.tables.codes.get(state.frames().nth(1)?.code())?;
+        Some(active.tables.catalog.functions.get(info.function()))
+    };
+    let start = |object, kind| {
+        let spawn = active.record(state, |it| {
+            let (recorder, now) = it.now();
+            recorder.spawn(kind, now.wall)
+        })?;
+        let marks = if let Cue::Job(_) = cue {
+            marks::with_current(state.py, Marks::clone)
+        } else {
+            Marks::default()
+        };
+        active.tables.spawns.put(address(object), cue, spawn, marks);
+        Some(())
+    };
+    let begin = |object| expect(state, active, active.tables.spawns.take(address(object))?.0);
+    match cue {
+        Cue::Task(position) => start_task(state, active, &frame.argument(position)?),
+        Cue::TaskOfCaller => {
+            let caller = state.frames().nth(1)?;
+            start_task(
+                state,
+                active,
+                &caller.variable("wrapper_coro").or_else(|| caller.variable("coro"))?,
+            )
+        }
+        Cue::Job(position) => start(frame.argument(position)?, Kind::Job),
+        Cue::JobInContext => {
+            let job = frame.argument(1)?.cast_into_exact::<PyTuple>().ok()?;
+            caller().filter(|it| it.module.starts_with("anyio."))?;
+            start(job.iter().next()?, Kind::Job)
+        }
+        Cue::Thread
+            if caller().is_some_and(|it| POOLS.iter().any(|pool| it.module.starts_with(pool))) =>
+        {
+            None
+        }
+        Cue::Thread => start(frame.first_argument()?, Kind::Thread),
+        Cue::BeginThread => begin(frame.first_argument()?),
+        Cue::BeginClosure => begin(frame.function()?),
+        Cue::BeginJob => begin_job(state, active, &frame.first_argument()?),
+        Cue::EndJob => {
+            caller()
+                .filter(|it| it.duty() == Duty::Runner && it.module.starts_with("concurrent."))?;
+            active.record(state, |it| {
+                let (recorder, now) = it.now();
+                recorder.end_job(now.wall);
+            });
+            set_job_marks(state, Marks::default())
+        }
+    }
+}
+
+fn expect(state: State<'_>, active: &Active, spawn: Spawn) -> Option<()> {
+    active.record(state, |it| it.recorder().expect(Some(spawn)))
+}
+
+fn start_task(state: State<'_>, active: &Active, coroutine: &Bound<'_, PyAny>) -> Option<()> {
+    let frame = coroutine_frame(coroutine)?;
+    active.record(state, |it| {
+        let (recorder, now) = it.now();
+        recorder.spawn_task(frame, now.wall);
+    })
+}
+
+fn begin_job(state: State<'_>, active: &Active, item: &Bound<'_, PyAny>) -> Option<()> {
+    let (spawn, marks) = active.tables.spawns.take(item.as_ptr().addr()).unzip();
+    // One that has been cancelled will give no result, which is where the marks would be taken off.
+    let is_cancelled = || {
+        let future = own_attribute(item, &strings().future)?;
+        Some(text(&own_attribute(&future, &strings().state)?)?.starts_with("CANCELLED"))
+    };
+    set_job_marks(
+        state,
+        marks.filter(|it| it.is_any() && is_cancelled() != Some(true)).unwrap_or_default(),
+    );
+    expect(state, active, spawn?)
+}
+
+fn set_job_marks(state: State<'_>, job: Marks) -> Option<()> {
+    marks::set_for_job(state.py, job).map(|()| follow_marks(state))
+}
+
+/// `frame` is the first of a thread or a greenlet. gevent's `spawn` is compiled, but keeps its callers.
+pub fn follow_greenlet(state: State<'_>, active: &Active) -> Option<()> {
+    let may_ask = active.thread.lock(state.py).may_use_greenlet();
+    let (top, codes) = may_ask.then(|| gevent::starter(state))??;
+    let known = |code| {
+        let info = active.tables.codes.get(code).filter(|it| !it.traits().has(Traits::HIDDEN))?;
+        Some((code, info.function()))
+    };
+    let frames: Vec<_> = codes.into_iter().filter_map(known).collect();
+    active.record(state, |it| {
+        let (recorder, now) = it.now();
+        let spawn = recorder.spawn_from_parked(top, &frames, now.wall);
+        recorder.expect(Some(spawn));
+    })
+}

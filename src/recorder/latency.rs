@@ -1,0 +1,171 @@
+//! Gives each work's elapsed time to its long calls and its waits.
+
+use super::call::{Ending, Place, StrandId, flag};
+use super::calls::Recorder;
+use super::running::{Away, Running, StrandBooks};
+use crate::profile::NONE;
+use crate::profile::branch::LEAST_STALL_NS;
+use crate::profile::histogram::LEAST_LONG_NS;
+use crate::work::{BranchRef, Culprit, Waiting, Work};
+
+impl Recorder {
+    pub(super) fn books(&mut self, strand: StrandId) -> StrandBooks<'_> {
+        StrandBooks(&mut self.strands[strand], &self.shared.branches)
+    }
+
+    #[inline]
+    pub(super) fn branch_of(&mut self, place: Place) -> BranchRef {
+        let path =
+            if place.overflow == NONE { place.path } else { self.tree.path_of(place.overflow) };
+        self.branches.get(&path).copied().unwrap_or_else(|| self.find_branch(path))
+    }
+
+    #[cold]
+    fn find_branch(&mut self, mut path: u32) -> BranchRef {
+        let (paths, mut missing) = (&self.tree.paths, Vec::new());
+        while path != NONE && !self.branches.contains_key(&path) && paths[path].branch() == NONE {
+            missing.push(path);
+            path = paths[path].parent();
+        }
+        let known = match path {
+            NONE => BranchRef::ROOT,
+            _ => *self
+                .branches
+                .entry(path)
+                .or_insert_with(|| self.shared.branches.get(paths[path].branch())),
+        };
+        missing.into_iter().rfold(known, |parent, path| {
+            *self.branches.entry(path).or_insert(self.shared.branches.child(
+                parent.id,
+                paths[path].site,
+                false,
+            ))
+        })
+    }
+
+    /// Lends `act` the work that the running stack is doing.
+    #[inline]
+    pub(super) fn with_work<R>(&mut self, act: impl FnOnce(&mut Self, &mut Running) -> R) -> R {
+        let rest = || Running::new(Work::new(false, self.resumed_at), NONE, None, 0);
+        let mut running = self.stack.works.pop().unwrap_or_else(rest);
+        let result = act(self, &mut running);
+        self.stack.works.push(running);
+        result
+    }
+
+    /// Gives the call at this depth what its callees and waits have left of its step, or of all of it.
+    fn spend(&mut self, work: &mut Work, depth: usize, is_whole: bool, now: u64) -> BranchRef {
+        let (branch, extra) = (self.branch_of(self.stack.place(depth)), self.stack.extra(depth));
+        let awaits = self.stack.calls[depth].has(flag::AWAITS);
+        let earlier = if awaits && work.is_task && is_whole { extra.earlier } else { 0 };
+        let waiting = if awaits { Waiting::Never } else { branch.waiting(Waiting::Never) };
+        if awaits || !branch.is_inside_wait {
+            let from = extra.step_began.saturating_sub(earlier);
+            work.spend(&mut self.books(self.strand), (branch, false), waiting, (from, now));
+        }
+        branch
+    }
+
+    /// The innermost call is long, and is about to leave the stack.
+    #[inline(never)]
+    pub(super) fn note_long(&mut self, depth: usize, ending: Ending, now: u64) {
+        self.with_work(|recorder, running| {
+            let branch = recorder.spend(&mut running.work, depth, ending == Ending::Call, now);
+            let (call, from) =
+                (recorder.stack.calls[depth], recorder.stack.extra(depth).step_began);
+            if running.work.is_task && now - from >= LEAST_STALL_NS {
+                let is_coroutine = call.has(flag::AWAITS) && !call.has(flag::REGION);
+                let coroutine = is_coroutine.then(|| recorder.tree.paths[call.path].site);
+                let whose = recorder.owner(recorder.tree[call.node].strand).marks.clone();
+                let call = Culprit { branch: branch.id, coroutine, whose, from, until: now };
+                running.culprit = Some(match running.culprit.take() {
+                    Some(earlier) => earlier.or(call),
+                    None => call,
+                });
+            }
+            if running.work.needs_cut() {
+                recorder.cut(running, depth + 1, now);
+            }
+        });
+    }
+
+    /// Gives the work's calls below this depth their time so far. Short ones count as their callers.
+    pub(super) fn cut(&mut self, running: &mut Running, above: usize, now: u64) {
+        let first = running.depth.unwrap_or(0);
+        for depth in (first..above).rev() {
+            if running.work.covered().is_whole(now) {
+                return;
+            }
+            if Some(depth) == running.depth
+                || self.stack.extra(depth).call_time(now) >= LEAST_LONG_NS
+            {
+                self.spend(&mut running.work, depth, true, now);
+            }
+        }
+        running.work.covered().cover_all(now);
+    }
+
+    /// The innermost call begins to await, or its greenlet is parked.
+    #[inline]
+    pub(super) fn go_away(&mut self, running: &mut Running, directly: Waiting, now: u64) {
+        let Some(depth) = self.stack.calls.len().checked_sub(1) else { return };
+        if running.work.needs_cut() {
+            self.cut(running, depth + 1, now);
+        }
+        let (branch, strand) = (self.branch_of(self.stack.place(depth)), self.strand);
+        running.away =
+            Some(Away { branch, waiting: branch.waiting(directly), since: now, strand, depth });
+    }
+
+    /// Books the time that it has been away so far.
+    #[inline]
+    pub(super) fn spend_away(&mut self, running: &mut Running, strand: StrandId, now: u64) {
+        if let Some(away) = &mut running.away {
+            let since = std::mem::replace(&mut away.since, now).min(now);
+            running.work.spend(
+                &mut self.books(strand),
+                (away.branch, true),
+                away.waiting,
+                (since, now),
+            );
+        }
+    }
+
+    /// A tag or a capture is about to be entered or left.
+    pub fn cross_block(&mut self, is_entering: bool, now: u64) {
+        self.with_work(|recorder, running| {
+            recorder.cut(running, recorder.stack.calls.len(), now);
+            running.work.cross_block(&mut recorder.books(recorder.strand), is_entering);
+        });
+    }
+
+    /// Books the latency so far of all work.
+    pub fn settle_works(&mut self, is_last: bool, now: u64) {
+        if self.is_paused() {
+            return;
+        }
+        self.with_work(|_, _| {});
+        let (mut works, mut above) =
+            (std::mem::take(&mut self.stack.works), self.stack.calls.len());
+        for running in works.iter_mut().rev() {
+            // A reader on another thread may come between two of a task's suspensions.
+            self.spend_away(running, self.strand, now);
+            self.cut(running, above, now);
+            running.work.settle(&mut self.books(self.strand), is_last);
+            above = running.depth.unwrap_or(0);
+        }
+        self.stack.works = works;
+
+        let (mut parked, mut tasks) =
+            (std::mem::take(&mut self.parked), std::mem::take(&mut self.tasks));
+        for running in
+            parked.values_mut().flat_map(|it| &mut it.stack.works).chain(tasks.values_mut())
+        {
+            if let Some(Away { strand, .. }) = running.away {
+                self.spend_away(running, strand, now);
+                running.work.settle(&mut self.books(strand), is_last);
+            }
+        }
+        (self.parked, self.tasks) = (parked, tasks);
+    }
+}

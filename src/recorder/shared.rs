@@ -1,0 +1,12 @@
+//! What the recorders of a store have in common.
+
+use std::sync::Arc;
+
+use super::budget::Budgets;
+use crate::work::Branches;
+
+#[derive(Clone)]
+pub struct Shared {
+    pub budgets: Budgets,
+    pub branches: Arc<Branches>,
+}

@@ -1,0 +1,233 @@
+//! Work that is started in one place and runs in another: where it begins, suspends and ends.
+
+use super::call::{Activation, Callee, Ending, Place, flag};
+use super::calls::Recorder;
+use super::running::{Running, WorkId};
+use super::stack::Stack;
+use crate::clock::Stamp;
+use crate::profile::branch::LEAST_STALL_NS;
+use crate::profile::machinery::Duty;
+use crate::profile::{FunctionId, NONE};
+use crate::work::{BranchId, Kind, Spawn, Waiting, Work};
+
+impl Recorder {
+    /// The running code starts work. The library calls that it does so through are left off the path.
+    pub fn spawn(&mut self, kind: Kind, now: u64) -> Spawn {
+        self.with_work(|recorder, running| {
+            let mut depths = (running.depth.unwrap_or(0)..recorder.stack.calls.len()).rev();
+            let starter = depths.find_map(|depth| {
+                let branch = recorder.branch_of(recorder.stack.place(depth));
+                let is_kept =
+                    branch.duty == Duty::None || recorder.stack.calls[depth].has(flag::AWAITS);
+                (is_kept || Some(depth) == running.depth).then_some(branch.id)
+            });
+            recorder.spawn_from(running, starter.unwrap_or(NONE), kind, now)
+        })
+    }
+
+    fn spawn_from(
+        &mut self,
+        running: &mut Running,
+        branch: BranchId,
+        kind: Kind,
+        now: u64,
+    ) -> Spawn {
+        let strand = running.away.map_or(self.strand, |away| away.strand);
+        // Code that is no task can only run the event loop, whose time is the tasks' own.
+        let may_wait = kind != Kind::Task
+            || running.work.is_task && self.shared.branches.get(branch).duty != Duty::Loop;
+        let family = may_wait.then(|| running.work.start_child(&mut self.books(strand)));
+        let (starter, owner) = (self.shared.branches.starter(branch), self.owner(strand));
+        Spawn {
+            starter,
+            kind,
+            from: (owner.context, now),
+            is_tagged: owner.marks.is_tagged(),
+            family,
+        }
+    }
+
+    /// For a greenlet that was started unseen. `frames` are the code that was running then, innermost
+    /// first, and `top` is the innermost frame that its starter has now.
+    pub fn spawn_from_parked(
+        &mut self,
+        top: Option<usize>,
+        frames: &[(usize, FunctionId)],
+        now: u64,
+    ) -> Spawn {
+        let id = top.and_then(|top| self.parked_by_frame.get(&top).copied());
+        let mut parked = id.and_then(|id| self.parked.remove_entry(&id));
+        let still_open = |stack: &Stack| -> Option<(usize, Place)> {
+            let depth_of = |code| stack.calls.iter().rposition(|call| call.activation.code == code);
+            frames.iter().enumerate().find_map(|(at, it)| Some((at, stack.place(depth_of(it.0)?))))
+        };
+        let found = parked.as_ref().and_then(|(_, it)| still_open(&it.stack));
+        let (ended, open) =
+            found.map_or((frames.len(), NONE), |(at, place)| (at, self.branch_of(place).id));
+        let branch = frames[..ended]
+            .iter()
+            .rfold(open, |parent, it| self.shared.branches.child(parent, it.1, false).id);
+        let spawn = match parked.as_mut().and_then(|(_, it)| it.stack.works.last_mut()) {
+            Some(running) => self.spawn_from(running, branch, Kind::Thread, now),
+            None => self.spawn_from(
+                &mut Running::new(Work::new(false, now), NONE, None, 0),
+                branch,
+                Kind::Thread,
+                now,
+            ),
+        };
+        self.parked.extend(parked);
+        spawn
+    }
+
+    /// The coroutine that has this frame is to be a task.
+    pub fn spawn_task(&mut self, frame: usize, now: u64) {
+        let spawn = self.spawn(Kind::Task, now);
+        self.unbegun.insert(frame, spawn);
+    }
+
+    /// The next call is the root of this work, if there is any.
+    #[inline]
+    pub fn expect(&mut self, spawn: Option<Spawn>) {
+        if spawn.is_some() {
+            self.tree.paths.forget_guess();
+        }
+        self.expected = spawn;
+    }
+
+    /// Pushes the first step of the root of started work.
+    #[inline(never)]
+    pub(super) fn begin_spawned(
+        &mut self,
+        spawn: Spawn,
+        callee: Callee,
+        at: Activation,
+        flags: u8,
+        now: Stamp,
+    ) {
+        let branch = self.shared.branches.child(spawn.starter, callee.site, true).id;
+        let place = self.place(
+            Callee { branch: if branch == spawn.starter { NONE } else { branch }, ..callee },
+            self.strand,
+        );
+        self.tree.count_call_in_steps(place);
+        self.stack.push_step(place, at, flags, 0, now);
+        let from = spawn.from;
+        self.begin_work(Work::started_by(spawn, branch, flags & flag::AWAITS != 0, now.wall))
+            .from = Some(from);
+    }
+
+    /// Its root is the innermost call.
+    fn begin_work(&mut self, work: Work) -> &mut Running {
+        let depth = self.stack.calls.len() - 1;
+        self.last_work = self.last_work.wrapping_add(1) % NONE;
+        self.stack.works.push_mut(Running::new(
+            work,
+            self.last_work,
+            Some(depth),
+            self.stack.calls[depth].activation.frame,
+        ))
+    }
+
+    #[inline]
+    pub(super) fn running_task(&self) -> Option<&Running> {
+        self.stack.works.last().map(|it| &**it).filter(|it| it.work.is_task)
+    }
+
+    /// A coroutine has just been pushed. It may have suspended as part of a `task`.
+    #[inline]
+    pub(super) fn enter_task(&mut self, task: WorkId, is_thrown: bool, now: u64) {
+        match self.running_task() {
+            Some(running) if task == NONE || task == running.id => {}
+            _ => self.enter_other_task(task, is_thrown, now),
+        }
+    }
+
+    /// An exception is thrown into the innermost frame first, with the root not on the stack.
+    fn enter_other_task(&mut self, task: WorkId, is_thrown: bool, now: u64) {
+        let depth = self.stack.calls.len() - 1;
+        match self.tasks.remove(&task) {
+            Some(mut running)
+                if is_thrown || running.root == self.stack.calls[depth].activation.frame =>
+            {
+                self.spend_away(&mut running, self.strand, now);
+                (running.depth, running.away) = (Some(depth), None);
+                self.stack.works.push(running);
+            }
+            other => {
+                self.tasks.extend(other.map(|running| (task, running)));
+                if self.running_task().is_none() {
+                    self.begin_work(Work::new(true, now));
+                }
+            }
+        }
+    }
+
+    /// The innermost call is about to await. Gives its task, and whether it is the first there to do so.
+    #[inline]
+    pub(super) fn begin_awaiting(&mut self, directly: Waiting, now: u64) -> (WorkId, bool) {
+        let depth = self.stack.calls.len() - 1;
+        let Some(running) = self.stack.works.last_mut().filter(|it| it.work.is_task) else {
+            return (NONE, true);
+        };
+        if let Some(away) = running.away.as_mut().filter(|away| away.depth == depth + 1) {
+            away.depth = depth;
+            return (running.id, false);
+        }
+        self.with_work(|recorder, running| {
+            recorder.go_away(running, directly, now);
+            (running.id, true)
+        })
+    }
+
+    /// Whether it matters what the running task awaits.
+    #[inline]
+    pub fn has_started_work(&self) -> bool {
+        self.running_task().is_some_and(|it| it.work.has_children())
+    }
+
+    /// The work's outermost call on the stack is about to leave it.
+    #[inline(never)]
+    pub(super) fn leave_work(&mut self, depth: usize, ending: Ending, now: u64) {
+        let Some(mut running) = self.stack.works.pop() else { return };
+        running.away.take_if(|away| ending == Ending::Call || away.depth != depth);
+        if running.work.is_task {
+            self.end_step(&mut running, self.stack.extra(depth).step_began, now);
+        }
+        if running.away.is_some() || running.root != self.stack.calls[depth].activation.frame {
+            self.tasks.insert(running.id, running);
+            return;
+        }
+        self.cut(&mut running, depth + 1, now);
+        running.work.end(&mut self.books(self.strand), now);
+    }
+
+    fn end_step(&mut self, running: &mut Running, began: u64, now: u64) {
+        let length = (now - began).saturating_sub(std::mem::take(&mut running.in_others));
+        if let Some(culprit) = running.culprit.take().filter(|_| length >= LEAST_STALL_NS)
+            && let Some(coroutine) = culprit.coroutine.filter(|_| culprit.branch != NONE)
+        {
+            let strand = self.strand_with(&culprit.whose.still_open());
+            strand.notes().stalls.entry((culprit.branch, coroutine)).or_default().note(length);
+        }
+        // It was started eagerly, so its starter has been waiting for it.
+        if self.running_task().is_some() {
+            self.with_work(|recorder, outer| {
+                let branch = recorder
+                    .branch_of(recorder.stack.place(running.depth.unwrap_or(0).saturating_sub(1)));
+                outer.in_others += now - began;
+                outer.work.defer(branch, began, now);
+            });
+        }
+    }
+
+    /// A pool's job is about to give its result, which may wake its starter before the call returns.
+    pub fn end_job(&mut self, now: u64) {
+        self.with_work(|recorder, running| {
+            if running.depth.is_some() && !running.work.is_task {
+                recorder.cut(running, recorder.stack.calls.len(), now);
+                running.work.end(&mut recorder.books(recorder.strand), now);
+            }
+        });
+    }
+}
