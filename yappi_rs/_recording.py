@@ -21,6 +21,7 @@ def request(
     probes_only: bool = False,
     waits: bool = True,
     keep_slowest: int = 0,
+    timeline: float | None = None,
     instances: Mapping[str, type | tuple[type, ...]] | None = None,
     instance_label: Callable[[Any], str] | None = None,
     lines: Iterable[object] | None = None,
@@ -30,6 +31,11 @@ def request(
     """Checks the arguments of `start()`, and puts them as the core takes them."""
     if instance_label is not None and not (instances and callable(instance_label)):
         raise _core.YappiError("instance_label must be callable, and needs instances")
+    if timeline is not None and (
+        isinstance(timeline, bool)
+        or not (isinstance(timeline, int | float) and 0 <= timeline < 2**30)
+    ):
+        raise _core.YappiError(f"timeline must be seconds, such as 0.001, not {timeline!r}")
     return {
         "builtins": bool(builtins),
         "profile_threads": bool(profile_threads),
@@ -38,6 +44,7 @@ def request(
         "probes_only": bool(probes_only),
         "waits": bool(waits),
         "keep_slowest": count("keep_slowest", keep_slowest),
+        "timeline": None if timeline is None else round(timeline * 1e9),
         "lines": [] if lines is None else _targets.code_objects(lines),
         "instances": [] if instances is None else _targets.instance_rules(instances),
         "instance_label": instance_label,

@@ -88,6 +88,7 @@ pub fn options(request: &Bound<'_, PyDict>) -> PyResult<Options> {
         probes_only: flag("probes_only")?,
         skips_causes: !flag("waits")?,
         keep_slowest: entry(request, "keep_slowest")?,
+        timeline: entry(request, "timeline")?,
         lines,
         instances: InstanceRules(rules.collect()),
         limits: Limits {

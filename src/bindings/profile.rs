@@ -36,7 +36,14 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("WEIGHTS", Weight::all().map(Weight::name).collect::<Vec<_>>())?;
     module.add("FORMATS", PyTuple::new(module.py(), Format::ALL.map(|(_, name, _)| name))?)?;
     module.add_function(wrap_pyfunction!(format_of, module)?)?;
+    module.add_function(wrap_pyfunction!(nanoseconds, module)?)?;
     module.add_class::<Profile>()
+}
+
+/// From text such as `20ms`.
+#[pyfunction]
+fn nanoseconds(text: &str) -> PyResult<u128> {
+    Ok(parse_duration(text)?)
 }
 
 /// The export format that a file's name asks for, if any.

@@ -7,6 +7,7 @@ pub mod json;
 mod pprof;
 mod speedscope;
 mod stacks;
+mod trace;
 
 use std::io::Write;
 use std::path::Path;
@@ -29,12 +30,13 @@ pub enum Format {
     Pstats,
     Callgrind,
     Pprof,
+    Trace,
     Json,
 }
 
 impl Format {
     /// With the name of each, and how its files' names end.
-    pub const ALL: [(Self, &str, &str); 8] = [
+    pub const ALL: [(Self, &str, &str); 9] = [
         (Self::Html, "html", ".html"),
         (Self::Svg, "svg", ".svg"),
         (Self::Collapsed, "folded", ".folded"),
@@ -42,6 +44,7 @@ impl Format {
         (Self::Pstats, "pstats", ".pstats"),
         (Self::Callgrind, "callgrind", ".callgrind"),
         (Self::Pprof, "pprof", ".pb.gz"),
+        (Self::Trace, "trace", ".trace.json"),
         (Self::Json, "json", ".json"),
     ];
 
@@ -86,7 +89,8 @@ pub fn write(
     weight: Weight,
     out: &mut dyn Write,
 ) -> Result<Vec<String>> {
-    let is_physical = matches!(format, Format::Json | Format::Pstats | Format::Callgrind);
+    let is_physical =
+        matches!(format, Format::Json | Format::Trace | Format::Pstats | Format::Callgrind);
     let profile = &if is_physical && weight == Weight::Latency {
         profile.clone()
     } else {
@@ -95,6 +99,7 @@ pub fn write(
     match format {
         Format::Html => html::write(profile, weight, out),
         Format::Json => json::write_everything(profile, out),
+        Format::Trace => trace::write(profile, out),
         Format::Pstats => pstats::write(profile, out),
         Format::Callgrind => callgrind::write(profile, out),
         Format::Svg => flame::write_svg(profile, weight, out),
@@ -112,6 +117,7 @@ pub fn write(
                 .then(|| format!("{} has no place for {} time", format.name(), weight.name()));
             profile.gaps.describe().into_iter().chain(lost).collect()
         }
+        Format::Trace => trace::caveats(profile),
         Format::Html | Format::Json => Vec::new(),
     })
 }

@@ -12,6 +12,7 @@ mod native;
 mod objects;
 mod pickle;
 pub mod pstats;
+mod timeline;
 mod values;
 mod ystat;
 

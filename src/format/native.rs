@@ -12,8 +12,10 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::branches::StoredBranches;
 use super::contention::{self, LoadedParties, Parties, StoredParties};
+use super::timeline::StoredTimeline;
 use super::values::{Numbers, bounded, entry, from_row, to_row};
 use crate::error::{Error, Result};
+use crate::profile::timeline::{Event, What};
 use crate::profile::{
     Clock, Context, Function, FunctionId, FunctionKind, Gap, Histogram, Kinds, Line, NONE, Profile,
     Record, Session, Slow, Strand, StrandKey, Tag, Windows,
@@ -92,6 +94,8 @@ struct StoredStrand<'a> {
     slowest: Vec<Slow>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     branches: Option<StoredBranches>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    timeline: Option<StoredTimeline>,
 }
 
 fn owned<'de, 'a, D: serde::Deserializer<'de>, T: Deserialize<'de> + Clone>(
@@ -122,6 +126,7 @@ impl<'a> StoredStrand<'a> {
             contention: Vec::new(),
             durations: strand.durations.clone().into_iter().collect(),
             block_durations: strand.block_durations.clone(),
+            timeline: StoredTimeline::of(&strand.timeline),
             branches: StoredBranches::of(strand),
             slowest: strand.slowest.iter().cloned().collect(),
         }
@@ -142,6 +147,7 @@ impl<'a> StoredStrand<'a> {
             lines,
             durations: self.durations.into_iter().collect(),
             block_durations: self.block_durations,
+            timeline: self.timeline.unwrap_or_default().read()?,
             ..Strand::default()
         };
         strand.slowest.add(self.slowest);
@@ -365,7 +371,14 @@ fn validate(profile: &Profile) -> Result<()> {
         let others = others
             .chain(strand.branches.iter().map(|it| it.key.function))
             .chain(strand.stalls.keys().map(|key| key.1));
-        for function in callees.chain(callers).chain(others) {
+        let called = |event: &Event| {
+            if let What::Call(function) = event.what { Some(function) } else { None }
+        };
+        for function in callees
+            .chain(callers)
+            .chain(others)
+            .chain(strand.timeline.events.iter().filter_map(called))
+        {
             entry(&profile.functions, function, "function")?;
         }
     }

@@ -22,6 +22,8 @@ pub struct Terms {
     /// Whether the user can be relied on to take out the tags that it does not want kept.
     pub minds_its_tags: bool,
     pub wants_causes: bool,
+    /// The length from which events go on its timeline, if it wants one.
+    pub timeline: Option<u64>,
 }
 
 /// The work of a request whose route is not known yet.

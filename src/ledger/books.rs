@@ -9,7 +9,7 @@ use super::contenders::Contenders;
 use super::shares::{Shares, Unassembled};
 use crate::clock::Stamp;
 use crate::error::Result;
-use crate::profile::{ContextId, Lack, Profile, Session};
+use crate::profile::{ContextId, Lack, Profile, Session, Strand};
 use crate::recorder::{Capture, LeaseId, Part, Reader, Recorder, Shared, StrandId, Wanted};
 use crate::work::Branches;
 
@@ -38,7 +38,7 @@ impl Ledger {
             capture_session: session.clone(),
             session,
             accounts,
-            shared: Shared { budgets: Default::default(), branches },
+            shared: Shared { budgets: Default::default(), branches, timelines: Arc::default() },
             most_paths: 0,
             contenders: Contenders::default(),
         }
@@ -94,6 +94,7 @@ impl Ledger {
 
     /// Opens the user's account, or continues it. Any earlier lease must have been retired.
     pub fn open(&mut self, terms: Terms) {
+        terms.timeline.inspect(|&least| self.shared.timelines.open(terms.user, terms.lease, least));
         self.contenders = Contenders::default();
         if self.account(terms.user).is_none() {
             self.accounts.push(Account::new(terms.user, self.session.clone()));
@@ -119,6 +120,7 @@ impl Ledger {
 
     /// Throws an account away. Gives the finished contexts that nobody has any more.
     pub fn close(&mut self, user: UserId) -> Vec<ContextId> {
+        self.shared.timelines.close(user);
         let closed: Vec<_> = self.accounts.extract_if(.., |it| it.user == user).collect();
         self.forget(closed.iter().flat_map(|account| account.archive.finished()).collect())
     }
@@ -238,7 +240,10 @@ impl Ledger {
         how: Reading,
         from_recorders: Vec<OwnedStrand>,
     ) -> Result<Profile> {
-        if matches!(how, Reading::Take | Reading::TakeAfterStop) {
+        let takes = matches!(how, Reading::Take | Reading::TakeAfterStop);
+        let timelines =
+            matches!(wanted, Wanted::All).then(|| self.shared.timelines.read(user, takes));
+        if takes {
             self.contenders = Contenders::default();
         }
         let catalog = self.catalog.clone();
@@ -251,6 +256,9 @@ impl Ledger {
             work.extend(account.take_unrouted());
         }
         work.extend(from_recorders);
+        work.extend(timelines.into_iter().flatten().map(|((context, tag), timeline)| {
+            OwnedStrand { context, tag, strand: Strand { timeline, ..Strand::default() } }
+        }));
         catalog.assemble(&account.session, work)
     }
 
@@ -285,6 +293,7 @@ impl Ledger {
     pub fn heap_bytes(&self) -> usize {
         self.accounts.iter().map(|account| account.archive.heap_bytes()).sum::<usize>()
             + self.shared.branches.heap_bytes()
+            + self.shared.timelines.heap_bytes()
     }
 }
 

@@ -31,6 +31,7 @@ pub mod spot;
 mod strand;
 #[cfg(test)]
 pub(crate) mod testing;
+pub mod timeline;
 pub mod totals;
 pub mod tree;
 pub mod waits;

@@ -91,7 +91,9 @@ impl Query {
                 profile.as_logical()?.into()
             }
             _ if self.is_logical => {
-                return Err(Error::Usage("--logical is for --tree, --callers and --callees".into()));
+                return Err(Error::Usage(
+                    "--logical is for --tree, --callers and --callees".into(),
+                ));
             }
             _ => profile.clone(),
         };

@@ -6,6 +6,7 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 use super::branch::{Branch, BranchKey, StallKey, Stalls};
+use super::timeline::{Timeline, What};
 use super::{Contention, Figures, FunctionId, Histogram, Measure, Slowest, SparseFigures};
 use crate::error::Result;
 
@@ -118,6 +119,7 @@ pub struct Strand {
     pub slowest: Slowest,
     pub branches: Vec<Branch>,
     pub stalls: BTreeMap<StallKey, Stalls>,
+    pub timeline: Timeline,
 }
 
 impl Strand {
@@ -141,6 +143,11 @@ impl Strand {
         }
         for line in &mut self.lines {
             line.function = new_id(line.function);
+        }
+        for event in &mut self.timeline.events {
+            if let What::Call(function) = &mut event.what {
+                *function = new_id(*function);
+            }
         }
         for branch in &mut self.branches {
             branch.key.function = new_id(branch.key.function);
@@ -206,6 +213,7 @@ impl Strand {
     /// The one form shared by all strands with this content, whatever order it arrived in.
     pub fn canonical(self) -> Result<Self> {
         let mut strand = self.deduplicated()?;
+        strand.timeline.trim();
         strand.edges.sort_unstable_by_key(Record::key);
         strand.lines.sort_unstable_by_key(|line| (line.function, line.number));
 
@@ -286,6 +294,7 @@ impl StrandSum {
         }
         sum.block_durations.add(&other.block_durations);
         sum.slowest.add(other.slowest.iter().cloned());
+        sum.timeline.add(&other.timeline);
         sum.lacks_paths |= other.lacks_paths;
         sum.origins.extend(&other.origins);
         sum.origins.sort_unstable();

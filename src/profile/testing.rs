@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::branch::{Branch, BranchKey, Latency, Stalls};
+use super::timeline::{Arrow, Dropped, Event, Timeline, What};
 use super::totals::Totals;
 use super::*;
 use crate::text::Text;
@@ -96,7 +97,13 @@ fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand
     let branches = (0..5).map(branch).collect();
     let mut stalls = Stalls::default();
     stalls.note(random.u64(..99));
+    let whats = [What::Call(functions[2]), What::Await, What::Wait(Cause::Io, random.bool())];
+    let arrows = [None, Some(Arrow::Spawn(-1, 5)), Some(Arrow::Release(7))];
+    let (what, arrow) = (whats[random.usize(..3)], arrows[random.usize(..3)]);
+    let events =
+        vec![Event { length: random.u64(..3), began: 9, lane: random.u32(..2), what, arrow }];
     Strand {
+        timeline: Timeline { events, dropped: Dropped { count: random.u64(..2), longest: 1 } },
         branches,
         stalls: [((random.u32(..5), functions[1]), stalls)].into(),
         durations: [(functions[0], durations)].into(),

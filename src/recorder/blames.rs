@@ -18,6 +18,7 @@ const MOST_FRESH: usize = 256;
 pub struct Holder {
     /// Another thread looks it up, if this one is not being recorded. `None` stands for a crowd.
     pub thread_name: Option<Arc<OnceLock<Text>>>,
+    pub native_id: Option<u64>,
     pub marks: Marks,
     pub spot: Option<Arc<Spot>>,
 }

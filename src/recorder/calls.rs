@@ -24,6 +24,8 @@ use crate::work::{BranchRef, Spawn};
 #[repr(C)] // Keeps what every event reads side by side.
 pub struct Recorder {
     pub(super) strand: StrandId,
+    /// A call at least this long gets a closer look as it ends.
+    pub(super) least_long: u64,
     pub(super) stack: Stack,
     pub(super) tree: Tree,
     pub(super) strands: OpenStrands,
@@ -51,6 +53,7 @@ pub struct Recorder {
     pub(super) counts_waits: bool,
     pub(super) explainer: Option<Box<Explainer>>,
     pub(super) shared: Shared,
+    pub(super) least_drawn: u64,
     /// Those of the paths that have needed one.
     pub(super) branches: FxHashMap<PathId, BranchRef>,
     pub(super) expected: Option<Spawn>,
@@ -87,6 +90,8 @@ impl Recorder {
             counts_waits,
             explainer: None,
             shared: shared.clone(),
+            least_long: LEAST_LONG_NS,
+            least_drawn: u64::MAX,
             branches: FxHashMap::default(),
             expected: None,
             unbegun: FxHashMap::default(),
@@ -210,7 +215,7 @@ impl Recorder {
     pub(super) fn pop(&mut self, now: Stamp, ending: Ending) {
         let Some(call) = self.stack.calls.last() else { return };
         let elapsed = self.stack.local(now) - call.since;
-        if call.has(!flag::MIRRORED) || elapsed.wall >= LEAST_LONG_NS || ending != Ending::Call {
+        if call.has(!flag::MIRRORED) || elapsed.wall >= self.least_long || ending != Ending::Call {
             return self.pop_unusual(now, ending);
         }
         self.tree.add_time(call.node, elapsed, elapsed - call.in_callees);
@@ -235,7 +240,7 @@ impl Recorder {
         } else {
             now.wall - extra.step_began
         };
-        if length >= LEAST_LONG_NS {
+        if length >= self.least_long {
             self.note_long(depth, ending, now.wall);
         }
         if self.stack.works.last().is_some_and(|it| it.depth == Some(depth)) {

@@ -20,6 +20,8 @@ pub struct Timed {
     pub settled: Vec<(FreshBlame, Tally)>,
     /// How much of them came after the thread could have run again.
     pub late: u64,
+    /// How long ago the last of them ended.
+    pub ago: u64,
 }
 
 /// What is known of one thread's waiting. Any thread may ask. Tests have their own.
@@ -61,16 +63,12 @@ impl Explainer {
     }
 
     /// Gives `book` parts that come to no more than the wait. The rest was being preempted.
-    /// It returns any [`Timed::settled`].
-    pub fn explain(
-        &mut self,
-        wait: Wait,
-        mut book: impl FnMut(FreshBlame, Tally),
-    ) -> Vec<(FreshBlame, Tally)> {
+    /// It returns what else was timed.
+    pub fn explain(&mut self, wait: Wait, mut book: impl FnMut(FreshBlame, Tally)) -> Timed {
         let (found, mut timed) = (wait.off_cpu() + wait.owed, Timed::default());
         if wait.is_measured && (Wait::is_noticeable(found) || self.witness.has_timed()) {
             timed = self.witness.take_timed();
-            self.find_causes(found, timed.parts, timed.late);
+            self.find_causes(found, std::mem::take(&mut timed.parts), timed.late);
         }
         let mut left = wait.off_cpu();
         while let Some((blame, mut tally)) = self.owed.pop_front() {
@@ -86,7 +84,7 @@ impl Explainer {
         if wait.owed == 0 {
             self.owed.clear();
         }
-        timed.settled
+        timed
     }
 
     fn find_causes(&mut self, off_cpu: u64, parts: Vec<(FreshBlame, Tally)>, late: u64) {

@@ -3,9 +3,10 @@
 use super::call::{Ending, Place, StrandId, flag};
 use super::calls::Recorder;
 use super::running::{Away, Running, StrandBooks};
-use crate::profile::NONE;
 use crate::profile::branch::LEAST_STALL_NS;
 use crate::profile::histogram::LEAST_LONG_NS;
+use crate::profile::timeline::What;
+use crate::profile::{Cause, NONE};
 use crate::work::{BranchRef, Culprit, Waiting, Work};
 
 impl Recorder {
@@ -43,11 +44,14 @@ impl Recorder {
         })
     }
 
+    fn rest_of_stack(&self) -> Box<Running> {
+        Running::new(Work::new(false, self.resumed_at), NONE, None, 0)
+    }
+
     /// Lends `act` the work that the running stack is doing.
     #[inline]
     pub(super) fn with_work<R>(&mut self, act: impl FnOnce(&mut Self, &mut Running) -> R) -> R {
-        let rest = || Running::new(Work::new(false, self.resumed_at), NONE, None, 0);
-        let mut running = self.stack.works.pop().unwrap_or_else(rest);
+        let mut running = self.stack.works.pop().unwrap_or_else(|| self.rest_of_stack());
         let result = act(self, &mut running);
         self.stack.works.push(running);
         result
@@ -73,6 +77,9 @@ impl Recorder {
             let branch = recorder.spend(&mut running.work, depth, ending == Ending::Call, now);
             let (call, from) =
                 (recorder.stack.calls[depth], recorder.stack.extra(depth).step_began);
+            if recorder.least_drawn != u64::MAX {
+                recorder.draw_call(running, depth, ending, now);
+            }
             if running.work.is_task && now - from >= LEAST_STALL_NS {
                 let is_coroutine = call.has(flag::AWAITS) && !call.has(flag::REGION);
                 let coroutine = is_coroutine.then(|| recorder.tree.paths[call.path].site);
@@ -112,9 +119,16 @@ impl Recorder {
         if running.work.needs_cut() {
             self.cut(running, depth + 1, now);
         }
+        let lane = if running.work.is_task { running.id } else { self.stack.lane };
         let (branch, strand) = (self.branch_of(self.stack.place(depth)), self.strand);
-        running.away =
-            Some(Away { branch, waiting: branch.waiting(directly), since: now, strand, depth });
+        running.away = Some(Away {
+            branch,
+            waiting: branch.waiting(directly),
+            since: now,
+            strand,
+            lane,
+            depth,
+        });
     }
 
     /// Books the time that it has been away so far.
@@ -122,6 +136,9 @@ impl Recorder {
     pub(super) fn spend_away(&mut self, running: &mut Running, strand: StrandId, now: u64) {
         if let Some(away) = &mut running.away {
             let since = std::mem::replace(&mut away.since, now).min(now);
+            let what =
+                if running.work.is_task { What::Await } else { What::Wait(Cause::Parked, false) };
+            self.draw(strand, (away.lane, what), (since, now), None);
             running.work.spend(
                 &mut self.books(strand),
                 (away.branch, true),
@@ -144,7 +161,9 @@ impl Recorder {
         if self.is_paused() {
             return;
         }
-        self.with_work(|_, _| {});
+        if self.stack.works.first().is_none_or(|running| running.depth.is_some()) {
+            self.stack.works.insert(0, self.rest_of_stack());
+        }
         let (mut works, mut above) =
             (std::mem::take(&mut self.stack.works), self.stack.calls.len());
         for running in works.iter_mut().rev() {
@@ -152,9 +171,13 @@ impl Recorder {
             self.spend_away(running, self.strand, now);
             self.cut(running, above, now);
             running.work.settle(&mut self.books(self.strand), is_last);
-            above = running.depth.unwrap_or(0);
+            let first = running.depth.unwrap_or(0);
+            for depth in (first..above).filter(|_| self.least_drawn != u64::MAX) {
+                self.draw_call(running, depth, Ending::SoFar, now);
+            }
+            above = first;
         }
-        self.stack.works = works;
+        (self.stack.works, self.stack.drawn_until) = (works, now);
 
         let (mut parked, mut tasks) =
             (std::mem::take(&mut self.parked), std::mem::take(&mut self.tasks));

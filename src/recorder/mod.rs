@@ -5,7 +5,7 @@
 //! [stack](stack), and parks one for each greenlet that is switched out.
 //!
 //! [`Recorder`] is declared in `calls`. The files that add to it are `stacks`, `steps`,
-//! `outliving`, `regions`, `lines`, `waiting`, `blocks`, `spawns`, `latency`, `read` and `compact`, and the rest are its parts.
+//! `outliving`, `regions`, `lines`, `waiting`, `blocks`, `spawns`, `latency`, `drawing`, `read` and `compact`, and the rest are its parts.
 
 mod absorbed;
 mod blames;
@@ -16,6 +16,7 @@ mod calls;
 mod clocked;
 mod common;
 mod compact;
+mod drawing;
 mod enclosure;
 mod explainer;
 mod latency;
@@ -41,6 +42,7 @@ mod steps;
 mod suspension;
 #[cfg(test)]
 mod tests;
+mod timelines;
 mod tree;
 mod waiting;
 

@@ -46,6 +46,8 @@ pub struct Away {
     pub waiting: Waiting,
     pub since: u64,
     pub strand: StrandId,
+    /// On the timeline.
+    pub lane: u32,
     /// That of the last call to suspend.
     pub depth: usize,
 }

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::budget::Budgets;
+use super::timelines::Timelines;
 use crate::work::Branches;
 
 #[derive(Clone)]
 pub struct Shared {
     pub budgets: Budgets,
     pub branches: Arc<Branches>,
+    pub timelines: Arc<Timelines>,
 }

@@ -117,13 +117,18 @@ impl Recorder {
             .from = Some(from);
     }
 
+    /// Neither zero nor [`NONE`].
+    pub(super) fn next_work(&mut self) -> WorkId {
+        self.last_work = self.last_work % (NONE - 1) + 1;
+        self.last_work
+    }
+
     /// Its root is the innermost call.
     fn begin_work(&mut self, work: Work) -> &mut Running {
-        let depth = self.stack.calls.len() - 1;
-        self.last_work = self.last_work.wrapping_add(1) % NONE;
+        let (depth, id) = (self.stack.calls.len() - 1, self.next_work());
         self.stack.works.push_mut(Running::new(
             work,
-            self.last_work,
+            id,
             Some(depth),
             self.stack.calls[depth].activation.frame,
         ))

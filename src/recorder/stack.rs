@@ -52,6 +52,10 @@ pub struct Stack {
     /// The work that its calls belong to, innermost last.
     #[allow(clippy::vec_box)] // They move in and out at every step.
     pub works: Vec<Box<Running>>,
+    /// On the timeline.
+    pub lane: u32,
+    /// A reading has put its open calls there up to this time.
+    pub drawn_until: u64,
 }
 
 /// It is booked along with the call's time, so that no reading finds one without the other.

@@ -106,7 +106,11 @@ impl Recorder {
                 parked.stack.cpu_lag += now.cpu - parked.cpu;
                 parked.stack
             }
-            None => Stack::default(),
+            None => {
+                let mut stack = Stack::default();
+                stack.lane = if is_context { 0 } else { self.next_work() };
+                stack
+            }
         };
         if let Some(top) = self.innermost() {
             self.with_work(|recorder, running| {

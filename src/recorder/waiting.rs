@@ -1,7 +1,7 @@
 //! Books waits by their causes, and the time of collecting garbage.
 
 use super::calls::Recorder;
-use super::explainer::{Explainer, Witness};
+use super::explainer::{Explainer, Timed, Witness};
 use super::split::Split;
 use crate::clock::Wait;
 use crate::profile::Cause;
@@ -20,7 +20,11 @@ impl Recorder {
         self.count_switches((self.counts_waits && Wait::is_noticeable(wait.off_cpu())).into());
         let Some(explainer) = &mut self.explainer else { return false };
         let (strand, mut split) = (&mut self.strands[self.strand], Split::default());
-        let settled = explainer.explain(wait, |blame, tally| {
+        let (is_drawn, mut parts) = (wait.off_cpu() >= self.least_drawn, Vec::new());
+        let Timed { settled, ago, .. } = explainer.explain(wait, |blame, tally| {
+            parts.extend(is_drawn.then(|| {
+                (blame.cause, tally.time, blame.holder.as_ref().and_then(|it| it.native_id))
+            }));
             split.waits[blame.cause as usize] += tally.time;
             if Cause::HELD.contains(&blame.cause) {
                 strand.blames.get_or_insert_default().add(blame, tally);
@@ -39,6 +43,9 @@ impl Recorder {
         if split != Split::default() {
             split.add_to_totals(&mut strand.figures);
             self.stack.add_split(split, &mut self.strands, wait.until);
+        }
+        if is_drawn && explainer.is_watching() {
+            self.draw_waits(wait, parts, ago);
         }
         self.stack.collecting_at.is_some()
     }

@@ -57,8 +57,12 @@ impl OpenWait {
             true => known.thread_name.is_none() && known.spot == holder.spot,
             false => known == holder,
         };
-        let crowd =
-            || Holder { thread_name: None, marks: Marks::default(), spot: holder.spot.clone() };
+        let crowd = || Holder {
+            thread_name: None,
+            native_id: None,
+            marks: Marks::default(),
+            spot: holder.spot.clone(),
+        };
         match self.holders.iter().rposition(is_it) {
             Some(at) => self.holders[at..].rotate_left(1),
             None if is_in_crowd => self.holders.push((crowd().into(), Tally { time: 0, count: 1 })),
@@ -124,6 +128,8 @@ pub struct Seat {
     interrupted: Option<OpenWait>,
     pub turns: Turns,
     filed: Filed,
+    /// When a blocking call last returned, unless it is in one.
+    woke_at: Option<u64>,
 }
 
 impl Seat {
@@ -149,6 +155,7 @@ impl Seat {
                 Some(OpenWait { cause, waiter, address, since, unblamed, given, woken_at, holders })
             });
         }
+        self.woke_at = None;
         self.wait.iter_mut().for_each(|wait| (wait.address, wait.since) = (Some(address), now));
     }
 
@@ -179,7 +186,7 @@ impl Seat {
 
     pub fn end(&mut self, outcome: Outcome, now: u64) {
         let Some(wait) = &mut self.wait else { return };
-        wait.address = None;
+        (wait.address, self.woke_at) = (None, Some(now));
         wait.unblamed += now.saturating_sub(std::mem::replace(&mut wait.since, now));
         self.filed.late += wait.woken_at.take().map_or(0, |woken| now.saturating_sub(woken));
         match outcome {
@@ -215,6 +222,7 @@ impl Seat {
         }
         let Filed { parts, settled, late } = &mut self.filed;
         let (settled, late) = (std::mem::take(settled), std::mem::take(late));
-        Timed { parts: parts.drain(..).collect(), settled, late }
+        let ago = self.woke_at.take().map_or(0, |woke| now.saturating_sub(woke));
+        Timed { parts: parts.drain(..).collect(), settled, late, ago }
     }
 }

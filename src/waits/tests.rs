@@ -18,6 +18,7 @@ impl Table {
                 Arc::new(OnceLock::from(crate::text::Text::from(board.add_seat().to_string())));
             Arc::new(Holder {
                 thread_name: Some(thread_name),
+                native_id: None,
                 marks: Default::default(),
                 spot: None,
             })

@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=common.output_path,
         metavar="OUT",
         help="its ending gives the format: .html, .svg, .folded, .speedscope.json, .pstats, "
-        ".callgrind, .pb.gz or .json",
+        ".callgrind, .pb.gz, .trace.json or .json",
     )
     parser.add_argument("--format", help=f"overrides the ending: {', '.join(_core.FORMATS)}")
     common.add_measure(parser)

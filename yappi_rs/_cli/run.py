@@ -12,7 +12,7 @@ from . import common
 
 VALUED_OPTIONS = {
     *("-o", "--output", "--clock", "--every", "--hook", "--max-paths"),
-    *("--lines", "--instances", "--instance-label", "--keep-slowest"),
+    *("--lines", "--instances", "--instance-label", "--keep-slowest", "--timeline"),
 }
 
 
@@ -85,6 +85,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="keep the call trees of each tag's N slowest blocks or requests",
     )
+    add("--timeline", metavar="TIME", help="keep each call, step and wait this long, such as 1ms")
     add(
         "--lines",
         type=_target,
@@ -134,11 +135,14 @@ def execute(options: argparse.Namespace) -> None:
         return "__main__" if target[0] == main else target[0], target[1]
 
     copied = "builtins", "hook", "probes_only", "waits", "keep_slowest", "max_paths"
-    request = _recording.request(**{name: getattr(options, name) for name in copied}) | {
+    format = _core.format_of(options.output or "")
+    least = options.timeline or ("1ms" if format == "trace" else None)
+    settings = {name: getattr(options, name) for name in copied}
+    settings["timeline"] = None if least is None else _core.nanoseconds(least) / 1e9
+    request = _recording.request(**settings) | {
         "lines": [as_run(target) for target in options.lines],
         "instances": [(pattern, as_run(target)) for pattern, target in options.instances],
         "instance_label": options.instance_label,
     }
     asked = {name: getattr(options, name) for name in ("greenlets", "output", "every", "children")}
-    format = _core.format_of(options.output or "")
     launch(program, Plan(request, options.clock, format=format, **asked))

@@ -52,6 +52,7 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
     if !has_current_settings && recording.recorder().is_paused() {
         return None;
     }
+    recording.recorder().set_timeline(active.options.timeline);
     let (switched, custom) = (follow_stack(state, recording, &whose), whose.answers.context);
     if recording.set_answers(whose.answers) {
         names::describe_custom(tables, whose.context, thread);

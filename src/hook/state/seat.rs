@@ -206,8 +206,12 @@ impl Seat {
                 unnamed.push(Arc::downgrade(self));
                 Alert::Unnamed.raise();
             }
-            let holder =
-                Arc::new(Holder { thread_name: Some(thread_name), marks, spot: spot(spots) });
+            let holder = Arc::new(Holder {
+                thread_name: Some(thread_name),
+                native_id: Some(self.native_id.into()),
+                marks,
+                spot: spot(spots),
+            });
             board.release(self.id, address, &holder, monotonic());
         });
     }

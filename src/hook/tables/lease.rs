@@ -38,7 +38,14 @@ impl Lease {
     pub fn terms(&self) -> Terms {
         let minds_its_tags = self.user == PROGRAM && self.role == Role::Plain;
         let (limits, wants_causes) = (self.options.limits, !self.options.skips_causes);
-        Terms { user: self.user, lease: self.id, limits, minds_its_tags, wants_causes }
+        Terms {
+            user: self.user,
+            lease: self.id,
+            limits,
+            minds_its_tags,
+            wants_causes,
+            timeline: self.options.timeline,
+        }
     }
 
     /// `greenlet` is an address, or zero if it is not known or the backend is not for greenlets.
@@ -62,6 +69,7 @@ impl Options {
                 .filter(|_| all.clone().all(|it| it.only_thread == first.only_thread)),
             probes_only: all.clone().all(|it| it.probes_only),
             skips_causes: all.clone().all(|it| it.skips_causes),
+            timeline: all.clone().filter_map(|it| it.timeline).min(),
             limits: first.limits,
             ..Self::default()
         };

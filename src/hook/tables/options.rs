@@ -35,6 +35,8 @@ pub struct Options {
     pub skips_causes: bool,
     /// How many of each tag's slowest blocks keep their own profiles.
     pub keep_slowest: u32,
+    /// The length from which events go on a timeline.
+    pub timeline: Option<u64>,
     pub lines: LineTargets,
     pub instances: InstanceRules,
     /// Options with the same number make the same of every code object. One user's have a serial

@@ -192,6 +192,7 @@ impl Rig {
             limits: Limits::default(),
             minds_its_tags: true,
             wants_causes: true,
+            timeline: Some(TICK),
         });
         let leases = self.recorder().leases().iter().chain([user]).collect();
         self.set_leases(leases)
