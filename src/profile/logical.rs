@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
-use super::branch::Stalls;
+use super::branch::{Latency, Stalls};
 use super::machinery::Duty;
 use super::tree::CallTree;
 use super::{
@@ -103,9 +103,20 @@ impl Profile {
         let (marker, own) = (self.functions.len() as FunctionId, |time| {
             Figures::of([(Measure::WallOwn, time)]).into()
         });
+        let mut is_recorded = vec![false; self.functions.len()];
+        for (_, record) in self.strands.iter().flat_map(|(_, strand)| strand.calls()) {
+            is_recorded[record.function as usize] |= !record.figures.is_zero();
+        }
         let mut latency = self.with_paths(|strand| {
-            let mut paths = as_records(strand);
+            let (mut paths, mut is_lead_in) = (as_records(strand), Vec::new());
             for (link, branch) in (0..).zip(&strand.branches) {
+                // The callers that only lead to a tag's work are left out.
+                let is_first = is_lead_in.get(branch.key.parent as usize) != Some(&false);
+                let is_idle = branch.latency == Latency::default();
+                is_lead_in.push(is_first && is_idle && !is_recorded[branch.key.function as usize]);
+                if is_first {
+                    paths[link as usize].link = NONE;
+                }
                 paths[link as usize].figures = own(branch.latency.on_stack);
                 paths.push(Record {
                     link,

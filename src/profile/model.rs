@@ -30,6 +30,11 @@ impl Profile {
         &self.functions[id as usize]
     }
 
+    /// Whether it has been made by [`Self::as_latency`].
+    pub fn is_latency(&self) -> bool {
+        self.functions.last().is_some_and(|it| it.kind == FunctionKind::Awaiting)
+    }
+
     pub fn session(&self, index: u32) -> &Session {
         &self.sessions[index as usize]
     }

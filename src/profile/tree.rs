@@ -145,7 +145,7 @@ impl Profile {
 
     pub fn call_tree(&self) -> Result<CallTree> {
         self.require_paths()?;
-        Ok(CallTree::of(self, &self.strands).trimmed())
+        Ok(CallTree::of(self, &self.strands).trimmed(self))
     }
 }
 
@@ -173,13 +173,16 @@ impl CallTree {
     }
 
     /// Drops the callers that lead to a tag's or a capture's calls but are not part of it.
-    pub fn trimmed(self) -> Self {
+    pub fn trimmed(self, profile: &Profile) -> Self {
         let is_lead_in = |node: &TreeNode| {
             let mut own = node.totals.figures;
             summed_from_own().for_each(|(total, _)| own[total] = 0);
             own.is_zero()
         };
-        if !self.nodes.iter().any(|node| node.parent == NONE && is_lead_in(node)) {
+        // Latency has none, though a call that only awaits its callee looks like one.
+        if profile.is_latency()
+            || !self.nodes.iter().any(|node| node.parent == NONE && is_lead_in(node))
+        {
             return self;
         }
         self.rebuild(|node, parent| match parent == NONE && is_lead_in(node) {
