@@ -127,7 +127,7 @@ impl Recorder {
             since: now,
             strand,
             lane,
-            depth,
+            next: self.stack.next_out(now),
         });
     }
 

@@ -48,8 +48,8 @@ pub struct Away {
     pub strand: StrandId,
     /// On the timeline.
     pub lane: u32,
-    /// That of the last call to suspend.
-    pub depth: usize,
+    /// The call that would suspend next: its depth, and its callees' time.
+    pub next: (usize, u64),
 }
 
 pub struct StrandBooks<'a>(pub &'a mut OpenStrand, pub &'a Branches);

@@ -2,7 +2,7 @@
 
 use super::call::{Activation, Callee, Ending, Place, flag};
 use super::calls::Recorder;
-use super::running::{Running, WorkId};
+use super::running::{Away, Running, WorkId};
 use super::stack::Stack;
 use crate::clock::Stamp;
 use crate::profile::branch::LEAST_STALL_NS;
@@ -172,11 +172,17 @@ impl Recorder {
     #[inline]
     pub(super) fn begin_awaiting(&mut self, directly: Waiting, now: u64) -> (WorkId, bool) {
         let depth = self.stack.calls.len() - 1;
+        let (in_callees, next) =
+            (self.stack.calls[depth].in_callees.wall, self.stack.next_out(now));
         let Some(running) = self.stack.works.last_mut().filter(|it| it.work.is_task) else {
             return (NONE, true);
         };
-        if let Some(away) = running.away.as_mut().filter(|away| away.depth == depth + 1) {
-            away.depth = depth;
+        // A caller that steps a coroutine by hand runs on. A reading sets its callees' time to zero.
+        let follows = |away: &&mut Away| {
+            away.next == (depth, in_callees) || away.next.0 == depth && in_callees == 0
+        };
+        if let Some(away) = running.away.as_mut().filter(follows) {
+            away.next = next;
             return (running.id, false);
         }
         self.with_work(|recorder, running| {
@@ -195,7 +201,7 @@ impl Recorder {
     #[inline(never)]
     pub(super) fn leave_work(&mut self, depth: usize, ending: Ending, now: u64) {
         let Some(mut running) = self.stack.works.pop() else { return };
-        running.away.take_if(|away| ending == Ending::Call || away.depth != depth);
+        running.away.take_if(|away| ending == Ending::Call || away.next.0 != depth.wrapping_sub(1));
         if running.work.is_task {
             self.end_step(&mut running, self.stack.extra(depth).step_began, now);
         }

@@ -86,6 +86,16 @@ impl Stack {
         self.calls.iter().rposition(|call| call.activation == activation)
     }
 
+    /// The innermost call's caller: its depth, and its callees' time once that call has left.
+    #[inline(always)]
+    pub fn next_out(&self, wall: u64) -> (usize, u64) {
+        let time = match &self.calls[..] {
+            [.., caller, call] => caller.in_callees.wall + (wall - call.since.wall),
+            _ => 0,
+        };
+        (self.calls.len().wrapping_sub(2), time)
+    }
+
     #[inline(always)]
     pub fn extra(&self, depth: usize) -> Extra {
         match &self.calls[depth] {
