@@ -38,6 +38,8 @@ function duration(ns) {
 }
 
 const count = (number) => number.toLocaleString("en-US");
+const hasCalls = !data.columns.find(({ name }) => name === "ncall").isAbsent;
+const callCount = (row) => (hasCalls ? count(row.ncall) : duration(NaN));
 const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 const name = (id) => data.functions[id][0];
 const title = (id) => name(id) + (data.functions[id][2] === null ? "" : ` [${data.functions[id][2]}]`);
@@ -173,7 +175,7 @@ function functionColumns(rows, heading, caption, sortable) {
   const key = (key) => (sortable ? key : undefined);
   const columns = [
     [heading, (row) => named(row.id, caption(row.id)), { className: "name", key: key("name") }],
-    ["Calls", (row) => count(row.ncall), { key: key("calls") }],
+    ["Calls", callCount, { key: key("calls") }],
     bars(rows, ownTimes),
     [`Own ${measureName()}`, (row) => duration(own(row)), { key: key("own") }],
     [`Total ${measureName()}`, (row) => duration(total(row)), { key: key("total") }],
@@ -216,7 +218,7 @@ function renderDetails() {
     const rows = sums.edges.filter((edge) => edge[near] === id).sort((a, b) => total(b) - total(a));
     const columns = [
       [rows.length ? heading : `${heading} nothing`, (edge) => named(edge[far]), { className: "name" }],
-      ["Calls", (edge) => count(edge.ncall)],
+      ["Calls", callCount],
       [`Total ${measureName()}`, (edge) => duration(total(edge))],
     ];
     fill(table, columns, rows.slice(0, 5 * PAGE), { onChoose: (edge) => select(edge[far]) });
@@ -282,11 +284,14 @@ function showTooltip(event) {
   if (node < 0) return;
   const [id, wall, cpu] = [data.frames[node], sums.paths.wall[node], sums.paths.cpu[node]];
   const share = ((flame.sizes[node] / flame.total()) * 100).toFixed(1);
+  const lines = isLatency ? [`${duration(wall)} \u00b7 ${share}% of the latency`] : [
+    `wall ${duration(wall)} \u00b7 CPU ${duration(cpu)} \u00b7 wait ${duration(wall - cpu)}`,
+    `${plural(sums.paths.calls[node], "call")} \u00b7 ${share}% of ${measureName()} time`,
+  ];
   tooltip.replaceChildren(
     element("b", {}, title(id)),
     element("div", { className: "place" }, data.functions[id][1]),
-    element("div", {}, `wall ${duration(wall)} \u00b7 CPU ${duration(cpu)} \u00b7 wait ${duration(wall - cpu)}`),
-    element("div", {}, `${plural(sums.paths.calls[node], "call")} \u00b7 ${share}% of ${measureName()} time`),
+    ...lines.map((line) => element("div", {}, line)),
   );
   tooltip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 20))}px`;
   tooltip.style.top = `${Math.min(event.clientY + 16, innerHeight - tooltip.offsetHeight - 4)}px`;
@@ -298,7 +303,8 @@ function render() {
     button.disabled = !hasMeasure[button.value];
   }
   const calls = sums.functions.reduce((sum, row) => sum + row.ncall, 0);
-  byId("facts").textContent = plural(calls, "call") + (data.sessions > 1 ? ` in ${plural(data.sessions, "session")}` : "");
+  const facts = [hasCalls && plural(calls, "call"), data.sessions > 1 && plural(data.sessions, "session")];
+  byId("facts").textContent = facts.filter(Boolean).join(" in ");
   renderThreads();
   renderFlame();
   renderFunctions();
