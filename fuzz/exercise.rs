@@ -6,6 +6,7 @@ use yappi_rs::export::{self, Format};
 use yappi_rs::format::{from_bytes, to_bytes};
 use yappi_rs::profile::Measure;
 use yappi_rs::profile::diff::Diff;
+use yappi_rs::profile::groups::Grouping;
 use yappi_rs::profile::query::{Query, View};
 use yappi_rs::profile::tree::Weight;
 use yappi_rs::profile::{CodeFilter, Profile};
@@ -14,21 +15,36 @@ use yappi_rs::table::{self, Style};
 pub fn exercise(bytes: &[u8]) {
     let Ok(profile) = from_bytes(bytes).map(Arc::new) else { return };
     // One use for each input keeps the fuzzer's time in the readers.
-    let choice = bytes.iter().fold(0, |sum, &byte| sum + usize::from(byte)) % 13;
-    match choice {
-        ..8 => {
-            drop(export::write(&profile, Format::ALL[choice].0, Weight::Wall, &mut std::io::sink()))
+    let choice = bytes.iter().fold(0, |sum, &byte| sum + usize::from(byte));
+    let (kind, detail) = (choice % 8, choice / 8);
+    match kind {
+        ..3 => {
+            let (format, ..) = Format::ALL[detail % Format::ALL.len()];
+            let weight = if kind == 0 { Weight::Latency } else { Weight::Wall };
+            drop(export::write(&profile, format, weight, &mut std::io::sink()));
         }
-        8 | 9 => {
-            let view = if choice == 8 { View::Summary } else { View::Tree };
-            let style = Style { width: Some(80), bold: false };
-            drop(table::report::render(&profile, &Query { view, ..Query::default() }, style));
+        3 | 4 => {
+            let views = [
+                View::Summary,
+                View::Tree,
+                View::Latency,
+                View::Waits,
+                View::Slowest(3),
+                View::Blocking(1_000_000),
+                View::Groups(Grouping::Tag),
+                View::Callers("*".into()),
+            ];
+            let view = views[detail % views.len()].clone();
+            let is_logical = kind == 4 && matches!(view, View::Tree | View::Callers(_));
+            let query = Query { view, is_logical, ..Query::default() };
+            drop(table::report::render(&profile, &query, Style { width: Some(80), bold: false }));
         }
-        10 => drop(Profile::merge([(*profile).clone(), (*profile).clone()])),
-        11 => {
-            let diff =
-                Diff::new(&Profile::default(), &profile, &CodeFilter::default(), Measure::Calls, false).unwrap();
-            table::diff::markdown(&diff, 5);
+        5 => drop(Profile::merge([(*profile).clone(), (*profile).clone()])),
+        6 => {
+            let (base, filter) = (Profile::default(), CodeFilter::default());
+            if let Ok(diff) = Diff::new(&base, &profile, &filter, Measure::Calls, detail % 2 == 1) {
+                table::diff::markdown(&diff, 5);
+            }
         }
         _ => {
             if let Ok(saved) = to_bytes(&profile) {

@@ -1,3 +1,4 @@
+import collections
 import ctypes
 import importlib.metadata
 import json
@@ -118,6 +119,27 @@ def paths(tree):
         found[path] = node["ncall"]
         pending += [(f"{path} > ", child) for child in node["children"]]
     return found
+
+
+def widths(source):
+    """Seconds by stack, of a profile's latency or of a folded file."""
+    if isinstance(source, yrs.Profile):
+        source.export("latency.folded", measure="latency")
+        source = "latency.folded"
+    found = collections.Counter()
+    with open(source) as file:
+        for stack, _, weight in (line.rpartition(" ") for line in file):
+            found[tuple(frame.split(" (")[0] for frame in stack.split(";"))] += int(weight) / 1e9
+    return found
+
+
+def width(stacks, *names):
+    """Of the stacks that have a frame that begins with each name."""
+    return sum(
+        seconds
+        for stack, seconds in stacks.items()
+        if all(any(frame.startswith(name) for frame in stack) for name in names)
+    )
 
 
 def profile_of(function, *args, **options):

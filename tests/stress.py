@@ -22,6 +22,7 @@ import threading
 import time
 import types
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import greenlet
 
@@ -163,6 +164,19 @@ def tasks(chance):
     return 4
 
 
+def started_work(chance):
+    async def job(pool):
+        await asyncio.get_running_loop().run_in_executor(pool, marked)
+
+    async def main(pool):
+        with yrs.tag(chance.randrange(5)):
+            await asyncio.gather(job(pool), job(pool))
+
+    with ThreadPoolExecutor(2) as pool, yrs.capture():
+        asyncio.run(main(pool))
+        return 2 + (not pool.submit(marked).cancel())
+
+
 def greenlets(chance):
     def work():
         marked()
@@ -213,7 +227,7 @@ def use_profile(profile, environ):
 
 
 WORK = [plain_calls, exceptions, short_thread, raw_thread, c_thread, wandering_coroutine]
-WORK += [tasks, greenlets, short_lived_code, captured, budgeted, request, contending]
+WORK += [tasks, greenlets, short_lived_code, captured, budgeted, request, contending, started_work]
 
 
 def count_marked(profile):
@@ -223,6 +237,7 @@ def count_marked(profile):
     held = sum((it.gil_ttot or 0) + (it.lock_ttot or 0) for it in threads)
     assert abs(sum(it.time for it in profile.contention()) - held) < 1e-8
     assert all(0 <= it.cpu_tsub <= it.wall_tsub < 3600 and it.tmax < 3600 for it in stats)
+    assert all(0 <= it.elapsed < 3600 for it in profile.tag_stats())
     return sum(it.ncall for it in stats if it.name == "marked")
 
 
@@ -248,6 +263,8 @@ class Round:
         choices = {
             "builtins": True,
             "max_paths": 50,
+            "keep_slowest": 2,
+            "timeline": 0.0001,
             "max_finished_threads": 3,
             "lines": [plain_calls, Part],
             "instances": {"solve": Part},
@@ -264,7 +281,8 @@ class Round:
             case 2:
                 yrs.get_func_stats(tag=chance.randrange(5)), yrs.get_mem_usage()
             case 3:
-                yrs.snapshot().thread_stats()
+                profile = yrs.snapshot()
+                profile.thread_stats(), profile.slowest(), profile.call_tree(logical=True)
             case 4 if chance.random() < 0.1:
                 gc.collect(0)
 

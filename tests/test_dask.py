@@ -72,3 +72,22 @@ with cluster(n_workers=1, processes=False, protocol="tcp") as workers, Client(wo
     print(json.dumps([[*tasks_by_pid(it).values()] for it in (result.profile, yrs.snapshot())]))
 """)
     assert found == [[6], [12]]
+
+
+def test_the_workers_timelines_line_up(folder):
+    found = run("""
+import time
+def timed(n): return time.time(), time.sleep(0.1)
+if __name__ == "__main__":
+    with cluster(n_workers=2) as workers, Client(workers) as client:
+        with yrs.dask.profile(client, timeline=0.05) as result:
+            jobs = (client.submit(timed, it, workers=[it]) for it in client.nthreads())
+            print([it.result()[0] for it in jobs])
+        result.profile.export("out.trace.json")
+""")
+    trace = json.loads((folder / "out.trace.json").read_text())
+    start = int(trace["metadata"]["start_time_ns"]) / 1e9
+    drawn = [it for it in trace["traceEvents"] if it["name"] == "timed"]
+    assert len({it["pid"] for it in drawn}) == 2
+    for moment, it in zip(found, sorted(drawn, key=lambda it: it["ts"]), strict=True):
+        assert -0.001 < moment - (start + it["ts"] / 1e6) < it["dur"] / 1e6 - 0.099

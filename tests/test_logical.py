@@ -1,7 +1,6 @@
 """Started work comes under the call that started it, and gets the time that was waited for it."""
 
 import asyncio
-import collections
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,21 @@ import anyio
 import gevent
 import pytest
 import trio
-from helpers import DATA, calls, cli, leaf, nodes, refusal, row, show, spin
+from helpers import (
+    DATA,
+    calls,
+    cli,
+    execute,
+    leaf,
+    nodes,
+    refusal,
+    row,
+    show,
+    spin,
+    tool,
+    width,
+    widths,
+)
 
 import yappi_rs as yrs
 
@@ -123,25 +136,6 @@ CASES = [
     (on_asyncio, starts_eagerly),
     *((plainly, it) for it in (submits, starts_threads, spawns)),
 ]
-
-
-def widths(profile, path="latency.folded"):
-    """Seconds by stack."""
-    profile.export(path, measure="latency")
-    found = collections.Counter()
-    with open(path) as file:
-        for stack, _, weight in (line.rpartition(" ") for line in file):
-            found[tuple(frame.split(" (")[0] for frame in stack.split(";"))] += int(weight) / 1e9
-    return found
-
-
-def width(stacks, *names):
-    """Of the stacks that have a frame that begins with each name."""
-    return sum(
-        seconds
-        for stack, seconds in stacks.items()
-        if all(any(frame.startswith(name) for frame in stack) for name in names)
-    )
 
 
 def named(tree, name):
@@ -286,6 +280,9 @@ def test_the_views(folder):
     assert any(it["spawned"] for it in show("a.prof", "--tree", "--logical")["paths"])
     cli("export", "a.prof", "-o", "a.svg", "--measure", "latency")
     assert "rgb(150,190,240)" in (folder / "a.svg").read_text()
+    cli("export", "a.prof", "-o", "a.pb.gz", "--measure", "latency")
+    top = execute(tool("go"), "tool", "pprof", "-top", "a.pb.gz").stdout
+    assert "Type: latency" in top and top.split("cum%")[1].split()[5] == "[await]"
     assert "earlier release" in refusal("show", DATA / "version-1.prof", "--latency")
 
 

@@ -4,6 +4,7 @@ import asyncio
 import collections
 import contextlib
 import io
+import math
 import socket
 import subprocess
 import sys
@@ -24,6 +25,8 @@ from helpers import (
     repeat,
     times_waits,
     wait_until,
+    width,
+    widths,
     write,
 )
 
@@ -93,10 +96,10 @@ SERVERS = {
 
 
 @contextlib.contextmanager
-def serving(command, every=0.1):
+def serving(command, *options, every=0.1):
     """Gives a function that makes a request. Windows are short, so that they cut through some."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        words = ["run", "--children", "--every", str(every), "-o", "out/"]
+        words = ["run", "--children", "--every", str(every), *options, "-o", "out/"]
         words += command.format(listener.fileno()).split()
         server = subprocess.Popen([*YRS, *words], pass_fds=[listener.fileno()])
 
@@ -189,6 +192,96 @@ def test_one_report_tells_a_gil_hog_a_lock_and_a_small_pool_apart(folder):
         assert sections["the"].splitlines()[2].split()[3] == "render_report"
     found = yrs.load("out").contention("lock", tag="GET /read")[0]
     assert (found.holder.tag, found.holder.function) == ("GET /refresh", "refresh_cache")
+
+
+TIMED = """
+import time
+def log(path, began):
+    with open("times.log", "a") as file: print(path, time.perf_counter() - began, file=file)
+def delay(n): return 0.4 if n == 7 else 0.08 + n / 500
+def query_cache(): time.sleep(0.01)
+def query_prices(n): time.sleep(delay(n))
+"""
+
+TIMED_FLASK = """
+import flask
+from concurrent.futures import ThreadPoolExecutor
+from yappi_rs.wsgi import ProfileMiddleware
+site, pool = flask.Flask(__name__), ThreadPoolExecutor(8)
+@site.get("/gathers/<int:n>")
+def gathers(n):
+    return str([it.result() for it in (pool.submit(query_cache), pool.submit(query_prices, n))])
+@site.get("/plain/<int:n>")
+def plain(n):
+    return str([query_cache(), query_prices(n)])
+def timed(environ, start_response):
+    began = time.perf_counter()
+    body = site(environ, start_response)
+    log(environ["PATH_INFO"], began)
+    return body
+app = ProfileMiddleware(timed)
+"""
+
+TIMED_FASTAPI = """
+import asyncio, fastapi
+from yappi_rs.asgi import ProfileMiddleware
+site = fastapi.FastAPI()
+async def query_cache_soon(): await asyncio.sleep(0.01)
+async def query_prices_soon(n): await asyncio.sleep(delay(n))
+@site.get("/gathers/{n}")
+async def gathers(n: int):
+    return await asyncio.gather(query_cache_soon(), query_prices_soon(n))
+@site.get("/plain/{n}")
+def plain(n: int):
+    return query_cache(), query_prices(n)
+async def timed(scope, receive, send):
+    began = time.perf_counter()
+    await site(scope, receive, send)
+    if "path" in scope: log(scope["path"], began)
+app = ProfileMiddleware(timed)
+"""
+
+# Starlette runs what is inside such a middleware as a task of its own.
+IN_A_TASK = """
+@site.middleware("http")
+async def passes_on(request, call_next): return await call_next(request)
+"""
+
+TIMED_SERVERS = {
+    "gunicorn": (TIMED_FLASK, "gunicorn -w 2 --threads 4 -b fd://{} app:app"),
+    "uvicorn": (TIMED_FASTAPI, "uvicorn --loop asyncio --fd {} app:app"),
+    "uvloop, in a task": (TIMED_FASTAPI + IN_A_TASK, "uvicorn --loop uvloop --fd {} app:app"),
+}
+
+
+@posix_only
+@pytest.mark.parametrize("name", TIMED_SERVERS)
+def test_a_routes_latency_is_what_the_application_timed_and_leads_to_the_slow_call(folder, name):
+    source, command = TIMED_SERVERS[name]
+    write("app.py", TIMED + source)
+    paths = [f"/{route}/{n}" for n in range(30) for route in ("gathers", "plain")]
+    with serving(command, "--keep-slowest", "2", every=0.5) as get, ThreadPoolExecutor(4) as pool:
+        list(pool.map(get, paths))
+    logged = [line.split() for line in (folder / "times.log").read_text().splitlines()]
+    profile = yrs.load("out")
+    assert len(profile.tag_stats()) == 2
+    for it in profile.tag_stats():
+        route = it.tag.split("/")[1]
+        times = sorted(float(seconds) for path, seconds in logged if route in path)
+        assert it.count == len(times) == 30
+        truth = [times[math.ceil(share * 30) - 1] for share in (0.5, 0.99)]
+        assert [it.p50, it.p99] == pytest.approx(truth, rel=0.1)
+
+        slowest, _ = profile.slowest(it.tag)
+        assert slowest.elapsed == it.tmax
+        cli("export", "out", "--tag", it.tag, "--measure", "latency", "-o", "route.folded")
+        for stacks, elapsed in (
+            (widths("route.folded"), it.elapsed),
+            (widths(slowest.profile), it.tmax),
+        ):
+            assert sum(stacks.values()) == pytest.approx(elapsed, rel=0.05)
+            widest = max(stacks, key=stacks.get)
+            assert width({widest: 1}, route, "query_prices")
 
 
 def request(app, path):

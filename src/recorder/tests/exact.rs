@@ -199,7 +199,8 @@ fn requests_share_their_paths_and_give_back_their_nodes() {
     for request in 0..3_000 {
         serve(&mut rig, request % 2, if request % 2 == 0 { &[1, 2, 3] } else { &[1, 4] });
     }
-    assert_eq!((rig.recorder().tree.paths.len(), rig.ledger.heap_bytes()), (4, 0));
+    let archived = rig.ledger.heap_bytes() - rig.ledger.shared().branches.heap_bytes();
+    assert_eq!((rig.recorder().tree.paths.len(), archived), (4, 0));
     assert!(rig.recorder().tree.len() < 100 && !rig.profile().has_overflow());
     assert_eq!(
         [(0, 3), (0, 4), (1, 4)].map(|(tag, it)| calls_under(&mut rig, tag, it)),

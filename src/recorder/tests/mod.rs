@@ -2,5 +2,6 @@
 
 mod causes;
 mod exact;
+mod latency;
 mod reference;
 mod rig;

@@ -230,9 +230,9 @@ fn at(function: FunctionId, frame: usize) -> Activation {
     Activation { code: function as usize, frame }
 }
 
-/// Less what only percentiles need.
+/// Less the percentiles and what depends on tasks, which have tests of their own.
 pub fn in_ticks(mut totals: Totals) -> Totals {
-    (totals[Measure::Ranked], totals.percentiles) = Default::default();
+    (totals[Measure::Ranked], totals[Measure::AwaitedOwn], totals.percentiles) = Default::default();
     for column in STORED.iter().filter(|column| !column.measure.is_count()) {
         assert_eq!(totals[column.measure] % u128::from(TICK), 0);
         totals[column.measure] /= u128::from(TICK);
