@@ -15,6 +15,7 @@ import time
 import timeit
 
 import scaling
+import service
 import workloads
 from profilers import cprofile, empty_hook, ours, slowdowns, yappi
 from workloads import cpu_seconds
@@ -255,7 +256,8 @@ runpy.run_module("pylint", run_name="__main__")
 
 SECTIONS = [overhead, options, parallel, distortion, probes, lines, requests, waits, pylint]
 SECTIONS += [
-    functools.wraps(it)(functools.partial(it, show)) for it in (scaling.growth, scaling.merging)
+    functools.wraps(it)(functools.partial(it, show))
+    for it in (service.service, scaling.growth, scaling.merging)
 ]
 
 if __name__ == "__main__":
