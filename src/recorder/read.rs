@@ -1,5 +1,7 @@
 //! Reads sums out of a recorder.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 
 use super::call::{Callee, PathId, StrandId};
@@ -102,6 +104,7 @@ impl Recorder {
         let size = strand.nodes.len() + strand.absorbed.as_ref().map_or(0, |it| it.len());
         let mut placed = Placed::new(self.tree.paths.len(), size);
         self.fold_deep_callers(strand, &mut placed, &mut read.paths);
+        let fold = (!read.paths.is_empty()).then_some(OVERFLOW);
         let absorbed = strand.absorbed.iter().flat_map(|absorbed| absorbed.iter());
         let nodes = strand.nodes.iter().map(|&id| self.tree.entry(id));
         for (id, enclosures, common, rare) in nodes.chain(absorbed) {
@@ -134,10 +137,11 @@ impl Recorder {
         }
         let mut places = FxHashMap::default();
         let mut place =
-            |id, branches: &mut _| self.shared.branches.place(id, &mut places, branches);
+            |id, branches: &mut _| self.shared.branches.place((id, fold), &mut places, branches);
         read.paths.iter_mut().for_each(|path| path.branch = place(path.branch, &mut read.branches));
         if let Some(notes) = &strand.notes {
-            for (&id, &latency) in &notes.latency {
+            let callers_first: BTreeMap<_, _> = notes.latency.iter().collect();
+            for (&id, &latency) in callers_first {
                 let at = place(id, &mut read.branches);
                 read.branches[at as usize].latency = latency;
             }

@@ -144,19 +144,23 @@ impl Branches {
     }
 
     /// Its index in a strand's `branches`, after adding it and its ancestors where they are missing.
+    /// With a function to `fold` them into, ancestors of which the strand has none are not spelled out.
     pub fn place(
         &self,
-        id: BranchId,
+        (id, fold): (BranchId, Option<FunctionId>),
         places: &mut FxHashMap<BranchId, u32>,
         branches: &mut Vec<Branch>,
     ) -> u32 {
         if id != NONE && !places.contains_key(&id) {
-            let missing: Vec<_> = self
-                .table
-                .lock()
-                .outwards(id)
-                .take_while(|it| !places.contains_key(&it.0))
-                .collect();
+            let is_missing = |it: &(BranchId, _)| !places.contains_key(&it.0);
+            let mut missing: Vec<_> =
+                self.table.lock().outwards(id).take_while(is_missing).collect();
+            if let (Some(function), [_, above, .., (_, BranchKey { parent: NONE, .. })]) =
+                (fold, &mut missing[..])
+            {
+                above.1 = BranchKey { parent: NONE, function, is_spawned: false };
+                missing.truncate(2);
+            }
             for (id, key) in missing.into_iter().rev() {
                 let parent = places.get(&key.parent).copied().unwrap_or(NONE);
                 places.insert(id, branches.len() as u32);
