@@ -36,7 +36,7 @@ def test_an_argument_that_is_not_text(saved, option):
 
 
 @pytest.mark.parametrize(
-    "words", ["--by tag --sort tmax", "--tree --sort tavg", "--by line --sort cpu"]
+    "words", ["--by thread --sort tmax", "--tree --sort tavg", "--by line --sort cpu"]
 )
 def test_an_order_that_the_view_cannot_have_is_refused(saved, words):
     line = refusal("show", "a.prof", *words.split())

@@ -7,7 +7,9 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::rows::Span;
 use super::totals::Totals;
-use super::{CodeFilter, FunctionId, Histogram, Level, Measure, Profile, StrandKey, Tag};
+use super::{
+    CodeFilter, FunctionId, Histogram, Level, Measure, Profile, Slow, Slowest, StrandKey, Tag,
+};
 use crate::error::Error;
 use crate::text::Text;
 
@@ -139,5 +141,22 @@ impl Profile {
             .filter(|(id, _)| among.allows(self.function(*id)))
             .max_by_key(|&(_, wall)| wall)
             .map(|(function, _)| function)
+    }
+}
+
+impl Profile {
+    /// The slowest blocks of all tags, slowest first.
+    pub fn slowest(&self) -> Vec<(&Tag, Slow)> {
+        let mut by_tag: IndexMap<&Tag, Slowest> = IndexMap::new();
+        for (key, strand) in &self.strands {
+            if let Some(tag) = &key.tag {
+                by_tag.entry(tag).or_default().add(strand.slowest.iter().cloned());
+            }
+        }
+        let each =
+            |(tag, slowest): (_, Slowest)| slowest.into_vec().into_iter().map(move |it| (tag, it));
+        let mut all: Vec<_> = by_tag.into_iter().flat_map(each).collect();
+        all.sort_by_key(|(_, it)| std::cmp::Reverse((it.elapsed, it.began_ns)));
+        all
     }
 }

@@ -2,10 +2,6 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-
-use super::{Profile, Tag};
-
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slow {
     /// How many were to be kept. Only those that agree on it displace each other, so that the order
@@ -26,6 +22,10 @@ impl Slowest {
         self.0.iter()
     }
 
+    pub fn into_vec(self) -> Vec<Slow> {
+        self.0
+    }
+
     pub fn add(&mut self, more: impl IntoIterator<Item = Slow>) {
         self.0.extend(more);
         self.0.sort_unstable_by(|a, b| b.cmp(a));
@@ -38,21 +38,5 @@ impl Slowest {
 
     pub fn heap_bytes(&self) -> usize {
         self.iter().map(|it| size_of::<Slow>() + it.profile.len()).sum()
-    }
-}
-
-impl Profile {
-    /// Those of all tags, slowest first.
-    pub fn slowest(&self) -> Vec<(&Tag, Slow)> {
-        let mut by_tag: IndexMap<&Tag, Slowest> = IndexMap::new();
-        for (key, strand) in &self.strands {
-            if let Some(tag) = &key.tag {
-                by_tag.entry(tag).or_default().add(strand.slowest.iter().cloned());
-            }
-        }
-        let each = |(tag, slowest): (_, Slowest)| slowest.0.into_iter().map(move |it| (tag, it));
-        let mut all: Vec<_> = by_tag.into_iter().flat_map(each).collect();
-        all.sort_by_key(|(_, it)| std::cmp::Reverse((it.elapsed, it.began_ns)));
-        all
     }
 }

@@ -7,7 +7,7 @@ use super::stack::Stack;
 use crate::clock::Stamp;
 use crate::profile::branch::LEAST_STALL_NS;
 use crate::profile::machinery::Duty;
-use crate::profile::{FunctionId, NONE};
+use crate::profile::{ContextId, FunctionId, NONE};
 use crate::work::{BranchId, Kind, Spawn, Waiting, Work};
 
 impl Recorder {
@@ -112,9 +112,8 @@ impl Recorder {
         );
         self.tree.count_call_in_steps(place);
         self.stack.push_step(place, at, flags, 0, now);
-        let from = spawn.from;
-        self.begin_work(Work::started_by(spawn, branch, flags & flag::AWAITS != 0, now.wall))
-            .from = Some(from);
+        let from = Some(spawn.from);
+        self.begin_work(Work::started_by(spawn, branch, flags & flag::AWAITS != 0, now.wall), from);
     }
 
     /// Neither zero nor [`NONE`].
@@ -124,14 +123,12 @@ impl Recorder {
     }
 
     /// Its root is the innermost call.
-    fn begin_work(&mut self, work: Work) -> &mut Running {
+    fn begin_work(&mut self, work: Work, from: Option<(ContextId, u64)>) {
         let (depth, id) = (self.stack.calls.len() - 1, self.next_work());
-        self.stack.works.push_mut(Running::new(
-            work,
-            id,
-            Some(depth),
-            self.stack.calls[depth].activation.frame,
-        ))
+        let root = self.stack.calls[depth].activation.frame;
+        let mut running = Running::new(work, id, Some(depth), root);
+        running.from = from;
+        self.stack.works.push(running);
     }
 
     #[inline]
@@ -162,7 +159,7 @@ impl Recorder {
             other => {
                 self.tasks.extend(other.map(|running| (task, running)));
                 if self.running_task().is_none() {
-                    self.begin_work(Work::new(true, now));
+                    self.begin_work(Work::new(true, now), None);
                 }
             }
         }

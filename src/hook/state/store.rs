@@ -189,7 +189,7 @@ impl Store {
         })?;
         let mut profile = ledger.read(user, wanted, how, work)?;
         self.troubles.all().for_each(|trouble| profile.gaps.note(trouble.warning()));
-        if self.shared.branches.have_been_cut() {
+        if self.shared.branches.have_been_cut() && !self.shared.budgets.have_been_cut() {
             profile.gaps.note("there were too many logical paths, so some count as their callers");
         }
         Ok(profile)
