@@ -107,6 +107,12 @@ pub struct Extra {
 }
 
 impl Extra {
+    /// For a call whose suspensions were all awaits.
+    #[inline(always)]
+    pub fn began(&self) -> u64 {
+        self.step_began.saturating_sub(self.earlier)
+    }
+
     #[inline(always)]
     pub fn call_time(&self, wall: u64) -> u64 {
         self.earlier + (wall - self.step_began)

@@ -9,6 +9,9 @@ use crate::profile::timeline::What;
 use crate::profile::{Cause, NONE};
 use crate::work::{BranchRef, Culprit, Waiting, Work};
 
+/// A coroutine that takes less than this by itself only passes an `await` on.
+const THIN_NS: u64 = 5_000;
+
 impl Recorder {
     pub(super) fn books(&mut self, strand: StrandId) -> StrandBooks<'_> {
         StrandBooks(&mut self.strands[strand], &self.shared.branches)
@@ -70,9 +73,30 @@ impl Recorder {
         branch
     }
 
+    /// Gives a thin coroutine's own time to its caller, if it is one, and says so.
+    #[inline(always)]
+    fn pass_on_thin(&mut self, depth: usize, now: u64) -> Option<()> {
+        let caller = depth.checked_sub(1).filter(|_| self.stack.calls[depth].has(flag::AWAITS))?;
+        let (ours, theirs) = (self.stack.extra(depth), self.stack.extra(caller));
+        let running = self.stack.works.last_mut()?;
+        (running.work.is_task && running.depth < Some(depth) && now - ours.step_began < THIN_NS)
+            .then_some(())?;
+        let work = &mut running.work;
+        (!work.needs_cut() && work.covered().pass_on((ours.began(), now), THIN_NS, theirs.began()))
+            .then_some(())
+    }
+
     /// The innermost call is long, and is about to leave the stack.
     #[inline(never)]
     pub(super) fn note_long(&mut self, depth: usize, ending: Ending, now: u64) {
+        let is_plain = ending == Ending::Call && self.least_drawn == u64::MAX;
+        if !is_plain || self.pass_on_thin(depth, now).is_none() {
+            self.note_thick(depth, ending, now);
+        }
+    }
+
+    #[inline(never)]
+    fn note_thick(&mut self, depth: usize, ending: Ending, now: u64) {
         self.with_work(|recorder, running| {
             let branch = recorder.spend(&mut running.work, depth, ending == Ending::Call, now);
             let (call, from) =

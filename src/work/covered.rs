@@ -1,11 +1,23 @@
 //! The stretches of a work's time that have been given to a branch. A call gets what its callees left.
 
+use smallvec::{SmallVec, smallvec};
+
+use super::trail::MOST_SPREAD_NS;
+
+#[derive(Clone, Copy)]
+pub struct Stretch {
+    pub from: u64,
+    pub until: u64,
+    /// How much of it nobody has been given.
+    pub time: u64,
+}
+
 /// In order, and apart. The first reaches back to the beginning of time.
-pub struct Covered(Vec<(u64, u64)>);
+pub struct Covered(SmallVec<[Stretch; 3]>);
 
 impl Covered {
-    pub fn up_to(moment: u64) -> Self {
-        Self(vec![(0, moment)])
+    pub fn up_to(until: u64) -> Self {
+        Self(smallvec![Stretch { from: 0, until, time: 0 }])
     }
 
     pub fn stretches(&self) -> usize {
@@ -13,23 +25,58 @@ impl Covered {
     }
 
     pub fn is_whole(&self, now: u64) -> bool {
-        self.0.first().is_some_and(|&(_, until)| until >= now)
+        self.0.first().is_some_and(|it| it.until >= now)
     }
 
     pub fn cover_all(&mut self, now: u64) {
-        self.0.clear();
-        self.0.push((0, now));
+        *self = Self::up_to(now);
     }
 
     /// Covers the time from a moment up to now, and gives the gaps that it had, the latest first.
     #[inline]
-    pub fn fill(&mut self, from: u64, now: u64, mut gap: impl FnMut(u64, u64)) {
-        let mut reached = now;
-        while let Some((start, end)) = self.0.pop_if(|(_, end)| *end >= from) {
-            (end < reached).then(|| gap(end, reached));
-            reached = reached.min(start);
+    pub fn fill(&mut self, from: u64, now: u64, mut gap: impl FnMut(Stretch)) {
+        let mut whole = Stretch { from: now, until: now, time: 0 };
+        while let Some(&last) = self.0.last().filter(|it| it.until >= from) {
+            self.0.pop();
+            if last.until < whole.from {
+                gap(Stretch { from: last.until, until: whole.from, time: whole.from - last.until });
+            }
+            match last.from < from {
+                true => whole.time = last.time,
+                false => (last.time > 0).then(|| gap(last)).unwrap_or(()),
+            }
+            whole.from = whole.from.min(last.from);
         }
-        (from < reached).then(|| gap(from, reached));
-        self.0.push((from.min(reached), now));
+        if from < whole.from {
+            gap(Stretch { from, until: whole.from, time: whole.from - from });
+        }
+        self.0.push(Stretch { from: from.min(whole.from), ..whole });
+    }
+
+    /// If a call has less than `least` uncovered, leaves that to its caller and says so.
+    ///
+    /// It joins what no open call can tell apart, so that a loop of awaits needs no more room than one.
+    #[inline]
+    pub fn pass_on(&mut self, (from, now): (u64, u64), least: u64, caller_began: u64) -> bool {
+        let (all, mut time) = (&mut self.0[..], now.saturating_sub(from));
+        let mut first = all.len();
+        while let [.., last] = &all[..first]
+            && last.from >= from.max(1)
+        {
+            (first, time) = (first - 1, time.saturating_sub(last.until - last.from - last.time));
+        }
+        let Some([.., before, next]) = all.get_mut(..=first) else { return false };
+        if time >= least || before.until > from {
+            return false;
+        }
+        let joined = before.time + (from - before.until) + time;
+        if caller_began <= before.from && before.from > 0 && joined < MOST_SPREAD_NS {
+            (before.until, before.time) = (now, joined);
+            self.0.truncate(first);
+        } else {
+            *next = Stretch { from, until: now, time };
+            self.0.truncate(first + 1);
+        }
+        true
     }
 }

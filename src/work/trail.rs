@@ -1,9 +1,13 @@
 //! Where a work was at each time, in bounded space.
 
+use smallvec::SmallVec;
+
 use super::branches::BranchId;
 use crate::profile::histogram::LEAST_LONG_NS;
 
 const MOST_PIECES: usize = 256;
+/// So little time may be put anywhere in a longer stretch.
+pub const MOST_SPREAD_NS: u64 = 250_000;
 
 /// So much `time`, spread evenly over a stretch.
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +39,7 @@ impl Piece {
 
 #[derive(Default)]
 pub struct Trail {
-    pub pieces: Vec<Piece>,
+    pub pieces: SmallVec<[Piece; 2]>,
     /// How many were left the last time that they were joined.
     least: usize,
 }
@@ -43,14 +47,22 @@ pub struct Trail {
 impl Trail {
     #[inline]
     pub fn add(&mut self, piece: Piece) {
-        let adjoins = |it: &&mut Piece| {
+        let may_join = |it: &&mut Piece| {
+            let gap = piece.from.saturating_sub(it.until).max(it.from.saturating_sub(piece.until));
+            let is_dense = |it: &Piece| (it.until - it.from).saturating_sub(it.time) < MOST_SPREAD_NS;
             it.key() == piece.key()
-                && it.until.abs_diff(piece.from).min(it.from.abs_diff(piece.until)) < LEAST_LONG_NS
+                && (gap < LEAST_LONG_NS && is_dense(it) && is_dense(&piece)
+                    || it.time + piece.time < MOST_SPREAD_NS)
         };
-        match self.pieces.last_mut().filter(adjoins) {
-            Some(last) => last.join(&piece),
-            None => self.pieces.push(piece),
+        match self.pieces.iter_mut().rev().take(4).find(may_join) {
+            Some(recent) => recent.join(&piece),
+            None => self.push(piece),
         }
+    }
+
+    #[inline(never)]
+    fn push(&mut self, piece: Piece) {
+        self.pieces.push(piece);
         if self.pieces.len() > MOST_PIECES + 2 * self.least {
             self.join_older();
         }
@@ -59,7 +71,7 @@ impl Trail {
     /// A wait is for the end of the work, so the latest pieces keep their times.
     #[cold]
     fn join_older(&mut self) {
-        let latest = self.pieces.split_off(self.pieces.len() - MOST_PIECES / 2);
+        let latest: Vec<_> = self.pieces.drain(self.pieces.len() - MOST_PIECES / 2..).collect();
         self.pieces.sort_unstable_by_key(Piece::key);
         self.pieces
             .dedup_by(|next, kept| (next.key() == kept.key()).then(|| kept.join(next)).is_some());

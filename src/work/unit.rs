@@ -3,7 +3,7 @@
 use std::sync::Weak;
 
 use super::branches::{BranchId, BranchRef, Branches, Waiting};
-use super::covered::Covered;
+use super::covered::{Covered, Stretch};
 use super::family::{Child, Ended, Family, Spawn};
 use super::trail::Piece;
 use crate::profile::branch::Latency;
@@ -105,8 +105,8 @@ impl Work {
         (from, now): (u64, u64),
     ) {
         let Self { is_task, covered, family, outlet } = self;
-        covered.fill(from, now, |from, until| {
-            let piece = Piece { branch: branch.id, is_awaiting, from, until, time: until - from };
+        covered.fill(from, now, |Stretch { from, until, time }| {
+            let piece = Piece { branch: branch.id, is_awaiting, from, until, time };
             match family {
                 _ if branch.is_in_loop && !*is_task => {}
                 Some(family) if waiting != Waiting::Never => family.waits.push((piece, waiting)),
@@ -123,9 +123,8 @@ impl Work {
     /// It has run a child's step itself.
     pub fn defer(&mut self, branch: BranchRef, from: u64, now: u64) {
         let Some(family) = &mut self.family else { return };
-        self.covered.fill(from, now, |from, until| {
-            let piece =
-                Piece { branch: branch.id, is_awaiting: false, from, until, time: until - from };
+        self.covered.fill(from, now, |Stretch { from, until, time }| {
+            let piece = Piece { branch: branch.id, is_awaiting: false, from, until, time };
             family.waits.push((piece, Waiting::Surely));
         });
     }
