@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import gevent
+import greenlet
 import pytest
 import trio
 from helpers import (
@@ -224,6 +225,121 @@ def test_a_requests_widths_are_its_elapsed_time_without_what_it_left_running(rec
     assert sum(stacks.values()) == pytest.approx(elapsed, rel=0.02)
     assert max(stacks, key=stacks.get)[-3:] == ("slow_task", "sleep", "[await]")
     assert width(stacks, "quick") == 0
+
+
+async def cancels_a_watcher():
+    watcher = asyncio.create_task(asyncio.Event().wait())
+    await asyncio.create_task(slow_task())
+    watcher.cancel()
+    await asyncio.wait([watcher])
+
+
+async def races():
+    async def winner():
+        await slow_task(anyio.sleep), group.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(anyio.sleep_forever), group.start_soon(winner)
+
+
+async def captures_in_tasks():
+    async def child():
+        with yrs.capture() as captured:
+            await slow_task()
+        return captured.profile
+
+    for profile in await asyncio.gather(child(), child()):
+        assert width(widths(profile), "slow") > SLOW * 0.9
+
+
+async def is_refused_a_task():
+    async with asyncio.TaskGroup() as group:
+        pass
+    with pytest.raises(RuntimeError):
+        group.create_task(refused := quick_task())
+    refused.close()
+    del refused
+    await slow_task()
+
+
+def runs_a_loop():
+    asyncio.run(gathers())
+
+
+def runs_a_loop_in_a_job():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(runs_a_loop).result()
+
+
+def asks_another_threads_loop():
+    loop = asyncio.new_event_loop()
+    (thread := threading.Thread(target=loop.run_forever)).start()
+    asyncio.run_coroutine_threadsafe(slow_task(), loop).result()
+    loop.call_soon_threadsafe(loop.stop), thread.join(), loop.close()
+
+
+async def shares_its_context_with_a_greenlet():
+    helper = greenlet.greenlet(lambda: (quick(), helper.parent.switch(slow_task())))
+    helper.gr_context = greenlet.getcurrent().gr_context
+    await helper.switch()
+    helper.switch()
+
+
+@pytest.mark.parametrize(
+    ("run", "handler"),
+    [
+        *((on_asyncio, it) for it in (cancels_a_watcher, captures_in_tasks, is_refused_a_task)),
+        *((run, races) for run in (on_asyncio, on_uvloop, trio.run)),
+        (on_asyncio, shares_its_context_with_a_greenlet),
+        *((plainly, it) for it in (runs_a_loop, runs_a_loop_in_a_job, asks_another_threads_loop)),
+    ],
+    ids=lambda it: it.__name__,
+)
+def test_a_tags_widths_add_up_whatever_works_for_it(recording, folder, run, handler):
+    async def request():
+        with yrs.tag("a"):
+            await handler()
+
+    run(handler)
+    with recording():
+        if run is plainly:
+            with yrs.tag("a"):
+                handler()
+        else:
+            run(request)
+    profile = yrs.pop_tag("a")
+    stacks, (tag,) = widths(profile), profile.tag_stats()
+    assert sum(stacks.values()) == pytest.approx(tag.elapsed, rel=0.02)
+    assert width(stacks, "slow") > SLOW * 0.9 or handler is asks_another_threads_loop
+
+
+def test_an_idle_loop_works_for_no_tag(recording):
+    async def main():
+        with yrs.tag("a"):
+            await slow_task()
+
+    with recording():
+        on_uvloop(main)
+    (it,) = yrs.snapshot().tag_stats()
+    assert it.await_ttot > SLOW * 0.9 and it.wall_ttot < SLOW / 2
+
+
+def test_a_worker_keeps_no_marks_from_its_start_or_from_a_stop(recording):
+    with ThreadPoolExecutor(1) as pool:
+        with recording():
+            with yrs.tag("a"):
+                pool.submit(quick).result()
+            pool.submit(leaf).result()
+            began, may_end = threading.Event(), threading.Event()
+            with yrs.tag("a"):
+                job = pool.submit(lambda: (began.set(), may_end.wait()))
+            began.wait()
+        may_end.set(), job.result(), began.clear(), may_end.clear()
+        job = pool.submit(lambda: (began.set(), may_end.wait(), leaf()))
+        began.wait()
+        with recording():
+            may_end.set(), job.result()
+    assert (calls("leaf"), calls("leaf", yrs.get_func_stats(tag="a"))) == (2, 0)
 
 
 def test_work_that_nobody_waited_for_stands_alone(recording, folder):

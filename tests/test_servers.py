@@ -339,6 +339,26 @@ def test_a_capture_inside_a_request_leaves_its_work_under_the_route():
     assert calls("leaf", yrs.get_func_stats(tag="route")) == calls("leaf") == 5
 
 
+def test_a_request_ends_with_its_response_though_its_work_goes_on(folder):
+    async def ignore(*_):
+        pass
+
+    async def mail():
+        await asyncio.sleep(0.5), leaf()
+
+    async def order(later: fastapi.BackgroundTasks):
+        later.add_task(mail), await asyncio.sleep(0.05)
+
+    (app := fastapi.FastAPI()).get("/")(order)
+    scope = {"type": "http", "method": "GET", "path": "/", "headers": [], "query_string": b""}
+    yrs.start()
+    asyncio.run(asgi.ProfileMiddleware(app)(scope, ignore, ignore))
+    profile = yrs.pop_tag("GET /")
+    (it,), stacks = profile.tag_stats(), widths(profile)
+    assert 0.05 <= it.elapsed < 0.5 and calls("leaf", profile.func_stats()) == 1
+    assert sum(stacks.values()) == pytest.approx(it.elapsed, rel=0.05) and not width(stacks, "mail")
+
+
 def test_failing_callbacks_do_not_fail_requests():
     app = wsgi.ProfileMiddleware(plain_app, tag=lambda _: 1.5, on_profile=lambda *_: 1 / 0)
     with pytest.warns(yrs.ProfilerWarning, match="callback-failed") as caught:

@@ -9,7 +9,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import gevent
 import pytest
-from helpers import cli, leaf, profile_of, refusal, repeat, times_waits, together, write
+from helpers import (
+    cli,
+    leaf,
+    profile_of,
+    refusal,
+    repeat,
+    times_waits,
+    together,
+    width,
+    widths,
+    write,
+)
 
 import yappi_rs as yrs
 
@@ -81,6 +92,23 @@ def test_each_task_and_greenlet_has_a_lane(recording, folder):
         assert [trace.lanes[it] for it in lanes] == [f"{name} on MainThread"] * 2
         assert trace.arrows("spawn").count(("MainThread", f"{name} on MainThread")) == 2
     assert sum(it["args"].get("tag") == "GET /" for it in trace.named("[await]")) == 2
+
+
+def test_an_async_generator_is_drawn_between_its_yields(recording, folder):
+    async def rows():
+        for _ in range(2):
+            yield await asyncio.sleep(0.03)
+
+    async def main():
+        async for _ in rows():
+            job(0.05)
+
+    with recording(timeline=0.02):
+        asyncio.run(main())
+    trace = Trace(yrs.snapshot())
+    in_order = sorted(trace.named("rows") + trace.named("job"), key=lambda it: it["ts"])
+    assert [it["name"] for it in in_order] == ["rows", "job"] * 2
+    assert width(widths(yrs.snapshot()), "rows") < width(widths(yrs.snapshot()), "main") - 0.099
 
 
 @times_waits

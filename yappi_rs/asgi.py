@@ -38,6 +38,8 @@ class ProfileMiddleware:
         async def send_tagged(message: Any) -> None:
             request.choose_tag()
             await send(message)
+            if message.get("type") == "http.response.body" and not message.get("more_body"):
+                request.capture.answer()
 
         request.capture.enter()
         try:

@@ -148,6 +148,10 @@ impl Capture {
         self.opened.capture.set_pending_tag(tag);
     }
 
+    fn answer(&self, py: Python<'_>) {
+        self.opened.answer(py);
+    }
+
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         let share = self.opened.close(py)?;
         *self.outcome.lock() = Outcome::Unassembled(share, engine().settings().clock);

@@ -9,9 +9,9 @@ use crate::profile::{FunctionId, Histogram, NONE, Strand};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct StoredBranches {
-    /// Parent + 1, function, whether it is spawned, and latency on the stack and awaiting.
+    /// Parent + 1, function, whether it is spawned, and its latency.
     #[serde(deserialize_with = "bounded")]
-    rows: Vec<Numbers<5>>,
+    rows: Vec<Numbers<6>>,
     /// A path and its branch.
     #[serde(deserialize_with = "bounded")]
     roots: Vec<(u32, u32)>,
@@ -27,8 +27,9 @@ impl StoredBranches {
                 key.parent.wrapping_add(1).into(),
                 key.function.into(),
                 key.is_spawned.into(),
-                latency.on_stack,
-                latency.awaiting,
+                latency.0[0],
+                latency.0[1],
+                latency.0[2],
             ])
         };
         let roots = (0..).zip(&strand.paths).map(|(at, path)| (at, path.branch));
@@ -44,12 +45,12 @@ impl StoredBranches {
     /// Checks every index but those of functions.
     pub fn add_to(self, strand: &mut Strand) -> Result<()> {
         let damaged = || Error::damaged("a logical path is out of place");
-        for Numbers([parent, function, is_spawned, on_stack, awaiting]) in self.rows {
+        for Numbers([parent, function, is_spawned, latency @ ..]) in self.rows {
             (parent <= strand.branches.len() as u64).then_some(()).ok_or_else(damaged)?;
             let (parent, function) =
                 ((parent as u32).wrapping_sub(1), function.try_into().map_err(|_| damaged())?);
             let key = BranchKey { parent, function, is_spawned: is_spawned == 1 };
-            strand.branches.push(Branch { key, latency: Latency { on_stack, awaiting } });
+            strand.branches.push(Branch { key, latency: Latency(latency) });
         }
         let checked =
             |branch: u32| strand.branches.get(branch as usize).map(|_| branch).ok_or_else(damaged);

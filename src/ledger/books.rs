@@ -38,7 +38,12 @@ impl Ledger {
             capture_session: session.clone(),
             session,
             accounts,
-            shared: Shared { budgets: Default::default(), branches, timelines: Arc::default() },
+            shared: Shared {
+                budgets: Default::default(),
+                branches,
+                timelines: Arc::default(),
+                has_blocks: Arc::default(),
+            },
             most_paths: 0,
             contenders: Contenders::default(),
         }

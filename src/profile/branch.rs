@@ -1,5 +1,7 @@
 //! Logical paths, on which started work comes under the call that started it.
 
+use std::ops::Index;
+
 use super::{FunctionId, Histogram};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -11,17 +13,28 @@ pub struct BranchKey {
     pub is_spawned: bool,
 }
 
-/// Own time on the critical path.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Latency {
-    pub on_stack: u64,
-    pub awaiting: u64,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Spent {
+    OnStack,
+    Awaiting,
+    /// In the block of another tag, which has the details.
+    InTag,
 }
+
+/// Own time on the critical path, by how it was [`Spent`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Latency(pub [u64; 3]);
 
 impl Latency {
     pub fn add(&mut self, other: Self) {
-        self.on_stack = self.on_stack.saturating_add(other.on_stack);
-        self.awaiting = self.awaiting.saturating_add(other.awaiting);
+        self.0.iter_mut().zip(other.0).for_each(|(sum, time)| *sum = sum.saturating_add(time));
+    }
+}
+
+impl Index<Spent> for Latency {
+    type Output = u64;
+    fn index(&self, spent: Spent) -> &u64 {
+        &self.0[spent as usize]
     }
 }
 

@@ -17,6 +17,8 @@ pub enum FunctionKind {
     Overflow,
     /// Stands for awaiting, in the graph of latency. It is never saved.
     Awaiting,
+    /// Stands for another tag's blocks, in the same way.
+    InnerTag,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -119,6 +121,7 @@ impl Function {
             FunctionKind::Probe => "probe".into(),
             FunctionKind::Overflow => "folded".into(),
             FunctionKind::Awaiting => "suspended".into(),
+            FunctionKind::InnerTag => "under another tag".into(),
         }
     }
 

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
+use super::branch::Spent;
 use super::rows::Span;
 use super::totals::Totals;
 use super::{
@@ -79,6 +80,9 @@ impl Profile {
         {
             let mut sum = Histogram::default();
             strands.iter().for_each(|&at| sum.add(&self.strands[at as usize].1.block_durations));
+            let branches = strands.iter().flat_map(|&at| &self.strands[at as usize].1.branches);
+            totals[Measure::Awaited] =
+                branches.map(|it| u128::from(it.latency[Spent::InTag])).sum();
             (totals.is_tag, totals.percentiles) =
                 (true, sum.percentiles(0, totals[Measure::MaxBlock]));
         }

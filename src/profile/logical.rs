@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
-use super::branch::{Latency, Stalls};
+use super::branch::{Latency, Spent, Stalls};
 use super::machinery::Duty;
 use super::tree::CallTree;
 use super::{
@@ -98,11 +98,16 @@ impl Profile {
         })
     }
 
-    /// Its wall time is the latency, and it has no other measure. Awaiting is a frame of its own.
+    /// Its wall time is the latency, and it has no other measure. Awaiting is a frame of its own,
+    /// and where the profile is of one tag, so are other tags' blocks.
     pub fn as_latency(&self) -> Result<Self> {
         let (marker, own) = (self.functions.len() as FunctionId, |time| {
             Figures::of([(Measure::WallOwn, time)]).into()
         });
+        let lacks_inner_tags = self
+            .strands
+            .iter()
+            .all(|(key, _)| key.tag.is_some() && key.tag == self.strands[0].0.tag);
         let mut is_recorded = vec![false; self.functions.len()];
         for (_, record) in self.strands.iter().flat_map(|(_, strand)| strand.calls()) {
             is_recorded[record.function as usize] |= !record.figures.is_zero();
@@ -117,21 +122,19 @@ impl Profile {
                 if is_first {
                     paths[link as usize].link = NONE;
                 }
-                paths[link as usize].figures = own(branch.latency.on_stack);
-                paths.push(Record {
-                    link,
-                    function: marker,
-                    figures: own(branch.latency.awaiting),
-                    ..Record::default()
-                });
+                paths[link as usize].figures = own(branch.latency[Spent::OnStack]);
+                let in_tag = branch.latency[Spent::InTag] * u64::from(lacks_inner_tags);
+                for (function, time) in (marker..).zip([in_tag, branch.latency[Spent::Awaiting]]) {
+                    paths.push(Record { link, function, figures: own(time), ..Record::default() });
+                }
             }
             paths
         })?;
-        latency.functions.push(Function {
-            kind: FunctionKind::Awaiting,
-            qualname: "[await]".into(),
-            ..Function::default()
-        });
+        for (kind, name) in
+            [(FunctionKind::InnerTag, "[inner tag]"), (FunctionKind::Awaiting, "[await]")]
+        {
+            latency.functions.push(Function { kind, qualname: name.into(), ..Function::default() });
+        }
         for session in &mut latency.sessions {
             session.measures = Some([Measure::OnStack, Measure::WallOwn].into_iter().collect());
         }

@@ -91,7 +91,7 @@ fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand
     let branch = |index: u32| {
         let (parent, function) =
             (random.u32(..=index).wrapping_sub(1), functions[random.usize(..2)]);
-        let latency = Latency { on_stack: random.u64(..9), awaiting: random.u64(..9) };
+        let latency = Latency([(); 3].map(|()| random.u64(..9)));
         Branch { key: BranchKey { parent, function, is_spawned: random.bool() }, latency }
     };
     let branches = (0..5).map(branch).collect();

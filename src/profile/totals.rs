@@ -81,7 +81,8 @@ impl Totals {
         match (measure.origin(), measure) {
             (_, Measure::MaxCall) if self.is_tag => self.stored(Measure::MaxBlock),
             (_, Measure::Awaited) if self.is_tag => {
-                Some(get(Measure::Elapsed)?.saturating_sub(get(Measure::OnStack)?))
+                // What is stored here for a tag is its blocks' time in other tags.
+                Some(get(Measure::Elapsed)?.saturating_sub(get(Measure::OnStack)? + self[measure]))
             }
             (_, Measure::P50 | Measure::P90 | Measure::P99) => get(Measure::Ranked)
                 .and(self.percentiles[measure as usize - Measure::P50 as usize].map(u128::from)),

@@ -1,16 +1,62 @@
 //! A tag's blocks and a server's requests, each as a whole.
 
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::call::StrandId;
 use super::calls::Recorder;
 use super::marks::Marks;
 use super::open_strand::OpenStrand;
-use crate::profile::{Measure, Slow};
+use crate::profile::{Measure, NONE, Slow};
+
+/// What the running code is about to do.
+#[derive(Clone, Copy)]
+pub enum Crossing<'a> {
+    EnterCapture,
+    LeaveCapture,
+    EnterBlock,
+    /// With the marks that will then be in force.
+    LeaveBlock(&'a Marks),
+}
 
 impl Recorder {
-    pub(super) fn strand_with(&mut self, marks: &Marks) -> &mut OpenStrand {
-        let strand = match self.is_in_strand(self.context(), marks) {
+    /// `resumable` is the frame of the generator or coroutine that does it, if it is one.
+    pub fn cross(&mut self, crossing: Crossing<'_>, resumable: Option<usize>, now: u64) {
+        if matches!(crossing, Crossing::EnterBlock) && !self.shared.has_blocks.load(Relaxed) {
+            self.shared.has_blocks.store(true, Relaxed);
+        }
+        let is_unseen = |frame| self.innermost().is_none_or(|it| it.frame != frame);
+        if self.running_task().is_none() && resumable.is_some_and(is_unseen) {
+            self.is_next_task_a_block = matches!(crossing, Crossing::EnterBlock);
+            return;
+        }
+        self.with_work(|recorder, running| {
+            let above = recorder.stack.calls.len();
+            recorder.cut(running, above, now);
+            let (work, books) = (&mut running.work, &mut recorder.books(recorder.strand));
+            match crossing {
+                Crossing::EnterCapture => work.cross_capture(books, true),
+                Crossing::LeaveCapture => work.cross_capture(books, false),
+                Crossing::EnterBlock => work.enter_block(books, now),
+                Crossing::LeaveBlock(outside) => {
+                    let Some(began) = work.leave_block(books) else { return };
+                    let place = above.checked_sub(1).map(|top| recorder.stack.place(top));
+                    let branch = place.map_or(NONE, |it| recorder.branch_of(it).id);
+                    let strand = recorder.strand_under(&outside.still_open());
+                    work.spend_in_block(&mut recorder.books(strand), branch, began, now);
+                }
+            }
+        });
+    }
+
+    fn strand_under(&mut self, marks: &Marks) -> StrandId {
+        match self.is_in_strand(self.context(), marks) {
             true => self.strand,
             false => self.strands.intern(self.context(), marks, &self.leases),
-        };
+        }
+    }
+
+    pub(super) fn strand_with(&mut self, marks: &Marks) -> &mut OpenStrand {
+        let strand = self.strand_under(marks);
         &mut self.strands[strand]
     }
 

@@ -102,15 +102,17 @@ pub struct Extra {
     pub step_began: u64,
     /// The wall time that the call had taken before this step.
     pub earlier: u64,
+    /// The part of that since it last yielded, which was all steps and awaits.
+    pub unbroken: u64,
     /// See [`Place::overflow`].
     pub overflow: NodeId,
 }
 
 impl Extra {
-    /// For a call whose suspensions were all awaits.
+    /// When it began, or last came back from a `yield`.
     #[inline(always)]
     pub fn began(&self) -> u64 {
-        self.step_began.saturating_sub(self.earlier)
+        self.step_began.saturating_sub(self.unbroken)
     }
 
     #[inline(always)]
@@ -126,6 +128,8 @@ pub enum Ending {
     Call,
     /// It has left the stack, and will be back.
     Step,
+    /// So it has, but the time until then is not its own.
+    Yield,
     /// It is still open, and someone is reading or recording is stopping.
     SoFar,
 }

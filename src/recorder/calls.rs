@@ -62,6 +62,10 @@ pub struct Recorder {
     /// Tasks between two steps.
     pub(super) tasks: FxHashMap<WorkId, Box<Running>>,
     pub(super) last_work: WorkId,
+    /// A coroutine that is not recorded has entered a block, which belongs to the one that it awaits.
+    pub(super) is_next_task_a_block: bool,
+    /// The `contextvars` context has changed since a task's step last ended.
+    pub(super) has_new_context: bool,
     /// The ids of parked stacks, by their innermost frames.
     pub(super) parked_by_frame: FxHashMap<usize, u64>,
 }
@@ -97,6 +101,8 @@ impl Recorder {
             unbegun: FxHashMap::default(),
             tasks: FxHashMap::default(),
             last_work: 0,
+            is_next_task_a_block: false,
+            has_new_context: false,
             parked_by_frame: FxHashMap::default(),
         }
     }
@@ -235,16 +241,15 @@ impl Recorder {
         let (depth, local) = (self.stack.calls.len() - 1, self.stack.local(now));
         let elapsed = self.stack.book(depth, &mut self.tree, local, ending);
         let extra = self.stack.extra(depth);
-        let length = if ending == Ending::Call {
-            extra.call_time(now.wall)
-        } else {
-            now.wall - extra.step_began
+        let length = match ending {
+            Ending::Call | Ending::Yield => now.wall - extra.began(),
+            _ => now.wall - extra.step_began,
         };
         if length >= self.least_long {
             self.note_long(depth, ending, now.wall);
         }
         if self.stack.works.last().is_some_and(|it| it.depth == Some(depth)) {
-            self.leave_work(depth, ending, now.wall);
+            self.leave_work(depth, ending, now);
         }
         self.stack.book_split(depth, &mut self.tree);
         self.tree.paths.pass(self.stack.calls[depth].path, true);

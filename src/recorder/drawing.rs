@@ -34,7 +34,7 @@ impl Recorder {
         }
     }
 
-    /// A step goes on its thread's lane, and all of a coroutine's call on its task's.
+    /// A step goes on its thread's lane, and a coroutine's call, up to each `yield`, on its task's.
     pub(super) fn draw_call(&self, running: &mut Running, depth: usize, ending: Ending, now: u64) {
         let (call, extra) = (&self.stack.calls[depth], self.stack.extra(depth));
         let (strand, what) =
@@ -43,13 +43,11 @@ impl Recorder {
             running.depth == Some(depth) && (ending == Ending::Call || !running.work.is_task);
         let mut arrow =
             running.from.take_if(|_| is_root).map(|(context, at)| Arrow::Spawn(context, at));
-        if running.work.is_task && call.has(flag::AWAITS) && ending == Ending::Call {
-            self.draw(
-                strand,
-                (running.id, what),
-                (now.saturating_sub(extra.call_time(now)), now),
-                arrow.take(),
-            );
+        if running.work.is_task
+            && call.has(flag::AWAITS)
+            && matches!(ending, Ending::Call | Ending::Yield)
+        {
+            self.draw(strand, (running.id, what), (extra.began(), now), arrow.take());
         }
         self.draw(
             strand,

@@ -1,20 +1,20 @@
 //! Gives each work's elapsed time to its long calls and its waits.
 
-use super::call::{Ending, Place, StrandId, flag};
+use super::call::{Call, Ending, Place, StrandId, flag};
 use super::calls::Recorder;
 use super::running::{Away, Running, StrandBooks};
-use crate::profile::branch::LEAST_STALL_NS;
+use crate::profile::branch::Spent;
 use crate::profile::histogram::LEAST_LONG_NS;
 use crate::profile::timeline::What;
 use crate::profile::{Cause, NONE};
-use crate::work::{BranchRef, Culprit, Waiting, Work};
+use crate::work::{BranchRef, Waiting, Work};
 
 /// A coroutine that takes less than this by itself only passes an `await` on.
 const THIN_NS: u64 = 5_000;
 
 impl Recorder {
     pub(super) fn books(&mut self, strand: StrandId) -> StrandBooks<'_> {
-        StrandBooks(&mut self.strands[strand], &self.shared.branches)
+        StrandBooks { strands: &mut self.strands, strand, shared: &self.shared }
     }
 
     #[inline]
@@ -47,7 +47,7 @@ impl Recorder {
         })
     }
 
-    fn rest_of_stack(&self) -> Box<Running> {
+    pub(super) fn rest_of_stack(&self) -> Box<Running> {
         Running::new(Work::new(false, self.resumed_at), NONE, None, 0)
     }
 
@@ -64,11 +64,16 @@ impl Recorder {
     fn spend(&mut self, work: &mut Work, depth: usize, is_whole: bool, now: u64) -> BranchRef {
         let (branch, extra) = (self.branch_of(self.stack.place(depth)), self.stack.extra(depth));
         let awaits = self.stack.calls[depth].has(flag::AWAITS);
-        let earlier = if awaits && work.is_task && is_whole { extra.earlier } else { 0 };
+        let from =
+            if awaits && work.is_task && is_whole { extra.began() } else { extra.step_began };
         let waiting = if awaits { Waiting::Never } else { branch.waiting(Waiting::Never) };
         if awaits || !branch.is_inside_wait {
-            let from = extra.step_began.saturating_sub(earlier);
-            work.spend(&mut self.books(self.strand), (branch, false), waiting, (from, now));
+            work.spend(
+                &mut self.books(self.strand),
+                (branch, Spent::OnStack),
+                waiting,
+                (from, now),
+            );
         }
         branch
     }
@@ -98,20 +103,18 @@ impl Recorder {
     #[inline(never)]
     fn note_thick(&mut self, depth: usize, ending: Ending, now: u64) {
         self.with_work(|recorder, running| {
-            let branch = recorder.spend(&mut running.work, depth, ending == Ending::Call, now);
+            let branch = recorder.spend(&mut running.work, depth, ending != Ending::Step, now);
             let (call, from) =
                 (recorder.stack.calls[depth], recorder.stack.extra(depth).step_began);
             if recorder.least_drawn != u64::MAX {
                 recorder.draw_call(running, depth, ending, now);
             }
-            if running.work.is_task && now - from >= LEAST_STALL_NS {
-                let is_coroutine = call.has(flag::AWAITS) && !call.has(flag::REGION);
-                let coroutine = is_coroutine.then(|| recorder.tree.paths[call.path].site);
-                let whose = recorder.owner(recorder.tree[call.node].strand).marks.clone();
-                let call = Culprit { branch: branch.id, coroutine, whose, from, until: now };
-                running.culprit = Some(match running.culprit.take() {
-                    Some(earlier) => earlier.or(call),
-                    None => call,
+            if running.work.is_task && now - from >= LEAST_LONG_NS {
+                running.step.get_or_insert_default().note_call(branch.id, from, now, || {
+                    let is_coroutine = |it: &&Call| it.has(flag::AWAITS) && !it.has(flag::REGION);
+                    let coroutine = recorder.stack.calls[..=depth].iter().rfind(is_coroutine);
+                    let marks = recorder.owner(recorder.tree[call.node].strand).marks.clone();
+                    (marks, coroutine.map_or(NONE, |it| recorder.tree.paths[it.path].site))
                 });
             }
             if running.work.needs_cut() {
@@ -165,19 +168,11 @@ impl Recorder {
             self.draw(strand, (away.lane, what), (since, now), None);
             running.work.spend(
                 &mut self.books(strand),
-                (away.branch, true),
+                (away.branch, Spent::Awaiting),
                 away.waiting,
                 (since, now),
             );
         }
-    }
-
-    /// A tag or a capture is about to be entered or left.
-    pub fn cross_block(&mut self, is_entering: bool, now: u64) {
-        self.with_work(|recorder, running| {
-            recorder.cut(running, recorder.stack.calls.len(), now);
-            running.work.cross_block(&mut recorder.books(recorder.strand), is_entering);
-        });
     }
 
     /// Books the latency so far of all work.

@@ -25,6 +25,8 @@ pub struct Capture {
     open: AtomicBool,
     /// For a web request, whose route is known only after some of its work is done.
     pending_tag: Option<OnceLock<Tag>>,
+    /// When a request's response ended. What it does after that keeps nobody waiting.
+    answered_at: OnceLock<u64>,
     /// The ids of the recorders that have worked for it, so that closing it visits no others.
     recorders: Mutex<FxHashSet<u64>>,
 }
@@ -37,13 +39,29 @@ impl Capture {
         let (open, recorders) = (true.into(), Mutex::default());
         let pending_tag = has_pending_tag.then(OnceLock::new);
         (depth < u8::MAX).then(|| {
-            Arc::new(Self { id: next_serial(), depth, outer, open, pending_tag, recorders })
+            Arc::new(Self {
+                id: next_serial(),
+                depth,
+                outer,
+                open,
+                pending_tag,
+                answered_at: OnceLock::new(),
+                recorders,
+            })
         })
     }
 
     /// Tags the work that has no tag of its own, past and future. Only the first call counts.
     pub fn set_pending_tag(&self, tag: Tag) {
         self.pending_tag.as_ref().map(|pending| pending.set(tag));
+    }
+
+    pub fn set_answered(&self, wall: u64) {
+        _ = self.answered_at.set(wall);
+    }
+
+    pub(super) fn answered_at(&self) -> Option<u64> {
+        self.answered_at.get().copied()
     }
 
     pub fn is_open(&self) -> bool {

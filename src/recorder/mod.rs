@@ -47,6 +47,7 @@ mod tree;
 mod waiting;
 
 pub use blames::{FreshBlame, Holder};
+pub use blocks::Crossing;
 pub use call::{Activation, Callee, StrandId};
 pub use calls::Recorder;
 pub use clocked::Clocked;

@@ -1,11 +1,15 @@
 //! A work, with where it stands in one recorder.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::call::StrandId;
+use super::leases::Leases;
 use super::marks::Marks;
-use super::open_strand::OpenStrand;
+use super::open_strand::OpenStrands;
+use super::shared::Shared;
 use crate::profile::branch::Latency;
-use crate::profile::{ContextId, NONE};
-use crate::work::{Books, BranchId, BranchRef, Branches, Culprit, Waiting, Work};
+use crate::profile::{ContextId, FunctionId, NONE};
+use crate::work::{Books, BranchRef, Branches, Piece, Step, Waiting, Work};
 
 pub type WorkId = u32;
 
@@ -18,10 +22,10 @@ pub struct Running {
     pub root: usize,
     /// Who started it and when, until that has been drawn.
     pub from: Option<(ContextId, u64)>,
+    pub is_spawned: bool,
     pub away: Option<Away>,
-    pub culprit: Option<Culprit<Marks>>,
-    /// How much of its step was the steps of tasks that it started eagerly.
-    pub in_others: u64,
+    /// Each long call of its step, with its marks and the innermost coroutine that it ran in.
+    pub step: Option<Box<Step<(Marks, FunctionId)>>>,
 }
 
 impl Running {
@@ -32,9 +36,9 @@ impl Running {
             depth,
             root,
             from: None,
+            is_spawned: false,
             away: None,
-            culprit: None,
-            in_others: 0,
+            step: None,
         })
     }
 }
@@ -52,20 +56,35 @@ pub struct Away {
     pub next: (usize, u64),
 }
 
-pub struct StrandBooks<'a>(pub &'a mut OpenStrand, pub &'a Branches);
+pub struct StrandBooks<'a> {
+    pub strands: &'a mut OpenStrands,
+    pub strand: StrandId,
+    pub shared: &'a Shared,
+}
 
 impl Books for StrandBooks<'_> {
-    fn add(&mut self, branch: BranchId, latency: Latency) {
-        if branch != NONE {
-            self.0.notes().latency.entry(branch).or_default().add(latency);
+    fn add(&mut self, piece: Piece) {
+        let strand = &mut self.strands[self.strand];
+        let answered = strand.owner.marks.tagger().and_then(|request| request.answered_at());
+        let piece = answered.map_or(Some(piece), |at| piece.within(0, at));
+        if let Some(piece) = piece.filter(|it| it.branch != NONE) {
+            let mut latency = Latency::default();
+            latency.0[piece.spent as usize] = piece.time;
+            strand.notes().latency.entry(piece.branch).or_default().add(latency);
         }
     }
 
-    fn is_tagged(&self) -> bool {
-        self.0.owner.marks.is_tagged()
+    fn add_for_captures_only(&mut self, piece: Piece) {
+        let strand = self.strands.variant(self.strand, |owner| owner.leases = Leases::default());
+        StrandBooks { strands: self.strands, strand, shared: self.shared }.add(piece);
+    }
+
+    /// The tags of a program that enters no blocks come from a callback.
+    fn are_a_blocks(&self) -> bool {
+        self.strands[self.strand].owner.marks.is_tagged() && self.shared.has_blocks.load(Relaxed)
     }
 
     fn branches(&self) -> &Branches {
-        self.1
+        &self.shared.branches
     }
 }

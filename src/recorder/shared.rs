@@ -1,6 +1,7 @@
 //! What the recorders of a store have in common.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::budget::Budgets;
 use super::timelines::Timelines;
@@ -11,4 +12,6 @@ pub struct Shared {
     pub budgets: Budgets,
     pub branches: Arc<Branches>,
     pub timelines: Arc<Timelines>,
+    /// Whether any tag's block or request has been entered.
+    pub has_blocks: Arc<AtomicBool>,
 }

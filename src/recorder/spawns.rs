@@ -1,7 +1,10 @@
 //! Work that is started in one place and runs in another: where it begins, suspends and ends.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::call::{Activation, Callee, Ending, Place, flag};
 use super::calls::Recorder;
+use super::marks::Marks;
 use super::running::{Away, Running, WorkId};
 use super::stack::Stack;
 use crate::clock::Stamp;
@@ -33,16 +36,18 @@ impl Recorder {
         now: u64,
     ) -> Spawn {
         let strand = running.away.map_or(self.strand, |away| away.strand);
-        // Code that is no task can only run the event loop, whose time is the tasks' own.
-        let may_wait = kind != Kind::Task
-            || running.work.is_task && self.shared.branches.get(branch).duty != Duty::Loop;
+        let may_wait = match running.work.is_task {
+            _ if kind != Kind::Task => true,
+            true => self.shared.branches.get(branch).duty != Duty::Loop,
+            false => running.work.waits_for_loop(),
+        };
         let family = may_wait.then(|| running.work.start_child(&mut self.books(strand)));
         let (starter, owner) = (self.shared.branches.starter(branch), self.owner(strand));
         Spawn {
             starter,
             kind,
             from: (owner.context, now),
-            is_tagged: owner.marks.is_tagged(),
+            is_tagged: owner.marks.is_tagged() && self.shared.has_blocks.load(Relaxed),
             family,
         }
     }
@@ -86,6 +91,14 @@ impl Recorder {
         self.unbegun.insert(frame, spawn);
     }
 
+    /// The `contextvars` context has changed, maybe to one that stands for a pool's job.
+    #[inline]
+    pub fn switch_context(&mut self, job: Option<Spawn>) {
+        self.has_new_context = true;
+        // That of a job that was cancelled is freed, and its address is used again where it was made.
+        self.expect(job.filter(|it| it.from.0 != self.context()));
+    }
+
     /// The next call is the root of this work, if there is any.
     #[inline]
     pub fn expect(&mut self, spawn: Option<Spawn>) {
@@ -127,7 +140,7 @@ impl Recorder {
         let (depth, id) = (self.stack.calls.len() - 1, self.next_work());
         let root = self.stack.calls[depth].activation.frame;
         let mut running = Running::new(work, id, Some(depth), root);
-        running.from = from;
+        (running.from, running.is_spawned) = (from, from.is_some());
         self.stack.works.push(running);
     }
 
@@ -153,13 +166,18 @@ impl Recorder {
                 if is_thrown || running.root == self.stack.calls[depth].activation.frame =>
             {
                 self.spend_away(&mut running, self.strand, now);
+                running.work.wake(is_thrown, now);
                 (running.depth, running.away) = (Some(depth), None);
                 self.stack.works.push(running);
             }
             other => {
                 self.tasks.extend(other.map(|running| (task, running)));
                 if self.running_task().is_none() {
-                    self.begin_work(Work::new(true, now), None);
+                    let mut work = Work::new(true, now);
+                    if std::mem::take(&mut self.is_next_task_a_block) {
+                        work.enter_block(&mut self.books(self.strand), now);
+                    }
+                    self.begin_work(work, None);
                 }
             }
         }
@@ -196,34 +214,59 @@ impl Recorder {
 
     /// The work's outermost call on the stack is about to leave it.
     #[inline(never)]
-    pub(super) fn leave_work(&mut self, depth: usize, ending: Ending, now: u64) {
+    pub(super) fn leave_work(&mut self, depth: usize, ending: Ending, now: Stamp) {
         let Some(mut running) = self.stack.works.pop() else { return };
         running.away.take_if(|away| ending == Ending::Call || away.next.0 != depth.wrapping_sub(1));
+        let is_root = running.root == self.stack.calls[depth].activation.frame;
         if running.work.is_task {
-            self.end_step(&mut running, self.stack.extra(depth).step_began, now);
+            self.end_step(&mut running, self.stack.extra(depth).step_began, now.wall);
         }
-        if running.away.is_some() || running.root != self.stack.calls[depth].activation.frame {
+        let is_step_over =
+            is_root && running.work.is_task && (running.away.is_some() || running.is_spawned);
+        if running.away.is_some() || !is_root {
             self.tasks.insert(running.id, running);
-            return;
+        } else {
+            self.cut(&mut running, depth + 1, now.wall);
+            running.work.end(&mut self.books(self.strand), now.wall);
         }
-        self.cut(&mut running, depth + 1, now);
-        running.work.end(&mut self.books(self.strand), now);
+        if is_step_over && std::mem::take(&mut self.has_new_context) {
+            self.return_to_loop(depth, now);
+        }
     }
 
+    /// A compiled event loop goes idle with no event to say that it has left the task's context.
+    #[inline]
+    fn return_to_loop(&mut self, depth: usize, now: Stamp) {
+        if !self.owner(self.strand).marks.is_any() {
+            return;
+        }
+        let strand = match depth.checked_sub(1).map(|below| self.stack.place(below)) {
+            Some(place) if self.branch_of(place).duty != Duty::Loop => return,
+            Some(place) => self.under_current_leases(self.tree[place.node].strand),
+            None => self.strands.variant(self.strand, |owner| owner.marks = Marks::default()),
+        };
+        self.book_strand(now);
+        self.strand = strand;
+    }
+
+    #[inline]
     fn end_step(&mut self, running: &mut Running, began: u64, now: u64) {
-        let length = (now - began).saturating_sub(std::mem::take(&mut running.in_others));
-        if let Some(culprit) = running.culprit.take().filter(|_| length >= LEAST_STALL_NS)
-            && let Some(coroutine) = culprit.coroutine.filter(|_| culprit.branch != NONE)
-        {
-            let strand = self.strand_with(&culprit.whose.still_open());
-            strand.notes().stalls.entry((culprit.branch, coroutine)).or_default().note(length);
+        if let Some(step) = running.step.take() {
+            let length = step.length(began, now);
+            if let Some((branch, (marks, coroutine))) = step.culprit(length)
+                && length >= LEAST_STALL_NS
+                && ![branch, coroutine].contains(&NONE)
+            {
+                let strand = self.strand_with(&marks.still_open());
+                strand.notes().stalls.entry((branch, coroutine)).or_default().note(length);
+            }
         }
         // It was started eagerly, so its starter has been waiting for it.
         if self.running_task().is_some() {
             self.with_work(|recorder, outer| {
                 let branch = recorder
                     .branch_of(recorder.stack.place(running.depth.unwrap_or(0).saturating_sub(1)));
-                outer.in_others += now - began;
+                outer.step.get_or_insert_default().note_other(began, now);
                 outer.work.defer(branch, began, now);
             });
         }

@@ -100,7 +100,7 @@ impl Stack {
     pub fn extra(&self, depth: usize) -> Extra {
         match &self.calls[depth] {
             call if call.has(flag::HAS_EXTRA) => self.extras[depth],
-            call => Extra { step_began: call.since.wall, earlier: 0, overflow: NONE },
+            call => Extra { step_began: call.since.wall, earlier: 0, unbroken: 0, overflow: NONE },
         }
     }
 
@@ -122,8 +122,21 @@ impl Stack {
     /// A step of a call that has taken `earlier` already.
     #[inline(always)]
     pub fn push_step(&mut self, place: Place, at: Activation, flags: u8, earlier: u64, now: Stamp) {
+        self.push_resumed(place, at, flags, (earlier, earlier), now);
+    }
+
+    /// See [`Extra`] for the two times.
+    #[inline(always)]
+    pub fn push_resumed(
+        &mut self,
+        place: Place,
+        at: Activation,
+        flags: u8,
+        (earlier, unbroken): (u64, u64),
+        now: Stamp,
+    ) {
         self.push(place, at, flags, now);
-        let extra = Extra { step_began: now.wall, earlier, overflow: place.overflow };
+        let extra = Extra { step_began: now.wall, earlier, unbroken, overflow: place.overflow };
         self.set_extra(self.calls.len() - 1, extra);
     }
 

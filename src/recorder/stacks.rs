@@ -160,6 +160,7 @@ impl Recorder {
         self.settle(None, now);
         self.settle_works(true, now.wall);
         (self.expected, self.unbegun, self.tasks, self.parked_by_frame) = Default::default();
+        (self.is_next_task_a_block, self.has_new_context) = (false, false);
         let parked = std::mem::take(&mut self.parked).into_values().map(|parked| parked.stack);
         for stack in parked.chain([std::mem::take(&mut self.stack)]) {
             // A step that is cut short must not be taken for a new call later.

@@ -37,7 +37,7 @@ impl Recorder {
         // Frame addresses are reused at once, and some generators end without an event.
         if entry == Entry::First {
             self.discard(activation.frame);
-            if let Some(spawn) = self.take_spawn(activation.frame) {
+            if let Some(spawn) = self.take_spawn(activation.frame, awaits) {
                 self.begin_spawned(spawn, callee, activation, flags(awaits), now);
                 return true;
             }
@@ -50,7 +50,9 @@ impl Recorder {
         let Some(suspension) = self.end_suspension(activation, now.wall) else { return false };
         let place = self.place_to_resume(callee, &suspension, awaits, entry);
         self.tree.count_resume(place);
-        self.stack.push_step(place, activation, suspension.flags, suspension.progress.elapsed, now);
+        let earlier = suspension.progress.elapsed;
+        let times = (earlier, earlier - suspension.before_yield);
+        self.stack.push_resumed(place, activation, suspension.flags, times, now);
         awaits.then(|| self.enter_task(suspension.task, entry == Entry::Thrown, now.wall));
         if let Some(line) = suspension.line {
             self.continue_line(line.strand, line.slot, now);
@@ -101,7 +103,9 @@ impl Recorder {
         now: Stamp,
     ) {
         // A task that is cancelled before its first step has only that, and it is thrown.
-        if let Some(spawn) = self.take_spawn(activation.frame).filter(|_| progress.is_none()) {
+        if let Some(spawn) =
+            self.take_spawn(activation.frame, awaits).filter(|_| progress.is_none())
+        {
             return self.begin_spawned(spawn, callee, activation, flags(awaits), now);
         }
         // A coroutine that began before recording did also began before any capture.
@@ -126,9 +130,13 @@ impl Recorder {
         awaits.then(|| self.enter_task(NONE, false, now.wall));
     }
 
+    /// A task that was refused leaves its entry to whatever next has its frame's address. But no
+    /// task's first step is called straight from a coroutine.
     #[inline(always)]
-    fn take_spawn(&mut self, frame: usize) -> Option<Spawn> {
-        if self.unbegun.is_empty() { None } else { self.unbegun.remove(&frame) }
+    fn take_spawn(&mut self, frame: usize, awaits: bool) -> Option<Spawn> {
+        (!self.unbegun.is_empty()).then_some(())?;
+        let is_awaited = self.stack.innermost().is_some_and(|it| it.has(flag::AWAITS));
+        self.unbegun.remove(&frame).filter(|_| awaits && !is_awaited)
     }
 
     /// Ends a step that is not the last. `awaited` is `None` for a `yield`.
@@ -170,7 +178,7 @@ impl Recorder {
                 self.begin_awaiting(directly, now.wall);
             self.strands[self.tree[suspension.place.node].strand].awaiting += 1;
         }
-        self.pop_any(now, Ending::Step);
+        self.pop_any(now, if awaited.is_some() { Ending::Step } else { Ending::Yield });
         Some(suspension)
     }
 

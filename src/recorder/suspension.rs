@@ -30,6 +30,8 @@ pub struct SuspendedLine {
 #[derive(Clone, Copy)]
 pub struct Suspension {
     pub progress: Progress,
+    /// How much of its time came before its last `yield`.
+    pub before_yield: u64,
     pub place: Place,
     pub flags: u8,
     /// Recording stopped meanwhile, so the call may have ended unseen.
@@ -45,7 +47,8 @@ impl Suspension {
     /// For the call at this depth, were it to leave the stack now.
     #[inline(always)]
     pub fn of(stack: &Stack, depth: usize, awaiting: bool, wall: u64) -> Self {
-        let (call, elapsed) = (&stack.calls[depth], stack.extra(depth).call_time(wall));
+        let (call, extra) = (&stack.calls[depth], stack.extra(depth));
+        let elapsed = extra.call_time(wall);
         Self {
             progress: Progress {
                 code: call.activation.code,
@@ -54,6 +57,7 @@ impl Suspension {
                 awaiting,
                 is_innermost: false,
             },
+            before_yield: if awaiting { extra.earlier - extra.unbroken } else { elapsed },
             place: stack.place(depth),
             flags: call.flags & flag::LASTING,
             paused: false,

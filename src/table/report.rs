@@ -317,7 +317,8 @@ impl Report<'_> {
                     .map(|(measure, _)| figure(&node.totals, *measure, clock))
                     .collect(),
             };
-            let is_spawned = node.is_spawned && function.kind != FunctionKind::Awaiting;
+            let is_spawned = node.is_spawned
+                && !matches!(function.kind, FunctionKind::Awaiting | FunctionKind::InnerTag);
             let name = format!(
                 "{indent}{depth}{}{}",
                 if is_spawned { "-> " } else { "" },

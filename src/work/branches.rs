@@ -36,11 +36,18 @@ pub struct BranchRef {
     pub is_inside_wait: bool,
     /// It is an event loop's or a pool's own code, whose time belongs to the tasks or to nobody.
     pub is_in_loop: bool,
+    /// So is its caller.
+    pub is_inside_loop: bool,
 }
 
 impl BranchRef {
-    pub const ROOT: Self =
-        Self { id: NONE, duty: Duty::None, is_inside_wait: false, is_in_loop: false };
+    pub const ROOT: Self = Self {
+        id: NONE,
+        duty: Duty::None,
+        is_inside_wait: false,
+        is_in_loop: false,
+        is_inside_loop: false,
+    };
 
     fn child(self, id: BranchId, duty: Duty, is_spawned: bool) -> Self {
         let above = if is_spawned { Self::ROOT } else { self };
@@ -52,6 +59,7 @@ impl BranchRef {
             duty: if is_inside_wait { above.duty } else { duty },
             is_inside_wait,
             is_in_loop,
+            is_inside_loop: is_in_loop && above.is_in_loop,
         }
     }
 
@@ -134,13 +142,27 @@ impl Branches {
         })
     }
 
-    /// The same path, less what is above `root`.
-    pub fn cut_at(&self, id: BranchId, root: BranchId) -> BranchId {
-        let path: Vec<_> = self.table.lock().outwards(id).collect();
-        let length = path.iter().position(|it| it.0 == root).map_or(path.len(), |at| at + 1);
-        path[..length]
-            .iter()
-            .rfold(NONE, |parent, (_, it)| self.child(parent, it.function, it.is_spawned).id)
+    /// The same path, less what is above `root`. `moved` remembers the answers for that root.
+    pub fn cut_at(
+        &self,
+        id: BranchId,
+        root: BranchId,
+        moved: &mut FxHashMap<BranchId, BranchId>,
+    ) -> BranchId {
+        let (mut missing, mut above) = (Vec::new(), NONE);
+        for (id, key) in self.table.lock().outwards(id) {
+            if let Some(&known) = moved.get(&id) {
+                above = known;
+                break;
+            }
+            missing.push((id, key));
+            if id == root {
+                break;
+            }
+        }
+        missing.into_iter().rfold(above, |parent, (id, key)| {
+            *moved.entry(id).or_insert(self.child(parent, key.function, key.is_spawned).id)
+        })
     }
 
     /// Its index in a strand's `branches`, after adding it and its ancestors where they are missing.

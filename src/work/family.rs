@@ -1,5 +1,6 @@
 //! The work that one work has started, and its waits that may have been for that.
 
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -10,8 +11,12 @@ use crate::profile::ContextId;
 
 /// Past this many waits, or this many that have ended, they are resolved though other work goes on.
 const MOST_UNRESOLVED: usize = 256;
+/// So many children that outlast a wait are tried as the one that ended it.
+const MOST_SIGNALLERS: usize = 8;
 /// A thread may take a turn of the GIL to wake.
 const PROMPT_NS: u64 = 6_000_000;
+/// A few turns of an event loop.
+const AT_ONCE_NS: u64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -40,9 +45,28 @@ pub struct Child {
     pub kind: Kind,
     pub began: u64,
     pub ended: u64,
-    pub trail: Trail,
+    /// When an exception was last thrown into it, or failing that when its last await ended.
+    pub woke: u64,
+    pub was_thrown: bool,
     /// Whether it stands by itself in the graph if no wait turns out to be for it.
     pub may_stand_alone: bool,
+    pub trail: Trail,
+}
+
+impl Child {
+    /// Whether it came to the end of something long just before a wait ended, as one does that hands
+    /// over a result and goes on.
+    fn has_just_got_on(&self, wait: &Piece) -> bool {
+        let just_before = wait.until.saturating_sub(PROMPT_NS.min(wait.time / 4))..=wait.until;
+        let mut pieces = self.trail.pieces.iter();
+        pieces.any(|it| just_before.contains(&it.until) && it.time >= wait.time / 8)
+    }
+
+    /// What happened in this time may have been what ended it, as by cancelling it.
+    fn trigger_time(&self) -> RangeInclusive<u64> {
+        let soon = if self.was_thrown { PROMPT_NS } else { AT_ONCE_NS };
+        self.woke - soon.min(self.woke.saturating_sub(self.began) / 8)..=self.woke
+    }
 }
 
 #[derive(Default)]
@@ -67,7 +91,8 @@ impl Family {
     /// Gives `keep` the pieces that fill the waits, and returns the children that stand alone.
     ///
     /// It goes backwards. A child that a wait was for also gets the earlier waits that it ran through,
-    /// since ending those sooner would have gained nothing.
+    /// since ending those sooner would have gained nothing. That is not so if its starter or a sibling
+    /// ended it.
     pub fn resolve(&mut self, mut keep: impl FnMut(Piece)) -> Vec<Child> {
         let mut children = std::mem::take(&mut *self.ended.lock());
         children.sort_by_key(|child| child.ended);
@@ -75,18 +100,25 @@ impl Family {
         let mut critical: Option<usize> = None;
         for (wait, waiting) in self.waits.drain(..).rev() {
             let (mut reached, mut left) = (wait.until, wait.time);
+            critical.take_if(|at| children[*at].trigger_time().contains(&wait.until));
             while reached > wait.from {
                 let last_to_end = || {
                     let at = children.partition_point(|it| it.ended <= reached).checked_sub(1)?;
                     let is_for_it = reached < wait.until || is_for(&wait, waiting, &children[at]);
                     (children[at].ended > wait.from && is_for_it).then_some(at)
                 };
-                let Some(at) =
-                    critical.filter(|&at| children[at].began < reached).or_else(last_to_end)
-                else {
+                let signaller = || {
+                    (reached == wait.until && waiting != Waiting::Surely).then_some(())?;
+                    let later = children.partition_point(|it| it.ended <= reached)..children.len();
+                    later.take(MOST_SIGNALLERS).find(|&at| children[at].has_just_got_on(&wait))
+                };
+                let known = critical.filter(|&at| children[at].began < reached);
+                let Some(at) = known.or_else(last_to_end).or_else(signaller) else {
                     break;
                 };
-                let from = children[at].began.max(wait.from);
+                let trigger = trigger_of(&children, at).filter(|&it| children[it].ended <= reached);
+                let from =
+                    trigger.map_or(children[at].began, |it| children[it].ended).max(wait.from);
                 for piece in
                     children[at].trail.pieces.iter().filter_map(|it| it.within(from, reached))
                 {
@@ -94,7 +126,8 @@ impl Family {
                     left -= time;
                     keep(Piece { time, ..piece });
                 }
-                (reached, critical, children[at].may_stand_alone) = (from, Some(at), false);
+                (reached, critical, children[at].may_stand_alone) =
+                    (from, trigger.or(Some(at)), false);
             }
             keep(Piece { time: left, ..wait });
             // Those that ran beside the critical one are off the path.
@@ -107,6 +140,14 @@ impl Family {
         children.retain(|child| child.may_stand_alone);
         children
     }
+}
+
+/// The earlier sibling whose end seems to have ended this child, and that was not just a small errand.
+fn trigger_of(children: &[Child], at: usize) -> Option<usize> {
+    let time = children[at].trigger_time();
+    let first = children.partition_point(|it| it.ended < *time.start());
+    let mut ended_then = (first..at).take_while(|&it| children[it].ended <= *time.end());
+    ended_then.find(|&it| children[it].began < *time.start()).filter(|_| time.start() < time.end())
 }
 
 fn is_for(wait: &Piece, waiting: Waiting, child: &Child) -> bool {

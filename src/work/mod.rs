@@ -8,11 +8,14 @@
 mod branches;
 mod covered;
 mod family;
+mod outlet;
 mod stall;
 mod trail;
 mod unit;
 
 pub use branches::{BranchId, BranchRef, Branches, Waiting};
 pub use family::{Kind, Spawn};
-pub use stall::Culprit;
-pub use unit::{Books, Work};
+pub use outlet::Books;
+pub use stall::Step;
+pub use trail::Piece;
+pub use unit::Work;

@@ -1,26 +1,49 @@
-//! Which call is to blame for a task's long step.
+//! Which function is to blame for a task's long step.
+
+use rustc_hash::FxHashMap;
 
 use super::branches::BranchId;
-use crate::profile::FunctionId;
 
-/// `Whose` is whatever the recorder needs to book it.
-pub struct Culprit<Whose> {
-    pub branch: BranchId,
-    /// The innermost that it ran in.
-    pub coroutine: Option<FunctionId>,
-    pub whose: Whose,
-    pub from: u64,
-    pub until: u64,
+/// The long calls of one step. `Culprit` is whatever the recorder needs to book one.
+pub struct Step<Culprit> {
+    calls: FxHashMap<BranchId, (u64, Culprit)>,
+    /// When each step of a task that it started eagerly began, with the time of all of those before it.
+    others: Vec<(u64, u64)>,
+    in_others: u64,
 }
 
-impl<Whose> Culprit<Whose> {
-    /// Hears of each long call as it ends. The blame stays with a callee that had half of the call.
-    pub fn or(mut self, later: Self) -> Self {
-        let (ours, theirs, is_callee) =
-            (self.until - self.from, later.until - later.from, later.from <= self.from);
-        if is_callee {
-            self.coroutine = self.coroutine.or(later.coroutine);
-        }
-        if ours * (1 + u64::from(is_callee)) >= theirs { self } else { later }
+impl<Culprit> Default for Step<Culprit> {
+    fn default() -> Self {
+        Self { calls: FxHashMap::default(), others: Vec::new(), in_others: 0 }
+    }
+}
+
+impl<Culprit> Step<Culprit> {
+    /// How much of the time from a moment up to now was this task's own.
+    pub fn length(&self, from: u64, now: u64) -> u64 {
+        let first = self.others.get(self.others.partition_point(|it| it.0 < from));
+        (now - from).saturating_sub(first.map_or(0, |it| self.in_others - it.1))
+    }
+
+    pub fn note_other(&mut self, from: u64, now: u64) {
+        self.others.push((from, self.in_others));
+        self.in_others += now - from;
+    }
+
+    pub fn note_call(
+        &mut self,
+        branch: BranchId,
+        from: u64,
+        now: u64,
+        who: impl FnOnce() -> Culprit,
+    ) {
+        let length = self.length(from, now);
+        self.calls.entry(branch).or_insert_with(|| (0, who())).0 += length;
+    }
+
+    /// The innermost whose calls had half of the step. A branch's id is greater than its callers'.
+    pub fn culprit(self, length: u64) -> Option<(BranchId, Culprit)> {
+        let large = self.calls.into_iter().filter(|(_, (time, _))| 2 * time >= length);
+        large.map(|(branch, (_, who))| (branch, who)).max_by_key(|it| it.0)
     }
 }

@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use super::branches::BranchId;
+use crate::profile::branch::Spent;
 use crate::profile::histogram::LEAST_LONG_NS;
 
 const MOST_PIECES: usize = 256;
@@ -13,7 +14,7 @@ pub const MOST_SPREAD_NS: u64 = 250_000;
 #[derive(Clone, Copy, Debug)]
 pub struct Piece {
     pub branch: BranchId,
-    pub is_awaiting: bool,
+    pub spent: Spent,
     pub from: u64,
     pub until: u64,
     pub time: u64,
@@ -27,8 +28,8 @@ impl Piece {
         Some(Self { from, until, time, ..self })
     }
 
-    fn key(&self) -> (BranchId, bool) {
-        (self.branch, self.is_awaiting)
+    fn key(&self) -> (BranchId, Spent) {
+        (self.branch, self.spent)
     }
 
     fn join(&mut self, other: &Self) {
@@ -49,7 +50,8 @@ impl Trail {
     pub fn add(&mut self, piece: Piece) {
         let may_join = |it: &&mut Piece| {
             let gap = piece.from.saturating_sub(it.until).max(it.from.saturating_sub(piece.until));
-            let is_dense = |it: &Piece| (it.until - it.from).saturating_sub(it.time) < MOST_SPREAD_NS;
+            let is_dense =
+                |it: &Piece| (it.until - it.from).saturating_sub(it.time) < MOST_SPREAD_NS;
             it.key() == piece.key()
                 && (gap < LEAST_LONG_NS && is_dense(it) && is_dense(&piece)
                     || it.time + piece.time < MOST_SPREAD_NS)

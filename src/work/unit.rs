@@ -2,52 +2,12 @@
 
 use std::sync::Weak;
 
-use super::branches::{BranchId, BranchRef, Branches, Waiting};
+use super::branches::{BranchId, BranchRef, Waiting};
 use super::covered::{Covered, Stretch};
 use super::family::{Child, Ended, Family, Spawn};
+use super::outlet::{Books, Outlet, book_alone};
 use super::trail::Piece;
-use crate::profile::branch::Latency;
-
-/// Where latency goes once it is known to be on a critical path.
-pub trait Books {
-    fn add(&mut self, branch: BranchId, latency: Latency);
-    fn is_tagged(&self) -> bool;
-    fn branches(&self) -> &Branches;
-}
-
-fn book(books: &mut impl Books, Piece { branch, is_awaiting, time, .. }: Piece) {
-    let awaiting = if is_awaiting { time } else { 0 };
-    (time > 0).then(|| books.add(branch, Latency { on_stack: time - awaiting, awaiting }));
-}
-
-/// As a graph of its own, so that it adds nothing to its starter's.
-fn book_alone(books: &mut impl Books, child: &mut Child) {
-    for piece in child.trail.pieces.drain(..).filter(|_| child.may_stand_alone) {
-        let branch = books.branches().cut_at(piece.branch, child.root);
-        book(books, Piece { branch, ..piece });
-    }
-}
-
-/// Where the pieces go.
-#[derive(Default)]
-struct Outlet {
-    /// Itself as a child, if its starter may wait for it.
-    as_child: Option<(Child, Weak<Ended>)>,
-    /// How many tags and captures it has entered. Their time is their own, and is booked at once.
-    blocks: u32,
-    is_shut: bool,
-}
-
-impl Outlet {
-    #[inline]
-    fn keep(&mut self, books: &mut impl Books, piece: Piece) {
-        match &mut self.as_child {
-            _ if self.is_shut || piece.time == 0 => {}
-            Some((child, _)) if self.blocks == 0 => child.trail.add(piece),
-            _ => book(books, piece),
-        }
-    }
-}
+use crate::profile::branch::Spent;
 
 pub struct Work {
     pub is_task: bool,
@@ -68,6 +28,8 @@ impl Work {
             kind,
             began: now,
             ended: now,
+            woke: now,
+            was_thrown: false,
             trail: Default::default(),
             may_stand_alone: !is_tagged,
         };
@@ -77,6 +39,20 @@ impl Work {
 
     pub fn has_children(&self) -> bool {
         self.family.is_some()
+    }
+
+    /// Whether the event loop that it runs is a wait for the tasks that it starts.
+    pub fn waits_for_loop(&self) -> bool {
+        self.outlet.is_timed()
+    }
+
+    #[inline]
+    pub fn wake(&mut self, is_thrown: bool, now: u64) {
+        if let Some((child, _)) =
+            self.outlet.as_child.as_mut().filter(|it| is_thrown || !it.0.was_thrown)
+        {
+            (child.woke, child.was_thrown) = (now, is_thrown);
+        }
     }
 
     /// Whether the open calls should be given their time so far, to bound its memory.
@@ -100,15 +76,22 @@ impl Work {
     pub fn spend(
         &mut self,
         books: &mut impl Books,
-        (branch, is_awaiting): (BranchRef, bool),
-        waiting: Waiting,
+        (branch, spent): (BranchRef, Spent),
+        mut waiting: Waiting,
         (from, now): (u64, u64),
     ) {
         let Self { is_task, covered, family, outlet } = self;
-        covered.fill(from, now, |Stretch { from, until, time }| {
-            let piece = Piece { branch: branch.id, is_awaiting, from, until, time };
+        if branch.is_in_loop && !*is_task {
             match family {
-                _ if branch.is_in_loop && !*is_task => {}
+                _ if !outlet.is_timed() => return covered.fill(from, now, |_| {}),
+                // All of the loop is one wait.
+                Some(_) if branch.is_inside_loop => return,
+                _ => waiting = Waiting::Surely,
+            }
+        }
+        covered.fill(from, now, |Stretch { from, until, time }| {
+            let piece = Piece { branch: branch.id, spent, from, until, time };
+            match family {
                 Some(family) if waiting != Waiting::Never => family.waits.push((piece, waiting)),
                 _ => outlet.keep(books, piece),
             }
@@ -124,7 +107,7 @@ impl Work {
     pub fn defer(&mut self, branch: BranchRef, from: u64, now: u64) {
         let Some(family) = &mut self.family else { return };
         self.covered.fill(from, now, |Stretch { from, until, time }| {
-            let piece = Piece { branch: branch.id, is_awaiting: false, from, until, time };
+            let piece = Piece { branch: branch.id, spent: Spent::OnStack, from, until, time };
             family.waits.push((piece, Waiting::Surely));
         });
     }
@@ -133,25 +116,51 @@ impl Work {
         let Some(family) = &mut self.family else { return };
         let is_over = family.has_all_ended();
         for mut child in family.resolve(|piece| self.outlet.keep(books, piece)) {
-            (!books.is_tagged()).then(|| book_alone(books, &mut child));
+            (!books.are_a_blocks()).then(|| book_alone(books, &mut child));
         }
         self.family.take_if(|_| is_over);
     }
 
     /// Its time must be covered up to now, here and below.
-    pub fn cross_block(&mut self, books: &mut impl Books, is_entering: bool) {
+    pub fn cross_capture(&mut self, books: &mut impl Books, is_entering: bool) {
         self.resolve(books);
-        self.outlet.blocks =
-            self.outlet.blocks.saturating_add_signed(if is_entering { 1 } else { -1 });
+        let captures = &mut self.outlet.captures;
+        *captures = captures.saturating_add_signed(if is_entering { 1 } else { -1 });
+    }
+
+    pub fn enter_block(&mut self, books: &mut impl Books, now: u64) {
+        self.resolve(books);
+        self.outlet.blocks.push(now);
+    }
+
+    /// `books` are those inside the block. Gives when it was entered, if somebody needs that time.
+    pub fn leave_block(&mut self, books: &mut impl Books) -> Option<u64> {
+        self.resolve(books);
+        self.outlet.blocks.pop().filter(|_| self.outlet.is_timed())
+    }
+
+    /// Accounts for a block that it has left, in the books outside that.
+    pub fn spend_in_block(
+        &mut self,
+        books: &mut impl Books,
+        branch: BranchId,
+        from: u64,
+        until: u64,
+    ) {
+        let piece = Piece { branch, spent: Spent::InTag, from, until, time: until - from };
+        self.outlet.keep(books, piece);
     }
 
     /// Books what it has so far. A tag's waits are left for its end, unless recording stops first.
     pub fn settle(&mut self, books: &mut impl Books, is_last: bool) {
-        if is_last || !books.is_tagged() {
+        if is_last || !books.are_a_blocks() {
             self.resolve(books);
         }
-        if let Some((child, _)) =
-            self.outlet.as_child.as_mut().filter(|(it, _)| it.may_stand_alone && !books.is_tagged())
+        if let Some((child, _)) = self
+            .outlet
+            .as_child
+            .as_mut()
+            .filter(|(it, _)| it.may_stand_alone && !books.are_a_blocks())
         {
             book_alone(books, child);
         }

@@ -1,7 +1,7 @@
 //! The tag and capture in force, kept in a context variable so that they follow tasks.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use pyo3::prelude::*;
 
@@ -27,6 +27,10 @@ pub enum Change {
 }
 
 impl Change {
+    pub fn is_block(&self) -> bool {
+        !matches!(self, Self::Capture { is_request: false, .. })
+    }
+
     fn applied_to(&self, marks: &Marks) -> Marks {
         match self.clone() {
             Self::Tag { tag, capture, .. } => {
@@ -72,11 +76,29 @@ pub struct Stored {
     marks: Marks,
     /// The innermost.
     pub entered: Option<Arc<Entered>>,
-    /// On a pool's worker that is under a job's marks, what it had before.
-    before_job: Option<Arc<Stored>>,
+    job: Option<Arc<Job>>,
+}
+
+/// What a pool's worker remembers while it is under a job's marks.
+struct Job {
+    before: Stored,
+    /// The worker's `contextvars` context.
+    context: usize,
+    /// Its end may have been missed if recording has stopped since.
+    stops: u64,
+}
+
+static STOPS: AtomicU64 = AtomicU64::new(0);
+
+pub fn note_stop() {
+    STOPS.fetch_add(1, Relaxed);
 }
 
 impl Stored {
+    pub fn marks(&self) -> &Marks {
+        &self.marks
+    }
+
     /// A task that was started inside such a block keeps its tag, as with any other.
     #[inline]
     fn without_abandoned(&self, py: Python<'_>) -> &Self {
@@ -88,17 +110,19 @@ impl Stored {
         while let Some(entered) = stored.entered.as_deref().filter(is_abandoned) {
             stored = &entered.before;
         }
-        stored
+        let is_stale =
+            |job: &&Job| job.stops != STOPS.load(Relaxed) && job.context == State::of(py).context();
+        stored.job.as_deref().filter(is_stale).map_or(stored, |job| &job.before)
     }
 
     pub fn enter(mut self, block: usize, context: usize, change: Change) -> Self {
         // A task that starts another, for ever, must not keep all of their blocks.
         self.entered.take_if(|entered| entered.context != context);
         let marks = change.applied_to(&self.marks);
-        let before_job = self.before_job.clone();
+        let job = self.job.clone();
         Self {
             marks,
-            before_job,
+            job,
             entered: Some(Arc::new(Entered { block, context, change, before: self })),
         }
     }
@@ -141,12 +165,24 @@ pub fn set(py: Python<'_>, stored: Stored) -> PyResult<()> {
 pub fn set_for_job(py: Python<'_>, job: Marks) -> Option<()> {
     are_in_use().then_some(())?;
     let stored = with_stored(py, Stored::clone);
-    let idle = stored.before_job.as_deref().cloned();
+    let idle = stored.job.as_ref().map(|job| job.before.clone());
     let changed = match job.is_any() {
         true => {
-            Stored { marks: job, entered: None, before_job: Some(idle.unwrap_or(stored).into()) }
+            // A thread gets its context when a variable is first set.
+            if State::of(py).context() == 0 {
+                or_none(py, set(py, Stored::default()))?;
+            }
+            let (before, context) = (idle.unwrap_or(stored), State::of(py).context());
+            let began = Job { before, context, stops: STOPS.load(Relaxed) };
+            Stored { marks: job, entered: None, job: Some(began.into()) }
         }
         false => idle?,
     };
     or_none(py, set(py, changed))
+}
+
+/// Takes off the marks that a pool's worker has inherited from whoever made it start, if there are any.
+pub fn clear_for_worker(py: Python<'_>) -> Option<()> {
+    (are_in_use() && with_current(py, Marks::is_any)).then_some(())?;
+    or_none(py, set(py, Stored::default()))
 }

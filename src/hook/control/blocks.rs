@@ -9,7 +9,7 @@ use crate::hook::attribution::{if_steady, refresh};
 use crate::hook::cpython::State;
 use crate::hook::state::{Recording, may_be_running};
 use crate::profile::{Profile, Slow};
-use crate::recorder::Marks;
+use crate::recorder::{Capture, Crossing, Marks};
 
 /// The time now, unless a block that begins now is not to be counted.
 pub fn beginning() -> Option<u64> {
@@ -24,12 +24,17 @@ fn with_recording(state: State<'_>, mut record: impl FnMut(&mut Recording)) {
     }
 }
 
-/// Any block is about to be entered or left.
-pub(super) fn cross(state: State<'_>, is_entering: bool) {
+pub(super) fn cross(state: State<'_>, crossing: Crossing<'_>) {
+    let resumable = state.frame().filter(|it| it.is_resumable()).map(|it| it.activation().frame);
     with_recording(state, |recording| {
         let (recorder, now) = recording.now();
-        recorder.cross_block(is_entering, now.wall);
+        recorder.cross(crossing, resumable, now.wall);
     });
+}
+
+/// The request's response has ended.
+pub(super) fn answer(state: State<'_>, request: &Capture) {
+    with_recording(state, |recording| request.set_answered(recording.now().1.wall));
 }
 
 pub(super) fn count(state: State<'_>, inside: &Marks, elapsed: u64) {

@@ -1,6 +1,6 @@
 //! Opening and closing captures. Neither visits a thread that has done no work for the capture.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
 
@@ -30,6 +30,8 @@ pub struct Opened {
     /// It is kept if it is among so many slowest.
     among: u32,
     began: u64,
+    /// When a request's response ended.
+    answered: OnceLock<u64>,
 }
 
 fn slowest_to_keep() -> u32 {
@@ -61,7 +63,8 @@ impl Opened {
             Purpose::Request { keep_slowest, .. } => keep_slowest.max(slowest_to_keep()),
             Purpose::Tag(_) => slowest_to_keep(),
         };
-        let opened = Self { capture, purpose, among, began: monotonic() };
+        let opened =
+            Self { capture, purpose, among, began: monotonic(), answered: OnceLock::new() };
         if opened.has_share() {
             // Not between a check that there are no shares and the discarding of the store.
             let _control = engine().control(py);
@@ -78,9 +81,15 @@ impl Opened {
         self.wants_profile() || self.among > 0
     }
 
+    /// A request's elapsed time ends here, though its work may go on.
+    pub fn answer(&self, py: Python<'_>) {
+        self.answered.get_or_init(monotonic);
+        blocks::answer(State::of(py), &self.capture);
+    }
+
     /// The share is empty unless a profile was wanted.
     pub fn close(&self, py: Python<'_>) -> PyResult<Share> {
-        let (state, elapsed) = (State::of(py), monotonic() - self.began);
+        let (state, elapsed) = (State::of(py), *self.answered.get_or_init(monotonic) - self.began);
         let tag = if let Purpose::Tag(tag) = &self.purpose { Some(tag.clone()) } else { None };
         let inside = Marks { tag, capture: Some(self.capture.clone()) };
         if let Purpose::Request { .. } = self.purpose {

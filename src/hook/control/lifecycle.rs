@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use pyo3::prelude::*;
 
 use super::{health, reading};
-use crate::hook::attribution::{greenlets, refresh, threads};
+use crate::hook::attribution::{greenlets, marks, refresh, threads};
 use crate::hook::cpython::{State, code_watch};
 use crate::hook::sources::{self, probes};
 use crate::hook::state::{Store, engine};
@@ -93,6 +93,7 @@ fn switch_off(state: State<'_>) -> PyResult<()> {
     let store = engine.store();
     engine.change(py, |settings| (settings.leases, settings.running) = (Vec::new(), None));
     store.iter().for_each(|store| store.pause(py));
+    marks::note_stop();
     let displaced = sources::remove(state)?;
     greenlets::stop_tracing(state);
     if let Some(store) = store {

@@ -14,6 +14,7 @@ use crate::hook::attribution::marks::{self, Entered, Stored};
 use crate::hook::cpython::objects::{attribute, item, text, wide_int};
 use crate::hook::cpython::{Frame, State, strings};
 use crate::hook::state::engine;
+use crate::recorder::Crossing;
 use crate::text::Text;
 
 /// Modules whose workers serve any later job, and the packages through which they fork them.
@@ -31,7 +32,10 @@ pub fn enter(py: Python<'_>, block: usize, change: Change) -> PyResult<()> {
     if state.context() == 0 {
         marks::set(py, before.clone())?;
     }
-    blocks::cross(state, true);
+    blocks::cross(
+        state,
+        if change.is_block() { Crossing::EnterBlock } else { Crossing::EnterCapture },
+    );
     set(state, before.enter(block, state.context(), change))
 }
 
@@ -63,7 +67,11 @@ pub fn leave(py: Python<'_>, block: usize) -> PyResult<Option<Arc<Entered>>> {
         let again = |stored: Stored, it: Arc<Entered>| {
             stored.enter(it.block, it.context, it.change.clone())
         };
-        blocks::cross(state, false);
+        let leaving = Crossing::LeaveBlock(entered.before.marks());
+        blocks::cross(
+            state,
+            if entered.change.is_block() { leaving } else { Crossing::LeaveCapture },
+        );
         if let Change::Tag { began: Some(began), .. } = entered.change {
             blocks::count(state, &entered.marks_inside(), monotonic() - began);
         }

@@ -59,6 +59,7 @@ pub fn follow(state: State<'_>, active: &Active, cue: Cue, frame: Frame<'_>) -> 
         }
         Cue::Thread => start(frame.first_argument()?, Kind::Thread),
         Cue::BeginThread => begin(frame.first_argument()?),
+        Cue::BeginWorker => marks::clear_for_worker(state.py).map(|()| follow_marks(state)),
         Cue::BeginClosure => begin(frame.function()?),
         Cue::BeginJob => begin_job(state, active, &frame.first_argument()?),
         Cue::EndJob => {

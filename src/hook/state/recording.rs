@@ -97,7 +97,9 @@ impl Recording {
         if before.context_version != position.context_version {
             let job = self.tables.spawns.take_for_context(context);
             let (recorder, then) = self.last();
-            recorder.expect(job);
+            if before.context_version != u64::MAX {
+                recorder.switch_context(job);
+            }
             recorder.hold_floating_regions(|_| true, then);
         }
     }

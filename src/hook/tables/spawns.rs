@@ -27,6 +27,8 @@ pub enum Cue {
     /// The function itself stands for a job that begins here.
     BeginClosure,
     BeginThread,
+    /// The thread goes on to serve a pool.
+    BeginWorker,
 }
 
 impl Cue {
@@ -51,6 +53,8 @@ impl Cue {
             }
             (b"trio._threads", b"to_thread_run_sync.<locals>.worker_fn") => Self::BeginClosure,
             (b"threading", b"Thread._bootstrap") => Self::BeginThread,
+            (b"concurrent.futures.thread", b"_worker")
+            | (b"anyio._backends._asyncio", b"WorkerThread.run") => Self::BeginWorker,
             _ => return None,
         })
     }

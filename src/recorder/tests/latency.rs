@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::rig::{FIRST_USER, Rig, TICK};
 use crate::ledger::Reading;
 use crate::profile::timeline::What;
-use crate::profile::{Cause, FunctionId, FunctionKind, Measure, Profile, Tag};
+use crate::profile::{Cause, FunctionId, FunctionKind, Measure, Profile, Selection, Tag};
 use crate::recorder::Entry::*;
-use crate::recorder::{Marks, Wanted};
+use crate::recorder::{Crossing, Marks, Wanted};
 use crate::work::Kind;
 
 /// Each coroutine has the frame of its own number.
@@ -18,6 +18,8 @@ trait Tasks {
     fn end(&mut self, function: FunctionId) -> &mut Self;
     fn start(&mut self, function: FunctionId) -> &mut Self;
     fn work(&mut self, ticks: u64) -> &mut Self;
+    fn enter(&mut self, tag: i128) -> &mut Self;
+    fn leave(&mut self, outer: Option<i128>) -> &mut Self;
 }
 
 impl Tasks for Rig {
@@ -44,9 +46,18 @@ impl Tasks for Rig {
     fn work(&mut self, ticks: u64) -> &mut Self {
         self.pass(ticks, ticks)
     }
+
+    fn enter(&mut self, tag: i128) -> &mut Self {
+        self.with(|it, now| it.cross(Crossing::EnterBlock, None, now.wall)).tag(Some(tag))
+    }
+
+    fn leave(&mut self, outer: Option<i128>) -> &mut Self {
+        let outside = Marks { tag: outer.map(Tag::Int), capture: None };
+        self.with(|it, now| it.cross(Crossing::LeaveBlock(&outside), None, now.wall)).tag(outer)
+    }
 }
 
-/// Own ticks by path, in which `>` is a start and `~` is awaiting.
+/// Own ticks by path, in which `>` is a start, `~` is awaiting and `#` is another tag.
 fn widths(profile: &Profile) -> BTreeMap<String, u128> {
     let (latency, mut names) = (profile.as_latency().unwrap(), Vec::<String>::new());
     let mut found = BTreeMap::new();
@@ -54,6 +65,7 @@ fn widths(profile: &Profile) -> BTreeMap<String, u128> {
         let above = names.get(node.parent as usize).map_or("", String::as_str);
         let name = match latency.function(node.function) {
             it if it.kind == FunctionKind::Awaiting => format!("{above}~"),
+            it if it.kind == FunctionKind::InnerTag => format!("{above}#"),
             it => format!("{above}{}{}", if node.is_spawned { ">" } else { "" }, it.line),
         };
         let own = node.totals[Measure::WallOwn];
@@ -119,6 +131,52 @@ fn a_task_that_ended_long_before_the_wait_did_stands_alone() {
 }
 
 #[test]
+fn a_task_that_its_starter_cancelled_has_only_its_last_moments() {
+    let mut rig = Rig::new(100);
+    rig.begin(1).enter(1).start(2).start(3).wait(1).begin(2).wait(2).begin(3).wait(3).pass(90, 0);
+    rig.wake(2).end(2).wake(1).wait(1).step(3, 3, true, Thrown).work(4).end(3).wake(1).leave(None);
+    assert_widths(&rig.profile(), &[("1>2~", 90), ("1>3", 4)]);
+}
+
+#[test]
+fn so_has_one_that_a_siblings_end_cancelled() {
+    let mut rig = Rig::new(100);
+    rig.begin(1).enter(1).start(2).start(3).wait(1).begin(2).wait(2).begin(3).wait(3).pass(90, 0);
+    rig.wake(2).end(2).pass(1, 0).step(3, 3, true, Thrown).work(4).end(3).wake(1).leave(None);
+    assert_widths(&rig.profile(), &[("1>2~", 90), ("1>3", 4), ("1>3~", 1)]);
+}
+
+#[test]
+fn a_task_that_hands_over_a_result_and_goes_on_has_the_wait_for_that() {
+    let mut rig = Rig::new(100);
+    rig.begin(1).enter(1).start(2).wait(1).begin(2).begin(3).wait(3).wait(2).pass(90, 0);
+    rig.wake(2).wake(3).end(3).wait(2).wake(1).work(2).wait(1).wake(2).end(2).wake(1).leave(None);
+    assert_widths(&rig.profile(), &[("1", 2), ("1>23~", 90)]);
+}
+
+#[test]
+fn an_inner_tags_time_counts_once_in_the_whole_and_once_in_the_outer_tag() {
+    let mut rig = Rig::new(100);
+    rig.begin(1).enter(1).work(2).start(2).wait(1).begin(2).enter(2).wait(2).tag(None).pass(50, 0);
+    rig.tag(Some(2)).wake(2).leave(Some(1)).end(2).wake(1).leave(None);
+    let (whole, outer) =
+        (rig.profile(), Selection { tags: vec![Tag::Int(1)], ..Selection::default() });
+    assert_widths(&whole, &[("1", 2), ("1>2~", 50)]);
+    assert_widths(&whole.select(&outer).unwrap(), &[("1", 2), ("1>2#", 50)]);
+}
+
+#[test]
+fn a_loop_of_thin_awaits_adds_up() {
+    let mut rig = Rig::new(100);
+    rig.begin(1).start(2).wait(1).begin(2);
+    for _ in 0..375 {
+        rig.pass_ns(30_000, 30_000).begin(3).pass_ns(1_000, 1_000).wait(3).wait(2).pass(1, 0);
+        rig.wake(2).wake(3).pass_ns(1_000, 1_000).end(3);
+    }
+    assert_widths(&rig.end(2).wake(1).end(1).profile(), &[("1>2", 12), ("1>23~", 375)]);
+}
+
+#[test]
 fn a_job_has_the_wait_from_when_it_began() {
     let (mut rig, mut job) = (Rig::new(100), None);
     rig.begin(1).with(|it, now| job = Some(it.spawn(Kind::Job, now.wall))).wait(1).pass(7, 0);
@@ -131,7 +189,7 @@ fn a_job_has_the_wait_from_when_it_began() {
 fn a_tags_widths_are_the_same_in_any_windows() {
     let mut rig = Rig::new(100);
     let take = |rig: &mut Rig| rig.read(FIRST_USER, &Wanted::All, Reading::Take);
-    rig.tag(Some(1)).begin(1).work(2).start(2).start(3).wait(1).begin(2).wait(2).begin(3).wait(3);
+    rig.begin(1).enter(1).work(2).start(2).start(3).wait(1).begin(2).wait(2).begin(3).wait(3);
     let first = take(rig.pass(20, 0).wake(2).end(2).pass(30, 0));
     let second = take(rig.pass(50, 0).wake(3).end(3).wake(1).end(1));
     assert_widths(&Profile::merge([first, second]).unwrap(), &[("1", 2), ("1>3~", 100)]);
@@ -167,6 +225,15 @@ fn a_stall_is_blamed_on_the_call_that_had_half_of_the_step() {
     let rows = profile.stalls().into_iter();
     let rows = rows.map(|it| (line(it.coroutine), line(it.culprit), it.stalls.longest / TICK));
     assert_eq!(rows.collect::<Vec<_>>(), [(2, 4, 24), (2, 2, 11)]);
+}
+
+#[test]
+fn a_functions_calls_in_one_step_add_up() {
+    let mut rig = Rig::new(100);
+    rig.begin(1).work(5);
+    (0..3).for_each(|_| _ = rig.call(2, 2).pass(10, 0).exit(2, 2));
+    let profile = rig.end(1).profile();
+    assert_eq!(profile.function(profile.stalls()[0].culprit).line, 2);
 }
 
 /// The middle of the bucket that begins at a power of two.
