@@ -6,10 +6,12 @@
 
 mod allocator;
 mod pages;
+mod prefetch;
 mod reserve;
 mod room;
 
 pub use allocator::{Allocator, is_starving, wait_rather_than_fail};
 pub use pages::{are_available, share_one_arena_if_limited};
+pub use prefetch::prefetch;
 pub use reserve::initialize;
 pub use room::{has_room, is_tight};

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::absorbed::Absorbed;
 use super::budget::Loan;
-use super::call::{Activation, Callee, Ending, PathId, Place, StrandId, flag};
+use super::call::{Activation, Call, Callee, Ending, Extra, PathId, Place, StrandId, flag};
+use super::dense_map::DenseMap;
 use super::enclosure::Enclosures;
 use super::explainer::Explainer;
 use super::leases::Leases;
@@ -37,7 +38,7 @@ pub struct Recorder {
     pub(super) stack_id: u64,
     pub(super) parked: FxHashMap<u64, Parked>,
     /// Generators and coroutines between two steps, by frame address.
-    pub(super) suspended: FxHashMap<usize, Suspension>,
+    pub(super) suspended: DenseMap<Suspension>,
     /// Regions that were open in a frame when it suspended, innermost first.
     pub(super) held_regions: FxHashMap<usize, Vec<Suspension>>,
     pub(super) chain: Chain,
@@ -60,7 +61,7 @@ pub struct Recorder {
     /// Tasks that have had no step, by frame address.
     pub(super) unbegun: FxHashMap<usize, Spawn>,
     /// Tasks between two steps.
-    pub(super) tasks: FxHashMap<WorkId, Box<Running>>,
+    pub(super) tasks: DenseMap<Box<Running>>,
     pub(super) last_work: WorkId,
     /// A coroutine that is not recorded has entered a block, which belongs to the one that it awaits.
     pub(super) is_next_task_a_block: bool,
@@ -84,7 +85,7 @@ impl Recorder {
             resumed_at: 0,
             stack_id: 0,
             parked: FxHashMap::default(),
-            suspended: FxHashMap::default(),
+            suspended: DenseMap::default(),
             held_regions: FxHashMap::default(),
             chain: Chain::default(),
             emptied: 0,
@@ -99,7 +100,7 @@ impl Recorder {
             branches: FxHashMap::default(),
             expected: None,
             unbegun: FxHashMap::default(),
-            tasks: FxHashMap::default(),
+            tasks: DenseMap::default(),
             last_work: 0,
             is_next_task_a_block: false,
             has_new_context: false,
@@ -232,15 +233,30 @@ impl Recorder {
 
     #[inline(never)]
     fn pop_unusual(&mut self, now: Stamp, ending: Ending) {
+        match ending {
+            Ending::Call => self.pop_any(now, Ending::Call),
+            _ => self.pop_unfinished(now, ending),
+        }
+    }
+
+    #[cold]
+    fn pop_unfinished(&mut self, now: Stamp, ending: Ending) {
         self.pop_any(now, ending);
     }
 
     /// The stack must not be empty.
     #[inline(always)]
     pub(super) fn pop_any(&mut self, now: Stamp, ending: Ending) {
+        let depth = self.stack.calls.len() - 1;
+        self.pop_known((self.stack.calls[depth], self.stack.extra(depth)), now, ending);
+    }
+
+    /// For a caller that has looked at the innermost call already.
+    #[inline(always)]
+    pub(super) fn pop_known(&mut self, (call, extra): (Call, Extra), now: Stamp, ending: Ending) {
         let (depth, local) = (self.stack.calls.len() - 1, self.stack.local(now));
-        let elapsed = self.stack.book(depth, &mut self.tree, local, ending);
-        let extra = self.stack.extra(depth);
+        let elapsed = self.tree.book(&call, extra, local, ending);
+        self.tree.paths.pass(call.path, true);
         let length = match ending {
             Ending::Call | Ending::Yield => now.wall - extra.began(),
             _ => now.wall - extra.step_began,
@@ -251,9 +267,10 @@ impl Recorder {
         if self.stack.works.last().is_some_and(|it| it.depth == Some(depth)) {
             self.leave_work(depth, ending, now);
         }
-        self.stack.book_split(depth, &mut self.tree);
-        self.tree.paths.pass(self.stack.calls[depth].path, true);
-        if self.stack.calls[depth].has(flag::ON_A_LINE) {
+        if call.has(flag::HAS_SPLIT) {
+            self.stack.book_split(depth, &mut self.tree);
+        }
+        if call.has(flag::ON_A_LINE) {
             self.leave_line(local);
         }
         self.stack.pop(elapsed);
@@ -338,7 +355,7 @@ impl Recorder {
             + table_bytes::<(u64, Parked)>(self.parked.capacity())
             + table_bytes::<(PathId, BranchRef)>(self.branches.capacity())
             + self.tasks.len() * size_of::<Running>()
-            + table_bytes::<(usize, Suspension)>(self.suspended.capacity())
+            + self.suspended.heap_bytes()
             + table_bytes::<(usize, Vec<Suspension>, Suspension)>(self.held_regions.capacity())
     }
 }

@@ -137,7 +137,8 @@ impl Recorder {
             .chain([self.strand])
             .collect();
         self.strands.compact(|strand| in_use.contains(&strand));
-        self.suspended.shrink_to(self.suspended.len() * 2);
+        self.suspended.shrink();
+        self.tasks.shrink();
     }
 
     fn compact_paths(&mut self) {

@@ -41,8 +41,7 @@ impl Recorder {
             (self.tree[call.node].strand, What::Call(self.tree.paths[call.path].site));
         let is_root =
             running.depth == Some(depth) && (ending == Ending::Call || !running.work.is_task);
-        let mut arrow =
-            running.from.take_if(|_| is_root).map(|(context, at)| Arrow::Spawn(context, at));
+        let mut arrow = running.from.take_if(|_| is_root).map(|from| Arrow::Spawn(from.0, from.1));
         if running.work.is_task
             && call.has(flag::AWAITS)
             && matches!(ending, Ending::Call | Ending::Yield)

@@ -140,7 +140,7 @@ impl Recorder {
     }
 
     /// The innermost call begins to await, or its greenlet is parked.
-    #[inline]
+    #[inline(always)]
     pub(super) fn go_away(&mut self, running: &mut Running, directly: Waiting, now: u64) {
         let Some(depth) = self.stack.calls.len().checked_sub(1) else { return };
         if running.work.needs_cut() {

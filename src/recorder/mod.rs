@@ -16,6 +16,7 @@ mod calls;
 mod clocked;
 mod common;
 mod compact;
+mod dense_map;
 mod drawing;
 mod enclosure;
 mod explainer;

@@ -49,7 +49,7 @@ impl Recorder {
             suspension.has_moved |= suspension.place.node != node;
         };
         for frame in std::mem::take(&mut chain.frames).into_iter().rev() {
-            suspended.get_mut(&frame).into_iter().for_each(&mut place_anew);
+            suspended.get_mut(frame).into_iter().for_each(&mut place_anew);
             held_regions.get_mut(&frame).into_iter().flatten().rev().for_each(&mut place_anew);
         }
     }

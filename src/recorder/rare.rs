@@ -1,6 +1,7 @@
 //! What most nodes never have.
 
 use crate::error::Result;
+use crate::profile::histogram::LEAST_LONG_NS;
 use crate::profile::{Figures, Histogram};
 
 #[derive(Clone, Default)]
@@ -10,6 +11,12 @@ pub struct Rare {
 }
 
 impl Rare {
+    /// A ranked call has ended.
+    #[inline(always)]
+    pub fn rank(&mut self, wall: u64) {
+        if wall < LEAST_LONG_NS { self.durations.short += 1 } else { self.durations.note(wall) }
+    }
+
     pub fn is_zero(&self) -> bool {
         self.figures.is_zero() && self.durations.is_empty()
     }

@@ -13,19 +13,20 @@ use crate::work::{Books, BranchRef, Branches, Piece, Step, Waiting, Work};
 
 pub type WorkId = u32;
 
+#[repr(C)] // Keeps what every step reads side by side.
 pub struct Running {
-    pub work: Work,
     pub id: WorkId,
+    pub is_spawned: bool,
     /// That of its outermost call on the stack; `None` for what the stack does besides all other work.
     pub depth: Option<usize>,
     /// The frame whose end is its end.
     pub root: usize,
-    /// Who started it and when, until that has been drawn.
-    pub from: Option<(ContextId, u64)>,
-    pub is_spawned: bool,
     pub away: Option<Away>,
     /// Each long call of its step, with its marks and the innermost coroutine that it ran in.
     pub step: Option<Box<Step<(Marks, FunctionId)>>>,
+    /// Who started it and when, until that has been drawn.
+    pub from: Option<Box<(ContextId, u64)>>,
+    pub work: Work,
 }
 
 impl Running {

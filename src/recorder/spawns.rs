@@ -8,6 +8,7 @@ use super::marks::Marks;
 use super::running::{Away, Running, WorkId};
 use super::stack::Stack;
 use crate::clock::Stamp;
+use crate::memory::prefetch;
 use crate::profile::branch::LEAST_STALL_NS;
 use crate::profile::machinery::Duty;
 use crate::profile::{ContextId, FunctionId, NONE};
@@ -95,12 +96,14 @@ impl Recorder {
     #[inline]
     pub fn switch_context(&mut self, job: Option<Spawn>) {
         self.has_new_context = true;
-        // That of a job that was cancelled is freed, and its address is used again where it was made.
-        self.expect(job.filter(|it| it.from.0 != self.context()));
+        if job.is_some() || self.expected.is_some() {
+            // That of a job that was cancelled is freed, and its address is used again where it was made.
+            self.expect(job.filter(|it| it.from.0 != self.context()));
+        }
     }
 
     /// The next call is the root of this work, if there is any.
-    #[inline]
+    #[inline(never)]
     pub fn expect(&mut self, spawn: Option<Spawn>) {
         if spawn.is_some() {
             self.tree.paths.forget_guess();
@@ -140,7 +143,8 @@ impl Recorder {
         let (depth, id) = (self.stack.calls.len() - 1, self.next_work());
         let root = self.stack.calls[depth].activation.frame;
         let mut running = Running::new(work, id, Some(depth), root);
-        (running.from, running.is_spawned) = (from, from.is_some());
+        running.is_spawned = from.is_some();
+        running.from = from.filter(|_| self.least_drawn != u64::MAX).map(Box::new);
         self.stack.works.push(running);
     }
 
@@ -161,7 +165,8 @@ impl Recorder {
     /// An exception is thrown into the innermost frame first, with the root not on the stack.
     fn enter_other_task(&mut self, task: WorkId, is_thrown: bool, now: u64) {
         let depth = self.stack.calls.len() - 1;
-        match self.tasks.remove(&task) {
+        let fetch = |next: &Option<Box<Running>>| next.as_deref().map_or((), prefetch);
+        match self.tasks.remove_in_turn(task as usize, 1, fetch) {
             Some(mut running)
                 if is_thrown || running.root == self.stack.calls[depth].activation.frame =>
             {
@@ -171,7 +176,7 @@ impl Recorder {
                 self.stack.works.push(running);
             }
             other => {
-                self.tasks.extend(other.map(|running| (task, running)));
+                other.map(|running| self.tasks.insert(task as usize, running));
                 if self.running_task().is_none() {
                     let mut work = Work::new(true, now);
                     if std::mem::take(&mut self.is_next_task_a_block) {
@@ -184,7 +189,7 @@ impl Recorder {
     }
 
     /// The innermost call is about to await. Gives its task, and whether it is the first there to do so.
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin_awaiting(&mut self, directly: Waiting, now: u64) -> (WorkId, bool) {
         let depth = self.stack.calls.len() - 1;
         let (in_callees, next) =
@@ -200,9 +205,14 @@ impl Recorder {
             away.next = next;
             return (running.id, false);
         }
+        (self.send_away(directly, now), true)
+    }
+
+    #[inline(never)]
+    pub(super) fn send_away(&mut self, directly: Waiting, now: u64) -> WorkId {
         self.with_work(|recorder, running| {
             recorder.go_away(running, directly, now);
-            (running.id, true)
+            running.id
         })
     }
 
@@ -224,7 +234,7 @@ impl Recorder {
         let is_step_over =
             is_root && running.work.is_task && (running.away.is_some() || running.is_spawned);
         if running.away.is_some() || !is_root {
-            self.tasks.insert(running.id, running);
+            self.tasks.insert(running.id as usize, running);
         } else {
             self.cut(&mut running, depth + 1, now.wall);
             running.work.end(&mut self.books(self.strand), now.wall);

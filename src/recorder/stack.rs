@@ -9,7 +9,6 @@ use super::running::Running;
 use super::split::Split;
 use super::tree::Tree;
 use crate::clock::Stamp;
-use crate::profile::histogram::LEAST_LONG_NS;
 use crate::profile::{Cause, Measure, NONE};
 
 /// The line that a call is on.
@@ -162,32 +161,6 @@ impl Stack {
         }
     }
 
-    /// Books the time of any call up to `local`, and gives that time.
-    #[inline(always)]
-    pub fn book(&self, depth: usize, tree: &mut Tree, local: Stamp, ending: Ending) -> Stamp {
-        let (call, extra) = (&self.calls[depth], self.extra(depth));
-        let elapsed = local - call.since;
-        let own = elapsed - call.in_callees;
-        tree.add_time(call.node, elapsed, own);
-        tree.note_duration(call.node, extra.call_time(local.wall), ending);
-        let is_ranked =
-            call.has(flag::HAS_EXTRA) || ending != Ending::Call || elapsed.wall >= LEAST_LONG_NS;
-        if is_ranked && !call.has(flag::HAS_EXTRA) {
-            tree.count_as_ranked(call.node);
-        }
-        if is_ranked && ending == Ending::Call {
-            tree.rank(call.node, extra.call_time(local.wall));
-        }
-        if call.has(flag::AWAITS) {
-            let longest = &mut tree.rare(call.node)[Measure::MaxStep];
-            *longest = (local.wall - extra.step_began).max(*longest);
-        }
-        if extra.overflow != NONE {
-            tree.add_time(extra.overflow, Stamp::default(), own);
-        }
-        elapsed
-    }
-
     /// Says what the innermost call, and each line that is open, did in the time up to `now`.
     pub fn add_split(&mut self, split: Split, strands: &mut OpenStrands, now: Stamp) {
         let local = self.local(now);
@@ -210,7 +183,7 @@ impl Stack {
         self.splits.last_mut()
     }
 
-    /// Follows [`Self::book`], from the innermost call outwards.
+    /// Follows [`Tree::book`], from the innermost call outwards.
     #[inline(always)]
     pub fn book_split(&mut self, depth: usize, tree: &mut Tree) {
         if self.calls[depth].has(flag::HAS_SPLIT) {
@@ -238,7 +211,7 @@ impl Stack {
         let (local, mut in_callee) = (self.local(now), Stamp::default());
         for depth in (0..self.calls.len()).rev() {
             self.calls[depth].in_callees += in_callee;
-            in_callee = self.book(depth, tree, local, Ending::SoFar);
+            in_callee = tree.book(&self.calls[depth], self.extra(depth), local, Ending::SoFar);
             self.set_extra(depth, self.extra(depth));
             self.book_split(depth, tree);
             (self.calls[depth].since, self.calls[depth].in_callees) = (local, Stamp::default());

@@ -27,7 +27,7 @@ impl Recorder {
         for at in (depth..self.stack.calls.len()).rev() {
             let call = self.stack.calls[at];
             if goes_on(at, &call) {
-                let so_far = Suspension::of(&self.stack, at, false, now.wall);
+                let so_far = Suspension::of(&call, self.stack.extra(at), false, now.wall);
                 lifted.push(Lifted { activation: call.activation, so_far });
                 self.pop(now, Ending::Step);
             } else {
@@ -113,9 +113,7 @@ impl Recorder {
             }
         };
         if let Some(top) = self.innermost() {
-            self.with_work(|recorder, running| {
-                recorder.go_away(running, Waiting::IfPrompt, now.wall)
-            });
+            self.send_away(Waiting::IfPrompt, now.wall);
             self.parked_by_frame.insert(top.frame, self.stack_id);
         }
         let stack = std::mem::replace(&mut self.stack, next);
@@ -167,7 +165,7 @@ impl Recorder {
             for (depth, call) in
                 stack.calls.iter().enumerate().filter(|it| it.1.has(flag::RESUMABLE))
             {
-                let suspension = Suspension::of(&stack, depth, false, now.wall);
+                let suspension = Suspension::of(call, stack.extra(depth), false, now.wall);
                 self.suspended.insert(call.activation.frame, suspension);
             }
         }

@@ -6,8 +6,12 @@ use super::running::Running;
 use super::stack::LineCursor;
 use super::suspension::{Progress, SuspendedLine, Suspension};
 use crate::clock::Stamp;
+use crate::memory::prefetch;
 use crate::profile::{Measure, NONE};
 use crate::work::{Spawn, Waiting};
+
+/// More suspensions than most tasks have.
+const FETCHED_AHEAD: usize = 8;
 
 /// How a step begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +29,7 @@ fn flags(awaits: bool) -> u8 {
 impl Recorder {
     /// Begins a step. For a call that has no suspension here and is not new, it does nothing and
     /// gives `false`: follow up with [`Self::adopt`].
-    #[inline]
+    #[inline(always)]
     pub fn step(
         &mut self,
         callee: Callee,
@@ -34,19 +38,37 @@ impl Recorder {
         entry: Entry,
         now: Stamp,
     ) -> bool {
-        // Frame addresses are reused at once, and some generators end without an event.
-        if entry == Entry::First {
-            self.discard(activation.frame);
-            if let Some(spawn) = self.take_spawn(activation.frame, awaits) {
-                self.begin_spawned(spawn, callee, activation, flags(awaits), now);
-                return true;
-            }
-            let place = self.place(callee, self.strand);
-            self.tree.count_call_in_steps(place);
-            self.stack.push_step(place, activation, flags(awaits), 0, now);
-            awaits.then(|| self.enter_task(NONE, false, now.wall));
-            return true;
+        if entry != Entry::First {
+            return self.resume_call(callee, activation, awaits, entry, now);
         }
+        self.begin_in_steps(callee, activation, awaits, now);
+        true
+    }
+
+    #[inline]
+    fn begin_in_steps(&mut self, callee: Callee, activation: Activation, awaits: bool, now: Stamp) {
+        // Frame addresses are reused at once, and some generators end without an event.
+        if self.suspended.has(activation.frame) {
+            self.discard(activation.frame);
+        }
+        if let Some(spawn) = self.take_spawn(activation.frame, awaits) {
+            return self.begin_spawned(spawn, callee, activation, flags(awaits), now);
+        }
+        let place = self.place(callee, self.strand);
+        self.tree.count_call_in_steps(place);
+        self.stack.push_step(place, activation, flags(awaits), 0, now);
+        awaits.then(|| self.enter_task(NONE, false, now.wall));
+    }
+
+    #[inline]
+    fn resume_call(
+        &mut self,
+        callee: Callee,
+        activation: Activation,
+        awaits: bool,
+        entry: Entry,
+        now: Stamp,
+    ) -> bool {
         let Some(suspension) = self.end_suspension(activation, now.wall) else { return false };
         let place = self.place_to_resume(callee, &suspension, awaits, entry);
         self.tree.count_resume(place);
@@ -168,8 +190,9 @@ impl Recorder {
         now: Stamp,
     ) -> Option<Suspension> {
         let depth = self.stack.calls.len().checked_sub(1)?;
-        let mut suspension = Suspension::of(&self.stack, depth, awaited.is_some(), now.wall);
-        if self.stack.calls[depth].has(flag::ON_A_LINE) {
+        let (call, extra) = (self.stack.calls[depth], self.stack.extra(depth));
+        let mut suspension = Suspension::of(&call, extra, awaited.is_some(), now.wall);
+        if call.has(flag::ON_A_LINE) {
             let &LineCursor { strand, slot, is_outermost, .. } = self.stack.cursors.last()?;
             suspension.line = Some(SuspendedLine { strand, slot, is_outermost });
         }
@@ -178,12 +201,16 @@ impl Recorder {
                 self.begin_awaiting(directly, now.wall);
             self.strands[self.tree[suspension.place.node].strand].awaiting += 1;
         }
-        self.pop_any(now, if awaited.is_some() { Ending::Step } else { Ending::Yield });
+        self.pop_known(
+            (call, extra),
+            now,
+            if awaited.is_some() { Ending::Step } else { Ending::Yield },
+        );
         Some(suspension)
     }
 
     pub fn is_suspended(&self, activation: Activation) -> bool {
-        self.suspended.get(&activation.frame).is_some_and(|s| s.progress.code == activation.code)
+        self.suspended.get(activation.frame).is_some_and(|s| s.progress.code == activation.code)
     }
 
     #[inline(always)]
@@ -191,7 +218,8 @@ impl Recorder {
         if self.has_chain() {
             self.end_chain();
         }
-        let mut suspension = self.suspended.remove(&activation.frame)?;
+        let mut suspension =
+            self.suspended.remove_in_turn(activation.frame, FETCHED_AHEAD, prefetch)?;
         self.stop_accruing(&suspension);
         if suspension.progress.code != activation.code {
             return None;
@@ -234,21 +262,21 @@ impl Recorder {
     /// Pauses for good, and gives up the suspended calls by frame address.
     pub fn finish(&mut self, now: Stamp) -> Vec<(usize, Progress)> {
         self.settle(None, now);
-        let unfinished = self.suspended.iter().map(|(&at, it)| (at, it.handed_over())).collect();
+        let unfinished = self.suspended.iter().map(|(at, it)| (at, it.handed_over())).collect();
         self.pause(now);
-        self.suspended.clear();
+        self.suspended = Default::default();
         unfinished
     }
 
     /// The one whose root this is, if any.
     fn take_task(&mut self, suspension: &Suspension, frame: usize) -> Option<Box<Running>> {
-        self.tasks.get(&suspension.task).filter(|running| running.root == frame)?;
-        self.tasks.remove(&suspension.task)
+        self.tasks.get(suspension.task as usize).filter(|running| running.root == frame)?;
+        self.tasks.remove(suspension.task as usize)
     }
 
-    #[inline]
+    #[cold]
     fn discard(&mut self, frame: usize) {
-        if let Some(stale) = self.suspended.remove(&frame) {
+        if let Some(stale) = self.suspended.remove(frame) {
             self.stop_accruing(&stale);
             self.take_task(&stale, frame);
             for region in self.held_regions.remove(&frame).unwrap_or_default() {

@@ -1,9 +1,8 @@
 //! A generator, a coroutine or a region between two steps.
 
-use super::call::{Activation, Ending, Place, StrandId, flag};
+use super::call::{Activation, Call, Ending, Extra, Place, StrandId, flag};
 use super::open_strand::OpenStrands;
 use super::running::WorkId;
-use super::stack::Stack;
 use super::tree::Tree;
 use crate::profile::{Measure, NONE};
 
@@ -44,10 +43,9 @@ pub struct Suspension {
 }
 
 impl Suspension {
-    /// For the call at this depth, were it to leave the stack now.
+    /// For a call that is about to leave the stack.
     #[inline(always)]
-    pub fn of(stack: &Stack, depth: usize, awaiting: bool, wall: u64) -> Self {
-        let (call, extra) = (&stack.calls[depth], stack.extra(depth));
+    pub fn of(call: &Call, extra: Extra, awaiting: bool, wall: u64) -> Self {
         let elapsed = extra.call_time(wall);
         Self {
             progress: Progress {
@@ -58,7 +56,7 @@ impl Suspension {
                 is_innermost: false,
             },
             before_yield: if awaiting { extra.earlier - extra.unbroken } else { elapsed },
-            place: stack.place(depth),
+            place: Place { path: call.path, node: call.node, overflow: extra.overflow },
             flags: call.flags & flag::LASTING,
             paused: false,
             has_moved: false,

@@ -13,7 +13,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::absorbed::Absorbed;
 use super::budget::{Budget, Loan};
-use super::call::{Callee, Ending, NodeId, PathId, Place, StrandId};
+use super::call::{Call, Callee, Ending, Extra, NodeId, PathId, Place, StrandId, flag};
 use super::common::Common;
 use super::enclosure::Enclosures;
 use super::open_strand::OpenStrands;
@@ -277,6 +277,34 @@ impl Tree {
         common.own += own;
     }
 
+    /// Books the time of any call up to `local`, and gives that time.
+    #[inline(always)]
+    pub fn book(&mut self, call: &Call, extra: Extra, local: Stamp, ending: Ending) -> Stamp {
+        let (elapsed, so_far) = (local - call.since, extra.call_time(local.wall));
+        let own = elapsed - call.in_callees;
+        self.add_time(call.node, elapsed, own);
+        self.note_duration(call.node, so_far, ending);
+        let (was_ranked, has_ended) = (call.has(flag::HAS_EXTRA), ending == Ending::Call);
+        let is_ranked = was_ranked || !has_ended || elapsed.wall >= LEAST_LONG_NS;
+        if call.has(flag::AWAITS) || is_ranked && (has_ended || !was_ranked) {
+            let rare = self.rare_parts(call.node);
+            if !was_ranked {
+                rare.figures[Measure::Ranked] += 1;
+            }
+            if has_ended {
+                rare.rank(so_far);
+            }
+            if call.has(flag::AWAITS) {
+                let longest = &mut rare.figures[Measure::MaxStep];
+                *longest = (local.wall - extra.step_began).max(*longest);
+            }
+        }
+        if extra.overflow != NONE {
+            self.add_time(extra.overflow, Stamp::default(), own);
+        }
+        elapsed
+    }
+
     /// A call has taken `wall` in all, over however many steps.
     #[inline(always)]
     pub fn note_duration(&mut self, node: NodeId, wall: u64, ending: Ending) {
@@ -296,8 +324,7 @@ impl Tree {
 
     #[inline(always)]
     pub fn rank(&mut self, node: NodeId, wall: u64) {
-        let durations = &mut self.rare_parts(node).durations;
-        if wall < LEAST_LONG_NS { durations.short += 1 } else { durations.note(wall) }
+        self.rare_parts(node).rank(wall);
     }
 
     /// The node's figures for the measures that most nodes never have.
@@ -308,17 +335,18 @@ impl Tree {
 
     #[inline(always)]
     fn rare_parts(&mut self, node: NodeId) -> &mut Rare {
-        if self[node].rare == NONE {
-            self.add_rare(node);
+        let mut index = self[node].rare as usize;
+        if index >= self.rare.len() {
+            index = self.add_rare(node);
         }
-        let index = self[node].rare as usize;
         &mut self.rare[index]
     }
 
     #[cold]
-    fn add_rare(&mut self, node: NodeId) {
+    fn add_rare(&mut self, node: NodeId) -> usize {
         self[node].rare = self.rare.len() as u32;
         self.rare.push(Rare::default());
+        self.rare.len() - 1
     }
 
     #[inline]

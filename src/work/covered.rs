@@ -56,7 +56,7 @@ impl Covered {
     /// If a call has less than `least` uncovered, leaves that to its caller and says so.
     ///
     /// It joins what no open call can tell apart, so that a loop of awaits needs no more room than one.
-    #[inline]
+    #[inline(always)]
     pub fn pass_on(&mut self, (from, now): (u64, u64), least: u64, caller_began: u64) -> bool {
         let (all, mut time) = (&mut self.0[..], now.saturating_sub(from));
         let mut first = all.len();

@@ -46,7 +46,7 @@ impl Outlet {
         !self.blocks.is_empty() || self.as_child.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn keep(&mut self, books: &mut impl Books, piece: Piece) {
         match &mut self.as_child {
             _ if self.is_shut || piece.time == 0 => return,

@@ -164,19 +164,23 @@ fn unusual_exit(recording: &mut Recording, activation: Activation) {
 #[inline(always)]
 pub fn suspension(state: State<'_>, code: usize, value: &Bound<'_, PyAny>) {
     let activation = state.activation(code);
-    let done = if_steady(state, |recording| {
-        let traits = recording.code(code)?.traits();
-        traits.has(Traits::RESUMABLE).then_some(())?;
-        if !traits.has(Traits::HIDDEN) {
-            let (recorder, now) = recording.now();
-            recorder.suspend(
-                activation,
-                awaited(recorder, traits.awaits_by_yielding(value), value),
-                now,
-            );
-        }
-        Some(())
-    });
+    let done = if_steady(
+        state,
+        #[inline(always)]
+        |recording| {
+            let traits = recording.code(code)?.traits();
+            traits.has(Traits::RESUMABLE).then_some(())?;
+            if !traits.has(Traits::HIDDEN) {
+                let (recorder, now) = recording.now();
+                recorder.suspend(
+                    activation,
+                    awaited(recorder, traits.awaits_by_yielding(value), value),
+                    now,
+                );
+            }
+            Some(())
+        },
+    );
     if done.is_none() {
         slow_end(state, activation, Some(value));
     }

@@ -91,7 +91,7 @@ impl Recording {
     }
 
     /// A change of context means that a task suspended, which matters if nothing else reported it.
-    #[inline]
+    #[inline(always)]
     pub fn move_to(&mut self, position: Position, context: usize) {
         let before = std::mem::replace(&mut self.position, position);
         if before.context_version != position.context_version {
@@ -100,7 +100,9 @@ impl Recording {
             if before.context_version != u64::MAX {
                 recorder.switch_context(job);
             }
-            recorder.hold_floating_regions(|_| true, then);
+            if recorder.has_floating_regions() {
+                recorder.hold_floating_regions(|_| true, then);
+            }
         }
     }
 

@@ -77,6 +77,7 @@ impl Spawns {
             .fetch_add(self.unbegun.insert(address, (spawn, marks)).is_none().into(), Relaxed);
     }
 
+    #[inline(never)]
     pub fn take(&self, address: usize) -> Option<(Spawn, Marks)> {
         let (_, found) = self.unbegun.remove(&address)?;
         self.count.fetch_sub(1, Relaxed);
