@@ -37,7 +37,13 @@ impl Histogram {
     }
 
     pub fn note(&mut self, length: u64) {
-        self.add_to_bucket(bucket(length), 1);
+        // Where lengths are much alike, no bucket between two others is empty.
+        let bucket = bucket(length);
+        let guess = bucket.wrapping_sub(self.buckets.first().map_or(0, |first| first.0));
+        match self.buckets.get_mut(usize::from(guess)) {
+            Some((found, count)) if *found == bucket => *count += 1,
+            _ => self.add_to_bucket(bucket, 1),
+        }
     }
 
     pub fn add_to_bucket(&mut self, bucket: u16, count: u64) {

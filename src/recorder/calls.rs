@@ -35,6 +35,7 @@ pub struct Recorder {
     /// When the current strand's time was last booked; `None` while paused.
     pub(super) booked_until: Option<Stamp>,
     pub(super) resumed_at: u64,
+    pub(super) awaiter_resumed_at: u64,
     pub(super) stack_id: u64,
     pub(super) parked: FxHashMap<u64, Parked>,
     /// Generators and coroutines between two steps, by frame address.
@@ -83,6 +84,7 @@ impl Recorder {
             leases,
             booked_until: None,
             resumed_at: 0,
+            awaiter_resumed_at: 0,
             stack_id: 0,
             parked: FxHashMap::default(),
             suspended: DenseMap::default(),
@@ -354,7 +356,7 @@ impl Recorder {
             + stacks.map(Stack::heap_bytes).sum::<usize>()
             + table_bytes::<(u64, Parked)>(self.parked.capacity())
             + table_bytes::<(PathId, BranchRef)>(self.branches.capacity())
-            + self.tasks.len() * size_of::<Running>()
+            + self.tasks.places() * size_of::<Running>()
             + self.suspended.heap_bytes()
             + table_bytes::<(usize, Vec<Suspension>, Suspension)>(self.held_regions.capacity())
     }

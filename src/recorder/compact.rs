@@ -95,7 +95,8 @@ impl Recorder {
 
     /// Compacting visits everything, so it waits until a good part of that can go.
     fn compact_if_due(&mut self) -> Result<()> {
-        let size = self.tree.len() + self.strands.len() + self.suspended.len() + self.parked.len();
+        let size =
+            self.tree.len() + self.strands.len() + self.suspended.places() + self.parked.len();
         let is_worth = |freed, size: usize| freed > LEAST_WORTH_COMPACTING.max(size / 2);
         let paths_are_due =
             |it: &Self| is_worth(it.paths_freed, it.tree.paths.len() + it.absorbed.count());

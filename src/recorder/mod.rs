@@ -4,7 +4,7 @@
 //! [strand](open_strand). A call belongs to the strand in which it began. A thread has one running
 //! [stack](stack), and parks one for each greenlet that is switched out.
 //!
-//! [`Recorder`] is declared in `calls`. The files that add to it are `stacks`, `steps`,
+//! [`Recorder`] is declared in `calls`. The files that add to it are `stacks`, `steps`, `plain_steps`,
 //! `outliving`, `regions`, `lines`, `waiting`, `blocks`, `spawns`, `latency`, `drawing`, `read` and `compact`, and the rest are its parts.
 
 mod absorbed;
@@ -30,6 +30,7 @@ mod notes;
 mod open_strand;
 mod outliving;
 mod paths;
+mod plain_steps;
 mod rare;
 mod read;
 mod regions;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::call::{Activation, Callee, Ending, Place, flag};
 use super::calls::Recorder;
 use super::marks::Marks;
-use super::running::{Away, Running, WorkId};
+use super::running::{Running, WorkId};
 use super::stack::Stack;
 use crate::clock::Stamp;
 use crate::memory::prefetch;
@@ -88,8 +88,12 @@ impl Recorder {
 
     /// The coroutine that has this frame is to be a task.
     pub fn spawn_task(&mut self, frame: usize, now: u64) {
-        let spawn = self.spawn(Kind::Task, now);
-        self.unbegun.insert(frame, spawn);
+        // One function that starts it often calls another.
+        let caller = self.stack.calls.iter().nth_back(1).map(|call| call.since.wall);
+        if self.unbegun.get(&frame).is_none_or(|known| Some(known.from.1) != caller) {
+            let spawn = self.spawn(Kind::Task, now);
+            self.unbegun.insert(frame, spawn);
+        }
     }
 
     /// The `contextvars` context has changed, maybe to one that stands for a pool's job.
@@ -148,13 +152,13 @@ impl Recorder {
         self.stack.works.push(running);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn running_task(&self) -> Option<&Running> {
         self.stack.works.last().map(|it| &**it).filter(|it| it.work.is_task)
     }
 
     /// A coroutine has just been pushed. It may have suspended as part of a `task`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter_task(&mut self, task: WorkId, is_thrown: bool, now: u64) {
         match self.running_task() {
             Some(running) if task == NONE || task == running.id => {}
@@ -163,10 +167,11 @@ impl Recorder {
     }
 
     /// An exception is thrown into the innermost frame first, with the root not on the stack.
+    #[inline(never)]
     fn enter_other_task(&mut self, task: WorkId, is_thrown: bool, now: u64) {
         let depth = self.stack.calls.len() - 1;
         let fetch = |next: &Option<Box<Running>>| next.as_deref().map_or((), prefetch);
-        match self.tasks.remove_in_turn(task as usize, 1, fetch) {
+        match self.tasks.place_in_turn(task as usize, 1, fetch).and_then(Option::take) {
             Some(mut running)
                 if is_thrown || running.root == self.stack.calls[depth].activation.frame =>
             {
@@ -188,32 +193,9 @@ impl Recorder {
         }
     }
 
-    /// The innermost call is about to await. Gives its task, and whether it is the first there to do so.
-    #[inline(always)]
-    pub(super) fn begin_awaiting(&mut self, directly: Waiting, now: u64) -> (WorkId, bool) {
-        let depth = self.stack.calls.len() - 1;
-        let (in_callees, next) =
-            (self.stack.calls[depth].in_callees.wall, self.stack.next_out(now));
-        let Some(running) = self.stack.works.last_mut().filter(|it| it.work.is_task) else {
-            return (NONE, true);
-        };
-        // A caller that steps a coroutine by hand runs on. A reading sets its callees' time to zero.
-        let follows = |away: &&mut Away| {
-            away.next == (depth, in_callees) || away.next.0 == depth && in_callees == 0
-        };
-        if let Some(away) = running.away.as_mut().filter(follows) {
-            away.next = next;
-            return (running.id, false);
-        }
-        (self.send_away(directly, now), true)
-    }
-
     #[inline(never)]
-    pub(super) fn send_away(&mut self, directly: Waiting, now: u64) -> WorkId {
-        self.with_work(|recorder, running| {
-            recorder.go_away(running, directly, now);
-            running.id
-        })
+    pub(super) fn send_away(&mut self, directly: Waiting, now: u64) {
+        self.with_work(|recorder, running| recorder.go_away(running, directly, now));
     }
 
     /// Whether it matters what the running task awaits.

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::call::{Activation, Call, Ending, Extra, Place, StrandId, flag};
 use super::mirror::Mirror;
 use super::open_strand::{OpenStrands, add_time};
-use super::running::Running;
+use super::running::{Away, Running, WorkId};
 use super::split::Split;
 use super::tree::Tree;
 use crate::clock::Stamp;
@@ -93,6 +93,20 @@ impl Stack {
             _ => 0,
         };
         (self.calls.len().wrapping_sub(2), time)
+    }
+
+    /// The innermost call is about to await. Gives its task, and whether it is the first there to do so.
+    #[inline(always)]
+    pub fn begin_awaiting(&mut self, wall: u64) -> (WorkId, bool) {
+        let (next, depth) = (self.next_out(wall), self.calls.len() - 1);
+        let Some(running) = self.works.last_mut().filter(|it| it.work.is_task) else {
+            return (NONE, true);
+        };
+        // A caller that steps a coroutine by hand runs on. A reading sets its callees' time to zero.
+        let in_callees = self.calls[depth].in_callees.wall;
+        let follows =
+            |away: &&mut Away| away.next.0 == depth && [away.next.1, 0].contains(&in_callees);
+        (running.id, running.away.as_mut().filter(follows).map(|away| away.next = next).is_none())
     }
 
     #[inline(always)]

@@ -6,12 +6,8 @@ use super::running::Running;
 use super::stack::LineCursor;
 use super::suspension::{Progress, SuspendedLine, Suspension};
 use crate::clock::Stamp;
-use crate::memory::prefetch;
 use crate::profile::{Measure, NONE};
 use crate::work::{Spawn, Waiting};
-
-/// More suspensions than most tasks have.
-const FETCHED_AHEAD: usize = 8;
 
 /// How a step begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,17 +34,22 @@ impl Recorder {
         entry: Entry,
         now: Stamp,
     ) -> bool {
-        if entry != Entry::First {
+        if entry == Entry::First {
+            self.begin_in_steps(callee, activation, awaits, now);
+        } else if let Some(task) = self.resume_plainly(callee, activation, now) {
+            if awaits {
+                self.enter_task(task, entry == Entry::Thrown, now.wall);
+            }
+        } else {
             return self.resume_call(callee, activation, awaits, entry, now);
         }
-        self.begin_in_steps(callee, activation, awaits, now);
         true
     }
 
     #[inline]
     fn begin_in_steps(&mut self, callee: Callee, activation: Activation, awaits: bool, now: Stamp) {
         // Frame addresses are reused at once, and some generators end without an event.
-        if self.suspended.has(activation.frame) {
+        if self.suspended.get(activation.frame).is_some() {
             self.discard(activation.frame);
         }
         if let Some(spawn) = self.take_spawn(activation.frame, awaits) {
@@ -60,7 +61,7 @@ impl Recorder {
         awaits.then(|| self.enter_task(NONE, false, now.wall));
     }
 
-    #[inline]
+    #[inline(never)]
     fn resume_call(
         &mut self,
         callee: Callee,
@@ -162,8 +163,15 @@ impl Recorder {
     }
 
     /// Ends a step that is not the last. `awaited` is `None` for a `yield`.
-    #[inline]
+    #[inline(always)]
     pub fn suspend(&mut self, activation: Activation, awaited: Option<Waiting>, now: Stamp) {
+        if self.suspend_plainly(activation, awaited, now).is_none() {
+            self.suspend_any(activation, awaited, now);
+        }
+    }
+
+    #[inline(never)]
+    fn suspend_any(&mut self, activation: Activation, awaited: Option<Waiting>, now: Stamp) {
         let awaiting = awaited.is_some();
         if self.has_chain() && !(awaiting && self.may_chain_go_on()) {
             self.end_chain();
@@ -198,7 +206,10 @@ impl Recorder {
         }
         if let Some(directly) = awaited {
             (suspension.task, suspension.progress.is_innermost) =
-                self.begin_awaiting(directly, now.wall);
+                self.stack.begin_awaiting(now.wall);
+            if suspension.task != NONE && suspension.progress.is_innermost {
+                self.send_away(directly, now.wall);
+            }
             self.strands[self.tree[suspension.place.node].strand].awaiting += 1;
         }
         self.pop_known(
@@ -218,8 +229,7 @@ impl Recorder {
         if self.has_chain() {
             self.end_chain();
         }
-        let mut suspension =
-            self.suspended.remove_in_turn(activation.frame, FETCHED_AHEAD, prefetch)?;
+        let mut suspension = self.suspended.remove(activation.frame)?;
         self.stop_accruing(&suspension);
         if suspension.progress.code != activation.code {
             return None;

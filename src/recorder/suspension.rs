@@ -75,20 +75,33 @@ impl Suspension {
         Progress { awaiting: self.is_accruing(), ..self.progress }
     }
 
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        !self.paused && !self.has_moved && self.line.is_none() && self.place.overflow == NONE
+    }
+
+    /// Books to the node, and gives, the time from its suspending up to `wall`.
+    #[inline(always)]
+    pub fn book_awaiting(&self, tree: &mut Tree, wall: u64) -> u64 {
+        let awaited = wall.saturating_sub(self.progress.since);
+        let figures = tree.rare(self.place.node);
+        figures[Measure::Awaited] = figures[Measure::Awaited].saturating_add(awaited);
+        if self.progress.is_innermost {
+            figures[Measure::AwaitedOwn] = figures[Measure::AwaitedOwn].saturating_add(awaited);
+        }
+        tree.note_duration(self.place.node, self.progress.elapsed + awaited, Ending::SoFar);
+        awaited
+    }
+
     /// Books the time awaited up to `wall`.
     #[inline(always)]
     pub fn book(&mut self, tree: &mut Tree, strands: &mut OpenStrands, wall: u64) {
         if !self.is_accruing() {
             return;
         }
-        let awaited = wall.saturating_sub(self.progress.since);
+        let awaited = self.book_awaiting(tree, wall);
         self.progress.since += awaited;
         self.progress.elapsed += awaited;
-        let figures = tree.rare(self.place.node);
-        figures[Measure::Awaited] = figures[Measure::Awaited].saturating_add(awaited);
-        figures[Measure::AwaitedOwn] = figures[Measure::AwaitedOwn]
-            .saturating_add(awaited * u64::from(self.progress.is_innermost));
-        tree.note_duration(self.place.node, self.progress.elapsed, Ending::SoFar);
         if let Some(SuspendedLine { strand, slot, is_outermost: true }) = self.line {
             strands[strand].lines[slot as usize].figures[Measure::Awaited] += awaited;
         }

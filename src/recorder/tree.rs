@@ -115,6 +115,12 @@ impl Tree {
         self[node].path
     }
 
+    #[inline(always)]
+    pub fn is_place_for(&self, place: Place, from: (NodeId, StrandId), callee: Callee) -> bool {
+        let node = &self[place.node];
+        (node.parent, node.strand) == from && self.paths[place.path].site == callee.site
+    }
+
     /// Whether a call from `parent` would be booked to this node.
     #[inline]
     pub fn is_under(&self, node: NodeId, parent: NodeId) -> bool {

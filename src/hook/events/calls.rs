@@ -62,7 +62,9 @@ fn begin(
     how: Entry,
 ) -> bool {
     if traits.has(Traits::RESUMABLE) {
-        let (recorder, now) = recording.now();
+        let (recorder, then) = recording.last();
+        let follows_at_once = how == Entry::Resumed && recorder.has_just_resumed_awaiter(then);
+        let (recorder, now) = if follows_at_once { (recorder, then) } else { recording.now() };
         return recorder.step(callee, at, traits.has(Traits::AWAITS), how, now);
     }
     recording.enter(callee, at);
@@ -75,6 +77,9 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) {
         compiled::entry(state, &code);
         return;
     };
+    if spawns::follow_task_steadily(state, frame).is_some() {
+        return;
+    }
     // Learning about the code can run Python, during which another thread may discard the store.
     for _attempt in 0..3 {
         let Some(active) = refresh(state, true) else { return };

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::hook::attribution::{Active, follow_marks, marks};
+use crate::hook::attribution::{Active, follow_marks, if_steady, marks};
 use crate::hook::cpython::objects::{coroutine_frame, own_attribute, text};
 use crate::hook::cpython::{Frame, State, gevent, strings};
 use crate::hook::tables::{Cue, Traits};
@@ -72,6 +72,26 @@ pub fn follow(state: State<'_>, active: &Active, cue: Cue, frame: Frame<'_>) -> 
             set_job_marks(state, Marks::default())
         }
     }
+}
+
+/// Records a call that starts a task, without the closer look. `None` if it is no such call, or needs that.
+pub fn follow_task_steadily(state: State<'_>, frame: Frame<'_>) -> Option<()> {
+    let (function, position) = if_steady(state, |recording| {
+        let info = recording.code(frame.code()).filter(|it| it.traits().0 == Traits::WATCHED.0)?;
+        match *recording.tables().spawns.cues.get(&info.function())? {
+            Cue::Task(position) => Some((info.function(), position)),
+            _ => None,
+        }
+    })?;
+    let coroutine = coroutine_frame(&frame.argument(position)?)?;
+    if_steady(state, |recording| {
+        // Without a GIL the store may have changed meanwhile.
+        recording.code(frame.code()).filter(|it| it.function() == function)?;
+        recording.enter(function.into(), frame.activation());
+        let (recorder, now) = recording.last();
+        recorder.spawn_task(coroutine, now.wall);
+        Some(())
+    })
 }
 
 fn expect(state: State<'_>, active: &Active, spawn: Spawn) -> Option<()> {
