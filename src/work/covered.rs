@@ -41,9 +41,10 @@ impl Covered {
             if last.until < whole.from {
                 gap(Stretch { from: last.until, until: whole.from, time: whole.from - last.until });
             }
-            match last.from < from {
-                true => whole.time = last.time,
-                false => (last.time > 0).then(|| gap(last)).unwrap_or(()),
+            if last.from < from {
+                whole.time = last.time;
+            } else if last.time > 0 {
+                gap(last);
             }
             whole.from = whole.from.min(last.from);
         }
