@@ -21,7 +21,7 @@ pub struct StoredBranches {
 }
 
 impl StoredBranches {
-    pub fn of(strand: &Strand) -> Option<Self> {
+    pub fn of(strand: &Strand, branches_of_paths: impl Iterator<Item = u32>) -> Option<Self> {
         let row = |Branch { key, latency }: &Branch| {
             Numbers([
                 key.parent.wrapping_add(1).into(),
@@ -32,7 +32,7 @@ impl StoredBranches {
                 latency.0[2],
             ])
         };
-        let roots = (0..).zip(&strand.paths).map(|(at, path)| (at, path.branch));
+        let roots = (0..).zip(branches_of_paths);
         let stalls =
             strand.stalls.iter().map(|(key, it)| (key.0, key.1, it.longest, it.lengths.clone()));
         (!strand.branches.is_empty()).then(|| Self {

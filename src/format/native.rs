@@ -15,6 +15,7 @@ use super::contention::{self, LoadedParties, Parties, StoredParties};
 use super::timeline::StoredTimeline;
 use super::values::{Numbers, bounded, entry, from_row, to_row};
 use crate::error::{Error, Result};
+use crate::profile::canonical::Canonical;
 use crate::profile::timeline::{Event, What};
 use crate::profile::{
     Clock, Context, Function, FunctionId, FunctionKind, Gap, Histogram, Kinds, Line, NONE, Profile,
@@ -75,8 +76,7 @@ struct StoredStrand<'a> {
     #[serde(deserialize_with = "owned")]
     origins: Cow<'a, [u64]>,
     lacks_paths: bool,
-    #[serde(deserialize_with = "owned")]
-    paths: Cow<'a, [Record]>,
+    paths: StoredPaths<'a>,
     #[serde(deserialize_with = "owned")]
     edges: Cow<'a, [Record]>,
     #[serde(deserialize_with = "owned")]
@@ -98,6 +98,29 @@ struct StoredStrand<'a> {
     timeline: Option<StoredTimeline>,
 }
 
+enum StoredPaths<'a> {
+    Listed(Cow<'a, [Record]>),
+    Canonical(&'a Canonical<'a>),
+}
+
+impl Serialize for StoredPaths<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let mut paths = match self {
+            Self::Listed(paths) => return paths.serialize(serializer),
+            Self::Canonical(strand) => strand.paths(),
+        };
+        let mut out = serializer.serialize_seq(Some(paths.len()))?;
+        paths.try_for_each(|path| out.serialize_element(&path.map_err(S::Error::custom)?))?;
+        out.end()
+    }
+}
+
+impl<'de> Deserialize<'de> for StoredPaths<'_> {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
+        owned(from).map(Self::Listed)
+    }
+}
+
 fn owned<'de, 'a, D: serde::Deserializer<'de>, T: Deserialize<'de> + Clone>(
     deserializer: D,
 ) -> std::result::Result<Cow<'a, [T]>, D::Error> {
@@ -109,7 +132,8 @@ impl<'a> StoredStrand<'a> {
         let Numbers([wall, cpu, switches, more @ ..]) =
             to_row::<THREAD_COLUMNS>(&[], &strand.figures, Kinds::THREADS);
         let (origins, lines) = (Cow::from(&strand.origins), Cow::from(&strand.lines));
-        let (paths, edges) = (Cow::from(&strand.paths), Cow::from(&strand.edges));
+        let (paths, edges) =
+            (StoredPaths::Listed(Cow::from(&strand.paths)), Cow::from(&strand.edges));
         Self {
             session,
             context,
@@ -127,7 +151,7 @@ impl<'a> StoredStrand<'a> {
             durations: strand.durations.clone().into_iter().collect(),
             block_durations: strand.block_durations.clone(),
             timeline: StoredTimeline::of(&strand.timeline),
-            branches: StoredBranches::of(strand),
+            branches: StoredBranches::of(strand, strand.paths.iter().map(|path| path.branch)),
             slowest: strand.slowest.iter().cloned().collect(),
         }
     }
@@ -135,7 +159,8 @@ impl<'a> StoredStrand<'a> {
     fn into_strand(self) -> Result<Strand> {
         let Self { wall, cpu, switches, lacks_paths, .. } = self;
         let (origins, lines) = (self.origins.into_owned(), self.lines.into_owned());
-        let (paths, edges) = (self.paths.into_owned(), self.edges.into_owned());
+        let StoredPaths::Listed(paths) = self.paths else { unreachable!("only these are read") };
+        let (paths, edges) = (paths.into_owned(), self.edges.into_owned());
         let more = self.more.map_or([0; _], |more| more.0);
         let figures = from_row(&[&[wall, cpu, switches], &more[..]].concat(), Kinds::THREADS);
         let mut strand = Strand {
@@ -187,11 +212,13 @@ impl Serialize for StrandWriter<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         let mut out = serializer.serialize_seq(Some(self.strands.len()))?;
         for &(key, strand) in &self.strands {
-            let mut strand = strand.clone();
-            strand.renumber(|id| self.function_places[id as usize]);
-            let strand = strand.canonical().map_err(S::Error::custom)?;
-            let contention = self.parties.rows(&strand.contention);
-            out.serialize_element(&StoredStrand { contention, ..StoredStrand::new(key, &strand) })?;
+            let strand = Canonical::of(strand, &self.function_places).map_err(S::Error::custom)?;
+            out.serialize_element(&StoredStrand {
+                paths: StoredPaths::Canonical(&strand),
+                branches: StoredBranches::of(&strand.rest, strand.branches_of_paths()),
+                contention: self.parties.rows(&strand.rest.contention),
+                ..StoredStrand::new(key, &strand.rest)
+            })?;
         }
         out.end()
     }

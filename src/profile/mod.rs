@@ -5,6 +5,7 @@
 //! call trees are all views computed from them.
 
 pub mod branch;
+pub mod canonical;
 mod cause;
 mod contention;
 pub mod diff;

@@ -84,12 +84,12 @@ impl Default for Record {
 }
 
 impl Record {
-    fn key(&self) -> RecordKey {
+    pub(super) fn key(&self) -> RecordKey {
         (self.link, self.function, self.branch, self.nesting)
     }
 }
 
-type RecordKey = (u32, FunctionId, u32, Nesting);
+pub(super) type RecordKey = (u32, FunctionId, u32, Nesting);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Line {
@@ -158,7 +158,7 @@ impl Strand {
         }
     }
 
-    fn change_stalls(&mut self, mut change: impl FnMut(StallKey) -> StallKey) {
+    pub(super) fn change_stalls(&mut self, mut change: impl FnMut(StallKey) -> StallKey) {
         for (key, stalls) in std::mem::take(&mut self.stalls) {
             self.stalls.entry(change(key)).or_default().add(&stalls);
         }
@@ -204,57 +204,29 @@ impl Strand {
         self.deduplicated()
     }
 
-    fn deduplicated(self) -> Result<Self> {
+    pub(super) fn deduplicated(self) -> Result<Self> {
         let mut sum = StrandSum::default();
         sum.add(&self)?;
         Ok(sum.finish())
     }
 
-    /// The one form shared by all strands with this content, whatever order it arrived in.
-    pub fn canonical(self) -> Result<Self> {
-        let mut strand = self.deduplicated()?;
-        strand.timeline.trim();
-        strand.edges.sort_unstable_by_key(Record::key);
-        strand.lines.sort_unstable_by_key(|line| (line.function, line.number));
-
-        let old = std::mem::take(&mut strand.branches);
-        let mut places = vec![NONE; old.len()];
-        for (index, parent) in breadth_first(&old, |it| it.key.parent, |it| it.key) {
-            places[index] = strand.branches.len() as u32;
-            strand
-                .branches
-                .push(Branch { key: BranchKey { parent, ..old[index].key }, ..old[index] });
+    pub(super) fn without_paths(&self) -> Self {
+        Self {
+            figures: self.figures,
+            origins: self.origins.clone(),
+            lacks_paths: self.lacks_paths,
+            paths: Vec::new(),
+            edges: self.edges.clone(),
+            lines: self.lines.clone(),
+            contention: self.contention.clone(),
+            durations: self.durations.clone(),
+            block_durations: self.block_durations.clone(),
+            slowest: self.slowest.clone(),
+            branches: self.branches.clone(),
+            stalls: self.stalls.clone(),
+            timeline: self.timeline.clone(),
         }
-        strand.change_stalls(|(branch, coroutine)| (places[branch as usize], coroutine));
-
-        let mut old = std::mem::take(&mut strand.paths);
-        old.iter_mut()
-            .for_each(|it| it.branch = places.get(it.branch as usize).copied().unwrap_or(NONE));
-        let order = breadth_first(&old, |it| it.link, Record::key);
-        strand.paths =
-            order.map(|(index, link)| Record { link, ..std::mem::take(&mut old[index]) }).collect();
-        Ok(strand)
     }
-}
-
-/// Each node's index, with its parent's place in this order. A `key` must begin with the parent.
-fn breadth_first<T, K: Ord, P: Fn(&T) -> u32, F: Fn(&T) -> K>(
-    nodes: &[T],
-    parent_of: P,
-    key: F,
-) -> impl Iterator<Item = (usize, u32)> + use<T, K, P, F> {
-    let mut by_parent: Vec<u32> = (0..nodes.len() as u32).collect();
-    by_parent.sort_unstable_by_key(|&index| key(&nodes[index as usize]));
-    let parent_of = |index: &u32| parent_of(&nodes[*index as usize]);
-    let children = |parent: u32| {
-        let first = by_parent.partition_point(|index| parent_of(index) < parent);
-        by_parent[first..].iter().copied().take_while(move |index| parent_of(index) == parent)
-    };
-    let mut queue: Vec<(u32, u32)> = children(NONE).map(|index| (index, NONE)).collect();
-    for place in 0..nodes.len() {
-        queue.extend(children(queue[place].0).map(|child| (child, place as u32)));
-    }
-    queue.into_iter().map(|(index, parent)| (index as usize, parent))
 }
 
 /// A strand being added to. Function ids must already agree.
