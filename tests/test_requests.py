@@ -143,6 +143,7 @@ def test_the_slowest_blocks_survive_windows_saving_and_merging(recording, folder
     assert [it.tag for it in whole.slowest()] == ["a", "a", "b", "b"]
     first = whole.slowest()[0]
     assert began < first.start_time < time.time() - 0.6 and first.elapsed >= 0.3
+    assert first.elapsed == whole.tag_stats()[0].tmax
     assert row("leaf", whole.func_stats()).ncall == 210
     assert [it["tag"] for it in show(".", "--slowest", "1")["slowest"]] == ["a"]
 

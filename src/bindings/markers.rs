@@ -75,7 +75,7 @@ impl TagBlock {
         _traceback: Ignored,
     ) -> PyResult<()> {
         let flag = marks::resumable_frame(py).and_then(|it| self.generators.lock().remove(&it));
-        let Some(entered) = marks::leave(py, address(self))? else {
+        let Some((entered, elapsed)) = marks::leave(py, address(self))? else {
             let Some(flag) = flag else { return Ok(()) };
             marks::abandon(py, &flag);
             let is_its = |_: &u64, (_, of): &mut (_, Option<Flag>)| {
@@ -87,7 +87,7 @@ impl TagBlock {
         };
         if let Change::Tag { capture: Some(capture), .. } = &entered.change {
             let opened = self.captures.lock().remove(&capture.id);
-            opened.map(|(it, _)| it.close(py)).transpose()?;
+            opened.map(|(it, _)| it.took(elapsed).close(py)).transpose()?;
         }
         Ok(())
     }

@@ -30,8 +30,8 @@ pub struct Opened {
     /// It is kept if it is among so many slowest.
     among: u32,
     began: u64,
-    /// When a request's response ended.
-    answered: OnceLock<u64>,
+    /// Set before it closes, if what it stands for ends earlier.
+    elapsed: OnceLock<u64>,
 }
 
 fn slowest_to_keep() -> u32 {
@@ -63,8 +63,7 @@ impl Opened {
             Purpose::Request { keep_slowest, .. } => keep_slowest.max(slowest_to_keep()),
             Purpose::Tag(_) => slowest_to_keep(),
         };
-        let opened =
-            Self { capture, purpose, among, began: monotonic(), answered: OnceLock::new() };
+        let opened = Self { capture, purpose, among, began: monotonic(), elapsed: OnceLock::new() };
         if opened.has_share() {
             // Not between a check that there are no shares and the discarding of the store.
             let _control = engine().control(py);
@@ -81,15 +80,24 @@ impl Opened {
         self.wants_profile() || self.among > 0
     }
 
+    fn elapsed(&self) -> u64 {
+        *self.elapsed.get_or_init(|| monotonic() - self.began)
+    }
+
+    pub fn took(self, elapsed: u64) -> Self {
+        _ = self.elapsed.set(elapsed);
+        self
+    }
+
     /// A request's elapsed time ends here, though its work may go on.
     pub fn answer(&self, py: Python<'_>) {
-        self.answered.get_or_init(monotonic);
+        self.elapsed();
         blocks::answer(State::of(py), &self.capture);
     }
 
     /// The share is empty unless a profile was wanted.
     pub fn close(&self, py: Python<'_>) -> PyResult<Share> {
-        let (state, elapsed) = (State::of(py), *self.answered.get_or_init(monotonic) - self.began);
+        let (state, elapsed) = (State::of(py), self.elapsed());
         let tag = if let Purpose::Tag(tag) = &self.purpose { Some(tag.clone()) } else { None };
         let inside = Marks { tag, capture: Some(self.capture.clone()) };
         if let Purpose::Request { .. } = self.purpose {

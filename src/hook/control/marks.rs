@@ -50,8 +50,8 @@ pub fn abandon(py: Python<'_>, flag: &AtomicBool) {
     engine().change(py, |_| {});
 }
 
-/// Gives the entry, if the current context had entered the block and was still inside it.
-pub fn leave(py: Python<'_>, block: usize) -> PyResult<Option<Arc<Entered>>> {
+/// Gives the entry, and how long a tag's block took, if the current context was inside the block.
+pub fn leave(py: Python<'_>, block: usize) -> PyResult<Option<(Arc<Entered>, u64)>> {
     let (state, mut inner) = (State::of(py), Vec::new());
     let mut next = marks::with_stored(py, |stored| stored.entered.clone());
     while let Some(entered) = next.filter(|entered| entered.context == state.context()) {
@@ -72,11 +72,13 @@ pub fn leave(py: Python<'_>, block: usize) -> PyResult<Option<Arc<Entered>>> {
             state,
             if entered.change.is_block() { leaving } else { Crossing::LeaveCapture },
         );
+        let mut elapsed = 0;
         if let Change::Tag { began: Some(began), .. } = entered.change {
-            blocks::count(state, &entered.marks_inside(), monotonic() - began);
+            elapsed = monotonic() - began;
+            blocks::count(state, &entered.marks_inside(), elapsed);
         }
         return set(state, inner.into_iter().rev().fold(entered.before.clone(), again))
-            .map(|()| Some(entered));
+            .map(|()| Some((entered, elapsed)));
     }
     Ok(None)
 }
