@@ -26,7 +26,10 @@ from helpers import (
     refusal,
     repeat,
     row,
+    show,
     tool,
+    width,
+    widths,
     write,
 )
 
@@ -74,6 +77,18 @@ def test_a_file_of_format_version_1_opens_whole():
     ]
     assert paths(profile.call_tree())["main > setup > Part.solve[Part#2] > len"] == 1
     assert row("fetch", profile.func_stats()).await_ttot > 0
+
+
+def test_so_does_one_with_its_optional_parts(folder):
+    profile = yrs.load(DATA / "version-1-latency.prof")
+    (tag,), (slow,), (wait,) = profile.tag_stats(), profile.slowest(), profile.contention()
+    assert (tag.tag, tag.count, slow.tag, wait.waiter.function) == ("GET /", 1, "GET /", "hold")
+    assert tag.p50 == pytest.approx(slow.elapsed, rel=0.04)
+    assert width(widths(slow.profile), "request", "fetch", "[await]") >= 0.05
+    stalls = show(DATA / "version-1-latency.prof", "--blocking", "10ms", "--tag", "GET /")["stalls"]
+    assert [it["function"]["name"] for it in stalls] == ["block"]
+    profile.export("a.trace.json")
+    assert '"name":"[sleep]"' in (folder / "a.trace.json").read_text()
 
 
 def test_pickles_of_the_first_release_load():
