@@ -166,6 +166,21 @@ def test_the_wait_goes_to_the_work_that_finished_last(recording, folder, run, ha
     assert width(stacks, "quick") < QUICK / 2
 
 
+def test_tasks_are_followed_once_the_interpreter_has_specialized_their_start(recording):
+    async def child():
+        pass
+
+    async def main():
+        async with anyio.create_task_group() as group:
+            for _ in range(200):
+                group.start_soon(child)
+
+    with recording():
+        on_uvloop(main)
+    (top,) = named(yrs.snapshot().call_tree(logical=True), "main")
+    assert sum(it["ncall"] for it in below(top) if it["name"] == "child") == 200
+
+
 def test_a_task_that_respawns_itself_does_not_grow_the_tree(recording):
     async def again(left, done):
         tasks.append(asyncio.create_task(again(left - 1, done)) if left else done.set())

@@ -2,7 +2,7 @@
 
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyFunction, PyTuple};
 
 use super::layout::{OWNED_BY_GENERATOR, RawFrame, field, untagged};
 use super::objects::{attribute, text, wide_int};
@@ -51,6 +51,11 @@ impl<'py> Frame<'py> {
         self.object(field!(self.raw, function))
     }
 
+    /// The one that the interpreter puts round a specialized `__init__` is not, and its code has no names.
+    pub fn is_a_functions(self) -> bool {
+        self.function().is_some_and(|it| it.is_instance_of::<PyFunction>())
+    }
+
     /// `self`, for a method.
     pub fn first_argument(self) -> Option<Bound<'py, PyAny>> {
         self.argument(0)
@@ -66,6 +71,7 @@ impl<'py> Frame<'py> {
 
     /// One of the function's own, if it is set.
     pub fn variable(self, name: &str) -> Option<Bound<'py, PyAny>> {
+        self.is_a_functions().then_some(())?;
         let names =
             attribute(&self.code_object()?, &strings().co_varnames)?.cast_into::<PyTuple>().ok()?;
         let position = names

@@ -18,8 +18,9 @@ const POOLS: [&str; 5] = ["concurrent.futures.", "anyio.", "trio.", "multiproces
 /// `frame` is about to be recorded.
 pub fn follow(state: State<'_>, active: &Active, cue: Cue, frame: Frame<'_>) -> Option<()> {
     let address = |object: Bound<'_, PyAny>| object.as_ptr().addr();
+    let calling_frame = || state.frames().skip(1).find(|it| it.is_a_functions());
     let caller = || -> Option<Function> {
-        let info = active.tables.codes.get(state.frames().nth(1)?.code())?;
+        let info = active.tables.codes.get(calling_frame()?.code())?;
         Some(active.tables.catalog.functions.get(info.function()))
     };
     let start = |object, kind| {
@@ -39,7 +40,7 @@ pub fn follow(state: State<'_>, active: &Active, cue: Cue, frame: Frame<'_>) -> 
     match cue {
         Cue::Task(position) => start_task(state, active, &frame.argument(position)?),
         Cue::TaskOfCaller => {
-            let caller = state.frames().nth(1)?;
+            let caller = calling_frame()?;
             start_task(
                 state,
                 active,
