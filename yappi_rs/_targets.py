@@ -4,7 +4,17 @@ import functools
 import gc
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    AsyncGeneratorType,
+    CodeType,
+    CoroutineType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
 
 from ._core import YappiError
 from ._support import PACKAGE_FOLDER, with_nested
@@ -56,20 +66,31 @@ def _members(owner: type | ModuleType) -> Iterator[FunctionType]:
             yield from _members(member)
 
 
-def _held_by(objects: Iterable[object], depth: int = 5) -> Iterator[object]:
-    """These, and what they hold within a few steps, short of modules, classes and globals."""
+def _held_by(owner: type | ModuleType, module: str, depth: int = 8) -> Iterator[object]:
+    """What it holds within a few steps, short of globals, modules and other modules' classes.
+
+    `gc.get_objects()` will not do: it hands out what other threads are still building or freeing.
+    """
     seen: set[int] = set()
+    objects: Iterable[object] = list(vars(owner).values())
     for _ in range(depth):
         fresh = {id(it): it for it in objects if id(it) not in seen}
         seen.update(fresh)
         yield from fresh.values()
-        objects = [held for it in fresh.values() for held in _held(it)]
+        objects = [held for it in fresh.values() for held in _held(it, module)]
 
 
-def _held(item: object) -> Iterable[object]:
+def _held(item: Any, module: str) -> Iterable[object]:
     if type(item) is FunctionType:
-        return [*(item.__closure__ or ()), *vars(item).values()]
-    return () if issubclass(type(item), type | ModuleType) else gc.get_referents(item)
+        return [*(item.__closure__ or ()), *(item.__defaults__ or ()), *vars(item).values()]
+    if issubclass(type(item), type):
+        members = type.__getattribute__(item, "__dict__")
+        return list(members.values()) if members.get("__module__") == module else ()
+    return () if issubclass(type(item), _OPAQUE) else gc.get_referents(item)
+
+
+# What running code holds may be half made.
+_OPAQUE = ModuleType, FrameType, GeneratorType, CoroutineType, AsyncGeneratorType
 
 
 def _behind_wrappers(functions: list[FunctionType]) -> list[FunctionType]:
@@ -85,14 +106,12 @@ def _behind_wrappers(functions: list[FunctionType]) -> list[FunctionType]:
 
 
 def _defined_in(owner: type | ModuleType) -> Iterator[FunctionType]:
-    """Those whose `def` is in it, wherever a decorator or a descriptor has put them."""
+    """Those whose `def` is in it, behind whatever a decorator or a descriptor has made of them."""
     is_module = isinstance(owner, ModuleType)
     module = owner if is_module else sys.modules.get(owner.__module__)
     namespace = getattr(module, "__dict__", {})
     prefix = "" if is_module else f"{owner.__qualname__}."
-    # The collector does not list what `gc.freeze()` has set aside.
-    frozen = _held_by(list(vars(owner).values())) if gc.get_freeze_count() else ()
-    for item in (*gc.get_objects(), *frozen):
+    for item in _held_by(owner, namespace.get("__name__", "")):
         if type(item) is FunctionType and item.__globals__ is namespace:
             code = item.__code__
             is_generated = code.co_filename.startswith("<") and "__file__" in namespace
