@@ -16,6 +16,8 @@ const MOST_HOLDERS: usize = 64;
 const MOST_PARTS: usize = 1024;
 /// A thread that blocks again later than this has begun another wait.
 const LONGEST_BREAK_NS: u64 = 200_000;
+/// The same, for one that has spun on a lock. It may lose the GIL or its processor before it blocks.
+const LONGEST_PAUSE_NS: u64 = 50_000_000;
 /// The same, for one that has run a signal handler.
 const LONGEST_HANDLER_NS: u64 = 1_000_000_000;
 
@@ -145,8 +147,16 @@ impl Seat {
             .as_ref()
             .is_none_or(|it| it.cause != cause || now > it.since + LONGEST_BREAK_NS)
         {
-            self.close();
             let waiter = waiter();
+            let has_spun_here = self.wait.as_ref().is_some_and(|it| {
+                (it.cause, &it.waiter) == (Cause::Lock, &waiter)
+                    && now < it.since + LONGEST_PAUSE_NS
+            });
+            if has_spun_here {
+                self.interrupt()
+            } else {
+                self.close()
+            }
             let is_same = |it: &mut OpenWait| {
                 (it.cause, &it.waiter) == (cause, &waiter) && now < it.since + LONGEST_HANDLER_NS
             };
@@ -197,11 +207,15 @@ impl Seat {
                 self.close();
             }
             Outcome::Unfinished => {}
-            Outcome::Interrupted => {
-                self.filed.add_so_far(wait, wait.unblamed, 0);
-                self.interrupted = self.wait.take();
-            }
+            Outcome::Interrupted => self.interrupt(),
         }
+    }
+
+    /// The wait is set aside, and goes on if the thread soon blocks at the same spot.
+    fn interrupt(&mut self) {
+        let Some(wait) = &mut self.wait else { return };
+        self.filed.add_so_far(wait, wait.unblamed, 0);
+        self.interrupted = self.wait.take();
     }
 
     /// The thread has gone on to something else.

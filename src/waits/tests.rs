@@ -104,3 +104,18 @@ fn time_that_a_reading_or_a_signal_has_cut_off_finds_its_holder_later() {
     let found = [parts, settled].map(|it| (it.len(), it[0].0.holder.is_some(), it[0].1.time));
     assert_eq!(found, [(1, true, 41), (1, true, 50)]);
 }
+
+#[test]
+fn spinning_on_a_lock_and_then_blocking_on_it_is_one_wait() {
+    const MS: u64 = 1_000_000;
+    for (pause, count) in [(3 * MS, 1), (90 * MS, 2)] {
+        let (mut table, later) = (Table::of(2), MS + pause);
+        table.wait(1, (Lock, 0), 0).end(1, Outcome::Unfinished, MS);
+        table.wait(1, (Gil, 2), later).end(1, Outcome::Unfinished, later);
+        table.wait(1, (Lock, 1), later).release(0, 1, later + 5).end(1, Outcome::Woken, later + 5);
+        let Timed { parts, settled, .. } = table.0.take(1, later + 5);
+        let blamed = parts.iter().chain(&settled).filter(|(blame, _)| blame.holder.is_some());
+        assert_eq!(blamed.map(|it| it.1.time).sum::<u64>(), if count == 1 { MS + 5 } else { 5 });
+        assert_eq!(parts.iter().map(|it| it.1.count).sum::<u64>(), count);
+    }
+}
