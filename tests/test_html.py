@@ -3,13 +3,14 @@
 import asyncio
 import importlib.util
 import os
+import threading
 import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import in_thread, leaf, profile_of, repeat, spin, times_waits, tool
+from helpers import in_thread, leaf, profile_of, repeat, spin, times_waits, tool, wait_until
 
 import yappi_rs as yrs
 
@@ -32,6 +33,8 @@ def browser():
             viewport={"width": 1300, "height": 1100}, offline=True, service_workers="block"
         )
         browser.close()
+    # The thread that waits for Playwright's driver must not end in the next test's profile.
+    wait_until(lambda: not any("waitpid" in it.name for it in threading.enumerate()))
 
 
 @pytest.fixture
