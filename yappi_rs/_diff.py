@@ -95,12 +95,15 @@ def diff(
     mine: bool = False,
     sort: str = "ncall",
     by: str = "function",
+    raw: bool = False,
 ) -> Diff:
     """Compare profiles, files or directories, matching functions by module and qualified name.
 
-    With `by="tag"`, the tables and `failures()` are about tags.
+    With `by="tag"`, the tables and `failures()` are about tags. With `raw`, the tables and the
+    flame graph have the profiler's own cost left in.
     """
     if by not in ("function", "tag"):
         raise _core.YappiError(f"by must be 'function' or 'tag', not {by!r}")
     packages = [only] if isinstance(only, str) else list(only)
-    return Diff(_core.Diff(merge(base)._data, merge(head)._data, packages, mine, sort, by == "tag"))
+    before, after = merge(base)._data, merge(head)._data
+    return Diff(_core.Diff(before, after, packages, mine, sort, by == "tag", bool(raw)))

@@ -47,7 +47,7 @@ class SlowBlock(NamedTuple):
 
 def question(view: str, **details: object) -> dict[str, object]:
     defaults = {"argument": "", "only": [], "mine": False, "sort": None, "top": None}
-    return {"view": view, "omits_gaps": False, "logical": False} | defaults | details
+    return {"view": view, "omits_notes": False, "logical": False, "raw": False} | defaults | details
 
 
 class CallTree:
@@ -57,9 +57,11 @@ class CallTree:
         self._profile, self._logical = _profile, _logical
         self._sheet = _core.Sheet(_profile, "logical" if _logical else "path")
 
-    def print_all(self, out: Writable | None = None, limit: int | None = None) -> None:
-        """Print the tree, or its `limit` largest nodes."""
-        asked = question("tree", top=limit or 0, logical=self._logical)
+    def print_all(
+        self, out: Writable | None = None, limit: int | None = None, *, raw: bool = False
+    ) -> None:
+        """Print the tree, or its `limit` largest nodes. `raw` leaves the profiler's cost in."""
+        asked = question("tree", top=limit or 0, logical=self._logical, raw=bool(raw))
         emit(out, lambda style: self._profile.answer(asked, style))
 
     def to_dict(self) -> dict[str, Any]:
@@ -98,13 +100,15 @@ class Profile:
         """Write the file atomically."""
         self._data.save(path)
 
-    def export(self, path: StrPath, format: str | None = None, *, measure: str = "wall") -> None:
+    def export(
+        self, path: StrPath, format: str | None = None, *, measure: str = "wall", raw: bool = False
+    ) -> None:
         """Write another format, by default the one that the file's name suggests.
 
         `measure` is what a flame's width stands for: "wall", "cpu", "wait", "latency", "gc", or a
-        cause of waiting such as "gil".
+        cause of waiting such as "gil". With `raw`, it has the profiler's own cost left in.
         """
-        self._data.export(path, format, measure)
+        self._data.export(path, format, measure, bool(raw))
 
     @property
     def clock_type(self) -> str:
@@ -269,6 +273,7 @@ def export(
     format: str | None = None,
     *,
     measure: str = "wall",
+    raw: bool = False,
 ) -> None:
     """Merge the inputs and export the result. See `Profile.export`."""
-    merge(profiles).export(path, format, measure=measure)
+    merge(profiles).export(path, format, measure=measure, raw=raw)

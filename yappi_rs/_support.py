@@ -152,3 +152,17 @@ def describe_process() -> tuple[str, str, list[str]]:
     if arguments[:1] == ["-m"]:  # The module has not been found yet.
         arguments = ["-m", *sys.orig_argv[-len(arguments) :]]
     return host, sys.version.split()[0], list(arguments)
+
+
+def _nothing() -> None:
+    pass
+
+
+def rehearse() -> None:
+    # Past the cached ints, so that there is work between calls which the processor could overlap.
+    for _ in range(1001, 1000 + REHEARSED_CALLS):
+        _nothing()
+
+
+REHEARSED_CALLS = 128
+REHEARSED_CODES = rehearse.__code__, _nothing.__code__

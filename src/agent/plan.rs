@@ -37,6 +37,8 @@ pub struct Plan {
     pub output_identity: Option<Identity>,
     pub every: Option<Duration>,
     pub children: bool,
+    /// Whether a summary or a picture leaves the profiler's own cost in.
+    pub is_raw: bool,
     /// Without `children` it is made only if the process replaces itself.
     pub spool: PathBuf,
     /// Where to try to put a profile that cannot go where it should.

@@ -412,7 +412,7 @@ pub fn version_of(path: &Path) -> String {
 fn write(profile: &Arc<Profile>, path: &Path, format: Option<Format>) -> Result<()> {
     match format {
         Some(format) => format::write_atomically(path, |out| {
-            export::write(profile, format, Weight::Wall, out).map(drop)
+            export::write(profile, format, (Weight::Wall, plan().is_raw), out).map(drop)
         }),
         None => format::save(profile, path),
     }
@@ -422,7 +422,7 @@ fn print(profile: &Arc<Profile>) -> Result<()> {
     let text = match plan().output {
         Output::Summary { by_cpu } => {
             let sort = by_cpu.then_some(Sort::Largest(Measure::CpuOwn));
-            let query = Query { sort, omits_gaps: true, ..Query::default() };
+            let query = Query { sort, omits_gaps: true, is_raw: plan().is_raw, ..Query::default() };
             format!("\n{}", report::render(profile, &query, plan().style)?)
         }
         _ => stats::like_yappi(profile)?,

@@ -42,6 +42,7 @@ fn plan(given: &Bound<'_, PyDict>) -> PyResult<Plan> {
         output_identity: entry(given, "output_identity")?,
         every: every.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
         children: entry(given, "children")?,
+        is_raw: entry(given, "raw")?,
         spool: path("spool")?,
         refuges: refuges.into_iter().map(|name| name.0).collect::<Vec<PathBuf>>(),
         launcher: entry(given, "launcher")?,

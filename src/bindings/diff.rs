@@ -8,13 +8,26 @@ use crate::export::{flame, json};
 use crate::format::write_atomically;
 use crate::profile::CodeFilter;
 use crate::profile::diff::{self, Gate, parse_duration};
+use crate::profile::overhead::pair_for_reading;
+use crate::profile::tree::Weight;
 use crate::table::{self, Style};
 
 #[pyclass(frozen, module = "yappi_rs._core")]
 pub struct Diff {
+    /// As measured, which is what JSON and the gates have.
     diff: diff::Diff,
     base: Profile,
     head: Profile,
+    filter: CodeFilter,
+    is_raw: bool,
+}
+
+impl Diff {
+    fn for_reading(&self) -> PyResult<diff::Diff> {
+        let is_raw = self.is_raw || !self.diff.shows_computing();
+        let [base, head] = pair_for_reading([&self.base.0, &self.head.0], is_raw);
+        Ok(diff::Diff::new(&base, &head, &self.filter, self.diff.order, self.diff.is_by_tag)?)
+    }
 }
 
 #[pymethods]
@@ -27,19 +40,20 @@ impl Diff {
         mine: bool,
         sort: &str,
         is_by_tag: bool,
+        is_raw: bool,
     ) -> PyResult<Self> {
         let filter = CodeFilter { packages: only, mine };
         filter.check(&[&base.0, &head.0])?;
         let diff = diff::Diff::new(&base.0, &head.0, &filter, sort.parse()?, is_by_tag)?;
-        Ok(Self { diff, base, head })
+        Ok(Self { diff, base, head, filter, is_raw })
     }
 
     /// A `limit` of zero gives every row.
     fn render(&self, format: &str, limit: usize, style: Style) -> PyResult<String> {
         let limit = if limit == 0 { usize::MAX } else { limit };
         match format {
-            "text" => Ok(table::diff::text(&self.diff, limit, style)),
-            "markdown" => Ok(table::diff::markdown(&self.diff, limit)),
+            "text" => Ok(table::diff::text(&self.for_reading()?, limit, style)),
+            "markdown" => Ok(table::diff::markdown(&self.for_reading()?, limit)),
             "json" => Ok(written(|out| json::write_diff(&self.diff, limit, out))?),
             _ => Err(usage(format!("format must be text, markdown or json, not {format:?}"))),
         }
@@ -63,9 +77,9 @@ impl Diff {
     }
 
     fn save_flamegraph(&self, path: FileName, measure: &str) -> PyResult<()> {
-        let weight = measure.parse()?;
-        Ok(write_atomically(&path.0, |out| {
-            flame::write_differential(&self.base.0, &self.head.0, weight, out)
-        })?)
+        let weight: Weight = measure.parse()?;
+        let is_raw = self.is_raw || !weight.has_overhead();
+        let [base, head] = pair_for_reading([&self.base.0, &self.head.0], is_raw);
+        Ok(write_atomically(&path.0, |out| flame::write_differential(&base, &head, weight, out))?)
     }
 }

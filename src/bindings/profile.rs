@@ -90,14 +90,16 @@ fn query(question: &Bound<'_, PyDict>) -> PyResult<Query> {
     let sort = entry::<Option<String>>(question, "sort")?
         .map(|key| if key == "name" { Ok(Sort::Name) } else { key.parse().map(Sort::Largest) });
     let filter = CodeFilter { packages: entry(question, "only")?, mine: entry(question, "mine")? };
-    let (top, omits_gaps) = (entry(question, "top")?, entry(question, "omits_gaps")?);
+    let (top, omits_notes) = (entry(question, "top")?, entry(question, "omits_notes")?);
     Ok(Query {
         view,
         filter,
         sort: sort.transpose()?,
         top,
-        omits_gaps,
+        omits_gaps: false,
+        omits_notes,
         is_logical: entry(question, "logical")?,
+        is_raw: entry(question, "raw")?,
     })
 }
 
@@ -262,13 +264,14 @@ impl Profile {
         path: FileName,
         format: Option<&str>,
         measure: &str,
+        is_raw: bool,
     ) -> PyResult<Vec<String>> {
         let (format, weight) =
             (format.map_or_else(|| Format::of_path(&path.0), str::parse)?, measure.parse()?);
         let mut notes = Vec::new();
         py.detach(|| {
             format::write_atomically(&path.0, |out| {
-                export::write(&self.0, format, weight, out).map(|it| notes = it)
+                export::write(&self.0, format, (weight, is_raw), out).map(|it| notes = it)
             })
         })?;
         Ok(notes)
@@ -281,7 +284,7 @@ impl Profile {
         measure: &str,
     ) -> PyResult<Bound<'py, PyBytes>> {
         let (format, weight, mut bytes) = (format.parse()?, measure.parse()?, Vec::new());
-        py.detach(|| export::write(&self.0, format, weight, &mut bytes))?;
+        py.detach(|| export::write(&self.0, format, (weight, false), &mut bytes))?;
         Ok(PyBytes::new(py, &bytes))
     }
 }

@@ -80,12 +80,12 @@ impl CpuEstimate {
 
     /// Moves on to `wall` if that is the common case. Otherwise call [`Self::advance`].
     #[inline(always)]
-    pub fn try_short_gap(&mut self, wall: u64) -> bool {
+    pub fn try_short_gap(&mut self, wall: u64, overhead: u64) -> bool {
         // A clock that stepped back wraps round to a long gap.
         let gap = wall.wrapping_sub(self.last.wall);
         let short = gap <= SHORT_GAP_NS && wall < self.trusted_until;
         if short {
-            self.last = Stamp { wall, cpu: self.last.cpu + gap };
+            self.last = Stamp { wall, cpu: self.last.cpu + gap, overhead };
         }
         short
     }
@@ -111,20 +111,27 @@ impl CpuEstimate {
     }
 
     /// `kernel` gives `None` for a thread that is gone.
-    pub fn advance(&mut self, wall: u64, kernel: impl FnOnce() -> Option<Reading>) -> Option<Wait> {
+    pub fn advance(
+        &mut self,
+        (wall, overhead): (u64, u64),
+        kernel: impl FnOnce() -> Option<Reading>,
+    ) -> Option<Wait> {
         let (before, gap) = (self.last, wall.checked_sub(self.last.wall)?);
         let is_measured = self.needs_kernel(wall);
         if !is_measured {
             let repaid = self.debt.min(gap);
             self.debt -= repaid;
-            self.last = Stamp { wall, cpu: self.last.cpu + gap - repaid };
+            self.last = Stamp { wall, cpu: self.last.cpu + gap - repaid, overhead };
         } else {
-            let reading = kernel().unwrap_or(Stamp { wall, cpu: self.last.cpu }.into());
+            let reading = kernel().unwrap_or(Stamp { wall, ..self.last }.into());
             let (gap, (wanted, most)) =
                 (reading.now.wall.saturating_sub(self.last.wall), self.bounds(reading));
             let busy = wanted.saturating_sub(self.last.cpu).min(gap);
             self.debt = self.last.cpu.saturating_sub(most);
-            self.last += Stamp { wall: gap, cpu: busy };
+            // A short gap keeps its price even where it took less, which evens out. A long one need not.
+            let asking = reading.now.wall.saturating_sub(wall);
+            let overhead = (overhead - self.last.overhead + asking).min(busy);
+            self.last += Stamp { wall: gap, cpu: busy, overhead };
             self.sync_due = self.last.wall + SYNC_INTERVAL_NS;
         }
         self.trusted_until = if self.debt == 0 { self.sync_due } else { 0 };
@@ -146,10 +153,10 @@ mod tests {
         let (mut truth, mut reads) = (Stamp::default(), 0);
         let mut estimate = CpuEstimate::new(truth);
         for (wall, cpu) in gaps {
-            truth += Stamp { wall, cpu };
+            truth += Stamp::new(wall, cpu);
             let before = estimate.last();
-            if !estimate.try_short_gap(truth.wall) {
-                estimate.advance(truth.wall, || {
+            if !estimate.try_short_gap(truth.wall, 0) {
+                estimate.advance((truth.wall, 0), || {
                     reads += 1;
                     Some(truth.into())
                 });
@@ -169,14 +176,14 @@ mod tests {
     #[test]
     fn a_sleep_is_measured_by_the_kernel() {
         let (estimate, _, reads) = run([(500, 500), (9_000_000, 2_000), (300, 300)]);
-        assert_eq!((estimate, reads), (Stamp { wall: 9_000_800, cpu: 2_800 }, 1));
+        assert_eq!((estimate, reads), (Stamp::new(9_000_800, 2_800), 1));
     }
 
     #[test]
     fn a_gap_is_reported_with_its_time_off_the_cpu() {
-        let mut estimate = CpuEstimate::new(Stamp { wall: 100, cpu: 10 });
+        let mut estimate = CpuEstimate::new(Stamp::new(100, 10));
         let mut advance = |wall, cpu| {
-            let wait = estimate.advance(wall, || Some(Stamp { wall, cpu }.into())).unwrap();
+            let wait = estimate.advance((wall, 0), || Some(Stamp::new(wall, cpu).into())).unwrap();
             (wait.from.wall, wait.until.wall, wait.off_cpu())
         };
         assert_eq!(advance(900_100, 900_010), (100, 900_100, 0));
@@ -199,11 +206,12 @@ mod tests {
                 let (mut truth, mut booked) = (Stamp::default(), [0; 2]);
                 let mut estimate = CpuEstimate::new(truth);
                 for (who, (wall, cpu, blocks)) in [(0, worker), (1, nap)].repeat(1000) {
-                    truth += Stamp { wall: wall * MS, cpu: cpu * MS };
+                    truth += Stamp::new(wall * MS, cpu * MS);
                     let (before, cpu) = (estimate.last(), truth.cpu / tick * tick);
                     let now = Stamp { cpu, ..truth };
-                    estimate
-                        .advance(truth.wall, || Some(Reading { now, has_blocked: Some(blocks) }));
+                    estimate.advance((truth.wall, 0), || {
+                        Some(Reading { now, has_blocked: Some(blocks) })
+                    });
                     booked[who] += (estimate.last() - before).cpu;
                 }
                 assert_eq!(booked[1], 0);
@@ -216,11 +224,22 @@ mod tests {
     }
 
     #[test]
+    fn a_long_gap_is_charged_for_asking_the_kernel_as_far_as_it_computed() {
+        let mut estimate = CpuEstimate::new(Stamp::default());
+        let mut advance = |(wall, overhead), cpu| {
+            estimate.advance((wall, overhead), || Some(Stamp::new(wall + 700, cpu).into()));
+            estimate.last().overhead
+        };
+        assert_eq!(advance((100_000, 30), 90_000), 730);
+        assert_eq!(advance((900_000, 500_000), 92_000), 2_730);
+    }
+
+    #[test]
     fn a_clock_that_steps_back_is_ignored() {
-        let start = Stamp { wall: 1_000, cpu: 10 };
+        let start = Stamp::new(1_000, 10);
         let mut estimate = CpuEstimate::new(start);
-        assert!(!estimate.try_short_gap(900));
-        estimate.advance(900, || None);
+        assert!(!estimate.try_short_gap(900, 0));
+        estimate.advance((900, 0), || None);
         assert_eq!(estimate.last(), start);
     }
 }

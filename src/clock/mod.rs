@@ -2,12 +2,14 @@
 
 mod cpu;
 mod estimate;
+mod meter;
 mod stamp;
 mod thread;
 mod wall;
 
 pub use cpu::{CpuClock, count_blockings};
 pub use estimate::Wait;
+pub use meter::{Chore, Meter};
 pub use stamp::Stamp;
 pub use thread::{Clocks, SystemClocks, ThreadClock};
 pub use wall::{WallClock, monotonic};

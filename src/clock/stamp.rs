@@ -7,13 +7,25 @@ use std::ops::{Add, AddAssign, Sub};
 pub struct Stamp {
     pub wall: u64,
     pub cpu: u64,
+    /// The estimate of the profiler's own part of the CPU time.
+    pub overhead: u64,
+}
+
+impl Stamp {
+    pub const fn new(wall: u64, cpu: u64) -> Self {
+        Self { wall, cpu, overhead: 0 }
+    }
 }
 
 impl Add for Stamp {
     type Output = Self;
     #[inline(always)]
     fn add(self, other: Self) -> Self {
-        Self { wall: self.wall + other.wall, cpu: self.cpu + other.cpu }
+        Self {
+            wall: self.wall + other.wall,
+            cpu: self.cpu + other.cpu,
+            overhead: self.overhead + other.overhead,
+        }
     }
 }
 
@@ -28,6 +40,10 @@ impl Sub for Stamp {
     type Output = Self;
     #[inline(always)]
     fn sub(self, other: Self) -> Self {
-        Self { wall: self.wall - other.wall, cpu: self.cpu - other.cpu }
+        Self {
+            wall: self.wall - other.wall,
+            cpu: self.cpu - other.cpu,
+            overhead: self.overhead - other.overhead,
+        }
     }
 }

@@ -65,24 +65,24 @@ pub struct ThreadClock<C> {
 
 impl<C: Clocks> ThreadClock<C> {
     pub fn new(clocks: C) -> Self {
-        let start = Stamp { cpu: clocks.cpu().unwrap_or(0), wall: clocks.wall() };
+        let start = Stamp { cpu: clocks.cpu().unwrap_or(0), wall: clocks.wall(), overhead: 0 };
         Self { clocks, estimate: CpuEstimate::new(start) }
     }
 
     /// `on_wait` hears if the thread may have been off the CPU since the previous reading. It says
-    /// whether it must hear of the next gap in any case.
+    /// whether it must hear of the next gap in any case. `overhead` is all that has been charged so far.
     #[inline(always)]
-    pub fn now(&mut self, on_wait: impl FnOnce(Wait) -> bool) -> Stamp {
+    pub fn now(&mut self, overhead: u64, on_wait: impl FnOnce(Wait) -> bool) -> Stamp {
         let wall = self.clocks.wall();
-        if !self.estimate.try_short_gap(wall) {
-            self.catch_up(wall, on_wait);
+        if !self.estimate.try_short_gap(wall, overhead) {
+            self.catch_up(wall, overhead, on_wait);
         }
         self.estimate.last()
     }
 
     #[cold]
     #[inline(never)]
-    fn catch_up(&mut self, mut wall: u64, on_wait: impl FnOnce(Wait) -> bool) {
+    fn catch_up(&mut self, mut wall: u64, overhead: u64, on_wait: impl FnOnce(Wait) -> bool) {
         if self.estimate.needs_kernel(wall) && self.clocks.mend_wall() {
             wall = self.clocks.wall();
         }
@@ -90,9 +90,9 @@ impl<C: Clocks> ThreadClock<C> {
         // long gap that caused it instead of to whatever tiny function comes next.
         let kernel = || {
             let (cpu, has_blocked) = (self.clocks.cpu()?, self.clocks.has_blocked());
-            Some(Reading { now: Stamp { cpu, wall: self.clocks.wall() }, has_blocked })
+            Some(Reading { now: Stamp::new(self.clocks.wall(), cpu), has_blocked })
         };
-        if self.estimate.advance(wall, kernel).is_some_and(on_wait) {
+        if self.estimate.advance((wall, overhead), kernel).is_some_and(on_wait) {
             self.report_next_gap();
         }
     }

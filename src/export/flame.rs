@@ -8,7 +8,7 @@ use inferno::flamegraph::color::{Color, PaletteMap};
 use inferno::flamegraph::{self, Options};
 use rustc_hash::FxHashMap;
 
-use super::stacks;
+use super::stacks::{self, weight_title};
 use crate::error::{Error, Result};
 use crate::profile::diff::Matcher;
 use crate::profile::tree::{CallTree, Fate, Weight};
@@ -96,7 +96,7 @@ pub fn write_svg(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Resu
         lines.push(format!("{stack} {own}"));
         Ok(())
     })?;
-    draw(&lines, format!("{} time", weight.name()), &profile.gaps.describe(), weight, out)
+    draw(&lines, weight_title(profile, weight), &profile.gaps.describe(), weight, out)
 }
 
 /// Widths are the head's. Red frames have gained own time, and blue ones have lost it.
@@ -122,7 +122,7 @@ pub fn write_differential(
     let lines: Vec<_> =
         weights.iter().map(|(stack, [base, head])| format!("{stack} {base} {head}")).collect();
     let gaps = [base.gaps.describe(), head.gaps.describe()].concat();
-    draw(&lines, format!("change in {} time", weight.name()), &gaps, weight, out)
+    draw(&lines, format!("change in {}", weight_title(head, weight)), &gaps, weight, out)
 }
 
 fn draw(

@@ -18,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::format::pstats;
 use crate::profile::Profile;
 use crate::profile::tree::Weight;
+use crate::table::overhead_note;
 use crate::text::Text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,15 +87,19 @@ impl FromStr for Format {
 pub fn write(
     profile: &Arc<Profile>,
     format: Format,
-    weight: Weight,
+    (weight, is_raw): (Weight, bool),
     out: &mut dyn Write,
 ) -> Result<Vec<String>> {
     let is_physical =
         matches!(format, Format::Json | Format::Trace | Format::Pstats | Format::Callgrind);
+    // These two hold the other clocks too, whichever they open on.
+    let has_clocks = matches!(format, Format::Html | Format::Pprof) && weight != Weight::Latency;
+    let profile =
+        profile.for_reading(is_raw || is_physical || !(has_clocks || weight.has_overhead()));
     let profile = &if is_physical && weight == Weight::Latency {
-        profile.clone()
+        profile
     } else {
-        weight.source(profile)?
+        weight.source(&profile)?
     };
     match format {
         Format::Html => html::write(profile, weight, out),
@@ -109,7 +114,9 @@ pub fn write(
     }?;
     Ok(match format {
         Format::Svg | Format::Collapsed | Format::Speedscope | Format::Pprof => {
-            [profile.gaps.describe(), stacks::caveats(profile)].concat()
+            // The others have a place of their own to say this.
+            let overhead = overhead_note(profile).filter(|_| format == Format::Collapsed);
+            [profile.gaps.describe(), stacks::caveats(profile), Vec::from_iter(overhead)].concat()
         }
         Format::Pstats | Format::Callgrind => {
             let is_lost = ![Weight::Wall, Weight::Cpu].contains(&weight);

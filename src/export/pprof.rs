@@ -11,6 +11,7 @@ use super::stacks;
 use crate::error::Result;
 use crate::profile::tree::{CallTree, Weight};
 use crate::profile::{Measure, Profile};
+use crate::table::overhead_note;
 
 /// Fields of type `i64` that name something are indices into `strings`.
 #[derive(Message)]
@@ -31,6 +32,8 @@ struct Document {
     period_type: Option<ValueType>,
     #[prost(int64, tag = "12")]
     period: i64,
+    #[prost(int64, repeated, tag = "13")]
+    comments: Vec<i64>,
     #[prost(int64, tag = "14")]
     default_sample_type: i64,
 }
@@ -138,6 +141,7 @@ pub fn write(profile: &Profile, default: Weight, out: &mut dyn Write) -> Result<
     for (kind, unit) in has_calls.then_some(("calls", "count")).into_iter().chain(times) {
         document.sample_types.push(ValueType { kind: string(kind), unit: string(unit) });
     }
+    document.comments.extend(overhead_note(profile).map(|note| string(&note)));
     document.period_type = Some(ValueType { kind: string("wall"), unit: string("nanoseconds") });
     document.time_ns =
         profile.sessions.iter().map(|session| session.started_ns as i64).min().unwrap_or(0);

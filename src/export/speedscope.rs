@@ -18,8 +18,8 @@ pub fn write(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<(
         .collect();
     write!(
         out,
-        r#"{{"$schema":"https://www.speedscope.app/file-format-schema.json","exporter":"yappi_rs","name":"{} time","shared":{},"profiles":["#,
-        weight.name(),
+        r#"{{"$schema":"https://www.speedscope.app/file-format-schema.json","exporter":"yappi_rs","name":"{}","shared":{},"profiles":["#,
+        stacks::weight_title(profile, weight),
         json!({"frames": frames}),
     )?;
     for (index, thread) in profile.groups(Grouping::Thread).iter().enumerate() {

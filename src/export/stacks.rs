@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::profile::totals::Totals;
-use crate::profile::tree::{CallTree, Fate};
+use crate::profile::tree::{CallTree, Fate, Weight};
 use crate::profile::{Function, FunctionId, Profile};
 
 /// Calls below this depth become one marked frame.
@@ -12,6 +12,11 @@ const MOST_DEPTH: u32 = 1000;
 /// The profile's functions, followed by the one that marks the cut.
 pub fn frames(profile: &Profile) -> Vec<Function> {
     profile.functions.iter().cloned().chain([Function::overflow("[deeper calls]")]).collect()
+}
+
+pub fn weight_title(profile: &Profile, weight: Weight) -> String {
+    let less = profile.overhead_taken_off().map_or("", |_| ", less the profiler's estimated cost");
+    format!("{} time{less}", weight.name())
 }
 
 pub fn caveats(profile: &Profile) -> Vec<String> {

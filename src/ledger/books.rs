@@ -31,19 +31,14 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(session: Session, catalog: Arc<Catalog>, shares: Arc<Shares>) -> Self {
         let (session, accounts, known) = (Arc::new(session), Vec::new(), catalog.clone());
-        let branches = Branches::new(move |id| known.functions.get(id).duty()).into();
+        let branches = Branches::new(move |id| known.functions.get(id).duty());
         Self {
             catalog,
             shares,
             capture_session: session.clone(),
             session,
             accounts,
-            shared: Shared {
-                budgets: Default::default(),
-                branches,
-                timelines: Arc::default(),
-                has_blocks: Arc::default(),
-            },
+            shared: Shared::new(branches),
             most_paths: 0,
             contenders: Contenders::default(),
         }

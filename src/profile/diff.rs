@@ -95,6 +95,7 @@ pub struct Diff {
     pub tags: Vec<Change>,
     /// Whether the tables and the gates are about tags.
     pub is_by_tag: bool,
+    pub is_less_overhead: bool,
     absent: MeasureSet,
 }
 
@@ -171,6 +172,7 @@ impl Diff {
             lines: vec![],
             tags: vec![],
             is_by_tag,
+            is_less_overhead: head.is_less_overhead,
             absent,
         };
         diff.functions = diff.ranked(functions.into_values(), filter);
@@ -179,6 +181,12 @@ impl Diff {
         let tags = tags.into_iter().map(|(tag, change)| Change { tag: Some(tag), ..change });
         diff.tags = diff.ranked(tags, &CodeFilter::default());
         Ok(diff)
+    }
+
+    /// Whether its tables have any time that the profiler's own cost can be taken off.
+    pub fn shows_computing(&self) -> bool {
+        use Measure::*;
+        !self.is_by_tag || [Total, WallTotal, CpuTotal].contains(&self.order)
     }
 
     fn ranked(&self, changes: impl Iterator<Item = Change>, filter: &CodeFilter) -> Vec<Change> {

@@ -83,6 +83,10 @@ impl Profile {
             let branches = strands.iter().flat_map(|&at| &self.strands[at as usize].1.branches);
             totals[Measure::Awaited] =
                 branches.map(|it| u128::from(it.latency[Spent::InTag])).sum();
+            // Blocks take what they took, so what has been taken off must not pass for awaiting.
+            if self.is_less_overhead {
+                totals[Measure::Awaited] += totals.figures[Measure::OverheadTotal];
+            }
             (totals.is_tag, totals.percentiles) =
                 (true, sum.percentiles(0, totals[Measure::MaxBlock]));
         }

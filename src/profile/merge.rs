@@ -89,6 +89,7 @@ impl Merger {
             sources: self.sources,
             gaps: self.gaps,
             is_logical: false,
+            is_less_overhead: false,
         }
     }
 }

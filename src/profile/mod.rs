@@ -20,6 +20,7 @@ pub mod machinery;
 pub mod measure;
 mod merge;
 mod model;
+pub mod overhead;
 mod owner;
 pub mod query;
 pub mod rows;

@@ -23,6 +23,8 @@ pub struct Profile {
     pub gaps: Gaps,
     /// It has been made for a view of the logical paths.
     pub is_logical: bool,
+    /// It has been made by [`Self::for_reading`].
+    pub is_less_overhead: bool,
 }
 
 impl Profile {

@@ -37,6 +37,13 @@ pub enum View {
     Blocking(u128),
 }
 
+impl View {
+    /// Whether it is about how long something really took, whatever slowed it.
+    pub fn is_of_elapsed_time(&self) -> bool {
+        matches!(self, Self::Latency | Self::Slowest(_) | Self::Blocking(_))
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Query {
     pub view: View,
@@ -46,8 +53,12 @@ pub struct Query {
     pub top: Option<usize>,
     /// Whether the text leaves out what the profile lacks, because that is said elsewhere.
     pub omits_gaps: bool,
+    /// Whether another table follows, and will have the notes.
+    pub omits_notes: bool,
     /// Whether started work comes under the call that started it.
     pub is_logical: bool,
+    /// Whether the text leaves the profiler's own cost in.
+    pub is_raw: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

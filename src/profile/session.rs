@@ -54,6 +54,11 @@ impl Lack {
         Self { measures: [Measure::GcOwn, Measure::GcTotal].into_iter().collect(), why: why.into() }
     }
 
+    pub fn of_overhead() -> Self {
+        let measures = [Measure::OverheadOwn, Measure::OverheadTotal].into_iter().collect();
+        Self { measures, why: Text::default() }
+    }
+
     pub fn by_choice() -> Self {
         let mut lack = Self::of_causes("they were turned off");
         lack.measures.add(Self::of_collections("").measures);

@@ -6,28 +6,39 @@ use super::Figures;
 use super::measure::{COLUMNS, Measure};
 use crate::error::Result;
 
-/// The first columns are the count and the times on both clocks.
-const COMMON: usize = 6;
+const COMMON: [Measure; 8] = {
+    use Measure::*;
+    [Calls, OnStack, CpuTotal, WallOwn, CpuOwn, MaxCall, OverheadTotal, OverheadOwn]
+};
+
+/// By column, its place among the common ones.
+const PLACES: [Option<usize>; COLUMNS] = {
+    let (mut places, mut at) = ([None; COLUMNS], 0);
+    while at < COMMON.len() {
+        places[COMMON[at].column()] = Some(at);
+        at += 1;
+    }
+    places
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SparseFigures {
-    common: [u64; COMMON],
-    /// `None` if all are zero.
-    rare: Option<Box<[u64; COLUMNS - COMMON]>>,
+    common: [u64; COMMON.len()],
+    /// `None` if all are zero. The common ones always are.
+    rare: Option<Box<Figures>>,
 }
 
 impl SparseFigures {
     #[inline]
     pub fn dense(&self) -> Figures {
-        let mut figures = Figures::default();
-        figures.0[..COMMON].copy_from_slice(&self.common);
-        self.rare.iter().for_each(|rare| figures.0[COMMON..].copy_from_slice(&**rare));
+        let mut figures = self.rare.as_deref().copied().unwrap_or_default();
+        COMMON.iter().zip(self.common).for_each(|(&measure, figure)| figures[measure] = figure);
         figures
     }
 
     #[inline]
     pub fn is_zero(&self) -> bool {
-        self.common == [0; COMMON] && self.rare.is_none()
+        self.common == [0; _] && self.rare.is_none()
     }
 
     pub fn add(&mut self, other: &Self) -> Result<()> {
@@ -38,12 +49,9 @@ impl SparseFigures {
 
 impl From<Figures> for SparseFigures {
     #[inline]
-    fn from(figures: Figures) -> Self {
-        let has_rare = figures.0[COMMON..].iter().any(|&figure| figure != 0);
-        Self {
-            common: std::array::from_fn(|at| figures.0[at]),
-            rare: has_rare.then(|| Box::new(std::array::from_fn(|at| figures.0[COMMON + at]))),
-        }
+    fn from(mut figures: Figures) -> Self {
+        let common = COMMON.map(|measure| std::mem::take(&mut figures[measure]));
+        Self { common, rare: (!figures.is_zero()).then(|| Box::new(figures)) }
     }
 }
 
@@ -51,9 +59,9 @@ impl Index<Measure> for SparseFigures {
     type Output = u64;
     #[inline(always)]
     fn index(&self, measure: Measure) -> &u64 {
-        match measure.column().checked_sub(COMMON) {
-            None => &self.common[measure.column()],
-            Some(at) => self.rare.as_ref().map_or(&0, |rare| &rare[at]),
+        match PLACES[measure.column()] {
+            Some(at) => &self.common[at],
+            None => self.rare.as_ref().map_or(&0, |rare| &rare[measure]),
         }
     }
 }

@@ -38,6 +38,11 @@ impl Weight {
         matches!(self, Self::Cause(_) | Self::Gc)
     }
 
+    /// Whether the profiler's own cost can be taken off it.
+    pub fn has_overhead(self) -> bool {
+        matches!(self, Self::Wall | Self::Cpu)
+    }
+
     pub fn name(self) -> &'static str {
         if self == Self::Latency {
             "latency"

@@ -17,7 +17,7 @@ use super::stack::{Parked, Stack};
 use super::suspension::{Chain, Suspension};
 use super::table_bytes;
 use super::tree::{Key, Tree};
-use crate::clock::Stamp;
+use crate::clock::{Chore, Meter, Stamp};
 use crate::profile::histogram::LEAST_LONG_NS;
 use crate::profile::{ContextId, Measure, NONE};
 use crate::work::{BranchRef, Spawn};
@@ -27,6 +27,7 @@ pub struct Recorder {
     pub(super) strand: StrandId,
     /// A call at least this long gets a closer look as it ends.
     pub(super) least_long: u64,
+    pub(super) meter: Meter,
     pub(super) stack: Stack,
     pub(super) tree: Tree,
     pub(super) strands: OpenStrands,
@@ -78,6 +79,7 @@ impl Recorder {
         let (mut strands, leases) = (OpenStrands::new(id), Leases::default());
         Self {
             strand: strands.intern(context, &Marks::default(), &leases),
+            meter: Meter::default(),
             stack: Stack::default(),
             tree: Tree::new(shared.budgets.nodes.clone()),
             strands,
@@ -110,6 +112,20 @@ impl Recorder {
         }
     }
 
+    #[inline(always)]
+    pub fn meter(&mut self) -> &mut Meter {
+        &mut self.meter
+    }
+
+    /// Does a chore, and charges what that costs on average.
+    #[inline(always)]
+    pub(super) fn metered<R>(&mut self, chore: Chore, work: impl FnOnce(&mut Self) -> R) -> R {
+        let mark = self.meter.begin(chore);
+        let result = work(self);
+        self.meter.end(chore, mark);
+        result
+    }
+
     /// A call of an ordinary function. The clock is read last, so that the processor waits for it
     /// and for memory at the same time, and so that a new node's cost is not the callee's.
     #[inline(always)]
@@ -135,7 +151,11 @@ impl Recorder {
                 .take()
                 .map_or((), |it| self.begin_spawned(it, callee, at, 0, now));
         }
-        let place = self.find_place(callee, self.strand);
+        let place = self.metered(
+            Chore::Lookup,
+            #[inline(always)]
+            |it| it.find_place(callee, it.strand),
+        );
         self.enter_at(place, at, now);
     }
 
@@ -207,7 +227,8 @@ impl Recorder {
 
     #[inline(never)]
     fn new_place(&mut self, path: Option<PathId>, callee: Callee, strand: StrandId) -> Place {
-        let Self { stack, tree, strands, .. } = self;
+        let Self { stack, tree, strands, meter, .. } = self;
+        let mark = meter.mark();
         let from = stack.calls.len().checked_sub(1).map_or(Place::ROOT, |top| stack.place(top));
         let enclosures = match path {
             Some(path) if !tree.paths[path].is_recursive => Enclosures::default(),
@@ -216,7 +237,9 @@ impl Recorder {
                 mirror.enclosures(&mut stack.calls, (callee, strand), tree, strands)
             }
         };
-        tree.create(from, path, (callee, strand), enclosures, strands)
+        let place = tree.create(from, path, (callee, strand), enclosures, strands);
+        meter.charge_from(mark);
+        place
     }
 
     /// Takes the innermost call off the stack.
@@ -236,7 +259,7 @@ impl Recorder {
     #[inline(never)]
     fn pop_unusual(&mut self, now: Stamp, ending: Ending) {
         match ending {
-            Ending::Call => self.pop_any(now, Ending::Call),
+            Ending::Call => self.metered(Chore::Ending, |it| it.pop_any(now, Ending::Call)),
             _ => self.pop_unfinished(now, ending),
         }
     }

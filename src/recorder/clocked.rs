@@ -23,14 +23,15 @@ impl<C: Clocks> Clocked<C> {
             callee,
             activation,
             #[inline(always)]
-            |recorder| clock.now(|wait| recorder.wait(wait)),
+            |recorder| clock.now(recorder.meter.charge_event(), |wait| recorder.wait(wait)),
         );
     }
 
     /// The recorder, with the time now.
     #[inline(always)]
     pub fn now(&mut self) -> (&mut Recorder, Stamp) {
-        let now = self.clock.now(|wait| self.recorder.wait(wait));
+        let overhead = self.recorder.meter.charge_event();
+        let now = self.clock.now(overhead, |wait| self.recorder.wait(wait));
         (&mut self.recorder, now)
     }
 

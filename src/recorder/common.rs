@@ -37,6 +37,8 @@ impl Common {
         figures[Measure::CpuTotal] = self.total.cpu;
         figures[Measure::WallOwn] = self.own.wall;
         figures[Measure::CpuOwn] = self.own.cpu;
-        figures
+        figures[Measure::OverheadTotal] = self.total.overhead;
+        figures[Measure::OverheadOwn] = self.own.overhead;
+        figures.with_possible_overhead()
     }
 }

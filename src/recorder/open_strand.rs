@@ -29,6 +29,7 @@ pub struct LineSlot {
 pub fn add_time(figures: &mut Figures, elapsed: Stamp) {
     figures[Measure::OnStack] += elapsed.wall;
     figures[Measure::CpuTotal] += elapsed.cpu;
+    figures[Measure::OverheadTotal] += elapsed.overhead;
 }
 
 /// Whose work a strand is, and who it is recorded for.

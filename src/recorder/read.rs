@@ -70,7 +70,7 @@ impl Recorder {
         };
         if any(|strand| strand.parked > 0, &self.strands) {
             for parked in self.parked.values_mut().filter(|parked| !parked.stack.calls.is_empty()) {
-                let now = Stamp { wall: now.wall, cpu: parked.cpu };
+                let now = Stamp { wall: now.wall, ..parked.left_at };
                 parked.book_wait(&mut self.strands, now.wall);
                 parked.stack.settle(&mut self.tree, &mut self.strands, now);
             }
@@ -100,7 +100,8 @@ impl Recorder {
     pub fn read(&self, strand: StrandId, reader: Reader) -> Option<Strand> {
         let strand = &self.strands[strand];
         let contention = strand.blames.as_ref().map(|it| it.read()).unwrap_or_default();
-        let mut read = Strand { figures: strand.figures, contention, ..Strand::default() };
+        let figures = strand.figures.with_possible_overhead();
+        let mut read = Strand { figures, contention, ..Strand::default() };
         let size = strand.nodes.len() + strand.absorbed.as_ref().map_or(0, |it| it.len());
         let mut placed = Placed::new(self.tree.paths.len(), size);
         self.fold_deep_callers(strand, &mut placed, &mut read.paths);
@@ -155,7 +156,7 @@ impl Recorder {
         read.lines.extend(lines.map(|(&(function, number), slot)| Line {
             function,
             number,
-            figures: slot.figures,
+            figures: slot.figures.with_possible_overhead(),
         }));
         (read != Strand::default()).then(|| {
             let absorbed = strand.absorbed.iter().flat_map(|absorbed| absorbed.origins());

@@ -15,3 +15,10 @@ pub struct Shared {
     /// Whether any tag's block or request has been entered.
     pub has_blocks: Arc<AtomicBool>,
 }
+
+impl Shared {
+    pub fn new(branches: Branches) -> Self {
+        let (budgets, timelines, has_blocks) = Default::default();
+        Self { budgets, branches: branches.into(), timelines, has_blocks }
+    }
+}

@@ -34,8 +34,8 @@ impl LineCursor {
 #[repr(C)]
 pub struct Stack {
     pub calls: Vec<Call>,
-    /// CPU time that the thread spent while this stack was parked.
-    pub cpu_lag: u64,
+    /// What the thread spent while this stack was parked. It has no wall time.
+    pub lag: Stamp,
     /// By depth. An entry means something only while the call there has [`flag::HAS_EXTRA`].
     extras: Vec<Extra>,
     pub muted_by: Option<Activation>,
@@ -68,7 +68,7 @@ impl Stack {
     /// The thread's time as this stack's calls see it.
     #[inline(always)]
     pub fn local(&self, now: Stamp) -> Stamp {
-        Stamp { wall: now.wall, cpu: now.cpu - self.cpu_lag }
+        Stamp { wall: now.wall, ..now - self.lag }
     }
 
     #[inline(always)]
@@ -257,8 +257,8 @@ impl Stack {
 /// The stack of a greenlet that is switched out.
 pub struct Parked {
     pub stack: Stack,
-    /// The thread's CPU clock on parking.
-    pub cpu: u64,
+    /// The thread's time on parking.
+    pub left_at: Stamp,
     pub strand: StrandId,
     /// The wall time up to which its waiting is booked.
     pub since: u64,
@@ -270,7 +270,7 @@ impl Parked {
     pub fn book_wait(&mut self, strands: &mut OpenStrands, wall: u64) {
         let waited = wall - std::mem::replace(&mut self.since, wall);
         let split = Split::of(Cause::Parked, waited);
-        self.stack.add_split(split, strands, Stamp { wall, cpu: self.cpu });
+        self.stack.add_split(split, strands, Stamp { wall, ..self.left_at });
         if self.is_context {
             strands[self.strand].figures[Measure::OnStack] += waited;
             split.add_to_totals(&mut strands[self.strand].figures);

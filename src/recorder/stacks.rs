@@ -77,9 +77,9 @@ impl Recorder {
         let mut parked = std::mem::take(&mut self.parked);
         for parked in parked.values_mut() {
             parked.book_wait(&mut self.strands, now.wall);
-            let Parked { stack, cpu, .. } = parked;
+            let Parked { stack, left_at, .. } = parked;
             std::mem::swap(&mut self.stack, stack);
-            end_on_running_stack(self, Stamp { wall: now.wall, cpu: *cpu });
+            end_on_running_stack(self, Stamp { wall: now.wall, ..*left_at });
             std::mem::swap(&mut self.stack, stack);
         }
         self.parked = parked;
@@ -103,7 +103,7 @@ impl Recorder {
         let next = match self.unpark(id) {
             Some(mut parked) => {
                 parked.book_wait(&mut self.strands, now.wall);
-                parked.stack.cpu_lag += now.cpu - parked.cpu;
+                parked.stack.lag += Stamp { wall: 0, ..now - parked.left_at };
                 parked.stack
             }
             None => {
@@ -127,7 +127,7 @@ impl Recorder {
         if is_context || !stack.calls.is_empty() || stack.muted_by.is_some() {
             let (strand, since) = (self.strand, now.wall);
             self.strands[strand].parked += 1;
-            self.parked.insert(id, Parked { stack, cpu: now.cpu, strand, since, is_context });
+            self.parked.insert(id, Parked { stack, left_at: now, strand, since, is_context });
         }
     }
 

@@ -5,7 +5,7 @@ use super::calls::Recorder;
 use super::running::Running;
 use super::stack::LineCursor;
 use super::suspension::{Progress, SuspendedLine, Suspension};
-use crate::clock::Stamp;
+use crate::clock::{Chore, Stamp};
 use crate::profile::{Measure, NONE};
 use crate::work::{Spawn, Waiting};
 
@@ -27,6 +27,22 @@ impl Recorder {
     /// gives `false`: follow up with [`Self::adopt`].
     #[inline(always)]
     pub fn step(
+        &mut self,
+        callee: Callee,
+        activation: Activation,
+        awaits: bool,
+        entry: Entry,
+        now: Stamp,
+    ) -> bool {
+        self.metered(
+            Chore::Resuming,
+            #[inline(always)]
+            |it| it.begin_step(callee, activation, awaits, entry, now),
+        )
+    }
+
+    #[inline(always)]
+    fn begin_step(
         &mut self,
         callee: Callee,
         activation: Activation,
@@ -165,9 +181,11 @@ impl Recorder {
     /// Ends a step that is not the last. `awaited` is `None` for a `yield`.
     #[inline(always)]
     pub fn suspend(&mut self, activation: Activation, awaited: Option<Waiting>, now: Stamp) {
+        let mark = self.meter.begin(Chore::Suspending);
         if self.suspend_plainly(activation, awaited, now).is_none() {
             self.suspend_any(activation, awaited, now);
         }
+        self.meter.end(Chore::Suspending, mark);
     }
 
     #[inline(never)]

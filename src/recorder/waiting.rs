@@ -14,6 +14,7 @@ impl Recorder {
     /// Hears of the gap between the previous event and the one now being handled. The stack is still
     /// as it was meanwhile. Says whether it must hear of the next gap too, however short.
     pub fn wait(&mut self, wait: Wait) -> bool {
+        self.meter.correct(wait.until.overhead);
         if self.is_paused() {
             return false;
         }

@@ -113,6 +113,12 @@ fn noun(diff: &Diff) -> &str {
 
 const NO_CHANGES: &str = "No changes.\n";
 
+fn note(diff: &Diff) -> &str {
+    const NOTE: &str =
+        "note: the profiler's own cost, an estimate, is taken off; --raw leaves it in\n";
+    if diff.is_less_overhead { NOTE } else { "" }
+}
+
 pub fn text(diff: &Diff, limit: usize, style: Style) -> String {
     let render = |section: &Section| {
         let ranks = [0, 0, 0, 1, 1, 0];
@@ -131,7 +137,7 @@ pub fn text(diff: &Diff, limit: usize, style: Style) -> String {
         format!("{}\n{table}{}", style.heading(&section.title), section.remainder(limit))
     };
     let sections: Vec<String> = sections(diff).iter().map(render).collect();
-    if sections.is_empty() { NO_CHANGES.into() } else { sections.join("\n") }
+    if sections.is_empty() { NO_CHANGES.into() } else { sections.join("\n") + note(diff) }
 }
 
 /// Character references keep a name from being read as markup, a cell border, a link or a mention.
@@ -177,5 +183,5 @@ pub fn markdown(diff: &Diff, limit: usize) -> String {
         }
         page += &format!("\n{}</details>\n\n", section.remainder(limit));
     }
-    page
+    page + note(diff)
 }

@@ -13,7 +13,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::profile::totals::Totals;
 use crate::profile::tree::Weight;
-use crate::profile::{Clock, Kinds, Measure};
+use crate::profile::{Clock, Kinds, Measure, Profile};
 
 const GAP: usize = 2;
 /// Paths are shortened to about this width before any column is dropped.
@@ -181,6 +181,11 @@ pub fn count(number: u128) -> String {
     let digits = number.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     groups.join(",")
+}
+
+pub fn overhead_note(profile: &Profile) -> Option<String> {
+    let time = duration(profile.overhead_taken_off()?);
+    Some(format!("the profiler's own cost, about {time}, is taken off; --raw leaves it in"))
 }
 
 fn figure(totals: &Totals, measure: Measure, clock: Clock) -> String {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::waits::Waits;
 use super::{
     ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, duration, figure, latency,
-    occasional, plural, stats, tags, with_remainder,
+    occasional, overhead_note, plural, stats, tags, with_remainder,
 };
 use crate::error::{Error, Result};
 use crate::format::from_bytes;
@@ -26,7 +26,8 @@ const TREE_ROWS: usize = 60;
 const MOST_INDENT: u32 = 30;
 
 pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<String> {
-    let profile = &query.source(profile)?;
+    let profile = profile.for_reading(query.is_raw || query.view.is_of_elapsed_time());
+    let profile = &query.source(&profile)?;
     let report = Report { profile, query, style };
     let listed = query.limit(LISTED_ROWS);
     let sections = match &query.view {
@@ -57,10 +58,14 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
             query.neighbours(profile, name)?.into_iter().map(section).collect()
         }
     };
+    if query.omits_notes {
+        return Ok(sections.join("\n"));
+    }
     let gaps = if query.omits_gaps { Vec::new() } else { profile.gaps.describe() };
     let shows_causes = matches!(query.view, View::Summary | View::Groups(_) | View::Waits);
     let lacks = if shows_causes { profile.cause_caveats() } else { Vec::new() };
-    Ok(sections.join("\n") + &notes([gaps, lacks].concat()))
+    Ok(sections.join("\n")
+        + &notes([gaps, lacks, overhead_note(profile).into_iter().collect()].concat()))
 }
 
 fn notes(notes: Vec<String>) -> String {

@@ -2,6 +2,7 @@
 
 use super::{ABSENT, Cell, Column, Grid, Share, Style, causes, duration, figure};
 use crate::profile::groups::Group;
+use crate::profile::totals::Totals;
 use crate::profile::{Measure, Profile};
 
 pub fn have_blocks(tags: &[Group]) -> bool {
@@ -25,8 +26,12 @@ pub fn table(profile: &Profile, tags: &[Group], style: Style) -> String {
         notable.map(|(it, title, share)| (it, title, if share == Share::Large { 0 } else { 4 })),
     );
     means.extend((!profile.has(GilTotal)).then_some((WaitTotal, "wait", 0)));
-    let awaits = with_blocks.clone().any(|it| it[Elapsed] > it[OnStack] + it[Elapsed] / 50);
+    let taken_off = |it: &Totals| if profile.is_less_overhead { it[OverheadTotal] } else { 0 };
+    let is_notable =
+        |part: &dyn Fn(&Totals) -> u128| with_blocks.clone().any(|it| part(it) > it[Elapsed] / 50);
+    let awaits = is_notable(&|it| it[Elapsed].saturating_sub(it[OnStack] + taken_off(it)));
     means.extend(awaits.then_some((Awaited, "await", 0)));
+    means.extend(is_notable(&taken_off).then_some((OverheadTotal, "overhead", 4)));
 
     let numbers =
         whole.iter().chain(&means).map(|(_, title, rank)| Column::number(title).optional(*rank));

@@ -82,6 +82,12 @@ def add_measure(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_raw(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--raw", action="store_true", help="show times as measured, with the profiler's own cost"
+    )
+
+
 def output_path(text: str) -> str:
     if text in ("", "-") or text.endswith((".py", ".pyz")):
         reason = "it looks like a program's" if text.strip("-") else "give a file"

@@ -40,6 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--flamegraph", metavar="SVG", help="also draw the difference")
     common.add_measure(parser)
+    common.add_raw(parser)
     common.add_selection(parser)
     common.add_code_filter(parser)
 
@@ -52,7 +53,7 @@ def execute(options: argparse.Namespace) -> int:
     measure = None if options.flamegraph else options.measure
     is_by_tag = options.by == "tag"
     order = options.sort or common.sort_key(measure or ("p99" if is_by_tag else "ncall"))
-    diff = _core.Diff(base, head, options.only, options.mine, order, is_by_tag)
+    diff = _core.Diff(base, head, options.only, options.mine, order, is_by_tag, options.raw)
     floor = options.noise_floor
     failures = [
         f"{rule}: {line}" for rule in options.fail_on for line in diff.failures(rule, floor)

@@ -26,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the clock for pstats, the first in callgrind (default: the profile's), "
         "and a flame's measure if none is given",
     )
+    common.add_raw(parser)
     common.add_selection(parser)
 
 
@@ -35,5 +36,5 @@ def execute(options: argparse.Namespace) -> None:
     profile = common.select(common.load(options.inputs, options.output), options)
     profile = profile.with_clock(options.clock or profile.clock)
     measure = options.measure or options.clock or "wall"
-    for note in profile.export(options.output, options.format, measure):
+    for note in profile.export(options.output, options.format, measure, options.raw):
         common.notify(note)

@@ -19,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--top", type=common.count, default=0, metavar="N", help="rows to print (default: all)"
     )
+    common.add_raw(parser)
 
 
 def execute(options: argparse.Namespace) -> None:
@@ -26,12 +27,12 @@ def execute(options: argparse.Namespace) -> None:
     sessions = sum(source == "yappi_rs" for _, source, *_ in profile.sessions())
     if options.output is None:
         views = [
-            question("function", top=options.top, omits_gaps=True),
-            question("thread", top=options.top),
+            question("function", top=options.top, raw=options.raw, omits_notes=True),
+            question("thread", top=options.top, raw=options.raw),
         ]
         common.print_table(lambda style: "\n".join(profile.answer(view, style) for view in views))
     elif format := _core.format_of(options.output):
-        for note in profile.export(options.output, format, "wall"):
+        for note in profile.export(options.output, format, "wall", options.raw):
             common.notify(note)
     else:
         profile.save(options.output)

@@ -103,6 +103,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="split the matching methods by instance; may be repeated",
     )
     add("--instance-label", metavar="ATTRIBUTE", help="label instances with this attribute")
+    common.add_raw(parser)
     add("--hook", choices=["auto", "monitoring", "setprofile"], default="auto")
     add(
         "--max-paths",
@@ -145,4 +146,4 @@ def execute(options: argparse.Namespace) -> None:
         "instance_label": options.instance_label,
     }
     asked = {name: getattr(options, name) for name in ("greenlets", "output", "every", "children")}
-    launch(program, Plan(request, options.clock, format=format, **asked))
+    launch(program, Plan(request, options.clock, format=format, raw=options.raw, **asked))

@@ -39,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         + ", ".join([*_core.MEASURES["function"], "count", "elapsed"]),
     )
     parser.add_argument("--top", type=common.count, metavar="N", help="rows to show; 0 for all")
+    common.add_raw(parser)
     common.add_selection(parser)
     common.add_code_filter(parser)
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
@@ -52,7 +53,7 @@ def execute(options: argparse.Namespace) -> None:
         if getattr(options, name) is not None:
             view, argument = name, str(getattr(options, name))
     details = {name: getattr(options, name) for name in ("only", "mine", "sort", "top", "logical")}
-    asked = question(view or "summary", argument=argument, **details)
+    asked = question(view or "summary", argument=argument, raw=options.raw, **details)
     if options.json:
         common.print_utf8(profile.answer(asked, None))
     else:

@@ -21,6 +21,7 @@ class Plan(NamedTuple):
     like_yappi: bool = False
     every: float | None = None
     children: bool = False
+    raw: bool = False
 
 
 class Setting(NamedTuple):

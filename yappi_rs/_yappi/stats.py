@@ -247,7 +247,7 @@ class _Additive(YStats[Row]):
     def save(self, path: StrPath, type: str = "ystat") -> None:
         """Save these rows and their threads, as "ystat" (our format), "pstat" or "callgrind"."""
         if format := _save_format(type):
-            self._profile().export(path, format, "wall")
+            self._profile().export(path, format, "wall", False)
         else:
             self._profile().save(path)
 

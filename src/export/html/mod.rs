@@ -15,7 +15,7 @@ use crate::profile::measure::{Combine, STORED};
 use crate::profile::totals::Totals;
 use crate::profile::tree::{CallTree, Fate, Weight};
 use crate::profile::{FunctionId, FunctionKind, Kin, Kinds, Level, Measure, NONE, Profile, Strand};
-use crate::table::{count, plural};
+use crate::table::{count, overhead_note, plural};
 
 const MOST_PATHS: usize = 200_000;
 /// Of threads, and of tags. The rest share one entry.
@@ -54,6 +54,7 @@ fn data(profile: &Profile, weight: Weight) -> Json {
     if weight == Weight::Latency {
         notes = profile.gaps.describe();
     }
+    notes.extend(overhead_note(profile));
     let tree = capped_tree(profile, &mut notes);
     let nodes = (0..)
         .zip(&tree.nodes)

@@ -1,6 +1,7 @@
 //! The way to the recorder for a thread whose events need no closer look.
 
 use super::{marks, threads};
+use crate::clock::Chore;
 use crate::hook::cpython::State;
 use crate::hook::cpython::panics::note_failure;
 use crate::hook::state::{Live, Recording, seat};
@@ -34,11 +35,13 @@ pub fn follow_context(live: &mut Live, state: State<'_>) -> Option<()> {
     if recording.position().frame_storage != here.frame_storage {
         return None;
     }
+    let mark = recording.recorder().meter().begin(Chore::Switching);
     recording.move_to(here, state.context());
     if marks::are_in_use() {
         let context = recording.recorder().context();
         apply_marks(recording, state, context, None);
     }
+    recording.recorder().meter().end(Chore::Switching, mark);
     live.set_steady_at(Some(here.context_version));
     Some(())
 }

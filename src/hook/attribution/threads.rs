@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::active::Active;
 use super::names;
+use crate::clock::WallClock;
 use crate::hook::cpython::fork::{self, AloneInChild};
-use crate::hook::cpython::{Recent, State, thread_data};
+use crate::hook::cpython::{Exclusive, Recent, State, thread_data};
 use crate::hook::state::{Finished, Live, Thread, Trouble, engine, next_context_id};
 use crate::hook::tables::Settings;
 use crate::system::local::local;
@@ -38,6 +39,11 @@ pub fn if_recent<R>(state: State<'_>, work: impl FnOnce(&mut Live) -> Option<R>)
         #[inline(always)]
         |recent| recent.lock(state, work),
     )
+}
+
+/// While recording is off, has the calling thread's events go to this instead of to its record.
+pub fn stand_in(state: State<'_>, live: Option<&Arc<Exclusive<Live>>>) {
+    with_recent(|recent| recent.set(state, live));
 }
 
 pub fn forget_inherited(alone: &AloneInChild) {
@@ -120,6 +126,11 @@ pub fn join(state: State<'_>) -> Option<Active> {
         let old_recording =
             is_new.then(|| live.replace_recording(Some(store.new_recording(&thread)))).flatten();
         if let Some(recording) = live.recording() {
+            let price = engine().event_price();
+            recording
+                .recorder()
+                .meter()
+                .set_terms(price.unwrap_or(0), price.map(|_| WallClock::get()));
             recording.set_answers(settings.callbacks.still_valid(recording.answers().clone()));
         }
         drop(live);

@@ -9,6 +9,7 @@ use crate::hook::cpython::{State, panics};
 use crate::hook::sources;
 use crate::hook::state::{Store, Trouble, engine};
 use crate::hook::tables::{Class, Options};
+use crate::profile::Lack;
 
 /// Warns, once for each store, of anything that makes the figures incomplete.
 pub fn check(state: State<'_>, store: &Store, every_thread: bool) {
@@ -20,7 +21,9 @@ pub fn check(state: State<'_>, store: &Store, every_thread: bool) {
 /// Marks as absent whatever measures are wanted and cannot be had. Call before each reading, and
 /// before their sources are switched off.
 pub fn note_lacks(py: Option<Python<'_>>, store: &Store) {
-    sources::causes::lacks(py).iter().for_each(|lack| store.ledger().lose(lack));
+    let is_unpriced = engine().settings().running.is_some() && engine().event_price().is_none();
+    let lacks = sources::causes::lacks(py).into_iter().chain(is_unpriced.then(Lack::of_overhead));
+    lacks.for_each(|lack| store.ledger().lose(&lack));
 }
 
 pub fn report_troubles(py: Python<'_>, store: &Store, displaced: bool) {

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 
-use super::{health, lifecycle};
+use super::{health, lifecycle, rehearsal};
 use crate::error::Error;
 use crate::hook::cpython::{State, support};
 use crate::hook::state::{Block, engine, new_session};
@@ -66,8 +66,13 @@ fn users() -> Vec<UserId> {
 }
 
 /// As [`change`], where that may begin a session.
-fn begin(py: Python<'_>, add: impl FnOnce(&mut Vec<Lease>) -> PyResult<()>) -> PyResult<()> {
-    // This runs Python code, and so signal handlers, which must not get between a check and a change.
+fn begin(
+    py: Python<'_>,
+    options: &Options,
+    add: impl FnOnce(&mut Vec<Lease>) -> PyResult<()>,
+) -> PyResult<()> {
+    // These run Python code, and so signal handlers, which must not get between a check and a change.
+    rehearsal::set_price(State::of(py), options)?;
     let process = support::describe_process(py)?;
     change(py, |leases| {
         engine().set_process(process);
@@ -85,7 +90,7 @@ fn new_lease(user: UserId, options: Options, role: Role) -> Lease {
 
 /// The program's `start()`. If it has inherited a lease, it now makes that its own.
 pub fn start(py: Python<'_>, options: Options) -> PyResult<()> {
-    begin(py, |leases| {
+    begin(py, &options.clone(), |leases| {
         match leases.iter_mut().find(|lease| lease.user == PROGRAM) {
             None => leases.push(new_lease(PROGRAM, options, Role::Plain)),
             Some(lease) if matches!(lease.role, Role::Inherited { .. }) => {
@@ -114,7 +119,7 @@ pub fn stop(py: Python<'_>) -> PyResult<()> {
 /// Starts recording for a new user. A program that has no session finds the profiler running too.
 pub fn acquire(py: Python<'_>, options: Options, role: Role) -> PyResult<UserId> {
     let user = next_serial();
-    begin(py, |leases| {
+    begin(py, &options.clone(), |leases| {
         let inherited =
             new_lease(PROGRAM, options.without_targets(), Role::Inherited { from: user });
         let has_session = users().contains(&PROGRAM);
@@ -209,7 +214,8 @@ pub fn hold_for_block(py: Python<'_>, capture: u64) -> PyResult<()> {
         return Ok(());
     }
     drop(control);
-    begin(py, |_| Ok(())).inspect_err(|_| _ = engine().blocks.lock().remove(&capture))
+    begin(py, &Options::default(), |_| Ok(()))
+        .inspect_err(|_| _ = engine().blocks.lock().remove(&capture))
 }
 
 pub fn let_go_for_block(py: Python<'_>, capture: u64) -> PyResult<()> {

@@ -51,7 +51,7 @@ fn switch_on(state: State<'_>, leases: Vec<Lease>, options: Arc<Options>) -> PyR
 }
 
 /// Installing hooks can run Python code, such as an audit hook, which can change the options again.
-fn follow_options(state: State<'_>) -> PyResult<()> {
+pub fn follow_options(state: State<'_>) -> PyResult<()> {
     let mut installed: Option<Arc<Options>> = None;
     loop {
         match engine().settings().running.clone() {

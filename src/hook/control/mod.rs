@@ -8,4 +8,5 @@ pub mod leases;
 mod lifecycle;
 pub mod marks;
 pub mod reading;
+mod rehearsal;
 pub mod settings;

@@ -23,6 +23,9 @@ struct Support {
     explain_failure: Py<PyAny>,
     source_lines: Py<PyAny>,
     describe_process: Py<PyAny>,
+    rehearse: Py<PyAny>,
+    rehearsed_codes: [Py<PyAny>; 2],
+    rehearsed_calls: u64,
     probing: Py<PyList>,
     package_folder: Text,
 }
@@ -36,6 +39,9 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         explain_failure: get(c"explain_failure")?.unbind(),
         source_lines: get(c"source_lines")?.unbind(),
         describe_process: get(c"describe_process")?.unbind(),
+        rehearse: get(c"rehearse")?.unbind(),
+        rehearsed_codes: get(c"REHEARSED_CODES")?.extract()?,
+        rehearsed_calls: get(c"REHEARSED_CALLS")?.extract()?,
         probing: get(c"probing")?.cast_into()?.unbind(),
         package_folder: text(&get(c"PACKAGE_FOLDER")?).unwrap_or_default(),
     });
@@ -174,6 +180,24 @@ pub fn describe_process(py: Python<'_>) -> PyResult<Process> {
         door::call(support().describe_process.bind(py), [])?.extract()?;
     let [host, python] = [host, python].map(|name| text(&name).unwrap_or_default());
     Ok(Process { host, python, argv: argv.iter().filter_map(text).collect() })
+}
+
+/// Empty calls, for timing the hooks.
+pub struct Rehearsal<'py> {
+    py: Python<'py>,
+    pub codes: &'static [Py<PyAny>],
+    /// In each run.
+    pub calls: u64,
+}
+
+impl Rehearsal<'_> {
+    pub fn run(&self) -> Option<()> {
+        call_aside(support().rehearse.bind(self.py), []).ok().map(drop)
+    }
+}
+
+pub fn rehearsal(py: Python<'_>) -> Rehearsal<'_> {
+    Rehearsal { py, codes: &support().rehearsed_codes, calls: support().rehearsed_calls }
 }
 
 /// Tells the wrappers behind `@probe` whether to report their calls.

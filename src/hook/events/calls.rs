@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::{compiled, learning, spawns};
-use crate::clock::Stamp;
+use crate::clock::{Stamp, WallClock};
 use crate::hook::attribution::threads::end_if_dying;
 use crate::hook::attribution::{Active, if_steady, instances, names, refresh};
 use crate::hook::cpython::State;
@@ -64,6 +64,7 @@ fn begin(
     if traits.has(Traits::RESUMABLE) {
         let (recorder, then) = recording.last();
         let follows_at_once = how == Entry::Resumed && recorder.has_just_resumed_awaiter(then);
+        follows_at_once.then(|| recorder.meter().charge_event());
         let (recorder, now) = if follows_at_once { (recorder, then) } else { recording.now() };
         return recorder.step(callee, at, traits.has(Traits::AWAITS), how, now);
     }
@@ -80,6 +81,7 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) {
     if spawns::follow_task_steadily(state, frame).is_some() {
         return;
     }
+    let began = WallClock::get().now();
     // Learning about the code can run Python, during which another thread may discard the store.
     for _attempt in 0..3 {
         let Some(active) = refresh(state, true) else { return };
@@ -110,6 +112,7 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) {
             true => instances::callee(state, &active, info.function(), frame.first_argument()),
             false => info.function().into(),
         };
+        active.record(state, |recording| recording.charge_since(began));
         if begin_anywhere(state, &active, callee, traits, activation, how)
             || !active.tables.are_discarded.load(Relaxed)
         {
@@ -206,6 +209,7 @@ fn awaited(recorder: &Recorder, is_awaiting: bool, value: &Bound<'_, PyAny>) -> 
 /// Ends a call, or with a `yielded` value a step.
 #[inline(never)]
 fn slow_end(state: State<'_>, activation: Activation, yielded: Option<&Bound<'_, PyAny>>) {
+    let began = WallClock::get().now();
     let Some(active) = refresh(state, false) else { return };
     // Compiled code has no frame, and its step is a whole call.
     let frame = state.frame().filter(|frame| frame.activation() == activation);
@@ -215,6 +219,7 @@ fn slow_end(state: State<'_>, activation: Activation, yielded: Option<&Bound<'_,
         info.is_some_and(|info| info.traits().awaits_by_yielding(value))
     });
     active.visit(state, |recording| {
+        recording.charge_since(began);
         let (recorder, now) = recording.now();
         match (*recorder.muted_by(), is_awaiting) {
             (Some(muting), _) if muting == activation => *recorder.muted_by() = None,
@@ -264,7 +269,7 @@ pub fn line(state: State<'_>, number: u32) {
 /// The hook was off for a while: lets go of the calls that ended meanwhile. gevent clears the hook
 /// round each job of its thread pool, which is too brief to be worth a warning.
 pub fn after_lapse(state: State<'_>) {
-    const NOTABLE: Stamp = Stamp { wall: 100_000_000, cpu: 1_000_000 };
+    const NOTABLE: Stamp = Stamp::new(100_000_000, 1_000_000);
     let Some(active) = refresh(state, false) else { return };
     let running: FxHashSet<_> = state.frames().map(|frame| frame.activation()).collect();
     let has_lost_calls = active.visit(state, |recording| {

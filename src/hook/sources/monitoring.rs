@@ -109,7 +109,7 @@ fn callbacks() -> &'static Callbacks {
 
 pub fn install(py: Python<'_>, options: &Options) -> PyResult<()> {
     let every_call = options.sees_every_call();
-    if !every_call && options.lines.is_empty() {
+    if !options.needs_hooks() {
         return remove(py).map(drop);
     }
     let scouting = every_call && options.hook == HookKind::SetProfile;

@@ -24,6 +24,8 @@ struct Current {
     store: Option<Arc<Store>>,
     /// Describes this process in each new session.
     process: Arc<Process>,
+    /// What an event costs under the hooks that were last switched on, if that is known.
+    event_price: Option<u64>,
 }
 
 /// An open `capture()` block.
@@ -148,6 +150,14 @@ impl Engine {
 
     pub fn set_process(&self, process: Process) {
         self.current.lock().process = Arc::new(process);
+    }
+
+    pub fn event_price(&self) -> Option<u64> {
+        self.current.lock().event_price
+    }
+
+    pub fn set_event_price(&self, nanoseconds: Option<u64>) {
+        self.current.lock().event_price = nanoseconds;
     }
 
     /// The store, which is created if recording is on and there is none.

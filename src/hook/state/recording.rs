@@ -71,6 +71,12 @@ impl Recording {
         self.clocked.recorder()
     }
 
+    /// The time since then has been ours. What came before the clock's latest reading is let off.
+    pub fn charge_since(&mut self, wall: u64) {
+        let (recorder, then) = self.last();
+        recorder.meter().charge_since(wall.max(then.wall));
+    }
+
     /// The garbage collector begins or ends.
     pub fn set_collecting(&mut self, is_collecting: bool) {
         self.clocked.set_collecting(is_collecting);

@@ -92,7 +92,7 @@ impl Thread {
 #[repr(C)]
 pub struct Live {
     /// While the state's context version equals this, events go straight to the recorder. It is
-    /// [`UNSTEADY`] whenever there is no recording, or there are no settings.
+    /// [`UNSTEADY`] whenever there is no recording, or a thread has no settings.
     steady_version: u64,
     recording: Option<Box<Recording>>,
     /// `None` after a change, until the thread's next event.
@@ -112,6 +112,13 @@ impl Alerted for Live {
 }
 
 impl Live {
+    /// One that is no thread's record, and has no settings.
+    pub fn stand_in(recording: Box<Recording>) -> Self {
+        let (settings, may_use_greenlet, traces_greenlets) = Default::default();
+        let (steady_version, recording) = (UNSTEADY, Some(recording));
+        Self { steady_version, recording, settings, may_use_greenlet, traces_greenlets }
+    }
+
     #[inline(always)]
     pub fn is_steady_at(&self, context_version: u64) -> bool {
         self.steady_version == context_version

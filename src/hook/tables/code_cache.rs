@@ -60,6 +60,13 @@ impl Slots {
         let entry = slot.load(Ordering::Acquire);
         (entry >> 32 == check).then_some(CodeInfo(entry as u32))
     }
+
+    pub fn set(&self, address: usize, info: CodeInfo) {
+        let (slot, check) = self.slot(address);
+        if check <= u32::MAX.into() {
+            slot.store(check << 32 | u64::from(info.0), Ordering::Release);
+        }
+    }
 }
 
 pub struct CodeCache {
@@ -88,10 +95,8 @@ impl CodeCache {
     #[inline(never)]
     fn refill(&self, address: usize) -> Option<CodeInfo> {
         // The entry stays locked until the slot is written, so `forget` clears the slot afterwards.
-        let (info, (slot, check)) = (self.all.get(&address)?, self.slots.slot(address));
-        if check <= u32::MAX.into() {
-            slot.store(check << 32 | u64::from(info.0), Ordering::Release);
-        }
+        let info = self.all.get(&address)?;
+        self.slots.set(address, *info);
         Some(*info)
     }
 

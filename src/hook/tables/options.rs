@@ -97,6 +97,10 @@ impl Options {
         self.probes_only || !self.lines.is_empty() || !self.instances.is_empty()
     }
 
+    pub fn needs_hooks(&self) -> bool {
+        self.sees_every_call() || !self.lines.is_empty()
+    }
+
     /// Whether the hook must be told of every call. Without a full profile that is still so where
     /// code is chosen by name or by class, and for lines on 3.11.
     pub fn sees_every_call(&self) -> bool {

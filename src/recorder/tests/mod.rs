@@ -3,5 +3,6 @@
 mod causes;
 mod exact;
 mod latency;
+mod overhead;
 mod reference;
 mod rig;

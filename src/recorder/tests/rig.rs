@@ -110,7 +110,7 @@ impl Rig {
     }
 
     pub fn pass_ns(&mut self, wall: u64, cpu: u64) -> &mut Self {
-        self.clocks.0.set(self.clocks.0.get() + Stamp { wall, cpu });
+        self.clocks.0.set(self.clocks.0.get() + Stamp::new(wall, cpu));
         self
     }
 
