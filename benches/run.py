@@ -104,36 +104,31 @@ def parallel():
 
 
 def distortion():
-    """The share shown for tiny calls, in a program where they really take half of the time."""
+    """CPU time shown over that of the plain program: the median of nine rounds."""
     import yappi as original
 
-    def best(work):
-        return min(cpu_seconds(work) for _ in range(9))
+    def reading(module, profiler, less_overhead=False):
+        def shown(work):
+            with profiler():
+                work()
+                (row,) = (it for it in module.get_func_stats() if it.name == work.__name__)
+            return row.ttot - (row.overhead_ttot if less_overhead else 0)
 
-    times = round(600_000 * best(workloads.tiny_calls) / best(workloads.one_loop))
+        return shown
 
-    def program():
-        workloads.tiny_calls()
-        workloads.one_loop(times)
+    def with_cprofile(work):
+        with cProfile.Profile(builtins=False) as profile:
+            work()
+        entries = pstats.Stats(profile).stats
+        return max(entry[3] for key, entry in entries.items() if key[2] == work.__name__)
 
-    def like_yappi(module, profiler):
-        with profiler():
-            program()
-            return {row.name: row.ttot for row in module.get_func_stats()}
-
-    def with_cprofile():
-        with cProfile.Profile() as profile:
-            program()
-        return {key[2]: entry[3] for key, entry in pstats.Stats(profile).stats.items()}
-
-    for name, measure in {
-        "yappi_rs": lambda: like_yappi(yrs, ours()),
-        "cProfile": with_cprofile,
-        "yappi wall": lambda: like_yappi(original, yappi("wall")),
-        "yappi cpu": lambda: like_yappi(original, yappi("cpu")),
-    }.items():
-        runs = [measure() for _ in range(5)]
-        show(name, f"{statistics.median(it['tiny_calls'] / it['program'] for it in runs):.0%}")
+    ways = {"yappi_rs": reading(yrs, ours(), True), "--raw": reading(yrs, ours())}
+    ways["builtins"] = reading(yrs, ours(builtins=True), True)
+    ways |= {"cProfile": with_cprofile, "yappi wall": reading(original, yappi("wall"))}
+    show("", *ways)
+    for work in [*workloads.REALISTIC[:-1], *workloads.EXTREME]:
+        rounds = [[it(work) / cpu_seconds(work) for it in ways.values()] for _ in range(9)]
+        show(work.__name__, *map(statistics.median, zip(*rounds, strict=True)))
 
 
 def probes():

@@ -81,6 +81,10 @@ def recursion(depth=17):
         recursion(depth - 1)
 
 
+def generator_steps():
+    sum(n for n in range(200_000))
+
+
 def one_loop(times=600_000):
     total = 0
     for n in range(times):
@@ -141,4 +145,4 @@ def cpu_seconds(work, clock=time.process_time):
 
 
 REALISTIC = [parse_html, parse_mail, compare_text, compile_patterns, async_pipeline, threaded_sums]
-EXTREME = [tiny_calls, recursion, long_gaps, one_loop]
+EXTREME = [tiny_calls, recursion, generator_steps, long_gaps, one_loop]
