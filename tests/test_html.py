@@ -152,7 +152,7 @@ def test_speedscope_opens_our_export(profile, page, folder):
     profile.export("out.speedscope.json")
     page.goto(app.as_uri())
     page.set_input_files("input[type=file]", "out.speedscope.json")
-    expect(page).to_have_title("wall time - speedscope")
+    expect(page).to_have_title("wall time, less the profiler's estimated cost - speedscope")
     expect(page.get_by_text("(1/3)")).to_be_visible()
 
 

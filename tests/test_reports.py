@@ -209,7 +209,7 @@ def test_pprof_has_thread_and_tag_labels(two_paths):
 
 def test_folded_weights_add_up_to_the_measure(two_paths, folder):
     for measure in "wall", "cpu", "wait":
-        cli("export", "two.prof", "-o", "out", "--format", "folded", "--measure", measure)
+        cli("export", "two.prof", "-o", "out", "--format", "folded", "--measure", measure, "--raw")
         total = sum(int(line.split()[-1]) for line in (folder / "out").read_text().splitlines())
         assert total == round(yrs.snapshot().call_tree().to_dict()[f"{measure}_ttot"] * 1e9)
 
@@ -271,7 +271,7 @@ def test_a_stack_50000_deep_goes_through_everything(folder):
         notes = cli("export", "deep.prof", "-o", f"out.{ending}").stderr
         assert ("1000 deep" in notes) == (ending in READERS)
     assert stacks_in_folded("out.folded")[-1] == ["down"] * 1000 + ["[deeper calls]"]
-    assert len(cli("show", "deep.prof", "--tree", "--top", "0").stdout.splitlines()) == 50_001
+    assert len(cli("show", "deep.prof", "--tree", "--top", "0").stdout.splitlines()) == 50_002
     cli("diff", "deep.prof", "deep.prof", "--flamegraph", "diff.svg")
     node, depth = profile.call_tree().to_dict(), 0
     while node["children"]:

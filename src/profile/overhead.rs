@@ -4,12 +4,16 @@ use std::sync::Arc;
 
 use super::{Figures, Measure, Profile};
 
+/// No call is free: an empty one takes about one part in so many of what is measured for it.
+const LEAST_PART: u64 = 8;
+
 impl Figures {
     /// Cuts the estimates down to the CPU time that they can have been part of.
     #[inline]
     pub fn with_possible_overhead(mut self) -> Self {
         use Measure::*;
-        let own = self[OverheadOwn].min(self[CpuOwn].saturating_sub(self[GcOwn]));
+        let least = self[CpuOwn].div_ceil(LEAST_PART).max(self[GcOwn]);
+        let own = self[OverheadOwn].min(self[CpuOwn].saturating_sub(least));
         let left = (self[CpuOwn] - own).max(self[GcTotal]);
         let most = self[CpuTotal].saturating_sub(left);
         (self[OverheadOwn], self[OverheadTotal]) = (own, self[OverheadTotal].min(most));

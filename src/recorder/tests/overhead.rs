@@ -50,13 +50,13 @@ fn taking_it_off_leaves_the_waits_and_a_tree_that_adds_up() {
 }
 
 #[test]
-fn no_more_is_charged_than_was_computed() {
+fn less_is_charged_than_was_computed() {
     let mut rig = priced(100);
-    rig.recorder().meter().set_terms(5 * TICK, None);
-    rig.pass(5, 5).call(1, 1).pass(90, 2).call(2, 2).pass(9, 9).exit(2, 2).pass(1, 1).exit(1, 1);
+    rig.recorder().meter().set_terms(9 * TICK, None);
+    rig.pass(9, 9).call(1, 1).pass(90, 5).call(2, 2).pass(16, 16).exit(2, 2).pass(3, 3).exit(1, 1);
     let profile = Arc::new(rig.profile());
-    assert_eq!(figures(&profile, 1, [OverheadOwn, OverheadTotal]), [3, 8]);
-    assert_eq!(figures(&profile.for_reading(false), 1, [CpuOwn, CpuTotal, WaitOwn]), [0, 4, 88]);
+    assert_eq!(figures(&profile, 1, [OverheadOwn, OverheadTotal]), [7, 17]);
+    assert_eq!(figures(&profile.for_reading(false), 1, [CpuOwn, CpuTotal, WaitOwn]), [1, 7, 85]);
 }
 
 #[test]
