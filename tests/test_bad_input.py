@@ -82,3 +82,12 @@ def test_a_flame_follows_the_clock_if_it_has_no_measure(saved, folder):
     for option in "--clock", "--measure":
         cli("export", "a.prof", "-o", f"{option[2:]}.folded", option, "cpu")
     assert (folder / "clock.folded").read_text() == (folder / "measure.folded").read_text()
+
+
+def test_a_profile_function_cannot_be_light(folder):
+    is_old = sys.version_info < (3, 12)
+    hook, remedy = ("auto", "Python 3.12") if is_old else ("setprofile", "another hook")
+    with pytest.raises(yrs.YappiError, match=f"light mode needs {remedy}.*cannot be switched off"):
+        yrs.start(light=True, hook=hook)
+    assert not yrs.is_running()
+    assert remedy in refusal("run", "--light", "--hook", hook, "-c", "print(1)")

@@ -13,6 +13,7 @@ class TagStat(YStat, measures_of="tag"):
     _SHOWN = ("tag", "count", "elapsed", "p50", "p99")
 
     tag = _Field[int | str]()
+    is_partial = _Field[bool]()
     count: int | None
 
     def __eq__(self, other: object) -> bool:

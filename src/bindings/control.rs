@@ -29,7 +29,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     }
     add!(start, stop, clear, is_running, is_recording, read, session_id, memory_usage, check_hook);
     add!(clock, set_clock, clock_info, clock_time, uses_greenlets, set_backend, set_callback);
-    add!(builtin_full_name);
+    add!(builtin_full_name, is_light);
     module.add("DEFAULT_MAX_PATHS", Limits::default().paths)?;
     module.add("DEFAULT_MAX_FINISHED", Limits::default().finished_contexts)?;
     module.add_class::<Lease>()
@@ -55,8 +55,15 @@ fn hook_kind(name: &Text) -> PyResult<HookKind> {
 }
 
 #[pyfunction]
-fn check_hook(name: Text) -> PyResult<()> {
-    hook_kind(&name).map(drop)
+fn check_hook(name: Text, light: bool) -> PyResult<()> {
+    let remedy =
+        if cfg!(Py_3_12) { "another hook than 'setprofile'" } else { "Python 3.12 or later" };
+    match hook_kind(&name)? {
+        HookKind::SetProfile if light => Err(usage(format!(
+            "light mode needs {remedy}: a profile function cannot be switched off for one function"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// From the dictionary that `start()` or `yrs run` has made.
@@ -82,10 +89,12 @@ pub fn options(request: &Bound<'_, PyDict>) -> PyResult<Options> {
     };
     let rules = entry::<Vec<_>>(request, "instances")?.into_iter().map(rule);
     let flag = |name| entry::<bool>(request, name);
+    check_hook(entry(request, "hook")?, flag("light")?)?;
     let mut options = Options {
         hook: hook_kind(&entry(request, "hook")?)?,
         builtins: flag("builtins")? && !flag("probes_only")?,
         probes_only: flag("probes_only")?,
+        is_light: flag("light")? && !flag("probes_only")?,
         skips_causes: !flag("waits")?,
         keep_slowest: entry(request, "keep_slowest")?,
         timeline: entry(request, "timeline")?,
@@ -129,6 +138,11 @@ fn is_running() -> bool {
 #[pyfunction]
 fn is_recording() -> bool {
     engine().settings().running.is_some()
+}
+
+#[pyfunction]
+fn is_light() -> bool {
+    engine().settings().running.as_ref().is_some_and(|options| options.is_light)
 }
 
 /// Recording for a user other than the program, with an account that only it can read or empty.

@@ -189,7 +189,7 @@ impl Profile {
     fn slowest(&self) -> PyResult<Vec<(Value, f64, f64, Self)>> {
         let row = |(tag, it): (&Tag, Slow)| {
             let profile =
-                profile::Profile { clock: self.0.clock, ..format::from_bytes(&it.profile)? };
+                profile::Profile { clock: self.0.clock, ..format::open_slow(&self.0, &it)? };
             Ok((
                 tag.into(),
                 seconds(it.elapsed.into()),

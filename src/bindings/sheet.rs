@@ -127,7 +127,7 @@ impl Sheet {
         let whole = tree::sum_of_roots(nodes);
         let root = fields(&|name| match name {
             "name" | "full_name" => Value::Text("<all>".into()),
-            "spawned" => Value::Bool(false),
+            "spawned" | "is_partial" => Value::Bool(false),
             _ => Value::of_measure(&whole, name, self.0.profile.clock).unwrap_or(Value::Absent),
         });
         let node = |row: usize| {

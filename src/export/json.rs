@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value as Json, json};
 
 use crate::error::Result;
-use crate::format::from_bytes;
+use crate::format::open_slow;
 use crate::profile::Measure;
 use crate::profile::diff::{Change, Diff};
 use crate::profile::groups::Grouping;
@@ -205,7 +205,7 @@ pub fn write_answer(profile: &Arc<Profile>, query: &Query, out: &mut dyn Write) 
         }
         View::Slowest(most) => {
             let each = |(tag, slow): (&Tag, Slow)| {
-                let own = Arc::new(from_bytes(&slow.profile)?);
+                let own = Arc::new(open_slow(profile, &slow)?);
                 Ok(json!({
                     "tag": value(tag.into()),
                     "elapsed": seconds(slow.elapsed.into()),

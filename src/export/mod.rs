@@ -96,11 +96,9 @@ pub fn write(
     let has_clocks = matches!(format, Format::Html | Format::Pprof) && weight != Weight::Latency;
     let profile =
         profile.for_reading(is_raw || is_physical || !(has_clocks || weight.has_overhead()));
-    let profile = &if is_physical && weight == Weight::Latency {
-        profile
-    } else {
-        weight.source(&profile)?
-    };
+    let profile =
+        if is_physical && weight == Weight::Latency { profile } else { weight.source(&profile)? };
+    let profile = &if format == Format::Json { profile } else { profile.with_partial_in_names() };
     match format {
         Format::Html => html::write(profile, weight, out),
         Format::Json => json::write_everything(profile, out),

@@ -66,6 +66,19 @@ impl Ledger {
         }
     }
 
+    /// Light mode has switched everything on again. The work so far stays partial.
+    pub fn note_that_all_is_on(&mut self) -> Result<()> {
+        if self.catalog.switched_off.lock().is_empty() {
+            return Ok(());
+        }
+        for account in self.accounts.iter_mut().filter(|it| it.lease.is_some()) {
+            account.session = self.catalog.with_switched_off(&account.session);
+        }
+        let no_work = Unassembled::new(&self.catalog, &self.capture_session, Vec::new());
+        *self.catalog.switched_off.lock() = Default::default();
+        self.shares.add_to_all(no_work)
+    }
+
     pub fn note_that_causes_are_off(&mut self) {
         self.capture_session = self.capture_session.lacking(&Lack::by_choice()).into();
     }
@@ -115,7 +128,10 @@ impl Ledger {
     /// Call once [`Self::flush`] has had every recorder. What they book to the lease after that, as
     /// calls that are still open do, is no longer the user's.
     pub fn retire(&mut self, user: UserId) {
-        self.account_mut(user).into_iter().for_each(|account| account.lease = None);
+        if let Some(account) = self.accounts.iter_mut().find(|account| account.user == user) {
+            account.lease = None;
+            account.session = self.catalog.with_switched_off(&account.session);
+        }
     }
 
     /// Throws an account away. Gives the finished contexts that nobody has any more.
@@ -259,7 +275,14 @@ impl Ledger {
         work.extend(timelines.into_iter().flatten().map(|((context, tag), timeline)| {
             OwnedStrand { context, tag, strand: Strand { timeline, ..Strand::default() } }
         }));
-        catalog.assemble(&account.session, work)
+        let session = match account.lease {
+            Some(_) => catalog.with_switched_off(&account.session),
+            None => account.session.clone(),
+        };
+        if takes && matches!(wanted, Wanted::All) && !account.session.partial.is_empty() {
+            Arc::make_mut(&mut account.session).partial = Default::default();
+        }
+        catalog.assemble(&session, work)
     }
 
     /// Adds what a capture that has just closed has in a recorder to its `share`. The work then stays

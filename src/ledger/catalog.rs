@@ -1,16 +1,18 @@
 //! What the ids in recorded work stand for.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use dashmap::DashMap;
+use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::functions::Functions;
 use crate::error::Result;
 use crate::profile::lines::add_line;
 use crate::profile::{
-    Context, ContextId, ContextKind, FOLDED_CONTEXT, FunctionId, Merger, Profile, Session, Strand,
-    StrandKey, Tag,
+    Context, ContextId, ContextKind, FOLDED_CONTEXT, FunctionId, Gaps, Merger, PartialFunctions,
+    Profile, Session, Strand, StrandKey, Tag,
 };
 use crate::recorder::table_bytes;
 use crate::text::Text;
@@ -28,6 +30,8 @@ pub struct Catalog {
     pub contexts: DashMap<ContextId, Context, FxBuildHasher>,
     /// The source lines of functions chosen for line profiling.
     pub sources: DashMap<FunctionId, BTreeMap<u32, Text>, FxBuildHasher>,
+    /// Those that light mode has off now.
+    pub switched_off: Mutex<PartialFunctions>,
 }
 
 impl Catalog {
@@ -45,6 +49,14 @@ impl Catalog {
         lines.into_iter().for_each(|(number, text)| add_line(known.entry(number), text));
     }
 
+    /// The session as it is for work that has gone on until now.
+    pub(super) fn with_switched_off(&self, session: &Arc<Session>) -> Arc<Session> {
+        match self.switched_off.lock().clone() {
+            off if off.is_empty() => session.clone(),
+            off => Session::clone(session).with_partial(&off).into(),
+        }
+    }
+
     /// A profile of the work, with only the contexts and functions that they use.
     pub fn assemble(&self, session: &Session, work: Vec<OwnedStrand>) -> Result<Profile> {
         self.assemble_described(session, work.into_iter().map(|it| (self.context(it.context), it)))
@@ -60,6 +72,10 @@ impl Catalog {
         work: impl IntoIterator<Item = (Context, OwnedStrand)>,
     ) -> Result<Profile> {
         let mut merger = Merger::default();
+        let mut gaps = Gaps::default();
+        if !session.partial.is_empty() {
+            gaps.note(PartialFunctions::NOTE);
+        }
         let session = merger.session(session.clone());
         let mut ids: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
         let mut sources = BTreeMap::new();
@@ -79,7 +95,7 @@ impl Catalog {
             let context = Some(merger.context(context));
             merger.strand(StrandKey { session, context, tag }, strand)?;
         }
-        Ok(Profile { sources, ..merger.finish() })
+        Ok(Profile { sources, gaps, ..merger.finish() })
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -20,7 +20,7 @@ pub(super) struct Unassembled {
 impl Unassembled {
     pub fn new(catalog: &Arc<Catalog>, session: &Arc<Session>, work: Vec<OwnedStrand>) -> Self {
         let work = work.into_iter().map(|it| (catalog.context(it.context), it)).collect();
-        Self { catalog: catalog.clone(), session: session.clone(), work }
+        Self { catalog: catalog.clone(), session: catalog.with_switched_off(session), work }
     }
 
     fn assemble(self) -> Result<Profile> {
@@ -74,6 +74,11 @@ impl Shares {
         let profile = work.assemble()?;
         let mut all = self.0.lock();
         all.get_mut(&capture).map_or(Ok(()), |it| it.earlier.get_or_insert_default().add(profile))
+    }
+
+    pub(super) fn add_to_all(&self, work: Unassembled) -> Result<()> {
+        let (profile, mut all) = (work.assemble()?, self.0.lock());
+        all.values_mut().try_for_each(|it| it.earlier.get_or_insert_default().add(profile.clone()))
     }
 
     pub(super) fn add_last(&self, capture: u64, work: Unassembled) {

@@ -9,7 +9,8 @@ use super::groups::GroupKey;
 use super::histogram::LEAST_LONG_NS;
 use super::totals::Totals;
 use super::{
-    Clock, CodeFilter, Function, FunctionId, FunctionKind, Kinds, Measure, MeasureSet, Profile, Tag,
+    Clock, CodeFilter, Function, FunctionId, FunctionKind, Kinds, Measure, MeasureSet, Partial,
+    Profile, Tag,
 };
 use crate::error::{Error, Result};
 use crate::text::Text;
@@ -58,11 +59,18 @@ pub struct Change {
     pub tag: Option<Tag>,
     pub base: Option<Totals>,
     pub head: Option<Totals>,
+    /// On either side, even one that has no row.
+    pub partial: Partial,
 }
 
 impl Change {
+    fn of(function: Function) -> Self {
+        Self { function, line: None, tag: None, base: None, head: None, partial: Partial::Nothing }
+    }
+
     pub fn status(&self) -> &'static str {
         match (&self.base, &self.head) {
+            _ if self.partial == Partial::Everything => "partial",
             (None, _) => "new",
             (_, None) => "vanished",
             _ => "both",
@@ -108,9 +116,8 @@ fn add<K: std::hash::Hash + Eq>(
     (function, line): (Function, Option<(u32, Text)>),
     totals: &Totals,
 ) {
-    let blank =
-        || Change { function: function.clone(), line: None, tag: None, base: None, head: None };
-    let change = changes.entry(key).or_insert_with(blank);
+    let change = changes.entry(key).or_insert_with(|| Change::of(function.clone()));
+    change.partial = change.partial.max(totals.partial);
     let side = if is_head { &mut change.head } else { &mut change.base };
     side.get_or_insert_default().add(totals);
     (change.function, change.line) = (function, line);
@@ -136,6 +143,10 @@ impl Diff {
             for row in profile.function_rows() {
                 let function = profile.function(row.function).without_instance();
                 add(&mut functions, matcher.key(&function), is_head, (function, None), &row.totals);
+            }
+            for function in profile.partial_functions().iter() {
+                let change = functions.entry(matcher.key(&function));
+                change.or_insert_with(|| Change::of(function)).partial = Partial::Everything;
             }
             for row in profile.instance_rows() {
                 let function = profile.function(row.function).clone();
@@ -200,12 +211,12 @@ impl Diff {
     }
 
     /// The measure in base and head, with zero where the function did not run; `None` if either
-    /// profile lacks the measure, or either side the percentile.
+    /// profile lacks the measure, or either side lacks the percentile or is partial.
     pub fn values(&self, change: &Change, measure: Measure) -> Option<(u128, u128)> {
         let value = |side: Option<Totals>| {
             Totals { absent: self.absent, ..side.unwrap_or_default() }.get(measure, self.clock)
         };
-        value(change.base).zip(value(change.head))
+        value(change.base).zip(value(change.head)).filter(|_| !change.partial.includes(measure))
     }
 
     pub fn has(&self, measure: Measure) -> bool {
@@ -222,6 +233,15 @@ impl Diff {
             let name = gate.measure.name();
             return Err(Error::Usage(format!("cannot check {name}: an input lacks that measure")));
         }
+        let changes = if self.is_by_tag { &self.tags } else { &self.functions };
+        if let Some(partial) = changes.iter().find(|it| it.partial.includes(gate.measure)) {
+            return Err(Error::Usage(format!(
+                "cannot check {}: light mode left that of {} ({}) partial; record without it",
+                gate.measure.name(),
+                partial.title(),
+                partial.location(),
+            )));
+        }
         let floor = if gate.measure.is_count() { 0 } else { noise_ns };
         let fails = |change: &&Change| {
             // A function's percentile that is too short to be known is no longer than this.
@@ -234,7 +254,7 @@ impl Diff {
                 self.values(change, gate.measure).or_else(bounds).unwrap_or_default();
             base.abs_diff(head) > floor && gate.is_broken_by(base, head)
         };
-        Ok(if self.is_by_tag { &self.tags } else { &self.functions }.iter().filter(fails).collect())
+        Ok(changes.iter().filter(fails).collect())
     }
 }
 

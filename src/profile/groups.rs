@@ -9,7 +9,8 @@ use super::branch::Spent;
 use super::rows::Span;
 use super::totals::Totals;
 use super::{
-    CodeFilter, FunctionId, Histogram, Level, Measure, Profile, Slow, Slowest, StrandKey, Tag,
+    CodeFilter, FunctionId, Histogram, Level, Measure, Partial, Profile, Slow, Slowest, StrandKey,
+    Tag,
 };
 use crate::error::Error;
 use crate::text::Text;
@@ -71,6 +72,9 @@ impl Profile {
                 counted.map(|(_, r)| u128::from(r.figures[Measure::Calls])).sum::<u128>();
             group.totals.add_record(&strand.figures, Level::Outermost);
             group.totals.absent.add(self.session(owner.session).absent());
+            if !self.session(owner.session).partial.is_empty() {
+                group.totals.partial = Partial::Count;
+            }
             group.span.widen(self, owner);
             group.strands.push(index as u32);
         }

@@ -5,7 +5,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Measure;
 use super::totals::Totals;
-use super::{Function, FunctionId, Histogram, Level, NONE, Profile, Record, StrandKey};
+use super::{Function, FunctionId, Histogram, Level, NONE, Partial, Profile, Record, StrandKey};
 
 /// Whose work a row sums: for each of session, context and tag, a strand that stands for all of
 /// the row's strands, or `None` if they differ.
@@ -93,7 +93,8 @@ impl Profile {
             sums.entry(row_of(function)).or_default().add(durations);
         }
         for Row { function, totals, .. } in &mut rows {
-            let Some(sum) = sums.get(function) else { continue };
+            let is_whole = totals.partial == Partial::Nothing;
+            let Some(sum) = sums.get(function).filter(|_| is_whole) else { continue };
             let short = totals[Measure::Calls].saturating_sub(totals[Measure::Ranked]);
             totals.percentiles = sum.percentiles(short, totals[Measure::MaxCall]);
         }
@@ -114,6 +115,7 @@ impl Profile {
         place: impl Fn(FunctionId, &Record) -> ((FunctionId, FunctionId), Level),
     ) -> Vec<Row> {
         let mut rows: IndexMap<(FunctionId, FunctionId), Row, FxBuildHasher> = IndexMap::default();
+        let partial = self.partial_by_id();
         for (index, (key, strand)) in self.strands.iter().enumerate() {
             let session = self.session(key.session);
             let (absent, absent_on_edges) = (session.absent(), session.absent_on_edges());
@@ -125,7 +127,10 @@ impl Profile {
                 let row = rows.entry((caller, function)).or_insert_with(|| Row {
                     function,
                     caller,
-                    totals: Totals::default(),
+                    totals: Totals {
+                        partial: partial(function).max(partial(caller)),
+                        ..Totals::default()
+                    },
                     span: Span::of(index),
                 });
                 row.totals.add_record(&record.figures.dense(), level);

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Measure, MeasureSet};
+use super::{Cause, Measure, MeasureSet, PartialFunctions};
 use crate::text::Text;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -35,6 +35,8 @@ pub struct Session {
     /// Why it lacks the causes of waiting or the collector's time, if it does and can say.
     #[serde(default, skip_serializing_if = "Text::is_empty")]
     pub why_lacking: Text,
+    #[serde(default, skip_serializing_if = "PartialFunctions::is_empty")]
+    pub partial: PartialFunctions,
 }
 
 /// Measures that cannot be had, and why.
@@ -79,7 +81,13 @@ impl Session {
     /// Another reading of the same session, which may have lost a measure between the two.
     pub fn and(&self, other: &Self) -> Self {
         let lack = |it: &Self| Lack { measures: it.absent(), why: it.why_lacking.clone() };
-        self.lacking(&lack(other)).max(other.lacking(&lack(self)))
+        let greater = self.lacking(&lack(other)).max(other.lacking(&lack(self)));
+        greater.with_partial(&self.partial).with_partial(&other.partial)
+    }
+
+    pub fn with_partial(mut self, more: &PartialFunctions) -> Self {
+        self.partial.add(more);
+        self
     }
 
     /// The measures that it did not record.

@@ -11,7 +11,8 @@ use super::rows::{Row, Span};
 use super::totals::Totals;
 use super::tree::TreeNode;
 use super::{
-    Clock, Function, FunctionId, FunctionKind, Kinds, Measure, Party, Profile, Selection, Tag,
+    Clock, Function, FunctionId, FunctionKind, Kinds, Measure, Partial, Party, Profile, Selection,
+    Tag,
 };
 use crate::error::Result;
 use crate::text::Text;
@@ -70,7 +71,7 @@ pub enum Rows {
     Paths(Vec<TreeNode>),
 }
 
-const FUNCTION_FIELDS: [&str; 9] = [
+const FUNCTION_FIELDS: [&str; 10] = [
     "name",
     "module",
     "lineno",
@@ -80,13 +81,26 @@ const FUNCTION_FIELDS: [&str; 9] = [
     "qualname",
     "module_name",
     "instance",
+    "is_partial",
 ];
 const OWNER_FIELDS: [&str; 4] = ["ctx_id", "ctx_name", "tag", "session_id"];
-const GROUP_FIELDS: [&str; 10] =
-    ["label", "name", "thread_name", "id", "tid", "native_id", "pid", "host", "session_id", "tag"];
+const GROUP_FIELDS: [&str; 11] = [
+    "label",
+    "name",
+    "thread_name",
+    "id",
+    "tid",
+    "native_id",
+    "pid",
+    "host",
+    "session_id",
+    "tag",
+    "is_partial",
+];
 const LINE_FIELDS: [&str; 6] = ["name", "module", "full_name", "lineno", "source", "nhits"];
 
-const PATH_FIELDS: [&str; 6] = ["name", "module", "lineno", "full_name", "instance", "spawned"];
+const PATH_FIELDS: [&str; 7] =
+    ["name", "module", "lineno", "full_name", "instance", "spawned", "is_partial"];
 
 pub struct Sheet {
     pub profile: Arc<Profile>,
@@ -197,6 +211,7 @@ impl Sheet {
                 Text(profile.source(rows[row].function, rows[row].number)?.clone())
             }
             ("spawned", Rows::Paths(nodes)) => Bool(nodes[row].is_spawned),
+            ("is_partial", _) => Bool(self.totals(row).partial != Partial::Nothing),
             ("nhits", _) => Int(self.totals(row)[Measure::Calls] as i128),
             ("id" | "ctx_id", _) => Int(context()?.id),
             ("thread_name", _) => Text(context()?.thread_name.clone()),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::histogram::Percentiles;
 use super::measure::{Combine, Origin, STORED};
-use super::{Cause, Figures, Level, Measure, MeasureSet};
+use super::{Cause, Figures, Level, Measure, MeasureSet, Partial};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,6 +32,7 @@ pub struct Totals {
     pub outermost_calls: u128,
     /// The measures that some of the summed data does not have.
     pub absent: MeasureSet,
+    pub partial: Partial,
     /// Of a tag's blocks or a function's calls. They do not add up, so are set once the row is whole.
     pub percentiles: Percentiles,
     /// Whether the longest and the awaiting are those of blocks.
@@ -56,6 +57,7 @@ impl Totals {
         self.combine(&other.figures, true);
         self.outermost_calls += other.outermost_calls;
         self.absent.add(other.absent);
+        self.partial = self.partial.max(other.partial);
     }
 
     #[inline]

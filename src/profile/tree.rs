@@ -160,7 +160,7 @@ impl CallTree {
         profile: &Profile,
         strands: impl IntoIterator<Item = &'a (StrandKey, Strand)>,
     ) -> Self {
-        let mut builder = Builder::default();
+        let (mut builder, partial_of) = (Builder::default(), profile.partial_by_id());
         for (key, strand) in strands {
             let absent = profile.session(key.session).absent();
             let mut placed: Vec<u32> = Vec::with_capacity(strand.paths.len());
@@ -168,7 +168,9 @@ impl CallTree {
                 let parent = placed.get(path.link as usize).copied().unwrap_or(NONE);
                 let node =
                     builder.child(parent, path.function, profile.is_logical && path.branch != NONE);
+                let above = builder.nodes.get(parent as usize).map(|it| it.totals.partial);
                 let totals = &mut builder.nodes[node as usize].totals;
+                totals.partial = partial_of(path.function).max(above.unwrap_or_default());
                 totals.add_record(&path.figures.dense(), Level::Outermost);
                 totals.absent.add(absent);
                 placed.push(node);

@@ -24,6 +24,7 @@ impl Recorder {
         if matches!(crossing, Crossing::EnterBlock) && !self.shared.has_blocks.load(Relaxed) {
             self.shared.has_blocks.store(true, Relaxed);
         }
+        self.need_open_calls(now);
         let is_unseen = |frame| self.innermost().is_none_or(|it| it.frame != frame);
         if self.running_task().is_none() && resumable.is_some_and(is_unseen) {
             self.is_next_task_a_block = matches!(crossing, Crossing::EnterBlock);

@@ -71,6 +71,8 @@ pub struct Recorder {
     pub(super) has_new_context: bool,
     /// The ids of parked stacks, by their innermost frames.
     pub(super) parked_by_frame: FxHashMap<usize, u64>,
+    /// See [`Self::need_open_calls`].
+    pub(super) needed_at: Option<u64>,
 }
 
 impl Recorder {
@@ -109,6 +111,7 @@ impl Recorder {
             is_next_task_a_block: false,
             has_new_context: false,
             parked_by_frame: FxHashMap::default(),
+            needed_at: None,
         }
     }
 

@@ -5,7 +5,8 @@
 //! [stack](stack), and parks one for each greenlet that is switched out.
 //!
 //! [`Recorder`] is declared in `calls`. The files that add to it are `stacks`, `steps`, `plain_steps`,
-//! `outliving`, `regions`, `lines`, `waiting`, `blocks`, `spawns`, `latency`, `drawing`, `read` and `compact`, and the rest are its parts.
+//! `outliving`, `regions`, `lines`, `waiting`, `blocks`, `spawns`, `latency`, `drawing`, `evidence`,
+//! `read` and `compact`, and the rest are its parts.
 
 mod absorbed;
 mod blames;
@@ -19,6 +20,7 @@ mod compact;
 mod dense_map;
 mod drawing;
 mod enclosure;
+mod evidence;
 mod explainer;
 mod latency;
 mod leases;
@@ -54,6 +56,7 @@ pub use call::{Activation, Callee, StrandId};
 pub use calls::Recorder;
 pub use clocked::Clocked;
 pub use enclosure::Reader;
+pub use evidence::Evidence;
 pub use explainer::{Timed, Witness};
 pub use leases::{LeaseId, Leases};
 pub use marks::{Capture, Marks, next_serial};

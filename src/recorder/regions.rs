@@ -27,6 +27,7 @@ impl Recorder {
             Some(_) => flag::FLOATING,
             None => self.stack.innermost().map_or(0, |call| call.flags & flag::AWAITS),
         };
+        self.need_open_calls(now.wall);
         let place = self.place(region.into(), self.strand);
         self.tree.count_call_in_steps(place);
         let activation = Activation { code: region as usize, frame: owner };

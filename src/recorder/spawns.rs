@@ -17,6 +17,7 @@ use crate::work::{BranchId, Kind, Spawn, Waiting, Work};
 impl Recorder {
     /// The running code starts work. The library calls that it does so through are left off the path.
     pub fn spawn(&mut self, kind: Kind, now: u64) -> Spawn {
+        self.need_open_calls(now);
         self.with_work(|recorder, running| {
             let mut depths = (running.depth.unwrap_or(0)..recorder.stack.calls.len()).rev();
             let starter = depths.find_map(|depth| {
@@ -146,6 +147,7 @@ impl Recorder {
     fn begin_work(&mut self, work: Work, from: Option<(ContextId, u64)>) {
         let (depth, id) = (self.stack.calls.len() - 1, self.next_work());
         let root = self.stack.calls[depth].activation.frame;
+        self.need_open_calls(self.stack.extra(depth).step_began);
         let mut running = Running::new(work, id, Some(depth), root);
         running.is_spawned = from.is_some();
         running.from = from.filter(|_| self.least_drawn != u64::MAX).map(Box::new);

@@ -100,6 +100,7 @@ impl Recorder {
     /// Parks the running stack and takes up stack `id`. With `is_context`, the stack being left
     /// is a context of its own, which waits until it is taken up again.
     pub fn switch_stack(&mut self, id: u64, is_context: bool, now: Stamp) {
+        self.need_open_calls(now.wall);
         let next = match self.unpark(id) {
             Some(mut parked) => {
                 parked.book_wait(&mut self.strands, now.wall);

@@ -19,6 +19,10 @@ impl Recorder {
             return false;
         }
         self.count_switches((self.counts_waits && Wait::is_noticeable(wait.off_cpu())).into());
+        let is_explained = self.explainer.as_ref().is_some_and(|it| it.is_watching());
+        if !is_explained && Wait::is_noticeable(wait.off_cpu()) {
+            self.need_open_calls(wait.from.wall);
+        }
         let Some(explainer) = &mut self.explainer else { return false };
         let (strand, mut split) = (&mut self.strands[self.strand], Split::default());
         let (is_drawn, mut parts) = (wait.off_cpu() >= self.least_drawn, Vec::new());
@@ -45,7 +49,11 @@ impl Recorder {
             split.add_to_totals(&mut strand.figures);
             self.stack.add_split(split, &mut self.strands, wait.until);
         }
-        if is_drawn && explainer.is_watching() {
+        // Being preempted, which a split leaves out, says nothing of a function.
+        if split.waits.iter().any(|&time| time > 0) {
+            self.need_open_calls(wait.from.wall);
+        }
+        if is_drawn && is_explained {
             self.draw_waits(wait, parts, ago);
         }
         self.stack.collecting_at.is_some()

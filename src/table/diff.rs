@@ -1,6 +1,6 @@
 //! A comparison as text, or as Markdown for a pull request.
 
-use super::{ABSENT, Cell, Column, Grid, Style, count, duration, plural};
+use super::{ABSENT, Cell, Column, Grid, Style, count, duration, figure, plural};
 use crate::profile::Measure;
 use crate::profile::diff::{Change, Diff};
 use crate::profile::totals::Totals;
@@ -58,8 +58,13 @@ fn sections(diff: &Diff) -> Vec<Section<'_>> {
             diff.order,
         ));
     }
-    sections.push(section("New functions", functions(&|change| change.base.is_none()), total));
-    sections.push(section("Vanished functions", functions(&|change| change.head.is_none()), total));
+    sections.push(section("New functions", functions(&|it| it.status() == "new"), total));
+    sections.push(section("Vanished functions", functions(&|it| it.status() == "vanished"), total));
+    sections.push(section(
+        "Partial, so not compared",
+        functions(&|it| it.status() == "partial"),
+        total,
+    ));
     sections.push(section("Instances", diff.instances.iter().collect(), total));
     sections.push(section("Lines", diff.lines.iter().collect(), total));
     sections.retain(|section| !section.changes.is_empty());
@@ -71,10 +76,14 @@ pub fn figures(diff: &Diff, change: &Change, measure: Measure) -> [String; 3] {
     let format = if measure.is_count() { count } else { duration };
     let Some((base, head)) = diff.values(change, measure) else {
         let known = |side: Option<Totals>| {
-            side?.get(measure, diff.clock).filter(|_| measure.is_percentile())
+            let totals = match change.partial.includes(measure) {
+                true => Totals { partial: change.partial, ..side.unwrap_or_default() },
+                false => side.filter(|_| measure.is_percentile())?,
+            };
+            Some(figure(&totals, measure, diff.clock))
         };
         return [known(change.base), known(change.head), None]
-            .map(|it| it.map_or(ABSENT.into(), format));
+            .map(|it| it.unwrap_or(ABSENT.into()));
     };
     let sign = if head < base { "-" } else { "+" };
     let amount = format!("{sign}{}", format(head.abs_diff(base)));

@@ -190,7 +190,12 @@ pub fn overhead_note(profile: &Profile) -> Option<String> {
 
 fn figure(totals: &Totals, measure: Measure, clock: Clock) -> String {
     let format = if measure.is_count() { count } else { duration };
-    totals.get(measure, clock).map_or(ABSENT.into(), format)
+    totals.get(measure, clock).map_or(ABSENT.into(), |it| format(it) + or_more(totals, measure))
+}
+
+/// What follows a figure.
+fn or_more(totals: &Totals, measure: Measure) -> &'static str {
+    if totals.partial.includes(measure) { "+" } else { "" }
 }
 
 /// The measures that get a column only where they are not zero, as in some of these rows.

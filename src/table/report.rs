@@ -8,7 +8,7 @@ use super::{
     occasional, overhead_note, plural, stats, tags, with_remainder,
 };
 use crate::error::{Error, Result};
-use crate::format::from_bytes;
+use crate::format::open_slow;
 use crate::profile::Measure;
 use crate::profile::groups::Grouping;
 use crate::profile::query::{Query, Sort, View};
@@ -64,8 +64,7 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
     let gaps = if query.omits_gaps { Vec::new() } else { profile.gaps.describe() };
     let shows_causes = matches!(query.view, View::Summary | View::Groups(_) | View::Waits);
     let lacks = if shows_causes { profile.cause_caveats() } else { Vec::new() };
-    Ok(sections.join("\n")
-        + &notes([gaps, lacks, overhead_note(profile).into_iter().collect()].concat()))
+    Ok(sections.join("\n") + &notes([Vec::from_iter(overhead_note(profile)), gaps, lacks].concat()))
 }
 
 fn notes(notes: Vec<String>) -> String {
@@ -104,7 +103,8 @@ impl Report<'_> {
         let mut headline = plural(functions.len(), "function");
         if profile.has(Measure::Calls) {
             let calls = plural(calls.try_into().unwrap_or(usize::MAX), "call");
-            headline = format!("{calls} of {headline}");
+            let bound = if profile.partial_functions().is_empty() { "" } else { "at least " };
+            headline = format!("{bound}{calls} of {headline}");
         }
         if !profile.contexts.is_empty() {
             headline += &format!(" in {}", plural(profile.contexts.len(), "thread"));
@@ -264,7 +264,7 @@ impl Report<'_> {
         };
         let began = self.profile.sessions.iter().map(|it| it.started_ns).min().unwrap_or(0);
         let section = |(tag, slow): (&Tag, Slow)| {
-            let profile = &query.source(&from_bytes(&slow.profile)?.into())?;
+            let profile = &query.source(&open_slow(self.profile, &slow)?.into())?;
             let [elapsed, after] =
                 [slow.elapsed, slow.began_ns.saturating_sub(began)].map(|it| duration(it.into()));
             let heading = self.style.heading(&format!("{tag} took {elapsed}"));

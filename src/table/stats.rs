@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, figure, occasional};
+use super::{
+    ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, figure, occasional, or_more,
+};
 use crate::error::{Error, Result};
 use crate::profile::Measure;
 use crate::profile::groups::Grouping;
@@ -132,6 +134,7 @@ fn is_informative(field: &str, rows: &[Located]) -> bool {
 
 fn cell((sheet, row): Located, field: &str) -> Cell {
     let totals = sheet.totals(row);
+    let more = Measure::named(field).map_or("", |measure| or_more(totals, measure));
     match (field, sheet.function(row)) {
         ("name", Some(function)) if function.kind == FunctionKind::Builtin => {
             function.full_name().to_string().into()
@@ -144,13 +147,13 @@ fn cell((sheet, row): Located, field: &str) -> Cell {
             if sheet.field(row, "nactualcall") != Value::Absent
                 && totals[Measure::Calls] != totals.outermost_calls =>
         {
-            format!("{}/{}", totals[Measure::Calls], totals.outermost_calls).into()
+            format!("{}{more}/{}{more}", totals[Measure::Calls], totals.outermost_calls).into()
         }
         _ => match sheet.field(row, field) {
             Value::Absent => ABSENT.into(),
             Value::Bool(truth) => truth.to_string().into(),
-            Value::Int(number) => number.to_string().into(),
-            Value::Seconds(seconds) => format!("{seconds:.6}").into(),
+            Value::Int(number) => format!("{number}{more}").into(),
+            Value::Seconds(seconds) => format!("{seconds:.6}{more}").into(),
             Value::Text(text) => text.to_string().into(),
         },
     }

@@ -68,6 +68,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--clock", choices=["cpu", "wall"], help="what ttot reports; both are always recorded")
     add("--builtins", action="store_true", help="give functions written in C their own rows")
+    add("--light", action="store_true", help="stop timing functions that prove frequent and tiny")
     add("--children", action="store_true", help="profile every Python process that it starts")
     add("--every", type=_seconds, metavar="SECONDS", help="also save at this interval")
     add("--greenlets", action="store_true", help="a row for each greenlet, not each thread")
@@ -126,7 +127,7 @@ def execute(options: argparse.Namespace) -> None:
         raise _core.YappiError("--every needs -o, to say where the windows go")
     if options.instance_label and not options.instances:
         raise _core.YappiError("--instance-label needs --instances")
-    _core.check_hook(options.hook)
+    _core.check_hook(options.hook, options.light)
 
     # The program's own module goes by the name __main__.
     script = os.path.basename(program[0])
@@ -135,7 +136,7 @@ def execute(options: argparse.Namespace) -> None:
     def as_run(target: tuple[str, str]) -> tuple[str, str]:
         return "__main__" if target[0] == main else target[0], target[1]
 
-    copied = "builtins", "hook", "probes_only", "waits", "keep_slowest", "max_paths"
+    copied = "builtins", "hook", "light", "probes_only", "waits", "keep_slowest", "max_paths"
     format = _core.format_of(options.output or "")
     least = options.timeline or ("1ms" if format == "trace" else None)
     settings = {name: getattr(options, name) for name in copied}

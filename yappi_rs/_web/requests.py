@@ -38,7 +38,7 @@ class Tagger:
 
     def begin(self, description: Description) -> "Request | None":
         if self._must_start:
-            control.start()
+            control.start(light=_core.is_light())
             self._must_start = False
         if not _core.is_recording():
             return None

@@ -133,6 +133,7 @@ class YFuncStat(_CodeStat, measures_of="function"):
     instance = _Field[str | None]()
     builtin = _Field[bool]()
     index = _Field[int]()
+    is_partial = _Field[bool]()
     ncall: int
     nactualcall: int
     nresume: int
@@ -197,6 +198,7 @@ class YThreadStat(YStat, measures_of="thread"):
     native_id = _Field[int]()
     pid = _Field[int]()
     host = _Field[str]()
+    is_partial = _Field[bool]()
     ncall: int
 
     def __eq__(self, other: object) -> bool:

@@ -92,6 +92,7 @@ fn data(profile: &Profile, weight: Weight) -> Json {
     json!({
         "title": command.filter(|command| !command.is_empty()).unwrap_or("Profile".into()),
         "sessions": profile.sessions.len(),
+        "isPartial": !profile.partial_functions().is_empty(),
         "measure": weight.name(),
         "has": {"wall": profile.has(Measure::WallTotal), "cpu": profile.has(Measure::CpuTotal)},
         "columns": columns().map(|it| describe(profile, it)).chain(part_columns).collect::<Vec<_>>(),

@@ -303,7 +303,7 @@ function render() {
     button.disabled = !hasMeasure[button.value];
   }
   const calls = sums.functions.reduce((sum, row) => sum + row.ncall, 0);
-  const facts = [hasCalls && plural(calls, "call"), data.sessions > 1 && plural(data.sessions, "session")];
+  const facts = [hasCalls && (data.isPartial ? "at least " : "") + plural(calls, "call"), data.sessions > 1 && plural(data.sessions, "session")];
   byId("facts").textContent = facts.filter(Boolean).join(" in ");
   renderThreads();
   renderFlame();

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::clock::monotonic;
 use crate::error::Result;
-use crate::format::to_bytes;
+use crate::format::pack_slow;
 use crate::hook::attribution::{if_steady, refresh};
 use crate::hook::cpython::State;
 use crate::hook::state::{Recording, may_be_running};
@@ -45,14 +45,13 @@ pub(super) fn count(state: State<'_>, inside: &Marks, elapsed: u64) {
 pub(super) fn keep(
     state: State<'_>,
     marks: &Marks,
-    mut profile: Profile,
+    profile: Profile,
     elapsed: u64,
     among: u32,
 ) -> Result<()> {
-    profile.strands.iter_mut().for_each(|(_, strand)| strand.slowest = Default::default());
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let began_ns = now.saturating_sub(Duration::from_nanos(elapsed)).as_nanos() as u64;
-    let slow = Slow { among, elapsed, began_ns, profile: to_bytes(&profile)?.into() };
+    let slow = Slow { among, elapsed, began_ns, profile: pack_slow(profile)? };
     with_recording(state, |recording| recording.recorder().keep_slow_block(marks, slow.clone()));
     Ok(())
 }

@@ -97,6 +97,8 @@ pub fn start(py: Python<'_>, options: Options) -> PyResult<()> {
                 lease.role = Role::Plain;
                 if options.singles_out_code() {
                     lease.options = Arc::new(options);
+                } else if lease.options.is_light && !options.is_light {
+                    Arc::make_mut(&mut lease.options).is_light = false;
                 }
             }
             Some(_) if options.singles_out_code() => {

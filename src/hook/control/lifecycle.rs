@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use pyo3::prelude::*;
 
-use super::{health, reading};
+use super::{health, light, reading};
 use crate::hook::attribution::{greenlets, marks, refresh, threads};
 use crate::hook::cpython::{State, code_watch};
 use crate::hook::sources::{self, probes};
@@ -38,11 +38,16 @@ fn switch_on(state: State<'_>, leases: Vec<Lease>, options: Arc<Options>) -> PyR
     threads::attach(state);
     // No Python code runs from here until the settings have changed.
     let before = engine.settings().running.clone();
+    let has_same_hooks = before.as_ref().is_some_and(|before| before.needs_same_hooks(&options));
+    if !has_same_hooks {
+        light::end(py, engine.store().as_deref(), true)?;
+    }
     if let Some(store) = engine.store() {
         store.follow(py, &leases, &options)?;
     }
     engine.change(py, |it| (it.leases, it.running) = (leases, Some(options.clone())));
-    if before.as_ref().is_none_or(|before| !before.needs_same_hooks(&options)) {
+    options.is_light.then(light::begin);
+    if !has_same_hooks {
         state.untraced(|| follow_options(state))?;
         before.zip(engine.store()).inspect(|(before, store)| narrow(py, store, before, &options));
     }
@@ -65,7 +70,10 @@ pub fn follow_options(state: State<'_>) -> PyResult<()> {
 }
 
 fn on_code_freed(address: usize) {
-    engine().with_tables(|tables| tables.codes.forget(address));
+    engine().with_switched_off(|off, tables| {
+        off.codes.remove(&address);
+        tables.inspect(|tables| tables.codes.forget(address));
+    });
 }
 
 /// Recording goes on, but sees less than it did: ends the open calls whose exits it would miss.
@@ -94,6 +102,7 @@ fn switch_off(state: State<'_>) -> PyResult<()> {
     engine.change(py, |settings| (settings.leases, settings.running) = (Vec::new(), None));
     store.iter().for_each(|store| store.pause(py));
     marks::note_stop();
+    light::end(py, store.as_deref(), false)?;
     let displaced = sources::remove(state)?;
     greenlets::stop_tracing(state);
     if let Some(store) = store {

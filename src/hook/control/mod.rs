@@ -6,6 +6,7 @@ pub mod command;
 pub mod health;
 pub mod leases;
 mod lifecycle;
+mod light;
 pub mod marks;
 pub mod reading;
 mod rehearsal;

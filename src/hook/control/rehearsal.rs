@@ -107,7 +107,7 @@ fn median_round(rehearsal: &Rehearsal<'_>, prepare: impl Fn()) -> Option<u64> {
 
 /// A recording that knows the rehearsal's code, and whose overhead counts its events.
 fn stand_in(rehearsal: &Rehearsal<'_>) -> Box<Recording> {
-    let tables = Tables::new(Arc::<Catalog>::default(), 0);
+    let tables = Tables::new(Arc::<Catalog>::default(), &Options::default());
     for (function, code) in (1..).zip(rehearsal.codes) {
         tables.codes.slots.set(code.as_ptr() as usize, CodeInfo::new(function, Traits(0)));
     }

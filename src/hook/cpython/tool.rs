@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyWeakrefReference};
 
 use super::door;
-use super::objects::text;
+use super::objects::{or_none, text, weak_reference};
 use super::support::call_aside;
 
 const NAME: &str = "yappi_rs";
@@ -45,6 +45,10 @@ struct Api {
     get_events: Py<PyAny>,
     set_events: Py<PyAny>,
     set_local_events: Py<PyAny>,
+    restart_events: Py<PyAny>,
+    disable: Py<PyAny>,
+    /// Weak references to the code for which a callback may have returned `DISABLE`, by address.
+    silenced: Py<PyDict>,
     /// The code that has events of its own switched on, by address.
     watched: Py<PyDict>,
 }
@@ -62,6 +66,9 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         get_events: get("get_events")?,
         set_events: get("set_events")?,
         set_local_events: get("set_local_events")?,
+        restart_events: get("restart_events")?,
+        disable: get("DISABLE")?,
+        silenced: PyDict::new(py).unbind(),
         watched: PyDict::new(py).unbind(),
     });
     Ok(())
@@ -138,6 +145,42 @@ pub fn unwatch_lines(py: Python<'_>, is_unwanted: impl Fn(usize) -> bool) -> PyR
         }
     }
     Ok(())
+}
+
+/// What a callback returns to hear no more from one instruction. Follow [`note_silenced`] with it.
+pub fn disable(py: Python<'_>) -> Py<PyAny> {
+    api().disable.clone_ref(py)
+}
+
+pub fn note_silenced(code: &Bound<'_, PyAny>) -> Option<()> {
+    let silenced = api().silenced.bind(code.py());
+    or_none(code.py(), silenced.set_item(code.as_ptr().addr(), weak_reference(code)?))
+}
+
+/// Undoes each `DISABLE`. The interpreter forgets one if it finds the code with that event off, but
+/// looks only when the code runs or its own events change.
+pub fn end_silence(py: Python<'_>, goes_on_recording: bool) -> PyResult<()> {
+    let (silenced, Some(id)) = (api().silenced.bind(py), claimed()) else { return Ok(()) };
+    let references = silenced.values();
+    silenced.clear();
+    if references.is_empty() {
+        return Ok(());
+    }
+    // This tells other tools again of what they have silenced. But only a GIL keeps other threads
+    // from running unseen while our events are off, and the code's events are no longer ours to
+    // change if the id has been taken.
+    if cfg!(Py_GIL_DISABLED) && goes_on_recording || is_displaced(py)? {
+        return door::call(api().restart_events.bind(py), []).map(drop);
+    }
+    let events = GLOBAL_EVENTS.load(Relaxed);
+    set_events(py, 0)?;
+    for reference in references {
+        if let Some(code) = reference.cast::<PyWeakrefReference>()?.upgrade() {
+            ask!(py, set_local_events, id, &code, event::START)?;
+            ask!(py, set_local_events, id, &code, 0)?;
+        }
+    }
+    set_events(py, events)
 }
 
 /// Whether another tool has taken our id or changed our events.

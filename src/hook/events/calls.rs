@@ -16,9 +16,14 @@ use crate::hook::tables::{CodeInfo, Traits};
 use crate::recorder::{Activation, Callee, Entry, Recorder};
 use crate::work::Waiting;
 
-/// A frame starts or resumes. `how` is asked only about generators and coroutines.
+/// A frame starts or resumes. `how` is asked only about generators and coroutines. Gives what is
+/// known of the code.
 #[inline(always)]
-pub fn entry(state: State<'_>, object: Borrowed<'_, '_, PyAny>, how: impl Fn() -> Entry) {
+pub fn entry(
+    state: State<'_>,
+    object: Borrowed<'_, '_, PyAny>,
+    how: impl Fn() -> Entry,
+) -> Option<CodeInfo> {
     let code = object.as_ptr() as usize;
     let done = if_steady(
         state,
@@ -27,14 +32,12 @@ pub fn entry(state: State<'_>, object: Borrowed<'_, '_, PyAny>, how: impl Fn() -
             let (info, activation) = (recording.code(code)?, state.activation(code));
             if info.traits().is_ordinary() {
                 recording.enter(info.function().into(), activation);
-                return Some(());
+                return Some(info);
             }
-            unusual_entry(recording, info, activation, how())
+            unusual_entry(recording, info, activation, how()).map(|()| info)
         },
     );
-    if done.is_none() {
-        slow_entry(state, object, how());
-    }
+    done.or_else(|| slow_entry(state, object, how()))
 }
 
 #[inline(never)]
@@ -72,20 +75,21 @@ fn begin(
     true
 }
 
+/// Gives what is known of the code, if it is hidden.
 #[inline(never)]
-fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) {
+fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Option<CodeInfo> {
     let Some(frame) = state.frame().filter(|frame| frame.code() == code.as_ptr() as usize) else {
         compiled::entry(state, &code);
-        return;
+        return None;
     };
     if spawns::follow_task_steadily(state, frame).is_some() {
-        return;
+        return None;
     }
     let began = WallClock::get().now();
     // Learning about the code can run Python, during which another thread may discard the store.
     for _attempt in 0..3 {
-        let Some(active) = refresh(state, true) else { return };
-        let Some(info) = learning::of_frame(state, &active, frame) else { return };
+        let active = refresh(state, true)?;
+        let info = learning::of_frame(state, &active, frame)?;
         let (traits, activation) = (info.traits(), frame.activation());
         let cue = || active.tables.spawns.cues.get(&info.function()).map(|cue| *cue);
         if let Some(cue) = traits.has(Traits::WATCHED).then(cue).flatten() {
@@ -100,10 +104,11 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) {
             let mut live = active.thread.lock(state.py);
             live.set_steady_at(None);
             live.listening().map(|recording| recording.recorder().muted_by().replace(activation));
-            return;
+            return None;
         }
         if traits.has(Traits::HIDDEN) {
-            return end_if_dying(state, &active);
+            end_if_dying(state, &active);
+            return Some(info);
         }
         if !traits.has(Traits::RESUMABLE) && state.frames().nth(1).is_none() {
             spawns::follow_greenlet(state, &active);
@@ -116,9 +121,10 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) {
         if begin_anywhere(state, &active, callee, traits, activation, how)
             || !active.tables.are_discarded.load(Relaxed)
         {
-            return;
+            break;
         }
     }
+    None
 }
 
 /// Begins a call or a step, even if another thread ran the previous step. Says if it was recorded.
@@ -130,12 +136,20 @@ pub fn begin_anywhere(
     at: Activation,
     how: Entry,
 ) -> bool {
-    let begun = active.record(state, |it| (begin(it, callee, traits, at, how), it.last().1));
+    // Another thread may have switched it off since it was looked up.
+    let is_off = |recording: &Recording| {
+        active.options.is_light
+            && recording.code(at.code).is_some_and(CodeInfo::is_programs_and_hidden)
+    };
+    let begun =
+        active.record(state, |it| (is_off(it) || begin(it, callee, traits, at, how), it.last().1));
     let Some((false, then)) = begun else { return begun.is_some() };
     let progress = active.store().and_then(|store| store.claim(state.py, at, then));
     let adopt = |recording: &mut Recording| {
-        let (recorder, now) = recording.now();
-        recorder.adopt(callee, at, traits.has(Traits::AWAITS), progress, now);
+        if !is_off(recording) {
+            let (recorder, now) = recording.now();
+            recorder.adopt(callee, at, traits.has(Traits::AWAITS), progress, now);
+        }
     };
     active.record(state, adopt).is_some()
 }
@@ -143,19 +157,26 @@ pub fn begin_anywhere(
 /// A frame returns or unwinds.
 #[inline(always)]
 pub fn exit(state: State<'_>, activation: Activation) {
+    watched_exit(state, activation, &|_| {});
+}
+
+/// `watch` sees the recording once the clock has been read, with the call still open.
+#[inline(always)]
+pub fn watched_exit(state: State<'_>, activation: Activation, watch: &impl Fn(&mut Recording)) {
     let done = if_steady(
         state,
         #[inline(always)]
         |recording| {
-            let (recorder, now) = recording.now();
-            if !recorder.exit_innermost(activation, now) {
+            let now = recording.now().1;
+            watch(recording);
+            if !recording.recorder().exit_innermost(activation, now) {
                 unusual_exit(recording, activation);
             }
             Some(())
         },
     );
     if done.is_none() {
-        slow_end(state, activation, None);
+        slow_end(state, activation, None, watch);
     }
 }
 
@@ -171,15 +192,27 @@ fn unusual_exit(recording: &mut Recording, activation: Activation) {
 /// A generator or coroutine suspends, handing out `value`.
 #[inline(always)]
 pub fn suspension(state: State<'_>, code: usize, value: &Bound<'_, PyAny>) {
-    let activation = state.activation(code);
+    watched_suspension(state, state.activation(code), value, &|_| {});
+}
+
+/// See [`watched_exit`].
+#[inline(always)]
+pub fn watched_suspension(
+    state: State<'_>,
+    activation: Activation,
+    value: &Bound<'_, PyAny>,
+    watch: &impl Fn(&mut Recording),
+) {
     let done = if_steady(
         state,
         #[inline(always)]
         |recording| {
-            let traits = recording.code(code)?.traits();
+            let traits = recording.code(activation.code)?.traits();
             traits.has(Traits::RESUMABLE).then_some(())?;
-            if !traits.has(Traits::HIDDEN) {
-                let (recorder, now) = recording.now();
+            let now = (!traits.has(Traits::HIDDEN)).then(|| recording.now().1);
+            watch(recording);
+            if let Some(now) = now {
+                let recorder = recording.recorder();
                 recorder.suspend(
                     activation,
                     awaited(recorder, traits.awaits_by_yielding(value), value),
@@ -190,7 +223,7 @@ pub fn suspension(state: State<'_>, code: usize, value: &Bound<'_, PyAny>) {
         },
     );
     if done.is_none() {
-        slow_end(state, activation, Some(value));
+        slow_end(state, activation, Some(value), watch);
     }
 }
 
@@ -208,7 +241,12 @@ fn awaited(recorder: &Recorder, is_awaiting: bool, value: &Bound<'_, PyAny>) -> 
 
 /// Ends a call, or with a `yielded` value a step.
 #[inline(never)]
-fn slow_end(state: State<'_>, activation: Activation, yielded: Option<&Bound<'_, PyAny>>) {
+fn slow_end(
+    state: State<'_>,
+    activation: Activation,
+    yielded: Option<&Bound<'_, PyAny>>,
+    watch: &dyn Fn(&mut Recording),
+) {
     let began = WallClock::get().now();
     let Some(active) = refresh(state, false) else { return };
     // Compiled code has no frame, and its step is a whole call.
@@ -220,7 +258,9 @@ fn slow_end(state: State<'_>, activation: Activation, yielded: Option<&Bound<'_,
     });
     active.visit(state, |recording| {
         recording.charge_since(began);
-        let (recorder, now) = recording.now();
+        let now = recording.now().1;
+        watch(recording);
+        let recorder = recording.recorder();
         match (*recorder.muted_by(), is_awaiting) {
             (Some(muting), _) if muting == activation => *recorder.muted_by() = None,
             (Some(_), _) => {}

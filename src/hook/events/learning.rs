@@ -12,6 +12,7 @@ use crate::hook::cpython::objects::{
 };
 use crate::hook::cpython::support::{package_folder, source_lines};
 use crate::hook::cpython::{Frame, State, strings};
+use crate::hook::state::engine;
 use crate::hook::tables::{CodeInfo, Cue, Traits};
 use crate::profile::{Function, FunctionId, FunctionKind};
 use crate::text::Text;
@@ -93,7 +94,10 @@ pub fn learn(
         own_file.is_none() && globals.is_some() && options.lines.includes(code, &described);
     let by_instance = own_file.is_none() && takes_self && options.instances.may_split(&name);
     let cue = Cue::of(&described).filter(|_| !options.probes_only && function.is_some());
+    let is_off = options.is_light
+        && engine().with_switched_off(|off, _| off.codes.contains_key(&code.as_ptr().addr()));
     let traits = Traits(0)
+        .with(Traits::HIDDEN, is_off)
         .with(Traits::RESUMABLE, awaits || is_generator)
         .with(Traits::AWAITS, awaits || is_generator && name.as_bytes() == b"__await__")
         .with(Traits::ASYNC_GENERATOR, flags & ffi::CO_ASYNC_GENERATOR != 0)

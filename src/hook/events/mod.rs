@@ -6,4 +6,6 @@ pub mod builtins;
 pub mod calls;
 pub mod compiled;
 pub mod learning;
+#[cfg(Py_3_12)]
+pub mod light;
 mod spawns;

@@ -40,6 +40,14 @@ pub fn remove(state: State<'_>) -> PyResult<bool> {
     Ok(displaced)
 }
 
+/// Has the interpreter report again all that light mode told it not to.
+#[cfg_attr(not(Py_3_12), allow(unused_variables))]
+pub fn end_silence(py: Python<'_>, goes_on_recording: bool) -> PyResult<()> {
+    #[cfg(Py_3_12)]
+    crate::hook::cpython::tool::end_silence(py, goes_on_recording)?;
+    Ok(())
+}
+
 /// Whether another tool has our place. Looking at `every_thread` can cost a visit to each.
 pub fn is_displaced(state: State<'_>, every_thread: bool) -> bool {
     #[cfg(Py_3_12)]

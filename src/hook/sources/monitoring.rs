@@ -11,7 +11,7 @@ use crate::hook::cpython::panics::contain;
 use crate::hook::cpython::support::Raised;
 use crate::hook::cpython::tool::{self, event};
 use crate::hook::cpython::{Builtin, State};
-use crate::hook::events::{builtins, calls};
+use crate::hook::events::{builtins, calls, light};
 use crate::hook::tables::{HookKind, Options};
 use crate::recorder::Entry;
 
@@ -20,17 +20,19 @@ struct Callbacks {
     usual: Vec<(u32, Py<PyAny>)>,
     /// These take the place of the usual ones when the profile function does the recording.
     scouts: Vec<(u32, Py<PyAny>)>,
+    /// These do so in light mode.
+    light: Vec<(u32, Py<PyAny>)>,
 }
 
 static CALLBACKS: OnceLock<Callbacks> = OnceLock::new();
 
-/// A callback that hands the interpreter's first `N` arguments to `$body`. After `try`, that gives a
-/// result, which says whether it has set an exception.
+/// A callback that hands the interpreter's first `N` arguments to `$body`. After `try`, that gives
+/// whether the event is to be silenced, or says that it has set an exception.
 macro_rules! callback {
     (|$state:ident, $arguments:pat_param| $body:expr) => {
         callback!(try |$state, $arguments| {
             $body;
-            Ok::<_, Raised>(())
+            Ok(false)
         })
     };
     (try |$state:ident, $arguments:pat_param| $body:expr) => {{
@@ -49,11 +51,15 @@ macro_rules! callback {
                 let given = if count == 0 { &[] } else { std::slice::from_raw_parts(first, count) };
                 (State::current(), given, ffi::Py_None())
             };
-            let mut outcome = Ok(());
+            let mut outcome = Ok::<_, Raised>(false);
             if let Some(&$arguments) = arguments.first_chunk() {
                 contain(|| outcome = $body);
             }
-            if outcome.is_ok() { none } else { std::ptr::null_mut() }
+            match outcome {
+                Ok(false) => none,
+                Ok(true) => tool::disable($state.py).into_ptr(),
+                Err(Raised) => std::ptr::null_mut(),
+            }
         }
         vectorcall as ffi::vectorcallfunc
     }};
@@ -68,7 +74,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
     use Entry::*;
     let exit = callback!(|state, [code]| calls::exit(state, state.activation(address(code))));
     let builtin_entry = callback!(try |state, [_, _, callable]| {
-        Builtin::of(callable).map_or(Ok(()), |it| builtins::entry(state, it))
+        Builtin::of(callable).map_or(Ok(()), |it| builtins::entry(state, it)).map(|()| false)
     });
     let builtin_exit = callback!(|state, [_, _, callable]| {
         Builtin::of(callable).into_iter().for_each(|it| builtins::exit(state, it));
@@ -96,10 +102,22 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         (event::RESUME, callback!(|state, [it]| setprofile::scout(state, it, Resumed))),
         (event::THROW, callback!(|state, [code]| setprofile::scout(state, code, Thrown))),
     ];
+    // Throwing and unwinding cannot be silenced.
+    let light = [
+        (event::START, callback!(try |state, [code]| Ok(light::entry(state, code, First)))),
+        (event::RESUME, callback!(try |state, [code]| Ok(light::entry(state, code, Resumed)))),
+        (event::RETURN, callback!(try |state, [code]| Ok(light::exit(state, code)))),
+        (event::UNWIND, callback!(|state, [code]| light::exit(state, code))),
+        (
+            event::YIELD,
+            callback!(try |state, [code, _, value]| Ok(light::suspension(state, code, &value))),
+        ),
+    ];
     let objects = |table: &[(u32, ffi::vectorcallfunc)]| -> PyResult<Vec<_>> {
         table.iter().map(|&(event, function)| Ok((event, direct_callable(py, function)?))).collect()
     };
-    let _ = CALLBACKS.set(Callbacks { usual: objects(&usual)?, scouts: objects(&scouts)? });
+    let (usual, scouts, light) = (objects(&usual)?, objects(&scouts)?, objects(&light)?);
+    let _ = CALLBACKS.set(Callbacks { usual, scouts, light });
     Ok(())
 }
 
@@ -114,10 +132,13 @@ pub fn install(py: Python<'_>, options: &Options) -> PyResult<()> {
     }
     let scouting = every_call && options.hook == HookKind::SetProfile;
     tool::claim(py)?;
-    let scouts = callbacks().scouts.iter().filter(|_| scouting);
-    let is_replaced = |event| scouts.clone().any(|(scouted, _)| *scouted == event);
-    let usual = callbacks().usual.iter().filter(|(event, _)| !is_replaced(*event));
-    usual.chain(scouts.clone()).try_for_each(|(event, it)| tool::register(*event, it.bind(py)))?;
+    let Callbacks { usual, scouts, light } = callbacks();
+    let others =
+        scouts.iter().filter(|_| scouting).chain(light.iter().filter(|_| options.is_light));
+    for (event, usual) in usual {
+        let other = others.clone().find(|(its_event, _)| its_event == event);
+        tool::register(*event, other.map_or(usual, |(_, it)| it).bind(py))?;
+    }
     let events = match (scouting, every_call) {
         (true, _) => event::START | event::RESUME | event::THROW,
         (_, true) if options.builtins => event::STEPS | event::THROW | event::UNWIND | event::CALL,
@@ -134,7 +155,9 @@ pub fn install(py: Python<'_>, options: &Options) -> PyResult<()> {
 
 /// Says whether another tool had interfered.
 pub fn remove(py: Python<'_>) -> PyResult<bool> {
-    let Callbacks { usual, scouts } = callbacks();
-    let is_ours = |found: &Bound<'_, PyAny>| usual.iter().chain(scouts).any(|(_, it)| found.is(it));
+    let Callbacks { usual, scouts, light } = callbacks();
+    let is_ours = |found: &Bound<'_, PyAny>| {
+        usual.iter().chain(scouts).chain(light).any(|(_, it)| found.is(it))
+    };
     tool::release(py, usual.iter().map(|(event, _)| *event), is_ours)
 }

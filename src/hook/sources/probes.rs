@@ -95,8 +95,7 @@ impl Probed {
         let state = listening(py)?;
         let (address, at) = (self.code.as_ptr() as usize, self.activation(state, call));
         // Code that is not hidden gets real events, and must not be counted twice.
-        let is_ours_to_report =
-            |info: &CodeInfo| info.traits().has(Traits::HIDDEN) && info.function() != 0;
+        let is_ours_to_report = |info: &CodeInfo| info.is_programs_and_hidden();
         let plain = |recording: &mut Recording| {
             let info = recording.code(address).filter(is_ours_to_report)?;
             realign(state, recording);

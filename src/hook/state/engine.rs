@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 
 use super::seat;
 use super::store::Store;
+use super::switched_off::SwitchedOff;
 use crate::hook::cpython::door::{is_finalizing, release_dropped};
 use crate::hook::cpython::fork::{AloneInChild, Replaceable};
 use crate::hook::cpython::support::Process;
@@ -26,6 +27,7 @@ struct Current {
     process: Arc<Process>,
     /// What an event costs under the hooks that were last switched on, if that is known.
     event_price: Option<u64>,
+    switched_off: SwitchedOff,
 }
 
 /// An open `capture()` block.
@@ -95,8 +97,7 @@ pub fn new_session(process: &Process) -> Session {
         python: process.python.clone(),
         started_ns: started as u64,
         measures: Some(MeasureSet::ALL),
-        lacks_edge_times: false,
-        why_lacking: Default::default(),
+        ..Session::default()
     }
 }
 
@@ -170,6 +171,7 @@ impl Engine {
                 options,
                 self.shares.clone(),
             );
+            *store.tables.catalog.switched_off.lock() = current.switched_off.functions.clone();
             current.store = Some(Arc::new(store));
         }
         current.store.clone()
@@ -186,9 +188,16 @@ impl Engine {
 
     /// For a notice that an object has been freed. No Python code may run in `work`.
     pub fn with_tables(&self, work: impl FnOnce(&Tables)) {
-        if let Some(store) = &self.current.lock().store {
-            work(&store.tables);
-        }
+        self.with_switched_off(|_, tables| tables.map(work));
+    }
+
+    /// The store stays the same meanwhile, and no Python code may run.
+    pub fn with_switched_off<R>(
+        &self,
+        work: impl FnOnce(&mut SwitchedOff, Option<&Tables>) -> R,
+    ) -> R {
+        let Current { switched_off, store, .. } = &mut *self.current.lock();
+        work(switched_off, store.as_ref().map(|store| &*store.tables))
     }
 
     /// Changes the settings, and has every thread take notice at its next event.

@@ -56,7 +56,7 @@ impl Store {
         let mut ledger = Ledger::new(session, catalog.clone(), shares);
         open(&mut ledger, leases, options);
         Self {
-            tables: Arc::new(Tables::new(catalog, options.code_rules)),
+            tables: Arc::new(Tables::new(catalog, options)),
             shared: ledger.shared().clone(),
             ledger: Mutex::new(ledger),
             orphans: DashMap::default(),
@@ -128,6 +128,15 @@ impl Store {
         }
     }
 
+    /// The caller's cell must be unlocked.
+    #[cfg(Py_3_12)]
+    pub fn has_open_call_of(&self, py: Python<'_>, code: usize) -> bool {
+        self.threads().iter().any(|thread| {
+            let mut live = thread.lock(py);
+            live.recording_in(&self.tables).is_some_and(|it| it.recorder().has_open_call_of(code))
+        })
+    }
+
     pub fn pause(&self, py: Python<'_>) {
         self.for_each_recorder(py, |_, recorder, now| recorder.pause(now));
         self.tables.spawns.clear();
@@ -146,7 +155,7 @@ impl Store {
             leaving.into_iter().for_each(|user| ledger.retire(user));
         }
         open(&mut ledger, leases, options);
-        self.tables.codes.follow(options.code_rules);
+        self.tables.follow(options);
         Ok(())
     }
 

@@ -20,7 +20,7 @@ const SLOTS: usize = 1 << 16;
 const STRETCH: usize = 128;
 
 /// A function id in 24 bits, and traits in 8. Never zero.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct CodeInfo(u32);
 
 impl CodeInfo {
@@ -39,6 +39,12 @@ impl CodeInfo {
     #[inline(always)]
     pub fn traits(self) -> Traits {
         Traits(self.0 as u8)
+    }
+
+    /// As it is with probes alone, or once light mode has switched it off. Our own code has no id.
+    #[inline(always)]
+    pub fn is_programs_and_hidden(self) -> bool {
+        self.traits().has(Traits::HIDDEN) && self.function() != 0
     }
 }
 
@@ -106,9 +112,17 @@ impl CodeCache {
             // Checked with the entry locked, so that `follow` either is seen here or sees the entry.
             let entry = self.all.entry(code.as_ptr() as usize);
             if self.rules.load(Ordering::SeqCst) == rules {
-                entry.insert(info);
+                entry.or_insert(info);
                 self.learnt.fetch_add(1, Ordering::Relaxed);
             }
+        }
+    }
+
+    #[cfg(Py_3_12)]
+    pub fn hide(&self, address: usize) {
+        if let Some(mut info) = self.all.get_mut(&address) {
+            info.0 |= u32::from(Traits::HIDDEN.0);
+            self.slots.set(address, *info);
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxBuildHasher;
 
 use super::callbacks::Callbacks;
-use super::options::Options;
+use super::options::{HookKind, Options};
 use crate::ledger::{Terms, UserId};
 use crate::profile::{Clock, ContextId};
 use crate::recorder::LeaseId;
@@ -73,6 +73,7 @@ impl Options {
             limits: first.limits,
             ..Self::default()
         };
+        sum.is_light = sum.hook != HookKind::SetProfile && all.clone().all(|it| it.is_light);
         for options in all.clone() {
             sum.lines.codes.extend(options.lines.codes.clone());
             sum.lines.named.extend(options.lines.named.clone());

@@ -12,6 +12,8 @@ mod options;
 mod shared;
 mod spawns;
 mod traits;
+#[cfg_attr(not(Py_3_12), allow(dead_code))]
+mod trials;
 
 pub use builtin_cache::BuiltinCache;
 pub use callbacks::{Answers, Callback, Callbacks, parse_tag};

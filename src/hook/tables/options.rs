@@ -31,6 +31,8 @@ pub struct Options {
     /// The only context to profile, of those that the id callback tells apart.
     pub only_custom: Option<ContextId>,
     pub probes_only: bool,
+    /// Whether frequent, tiny functions are switched off.
+    pub is_light: bool,
     /// Whether the causes of waiting, and the collector's time, are left out.
     pub skips_causes: bool,
     /// How many of each tag's slowest blocks keep their own profiles.
@@ -88,7 +90,8 @@ impl Options {
     }
 
     pub fn needs_same_hooks(&self, other: &Self) -> bool {
-        let needs = |it: &Self| (it.builtins, it.only_thread, it.code_rules, it.skips_causes);
+        let needs =
+            |it: &Self| (it.builtins, it.only_thread, it.code_rules, it.skips_causes, it.is_light);
         needs(self) == needs(other)
     }
 

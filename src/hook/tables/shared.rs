@@ -8,7 +8,9 @@ use rustc_hash::FxBuildHasher;
 
 use super::code_cache::CodeCache;
 use super::instances::Instances;
+use super::options::Options;
 use super::spawns::Spawns;
+use super::trials::Trials;
 use crate::ledger::Catalog;
 use crate::profile::ContextId;
 
@@ -17,6 +19,7 @@ pub struct Tables {
     pub codes: CodeCache,
     pub instances: Instances,
     pub spawns: Spawns,
+    pub trials: Trials,
     /// Contexts that the name callback has named.
     pub named: DashSet<ContextId, FxBuildHasher>,
     /// The interpreter is still starting up, which is no part of the program.
@@ -26,10 +29,27 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn new(catalog: Arc<Catalog>, code_rules: u64) -> Self {
-        let (instances, spawns, named, before_program, are_discarded) = Default::default();
-        let codes = CodeCache::new(code_rules);
-        Self { catalog, codes, instances, spawns, named, before_program, are_discarded }
+    pub fn new(catalog: Arc<Catalog>, options: &Options) -> Self {
+        let (instances, spawns, trials, named, before_program, are_discarded) = Default::default();
+        let codes = CodeCache::new(options.code_rules);
+        let tables = Self {
+            catalog,
+            codes,
+            instances,
+            spawns,
+            trials,
+            named,
+            before_program,
+            are_discarded,
+        };
+        tables.follow(options);
+        tables
+    }
+
+    /// Prepares for recording with these options.
+    pub fn follow(&self, options: &Options) {
+        self.codes.follow(options.code_rules);
+        options.is_light.then(|| self.trials.open());
     }
 
     pub fn heap_bytes(&self) -> usize {

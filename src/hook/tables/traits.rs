@@ -31,6 +31,13 @@ impl Traits {
         self.0 & !Self::BY_LINE.0 == 0
     }
 
+    /// A function or a generator that nothing watches. Any coroutine may become the root of a task.
+    #[cfg(Py_3_12)]
+    #[inline(always)]
+    pub fn may_be_switched_off(self) -> bool {
+        self.0 & !Self::RESUMABLE.0 == 0
+    }
+
     pub fn with(self, other: Self, condition: bool) -> Self {
         Self(self.0 | if condition { other.0 } else { 0 })
     }

@@ -40,7 +40,7 @@ pub fn dispatch(
     match (what, argument) {
         (ffi::PyTrace_CALL, _) if cfg!(Py_3_13) => {} // The scout has it.
         (ffi::PyTrace_CALL, _) => {
-            calls::entry(state, frame.borrowed_code(), || entry(state, frame))
+            calls::entry(state, frame.borrowed_code(), || entry(state, frame));
         }
         (ffi::PyTrace_RETURN, _) if !frame.is_resumable() => calls::exit(state, frame.activation()),
         (ffi::PyTrace_RETURN, Some(value)) if is_yielding(state, frame) => {

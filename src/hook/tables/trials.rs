@@ -1,0 +1,68 @@
+//! Light mode's tally of each function: whether it is frequent and tiny, or has to be kept.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use crate::hook::cpython::memory;
+use crate::profile::FunctionId;
+use crate::recorder::Evidence;
+
+const LEAST_CALLS: u64 = 1_000;
+const MOST_MEAN_NS: u64 = 10_000;
+/// One that had another call open is judged again after so many more. It is prime, so as not to
+/// fall in step with a recursion.
+const CALLS_BETWEEN_VERDICTS: u64 = 251;
+const MOST_CALLS: u64 = 60_000;
+
+/// Those with higher ids are kept.
+const FUNCTIONS: usize = 1 << 18;
+/// A tally has this bit, the sum of the times, and in the lowest bits the count.
+const KEPT: u64 = 1 << 63;
+const COUNT_BITS: u32 = 20;
+
+#[derive(Default)]
+pub struct Trials(OnceLock<Arc<[AtomicU64; FUNCTIONS]>>);
+
+impl Trials {
+    /// Only light mode needs the memory.
+    pub fn open(&self) {
+        self.0.get_or_init(memory::zeroed_atomics);
+    }
+
+    /// `None` for a function that is kept.
+    #[inline]
+    pub fn of(&self, function: FunctionId) -> Option<Trial<'_>> {
+        let tally = self.0.get()?.get(function as usize)?;
+        (tally.load(Relaxed) & KEPT == 0).then_some(Trial(tally))
+    }
+}
+
+pub struct Trial<'a>(&'a AtomicU64);
+
+impl Trial<'_> {
+    /// Says whether it is now to be switched off, if that can be done.
+    #[inline]
+    pub fn hear(&self, evidence: Evidence) -> bool {
+        let Evidence::Brief(time) = evidence else {
+            self.keep();
+            return false;
+        };
+        let heard = time << COUNT_BITS | 1;
+        let tally = self.0.fetch_add(heard, Relaxed) + heard;
+        let (time, calls) = (tally >> COUNT_BITS, tally % (1 << COUNT_BITS));
+        if time >= calls.max(LEAST_CALLS) * MOST_MEAN_NS || calls > MOST_CALLS {
+            self.keep();
+            return false;
+        }
+        calls.checked_sub(LEAST_CALLS).is_some_and(|more| more % CALLS_BETWEEN_VERDICTS == 0)
+    }
+
+    pub fn keep(&self) {
+        self.0.fetch_or(KEPT, Relaxed);
+    }
+
+    /// For the function's other code objects, and for when it is next switched on.
+    pub fn begin_again(&self) {
+        self.0.fetch_and(KEPT, Relaxed);
+    }
+}
