@@ -39,7 +39,11 @@ WORKER = threading.local()
 LOCK, POOL = threading.Lock(), threading.Semaphore(1)
 
 
-def marked():
+def marked(nap=0):
+    nap and time.sleep(nap)
+
+
+def tiny():
     pass
 
 
@@ -205,6 +209,8 @@ def budgeted(chance):
     space = {"__name__": "stress"}
     exec(f"def counted{WORKER.number}(): pass", space)
     function, count = space[f"counted{WORKER.number}"], chance.randrange(50)
+    for _ in range(chance.choice([0, 1100])):  # Light mode may switch it off.
+        function()
     with call_budget(function, at_most=count) as budget:
         for _ in range(count):
             function()
@@ -222,12 +228,21 @@ def request(chance):
     return 1
 
 
+def frequent_calls(chance):
+    """Enough for light mode to switch off both a function and a generator."""
+    for _ in (n for n in range(chance.choice([10, 300, 1100]))):
+        tiny()
+    marked()
+    return 1
+
+
 def use_profile(profile, environ):
     assert count_marked(profile) <= 1
 
 
 WORK = [plain_calls, exceptions, short_thread, raw_thread, c_thread, wandering_coroutine]
 WORK += [tasks, greenlets, short_lived_code, captured, budgeted, request, contending, started_work]
+WORK += [frequent_calls]
 
 
 def count_marked(profile):
@@ -238,6 +253,10 @@ def count_marked(profile):
     assert abs(sum(it.time for it in profile.contention()) - held) < 1e-8
     assert all(0 <= it.cpu_tsub <= it.wall_tsub < 3600 and it.tmax < 3600 for it in stats)
     assert all(0 <= it.elapsed < 3600 for it in profile.tag_stats())
+    # It would be there if a call had missed its exit.
+    assert "marked" not in (
+        child.name for it in stats if it.name == "tiny" for child in it.children
+    )
     return sum(it.ncall for it in stats if it.name == "marked")
 
 
@@ -269,6 +288,7 @@ class Round:
             "lines": [plain_calls, Part],
             "instances": {"solve": Part},
         }
+        choices |= {"light": True} if self.hook == "monitoring" else {}
         options |= {name: value for name, value in choices.items() if chance.random() < 0.3}
         yrs.start(hook=self.hook, **options)
 
@@ -325,6 +345,8 @@ class Round:
         if is_exact:
             yrs.set_context_backend(chance.choice(["greenlet", "native_thread"]))
             self.start(chance)
+            marked(0.001)  # Light mode keeps what has waited.
+            self.made.append(1)
         interfere, deadline = (
             self.read if is_exact else self.meddle,
             time.monotonic() + ROUND_SECONDS,
