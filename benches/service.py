@@ -102,7 +102,7 @@ def serving(options: str | None):
 
 def service(show) -> None:
     """A FastAPI service with the middleware: its throughput, and its memory as requests go by."""
-    ways = {"plain": None, "yappi_rs": ""}
+    ways = {"plain": None, "yappi_rs": "", "light": "light=True"}
     ways["keep_slowest and timeline"] = "keep_slowest=5, timeline=0.001"
     with contextlib.ExitStack() as stack:
         servers = {name: stack.enter_context(serving(it)) for name, it in ways.items()}
