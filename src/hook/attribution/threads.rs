@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::active::Active;
 use super::names;
 use crate::clock::WallClock;
+use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::fork::{self, AloneInChild};
 use crate::hook::cpython::{Exclusive, Recent, State, thread_data};
 use crate::hook::state::{Finished, Live, Thread, Trouble, engine, next_context_id};
@@ -179,7 +180,8 @@ fn end(state: State<'_>, thread: &Arc<Thread>) {
         Some(store)
     });
     drop(live);
-    if let Some(store) = store {
+    // Nothing is gained by filing the work of a process that is ending, and it can still be read.
+    if let Some(store) = store.filter(|_| !is_finalizing()) {
         store.hand_over(state.py, Finished::Thread(thread.clone()));
     }
 }
