@@ -204,12 +204,12 @@ impl Watchdog {
             job(results);
         }));
         self.bell.ring();
-        let mut deadline = None;
+        let (began, mut deadline) = (Instant::now(), None);
         while Arc::strong_count(&pending) > 1 {
             if matches!(self.state.load(), State::Resting | State::Gone) {
                 self.do_jobs();
             }
-            std::thread::sleep(GLANCE);
+            std::thread::sleep((began.elapsed() / 16).clamp(GLANCE, GLANCE * 16));
             if ending::is_hurried() {
                 deadline.get_or_insert_with(|| Instant::now() + ending::PATIENCE);
             }
