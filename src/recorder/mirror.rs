@@ -41,8 +41,14 @@ struct MirroredCall {
 }
 
 impl Mirror {
-    pub fn called_from(first_caller: Option<FunctionId>) -> Self {
-        Self { first_caller, ..Self::default() }
+    pub fn begin_again(&mut self, first_caller: Option<FunctionId>) {
+        self.truncate(0);
+        self.first_caller = first_caller;
+    }
+
+    /// For a call of a function that nobody will ask about.
+    pub fn push_unindexed(&mut self, Callee { function, .. }: Callee, strand: StrandId) {
+        self.calls.push(MirroredCall { function, strand, links: [None; 3] });
     }
 
     fn caller(&self) -> FunctionId {

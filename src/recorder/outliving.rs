@@ -3,10 +3,10 @@
 //!
 //! Which it is shows only at the next event, so such suspensions are held as a *chain* until then.
 
-use super::call::{Activation, Place};
+use super::call::{Activation, PathId, Place};
 use super::calls::Recorder;
-use super::mirror::Mirror;
-use super::suspension::Suspension;
+use super::suspension::{Chain, Suspension};
+use super::tree::Tree;
 
 impl Recorder {
     fn next_in_chain(&self) -> Option<(Activation, u64)> {
@@ -37,20 +37,37 @@ impl Recorder {
     #[cold]
     pub(super) fn end_chain(&mut self) {
         let Self { chain, suspended, held_regions, tree, strands, .. } = self;
-        let mut outer = None;
+        let Chain { frames, mirror: outer, .. } = chain;
+        // Only calls of a nested call's function can surround it. A bit stands for many functions.
+        let bit = |path: PathId, tree: &Tree| 1_u64 << (tree.paths[path].function % 64);
+        let regions = |frame| held_regions.get(frame).into_iter().flatten();
+        let all =
+            frames.iter().flat_map(|frame| suspended.get(*frame).into_iter().chain(regions(frame)));
+        let nested = all
+            .filter(|it| tree.is_nested(it.place.node))
+            .fold(0, |bits, it| bits | bit(it.place.path, tree));
+        let mut is_first = true;
         let mut place_anew = |suspension: &mut Suspension| {
             let Place { path, node, .. } = suspension.place;
             let (callee, strand) = (tree.paths[path].callee(), tree[node].strand);
-            let first = || Mirror::called_from(tree.paths.calling_function(path));
-            let outer = outer.get_or_insert_with(first);
-            let enclosures = outer.around(callee, strand, strands);
-            outer.push(callee, strand);
-            suspension.place.node = tree.twin(node, enclosures, strands);
-            suspension.has_moved |= suspension.place.node != node;
+            if std::mem::take(&mut is_first) {
+                outer.begin_again(tree.paths.calling_function(path));
+            }
+            if tree.is_nested(node) {
+                suspension.place.node =
+                    tree.twin(node, outer.around(callee, strand, strands), strands);
+                suspension.has_moved |= suspension.place.node != node;
+            }
+            match nested & bit(path, tree) {
+                0 => outer.push_unindexed(callee, strand),
+                _ => outer.push(callee, strand),
+            }
         };
-        for frame in std::mem::take(&mut chain.frames).into_iter().rev() {
+        for frame in frames.drain(..).rev() {
             suspended.get_mut(frame).into_iter().for_each(&mut place_anew);
-            held_regions.get_mut(&frame).into_iter().flatten().rev().for_each(&mut place_anew);
+            if !held_regions.is_empty() {
+                held_regions.get_mut(&frame).into_iter().flatten().rev().for_each(&mut place_anew);
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A generator, a coroutine or a region between two steps.
 
 use super::call::{Activation, Call, Ending, Extra, Place, StrandId, flag};
+use super::mirror::Mirror;
 use super::open_strand::OpenStrands;
 use super::running::WorkId;
 use super::tree::Tree;
@@ -115,4 +116,6 @@ pub struct Chain {
     pub frames: Vec<usize>,
     /// The call that would be next, and its callees' time. That changes if it does anything else.
     pub next: Option<(Activation, u64)>,
+    /// Kept for its memory.
+    pub mirror: Mirror,
 }
