@@ -17,7 +17,7 @@ use crate::hook::tables::{
     Callback, Class, HookKind, InstanceRules, LineTargets, NamedTarget, Options, PROGRAM, Role,
     Rule,
 };
-use crate::ledger::{Limits, UserId};
+use crate::ledger::{Limits, Reading, UserId};
 use crate::profile::totals::seconds;
 use crate::profile::{Clock, ContextId, Tag};
 use crate::recorder::{Part, Wanted, next_serial};
@@ -29,7 +29,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     }
     add!(start, stop, clear, is_running, is_recording, read, session_id, memory_usage, check_hook);
     add!(clock, set_clock, clock_info, clock_time, uses_greenlets, set_backend, set_callback);
-    add!(builtin_full_name, is_light);
+    add!(builtin_full_name, is_light, read_totals);
     module.add("DEFAULT_MAX_PATHS", Limits::default().paths)?;
     module.add("DEFAULT_MAX_FINISHED", Limits::default().finished_contexts)?;
     module.add_class::<Lease>()
@@ -164,7 +164,7 @@ impl Lease {
     }
 
     fn read(&self, py: Python<'_>, take: bool) -> PyResult<Profile> {
-        Ok(reading::read(py, self.0, &Wanted::All, take)?.into())
+        Ok(reading::read(py, self.0, &Wanted::All, taking(take))?.into())
     }
 
     fn stop(&self, py: Python<'_>) -> PyResult<()> {
@@ -188,7 +188,17 @@ fn read(
     ctx_id: Option<ContextId>,
 ) -> PyResult<Profile> {
     let part = tag.map(Part::Tag).or(ctx_id.map(Part::Context));
-    Ok(reading::read(py, PROGRAM, &part.map_or(Wanted::All, Wanted::Only), take)?.into())
+    Ok(reading::read(py, PROGRAM, &part.map_or(Wanted::All, Wanted::Only), taking(take))?.into())
+}
+
+fn taking(take: bool) -> Reading {
+    if take { Reading::Take } else { Reading::Copy }
+}
+
+/// The program's session, with no need of paths or edges.
+#[pyfunction]
+fn read_totals(py: Python<'_>) -> PyResult<Profile> {
+    Ok(reading::read(py, PROGRAM, &Wanted::All, Reading::Totals)?.into())
 }
 
 #[pyfunction]

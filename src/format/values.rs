@@ -10,6 +10,7 @@ use serde::de::{self, IgnoredAny, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::Error;
+use crate::profile::measure::STORED;
 use crate::profile::{Figures, Kin, Kinds, Level, Line, Measure, NONE, Nesting, Record, SessionId};
 
 /// The most entries in any one array.
@@ -101,10 +102,17 @@ const RECORD_LENGTH: usize = 3 + Kinds::PATHS.columns();
 const LINE_LENGTH: usize = 2 + Kinds::LINES.columns();
 
 /// A row of `keys`, and then the figures that are kept for this kind of row.
+#[inline(always)]
 pub fn to_row<const N: usize>(keys: &[u64], figures: &Figures, kind: Kinds) -> Numbers<N> {
-    let figures = Measure::kept_for(kind).map(|measure| figures[measure]);
-    let mut row = [0; N];
-    row.iter_mut().zip(keys.iter().copied().chain(figures)).for_each(|(slot, it)| *slot = it);
+    let (mut row, mut at) = ([0; N], keys.len());
+    row[..at].copy_from_slice(keys);
+    // A plain loop, which the compiler unrolls.
+    for (column, &figure) in STORED.iter().zip(&figures.0) {
+        if column.kept.has(kind) {
+            row[at] = figure;
+            at += 1;
+        }
+    }
     Numbers(row)
 }
 

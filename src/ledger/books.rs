@@ -6,11 +6,12 @@ use super::account::{Account, Terms, UserId};
 use super::archive::Size;
 use super::catalog::{Catalog, OwnedStrand};
 use super::contenders::Contenders;
-use super::shares::{Shares, Unassembled};
+use super::shares::Shares;
+use super::unassembled::Unassembled;
 use crate::clock::Stamp;
 use crate::error::Result;
-use crate::profile::{ContextId, Lack, Profile, Session, Strand};
-use crate::recorder::{Capture, LeaseId, Part, Reader, Recorder, Shared, StrandId, Wanted};
+use crate::profile::{ContextId, Lack, Session, Strand};
+use crate::recorder::{Capture, Detail, LeaseId, Part, Reader, Recorder, Shared, StrandId, Wanted};
 use crate::work::Branches;
 
 /// Its lock is held throughout a reading, so that no work is seen both in a recorder and here, or
@@ -74,7 +75,7 @@ impl Ledger {
         for account in self.accounts.iter_mut().filter(|it| it.lease.is_some()) {
             account.session = self.catalog.with_switched_off(&account.session);
         }
-        let no_work = Unassembled::new(&self.catalog, &self.capture_session, Vec::new());
+        let no_work = self.for_capture(Vec::new());
         *self.catalog.switched_off.lock() = Default::default();
         self.shares.add_to_all(no_work)
     }
@@ -169,11 +170,12 @@ impl Ledger {
         user: UserId,
         (recorder, now): (&mut Recorder, Stamp),
         strands: &[StrandId],
+        detail: Detail,
     ) -> Vec<OwnedStrand> {
         recorder.settle(Some(strands), now);
         let read = |&id: &StrandId| {
             let position = recorder.owner(id).leases.position(self.lease_of(user)?)?;
-            owned(recorder, id, Reader::Lease(position))
+            owned_in(detail, recorder, id, Reader::Lease(position))
         };
         strands.iter().filter_map(read).collect()
     }
@@ -190,8 +192,11 @@ impl Ledger {
         }
         let strands = self.strands_of(user, recorder, wanted);
         Ok(match how {
-            Reading::Copy => self.copy(user, (recorder, now), &strands),
-            Reading::Last => recorder.with_open_calls(|it| self.copy(user, (it, now), &strands)),
+            Reading::Copy => self.copy(user, (recorder, now), &strands, Detail::Paths),
+            Reading::Totals => self.copy(user, (recorder, now), &strands, Detail::Functions),
+            Reading::Last => {
+                recorder.with_open_calls(|it| self.copy(user, (it, now), &strands, Detail::Paths))
+            }
             _ => self.take(Some(user), (recorder, now), &strands)?,
         })
     }
@@ -219,10 +224,7 @@ impl Ledger {
             {
                 let work =
                     owned(recorder, id, Reader::Capture(capture.depth)).into_iter().collect();
-                self.shares.add(
-                    capture.id,
-                    Unassembled::new(&self.catalog, &self.capture_session, work),
-                )?;
+                self.shares.add(capture.id, self.for_capture(work))?;
             }
             for at in 0..self.accounts.len() {
                 let (allowance, account) = (self.allowance(at), &mut self.accounts[at]);
@@ -248,14 +250,14 @@ impl Ledger {
         (!self.accounts[at].minds_its_tags).then(|| most.and_unasked())
     }
 
-    /// The user's profile: `from_recorders`, and the wanted work in the account.
+    /// The user's work: `from_recorders`, and the wanted work in the account.
     pub fn read(
         &mut self,
         user: UserId,
         wanted: &Wanted,
         how: Reading,
         from_recorders: Vec<OwnedStrand>,
-    ) -> Result<Profile> {
+    ) -> Result<Unassembled> {
         let takes = matches!(how, Reading::Take | Reading::TakeAfterStop);
         let timelines =
             matches!(wanted, Wanted::All).then(|| self.shared.timelines.read(user, takes));
@@ -263,9 +265,9 @@ impl Ledger {
             self.contenders = Contenders::default();
         }
         let catalog = self.catalog.clone();
-        let Some(account) = self.account_mut(user) else { return Ok(Profile::default()) };
+        let Some(account) = self.account_mut(user) else { return Ok(Unassembled::default()) };
         let mut work = match how {
-            Reading::Copy | Reading::Last => account.copy(wanted),
+            Reading::Copy | Reading::Totals | Reading::Last => account.copy(wanted),
             Reading::Take | Reading::TakeAfterStop => account.take(wanted),
         }?;
         if how == Reading::TakeAfterStop && matches!(wanted, Wanted::All) {
@@ -282,7 +284,7 @@ impl Ledger {
         if takes && matches!(wanted, Wanted::All) && !account.session.partial.is_empty() {
             Arc::make_mut(&mut account.session).partial = Default::default();
         }
-        catalog.assemble(&session, work)
+        Ok(Unassembled::new(&catalog, session, work))
     }
 
     /// Adds what a capture that has just closed has in a recorder to its `share`. The work then stays
@@ -309,8 +311,11 @@ impl Ledger {
 
     /// Call once [`Self::close_capture`] has had each of the capture's recorders.
     pub fn complete_share(&self, capture: &Capture, work: Vec<OwnedStrand>) {
-        self.shares
-            .add_last(capture.id, Unassembled::new(&self.catalog, &self.capture_session, work));
+        self.shares.add_last(capture.id, self.for_capture(work));
+    }
+
+    fn for_capture(&self, work: Vec<OwnedStrand>) -> Unassembled {
+        Unassembled::new(&self.catalog, self.catalog.with_switched_off(&self.capture_session), work)
     }
 
     pub fn heap_bytes(&self) -> usize {
@@ -323,6 +328,8 @@ impl Ledger {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
     Copy,
+    /// A copy that need not have paths or edges.
+    Totals,
     /// A copy for a process that is about to end, in which the open calls are counted as such.
     Last,
     /// What is read is removed.
@@ -332,7 +339,16 @@ pub enum Reading {
 }
 
 fn owned(recorder: &Recorder, strand: StrandId, reader: Reader) -> Option<OwnedStrand> {
+    owned_in(Detail::Paths, recorder, strand, reader)
+}
+
+fn owned_in(
+    detail: Detail,
+    recorder: &Recorder,
+    strand: StrandId,
+    reader: Reader,
+) -> Option<OwnedStrand> {
     let owner = recorder.owner(strand);
     let (context, tag) = (owner.context, owner.marks.effective_tag().cloned());
-    Some(OwnedStrand { context, tag, strand: recorder.read(strand, reader)? })
+    Some(OwnedStrand { context, tag, strand: recorder.read(strand, reader, detail)? })
 }

@@ -57,16 +57,12 @@ impl Catalog {
         }
     }
 
-    /// A profile of the work, with only the contexts and functions that they use.
-    pub fn assemble(&self, session: &Session, work: Vec<OwnedStrand>) -> Result<Profile> {
-        self.assemble_described(session, work.into_iter().map(|it| (self.context(it.context), it)))
-    }
-
     pub(super) fn context(&self, id: ContextId) -> Context {
         self.contexts.get(&id).map_or_else(|| unnamed(id), |context| context.clone())
     }
 
-    pub(super) fn assemble_described(
+    /// A profile of the work, with only the contexts and functions that they use.
+    pub(super) fn assemble(
         &self,
         session: &Session,
         work: impl IntoIterator<Item = (Context, OwnedStrand)>,

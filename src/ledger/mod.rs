@@ -7,9 +7,11 @@ mod catalog;
 mod contenders;
 mod functions;
 mod shares;
+mod unassembled;
 
 pub use account::{Terms, UserId};
 pub use archive::Limits;
 pub use books::{Ledger, Reading};
 pub use catalog::Catalog;
 pub use shares::{Share, Shares};
+pub use unassembled::Unassembled;

@@ -1,32 +1,11 @@
 //! The work of the open captures that will be asked for a profile.
 
-use std::sync::Arc;
-
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::catalog::{Catalog, OwnedStrand};
+use super::unassembled::Unassembled;
 use crate::error::Result;
-use crate::profile::{Clock, Context, Merger, Profile, Session};
-
-/// Work whose ids have yet to be looked up, which is most of the cost of a profile.
-pub(super) struct Unassembled {
-    catalog: Arc<Catalog>,
-    session: Arc<Session>,
-    /// Each with its context as it was then. The catalog forgets those that have finished.
-    work: Vec<(Context, OwnedStrand)>,
-}
-
-impl Unassembled {
-    pub fn new(catalog: &Arc<Catalog>, session: &Arc<Session>, work: Vec<OwnedStrand>) -> Self {
-        let work = work.into_iter().map(|it| (catalog.context(it.context), it)).collect();
-        Self { catalog: catalog.clone(), session: catalog.with_switched_off(session), work }
-    }
-
-    fn assemble(self) -> Result<Profile> {
-        self.catalog.assemble_described(&self.session, self.work)
-    }
-}
+use crate::profile::{Clock, Merger, Profile};
 
 /// One capture's work.
 #[derive(Default)]

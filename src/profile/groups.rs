@@ -69,7 +69,7 @@ impl Profile {
             });
             let counted = strand.calls().filter(|(_, r)| r.nesting.function != Level::Uncounted);
             group.totals[Measure::Calls] +=
-                counted.map(|(_, r)| u128::from(r.figures[Measure::Calls])).sum::<u128>();
+                counted.map(|(_, r)| u128::from(r.figures.get(Measure::Calls))).sum::<u128>();
             group.totals.add_record(&strand.figures, Level::Outermost);
             group.totals.absent.add(self.session(owner.session).absent());
             if !self.session(owner.session).partial.is_empty() {
@@ -145,7 +145,7 @@ impl Profile {
             for (_, record) in self.strands[index as usize].1.calls() {
                 if record.nesting.function != Level::Uncounted {
                     *own.entry(record.function).or_default() +=
-                        u128::from(record.figures[Measure::WallOwn]);
+                        u128::from(record.figures.get(Measure::WallOwn));
                 }
             }
         }

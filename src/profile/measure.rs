@@ -233,6 +233,16 @@ impl Measure {
         }
     }
 
+    /// For each column, the position of its measure in a list, if it is there.
+    pub const fn places_among(list: &[Self]) -> [Option<usize>; COLUMNS] {
+        let (mut places, mut at) = ([None; COLUMNS], 0);
+        while at < list.len() {
+            places[list[at].column()] = Some(at);
+            at += 1;
+        }
+        places
+    }
+
     /// Its twin with callees, by the rule that names `x_tsub` after `x_ttot`.
     pub fn inclusive(self) -> Self {
         Self::named(&self.name().replace("tsub", "ttot")).unwrap_or(self)

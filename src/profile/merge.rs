@@ -166,7 +166,7 @@ mod tests {
             capped.functions.push(Function::overflow("capped"));
             let marker = capped.functions.len() as u32 - 1;
             let own_time = |strand: &Strand| -> u64 {
-                strand.paths.iter().map(|path| path.figures[Measure::WallOwn]).sum()
+                strand.paths.iter().map(|path| path.figures.get(Measure::WallOwn)).sum()
             };
             for (_, strand) in &mut capped.strands {
                 let before = own_time(strand);

@@ -9,7 +9,7 @@ const LEAST_PART: u64 = 8;
 
 impl Figures {
     /// Cuts the estimates down to the CPU time that they can have been part of.
-    #[inline]
+    #[inline(always)]
     pub fn with_possible_overhead(mut self) -> Self {
         use Measure::*;
         let least = self[CpuOwn].div_ceil(LEAST_PART).max(self[GcOwn]);

@@ -1,44 +1,58 @@
-//! Figures that take little room while they have only what every call has.
-
-use std::ops::Index;
+//! Figures that take little room while they are small, and have only what most calls have.
 
 use super::Figures;
 use super::measure::{COLUMNS, Measure};
 use crate::error::Result;
 
-const COMMON: [Measure; 8] = {
+const USUAL: [Measure; 10] = {
     use Measure::*;
-    [Calls, OnStack, CpuTotal, WallOwn, CpuOwn, MaxCall, OverheadTotal, OverheadOwn]
+    [
+        Calls,
+        OnStack,
+        CpuTotal,
+        WallOwn,
+        CpuOwn,
+        MaxCall,
+        OverheadTotal,
+        OverheadOwn,
+        Resumes,
+        Ranked,
+    ]
 };
 
-/// By column, its place among the common ones.
-const PLACES: [Option<usize>; COLUMNS] = {
-    let (mut places, mut at) = ([None; COLUMNS], 0);
-    while at < COMMON.len() {
-        places[COMMON[at].column()] = Some(at);
-        at += 1;
-    }
-    places
-};
+/// By column, its place among the usual ones.
+const PLACES: [Option<usize>; COLUMNS] = Measure::places_among(&USUAL);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct SparseFigures {
-    common: [u64; COMMON.len()],
-    /// `None` if all are zero. The common ones always are.
-    rare: Option<Box<Figures>>,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SparseFigures(Form);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Form {
+    Small([u32; USUAL.len()]),
+    /// Only for those that cannot be small.
+    Large(Box<Figures>),
 }
 
 impl SparseFigures {
-    #[inline]
+    #[inline(always)]
     pub fn dense(&self) -> Figures {
-        let mut figures = self.rare.as_deref().copied().unwrap_or_default();
-        COMMON.iter().zip(self.common).for_each(|(&measure, figure)| figures[measure] = figure);
-        figures
+        match &self.0 {
+            Form::Small(usual) => Figures(PLACES.map(|at| at.map_or(0, |at| usual[at].into()))),
+            Form::Large(figures) => **figures,
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, measure: Measure) -> u64 {
+        match &self.0 {
+            Form::Small(usual) => PLACES[measure.column()].map_or(0, |at| usual[at].into()),
+            Form::Large(figures) => figures[measure],
+        }
     }
 
     #[inline]
     pub fn is_zero(&self) -> bool {
-        self.common == [0; _] && self.rare.is_none()
+        matches!(self.0, Form::Small(usual) if usual == [0; _])
     }
 
     pub fn add(&mut self, other: &Self) -> Result<()> {
@@ -47,21 +61,37 @@ impl SparseFigures {
     }
 }
 
-impl From<Figures> for SparseFigures {
-    #[inline]
-    fn from(mut figures: Figures) -> Self {
-        let common = COMMON.map(|measure| std::mem::take(&mut figures[measure]));
-        Self { common, rare: (!figures.is_zero()).then(|| Box::new(figures)) }
+impl Default for SparseFigures {
+    fn default() -> Self {
+        Self(Form::Small([0; _]))
     }
 }
 
-impl Index<Measure> for SparseFigures {
-    type Output = u64;
+impl From<Figures> for SparseFigures {
     #[inline(always)]
-    fn index(&self, measure: Measure) -> &u64 {
-        match PLACES[measure.column()] {
-            Some(at) => &self.common[at],
-            None => self.rare.as_ref().map_or(&0, |rare| &rare[measure]),
+    fn from(figures: Figures) -> Self {
+        let (mut usual, mut excess) = ([0; _], 0);
+        for (figure, place) in figures.0.into_iter().zip(PLACES) {
+            place.inspect(|&at| usual[at] = figure as u32);
+            excess |= if place.is_some() { figure >> u32::BITS } else { figure };
+        }
+        Self(if excess == 0 { Form::Small(usual) } else { Form::Large(figures.into()) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::measure::STORED;
+
+    #[test]
+    fn every_figure_of_any_size_comes_back() {
+        for measure in STORED.map(|it| it.measure) {
+            for figure in [0, 1, u32::MAX.into(), 1 << 32, u64::MAX] {
+                let sparse = SparseFigures::from(Figures::of([(measure, figure)]));
+                assert_eq!(sparse.dense(), Figures::of([(measure, figure)]));
+                assert_eq!((sparse.get(measure), sparse.is_zero()), (figure, figure == 0));
+            }
         }
     }
 }

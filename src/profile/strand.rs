@@ -192,7 +192,7 @@ impl Strand {
         }
         for (path, &link) in self.paths.iter_mut().zip(&anchors).skip(limit) {
             let mut figures = path.figures.dense().own_times();
-            figures[Measure::Calls] = path.figures[Measure::Calls];
+            figures[Measure::Calls] = path.figures.get(Measure::Calls);
             *path = Record {
                 link,
                 function: marker,

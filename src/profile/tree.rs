@@ -132,7 +132,9 @@ impl Profile {
     pub fn missing_paths(&self) -> Option<&'static str> {
         let (key, _) = self.strands.iter().find(|(_, strand)| strand.lacks_paths)?;
         Some(match self.session(key.session).source {
-            Source::YappiRs => "it was saved from filtered function stats; save a snapshot instead",
+            Source::YappiRs => {
+                "it was saved from thread stats or filtered function stats; save a snapshot instead"
+            }
             Source::Pstats => "pstats files keep only caller-callee pairs",
             Source::YstatCpu | Source::YstatWall => "yappi's files keep only caller-callee pairs",
         })

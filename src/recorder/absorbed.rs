@@ -4,7 +4,7 @@
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 
 use super::call::PathId;
 use super::common::Common;
@@ -12,12 +12,14 @@ use super::enclosure::Enclosures;
 use super::rare::Rare;
 use super::table_bytes;
 use crate::error::Result;
-use crate::profile::ORIGINS_KEPT;
+use crate::profile::{NONE, ORIGINS_KEPT};
 
 struct Entry {
     common: Common,
     path: PathId,
     enclosures: Enclosures,
+    /// An index, or [`NONE`].
+    rare: u32,
 }
 
 #[derive(Default)]
@@ -27,8 +29,7 @@ pub struct Absorbed {
     guess: usize,
     /// Hashed by path alone, since a path seldom has more than one kind of enclosure.
     by_key: HashTable<u32>,
-    /// By entry.
-    rare: FxHashMap<u32, Rare>,
+    rare: Vec<Rare>,
     origins: Vec<u64>,
 }
 
@@ -51,11 +52,14 @@ impl Absorbed {
             false => self.find_or_insert(path, enclosures),
         };
         self.guess = at + 1;
-        self.entries[at].common.add(common);
-        if let Some(rare) = rare {
-            self.rare.entry(at as u32).or_default().add(rare)?;
+        let entry = &mut self.entries[at];
+        entry.common.add(common);
+        let Some(rare) = rare else { return Ok(()) };
+        if entry.rare == NONE {
+            entry.rare = self.rare.len() as u32;
+            self.rare.push(Rare::default());
         }
-        Ok(())
+        self.rare[entry.rare as usize].add(rare)
     }
 
     #[inline(never)]
@@ -67,7 +71,12 @@ impl Absorbed {
         if let Some(&at) = by_key.find(FxBuildHasher.hash_one(path), is_it) {
             return at as usize;
         }
-        entries.push(Entry { common: Common::default(), path, enclosures: *enclosures });
+        entries.push(Entry {
+            common: Common::default(),
+            path,
+            enclosures: *enclosures,
+            rare: NONE,
+        });
         self.index(self.entries.len() - 1);
         self.entries.len() - 1
     }
@@ -78,8 +87,8 @@ impl Absorbed {
     }
 
     pub fn add_all(&mut self, other: &Self) -> Result<()> {
-        (0..).zip(&other.entries).try_for_each(|(at, entry)| {
-            self.add(entry.path, &entry.enclosures, &entry.common, other.rare.get(&at))
+        other.iter().try_for_each(|(path, enclosures, common, rare)| {
+            self.add(path, &enclosures, common, rare)
         })
     }
 
@@ -94,9 +103,9 @@ impl Absorbed {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (PathId, Enclosures, &Common, Option<&Rare>)> {
-        (0..)
-            .zip(&self.entries)
-            .map(|(at, it)| (it.path, it.enclosures, &it.common, self.rare.get(&at)))
+        self.entries
+            .iter()
+            .map(|it| (it.path, it.enclosures, &it.common, self.rare.get(it.rare as usize)))
     }
 
     pub fn paths(&self) -> impl Iterator<Item = PathId> {

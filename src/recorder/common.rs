@@ -1,7 +1,8 @@
 //! The measures that every call adds to, kept as densely as they can be.
 
+use super::rare::Rare;
 use crate::clock::Stamp;
-use crate::profile::{Figures, Measure};
+use crate::profile::{Figures, Measure, SparseFigures};
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -29,8 +30,16 @@ impl Common {
 
     /// These, with all other measures from `rare`.
     #[inline(always)]
-    pub fn with(&self, rare: Option<&Figures>) -> Figures {
-        let mut figures = rare.copied().unwrap_or_default();
+    pub fn with(&self, rare: Option<&Rare>) -> SparseFigures {
+        // Apart, so that the compiler knows the zeros of the usual case.
+        match rare {
+            None => self.over(Figures::default()).into(),
+            Some(rare) => self.over(rare.figures()).into(),
+        }
+    }
+
+    #[inline(always)]
+    fn over(&self, mut figures: Figures) -> Figures {
         figures[Measure::Calls] = self.calls;
         figures[Measure::MaxCall] = self.max_call;
         figures[Measure::OnStack] = self.total.wall;

@@ -63,7 +63,7 @@ pub use marks::{Capture, Marks, next_serial};
 pub use memory::table_bytes;
 pub use open_strand::{Owner, Part};
 pub use paths::OVERFLOW;
-pub use read::Wanted;
+pub use read::{Detail, Wanted};
 pub use regions::Unreported;
 pub use shared::Shared;
 pub use steps::Entry;

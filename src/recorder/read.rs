@@ -2,16 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::call::{Callee, PathId, StrandId};
 use super::calls::Recorder;
-use super::enclosure::Reader;
+use super::common::Common;
+use super::enclosure::{Enclosures, Reader};
 use super::leases::LeaseId;
 use super::open_strand::{OpenStrand, OpenStrands, Owner, Part};
 use super::paths::{Caller, OVERFLOW};
+use super::rare::Rare;
 use crate::clock::Stamp;
-use crate::profile::{Line, Measure, NONE, Nesting, ORIGINS_KEPT, Record, Strand};
+use crate::profile::{
+    FunctionId, Level, Line, Measure, NONE, Nesting, ORIGINS_KEPT, Record, Strand,
+};
 
 /// Which strands to read.
 #[derive(Clone, Debug)]
@@ -20,6 +25,13 @@ pub enum Wanted {
     Only(Part),
     /// Those that hold the work of closed captures.
     Absorbed,
+}
+
+#[derive(Clone, Copy)]
+pub enum Detail {
+    Paths,
+    /// Each function's totals, with neither paths nor edges.
+    Functions,
 }
 
 impl Recorder {
@@ -97,49 +109,21 @@ impl Recorder {
     }
 
     /// What is booked to a strand. Callers in other strands appear as paths with no measures.
-    pub fn read(&self, strand: StrandId, reader: Reader) -> Option<Strand> {
+    pub fn read(&self, strand: StrandId, reader: Reader, detail: Detail) -> Option<Strand> {
         let strand = &self.strands[strand];
         let contention = strand.blames.as_ref().map(|it| it.read()).unwrap_or_default();
         let figures = strand.figures.with_possible_overhead();
         let mut read = Strand { figures, contention, ..Strand::default() };
-        let size = strand.nodes.len() + strand.absorbed.as_ref().map_or(0, |it| it.len());
-        let mut placed = Placed::new(self.tree.paths.len(), size);
-        self.fold_deep_callers(strand, &mut placed, &mut read.paths);
-        let fold = (!read.paths.is_empty()).then_some(OVERFLOW);
-        let absorbed = strand.absorbed.iter().flat_map(|absorbed| absorbed.iter());
-        let nodes = strand.nodes.iter().map(|&id| self.tree.entry(id));
-        for (id, enclosures, common, rare) in nodes.chain(absorbed) {
-            let (path, figures) = (&self.tree.paths[id], common.with(rare.map(|it| &it.figures)));
-            if let Some(rare) = rare.filter(|it| !it.durations.is_empty()) {
-                read.durations.entry(path.site).or_default().add(&rare.durations);
-            }
-            if figures.is_zero() {
-                continue;
-            }
-            let nesting = match path.site {
-                OVERFLOW => Nesting::UNCOUNTED,
-                _ => enclosures.nesting(reader),
-            };
-            let record = |link| Record {
-                link,
-                function: path.site,
-                branch: path.branch(),
-                nesting,
-                figures: figures.into(),
-            };
-            match path.caller() {
-                Caller::Site(caller) => read.edges.push(record(caller)),
-                Caller::Path(parent) => {
-                    let parent = self.lead_in(parent, &mut placed, &mut read.paths);
-                    placed.set(id, read.paths.len() as u32);
-                    read.paths.push(record(parent));
-                }
-            }
-        }
+        let fold = match detail {
+            Detail::Paths => self.read_paths(strand, reader, &mut read),
+            Detail::Functions => self.read_functions(strand, reader, &mut read).map(|()| None)?,
+        };
         let mut places = FxHashMap::default();
         let mut place =
             |id, branches: &mut _| self.shared.branches.place((id, fold), &mut places, branches);
-        read.paths.iter_mut().for_each(|path| path.branch = place(path.branch, &mut read.branches));
+        for path in read.paths.iter_mut().filter(|path| path.branch != NONE) {
+            path.branch = place(path.branch, &mut read.branches);
+        }
         if let Some(notes) = &strand.notes {
             let callers_first: BTreeMap<_, _> = notes.latency.iter().collect();
             for (&id, &latency) in callers_first {
@@ -167,6 +151,71 @@ impl Recorder {
         })
     }
 
+    #[inline(always)]
+    fn entries<'a>(
+        &'a self,
+        strand: &'a OpenStrand,
+    ) -> impl Iterator<Item = (PathId, Enclosures, &'a Common, Option<&'a Rare>)> {
+        let absorbed = strand.absorbed.iter().flat_map(|absorbed| absorbed.iter());
+        strand.nodes.iter().map(|&id| self.tree.entry(id)).chain(absorbed)
+    }
+
+    /// Gives the mark for folding, if it has had to use that.
+    fn read_paths(
+        &self,
+        strand: &OpenStrand,
+        reader: Reader,
+        read: &mut Strand,
+    ) -> Option<FunctionId> {
+        let size = strand.nodes.len() + strand.absorbed.as_ref().map_or(0, |it| it.len());
+        let mut placed = Placed::new(self.tree.paths.len(), size);
+        self.fold_deep_callers(strand, &mut placed, &mut read.paths);
+        let fold = (!read.paths.is_empty()).then_some(OVERFLOW);
+        self.entries(strand).for_each(|(id, enclosures, common, rare)| {
+            let (path, figures) = (&self.tree.paths[id], common.with(rare));
+            add_durations(read, path.site, rare);
+            if figures.is_zero() {
+                return;
+            }
+            let nesting = match path.site {
+                OVERFLOW => Nesting::UNCOUNTED,
+                _ => enclosures.nesting(reader),
+            };
+            let (function, branch) = (path.site, path.branch());
+            match path.caller() {
+                Caller::Site(link) => {
+                    read.edges.push(Record { link, function, branch, nesting, figures })
+                }
+                Caller::Path(parent) => {
+                    let link = self.lead_in(parent, &mut placed, &mut read.paths);
+                    placed.set(id, read.paths.len() as u32);
+                    read.paths.push(Record { link, function, branch, nesting, figures });
+                }
+            }
+        });
+        fold
+    }
+
+    /// `None` if a sum overflows, which takes centuries.
+    fn read_functions(&self, strand: &OpenStrand, reader: Reader, read: &mut Strand) -> Option<()> {
+        let mut sums: IndexMap<_, (Common, Rare), FxBuildHasher> = IndexMap::default();
+        self.entries(strand).try_for_each(|(id, enclosures, common, rare)| {
+            let sum = sums.entry((self.tree.paths[id].site, enclosures)).or_default();
+            sum.0.add(common);
+            rare.map_or(Some(()), |rare| sum.1.add(rare).ok())
+        })?;
+        for ((function, enclosures), (common, rare)) in sums {
+            let (figures, edge) = (common.with(Some(&rare)), Level::Uncounted);
+            add_durations(read, function, Some(&rare));
+            if function != OVERFLOW && !figures.is_zero() {
+                let nesting = Nesting { edge, ..enclosures.nesting(reader) };
+                read.edges.push(Record { function, nesting, figures, ..Record::default() });
+            }
+        }
+        read.lacks_paths = !read.edges.is_empty();
+        Some(())
+    }
+
     /// Each strand repeats the path that leads to it, so a recursion with a tag for each level would
     /// take the square of its depth. Such a path keeps only its last call, under the mark for folding.
     fn fold_deep_callers(
@@ -188,7 +237,15 @@ impl Recorder {
     }
 
     /// The index of `path` in `records`, after adding it and its ancestors where they are missing.
-    fn lead_in(&self, mut path: PathId, placed: &mut Placed, records: &mut Vec<Record>) -> u32 {
+    #[inline(always)]
+    fn lead_in(&self, path: PathId, placed: &mut Placed, records: &mut Vec<Record>) -> u32 {
+        match placed.get(path) {
+            NONE if path != NONE => self.add_lead_in(path, placed, records),
+            known => known,
+        }
+    }
+
+    fn add_lead_in(&self, mut path: PathId, placed: &mut Placed, records: &mut Vec<Record>) -> u32 {
         let mut missing = Vec::new();
         while path != NONE && placed.get(path) == NONE {
             missing.push(path);
@@ -200,6 +257,13 @@ impl Recorder {
             placed.set(path, records.len() as u32 - 1);
             records.len() as u32 - 1
         })
+    }
+}
+
+#[inline(always)]
+fn add_durations(strand: &mut Strand, site: FunctionId, rare: Option<&Rare>) {
+    if let Some(rare) = rare.filter(|it| !it.durations.is_empty()) {
+        strand.durations.entry(site).or_default().add(&rare.durations);
     }
 }
 

@@ -1,8 +1,8 @@
 //! The parts of a stretch of time that have a name: each cause of waiting, and collecting garbage.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, IndexMut};
 
-use crate::profile::{Cause, Figures, Measure};
+use crate::profile::{Cause, Measure};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Split {
@@ -18,15 +18,20 @@ impl Split {
         split
     }
 
-    pub fn add_to_totals(&self, figures: &mut Figures) {
+    pub fn add_to_totals(&self, figures: &mut impl IndexMut<Measure, Output = u64>) {
         self.add_to(figures, Cause::total, Measure::GcTotal);
     }
 
-    pub fn add_to_own(&self, figures: &mut Figures) {
+    pub fn add_to_own(&self, figures: &mut impl IndexMut<Measure, Output = u64>) {
         self.add_to(figures, Cause::own, Measure::GcOwn);
     }
 
-    fn add_to(&self, figures: &mut Figures, of: fn(Cause) -> Measure, collecting: Measure) {
+    fn add_to(
+        &self,
+        figures: &mut impl IndexMut<Measure, Output = u64>,
+        of: fn(Cause) -> Measure,
+        collecting: Measure,
+    ) {
         for (cause, time) in Cause::ALL.into_iter().zip(self.waits).filter(|it| it.1 > 0) {
             figures[of(cause)] += time;
         }

@@ -23,7 +23,7 @@ use super::table_bytes;
 use crate::clock::Stamp;
 use crate::error::Result;
 use crate::profile::histogram::LEAST_LONG_NS;
-use crate::profile::{Figures, Measure, NONE};
+use crate::profile::{Measure, NONE};
 
 #[derive(Clone, Copy)]
 #[repr(C)] // Keeps what every call updates side by side.
@@ -293,15 +293,15 @@ impl Tree {
         let (was_ranked, has_ended) = (call.has(flag::HAS_EXTRA), ending == Ending::Call);
         let is_ranked = was_ranked || !has_ended || elapsed.wall >= LEAST_LONG_NS;
         if call.has(flag::AWAITS) || is_ranked && (has_ended || !was_ranked) {
-            let rare = self.rare_parts(call.node);
+            let rare = self.rare(call.node);
             if !was_ranked {
-                rare.figures[Measure::Ranked] += 1;
+                rare[Measure::Ranked] += 1;
             }
             if has_ended {
                 rare.rank(so_far);
             }
             if call.has(flag::AWAITS) {
-                let longest = &mut rare.figures[Measure::MaxStep];
+                let longest = &mut rare[Measure::MaxStep];
                 *longest = (local.wall - extra.step_began).max(*longest);
             }
         }
@@ -330,17 +330,12 @@ impl Tree {
 
     #[inline(always)]
     pub fn rank(&mut self, node: NodeId, wall: u64) {
-        self.rare_parts(node).rank(wall);
+        self.rare(node).rank(wall);
     }
 
     /// The node's figures for the measures that most nodes never have.
     #[inline(always)]
-    pub fn rare(&mut self, node: NodeId) -> &mut Figures {
-        &mut self.rare_parts(node).figures
-    }
-
-    #[inline(always)]
-    fn rare_parts(&mut self, node: NodeId) -> &mut Rare {
+    pub fn rare(&mut self, node: NodeId) -> &mut Rare {
         let mut index = self[node].rare as usize;
         if index >= self.rare.len() {
             index = self.add_rare(node);

@@ -318,7 +318,7 @@ class YThreadStats(_Additive[YThreadStat]):
 
     def get(self) -> Self:
         """Replace the rows with those of the current session."""
-        return self._fill(_core.read(False), {})
+        return self._fill(_core.read_totals(), {})
 
     def _check_addable(self, ours: _core.Profile, theirs: _core.Profile) -> None:
         ours.require_same_sessions(theirs)

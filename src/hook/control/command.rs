@@ -28,5 +28,7 @@ pub fn read(user: UserId, how: Reading) -> Result<Profile> {
     let outsider = Outsider::arrive().ok_or_else(busy)?;
     health::note_troubles(&store, false);
     health::note_lacks(None, &store);
-    Ok(Profile { clock, ..store.read(Access::Outside(&outsider), user, &Wanted::All, how)? })
+    let work = store.read(Access::Outside(&outsider), user, &Wanted::All, how)?;
+    drop(outsider);
+    Ok(Profile { clock, ..work.assemble()? })
 }

@@ -13,6 +13,9 @@ use crate::ledger::{Reading, UserId};
 use crate::profile::Profile;
 use crate::recorder::Wanted;
 
+/// So many records take about as long to assemble as getting the GIL back can.
+const WORTH_DETACHING: usize = 50_000;
+
 pub fn heap_bytes(py: Python<'_>) -> usize {
     engine().store().map_or(0, |store| store.heap_bytes(py))
 }
@@ -39,8 +42,8 @@ pub fn name_contexts(
     }
 }
 
-/// With `take`, the work is removed from this user's account, and from no other.
-pub fn read(py: Python<'_>, user: UserId, wanted: &Wanted, take: bool) -> Result<Profile> {
+/// What is taken is removed from this user's account, and from no other.
+pub fn read(py: Python<'_>, user: UserId, wanted: &Wanted, how: Reading) -> Result<Profile> {
     follow_marks(State::of(py));
     let settings = engine().settings();
     let Some(store) = engine().store() else {
@@ -48,10 +51,12 @@ pub fn read(py: Python<'_>, user: UserId, wanted: &Wanted, take: bool) -> Result
     };
     health::check(State::of(py), &store, true);
     name_contexts(py, &store, store.threads(), matches!(wanted, Wanted::All));
-    let how = match (take, settings.leases.iter().any(|lease| lease.user == user)) {
-        (false, _) => Reading::Copy,
-        (true, true) => Reading::Take,
-        (true, false) => Reading::TakeAfterStop,
+    let has_stopped = settings.leases.iter().all(|lease| lease.user != user);
+    let how = if how == Reading::Take && has_stopped { Reading::TakeAfterStop } else { how };
+    let work = store.read(py.into(), user, wanted, how)?;
+    let profile = match work.records() {
+        ..WORTH_DETACHING => work.assemble(),
+        _ => py.detach(|| work.assemble()),
     };
-    Ok(Profile { clock: settings.clock, ..store.read(py.into(), user, wanted, how)? })
+    Ok(Profile { clock: settings.clock, ..profile? })
 }

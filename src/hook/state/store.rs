@@ -18,8 +18,8 @@ use crate::error::Result;
 use crate::hook::cpython::Access;
 use crate::hook::cpython::panics::note_failure;
 use crate::hook::tables::{Lease, Options, PROGRAM, Tables};
-use crate::ledger::{Catalog, Ledger, Reading, Shares, UserId};
-use crate::profile::{ContextId, Profile, Session};
+use crate::ledger::{Catalog, Ledger, Reading, Shares, Unassembled, UserId};
+use crate::profile::{ContextId, Session};
 use crate::recorder::{
     Activation, Capture, LeaseId, Marks, Part, Progress, Recorder, Shared, Wanted, table_bytes,
 };
@@ -184,7 +184,7 @@ impl Store {
         user: UserId,
         wanted: &Wanted,
         how: Reading,
-    ) -> Result<Profile> {
+    ) -> Result<Unassembled> {
         let (mut ledger, mut work) = (self.ledger(), Vec::new());
         if user == PROGRAM {
             ledger.trust_with_tags(user);
@@ -196,12 +196,12 @@ impl Store {
             }
             Ok(())
         })?;
-        let mut profile = ledger.read(user, wanted, how, work)?;
-        self.troubles.all().for_each(|trouble| profile.gaps.note(trouble.warning()));
+        let mut read = ledger.read(user, wanted, how, work)?;
+        self.troubles.all().for_each(|trouble| read.gaps.note(trouble.warning()));
         if self.shared.branches.have_been_cut() && !self.shared.budgets.have_been_cut() {
-            profile.gaps.note("there were too many logical paths, so some count as their callers");
+            read.gaps.note("there were too many logical paths, so some count as their callers");
         }
-        Ok(profile)
+        Ok(read)
     }
 
     pub fn close_capture(

@@ -214,7 +214,7 @@ impl Rig {
 
     pub fn read(&mut self, user: UserId, wanted: &Wanted, how: Reading) -> Profile {
         let work = self.ledger.read_recorder(user, (wanted, how), self.clocked.now()).unwrap();
-        self.ledger.read(user, wanted, how, work).unwrap()
+        self.ledger.read(user, wanted, how, work).unwrap().assemble().unwrap()
     }
 
     pub fn profile(&mut self) -> Profile {
