@@ -255,6 +255,30 @@ def test_tasks_jobs_and_latencies_stay_whole(folder):
     assert tag.count == 1 and tag.elapsed >= width(stacks, "request", "child", "sleep") >= 0.05
 
 
+def test_so_do_those_of_a_pool_that_has_seldom_been_waited_for(folder):
+    def job(delay=0):
+        delay and time.sleep(delay)
+
+    def request():
+        with yrs.tag("request"):
+            pool.submit(job, 0.05).result()
+
+    with yrs.run(light=True), concurrent.futures.ThreadPoolExecutor(1) as pool:
+        (done := pool.submit(job)).result()
+        repeat(MANY, done.result), repeat(MANY, job), request()
+    assert width(widths(yrs.snapshot()), "request", "job") >= 0.05
+
+
+def test_a_generator_that_began_while_off_is_no_new_call():
+    with yrs.run(light=True):
+        sum(numbers(MANY))
+        begun = [numbers(3) for _ in range(5)]
+        [next(it) for it in begun]
+        with call_budget(numbers, at_most=1) as budget:
+            [list(it) for it in (*begun, numbers(3))]
+    assert budget.calls == 1
+
+
 def test_lines_and_instances_are_kept():
     class Shop:
         def buy(self):
@@ -312,6 +336,8 @@ def test_later_work_knows_what_it_has_no_rows_for(restart):
     for profile in yrs.snapshot(), capture.profile:
         assert calls("tiny", profile.func_stats()) == 0 and len(profile.gaps) == 1
         assert "tiny" in partial(profile + exact) and "work" not in partial(profile + exact)
+        none, some = (it.func_stats(filter={"name": "tiny"}) for it in (profile, exact))
+        assert [it.is_partial for it in none + some] == [True]
 
 
 def test_a_capture_that_outlasts_light_mode_is_partial():
@@ -444,6 +470,10 @@ def test_exports_say_it_in_the_name(saved, folder):
         assert "tiny [partial]" in text and "leaf [partial]" not in text
     assert "light mode" in cli("export", "light.prof", "-o", "a.pstats").stderr
     assert "tiny [partial]" in {name for *_, name in pstats.Stats("a.pstats").stats}
+    assert partial(yrs.load("a.pstats")) == {"tiny"}
+    cli("diff", "exact.prof", "a.pstats", "--fail-on", "ncall<-50%", status=2)
+    yrs.diff("light.prof", "exact.prof").save_flamegraph("a.svg")
+    assert "tiny [partial]" in (folder / "a.svg").read_text()
 
 
 @pytest.mark.parametrize("sides", ["exact light", "light exact", "light light"])

@@ -1,5 +1,6 @@
 """The estimate of the profiler's own cost, and where it is taken off."""
 
+import cProfile
 import gzip
 import json
 import pstats
@@ -70,6 +71,21 @@ def test_a_flame_is_less_the_estimate_unless_it_is_raw(saved, measure):
     saved.export("raw.folded", measure=measure, raw=True)
     assert folded("raw.folded", "repeat") == measured
     assert folded("less.folded", "repeat") == measured - round(it.overhead_tsub * 1e9)
+
+
+def test_a_function_is_left_as_much_as_its_callees(folder, hook):
+    stats = profile_of(lambda: (repeat(20_000), sum(numbers())), hook=hook).func_stats()
+    for it in stats:
+        below = sum(child.overhead_ttot for child in it.children)
+        assert it.overhead_ttot == pytest.approx(it.overhead_tsub + below, abs=1e-12)
+
+
+def test_the_longest_call_is_as_measured(saved):
+    def longest(*flags):
+        lines = cli("show", "a.prof", "--by", "function", "--sort", "tmax", *flags).stdout
+        return [line.split()[2:4] for line in lines.splitlines() if line.startswith("repeat ")]
+
+    assert longest() == longest("--raw") != []
 
 
 def test_waits_are_left_as_they_were(saved):
@@ -147,3 +163,11 @@ def test_another_profiler_is_not_told_of_the_calls_that_find_the_price():
         sys.setprofile(None)
     assert "leaf" in seen and not seen & {"rehearse", "_nothing"}
     assert row("leaf", profile.func_stats()).ncall == 5
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="there is one slot for profilers")
+def test_nor_is_cprofile():
+    time.sleep(0.25)
+    with cProfile.Profile() as other:
+        profile_of(repeat, 5)
+    assert {"leaf", "_nothing"} & {name for *_, name in pstats.Stats(other).stats} == {"leaf"}

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import pickle
+import threading
 import time
 
 import pytest
@@ -156,3 +157,14 @@ def test_the_command_keeps_them_with_no_change_to_the_program(folder):
     assert "--keep-slowest" in refusal("show", "none.prof", "--slowest", "3")
     with pytest.raises(yrs.YappiError, match="keep_slowest"):
         yrs.start(keep_slowest=-1)
+
+
+def test_a_filtered_latency_says_what_it_leaves_out(folder):
+    def own():
+        time.sleep(0.02)
+
+    with yrs.run(), yrs.tag("request"):
+        own(), threading.Event().wait(0.02)
+    yrs.snapshot().save("a.prof")
+    assert "in no function that is shown" in cli("show", "a.prof", "--latency", "--mine").stdout
+    assert "in no function" not in cli("show", "a.prof", "--latency").stdout

@@ -10,7 +10,7 @@ from ._yappi.rows import YFuncStat
 from ._yappi.stats import Filter, YFuncStats, YGreenletStats, YThreadStats, merge_filters
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_core.leave_marks_if_pool_worker)
+    os.register_at_fork(after_in_child=_core.tidy_forked_child)
 
 
 def snapshot(reset: bool = False) -> Profile:

@@ -11,10 +11,10 @@ use rustc_hash::FxHashMap;
 
 use super::convert::usage;
 use super::profile::Profile;
-use crate::hook::control::blocks;
 use crate::hook::control::captures::{Opened, Purpose};
 use crate::hook::control::marks::{self, Change};
-use crate::hook::cpython::{door, objects};
+use crate::hook::control::{blocks, rehearsal};
+use crate::hook::cpython::{State, door, objects};
 use crate::hook::engine;
 use crate::hook::sources::probes;
 use crate::ledger::Share;
@@ -26,7 +26,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Capture>()?;
     module.add_class::<Region>()?;
     module.add_class::<Probed>()?;
-    module.add_function(wrap_pyfunction!(leave_marks_if_pool_worker, module)?)?;
+    module.add_function(wrap_pyfunction!(tidy_forked_child, module)?)?;
     module.add_function(wrap_pyfunction!(probe, module)?)
 }
 
@@ -99,7 +99,8 @@ fn address<T>(block: &T) -> usize {
 
 /// For `os.register_at_fork`.
 #[pyfunction]
-fn leave_marks_if_pool_worker(py: Python<'_>) -> PyResult<()> {
+fn tidy_forked_child(py: Python<'_>) -> PyResult<()> {
+    rehearsal::end_inherited(State::of(py))?;
     marks::leave_all_if_pool_worker(py)
 }
 

@@ -164,6 +164,10 @@ impl Profile {
         }
     }
 
+    fn is_partial(&self) -> bool {
+        !self.0.partial_functions().is_empty()
+    }
+
     fn is_empty(&self) -> bool {
         self.0.strands.is_empty()
     }

@@ -11,7 +11,7 @@ use super::profile::Profile;
 use crate::hook::cpython::{door, objects};
 use crate::profile::groups::GroupKey;
 use crate::profile::sheet::{self, Rows, Value};
-use crate::profile::tree;
+use crate::profile::{Partial, tree};
 use crate::table::{Style, stats};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -127,7 +127,8 @@ impl Sheet {
         let whole = tree::sum_of_roots(nodes);
         let root = fields(&|name| match name {
             "name" | "full_name" => Value::Text("<all>".into()),
-            "spawned" | "is_partial" => Value::Bool(false),
+            "spawned" => Value::Bool(false),
+            "is_partial" => Value::Bool(whole.partial != Partial::Nothing),
             _ => Value::of_measure(&whole, name, self.0.profile.clock).unwrap_or(Value::Absent),
         });
         let node = |row: usize| {

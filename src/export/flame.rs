@@ -107,10 +107,12 @@ pub fn write_differential(
     out: &mut dyn Write,
 ) -> Result<()> {
     let matcher = Matcher::new(base, head);
+    let mut partial = base.partial_functions();
+    partial.add(&head.partial_functions());
     let mut shared_labels = FxHashMap::default();
     let mut weights: IndexMap<String, [u128; 2]> = IndexMap::new();
     for (side, profile) in [(1, head), (0, base)] {
-        let profile = &weight.source(profile)?;
+        let profile = &weight.source(profile)?.with_partial_in_names(&partial);
         let shared =
             |f: &Function| shared_labels.entry(matcher.key(f)).or_insert_with(|| title(f)).clone();
         let titles: Vec<String> = stacks::frames(profile).iter().map(shared).collect();

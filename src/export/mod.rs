@@ -98,7 +98,9 @@ pub fn write(
         profile.for_reading(is_raw || is_physical || !(has_clocks || weight.has_overhead()));
     let profile =
         if is_physical && weight == Weight::Latency { profile } else { weight.source(&profile)? };
-    let profile = &if format == Format::Json { profile } else { profile.with_partial_in_names() };
+    let partial =
+        if format == Format::Json { Default::default() } else { profile.partial_functions() };
+    let profile = &profile.with_partial_in_names(&partial);
     match format {
         Format::Html => html::write(profile, weight, out),
         Format::Json => json::write_everything(profile, out),

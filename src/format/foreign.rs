@@ -121,6 +121,8 @@ impl ForeignProfile {
             ..Strand::default()
         };
         self.merger.strand(key, strand)?;
-        Ok(Profile { clock, ..self.merger.finish() })
+        let mut profile = Profile { clock, ..self.merger.finish() };
+        profile.find_partial_in_names();
+        Ok(profile)
     }
 }

@@ -69,9 +69,6 @@ impl Ledger {
 
     /// Light mode has switched everything on again. The work so far stays partial.
     pub fn note_that_all_is_on(&mut self) -> Result<()> {
-        if self.catalog.switched_off.lock().is_empty() {
-            return Ok(());
-        }
         for account in self.accounts.iter_mut().filter(|it| it.lease.is_some()) {
             account.session = self.catalog.with_switched_off(&account.session);
         }

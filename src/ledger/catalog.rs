@@ -85,6 +85,7 @@ impl Catalog {
                     add_line(sources.entry((file.clone(), at)), text.clone())
                 });
             }
+            strand.fit_overhead();
             strand.renumber(|id| {
                 *ids.entry(id).or_insert_with(|| merger.function(self.functions.get(id)))
             });

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use super::{Partial, PartialFunctions, Profile};
 use crate::text::Text;
 
+const MARK: &[u8] = b" [partial]";
+
 impl Profile {
     pub fn partial_functions(&self) -> PartialFunctions {
         let mut all = PartialFunctions::default();
@@ -24,15 +26,27 @@ impl Profile {
     }
 
     /// For formats that have no other way to say so.
-    pub fn with_partial_in_names(self: Arc<Self>) -> Arc<Self> {
-        let all = self.partial_functions();
+    pub fn with_partial_in_names(self: Arc<Self>, all: &PartialFunctions) -> Arc<Self> {
         if all.is_empty() {
             return self;
         }
         let mut named = Arc::unwrap_or_clone(self);
         for function in named.functions.iter_mut().filter(|it| all.has(it)) {
-            function.qualname = Text::join(&[function.qualname.as_bytes(), b" [partial]"]);
+            function.qualname = Text::join(&[function.qualname.as_bytes(), MARK]);
         }
         named.into()
+    }
+
+    /// Undoes that, for another format's file.
+    pub fn find_partial_in_names(&mut self) {
+        let mut all = PartialFunctions::default();
+        for function in &mut self.functions {
+            if let Some(name) = function.qualname.as_bytes().strip_suffix(MARK) {
+                function.qualname = Text::new(name);
+                all.insert(function.clone());
+            }
+        }
+        self.sessions.iter_mut().for_each(|session| session.partial.add(&all));
+        (!all.is_empty()).then(|| self.gaps.note(PartialFunctions::NOTE));
     }
 }

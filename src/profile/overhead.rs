@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Figures, Measure, Profile};
+use super::{Figures, Measure, Profile, Record, Strand};
 
 /// No call is free: an empty one takes about one part in so many of what is measured for it.
 const LEAST_PART: u64 = 8;
@@ -10,7 +10,7 @@ const LEAST_PART: u64 = 8;
 impl Figures {
     /// Cuts the estimates down to the CPU time that they can have been part of.
     #[inline(always)]
-    pub fn with_possible_overhead(mut self) -> Self {
+    fn with_possible_overhead(mut self) -> Self {
         use Measure::*;
         let least = self[CpuOwn].div_ceil(LEAST_PART).max(self[GcOwn]);
         let own = self[OverheadOwn].min(self[CpuOwn].saturating_sub(least));
@@ -28,6 +28,34 @@ impl Figures {
             figures[time] = figures[time].saturating_sub(part);
         }
         figures
+    }
+}
+
+impl Strand {
+    /// Cuts down a recorder's estimates. What is cut from a call is cut from its callers too.
+    pub fn fit_overhead(&mut self) {
+        let fit = |figures: &mut Figures, from_callees: u64| {
+            let own = figures[Measure::OverheadOwn];
+            let cut = from_callees + own - figures.with_possible_overhead()[Measure::OverheadOwn];
+            figures[Measure::OverheadTotal] = figures[Measure::OverheadTotal].saturating_sub(cut);
+            *figures = figures.with_possible_overhead();
+            cut
+        };
+        let fit_record = |record: &mut Record, from_callees| {
+            let mut figures = record.figures.dense();
+            let cut = fit(&mut figures, from_callees);
+            record.figures = figures.into();
+            cut
+        };
+        // By path, and last for the strand itself.
+        let mut cuts = vec![0; self.paths.len() + 1];
+        let last = self.paths.len();
+        for (at, path) in self.paths.iter_mut().enumerate().rev() {
+            cuts[last.min(path.link as usize)] += fit_record(path, cuts[at]);
+        }
+        self.edges.iter_mut().for_each(|edge| _ = fit_record(edge, 0));
+        self.lines.iter_mut().for_each(|line| _ = fit(&mut line.figures, 0));
+        fit(&mut self.figures, cuts[last]);
     }
 }
 

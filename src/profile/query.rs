@@ -241,7 +241,14 @@ impl Query {
                 .map(|row| (row.function, Vec::new()))
                 .collect();
         if by_subject.is_empty() {
-            return Err(Error::Usage(format!("no function in the profile matches {name:?}")));
+            return Err(Error::Usage(
+                match profile.partial_functions().iter().any(|it| matches(&it)) {
+                    true => format!(
+                        "light mode had switched off {name:?}, so none of these calls is known"
+                    ),
+                    false => format!("no function in the profile matches {name:?}"),
+                },
+            ));
         }
         for edge in edges {
             by_subject.entry(edge.caller).and_modify(|edges| edges.push(edge));

@@ -129,6 +129,7 @@ impl Profile {
                     caller,
                     totals: Totals {
                         partial: partial(function).max(partial(caller)),
+                        is_less_overhead: self.is_less_overhead,
                         ..Totals::default()
                     },
                     span: Span::of(index),

@@ -177,7 +177,14 @@ impl Profile {
             };
             (!kept.edges.is_empty()).then(|| (key.clone(), kept))
         });
-        self.with_strands(strands.collect())
+        let mut kept = self.with_strands(strands.collect())?;
+        // Having no row in one of these does not mean having had no calls.
+        for session in self.sessions.iter().filter(|it| !it.partial.is_empty()) {
+            if kept.sessions.iter().all(|it| it.id != session.id) {
+                kept.sessions.push(session.clone());
+            }
+        }
+        Ok(kept)
     }
 
     /// A call that is nested in another strand's stays so only if that strand is sure to be chosen.

@@ -33,6 +33,8 @@ pub struct Totals {
     /// The measures that some of the summed data does not have.
     pub absent: MeasureSet,
     pub partial: Partial,
+    /// Whether its overhead has been taken off its times.
+    pub is_less_overhead: bool,
     /// Of a tag's blocks or a function's calls. They do not add up, so are set once the row is whole.
     pub percentiles: Percentiles,
     /// Whether the longest and the awaiting are those of blocks.
@@ -54,6 +56,7 @@ impl Totals {
     pub fn add(&mut self, other: &Self) {
         self.percentiles = if self.figures.is_zero() { other.percentiles } else { [None; 3] };
         self.is_tag |= other.is_tag;
+        self.is_less_overhead |= other.is_less_overhead;
         self.combine(&other.figures, true);
         self.outermost_calls += other.outermost_calls;
         self.absent.add(other.absent);
@@ -89,7 +92,10 @@ impl Totals {
             (_, Measure::P50 | Measure::P90 | Measure::P99) => get(Measure::Ranked)
                 .and(self.percentiles[measure as usize - Measure::P50 as usize].map(u128::from)),
             // A call may have begun in an earlier window, or have run under other tags too.
-            (_, Measure::MaxCall) => Some(self.stored(measure)?.min(get(Measure::WallTotal)?)),
+            (_, Measure::MaxCall) => {
+                let taken_off = self[Measure::OverheadTotal] * u128::from(self.is_less_overhead);
+                Some(self.stored(measure)?.min(get(Measure::WallTotal)? + taken_off))
+            }
             (Origin::Stored { .. }, _) => self.stored(measure),
             (Origin::Difference(whole, part), _) => Some(get(whole)?.saturating_sub(get(part)?)),
             (Origin::ByClock { cpu, wall }, _) => get(if clock == Clock::Cpu { cpu } else { wall }),

@@ -133,7 +133,7 @@ impl Profile {
         let (key, _) = self.strands.iter().find(|(_, strand)| strand.lacks_paths)?;
         Some(match self.session(key.session).source {
             Source::YappiRs => {
-                "it was saved from thread stats or filtered function stats; save a snapshot instead"
+                "it was saved from filtered function stats or from thread stats; save a snapshot instead"
             }
             Source::Pstats => "pstats files keep only caller-callee pairs",
             Source::YstatCpu | Source::YstatWall => "yappi's files keep only caller-callee pairs",
@@ -172,6 +172,7 @@ impl CallTree {
                     builder.child(parent, path.function, profile.is_logical && path.branch != NONE);
                 let above = builder.nodes.get(parent as usize).map(|it| it.totals.partial);
                 let totals = &mut builder.nodes[node as usize].totals;
+                totals.is_less_overhead = profile.is_less_overhead;
                 totals.partial = partial_of(path.function).max(above.unwrap_or_default());
                 totals.add_record(&path.figures.dense(), Level::Outermost);
                 totals.absent.add(absent);
@@ -262,6 +263,7 @@ pub fn sum_of_roots(nodes: &[TreeNode]) -> Totals {
             sum[column.measure] += totals[column.measure];
         }
         sum.absent.add(totals.absent);
+        sum.partial = sum.partial.max(totals.partial);
     }
     sum
 }

@@ -48,6 +48,6 @@ impl Common {
         figures[Measure::CpuOwn] = self.own.cpu;
         figures[Measure::OverheadTotal] = self.total.overhead;
         figures[Measure::OverheadOwn] = self.own.overhead;
-        figures.with_possible_overhead()
+        figures
     }
 }

@@ -7,6 +7,8 @@ use crate::profile::FunctionId;
 
 /// A call or a step that computes for this long is worth seeing every time.
 const LONG_NS: u64 = 500_000;
+/// No library has more calls than this beneath the function of a thread or a job.
+const MOST_RUNNERS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Evidence {
@@ -43,7 +45,10 @@ impl Recorder {
         calls.any(|call| call.activation.code == code && !call.has(flag::REGION))
     }
 
-    pub fn innermost_function(&self) -> Option<FunctionId> {
-        self.stack.innermost().map(|call| self.tree.paths[call.path].function)
+    /// The innermost call's caller, if it is among those through which a thread or a job begins.
+    pub fn caller_near_root(&self) -> Option<FunctionId> {
+        let root = self.stack.works.last().filter(|it| it.is_spawned && !it.work.is_task)?.depth?;
+        let depth = self.stack.calls.len().checked_sub(2).filter(|&it| it < root + MOST_RUNNERS)?;
+        Some(self.tree.paths[self.stack.calls[depth].path].function)
     }
 }

@@ -112,8 +112,7 @@ impl Recorder {
     pub fn read(&self, strand: StrandId, reader: Reader, detail: Detail) -> Option<Strand> {
         let strand = &self.strands[strand];
         let contention = strand.blames.as_ref().map(|it| it.read()).unwrap_or_default();
-        let figures = strand.figures.with_possible_overhead();
-        let mut read = Strand { figures, contention, ..Strand::default() };
+        let mut read = Strand { figures: strand.figures, contention, ..Strand::default() };
         let fold = match detail {
             Detail::Paths => self.read_paths(strand, reader, &mut read),
             Detail::Functions => self.read_functions(strand, reader, &mut read).map(|()| None)?,
@@ -140,7 +139,7 @@ impl Recorder {
         read.lines.extend(lines.map(|(&(function, number), slot)| Line {
             function,
             number,
-            figures: slot.figures.with_possible_overhead(),
+            figures: slot.figures,
         }));
         (read != Strand::default()).then(|| {
             let absorbed = strand.absorbed.iter().flat_map(|absorbed| absorbed.origins());

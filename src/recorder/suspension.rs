@@ -20,6 +20,13 @@ pub struct Progress {
     pub is_innermost: bool,
 }
 
+impl Progress {
+    /// For a generator whose earlier steps nobody has timed.
+    pub fn unknown(code: usize, since: u64) -> Self {
+        Self { code, elapsed: 0, since, awaiting: false, is_innermost: false }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct SuspendedLine {
     pub strand: StrandId,

@@ -62,7 +62,7 @@ fn sections(diff: &Diff) -> Vec<Section<'_>> {
     sections.push(section("Vanished functions", functions(&|it| it.status() == "vanished"), total));
     sections.push(section(
         "Partial, so not compared",
-        functions(&|it| it.status() == "partial"),
+        functions(&|it| it.status() == "partial" && it.base.or(it.head).is_some()),
         total,
     ));
     sections.push(section("Instances", diff.instances.iter().collect(), total));
@@ -77,7 +77,7 @@ pub fn figures(diff: &Diff, change: &Change, measure: Measure) -> [String; 3] {
     let Some((base, head)) = diff.values(change, measure) else {
         let known = |side: Option<Totals>| {
             let totals = match change.partial.includes(measure) {
-                true => Totals { partial: change.partial, ..side.unwrap_or_default() },
+                true => side.unwrap_or(Totals { partial: change.partial, ..Totals::default() }),
                 false => side.filter(|_| measure.is_percentile())?,
             };
             Some(figure(&totals, measure, diff.clock))

@@ -195,7 +195,7 @@ fn figure(totals: &Totals, measure: Measure, clock: Clock) -> String {
 
 /// What follows a figure.
 fn or_more(totals: &Totals, measure: Measure) -> &'static str {
-    if totals.partial.includes(measure) { "+" } else { "" }
+    if totals.partial.includes(measure) && measure != Measure::Average { "+" } else { "" }
 }
 
 /// The measures that get a column only where they are not zero, as in some of these rows.

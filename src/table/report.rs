@@ -307,8 +307,15 @@ impl Report<'_> {
         } else {
             measures.iter().map(|it| it.1).collect()
         };
-        let (numbers, whole) =
-            (titles.into_iter().map(Column::number), sum_of_roots(nodes)[OnStack]);
+        // A filter leaves out the own time of calls that have no caller among those shown.
+        let paths = self.profile.strands.iter().flat_map(|(_, strand)| &strand.paths);
+        let whole: u128 = paths.map(|it| u128::from(it.figures.get(WallOwn))).sum();
+        let hidden = whole.saturating_sub(sum_of_roots(nodes)[OnStack]);
+        let mut caveats = self.profile.path_caveats();
+        if is_latency && hidden > whole / 50 {
+            caveats.push(format!("{} is in no function that is shown", duration(hidden)));
+        }
+        let numbers = titles.into_iter().map(Column::number);
         let columns = numbers.chain([Column::text("call path"), Column::text("where").optional(1)]);
         let rows = shown.iter().map(|&index| {
             let (node, function) = (&nodes[index], self.profile.function(nodes[index].function));
@@ -332,6 +339,6 @@ impl Report<'_> {
             figures.into_iter().chain([name]).map(Cell::from).chain([location(function)]).collect()
         });
         let table = Grid { columns: columns.collect(), rows: rows.collect() }.render(self.style);
-        with_remainder(table, limit, nodes.len(), "path") + &notes(self.profile.path_caveats())
+        with_remainder(table, limit, nodes.len(), "path") + &notes(caveats)
     }
 }

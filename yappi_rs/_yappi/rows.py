@@ -80,6 +80,7 @@ class YStat:
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._SHOWN)
+        fields += ", is_partial=True" if getattr(self, "is_partial", False) else ""
         return f"{type(self).__name__}({fields})"
 
     def __reduce__(self) -> tuple[Any, ...]:

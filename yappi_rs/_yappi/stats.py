@@ -239,7 +239,9 @@ class _Additive(YStats[Row]):
     def __add__(self, other: Self) -> Self:
         if not isinstance(other, _Additive) or other._KIND != self._KIND:
             return NotImplemented
-        return type(self)()._add(stats._profile() for stats in (self, other) if not stats.empty())
+        # Even without rows, stats from light mode say which of the other's are partial.
+        wanted = (it for it in (self, other) if not it.empty() or it._sheet.profile.is_partial())
+        return type(self)()._add(stats._profile() for stats in wanted)
 
     def __radd__(self, other: int) -> Self:
         return self + type(self)() if other == 0 else NotImplemented
@@ -295,7 +297,7 @@ class YFuncStats(_Additive[YFuncStat], _FunctionStats[YFuncStat]):
     def debug_print(self) -> None:
         def fields(row: YFuncStat, indent: str, label: str) -> str:
             values = {"index": row.index, label: row.full_name}
-            values |= {"ncall": f"{row.ncall}/{row.nactualcall}"}
+            values |= {"ncall": f"{row.ncall}/{row.nactualcall}" + " (partial)" * row.is_partial}
             values |= {name: f"{getattr(row, name):.6f}" for name in ("ttot", "tsub")}
             return "".join(f"{indent}{key}: {one_line(value)}\n" for key, value in values.items())
 

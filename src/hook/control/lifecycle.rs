@@ -40,7 +40,7 @@ fn switch_on(state: State<'_>, leases: Vec<Lease>, options: Arc<Options>) -> PyR
     let before = engine.settings().running.clone();
     let has_same_hooks = before.as_ref().is_some_and(|before| before.needs_same_hooks(&options));
     if !has_same_hooks {
-        light::end(py, engine.store().as_deref(), true)?;
+        light::end(py, engine.store().as_deref())?;
     }
     if let Some(store) = engine.store() {
         store.follow(py, &leases, &options)?;
@@ -102,7 +102,7 @@ fn switch_off(state: State<'_>) -> PyResult<()> {
     engine.change(py, |settings| (settings.leases, settings.running) = (Vec::new(), None));
     store.iter().for_each(|store| store.pause(py));
     marks::note_stop();
-    light::end(py, store.as_deref(), false)?;
+    light::end(py, store.as_deref())?;
     let displaced = sources::remove(state)?;
     greenlets::stop_tracing(state);
     if let Some(store) = store {

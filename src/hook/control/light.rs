@@ -4,22 +4,19 @@ use pyo3::prelude::*;
 
 use crate::hook::sources;
 use crate::hook::state::{Store, engine};
-use crate::recorder::next_serial;
 
 pub fn begin() {
-    engine().with_switched_off(|off, _| _ = off.round.get_or_insert_with(next_serial));
+    engine().with_switched_off(|off, _| off.may_grow = true);
 }
 
-/// Switches everything on again. Code stays hidden until all its events come, so that no call is
-/// recorded whose exit would be missed.
-pub fn end(py: Python<'_>, store: Option<&Store>, goes_on_recording: bool) -> PyResult<()> {
-    if engine().with_switched_off(|off, _| off.round.take().is_none() && off.codes.is_empty()) {
-        return Ok(());
-    }
-    sources::end_silence(py, goes_on_recording)?;
+/// Switches everything on again.
+pub fn end(py: Python<'_>, store: Option<&Store>) -> PyResult<()> {
+    sources::end_silence(py)?;
     engine().with_switched_off(|off, tables| {
         let codes = std::mem::take(off).codes;
-        tables.inspect(|tables| codes.into_keys().for_each(|code| tables.codes.forget(code)));
+        tables.inspect(|tables| codes.into_iter().for_each(|code| tables.codes.forget(code)));
     });
+    // The ledger may be in use for long.
+    let store = store.filter(|it| !it.tables.catalog.switched_off.lock().is_empty());
     Ok(store.map_or(Ok(()), |store| store.ledger().note_that_all_is_on())?)
 }

@@ -9,5 +9,5 @@ mod lifecycle;
 mod light;
 pub mod marks;
 pub mod reading;
-mod rehearsal;
+pub mod rehearsal;
 pub mod settings;

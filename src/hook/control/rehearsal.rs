@@ -4,6 +4,7 @@
 //! throughout, so no event gets a closer look, and only the stand-in recording hears of any.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -40,6 +41,8 @@ struct Price {
 /// Only the holder of the control lock uses it, so one that a fork left locked is just passed over.
 static LATEST: Mutex<Option<Price>> = Mutex::new(None);
 
+static IS_UNDER_WAY: AtomicBool = AtomicBool::new(false);
+
 /// Unless recording is on already, sets the price for a session with these options, if it can be had.
 pub fn set_price(state: State<'_>, options: &Options) -> PyResult<()> {
     let Some(_control) = engine().control(state.py) else { return Ok(()) };
@@ -51,10 +54,12 @@ pub fn set_price(state: State<'_>, options: &Options) -> PyResult<()> {
     let (hooks, has_hooks) = ((options.hook, options.builtins), options.needs_hooks());
     let latest = || LATEST.try_lock()?.filter(|it| has_hooks && it.hooks == hooks);
     // Another profiler would be told of the calls, and they would take its time too.
-    let is_alone = !state.is_in_callback() && state.profile_slot().function().is_none();
+    let is_alone = !state.is_in_callback() && !sources::has_other_profiler(state);
     if has_hooks && is_alone && latest().is_none_or(|it| it.found_at.elapsed() > GOOD_FOR) {
+        IS_UNDER_WAY.store(true, Relaxed);
         let found = rehearse(state, hooks);
         lifecycle::follow_options(state)?;
+        IS_UNDER_WAY.store(false, Relaxed);
         if let Some((nanoseconds, mut latest)) = found.zip(LATEST.try_lock()) {
             *latest = Some(Price { hooks, nanoseconds, found_at: Instant::now() });
         }
@@ -63,6 +68,14 @@ pub fn set_price(state: State<'_>, options: &Options) -> PyResult<()> {
         engine().set_event_price(latest().map(|it| it.nanoseconds));
     }
     Ok(())
+}
+
+/// In a child that was forked during a rehearsal, takes the hooks off again.
+pub fn end_inherited(state: State<'_>) -> PyResult<()> {
+    match IS_UNDER_WAY.swap(false, Relaxed) {
+        true => engine().control(state.py).map_or(Ok(()), |_held| lifecycle::follow_options(state)),
+        false => Ok(()),
+    }
 }
 
 /// It leaves the hooks on.

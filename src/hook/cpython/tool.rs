@@ -102,6 +102,11 @@ fn is_ours(py: Python<'_>, id: i32) -> PyResult<bool> {
     Ok(text(&ask!(py, get_tool, id)?).is_some_and(|name| name.as_bytes() == NAME.as_bytes()))
 }
 
+pub fn is_profilers_id_taken(py: Python<'_>) -> PyResult<bool> {
+    const PROFILER_ID: i32 = 2;
+    Ok(!ask!(py, get_tool, PROFILER_ID)?.is_none())
+}
+
 /// Takes an id, unless that has been done.
 pub fn claim(py: Python<'_>) -> PyResult<()> {
     if claimed().is_some() {
@@ -158,18 +163,17 @@ pub fn note_silenced(code: &Bound<'_, PyAny>) -> Option<()> {
 }
 
 /// Undoes each `DISABLE`. The interpreter forgets one if it finds the code with that event off, but
-/// looks only when the code runs or its own events change.
-pub fn end_silence(py: Python<'_>, goes_on_recording: bool) -> PyResult<()> {
+/// looks only when the code runs or its own events change. The GIL keeps other threads from
+/// running unseen meanwhile.
+pub fn end_silence(py: Python<'_>) -> PyResult<()> {
     let (silenced, Some(id)) = (api().silenced.bind(py), claimed()) else { return Ok(()) };
     let references = silenced.values();
     silenced.clear();
     if references.is_empty() {
         return Ok(());
     }
-    // This tells other tools again of what they have silenced. But only a GIL keeps other threads
-    // from running unseen while our events are off, and the code's events are no longer ours to
-    // change if the id has been taken.
-    if cfg!(Py_GIL_DISABLED) && goes_on_recording || is_displaced(py)? {
+    // The id's events are no longer ours to change. This tells other tools again of what they silenced.
+    if is_displaced(py)? {
         return door::call(api().restart_events.bind(py), []).map(drop);
     }
     let events = GLOBAL_EVENTS.load(Relaxed);

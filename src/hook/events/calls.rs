@@ -13,7 +13,7 @@ use crate::hook::cpython::State;
 use crate::hook::cpython::objects::type_c_name;
 use crate::hook::state::{Recording, Trouble};
 use crate::hook::tables::{CodeInfo, Traits};
-use crate::recorder::{Activation, Callee, Entry, Recorder};
+use crate::recorder::{Activation, Callee, Entry, Progress, Recorder};
 use crate::work::Waiting;
 
 /// A frame starts or resumes. `how` is asked only about generators and coroutines. Gives what is
@@ -144,7 +144,15 @@ pub fn begin_anywhere(
     let begun =
         active.record(state, |it| (is_off(it) || begin(it, callee, traits, at, how), it.last().1));
     let Some((false, then)) = begun else { return begun.is_some() };
-    let progress = active.store().and_then(|store| store.claim(state.py, at, then));
+    // A generator that began while it was switched off is no new call.
+    let unseen = || {
+        active
+            .tables
+            .trials
+            .has_been_off(callee.function)
+            .then(|| Progress::unknown(at.code, then.wall))
+    };
+    let progress = active.store().and_then(|store| store.claim(state.py, at, then)).or_else(unseen);
     let adopt = |recording: &mut Recording| {
         if !is_off(recording) {
             let (recorder, now) = recording.now();

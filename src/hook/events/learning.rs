@@ -12,7 +12,7 @@ use crate::hook::cpython::objects::{
 };
 use crate::hook::cpython::support::{package_folder, source_lines};
 use crate::hook::cpython::{Frame, State, strings};
-use crate::hook::state::engine;
+use crate::hook::state::{SwitchedOff, engine};
 use crate::hook::tables::{CodeInfo, Cue, Traits};
 use crate::profile::{Function, FunctionId, FunctionKind};
 use crate::text::Text;
@@ -94,10 +94,7 @@ pub fn learn(
         own_file.is_none() && globals.is_some() && options.lines.includes(code, &described);
     let by_instance = own_file.is_none() && takes_self && options.instances.may_split(&name);
     let cue = Cue::of(&described).filter(|_| !options.probes_only && function.is_some());
-    let is_off = options.is_light
-        && engine().with_switched_off(|off, _| off.codes.contains_key(&code.as_ptr().addr()));
     let traits = Traits(0)
-        .with(Traits::HIDDEN, is_off)
         .with(Traits::RESUMABLE, awaits || is_generator)
         .with(Traits::AWAITS, awaits || is_generator && name.as_bytes() == b"__await__")
         .with(Traits::ASYNC_GENERATOR, flags & ffi::CO_ASYNC_GENERATOR != 0)
@@ -113,8 +110,15 @@ pub fn learn(
         state.untraced(|| watch_lines(active, id, code, &globals));
     }
     let info = CodeInfo::new(id, traits);
-    active.tables.codes.learn(code, info, options.code_rules);
-    Some(info)
+    let (codes, address) = (&active.tables.codes, code.as_ptr().addr());
+    codes.learn(code, info, options.code_rules);
+    // It may have been switched off in an earlier store.
+    let hide = |off: &mut SwitchedOff| off.codes.contains(&address).then(|| codes.hide(address))?;
+    options
+        .is_light
+        .then(|| engine().with_switched_off(|off, _| hide(off)))
+        .flatten()
+        .or(Some(info))
 }
 
 /// Chosen code is about to run for the first time: stores its source, and asks for its lines.

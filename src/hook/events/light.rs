@@ -1,8 +1,9 @@
 //! Light mode's events. Each is recorded as usual, and says whether the interpreter need never report
 //! it again.
 //!
-//! Code is switched off in three steps, so that no recorded call can miss its exit: it is hidden, no
-//! recorder is found to have a call of it open, and only then are its exits silenced.
+//! Code is hidden only while no call of it is open, and only hidden code is silenced, so no recorded
+//! call can miss its exit. The GIL makes that check and the hiding one step. Without a GIL nothing is
+//! silenced: the interpreter may act on a `DISABLE` at any later time, even after it has been undone.
 
 use std::cell::Cell;
 
@@ -11,10 +12,13 @@ use pyo3::prelude::*;
 use super::calls;
 use crate::hook::attribution::refresh;
 use crate::hook::cpython::{State, tool};
-use crate::hook::state::{Recording, Silence, engine};
+use crate::hook::state::{Recording, engine};
 use crate::hook::tables::CodeInfo;
+use crate::profile::Function;
 use crate::profile::machinery::Duty;
-use crate::recorder::{Activation, Entry};
+use crate::recorder::{Activation, Entry, Evidence};
+
+const CAN_SILENCE: bool = cfg!(not(Py_GIL_DISABLED));
 
 #[derive(Clone, Copy)]
 enum Finding {
@@ -26,7 +30,7 @@ enum Finding {
 #[inline(always)]
 pub fn entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> bool {
     let is_hidden = calls::entry(state, code, || how).is_some_and(CodeInfo::is_programs_and_hidden);
-    is_hidden && may_silence(&code, Silence::Entries)
+    CAN_SILENCE && is_hidden && is_off(&code)
 }
 
 #[inline(always)]
@@ -57,24 +61,30 @@ fn examine(recording: &mut Recording, at: Activation, is_suspending: bool) -> Fi
         is_suspending.then(|| recorder.exit_innermost(at, now));
         return Finding::Hidden;
     }
-    if !info.traits().may_be_switched_off()
-        || recording.tables().trials.of(info.function()).is_none()
-    {
-        return Finding::Nothing;
+    let is_on_trial = info.traits().may_be_switched_off()
+        && recording.tables().trials.of(info.function()).is_some();
+    match is_on_trial && give_evidence(recording, at, info) == Some(true) {
+        true => Finding::FrequentAndTiny(info),
+        false => Finding::Nothing,
     }
+}
+
+/// Says whether the function is now to be switched off.
+#[inline(never)]
+fn give_evidence(recording: &mut Recording, at: Activation, info: CodeInfo) -> Option<bool> {
     let (recorder, now) = recording.last();
-    let evidence = recorder.evidence(at, now);
-    match evidence.zip(recording.tables().trials.of(info.function())) {
-        Some((evidence, trial)) if trial.hear(evidence) => Finding::FrequentAndTiny(info),
-        _ => Finding::Nothing,
-    }
+    let (evidence, caller) = (recorder.evidence(at, now)?, recorder.caller_near_root());
+    let tables = recording.tables();
+    // It is what a thread or a pool was given to do.
+    let is_job = caller.is_some_and(|it| tables.catalog.functions.get(it).duty() == Duty::Runner);
+    Some(tables.trials.of(info.function())?.hear(if is_job { Evidence::Needed } else { evidence }))
 }
 
 #[inline(always)]
 fn conclude(state: State<'_>, code: &Bound<'_, PyAny>, finding: Finding) -> bool {
     match finding {
         Finding::Nothing => false,
-        Finding::Hidden => may_silence(code, Silence::EntriesAndExits),
+        Finding::Hidden => CAN_SILENCE && is_off(code),
         Finding::FrequentAndTiny(info) => {
             switch_off(state, code, info);
             false
@@ -83,8 +93,14 @@ fn conclude(state: State<'_>, code: &Bound<'_, PyAny>, finding: Finding) -> bool
 }
 
 #[cold]
-fn may_silence(code: &Bound<'_, PyAny>, events: Silence) -> bool {
-    engine().with_switched_off(|off, _| off.may_silence(code.as_ptr().addr(), events))
+fn is_off(code: &Bound<'_, PyAny>) -> bool {
+    engine().with_switched_off(|off, _| off.may_grow && off.codes.contains(&code.as_ptr().addr()))
+}
+
+/// Latency goes by these, however many times they have found nothing to wait for.
+fn is_for_waiting(function: &Function) -> bool {
+    !matches!(function.duty(), Duty::None | Duty::Other)
+        || function.module.as_bytes() == b"selectors"
 }
 
 #[cold]
@@ -93,34 +109,25 @@ fn switch_off(state: State<'_>, code: &Bound<'_, PyAny>, info: CodeInfo) -> Opti
     let (store, tables) = (active.store()?, &active.tables);
     // The store may be another than the one that held the trial.
     tables.codes.get(address).filter(|&it| it == info)?;
-    let (trial, functions) = (tables.trials.of(info.function())?, &tables.catalog.functions);
-    let (is_open_here, caller) = active.visit(state, |recording| {
-        let recorder = recording.recorder();
-        (recorder.has_open_call_of(address), recorder.innermost_function())
-    })?;
-    if caller.is_some_and(|it| functions.get(it).duty() == Duty::Runner) {
-        trial.keep(); // It is what a thread or a pool was given to do.
+    let (trial, function) =
+        (tables.trials.of(info.function())?, tables.catalog.functions.get(info.function()));
+    if is_for_waiting(&function) {
+        trial.keep();
         return None;
     }
+    let is_open_here = active.visit(state, |it| it.recorder().has_open_call_of(address))?;
     (!is_open_here && !store.has_open_call_of(state.py, address)).then_some(())?;
-
-    let round = engine().with_switched_off(|off, _| off.round)?;
-    tool::note_silenced(code)?;
-    let function = functions.get(info.function());
+    if CAN_SILENCE {
+        tool::note_silenced(code)?;
+    }
     engine().with_switched_off(|off, current| {
         let is_current = current.is_some_and(|it| std::ptr::eq(it, &**tables));
-        (is_current && off.round == Some(round)).then(|| {
-            off.codes.insert(address, Silence::Entries);
+        (is_current && off.may_grow).then(|| {
+            off.codes.insert(address);
             off.functions.insert(function.clone());
             tables.catalog.switched_off.lock().insert(function);
             tables.codes.hide(address);
+            trial.close();
         })
-    })?;
-    trial.begin_again();
-    (!store.has_open_call_of(state.py, address)).then_some(())?;
-    engine().with_switched_off(|off, _| {
-        let events = off.codes.get_mut(&address).filter(|_| off.round == Some(round))?;
-        *events = Silence::EntriesAndExits;
-        Some(())
     })
 }

@@ -42,10 +42,19 @@ pub fn remove(state: State<'_>) -> PyResult<bool> {
 
 /// Has the interpreter report again all that light mode told it not to.
 #[cfg_attr(not(Py_3_12), allow(unused_variables))]
-pub fn end_silence(py: Python<'_>, goes_on_recording: bool) -> PyResult<()> {
+pub fn end_silence(py: Python<'_>) -> PyResult<()> {
     #[cfg(Py_3_12)]
-    crate::hook::cpython::tool::end_silence(py, goes_on_recording)?;
+    crate::hook::cpython::tool::end_silence(py)?;
     Ok(())
+}
+
+/// Call while none of ours is on.
+pub fn has_other_profiler(state: State<'_>) -> bool {
+    #[cfg(Py_3_12)]
+    if crate::hook::cpython::tool::is_profilers_id_taken(state.py).unwrap_or(true) {
+        return true;
+    }
+    state.profile_slot().function().is_some()
 }
 
 /// Whether another tool has our place. Looking at `every_thread` can cost a visit to each.

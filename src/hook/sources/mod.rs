@@ -10,4 +10,6 @@ mod monitoring;
 pub mod probes;
 mod setprofile;
 
-pub use hooks::{end_silence, initialize, install, is_displaced, remove, take_blocked_lines};
+pub use hooks::{
+    end_silence, has_other_profiler, initialize, install, is_displaced, remove, take_blocked_lines,
+};

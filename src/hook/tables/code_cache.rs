@@ -118,12 +118,11 @@ impl CodeCache {
         }
     }
 
-    #[cfg(Py_3_12)]
-    pub fn hide(&self, address: usize) {
-        if let Some(mut info) = self.all.get_mut(&address) {
-            info.0 |= u32::from(Traits::HIDDEN.0);
-            self.slots.set(address, *info);
-        }
+    pub fn hide(&self, address: usize) -> Option<CodeInfo> {
+        let mut info = self.all.get_mut(&address)?;
+        info.0 |= u32::from(Traits::HIDDEN.0);
+        self.slots.set(address, *info);
+        Some(*info)
     }
 
     pub fn forget(&self, address: usize) {

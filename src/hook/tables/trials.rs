@@ -16,8 +16,9 @@ const MOST_CALLS: u64 = 60_000;
 
 /// Those with higher ids are kept.
 const FUNCTIONS: usize = 1 << 18;
-/// A tally has this bit, the sum of the times, and in the lowest bits the count.
+/// A tally has these two bits, the sum of the times, and in the lowest bits the count.
 const KEPT: u64 = 1 << 63;
+const HAS_BEEN_OFF: u64 = 1 << 62;
 const COUNT_BITS: u32 = 20;
 
 #[derive(Default)]
@@ -27,6 +28,11 @@ impl Trials {
     /// Only light mode needs the memory.
     pub fn open(&self) {
         self.0.get_or_init(memory::zeroed_atomics);
+    }
+
+    pub fn has_been_off(&self, function: FunctionId) -> bool {
+        let tally = self.0.get().and_then(|all| all.get(function as usize));
+        tally.is_some_and(|it| it.load(Relaxed) & HAS_BEEN_OFF != 0)
     }
 
     /// `None` for a function that is kept.
@@ -49,7 +55,7 @@ impl Trial<'_> {
         };
         let heard = time << COUNT_BITS | 1;
         let tally = self.0.fetch_add(heard, Relaxed) + heard;
-        let (time, calls) = (tally >> COUNT_BITS, tally % (1 << COUNT_BITS));
+        let (time, calls) = ((tally & !HAS_BEEN_OFF) >> COUNT_BITS, tally % (1 << COUNT_BITS));
         if time >= calls.max(LEAST_CALLS) * MOST_MEAN_NS || calls > MOST_CALLS {
             self.keep();
             return false;
@@ -61,8 +67,9 @@ impl Trial<'_> {
         self.0.fetch_or(KEPT, Relaxed);
     }
 
-    /// For the function's other code objects, and for when it is next switched on.
-    pub fn begin_again(&self) {
+    /// It has been switched off. Its other code objects begin again, as it will once it is back on.
+    pub fn close(&self) {
         self.0.fetch_and(KEPT, Relaxed);
+        self.0.fetch_or(HAS_BEEN_OFF, Relaxed);
     }
 }

@@ -55,8 +55,8 @@ fn less_is_charged_than_was_computed() {
     rig.recorder().meter().set_terms(9 * TICK, None);
     rig.pass(9, 9).call(1, 1).pass(90, 5).call(2, 2).pass(16, 16).exit(2, 2).pass(3, 3).exit(1, 1);
     let profile = Arc::new(rig.profile());
-    assert_eq!(figures(&profile, 1, [OverheadOwn, OverheadTotal]), [7, 17]);
-    assert_eq!(figures(&profile.for_reading(false), 1, [CpuOwn, CpuTotal, WaitOwn]), [1, 7, 85]);
+    assert_eq!(figures(&profile, 1, [OverheadOwn, OverheadTotal]), [7, 16]);
+    assert_eq!(figures(&profile.for_reading(false), 1, [CpuOwn, CpuTotal, WaitOwn]), [1, 8, 85]);
 }
 
 #[test]
