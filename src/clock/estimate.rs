@@ -80,14 +80,13 @@ impl CpuEstimate {
 
     /// Moves on to `wall` if that is the common case. Otherwise call [`Self::advance`].
     #[inline(always)]
-    pub fn try_short_gap(&mut self, wall: u64, overhead: u64) -> bool {
+    pub fn try_short_gap(&mut self, wall: u64, overhead: u64) -> Option<Stamp> {
         // A clock that stepped back wraps round to a long gap.
         let gap = wall.wrapping_sub(self.last.wall);
-        let short = gap <= SHORT_GAP_NS && wall < self.trusted_until;
-        if short {
-            self.last = Stamp { wall, cpu: self.last.cpu + gap, overhead };
-        }
-        short
+        (gap <= SHORT_GAP_NS && wall < self.trusted_until).then_some(())?;
+        let now = Stamp { wall, cpu: self.last.cpu + gap, overhead };
+        self.last = now;
+        Some(now)
     }
 
     pub fn needs_kernel(&self, wall: u64) -> bool {
@@ -155,7 +154,7 @@ mod tests {
         for (wall, cpu) in gaps {
             truth += Stamp::new(wall, cpu);
             let before = estimate.last();
-            if !estimate.try_short_gap(truth.wall, 0) {
+            if estimate.try_short_gap(truth.wall, 0).is_none() {
                 estimate.advance((truth.wall, 0), || {
                     reads += 1;
                     Some(truth.into())
@@ -238,7 +237,7 @@ mod tests {
     fn a_clock_that_steps_back_is_ignored() {
         let start = Stamp::new(1_000, 10);
         let mut estimate = CpuEstimate::new(start);
-        assert!(!estimate.try_short_gap(900, 0));
+        assert_eq!(estimate.try_short_gap(900, 0), None);
         estimate.advance((900, 0), || None);
         assert_eq!(estimate.last(), start);
     }

@@ -74,10 +74,11 @@ impl<C: Clocks> ThreadClock<C> {
     #[inline(always)]
     pub fn now(&mut self, overhead: u64, on_wait: impl FnOnce(Wait) -> bool) -> Stamp {
         let wall = self.clocks.wall();
-        if !self.estimate.try_short_gap(wall, overhead) {
+        // Reading back what has just been stored, two fields at a time, would stall the processor.
+        self.estimate.try_short_gap(wall, overhead).unwrap_or_else(|| {
             self.catch_up(wall, overhead, on_wait);
-        }
-        self.estimate.last()
+            self.estimate.last()
+        })
     }
 
     #[cold]

@@ -74,7 +74,7 @@ impl Place {
     pub const ROOT: Self = Self { path: NONE, node: NONE, overflow: NONE };
 }
 
-/// What every open call needs. It fits one cache line.
+/// What every open call needs.
 #[derive(Clone, Copy)]
 pub struct Call {
     pub activation: Activation,
