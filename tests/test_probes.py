@@ -69,6 +69,26 @@ def test_a_probed_function_is_unchanged_to_the_program():
             mistake()
 
 
+@pytest.mark.parametrize(
+    "parameters",
+    ["", "a, b=2", "a, /, b=2", "a, *, b=2", "a, *b", "a=0, **b", "function, exit", "_yrs_enter"],
+)
+def test_it_takes_and_refuses_the_same_arguments(probing, parameters):
+    function = eval(f"lambda {parameters}: dict(locals())")
+
+    def outcomes(target):
+        for args in (), (1,), (1, 2), (1, 2, 3):
+            for kwargs in {}, {"a": 4}, {"b": 5}:
+                try:
+                    yield target(*args, **kwargs)
+                except TypeError as error:
+                    yield str(error)
+
+    assert list(outcomes(yrs.probe(function))) == list(outcomes(function))
+    with probing():
+        assert list(outcomes(yrs.probe(function))) == list(outcomes(function))
+
+
 def test_methods_generators_and_coroutines(probing):
     class Model:
         @yrs.probe

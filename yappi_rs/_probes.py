@@ -17,6 +17,7 @@ from ._support import probing
 from ._targets import functions_of
 
 _GENERATOR, _COROUTINE, _ITERABLE_COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x100, 0x200
+_VARIADIC = 0x04 | 0x08
 _RESUMABLE = _GENERATOR | _COROUTINE | _ITERABLE_COROUTINE | _ASYNC_GENERATOR
 
 Function = Callable[..., Any]
@@ -63,18 +64,44 @@ def _over_object(function: Any) -> Function:
     return wrapper
 
 
-def _plain(function: Function, probed: _core.Probed) -> Function:
-    enter, exit = probed.enter, probed.exit
-
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if not probing:
-            return function(*args, **kwargs)
-        enter()
+_PLAIN = """
+def make(_yrs_function, _yrs_enter, _yrs_exit, _yrs_probing):
+    def wrapper({parameters}):
+        if not _yrs_probing:
+            return _yrs_function({arguments})
+        _yrs_enter()
         try:
-            return function(*args, **kwargs)
+            return _yrs_function({arguments})
         finally:
-            exit()
+            _yrs_exit()
+    return wrapper
+"""
 
+
+@functools.lru_cache(maxsize=1024)
+def _maker(names: tuple[str, ...], positional_only: int, place: object) -> Function:
+    """Each `place` gets code of its own, which the interpreter can tune to its one callee."""
+    parameters = [*names[:positional_only], *["/"][:positional_only], *names[positional_only:]]
+    source = _PLAIN.format(parameters=", ".join(parameters), arguments=", ".join(names))
+    space: dict[str, Any] = {"__name__": __name__}
+    exec(compile(source, f"{__file__}:<wrapper>", "exec"), space)
+    make: Function = space["make"]
+    return make
+
+
+def _plain(function: Function, probed: _core.Probed) -> Function:
+    """Passing arguments on by name takes a third as long as packing and unpacking them."""
+    code = function.__code__ if isinstance(function, types.FunctionType) else None
+    names = code.co_varnames[: code.co_argcount] if code else ()
+    is_usable = all(it.isidentifier() and not it.startswith("_yrs_") for it in names)
+    if code and is_usable and not code.co_kwonlyargcount and not code.co_flags & _VARIADIC:
+        make = _maker(names, code.co_posonlyargcount, (code.co_filename, code.co_firstlineno))
+        defaults = function.__defaults__
+    else:
+        make, defaults = _maker(("*args", "**kwargs"), 0, None), None
+    wrapper: Function = make(function, probed.enter, probed.exit, probing)
+    if defaults:
+        wrapper.__defaults__ = defaults
     return wrapper
 
 

@@ -1,11 +1,11 @@
 //! What the program marks its own work with: tags, captures and probes.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyDict, PyString};
 use pyo3::{PyTraverseError, PyVisit};
 use rustc_hash::FxHashMap;
 
@@ -15,13 +15,14 @@ use crate::hook::control::captures::{Opened, Purpose};
 use crate::hook::control::marks::{self, Change};
 use crate::hook::control::{blocks, rehearsal};
 use crate::hook::cpython::{State, door, objects};
-use crate::hook::engine;
 use crate::hook::sources::probes;
+use crate::hook::{engine, may_be_running};
 use crate::ledger::Share;
 use crate::profile::{Clock, Tag};
 use crate::recorder::Entry;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    let _ = REGIONS.set(PyDict::new(module.py()).unbind());
     module.add_class::<TagBlock>()?;
     module.add_class::<Capture>()?;
     module.add_class::<Region>()?;
@@ -179,9 +180,28 @@ struct Region {
     name: Py<PyString>,
 }
 
+/// By name. Finding one is quicker than making it.
+static REGIONS: OnceLock<Py<PyDict>> = OnceLock::new();
+const MOST_REGIONS_KEPT: usize = 1024;
+
 impl Region {
+    fn named<'py>(name: &Bound<'py, PyString>) -> PyResult<Bound<'py, PyAny>> {
+        // A subclass of str could run Python code as it is hashed.
+        let kept = REGIONS.get().filter(|_| name.is_exact_instance_of::<PyString>());
+        let kept = kept.map(|it| it.bind(name.py()));
+        if let Some(region) = kept.map(|it| it.get_item(name)).transpose()?.flatten() {
+            return Ok(region);
+        }
+        let region = Bound::new(name.py(), Self { name: name.clone().unbind() })?.into_any();
+        let kept = kept.filter(|it| it.len() < MOST_REGIONS_KEPT);
+        kept.map_or(Ok(()), |it| it.set_item(name, &region)).map(|()| region)
+    }
+
     #[inline]
     fn with_name(&self, py: Python<'_>, use_name: fn(Python<'_>, &[u8])) {
+        if !may_be_running() {
+            return;
+        }
         match self.name.bind(py).to_str() {
             Ok(name) => use_name(py, name.as_bytes()),
             Err(_) => objects::text(self.name.bind(py))
@@ -212,7 +232,7 @@ impl Region {
 #[pyo3(signature = (target, /))]
 fn probe<'py>(target: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     match target.cast::<PyString>() {
-        Ok(name) => Ok(Bound::new(target.py(), Region { name: name.clone().unbind() })?.into_any()),
+        Ok(name) => Region::named(name),
         Err(_) => {
             door::call(&door::import(target.py(), c"yappi_rs._probes", c"decorate")?, [target])
         }

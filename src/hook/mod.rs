@@ -32,7 +32,7 @@ mod state;
 pub mod tables;
 
 use pyo3::prelude::*;
-pub use state::engine;
+pub use state::{engine, may_be_running};
 
 /// Prepares the hooks, or says why this interpreter cannot be profiled.
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
