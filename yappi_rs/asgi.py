@@ -36,7 +36,8 @@ class ProfileMiddleware:
             return await self.app(scope, receive, send)
 
         async def send_tagged(message: Any) -> None:
-            request.choose_tag()
+            if not request.is_tagged:
+                request.choose_tag()
             await send(message)
             if message.get("type") == "http.response.body" and not message.get("more_body"):
                 request.capture.answer()

@@ -74,13 +74,13 @@ class Request:
     def __init__(self, tagger: Tagger, description: Description, wants_profile: bool) -> None:
         self._tagger, self._description, self._wants_profile = tagger, description, wants_profile
         self._mounted_at = description.get("root_path", "")
-        self._is_tagged = self._is_finished = False
+        self.is_tagged = self._is_finished = False
         self.capture = _core.Capture.for_request(wants_profile, tagger.keep_slowest)
 
     def choose_tag(self) -> None:
-        if self._is_tagged:
+        if self.is_tagged:
             return
-        self._is_tagged, found = True, self._description
+        self.is_tagged, found = True, self._description
         method = found.get("REQUEST_METHOD") or found.get("method") or "WEBSOCKET"
         method = method if method in _METHODS else "OTHER"
         route = template(found, self._mounted_at)
