@@ -270,7 +270,11 @@ impl Ledger {
         if how == Reading::TakeAfterStop && matches!(wanted, Wanted::All) {
             work.extend(account.take_unrouted());
         }
-        work.extend(from_recorders);
+        if work.is_empty() {
+            work = from_recorders
+        } else {
+            work.extend(from_recorders)
+        }
         work.extend(timelines.into_iter().flatten().map(|((context, tag), timeline)| {
             OwnedStrand { context, tag, strand: Strand { timeline, ..Strand::default() } }
         }));

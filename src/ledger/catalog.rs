@@ -65,7 +65,8 @@ impl Catalog {
     pub(super) fn assemble(
         &self,
         session: &Session,
-        work: impl IntoIterator<Item = (Context, OwnedStrand)>,
+        contexts: &FxHashMap<ContextId, Context>,
+        work: Vec<OwnedStrand>,
     ) -> Result<Profile> {
         let mut merger = Merger::default();
         let mut gaps = Gaps::default();
@@ -75,7 +76,8 @@ impl Catalog {
         let session = merger.session(session.clone());
         let mut ids: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
         let mut sources = BTreeMap::new();
-        for (context, OwnedStrand { tag, mut strand, .. }) in work {
+        merger.expect_strands(work.len());
+        for OwnedStrand { context, tag, mut strand } in work {
             let mut with_lines: Vec<_> = strand.lines.iter().map(|line| line.function).collect();
             with_lines.dedup();
             for id in with_lines {
@@ -89,7 +91,7 @@ impl Catalog {
             strand.renumber(|id| {
                 *ids.entry(id).or_insert_with(|| merger.function(self.functions.get(id)))
             });
-            let context = Some(merger.context(context));
+            let context = Some(merger.context(contexts[&context].clone()));
             merger.strand(StrandKey { session, context, tag }, strand)?;
         }
         Ok(Profile { sources, gaps, ..merger.finish() })

@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::catalog::{Catalog, OwnedStrand};
 use crate::error::Result;
-use crate::profile::{Context, Gaps, Profile, Session};
+use crate::profile::{Context, ContextId, Gaps, Profile, Session};
 
 #[derive(Default)]
 pub struct Unassembled {
     pub gaps: Gaps,
     /// `None` for a user that has no account.
     source: Option<(Arc<Catalog>, Arc<Session>)>,
-    /// Each with its context as it was then. The catalog forgets those that have finished.
-    work: Vec<(Context, OwnedStrand)>,
+    work: Vec<OwnedStrand>,
+    /// As they were then. The catalog forgets those that have finished.
+    contexts: FxHashMap<ContextId, Context>,
 }
 
 impl Unassembled {
@@ -21,16 +24,21 @@ impl Unassembled {
         session: Arc<Session>,
         work: Vec<OwnedStrand>,
     ) -> Self {
-        let work = work.into_iter().map(|it| (catalog.context(it.context), it)).collect();
-        Self { gaps: Gaps::default(), source: Some((catalog.clone(), session)), work }
+        let mut contexts = FxHashMap::default();
+        for &OwnedStrand { context, .. } in &work {
+            contexts.entry(context).or_insert_with(|| catalog.context(context));
+        }
+        Self { gaps: Gaps::default(), source: Some((catalog.clone(), session)), work, contexts }
     }
 
     pub fn records(&self) -> usize {
-        self.work.iter().map(|(_, it)| it.strand.paths.len() + it.strand.edges.len()).sum()
+        self.work.iter().map(|it| it.strand.paths.len() + it.strand.edges.len()).sum()
     }
 
     pub fn assemble(self) -> Result<Profile> {
-        let profile = self.source.map(|(catalog, session)| catalog.assemble(&session, self.work));
+        let profile = self
+            .source
+            .map(|(catalog, session)| catalog.assemble(&session, &self.contexts, self.work));
         let mut profile = profile.transpose()?.unwrap_or_default();
         profile.gaps.add(self.gaps);
         Ok(profile)

@@ -70,6 +70,10 @@ impl Merger {
         index as FunctionId
     }
 
+    pub fn expect_strands(&mut self, count: usize) {
+        self.strands.reserve(count);
+    }
+
     /// Adds a strand whose key and records already use this merger's indices.
     pub fn strand(&mut self, key: StrandKey, strand: Strand) -> Result<()> {
         match self.strands.entry(key) {

@@ -7,22 +7,27 @@ use super::{Figures, Measure, Profile, Record, Strand};
 /// No call is free: an empty one takes about one part in so many of what is measured for it.
 const LEAST_PART: u64 = 8;
 
+/// The own and the total estimate, cut down to the CPU time that they can have been part of.
+/// `from_callees` has been cut from those already.
+#[inline(always)]
+fn possible_overhead(get: impl Fn(Measure) -> u64, from_callees: u64) -> (u64, u64) {
+    use Measure::*;
+    let least = get(CpuOwn).div_ceil(LEAST_PART).max(get(GcOwn));
+    let own = get(OverheadOwn).min(get(CpuOwn).saturating_sub(least));
+    let most = get(CpuTotal).saturating_sub((get(CpuOwn) - own).max(get(GcTotal)));
+    (own, get(OverheadTotal).saturating_sub(from_callees + get(OverheadOwn) - own).min(most))
+}
+
 impl Figures {
-    /// Cuts the estimates down to the CPU time that they can have been part of.
-    #[inline(always)]
-    fn with_possible_overhead(mut self) -> Self {
-        use Measure::*;
-        let least = self[CpuOwn].div_ceil(LEAST_PART).max(self[GcOwn]);
-        let own = self[OverheadOwn].min(self[CpuOwn].saturating_sub(least));
-        let left = (self[CpuOwn] - own).max(self[GcTotal]);
-        let most = self[CpuTotal].saturating_sub(left);
-        (self[OverheadOwn], self[OverheadTotal]) = (own, self[OverheadTotal].min(most));
-        self
+    fn fit_overhead(&mut self, from_callees: u64) {
+        (self[Measure::OverheadOwn], self[Measure::OverheadTotal]) =
+            possible_overhead(|it| self[it], from_callees);
     }
 
     fn less_overhead(self) -> Self {
         use Measure::*;
-        let mut figures = self.with_possible_overhead();
+        let mut figures = self;
+        figures.fit_overhead(0);
         let [own, total] = [OverheadOwn, OverheadTotal].map(|it| figures[it]);
         for (time, part) in [(WallOwn, own), (CpuOwn, own), (OnStack, total), (CpuTotal, total)] {
             figures[time] = figures[time].saturating_sub(part);
@@ -34,28 +39,26 @@ impl Figures {
 impl Strand {
     /// Cuts down a recorder's estimates. What is cut from a call is cut from its callers too.
     pub fn fit_overhead(&mut self) {
-        let fit = |figures: &mut Figures, from_callees: u64| {
-            let own = figures[Measure::OverheadOwn];
-            let cut = from_callees + own - figures.with_possible_overhead()[Measure::OverheadOwn];
-            figures[Measure::OverheadTotal] = figures[Measure::OverheadTotal].saturating_sub(cut);
-            *figures = figures.with_possible_overhead();
-            cut
-        };
-        let fit_record = |record: &mut Record, from_callees| {
-            let mut figures = record.figures.dense();
-            let cut = fit(&mut figures, from_callees);
-            record.figures = figures.into();
+        let fit = |Record { figures, .. }: &mut Record, from_callees| {
+            let (own, total) = possible_overhead(
+                #[inline(always)]
+                |it| figures.get(it),
+                from_callees,
+            );
+            let cut = from_callees + figures.get(Measure::OverheadOwn) - own;
+            figures.lower(Measure::OverheadOwn, own);
+            figures.lower(Measure::OverheadTotal, total);
             cut
         };
         // By path, and last for the strand itself.
         let mut cuts = vec![0; self.paths.len() + 1];
         let last = self.paths.len();
         for (at, path) in self.paths.iter_mut().enumerate().rev() {
-            cuts[last.min(path.link as usize)] += fit_record(path, cuts[at]);
+            cuts[last.min(path.link as usize)] += fit(path, cuts[at]);
         }
-        self.edges.iter_mut().for_each(|edge| _ = fit_record(edge, 0));
-        self.lines.iter_mut().for_each(|line| _ = fit(&mut line.figures, 0));
-        fit(&mut self.figures, cuts[last]);
+        self.edges.iter_mut().for_each(|edge| _ = fit(edge, 0));
+        self.lines.iter_mut().for_each(|line| line.figures.fit_overhead(0));
+        self.figures.fit_overhead(cuts[last]);
     }
 }
 

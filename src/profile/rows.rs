@@ -1,7 +1,6 @@
 //! Function rows and caller-callee edges.
 
-use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 
 use super::Measure;
 use super::totals::Totals;
@@ -114,7 +113,8 @@ impl Profile {
         &self,
         place: impl Fn(FunctionId, &Record) -> ((FunctionId, FunctionId), Level),
     ) -> Vec<Row> {
-        let mut rows: IndexMap<(FunctionId, FunctionId), Row, FxBuildHasher> = IndexMap::default();
+        let (mut rows, mut places) =
+            (Vec::with_capacity(self.functions.len()), FxHashMap::default());
         let partial = self.partial_by_id();
         for (index, (key, strand)) in self.strands.iter().enumerate() {
             let session = self.session(key.session);
@@ -124,22 +124,25 @@ impl Profile {
                 if level == Level::Uncounted {
                     continue;
                 }
-                let row = rows.entry((caller, function)).or_insert_with(|| Row {
-                    function,
-                    caller,
-                    totals: Totals {
-                        partial: partial(function).max(partial(caller)),
-                        is_less_overhead: self.is_less_overhead,
-                        ..Totals::default()
-                    },
-                    span: Span::of(index),
+                let at = *places.entry((caller, function)).or_insert_with(|| {
+                    rows.push(Row {
+                        function,
+                        caller,
+                        totals: Totals {
+                            partial: partial(function).max(partial(caller)),
+                            is_less_overhead: self.is_less_overhead,
+                            ..Totals::default()
+                        },
+                        span: Span::of(index),
+                    });
+                    rows.len() - 1
                 });
-                row.totals.add_record(&record.figures.dense(), level);
+                let row = &mut rows[at];
+                row.totals.add_sparse(&record.figures, level);
                 row.totals.absent.add(if caller == NONE { absent } else { absent_on_edges });
                 row.span.widen(self, key);
             }
         }
-        let mut rows: Vec<Row> = rows.into_values().collect();
         self.sort_rows(&mut rows, Measure::Total);
         rows
     }

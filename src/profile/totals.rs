@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::histogram::Percentiles;
 use super::measure::{Combine, Origin, STORED};
-use super::{Cause, Figures, Level, Measure, MeasureSet, Partial};
+use super::{Cause, Figures, Level, Measure, MeasureSet, Partial, SparseFigures};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -53,6 +53,20 @@ impl Totals {
         self.outermost_calls += u128::from(figures[Measure::Calls] * u64::from(is_outermost));
     }
 
+    /// The same, and quicker.
+    #[inline(always)]
+    pub fn add_sparse(&mut self, figures: &SparseFigures, level: Level) {
+        let is_outermost = level == Level::Outermost;
+        figures.for_each(
+            #[inline(always)]
+            |measure, figure| {
+                let combine = STORED[measure.column()].combine;
+                combine_into(&mut self[measure], figure.into(), combine, is_outermost);
+            },
+        );
+        self.outermost_calls += u128::from(figures.get(Measure::Calls) * u64::from(is_outermost));
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.percentiles = if self.figures.is_zero() { other.percentiles } else { [None; 3] };
         self.is_tag |= other.is_tag;
@@ -66,11 +80,7 @@ impl Totals {
     #[inline]
     fn combine(&mut self, other: &Figures<u128>, is_outermost: bool) {
         for ((sum, &amount), column) in self.figures.0.iter_mut().zip(&other.0).zip(&STORED) {
-            match column.combine {
-                Combine::Max => *sum = amount.max(*sum),
-                Combine::Inclusive(_) if !is_outermost => {}
-                _ => *sum += amount,
-            }
+            combine_into(sum, amount, column.combine, is_outermost);
         }
     }
 
@@ -159,6 +169,15 @@ impl IndexMut<Measure> for Totals {
     #[inline(always)]
     fn index_mut(&mut self, measure: Measure) -> &mut u128 {
         &mut self.figures[measure]
+    }
+}
+
+#[inline(always)]
+fn combine_into(sum: &mut u128, amount: u128, combine: Combine, is_outermost: bool) {
+    match combine {
+        Combine::Max => *sum = amount.max(*sum),
+        Combine::Inclusive(_) if !is_outermost => {}
+        _ => *sum += amount,
     }
 }
 

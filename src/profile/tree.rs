@@ -174,7 +174,7 @@ impl CallTree {
                 let totals = &mut builder.nodes[node as usize].totals;
                 totals.is_less_overhead = profile.is_less_overhead;
                 totals.partial = partial_of(path.function).max(above.unwrap_or_default());
-                totals.add_record(&path.figures.dense(), Level::Outermost);
+                totals.add_sparse(&path.figures, Level::Outermost);
                 totals.absent.add(absent);
                 placed.push(node);
             }

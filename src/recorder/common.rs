@@ -2,7 +2,7 @@
 
 use super::rare::Rare;
 use crate::clock::Stamp;
-use crate::profile::{Figures, Measure, SparseFigures};
+use crate::profile::{Measure, SparseFigures};
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -31,23 +31,19 @@ impl Common {
     /// These, with all other measures from `rare`.
     #[inline(always)]
     pub fn with(&self, rare: Option<&Rare>) -> SparseFigures {
-        // Apart, so that the compiler knows the zeros of the usual case.
-        match rare {
-            None => self.over(Figures::default()).into(),
-            Some(rare) => self.over(rare.figures()).into(),
-        }
-    }
-
-    #[inline(always)]
-    fn over(&self, mut figures: Figures) -> Figures {
-        figures[Measure::Calls] = self.calls;
-        figures[Measure::MaxCall] = self.max_call;
-        figures[Measure::OnStack] = self.total.wall;
-        figures[Measure::CpuTotal] = self.total.cpu;
-        figures[Measure::WallOwn] = self.own.wall;
-        figures[Measure::CpuOwn] = self.own.cpu;
-        figures[Measure::OverheadTotal] = self.total.overhead;
-        figures[Measure::OverheadOwn] = self.own.overhead;
-        figures
+        let common = [
+            (Measure::Calls, self.calls),
+            (Measure::MaxCall, self.max_call),
+            (Measure::OnStack, self.total.wall),
+            (Measure::CpuTotal, self.total.cpu),
+            (Measure::WallOwn, self.own.wall),
+            (Measure::CpuOwn, self.own.cpu),
+            (Measure::OverheadTotal, self.total.overhead),
+            (Measure::OverheadOwn, self.own.overhead),
+        ];
+        let Some(rare) = rare else { return SparseFigures::of(common) };
+        let mut figures = rare.figures();
+        common.into_iter().for_each(|(measure, figure)| figures[measure] = figure);
+        figures.into()
     }
 }

@@ -168,7 +168,10 @@ impl Recorder {
     ) -> Option<FunctionId> {
         let size = strand.nodes.len() + strand.absorbed.as_ref().map_or(0, |it| it.len());
         let mut placed = Placed::new(self.tree.paths.len(), size);
-        self.fold_deep_callers(strand, &mut placed, &mut read.paths);
+        read.paths.reserve_exact(size.min(self.tree.paths.len()));
+        if self.strands.len() > 1 {
+            self.fold_deep_callers(strand, &mut placed, &mut read.paths);
+        }
         let fold = (!read.paths.is_empty()).then_some(OVERFLOW);
         self.entries(strand).for_each(|(id, enclosures, common, rare)| {
             let (path, figures) = (&self.tree.paths[id], common.with(rare));

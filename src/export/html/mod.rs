@@ -179,11 +179,11 @@ impl StrandRows {
             let add = |sums: &mut Sums, key, level| {
                 if level != Level::Uncounted {
                     let (in_whole, nested) = sums.entry(key).or_default();
-                    in_whole.add_record(&record.figures.dense(), level);
+                    in_whole.add_sparse(&record.figures, level);
                     if let Level::InOtherStrand(kin) = level {
                         let at = nested.iter().position(|it| it.0 == kin).unwrap_or(nested.len());
                         nested.resize_with(nested.len().max(at + 1), || (kin, Totals::default()));
-                        nested[at].1.add_record(&record.figures.dense(), Level::Outermost);
+                        nested[at].1.add_sparse(&record.figures, Level::Outermost);
                     }
                 }
             };
@@ -212,7 +212,7 @@ impl StrandRows {
             placed.push((node, own.is_some()));
             if node != NONE {
                 let mut totals = Totals::default();
-                totals.add_record(&path.figures.dense(), Level::Outermost);
+                totals.add_sparse(&path.figures, Level::Outermost);
                 let calls = totals[Measure::Calls] * u128::from(own.is_some());
                 let [wall, cpu, part] =
                     [Weight::Wall, Weight::Cpu, self.weight].map(|it| it.own(&totals));

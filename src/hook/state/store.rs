@@ -192,7 +192,8 @@ impl Store {
         self.visit(access, self.threads(), |_, recording| {
             // Reading the clock of a thread that has none of the work would be a system call wasted.
             if !ledger.strands_of(user, recording.recorder(), wanted).is_empty() {
-                work.extend(ledger.read_recorder(user, (wanted, how), recording.now())?);
+                let read = ledger.read_recorder(user, (wanted, how), recording.now())?;
+                if work.is_empty() { work = read } else { work.extend(read) }
             }
             Ok(())
         })?;
