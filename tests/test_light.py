@@ -11,7 +11,7 @@ import threading
 import time
 import weakref
 
-import gevent
+import greenlet
 import pytest
 from helpers import (
     calls,
@@ -144,7 +144,7 @@ ONCE = {
     "sleeps": lambda: time.sleep(1e-4),
     "computes": lambda: spin(0.002),
     "starts a thread": lambda: in_thread(leaf),
-    "switches greenlet": lambda: gevent.spawn(leaf).join(),
+    "switches greenlet": lambda: greenlet.greenlet(leaf).switch(),
     "enters a block": block,
     "enters a region": region,
 }
