@@ -4,20 +4,18 @@ import contextlib
 import cProfile
 import difflib
 import functools
-import os
 import pstats
 import statistics
-import subprocess
 import sys
-import tempfile
 import threading
 import time
 import timeit
 
+import programs
 import scaling
 import service
 import workloads
-from profilers import cprofile, empty_hook, ours, slowdowns, yappi
+from profilers import cprofile, empty_hook, light, ours, slowdowns, yappi
 from workloads import cpu_seconds
 
 import yappi_rs as yrs
@@ -29,9 +27,9 @@ def show(label, *figures):
     print(f"{label:34}", *cells, flush=True)
 
 
-def mean_slowdowns(programs, profilers, verbose=False):
+def mean_slowdowns(works, profilers, verbose=False):
     rows = []
-    for work in programs:
+    for work in works:
         rows.append(slowdowns(work, profilers))
         if verbose:
             show(work.__name__, *rows[-1].values())
@@ -46,6 +44,7 @@ def comparable():
 def overhead():
     """Slowdown against the plain program."""
     profilers = {"empty hook": empty_hook, "yappi_rs": ours(), "cProfile": cprofile()}
+    profilers |= {"light": light} if sys.version_info >= (3, 12) else {}
     profilers |= {"yappi wall": yappi("wall"), "yappi cpu": yappi("cpu")}
     show("", *profilers)
     mean = mean_slowdowns(comparable(), profilers, verbose=True)
@@ -223,36 +222,17 @@ def waits():
         show(work.__name__, *(it / times * 1e6 for it in best.values()))
 
 
-def pylint():
-    """Seconds and memory for a whole large program, saving included."""
-    program = ["-m", "pylint", "--exit-zero", "--persistent=n", difflib.__file__]
-    with tempfile.TemporaryDirectory() as folder:
-        output = os.path.join(folder, "out")
-        show("", "seconds", "peak MB")
-        for name, prefix in {
-            "plain": [],
-            "cProfile": ["-m", "cProfile", "-o", output],
-            "yappi wall": ["-c", YAPPI_RUNNER, output],
-            "yappi_rs": ["-m", "yappi_rs", "run", "-o", output],
-        }.items():
-            runs = [scaling.measure([sys.executable, *prefix, *program]) for _ in range(3)]
-            show(name, *min(runs)[::2])
-        tree = subprocess.check_output([*scaling.YRS, "show", output, "--tree", "--top", "1"])
-        print(tree.decode().splitlines()[2], f"in {os.path.getsize(output) / 1e6:.1f} MB")
-
-
-YAPPI_RUNNER = """
-import atexit, runpy, sys, yappi
-output, _, *sys.argv = sys.argv[1:]
-atexit.register(lambda: yappi.get_func_stats().save(output))
-yappi.set_clock_type("wall"); yappi.start()
-runpy.run_module("pylint", run_name="__main__")
-"""
-
-SECTIONS = [overhead, options, parallel, distortion, probes, lines, requests, waits, pylint]
+SECTIONS = [overhead, options, parallel, distortion, probes, lines, requests, waits]
 SECTIONS += [
     functools.wraps(it)(functools.partial(it, show))
-    for it in (service.service, scaling.growth, scaling.merging)
+    for it in (
+        programs.programs,
+        service.service,
+        service.longevity,
+        scaling.growth,
+        scaling.reading,
+        scaling.merging,
+    )
 ]
 
 if __name__ == "__main__":

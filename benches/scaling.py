@@ -22,11 +22,11 @@ print(usage[2].ru_utime + usage[2].ru_stime, usage[2].ru_maxrss / 1024)
 """
 
 
-def measure(command):
+def measure(command, cwd=None):
     """Wall seconds, CPU seconds and peak megabytes."""
     began = time.perf_counter()
     done = subprocess.run(
-        [sys.executable, "-Sc", _REPORT_PEAK, *command], capture_output=True, check=True
+        [sys.executable, "-Sc", _REPORT_PEAK, *command], capture_output=True, check=True, cwd=cwd
     )
     return time.perf_counter() - began, *map(float, done.stdout.split())
 
@@ -92,6 +92,38 @@ def growth(show):
                 runs.append([*times, yrs.get_mem_usage() / 1e6])
                 yrs.clear_stats()
             show(f"{count} {make.__name__}", *map(min, zip(*runs, strict=True)))
+
+
+def reading(show):
+    """Milliseconds to read a million paths, and the longest that another thread is held up."""
+    space = {}
+    exec("".join(f"def f{n}(inner):\n for it in inner: it(())\n" for n in range(1000)), space)
+    every, stalls = [space[f"f{n}"] for n in range(1000)], []
+
+    def watch():
+        last = time.perf_counter()
+        while yrs.is_running():
+            time.sleep(0.001)
+            stalls.append(-last + (last := time.perf_counter()))
+
+    show("", "takes", "stalls")
+    with yrs.run(max_paths=3_000_000):
+        for function in every:
+            function(every)
+        (watcher := threading.Thread(target=watch)).start()
+        for read in yrs.get_thread_stats, yrs.snapshot:
+            runs = []
+            for _ in range(5):
+                stalls.clear()
+                began, result = time.perf_counter(), read()
+                took = time.perf_counter() - began
+                time.sleep(0.01)
+                runs.append((took * 1e3, max(stalls) * 1e3))
+                del result
+                time.sleep(0.01)
+            show(read.__name__, *map(min, zip(*runs, strict=True)))
+    watcher.join()
+    yrs.clear_stats()
 
 
 def merging(show):

@@ -4,19 +4,35 @@ import asyncio
 import contextlib
 import os
 import socket
+import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import fastapi
+import profilers
 import pydantic
+import pyinstrument
 
 import yappi_rs as yrs
 from yappi_rs.asgi import ProfileMiddleware
 
 CONNECTIONS = 8
 ROUTES = ["/items/7?count=5", "/items/8?count=10", "/orders/9", "/report"]
+
+
+_open = contextlib.ExitStack()
+STARTS = {
+    "plain": lambda: None,
+    "empty hook": lambda: _open.enter_context(profilers.empty_hook()),
+    "yappi_rs": yrs.start,
+    "light": lambda: yrs.start(light=True),
+    "keep_slowest and timeline": lambda: yrs.start(keep_slowest=5, timeline=0.001),
+    "cProfile": lambda: _open.enter_context(profilers.cprofile()()),
+    "yappi wall": lambda: _open.enter_context(profilers.yappi("wall")()),
+    "pyinstrument": lambda: _open.enter_context(pyinstrument.Profiler(async_mode="disabled")),
+}
 
 
 class Item(pydantic.BaseModel):
@@ -45,10 +61,9 @@ def application() -> object:
     def report() -> dict[str, int]:
         return {str(n): n for n in range(20)}
 
-    if (options := os.environ.get("SERVICE_OPTIONS")) is None:
-        return app
-    yrs.start(**eval(f"dict({options})"))
-    return ProfileMiddleware(app)
+    way = os.environ["SERVICE_WAY"]
+    STARTS[way]()
+    return ProfileMiddleware(app) if yrs.is_running() else app
 
 
 class Server:
@@ -80,8 +95,7 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(options: str | None):
-    """`options` are those of `start`, or `None` for no profiler."""
+def serving(way: str):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         command = (
@@ -90,7 +104,7 @@ def serving(options: str | None):
         process = subprocess.Popen(
             [sys.executable, *command.split()],
             cwd=Path(__file__).parent,
-            env=os.environ | ({} if options is None else {"SERVICE_OPTIONS": options}),
+            env=os.environ | {"SERVICE_WAY": way},
             pass_fds=[listener.fileno()],
         )
         try:
@@ -101,19 +115,19 @@ def serving(options: str | None):
 
 
 def service(show) -> None:
-    """A FastAPI service with the middleware: its throughput, and its memory as requests go by."""
-    ways = {"plain": None, "yappi_rs": "", "light": "light=True"}
-    ways["keep_slowest and timeline"] = "keep_slowest=5, timeline=0.001"
+    """A FastAPI service's throughput: the median of 21 turns. yappi_rs has its middleware."""
     with contextlib.ExitStack() as stack:
-        servers = {name: stack.enter_context(serving(it)) for name, it in ways.items()}
-        rates, sizes = ({name: [] for name in ways} for _ in range(2))
-        for turn in range(1, 101):
-            for name, server in servers.items():
-                rates[name].append(server.rate(1000))
-                sizes[name] += [server.megabytes()] * (turn in (10, 50, 75, 100))
-    show("", "requests/s", "of plain", "MB, 10,000", "50,000", "75,000", "100,000")
-    for name in ways:
-        shares = sorted(
-            ours / plain for ours, plain in zip(rates[name], rates["plain"], strict=True)
-        )
-        show(name, sorted(rates[name])[50], shares[50], *sizes[name])
+        servers = {way: stack.enter_context(serving(way)) for way in STARTS}
+        servers["light"].rate(4000)
+        turns = [{way: it.rate(400) for way, it in servers.items()} for _ in range(22)][1:]
+    show("", "requests/s", "of plain")
+    for way in STARTS:
+        shares = (turn[way] / turn["plain"] for turn in turns)
+        show(way, statistics.median(turn[way] for turn in turns), statistics.median(shares))
+
+
+def longevity(show) -> None:
+    """That service's megabytes, as requests go by."""
+    show("", "10,000", "40,000", "70,000", "100,000")
+    with serving(way := "keep_slowest and timeline") as server:
+        show(way, *(server.rate(it) and server.megabytes() for it in [10_000, *[30_000] * 3]))
