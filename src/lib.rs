@@ -20,6 +20,7 @@ pub mod profile;
 pub mod recorder;
 pub mod table;
 pub mod text;
+pub mod units;
 pub mod waits;
 pub mod work;
 

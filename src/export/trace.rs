@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 use crate::error::{Error, Result};
 use crate::profile::timeline::{Arrow, Dropped, Event, What};
 use crate::profile::{ContextKind, Profile, Tag};
-use crate::table::{count, duration};
+use crate::units::{count, duration};
 
 /// A context's index, and the lane on it.
 type LaneKey = (u32, u32);

@@ -14,6 +14,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 use crate::profile::totals::Totals;
 use crate::profile::tree::Weight;
 use crate::profile::{Clock, Kinds, Measure, Profile};
+use crate::units::{count, duration, plural};
 
 const GAP: usize = 2;
 /// Paths are shortened to about this width before any column is dropped.
@@ -167,22 +168,6 @@ impl Grid {
     }
 }
 
-/// Three significant digits, in a unit that suits.
-pub fn duration(nanoseconds: u128) -> String {
-    let units = [(999_500_000, 1e9, "s"), (999_500, 1e6, "ms"), (1_000, 1e3, "us")];
-    let Some((_, scale, unit)) = units.into_iter().find(|(from, ..)| nanoseconds >= *from) else {
-        return if nanoseconds == 0 { "0".into() } else { format!("{nanoseconds} ns") };
-    };
-    let size = nanoseconds as f64 / scale;
-    format!("{size:.0$} {unit}", usize::from(size < 99.95) + usize::from(size < 9.995))
-}
-
-pub fn count(number: u128) -> String {
-    let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    groups.join(",")
-}
-
 pub fn overhead_note(profile: &Profile) -> Option<String> {
     let time = duration(profile.overhead_taken_off()?);
     Some(format!("the profiler's own cost, about {time}, is taken off; --raw leaves it in"))
@@ -239,27 +224,9 @@ fn with_remainder(table: String, shown: usize, all: usize, noun: &str) -> String
     }
 }
 
-pub fn plural(number: usize, noun: &str) -> String {
-    let ending = if number == 1 {
-        ""
-    } else if noun.ends_with('s') {
-        "es"
-    } else {
-        "s"
-    };
-    format!("{} {noun}{ending}", count(number as u128))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn durations_have_three_digits() {
-        let shown =
-            [0, 999, 1_234, 99_960, 999_600, 12_340_000_000, 7_200_000_000_000].map(duration);
-        assert_eq!(shown, ["0", "999 ns", "1.23 us", "100 us", "1.00 ms", "12.3 s", "7200 s"]);
-    }
 
     #[test]
     fn a_narrow_table_loses_paths_and_optional_columns_but_no_name() {

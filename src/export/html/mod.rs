@@ -15,7 +15,8 @@ use crate::profile::measure::{Combine, STORED};
 use crate::profile::totals::Totals;
 use crate::profile::tree::{CallTree, Fate, Weight};
 use crate::profile::{FunctionId, FunctionKind, Kin, Kinds, Level, Measure, NONE, Profile, Strand};
-use crate::table::{count, overhead_note, plural};
+use crate::table::overhead_note;
+use crate::units::{count, plural};
 
 const MOST_PATHS: usize = 200_000;
 /// Of threads, and of tags. The rest share one entry.
