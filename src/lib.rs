@@ -12,6 +12,7 @@ pub mod alert;
 pub mod clock;
 pub mod error;
 pub mod export;
+pub mod findings;
 pub mod format;
 pub mod ledger;
 #[allow(unsafe_code)]

@@ -25,6 +25,7 @@ LAYERS = [
     "src/hook/cpython",
     "src/export",
     "src/table",
+    "src/findings",
     "src/ledger",
     "src/format",
     "src/waits",

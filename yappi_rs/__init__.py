@@ -25,6 +25,7 @@ except ModuleNotFoundError as error:
 from ._contention import Contention, Party
 from ._core import CrossSessionError, FormatError, YappiError, probe, tag
 from ._diff import Change, Diff, TagChange, diff
+from ._findings import Finding
 from ._probes import get_include
 from ._profile import CallTree, Profile, Session, SlowBlock, export, load, merge
 from ._reading import (
@@ -108,6 +109,7 @@ __all__ = [
     "Contention",
     "CrossSessionError",
     "Diff",
+    "Finding",
     "FormatError",
     "LineStat",
     "LineStats",

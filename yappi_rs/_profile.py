@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from . import _contention, _core
+from ._findings import Finding
 from ._output import StrPath, Writable, emit
 from ._tags import TagStats
 from ._yappi.rows import YFuncStat
@@ -46,8 +47,9 @@ class SlowBlock(NamedTuple):
 
 
 def question(view: str, **details: object) -> dict[str, object]:
-    defaults = {"argument": "", "only": [], "mine": False, "sort": None, "top": None}
-    return {"view": view, "omits_notes": False, "logical": False, "raw": False} | defaults | details
+    switches = dict.fromkeys(["mine", "omits_notes", "logical", "raw"], False)
+    unset = dict.fromkeys(["sort", "top", "inputs"])
+    return {"view": view, "argument": "", "only": [], **switches, **unset, **details}
 
 
 class CallTree:
@@ -204,6 +206,22 @@ class Profile:
         """With `logical`, a task, job, thread or greenlet is under the call that started it."""
         wanted = merge_filters(None, ctx_id=ctx_id, tag=tag, session_id=session_id)
         return CallTree(select(self._data, wanted), bool(logical))
+
+    def findings(
+        self,
+        *,
+        ctx_id: int | None = None,
+        tag: int | str | None = None,
+        session_id: str | None = None,
+        only: str | Iterable[str] = (),
+    ) -> list[Finding]:
+        """The few things most worth looking at, the one with most time to be gained first.
+
+        `only` names the packages that are your own, for code that is installed like a library's.
+        """
+        wanted = merge_filters(None, ctx_id=ctx_id, tag=tag, session_id=session_id)
+        packages = [only] if isinstance(only, str) else list(only)
+        return [Finding(*row) for row in select(self._data, wanted).findings(packages)]
 
     def contention(
         self,

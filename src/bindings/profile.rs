@@ -10,6 +10,7 @@ use pyo3::types::{PyBytes, PyDict, PyTuple};
 use super::convert::{FileName, entry, usage};
 use crate::error::Result;
 use crate::export::{self, Format, json};
+use crate::findings::{Finding, find};
 use crate::format;
 use crate::profile::Measure;
 use crate::profile::diff::parse_duration;
@@ -21,6 +22,7 @@ use crate::profile::waits::Conflict;
 use crate::profile::{
     self, Clock, CodeFilter, ContextId, Kinds, Selection, SessionId, Slow, Tag, Tally,
 };
+use crate::table::findings::SOME_FILE;
 use crate::table::{Style, report};
 use crate::text::Text;
 
@@ -65,6 +67,9 @@ impl From<profile::Profile> for Profile {
 /// Cause, time, count, waiter and holder.
 type ContentionRow = (&'static str, f64, u64, PartyFields, Option<PartyFields>);
 
+/// Kind, function, seconds, text, file, line and command.
+type FindingRow = (String, Option<Value>, f64, String, Option<Value>, Option<u32>, String);
+
 /// As strings: making a `pathlib.Path` would import that module behind a once-lock.
 type Overlaps = Vec<(OsString, OsString)>;
 
@@ -73,6 +78,7 @@ fn query(question: &Bound<'_, PyDict>) -> PyResult<Query> {
     let argument: String = entry(question, "argument")?;
     let view = match &*entry::<String>(question, "view")? {
         "summary" => View::Summary,
+        "findings" => View::Findings,
         "function" => View::Functions,
         "instance" => View::Instances,
         "line" => View::Lines,
@@ -100,6 +106,7 @@ fn query(question: &Bound<'_, PyDict>) -> PyResult<Query> {
         omits_notes,
         is_logical: entry(question, "logical")?,
         is_raw: entry(question, "raw")?,
+        inputs: entry(question, "inputs")?,
     })
 }
 
@@ -187,6 +194,21 @@ impl Profile {
             (it.cause.name(), seconds(tally.time.into()), tally.count, waiter, holder)
         };
         Ok(self.0.contention(cause).into_iter().map(row).collect())
+    }
+
+    fn findings(&self, py: Python<'_>, only: Vec<String>) -> PyResult<Vec<FindingRow>> {
+        let filter = CodeFilter { packages: only, mine: false };
+        filter.check(&[&self.0])?;
+        let row = |it: Finding| {
+            let (name, file) = it
+                .function
+                .as_ref()
+                .map(|it| (Value::Text(it.name()), Value::Text(it.file.clone())))
+                .unzip();
+            let command = it.command(SOME_FILE);
+            (it.kind.name(), name, it.gain / 1e9, it.text, file, it.line, command)
+        };
+        Ok(py.detach(|| find(&self.0, &filter)).into_iter().map(row).collect())
     }
 
     /// For each block: tag, elapsed time, start time and profile.

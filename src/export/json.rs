@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value as Json, json};
 
 use crate::error::Result;
+use crate::findings::find;
 use crate::format::open_slow;
 use crate::profile::Measure;
 use crate::profile::diff::{Change, Diff};
@@ -15,6 +16,7 @@ use crate::profile::query::{Query, View};
 use crate::profile::sheet::{Rows, Sheet, Value, party_fields};
 use crate::profile::totals::seconds;
 use crate::profile::{Function, Kinds, NONE, Party, Profile, Slow, Tag};
+use crate::table::findings::SOME_FILE;
 
 const VERSION: u32 = 1;
 
@@ -126,6 +128,21 @@ fn stall(profile: &Profile, row: &StallRow, least: u128) -> Json {
     })
 }
 
+fn findings(profile: &Arc<Profile>, query: &Query) -> impl Iterator<Item = Json> {
+    find(profile, &query.filter).into_iter().take(query.limit(usize::MAX)).map(|it| {
+        let function = it.function.as_ref();
+        json!({
+            "kind": it.kind.name(),
+            "function": function.map(|it| it.name().to_unicode().into_owned()),
+            "seconds": it.gain / 1e9,
+            "text": it.text,
+            "module": function.map(|it| it.file.to_unicode()),
+            "lineno": it.line,
+            "command": it.command(query.inputs.as_deref().unwrap_or(SOME_FILE)),
+        })
+    })
+}
+
 fn latency(sheet: &Sheet) -> impl Iterator<Item = Json> {
     let nodes = if let Rows::Paths(nodes) = &sheet.rows { &nodes[..] } else { &[] };
     nodes.iter().map(|node| {
@@ -159,6 +176,7 @@ fn begin_profile<'a>(profile: &Profile, out: &'a mut dyn Write) -> io::Result<Do
 
 fn summary(document: &mut Document, profile: &Arc<Profile>, query: &Query) -> Result<()> {
     let limit = query.limit(usize::MAX);
+    document.list("findings", findings(profile, query))?;
     document.sheet("threads", &query.groups(profile, Grouping::Thread), limit)?;
     document.sheet("functions", &query.functions(profile)?, limit)?;
     document.sheet("instances", &query.instances(profile), limit)?;
@@ -190,6 +208,7 @@ pub fn write_answer(profile: &Arc<Profile>, query: &Query, out: &mut dyn Write) 
     let profile = &query.source(profile)?;
     match &query.view {
         View::Summary => summary(&mut document, profile, query)?,
+        View::Findings => document.list("findings", findings(profile, query))?,
         View::Functions | View::Blocking(_) => {
             document.sheet("functions", &query.functions(profile)?, limit)?;
             if let (Some(rows), View::Blocking(least)) = (query.stalls(profile), &query.view) {

@@ -66,6 +66,43 @@ impl Function {
         self.kind == FunctionKind::Python
     }
 
+    /// Whether it is something that the program ran, and no stand-in.
+    pub fn is_code(&self) -> bool {
+        matches!(self.kind, FunctionKind::Python | FunctionKind::Builtin | FunctionKind::Probe)
+    }
+
+    /// Whether it is the body of a module.
+    pub fn is_module(&self) -> bool {
+        self.is_python() && self.qualname.as_bytes() == b"<module>"
+    }
+
+    /// Whether it is part of the interpreter's own code for importing.
+    pub fn is_importer(&self) -> bool {
+        self.file.starts_with("<frozen importlib._bootstrap")
+            || self.file.starts_with("<frozen zipimport")
+    }
+
+    /// The name of its module, or failing that of its file.
+    pub fn module_title(&self) -> String {
+        if self.module.is_empty() { self.short_file() } else { self.module.clone() }.to_string()
+    }
+
+    /// The top of its module's name. Other profilers' files give only a path to tell that from.
+    pub fn package(&self) -> String {
+        let first = |name: &str| name.split(['.', '/']).next().unwrap_or_default().to_owned();
+        if !self.is_code() || self.kind == FunctionKind::Probe {
+            return format!("({})", self.location());
+        } else if !self.module.is_empty() {
+            return first(&self.module.to_string());
+        }
+        let path = self.file.to_string().replace('\\', "/");
+        let in_python_lib = || Some(path.rsplit_once("/python3.")?.1.split_once('/')?.1);
+        let in_folder = |folder| Some(path.rsplit_once(folder)?.1);
+        let frozen = path.strip_prefix("<frozen ").map(|it| it.trim_end_matches('>'));
+        let rest = in_folder("-packages/").or_else(in_python_lib).or(frozen).or(in_folder("/"));
+        first(rest.unwrap_or(&path))
+    }
+
     pub fn without_instance(&self) -> Self {
         Self { instance: None, ..self.clone() }
     }

@@ -66,6 +66,12 @@ impl Histogram {
         longer.map(|it| u128::from(it.1)).sum()
     }
 
+    /// The sum of those lengths, as near as the buckets have it.
+    pub fn sum_from(&self, length: u64) -> f64 {
+        let longer = self.buckets.iter().filter(|it| it.0 >= bucket(length));
+        longer.map(|it| middle(it.0) as f64 * it.1 as f64).sum()
+    }
+
     /// By the nearest rank, among these and `more_short` ones. None exceeds the `longest`.
     pub fn percentiles(&self, more_short: u128, longest: u128) -> Percentiles {
         let short = u128::from(self.short) + more_short;

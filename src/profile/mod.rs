@@ -14,6 +14,7 @@ mod function;
 mod gaps;
 pub mod groups;
 pub mod histogram;
+pub mod idle;
 mod light;
 pub mod lines;
 pub mod logical;

@@ -17,9 +17,10 @@ use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, Default)]
 pub enum View {
-    /// Threads, then functions, then instances and lines if there are any.
+    /// Findings, threads and functions, then instances and lines if there are any.
     #[default]
     Summary,
+    Findings,
     Functions,
     Instances,
     Lines,
@@ -59,6 +60,8 @@ pub struct Query {
     pub is_logical: bool,
     /// Whether the text leaves the profiler's own cost in.
     pub is_raw: bool,
+    /// What follows `yrs show` to give this profile again, if it has come from files.
+    pub inputs: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +81,9 @@ impl Query {
             View::Groups(_) => (Kinds::THREADS, "threads and processes"),
             View::Waits => (Kinds::THREADS, "waits"),
             View::Tree => (Kinds::PATHS, "call paths"),
+            View::Findings if self.sort.is_some() => {
+                return Err(Error::Usage("findings have one order; use --top".into()));
+            }
             View::Latency if self.sort.is_some() => {
                 return Err(Error::Usage("latency has one order; use --top".into()));
             }

@@ -2,6 +2,7 @@
 //! a number or a name is never cut.
 
 pub mod diff;
+pub mod findings;
 mod latency;
 pub mod report;
 pub mod stats;

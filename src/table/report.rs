@@ -1,13 +1,16 @@
 //! The text of `yrs show`.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use super::findings::{self, SOME_FILE};
 use super::waits::Waits;
 use super::{
     ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, duration, figure, latency,
     occasional, overhead_note, plural, stats, tags, with_remainder,
 };
 use crate::error::{Error, Result};
+use crate::findings::{find, why_none};
 use crate::format::open_slow;
 use crate::profile::Measure;
 use crate::profile::groups::Grouping;
@@ -16,9 +19,12 @@ use crate::profile::sheet::{Rows, Sheet};
 use crate::profile::tree::sum_of_roots;
 use crate::profile::{FOLDED_CONTEXT, Function, FunctionKind, Kinds, NONE, Profile, Slow, Tag};
 
-/// Together with the headings, these fill a 24-line screen.
+const SUMMARY_FINDINGS: usize = 3;
 const SUMMARY_THREADS: usize = 5;
-const SUMMARY_FUNCTIONS: usize = 10;
+/// The summary has as many as a screen has room for, within these bounds.
+const SUMMARY_FUNCTIONS: RangeInclusive<usize> = 5..=10;
+/// A 24-line screen, less the functions' heading, the notes and the prompt.
+const SUMMARY_LINES: usize = 19;
 const WAITING_THREADS: usize = 16;
 const LISTED_ROWS: usize = 20;
 const TREE_ROWS: usize = 60;
@@ -32,6 +38,7 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
     let listed = query.limit(LISTED_ROWS);
     let sections = match &query.view {
         View::Summary => report.summary()?,
+        View::Findings => vec![report.findings(query.limit(usize::MAX))],
         View::Functions => vec![report.functions("function", &query.functions(profile)?, listed)],
         View::Blocking(least) => vec![report.blocking(*least, listed)?],
         View::Instances => vec![report.functions(
@@ -62,7 +69,8 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
         return Ok(sections.join("\n"));
     }
     let gaps = if query.omits_gaps { Vec::new() } else { profile.gaps.describe() };
-    let shows_causes = matches!(query.view, View::Summary | View::Groups(_) | View::Waits);
+    let shows_causes =
+        matches!(query.view, View::Summary | View::Findings | View::Groups(_) | View::Waits);
     let lacks = if shows_causes { profile.cause_caveats() } else { Vec::new() };
     Ok(sections.join("\n") + &notes([Vec::from_iter(overhead_note(profile)), gaps, lacks].concat()))
 }
@@ -95,6 +103,17 @@ struct Report<'a> {
 }
 
 impl Report<'_> {
+    fn findings(&self, limit: usize) -> String {
+        let (found, inputs) =
+            (find(self.profile, &self.query.filter), self.query.inputs.as_deref());
+        if found.is_empty() {
+            return why_none(self.profile) + "\n";
+        }
+        let list = findings::list(&found[..limit.min(found.len())], inputs, self.style);
+        let advice = format!("   ({SOME_FILE} is what `yrs run -o {SOME_FILE}` saves)\n");
+        with_remainder(list, limit, found.len(), "finding") + inputs.map_or(&*advice, |_| "")
+    }
+
     fn summary(&self) -> Result<Vec<String>> {
         let (profile, query) = (self.profile, self.query);
         let mut functions = query.functions(profile)?;
@@ -115,15 +134,18 @@ impl Report<'_> {
         if let Rows::Functions(rows) = &mut functions.rows {
             rows.retain(|row| !is_bootstrap(profile.function(row.function)));
         }
-        let mut sections = vec![headline + "\n"];
+        let mut sections = vec![self.findings(query.limit(SUMMARY_FINDINGS)), headline + "\n"];
         if !profile.contexts.is_empty() {
             sections.push(self.groups(Grouping::Thread, query.limit(SUMMARY_THREADS)));
         }
-        sections.push(self.functions("function", &functions, query.limit(SUMMARY_FUNCTIONS)));
+        let used: usize = sections.iter().map(|it| it.lines().count() + 1).sum();
+        let (fewest, most) = SUMMARY_FUNCTIONS.into_inner();
+        let room = SUMMARY_LINES.saturating_sub(used).clamp(fewest, most);
+        sections.push(self.functions("function", &functions, query.limit(room)));
         let (instances, lines) = (query.instances(profile), query.lines(profile));
         sections.extend(
             (!instances.is_empty())
-                .then(|| self.functions("method", &instances, query.limit(SUMMARY_FUNCTIONS))),
+                .then(|| self.functions("method", &instances, query.limit(most))),
         );
         sections.extend((!lines.is_empty()).then(|| self.lines(&lines)));
         Ok(sections)

@@ -11,6 +11,7 @@ from .._output import Style, emit, one_line
 from .._yappi.constants import SORT_ALIASES
 
 _MOST_NOTICES = 5
+SELECTORS = "thread", "tag"
 SORT_WEIGHTS = [weight for weight in _core.WEIGHTS if weight != "latency"]
 # The summary's column titles, and yappi's names.
 _SORT_ALIASES = SORT_ALIASES | {

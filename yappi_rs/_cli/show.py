@@ -1,8 +1,11 @@
 """Say where the time went."""
 
 import argparse
+import os
+import shlex
 
 from .. import _core
+from .._output import one_line
 from .._profile import question
 from . import common
 
@@ -15,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=["function", "thread", "thread-name", "tag", "process", "instance", "line"],
         help="one table, with a row for each of these",
     )
+    view.add_argument("--findings", action="store_true", help="what is most worth looking at")
     view.add_argument("--tree", action="store_true", help="the call paths")
     view.add_argument("--latency", action="store_true", help="where elapsed time goes")
     view.add_argument("--waits", action="store_true", help="why threads wait, and for whom")
@@ -45,14 +49,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 
 
+def _inputs(options: argparse.Namespace) -> str:
+    """The words that choose the same work again, for the commands that findings suggest."""
+    words = [os.path.join(".", it) if it.startswith("-") else it for it in options.inputs]
+    chosen = [(name, getattr(options, name)) for name in common.SELECTORS]
+    words += [f"--{name}={value}" for name, value in chosen if value is not None]
+    return one_line(shlex.join(words))
+
+
 def execute(options: argparse.Namespace) -> None:
     profile = common.select(common.load(options.inputs), options)
-    view = next((it for it in ("tree", "latency", "waits") if getattr(options, it)), options.by)
+    views = "findings", "tree", "latency", "waits"
+    view = next((it for it in views if getattr(options, it)), options.by)
     argument = ""
     for name in "callers", "callees", "blocking", "slowest":
         if getattr(options, name) is not None:
             view, argument = name, str(getattr(options, name))
     details = {name: getattr(options, name) for name in ("only", "mine", "sort", "top", "logical")}
+    details["inputs"] = _inputs(options)
     asked = question(view or "summary", argument=argument, raw=options.raw, **details)
     if options.json:
         common.print_utf8(profile.answer(asked, None))

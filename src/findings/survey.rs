@@ -1,0 +1,258 @@
+//! Weighs each call path by how much of its time anybody was waiting for.
+//!
+//! Eight jobs that run side by side cost the time of one, and a job that ends before its sibling costs
+//! none. So each kind of work has a share: its time on the critical path, over all of its time.
+
+use rustc_hash::FxHashMap;
+
+use super::places::{Atlas, Place, Places};
+use crate::profile::branch::Spent;
+use crate::profile::totals::Totals;
+use crate::profile::{
+    Cause, Clock, CodeFilter, Function, FunctionId, Measure, NONE, Profile, Record,
+};
+
+/// The times of all work with one function, idle waiting apart.
+#[derive(Clone, Copy, Default)]
+struct Work {
+    on_stack: f64,
+    /// The part of that in which a lifelong call slept or was blocked.
+    resting: f64,
+    /// On the critical path of whoever started it.
+    awaited: f64,
+    /// On a path of its own.
+    unawaited: f64,
+    /// What lifelong calls spent suspended on the critical path.
+    suspended: f64,
+}
+
+impl Work {
+    fn share(&self, of: f64) -> f64 {
+        (of / self.on_stack.max(1.0)).min(1.0)
+    }
+}
+
+/// One record of a path.
+pub struct Visit<'a> {
+    pub strand: usize,
+    pub index: usize,
+    pub record: &'a Record,
+    pub place: Place,
+    totals: Totals,
+}
+
+impl Visit<'_> {
+    /// Zero if it was not recorded.
+    pub fn get(&self, measure: Measure) -> f64 {
+        self.totals.get(measure, Clock::Wall).unwrap_or(0) as f64
+    }
+
+    /// Asleep, or blocked on something that no other thread holds.
+    pub fn resting(&self) -> f64 {
+        [Cause::Sleep, Cause::Io, Cause::Parked].map(|it| self.get(it.own())).iter().sum()
+    }
+}
+
+pub struct Survey<'a> {
+    pub profile: &'a Profile,
+    pub filter: &'a CodeFilter,
+    pub atlas: Atlas,
+    /// By strand.
+    pub places: Vec<Places>,
+    works: FxHashMap<FunctionId, Work>,
+    has_latency: bool,
+    /// The lifelong waits only keep the program alive while other work goes on.
+    pub is_kept_alive: bool,
+    has_own_code: bool,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(profile: &'a Profile, filter: &'a CodeFilter) -> Self {
+        let atlas = Atlas::new(profile, filter);
+        let mut survey = Self {
+            places: profile.strands.iter().map(|(_, strand)| atlas.places(strand)).collect(),
+            has_own_code: (0..profile.functions.len() as u32).any(|id| atlas.of(id).is_own),
+            has_latency: profile.has(Measure::AwaitedOwn),
+            works: FxHashMap::default(),
+            is_kept_alive: false,
+            profile,
+            filter,
+            atlas,
+        };
+        survey.works = survey.sum_works();
+        survey.is_kept_alive = survey.has_requests() || survey.has_work_beside_its_waits();
+        survey
+    }
+
+    fn sum_works(&self) -> FxHashMap<FunctionId, Work> {
+        let mut works: FxHashMap<FunctionId, Work> = FxHashMap::default();
+        for visit in self.visits().filter(|it| !it.place.stance.is_idle()) {
+            let work = works.entry(visit.place.work).or_default();
+            work.on_stack += visit.get(Measure::WallOwn) + visit.get(Measure::OverheadOwn);
+            work.resting += if visit.place.is_lifelong { visit.resting() } else { 0.0 };
+        }
+        for (place, [on_stack, awaiting], ..) in self.critical_path() {
+            let work = works.entry(place.work).or_default();
+            if place.is_unawaited {
+                work.unawaited += on_stack;
+            } else {
+                work.awaited += on_stack;
+                work.suspended += if place.is_lifelong { awaiting } else { 0.0 };
+            }
+        }
+        works
+    }
+
+    fn has_requests(&self) -> bool {
+        let blocks = self.profile.strands.iter().map(|(_, it)| it.figures[Measure::Blocks]);
+        let untagged = self.profile.strands.iter().filter(|(key, _)| key.tag.is_none());
+        blocks.fold(0, u64::saturating_add) > 2 && untagged.count() > 0
+    }
+
+    fn has_work_beside_its_waits(&self) -> bool {
+        let (mut waits, mut beside) = (0.0, 0.0);
+        for (&id, work) in &self.works {
+            waits += work.resting * work.share(work.awaited) + work.suspended;
+            let off_path = work.on_stack - work.awaited;
+            let spare = if self.atlas.is_lifelong(id) { off_path } else { work.unawaited };
+            beside += (spare - work.resting).max(0.0);
+        }
+        let awaits = self.visits().filter(|it| {
+            self.atlas.is_lifelong(it.place.work)
+                && !it.place.is_lifelong
+                && !it.place.stance.is_idle()
+        });
+        let all: f64 = awaits.map(|it| it.get(Measure::AwaitedOwn)).sum();
+        let on_path = self.critical_path().filter(|(it, ..)| !it.is_lifelong && !it.is_unawaited);
+        beside += (all - on_path.map(|(_, [_, awaiting], ..)| awaiting).sum::<f64>()).max(0.0);
+        waits > 0.0 && beside > waits / 2.0
+    }
+
+    pub fn visits(&self) -> impl Iterator<Item = Visit<'a>> {
+        (0..self.profile.strands.len()).flat_map(|strand| self.visits_in(strand))
+    }
+
+    pub fn visits_in(&self, strand: usize) -> impl DoubleEndedIterator<Item = Visit<'a>> {
+        let (key, records) = &self.profile.strands[strand];
+        let absent = self.profile.session(key.session).absent();
+        records.paths.iter().zip(&self.places[strand].paths).enumerate().map(
+            move |(index, (record, &place))| Visit {
+                strand,
+                index,
+                record,
+                place,
+                totals: Totals { absent, ..record.totals() },
+            },
+        )
+    }
+
+    /// For each place that is not idle: its time on the stack and awaiting, its function and its strand.
+    pub fn critical_path(&self) -> impl Iterator<Item = (Place, [f64; 2], FunctionId, usize)> {
+        let strands = self.profile.strands.iter().zip(&self.places).enumerate();
+        let branches = strands.flat_map(|(index, ((_, strand), places))| {
+            strand.branches.iter().zip(&places.branches).map(move |(it, &place)| {
+                let times = [Spent::OnStack, Spent::Awaiting].map(|how| it.latency[how] as f64);
+                (place, times, it.key.function, index)
+            })
+        });
+        branches.filter(|(place, ..)| !place.stance.is_idle())
+    }
+
+    /// Whether this work counts in full, since it is what the program is kept alive for.
+    pub fn is_served(&self, place: Place) -> bool {
+        self.is_kept_alive && self.atlas.is_lifelong(place.work)
+    }
+
+    /// The part of a place's time that there is to gain.
+    pub fn share(&self, place: Place) -> f64 {
+        let work =
+            self.works.get(&place.work).filter(|_| self.has_latency && !self.is_served(place));
+        work.map_or(1.0, |work| work.share(work.awaited + work.unawaited))
+    }
+
+    /// Whether a place's sleeping, blocking and awaiting can have delayed anything.
+    pub fn counts_rest(&self, place: Place, strand: usize) -> bool {
+        let is_tagged = self.profile.strands[strand].0.tag.is_some();
+        let is_pacing = place.is_lifelong && (self.is_kept_alive || place.is_unawaited);
+        let is_unowned = place.owner == NONE && self.has_own_code;
+        !place.stance.is_idle() && (is_tagged || !is_pacing && !is_unowned)
+    }
+
+    /// As [`Self::share`], for those.
+    pub fn share_of_rest(&self, place: Place, strand: usize) -> f64 {
+        let work = self.works.get(&place.work).filter(|_| self.has_latency && place.is_lifelong);
+        match work {
+            _ if !self.counts_rest(place, strand) => 0.0,
+            Some(work) if self.profile.strands[strand].0.tag.is_none() => work.share(work.awaited),
+            _ => self.share(place),
+        }
+    }
+
+    /// How long anybody waited for this work.
+    pub fn latency(&self, work: FunctionId) -> Option<f64> {
+        self.works.get(&work).filter(|_| self.has_latency).map(|it| it.awaited + it.unawaited)
+    }
+
+    pub fn function(&self, id: FunctionId) -> Option<Function> {
+        self.profile.functions.get(id as usize).map(Function::without_instance)
+    }
+
+    /// As the subject of a sentence.
+    pub fn subject(&self, id: FunctionId) -> String {
+        self.function(id).map_or("Library code".into(), |it| named(&it, it.line))
+    }
+
+    /// With its module, if it is a library's.
+    pub fn callee(&self, id: FunctionId) -> String {
+        match self.function(id) {
+            Some(it) if it.is_python() && !self.atlas.of(id).is_own && !it.module.is_empty() => {
+                format!("{}.{}", it.module, it.name())
+            }
+            found => found.map(|it| it.title()).unwrap_or_default(),
+        }
+    }
+}
+
+pub fn named(function: &Function, line: u32) -> String {
+    format!("{} ({})", function.title(), Function { line, ..function.clone() }.location())
+}
+
+pub fn time(nanoseconds: f64) -> String {
+    crate::units::duration(nanoseconds as u128)
+}
+
+/// Sums by key.
+pub struct Sums<K>(indexmap::IndexMap<K, f64, rustc_hash::FxBuildHasher>);
+
+impl<K> Default for Sums<K> {
+    fn default() -> Self {
+        Self(Default::default())
+    }
+}
+
+impl<K: std::hash::Hash + Eq + Copy> Sums<K> {
+    pub fn add(&mut self, key: K, amount: f64) {
+        *self.0.entry(key).or_default() += amount;
+    }
+
+    pub fn get(&self, key: K) -> f64 {
+        self.0.get(&key).copied().unwrap_or(0.0)
+    }
+
+    pub fn total(&self) -> f64 {
+        self.0.values().sum()
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn largest(&self) -> Option<(K, f64)> {
+        self.0.iter().map(|(&key, &sum)| (key, sum)).max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    /// The key that has most of the total, if one has.
+    pub fn main(&self) -> Option<K> {
+        self.largest().filter(|(_, sum)| *sum > self.total() / 2.0).map(|(key, _)| key)
+    }
+}
