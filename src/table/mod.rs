@@ -3,10 +3,12 @@
 
 pub mod diff;
 pub mod findings;
+mod groups;
 mod latency;
 pub mod report;
 pub mod stats;
 mod tags;
+mod tree;
 mod waits;
 
 use comfy_table::{CellAlignment, Table, presets};
@@ -14,7 +16,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::profile::totals::Totals;
 use crate::profile::tree::Weight;
-use crate::profile::{Clock, Kinds, Measure, Profile};
+use crate::profile::{Clock, Function, Kinds, Measure, Profile};
 use crate::units::{count, duration, plural};
 
 const GAP: usize = 2;
@@ -216,6 +218,14 @@ fn causes<'a>(
         let (_, share) = shares.into_iter().find(|&(percent, _)| exceeds(percent))?;
         Some((form(part.measure()), part.name(), share))
     })
+}
+
+fn notes(notes: Vec<String>) -> String {
+    notes.into_iter().map(|note| format!("note: {note}\n")).collect()
+}
+
+fn location(function: &Function) -> Cell {
+    Cell::with_path(function.location(), String::new())
 }
 
 fn with_remainder(table: String, shown: usize, all: usize, noun: &str) -> String {

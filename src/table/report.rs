@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::findings::{self, SOME_FILE};
 use super::waits::Waits;
 use super::{
-    ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, duration, figure, latency,
-    occasional, overhead_note, plural, stats, tags, with_remainder,
+    Cell, Column, Grid, Style, duration, figure, groups, latency, location, notes, occasional,
+    overhead_note, plural, stats, tree, with_remainder,
 };
 use crate::error::{Error, Result};
 use crate::findings::{find, why_none};
@@ -16,8 +16,7 @@ use crate::profile::Measure;
 use crate::profile::groups::Grouping;
 use crate::profile::query::{Query, Sort, View};
 use crate::profile::sheet::{Rows, Sheet};
-use crate::profile::tree::sum_of_roots;
-use crate::profile::{FOLDED_CONTEXT, Function, FunctionKind, Kinds, NONE, Profile, Slow, Tag};
+use crate::profile::{Function, Kinds, Profile, Slow, Tag};
 
 const SUMMARY_FINDINGS: usize = 3;
 const SUMMARY_THREADS: usize = 5;
@@ -27,9 +26,6 @@ const SUMMARY_FUNCTIONS: RangeInclusive<usize> = 5..=10;
 const SUMMARY_LINES: usize = 19;
 const WAITING_THREADS: usize = 16;
 const LISTED_ROWS: usize = 20;
-const TREE_ROWS: usize = 60;
-/// Deeper nodes show their depth as a number instead.
-const MOST_INDENT: u32 = 30;
 
 pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<String> {
     let profile = profile.for_reading(query.is_raw || query.view.is_of_elapsed_time());
@@ -75,18 +71,10 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
     Ok(sections.join("\n") + &notes([Vec::from_iter(overhead_note(profile)), gaps, lacks].concat()))
 }
 
-fn notes(notes: Vec<String>) -> String {
-    notes.into_iter().map(|note| format!("note: {note}\n")).collect()
-}
-
 fn required(sheet: Sheet, what: &str) -> Result<Sheet> {
     let missing =
         || Error::Usage(format!("this profile has no {what}; record them with `yrs run --{what}`"));
     Some(sheet).filter(|sheet| !sheet.is_empty()).ok_or_else(missing)
-}
-
-fn location(function: &Function) -> Cell {
-    Cell::with_path(function.location(), String::new())
 }
 
 /// Frames that every thread starts with.
@@ -152,59 +140,7 @@ impl Report<'_> {
     }
 
     fn groups(&self, grouping: Grouping, limit: usize) -> String {
-        let (profile, sheet) = (self.profile, self.query.groups(self.profile, grouping));
-        let Rows::Groups(groups) = &sheet.rows else { return String::new() };
-        let noun = ["thread", "thread name", "tag", "process"][grouping as usize];
-        if groups.is_empty() && !profile.strands.is_empty() {
-            return "pstats and ystat files do not tell threads, tags or processes apart\n".into();
-        }
-        if grouping == Grouping::Tag && tags::have_blocks(groups) {
-            let table = tags::table(profile, &groups[..limit.min(groups.len())], self.style);
-            return with_remainder(table, limit, groups.len(), noun)
-                + &notes(vec!["cpu, the waits and await are means for one block".into()]);
-        }
-        let second = if grouping == Grouping::Thread { "id" } else { "threads" };
-        let mut columns = vec![Column::text(noun), Column::number(second).optional(2)];
-        let (shown, is_about_waits) = (
-            groups.iter().take(limit).map(|it| &it.totals),
-            matches!(self.query.view, View::Waits),
-        );
-        let mut measures = TIMES.to_vec();
-        measures.extend(occasional(Kinds::THREADS, shown.clone()));
-        columns.extend(measures.iter().map(|(_, heading)| Column::number(heading)));
-        for (cause, heading, share) in causes(Measure::inclusive, shown) {
-            if share != Share::Slight || is_about_waits {
-                measures.push((cause, heading));
-                columns.push(Column::number(heading).optional(share as u8));
-            }
-        }
-        if !is_about_waits {
-            columns.extend([
-                Column::number("calls").optional(3),
-                Column::text("most time in").optional(2),
-            ]);
-        }
-        let rows = groups.iter().take(limit).map(|group| {
-            let second = match group.span.context(profile).filter(|_| grouping == Grouping::Thread)
-            {
-                Some(context) if context.id == FOLDED_CONTEXT => ABSENT.into(),
-                Some(context) => context.id.to_string(),
-                None => count(profile.thread_count(group) as u128),
-            };
-            let measures = measures.iter().map(|(measure, _)| *measure).chain([Measure::Calls]);
-            let figures = measures.map(|measure| figure(&group.totals, measure, profile.clock));
-            let busiest = profile
-                .busiest_function(group, &self.query.filter)
-                .map(|id| profile.function(id).title());
-            let cells = [profile.group_title(&group.key), second].into_iter().chain(figures);
-            cells.chain([busiest.unwrap_or_default()]).map(Cell::from).collect()
-        });
-        with_remainder(
-            Grid { columns, rows: rows.collect() }.render(self.style),
-            limit,
-            groups.len(),
-            noun,
-        )
+        groups::text(self.profile, self.query, grouping, limit, self.style)
     }
 
     fn functions(&self, noun: &str, sheet: &Sheet, limit: usize) -> String {
@@ -300,67 +236,7 @@ impl Report<'_> {
         stats::lines(&(0..sheet.len()).map(|row| (sheet, row)).collect::<Vec<_>>(), self.style)
     }
 
-    /// The largest nodes, each with all of its callers.
     fn tree(&self, sheet: &Sheet) -> String {
-        use Measure::*;
-        let Rows::Paths(nodes) = &sheet.rows else { return String::new() };
-        let (clock, limit) = (self.profile.clock, self.query.limit(TREE_ROWS));
-        let order =
-            if let Some(Sort::Largest(measure)) = self.query.sort { measure } else { WallTotal };
-        let mut weights: Vec<_> = nodes.iter().map(|node| node.totals.get(order, clock)).collect();
-        for (index, node) in nodes.iter().enumerate().rev().filter(|(_, node)| node.parent != NONE)
-        {
-            weights[node.parent as usize] = weights[node.parent as usize].max(weights[index]);
-        }
-        let mut shown: Vec<usize> = (0..nodes.len()).collect();
-        shown.sort_by_key(|&index| std::cmp::Reverse(weights[index]));
-        shown.truncate(limit);
-        shown.sort_unstable();
-
-        let mut measures = TIMES.to_vec();
-        measures.extend(occasional(Kinds::PATHS, shown.iter().map(|&index| &nodes[index].totals)));
-        measures.push((Calls, "calls"));
-        if measures.iter().all(|(shown, _)| *shown != order.inclusive()) {
-            measures.push((order, order.name()));
-        }
-        let is_latency = matches!(self.query.view, View::Latency);
-        let titles = if is_latency {
-            vec!["latency", "share", "own"]
-        } else {
-            measures.iter().map(|it| it.1).collect()
-        };
-        // A filter leaves out the own time of calls that have no caller among those shown.
-        let paths = self.profile.strands.iter().flat_map(|(_, strand)| &strand.paths);
-        let whole: u128 = paths.map(|it| u128::from(it.figures.get(WallOwn))).sum();
-        let hidden = whole.saturating_sub(sum_of_roots(nodes)[OnStack]);
-        let mut caveats = self.profile.path_caveats();
-        if is_latency && hidden > whole / 50 {
-            caveats.push(format!("{} is in no function that is shown", duration(hidden)));
-        }
-        let numbers = titles.into_iter().map(Column::number);
-        let columns = numbers.chain([Column::text("call path"), Column::text("where").optional(1)]);
-        let rows = shown.iter().map(|&index| {
-            let (node, function) = (&nodes[index], self.profile.function(nodes[index].function));
-            let indent = "  ".repeat(node.depth.min(MOST_INDENT) as usize);
-            let depth =
-                if node.depth > MOST_INDENT { format!("[{}] ", node.depth) } else { String::new() };
-            let figures = match is_latency {
-                true => latency::figures(node, whole).to_vec(),
-                false => measures
-                    .iter()
-                    .map(|(measure, _)| figure(&node.totals, *measure, clock))
-                    .collect(),
-            };
-            let is_spawned = node.is_spawned
-                && !matches!(function.kind, FunctionKind::Awaiting | FunctionKind::InnerTag);
-            let name = format!(
-                "{indent}{depth}{}{}",
-                if is_spawned { "-> " } else { "" },
-                function.title()
-            );
-            figures.into_iter().chain([name]).map(Cell::from).chain([location(function)]).collect()
-        });
-        let table = Grid { columns: columns.collect(), rows: rows.collect() }.render(self.style);
-        with_remainder(table, limit, nodes.len(), "path") + &notes(caveats)
+        tree::text(self.profile, self.query, sheet, self.style)
     }
 }
