@@ -27,6 +27,9 @@ pub fn exercise(bytes: &[u8]) {
             let views = [
                 View::Summary,
                 View::Tree,
+                View::Imports,
+                View::Packages,
+                View::Groups(Grouping::Process),
                 View::Latency,
                 View::Waits,
                 View::Slowest(3),
@@ -36,7 +39,7 @@ pub fn exercise(bytes: &[u8]) {
             ];
             let view = views[detail % views.len()].clone();
             let is_logical = kind == 4 && matches!(view, View::Tree | View::Callers(_));
-            let query = Query { view, is_logical, ..Query::default() };
+            let query = Query { view, is_logical, folds: true, ..Query::default() };
             drop(table::report::render(&profile, &query, Style { width: Some(80), bold: false }));
         }
         5 => drop(Profile::merge([(*profile).clone(), (*profile).clone()])),

@@ -1,13 +1,15 @@
 //! Figures as people read them.
 
-/// Three significant digits, in a unit that suits.
+/// Three significant digits, in a unit that suits. In whole numbers, so that the page's script rounds alike.
 pub fn duration(nanoseconds: u128) -> String {
-    let units = [(999_500_000, 1e9, "s"), (999_500, 1e6, "ms"), (1_000, 1e3, "us")];
+    let units =
+        [(999_500_000, 1_000_000_000, "s"), (999_500, 1_000_000, "ms"), (1_000, 1_000, "us")];
     let Some((_, scale, unit)) = units.into_iter().find(|(from, ..)| nanoseconds >= *from) else {
         return if nanoseconds == 0 { "0".into() } else { format!("{nanoseconds} ns") };
     };
-    let size = nanoseconds as f64 / scale;
-    format!("{size:.0$} {unit}", usize::from(size < 99.95) + usize::from(size < 9.995))
+    let decimals = [100, 1000].into_iter().filter(|part| nanoseconds < scale * 9995 / part).count();
+    let step = scale / 10u128.pow(decimals as u32);
+    format!("{:.decimals$} {unit}", ((nanoseconds + step / 2) / step * step) as f64 / scale as f64)
 }
 
 pub fn count(number: u128) -> String {

@@ -11,6 +11,7 @@ use pyo3::types::{PyBytes, PyDict, PyString};
 use crate::error::Error;
 use crate::hook::cpython::{door, objects};
 use crate::hook::tables::parse_tag;
+use crate::profile::naming::Pattern;
 use crate::profile::sheet::Value;
 use crate::profile::{Clock, Tag};
 use crate::table::Style;
@@ -96,6 +97,14 @@ impl FromPyObject<'_, '_> for Text {
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         objects::text(&object)
             .ok_or_else(|| usage(format!("expected a str, not {}", objects::class_name(&object))))
+    }
+}
+
+impl FromPyObject<'_, '_> for Pattern {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        Ok(Self::new(&Text::extract(object)?.to_unicode()))
     }
 }
 

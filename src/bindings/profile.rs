@@ -13,7 +13,8 @@ use crate::export::{self, Format, json};
 use crate::findings::{Finding, find};
 use crate::format;
 use crate::profile::Measure;
-use crate::profile::diff::parse_duration;
+use crate::profile::gate::parse_duration;
+use crate::profile::naming::Pattern;
 use crate::profile::query::{Query, Sort, View};
 use crate::profile::sheet::{PartyFields, Value, party_fields};
 use crate::profile::totals::seconds;
@@ -23,7 +24,7 @@ use crate::profile::{
     self, Clock, CodeFilter, ContextId, Kinds, Selection, SessionId, Slow, Tag, Tally,
 };
 use crate::table::findings::SOME_FILE;
-use crate::table::{Style, report};
+use crate::table::{Style, markup, report};
 use crate::text::Text;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -82,7 +83,9 @@ fn query(question: &Bound<'_, PyDict>) -> PyResult<Query> {
         "function" => View::Functions,
         "instance" => View::Instances,
         "line" => View::Lines,
+        "package" => View::Packages,
         "tree" => View::Tree,
+        "imports" => View::Imports,
         "latency" => View::Latency,
         "waits" => View::Waits,
         "slowest" => {
@@ -104,7 +107,10 @@ fn query(question: &Bound<'_, PyDict>) -> PyResult<Query> {
         top,
         omits_gaps: false,
         omits_notes,
+        omits_commands: entry(question, "omits_commands")?,
         is_logical: entry(question, "logical")?,
+        focus: entry(question, "focus")?,
+        folds: entry(question, "folds")?,
         is_raw: entry(question, "raw")?,
         inputs: entry(question, "inputs")?,
     })
@@ -187,6 +193,12 @@ impl Profile {
         self.0.gaps.describe()
     }
 
+    fn with_gap(&self, note: &str) -> Self {
+        let mut noted = (*self.0).clone();
+        noted.gaps.note(note);
+        noted.into()
+    }
+
     fn contention(&self, cause: Option<Text>) -> PyResult<Vec<ContentionRow>> {
         let cause = cause.map(|name| name.to_string().parse()).transpose()?;
         let row = |(it, tally): (Conflict, Tally)| {
@@ -236,27 +248,29 @@ impl Profile {
         self.0.sessions.iter().map(fields).collect()
     }
 
-    #[pyo3(signature = (*, session_id=None, ctx_id=None, ctx_name=None, thread=None, tags=Vec::new(), tag_glob=None))]
+    #[pyo3(signature = (*, session_id=None, ctx_id=None, ctx_name=None, process=None, thread=None, tags=Vec::new(), tag_glob=None))]
+    #[allow(clippy::too_many_arguments)]
     fn select(
         &self,
         session_id: Option<Text>,
         ctx_id: Option<ContextId>,
         ctx_name: Option<Text>,
-        thread: Option<Text>,
+        process: Option<Pattern>,
+        thread: Option<Pattern>,
         tags: Vec<Tag>,
-        tag_glob: Option<Text>,
+        tag_glob: Option<Pattern>,
     ) -> PyResult<Self> {
         let parse = |id: Text| {
             let parsed = u128::from_str_radix(&id.to_unicode(), 16).map(SessionId);
             parsed.map_err(|_| usage(format!("{id:?} is not a session id")))
         };
         let session = session_id.map(parse).transpose()?;
-        let [thread_glob, tag_glob] = [thread, tag_glob].map(|it| Some(it?.to_unicode().into()));
         let selection = Selection {
             session,
             context: ctx_id,
             context_name: ctx_name,
-            thread_glob,
+            process,
+            thread,
             tags,
             tag_glob,
         };
@@ -281,6 +295,15 @@ impl Profile {
             Some(style) => report::render(&self.0, &query, style),
             None => written(|out| json::write_answer(&self.0, &query, out)),
         })?)
+    }
+
+    fn tree_as_html(&self, question: &Bound<'_, PyDict>) -> PyResult<String> {
+        Ok(markup::tree(&self.0, &query(question)?)?)
+    }
+
+    /// All that was recorded during one test, under that test's tag.
+    fn of_test(&self, tag: Tag, file: Text) -> PyResult<Self> {
+        Ok(self.0.of_test(&tag, &file)?.into())
     }
 
     /// Gives notes on anything that the output leaves out.

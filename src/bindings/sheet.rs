@@ -13,6 +13,7 @@ use crate::profile::groups::GroupKey;
 use crate::profile::sheet::{self, Rows, Value};
 use crate::profile::{Partial, tree};
 use crate::table::{Style, stats};
+use crate::units::plural;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Sheet>()
@@ -154,13 +155,17 @@ impl Sheet {
         columns: Option<Vec<(String, usize)>>,
         style: Style,
     ) -> PyResult<String> {
-        let located =
-            rows.iter().map(|(sheet, row)| Ok((&*sheet.get().0, sheet.get().checked(*row)?)));
-        Ok(stats::render(
-            &self.0,
-            &located.collect::<PyResult<Vec<_>>>()?,
-            columns.as_deref(),
-            style,
-        )?)
+        Ok(stats::render(&self.0, &located(&rows)?, columns.as_deref(), style)?)
     }
+
+    /// The same for a notebook, which has left `more` rows out.
+    fn html(&self, rows: Vec<(Bound<'_, Self>, usize)>, more: usize) -> PyResult<String> {
+        let footnote =
+            if more > 0 { format!("... and {}", plural(more, "more row")) } else { String::new() };
+        Ok(stats::grid(&self.0, &located(&rows)?, None)?.html(&footnote))
+    }
+}
+
+fn located<'a>(rows: &'a [(Bound<'_, Sheet>, usize)]) -> PyResult<Vec<stats::Located<'a>>> {
+    rows.iter().map(|(sheet, row)| Ok((&*sheet.get().0, sheet.get().checked(*row)?))).collect()
 }

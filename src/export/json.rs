@@ -12,10 +12,11 @@ use crate::profile::Measure;
 use crate::profile::diff::{Change, Diff};
 use crate::profile::groups::Grouping;
 use crate::profile::logical::StallRow;
+use crate::profile::packages::PackageRow;
 use crate::profile::query::{Query, View};
 use crate::profile::sheet::{Rows, Sheet, Value, party_fields};
 use crate::profile::totals::seconds;
-use crate::profile::{Function, Kinds, NONE, Party, Profile, Slow, Tag};
+use crate::profile::{Function, Kinds, NONE, Partial, Party, Profile, Slow, Tag};
 use crate::table::findings::SOME_FILE;
 
 const VERSION: u32 = 1;
@@ -143,6 +144,18 @@ fn findings(profile: &Arc<Profile>, query: &Query) -> impl Iterator<Item = Json>
     })
 }
 
+fn package(profile: &Profile, row: &PackageRow) -> Json {
+    let mut object = json!({"name": row.name, "functions": row.functions, "is_partial": row.totals.partial != Partial::Nothing});
+    for name in
+        Measure::shown_on(Kinds::FUNCTIONS).filter(|&it| PackageRow::has(it)).map(Measure::name)
+    {
+        object[name] =
+            Value::of_measure(&row.totals, name, profile.clock).map_or(Json::Null, value);
+    }
+    object[Measure::WallTotal.name()] = json!(row.total.map(seconds));
+    object
+}
+
 fn latency(sheet: &Sheet) -> impl Iterator<Item = Json> {
     let nodes = if let Rows::Paths(nodes) = &sheet.rows { &nodes[..] } else { &[] };
     nodes.iter().map(|node| {
@@ -238,7 +251,11 @@ pub fn write_answer(profile: &Arc<Profile>, query: &Query, out: &mut dyn Write) 
         }
         View::Instances => document.sheet("instances", &query.instances(profile), limit)?,
         View::Lines => document.sheet("lines", &query.lines(profile), usize::MAX)?,
-        View::Tree => document.sheet("paths", &query.tree(profile)?, limit)?,
+        View::Packages => {
+            let rows = query.packages(profile);
+            document.list("packages", rows.iter().take(limit).map(|it| package(profile, it)))?;
+        }
+        View::Tree | View::Imports => document.sheet("paths", &query.tree(profile)?, limit)?,
         View::Groups(grouping) => {
             let key = ["threads", "thread_names", "tags", "processes"][*grouping as usize];
             document.sheet(key, &query.groups(profile, *grouping), limit)?;

@@ -92,6 +92,8 @@ impl Function {
         let first = |name: &str| name.split(['.', '/']).next().unwrap_or_default().to_owned();
         if !self.is_code() || self.kind == FunctionKind::Probe {
             return format!("({})", self.location());
+        } else if self.is_importer() {
+            return "importlib".into();
         } else if !self.module.is_empty() {
             return first(&self.module.to_string());
         }
@@ -101,6 +103,11 @@ impl Function {
         let frozen = path.strip_prefix("<frozen ").map(|it| it.trim_end_matches('>'));
         let rest = in_folder("-packages/").or_else(in_python_lib).or(frozen).or(in_folder("/"));
         first(rest.unwrap_or(&path))
+    }
+
+    /// What stands for a run of its package's frames.
+    pub fn package_title(&self) -> String {
+        format!("[{}]", self.package())
     }
 
     pub fn without_instance(&self) -> Self {

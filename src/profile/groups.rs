@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::branch::Spent;
+use super::naming::UNTAGGED;
 use super::rows::Span;
 use super::totals::Totals;
 use super::{
@@ -125,11 +126,8 @@ impl Profile {
         match key {
             GroupKey::Thread(index) => self.context_title(*index),
             GroupKey::ThreadName(name) => name.to_string(),
-            GroupKey::Tag(tag) => tag.as_ref().map_or("(untagged)".into(), Tag::to_string),
-            GroupKey::Process(index) => {
-                let session = self.session(*index);
-                format!("pid {} on {}", session.pid, session.host)
-            }
+            GroupKey::Tag(tag) => tag.as_ref().map_or(UNTAGGED.into(), Tag::to_string),
+            GroupKey::Process(index) => self.session(*index).title(),
         }
     }
 

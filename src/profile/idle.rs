@@ -118,25 +118,36 @@ impl<'a> Idleness<'a> {
         };
         paths.iter().map(time).collect()
     }
-
-    pub fn of_strands(&self, strands: &[u32]) -> u128 {
-        strands.iter().flat_map(|&index| self.times(index as usize)).map(u128::from).sum()
-    }
 }
 
 impl Profile {
-    /// With idle waiting taken out of the calls' own times. Totals and the threads keep it.
+    /// With idle waiting taken out of the threads' times and the calls' own. Calls' totals keep it.
     pub fn less_idle(&self) -> Self {
         let (idleness, mut changed) = (Idleness::new(self), self.clone());
         for (index, (_, strand)) in changed.strands.iter_mut().enumerate() {
             let idle = strand.paths.iter_mut().zip(idleness.times(index));
             for (Record { figures, .. }, time) in idle.filter(|(_, time)| *time > 0) {
-                figures.lower(Measure::WallOwn, figures.get(Measure::WallOwn) - time);
-                for cause in [Cause::Lock, Cause::Sleep, Cause::Parked, Cause::Io] {
-                    figures.lower(cause.own(), 0);
+                let mut take = |own, total, time| {
+                    strand.figures[total] = strand.figures[total].saturating_sub(time);
+                    (own, time)
+                };
+                let causes = [Cause::Lock, Cause::Sleep, Cause::Parked, Cause::Io];
+                let causes = causes.map(|it| take(it.own(), it.total(), figures.get(it.own())));
+                for (own, time) in
+                    causes.into_iter().chain([take(Measure::WallOwn, Measure::OnStack, time)])
+                {
+                    figures.lower(own, figures.get(own) - time);
                 }
             }
         }
         changed
+    }
+
+    /// What [`Self::less_idle`] has taken from some strands to make `busy`.
+    pub fn idle_time(&self, busy: &Self, strands: impl IntoIterator<Item = u32>) -> u128 {
+        let time = |profile: &Self, at: u32| {
+            u128::from(profile.strands[at as usize].1.figures[Measure::OnStack])
+        };
+        strands.into_iter().map(|at| time(self, at) - time(busy, at)).sum()
     }
 }

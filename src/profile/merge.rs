@@ -92,8 +92,7 @@ impl Merger {
             strands: self.strands.into_iter().map(|(key, sum)| (key, sum.finish())).collect(),
             sources: self.sources,
             gaps: self.gaps,
-            is_logical: false,
-            is_less_overhead: false,
+            ..Profile::default()
         }
     }
 }

@@ -25,6 +25,8 @@ pub struct Profile {
     pub is_logical: bool,
     /// It has been made by [`Self::for_reading`].
     pub is_less_overhead: bool,
+    /// What it has been narrowed to, in words, if it has. This is not saved.
+    pub narrowed_to: String,
 }
 
 impl Profile {
@@ -54,6 +56,20 @@ impl Profile {
         }
     }
 
+    /// The same, for where others have that name.
+    pub fn numbered_context_title(&self, index: u32) -> String {
+        format!("{} #{}", self.context_title(index), self.context(index).id)
+    }
+
+    /// The command of the first process.
+    pub fn title(&self) -> String {
+        let first = self.sessions.iter().min_by_key(|session| session.started_ns);
+        first
+            .map(|it| it.command().to_string())
+            .filter(|it| !it.is_empty())
+            .unwrap_or("Profile".into())
+    }
+
     /// The measures that at least one session does not have.
     pub fn absent(&self) -> MeasureSet {
         let mut absent = MeasureSet::default();
@@ -81,6 +97,29 @@ impl Profile {
         }
         caveats.sort_unstable();
         caveats.dedup();
+        caveats
+    }
+
+    /// Says so, if it is empty, or a part of a profile, or from another profiler.
+    pub fn origin_caveats(&self) -> Vec<String> {
+        let mut caveats = Vec::new();
+        caveats.extend(self.strands.is_empty().then(|| "nothing was recorded".into()));
+        if !self.narrowed_to.is_empty() {
+            caveats.push(format!("this is part of a profile: only {}", self.narrowed_to));
+        }
+        if let Some(other) = self.sessions.iter().find(|it| it.source != Source::YappiRs) {
+            let measures = [
+                (Measure::Calls, "counts, "),
+                (Measure::WallTotal, "wall time, "),
+                (Measure::CpuTotal, "CPU time, "),
+            ];
+            let lacks: String =
+                measures.iter().filter(|it| !self.has(it.0)).map(|it| it.1).collect();
+            caveats.push(format!(
+                "another profiler's {} file has no {lacks}threads, call paths or causes of waiting",
+                other.source.name()
+            ));
+        }
         caveats
     }
 

@@ -3,15 +3,15 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use wildmatch::WildMatch;
-
 use super::Measure;
 use super::branch::LEAST_STALL_NS;
 use super::groups::Grouping;
 use super::logical::StallRow;
+use super::naming::Pattern;
+use super::packages::PackageRow;
 use super::rows::Row;
 use super::sheet::{Rows, Sheet};
-use super::tree::Fate;
+use super::tree::{CallTree, Fate};
 use super::{CodeFilter, Function, FunctionId, Kinds, Profile};
 use crate::error::{Error, Result};
 
@@ -25,7 +25,9 @@ pub enum View {
     Instances,
     Lines,
     Groups(Grouping),
+    Packages,
     Tree,
+    Imports,
     /// The logical tree by elapsed time, along the critical path.
     Latency,
     /// Threads and functions by their causes of waiting, and who made them wait.
@@ -56,8 +58,14 @@ pub struct Query {
     pub omits_gaps: bool,
     /// Whether another table follows, and will have the notes.
     pub omits_notes: bool,
+    /// Whether findings go without their commands, as in a notebook.
+    pub omits_commands: bool,
     /// Whether started work comes under the call that started it.
     pub is_logical: bool,
+    /// The functions that a tree starts from.
+    pub focus: Option<Pattern>,
+    /// Whether the text of a tree has runs of library frames folded.
+    pub folds: bool,
     /// Whether the text leaves the profiler's own cost in.
     pub is_raw: bool,
     /// What follows `yrs show` to give this profile again, if it has come from files.
@@ -76,11 +84,21 @@ impl Query {
         if let Some(Sort::Largest(measure)) = self.sort {
             profile.require_somewhere(measure)?;
         }
+        if self.focus.is_some() && !matches!(self.view, View::Tree | View::Latency | View::Imports)
+        {
+            return Err(Error::Usage("--focus is for --tree, --latency and --imports".into()));
+        }
         let (kind, rows) = match self.view {
             View::Groups(Grouping::Tag) => (Kinds::TAGS, "tags"),
             View::Groups(_) => (Kinds::THREADS, "threads and processes"),
             View::Waits => (Kinds::THREADS, "waits"),
-            View::Tree => (Kinds::PATHS, "call paths"),
+            View::Packages if matches!(self.sort, Some(Sort::Largest(it)) if !PackageRow::has(it)) =>
+            {
+                return Err(Error::Usage(
+                    "packages sort by name, calls, total or an own time".into(),
+                ));
+            }
+            View::Tree | View::Imports => (Kinds::PATHS, "call paths"),
             View::Findings if self.sort.is_some() => {
                 return Err(Error::Usage("findings have one order; use --top".into()));
             }
@@ -203,9 +221,31 @@ impl Query {
         Sheet::new(profile, Rows::Groups(groups))
     }
 
+    pub fn packages(&self, profile: &Profile) -> Vec<PackageRow> {
+        let mut rows = profile.package_rows(&self.filter);
+        match self.sort {
+            Some(Sort::Name) => rows.sort_by(|a, b| a.name.cmp(&b.name)),
+            Some(Sort::Largest(Measure::WallTotal)) => rows.sort_by_key(|it| Reverse(it.total)),
+            Some(Sort::Largest(by)) => {
+                rows.sort_by_key(|it| Reverse(it.totals.get(by, profile.clock)))
+            }
+            None => {}
+        }
+        rows
+    }
+
     /// Functions that the filter hides give their own time to the nearest caller that is shown.
-    pub fn tree(&self, profile: &Arc<Profile>) -> Result<Sheet> {
+    fn shaped(&self, profile: &Profile) -> Result<CallTree> {
         let mut tree = profile.call_tree()?;
+        if let View::Imports = self.view {
+            tree = tree.of_imports(profile);
+        }
+        if let Some(pattern) = &self.focus {
+            tree = tree.focused(profile, pattern);
+            if tree.nodes.is_empty() {
+                return Err(no_match(profile, pattern));
+            }
+        }
         if !self.filter.is_everything() {
             let shown: Vec<bool> =
                 profile.functions.iter().map(|f| self.filter.allows(f)).collect();
@@ -214,6 +254,10 @@ impl Query {
             };
             tree = tree.rebuild(|node, _| fate(node.function));
         }
+        Ok(tree)
+    }
+
+    fn sorted(&self, profile: &Arc<Profile>, tree: CallTree) -> Sheet {
         let tree = match self.sort {
             Some(Sort::Name) => tree.sorted_by(|it| Reverse(profile.function(it.function).title())),
             Some(Sort::Largest(by)) => {
@@ -221,40 +265,57 @@ impl Query {
             }
             None => tree,
         };
-        Ok(Sheet::new(profile, Rows::Paths(tree.nodes)))
+        Sheet::new(profile, Rows::Paths(tree.nodes))
+    }
+
+    pub fn tree(&self, profile: &Arc<Profile>) -> Result<Sheet> {
+        Ok(self.sorted(profile, self.shaped(profile)?))
+    }
+
+    /// For people to read. Its own profile may have nothing but the functions.
+    pub fn folded_tree(&self, profile: &Arc<Profile>) -> Result<Sheet> {
+        let tree = self.shaped(profile)?;
+        let is_users = |function| {
+            Some(profile.function(function)).is_some_and(|it| it.is_code() && !it.is_library())
+        };
+        // Whoever has no code of their own there, or asks for a library's, wants to see inside it.
+        let is_about_users = match self.focus {
+            Some(_) => tree.nodes.iter().filter(|it| it.depth == 0).all(|it| is_users(it.function)),
+            None => (0..profile.functions.len() as FunctionId).any(is_users),
+        };
+        if !self.folds
+            || !is_about_users
+            || !self.filter.is_everything()
+            || matches!(self.view, View::Imports)
+        {
+            return Ok(self.sorted(profile, tree));
+        }
+        let mut functions = profile.functions.clone();
+        let tree = tree.folded(&mut functions);
+        Ok(self.sorted(
+            &Profile { functions, clock: profile.clock, ..Profile::default() }.into(),
+            tree,
+        ))
     }
 
     /// For each function that `name` matches, its callers or its callees, with the edges' figures.
     pub fn neighbours(&self, profile: &Arc<Profile>, name: &str) -> Result<Vec<(Function, Sheet)>> {
-        let pattern = WildMatch::new(name);
-        let matches = |function: &Function| {
-            let dotted = format!("{}.{}", function.module, function.name());
-            let names = [
-                function.name(),
-                function.qualname.clone(),
-                function.name().after_last("."),
-                function.full_name(),
-            ];
-            pattern.matches(&dotted) || names.iter().any(|name| pattern.matches(&name.to_unicode()))
-        };
+        let (pattern, whole) = (Pattern::new(name), profile.whole_functions());
+        let mut matches = vec![false; whole.len()];
+        for (function, &id) in profile.functions.iter().zip(&whole) {
+            matches[id as usize] |= pattern.names_function(function);
+        }
         let mut edges = profile.edge_rows();
         if let View::Callers(_) = self.view {
             edges.iter_mut().for_each(|edge| std::mem::swap(&mut edge.caller, &mut edge.function));
         }
         let mut by_subject: indexmap::IndexMap<FunctionId, Vec<Row>> =
             (profile.function_rows().iter())
-                .filter(|row| matches(profile.function(row.function)))
+                .filter(|row| matches[row.function as usize])
                 .map(|row| (row.function, Vec::new()))
                 .collect();
         if by_subject.is_empty() {
-            return Err(Error::Usage(
-                match profile.partial_functions().iter().any(|it| matches(&it)) {
-                    true => format!(
-                        "light mode had switched off {name:?}, so none of these calls is known"
-                    ),
-                    false => format!("no function in the profile matches {name:?}"),
-                },
-            ));
+            return Err(no_match(profile, &pattern));
         }
         for edge in edges {
             by_subject.entry(edge.caller).and_modify(|edges| edges.push(edge));
@@ -273,6 +334,14 @@ impl Query {
             top => top.unwrap_or(default),
         }
     }
+}
+
+fn no_match(profile: &Profile, pattern: &Pattern) -> Error {
+    let name = pattern.text();
+    Error::Usage(match profile.partial_functions().iter().any(|it| pattern.names_function(&it)) {
+        true => format!("light mode had switched off {name:?}, so none of these calls is known"),
+        false => format!("no function in the profile matches {name:?}"),
+    })
 }
 
 impl Profile {

@@ -1,13 +1,14 @@
 //! Narrows a profile to some of its strands or functions.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use wildmatch::WildMatch;
 
+use super::naming::Pattern;
 use super::{
     Context, ContextId, Function, FunctionId, Kin, Level, Merger, NONE, Nesting, Profile, Record,
     SessionId, Strand, StrandKey, Tag,
 };
 use crate::error::{Error, Result};
+use crate::text::Text;
 
 /// A choice of strands. Every condition that is set must hold.
 #[derive(Clone, Debug, Default)]
@@ -15,13 +16,14 @@ pub struct Selection {
     pub session: Option<SessionId>,
     pub context: Option<ContextId>,
     /// yappi's name for the context.
-    pub context_name: Option<crate::text::Text>,
-    /// A pattern, with `*` and `?`, for the name that the user gave the thread.
-    pub thread_glob: Option<String>,
+    pub context_name: Option<Text>,
+    pub process: Option<Pattern>,
+    /// For the name that the user gave the thread.
+    pub thread: Option<Pattern>,
     /// Any of these; empty for no condition.
     pub tags: Vec<Tag>,
-    /// A pattern for tags, which counts only if the profile has none of `tags`.
-    pub tag_glob: Option<String>,
+    /// Counts only if the profile has none of `tags`.
+    pub tag_glob: Option<Pattern>,
 }
 
 impl Selection {
@@ -30,11 +32,26 @@ impl Selection {
     }
 
     fn narrows_contexts(&self) -> bool {
-        self.context.is_some() || self.context_name.is_some() || self.thread_glob.is_some()
+        self.context.is_some() || self.context_name.is_some() || self.thread.is_some()
     }
 
     pub fn is_everything(&self) -> bool {
-        self.session.is_none() && !self.narrows_strands()
+        self.session.is_none() && self.process.is_none() && !self.narrows_strands()
+    }
+
+    fn describe(&self) -> String {
+        let patterns =
+            [("process", &self.process), ("thread", &self.thread), ("tag", &self.tag_glob)];
+        let words = patterns
+            .into_iter()
+            .filter_map(|(noun, it)| Some(format!("{noun} {}", Text::from(it.as_ref()?.text()))));
+        let tags =
+            self.tags.iter().filter(|_| self.tag_glob.is_none()).map(|it| format!("tag {it}"));
+        let ids = [
+            self.session.map(|it| format!("session {it}")),
+            self.context.map(|it| format!("context {it}")),
+        ];
+        words.chain(tags).chain(ids.into_iter().flatten()).collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -63,6 +80,13 @@ impl CodeFilter {
 
     pub fn allows(&self, function: &Function) -> bool {
         let in_package = |package: &String| {
+            // As tables print it, where that is not the start of a module's name.
+            let is_titled = package.starts_with(['[', '('])
+                || function.module.is_empty()
+                || function.is_importer();
+            if is_titled && [function.package(), function.package_title()].contains(package) {
+                return true;
+            }
             if function.module.is_empty() || function.module.as_bytes() == b"__main__" {
                 let path = format!("/{}", function.file.to_unicode().replace('\\', "/"));
                 let folder = format!("/{}", package.replace('.', "/"));
@@ -80,16 +104,22 @@ impl CodeFilter {
 
 impl Profile {
     pub fn select(&self, selection: &Selection) -> Result<Self> {
-        let glob = selection.thread_glob.as_deref().map(WildMatch::new);
-        let in_session = |index| selection.session.is_none_or(|id| id == self.session(index).id);
-        let wanted = |context: &Context| {
-            in_session(context.session)
+        let in_session = |index| {
+            let session = self.session(index);
+            selection.session.is_none_or(|id| id == session.id)
+                && selection.process.as_ref().is_none_or(|it| it.names_process(session))
+        };
+        let sessions: Vec<_> = (0..self.sessions.len() as u32).map(in_session).collect();
+        let wanted = |index: u32| {
+            let context = self.context(index);
+            sessions[context.session as usize]
                 && selection.context.is_none_or(|id| id == context.id)
                 && selection.context_name.as_ref().is_none_or(|name| *name == context.name)
-                && glob.as_ref().is_none_or(|g| g.matches(&context.thread_name.to_unicode()))
+                && selection.thread.as_ref().is_none_or(|it| it.names_thread(self, index))
         };
         if let Some(id) = selection.context {
-            let mut matches = self.contexts.iter().filter(|context| wanted(context));
+            let mut matches =
+                (0..self.contexts.len() as u32).filter(|&it| wanted(it)).map(|it| self.context(it));
             if let (Some(a), Some(b)) = (matches.next(), matches.next()) {
                 let (a, b) = (self.session(a.session).id, self.session(b.session).id);
                 return Err(Error::CrossSession(format!(
@@ -98,27 +128,38 @@ impl Profile {
                 )));
             }
         }
-        let is_named =
-            |key: &StrandKey| key.tag.as_ref().is_some_and(|it| selection.tags.contains(it));
-        let tag_glob = selection.tag_glob.as_deref().map(WildMatch::new);
-        let tag_glob = tag_glob.filter(|_| !self.strands.iter().any(|(key, _)| is_named(key)));
-        let fits = |(glob, tag): (&WildMatch, &Tag)| match tag {
-            Tag::Int(number) => glob.matches(&number.to_string()),
-            Tag::Text(text) => glob.matches(&text.to_unicode()),
-        };
+        let glob = selection.tag_glob.as_ref();
+        let ways: [TagTest; 3] = [
+            &|tag| selection.tags.is_empty() || tag.is_some_and(|it| selection.tags.contains(it)),
+            &|tag| glob.is_some_and(|it| it.is_title_of(tag)),
+            &|tag| glob.zip(tag).is_some_and(|(glob, tag)| glob.fits_tag(tag)),
+        ];
+        let has_tag =
+            ways.into_iter().find(|way| self.strands.iter().any(|(key, _)| way(key.tag.as_ref())));
         let chosen = self.strands.iter().filter(|(key, _)| {
-            let context = key.context.map(|index| self.context(index));
-            in_session(key.session)
-                && context.map_or(!selection.narrows_contexts(), wanted)
-                && (selection.tags.is_empty()
-                    || is_named(key)
-                    || tag_glob.as_ref().zip(key.tag.as_ref()).is_some_and(fits))
+            sessions[key.session as usize]
+                && key.context.map_or(!selection.narrows_contexts(), wanted)
+                && has_tag.is_some_and(|way| way(key.tag.as_ref()))
         });
         let mut chosen: Vec<_> = chosen.cloned().collect();
         if selection.narrows_strands() {
-            self.isolate(&mut chosen);
+            Families::of(self).isolate(&mut chosen);
         }
-        self.with_strands(chosen)
+        Ok(Self { narrowed_to: selection.describe(), ..self.with_strands(chosen)? })
+    }
+
+    /// What gives the profile of any one tag, quickly enough to be asked for each.
+    pub fn by_tag(&self) -> impl Fn(&Tag) -> Result<Self> {
+        let (families, mut by_tag) = (Families::of(self), FxHashMap::<_, Vec<_>>::default());
+        for entry in &self.strands {
+            by_tag.entry(entry.0.tag.clone()).or_default().push(entry);
+        }
+        move |tag| {
+            let strands = by_tag.get(&Some(tag.clone())).into_iter().flatten();
+            let mut chosen: Vec<_> = strands.map(|&it| it.clone()).collect();
+            families.isolate(&mut chosen);
+            self.with_strands(chosen)
+        }
     }
 
     /// A profile for each context and tag.
@@ -136,7 +177,7 @@ impl Profile {
         let wanted = |key: &StrandKey| key.context.is_some_and(|index| contexts.contains(&index));
         let mut chosen: Vec<_> = self.strands.iter().filter(|(k, _)| wanted(k)).cloned().collect();
         if chosen.len() < self.strands.len() {
-            self.isolate(&mut chosen);
+            Families::of(self).isolate(&mut chosen);
         }
         self.with_strands(chosen)
     }
@@ -187,43 +228,8 @@ impl Profile {
         Ok(kept)
     }
 
-    /// A call that is nested in another strand's stays so only if that strand is sure to be chosen.
-    fn isolate(&self, chosen: &mut [(StrandKey, Strand)]) {
-        type Family = (Kin, u32, Option<u64>, Option<u32>, Option<Tag>);
-        // Only the contexts of one thread share a stack.
-        let family = |key: &StrandKey, kin: Kin| -> Family {
-            let thread = key.context.map(|index| self.context(index).native_id);
-            let (context, tag) = (key.context.filter(|_| kin.context), key.tag.as_ref());
-            (kin, key.session, thread, context, tag.filter(|_| kin.tag).cloned())
-        };
-        let kins = [(true, false), (false, true), (false, false)];
-        let kins = kins.map(|(context, tag)| Kin { context, tag });
-        let sizes = |strands: &[(StrandKey, Strand)]| {
-            let mut sizes: FxHashMap<Family, usize> = FxHashMap::default();
-            for (key, _) in strands {
-                kins.iter().for_each(|&kin| *sizes.entry(family(key, kin)).or_default() += 1);
-            }
-            sizes
-        };
-        let (all, kept) = (sizes(&self.strands), sizes(chosen));
-        for (key, strand) in chosen {
-            let [in_context, in_tag, in_thread] = kins.map(|kin| {
-                let family = family(key, kin);
-                (kept[&family], kept[&family] == all[&family])
-            });
-            // The profile may have been narrowed before, so a family needs more than this strand.
-            let is_there = |(size, is_whole): (usize, bool), least| is_whole && size > least;
-            strand.isolate_unless(|kin| match kin {
-                Kin { context: false, tag: false } => {
-                    is_there(in_thread, in_context.0 + in_tag.0 - 1)
-                }
-                _ => kin.context && is_there(in_context, 1) || kin.tag && is_there(in_tag, 1),
-            });
-        }
-    }
-
     /// A profile of `strands`, which use this profile's indices, and of what they refer to.
-    fn with_strands(&self, strands: Vec<(StrandKey, Strand)>) -> Result<Self> {
+    pub(super) fn with_strands(&self, strands: Vec<(StrandKey, Strand)>) -> Result<Self> {
         let mut merger = Merger::default();
         let mut ids: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
         let mut sources = std::collections::BTreeMap::new();
@@ -254,5 +260,60 @@ impl Profile {
         let sources = std::mem::take(&mut stripped.sources).into_iter();
         stripped.sources = sources.map(|((file, n), text)| ((file.file_name(), n), text)).collect();
         stripped
+    }
+}
+
+type TagTest<'a> = &'a dyn Fn(Option<&Tag>) -> bool;
+
+type Family = (Kin, u32, Option<u64>, Option<u32>, Option<Tag>);
+
+/// How many strands there are that may hold calls around each other's.
+pub struct Families<'a> {
+    profile: &'a Profile,
+    sizes: FxHashMap<Family, usize>,
+}
+
+impl<'a> Families<'a> {
+    pub fn of(profile: &'a Profile) -> Self {
+        Self::among(profile, profile.strands.iter().map(|(key, _)| key))
+    }
+
+    pub fn among<'k>(profile: &'a Profile, keys: impl Iterator<Item = &'k StrandKey>) -> Self {
+        let mut families = Self { profile, sizes: FxHashMap::default() };
+        for key in keys {
+            for family in families.of_strand(key) {
+                *families.sizes.entry(family).or_default() += 1;
+            }
+        }
+        families
+    }
+
+    fn of_strand(&self, key: &StrandKey) -> [Family; 3] {
+        // Only the contexts of one thread share a stack.
+        let thread = key.context.map(|index| self.profile.context(index).native_id);
+        [(true, false), (false, true), (false, false)].map(|(context, tag)| {
+            let shared = (key.context.filter(|_| context), key.tag.clone().filter(|_| tag));
+            (Kin { context, tag }, key.session, thread, shared.0, shared.1)
+        })
+    }
+
+    /// Whether the strands of a kin, for one of those `chosen`, are sure to have been chosen too.
+    pub fn are_kept(&self, chosen: &Self, key: &StrandKey) -> impl Fn(Kin) -> bool + use<> {
+        let [in_context, in_tag, in_thread] =
+            self.of_strand(key).map(|it| (chosen.sizes[&it], chosen.sizes[&it] == self.sizes[&it]));
+        // The profile may have been narrowed before, so a family needs more than this strand.
+        let is_there = |(size, is_whole): (usize, bool), least| is_whole && size > least;
+        move |kin| match kin {
+            Kin { context: false, tag: false } => is_there(in_thread, in_context.0 + in_tag.0 - 1),
+            _ => kin.context && is_there(in_context, 1) || kin.tag && is_there(in_tag, 1),
+        }
+    }
+
+    /// A call that is nested in another strand's stays so only if that strand is sure to be chosen.
+    fn isolate(&self, chosen: &mut [(StrandKey, Strand)]) {
+        let kept = Self::among(self.profile, chosen.iter().map(|(key, _)| key));
+        chosen
+            .iter_mut()
+            .for_each(|(key, strand)| strand.isolate_unless(self.are_kept(&kept, key)));
     }
 }

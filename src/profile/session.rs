@@ -69,6 +69,20 @@ impl Lack {
 }
 
 impl Session {
+    pub fn title(&self) -> String {
+        format!("pid {} on {}", self.pid, self.host)
+    }
+
+    pub fn command(&self) -> Text {
+        Text::new(&self.argv.iter().map(Text::as_bytes).collect::<Vec<_>>().join(&b' '))
+    }
+
+    /// The name of its script or its module.
+    pub fn program(&self) -> Text {
+        let path = self.argv.first().map_or(&[][..], Text::as_bytes);
+        Text::new(path.strip_suffix(b"/__main__.py").unwrap_or(path)).file_name()
+    }
+
     pub fn lacking(&self, lack: &Lack) -> Self {
         let measures = Some(self.absent().others().less(lack.measures));
         Self {

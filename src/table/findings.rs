@@ -8,7 +8,7 @@ pub const SOME_FILE: &str = "FILE";
 /// A wide terminal's lines would be too long to read.
 const WIDEST: usize = 100;
 
-/// Each is numbered, and followed by its command.
+/// Each is numbered, and followed by its command if there are `inputs` for one.
 pub fn list(findings: &[Finding], inputs: Option<&str>, style: Style) -> String {
     let width = style.width.map_or(usize::MAX, |it| it.min(WIDEST));
     let each = |(number, finding): (usize, &Finding)| {
@@ -19,7 +19,8 @@ pub fn list(findings: &[Finding], inputs: Option<&str>, style: Style) -> String 
             .word_splitter(textwrap::WordSplitter::NoHyphenation)
             .break_words(false);
         let sentence = style.heading(&textwrap::fill(&finding.text, options));
-        format!("{sentence}\n   $ {}\n", finding.command(inputs.unwrap_or(SOME_FILE)))
+        let command = inputs.map(|it| format!("   $ {}\n", finding.command(it)));
+        format!("{sentence}\n{}", command.unwrap_or_default())
     };
     (1..).zip(findings).map(each).collect()
 }

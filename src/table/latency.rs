@@ -1,6 +1,6 @@
 //! Where elapsed time goes, and what holds an event loop up.
 
-use super::{Cell, Column, Grid, Style, count, duration};
+use super::{Cell, Column, Grid, count, duration};
 use crate::profile::logical::StallRow;
 use crate::profile::tree::TreeNode;
 use crate::profile::{Measure, Profile};
@@ -12,7 +12,7 @@ pub fn figures(node: &TreeNode, whole: u128) -> [String; 3] {
     [duration(total), share, duration(node.totals[Measure::WallOwn])]
 }
 
-pub fn stalls(profile: &Profile, rows: &[StallRow], least: u128, style: Style) -> String {
+pub fn stalls(profile: &Profile, rows: &[StallRow], least: u128) -> Grid {
     let columns = vec![
         Column::number("longest"),
         Column::number("stalls"),
@@ -32,5 +32,5 @@ pub fn stalls(profile: &Profile, rows: &[StallRow], least: u128, style: Style) -
         let place = Cell::with_path(profile.function(named).location(), String::new());
         cells.map(Cell::from).into_iter().chain([place]).collect()
     };
-    Grid { columns, rows: rows.iter().map(cells).collect() }.render(style)
+    Grid { columns, rows: rows.iter().map(cells).collect() }
 }

@@ -5,6 +5,8 @@ pub mod diff;
 pub mod findings;
 mod groups;
 mod latency;
+pub mod markup;
+mod packages;
 pub mod report;
 pub mod stats;
 mod tags;

@@ -4,10 +4,12 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::findings::{self, SOME_FILE};
+use super::groups::Groups;
+use super::tree::Tree;
 use super::waits::Waits;
 use super::{
-    Cell, Column, Grid, Style, duration, figure, groups, latency, location, notes, occasional,
-    overhead_note, plural, stats, tree, with_remainder,
+    Cell, Column, Grid, Style, duration, figure, latency, location, notes, occasional,
+    overhead_note, packages, plural, stats, with_remainder,
 };
 use crate::error::{Error, Result};
 use crate::findings::{find, why_none};
@@ -15,6 +17,7 @@ use crate::format::open_slow;
 use crate::profile::Measure;
 use crate::profile::groups::Grouping;
 use crate::profile::query::{Query, Sort, View};
+use crate::profile::rows::Row;
 use crate::profile::sheet::{Rows, Sheet};
 use crate::profile::{Function, Kinds, Profile, Slow, Tag};
 
@@ -43,14 +46,18 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
             listed,
         )],
         View::Lines => vec![report.lines(&required(query.lines(profile), "lines")?)],
-        View::Groups(grouping) => vec![report.groups(*grouping, listed)],
+        View::Groups(Grouping::Tag) => vec![report.groups(profile, Grouping::Tag, listed)],
+        View::Groups(grouping) => {
+            vec![report.groups(&profile.less_idle().into(), *grouping, listed)]
+        }
+        View::Packages => vec![report.packages(listed)],
         View::Waits => {
             profile.require_somewhere(Measure::WaitOwn)?;
-            let threads = report.groups(Grouping::Thread, query.limit(WAITING_THREADS));
+            let threads = report.groups(profile, Grouping::Thread, query.limit(WAITING_THREADS));
             [vec![threads], Waits::new(profile, query, style).sections()].concat()
         }
         View::Slowest(most) => report.slowest(*most)?,
-        View::Tree | View::Latency => vec![report.tree(&query.tree(profile)?)],
+        View::Tree | View::Latency | View::Imports => vec![Tree::new(profile, query)?.text(style)],
         View::Callers(name) | View::Callees(name) => {
             let relation = if let View::Callers(_) = query.view { "caller" } else { "callee" };
             let section = |(function, sheet): (Function, Sheet)| {
@@ -97,14 +104,17 @@ impl Report<'_> {
         if found.is_empty() {
             return why_none(self.profile) + "\n";
         }
-        let list = findings::list(&found[..limit.min(found.len())], inputs, self.style);
+        let files = Some(inputs.unwrap_or(SOME_FILE)).filter(|_| !self.query.omits_commands);
+        let list = findings::list(&found[..limit.min(found.len())], files, self.style);
         let advice = format!("   ({SOME_FILE} is what `yrs run -o {SOME_FILE}` saves)\n");
-        with_remainder(list, limit, found.len(), "finding") + inputs.map_or(&*advice, |_| "")
+        with_remainder(list, limit, found.len(), "finding")
+            + if files == inputs { "" } else { &advice }
     }
 
     fn summary(&self) -> Result<Vec<String>> {
         let (profile, query) = (self.profile, self.query);
-        let mut functions = query.functions(profile)?;
+        let busy = &Arc::new(profile.less_idle());
+        let mut functions = query.functions(busy)?;
         let calls: u128 =
             (0..functions.len()).map(|row| functions.totals(row)[Measure::Calls]).sum();
         let mut headline = plural(functions.len(), "function");
@@ -119,17 +129,27 @@ impl Report<'_> {
         if profile.sessions.len() > 1 {
             headline += &format!(" of {}", plural(profile.sessions.len(), "session"));
         }
+        let mut importing = 0;
         if let Rows::Functions(rows) = &mut functions.rows {
-            rows.retain(|row| !is_bootstrap(profile.function(row.function)));
+            let is_importer = |row: &Row| profile.function(row.function).is_importer();
+            importing = rows
+                .iter()
+                .filter(|it| is_importer(it))
+                .map(|it| it.totals[Measure::WallOwn])
+                .sum();
+            rows.retain(|row| !is_bootstrap(profile.function(row.function)) && !is_importer(row));
         }
         let mut sections = vec![self.findings(query.limit(SUMMARY_FINDINGS)), headline + "\n"];
         if !profile.contexts.is_empty() {
-            sections.push(self.groups(Grouping::Thread, query.limit(SUMMARY_THREADS)));
+            sections.push(self.groups(busy, Grouping::Thread, query.limit(SUMMARY_THREADS)));
         }
         let used: usize = sections.iter().map(|it| it.lines().count() + 1).sum();
         let (fewest, most) = SUMMARY_FUNCTIONS.into_inner();
         let room = SUMMARY_LINES.saturating_sub(used).clamp(fewest, most);
-        sections.push(self.functions("function", &functions, query.limit(room)));
+        sections.push(
+            self.functions("function", &functions, query.limit(room))
+                + &self.set_apart(busy, importing),
+        );
         let (instances, lines) = (query.instances(profile), query.lines(profile));
         sections.extend(
             (!instances.is_empty())
@@ -139,8 +159,33 @@ impl Report<'_> {
         Ok(sections)
     }
 
-    fn groups(&self, grouping: Grouping, limit: usize) -> String {
-        groups::text(self.profile, self.query, grouping, limit, self.style)
+    /// A note on what the own times leave out.
+    fn set_apart(&self, busy: &Profile, importing: u128) -> String {
+        let idle = self.profile.idle_time(busy, 0..busy.strands.len() as u32);
+        let parts = [(idle, "of idle waiting"), (importing, "in importlib (see --imports)")];
+        let parts: Vec<_> = parts
+            .iter()
+            .filter(|it| it.0 > 0)
+            .map(|(time, what)| format!("{} {what}", duration(*time)))
+            .collect();
+        notes(Vec::from_iter(
+            (!parts.is_empty()).then(|| format!("own times leave out {}", parts.join(" and "))),
+        ))
+    }
+
+    fn groups(&self, busy: &Arc<Profile>, grouping: Grouping, limit: usize) -> String {
+        Groups { whole: self.profile, busy, query: self.query, grouping }.text(limit, self.style)
+    }
+
+    fn packages(&self, limit: usize) -> String {
+        let busy = self.profile.less_idle();
+        let rows = self.query.packages(&busy);
+        let order =
+            if let Some(Sort::Largest(measure)) = self.query.sort { Some(measure) } else { None };
+        let table =
+            packages::grid(&rows[..limit.min(rows.len())], order, busy.clock).render(self.style);
+        with_remainder(table, limit, rows.len(), "package")
+            + &self.set_apart(&busy, 0).replace("own times", "times")
     }
 
     fn functions(&self, noun: &str, sheet: &Sheet, limit: usize) -> String {
@@ -188,12 +233,8 @@ impl Report<'_> {
         let coroutines = self.query.functions(self.profile)?;
         let (table, rows) = match self.query.stalls(self.profile) {
             Some(rows) => {
-                let table = latency::stalls(
-                    self.profile,
-                    &rows[..limit.min(rows.len())],
-                    least,
-                    self.style,
-                );
+                let table = latency::stalls(self.profile, &rows[..limit.min(rows.len())], least)
+                    .render(self.style);
                 (with_remainder(table, limit, rows.len(), "row"), rows.len())
             }
             None => (self.functions("coroutine", &coroutines, limit), coroutines.len()),
@@ -226,7 +267,7 @@ impl Report<'_> {
             let [elapsed, after] =
                 [slow.elapsed, slow.began_ns.saturating_sub(began)].map(|it| duration(it.into()));
             let heading = self.style.heading(&format!("{tag} took {elapsed}"));
-            let tree = Report { profile, query: &query, ..*self }.tree(&query.tree(profile)?);
+            let tree = Tree::new(profile, &query)?.text(self.style);
             Ok(format!("{heading}, from {after} into the run\n{tree}"))
         };
         all.into_iter().take(most).map(section).collect()
@@ -234,9 +275,5 @@ impl Report<'_> {
 
     fn lines(&self, sheet: &Sheet) -> String {
         stats::lines(&(0..sheet.len()).map(|row| (sheet, row)).collect::<Vec<_>>(), self.style)
-    }
-
-    fn tree(&self, sheet: &Sheet) -> String {
-        tree::text(self.profile, self.query, sheet, self.style)
     }
 }

@@ -54,6 +54,17 @@ const TAG_COLUMNS: [Spec; 9] = [
     ("await", "await_ttot", 2),
 ];
 
+const LINE_COLUMNS: [Spec; 8] = [
+    ("function", "full_name", 0),
+    ("line", "lineno", 0),
+    ("hits", "nhits", 0),
+    ("wall", "wall_ttot", 0),
+    ("cpu", "cpu_ttot", 0),
+    ("wait", "wait_ttot", 0),
+    ("await", "await_ttot", 0),
+    ("source", "source", 0),
+];
+
 /// `template` is a sheet of the right kind, even if there are no rows. `chosen` gives columns by
 /// name, each with its least width.
 pub fn render(
@@ -62,8 +73,19 @@ pub fn render(
     chosen: Option<&[(String, usize)]>,
     style: Style,
 ) -> Result<String> {
+    match template.rows {
+        Rows::Lines(_) if chosen.is_none() => Ok(lines(rows, style)),
+        _ => Ok(grid(template, rows, chosen)?.render(style)),
+    }
+}
+
+pub fn grid(
+    template: &Sheet,
+    rows: &[Located],
+    chosen: Option<&[(String, usize)]>,
+) -> Result<Grid> {
     let defaults: &[Spec] = match template.rows {
-        Rows::Lines(_) if chosen.is_none() => return Ok(lines(rows, style)),
+        Rows::Lines(_) if chosen.is_none() => &LINE_COLUMNS,
         Rows::Lines(_) => &[],
         _ if template.is_of_tags() => &TAG_COLUMNS,
         Rows::Groups(_) => &THREAD_COLUMNS,
@@ -103,8 +125,7 @@ pub fn render(
             .optional(rank)
     };
     let cells = |row: &Located| specs.iter().map(|((_, field, _), _)| cell(*row, field)).collect();
-    Ok(Grid { columns: specs.iter().map(column).collect(), rows: rows.iter().map(cells).collect() }
-        .render(style))
+    Ok(Grid { columns: specs.iter().map(column).collect(), rows: rows.iter().map(cells).collect() })
 }
 
 /// What `print_all()` gives for the functions and then for the threads.

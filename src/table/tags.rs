@@ -1,15 +1,17 @@
 //! The table of tags: how long their blocks took, and what the average one did meanwhile.
 
-use super::{ABSENT, Cell, Column, Grid, Share, Style, causes, duration, figure};
+use super::{ABSENT, Cell, Column, Grid, Share, causes, duration, figure};
 use crate::profile::groups::Group;
 use crate::profile::totals::Totals;
 use crate::profile::{Measure, Profile};
+
+pub const NOTE: &str = "cpu, the waits and await are means for one block";
 
 pub fn have_blocks(tags: &[Group]) -> bool {
     tags.iter().any(|tag| tag.totals[Measure::Blocks] > 0)
 }
 
-pub fn table(profile: &Profile, tags: &[Group], style: Style) -> String {
+pub fn grid(profile: &Profile, tags: &[Group]) -> Grid {
     use Measure::*;
     let whole = [
         (Blocks, "count", 0),
@@ -48,5 +50,5 @@ pub fn table(profile: &Profile, tags: &[Group], style: Style) -> String {
         let cells = [profile.group_title(&tag.key)].into_iter().chain(figures);
         cells.chain([figure(totals, WallTotal, profile.clock)]).map(Cell::from).collect()
     };
-    Grid { columns, rows: tags.iter().map(cells).collect() }.render(style)
+    Grid { columns, rows: tags.iter().map(cells).collect() }
 }

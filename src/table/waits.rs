@@ -147,6 +147,17 @@ impl<'a> Waits<'a> {
     }
 
     fn holders(&self, cause: Cause) -> String {
+        let (heading, grid, footnotes) = self.holders_grid(cause);
+        match grid.rows.is_empty() {
+            true => footnotes,
+            false => {
+                format!("{}\n{}{footnotes}", self.style.heading(heading), grid.render(self.style))
+            }
+        }
+    }
+
+    /// With its heading and its footnotes.
+    pub fn holders_grid(&self, cause: Cause) -> (&'static str, Grid, String) {
         let (all, limit) = (self.profile.contention(Some(cause)), self.query.limit(ROWS));
         // A pool's idle workers wait on a lock too, and would hide the waits that matter.
         let matters = |(conflict, _): &Row| {
@@ -197,11 +208,7 @@ impl<'a> Waits<'a> {
             Column::text("at").optional(1),
         ];
         let table = Grid { columns, rows: groups.iter().take(limit).map(cells).collect() };
-        let mut text = match groups.is_empty() {
-            true => String::new(),
-            false => format!("{}\n{}", self.style.heading(heading), table.render(self.style)),
-        };
-        text = with_remainder(text, table.rows.len(), all_groups, "row");
+        let mut text = with_remainder(String::new(), table.rows.len(), all_groups, "row");
         if let time @ 1.. = others.iter().map(|(_, tally)| u128::from(tally.time)).sum() {
             let what = match cause {
                 Cause::Gil => "the GIL",
@@ -210,6 +217,6 @@ impl<'a> Waits<'a> {
             };
             text += &format!("other code waited {} for {what}\n", duration(time));
         }
-        text
+        (heading, table, text)
     }
 }

@@ -11,7 +11,7 @@ from .._output import Style, emit, one_line
 from .._yappi.constants import SORT_ALIASES
 
 _MOST_NOTICES = 5
-SELECTORS = "thread", "tag"
+SELECTORS = "process", "thread", "tag"
 SORT_WEIGHTS = [weight for weight in _core.WEIGHTS if weight != "latency"]
 # The summary's column titles, and yappi's names.
 _SORT_ALIASES = SORT_ALIASES | {
@@ -56,6 +56,9 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--process", metavar="PID", help="only this process, or those whose name or command matches"
+    )
     parser.add_argument("--thread", metavar="GLOB", help="only threads whose name matches")
     parser.add_argument(
         "--tag", metavar="GLOB", help="only work under this tag, or those that match"
@@ -115,11 +118,13 @@ def select(profile: _core.Profile, options: argparse.Namespace) -> _core.Profile
         tags.append(int(options.tag))
     if tags and len(options.tag) > 1 and options.tag[0] == options.tag[-1] == '"':
         tags.append(options.tag[1:-1])  # As the tables print one that looks like a number.
-    selected = profile.select(thread=options.thread, tags=tags, tag_glob=options.tag)
+    selected = profile.select(
+        process=options.process, thread=options.thread, tags=tags, tag_glob=options.tag
+    )
     if selected.is_empty() and not profile.is_empty():
-        asked = {"thread": options.thread, "tag": options.tag}
-        wanted = " and ".join(f"--{key} {it!r}" for key, it in asked.items() if it is not None)
-        kind = "thread" if options.tag is None else "tag"
+        asked = {key: it for key in SELECTORS if (it := getattr(options, key)) is not None}
+        wanted = " and ".join(f"--{key} {it!r}" for key, it in asked.items())
+        kind = list(asked)[-1]
         raise _core.YappiError(f"nothing matches {wanted}; `yrs show --by {kind}` lists them")
     return selected
 

@@ -9,17 +9,20 @@ from .._output import one_line
 from .._profile import question
 from . import common
 
+_TABLES = "function", "package", "thread", "thread-name", "tag", "process", "instance", "line"
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_inputs(parser)
     view = parser.add_mutually_exclusive_group()
     view.add_argument(
         "--by",
-        choices=["function", "thread", "thread-name", "tag", "process", "instance", "line"],
+        choices=_TABLES,
         help="one table, with a row for each of these",
     )
     view.add_argument("--findings", action="store_true", help="what is most worth looking at")
     view.add_argument("--tree", action="store_true", help="the call paths")
+    view.add_argument("--imports", action="store_true", help="what each import took")
     view.add_argument("--latency", action="store_true", help="where elapsed time goes")
     view.add_argument("--waits", action="store_true", help="why threads wait, and for whom")
     view.add_argument(
@@ -30,6 +33,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     view.add_argument(
         "--blocking", metavar="TIME", help="what stalled an event loop for this long, such as 20ms"
     )
+    parser.add_argument("--focus", metavar="NAME", help="the tree beneath this function")
+    parser.add_argument("--unfold", action="store_true", help="show every library frame of a tree")
     parser.add_argument(
         "--logical",
         action="store_true",
@@ -59,15 +64,16 @@ def _inputs(options: argparse.Namespace) -> str:
 
 def execute(options: argparse.Namespace) -> None:
     profile = common.select(common.load(options.inputs), options)
-    views = "findings", "tree", "latency", "waits"
+    views = "findings", "tree", "imports", "latency", "waits"
     view = next((it for it in views if getattr(options, it)), options.by)
     argument = ""
     for name in "callers", "callees", "blocking", "slowest":
         if getattr(options, name) is not None:
             view, argument = name, str(getattr(options, name))
     details = {name: getattr(options, name) for name in ("only", "mine", "sort", "top", "logical")}
-    details["inputs"] = _inputs(options)
-    asked = question(view or "summary", argument=argument, raw=options.raw, **details)
+    details |= {"inputs": _inputs(options), "focus": options.focus, "folds": not options.unfold}
+    view = view or ("summary" if options.focus is None else "tree")
+    asked = question(view, argument=argument, raw=options.raw, **details)
     if options.json:
         common.print_utf8(profile.answer(asked, None))
     else:
