@@ -78,9 +78,19 @@ class Diff:
     def print_all(self, out: Writable | None = None, limit: int | None = None) -> None:
         emit(out, lambda style: self._data.render("text", limit or 0, style))
 
-    def failures(self, rule: str, noise_floor: str = DEFAULT_NOISE_FLOOR) -> list[str]:
-        """A line for each function, or tag, that breaks a rule such as `"ncall>+10%"`."""
-        return self._data.failures(rule, noise_floor)
+    def failures(
+        self,
+        rule: str,
+        noise_floor: str = DEFAULT_NOISE_FLOOR,
+        *,
+        ignore_new: bool = False,
+        per_tag: bool = False,
+    ) -> list[str]:
+        """A line for each function, or tag, that breaks a rule such as `"ncall>+10% and +100"`.
+
+        `per_tag` checks the functions under each tag that both sides have, such as each test.
+        """
+        return self._data.failures(rule, noise_floor, bool(ignore_new), bool(per_tag))
 
     def save_flamegraph(self, path: StrPath, *, measure: str = "wall") -> None:
         """Write a differential flame graph as SVG."""

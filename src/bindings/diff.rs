@@ -7,7 +7,8 @@ use super::profile::{Profile, written};
 use crate::export::{flame, json};
 use crate::format::write_atomically;
 use crate::profile::CodeFilter;
-use crate::profile::diff::{self, Gate, parse_duration};
+use crate::profile::diff;
+use crate::profile::gate::{Rule, parse_duration};
 use crate::profile::overhead::pair_for_reading;
 use crate::profile::tree::Weight;
 use crate::table::{self, Style};
@@ -28,6 +29,22 @@ impl Diff {
         let [base, head] = pair_for_reading([&self.base.0, &self.head.0], is_raw);
         Ok(diff::Diff::new(&base, &head, &self.filter, self.diff.order, self.diff.is_by_tag)?)
     }
+}
+
+fn failures(diff: &diff::Diff, rule: &Rule) -> PyResult<Vec<String>> {
+    let describe = |change: &diff::Change| {
+        let each = rule.measures().into_iter().map(|measure| {
+            let [base, head, difference] = table::diff::figures(diff, change, measure);
+            format!("{} went from {base} to {head}, {difference}", measure.name())
+        });
+        format!(
+            "{} ({}): {}",
+            change.title(),
+            change.location(),
+            each.collect::<Vec<_>>().join("; ")
+        )
+    };
+    Ok(diff.failures(rule)?.into_iter().map(describe).collect())
 }
 
 #[pymethods]
@@ -59,21 +76,36 @@ impl Diff {
         }
     }
 
-    /// One line for each function that breaks the rule.
-    fn failures(&self, rule: &str, noise_floor: &str) -> PyResult<Vec<String>> {
-        let gate: Gate = rule.parse()?;
-        let describe = |change: &diff::Change| {
-            let [base, head, difference] = table::diff::figures(&self.diff, change, gate.measure);
-            let (title, location, measure) =
-                (change.title(), change.location(), gate.measure.name());
-            format!("{title} ({location}): {measure} went from {base} to {head}, {difference}")
-        };
-        Ok(self
-            .diff
-            .failures(&gate, parse_duration(noise_floor)?)?
-            .into_iter()
-            .map(describe)
-            .collect())
+    /// One line for each function that breaks the rule, in the whole or under each tag that both have.
+    fn failures(
+        &self,
+        rule: &str,
+        noise_floor: &str,
+        ignores_new: bool,
+        is_per_tag: bool,
+    ) -> PyResult<Vec<String>> {
+        let mut rule: Rule = rule.parse()?;
+        (rule.noise, rule.ignores_new) = (parse_duration(noise_floor)?, ignores_new);
+        if !is_per_tag {
+            return failures(&self.diff, &rule);
+        }
+        let shared = self.diff.tags.iter().filter(|it| it.status() == "both");
+        let tags: Vec<_> = shared.filter_map(|it| it.tag.as_ref()).collect();
+        if tags.is_empty() {
+            return Err(usage("cannot check tag by tag: the inputs have no tag in common"));
+        }
+        let (base, head, mut lines) = (self.base.0.by_tag(), self.head.0.by_tag(), Vec::new());
+        for tag in tags {
+            let diff = diff::Diff::new(
+                &base(tag)?,
+                &head(tag)?,
+                &self.filter,
+                self.diff.order,
+                self.diff.is_by_tag,
+            )?;
+            lines.extend(failures(&diff, &rule)?.into_iter().map(|it| format!("in {tag}, {it}")));
+        }
+        Ok(lines)
     }
 
     fn save_flamegraph(&self, path: FileName, measure: &str) -> PyResult<()> {

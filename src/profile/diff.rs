@@ -1,12 +1,9 @@
 //! Compares two profiles, and judges the comparison.
 
-use std::str::FromStr;
-
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::groups::GroupKey;
-use super::histogram::LEAST_LONG_NS;
 use super::totals::Totals;
 use super::{
     Clock, CodeFilter, Function, FunctionId, FunctionKind, Kinds, Measure, MeasureSet, Partial,
@@ -222,132 +219,11 @@ impl Diff {
     pub fn has(&self, measure: Measure) -> bool {
         Totals::can_have(self.absent, measure, self.clock)
     }
-
-    /// The functions, or the tags, that break `gate`. A time must also have moved by more than `noise_ns`.
-    pub fn failures(&self, gate: &Gate, noise_ns: u128) -> Result<Vec<&Change>> {
-        check_shown(gate.measure, self.is_by_tag)?;
-        if self.is_by_tag && self.tags.is_empty() {
-            return Err(Error::Usage("cannot check tags: neither input has any".into()));
-        }
-        if !self.has(gate.measure) {
-            let name = gate.measure.name();
-            return Err(Error::Usage(format!("cannot check {name}: an input lacks that measure")));
-        }
-        let changes = if self.is_by_tag { &self.tags } else { &self.functions };
-        if let Some(partial) = changes.iter().find(|it| it.partial.includes(gate.measure)) {
-            return Err(Error::Usage(format!(
-                "cannot check {}: light mode left that of {} ({}) partial; record without it",
-                gate.measure.name(),
-                partial.title(),
-                partial.location(),
-            )));
-        }
-        let floor = if gate.measure.is_count() { 0 } else { noise_ns };
-        let fails = |change: &&Change| {
-            // A function's percentile that is too short to be known is no longer than this.
-            let bound = |side: Option<Totals>| {
-                let short = (!side?.is_tag).then_some(LEAST_LONG_NS.into());
-                side?.get(gate.measure, self.clock).or(short)
-            };
-            let bounds = || bound(change.base).zip(bound(change.head));
-            let (base, head) =
-                self.values(change, gate.measure).or_else(bounds).unwrap_or_default();
-            base.abs_diff(head) > floor && gate.is_broken_by(base, head)
-        };
-        Ok(changes.iter().filter(fails).collect())
-    }
 }
 
-fn check_shown(measure: Measure, is_by_tag: bool) -> Result<()> {
+pub(super) fn check_shown(measure: Measure, is_by_tag: bool) -> Result<()> {
     let (kind, rows) =
         if is_by_tag { (Kinds::TAGS, "tags") } else { (Kinds::FUNCTIONS, "functions") };
     let missing = || Error::Usage(format!("{rows} have no {}; see --by", measure.name()));
     measure.is_shown_on(kind).then_some(()).ok_or_else(missing)
-}
-
-/// A limit on change, such as `ncall>+10%`, `wall_ttot>+50ms` or `ncall<-5`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Gate {
-    pub measure: Measure,
-    above: bool,
-    amount: f64,
-    percent: bool,
-}
-
-impl Gate {
-    fn is_broken_by(&self, base: u128, head: u128) -> bool {
-        let change = head as f64 - base as f64;
-        let (change, limit) = match self.percent {
-            true => (change * 100.0, self.amount * base as f64),
-            false => (change, self.amount),
-        };
-        if self.above { change > limit } else { change < limit }
-    }
-}
-
-impl FromStr for Gate {
-    type Err = Error;
-
-    fn from_str(rule: &str) -> Result<Self> {
-        let malformed = || {
-            Error::Usage(format!(
-                "cannot read the rule {rule:?}; write it like 'ncall>+10%' or 'wall_ttot>+50ms'"
-            ))
-        };
-        let (name, limit) = rule.split_once(['>', '<']).ok_or_else(malformed)?;
-        let (measure, limit): (Measure, _) = (name.trim().parse()?, limit.trim());
-        // Without a sign, `ncall>100` would read as a limit on the value instead of the change.
-        let sign = match limit.as_bytes().first() {
-            Some(b'+') => 1.0,
-            Some(b'-') => -1.0,
-            _ => return Err(malformed()),
-        };
-        let size = match limit[1..].strip_suffix('%') {
-            Some(number) => parse_size(number),
-            None if measure.is_count() => parse_size(&limit[1..]),
-            None => parse_duration(&limit[1..]).ok().map(|ns| ns as f64),
-        };
-        let amount = sign * size.ok_or_else(malformed)?;
-        Ok(Self { measure, above: rule.contains('>'), amount, percent: limit.ends_with('%') })
-    }
-}
-
-fn parse_size(number: &str) -> Option<f64> {
-    number.trim().parse().ok().filter(|size: &f64| size.is_finite() && *size >= 0.0)
-}
-
-/// Nanoseconds from text such as `20ms`. Only zero may go without a unit.
-pub fn parse_duration(text: &str) -> Result<u128> {
-    let units = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9)];
-    let scaled =
-        |(unit, scale): (&str, f64)| Some(parse_size(text.trim().strip_suffix(unit)?)? * scale);
-    let found = units.into_iter().find_map(scaled).or(parse_size(text).filter(|size| *size == 0.0));
-    found.map(|ns| ns.round() as u128).ok_or_else(|| {
-        Error::Usage(format!("cannot read the time {text:?}; write it like 20ms, 1.5s or 300us"))
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn gates_break_only_past_their_limit() {
-        let broken =
-            |rule: &str, base, head| rule.parse::<Gate>().unwrap().is_broken_by(base, head);
-        assert!(!broken("ncall>+10%", 100, 110));
-        assert!(broken("ncall>+10%", 100, 111));
-        assert!(broken("ncall>+10%", 0, 1));
-        assert!(broken("ncall < -5", 10, 4));
-        assert!(!broken("ncall<-5", 10, 5));
-        assert!(broken("wall_ttot>+1.5ms", 0, 1_500_001));
-        assert!(!broken("wall_ttot>+1.5ms", 0, 1_500_000));
-    }
-
-    #[test]
-    fn unclear_rules_are_refused() {
-        for rule in ["ncall", "ncall>10", "calls>+1", "wall_ttot>+5", "ncall>+nan%", "ncall>+1ms"] {
-            assert!(rule.parse::<Gate>().is_err(), "{rule}");
-        }
-    }
 }

@@ -30,7 +30,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="RULE",
-        help="exit 1 if a row breaks a rule such as 'ncall>+10%%' or 'p99>+50ms'; may be repeated",
+        help="exit 1 if a row breaks a rule such as 'ncall>+10%% and +100' or 'p99>+50ms'; "
+        "may be repeated",
+    )
+    parser.add_argument(
+        "--ignore-new", action="store_true", help="what is only in HEAD breaks no rule"
+    )
+    parser.add_argument(
+        "--per-tag", action="store_true", help="check each tag, or test, that both sides have"
     )
     parser.add_argument(
         "--noise-floor",
@@ -46,6 +53,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    if (options.ignore_new or options.per_tag) and not options.fail_on:
+        raise _core.YappiError("--ignore-new and --per-tag need --fail-on")
     base, head = (common.select(common.load([it]), options) for it in (options.base, options.head))
     for name, profile in (options.base, base), (options.head, head):
         for gap in profile.gaps():
@@ -54,10 +63,8 @@ def execute(options: argparse.Namespace) -> int:
     is_by_tag = options.by == "tag"
     order = options.sort or common.sort_key(measure or ("p99" if is_by_tag else "ncall"))
     diff = _core.Diff(base, head, options.only, options.mine, order, is_by_tag, options.raw)
-    floor = options.noise_floor
-    failures = [
-        f"{rule}: {line}" for rule in options.fail_on for line in diff.failures(rule, floor)
-    ]
+    how = options.noise_floor, options.ignore_new, options.per_tag
+    failures = [f"{rule}: {line}" for rule in options.fail_on for line in diff.failures(rule, *how)]
     if options.flamegraph:
         diff.save_flamegraph(options.flamegraph, options.measure or "wall")
     default = 0 if options.format == "json" else _DEFAULT_ROWS
