@@ -1,0 +1,85 @@
+"""Records each test under its node id, and reports on the slowest."""
+
+import os
+import shlex
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from yappi_rs import Profile, _core, _recording
+from yappi_rs._output import one_line
+
+SLOWEST_TESTS = 5
+FINDINGS_EACH = 2
+
+
+class Recorder:
+    def __init__(self, config: pytest.Config, output: str) -> None:
+        self.config, self.name = config, output
+        # Tests may change the working directory.
+        self.path = output and str(config.invocation_params.dir / output)
+        if output.endswith(".py") or os.path.isdir(self.path):
+            raise pytest.UsageError(f"--yrs={output}: give the name of a file to save, like a.prof")
+        if output and not os.access(os.path.dirname(self.path), os.W_OK):
+            raise pytest.UsageError(f"--yrs={output}: its directory is missing or not writable")
+        self.lease: _core.Lease | None = None
+        self.parts: list[_core.Profile] = []
+        self.notes: list[str] = []
+        self.profile = Profile()
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        self.lease = self.lease or _core.Lease(_recording.request())
+        self.lease.read(True)
+        try:
+            with _core.tag(item.nodeid):
+                return (yield)
+        finally:
+            self.parts.append(self.lease.read(True).of_test(item.nodeid, str(item.path)))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        """Under xdist, each worker hands its profile over as it ends."""
+        if data := getattr(node, "workeroutput", {}).pop("yappi_rs", None):
+            self.parts.append(_core.Profile.from_bytes(data))
+        elif not hasattr(node, "workeroutput"):
+            self.notes.append(f"worker {node.gateway.id} died, so its tests are missing")
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self.lease:
+            self.lease.stop()
+            self.lease.close()
+        merged = _core.Profile.merge(self.parts)
+        self.profile, self.parts, self.lease = Profile(merged), [], None
+        if hasattr(self.config, "workeroutput"):
+            self.config.workeroutput["yappi_rs"] = merged.to_bytes()
+        elif self.path:
+            for note in self.notes:
+                merged = merged.with_gap(note)
+            try:
+                if _core.format_of(self.path):
+                    merged.export(self.path, None, "wall", False)
+                else:
+                    merged.save(self.path)
+            except (OSError, _core.YappiError) as error:
+                self.notes.append(f"the profile was not saved: {error}")
+                self.name = ""
+                session.exitstatus = session.exitstatus or pytest.ExitCode.INTERNAL_ERROR
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        terminalreporter.write_sep("=", "slowest tests, by yappi_rs")
+        for line in self.summary():
+            terminalreporter.write_line(one_line(line))
+
+    def summary(self) -> Iterator[str]:
+        slowest = self.profile.tag_stats()[:SLOWEST_TESTS]
+        for test in slowest:
+            yield f"{test.elapsed:7.2f} s  {test.tag}"
+            for finding in self.profile.findings(tag=test.tag)[:FINDINGS_EACH]:
+                yield f"{'':11}{finding.text}"
+        yield from (f"note: {it}" for it in [*self.profile.gaps, *self.notes])
+        if not slowest:
+            yield "no test ran"
+        elif self.name and not _core.format_of(self.name):
+            yield f"$ {shlex.join(['yrs', 'show', self.name, '--tag', str(slowest[0].tag)])}"
