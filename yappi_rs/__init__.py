@@ -25,7 +25,7 @@ except ModuleNotFoundError as error:
 from ._contention import Contention, Party
 from ._core import CrossSessionError, FormatError, YappiError, probe, tag
 from ._diff import Change, Diff, TagChange, diff
-from ._findings import Finding
+from ._findings import Finding, Findings
 from ._probes import get_include
 from ._profile import CallTree, Profile, Session, SlowBlock, export, load, merge
 from ._reading import (
@@ -93,6 +93,14 @@ _profile_thread_callback = _recipes._profile_thread_callback
 for _name in _recipes.IN_THE_C_MODULE:
     setattr(_sys.modules[f"{__name__}._yappi"], _name, getattr(_recipes, _name))
 
+
+def load_ipython_extension(shell: object) -> None:
+    """For `%load_ext yappi_rs`."""
+    from ._magics import register
+
+    register(shell)
+
+
 __all__ = [
     "BACKEND_TYPES",
     "CLOCK_TYPES",
@@ -110,6 +118,7 @@ __all__ = [
     "CrossSessionError",
     "Diff",
     "Finding",
+    "Findings",
     "FormatError",
     "LineStat",
     "LineStats",
@@ -150,6 +159,7 @@ __all__ = [
     "get_thread_stats",
     "is_running",
     "load",
+    "load_ipython_extension",
     "merge",
     "module_matches",
     "pop_tag",

@@ -1,6 +1,6 @@
 """The rows of `Profile.findings()`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Finding(NamedTuple):
@@ -18,3 +18,22 @@ class Finding(NamedTuple):
     lineno: int | None
     #: What shows more, with FILE for the saved profile.
     command: str
+
+
+class Findings(list[Finding]):
+    """A list that shows as a table in a notebook."""
+
+    def to_records(self) -> list[dict[str, Any]]:
+        return [finding._asdict() for finding in self]
+
+    def _repr_html_(self) -> str:
+        import html
+
+        def row(tag: str, *cells: str) -> str:
+            each = (f'<{tag} style="text-align: left">{html.escape(it)}</{tag}>' for it in cells)
+            return f"<tr>{''.join(each)}</tr>"
+
+        head = row("th", "kind", "seconds to gain", "finding")
+        body = "".join(row("td", it.kind, f"{it.seconds:.3f}", it.text) for it in self)
+        table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table if self else "No findings."}</div>'

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from . import _contention, _core
-from ._findings import Finding
+from ._findings import Finding, Findings
 from ._output import StrPath, Writable, emit
 from ._tags import TagStats
 from ._yappi.rows import YFuncStat
@@ -47,8 +47,9 @@ class SlowBlock(NamedTuple):
 
 
 def question(view: str, **details: object) -> dict[str, object]:
-    switches = dict.fromkeys(["mine", "omits_notes", "logical", "raw"], False)
-    unset = dict.fromkeys(["sort", "top", "inputs"])
+    switches = dict.fromkeys(["mine", "logical", "raw", "folds"], False)
+    switches |= dict.fromkeys(["omits_notes", "omits_commands"], False)
+    unset = dict.fromkeys(["sort", "top", "inputs", "focus"])
     return {"view": view, "argument": "", "only": [], **switches, **unset, **details}
 
 
@@ -74,6 +75,14 @@ class CallTree:
             made.append(fields | {"children": []})
             made[parent]["children"].append(made[-1])
         return made[0]
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """A dict for each path, callers first. `parent` is a position in the list, or None."""
+        _, *nodes = self._sheet.nodes()
+        return [{"parent": parent - 1 if parent else None, **fields} for parent, fields in nodes]
+
+    def _repr_html_(self) -> str:
+        return self._profile.tree_as_html(question("tree", logical=self._logical, folds=True))
 
 
 class Profile:
@@ -214,14 +223,14 @@ class Profile:
         tag: int | str | None = None,
         session_id: str | None = None,
         only: str | Iterable[str] = (),
-    ) -> list[Finding]:
+    ) -> Findings:
         """The few things most worth looking at, the one with most time to be gained first.
 
         `only` names the packages that are your own, for code that is installed like a library's.
         """
         wanted = merge_filters(None, ctx_id=ctx_id, tag=tag, session_id=session_id)
         packages = [only] if isinstance(only, str) else list(only)
-        return [Finding(*row) for row in select(self._data, wanted).findings(packages)]
+        return Findings(Finding(*row) for row in select(self._data, wanted).findings(packages))
 
     def contention(
         self,

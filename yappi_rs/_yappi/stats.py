@@ -20,6 +20,7 @@ FunctionRow = TypeVar("FunctionRow", bound=YFuncStat)
 Columns = Mapping[int, tuple[str, int]]
 Filter = Mapping[str, Any]
 
+_NOTEBOOK_ROWS = 50
 _SAVE_FORMATS = {"ystat": None, "pstat": "pstats", "callgrind": "callgrind"}
 # These keys choose which work is summed. Any other key chooses among the resulting rows.
 _SELECTORS = ("ctx_id", "ctx_name", "session_id", "tag")
@@ -191,6 +192,15 @@ class YStats(Generic[Row]):
 
     def _heading(self) -> str:
         return ""
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """A dict for each row, by the names of its fields, as `pandas.DataFrame` takes them."""
+        names = [name for name in self._sheet.field_names() if hasattr(self._row_type, name)]
+        return [{name: getattr(row, name) for name in names} for row in self]
+
+    def _repr_html_(self) -> str:
+        rows = [(row._sheet, row._row) for row in self._rows[:_NOTEBOOK_ROWS]]
+        return self._sheet.html(rows, len(self) - len(rows))
 
 
 def _restore(cls: type[YStats[Row]], kind: str, data: bytes, order: tuple[str, str]) -> Any:
