@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 
 use super::convert::{FileName, usage};
 use super::profile::{Profile, written};
-use crate::export::{flame, json};
+use crate::export::{json, svg};
 use crate::format::write_atomically;
 use crate::profile::CodeFilter;
 use crate::profile::diff;
@@ -112,6 +112,6 @@ impl Diff {
         let weight: Weight = measure.parse()?;
         let is_raw = self.is_raw || !weight.has_overhead();
         let [base, head] = pair_for_reading([&self.base.0, &self.head.0], is_raw);
-        Ok(write_atomically(&path.0, |out| flame::write_differential(&base, &head, weight, out))?)
+        Ok(write_atomically(&path.0, |out| svg::write_differential(&base, &head, weight, out))?)
     }
 }

@@ -1,12 +1,15 @@
 //! Profiles in other tools' formats. Each exporter takes a profile and a writer.
 
 mod callgrind;
-pub mod flame;
+mod collapsed;
 mod html;
 pub mod json;
+mod lanes;
+mod palette;
 mod pprof;
 mod speedscope;
 mod stacks;
+pub mod svg;
 mod trace;
 
 use std::io::Write;
@@ -90,10 +93,13 @@ pub fn write(
     (weight, is_raw): (Weight, bool),
     out: &mut dyn Write,
 ) -> Result<Vec<String>> {
+    if format == Format::Html {
+        return html::write(profile, weight, is_raw, out).map(|()| Vec::new());
+    }
     let is_physical =
         matches!(format, Format::Json | Format::Trace | Format::Pstats | Format::Callgrind);
-    // These two hold the other clocks too, whichever they open on.
-    let has_clocks = matches!(format, Format::Html | Format::Pprof) && weight != Weight::Latency;
+    // It holds the other clocks too, whichever it opens on.
+    let has_clocks = format == Format::Pprof && weight != Weight::Latency;
     let profile =
         profile.for_reading(is_raw || is_physical || !(has_clocks || weight.has_overhead()));
     let profile =
@@ -102,13 +108,13 @@ pub fn write(
         if format == Format::Json { Default::default() } else { profile.partial_functions() };
     let profile = &profile.with_partial_in_names(&partial);
     match format {
-        Format::Html => html::write(profile, weight, out),
+        Format::Html => Ok(()),
         Format::Json => json::write_everything(profile, out),
         Format::Trace => trace::write(profile, out),
         Format::Pstats => pstats::write(profile, out),
         Format::Callgrind => callgrind::write(profile, out),
-        Format::Svg => flame::write_svg(profile, weight, out),
-        Format::Collapsed => flame::write_collapsed(profile, weight, out),
+        Format::Svg => svg::write(profile, weight, out),
+        Format::Collapsed => collapsed::write(profile, weight, out),
         Format::Speedscope => speedscope::write(profile, weight, out),
         Format::Pprof => pprof::write(profile, weight, out),
     }?;

@@ -14,6 +14,19 @@ pub fn frames(profile: &Profile) -> Vec<Function> {
     profile.functions.iter().cloned().chain([Function::overflow("[deeper calls]")]).collect()
 }
 
+/// A name is repeated for each stack that it is in.
+pub fn shortened(text: String) -> String {
+    const LONGEST: usize = 200;
+    let characters: Vec<char> = text.chars().collect();
+    match characters.len().checked_sub(LONGEST + 1) {
+        None => text,
+        Some(_) => {
+            let end = &characters[characters.len() - LONGEST / 2..];
+            characters[..LONGEST / 2].iter().chain(&['.'; 3]).chain(end).collect()
+        }
+    }
+}
+
 pub fn weight_title(profile: &Profile, weight: Weight) -> String {
     let less = profile.overhead_taken_off().map_or("", |_| ", less the profiler's estimated cost");
     format!("{} time{less}", weight.name())
@@ -34,20 +47,25 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
     caveats
 }
 
+/// A shallower tree, if this one is too deep. Its functions are indices into [`frames`].
+pub fn cut(profile: &Profile, tree: &CallTree) -> Option<CallTree> {
+    let marker = profile.functions.len() as FunctionId;
+    tree.nodes.iter().any(|node| node.depth >= MOST_DEPTH).then(|| {
+        tree.rebuild(|node, _| match node.depth {
+            ..MOST_DEPTH => Fate::Keep(node.function),
+            MOST_DEPTH => Fate::Keep(marker),
+            _ => Fate::Splice,
+        })
+    })
+}
+
 /// Visits each path, outermost function first, as indices into [`frames`].
 pub fn for_each(
     profile: &Profile,
     tree: &CallTree,
     mut visit: impl FnMut(&[FunctionId], &Totals) -> io::Result<()>,
 ) -> io::Result<()> {
-    let marker = profile.functions.len() as FunctionId;
-    let cut = tree.nodes.iter().any(|node| node.depth >= MOST_DEPTH).then(|| {
-        tree.rebuild(|node, _| match node.depth {
-            ..MOST_DEPTH => Fate::Keep(node.function),
-            MOST_DEPTH => Fate::Keep(marker),
-            _ => Fate::Splice,
-        })
-    });
+    let cut = cut(profile, tree);
     let mut stack = Vec::new();
     cut.as_ref().unwrap_or(tree).nodes.iter().try_for_each(|node| {
         stack.truncate(node.depth as usize);

@@ -1,44 +1,17 @@
 //! The timeline in the Trace Event format, which Perfetto reads. Times are microseconds from its start.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::io::Write;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value as Json, json};
 
+use super::lanes::{self, LaneKey, lanes};
 use crate::error::{Error, Result};
-use crate::profile::timeline::{Arrow, Dropped, Event, What};
+use crate::profile::timeline::{Arrow, Event, What};
 use crate::profile::{ContextKind, Profile, Tag};
-use crate::units::{count, duration};
-
-/// A context's index, and the lane on it.
-type LaneKey = (u32, u32);
-type Lanes<'a> = BTreeMap<LaneKey, Vec<(&'a Event, Option<&'a Tag>)>>;
 
 pub fn caveats(profile: &Profile) -> Vec<String> {
-    let mut dropped = Dropped::default();
-    profile.strands.iter().for_each(|(_, strand)| dropped.add(strand.timeline.dropped));
-    let (number, longest) = (count(dropped.count.into()), duration(dropped.longest.into()));
-    let note = format!(
-        "the timeline was full, and dropped its {number} shortest events, of up to {longest}"
-    );
-    profile.gaps.describe().into_iter().chain((dropped.count > 0).then_some(note)).collect()
-}
-
-/// Each lane's events, outer ones first. Every context has its own lane, since arrows may start there.
-fn lanes(profile: &Profile) -> Lanes<'_> {
-    let mut lanes: Lanes =
-        (0..profile.contexts.len() as u32).map(|at| ((at, 0), Vec::new())).collect();
-    for (key, strand) in &profile.strands {
-        for (event, context) in strand.timeline.events.iter().zip(key.context.into_iter().cycle()) {
-            lanes.entry((context, event.lane)).or_default().push((event, key.tag.as_ref()));
-        }
-    }
-    lanes
-        .values_mut()
-        .for_each(|lane| lane.sort_by_key(|(it, _)| (it.began, Reverse(it.length), it.what)));
-    lanes
+    profile.gaps.describe().into_iter().chain(lanes::dropped_note(profile)).collect()
 }
 
 struct Writer<'a> {
@@ -69,26 +42,10 @@ impl Writer<'_> {
 
     fn name_lane(&mut self, lane: LaneKey, events: &[(&Event, Option<&Tag>)]) -> Result<()> {
         let (profile, context) = (self.profile, self.profile.context(lane.0));
-        let root = events
-            .iter()
-            .filter_map(
-                |(it, _)| if let What::Call(id) = it.what { Some((it.length, id)) } else { None },
-            )
-            .max();
-        let name = match (lane.1, root) {
-            (0, _) => context.thread_name.to_string(),
-            (_, None) => format!("task on {}", context.thread_name),
-            (_, Some((_, root))) => {
-                format!("{} on {}", profile.function(root).title(), context.thread_name)
-            }
-        };
-        let command: Vec<_> =
-            profile.session(context.session).argv.iter().map(ToString::to_string).collect();
+        let name = lanes::name(profile, lane, events, &context.thread_name.to_string());
+        let command = profile.session(context.session).command().to_string();
         if lane.1 == 0 {
-            self.put(
-                lane,
-                json!({"ph": "M", "name": "process_name", "args": {"name": command.join(" ")}}),
-            )?;
+            self.put(lane, json!({"ph": "M", "name": "process_name", "args": {"name": command}}))?;
         }
         self.put(lane, json!({"ph": "M", "name": "thread_name", "args": {"name": name}}))
     }

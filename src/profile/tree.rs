@@ -89,7 +89,7 @@ impl Weight {
     }
 
     /// Refuses a part that some of the profile lacks, which would be drawn as none.
-    fn check(self, profile: &Profile) -> Result<()> {
+    pub fn check(self, profile: &Profile) -> Result<()> {
         if !self.is_part() || profile.has(self.measure()) {
             return Ok(());
         }

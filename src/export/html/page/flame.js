@@ -1,61 +1,61 @@
-/** A flame graph on a canvas. Nodes come parents first; only what is visible is drawn. */
+/** A flame graph. Only the frames that are in view, and wide enough to point at, are made. */
 class Flame {
-  static ROW = 20;
+  static ROW = 22;
   /** How many rows are in view: enough for the wide frames, within these bounds. */
-  static FEWEST_ROWS = 12;
-  static MOST_ROWS = 24;
+  static FEWEST_ROWS = 8;
+  static MOST_ROWS = 18;
+  static CALLERS_SHOWN = 3;
 
-  constructor(canvas, scroller, parents, caption) {
-    Object.assign(this, { canvas, scroller, parents, caption, root: -1, matches: null });
-    // Sibling lists, with the list of top-level nodes in the last slot.
-    this.first = new Int32Array(parents.length + 1).fill(-1);
-    this.next = new Int32Array(parents.length);
-    for (let node = parents.length - 1; node >= 0; node--) {
-      const slot = parents[node] < 0 ? parents.length : parents[node];
-      this.next[node] = this.first[slot];
-      this.first[slot] = node;
+  /** `dress(element, node)` fills in a frame. */
+  constructor(box, { dress, onChoose, onPoint }) {
+    Object.assign(this, { box, dress, onChoose, onPoint, space: box.firstElementChild, rows: [], cursor: -1 });
+    box.onscroll = () => this.draw();
+    box.onkeydown = (event) => this.press(event);
+    // The second click of two would land on whatever the first has brought under the pointer.
+    box.onclick = ({ target, detail }) => target.node >= 0 && detail < 2 && onChoose((this.cursor = target.node));
+    box.onmousemove = ({ clientX, clientY }) => this.point([clientX, clientY]);
+    box.onmouseleave = box.onblur = () => this.point(null);
+    addEventListener("scroll", () => this.point(this.pointer));
+    addEventListener("resize", () => this.tree && this.layOut());
+  }
+
+  /** `sizes` has an entry for each node. A `root` of -1 is the whole graph. */
+  show(tree, sizes, root) {
+    if (tree !== this.tree) {
+      // Sibling lists, with the list of top-level nodes in the last slot.
+      const { parents } = tree;
+      [this.first, this.next, this.cursor] = [new Int32Array(parents.length + 1).fill(-1), new Int32Array(parents.length), -1];
+      for (let node = parents.length - 1; node >= 0; node--) {
+        const slot = parents[node] < 0 ? parents.length : parents[node];
+        [this.next[node], this.first[slot]] = [this.first[slot], node];
+      }
     }
-    scroller.addEventListener("scroll", () => this.draw());
-    new ResizeObserver(() => this.sizes && this.layOut()).observe(scroller.parentElement);
-  }
-
-  /** `sizes` and `cpuShares` have one entry for each node. */
-  show(sizes, cpuShares, matches) {
-    Object.assign(this, { sizes, cpuShares, matches });
-    if (this.root >= 0 && !sizes[this.root]) this.root = -1;
-    this.layOut();
-  }
-
-  zoom(node) {
-    this.root = node;
-    this.scroller.scrollTop = 0;
+    if (tree !== this.tree || root !== this.root) this.box.scrollTop = 0;
+    Object.assign(this, { tree, sizes, root });
     this.layOut();
   }
 
   children(node) {
     const found = [];
-    for (let child = this.first.at(node); child >= 0; child = this.next[child]) {
-      if (this.sizes[child] > 0) found.push(child);
-    }
+    for (let child = this.first.at(node); child >= 0; child = this.next[child]) found.push(child);
     return found;
   }
 
-  total() {
-    return this.children(-1).reduce((sum, node) => sum + this.sizes[node], 0);
+  size(node) {
+    return node < 0 ? this.children(-1).reduce((sum, child) => sum + this.sizes[child], 0) : this.sizes[node];
   }
 
   /** Fills `rows` with boxes whose positions are shares of the width. */
   layOut() {
-    const callers = [];
-    for (let node = this.root; node >= 0 && callers.length < 4; node = this.parents[node]) {
-      callers.unshift([{ node, x: 0, width: 1, faded: node !== this.root }]);
+    this.rows = [];
+    for (let node = this.root; node >= 0 && this.rows.length <= Flame.CALLERS_SHOWN; node = this.tree.parents[node]) {
+      this.rows.unshift([{ node, x: 0, width: 1, isCaller: node !== this.root }]);
     }
-    const whole = this.root < 0 ? this.total() : this.sizes[this.root];
-    const narrowest = 0.5 / Math.max(this.scroller.clientWidth, 1);
-    this.rows = callers;
+    const whole = this.size(this.root);
+    const least = (whole * 2) / Math.max(this.box.clientWidth, 100);
     for (let row = [{ node: this.root, x: 0 }]; row.length; ) {
       row = row.flatMap(({ node, x }) => {
-        const children = this.children(node).filter((child) => this.sizes[child] / whole >= narrowest);
+        const children = this.children(node).filter((child) => this.sizes[child] > least);
         return children.sort((a, b) => this.sizes[b] - this.sizes[a]).map((child) => {
           const width = this.sizes[child] / whole;
           return { node: child, x: (x += width) - width, width };
@@ -64,68 +64,66 @@ class Flame {
       if (row.length) this.rows.push(row);
     }
     const wideRows = this.rows.findLastIndex((row) => row.some((box) => box.width > 0.02)) + 1;
-    const wanted = Math.min(Math.max(wideRows, Flame.FEWEST_ROWS), Flame.MOST_ROWS);
-    this.height = Math.max(Math.min(wanted, this.rows.length), 1) * Flame.ROW;
-    this.scroller.style.height = `${this.height}px`;
-    this.canvas.parentElement.style.height = `${Math.max(this.rows.length, 1) * Flame.ROW}px`;
+    // A graph that shrank would move whatever is below it from under the pointer.
+    this.inView = Math.min(Math.max(wideRows, this.inView ?? Flame.FEWEST_ROWS), Flame.MOST_ROWS);
+    this.box.style.height = `${this.inView * Flame.ROW}px`;
+    this.space.style.height = `${this.rows.length * Flame.ROW}px`;
     this.draw();
   }
 
   draw() {
-    const { canvas, scroller, height } = this;
-    const [width, top] = [scroller.clientWidth, scroller.scrollTop];
-    canvas.style.height = `${height}px`;
-    [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
-    const pen = canvas.getContext("2d");
-    const style = getComputedStyle(canvas);
-    const color = (name) => style.getPropertyValue(name).trim();
-    const shades = Flame.shades(["--wait", "--mixed", "--cpu"].map(color));
-    const [ink, match] = [color("--ink"), color("--match")];
-    pen.scale(devicePixelRatio, devicePixelRatio);
-    pen.font = `12px ${style.fontFamily}`;
-    pen.textBaseline = "middle";
-    const firstRow = Math.floor(top / Flame.ROW);
-    this.rows.slice(firstRow, firstRow + height / Flame.ROW + 2).forEach((row, offset) => {
-      const y = (firstRow + offset) * Flame.ROW - top;
-      for (const box of row) {
-        const [x, wide] = [box.x * width, Math.max(box.width * width - 1, 0.5)];
-        const isMatch = this.matches?.(box.node);
-        pen.globalAlpha = box.faded || isMatch === false ? 0.5 : 1;
-        pen.fillStyle = isMatch ? match : shades[Math.round(this.cpuShares[box.node] * (shades.length - 1))];
-        pen.beginPath();
-        pen.roundRect(x, y, wide, Flame.ROW - 1, 3);
-        pen.fill();
-        if (wide < 36) continue;
-        [pen.fillStyle, pen.globalAlpha] = [ink, 1];
-        pen.fillText(Flame.fit(pen, this.caption(box.node), wide - 9), x + 5, y + Flame.ROW / 2);
-      }
-    });
+    const first = Math.floor(this.box.scrollTop / Flame.ROW);
+    const frames = this.rows.slice(first, first + this.inView + 1).flatMap((row, offset) =>
+      row.map(({ node, x, width, isCaller }) => {
+        const style = `left: ${x * 100}%; width: ${width * 100}%; top: ${(first + offset) * Flame.ROW}px`;
+        const frame = element("div", { node, id: `frame-${node}`, className: "frame", role: "option", style });
+        frame.classList.toggle("caller", Boolean(isCaller));
+        frame.classList.toggle("cursor", node === this.cursor);
+        frame.classList.toggle("narrow", width * this.box.clientWidth < 24);
+        this.dress(frame, node);
+        return frame;
+      }),
+    );
+    this.space.replaceChildren(...frames);
+    this.box.setAttribute("aria-activedescendant", this.cursor < 0 ? "" : `frame-${this.cursor}`);
+    this.point(this.pointer);
   }
 
-  static fit(pen, text, width) {
-    const needed = pen.measureText(text).width;
-    if (needed <= width) return text;
-    const kept = [...text].slice(0, (text.length * width) / needed);
-    while (kept.length && pen.measureText(`${kept.join("")}\u2026`).width > width) kept.pop();
-    return `${kept.join("")}\u2026`;
+  point(pointer) {
+    this.pointer = pointer;
+    this.onPoint((pointer && document.elementFromPoint(...pointer)?.node) ?? -1, pointer);
   }
 
-  /** A ramp through three `#rrggbb` colours. */
-  static shades(stops) {
-    const channels = stops.map((hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16)));
-    return Array.from({ length: 21 }, (_, step) => {
-      const [from, to] = channels.slice(step > 10 ? 1 : 0);
-      const part = (step > 10 ? step - 10 : step) / 10;
-      return `rgb(${from.map((value, channel) => value + (to[channel] - value) * part)})`;
-    });
+  /** The row and the box of the widest frame that passes the test. */
+  find(test) {
+    const found = this.rows.flatMap((row, depth) => row.filter((box) => test(box.node)).map((box) => ({ depth, ...box })));
+    return found.reduce((widest, box) => (box.width > widest.width ? box : widest), found[0]);
   }
 
-  /** The node under the pointer, or -1. */
-  nodeAt(event) {
-    const bounds = this.canvas.getBoundingClientRect();
-    const row = this.rows[Math.floor((event.clientY - bounds.top + this.scroller.scrollTop) / Flame.ROW)];
-    const x = (event.clientX - bounds.left) / bounds.width;
-    return row?.find((box) => x >= box.x && x < box.x + box.width)?.node ?? -1;
+  reveal({ depth, node }) {
+    const { box } = this;
+    box.scrollTop = Math.min(Math.max(box.scrollTop, (depth + 1) * Flame.ROW - box.clientHeight), depth * Flame.ROW);
+    this.cursor = node;
+    this.draw();
+  }
+
+  press(event) {
+    const at = this.find((node) => node === this.cursor);
+    const beside = (step) => this.rows[at.depth][this.rows[at.depth].findIndex((box) => box.node === at.node) + step]?.node;
+    const move = {
+      ArrowLeft: () => beside(-1),
+      ArrowRight: () => beside(1),
+      ArrowUp: () => this.tree.parents[at.node],
+      ArrowDown: () => this.rows[at.depth + 1]?.find((box) => this.tree.parents[box.node] === at.node)?.node,
+    }[event.key];
+    if (!move && !["Enter", " "].includes(event.key)) return;
+    event.preventDefault();
+    if (at && !move) this.onChoose(at.node);
+    const wanted = !at ? this.rows[0]?.[0].node : move ? move() : at.node;
+    const next = this.find((node) => node === wanted);
+    if (!next) return;
+    this.reveal(next);
+    const bounds = byId(`frame-${next.node}`).getBoundingClientRect();
+    this.point([bounds.left + Math.min(bounds.width / 2, 40), bounds.top + Flame.ROW / 2]);
   }
 }
-

@@ -1,356 +1,266 @@
-// Names from the profile reach the page only as text nodes and canvas text.
+// Draws the page from the state, and turns what the reader does into changes of that.
 
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
-const PAGE = 200;
-const hasMeasure = { wall: data.has.wall, cpu: data.has.cpu, wait: data.has.wall && data.has.cpu };
-/** The page's paths are then the logical ones, and its wall time is their latency. */
-const isLatency = data.measure === "latency";
-/** A cause of waiting, or the collector, if the page was asked to open on one. */
-const part = data.measure in hasMeasure || isLatency ? null : data.measure;
-if (isLatency) byId("measure").firstElementChild.textContent = "Latency";
-if (part) {
-  hasMeasure[part] = true;
-  byId("measure").append(element("button", { value: part }, part));
-}
-const state = {
-  thread: null,
-  tag: null,
-  measure: [data.measure, "wall", "cpu"].find((measure) => hasMeasure[measure]) ?? "wall",
-  search: "",
-  sort: { key: "own", descending: true },
-  shown: PAGE,
-  selected: null,
+const byTotal = { key: "total", isDown: true };
+const tables = {
+  threads: new Table("threads"),
+  functions: new Table("functions", { key: "own", isDown: true }),
+  callers: new Table("callers", byTotal),
+  callees: new Table("callees", byTotal),
+  instances: new Table("instances", { key: "own", isDown: true }),
+  lines: new Table("lines", { key: "line", isDown: false }),
 };
-let sums;
+for (const [id, table] of Object.entries(tables)) byId(`${id}-section`).append(table.box);
+const flame = new Flame(byId("flame"), { dress, onChoose: chooseFrame, onPoint: showTooltip });
+const exhibitUpdates = addExhibits();
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+/** Gives the last result for as long as the key is the same. */
+function remembering(compute) {
+  let [known, result] = [null, null];
+  return (key) => (known === (known = JSON.stringify(key)) ? result : (result = compute()));
 }
 
-function duration(ns) {
-  if (Number.isNaN(ns)) return "\u2013";
-  const [scale, unit] = ns >= 999.5e6 ? [1e9, "s"] : ns >= 999.5e3 ? [1e6, "ms"] : [1e3, "\u00b5s"];
-  const size = ns / scale;
-  return ns ? `${size.toFixed((size < 99.95) + (size < 9.995))} ${unit}` : "0";
-}
-
-const count = (number) => number.toLocaleString("en-US");
-const hasCalls = !data.columns.find(({ name }) => name === "ncall").isAbsent;
-const callCount = (row) => (hasCalls ? count(row.ncall) : duration(NaN));
-const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-const name = (id) => data.functions[id][0];
-const title = (id) => name(id) + (data.functions[id][2] === null ? "" : ` [${data.functions[id][2]}]`);
-const isMatch = (id) => `${title(id)} ${data.functions[id][1]}`.toLowerCase().includes(state.search);
-
-function pick([wall, cpu, inPart], measure = state.measure) {
-  return hasMeasure[measure] ? { wall, cpu, wait: Math.max(wall - cpu, 0), [part]: inPart }[measure] : NaN;
-}
-
-const ownTimes = (row) => [row.wall_tsub, row.cpu_tsub, row.part_tsub];
-const totalTimes = (row) => [row.stack_ttot, row.cpu_ttot, row.part_ttot];
-const own = (row) => pick(ownTimes(row));
-const total = (row) => pick(totalTimes(row)) + (state.measure === "wall" ? row.await_ttot : 0);
-
-// Sums of the chosen strands.
-
-/** These also have the time nested in the same function under another tag or context, which counts once that is left out. */
-const inclusive = data.columns.filter((column) => column.isInclusive);
-
-/** Each row has a key for each measure in `data.columns`. */
-function sumRows(strands, table) {
-  const rows = new Map();
-  for (const { [table]: { rows: flat, nested } } of strands) {
-    for (let at = 0; at < flat.length; at += 2 + data.columns.length) {
-      const [id, other] = [flat[at], flat[at + 1]];
-      const key = `${id} ${other}`;
-      if (!rows.has(key)) rows.set(key, { id, other });
-      const row = rows.get(key);
-      data.columns.forEach(({ name, isMax }, offset) => {
-        const [sum, figure] = [row[name] ?? 0, flat[at + 2 + offset]];
-        row[name] = isMax ? Math.max(sum, figure) : sum + figure;
-      });
-    }
-    const [byThread, byTag] = [state.thread !== null, state.tag !== null];
-    for (const [id, other, sharesThread, sharesTag, gains] of nested) {
-      const isAlone = (byThread && (byTag || !sharesThread)) || (byTag && !sharesTag);
-      if (isAlone) inclusive.forEach(({ name }, offset) => (rows.get(`${id} ${other}`)[name] += gains[offset]));
-    }
-  }
-  return [...rows.values()];
-}
-
-function sumPaths(strands) {
-  const [calls, ...times] = [0, 1, 2, 3].map(() => new Float64Array(data.parents.length));
-  for (const { paths } of strands) {
-    for (let at = 0; at < paths.length; at += 5) {
-      calls[paths[at]] += paths[at + 1];
-      times.forEach((time, offset) => (time[paths[at]] += paths[at + 2 + offset]));
-    }
-  }
-  for (let node = data.parents.length - 1; node >= 0; node--) {
-    if (data.parents[node] >= 0) times.forEach((time) => (time[data.parents[node]] += time[node]));
-  }
-  return { calls, wall: times[0], cpu: times[1], inPart: times[2] };
-}
-
-function choose(change) {
-  Object.assign(state, change);
-  const tagged = data.strands.filter((strand) => state.tag === null || strand.tag === state.tag);
-  const strands = tagged.filter((strand) => state.thread === null || strand.thread === state.thread);
-  sums = { threads: data.threads.map((caption, id) => ({ id, caption, stack_ttot: 0, cpu_ttot: 0, part_ttot: 0 })), paths: sumPaths(strands) };
-  for (const strand of tagged.filter((strand) => strand.thread !== null)) {
-    sums.threads[strand.thread].stack_ttot += strand.wall;
-    sums.threads[strand.thread].cpu_ttot += strand.cpu;
-    sums.threads[strand.thread].part_ttot += strand.part;
-  }
-  for (const table of ["functions", "instances", "edges", "lines"]) sums[table] = sumRows(strands, table);
-  byId("thread").value = state.thread ?? "";
-  render();
-}
-
-// Tables. A column is a heading, a function from a row to its content, and a class or sort key.
-
-function fill(table, columns, rows, { onChoose, isChosen } = {}) {
-  const heading = ([text, , { className = "", key } = {}]) => {
-    const cell = element("th", { className }, text);
-    if (!key) return cell;
-    cell.dataset.key = key;
-    if (state.sort.key === key) cell.ariaSort = state.sort.descending ? "descending" : "ascending";
-    cell.onclick = () => {
-      state.sort = { key, descending: state.sort.key === key ? !state.sort.descending : key !== "name" };
-      renderFunctions();
-    };
-    return cell;
-  };
-  const line = (row) => {
-    const cells = columns.map(([, content, { className = "" } = {}]) => element("td", { className }, content(row)));
-    const className = `${onChoose ? "choice" : ""} ${isChosen?.(row) ? "chosen" : ""}`;
-    return element("tr", { className, onclick: () => onChoose?.(row) }, ...cells);
-  };
-  const head = element("thead", {}, element("tr", {}, ...columns.map(heading)));
-  byId(table).replaceChildren(head, element("tbody", {}, ...rows.map(line)));
-}
-
-function named(id, text = name(id)) {
-  const place = element("span", { className: "place" }, data.functions[id][1]);
-  return element("span", { title: `${text}\n${data.functions[id][3]}` }, text, place);
-}
-
-/** A column of bars, split into computing and waiting. */
-function bars(rows, times) {
-  const parts = (row) => {
-    if (!hasMeasure.wait) return [["", pick(times(row))]];
-    if (state.measure === part) return [[part === "gc" ? "cpu" : "wait", pick(times(row))]];
-    return ["cpu", "wait"].filter((half) => [half, "wall"].includes(state.measure)).map((half) => [half, pick(times(row), half)]);
-  };
-  const longest = rows.reduce((most, row) => Math.max(most, pick(times(row)) || 0), 1);
-  const content = (row) => {
-    const whole = pick(times(row)) || 0;
-    const segment = ([className, size]) => element("i", { className, style: `flex: ${size} 0 0; ${className ? "" : "background: var(--mixed)"}` });
-    return element("div", { style: `width: ${(whole / longest) * 100}%` }, ...parts(row).map(segment));
-  };
-  return ["", content, { className: "bars" }];
-}
-
-const clocks = () => [["Wall", "wall"], ["CPU", "cpu"], ["Wait", "wait"], ...(part ? [[part, part]] : [])].map(([heading, measure]) => [
-  heading,
-  (row) => duration(pick(totalTimes(row), measure) + (measure === "wall" ? (row.await_ttot ?? 0) : 0)),
-]);
-const measureName = () => (isLatency ? "latency" : state.measure === "cpu" ? "CPU" : state.measure);
-
-function renderThreads() {
-  const rows = sums.threads.filter((row) => row.stack_ttot).sort((a, b) => pick(totalTimes(b)) - pick(totalTimes(a)));
-  byId("threads-section").hidden = !data.threads.length;
-  const columns = [["Thread", (row) => row.caption, { className: "name" }], bars(rows, totalTimes), ...clocks()];
-  fill("threads", columns, rows, {
-    onChoose: (row) => choose({ thread: state.thread === row.id ? null : row.id }),
-    isChosen: (row) => row.id === state.thread,
-  });
-}
-
-function functionColumns(rows, heading, caption, sortable) {
-  const key = (key) => (sortable ? key : undefined);
-  const columns = [
-    [heading, (row) => named(row.id, caption(row.id)), { className: "name", key: key("name") }],
-    ["Calls", callCount, { key: key("calls") }],
-    bars(rows, ownTimes),
-    [`Own ${measureName()}`, (row) => duration(own(row)), { key: key("own") }],
-    [`Total ${measureName()}`, (row) => duration(total(row)), { key: key("total") }],
-  ];
-  for (const { name, heading, isCount, isAbsent } of data.columns) {
-    if (!heading || !rows.some((row) => row[name])) continue;
-    const content = (row) => (isAbsent ? duration(NaN) : (isCount ? count : duration)(row[name]));
-    columns.push([heading[0].toUpperCase() + heading.slice(1), content, { key: key(name) }]);
-  }
-  return columns;
-}
-
-function renderFunctions() {
-  const value = { name: (row) => name(row.id), calls: (row) => row.ncall, own, total }[state.sort.key] ?? ((row) => row[state.sort.key]);
-  const keyed = sums.functions.filter((row) => isMatch(row.id)).map((row) => [value(row), row]);
-  keyed.sort(([a], [b]) => ((a > b) - (a < b)) * (state.sort.descending ? -1 : 1));
-  const rows = keyed.map(([, row]) => row);
-  if (!sums.functions.some((row) => row.id === state.selected)) state.selected = rows[0]?.id ?? null;
-  byId("function-count").textContent = (state.search ? `${count(rows.length)} of ` : "") + count(sums.functions.length);
-  byId("more").hidden = rows.length <= state.shown;
-  fill("functions", functionColumns(rows, "Function", name, true), rows.slice(0, state.shown), {
-    onChoose: (row) => select(row.id),
-    isChosen: (row) => row.id === state.selected,
-  });
-  renderDetails();
-}
-
-function select(id) {
-  state.selected = data.whole[id];
-  renderFunctions();
-}
-
-function renderDetails() {
-  const id = state.selected;
-  byId("details").hidden = id === null;
-  if (id === null) return;
-  byId("selected-name").textContent = name(id);
-  byId("selected-place").textContent = data.functions[id][1];
-  for (const [table, heading, near, far] of [["callers", "Called by", "id", "other"], ["callees", "Calls to", "other", "id"]]) {
-    const rows = sums.edges.filter((edge) => edge[near] === id).sort((a, b) => total(b) - total(a));
-    const columns = [
-      [rows.length ? heading : `${heading} nothing`, (edge) => named(edge[far]), { className: "name" }],
-      ["Calls", callCount],
-      [`Total ${measureName()}`, (edge) => duration(total(edge))],
-    ];
-    fill(table, columns, rows.slice(0, 5 * PAGE), { onChoose: (edge) => select(edge[far]) });
-  }
-}
-
-function renderCloserLooks() {
-  const instances = sums.instances.filter((row) => isMatch(row.id)).sort((a, b) => own(b) - own(a));
-  byId("instances-section").hidden = !instances.length;
-  fill("instances", functionColumns(instances, "Method", title, false), instances.slice(0, 5 * PAGE));
-
-  const lines = sums.lines.filter((row) => isMatch(row.id)).sort((a, b) => a.id - b.id || a.other - b.other);
-  byId("lines-section").hidden = !lines.length;
-  const source = (row) => data.sources[`${row.other}:${data.functions[row.id][3]}`] ?? "";
-  fill("lines", [
-    ["Function", (row) => named(row.id), { className: "name" }],
-    ["Line", (row) => row.other],
-    ["Source", source, { className: "source" }],
-    ["Hits", (row) => count(row.ncall)],
-    bars(lines, totalTimes),
-    ...clocks(),
-  ], lines.slice(0, 25 * PAGE));
-}
-
-// The flame graph.
-
-const flame = new Flame(byId("flame"), byId("flame-scroll"), data.parents, (node) => title(data.frames[node]));
-
-function renderFlame() {
-  byId("flame-section").hidden = !data.parents.length;
-  const { wall, cpu, inPart } = sums.paths;
-  const sizes = wall.map((_, node) => pick([wall[node], cpu[node], inPart[node]]));
-  const cpuShares = wall.map((_, node) => isLatency ? (data.frames[node] === data.awaiting ? 0 : 0.5) : ({ cpu: 1, wait: 0, [part]: Number(part === "gc") })[state.measure] ?? Math.min(cpu[node] / wall[node], 1));
-  const matches = data.functions.map((_, id) => isMatch(id));
-  flame.show(sizes, cpuShares, state.search ? (node) => matches[data.frames[node]] : null);
-  renderFlameStatus();
-}
-
-function renderFlameStatus() {
-  const parts = [flame.root < 0 ? "click a frame to zoom" : `zoomed to ${title(data.frames[flame.root])}`];
-  if (flame.matches) {
-    // Time under a match counts once, however many matches are above it.
-    const covered = new Uint8Array(data.parents.length);
-    let matched = 0;
-    data.parents.forEach((parent, node) => {
-      covered[node] = covered[parent] || flame.matches(node);
-      if (covered[node] && !covered[parent]) matched += flame.sizes[node];
-    });
-    parts.push(`${((matched / (flame.total() || 1)) * 100).toFixed(1)}% matches`);
-  }
-  byId("flame-status").textContent = parts.join(" \u00b7 ");
-  byId("reset").hidden = flame.root < 0;
-}
-
-function zoom(node) {
-  flame.zoom(node);
-  renderFlameStatus();
-}
-
-function showTooltip(event) {
-  const [node, tooltip] = [flame.nodeAt(event), byId("tooltip")];
-  tooltip.hidden = node < 0;
-  if (node < 0) return;
-  const [id, wall, cpu] = [data.frames[node], sums.paths.wall[node], sums.paths.cpu[node]];
-  const share = ((flame.sizes[node] / flame.total()) * 100).toFixed(1);
-  const lines = isLatency ? [`${duration(wall)} \u00b7 ${share}% of the latency`] : [
-    `wall ${duration(wall)} \u00b7 CPU ${duration(cpu)} \u00b7 wait ${duration(wall - cpu)}`,
-    `${plural(sums.paths.calls[node], "call")} \u00b7 ${share}% of ${measureName()} time`,
-  ];
-  tooltip.replaceChildren(
-    element("b", {}, title(id)),
-    element("div", { className: "place" }, data.functions[id][1]),
-    ...lines.map((line) => element("div", {}, line)),
-  );
-  tooltip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 20))}px`;
-  tooltip.style.top = `${Math.min(event.clientY + 16, innerHeight - tooltip.offsetHeight - 4)}px`;
-}
+const work = () => [state.thread, state.tag, state.process, state.isOwnOnly, isLatency()];
+const currentSums = remembering(() => new Sums(isLatency() ? data.latency : data.stack, state));
+const currentSizes = remembering(() => Float64Array.from(sums.tree.parents, (_, node) => sumOf(nodeParts(node))));
+const currentMatches = remembering(() => matchesOf(state.search));
+const nodeParts = (node) => within(sums.tree.parts(node), state.measure, state.withIdle);
+let sums, sizes, matches;
 
 function render() {
-  for (const button of byId("measure").children) {
-    button.ariaPressed = button.value === state.measure;
-    button.disabled = !hasMeasure[button.value];
-  }
-  const calls = sums.functions.reduce((sum, row) => sum + row.ncall, 0);
-  const facts = [hasCalls && (data.isPartial ? "at least " : "") + plural(calls, "call"), data.sessions > 1 && plural(data.sessions, "session")];
-  byId("facts").textContent = facts.filter(Boolean).join(" in ");
+  sums = currentSums(work());
+  sizes = currentSizes([work(), state.measure, state.withIdle]);
+  matches = currentMatches(state.search);
+  renderControls();
   renderThreads();
   renderFlame();
   renderFunctions();
   renderCloserLooks();
+  exhibitUpdates.forEach((update) => update());
+  renderTimeline();
+}
+
+function renderControls() {
+  for (const key of ["thread", "tag", "process"]) byId(key).value = state[key] ?? "";
+  for (const button of byId("measure").children) button.ariaPressed = button.value === state.measure;
+  byId("cause").value = CAUSES.includes(state.measure) ? state.measure : "";
+  [byId("own").checked, byId("idle").checked] = [state.isOwnOnly, state.withIdle];
+  if (byId("search").value !== state.search) byId("search").value = state.search;
+  const calls = sums.functions.reduce((sum, row) => sum + callsOf(row), 0);
+  const facts = [calls >= 0 && (data.isPartial ? "at least " : "") + plural(calls, "call"), data.sessions > 1 && plural(data.sessions, "session")];
+  byId("facts").textContent = facts.filter(Boolean).join(" in ");
+}
+
+function renderThreads() {
+  const busy = (row) => sumOf(within(threadParts(row), "wall", state.withIdle));
+  const rows = sums.threads.toSorted((a, b) => busy(b) - busy(a));
+  byId("threads-section").hidden = !rows.length;
+  const used = rows.flatMap((row) => Object.entries(threadParts(row)).flatMap(([name, time]) => (time ? [name] : [])));
+  byId("threads-legend").replaceChildren(...legend(new Set(used)));
+  tables.threads.show({
+    columns: threadColumns(rows),
+    rows,
+    subject: [state.tag, state.process, state.measure],
+    onChoose: (row) => change({ thread: state.thread === row.id ? null : row.id }),
+    isChosen: (row) => row.id === state.thread,
+  });
+}
+
+// Functions.
+
+const isListed = (id) => matches[id] && !(state.isOwnOnly && data.functions[id].isLibrary);
+const listing = () => JSON.stringify([work(), state.measure, state.withIdle, state.search]);
+
+function renderFunctions() {
+  const rows = sums.functions.filter((row) => isListed(row.id) || row.id === state.selected);
+  const [shown, all] = [rows, sums.functions].map((list) => count(list.length));
+  byId("function-count").textContent = shown === all ? all : `${shown} of ${all}`;
+  tables.functions.show({
+    columns: functionColumns(sums.book, rows, "Function", nameOf),
+    rows,
+    subject: listing(),
+    onChoose: (row) => select(row.id),
+    isChosen: (row) => row.id === state.selected,
+  });
+  renderDetails(rows.find((row) => row.id === state.selected) ?? tables.functions.rows[0]);
+}
+
+function renderDetails(row) {
+  byId("details").hidden = !row;
+  if (!row) return;
+  byId("selected-name").textContent = byId("selected-name").title = nameOf(row.id);
+  byId("selected-place").textContent = data.functions[row.id].place;
+  const figures = functionColumns(sums.book, [row], "", nameOf).filter(({ key }) => key && key !== "name");
+  byId("selected-figures").replaceChildren(
+    ...figures.map(({ heading, cell }) => element("div", {}, element("dt", {}, heading), element("dd", {}, cell(row)))),
+  );
+  byId("selected-parts").textContent = isLatency() ? "" : breakdown(partsOf(row, "ttot"));
+  for (const [table, heading, near, far] of [["callers", "Called by", "id", "other"], ["callees", "Calls to", "other", "id"]]) {
+    const rows = sums.edges.filter((edge) => edge[near] === row.id);
+    const columns = [
+      nameColumn(rows.length ? heading : `${heading} nothing`, (edge) => edge[far]),
+      countColumn("Calls", "calls", callsOf),
+      timeColumn(`Total ${measureName()}`, "total", totalTime),
+    ];
+    tables[table].show({ columns, rows, subject: row.id + listing(), onChoose: (edge) => select(edge[far]) });
+  }
+}
+
+function renderCloserLooks() {
+  const behaviour = { subject: listing(), onChoose: (row) => select(row.id), isChosen: (row) => data.whole[row.id] === state.selected };
+  const [instances, lines] = [sums.instances, sums.lines].map((rows) => rows.filter((row) => isListed(row.id)));
+  byId("instances-section").hidden = !instances.length || isLatency();
+  byId("lines-section").hidden = !lines.length;
+  tables.instances.show({ columns: functionColumns(sums.book, instances, "Method", titleOf), rows: instances, ...behaviour });
+  tables.lines.show({ columns: lineColumns(sums.book, lines), rows: lines, ...behaviour, isChosen: null });
+}
+
+const isOf = (id) => (node) => data.whole[sums.tree.frames[node]] === id;
+
+function largestNode(id) {
+  const nodes = [...sums.tree.frames.keys()].filter(isOf(id));
+  return nodes.reduce((largest, node) => (sizes[node] > sizes[largest] ? node : largest), nodes[0]);
+}
+
+/** If none of its frames is drawn, the graph zooms to where its largest one is plain to see. */
+function select(id) {
+  const [selected, changes] = [data.whole[id], {}];
+  const largest = flame.find(isOf(selected)) ? undefined : largestNode(selected);
+  if (sizes[largest] > 0) {
+    let root = largest;
+    while (root >= 0 && flame.size(sums.tree.parents[root]) < sizes[largest] * 20) root = sums.tree.parents[root];
+    changes.zooms = [...state.zooms, stepTo(root)];
+  }
+  change({ selected, ...changes });
+  revealSelected();
+}
+
+function revealSelected() {
+  if (state.selected === null) return;
+  tables.functions.reveal();
+  const frame = flame.find((node) => node === flame.cursor && isOf(state.selected)(node)) ?? flame.find(isOf(state.selected));
+  if (frame) flame.reveal(frame);
+}
+
+// The flame graph.
+
+const stepTo = (node) => (node < 0 ? "all" : (isLatency() ? "l" : "s") + sums.tree.sources[node]);
+
+/** Where the chosen work has no such path, the function's largest one stands in. */
+function zoomedNode() {
+  const step = state.zooms.at(-1) ?? "all";
+  if (step === "all") return -1;
+  const [book, source] = [step[0] === "l" ? data.latency : data.stack, Number(step.slice(1))];
+  const node = book === sums.book ? sums.tree.placed[source] : -1;
+  return node >= 0 ? node : (largestNode(data.whole[book.frames[source]]) ?? -1);
+}
+
+function chooseFrame(node) {
+  const zooms = node === flame.root ? state.zooms : [...state.zooms, stepTo(node)];
+  change({ zooms, selected: data.whole[sums.tree.frames[node]] });
+  revealSelected();
+}
+
+let partsInFlame = new Set();
+
+function dress(frame, node) {
+  const [id, parts] = [sums.tree.frames[node], nodeParts(node)];
+  const [largest] = Object.entries(parts).reduce((most, part) => (part[1] > most[1] ? part : most), ["idle", 0]);
+  // Nearly all of a latency is awaiting, and that has frames of its own.
+  const main = isLatency() && !data.functions[id].isAwaiting ? "wall" : largest;
+  for (const name in parts) if (parts[name]) partsInFlame.add(name);
+  frame.textContent = titleOf(id);
+  frame.style.setProperty("--fill", PARTS[main].color);
+  frame.style.setProperty("--bands", bands(parts));
+  frame.ariaSelected = data.whole[id] === state.selected;
+  frame.classList.toggle("dimmed", !matches[id]);
+}
+
+/** Time under a match counts once, however many matches are above it. */
+function matchedTime(root) {
+  let matched = 0;
+  for (const pending = root < 0 ? flame.children(root) : [root]; pending.length; ) {
+    const node = pending.pop();
+    if (matches[sums.tree.frames[node]]) matched += sizes[node];
+    else for (const child of flame.children(node)) pending.push(child);
+  }
+  return matched;
+}
+
+function renderFlame() {
+  byId("flame-section").hidden = !sums.book.parents.length;
+  const root = zoomedNode();
+  partsInFlame = new Set();
+  flame.show(sums.tree, sizes, root);
+  const words = [root < 0 ? "click a frame to zoom" : `zoomed to ${titleOf(sums.tree.frames[root])}`];
+  if (!flame.size(root)) words.push(`no ${measureName()} time here`);
+  else if (state.search.trim()) words.push(`${percent(matchedTime(root), flame.size(root))} matches`);
+  byId("flame-status").textContent = words.join(" \u00b7 ");
+  byId("flame-legend").replaceChildren(...legend(partsInFlame));
+  byId("reset").hidden = root < 0;
+}
+
+function showTooltip(node, pointer) {
+  const tooltip = byId("tooltip");
+  tooltip.hidden = node < 0;
+  if (node < 0) return;
+  const [id, calls] = [sums.tree.frames[node], callsOf(sums.tree.row(node))];
+  const share = `${duration(sizes[node])}, ${percent(sizes[node], flame.size(-1))} of ${isLatency() ? "the latency" : `${measureName()} time`}`;
+  tooltip.replaceChildren(
+    element("b", {}, titleOf(id)),
+    element("div", { className: "place" }, data.functions[id].place),
+    element("div", {}, calls >= 0 ? `${share}, in ${plural(calls, "call")}` : share),
+    element("div", {}, breakdown(sums.tree.parts(node))),
+  );
+  tooltip.style.left = `${Math.max(0, Math.min(pointer[0] + 14, innerWidth - tooltip.offsetWidth - 20))}px`;
+  tooltip.style.top = `${Math.min(pointer[1] + 16, innerHeight - tooltip.offsetHeight - 4)}px`;
 }
 
 // Controls.
 
-function setTheme(dark) {
-  document.documentElement.dataset.theme = dark ? "dark" : "light";
-  if (flame.rows) flame.draw();
+function search(text) {
+  const isStillListed = state.selected !== null && matchesOf(text)[state.selected];
+  change({ search: text, selected: isStillListed ? state.selected : null }, false);
 }
 
-for (const [key, captions] of [["thread", data.threads], ["tag", data.tags]]) {
-  byId(key).append(new Option(`All ${key}s`, ""), ...captions.map((caption, index) => new Option(caption, index)));
-  byId(key).hidden = captions.length < 2;
-  byId(key).onchange = ({ target }) => choose({ [key]: target.value === "" ? null : Number(target.value) });
+function restore() {
+  readAddress();
+  render();
+  revealSelected();
+}
+
+for (const [key, titles] of Object.entries(data.choices)) {
+  byId(key).append(...titles.map((title, index) => new Option(title, index)));
+  byId(key).hidden = titles.length < 2;
+  byId(key).onchange = ({ target }) => change({ [key]: target.value === "" ? null : Number(target.value) });
 }
 for (const button of byId("measure").children) {
-  button.onclick = () => {
-    state.measure = button.value;
-    render();
-  };
+  button.disabled = !MEASURES.includes(button.value);
+  button.onclick = () => change({ measure: button.value });
 }
-byId("search").oninput = ({ target }) => {
-  Object.assign(state, { search: target.value.toLowerCase(), shown: PAGE });
-  render();
-};
-byId("more").onclick = () => {
-  state.shown += 5 * PAGE;
-  renderFunctions();
-};
-byId("flame").onclick = (event) => {
-  const node = flame.nodeAt(event);
-  if (node < 0) return;
-  zoom(node === flame.root ? data.parents[node] : node);
-  select(data.frames[node]);
-};
-byId("flame").onmousemove = showTooltip;
-byId("flame").onmouseleave = () => (byId("tooltip").hidden = true);
-byId("reset").onclick = () => zoom(-1);
+byId("cause").append(...CAUSES.map((name) => new Option(PARTS[name].label, name)));
+byId("cause").hidden = !CAUSES.length;
+byId("cause").onchange = ({ target }) => change({ measure: target.value || MEASURES[0] });
+byId("own").onchange = ({ target }) => change({ isOwnOnly: target.checked });
+byId("idle").onchange = ({ target }) => change({ withIdle: target.checked });
+byId("search").oninput = ({ target }) => search(target.value);
+byId("reset").onclick = () => change({ zooms: [...state.zooms, "all"] });
 byId("theme").onclick = () => setTheme(document.documentElement.dataset.theme !== "dark");
-addEventListener("keydown", (event) => event.key === "Escape" && zoom(-1));
+const setTheme = (isDark) => (document.documentElement.dataset.theme = isDark ? "dark" : "light");
+
+addEventListener("keydown", (event) => {
+  const isSearching = event.target === byId("search");
+  if (event.key === "/" && !isSearching) byId("search").focus();
+  else if (event.key !== "Escape") return;
+  else if (state.search && (isSearching || !state.zooms.length)) search("");
+  else if (state.zooms.length) change({ zooms: state.zooms.slice(0, -1) });
+  event.preventDefault();
+});
+addEventListener("popstate", restore);
+addEventListener("resize", renderTimeline);
 
 document.title = `${data.title} \u2013 yappi_rs`;
 byId("title").textContent = byId("title").title = data.title;
-byId("notes").append(...data.notes.map((note) => element("li", {}, note[0].toUpperCase() + note.slice(1))));
+byId("notes").append(...data.notes.map((note) => element("li", {}, sentence(note))));
 setTheme(matchMedia("(prefers-color-scheme: dark)").matches);
-choose({});
+showFindings();
+restore();

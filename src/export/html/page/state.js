@@ -1,0 +1,57 @@
+// What the reader has chosen. It is kept in the address, so that Back and reload keep the place.
+
+const isMeasured = (name) => data.stack.columns.some((column) => column.name === `${name}_tsub`);
+const CAUSES = ["gc", ...STORED_CAUSES, "preempted"].filter(
+  (name) => name === data.measure || (name === "preempted" ? data.has.causes : isMeasured(name)),
+);
+const MEASURES = [
+  ...Object.entries({ wall: data.has.wall, cpu: data.has.cpu, wait: data.has.wall && data.has.cpu, latency: data.latency })
+    .flatMap(([name, isThere]) => (isThere ? [name] : [])),
+  ...CAUSES,
+];
+
+const indexInto = (list) => (text) => (/^\d+$/.test(text) && Number(text) < list.length ? Number(text) : null);
+const isZoom = (step) => indexInto({ s: data.stack, l: data.latency }[step[0]]?.parents ?? [])(step.slice(1)) !== null;
+
+/** Each has its first value, and how to read it from an address, which anyone may have edited. */
+const FIELDS = {
+  thread: [null, indexInto(data.choices.thread)],
+  tag: [null, indexInto(data.choices.tag)],
+  process: [null, indexInto(data.choices.process)],
+  measure: [MEASURES.includes(data.measure) ? data.measure : (MEASURES[0] ?? "wall"), (text) => MEASURES.find((name) => name === text)],
+  isOwnOnly: [false, (text) => text === "true"],
+  withIdle: [false, (text) => text === "true"],
+  search: ["", (text) => text],
+  selected: [null, indexInto(data.functions)],
+  /** Each step is a book's letter and one of its nodes. "all" is the whole graph. */
+  zooms: [[], (text) => text.split(",").filter((step) => step === "all" || isZoom(step))],
+  /** For each table that has been sorted: its id, the column, and "up" or "down". */
+  sorts: [[], (text) => text.split(",")],
+  slow: [0, indexInto(data.slowest.blocks)],
+  /** Of the timeline: start and length. */
+  span: [[], (text) => (/^\d+,[1-9]\d*$/.test(text) ? text.split(",").map(Number) : null)],
+};
+
+const state = {};
+
+function readAddress() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  for (const [name, [first, read]] of Object.entries(FIELDS)) state[name] = (given.has(name) ? read(given.get(name)) : null) ?? first;
+}
+
+function writeAddress(isStep) {
+  const changed = Object.entries(FIELDS).filter(([name, [first]]) => String(state[name]) !== String(first));
+  const address = `#${new URLSearchParams(changed.map(([name]) => [name, state[name]]))}`;
+  try {
+    if (address !== (location.hash || "#")) history[isStep ? "pushState" : "replaceState"](null, "", address);
+  } catch {
+    // A notebook's frame has no address of its own.
+  }
+}
+
+/** A step is one that Back undoes. */
+function change(changes, isStep = true) {
+  Object.assign(state, changes);
+  writeAddress(isStep);
+  render();
+}
