@@ -84,7 +84,7 @@ def _maker(names: tuple[str, ...], positional_only: int, place: object) -> Funct
     parameters = [*names[:positional_only], *["/"][:positional_only], *names[positional_only:]]
     source = _PLAIN.format(parameters=", ".join(parameters), arguments=", ".join(names))
     space: dict[str, Any] = {"__name__": __name__}
-    exec(compile(source, f"{__file__}:<wrapper>", "exec"), space)
+    exec(compile(source, f"{_plain.__code__.co_filename}:<wrapper>", "exec"), space)
     make: Function = space["make"]
     return make
 
