@@ -276,14 +276,23 @@ impl Watchdog {
         threads::without_signals(|| {
             let is_away =
                 |state| matches!(state, State::Resting | State::Gone).then_some(State::Running);
-            if self.state.fetch_update(is_away).is_ok()
-                && !(memory::are_available(2 * STACK_BYTES)
-                    && builder().spawn(|| self.stand_watch()).is_ok())
-            {
+            if self.state.fetch_update(is_away).is_ok() && !self.start_thread() {
                 self.state.store(State::Gone);
             }
         });
         self.see_ending_through();
+    }
+
+    /// Waits until it runs: the C library aborts if the program has by then taken all the memory.
+    fn start_thread(&'static self) -> bool {
+        let (earlier, deadline) =
+            (self.thread.load(SeqCst), Instant::now() + Duration::from_secs(1));
+        let is_started = memory::are_available(2 * STACK_BYTES)
+            && builder().spawn(|| self.stand_watch()).is_ok();
+        while is_started && self.thread.load(SeqCst) == earlier && Instant::now() < deadline {
+            std::thread::sleep(GLANCE / 10);
+        }
+        is_started
     }
 
     fn stand_watch(&self) {
