@@ -7,7 +7,7 @@ use super::places::is_own;
 use super::survey::{Sums, Survey, named, time};
 use super::{Finding, Kind};
 use crate::profile::idle::Stance;
-use crate::profile::{Blame, Cause, Function, FunctionId, NONE, Spot};
+use crate::profile::{Blame, Cause, Function, FunctionId, Measure, NONE, Spot};
 use crate::units::plural;
 
 /// The waits that one of the user's functions is to blame for.
@@ -21,9 +21,19 @@ struct Holding {
     waiters: Sums<FunctionId>,
 }
 
+impl Holding {
+    /// Those that hardly waited are not counted.
+    fn victims(&self) -> String {
+        let least = self.threads.largest().map_or(0.0, |it| it.1) / 20.0;
+        plural(self.threads.iter().filter(|it| it.1 >= least).count(), "thread")
+    }
+}
+
 struct Blamer<'a> {
     survey: &'a Survey<'a>,
     ids: FxHashMap<Function, FunctionId>,
+    /// Each thread's time.
+    lives: Sums<(u32, Option<u32>)>,
 }
 
 /// A spot in the user's terms.
@@ -43,7 +53,11 @@ pub fn findings(survey: &Survey) -> Vec<Finding> {
     let functions = 0..survey.profile.functions.len() as FunctionId;
     let own = functions.filter(|&id| survey.atlas.of(id).is_own);
     let ids = own.filter_map(|id| Some((survey.function(id)?, survey.atlas.of(id).whole)));
-    let blamer = Blamer { survey, ids: ids.collect() };
+    let mut lives = Sums::default();
+    for (key, strand) in &survey.profile.strands {
+        lives.add((key.session, key.context), strand.figures[Measure::OnStack] as f64);
+    }
+    let blamer = Blamer { survey, ids: ids.collect(), lives };
     let locks = blamer.holdings(Cause::Lock);
     let locks = locks.iter().map(|(&(holder, is_known), it)| blamer.lock(holder, is_known, it));
     locks.chain(blamer.gil()).collect()
@@ -108,7 +122,15 @@ impl Blamer<'_> {
                 holding.waiters.add(waiter.at(0), waited);
             }
         }
+        holdings.values_mut().for_each(|it| it.gain = it.gain.max(self.starvation(it)));
         holdings
+    }
+
+    /// The longest wait of a thread that did little else. That counts even off the critical path,
+    /// which goes to a holder that is only stopped, and joined, once its victims are done.
+    fn starvation(&self, holding: &Holding) -> f64 {
+        let starved = holding.threads.iter().filter(|&(thread, waited)| waited > self.lives.get(thread) / 2.0);
+        starved.map(|it| it.1).fold(0.0, f64::max)
     }
 
     fn finding(&self, kind: Kind, id: FunctionId, holding: &Holding, did: String) -> Finding {
@@ -126,7 +148,7 @@ impl Blamer<'_> {
 
     fn lock(&self, id: FunctionId, is_known: bool, holding: &Holding) -> Finding {
         let (threads, waited) =
-            (plural(holding.threads.len(), "thread"), time(holding.threads.total()));
+            (holding.victims(), time(holding.threads.total()));
         let waiter = holding.waiters.main().filter(|&it| it != NONE && it != id);
         let waiter = waiter.map_or(String::new(), |it| format!(" in {}", self.survey.subject(it)));
         let did = match is_known {
@@ -143,7 +165,7 @@ impl Blamer<'_> {
         let (&(id, _), largest) = holdings.iter().max_by(|a, b| a.1.gain.total_cmp(&b.1.gain))?;
         let (waited, all) =
             (largest.threads.total(), holdings.values().map(|it| it.threads.total()).sum::<f64>());
-        let threads = plural(largest.threads.len(), "thread");
+        let threads = largest.victims();
         let mut did = format!("held the GIL while {threads} waited {} for it", time(waited));
         if waited < all * 0.9 {
             did += &format!("; they waited {} for other code", time(all - waited));

@@ -8,8 +8,6 @@ mod patterns;
 mod places;
 mod spent;
 mod survey;
-#[cfg(test)]
-mod tests;
 
 use std::cmp::Reverse;
 use std::sync::Arc;

@@ -247,8 +247,12 @@ impl<K: std::hash::Hash + Eq + Copy> Sums<K> {
         self.0.len()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (K, f64)> {
+        self.0.iter().map(|(&key, &sum)| (key, sum))
+    }
+
     pub fn largest(&self) -> Option<(K, f64)> {
-        self.0.iter().map(|(&key, &sum)| (key, sum)).max_by(|a, b| a.1.total_cmp(&b.1))
+        self.iter().max_by(|a, b| a.1.total_cmp(&b.1))
     }
 
     /// The key that has most of the total, if one has.

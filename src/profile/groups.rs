@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::branch::Spent;
+use super::machinery::Duty;
 use super::naming::UNTAGGED;
 use super::rows::Span;
 use super::totals::Totals;
@@ -136,21 +137,28 @@ impl Profile {
         contexts.collect::<FxHashSet<_>>().len()
     }
 
-    /// The function in which the group spent the most wall time of its own.
+    /// The function in which the group spent the most wall time of its own. Any one of importlib's
+    /// stands for them all, and a wait for work is not charged for the GIL that its thread then wants.
     pub fn busiest_function(&self, group: &Group, among: &CodeFilter) -> Option<FunctionId> {
-        let mut own: IndexMap<_, u128, FxBuildHasher> = IndexMap::default();
+        let mut own: IndexMap<_, [u128; 2], FxBuildHasher> = IndexMap::default();
         for &index in &group.strands {
             for (_, record) in self.strands[index as usize].1.calls() {
                 if record.nesting.function != Level::Uncounted {
-                    *own.entry(record.function).or_default() +=
-                        u128::from(record.figures.get(Measure::WallOwn));
+                    let [wall, gil] = own.entry(record.function).or_default();
+                    *wall += u128::from(record.figures.get(Measure::WallOwn));
+                    *gil += u128::from(record.figures.get(Measure::GilOwn));
                 }
             }
         }
-        own.into_iter()
-            .filter(|(id, _)| among.allows(self.function(*id)))
-            .max_by_key(|&(_, wall)| wall)
-            .map(|(function, _)| function)
+        own.retain(|&id, _| among.allows(self.function(id)));
+        let importers = own.iter().filter(|(id, _)| self.function(**id).is_importer());
+        let importing: u128 = importers.map(|(_, [wall, _])| wall).sum();
+        let time = |(id, [wall, gil]): &(FunctionId, [u128; 2])| match self.function(*id) {
+            it if it.is_importer() => importing,
+            it if matches!(it.duty(), Duty::Join | Duty::Signal | Duty::Loop) => wall.saturating_sub(*gil),
+            _ => *wall,
+        };
+        own.into_iter().max_by_key(time).map(|(function, _)| function)
     }
 }
 

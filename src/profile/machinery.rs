@@ -25,8 +25,9 @@ pub enum Duty {
 impl Function {
     pub fn duty(&self) -> Duty {
         let (module, qualname) = (self.module.to_unicode(), self.qualname.to_unicode());
-        let package = module.split('.').next().unwrap_or_default();
-        if !self.is_python() || !PACKAGES.contains(&package) {
+        // The functions of a spot have a file, but no module.
+        let is_in_one = || PACKAGES.contains(&&*self.package()) && (!module.is_empty() || self.is_library());
+        if !self.is_python() || !is_in_one() {
             return Duty::None;
         }
         match (&*qualname, qualname.rsplit('.').next().unwrap_or_default()) {

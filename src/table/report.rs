@@ -22,11 +22,13 @@ use crate::profile::sheet::{Rows, Sheet};
 use crate::profile::{Function, Kinds, Profile, Slow, Tag};
 
 const SUMMARY_FINDINGS: usize = 3;
-const SUMMARY_THREADS: usize = 5;
 /// The summary has as many as a screen has room for, within these bounds.
-const SUMMARY_FUNCTIONS: RangeInclusive<usize> = 5..=10;
-/// A 24-line screen, less the functions' heading, the notes and the prompt.
+const SUMMARY_THREADS: RangeInclusive<usize> = 3..=5;
+const SUMMARY_FUNCTIONS: RangeInclusive<usize> = 3..=10;
+/// A 24-line screen, less what surrounds the functions' rows, the notes and the prompt.
 const SUMMARY_LINES: usize = 19;
+/// What the threads' rows must leave for the headline, their own heading and the fewest functions.
+const LINES_BESIDE_THREADS: usize = 7;
 const WAITING_THREADS: usize = 16;
 const LISTED_ROWS: usize = 20;
 
@@ -139,21 +141,20 @@ impl Report<'_> {
                 .sum();
             rows.retain(|row| !is_bootstrap(profile.function(row.function)) && !is_importer(row));
         }
-        let mut sections = vec![self.findings(query.limit(SUMMARY_FINDINGS)), headline + "\n"];
-        if !profile.contexts.is_empty() {
-            sections.push(self.groups(busy, Grouping::Thread, query.limit(SUMMARY_THREADS)));
-        }
-        let used: usize = sections.iter().map(|it| it.lines().count() + 1).sum();
-        let (fewest, most) = SUMMARY_FUNCTIONS.into_inner();
-        let room = SUMMARY_LINES.saturating_sub(used).clamp(fewest, most);
-        sections.push(
-            self.functions("function", &functions, query.limit(room))
-                + &self.set_apart(busy, importing),
-        );
+        let mut sections = vec![self.findings(query.limit(SUMMARY_FINDINGS))];
+        let room = |sections: &[String], beside, rows: RangeInclusive<usize>| {
+            let used: usize = sections.iter().map(|it| it.lines().count() + 1).sum();
+            query.limit(SUMMARY_LINES.saturating_sub(used + beside).clamp(*rows.start(), *rows.end()))
+        };
+        let threads = room(&sections, LINES_BESIDE_THREADS, SUMMARY_THREADS);
+        let threads = (!profile.contexts.is_empty()).then(|| self.groups(busy, Grouping::Thread, threads));
+        sections.push(format!("{headline}\n{}", threads.unwrap_or_default()));
+        let table = self.functions("function", &functions, room(&sections, 0, SUMMARY_FUNCTIONS));
+        sections.push(table + &self.set_apart(busy, importing));
         let (instances, lines) = (query.instances(profile), query.lines(profile));
         sections.extend(
             (!instances.is_empty())
-                .then(|| self.functions("method", &instances, query.limit(most))),
+                .then(|| self.functions("method", &instances, query.limit(*SUMMARY_FUNCTIONS.end()))),
         );
         sections.extend((!lines.is_empty()).then(|| self.lines(&lines)));
         Ok(sections)
