@@ -93,6 +93,11 @@ impl Finding {
         Self { explains: functions.into_iter().collect(), ..self }
     }
 
+    /// A blocked event loop also lengthens the awaiting of every other task.
+    fn is_reason_for(&self, kind: Kind, function: FunctionId) -> bool {
+        self.explains.contains(&function) || (self.kind, kind) == (Kind::Blocking, Kind::Await)
+    }
+
     pub fn command(&self, inputs: &str) -> String {
         format!("yrs show {inputs} {}", self.options)
     }
@@ -114,8 +119,8 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     let mut found = [held::findings(&survey), patterns::findings(&survey, spent.whole())].concat();
     found.extend(spent.overall());
     found.retain(is_enough);
-    let explained = |function| {
-        let reasons = found.iter().filter(|it| it.explains.contains(&function));
+    let explained = |kind, function| {
+        let reasons = found.iter().filter(|it| it.is_reason_for(kind, function));
         reasons.map(|it| it.gain).sum::<f64>()
     };
     let plain: Vec<_> = spent.by_function(explained).into_iter().filter(is_enough).collect();

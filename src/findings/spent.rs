@@ -115,7 +115,7 @@ impl<'a> Spent<'a> {
     }
 
     /// `explained` gives how much of a function's time other findings account for.
-    pub fn by_function(&self, explained: impl Fn(FunctionId) -> f64) -> Vec<Finding> {
+    pub fn by_function(&self, explained: impl Fn(Kind, FunctionId) -> f64) -> Vec<Finding> {
         let mut found = Vec::new();
         for kind in [Kind::Cpu, Kind::Io, Kind::Sleep, Kind::Await] {
             let accounts = self.of_kind(kind).filter(|(_, it)| it.gain >= kind.least(self.whole));
@@ -123,7 +123,7 @@ impl<'a> Spent<'a> {
             found.extend(accounts.map(|(owner, account)| {
                 let (function, text) =
                     (self.survey.function(owner), self.sentence(kind, owner, account));
-                Finding::new(kind, function.as_ref(), account.gain - explained(owner), text)
+                Finding::new(kind, function.as_ref(), account.gain - explained(kind, owner), text)
             }));
             found.extend(
                 (kind == Kind::Cpu && found.len() == before).then(|| self.spread()).flatten(),
