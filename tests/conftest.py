@@ -1,7 +1,10 @@
+import os
 import signal
 import sys
+import threading
 
 import pytest
+from helpers import ROOT, cli, tool, wait_until
 
 import yappi_rs as yrs
 
@@ -43,3 +46,48 @@ def folder(tmp_path, monkeypatch):
     """An empty working directory."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """While it lives, Playwright's event loop runs on the main thread, so no other can."""
+    if os.environ.get("YRS_REQUIRE_BROWSER"):
+        from playwright import sync_api
+    else:
+        sync_api = pytest.importorskip("playwright.sync_api")
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_api.sync_playwright() as playwright:
+        program = tool("chromium", "chromium-browser", "google-chrome")
+        browser = playwright.chromium.launch(executable_path=program, args=flags)
+        yield browser
+        browser.close()
+    # The thread that waits for Playwright's driver must not end in the next test's profile.
+    wait_until(lambda: not any("waitpid" in it.name for it in threading.enumerate()))
+
+
+@pytest.fixture
+def window(chromium):
+    size = {"width": 1300, "height": 1100}
+    window = chromium.new_context(viewport=size, offline=True, service_workers="block")
+    yield window
+    window.close()
+
+
+@pytest.fixture
+def page(window):
+    """Fails on any script error, and on any request that is not for a local file."""
+    problems, page = [], window.new_page()
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("request", lambda it: it.url.startswith("http") and problems.append(it.url))
+    yield page
+    assert problems == []
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """The file of a profile of `shop.py`, with everything on."""
+    path = tmp_path_factory.mktemp("shop") / "shop.prof"
+    options = "--children --timeline 1ms --keep-slowest 2 --instances *=shop:Pump"
+    options += " --lines shop:compute --lines shop:request"
+    cli("run", "-o", path, *options.split(), ROOT / "tests" / "shop.py")
+    return path

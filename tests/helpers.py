@@ -45,6 +45,13 @@ def launcher(name):
         outcome(f"{name} is not installed")
 
 
+def expect(*arguments):
+    """Playwright's, which only the tests that have a browser may import."""
+    from playwright import sync_api
+
+    return sync_api.expect(*arguments)
+
+
 def leaf():
     pass
 

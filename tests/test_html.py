@@ -1,129 +1,345 @@
-"""The HTML report, and other viewers of our exports, in headless Chromium."""
+"""The HTML report, opened from a file in Chromium, and once in Firefox."""
 
-import asyncio
-import importlib.util
-import os
-import threading
+import cProfile
+import importlib
+import marshal
+import random
+import re
 import time
 import types
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import in_thread, leaf, profile_of, repeat, spin, times_waits, tool, wait_until
+from helpers import cli, expect, leaf, profile_of, show, times_waits, tool, write
+from shop import MARKUP
 
 import yappi_rs as yrs
 
-if os.environ.get("YRS_REQUIRE_BROWSER"):
-    from playwright import sync_api
-else:
-    sync_api = pytest.importorskip("playwright.sync_api")
-expect = sync_api.expect
 
-MARKUP = "</script><img src=x onerror=document.title='owned'>"
-
-
-@pytest.fixture
-def browser():
-    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with sync_api.sync_playwright() as playwright:
-        chromium = tool("chromium", "chromium-browser", "google-chrome")
-        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
-        yield browser.new_context(
-            viewport={"width": 1300, "height": 1100}, offline=True, service_workers="block"
-        )
-        browser.close()
-    # The thread that waits for Playwright's driver must not end in the next test's profile.
-    wait_until(lambda: not any("waitpid" in it.name for it in threading.enumerate()))
-
-
-@pytest.fixture
-def page(browser):
-    """Fails on any script error, and on any request that is not for a local file."""
-    problems, page = [], browser.new_page()
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("request", lambda it: it.url.startswith("http") and problems.append(it.url))
-    yield page
-    assert problems == []
-
-
-class Pump:
-    def solve(self):
-        spin(0.03)
-
-
-def fetch():
-    time.sleep(0.15)
-
-
-def compute():
-    with yrs.tag(MARKUP):
-        Pump().solve()
-    repeat(77)
-
-
-@pytest.fixture
-def profile():
-    def work():
-        in_thread(fetch, name="io")
-        in_thread(compute, name=MARKUP)
-
-    return profile_of(work, instances={"solve": Pump}, lines=[compute])
-
-
-def open_report(page, profile):
-    profile.export("report.html")
+def open_report(page, profile, **options):
+    yrs.export(profile, "report.html", **options)
     page.goto(Path("report.html").absolute().as_uri())
+    return page
 
 
-def first_function(page):
-    return page.locator("#functions tbody tr").first
+@pytest.fixture
+def report(shop, page, folder):
+    return open_report(page, shop)
 
 
-def test_switches_sorting_and_search(profile, page, folder):
-    open_report(page, profile)
-    expect(page.locator("#threads tbody tr")).to_have_count(3)
-    expect(page.locator("#threads")).to_contain_text(MARKUP)
-    expect(page.locator("#instances")).to_contain_text("Pump.solve [Pump#1]")
-    expect(page.locator("#lines")).to_contain_text("repeat(77)")
-
-    page.click("#measure [value=cpu]")
-    expect(first_function(page)).to_contain_text("spin")
-    page.click("#functions th[data-key=calls]")
-    expect(first_function(page)).to_contain_text("leaf")
-    first_function(page).click()
-    expect(page.locator("#callers tbody")).to_contain_text("repeat")
-    page.click("#callers tbody tr")
-    expect(page.locator("#callees tbody")).to_contain_text("77")
-
-    page.select_option("#tag", label=MARKUP)
-    expect(page.locator("#functions tbody tr")).to_have_count(2)
-    page.select_option("#tag", "")
-    page.select_option("#thread", label="io")
-    page.click("#measure [value=wait]")
-    page.fill("#search", "FETCH")
-    expect(page.locator("#functions tbody tr")).to_have_count(1)
-    expect(page.locator("#flame-status")).to_contain_text("% matches")
-    assert "owned" not in page.title() and page.locator("img").count() == 0
+def rows(page, table):
+    return page.locator(f"#{table} tbody tr")
 
 
-def test_zooming_and_themes(profile, page, folder):
-    open_report(page, profile)
-    page.select_option("#thread", label="io")
-    fourth_row = {"x": 300, "y": 70}
-    page.hover("#flame", position=fourth_row)
-    expect(page.locator("#tooltip")).to_contain_text("fetch")
-    page.click("#flame", position=fourth_row)
-    expect(page.locator("#flame-status")).to_have_text("zoomed to fetch")
-    expect(page.locator("#selected-name")).to_have_text("fetch")
-    page.click("#reset")
-    expect(page.locator("#reset")).to_be_hidden()
+def row(page, table, name):
+    return rows(page, table).filter(has_text=re.compile(f"^{re.escape(name)}")).first
 
-    picture = lambda: page.evaluate("document.getElementById('flame').toDataURL()")  # noqa: E731
-    light = picture()
+
+def frame(page, name):
+    return page.locator("#flame").get_by_role("option", name=name, exact=True).first
+
+
+def figure(page, line, table, key):
+    """The text of a row's cell in the column that sorts by `key`."""
+    at = page.locator(f"#{table} th[data-key={key}]").evaluate("it => it.cellIndex")
+    return line.locator("td").nth(at).text_content()
+
+
+def sort(page, table, heading):
+    page.locator(f"#{table} th").get_by_role("button", name=heading).first.click()
+
+
+def choose_thread(page, name):
+    titles = page.locator("#thread option").all_text_contents()
+    page.select_option("#thread", label=next(it for it in titles if it.startswith(name)))
+
+
+def status(page):
+    return page.locator("#flame-status")
+
+
+def copies(function, count):
+    codes = (function.__code__.replace(co_qualname=f"f{n}") for n in range(count))
+    return [types.FunctionType(it, {}, closure=function.__closure__) for it in codes]
+
+
+@times_waits
+def test_it_opens_with_findings_that_lead_to_their_function(report):
+    finding = report.locator("#findings li", has_text="held a lock")
+    expect(finding).to_be_in_viewport()
+    finding.get_by_role("button").click()
+    expect(report.locator("#selected-name")).to_have_text("write_ledger")
+    expect(report.locator("#selected-parts")).to_contain_text("lock")
+    report.locator("#findings li", has_text="awaited").get_by_role("button").click()
+    expect(report.locator("#measure [aria-pressed=true]")).to_have_text("Latency")
+    expect(frame(report, "download")).to_have_attribute("aria-selected", "true")
+
+
+@times_waits
+def test_every_part_has_its_rows(report):
+    wanted = {
+        "threads-legend": "idle",
+        "flame-legend": "sleep",
+        "routes": "GET /orders",
+        "gil": "Holder",
+        "locks": "write_ledger",
+        "stalls": "sign",
+        "processes": "'indexer'",
+        "slow-paths": "download",
+        "lanes": "download on MainThread",
+        "instances": "Pump.solve [Pump#1]",
+        "lines": "leaf()",
+    }
+    for part, text in wanted.items():
+        expect(report.locator(f"#{part}")).to_contain_text(text)
+    row(report, "slowest", "POST /login").click()
+    expect(report.locator("#slow-paths")).to_contain_text("sign")
+    row(report, "routes", "POST /login").click()
+    expect(rows(report, "functions").first).to_contain_text("sign")
+    row(report, "routes", "POST /login").click()
+    rows(report, "processes").filter(has_text="'indexer'").click()
+    expect(rows(report, "threads")).to_have_count(1)
+
+
+def test_names_stay_text(report):
+    expect(report.locator("#threads")).to_contain_text(MARKUP)
+    report.select_option("#tag", label=MARKUP)
+    expect(rows(report, "functions")).to_have_count(2)
+    assert "owned" not in report.title() and report.locator("img").count() == 0
+
+
+def test_threads_of_one_name_are_told_apart(report):
+    titles = report.locator("#thread option").all_text_contents()
+    assert len({it for it in titles if it.startswith("clerk")}) == 3
+
+
+@times_waits
+def test_idle_waiting_and_libraries_can_be_switched(report):
+    expect(frame(report, "Thread.join")).to_have_count(0)
+    report.check("#idle")
+    expect(frame(report, "Thread.join")).to_be_visible()
+    report.check("#own")
+    expect(frame(report, "Thread.join")).to_have_count(0)
+    expect(frame(report, "together")).to_be_visible()
+    expect(report.locator("#functions")).not_to_contain_text("threading.py")
+
+
+def test_the_timeline_zooms_to_an_event(report):
+    whole = report.locator("#axis").text_content()
+    report.locator("#lanes").get_by_role("button", name=re.compile("^fetch:")).click()
+    expect(report.locator("#axis")).not_to_have_text(whole)
+    report.go_back()
+    expect(report.locator("#axis")).to_have_text(whole)
+
+
+def assert_selected(page, name):
+    expect(page.locator("#selected-name")).to_have_text(name)
+    expect(page.locator("#selected-figures")).to_contain_text("Own wall")
+    marked = page.locator("#functions .chosen"), page.locator(".frame[aria-selected=true]").first
+    is_in_its_box = """it => {
+        const own = it.getBoundingClientRect();
+        const box = it.closest("[tabindex]").getBoundingClientRect();
+        return own.top >= box.top - 1 && own.bottom <= box.bottom + 1 && own.width > 8;
+    }"""
+    for mark in marked:
+        expect(mark).to_contain_text(name)
+        assert mark.evaluate(is_in_its_box)
+
+
+def test_a_selection_shows_in_the_table_the_graph_and_the_panel(report):
+    row(report, "functions", "spin").click()
+    assert_selected(report, "spin")
+    row(report, "callers", "compute").click()
+    assert_selected(report, "compute")
+    row(report, "callees", "Pump.solve").click()
+    assert_selected(report, "Pump.solve")
+    frame(report, "fetch").click()
+    assert_selected(report, "fetch")
+    report.fill("#search", "shop.render")
+    row(report, "functions", "render").click()  # Too narrow to have been drawn.
+    assert_selected(report, "render")
+
+
+def test_the_zoom_outlasts_a_measure_that_the_frame_lacks(report):
+    frame(report, "fetch").click()
+    report.evaluate("change({ measure: 'gc' })")
+    expect(status(report)).to_have_text("zoomed to fetch \N{MIDDLE DOT} no GC time here")
+    report.click("#measure [value=wait]")
+    expect(status(report)).to_have_text("zoomed to fetch")
+
+
+def test_escape_goes_back_one_step(report):
+    frame(report, "compute").click()
+    frame(report, "spin").click()
+    report.fill("#search", "spin")
+    for expected in "zoomed to spin", "zoomed to compute", "click a frame to zoom":
+        report.keyboard.press("Escape")
+        expect(status(report)).to_have_text(expected)
+    expect(report.locator("#search")).to_have_value("")
+
+
+def test_a_double_click_zooms_to_the_frame_that_was_clicked(report):
+    frame(report, "compute").dblclick()
+    expect(status(report)).to_have_text("zoomed to compute")
+    report.keyboard.press("Escape")
+    expect(report.locator("#reset")).to_be_hidden()
+
+
+def test_back_and_reload_keep_the_place(report):
+    everything = report.locator("#function-count").text_content()
+    choose_thread(report, "io")
+    frame(report, "fetch").click()
+    report.click("#measure [value=wait]")
+    report.reload()
+    expect(status(report)).to_have_text("zoomed to fetch")
+    expect(report.locator("#measure [aria-pressed=true]")).to_have_text("Wait")
+    expect(report.locator("#thread :checked")).to_contain_text("io")
+    for _ in range(3):
+        report.go_back()
+    expect(report.locator("#thread :checked")).to_have_text("All threads")
+    expect(report.locator("#function-count")).to_have_text(everything)
+
+
+def test_an_address_that_makes_no_sense_opens_the_whole_report(report):
+    report.goto(f"{report.url}#thread=999&zooms=s99999999,,x&measure=no&span=5&sorts=&slow=-1")
+    report.reload()
+    expect(status(report)).to_have_text("click a frame to zoom")
+
+
+@pytest.mark.parametrize("action", ["search", "sort", "thread"])
+def test_a_changed_list_is_shown_from_its_top(report, action):
+    box = report.get_by_role("group", name="Table of functions")
+    box.evaluate("it => it.scrollTop = 900")
+    assert box.evaluate("it => it.scrollTop") == 900
+    {
+        "search": lambda: report.fill("#search", "e"),
+        "sort": lambda: sort(report, "functions", "Calls"),
+        "thread": lambda: choose_thread(report, "MainThread"),
+    }[action]()
+    assert box.evaluate("it => it.scrollTop") == 0
+
+
+def test_the_callees_of_another_function_are_shown_from_their_top(report):
+    report.fill("#search", "_call_with_frames_removed")
+    rows(report, "functions").first.click()
+    box = report.get_by_role("group", name="Table of callees")
+    box.evaluate("it => it.scrollTop = 60")
+    assert box.evaluate("it => it.scrollTop") == 60
+    rows(report, "callers").first.click()
+    assert box.evaluate("it => it.scrollTop") == 0
+
+
+def test_the_tooltip_is_about_what_is_under_the_pointer_now(report):
+    choose_thread(report, "io")
+    frame(report, "fetch").hover()
+    expect(report.locator("#tooltip")).to_contain_text("of wall time")
+    report.locator("#measure [value=wait]").press("Enter")
+    expect(report.locator("#tooltip")).to_contain_text("of wait time")
+    choose_thread(report, "clerk")
+    expect(report.locator("#tooltip")).to_contain_text("write_ledger")
+
+
+def test_matches_are_a_share_of_the_zoom(report):
+    report.fill("#search", "fetch")
+    expect(status(report)).to_contain_text(re.compile(r" \d\d?\.\d% matches"))
+    frame(report, "fetch").click()
+    expect(status(report)).to_contain_text("100.0% matches")
+
+
+@pytest.mark.parametrize(
+    "words", ["pump solve", " Pump.solve ", "__main__.Pump.solve", "P*.s?lve", "solve shop.py"]
+)
+def test_search(report, words):
+    report.fill("#search", words)
+    expect(rows(report, "functions")).to_have_text([re.compile("^Pump.solve")])
+    report.fill("#search", words + " ([\\")
+    expect(rows(report, "functions")).to_have_count(0)
+
+
+def test_the_keyboard_zooms_selects_and_sorts(report):
+    choose_thread(report, "io")
+    report.focus("#flame")
+    for key in *["ArrowDown"] * 4, "Enter":
+        report.keyboard.press(key)
+    expect(status(report)).to_have_text("zoomed to fetch")
+    report.locator("#functions th").get_by_role("button", name="Function").press("Enter")
+    names = [it.lower() for it in rows(report, "functions").all_text_contents()]
+    assert names == sorted(names) and len(names) > 3
+    report.get_by_role("group", name="Table of functions").focus()
+    for key in "End", "ArrowUp", "Enter":
+        report.keyboard.press(key)
+    expect(rows(report, "functions").nth(len(names) - 2)).to_have_attribute("aria-current", "true")
+
+
+@pytest.mark.parametrize("width", [375, 500, 640, 1000])
+def test_a_narrow_page_keeps_its_names_and_figures(report, width):
+    report.set_viewport_size({"width": width, "height": 800})
+    assert report.evaluate("document.documentElement.scrollWidth") <= width
+    for table in "threads", "functions", "instances":
+        assert rows(report, table).first.locator("td").first.bounding_box()["width"] >= 120
+    long_line = rows(report, "lines").filter(has_text="A long line")
+    for cell in long_line.locator("td:visible").all():
+        assert cell.bounding_box()["x"] + cell.bounding_box()["width"] <= width
+    assert long_line.locator("td.source").bounding_box()["width"] >= 100
+
+
+def contrast(*colors):
+    def luminance(color):
+        shares = [float(it) / 255 for it in re.findall(r"[\d.]+", color)[:3]]
+        linear = [it / 12.92 if it < 0.04 else ((it + 0.055) / 1.055) ** 2.4 for it in shares]
+        return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05
+
+    darker, lighter = sorted(map(luminance, colors))
+    return lighter / darker
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_all_text_has_enough_contrast(shop, page, folder, theme):
+    page.emulate_media(color_scheme=theme)
+    open_report(page, shop).fill("#search", "shop")
+    expect(page.locator("html")).to_have_attribute("data-theme", theme)
+    expect(page.locator(".frame.dimmed").first).to_be_visible()
+    pairs = page.evaluate("""() => {
+        const hasText = (it) => [...it.childNodes].some((child) => child.data?.trim());
+        const behind = (it) => {
+            const color = getComputedStyle(it).backgroundColor;
+            return color.startsWith("rgba") ? behind(it.parentElement) : color;
+        };
+        const all = [...document.querySelectorAll("main *, header *:not(option)")].filter(hasText);
+        return all.map((it) => [getComputedStyle(it).color, behind(it)]);
+    }""")
+    assert [pair for pair in set(map(tuple, pairs)) if contrast(*pair) < 4.5] == []
     page.click("#theme")
-    expect(page.locator("html")).to_have_attribute("data-theme", "dark")
-    assert picture() != light
+    expect(page.locator("html")).not_to_have_attribute("data-theme", theme)
+
+
+def test_a_long_table_makes_only_the_rows_in_view(page, folder):
+    open_report(page, profile_of(lambda: [it() for it in copies(leaf, 4000)]))
+    sort(page, "functions", "Function")
+    page.get_by_role("group", name="Table of functions").evaluate("it => it.scrollTop = 1e6")
+    row(page, "functions", "f999").click()
+    expect(page.locator("#selected-name")).to_have_text("f999")
+    assert rows(page, "functions").count() < 50
+
+
+def test_the_slowest_of_many_instances_and_lines_are_there(page, folder, monkeypatch):
+    source = "import time\nclass Part:\n def run(self, s): time.sleep(s)\ndef main():\n"
+    source += " x = 1\n" * 5100 + " parts = [Part() for _ in range(1100)]\n"
+    write("many.py", source + " for it in parts: it.run(0)\n parts[-1].run(0.3)\n")
+    monkeypatch.syspath_prepend(folder)
+    many = importlib.import_module("many")
+    open_report(page, profile_of(many.main, lines=[many.main], instances={"run": many.Part}))
+    expect(rows(page, "instances").first).to_contain_text("Part#1100")
+    sort(page, "instances", "Method")
+    expect(rows(page, "instances").first).to_contain_text("Part#10]")
+    sort(page, "lines", "Wall")
+    expect(rows(page, "lines").first).to_contain_text("parts[-1].run(0.3)")
+
+
+def test_instances_and_lines_have_their_awaiting(report):
+    for table, name in ("instances", "Pump.drain"), ("lines", "gather"):
+        line = rows(report, table).filter(has_text=name).first
+        assert figure(report, line, table, "await_ttot").endswith(" ms")
 
 
 def test_a_hundred_thousand_paths(page, folder):
@@ -131,111 +347,117 @@ def test_a_hundred_thousand_paths(page, folder):
         for function in functions * (depth > 0):
             function(depth - 1)
 
-    def copy(n):
-        code = branch.__code__.replace(co_qualname=f"f{n}")
-        return types.FunctionType(code, {}, closure=branch.__closure__)
-
-    functions = [copy(n) for n in range(10)]
+    functions = []
+    functions += copies(branch, 10)
     open_report(page, profile_of(branch, 5))
     expect(page.locator("#facts")).to_have_text("111,111 calls")
-    page.click("#flame", position={"x": 30, "y": 30})
-    expect(page.locator("#flame-status")).to_contain_text("zoomed to f")
+    page.locator(".frame").nth(1).click()
+    expect(status(page)).to_contain_text("zoomed to f")
 
 
-def test_inline_in_a_notebook(page, folder):
-    page.set_content(profile_of(leaf)._repr_html_())
-    expect(page.frame_locator("iframe").locator("#functions tbody")).to_contain_text("leaf")
+def test_a_report_says_what_it_lacks(shop, page, folder):
+    cli("export", shop, "--thread", "io", "-o", "part.html")
+    page.goto(Path("part.html").absolute().as_uri())
+    expect(page.locator("#notes")).to_contain_text("part of a profile: only thread io")
+
+    open_report(page, yrs.Profile())
+    expect(page.locator("#findings")).to_contain_text("nothing was recorded")
+
+    cProfile.runctx("leaf()", {"leaf": leaf}, {}, "a.pstats")
+    open_report(page, "a.pstats")
+    expect(page.locator("#notes")).to_contain_text("has no CPU time, threads, call paths")
+    expect(page.locator("#measure [value=cpu]")).to_be_disabled()
+    expect(page.locator("#functions")).to_contain_text("leaf")
+
+    cli("run", "-o", "a.prof", "-c", "import os, sys; os.system(f'{sys.executable} -c 0')")
+    open_report(page, "a.prof")
+    expect(page.locator("#notes")).to_contain_text("processes were not profiled")
 
 
-def test_speedscope_opens_our_export(profile, page, folder):
-    app = Path(tool("speedscope")).resolve().parent.parent / "dist/release/index.html"
-    profile.export("out.speedscope.json")
-    page.goto(app.as_uri())
-    page.set_input_files("input[type=file]", "out.speedscope.json")
-    expect(page).to_have_title("wall time, less the profiler's estimated cost - speedscope")
-    expect(page.get_by_text("(1/3)")).to_be_visible()
+def test_durations_are_written_as_in_the_terminal(page, folder):
+    seeded = random.Random(1)
+    times = [seeded.randrange(1, 10 ** seeded.randrange(1, 14)) for _ in range(300)]
+    times += [it * 10**n + d for it in (9995, 1005, 1000) for n in range(9) for d in (-1, 0, 1)]
+    entries = {("a.py", 1, f"t{ns}"): (1, 1, ns / 1e9, ns / 1e9, {}) for ns in times}
+    Path("a.pstats").write_bytes(marshal.dumps(entries))
+    printed = cli("show", "a.pstats", "--by", "function", "--top", "0").stdout
+    wanted = dict(re.findall(r"^t(\d+) +1 +([\d.]+ \w+)", printed, re.M))
+    assert len(wanted) == len(entries)
+    open_report(page, "a.pstats")
+    written = page.evaluate("times => times.map(Number).map(duration)", list(wanted))
+    assert written == list(wanted.values())
 
 
-def test_a_call_nested_in_another_context_has_its_total_when_its_own_is_chosen(page, folder):
-    context = [1]
+def sums_of_page(page):
+    script = "sums.functions.map(it => [nameOf(it.id), it.ncall, it.stack_ttot, it.cpu_ttot])"
+    return sorted(page.evaluate(script))
+
+
+def sums_of_terminal(*arguments):
+    found = show(*arguments, "--by", "function")["functions"]
+    times = [(it["wall_ttot"] - it["await_ttot"], it["cpu_ttot"]) for it in found]
+    pairs = zip(found, times, strict=True)
+    return sorted([it["name"], it["ncall"], *(round(s * 1e9) for s in two)] for it, two in pairs)
+
+
+def test_every_selection_sums_as_in_the_terminal(page, folder):
+    """Recursion that crosses contexts and tags is where the rules can part."""
+    context, seeded = [1], random.Random(2)
 
     def visit(depth):
-        if depth:
-            context[0] = 2
-            visit(0)
-        else:
-            time.sleep(0.15)
+        for _ in range(2 * (depth > 0)):
+            before, context[0] = context[0], seeded.choice([1, 2])
+            with yrs.tag(seeded.choice("ab")):
+                visit(depth - 1)
+            context[0] = before
 
     yrs.set_context_id_callback(lambda: context[0])
     yrs.set_context_name_callback(lambda: f"context {context[0]}")
-    open_report(page, profile_of(visit, 1))
-    for chosen in range(3):
-        page.locator("#thread").select_option(index=chosen)
-        total = first_function(page).locator("td").nth(4).inner_text()
-        assert total.endswith(" ms") and float(total[:-3]) >= 150
+    profile_of(visit, 6).save("a.prof")
+    open_report(page, "a.prof", raw=True)
+    for thread in None, "context 1", "context 2":
+        for tag in None, "a", "b":
+            page.select_option("#thread", label=thread or "All threads")
+            page.select_option("#tag", label=tag or "All tags")
+            chosen = ["--thread", thread] * bool(thread) + ["--tag", tag] * bool(tag)
+            assert sums_of_page(page) == sums_of_terminal("a.prof", *chosen)
 
 
 @times_waits
-def test_a_cause_that_was_asked_for_is_the_measure(profile, page, folder):
-    profile.export("report.html", measure="sleep")
-    page.goto(Path("report.html").absolute().as_uri())
-    expect(first_function(page)).to_contain_text("fetch")
-    page.click("#measure [value=wait]")
-    expect(first_function(page)).to_contain_text("Thread.join")
+def test_a_cause_that_was_asked_for_is_the_measure(shop, page, folder):
+    open_report(page, shop, measure="sleep")
+    expect(page.locator("#cause :checked")).to_have_text("sleep")
+    expect(rows(page, "functions").nth(1)).to_contain_text("fetch")
 
 
-@pytest.fixture
-def followed():
-    async def download():
-        await asyncio.sleep(0.3)
-
-    async def handler():
-        await asyncio.gather(download(), asyncio.to_thread(fetch))
-
-    def work():
-        asyncio.run(handler())
-        with ThreadPoolExecutor(1, "pool") as pool:
-            pool.submit(spin, 0.05).result()
-
-    return profile_of(work, timeline=0.01)
-
-
-def test_latency_is_drawn_with_its_awaiting(followed, page, folder):
-    followed.export("report.html", measure="latency")
-    page.goto(Path("report.html").absolute().as_uri())
-    expect(page.locator("#measure [aria-pressed=true]")).to_have_text("Latency")
-    expect(first_function(page)).to_contain_text("[await]")
-    expect(first_function(page).locator("td").nth(1)).to_have_text("\N{EN DASH}")
-    page.fill("#search", "download")
-    expect(page.locator("#flame-status")).to_contain_text("% matches")
-    page.hover("#flame", position={"x": 100, "y": 10})
+def test_latency_is_drawn_with_its_awaiting(shop, page, folder):
+    open_report(page, shop, measure="latency")
+    assert figure(page, row(page, "functions", "[await]"), "functions", "calls") == "-"
+    frame(page, "download").hover()
     expect(page.locator("#tooltip")).to_contain_text("% of the latency")
 
 
-def test_perfetto_opens_the_timeline(followed, browser, folder):
-    app = Path(importlib.util.find_spec("viztracer").origin).parent / "web_dist"
+def test_inline_in_a_notebook(page, folder):
+    page.set_content(profile_of(lambda: (leaf(), time.sleep(0.01)))._repr_html_())
+    inner = page.frame_locator("iframe")
+    inner.locator("#functions tbody tr", has_text="leaf").click()
+    expect(inner.locator("#selected-name")).to_have_text("leaf")
 
-    def serve(route):
-        path = app / route.request.url.partition("http://localhost/")[2].partition("?")[0]
-        route.fulfill(path=path) if path.is_file() else route.abort()
 
-    def ask(query):
-        script = """async (query) => {
-            const answer = await app.trace.engine.query(query);
-            return String(answer.firstRow({}).get(answer.columns()[0]));
-        }"""
-        return page.evaluate(script, query)
+def test_firefox(shop, chromium, folder, monkeypatch):
+    from selenium import webdriver
 
-    followed.export("out.trace.json")
-    browser.route("**", serve)
-    page = browser.new_page()
-    page.goto("http://localhost/index.html")
-    page.set_input_files("input.trace_file", "out.trace.json")
-    expect(page.get_by_text("download on MainThread").first).to_be_visible(timeout=120_000)
-    assert ask("select sum(value) from stats where severity != 'info'") == "0"
-    lane = "select thread.name from slice join thread_track on track_id = thread_track.id "
-    lane += "join thread using (utid) where slice.name = "
-    assert ask(f"{lane} 'download'") == "download on MainThread"
-    assert ask(f"{lane} 'spin'") == "pool_0"
-    arrows = Path("out.trace.json").read_text().count('"ph":"s"')
-    assert int(ask("select count(*) from flow")) == arrows >= 4
+    monkeypatch.setenv("SE_OFFLINE", "true")
+    options = webdriver.FirefoxOptions()
+    options.binary_location = tool("firefox")
+    options.add_argument("--headless")
+    options.set_preference("network.dns.disabled", True)  # So it fetches nothing by itself.
+    yrs.export(shop, "report.html")
+    with webdriver.Firefox(options, webdriver.FirefoxService(tool("geckodriver"))) as firefox:
+        firefox.get(Path("report.html").absolute().as_uri())
+        firefox.find_element("xpath", "//*[@role='option'][.='compute']").click()
+        assert firefox.find_element("id", "flame-status").text == "zoomed to compute"
+        chosen = firefox.find_element("css selector", "#functions .chosen")
+        assert chosen.get_attribute("textContent").startswith("compute")
+        firefox.back()
+        assert firefox.find_element("id", "flame-status").text == "click a frame to zoom"

@@ -32,6 +32,7 @@ pub const PARTS: [Part; 12] = [
 /// In [`PARTS`].
 pub const AWAITING: usize = 9;
 pub const UNSPLIT: usize = 10;
+pub const IDLE: usize = 11;
 
 /// Own wall time, by [`PARTS`], as far as it is known.
 pub fn split(totals: &Totals) -> [u128; PARTS.len()] {

@@ -129,7 +129,10 @@ impl Blamer<'_> {
     /// The longest wait of a thread that did little else. That counts even off the critical path,
     /// which goes to a holder that is only stopped, and joined, once its victims are done.
     fn starvation(&self, holding: &Holding) -> f64 {
-        let starved = holding.threads.iter().filter(|&(thread, waited)| waited > self.lives.get(thread) / 2.0);
+        let starved = holding
+            .threads
+            .iter()
+            .filter(|&(thread, waited)| waited > self.lives.get(thread) / 2.0);
         starved.map(|it| it.1).fold(0.0, f64::max)
     }
 
@@ -147,8 +150,7 @@ impl Blamer<'_> {
     }
 
     fn lock(&self, id: FunctionId, is_known: bool, holding: &Holding) -> Finding {
-        let (threads, waited) =
-            (holding.victims(), time(holding.threads.total()));
+        let (threads, waited) = (holding.victims(), time(holding.threads.total()));
         let waiter = holding.waiters.main().filter(|&it| it != NONE && it != id);
         let waiter = waiter.map_or(String::new(), |it| format!(" in {}", self.survey.subject(it)));
         let did = match is_known {

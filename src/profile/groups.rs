@@ -155,7 +155,9 @@ impl Profile {
         let importing: u128 = importers.map(|(_, [wall, _])| wall).sum();
         let time = |(id, [wall, gil]): &(FunctionId, [u128; 2])| match self.function(*id) {
             it if it.is_importer() => importing,
-            it if matches!(it.duty(), Duty::Join | Duty::Signal | Duty::Loop) => wall.saturating_sub(*gil),
+            it if matches!(it.duty(), Duty::Join | Duty::Signal | Duty::Loop) => {
+                wall.saturating_sub(*gil)
+            }
             _ => *wall,
         };
         own.into_iter().max_by_key(time).map(|(function, _)| function)

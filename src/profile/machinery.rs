@@ -26,7 +26,8 @@ impl Function {
     pub fn duty(&self) -> Duty {
         let (module, qualname) = (self.module.to_unicode(), self.qualname.to_unicode());
         // The functions of a spot have a file, but no module.
-        let is_in_one = || PACKAGES.contains(&&*self.package()) && (!module.is_empty() || self.is_library());
+        let is_in_one =
+            || PACKAGES.contains(&&*self.package()) && (!module.is_empty() || self.is_library());
         if !self.is_python() || !is_in_one() {
             return Duty::None;
         }

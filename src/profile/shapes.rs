@@ -94,7 +94,8 @@ impl CallTree {
                 false => (above, self.nodes[node.parent as usize].function),
             };
             for key in [(run, owner), (run, NONE)] {
-                *times.entry(key).or_default() += node.totals[Measure::WallOwn] + node.totals[Measure::AwaitedOwn];
+                *times.entry(key).or_default() +=
+                    node.totals[Measure::WallOwn] + node.totals[Measure::AwaitedOwn];
             }
             if entry != NONE && entry != at {
                 is_long[entry as usize] = true;

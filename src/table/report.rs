@@ -144,17 +144,21 @@ impl Report<'_> {
         let mut sections = vec![self.findings(query.limit(SUMMARY_FINDINGS))];
         let room = |sections: &[String], beside, rows: RangeInclusive<usize>| {
             let used: usize = sections.iter().map(|it| it.lines().count() + 1).sum();
-            query.limit(SUMMARY_LINES.saturating_sub(used + beside).clamp(*rows.start(), *rows.end()))
+            query.limit(
+                SUMMARY_LINES.saturating_sub(used + beside).clamp(*rows.start(), *rows.end()),
+            )
         };
         let threads = room(&sections, LINES_BESIDE_THREADS, SUMMARY_THREADS);
-        let threads = (!profile.contexts.is_empty()).then(|| self.groups(busy, Grouping::Thread, threads));
+        let threads =
+            (!profile.contexts.is_empty()).then(|| self.groups(busy, Grouping::Thread, threads));
         sections.push(format!("{headline}\n{}", threads.unwrap_or_default()));
         let table = self.functions("function", &functions, room(&sections, 0, SUMMARY_FUNCTIONS));
         sections.push(table + &self.set_apart(busy, importing));
         let (instances, lines) = (query.instances(profile), query.lines(profile));
         sections.extend(
-            (!instances.is_empty())
-                .then(|| self.functions("method", &instances, query.limit(*SUMMARY_FUNCTIONS.end()))),
+            (!instances.is_empty()).then(|| {
+                self.functions("method", &instances, query.limit(*SUMMARY_FUNCTIONS.end()))
+            }),
         );
         sections.extend((!lines.is_empty()).then(|| self.lines(&lines)));
         Ok(sections)

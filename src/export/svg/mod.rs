@@ -6,12 +6,13 @@ use std::io::Write;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
 
 use super::palette::{self, AWAITING, PARTS};
 use super::stacks::{self, shortened, weight_title};
 use crate::error::{Error, Result};
 use crate::profile::diff::Matcher;
-use crate::profile::tree::{CallTree, Weight};
+use crate::profile::tree::{CallTree, TreeNode, Weight};
 use crate::profile::{Function, FunctionKind, NONE, Profile};
 use crate::units::duration;
 use picture::{Frame, Picture};
@@ -61,13 +62,37 @@ fn is_in(weight: Weight, part: usize) -> bool {
     }
 }
 
+/// Each node's own time by part, with its idle waiting apart.
+fn own_parts(profile: &Profile, tree: &CallTree) -> Result<Vec<[u128; PARTS.len()]>> {
+    let mut parts: Vec<_> = tree.nodes.iter().map(|it| palette::split(&it.totals)).collect();
+    let key = |parent, it: &TreeNode| (parent, it.function, it.is_spawned);
+    let places: FxHashMap<_, u32> =
+        tree.nodes.iter().map(|it| key(it.parent, it)).zip(0..).collect();
+    let mut placed: Vec<Option<u32>> = Vec::new();
+    for node in tree_of(&profile.less_idle())?.nodes {
+        let parent = placed.get(node.parent as usize).copied().unwrap_or(Some(NONE));
+        let place = parent.and_then(|it| places.get(&key(it, &node)).copied());
+        if let Some(own) = place.map(|at| &mut parts[at as usize]) {
+            let whole: u128 = own.iter().sum();
+            *own = palette::split(&node.totals);
+            own[palette::IDLE] = whole.saturating_sub(own.iter().sum());
+        }
+        placed.push(place);
+    }
+    Ok(parts)
+}
+
 pub fn write(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<()> {
     let (tree, functions) = (tree_of(profile)?, stacks::frames(profile));
     let total = tree.total(weight);
     require_time(total, weight)?;
     let (mut parts, mut widths) = (Vec::new(), Vec::new());
-    for node in &tree.nodes {
-        let mut own = palette::split(&node.totals);
+    // A single cause is drawn whole, idle or not.
+    let all = match weight {
+        Weight::Wall | Weight::Wait => own_parts(profile, &tree)?,
+        _ => tree.nodes.iter().map(|it| palette::split(&it.totals)).collect(),
+    };
+    for (node, mut own) in tree.nodes.iter().zip(all) {
         if functions[node.function as usize].kind == FunctionKind::Awaiting {
             own.swap(AWAITING, palette::UNSPLIT);
         }

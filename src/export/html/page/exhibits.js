@@ -16,8 +16,8 @@ function showFindings() {
   if (!data.findings.length) byId("findings").append(element("li", {}, data.whyNoFindings));
 }
 
-function exhibitColumns({ headings, rows }) {
-  return headings.map(([heading, isNumeric], at) => {
+function exhibitColumns({ id, headings, rows }) {
+  const columns = headings.map(([heading, isNumeric], at) => {
     const longest = rows.reduce((most, row) => Math.max(most, row[at].length), heading.length);
     const width = Math.min(longest, isNumeric ? 20 : 48);
     return {
@@ -27,6 +27,8 @@ function exhibitColumns({ headings, rows }) {
       value: (row) => (isNumeric ? sizeOf(row[at]) : row[at]),
     };
   });
+  // A process is known by its name and command, which the terminal has last.
+  return id === "processes" ? [columns[0], ...columns.slice(-2), ...columns.slice(1, -2)] : columns;
 }
 
 /** Gives what brings it up to date. `content` and `behaviour` are asked each time. */

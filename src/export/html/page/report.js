@@ -11,6 +11,7 @@ const tables = {
 };
 for (const [id, table] of Object.entries(tables)) byId(`${id}-section`).append(table.box);
 const flame = new Flame(byId("flame"), { dress, onChoose: chooseFrame, onPoint: showTooltip });
+readAddress();
 const exhibitUpdates = addExhibits();
 
 /** Gives the last result for as long as the key is the same. */

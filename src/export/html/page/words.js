@@ -29,7 +29,8 @@ function sizeOf(figure) {
 const count = (number) => number.toLocaleString("en-US");
 const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 const percent = (part, whole) => `${((part / (whole || 1)) * 100).toFixed(1)}%`;
-const sentence = (text) => text[0].toUpperCase() + text.slice(1);
+const SPELLINGS = new Map(Object.entries({ cpu: "CPU", gil: "GIL", gc: "GC", io: "I/O", p50: "p50", p90: "p90", p99: "p99" }));
+const sentence = (text) => SPELLINGS.get(text) ?? text[0].toUpperCase() + text.slice(1);
 const nameOf = (id) => data.functions[id].name;
 const titleOf = (id) => nameOf(id) + (data.functions[id].instance === null ? "" : ` [${data.functions[id].instance}]`);
 const PARTS = Object.fromEntries(data.parts.map((part) => [part.name, part]));
