@@ -84,7 +84,7 @@ def main():
     together(MARKUP, compute)
     together("clerk", *[write_ledger] * 3)
     asyncio.run(serve())
-    subprocess.run([sys.executable, "-c", "'indexer'; import time; time.sleep(0.01)"], check=True)
+    subprocess.run([sys.executable, "-c", "import time; time.sleep(0.01)", "indexer"], check=True)
 
 
 if __name__ == "__main__":

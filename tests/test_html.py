@@ -84,7 +84,7 @@ def test_every_part_has_its_rows(report):
         "gil": "Holder",
         "locks": "write_ledger",
         "stalls": "sign",
-        "processes": "'indexer'",
+        "processes": "indexer",
         "slow-paths": "download",
         "lanes": "download on MainThread",
         "instances": "Pump.solve [Pump#1]",
@@ -97,7 +97,7 @@ def test_every_part_has_its_rows(report):
     row(report, "routes", "POST /login").click()
     expect(rows(report, "functions").first).to_contain_text("sign")
     row(report, "routes", "POST /login").click()
-    rows(report, "processes").filter(has_text="'indexer'").click()
+    rows(report, "processes").filter(has_text="indexer").click()
     expect(rows(report, "threads")).to_have_count(1)
 
 
@@ -263,17 +263,18 @@ def test_the_keyboard_zooms_selects_and_sorts(report):
         report.keyboard.press(key)
     expect(status(report)).to_have_text("zoomed to fetch")
     report.locator("#functions th").get_by_role("button", name="Function").press("Enter")
-    names = [it.lower() for it in rows(report, "functions").all_text_contents()]
-    assert names == sorted(names) and len(names) > 3
+    names = [it.split(".")[0] for it in rows(report, "functions").all_text_contents()]
+    assert names[0].startswith("fetch") and set(names[1:]) == {"Thread"} and len(names) > 3
     report.get_by_role("group", name="Table of functions").focus()
     for key in "End", "ArrowUp", "Enter":
         report.keyboard.press(key)
     expect(rows(report, "functions").nth(len(names) - 2)).to_have_attribute("aria-current", "true")
 
 
-@pytest.mark.parametrize("width", [375, 500, 640, 1000])
+@pytest.mark.parametrize("width", [375, 500, 640, 760, 1000])
 def test_a_narrow_page_keeps_its_names_and_figures(report, width):
     report.set_viewport_size({"width": width, "height": 800})
+    report.evaluate("new Promise(requestAnimationFrame)")
     assert report.evaluate("document.documentElement.scrollWidth") <= width
     for table in "threads", "functions", "instances":
         assert rows(report, table).first.locator("td").first.bounding_box()["width"] >= 120
@@ -331,7 +332,7 @@ def test_the_slowest_of_many_instances_and_lines_are_there(page, folder, monkeyp
     open_report(page, profile_of(many.main, lines=[many.main], instances={"run": many.Part}))
     expect(rows(page, "instances").first).to_contain_text("Part#1100")
     sort(page, "instances", "Method")
-    expect(rows(page, "instances").first).to_contain_text("Part#10]")
+    expect(rows(page, "instances").first).to_contain_text("Part#1]")
     sort(page, "lines", "Wall")
     expect(rows(page, "lines").first).to_contain_text("parts[-1].run(0.3)")
 

@@ -13,7 +13,7 @@ def test_the_svg_zooms_goes_back_and_marks(shop, page, folder):
     page.goto(Path("out.svg").absolute().as_uri())
     fetch = page.locator(".frame", has_text="fetch (shop.py")
     before = fetch.get_attribute("width")
-    fetch.locator(".box").dblclick()
+    fetch.locator("text").dblclick(position={"x": 5, "y": 5})
     assert round(float(fetch.get_attribute("width")[:-1])) == 100
     page.keyboard.press("Escape")
     assert abs(float(fetch.get_attribute("width")[:-1]) - float(before[:-1])) < 1e-6

@@ -17,7 +17,7 @@ function nameColumn(heading, idOf, caption = nameOf) {
     const { place, file } = data.functions[idOf(row)];
     return element("span", { title: `${caption(idOf(row))}\n${file}` }, caption(idOf(row)), element("span", { className: "place" }, place));
   };
-  return { heading, key: "name", className: "name", cell, value: (row) => caption(idOf(row)).toLowerCase() };
+  return { heading, key: "name", className: "name", cell, value: (row) => caption(idOf(row)) };
 }
 
 function barColumn(rows, partsOfRow) {

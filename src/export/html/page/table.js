@@ -7,6 +7,8 @@
 class Table {
   static ROW = 26;
   static MOST_IN_VIEW = 40;
+  static NARROWEST_NAME = 170;
+  static collator = new Intl.Collator("en", { numeric: true });
 
   constructor(id, firstSort = null) {
     Object.assign(this, { id, firstSort, head: element("tr"), body: element("tbody"), cursor: -1 });
@@ -14,6 +16,7 @@ class Table {
     this.space = element("div", {}, this.table);
     this.box = element("div", { className: "scroll", tabIndex: 0, role: "group", ariaLabel: `Table of ${id}` }, this.space);
     this.box.onscroll = () => this.draw();
+    addEventListener("resize", () => this.fit());
     this.box.onkeydown = (event) => event.target === this.box && this.press(event);
     this.body.onclick = (event) => {
       const line = event.target.closest("tr");
@@ -33,7 +36,8 @@ class Table {
     const value = columns.find((column) => column.key === sort?.key)?.value;
     if (value) {
       const keyed = rows.map((row) => [value(row), row]).map(([key, row]) => [Number.isNaN(key) ? -Infinity : key, row]);
-      rows = keyed.sort(([a], [b]) => ((a > b) - (a < b)) * (sort.isDown ? -1 : 1)).map(([, row]) => row);
+      const compare = (a, b) => (typeof a === "string" ? Table.collator.compare(a, b) : (a > b) - (a < b));
+      rows = keyed.sort(([a], [b]) => compare(a, b) * (sort.isDown ? -1 : 1)).map(([, row]) => row);
     }
     Object.assign(this, { columns, rows, onChoose, isChosen, first: null });
     const focused = this.head.contains(document.activeElement) && document.activeElement.value;
@@ -42,6 +46,15 @@ class Table {
     this.space.style.height = `${(rows.length + 1) * Table.ROW}px`;
     if (this.subject !== (this.subject = `${subject} ${JSON.stringify(sort)}`)) [this.box.scrollTop, this.cursor] = [0, -1];
     this.draw();
+    requestAnimationFrame(() => this.fit()); // By then its section is shown, and has a width.
+  }
+
+  /** Leaves out the columns that matter least, until the names have room. */
+  fit() {
+    const classes = ["without-bars", "without-extra", "without-lesser"];
+    const names = [...this.head.querySelectorAll(".name, .source")].at(-1);
+    this.table.classList.remove(...classes);
+    for (const name of classes) if (names?.offsetWidth < Table.NARROWEST_NAME) this.table.classList.add(name);
   }
 
   heading({ heading, key, value, className }, sort) {

@@ -41,7 +41,8 @@ function matchesOf(search) {
   const pattern = (word) => word.replace(/\*+/g, "*").replace(/[\\^$.*+?()[\]{}|]/g, (sign) => special[sign] ?? `\\${sign}`);
   const words = search.split(/\s+/).map((word) => new RegExp(pattern(word.replace(/^\*+/, "")), "i"));
   return data.functions.map(({ module, place }, id) => {
-    const texts = [`${module}.${titleOf(id)}`, `(${place})`];
+    const modules = module === "__main__" ? [module, place.replace(/\.py:\d+$/, "")] : [module];
+    const texts = [...modules.map((name) => `${name}.${titleOf(id)}`), `(${place})`];
     return words.every((word) => texts.some((text) => word.test(text)));
   });
 }
