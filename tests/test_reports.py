@@ -166,17 +166,20 @@ def stacks_in_speedscope(path):
     return [[frames[it] for it in sample] for p in document["profiles"] for sample in p["samples"]]
 
 
-def stacks_in_svg(path):
-    """Rebuilt from the geometry: a frame sits on the one that spans it in the row below."""
-    frames = []
-    for group in ElementTree.parse(path).iterfind(".//{*}g[{*}title]"):
-        box, name = group.find("{*}rect"), group.findtext("{*}title").split(" (")[0]
-        exact = {key[-1]: int(value) for key, value in box.items() if "}" in key}
-        frames.append((-int(box.get("y")), exact["x"], exact["w"], name))
-    frames.sort()
+def frames_in_svg(path):
+    """Of each: its top, its left edge and its width in percent, and its tooltip."""
     return [
-        [n for y, x, w, n in frames[1:] if y <= top and x <= left < x + w]
-        for top, left, _, _ in frames[1:]
+        (int(it.get("y")), float(it.get("x")[:-1]), float(it.get("width")[:-1]), it[0].text)
+        for it in ElementTree.parse(path).iterfind(".//{*}svg[@class='frame']")
+    ]
+
+
+def stacks_in_svg(path):
+    """Rebuilt from the geometry: a frame hangs from the one that spans it in the row above."""
+    frames = sorted(frames_in_svg(path))
+    return [
+        [n.split(" (")[0] for y, x, w, n in frames if y <= top and x <= left + width / 2 < x + w]
+        for top, left, width, _ in frames
     ]
 
 
@@ -199,6 +202,27 @@ def test_flames_show_only_paths_that_happened(two_paths, ending):
     cli("export", "two.prof", "-o", f"out.{ending}")
     found = sorted(stack for stack in READERS[ending](f"out.{ending}") if len(stack) > 2)
     assert found == [["a", "retry", "db"], ["b", "retry", "render"]]
+
+
+def test_the_svg_has_wide_frames_first_a_legend_and_units(folder):
+    write("two.py", "import time\ndef a(): time.sleep(0.01)\ndef b(): time.sleep(0.3)\na(), b()")
+    cli("run", "-o", "out.svg", "two.py")
+    callees = sorted(it for it in frames_in_svg("out.svg") if it[0] == 20)
+    assert [it[3][0] for it in callees] == ["b", "a"]
+    assert re.search(r"\n\d{3} ms, \d+\.\d%", callees[0][3])
+    picture = ElementTree.parse("out.svg")
+    assert picture.findtext("{*}title") == "two.py"
+    assert "CPU" in "".join(picture.find("{*}text[@id='legend']").itertext())
+
+
+def test_the_diff_graph_shows_removed_work(folder):
+    for side, calls in ("base", "slow(0.44), gone()"), ("head", "slow(0.04)"):
+        source = "import time\ndef slow(s): time.sleep(s)\ndef gone(): time.sleep(0.05)\n"
+        cli("run", "-o", f"{side}.prof", write("app.py", source + calls))
+    cli("diff", "base.prof", "head.prof", "--flamegraph", "diff.svg")
+    frames = {it[3].split()[0]: it[2:] for it in frames_in_svg("diff.svg")}
+    assert frames["slow"][0] > 60 and frames["gone"][1].endswith("0 (gone)")
+    assert re.search(r"\d{3} ms \N{RIGHTWARDS ARROW} [\d.]+ ms \(-\d\d%\)", frames["slow"][1])
 
 
 def test_pprof_has_thread_and_tag_labels(two_paths):

@@ -1,0 +1,122 @@
+"""`pytest --yrs`, and the gate on its profiles."""
+
+import sys
+
+import pytest
+from helpers import calls, cli, execute, launcher, refusal, write
+
+import yappi_rs as yrs
+
+SHOP = """
+import time
+def query(): pass
+def page(rows):
+    for _ in range(rows): query()
+def wait_for_mail(): time.sleep(0.4)
+"""
+TESTS = """
+import pytest, shop, threading
+def test_list(): shop.page({})
+def test_mail(): shop.wait_for_mail()
+@pytest.mark.parametrize("text", ["<b>*"])
+def test_threaded(text):
+    thread = threading.Thread(target=shop.page, args=[1000])
+    thread.start(), thread.join()
+"""
+
+
+@pytest.fixture
+def suite(folder):
+    write("shop.py", SHOP), write("test_shop.py", TESTS.format(10))
+
+
+def run_pytest(*arguments, plugins=("_yappi_rs_pytest",), **settings):
+    """Of the many plugins that are installed here, it has only those that are named."""
+    named = [word for it in plugins for word in ("-p", it)]
+    command = sys.executable, "-B", "-m", "pytest", "--disable-plugin-autoload", *named
+    return execute(*command, *arguments, **settings)
+
+
+def queries_by_test(path):
+    profile = yrs.load(path)
+    return {it.split("::")[1]: calls("query", profile.func_stats(tag=it)) for it in profile.tags}
+
+
+QUERIES = {"test_list": 10, "test_mail": 0, "test_threaded[<b>*]": 1000}
+
+
+def test_each_test_is_a_tag_and_the_slowest_has_its_cause(suite):
+    printed = run_pytest("--yrs=a.prof").stdout.partition("slowest tests")[2].splitlines()
+    assert printed[1].endswith("s  test_shop.py::test_mail")
+    assert printed[2].strip().startswith("wait_for_mail (shop.py:6)")
+    assert queries_by_test("a.prof") == QUERIES
+    (command,) = (it for it in printed if it.startswith("$ yrs "))
+    assert "wait_for_mail" in cli(*command.split()[2:]).stdout
+
+
+def test_under_xdist(suite):
+    launcher("pytest-xdist")
+    done = run_pytest("--yrs=a.prof", "-n2", plugins=["_yappi_rs_pytest", "xdist.plugin"])
+    assert "wait_for_mail (shop.py:6)" in done.stdout
+    assert queries_by_test("a.prof") == QUERIES
+
+
+def test_a_dead_worker_is_named(suite):
+    launcher("pytest-xdist")
+    write("test_crash.py", "import os\ndef test_crash(): os._exit(1)")
+    run_pytest("--yrs=a.prof", "-n2", plugins=["_yappi_rs_pytest", "xdist.plugin"], status=1)
+    assert any("died" in it for it in yrs.load("a.prof").gaps)
+
+
+def test_it_is_found_and_imports_nothing_when_unused(folder):
+    source = """
+    import sys
+    def test_it(): assert "_yappi_rs_pytest" in sys.modules and "yappi_rs" not in sys.modules
+    """
+    assert "slowest" not in execute(sys.executable, "-m", "pytest", write("test_a.py", source)).stdout
+
+
+def test_the_word_after_it_is_not_overwritten(suite, folder):
+    assert "3 passed" in run_pytest("--yrs", "test_shop.py").stdout
+    assert "like a.prof" in run_pytest("--yrs=test_shop.py", status=4).stderr
+    assert "directory is missing" in run_pytest("--yrs=no/a.prof", status=4).stderr
+    assert (folder / "test_shop.py").read_text() == TESTS.format(10)
+
+
+def test_tests_that_fail_move_or_profile_are_left_alone(suite):
+    source = """
+    import os, shop, yappi_rs as yrs
+    def test_fails(): shop.page(2); assert False
+    def test_profiles(tmp_path):
+        os.chdir(tmp_path), yrs.clear_stats(), yrs.start(), shop.page(3), yrs.stop()
+        assert [it.ncall for it in yrs.get_func_stats() if it.name == "query"] == [3]
+        yrs.clear_stats(), shop.page(4)
+    """
+    done = run_pytest("--yrs=a.prof", write("test_odd.py", source), status=1)
+    assert "1 failed, 1 passed" in done.stdout
+    assert queries_by_test("a.prof") == {"test_fails": 2, "test_profiles": 7}
+
+
+def test_the_gate_passes_a_new_test_and_fails_a_worse_one(suite):
+    def gate(head, rule, *options):
+        done = cli("diff", "base.prof", head, "--mine", "--fail-on", rule, *options, status=None)
+        assert done.returncode == bool(done.stderr)
+        return done.stderr
+
+    run_pytest("--yrs=base.prof")
+    write("test_shop.py", TESTS.format(10) + "def test_new(): shop.page(5000)")
+    run_pytest("--yrs=more.prof")
+    assert "test_new" in gate("more.prof", "ncall>+10%")
+    assert "test_new" not in gate("more.prof", "ncall>+10%", "--ignore-new")
+    assert gate("more.prof", "ncall>+10%", "--per-tag") == ""
+
+    write("test_shop.py", TESTS.format(60))
+    run_pytest("--yrs=worse.prof")
+    assert gate("worse.prof", "ncall>+10%") == ""  # The other test's thousand calls hide it.
+    (line,) = gate("worse.prof", "ncall>+10% and +20", "--per-tag").splitlines()
+    assert "test_shop.py::test_list" in line and "from 10 to 60" in line
+    assert gate("worse.prof", "ncall>+10% and +100", "--per-tag") == ""
+    comparison = yrs.diff("base.prof", "worse.prof", mine=True)
+    assert len(comparison.failures("ncall>+10%", per_tag=True, ignore_new=True)) == 1
+    assert "need --fail-on" in refusal("diff", "base.prof", "base.prof", "--per-tag")
+    assert "like" in refusal("diff", "base.prof", "base.prof", "--fail-on", "ncall>+1 and")
