@@ -58,6 +58,12 @@ def test_a_cell_that_raises_still_has_its_findings(cell):
 def test_a_cell_may_await(cell):
     printed, _, raised = cell("%%yrs -o kept\nimport asyncio\nawait asyncio.sleep(0.1)\nnap()")
     assert "nap (" in printed and raised is None
+    printed, shown, raised = cell("%reload_ext yappi_rs\n%yrs await asyncio.sleep(0.1)")
+    assert "awaited" in printed and "text/html" in shown and raised is None
+
+
+def test_braces_in_a_statement_stay_python(cell):
+    assert cell("n = 1\n%yrs -o kept made = {n}\nmade")[1]["text/plain"] == "{1}"
 
 
 @pytest.mark.parametrize("line", ["%yrs", "%yrs --fast nap()", "%yrs --timeline soon nap()"])

@@ -1,33 +1,85 @@
 """`%yrs` and `%%yrs`, for IPython."""
 
 import argparse
+import ast
+import inspect
 import re
 import shlex
+from types import CodeType
 from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import no_var_expand
 
 from . import _core, _recording
 from ._output import emit
 from ._profile import Profile, question
 
 _OPTIONS = re.compile(r"(\s*(-o\s+\w+|--timeline\s+\S+|--[a-z][a-z-]*)(?=\s|$))*")
+# What IPython turns a use of the magic into.
+_CALL = re.compile(r"get_ipython\(\)\.run_(?:line|cell)_magic\('yrs', (.*)\)$")
 
 
 def _parse(words: str) -> argparse.Namespace:
-    from IPython.core.error import UsageError
-
-    parser = argparse.ArgumentParser(prog="%yrs", add_help=False, allow_abbrev=False)
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("-o", dest="name")
-    parser.add_argument("--timeline")
+    parser.add_argument("--timeline", type=lambda text: _core.nanoseconds(text) / 1e9)
     for switch in "--builtins", "--light":
         parser.add_argument(switch, action="store_true")
-    options, unknown = parser.parse_known_args(shlex.split(words))
+    try:
+        options, unknown = parser.parse_known_args(shlex.split(words))
+    except (argparse.ArgumentError, _core.YappiError) as error:
+        raise UsageError(str(error)) from None
     if unknown:
         raise UsageError(f"{unknown[0]} is not one of -o, --builtins, --light and --timeline")
     return options
 
 
+class _Use:
+    """One use of the magic. As a `with` block, it records."""
+
+    def __init__(self, shell: Any, line: str, cell: str | None = None) -> None:
+        words = (_OPTIONS.match(line) or [""])[0]
+        self.shell, self.options, statement = shell, _parse(words), line[len(words) :].strip()
+        if bool(statement) == (cell is not None):
+            raise UsageError("write `%yrs [options] statement`, or `%%yrs [options]` above a cell")
+        source = shell.transform_cell(cell or statement)
+        name = shell.compile.cache(source, shell.execution_count)
+        self.code: CodeType = compile(source, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        self.awaits = bool(self.code.co_flags & inspect.CO_COROUTINE)
+        self.shown: Profile | None = None
+
+    def __enter__(self) -> None:
+        it = self.options
+        self.lease = _core.Lease(
+            _recording.request(it.builtins, light=it.light, timeline=it.timeline)
+        )
+
+    def __exit__(self, *_: object) -> None:
+        """A cell that had to be interrupted is worth a look too."""
+        self.lease.stop()
+        profile = Profile(self.lease.read(False))
+        self.lease.close()
+        asked = question("findings", omits_commands=True)
+        emit(None, lambda style: profile._data.answer(asked, style))
+        if self.options.name:
+            self.shell.user_ns[self.options.name] = profile
+        else:
+            self.shown = profile
+
+    def run(self) -> Profile | None:
+        with self:
+            exec(self.code, self.shell.user_global_ns, self.shell.user_ns)
+        return self.shown
+
+    async def run_awaiting(self) -> Profile | None:
+        with self:
+            await eval(self.code, self.shell.user_global_ns, self.shell.user_ns)
+        return self.shown
+
+
 def register(shell: Any) -> None:
-    def yrs(line: str, cell: str | None = None) -> Profile | None:
+    def yrs(line: str, cell: str | None = None) -> object:
         """Profile a statement or a cell. Prints the findings, and gives the profile.
 
         %yrs [options] statement
@@ -38,27 +90,22 @@ def register(shell: Any) -> None:
         --light          stop timing functions that prove frequent and tiny
         --timeline TIME  keep each call, step and wait this long, such as 1ms
         """
-        from IPython.core.error import UsageError
+        use = _Use(shell, line, cell)
+        return use.run_awaiting() if use.awaits else use.run()
 
-        words = (_OPTIONS.match(line) or [""])[0]
-        options, statement = _parse(words), line[len(words) :].strip()
-        if bool(statement) == (cell is not None):
-            raise UsageError("write `%yrs [options] statement`, or `%%yrs [options]` above a cell")
-        source = shell.transform_cell(cell or statement)
-        code = compile(source, shell.compile.cache(source), "exec")
-        least = options.timeline and _core.nanoseconds(options.timeline) / 1e9
-        request = _recording.request(options.builtins, light=options.light, timeline=least)
-        lease = _core.Lease(request)
+    def with_await(call: re.Match[str]) -> str:
         try:
-            exec(code, shell.user_global_ns, shell.user_ns)
-        finally:  # A cell that had to be interrupted is worth a look too.
-            lease.stop()
-            profile = Profile(lease.read(False))
-            lease.close()
-            asked = question("findings", omits_commands=True)
-            emit(None, lambda style: profile._data.answer(asked, style))
-            if options.name:
-                shell.user_ns[options.name] = profile
-        return None if options.name else profile
+            awaits = _Use(shell, *ast.literal_eval(f"({call[1]},)")).awaits
+        except (SyntaxError, UsageError, ValueError):
+            return call[0]  # The magic will say what is wrong.
+        return f"await {call[0]}" if awaits else call[0]
 
-    shell.register_magic_function(yrs, magic_kind="line_cell")
+    def await_uses(lines: list[str]) -> list[str]:
+        """A magic cannot wait for the shell's own event loop, so the cell round it has to."""
+        return [_CALL.sub(with_await, line) for line in lines]
+
+    shell.register_magic_function(no_var_expand(yrs), magic_kind="line_cell")
+    transformers = shell.input_transformers_post
+    # The extension may be loaded again.
+    transformers[:] = [it for it in transformers if getattr(it, "__module__", None) != __name__]
+    transformers.append(await_uses)
