@@ -45,6 +45,17 @@ def test_a_tag_has_its_count_and_percentiles_in_any_windows(recording):
     assert (pickle.loads(pickle.dumps(a)).p50, (a + a).count, (a + a).p50) == (a.p50, 40, a.p50)
 
 
+def test_a_block_in_the_generator_that_started_recording_has_its_latency(recording, folder):
+    def fixture():
+        with recording(), yrs.tag("a"):
+            yield
+
+    for _ in fixture():
+        nap(0.05)
+    yrs.snapshot().save("a.prof")
+    assert "nap" in cli("show", "a.prof", "--latency", "--tag", "a").stdout
+
+
 def test_a_block_that_awaits_is_timed_from_start_to_end(recording):
     async def request():
         with yrs.tag("a"):

@@ -19,14 +19,15 @@ pub enum Crossing<'a> {
 }
 
 impl Recorder {
-    /// `resumable` is the frame of the generator or coroutine that does it, if it is one.
-    pub fn cross(&mut self, crossing: Crossing<'_>, resumable: Option<usize>, now: u64) {
+    /// `coroutine` is the frame that does it, if it is one. If that began before recording did, its
+    /// task is not known until its next step.
+    pub fn cross(&mut self, crossing: Crossing<'_>, coroutine: Option<usize>, now: u64) {
         if matches!(crossing, Crossing::EnterBlock) && !self.shared.has_blocks.load(Relaxed) {
             self.shared.has_blocks.store(true, Relaxed);
         }
         self.need_open_calls(now);
         let is_unseen = |frame| self.innermost().is_none_or(|it| it.frame != frame);
-        if self.running_task().is_none() && resumable.is_some_and(is_unseen) {
+        if self.running_task().is_none() && coroutine.is_some_and(is_unseen) {
             self.is_next_task_a_block = matches!(crossing, Crossing::EnterBlock);
             return;
         }

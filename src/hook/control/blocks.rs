@@ -2,6 +2,8 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use pyo3::ffi;
+
 use crate::clock::monotonic;
 use crate::error::Result;
 use crate::format::pack_slow;
@@ -25,10 +27,12 @@ fn with_recording(state: State<'_>, mut record: impl FnMut(&mut Recording)) {
 }
 
 pub(super) fn cross(state: State<'_>, crossing: Crossing<'_>) {
-    let resumable = state.frame().filter(|it| it.is_resumable()).map(|it| it.activation().frame);
+    let awaits = ffi::CO_COROUTINE | ffi::CO_ITERABLE_COROUTINE | ffi::CO_ASYNC_GENERATOR;
+    let coroutine = state.frame().filter(|it| it.is_resumable() && it.has_flag(awaits));
+    let coroutine = coroutine.map(|it| it.activation().frame);
     with_recording(state, |recording| {
         let (recorder, now) = recording.now();
-        recorder.cross(crossing, resumable, now.wall);
+        recorder.cross(crossing, coroutine, now.wall);
     });
 }
 

@@ -11,7 +11,7 @@ use crate::clock::monotonic;
 use crate::hook::attribution::follow_marks;
 pub use crate::hook::attribution::marks::Change;
 use crate::hook::attribution::marks::{self, Entered, Stored};
-use crate::hook::cpython::objects::{attribute, item, text, wide_int};
+use crate::hook::cpython::objects::{attribute, item, text};
 use crate::hook::cpython::{Frame, State, strings};
 use crate::hook::state::engine;
 use crate::recorder::Crossing;
@@ -61,6 +61,7 @@ pub fn leave(py: Python<'_>, block: usize) -> PyResult<Option<(Arc<Entered>, u64
             continue;
         }
         // Blocks inside it are either a suspended generator's, which end with it, or the consumer's.
+        let is_generator = |it: Frame<'_>| it.has_flag(ffi::CO_GENERATOR | ffi::CO_ASYNC_GENERATOR);
         if !inner.is_empty() && !state.frame().is_some_and(is_generator) {
             inner.clear();
         }
@@ -81,11 +82,6 @@ pub fn leave(py: Python<'_>, block: usize) -> PyResult<Option<(Arc<Entered>, u64
             .map(|()| Some((entered, elapsed)));
     }
     Ok(None)
-}
-
-fn is_generator(frame: Frame<'_>) -> bool {
-    let flags = frame.code_object().and_then(|it| wide_int(&attribute(&it, &strings().co_flags)?));
-    flags.is_some_and(|flags| flags as i32 & (ffi::CO_GENERATOR | ffi::CO_ASYNC_GENERATOR) != 0)
 }
 
 /// In a child that has just been forked. A pool's worker does not work for whoever made it start.

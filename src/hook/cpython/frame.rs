@@ -32,6 +32,12 @@ impl<'py> Frame<'py> {
         field!(self.raw, owner) == OWNED_BY_GENERATOR
     }
 
+    /// Whether its code has any of these `CO_` flags.
+    pub fn has_flag(self, flags: i32) -> bool {
+        let all = self.code_object().and_then(|it| wide_int(&attribute(&it, &strings().co_flags)?));
+        all.is_some_and(|all| all as i32 & flags != 0)
+    }
+
     fn object(self, reference: *mut PyObject) -> Option<Bound<'py, PyAny>> {
         // SAFETY: a running frame keeps its code, function and locals alive.
         unsafe { Bound::from_borrowed_ptr_or_opt(self.py, untagged(reference)) }
