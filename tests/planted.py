@@ -201,9 +201,11 @@ def cycles_from_minidom():
     from xml.dom import minidom
 
     def parse_documents():
-        return [minidom.parseString("<a>" + "<b/>" * 100 + "</a>") for _ in range(3000)]
+        documents = []
+        for _ in range(100):
+            documents.append(minidom.parseString("<a>" + "<b/>" * 300 + "</a>"))
+            gc.collect()
 
-    gc.set_threshold(20, 1, 1)
     parse_documents()
 
 

@@ -47,7 +47,7 @@ def test_a_healthy_program_has_no_trouble(folder, name):
 
 def test_run_opens_with_them(folder):
     write("app.py", "import time\ndef nap(): time.sleep(0.3)\nnap()")
-    assert re.search(r"nap \(app.py:2\) slept for \d+ ms", cli("run", "app.py").stderr[:400])
+    assert re.search(r"nap \(app.py:2\) slept for \d+ ms", cli("run", "app.py").stdout[:100])
 
 
 @times_waits

@@ -45,14 +45,15 @@ def text(*arguments):
 
 def test_idle_waiting_is_set_apart(app):
     printed = text(app)
-    assert "idle" in printed and "Condition.wait" not in printed and "Thread.join" not in printed
+    assert "idle waiting" in printed and "Thread.join" not in printed
+    assert re.search(r"^function .*\n(<module>|spin) .*\n(<module>|spin) ", printed, re.M)
     assert re.search(r"^worker \[1\] .* spin", printed, re.M)
 
 
 def test_library_frames_fold(app):
     folded = text(app, "--focus", "orders")
     assert "[json]" in folded and "raw_decode" not in folded and "worker" not in folded
-    assert re.search(r"convert +45 ", folded)
+    assert re.search(r" 45 +convert ", folded)
     assert "raw_decode" in text(app, "--focus", "orders", "--unfold")
     assert "no function" in refusal("show", app, "--focus", "nobody")
 
@@ -61,14 +62,14 @@ def test_packages_add_up_to_the_functions(app):
     packages = show(app, "--by", "package")["packages"]
     functions = show(app, "--by", "function")["functions"]
     assert sum(it["ncall"] for it in packages) == sum(it["ncall"] for it in functions)
-    assert {"json", "threading", "plugins"} <= {it["package"] for it in packages}
+    assert {"json", "threading", "plugins"} <= {it["name"] for it in packages}
 
 
 def test_the_import_tree_has_modules_and_no_machinery(app):
     printed = text(app, "--imports", "--top", "0")
-    assert "_bootstrap" not in printed and "_find_and_load" not in printed
-    outer, inner = (re.search(rf"^\W*{it}", printed, re.M) for it in ("settings", "plugins"))
-    assert outer.start() < inner.start() and len(outer[0]) - 8 < len(inner[0]) - 7
+    assert "_bootstrap" not in printed and "<string>" not in printed
+    outer, inner = (re.search(f"( +){it} ", printed) for it in ("settings", "plugins"))
+    assert outer.start() < inner.start() and inner[1] == outer[1] + "  "
 
 
 def test_one_process_can_be_chosen(app):

@@ -47,6 +47,7 @@ class _Use:
         name = shell.compile.cache(source, shell.execution_count)
         self.code: CodeType = compile(source, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         self.awaits = bool(self.code.co_flags & inspect.CO_COROUTINE)
+        self.variables = shell.user_global_ns, shell.user_ns
         self.shown: Profile | None = None
 
     def __enter__(self) -> None:
@@ -69,12 +70,12 @@ class _Use:
 
     def run(self) -> Profile | None:
         with self:
-            exec(self.code, self.shell.user_global_ns, self.shell.user_ns)
+            exec(self.code, *self.variables)
         return self.shown
 
     async def run_awaiting(self) -> Profile | None:
         with self:
-            await eval(self.code, self.shell.user_global_ns, self.shell.user_ns)
+            await eval(self.code, *self.variables)
         return self.shown
 
 

@@ -76,6 +76,11 @@ impl Function {
         self.is_python() && self.qualname.as_bytes() == b"<module>"
     }
 
+    /// Whether it was compiled from a string.
+    pub fn is_generated(&self) -> bool {
+        self.file.starts_with("<") && !self.file.starts_with("<frozen ")
+    }
+
     /// Whether it is part of the interpreter's own code for importing.
     pub fn is_importer(&self) -> bool {
         self.file.starts_with("<frozen importlib._bootstrap")

@@ -61,6 +61,8 @@ impl Function {
         let name = qualname.rsplit('.').next().unwrap_or_default();
         Role::Starts(match (&*package, name, self.duty()) {
             (_, "serve_forever" | "main_loop" | "mainloop" | "accept", _)
+            // All that is seen of a loop that was already running when recording began.
+            | ("asyncio", "_run_once", _)
             | ("gunicorn", "run", _)
             | ("multiprocessing", "worker" | "_feed" | "_handle_workers", _)
             | ("multiprocessing", "_handle_tasks" | "_handle_results", _)

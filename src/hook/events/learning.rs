@@ -18,7 +18,7 @@ use crate::profile::{Function, FunctionId, FunctionKind};
 use crate::text::Text;
 
 /// Our modules that call the user's code, which must still be recorded.
-const TRANSPARENT_MODULES: [&str; 4] = ["_probes", "decorator", "asgi", "wsgi"];
+const TRANSPARENT_MODULES: [&str; 5] = ["_magics", "_probes", "decorator", "asgi", "wsgi"];
 
 /// The first and the last method that `threading` calls on a thread that knows its ident.
 const NAMING_METHODS: [&str; 2] = ["Thread._set_native_id", "Thread._delete"];
