@@ -37,7 +37,9 @@ def test_a_planted_cause_comes_first(folder, name):
     _, *words = shlex.split(first.command.replace("FILE", "a.prof"))
     assert cli(*words).stdout
     lines = cli("show", "a.prof", env=os.environ | {"COLUMNS": "100"}).stdout.splitlines()
-    assert len(lines) <= 24 and " ".join(first.text.split()[:4]) in " ".join(" ".join(lines).split())
+    assert len(lines) <= 24 and " ".join(first.text.split()[:4]) in " ".join(
+        " ".join(lines).split()
+    )
 
 
 @pytest.mark.parametrize("name", [name for name, it in PROGRAMS.items() if not it[1]])

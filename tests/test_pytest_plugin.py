@@ -73,7 +73,9 @@ def test_it_is_found_and_imports_nothing_when_unused(folder):
     import sys
     def test_it(): assert "_yappi_rs_pytest" in sys.modules and "yappi_rs" not in sys.modules
     """
-    assert "slowest" not in execute(sys.executable, "-m", "pytest", write("test_a.py", source)).stdout
+    assert (
+        "slowest" not in execute(sys.executable, "-m", "pytest", write("test_a.py", source)).stdout
+    )
 
 
 def test_the_word_after_it_is_not_overwritten(suite, folder):

@@ -74,7 +74,9 @@ def test_the_import_tree_has_modules_and_no_machinery(app):
 
 def test_one_process_can_be_chosen(app):
     (child,) = show(app, "--by", "process", "--process", "indexer*")["processes"]
-    names = {it["name"] for it in show(app, "--by", "function", "--process", child["pid"])["functions"]}
+    names = {
+        it["name"] for it in show(app, "--by", "function", "--process", child["pid"])["functions"]
+    }
     assert "index" in names and "orders" not in names
     assert "nothing matches --process" in refusal("show", app, "--process", "nobody")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 
 MAIN_JOB = """
-import importlib.resources, sys, threading
+import importlib.metadata, importlib.resources, sys, threading
 import yappi_rs as yrs
 def work(): pass
 yrs.start()
@@ -18,6 +18,7 @@ yrs.stop()
 yrs.get_func_stats().save(sys.argv[1])
 for name in "py.typed", "_core.pyi", "schema.json", "include/yappi_rs.h":
     assert importlib.resources.files(yrs).joinpath(name).is_file(), name
+assert "THIRD-PARTY-LICENSES" in [it.name for it in importlib.metadata.files("yappi_rs")]
 """
 
 

@@ -36,4 +36,6 @@ class Findings(list[Finding]):
         head = row("th", "kind", "seconds to gain", "finding")
         body = "".join(row("td", it.kind, f"{it.seconds:.3f}", it.text) for it in self)
         table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
-        return f'<div class="tex2jax_ignore mathjax_ignore">{table if self else "No findings."}</div>'
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore">{table if self else "No findings."}</div>'
+        )

@@ -76,8 +76,8 @@ impl Function {
         self.is_python() && self.qualname.as_bytes() == b"<module>"
     }
 
-    /// Whether it was compiled from a string.
-    pub fn is_generated(&self) -> bool {
+    /// Whether it was compiled from a string, and is no frozen module's.
+    pub fn is_from_string(&self) -> bool {
         self.file.starts_with("<") && !self.file.starts_with("<frozen ")
     }
 

@@ -54,7 +54,7 @@ impl CallTree {
         for (at, node) in self.nodes.iter_mut().enumerate().rev() {
             let [leads_to_import, is_named] = leads[at];
             let is_kept = match importing[at] {
-                true => function(node).is_module() && !function(node).is_generated(),
+                true => function(node).is_module() && !function(node).is_from_string(),
                 false if has_own_caller[at] => leads_to_import && is_users[node.function as usize],
                 false => leads_to_import && !is_named && function(node).package() != "importlib",
             };
