@@ -3,9 +3,9 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::finding::{Finding, Kind};
 use super::places::is_own;
 use super::survey::{Sums, Survey, named, time};
-use super::{Finding, Kind};
 use crate::profile::idle::Stance;
 use crate::profile::{Blame, Cause, Function, FunctionId, Measure, NONE, Spot};
 use crate::units::plural;

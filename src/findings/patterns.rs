@@ -3,13 +3,12 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
+use super::finding::{Finding, Kind, LEAST_STALL_MS, MILLISECOND};
 use super::survey::{Sums, Survey, Visit, time};
-use super::{Finding, Kind, MILLISECOND};
 use crate::profile::branch::Stalls;
 use crate::profile::{Cause, FunctionId, Measure, NONE, Partial};
 use crate::units::{count, plural};
 
-pub const LEAST_STALL_MS: u64 = 20;
 /// A stall this long is felt, however small a part of the run it is.
 const LONG_STALL_MS: f64 = 100.0;
 /// So many calls for each request, or for each of the caller's, are many.

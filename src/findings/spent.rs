@@ -3,9 +3,9 @@
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
+use super::finding::{Finding, Kind};
 use super::places::Place;
 use super::survey::{Sums, Survey, Visit, time};
-use super::{Finding, Kind};
 use crate::profile::{Cause, FunctionId, Measure, NONE};
 
 /// One function's time of one kind, with that of the library code that it calls.
@@ -168,7 +168,7 @@ impl<'a> Spent<'a> {
         for (index, (_, strand)) in survey.profile.strands.iter().enumerate() {
             let mut beneath = vec![(0.0, 0.0); strand.paths.len()];
             for visit in survey.visits_in(index).rev().filter(|it| it.place.import.is_none()) {
-                let cpu = visit.get(Measure::CpuOwn);
+                let cpu = (visit.get(Measure::CpuOwn) - visit.get(Measure::GcOwn)).max(0.0);
                 let (gain, spent) = beneath[visit.index];
                 let (gain, spent) = (gain + cpu * survey.share(visit.place), spent + cpu);
                 if let Some(above) = beneath.get_mut(visit.record.link as usize) {
