@@ -1,5 +1,7 @@
 """The option `--yrs`. pytest imports this in every run, so it is kept apart from yappi_rs."""
 
+from itertools import pairwise
+
 import pytest
 
 
@@ -16,7 +18,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
     """In `pytest --yrs tests`, the last word is what to run, and must not be written to."""
-    for at, (word, following) in enumerate(zip(args, args[1:], strict=False)):
+    for at, (word, following) in enumerate(pairwise(args)):
         if word == "--yrs" and not following.startswith("-") and not following.endswith(".prof"):
             args[at] = "--yrs="
             early_config.known_args_namespace.file_or_dir.append(following)

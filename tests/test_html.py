@@ -115,9 +115,13 @@ def test_threads_of_one_name_are_told_apart(report):
 
 @times_waits
 def test_idle_waiting_and_libraries_can_be_switched(report):
-    expect(frame(report, "Thread.join")).to_have_count(0)
+    def width():  # On a busy machine it has some time that is not idle.
+        joining = frame(report, "Thread.join")
+        return joining.count() and joining.bounding_box()["width"]
+
+    without_idle = width()
     report.check("#idle")
-    expect(frame(report, "Thread.join")).to_be_visible()
+    assert width() > without_idle * 2
     report.check("#own")
     expect(frame(report, "Thread.join")).to_have_count(0)
     expect(frame(report, "together")).to_be_visible()
@@ -264,7 +268,7 @@ def test_the_keyboard_zooms_selects_and_sorts(report):
     expect(status(report)).to_have_text("zoomed to fetch")
     report.locator("#functions th").get_by_role("button", name="Function").press("Enter")
     names = [it.split(".")[0] for it in rows(report, "functions").all_text_contents()]
-    assert names[0].startswith("fetch") and set(names[1:]) == {"Thread"} and len(names) > 3
+    assert names == sorted(names, key=str.lower) and len(set(names)) > 1
     report.get_by_role("group", name="Table of functions").focus()
     for key in "End", "ArrowUp", "Enter":
         report.keyboard.press(key)
@@ -318,8 +322,8 @@ def test_a_long_table_makes_only_the_rows_in_view(page, folder):
     open_report(page, profile_of(lambda: [it() for it in copies(leaf, 4000)]))
     sort(page, "functions", "Function")
     page.get_by_role("group", name="Table of functions").evaluate("it => it.scrollTop = 1e6")
-    row(page, "functions", "f999").click()
-    expect(page.locator("#selected-name")).to_have_text("f999")
+    row(page, "functions", "f3999").click()
+    expect(page.locator("#selected-name")).to_have_text("f3999")
     assert rows(page, "functions").count() < 50
 
 

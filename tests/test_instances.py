@@ -155,7 +155,7 @@ def test_a_failing_label_is_reported_once_and_the_default_is_used(recording):
     )
 
 
-@pytest.mark.parametrize("instances", [{"slove": Component}, {"append": list}, {"solve": 3}, [1]])
+@pytest.mark.parametrize("instances", [{"slove": Component}, {"__and__": bool}, {"solve": 3}, [1]])
 def test_a_target_that_matches_nothing_is_refused(instances):
     with pytest.raises(yrs.YappiError, match=r"matches|must map"):
         yrs.start(instances=instances)

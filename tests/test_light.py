@@ -457,7 +457,7 @@ def test_tables_show_lower_bounds(saved):
             assert any({name, count} <= set(line.split()) for line in lines)
         assert lines[-1].startswith("note: light mode")
     summary = cli("show", "light.prof").stdout
-    assert summary.startswith("at least 1,904 calls") and "1,904+" in summary
+    assert "\nat least 1,904 calls" in summary and "1,904+" in summary
     saved.func_stats().print_all(out := io.StringIO())
     assert " 1000+ " in out.getvalue() and " 900 " in out.getvalue()
     assert [it["name"] for it in show("light.prof")["functions"] if it["is_partial"]] == ["tiny"]

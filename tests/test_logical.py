@@ -410,7 +410,7 @@ def test_the_views(folder):
     assert callers("BaseEventLoop.create_task", "--mine") == ["gathers"]
     assert any(it["spawned"] for it in show("a.prof", "--tree", "--logical")["paths"])
     cli("export", "a.prof", "-o", "a.svg", "--measure", "latency")
-    assert "rgb(150,190,240)" in (folder / "a.svg").read_text()
+    assert "awaiting" in (folder / "a.svg").read_text()
     cli("export", "a.prof", "-o", "a.pb.gz", "--measure", "latency")
     top = execute(tool("go"), "tool", "pprof", "-top", "a.pb.gz").stdout
     assert "Type: latency" in top and top.split("cum%")[1].split()[5] == "[await]"

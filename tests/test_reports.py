@@ -86,10 +86,12 @@ def column(rows, field="name"):
     return [it[field] for it in rows]
 
 
-def test_the_default_view_fits_a_screen_and_leads_with_threads(busy):
-    lines = cli("show", "busy.prof").stdout.splitlines()
-    assert len(lines) <= 24 and lines[2].split()[:5] == ["thread", "id", "wall", "cpu", "wait"]
-    functions = [line.split()[0] for line in lines[8:-1]]
+def test_the_default_view_fits_a_screen_with_findings_threads_and_functions(busy):
+    printed = cli("show", "busy.prof").stdout
+    findings, threads, functions = (it.splitlines() for it in printed.split("\n\n"))
+    assert len(printed.splitlines()) <= 24 and findings[0].startswith("1. ")
+    assert threads[1].split()[:5] == ["thread", "id", "wall", "cpu", "wait"]
+    functions = [line.split()[0] for line in functions]
     assert {"db", "spin"} <= set(functions) and "Thread.run" not in functions
     assert len(show("busy.prof")["threads"]) == 3
 
@@ -212,7 +214,7 @@ def test_the_svg_has_wide_frames_first_a_legend_and_units(folder):
     assert re.search(r"\n\d{3} ms, \d+\.\d%", callees[0][3])
     picture = ElementTree.parse("out.svg")
     assert picture.findtext("{*}title") == "two.py"
-    assert "CPU" in "".join(picture.find("{*}text[@id='legend']").itertext())
+    assert "sleep" in "".join(picture.find("{*}text[@id='legend']").itertext())
 
 
 def test_the_diff_graph_shows_removed_work(folder):

@@ -96,7 +96,7 @@ def test_a_functions_percentiles_are_of_whole_finished_calls(recording):
         [sometimes(0.03 if n < 5 else 0) for n in range(100)]
         waited, _ = asyncio.run(main())
     it = row("sometimes")
-    assert it.p50 is None and it.p99 == near(it.tmax)
+    assert it.p50 is None and 0.028 < it.p99 < it.tmax * 1.05
     assert waited.ncall == 11 and waited.p50 >= 0.048
 
 

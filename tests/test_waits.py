@@ -410,7 +410,8 @@ def test_every_view_takes_a_cause(folder):
         cli("export", "a.prof", "-o", "a.folded", "--measure", cause)
         (stack,) = (folder / "a.folded").read_text().splitlines()
         assert f";{name} (" in stack
-    heading = cli("show", "a.prof").stdout.splitlines()[2].split()
+    lines = cli("show", "a.prof").stdout.splitlines()
+    heading = next(it for it in lines if it.startswith("thread ")).split()
     assert {"lock", "sleep"} < set(heading) and "parked" not in heading
     gate = "diff", "b.prof", "a.prof", "--fail-on"
     assert "give_up" in cli(*gate, "lock_tsub>+100ms", status=1).stderr
