@@ -206,7 +206,9 @@ def test_a_fork_loses_no_signal_blocks_none_and_gives_no_warning(folder, options
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.00005 + n * 2e-5)
                 if os.fork() == 0: os._exit(0)
-                time.sleep(20); print("lost")
+                # Python misses a signal that comes just as a sleep begins, until that ends.
+                for _ in range(2000): time.sleep(0.01)
+                print("lost")
             except KeyboardInterrupt: pass
         print(signal.pthread_sigmask(signal.SIG_BLOCK, []))
     """
