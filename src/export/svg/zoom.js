@@ -1,6 +1,7 @@
 const percent = (frame, name) => parseFloat(frame.getAttribute(name));
 const frames = [...document.querySelectorAll(".frame")].map((node) => ({
   node, x: percent(node, "x"), width: percent(node, "width"), name: node.firstChild.textContent.toLowerCase(),
+  label: node.lastChild.textContent,
 }));
 const trail = [];
 
@@ -11,6 +12,16 @@ function zoom() {
     const right = Math.min(frame.x + frame.width - x, width);
     frame.node.setAttribute("x", `${(left / width) * 100}%`);
     frame.node.setAttribute("width", `${(Math.max(right - left, 0) / width) * 100}%`);
+  }
+  fitLabels();
+}
+
+/** Figures follow a name after two spaces. One that is cut off would be read as another number. */
+function fitLabels() {
+  const pixels = document.documentElement.getBoundingClientRect().width / 102;
+  for (const { node, label } of frames) {
+    const text = label.length * 7 < percent(node, "width") * pixels ? label : label.replace(/  \d.*$/, "");
+    if (node.lastChild.textContent !== text) node.lastChild.textContent = text;
   }
 }
 
@@ -26,3 +37,5 @@ addEventListener("keydown", (event) => {
 });
 document.getElementById("hint").textContent = "Click to zoom, Escape to go back, / to search";
 if (window === window.top) document.documentElement.setAttribute("width", "100%");
+addEventListener("resize", fitLabels);
+fitLabels();

@@ -21,7 +21,7 @@ function exhibitColumns({ id, headings, rows }) {
     const longest = rows.reduce((most, row) => Math.max(most, row[at].length), heading.length);
     const width = Math.min(longest, isNumeric ? 20 : 48);
     return {
-      heading: element("span", { className: "fitted", style: `width: ${width + 1}ch` }, sentence(heading)),
+      heading: element("span", { className: "fitted", style: `width: min(${width + 1}ch, 45vw)` }, sentence(heading)),
       className: isNumeric ? "" : "text",
       cell: (row) => row[at],
       value: (row) => (isNumeric ? sizeOf(row[at]) : row[at]),

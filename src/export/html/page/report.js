@@ -54,6 +54,7 @@ function renderControls() {
 function renderThreads() {
   const busy = (row) => sumOf(within(threadParts(row), "wall", state.withIdle));
   const rows = sums.threads.toSorted((a, b) => busy(b) - busy(a));
+  byId("thread-count").textContent = count(rows.length);
   byId("threads-section").hidden = !rows.length;
   const used = rows.flatMap((row) => Object.entries(threadParts(row)).flatMap(([name, time]) => (time ? [name] : [])));
   byId("threads-legend").replaceChildren(...legend(new Set(used)));
