@@ -29,6 +29,8 @@ impl Holding {
     }
 }
 
+type Holdings = IndexMap<(FunctionId, bool), Holding, FxBuildHasher>;
+
 struct Blamer<'a> {
     survey: &'a Survey<'a>,
     ids: FxHashMap<Function, FunctionId>,
@@ -58,7 +60,7 @@ pub fn findings(survey: &Survey) -> Vec<Finding> {
         lives.add((key.session, key.context), strand.figures[Measure::OnStack] as f64);
     }
     let blamer = Blamer { survey, ids: ids.collect(), lives };
-    let locks = blamer.holdings(Cause::Lock);
+    let locks = blamer.holdings(Cause::Lock, &[]);
     let locks = locks.iter().map(|(&(holder, is_known), it)| blamer.lock(holder, is_known, it));
     locks.chain(blamer.gil()).collect()
 }
@@ -88,9 +90,10 @@ impl Blamer<'_> {
     }
 
     /// By holder, and whether one is known. If not, the waiter stands in.
-    fn holdings(&self, cause: Cause) -> IndexMap<(FunctionId, bool), Holding, FxBuildHasher> {
+    /// The callers of the `excused` functions take their blame.
+    fn holdings(&self, cause: Cause, excused: &[FunctionId]) -> Holdings {
         let survey = self.survey;
-        let mut holdings: IndexMap<_, Holding, _> = IndexMap::default();
+        let mut holdings = Holdings::default();
         let strands = survey.profile.strands.iter().enumerate();
         for (index, (key, strand)) in strands.filter(|(_, (_, it))| !it.contention.is_empty()) {
             let (mut times, mut gains, mut gains_at_rest) =
@@ -105,7 +108,10 @@ impl Blamer<'_> {
             }
             for (blame, tally) in strand.contention.iter().filter(|(it, _)| it.cause == cause) {
                 let held_at = blame.holder.as_ref().and_then(|it| it.spot.as_deref());
-                let (waiter, holder) = (self.own(blame.waiter.as_deref()), self.own(held_at));
+                let (waiter, mut holder) = (self.own(blame.waiter.as_deref()), self.own(held_at));
+                while holder.path.len() > 1 && excused.contains(&holder.at(0)) {
+                    holder.path.remove(0);
+                }
                 if cause == Cause::Lock && !Self::is_contention(blame, &waiter, &holder) {
                     continue;
                 }
@@ -162,15 +168,39 @@ impl Blamer<'_> {
         self.finding(Kind::Lock, id, holding, did).explaining([id])
     }
 
+    /// The GIL's holder is seen only as it lets go, and in regular work that can be in the same brief
+    /// function every time. One that ran for much less than a thread waited is not the cause.
+    fn gil_holdings(&self) -> Holdings {
+        let mut ran = Sums::default();
+        for visit in self.survey.visits() {
+            let time = visit.get(Measure::CpuTotal) + visit.get(Measure::OverheadTotal);
+            let time = time + visit.get(Cause::Preempted.total());
+            ran.add(self.survey.atlas.of(visit.record.function).whole, time);
+        }
+        let mut excused = Vec::new();
+        loop {
+            let (holdings, before) = (self.holdings(Cause::Gil, &excused), excused.len());
+            for (&(id, _), holding) in &holdings {
+                let longest = holding.threads.largest().map_or(0.0, |it| it.1);
+                if ran.get(id) < longest * 0.7 && !excused.contains(&id) {
+                    excused.push(id);
+                }
+            }
+            if excused.len() == before {
+                return holdings;
+            }
+        }
+    }
+
     fn gil(&self) -> Option<Finding> {
-        let holdings = self.holdings(Cause::Gil);
+        let holdings = self.gil_holdings();
         let (&(id, _), largest) = holdings.iter().max_by(|a, b| a.1.gain.total_cmp(&b.1.gain))?;
         let (waited, all) =
             (largest.threads.total(), holdings.values().map(|it| it.threads.total()).sum::<f64>());
         let threads = largest.victims();
         let mut did = format!("held the GIL while {threads} waited {} for it", time(waited));
         if waited < all * 0.9 {
-            did += &format!("; they waited {} for other code", time(all - waited));
+            did += &format!("; other code caused {} more of such waiting", time(all - waited));
         }
         let gain = holdings.values().map(|it| it.gain).sum();
         Some(Finding { gain, ..self.finding(Kind::Gil, id, largest, did).explaining([id]) })
