@@ -236,6 +236,66 @@ def a_retry_loop():
     wait_for_file(), spin(0.05)
 
 
+def pipeline(*stages):
+    """Each stage gets a thread, and the queues before and after it."""
+
+    def start(stage, inputs, outputs):
+        thread = threading.Thread(target=stage, args=[inputs, outputs])
+        thread.start()
+        return thread
+
+    queues = [queue.Queue() for _ in range(len(stages) + 1)]
+    for thread in list(map(start, stages, queues, queues[1:])):
+        thread.join()
+
+
+@planted("sleep", "geocode")
+def the_middle_of_a_pipeline():
+    def geocode():
+        time.sleep(0.05)
+
+    def insert():
+        time.sleep(0.03)
+
+    def read(_, outputs):
+        [outputs.put(it) for it in range(20, -1, -1)]
+
+    def enrich(inputs, outputs):
+        while item := inputs.get():
+            geocode(), outputs.put(item)
+        outputs.put(0)
+
+    def store(inputs, _):
+        while inputs.get():
+            insert()
+
+    pipeline(read, enrich, store)
+
+
+@planted("await", "download")
+def the_start_of_a_pipeline_of_tasks():
+    async def download():
+        await asyncio.sleep(0.05)
+
+    async def index():
+        await asyncio.sleep(0.03)
+
+    async def produce(pages):
+        for page in range(20, -1, -1):
+            await download(), await pages.put(page)
+
+    async def consume(pages):
+        while await pages.get():
+            await index()
+        await index()
+
+    async def main():
+        pages = asyncio.Queue()
+        await asyncio.gather(produce(pages), consume(pages))
+
+    asyncio.run(main())
+
+
 @planted(None)
 def even_jobs_in_a_pool():
     in_pool(time.sleep, [0.05] * 16)

@@ -8,6 +8,7 @@ mod held;
 mod patterns;
 mod places;
 mod spent;
+mod stages;
 mod survey;
 
 use std::cmp::Reverse;

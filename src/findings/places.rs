@@ -59,6 +59,8 @@ pub struct Traits {
     pub role: Role,
     pub is_own: bool,
     pub is_lifelong: bool,
+    /// It puts something in a queue.
+    pub is_feeding: bool,
     is_module: bool,
     is_importer: bool,
 }
@@ -84,6 +86,7 @@ impl Atlas {
                 role: if is_own { Role::Users } else { function.role() },
                 is_own,
                 is_lifelong: false,
+                is_feeding: function.is_feeding(),
                 is_module: function.is_module(),
                 is_importer: function.is_importer(),
             }

@@ -28,9 +28,9 @@ impl<'a> Spent<'a> {
     pub fn new(survey: &'a Survey<'a>) -> Self {
         let mut spent = Self { survey, accounts: IndexMap::default(), whole: 0.0 };
         survey.visits().for_each(|visit| spent.visit(&visit));
-        for (place, [_, awaiting], _, strand) in survey.critical_path() {
-            if survey.counts_rest(place, strand) && !survey.is_served(place) {
-                spent.add(Kind::Await, place, awaiting, 1.0);
+        for (place, [_, awaiting], strand) in survey.critical_path() {
+            if survey.counts_rest(place, strand) && survey.share_off_path(place).is_none() {
+                spent.add(Kind::Await, place, awaiting, survey.share_on_path(place));
             }
         }
         spent
@@ -46,7 +46,7 @@ impl<'a> Spent<'a> {
         self.add(Kind::Preempted, place, preempted, share);
         self.add(Kind::Sleep, place, sleep, of_rest);
         self.add(Kind::Io, place, io, of_rest);
-        let awaited = if survey.is_served(place) { visit.get(Measure::AwaitedOwn) } else { 0.0 };
+        let awaited = survey.share_off_path(place).map_or(0.0, |_| visit.get(Measure::AwaitedOwn));
         self.add(Kind::Await, place, parked + awaited, of_rest);
         // Other rules have these, or nothing has: the causes may not have been recorded.
         let unexplained =

@@ -6,7 +6,9 @@
 use rustc_hash::FxHashMap;
 
 use super::places::{Atlas, Place, Places};
+use super::stages::{Pipeline, Stage, pipeline};
 use crate::profile::branch::Spent;
+use crate::profile::idle::Stance;
 use crate::profile::totals::Totals;
 use crate::profile::{
     Cause, Clock, CodeFilter, Function, FunctionId, Measure, NONE, Profile, Record,
@@ -60,6 +62,7 @@ pub struct Survey<'a> {
     /// By strand.
     pub places: Vec<Places>,
     works: FxHashMap<FunctionId, Work>,
+    pipeline: Option<Pipeline>,
     has_latency: bool,
     /// The lifelong waits only keep the program alive while other work goes on.
     pub is_kept_alive: bool,
@@ -74,6 +77,7 @@ impl<'a> Survey<'a> {
             has_own_code: (0..profile.functions.len() as u32).any(|id| atlas.of(id).is_own),
             has_latency: profile.has(Measure::AwaitedOwn),
             works: FxHashMap::default(),
+            pipeline: None,
             is_kept_alive: false,
             profile,
             filter,
@@ -81,7 +85,30 @@ impl<'a> Survey<'a> {
         };
         survey.works = survey.sum_works();
         survey.is_kept_alive = survey.has_requests() || survey.has_work_beside_its_waits();
+        survey.pipeline = pipeline(&survey.stages()).filter(|_| !survey.is_kept_alive);
         survey
+    }
+
+    fn stages(&self) -> FxHashMap<FunctionId, Stage> {
+        let mut stages: FxHashMap<FunctionId, Stage> = FxHashMap::default();
+        for visit in self.visits().filter(|it| self.atlas.is_lifelong(it.place.work)) {
+            let (place, it) = (visit.place, self.atlas.of(visit.record.function));
+            let stage = stages.entry(place.work).or_default();
+            stage.feeds |= it.is_feeding;
+            stage.workers += if it.whole == place.work { visit.get(Measure::Calls) } else { 0.0 };
+            let times = [Measure::WallOwn, Measure::OverheadOwn, Measure::AwaitedOwn];
+            let time: f64 = times.map(|it| visit.get(it)).iter().sum();
+            stage.busy += if place.stance.is_idle() { 0.0 } else { time };
+        }
+        for (place, [on_stack, awaiting], ..) in self.latencies().filter(|it| !it.0.is_unawaited) {
+            let Some(stage) = stages.get_mut(&place.work) else { continue };
+            if place.stance == Stance::Expecting {
+                stage.starved_on_path += on_stack + awaiting;
+            } else if !place.stance.is_idle() {
+                stage.busy_on_path += on_stack + awaiting;
+            }
+        }
+        stages
     }
 
     fn sum_works(&self) -> FxHashMap<FunctionId, Work> {
@@ -146,28 +173,43 @@ impl<'a> Survey<'a> {
         )
     }
 
-    /// For each place that is not idle: its time on the stack and awaiting, its function and its strand.
-    pub fn critical_path(&self) -> impl Iterator<Item = (Place, [f64; 2], FunctionId, usize)> {
+    /// As [`Self::latencies`], for the places that are not idle.
+    pub fn critical_path(&self) -> impl Iterator<Item = (Place, [f64; 2], usize)> {
+        self.latencies().filter(|(place, ..)| !place.stance.is_idle())
+    }
+
+    /// For each place on the critical path: its time on the stack and awaiting, and its strand.
+    fn latencies(&self) -> impl Iterator<Item = (Place, [f64; 2], usize)> {
         let strands = self.profile.strands.iter().zip(&self.places).enumerate();
-        let branches = strands.flat_map(|(index, ((_, strand), places))| {
+        strands.flat_map(|(index, ((_, strand), places))| {
             strand.branches.iter().zip(&places.branches).map(move |(it, &place)| {
                 let times = [Spent::OnStack, Spent::Awaiting].map(|how| it.latency[how] as f64);
-                (place, times, it.key.function, index)
+                (place, times, index)
             })
-        });
-        branches.filter(|(place, ..)| !place.stance.is_idle())
+        })
     }
 
     /// Whether this work counts in full, since it is what the program is kept alive for.
-    pub fn is_served(&self, place: Place) -> bool {
+    fn is_served(&self, place: Place) -> bool {
         self.is_kept_alive && self.atlas.is_lifelong(place.work)
+    }
+
+    /// The share of work that counts wherever the critical path goes.
+    pub fn share_off_path(&self, place: Place) -> Option<f64> {
+        let slowest = self.pipeline.filter(|it| it.slowest == place.work);
+        slowest.map(|it| it.slowest_share).or(self.is_served(place).then_some(1.0))
+    }
+
+    /// The part of a place's time on the critical path that there is to gain.
+    pub fn share_on_path(&self, place: Place) -> f64 {
+        self.pipeline.filter(|it| it.last == place.work).map_or(1.0, |it| it.last_share)
     }
 
     /// The part of a place's time that there is to gain.
     pub fn share(&self, place: Place) -> f64 {
-        let work =
-            self.works.get(&place.work).filter(|_| self.has_latency && !self.is_served(place));
-        work.map_or(1.0, |work| work.share(work.awaited + work.unawaited))
+        let work = self.works.get(&place.work).filter(|_| self.has_latency);
+        let on_path = work.map_or(1.0, |work| work.share(work.awaited + work.unawaited));
+        self.share_off_path(place).unwrap_or(on_path * self.share_on_path(place))
     }
 
     /// Whether a place's sleeping, blocking and awaiting can have delayed anything.
@@ -183,7 +225,9 @@ impl<'a> Survey<'a> {
         let work = self.works.get(&place.work).filter(|_| self.has_latency && place.is_lifelong);
         match work {
             _ if !self.counts_rest(place, strand) => 0.0,
-            Some(work) if self.profile.strands[strand].0.tag.is_none() => work.share(work.awaited),
+            Some(work) if self.profile.strands[strand].0.tag.is_none() => self
+                .share_off_path(place)
+                .unwrap_or(work.share(work.awaited) * self.share_on_path(place)),
             _ => self.share(place),
         }
     }

@@ -23,6 +23,13 @@ pub enum Duty {
 }
 
 impl Function {
+    /// Whether it puts something in one of those libraries' queues.
+    pub fn is_feeding(&self) -> bool {
+        let name = self.qualname.after_last(".");
+        matches!(name.as_bytes(), b"put" | b"put_nowait" | b"send" | b"send_nowait")
+            && self.duty() == Duty::Other
+    }
+
     pub fn duty(&self) -> Duty {
         let (module, qualname) = (self.module.to_unicode(), self.qualname.to_unicode());
         // The functions of a spot have a file, but no module.
