@@ -47,6 +47,12 @@ def test_a_healthy_program_has_no_trouble(folder, name):
     assert [it for it in run_planted(name) if it.kind in TROUBLES] == []
 
 
+@times_waits
+@pytest.mark.parametrize("name", ["the_middle_of_a_pipeline", "the_start_of_a_pipeline_of_tasks"])
+def test_a_stage_that_waits_for_its_queue_has_nothing_to_gain(folder, name):
+    assert len(run_planted(name)) == 1
+
+
 def test_run_opens_with_them(folder):
     write("app.py", "import time\ndef nap(): time.sleep(0.3)\nnap()")
     assert re.search(r"nap \(app.py:2\) slept for \d+ ms", cli("run", "app.py").stdout[:100])

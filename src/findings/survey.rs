@@ -152,7 +152,7 @@ impl<'a> Survey<'a> {
         let all: f64 = awaits.map(|it| it.get(Measure::AwaitedOwn)).sum();
         let on_path = self.critical_path().filter(|(it, ..)| !it.is_lifelong && !it.is_unawaited);
         beside += (all - on_path.map(|(_, [_, awaiting], ..)| awaiting).sum::<f64>()).max(0.0);
-        waits > 0.0 && beside > waits / 2.0
+        waits > beside / 20.0 && beside > waits / 2.0
     }
 
     pub fn visits(&self) -> impl Iterator<Item = Visit<'a>> {
