@@ -120,5 +120,8 @@ def test_the_gate_passes_a_new_test_and_fails_a_worse_one(suite):
     assert gate("worse.prof", "ncall>+10% and +100", "--per-tag") == ""
     comparison = yrs.diff("base.prof", "worse.prof", mine=True)
     assert len(comparison.failures("ncall>+10%", per_tag=True, ignore_new=True)) == 1
+    write("test_shop.py", TESTS.format(10).replace("shop.wait_for_mail()", "shop.page(500)"))
+    run_pytest("--yrs=moved.prof")
+    assert "test_mail, query" in gate("moved.prof", "ncall>+100", "--per-tag", "--ignore-new")
     assert "need --fail-on" in refusal("diff", "base.prof", "base.prof", "--per-tag")
     assert "like" in refusal("diff", "base.prof", "base.prof", "--fail-on", "ncall>+1 and")

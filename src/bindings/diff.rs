@@ -85,7 +85,11 @@ impl Diff {
         is_per_tag: bool,
     ) -> PyResult<Vec<String>> {
         let mut rule: Rule = rule.parse()?;
-        (rule.noise, rule.ignores_new) = (parse_duration(noise_floor)?, ignores_new);
+        rule.noise = parse_duration(noise_floor)?;
+        if ignores_new {
+            // An old function that is new to one tag is just what a gate is for.
+            rule.excused = self.diff.new_ones();
+        }
         if !is_per_tag {
             return failures(&self.diff, &rule);
         }

@@ -22,7 +22,7 @@ pub struct MatchKey {
 }
 
 /// Builds [`MatchKey`]s for a pair of profiles.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Matcher {
     /// Files from other profilers have no module names, so both sides go by file name.
     by_file: bool,
@@ -101,6 +101,7 @@ pub struct Diff {
     /// Whether the tables and the gates are about tags.
     pub is_by_tag: bool,
     pub is_less_overhead: bool,
+    pub(super) matcher: Matcher,
     absent: MeasureSet,
 }
 
@@ -181,6 +182,7 @@ impl Diff {
             tags: vec![],
             is_by_tag,
             is_less_overhead: head.is_less_overhead,
+            matcher,
             absent,
         };
         diff.functions = diff.ranked(functions.into_values(), filter);

@@ -2,17 +2,26 @@
 
 use std::str::FromStr;
 
+use rustc_hash::FxHashSet;
+
 use super::Measure;
-use super::diff::{Change, Diff, check_shown};
+use super::diff::{Change, Diff, MatchKey, check_shown};
 use super::histogram::LEAST_LONG_NS;
 use super::totals::Totals;
 use crate::error::{Error, Result};
 
 impl Diff {
+    /// The functions, or the tags, that only the head has.
+    pub fn new_ones(&self) -> FxHashSet<MatchKey> {
+        let new = self.judged().iter().filter(|it| it.base.is_none());
+        new.map(|it| self.matcher.key(&it.function)).collect()
+    }
+
     /// The functions, or the tags, that break all of the rule's limits.
     pub fn failures(&self, rule: &Rule) -> Result<Vec<&Change>> {
         rule.limits.iter().try_for_each(|it| self.check_gate(it.measure))?;
-        let is_judged = |change: &&Change| !rule.ignores_new || change.base.is_some();
+        let is_judged =
+            |change: &&Change| !rule.excused.contains(&self.matcher.key(&change.function));
         let fails =
             |change: &&Change| rule.limits.iter().all(|it| self.breaks(change, it, rule.noise));
         Ok(self.judged().iter().filter(is_judged).filter(fails).collect())
@@ -57,7 +66,7 @@ pub struct Rule {
     limits: Vec<Limit>,
     /// A time must also have moved by more than so many nanoseconds.
     pub noise: u128,
-    pub ignores_new: bool,
+    pub excused: FxHashSet<MatchKey>,
 }
 
 impl Rule {
