@@ -33,8 +33,7 @@ class Recorder:
         self.lease = self.lease or _core.Lease(_recording.request())
         self.lease.read(True)
         try:
-            with _core.tag(item.nodeid):
-                return (yield)
+            return (yield)
         finally:
             self.parts.append(self.lease.read(True).of_test(item.nodeid, str(item.path)))
 
@@ -54,7 +53,7 @@ class Recorder:
         self.profile, self.parts, self.lease = Profile(merged), [], None
         if hasattr(self.config, "workeroutput"):
             self.config.workeroutput["yappi_rs"] = merged.to_bytes()
-        elif self.path:
+        elif self.path and self.profile.tags:
             for note in self.notes:
                 merged = merged.with_gap(note)
             try:
@@ -80,6 +79,6 @@ class Recorder:
                 yield f"{'':11}{finding.text}"
         yield from (f"note: {it}" for it in [*self.profile.gaps, *self.notes])
         if not slowest:
-            yield "no test ran"
+            yield "no test was recorded, so nothing was saved"
         elif self.name and not _core.format_of(self.name):
             yield f"$ {shlex.join(['yrs', 'show', self.name, '--tag', str(slowest[0].tag)])}"

@@ -54,6 +54,18 @@ def test_each_test_is_a_tag_and_the_slowest_has_its_cause(suite):
     assert "wait_for_mail" in cli(*command.split()[2:]).stdout
 
 
+def test_the_first_test_has_its_time_and_its_cause(suite):
+    assert "wait_for_mail (shop.py:6)" in run_pytest("--yrs=a.prof", "-k", "mail").stdout
+    (test,) = yrs.load("a.prof").tag_stats()
+    assert test.count == 1 and test.elapsed == test.tmax >= 0.4
+
+
+def test_a_run_of_no_tests_leaves_the_file(suite, folder):
+    write("a.prof", "earlier")
+    assert "nothing was saved" in run_pytest("--yrs=a.prof", "--collect-only").stdout
+    assert (folder / "a.prof").read_text() == "earlier"
+
+
 def test_under_xdist(suite):
     launcher("pytest-xdist")
     done = run_pytest("--yrs=a.prof", "-n2", plugins=["_yappi_rs_pytest", "xdist.plugin"])
@@ -92,7 +104,10 @@ def test_tests_that_fail_move_or_profile_are_left_alone(suite):
     def test_profiles(tmp_path):
         os.chdir(tmp_path), yrs.clear_stats(), yrs.start(), shop.page(3), yrs.stop()
         assert [it.ncall for it in yrs.get_func_stats() if it.name == "query"] == [3]
-        yrs.clear_stats(), shop.page(4)
+        assert not any(yrs.snapshot().tags)
+        yrs.clear_stats(), yrs.set_tag_callback(lambda: 7), yrs.start(), shop.page(4), yrs.stop()
+        yrs.set_tag_callback(None)
+        assert [it.ncall for it in yrs.get_func_stats(tag=7) if it.name == "query"] == [4]
     """
     done = run_pytest("--yrs=a.prof", write("test_odd.py", source), status=1)
     assert "1 failed, 1 passed" in done.stdout

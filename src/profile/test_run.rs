@@ -19,6 +19,7 @@ enum Owner {
 }
 
 impl Profile {
+    /// The tag is put on afterwards, since a test that profiles would see a real one.
     /// `file` is the test's own, which may be installed like a library's.
     pub fn of_test(&self, tag: &Tag, file: &Text) -> Result<Self> {
         let owner = |function: &Function| match RUNNERS.contains(&&*function.package()) {
@@ -27,15 +28,20 @@ impl Profile {
             false => Owner::Tests,
         };
         let owners: Vec<_> = self.functions.iter().map(owner).collect();
+        let is_runners = |function: u32| owners[function as usize] == Owner::Runner;
+        let runner_calls =
+            |strand: &Strand| strand.calls().filter(|it| is_runners(it.1.function)).count();
+        let main = self.strands.iter().max_by_key(|it| runner_calls(&it.1)).map(|it| &it.0);
+        let on_main =
+            self.strands.iter().filter(|it| Some(it.0.context) == main.map(|it| it.context));
+        let elapsed: u64 = on_main.map(|it| it.1.figures[Measure::OnStack]).sum();
         let strands = self.strands.iter().filter_map(|(key, strand)| {
-            let is_outermost = key.tag.as_ref() == Some(tag);
-            let mut strand = strand.clone();
+            let (is_main, mut strand) = (Some(key) == main, strand.clone());
             strand.drop_runner(&owners);
-            strand.join_tags(is_outermost);
+            strand.join_tags(is_main.then_some(elapsed));
             let key = StrandKey { tag: Some(tag.clone()), ..key.clone() };
-            (is_outermost
-                || strand.calls().any(|(_, it)| owners[it.function as usize] != Owner::Runner))
-            .then_some((key, strand))
+            let has_work = strand.calls().any(|(_, it)| !is_runners(it.function));
+            (is_main || has_work).then_some((key, strand))
         });
         self.with_strands(strands.collect())
     }
@@ -100,8 +106,8 @@ impl Strand {
         self.change_stalls(|(branch, coroutine)| (moved(&places, branch), coroutine));
     }
 
-    /// Prepares it to be added to its context's other strands. Only the outermost tag keeps its blocks.
-    fn join_tags(&mut self, is_outermost: bool) {
+    /// Prepares it to be added to its context's other strands. One of them has the test as a block.
+    fn join_tags(&mut self, elapsed: Option<u64>) {
         for record in self.paths.iter_mut().chain(&mut self.edges) {
             record.nesting = record.nesting.map(|level| match level {
                 Level::InOtherStrand(Kin { context: true, .. }) => Level::Recursive,
@@ -110,11 +116,10 @@ impl Strand {
             });
         }
         self.branches.iter_mut().for_each(|it| it.latency.0[Spent::InTag as usize] = 0);
-        if !is_outermost {
-            for measure in [Measure::Blocks, Measure::Elapsed, Measure::MaxBlock] {
-                self.figures[measure] = 0;
-            }
-            (self.block_durations, self.slowest) = Default::default();
-        }
+        (self.block_durations, self.slowest) = Default::default();
+        self.figures[Measure::Blocks] = elapsed.is_some().into();
+        self.figures[Measure::Elapsed] = elapsed.unwrap_or(0);
+        self.figures[Measure::MaxBlock] = elapsed.unwrap_or(0);
+        elapsed.inspect(|&it| self.block_durations.note(it));
     }
 }
