@@ -62,6 +62,14 @@ def test_a_cell_may_await(cell):
     assert "awaited" in printed and "text/html" in shown and raised is None
 
 
+def test_a_statement_sees_locals_and_future_imports(cell):
+    source = "x = 'global'\ndef f(x):\n    %yrs --timeline=1ms -o kept print(x)\nf('local')"
+    printed = cell(source)[0]
+    assert printed.startswith("local\n") and "--raw" not in printed
+    cell("from __future__ import annotations")
+    assert cell("%%yrs\ndef g(a: Unknown): pass\nassert g.__annotations__")[2] is None
+
+
 def test_braces_in_a_statement_stay_python(cell):
     assert cell("n = 1\n%yrs -o kept made = {n}\nmade")[1]["text/plain"] == "{1}"
 

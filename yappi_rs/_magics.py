@@ -5,17 +5,18 @@ import ast
 import inspect
 import re
 import shlex
+import warnings
 from types import CodeType
 from typing import Any
 
 from IPython.core.error import UsageError
-from IPython.core.magic import no_var_expand
+from IPython.core.magic import needs_local_scope, no_var_expand
 
 from . import _core, _recording
 from ._output import emit
 from ._profile import Profile, question
 
-_OPTIONS = re.compile(r"(\s*(-o\s+\w+|--timeline\s+\S+|--[a-z][a-z-]*)(?=\s|$))*")
+_OPTIONS = re.compile(r"(\s*(-o\s+\w+|--timeline[\s=]+\S+|--[a-z][a-z-]*)(?=\s|$))*")
 # What IPython turns a use of the magic into.
 _CALL = re.compile(r"get_ipython\(\)\.run_(?:line|cell)_magic\('yrs', (.*)\)$")
 
@@ -38,16 +39,19 @@ def _parse(words: str) -> argparse.Namespace:
 class _Use:
     """One use of the magic. As a `with` block, it records."""
 
-    def __init__(self, shell: Any, line: str, cell: str | None = None) -> None:
+    def __init__(
+        self, shell: Any, line: str, cell: str | None = None, local_ns: Any = None
+    ) -> None:
         words = (_OPTIONS.match(line) or [""])[0]
         self.shell, self.options, statement = shell, _parse(words), line[len(words) :].strip()
         if bool(statement) == (cell is not None):
             raise UsageError("write `%yrs [options] statement`, or `%%yrs [options]` above a cell")
         source = shell.transform_cell(cell or statement)
         name = shell.compile.cache(source, shell.execution_count)
-        self.code: CodeType = compile(source, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        flags = shell.compile.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self.code: CodeType = compile(source, name, "exec", flags)
         self.awaits = bool(self.code.co_flags & inspect.CO_COROUTINE)
-        self.variables = shell.user_global_ns, shell.user_ns
+        self.variables = shell.user_global_ns, shell.user_ns if local_ns is None else local_ns
         self.shown: Profile | None = None
 
     def __enter__(self) -> None:
@@ -80,7 +84,7 @@ class _Use:
 
 
 def register(shell: Any) -> None:
-    def yrs(line: str, cell: str | None = None) -> object:
+    def yrs(line: str, cell: str | None = None, local_ns: Any = None) -> object:
         """Profile a statement or a cell. Prints the findings, and gives the profile.
 
         %yrs [options] statement
@@ -91,12 +95,13 @@ def register(shell: Any) -> None:
         --light          stop timing functions that prove frequent and tiny
         --timeline TIME  keep each call, step and wait this long, such as 1ms
         """
-        use = _Use(shell, line, cell)
+        use = _Use(shell, line, cell, local_ns)
         return use.run_awaiting() if use.awaits else use.run()
 
     def with_await(call: re.Match[str]) -> str:
         try:
-            awaits = _Use(shell, *ast.literal_eval(f"({call[1]},)")).awaits
+            with warnings.catch_warnings(action="ignore"):
+                awaits = _Use(shell, *ast.literal_eval(f"({call[1]},)")).awaits
         except (SyntaxError, UsageError, ValueError):
             return call[0]  # The magic will say what is wrong.
         return f"await {call[0]}" if awaits else call[0]
@@ -105,7 +110,7 @@ def register(shell: Any) -> None:
         """A magic cannot wait for the shell's own event loop, so the cell round it has to."""
         return [_CALL.sub(with_await, line) for line in lines]
 
-    shell.register_magic_function(no_var_expand(yrs), magic_kind="line_cell")
+    shell.register_magic_function(needs_local_scope(no_var_expand(yrs)), magic_kind="line_cell")
     transformers = shell.input_transformers_post
     # The extension may be loaded again.
     transformers[:] = [it for it in transformers if getattr(it, "__module__", None) != __name__]
