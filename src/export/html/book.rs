@@ -144,9 +144,13 @@ fn capped_tree(profile: &Profile, notes: &mut Vec<String>) -> CallTree {
         count(MOST_PATHS as u128),
         count(tree.nodes.len() as u128),
     ));
-    tree.rebuild(|node, _| {
-        if node.totals[Measure::OnStack] < least { Fate::Splice } else { Fate::Keep(node.function) }
-    })
+    let larger = sizes.iter().filter(|&&it| it > least).count();
+    let mut room_for_ties = 0..MOST_PATHS - larger;
+    tree.with_fates(tree.nodes.iter().map(|node| {
+        let size = node.totals[Measure::OnStack];
+        let is_kept = size > least || size == least && room_for_ties.next().is_some();
+        if is_kept { Fate::Keep(node.function) } else { Fate::Splice }
+    }))
 }
 
 impl Sheaf {
