@@ -1,9 +1,12 @@
 """Findings lead to the cause that was planted, and invent none."""
 
+import asyncio
 import cProfile
 import os
 import re
 import shlex
+import sys
+import threading
 import time
 
 import pytest
@@ -87,7 +90,112 @@ def test_an_installed_package_can_be_the_users_own(folder):
     assert [it.module.endswith("timeit.py") for it in found if it.kind == "cpu"] == [True]
 
 
+def found_in(work):
+    return [it for it in profile_of(work).findings() if it.kind != "preempted"]
+
+
+def nap(seconds):
+    time.sleep(seconds)
+
+
+async def doze(seconds):
+    await asyncio.sleep(seconds)
+
+
+@times_waits
+def test_a_scripts_own_blocks_do_not_make_it_a_service():
+    def download():
+        time.sleep(0.5)
+
+    def script():
+        download()
+        for _ in range(5):
+            with yrs.tag("part"):
+                nap(0.005)
+
+    async def part():
+        with yrs.tag("part"):
+            await doze(0.005)
+
+    async def fetch():
+        await asyncio.sleep(0.5)
+
+    async def with_tasks():
+        await fetch()
+        await asyncio.gather(*(part() for _ in range(5)))
+
+    assert found_in(script)[0].function.endswith("download")
+    assert found_in(lambda: asyncio.run(with_tasks()))[0].function.endswith("fetch")
+
+
+@times_waits
+def test_a_stall_does_not_explain_the_awaiting_before_it():
+    async def stall():
+        nap(0.25)
+
+    async def main():
+        await asyncio.create_task(doze(0.2))
+        await asyncio.create_task(stall())
+
+    assert {it.kind for it in found_in(lambda: asyncio.run(main()))} == {"blocking", "await"}
+
+
+@times_waits
+def test_like_threads_gain_the_time_of_one():
+    def work():
+        spin(0.02), time.sleep(0.5)
+
+    def main():
+        threads = [threading.Thread(target=work) for _ in range(3)]
+        [it.start() for it in threads], [it.join() for it in threads]
+
+    first, *_ = found_in(main)
+    assert first.kind == "sleep" and first.seconds < 0.9
+
+
+@times_waits
+def test_a_greenlets_parking_counts_once_and_joining_not_at_all(folder):
+    source = """
+    import gevent
+    def ask(): gevent.sleep(0.2)
+    def handle(): ask(), ask(), ask()
+    gevent.joinall([gevent.spawn(handle) for _ in range(10)])
+    """
+    cli("run", "-o", "a.prof", write("app.py", source))
+    (found,) = (it for it in yrs.load("a.prof").findings() if it.kind == "await")
+    assert found.function == "ask" and 0.55 < found.seconds < 1.1
+
+
+@times_waits
+def test_processes_are_uneven_only_if_they_ran_together(folder):
+    source = """
+    import multiprocessing, sys, time
+    def job(seconds): time.sleep(float(seconds))
+    if __name__ == "__main__":
+        if len(sys.argv) == 2: job(sys.argv[1])
+        else:
+            with multiprocessing.Pool(2) as pool: pool.map(job, [1.5] + [0.05] * 4, 1)
+    """
+    write("app.py", source)
+    for number, seconds in enumerate([0.02, 0.02, 0.4]):
+        cli("run", "-o", f"{number}.prof", "app.py", seconds)
+    assert "uneven" not in cli("show", "0.prof", "1.prof", "2.prof").stdout
+    cli("run", "-o", "a.prof", "--children", "app.py")
+    assert "uneven over 2 processes" in cli("show", "a.prof", "--findings").stdout
+
+
+def test_a_slow_import_is_followed_through_the_users_modules(folder):
+    write("helpers.py", "import fastapi")
+    cli("run", "-o", "a.prof", write("app.py", "import helpers"))
+    assert any("slowest was fastapi" in it.text for it in yrs.load("a.prof").findings())
+
+
 def test_having_none_is_explained(folder):
+    profile_of(threading.Event().wait, 0.2).save("idle.prof")
+    profile_of(nap, 0.2, waits=False).save("plain.prof")
+    assert "not recorded" in cli("show", "plain.prof", "--findings").stdout
+    if sys.platform == "linux":
+        assert "waiting is idle" in cli("show", "idle.prof", "--findings").stdout
     assert yrs.Profile().findings() == []
     profile_of(leaf).save("short.prof")
     assert "nothing took long enough" in cli("show", "short.prof", "--findings").stdout

@@ -55,7 +55,9 @@ pub struct Finding {
     /// Those of `yrs show` that say more, quoted for a shell.
     pub options: String,
     /// The functions whose plain computing or waiting this is the reason for.
-    pub(super) explains: FxHashSet<FunctionId>,
+    explains: FxHashSet<FunctionId>,
+    /// How much it may have lengthened any function's awaiting, as a blocked event loop does.
+    pub(super) delay: f64,
 }
 
 impl Finding {
@@ -64,7 +66,6 @@ impl Finding {
             (Kind::Gil | Kind::Lock | Kind::Preempted, _) => "--waits".into(),
             (Kind::Blocking, _) => format!("--blocking {}ms", LEAST_STALL_MS),
             (Kind::Imports, _) => "--imports".into(),
-            (Kind::Imbalance, _) => "--by thread".into(),
             (Kind::Gc, _) => "--by function --sort gc".into(),
             (Kind::Await, _) => "--latency".into(),
             (_, None) => "--by package".into(),
@@ -73,16 +74,20 @@ impl Finding {
         };
         let line = function.map(|it| it.line);
         let (function, explains) = (function.cloned(), FxHashSet::default());
-        Self { kind, function, line, gain, text, options, explains }
+        Self { kind, function, line, gain, text, options, explains, delay: 0.0 }
     }
 
     pub(super) fn explaining(self, functions: impl IntoIterator<Item = FunctionId>) -> Self {
         Self { explains: functions.into_iter().collect(), ..self }
     }
 
-    /// A blocked event loop also lengthens the awaiting of every other task.
-    pub(super) fn is_reason_for(&self, kind: Kind, function: FunctionId) -> bool {
-        self.explains.contains(&function) || (self.kind, kind) == (Kind::Blocking, Kind::Await)
+    /// How much of a function's time of one kind it is the reason for.
+    pub(super) fn explained(&self, kind: Kind, function: FunctionId) -> f64 {
+        match self.explains.contains(&function) {
+            true => self.gain,
+            false if kind == Kind::Await => self.delay,
+            false => 0.0,
+        }
     }
 
     pub fn command(&self, inputs: &str) -> String {

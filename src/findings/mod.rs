@@ -14,11 +14,12 @@ mod survey;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use crate::profile::{CodeFilter, Profile};
+use crate::profile::{Cause, Clock, CodeFilter, Measure, Profile};
 pub use finding::{Finding, Kind};
 use survey::Survey;
 
 const MOST_FINDINGS: usize = 5;
+const NOTABLE_WAIT_NS: u128 = 100_000_000;
 
 /// The largest gain first. The filter's packages, if it has any, are taken as the user's own code.
 pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
@@ -29,14 +30,12 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     let mut found = [held::findings(&survey), patterns::findings(&survey, spent.whole())].concat();
     found.extend(spent.overall());
     found.retain(is_enough);
-    let explained = |kind, function| {
-        let reasons = found.iter().filter(|it| it.is_reason_for(kind, function));
-        reasons.map(|it| it.gain).sum::<f64>()
-    };
+    let explained = |kind, function| found.iter().map(|it| it.explained(kind, function)).sum();
     let plain: Vec<_> = spent.by_function(explained).into_iter().filter(is_enough).collect();
     found.extend(plain);
     found.sort_by_key(|it| (Reverse(it.gain as u128), it.kind));
     found.truncate(MOST_FINDINGS);
+    found.iter_mut().for_each(|it| it.gain = it.gain.min(spent.whole()));
     found
 }
 
@@ -45,6 +44,19 @@ pub fn why_none(profile: &Profile) -> String {
     match profile.missing_paths() {
         Some(why) => format!("No findings, since they need call paths: {why}."),
         None if profile.strands.is_empty() => "No findings: nothing was recorded.".into(),
-        None => "No findings: nothing took long enough to stand out.".into(),
+        None if total_wait(profile) < NOTABLE_WAIT_NS => {
+            "No findings: nothing took long enough to stand out.".into()
+        }
+        None if !profile.has(Cause::Sleep.own()) => {
+            "No findings, but the causes of its waiting were not recorded.".into()
+        }
+        None => {
+            "No findings: the waiting is idle, or not in your code. The tree shows where.".into()
+        }
     }
+}
+
+fn total_wait(profile: &Profile) -> u128 {
+    let paths = profile.strands.iter().flat_map(|(_, strand)| &strand.paths);
+    paths.filter_map(|it| it.totals().get(Measure::WaitOwn, Clock::Wall)).sum()
 }

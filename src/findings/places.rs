@@ -31,6 +31,7 @@ pub struct Place {
 #[derive(Clone, Copy, Debug)]
 pub struct Import {
     pub importer: FunctionId,
+    /// The first library's module beneath that, or else the last of the user's.
     pub module: FunctionId,
     /// A module of the user's has called one of their functions.
     pub is_in_function: bool,
@@ -141,7 +142,7 @@ impl Atlas {
                 !it.is_importer && import.is_in_function || it.is_own && !it.is_module;
             if import.importer == NONE && it.is_own {
                 import.importer = it.whole;
-            } else if import.module == NONE && it.is_module {
+            } else if it.is_module && (import.module == NONE || self.of(import.module).is_own) {
                 import.module = it.whole;
             }
         }

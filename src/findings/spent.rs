@@ -46,8 +46,8 @@ impl<'a> Spent<'a> {
         self.add(Kind::Preempted, place, preempted, share);
         self.add(Kind::Sleep, place, sleep, of_rest);
         self.add(Kind::Io, place, io, of_rest);
-        let awaited = survey.share_off_path(place).map_or(0.0, |_| visit.get(Measure::AwaitedOwn));
-        self.add(Kind::Await, place, parked + awaited, of_rest);
+        let awaited = survey.share_off_path(place).map_or(0.0, |_| visit.awaiting());
+        self.add(Kind::Await, place, awaited, of_rest);
         // Other rules have these, or nothing has: the causes may not have been recorded.
         let unexplained =
             visit.get(Measure::WaitOwn) - gil - lock - sleep - preempted - parked - io;

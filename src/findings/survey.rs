@@ -49,6 +49,10 @@ impl Visit<'_> {
         self.totals.get(measure, Clock::Wall).unwrap_or(0) as f64
     }
 
+    pub fn awaiting(&self) -> f64 {
+        self.get(Measure::AwaitedOwn) + self.get(Cause::Parked.own())
+    }
+
     /// Asleep, or blocked on something that no other thread holds.
     pub fn resting(&self) -> f64 {
         [Cause::Sleep, Cause::Io, Cause::Parked].map(|it| self.get(it.own())).iter().sum()
@@ -115,8 +119,10 @@ impl<'a> Survey<'a> {
         let mut works: FxHashMap<FunctionId, Work> = FxHashMap::default();
         for visit in self.visits().filter(|it| !it.place.stance.is_idle()) {
             let work = works.entry(visit.place.work).or_default();
-            work.on_stack += visit.get(Measure::WallOwn) + visit.get(Measure::OverheadOwn);
-            work.resting += if visit.place.is_lifelong { visit.resting() } else { 0.0 };
+            // On the critical path, a parked greenlet is awaiting.
+            let parked = visit.get(Cause::Parked.own());
+            work.on_stack += visit.get(Measure::WallOwn) + visit.get(Measure::OverheadOwn) - parked;
+            work.resting += if visit.place.is_lifelong { visit.resting() - parked } else { 0.0 };
         }
         for (place, [on_stack, awaiting], ..) in self.critical_path() {
             let work = works.entry(place.work).or_default();
@@ -130,26 +136,41 @@ impl<'a> Survey<'a> {
         works
     }
 
+    /// Blocks that a script enters itself, or waits for, are just some of its steps.
     fn has_requests(&self) -> bool {
         let blocks = self.profile.strands.iter().map(|(_, it)| it.figures[Measure::Blocks]);
         let untagged = self.profile.strands.iter().filter(|(key, _)| key.tag.is_none());
-        blocks.fold(0, u64::saturating_add) > 2 && untagged.count() > 0
+        let mut in_started_work = Sums::default();
+        for visit in self.visits().filter(|it| self.profile.strands[it.strand].0.tag.is_some()) {
+            in_started_work.add(visit.place.work != NONE, visit.get(Measure::WallOwn));
+        }
+        let are_awaited = self.profile.strands.iter().zip(&self.places).any(|((_, it), places)| {
+            let mut branches = it.branches.iter().zip(&places.branches);
+            branches.any(|(it, place)| it.latency[Spent::InTag] > 0 && !place.is_unawaited)
+        });
+        blocks.fold(0, u64::saturating_add) > 2
+            && untagged.count() > 0
+            && in_started_work.main() == Some(true)
+            && !are_awaited
     }
 
     fn has_work_beside_its_waits(&self) -> bool {
         let (mut waits, mut beside) = (0.0, 0.0);
         for (&id, work) in &self.works {
-            waits += work.resting * work.share(work.awaited) + work.suspended;
+            let its_waits = work.resting * work.share(work.awaited) + work.suspended;
+            waits += its_waits;
             let off_path = work.on_stack - work.awaited;
             let spare = if self.atlas.is_lifelong(id) { off_path } else { work.unawaited };
-            beside += (spare - work.resting).max(0.0);
+            // Threads that all do the same, waiting included, do not keep each other alive.
+            beside +=
+                if its_waits > work.awaited / 20.0 { 0.0 } else { (spare - work.resting).max(0.0) };
         }
         let awaits = self.visits().filter(|it| {
             self.atlas.is_lifelong(it.place.work)
                 && !it.place.is_lifelong
                 && !it.place.stance.is_idle()
         });
-        let all: f64 = awaits.map(|it| it.get(Measure::AwaitedOwn)).sum();
+        let all: f64 = awaits.map(|it| it.awaiting()).sum();
         let on_path = self.critical_path().filter(|(it, ..)| !it.is_lifelong && !it.is_unawaited);
         beside += (all - on_path.map(|(_, [_, awaiting], ..)| awaiting).sum::<f64>()).max(0.0);
         waits > beside / 20.0 && beside > waits / 2.0
