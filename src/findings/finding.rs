@@ -55,7 +55,7 @@ pub struct Finding {
     /// Those of `yrs show` that say more, quoted for a shell.
     pub options: String,
     /// The functions whose plain computing or waiting this is the reason for.
-    explains: FxHashSet<FunctionId>,
+    pub(super) explains: FxHashSet<FunctionId>,
     /// How much it may have lengthened any function's awaiting, as a blocked event loop does.
     pub(super) delay: f64,
 }

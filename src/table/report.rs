@@ -77,7 +77,8 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
     let shows_causes =
         matches!(query.view, View::Summary | View::Findings | View::Groups(_) | View::Waits);
     let lacks = if shows_causes { profile.cause_caveats() } else { Vec::new() };
-    Ok(sections.join("\n") + &notes([Vec::from_iter(overhead_note(profile)), gaps, lacks].concat()))
+    let overhead = overhead_note(profile).filter(|_| !query.omits_commands);
+    Ok(sections.join("\n") + &notes([Vec::from_iter(overhead), gaps, lacks].concat()))
 }
 
 fn required(sheet: Sheet, what: &str) -> Result<Sheet> {

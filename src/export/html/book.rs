@@ -146,11 +146,11 @@ fn capped_tree(profile: &Profile, notes: &mut Vec<String>) -> CallTree {
     ));
     let larger = sizes.iter().filter(|&&it| it > least).count();
     let mut room_for_ties = 0..MOST_PATHS - larger;
-    tree.with_fates(tree.nodes.iter().map(|node| {
+    tree.rebuild(|node, _| {
         let size = node.totals[Measure::OnStack];
         let is_kept = size > least || size == least && room_for_ties.next().is_some();
         if is_kept { Fate::Keep(node.function) } else { Fate::Splice }
-    }))
+    })
 }
 
 impl Sheaf {
