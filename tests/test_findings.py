@@ -181,7 +181,7 @@ def test_processes_are_uneven_only_if_they_ran_together(folder):
         cli("run", "-o", f"{number}.prof", "app.py", seconds)
     assert "uneven" not in cli("show", "0.prof", "1.prof", "2.prof").stdout
     cli("run", "-o", "a.prof", "--children", "app.py")
-    assert "uneven over 2 processes" in cli("show", "a.prof", "--findings").stdout
+    assert "uneven over 2 processes" in yrs.load("a.prof").findings()[0].text
 
 
 def test_a_slow_import_is_followed_through_the_users_modules(folder):

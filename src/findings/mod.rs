@@ -31,7 +31,12 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     found.extend(spent.overall());
     found.retain(is_enough);
     let explained = |kind, function| found.iter().map(|it| it.explained(kind, function)).sum();
-    let plain: Vec<_> = spent.by_function(explained).into_iter().filter(is_enough).collect();
+    // That of an imbalance already says how long the function took.
+    let is_news = |plain: &Finding| {
+        !found.iter().any(|it| it.kind == Kind::Imbalance && it.function == plain.function)
+    };
+    let plain: Vec<_> =
+        spent.by_function(explained).into_iter().filter(is_enough).filter(is_news).collect();
     found.extend(plain);
     found.sort_by_key(|it| (Reverse(it.gain as u128), it.kind));
     found.truncate(MOST_FINDINGS);
