@@ -64,8 +64,12 @@ impl Child {
 
     /// What happened in this time may have been what ended it, as by cancelling it.
     fn trigger_time(&self) -> RangeInclusive<u64> {
-        let soon = if self.was_thrown { PROMPT_NS } else { AT_ONCE_NS };
-        self.woke - soon.min(self.woke.saturating_sub(self.began) / 8)..=self.woke
+        // A busy machine stretches the delay, and little is lost by mistaking a sibling that was
+        // nearly as long.
+        let life = self.woke.saturating_sub(self.began);
+        let soon =
+            if self.was_thrown { PROMPT_NS.max(life / 16) } else { AT_ONCE_NS.max(life / 32) };
+        self.woke - soon.min(life / 8)..=self.woke
     }
 }
 
