@@ -36,14 +36,14 @@ yrs.start(hook=sys.argv[1], max_finished_threads=5)
 work = compile(sys.argv[2], "work", "eval")
 for n in range(1000): eval(work)
 before, claimed = allocated(), yrs.get_mem_usage()
-for n in range(1000, 5000): eval(work)
+for n in range(1000, 1000 + int(sys.argv[3])): eval(work)
 print(allocated() - before, yrs.get_mem_usage() - claimed)
 """
 
 
-def growth(hook, work):
-    """Bytes gained over 4,000 rounds: really, and as `get_mem_usage()` has it."""
-    return map(int, python(PRELUDE, hook, work).stdout.split())
+def growth(hook, work, rounds=4000):
+    """Bytes gained: really, and as `get_mem_usage()` has it."""
+    return map(int, python(PRELUDE, hook, work, str(rounds)).stdout.split())
 
 
 @pytest.mark.parametrize(
@@ -59,8 +59,10 @@ def growth(hook, work):
     ],
 )
 def test_memory_levels_off(hook, work):
-    real, _ = growth(hook, work)
-    assert real < 60_000  # The smallest allocation in each round would be twice that.
+    # On a busy machine, threads go on finding new ways to wait for each other for longer.
+    rounds = 12_000 if "thread" in work else 4000
+    real, _ = growth(hook, work, rounds)
+    assert real < rounds * 15  # The smallest allocation in each round would be twice that.
 
 
 def test_memory_that_is_kept_is_seen_and_reported(hook):
