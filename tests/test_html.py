@@ -267,11 +267,11 @@ def test_the_keyboard_zooms_selects_and_sorts(report):
         report.keyboard.press(key)
     expect(status(report)).to_have_text("zoomed to fetch")
     report.locator("#functions th").get_by_role("button", name="Function").press("Enter")
-    expect(report.locator("#functions th[data-key=name]")).to_have_attribute(
-        "aria-sort", "ascending"
-    )
+    expect(report.locator("#functions th[aria-sort=ascending]")).to_contain_text("Function")
     names = [it.split(".")[0] for it in rows(report, "functions").all_text_contents()]
-    assert [it for it in names if it in ("fetchshop", "Thread")][:2] == ["fetchshop", "Thread"]
+    assert names == sorted(names, key=str.lower) and len(set(names)) > 1
+    report.keyboard.press("Tab")
+    expect(report.locator("#functions th").get_by_role("button", name="Calls")).to_be_focused()
     report.get_by_role("group", name="Table of functions").focus()
     for key in "End", "ArrowUp", "Enter":
         report.keyboard.press(key)

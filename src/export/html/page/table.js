@@ -17,7 +17,7 @@ class Table {
     this.box = element("div", { className: "scroll", tabIndex: 0, role: "group", ariaLabel: `Table of ${id}` }, this.space);
     this.box.onscroll = () => this.draw();
     addEventListener("resize", () => this.fit());
-    this.box.onkeydown = (event) => event.target === this.box && this.press(event);
+    this.box.addEventListener("keydown", (event) => event.target === this.box && this.press(event));
     this.body.onclick = (event) => {
       const line = event.target.closest("tr");
       if (line && event.detail < 2) this.onChoose?.(this.rows[(this.cursor = line.at)]);
