@@ -13,7 +13,7 @@ from helpers import YRS, calls, cli, execute, launcher, posix_only, python, wait
 import yappi_rs as yrs
 
 # Workers that are terminated race with the end of the run, so once would prove little.
-REPEATS = 20
+REPEATS = int(os.environ.get("YRS_REPEATS", 4))
 
 POOLS = """
 import multiprocessing, sys

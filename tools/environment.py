@@ -25,5 +25,5 @@ def environment(groups: list[str]) -> Path:
         venv.create(folder, with_pip=True, symlinks=sys.platform != "win32")
     known = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]
     packages = [package for group in groups for package in known[group]]
-    run(python, "-m", "pip", "install", "--quiet", "--editable", ".", *packages)
+    run(python, "-m", "pip", "install", "--quiet", "--no-compile", "--editable", ".", *packages)
     return python
