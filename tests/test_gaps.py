@@ -154,8 +154,10 @@ def test_a_program_that_ends_with_all_the_memory_is_saved(folder, ending):
 @linux_only
 def test_recording_pauses_while_there_is_no_memory(hook):
     source = f"""
-import mmap, yappi_rs as yrs
+import mmap, sys, yappi_rs as yrs
 functions = [eval(compile("lambda: 0", f"{{n}}.py", "eval")) for n in range(40_000)]
+if sys.version_info >= (3, 15):  # It crashes under any tool if it has no memory to instrument code.
+    sys.setprofile(lambda *_: None), [it() for it in functions], sys.setprofile(None)
 yrs.start(hook={hook!r})
 {SHORT_OF_MEMORY}
 hoard = []  # Of pages, which unlike the heap's go back to the system.
