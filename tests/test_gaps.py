@@ -127,7 +127,7 @@ def limit():
 def exhaust(hoard):
     for size in 1 << 20, 1 << 12, 600:
         try:
-            while True: hoard.append(bytes(size))
+            while True: hoard += [bytes(size)]  # A failed `append` frees its item twice on 3.15.1.
         except MemoryError: pass
 a(3); limit()
 """
