@@ -82,14 +82,15 @@ def empty_hook():
 
 def slowdowns(work, profilers, rounds=ROUNDS):
     """Each profiler's best time over the best plain time. Taking turns evens out the noise."""
-    profilers = {"plain": contextlib.nullcontext, **profilers}
+    # Light mode is for programs that run for long, so it is warmed up, and so is its baseline.
+    baselines = {name: "warm" if it is light else "plain" for name, it in profilers.items()}
+    profilers = dict.fromkeys(baselines.values(), contextlib.nullcontext) | profilers
     best = dict.fromkeys(profilers, float("inf"))
     for _ in range(rounds):
         for name, profiler in profilers.items():
             gc.collect()
             with profiler():
-                if profiler is light:  # It is for programs that run for long.
+                if baselines.get(name, name) == "warm":
                     work(), work()
                 best[name] = min(best[name], cpu_seconds(work))
-    plain = best.pop("plain")
-    return {name: seconds / plain for name, seconds in best.items()}
+    return {name: best[name] / best[baseline] for name, baseline in baselines.items()}
