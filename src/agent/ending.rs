@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::voice;
 use crate::clock::monotonic;
+use crate::hook::cpython::Outsider;
 use crate::memory;
 use crate::system::signals::{self, Interrupted, Signal};
 use crate::system::{freezing, processes, streams};
@@ -132,9 +133,10 @@ pub fn give_up() {
 /// How long the saver may be stalled before a thread that was doing this runs on for a moment.
 fn tolerance(interrupted: Interrupted) -> Duration {
     match interrupted {
-        // It seldom has a lock, and would do the most if it ran on.
-        Interrupted::Waiting => Duration::from_millis(500),
-        Interrupted::Running => Duration::from_micros(500),
+        // It seldom has a lock, and would do the most if it ran on. But it may be waiting in the
+        // middle of an event, as for malloc's lock, and then the saver soon gives up on it.
+        Interrupted::Waiting if !Outsider::awaits_caller() => Duration::from_millis(500),
+        _ => Duration::from_micros(500),
     }
 }
 

@@ -1,17 +1,20 @@
 //! Lets a thread that is not attached to the interpreter read the recorders.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use pyo3::Python;
 
 use super::fork::AloneInChild;
 use crate::alert::Alert;
-use crate::system::barrier;
+use crate::system::{barrier, threads};
 
 /// Where the system has no barrier, the alert stays up and every event pays for a fence.
 static IS_ALERT_PERMANENT: AtomicBool = AtomicBool::new(false);
 static IS_TAKEN: AtomicBool = AtomicBool::new(true);
+/// The system's id of the thread whose cell the outsider is waiting for.
+static AWAITED: AtomicU64 = AtomicU64::new(NOBODY);
+const NOBODY: u64 = u64::MAX;
 
 /// Proof that every thread now looks out for a visitor when it locks a cell. There is one at most.
 pub struct Outsider(());
@@ -40,6 +43,11 @@ impl Outsider {
         Some(Self(()))
     }
 
+    /// Whether the calling thread is keeping it out of a cell. Signal-safe.
+    pub fn awaits_caller() -> bool {
+        AWAITED.load(SeqCst) == u64::from(threads::id())
+    }
+
     /// One that was in the parent is not in the child.
     pub fn forget_inherited(_alone: &AloneInChild) {
         drop(Self(()));
@@ -48,6 +56,7 @@ impl Outsider {
 
 impl Drop for Outsider {
     fn drop(&mut self) {
+        AWAITED.store(NOBODY, SeqCst);
         if !IS_ALERT_PERMANENT.load(SeqCst) {
             Alert::Outsider.lower();
         }
@@ -60,6 +69,15 @@ impl Drop for Outsider {
 pub enum Access<'a> {
     Attached(Python<'a>),
     Outside(&'a Outsider),
+}
+
+impl Access<'_> {
+    /// Says whose cell it is waiting for, by the system's id.
+    pub fn set_awaited(self, thread: Option<u64>) {
+        if let Self::Outside(_) = self {
+            AWAITED.store(thread.unwrap_or(NOBODY), SeqCst);
+        }
+    }
 }
 
 impl<'py> From<Python<'py>> for Access<'py> {

@@ -99,12 +99,15 @@ impl Store {
     /// Locks each thread in turn.
     fn visit<'a>(
         &self,
-        access: impl Into<Access<'a>> + Copy,
+        access: impl Into<Access<'a>>,
         threads: Vec<Arc<Thread>>,
         mut visit: impl FnMut(&Thread, &mut Recording) -> Result<()>,
     ) -> Result<()> {
+        let access = access.into();
         threads.iter().try_for_each(|thread| {
-            let visited = thread.cell().visit(access.into(), |live| {
+            access.set_awaited(Some(thread.native_id));
+            let visited = thread.cell().visit(access, |live| {
+                access.set_awaited(None);
                 live.recording_in(&self.tables).map_or(Ok(()), |it| visit(thread, it))
             });
             visited.unwrap_or_else(|| {
