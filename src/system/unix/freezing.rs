@@ -69,6 +69,9 @@ mod linux {
 
     /// Says whether the calling thread will be stopped again that soon after leaving the handler.
     pub fn stop_again_after(delay: Duration) -> bool {
+        // One that came while it was held would stop it at once, and leave the timer's to do the
+        // same the next time.
+        signals::drop_pending(FREEZE);
         signals::send_after(FREEZE, Some(threads::id()), delay)
     }
 

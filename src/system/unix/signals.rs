@@ -186,6 +186,18 @@ pub fn is_any_pending() -> bool {
     }
 }
 
+/// Drops those of a blocked signal that are waiting for the calling thread.
+#[cfg(target_os = "linux")]
+pub(super) fn drop_pending(number: c_int) {
+    // SAFETY: zeroed records are valid, and a time of zero means not to wait.
+    unsafe {
+        let (mut set, at_once) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigemptyset(&mut set);
+        libc::sigaddset(&mut set, number);
+        while libc::sigtimedwait(&set, null_mut(), &at_once) == number {}
+    }
+}
+
 impl Signal {
     /// `None` for one that we do not guard.
     pub fn numbered(number: c_int) -> Option<Self> {
