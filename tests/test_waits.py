@@ -158,6 +158,11 @@ def busy_processor():
     os.sched_setaffinity(0, before)
 
 
+def seconds_without_a_processor():
+    with open("/proc/thread-self/schedstat") as file:
+        return int(file.read().split()[1]) / 1e9
+
+
 def test_a_busy_processor_is_told_apart_from_io(recording, busy_processor):
     ours, theirs = socket.socketpair()
 
@@ -171,10 +176,15 @@ def test_a_busy_processor_is_told_apart_from_io(recording, busy_processor):
             pass
 
     with ours, theirs, recording():
-        spin(LONG), both()
+        spin(LONG)
+        before = seconds_without_a_processor()
+        both()
+        kept_off = seconds_without_a_processor() - before
     computing, mixed = row("spin"), row("both")
     assert computing.preempted_tsub == near(computing.wait_tsub) and computing.wait_tsub > LONG / 2
-    assert (mixed.io_tsub, mixed.preempted_tsub) == (near(LONG), near(mixed.wait_tsub - LONG))
+    # A virtual machine's host may take time too, which the kernel does not put down to any thread.
+    assert mixed.preempted_tsub == near(kept_off) and kept_off > LONG / 2
+    assert mixed.io_tsub == near(mixed.wait_tsub - kept_off) and mixed.io_tsub > LONG * 0.9
 
 
 @pytest.mark.parametrize("backend", ["native_thread", "greenlet"])
