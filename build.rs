@@ -1,11 +1,13 @@
 fn main() {
-    // Where the interpreter's imports can be rebound, to time its waits.
-    println!("cargo::rustc-check-cfg=cfg(can_rebind)");
+    // Where the interpreter's imports can be rebound, to time its waits. A running process can be
+    // reached in the same places.
+    println!("cargo::rustc-check-cfg=cfg(can_rebind, can_listen)");
     let target = |key| std::env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
     if [target("OS"), target("ENV"), target("POINTER_WIDTH")] == ["linux", "gnu", "64"]
         && ["x86_64", "aarch64"].contains(&&*target("ARCH"))
     {
         println!("cargo::rustc-cfg=can_rebind");
+        println!("cargo::rustc-cfg=can_listen");
     }
 
     #[cfg(feature = "python")]

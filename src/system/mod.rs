@@ -5,6 +5,8 @@
 pub mod barrier;
 #[cfg(can_rebind)]
 pub mod imports;
+#[cfg(can_listen)]
+pub mod linux;
 pub mod local;
 pub mod scheduler;
 #[cfg(unix)]

@@ -1,0 +1,56 @@
+//! Wakes one thread of a process, and hands it a number.
+//!
+//! It is a signal to that thread alone, which blocks it and waits for it. So it needs no handler, file
+//! or descriptor, and the kernel lets only the same user or root ring.
+
+use std::ffi::c_int;
+use std::io;
+use std::time::Duration;
+
+/// What the thread that waits must be called.
+pub const THREAD_NAME: &str = "yrs:doorbell";
+/// Near the top of the real-time signals, and below those that Valgrind and Java take.
+const SIGNAL: c_int = 61;
+/// In the field for an error, it tells a ring from the program's own use of the signal.
+const MARK: c_int = 0x0079_7273;
+
+/// The kernel's record of a queued signal.
+#[repr(C)]
+#[derive(Default)]
+struct Queued {
+    signal: c_int,
+    mark: c_int,
+    code: c_int,
+    _sender: u64,
+    value: u64,
+    _rest: [u64; 12],
+}
+
+const _: () = assert!(size_of::<Queued>() == size_of::<libc::siginfo_t>());
+
+pub fn ring(pid: u32, thread: u32, value: u64) -> io::Result<()> {
+    let queued =
+        Queued { signal: SIGNAL, mark: MARK, code: libc::SI_QUEUE, value, ..Queued::default() };
+    // SAFETY: the record has the size that the kernel reads.
+    match unsafe { libc::syscall(libc::SYS_rt_tgsigqueueinfo, pid, thread, SIGNAL, &queued) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// The calling thread must have the signal blocked. It may return early.
+pub fn wait(timeout: Duration) -> Option<u64> {
+    let (tv_sec, tv_nsec) = (timeout.as_secs().min(86_400) as _, timeout.subsec_nanos().into());
+    let (timeout, mut queued) = (libc::timespec { tv_sec, tv_nsec }, Queued::default());
+    // SAFETY: a zeroed set is valid, and the record has the size and alignment that the kernel fills.
+    let signal = unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigaddset(&mut set, SIGNAL);
+        libc::sigtimedwait(&set, (&raw mut queued).cast(), &timeout)
+    };
+    if signal == SIGNAL && queued.mark != MARK {
+        // SAFETY: the signal was meant for the program, whose first thread has the process's id.
+        unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), std::process::id(), SIGNAL) };
+    }
+    (queued.mark == MARK).then_some(queued.value)
+}

@@ -1,0 +1,8 @@
+//! What it takes to reach a running process, which only Linux has.
+
+pub mod activity;
+pub mod doorbell;
+pub mod memory;
+pub mod nudge;
+pub mod process;
+pub mod sockets;
