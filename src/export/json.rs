@@ -19,7 +19,7 @@ use crate::profile::totals::seconds;
 use crate::profile::{Function, Kinds, NONE, Partial, Party, Profile, Slow, Tag};
 use crate::table::findings::SOME_FILE;
 
-const VERSION: u32 = 1;
+pub const VERSION: u32 = 1;
 
 /// An object written a list at a time, so that a million paths are never all in memory.
 struct Document<'a>(&'a mut dyn Write);
@@ -33,16 +33,7 @@ impl<'a> Document<'a> {
     fn list(&mut self, key: &str, items: impl IntoIterator<Item = Json>) -> io::Result<()> {
         write!(self.0, ",\n\"{key}\": [")?;
         for (index, item) in items.into_iter().enumerate() {
-            // JSON may hold C1 controls as they are, but a terminal would act on them.
-            let item = item.to_string();
-            let escape =
-                |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() };
-            let item = if item.contains(char::is_control) {
-                item.chars().map(escape).collect()
-            } else {
-                item
-            };
-            write!(self.0, "{}\n{item}", if index == 0 { "" } else { "," })?;
+            write!(self.0, "{}\n{}", if index == 0 { "" } else { "," }, printable(&item))?;
         }
         write!(self.0, "]")
     }
@@ -56,8 +47,15 @@ impl<'a> Document<'a> {
     }
 }
 
-fn integer(number: i128) -> Json {
+pub fn integer(number: i128) -> Json {
     serde_json::Number::from_i128(number).map_or_else(|| json!(number as f64), Json::Number)
+}
+
+/// JSON may hold C1 controls as they are, but a terminal would act on them.
+pub fn printable(value: &Json) -> String {
+    let text = value.to_string();
+    let escape = |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() };
+    if text.contains(char::is_control) { text.chars().map(escape).collect() } else { text }
 }
 
 fn value(value: Value) -> Json {

@@ -1,0 +1,70 @@
+//! Who holds what a thread waits for, and which threads can never go on.
+
+use super::sources::{Awaited, Claim, Doing, Frame, Lock, SeenThread};
+
+/// Threads are given by position.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Holder {
+    /// With the statement that took the lock, if that is a `with`.
+    Known(usize, Option<Frame>),
+    /// These are inside a `with` on it, but may have released it.
+    Perhaps(Vec<usize>),
+    /// A thread has ended without releasing it.
+    Ended,
+    Unknown,
+}
+
+pub fn holder(threads: &[SeenThread], waiter: usize) -> Holder {
+    let known = |found: Option<usize>| found.map_or(Holder::Unknown, |at| Holder::Known(at, None));
+    match &threads[waiter].doing {
+        Doing::Gil(state_id) => known(
+            threads.iter().position(|it| Some(it.state_id) == *state_id).filter(|&at| at != waiter),
+        ),
+        Doing::Lock { awaited: Awaited::Thread(ident), .. } => known(with_ident(threads, *ident)),
+        Doing::Lock { awaited: Awaited::Lock(lock), .. } => holder_of(threads, lock),
+        _ => Holder::Unknown,
+    }
+}
+
+fn with_ident(threads: &[SeenThread], ident: u64) -> Option<usize> {
+    threads.iter().position(|it| it.ident == ident)
+}
+
+fn holder_of(threads: &[SeenThread], lock: &Lock) -> Holder {
+    let claims: Vec<(usize, &Claim)> = (threads.iter().enumerate())
+        .flat_map(|(at, thread)| thread.claims.iter().map(move |claim| (at, claim)))
+        .filter(|(_, claim)| claim.lock == lock.address)
+        .collect();
+    if let Some(owner) = lock.owner {
+        let statement = |at| claims.iter().find(|it| it.0 == at).map(|it| it.1.statement.clone());
+        return with_ident(threads, owner)
+            .map_or(Holder::Ended, |at| Holder::Known(at, statement(at)));
+    }
+    match claims[..] {
+        [] => Holder::Unknown,
+        [(at, claim)] if !claim.is_doubtful => Holder::Known(at, Some(claim.statement.clone())),
+        _ => Holder::Perhaps(claims.iter().map(|it| it.0).collect()),
+    }
+}
+
+/// Circles of threads, each of which waits for the next with no timeout. Each starts with its oldest.
+pub fn deadlocks(threads: &[SeenThread], holders: &[Holder]) -> Vec<Vec<usize>> {
+    let next = |at: usize| match (&threads[at], &holders[at]) {
+        (
+            SeenThread { doing: Doing::Lock { has_timeout: false, .. }, is_still: true, .. },
+            Holder::Known(holder, _),
+        ) => Some(*holder),
+        _ => None,
+    };
+    let circle = |first: usize| {
+        let mut circle = vec![first];
+        loop {
+            match next(*circle.last()?)? {
+                holder if holder == first => return Some(circle),
+                holder if holder < first || circle.len() > threads.len() => return None,
+                holder => circle.push(holder),
+            }
+        }
+    };
+    (0..threads.len()).filter_map(circle).collect()
+}

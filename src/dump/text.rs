@@ -1,0 +1,204 @@
+//! A dump for people: deadlocks first, and like threads and tasks once.
+
+use std::fmt::Write;
+
+use indexmap::IndexMap;
+use unicode_width::UnicodeWidthStr;
+
+use super::locks::Holder;
+use super::model::{Dump, Thread};
+use super::sources::{Awaited, Doing, Frame, Labels, Span, Suspended};
+use crate::table::Style;
+use crate::units::{duration, plural};
+
+/// Of a run of like frames, as in a recursion, so many are shown.
+const MOST_REPEATS: usize = 3;
+const MOST_NAMES: usize = 4;
+
+fn span(span: Span) -> String {
+    let time = duration(span.nanoseconds().into());
+    match span {
+        Span::Exactly(_) => time,
+        Span::AtLeast(_) => format!("over {time}"),
+        Span::AtMost(_) => format!("up to {time}"),
+    }
+}
+
+fn place(frame: &Frame) -> String {
+    let file = frame.function().short_file();
+    frame.line.map_or_else(|| file.to_string(), |line| format!("{file}:{line}"))
+}
+
+fn at(frame: &Frame) -> String {
+    format!("{} ({})", frame.function().name(), place(frame))
+}
+
+fn labels(Labels { tag, request }: &Labels) -> String {
+    let tag = tag.iter().map(|it| format!(", tag {it}"));
+    tag.chain(request.iter().map(|it| format!(", request {it}"))).collect()
+}
+
+fn names(names: &[String]) -> String {
+    match names.len().saturating_sub(MOST_NAMES) {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names[..MOST_NAMES].join(", ")),
+    }
+}
+
+fn stack<'a>(frames: impl Iterator<Item = (&'a Frame, Option<Span>)>, indent: &str) -> String {
+    let frames: Vec<_> = frames.collect();
+    let mut rows = Vec::new();
+    for run in frames.chunk_by(|a, b| a.0 == b.0) {
+        let row = |(frame, open): &(&Frame, Option<Span>)| {
+            [open.map_or("-".into(), span), frame.function().title(), place(frame)]
+        };
+        rows.extend(run.iter().take(MOST_REPEATS).map(row));
+        let more = run.len().saturating_sub(MOST_REPEATS);
+        rows.extend((more > 0).then(|| [String::new(), format!("... {more} more"), String::new()]));
+    }
+    let has_times = frames.iter().any(|it| it.1.is_some());
+    let [times, titles] =
+        [0, 1].map(|column| rows.iter().map(|it| it[column].width()).max().unwrap_or(0));
+    let line = |[time, title, place]: &[String; 3]| {
+        let time = if has_times { format!("{time:>times$}  ") } else { String::new() };
+        let gap = " ".repeat(titles - title.width());
+        format!("{indent}{time}{title}{gap}  {place}").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+impl Dump {
+    fn name(&self, at: usize) -> String {
+        self.threads[at].name.to_string()
+    }
+
+    /// What it waits for, and what is known of who has that.
+    fn awaited(&self, thread: &Thread, awaited: &Awaited) -> String {
+        let lock = match (awaited, &thread.holder) {
+            (Awaited::Lock(lock), _) => {
+                lock.name.as_ref().map_or("a lock".into(), |it| format!("the lock {it}"))
+            }
+            (Awaited::Thread(_), Holder::Known(at, _)) => {
+                return format!("{} to end", self.name(*at));
+            }
+            (Awaited::Thread(_), _) => return "a thread to end".into(),
+            (Awaited::Signal, _) => return "another thread to wake it".into(),
+            (Awaited::Unknown, _) => return "a lock or a queue".into(),
+        };
+        match &thread.holder {
+            Holder::Known(holder, Some(statement)) => {
+                format!("{lock}, which {} took in {}", self.name(*holder), at(statement))
+            }
+            Holder::Known(holder, None) => format!("{lock}, which {} holds", self.name(*holder)),
+            Holder::Perhaps(holders) => {
+                let holders = names(&holders.iter().map(|&it| self.name(it)).collect::<Vec<_>>());
+                format!("{lock}, which was taken by {holders} but may have changed hands")
+            }
+            Holder::Ended => format!("{lock}, which is held by a thread that has ended"),
+            Holder::Unknown => {
+                format!("{lock}, whose holder is unknown: no thread is in a `with` on it")
+            }
+        }
+    }
+
+    fn doing(&self, thread: &Thread) -> String {
+        match (&thread.doing, &thread.holder) {
+            (Doing::Running, _) => "running".into(),
+            (Doing::Gil(_), Holder::Known(at, _)) => {
+                format!("waiting for the GIL, which {} holds", self.name(*at))
+            }
+            (Doing::Gil(_), _) => "waiting for the GIL".into(),
+            (Doing::Lock { awaited, has_timeout }, _) => {
+                let limit = if *has_timeout { " with a timeout" } else { "" };
+                format!("waiting{limit} for {}", self.awaited(thread, awaited))
+            }
+            (Doing::Sleep, _) => "sleeping".into(),
+            (Doing::Io(Some(call)), _) => format!("blocked in {call}"),
+            (Doing::Io(None) | Doing::Blocked, _) => "blocked".into(),
+        }
+    }
+
+    fn deadlock(&self, circle: &[usize], style: Style) -> String {
+        let mut text =
+            style.heading(&format!("Deadlock of {}", plural(circle.len(), "thread"))) + "\n";
+        for thread in circle.iter().map(|&at| &self.threads[at]) {
+            let frames = || thread.stack.iter().rev().map(|it| &it.0);
+            let frame = frames().find(|it| !it.function().is_library()).or(frames().next());
+            let frame = frame.map(|it| format!(" in {}", at(it))).unwrap_or_default();
+            _ = writeln!(text, "  {}{frame} is {}", thread.name, self.doing(thread));
+        }
+        text
+    }
+
+    /// Times are those of the first of each kind.
+    fn threads(&self, style: Style) -> impl Iterator<Item = String> {
+        let mut alike: IndexMap<_, Vec<&Thread>> = IndexMap::new();
+        for thread in &self.threads {
+            let frames: Vec<_> = thread.stack.iter().map(|it| &it.0).collect();
+            alike.entry((self.doing(thread), &thread.labels, frames)).or_default().push(thread);
+        }
+        alike.into_iter().map(move |((doing, ..), threads)| {
+            let (first, all) = (threads[0], threads.iter().map(|it| it.name.to_string()));
+            let doing = match (first.doing_for, &first.doing) {
+                (Some(time), Doing::Running) => {
+                    format!(
+                        "{doing}, with no recorded call or return for {}",
+                        duration(time.nanoseconds().into())
+                    )
+                }
+                (Some(time), _) => format!("for {}, {doing}", span(time)),
+                (None, _) => doing,
+            };
+            let title = style.heading(&names(&all.collect::<Vec<_>>()));
+            let stack = stack(first.stack.iter().map(|(frame, open)| (frame, *open)), "  ");
+            let rest = if first.is_cut_short {
+                "  ... and calls that are too brief to catch\n"
+            } else {
+                ""
+            };
+            format!("{title}{}: {doing}\n{stack}{rest}", labels(&first.labels))
+        })
+    }
+
+    fn tasks(&self, style: Style) -> impl Iterator<Item = String> {
+        let mut by_starter: IndexMap<_, IndexMap<_, Vec<&Suspended>>> = IndexMap::new();
+        for task in &self.suspended {
+            let frames: Vec<_> = task.calls.iter().map(|it| &it.0).collect();
+            let started = by_starter.entry((&task.thread_name, &task.started_by)).or_default();
+            started.entry((&task.labels, frames)).or_default().push(task);
+        }
+        by_starter.into_iter().map(move |((thread, starter), kinds)| {
+            let title = |it: &Frame| match it.function() {
+                function if function.is_library() && Some(it) != starter.last() => {
+                    function.package_title()
+                }
+                function => function.title(),
+            };
+            let mut path: Vec<_> = starter.iter().map(title).collect();
+            path.dedup();
+            let mut text = style.heading(&match &path[..] {
+                [] => format!("Suspended on {thread}, started unseen"),
+                _ => format!("Suspended on {thread}, started by {}", path.join(" > ")),
+            }) + "\n";
+            for tasks in kinds.values() {
+                let (first, longest) = (tasks[0], if tasks.len() > 1 { "up to " } else { "" });
+                let count =
+                    plural(tasks.len(), if first.is_greenlet { "greenlet" } else { "task" });
+                let time = duration(first.suspended_for.into());
+                _ = writeln!(text, "  {count}{}: for {longest}{time}", labels(&first.labels));
+                text +=
+                    &stack(first.calls.iter().map(|(frame, open)| (frame, Some(*open))), "    ");
+            }
+            text
+        })
+    }
+}
+
+pub fn render(dump: &Dump, style: Style) -> String {
+    let mut sections = vec![format!("process {}: {}\n", dump.pid, dump.command)];
+    sections.extend(dump.deadlocks.iter().map(|circle| dump.deadlock(circle, style)));
+    sections.extend(dump.threads(style).chain(dump.tasks(style)));
+    let notes: String = dump.notes.iter().map(|note| format!("note: {note}\n")).collect();
+    sections.extend((!notes.is_empty()).then_some(notes));
+    sections.join("\n")
+}
