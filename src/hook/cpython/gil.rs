@@ -1,6 +1,11 @@
 //! The two fields of the GIL that come before its first condition variable.
 
+use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::Relaxed};
+
+/// The interpreter's static data. The only condition variables in it are the main GIL's.
+pub static RUNTIME: OnceLock<Range<usize>> = OnceLock::new();
 
 #[repr(C)]
 struct RawGil {

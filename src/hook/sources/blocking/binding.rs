@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::wrappers::{self, Import, RUNTIME};
+use super::wrappers::{self, Import};
+use crate::hook::cpython::gil::RUNTIME;
 use crate::hook::state::witness::IS_TIMING;
 use crate::system::imports::{self, Slot};
 
@@ -32,6 +33,7 @@ pub fn initialize() {
 
 fn find() -> Option<Bindings> {
     let (wanted, runtime) = (wrappers::all(), imports::extent_of(c"_PyRuntime")?);
+    RUNTIME.get_or_init(|| runtime);
     let names: Vec<_> = wanted.iter().map(|it| it.name).collect();
     let inside = imports::look_up(c"PyEval_RestoreThread")?;
     // SAFETY: the interpreter's code outlives our own use.
@@ -44,7 +46,6 @@ fn find() -> Option<Bindings> {
             all.push((!slots.is_empty()).then_some(Binding { import, slots, resolved })?);
         }
     }
-    RUNTIME.get_or_init(|| runtime);
     Some(Bindings { all, interpreter: found.own_addresses })
 }
 

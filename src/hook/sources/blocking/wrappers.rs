@@ -5,8 +5,8 @@
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
 use libc::{clockid_t, pthread_cond_t, pthread_mutex_t, sem_t, timespec};
 use pyo3::ffi;
@@ -21,8 +21,6 @@ use crate::hook::state::witness::IS_TIMING;
 use crate::profile::{Cause, Spot};
 use crate::waits::Outcome;
 
-/// The interpreter's static data. The only condition variables in it are the main GIL's.
-pub static RUNTIME: OnceLock<Range<usize>> = OnceLock::new();
 /// The address of the one that is signalled when the GIL is let go, once a thread has waited.
 static GIL_CONDITION: AtomicUsize = AtomicUsize::new(0);
 
@@ -140,7 +138,7 @@ fn is_the_gils(condition: *mut pthread_cond_t, distance: usize) -> bool {
     let lies_within = |it: &Range<usize>| {
         it.contains(&first.wrapping_sub(gil::BEFORE_CONDITION)) && it.contains(&condition.addr())
     };
-    RUNTIME.get().is_some_and(lies_within) && {
+    gil::RUNTIME.get().is_some_and(lies_within) && {
         GIL_CONDITION.store(first, Relaxed);
         true
     }

@@ -1,0 +1,250 @@
+//! Frames and their code.
+
+use std::mem::offset_of;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::objects::{HEAD, Object, named};
+use crate::dump::{self, Addresses};
+use crate::hook::cpython::layout::{OWNED_BY_INTERPRETER, RawFrame};
+use crate::hook::cpython::line_table::line_at;
+use crate::system::linux::memory::{Memory, WORD};
+use crate::text::Text;
+
+/// More than any recursion reaches, for a chain that has become a circle.
+const MOST_FRAMES: usize = 200_000;
+
+/// Where a code object's fields are.
+mod at {
+    use super::HEAD;
+
+    pub const NAMES: usize = HEAD + 16;
+    pub const HANDLERS: usize = HEAD + 24;
+    pub const STACK_SIZE: usize = HEAD + if cfg!(Py_3_12) { 48 } else { 52 };
+    pub const FIRST_LINE: usize = STACK_SIZE + 4;
+    pub const VARIABLE_COUNT: usize = STACK_SIZE + 8;
+    pub const VARIABLE_NAMES: usize = HEAD + 80;
+    pub const FILE: usize = HEAD + 96;
+    pub const QUALNAME: usize = HEAD + 112;
+    pub const LINE_TABLE: usize = HEAD + 120;
+}
+
+/// What one read shows of a frame.
+#[derive(Clone, Copy)]
+pub struct Link {
+    pub addresses: Addresses,
+    previous: usize,
+    globals: usize,
+    instruction: usize,
+    /// Without a GIL, which copy of the bytecode it runs.
+    copy: usize,
+    is_interpreters: bool,
+}
+
+pub struct Code {
+    object: Object,
+    pub qualname: Text,
+    file: Text,
+    module: Text,
+    first_line: u32,
+    line_table: Vec<u8>,
+    bytecode_at: usize,
+}
+
+pub struct Frame {
+    memory: Memory,
+    pub link: Link,
+    pub code: Rc<Code>,
+}
+
+/// An entry of a code object's table of exception handlers, in code units.
+#[derive(Clone, Copy)]
+struct Handler {
+    start: usize,
+    end: usize,
+    target: usize,
+    depth: usize,
+}
+
+/// Keeps what it has read of each code object, so it is for one moment only.
+pub struct Frames {
+    memory: Memory,
+    codes: FxHashMap<(usize, usize), Option<Rc<Code>>>,
+    modules: FxHashMap<usize, Text>,
+}
+
+impl Frames {
+    pub fn new(memory: Memory) -> Self {
+        Self { memory, codes: FxHashMap::default(), modules: FxHashMap::default() }
+    }
+
+    fn link(&self, address: usize) -> Option<Link> {
+        let bytes: [u8; offset_of!(RawFrame, first_local)] = self.memory.array(address)?;
+        let word =
+            |offset: usize| bytes[offset..].first_chunk().map(|&it| usize::from_ne_bytes(it));
+        #[cfg(all(Py_3_14, Py_GIL_DISABLED))]
+        let copy = word(offset_of!(RawFrame, bytecode_index))? as u32 as usize;
+        #[cfg(not(all(Py_3_14, Py_GIL_DISABLED)))]
+        let copy = 0;
+        Some(Link {
+            addresses: (address, word(offset_of!(RawFrame, code))? & !3),
+            previous: word(offset_of!(RawFrame, previous))?,
+            globals: word(offset_of!(RawFrame, globals))?,
+            instruction: word(offset_of!(RawFrame, instruction))?,
+            copy,
+            is_interpreters: bytes[offset_of!(RawFrame, owner)] >= OWNED_BY_INTERPRETER,
+        })
+    }
+
+    /// Outermost first. `None` if it has come apart while it was being read.
+    pub(super) fn chain(&self, innermost: usize) -> Option<Vec<Link>> {
+        let (mut chain, mut next) = (Vec::new(), innermost);
+        while next != 0 {
+            let link =
+                self.link(next).filter(|it| chain.len() < MOST_FRAMES && it.previous != next)?;
+            chain.push(link);
+            next = link.previous;
+        }
+        Some(chain.into_iter().rev().filter(|it| !it.is_interpreters).collect())
+    }
+
+    pub(super) fn frame(&mut self, link: Link) -> Option<Frame> {
+        let Self { memory, codes, modules } = self;
+        let read = || {
+            let object = Object::at(*memory, link.addresses.1).filter(|it| it.is_a("code"))?;
+            let module = modules.entry(link.globals).or_insert_with(|| {
+                let globals = Object::at(*memory, link.globals).map(Object::items);
+                named(&globals.unwrap_or_default(), "__name__")
+                    .and_then(Object::text)
+                    .unwrap_or_default()
+            });
+            Code::read(object, module.clone()).map(Rc::new)
+        };
+        let code = codes.entry((link.addresses.1, link.globals)).or_insert_with(read).clone()?;
+        Some(Frame { memory: *memory, link, code })
+    }
+
+    /// Of a frame that is suspended, if it still has this code.
+    pub fn line(&mut self, addresses: Addresses) -> Option<u32> {
+        self.frame(self.link(addresses.0).filter(|it| it.addresses == addresses)?)?.line()
+    }
+}
+
+impl Code {
+    fn read(object: Object, module: Text) -> Option<Self> {
+        let class = object.field(offset_of!(pyo3::ffi::PyObject, ob_type))?;
+        let code = Self {
+            object,
+            qualname: object.field(at::QUALNAME)?.text()?,
+            file: object.field(at::FILE)?.text()?,
+            module,
+            first_line: object.int(at::FIRST_LINE)? as u32,
+            line_table: object.field(at::LINE_TABLE)?.bytes()?,
+            bytecode_at: class.word(offset_of!(pyo3::ffi::PyTypeObject, tp_basicsize))?,
+        };
+        // The frame round a specialized `__init__` is the interpreter's own.
+        Some(code).filter(|it| it.file.as_bytes() != b"__init__" || it.qualname != it.file)
+    }
+
+    pub fn is_in_module(&self, name: &str) -> bool {
+        self.module.as_bytes() == name.as_bytes()
+    }
+
+    /// The attributes and globals that it uses.
+    pub fn names(&self) -> Option<Vec<Text>> {
+        self.object.field(at::NAMES)?.texts()
+    }
+
+    fn handlers(&self) -> Option<Vec<Handler>> {
+        // Six bits to a byte, the highest first.
+        let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, it| sum << 6 | usize::from(it & 63));
+        let table = self.object.field(at::HANDLERS)?.bytes()?;
+        let numbers = table.split_inclusive(|byte| byte & 64 == 0).take_while(|it| it.len() <= 5);
+        let numbers: Vec<_> = numbers.map(number).collect();
+        let handler = |&[start, length, target, depth]: &[usize; 4]| Handler {
+            start,
+            end: start + length,
+            target,
+            depth: depth >> 1,
+        };
+        Some(numbers.as_chunks().0.iter().map(handler).collect())
+    }
+}
+
+impl Frame {
+    /// Of its instruction, in code units.
+    fn offset(&self) -> Option<usize> {
+        let Code { object, bytecode_at, .. } = *self.code;
+        let start = match self.link.copy {
+            0 => object.address.checked_add(bytecode_at)?,
+            copy => object.field(bytecode_at.checked_sub(WORD)?)?.word((1 + copy) * WORD)?,
+        };
+        Some(self.link.instruction.saturating_sub(start) / 2)
+    }
+
+    fn line_at(&self, offset: usize) -> Option<u32> {
+        line_at(&self.code.line_table, self.code.first_line, offset).filter(|&line| line > 0)
+    }
+
+    fn line(&self) -> Option<u32> {
+        self.line_at(self.offset()?)
+    }
+
+    pub fn described(&self) -> dump::Frame {
+        let Code { qualname, file, module, .. } = &*self.code;
+        let (qualname, file, module) = (qualname.clone(), file.clone(), module.clone());
+        dump::Frame { qualname, file, module, line: self.line() }
+    }
+
+    fn slots(&self, first: usize, count: usize) -> Vec<Option<Object>> {
+        let start = self.link.addresses.0 + offset_of!(RawFrame, first_local) + first * WORD;
+        let words = self.memory.words(start, count).unwrap_or_default();
+        words.into_iter().map(|word| Object::at(self.memory, word)).collect()
+    }
+
+    pub fn first_argument(&self) -> Option<Object> {
+        self.slots(0, 1).pop()?.map(out_of_cell)
+    }
+
+    pub fn variables(&self) -> Option<Vec<(Text, Object)>> {
+        let names = self.code.object.field(at::VARIABLE_NAMES)?.texts()?;
+        let values = self.slots(0, names.len());
+        Some(
+            names
+                .into_iter()
+                .zip(values)
+                .filter_map(|(name, it)| Some((name, out_of_cell(it?))))
+                .collect(),
+        )
+    }
+
+    pub fn globals(&self) -> Vec<(Object, Object)> {
+        Object::at(self.memory, self.link.globals).map(Object::items).unwrap_or_default()
+    }
+
+    /// Its whole stack of values, with whatever has been left above the top.
+    pub fn operands(&self) -> Option<Vec<Option<Object>>> {
+        let code = self.code.object;
+        Some(self.slots(code.int(at::VARIABLE_COUNT)?, code.int(at::STACK_SIZE)?))
+    }
+
+    /// The values that the `with` and `for` statements round its instruction are sure to keep.
+    pub fn kept_operands(&self) -> Option<Vec<Option<Object>>> {
+        let offset = self.offset()?;
+        let inner =
+            self.code.handlers()?.into_iter().find(|it| (it.start..it.end).contains(&offset))?;
+        Some(self.slots(self.code.object.int(at::VARIABLE_COUNT)?, inner.depth))
+    }
+
+    /// Of the `with` that keeps so many values.
+    pub fn line_of_with(&self, depth: usize) -> Option<u32> {
+        let (offset, handlers) = (self.offset()?, self.code.handlers()?);
+        let handler = handlers.iter().rfind(|it| it.depth == depth && it.start <= offset)?;
+        self.line_at(handler.target)
+    }
+}
+
+fn out_of_cell(value: Object) -> Object {
+    value.field(HEAD).filter(|_| value.is_a("cell")).unwrap_or(value)
+}

@@ -1,0 +1,128 @@
+//! Finds a process's interpreter, and its thread states.
+
+use std::fmt;
+use std::io;
+use std::mem::offset_of;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use object::read::ReadCache;
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSegment, ObjectSymbol};
+
+use crate::hook::cpython::gil::RUNTIME;
+use crate::hook::cpython::layout::RawState;
+use crate::system::linux::memory::{Memory, WORD};
+use crate::system::linux::process::{Mapping, Process};
+
+/// The pointers that are looked for lie within so many words of the start of their structures.
+const RUNTIME_WORDS: usize = 512;
+const INTERPRETER_WORDS: usize = 2048;
+const MOST_STATES: usize = 100_000;
+
+/// Interpreters of one build have the same layouts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Build {
+    minor: u8,
+    is_free_threaded: bool,
+}
+
+impl Build {
+    pub const OURS: Self = Self {
+        minor: 11
+            + cfg!(Py_3_12) as u8
+            + cfg!(Py_3_13) as u8
+            + cfg!(Py_3_14) as u8
+            + cfg!(Py_3_15) as u8,
+        is_free_threaded: cfg!(Py_GIL_DISABLED),
+    };
+}
+
+impl fmt::Display for Build {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.minor {
+            0 => write!(out, "a Python before 3.11"),
+            minor => {
+                write!(out, "Python 3.{minor}{}", if self.is_free_threaded { "t" } else { "" })
+            }
+        }
+    }
+}
+
+pub struct Runtime {
+    pub memory: Memory,
+    pub build: Build,
+    /// The file that has the interpreter's code.
+    pub file: PathBuf,
+    /// Of `_PyRuntime`, in which the main interpreter and its GIL lie.
+    pub addresses: Range<usize>,
+}
+
+impl Runtime {
+    /// `None` if the process has no Python in it.
+    pub fn of(process: &Process) -> io::Result<Option<Self>> {
+        let (mappings, executable) = (process.mappings()?, process.executable()?);
+        let may_be_it = |it: &&Mapping| {
+            it.offset == 0 && (it.path == executable || it.file_name().starts_with("libpython"))
+        };
+        // An executable that refers to a library's variable has the copy that is used.
+        let found = mappings.iter().filter(may_be_it).map(|it| Self::in_file(process, it));
+        found.filter_map(Result::transpose).next().transpose()
+    }
+
+    /// It takes no lock of the loader's, which a thread that hangs may hold.
+    pub fn own() -> Option<Self> {
+        let (memory, addresses) = (Memory::own(), RUNTIME.get()?.clone());
+        Some(Self { memory, build: Build::OURS, file: PathBuf::new(), addresses })
+    }
+
+    fn in_file(process: &Process, mapping: &Mapping) -> io::Result<Option<Self>> {
+        let bytes = ReadCache::new(process.open_file(&mapping.path)?);
+        let Ok(file) = ElfFile64::<Endianness, _>::parse(&bytes) else { return Ok(None) };
+        let lowest = file.segments().map(|it| it.address()).min().unwrap_or(0) as usize & !4095;
+        let find = |name: &str| {
+            let symbol =
+                file.dynamic_symbols().find(|it| it.is_definition() && it.name() == Ok(name))?;
+            let start = mapping
+                .addresses
+                .start
+                .wrapping_add(symbol.address() as usize)
+                .wrapping_sub(lowest);
+            Some(start..start.saturating_add(symbol.size() as usize))
+        };
+        let (Some(addresses), memory) = (find("_PyRuntime"), process.memory) else {
+            return Ok(None);
+        };
+        let mut version = [0; 4];
+        memory.read(addresses.start, &mut [0])?;
+        find("Py_Version").map_or(Ok(()), |it| memory.read(it.start, &mut version))?;
+        let minor = (u32::from_ne_bytes(version) >> 16) as u8;
+        let build = Build { minor, is_free_threaded: find("_Py_DecRefShared").is_some() };
+        Ok(Some(Self { memory, build, file: mapping.path.clone(), addresses }))
+    }
+
+    /// The main interpreter's, oldest first. Where their list is differs between releases, so it is
+    /// recognized by how they point back.
+    pub fn states(&self) -> Vec<usize> {
+        let words = |start, count| self.memory.words(start, count).unwrap_or_default().into_iter();
+        let inside =
+            words(self.addresses.start, RUNTIME_WORDS).filter(|it| self.addresses.contains(it));
+        let list = |interpreter| {
+            let is_state = |state: &usize| {
+                self.memory.word(state.wrapping_add(offset_of!(RawState, interp)))
+                    == Some(interpreter)
+            };
+            let is_first = |state: &usize| {
+                *state > 4096 && is_state(state) && self.memory.word(*state) == Some(0)
+            };
+            let from = |first| {
+                let next = |state: &usize| self.memory.word(state + WORD).filter(is_state);
+                std::iter::successors(Some(first), next).take(MOST_STATES).collect::<Vec<_>>()
+            };
+            words(interpreter, INTERPRETER_WORDS).filter(is_first).map(from).max_by_key(Vec::len)
+        };
+        let mut states = inside.filter_map(list).next().unwrap_or_default();
+        states.reverse();
+        states
+    }
+}

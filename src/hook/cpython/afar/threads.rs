@@ -1,0 +1,140 @@
+//! Every thread's stack, and what it is doing.
+
+use std::io;
+use std::mem::offset_of;
+use std::time::Duration;
+
+use super::frames::{Frame, Frames, Link};
+use super::locks;
+use super::runtime::Runtime;
+use crate::dump::{Doing, SeenThread, Sight};
+use crate::hook::cpython::layout::RawState;
+use crate::profile::Cause;
+use crate::system::linux::activity::{Activity, Standing, call_name};
+use crate::system::linux::memory::{Memory, WORD};
+use crate::system::linux::process::Process;
+use crate::text::Text;
+
+/// A thread that is running is read so many times over.
+const READINGS: usize = 12;
+/// A thread counts as still only if it stays blocked for this long, which no wait for the GIL does.
+const WATCH: Duration = Duration::from_millis(20);
+/// The GIL names its holder within so many words before anything that a thread waits on in it.
+const GIL_WORDS: usize = 26;
+
+/// A wait that the wrappers would have timed, had they been there when it began.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub cause: Cause,
+    pub address: usize,
+}
+
+impl Wait {
+    pub fn of(process: &Process, thread: u32) -> Option<Self> {
+        match Standing::of(&process.task(thread)?, process.memory)?.activity {
+            Activity::Semaphore { address, .. } => Some(Self { cause: Cause::Lock, address }),
+            Activity::Sleep => Some(Self { cause: Cause::Sleep, address: 0 }),
+            _ => None,
+        }
+    }
+}
+
+pub fn look(process: &Process, runtime: &Runtime) -> io::Result<Sight> {
+    let (memory, ids) = (runtime.memory, process.threads());
+    memory.read(runtime.addresses.start, &mut [0])?;
+    let states = runtime.states();
+    let first_id = process.status().and_then(|it| it.inner_id()).unwrap_or(0);
+    let native_id = |state: usize| {
+        let id = memory.word(state + offset_of!(RawState, native_thread_id)).unwrap_or(0) as u32;
+        // Early releases of 3.11 leave a forked child its parent's.
+        if Some(&state) == states.first() && !ids.contains_key(&id) { first_id } else { id }
+    };
+    let standing = |state| Standing::of(&process.task(*ids.get(&native_id(state))?)?, memory);
+    let before: Vec<_> = states.iter().map(|&state| standing(state)).collect();
+    let mut frames = Frames::new(memory);
+    let mut read = |(&state, &before): (&usize, &Option<Standing>)| {
+        let (links, is_cut_short) = stack(memory, &frames, state);
+        let stack: Vec<_> = links.into_iter().filter_map(|it| frames.frame(it)).collect();
+        let is_first = native_id(state) == first_id;
+        (is_first || is_cut_short || !stack.is_empty()).then_some(())?;
+        // A thread that has moved since may no longer be where it was blocked.
+        let now = standing(state)?;
+        let frames_then = if before?.has_lasted_until(now) { &stack[..] } else { &[] };
+        let thread = SeenThread {
+            state_id: memory.word(state + offset_of!(RawState, id))? as u64,
+            ident: memory.word(state + offset_of!(RawState, thread_id))? as u64,
+            native_id: *ids.get(&native_id(state))?,
+            name: name(&stack).or(is_first.then(|| "MainThread".into())),
+            frames: stack.iter().map(|it| (it.link.addresses, it.described())).collect(),
+            is_cut_short,
+            doing: doing(runtime, &states, now.activity, frames_then),
+            claims: locks::claims(&stack),
+            is_still: false,
+        };
+        Some((state, before?, thread))
+    };
+    let threads: Vec<_> = states.iter().zip(&before).filter_map(&mut read).collect();
+    std::thread::sleep(WATCH);
+    let finish = |(state, before, thread): (usize, Standing, SeenThread)| SeenThread {
+        is_still: standing(state).is_some_and(|it| before.has_lasted_until(it)),
+        ..thread
+    };
+    Ok(threads.into_iter().map(finish).collect())
+}
+
+fn innermost_frame(memory: Memory, state: usize) -> Option<usize> {
+    #[cfg(Py_3_13)]
+    return memory.word(state + offset_of!(RawState, current_frame));
+    #[cfg(not(Py_3_13))]
+    {
+        use crate::hook::cpython::layout::RawCFrame;
+        let cframe = memory.word(state + offset_of!(RawState, cframe))?;
+        memory.word(cframe.wrapping_add(offset_of!(RawCFrame, current_frame)))
+    }
+}
+
+/// As much as two readings in a row agree on, and whether there was more.
+fn stack(memory: Memory, frames: &Frames, state: usize) -> (Vec<Link>, bool) {
+    let mut readings = (0..READINGS).filter_map(|_| frames.chain(innermost_frame(memory, state)?));
+    let (mut best, mut last) = (Vec::new(), readings.next().unwrap_or_default());
+    for next in readings {
+        let agreed = last.iter().zip(&next).take_while(|(a, b)| a.addresses == b.addresses).count();
+        if agreed == last.len().max(next.len()) && agreed >= best.len() {
+            return (next, false);
+        }
+        if agreed > best.len() {
+            best = next[..agreed].to_vec();
+        }
+        last = next;
+    }
+    (best, true)
+}
+
+/// That of the `Thread` whose method is at the bottom of the stack.
+fn name(stack: &[Frame]) -> Option<Text> {
+    let is_start = |it: &&Frame| {
+        it.code.is_in_module("threading") && it.code.qualname.starts_with("Thread._bootstrap")
+    };
+    stack.first().filter(is_start)?.first_argument()?.attribute("_name")?.text()
+}
+
+fn doing(runtime: &Runtime, states: &[usize], activity: Activity, stack: &[Frame]) -> Doing {
+    let memory = runtime.memory;
+    match activity {
+        Activity::Running => Doing::Running,
+        Activity::Semaphore { address, has_timeout } => {
+            Doing::Lock { awaited: locks::awaited(memory, stack, address), has_timeout }
+        }
+        Activity::Futex { address } if runtime.addresses.contains(&address) => {
+            let before = memory.words(address / WORD * WORD - GIL_WORDS * WORD, GIL_WORDS);
+            let holder = before.unwrap_or_default().into_iter().rfind(|it| states.contains(it));
+            Doing::Gil(
+                holder.and_then(|it| Some(memory.word(it + offset_of!(RawState, id))? as u64)),
+            )
+        }
+        Activity::Futex { .. } => Doing::Io(Some("futex".into())),
+        Activity::Sleep => Doing::Sleep,
+        Activity::Call(number) => Doing::Io(call_name(number).map(Into::into)),
+        Activity::Blocked => Doing::Blocked,
+    }
+}
