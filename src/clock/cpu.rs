@@ -76,6 +76,13 @@ mod platform {
             Self((status == 0).then_some(id))
         }
 
+        /// By the kernel's id. The C library's way would need the thread to be alive.
+        #[cfg(can_listen)]
+        pub fn for_thread(thread: u32) -> Self {
+            const OF_ONE_THREADS_RUNNING: libc::clockid_t = 6;
+            Self(Some(!(thread as libc::clockid_t) << 3 | OF_ONE_THREADS_RUNNING))
+        }
+
         pub fn now(&self) -> Option<u64> {
             let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
             // SAFETY: `time` is a valid place for the answer; a stale clock id only fails.

@@ -35,6 +35,11 @@ impl SystemClocks {
         let blockings = CpuClock::is_coarse().then(|| Box::new(Blockings::of_this_thread()));
         Self { wall: CheckedClock::get(), cpu: CpuClock::for_this_thread(), blockings }
     }
+
+    #[cfg(can_listen)]
+    pub fn for_thread(thread: u32) -> Self {
+        Self { wall: CheckedClock::get(), cpu: CpuClock::for_thread(thread), blockings: None }
+    }
 }
 
 impl Clocks for SystemClocks {

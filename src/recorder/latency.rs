@@ -151,6 +151,7 @@ impl Recorder {
         running.away = Some(Away {
             branch,
             waiting: branch.waiting(directly),
+            began: now,
             since: now,
             strand,
             lane,

@@ -1,7 +1,7 @@
 //! What the program marks its work with: a tag, and any number of captures.
 
 use std::hash::Hash;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -27,6 +27,8 @@ pub struct Capture {
     pending_tag: Option<OnceLock<Tag>>,
     /// When a request's response ended. What it does after that keeps nobody waiting.
     answered_at: OnceLock<u64>,
+    /// The address of a request's environ or scope, for a dump to read from afar. Zero for none.
+    description: AtomicUsize,
     /// The ids of the recorders that have worked for it, so that closing it visits no others.
     recorders: Mutex<FxHashSet<u64>>,
 }
@@ -46,6 +48,7 @@ impl Capture {
                 open,
                 pending_tag,
                 answered_at: OnceLock::new(),
+                description: 0.into(),
                 recorders,
             })
         })
@@ -54,6 +57,14 @@ impl Capture {
     /// Tags the work that has no tag of its own, past and future. Only the first call counts.
     pub fn set_pending_tag(&self, tag: Tag) {
         self.pending_tag.as_ref().map(|pending| pending.set(tag));
+    }
+
+    pub fn set_description(&self, address: usize) {
+        self.description.store(address, Relaxed);
+    }
+
+    pub fn description(&self) -> Option<usize> {
+        Some(self.description.load(Relaxed)).filter(|&address| address != 0)
     }
 
     pub fn set_answered(&self, wall: u64) {

@@ -6,7 +6,7 @@
 //!
 //! [`Recorder`] is declared in `calls`. The files that add to it are `stacks`, `steps`, `plain_steps`,
 //! `outliving`, `regions`, `lines`, `waiting`, `blocks`, `spawns`, `latency`, `drawing`, `evidence`,
-//! `read` and `compact`, and the rest are its parts.
+//! `takeover`, `unfinished`, `read` and `compact`, and the rest are its parts.
 
 mod absorbed;
 mod blames;
@@ -44,10 +44,12 @@ mod stack;
 mod stacks;
 mod steps;
 mod suspension;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod timelines;
 mod tree;
+mod unfinished;
 mod waiting;
 
 pub use blames::{FreshBlame, Holder};
@@ -68,3 +70,5 @@ pub use regions::Unreported;
 pub use shared::Shared;
 pub use steps::Entry;
 pub use suspension::Progress;
+pub use takeover::RunningFrame;
+pub use unfinished::{Absent, OpenCall};

@@ -49,6 +49,8 @@ impl Running {
 pub struct Away {
     pub branch: BranchRef,
     pub waiting: Waiting,
+    pub began: u64,
+    /// Its time is booked up to here.
     pub since: u64,
     pub strand: StrandId,
     /// On the timeline.

@@ -55,6 +55,8 @@ pub struct Stack {
     pub lane: u32,
     /// A reading has put its open calls there up to this time.
     pub drawn_until: u64,
+    /// When frames that were running already became its outermost calls.
+    pub taken_over_at: Option<u64>,
 }
 
 /// It is booked along with the call's time, so that no reading finds one without the other.
@@ -165,6 +167,30 @@ impl Stack {
             since,
             in_callees: Stamp::default(),
         });
+    }
+
+    /// For a call that was taken off with all of its time booked.
+    pub fn push_again(&mut self, Place { path, node, overflow }: Place, call: Call, extra: Extra) {
+        self.calls.push(Call { path, node, flags: call.flags & !flag::MIRRORED, ..call });
+        self.set_extra(self.calls.len() - 1, Extra { overflow, ..extra });
+    }
+
+    /// How many of the outermost calls began before they were recorded.
+    pub fn older_calls(&self) -> usize {
+        let is_older = |&depth: &usize| Some(self.extra(depth).step_began) == self.taken_over_at;
+        (0..self.calls.len()).take_while(is_older).count()
+    }
+
+    /// So many calls have been put beneath the others.
+    pub fn shift_depths(&mut self, by: isize) {
+        for running in &mut self.works {
+            running.depth = running.depth.map(|depth| depth.saturating_add_signed(by));
+            running
+                .away
+                .iter_mut()
+                .for_each(|away| away.next.0 = away.next.0.wrapping_add_signed(by));
+        }
+        self.collecting_at = self.collecting_at.map(|depth| depth.saturating_add_signed(by));
     }
 
     #[inline(always)]

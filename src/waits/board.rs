@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use super::seat::{Outcome, Seat};
+use super::seat::{Outcome, PresentWait, Seat};
 use super::turns::is_users;
 use crate::profile::{Cause, Spot};
 use crate::recorder::{Holder, Timed};
@@ -38,8 +38,29 @@ impl Board {
         now: u64,
     ) {
         self.unblock(seat);
+        self.seats[seat].end_presumed(now);
         self.seats[seat].begin((cause, address), waiter, now);
         self.blocked.entry(address).or_default().push(seat);
+    }
+
+    /// The thread has been found blocked `on` something, or not to be. A wait that is being timed stays.
+    pub fn presume(
+        &mut self,
+        seat: SeatId,
+        on: Option<(Cause, usize)>,
+        waiter: Option<Arc<Spot>>,
+        now: u64,
+    ) {
+        if self.present_wait(seat, now).is_none_or(|wait| wait.is_presumed) {
+            self.close(seat, now);
+            let Some(on) = on else { return };
+            self.begin(seat, on, || waiter, now);
+            self.seats[seat].mark_presumed();
+        }
+    }
+
+    pub fn present_wait(&self, seat: SeatId, now: u64) -> Option<PresentWait> {
+        self.seats[seat].present_wait(now)
     }
 
     pub fn note_lateness(&mut self, seat: SeatId, time: u64) {
@@ -52,8 +73,9 @@ impl Board {
     }
 
     /// The thread is running, whatever it last seemed to be waiting for.
-    pub fn close(&mut self, seat: SeatId) {
+    pub fn close(&mut self, seat: SeatId, now: u64) {
         self.unblock(seat);
+        self.seats[seat].end_presumed(now);
         self.seats[seat].close();
     }
 

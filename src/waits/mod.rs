@@ -7,4 +7,4 @@ mod tests;
 mod turns;
 
 pub use board::{Board, SeatId};
-pub use seat::Outcome;
+pub use seat::{Outcome, PresentWait};

@@ -38,6 +38,9 @@ pub struct OpenWait {
     waiter: Option<Arc<Spot>>,
     /// Of what it is blocked on, or `None` between two calls.
     pub address: Option<usize>,
+    began: u64,
+    /// It began before waits were timed, so nothing will say that it has ended.
+    is_presumed: bool,
     /// Its time after this has not been looked at.
     pub since: u64,
     /// Earlier time that is to go to the next holder.
@@ -48,6 +51,15 @@ pub struct OpenWait {
     woken_at: Option<u64>,
     /// The latest is last.
     holders: Vec<(Arc<Holder>, Tally)>,
+}
+
+/// The wait that a thread is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PresentWait {
+    pub cause: Cause,
+    pub time: u64,
+    /// It has then lasted longer than that.
+    pub is_presumed: bool,
 }
 
 impl OpenWait {
@@ -162,11 +174,43 @@ impl Seat {
             };
             self.wait = self.interrupted.take_if(is_same).or_else(|| {
                 let (address, since, unblamed, given, woken_at, holders) = Default::default();
-                Some(OpenWait { cause, waiter, address, since, unblamed, given, woken_at, holders })
+                let (began, is_presumed) = (now, false);
+                Some(OpenWait {
+                    cause,
+                    waiter,
+                    address,
+                    began,
+                    is_presumed,
+                    since,
+                    unblamed,
+                    given,
+                    woken_at,
+                    holders,
+                })
             });
         }
         self.woke_at = None;
         self.wait.iter_mut().for_each(|wait| (wait.address, wait.since) = (Some(address), now));
+    }
+
+    pub fn mark_presumed(&mut self) {
+        self.wait.iter_mut().for_each(|wait| wait.is_presumed = true);
+    }
+
+    /// The thread has been heard from, so a wait that it was only presumed to be in is over.
+    pub fn end_presumed(&mut self, now: u64) {
+        if self.wait.as_ref().is_some_and(|wait| wait.is_presumed) {
+            self.end(Outcome::Woken, now);
+        }
+    }
+
+    pub fn present_wait(&self, now: u64) -> Option<PresentWait> {
+        let wait = self.wait.as_ref().filter(|wait| wait.address.is_some())?;
+        Some(PresentWait {
+            cause: wait.cause,
+            time: now.saturating_sub(wait.began),
+            is_presumed: wait.is_presumed,
+        })
     }
 
     /// Blames the wait, up to a moment, on a holder.

@@ -119,3 +119,15 @@ fn spinning_on_a_lock_and_then_blocking_on_it_is_one_wait() {
         assert_eq!(parts.iter().map(|it| it.1.count).sum::<u64>(), count);
     }
 }
+
+#[test]
+fn a_presumed_wait_lasts_until_the_thread_is_heard_from_and_never_replaces_a_timed_one() {
+    let mut table = Table::of(2);
+    table.wait(1, (Gil, 9), 5);
+    [0, 1].into_iter().for_each(|seat| table.0.presume(seat, Some((Lock, 7)), None, 10));
+    let present = [0, 1]
+        .map(|seat| table.0.present_wait(seat, 40).map(|it| (it.cause, it.time, it.is_presumed)));
+    assert_eq!(present, [Some((Lock, 30, true)), Some((Gil, 35, false))]);
+    table.0.close(0, 100);
+    assert_eq!(table.take(0, 999), [(None, (90, 1))].into());
+}

@@ -133,6 +133,14 @@ impl Branches {
         self.table.lock().get(id).map_or(BranchRef::ROOT, |(_, it)| *it)
     }
 
+    /// The path that leads to it, outermost first.
+    pub fn functions_above(&self, id: BranchId) -> Vec<FunctionId> {
+        let mut path: Vec<_> =
+            self.table.lock().outwards(id).skip(1).map(|it| it.1.function).collect();
+        path.reverse();
+        path
+    }
+
     /// Where to put work that is started from here.
     pub fn starter(&self, id: BranchId) -> BranchId {
         let mut table = self.table.lock();

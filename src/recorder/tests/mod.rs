@@ -2,6 +2,7 @@
 
 mod causes;
 mod exact;
+mod guests;
 mod latency;
 mod overhead;
 mod reference;

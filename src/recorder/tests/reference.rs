@@ -301,6 +301,12 @@ impl Trial {
 
     fn begin_or_end_lease(&mut self, new_user: UserId) {
         match self.some_user() {
+            FIRST_USER if self.random.bool() => {
+                self.rig.admit(new_user, &[]);
+                self.model.readers.insert(Who::User(new_user), Expected::default());
+                let open = self.model.greenlets.iter_mut().flat_map(|it| &mut it.stack);
+                open.for_each(|call| call.readers.push(Who::User(new_user)));
+            }
             FIRST_USER => {
                 self.rig.lease(new_user);
                 self.model.readers.insert(Who::User(new_user), Expected::default());
@@ -312,6 +318,7 @@ impl Trial {
     fn end_lease(&mut self, user: UserId) {
         let profile = self.rig.end_lease(user).read(user, &Wanted::All, Reading::Copy);
         self.check(Who::User(user), profile);
+        self.random.bool().then(|| self.rig.hand_back());
     }
 
     fn read(&mut self) {

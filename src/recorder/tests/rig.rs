@@ -186,6 +186,31 @@ impl Rig {
 
     /// The user begins to record, under a lease with its own id.
     pub fn lease(&mut self, user: UserId) -> &mut Self {
+        self.open_account(user);
+        let leases = self.recorder().leases().iter().chain([user]).collect();
+        self.set_leases(leases)
+    }
+
+    /// The same, with the calls that are open and these `(function, frame)`s, outermost first.
+    pub fn admit(&mut self, user: UserId, frames: &[(FunctionId, usize)]) -> &mut Self {
+        self.open_account(user);
+        let running = |&(function, frame): &(FunctionId, usize)| RunningFrame {
+            activation: at(function, frame),
+            callee: Some(function.into()),
+            is_resumable: false,
+            awaits: false,
+        };
+        let frames: Vec<_> = frames.iter().map(running).collect();
+        let live: Vec<_> = self.recorder().leases().iter().collect();
+        self.with(|recorder, now| recorder.take_over(&[user], &live, &frames, now))
+    }
+
+    pub fn hand_back(&mut self) -> &mut Self {
+        let live: Vec<_> = self.recorder().leases().iter().collect();
+        self.with(|recorder, now| recorder.hand_back(&live, false, now))
+    }
+
+    fn open_account(&mut self, user: UserId) {
         self.ledger.open(Terms {
             user,
             lease: user,
@@ -194,8 +219,6 @@ impl Rig {
             wants_causes: true,
             timeline: Some(TICK),
         });
-        let leases = self.recorder().leases().iter().chain([user]).collect();
-        self.set_leases(leases)
     }
 
     pub fn end_lease(&mut self, user: UserId) -> &mut Self {
