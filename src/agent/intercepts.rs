@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 
 use super::command::Command;
-use super::lifecycle::{Forking, forking};
+use super::lifecycle::forking;
 use super::plan::plan;
 use super::results::{HAS_HAD_CHILD, Successor};
 use super::spawning::{Environment, Program};
@@ -18,6 +18,7 @@ use super::spool::{Spool, State, life_from_now};
 use super::watchdog::{guard_signals, watchdog};
 use crate::hook::control::command;
 use crate::hook::cpython::door;
+use crate::hook::cpython::fork::Forking;
 use crate::hook::cpython::intercept::{Call, Interceptor, intercept};
 use crate::hook::cpython::objects::{item, or_none, system_string, text, wide_int};
 use crate::hook::cpython::support::call_aside;

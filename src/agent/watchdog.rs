@@ -240,7 +240,10 @@ impl Watchdog {
             if memory::are_available(2 * STACK_BYTES) {
                 std::thread::scope(|scope| {
                     let thread = builder().spawn_scoped(scope, errand).ok();
-                    thread.and_then(|it| it.join().ok()).into_iter().for_each(wait_until_gone);
+                    thread
+                        .and_then(|it| it.join().ok())
+                        .into_iter()
+                        .for_each(threads::wait_until_gone);
                 });
             }
         });
@@ -269,7 +272,7 @@ impl Watchdog {
             }
             std::thread::sleep(GLANCE / 10);
         }
-        wait_until_gone(self.thread.load(SeqCst));
+        threads::wait_until_gone(self.thread.load(SeqCst));
     }
 
     pub fn resume(&'static self) {
@@ -350,12 +353,4 @@ impl Watchdog {
 
 fn builder() -> std::thread::Builder {
     std::thread::Builder::new().name("yrs".into()).stack_size(STACK_BYTES)
-}
-
-/// `os.fork` warns if the kernel counts more than one thread.
-fn wait_until_gone(thread: u32) {
-    let deadline = Instant::now() + Duration::from_secs(1);
-    while threads::lingers(thread) && Instant::now() < deadline {
-        std::thread::sleep(GLANCE / 10);
-    }
 }

@@ -132,8 +132,13 @@ impl Capture {
     }
 
     #[staticmethod]
-    fn for_request(py: Python<'_>, wants_profile: bool, keep_slowest: u32) -> PyResult<Self> {
-        Self::open(py, Purpose::Request { wants_profile, keep_slowest })
+    fn for_request(
+        description: &Bound<'_, PyAny>,
+        wants_profile: bool,
+        keep_slowest: u32,
+    ) -> PyResult<Self> {
+        Self::open(description.py(), Purpose::Request { wants_profile, keep_slowest })
+            .inspect(|it| it.opened.capture.set_description(description.as_ptr().addr()))
     }
 
     fn enter(&self, py: Python<'_>) -> PyResult<()> {

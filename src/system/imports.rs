@@ -116,14 +116,3 @@ pub fn extent_of(name: &CStr) -> Option<Range<usize>> {
     };
     (size > 0).then(|| start..start + size as usize)
 }
-
-/// The word at an address that may have been freed.
-#[cfg(all(Py_3_14, Py_GIL_DISABLED))]
-pub fn peek(address: usize) -> Option<usize> {
-    let (mut word, iov_len) = (0_usize, size_of::<usize>());
-    let to = libc::iovec { iov_base: (&raw mut word).cast(), iov_len };
-    let from = libc::iovec { iov_base: address as _, iov_len };
-    // SAFETY: the kernel checks the source, and `word` has room for it.
-    let length = unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) };
-    (length == iov_len as isize).then_some(word)
-}

@@ -230,9 +230,7 @@ pub mod threads {
         unsafe { windows_sys::Win32::System::Threading::GetCurrentThreadId() }.into()
     }
 
-    pub fn lingers(_thread: u32) -> bool {
-        false
-    }
+    pub fn wait_until_gone(_thread: u32) {}
 
     pub fn count() -> Option<u64> {
         None

@@ -75,7 +75,7 @@ class Request:
         self._tagger, self._description, self._wants_profile = tagger, description, wants_profile
         self._mounted_at = description.get("root_path", "")
         self.is_tagged = self._is_finished = False
-        self.capture = _core.Capture.for_request(wants_profile, tagger.keep_slowest)
+        self.capture = _core.Capture.for_request(description, wants_profile, tagger.keep_slowest)
 
     def choose_tag(self) -> None:
         if self.is_tagged:

@@ -1,22 +1,33 @@
 //! Finds the calling thread's record, gives it a recording, and ends it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::active::Active;
 use super::names;
-use crate::clock::WallClock;
+use crate::clock::{SystemClocks, WallClock};
 use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::fork::{self, AloneInChild};
 use crate::hook::cpython::{Exclusive, Recent, State, thread_data};
+use crate::hook::state::seat::{self, Seat};
 use crate::hook::state::{Finished, Live, Thread, Trouble, engine, next_context_id};
 use crate::hook::tables::Settings;
+use crate::recorder::Marks;
 use crate::system::local::local;
 
 local! {
     /// The record of the state that this OS thread last used, even if that has ended.
     static LATEST: RefCell<Option<Arc<Thread>>>;
+}
+
+thread_local!(static IS_OURS: Cell<bool> = const { Cell::new(false) });
+
+/// The calling thread is the profiler's own, and is never recorded.
+#[cfg(can_listen)]
+pub fn leave_out() {
+    IS_OURS.set(true);
+    Seat::own().inspect(|seat| seat.set_name("yrs".into()));
 }
 
 #[inline(always)]
@@ -59,7 +70,8 @@ pub fn known(state: State<'_>) -> Option<Arc<Thread>> {
 
 /// The calling thread's record, which is created if need be.
 pub fn attach(state: State<'_>) -> Option<Arc<Thread>> {
-    let latest = LATEST.try_with(|latest| latest.borrow().clone()).ok()?;
+    let latest =
+        LATEST.try_with(|latest| latest.borrow().clone()).ok().filter(|_| !IS_OURS.get())?;
     let thread = match latest.filter(|thread| !thread.is_inherited()) {
         Some(thread) if thread.state_id == state.id() && !thread.has_ended() => {
             if with_recent(|recent| recent.is_for(state, state.id())) {
@@ -86,14 +98,33 @@ fn find_or_create(state: State<'_>, earlier: Option<Arc<Thread>>) -> Option<Arc<
     // A thread started by C code gets a new state for each callback, and is still one thread.
     let context = || earlier.map_or_else(next_context_id, |earlier| earlier.context);
     if is_dying {
-        return Some(Thread::new(state, context(), true));
+        return Some(Thread::new(state.ids(), Seat::own(), context(), true));
     }
     thread_data::kept(state).or_else(|| {
-        let thread = Thread::new(state, context(), false);
+        let seat = Seat::own();
+        let thread = engine()
+            .roster
+            .find_or_add(state.id(), true, || Thread::new(state.ids(), seat, context(), false));
         thread_data::keep(state, &thread, end)?;
         thread.seat.iter().for_each(|seat| seat.set_state(thread.state_address));
         Some(thread)
     })
+}
+
+/// Another thread's record, which is created if it has had no event.
+#[cfg(can_listen)]
+pub fn record_of(ids: crate::hook::cpython::Ids) -> Arc<Thread> {
+    let seat = Seat::of(ids.ident, ids.native_id as u32);
+    engine()
+        .roster
+        .find_or_add(ids.state_id, false, || Thread::new(ids, seat, next_context_id(), false))
+}
+
+/// Ends the records that were made for threads which have since gone without an event.
+#[cfg(can_listen)]
+pub fn end_unadopted_except(state: State<'_>, live: &[Arc<Thread>]) {
+    let live: rustc_hash::FxHashSet<_> = live.iter().map(|thread| thread.state_id).collect();
+    engine().roster.remove_unadopted(|id| !live.contains(&id)).iter().for_each(|it| end(state, it));
 }
 
 /// Gives the thread a recording in the current store, and the current settings.
@@ -124,8 +155,13 @@ pub fn join(state: State<'_>) -> Option<Active> {
         let settings = engine().settings();
         let _old_settings = live.replace_settings(Some(settings.clone()));
         let is_new = live.recording_in(&tables).is_none();
-        let old_recording =
-            is_new.then(|| live.replace_recording(Some(store.new_recording(&thread)))).flatten();
+        let renew = || {
+            seat::note_marks(&Marks::default());
+            live.replace_recording(Some(
+                store.new_recording(&thread, SystemClocks::for_this_thread()),
+            ))
+        };
+        let old_recording = is_new.then(renew).flatten();
         if let Some(recording) = live.recording() {
             let price = engine().event_price();
             recording
@@ -167,6 +203,7 @@ pub fn end_if_dying(state: State<'_>, active: &Active) {
 
 fn end(state: State<'_>, thread: &Arc<Thread>) {
     thread.note_end();
+    engine().roster.remove(thread);
     thread.seat.iter().for_each(|seat| seat.forget_state(thread.state_address));
     if with_recent(|recent| recent.is_for(state, thread.state_id)) {
         with_recent(|recent| recent.set(state, None));

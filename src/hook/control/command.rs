@@ -1,4 +1,6 @@
-//! Reading for `yrs run`, which must not need the GIL and must run no Python code.
+//! Reading for `yrs run` and for guests, which must not need the GIL and must run no Python code.
+
+use std::time::Duration;
 
 use pyo3::prelude::*;
 
@@ -10,6 +12,9 @@ use crate::hook::state::engine;
 use crate::ledger::{Reading, UserId};
 use crate::profile::Profile;
 use crate::recorder::Wanted;
+
+/// How long to wait for another outsider to finish.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Brings up to date what can be seen only from inside, for a reading from outside that follows.
 pub fn look_round(py: Python<'_>) {
@@ -25,7 +30,7 @@ pub fn read(user: UserId, how: Reading) -> Result<Profile> {
     let clock = engine().clock();
     let Some(store) = engine().store() else { return Ok(Profile { clock, ..Profile::default() }) };
     let busy = || Error::Usage("the recorders are being read already".into());
-    let outsider = Outsider::arrive().ok_or_else(busy)?;
+    let outsider = Outsider::arrive(PATIENCE).ok_or_else(busy)?;
     health::note_troubles(&store, false);
     health::note_lacks(None, &store);
     let work = store.read(Access::Outside(&outsider), user, &Wanted::All, how)?;

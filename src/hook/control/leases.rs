@@ -39,7 +39,10 @@ pub fn session_id() -> Option<SessionId> {
 }
 
 /// Changes the list of leases, oldest first, and brings recording into line with it.
-fn change(py: Python<'_>, change: impl FnOnce(&mut Vec<Lease>) -> PyResult<()>) -> PyResult<()> {
+pub(super) fn change(
+    py: Python<'_>,
+    change: impl FnOnce(&mut Vec<Lease>) -> PyResult<()>,
+) -> PyResult<()> {
     let Some(_control) = engine().control(py) else { return Ok(()) };
     let (state, before) = (State::of(py), engine().settings());
     let mut leases = before.leases.clone();
@@ -66,7 +69,7 @@ fn users() -> Vec<UserId> {
 }
 
 /// As [`change`], where that may begin a session.
-fn begin(
+pub(super) fn begin(
     py: Python<'_>,
     options: &Options,
     add: impl FnOnce(&mut Vec<Lease>) -> PyResult<()>,
@@ -83,7 +86,7 @@ fn begin(
 }
 
 /// A user that was the last to record takes up its lease again, and so its strands.
-fn new_lease(user: UserId, options: Options, role: Role) -> Lease {
+pub(super) fn new_lease(user: UserId, options: Options, role: Role) -> Lease {
     let earlier = engine().store().and_then(|store| store.ledger().lease_of(user));
     Lease { user, id: earlier.unwrap_or_else(next_serial), options: Arc::new(options), role }
 }

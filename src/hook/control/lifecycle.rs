@@ -10,7 +10,7 @@ use crate::hook::attribution::{greenlets, marks, refresh, threads};
 use crate::hook::cpython::{State, code_watch};
 use crate::hook::sources::{self, probes};
 use crate::hook::state::{Store, engine};
-use crate::hook::tables::{Lease, Options};
+use crate::hook::tables::{Lease, Options, Role};
 use crate::profile::FunctionKind;
 use crate::recorder::Wanted;
 
@@ -99,6 +99,8 @@ fn narrow(py: Python<'_>, store: &Store, before: &Options, options: &Options) {
 fn switch_off(state: State<'_>) -> PyResult<()> {
     let (py, engine) = (state.py, engine());
     let store = engine.store();
+    // What a guest's profile lacks is said there, and is no concern of the program's.
+    let is_heard = engine.settings().leases.iter().all(|lease| lease.role != Role::Guest);
     engine.change(py, |settings| (settings.leases, settings.running) = (Vec::new(), None));
     store.iter().for_each(|store| store.pause(py));
     marks::note_stop();
@@ -107,7 +109,7 @@ fn switch_off(state: State<'_>) -> PyResult<()> {
     greenlets::stop_tracing(state);
     if let Some(store) = store {
         reading::name_contexts(py, &store, store.threads(), true);
-        health::report_troubles(py, &store, displaced);
+        is_heard.then(|| health::report_troubles(py, &store, displaced));
     }
     Ok(())
 }

@@ -3,6 +3,10 @@
 pub mod blocks;
 pub mod captures;
 pub mod command;
+#[cfg(can_listen)]
+pub mod dumping;
+#[cfg(can_listen)]
+pub mod guests;
 pub mod health;
 pub mod leases;
 mod lifecycle;

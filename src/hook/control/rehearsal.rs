@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use super::lifecycle;
-use crate::clock::monotonic;
+use crate::clock::{SystemClocks, monotonic};
 use crate::hook::attribution::{names, threads};
 use crate::hook::cpython::support::{self, Rehearsal};
 use crate::hook::cpython::{Exclusive, State};
@@ -126,7 +126,11 @@ fn stand_in(rehearsal: &Rehearsal<'_>) -> Box<Recording> {
     }
     let shared = Shared::new(Branches::new(|_| Duty::None));
     shared.budgets.change_limit(0, rehearsal.codes.len());
-    let mut recording = Recording::new(tables.into(), Recorder::new(0, 0, &shared, false));
+    let mut recording = Recording::new(
+        tables.into(),
+        Recorder::new(0, 0, &shared, false),
+        SystemClocks::for_this_thread(),
+    );
     let (recorder, now) = recording.now();
     recorder.resume(now);
     recorder.meter().set_terms(1, None);

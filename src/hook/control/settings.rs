@@ -6,7 +6,7 @@ use crate::error::Error;
 use crate::hook::attribution::UNNAMED_STACK;
 use crate::hook::cpython::{State, greenlet};
 use crate::hook::state::engine;
-use crate::hook::tables::{Callbacks, Options, Role, Settings};
+use crate::hook::tables::{Callbacks, Options, PROGRAM, Role, Settings};
 use crate::profile::Clock;
 
 /// Keeps `options` to the calling thread, or to the calling greenlet.
@@ -20,10 +20,15 @@ pub fn restrict(py: Python<'_>, options: &mut Options, to_thread: bool, to_green
     options.only_thread = (to_thread || to_greenlet).then(|| State::of(py).id());
 }
 
-/// Under `yrs run` the program cannot know that there are stats, so it may change anything.
+/// Under `yrs run`, or with a guest alone, the program cannot know that there are stats, so it may
+/// change anything.
 fn refuse_if_in_use(settings: &Settings, what: &str) -> Result<(), Error> {
-    let is_under_command = settings.leases.iter().any(|lease| lease.role == Role::Command);
-    match engine().store().is_some() && !is_under_command {
+    let has = |role| settings.leases.iter().any(|lease| lease.role == role);
+    let is_in_use = engine().store().is_some_and(|it| it.ledger().users().any(|it| it == PROGRAM))
+        || has(Role::Plain)
+        || !engine().blocks.lock().is_empty();
+    let is_under_command = has(Role::Command);
+    match is_in_use && !is_under_command {
         true => Err(Error::Usage(format!(
             "the {what} cannot change while running or while stats exist; call stop() and clear_stats() first"
         ))),

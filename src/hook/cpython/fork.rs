@@ -1,12 +1,41 @@
 //! What a forked child needs in order to abandon its parent's state, whose locks may be held by
 //! threads that no longer exist.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 
 /// Proof that the caller is the only thread of a process that has just been forked.
 pub struct AloneInChild(PhantomData<*const ()>);
+
+/// Why the calling thread may be forking. The child finds it as it was.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Forking {
+    /// C code is, for all we know.
+    Unannounced,
+    /// `os.fork`, which warns if the process has other threads.
+    ForPython,
+    /// `subprocess`, whose child is about to exec.
+    ToExec,
+}
+
+thread_local! {
+    static FORKING: Cell<Forking> = const { Cell::new(Forking::Unannounced) };
+}
+
+impl Forking {
+    pub fn now() -> Self {
+        FORKING.get()
+    }
+
+    /// Runs `work`, in which the calling thread forks for this reason.
+    pub fn during<R>(self, work: impl FnOnce() -> R) -> R {
+        let (before, result) = (FORKING.replace(self), work());
+        FORKING.set(before);
+        result
+    }
+}
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 static IN_CHILD: OnceLock<fn(&AloneInChild)> = OnceLock::new();
@@ -34,20 +63,28 @@ pub fn call_in_child(function: fn(&AloneInChild)) {
     }
 }
 
-static AT_NEXT_EVENT: OnceLock<fn()> = OnceLock::new();
+/// Who may ask to be called at the next event.
+#[derive(Clone, Copy)]
+pub enum Asker {
+    Agent,
+    #[cfg(can_listen)]
+    Listener,
+}
+
+static AT_NEXT_EVENT: [OnceLock<fn()>; 2] = [const { OnceLock::new() }; _];
 static IS_EVENT_AWAITED: AtomicBool = AtomicBool::new(false);
 
-/// For a child that C code has forked, of which Python knows nothing. Only the first function given
-/// counts. It must run no Python code.
-pub fn call_at_next_event(function: fn()) {
-    let _ = AT_NEXT_EVENT.set(function);
+/// For a child that C code has forked, of which Python knows nothing. Only an asker's first function
+/// counts. It must run no Python code, and may be called in later children too.
+pub fn call_at_next_event(asker: Asker, function: fn()) {
+    let _ = AT_NEXT_EVENT[asker as usize].set(function);
     IS_EVENT_AWAITED.store(true, Ordering::Relaxed);
 }
 
 /// A thread is about to record. No lock may be held.
 pub fn note_event() {
     if IS_EVENT_AWAITED.swap(false, Ordering::Relaxed) {
-        AT_NEXT_EVENT.get().into_iter().for_each(|function| function());
+        AT_NEXT_EVENT.iter().filter_map(OnceLock::get).for_each(|function| function());
     }
 }
 
@@ -65,7 +102,9 @@ impl<T: Sync> Replaceable<T> {
         unsafe { self.0.load(Ordering::Acquire).as_ref() }
     }
 
-    pub fn replace(&self, value: T) {
-        self.0.store(Box::into_raw(Box::new(value)), Ordering::Release);
+    pub fn replace(&self, value: T) -> &'static T {
+        let value: &T = Box::leak(Box::new(value));
+        self.0.store(std::ptr::from_ref(value).cast_mut(), Ordering::Release);
+        value
     }
 }

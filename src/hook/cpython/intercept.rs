@@ -41,7 +41,8 @@ macro_rules! entries {
 }
 
 /// A C function has no closure, so each slot has functions of its own.
-const ENTRIES: [Entries; 20] = entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19);
+const ENTRIES: [Entries; 25] =
+    entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24);
 static SLOTS: [OnceLock<Slot>; ENTRIES.len()] = [const { OnceLock::new() }; _];
 static USED: AtomicUsize = AtomicUsize::new(0);
 

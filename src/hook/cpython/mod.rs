@@ -3,6 +3,8 @@
 //! Nothing here knows of the layers above. What the interpreter reports reaches them through
 //! functions that they hand down.
 
+#[cfg(can_listen)]
+pub mod afar;
 mod builtin;
 mod cell;
 pub mod code_watch;
@@ -16,11 +18,15 @@ pub mod gevent;
 pub mod gil;
 pub mod greenlet;
 pub mod intercept;
+#[cfg(can_listen)]
+mod knock;
 mod layout;
 #[cfg_attr(not(can_rebind), allow(dead_code))]
 mod line_table;
 pub mod memory;
 pub mod objects;
+#[cfg(can_listen)]
+pub mod others;
 mod outsider;
 pub mod panics;
 mod profile_slot;
@@ -46,7 +52,7 @@ use pyo3::prelude::*;
 pub use recent::Recent;
 #[cfg(can_rebind)]
 pub use state::attached_state;
-pub use state::{Position, State};
+pub use state::{Ids, Position, State};
 pub use strings::strings;
 
 /// Makes everything that is made only once, or says why this interpreter cannot be profiled.

@@ -1,7 +1,7 @@
 //! Lets a thread that is not attached to the interpreter read the recorders.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pyo3::Python;
 
@@ -20,8 +20,12 @@ const NOBODY: u64 = u64::MAX;
 pub struct Outsider(());
 
 impl Outsider {
-    /// Call once, before any arrives. Holding the GIL, the caller knows that no event is under way.
+    /// Call before any arrives. Holding the GIL, the caller knows that no event is under way.
     pub fn allow(_attached: Python<'_>) {
+        static IS_ALLOWED: AtomicBool = AtomicBool::new(false);
+        if IS_ALLOWED.swap(true, SeqCst) {
+            return;
+        }
         if cfg!(not(Py_GIL_DISABLED)) && !barrier::on_every_thread() {
             IS_ALERT_PERMANENT.store(true, SeqCst);
             Alert::Outsider.raise();
@@ -29,9 +33,11 @@ impl Outsider {
         IS_TAKEN.store(false, SeqCst);
     }
 
-    pub fn arrive() -> Option<Self> {
-        if IS_TAKEN.swap(true, SeqCst) {
-            return None;
+    /// It waits its turn, but not for ever.
+    pub fn arrive(patience: Duration) -> Option<Self> {
+        let began = Instant::now();
+        while IS_TAKEN.swap(true, SeqCst) {
+            (began.elapsed() < patience).then(|| std::thread::sleep(Duration::from_micros(200)))?;
         }
         if cfg!(not(Py_GIL_DISABLED)) && !IS_ALERT_PERMANENT.load(SeqCst) {
             Alert::Outsider.raise();

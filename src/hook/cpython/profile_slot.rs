@@ -56,26 +56,10 @@ impl<'py> ProfileSlot<'py> {
     /// Those of every thread of this interpreter.
     ///
     /// # Safety
-    /// The caller must be done with these before it next lets Python code run: Python's threads and
-    /// `PyGILState_Release` free a state under the GIL. An embedder's `PyThreadState_Delete` need not,
-    /// and 3.11 exports no lock against that.
+    /// The caller must be done with these before it next lets Python code run.
     pub unsafe fn all(py: Python<'py>) -> Vec<Self> {
-        use pyo3::ffi;
-        let slot =
-            |raw: *mut ffi::PyThreadState| (!raw.is_null()).then(|| Self { raw: raw.cast(), py });
-        // SAFETY: see above.
-        unsafe {
-            let head = || slot(ffi::PyInterpreterState_ThreadHead(ffi::PyInterpreterState_Get()));
-            // A thread made by C code puts its new state first without the GIL, and only then
-            // links it to the others and marks it initialized.
-            let mut first = head();
-            while first.is_some_and(|it| (&raw const (*it.raw).status).read_volatile() == 0) {
-                std::thread::yield_now();
-                first = head();
-            }
-            std::iter::successors(first, |it| slot(ffi::PyThreadState_Next(it.raw.cast())))
-                .collect()
-        }
+        // SAFETY: the caller's promise, since it has the GIL.
+        unsafe { super::state::all_states(py) }.into_iter().map(|raw| Self { raw, py }).collect()
     }
 
     /// Whether the thread has had an event, and is still inside Python code.

@@ -77,10 +77,10 @@ struct StillFrame {
 
 /// A `str`'s characters, each of this many bytes.
 #[derive(Clone, Copy, PartialEq)]
-struct Characters<Bytes>(usize, Bytes);
+pub(super) struct Characters<Bytes>(pub usize, pub Bytes);
 
 impl Characters<&[u8]> {
-    fn to_text(self) -> Text {
+    pub fn to_text(self) -> Text {
         let mut bytes = Vec::with_capacity(self.1.len());
         for unit in self.1.chunks(self.0) {
             let point = match *unit {
@@ -142,7 +142,8 @@ impl StillFrame {
             let list =
                 unsafe { &*self.code.byte_add(self.offsets.bytecode - WORD).cast::<AtomicUsize>() };
             let before = list.load(std::sync::atomic::Ordering::SeqCst);
-            let copy = crate::system::imports::peek(before + (1 + index) * WORD);
+            let copy =
+                crate::system::linux::memory::Memory::own().word(before + (1 + index) * WORD);
             return copy.filter(|_| list.load(std::sync::atomic::Ordering::SeqCst) == before);
         }
         Some(self.code.addr() + self.offsets.bytecode)
@@ -154,8 +155,8 @@ pub struct StillStack(*mut RawState);
 
 impl StillStack {
     /// # Safety
-    /// The address must be that of the calling thread's own state, and no other thread may clear
-    /// that while the result exists.
+    /// The address must be that of the calling thread's own state, or of one whose thread stands still.
+    /// No other thread may clear that while the result exists.
     pub unsafe fn at(state: usize) -> Self {
         Self(state as _)
     }

@@ -34,6 +34,38 @@ pub struct State<'py> {
     pub py: Python<'py>,
 }
 
+/// All that a thread state is known by.
+#[derive(Clone, Copy)]
+pub struct Ids {
+    pub state_id: u64,
+    pub state_address: usize,
+    pub ident: u64,
+    pub native_id: u64,
+}
+
+/// Those of every thread of this interpreter, newest first.
+///
+/// # Safety
+/// No other thread may run Python code until the caller is done with these: Python's threads and
+/// `PyGILState_Release` free a state attached. An embedder's `PyThreadState_Delete` need not be, and no
+/// lock against that is exported.
+#[cfg(any(can_listen, not(Py_3_12)))]
+pub(super) unsafe fn all_states(_attached: Python<'_>) -> Vec<*mut RawState> {
+    let some = |raw: *mut ffi::PyThreadState| (!raw.is_null()).then_some(raw.cast::<RawState>());
+    // SAFETY: see above.
+    unsafe {
+        let head = || some(ffi::PyInterpreterState_ThreadHead(ffi::PyInterpreterState_Get()));
+        // On 3.11 a thread made by C code puts its new state first without the GIL, and only then
+        // links it to the others and marks it initialized.
+        let mut first = head();
+        while first.is_some_and(|it| (&raw const (*it).status).read_volatile() == 0) {
+            std::thread::yield_now();
+            first = head();
+        }
+        std::iter::successors(first, |it| some(ffi::PyThreadState_Next(it.cast()))).collect()
+    }
+}
+
 /// Where a thread is among tasks and greenlets. Neither changes without the version changing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
@@ -77,8 +109,10 @@ impl<'py> State<'py> {
     }
 
     #[allow(clippy::useless_conversion)] // `c_ulong` is 32 bits on Windows.
-    pub fn idents(self) -> (u64, u64) {
-        (field!(self.raw, thread_id).into(), field!(self.raw, native_thread_id).into())
+    pub fn ids(self) -> Ids {
+        let (ident, native_id) =
+            (field!(self.raw, thread_id).into(), field!(self.raw, native_thread_id).into());
+        Ids { state_id: self.id(), state_address: self.address(), ident, native_id }
     }
 
     pub fn is_in_main_interpreter(self) -> bool {

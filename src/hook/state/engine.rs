@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use pyo3::prelude::*;
 
+use super::roster::Roster;
 use super::seat;
 use super::store::Store;
 use super::switched_off::SwitchedOff;
@@ -44,6 +45,7 @@ pub struct Engine {
     /// By capture id.
     pub blocks: Mutex<BTreeMap<u64, Block>>,
     pub shares: Arc<Shares>,
+    pub roster: Roster,
 }
 
 /// The control lock, held. Giving it up lets go of the program's objects that are no longer needed.
@@ -103,8 +105,8 @@ pub fn new_session(process: &Process) -> Session {
 
 impl Engine {
     fn new(current: Current) -> Self {
-        let (control, blocks, shares) = Default::default();
-        Self { control, current: Mutex::new(current), blocks, shares }
+        let (control, blocks, shares, roster) = Default::default();
+        Self { control, current: Mutex::new(current), blocks, shares, roster }
     }
 
     /// The child keeps the settings and its one thread's blocks, and gets a store of its own when it

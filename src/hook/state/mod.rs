@@ -2,6 +2,7 @@
 
 mod engine;
 mod recording;
+mod roster;
 #[cfg_attr(not(can_rebind), allow(dead_code))]
 pub mod seat;
 mod store;

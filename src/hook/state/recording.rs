@@ -30,14 +30,15 @@ pub struct Recording {
     greenlets: Greenlets,
     builtins: BuiltinCache,
     regions: FxHashMap<Box<[u8]>, FunctionId>,
+    /// When a visit last read the clock, and when an event had last done so before that.
+    visited: (u64, Option<u64>),
 }
 
 impl Recording {
-    /// Call on the thread itself, whose clock it takes.
-    pub fn new(tables: Arc<Tables>, recorder: Recorder) -> Box<Self> {
+    pub fn new(tables: Arc<Tables>, recorder: Recorder, clocks: SystemClocks) -> Box<Self> {
         Box::new(Self {
             codes: tables.codes.slots.clone(),
-            clocked: Clocked::new(SystemClocks::for_this_thread(), recorder),
+            clocked: Clocked::new(clocks, recorder),
             tables,
             position: Position { context_version: u64::MAX, frame_storage: 0 },
             answers: Answers::default(),
@@ -45,6 +46,7 @@ impl Recording {
             greenlets: Greenlets::default(),
             builtins: BuiltinCache::default(),
             regions: FxHashMap::default(),
+            visited: (0, None),
         })
     }
 
@@ -69,6 +71,27 @@ impl Recording {
     #[inline(always)]
     pub fn recorder(&mut self) -> &mut Recorder {
         self.clocked.recorder()
+    }
+
+    /// For work that may read the clock, and is no event of the thread's.
+    pub fn visit<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        let (last_event, result) = (self.last_event(), work(self));
+        self.visited = (self.last().1.wall, last_event);
+        result
+    }
+
+    /// Its wall time, if there has been one.
+    pub fn last_event(&mut self) -> Option<u64> {
+        let (last, (visited_at, before)) = (self.last().1.wall, self.visited);
+        if last == visited_at { before } else { Some(last) }
+    }
+
+    /// Prepares a paused recording for another thread to resume, with this id for its stack.
+    #[cfg(can_listen)]
+    pub fn begin_unseen(&mut self, position: Position, stack: u64) {
+        self.position = Position { context_version: u64::MAX, ..position };
+        *self.recorder().stack_id() = stack;
+        self.visited = (self.last().1.wall, None);
     }
 
     /// The time since then has been ours. What came before the clock's latest reading is let off.

@@ -8,6 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
+use rustc_hash::FxHashMap;
+
 use crate::alert::Alert;
 use crate::clock::{count_blockings, monotonic};
 use crate::hook::cpython::fork::{self, Replaceable};
@@ -17,7 +19,7 @@ use crate::recorder::{Holder, Marks, Timed};
 use crate::system::local::local;
 use crate::system::threads;
 use crate::text::Text;
-use crate::waits::{Board, Outcome, SeatId};
+use crate::waits::{Board, Outcome, PresentWait, SeatId};
 
 /// A thread that is starting has no name yet, and one made by C code never will.
 const MOST_LOOKUPS: u8 = 8;
@@ -29,6 +31,8 @@ struct Shared {
     spots: Spots,
     /// Holders that no recording has named.
     unnamed: Vec<Weak<Seat>>,
+    /// By the system's id, so that a thread finds one that another has made for it.
+    seats: FxHashMap<u32, Weak<Seat>>,
 }
 
 static SHARED: Replaceable<Mutex<Shared>> = Replaceable::empty();
@@ -93,19 +97,31 @@ impl Seat {
         let own = |seat: &RefCell<Option<Arc<Self>>>| {
             let mut seat = seat.try_borrow_mut().ok()?;
             if seat.as_ref().is_none_or(|seat| seat.is_inherited()) {
-                *seat = Self::new().map(Arc::new);
+                *seat = Self::of(threads::ident(), threads::id());
             }
             seat.clone()
         };
         SEAT.try_with(own).ok()?
     }
 
-    fn new() -> Option<Self> {
-        Some(Self {
-            id: with_shared(|shared| shared.board.add_seat())?,
+    pub fn of(ident: u64, native_id: u32) -> Option<Arc<Self>> {
+        with_shared(|Shared { board, seats, .. }| {
+            // Not every system has such ids.
+            let known = seats.get(&native_id).filter(|_| native_id != 0).and_then(Weak::upgrade);
+            known.unwrap_or_else(|| {
+                let seat = Arc::new(Self::new(board.add_seat(), ident, native_id));
+                seats.insert(native_id, Arc::downgrade(&seat));
+                seat
+            })
+        })
+    }
+
+    fn new(id: SeatId, ident: u64, native_id: u32) -> Self {
+        Self {
+            id,
             generation: fork::generation(),
-            ident: threads::ident(),
-            native_id: threads::id(),
+            ident,
+            native_id,
             name: Mutex::default(),
             lookups: 0.into(),
             is_queued: false.into(),
@@ -113,7 +129,7 @@ impl Seat {
             has_timed: false.into(),
             timed_blockings: 0.into(),
             blockings_before: NOT_BLOCKED.into(),
-        })
+        }
     }
 
     fn is_inherited(&self) -> bool {
@@ -135,7 +151,17 @@ impl Seat {
 
     /// Once this returns, nothing is reading that state's frames.
     pub fn forget_state(&self, state: usize) {
-        self.with_shared(|_| self.state.compare_exchange(state, 0, Relaxed, Relaxed));
+        self.with_shared(|shared| {
+            _ = self.state.compare_exchange(state, 0, Relaxed, Relaxed);
+            self.give_up_id(shared);
+        });
+    }
+
+    /// The seat may outlive its thread, whose id another can then get.
+    fn give_up_id(&self, shared: &mut Shared) {
+        if shared.seats.get(&self.native_id).is_some_and(|it| std::ptr::eq(it.as_ptr(), self)) {
+            shared.seats.remove(&self.native_id);
+        }
     }
 
     fn name(&self) -> std::sync::MutexGuard<'_, Arc<OnceLock<Text>>> {
@@ -194,7 +220,7 @@ impl Seat {
         address: usize,
         spot: impl FnOnce(&mut Spots) -> Option<Arc<Spot>>,
     ) {
-        self.with_shared(|Shared { board, spots, unnamed }| {
+        self.with_shared(|Shared { board, spots, unnamed, .. }| {
             if !board.is_awaited(address) {
                 return;
             }
@@ -216,6 +242,18 @@ impl Seat {
         });
     }
 
+    /// See [`Board::presume`].
+    pub fn presume(&self, on: Option<(Cause, usize)>, waiter: Option<Arc<Spot>>) {
+        self.with_shared(|shared| {
+            shared.board.presume(self.id, on, waiter, monotonic());
+            self.has_timed.fetch_or(on.is_some(), Relaxed);
+        });
+    }
+
+    pub fn present_wait(&self) -> Option<PresentWait> {
+        self.with_shared(|shared| shared.board.present_wait(self.id, monotonic()))?
+    }
+
     pub fn has_timed(&self) -> bool {
         self.has_timed.load(Relaxed)
     }
@@ -223,7 +261,7 @@ impl Seat {
     pub fn take_timed(&self) -> Timed {
         let take = |shared: &mut Shared| {
             if self.is_own() {
-                shared.board.close(self.id);
+                shared.board.close(self.id, monotonic());
                 self.has_timed.store(false, Relaxed);
                 self.blockings_before.store(NOT_BLOCKED, Relaxed);
             }
@@ -244,6 +282,9 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.with_shared(|shared| shared.board.remove_seat(self.id));
+        self.with_shared(|shared| {
+            shared.board.remove_seat(self.id);
+            self.give_up_id(shared);
+        });
     }
 }

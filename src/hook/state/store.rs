@@ -9,11 +9,10 @@ use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
 
 use super::recording::Recording;
-use super::seat;
 use super::thread::Thread;
 use super::troubles::{Trouble, Troubles};
 use super::witness::SeatWitness;
-use crate::clock::Stamp;
+use crate::clock::{Stamp, SystemClocks};
 use crate::error::Result;
 use crate::hook::cpython::Access;
 use crate::hook::cpython::panics::note_failure;
@@ -21,7 +20,7 @@ use crate::hook::tables::{Lease, Options, PROGRAM, Tables};
 use crate::ledger::{Catalog, Ledger, Reading, Shares, Unassembled, UserId};
 use crate::profile::{ContextId, Session};
 use crate::recorder::{
-    Activation, Capture, LeaseId, Marks, Part, Progress, Recorder, Shared, Wanted, table_bytes,
+    Activation, Capture, LeaseId, Part, Progress, Recorder, Shared, Wanted, table_bytes,
 };
 
 pub struct Store {
@@ -74,8 +73,7 @@ impl Store {
         self.threads.insert(thread.serial, thread.clone());
     }
 
-    /// Call on the thread itself.
-    pub fn new_recording(&self, thread: &Thread) -> Box<Recording> {
+    pub fn new_recording(&self, thread: &Thread, clocks: SystemClocks) -> Box<Recording> {
         // With a GIL, taking over from another thread is counted instead, as yappi does.
         let counts_waits = cfg!(Py_GIL_DISABLED);
         let mut recorder = Recorder::new(thread.serial, thread.context, &self.shared, counts_waits);
@@ -83,8 +81,7 @@ impl Store {
             .seat
             .iter()
             .for_each(|it| recorder.set_witness(Box::new(SeatWitness::new(it.clone()))));
-        seat::note_marks(&Marks::default());
-        Recording::new(self.tables.clone(), recorder)
+        Recording::new(self.tables.clone(), recorder, clocks)
     }
 
     pub fn threads(&self) -> Vec<Arc<Thread>> {
@@ -108,7 +105,8 @@ impl Store {
             access.set_awaited(Some(thread.native_id));
             let visited = thread.cell().visit(access, |live| {
                 access.set_awaited(None);
-                live.recording_in(&self.tables).map_or(Ok(()), |it| visit(thread, it))
+                live.recording_in(&self.tables)
+                    .map_or(Ok(()), |it| it.visit(|it| visit(thread, it)))
             });
             visited.unwrap_or_else(|| {
                 self.troubles.note(Trouble::ThreadStuck);
@@ -123,10 +121,11 @@ impl Store {
         mut visit: impl FnMut(&Thread, &mut Recorder, Stamp),
     ) {
         for thread in self.threads() {
-            if let Some((recorder, now)) =
-                thread.lock(py).recording_in(&self.tables).map(Recording::now)
-            {
-                visit(&thread, recorder, now);
+            if let Some(recording) = thread.lock(py).recording_in(&self.tables) {
+                recording.visit(|recording| {
+                    let (recorder, now) = recording.now();
+                    visit(&thread, recorder, now);
+                });
             }
         }
     }

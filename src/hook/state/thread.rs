@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use super::recording::Recording;
 use super::seat::Seat;
 use crate::alert::Alert;
-use crate::hook::cpython::{Alerted, Exclusive, Guard, State, fork};
+use crate::hook::cpython::{Alerted, Exclusive, Guard, Ids, fork};
 use crate::hook::tables::{Settings, Tables};
 use crate::profile::ContextId;
 
@@ -38,15 +38,14 @@ pub struct Thread {
 }
 
 impl Thread {
-    /// For the calling thread.
-    pub fn new(state: State<'_>, context: ContextId, is_dying: bool) -> Arc<Self> {
+    pub fn new(ids: Ids, seat: Option<Arc<Seat>>, context: ContextId, is_dying: bool) -> Arc<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let (ident, native_id) = state.idents();
+        let Ids { state_id, state_address, ident, native_id } = ids;
         let live = Live {
             steady_version: UNSTEADY,
             recording: None,
             settings: None,
-            may_use_greenlet: !is_dying && (!cfg!(Py_GIL_DISABLED) || state.id() == FIRST_STATE),
+            may_use_greenlet: !is_dying && (!cfg!(Py_GIL_DISABLED) || state_id == FIRST_STATE),
             traces_greenlets: false,
         };
         Arc::new(Self {
@@ -55,9 +54,9 @@ impl Thread {
             context,
             ident,
             native_id,
-            state_id: state.id(),
-            state_address: state.address(),
-            seat: Seat::own(),
+            state_id,
+            state_address,
+            seat,
             is_dying,
             has_started: false.into(),
             has_ended: false.into(),

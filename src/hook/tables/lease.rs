@@ -19,6 +19,8 @@ pub enum Role {
     Plain,
     /// That of `yrs run`.
     Command,
+    /// That of `yrs attach` or `yrs top`.
+    Guest,
     /// The program's while another user records, until it calls `start()` itself. It ends with that
     /// user's, and its work is forgotten then.
     Inherited {

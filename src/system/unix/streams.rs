@@ -101,14 +101,14 @@ impl Stream {
 /// then neither use them up nor close them, and its own are numbered as they would have been.
 ///
 /// The thread must be ours, and hold no descriptor. Elsewhere than on Linux this does nothing.
-pub fn keep_only(streams: [&Stream; 2]) {
+pub fn keep_only<const COUNT: usize>(streams: [&Stream; COUNT]) {
     #[cfg(target_os = "linux")]
     {
         use std::ffi::c_uint;
         let mut kept = streams.map(|stream| stream.descriptor().map(|it| it as c_uint));
         kept.sort_unstable();
         // Descriptor 2 is never reused, since Rust's runtime may write a failure to it.
-        let above = kept[1].map_or(3, |last| (last + 1).max(3));
+        let above = kept.last().copied().flatten().map_or(3, |last| (last + 1).max(3));
         let close = |first: c_uint, last: c_uint, flags: c_uint| {
             // SAFETY: it is called first with the flag that unshares the table, and only if that has
             // worked without. So it closes only copies, which nothing on this thread uses.

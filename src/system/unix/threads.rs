@@ -38,16 +38,20 @@ pub fn ident() -> u64 {
     unsafe { libc::pthread_self() as _ }
 }
 
-/// The kernel counts a thread for a moment after it has been joined.
-pub fn lingers(thread: u32) -> bool {
+/// The kernel counts a thread for a moment after it has been joined, and `os.fork` warns if it counts
+/// more than one.
+pub fn wait_until_gone(thread: u32) {
     #[cfg(target_os = "linux")]
-    // SAFETY: signal zero is not sent.
-    return unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), thread, 0) } == 0;
-    #[cfg(not(target_os = "linux"))]
     {
-        let _ = thread;
-        false
+        let deadline = std::time::Instant::now() + Duration::from_secs(1);
+        // SAFETY: signal zero is not sent.
+        let lingers =
+            || unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), thread, 0) } == 0;
+        while lingers() && std::time::Instant::now() < deadline {
+            std::thread::sleep(Duration::from_micros(20));
+        }
     }
+    let _ = thread;
 }
 
 /// How many the process has, counting a first thread that has ended.

@@ -1,0 +1,101 @@
+//! What the recorders add to a dump. It needs no GIL.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use crate::dump::{Frame, Labels, RecordedCall, RecordedThread, Records, Span, Suspended};
+use crate::hook::cpython::afar::{Frames, request_line};
+use crate::hook::cpython::{Access, Outsider};
+use crate::hook::state::{Recording, Store, Thread, engine, may_be_running};
+use crate::profile::{ContextId, FunctionId};
+use crate::recorder::{Absent, Marks, OpenCall};
+use crate::system::linux::memory::Memory;
+use crate::text::Text;
+
+const MOST_SUSPENDED: usize = 10_000;
+const PATIENCE: Duration = Duration::from_millis(200);
+
+/// `None` if nothing is being recorded, or the recorders cannot be had just now.
+pub fn records(with_suspended: bool) -> Option<Records> {
+    let store = may_be_running().then(|| engine().store())??;
+    let (outsider, mut threads, mut absent) = (Outsider::arrive(PATIENCE)?, Vec::new(), Vec::new());
+    for thread in store.threads().iter().filter(|it| !it.has_ended()) {
+        thread.cell().visit(Access::Outside(&outsider), |live| {
+            let recording = live.recording_in(&store.tables)?;
+            let wall = (!recording.recorder().is_paused())
+                .then(|| recording.visit(|it| it.now().1.wall))?;
+            threads.push(describe_thread(&store, thread, recording, wall));
+            with_suspended.then(|| absent.extend(recording.recorder().absent_work(wall)))
+        });
+    }
+    drop(outsider);
+    absent.sort_by_key(|it| Reverse(it.away_for));
+    let (suspended_left_out, mut frames) =
+        (absent.len().saturating_sub(MOST_SUSPENDED), Frames::new(Memory::own()));
+    let suspended = absent
+        .iter()
+        .take(MOST_SUSPENDED)
+        .map(|it| describe_absent(&store, it, &mut frames))
+        .collect();
+    Some(Records { threads, suspended, suspended_left_out })
+}
+
+fn name(store: &Store, context: ContextId) -> Text {
+    store.tables.catalog.contexts.get(&context).map(|it| it.thread_name.clone()).unwrap_or_default()
+}
+
+fn labels(marks: &Marks) -> Labels {
+    let request = marks.captures().filter(|it| it.is_open()).find_map(|it| it.description());
+    Labels {
+        tag: marks.effective_tag().cloned(),
+        request: request.and_then(|it| request_line(Memory::own(), it)),
+    }
+}
+
+fn open_for(call: &OpenCall) -> Span {
+    if call.is_older { Span::AtLeast(call.elapsed) } else { Span::Exactly(call.elapsed) }
+}
+
+fn describe_thread(
+    store: &Store,
+    thread: &Thread,
+    recording: &mut Recording,
+    wall: u64,
+) -> RecordedThread {
+    let quiet_for = recording.last_event().map(|then| wall.saturating_sub(then));
+    let (recorder, wait) =
+        (recording.recorder(), thread.seat.as_ref().and_then(|it| it.present_wait()));
+    let call = |it: &OpenCall| RecordedCall {
+        addresses: (it.activation.frame, it.activation.code),
+        began: it.began,
+        open_for: open_for(it),
+    };
+    RecordedThread {
+        state_id: thread.state_id,
+        name: name(store, thread.context),
+        labels: labels(recorder.marks()),
+        calls: recorder.open_calls(wall).iter().map(call).collect(),
+        quiet_for,
+        wait: wait.map(|it| {
+            (
+                it.cause.name().into(),
+                if it.is_presumed { Span::AtLeast(it.time) } else { Span::Exactly(it.time) },
+            )
+        }),
+    }
+}
+
+fn describe_absent(store: &Store, absent: &Absent, frames: &mut Frames) -> Suspended {
+    let frame = |id: FunctionId, line| Frame::of(store.tables.catalog.functions.get(id), line);
+    let call = |it: &OpenCall| {
+        (frame(it.function, frames.line((it.activation.frame, it.activation.code))), open_for(it))
+    };
+    Suspended {
+        is_greenlet: absent.is_greenlet,
+        thread_name: name(store, absent.context),
+        labels: labels(&absent.marks),
+        started_by: absent.started_by.iter().map(|&id| frame(id, None)).collect(),
+        calls: absent.calls.iter().map(call).collect(),
+        suspended_for: absent.away_for,
+    }
+}
