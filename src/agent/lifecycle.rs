@@ -1,6 +1,5 @@
 //! Beginning, forks and the normal exit.
 
-use std::cell::Cell;
 use std::ffi::OsString;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -15,10 +14,14 @@ use super::spool::{Fact, Spool, State as LifeState, life_from_now};
 use super::voice;
 use super::watchdog::{self, watchdog};
 use crate::error::Error;
+#[cfg(can_listen)]
+use crate::hook::control::guests;
 use crate::hook::control::{command, leases};
+use crate::hook::cpython::fork::Forking;
 use crate::hook::cpython::panics::contain;
 use crate::hook::cpython::{Outsider, State, fork, startup};
 use crate::hook::tables::Options;
+use crate::recorder::next_serial;
 use crate::system::{processes, threads};
 
 /// How this Python came to be part of the run.
@@ -29,21 +32,6 @@ pub enum Arrival {
     Exec,
     /// It is a child, or C code has replaced a process of the run with it.
     Descent,
-}
-
-/// Why the calling thread may be forking. The child finds it as it was.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Forking {
-    /// C code is, for all we know.
-    Unannounced,
-    /// `os.fork`, which warns if the process has other threads.
-    ForPython,
-    /// `subprocess`, whose child is about to exec.
-    ToExec,
-}
-
-thread_local! {
-    static FORKING: Cell<Forking> = const { Cell::new(Forking::Unannounced) };
 }
 
 static SUBJECT: OnceLock<Subject> = OnceLock::new();
@@ -62,11 +50,21 @@ pub fn begin(
     arrival: Arrival,
     words: &[OsString],
 ) -> PyResult<()> {
+    #[cfg_attr(not(can_listen), allow(unused_variables))]
+    let (is_paused, is_saved) = (plan.is_paused, !matches!(plan.output, Output::Nothing));
     if !plan.adopt() {
         return Err(Error::Usage("this process is being profiled already".into()).into());
     }
     Outsider::allow(py);
-    let user = leases::acquire_for_command(py, options.clone(), !words.is_empty())?;
+    let user = match is_paused {
+        true => next_serial(),
+        false => leases::acquire_for_command(py, options.clone(), !words.is_empty())?,
+    };
+    #[cfg(can_listen)]
+    if is_paused {
+        guests::set_options(options.clone());
+        guests::set_companion(is_saved.then_some(user));
+    }
     let command = match words {
         [] => Command::new(&std::env::args_os().collect::<Vec<_>>()),
         words => Command::new(words),
@@ -134,9 +132,7 @@ fn results_for(arrival: Arrival) -> Option<Results> {
 
 /// Runs `work`, in which the calling thread forks for this reason.
 pub fn forking<R>(why: Forking, work: impl FnOnce() -> R) -> R {
-    let before = FORKING.replace(why);
-    let result = work();
-    FORKING.set(before);
+    let result = why.during(work);
     watchdog().filter(|_| why == Forking::ForPython).inspect(|watchdog| watchdog.resume());
     result
 }
@@ -145,7 +141,7 @@ pub fn forking<R>(why: Forking, work: impl FnOnce() -> R) -> R {
 extern "C" fn before_fork() {
     contain(|| {
         HAS_HAD_CHILD.store(true, SeqCst);
-        watchdog().filter(|_| FORKING.get() == Forking::ForPython).inspect(|it| it.rest());
+        watchdog().filter(|_| Forking::now() == Forking::ForPython).inspect(|it| it.rest());
     });
 }
 
@@ -158,12 +154,12 @@ extern "C" fn in_forked_child() {
         ending::forget_inherited();
         plan().stdout.drop_copy();
         plan().stderr.drop_copy();
-        let is_due = plan().children && FORKING.get() != Forking::ToExec;
+        let is_due = plan().children && Forking::now() != Forking::ToExec;
         IS_DUE.store(is_due, SeqCst);
         if is_due {
             threads::call_at_end(on_first_thread_ended);
             // A child that runs no Python code has nothing to save, and may need to stay one thread.
-            fork::call_at_next_event(join_run_if_due);
+            fork::call_at_next_event(fork::Asker::Agent, join_run_if_due);
         }
     });
 }
@@ -178,7 +174,11 @@ fn join_run_if_due() {
 pub fn after_fork_in_child(py: Python<'_>) -> PyResult<()> {
     join_run_if_due();
     match SUBJECT.get() {
-        Some(subject) if !plan().children => leases::close(py, subject.user),
+        Some(subject) if !plan().children => {
+            #[cfg(can_listen)]
+            guests::set_companion(None);
+            leases::close(py, subject.user)
+        }
         _ => Ok(()),
     }
 }

@@ -22,6 +22,8 @@ pub enum Output {
     File(PathBuf, Option<Format>),
     /// It gets a file for each process and window.
     Directory(PathBuf),
+    /// That of a paused run which was given no file.
+    Nothing,
 }
 
 impl Output {
@@ -37,6 +39,8 @@ pub struct Plan {
     pub output_identity: Option<Identity>,
     pub every: Option<Duration>,
     pub children: bool,
+    /// Whether it records only while a guest does.
+    pub is_paused: bool,
     /// Whether a summary or a picture leaves the profiler's own cost in.
     pub is_raw: bool,
     /// Without `children` it is made only if the process replaces itself.

@@ -334,6 +334,7 @@ impl Results {
         let delivered = match &plan().output {
             Output::File(..) if self.spool.is_none() => Ok(()),
             Output::File(..) => self.publish(&sum),
+            Output::Nothing => Ok(()),
             _ if self.is_first => print(&sum),
             _ => Err(Error::Usage(format!("process {} outlived the summary", self.life.pid))),
         };

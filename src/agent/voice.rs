@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::plan::plan;
+use super::plan::{Output, plan};
 use crate::system::streams::Stream;
 use crate::text::Text;
 
@@ -43,6 +43,10 @@ pub fn notify(message: impl AsRef<str>) {
 
 /// Signal-safe.
 pub fn notify_verbatim(line: &str) {
+    // Every notice is about a profile, and none was asked for.
+    if matches!(plan().output, Output::Nothing) {
+        return;
+    }
     // Stdout is ours to write on only if the user has asked for a summary there.
     if !write(&plan().stderr, line) && plan().output.is_printed() {
         write(&plan().stdout, line);

@@ -29,6 +29,7 @@ fn plan(given: &Bound<'_, PyDict>) -> PyResult<Plan> {
             let format = entry::<Option<String>>(given, "format")?.map(|name| name.parse());
             Output::File(file, format.transpose()?)
         }
+        None if entry(given, "paused")? => Output::Nothing,
         None if entry(given, "like_yappi")? => Output::YappiTables,
         None => {
             let clock: Option<String> = entry(given, "clock")?;
@@ -42,6 +43,7 @@ fn plan(given: &Bound<'_, PyDict>) -> PyResult<Plan> {
         output_identity: entry(given, "output_identity")?,
         every: every.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
         children: entry(given, "children")?,
+        is_paused: entry(given, "paused")?,
         is_raw: entry(given, "raw")?,
         spool: path("spool")?,
         refuges: refuges.into_iter().map(|name| name.0).collect::<Vec<PathBuf>>(),

@@ -1,0 +1,76 @@
+//! One request and its answer, on a helper whose descriptors are its own. It needs no GIL.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use super::visits::{Visits, Window};
+use super::wire::{self, Greeting, Reply, Request, Ring};
+use crate::dump::Sight;
+use crate::error::Result;
+use crate::format;
+use crate::hook::control::dumping;
+use crate::hook::cpython::afar::{self, Runtime};
+use crate::system::linux::process::Process;
+use crate::system::linux::sockets::{self, Peer};
+
+/// For each step that depends on the client.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// The same, where the program's exit is waiting.
+const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
+
+/// Anyone may have bound a socket of that name, so nothing is said before the kernel has vouched for it.
+fn greet(ring: Ring, patience: Duration) -> io::Result<(UnixStream, Peer)> {
+    let stream = sockets::connect(&ring.socket_name(), patience)?;
+    let peer = Some(Peer::of(&stream)?)
+        .filter(|it| it.is_trusted())
+        .ok_or(io::ErrorKind::PermissionDenied)?;
+    wire::send(&stream, &Greeting { version: wire::VERSION, serial: ring.serial })?;
+    Ok((stream, peer))
+}
+
+pub fn answer(ring: Ring, visits: &Visits) -> io::Result<()> {
+    let ((stream, peer), client) = (greet(ring, PATIENCE)?, ring.client);
+    let reply = match wire::receive(&stream, wire::LONGEST_REQUEST)? {
+        Request::Sight => {
+            sight().map_or_else(|error| Reply::Refusal(error.to_string()), Reply::Sight)
+        }
+        Request::Records { with_suspended } => Reply::Records(dumping::records(with_suspended)),
+        Request::Begin { is_light } => Reply::Phase(visits.begin(client, peer.pid, is_light)),
+        Request::Window { is_last } => match visits.window(client, is_last) {
+            Some(window) => return send_window(&stream, window),
+            None => Reply::Phase(visits.phase(client)),
+        },
+        Request::End => {
+            visits.end(client);
+            Reply::Phase(visits.phase(client))
+        }
+        Request::Phase => Reply::Phase(visits.phase(client)),
+    };
+    wire::send(&stream, &reply)
+}
+
+/// Sends a client the work that it has yet to fetch.
+pub fn say_farewell(client: u64, visits: &Visits) -> io::Result<()> {
+    let (stream, _) = greet(Ring { client, serial: Ring::FAREWELL }, PATIENCE_AT_EXIT)?;
+    visits.window(client, true).map_or(Ok(()), |window| send_window(&stream, window))
+}
+
+fn sight() -> io::Result<Sight> {
+    let runtime =
+        Runtime::own().ok_or_else(|| io::Error::other("its Python does not export _PyRuntime"))?;
+    afar::look(&Process::own()?, &runtime)
+}
+
+fn send_window(stream: &UnixStream, window: Result<Window>) -> io::Result<()> {
+    match window.and_then(|it| Ok((format::to_bytes(&it.profile)?, it))) {
+        Ok((bytes, Window { length, has_lapsed, .. })) => {
+            wire::send(
+                stream,
+                &Reply::Window { nanoseconds: length.as_nanos() as u64, has_lapsed },
+            )?;
+            wire::send_bytes(stream, &bytes)
+        }
+        Err(error) => wire::send(stream, &Reply::Refusal(error.to_string())),
+    }
+}

@@ -1,0 +1,76 @@
+//! Threads that do one thing and end.
+
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::hook::cpython::panics::contain;
+use crate::memory;
+use crate::system::{streams, threads};
+
+const STACK_BYTES: usize = 1 << 20;
+/// Clients that stall cannot take more than this.
+const MOST: u32 = 32;
+pub const GLANCE: Duration = Duration::from_micros(20);
+
+#[derive(Default)]
+pub struct Helpers {
+    busy: AtomicU32,
+    /// The ids of those that have lately finished, which the kernel may still count.
+    leaving: Mutex<Vec<u32>>,
+}
+
+/// The C library aborts if a new thread can have no memory for its variables.
+pub fn builder(name: &str) -> Option<std::thread::Builder> {
+    let builder = || std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES);
+    memory::are_available(2 * STACK_BYTES).then(builder)
+}
+
+/// Says whether it came true in time.
+pub fn wait_until(patience: Duration, is_done: impl Fn() -> bool) -> bool {
+    let began = Instant::now();
+    while !is_done() && began.elapsed() < patience {
+        std::thread::sleep((began.elapsed() / 16).max(GLANCE));
+    }
+    is_done()
+}
+
+/// Runs `work` on a thread whose descriptors are its own, and waits.
+pub fn apart<R: Send>(work: impl FnOnce() -> R + Send) -> Option<R> {
+    let work = || {
+        memory::wait_rather_than_fail();
+        streams::keep_only([]);
+        work()
+    };
+    threads::without_signals(|| {
+        std::thread::scope(|scope| builder("yrs")?.spawn_scoped(scope, work).ok()?.join().ok())
+    })
+}
+
+impl Helpers {
+    /// Says whether it has started. The caller must block every signal, as the helper then does.
+    pub fn start(&'static self, work: impl FnOnce() + Send + 'static) -> bool {
+        let errand = move || {
+            contain(work);
+            let mut leaving = self.leaving.lock();
+            leaving.insert(0, threads::id());
+            leaving.truncate(MOST as usize);
+            self.busy.fetch_sub(1, SeqCst);
+        };
+        let is_started = self.busy.fetch_add(1, SeqCst) < MOST
+            && builder("yrs").is_some_and(|builder| builder.spawn(errand).is_ok());
+        self.busy.fetch_sub((!is_started).into(), SeqCst);
+        is_started
+    }
+
+    pub fn are_idle(&self) -> bool {
+        self.busy.load(SeqCst) == 0
+    }
+
+    /// One may be waiting for a client, or for the caller's GIL, so this gives up soon.
+    pub fn wait_until_gone(&self) {
+        wait_until(Duration::from_millis(50), || self.are_idle());
+        std::mem::take(&mut *self.leaving.lock()).into_iter().for_each(threads::wait_until_gone);
+    }
+}

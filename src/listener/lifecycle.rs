@@ -1,0 +1,159 @@
+//! Beginning to listen, and going on through forks and the exit.
+
+use std::cell::Cell;
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use crossbeam::atomic::AtomicCell;
+use pyo3::prelude::*;
+
+use super::porter::{Porter, Stay};
+use crate::hook::control::guests;
+use crate::hook::cpython::fork::{self, Forking, Replaceable};
+use crate::hook::cpython::intercept::{Call, Interceptor, intercept};
+use crate::hook::cpython::panics::contain;
+use crate::hook::cpython::{Outsider, State, door};
+use crate::hook::engine;
+use crate::memory;
+use crate::system::local::local;
+use crate::system::{processes, threads};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wish {
+    /// The program's, or that of `yrs run`.
+    Listen,
+    /// A client's, which has got in as a debugger does.
+    ListenForAWhile,
+    Never,
+}
+
+static PORTER: Replaceable<Porter> = Replaceable::empty();
+static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
+/// What the porter of a child is to do, once the child shows that it goes on running Python.
+static INHERITED: AtomicCell<Stay> = AtomicCell::new(Stay::Away);
+
+thread_local!(static IS_RESTING_FOR_FORK: Cell<bool> = const { Cell::new(false) });
+
+/// A process ends with its last thread, which must not be ours. Only after a fork from a thread, or in
+/// a program that embeds Python, does the first thread end by itself.
+#[derive(Default)]
+struct FirstThread;
+
+impl Drop for FirstThread {
+    fn drop(&mut self) {
+        PORTER.get().map(|porter| porter.set_stay(Stay::Away));
+    }
+}
+
+local!(
+    static FIRST_THREAD: FirstThread;
+);
+
+/// Says whether the process can now be reached.
+pub fn listen(py: Python<'_>, wish: Wish) -> PyResult<bool> {
+    let Some(_control) = engine().control(py) else { return Ok(false) };
+    if wish != Wish::ListenForAWhile {
+        IS_FORBIDDEN.store(wish == Wish::Never, SeqCst);
+    }
+    if IS_FORBIDDEN.load(SeqCst) {
+        INHERITED.store(Stay::Away);
+        PORTER.get().map(|porter| porter.set_stay(Stay::Away));
+        return Ok(false);
+    }
+    let porter = PORTER.get().map_or_else(|| prepare(py), Ok)?;
+    let is_for_good = wish == Wish::Listen || porter.stay() == Stay::ForGood;
+    Ok(start(porter, if is_for_good { Stay::ForGood } else { Stay::ForAWhile }))
+}
+
+fn start(porter: &'static Porter, stay: Stay) -> bool {
+    if threads::id() == std::process::id() {
+        let _ = FIRST_THREAD.try_with(|_| {});
+    }
+    INHERITED.store(stay);
+    porter.set_stay(stay)
+}
+
+fn prepare(py: Python<'_>) -> PyResult<&'static Porter> {
+    Outsider::allow(py);
+    memory::share_one_arena_if_limited();
+    let porter = PORTER.replace(Porter::default());
+    processes::call_at_fork(before_fork, in_forked_child);
+    let table: [(&CStr, &CStr, Interceptor); 5] = [
+        (c"posix", c"fork", fork),
+        (c"posix", c"forkpty", fork),
+        (c"posix", c"unshare", alone),
+        (c"posix", c"setns", alone),
+        (c"_posixsubprocess", c"fork_exec", |call| drop(Forking::ToExec.during(|| call.proceed()))),
+    ];
+    for (module, name, interceptor) in table {
+        // Not every Python has each of them.
+        door::import(py, module, name).map_or(Ok(None), |it| intercept(&it, interceptor))?;
+    }
+    Ok(porter)
+}
+
+/// `os.fork` warns if the process has other threads, which it counts after the hooks have run.
+fn fork(call: &Call<'_>) {
+    Forking::ForPython.during(|| call.proceed());
+    if IS_RESTING_FOR_FORK.take() {
+        PORTER.get().inspect(|porter| porter.resume());
+    }
+}
+
+/// The kernel refuses some of these to a process that has several threads.
+fn alone(call: &Call<'_>) {
+    let Some(porter) = PORTER.get() else { return };
+    porter.rest();
+    call.proceed();
+    porter.resume();
+}
+
+/// As late as can be, since the program's own fork hooks may hang, and want dumping.
+extern "C" fn before_fork() {
+    contain(|| {
+        let Some(porter) = PORTER.get() else { return };
+        if Forking::now() == Forking::ForPython && !IS_RESTING_FOR_FORK.replace(true) {
+            porter.rest();
+        }
+        // In a child that has yet to start its own, the inherited wish still stands.
+        if !IS_DUE.load(SeqCst) {
+            INHERITED.store(porter.stay());
+        }
+    });
+}
+
+/// This is a forked child, whose porter has not been started.
+static IS_DUE: AtomicBool = AtomicBool::new(false);
+
+extern "C" fn in_forked_child() {
+    contain(|| {
+        PORTER.replace(Porter::default());
+        IS_RESTING_FOR_FORK.set(false);
+        IS_DUE.store(Forking::now() != Forking::ToExec, SeqCst);
+        // A child that runs no Python code may need to stay one thread.
+        fork::call_at_next_event(fork::Asker::Listener, start_if_due);
+    });
+}
+
+fn start_if_due() {
+    if let Some(porter) = PORTER.get().filter(|_| IS_DUE.swap(false, SeqCst)) {
+        porter.visits.end_inherited();
+        start(porter, INHERITED.load());
+    }
+}
+
+/// For `os.register_at_fork`.
+pub fn after_fork_in_child(py: Python<'_>) -> PyResult<()> {
+    let ended = guests::all().into_iter().try_for_each(|user| guests::see_out(py, user));
+    start_if_due();
+    ended
+}
+
+/// For `atexit`. A dump can still be had afterwards.
+pub fn at_exit(py: Python<'_>) {
+    // A program may run its exit functions itself, and go on.
+    if let Some(porter) = PORTER.get().filter(|_| State::of(py).frame().is_none()) {
+        porter.say_farewell();
+        py.detach(|| porter.visits.close());
+    }
+}

@@ -1,0 +1,233 @@
+//! Each client that records, from its first request until it leaves, dies or falls silent.
+//!
+//! Switching needs the GIL, which may be long in coming. So requests only say what is wanted, and one
+//! helper brings recording into line with that.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::helpers::{self, Helpers};
+use super::wire::Phase;
+use crate::error::{Error, Result};
+use crate::hook::control::{command, guests};
+use crate::hook::cpython::afar::Wait;
+use crate::hook::cpython::others;
+use crate::ledger::{Reading, UserId};
+use crate::profile::Profile;
+use crate::system::linux::process::{self, Process};
+
+const MOST_VISITS: usize = 16;
+/// A client that is silent for so long no longer slows the program down, and then is forgotten.
+const LAPSE_AFTER: Duration = Duration::from_secs(10);
+const FORGET_AFTER: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Admit { is_light: bool },
+    Dismiss(UserId),
+    SeeOut(UserId),
+}
+
+struct Visit {
+    /// Zero if it cannot be seen from here.
+    pid: u32,
+    phase: Phase,
+    user: Option<UserId>,
+    /// What the switching helper has yet to do.
+    step: Option<Step>,
+    heard_at: Instant,
+    window_began: Instant,
+    lapsed_at: Option<Instant>,
+}
+
+pub struct Window {
+    pub profile: Profile,
+    pub length: Duration,
+    pub has_lapsed: bool,
+}
+
+#[derive(Default)]
+pub struct Visits {
+    /// By client.
+    all: Mutex<FxHashMap<u64, Visit>>,
+    is_switching: AtomicBool,
+    /// Python is about to finalize, after which no thread may attach.
+    is_closed: AtomicBool,
+}
+
+impl Visit {
+    fn new(pid: u32, step: Step) -> Self {
+        let (phase, now) = (Phase::Starting, Instant::now());
+        Self {
+            pid,
+            phase,
+            user: None,
+            step: Some(step),
+            heard_at: now,
+            window_began: now,
+            lapsed_at: None,
+        }
+    }
+
+    fn end(&mut self) {
+        (self.phase, self.step) = (Phase::Ending, self.user.map(Step::SeeOut));
+    }
+}
+
+impl Visits {
+    /// For a child that C code has forked, which has its parent's guests and none of their clients.
+    pub fn end_inherited(&self) {
+        for user in guests::all() {
+            let mut visit = Visit { user: Some(user), ..Visit::new(0, Step::SeeOut(user)) };
+            visit.end();
+            self.all.lock().insert(u64::MAX - user, visit);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.lock().is_empty()
+    }
+
+    pub fn begin(&self, client: u64, pid: u32, is_light: bool) -> Phase {
+        let mut all = self.all.lock();
+        if all.len() >= MOST_VISITS {
+            return Phase::Failed(format!("{MOST_VISITS} clients are recording it already"));
+        }
+        all.entry(client).or_insert_with(|| Visit::new(pid, Step::Admit { is_light })).phase.clone()
+    }
+
+    /// It also counts as a sign of life.
+    pub fn phase(&self, client: u64) -> Phase {
+        self.all.lock().get_mut(&client).map_or(Phase::Over, |visit| {
+            visit.heard_at = Instant::now();
+            visit.phase.clone()
+        })
+    }
+
+    pub fn end(&self, client: u64) {
+        self.all.lock().get_mut(&client).into_iter().for_each(Visit::end);
+    }
+
+    pub fn end_all(&self) {
+        self.all.lock().values_mut().filter(|it| it.phase != Phase::Ending).for_each(Visit::end);
+    }
+
+    /// Those that have work to be fetched.
+    pub fn clients(&self) -> Vec<u64> {
+        self.all
+            .lock()
+            .iter()
+            .filter(|(_, it)| it.phase == Phase::Recording)
+            .map(|(&client, _)| client)
+            .collect()
+    }
+
+    /// `None` unless it has begun and has not ended.
+    pub fn window(&self, client: u64, is_last: bool) -> Option<Result<Window>> {
+        let mut all = self.all.lock();
+        let visit = all
+            .get_mut(&client)
+            .filter(|it| matches!(it.phase, Phase::Recording | Phase::Lapsed))?;
+        let (user, until) = (visit.user?, visit.lapsed_at.unwrap_or_else(Instant::now));
+        let length =
+            until.saturating_duration_since(std::mem::replace(&mut visit.window_began, until));
+        let has_lapsed = visit.lapsed_at.is_some();
+        visit.heard_at = Instant::now();
+        drop(all);
+        let how = if is_last || has_lapsed { Reading::Last } else { Reading::Take };
+        Some(command::read(user, how).map(|profile| Window { profile, length, has_lapsed }))
+    }
+
+    /// Deals with clients that have gone, and has whatever is wanted done.
+    pub fn tend(&'static self, helpers: &'static Helpers) {
+        let mut all = self.all.lock();
+        if self.is_closed.load(SeqCst) {
+            return all.clear();
+        }
+        for visit in all.values_mut().filter(|it| it.phase != Phase::Ending) {
+            let silence = visit.heard_at.elapsed();
+            if silence > FORGET_AFTER || visit.pid != 0 && process::has_ended(visit.pid) {
+                visit.end();
+            } else if let (true, Phase::Recording, Some(user)) =
+                (silence > LAPSE_AFTER, &visit.phase, visit.user)
+            {
+                visit.step = Some(Step::Dismiss(user));
+            }
+        }
+        let is_switching = self.is_switching.load(SeqCst);
+        all.retain(|_, it| it.phase != Phase::Ending || it.user.is_some() || is_switching);
+        if all.values().any(|it| it.step.is_some())
+            && !self.is_switching.swap(true, SeqCst)
+            && !helpers.start(|| self.switch())
+        {
+            self.is_switching.store(false, SeqCst);
+        }
+    }
+
+    /// This thread shares the program's descriptors, since the program's finalizers may run on it.
+    fn switch(&self) {
+        if !self.is_closed.load(SeqCst) {
+            guests::leave_this_thread_out();
+            others::attach(|py| while self.take_a_step(py).is_some() {});
+        }
+        self.is_switching.store(false, SeqCst);
+    }
+
+    fn take_a_step(&self, py: Python<'_>) -> Option<()> {
+        let next = |(&client, visit): (&u64, &mut Visit)| Some((client, visit.step.take()?));
+        let (client, step) =
+            self.all.lock().iter_mut().find_map(next).filter(|_| !self.is_closed.load(SeqCst))?;
+        let outcome = match step {
+            Step::Admit { is_light } => admit(py, is_light).map(Some),
+            Step::Dismiss(user) => guests::dismiss(py, user).map(|()| Some(user)),
+            Step::SeeOut(user) => guests::see_out(py, user).map(|()| None),
+        };
+        let outcome = outcome.map_err(|error| error.to_string());
+        let mut all = self.all.lock();
+        let visit = all.get_mut(&client)?;
+        match (step, outcome) {
+            (Step::SeeOut(_), _) => drop(all.remove(&client)),
+            (_, Err(error)) if visit.phase != Phase::Ending => visit.phase = Phase::Failed(error),
+            (_, outcome) => {
+                visit.user = outcome.unwrap_or(visit.user);
+                match visit.phase {
+                    Phase::Ending => visit.end(),
+                    Phase::Starting => {
+                        (visit.phase, visit.window_began) = (Phase::Recording, Instant::now())
+                    }
+                    _ => {
+                        (visit.phase, visit.step, visit.lapsed_at) =
+                            (Phase::Lapsed, None, Some(Instant::now()))
+                    }
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// Call detached. Once this returns, no thread of ours is about to attach.
+    pub fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+        helpers::wait_until(Duration::from_secs(2), || !self.is_switching.load(SeqCst));
+    }
+}
+
+fn admit(py: Python<'_>, is_light: bool) -> PyResult<UserId> {
+    if is_light && cfg!(not(Py_3_12)) {
+        return Err(Error::Usage("light mode needs Python 3.12 or later".into()).into());
+    }
+    let find_waits = || {
+        let process = Process::own().ok()?;
+        let wait = |(inner, id)| Some((inner, Wait::of(&process, id)?));
+        Some(process.threads().into_iter().filter_map(wait).collect())
+    };
+    let user =
+        guests::admit(py, is_light, || helpers::apart(find_waits).flatten().unwrap_or_default())?;
+    // What was recorded before every thread had been taken over would be uneven.
+    guests::begin_afresh(py, user);
+    Ok(user)
+}
