@@ -5,11 +5,12 @@
 //!  ^ clock                        ^-- format (load), merge, select
 //! ```
 //!
-//! Only `hook`, `agent` and `bindings` know about Python.
+//! Only `hook`, `listener`, `agent`, `client` and `bindings` know about Python.
 
 pub mod alert;
 #[allow(unsafe_code)]
 pub mod clock;
+pub mod dump;
 pub mod error;
 pub mod export;
 pub mod findings;
@@ -29,8 +30,12 @@ pub mod work;
 mod agent;
 #[cfg(feature = "python")]
 mod bindings;
+#[cfg(all(feature = "python", can_listen))]
+mod client;
 #[cfg(feature = "python")]
 mod hook;
+#[cfg(all(feature = "python", can_listen))]
+mod listener;
 #[cfg(feature = "python")]
 #[allow(unsafe_code)]
 mod system;

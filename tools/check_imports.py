@@ -15,7 +15,9 @@ Module = tuple[str, ...]
 # Top to bottom. A file may import from its own layer and from those after it.
 LAYERS = [
     "src/bindings",
+    "src/client",
     "src/agent",
+    "src/listener",
     "src/hook/control",
     "src/hook/sources",
     "src/hook/events",
@@ -23,6 +25,7 @@ LAYERS = [
     "src/hook/state",
     "src/hook/tables",
     "src/hook/cpython",
+    "src/dump",
     "src/export",
     "src/table",
     "src/findings",

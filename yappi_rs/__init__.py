@@ -26,6 +26,7 @@ from ._contention import Contention, Party
 from ._core import CrossSessionError, FormatError, YappiError, probe, tag
 from ._diff import Change, Diff, TagChange, diff
 from ._findings import Finding, Findings
+from ._listening import listen
 from ._probes import get_include
 from ._profile import CallTree, Profile, Session, SlowBlock, export, load, merge
 from ._reading import (
@@ -158,6 +159,7 @@ __all__ = [
     "get_session_id",
     "get_thread_stats",
     "is_running",
+    "listen",
     "load",
     "load_ipython_extension",
     "merge",

@@ -4,6 +4,8 @@ mod agent;
 mod control;
 mod convert;
 mod diff;
+#[cfg(can_listen)]
+mod live;
 mod markers;
 mod profile;
 mod sheet;
@@ -21,6 +23,9 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     convert::register(module)?;
     agent::register(module)?;
     control::register(module)?;
+    module.add("CAN_LISTEN", cfg!(can_listen))?;
+    #[cfg(can_listen)]
+    live::register(module)?;
     markers::register(module)?;
     profile::register(module)?;
     sheet::register(module)?;

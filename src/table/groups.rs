@@ -35,7 +35,7 @@ impl Groups<'_> {
         groups
     }
 
-    fn idle(&self, group: &Group) -> u128 {
+    pub fn idle(&self, group: &Group) -> u128 {
         self.whole.idle_time(self.busy, group.strands.iter().copied())
     }
 
@@ -116,7 +116,7 @@ impl Groups<'_> {
         Grid { columns, rows: groups.iter().map(cells).collect() }
     }
 
-    fn busiest(&self, group: &Group, idle: u128) -> String {
+    pub fn busiest(&self, group: &Group, idle: u128) -> String {
         let title = |it: &Function| if it.is_importer() { it.package_title() } else { it.title() };
         match self.busy.busiest_function(group, &self.query.filter) {
             _ if group.totals[Measure::OnStack] * LEAST_BUSY_PART < idle => "(idle)".into(),

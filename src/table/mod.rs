@@ -5,6 +5,7 @@ pub mod diff;
 pub mod findings;
 mod groups;
 mod latency;
+pub mod live;
 pub mod markup;
 mod packages;
 pub mod report;

@@ -88,7 +88,7 @@ fn required(sheet: Sheet, what: &str) -> Result<Sheet> {
 }
 
 /// Frames that every thread starts with.
-fn is_bootstrap(function: &Function) -> bool {
+pub(super) fn is_bootstrap(function: &Function) -> bool {
     let name = function.qualname.as_bytes();
     function.module.as_bytes() == b"threading"
         && (name == b"Thread.run" || name.starts_with(b"Thread._bootstrap"))

@@ -5,10 +5,11 @@ import sys
 from collections.abc import Callable
 
 from .. import _core
-from . import diff, export, merge, run, show
+from . import attach, diff, dump, export, merge, run, show, top
 from .common import Parser, discard_output, notify
 
 COMMANDS = {"run": run, "show": show, "merge": merge, "export": export, "diff": diff}
+COMMANDS |= {"dump": dump, "top": top, "attach": attach}
 
 
 def exit_status(command: Callable[[], int | None]) -> int:

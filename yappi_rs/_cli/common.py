@@ -1,6 +1,7 @@
 """What several commands share."""
 
 import argparse
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -40,6 +41,16 @@ def count(text: str) -> int:
     if not (text.isascii() and text.isdigit()) or int(text) > 2**30:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to 2**30")
     return int(text)
+
+
+def seconds(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    return number
 
 
 def sort_key(text: str) -> str:
@@ -110,6 +121,15 @@ def load(inputs: list[str], output: str | None = None) -> _core.Profile:
         if len(notices) > _MOST_NOTICES:
             notify(f"warning: and {len(notices) - _MOST_NOTICES} more like that")
     return profile
+
+
+def save(profile: _core.Profile, output: str, raw: bool) -> None:
+    """In the format that the name's ending asks for."""
+    if format := _core.format_of(output):
+        for note in profile.export(output, format, "wall", raw):
+            notify(note)
+    else:
+        profile.save(output)
 
 
 def select(profile: _core.Profile, options: argparse.Namespace) -> _core.Profile:

@@ -2,7 +2,6 @@
 
 import argparse
 
-from .. import _core
 from .._profile import question
 from . import common
 
@@ -31,10 +30,7 @@ def execute(options: argparse.Namespace) -> None:
             question("thread", top=options.top, raw=options.raw),
         ]
         common.print_table(lambda style: "\n".join(profile.answer(view, style) for view in views))
-    elif format := _core.format_of(options.output):
-        for note in profile.export(options.output, format, "wall", options.raw):
-            common.notify(note)
     else:
-        profile.save(options.output)
+        common.save(profile, options.output, options.raw)
     if sessions > 1:
         common.notify(f"functions were added up; the threads of {sessions} sessions are kept apart")

@@ -1,7 +1,6 @@
 """Run a program as python would, and profile it."""
 
 import argparse
-import math
 import os
 from collections.abc import Collection
 
@@ -29,16 +28,6 @@ def split_program(
             break
         at += 2 if word in valued else 1
     return arguments[:at], arguments[at:]
-
-
-def _seconds(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
-    return seconds
 
 
 def _target(text: str) -> tuple[str, str]:
@@ -70,7 +59,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--builtins", action="store_true", help="give functions written in C their own rows")
     add("--light", action="store_true", help="stop timing functions that prove frequent and tiny")
     add("--children", action="store_true", help="profile every Python process that it starts")
-    add("--every", type=_seconds, metavar="SECONDS", help="also save at this interval")
+    add("--every", type=common.seconds, metavar="SECONDS", help="also save at this interval")
+    add("--paused", action="store_true", help="record only during `yrs attach` or `yrs top`")
+    add(
+        "--no-listen",
+        dest="listens",
+        action="store_false",
+        help="do not answer `yrs dump`, `yrs top` or `yrs attach`",
+    )
     add("--greenlets", action="store_true", help="a row for each greenlet, not each thread")
     add("--probes-only", action="store_true", help="record only probes, lines and instances")
     add(
@@ -127,6 +123,9 @@ def execute(options: argparse.Namespace) -> None:
         raise _core.YappiError("--every needs -o, to say where the windows go")
     if options.instance_label and not options.instances:
         raise _core.YappiError("--instance-label needs --instances")
+    if options.paused and not (options.listens and _core.CAN_LISTEN):
+        lacks = "cannot go with --no-listen" if _core.CAN_LISTEN else "needs Linux with glibc"
+        raise _core.YappiError(f"--paused {lacks}: nothing could ever start the recording")
     _core.check_hook(options.hook, options.light)
 
     # The program's own module goes by the name __main__.
@@ -146,5 +145,6 @@ def execute(options: argparse.Namespace) -> None:
         "instances": [(pattern, as_run(target)) for pattern, target in options.instances],
         "instance_label": options.instance_label,
     }
-    asked = {name: getattr(options, name) for name in ("greenlets", "output", "every", "children")}
+    planned = "greenlets", "output", "every", "children", "paused", "listens"
+    asked = {name: getattr(options, name) for name in planned}
     launch(program, Plan(request, options.clock, format=format, raw=options.raw, **asked))

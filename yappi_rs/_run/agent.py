@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from .. import _core
+from .._listening import listen
 
 
 def _unshadow(imported_before: set[str]) -> None:
@@ -45,4 +46,5 @@ def start(plan: dict[str, Any], arrival: str, imported_before: set[str]) -> None
     atexit.register(_core.at_exit)  # Registered first, so run last.
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_core.after_fork_in_child)
+    listen(plan["listens"])
     _unshadow(imported_before)

@@ -22,6 +22,9 @@ class Plan(NamedTuple):
     every: float | None = None
     children: bool = False
     raw: bool = False
+    #: Whether to record only while a client does.
+    paused: bool = False
+    listens: bool = True
 
 
 class Setting(NamedTuple):

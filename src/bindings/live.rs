@@ -1,0 +1,141 @@
+//! Listening, and reaching a process that does.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use pyo3::prelude::*;
+
+use super::profile::Profile;
+use crate::client::top::Top;
+use crate::client::{self, Line, Terms, Watch, attach, plain};
+use crate::dump::{json, text};
+use crate::error::Result;
+use crate::hook::cpython::door;
+use crate::listener::{self, Wish};
+use crate::system::linux::process::Process;
+use crate::table::Style;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(listen, module)?)?;
+    module.add_function(wrap_pyfunction!(listener_at_exit, module)?)?;
+    module.add_function(wrap_pyfunction!(listener_after_fork, module)?)?;
+    module.add_class::<Target>()
+}
+
+#[pyfunction]
+fn listen(py: Python<'_>, is_on: bool, for_a_while: bool) -> PyResult<bool> {
+    listener::listen(
+        py,
+        match (is_on, for_a_while) {
+            (false, _) => Wish::Never,
+            (true, false) => Wish::Listen,
+            (true, true) => Wish::ListenForAWhile,
+        },
+    )
+}
+
+#[pyfunction]
+fn listener_at_exit(py: Python<'_>) {
+    listener::at_exit(py);
+}
+
+#[pyfunction]
+fn listener_after_fork(py: Python<'_>) -> PyResult<()> {
+    listener::after_fork_in_child(py)
+}
+
+/// Another process. Once that has ended, every method refuses, though its id may be in use again.
+#[pyclass(frozen, module = "yappi_rs._core")]
+struct Target(Process);
+
+/// Whether a signal's handler has raised.
+fn is_interrupted() -> bool {
+    Python::attach(|py| py.check_signals().is_err())
+}
+
+fn limit(seconds: Option<f64>) -> Option<Duration> {
+    Duration::try_from_secs_f64(seconds?).ok()
+}
+
+impl Target {
+    fn again(&self) -> Result<Process> {
+        client::reopen(&self.0)
+    }
+
+    fn watch(&self, py: Python<'_>, terms: Terms) -> Result<Watch> {
+        py.detach(|| Watch::begin(self.again()?, terms))
+    }
+}
+
+#[pymethods]
+impl Target {
+    #[new]
+    fn new(pid: u32) -> PyResult<Self> {
+        Ok(Self(client::open(pid)?))
+    }
+
+    #[getter]
+    fn pid(&self) -> u32 {
+        self.0.pid()
+    }
+
+    fn is_listening(&self, waits_for_start: bool) -> PyResult<bool> {
+        Ok(Line::to(self.again()?)?.is_listening(waits_for_start))
+    }
+
+    fn check_python(&self) -> PyResult<()> {
+        Ok(plain::check(&self.again()?)?)
+    }
+
+    fn workers(&self) -> Vec<u32> {
+        plain::workers(&self.0)
+    }
+
+    fn nudge(&self) -> PyResult<()> {
+        Ok(plain::nudge(&self.again()?)?)
+    }
+
+    fn borrowing_rules(&self) -> PyResult<(Vec<i64>, Vec<[usize; 2]>)> {
+        let (calls, code) = plain::borrowing_rules(&self.again()?)?;
+        Ok((calls, code.into_iter().map(|it| [it.start, it.end]).collect()))
+    }
+
+    /// Without a style it is JSON.
+    fn dump(&self, style: Option<Style>) -> PyResult<String> {
+        let dump = client::dump::take(self.again()?)?;
+        Ok(style.map_or_else(|| json::render(&dump), |style| text::render(&dump, style)))
+    }
+
+    /// Gives the profile, and how many seconds that took. `on_start` is told how many processes there are.
+    fn record(
+        &self,
+        seconds: Option<f64>,
+        is_light: bool,
+        follows_children: bool,
+        on_start: &Bound<'_, PyAny>,
+    ) -> PyResult<(Profile, f64)> {
+        let py = on_start.py();
+        let watch = self.watch(py, Terms { is_light, follows_children })?;
+        door::call(on_start, [watch.processes().into_pyobject(py)?.as_any()])?;
+        let (profile, length) =
+            py.detach(|| attach::record(watch, limit(seconds), is_interrupted))?;
+        Ok((profile.into(), length.as_secs_f64()))
+    }
+
+    /// Gives a notice, if it has ended of its own accord.
+    fn top(
+        &self,
+        py: Python<'_>,
+        seconds: Option<f64>,
+        is_light: bool,
+        follows_children: bool,
+    ) -> PyResult<Option<String>> {
+        let top = Top::new(self.watch(py, Terms { is_light, follows_children })?, limit(seconds));
+        let is_dumb = std::env::var_os("TERM").is_some_and(|it| it == "dumb");
+        let has_terminal =
+            std::io::stdout().is_terminal() && std::io::stdin().is_terminal() && !is_dumb;
+        Ok(py.detach(|| {
+            if has_terminal { top.show(is_interrupted) } else { top.print(is_interrupted) }
+        })?)
+    }
+}

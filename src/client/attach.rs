@@ -1,0 +1,56 @@
+//! Recording for a while. The work is fetched as it goes, so little is lost if a process is killed.
+
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::watch::Watch;
+use crate::error::Result;
+use crate::profile::{Measure, Merger, Profile};
+use crate::units::{count, plural};
+
+const LEAST_INTERVAL: Duration = Duration::from_millis(500);
+/// Well within the time after which a process takes us to have gone.
+const MOST_INTERVAL: Duration = Duration::from_secs(4);
+/// Fetching takes no more than one part in so many of the time, if it can.
+const SPARING: u32 = 20;
+const GLANCE: Duration = Duration::from_millis(20);
+
+/// Until the time is up, every process has ended, or `is_interrupted`. Gives how long it was.
+pub fn record(
+    mut watch: Watch,
+    limit: Option<Duration>,
+    is_interrupted: impl Fn() -> bool,
+) -> Result<(Profile, Duration)> {
+    let (began, progress) = (Instant::now(), ProgressBar::new_spinner());
+    progress.set_style(
+        ProgressStyle::with_template("{wide_msg}")
+            .unwrap_or_else(|_| ProgressStyle::default_spinner()),
+    );
+    let (mut sum, mut calls, mut due) = (Merger::default(), 0, began + LEAST_INTERVAL);
+    loop {
+        let left = limit.map_or(Duration::MAX, |it| it.saturating_sub(began.elapsed()));
+        let (is_last, now) = (left.is_zero() || is_interrupted(), Instant::now());
+        if is_last || now >= due || watch.has_news() {
+            let (window, _) = watch.fetch(is_last)?;
+            calls +=
+                window.function_rows().iter().map(|row| row.totals[Measure::Calls]).sum::<u128>();
+            sum.add(window)?;
+            due = Instant::now() + (now.elapsed() * SPARING).clamp(LEAST_INTERVAL, MOST_INTERVAL);
+        }
+        if is_last || watch.processes() == 0 {
+            progress.finish_and_clear();
+            let mut profile = sum.finish();
+            profile.gaps.add(std::mem::take(&mut watch.gaps));
+            return Ok((profile, now - began));
+        }
+        let of = limit.map(|it| format!(" of {:.1}", it.as_secs_f64())).unwrap_or_default();
+        let (seconds, processes) =
+            (began.elapsed().as_secs_f64(), plural(watch.processes(), "process"));
+        progress.set_message(format!(
+            "recording {processes}: {seconds:.1}{of} s, {} calls; Ctrl-C ends it",
+            count(calls)
+        ));
+        std::thread::sleep(GLANCE.min(left));
+    }
+}

@@ -1,0 +1,79 @@
+//! One look at a process: through its listener if that answers, and otherwise from outside.
+
+use std::time::Duration;
+
+use super::line::{Line, about};
+use super::plain;
+use crate::dump::{Doing, Dump, Records, Sight};
+use crate::error::Result;
+use crate::hook::cpython::afar;
+use crate::listener::wire::{Reply, Request};
+use crate::system::linux::process::Process;
+
+const PATIENCE: Duration = Duration::from_millis(500);
+const MOST_WORKERS_NAMED: usize = 16;
+
+fn from_outside(process: &Process) -> Result<Sight> {
+    let sight = afar::look(process, &plain::runtime(process)?);
+    sight.map_err(|error| about(process, format_args!("could not be read: {error}")))
+}
+
+fn records(line: &mut Line, with_suspended: bool) -> Result<Option<Records>> {
+    match line.ask(Request::Records { with_suspended }, PATIENCE)? {
+        Reply::Records(records) => Ok(records),
+        _ => Err(line.nonsense()),
+    }
+}
+
+fn from_inside(line: &mut Line) -> Result<Dump> {
+    let before = records(line, false)?;
+    let sight = match line.ask(Request::Sight, PATIENCE) {
+        // A process that has changed its user may not ask the kernel about its own threads, but root may.
+        Ok(Reply::Sight(sight)) if sight.iter().any(|it| it.doing == Doing::Blocked) => {
+            from_outside(&line.process).unwrap_or(sight)
+        }
+        Ok(Reply::Sight(sight)) => sight,
+        Ok(_) => return Err(line.nonsense()),
+        Err(error) => from_outside(&line.process).or(Err(error))?,
+    };
+    Ok(Dump::new(sight, before.zip(records(line, true)?).map(Into::into)))
+}
+
+pub fn take(process: Process) -> Result<Dump> {
+    let mut line = Line::to(process)?;
+    let inside =
+        (!line.process.is_stopped() && line.is_listening(false)).then(|| from_inside(&mut line));
+    let process = &line.process;
+    let (mut dump, why) = match inside {
+        Some(Ok(dump)) => (dump, "it is not being recorded".into()),
+        Some(Err(error)) => {
+            let why = error.to_string();
+            (Dump::new(from_outside(process).or(Err(error))?, None), why)
+        }
+        None if process.is_stopped() => {
+            (Dump::new(from_outside(process)?, None), "it is stopped".into())
+        }
+        None => (Dump::new(from_outside(process)?, None), "it is not being recorded".into()),
+    };
+    if dump.threads.is_empty() {
+        return Err(about(process, "has no interpreter running: it is starting or ending"));
+    }
+    (dump.pid, dump.command) = (process.pid(), process.command());
+    if !dump.is_recording {
+        dump.notes.push(format!("there are no times, tags or tasks, since {why}"));
+    }
+    if dump.threads.iter().any(|it| it.doing == Doing::Blocked) {
+        dump.notes.push(
+            "only root may ask what its threads are blocked in, so no deadlock can be found".into(),
+        );
+    }
+    let workers: Vec<_> = plain::workers(process).iter().map(u32::to_string).collect();
+    if !workers.is_empty() {
+        let more = if workers.len() > MOST_WORKERS_NAMED { " and more" } else { "" };
+        let named = workers[..workers.len().min(MOST_WORKERS_NAMED)].join(", ");
+        dump.notes.push(format!(
+            "it has started other Pythons, which have dumps of their own: {named}{more}"
+        ));
+    }
+    Ok(dump)
+}

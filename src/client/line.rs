@@ -1,0 +1,218 @@
+//! Requests to one process that listens.
+
+use std::io;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::{Duration, Instant};
+
+use crate::error::{Error, Result};
+use crate::format;
+use crate::listener::wire::{self, Greeting, Phase, Reply, Request, Ring};
+use crate::profile::Profile;
+use crate::system::linux::doorbell;
+use crate::system::linux::process::Process;
+use crate::system::linux::sockets::{self, Peer};
+
+/// A ring is lost if the thread is away for a fork.
+const RING_AGAIN_AFTER: Duration = Duration::from_millis(100);
+const GLANCE: Duration = Duration::from_millis(10);
+/// For each part of a reply, which may be a large profile that is still being put together.
+const PATIENCE_FOR_REPLY: Duration = Duration::from_secs(30);
+
+pub fn about(process: &Process, what: impl std::fmt::Display) -> Error {
+    Error::Usage(format!("process {} {what}", process.pid()))
+}
+
+/// One that is alive, and that this user may have to do with.
+pub fn open(pid: u32) -> Result<Process> {
+    let missing =
+        || Error::Usage(format!("there is no process {pid}; `pgrep -af python` lists the Pythons"));
+    let process = Process::open(pid).ok().filter(Process::is_alive).ok_or_else(missing)?;
+    match process.may_be_signalled() {
+        true => Ok(process),
+        false => Err(about(&process, "belongs to another user; run this as that user, or as root")),
+    }
+}
+
+/// The same one, and never another that has its id.
+pub fn reopen(process: &Process) -> Result<Process> {
+    open(process.pid())
+        .ok()
+        .filter(|_| process.is_alive())
+        .ok_or_else(|| about(process, "has ended"))
+}
+
+pub struct Window {
+    pub profile: Profile,
+    pub length: Duration,
+    pub has_lapsed: bool,
+}
+
+pub struct Line {
+    pub process: Process,
+    socket: UnixListener,
+    ring: Ring,
+    doorbell: Option<u32>,
+    /// What the process sent as it exited.
+    pub farewell: Option<Window>,
+    /// Whether the last window that was asked for may have been taken, and has not arrived.
+    pub has_lost_a_window: bool,
+}
+
+impl Line {
+    pub fn to(process: Process) -> Result<Self> {
+        let random = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+        let ring =
+            Ring { client: (random >> (64 - Ring::CLIENT_BITS)).max(1), serial: Ring::FAREWELL };
+        let socket = sockets::bind(&ring.socket_name())?;
+        Ok(Self { process, socket, ring, doorbell: None, farewell: None, has_lost_a_window: false })
+    }
+
+    pub fn has_doorbell(&mut self) -> bool {
+        let known = self.doorbell.filter(|&thread| self.process.is_doorbell(thread));
+        self.doorbell = known.or_else(|| self.process.doorbell());
+        self.doorbell.is_some()
+    }
+
+    /// A connection from the process, and the serial number that it greets with.
+    fn accept(&self, patience: Duration) -> Result<Option<(UnixStream, u16)>> {
+        let is_from_process =
+            |stream: &UnixStream| Peer::of(stream).is_ok_and(|it| it.pid == self.process.pid());
+        let Some(stream) = sockets::accept(&self.socket, patience).filter(is_from_process) else {
+            return Ok(None);
+        };
+        sockets::set_timeout(&stream, PATIENCE_FOR_REPLY)?;
+        match wire::receive(&stream, wire::LONGEST_REQUEST) {
+            Ok(Greeting { version: wire::VERSION, serial }) => Ok(Some((stream, serial))),
+            Ok(_) => Err(about(
+                &self.process,
+                "has another release of yappi_rs; use the yrs that came with that",
+            )),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Takes in a farewell, if there is one.
+    pub fn listen(&mut self, patience: Duration) -> Result<Option<(UnixStream, u16)>> {
+        match self.accept(patience)? {
+            Some((stream, Ring::FAREWELL)) => {
+                self.farewell = self
+                    .reply(&stream)
+                    .and_then(|it| self.window_in(it, &stream))
+                    .ok()
+                    .and_then(|it| it.ok());
+                Ok(None)
+            }
+            other => Ok(other),
+        }
+    }
+
+    fn call(&mut self, request: Request, patience: Duration) -> Result<UnixStream> {
+        self.ring.serial = self.ring.serial.checked_add(1).unwrap_or(1);
+        let (began, mut rung_at) = (Instant::now(), None::<Instant>);
+        while began.elapsed() < patience && self.farewell.is_none() {
+            if rung_at.is_none_or(|it| it.elapsed() > RING_AGAIN_AFTER)
+                && !self.process.is_stopped()
+                && self.has_doorbell()
+            {
+                let ring =
+                    |thread| doorbell::ring(self.process.pid(), thread, self.ring.number()).ok();
+                rung_at = self.doorbell.and_then(ring).map(|()| Instant::now());
+            }
+            match self.listen(GLANCE)? {
+                Some((stream, serial))
+                    if serial == self.ring.serial && wire::send(&stream, &request).is_ok() =>
+                {
+                    return Ok(stream);
+                }
+                None if !self.process.is_alive() => break,
+                _ => {}
+            }
+        }
+        Err(self.silence())
+    }
+
+    fn silence(&mut self) -> Error {
+        let (has_doorbell, process) = (self.has_doorbell(), &self.process);
+        let pid = process.pid();
+        about(process, match () {
+            () if !process.is_alive() || self.farewell.is_some() => "has ended".into(),
+            () if process.is_stopped() => format!("is stopped; let it go on first, as with `kill -CONT {pid}`"),
+            () if !has_doorbell => "has stopped listening".into(),
+            () if process.has_other_namespace("net") => format!("has a network of its own; run this inside it, or under `nsenter -n -t {pid}`"),
+            () => "does not answer; it may be out of threads or memory, or have changed its user only in part".into(),
+        })
+    }
+
+    fn reply(&self, stream: &UnixStream) -> Result<Reply> {
+        match wire::receive(stream, wire::LONGEST_REPLY) {
+            Ok(Reply::Refusal(reason)) => {
+                Err(about(&self.process, format_args!("could not be read: {reason}")))
+            }
+            Ok(reply) => Ok(reply),
+            Err(error) => Err(about(&self.process, format_args!("broke off its answer: {error}"))),
+        }
+    }
+
+    pub fn ask(&mut self, request: Request, patience: Duration) -> Result<Reply> {
+        let stream = self.call(request, patience)?;
+        self.reply(&stream)
+    }
+
+    pub fn phase(&mut self, request: Request, patience: Duration) -> Result<Phase> {
+        match self.ask(request, patience)? {
+            Reply::Phase(phase) => Ok(phase),
+            _ => Err(self.nonsense()),
+        }
+    }
+
+    pub fn nonsense(&self) -> Error {
+        about(&self.process, "gave an answer that makes no sense")
+    }
+
+    /// Or the phase in which there is none to be had.
+    pub fn window(
+        &mut self,
+        is_last: bool,
+        patience: Duration,
+    ) -> Result<std::result::Result<Window, Phase>> {
+        self.has_lost_a_window = false;
+        let stream = self.call(Request::Window { is_last }, patience)?;
+        let window = self.reply(&stream).and_then(|reply| self.window_in(reply, &stream));
+        self.has_lost_a_window = window.is_err();
+        window
+    }
+
+    fn window_in(
+        &self,
+        reply: Reply,
+        stream: &UnixStream,
+    ) -> Result<std::result::Result<Window, Phase>> {
+        match reply {
+            Reply::Window { nanoseconds, has_lapsed } => {
+                let profile =
+                    format::from_bytes(&wire::receive_bytes(stream, wire::LONGEST_REPLY)?)?;
+                Ok(Ok(Window { profile, length: Duration::from_nanos(nanoseconds), has_lapsed }))
+            }
+            Reply::Phase(phase) => Ok(Err(phase)),
+            _ => Err(self.nonsense()),
+        }
+    }
+
+    /// Whether it has a listener, given time for one that is starting or is away for a fork. One that
+    /// stays only for a while is given that long again.
+    pub fn is_listening(&mut self, waits_for_start: bool) -> bool {
+        const START_UP: Duration = Duration::from_secs(2);
+        const FORK: Duration = Duration::from_millis(60);
+        let young = self
+            .process
+            .age()
+            .filter(|_| waits_for_start)
+            .and_then(|age| START_UP.checked_sub(age));
+        let deadline = Instant::now() + young.unwrap_or_default().max(FORK);
+        while !self.has_doorbell() && Instant::now() < deadline && self.process.is_alive() {
+            std::thread::sleep(GLANCE / 2);
+        }
+        self.doorbell.is_some()
+            && (self.phase(Request::Phase, FORK * 5).is_ok() || self.has_doorbell())
+    }
+}

@@ -1,0 +1,23 @@
+//! The side of `yrs dump`, `yrs top` and `yrs attach` that runs in the command's own process. Each
+//! file imports only from those after it:
+//!
+//! ```text
+//! top       the terminal view
+//! recent    the last seconds, and how they are shown
+//! attach    recording for a while
+//! watch     a process and its workers, as they are recorded
+//! dump      one look
+//! plain     what it takes to get into a process that does not listen
+//! line      requests to one process
+//! ```
+
+pub mod attach;
+pub mod dump;
+mod line;
+pub mod plain;
+mod recent;
+pub mod top;
+mod watch;
+
+pub use line::{Line, open, reopen};
+pub use watch::{Terms, Watch};

@@ -1,0 +1,105 @@
+//! What it takes to get into a process that does not listen. `yappi_rs/_live/` does the rest.
+
+use std::io;
+use std::ops::Range;
+
+use super::line::about;
+use crate::error::{Error, Result};
+use crate::hook::cpython::afar::{Build, Runtime};
+use crate::system::linux::activity::WAITING_CALLS;
+use crate::system::linux::nudge;
+use crate::system::linux::process::{Mapping, Process};
+use crate::text::Text;
+
+/// Its interpreter, if that is one whose layouts we know and that we may read.
+pub fn runtime(process: &Process) -> Result<Runtime> {
+    let is_kernels = || process.command().is_empty();
+    match Runtime::of(process) {
+        Ok(Some(runtime)) if runtime.build == Build::OURS => Ok(runtime),
+        Ok(Some(Runtime { build, .. })) => Err(about(
+            process,
+            format_args!(
+                "runs {build}, and this yrs runs {}; use one that is installed for that Python",
+                Build::OURS
+            ),
+        )),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(about(
+            process,
+            "does not listen, and the system forbids debugging it; run this as root with CAP_SYS_PTRACE, or start it with `yrs run --paused`",
+        )),
+        Err(error) if !is_kernels() => {
+            Err(about(process, format_args!("could not be read: {error}")))
+        }
+        _ => Err(not_python(process)),
+    }
+}
+
+fn not_python(process: &Process) -> Error {
+    let is_python = |it: &Process| matches!(Runtime::of(it), Ok(Some(_)));
+    let remedy = match process.descendants().into_iter().find(is_python) {
+        Some(child) => format!("try {}, which it started", child.pid()),
+        None => "`pgrep -af python` lists those that are".into(),
+    };
+    let program = process.executable().map(|it| Text::from(&*it)).unwrap_or("the kernel".into());
+    about(process, format_args!("is not Python but {program}; {remedy}"))
+}
+
+/// Refuses one that a debugger could not safely make run code.
+pub fn check(process: &Process) -> Result<()> {
+    runtime(process)?;
+    let status = process.status();
+    match status.as_ref().and_then(|it| it.field("TracerPid")) {
+        Some(tracer) if tracer != "0" => Err(about(
+            process,
+            format_args!("is being debugged; detach process {tracer} from it first"),
+        )),
+        _ if process.is_stopped() => Err(about(
+            process,
+            format_args!("is stopped; let it go on first, as with `kill -CONT {}`", process.pid()),
+        )),
+        _ if process.has_other_namespace("net") || process.has_other_namespace("pid") => {
+            Err(about(process, "is in a container, and does not listen; run this inside that"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Those that run the same program, as a server's workers do.
+pub fn workers(process: &Process) -> Vec<u32> {
+    let program = process.executable().ok();
+    process
+        .descendants()
+        .iter()
+        .filter(|it| it.executable().ok() == program)
+        .map(Process::pid)
+        .collect()
+}
+
+/// Has its main thread look up, if that is waiting in Python's own code.
+pub fn nudge(process: &Process) -> Result<()> {
+    let interpreter = runtime(process)?.file;
+    let is_pythons = |code: &Mapping| {
+        let (name, is_in) =
+            (code.file_name(), |folder| code.path.parent().is_some_and(|it| it.ends_with(folder)));
+        let waits = ["select.", "_socket.", "_ssl.", "_queue.", "fcntl."]
+            .iter()
+            .any(|it| name.starts_with(it));
+        code.path == interpreter || is_in("yappi_rs") || is_in("lib-dynload") && waits
+    };
+    nudge::first_thread(process, is_pythons);
+    Ok(())
+}
+
+/// A thread can be borrowed to load a library if it is blocked in one of these system calls, or runs
+/// outside this code, where it might hold the allocator's or the loader's locks.
+pub fn borrowing_rules(process: &Process) -> Result<(Vec<i64>, Vec<Range<usize>>)> {
+    let has_locks = |code: &Mapping| {
+        let name = code.file_name();
+        name.contains("malloc")
+            || ["libc.", "libc-", "ld-", "libpthread", "libdl"]
+                .iter()
+                .any(|it| name.starts_with(it))
+    };
+    let code = process.mappings()?.into_iter().filter(|it| it.is_code && has_locks(it));
+    Ok((WAITING_CALLS.iter().map(|it| it.0).collect(), code.map(|it| it.addresses).collect()))
+}

@@ -1,0 +1,205 @@
+//! The terminal view, and its plain frames for a pipe.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+use ratatui::layout::{Constraint, Layout};
+use ratatui::style::{Style as Look, Stylize};
+use ratatui::text::Line;
+use ratatui::widgets::Paragraph;
+use ratatui::{DefaultTerminal, Frame};
+
+use super::recent::Recent;
+use super::watch::Watch;
+use crate::error::{Error, Result};
+use crate::format;
+use crate::profile::Profile;
+use crate::table::live::{Emphasis, Order, Screen, ThreadKey};
+use crate::text::Text;
+use crate::units::plural;
+
+const FIRST_AFTER: Duration = Duration::from_millis(400);
+const INTERVAL: Duration = Duration::from_secs(1);
+const GLANCE: Duration = Duration::from_millis(50);
+const KEYS: &str = "q quit  s sort  p pause  up/down choose a thread  Esc all threads  w save";
+
+pub struct Top {
+    watch: Watch,
+    recent: Recent,
+    /// What is on show, which is older than `recent` during a pause.
+    shown: (Arc<Profile>, Duration),
+    screen: Screen,
+    order: Order,
+    chosen: Option<ThreadKey>,
+    is_paused: bool,
+    /// What the last key did.
+    notice: Option<String>,
+    due: Instant,
+    deadline: Option<Instant>,
+}
+
+impl Top {
+    pub fn new(watch: Watch, limit: Option<Duration>) -> Self {
+        let (recent, shown, screen, order, chosen, is_paused, notice) = Default::default();
+        let (due, deadline) =
+            (Instant::now() + FIRST_AFTER, limit.and_then(|it| Instant::now().checked_add(it)));
+        Self { watch, recent, shown, screen, order, chosen, is_paused, notice, due, deadline }
+    }
+
+    fn is_time_up(&self) -> bool {
+        self.deadline.is_some_and(|it| Instant::now() >= it)
+    }
+
+    /// Says whether there is something new to show.
+    fn refresh_if_due(&mut self) -> Result<bool> {
+        if Instant::now() < self.due && !self.is_time_up() && !self.watch.has_news() {
+            return Ok(false);
+        }
+        self.recent.add(self.watch.fetch(false)?);
+        self.due = Instant::now() + INTERVAL;
+        if !self.is_paused {
+            self.shown = self.recent.sum()?;
+            self.rebuild()?;
+        }
+        Ok(true)
+    }
+
+    fn rebuild(&mut self) -> Result<()> {
+        self.screen = Screen::new(&self.shown.0, self.shown.1, self.order, self.chosen)?;
+        self.chosen.take_if(|chosen| !self.screen.threads().contains(chosen));
+        Ok(())
+    }
+
+    fn headline(&self) -> String {
+        let processes = Some(self.watch.processes()).filter(|&count| count > 1);
+        let processes =
+            processes.map(|it| format!(" ({})", plural(it, "process"))).unwrap_or_default();
+        let (pid, seconds) = (self.watch.pid(), self.shown.1.as_secs_f64());
+        let paused = if self.is_paused { "PAUSED  " } else { "" };
+        format!("{paused}last {seconds:.1} s of process {pid}{processes}: {}", self.watch.command)
+    }
+
+    fn plain_frame(&self, width: Option<usize>) -> String {
+        let lines = self.screen.lines(width, None).into_iter().map(|(text, _)| text + "\n");
+        let silence = self.watch.silence.iter().map(|it| format!("note: {it}\n"));
+        [self.headline() + "\n"].into_iter().chain(lines).chain(silence).collect()
+    }
+
+    /// Gives what is left to say.
+    fn ending(&self) -> Option<String> {
+        (self.watch.processes() == 0).then(|| match self.watch.is_alive() {
+            true => format!("process {} is no longer being recorded", self.watch.pid()),
+            false => format!("process {} has ended", self.watch.pid()),
+        })
+    }
+
+    pub fn print(mut self, is_interrupted: impl Fn() -> bool) -> Result<Option<String>> {
+        while !is_interrupted() {
+            let is_last = self.is_time_up();
+            if self.refresh_if_due()? {
+                let mut out = io::stdout().lock();
+                writeln!(out, "{}", self.plain_frame(None)).and_then(|()| out.flush())?;
+            }
+            if is_last || self.watch.processes() == 0 {
+                break;
+            }
+            std::thread::sleep(GLANCE);
+        }
+        Ok(self.ending())
+    }
+
+    /// If the process ends, its last seconds stay on the screen.
+    pub fn show(mut self, is_interrupted: impl Fn() -> bool) -> Result<Option<String>> {
+        let outcome =
+            ratatui::try_init().map_err(Error::from).and_then(|it| self.drive(it, is_interrupted));
+        let _ = ratatui::try_restore();
+        outcome?;
+        if self.watch.processes() == 0 {
+            let width = ratatui::crossterm::terminal::size()
+                .ok()
+                .map(|it| it.0.into())
+                .filter(|&it| it > 0);
+            write!(io::stdout(), "{}", self.plain_frame(width))?;
+        }
+        Ok(self.ending())
+    }
+
+    fn drive(
+        &mut self,
+        mut terminal: DefaultTerminal,
+        is_interrupted: impl Fn() -> bool,
+    ) -> Result<()> {
+        let mut has_changed = true;
+        while !(is_interrupted() || self.is_time_up()) && self.watch.processes() > 0 {
+            if has_changed {
+                terminal.draw(|frame| self.draw(frame))?;
+            }
+            has_changed = event::poll(GLANCE)?;
+            if let Some(Event::Key(key)) = has_changed.then(event::read).transpose()?
+                && key.kind == KeyEventKind::Press
+                && !self.obey(key)?
+            {
+                break;
+            }
+            has_changed |= self.refresh_if_due()?;
+        }
+        Ok(())
+    }
+
+    fn draw(&self, frame: &mut Frame<'_>) {
+        let parts = [Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)];
+        let [head, body, foot] = frame.area().layout(&Layout::vertical(parts));
+        let line = |(text, emphasis)| match emphasis {
+            Emphasis::Plain => Line::from(text),
+            Emphasis::Heading => Line::from(text).bold(),
+            Emphasis::Chosen => Line::from(text).reversed(),
+        };
+        let lines = self.screen.lines(Some(body.width.into()), Some(body.height.into()));
+        let status = self.notice.as_deref().or(self.watch.silence.as_deref()).unwrap_or(KEYS);
+        frame.render_widget(Paragraph::new(self.headline()).style(Look::new().reversed()), head);
+        frame.render_widget(Paragraph::new(lines.into_iter().map(line).collect::<Vec<_>>()), body);
+        frame.render_widget(Paragraph::new(status).style(Look::new().reversed()), foot);
+    }
+
+    /// Says whether to go on.
+    fn obey(&mut self, key: KeyEvent) -> Result<bool> {
+        self.notice = None;
+        match key.code {
+            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => {
+                return Ok(false);
+            }
+            KeyCode::Char('q') => return Ok(false),
+            KeyCode::Char('s') => self.order = self.order.next(),
+            KeyCode::Char('p' | ' ') => self.is_paused = !self.is_paused,
+            KeyCode::Down | KeyCode::Char('j') => self.choose(1),
+            KeyCode::Up | KeyCode::Char('k') => self.choose(-1),
+            KeyCode::Esc => self.chosen = None,
+            KeyCode::Char('w') => {
+                self.notice =
+                    Some(self.save().unwrap_or_else(|error| format!("could not save: {error}")))
+            }
+            _ => return Ok(true),
+        }
+        self.rebuild().map(|()| true)
+    }
+
+    /// Past either end, none is chosen.
+    fn choose(&mut self, step: isize) {
+        let threads = self.screen.threads();
+        let at = threads.iter().position(|&it| Some(it) == self.chosen).unwrap_or(threads.len());
+        self.chosen = threads
+            .get((at as isize + step).rem_euclid(threads.len() as isize + 1) as usize)
+            .copied();
+    }
+
+    fn save(&self) -> Result<String> {
+        let paths =
+            (1..).map(|number| PathBuf::from(format!("yrs-{}-{number}.prof", self.watch.pid())));
+        let path = paths.into_iter().find(|it| it.symlink_metadata().is_err()).unwrap_or_default();
+        format::save(&self.shown.0, &path)?;
+        Ok(format!("saved these {:.1} s as {}", self.shown.1.as_secs_f64(), Text::from(&*path)))
+    }
+}

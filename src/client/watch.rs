@@ -1,0 +1,205 @@
+//! A process and those that it has started, while they are recorded.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use super::line::{Line, Window, about};
+use crate::error::Result;
+use crate::listener::wire::{Phase, Request};
+use crate::profile::{Gaps, Merger, Profile};
+use crate::system::linux::process::Process;
+use crate::text::Text;
+use crate::units::duration;
+
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How long switching on may wait for the GIL.
+const PATIENCE_FOR_GIL: Duration = Duration::from_secs(5);
+const GLANCE: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub is_light: bool,
+    pub follows_children: bool,
+}
+
+struct Member {
+    line: Line,
+    /// When it last gave up a window, or began.
+    fetched_at: Instant,
+    /// Its last window has been fetched, or there will be none.
+    is_done: bool,
+    has_said_farewell: bool,
+}
+
+/// Dropping it switches recording off.
+pub struct Watch {
+    terms: Terms,
+    /// The first is the one that was asked for.
+    members: Vec<Member>,
+    /// Children that have refused.
+    passed_over: BTreeSet<u32>,
+    pub command: Text,
+    /// What all the windows so far lack between them.
+    pub gaps: Gaps,
+    /// Whether the first process failed to answer last time, and why.
+    pub silence: Option<String>,
+}
+
+impl Member {
+    fn begin(process: Process, terms: Terms) -> Result<Self> {
+        let mut line = Line::to(process)?;
+        line.phase(Request::Begin { is_light: terms.is_light }, PATIENCE)?;
+        Ok(Self { line, fetched_at: Instant::now(), is_done: false, has_said_farewell: false })
+    }
+
+    /// Gives the phase that it has then reached.
+    fn wait_while(&mut self, phase: Phase, deadline: Instant) -> Result<Phase> {
+        let began = Instant::now();
+        loop {
+            match self.line.phase(Request::Phase, PATIENCE)? {
+                now if now != phase || Instant::now() > deadline => return Ok(now),
+                _ => std::thread::sleep((began.elapsed() / 4).clamp(GLANCE, GLANCE * 50)),
+            }
+        }
+    }
+
+    /// What cannot be had is noted in `gaps`. An error is one that may pass.
+    fn fetch(&mut self, is_last: bool, gaps: &mut Gaps) -> Result<Option<Window>> {
+        let (pid, outcome) = (self.line.process.pid(), self.line.window(is_last, PATIENCE));
+        let unfetched = duration(self.fetched_at.elapsed().as_nanos());
+        let mut end = |what: &str| {
+            gaps.note(format!("process {pid} {what}"));
+            self.is_done = true;
+        };
+        match outcome {
+            Ok(Ok(window)) => {
+                window
+                    .has_lapsed
+                    .then(|| end("stopped recording early, since yrs itself was held up"));
+                self.fetched_at = Instant::now();
+                return Ok(Some(window));
+            }
+            Ok(Err(Phase::Starting)) if is_last => {
+                end("was not recorded, since it never let go of the GIL")
+            }
+            Ok(Err(Phase::Starting)) => self.fetched_at = Instant::now(),
+            Ok(Err(Phase::Failed(reason))) => end(&format!("was not recorded: {reason}")),
+            _ if self.line.farewell.is_some() => {
+                (self.is_done, self.has_said_farewell) = (true, true);
+                return Ok(self.line.farewell.take());
+            }
+            Err(error) if !is_last && self.line.process.is_alive() && self.line.has_doorbell() => {
+                self.line.has_lost_a_window.then(|| {
+                    gaps.note(format!("some of the work of process {pid} is missing: {error}"))
+                });
+                return Err(error);
+            }
+            _ => {
+                end(&format!("went away without notice, so up to its last {unfetched} are missing"))
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Watch {
+    pub fn begin(process: Process, terms: Terms) -> Result<Self> {
+        let (command, members) = (process.command(), vec![Member::begin(process, terms)?]);
+        let (passed_over, gaps, silence) = Default::default();
+        let mut watch = Self { terms, members, passed_over, command, gaps, silence };
+        watch.follow_children();
+        let (deadline, first) = (Instant::now() + PATIENCE_FOR_GIL, &mut watch.members[0]);
+        let (phase, process) = (first.wait_while(Phase::Starting, deadline)?, &first.line.process);
+        match phase {
+            Phase::Recording => {}
+            Phase::Failed(reason) => {
+                return Err(about(process, format_args!("cannot be recorded: {reason}")));
+            }
+            Phase::Starting => {
+                let remedy = format!("`yrs dump {}` shows where it is", process.pid());
+                return Err(about(
+                    process,
+                    format_args!("does not let go of the GIL, so recording cannot begin; {remedy}"),
+                ));
+            }
+            _ => return Err(about(process, "is ending")),
+        }
+        let deadline = deadline.min(Instant::now() + PATIENCE / 2);
+        watch.members[1..].iter_mut().for_each(|it| drop(it.wait_while(Phase::Starting, deadline)));
+        Ok(watch)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.members[0].line.process.pid()
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.members[0].line.process.is_alive() && !self.members[0].has_said_farewell
+    }
+
+    /// How many are being recorded.
+    pub fn processes(&self) -> usize {
+        self.members.iter().filter(|it| !it.is_done).count()
+    }
+
+    fn follow_children(&mut self) {
+        let root = &self.members[0].line.process;
+        let mut children =
+            if self.terms.follows_children { root.descendants() } else { Vec::new() };
+        self.passed_over.retain(|&pid| children.iter().any(|it| it.pid() == pid));
+        children.retain(|child| {
+            !self.passed_over.contains(&child.pid())
+                && self.members.iter().all(|it| it.line.process.pid() != child.pid())
+                && child.doorbell().is_some()
+        });
+        for child in children {
+            let pid = child.pid();
+            match Member::begin(child, self.terms) {
+                Ok(member) => self.members.push(member),
+                Err(error) => {
+                    self.gaps.note(format!("a child was not recorded: {error}"));
+                    self.passed_over.insert(pid);
+                }
+            }
+        }
+    }
+
+    /// Whether a process is exiting, and is waiting to hand over its last work.
+    pub fn has_news(&mut self) -> bool {
+        let has_farewell = |it: &mut Member| {
+            let _ = it.line.listen(Duration::ZERO);
+            !it.is_done && it.line.farewell.is_some()
+        };
+        self.members.iter_mut().map(has_farewell).fold(false, |any, it| any | it)
+    }
+
+    /// Everyone's work since last time, and how long that was.
+    pub fn fetch(&mut self, is_last: bool) -> Result<(Profile, Duration)> {
+        let (mut sum, mut length) = (Merger::default(), None);
+        for (at, member) in self.members.iter_mut().enumerate().filter(|(_, it)| !it.is_done) {
+            let outcome = member.fetch(is_last, &mut self.gaps);
+            if at == 0 {
+                self.silence = outcome.as_ref().err().map(ToString::to_string);
+            }
+            if let Ok(Some(window)) = outcome {
+                length = length.or(Some(window.length));
+                sum.add(window.profile)?;
+            }
+        }
+        let mut at = 0..;
+        self.members.retain(|it| at.next() == Some(0) || !it.is_done || it.line.process.is_alive());
+        (!is_last).then(|| self.follow_children());
+        Ok((sum.finish(), length.unwrap_or_default()))
+    }
+}
+
+impl Drop for Watch {
+    /// A process that does not hear this finds out by itself that we have gone.
+    fn drop(&mut self) {
+        self.members.retain_mut(|it| {
+            it.line.has_doorbell() && it.line.phase(Request::End, PATIENCE / 2).is_ok()
+        });
+        let deadline = Instant::now() + PATIENCE / 2;
+        self.members.iter_mut().for_each(|it| drop(it.wait_while(Phase::Ending, deadline)));
+    }
+}

@@ -1,0 +1,18 @@
+"""Show what each thread of a running process is doing, and any deadlock."""
+
+import argparse
+
+from . import common, live
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    live.add_pid(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
+
+
+def execute(options: argparse.Namespace) -> None:
+    target = live.find(options.pid)
+    if options.json:
+        common.print_utf8(target.dump(None))
+    else:
+        common.print_table(target.dump)

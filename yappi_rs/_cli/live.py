@@ -1,0 +1,65 @@
+"""What the commands for a running process share."""
+
+import argparse
+import signal
+
+from .. import _core
+from . import common
+
+
+def _pid(text: str) -> int:
+    if not (text.isascii() and text.isdigit()) or not 0 < int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a process id")
+    return int(text)
+
+
+def add_pid(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pid", type=_pid, metavar="PID")
+
+
+def add_recording(parser: argparse.ArgumentParser) -> None:
+    add_pid(parser)
+    add = parser.add_argument
+    add("--duration", type=common.seconds, metavar="SECONDS", help="end after this long")
+    add("--light", action="store_true", help="stop timing functions that prove frequent and tiny")
+    add(
+        "--no-children",
+        dest="children",
+        action="store_false",
+        help="leave out the processes that it has started, such as a server's workers",
+    )
+
+
+def find(pid: int) -> "_core.Target":
+    if not _core.CAN_LISTEN:
+        raise _core.YappiError("a running process can be reached only on 64-bit Linux with glibc")
+    return _core.Target(pid)
+
+
+def reach(options: argparse.Namespace) -> "_core.Target":
+    """The process, once it listens. From then on a signal to end is taken as Ctrl-C is."""
+    target = find(options.pid)
+    if not target.is_listening(False):
+        target.check_python()
+        if not target.is_listening(True):
+            _knock_at_all(target, options)
+    for number in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    return target
+
+
+def _knock_at_all(target: "_core.Target", options: argparse.Namespace) -> None:
+    from .._live.knocking import knock
+
+    _core.check_hook("auto", options.light)
+    knock(target)
+    reached = [target]
+    for pid in target.workers() if options.children else []:
+        try:
+            if not (worker := _core.Target(pid)).is_listening(False):
+                knock(worker)
+            # Each would stop listening if it were left alone for long.
+            reached = [it for it in [*reached, worker] if it.is_listening(False)]
+        except _core.YappiError as error:
+            common.notify(f"a child is left out: {error}")

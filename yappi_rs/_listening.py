@@ -1,0 +1,37 @@
+"""Lets `yrs dump`, `yrs top` and `yrs attach` reach this process."""
+
+import atexit
+import os
+
+from . import _core
+
+OFF_VARIABLE = "YAPPI_RS_NO_LISTEN"
+
+# Of several threads, only the first to pop this registers the hooks.
+_set_up_token = [True]
+
+
+def listen(on: bool = True) -> bool:
+    """Let `yrs dump`, `yrs top` and `yrs attach` reach this process and its forks.
+
+    Nothing is recorded until a client asks. `listen(False)` turns them away. Returns whether the
+    process can now be reached. See docs/live.md.
+    """
+    return switch(bool(on), for_a_while=False)
+
+
+def switch(on: bool, for_a_while: bool) -> bool:
+    if not _core.CAN_LISTEN:
+        return False
+    on = on and os.environ.get(OFF_VARIABLE, "0") in ("", "0")
+    if on and _is_first():
+        atexit.register(_core.listener_at_exit)
+        os.register_at_fork(after_in_child=_core.listener_after_fork)
+    return _core.listen(on, for_a_while)
+
+
+def _is_first() -> bool:
+    try:
+        return _set_up_token.pop()
+    except IndexError:
+        return False

@@ -1,0 +1,1 @@
+"""Gets a process that does not listen to do so for a while, as a debugger would."""

@@ -1,0 +1,114 @@
+"""Has gdb borrow one of a process's threads, for as long as it takes to start another."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+
+from .. import _core
+
+_TRIES = 5
+_PATIENCE = 30
+
+# A futex with a bit set is a semaphore's or a condition's. The C library's own locks have none.
+_SCRIPT = """\
+set confirm off
+set auto-load off
+set print thread-events off
+set unwindonsignal on
+attach {pid}
+set language c
+handle all nostop noprint pass
+set $chosen = 0
+define yrs_if_waiting
+  if $chosen == 0 && ({is_waiting} || ($orig_rax == 202 && ($rsi & 127) == 9))
+    set $chosen = $_thread
+  end
+end
+define yrs_if_outside
+  if $chosen == 0 && $orig_rax < 0 && {is_outside}
+    set $chosen = $_thread
+  end
+end
+thread apply all -ascending -q yrs_if_waiting
+thread apply all -ascending -q yrs_if_outside
+if $chosen == 0
+  echo yrs:busy\\n
+else
+  thread $chosen
+  set $errno = ((int *(*)(void)) __errno_location)()
+  set $errno_before = *$errno
+  set $library = ((void *(*)(char *, int)) dlopen)({library}, 2)
+  if $library == 0
+    echo yrs:unloadable\\n
+  else
+    set $knock = ((void *(*)(void *, char *)) dlsym)($library, "yappi_rs_knock")
+    printf "yrs:started %d\\n", ((int (*)(char *)) $knock)({code})
+  end
+  set *$errno = $errno_before
+end
+detach
+"""
+
+
+def find() -> str | None:
+    """gdb's path, if it is installed and the script suits this processor."""
+    return shutil.which("gdb") if os.uname().machine == "x86_64" else None
+
+
+def _quoted(text: bytes) -> str:
+    return '"' + "".join(f"\\{byte:03o}" for byte in text) + '"'
+
+
+def _drive(gdb: str, script: str) -> str:
+    """Gives what it printed.
+
+    It must never be killed, nor lose its files, while it has borrowed a thread. So it is kept from
+    the terminal's signals, and goes on if this process ends.
+    """
+    with tempfile.TemporaryFile() as commands, tempfile.TemporaryFile() as output:
+        commands.write(script.encode())
+        commands.flush()
+        options = "--nx", "--batch", "--readnever", "-iex", "set debuginfod enabled off"
+        child = subprocess.Popen(
+            [gdb, *options, "-x", f"/proc/self/fd/{commands.fileno()}"],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=[commands.fileno()],
+            start_new_session=True,
+        )
+        try:
+            child.wait(_PATIENCE)
+        except subprocess.TimeoutExpired:
+            return f"it is still at work, as process {child.pid}"
+        output.seek(0)
+        return output.read().decode(errors="replace")
+
+
+def run(gdb: str, target: "_core.Target", code: str) -> None:
+    """Starts a thread in the process, which runs the code once it has the GIL."""
+    calls, libraries = target.borrowing_rules()
+    script = _SCRIPT.format(
+        pid=target.pid,
+        is_waiting=" || ".join(f"$orig_rax == {number}" for number in calls),
+        is_outside=" && ".join(f"((long) $pc < {a} || (long) $pc >= {b})" for a, b in libraries),
+        library=_quoted(os.fsencode(_core.__file__)),
+        code=_quoted(code.encode()),
+    )
+    for _ in range(_TRIES):
+        target.check_python()
+        if "yrs:busy" not in (said := _drive(gdb, script)):
+            break
+    if "yrs:started 0" in said:
+        return
+    lines = said.strip().splitlines() or ["it said nothing"]
+    reasons = {
+        "yrs:busy": "is always inside the C library; try again",
+        "yrs:unloadable": f"cannot load {_core.__file__}; use a yrs whose files it may read",
+        "yrs:started": "cannot start a thread; raise its limit on processes or memory",
+        "ptrace:": "may not be debugged; run this as root, or start it with `yrs run --paused`",
+    }
+    other = f"could not be reached with gdb ({lines[-1]}); start it with `yrs run --paused`"
+    reason = next((text for sign, text in reasons.items() if sign in said), other)
+    raise _core.YappiError(f"process {target.pid} {reason}")

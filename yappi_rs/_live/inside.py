@@ -1,0 +1,52 @@
+"""What another process is made to run. It is fixed, and takes nothing from the client.
+
+It may run at any point of the program, and long after the client has given up. So it raises nothing,
+and leaves the work to a thread, which does none unless the client is still there.
+"""
+
+import _thread
+import os
+import sys
+
+
+def _report(text: str) -> None:
+    """Raises if no client is waiting."""
+    import _socket
+
+    socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM | _socket.SOCK_NONBLOCK)
+    try:
+        socket.sendto(text.encode(errors="replace")[:1000], f"\0yappi_rs.knock.{os.getpid()}")
+    finally:
+        socket.close()
+
+
+def _listen() -> str:
+    try:
+        from yappi_rs._listening import switch
+    except ImportError as error:
+        return f"cannot import yappi_rs ({error}); install this release for {sys.executable}"
+    if switch(True, for_a_while=True):
+        return "listening"
+    return "has turned listening off, with YAPPI_RS_NO_LISTEN, --no-listen or listen(False)"
+
+
+def _answer() -> None:
+    try:
+        _report("heard")
+        _report(_listen())
+    except BaseException:
+        pass
+
+
+def _start_thread() -> None:
+    # gevent's stand-in would start a greenlet, which an idle hub might never run.
+    monkey = sys.modules.get("gevent.monkey")
+    name = "start_new_thread"
+    (monkey.get_original("_thread", name) if monkey else getattr(_thread, name))(_answer, ())
+
+
+if not globals().get("__spec__"):  # It is being run, and not imported.
+    try:
+        _start_thread()
+    except Exception:
+        pass

@@ -1,0 +1,91 @@
+"""Makes a process run `inside.py`, and waits for its word."""
+
+import errno
+import socket
+import struct
+import sys
+import time
+
+from .. import _core
+from . import debugger, inside
+
+# How long to wait for a busy main thread, a nudged one, the GIL, and the import.
+_FOR_BUSY, _FOR_NUDGED, _FOR_GIL, _FOR_IMPORT = 0.1, 1.0, 5.0, 20.0
+_CREDENTIALS = struct.Struct("3i")
+
+
+class _Knock:
+    def __init__(self, target: "_core.Target", reports: socket.socket) -> None:
+        self._target, self._reports = target, reports
+
+    def _refusal(self, reason: str) -> _core.YappiError:
+        return _core.YappiError(f"process {self._target.pid} {reason}")
+
+    def _report(self, seconds: float) -> str | None:
+        """Anyone can send to the socket, so the kernel is asked who did."""
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            self._reports.settimeout(left)
+            try:
+                text, extras, *_ = self._reports.recvmsg(1024, socket.CMSG_SPACE(_CREDENTIALS.size))
+            except TimeoutError:
+                break
+            if extras and _CREDENTIALS.unpack(extras[0][2])[0] == self._target.pid:
+                return text.decode(errors="replace")
+        return None
+
+    def _ask_interpreter(self) -> bool:
+        """Says whether it has heard. Only the main thread looks for such requests."""
+        if sys.version_info >= (3, 14):
+            try:
+                sys.remote_exec(self._target.pid, inside.__file__)
+            except (OSError, RuntimeError) as error:
+                if "not enabled" in str(error):
+                    remedy = "start it with `yrs run --paused`"
+                    raise self._refusal(f"has turned remote debugging off; {remedy}") from None
+                return False
+            if self._report(_FOR_BUSY):
+                return True
+            self._target.nudge()
+            return bool(self._report(_FOR_NUDGED))
+        return False
+
+    def _ask_through_gdb(self) -> None:
+        if not (gdb := debugger.find()):
+            if sys.version_info >= (3, 14) and self._report(_FOR_GIL):
+                return
+            raise self._refusal(
+                "does not listen, and reaching it takes gdb on x86-64; "
+                "install gdb, or start it with `yrs run --paused`"
+            )
+        with open(inside.__file__, encoding="utf-8") as file:
+            code = f"exec(compile({file.read()!a}, {inside.__file__!a}, 'exec'), {{}})"
+        debugger.run(gdb, self._target, code)
+        if not self._report(_FOR_GIL):
+            raise self._refusal(
+                "does not let go of the GIL, so recording cannot begin; "
+                f"`yrs dump {self._target.pid}` shows where it is"
+            )
+
+    def run(self) -> None:
+        if not self._ask_interpreter():
+            self._ask_through_gdb()
+        while (report := self._report(_FOR_IMPORT)) == "heard":
+            pass
+        if report != "listening":
+            raise self._refusal(report or "did not finish importing yappi_rs; try `yrs dump`")
+
+
+def knock(target: "_core.Target") -> None:
+    """Returns once the process listens."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as reports:
+        reports.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
+        try:
+            reports.bind(f"\0yappi_rs.knock.{target.pid}")
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+            message = f"another yrs is just attaching to process {target.pid}; try again"
+            raise _core.YappiError(message) from None
+        target.check_python()
+        _Knock(target, reports).run()
