@@ -65,6 +65,8 @@ struct Handler {
     end: usize,
     target: usize,
     depth: usize,
+    /// That of a `with` is given the instruction that raised, and that of a `try` is not.
+    gets_instruction: bool,
 }
 
 /// Keeps what it has read of each code object, so it is for one moment only.
@@ -167,6 +169,7 @@ impl Code {
             end: start + length,
             target,
             depth: depth >> 1,
+            gets_instruction: depth & 1 == 1,
         };
         Some(numbers.as_chunks().0.iter().map(handler).collect())
     }
@@ -240,7 +243,9 @@ impl Frame {
     /// Of the `with` that keeps so many values.
     pub fn line_of_with(&self, depth: usize) -> Option<u32> {
         let (offset, handlers) = (self.offset()?, self.code.handlers()?);
-        let handler = handlers.iter().rfind(|it| it.depth == depth && it.start <= offset)?;
+        let handler = handlers
+            .iter()
+            .rfind(|it| it.depth == depth && it.gets_instruction && it.start <= offset)?;
         self.line_at(handler.target)
     }
 }
