@@ -24,8 +24,7 @@ pub fn record(
 ) -> Result<(Profile, Duration)> {
     let (began, progress) = (Instant::now(), ProgressBar::new_spinner());
     progress.set_style(
-        ProgressStyle::with_template("{wide_msg}")
-            .unwrap_or_else(|_| ProgressStyle::default_spinner()),
+        ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()),
     );
     let (mut sum, mut calls, mut due) = (Merger::default(), 0, began + LEAST_INTERVAL);
     loop {

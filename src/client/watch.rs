@@ -197,7 +197,7 @@ impl Drop for Watch {
     /// A process that does not hear this finds out by itself that we have gone.
     fn drop(&mut self) {
         self.members.retain_mut(|it| {
-            it.line.has_doorbell() && it.line.phase(Request::End, PATIENCE / 2).is_ok()
+            !it.has_said_farewell && it.line.phase(Request::End, PATIENCE / 2).is_ok()
         });
         let deadline = Instant::now() + PATIENCE / 2;
         self.members.iter_mut().for_each(|it| drop(it.wait_while(Phase::Ending, deadline)));
