@@ -52,6 +52,7 @@ impl Helpers {
     /// Says whether it has started. The caller must block every signal, as the helper then does.
     pub fn start(&'static self, work: impl FnOnce() + Send + 'static) -> bool {
         let errand = move || {
+            memory::return_freed_pages();
             contain(work);
             let mut leaving = self.leaving.lock();
             leaving.insert(0, threads::id());

@@ -6,7 +6,7 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::reserve;
+use super::{pages, reserve};
 use crate::alert::Alert;
 
 pub static HELD: AtomicUsize = AtomicUsize::new(0);
@@ -15,7 +15,18 @@ pub static ALERT_AT: AtomicUsize = AtomicUsize::new(0);
 pub static HAS_RUN_OUT: AtomicBool = AtomicBool::new(false);
 static IS_STARVING: AtomicBool = AtomicBool::new(false);
 
-thread_local!(static WAITS: Cell<bool> = const { Cell::new(false) });
+const LEAST_WORTH_RETURNING: usize = 64 << 10;
+
+thread_local! {
+    static WAITS: Cell<bool> = const { Cell::new(false) };
+    static RETURNS_PAGES: Cell<bool> = const { Cell::new(false) };
+}
+
+/// For short-lived threads of ours. The C library gives each one of many arenas, and every arena would
+/// keep the large blocks that were freed in it.
+pub fn return_freed_pages() {
+    RETURNS_PAGES.set(true);
+}
 
 /// For our own threads: if the reserve runs out too, the thread waits for memory to be freed.
 pub fn wait_rather_than_fail() {
@@ -86,6 +97,9 @@ unsafe impl GlobalAlloc for Allocator {
         HELD.fetch_sub(layout.size(), Relaxed);
         // SAFETY: the block is ours, with this layout, and its address says where it is from.
         unsafe {
+            if layout.size() >= LEAST_WORTH_RETURNING && RETURNS_PAGES.get() {
+                pages::discard(block, layout.size());
+            }
             match reserve::owns(block) {
                 true => reserve::with(|reserve| reserve.free(block, layout)),
                 false => System.dealloc(block, layout),

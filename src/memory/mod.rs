@@ -10,7 +10,7 @@ mod prefetch;
 mod reserve;
 mod room;
 
-pub use allocator::{Allocator, is_starving, wait_rather_than_fail};
+pub use allocator::{Allocator, is_starving, return_freed_pages, wait_rather_than_fail};
 pub use pages::{are_available, share_one_arena_if_limited};
 pub use prefetch::prefetch;
 pub use reserve::initialize;

@@ -48,6 +48,25 @@ impl Drop for Pages {
     }
 }
 
+/// Gives the system back the whole pages inside a block, which stays usable.
+///
+/// # Safety
+/// The block must be the caller's, and its contents no longer needed.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub unsafe fn discard(block: *mut u8, bytes: usize) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the caller's promise, and the range lies inside the block.
+    unsafe {
+        let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        let skipped = block.align_offset(page).min(bytes);
+        libc::madvise(
+            block.add(skipped).cast(),
+            (bytes - skipped) / page * page,
+            libc::MADV_DONTNEED,
+        );
+    }
+}
+
 #[cfg(unix)]
 mod platform {
     use std::ptr::{NonNull, null_mut};
