@@ -200,6 +200,10 @@ def wait_until(condition, seconds=60):
 def show(*arguments):
     """The answer as JSON, after checking that the text form works too."""
     assert cli("show", *arguments).stdout
-    document = json.loads(cli("show", *arguments, "--json").stdout)
+    return checked_json(cli("show", *arguments, "--json").stdout)
+
+
+def checked_json(text):
+    document = json.loads(text)
     jsonschema.validate(document, json.loads(files("yappi_rs").joinpath("schema.json").read_text()))
     return document

@@ -3,6 +3,7 @@
 Rounds alternate between the hooks and between two kinds. In a *chaotic* round any thread starts,
 stops, clears and reconfigures, and nothing may crash, hang or raise. In an *exact* round recording
 stays on while threads read, reset and pop, and every marked call must be counted exactly once.
+In two rounds of three, another process also dumps this one and attaches to it.
 """
 
 import _thread
@@ -16,6 +17,7 @@ import itertools
 import os
 import random
 import signal
+import subprocess
 import sys
 import sysconfig
 import threading
@@ -260,6 +262,37 @@ def count_marked(profile):
     return sum(it.ncall for it in stats if it.name == "marked")
 
 
+GUEST = """
+import sys
+from yappi_rs import _core
+target = _core.Target(int(sys.argv[1]))
+for number, line in enumerate(sys.stdin):
+    for _ in range(3):
+        assert '"threads"' in target.dump(None)
+        light = sys.version_info >= (3, 12) and number % 3 == 0
+        profile, _ = target.record(0.05, light, False, lambda _: None)
+        assert "internal-error" not in str(profile.gaps())
+    print(flush=True)
+"""
+
+
+class Guest:
+    """Another process, which dumps this one and attaches to it."""
+
+    def __init__(self):
+        command, pipe = [sys.executable, "-c", GUEST, str(os.getpid())], subprocess.PIPE
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0)
+
+    def come(self):
+        self._process.stdin.write(b"\n")
+
+    def wait(self):
+        assert self._process.stdout.read(1) == b"\n"
+
+    def dismiss(self):
+        self._process.communicate()
+
+
 def fork():
     if (pid := os.fork()) == 0:
         status = 1
@@ -340,7 +373,7 @@ class Round:
             interfere(chance)
             next(self.operations)
 
-    def run(self, is_exact):
+    def run(self, is_exact, guest):
         chance = random.Random(self.seed)
         if is_exact:
             yrs.set_context_backend(chance.choice(["greenlet", "native_thread"]))
@@ -357,6 +390,7 @@ class Round:
         ]
         for thread in threads:
             thread.start()
+        guest and guest.come()
         if os.name == "posix":
             signal.signal(signal.SIGUSR1, lambda *_: interfere(chance))
             while time.monotonic() < deadline:
@@ -364,6 +398,7 @@ class Round:
                 fork() if self.may_fork and chance.random() < 0.1 else time.sleep(0.005)
         for thread in threads:
             thread.join()
+        guest and guest.wait()
         yrs.set_tag_callback(None), yrs.set_context_id_callback(None)
         yrs.stop()
         if is_exact:
@@ -380,6 +415,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-fork", action="store_true")
     parser.add_argument("--no-greenlets", action="store_true")
+    parser.add_argument("--no-guests", action="store_true")
     options = parser.parse_args()
     if options.no_greenlets:
         WORK.remove(greenlets)
@@ -401,12 +437,15 @@ def main():
         greenlet._greenlet.enable_optional_cleanup(False)
     sys.setswitchinterval(1e-4)
 
+    guest = not options.no_guests and yrs.listen() and Guest()
     deadline, operations, blocks = time.monotonic() + options.seconds, 0, []
     for number in itertools.count():
         faulthandler.dump_traceback_later(300, exit=True)
         seed, hook = options.seed * 1_000_000 + number, HOOKS[number // 2 % len(HOOKS)]
         try:
-            operations += Round(seed, hook, not options.no_fork).run(is_exact=number % 2)
+            operations += Round(seed, hook, not options.no_fork).run(
+                number % 2, number % 3 and guest
+            )
             if problems:
                 raise problems[0]
         except BaseException as error:
@@ -417,6 +456,7 @@ def main():
         if time.monotonic() > deadline and number % 4 == 3:
             break
 
+    guest and guest.dismiss()
     half = len(blocks) // 2
     growth = min(blocks[-4:]) - min(blocks[half : half + 4])
     print(f"{len(blocks)} rounds, {operations} operations, {growth:+} objects in the second half")

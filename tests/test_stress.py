@@ -22,8 +22,8 @@ def test_a_short_stress_of_the_launcher():
 
 @pytest.mark.skipif(not os.environ.get("YRS_VALGRIND"), reason="slow; set YRS_VALGRIND=1")
 def test_under_valgrind():
-    # Valgrind cannot follow greenlet's copying of C stacks.
-    arguments = "--seconds", "20", "--no-fork", "--no-greenlets"
+    # Valgrind cannot follow greenlet's copying of C stacks, and is too slow for a guest.
+    arguments = "--seconds", "20", "--no-fork", "--no-greenlets", "--no-guests"
     valgrind = (
         tool("valgrind"),
         "-q",

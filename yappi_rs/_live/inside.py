@@ -1,7 +1,7 @@
 """What another process is made to run. It is fixed, and takes nothing from the client.
 
-It may run at any point of the program, and long after the client has given up. So it raises nothing,
-and leaves the work to a thread, which does none unless the client is still there.
+It may run at any point of the program, and long after the client has given up. So it raises
+nothing, and leaves the work to a thread, which does none unless the client is still there.
 """
 
 import _thread
