@@ -69,7 +69,7 @@ def test_circles_through_rlocks_conditions_joins_and_oneself():
         def cross(first, second):
             first.acquire(), both.wait(), second.acquire()
         def joiner():
-            with joined:
+            with threading.Condition(joined):
                 start(latecomer).join()
         def latecomer():
             with joined:
@@ -114,8 +114,7 @@ NO_DEADLOCKS = {
                 a.release(), start(a.acquire).join(), both.wait(), b.acquire()
     """,
     "a lock that two are in a with on": """
-        def free():
-            a.release()
+        free = a.release
         def third():
             with a:
                 taken.set(), time.sleep(999)
@@ -123,6 +122,18 @@ NO_DEADLOCKS = {
             with a:
                 free(), start(third), taken.wait(), both.wait(), b.acquire()
         taken = threading.Event()
+    """,
+    "a helper that has released it inside a with": """
+        def free():
+            a.release()
+        def one():
+            with a:
+                free(), start(a.acquire).join(), both.wait(), b.acquire()
+    """,
+    "a with that waits to be handed its own lock": """
+        def one():
+            with a:
+                both.wait(), a.acquire()
     """,
     "a condition that is taking its lock back": """
         def notify():

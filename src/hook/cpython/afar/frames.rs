@@ -136,7 +136,7 @@ impl Frames {
 impl Code {
     fn read(object: Object, module: Text) -> Option<Self> {
         let class = object.field(offset_of!(pyo3::ffi::PyObject, ob_type))?;
-        let code = Self {
+        Some(Self {
             object,
             qualname: object.field(at::QUALNAME)?.text()?,
             file: object.field(at::FILE)?.text()?,
@@ -144,9 +144,12 @@ impl Code {
             first_line: object.int(at::FIRST_LINE)? as u32,
             line_table: object.field(at::LINE_TABLE)?.bytes()?,
             bytecode_at: class.word(offset_of!(pyo3::ffi::PyTypeObject, tp_basicsize))?,
-        };
-        // The frame round a specialized `__init__` is the interpreter's own.
-        Some(code).filter(|it| it.file.as_bytes() != b"__init__" || it.qualname != it.file)
+        })
+    }
+
+    /// Whether it is that of the frame round a specialized `__init__`.
+    pub fn is_interpreters(&self) -> bool {
+        self.file.as_bytes() == b"__init__" && self.qualname == self.file
     }
 
     pub fn is_in_module(&self, name: &str) -> bool {
@@ -248,6 +251,12 @@ impl Frame {
             .rfind(|it| it.depth == depth && it.gets_instruction && it.start <= offset)?;
         self.line_at(handler.target)
     }
+}
+
+/// As [`Code::names`].
+pub fn names_in_function(function: Object) -> Option<Vec<Text>> {
+    const CODE_AT: usize = HEAD + 4 * WORD;
+    function.field(CODE_AT)?.field(at::NAMES)?.texts()
 }
 
 fn out_of_cell(value: Object) -> Object {

@@ -7,7 +7,7 @@ use std::mem::offset_of;
 
 use pyo3::ffi;
 
-use super::frames::Frame;
+use super::frames::{Frame, names_in_function};
 use super::objects::{HEAD, Object};
 use crate::dump::{self, Awaited, Claim, Lock};
 use crate::system::linux::memory::{Memory, WORD};
@@ -38,25 +38,40 @@ fn is_threadings(frame: &Frame, qualnames: &[&str]) -> bool {
         && qualnames.iter().any(|it| it.as_bytes() == frame.code.qualname.as_bytes())
 }
 
-/// `frames` are outermost first.
-pub fn claims(frames: &[Frame]) -> Vec<Claim> {
+/// The lock of the `with` whose operands end with these.
+fn lock_in_with(kept: &[Option<Object>]) -> Option<Object> {
+    // From 3.14 the method and its object lie side by side.
+    let (method, manager) = match *kept {
+        [.., method, manager] if cfg!(Py_3_14) => (method?, manager?),
+        [.., Some(method)] if cfg!(not(Py_3_14)) => {
+            // A Python method has its object at the same place as a builtin one.
+            (method, method.field(offset_of!(ffi::PyCFunctionObject, m_self))?)
+        }
+        _ => return None,
+    };
+    match manager.is_a("Condition") && (method.is_a("method") || method.is_a("function")) {
+        true => manager.attribute("_lock").filter(is_lock),
+        false => Some(manager).filter(|it| is_lock(it) && is_exit(method)),
+    }
+}
+
+/// `frames` are outermost first, and `awaited` is the lock that their thread is blocked on.
+pub fn claims(frames: &[Frame], awaited: Option<usize>) -> Vec<Claim> {
     let mut claims = Vec::new();
     for (at, frame) in frames.iter().enumerate() {
         let kept = frame.kept_operands().unwrap_or_default();
-        for (slot, value) in kept.iter().enumerate() {
-            // From 3.14 the method and the lock lie side by side.
-            let method = || if cfg!(Py_3_14) { kept[slot.checked_sub(1)?] } else { *value };
-            let lock = value
-                .and_then(|it| if cfg!(Py_3_14) { Some(it).filter(is_lock) } else { receiver(it) });
-            let Some(lock) = lock.filter(|_| method().is_some_and(is_exit)) else { continue };
+        for depth in 1..=kept.len() {
+            let Some(lock) = lock_in_with(&kept[..depth]) else { continue };
+            // Acquiring one's own lock by hand is a way to wait for another thread to release it.
+            let expects_release = || {
+                awaited == Some(lock.address)
+                    && frames.last().is_some_and(|it| uses(it.code.names(), "acquire"))
+            };
             if !frames[at..].iter().any(|it| has_given_up(it, lock)) {
                 let statement =
-                    dump::Frame { line: frame.line_of_with(slot + 1), ..frame.described() };
-                claims.push(Claim {
-                    lock: lock.address,
-                    statement,
-                    is_doubtful: frames[at..].iter().any(may_release),
-                });
+                    dump::Frame { line: frame.line_of_with(depth), ..frame.described() };
+                let is_doubtful = expects_release() || frames[at..].iter().any(may_release);
+                claims.push(Claim { lock: lock.address, statement, is_doubtful });
             }
         }
     }
@@ -69,11 +84,27 @@ fn has_given_up(frame: &Frame, lock: Object) -> bool {
     is_threadings(frame, &["Condition.wait"]) && its_lock().is_none_or(|it| it == lock.address)
 }
 
+/// Names that could not be read may be any.
+fn uses(names: Option<Vec<Text>>, wanted: &str) -> bool {
+    names.is_none_or(|names| names.iter().any(|it| it.as_bytes() == wanted.as_bytes()))
+}
+
+/// By itself, or through a function of its module that it names.
 fn may_release(frame: &Frame) -> bool {
-    let is_release =
-        |name: &Text| name.to_unicode().contains("release") || name.as_bytes() == b"__exit__";
-    !frame.code.is_in_module("threading")
-        && frame.code.names().is_none_or(|it| it.iter().any(is_release))
+    let releases = |names: Option<Vec<Text>>| {
+        ["release", "release_lock", "__exit__"].iter().any(|it| uses(names.clone(), it))
+    };
+    let helpers = |names: Vec<Text>| {
+        let globals = frame.globals().into_iter();
+        globals
+            .filter(move |(name, _)| name.text().is_some_and(|it| names.contains(&it)))
+            .map(|it| it.1)
+    };
+    let is_through_helper = || {
+        helpers(frame.code.names().unwrap_or_default())
+            .any(|it| it.is_a("function") && releases(names_in_function(it)))
+    };
+    !frame.code.is_in_module("threading") && (releases(frame.code.names()) || is_through_helper())
 }
 
 /// What a thread that is blocked on this semaphore waits for.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::frames::{Frame, Frames, Link};
 use super::locks;
 use super::runtime::Runtime;
-use crate::dump::{Doing, SeenThread, Sight};
+use crate::dump::{Awaited, Doing, SeenThread, Sight};
 use crate::hook::cpython::layout::RawState;
 use crate::profile::Cause;
 use crate::system::linux::activity::{Activity, Standing, call_name};
@@ -54,12 +54,20 @@ pub fn look(process: &Process, runtime: &Runtime) -> io::Result<Sight> {
     let mut frames = Frames::new(memory);
     let mut read = |(&state, &before): (&usize, &Option<Standing>)| {
         let (links, is_cut_short) = stack(memory, &frames, state);
-        let stack: Vec<_> = links.into_iter().filter_map(|it| frames.frame(it)).collect();
+        // One that cannot be read has just returned, and so have those inside it.
+        let mut stack: Vec<_> = links.iter().map_while(|&it| frames.frame(it)).collect();
+        let is_cut_short = is_cut_short || stack.len() < links.len();
+        stack.retain(|it| !it.code.is_interpreters());
         let is_first = native_id(state) == first_id;
         (is_first || is_cut_short || !stack.is_empty()).then_some(())?;
         // A thread that has moved since may no longer be where it was blocked.
         let now = standing(state)?;
         let frames_then = if before?.has_lasted_until(now) { &stack[..] } else { &[] };
+        let doing = doing(runtime, &states, now.activity, frames_then);
+        let awaited = match &doing {
+            Doing::Lock { awaited: Awaited::Lock(lock), .. } => Some(lock.address),
+            _ => None,
+        };
         let thread = SeenThread {
             state_id: memory.word(state + offset_of!(RawState, id))? as u64,
             ident: memory.word(state + offset_of!(RawState, thread_id))? as u64,
@@ -67,8 +75,8 @@ pub fn look(process: &Process, runtime: &Runtime) -> io::Result<Sight> {
             name: name(&stack).or(is_first.then(|| "MainThread".into())),
             frames: stack.iter().map(|it| (it.link.addresses, it.described())).collect(),
             is_cut_short,
-            doing: doing(runtime, &states, now.activity, frames_then),
-            claims: locks::claims(&stack),
+            doing,
+            claims: locks::claims(&stack, awaited),
             is_still: false,
         };
         Some((state, before?, thread))
