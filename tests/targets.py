@@ -116,7 +116,7 @@ def attached(pid, *options, output="part.prof"):
             assert client.stderr.readline().startswith(f"yrs: recording process {pid}")
             yield client
             client.send_signal(2)
-            client.wait(60)
+            assert client.wait(60) in (0, -9)
         finally:
             client.kill()
 

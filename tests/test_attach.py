@@ -83,6 +83,23 @@ def test_a_call_that_was_running_ends_when_it_returns():
     assert row("job", stats).wall_ttot < row("serve", stats).wall_ttot - 0.25
 
 
+def test_a_wait_that_had_begun_ends_at_the_release_which_names_the_holder():
+    source = """
+        def waiter(): held.acquire(), os.read(pipe, 1)
+        def unlock(): held.release()
+        held, (pipe, _) = threading.Lock(), os.pipe()
+        held.acquire(), start(waiter), serve()
+    """
+    with running(source) as target:
+        dump_when(target.pid, waiter="lock")
+        with attached(target.pid):
+            target.ask("time.sleep(0.2), unlock(), time.sleep(1.5)")
+    profile = yrs.load("part.prof")
+    waiter = row("waiter", profile.func_stats())
+    assert 0.2 < waiter.lock_ttot < waiter.io_ttot
+    assert "unlock" in cli("show", "part.prof", "--waits").stdout
+
+
 def test_the_programs_own_session_is_untouched(hook):
     with running(f"{COUNTING}\n    serve()", "listening") as target:
         with attached(target.pid, output="first.prof"):
@@ -189,7 +206,7 @@ def test_the_summary_an_export_and_bad_requests():
     with running(f"{COUNTING}\n    start(work, 10**12), serve()") as target:
         assert "leaf" in cli("attach", target.pid, "--duration", 0.3).stdout
         cli("attach", target.pid, "--duration", 0.1, "-o", "page.html")
-        assert "leaf" in Path("page.html").read_text() or Path("page.html").stat().st_size > 9999
+        assert Path("page.html").read_text().lower().startswith("<!doctype html")
         assert "cannot be written" in refusal("attach", target.pid, "-o", "missing/a.prof")
         assert "not a directory" in refusal("attach", target.pid, "-o", ".")
         assert "positive number" in refusal("attach", target.pid, "--duration", "0")

@@ -115,6 +115,12 @@ impl Board {
             waiter.blame(holder, now);
             waiter.note_waking(now);
         }
+        // Of several that are only presumed to wait, it is not known which one wakes.
+        if let Some(&[only]) = self.blocked.get(&address).map(|it| &it[..])
+            && self.present_wait(only, now).is_some_and(|wait| wait.is_presumed)
+        {
+            self.close(only, now);
+        }
     }
 
     pub fn take(&mut self, seat: SeatId, now: u64) -> Timed {

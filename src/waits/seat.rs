@@ -57,6 +57,7 @@ pub struct OpenWait {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PresentWait {
     pub cause: Cause,
+    pub address: usize,
     pub time: u64,
     /// It has then lasted longer than that.
     pub is_presumed: bool,
@@ -205,9 +206,10 @@ impl Seat {
     }
 
     pub fn present_wait(&self, now: u64) -> Option<PresentWait> {
-        let wait = self.wait.as_ref().filter(|wait| wait.address.is_some())?;
+        let wait = self.wait.as_ref()?;
         Some(PresentWait {
             cause: wait.cause,
+            address: wait.address?,
             time: now.saturating_sub(wait.began),
             is_presumed: wait.is_presumed,
         })

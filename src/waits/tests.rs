@@ -130,4 +130,6 @@ fn a_presumed_wait_lasts_until_the_thread_is_heard_from_and_never_replaces_a_tim
     assert_eq!(present, [Some((Lock, 30, true)), Some((Gil, 35, false))]);
     table.0.close(0, 100);
     assert_eq!(table.take(0, 999), [(None, (90, 1))].into());
+    table.0.presume(0, Some((Lock, 7)), None, 1000);
+    assert_eq!(table.release(1, 7, 1020).take(0, 9999), [(Some(1), (20, 1))].into());
 }

@@ -6,6 +6,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -16,15 +17,44 @@ use crate::hook::cpython::State;
 use crate::hook::cpython::afar::Wait;
 use crate::hook::cpython::others::{Other, Standstill};
 use crate::hook::events::learning;
+use crate::hook::sources::blocking;
 use crate::hook::state::{Store, Thread, engine};
 use crate::hook::tables::{HookKind, Lease, Options, PROGRAM, Role, Traits};
 use crate::ledger::{Reading, UserId};
 use crate::recorder::{LeaseId, RunningFrame, Wanted, next_serial};
+use crate::system::linux::process::Process;
 
 /// What `yrs run --paused` was asked to record.
 static STANDING_OPTIONS: OnceLock<Options> = OnceLock::new();
 /// Its user, if that is to record whenever a guest does. The program's id stands for none.
 static COMPANION: AtomicU64 = AtomicU64::new(PROGRAM);
+
+/// What threads were found waiting on. Only the holder of the control lock uses it, so one that a fork
+/// left locked is passed over.
+static WATCHED: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+
+fn watch_only(addresses: Vec<usize>) {
+    let Some(mut watched) = WATCHED.try_lock() else { return };
+    blocking::watch(&addresses, true);
+    blocking::watch(&std::mem::replace(&mut *watched, addresses), false);
+}
+
+/// Nothing else says that a sleep is over, or a wait that has timed out. It needs no GIL.
+pub fn end_presumed_waits_that_are_over() -> Option<()> {
+    let seats = engine().store()?.threads().into_iter().filter_map(|thread| thread.seat.clone());
+    let presumed: Vec<_> = seats
+        .filter_map(|seat| Some((seat.present_wait().filter(|it| it.is_presumed)?, seat)))
+        .collect();
+    let process = (!presumed.is_empty()).then(Process::own)?.ok()?;
+    let ids = process.threads();
+    for (wait, seat) in presumed {
+        let now = ids.get(&seat.native_id).and_then(|&id| Wait::of(&process, id));
+        if now.is_none_or(|it| (it.cause, it.address) != (wait.cause, wait.address)) {
+            seat.presume(None, None);
+        }
+    }
+    Some(())
+}
 
 pub fn set_options(options: Options) {
     let _ = STANDING_OPTIONS.set(options);
@@ -92,6 +122,7 @@ pub fn dismiss(py: Python<'_>, user: UserId) -> PyResult<()> {
         leases.retain(|lease| lease.user != user && (has_others || !is_companions(lease)));
         Ok(())
     })?;
+    (!has_others).then(|| watch_only(Vec::new()));
     if let Some(store) = engine().store() {
         let live = lease_ids();
         store.for_each_recorder(py, |_, recorder, now| recorder.hand_back(&live, has_others, now));
@@ -131,6 +162,7 @@ fn take_over(
         }
     }
     let (waits, live) = (find_waits(), lease_ids());
+    watch_only(waits.values().map(|wait| wait.address).collect());
     let standstill = Standstill::new(py);
     let others = standstill.others();
     let records: Vec<_> = others.iter().map(|it| threads::record_of(it.ids)).collect();

@@ -1,6 +1,6 @@
 //! Where events come from: the interpreter's two hooks, and the program's own probes.
 
-mod blocking;
+pub mod blocking;
 pub mod c_api;
 pub mod causes;
 mod collector;

@@ -10,6 +10,9 @@ mod wrappers;
 #[cfg(can_rebind)]
 pub use binding::{bind, failure, initialize, unbind};
 
+#[cfg(can_rebind)]
+pub use wrappers::watch;
+
 #[cfg(not(can_rebind))]
 mod binding {
     pub fn initialize() {}

@@ -36,6 +36,13 @@ fn blocked_on(address: usize) -> &'static AtomicU32 {
     &BLOCKED[address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56]
 }
 
+/// Has the releasing of each of these addresses noticed, or no longer, as if a thread were blocked on it.
+pub fn watch(addresses: &[usize], is_watched: bool) {
+    for count in addresses.iter().map(|&address| blocked_on(address)) {
+        count.fetch_add(if is_watched { 1 } else { u32::MAX }, Relaxed);
+    }
+}
+
 /// Our part of a call.
 fn aside(work: impl FnOnce(Arc<Seat>)) {
     let errno = errno::errno();
