@@ -82,8 +82,8 @@ impl Drop for Standstill<'_> {
     }
 }
 
-/// Runs `work` attached, on a thread of ours. The caller must see to it that Python is not finalized
-/// between the check here and the making of a state.
+/// Runs `work` attached, on a thread of ours. Python has no way to make the check and the new state one
+/// step, so a caller that can should hold finalization off meanwhile.
 pub fn attach(work: impl FnOnce(Python<'_>)) {
     // SAFETY: it only reads a flag.
     if super::door::is_finalizing() || unsafe { ffi::Py_IsInitialized() } == 0 {

@@ -49,8 +49,14 @@ pub fn wait(timeout: Duration) -> Option<u64> {
         libc::sigtimedwait(&set, (&raw mut queued).cast(), &timeout)
     };
     if signal == SIGNAL && queued.mark != MARK {
-        // SAFETY: the signal was meant for the program, whose first thread has the process's id.
-        unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), std::process::id(), SIGNAL) };
+        // SAFETY: the signal was meant for the program. The kernel takes back only a queued one's record.
+        unsafe {
+            if libc::syscall(libc::SYS_rt_sigqueueinfo, std::process::id(), SIGNAL, &queued) != 0 {
+                libc::kill(libc::getpid(), SIGNAL);
+            }
+        }
+        // It is now pending for the program to take, and waiting again would take it back.
+        std::thread::sleep(Duration::from_millis(20));
     }
     (queued.mark == MARK).then_some(queued.value)
 }
