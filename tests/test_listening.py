@@ -22,6 +22,7 @@ from targets import (
     dump,
     dump_when,
     names,
+    needs_debugger,
     running,
     threads_of,
 )
@@ -104,8 +105,8 @@ def test_nothing_is_said_to_another_users_socket():
 def test_a_process_that_has_changed_its_user_answers_that_user_and_root():
     source = f"""
         def stuck():
-            with lock:
-                lock.acquire()
+            with lock, lock:
+                pass
         lock = threading.Lock()
         os.setgid({NOBODY}), os.setuid({NOBODY}), start(stuck), serve()
     """
@@ -153,6 +154,35 @@ def test_a_daemon_is_reached_and_forking_gives_no_warning(how):
         assert "daemon" in [it.name for it in attach(pid, seconds=0.1).func_stats()]
 
 
+def test_forking_gives_no_warning_while_clients_come_and_go():
+    source = """
+        import warnings
+        warnings.simplefilter("always")
+        ready()
+        while not os.path.exists("done"):
+            os.waitpid(os.fork() or os._exit(0), 0)
+    """
+    with running(source) as target:
+        for _ in range(8):
+            attach(target.pid, "--no-children", seconds=0.02), dump(target.pid)
+        write("done", ""), target.finish()
+
+
+def test_a_fork_that_nobody_asked_about_has_one_thread_until_a_client_comes():
+    needs_debugger()
+    source = """
+        def worker():
+            while True:
+                time.sleep(0.01)
+        child = os.fork() or worker()
+        serve()
+    """
+    with running(source, "run") as target:
+        dump_when(child := target.ask("child"), MainThread="sleep")
+        assert len(threads_of(child)) == 1
+        assert "worker" in [it.name for it in attach(target.pid).func_stats()]
+
+
 def test_a_child_that_c_forks_drops_its_parents_guest():
     source = """
         import ctypes
@@ -183,11 +213,14 @@ def test_it_keeps_no_process_alive_and_is_not_in_the_way_of_an_exec():
     assert set(done.stdout.split()) == {"0", "1"}
 
 
-def test_the_programs_own_use_of_the_signal_is_not_disturbed():
+@pytest.mark.parametrize("wait", ["wait()", "start(wait).join()"])
+def test_the_programs_own_use_of_the_signal_is_not_disturbed(wait):
     source = f"""
         import signal
         signal.pthread_sigmask(signal.SIG_BLOCK, [{SIGNAL}])
-        ready(), input(), print(signal.sigwait([{SIGNAL}]), flush=True), serve()
+        def wait():
+            print(signal.sigwait([{SIGNAL}]), flush=True)
+        ready(), input(), {wait}, serve()
     """
     with running(source, "listening") as target:
         dump(target.pid), target.process.send_signal(SIGNAL), dump(target.pid)

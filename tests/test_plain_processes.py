@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import cli, execute, has_gil, refusal, row, wait_until
+from helpers import YRS, cli, execute, has_gil, refusal, row, wait_until
 from targets import (
     NOBODY,
     as_root,
@@ -30,12 +30,13 @@ WAITS = {
     "event": ("threading.Event().wait(999)", "lock"),
     "sleep": ("time.sleep(999)", "sleep"),
     "stdin": ("input()", "io"),
+    "pause": ("import signal; signal.pause()", "io"),
     "loop": ("while True: pass", "running"),
     "uvloop": ("import asyncio, uvloop; uvloop.run(asyncio.sleep(999))", "io"),
     "gevent": ("import gevent.monkey as m; m.patch_all(); time.sleep(999)", "io"),
     "C": ("import ctypes; ctypes.CDLL(None).sleep(999)", "io"),
 }
-NEED_GDB = "uvloop", "gevent", "C"
+NEED_GDB = "join", "event", "pause", "uvloop", "gevent", "C"
 
 
 @pytest.fixture(autouse=True)
@@ -59,6 +60,23 @@ def test_whatever_the_main_thread_is_doing(case):
     assert profile.thread_stats()[0].wall_ttot > 0.25
     if case != "gevent":  # That greenlet is parked, and stays so.
         assert row("main", profile.func_stats()).wall_ttot > 0.25
+
+
+@pytest.mark.parametrize("threads", [0, 1])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_comes_while_gdb_has_the_process_is_handled(number, threads):
+    source = f"""
+        import signal
+        signal.signal({int(number)}, lambda *_: os._exit(7))
+        [start(time.sleep, 999) for _ in range({threads})], ready(), threading.Event().wait()
+    """
+    with running(source, "plain") as target:
+        dump_when(target.pid, MainThread="lock")
+        status = Path(f"/proc/{target.pid}/status")
+        with subprocess.Popen([*YRS, "attach", str(target.pid)], stderr=subprocess.DEVNULL):
+            wait_until(lambda: "tracing stop" in status.read_text())
+            target.process.send_signal(number)
+            assert target.process.wait(60) == 7
 
 
 def test_a_servers_workers_and_that_all_is_as_it_was_afterwards():

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+from typing import Literal
 
 from . import _core
 
@@ -17,17 +18,18 @@ def listen(on: bool = True) -> bool:
     Nothing is recorded until a client asks. `listen(False)` turns them away. Returns whether the
     process can now be reached. See docs/live.md.
     """
-    return switch(bool(on), for_a_while=False)
+    return switch("with forks" if on else "never")
 
 
-def switch(on: bool, for_a_while: bool) -> bool:
+def switch(wish: Literal["with forks", "without forks", "for a while", "never"]) -> bool:
     if not _core.CAN_LISTEN:
         return False
-    on = on and os.environ.get(OFF_VARIABLE, "0") in ("", "0")
-    if on and _is_first():
+    if os.environ.get(OFF_VARIABLE, "0") not in ("", "0"):
+        wish = "never"
+    if wish != "never" and _is_first():
         atexit.register(_core.listener_at_exit)
         os.register_at_fork(after_in_child=_core.listener_after_fork)
-    return _core.listen(on, for_a_while)
+    return _core.listen(wish)
 
 
 def _is_first() -> bool:

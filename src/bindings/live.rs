@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use pyo3::prelude::*;
+use pyo3::types::PyList;
 
 use super::profile::Profile;
 use crate::client::top::Top;
@@ -23,15 +24,14 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 }
 
 #[pyfunction]
-fn listen(py: Python<'_>, is_on: bool, for_a_while: bool) -> PyResult<bool> {
-    listener::listen(
-        py,
-        match (is_on, for_a_while) {
-            (false, _) => Wish::Never,
-            (true, false) => Wish::Listen,
-            (true, true) => Wish::ListenForAWhile,
-        },
-    )
+fn listen(py: Python<'_>, wish: &str) -> PyResult<bool> {
+    let wish = match wish {
+        "with forks" => Wish::WithForks,
+        "without forks" => Wish::WithoutForks,
+        "for a while" => Wish::ForAWhile,
+        _ => Wish::Never,
+    };
+    listener::listen(py, wish)
 }
 
 #[pyfunction]
@@ -48,9 +48,9 @@ fn listener_after_fork(py: Python<'_>) -> PyResult<()> {
 #[pyclass(frozen, module = "yappi_rs._core")]
 struct Target(Process);
 
-/// Whether a signal's handler has raised.
-fn is_interrupted() -> bool {
-    Python::attach(|py| py.check_signals().is_err())
+/// Runs the signals' handlers, which add to the list.
+fn has_any(signals: &Py<PyList>) -> bool {
+    Python::attach(|py| py.check_signals().is_err() || !signals.bind(py).is_empty())
 }
 
 fn limit(seconds: Option<f64>) -> Option<Duration> {
@@ -91,7 +91,7 @@ impl Target {
         plain::workers(&self.0)
     }
 
-    fn nudge(&self) -> PyResult<()> {
+    fn nudge(&self) -> PyResult<bool> {
         Ok(plain::nudge(&self.again()?)?)
     }
 
@@ -112,13 +112,14 @@ impl Target {
         seconds: Option<f64>,
         is_light: bool,
         follows_children: bool,
+        signals: Py<PyList>,
         on_start: &Bound<'_, PyAny>,
     ) -> PyResult<(Profile, f64)> {
         let py = on_start.py();
         let watch = self.watch(py, Terms { is_light, follows_children })?;
         door::call(on_start, [watch.processes().into_pyobject(py)?.as_any()])?;
         let (profile, length) =
-            py.detach(|| attach::record(watch, limit(seconds), is_interrupted))?;
+            py.detach(|| attach::record(watch, limit(seconds), || has_any(&signals)))?;
         Ok((profile.into(), length.as_secs_f64()))
     }
 
@@ -129,13 +130,18 @@ impl Target {
         seconds: Option<f64>,
         is_light: bool,
         follows_children: bool,
+        signals: Py<PyList>,
     ) -> PyResult<Option<String>> {
         let top = Top::new(self.watch(py, Terms { is_light, follows_children })?, limit(seconds));
         let is_dumb = std::env::var_os("TERM").is_some_and(|it| it == "dumb");
         let has_terminal =
             std::io::stdout().is_terminal() && std::io::stdin().is_terminal() && !is_dumb;
         Ok(py.detach(|| {
-            if has_terminal { top.show(is_interrupted) } else { top.print(is_interrupted) }
+            if has_terminal {
+                top.show(|| has_any(&signals))
+            } else {
+                top.print(|| has_any(&signals))
+            }
         })?)
     }
 }

@@ -75,8 +75,8 @@ pub fn workers(process: &Process) -> Vec<u32> {
         .collect()
 }
 
-/// Has its main thread look up, if that is waiting in Python's own code.
-pub fn nudge(process: &Process) -> Result<()> {
+/// Has its main thread look up, if that is waiting in Python's own code. Says whether it was.
+pub fn nudge(process: &Process) -> Result<bool> {
     let interpreter = runtime(process)?.file;
     let is_pythons = |code: &Mapping| {
         let (name, is_in) =
@@ -86,8 +86,7 @@ pub fn nudge(process: &Process) -> Result<()> {
             .any(|it| name.starts_with(it));
         code.path == interpreter || is_in("yappi_rs") || is_in("lib-dynload") && waits
     };
-    nudge::first_thread(process, is_pythons);
-    Ok(())
+    Ok(nudge::first_thread(process, is_pythons).is_some())
 }
 
 /// A thread can be borrowed to load a library if it is blocked in one of these system calls, or runs

@@ -20,15 +20,17 @@ use crate::system::{processes, threads};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wish {
-    /// The program's, or that of `yrs run`.
-    Listen,
+    WithForks,
+    /// Except those that begin while a client is there.
+    WithoutForks,
     /// A client's, which has got in as a debugger does.
-    ListenForAWhile,
+    ForAWhile,
     Never,
 }
 
 static PORTER: Replaceable<Porter> = Replaceable::empty();
-static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
+/// The latest of the program's, or of `yrs run`.
+static WISH: AtomicCell<Wish> = AtomicCell::new(Wish::ForAWhile);
 /// What the porter of a child is to do, once the child shows that it goes on running Python.
 static INHERITED: AtomicCell<Stay> = AtomicCell::new(Stay::Away);
 
@@ -52,16 +54,16 @@ local!(
 /// Says whether the process can now be reached.
 pub fn listen(py: Python<'_>, wish: Wish) -> PyResult<bool> {
     let Some(_control) = engine().control(py) else { return Ok(false) };
-    if wish != Wish::ListenForAWhile {
-        IS_FORBIDDEN.store(wish == Wish::Never, SeqCst);
+    if wish != Wish::ForAWhile {
+        WISH.store(wish);
     }
-    if IS_FORBIDDEN.load(SeqCst) {
+    if WISH.load() == Wish::Never {
         INHERITED.store(Stay::Away);
         PORTER.get().map(|porter| porter.set_stay(Stay::Away));
         return Ok(false);
     }
     let porter = PORTER.get().map_or_else(|| prepare(py), Ok)?;
-    let is_for_good = wish == Wish::Listen || porter.stay() == Stay::ForGood;
+    let is_for_good = wish != Wish::ForAWhile || porter.stay() == Stay::ForGood;
     Ok(start(porter, if is_for_good { Stay::ForGood } else { Stay::ForAWhile }))
 }
 
@@ -94,7 +96,8 @@ fn prepare(py: Python<'_>) -> PyResult<&'static Porter> {
 
 /// `os.fork` warns if the process has other threads, which it counts after the hooks have run.
 fn fork(call: &Call<'_>) {
-    Forking::ForPython.during(|| call.proceed());
+    let Some(visits) = PORTER.get().map(|porter| &porter.visits) else { return };
+    visits.without_switching(call.py, || drop(Forking::ForPython.during(|| call.proceed())));
     if IS_RESTING_FOR_FORK.take() {
         PORTER.get().inspect(|porter| porter.resume());
     }
@@ -103,9 +106,11 @@ fn fork(call: &Call<'_>) {
 /// The kernel refuses some of these to a process that has several threads.
 fn alone(call: &Call<'_>) {
     let Some(porter) = PORTER.get() else { return };
-    porter.rest();
-    call.proceed();
-    porter.resume();
+    porter.visits.without_switching(call.py, || {
+        porter.rest();
+        call.proceed();
+        porter.resume();
+    });
 }
 
 /// As late as can be, since the program's own fork hooks may hang, and want dumping.
@@ -117,7 +122,11 @@ extern "C" fn before_fork() {
         }
         // In a child that has yet to start its own, the inherited wish still stands.
         if !IS_DUE.load(SeqCst) {
-            INHERITED.store(porter.stay());
+            INHERITED.store(match (WISH.load(), porter.visits.is_empty()) {
+                (Wish::WithoutForks, true) => Stay::Away,
+                (Wish::WithoutForks, false) => Stay::ForAWhile,
+                _ => porter.stay(),
+            });
         }
     });
 }

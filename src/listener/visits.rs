@@ -3,7 +3,7 @@
 //! Switching needs the GIL, which may be long in coming. So requests only say what is wanted, and one
 //! helper brings recording into line with that.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -55,6 +55,8 @@ pub struct Visits {
     /// By client.
     all: Mutex<FxHashMap<u64, Visit>>,
     is_switching: AtomicBool,
+    /// How many threads are in [`Self::without_switching`].
+    holds: AtomicU32,
     /// Python is about to finalize, after which no thread may attach.
     is_closed: AtomicBool,
 }
@@ -138,6 +140,7 @@ impl Visits {
         let has_lapsed = visit.lapsed_at.is_some();
         visit.heard_at = Instant::now();
         drop(all);
+        guests::end_presumed_waits_that_are_over();
         let how = if is_last || has_lapsed { Reading::Last } else { Reading::Take };
         Some(command::read(user, how).map(|profile| Window { profile, length, has_lapsed }))
     }
@@ -161,6 +164,7 @@ impl Visits {
         let is_switching = self.is_switching.load(SeqCst);
         all.retain(|_, it| it.phase != Phase::Ending || it.user.is_some() || is_switching);
         if all.values().any(|it| it.step.is_some())
+            && self.holds.load(SeqCst) == 0
             && !self.is_switching.swap(true, SeqCst)
             && !helpers.start(|| self.switch())
         {
@@ -207,6 +211,21 @@ impl Visits {
             }
         }
         Some(())
+    }
+
+    /// For work that needs the switching helper gone, which cannot go while the caller has the GIL.
+    pub fn without_switching(&self, py: Python<'_>, work: impl FnOnce()) {
+        // Under the lock, so that no helper is between its check and its start.
+        let all = self.all.lock();
+        self.holds.fetch_add(1, SeqCst);
+        drop(all);
+        if self.is_switching.load(SeqCst) {
+            py.detach(|| {
+                helpers::wait_until(Duration::from_millis(200), || !self.is_switching.load(SeqCst))
+            });
+        }
+        work();
+        self.holds.fetch_sub(1, SeqCst);
     }
 
     /// Call detached. Once this returns, no thread of ours is about to attach.

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import signal
 import sys
 
 from .. import _core
@@ -39,13 +38,13 @@ def execute(options: argparse.Namespace) -> None:
             until = f"for {options.duration:g} s" if options.duration else "until Ctrl-C"
             common.notify(f"recording process {target.pid}{others} {until}")
 
-    profile, seconds = target.record(options.duration, options.light, options.children, announce)
+    profile, seconds = target.record(
+        options.duration, options.light, options.children, live.note_signals(), announce
+    )
     if output is None:
         summary = question("summary", raw=options.raw)
         common.print_table(lambda style: profile.answer(summary, style))
         return
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:  # Nothing interrupts the save.
-        signal.signal(number, signal.SIG_IGN)
     common.save(profile, output, options.raw)
     common.notify(f"saved {seconds:.1f} s as {output}")
     for gap in profile.gaps():

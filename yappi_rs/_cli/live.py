@@ -37,29 +37,39 @@ def find(pid: int) -> "_core.Target":
 
 
 def reach(options: argparse.Namespace) -> "_core.Target":
-    """The process, once it listens. From then on a signal to end is taken as Ctrl-C is."""
+    """The process, once it and its workers listen."""
     target = find(options.pid)
-    if not target.is_listening(False):
-        target.check_python()
-        if not target.is_listening(True):
-            _knock_at_all(target, options)
-    for number in signal.SIGTERM, signal.SIGHUP:
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+    _make_listen(target, options)
+    reached = [target]
+    for pid in target.workers() if options.children else []:
+        try:
+            if _make_listen(worker := _core.Target(pid), options):
+                # One that was made to would stop listening if it were left alone for long.
+                reached = [it for it in [*reached, worker] if it.is_listening(False)]
+        except _core.YappiError as error:
+            if pid in target.workers():
+                common.notify(f"a child is left out: {error}")
     return target
 
 
-def _knock_at_all(target: "_core.Target", options: argparse.Namespace) -> None:
+def _make_listen(target: "_core.Target", options: argparse.Namespace) -> bool:
+    """Says whether it had to be made to."""
+    if target.is_listening(False):
+        return False
+    target.check_python()
+    if target.is_listening(True):
+        return False
     from .._live.knocking import knock
 
     _core.check_hook("auto", options.light)
     knock(target)
-    reached = [target]
-    for pid in target.workers() if options.children else []:
-        try:
-            if not (worker := _core.Target(pid)).is_listening(False):
-                knock(worker)
-            # Each would stop listening if it were left alone for long.
-            reached = [it for it in [*reached, worker] if it.is_listening(False)]
-        except _core.YappiError as error:
-            common.notify(f"a child is left out: {error}")
+    return True
+
+
+def note_signals() -> list[int]:
+    """From now on those that ask for an end are only added to the list, so that nothing is lost."""
+    noted: list[int] = []
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, lambda number, _: noted.append(number))
+    return noted

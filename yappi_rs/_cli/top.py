@@ -11,5 +11,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     common.require_stdout()
-    if notice := live.reach(options).top(options.duration, options.light, options.children):
+    target, signals = live.reach(options), live.note_signals()
+    if notice := target.top(options.duration, options.light, options.children, signals):
         common.notify(notice)

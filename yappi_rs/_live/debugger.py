@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 
@@ -11,6 +12,7 @@ _TRIES = 5
 _PATIENCE = 30
 
 # A futex with a bit set is a semaphore's or a condition's. The C library's own locks have none.
+# A handler that runs on the borrowed thread would have made its waiting call fail with EINTR.
 _SCRIPT = """\
 set confirm off
 set auto-load off
@@ -19,6 +21,7 @@ set unwindonsignal on
 attach {pid}
 set language c
 handle all nostop noprint pass
+handle SIGINT nostop noprint pass
 set $chosen = 0
 define yrs_if_waiting
   if $chosen == 0 && ({is_waiting} || ($orig_rax == 202 && ($rsi & 127) == 9))
@@ -30,12 +33,17 @@ define yrs_if_outside
     set $chosen = $_thread
   end
 end
-thread apply all -ascending -q yrs_if_waiting
+thread apply all -q yrs_if_waiting
 thread apply all -ascending -q yrs_if_outside
 if $chosen == 0
   echo yrs:busy\\n
 else
   thread $chosen
+  set $was_handled = 0
+  catch signal
+  condition $bpnum {note_signal}
+  catch signal SIGINT
+  condition $bpnum {note_signal}
   set $errno = ((int *(*)(void)) __errno_location)()
   set $errno_before = *$errno
   set $library = ((void *(*)(char *, int)) dlopen)({library}, 2)
@@ -46,6 +54,9 @@ else
     printf "yrs:started %d\\n", ((int (*)(char *)) $knock)({code})
   end
   set *$errno = $errno_before
+  if $was_handled && $orig_rax >= 0 && $rax >= -516 && $rax <= -512
+    set $rax = -4
+  end
 end
 detach
 """
@@ -58,6 +69,13 @@ def find() -> str | None:
 
 def _quoted(text: bytes) -> str:
     return '"' + "".join(f"\\{byte:03o}" for byte in text) + '"'
+
+
+def _handled_signals(pid: int) -> int:
+    """A bit for each that has a handler, but for those that end gdb's own calls."""
+    with open(f"/proc/{pid}/status", "rb") as status:
+        handled = int(status.read().partition(b"SigCgt:")[2].split()[0], 16)
+    return handled & ~(1 << signal.SIGSEGV - 1 | 1 << signal.SIGTRAP - 1)
 
 
 def _drive(gdb: str, script: str) -> str:
@@ -93,6 +111,8 @@ def run(gdb: str, target: "_core.Target", code: str) -> None:
         pid=target.pid,
         is_waiting=" || ".join(f"$orig_rax == {number}" for number in calls),
         is_outside=" && ".join(f"((long) $pc < {a} || (long) $pc >= {b})" for a, b in libraries),
+        note_signal="($was_handled |= $_thread == $chosen && "
+        f"({_handled_signals(target.pid):#x} >> ($_siginfo.si_signo - 1) & 1)) && 0",
         library=_quoted(os.fsencode(_core.__file__)),
         code=_quoted(code.encode()),
     )

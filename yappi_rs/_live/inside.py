@@ -1,4 +1,4 @@
-"""What another process is made to run. It is fixed, and takes nothing from the client.
+"""What another process is made to run. It is fixed, and reads nothing from the client.
 
 It may run at any point of the program, and long after the client has given up. So it raises
 nothing, and leaves the work to a thread, which does none unless the client is still there.
@@ -8,6 +8,13 @@ import _thread
 import os
 import sys
 
+# Only gdb can hand one over.
+SUFFIX: str = globals().get("SUFFIX", "")
+
+
+def address(pid: int) -> str:
+    return f"\0yappi_rs.knock.{pid}"
+
 
 def _report(text: str) -> None:
     """Raises if no client is waiting."""
@@ -15,7 +22,7 @@ def _report(text: str) -> None:
 
     socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM | _socket.SOCK_NONBLOCK)
     try:
-        socket.sendto(text.encode(errors="replace")[:1000], f"\0yappi_rs.knock.{os.getpid()}")
+        socket.sendto(text.encode(errors="replace")[:1000], address(os.getpid()) + SUFFIX)
     finally:
         socket.close()
 
@@ -25,7 +32,7 @@ def _listen() -> str:
         from yappi_rs._listening import switch
     except ImportError as error:
         return f"cannot import yappi_rs ({error}); install this release for {sys.executable}"
-    if switch(True, for_a_while=True):
+    if switch("for a while"):
         return "listening"
     return "has turned listening off, with YAPPI_RS_NO_LISTEN, --no-listen or listen(False)"
 

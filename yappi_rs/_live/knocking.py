@@ -1,6 +1,6 @@
 """Makes a process run `inside.py`, and waits for its word."""
 
-import errno
+import os
 import socket
 import struct
 import sys
@@ -15,8 +15,8 @@ _CREDENTIALS = struct.Struct("3i")
 
 
 class _Knock:
-    def __init__(self, target: "_core.Target", reports: socket.socket) -> None:
-        self._target, self._reports = target, reports
+    def __init__(self, target: "_core.Target", reports: socket.socket, suffix: str) -> None:
+        self._target, self._reports, self._suffix = target, reports, suffix
 
     def _refusal(self, reason: str) -> _core.YappiError:
         return _core.YappiError(f"process {self._target.pid} {reason}")
@@ -46,8 +46,7 @@ class _Knock:
                 return False
             if self._report(_FOR_BUSY):
                 return True
-            self._target.nudge()
-            return bool(self._report(_FOR_NUDGED))
+            return bool(self._report(_FOR_NUDGED if self._target.nudge() else _FOR_BUSY))
         return False
 
     def _ask_through_gdb(self) -> None:
@@ -59,8 +58,8 @@ class _Knock:
                 "install gdb, or start it with `yrs run --paused`"
             )
         with open(inside.__file__, encoding="utf-8") as file:
-            code = f"exec(compile({file.read()!a}, {inside.__file__!a}, 'exec'), {{}})"
-        debugger.run(gdb, self._target, code)
+            code = f"compile({file.read()!a}, {inside.__file__!a}, 'exec')"
+        debugger.run(gdb, self._target, f"exec({code}, {{'SUFFIX': {self._suffix!a}}})")
         if not self._report(_FOR_GIL):
             raise self._refusal(
                 "does not let go of the GIL, so recording cannot begin; "
@@ -68,7 +67,7 @@ class _Knock:
             )
 
     def run(self) -> None:
-        if not self._ask_interpreter():
+        if self._suffix or not self._ask_interpreter():
             self._ask_through_gdb()
         while (report := self._report(_FOR_IMPORT)) == "heard":
             pass
@@ -80,12 +79,10 @@ def knock(target: "_core.Target") -> None:
     """Returns once the process listens."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as reports:
         reports.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
+        suffix = ""
         try:
-            reports.bind(f"\0yappi_rs.knock.{target.pid}")
-        except OSError as error:
-            if error.errno != errno.EADDRINUSE:
-                raise
-            message = f"another yrs is just attaching to process {target.pid}; try again"
-            raise _core.YappiError(message) from None
+            reports.bind(inside.address(target.pid))
+        except OSError:  # Someone else has that name.
+            reports.bind(inside.address(target.pid) + (suffix := f".{os.urandom(8).hex()}"))
         target.check_python()
-        _Knock(target, reports).run()
+        _Knock(target, reports, suffix).run()

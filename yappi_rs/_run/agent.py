@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from .. import _core
-from .._listening import listen
+from .._listening import switch
 
 
 def _unshadow(imported_before: set[str]) -> None:
@@ -46,5 +46,8 @@ def start(plan: dict[str, Any], arrival: str, imported_before: set[str]) -> None
     atexit.register(_core.at_exit)  # Registered first, so run last.
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_core.after_fork_in_child)
-    listen(plan["listens"])
+    if not plan["listens"]:
+        switch("never")
+    else:  # A child that nobody asked about may need to stay one thread.
+        switch("with forks" if plan["children"] or plan["paused"] else "without forks")
     _unshadow(imported_before)

@@ -17,9 +17,12 @@ pub fn first_thread(process: &Process, is_pythons: impl Fn(&Mapping) -> bool) ->
         return None;
     };
     match Activity::in_call(syscall_number, argument_registers, process.memory) {
-        Activity::Semaphore { .. } | Activity::Sleep => {}
-        Activity::Call(libc::SYS_restart_syscall) => {}
-        Activity::Call(number) if WAITING_CALLS.iter().any(|it| it.0 == number) => {}
+        Activity::Sleep | Activity::Call(libc::SYS_restart_syscall) => {}
+        // `signal.pause` would return, and a wait for a lock looks for nothing but signals.
+        Activity::Call(number)
+            if WAITING_CALLS
+                .iter()
+                .any(|it| it.0 == number && !["pause", "nanosleep"].contains(&it.1)) => {}
         _ => return None,
     }
     let mut code = process.mappings().ok()?;
