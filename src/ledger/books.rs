@@ -255,7 +255,7 @@ impl Ledger {
         how: Reading,
         from_recorders: Vec<OwnedStrand>,
     ) -> Result<Unassembled> {
-        let takes = matches!(how, Reading::Take | Reading::TakeAfterStop);
+        let takes = matches!(how, Reading::Take | Reading::TakeAll);
         let timelines =
             matches!(wanted, Wanted::All).then(|| self.shared.timelines.read(user, takes));
         if takes {
@@ -265,9 +265,9 @@ impl Ledger {
         let Some(account) = self.account_mut(user) else { return Ok(Unassembled::default()) };
         let mut work = match how {
             Reading::Copy | Reading::Totals | Reading::Last => account.copy(wanted),
-            Reading::Take | Reading::TakeAfterStop => account.take(wanted),
+            Reading::Take | Reading::TakeAll => account.take(wanted),
         }?;
-        if how == Reading::TakeAfterStop && matches!(wanted, Wanted::All) {
+        if how == Reading::TakeAll && matches!(wanted, Wanted::All) {
             work.extend(account.take_unrouted());
         }
         if work.is_empty() {
@@ -336,7 +336,7 @@ pub enum Reading {
     /// What is read is removed.
     Take,
     /// So is the work of requests that still have no route.
-    TakeAfterStop,
+    TakeAll,
 }
 
 fn owned(recorder: &Recorder, strand: StrandId, reader: Reader) -> Option<OwnedStrand> {

@@ -52,7 +52,7 @@ pub fn read(py: Python<'_>, user: UserId, wanted: &Wanted, how: Reading) -> Resu
     health::check(State::of(py), &store, true);
     name_contexts(py, &store, store.threads(), matches!(wanted, Wanted::All));
     let has_stopped = settings.leases.iter().all(|lease| lease.user != user);
-    let how = if how == Reading::Take && has_stopped { Reading::TakeAfterStop } else { how };
+    let how = if how == Reading::Take && has_stopped { Reading::TakeAll } else { how };
     let work = store.read(py.into(), user, wanted, how)?;
     let profile = match work.records() {
         ..WORTH_DETACHING => work.assemble(),
