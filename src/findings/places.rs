@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::profile::idle::{Role, Stance};
-use crate::profile::{CodeFilter, Function, FunctionId, Measure, NONE, Profile, Strand};
+use crate::profile::{CodeFilter, Function, FunctionId, Measure, NONE, Profile, Record, Strand};
 
 /// In [`Place::work`]: it has been started, but has got no further than a library's runner.
 const UNNAMED: FunctionId = NONE - 1;
@@ -78,6 +78,13 @@ pub fn is_own(function: &Function, filter: &CodeFilter) -> bool {
     function.is_code() && is_chosen && !is_comprehension
 }
 
+/// One that is still open at the end of a window has only its time to show.
+fn longest_call(path: &Record) -> u64 {
+    let get = |measure| path.figures.get(measure);
+    let time = get(Measure::OnStack).saturating_add(get(Measure::Awaited));
+    get(Measure::MaxCall).max(if get(Measure::Calls) <= 1 { time } else { 0 })
+}
+
 impl Atlas {
     pub fn new(profile: &Profile, filter: &CodeFilter) -> Self {
         let traits = |(function, whole): (&Function, FunctionId)| {
@@ -105,7 +112,7 @@ impl Atlas {
         }
         for (key, strand) in &profile.strands {
             let is_long = |length| length > runs[key.session as usize] / 2;
-            for path in strand.paths.iter().filter(|it| is_long(it.figures.get(Measure::MaxCall))) {
+            for path in strand.paths.iter().filter(|it| is_long(longest_call(it))) {
                 let whole = all[path.function as usize].whole;
                 all[whole as usize].is_lifelong = true;
             }

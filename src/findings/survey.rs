@@ -88,7 +88,9 @@ impl<'a> Survey<'a> {
             atlas,
         };
         survey.works = survey.sum_works();
-        survey.is_kept_alive = survey.has_requests() || survey.has_work_beside_its_waits();
+        survey.is_kept_alive = survey.has_requests()
+            || survey.has_work_beside_its_waits()
+            || survey.has_work_beside_older_waits();
         survey.pipeline = pipeline(&survey.stages()).filter(|_| !survey.is_kept_alive);
         survey
     }
@@ -174,6 +176,23 @@ impl<'a> Survey<'a> {
         let on_path = self.critical_path().filter(|(it, ..)| !it.is_lifelong && !it.is_unawaited);
         beside += (all - on_path.map(|(_, [_, awaiting], ..)| awaiting).sum::<f64>()).max(0.0);
         waits > beside / 20.0 && beside > waits / 2.0
+    }
+
+    /// The same, where the threads were running before recording began, so that none is known to wait
+    /// for another.
+    fn has_work_beside_older_waits(&self) -> bool {
+        let (mut waits, mut works, mut has_older) = (Sums::default(), Sums::default(), false);
+        for visit in self.visits().filter(|it| !it.place.stance.is_idle()) {
+            let key = &self.profile.strands[visit.strand].0;
+            let is_pacing = visit.place.is_lifelong && key.tag.is_none();
+            let rest = if is_pacing { visit.resting() } else { 0.0 };
+            has_older |= rest > 0.0 && visit.place.work == NONE && visit.get(Measure::Calls) == 0.0;
+            waits.add((key.session, key.context), rest);
+            works.add((key.session, key.context), visit.get(Measure::WallOwn) - rest);
+        }
+        let beside = works.iter().filter(|&(thread, work)| waits.get(thread) < work / 20.0);
+        let longest_wait = waits.largest().map_or(0.0, |it| it.1);
+        has_older && beside.map(|it| it.1).sum::<f64>() > longest_wait / 20.0
     }
 
     pub fn visits(&self) -> impl Iterator<Item = Visit<'a>> {
