@@ -8,6 +8,8 @@ use super::sources::{
 };
 use crate::text::Text;
 
+const OLDER_TASKS: &str = "tasks that have not run since recording began are missing";
+
 pub struct Thread {
     pub name: Text,
     pub native_id: u32,
@@ -55,6 +57,9 @@ impl Dump {
         let by_state = [&before, &after].map(|records| {
             records.threads.iter().map(|it| (it.state_id, it)).collect::<FxHashMap<_, _>>()
         });
+        let has_older_loop = sight.iter().any(|it| {
+            by_state[1].get(&it.state_id).is_some_and(|record| runs_older_loop(it, record))
+        });
         let thread = |(seen, holder): (SeenThread, Holder)| {
             let [before, after] = by_state.each_ref().map(|it| it.get(&seen.state_id).copied());
             Thread::new(seen, holder, before.zip(after))
@@ -63,7 +68,8 @@ impl Dump {
         let left_out = Some(after.suspended_left_out).filter(|&count| count > 0);
         let notes =
             left_out.map(|count| format!("{count} more tasks, which are newer, are left out"));
-        let (suspended, notes) = (after.suspended, notes.into_iter().collect());
+        let notes = notes.into_iter().chain(has_older_loop.then(|| OLDER_TASKS.into())).collect();
+        let suspended = after.suspended;
         Self { is_recording, threads, deadlocks, suspended, notes, ..Self::default() }
     }
 }
@@ -97,6 +103,19 @@ impl Thread {
             is_cut_short: seen.is_cut_short,
         }
     }
+}
+
+/// Whether it is in an event loop that began before recording did.
+fn runs_older_loop(seen: &SeenThread, record: &RecordedThread) -> bool {
+    let is_older = |addresses| {
+        record
+            .calls
+            .iter()
+            .any(|it| it.addresses == addresses && matches!(it.open_for, Span::AtLeast(_)))
+    };
+    let is_loops =
+        |frame: &Frame| ["asyncio.", "gevent."].iter().any(|it| frame.module.starts_with(it));
+    seen.frames.iter().any(|(addresses, frame)| is_loops(frame) && is_older(*addresses))
 }
 
 /// Only a call that was open both before and after is sure to be the one that was seen.

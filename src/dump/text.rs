@@ -1,5 +1,6 @@
 //! A dump for people: deadlocks first, and like threads and tasks once.
 
+use std::cmp::Reverse;
 use std::fmt::Write;
 
 use indexmap::IndexMap;
@@ -7,7 +8,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::locks::Holder;
 use super::model::{Dump, Thread};
-use super::sources::{Awaited, Doing, Frame, Labels, Span, Suspended};
+use super::sources::{Awaited, Doing, Frame, Labels, Lock, Span, Suspended};
 use crate::table::Style;
 use crate::units::{duration, plural};
 
@@ -29,7 +30,12 @@ fn place(frame: &Frame) -> String {
     frame.line.map_or_else(|| file.to_string(), |line| format!("{file}:{line}"))
 }
 
-fn at(frame: &Frame) -> String {
+/// The innermost of the user's, or else the innermost.
+pub(super) fn most_telling<'a>(frames: impl Iterator<Item = &'a Frame>) -> Option<&'a Frame> {
+    frames.max_by_key(|it| !it.function().is_library())
+}
+
+pub(super) fn at(frame: &Frame) -> String {
     format!("{} ({})", frame.function().name(), place(frame))
 }
 
@@ -38,7 +44,7 @@ fn labels(Labels { tag, request }: &Labels) -> String {
     tag.chain(request.iter().map(|it| format!(", request {it}"))).collect()
 }
 
-fn names(names: &[String]) -> String {
+pub(super) fn names(names: &[String]) -> String {
     match names.len().saturating_sub(MOST_NAMES) {
         0 => names.join(", "),
         more => format!("{} and {more} more", names[..MOST_NAMES].join(", ")),
@@ -72,12 +78,23 @@ impl Dump {
         self.threads[at].name.to_string()
     }
 
+    /// With its address, if another that is waited for goes by the same name.
+    fn lock_title(&self, lock: &Lock) -> String {
+        let title = lock.name.as_ref().map_or("a lock".into(), |it| format!("the lock {it}"));
+        let is_namesake = |thread: &Thread| {
+            matches!(&thread.doing, Doing::Lock { awaited: Awaited::Lock(other), .. }
+                if other.name == lock.name && other.address != lock.address)
+        };
+        match self.threads.iter().any(is_namesake) {
+            true => format!("{title} at {:#x}", lock.address),
+            false => title,
+        }
+    }
+
     /// What it waits for, and what is known of who has that.
     fn awaited(&self, thread: &Thread, awaited: &Awaited) -> String {
         let lock = match (awaited, &thread.holder) {
-            (Awaited::Lock(lock), _) => {
-                lock.name.as_ref().map_or("a lock".into(), |it| format!("the lock {it}"))
-            }
+            (Awaited::Lock(lock), _) => self.lock_title(lock),
             (Awaited::Thread(_), Holder::Known(at, _)) => {
                 return format!("{} to end", self.name(*at));
             }
@@ -96,7 +113,7 @@ impl Dump {
             }
             Holder::Ended => format!("{lock}, which is held by a thread that has ended"),
             Holder::Unknown => {
-                format!("{lock}, whose holder is unknown: no thread is in a `with` on it")
+                format!("{lock}, whose holder is unknown, as after acquire() or in a generator")
             }
         }
     }
@@ -122,22 +139,22 @@ impl Dump {
         let mut text =
             style.heading(&format!("Deadlock of {}", plural(circle.len(), "thread"))) + "\n";
         for thread in circle.iter().map(|&at| &self.threads[at]) {
-            let frames = || thread.stack.iter().rev().map(|it| &it.0);
-            let frame = frames().find(|it| !it.function().is_library()).or(frames().next());
+            let frame = most_telling(thread.stack.iter().map(|it| &it.0));
             let frame = frame.map(|it| format!(" in {}", at(it))).unwrap_or_default();
             _ = writeln!(text, "  {}{frame} is {}", thread.name, self.doing(thread));
         }
         text
     }
 
-    /// Times are those of the first of each kind.
+    /// Times are those of the one of each kind that has been there longest.
     fn threads(&self, style: Style) -> impl Iterator<Item = String> {
         let mut alike: IndexMap<_, Vec<&Thread>> = IndexMap::new();
         for thread in &self.threads {
             let frames: Vec<_> = thread.stack.iter().map(|it| &it.0).collect();
             alike.entry((self.doing(thread), &thread.labels, frames)).or_default().push(thread);
         }
-        alike.into_iter().map(move |((doing, ..), threads)| {
+        alike.into_iter().map(move |((doing, ..), mut threads)| {
+            threads.sort_by_key(|it| Reverse(it.doing_for.map(Span::nanoseconds)));
             let (first, all) = (threads[0], threads.iter().map(|it| it.name.to_string()));
             let doing = match (first.doing_for, &first.doing) {
                 (Some(time), Doing::Running) => {
@@ -145,6 +162,9 @@ impl Dump {
                         "{doing}, with no recorded call or return for {}",
                         duration(time.nanoseconds().into())
                     )
+                }
+                (Some(time), _) if threads.len() > 1 => {
+                    format!("the first for {}, {doing}", span(time))
                 }
                 (Some(time), _) => format!("for {}, {doing}", span(time)),
                 (None, _) => doing,

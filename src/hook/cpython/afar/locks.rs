@@ -70,7 +70,13 @@ pub fn claims(frames: &[Frame], awaited: Option<usize>) -> Vec<Claim> {
             if !frames[at..].iter().any(|it| has_given_up(it, lock)) {
                 let statement =
                     dump::Frame { line: frame.line_of_with(depth), ..frame.described() };
-                let is_doubtful = expects_release() || frames[at..].iter().any(may_release);
+                // Another file's library releases locks of its own, as logging does.
+                let may_know_it = |it: &&Frame| {
+                    let function = it.described().function();
+                    function.file == statement.file || !function.is_library()
+                };
+                let is_doubtful =
+                    expects_release() || frames[at..].iter().filter(may_know_it).any(may_release);
                 claims.push(Claim { lock: lock.address, statement, is_doubtful });
             }
         }

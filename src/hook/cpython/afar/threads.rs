@@ -17,6 +17,8 @@ use crate::text::Text;
 
 /// A thread that is running is read so many times over.
 const READINGS: usize = 12;
+/// One that blocks somewhere else while it is read is read again, so many times at most.
+const TRIES: usize = 4;
 /// A thread counts as still only if it stays blocked for this long, which no wait for the GIL does.
 const WATCH: Duration = Duration::from_millis(20);
 /// The GIL names its holder within so many words before anything that a thread waits on in it.
@@ -53,17 +55,17 @@ pub fn look(process: &Process, runtime: &Runtime) -> io::Result<Sight> {
     let before: Vec<_> = states.iter().map(|&state| standing(state)).collect();
     let mut frames = Frames::new(memory);
     let mut read = |(&state, &before): (&usize, &Option<Standing>)| {
-        let (links, is_cut_short) = stack(memory, &frames, state);
+        let ((links, is_cut_short), activity) =
+            with_activity(|| standing(state), || stack(memory, &frames, state))?;
         // One that cannot be read has just returned, and so have those inside it.
         let mut stack: Vec<_> = links.iter().map_while(|&it| frames.frame(it)).collect();
         let is_cut_short = is_cut_short || stack.len() < links.len();
         stack.retain(|it| !it.code.is_interpreters());
         let is_first = native_id(state) == first_id;
         (is_first || is_cut_short || !stack.is_empty()).then_some(())?;
-        // A thread that has moved since may no longer be where it was blocked.
-        let now = standing(state)?;
-        let frames_then = if before?.has_lasted_until(now) { &stack[..] } else { &[] };
-        let doing = doing(runtime, &states, now.activity, frames_then);
+        // A thread that has moved since may no longer have the operands that it was blocked with.
+        let frames_then = if before?.has_lasted_until(standing(state)?) { &stack[..] } else { &[] };
+        let doing = doing(runtime, &states, activity, frames_then);
         let awaited = match &doing {
             Doing::Lock { awaited: Awaited::Lock(lock), .. } => Some(lock.address),
             _ => None,
@@ -88,6 +90,22 @@ pub fn look(process: &Process, runtime: &Runtime) -> io::Result<Sight> {
         ..thread
     };
     Ok(threads.into_iter().map(finish).collect())
+}
+
+/// What a thread was doing throughout a reading. One that keeps moving meanwhile is running.
+fn with_activity<T>(
+    standing: impl Fn() -> Option<Standing>,
+    read: impl Fn() -> T,
+) -> Option<(T, Activity)> {
+    let mut before = standing()?;
+    for _ in 0..TRIES {
+        let (reading, after) = (read(), standing()?);
+        if before == after || after.activity == Activity::Running {
+            return Some((reading, after.activity));
+        }
+        before = after;
+    }
+    Some((read(), Activity::Running))
 }
 
 fn innermost_frame(memory: Memory, state: usize) -> Option<usize> {
