@@ -122,6 +122,12 @@ def test_a_process_that_cannot_or_will_not_listen(source, remedy):
         assert not doorbell(target.pid) and target.ask("1 + 1") == 2
 
 
+def test_one_that_was_started_with_listening_off_is_not_touched():
+    with running("serve()", "plain", env=os.environ | {"YAPPI_RS_NO_LISTEN": "1"}) as target:
+        assert "YAPPI_RS_NO_LISTEN" in refusal("attach", target.pid)
+        assert target.ask("'yappi_rs' in sys.modules") is False
+
+
 def test_a_stopped_process_is_refused():
     with running("serve()", "plain") as target:
         target.process.send_signal(signal.SIGSTOP)

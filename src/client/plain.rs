@@ -57,6 +57,12 @@ pub fn check(process: &Process) -> Result<()> {
             process,
             format_args!("is stopped; let it go on first, as with `kill -CONT {}`", process.pid()),
         )),
+        _ if process
+            .variable("YAPPI_RS_NO_LISTEN")
+            .is_some_and(|it| !it.is_empty() && it != "0") =>
+        {
+            Err(about(process, "has turned listening off, with YAPPI_RS_NO_LISTEN"))
+        }
         _ if process.has_other_namespace("net") || process.has_other_namespace("pid") => {
             Err(about(process, "is in a container, and does not listen; run this inside that"))
         }
@@ -64,13 +70,14 @@ pub fn check(process: &Process) -> Result<()> {
     }
 }
 
-/// Those that run the same program, as a server's workers do.
+/// Those that run the same program, as a server's workers do, but for multiprocessing's trackers.
 pub fn workers(process: &Process) -> Vec<u32> {
     let program = process.executable().ok();
     process
         .descendants()
         .iter()
         .filter(|it| it.executable().ok() == program)
+        .filter(|it| !it.command().to_unicode().contains("_tracker import main"))
         .map(Process::pid)
         .collect()
 }

@@ -1,5 +1,6 @@
 //! One process, held so that another which is later given its id is never taken for it.
 
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -92,6 +93,11 @@ impl Process {
         Text::new(
             bytes.unwrap_or_default().into_iter().map(spaced).collect::<Vec<_>>().trim_ascii(),
         )
+    }
+
+    /// In the environment that it was started with.
+    pub fn variable(&self, name: &str) -> Option<OsString> {
+        self.folder.environ().ok()?.remove(OsStr::new(name))
     }
 
     pub fn executable(&self) -> io::Result<PathBuf> {
