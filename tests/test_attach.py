@@ -138,7 +138,8 @@ def test_a_paused_run_has_no_hook_and_saves_what_guests_recorded():
 def test_light_mode():
     with running(f"{COUNTING}\n    serve()") as target:
         if sys.version_info < (3, 12):
-            assert "needs Python 3.12" in refusal("attach", target.pid, "--light")
+            said = refusal("attach", target.pid, "--light")
+            assert "needs Python 3.12" in said and "YappiError" not in said
             return
         for options in ["--light"], []:
             with attached(target.pid, *options):

@@ -1,11 +1,12 @@
 """`yrs dump`, on processes that really hang."""
 
+import re
 import signal
 import sys
 
 import pytest
 from helpers import cli, has_gil, wait_until
-from targets import can_listen, dump, dump_when, names, needs_debugger, running
+from targets import attached, can_listen, dump, dump_when, names, needs_debugger, running
 
 pytestmark = [can_listen, pytest.mark.usefixtures("folder")]
 
@@ -96,6 +97,32 @@ def test_circles_through_rlocks_conditions_joins_and_oneself():
         found = dump_when(target.pid, **blocked)
     assert sorted(found["deadlocks"]) == [["ab", "ba"], ["again"], ["joiner", "latecomer"]]
     assert found["by_name"]["mourn"]["waits_for"]["holder_has_ended"]
+
+
+def test_a_deadlock_through_logging_and_locks_that_share_a_name():
+    source = """
+        import logging
+        class Account:
+            def __init__(self):
+                self.lock = threading.Lock()
+            def __repr__(self):
+                both.wait()
+                with self.lock:
+                    pass
+            def close(self):
+                with self.lock:
+                    both.wait(), logging.warning("closing")
+        def take(lock):
+            lock.acquire(), lock.acquire()
+        account, both = Account(), threading.Barrier(2)
+        start(account.close), start(logging.warning, "%r", account)
+        [start(take, threading.Lock(), name=it) for it in "ab"], serve()
+    """
+    with running(source) as target:
+        found = dump_when(target.pid, **dict.fromkeys(["close", "warning", "a", "b"], "lock"))
+        text = cli("dump", target.pid).stdout
+    assert found["deadlocks"] == [["close", "warning"]]
+    assert len(set(re.findall(r"^[ab]: waiting for the lock lock at (0x\w+)", text, re.M))) == 2
 
 
 NO_DEADLOCKS = {
@@ -263,6 +290,18 @@ def test_tasks_come_under_what_started_them_and_a_request_has_its_path():
     )
     assert (fetch["request"], by_root["nightly"]["tag"]) == ("GET /users/7", "nightly")
     assert "3 tasks, request GET /users/7" in text
+
+
+@pytest.mark.parametrize("how", ["run", "paused"])
+def test_it_says_when_tasks_may_be_missing(how):
+    source = (
+        "import asyncio\nasync def main(): ready(), await asyncio.Future()\nasyncio.run(main())"
+    )
+    with running(source, how) as target:
+        dump_when(target.pid, MainThread="io")
+        with attached(target.pid):
+            found = dump(target.pid)
+    assert (len(found["tasks"]), len(found["notes"])) == ((1, 0) if how == "run" else (0, 1))
 
 
 @pytest.mark.skipif(not has_gil(), reason="gevent would turn the GIL on")

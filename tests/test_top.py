@@ -99,7 +99,7 @@ def test_keys_resizing_and_quitting(terminal):
         for width, height in (1, 1), (20, 4), (60, 15):
             terminal.tell("resize-window", "-x", width, "-y", height)
         terminal.press("p")
-        wait_until(lambda: "PAUSED" not in (it := terminal.shows("q quit")) and "where" not in it)
+        wait_until(lambda: "PAUSED" not in (it := terminal.shows("q quit")) and "idle" not in it)
         terminal.press("q")
         terminal.shows("status 0")
         assert terminal.is_restored() and not target.ask("is_hooked()")
@@ -132,6 +132,50 @@ def test_a_pipe_gets_plain_frames_with_true_rates_and_causes():
     threads = {it[0]: it for it in rows(last, "thread")}
     assert float(threads["requests"][3][:-1]) > 70 and float(threads["refresh"][4][:-1]) > 70
     assert re.search(r"p50 +p99.*\nGET /cart +[\d.]+ +[\d.]+ \w?s +[\d.]+ ms", last)
+
+
+def test_what_is_stuck_is_named_and_a_request_without_a_route_has_its_time():
+    source = """
+        import asyncio
+        from yappi_rs import asgi, wsgi
+        def view(environ, respond):
+            with lock, lock:  # view
+                pass
+        async def handler(scope, receive, send):
+            await asyncio.Future()  # handler
+        async def main():
+            scope = {"type": "http", "method": "GET", "path": "/feed"}
+            app = asgi.ProfileMiddleware(handler)
+            await asyncio.gather(*(app(scope, None, None) for _ in range(3)))
+        lock, environ = threading.Lock(), {"REQUEST_METHOD": "PUT", "PATH_INFO": "/cart"}
+        start(wsgi.ProfileMiddleware(view), environ, None, name="worker")
+        start(asyncio.run, main()), time.sleep(1.2), serve()
+    """
+    with running(source, "run") as target:
+        frame = cli("top", target.pid, "--duration", 1).stdout.rpartition("last ")[2]
+        notices = cli("attach", target.pid, "--duration", 0.1).stderr
+    assert f"! Deadlock of worker; see `yrs dump {target.pid}`" in frame
+    assert float({it[0]: it for it in rows(frame, "thread")}["worker"][3][:-1]) > 90
+    assert f"PUT /cart has been in view (app.py:{target.line('view')}) for " in notices
+    assert re.search(r"GET /feed has been in handler .* \(2 more there\)", notices)
+
+
+def test_findings_name_a_hog_and_not_the_threads_that_only_pace_themselves():
+    source = """
+        def crunch(): sum(range(200_000))
+        def hog():
+            while True:
+                crunch()
+        def poll():
+            while True:
+                time.sleep(3)
+        [start(poll) for _ in range(3)], start(hog), start(hog), ready(), time.sleep(999)
+    """
+    with running(source) as target:
+        frame = cli("top", target.pid, "--duration", 1.5).stdout.rpartition("last ")[2]
+    findings = frame.partition("\n\n")[0]
+    assert "crunch" in findings and "slept" not in findings
+    assert [it[0] for it in rows(frame, "thread")[:2]] == ["hog", "hog"]
 
 
 def test_it_follows_workers_as_they_come_and_go_and_ends_with_its_reader():

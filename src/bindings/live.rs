@@ -114,13 +114,13 @@ impl Target {
         follows_children: bool,
         signals: Py<PyList>,
         on_start: &Bound<'_, PyAny>,
-    ) -> PyResult<(Profile, f64)> {
+    ) -> PyResult<(Profile, f64, Vec<String>)> {
         let py = on_start.py();
         let watch = self.watch(py, Terms { is_light, follows_children })?;
         door::call(on_start, [watch.processes().into_pyobject(py)?.as_any()])?;
-        let (profile, length) =
+        let attach::Recorded { profile, length, alerts } =
             py.detach(|| attach::record(watch, limit(seconds), || has_any(&signals)))?;
-        Ok((profile.into(), length.as_secs_f64()))
+        Ok((profile.into(), length.as_secs_f64(), alerts))
     }
 
     /// Gives a notice, if it has ended of its own accord.

@@ -1,11 +1,13 @@
 //! Recording for a while. The work is fetched as it goes, so little is lost if a process is killed.
 
+use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use ratatui::crossterm::terminal::{self, Clear, ClearType};
 
 use super::watch::Watch;
 use crate::error::Result;
+use crate::listener::wire::Fetch;
 use crate::profile::{Measure, Merger, Profile};
 use crate::units::{count, plural};
 
@@ -16,37 +18,51 @@ const MOST_INTERVAL: Duration = Duration::from_secs(4);
 const SPARING: u32 = 20;
 const GLANCE: Duration = Duration::from_millis(20);
 
-/// Until the time is up, every process has ended, or `is_interrupted`. Gives how long it was.
+/// It leaves room for the echo of Ctrl-C, which must not begin a new line.
+fn show_progress(text: &str) {
+    if io::stderr().is_terminal() {
+        let width = terminal::size().ok().filter(|it| it.0 > 0).map_or(80, |it| it.0.into());
+        let room = usize::saturating_sub(width, 3);
+        let line = format!("\r{text:.room$}{}", Clear(ClearType::UntilNewLine));
+        let _ = io::stderr().write_all(line.as_bytes());
+    }
+}
+
+pub struct Recorded {
+    pub profile: Profile,
+    pub length: Duration,
+    /// What was stuck at the end.
+    pub alerts: Vec<String>,
+}
+
+/// Until the time is up, every process has ended, or `is_interrupted`.
 pub fn record(
     mut watch: Watch,
     limit: Option<Duration>,
     is_interrupted: impl Fn() -> bool,
-) -> Result<(Profile, Duration)> {
-    let (began, progress) = (Instant::now(), ProgressBar::new_spinner());
-    progress.set_style(
-        ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()),
-    );
+) -> Result<Recorded> {
+    let began = Instant::now();
     let (mut sum, mut calls, mut due) = (Merger::default(), 0, began + LEAST_INTERVAL);
     loop {
         let left = limit.map_or(Duration::MAX, |it| it.saturating_sub(began.elapsed()));
         let (is_last, now) = (left.is_zero() || is_interrupted(), Instant::now());
         if is_last || now >= due || watch.has_news() {
-            let (window, _) = watch.fetch(is_last)?;
+            let (window, _) = watch.fetch(if is_last { Fetch::Last } else { Fetch::Routed })?;
             calls +=
                 window.function_rows().iter().map(|row| row.totals[Measure::Calls]).sum::<u128>();
             sum.add(window)?;
             due = Instant::now() + (now.elapsed() * SPARING).clamp(LEAST_INTERVAL, MOST_INTERVAL);
         }
         if is_last || watch.processes() == 0 {
-            progress.finish_and_clear();
+            show_progress("");
             let mut profile = sum.finish();
             profile.gaps.add(std::mem::take(&mut watch.gaps));
-            return Ok((profile, now - began));
+            return Ok(Recorded { profile, length: now - began, alerts: watch.alerts() });
         }
         let of = limit.map(|it| format!(" of {:.1}", it.as_secs_f64())).unwrap_or_default();
         let (seconds, processes) =
             (began.elapsed().as_secs_f64(), plural(watch.processes(), "process"));
-        progress.set_message(format!(
+        show_progress(&format!(
             "recording {processes}: {seconds:.1}{of} s, {} calls; Ctrl-C ends it",
             count(calls)
         ));

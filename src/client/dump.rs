@@ -12,6 +12,9 @@ use crate::system::linux::process::Process;
 
 const PATIENCE: Duration = Duration::from_millis(500);
 const MOST_WORKERS_NAMED: usize = 16;
+const NOT_RECORDED: &str = "it is not being recorded; it is while `yrs top` or `yrs attach` runs";
+const NOT_LISTENING: &str =
+    "it does not listen; `yrs run` makes a program listen, and with `--children` its workers";
 
 fn from_outside(process: &Process) -> Result<Sight> {
     let sight = afar::look(process, &plain::runtime(process)?);
@@ -25,7 +28,7 @@ fn records(line: &mut Line, with_suspended: bool) -> Result<Option<Records>> {
     }
 }
 
-fn from_inside(line: &mut Line) -> Result<Dump> {
+pub fn from_inside(line: &mut Line) -> Result<Dump> {
     let before = records(line, false)?;
     let sight = match line.ask(Request::Sight, PATIENCE) {
         // A process that has changed its user may not ask the kernel about its own threads, but root may.
@@ -36,7 +39,8 @@ fn from_inside(line: &mut Line) -> Result<Dump> {
         Ok(_) => return Err(line.nonsense()),
         Err(error) => from_outside(&line.process).or(Err(error))?,
     };
-    Ok(Dump::new(sight, before.zip(records(line, true)?).map(Into::into)))
+    let dump = Dump::new(sight, before.zip(records(line, true)?).map(Into::into));
+    Ok(Dump { pid: line.process.pid(), ..dump })
 }
 
 pub fn take(process: Process) -> Result<Dump> {
@@ -45,7 +49,7 @@ pub fn take(process: Process) -> Result<Dump> {
         (!line.process.is_stopped() && line.is_listening(false)).then(|| from_inside(&mut line));
     let process = &line.process;
     let (mut dump, why) = match inside {
-        Some(Ok(dump)) => (dump, "it is not being recorded".into()),
+        Some(Ok(dump)) => (dump, NOT_RECORDED.into()),
         Some(Err(error)) => {
             let why = error.to_string();
             (Dump::new(from_outside(process).or(Err(error))?, None), why)
@@ -53,7 +57,7 @@ pub fn take(process: Process) -> Result<Dump> {
         None if process.is_stopped() => {
             (Dump::new(from_outside(process)?, None), "it is stopped".into())
         }
-        None => (Dump::new(from_outside(process)?, None), "it is not being recorded".into()),
+        None => (Dump::new(from_outside(process)?, None), NOT_LISTENING.into()),
     };
     if dump.threads.is_empty() {
         return Err(about(process, "has no interpreter running: it is starting or ending"));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
 use crate::format;
-use crate::listener::wire::{self, Greeting, Phase, Reply, Request, Ring};
+use crate::listener::wire::{self, Fetch, Greeting, Phase, Reply, Request, Ring};
 use crate::profile::Profile;
 use crate::system::linux::doorbell;
 use crate::system::linux::process::Process;
@@ -172,11 +172,11 @@ impl Line {
     /// Or the phase in which there is none to be had.
     pub fn window(
         &mut self,
-        is_last: bool,
+        fetch: Fetch,
         patience: Duration,
     ) -> Result<std::result::Result<Window, Phase>> {
         self.has_lost_a_window = false;
-        let stream = self.call(Request::Window { is_last }, patience)?;
+        let stream = self.call(Request::Window(fetch), patience)?;
         let window = self.reply(&stream).and_then(|reply| self.window_in(reply, &stream));
         self.has_lost_a_window = window.is_err();
         window

@@ -16,6 +16,7 @@ use super::recent::Recent;
 use super::watch::Watch;
 use crate::error::{Error, Result};
 use crate::format;
+use crate::listener::wire::Fetch;
 use crate::profile::Profile;
 use crate::table::live::{Emphasis, Order, Screen, ThreadKey};
 use crate::text::Text;
@@ -24,6 +25,8 @@ use crate::units::plural;
 const FIRST_AFTER: Duration = Duration::from_millis(400);
 const INTERVAL: Duration = Duration::from_secs(1);
 const GLANCE: Duration = Duration::from_millis(50);
+/// Looking for alerts takes no more than one part in so many of the time.
+const SPARING: u32 = 20;
 const KEYS: &str = "q quit  s sort  p pause  up/down choose a thread  Esc all threads  w save";
 
 pub struct Top {
@@ -32,6 +35,8 @@ pub struct Top {
     /// What is on show, which is older than `recent` during a pause.
     shown: (Arc<Profile>, Duration),
     screen: Screen,
+    alerts: Vec<String>,
+    alerts_due: Option<Instant>,
     order: Order,
     chosen: Option<ThreadKey>,
     is_paused: bool,
@@ -46,7 +51,21 @@ impl Top {
         let (recent, shown, screen, order, chosen, is_paused, notice) = Default::default();
         let (due, deadline) =
             (Instant::now() + FIRST_AFTER, limit.and_then(|it| Instant::now().checked_add(it)));
-        Self { watch, recent, shown, screen, order, chosen, is_paused, notice, due, deadline }
+        let (alerts, alerts_due) = Default::default();
+        Self {
+            watch,
+            recent,
+            shown,
+            screen,
+            alerts,
+            alerts_due,
+            order,
+            chosen,
+            is_paused,
+            notice,
+            due,
+            deadline,
+        }
     }
 
     fn is_time_up(&self) -> bool {
@@ -58,13 +77,22 @@ impl Top {
         if Instant::now() < self.due && !self.is_time_up() && !self.watch.has_news() {
             return Ok(false);
         }
-        self.recent.add(self.watch.fetch(false)?);
+        self.recent.add(self.watch.fetch(Fetch::All)?);
         self.due = Instant::now() + INTERVAL;
         if !self.is_paused {
             self.shown = self.recent.sum()?;
+            self.look_for_alerts();
             self.rebuild()?;
         }
         Ok(true)
+    }
+
+    fn look_for_alerts(&mut self) {
+        let now = Instant::now();
+        if self.alerts_due.is_none_or(|due| now >= due) {
+            self.alerts = self.watch.alerts();
+            self.alerts_due = Some(now + now.elapsed() * SPARING);
+        }
     }
 
     fn rebuild(&mut self) -> Result<()> {
@@ -79,11 +107,19 @@ impl Top {
             processes.map(|it| format!(" ({})", plural(it, "process"))).unwrap_or_default();
         let (pid, seconds) = (self.watch.pid(), self.shown.1.as_secs_f64());
         let paused = if self.is_paused { "PAUSED  " } else { "" };
-        format!("{paused}last {seconds:.1} s of process {pid}{processes}: {}", self.watch.command)
+        let command = self.watch.command.to_string();
+        // The folders of the interpreter and its script would fill the line.
+        let words = command.split(' ').enumerate().map(|(at, word)| match word.rsplit_once('/') {
+            Some((_, name)) if at < 2 => name,
+            _ => word,
+        });
+        let command = words.collect::<Vec<_>>().join(" ");
+        format!("{paused}last {seconds:.1} s of process {pid}{processes}: {command}")
     }
 
     fn plain_frame(&self, width: Option<usize>) -> String {
-        let lines = self.screen.lines(width, None).into_iter().map(|(text, _)| text + "\n");
+        let lines =
+            self.screen.lines(&self.alerts, width, None).into_iter().map(|(text, _)| text + "\n");
         let silence = self.watch.silence.iter().map(|it| format!("note: {it}\n"));
         [self.headline() + "\n"].into_iter().chain(lines).chain(silence).collect()
     }
@@ -157,7 +193,8 @@ impl Top {
             Emphasis::Heading => Line::from(text).bold(),
             Emphasis::Chosen => Line::from(text).reversed(),
         };
-        let lines = self.screen.lines(Some(body.width.into()), Some(body.height.into()));
+        let lines =
+            self.screen.lines(&self.alerts, Some(body.width.into()), Some(body.height.into()));
         let status = self.notice.as_deref().or(self.watch.silence.as_deref()).unwrap_or(KEYS);
         frame.render_widget(Paragraph::new(self.headline()).style(Look::new().reversed()), head);
         frame.render_widget(Paragraph::new(lines.into_iter().map(line).collect::<Vec<_>>()), body);

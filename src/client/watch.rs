@@ -1,11 +1,14 @@
 //! A process and those that it has started, while they are recorded.
 
 use std::collections::BTreeSet;
+use std::thread::Builder;
 use std::time::{Duration, Instant};
 
+use super::dump;
 use super::line::{Line, Window, about};
+use crate::dump::alerts;
 use crate::error::Result;
-use crate::listener::wire::{Phase, Request};
+use crate::listener::wire::{Fetch, Phase, Request};
 use crate::profile::{Gaps, Merger, Profile};
 use crate::system::linux::process::Process;
 use crate::text::Text;
@@ -64,8 +67,9 @@ impl Member {
     }
 
     /// What cannot be had is noted in `gaps`. An error is one that may pass.
-    fn fetch(&mut self, is_last: bool, gaps: &mut Gaps) -> Result<Option<Window>> {
-        let (pid, outcome) = (self.line.process.pid(), self.line.window(is_last, PATIENCE));
+    fn fetch(&mut self, fetch: Fetch, gaps: &mut Gaps) -> Result<Option<Window>> {
+        let is_last = fetch == Fetch::Last;
+        let (pid, outcome) = (self.line.process.pid(), self.line.window(fetch, PATIENCE));
         let unfetched = duration(self.fetched_at.elapsed().as_nanos());
         let mut end = |what: &str| {
             gaps.note(format!("process {pid} {what}"));
@@ -174,10 +178,10 @@ impl Watch {
     }
 
     /// Everyone's work since last time, and how long that was.
-    pub fn fetch(&mut self, is_last: bool) -> Result<(Profile, Duration)> {
+    pub fn fetch(&mut self, fetch: Fetch) -> Result<(Profile, Duration)> {
         let (mut sum, mut length) = (Merger::default(), None);
         for (at, member) in self.members.iter_mut().enumerate().filter(|(_, it)| !it.is_done) {
-            let outcome = member.fetch(is_last, &mut self.gaps);
+            let outcome = member.fetch(fetch, &mut self.gaps);
             if at == 0 {
                 self.silence = outcome.as_ref().err().map(ToString::to_string);
             }
@@ -188,8 +192,19 @@ impl Watch {
         }
         let mut at = 0..;
         self.members.retain(|it| at.next() == Some(0) || !it.is_done || it.line.process.is_alive());
-        (!is_last).then(|| self.follow_children());
+        (fetch != Fetch::Last).then(|| self.follow_children());
         Ok((sum.finish(), length.unwrap_or_default()))
+    }
+
+    /// What is stuck just now. A dump is mostly waiting, so all are taken at once.
+    pub fn alerts(&mut self) -> Vec<String> {
+        let lines = self.members.iter_mut().filter(|it| !it.is_done).map(|it| &mut it.line);
+        let dumps: Vec<_> = std::thread::scope(|scope| {
+            let start = |line| Builder::new().spawn_scoped(scope, || dump::from_inside(line)).ok();
+            let threads: Vec<_> = lines.filter_map(start).collect();
+            threads.into_iter().filter_map(|it| it.join().ok()?.ok()).collect()
+        });
+        alerts::list(&dumps)
     }
 }
 

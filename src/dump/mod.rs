@@ -3,6 +3,7 @@
 //! A [`Sight`] is what its memory and the kernel show, and can be had of any Python. [`Records`] are
 //! what the recorders add while they are on.
 
+pub mod alerts;
 pub mod json;
 mod locks;
 mod model;

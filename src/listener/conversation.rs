@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use super::visits::{Visits, Window};
-use super::wire::{self, Greeting, Reply, Request, Ring};
+use super::wire::{self, Fetch, Greeting, Reply, Request, Ring};
 use crate::dump::Sight;
 use crate::error::Result;
 use crate::format;
@@ -37,7 +37,7 @@ pub fn answer(ring: Ring, visits: &Visits) -> io::Result<()> {
         }
         Request::Records { with_suspended } => Reply::Records(dumping::records(with_suspended)),
         Request::Begin { is_light } => Reply::Phase(visits.begin(client, peer.pid, is_light)),
-        Request::Window { is_last } => match visits.window(client, is_last) {
+        Request::Window(fetch) => match visits.window(client, fetch) {
             Some(window) => return send_window(&stream, window),
             None => Reply::Phase(visits.phase(client)),
         },
@@ -53,7 +53,7 @@ pub fn answer(ring: Ring, visits: &Visits) -> io::Result<()> {
 /// Sends a client the work that it has yet to fetch.
 pub fn say_farewell(client: u64, visits: &Visits) -> io::Result<()> {
     let (stream, _) = greet(Ring { client, serial: Ring::FAREWELL }, PATIENCE_AT_EXIT)?;
-    visits.window(client, true).map_or(Ok(()), |window| send_window(&stream, window))
+    visits.window(client, Fetch::Last).map_or(Ok(()), |window| send_window(&stream, window))
 }
 
 fn sight() -> io::Result<Sight> {

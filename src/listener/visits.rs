@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::helpers::{self, Helpers};
-use super::wire::Phase;
+use super::wire::{Fetch, Phase};
 use crate::error::{Error, Result};
 use crate::hook::control::{command, guests};
 use crate::hook::cpython::afar::Wait;
@@ -129,7 +129,7 @@ impl Visits {
     }
 
     /// `None` unless it has begun and has not ended.
-    pub fn window(&self, client: u64, is_last: bool) -> Option<Result<Window>> {
+    pub fn window(&self, client: u64, fetch: Fetch) -> Option<Result<Window>> {
         let mut all = self.all.lock();
         let visit = all
             .get_mut(&client)
@@ -141,7 +141,11 @@ impl Visits {
         visit.heard_at = Instant::now();
         drop(all);
         guests::end_presumed_waits_that_are_over();
-        let how = if is_last || has_lapsed { Reading::Last } else { Reading::Take };
+        let how = match fetch {
+            Fetch::Routed if !has_lapsed => Reading::Take,
+            Fetch::All if !has_lapsed => Reading::TakeAll,
+            _ => Reading::Last,
+        };
         Some(command::read(user, how).map(|profile| Window { profile, length, has_lapsed }))
     }
 
@@ -190,7 +194,7 @@ impl Visits {
             Step::Dismiss(user) => guests::dismiss(py, user).map(|()| Some(user)),
             Step::SeeOut(user) => guests::see_out(py, user).map(|()| None),
         };
-        let outcome = outcome.map_err(|error| error.to_string());
+        let outcome = outcome.map_err(|error| error.value(py).to_string());
         let mut all = self.all.lock();
         let visit = all.get_mut(&client)?;
         match (step, outcome) {

@@ -59,11 +59,19 @@ pub enum Request {
         is_light: bool,
     },
     /// The work since the last window.
-    Window {
-        is_last: bool,
-    },
+    Window(Fetch),
     End,
     Phase,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fetch {
+    /// The work of a request that has no route yet comes later, with its tag.
+    Routed,
+    /// It comes now, untagged.
+    All,
+    /// So it does, and the open calls are counted as such.
+    Last,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

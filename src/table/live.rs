@@ -14,12 +14,13 @@ use crate::profile::query::Query;
 use crate::profile::rows::Row;
 use crate::profile::totals::Totals;
 use crate::profile::{Cause, CodeFilter, ContextId, Measure, Profile, SessionId};
-use crate::units::{count, duration};
+use crate::units::count;
 
 /// Rows of each table where the height is not limited.
 const PLAIN_ROWS: usize = 15;
 const MOST_FUNCTIONS: usize = 200;
 const MOST_FINDINGS: usize = 3;
+const MOST_ALERTS: usize = 2;
 
 /// It stays the same from one screen to the next.
 pub type ThreadKey = (SessionId, ContextId);
@@ -114,7 +115,11 @@ impl Screen {
         // In whole tenths, so that rows which are alike do not keep changing places.
         let grain = if weight == Measure::Calls { 1 } else { scale.nanoseconds / 10 + 1 };
         threads.sort_by_key(|(key, it)| {
-            (Reverse(it.totals.get(weight, busy.clock).map(|it| it.div_ceil(grain))), *key)
+            let get = |measure| it.totals.get(measure, busy.clock).unwrap_or(0);
+            let resting = get(Cause::Sleep.total()) + get(Cause::Io.total());
+            let awake = get(Measure::WallTotal).saturating_sub(resting);
+            let grains = [get(weight), awake].map(|it| (it + grain / 2) / grain);
+            (Reverse((grains, get(weight) > 0)), *key)
         });
         let (keys, threads): (Vec<_>, Vec<_>) = threads.into_iter().unzip();
         let chosen = keys.iter().position(|&it| Some(it) == chosen);
@@ -139,11 +144,23 @@ impl Screen {
     }
 
     /// With a `height`, each part gets its share of that, and the chosen thread is kept in sight.
-    pub fn lines(&self, width: Option<usize>, height: Option<usize>) -> Vec<(String, Emphasis)> {
+    pub fn lines(
+        &self,
+        alerts: &[String],
+        width: Option<usize>,
+        height: Option<usize>,
+    ) -> Vec<(String, Emphasis)> {
         let style = Style { width, bold: false };
+        let alert = |text: &String| {
+            let options = textwrap::Options::new(width.unwrap_or(usize::MAX));
+            textwrap::fill(text, options.initial_indent("! ").subsequent_indent("  ")) + "\n"
+        };
+        let alerts: String = alerts.iter().take(MOST_ALERTS).map(alert).collect();
         let found = findings::list(&self.findings, None, style);
-        let found = found.lines().take(height.map_or(usize::MAX, |it| it / 4));
-        let mut lines: Vec<_> = found.map(|it| (it.to_owned(), Emphasis::Plain)).collect();
+        let mut lines: Vec<_> = (alerts.lines().map(|it| (it.to_owned(), Emphasis::Heading)))
+            .chain(found.lines().map(|it| (it.to_owned(), Emphasis::Plain)))
+            .take(height.map_or(usize::MAX, |it| it / 3))
+            .collect();
         let lengths: Vec<_> = self.grids.iter().map(|grid| grid.rows.len()).collect();
         let room = |height: usize| height.saturating_sub(lines.len() + 2 * lengths.len());
         let shares = height
@@ -256,7 +273,7 @@ fn function_grid(scale: Scale<'_>, profile: &Profile, order: Order) -> Grid {
 fn tag_grid(scale: Scale<'_>, profile: &Profile) -> Option<Grid> {
     let mut tags = profile.tag_rows();
     tags.retain(|it| it.totals[Measure::Blocks] > 0);
-    let numbers = [("per s", 0), ("p50", 0), ("p99", 0), ("longest", 1), ("mean cpu", 2)];
+    let numbers = [("per s", 0), ("p50", 0), ("p99", 0), ("longest", 1)];
     let columns = [Column::text("route or tag")]
         .into_iter()
         .chain(numbers.map(|(title, rank)| Column::number(title).optional(rank)));
@@ -268,11 +285,6 @@ fn tag_grid(scale: Scale<'_>, profile: &Profile) -> Option<Grid> {
         cells.extend(
             [Measure::P50, Measure::P99, Measure::MaxCall]
                 .map(|it| figure(totals, it, profile.clock)),
-        );
-        cells.push(
-            totals
-                .get(Measure::CpuTotal, profile.clock)
-                .map_or(ABSENT.into(), |it| duration(it / totals[Measure::Blocks])),
         );
         cells.into_iter().map(Cell::from).collect()
     };

@@ -109,7 +109,8 @@ impl Report<'_> {
         }
         let files = Some(inputs.unwrap_or(SOME_FILE)).filter(|_| !self.query.omits_commands);
         let list = findings::list(&found[..limit.min(found.len())], files, self.style);
-        let advice = format!("   ({SOME_FILE} is what `yrs run -o {SOME_FILE}` saves)\n");
+        let advice =
+            format!("   ({SOME_FILE} is what `yrs run -o {SOME_FILE}` saves, as does `attach`)\n");
         with_remainder(list, limit, found.len(), "finding")
             + if files == inputs { "" } else { &advice }
     }

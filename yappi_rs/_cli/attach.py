@@ -9,6 +9,8 @@ from .._profile import question
 from .._run.launch import check_output
 from . import common, live
 
+_MOST_ALERTS = 5
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     live.add_recording(parser)
@@ -38,14 +40,16 @@ def execute(options: argparse.Namespace) -> None:
             until = f"for {options.duration:g} s" if options.duration else "until Ctrl-C"
             common.notify(f"recording process {target.pid}{others} {until}")
 
-    profile, seconds = target.record(
+    profile, seconds, alerts = target.record(
         options.duration, options.light, options.children, live.note_signals(), announce
     )
     if output is None:
         summary = question("summary", raw=options.raw)
         common.print_table(lambda style: profile.answer(summary, style))
-        return
-    common.save(profile, output, options.raw)
-    common.notify(f"saved {seconds:.1f} s as {output}")
-    for gap in profile.gaps():
-        common.notify(gap)
+        gaps = []  # The summary has them.
+    else:
+        common.save(profile, output, options.raw)
+        common.notify(f"saved {seconds:.1f} s as {output}")
+        gaps = profile.gaps()
+    for notice in gaps + alerts[:_MOST_ALERTS]:
+        common.notify(notice)
