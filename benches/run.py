@@ -11,6 +11,7 @@ import threading
 import time
 import timeit
 
+import live
 import programs
 import scaling
 import service
@@ -229,6 +230,8 @@ SECTIONS += [
         programs.programs,
         service.service,
         service.longevity,
+        live.reaching,
+        live.paused,
         scaling.growth,
         scaling.reading,
         scaling.merging,
