@@ -176,9 +176,15 @@ def test_a_process_that_ends_meanwhile_keeps_its_work(is_killed):
 
 def test_children_are_followed_and_inherit_no_recording():
     source = f"""{COUNTING}
+    from pathlib import Path
+    def has_helper():  # One turns the hook on, and ends once the client's recording has begun.
+        try:
+            return any(it.read_text() == "yrs\\n" for it in Path("/proc/self/task").glob("*/comm"))
+        except OSError:
+            return True
     def child(wait):
         if (pid := os.fork()) == 0:
-            while wait and not is_hooked():
+            while wait and (not is_hooked() or has_helper()):
                 time.sleep(0.01)
             work(7), sys.exit(int(is_hooked()))
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
