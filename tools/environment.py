@@ -1,5 +1,6 @@
 """A virtual environment with an in-place build, for the other tools."""
 
+import os
 import subprocess
 import sys
 import sysconfig
@@ -8,6 +9,9 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+
+# Packages are installed without bytecode: with this set, each process would compile them anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def run(*command: object) -> None:
