@@ -57,7 +57,8 @@ def test_whatever_the_main_thread_is_doing(case):
         dump_when(target.pid, MainThread=WAITS[case][1])
         profile = attach(target.pid, **settings)
         dump_when(target.pid, MainThread=WAITS[case][1])
-    assert profile.thread_stats()[0].wall_ttot > 0.25
+    assert len(threads := profile.thread_stats()) == 1 + (case == "join")
+    assert all(it.wall_ttot > 0.25 for it in threads)
     if case != "gevent":  # That greenlet is parked, and stays so.
         assert row("main", profile.func_stats()).wall_ttot > 0.25
 

@@ -10,6 +10,8 @@ import sys
 
 # Only gdb can hand one over.
 SUFFIX: str = globals().get("SUFFIX", "")
+# The last report, if all went well, is this and the id of the thread that sends it.
+LISTENING = "listening, says "
 
 
 def address(pid: int) -> str:
@@ -33,7 +35,7 @@ def _listen() -> str:
     except ImportError as error:
         return f"cannot import yappi_rs ({error}); install this release for {sys.executable}"
     if switch("for a while"):
-        return "listening"
+        return f"{LISTENING}{_thread.get_native_id()}"
     return "has turned listening off, with YAPPI_RS_NO_LISTEN, --no-listen or listen(False)"
 
 

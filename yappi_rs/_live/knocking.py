@@ -71,8 +71,15 @@ class _Knock:
             self._ask_through_gdb()
         while (report := self._report(_FOR_IMPORT)) == "heard":
             pass
-        if report != "listening":
+        if not report or not report.startswith(inside.LISTENING):
             raise self._refusal(report or "did not finish importing yappi_rs; try `yrs dump`")
+        self._wait_for_end(thread=report.removeprefix(inside.LISTENING))
+
+    def _wait_for_end(self, thread: str) -> None:
+        """The thread that did the import would else be recorded as one of the program's."""
+        path, deadline = f"/proc/{self._target.pid}/task/{thread}", time.monotonic() + _FOR_GIL
+        while os.path.exists(path) and time.monotonic() < deadline:
+            time.sleep(0.001)
 
 
 def knock(target: "_core.Target") -> None:
