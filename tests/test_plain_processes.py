@@ -13,12 +13,15 @@ from targets import (
     as_root,
     as_user,
     attach,
+    attached,
     can_listen,
     doorbell,
     dump_when,
     needs_debugger,
     running,
 )
+
+import yappi_rs as yrs
 
 pytestmark = [can_listen, pytest.mark.usefixtures("folder")]
 
@@ -96,6 +99,19 @@ def test_a_servers_workers_and_that_all_is_as_it_was_afterwards():
         wait_until(lambda: not doorbell(target.pid))
         assert target.ask(state) == before
         assert len(attach(target.pid, "--no-children").sessions) == 1
+
+
+def test_nothing_of_the_way_in_is_recorded_when_the_main_thread_wakes():
+    source = "import ctypes; ready(); ctypes.CDLL(None).read(0, b' ' * 9, 1); serve()"
+    with running(source, "plain") as target:
+        dump_when(target.pid, MainThread="io")
+        with attached(target.pid):
+            print(file=target.process.stdin, flush=True)
+            assert target.process.stdout.readline() == "ready\n"
+    profile = yrs.load("part.prof")
+    assert [it.thread_name for it in profile.thread_stats()] == ["MainThread"]
+    modules = {Path(it.module).name for it in profile.func_stats()}
+    assert "app.py" in modules and "<string>" not in modules
 
 
 def test_a_missing_debugger_is_named_and_a_late_request_does_nothing():

@@ -1,6 +1,7 @@
 //! Listening, and reaching a process that does.
 
 use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use pyo3::prelude::*;
@@ -93,6 +94,10 @@ impl Target {
 
     fn nudge(&self) -> PyResult<bool> {
         Ok(plain::nudge(&self.again()?)?)
+    }
+
+    fn withdraw(&self, script: PathBuf) -> PyResult<()> {
+        Ok(plain::withdraw(&self.again()?, &script)?)
     }
 
     fn borrowing_rules(&self) -> PyResult<(Vec<i64>, Vec<[usize; 2]>)> {

@@ -2,10 +2,11 @@
 
 use std::io;
 use std::ops::Range;
+use std::path::Path;
 
 use super::line::about;
 use crate::error::{Error, Result};
-use crate::hook::cpython::afar::{Build, Runtime};
+use crate::hook::cpython::afar::{Build, Runtime, withdraw_request};
 use crate::system::linux::activity::WAITING_CALLS;
 use crate::system::linux::nudge;
 use crate::system::linux::process::{Mapping, Process};
@@ -94,6 +95,12 @@ pub fn nudge(process: &Process) -> Result<bool> {
         code.path == interpreter || is_in("yappi_rs") || is_in("lib-dynload") && waits
     };
     Ok(nudge::first_thread(process, is_pythons).is_some())
+}
+
+/// Takes back a `sys.remote_exec` of this script that has not begun, lest it run during a recording.
+pub fn withdraw(process: &Process, script: &Path) -> Result<()> {
+    withdraw_request(&runtime(process)?, script);
+    Ok(())
 }
 
 /// A thread can be borrowed to load a library if it is blocked in one of these system calls, or runs

@@ -46,13 +46,14 @@ class _Knock:
                 return False
             if self._report(_FOR_BUSY):
                 return True
-            return bool(self._report(_FOR_NUDGED if self._target.nudge() else _FOR_BUSY))
+            patience = _FOR_NUDGED if self._target.nudge() else _FOR_BUSY
+            if self._report(patience + (0 if debugger.find() else _FOR_GIL)):
+                return True
+            self._target.withdraw(inside.__file__)
         return False
 
     def _ask_through_gdb(self) -> None:
         if not (gdb := debugger.find()):
-            if sys.version_info >= (3, 14) and self._report(_FOR_GIL):
-                return
             raise self._refusal(
                 "does not listen, and reaching it takes gdb on x86-64; "
                 "install gdb, or start it with `yrs run --paused`"

@@ -1,4 +1,4 @@
-//! Reads a process's memory through the kernel, so that a wrong address fails and does no harm.
+//! A process's memory, through the kernel, so that reading a wrong address fails and does no harm.
 
 use std::io;
 
@@ -28,6 +28,15 @@ impl Memory {
             Ok(_) => Err(io::Error::from_raw_os_error(libc::EFAULT)),
             Err(_) => Err(io::Error::last_os_error()),
         }
+    }
+
+    /// # Safety
+    /// The process must have no use for the byte's value.
+    pub unsafe fn clear_byte(self, address: usize) {
+        let from = libc::iovec { iov_base: c"".as_ptr().cast_mut().cast(), iov_len: 1 };
+        let to = libc::iovec { iov_base: address as _, iov_len: 1 };
+        // SAFETY: the source is one byte that is only read, and the caller answers for the other end.
+        unsafe { libc::process_vm_writev(self.0 as _, &from, 1, &to, 1, 0) };
     }
 
     pub fn array<const LENGTH: usize>(self, address: usize) -> Option<[u8; LENGTH]> {
