@@ -66,19 +66,27 @@ def test_whatever_the_main_thread_is_doing(case):
         assert row("main", profile.func_stats()).wall_ttot > 0.25
 
 
-@pytest.mark.parametrize("threads", [0, 1])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_that_comes_while_gdb_has_the_process_is_handled(number, threads):
+@pytest.mark.parametrize(
+    ("number", "case", "threads"),
+    [
+        (signal.SIGINT, "event", 0),
+        (signal.SIGTERM, "event", 0),
+        (signal.SIGINT, "pause", 8),
+        (signal.SIGTERM, "event", 8),
+    ],
+)
+def test_a_signal_that_comes_while_gdb_has_the_process_is_handled(number, case, threads):
     source = f"""
         import signal
         signal.signal({int(number)}, lambda *_: os._exit(7))
-        [start(time.sleep, 999) for _ in range({threads})], ready(), threading.Event().wait()
+        [start(time.sleep, 999) for _ in range({threads})], ready()
+        {WAITS[case][0]}
     """
     with running(source, "plain") as target:
-        dump_when(target.pid, MainThread="lock")
-        status = Path(f"/proc/{target.pid}/status")
+        dump_when(target.pid, MainThread=WAITS[case][1])
+        statuses = list(Path(f"/proc/{target.pid}/task").glob("*/status"))
         with subprocess.Popen([*YRS, "attach", str(target.pid)], stderr=subprocess.DEVNULL):
-            wait_until(lambda: "tracing stop" in status.read_text())
+            wait_until(lambda: all("tracing stop" in it.read_text() for it in statuses))
             target.process.send_signal(number)
             assert target.process.wait(60) == 7
 

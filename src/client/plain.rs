@@ -7,7 +7,7 @@ use std::path::Path;
 use super::line::about;
 use crate::error::{Error, Result};
 use crate::hook::cpython::afar::{Build, Runtime, withdraw_request};
-use crate::system::linux::activity::WAITING_CALLS;
+use crate::system::linux::activity::{Activity, WAITING_CALLS};
 use crate::system::linux::nudge;
 use crate::system::linux::process::{Mapping, Process};
 use crate::text::Text;
@@ -83,7 +83,8 @@ pub fn workers(process: &Process) -> Vec<u32> {
         .collect()
 }
 
-/// Has its main thread look up, if that is waiting in Python's own code. Says whether it was.
+/// Has its main thread look up, if that is waiting in Python's own code. Says whether it will see a
+/// `sys.remote_exec`, since a wait for a lock looks for nothing but signals.
 pub fn nudge(process: &Process) -> Result<bool> {
     let interpreter = runtime(process)?.file;
     let is_pythons = |code: &Mapping| {
@@ -94,7 +95,8 @@ pub fn nudge(process: &Process) -> Result<bool> {
             .any(|it| name.starts_with(it));
         code.path == interpreter || is_in("yappi_rs") || is_in("lib-dynload") && waits
     };
-    Ok(nudge::first_thread(process, is_pythons).is_some())
+    let nudged = nudge::first_thread(process, is_pythons);
+    Ok(nudged.is_some_and(|it| !matches!(it, Activity::Semaphore { .. })))
 }
 
 /// Takes back a `sys.remote_exec` of this script that has not begun, lest it run during a recording.

@@ -1,5 +1,6 @@
 """Has gdb borrow one of a process's threads, for as long as it takes to start another."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -10,9 +11,12 @@ from .. import _core
 
 _TRIES = 5
 _PATIENCE = 30
+_SENT_TO_THREAD = -6  # SI_TKILL
 
 # A futex with a bit set is a semaphore's or a condition's. The C library's own locks have none.
 # A handler that runs on the borrowed thread would have made its waiting call fail with EINTR.
+# A signal for the whole process goes to whichever thread gdb lets go first. It would have gone to
+# the main thread, which alone runs Python's handlers, so that one's call is made to fail too.
 _SCRIPT = """\
 set confirm off
 set auto-load off
@@ -33,6 +37,11 @@ define yrs_if_outside
     set $chosen = $_thread
   end
 end
+define yrs_interrupt
+  if $arg0 && $orig_rax >= 0 && $rax >= -516 && $rax <= -512
+    set $rax = -4
+  end
+end
 thread apply all -q yrs_if_waiting
 thread apply all -ascending -q yrs_if_outside
 if $chosen == 0
@@ -40,6 +49,7 @@ if $chosen == 0
 else
   thread $chosen
   set $was_handled = 0
+  set $was_diverted = 0
   catch signal
   condition $bpnum {note_signal}
   catch signal SIGINT
@@ -54,9 +64,9 @@ else
     printf "yrs:started %d\\n", ((int (*)(char *)) $knock)({code})
   end
   set *$errno = $errno_before
-  if $was_handled && $orig_rax >= 0 && $rax >= -516 && $rax <= -512
-    set $rax = -4
-  end
+  yrs_interrupt $was_handled
+  thread 1
+  yrs_interrupt $was_diverted
 end
 detach
 """
@@ -71,11 +81,21 @@ def _quoted(text: bytes) -> str:
     return '"' + "".join(f"\\{byte:03o}" for byte in text) + '"'
 
 
-def _handled_signals(pid: int) -> int:
-    """A bit for each that has a handler, but for those that end gdb's own calls."""
-    with open(f"/proc/{pid}/status", "rb") as status:
-        handled = int(status.read().partition(b"SigCgt:")[2].split()[0], 16)
-    return handled & ~(1 << signal.SIGSEGV - 1 | 1 << signal.SIGTRAP - 1)
+def _signal_note(pid: int) -> str:
+    """A condition that notes a signal with a handler, and never holds."""
+    with open(f"/proc/{pid}/status", "rb") as file:
+        status = file.read()
+    handled, blocked = (
+        int(status.partition(field)[2].split()[0], 16) for field in (b"\nSigCgt:", b"\nSigBlk:")
+    )
+    # These end gdb's own calls.
+    handled &= ~(1 << signal.SIGSEGV - 1 | 1 << signal.SIGTRAP - 1)
+    is_among = "({:#x} >> ($_siginfo.si_signo - 1) & 1)".format
+    is_diverted = f"$_thread != 1 && $_siginfo.si_code != {_SENT_TO_THREAD}"
+    return (
+        f"(($was_handled |= $_thread == $chosen && {is_among(handled)})"
+        f" | ($was_diverted |= {is_diverted} && {is_among(handled & ~blocked)})) && 0"
+    )
 
 
 def _drive(gdb: str, script: str) -> str:
@@ -111,14 +131,17 @@ def run(gdb: str, target: "_core.Target", code: str) -> None:
         pid=target.pid,
         is_waiting=" || ".join(f"$orig_rax == {number}" for number in calls),
         is_outside=" && ".join(f"((long) $pc < {a} || (long) $pc >= {b})" for a, b in libraries),
-        note_signal="($was_handled |= $_thread == $chosen && "
-        f"({_handled_signals(target.pid):#x} >> ($_siginfo.si_signo - 1) & 1)) && 0",
+        note_signal=_signal_note(target.pid),
         library=_quoted(os.fsencode(_core.__file__)),
         code=_quoted(code.encode()),
     )
     for _ in range(_TRIES):
         target.check_python()
-        if "yrs:busy" not in (said := _drive(gdb, script)):
+        said = _drive(gdb, script)
+        # A signal that comes as gdb arrives or leaves can be diverted unseen.
+        with contextlib.suppress(_core.YappiError):
+            target.nudge()
+        if "yrs:busy" not in said:
             break
     if "yrs:started 0" in said:
         return

@@ -11,14 +11,17 @@ use super::process::{Mapping, Process};
 const NEAR_WORDS: usize = 64;
 
 /// Does nothing unless the first thread is waiting, in a call from code that `is_pythons` picks.
-pub fn first_thread(process: &Process, is_pythons: impl Fn(&Mapping) -> bool) -> Option<()> {
+/// Gives what it was waiting in.
+pub fn first_thread(process: &Process, is_pythons: impl Fn(&Mapping) -> bool) -> Option<Activity> {
     let call = process.task(process.pid())?.syscall().ok()?;
     let Syscall::Blocked { syscall_number, argument_registers, stack_pointer, .. } = call else {
         return None;
     };
-    match Activity::in_call(syscall_number, argument_registers, process.memory) {
-        Activity::Sleep | Activity::Call(libc::SYS_restart_syscall) => {}
-        // `signal.pause` would return, and a wait for a lock looks for nothing but signals.
+    let activity = Activity::in_call(syscall_number, argument_registers, process.memory);
+    match activity {
+        Activity::Sleep | Activity::Semaphore { .. } => {}
+        Activity::Call(libc::SYS_restart_syscall) => {}
+        // `signal.pause` would return.
         Activity::Call(number)
             if WAITING_CALLS
                 .iter()
@@ -33,7 +36,10 @@ pub fn first_thread(process: &Process, is_pythons: impl Fn(&Mapping) -> bool) ->
     let stack = process.memory.words(stack_pointer as usize, NEAR_WORDS)?;
     let caller =
         stack.iter().find_map(|word| code.iter().find(|it| it.addresses.contains(word)))?;
-    is_pythons(caller).then(|| interrupt(process.pid() as _, syscall_number, stack_pointer))
+    is_pythons(caller).then(|| {
+        interrupt(process.pid() as _, syscall_number, stack_pointer);
+        activity
+    })
 }
 
 #[cfg(target_arch = "x86_64")]
