@@ -122,6 +122,16 @@ def test_nothing_of_the_way_in_is_recorded_when_the_main_thread_wakes():
     assert "app.py" in modules and "<string>" not in modules
 
 
+def test_a_process_that_ends_on_the_way_in_is_said_to():
+    source = """
+        sys.addaudithook(lambda what, it: what == "import" and "yappi_rs" in it[0] and os._exit(0))
+        ready(), time.sleep(999)
+    """
+    with running(source, "plain") as target:
+        (line,) = cli("attach", target.pid, status=2).stderr.splitlines()
+    assert line == f"yrs: process {target.pid} has ended"
+
+
 def test_a_missing_debugger_is_named_and_a_late_request_does_nothing():
     source = "import ctypes; ready(); ctypes.CDLL(None).read(0, b' ' * 9, 1); serve()"
     with running(source, "plain") as target:

@@ -84,6 +84,10 @@ impl Target {
         Ok(Line::to(self.again()?)?.is_listening(waits_for_start))
     }
 
+    fn check_alive(&self) -> PyResult<()> {
+        Ok(self.again().map(drop)?)
+    }
+
     fn check_python(&self) -> PyResult<()> {
         Ok(plain::check(&self.again()?)?)
     }

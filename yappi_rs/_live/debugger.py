@@ -145,6 +145,7 @@ def run(gdb: str, target: "_core.Target", code: str) -> None:
             break
     if "yrs:started 0" in said:
         return
+    target.check_alive()
     lines = said.strip().splitlines() or ["it said nothing"]
     reasons = {
         "yrs:busy": "is always inside the C library; try again",

@@ -25,11 +25,12 @@ class _Knock:
         """Anyone can send to the socket, so the kernel is asked who did."""
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
-            self._reports.settimeout(left)
+            self._reports.settimeout(min(left, _FOR_BUSY))
             try:
                 text, extras, *_ = self._reports.recvmsg(1024, socket.CMSG_SPACE(_CREDENTIALS.size))
             except TimeoutError:
-                break
+                self._target.check_alive()
+                continue
             if extras and _CREDENTIALS.unpack(extras[0][2])[0] == self._target.pid:
                 return text.decode(errors="replace")
         return None
