@@ -1,5 +1,6 @@
 """`yrs dump`, on processes that really hang."""
 
+import json
 import re
 import signal
 import sys
@@ -7,6 +8,8 @@ import sys
 import pytest
 from helpers import cli, has_gil, wait_until
 from targets import attached, can_listen, dump, dump_when, names, needs_debugger, running
+
+from yappi_rs import _core
 
 pytestmark = [can_listen, pytest.mark.usefixtures("folder")]
 
@@ -335,6 +338,26 @@ def test_a_busy_thread_never_gets_a_stack_that_it_did_not_have():
         stacks = [names(dump(target.pid)["by_name"]["busy"])[3:] for _ in range(10)]
     for stack in stacks:
         assert stack and stack == ["busy", *"abc" * 9][: len(stack)]
+
+
+def test_no_thread_is_lost_among_those_that_come_and_go():
+    source = """
+        def churn():
+            while True:
+                [it.join() for it in [start(time.sleep, n / 9000) for n in range(9)]]
+        def succeed():  # So that threads which end lie between those that stay.
+            for n in range(9999):
+                start(time.sleep, 0.05), start(time.sleep, 999, name=f"stays {n}")
+                stayed.append(f"stays {n}"), turns.acquire()
+        stayed, turns = [], threading.Semaphore(0)
+        start(churn), start(churn), start(succeed), serve()
+    """
+    with running(source) as target:
+        reader = _core.Target(target.pid)  # A command for each would take too long.
+        for _ in range(100):
+            expected = {"MainThread", *target.ask("list(stayed), turns.release()")[0]}
+            threads = json.loads(reader.dump(None))["threads"]
+            assert expected <= {it["thread_name"] for it in threads}
 
 
 def test_names_stay_text_and_a_deep_stack_is_whole():

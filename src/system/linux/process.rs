@@ -1,5 +1,6 @@
 //! One process, held so that another which is later given its id is never taken for it.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::ops::Range;
@@ -131,8 +132,22 @@ impl Process {
         of("self").zip(of(&self.pid().to_string())).is_some_and(|(ours, theirs)| ours != theirs)
     }
 
+    /// The kernel's listing skips threads, or stops short, when others end meanwhile. So it is made
+    /// again until it is as long as the count of threads, and what was seen is put together.
     fn tasks(&self) -> impl Iterator<Item = Task> {
-        self.folder.tasks().into_iter().flatten().flatten()
+        const LISTINGS: usize = 8;
+        let mut ids = BTreeSet::new();
+        for _ in 0..LISTINGS {
+            let count = || self.folder.stat().map_or(0, |it| it.num_threads as usize);
+            let before = count();
+            let listed = self.folder.tasks().into_iter().flatten().flatten();
+            let listed: Vec<_> = listed.map(|it| it.tid as u32).collect();
+            ids.extend(&listed);
+            if listed.len() >= before.max(count()) {
+                break;
+            }
+        }
+        ids.into_iter().filter_map(|it| self.task(it))
     }
 
     /// Each one's id here, by the id that it knows itself by.

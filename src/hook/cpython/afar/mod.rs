@@ -8,6 +8,7 @@ mod locks;
 mod objects;
 mod request;
 mod runtime;
+mod states;
 mod threads;
 
 pub use frames::Frames;

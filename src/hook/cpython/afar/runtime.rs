@@ -1,8 +1,7 @@
-//! Finds a process's interpreter, and its thread states.
+//! Finds a process's interpreter.
 
 use std::fmt;
 use std::io;
-use std::mem::offset_of;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -11,14 +10,8 @@ use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSegment, ObjectSymbol};
 
 use crate::hook::cpython::gil::RUNTIME;
-use crate::hook::cpython::layout::RawState;
-use crate::system::linux::memory::{Memory, WORD};
+use crate::system::linux::memory::Memory;
 use crate::system::linux::process::{Mapping, Process};
-
-/// The pointers that are looked for lie within so many words of the start of their structures.
-const RUNTIME_WORDS: usize = 512;
-const INTERPRETER_WORDS: usize = 2048;
-const MOST_STATES: usize = 100_000;
 
 /// Interpreters of one build have the same layouts.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,30 +92,5 @@ impl Runtime {
         let minor = (u32::from_ne_bytes(version) >> 16) as u8;
         let build = Build { minor, is_free_threaded: find("_Py_DecRefShared").is_some() };
         Ok(Some(Self { memory, build, file: mapping.path.clone(), addresses }))
-    }
-
-    /// The main interpreter's, oldest first. Where their list is differs between releases, so it is
-    /// recognized by how they point back.
-    pub fn states(&self) -> Vec<usize> {
-        let words = |start, count| self.memory.words(start, count).unwrap_or_default().into_iter();
-        let inside =
-            words(self.addresses.start, RUNTIME_WORDS).filter(|it| self.addresses.contains(it));
-        let list = |interpreter| {
-            let is_state = |state: &usize| {
-                self.memory.word(state.wrapping_add(offset_of!(RawState, interp)))
-                    == Some(interpreter)
-            };
-            let is_first = |state: &usize| {
-                *state > 4096 && is_state(state) && self.memory.word(*state) == Some(0)
-            };
-            let from = |first| {
-                let next = |state: &usize| self.memory.word(state + WORD).filter(is_state);
-                std::iter::successors(Some(first), next).take(MOST_STATES).collect::<Vec<_>>()
-            };
-            words(interpreter, INTERPRETER_WORDS).filter(is_first).map(from).max_by_key(Vec::len)
-        };
-        let mut states = inside.filter_map(list).next().unwrap_or_default();
-        states.reverse();
-        states
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::frames::{Frame, Frames, Link};
 use super::locks;
 use super::runtime::Runtime;
+use super::states::states;
 use crate::dump::{Awaited, Doing, SeenThread, Sight};
 use crate::hook::cpython::layout::RawState;
 use crate::profile::Cause;
@@ -44,7 +45,7 @@ impl Wait {
 pub fn look(process: &Process, runtime: &Runtime) -> io::Result<Sight> {
     let (memory, ids) = (runtime.memory, process.threads());
     memory.read(runtime.addresses.start, &mut [0])?;
-    let states = runtime.states();
+    let states = states(runtime);
     let first_id = process.status().and_then(|it| it.inner_id()).unwrap_or(0);
     let native_id = |state: usize| {
         let id = memory.word(state + offset_of!(RawState, native_thread_id)).unwrap_or(0) as u32;

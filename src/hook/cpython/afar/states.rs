@@ -1,0 +1,77 @@
+//! The main interpreter's list of thread states, which changes as it is read.
+
+use std::mem::offset_of;
+use std::time::Duration;
+
+use super::Runtime;
+use crate::hook::cpython::layout::RawState;
+use crate::system::linux::memory::{Memory, WORD};
+
+/// The pointers that are looked for lie within so many words of the start of their structures.
+const RUNTIME_WORDS: usize = 512;
+const INTERPRETER_WORDS: usize = 2048;
+const MOST_STEPS: usize = 100_000;
+const MOST_STEPS_BACK: usize = 100;
+const READINGS: usize = 50;
+const PAUSE: Duration = Duration::from_millis(1);
+
+/// Oldest first. Every thread that lives throughout is among them, unless there are none.
+pub fn states(runtime: &Runtime) -> Vec<usize> {
+    let mut oldest = None;
+    for _ in 0..READINGS {
+        // Memory that has just been reused can look like the list's end, but not twice alike.
+        match read(runtime) {
+            Some(states) if states.first() == oldest.as_ref() => return states,
+            Some(states) => oldest = states.first().copied(),
+            None => std::thread::sleep(PAUSE),
+        }
+    }
+    Vec::new()
+}
+
+/// Where the list is differs between releases, so it is recognized by how its states point back.
+fn read(runtime: &Runtime) -> Option<Vec<usize>> {
+    let memory = runtime.memory;
+    let words = |start, count| memory.words(start, count).unwrap_or_default().into_iter();
+    let list = |interpreter: usize| {
+        let links = Links { memory, interpreter };
+        let found = words(interpreter, INTERPRETER_WORDS).enumerate();
+        let slots = found.filter(|&(_, word)| word > 4096 && links.is_state(word));
+        slots.filter_map(|(at, _)| links.walk(interpreter + at * WORD)).max_by_key(Vec::len)
+    };
+    words(runtime.addresses.start, RUNTIME_WORDS)
+        .filter(|it| runtime.addresses.contains(it))
+        .find_map(list)
+}
+
+/// A state begins with a pointer to the next newer one, and one to the next older.
+struct Links {
+    memory: Memory,
+    interpreter: usize,
+}
+
+impl Links {
+    fn is_state(&self, state: usize) -> bool {
+        self.memory.word(state.wrapping_add(offset_of!(RawState, interp))) == Some(self.interpreter)
+    }
+
+    /// `None` unless the slot points to the newest. It steps back from a link that has been undone.
+    fn walk(&self, slot: usize) -> Option<Vec<usize>> {
+        let (mut states, mut steps_back) = (Vec::new(), 0);
+        for _ in 0..MOST_STEPS {
+            let newer = states.last().copied();
+            match self.memory.word(newer.map_or(slot, |it| it + WORD)) {
+                Some(0) if newer.is_some() => return Some(states.into_iter().rev().collect()),
+                Some(it) if self.is_state(it) && self.memory.word(it) == newer.or(Some(0)) => {
+                    states.push(it);
+                }
+                _ if steps_back == MOST_STEPS_BACK => break,
+                _ => {
+                    states.pop();
+                    steps_back += 1;
+                }
+            }
+        }
+        None
+    }
+}
