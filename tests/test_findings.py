@@ -103,6 +103,24 @@ async def doze(seconds):
 
 
 @times_waits
+@pytest.mark.parametrize("step", [doze, asyncio.sleep])
+def test_round_trips_side_by_side_count_once_and_sleeps_are_none(step):
+    async def client():
+        for _ in range(10):
+            await step(0.03)
+
+    async def clients():
+        began = time.perf_counter()
+        await asyncio.gather(*(client() for _ in range(20)))
+        took.append(time.perf_counter() - began)
+
+    took = []
+    found = found_in(lambda: (nap(0.55), asyncio.run(clients())))
+    gains = [it.seconds for it in found if it.kind == "repeated"]
+    assert len(gains) == (step is doze) and all(0.25 < it < took[0] for it in gains), found
+
+
+@times_waits
 def test_a_scripts_own_blocks_do_not_make_it_a_service():
     def download():
         time.sleep(0.5)

@@ -123,7 +123,8 @@ fn subtrees(survey: &Survey, strand: usize, is_database: &[bool]) -> Vec<Subtree
         let is_remote = is_database.get(visit.place.entry as usize) == Some(&true);
         let remote = if is_remote { spent } else { visit.resting() + awaited };
         sums[visit.index].add(Subtree {
-            gain: spent * survey.share(visit.place),
+            gain: (spent - visit.awaiting()) * survey.share(visit.place)
+                + visit.awaiting() * survey.share_of_awaiting(visit.place),
             time: spent,
             remote,
         });
@@ -185,10 +186,12 @@ fn repeated(survey: &Survey) -> Option<Finding> {
         }
     }
     let is_remote = |it: &Repetition| it.sum.remote > it.sum.time / 2.0;
-    let notable = all.into_iter().filter(|(_, it)| {
+    // A loop that sleeps is pacing itself.
+    let is_sleep = |id| !survey.atlas.of(id).is_own && profile.function(id).is_named_sleep();
+    let notable = all.into_iter().filter(|((_, callee), it)| {
         it.rounds > 2
             && it.sum.time / it.calls as f64 > LEAST_REPEATED_NS
-            && (it.is_tagged || is_remote(it))
+            && (it.is_tagged || is_remote(it) && !is_sleep(*callee))
     });
     let ((owner, callee), it) = notable.max_by(|a, b| a.1.sum.gain.total_cmp(&b.1.sum.gain))?;
     let text = format!(

@@ -26,6 +26,9 @@ struct Work {
     unawaited: f64,
     /// What lifelong calls spent suspended on the critical path.
     suspended: f64,
+    awaiting: f64,
+    /// The part of that on any critical path. Tasks that await side by side have it once.
+    awaiting_on_path: f64,
 }
 
 impl Work {
@@ -124,10 +127,12 @@ impl<'a> Survey<'a> {
             // On the critical path, a parked greenlet is awaiting.
             let parked = visit.get(Cause::Parked.own());
             work.on_stack += visit.get(Measure::WallOwn) + visit.get(Measure::OverheadOwn) - parked;
+            work.awaiting += visit.awaiting();
             work.resting += if visit.place.is_lifelong { visit.resting() - parked } else { 0.0 };
         }
         for (place, [on_stack, awaiting], ..) in self.critical_path() {
             let work = works.entry(place.work).or_default();
+            work.awaiting_on_path += awaiting;
             if place.is_unawaited {
                 work.unawaited += on_stack;
             } else {
@@ -249,6 +254,13 @@ impl<'a> Survey<'a> {
     pub fn share(&self, place: Place) -> f64 {
         let work = self.works.get(&place.work).filter(|_| self.has_latency);
         let on_path = work.map_or(1.0, |work| work.share(work.awaited + work.unawaited));
+        self.share_off_path(place).unwrap_or(on_path * self.share_on_path(place))
+    }
+
+    /// As [`Self::share`], for its awaiting.
+    pub fn share_of_awaiting(&self, place: Place) -> f64 {
+        let work = self.works.get(&place.work).filter(|_| self.has_latency);
+        let on_path = work.map_or(1.0, |it| (it.awaiting_on_path / it.awaiting.max(1.0)).min(1.0));
         self.share_off_path(place).unwrap_or(on_path * self.share_on_path(place))
     }
 

@@ -30,6 +30,10 @@ impl Function {
             && self.duty() == Duty::Other
     }
 
+    pub fn is_named_sleep(&self) -> bool {
+        self.qualname.after_last(".").as_bytes() == b"sleep"
+    }
+
     pub fn duty(&self) -> Duty {
         let (module, qualname) = (self.module.to_unicode(), self.qualname.to_unicode());
         // The functions of a spot have a file, but no module.
