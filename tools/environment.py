@@ -12,6 +12,8 @@ ROOT = Path(__file__).resolve().parent.parent
 
 # Packages are installed without bytecode: with this set, each process would compile them anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# With several threads, uWSGI's build sets variables while it starts compilers, which can fail.
+os.environ["CPUCOUNT"] = "1"
 
 
 def run(*command: object) -> None:
