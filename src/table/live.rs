@@ -118,7 +118,9 @@ impl Screen {
             let get = |measure| it.totals.get(measure, busy.clock).unwrap_or(0);
             let resting = get(Cause::Sleep.total()) + get(Cause::Io.total());
             let awake = get(Measure::WallTotal).saturating_sub(resting);
-            let grains = [get(weight), awake].map(|it| (it + grain / 2) / grain);
+            // Wall time says little: a sleeper has all of it, and a hog that less our own cost.
+            let first = if weight == Measure::WallTotal { awake } else { get(weight) };
+            let grains = [first, get(weight), awake].map(|it| (it + grain / 2) / grain);
             (Reverse((grains, get(weight) > 0)), *key)
         });
         let (keys, threads): (Vec<_>, Vec<_>) = threads.into_iter().unzip();
