@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import itertools
 import os
 import random
 import socket
@@ -34,11 +35,12 @@ pytestmark = [can_listen, pytest.mark.usefixtures("folder")]
 CLIENT = os.getpid()
 ADDRESS = f"\0yappi_rs.client.{CLIENT:012x}"
 SIGNAL = 61
+SERIALS = itertools.count(10)
 
 
-def ring(pid):
+def ring(pid, serial=None):
     """As a client does, so that the process connects to `ADDRESS`."""
-    record = struct.pack("iii12xQ96x", SIGNAL, 0x797273, -1, CLIENT << 16 | 1)
+    record = struct.pack("iii12xQ96x", SIGNAL, 0x797273, -1, CLIENT << 16 | (serial or next(SERIALS)))
     number = {"x86_64": 297, "aarch64": 240}[os.uname().machine]
     assert ctypes.CDLL(None).syscall(number, pid, doorbell(pid), SIGNAL, record) == 0
 
@@ -83,6 +85,16 @@ def test_garbage_gets_no_answer_and_stalled_clients_hold_nobody_up():
         assert attach(target.pid, seconds=0.1).thread_stats()
         wait_until(lambda: len(threads_of(target.pid)) == 3)
         assert target.ask("is_hooked()") is False
+
+
+def test_a_client_that_rings_again_is_called_once():
+    with running("serve()") as target, own_socket() as listener:
+        for serial in [1] * 9 + [2]:
+            ring(target.pid, serial)
+        with listener.accept()[0], listener.accept()[0]:
+            listener.settimeout(0.3)
+            with pytest.raises(TimeoutError):
+                listener.accept()
 
 
 @as_root

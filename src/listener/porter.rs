@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 
 use super::conversation;
 use super::helpers::{self, Helpers};
@@ -43,6 +44,8 @@ pub struct Porter {
     /// The kernel's id of the thread that is on duty, or zero.
     thread: AtomicU32,
     helpers: Helpers,
+    /// A client rings again if it must wait. A second helper would be left waiting for a request.
+    being_answered: Mutex<FxHashSet<u64>>,
     pub visits: Visits,
 }
 
@@ -103,7 +106,7 @@ impl Porter {
         while let Some(nap) = self.next_nap(last_wanted) {
             let ring = doorbell::wait(nap).filter(|&number| number != NOBODY);
             contain(|| {
-                ring.inspect(|&number| self.answer(Ring::from_number(number)));
+                ring.inspect(|&number| self.answer(number));
                 self.visits.tend(&self.helpers);
             });
             if ring.is_some() || !self.visits.is_empty() {
@@ -129,14 +132,19 @@ impl Porter {
         orders.is_running.then_some(if has_nothing_due { Duration::MAX } else { ROUND })
     }
 
-    fn answer(&'static self, ring: Ring) {
-        if self.stay() != Stay::Away {
-            self.helpers.start(move || {
-                memory::wait_rather_than_fail();
-                streams::keep_only([]);
-                let _ = conversation::answer(ring, &self.visits);
-                self.wake();
-            });
+    fn answer(&'static self, number: u64) {
+        if self.stay() == Stay::Away || !self.being_answered.lock().insert(number) {
+            return;
+        }
+        let is_started = self.helpers.start(move || {
+            memory::wait_rather_than_fail();
+            streams::keep_only([]);
+            contain(|| drop(conversation::answer(Ring::from_number(number), &self.visits)));
+            self.being_answered.lock().remove(&number);
+            self.wake();
+        });
+        if !is_started {
+            self.being_answered.lock().remove(&number);
         }
     }
 
