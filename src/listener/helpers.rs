@@ -12,6 +12,8 @@ use crate::system::{streams, threads};
 const STACK_BYTES: usize = 1 << 20;
 /// Clients that stall cannot take more than this.
 const MOST: u32 = 32;
+/// How long a fork waits for one. It is enough on a loaded machine, and a stalled client costs no more.
+pub const PATIENCE: Duration = Duration::from_millis(500);
 pub const GLANCE: Duration = Duration::from_micros(20);
 
 #[derive(Default)]
@@ -41,11 +43,13 @@ pub fn apart<R: Send>(work: impl FnOnce() -> R + Send) -> Option<R> {
     let work = || {
         memory::wait_rather_than_fail();
         streams::keep_only([]);
-        work()
+        (threads::id(), work())
     };
-    threads::without_signals(|| {
+    let (thread, result) = threads::without_signals(|| {
         std::thread::scope(|scope| builder("yrs")?.spawn_scoped(scope, work).ok()?.join().ok())
-    })
+    })?;
+    threads::wait_until_gone(thread);
+    Some(result)
 }
 
 impl Helpers {
@@ -69,9 +73,9 @@ impl Helpers {
         self.busy.load(SeqCst) == 0
     }
 
-    /// One may be waiting for a client, or for the caller's GIL, so this gives up soon.
+    /// One may be waiting for a client, or for the caller's GIL, so this can give up.
     pub fn wait_until_gone(&self) {
-        wait_until(Duration::from_millis(50), || self.are_idle());
+        wait_until(PATIENCE, || self.are_idle());
         std::mem::take(&mut *self.leaving.lock()).into_iter().for_each(threads::wait_until_gone);
     }
 }

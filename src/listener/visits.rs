@@ -225,7 +225,7 @@ impl Visits {
         drop(all);
         if self.is_switching.load(SeqCst) {
             py.detach(|| {
-                helpers::wait_until(Duration::from_millis(200), || !self.is_switching.load(SeqCst))
+                helpers::wait_until(helpers::PATIENCE, || !self.is_switching.load(SeqCst))
             });
         }
         work();
