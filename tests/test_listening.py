@@ -210,6 +210,20 @@ def test_a_child_that_c_forks_drops_its_parents_guest():
         assert target.ask("fork()") == 7
 
 
+def test_a_child_that_c_forks_without_the_gil_gets_it_while_clients_come_and_go():
+    source = """
+        import ctypes
+        fork = ctypes.CDLL(None).fork
+        ready()
+        while not os.path.exists("done"):
+            os.waitpid(fork() or os._exit(0), 0)
+    """
+    with running(source) as target:
+        for _ in range(8):
+            attach(target.pid, "--no-children", seconds=0.02)
+        write("done", ""), target.finish()
+
+
 def test_it_keeps_no_process_alive_and_is_not_in_the_way_of_an_exec():
     done = python("""
         import os, subprocess, threading, yappi_rs as yrs

@@ -70,7 +70,7 @@ pub fn begin(
         words => Command::new(words),
     };
     let _ = SUBJECT.set(Subject { user, options, command: command.title() });
-    processes::call_at_fork(before_fork, in_forked_child);
+    processes::call_at_fork(before_fork, None, in_forked_child);
     processes::call_at_exit(finish);
     startup::call_after_finalizing(py, finish);
     threads::call_at_end(on_first_thread_ended);

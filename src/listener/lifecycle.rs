@@ -11,6 +11,7 @@ use super::porter::{Porter, Stay};
 use crate::hook::control::guests;
 use crate::hook::cpython::fork::{self, Forking, Replaceable};
 use crate::hook::cpython::intercept::{Call, Interceptor, intercept};
+use crate::hook::cpython::others::is_attached;
 use crate::hook::cpython::panics::contain;
 use crate::hook::cpython::{Outsider, State, door};
 use crate::hook::engine;
@@ -79,7 +80,7 @@ fn prepare(py: Python<'_>) -> PyResult<&'static Porter> {
     Outsider::allow(py);
     memory::share_one_arena_if_limited();
     let porter = PORTER.replace(Porter::default());
-    processes::call_at_fork(before_fork, in_forked_child);
+    processes::call_at_fork(before_fork, Some(in_forking_parent), in_forked_child);
     let table: [(&CStr, &CStr, Interceptor); 5] = [
         (c"posix", c"fork", fork),
         (c"posix", c"forkpty", fork),
@@ -120,6 +121,10 @@ extern "C" fn before_fork() {
         if Forking::now() == Forking::ForPython && !IS_RESTING_FOR_FORK.replace(true) {
             porter.rest();
         }
+        // Python does not clear such a child of other threads, so one of ours would keep its GIL.
+        if Forking::now() == Forking::Unannounced && porter.visits.hold() && !is_attached() {
+            porter.visits.wait_for_switch();
+        }
         // In a child that has yet to start its own, the inherited wish still stands.
         if !IS_DUE.load(SeqCst) {
             INHERITED.store(match (WISH.load(), porter.visits.is_empty()) {
@@ -129,6 +134,12 @@ extern "C" fn before_fork() {
             });
         }
     });
+}
+
+extern "C" fn in_forking_parent() {
+    if Forking::now() == Forking::Unannounced {
+        PORTER.get().inspect(|porter| porter.visits.release());
+    }
 }
 
 /// This is a forked child, whose porter has not been started.

@@ -32,6 +32,17 @@ enum Step {
     SeeOut(UserId),
 }
 
+impl Step {
+    /// Gives the guest that there is afterwards.
+    fn carry_out(self, py: Python<'_>) -> PyResult<Option<UserId>> {
+        match self {
+            Self::Admit { is_light } => admit(py, is_light).map(Some),
+            Self::Dismiss(user) => guests::dismiss(py, user).map(|()| Some(user)),
+            Self::SeeOut(user) => guests::see_out(py, user).map(|()| None),
+        }
+    }
+}
+
 struct Visit {
     /// Zero if it cannot be seen from here.
     pid: u32,
@@ -55,7 +66,7 @@ pub struct Visits {
     /// By client.
     all: Mutex<FxHashMap<u64, Visit>>,
     is_switching: AtomicBool,
-    /// How many threads are in [`Self::without_switching`].
+    /// How many threads have called [`Self::hold`].
     holds: AtomicU32,
     /// Python is about to finalize, after which no thread may attach.
     is_closed: AtomicBool,
@@ -178,23 +189,24 @@ impl Visits {
 
     /// This thread shares the program's descriptors, since the program's finalizers may run on it.
     fn switch(&self) {
-        if !self.is_closed.load(SeqCst) {
-            guests::leave_this_thread_out();
-            others::attach(|py| while self.take_a_step(py).is_some() {});
-        }
+        guests::leave_this_thread_out();
+        while self.take_a_step().is_some() {}
         self.is_switching.store(false, SeqCst);
     }
 
-    fn take_a_step(&self, py: Python<'_>) -> Option<()> {
+    /// The client hears of it only once this thread has left Python.
+    fn take_a_step(&self) -> Option<()> {
         let next = |(&client, visit): (&u64, &mut Visit)| Some((client, visit.step.take()?));
         let (client, step) =
             self.all.lock().iter_mut().find_map(next).filter(|_| !self.is_closed.load(SeqCst))?;
-        let outcome = match step {
-            Step::Admit { is_light } => admit(py, is_light).map(Some),
-            Step::Dismiss(user) => guests::dismiss(py, user).map(|()| Some(user)),
-            Step::SeeOut(user) => guests::see_out(py, user).map(|()| None),
-        };
-        let outcome = outcome.map_err(|error| error.value(py).to_string());
+        let mut done = None;
+        others::attach(|py| {
+            if !self.is_closed.load(SeqCst) {
+                let outcome = step.carry_out(py).map_err(|error| error.value(py).to_string());
+                done = Some((outcome, Instant::now()));
+            }
+        });
+        let (outcome, now) = done?;
         let mut all = self.all.lock();
         let visit = all.get_mut(&client)?;
         match (step, outcome) {
@@ -204,12 +216,10 @@ impl Visits {
                 visit.user = outcome.unwrap_or(visit.user);
                 match visit.phase {
                     Phase::Ending => visit.end(),
-                    Phase::Starting => {
-                        (visit.phase, visit.window_began) = (Phase::Recording, Instant::now())
-                    }
+                    Phase::Starting => (visit.phase, visit.window_began) = (Phase::Recording, now),
                     _ => {
                         (visit.phase, visit.step, visit.lapsed_at) =
-                            (Phase::Lapsed, None, Some(Instant::now()))
+                            (Phase::Lapsed, None, Some(now))
                     }
                 }
             }
@@ -219,17 +229,28 @@ impl Visits {
 
     /// For work that needs the switching helper gone, which cannot go while the caller has the GIL.
     pub fn without_switching(&self, py: Python<'_>, work: impl FnOnce()) {
-        // Under the lock, so that no helper is between its check and its start.
-        let all = self.all.lock();
-        self.holds.fetch_add(1, SeqCst);
-        drop(all);
-        if self.is_switching.load(SeqCst) {
-            py.detach(|| {
-                helpers::wait_until(helpers::PATIENCE, || !self.is_switching.load(SeqCst))
-            });
+        if self.hold() {
+            py.detach(|| self.wait_for_switch());
         }
         work();
+        self.release();
+    }
+
+    /// No switch begins until [`Self::release`]. Says whether one is under way.
+    pub fn hold(&self) -> bool {
+        // Under the lock, so that no helper is between its check and its start.
+        let _all = self.all.lock();
+        self.holds.fetch_add(1, SeqCst);
+        self.is_switching.load(SeqCst)
+    }
+
+    pub fn release(&self) {
         self.holds.fetch_sub(1, SeqCst);
+    }
+
+    /// Call detached.
+    pub fn wait_for_switch(&self) {
+        helpers::wait_until(helpers::PATIENCE, || !self.is_switching.load(SeqCst));
     }
 
     /// Call detached. Once this returns, no thread of ours is about to attach.

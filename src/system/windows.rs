@@ -101,7 +101,12 @@ pub mod processes {
     /// A library's exit functions run here only once every other thread has been killed.
     pub fn call_at_exit(_function: extern "C" fn()) {}
 
-    pub fn call_at_fork(_before: extern "C" fn(), _in_child: extern "C" fn()) {}
+    pub fn call_at_fork(
+        _before: extern "C" fn(),
+        _in_parent: Option<extern "C" fn()>,
+        _in_child: extern "C" fn(),
+    ) {
+    }
 }
 
 #[allow(dead_code)] // No signal is ever made.

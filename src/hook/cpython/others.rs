@@ -82,6 +82,12 @@ impl Drop for Standstill<'_> {
     }
 }
 
+/// Whether the calling thread is. Where Python cannot tell, it says that it is.
+pub fn is_attached() -> bool {
+    // SAFETY: any thread may ask, at any time.
+    unsafe { ffi::PyGILState_Check() != 0 }
+}
+
 /// Runs `work` attached, on a thread of ours. Python has no way to make the check and the new state one
 /// step, so a caller that can should hold finalization off meanwhile.
 pub fn attach(work: impl FnOnce(Python<'_>)) {

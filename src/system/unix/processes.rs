@@ -79,7 +79,12 @@ pub fn call_at_exit(function: extern "C" fn()) {
     unsafe { libc::atexit(function) };
 }
 
-pub fn call_at_fork(before: extern "C" fn(), in_child: extern "C" fn()) {
+pub fn call_at_fork(
+    before: extern "C" fn(),
+    in_parent: Option<extern "C" fn()>,
+    in_child: extern "C" fn(),
+) {
+    let in_parent = in_parent.map(|it| it as unsafe extern "C" fn());
     // SAFETY: the functions are this library's, which Python never unloads.
-    unsafe { libc::pthread_atfork(Some(before), None, Some(in_child)) };
+    unsafe { libc::pthread_atfork(Some(before), in_parent, Some(in_child)) };
 }
