@@ -40,7 +40,8 @@ SERIALS = itertools.count(10)
 
 def ring(pid, serial=None):
     """As a client does, so that the process connects to `ADDRESS`."""
-    record = struct.pack("iii12xQ96x", SIGNAL, 0x797273, -1, CLIENT << 16 | (serial or next(SERIALS)))
+    serial = serial or next(SERIALS)
+    record = struct.pack("iii12xQ96x", SIGNAL, 0x797273, -1, CLIENT << 16 | serial)
     number = {"x86_64": 297, "aarch64": 240}[os.uname().machine]
     assert ctypes.CDLL(None).syscall(number, pid, doorbell(pid), SIGNAL, record) == 0
 
