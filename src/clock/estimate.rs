@@ -12,6 +12,8 @@ use super::Stamp;
 const SHORT_GAP_NS: u64 = 15_000;
 const SYNC_INTERVAL_NS: u64 = 1_000_000;
 const LONGEST_TICK_NS: u64 = 20_000_000;
+/// Asking makes the kernel notice that a thread's turn is over, so a longer answer was preempted.
+const LONGEST_ASKING_NS: u64 = 50_000;
 
 /// A gap between two readings, in which the thread may have been off the CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +60,8 @@ pub struct CpuEstimate {
     /// A coarse clock's latest figure, and the smallest step that it has taken.
     coarse_cpu: u64,
     tick: u64,
+    /// What asking the kernel took, the last time that it was not preempted.
+    asking: u64,
 }
 
 impl CpuEstimate {
@@ -70,6 +74,7 @@ impl CpuEstimate {
             debt: 0,
             coarse_cpu: now.cpu,
             tick: LONGEST_TICK_NS,
+            asking: 0,
         }
     }
 
@@ -127,9 +132,11 @@ impl CpuEstimate {
                 (reading.now.wall.saturating_sub(self.last.wall), self.bounds(reading));
             let busy = wanted.saturating_sub(self.last.cpu).min(gap);
             self.debt = self.last.cpu.saturating_sub(most);
+            if let asking @ ..=LONGEST_ASKING_NS = reading.now.wall.saturating_sub(wall) {
+                self.asking = asking;
+            }
             // A short gap keeps its price even where it took less, which evens out. A long one need not.
-            let asking = reading.now.wall.saturating_sub(wall);
-            let overhead = (overhead - self.last.overhead + asking).min(busy);
+            let overhead = (overhead - self.last.overhead + self.asking).min(busy);
             self.last += Stamp { wall: gap, cpu: busy, overhead };
             self.sync_due = self.last.wall + SYNC_INTERVAL_NS;
         }
@@ -231,6 +238,14 @@ mod tests {
         };
         assert_eq!(advance((100_000, 30), 90_000), 730);
         assert_eq!(advance((900_000, 500_000), 92_000), 2_730);
+    }
+
+    #[test]
+    fn being_preempted_while_asking_the_kernel_is_not_our_cost() {
+        let mut estimate = CpuEstimate::new(Stamp::default());
+        estimate.advance((100_000, 0), || Some(Stamp::new(100_700, 100_700).into()));
+        estimate.advance((2_000_000, 700), || Some(Stamp::new(6_000_000, 2_000_700).into()));
+        assert_eq!(estimate.last(), Stamp { wall: 6_000_000, cpu: 2_000_700, overhead: 1_400 });
     }
 
     #[test]
