@@ -76,7 +76,7 @@ impl Child {
 #[derive(Default)]
 pub struct Family {
     ended: Arc<Ended>,
-    pub waits: Vec<(Piece, Waiting)>,
+    waits: Vec<(Piece, Waiting)>,
 }
 
 impl Family {
@@ -90,6 +90,18 @@ impl Family {
 
     pub fn is_full(&self) -> bool {
         self.waits.len().max(self.ended.lock().len()) > MOST_UNRESOLVED
+    }
+
+    /// A reader cuts a wait in two. Left so, the cut would look like the starter waking.
+    pub fn add_wait(&mut self, piece: Piece, waiting: Waiting) {
+        match self.waits.last_mut() {
+            Some((last, how))
+                if (last.key(), last.until, *how) == (piece.key(), piece.from, waiting) =>
+            {
+                last.join(&piece)
+            }
+            _ => self.waits.push((piece, waiting)),
+        }
     }
 
     /// Gives `keep` the pieces that fill the waits, and returns the children that stand alone.

@@ -28,11 +28,11 @@ impl Piece {
         Some(Self { from, until, time, ..self })
     }
 
-    fn key(&self) -> (BranchId, Spent) {
+    pub(super) fn key(&self) -> (BranchId, Spent) {
         (self.branch, self.spent)
     }
 
-    fn join(&mut self, other: &Self) {
+    pub(super) fn join(&mut self, other: &Self) {
         (self.from, self.until) = (self.from.min(other.from), self.until.max(other.until));
         self.time += other.time;
     }

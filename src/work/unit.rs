@@ -92,7 +92,7 @@ impl Work {
         covered.fill(from, now, |Stretch { from, until, time }| {
             let piece = Piece { branch: branch.id, spent, from, until, time };
             match family {
-                Some(family) if waiting != Waiting::Never => family.waits.push((piece, waiting)),
+                Some(family) if waiting != Waiting::Never => family.add_wait(piece, waiting),
                 _ => outlet.keep(books, piece),
             }
         });
@@ -108,7 +108,7 @@ impl Work {
         let Some(family) = &mut self.family else { return };
         self.covered.fill(from, now, |Stretch { from, until, time }| {
             let piece = Piece { branch: branch.id, spent: Spent::OnStack, from, until, time };
-            family.waits.push((piece, Waiting::Surely));
+            family.add_wait(piece, Waiting::Surely);
         });
     }
 

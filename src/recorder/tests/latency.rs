@@ -187,12 +187,14 @@ fn a_job_has_the_wait_from_when_it_began() {
 
 #[test]
 fn a_tags_widths_are_the_same_in_any_windows() {
-    let mut rig = Rig::new(100);
     let take = |rig: &mut Rig| rig.read(FIRST_USER, &Wanted::All, Reading::Take);
-    rig.begin(1).enter(1).work(2).start(2).start(3).wait(1).begin(2).wait(2).begin(3).wait(3);
-    let first = take(rig.pass(20, 0).wake(2).end(2).pass(30, 0));
-    let second = take(rig.pass(50, 0).wake(3).end(3).wake(1).end(1));
-    assert_widths(&Profile::merge([first, second]).unwrap(), &[("1", 2), ("1>3~", 100)]);
+    for cut in 0..=80 {
+        let mut rig = Rig::new(100);
+        rig.begin(1).enter(1).work(2).start(2).start(3).wait(1).begin(2).wait(2).begin(3).wait(3);
+        let first = take(rig.pass(20, 0).wake(2).end(2).pass(cut, 0));
+        let second = take(rig.pass(80 - cut, 0).wake(3).end(3).wake(1).end(1));
+        assert_widths(&Profile::merge([first, second]).unwrap(), &[("1", 2), ("1>3~", 100)]);
+    }
 }
 
 #[test]
