@@ -66,7 +66,7 @@ pub struct Visits {
     /// By client.
     all: Mutex<FxHashMap<u64, Visit>>,
     is_switching: AtomicBool,
-    /// How many threads have called [`Self::hold`].
+    /// How many threads are between [`Self::hold`] and [`Self::release`].
     holds: AtomicU32,
     /// Python is about to finalize, after which no thread may attach.
     is_closed: AtomicBool,
