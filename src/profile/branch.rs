@@ -13,7 +13,7 @@ pub struct BranchKey {
     pub is_spawned: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Spent {
     OnStack,
     Awaiting,

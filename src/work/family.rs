@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::branches::{BranchId, Waiting};
 use super::trail::{Piece, Trail};
@@ -60,6 +61,20 @@ impl Child {
         let just_before = wait.until.saturating_sub(PROMPT_NS.min(wait.time / 4))..=wait.until;
         let mut pieces = self.trail.pieces.iter();
         pieces.any(|it| just_before.contains(&it.until) && it.time >= wait.time / 8)
+    }
+
+    /// Whether it was done with something long for good, late in a wait. That says as much as its end
+    /// would, so a busy loop or machine may come between. A heartbeat is never done with its sleep.
+    fn has_lately_finished(&self, wait: &Piece) -> bool {
+        let mut spent = FxHashMap::<_, (u64, u64)>::default();
+        for piece in &self.trail.pieces {
+            let (time, until) = spent.entry(piece.key()).or_default();
+            *time += piece.within(wait.from, wait.until).map_or(0, |it| it.time);
+            *until = piece.until.max(*until);
+        }
+        spent.into_values().any(|(time, until)| {
+            time >= wait.time / 8 && (wait.until - time / 4..=wait.until).contains(&until)
+        })
     }
 
     /// What happened in this time may have been what ended it, as by cancelling it.
@@ -126,7 +141,9 @@ impl Family {
                 let signaller = || {
                     (reached == wait.until && waiting != Waiting::Surely).then_some(())?;
                     let later = children.partition_point(|it| it.ended <= reached)..children.len();
-                    later.take(MOST_SIGNALLERS).find(|&at| children[at].has_just_got_on(&wait))
+                    let mut later = later.take(MOST_SIGNALLERS);
+                    let prompt = later.clone().find(|&at| children[at].has_just_got_on(&wait));
+                    prompt.or_else(|| later.find(|&at| children[at].has_lately_finished(&wait)))
                 };
                 let known = critical.filter(|&at| children[at].began < reached);
                 let Some(at) = known.or_else(last_to_end).or_else(signaller) else {

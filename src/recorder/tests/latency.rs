@@ -155,6 +155,34 @@ fn a_task_that_hands_over_a_result_and_goes_on_has_the_wait_for_that() {
 }
 
 #[test]
+fn so_has_one_whose_result_is_held_up_by_a_busy_loop() {
+    for (delay, is_its) in [(7, true), (22, true), (23, false)] {
+        let mut rig = Rig::new(100);
+        rig.begin(1).enter(1).start(2).wait(1).begin(2);
+        for _ in 0..9 {
+            rig.begin(3).wait(3).wait(2).pass(10, 0).wake(2).wake(3).end(3).work(1);
+        }
+        rig.wait(2).pass(delay - 1, 0).wake(1).work(1).wait(1).wake(2).end(2).wake(1).leave(None);
+        let delay = u128::from(delay);
+        let its = [("1", 1), ("1>2", 9), ("1>23~", 90), ("1>2~", delay - 1)];
+        let nobodys = [("1", 1), ("1~", 98 + delay)];
+        assert_widths(&rig.profile(), if is_its { &its } else { &nobodys });
+    }
+}
+
+#[test]
+fn a_heartbeat_has_not() {
+    let mut rig = Rig::new(100);
+    rig.begin(1).enter(1).start(2).wait(1).begin(2);
+    for _ in 0..2 {
+        rig.wait(2).pass(50, 0).wake(2).work(1);
+    }
+    rig.wait(2).pass(8, 0).wake(1).work(1).wait(1);
+    rig.step(2, 2, true, Thrown).end(2).wake(1).leave(None);
+    assert_widths(&rig.profile(), &[("1", 1), ("1~", 110)]);
+}
+
+#[test]
 fn an_inner_tags_time_counts_once_in_the_whole_and_once_in_the_outer_tag() {
     let mut rig = Rig::new(100);
     rig.begin(1).enter(1).work(2).start(2).wait(1).begin(2).enter(2).wait(2).tag(None).pass(50, 0);
