@@ -27,6 +27,7 @@ from helpers import (
 )
 
 import yappi_rs as yrs
+from yappi_rs import asgi, wsgi
 
 QUICK, SLOW = 0.05, 0.3
 
@@ -326,6 +327,34 @@ def test_a_tags_widths_add_up_whatever_works_for_it(recording, folder, run, hand
     stacks, (tag,) = widths(profile), profile.tag_stats()
     assert sum(stacks.values()) == pytest.approx(tag.elapsed, rel=0.02)
     assert width(stacks, "slow") > SLOW * 0.9 or handler is asks_another_threads_loop
+
+
+@pytest.mark.parametrize("kind", ["block", "wsgi", "asgi"])
+def test_latency_and_elapsed_time_come_from_the_same_readings(recording, folder, kind):
+    def block():
+        with yrs.tag("a"):
+            quick()
+
+    async def application(scope, receive, send):
+        await quick_task()
+        await send({"type": "http.response.body"})
+
+    named = {"tag": lambda _: "a"}
+
+    async def serve():
+        middleware = asgi.ProfileMiddleware(application, **named)
+        await middleware({"type": "http"}, None, lambda _: asyncio.sleep(0))
+
+    requests = {
+        "block": block,
+        "wsgi": lambda: wsgi.ProfileMiddleware(lambda *_: [quick()], **named)({}, None),
+        "asgi": lambda: asyncio.run(serve()),
+    }
+    with recording():
+        requests[kind]()
+    profile = yrs.pop_tag("a")
+    (tag,) = profile.tag_stats()
+    assert sum(widths(profile).values()) == pytest.approx(tag.elapsed, abs=2e-8)
 
 
 def test_an_idle_loop_works_for_no_tag(recording):

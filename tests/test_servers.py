@@ -198,7 +198,7 @@ TIMED = """
 import time
 def log(path, began):
     with open("times.log", "a") as file: print(path, time.perf_counter() - began, file=file)
-def delay(n): return 0.4 if n == 7 else 0.08 + n / 500
+def delay(n): return 0.8 if n == 7 else 0.08 + n / 500
 def query_cache(): time.sleep(0.01)
 def query_prices(n): time.sleep(delay(n))
 """
@@ -236,8 +236,11 @@ def plain(n: int):
     return query_cache(), query_prices(n)
 async def timed(scope, receive, send):
     began = time.perf_counter()
-    await site(scope, receive, send)
-    if "path" in scope: log(scope["path"], began)
+    async def send_timed(message):
+        await send(message)
+        if message["type"] == "http.response.body" and not message.get("more_body"):
+            log(scope["path"], began)
+    await site(scope, receive, send_timed)
 app = ProfileMiddleware(timed)
 """
 

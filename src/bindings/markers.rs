@@ -13,7 +13,7 @@ use super::convert::usage;
 use super::profile::Profile;
 use crate::hook::control::captures::{Opened, Purpose};
 use crate::hook::control::marks::{self, Change};
-use crate::hook::control::{blocks, rehearsal};
+use crate::hook::control::rehearsal;
 use crate::hook::cpython::{State, door, objects};
 use crate::hook::sources::probes;
 use crate::hook::{engine, may_be_running};
@@ -56,15 +56,16 @@ impl TagBlock {
 
     fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
         let flag = |frame| self.generators.lock().entry(frame).or_default().clone();
-        let (is_abandoned, began) = (marks::resumable_frame(py).map(flag), blocks::beginning());
-        let opened = began.map_or(Ok(None), |_| Opened::for_tag(py, &self.tag))?;
+        let is_abandoned = marks::resumable_frame(py).map(flag);
+        let opened = Opened::for_tag(py, &self.tag)?;
         let capture = opened.as_ref().map(|it| it.capture.clone());
         opened.map(|it| self.captures.lock().insert(it.capture.id, (it, is_abandoned.clone())));
         marks::enter(
             py,
             address(self),
-            Change::Tag { tag: self.tag.clone(), is_abandoned, capture, began },
+            Change::Tag { tag: self.tag.clone(), is_abandoned, capture },
         )
+        .map(drop)
     }
 
     #[pyo3(signature = (_kind, _error, _traceback, /))]
@@ -76,7 +77,7 @@ impl TagBlock {
         _traceback: Ignored,
     ) -> PyResult<()> {
         let flag = marks::resumable_frame(py).and_then(|it| self.generators.lock().remove(&it));
-        let Some((entered, elapsed)) = marks::leave(py, address(self))? else {
+        let Some((entered, left)) = marks::leave(py, address(self))? else {
             let Some(flag) = flag else { return Ok(()) };
             marks::abandon(py, &flag);
             let is_its = |_: &u64, (_, of): &mut (_, Option<Flag>)| {
@@ -88,7 +89,11 @@ impl TagBlock {
         };
         if let Change::Tag { capture: Some(capture), .. } = &entered.change {
             let opened = self.captures.lock().remove(&capture.id);
-            opened.map(|(it, _)| it.took(elapsed).close(py)).transpose()?;
+            if let Some((opened, _)) = opened {
+                opened.note_entry(entered.began);
+                opened.note_exit(left);
+                opened.close(py)?;
+            }
         }
         Ok(())
     }
@@ -145,10 +150,11 @@ impl Capture {
         let (capture, is_request) =
             (self.opened.capture.clone(), self.opened.purpose != Purpose::Block);
         marks::enter(py, address(self), Change::Capture { capture, is_request })
+            .map(|time| self.opened.note_entry(time))
     }
 
     fn leave(&self, py: Python<'_>) -> PyResult<()> {
-        marks::leave(py, address(self)).map(drop)
+        marks::leave(py, address(self)).map(|left| self.opened.note_exit(left.and_then(|it| it.1)))
     }
 
     fn set_tag(&self, tag: Tag) {

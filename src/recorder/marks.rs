@@ -71,7 +71,7 @@ impl Capture {
         _ = self.answered_at.set(wall);
     }
 
-    pub(super) fn answered_at(&self) -> Option<u64> {
+    pub fn answered_at(&self) -> Option<u64> {
         self.answered_at.get().copied()
     }
 

@@ -19,8 +19,6 @@ pub enum Change {
         is_abandoned: Option<Arc<AtomicBool>>,
         /// In case the block turns out to be among the slowest.
         capture: Option<Arc<Capture>>,
-        /// By the monotonic clock, if recording was on.
-        began: Option<u64>,
     },
     /// A request also starts without the tag.
     Capture { capture: Arc<Capture>, is_request: bool },
@@ -51,6 +49,8 @@ pub struct Entered {
     /// The `contextvars` context that entered it. One that has been copied from that has not.
     pub context: usize,
     pub change: Change,
+    /// By the wall clock, if recording was on.
+    pub began: Option<u64>,
     pub before: Stored,
 }
 
@@ -115,7 +115,13 @@ impl Stored {
         stored.job.as_deref().filter(is_stale).map_or(stored, |job| &job.before)
     }
 
-    pub fn enter(mut self, block: usize, context: usize, change: Change) -> Self {
+    pub fn enter(
+        mut self,
+        block: usize,
+        context: usize,
+        change: Change,
+        began: Option<u64>,
+    ) -> Self {
         // A task that starts another, for ever, must not keep all of their blocks.
         self.entered.take_if(|entered| entered.context != context);
         let marks = change.applied_to(&self.marks);
@@ -123,7 +129,7 @@ impl Stored {
         Self {
             marks,
             job,
-            entered: Some(Arc::new(Entered { block, context, change, before: self })),
+            entered: Some(Arc::new(Entered { block, context, change, began, before: self })),
         }
     }
 }

@@ -4,41 +4,54 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use pyo3::ffi;
 
-use crate::clock::monotonic;
+use crate::clock::WallClock;
 use crate::error::Result;
 use crate::format::pack_slow;
 use crate::hook::attribution::{if_steady, refresh};
 use crate::hook::cpython::State;
 use crate::hook::state::{Recording, may_be_running};
 use crate::profile::{Profile, Slow};
-use crate::recorder::{Capture, Crossing, Marks};
-
-/// The time now, unless a block that begins now is not to be counted.
-pub fn beginning() -> Option<u64> {
-    may_be_running().then(monotonic)
-}
+use crate::recorder::{Capture, Crossing, Marks, Recorder};
 
 /// Runs `record` if the thread is recording, even from inside our own code.
-fn with_recording(state: State<'_>, mut record: impl FnMut(&mut Recording)) {
+fn with_recording<R>(state: State<'_>, mut record: impl FnMut(&mut Recording) -> R) -> Option<R> {
     let mut unless_paused = |it: &mut Recording| (!it.recorder().is_paused()).then(|| record(it));
-    if if_steady(state, &mut unless_paused).is_none() {
-        refresh(state, false).and_then(|active| active.visit(state, unless_paused));
-    }
+    if_steady(state, &mut unless_paused)
+        .or_else(|| refresh(state, false)?.visit(state, unless_paused)?)
 }
 
-pub(super) fn cross(state: State<'_>, crossing: Crossing<'_>) {
+/// Gives `record` the time, and returns that unless recording is off. A block's elapsed time must
+/// come from the same readings as its latency, since a thread may be preempted between any two.
+fn at_one_time(state: State<'_>, record: impl Fn(&mut Recorder, u64)) -> Option<u64> {
+    let recorded = with_recording(state, |recording| {
+        let (recorder, now) = recording.now();
+        record(recorder, now.wall);
+        now.wall
+    });
+    recorded.or_else(|| may_be_running().then(|| WallClock::get().now()))
+}
+
+/// Says when, unless recording is off.
+pub(super) fn cross(state: State<'_>, crossing: Crossing<'_>) -> Option<u64> {
     let awaits = ffi::CO_COROUTINE | ffi::CO_ITERABLE_COROUTINE | ffi::CO_ASYNC_GENERATOR;
     let coroutine = state.frame().filter(|it| it.is_resumable() && it.has_flag(awaits));
     let coroutine = coroutine.map(|it| it.activation().frame);
-    with_recording(state, |recording| {
-        let (recorder, now) = recording.now();
-        recorder.cross(crossing, coroutine, now.wall);
-    });
+    at_one_time(state, |recorder, now| recorder.cross(crossing, coroutine, now))
 }
 
 /// The request's response has ended.
 pub(super) fn answer(state: State<'_>, request: &Capture) {
-    with_recording(state, |recording| request.set_answered(recording.now().1.wall));
+    at_one_time(state, |_, now| request.set_answered(now));
+}
+
+/// `None` if recording is off.
+pub(super) fn now(state: State<'_>) -> Option<u64> {
+    at_one_time(state, |_, _| {})
+}
+
+/// `None` for a block that is not to be counted.
+pub(super) fn between(began: Option<u64>, ended: Option<u64>) -> Option<u64> {
+    ended?.checked_sub(began?)
 }
 
 pub(super) fn count(state: State<'_>, inside: &Marks, elapsed: u64) {

@@ -1,15 +1,15 @@
 //! Opening and closing captures. Neither visits a thread that has done no work for the capture.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use super::{blocks, health, leases, reading};
-use crate::clock::monotonic;
 use crate::error::Error;
 use crate::hook::attribution::{follow_marks, marks};
 use crate::hook::cpython::{State, door};
-use crate::hook::state::engine;
+use crate::hook::state::{engine, may_be_running};
 use crate::ledger::Share;
 use crate::profile::Tag;
 use crate::recorder::{Capture, Marks};
@@ -29,9 +29,14 @@ pub struct Opened {
     pub purpose: Purpose,
     /// It is kept if it is among so many slowest.
     among: u32,
-    began: u64,
-    /// Set before it closes, if what it stands for ends earlier.
-    elapsed: OnceLock<u64>,
+    span: Mutex<Span>,
+}
+
+/// From its first entry to its last exit. A streamed response is entered for each chunk.
+#[derive(Clone, Copy, Default)]
+struct Span {
+    began: Option<u64>,
+    left: Option<u64>,
 }
 
 fn slowest_to_keep() -> u32 {
@@ -47,7 +52,7 @@ impl Opened {
 
     /// `None` unless the slowest blocks are being kept.
     pub fn for_tag(py: Python<'_>, tag: &Tag) -> PyResult<Option<Self>> {
-        if slowest_to_keep() == 0 {
+        if !may_be_running() || slowest_to_keep() == 0 {
             Ok(None)
         } else {
             Self::unless_too_deep(py, Purpose::Tag(tag.clone()))
@@ -63,7 +68,7 @@ impl Opened {
             Purpose::Request { keep_slowest, .. } => keep_slowest.max(slowest_to_keep()),
             Purpose::Tag(_) => slowest_to_keep(),
         };
-        let opened = Self { capture, purpose, among, began: monotonic(), elapsed: OnceLock::new() };
+        let opened = Self { capture, purpose, among, span: Mutex::default() };
         if opened.has_share() {
             // Not between a check that there are no shares and the discarding of the store.
             let _control = engine().control(py);
@@ -80,24 +85,27 @@ impl Opened {
         self.wants_profile() || self.among > 0
     }
 
-    fn elapsed(&self) -> u64 {
-        *self.elapsed.get_or_init(|| monotonic() - self.began)
+    pub fn note_entry(&self, time: Option<u64>) {
+        let mut span = self.span.lock();
+        *span = Span { began: span.began.or(time), left: None };
     }
 
-    pub fn took(self, elapsed: u64) -> Self {
-        _ = self.elapsed.set(elapsed);
-        self
+    pub fn note_exit(&self, time: Option<u64>) {
+        self.span.lock().left = time;
     }
 
     /// A request's elapsed time ends here, though its work may go on.
     pub fn answer(&self, py: Python<'_>) {
-        self.elapsed();
         blocks::answer(State::of(py), &self.capture);
     }
 
     /// The share is empty unless a profile was wanted.
     pub fn close(&self, py: Python<'_>) -> PyResult<Share> {
-        let (state, elapsed) = (State::of(py), self.elapsed());
+        let (state, Span { began, left }) = (State::of(py), *self.span.lock());
+        let ended = self.capture.answered_at().or(left).or_else(|| blocks::now(state));
+        let Some(elapsed) = blocks::between(began, ended) else {
+            return self.end(state, self.wants_profile());
+        };
         let tag = if let Purpose::Tag(tag) = &self.purpose { Some(tag.clone()) } else { None };
         let inside = Marks { tag, capture: Some(self.capture.clone()) };
         if let Purpose::Request { .. } = self.purpose {

@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use super::blocks;
-use crate::clock::monotonic;
+use super::blocks::{self, between};
 use crate::hook::attribution::follow_marks;
 pub use crate::hook::attribution::marks::Change;
 use crate::hook::attribution::marks::{self, Entered, Stored};
@@ -25,18 +24,18 @@ fn set(state: State<'_>, stored: Stored) -> PyResult<()> {
     marks::set(state.py, stored).map(|()| follow_marks(state))
 }
 
-/// `block` is any number that tells the block from others.
-pub fn enter(py: Python<'_>, block: usize, change: Change) -> PyResult<()> {
+/// `block` is any number that tells the block from others. Says when, unless recording is off.
+pub fn enter(py: Python<'_>, block: usize, change: Change) -> PyResult<Option<u64>> {
     let (state, before) = (State::of(py), marks::with_stored(py, Stored::clone));
     // A thread gets its context when a variable is first set.
     if state.context() == 0 {
         marks::set(py, before.clone())?;
     }
-    blocks::cross(
+    let began = blocks::cross(
         state,
         if change.is_block() { Crossing::EnterBlock } else { Crossing::EnterCapture },
     );
-    set(state, before.enter(block, state.context(), change))
+    set(state, before.enter(block, state.context(), change, began)).map(|()| began)
 }
 
 /// The address of the generator's or coroutine's frame that is running, if it is one.
@@ -50,8 +49,8 @@ pub fn abandon(py: Python<'_>, flag: &AtomicBool) {
     engine().change(py, |_| {});
 }
 
-/// Gives the entry, and how long a tag's block took, if the current context was inside the block.
-pub fn leave(py: Python<'_>, block: usize) -> PyResult<Option<(Arc<Entered>, u64)>> {
+/// If the current context was inside the block, gives the entry and, unless recording is off, the time.
+pub fn leave(py: Python<'_>, block: usize) -> PyResult<Option<(Arc<Entered>, Option<u64>)>> {
     let (state, mut inner) = (State::of(py), Vec::new());
     let mut next = marks::with_stored(py, |stored| stored.entered.clone());
     while let Some(entered) = next.filter(|entered| entered.context == state.context()) {
@@ -66,20 +65,20 @@ pub fn leave(py: Python<'_>, block: usize) -> PyResult<Option<(Arc<Entered>, u64
             inner.clear();
         }
         let again = |stored: Stored, it: Arc<Entered>| {
-            stored.enter(it.block, it.context, it.change.clone())
+            stored.enter(it.block, it.context, it.change.clone(), it.began)
         };
         let leaving = Crossing::LeaveBlock(entered.before.marks());
-        blocks::cross(
+        let ended = blocks::cross(
             state,
             if entered.change.is_block() { leaving } else { Crossing::LeaveCapture },
         );
-        let mut elapsed = 0;
-        if let Change::Tag { began: Some(began), .. } = entered.change {
-            elapsed = monotonic() - began;
+        if let (Change::Tag { .. }, Some(elapsed)) =
+            (&entered.change, between(entered.began, ended))
+        {
             blocks::count(state, &entered.marks_inside(), elapsed);
         }
         return set(state, inner.into_iter().rev().fold(entered.before.clone(), again))
-            .map(|()| Some((entered, elapsed)));
+            .map(|()| Some((entered, ended)));
     }
     Ok(None)
 }

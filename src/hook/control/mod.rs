@@ -1,6 +1,6 @@
 //! What the bindings ask for: starting, stopping, marking and reading.
 
-pub mod blocks;
+mod blocks;
 pub mod captures;
 pub mod command;
 #[cfg(can_listen)]
