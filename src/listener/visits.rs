@@ -196,17 +196,19 @@ impl Visits {
 
     /// The client hears of it only once this thread has left Python.
     fn take_a_step(&self) -> Option<()> {
-        let next = |(&client, visit): (&u64, &mut Visit)| Some((client, visit.step.take()?));
-        let (client, step) =
-            self.all.lock().iter_mut().find_map(next).filter(|_| !self.is_closed.load(SeqCst))?;
+        let is_open = || !self.is_closed.load(SeqCst);
+        (is_open() && self.all.lock().values().any(|it| it.step.is_some())).then_some(())?;
         let mut done = None;
         others::attach(|py| {
-            if !self.is_closed.load(SeqCst) {
+            // Only now, since a client may have left during the wait for the GIL.
+            let next = |(&client, visit): (&u64, &mut Visit)| Some((client, visit.step.take()?));
+            let next = self.all.lock().iter_mut().find_map(next);
+            done = next.filter(|_| is_open()).map(|(client, step)| {
                 let outcome = step.carry_out(py).map_err(|error| error.value(py).to_string());
-                done = Some((outcome, Instant::now()));
-            }
+                (client, step, outcome, Instant::now())
+            });
         });
-        let (outcome, now) = done?;
+        let (client, step, outcome, now) = done?;
         let mut all = self.all.lock();
         let visit = all.get_mut(&client)?;
         match (step, outcome) {
