@@ -59,10 +59,11 @@ def growth(hook, work, rounds=4000):
     ],
 )
 def test_memory_levels_off(hook, work):
-    # On a busy machine, threads go on finding new ways to wait for each other for longer.
-    rounds = 12_000 if "thread" in work else 4000
+    # The smallest allocation takes 32 bytes. The table of whom a thread has waited for is bounded,
+    # but on a busy machine it may fill up, which takes some 250 kB.
+    rounds, most = (12_000, 30) if "thread" in work else (4000, 15)
     real, _ = growth(hook, work, rounds)
-    assert real < rounds * 15  # The smallest allocation in each round would be twice that.
+    assert real < rounds * most
 
 
 def test_memory_that_is_kept_is_seen_and_reported(hook):
