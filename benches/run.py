@@ -96,7 +96,8 @@ def parallel():
                 worker.join()
         return statistics.mean(times) / calls * 1e9
 
-    show("", "empty hook", "yappi_rs")
+    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    show("with the GIL" if has_gil else "without a GIL", "empty hook", "yappi_rs")
     for threads in 1, 2:
         profilers = contextlib.nullcontext, empty_hook, ours()
         plain, *others = (min(per_call(threads, it) for _ in range(5)) for it in profilers)

@@ -9,6 +9,9 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+# Importing gevent or pyinstrument would turn the GIL on for the rest of the process.
+KEEP_GIL_OFF = ["-Xgil=0"] if FREE_THREADED else []
 
 # Packages are installed without bytecode: with this set, each process would compile them anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -24,8 +27,7 @@ def run(*command: object) -> None:
 
 def environment(groups: list[str]) -> Path:
     """The Python of an environment with these dependency groups and an in-place build."""
-    free_threaded = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
-    folder = ROOT / f".venv-{sysconfig.get_python_version()}{free_threaded}"
+    folder = ROOT / f".venv-{sysconfig.get_python_version()}{'t' if FREE_THREADED else ''}"
     python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     if not python.exists():
         venv.create(folder, with_pip=True, symlinks=sys.platform != "win32")
