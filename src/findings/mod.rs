@@ -65,3 +65,28 @@ fn total_wait(profile: &Profile) -> u128 {
     let paths = profile.strands.iter().flat_map(|(_, strand)| &strand.paths);
     paths.filter_map(|it| it.totals().get(Measure::WaitOwn, Clock::Wall)).sum()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::testing::random_profile;
+
+    /// A call that began before recording did has time but no count, so any count can go with any time.
+    #[test]
+    fn functions_with_few_calls_or_none_have_finite_findings() {
+        let mut gains = Vec::new();
+        for seed in 0..200 {
+            let (mut profile, mut random) = (random_profile(seed), fastrand::Rng::with_seed(seed));
+            for path in profile.strands.iter_mut().flat_map(|it| &mut it.1.paths) {
+                let mut figures = path.figures.dense();
+                figures[Measure::Calls] = random.u64(..3);
+                path.figures = figures.into();
+            }
+            let found = find(&Arc::new(profile), &CodeFilter::default());
+            gains.extend(found.iter().map(|it| it.gain));
+        }
+        assert!(!gains.is_empty());
+        gains.retain(|it| !(0.0..f64::INFINITY).contains(it));
+        assert_eq!(gains, [0.0; 0]);
+    }
+}

@@ -270,6 +270,9 @@ fn imbalance(survey: &Survey) -> Option<Finding> {
     }
     let finding = |((_, id), jobs): ((usize, FunctionId), Jobs)| {
         let (total, threads) = (jobs.threads.total(), jobs.threads.len());
+        if threads < 2 || jobs.calls < 3.0 {
+            return None;
+        }
         let others = (total - jobs.longest).max(0.0) / (jobs.calls - 1.0);
         // Jobs that take turns at the GIL would end no sooner for being even.
         let even =
@@ -289,8 +292,7 @@ fn imbalance(survey: &Survey) -> Option<Finding> {
         );
         let mut found = Finding::new(Kind::Imbalance, survey.function(id).as_ref(), gain, text);
         found.options = format!("--by {table}");
-        let is_uneven = threads > 1 && jobs.calls > 2.0 && jobs.longest > others * 3.0;
-        is_uneven.then(|| found.explaining(jobs.owners))
+        (jobs.longest > others * 3.0).then(|| found.explaining(jobs.owners))
     };
     all.into_iter().filter_map(finding).max_by(|a, b| a.gain.total_cmp(&b.gain))
 }
