@@ -104,8 +104,9 @@ impl Explainer {
             return self.owe_io(rest.saturating_sub(preempted));
         }
         self.explained_delay += rest;
-        // That is only an upper bound, which must not grow to hide a later block's delay.
-        if has_blocked && self.explained_delay > 2 * LEAST_WORTH_ASKING_NS {
+        // That is only an upper bound, which must not grow to hide a later block's delay: it also
+        // has short blocks, and time that a virtual machine's host took.
+        if self.explained_delay > 2 * LEAST_WORTH_ASKING_NS {
             self.witness.take_run_delay();
             self.explained_delay = 0;
         }

@@ -33,11 +33,16 @@ fn what_was_not_timed_is_preemption_unless_the_thread_blocked() {
 
 #[test]
 fn earlier_preemption_is_not_taken_off_a_later_block() {
-    let mut rig = Rig::new(100);
-    rig.call(1, 1).pass(50, 10).exit(1, 1).call(2, 2).pass(30, 0);
-    *rig.testimony.lock() =
-        super::rig::Testimony { has_blocked: true, run_delay: 43 * TICK, ..Default::default() };
-    assert_eq!(split(&rig.exit(2, 2).totals(2), Cause::own), [(Preempted, 3), (Io, 27)]);
+    // Of 40 off the CPU, the kernel counts none that a virtual machine's host took.
+    for counted in [40, 25, 0] {
+        let mut rig = Rig::new(100);
+        rig.call(1, 1).pass(50, 10).testimony.lock().run_delay = counted * TICK;
+        let mut testimony = rig.exit(1, 1).call(2, 2).pass(30, 0).testimony.lock();
+        testimony.has_blocked = true;
+        testimony.run_delay += 3 * TICK;
+        drop(testimony);
+        assert_eq!(split(&rig.exit(2, 2).totals(2), Cause::own), [(Preempted, 3), (Io, 27)]);
+    }
 }
 
 #[test]
