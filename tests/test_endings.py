@@ -4,49 +4,14 @@ import os
 import signal
 import subprocess
 import sys
-import textwrap
 
 import pytest
-from helpers import YRS, calls, cli, execute, linux_only, posix_only, wait_until, write
+from helpers import YRS, calls, cli, execute, linux_only, posix_only, wait_until
+from launched import same_as_alone, saved, script, started
 
 import yappi_rs as yrs
 
 pytestmark = posix_only
-
-PRELUDE = """
-import os, resource, signal, sys, threading, time
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-signal.signal(signal.SIGINT, signal.SIG_DFL)
-def leaf(): pass
-def ready(): os.write(1, b"ready\\n")
-leaf()
-"""
-
-
-def script(source):
-    return write("app.py", PRELUDE + textwrap.dedent(source))
-
-
-def started(source, *options, prefix=(), **settings):
-    words = [*prefix, *YRS, "run", *options, "-o", "out.prof", script(source)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.PIPE}
-    process = subprocess.Popen(words, text=True, **pipes, **settings)
-    assert process.stdout.readline() == "ready\n"
-    return process
-
-
-def saved():
-    return yrs.load("out.prof").func_stats()
-
-
-def same_as_alone(source, *options, **settings):
-    """Gives the profiler's notices."""
-    alone = execute(sys.executable, script(source), status=None, **settings)
-    ours = cli("run", *options, "-o", "out.prof", "app.py", status=alone.returncode, **settings)
-    notices = [line for line in ours.stderr.splitlines() if line.startswith("yrs: ")]
-    assert ours.stdout == alone.stdout
-    assert [it for it in ours.stderr.splitlines() if it not in notices] == alone.stderr.splitlines()
-    return notices
 
 
 @pytest.mark.parametrize("options", [(), ("--every", "0.01")])
@@ -335,7 +300,8 @@ def test_a_fork_hook_that_blocks_does_not_keep_sigterm_out(folder):
     """
     with started(source) as process:
         process.terminate()
-    assert (process.returncode, calls("leaf", saved())) == (-signal.SIGTERM, 1)
+        assert "the profile was not saved" in process.stderr.read()
+    assert process.returncode == -signal.SIGTERM
 
 
 @linux_only

@@ -1,40 +1,33 @@
-//! The builtins that end, replace or copy a process, or change what a signal does to it.
+//! The builtins that end, replace or copy a process.
 
 use std::ffi::{CStr, OsString};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::types::{PyDict, PyTuple};
 
+use super::arguments::{self, number, word, words};
 use super::command::Command;
 use super::lifecycle::forking;
 use super::plan::plan;
 use super::results::{HAS_HAD_CHILD, Successor};
 use super::spawning::{Environment, Program};
 use super::spool::{Spool, State, life_from_now};
-use super::watchdog::{guard_signals, watchdog};
+use super::watchdog::watchdog;
 use crate::hook::control::command;
 use crate::hook::cpython::door;
 use crate::hook::cpython::fork::Forking;
 use crate::hook::cpython::intercept::{Call, Interceptor, intercept};
-use crate::hook::cpython::objects::{item, or_none, system_string, text, wide_int};
+use crate::hook::cpython::objects::{or_none, wide_int};
 use crate::hook::cpython::support::call_aside;
-use crate::system::signals::{self, Signal};
 use crate::system::{files, processes};
 
 const SYSTEM: &CStr = if cfg!(windows) { c"nt" } else { c"posix" };
 
-/// Builtins as they were before the program could replace them.
-struct Originals {
-    execve: Option<Py<PyAny>>,
-    fspath: Py<PyAny>,
-    index: Py<PyAny>,
-}
-
-static ORIGINALS: OnceLock<Originals> = OnceLock::new();
+/// As it was before the program could replace it.
+static EXECVE: OnceLock<Py<PyAny>> = OnceLock::new();
 
 pub fn install(py: Python<'_>) -> PyResult<()> {
     // Not every system and Python has each of them.
@@ -42,57 +35,28 @@ pub fn install(py: Python<'_>) -> PyResult<()> {
         Ok(function) => intercept(&function, interceptor),
         Err(_) => Ok(None),
     };
-    let _ = ORIGINALS.set(Originals {
-        execve: add(SYSTEM, c"execve", exec)?.map(Bound::unbind),
-        fspath: door::import(py, SYSTEM, c"fspath")?.unbind(),
-        index: door::import(py, c"_operator", c"index")?.unbind(),
-    });
+    arguments::initialize(py, SYSTEM)?;
+    add(SYSTEM, c"execve", exec)?.map(|execve| EXECVE.set(execve.unbind()));
     let (children, is_init) = (plan().children, processes::is_init());
-    let table: [(bool, &CStr, &CStr, Interceptor); 18] = [
+    let table: [(bool, &CStr, &CStr, Interceptor); 11] = [
         (true, SYSTEM, c"_exit", exit),
         (true, SYSTEM, c"execv", exec),
         (true, SYSTEM, c"fork", fork),
         (true, SYSTEM, c"forkpty", fork),
         (true, SYSTEM, c"unshare", alone),
         (true, SYSTEM, c"setns", alone),
-        (true, SYSTEM, c"kill", |call| signal_self(call, processes::includes_us)),
-        (true, SYSTEM, c"killpg", |call| signal_self(call, |it| processes::includes_us(-it))),
-        (true, c"_signal", c"pthread_kill", |call| signal_self(call, |_| true)),
-        (true, c"_signal", c"raise_signal", |call| signal_self(call, |_| true)),
-        (true, c"_signal", c"signal", set_handler),
-        (true, c"_imp", c"exec_builtin", load_module),
-        (true, c"_imp", c"exec_dynamic", load_module),
         (is_init, c"_signal", c"pause", pause),
         (children, SYSTEM, c"posix_spawn", spawn),
         (children, SYSTEM, c"posix_spawnp", spawn),
         (children, c"_posixsubprocess", c"fork_exec", fork_exec),
         (cfg!(windows), c"_winapi", c"CreateProcess", |_| HAS_HAD_CHILD.store(true, Relaxed)),
     ];
+    #[cfg(can_listen)]
+    for (module, name, interceptor) in super::signalling::INTERCEPTORS {
+        add(module, name, interceptor)?;
+    }
     let mut wanted = table.into_iter().filter(|(is_wanted, ..)| *is_wanted);
     wanted.try_for_each(|(_, module, name, interceptor)| add(module, name, interceptor).map(drop))
-}
-
-/// An argument as the builtin will take it. `None` if it will refuse it.
-fn converted<'py>(
-    convert: fn(&Originals) -> &Py<PyAny>,
-    argument: &Bound<'py, PyAny>,
-) -> Option<Bound<'py, PyAny>> {
-    call_aside(convert(ORIGINALS.get()?).bind(argument.py()), [argument]).ok()
-}
-
-fn number(call: &Call<'_>, position: usize, name: &str) -> Option<i128> {
-    wide_int(&converted(|it| &it.index, &call.argument(position, name)?)?)
-}
-
-fn word(argument: &Bound<'_, PyAny>) -> Option<OsString> {
-    system_string(&converted(|it| &it.fspath, argument)?)
-}
-
-fn words(argument: &Bound<'_, PyAny>) -> Option<Vec<OsString>> {
-    match argument.cast::<PyList>() {
-        Ok(list) => list.iter().map(|it| word(&it)).collect(),
-        Err(_) => argument.cast::<PyTuple>().ok()?.iter().map(|it| word(&it)).collect(),
-    }
 }
 
 /// From a mapping, or from a list of `name=value`. Without either, it is this process's.
@@ -153,7 +117,7 @@ fn exec_to_follow(call: &Call<'_>, program: &Program) -> Option<PyErr> {
     for (name, value) in program.environment_to_follow()? {
         or_none(py, environment.set_item(name, value))?;
     }
-    let execve = ORIGINALS.get()?.execve.as_ref()?.bind(py);
+    let execve = EXECVE.get()?.bind(py);
     let (path, words) = (call.argument(0, "path")?, call.argument(1, "argv")?);
     let error = door::call(execve, [&path, &words, environment.as_any()]).err()?;
     if error.traceback(py).is_none() { or_none(py, Err(error)) } else { Some(error) }
@@ -177,38 +141,6 @@ fn alone(call: &Call<'_>) {
     watchdog.rest();
     call.proceed();
     watchdog.resume();
-}
-
-/// The sender must not run on, even for the moment that it may take to be stopped.
-fn signal_self(call: &Call<'_>, reaches_us: fn(i128) -> bool) {
-    let signal = number(call, call.len().saturating_sub(1), "")
-        .and_then(|it| Signal::numbered(it.try_into().ok()?));
-    let is_fatal = signal.is_some_and(|it| it.is_caught_by_us() && !it.is_blocked())
-        && !processes::is_init()
-        && number(call, 0, "").is_some_and(reaches_us);
-    if call.proceed().is_some() && is_fatal {
-        std::thread::sleep(Duration::from_secs(1));
-    }
-}
-
-/// Servers put the default back, and then raise the signal again.
-fn set_handler(call: &Call<'_>) {
-    call.proceed();
-    watchdog().inspect(|_| guard_signals());
-}
-
-/// ncurses restores the terminal on SIGTERM, but only if it finds that nobody else handles it.
-fn load_module(call: &Call<'_>) {
-    static IS_DONE: AtomicBool = AtomicBool::new(false);
-    let module = call.proceed().and_then(|_| call.argument(0, ""));
-    let Some(Ok(module)) = module.map(Bound::cast_into_exact::<PyModule>) else { return };
-    let members = module.dict().into_any();
-    if item(&members, "__name__").and_then(|name| text(&name)) == Some("_curses".into())
-        && let Some(start) = item(&members, "initscr").filter(|_| !IS_DONE.swap(true, Relaxed))
-    {
-        let start_curses = |call: &Call<'_>| signals::with_defaults(|| drop(call.proceed()));
-        or_none(call.py, intercept(&start, start_curses));
-    }
 }
 
 /// Pid 1 would have slept through a signal that only we have caught.

@@ -22,7 +22,7 @@ use crate::hook::cpython::panics::contain;
 use crate::hook::cpython::{Outsider, State, fork, startup};
 use crate::hook::tables::Options;
 use crate::recorder::next_serial;
-use crate::system::{processes, threads};
+use crate::system::{guarding, processes, threads};
 
 /// How this Python came to be part of the run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,8 +70,15 @@ pub fn begin(
         words => Command::new(words),
     };
     let _ = SUBJECT.set(Subject { user, options, command: command.title() });
+    if !guarding::prepare() && arrival == Arrival::Launch && cfg!(unix) {
+        voice::notify(
+            "a fatal signal will lose the profile, since our handlers cannot be hidden from C code \
+             here; --every saves as the program runs",
+        );
+    }
     processes::call_at_fork(before_fork, None, in_forked_child);
     processes::call_at_exit(finish);
+    processes::call_at_immediate_exit(watchdog::on_immediate_exit);
     startup::call_after_finalizing(py, finish);
     threads::call_at_end(on_first_thread_ended);
     // A helper is not saved, but its forks are.
@@ -188,7 +195,7 @@ pub fn at_python_exit(py: Python<'_>) {
     // A program may run its exit functions itself, and go on.
     if let Some(watchdog) = watchdog().filter(|_| State::of(py).frame().is_none()) {
         command::look_round(py);
-        watchdog.save_last();
+        watchdog.run(Results::save_last);
     }
 }
 

@@ -6,6 +6,8 @@
 //!
 //! ```text
 //! intercepts  the builtins that end, replace or copy a process
+//! signalling  the builtins through which a process signals itself
+//! arguments   what those builtins were given
 //! spawning    what becomes of the programs that a process starts
 //! lifecycle   beginning, forks and the normal exit
 //! watchdog    our thread, which does the saving, and the signal handler that calls on it
@@ -17,12 +19,15 @@
 //! plan        what was asked for
 //! ```
 
+mod arguments;
 mod command;
 mod ending;
 mod intercepts;
 mod lifecycle;
 mod plan;
 mod results;
+#[cfg(can_listen)]
+mod signalling;
 mod spawning;
 mod spool;
 mod voice;

@@ -17,9 +17,9 @@ use super::results::Results;
 use super::voice;
 use crate::hook::cpython::fork::Replaceable;
 use crate::memory;
-use crate::system::signals::{self, Interrupted, Kind, Signal};
+use crate::system::signals::{Interrupted, Kind, Signal};
 use crate::system::threads::{self, Bell};
-use crate::system::{freezing, processes, streams};
+use crate::system::{freezing, guarding, processes, streams};
 
 const STACK_BYTES: usize = 1 << 20;
 /// How often a thread that is waiting for ours looks up.
@@ -50,8 +50,6 @@ pub struct Watchdog {
     /// How many signals the kernel has spared the process, for being pid 1.
     spared: AtomicU32,
     wants_window: AtomicBool,
-    /// Python is finalizing, and at some point puts every signal that it had back to its default.
-    is_tearing_down: AtomicBool,
     /// The program has ended, and we are only finishing off.
     is_finishing: AtomicBool,
     has_finished: AtomicBool,
@@ -77,20 +75,14 @@ pub fn start(results: Results) {
         due: Mutex::new(next_due()),
         spared: 0.into(),
         wants_window: false.into(),
-        is_tearing_down: false.into(),
         is_finishing: false.into(),
         has_finished: false.into(),
         is_orphaned: false.into(),
     });
     memory::share_one_arena_if_limited();
-    signals::give_spare_stack();
     freezing::prepare(ending::hold_bystander);
-    guard_signals();
+    guarding::guard(on_signal);
     watchdog().into_iter().for_each(Watchdog::resume);
-}
-
-pub fn guard_signals() {
-    signals::guard(on_signal);
 }
 
 fn next_due() -> Option<Instant> {
@@ -116,6 +108,14 @@ fn on_signal(signal: Signal, interrupted: Interrupted) {
     }
 }
 
+/// C code has called `_exit`. Signal-safe, so the profile is saved only if our thread is there to do it.
+pub fn on_immediate_exit(status: i32) {
+    if let Some(watchdog) = watchdog().filter(|it| it.state.load() == State::Running) {
+        Ending::Exit(status).begin();
+        threads::without_signals(|| watchdog.hold(None));
+    }
+}
+
 impl Watchdog {
     fn on_fatal(&'static self, signal: Signal, interrupted: Interrupted) {
         let (is_repeated, is_crash) = (Ending::current().is_some(), signal.kind == Kind::Crash);
@@ -128,11 +128,11 @@ impl Watchdog {
                 signal.send_again_after(Duration::from_millis(500));
             }
             State::Stopping if !is_crash => signal.send_again_after(Duration::from_millis(500)),
-            // Starting a thread is not signal-safe, but one that has waited so long holds no lock.
-            State::Resting if !is_crash && interrupted == Interrupted::Waiting => self.resume(),
             _ if self.is_finishing.load(SeqCst) && !is_crash && !is_repeated => {}
             _ => {
-                voice::notify_verbatim("yrs: no profile: no thread of ours was there to save it\n");
+                voice::notify_verbatim(
+                    "yrs: the profile was not saved: the signal came while our thread was away, as it is during a fork\n",
+                );
                 signal.die()
             }
         }
@@ -166,19 +166,12 @@ impl Watchdog {
         }
     }
 
-    /// Takes the profile of a program that has ended, before Python takes it apart.
-    pub fn save_last(&'static self) {
-        self.is_tearing_down.store(true, SeqCst);
-        self.run(Results::save_last);
-    }
-
     /// Saves for the last time, in a process that is exiting of its own accord.
     pub fn finish(&'static self) {
         self.is_finishing.store(true, SeqCst);
         if plan().output.is_printed() {
             streams::flush_c_stdout();
         }
-        guard_signals();
         self.run(Results::conclude);
         self.see_ending_through();
         self.has_finished.store(true, SeqCst);
@@ -330,10 +323,6 @@ impl Watchdog {
                     return;
                 }
                 nap = nap.min(Duration::from_millis(10));
-            }
-            if self.is_tearing_down.load(SeqCst) {
-                guard_signals();
-                nap = nap.min(GLANCE * 2);
             }
             self.bell.wait(nap);
         }

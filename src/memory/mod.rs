@@ -11,7 +11,7 @@ mod reserve;
 mod room;
 
 pub use allocator::{Allocator, is_starving, return_freed_pages, wait_rather_than_fail};
-pub use pages::{are_available, share_one_arena_if_limited};
+pub use pages::{Pages, are_available, share_one_arena_if_limited};
 pub use prefetch::prefetch;
 pub use reserve::initialize;
 pub use room::{has_room, is_tight};

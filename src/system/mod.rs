@@ -5,6 +5,8 @@
 pub mod barrier;
 #[cfg(can_rebind)]
 pub mod imports;
+#[cfg(can_rebind)]
+mod interposing;
 #[cfg(can_listen)]
 pub mod linux;
 pub mod local;
@@ -15,6 +17,6 @@ mod unix;
 mod windows;
 
 #[cfg(unix)]
-pub use unix::{files, freezing, processes, signals, streams, threads};
+pub use unix::{files, freezing, guarding, processes, signals, streams, threads};
 #[cfg(windows)]
-pub use windows::{files, freezing, processes, signals, streams, threads};
+pub use windows::{files, freezing, guarding, processes, signals, streams, threads};

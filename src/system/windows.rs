@@ -45,6 +45,16 @@ pub mod freezing {
     }
 }
 
+pub mod guarding {
+    use super::signals::{Interrupted, Signal};
+
+    pub fn prepare() -> bool {
+        false
+    }
+
+    pub fn guard(_on_signal: fn(Signal, Interrupted)) {}
+}
+
 pub mod processes {
     use std::ffi::c_int;
     use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
@@ -81,10 +91,6 @@ pub mod processes {
         (false, 0)
     }
 
-    pub fn includes_us(_pid: i128) -> bool {
-        false
-    }
-
     pub fn is_init() -> bool {
         false
     }
@@ -100,6 +106,8 @@ pub mod processes {
 
     /// A library's exit functions run here only once every other thread has been killed.
     pub fn call_at_exit(_function: extern "C" fn()) {}
+
+    pub fn call_at_immediate_exit(_function: fn(c_int)) {}
 
     pub fn call_at_fork(
         _before: extern "C" fn(),
@@ -133,14 +141,6 @@ pub mod signals {
         Running,
     }
 
-    pub fn guard(_on_signal: fn(Signal, Interrupted)) {}
-
-    pub fn with_defaults(work: impl FnOnce()) {
-        work();
-    }
-
-    pub fn give_spare_stack() {}
-
     pub fn is_any_pending() -> bool {
         false
     }
@@ -151,14 +151,6 @@ pub mod signals {
         }
 
         pub fn send_again_after(self, _delay: std::time::Duration) {}
-
-        pub fn is_caught_by_us(self) -> bool {
-            false
-        }
-
-        pub fn is_blocked(self) -> bool {
-            false
-        }
 
         pub fn die(self) -> ! {
             super::processes::exit_at_once(128 + self.number)

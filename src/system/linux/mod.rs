@@ -1,6 +1,7 @@
 //! What it takes to reach a running process, which only Linux has.
 
 pub mod activity;
+pub mod delivery;
 pub mod doorbell;
 pub mod memory;
 pub mod nudge;

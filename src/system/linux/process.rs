@@ -66,6 +66,10 @@ impl Process {
         self.folder.read("status").ok()
     }
 
+    pub fn thread_status(&self, thread: u32) -> Option<Status> {
+        self.task(thread)?.read("status").ok()
+    }
+
     /// A first thread that has ended before the others looks like a process that has.
     pub fn is_alive(&self) -> bool {
         self.folder.stat().is_ok_and(|it| !"ZX".contains(it.state) || it.num_threads > 1)

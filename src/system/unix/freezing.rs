@@ -15,7 +15,7 @@ mod linux {
     use std::time::Duration;
 
     use super::super::signals::{self, Interrupted};
-    use super::super::threads;
+    use super::super::{threads, timers};
 
     /// Few programs block it, and several of it that are waiting count as one.
     const FREEZE: c_int = libc::SIGURG;
@@ -27,10 +27,13 @@ mod linux {
         let _ = HOLD.set(hold);
     }
 
-    extern "C" fn handle(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
-        // SAFETY: the context is the kernel's.
-        let interrupted = unsafe { signals::interrupted(context) };
-        signals::keeping_errno(|| HOLD.get().into_iter().for_each(|hold| hold(interrupted)));
+    extern "C" fn handle(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+        // SAFETY: the record and the context are the kernel's.
+        let (info, interrupted) = unsafe { (&*info, signals::interrupted(context)) };
+        signals::keeping_errno(|| {
+            timers::delete(info);
+            HOLD.get().into_iter().for_each(|hold| hold(interrupted));
+        });
     }
 
     fn open(path: &CStr) -> Option<OwnedFd> {
@@ -72,7 +75,7 @@ mod linux {
         // One that came while it was held would stop it at once, and leave the timer's to do the
         // same the next time.
         signals::drop_pending(FREEZE);
-        signals::send_after(FREEZE, Some(threads::id()), delay)
+        timers::send_after(FREEZE, Some(threads::id()), delay)
     }
 
     /// Whether a thread is waiting for something other than a processor or a disk.

@@ -53,6 +53,7 @@ pub fn children_so_far() -> (bool, i64) {
 }
 
 /// Whether a signal to `pid`, as `kill` reads that, reaches this process.
+#[cfg(can_listen)]
 pub fn includes_us(pid: i128) -> bool {
     // SAFETY: the call has no preconditions.
     [0, std::process::id().into(), -i128::from(unsafe { libc::getpgrp() })].contains(&pid)
@@ -77,6 +78,24 @@ pub fn exit_at_once(status: c_int) -> ! {
 pub fn call_at_exit(function: extern "C" fn()) {
     // SAFETY: the function is this library's, which Python never unloads.
     unsafe { libc::atexit(function) };
+}
+
+/// Has `function` called with the status when other code calls `_exit`, perhaps in a signal handler or
+/// after `vfork`. Call it before the program runs. It does nothing where `_exit` cannot be interposed.
+pub fn call_at_immediate_exit(function: fn(c_int)) {
+    #[cfg(can_rebind)]
+    {
+        static FUNCTION: std::sync::OnceLock<fn(c_int)> = std::sync::OnceLock::new();
+        extern "C" fn wrapper(status: c_int) -> ! {
+            FUNCTION.get().inspect(|function| function(status));
+            exit_at_once(status)
+        }
+        let (_, wrapper) = (FUNCTION.set(function), (wrapper as *const ()).addr());
+        // SAFETY: the wrapper has the signature of `_exit`, ends in it, and is never unloaded. The
+        // interpreter is starting, so nothing else is loading libraries.
+        unsafe { crate::system::interposing::interpose(&[(c"_exit", wrapper)]) };
+    }
+    let _ = function;
 }
 
 pub fn call_at_fork(

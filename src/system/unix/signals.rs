@@ -1,14 +1,11 @@
-//! Catches the signals that would otherwise end the process. What a handler needs is signal-safe.
-//!
-//! Python keeps its own table of handlers, so `signal.getsignal` goes on showing the default.
+//! The signals that would end the process, and our handler for them. What that needs is signal-safe.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use super::processes;
+use super::{processes, timers};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -61,54 +58,27 @@ pub(super) type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void
 
 static ON_SIGNAL: OnceLock<fn(Signal, Interrupted)> = OnceLock::new();
 
-/// By number, the handler that each signal would have without us.
-static UNDERNEATH: [AtomicUsize; 32] = [const { AtomicUsize::new(libc::SIG_DFL) }; _];
-
-fn guarded() -> impl Iterator<Item = Signal> {
-    GUARDED.into_iter().map(|(number, name, kind)| Signal { number, name, kind })
-}
-
-/// From now on `on_signal` hears of each signal that has its default action, with all others blocked.
-/// Only the first function given counts.
-pub fn guard(on_signal: fn(Signal, Interrupted)) {
+/// Says who hears of the signals that are caught. Only the first function given counts.
+pub(super) fn listen(on_signal: fn(Signal, Interrupted)) {
     let _ = ON_SIGNAL.set(on_signal);
-    let is_wanted = |it: &Signal| !processes::is_init() || it.kind != Kind::Other;
-    for signal in guarded().filter(is_wanted).filter(|it| it.handler() == libc::SIG_DFL) {
-        signal.guard_over(libc::SIG_DFL);
-    }
 }
 
-/// For a library that tidies up on a signal only if it finds the default there. Its handler, which
-/// must end the process, then has its turn after ours.
-pub fn with_defaults(work: impl FnOnce()) {
-    let ours: Vec<_> = guarded().filter(|signal| signal.is_caught_by_us()).collect();
-    ours.iter().for_each(|signal| signal.restore());
-    work();
-    ours.iter().for_each(|signal| signal.guard_over(signal.handler()));
+pub(super) fn is_ours(handler: libc::sighandler_t) -> bool {
+    handler == handle as Handler as libc::sighandler_t
 }
 
-/// Lets the calling thread handle the overflow of its own stack.
-pub fn give_spare_stack() {
-    const BYTES: usize = 128 << 10;
-    // SAFETY: a zeroed record is valid. The new stack is never freed or otherwise used.
+/// Gives the action that the signal had.
+pub(super) fn install(number: c_int, handler: Handler) -> libc::sigaction {
+    // SAFETY: zeroed actions and a full mask are valid, and our handlers do only what is safe in one.
     unsafe {
-        let mut stack: libc::stack_t = std::mem::zeroed();
-        if libc::sigaltstack(null(), &mut stack) == 0 && stack.ss_flags == libc::SS_DISABLE {
-            stack.ss_sp = Vec::<u8>::with_capacity(BYTES).leak().as_mut_ptr().cast();
-            (stack.ss_size, stack.ss_flags) = (BYTES, 0);
-            libc::sigaltstack(&stack, null_mut());
-        }
-    }
-}
-
-pub(super) fn install(number: c_int, handler: Handler) {
-    // SAFETY: a zeroed action is valid, and our handlers do only what is safe in one.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
+        let [mut action, mut before]: [libc::sigaction; 2] = std::mem::zeroed();
         action.sa_sigaction = handler as libc::sighandler_t;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
-        libc::sigfillset(&mut action.sa_mask);
-        libc::sigaction(number, &action, null_mut());
+        // Unlike `sigfillset`, this includes the C library's own signals. No program can block those,
+        // so the mask shows that a thread is in our handler.
+        (&raw mut action.sa_mask).write_bytes(0xff, 1);
+        libc::sigaction(number, &action, &mut before);
+        before
     }
 }
 
@@ -116,18 +86,20 @@ extern "C" fn handle(number: c_int, info: *mut libc::siginfo_t, context: *mut c_
     let (Some(signal), Some(on_signal)) = (Signal::numbered(number), ON_SIGNAL.get()) else {
         return;
     };
-    // SAFETY: it is called only if ours is the handler, when the record is the kernel's.
-    let as_it_came = || match unsafe { (*info).si_code } {
+    // Code that has found us by a raw system call, and passes a signal on, wants what the default does.
+    if !signal.is_caught_by_us() {
+        return keeping_errno(|| on_signal(signal, Interrupted::Running));
+    }
+    // SAFETY: ours is the installed handler, so the arguments are the kernel's.
+    let (info, interrupted) = unsafe { (&*info, interrupted(context)) };
+    let signal = match info.si_code {
         // One that `kill` has sent is no crash, whatever its name.
         SENT_BY_KILL if signal.kind == Kind::Crash => Signal { kind: Kind::Termination, ..signal },
         _ => signal,
     };
-    keeping_errno(|| match signal.is_caught_by_us() {
-        // SAFETY: unless another handler is passing the signal on, the context is the kernel's.
-        true => on_signal(as_it_came(), unsafe { interrupted(context) }),
-        // A later handler calls the one before it, where it would have skipped the default.
-        false if signal.kind != Kind::Crash => {}
-        false => signal.die(),
+    keeping_errno(|| {
+        timers::delete(info);
+        on_signal(signal, interrupted);
     });
 }
 
@@ -155,34 +127,13 @@ pub(super) unsafe fn interrupted(context: *mut c_void) -> Interrupted {
     Interrupted::Running
 }
 
-/// Has the kernel send a signal to this process, or to one thread of it. Says whether it will.
-pub(super) fn send_after(number: c_int, thread: Option<u32>, delay: Duration) -> bool {
-    #[cfg(target_os = "linux")]
-    // SAFETY: zeroed records are valid, and each outlives the call that is given it.
-    return unsafe {
-        let (mut event, mut timer): (libc::sigevent, c_int) = (std::mem::zeroed(), 0);
-        event.sigev_notify = thread.map_or(libc::SIGEV_SIGNAL, |_| libc::SIGEV_THREAD_ID);
-        (event.sigev_signo, event.sigev_notify_thread_id) = (number, thread.unwrap_or(0) as c_int);
-        let mut time: libc::itimerspec = std::mem::zeroed();
-        time.it_value.tv_nsec = delay.subsec_nanos().max(1) as _;
-        let (clock, old) = (libc::CLOCK_MONOTONIC, null_mut::<c_void>());
-        libc::syscall(libc::SYS_timer_create, clock, &raw mut event, &raw mut timer) == 0
-            && libc::syscall(libc::SYS_timer_settime, timer, 0, &raw const time, old) == 0
-    };
-    #[cfg(not(target_os = "linux"))]
-    {
-        let _ = (number, thread, delay);
-        false
-    }
-}
-
 /// Whether one of the signals that we guard is waiting, because every thread blocks it.
 pub fn is_any_pending() -> bool {
     // SAFETY: a zeroed set is valid, and is the place for the answer.
     unsafe {
         let mut pending = std::mem::zeroed();
         libc::sigpending(&mut pending) == 0
-            && guarded().any(|signal| libc::sigismember(&pending, signal.number) == 1)
+            && Signal::all().any(|signal| libc::sigismember(&pending, signal.number) == 1)
     }
 }
 
@@ -191,20 +142,31 @@ pub fn is_any_pending() -> bool {
 pub(super) fn drop_pending(number: c_int) {
     // SAFETY: zeroed records are valid, and a time of zero means not to wait.
     unsafe {
-        let (mut set, at_once) = (std::mem::zeroed(), std::mem::zeroed());
+        let (mut set, mut info, at_once) = std::mem::zeroed();
         libc::sigemptyset(&mut set);
         libc::sigaddset(&mut set, number);
-        while libc::sigtimedwait(&set, null_mut(), &at_once) == number {}
+        while libc::sigtimedwait(&set, &mut info, &at_once) == number {
+            timers::delete(&info);
+        }
     }
 }
 
 impl Signal {
-    /// `None` for one that we do not guard.
-    pub fn numbered(number: c_int) -> Option<Self> {
-        guarded().find(|signal| signal.number == number)
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        GUARDED.into_iter().map(|(number, name, kind)| Self { number, name, kind })
     }
 
-    fn handler(self) -> libc::sighandler_t {
+    /// `None` for one that we do not guard.
+    pub fn numbered(number: c_int) -> Option<Self> {
+        Self::all().find(|signal| signal.number == number)
+    }
+
+    /// The kernel spares pid 1 the signals that it has no handler for, so few of them mean an end.
+    pub(super) fn is_worth_guarding(self) -> bool {
+        !processes::is_init() || self.kind != Kind::Other
+    }
+
+    pub(super) fn handler(self) -> libc::sighandler_t {
         // SAFETY: a zeroed action is valid, and is the place for the answer.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
@@ -213,32 +175,17 @@ impl Signal {
         }
     }
 
-    fn guard_over(self, handler: libc::sighandler_t) {
-        UNDERNEATH[self.number as usize].store(handler, SeqCst);
-        install(self.number, handle);
-    }
-
-    fn restore(self) {
-        // SAFETY: the handler is one that the signal has had.
-        unsafe { libc::signal(self.number, UNDERNEATH[self.number as usize].load(SeqCst)) };
+    /// Gives the action that it had.
+    pub(super) fn catch(self) -> libc::sigaction {
+        install(self.number, handle)
     }
 
     pub fn send_again_after(self, delay: Duration) {
-        send_after(self.number, None, delay);
+        timers::send_after(self.number, None, delay);
     }
 
     pub fn is_caught_by_us(self) -> bool {
-        self.handler() == handle as Handler as libc::sighandler_t
-    }
-
-    /// By the calling thread.
-    pub fn is_blocked(self) -> bool {
-        // SAFETY: a zeroed set is valid, and is the place for the answer.
-        unsafe {
-            let mut blocked = std::mem::zeroed();
-            libc::pthread_sigmask(libc::SIG_BLOCK, null(), &mut blocked);
-            libc::sigismember(&blocked, self.number) == 1
-        }
+        is_ours(self.handler())
     }
 
     /// Ends the process as the signal would have without us.
@@ -248,7 +195,7 @@ impl Signal {
             let mut set = std::mem::zeroed();
             libc::sigemptyset(&mut set);
             libc::sigaddset(&mut set, self.number);
-            self.restore();
+            libc::signal(self.number, libc::SIG_DFL);
             libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, null_mut());
             libc::raise(self.number);
         }
