@@ -36,9 +36,8 @@ mod client;
 mod hook;
 #[cfg(all(feature = "python", can_listen))]
 mod listener;
-#[cfg(feature = "python")]
 #[allow(unsafe_code)]
-mod system;
+pub mod system;
 
 #[cfg(feature = "python")]
 #[global_allocator]

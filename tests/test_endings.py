@@ -340,9 +340,13 @@ def test_the_summary_follows_what_c_has_printed(folder):
 
 
 @linux_only
-def test_our_threads_leave_a_limited_address_space_to_the_program(folder):
+@pytest.mark.parametrize("options, megabytes", [((), 30), (("--every", "0.01"), 30 + 64)])
+def test_our_threads_leave_a_limited_address_space_to_the_program(folder, options, megabytes):
     limited = "sh", "-c", 'ulimit -v 1500000 && exec "$@"', "sh"
-    source = script("time.sleep(0.1); print(open('/proc/self/statm').read().split()[0])")
+    source = script("""
+        if os.fork() == 0: os._exit(0)
+        time.sleep(0.1); print(open('/proc/self/statm').read().split()[0])
+    """)
     alone = int(execute(*limited, sys.executable, source).stdout)
-    ours = int(execute(*limited, *YRS, "run", "--every", "0.01", "-o", "out/", source).stdout)
-    assert (ours - alone) * os.sysconf("SC_PAGESIZE") < 60 << 20
+    ours = int(execute(*limited, *YRS, "run", *options, "-o", "out/", source).stdout)
+    assert (ours - alone) * os.sysconf("SC_PAGESIZE") < megabytes << 20

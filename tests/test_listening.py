@@ -84,7 +84,7 @@ def test_garbage_gets_no_answer_and_stalled_clients_hold_nobody_up():
         for _ in range(20):
             ring(target.pid)
         assert attach(target.pid, seconds=0.1).thread_stats()
-        wait_until(lambda: len(threads_of(target.pid)) == 3)
+        wait_until(lambda: len(threads_of(target.pid)) == 4)
         assert target.ask("is_hooked()") is False
 
 
@@ -271,7 +271,7 @@ def test_it_can_be_turned_off():
         wait_until(lambda: len(threads_of(target.pid)) == 1)
         assert client.wait(60) == 0 and not target.ask("is_hooked()")
         assert target.ask("yrs.listen(), yrs.listen()") == (True, True)
-        assert len(threads_of(target.pid)) == 2
+        assert len(threads_of(target.pid)) == 3
     assert "--no-listen" in refusal("run", "--paused", "--no-listen", write("app.py", ""))
 
 

@@ -20,7 +20,8 @@ SURVEY = r"""
             printf("%d %d %x %d\n", number, found.sa_handler == SIG_DFL, found.sa_flags,
                    sigismember(&found.sa_mask, SIGINT));
         }
-        printf("%d %d ", signal(SIGHUP, SIG_DFL) == SIG_DFL, sysv_signal(SIGTERM, SIG_DFL) == SIG_DFL);
+        printf("%d ", signal(SIGHUP, SIG_DFL) == SIG_DFL);
+        printf("%d ", sysv_signal(SIGTERM, SIG_DFL) == SIG_DFL);
         stack_t stack;
         sigaltstack(NULL, &stack);
         printf("%d %zu\n", stack.ss_flags, stack.ss_size);
@@ -101,7 +102,8 @@ def test_a_signal_that_its_thread_blocks_or_waits_for_holds_nobody_up(folder, wa
     source = f"""
         main = threading.get_ident()
         def send():
-            if "pthread" in {sending!r}: signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR1])
+            if "pthread" in {sending!r}:
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR1])
             for _ in range(300): {sending}
             os._exit(0)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
@@ -152,7 +154,8 @@ def test_holding_threads_still_leaves_no_timers_behind(folder):
         #include <sys/syscall.h>
         #include <unistd.h>
         char *realpath(const char *path, char *resolved) {
-            if (syscall(SYS_gettid) != getpid()) { usleep(500000); write(1, "stalled\\n", 8); sleep(1); }
+            if (syscall(SYS_gettid) == getpid()) return NULL;
+            usleep(500000); write(1, "stalled\\n", 8); sleep(1);
             return NULL;
         }
     """

@@ -13,7 +13,7 @@ use crate::clock::monotonic;
 use crate::hook::cpython::Outsider;
 use crate::memory;
 use crate::system::signals::{self, Interrupted, Signal};
-use crate::system::{freezing, processes, streams};
+use crate::system::{descriptors, freezing, processes, streams};
 
 /// How long a save may take if it is stuck, and if it is busy.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -153,14 +153,17 @@ pub fn hold(interrupted: Option<Interrupted>, look_every: Duration) {
         if IS_SAVED.load(SeqCst) {
             ending.carry_out();
         }
-        let (now, is_asleep) = (time_since_start(), freezing::is_asleep(SAVER.load(SeqCst)));
+        // No lock can be what holds up a system call that the saver has handed over.
+        let caller = descriptors::busy_thread();
+        let is_asleep = freezing::is_asleep(caller.unwrap_or(SAVER.load(SeqCst)));
+        let now = time_since_start();
         let is_busy = is_asleep == Some(false);
         if memory::is_starving() || now > if is_busy { MOST_PATIENCE } else { PATIENCE } {
             give_up();
             ending.carry_out();
         }
         // A saver that polls for a lock is awake now and then, so once is not enough.
-        if (is_busy && was_busy) || IS_SAVER_IDLE.load(SeqCst) {
+        if (is_busy && was_busy) || caller.is_some() || IS_SAVER_IDLE.load(SeqCst) {
             last_busy = now;
         }
         was_busy = is_busy;

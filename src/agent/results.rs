@@ -22,6 +22,7 @@ use crate::ledger::{Reading, UserId};
 use crate::profile::query::{Query, Sort};
 use crate::profile::tree::Weight;
 use crate::profile::{Gap, Gaps, Life, Measure, Merger, Profile, Windows};
+use crate::system::file::{File, Mode};
 use crate::system::signals::Kind;
 use crate::system::{files, processes};
 use crate::table::{report, stats};
@@ -437,9 +438,10 @@ fn print(profile: &Arc<Profile>) -> Result<()> {
 /// Saves a profile wherever it can, and says where.
 fn rescue(profile: &Profile) -> String {
     let save_in = |folder: &PathBuf| -> Result<PathBuf> {
-        let mut file =
-            tempfile::Builder::new().prefix("yrs-").suffix(".prof").tempfile_in(folder)?;
-        format::write(profile, file.as_file_mut())?;
+        let create = |path: &Path| File::open(path, Mode::CreateNew(0o600));
+        let file =
+            tempfile::Builder::new().prefix("yrs-").suffix(".prof").make_in(folder, create)?;
+        format::write(profile, &mut file.as_file())?;
         Ok(file.keep().map_err(|failure| failure.error)?.1)
     };
     match plan().refuges.iter().find_map(|folder| save_in(folder).ok()) {

@@ -4,7 +4,7 @@
 //! them. A note is made in one step, so a process may be killed at any moment.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{self, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -12,7 +12,8 @@ use std::time::{Duration, Instant, SystemTime};
 use super::ending;
 use super::plan::plan;
 use crate::profile::{Gap, Life};
-use crate::system::{files, processes};
+use crate::system::file::{self, File, Mode};
+use crate::system::{files, folders, processes};
 use crate::text::Text;
 
 /// How long the first process waits at its end for the others; and for those that show no sign of
@@ -137,8 +138,7 @@ impl Spool {
     }
 
     fn names(self) -> impl Iterator<Item = String> {
-        let entries = fs::read_dir(self.0).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().into_string().ok())
+        folders::list(self.0).into_iter().flatten().filter_map(|name| name.into_string().ok())
     }
 
     pub fn profiles(self) -> Vec<PathBuf> {
@@ -147,19 +147,17 @@ impl Spool {
 
     /// Held while the output is written or the folder removed. `None` if that has been done.
     pub fn lock(self) -> Option<File> {
-        let file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(self.0.join(".lock"))
-            .ok()?;
+        let file = File::open(&self.0.join(".lock"), Mode::Create).ok()?;
         // A file system without locks must not cost the profile.
-        let _ = ending::idly(|| file.lock());
+        while let Err(TryLockError::WouldBlock) = file.with(fs::File::try_lock) {
+            ending::idly(|| std::thread::sleep(Duration::from_millis(1)));
+        }
         self.0.join(".lock").exists().then_some(file)
     }
 
     pub fn remove(self) {
-        let _ = fs::remove_dir_all(self.0);
+        self.names().for_each(|name| drop(fs::remove_file(self.0.join(name))));
+        let _ = fs::remove_dir(self.0);
     }
 
     /// Where every life but `ours` stands.
@@ -277,7 +275,9 @@ impl Roll {
     fn gap(&self, &Unsaved { life, state, fate }: &Unsaved) -> Gap {
         let (path, pid) = (self.spool.note_path(life, state), life.pid);
         // The note of a Python that could not load us is a plain file.
-        let note = files::read_note(&path).or_else(|_| fs::read_to_string(&path));
+        let note = files::read_note(&path).or_else(|_| {
+            file::read(&path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        });
         let note = note.unwrap_or_default();
         let cause = match processes::can_change_user() {
             true => "it was killed, or changed its user",

@@ -17,11 +17,12 @@ use super::results::Results;
 use super::voice;
 use crate::hook::cpython::fork::Replaceable;
 use crate::memory;
+use crate::system::descriptors::{self, Table};
 use crate::system::signals::{Interrupted, Kind, Signal};
+use crate::system::standing::{self, Dormancy};
 use crate::system::threads::{self, Bell};
 use crate::system::{freezing, guarding, processes, streams};
 
-const STACK_BYTES: usize = 1 << 20;
 /// How often a thread that is waiting for ours looks up.
 const GLANCE: Duration = Duration::from_micros(200);
 
@@ -46,6 +47,8 @@ pub struct Watchdog {
     thread: AtomicU32,
     bell: Bell,
     jobs: Mutex<Vec<Job>>,
+    /// Our thread asks this first, since waiting for the lock would end its dormancy.
+    has_jobs: AtomicBool,
     due: Mutex<Option<Instant>>,
     /// How many signals the kernel has spared the process, for being pid 1.
     spared: AtomicU32,
@@ -72,6 +75,7 @@ pub fn start(results: Results) {
         thread: 0.into(),
         bell: Bell::default(),
         jobs: Mutex::default(),
+        has_jobs: false.into(),
         due: Mutex::new(next_due()),
         spared: 0.into(),
         wants_window: false.into(),
@@ -79,7 +83,6 @@ pub fn start(results: Results) {
         has_finished: false.into(),
         is_orphaned: false.into(),
     });
-    memory::share_one_arena_if_limited();
     freezing::prepare(ending::hold_bystander);
     guarding::guard(on_signal);
     watchdog().into_iter().for_each(Watchdog::resume);
@@ -159,7 +162,7 @@ impl Watchdog {
                 State::Running => self.hold(None),
                 State::Stopping => std::thread::sleep(GLANCE),
                 _ => {
-                    self.work_apart(Results::conclude);
+                    self.work(Results::conclude);
                     ending.carry_out()
                 }
             });
@@ -196,6 +199,7 @@ impl Watchdog {
             let _held = held;
             job(results);
         }));
+        self.has_jobs.store(true, SeqCst);
         self.bell.ring();
         let (began, mut deadline) = (Instant::now(), None);
         while Arc::strong_count(&pending) > 1 {
@@ -214,39 +218,17 @@ impl Watchdog {
 
     fn do_jobs(&self) {
         let jobs = std::mem::take(&mut *self.jobs.lock());
-        jobs.into_iter().for_each(|job| self.work_apart(job));
-    }
-
-    /// On a thread with descriptors of its own, if one can be had.
-    fn work_apart(&self, job: impl FnOnce(&mut Results) + Send) {
-        let mut job = Some(job);
-        let errand = || {
-            let (thread, starter) = (threads::id(), ending::set_saver(threads::id()));
-            memory::wait_rather_than_fail();
-            streams::keep_only([&plan().stdout, &plan().stderr]);
-            job.take().into_iter().for_each(|job| self.work(job));
-            ending::set_saver(starter);
-            thread
-        };
-        threads::without_signals(|| {
-            // The C library aborts if a new thread can have no memory for its variables.
-            if memory::are_available(2 * STACK_BYTES) {
-                std::thread::scope(|scope| {
-                    let thread = builder().spawn_scoped(scope, errand).ok();
-                    thread
-                        .and_then(|it| it.join().ok())
-                        .into_iter()
-                        .for_each(threads::wait_until_gone);
-                });
-            }
-        });
-        job.into_iter().for_each(|job| threads::without_signals(|| self.work(job)));
+        jobs.into_iter().for_each(|job| self.work(job));
     }
 
     fn work(&self, job: impl FnOnce(&mut Results)) {
-        if catch_unwind(AssertUnwindSafe(|| job(&mut self.results.lock()))).is_err() {
-            voice::notify("the profiler failed while saving; please report this");
-        }
+        descriptors::apart(|| {
+            let earlier = ending::set_saver(threads::id());
+            if catch_unwind(AssertUnwindSafe(|| job(&mut self.results.lock()))).is_err() {
+                voice::notify("the profiler failed while saving; please report this");
+            }
+            ending::set_saver(earlier);
+        });
     }
 
     fn dismiss(&self) {
@@ -279,36 +261,32 @@ impl Watchdog {
         self.see_ending_through();
     }
 
-    /// Waits until it runs: the C library aborts if the program has by then taken all the memory.
     fn start_thread(&'static self) -> bool {
-        let (earlier, deadline) =
-            (self.thread.load(SeqCst), Instant::now() + Duration::from_secs(1));
-        let is_started = memory::are_available(2 * STACK_BYTES)
-            && builder().spawn(|| self.stand_watch()).is_ok();
-        while is_started && self.thread.load(SeqCst) == earlier && Instant::now() < deadline {
-            std::thread::sleep(GLANCE / 10);
-        }
-        is_started
+        let thread = standing::start(c"yrs", |dormancy| self.stand_watch(dormancy));
+        thread.inspect(|&id| self.thread.store(id, SeqCst)).is_some()
     }
 
-    fn stand_watch(&self) {
-        self.thread.store(threads::id(), SeqCst);
+    fn stand_watch(&self, dormancy: &mut Dormancy) {
         ending::set_saver(threads::id());
-        memory::wait_rather_than_fail();
         loop {
             // Read first: whoever saw the thread running has then had its ending seen below.
             let is_stopping = self.state.load() == State::Stopping;
             if let Some(ending) = Ending::current() {
+                dormancy.end();
                 self.save_and_die(ending);
             }
             let rests = || self.state.compare_exchange(State::Stopping, State::Resting).is_ok();
             if is_stopping && rests() {
                 return;
             }
-            self.do_jobs();
+            if self.has_jobs.swap(false, SeqCst) {
+                dormancy.end();
+                self.do_jobs();
+            }
             let due = *self.due.lock();
             if self.wants_window.swap(false, SeqCst) || due.is_some_and(|it| it <= Instant::now()) {
-                self.work_apart(Results::save_window);
+                dormancy.end();
+                self.work(Results::save_window);
                 *self.due.lock() = next_due();
                 continue;
             }
@@ -316,7 +294,7 @@ impl Watchdog {
                 due.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
             if self.is_orphaned.load(SeqCst) {
                 // The C library ends the process, and so has it saved, when the last thread ends.
-                if threads::count().is_none_or(|count| count <= 2)
+                if threads::are_all_ours()
                     && self.state.compare_exchange(State::Running, State::Gone).is_ok()
                     && Ending::current().is_none()
                 {
@@ -328,18 +306,13 @@ impl Watchdog {
         }
     }
 
-    /// No thread is started for this, since a stopped one may hold the C library's lock for that.
     fn save_and_die(&self, ending: Ending) -> ! {
-        streams::keep_only([&plan().stdout, &plan().stderr]);
-        ending::stop_other_threads();
+        // The handler's own attempt fails if the program has used up its descriptors.
+        Table::private().run(ending::stop_other_threads);
         self.work(Results::conclude);
         ending::note_saved();
         // A core dump should show the thread that the signal came to, so that gets the first turn.
         std::thread::sleep(Duration::from_millis(20));
         ending.carry_out()
     }
-}
-
-fn builder() -> std::thread::Builder {
-    std::thread::Builder::new().name("yrs".into()).stack_size(STACK_BYTES)
 }

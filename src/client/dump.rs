@@ -62,7 +62,7 @@ pub fn take(process: Process) -> Result<Dump> {
     if dump.threads.is_empty() {
         return Err(about(process, "has no interpreter running: it is starting or ending"));
     }
-    (dump.pid, dump.command) = (process.pid(), process.command());
+    (dump.pid, dump.command) = (process.pid(), plain::command(process));
     if !dump.is_recording {
         dump.notes.push(format!("there are no times, tags or tasks, since {why}"));
     }

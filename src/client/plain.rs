@@ -12,9 +12,13 @@ use crate::system::linux::nudge;
 use crate::system::linux::process::{Mapping, Process};
 use crate::text::Text;
 
+/// Its whole command line, which `ps` shows too. It is for the screen, and never for a profile.
+pub fn command(process: &Process) -> Text {
+    Text::new(process.words().join(" ".as_ref()).as_encoded_bytes().trim_ascii())
+}
+
 /// Its interpreter, if that is one whose layouts we know and that we may read.
 pub fn runtime(process: &Process) -> Result<Runtime> {
-    let is_kernels = || process.command().is_empty();
     match Runtime::of(process) {
         Ok(Some(runtime)) if runtime.build == Build::OURS => Ok(runtime),
         Ok(Some(Runtime { build, .. })) => Err(about(
@@ -28,7 +32,7 @@ pub fn runtime(process: &Process) -> Result<Runtime> {
             process,
             "does not listen, and the system forbids debugging it; run this as root with CAP_SYS_PTRACE, or start it with `yrs run --paused`",
         )),
-        Err(error) if !is_kernels() => {
+        Err(error) if !process.is_kernel_thread() => {
             Err(about(process, format_args!("could not be read: {error}")))
         }
         _ => Err(not_python(process)),
@@ -78,7 +82,7 @@ pub fn workers(process: &Process) -> Vec<u32> {
         .descendants()
         .iter()
         .filter(|it| it.executable().ok() == program)
-        .filter(|it| !it.command().to_unicode().contains("_tracker import main"))
+        .filter(|it| !command(it).to_unicode().contains("_tracker import main"))
         .map(Process::pid)
         .collect()
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::thread::Builder;
 use std::time::{Duration, Instant};
 
-use super::dump;
 use super::line::{Line, Window, about};
+use super::{dump, plain};
 use crate::dump::alerts;
 use crate::error::Result;
 use crate::listener::wire::{Fetch, Phase, Request};
@@ -108,7 +108,7 @@ impl Member {
 
 impl Watch {
     pub fn begin(process: Process, terms: Terms) -> Result<Self> {
-        let (command, members) = (process.command(), vec![Member::begin(process, terms)?]);
+        let (command, members) = (plain::command(&process), vec![Member::begin(process, terms)?]);
         let (passed_over, gaps, silence) = Default::default();
         let mut watch = Self { terms, members, passed_over, command, gaps, silence };
         watch.follow_children();

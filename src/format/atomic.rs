@@ -1,10 +1,11 @@
 //! Replaces a file all at once, or not at all.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use crate::error::Result;
+use crate::system::file::{File, Mode};
 
 /// The start of a temporary file's name. Directory inputs skip hidden files.
 const TEMPORARY_PREFIX: &str = ".yrs-";
@@ -25,23 +26,23 @@ fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Resu
     let existing = fs::metadata(path).ok();
     if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
         // A device or a pipe must be written to, not replaced.
-        return write(&File::create(path)?);
+        return write(&File::open(path, Mode::Write)?);
     }
     if existing.is_some() {
         // A rename would get round a read-only file's protection.
-        File::options().append(true).open(path)?;
+        File::open(path, Mode::Write)?;
     }
     let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let folder = target.parent().ok_or(io::Error::from(io::ErrorKind::NotFound))?;
     // Creating the file ourselves gives it ordinary permissions, and keeps the system's error code.
     let temporary = tempfile::Builder::new()
         .prefix(TEMPORARY_PREFIX)
-        .make_in(folder, |path| File::create_new(path))?;
+        .make_in(folder, |path| File::open(path, Mode::CreateNew(0o666)))?;
     if let Some(existing) = existing {
-        temporary.as_file().set_permissions(existing.permissions())?;
+        temporary.as_file().with(|it| it.set_permissions(existing.permissions()))?;
     }
     write(temporary.as_file())?;
-    temporary.as_file().sync_data()?;
+    temporary.as_file().with(fs::File::sync_data)?;
     temporary.persist(&target).map_err(|failure| failure.error)?;
     Ok(())
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::{native, pstats, write_atomically, ystat};
 use crate::error::{Error, Result};
 use crate::profile::Profile;
+use crate::system::file::{File, Mode};
 
 const MOST_FILE_BYTES: u64 = 2 << 30;
 
@@ -44,14 +45,14 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
 pub fn load(path: &Path) -> Result<Profile> {
     let read = || {
         // Looking at the start first keeps a huge foreign file from being read at all.
-        let (mut file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
-        (&mut file).take(2).read_to_end(&mut bytes)?;
+        let (file, mut bytes) = (File::open(path, Mode::Read)?, Vec::new());
+        (&file).take(2).read_to_end(&mut bytes)?;
         if reader_for(&bytes).is_some() {
-            let size = file.metadata()?.len();
+            let size = file.with(std::fs::File::metadata)?.len();
             if size > MOST_FILE_BYTES || bytes.try_reserve_exact(size as usize).is_err() {
                 return Err(Error::Format("the file is too large (the limit is 2 GiB)".into()));
             }
-            file.take(MOST_FILE_BYTES).read_to_end(&mut bytes)?;
+            (&file).take(MOST_FILE_BYTES).read_to_end(&mut bytes)?;
         }
         from_bytes(&bytes)
     };

@@ -1,7 +1,6 @@
-//! One request and its answer, on a helper whose descriptors are its own. It needs no GIL.
+//! One request and its answer, through our own descriptor table. It needs no GIL.
 
 use std::io;
-use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use super::visits::{Visits, Window};
@@ -12,7 +11,7 @@ use crate::format;
 use crate::hook::control::dumping;
 use crate::hook::cpython::afar::{self, Runtime};
 use crate::system::linux::process::Process;
-use crate::system::linux::sockets::{self, Peer};
+use crate::system::linux::sockets::{Connection, Peer};
 
 /// For each step that depends on the client.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -20,11 +19,10 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
 
 /// Anyone may have bound a socket of that name, so nothing is said before the kernel has vouched for it.
-fn greet(ring: Ring, patience: Duration) -> io::Result<(UnixStream, Peer)> {
-    let stream = sockets::connect(&ring.socket_name(), patience)?;
-    let peer = Some(Peer::of(&stream)?)
-        .filter(|it| it.is_trusted())
-        .ok_or(io::ErrorKind::PermissionDenied)?;
+fn greet(ring: Ring, patience: Duration) -> io::Result<(Connection, Peer)> {
+    let stream = Connection::to(&ring.socket_name(), patience)?;
+    let peer =
+        Some(stream.peer()?).filter(|it| it.is_trusted()).ok_or(io::ErrorKind::PermissionDenied)?;
     wire::send(&stream, &Greeting { version: wire::VERSION, serial: ring.serial })?;
     Ok((stream, peer))
 }
@@ -62,7 +60,7 @@ fn sight() -> io::Result<Sight> {
     afar::look(&Process::own()?, &runtime)
 }
 
-fn send_window(stream: &UnixStream, window: Result<Window>) -> io::Result<()> {
+fn send_window(stream: &Connection, window: Result<Window>) -> io::Result<()> {
     match window.and_then(|it| Ok((format::to_bytes(&it.profile)?, it))) {
         Ok((bytes, Window { length, has_lapsed, .. })) => {
             wire::send(

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::hook::cpython::panics::contain;
 use crate::memory;
-use crate::system::{streams, threads};
+use crate::system::threads;
 
 const STACK_BYTES: usize = 1 << 20;
 /// Clients that stall cannot take more than this.
@@ -24,8 +24,8 @@ pub struct Helpers {
 }
 
 /// The C library aborts if a new thread can have no memory for its variables.
-pub fn builder(name: &str) -> Option<std::thread::Builder> {
-    let builder = || std::thread::Builder::new().name(name.into()).stack_size(STACK_BYTES);
+fn builder() -> Option<std::thread::Builder> {
+    let builder = || std::thread::Builder::new().name("yrs".into()).stack_size(STACK_BYTES);
     memory::are_available(2 * STACK_BYTES).then(builder)
 }
 
@@ -36,20 +36,6 @@ pub fn wait_until(patience: Duration, is_done: impl Fn() -> bool) -> bool {
         std::thread::sleep((began.elapsed() / 16).max(GLANCE));
     }
     is_done()
-}
-
-/// Runs `work` on a thread whose descriptors are its own, and waits.
-pub fn apart<R: Send>(work: impl FnOnce() -> R + Send) -> Option<R> {
-    let work = || {
-        memory::wait_rather_than_fail();
-        streams::keep_only([]);
-        (threads::id(), work())
-    };
-    let (thread, result) = threads::without_signals(|| {
-        std::thread::scope(|scope| builder("yrs")?.spawn_scoped(scope, work).ok()?.join().ok())
-    })?;
-    threads::wait_until_gone(thread);
-    Some(result)
 }
 
 impl Helpers {
@@ -64,7 +50,7 @@ impl Helpers {
             self.busy.fetch_sub(1, SeqCst);
         };
         let is_started = self.busy.fetch_add(1, SeqCst) < MOST
-            && builder("yrs").is_some_and(|builder| builder.spawn(errand).is_ok());
+            && builder().is_some_and(|builder| builder.spawn(errand).is_ok());
         self.busy.fetch_sub((!is_started).into(), SeqCst);
         is_started
     }

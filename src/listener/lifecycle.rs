@@ -15,7 +15,6 @@ use crate::hook::cpython::others::is_attached;
 use crate::hook::cpython::panics::contain;
 use crate::hook::cpython::{Outsider, State, door};
 use crate::hook::engine;
-use crate::memory;
 use crate::system::local::local;
 use crate::system::{processes, threads};
 
@@ -44,7 +43,7 @@ struct FirstThread;
 
 impl Drop for FirstThread {
     fn drop(&mut self) {
-        PORTER.get().map(|porter| porter.set_stay(Stay::Away));
+        PORTER.get().inspect(|porter| porter.note_orphaned());
     }
 }
 
@@ -78,7 +77,6 @@ fn start(porter: &'static Porter, stay: Stay) -> bool {
 
 fn prepare(py: Python<'_>) -> PyResult<&'static Porter> {
     Outsider::allow(py);
-    memory::share_one_arena_if_limited();
     let porter = PORTER.replace(Porter::default());
     processes::call_at_fork(before_fork, Some(in_forking_parent), in_forked_child);
     let table: [(&CStr, &CStr, Interceptor); 5] = [

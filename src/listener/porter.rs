@@ -1,19 +1,21 @@
-//! The standing thread, which waits for a ring. It never needs the GIL, and opens nothing.
+//! The standing thread, which waits for a ring. It never needs the GIL.
 
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::{MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 use super::conversation;
-use super::helpers::{self, Helpers};
+use super::helpers::Helpers;
 use super::visits::Visits;
 use super::wire::Ring;
 use crate::hook::cpython::panics::contain;
 use crate::memory;
 use crate::system::linux::doorbell;
-use crate::system::{streams, threads};
+use crate::system::standing::{self, Dormancy};
+use crate::system::{descriptors, threads};
 
 /// How often it looks for clients that have gone.
 const ROUND: Duration = Duration::from_millis(100);
@@ -36,11 +38,14 @@ struct Orders {
     /// How many threads need it to be away for a moment.
     rests: u32,
     is_running: bool,
+    /// The thread that the process began with has ended. Ours must not keep the process alive.
+    is_orphaned: bool,
 }
 
 #[derive(Default)]
 pub struct Porter {
-    orders: Mutex<Orders>,
+    /// Waiting for one of parking_lot's would end the thread's dormancy.
+    orders: std::sync::Mutex<Orders>,
     /// The kernel's id of the thread that is on duty, or zero.
     thread: AtomicU32,
     helpers: Helpers,
@@ -50,8 +55,12 @@ pub struct Porter {
 }
 
 impl Porter {
+    fn orders(&self) -> MutexGuard<'_, Orders> {
+        self.orders.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn stay(&self) -> Stay {
-        self.orders.lock().stay
+        self.orders().stay
     }
 
     /// Says whether it is then on duty, or will be after a rest.
@@ -71,27 +80,21 @@ impl Porter {
         self.change(|orders| orders.rests = orders.rests.saturating_sub(1));
     }
 
+    pub fn note_orphaned(&'static self) {
+        self.change(|orders| orders.is_orphaned = true);
+    }
+
     fn change(&'static self, change: impl FnOnce(&mut Orders)) -> bool {
-        let mut orders = self.orders.lock();
+        let mut orders = self.orders();
         change(&mut orders);
         // It stays to see its guests out.
         let has_duties = orders.stay != Stay::Away || !self.visits.is_empty();
-        let starts = has_duties && orders.rests == 0 && !orders.is_running;
-        if starts {
-            let start = || helpers::builder(doorbell::THREAD_NAME)?.spawn(|| self.stand_by()).ok();
-            orders.is_running = threads::without_signals(start).is_some();
+        if has_duties && orders.rests == 0 && !orders.is_running {
+            let thread = standing::start(doorbell::THREAD_NAME, |it| self.stand_by(it));
+            orders.is_running = thread.inspect(|&id| self.thread.store(id, SeqCst)).is_some();
         }
-        let (is_running, is_there) = (
-            orders.is_running,
-            orders.stay != Stay::Away && (orders.is_running || orders.rests > 0),
-        );
+        let is_there = orders.stay != Stay::Away && (orders.is_running || orders.rests > 0);
         drop(orders);
-        // The C library aborts if the program has taken all the memory by the time that it runs.
-        helpers::wait_until(Duration::from_secs(1), || {
-            !(starts && is_running)
-                || self.thread.load(SeqCst) != 0
-                || !self.orders.lock().is_running
-        });
         self.wake();
         is_there
     }
@@ -100,16 +103,16 @@ impl Porter {
         let _ = doorbell::ring(std::process::id(), self.thread.load(SeqCst), NOBODY);
     }
 
-    fn stand_by(&'static self) {
-        self.thread.store(threads::id(), SeqCst);
+    fn stand_by(&'static self, dormancy: &mut Dormancy) {
         let mut last_wanted = Instant::now();
         while let Some(nap) = self.next_nap(last_wanted) {
             let ring = doorbell::wait(nap).filter(|&number| number != NOBODY);
-            contain(|| {
-                ring.inspect(|&number| self.answer(number));
-                self.visits.tend(&self.helpers);
-            });
             if ring.is_some() || !self.visits.is_empty() {
+                dormancy.end();
+                contain(|| {
+                    ring.inspect(|&number| self.answer(number));
+                    self.visits.tend(&self.helpers);
+                });
                 last_wanted = Instant::now();
             }
         }
@@ -117,8 +120,10 @@ impl Porter {
 
     /// `None` if it is to leave.
     fn next_nap(&self, last_wanted: Instant) -> Option<Duration> {
-        let (mut orders, has_guests) = (self.orders.lock(), !self.visits.is_empty());
-        if orders.stay == Stay::ForAWhile && last_wanted.elapsed() > LINGER {
+        let (mut orders, has_guests) = (self.orders(), !self.visits.is_empty());
+        if orders.stay == Stay::ForAWhile && last_wanted.elapsed() > LINGER
+            || orders.is_orphaned && threads::are_all_ours()
+        {
             orders.stay = Stay::Away;
         }
         if orders.stay == Stay::Away {
@@ -128,29 +133,35 @@ impl Porter {
         if !orders.is_running {
             self.thread.store(0, SeqCst);
         }
-        let has_nothing_due = orders.stay == Stay::ForGood && !has_guests;
-        orders.is_running.then_some(if has_nothing_due { Duration::MAX } else { ROUND })
+        orders.is_running.then_some(match orders.stay {
+            _ if orders.is_orphaned => ROUND / 10,
+            Stay::ForGood if !has_guests => Duration::MAX,
+            _ => ROUND,
+        })
     }
 
     fn answer(&'static self, number: u64) {
         if self.stay() == Stay::Away || !self.being_answered.lock().insert(number) {
             return;
         }
-        let is_started = self.helpers.start(move || {
-            memory::wait_rather_than_fail();
-            streams::keep_only([]);
-            contain(|| drop(conversation::answer(Ring::from_number(number), &self.visits)));
+        let converse = move || {
+            memory::adopt_thread();
+            let ring = Ring::from_number(number);
+            contain(|| drop(descriptors::apart(|| conversation::answer(ring, &self.visits))));
             self.being_answered.lock().remove(&number);
             self.wake();
-        });
-        if !is_started {
-            self.being_answered.lock().remove(&number);
+        };
+        // A process that can start no thread is still answered for, one client at a time.
+        match self.helpers.start(converse) {
+            true => {}
+            false if self.helpers.are_idle() => converse(),
+            false => _ = self.being_answered.lock().remove(&number),
         }
     }
 
     pub fn say_farewell(&self) {
         for client in self.visits.clients() {
-            helpers::apart(|| conversation::say_farewell(client, &self.visits));
+            let _ = descriptors::apart(|| conversation::say_farewell(client, &self.visits));
         }
     }
 }

@@ -18,6 +18,7 @@ use crate::hook::cpython::afar::Wait;
 use crate::hook::cpython::others;
 use crate::ledger::{Reading, UserId};
 use crate::profile::Profile;
+use crate::system::descriptors;
 use crate::system::linux::process::{self, Process};
 
 const MOST_VISITS: usize = 16;
@@ -184,10 +185,13 @@ impl Visits {
             && !helpers.start(|| self.switch())
         {
             self.is_switching.store(false, SeqCst);
+            for visit in all.values_mut().filter(|it| it.phase == Phase::Starting) {
+                let reason = "it cannot start a thread; raise its limit on processes or memory";
+                (visit.phase, visit.step) = (Phase::Failed(reason.into()), None);
+            }
         }
     }
 
-    /// This thread shares the program's descriptors, since the program's finalizers may run on it.
     fn switch(&self) {
         guests::leave_this_thread_out();
         while self.take_a_step().is_some() {}
@@ -271,8 +275,7 @@ fn admit(py: Python<'_>, is_light: bool) -> PyResult<UserId> {
         let wait = |(inner, id)| Some((inner, Wait::of(&process, id)?));
         Some(process.threads().into_iter().filter_map(wait).collect())
     };
-    let user =
-        guests::admit(py, is_light, || helpers::apart(find_waits).flatten().unwrap_or_default())?;
+    let user = guests::admit(py, is_light, || descriptors::apart(find_waits).unwrap_or_default())?;
     // What was recorded before every thread had been taken over would be uneven.
     guests::begin_afresh(py, user);
     Ok(user)

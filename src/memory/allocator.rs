@@ -14,11 +14,13 @@ pub static HELD: AtomicUsize = AtomicUsize::new(0);
 pub static ALERT_AT: AtomicUsize = AtomicUsize::new(0);
 pub static HAS_RUN_OUT: AtomicBool = AtomicBool::new(false);
 static IS_STARVING: AtomicBool = AtomicBool::new(false);
+/// For our own threads. One that glibc can give no arena would take a page for each block.
+static RESERVE_COMES_FIRST: AtomicBool = AtomicBool::new(false);
 
 const LEAST_WORTH_RETURNING: usize = 64 << 10;
 
 thread_local! {
-    static WAITS: Cell<bool> = const { Cell::new(false) };
+    static IS_OURS: Cell<bool> = const { Cell::new(false) };
     static RETURNS_PAGES: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -29,8 +31,9 @@ pub fn return_freed_pages() {
 }
 
 /// For our own threads: if the reserve runs out too, the thread waits for memory to be freed.
-pub fn wait_rather_than_fail() {
-    WAITS.set(true);
+pub fn adopt_thread() {
+    IS_OURS.set(true);
+    RESERVE_COMES_FIRST.fetch_or(pages::is_address_space_limited(), Relaxed);
 }
 
 /// Whether one of our threads is waiting for memory.
@@ -48,6 +51,12 @@ fn count(bytes: usize) {
     }
 }
 
+#[inline]
+fn from_reserve_by_choice(layout: Layout) -> Option<NonNull<u8>> {
+    let is_chosen = RESERVE_COMES_FIRST.load(Relaxed) && IS_OURS.get();
+    is_chosen.then(|| reserve::with(|it| it.allocate(layout)))?
+}
+
 /// The size must not be zero.
 #[cold]
 unsafe fn after_refusal(layout: Layout) -> *mut u8 {
@@ -57,7 +66,7 @@ unsafe fn after_refusal(layout: Layout) -> *mut u8 {
             HAS_RUN_OUT.store(true, Relaxed);
             Alert::Memory.raise();
         }
-        if !block.is_null() || !WAITS.get() {
+        if !block.is_null() || !IS_OURS.get() {
             return block;
         }
         IS_STARVING.store(true, Relaxed);
@@ -76,9 +85,9 @@ unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the size is not zero.
-        let block = unsafe {
+        let block = from_reserve_by_choice(layout).or_else(|| unsafe {
             NonNull::new(System.alloc(layout)).or_else(|| NonNull::new(after_refusal(layout)))
-        };
+        });
         block.inspect(|_| count(layout.size())).map_or(null_mut(), NonNull::as_ptr)
     }
 

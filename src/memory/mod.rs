@@ -10,8 +10,8 @@ mod prefetch;
 mod reserve;
 mod room;
 
-pub use allocator::{Allocator, is_starving, return_freed_pages, wait_rather_than_fail};
-pub use pages::{Pages, are_available, share_one_arena_if_limited};
+pub use allocator::{Allocator, adopt_thread, is_starving, return_freed_pages};
+pub use pages::{Pages, are_available};
 pub use prefetch::prefetch;
 pub use reserve::initialize;
 pub use room::{has_room, is_tight};

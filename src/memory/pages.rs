@@ -12,18 +12,15 @@ pub fn are_available(bytes: usize) -> bool {
     bytes == 0 || Pages::new(bytes).is_some()
 }
 
-/// Call before starting a thread. glibc would set 64 MB aside for it, out of a limited address space.
-pub fn share_one_arena_if_limited() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+pub fn is_address_space_limited() -> bool {
+    #[cfg(unix)]
     // SAFETY: a zeroed record is valid, and is the place for the answer.
-    unsafe {
+    return unsafe {
         let mut limit: libc::rlimit = std::mem::zeroed();
-        if libc::getrlimit(libc::RLIMIT_AS, &mut limit) == 0
-            && limit.rlim_cur != libc::RLIM_INFINITY
-        {
-            libc::mallopt(libc::M_ARENA_MAX, 1);
-        }
-    }
+        libc::getrlimit(libc::RLIMIT_AS, &mut limit) == 0 && limit.rlim_cur != libc::RLIM_INFINITY
+    };
+    #[cfg(not(unix))]
+    false
 }
 
 impl Pages {

@@ -4,6 +4,7 @@
 //! that deadlocks with a library whose constructor runs Python.
 
 /// Declares a static whose `try_with` gives each thread its own, starting from the default.
+#[cfg(feature = "python")]
 macro_rules! local {
     ($(#[$doc:meta])* static $name:ident: $Type:ty;) => {
         $(#[$doc])*
@@ -13,6 +14,7 @@ macro_rules! local {
         thread_local!(static $name: $Type = Default::default());
     };
 }
+#[cfg(feature = "python")]
 pub(crate) use local;
 #[cfg(unix)]
 pub use unix::Local;

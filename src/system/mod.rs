@@ -3,6 +3,9 @@
 //! A function marked *signal-safe* takes no lock and allocates nothing.
 
 pub mod barrier;
+pub mod descriptors;
+pub mod file;
+pub mod folders;
 #[cfg(can_rebind)]
 pub mod imports;
 #[cfg(can_rebind)]
@@ -11,6 +14,7 @@ mod interposing;
 pub mod linux;
 pub mod local;
 pub mod scheduler;
+pub mod standing;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]

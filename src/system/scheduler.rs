@@ -2,9 +2,11 @@
 
 use std::io::Read;
 
+use super::file::{File, Mode};
+
 fn read<const LENGTH: usize>(path: &str, parse: impl FnOnce(&str) -> Option<&str>) -> Option<u64> {
     let mut bytes = [0; LENGTH];
-    let length = std::fs::File::open(path).ok()?.read(&mut bytes).ok()?;
+    let length = (&File::open(path.as_ref(), Mode::Read).ok()?).read(&mut bytes).ok()?;
     parse(&String::from_utf8_lossy(&bytes[..length]))?.trim().parse().ok()
 }
 

@@ -202,9 +202,6 @@ pub mod streams {
         }
     }
 
-    /// Our files are handles here, which the program's descriptors have no part in.
-    pub fn keep_only(_streams: [&Stream; 2]) {}
-
     pub fn flush_c_stdout() {}
 
     pub fn raise_limit() {}
@@ -229,8 +226,28 @@ pub mod threads {
 
     pub fn wait_until_gone(_thread: u32) {}
 
-    pub fn count() -> Option<u64> {
-        None
+    pub fn are_all_ours() -> bool {
+        false
+    }
+
+    pub struct Bare {
+        handle: std::thread::JoinHandle<()>,
+        pub id: u32,
+    }
+
+    impl Bare {
+        pub fn start(
+            _name: &std::ffi::CStr,
+            stack_bytes: usize,
+            body: impl FnOnce() + Send + 'static,
+        ) -> Option<Self> {
+            let handle = std::thread::Builder::new().stack_size(stack_bytes).spawn(body).ok()?;
+            Some(Self { handle, id: 0 })
+        }
+
+        pub fn join(self) {
+            let _ = self.handle.join();
+        }
     }
 
     pub fn call_at_end(_function: extern "C" fn(*mut std::ffi::c_void)) {}

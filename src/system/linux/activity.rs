@@ -1,9 +1,9 @@
 //! What the kernel says that a thread is doing.
 
-use procfs::process::{Syscall, Task};
-use procfs::{FromRead, ProcResult};
+use procfs::process::Syscall;
 
 use super::memory::Memory;
+use super::process::Process;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
@@ -73,36 +73,14 @@ pub fn call_name(number: i64) -> Option<&'static str> {
     WAITING_CALLS.iter().chain(&others).find(|it| it.0 == number).map(|it| it.1)
 }
 
-/// A `status` file. The library's reader refuses a name that the kernel has cut in mid-character.
-pub struct Status(String);
-
-impl FromRead for Status {
-    fn from_read<R: std::io::Read>(mut file: R) -> ProcResult<Self> {
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        Ok(Self(String::from_utf8_lossy(&bytes).into_owned()))
-    }
-}
-
-impl Status {
-    pub fn field(&self, name: &str) -> Option<&str> {
-        self.0.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
-    }
-
-    /// The id that the thread knows itself by, which differs inside a container.
-    pub fn inner_id(&self) -> Option<u32> {
-        self.field("NSpid").or(self.field("Pid"))?.split_whitespace().last()?.parse().ok()
-    }
-}
-
 impl Standing {
-    pub fn of(task: &Task, memory: Memory) -> Option<Self> {
-        let status: Status = task.read("status").ok()?;
-        let activity = match task.syscall() {
-            Ok(Syscall::Blocked { syscall_number: number @ 0.., argument_registers, .. }) => {
-                Activity::in_call(number, argument_registers, memory)
+    pub fn of(process: &Process, thread: u32) -> Option<Self> {
+        let status = process.thread_status(thread)?;
+        let activity = match process.system_call(thread) {
+            Some(Syscall::Blocked { syscall_number: number @ 0.., argument_registers, .. }) => {
+                Activity::in_call(number, argument_registers, process.memory)
             }
-            Err(_) if status.field("State")?.starts_with(['S', 'D']) => Activity::Blocked,
+            None if status.field("State")?.starts_with(['S', 'D']) => Activity::Blocked,
             _ => Activity::Running,
         };
         let switches = status.field("voluntary_ctxt_switches").and_then(|it| it.parse().ok());

@@ -3,8 +3,7 @@
 use std::ffi::c_int;
 use std::time::Duration;
 
-use super::activity::Status;
-use super::process::Process;
+use super::process::{Process, Status};
 use crate::system::threads;
 
 const GLANCE: Duration = Duration::from_micros(100);
@@ -32,9 +31,9 @@ impl Receivers {
     /// before the signal is sent.
     pub fn in_process(signal: c_int) -> Option<Self> {
         let process = Process::own().ok()?;
-        let threads = match mask(&process.thread_status(process.pid())?, "SigBlk") & bit(signal) {
+        let threads = match mask(&process.status()?, "SigBlk") & bit(signal) {
             0 => vec![process.pid()],
-            _ => process.threads().into_values().collect(),
+            _ => process.thread_ids().into_iter().collect(),
         };
         Some(Self::among(process, threads, signal))
     }

@@ -3,12 +3,12 @@
 //! It is a signal to that thread alone, which blocks it and waits for it. So it needs no handler, file
 //! or descriptor, and the kernel lets only the same user or root ring.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::io;
 use std::time::Duration;
 
 /// What the thread that waits must be called.
-pub const THREAD_NAME: &str = "yrs:doorbell";
+pub const THREAD_NAME: &CStr = c"yrs:doorbell";
 /// Near the top of the real-time signals, and below those that Valgrind and Java take.
 const SIGNAL: c_int = 61;
 /// In the field for an error, it tells a ring from the program's own use of the signal.

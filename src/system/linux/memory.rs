@@ -1,7 +1,9 @@
 //! A process's memory, through the kernel, so that reading a wrong address fails and does no harm.
 
 use std::io;
+use std::os::unix::fs::FileExt;
 
+use crate::system::descriptors::Table;
 use crate::system::threads;
 
 pub const WORD: usize = size_of::<usize>();
@@ -26,8 +28,20 @@ impl Memory {
         match usize::try_from(unsafe { libc::process_vm_readv(self.0 as _, &to, 1, &from, 1, 0) }) {
             Ok(length) if length == buffer.len() => Ok(()),
             Ok(_) => Err(io::Error::from_raw_os_error(libc::EFAULT)),
-            Err(_) => Err(io::Error::last_os_error()),
+            Err(_) => match io::Error::last_os_error() {
+                error if matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOSYS)) => {
+                    self.read_as_file(address, buffer)
+                }
+                error => Err(error),
+            },
         }
+    }
+
+    /// It is slower, but a container's seccomp filter cannot forbid it.
+    fn read_as_file(self, address: usize, buffer: &mut [u8]) -> io::Result<()> {
+        let path = format!("/proc/{}/mem", self.0);
+        // A path so short is opened without allocating.
+        Table::current().run(|| std::fs::File::open(&path)?.read_exact_at(buffer, address as u64))
     }
 
     /// # Safety

@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod delivery;
 pub mod doorbell;
+pub mod exports;
 pub mod memory;
 pub mod nudge;
 pub mod process;

@@ -13,7 +13,7 @@ const NEAR_WORDS: usize = 64;
 /// Does nothing unless the first thread is waiting, in a call from code that `is_pythons` picks.
 /// Gives what it was waiting in.
 pub fn first_thread(process: &Process, is_pythons: impl Fn(&Mapping) -> bool) -> Option<Activity> {
-    let call = process.task(process.pid())?.syscall().ok()?;
+    let call = process.system_call(process.pid())?;
     let Syscall::Blocked { syscall_number, argument_registers, stack_pointer, .. } = call else {
         return None;
     };

@@ -1,10 +1,12 @@
 //! Local sockets whose names are no files, and vanish with them.
 
-use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::Duration;
+
+use crate::system::file::Opened;
 
 fn checked(status: i32) -> io::Result<i32> {
     if status < 0 { Err(io::Error::last_os_error()) } else { Ok(status) }
@@ -23,22 +25,67 @@ pub fn accept(socket: &UnixListener, timeout: Duration) -> Option<UnixStream> {
     socket.accept().ok().map(|(stream, _)| stream)
 }
 
-/// Unlike the standard library's, it gives up on a socket whose queue stays full.
-pub fn connect(name: &str, timeout: Duration) -> io::Result<UnixStream> {
-    // SAFETY: a new descriptor is nobody else's.
-    let stream = UnixStream::from(unsafe {
-        let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC;
-        OwnedFd::from_raw_fd(checked(libc::socket(libc::AF_UNIX, kind, 0))?)
-    });
-    set_timeout(&stream, timeout)?;
-    let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; _] };
-    let copied = address.sun_path[1..].iter_mut().zip(name.bytes()).map(|(to, it)| *to = it as _);
-    let length = size_of::<libc::sa_family_t>() + 1 + copied.count();
-    // SAFETY: the address is at least that long.
-    checked(unsafe {
-        libc::connect(stream.as_raw_fd(), (&raw const address).cast(), length as _)
-    })?;
-    Ok(stream)
+/// A stream that waits outside its descriptor table, so that a stalled peer holds nobody else up.
+pub struct Connection {
+    stream: Opened<UnixStream>,
+    /// For each call.
+    patience: Duration,
+}
+
+impl Connection {
+    pub fn to(name: &str, patience: Duration) -> io::Result<Self> {
+        let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+        // SAFETY: a new descriptor is nobody else's.
+        let open = || unsafe {
+            Ok(UnixStream::from_raw_fd(checked(libc::socket(libc::AF_UNIX, kind, 0))?))
+        };
+        let connection = Self { stream: Opened::by(open)?, patience };
+        let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; _] };
+        let path = address.sun_path[1..].iter_mut().zip(name.bytes());
+        let length =
+            size_of::<libc::sa_family_t>() + 1 + path.map(|(to, it)| *to = it as _).count();
+        // SAFETY: the address is at least that long.
+        connection.patiently(|stream| unsafe {
+            checked(libc::connect(stream.as_raw_fd(), (&raw const address).cast(), length as _))
+        })?;
+        Ok(connection)
+    }
+
+    pub fn peer(&self) -> io::Result<Peer> {
+        self.stream.with(Peer::of)
+    }
+
+    fn patiently<R: Send>(
+        &self,
+        mut call: impl FnMut(&UnixStream) -> io::Result<R> + Send,
+    ) -> io::Result<R> {
+        let mut waited = Duration::ZERO;
+        loop {
+            match self.stream.with(&mut call) {
+                Err(it) if it.kind() == io::ErrorKind::WouldBlock && waited < self.patience => {}
+                outcome => return outcome,
+            }
+            let nap = (waited / 8).max(Duration::from_micros(50));
+            std::thread::sleep(nap);
+            waited += nap;
+        }
+    }
+}
+
+impl Read for &Connection {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.patiently(|mut stream| stream.read(buffer))
+    }
+}
+
+impl Write for &Connection {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.patiently(|mut stream| stream.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub fn set_timeout(stream: &UnixStream, timeout: Duration) -> io::Result<()> {

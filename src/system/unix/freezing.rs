@@ -16,6 +16,7 @@ mod linux {
 
     use super::super::signals::{self, Interrupted};
     use super::super::{threads, timers};
+    use crate::system::folders;
 
     /// Few programs block it, and several of it that are waiting count as one.
     const FREEZE: c_int = libc::SIGURG;
@@ -46,28 +47,14 @@ mod linux {
 
     /// Stops every other thread that does not block the signal.
     pub fn stop_others() {
-        const LENGTH_AT: usize = 16;
-        const NAME_AT: usize = 19;
         signals::install(FREEZE, handle);
-        let Some(folder) = open(c"/proc/self/task") else { return };
-        let (mut buffer, pid, caller) = ([0_u8; 1024], std::process::id(), threads::id());
-        loop {
-            let (start, room) = (buffer.as_mut_ptr(), buffer.len());
-            // SAFETY: the buffer has that much room.
-            let filled =
-                unsafe { libc::syscall(libc::SYS_getdents64, folder.as_raw_fd(), start, room) };
-            let Ok(filled @ 1..) = usize::try_from(filled) else { return };
-            let mut entries = &buffer[..filled];
-            while let Some(&[low, high]) = entries.get(LENGTH_AT..LENGTH_AT + 2) {
-                let name = CStr::from_bytes_until_nul(&entries[NAME_AT..]).ok();
-                let thread = name.and_then(|name| name.to_str().ok()?.parse::<u32>().ok());
-                if let Some(thread) = thread.filter(|&thread| thread != caller) {
-                    // SAFETY: the signal goes to a thread of this process, which has our handler.
-                    unsafe { libc::syscall(libc::SYS_tgkill, pid, thread, FREEZE) };
-                }
-                entries = &entries[usize::from(u16::from_ne_bytes([low, high]))..];
+        let (pid, caller) = (std::process::id(), threads::id());
+        let _ = folders::for_each_number(c"/proc/self/task", |thread| {
+            if thread != caller {
+                // SAFETY: the signal goes to a thread of this process, which has our handler.
+                unsafe { libc::syscall(libc::SYS_tgkill, pid, thread, FREEZE) };
             }
-        }
+        });
     }
 
     /// Says whether the calling thread will be stopped again that soon after leaving the handler.

@@ -14,7 +14,7 @@ pub fn is_alive(pid: u32) -> bool {
 }
 
 fn is_zombie(pid: u32) -> bool {
-    if let Ok(status) = std::fs::read(format!("/proc/{pid}/stat")) {
+    if let Ok(status) = crate::system::file::read(format!("/proc/{pid}/stat")) {
         // A first thread that has ended before the others looks the same, but for their number.
         let fields = status.rsplit(|&byte| byte == b')').next().unwrap_or_default();
         let mut fields = fields.trim_ascii().split(|&byte| byte == b' ');

@@ -97,35 +97,6 @@ impl Stream {
     }
 }
 
-/// Gives the calling thread descriptors of its own: these streams, and no others. The program can
-/// then neither use them up nor close them, and its own are numbered as they would have been.
-///
-/// The thread must be ours, and hold no descriptor. Elsewhere than on Linux this does nothing.
-pub fn keep_only<const COUNT: usize>(streams: [&Stream; COUNT]) {
-    #[cfg(target_os = "linux")]
-    {
-        use std::ffi::c_uint;
-        let mut kept = streams.map(|stream| stream.descriptor().map(|it| it as c_uint));
-        kept.sort_unstable();
-        // Descriptor 2 is never reused, since Rust's runtime may write a failure to it.
-        let above = kept.last().copied().flatten().map_or(3, |last| (last + 1).max(3));
-        let close = |first: c_uint, last: c_uint, flags: c_uint| {
-            // SAFETY: it is called first with the flag that unshares the table, and only if that has
-            // worked without. So it closes only copies, which nothing on this thread uses.
-            unsafe { libc::syscall(libc::SYS_close_range, first, last, flags) == 0 }
-        };
-        let is_unwanted = |number: &c_uint| *number != 2 && !kept.contains(&Some(*number));
-        if close(above, c_uint::MAX, libc::CLOSE_RANGE_UNSHARE) {
-            (0..above).filter(is_unwanted).for_each(|number| _ = close(number, number, 0));
-        // SAFETY: from here the table is this thread's, and holds only copies.
-        } else if unsafe { libc::unshare(libc::CLONE_FILES) } == 0 {
-            // SAFETY: as above.
-            (0..1024).filter(is_unwanted).for_each(|it| _ = unsafe { libc::close(it as c_int) });
-        }
-    }
-    let _ = streams;
-}
-
 /// Writes out what C code has printed.
 pub fn flush_c_stdout() {
     unsafe extern "C" {

@@ -1,7 +1,9 @@
 //! Threads of our own, which the program's signals pass by.
 
+use std::ffi::{CStr, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 /// Runs `work` with every signal blocked. A thread that it starts stays so.
@@ -54,10 +56,104 @@ pub fn wait_until_gone(thread: u32) {
     let _ = thread;
 }
 
-/// How many the process has, counting a first thread that has ended.
-pub fn count() -> Option<u64> {
+/// The pid in the high half, since a fork inherits none of them, and in the low how many [`Bare`]
+/// threads that process has.
+static BARE_COUNT: AtomicU64 = AtomicU64::new(0);
+
+fn bare_count(word: u64) -> u64 {
+    if word >> 32 == u64::from(std::process::id()) { word & u64::from(u32::MAX) } else { 0 }
+}
+
+fn count_bare(change: i64) {
+    let pid = u64::from(std::process::id()) << 32;
+    let changed = |word| Some(pid | bare_count(word).saturating_add_signed(change));
+    let _ = BARE_COUNT.fetch_update(SeqCst, SeqCst, changed);
+}
+
+/// For a process whose first thread has ended: whether only [`Bare`] threads keep it alive.
+pub fn are_all_ours() -> bool {
     use std::os::unix::fs::MetadataExt;
-    std::fs::metadata("/proc/self/task").ok()?.nlink().checked_sub(2)
+    // The folder has a link for each thread, the first included, and two of its own.
+    let links = std::fs::metadata("/proc/self/task").map_or(0, |it| it.nlink());
+    links <= 3 + bare_count(BARE_COUNT.load(SeqCst))
+}
+
+/// A thread that blocks every signal, and that calls `malloc` only if its body does. The standard
+/// library's threads call it as they begin and end. Dropping this lets the thread run on.
+pub struct Bare {
+    handle: libc::pthread_t,
+    /// The kernel's id, or zero.
+    pub id: u32,
+}
+
+// SAFETY: any thread may join or detach another.
+unsafe impl Send for Bare {}
+
+struct Launch<'a, F> {
+    name: &'a CStr,
+    body: Option<F>,
+    /// Stays [`Self::UNKNOWN`] until the new thread has taken the rest.
+    id: AtomicU32,
+}
+
+impl<F: FnOnce()> Launch<'_, F> {
+    const UNKNOWN: u32 = u32::MAX;
+
+    extern "C" fn run(launch: *mut c_void) -> *mut c_void {
+        count_bare(1);
+        // SAFETY: the starter keeps the record, and reads only `id`, until that is set.
+        let body = unsafe {
+            let launch = launch.cast::<Self>();
+            #[cfg(target_os = "linux")]
+            libc::prctl(libc::PR_SET_NAME, (*launch).name.as_ptr());
+            let body = (*launch).body.take();
+            (*launch).id.store(id(), SeqCst);
+            body
+        };
+        let _ = catch_unwind(AssertUnwindSafe(|| body.map(|body| body())));
+        count_bare(-1);
+        std::ptr::null_mut()
+    }
+}
+
+impl Bare {
+    /// Returns once the thread runs.
+    pub fn start<F>(name: &CStr, stack_bytes: usize, body: F) -> Option<Self>
+    where
+        F: FnOnce() + Send + 'static,
+    {
+        let mut launch = Launch { name, body: Some(body), id: Launch::<F>::UNKNOWN.into() };
+        let launch = &raw mut launch;
+        // SAFETY: the attributes are initialized before use. The record outlives the new thread's use
+        // of it, and only its atomic is read meanwhile.
+        without_signals(|| unsafe {
+            let (mut handle, mut attributes) = std::mem::zeroed();
+            libc::pthread_attr_init(&mut attributes);
+            libc::pthread_attr_setstacksize(&mut attributes, stack_bytes);
+            let status =
+                libc::pthread_create(&mut handle, &attributes, Launch::<F>::run, launch.cast());
+            libc::pthread_attr_destroy(&mut attributes);
+            while status == 0 && (*launch).id.load(SeqCst) == Launch::<F>::UNKNOWN {
+                std::thread::sleep(Duration::from_micros(10));
+            }
+            (status == 0).then(|| Self { handle, id: (*launch).id.load(SeqCst) })
+        })
+    }
+
+    /// Waits until the kernel no longer counts it.
+    pub fn join(self) {
+        let thread = std::mem::ManuallyDrop::new(self);
+        // SAFETY: the thread has been neither joined nor detached.
+        unsafe { libc::pthread_join(thread.handle, std::ptr::null_mut()) };
+        wait_until_gone(thread.id);
+    }
+}
+
+impl Drop for Bare {
+    fn drop(&mut self) {
+        // SAFETY: the thread has been neither joined nor detached.
+        unsafe { libc::pthread_detach(self.handle) };
+    }
 }
 
 /// Has `function` called if the calling thread ends before the process does. Only the first function

@@ -5,11 +5,8 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use object::read::ReadCache;
-use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectSegment, ObjectSymbol};
-
 use crate::hook::cpython::gil::RUNTIME;
+use crate::system::linux::exports::Exports;
 use crate::system::linux::memory::Memory;
 use crate::system::linux::process::{Mapping, Process};
 
@@ -59,7 +56,7 @@ impl Runtime {
             it.offset == 0 && (it.path == executable || it.file_name().starts_with("libpython"))
         };
         // An executable that refers to a library's variable has the copy that is used.
-        let found = mappings.iter().filter(may_be_it).map(|it| Self::in_file(process, it));
+        let found = mappings.iter().filter(may_be_it).map(|it| Self::in_object(process, it));
         found.filter_map(Result::transpose).next().transpose()
     }
 
@@ -69,25 +66,13 @@ impl Runtime {
         Some(Self { memory, build: Build::OURS, file: PathBuf::new(), addresses })
     }
 
-    fn in_file(process: &Process, mapping: &Mapping) -> io::Result<Option<Self>> {
-        let bytes = ReadCache::new(process.open_file(&mapping.path)?);
-        let Ok(file) = ElfFile64::<Endianness, _>::parse(&bytes) else { return Ok(None) };
-        let lowest = file.segments().map(|it| it.address()).min().unwrap_or(0) as usize & !4095;
-        let find = |name: &str| {
-            let symbol =
-                file.dynamic_symbols().find(|it| it.is_definition() && it.name() == Ok(name))?;
-            let start = mapping
-                .addresses
-                .start
-                .wrapping_add(symbol.address() as usize)
-                .wrapping_sub(lowest);
-            Some(start..start.saturating_add(symbol.size() as usize))
-        };
+    fn in_object(process: &Process, mapping: &Mapping) -> io::Result<Option<Self>> {
+        let Some(exports) = Exports::of(process.memory, mapping)? else { return Ok(None) };
+        let find = |name| exports.find(name);
         let (Some(addresses), memory) = (find("_PyRuntime"), process.memory) else {
             return Ok(None);
         };
         let mut version = [0; 4];
-        memory.read(addresses.start, &mut [0])?;
         find("Py_Version").map_or(Ok(()), |it| memory.read(it.start, &mut version))?;
         let minor = (u32::from_ne_bytes(version) >> 16) as u8;
         let build = Build { minor, is_free_threaded: find("_Py_DecRefShared").is_some() };

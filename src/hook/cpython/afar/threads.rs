@@ -34,7 +34,7 @@ pub struct Wait {
 
 impl Wait {
     pub fn of(process: &Process, thread: u32) -> Option<Self> {
-        match Standing::of(&process.task(thread)?, process.memory)?.activity {
+        match Standing::of(process, thread)?.activity {
             Activity::Semaphore { address, .. } => Some(Self { cause: Cause::Lock, address }),
             Activity::Sleep => Some(Self { cause: Cause::Sleep, address: 0 }),
             _ => None,
@@ -52,7 +52,7 @@ pub fn look(process: &Process, runtime: &Runtime) -> io::Result<Sight> {
         // Early releases of 3.11 leave a forked child its parent's.
         if Some(&state) == states.first() && !ids.contains_key(&id) { first_id } else { id }
     };
-    let standing = |state| Standing::of(&process.task(*ids.get(&native_id(state))?)?, memory);
+    let standing = |state| Standing::of(process, *ids.get(&native_id(state))?);
     let before: Vec<_> = states.iter().map(|&state| standing(state)).collect();
     let mut frames = Frames::new(memory);
     let mut read = |(&state, &before): (&usize, &Option<Standing>)| {

@@ -1,0 +1,109 @@
+//! Files and sockets that stay in the [table](super::descriptors) in which they were opened.
+//!
+//! Whatever can run on a thread of ours opens these, and not the standard library's.
+
+use std::fs;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use super::descriptors::Table;
+
+/// `T` owns a descriptor, and must neither allocate nor free.
+pub struct Opened<T: Send + Sync> {
+    /// It is taken only to be dropped.
+    owner: Option<T>,
+    table: Table,
+}
+
+pub type File = Opened<fs::File>;
+
+#[derive(Clone, Copy)]
+pub enum Mode {
+    Read,
+    /// To write to what is there.
+    Write,
+    /// The same, and it is made if it is not there.
+    Create,
+    /// It must not be there. The permissions are those that the umask leaves of these.
+    CreateNew(u16),
+}
+
+impl<T: Send + Sync> Opened<T> {
+    /// `open` is bound by the rules of [`Table::run`].
+    pub fn by(open: impl FnOnce() -> io::Result<T> + Send) -> io::Result<Self> {
+        let table = Table::current();
+        Ok(Self { owner: Some(table.run(open)?), table })
+    }
+
+    /// `calls` is bound by the rules of [`Table::run`].
+    pub fn with<R: Send>(&self, calls: impl FnOnce(&T) -> R + Send) -> R {
+        let owner = self.owner.as_ref().expect("there until it is dropped");
+        self.table.run(|| calls(owner))
+    }
+}
+
+impl<T: Send + Sync> Drop for Opened<T> {
+    fn drop(&mut self) {
+        let owner = self.owner.take();
+        self.table.run(|| drop(owner));
+    }
+}
+
+impl File {
+    #[cfg(unix)]
+    pub fn open(path: &Path, mode: Mode) -> io::Result<Self> {
+        use rustix::fs::OFlags;
+        let (flags, permissions) = match mode {
+            Mode::Read => (OFlags::RDONLY, 0),
+            Mode::Write => (OFlags::WRONLY, 0),
+            Mode::Create => (OFlags::WRONLY | OFlags::CREATE, 0o666),
+            Mode::CreateNew(bits) => (OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, bits),
+        };
+        let (flags, permissions) = (flags | OFlags::CLOEXEC, permissions as rustix::fs::RawMode);
+        let path = std::ffi::CString::new(path.as_os_str().as_encoded_bytes())?;
+        let open = || rustix::fs::open(path.as_c_str(), flags, permissions.into());
+        Self::by(|| Ok(rustix::io::retry_on_intr(open)?.into()))
+    }
+
+    #[cfg(not(unix))]
+    pub fn open(path: &Path, mode: Mode) -> io::Result<Self> {
+        let (reads, mut options) = (matches!(mode, Mode::Read), fs::OpenOptions::new());
+        options.read(reads).write(!reads).create(matches!(mode, Mode::Create));
+        Self::by(|| options.create_new(matches!(mode, Mode::CreateNew(_))).open(path))
+    }
+
+    /// Opens something in this folder to read it. The calling thread's table must be the folder's.
+    #[cfg(can_listen)]
+    pub fn open_within(&self, name: &str) -> io::Result<Self> {
+        use rustix::fs::OFlags;
+        let (name, flags) = (std::ffi::CString::new(name)?, OFlags::RDONLY | OFlags::CLOEXEC);
+        let opened = self.with(|it| rustix::fs::openat(it, name.as_c_str(), flags, 0.into()))?;
+        Ok(Self { owner: Some(opened.into()), table: Table::current() })
+    }
+
+    pub fn into_bytes(self) -> io::Result<Vec<u8>> {
+        // Starting large spares a file of /proc a series of small reads.
+        let mut bytes = Vec::with_capacity(4096);
+        (&self).read_to_end(&mut bytes).map(|_| bytes)
+    }
+}
+
+pub fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    File::open(path.as_ref(), Mode::Read)?.into_bytes()
+}
+
+impl Read for &File {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.with(|mut file| file.read(buffer))
+    }
+}
+
+impl Write for &File {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.with(|mut file| file.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
