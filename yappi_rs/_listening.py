@@ -27,7 +27,7 @@ def switch(wish: Literal["with forks", "without forks", "for a while", "never"])
     if os.environ.get(OFF_VARIABLE, "0") not in ("", "0"):
         wish = "never"
     if wish != "never" and _is_first():
-        atexit.register(_core.listener_at_exit)
+        atexit.register(_core.ListenerExit())
         os.register_at_fork(after_in_child=_core.listener_after_fork)
     return _core.listen(wish)
 

@@ -19,7 +19,7 @@ use crate::table::Style;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(listen, module)?)?;
-    module.add_function(wrap_pyfunction!(listener_at_exit, module)?)?;
+    module.add_class::<ListenerExit>()?;
     module.add_function(wrap_pyfunction!(listener_after_fork, module)?)?;
     module.add_class::<Target>()
 }
@@ -35,9 +35,29 @@ fn listen(py: Python<'_>, wish: &str) -> PyResult<bool> {
     listener::listen(py, wish)
 }
 
-#[pyfunction]
-fn listener_at_exit(py: Python<'_>) {
-    listener::at_exit(py);
+/// For `atexit`, which drops a function that is registered too late without calling it.
+#[pyclass(frozen, module = "yappi_rs._core")]
+struct ListenerExit;
+
+#[pymethods]
+impl ListenerExit {
+    #[new]
+    fn new() -> Self {
+        Self
+    }
+
+    fn __call__(&self, py: Python<'_>) {
+        listener::at_exit(py);
+    }
+}
+
+impl Drop for ListenerExit {
+    fn drop(&mut self) {
+        door::when_freed(|py| {
+            listener::at_exit(py);
+            Ok(())
+        });
+    }
 }
 
 #[pyfunction]
@@ -107,6 +127,14 @@ impl Target {
     fn borrowing_rules(&self) -> PyResult<(Vec<i64>, Vec<[usize; 2]>)> {
         let (calls, code) = plain::borrowing_rules(&self.again()?)?;
         Ok((calls, code.into_iter().map(|it| [it.start, it.end]).collect()))
+    }
+
+    fn c_functions(&self, names: Vec<String>) -> PyResult<Vec<usize>> {
+        Ok(plain::c_functions(&self.again()?, &names)?)
+    }
+
+    fn why_not_started(&self) -> PyResult<String> {
+        Ok(plain::why_not_started(&self.again()?))
     }
 
     /// Without a style it is JSON.

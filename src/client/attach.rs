@@ -56,7 +56,7 @@ pub fn record(
         if is_last || watch.processes() == 0 {
             show_progress("");
             let mut profile = sum.finish();
-            profile.gaps.add(std::mem::take(&mut watch.gaps));
+            profile.gaps.add(watch.gaps());
             return Ok(Recorded { profile, length: now - began, alerts: watch.alerts() });
         }
         let of = limit.map(|it| format!(" of {:.1}", it.as_secs_f64())).unwrap_or_default();

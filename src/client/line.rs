@@ -45,6 +45,7 @@ pub struct Window {
     pub profile: Profile,
     pub length: Duration,
     pub has_lapsed: bool,
+    pub forks: u32,
 }
 
 pub struct Line {
@@ -134,13 +135,27 @@ impl Line {
     fn silence(&mut self) -> Error {
         let (has_doorbell, process) = (self.has_doorbell(), &self.process);
         let pid = process.pid();
-        about(process, match () {
-            () if !process.is_alive() || self.farewell.is_some() => "has ended".into(),
-            () if process.is_stopped() => format!("is stopped; let it go on first, as with `kill -CONT {pid}`"),
-            () if !has_doorbell => "has stopped listening".into(),
-            () if process.has_other_namespace("net") => format!("has a network of its own; run this inside it, or under `nsenter -n -t {pid}`"),
-            () => "does not answer; it may be out of threads or memory, or have changed its user only in part".into(),
-        })
+        about(
+            process,
+            match () {
+                () if !process.is_alive() || self.farewell.is_some() => "has ended".into(),
+                () if process.is_stopped() => {
+                    format!("is stopped; let it go on first, as with `kill -CONT {pid}`")
+                }
+                () if !has_doorbell => "has stopped listening".into(),
+                () if process.has_other_namespace("net") => format!(
+                    "has a network of its own; run this inside it, or under `nsenter -n -t {pid}`"
+                ),
+                () if !process.would_trust_caller() => {
+                    "has changed its user only in part, and answers none but root; run this as root"
+                        .into()
+                }
+                () if process.has_other_namespace("user") => format!(
+                    "has users of its own, and does not know this one; run this under `nsenter -U -t {pid}`"
+                ),
+                () => "listens, but has not answered in time; try again".into(),
+            },
+        )
     }
 
     fn reply(&self, stream: &UnixStream) -> Result<Reply> {
@@ -188,10 +203,15 @@ impl Line {
         stream: &UnixStream,
     ) -> Result<std::result::Result<Window, Phase>> {
         match reply {
-            Reply::Window { nanoseconds, has_lapsed } => {
+            Reply::Window { nanoseconds, has_lapsed, forks } => {
                 let profile =
                     format::from_bytes(&wire::receive_bytes(stream, wire::LONGEST_REPLY)?)?;
-                Ok(Ok(Window { profile, length: Duration::from_nanos(nanoseconds), has_lapsed }))
+                Ok(Ok(Window {
+                    profile,
+                    length: Duration::from_nanos(nanoseconds),
+                    has_lapsed,
+                    forks,
+                }))
             }
             Reply::Phase(phase) => Ok(Err(phase)),
             _ => Err(self.nonsense()),

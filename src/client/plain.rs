@@ -7,10 +7,14 @@ use std::path::Path;
 use super::line::about;
 use crate::error::{Error, Result};
 use crate::hook::cpython::afar::{Build, Runtime, withdraw_request};
-use crate::system::linux::activity::{Activity, WAITING_CALLS};
+use crate::system::linux::activity::{Activity, Standing, WAITING_CALLS};
+use crate::system::linux::exports::Exports;
 use crate::system::linux::nudge;
 use crate::system::linux::process::{Mapping, Process};
 use crate::text::Text;
+
+/// An import can have a folder, a source file and its cached bytecode open, beside our socket.
+const FEWEST_DESCRIPTORS: u32 = 4;
 
 /// Its whole command line, which `ps` shows too. It is for the screen, and never for a profile.
 pub fn command(process: &Process) -> Text {
@@ -53,6 +57,7 @@ fn not_python(process: &Process) -> Error {
 pub fn check(process: &Process) -> Result<()> {
     runtime(process)?;
     let status = process.status();
+    let (limit, room) = process.room_for_descriptors().unwrap_or((u32::MAX, u32::MAX));
     match status.as_ref().and_then(|it| it.field("TracerPid")) {
         Some(tracer) if tracer != "0" => Err(about(
             process,
@@ -68,11 +73,57 @@ pub fn check(process: &Process) -> Result<()> {
         {
             Err(about(process, "has turned listening off, with YAPPI_RS_NO_LISTEN"))
         }
+        _ if !process.has_first_thread() => Err(about(
+            process,
+            "does not listen, and cannot be debugged since its first thread has ended; `yrs dump` \
+             still works, and `yrs run --paused` would let it be recorded",
+        )),
+        _ if room < FEWEST_DESCRIPTORS => Err(about(
+            process,
+            format_args!(
+                "has {room} of its {limit} file descriptors left, too few to import yappi_rs; raise its \
+                 limit, as with `prlimit --pid {} --nofile={}`",
+                process.pid(),
+                limit + 64
+            ),
+        )),
         _ if process.has_other_namespace("net") || process.has_other_namespace("pid") => {
             Err(about(process, "is in a container, and does not listen; run this inside that"))
         }
         _ => Ok(()),
     }
+}
+
+/// For a process in which a thread of ours should have run Python code by now.
+pub fn why_not_started(process: &Process) -> String {
+    let gil = runtime(process).map(|it| it.addresses).unwrap_or_default();
+    let awaits_gil = |&thread: &u32| {
+        let activity = Standing::of(process, thread).map(|it| it.activity);
+        matches!(activity, Some(Activity::Futex { address }) if gil.contains(&address))
+    };
+    // A thread that waits for the GIL wakes every few milliseconds.
+    let what = match (0..3).any(|_| process.thread_ids().iter().any(awaits_gil)) {
+        true => "does not let go of the GIL, so recording cannot begin",
+        false => "has not begun to record in time",
+    };
+    format!("{what}; `yrs dump {}` shows where it is", process.pid())
+}
+
+/// The addresses of functions of its C library. A debugger would look in files that may have changed.
+pub fn c_functions(process: &Process, names: &[String]) -> Result<Vec<usize>> {
+    let is_c_library = |it: &&Mapping| {
+        it.offset == 0 && ["libc.", "libc-", "libdl"].iter().any(|c| it.file_name().starts_with(c))
+    };
+    let mappings = process.mappings()?;
+    let read = |mapping| Exports::of(process.memory, mapping).transpose();
+    let libraries: Vec<_> =
+        mappings.iter().filter(is_c_library).filter_map(read).collect::<io::Result<_>>()?;
+    let find = |name: &String| {
+        let found = libraries.iter().find_map(|it| Some(it.find(name)?.start));
+        let remedy = "start it with `yrs run --paused`";
+        found.ok_or_else(|| about(process, format_args!("has no {name} to call; {remedy}")))
+    };
+    names.iter().map(find).collect()
 }
 
 /// Those that run the same program, as a server's workers do, but for multiprocessing's trackers.

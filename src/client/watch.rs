@@ -12,7 +12,7 @@ use crate::listener::wire::{Fetch, Phase, Request};
 use crate::profile::{Gaps, Merger, Profile};
 use crate::system::linux::process::Process;
 use crate::text::Text;
-use crate::units::duration;
+use crate::units::{duration, plural};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How long switching on may wait for the GIL.
@@ -42,8 +42,10 @@ pub struct Watch {
     /// Children that have refused.
     passed_over: BTreeSet<u32>,
     pub command: Text,
-    /// What all the windows so far lack between them.
-    pub gaps: Gaps,
+    gaps: Gaps,
+    /// How often the processes have forked meanwhile, and how many have joined since the start.
+    forks: u64,
+    latecomers: u64,
     /// Whether the first process failed to answer last time, and why.
     pub silence: Option<String>,
 }
@@ -84,7 +86,7 @@ impl Member {
                 return Ok(Some(window));
             }
             Ok(Err(Phase::Starting)) if is_last => {
-                end("was not recorded, since it never let go of the GIL")
+                end(&format!("was not recorded: it {}", plain::why_not_started(&self.line.process)))
             }
             Ok(Err(Phase::Starting)) => self.fetched_at = Instant::now(),
             Ok(Err(Phase::Failed(reason))) => end(&format!("was not recorded: {reason}")),
@@ -110,7 +112,8 @@ impl Watch {
     pub fn begin(process: Process, terms: Terms) -> Result<Self> {
         let (command, members) = (plain::command(&process), vec![Member::begin(process, terms)?]);
         let (passed_over, gaps, silence) = Default::default();
-        let mut watch = Self { terms, members, passed_over, command, gaps, silence };
+        let mut watch =
+            Self { terms, members, passed_over, command, gaps, silence, forks: 0, latecomers: 0 };
         watch.follow_children();
         let (deadline, first) = (Instant::now() + PATIENCE_FOR_GIL, &mut watch.members[0]);
         let (phase, process) = (first.wait_while(Phase::Starting, deadline)?, &first.line.process);
@@ -119,13 +122,7 @@ impl Watch {
             Phase::Failed(reason) => {
                 return Err(about(process, format_args!("cannot be recorded: {reason}")));
             }
-            Phase::Starting => {
-                let remedy = format!("`yrs dump {}` shows where it is", process.pid());
-                return Err(about(
-                    process,
-                    format_args!("does not let go of the GIL, so recording cannot begin; {remedy}"),
-                ));
-            }
+            Phase::Starting => return Err(about(process, plain::why_not_started(process))),
             _ => return Err(about(process, "is ending")),
         }
         let deadline = deadline.min(Instant::now() + PATIENCE / 2);
@@ -144,6 +141,20 @@ impl Watch {
     /// How many are being recorded.
     pub fn processes(&self) -> usize {
         self.members.iter().filter(|it| !it.is_done).count()
+    }
+
+    /// What all the windows so far lack between them.
+    pub fn gaps(&self) -> Gaps {
+        let mut gaps = self.gaps.clone();
+        if self.terms.follows_children && self.forks > 0 {
+            let (forked, found) =
+                (plural(self.forks as usize, "process"), self.latecomers.min(self.forks));
+            gaps.note(format!(
+                "work is missing of {forked} forked meanwhile: a child is recorded only once it is \
+                 found, and {found} lived that long; `yrs run --children` misses none"
+            ));
+        }
+        gaps
     }
 
     fn follow_children(&mut self) {
@@ -187,12 +198,15 @@ impl Watch {
             }
             if let Ok(Some(window)) = outcome {
                 length = length.or(Some(window.length));
+                self.forks += u64::from(window.forks);
                 sum.add(window.profile)?;
             }
         }
         let mut at = 0..;
         self.members.retain(|it| at.next() == Some(0) || !it.is_done || it.line.process.is_alive());
+        let before = self.members.len();
         (fetch != Fetch::Last).then(|| self.follow_children());
+        self.latecomers += (self.members.len() - before) as u64;
         Ok((sum.finish(), length.unwrap_or_default()))
     }
 

@@ -42,7 +42,10 @@ fn holder_of(threads: &[SeenThread], lock: &Lock) -> Holder {
     }
     match claims[..] {
         [] => Holder::Unknown,
-        [(at, claim)] if !claim.is_doubtful => Holder::Known(at, Some(claim.statement.clone())),
+        // The import lock can be taken again by the thread that has it.
+        [(at, claim), ..] if claims.iter().all(|it| it.0 == at && !it.1.is_doubtful) => {
+            Holder::Known(at, Some(claim.statement.clone()))
+        }
         _ => Holder::Perhaps(claims.iter().map(|it| it.0).collect()),
     }
 }

@@ -33,7 +33,8 @@ pub fn answer(ring: Ring, visits: &Visits) -> io::Result<()> {
         Request::Sight => {
             sight().map_or_else(|error| Reply::Refusal(error.to_string()), Reply::Sight)
         }
-        Request::Records { with_suspended } => Reply::Records(dumping::records(with_suspended)),
+        Request::Records { with_suspended } => dumping::records(with_suspended)
+            .map_or_else(|error| Reply::Refusal(error.to_string()), Reply::Records),
         Request::Begin { is_light } => Reply::Phase(visits.begin(client, peer.pid, is_light)),
         Request::Window(fetch) => match visits.window(client, fetch) {
             Some(window) => return send_window(&stream, window),
@@ -62,10 +63,10 @@ fn sight() -> io::Result<Sight> {
 
 fn send_window(stream: &Connection, window: Result<Window>) -> io::Result<()> {
     match window.and_then(|it| Ok((format::to_bytes(&it.profile)?, it))) {
-        Ok((bytes, Window { length, has_lapsed, .. })) => {
+        Ok((bytes, Window { length, has_lapsed, forks, .. })) => {
             wire::send(
                 stream,
-                &Reply::Window { nanoseconds: length.as_nanos() as u64, has_lapsed },
+                &Reply::Window { nanoseconds: length.as_nanos() as u64, has_lapsed, forks },
             )?;
             wire::send_bytes(stream, &bytes)
         }

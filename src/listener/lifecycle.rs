@@ -11,7 +11,7 @@ use super::porter::{Porter, Stay};
 use crate::hook::control::guests;
 use crate::hook::cpython::fork::{self, Forking, Replaceable};
 use crate::hook::cpython::intercept::{Call, Interceptor, intercept};
-use crate::hook::cpython::others::is_attached;
+use crate::hook::cpython::others;
 use crate::hook::cpython::panics::contain;
 use crate::hook::cpython::{Outsider, State, door};
 use crate::hook::engine;
@@ -119,9 +119,13 @@ extern "C" fn before_fork() {
         if Forking::now() == Forking::ForPython && !IS_RESTING_FOR_FORK.replace(true) {
             porter.rest();
         }
-        // Python does not clear such a child of other threads, so one of ours would keep its GIL.
-        if Forking::now() == Forking::Unannounced && porter.visits.hold() && !is_attached() {
-            porter.visits.wait_for_switch();
+        // Python does not clear such a child of other threads, so one of ours would keep its GIL,
+        // or be waited for to take it.
+        if Forking::now() == Forking::Unannounced && porter.visits.hold() {
+            others::detached(|| porter.visits.wait_for_switch());
+        }
+        if Forking::now() != Forking::ToExec {
+            porter.visits.note_fork();
         }
         // In a child that has yet to start its own, the inherited wish still stands.
         if !IS_DUE.load(SeqCst) {
@@ -167,10 +171,12 @@ pub fn after_fork_in_child(py: Python<'_>) -> PyResult<()> {
     ended
 }
 
-/// For `atexit`. A dump can still be had afterwards.
+/// For `atexit`. It may be called again. A dump can still be had afterwards.
 pub fn at_exit(py: Python<'_>) {
     // A program may run its exit functions itself, and go on.
-    if let Some(porter) = PORTER.get().filter(|_| State::of(py).frame().is_none()) {
+    if let Some(porter) =
+        PORTER.get().filter(|it| State::of(py).frame().is_none() && it.visits.is_open())
+    {
         porter.say_farewell();
         py.detach(|| porter.visits.close());
     }

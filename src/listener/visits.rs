@@ -54,12 +54,15 @@ struct Visit {
     heard_at: Instant,
     window_began: Instant,
     lapsed_at: Option<Instant>,
+    /// How often the process has forked since the last window.
+    forks: u32,
 }
 
 pub struct Window {
     pub profile: Profile,
     pub length: Duration,
     pub has_lapsed: bool,
+    pub forks: u32,
 }
 
 #[derive(Default)]
@@ -84,6 +87,7 @@ impl Visit {
             heard_at: now,
             window_began: now,
             lapsed_at: None,
+            forks: 0,
         }
     }
 
@@ -102,8 +106,16 @@ impl Visits {
         }
     }
 
+    pub fn is_open(&self) -> bool {
+        !self.is_closed.load(SeqCst)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.all.lock().is_empty()
+    }
+
+    pub fn note_fork(&self) {
+        self.all.lock().values_mut().for_each(|it| it.forks = it.forks.saturating_add(1));
     }
 
     pub fn begin(&self, client: u64, pid: u32, is_light: bool) -> Phase {
@@ -149,7 +161,7 @@ impl Visits {
         let (user, until) = (visit.user?, visit.lapsed_at.unwrap_or_else(Instant::now));
         let length =
             until.saturating_duration_since(std::mem::replace(&mut visit.window_began, until));
-        let has_lapsed = visit.lapsed_at.is_some();
+        let (has_lapsed, forks) = (visit.lapsed_at.is_some(), std::mem::take(&mut visit.forks));
         visit.heard_at = Instant::now();
         drop(all);
         guests::end_presumed_waits_that_are_over();
@@ -158,13 +170,13 @@ impl Visits {
             Fetch::All if !has_lapsed => Reading::TakeAll,
             _ => Reading::Last,
         };
-        Some(command::read(user, how).map(|profile| Window { profile, length, has_lapsed }))
+        Some(command::read(user, how).map(|profile| Window { profile, length, has_lapsed, forks }))
     }
 
     /// Deals with clients that have gone, and has whatever is wanted done.
     pub fn tend(&'static self, helpers: &'static Helpers) {
         let mut all = self.all.lock();
-        if self.is_closed.load(SeqCst) {
+        if !self.is_open() {
             return all.clear();
         }
         for visit in all.values_mut().filter(|it| it.phase != Phase::Ending) {
@@ -200,14 +212,17 @@ impl Visits {
 
     /// The client hears of it only once this thread has left Python.
     fn take_a_step(&self) -> Option<()> {
-        let is_open = || !self.is_closed.load(SeqCst);
-        (is_open() && self.all.lock().values().any(|it| it.step.is_some())).then_some(())?;
+        (self.is_open() && self.all.lock().values().any(|it| it.step.is_some())).then_some(())?;
         let mut done = None;
-        others::attach(|py| {
+        others::attach(drop, |py| {
+            // A fork is waiting for this thread to leave Python, in a state that no step may run in.
+            if self.holds.load(SeqCst) > 0 {
+                return;
+            }
             // Only now, since a client may have left during the wait for the GIL.
             let next = |(&client, visit): (&u64, &mut Visit)| Some((client, visit.step.take()?));
             let next = self.all.lock().iter_mut().find_map(next);
-            done = next.filter(|_| is_open()).map(|(client, step)| {
+            done = next.filter(|_| self.is_open()).map(|(client, step)| {
                 let outcome = step.carry_out(py).map_err(|error| error.value(py).to_string());
                 (client, step, outcome, Instant::now())
             });

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::dump::{Records, Sight};
 
 /// It changes with any of these types, and is the first thing said.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const LONGEST_REQUEST: u64 = 64;
 pub const LONGEST_REPLY: u64 = 1 << 32;
 
@@ -95,6 +95,8 @@ pub enum Reply {
     Window {
         nanoseconds: u64,
         has_lapsed: bool,
+        /// How often the process has forked since the window before.
+        forks: u32,
     },
     Refusal(String),
 }

@@ -56,9 +56,6 @@ def _make_listen(target: "_core.Target", options: argparse.Namespace) -> bool:
     """Says whether it had to be made to."""
     if target.is_listening(False):
         return False
-    target.check_python()
-    if target.is_listening(True):
-        return False
     from .._live.knocking import knock
 
     _core.check_hook("auto", options.light)

@@ -9,7 +9,8 @@ import tempfile
 
 from .. import _core
 
-_TRIES = 5
+# Only while the main thread is borrowed can Python not begin to finalize, so that is tried first.
+_TRIES_OF_MAIN, _TRIES_OF_ANY = 2, 4
 _PATIENCE = 30
 _SENT_TO_THREAD = -6  # SI_TKILL
 
@@ -42,8 +43,13 @@ define yrs_interrupt
     set $rax = -4
   end
 end
-thread apply all -q yrs_if_waiting
-thread apply all -ascending -q yrs_if_outside
+thread 1
+yrs_if_waiting
+yrs_if_outside
+if $may_borrow_any
+  thread apply all -q yrs_if_waiting
+  thread apply all -ascending -q yrs_if_outside
+end
 if $chosen == 0
   echo yrs:busy\\n
 else
@@ -54,14 +60,15 @@ else
   condition $bpnum {note_signal}
   catch signal SIGINT
   condition $bpnum {note_signal}
-  set $errno = ((int *(*)(void)) __errno_location)()
+  set $errno = ((int *(*)(void)) {errno_location})()
   set $errno_before = *$errno
-  set $library = ((void *(*)(char *, int)) dlopen)({library}, 2)
+{strings}
+  set $library = ((void *(*)(char *, int)) {dlopen})($path, 2)
   if $library == 0
     echo yrs:unloadable\\n
   else
-    set $knock = ((void *(*)(void *, char *)) dlsym)($library, "yappi_rs_knock")
-    printf "yrs:started %d\\n", ((int (*)(char *)) $knock)({code})
+    set $knock = ((void *(*)(void *, char *)) {dlsym})($library, $name)
+    printf "yrs:started %d\\n", ((int (*)(char *)) $knock)($code)
   end
   set *$errno = $errno_before
   yrs_interrupt $was_handled
@@ -77,8 +84,13 @@ def find() -> str | None:
     return shutil.which("gdb") if os.uname().machine == "x86_64" else None
 
 
-def _quoted(text: bytes) -> str:
-    return '"' + "".join(f"\\{byte:03o}" for byte in text) + '"'
+def _string(variable: str, text: bytes, malloc: int) -> str:
+    """Commands that put a C string in the process. gdb's own way needs its C library's file."""
+    quoted, size = "".join(f"\\{byte:03o}" for byte in text), len(text) + 1
+    return (
+        f"set ${variable} = ((char *(*)(long)) {malloc})({size})\n"
+        f'set {{char[{size}]}} ${variable} = "{quoted}"'
+    )
 
 
 def _signal_note(pid: int) -> str:
@@ -127,17 +139,26 @@ def _drive(gdb: str, script: str) -> str:
 def run(gdb: str, target: "_core.Target", code: str) -> None:
     """Starts a thread in the process, which runs the code once it has the GIL."""
     calls, libraries = target.borrowing_rules()
+    functions = ["__errno_location", "dlopen", "dlsym", "malloc"]
+    errno_location, dlopen, dlsym, malloc = target.c_functions(functions)
+    strings = {
+        "path": os.fsencode(_core.__file__),
+        "name": b"yappi_rs_knock",
+        "code": code.encode(),
+    }
     script = _SCRIPT.format(
+        errno_location=errno_location,
+        dlopen=dlopen,
+        dlsym=dlsym,
         pid=target.pid,
         is_waiting=" || ".join(f"$orig_rax == {number}" for number in calls),
         is_outside=" && ".join(f"((long) $pc < {a} || (long) $pc >= {b})" for a, b in libraries),
         note_signal=_signal_note(target.pid),
-        library=_quoted(os.fsencode(_core.__file__)),
-        code=_quoted(code.encode()),
+        strings="\n".join(_string(*it, malloc) for it in strings.items()),
     )
-    for _ in range(_TRIES):
+    for may_borrow_any in [0] * _TRIES_OF_MAIN + [1] * _TRIES_OF_ANY:
         target.check_python()
-        said = _drive(gdb, script)
+        said = _drive(gdb, f"set $may_borrow_any = {may_borrow_any}\n{script}")
         # A signal that comes as gdb arrives or leaves can be diverted unseen.
         with contextlib.suppress(_core.YappiError):
             target.nudge()
@@ -146,11 +167,14 @@ def run(gdb: str, target: "_core.Target", code: str) -> None:
     if "yrs:started 0" in said:
         return
     target.check_alive()
-    lines = said.strip().splitlines() or ["it said nothing"]
+    target.check_python()  # Another debugger may have come first.
+    lines = [it for it in said.splitlines() if it.strip() and not it.startswith("[Inferior")]
+    lines = lines or ["it said nothing"]
     reasons = {
         "yrs:busy": "is always inside the C library; try again",
         "yrs:unloadable": f"cannot load {_core.__file__}; use a yrs whose files it may read",
-        "yrs:started": "cannot start a thread; raise its limit on processes or memory",
+        "yrs:started 1": "cannot start a thread; raise its limit on processes or memory",
+        "yrs:started 2": "has no interpreter running: it is starting or ending",
         "ptrace:": "may not be debugged; run this as root, or start it with `yrs run --paused`",
     }
     other = f"could not be reached with gdb ({lines[-1]}); start it with `yrs run --paused`"

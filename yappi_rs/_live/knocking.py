@@ -11,6 +11,8 @@ from . import debugger, inside
 
 # How long to wait for a busy main thread, a nudged one, the GIL, and the import.
 _FOR_BUSY, _FOR_NUDGED, _FOR_GIL, _FOR_IMPORT = 0.1, 1.0, 5.0, 20.0
+# Some ten seconds.
+_TURN_GLANCES = 150
 _CREDENTIALS = struct.Struct("3i")
 
 
@@ -63,10 +65,7 @@ class _Knock:
             code = f"compile({file.read()!a}, {inside.__file__!a}, 'exec')"
         debugger.run(gdb, self._target, f"exec({code}, {{'SUFFIX': {self._suffix!a}}})")
         if not self._report(_FOR_GIL):
-            raise self._refusal(
-                "does not let go of the GIL, so recording cannot begin; "
-                f"`yrs dump {self._target.pid}` shows where it is"
-            )
+            raise self._refusal(self._target.why_not_started())
 
     def run(self) -> None:
         if self._suffix or not self._ask_interpreter():
@@ -84,14 +83,29 @@ class _Knock:
             time.sleep(0.001)
 
 
+def _take_turn(target: "_core.Target", reports: socket.socket) -> str | None:
+    """Binds the socket, and gives the suffix of its name. None if another client has got in.
+
+    Whoever has the plain name is on the way in, and a process can have only one debugger. But
+    anyone can take a name, so the wait for it is short.
+    """
+    for _ in range(_TURN_GLANCES):
+        try:
+            reports.bind(inside.address(target.pid))
+            return ""
+        except OSError:
+            if target.is_listening(False):  # It waits a moment.
+                return None
+    reports.bind(inside.address(target.pid) + (suffix := f".{os.urandom(8).hex()}"))
+    return suffix
+
+
 def knock(target: "_core.Target") -> None:
     """Returns once the process listens."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as reports:
         reports.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
-        suffix = ""
-        try:
-            reports.bind(inside.address(target.pid))
-        except OSError:  # Someone else has that name.
-            reports.bind(inside.address(target.pid) + (suffix := f".{os.urandom(8).hex()}"))
+        if (suffix := _take_turn(target, reports)) is None:
+            return
         target.check_python()
-        _Knock(target, reports, suffix).run()
+        if not target.is_listening(True):
+            _Knock(target, reports, suffix).run()

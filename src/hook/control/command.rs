@@ -1,20 +1,15 @@
 //! Reading for `yrs run` and for guests, which must not need the GIL and must run no Python code.
 
-use std::time::Duration;
-
 use pyo3::prelude::*;
 
 use super::{health, reading};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::hook::cpython::{Access, Outsider, State};
 use crate::hook::sources;
 use crate::hook::state::engine;
 use crate::ledger::{Reading, UserId};
 use crate::profile::Profile;
 use crate::recorder::Wanted;
-
-/// How long to wait for another outsider to finish.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Brings up to date what can be seen only from inside, for a reading from outside that follows.
 pub fn look_round(py: Python<'_>) {
@@ -29,8 +24,7 @@ pub fn look_round(py: Python<'_>) {
 pub fn read(user: UserId, how: Reading) -> Result<Profile> {
     let clock = engine().clock();
     let Some(store) = engine().store() else { return Ok(Profile { clock, ..Profile::default() }) };
-    let busy = || Error::Usage("the recorders are being read already".into());
-    let outsider = Outsider::arrive(PATIENCE).ok_or_else(busy)?;
+    let outsider = Outsider::arrive()?;
     health::note_troubles(&store, false);
     health::note_lacks(None, &store);
     let work = store.read(Access::Outside(&outsider), user, &Wanted::All, how)?;

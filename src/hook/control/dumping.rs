@@ -1,9 +1,9 @@
 //! What the recorders add to a dump. It needs no GIL.
 
 use std::cmp::Reverse;
-use std::time::Duration;
 
 use crate::dump::{Frame, Labels, RecordedCall, RecordedThread, Records, Span, Suspended};
+use crate::error::Result;
 use crate::hook::cpython::afar::{Frames, request_line};
 use crate::hook::cpython::{Access, Outsider};
 use crate::hook::state::{Recording, Store, Thread, engine, may_be_running};
@@ -13,12 +13,11 @@ use crate::system::linux::memory::Memory;
 use crate::text::Text;
 
 const MOST_SUSPENDED: usize = 10_000;
-const PATIENCE: Duration = Duration::from_millis(200);
 
-/// `None` if nothing is being recorded, or the recorders cannot be had just now.
-pub fn records(with_suspended: bool) -> Option<Records> {
-    let store = may_be_running().then(|| engine().store())??;
-    let (outsider, mut threads, mut absent) = (Outsider::arrive(PATIENCE)?, Vec::new(), Vec::new());
+/// `None` if nothing is being recorded.
+pub fn records(with_suspended: bool) -> Result<Option<Records>> {
+    let Some(store) = may_be_running().then(|| engine().store()).flatten() else { return Ok(None) };
+    let (outsider, mut threads, mut absent) = (Outsider::arrive()?, Vec::new(), Vec::new());
     for thread in store.threads().iter().filter(|it| !it.has_ended()) {
         thread.cell().visit(Access::Outside(&outsider), |live| {
             let recording = live.recording_in(&store.tables)?;
@@ -37,7 +36,7 @@ pub fn records(with_suspended: bool) -> Option<Records> {
         .take(MOST_SUSPENDED)
         .map(|it| describe_absent(&store, it, &mut frames))
         .collect();
-    Some(Records { threads, suspended, suspended_left_out })
+    Ok(Some(Records { threads, suspended, suspended_left_out }))
 }
 
 fn name(store: &Store, context: ContextId) -> Text {

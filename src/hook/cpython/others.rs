@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use super::door::ProgramObject;
+use super::door::{self, ProgramObject};
 use super::spots::{Spots, StillStack};
 use super::state::{Ids, Position, State, all_states};
 use crate::profile::Spot;
@@ -82,23 +82,47 @@ impl Drop for Standstill<'_> {
     }
 }
 
-/// Whether the calling thread is. Where Python cannot tell, it says that it is.
-pub fn is_attached() -> bool {
-    // SAFETY: any thread may ask, at any time.
-    unsafe { ffi::PyGILState_Check() != 0 }
+#[cfg(not(Py_3_13))]
+unsafe extern "C" {
+    fn _PyThreadState_UncheckedGet() -> *mut ffi::PyThreadState;
+}
+#[cfg(Py_3_13)]
+use ffi::PyThreadState_GetUnchecked as _PyThreadState_UncheckedGet;
+
+/// For code that may be called attached or not: runs `work` detached.
+pub fn detached(work: impl FnOnce()) {
+    // SAFETY: any thread may ask for both states. On 3.11 the second is that of whoever has the GIL, so
+    // the caller is attached if they are the same. The last two calls pair.
+    unsafe {
+        let own = ffi::PyGILState_GetThisThreadState();
+        if own.is_null() || own != _PyThreadState_UncheckedGet() {
+            return work();
+        }
+        let state = ffi::PyEval_SaveThread();
+        work();
+        door::pass1(ffi::PyEval_RestoreThread, state);
+    }
 }
 
-/// Runs `work` attached, on a thread of ours. Python has no way to make the check and the new state one
-/// step, so a caller that can should hold finalization off meanwhile.
-pub fn attach(work: impl FnOnce(Python<'_>)) {
+/// Runs `work` attached, on a thread of ours, unless Python is ending.
+///
+/// Python has no way to make that check and the new thread state one step. So the caller must hold
+/// finalization off until `on_checked` is called, which is told whether Python is running.
+pub fn attach(on_checked: impl FnOnce(bool), work: impl FnOnce(Python<'_>)) {
     // SAFETY: it only reads a flag.
-    if super::door::is_finalizing() || unsafe { ffi::Py_IsInitialized() } == 0 {
-        return;
+    if door::is_finalizing() || unsafe { ffi::Py_IsInitialized() } == 0 {
+        return on_checked(false);
     }
-    // SAFETY: the two calls pair, and Python is running.
+    // SAFETY: Python is running. Once the state exists, this is a thread like any daemon thread, which
+    // Python stops at the GIL if it has begun to finalize. The state is used on this thread alone.
     unsafe {
-        let before = super::door::pass0(ffi::PyGILState_Ensure);
-        super::panics::contain(|| Python::attach(work));
-        super::door::pass1(ffi::PyGILState_Release, before);
+        let state = ffi::PyThreadState_New(ffi::PyInterpreterState_Main());
+        on_checked(!state.is_null());
+        if !state.is_null() {
+            door::pass1(ffi::PyEval_RestoreThread, state);
+            super::panics::contain(|| Python::attach(work));
+            door::pass1(ffi::PyThreadState_Clear, state);
+            ffi::PyThreadState_DeleteCurrent();
+        }
     }
 }

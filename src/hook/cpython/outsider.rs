@@ -7,6 +7,7 @@ use pyo3::Python;
 
 use super::fork::AloneInChild;
 use crate::alert::Alert;
+use crate::error::{Error, Result};
 use crate::system::{barrier, threads};
 
 /// Where the system has no barrier, the alert stays up and every event pays for a fence.
@@ -15,6 +16,8 @@ static IS_TAKEN: AtomicBool = AtomicBool::new(true);
 /// The system's id of the thread whose cell the outsider is waiting for.
 static AWAITED: AtomicU64 = AtomicU64::new(NOBODY);
 const NOBODY: u64 = u64::MAX;
+/// How long one waits for another to finish.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Proof that every thread now looks out for a visitor when it locks a cell. There is one at most.
 pub struct Outsider(());
@@ -34,10 +37,15 @@ impl Outsider {
     }
 
     /// It waits its turn, but not for ever.
-    pub fn arrive(patience: Duration) -> Option<Self> {
+    pub fn arrive() -> Result<Self> {
         let began = Instant::now();
         while IS_TAKEN.swap(true, SeqCst) {
-            (began.elapsed() < patience).then(|| std::thread::sleep(Duration::from_micros(200)))?;
+            if began.elapsed() > PATIENCE {
+                return Err(Error::Usage(
+                    "a save or another client is reading the recorders".into(),
+                ));
+            }
+            std::thread::sleep(Duration::from_micros(200));
         }
         if cfg!(not(Py_GIL_DISABLED)) && !IS_ALERT_PERMANENT.load(SeqCst) {
             Alert::Outsider.raise();
@@ -46,7 +54,7 @@ impl Outsider {
                 std::thread::sleep(Duration::from_millis(20));
             }
         }
-        Some(Self(()))
+        Ok(Self(()))
     }
 
     /// Whether the calling thread is keeping it out of a cell. Signal-safe.

@@ -160,6 +160,15 @@ impl Process {
         unsafe { libc::kill(self.pid as _, 0) == 0 }
     }
 
+    /// Whether it would pass the calling process as [a peer to trust](super::sockets::Peer::is_trusted).
+    pub fn would_trust_caller(&self) -> bool {
+        // SAFETY: the call has no preconditions.
+        let caller = unsafe { libc::geteuid() }.to_string();
+        let status = self.thread_status(self.living_thread);
+        let users = status.as_ref().and_then(|it| it.field("Uid")).unwrap_or_default();
+        caller == "0" || users.split_whitespace().take(3).all(|it| it == caller)
+    }
+
     /// The words of its command line, or whatever it has written over them.
     pub fn words(&self) -> Vec<OsString> {
         let bytes = self.read(self.living_thread, "cmdline").unwrap_or_default();

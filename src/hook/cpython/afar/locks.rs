@@ -8,12 +8,14 @@ use std::mem::offset_of;
 use pyo3::ffi;
 
 use super::frames::{Frame, names_in_function};
-use super::objects::{HEAD, Object};
+use super::objects::{HEAD, Object, named};
 use crate::dump::{self, Awaited, Claim, Lock};
 use crate::system::linux::memory::{Memory, WORD};
 use crate::text::Text;
 
 const RECURSIVE: &str = "_thread.RLock";
+/// The interpreter's own import lock is no object. This class, which takes it, stands for it.
+const IMPORT_CONTEXT: &str = "_ImportLockContext";
 
 fn is_lock(object: &Object) -> bool {
     object.is_a("_thread.lock") || object.is_a(RECURSIVE)
@@ -49,6 +51,9 @@ fn lock_in_with(kept: &[Option<Object>]) -> Option<Object> {
         }
         _ => return None,
     };
+    if manager.is_a(IMPORT_CONTEXT) {
+        return manager.class();
+    }
     match manager.is_a("Condition") && (method.is_a("method") || method.is_a("function")) {
         true => manager.attribute("_lock").filter(is_lock),
         false => Some(manager).filter(|it| is_lock(it) && is_exit(method)),
@@ -123,6 +128,9 @@ pub fn awaited(memory: Memory, frames: &[Frame], semaphore: usize) -> Awaited {
     if is_threadings(innermost, &["Condition.wait", "_shutdown"]) {
         return Awaited::Signal;
     }
+    if let Some(lock) = import_lock(innermost) {
+        return Awaited::Lock(lock);
+    }
     // A lock has a semaphore of its own, or else its waiter has, just after the address that it waits on.
     let parked_on = memory
         .word(semaphore.wrapping_sub(WORD))
@@ -136,6 +144,25 @@ pub fn awaited(memory: Memory, frames: &[Frame], semaphore: usize) -> Awaited {
     let owner = lock.word(HEAD + WORD).filter(|&ident| ident != 0 && lock.is_a(RECURSIVE));
     let name = name_of(innermost, lock).filter(|_| !innermost.code.is_in_module("threading"));
     Awaited::Lock(Lock { address: lock.address, name, owner: owner.map(|it| it as u64) })
+}
+
+/// The lock that a blocked frame of importlib waits for: a module's, or the interpreter's own.
+fn import_lock(frame: &Frame) -> Option<Lock> {
+    let modules = ["importlib._bootstrap", "_frozen_importlib"];
+    modules.iter().any(|it| frame.code.is_in_module(it)).then_some(())?;
+    if frame.code.qualname.as_bytes() == b"_ModuleLock.acquire" {
+        let lock = frame.first_argument()?;
+        let module = lock.attribute("name")?.text()?;
+        let name = Some(Text::join(&[b"for importing ", module.as_bytes()]));
+        return Some(Lock {
+            address: lock.address,
+            name,
+            owner: lock.attribute("owner")?.number(),
+        });
+    }
+    let class = named(&frame.globals(), IMPORT_CONTEXT)?;
+    let lock = Lock { address: class.address, name: Some("for all imports".into()), owner: None };
+    uses(frame.code.names(), "acquire_lock").then_some(lock)
 }
 
 /// As a variable, a global, or an attribute of a variable.

@@ -40,7 +40,7 @@ impl Object {
         self.field((words * WORD).wrapping_neg())
     }
 
-    fn class(self) -> Option<Self> {
+    pub fn class(self) -> Option<Self> {
         self.field(offset_of!(ffi::PyObject, ob_type))
     }
 
