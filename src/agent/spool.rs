@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 use std::fs::{self, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
 use super::ending;
 use super::plan::plan;
+use crate::clock::{Instant, since_epoch};
 use crate::profile::{Gap, Life};
 use crate::system::file::{self, File, Mode};
 use crate::system::{files, folders, processes};
@@ -58,8 +59,7 @@ pub enum Fact {
 }
 
 pub fn life_from_now(pid: u32) -> Life {
-    let since_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-    Life { pid, since_ns }
+    Life { pid, since_ns: since_epoch() }
 }
 
 pub fn file_stem(life: Life) -> String {

@@ -6,7 +6,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam::atomic::AtomicCell;
 use parking_lot::Mutex;
@@ -15,6 +15,7 @@ use super::ending::{self, Ending};
 use super::plan::plan;
 use super::results::Results;
 use super::voice;
+use crate::clock::Instant;
 use crate::hook::cpython::fork::Replaceable;
 use crate::memory;
 use crate::system::descriptors::{self, Table};
@@ -89,7 +90,7 @@ pub fn start(results: Results) {
 }
 
 fn next_due() -> Option<Instant> {
-    Instant::now().checked_add(plan().every?)
+    Some(Instant::now() + plan().every?)
 }
 
 fn on_signal(signal: Signal, interrupted: Interrupted) {
@@ -290,8 +291,7 @@ impl Watchdog {
                 *self.due.lock() = next_due();
                 continue;
             }
-            let mut nap =
-                due.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
+            let mut nap = due.map_or(Duration::MAX, |it| it - Instant::now());
             if self.is_orphaned.load(SeqCst) {
                 // The C library ends the process, and so has it saved, when the last thread ends.
                 if threads::are_all_ours()

@@ -1,11 +1,12 @@
 //! Recording for a while. The work is fetched as it goes, so little is lost if a process is killed.
 
 use std::io::{self, IsTerminal, Write};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ratatui::crossterm::terminal::{self, Clear, ClearType};
 
 use super::watch::Watch;
+use crate::clock::Instant;
 use crate::error::Result;
 use crate::listener::wire::Fetch;
 use crate::profile::{Measure, Merger, Profile};

@@ -2,8 +2,9 @@
 
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use crate::clock::Instant;
 use crate::error::{Error, Result};
 use crate::format;
 use crate::listener::wire::{self, Fetch, Greeting, Phase, Reply, Request, Ring};

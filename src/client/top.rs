@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use ratatui::layout::{Constraint, Layout};
@@ -14,6 +14,7 @@ use ratatui::{DefaultTerminal, Frame};
 
 use super::recent::Recent;
 use super::watch::Watch;
+use crate::clock::Instant;
 use crate::error::{Error, Result};
 use crate::format;
 use crate::listener::wire::Fetch;
@@ -49,8 +50,7 @@ pub struct Top {
 impl Top {
     pub fn new(watch: Watch, limit: Option<Duration>) -> Self {
         let (recent, shown, screen, order, chosen, is_paused, notice) = Default::default();
-        let (due, deadline) =
-            (Instant::now() + FIRST_AFTER, limit.and_then(|it| Instant::now().checked_add(it)));
+        let (due, deadline) = (Instant::now() + FIRST_AFTER, limit.map(|it| Instant::now() + it));
         let (alerts, alerts_due) = Default::default();
         Self {
             watch,

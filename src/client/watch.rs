@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::thread::Builder;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::line::{Line, Window, about};
 use super::{dump, plain};
+use crate::clock::Instant;
 use crate::dump::alerts;
 use crate::error::Result;
 use crate::listener::wire::{Fetch, Phase, Request};

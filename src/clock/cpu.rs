@@ -7,7 +7,7 @@ use std::thread::ThreadId;
 
 pub use platform::CpuClock;
 
-use super::wall::monotonic;
+use super::instant::monotonic;
 
 impl CpuClock {
     /// Whether it moves in ticks, as under gVisor. The first call watches it for a moment.

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod estimate;
+mod instant;
 mod meter;
 mod stamp;
 mod thread;
@@ -9,7 +10,8 @@ mod wall;
 
 pub use cpu::{CpuClock, count_blockings};
 pub use estimate::Wait;
+pub use instant::{Instant, monotonic, since_epoch};
 pub use meter::{Chore, Meter};
 pub use stamp::Stamp;
 pub use thread::{Clocks, SystemClocks, ThreadClock};
-pub use wall::{WallClock, monotonic};
+pub use wall::WallClock;

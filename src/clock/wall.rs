@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
 
-static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+use super::instant::monotonic;
+
 static SCALE: LazyLock<u64> = LazyLock::new(|| counter::calibrate().unwrap_or(0));
 /// Makes up for the counter's jumps so far.
 static OFFSET: AtomicU64 = AtomicU64::new(0);
@@ -99,12 +99,6 @@ impl CheckedClock {
         self.compared = Comparison { wall: counted.wrapping_add(self.clock.offset), ..now };
         has_jumped
     }
-}
-
-/// Nanoseconds since an arbitrary moment, from the system.
-#[inline(never)]
-pub fn monotonic() -> u64 {
-    ORIGIN.elapsed().as_nanos() as u64
 }
 
 /// Nanoseconds for each of the processor's cycles, times 2^62.

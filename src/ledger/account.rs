@@ -12,6 +12,8 @@ use crate::recorder::{LeaseId, Marks, Owner, Part, Wanted};
 
 /// Someone who records and reads by themselves: the program, `yrs run`, a call budget.
 pub type UserId = u64;
+/// Other users' ids are serial numbers, which start at one.
+pub const PROGRAM: UserId = 0;
 
 /// What an account needs to know of its user's lease.
 #[derive(Clone, Copy)]
@@ -39,6 +41,8 @@ pub struct Account {
     pub session: Arc<Session>,
     pub archive: Archive,
     pub minds_its_tags: bool,
+    /// Whether it holds work under `<other>` for want of room.
+    pub has_folded_tags: bool,
     /// By request and context.
     unrouted: FxHashMap<(u64, ContextId), Unrouted>,
 }
@@ -46,7 +50,15 @@ pub struct Account {
 impl Account {
     pub fn new(user: UserId, session: Arc<Session>) -> Self {
         let (archive, unrouted) = (Archive::new(Limits::default()), FxHashMap::default());
-        Self { user, lease: None, session, archive, minds_its_tags: false, unrouted }
+        Self {
+            user,
+            lease: None,
+            session,
+            archive,
+            minds_its_tags: false,
+            has_folded_tags: false,
+            unrouted,
+        }
     }
 
     /// Past the `allowance`, work under a new tag is kept as `<other>`.
@@ -58,6 +70,7 @@ impl Account {
         }
         let tag = marks.effective_tag().map(|tag| {
             let has_room = allowance.is_none_or(|most| self.archive.has_room_for(tag, most));
+            self.has_folded_tags |= !has_room;
             if has_room { tag.clone() } else { Tag::Text("<other>".into()) }
         });
         self.archive.store(OwnedStrand { context, tag, strand })

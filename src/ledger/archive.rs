@@ -80,10 +80,6 @@ pub struct Size {
 }
 
 impl Size {
-    pub fn larger(self, other: Self) -> Self {
-        Self { tags: self.tags.max(other.tags), bytes: self.bytes.max(other.bytes) }
-    }
-
     /// With room for a reasonable number of tags that nobody has asked to keep.
     pub fn and_unasked(self) -> Self {
         Self { tags: self.tags + MOST_UNASKED_TAGS, bytes: self.bytes + MOST_BYTES / 2 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::account::{Account, Terms, UserId};
+use super::account::{Account, PROGRAM, Terms, UserId};
 use super::archive::Size;
 use super::catalog::{Catalog, OwnedStrand};
 use super::contenders::Contenders;
@@ -10,7 +10,7 @@ use super::shares::Shares;
 use super::unassembled::Unassembled;
 use crate::clock::Stamp;
 use crate::error::Result;
-use crate::profile::{ContextId, Lack, Session, Strand};
+use crate::profile::{ContextId, Gaps, Lack, Session, Strand};
 use crate::recorder::{Capture, Detail, LeaseId, Part, Reader, Recorder, Shared, StrandId, Wanted};
 use crate::work::Branches;
 
@@ -198,6 +198,18 @@ impl Ledger {
         })
     }
 
+    /// Moves a recorder's tagged work to the accounts, which bound it. A program that minds its own
+    /// tags does that by taking them out.
+    pub fn relieve(&mut self, (recorder, now): (&mut Recorder, Stamp)) -> Result<()> {
+        if !self.accounts.iter().any(|it| it.minds_its_tags && it.lease.is_some()) {
+            let mut strands = recorder.strands(&Wanted::All);
+            strands.retain(|&id| recorder.owner(id).marks.tag.is_some());
+            self.flush((recorder, now), &strands)?;
+        }
+        recorder.note_relief();
+        Ok(())
+    }
+
     /// Moves strands out of a recorder, to each account and capture that they belong to.
     pub fn flush(&mut self, recorder: (&mut Recorder, Stamp), strands: &[StrandId]) -> Result<()> {
         self.take(None, recorder, strands).map(drop)
@@ -242,9 +254,10 @@ impl Ledger {
     /// What the account at this position may hold in tags, if that is limited. A program that pops a
     /// tag for each request counts on that to free the memory, so others keep only so much more.
     fn allowance(&self, at: usize) -> Option<Size> {
-        let others = self.accounts.iter().enumerate().filter(|(other, _)| *other != at);
-        let most = others.map(|(_, it)| it.archive.size()).fold(Size::default(), Size::larger);
-        (!self.accounts[at].minds_its_tags).then(|| most.and_unasked())
+        let Account { user, minds_its_tags, .. } = self.accounts[at];
+        let programs =
+            self.account(PROGRAM).filter(|_| user != PROGRAM).map(|it| it.archive.size());
+        (!minds_its_tags).then(|| programs.unwrap_or_default().and_unasked())
     }
 
     /// The user's work: `from_recorders`, and the wanted work in the account.
@@ -285,7 +298,14 @@ impl Ledger {
         if takes && matches!(wanted, Wanted::All) && !account.session.partial.is_empty() {
             Arc::make_mut(&mut account.session).partial = Default::default();
         }
-        Ok(Unassembled::new(&catalog, session, work))
+        let has_folded_tags = account.has_folded_tags;
+        account.has_folded_tags &= !(takes && matches!(wanted, Wanted::All));
+        let mut read = Unassembled::new(&catalog, session, work);
+        if has_folded_tags {
+            read.gaps
+                .note("there were too many different tags, so later ones are summed as <other>");
+        }
+        Ok(read)
     }
 
     /// Adds what a capture that has just closed has in a recorder to its `share`. The work then stays
@@ -311,8 +331,10 @@ impl Ledger {
     }
 
     /// Call once [`Self::close_capture`] has had each of the capture's recorders.
-    pub fn complete_share(&self, capture: &Capture, work: Vec<OwnedStrand>) {
-        self.shares.add_last(capture.id, self.for_capture(work));
+    pub fn complete_share(&self, capture: &Capture, work: Vec<OwnedStrand>, gaps: Gaps) {
+        let mut work = self.for_capture(work);
+        work.gaps = gaps;
+        self.shares.add_last(capture.id, work);
     }
 
     fn for_capture(&self, work: Vec<OwnedStrand>) -> Unassembled {

@@ -50,6 +50,14 @@ impl Functions {
         table.functions.insert_full(function).0 as FunctionId
     }
 
+    pub fn count(&self) -> usize {
+        self.table.read().functions.len()
+    }
+
+    pub fn has(&self, function: &Function) -> bool {
+        self.table.read().functions.contains(function)
+    }
+
     pub fn get(&self, id: FunctionId) -> Function {
         self.table.read().functions[id as usize].clone()
     }

@@ -9,9 +9,10 @@ mod functions;
 mod shares;
 mod unassembled;
 
-pub use account::{Terms, UserId};
+pub use account::{PROGRAM, Terms, UserId};
 pub use archive::Limits;
 pub use books::{Ledger, Reading};
 pub use catalog::Catalog;
+pub use functions::Functions;
 pub use shares::{Share, Shares};
 pub use unassembled::Unassembled;

@@ -1,10 +1,11 @@
 //! Threads that do one thing and end.
 
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::clock::Instant;
 use crate::hook::cpython::panics::contain;
 use crate::memory;
 use crate::system::threads;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
@@ -11,6 +11,7 @@ use super::conversation;
 use super::helpers::Helpers;
 use super::visits::Visits;
 use super::wire::Ring;
+use crate::clock::Instant;
 use crate::hook::cpython::panics::contain;
 use crate::memory;
 use crate::system::linux::doorbell;

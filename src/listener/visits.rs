@@ -4,7 +4,7 @@
 //! helper brings recording into line with that.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::helpers::{self, Helpers};
 use super::wire::{Fetch, Phase};
+use crate::clock::Instant;
 use crate::error::{Error, Result};
 use crate::hook::control::{command, guests};
 use crate::hook::cpython::afar::Wait;
@@ -159,8 +160,7 @@ impl Visits {
             .get_mut(&client)
             .filter(|it| matches!(it.phase, Phase::Recording | Phase::Lapsed))?;
         let (user, until) = (visit.user?, visit.lapsed_at.unwrap_or_else(Instant::now));
-        let length =
-            until.saturating_duration_since(std::mem::replace(&mut visit.window_began, until));
+        let length = until - std::mem::replace(&mut visit.window_began, until);
         let (has_lapsed, forks) = (visit.lapsed_at.is_some(), std::mem::take(&mut visit.forks));
         visit.heard_at = Instant::now();
         drop(all);

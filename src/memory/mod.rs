@@ -5,6 +5,7 @@
 //! and then recording paused, well before the program would miss what we take.
 
 mod allocator;
+mod cgroups;
 mod pages;
 mod prefetch;
 mod reserve;

@@ -3,8 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::allocator::{ALERT_AT, HAS_RUN_OUT, HELD};
-use super::pages::are_available;
-use super::reserve;
+use super::{cgroups, pages, reserve};
 use crate::alert::Alert;
 use crate::clock::monotonic;
 
@@ -57,16 +56,24 @@ fn review() -> bool {
 /// Gives how much we may hold before looking again.
 fn make_room(held: usize, has_run_out: bool) -> Option<usize> {
     let resize = |bytes| reserve::with(|reserve| reserve.resize(bytes));
+    // Asking takes several files, and so little is never what fills a container.
+    let in_container = (held > LEAST_RESERVE).then(cgroups::room).flatten().unwrap_or(usize::MAX);
+    let are_available = |bytes| bytes <= in_container && pages::are_available(bytes);
     if has_run_out && !are_available(LEAST_RESERVE + held) {
         return None;
     }
     let ample = RESERVE_PER_BYTE * held.saturating_sub(MEGABYTE);
-    if are_available(ample.saturating_mul(FREE_PER_RESERVE)) && resize(LEAST_RESERVE + ample) {
+    if ample.saturating_mul(2) <= in_container
+        && pages::are_available(ample.saturating_mul(FREE_PER_RESERVE))
+        && resize(LEAST_RESERVE + ample)
+    {
         TIGHT_ABOVE.store(usize::MAX, Relaxed);
         return Some(held + held / 4 + MEGABYTE / 4);
     }
     TIGHT_ABOVE.fetch_min(held - held / 4, Relaxed);
     let is_covered = reserve::with(|reserve| reserve.size()) >= held
         || are_available(held.saturating_mul(4)) && resize(held + held / 4);
-    is_covered.then_some(held + MEGABYTE / 16)
+    // The reserve is address space alone, which is no help under a container's limit.
+    let can_be_saved = RESERVE_PER_BYTE * held <= in_container;
+    (is_covered && can_be_saved).then_some(held + MEGABYTE / 16)
 }

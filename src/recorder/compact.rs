@@ -10,6 +10,7 @@ use crate::profile::{Figures, NONE};
 
 /// Below this, compacting would cost more than it frees.
 const LEAST_WORTH_COMPACTING: usize = 64;
+const FEWEST_CROWDED: usize = 2_000;
 
 impl Recorder {
     /// Throws the strands' work away, or makes room once it has been read.
@@ -34,6 +35,17 @@ impl Recorder {
         self.empty(&unwanted)?;
         self.strands_after_drop = self.strands.len();
         Ok(())
+    }
+
+    /// Whether it has gained so many strands that it should hand its tagged ones over.
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.strands.len() > self.strands_after_drop * 2 + FEWEST_CROWDED
+    }
+
+    /// It has been relieved of all that it can be.
+    pub fn note_relief(&mut self) {
+        self.strands_after_drop = self.strands.len();
     }
 
     /// Whether it should hand over its [`Wanted::Absorbed`](super::Wanted::Absorbed).

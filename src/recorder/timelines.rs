@@ -2,7 +2,6 @@
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -10,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::leases::LeaseId;
 use super::marks::Marks;
 use super::open_strand::Owner;
-use crate::clock::WallClock;
+use crate::clock::{WallClock, since_epoch};
 use crate::memory;
 use crate::profile::timeline::{Arrow, Dropped, Event, MOST_EVENTS, Timeline};
 use crate::profile::{ContextId, Tag};
@@ -50,8 +49,7 @@ impl Anchor {
     fn now() -> Self {
         let once = |_| {
             let (before, epoch, after) =
-                (WallClock::get().now(), SystemTime::now(), WallClock::get().now());
-            let epoch = epoch.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i128;
+                (WallClock::get().now(), since_epoch().into(), WallClock::get().now());
             (after.wrapping_sub(before), Self { wall: before.into(), epoch })
         };
         let tries: [_; 3] = std::array::from_fn(once);

@@ -1,10 +1,11 @@
 //! Books a method's call to the instance that it runs on.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pyo3::prelude::*;
 
 use super::active::Active;
+use crate::clock::Instant;
 use crate::hook::cpython::State;
 use crate::hook::cpython::objects::text;
 use crate::hook::state::engine;

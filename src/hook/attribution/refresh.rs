@@ -11,7 +11,7 @@ use super::{greenlets, names, threads};
 use crate::alert::Alert;
 use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::{Position, State, greenlet};
-use crate::hook::state::{Recording, may_be_running};
+use crate::hook::state::{Live, Recording, engine, may_be_running};
 use crate::hook::tables::{Answers, Greenlet, Settings};
 use crate::memory;
 use crate::profile::ContextId;
@@ -22,7 +22,11 @@ pub const UNNAMED_STACK: u64 = u64::MAX;
 
 /// Takes note of a tag or capture that the calling thread has just set or reset.
 pub fn follow_marks(state: State<'_>) {
-    if threads::if_recent(state, |live| follow_context(live, state)).is_none() {
+    let follow = |live: &mut Live| {
+        follow_context(live, state)?;
+        (!live.recording()?.recorder().is_crowded()).then_some(())
+    };
+    if threads::if_recent(state, follow).is_none() {
         refresh(state, false);
     }
 }
@@ -83,6 +87,7 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         recording.recorder().muted_by().is_some(),
     ];
     let is_steady = !reasons_to_look_again.contains(&true);
+    let is_crowded = recording.recorder().is_crowded();
     live.set_steady_at(is_steady.then_some(whose.position.context_version));
     let wants_tracer = switched || settings.greenlet_backend || settings.callbacks.has_context_id();
     let needs_tracer = wants_tracer && !live.traces_greenlets() && live.may_use_greenlet();
@@ -91,6 +96,9 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
     if needs_tracer && greenlet::is_imported(state.py) {
         thread.lock(state.py).set_traces_greenlets(true);
         greenlet::start_tracing(state.py, on_greenlet_switch);
+    }
+    if is_crowded && let Some(store) = engine().store_of(tables) {
+        store.relieve(state.py, thread);
     }
     stale_contexts.into_iter().for_each(|context| active.finish_context(state, context));
     Some(active)

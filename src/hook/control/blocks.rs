@@ -1,10 +1,8 @@
 //! A tag's blocks and a server's requests, each as a whole.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
-
 use pyo3::ffi;
 
-use crate::clock::WallClock;
+use crate::clock::{WallClock, since_epoch};
 use crate::error::Result;
 use crate::format::pack_slow;
 use crate::hook::attribution::{if_steady, refresh};
@@ -66,8 +64,7 @@ pub(super) fn keep(
     elapsed: u64,
     among: u32,
 ) -> Result<()> {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    let began_ns = now.saturating_sub(Duration::from_nanos(elapsed)).as_nanos() as u64;
+    let began_ns = since_epoch().saturating_sub(elapsed);
     let slow = Slow { among, elapsed, began_ns, profile: pack_slow(profile)? };
     with_recording(state, |recording| recording.recorder().keep_slow_block(marks, slow.clone()));
     Ok(())

@@ -9,7 +9,7 @@ use super::{health, light, reading};
 use crate::hook::attribution::{greenlets, marks, refresh, threads};
 use crate::hook::cpython::{State, code_watch};
 use crate::hook::sources::{self, probes};
-use crate::hook::state::{Store, engine};
+use crate::hook::state::{Store, Trouble, engine};
 use crate::hook::tables::{Lease, Options, Role};
 use crate::profile::FunctionKind;
 use crate::recorder::Wanted;
@@ -49,6 +49,9 @@ fn switch_on(state: State<'_>, leases: Vec<Lease>, options: Arc<Options>) -> PyR
     options.is_light.then(light::begin);
     if !has_same_hooks {
         state.untraced(|| follow_options(state))?;
+        if sources::is_refused(&options) {
+            engine.store().inspect(|store| store.troubles.note(Trouble::HookRefused));
+        }
         before.zip(engine.store()).inspect(|(before, store)| narrow(py, store, before, &options));
     }
     refresh(state, false);

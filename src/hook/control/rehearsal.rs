@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use super::lifecycle;
-use crate::clock::{SystemClocks, monotonic};
+use crate::clock::{Instant, SystemClocks, monotonic};
 use crate::hook::attribution::{names, threads};
 use crate::hook::cpython::support::{self, Rehearsal};
 use crate::hook::cpython::{Exclusive, State};

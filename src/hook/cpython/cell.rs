@@ -3,13 +3,14 @@
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, Ordering, compiler_fence, fence};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam::utils::Backoff;
 use pyo3::Python;
 
 use super::outsider::{Access, Outsider};
 use crate::alert::Alert;
+use crate::clock::Instant;
 
 /// How long an outsider waits for a cell. Its thread may be in a signal handler that never returns.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -1,12 +1,13 @@
 //! Lets a thread that is not attached to the interpreter read the recorders.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pyo3::Python;
 
 use super::fork::AloneInChild;
 use crate::alert::Alert;
+use crate::clock::Instant;
 use crate::error::{Error, Result};
 use crate::system::{barrier, threads};
 

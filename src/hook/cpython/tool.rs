@@ -1,10 +1,10 @@
 //! Our `sys.monitoring` tool. Only one thread at a time may claim or release it.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::Relaxed};
 
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::PyRuntimeError;
+use pyo3::exceptions::{PyOverflowError, PyRuntimeError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyWeakrefReference};
 
@@ -18,7 +18,17 @@ const IDS: [i32; 6] = [4, 3, 5, 1, 0, 2];
 const UNCLAIMED: i32 = -1;
 
 static ID: AtomicI32 = AtomicI32::new(UNCLAIMED);
+static HAS_CALLBACKS: AtomicBool = AtomicBool::new(false);
 static GLOBAL_EVENTS: AtomicU32 = AtomicU32::new(0);
+
+/// The interpreter lets all tools together change their events 2^24 times in its life, and then raises
+/// for each of them. After so many changes of ours, the events stay on between recordings.
+const OUR_SHARE_OF_CHANGES: u32 = 1 << 22;
+static CHANGES: AtomicU32 = AtomicU32::new(0);
+/// The interpreter has refused a change, and will refuse every other.
+static IS_EXHAUSTED: AtomicBool = AtomicBool::new(false);
+/// Since recording was last switched, a refusal has left off some events that are wanted.
+static LACKS_EVENTS: AtomicBool = AtomicBool::new(false);
 
 pub mod event {
     pub const START: u32 = 1 << 0;
@@ -123,14 +133,43 @@ pub fn claim(py: Python<'_>) -> PyResult<()> {
 
 pub fn register(event: u32, callback: &Bound<'_, PyAny>) -> PyResult<()> {
     let Some(id) = claimed() else { return Ok(()) };
+    HAS_CALLBACKS.store(true, Relaxed);
     ask!(callback.py(), register_callback, id, event, callback).map(drop)
+}
+
+/// Says whether the interpreter's limit on changes allowed the call.
+fn unless_exhausted(py: Python<'_>, outcome: PyResult<Bound<'_, PyAny>>) -> PyResult<bool> {
+    match outcome {
+        Err(error) if error.is_instance_of::<PyOverflowError>(py) => {
+            IS_EXHAUSTED.store(true, Relaxed);
+            Ok(false)
+        }
+        outcome => outcome.map(|_| true),
+    }
 }
 
 pub fn set_events(py: Python<'_>, events: u32) -> PyResult<()> {
     let Some(id) = claimed() else { return Ok(()) };
-    ask!(py, set_events, id, events)?;
-    GLOBAL_EVENTS.store(events, Relaxed);
+    let before = GLOBAL_EVENTS.load(Relaxed);
+    if unless_exhausted(py, ask!(py, set_events, id, events))? {
+        GLOBAL_EVENTS.store(events, Relaxed);
+        CHANGES.store(CHANGES.load(Relaxed).saturating_add((events != before).into()), Relaxed);
+    } else {
+        // A refused call has changed the interpreter's note of our events, but none of the code.
+        unless_exhausted(py, ask!(py, set_events, id, before))?;
+    }
+    LACKS_EVENTS.store(events & !GLOBAL_EVENTS.load(Relaxed) != 0, Relaxed);
     Ok(())
+}
+
+/// Whether the interpreter allows no tool, and no profile function, to be switched any more.
+pub fn is_exhausted() -> bool {
+    IS_EXHAUSTED.load(Relaxed)
+}
+
+/// Whether calls go unreported for that reason.
+pub fn lacks_events() -> bool {
+    LACKS_EVENTS.load(Relaxed)
 }
 
 /// Asks for a code object's lines, and with `steps` for its entries and exits too.
@@ -174,7 +213,7 @@ pub fn end_silence(py: Python<'_>) -> PyResult<()> {
     }
     // The id's events are no longer ours to change. This tells other tools again of what they silenced.
     if is_displaced(py)? {
-        return door::call(api().restart_events.bind(py), []).map(drop);
+        return unless_exhausted(py, door::call(api().restart_events.bind(py), [])).map(drop);
     }
     let events = GLOBAL_EVENTS.load(Relaxed);
     set_events(py, 0)?;
@@ -200,21 +239,28 @@ pub fn release(
     events: impl Iterator<Item = u32>,
     is_our_callback: impl Fn(&Bound<'_, PyAny>) -> bool,
 ) -> PyResult<bool> {
-    let Some(id) = claimed() else { return Ok(false) };
+    let Some(id) = claimed().filter(|_| HAS_CALLBACKS.swap(false, Relaxed)) else {
+        return Ok(false);
+    };
     let mut displaced = is_displaced(py)?;
     // If the id was only freed, our callbacks may still be firing: take it back to remove them.
     let may_change = is_ours(py, id)? || try_to_use(py, id)?;
     if may_change {
-        set_events(py, 0)?;
+        (CHANGES.load(Relaxed) < OUR_SHARE_OF_CHANGES).then(|| set_events(py, 0)).transpose()?;
         unwatch_lines(py, |_| true)?;
     }
-    ID.store(UNCLAIMED, Relaxed);
+    // Events that stay on keep the id, and have no callbacks.
+    let keeps_id = may_change && GLOBAL_EVENTS.load(Relaxed) != 0;
+    if !keeps_id {
+        ID.store(UNCLAIMED, Relaxed);
+        GLOBAL_EVENTS.store(0, Relaxed);
+    }
     api().watched.bind(py).clear();
     if may_change {
         for event in events {
             displaced |= !is_our_callback(&ask!(py, register_callback, id, event, py.None())?);
         }
-        ask!(py, free_tool_id, id)?;
+        (!keeps_id).then(|| unless_exhausted(py, ask!(py, free_tool_id, id))).transpose()?;
     }
     Ok(displaced)
 }

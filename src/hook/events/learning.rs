@@ -12,8 +12,8 @@ use crate::hook::cpython::objects::{
 };
 use crate::hook::cpython::support::{package_folder, source_lines};
 use crate::hook::cpython::{Frame, State, strings};
-use crate::hook::state::{SwitchedOff, engine};
-use crate::hook::tables::{CodeInfo, Cue, Traits};
+use crate::hook::state::{SwitchedOff, Trouble, engine};
+use crate::hook::tables::{CodeInfo, Cue, Tables, Traits};
 use crate::profile::{Function, FunctionId, FunctionKind};
 use crate::text::Text;
 
@@ -104,7 +104,7 @@ pub fn learn(
         .with(Traits::BY_INSTANCE, by_instance)
         .with(Traits::BY_LINE, by_line);
 
-    let id = if own_file.is_some() { 0 } else { active.tables.catalog.functions.intern(described) };
+    let id = if own_file.is_some() { 0 } else { intern(active, described) };
     cue.map(|cue| active.tables.spawns.cues.insert(id, cue));
     if let Some(globals) = globals.filter(|_| by_line) {
         state.untraced(|| watch_lines(active, id, code, &globals));
@@ -119,6 +119,15 @@ pub fn learn(
         .then(|| engine().with_switched_off(|off, _| hide(off)))
         .flatten()
         .or(Some(info))
+}
+
+fn intern(active: &Active, function: Function) -> FunctionId {
+    let Tables { catalog, codes, folding, .. } = &*active.tables;
+    let stand_in = folding.stand_in(&function, &catalog.functions, || codes.count());
+    if stand_in.is_some() {
+        engine().store_of(&active.tables).inspect(|it| it.troubles.note(Trouble::CodeFolded));
+    }
+    catalog.functions.intern(stand_in.unwrap_or(function))
 }
 
 /// Chosen code is about to run for the first time: stores its source, and asks for its lines.

@@ -48,6 +48,19 @@ pub fn end_silence(py: Python<'_>) -> PyResult<()> {
     Ok(())
 }
 
+/// Whether the interpreter has refused to switch on the hook that these options need.
+#[cfg_attr(not(Py_3_12), allow(unused_variables))]
+pub fn is_refused(options: &Options) -> bool {
+    #[cfg(Py_3_12)]
+    {
+        use crate::hook::cpython::tool;
+        let is_own_hook_refused = options.hook == HookKind::SetProfile && tool::is_exhausted();
+        options.needs_hooks() && (tool::lacks_events() || is_own_hook_refused)
+    }
+    #[cfg(not(Py_3_12))]
+    false
+}
+
 /// Call while none of ours is on.
 pub fn has_other_profiler(state: State<'_>) -> bool {
     #[cfg(Py_3_12)]

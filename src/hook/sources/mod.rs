@@ -11,5 +11,6 @@ pub mod probes;
 mod setprofile;
 
 pub use hooks::{
-    end_silence, has_other_profiler, initialize, install, is_displaced, remove, take_blocked_lines,
+    end_silence, has_other_profiler, initialize, install, is_displaced, is_refused, remove,
+    take_blocked_lines,
 };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::ThreadId;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use pyo3::prelude::*;
@@ -13,6 +13,7 @@ use super::roster::Roster;
 use super::seat;
 use super::store::Store;
 use super::switched_off::SwitchedOff;
+use crate::clock::since_epoch;
 use crate::hook::cpython::door::{is_finalizing, release_dropped};
 use crate::hook::cpython::fork::{AloneInChild, Replaceable};
 use crate::hook::cpython::support::Process;
@@ -84,11 +85,11 @@ pub fn initialize() {
 }
 
 pub fn new_session(process: &Process) -> Session {
-    let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+    let started = since_epoch();
     let (mut random, pid) = ([0; 16], std::process::id());
     let id = match getrandom::fill(&mut random) {
         Ok(()) => u128::from_le_bytes(random),
-        Err(_) => started << 32 | u128::from(pid),
+        Err(_) => u128::from(started) << 32 | u128::from(pid),
     };
     Session {
         id: SessionId(id),
@@ -97,7 +98,7 @@ pub fn new_session(process: &Process) -> Session {
         pid,
         argv: process.argv.clone(),
         python: process.python.clone(),
-        started_ns: started as u64,
+        started_ns: started,
         measures: Some(MeasureSet::ALL),
         ..Session::default()
     }

@@ -200,7 +200,7 @@ impl Store {
             Ok(())
         })?;
         let mut read = ledger.read(user, wanted, how, work)?;
-        self.troubles.all().for_each(|trouble| read.gaps.note(trouble.warning()));
+        read.gaps.add(self.troubles.gaps());
         if self.shared.branches.have_been_cut() && !self.shared.budgets.have_been_cut() {
             read.gaps.note("there were too many logical paths, so some count as their callers");
         }
@@ -220,9 +220,17 @@ impl Store {
             ledger.close_capture(capture, recording.now(), wants_share.then_some(&mut work))
         })?;
         if wants_share {
-            ledger.complete_share(capture, work);
+            ledger.complete_share(capture, work, self.troubles.gaps());
         }
         Ok(())
+    }
+
+    /// Bounds the calling thread's strands, unless someone is reading. Its cell must be unlocked.
+    pub fn relieve(&self, py: Python<'_>, thread: &Arc<Thread>) {
+        let Some(mut ledger) = self.ledger.try_lock() else { return };
+        if self.visit(py, vec![thread.clone()], |_, it| ledger.relieve(it.now())).is_err() {
+            note_failure();
+        }
     }
 
     /// Queues finished work, and files the queue unless someone is reading.

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
+use crate::profile::Gaps;
+
 #[derive(Clone, Copy)]
 pub enum Trouble {
     HookDisplaced,
@@ -10,10 +12,12 @@ pub enum Trouble {
     ThreadStuck,
     MemoryTight,
     MemoryOut,
+    HookRefused,
+    CodeFolded,
 }
 
 /// With the name that docs/messages.md gives each, and what it means.
-const ALL: [(Trouble, &str, &str); 6] = [
+const ALL: [(Trouble, &str, &str); 8] = [
     (
         Trouble::HookDisplaced,
         "hook-displaced",
@@ -44,6 +48,16 @@ const ALL: [(Trouble, &str, &str); 6] = [
         "memory-out",
         "memory ran out, so recording paused: calls are missing, and open ones were cut short",
     ),
+    (
+        Trouble::HookRefused,
+        "hook-refused",
+        "this process has switched profilers on and off as often as Python allows, so calls are missing",
+    ),
+    (
+        Trouble::CodeFolded,
+        "code-folded",
+        "so much code was generated and freed that later generated functions share rows, in the file <generated>",
+    ),
 ];
 
 impl Trouble {
@@ -68,8 +82,10 @@ impl Troubles {
         self.noted.fetch_or(1 << trouble as u8, Relaxed);
     }
 
-    pub fn all(&self) -> impl Iterator<Item = Trouble> {
-        among(self.noted.load(Relaxed))
+    pub fn gaps(&self) -> Gaps {
+        let mut gaps = Gaps::default();
+        among(self.noted.load(Relaxed)).for_each(|trouble| gaps.note(trouble.warning()));
+        gaps
     }
 
     pub fn take_unreported(&self) -> impl Iterator<Item = Trouble> {

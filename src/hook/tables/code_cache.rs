@@ -125,6 +125,11 @@ impl CodeCache {
         Some(*info)
     }
 
+    /// How many code objects are known, and still alive.
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
     pub fn forget(&self, address: usize) {
         if self.all.remove(&address).is_some() {
             self.slots.slot(address).0.store(0, Ordering::Release);

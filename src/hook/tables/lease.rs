@@ -7,12 +7,10 @@ use rustc_hash::FxBuildHasher;
 
 use super::callbacks::Callbacks;
 use super::options::{HookKind, Options};
+pub use crate::ledger::PROGRAM;
 use crate::ledger::{Terms, UserId};
 use crate::profile::{Clock, ContextId};
 use crate::recorder::LeaseId;
-
-/// Other users' ids are serial numbers, which start at one.
-pub const PROGRAM: UserId = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

@@ -3,6 +3,7 @@
 mod builtin_cache;
 mod callbacks;
 mod code_cache;
+mod folding;
 mod greenlets;
 mod instance_rules;
 mod instances;

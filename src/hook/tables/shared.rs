@@ -7,6 +7,7 @@ use dashmap::DashSet;
 use rustc_hash::FxBuildHasher;
 
 use super::code_cache::CodeCache;
+use super::folding::Folding;
 use super::instances::Instances;
 use super::options::Options;
 use super::spawns::Spawns;
@@ -17,6 +18,7 @@ use crate::profile::ContextId;
 pub struct Tables {
     pub catalog: Arc<Catalog>,
     pub codes: CodeCache,
+    pub folding: Folding,
     pub instances: Instances,
     pub spawns: Spawns,
     pub trials: Trials,
@@ -30,11 +32,13 @@ pub struct Tables {
 
 impl Tables {
     pub fn new(catalog: Arc<Catalog>, options: &Options) -> Self {
-        let (instances, spawns, trials, named, before_program, are_discarded) = Default::default();
+        let (folding, instances, spawns, trials, named, before_program, are_discarded) =
+            Default::default();
         let codes = CodeCache::new(options.code_rules);
         let tables = Self {
             catalog,
             codes,
+            folding,
             instances,
             spawns,
             trials,

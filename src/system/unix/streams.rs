@@ -3,7 +3,9 @@
 use std::ffi::c_int;
 use std::io;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use crate::clock::Instant;
 
 /// Copies are kept out of the way of the low numbers, which a program may count on getting.
 const FIRST_COPY: c_int = 255;

@@ -45,11 +45,11 @@ pub fn ident() -> u64 {
 pub fn wait_until_gone(thread: u32) {
     #[cfg(target_os = "linux")]
     {
-        let deadline = std::time::Instant::now() + Duration::from_secs(1);
+        let deadline = crate::clock::Instant::now() + Duration::from_secs(1);
         // SAFETY: signal zero is not sent.
         let lingers =
             || unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), thread, 0) } == 0;
-        while lingers() && std::time::Instant::now() < deadline {
+        while lingers() && crate::clock::Instant::now() < deadline {
             std::thread::sleep(Duration::from_micros(20));
         }
     }

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use super::slot::{
     self, is_hooked, is_wanted, new_hook, note_if_taken, previous_profiler, profile,
 };
-use crate::hook::cpython::State;
+use crate::hook::cpython::{State, tool};
 use crate::hook::events::calls;
 use crate::hook::tables::Options;
 use crate::recorder::Entry;
@@ -42,7 +42,7 @@ pub fn remove(state: State<'_>) {
 /// Says whether the thread has been hooked just now.
 fn hook(state: State<'_>) -> bool {
     let slot = state.profile_slot();
-    if !is_wanted(slot) {
+    if !is_wanted(slot) || tool::is_exhausted() {
         return false;
     }
     let here = (RUN.load(Relaxed), state.id());
