@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import json
+import select
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import gevent
 import pytest
 from helpers import (
     cli,
+    has_gil,
     leaf,
     profile_of,
     refusal,
@@ -173,3 +175,29 @@ def test_mistakes_get_one_line(folder):
     assert "like 20ms" in refusal("run", "--timeline", "1", "-c", "pass")
     with pytest.raises(yrs.YappiError, match="timeline must be seconds"):
         yrs.start(timeline=True)
+
+
+@times_waits
+def test_each_wait_of_one_function_is_drawn_where_it_happened(recording, folder):
+    lock, happened = threading.Lock(), []
+
+    def serve():  # It makes no Python call, so all of this is one gap between two events.
+        for _ in range(3):
+            happened.append(("[sleep]", time.time())), time.sleep(0.05)
+            happened.append(("[io]", time.time())), select.select([], [], [], 0.05)
+            happened.append(("[lock]", time.time())), lock.acquire(timeout=0.05)
+            if has_gil():  # Without one, nothing marks the ends of I/O that computing surrounds.
+                sum(range(500_000))
+                happened.append(("[io]", time.time())), select.select([], [], [], 0.05)
+                sum(range(500_000))
+
+    with lock, recording(timeline=0.001):
+        before = time.time()
+        serve()
+    trace = Trace(yrs.snapshot())
+    drawn = [it for name in ("[sleep]", "[io]", "[lock]") for it in trace.named(name)]
+    drawn = sorted((it for it in drawn if it["dur"] > 45_000), key=lambda it: it["ts"])
+    assert [it["name"] for it in drawn] == [name for name, _ in happened]
+    (call,) = (it for it in trace.events if it["name"].endswith("serve"))
+    for it, (_, began) in zip(drawn, happened, strict=True):
+        assert (it["ts"] - call["ts"]) / 1e6 == pytest.approx(began - before, abs=0.025)

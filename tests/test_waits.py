@@ -474,3 +474,28 @@ def test_two_hogs_that_share_a_processor_wait_for_the_gil(recording):
         together(hog, hog)
     # Each waits at least while the other computes, less the first one's head start.
     assert row("spin").gil_tsub > 0.9 * 2 * LONG
+
+
+@times_waits
+def test_without_the_run_delay_preemption_is_not_called_io(folder):
+    source = """
+        import os, resource, subprocess, sys, time, select, yappi_rs as yrs
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        rival = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+        def work():
+            end = time.thread_time() + 0.2
+            while time.thread_time() < end: pass
+            select.select([], [], [], 0.01), time.sleep(0.05)
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with yrs.run():
+            resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+            work()
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        rival.kill(), yrs.snapshot().save("a.prof")
+    """
+    python(source)
+    work = row("work", yrs.load("a.prof").func_stats())
+    assert (work.io_tsub, work.preempted_tsub) == (None, None) and work.sleep_tsub > 0.04
+    assert "how much preemption was not recorded" in cli("show", "a.prof", "--waits").stdout
+    for name in "a.html", "a.svg", "a.pb.gz":
+        cli("export", "a.prof", "-o", name)

@@ -49,16 +49,26 @@ impl Blockings {
     }
 }
 
-/// How often the calling thread has blocked.
-pub fn count_blockings() -> Option<u64> {
+/// How often the calling thread has blocked, and how often it has been preempted.
+#[inline]
+fn count_switches() -> Option<(u64, u64)> {
     #[cfg(target_os = "linux")]
     // SAFETY: a zeroed record is valid, and is the place for the answer.
     return unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();
-        (libc::getrusage(libc::RUSAGE_THREAD, &mut usage) == 0).then_some(usage.ru_nvcsw as _)
+        let status = libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        (status == 0).then_some((usage.ru_nvcsw as _, usage.ru_nivcsw as _))
     };
     #[cfg(not(target_os = "linux"))]
     None
+}
+
+pub fn count_blockings() -> Option<u64> {
+    count_switches().map(|(blockings, _)| blockings)
+}
+
+pub fn count_preemptions() -> Option<u64> {
+    count_switches().map(|(_, preemptions)| preemptions)
 }
 
 #[cfg(all(unix, not(target_os = "macos")))]

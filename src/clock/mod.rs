@@ -8,7 +8,7 @@ mod stamp;
 mod thread;
 mod wall;
 
-pub use cpu::{CpuClock, count_blockings};
+pub use cpu::{CpuClock, count_blockings, count_preemptions};
 pub use estimate::Wait;
 pub use instant::{Instant, monotonic, since_epoch};
 pub use meter::{Chore, Meter};

@@ -52,7 +52,7 @@ pub fn why_none(profile: &Profile) -> String {
         None if total_wait(profile) < NOTABLE_WAIT_NS => {
             "No findings: nothing took long enough to stand out.".into()
         }
-        None if !profile.has(Cause::Sleep.own()) => {
+        None if !profile.has(Cause::Io.own()) => {
             "No findings, but the causes of its waiting were not recorded.".into()
         }
         None => {

@@ -10,7 +10,7 @@ pub enum What {
     /// Or one step of it, on a thread's lane.
     Call(FunctionId),
     Await,
-    /// With whether the thread also computed between the same two events, so that its place is a guess.
+    /// With whether the thread also computed meanwhile, so that its place is a guess.
     Wait(Cause, bool),
 }
 

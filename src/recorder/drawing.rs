@@ -2,14 +2,13 @@
 
 use super::call::{Ending, StrandId, flag};
 use super::calls::Recorder;
+use super::explainer::Interval;
 use super::running::Running;
+use super::split::Split;
 use crate::clock::Wait;
 use crate::profile::Cause;
 use crate::profile::histogram::LEAST_LONG_NS;
 use crate::profile::timeline::{Arrow, Event, What};
-
-/// A cause, its time, and the native id of the thread that ended it.
-pub(super) type WaitPart = (Cause, u64, Option<u64>);
 
 impl Recorder {
     /// Events at least this long are drawn.
@@ -56,25 +55,18 @@ impl Recorder {
         );
     }
 
-    /// Only the lengths of the parts are known, and that the last ended `ago` before the gap did.
-    pub(super) fn draw_waits(&self, wait: Wait, mut parts: Vec<WaitPart>, ago: u64) {
-        let (gap, off_cpu) = (wait.until.wall - wait.from.wall, wait.off_cpu());
-        let preempted = off_cpu.saturating_sub(parts.iter().map(|it| it.1).sum());
-        parts.insert(0, (Cause::Preempted, preempted, None));
-        // A thread that comes back from I/O goes on to wait for the GIL.
-        parts.sort_by_key(|it| it.0 != Cause::Io);
-        let (mut ended, is_guess) =
-            (wait.until.wall - ago.min(gap - off_cpu), off_cpu < gap - gap / 10);
-        for (cause, time, holder) in parts.into_iter().rev() {
-            let (began, arrow) =
-                (ended - time, holder.filter(|_| cause == Cause::Lock).map(Arrow::Release));
-            self.draw(
-                self.strand,
-                (self.stack.lane, What::Wait(cause, is_guess)),
-                (began, ended),
-                arrow,
-            );
-            ended = began;
-        }
+    /// Draws as much of an interval as lies in a gap, whose waits came to `split`.
+    pub(super) fn draw_wait(&self, interval: Interval, gap: Wait, split: &Split) {
+        let Interval { cause, began, ended, off_cpu, holder } = interval;
+        let (began, ended) = (began.max(gap.from.wall), ended.min(gap.until.wall));
+        let length = ended.saturating_sub(began);
+        let off_cpu = off_cpu.min(length).min(gap.off_cpu());
+        let cause = match cause {
+            Cause::Io if split.waits[Cause::Io as usize] == 0 => Cause::Preempted,
+            cause => cause,
+        };
+        let what = What::Wait(cause, off_cpu < length - length / 10);
+        let arrow = holder.filter(|_| cause == Cause::Lock).map(Arrow::Release);
+        self.draw(self.strand, (self.stack.lane, what), (ended - off_cpu, ended), arrow);
     }
 }

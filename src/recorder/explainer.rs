@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use super::blames::FreshBlame;
 use crate::clock::Wait;
+use crate::profile::timeline::Dropped;
 use crate::profile::{Cause, Tally};
 
 /// Asking how long a thread was runnable takes microseconds, so a shorter block is all I/O.
@@ -20,8 +21,18 @@ pub struct Timed {
     pub settled: Vec<(FreshBlame, Tally)>,
     /// How much of them came after the thread could have run again.
     pub late: u64,
-    /// How long ago the last of them ended.
-    pub ago: u64,
+}
+
+/// A stretch of wall time in which a thread waited.
+#[derive(Clone, Copy)]
+pub struct Interval {
+    pub cause: Cause,
+    pub began: u64,
+    pub ended: u64,
+    /// If this is less than the whole, the thread also computed, and it is not known when.
+    pub off_cpu: u64,
+    /// The native id of the thread that let go.
+    pub holder: Option<u64>,
 }
 
 /// What is known of one thread's waiting. Any thread may ask. Tests have their own.
@@ -34,10 +45,15 @@ pub trait Witness: Send {
     fn has_timed(&self) -> bool;
     /// Since this was last asked. A wait that is going on gives its time so far.
     fn take_timed(&mut self) -> Timed;
+    /// The waits that are long enough for the timeline, since this was last asked.
+    fn take_intervals(&mut self) -> (Vec<Interval>, Dropped);
     /// Whether the thread may have been blocked in anything else since this was last asked.
     fn has_blocked_otherwise(&mut self) -> bool;
-    /// The time that it has spent runnable since this was last asked. It is costly.
-    fn take_run_delay(&mut self) -> u64;
+    /// The time that it has spent runnable since this was last asked. It is costly. `None` if it
+    /// may have been preempted, and the kernel does not say for how long.
+    fn take_run_delay(&mut self) -> Option<u64>;
+    /// So much of what was booked as I/O may have been preemption.
+    fn note_doubt(&mut self, time: u64);
 }
 
 pub struct Explainer {
@@ -55,6 +71,10 @@ impl Explainer {
 
     pub fn is_watching(&self) -> bool {
         self.witness.is_watching()
+    }
+
+    pub fn take_intervals(&mut self) -> (Vec<Interval>, Dropped) {
+        self.witness.take_intervals()
     }
 
     pub fn start_again(&mut self) {
@@ -100,7 +120,9 @@ impl Explainer {
         };
         if has_blocked && rest >= LEAST_WORTH_ASKING_NS {
             let explained = std::mem::take(&mut self.explained_delay);
-            let preempted = self.witness.take_run_delay().saturating_sub(explained);
+            let delay = self.witness.take_run_delay();
+            delay.is_none().then(|| self.witness.note_doubt(rest));
+            let preempted = delay.unwrap_or(0).saturating_sub(explained);
             return self.owe_io(rest.saturating_sub(preempted));
         }
         self.explained_delay += rest;

@@ -59,7 +59,7 @@ pub use calls::Recorder;
 pub use clocked::Clocked;
 pub use enclosure::Reader;
 pub use evidence::Evidence;
-pub use explainer::{Timed, Witness};
+pub use explainer::{Interval, Timed, Witness};
 pub use leases::{LeaseId, Leases};
 pub use marks::{Capture, Marks, next_serial};
 pub use memory::table_bytes;

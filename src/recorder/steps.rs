@@ -178,6 +178,11 @@ impl Recorder {
         self.unbegun.remove(&frame).filter(|_| awaits && !is_awaited)
     }
 
+    /// Whether the coroutine with this frame has been made a task, and has had no step.
+    pub fn is_unbegun_task(&self, frame: usize) -> bool {
+        self.unbegun.get(&frame).is_some()
+    }
+
     /// Ends a step that is not the last. `awaited` is `None` for a `yield`.
     #[inline(always)]
     pub fn suspend(&mut self, activation: Activation, awaited: Option<Waiting>, now: Stamp) {

@@ -110,6 +110,12 @@ impl Timelines {
         }
     }
 
+    pub(super) fn note_dropped(&self, dropped: Dropped) {
+        if dropped.count > 0 {
+            self.0.lock().values_mut().for_each(|buffer| buffer.dropped.add(dropped));
+        }
+    }
+
     /// By context and tag. One of them has all that was dropped.
     pub fn read(&self, user: u64, take: bool) -> FxHashMap<(ContextId, Option<Tag>), Timeline> {
         let (mut all, mut found) = (self.0.lock(), FxHashMap::<_, Timeline>::default());

@@ -25,11 +25,7 @@ impl Recorder {
         }
         let Some(explainer) = &mut self.explainer else { return false };
         let (strand, mut split) = (&mut self.strands[self.strand], Split::default());
-        let (is_drawn, mut parts) = (wait.off_cpu() >= self.least_drawn, Vec::new());
-        let Timed { settled, ago, .. } = explainer.explain(wait, |blame, tally| {
-            parts.extend(is_drawn.then(|| {
-                (blame.cause, tally.time, blame.holder.as_ref().and_then(|it| it.native_id))
-            }));
+        let Timed { settled, .. } = explainer.explain(wait, |blame, tally| {
             split.waits[blame.cause as usize] += tally.time;
             if Cause::HELD.contains(&blame.cause) {
                 strand.blames.get_or_insert_default().add(blame, tally);
@@ -38,6 +34,8 @@ impl Recorder {
         if let Some(blames) = &mut strand.blames {
             settled.into_iter().for_each(|(blame, tally)| blames.find_holder(blame, tally));
         }
+        let is_drawn = is_explained && wait.off_cpu() >= self.least_drawn;
+        let intervals = is_drawn.then(|| explainer.take_intervals());
         let depth = self.stack.calls.len();
         // Its end goes unreported if watching stops meanwhile.
         self.stack.collecting_at.take_if(|&mut began| began > depth || !explainer.is_watching());
@@ -53,8 +51,9 @@ impl Recorder {
         if split.waits.iter().any(|&time| time > 0) {
             self.need_open_calls(wait.from.wall);
         }
-        if is_drawn && is_explained {
-            self.draw_waits(wait, parts, ago);
+        if let Some((intervals, dropped)) = intervals {
+            self.shared.timelines.note_dropped(dropped);
+            intervals.into_iter().for_each(|it| self.draw_wait(it, wait, &split));
         }
         self.stack.collecting_at.is_some()
     }

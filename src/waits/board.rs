@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use super::intervals::Intervals;
 use super::seat::{Outcome, PresentWait, Seat};
 use super::turns::is_users;
 use crate::profile::{Cause, Spot};
@@ -121,6 +122,14 @@ impl Board {
         {
             self.close(only, now);
         }
+    }
+
+    pub fn last_holder(&self, seat: SeatId) -> Option<u64> {
+        self.seats[seat].last_holder()
+    }
+
+    pub fn intervals(&mut self, seat: SeatId) -> &mut Intervals {
+        &mut self.seats[seat].intervals
     }
 
     pub fn take(&mut self, seat: SeatId, now: u64) -> Timed {

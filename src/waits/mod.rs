@@ -1,10 +1,12 @@
 //! Who waits for whom. It is told what happens and when, and knows nothing of Python.
 
 mod board;
+mod intervals;
 mod seat;
 #[cfg(test)]
 mod tests;
 mod turns;
 
 pub use board::{Board, SeatId};
+pub use intervals::Reading;
 pub use seat::{Outcome, PresentWait};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
+use super::intervals::Intervals;
 use super::turns::{Turn, Turns, is_users};
 use crate::profile::{Cause, Spot, Tally};
 use crate::recorder::{FreshBlame, Holder, Marks, Timed};
@@ -143,8 +144,7 @@ pub struct Seat {
     interrupted: Option<OpenWait>,
     pub turns: Turns,
     filed: Filed,
-    /// When a blocking call last returned, unless it is in one.
-    woke_at: Option<u64>,
+    pub intervals: Intervals,
 }
 
 impl Seat {
@@ -190,7 +190,6 @@ impl Seat {
                 })
             });
         }
-        self.woke_at = None;
         self.wait.iter_mut().for_each(|wait| (wait.address, wait.since) = (Some(address), now));
     }
 
@@ -231,6 +230,11 @@ impl Seat {
         }
     }
 
+    /// The native id of the thread that has most lately let go.
+    pub fn last_holder(&self) -> Option<u64> {
+        self.wait.as_ref()?.holders.last()?.0.native_id
+    }
+
     pub fn note_waking(&mut self, now: u64) {
         self.wait.as_mut().map(|wait| wait.woken_at.get_or_insert(now));
     }
@@ -242,7 +246,7 @@ impl Seat {
 
     pub fn end(&mut self, outcome: Outcome, now: u64) {
         let Some(wait) = &mut self.wait else { return };
-        (wait.address, self.woke_at) = (None, Some(now));
+        wait.address = None;
         wait.unblamed += now.saturating_sub(std::mem::replace(&mut wait.since, now));
         self.filed.late += wait.woken_at.take().map_or(0, |woken| now.saturating_sub(woken));
         match outcome {
@@ -282,7 +286,6 @@ impl Seat {
         }
         let Filed { parts, settled, late } = &mut self.filed;
         let (settled, late) = (std::mem::take(settled), std::mem::take(late));
-        let ago = self.woke_at.take().map_or(0, |woke| now.saturating_sub(woke));
-        Timed { parts: parts.drain(..).collect(), settled, late, ago }
+        Timed { parts: parts.drain(..).collect(), settled, late }
     }
 }

@@ -6,17 +6,23 @@ use pyo3::prelude::*;
 
 use super::{blocking, collector};
 use crate::hook::cpython::spots;
-use crate::hook::state::witness::IS_WATCHING;
+use crate::hook::state::seat::LEAST_DRAWN;
+use crate::hook::state::witness::{DOUBTFUL_IO_NS, IS_TIMING, IS_WATCHING};
+use crate::hook::tables::Options;
 use crate::profile::Lack;
+
+/// With more time than this that may be either, I/O and preemption are not told apart at all.
+const MOST_DOUBT_NS: u64 = 10_000_000;
 
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
     blocking::initialize();
     collector::initialize(py)
 }
 
-/// Hold the control lock.
-pub fn switch(py: Python<'_>, is_on: bool) {
-    if is_on {
+/// With `options` that want them they are on. Hold the control lock.
+pub fn switch(py: Python<'_>, options: Option<&Options>) {
+    let options = options.filter(|it| !it.skips_causes);
+    if options.is_some() {
         spots::note_main_module(py);
         blocking::bind();
         collector::install(py);
@@ -25,7 +31,10 @@ pub fn switch(py: Python<'_>, is_on: bool) {
         IS_WATCHING.store(false, SeqCst);
         blocking::unbind();
         collector::remove(py);
+        DOUBTFUL_IO_NS.store(0, SeqCst);
     }
+    let timeline = options.and_then(|it| it.timeline).filter(|_| IS_TIMING.load(SeqCst));
+    LEAST_DRAWN.store(timeline.map_or(0, |least| least.max(1)), SeqCst);
 }
 
 /// What is wanted now and is not being measured, as far as can be told with or without the GIL.
@@ -37,6 +46,7 @@ pub fn lacks(py: Option<Python<'_>>) -> Vec<Lack> {
             .map(Lack::of_causes)
             .into_iter()
             .chain(is_removed.then(removed))
+            .chain((DOUBTFUL_IO_NS.load(SeqCst) > MOST_DOUBT_NS).then(Lack::of_run_delay))
             .collect()
     };
     // Another thread may switch them off while we look.

@@ -21,7 +21,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
 pub fn install(state: State<'_>, options: &Options) -> PyResult<()> {
     #[cfg(Py_3_12)]
     monitoring::install(state.py, options)?;
-    causes::switch(state.py, !options.skips_causes);
+    causes::switch(state.py, Some(options));
     match options.sees_every_call() && options.hook == HookKind::SetProfile {
         true => setprofile::install(state, options),
         false => setprofile::remove(state),
@@ -33,7 +33,7 @@ pub fn install(state: State<'_>, options: &Options) -> PyResult<()> {
 pub fn remove(state: State<'_>) -> PyResult<bool> {
     let displaced = setprofile::is_displaced(state, true);
     setprofile::remove(state);
-    causes::switch(state.py, false);
+    causes::switch(state.py, None);
     support::set_probing(state.py, false)?;
     #[cfg(Py_3_12)]
     let displaced = monitoring::remove(state.py)? || displaced;

@@ -11,15 +11,16 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use rustc_hash::FxHashMap;
 
 use crate::alert::Alert;
-use crate::clock::{count_blockings, monotonic};
+use crate::clock::{CpuClock, WallClock, count_blockings, monotonic};
 use crate::hook::cpython::fork::{self, Replaceable};
 use crate::hook::cpython::spots::Spots;
+use crate::profile::timeline::Dropped;
 use crate::profile::{Cause, Spot};
-use crate::recorder::{Holder, Marks, Timed};
+use crate::recorder::{Holder, Interval, Marks, Timed};
 use crate::system::local::local;
 use crate::system::threads;
 use crate::text::Text;
-use crate::waits::{Board, Outcome, PresentWait, SeatId};
+use crate::waits::{Board, Outcome, PresentWait, Reading, SeatId};
 
 /// A thread that is starting has no name yet, and one made by C code never will.
 const MOST_LOOKUPS: u8 = 8;
@@ -34,6 +35,9 @@ struct Shared {
     /// By the system's id, so that a thread finds one that another has made for it.
     seats: FxHashMap<u32, Weak<Seat>>,
 }
+
+/// Waits of so many nanoseconds go on a timeline. Zero while nobody wants one.
+pub static LEAST_DRAWN: AtomicU64 = AtomicU64::new(0);
 
 static SHARED: Replaceable<Mutex<Shared>> = Replaceable::empty();
 
@@ -89,6 +93,8 @@ pub struct Seat {
     /// How often it has blocked in timed waits, and how often in all when the present one began.
     timed_blockings: AtomicU64,
     blockings_before: AtomicU64,
+    /// When it last read its clocks for the timeline as the GIL changed hands.
+    marked_at: AtomicU64,
 }
 
 impl Seat {
@@ -129,6 +135,7 @@ impl Seat {
             has_timed: false.into(),
             timed_blockings: 0.into(),
             blockings_before: NOT_BLOCKED.into(),
+            marked_at: 0.into(),
         }
     }
 
@@ -188,6 +195,36 @@ impl Seat {
         });
     }
 
+    /// Its clocks, and the length from which waits are drawn. `None` while none are.
+    fn reading(&self) -> Option<(Reading, u64)> {
+        let least = Some(LEAST_DRAWN.load(Relaxed)).filter(|&it| it != 0)?;
+        #[cfg(can_listen)]
+        let cpu = CpuClock::for_thread(self.native_id).now()?;
+        #[cfg(not(can_listen))]
+        let cpu = self.is_own().then(|| CpuClock::for_this_thread().now())??;
+        let blockings = self.is_own().then(count_blockings).flatten();
+        Some((Reading { wall: WallClock::get().now(), cpu, blockings }, least))
+    }
+
+    /// The calling thread, whose seat this is, lets go of the GIL or takes it.
+    #[cfg(can_rebind)]
+    pub fn note_handover(&self) {
+        // A reading takes two system calls, and an eighth of the shortest wait is near enough.
+        let now = WallClock::get().now();
+        if now.saturating_sub(self.marked_at.load(Relaxed)) > LEAST_DRAWN.load(Relaxed) / 8
+            && let Some((reading, least)) = self.reading()
+        {
+            self.marked_at.store(now, Relaxed);
+            self.with_shared(|shared| shared.board.intervals(self.id).mark(reading, least));
+        }
+    }
+
+    pub fn take_intervals(&self) -> (Vec<Interval>, Dropped) {
+        let take =
+            |(now, least)| self.with_shared(|it| it.board.intervals(self.id).take(now, least));
+        self.reading().and_then(take).unwrap_or_default()
+    }
+
     /// The thread has been ready to run since the wait `began`, if that was earlier. `waiter` is given
     /// the state's address, or zero. That is not freed until it returns.
     pub fn begin(
@@ -199,7 +236,12 @@ impl Seat {
         let now = monotonic();
         let began = began.unwrap_or(now);
         self.blockings_before.store(count_blockings().unwrap_or(NOT_BLOCKED), Relaxed);
+        let reading = self.reading();
         self.with_shared(|Shared { board, spots, .. }| {
+            if let Some((reading, least)) = reading {
+                let wall = reading.wall.saturating_sub(now - began);
+                board.intervals(self.id).begin(on.0, Reading { wall, ..reading }, least);
+            }
             board.begin(self.id, on, || waiter(spots, self.state.load(Relaxed)), began);
             board.note_lateness(self.id, now - began);
             self.has_timed.store(true, Relaxed);
@@ -207,7 +249,15 @@ impl Seat {
     }
 
     pub fn end(&self, outcome: Outcome) {
-        self.with_shared(|shared| shared.board.end(self.id, outcome, monotonic()));
+        let reading = self.reading();
+        self.with_shared(|Shared { board, .. }| {
+            if let Some((reading, least)) = reading {
+                let is_over = matches!(outcome, Outcome::Woken | Outcome::TimedOut(_));
+                let holder = board.last_holder(self.id).filter(|_| outcome == Outcome::Woken);
+                board.intervals(self.id).end(is_over, holder, reading, least);
+            }
+            board.end(self.id, outcome, monotonic());
+        });
         let before = self.blockings_before.load(Relaxed);
         self.timed_blockings
             .fetch_add(count_blockings().unwrap_or(0).saturating_sub(before), Relaxed);

@@ -1,16 +1,20 @@
 //! Tells a recorder what its thread's seat and the scheduler know of that thread's waiting.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::seat::Seat;
-use crate::clock::count_blockings;
-use crate::recorder::{Timed, Witness};
+use crate::clock::{count_blockings, count_preemptions};
+use crate::profile::timeline::Dropped;
+use crate::recorder::{Interval, Timed, Witness};
 use crate::system::scheduler;
 
 /// Whether anyone wants the causes of waiting, and whether the blocking calls are ours too.
 pub static IS_WATCHING: AtomicBool = AtomicBool::new(false);
 pub static IS_TIMING: AtomicBool = AtomicBool::new(false);
+
+/// Since the waits began to be timed: what was booked as I/O, and may have been preemption.
+pub static DOUBTFUL_IO_NS: AtomicU64 = AtomicU64::new(0);
 
 pub struct SeatWitness {
     seat: Arc<Seat>,
@@ -18,17 +22,20 @@ pub struct SeatWitness {
     /// Another thread found it blocked, which it may still be.
     was_blocked: bool,
     run_delay: Option<u64>,
+    /// When the run delay was last asked for. While this stays the same, there is none.
+    preemptions: Option<u64>,
 }
 
 impl SeatWitness {
     pub fn new(seat: Arc<Seat>) -> Self {
-        Self { seat, other_blockings: None, was_blocked: false, run_delay: None }
+        Self { seat, other_blockings: None, was_blocked: false, run_delay: None, preemptions: None }
     }
 }
 
 impl Witness for SeatWitness {
     fn start_again(&mut self) {
         self.take_timed();
+        self.take_intervals();
         self.has_blocked_otherwise();
         self.take_run_delay();
     }
@@ -43,6 +50,10 @@ impl Witness for SeatWitness {
 
     fn take_timed(&mut self) -> Timed {
         self.seat.take_timed()
+    }
+
+    fn take_intervals(&mut self) -> (Vec<Interval>, Dropped) {
+        self.seat.take_intervals()
     }
 
     fn has_blocked_otherwise(&mut self) -> bool {
@@ -65,10 +76,22 @@ impl Witness for SeatWitness {
         has_blocked
     }
 
-    fn take_run_delay(&mut self) -> u64 {
+    fn take_run_delay(&mut self) -> Option<u64> {
+        if !IS_TIMING.load(Relaxed) {
+            self.run_delay = None;
+            return Some(0);
+        }
         let thread = Some(self.seat.native_id).filter(|_| !self.seat.is_own());
-        let now = IS_TIMING.load(Relaxed).then(|| scheduler::run_delay(thread)).flatten();
+        let now = scheduler::run_delay(thread);
         let before = std::mem::replace(&mut self.run_delay, now);
-        now.zip(before).map_or(0, |(now, before)| now.saturating_sub(before))
+        // Only the thread itself can ask. Whatever another cannot learn stays for its next gap.
+        let count = thread.is_none().then(count_preemptions).flatten();
+        let earlier = count.and_then(|it| self.preemptions.replace(it));
+        let delay = now.zip(before).map(|(now, before)| now.saturating_sub(before));
+        delay.or((earlier == count).then_some(0))
+    }
+
+    fn note_doubt(&mut self, time: u64) {
+        DOUBTFUL_IO_NS.fetch_add(time, Relaxed);
     }
 }

@@ -10,10 +10,12 @@ use parking_lot::Mutex;
 use crate::clock::{Clocks, Stamp};
 use crate::ledger::{Catalog, Ledger, Limits, Reading, Shares, Terms, UserId};
 use crate::profile::measure::STORED;
+use crate::profile::timeline::Dropped;
 use crate::profile::totals::Totals;
 use crate::profile::{
     Cause, Clock, Function, FunctionId, Measure, MeasureSet, Profile, Session, Tag, Tally,
 };
+use crate::recorder::Interval;
 use crate::recorder::*;
 use crate::work::Waiting;
 
@@ -41,6 +43,7 @@ impl Clocks for FakeClocks {
 #[derive(Default)]
 pub struct Testimony {
     pub timed: Timed,
+    pub intervals: Vec<Interval>,
     pub has_blocked: bool,
     pub run_delay: u64,
 }
@@ -66,9 +69,15 @@ impl Witness for Arc<Mutex<Testimony>> {
         std::mem::take(&mut self.lock().has_blocked)
     }
 
-    fn take_run_delay(&mut self) -> u64 {
-        std::mem::take(&mut self.lock().run_delay)
+    fn take_intervals(&mut self) -> (Vec<Interval>, Dropped) {
+        (std::mem::take(&mut self.lock().intervals), Dropped::default())
     }
+
+    fn take_run_delay(&mut self) -> Option<u64> {
+        Some(std::mem::take(&mut self.lock().run_delay))
+    }
+
+    fn note_doubt(&mut self, _time: u64) {}
 }
 
 pub struct Rig {
@@ -117,7 +126,17 @@ impl Rig {
     /// A blocking call has been timed. The time itself has yet to pass.
     pub fn timed(&mut self, cause: Cause, nanoseconds: u64) -> &mut Self {
         let blame = FreshBlame { cause, waiter: None, holder: None };
-        self.testimony.lock().timed.parts.push((blame, Tally { time: nanoseconds, count: 1 }));
+        let (began, mut testimony) = (self.clocks.0.get().wall, self.testimony.lock());
+        testimony.timed.parts.push((blame, Tally { time: nanoseconds, count: 1 }));
+        let ended = began + nanoseconds;
+        testimony.intervals.push(Interval {
+            cause,
+            began,
+            ended,
+            off_cpu: nanoseconds,
+            holder: None,
+        });
+        drop(testimony);
         self
     }
 

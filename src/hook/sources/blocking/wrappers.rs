@@ -16,7 +16,7 @@ use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::panics::contain;
 use crate::hook::cpython::spots::{Spots, StillStack};
 use crate::hook::cpython::{attached_state, gil};
-use crate::hook::state::seat::Seat;
+use crate::hook::state::seat::{LEAST_DRAWN, Seat};
 use crate::hook::state::witness::IS_TIMING;
 use crate::profile::{Cause, Spot};
 use crate::waits::Outcome;
@@ -214,6 +214,9 @@ wrappers! {
     c"pthread_cond_signal", true: fn(condition: *mut pthread_cond_t) |call| {
         if blocked_on(condition.addr()).load(Relaxed) > 0 {
             release(condition.addr(), gil_holder);
+        }
+        if LEAST_DRAWN.load(Relaxed) != 0 {
+            aside(|seat| seat.note_handover());
         }
         call()
     }
