@@ -311,3 +311,21 @@ def test_a_generator_that_is_closed_in_another_context_takes_its_tag_with_it(rec
         in_thread(generator.close)
         repeat(3)
     assert calls("leaf", yrs.get_func_stats(tag="outer")) == 5
+
+
+@pytest.mark.parametrize("pool", ["futures.ThreadPoolExecutor", "pool.ThreadPool", "dummy.Pool"])
+def test_a_pool_does_not_keep_the_tag_that_it_was_made_under(pool):
+    source = f"""
+        from concurrent import futures
+        from multiprocessing import dummy, pool
+        import yappi_rs as yrs
+        def job(_): pass
+        yrs.start()
+        with yrs.tag("first"):
+            list((workers := {pool}(1)).map(abs, [0]))
+        with workers:
+            list(workers.map(job, range(20)))
+        print([(it.tag, it.ncall) for it in yrs.get_func_stats(filter={{"name": "job"}})])
+    """
+    inheriting = os.environ | {"PYTHON_THREAD_INHERIT_CONTEXT": "1"}
+    assert python(source, env=inheriting).stdout == "[(None, 20)]\n"

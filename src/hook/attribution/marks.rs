@@ -187,8 +187,10 @@ pub fn set_for_job(py: Python<'_>, job: Marks) -> Option<()> {
     or_none(py, set(py, changed))
 }
 
-/// Takes off the marks that a pool's worker has inherited from whoever made it start, if there are any.
-pub fn clear_for_worker(py: Python<'_>) -> Option<()> {
-    (are_in_use() && with_current(py, Marks::is_any)).then_some(())?;
-    or_none(py, set(py, Stored::default()))
+/// For the context that a pool's new thread is about to run in. Python may have copied that from
+/// whoever made the thread start, whose marks are not those of later jobs.
+pub fn clear_in(context: &Bound<'_, PyAny>) -> Option<()> {
+    are_in_use().then_some(())?;
+    let py = context.py();
+    or_none(py, context_variable::within(context, || set(py, Stored::default()))?)
 }

@@ -43,3 +43,17 @@ pub fn set(value: &Bound<'_, PyAny>) -> PyResult<()> {
         Bound::from_owned_ptr_or_err(value.py(), token).map(door::release)
     }
 }
+
+/// Runs `work` in another context. `None` if the object is no context, or is in use.
+pub fn within<R>(context: &Bound<'_, PyAny>, work: impl FnOnce() -> R) -> Option<R> {
+    // SAFETY: the object is alive, and the context is left only if it has been entered.
+    unsafe {
+        if ffi::PyContext_Enter(context.as_ptr()) < 0 {
+            ffi::PyErr_Clear();
+            return None;
+        }
+        let result = work();
+        ffi::PyContext_Exit(context.as_ptr());
+        Some(result)
+    }
+}

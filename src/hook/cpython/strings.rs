@@ -25,6 +25,7 @@ strings! {
     co_qualname: "co_qualname",
     co_varnames: "co_varnames",
     code: "__code__",
+    context: "_context",
     dead: "dead",
     dunder_module: "__module__",
     dunder_name: "__name__",

@@ -13,7 +13,8 @@ use crate::recorder::Marks;
 use crate::work::{Kind, Spawn};
 
 /// Modules that start threads to serve whoever comes later.
-const POOLS: [&str; 5] = ["concurrent.futures.", "anyio.", "trio.", "multiprocessing.", "gevent."];
+const POOLS: [&str; 6] =
+    ["concurrent.futures.", "anyio.", "trio.", "multiprocessing.", "billiard.", "gevent."];
 
 /// `frame` is about to be recorded.
 pub fn follow(state: State<'_>, active: &Active, cue: Cue, frame: Frame<'_>) -> Option<()> {
@@ -56,11 +57,16 @@ pub fn follow(state: State<'_>, active: &Active, cue: Cue, frame: Frame<'_>) -> 
         Cue::Thread
             if caller().is_some_and(|it| POOLS.iter().any(|pool| it.module.starts_with(pool))) =>
         {
-            None
+            active.tables.spawns.workers.insert(address(frame.first_argument()?)).then_some(())
         }
         Cue::Thread => start(frame.first_argument()?, Kind::Thread),
-        Cue::BeginThread => begin(frame.first_argument()?),
-        Cue::BeginWorker => marks::clear_for_worker(state.py).map(|()| follow_marks(state)),
+        Cue::BeginThread => {
+            let thread = frame.first_argument()?;
+            match active.tables.spawns.workers.remove(&thread.as_ptr().addr()) {
+                Some(_) => marks::clear_in(&own_attribute(&thread, &strings().context)?),
+                None => begin(thread),
+            }
+        }
         Cue::BeginClosure => begin(frame.function()?),
         Cue::BeginJob => begin_job(state, active, &frame.first_argument()?),
         Cue::EndJob => {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use dashmap::DashMap;
+use dashmap::{DashMap, DashSet};
 use rustc_hash::FxBuildHasher;
 
 use crate::profile::{Function, FunctionId};
@@ -27,8 +27,6 @@ pub enum Cue {
     /// The function itself stands for a job that begins here.
     BeginClosure,
     BeginThread,
-    /// The thread goes on to serve a pool.
-    BeginWorker,
 }
 
 impl Cue {
@@ -53,8 +51,6 @@ impl Cue {
             }
             (b"trio._threads", b"to_thread_run_sync.<locals>.worker_fn") => Self::BeginClosure,
             (b"threading", b"Thread._bootstrap") => Self::BeginThread,
-            (b"concurrent.futures.thread", b"_worker")
-            | (b"anyio._backends._asyncio", b"WorkerThread.run") => Self::BeginWorker,
             _ => return None,
         })
     }
@@ -68,6 +64,8 @@ pub struct Spawns {
     /// How many there are, which every switch of task asks.
     count: AtomicUsize,
     has_contexts: AtomicBool,
+    /// The addresses of the threads that pools are starting.
+    pub workers: DashSet<usize, FxBuildHasher>,
 }
 
 impl Spawns {
@@ -92,6 +90,7 @@ impl Spawns {
     }
 
     pub fn clear(&self) {
+        self.workers.clear();
         let addresses: Vec<_> = self.unbegun.iter().map(|entry| *entry.key()).collect();
         addresses.into_iter().for_each(|address| drop(self.take(address)));
     }
