@@ -206,3 +206,19 @@ def test_an_async_generator_awaits_but_does_not_wait_for_its_consumer(recording)
     assert NAP < row("ticks").await_ttot < row("consume").await_ttot - NAP
     found = paths(yrs.snapshot().call_tree())
     assert [n for path, n in found.items() if path.endswith("consume > ticks > sleep")] == [2]
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_what_is_dropped_or_closed_before_its_first_step_is_no_call(recording):
+    def generator():
+        yield
+
+    async def coroutine():
+        pass
+
+    async def asynchronous():
+        yield
+
+    with recording():
+        generator(), generator().close(), coroutine(), coroutine().close(), asynchronous()
+    assert [calls(it) for it in ("generator", "coroutine", "asynchronous")] == [0, 0, 0]

@@ -39,6 +39,8 @@ pub fn dispatch(
     }
     match (what, argument) {
         (ffi::PyTrace_CALL, _) if cfg!(Py_3_13) => {} // The scout has it.
+        #[cfg(not(Py_3_12))]
+        (ffi::PyTrace_CALL, _) if steps::is_closed_unstarted(state, frame) => {}
         (ffi::PyTrace_CALL, _) => {
             calls::entry(state, frame.borrowed_code(), || entry(state, frame));
         }
@@ -146,6 +148,19 @@ mod steps {
     #[inline]
     pub fn is_yielding(_state: State<'_>, frame: Frame<'_>) -> bool {
         frame.instruction()[0] == YIELD_VALUE
+    }
+
+    /// Later Pythons report nothing for a generator or coroutine that is closed before its first step.
+    /// Here that looks like any throw, and only a task that is cancelled can be told from it.
+    #[inline]
+    pub fn is_closed_unstarted(state: State<'_>, frame: Frame<'_>) -> bool {
+        let is_task = || {
+            let address = frame.activation().frame;
+            threads::if_recent(state, |it| {
+                it.recording()?.recorder().is_unbegun_task(address).then_some(())
+            })
+        };
+        frame.is_resumable() && frame.instruction()[0] == RETURN_GENERATOR && is_task().is_none()
     }
 
     /// When a coroutine catches what was thrown in and returns, the one awaiting it carries on with no
