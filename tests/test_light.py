@@ -6,6 +6,7 @@ import gc
 import io
 import pickle
 import pstats
+import re
 import sys
 import threading
 import time
@@ -473,7 +474,8 @@ def test_exports_say_it_in_the_name(saved, folder):
     assert partial(yrs.load("a.pstats")) == {"tiny"}
     cli("diff", "exact.prof", "a.pstats", "--fail-on", "ncall<-50%", status=2)
     yrs.diff("light.prof", "exact.prof").save_flamegraph("a.svg")
-    assert "tiny [partial]" in (folder / "a.svg").read_text()
+    labels = re.findall(r">(tiny[^<]*)</text>", (folder / "a.svg").read_text())
+    assert set(labels) == {"tiny [partial]  not compared"}
 
 
 @pytest.mark.parametrize("sides", ["exact light", "light exact", "light light"])

@@ -56,7 +56,8 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     }
     let mut all = Totals::default();
     rows.iter().for_each(|row| all.add(&row.totals));
-    let (events, totals) = (each_clock(&|clock| format!("{}_ns", clock.name())), own_costs(&all));
+    let title = |clock: Clock| if profile.is_wall_time_known() { clock.name() } else { "time" };
+    let (events, totals) = (each_clock(&|clock| format!("{}_ns", title(clock))), own_costs(&all));
     writeln!(
         out,
         "# callgrind format\nversion: 1\ncreator: yappi_rs\npositions: line\nevents: {events}\nsummary: {totals}"

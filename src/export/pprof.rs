@@ -6,11 +6,13 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use indexmap::IndexSet;
 use prost::Message;
+use rustc_hash::FxHashMap;
 
 use super::stacks;
 use crate::error::Result;
+use crate::profile::groups::Grouping;
 use crate::profile::tree::{CallTree, Weight};
-use crate::profile::{Measure, Profile};
+use crate::profile::{self, Measure, Profile};
 use crate::table::overhead_note;
 
 /// Fields of type `i64` that name something are indices into `strings`.
@@ -28,6 +30,8 @@ struct Document {
     strings: Vec<String>,
     #[prost(int64, tag = "9")]
     time_ns: i64,
+    #[prost(int64, tag = "10")]
+    duration_ns: i64,
     #[prost(message, optional, tag = "11")]
     period_type: Option<ValueType>,
     #[prost(int64, tag = "12")]
@@ -93,6 +97,31 @@ struct Function {
     start_line: i64,
 }
 
+/// pprof's tools tell functions apart by name alone. So namesakes get their modules, as Go's have their
+/// packages, and then as much of their places as it takes.
+fn distinct_names(frames: &[profile::Function]) -> Vec<String> {
+    let longer: [fn(&str, &profile::Function) -> String; 3] = [
+        |name, it| format!("{}.{name}", it.module_title()),
+        |name, it| format!("{name}:{}", it.line),
+        |name, it| format!("{name} {} in {}", it.qualname, it.file),
+    ];
+    let mut names: Vec<_> = frames.iter().map(profile::Function::title).collect();
+    for lengthen in longer {
+        let mut counts = FxHashMap::<String, u32>::default();
+        names.iter().for_each(|name| *counts.entry(name.clone()).or_default() += 1);
+        for (name, frame) in names.iter_mut().zip(frames).filter(|it| counts[&*it.0] > 1) {
+            *name = lengthen(name, frame);
+        }
+    }
+    names
+}
+
+/// How long recording went on: the wall time of the longest thread.
+fn duration_ns(profile: &Profile) -> u128 {
+    let threads = profile.groups(Grouping::Thread);
+    threads.iter().map(|it| it.totals[Measure::OnStack]).max().unwrap_or(0)
+}
+
 pub fn write(profile: &Profile, default: Weight, out: &mut dyn Write) -> Result<()> {
     profile.require_paths()?;
     let mut zipped = GzEncoder::new(out, Compression::default());
@@ -145,9 +174,11 @@ pub fn write(profile: &Profile, default: Weight, out: &mut dyn Write) -> Result<
     document.period_type = Some(ValueType { kind: string("wall"), unit: string("nanoseconds") });
     document.time_ns =
         profile.sessions.iter().map(|session| session.started_ns as i64).min().unwrap_or(0);
-    for (id, frame) in (1..).zip(stacks::frames(profile)) {
+    document.duration_ns = duration_ns(profile).min(i64::MAX as u128) as i64;
+    let frames = stacks::frames(profile);
+    for ((id, frame), name) in (1..).zip(&frames).zip(distinct_names(&frames)) {
         let (name, file, line) =
-            (string(&frame.title()), string(&frame.file.to_string()), frame.line.into());
+            (string(&name), string(&frame.file.to_string()), frame.line.into());
         document.functions.push(Function { id, name, file, start_line: line });
         document.locations.push(Location { id, lines: vec![Line { function: id, line }] });
     }

@@ -50,6 +50,10 @@ impl ForeignProfile {
         self.session.lacks_edge_times = true;
     }
 
+    pub fn lack_name_of_clock(&mut self) {
+        self.session.has_unnamed_clock = true;
+    }
+
     pub fn function(&mut self, function: Function) -> FunctionId {
         self.merger.function(function)
     }
@@ -111,7 +115,7 @@ impl ForeignProfile {
     }
 
     pub fn finish(mut self) -> Result<Profile> {
-        let clock = self.clock();
+        let (clock, is_unnamed) = (self.clock(), self.session.has_unnamed_clock);
         let key =
             StrandKey { session: self.merger.session(self.session), context: None, tag: None };
         let strand = Strand {
@@ -123,6 +127,12 @@ impl ForeignProfile {
         self.merger.strand(key, strand)?;
         let mut profile = Profile { clock, ..self.merger.finish() };
         profile.find_partial_in_names();
+        if is_unnamed {
+            profile.gaps.note(
+                "a pstats file does not name its clock, so its times may be CPU time, as yappi's are \
+                 by default, though they are in the fields for wall time",
+            );
+        }
         Ok(profile)
     }
 }

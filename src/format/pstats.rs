@@ -27,6 +27,9 @@ struct Dialect {
     lacks_counts: bool,
     /// The sampling profiler and the `profile` module give an edge one number.
     lacks_edge_times: bool,
+    /// No file names its clock. cProfile's have its own `disable`, and it times by the wall as
+    /// pyinstrument does. yappi and the `profile` module use CPU time unless they are told otherwise.
+    has_wall_time: bool,
 }
 
 impl Dialect {
@@ -37,9 +40,12 @@ impl Dialect {
                 (dialect.lacks_counts, dialect.lacks_edge_times) = (true, true);
                 continue;
             }
+            dialect.has_wall_time |= is_cprofiles_own(objects, key);
             let [first, second, .., callers] = objects.tuple::<5>(entry)?;
             match (objects.get(first), objects.get(second)) {
-                (Object::Int(..0), _) | (_, Object::Int(..0)) => dialect.lacks_counts = true,
+                (Object::Int(..0), _) | (_, Object::Int(..0)) => {
+                    (dialect.lacks_counts, dialect.has_wall_time) = (true, true)
+                }
                 _ => dialect.swaps_counts |= objects.count(first)? > objects.count(second)?,
             }
             let edge = objects.dict(callers)?.first().map(|&[_, edge]| objects.get(edge));
@@ -54,6 +60,11 @@ fn is_sampling_mark(objects: &Objects, key: ObjectId) -> bool {
     name.is_ok_and(|name| name.as_bytes() == b"__sampled__")
 }
 
+fn is_cprofiles_own(objects: &Objects, key: ObjectId) -> bool {
+    let name = objects.tuple(key).and_then(|[_, _, name]| objects.text(name));
+    name.is_ok_and(|name| name.as_bytes() == b"<method 'disable' of '_lsprof.Profiler' objects>")
+}
+
 pub fn read(bytes: &[u8]) -> Result<Profile> {
     let (objects, root) = marshal::parse(bytes)?;
     let dialect = Dialect::of(&objects, objects.dict(root)?)?;
@@ -63,6 +74,9 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     }
     if dialect.lacks_edge_times {
         profile.lack_edge_times();
+    }
+    if !dialect.has_wall_time {
+        profile.lack_name_of_clock();
     }
     // A count that is absent is kept as one, so that a row with no time is still a row.
     let count = |id| if dialect.lacks_counts { Ok(1) } else { objects.count(id) };

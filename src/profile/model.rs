@@ -82,14 +82,21 @@ impl Profile {
         Totals::can_have(self.absent(), measure, self.clock)
     }
 
+    /// Whether what is kept as wall time can be headed so.
+    pub fn is_wall_time_known(&self) -> bool {
+        self.sessions.iter().all(|it| !it.has_unnamed_clock)
+    }
+
     /// Why any of our own sessions lack the causes of waiting or the collector's time.
     pub fn cause_caveats(&self) -> Vec<String> {
+        use Measure::{GcOwn, GilOwn, IoOwn};
         let mut caveats = Vec::new();
         for session in self.sessions.iter().filter(|it| it.source == Source::YappiRs) {
-            let what = match [Measure::GilOwn, Measure::GcOwn].map(|it| session.absent().has(it)) {
-                [true, _] => "the causes of waiting were",
-                [false, true] => "the collector's time was",
-                [false, false] => continue,
+            let what = match [GilOwn, IoOwn, GcOwn].map(|it| session.absent().has(it)) {
+                [true, ..] => "the causes of waiting were",
+                [_, true, _] => "how much of the waiting was I/O and how much preemption was",
+                [.., true] => "the collector's time was",
+                _ => continue,
             };
             let why = Some(session.why_lacking.to_string()).filter(|why| !why.is_empty());
             let why = why.unwrap_or("the profile is from an earlier release".into());

@@ -56,6 +56,13 @@ impl Pattern {
         tag.map_or(self.text == UNTAGGED, |it| it.to_string() == self.text)
     }
 
+    /// As it is, or between quotes.
+    pub fn is_text_of(&self, tag: &Tag) -> bool {
+        let quoted = self.text.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+        let is_it = |text: &str| *tag == Tag::Text(text.into());
+        is_it(&self.text) || quoted.is_some_and(is_it)
+    }
+
     pub fn fits_tag(&self, tag: &Tag) -> bool {
         match tag {
             Tag::Int(number) => self.glob.matches(&number.to_string()),

@@ -22,13 +22,13 @@ pub struct Selection {
     pub thread: Option<Pattern>,
     /// Any of these; empty for no condition.
     pub tags: Vec<Tag>,
-    /// Counts only if the profile has none of `tags`.
+    /// Chooses the tag that tables print so, or else the one that has this text, or else all that fit.
     pub tag_glob: Option<Pattern>,
 }
 
 impl Selection {
     fn narrows_strands(&self) -> bool {
-        self.narrows_contexts() || !self.tags.is_empty()
+        self.narrows_contexts() || !self.tags.is_empty() || self.tag_glob.is_some()
     }
 
     fn narrows_contexts(&self) -> bool {
@@ -45,8 +45,7 @@ impl Selection {
         let words = patterns
             .into_iter()
             .filter_map(|(noun, it)| Some(format!("{noun} {}", Text::from(it.as_ref()?.text()))));
-        let tags =
-            self.tags.iter().filter(|_| self.tag_glob.is_none()).map(|it| format!("tag {it}"));
+        let tags = self.tags.iter().map(|it| format!("tag {it}"));
         let ids = [
             self.session.map(|it| format!("session {it}")),
             self.context.map(|it| format!("context {it}")),
@@ -129,9 +128,12 @@ impl Profile {
             }
         }
         let glob = selection.tag_glob.as_ref();
+        let is_given = |tag: Option<&Tag>| {
+            selection.tags.is_empty() || tag.is_some_and(|it| selection.tags.contains(it))
+        };
         let ways: [TagTest; 3] = [
-            &|tag| selection.tags.is_empty() || tag.is_some_and(|it| selection.tags.contains(it)),
-            &|tag| glob.is_some_and(|it| it.is_title_of(tag)),
+            &|tag| glob.is_none_or(|it| it.is_title_of(tag)),
+            &|tag| glob.zip(tag).is_some_and(|(glob, tag)| glob.is_text_of(tag)),
             &|tag| glob.zip(tag).is_some_and(|(glob, tag)| glob.fits_tag(tag)),
         ];
         let has_tag =
@@ -139,6 +141,7 @@ impl Profile {
         let chosen = self.strands.iter().filter(|(key, _)| {
             sessions[key.session as usize]
                 && key.context.map_or(!selection.narrows_contexts(), wanted)
+                && is_given(key.tag.as_ref())
                 && has_tag.is_some_and(|way| way(key.tag.as_ref()))
         });
         let mut chosen: Vec<_> = chosen.cloned().collect();

@@ -32,6 +32,9 @@ pub struct Session {
     /// Whether its edges have only a count.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lacks_edge_times: bool,
+    /// Whether what is kept as its wall time may be CPU time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_unnamed_clock: bool,
     /// Why it lacks the causes of waiting or the collector's time, if it does and can say.
     #[serde(default, skip_serializing_if = "Text::is_empty")]
     pub why_lacking: Text,
@@ -50,6 +53,12 @@ impl Lack {
     pub fn of_causes(why: &str) -> Self {
         let stored = Cause::ALL.into_iter().filter(|&cause| cause != Cause::Preempted);
         Self { measures: stored.flat_map(|it| [it.own(), it.total()]).collect(), why: why.into() }
+    }
+
+    /// Being preempted is what the other causes leave, so it is absent too.
+    pub fn of_run_delay() -> Self {
+        let why = "the kernel's schedstat file could not be read".into();
+        Self { measures: [Cause::Io.own(), Cause::Io.total()].into_iter().collect(), why }
     }
 
     pub fn of_collections(why: &str) -> Self {

@@ -29,6 +29,10 @@ const ABSENT: &str = "-";
 const TIMES: [(Measure, &str); 3] =
     [(Measure::WallTotal, "wall"), (Measure::CpuTotal, "cpu"), (Measure::WaitTotal, "wait")];
 
+fn own_wall_heading(profile: &Profile) -> &'static str {
+    if profile.is_wall_time_known() { "own wall" } else { "own time" }
+}
+
 /// Where the text is going. The default is a pipe: plain, and of any width.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Style {

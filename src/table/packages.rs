@@ -1,14 +1,14 @@
 //! The table of packages.
 
-use super::{ABSENT, Cell, Column, Grid, Share, causes, count, duration, figure};
+use super::{ABSENT, Cell, Column, Grid, Share, causes, count, duration, figure, own_wall_heading};
 use crate::profile::packages::PackageRow;
-use crate::profile::{Clock, Measure};
+use crate::profile::{Measure, Profile};
 
-pub fn grid(rows: &[PackageRow], order: Option<Measure>, clock: Clock) -> Grid {
+pub fn grid(rows: &[PackageRow], order: Option<Measure>, profile: &Profile) -> Grid {
     use Measure::*;
     let mut measures = vec![
         (Calls, "calls", 2),
-        (WallOwn, "own wall", 0),
+        (WallOwn, own_wall_heading(profile), 0),
         (CpuOwn, "own cpu", 0),
         (WaitOwn, "own wait", 1),
     ];
@@ -22,7 +22,7 @@ pub fn grid(rows: &[PackageRow], order: Option<Measure>, clock: Clock) -> Grid {
         .into_iter()
         .chain(numbers);
     let cells = |row: &PackageRow| {
-        let figures = measures.iter().map(|it| figure(&row.totals, it.0, clock));
+        let figures = measures.iter().map(|it| figure(&row.totals, it.0, profile.clock));
         let cells = [row.name.clone(), count(row.functions as u128)].into_iter().chain(figures);
         cells.chain([row.total.map_or(ABSENT.into(), duration)]).map(Cell::from).collect()
     };

@@ -9,7 +9,7 @@ use super::tree::Tree;
 use super::waits::Waits;
 use super::{
     Cell, Column, Grid, Style, duration, figure, latency, location, notes, occasional,
-    overhead_note, packages, plural, stats, with_remainder,
+    overhead_note, own_wall_heading, packages, plural, stats, with_remainder,
 };
 use crate::error::{Error, Result};
 use crate::findings::{find, why_none};
@@ -189,8 +189,7 @@ impl Report<'_> {
         let rows = self.query.packages(&busy);
         let order =
             if let Some(Sort::Largest(measure)) = self.query.sort { Some(measure) } else { None };
-        let table =
-            packages::grid(&rows[..limit.min(rows.len())], order, busy.clock).render(self.style);
+        let table = packages::grid(&rows[..limit.min(rows.len())], order, &busy).render(self.style);
         with_remainder(table, limit, rows.len(), "package")
             + &self.set_apart(&busy, 0).replace("own times", "times")
     }
@@ -201,7 +200,7 @@ impl Report<'_> {
         let total = if self.profile.has(WallTotal) { WallTotal } else { CpuTotal };
         let mut measures = vec![
             (Calls, "calls", 0),
-            (WallOwn, "own wall", 0),
+            (WallOwn, own_wall_heading(self.profile), 0),
             (CpuOwn, "own cpu", 0),
             (WaitOwn, "own wait", 1),
             (total, "total", 2),

@@ -96,6 +96,7 @@ pub fn grid(
         None => defaults
             .iter()
             .filter(|spec| is_informative(spec.1, rows))
+            .filter(|spec| spec.0 != "wall" || template.profile.is_wall_time_known())
             .map(|&spec| (spec, 0))
             .collect(),
         Some(chosen) => {

@@ -133,14 +133,7 @@ def save(profile: _core.Profile, output: str, raw: bool) -> None:
 
 
 def select(profile: _core.Profile, options: argparse.Namespace) -> _core.Profile:
-    tags: list[str | int] = [] if options.tag is None else [options.tag]
-    if tags and options.tag.removeprefix("-").isdecimal() and -(2**63) <= int(options.tag) < 2**64:
-        tags.append(int(options.tag))
-    if tags and len(options.tag) > 1 and options.tag[0] == options.tag[-1] == '"':
-        tags.append(options.tag[1:-1])  # As the tables print one that looks like a number.
-    selected = profile.select(
-        process=options.process, thread=options.thread, tags=tags, tag_glob=options.tag
-    )
+    selected = profile.select(process=options.process, thread=options.thread, tag_glob=options.tag)
     if selected.is_empty() and not profile.is_empty():
         asked = {key: it for key in SELECTORS if (it := getattr(options, key)) is not None}
         wanted = " and ".join(f"--{key} {it!r}" for key, it in asked.items())

@@ -76,9 +76,10 @@ fn data(unmarked: &Arc<Profile>, weight: Weight, is_raw: bool) -> Result<Json> {
         "measure": weight.name(),
         "has": {
             "wall": profile.has(Measure::WallTotal),
+            "namedClock": profile.is_wall_time_known(),
             "cpu": profile.has(Measure::CpuTotal),
             "calls": profile.has(Measure::Calls),
-            "causes": profile.has(Measure::GilOwn),
+            "causes": profile.has(Measure::IoOwn),
         },
         "parts": PARTS.iter().map(|it| json!({"name": it.name, "label": it.label, "color": it.color})).collect::<Vec<_>>(),
         "choices": choices.titles(),

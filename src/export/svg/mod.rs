@@ -6,7 +6,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::palette::{self, AWAITING, PARTS};
 use super::stacks::{self, shortened, weight_title};
@@ -25,6 +25,7 @@ const CHANGES: [(&str, &str); 5] = [
     ("more", "#f6bdb8"),
     ("over double", "#f07f78"),
 ];
+const NOT_COMPARED: (&str, &str) = ("not compared", "#f3f0e6");
 const AFTER: (&str, &str) = ("stripe: the part that is left", "#344054");
 
 fn tree_of(profile: &Profile) -> Result<CallTree> {
@@ -163,23 +164,27 @@ pub fn write_differential(
     out: &mut dyn Write,
 ) -> Result<()> {
     let matcher = Matcher::new(base, head);
-    let mut partial = base.partial_functions();
+    let (mut partial, mut partial_keys) = (base.partial_functions(), FxHashSet::default());
     partial.add(&head.partial_functions());
+    // By key, since a function may be on another line on the other side.
+    partial_keys.extend(partial.iter().map(|it| matcher.key(&it)));
     let (mut functions, mut paths) = (IndexMap::new(), IndexMap::<(u32, usize), [u128; 3]>::new());
     for (side, profile) in [(1, head), (0, base)] {
-        let profile = &weight.source(profile)?.with_partial_in_names(&partial);
+        let profile = &weight.source(profile)?;
         let shared = |function: &Function| {
             let entry = functions.entry(matcher.key(function));
-            let id = entry.index();
-            entry.or_insert_with(|| names(function));
-            id
+            let (id, is_partial) = (entry.index(), partial_keys.contains(entry.key()));
+            entry.or_insert_with(|| (names(function), is_partial));
+            (id, is_partial)
         };
         let (ids, mut placed): (Vec<_>, Vec<u32>) =
             (stacks::frames(profile).iter().map(shared).collect(), Vec::new());
         for node in tree_of(profile)?.nodes {
             let parent = placed.get(node.parent as usize).copied().unwrap_or(NONE);
-            let entry = paths.entry((parent, ids[node.function as usize]));
-            placed.push(entry.index() as u32);
+            let (id, is_partial) = ids[node.function as usize];
+            let entry = paths.entry((parent, id));
+            // Once a function is switched off its callees are its caller's, so here they always are.
+            placed.push(if is_partial { parent } else { entry.index() as u32 });
             let times = entry.or_default();
             times[side] += weight.own(&node.totals);
             times[2] = times[0].max(times[1]);
@@ -190,7 +195,13 @@ pub fn write_differential(
     require_time(before + after, weight)?;
     accumulate(&mut times, |at| keys[at].0);
     let frame = |at: usize| {
-        let ([base, head, width], (name, place)) = (times[at], &functions[keys[at].1]);
+        let ([base, head, width], ((name, place), is_partial)) =
+            (times[at], &functions[keys[at].1]);
+        if *is_partial {
+            let label = format!("{name} [partial]  not compared");
+            let tooltip = format!("{name} ({place})\nlight mode stopped timing it");
+            return Frame { label, tooltip, color: NOT_COMPARED.1, stripe: Vec::new() };
+        }
         let grade =
             [0.5, 0.9, 1.1, 2.0].iter().filter(|&&it| head as f64 > base as f64 * it).count();
         Frame {
@@ -205,7 +216,11 @@ pub fn write_differential(
         title: head.title(),
         subtitle: format!("change in {}: {}", weight_title(head, weight), change(before, after)),
         notes: gaps.iter().map(|it| format!("Incomplete: {it}")).collect(),
-        legend: CHANGES.into_iter().chain([AFTER]).collect(),
+        legend: CHANGES
+            .into_iter()
+            .chain([AFTER])
+            .chain((!partial.is_empty()).then_some(NOT_COMPARED))
+            .collect(),
         nodes: keys.iter().zip(&times).map(|(key, times)| (key.0, times[2])).collect(),
     };
     Ok(picture.draw(frame, out)?)

@@ -1,7 +1,7 @@
 // The columns of the tables that the page sums.
 
 const isLatency = () => state.measure === "latency";
-const measureName = () => SPELLINGS.get(state.measure) ?? state.measure;
+const measureName = () => (data.has.namedClock ? (SPELLINGS.get(state.measure) ?? state.measure) : "time");
 const shownParts = (row, form) => within(partsOf(row, form, isLatency()), state.measure, state.withIdle);
 const ownTime = (row) => sumOf(shownParts(row, "tsub"));
 const totalTime = (row) => sumOf(shownParts(row, "ttot")) + (state.measure === "wall" ? (row.await_ttot ?? 0) : 0);

@@ -237,6 +237,7 @@ for (const [key, titles] of Object.entries(data.choices)) {
 }
 for (const button of byId("measure").children) {
   button.disabled = !MEASURES.includes(button.value);
+  if (button.value === "wall" && !data.has.namedClock) button.textContent = "Time";
   button.onclick = () => change({ measure: button.value });
 }
 byId("cause").append(...CAUSES.map((name) => new Option(PARTS[name].label, name)));
