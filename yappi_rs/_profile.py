@@ -112,14 +112,22 @@ class Profile:
         self._data.save(path)
 
     def export(
-        self, path: StrPath, format: str | None = None, *, measure: str = "wall", raw: bool = False
+        self,
+        path: StrPath,
+        format: str | None = None,
+        *,
+        measure: str = "wall",
+        raw: bool = False,
+        keep_arguments: bool = False,
     ) -> None:
         """Write another format, by default the one that the file's name suggests.
 
         `measure` is what a flame's width stands for: "wall", "cpu", "wait", "latency", "gc", or a
         cause of waiting such as "gil". With `raw`, it has the profiler's own cost left in.
+        `keep_arguments` keeps the command line that a file of the first release has.
         """
-        self._data.export(path, format, measure, bool(raw))
+        data = self._data if keep_arguments else self._data.without_unasked_arguments()
+        data.export(path, format, measure, bool(raw))
 
     @property
     def clock_type(self) -> str:
@@ -269,7 +277,8 @@ class Profile:
         """The HTML report, for Jupyter."""
         import html
 
-        page = html.escape(self._data.export_bytes("html", "wall").decode())
+        data = self._data.without_unasked_arguments()
+        page = html.escape(data.export_bytes("html", "wall").decode())
         style = "width: 100%; height: 760px; border: 0"
         return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
@@ -301,6 +310,7 @@ def export(
     *,
     measure: str = "wall",
     raw: bool = False,
+    keep_arguments: bool = False,
 ) -> None:
     """Merge the inputs and export the result. See `Profile.export`."""
-    merge(profiles).export(path, format, measure=measure, raw=raw)
+    merge(profiles).export(path, format, measure=measure, raw=raw, keep_arguments=keep_arguments)

@@ -150,7 +150,8 @@ def describe_process() -> tuple[str, str, list[str]]:
     host = os.uname().nodename if hasattr(os, "uname") else os.environ.get("COMPUTERNAME", "")
     arguments = getattr(sys, "argv", [])
     if arguments[:1] == ["-m"]:  # The module has not been found yet.
-        arguments = ["-m", *sys.orig_argv[-len(arguments) :]]
+        module, *rest = sys.orig_argv[-len(arguments) :] or [""]
+        arguments = ["-m", module.partition("m")[2] if module[:1] == "-" else module, *rest]
     return host, sys.version.split()[0], list(arguments)
 
 

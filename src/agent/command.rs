@@ -1,9 +1,10 @@
 //! What a command line will start.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::Read;
 use std::path::Path;
 
+use crate::profile::command_line::{self, is_python, python_options};
 use crate::text::Text;
 
 /// The servers that multiprocessing, joblib and Celery start. They run none of the program, and
@@ -19,8 +20,10 @@ impl Command {
     }
 
     /// One short line.
-    pub fn title(&self) -> String {
-        Text::from(self.0.join(" ")).to_string().chars().take(150).collect()
+    pub fn title(&self, keeps_arguments: bool) -> String {
+        let words: Vec<_> = self.0.iter().map(String::as_str).collect();
+        let words = if keeps_arguments { words } else { command_line::without_arguments(&words) };
+        Text::from(words.join(" ")).to_string().chars().take(150).collect()
     }
 
     pub fn is_helper(&self) -> bool {
@@ -30,8 +33,8 @@ impl Command {
 
     /// The letters of the interpreter's options, if running `program` this way starts a Python.
     pub fn python_options(&self, program: &Path) -> Option<String> {
-        if is_python(program.as_os_str()) {
-            return Some(option_letters(self.0.iter().skip(1).map(String::as_str)));
+        if is_python(&program.to_string_lossy()) {
+            return Some(python_options(self.0.iter().skip(1).map(String::as_str)).0);
         }
         let mut start = Vec::new();
         let file = program.is_file().then(|| std::fs::File::open(program).ok())??;
@@ -43,33 +46,6 @@ impl Command {
             (lines.next()?, lines.next().and_then(|l| l.strip_prefix("'''exec'")));
         let words = second.unwrap_or(first).split_whitespace();
         let mut words = words.map(|word| word.trim_matches(['"', '\'']));
-        words.find(|word| is_python(OsStr::new(word))).map(|_| option_letters(words))
+        words.find(|word| is_python(word)).map(|_| python_options(words).0)
     }
-}
-
-fn is_python(program: &OsStr) -> bool {
-    let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let version = name.trim_end_matches(".exe").strip_prefix("python");
-    version.is_some_and(|it| it.chars().all(|c| c.is_ascii_digit() || ".dtw".contains(c)))
-}
-
-fn option_letters<'a>(mut words: impl Iterator<Item = &'a str>) -> String {
-    let mut letters = String::new();
-    while let Some(cluster) = words.next().and_then(|word| word.strip_prefix('-')) {
-        match cluster {
-            "" | "-" => break,
-            "-check-hash-based-pycs" => drop(words.next()),
-            long if long.starts_with('-') => {}
-            _ => {
-                let plain = cluster.find(['c', 'm', 'W', 'X']).unwrap_or(cluster.len());
-                letters += &cluster[..plain];
-                match &cluster[plain..] {
-                    program if program.starts_with(['c', 'm']) => break,
-                    "W" | "X" => drop(words.next()),
-                    _ => {}
-                }
-            }
-        }
-    }
-    letters
 }

@@ -14,6 +14,7 @@ use super::spool::{Fact, Spool, State as LifeState, life_from_now};
 use super::voice;
 use super::watchdog::{self, watchdog};
 use crate::error::Error;
+use crate::format;
 #[cfg(can_listen)]
 use crate::hook::control::guests;
 use crate::hook::control::{command, leases};
@@ -23,6 +24,7 @@ use crate::hook::cpython::{Outsider, State, fork, startup};
 use crate::hook::tables::Options;
 use crate::recorder::next_serial;
 use crate::system::{guarding, processes, threads};
+use crate::text::Text;
 
 /// How this Python came to be part of the run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,13 +48,13 @@ extern "C" fn on_first_thread_ended(_: *mut std::ffi::c_void) {
 /// `words` are the interpreter's command line; there are none if it is embedded.
 pub fn begin(
     py: Python<'_>,
-    (plan, options): (Plan, Options),
+    (new_plan, options): (Plan, Options),
     arrival: Arrival,
     words: &[OsString],
 ) -> PyResult<()> {
     #[cfg_attr(not(can_listen), allow(unused_variables))]
-    let (is_paused, is_saved) = (plan.is_paused, !matches!(plan.output, Output::Nothing));
-    if !plan.adopt() {
+    let (is_paused, is_saved) = (new_plan.is_paused, !matches!(new_plan.output, Output::Nothing));
+    if !new_plan.adopt() {
         return Err(Error::Usage("this process is being profiled already".into()).into());
     }
     Outsider::allow(py);
@@ -69,7 +71,7 @@ pub fn begin(
         [] => Command::new(&std::env::args_os().collect::<Vec<_>>()),
         words => Command::new(words),
     };
-    let _ = SUBJECT.set(Subject { user, options, command: command.title() });
+    let _ = SUBJECT.set(Subject { user, options, command: command.title(plan().keeps_arguments) });
     if !guarding::prepare() && arrival == Arrival::Launch && cfg!(unix) {
         voice::notify(
             "a fatal signal will lose the profile, since our handlers cannot be hidden from C code \
@@ -105,6 +107,9 @@ fn results_for(arrival: Arrival) -> Option<Results> {
         plan.output.is_printed().then(|| plan.stdout.keep_copy(true));
         plan.stderr.keep_copy(false);
     }
+    if let (true, Arrival::Launch, Output::File(path, _)) = (is_first, arrival, &plan.output) {
+        format::set_aside(path);
+    }
     if !plan.children {
         let results = Results::new(subject, life, true, None);
         return Some(match arrival {
@@ -127,9 +132,13 @@ fn results_for(arrival: Arrival) -> Option<Results> {
     }
     match joined {
         Ok(()) => Some(Results::new(subject, life, is_first, Some(spool))),
-        Err(_) if is_first || matches!(plan.output, Output::Directory(_)) => {
-            Some(Results::new(subject, life, is_first, None))
+        Err(error) if is_first => {
+            let folder = Text::from(plan.spool.as_path());
+            let gap =
+                format!("other processes and earlier programs could not save in {folder}: {error}");
+            Some(Results::new(subject, life, is_first, None).with_gap(gap))
         }
+        Err(_) if plan.output.is_directory() => Some(Results::new(subject, life, is_first, None)),
         Err(error) => {
             voice::notify(format!("process {} is not profiled: {error}", life.pid));
             None

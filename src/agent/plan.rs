@@ -27,6 +27,10 @@ pub enum Output {
 }
 
 impl Output {
+    pub fn is_directory(&self) -> bool {
+        matches!(self, Self::Directory(_))
+    }
+
     pub fn is_printed(&self) -> bool {
         matches!(self, Self::Summary { .. } | Self::YappiTables)
     }
@@ -39,6 +43,8 @@ pub struct Plan {
     pub output_identity: Option<Identity>,
     pub every: Option<Duration>,
     pub children: bool,
+    /// Whether notices and gaps give whole command lines.
+    pub keeps_arguments: bool,
     /// Whether it records only while a guest does.
     pub is_paused: bool,
     /// Whether a summary or a picture leaves the profiler's own cost in.

@@ -3,10 +3,13 @@
 //! The first process adds up the run and reports on it. Once that has gone, each process that saves
 //! brings the output up to date itself, and the last one clears the spool away.
 
+use std::hash::BuildHasher;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rustc_hash::FxBuildHasher;
 
 use super::ending::{self, Ending};
 use super::plan::{Output, plan};
@@ -113,8 +116,23 @@ impl Results {
             }
             None => earlier.gaps.note(replaced_from_c(pid)),
         }
-        spool.into_iter().for_each(Spool::remove);
+        if let Some(spool) = spool {
+            let (roll, stores_there) = (spool.roll(self.life), !plan().output.is_directory());
+            // The roll counts this life as saved.
+            if roll.len() == 1 && (!spool.exists() || stores_there && spool.profiles().is_empty()) {
+                earlier
+                    .gaps
+                    .note(format!("process {pid} could not save before it replaced itself"));
+            }
+            earlier.gaps.known.extend(roll.gaps());
+            spool.remove();
+        }
         Self { unwritten: Some(earlier), ..self }
+    }
+
+    pub fn with_gap(mut self, text: String) -> Self {
+        self.unwritten.get_or_insert_default().gaps.note(text);
+        self
     }
 
     /// Puts the work so far on disk.
@@ -152,7 +170,10 @@ impl Results {
         if let Some(earlier) = &self.unwritten {
             profile = Profile::merge([earlier.clone(), profile])?;
         }
-        profile.gaps.add_windows(Windows { life: self.life, first: self.written, last });
+        // The spool's name is random, and the same in all of the run's processes.
+        let is_directory = plan().output.is_directory();
+        let launch = if is_directory { FxBuildHasher.hash_one(&plan().spool) } else { 0 };
+        profile.gaps.add_windows(Windows { life: self.life, first: self.written, last, launch });
         Ok(profile)
     }
 
@@ -267,7 +288,7 @@ impl Results {
     }
 
     fn report(&self, Last { profile: own, mut stored }: Last, may_clear_away: bool) {
-        let is_directory = matches!(plan().output, Output::Directory(_));
+        let is_directory = plan().output.is_directory();
         // The first process needs no spool for its own work.
         if self.is_first && self.spool.is_some() && !is_directory {
             stored = Ok(());
@@ -305,12 +326,12 @@ impl Results {
     fn note_outcome(&self, own: &Profile, stored: Result<()>) {
         let Err(error) = stored else { return drop(self.note(State::Saved, "")) };
         let (pid, rescued) = (self.life.pid, rescue(own));
+        let is_noted = self.spool.is_some()
+            && self.note(State::Failed, &format!("{rescued}, because of {error}")).is_ok();
         if self.is_first {
             voice::notify(format!("could not save the profile: {error}"));
             voice::notify(rescued);
-        } else if self.spool.is_none()
-            || self.note(State::Failed, &format!("{rescued}, because of {error}")).is_err()
-        {
+        } else if !is_noted {
             voice::notify(format!("process {pid} could not save: {error}; {rescued}"));
         }
     }

@@ -50,7 +50,7 @@ impl Program {
     /// Tells the run of a child that has been started.
     pub fn note_child(&self, life: Life) {
         let Some(by_options) = self.python().filter(|_| !self.command.is_helper()) else { return };
-        let command = self.command.title();
+        let command = self.command.title(plan().keeps_arguments);
         let _ = match by_options.or_else(|| self.obstacle_in_environment()) {
             Some(why) => {
                 Spool::of_run().note(life, State::Unreached, &format!("it was {why} ({command})"))
@@ -60,7 +60,7 @@ impl Program {
     }
 
     pub fn as_successor(&self) -> Successor {
-        let command = self.command.title();
+        let command = self.command.title(plan().keeps_arguments);
         let has_own_run = self.variable(ARRIVAL_VARIABLE).is_some();
         match self.python() {
             _ if has_own_run => {

@@ -43,6 +43,7 @@ fn plan(given: &Bound<'_, PyDict>) -> PyResult<Plan> {
         output_identity: entry(given, "output_identity")?,
         every: every.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
         children: entry(given, "children")?,
+        keeps_arguments: entry(&entry::<Bound<'_, PyDict>>(given, "recording")?, "keep_arguments")?,
         is_paused: entry(given, "paused")?,
         is_raw: entry(given, "raw")?,
         spool: path("spool")?,

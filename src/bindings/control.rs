@@ -96,6 +96,7 @@ pub fn options(request: &Bound<'_, PyDict>) -> PyResult<Options> {
         probes_only: flag("probes_only")?,
         is_light: flag("light")? && !flag("probes_only")?,
         skips_causes: !flag("waits")?,
+        keeps_arguments: flag("keep_arguments")?,
         keep_slowest: entry(request, "keep_slowest")?,
         timeline: entry(request, "timeline")?,
         lines,

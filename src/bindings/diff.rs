@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use super::convert::{FileName, usage};
 use super::profile::{Profile, written};
 use crate::export::{json, svg};
-use crate::format::write_atomically;
+use crate::format::{without_unasked_arguments, write_atomically};
 use crate::profile::CodeFilter;
 use crate::profile::diff;
 use crate::profile::gate::{Rule, parse_duration};
@@ -116,6 +116,8 @@ impl Diff {
         let weight: Weight = measure.parse()?;
         let is_raw = self.is_raw || !weight.has_overhead();
         let [base, head] = pair_for_reading([&self.base.0, &self.head.0], is_raw);
+        let [base, head] = [&base, &head].map(without_unasked_arguments);
+        let (base, head) = (base?, head?);
         Ok(write_atomically(&path.0, |out| svg::write_differential(&base, &head, weight, out))?)
     }
 }

@@ -138,8 +138,8 @@ impl Target {
     }
 
     /// Without a style it is JSON.
-    fn dump(&self, style: Option<Style>) -> PyResult<String> {
-        let dump = client::dump::take(self.again()?)?;
+    fn dump(&self, style: Option<Style>, keeps_arguments: bool) -> PyResult<String> {
+        let dump = client::dump::take(self.again()?, keeps_arguments)?;
         Ok(style.map_or_else(|| json::render(&dump), |style| text::render(&dump, style)))
     }
 

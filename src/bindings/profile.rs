@@ -39,8 +39,14 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("WEIGHTS", Weight::all().map(Weight::name).collect::<Vec<_>>())?;
     module.add("FORMATS", PyTuple::new(module.py(), Format::ALL.map(|(_, name, _)| name))?)?;
     module.add_function(wrap_pyfunction!(format_of, module)?)?;
+    module.add_function(wrap_pyfunction!(set_aside, module)?)?;
     module.add_function(wrap_pyfunction!(nanoseconds, module)?)?;
     module.add_class::<Profile>()
+}
+
+#[pyfunction]
+fn set_aside(path: FileName) {
+    format::set_aside(&path.0);
 }
 
 /// From text such as `20ms`.
@@ -307,6 +313,10 @@ impl Profile {
     }
 
     /// Gives notes on anything that the output leaves out.
+    fn without_unasked_arguments(&self) -> PyResult<Self> {
+        Ok(Self(format::without_unasked_arguments(&self.0)?))
+    }
+
     fn export(
         &self,
         py: Python<'_>,

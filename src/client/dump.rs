@@ -43,7 +43,7 @@ pub fn from_inside(line: &mut Line) -> Result<Dump> {
     Ok(Dump { pid: line.process.pid(), ..dump })
 }
 
-pub fn take(process: Process) -> Result<Dump> {
+pub fn take(process: Process, keeps_arguments: bool) -> Result<Dump> {
     let mut line = Line::to(process)?;
     let inside =
         (!line.process.is_stopped() && line.is_listening(false)).then(|| from_inside(&mut line));
@@ -62,7 +62,7 @@ pub fn take(process: Process) -> Result<Dump> {
     if dump.threads.is_empty() {
         return Err(about(process, "has no interpreter running: it is starting or ending"));
     }
-    (dump.pid, dump.command) = (process.pid(), plain::command(process));
+    (dump.pid, dump.command) = (process.pid(), plain::command(process, keeps_arguments));
     if !dump.is_recording {
         dump.notes.push(format!("there are no times, tags or tasks, since {why}"));
     }

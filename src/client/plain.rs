@@ -7,6 +7,7 @@ use std::path::Path;
 use super::line::about;
 use crate::error::{Error, Result};
 use crate::hook::cpython::afar::{Build, Runtime, withdraw_request};
+use crate::profile::command_line::without_arguments;
 use crate::system::linux::activity::{Activity, Standing, WAITING_CALLS};
 use crate::system::linux::exports::Exports;
 use crate::system::linux::nudge;
@@ -16,9 +17,11 @@ use crate::text::Text;
 /// An import can have a folder, a source file and its cached bytecode open, beside our socket.
 const FEWEST_DESCRIPTORS: u32 = 4;
 
-/// Its whole command line, which `ps` shows too. It is for the screen, and never for a profile.
-pub fn command(process: &Process) -> Text {
-    Text::new(process.words().join(" ".as_ref()).as_encoded_bytes().trim_ascii())
+pub fn command(process: &Process, keeps_arguments: bool) -> Text {
+    let words = process.words();
+    let words: Vec<_> = words.iter().map(|it| it.to_string_lossy()).collect();
+    let words: Vec<_> = words.iter().map(|it| it.trim()).collect();
+    if keeps_arguments { words } else { without_arguments(&words) }.join(" ").into()
 }
 
 /// Its interpreter, if that is one whose layouts we know and that we may read.
@@ -133,7 +136,7 @@ pub fn workers(process: &Process) -> Vec<u32> {
         .descendants()
         .iter()
         .filter(|it| it.executable().ok() == program)
-        .filter(|it| !command(it).to_unicode().contains("_tracker import main"))
+        .filter(|it| !command(it, true).to_unicode().contains("_tracker import main"))
         .map(Process::pid)
         .collect()
 }

@@ -111,7 +111,8 @@ impl Member {
 
 impl Watch {
     pub fn begin(process: Process, terms: Terms) -> Result<Self> {
-        let (command, members) = (plain::command(&process), vec![Member::begin(process, terms)?]);
+        let (command, members) =
+            (plain::command(&process, false), vec![Member::begin(process, terms)?]);
         let (passed_over, gaps, silence) = Default::default();
         let mut watch =
             Self { terms, members, passed_over, command, gaps, silence, forks: 0, latecomers: 0 };

@@ -1,8 +1,9 @@
 //! Replaces a file all at once, or not at all.
 
+use std::ffi::OsString;
 use std::fs;
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::error::Result;
 use crate::system::file::{File, Mode};
@@ -14,7 +15,25 @@ pub fn write_atomically(
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
+    // Put back, it hands on its permissions, and is still there if the write fails.
+    let aside = place_aside(path);
+    let _ = if path.exists() { fs::remove_file(aside) } else { fs::rename(aside, path) };
     replace(path, fill).map_err(|error| error.in_file(path))
+}
+
+/// Where a file waits while the run that is to replace it goes on.
+pub(super) fn place_aside(path: &Path) -> PathBuf {
+    let mut name = OsString::from(".");
+    name.extend([path.file_name().unwrap_or_default(), ".earlier".as_ref()]);
+    path.with_file_name(name)
+}
+
+/// Hides a file until the next write to its path, so that it is not taken for the result of a run
+/// that is killed.
+pub fn set_aside(path: &Path) {
+    if fs::symlink_metadata(path).is_ok_and(|it| it.is_file()) {
+        let _ = fs::rename(path, place_aside(path));
+    }
 }
 
 fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {

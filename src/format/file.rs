@@ -1,12 +1,14 @@
 //! One profile to or from one file, whose content says how to read it.
 
-use std::io::{BufWriter, Read, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::path::Path;
 
+use super::atomic::place_aside;
 use super::{native, pstats, write_atomically, ystat};
 use crate::error::{Error, Result};
 use crate::profile::Profile;
 use crate::system::file::{File, Mode};
+use crate::text::Text;
 
 const MOST_FILE_BYTES: u64 = 2 << 30;
 
@@ -56,7 +58,18 @@ pub fn load(path: &Path) -> Result<Profile> {
         }
         from_bytes(&bytes)
     };
-    read().map_err(|error| error.in_file(path))
+    let aside = place_aside(path);
+    let explained = |error| match error {
+        Error::Io(error) if error.kind() == ErrorKind::NotFound && aside.exists() => {
+            let aside = Text::from(aside.as_path());
+            let why = format!(
+                "its run has not saved, and is still going or was killed; the run before is in {aside}"
+            );
+            io::Error::new(ErrorKind::NotFound, why).into()
+        }
+        error => error,
+    };
+    read().map_err(|error| explained(error).in_file(path))
 }
 
 pub fn save(profile: &Profile, path: &Path) -> Result<()> {

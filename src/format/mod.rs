@@ -1,5 +1,6 @@
 //! Profiles to and from bytes. Readers go by content, execute nothing, and trust no length.
 
+mod arguments;
 mod atomic;
 mod branches;
 mod contention;
@@ -17,7 +18,8 @@ mod timeline;
 mod values;
 mod ystat;
 
-pub use atomic::write_atomically;
+pub use arguments::without_unasked_arguments;
+pub use atomic::{set_aside, write_atomically};
 pub use file::{from_bytes, load, save, to_bytes, write};
 pub use inputs::{Merged, merge_files};
 pub use native::{pack_strand, unpack_strand};

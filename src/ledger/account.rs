@@ -24,6 +24,7 @@ pub struct Terms {
     /// Whether the user can be relied on to take out the tags that it does not want kept.
     pub minds_its_tags: bool,
     pub wants_causes: bool,
+    pub keeps_arguments: bool,
     /// The length from which events go on its timeline, if it wants one.
     pub timeline: Option<u64>,
 }

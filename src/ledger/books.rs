@@ -12,6 +12,7 @@ use crate::clock::Stamp;
 use crate::error::Result;
 use crate::profile::{ContextId, Gaps, Lack, Session, Strand};
 use crate::recorder::{Capture, Detail, LeaseId, Part, Reader, Recorder, Shared, StrandId, Wanted};
+use crate::text::Text;
 use crate::work::Branches;
 
 /// Its lock is held throughout a reading, so that no work is seen both in a recorder and here, or
@@ -23,6 +24,8 @@ pub struct Ledger {
     session: Arc<Session>,
     /// The same, less whatever has been turned off while it ran.
     capture_session: Arc<Session>,
+    /// The whole command line, which only the users that ask for it get.
+    argv: Vec<Text>,
     accounts: Vec<Account>,
     shared: Shared,
     most_paths: usize,
@@ -31,18 +34,21 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(session: Session, catalog: Arc<Catalog>, shares: Arc<Shares>) -> Self {
-        let (session, accounts, known) = (Arc::new(session), Vec::new(), catalog.clone());
+        let known = catalog.clone();
         let branches = Branches::new(move |id| known.functions.get(id).duty());
-        Self {
+        let mut ledger = Self {
             catalog,
             shares,
-            capture_session: session.clone(),
-            session,
-            accounts,
+            capture_session: Arc::default(),
+            session: Arc::default(),
+            argv: Vec::new(),
+            accounts: Vec::new(),
             shared: Shared::new(branches),
             most_paths: 0,
             contenders: Contenders::default(),
-        }
+        };
+        ledger.set_session(session);
+        ledger
     }
 
     pub fn shared(&self) -> &Shared {
@@ -53,7 +59,9 @@ impl Ledger {
         self.shared.budgets.change_limit(std::mem::replace(&mut self.most_paths, paths), paths);
     }
 
-    pub fn set_session(&mut self, session: Session) {
+    pub fn set_session(&mut self, mut session: Session) {
+        self.argv = session.argv.clone();
+        session.drop_unasked_arguments();
         self.session = Arc::new(session);
         self.capture_session = self.session.clone();
     }
@@ -110,7 +118,11 @@ impl Ledger {
         if self.account(terms.user).is_none() {
             self.accounts.push(Account::new(terms.user, self.session.clone()));
         }
-        if let Some(account) = self.account_mut(terms.user) {
+        if let Some(account) = self.accounts.iter_mut().find(|it| it.user == terms.user) {
+            if terms.keeps_arguments {
+                let session = Arc::make_mut(&mut account.session);
+                (session.argv, session.keeps_arguments) = (self.argv.clone(), true);
+            }
             (account.lease, account.archive.limits) = (Some(terms.lease), terms.limits);
             account.minds_its_tags |= terms.minds_its_tags;
             if !terms.wants_causes {

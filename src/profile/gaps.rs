@@ -37,6 +37,13 @@ pub struct Windows {
     pub first: u32,
     /// [`Self::END`] if they reach the end of the life.
     pub last: u32,
+    /// Tells apart the runs of `yrs run` that have saved to a directory. Zero for any other.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub launch: u64,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 impl Windows {
@@ -61,7 +68,12 @@ impl Gaps {
     }
 
     pub fn add_windows(&mut self, mut new: Windows) {
-        let latest = Windows { first: new.last.saturating_add(1), last: Windows::END, ..new };
+        let latest = Windows {
+            first: new.last.saturating_add(1),
+            last: Windows::END,
+            launch: u64::MAX,
+            ..new
+        };
         let touches = |old: &&Windows, new: Windows| {
             old.life == new.life && old.last.saturating_add(1) >= new.first
         };
@@ -78,7 +90,8 @@ impl Gaps {
     }
 
     fn has_window_of(&self, expected: Life) -> bool {
-        let next = self.windows.range(Windows { life: expected, first: 0, last: 0 }..).next();
+        let next =
+            self.windows.range(Windows { life: expected, first: 0, last: 0, launch: 0 }..).next();
         next.is_some_and(|windows| windows.life.follows(expected))
     }
 
@@ -87,7 +100,11 @@ impl Gaps {
         let open = self.known.iter().filter(|it| !it.awaits.is_some_and(|l| self.has_window_of(l)));
         let runs: Vec<_> = self.windows().collect();
         let windows = runs.chunk_by(|a, b| a.life == b.life).flat_map(missing_windows);
-        shortened(open.map(|gap| gap.text.to_string()).chain(windows).collect())
+        let launches: BTreeSet<_> = runs.iter().map(|it| it.launch).filter(|&it| it != 0).collect();
+        let several = (launches.len() > 1)
+            .then(|| format!("the files of {} separate runs are added up", launches.len()));
+        let open = open.map(|gap| gap.text.to_string());
+        shortened(several.into_iter().chain(open).chain(windows).collect())
     }
 
     /// The same, without the windows. A life that has not ended is then not taken for saved.
@@ -138,7 +155,7 @@ mod tests {
     fn with(runs: &[(u32, u32)]) -> Gaps {
         let mut gaps = Gaps::default();
         for &(first, last) in runs {
-            gaps.add_windows(Windows { life: LIFE, first, last });
+            gaps.add_windows(Windows { life: LIFE, first, last, launch: 0 });
         }
         gaps
     }

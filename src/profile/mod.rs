@@ -7,6 +7,7 @@
 pub mod branch;
 pub mod canonical;
 mod cause;
+pub mod command_line;
 mod contention;
 pub mod diff;
 mod figures;

@@ -23,6 +23,9 @@ pub struct Session {
     pub host: Text,
     pub pid: u32,
     pub argv: Vec<Text>,
+    /// Whether its user asked for the arguments in `argv`. The first files have them unasked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_arguments: bool,
     pub python: Text,
     /// Nanoseconds since the Unix epoch.
     pub started_ns: u64,
@@ -84,6 +87,21 @@ impl Session {
 
     pub fn command(&self) -> Text {
         Text::new(&self.argv.iter().map(Text::as_bytes).collect::<Vec<_>>().join(&b' '))
+    }
+
+    /// How many of `argv` are its name, which is a script's or `-m` and a module's.
+    fn words_in_name(&self) -> usize {
+        1 + usize::from(self.argv.first().is_some_and(|it| it.as_bytes() == b"-m"))
+    }
+
+    pub fn has_unasked_arguments(&self) -> bool {
+        !self.keeps_arguments && self.argv.len() > self.words_in_name()
+    }
+
+    pub fn drop_unasked_arguments(&mut self) {
+        if !self.keeps_arguments {
+            self.argv.truncate(self.words_in_name());
+        }
     }
 
     /// The name of its script or its module.

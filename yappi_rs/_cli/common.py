@@ -103,6 +103,18 @@ def add_raw(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_keep_arguments(parser: argparse.ArgumentParser, which: str = "an older file's") -> None:
+    parser.add_argument(
+        "--keep-arguments",
+        action="store_true",
+        help=f"keep {which} whole command line, which may hold passwords",
+    )
+
+
+def as_shown(profile: _core.Profile, options: argparse.Namespace) -> _core.Profile:
+    return profile if options.keep_arguments else profile.without_unasked_arguments()
+
+
 def output_path(text: str) -> str:
     if text in ("", "-") or text.endswith((".py", ".pyz")):
         reason = "it looks like a program's" if text.strip("-") else "give a file"

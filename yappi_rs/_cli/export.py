@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "and a flame's measure if none is given",
     )
     common.add_raw(parser)
+    common.add_keep_arguments(parser)
     common.add_selection(parser)
 
 
@@ -34,7 +35,7 @@ def execute(options: argparse.Namespace) -> None:
     if os.path.realpath(options.output) in map(os.path.realpath, options.inputs):
         raise _core.YappiError(f"{options.output}: the output would overwrite an input")
     profile = common.select(common.load(options.inputs, options.output), options)
-    profile = profile.with_clock(options.clock or profile.clock)
+    profile = common.as_shown(profile, options).with_clock(options.clock or profile.clock)
     measure = options.measure or options.clock or "wall"
     for note in profile.export(options.output, options.format, measure, options.raw):
         common.notify(note)

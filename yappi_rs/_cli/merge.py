@@ -19,10 +19,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--top", type=common.count, default=0, metavar="N", help="rows to print (default: all)"
     )
     common.add_raw(parser)
+    common.add_keep_arguments(parser)
 
 
 def execute(options: argparse.Namespace) -> None:
-    profile = common.load(options.inputs, options.output)
+    profile = common.as_shown(common.load(options.inputs, options.output), options)
     sessions = sum(source == "yappi_rs" for _, source, *_ in profile.sessions())
     if options.output is None:
         views = [

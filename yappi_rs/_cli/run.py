@@ -101,6 +101,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--instance-label", metavar="ATTRIBUTE", help="label instances with this attribute")
     common.add_raw(parser)
+    common.add_keep_arguments(parser, "the program's")
     add("--hook", choices=["auto", "monitoring", "setprofile"], default="auto")
     add(
         "--max-paths",
@@ -135,7 +136,8 @@ def execute(options: argparse.Namespace) -> None:
     def as_run(target: tuple[str, str]) -> tuple[str, str]:
         return "__main__" if target[0] == main else target[0], target[1]
 
-    copied = "builtins", "hook", "light", "probes_only", "waits", "keep_slowest", "max_paths"
+    copied = ["builtins", "hook", "light", "probes_only", "waits", "keep_slowest", "max_paths"]
+    copied += ["keep_arguments"]
     format = _core.format_of(options.output or "")
     least = options.timeline or ("1ms" if format == "trace" else None)
     settings = {name: getattr(options, name) for name in copied}

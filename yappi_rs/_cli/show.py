@@ -49,6 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--top", type=common.count, metavar="N", help="rows to show; 0 for all")
     common.add_raw(parser)
+    common.add_keep_arguments(parser)
     common.add_selection(parser)
     common.add_code_filter(parser)
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
@@ -63,7 +64,7 @@ def _inputs(options: argparse.Namespace) -> str:
 
 
 def execute(options: argparse.Namespace) -> None:
-    profile = common.select(common.load(options.inputs), options)
+    profile = common.as_shown(common.select(common.load(options.inputs), options), options)
     views = "findings", "tree", "imports", "latency", "waits"
     view = next((it for it in views if getattr(options, it)), options.by)
     argument = ""

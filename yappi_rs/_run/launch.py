@@ -10,7 +10,7 @@ import tempfile
 from typing import NoReturn
 
 from .._core import YappiError
-from .._output import style_of
+from .._output import one_line, style_of
 from .command import Command, resolve
 from .plan import ARRIVAL_VARIABLE, PLAN_VARIABLE, Plan, Setting, encode
 
@@ -79,6 +79,9 @@ def launch(program: list[str], plan: Plan) -> NoReturn:
             raise YappiError(f"{plan.output}: the output would overwrite what the program prints")
         if os.name == "posix" and not (to_directory or os.path.isfile(output)):
             output_identity = _identity(output)
+        if to_directory and any(name.endswith(".prof") for name in os.listdir(output)):
+            notice = f"{plan.output} has profiles already, which will be added up with this run's"
+            print(f"yrs: {one_line(notice)}", file=sys.stderr, flush=True)
         plan = plan._replace(output=output)
     _undo_locale_coercion()
     temporary = os.path.abspath(tempfile.gettempdir())

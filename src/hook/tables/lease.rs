@@ -44,6 +44,7 @@ impl Lease {
             limits,
             minds_its_tags,
             wants_causes,
+            keeps_arguments: self.options.keeps_arguments,
             timeline: self.options.timeline,
         }
     }

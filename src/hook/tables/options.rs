@@ -35,6 +35,8 @@ pub struct Options {
     pub is_light: bool,
     /// Whether the causes of waiting, and the collector's time, are left out.
     pub skips_causes: bool,
+    /// Whether the session has the whole command line, and not the program's name alone.
+    pub keeps_arguments: bool,
     /// How many of each tag's slowest blocks keep their own profiles.
     pub keep_slowest: u32,
     /// The length from which events go on a timeline.

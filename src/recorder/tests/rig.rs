@@ -236,6 +236,7 @@ impl Rig {
             limits: Limits::default(),
             minds_its_tags: true,
             wants_causes: true,
+            keeps_arguments: false,
             timeline: Some(TICK),
         });
     }

@@ -1,0 +1,102 @@
+//! Tells a command's name from its arguments, which may hold passwords.
+
+use std::path::Path;
+
+pub fn is_python(program: &str) -> bool {
+    let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let version = name.trim_end_matches(".exe").strip_prefix("python");
+    version.is_some_and(|it| it.chars().all(|c| c.is_ascii_digit() || ".dtw".contains(c)))
+}
+
+/// For the words after `python`: the letters of its options, and the words that name what it runs.
+pub fn python_options<'a>(mut words: impl Iterator<Item = &'a str>) -> (String, Vec<&'a str>) {
+    let mut letters = String::new();
+    while let Some(word) = words.next() {
+        match word.strip_prefix('-') {
+            None | Some("") => return (letters, vec![word]),
+            Some("-") => return (letters, words.take(1).collect()),
+            Some("-check-hash-based-pycs") => drop(words.next()),
+            Some(long) if long.starts_with('-') => {}
+            Some(cluster) => {
+                let plain = cluster.find(['c', 'm', 'W', 'X']).unwrap_or(cluster.len());
+                letters += &cluster[..plain];
+                match &cluster[plain..] {
+                    code if code.starts_with('c') => return (letters, vec!["-c"]),
+                    "m" => return (letters, ["-m"].into_iter().chain(words.next()).collect()),
+                    module if module.starts_with('m') => {
+                        return (letters, vec!["-m", &module[1..]]);
+                    }
+                    "W" | "X" => drop(words.next()),
+                    _ => {}
+                }
+            }
+        }
+    }
+    (letters, Vec::new())
+}
+
+/// The program, and for a Python the script or module that it runs.
+pub fn without_arguments<'a>(words: &[&'a str]) -> Vec<&'a str> {
+    match *words {
+        [python, ref rest @ ..] if is_python(python) => {
+            [python].into_iter().chain(python_options(rest.iter().copied()).1).collect()
+        }
+        // A process may have written a title with its arguments over all of its words.
+        [title] if !Path::new(title).exists() => title.split(' ').take(1).collect(),
+        _ => words.iter().take(1).copied().collect(),
+    }
+}
+
+/// For a sentence about a process, which has its command in brackets or says what it was replaced with.
+pub fn sentence_without_arguments(text: &str) -> String {
+    const REPLACED: &str = " replaced itself with ";
+    let place = match (text.find(" ("), text.find(REPLACED)) {
+        _ if !text.starts_with("process ") => None,
+        (_, Some(at)) => text.rfind(", which ").map(|end| at + REPLACED.len()..end),
+        (Some(at), _) if text.ends_with(')') && !text.contains("(os error") => {
+            Some(at + 2..text.len() - 1)
+        }
+        _ => None,
+    };
+    let Some(place) = place.filter(|it| !it.is_empty()) else { return text.into() };
+    let words: Vec<_> = text[place.clone()].split(' ').collect();
+    [&text[..place.start], &without_arguments(&words).join(" "), &text[place.end..]].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_names_are_left() {
+        let cases = [
+            ("/bin/python3.13 -uX key=secret -Werror app.py secret", "/bin/python3.13 app.py"),
+            ("python -Bm shop secret", "python -m shop"),
+            ("python -mshop secret", "python -m shop"),
+            ("python -cprint('secret')", "python -c"),
+            ("python -- -odd.py secret", "python -odd.py"),
+            ("python - secret", "python -"),
+            ("psql postgresql://app:secret@db", "psql"),
+        ];
+        for (line, expected) in cases {
+            assert_eq!(without_arguments(&line.split(' ').collect::<Vec<_>>()).join(" "), expected);
+        }
+        assert_eq!(without_arguments(&["celery: --broker=secret"]), ["celery:"]);
+    }
+
+    #[test]
+    fn sentences_lose_only_the_arguments() {
+        let cases = [
+            ("process 1 did not save: it was killed (python a.py x (y))", "(python a.py)"),
+            (
+                "process 1 replaced itself with psql x, which y, which is not Python",
+                "psql, which is",
+            ),
+            ("process 1 did not save: out: No space left (os error 28)", "(os error 28)"),
+        ];
+        for (text, part) in cases {
+            let short = sentence_without_arguments(text);
+            assert!(short.contains(part) && !short.contains(" x"), "{short}");
+        }
+    }
+}
