@@ -7,6 +7,16 @@ from ._web import requests as _requests
 
 __all__ = ["ProfileMiddleware"]
 
+# The messages that end a response, each with the key that says that more follows, if it has one.
+_ENDINGS = {
+    "http.response.body": "more_body",
+    "http.response.pathsend": None,
+    "http.response.trailers": "more_trailers",
+    "http.response.zerocopysend": "more_body",
+    "websocket.close": None,
+    "websocket.http.response.body": "more_body",
+}
+
 
 class ProfileMiddleware:
     """Book each request's work to a tag such as `GET /users/{id}`. See docs/servers.md.
@@ -35,12 +45,19 @@ class ProfileMiddleware:
         if request is None:
             return await self.app(scope, receive, send)
 
+        has_trailers = False
+
         async def send_tagged(message: Any) -> None:
+            nonlocal has_trailers
             if not request.is_tagged:
                 request.choose_tag()
             await send(message)
-            if message.get("type") == "http.response.body" and not message.get("more_body"):
-                request.capture.answer()
+            if (kind := message.get("type")) == "http.response.start":
+                has_trailers = message.get("trailers", False)
+            elif kind in _ENDINGS and not message.get(_ENDINGS[kind]):
+                is_last = not has_trailers or kind == "http.response.trailers"
+                if is_last:
+                    request.capture.answer()
 
         request.capture.enter()
         try:

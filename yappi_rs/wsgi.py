@@ -8,6 +8,7 @@ from ._web import requests as _requests
 __all__ = ["ProfileMiddleware"]
 
 _FILE_WRAPPER = "wsgi.file_wrapper"
+_END = object()
 
 
 class ProfileMiddleware:
@@ -90,9 +91,20 @@ class _StreamedBody:
         self._request, self._body = request, body
 
     def __iter__(self) -> Iterator[bytes]:
-        chunks = _within(self._request, iter, self._body)
-        while (chunk := _within(self._request, next, chunks, None)) is not None:
-            yield chunk
+        try:
+            chunks = _within(self._request, iter, self._body)
+            while (chunk := _within(self._request, next, chunks, _END)) is not _END:
+                yield chunk
+        except Exception:
+            self._end()
+            raise
+        self._end()
+
+    def _end(self) -> None:
+        """The response is over, though a body that can be closed has that work still to do."""
+        self._request.capture.answer()
+        if not hasattr(self._body, "close"):
+            self._request.finish()
 
     def close(self) -> None:
         try:

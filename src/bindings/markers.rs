@@ -157,8 +157,12 @@ impl Capture {
         marks::leave(py, address(self)).map(|left| self.opened.note_exit(left.and_then(|it| it.1)))
     }
 
-    fn set_tag(&self, tag: Tag) {
-        self.opened.capture.set_pending_tag(tag);
+    fn framework_request<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
+        self.opened.framework_request(py)
+    }
+
+    fn set_tag(&self, py: Python<'_>, tag: Tag) {
+        self.opened.set_route(py, tag);
     }
 
     fn answer(&self, py: Python<'_>) {

@@ -39,6 +39,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
     crate::memory::initialize();
     cpython::initialize(py)?;
     attribution::marks::initialize(py);
+    attribution::routing::initialize(py);
     sources::initialize(py)?;
     state::initialize();
     cpython::fork::call_in_child(|alone| {

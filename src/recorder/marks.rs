@@ -144,6 +144,12 @@ impl Marks {
         self.tagger().filter(|it| it.is_open() && self.effective_tag().is_none()).map(|it| it.id)
     }
 
+    /// The id of the innermost request, if that is open and has no route, whatever tag is in force.
+    pub fn request_without_route(&self) -> Option<u64> {
+        let (request, tag) = self.captures().find_map(|it| Some((it, it.pending_tag.as_ref()?)))?;
+        (request.is_open() && tag.get().is_none()).then_some(request.id)
+    }
+
     pub fn has_same_tag(&self, other: &Self) -> bool {
         let tagger = |marks: &Self| marks.tagger().map(|capture| capture.id);
         self.tag == other.tag && tagger(self) == tagger(other)

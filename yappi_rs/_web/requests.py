@@ -7,7 +7,7 @@ from .. import _core, _recording
 from .._profile import Profile
 from .._support import is_from_signal_handler, warn
 from .._yappi import control
-from .routes import Description, template
+from .routes import Description, arrival, template
 
 TagFunction = Callable[[Description], str | int | None]
 ProfileCallback = Callable[[Profile, Description], object]
@@ -37,17 +37,21 @@ class Tagger:
         self._tags: set[str | int] = set()
 
     def begin(self, description: Description) -> "Request | None":
-        if self._must_start:
-            control.start(light=_core.is_light())
-            self._must_start = False
-        if not _core.is_recording():
+        """None if the request is not to be recorded."""
+        try:
+            if self._must_start:
+                self._must_start = False
+                control.start(light=_core.is_light())
+            if not _core.is_recording():
+                return None
+            wants_profile = self._functions["on_profile"] is not None and _core.is_running()
+            return Request(self, description, wants_profile)
+        except Exception as error:
+            self.report(error, "[internal-error] beginning to record a request")
             return None
-        return Request(
-            self, description, self._functions["on_profile"] is not None and _core.is_running()
-        )
 
     def call(self, name: str, *arguments: object) -> Any:
-        """Call one of the user's functions, whose failure must not fail the request."""
+        """Call one of the user's functions."""
         function: Callable[..., Any] | None = self._functions[name]
         try:
             result = function and function(*arguments)
@@ -55,12 +59,16 @@ class Tagger:
                 _core.tag(result)  # Checks it.
             return result
         except Exception as error:
-            if is_from_signal_handler(error):
-                raise
-            if name not in self._failed:
-                self._failed.add(name)
-                warn(f"[callback-failed] the middleware's {name} function raised {error!r}")
+            self.report(error, f"[callback-failed] the middleware's {name} function")
             return None
+
+    def report(self, error: Exception, subject: str) -> None:
+        """Warns once of a failure, which must not fail the request, unless it is the program's."""
+        if is_from_signal_handler(error):
+            raise error
+        if subject not in self._failed:
+            self._failed.add(subject)
+            warn(f"{subject} raised {error!r}")
 
     def bounded(self, tag: str | int) -> str | int:
         if len(self._tags) < self._max_tags:
@@ -73,7 +81,7 @@ class Request:
 
     def __init__(self, tagger: Tagger, description: Description, wants_profile: bool) -> None:
         self._tagger, self._description, self._wants_profile = tagger, description, wants_profile
-        self._mounted_at = description.get("root_path", "")
+        self._arrived = arrival(description)
         self.is_tagged = self._is_finished = False
         self.capture = _core.Capture.for_request(description, wants_profile, tagger.keep_slowest)
 
@@ -83,7 +91,11 @@ class Request:
         self.is_tagged, found = True, self._description
         method = found.get("REQUEST_METHOD") or found.get("method") or "WEBSOCKET"
         method = method if method in _METHODS else "OTHER"
-        route = template(found, self._mounted_at)
+        try:
+            route = template(found, self._arrived, self.capture.framework_request())
+        except Exception as error:
+            self._tagger.report(error, "[route-unknown] looking for a request's route")
+            route = ""
         tag = f"{method} {route}" if route else self._tagger.call("tag", found)
         self.capture.set_tag(self._tagger.bounded(f"{method} <no route>" if tag is None else tag))
 

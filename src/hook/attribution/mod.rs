@@ -6,6 +6,7 @@ pub mod instances;
 pub mod marks;
 pub mod names;
 mod refresh;
+pub mod routing;
 mod steady;
 pub mod threads;
 

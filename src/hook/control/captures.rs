@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 
 use super::{blocks, health, leases, reading};
 use crate::error::Error;
-use crate::hook::attribution::{follow_marks, marks};
+use crate::hook::attribution::{follow_marks, marks, routing};
 use crate::hook::cpython::{State, door};
 use crate::hook::state::{engine, may_be_running};
 use crate::ledger::Share;
@@ -94,6 +94,16 @@ impl Opened {
         self.span.lock().left = time;
     }
 
+    /// The framework's own object for a request, if the hook has seen it.
+    pub fn framework_request<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
+        routing::find(py, self.capture.id)
+    }
+
+    pub fn set_route(&self, py: Python<'_>, tag: Tag) {
+        self.capture.set_pending_tag(tag);
+        routing::forget(py, self.capture.id);
+    }
+
     /// A request's elapsed time ends here, though its work may go on.
     pub fn answer(&self, py: Python<'_>) {
         blocks::answer(State::of(py), &self.capture);
@@ -148,7 +158,11 @@ impl Opened {
 impl Drop for Opened {
     fn drop(&mut self) {
         if self.capture.is_open() {
-            door::when_freed(|py| self.end(State::of(py), false).map(drop));
+            door::when_freed(|py| {
+                let ended = self.end(State::of(py), false);
+                routing::forget(py, self.capture.id);
+                ended.map(drop)
+            });
         }
     }
 }

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::hook::attribution::{Active, follow_marks, if_steady, marks};
+use crate::hook::attribution::{Active, follow_marks, if_steady, marks, routing};
 use crate::hook::cpython::objects::{coroutine_frame, own_attribute, text};
 use crate::hook::cpython::{Frame, State, gevent, strings};
 use crate::hook::tables::{Cue, Traits};
@@ -67,6 +67,7 @@ pub fn follow(state: State<'_>, active: &Active, cue: Cue, frame: Frame<'_>) -> 
                 None => begin(thread),
             }
         }
+        Cue::Routing => routing::note(frame.argument(1).filter(|it| !it.is_none())?),
         Cue::BeginClosure => begin(frame.function()?),
         Cue::BeginJob => begin_job(state, active, &frame.first_argument()?),
         Cue::EndJob => {

@@ -27,6 +27,8 @@ pub enum Cue {
     /// The function itself stands for a job that begins here.
     BeginClosure,
     BeginThread,
+    /// Its second argument is a web framework's request, which is about to be given its route.
+    Routing,
 }
 
 impl Cue {
@@ -51,6 +53,8 @@ impl Cue {
             }
             (b"trio._threads", b"to_thread_run_sync.<locals>.worker_fn") => Self::BeginClosure,
             (b"threading", b"Thread._bootstrap") => Self::BeginThread,
+            (b"django.core.handlers.base", b"BaseHandler.resolve_request")
+            | (b"flask.app", b"Flask.create_url_adapter") => Self::Routing,
             _ => return None,
         })
     }

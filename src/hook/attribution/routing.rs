@@ -1,0 +1,39 @@
+//! The framework's own object for each open request, from which the middleware reads the route.
+//!
+//! The middleware cannot find it by itself once the handler has gone, or if that runs on another thread.
+
+use std::sync::OnceLock;
+
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use super::marks;
+use crate::hook::cpython::door;
+use crate::hook::cpython::objects::or_none;
+
+/// By the id of the request's capture. Unlike a lock of ours, a dictionary survives a fork.
+static REQUESTS: OnceLock<Py<PyDict>> = OnceLock::new();
+
+pub fn initialize(py: Python<'_>) {
+    let _ = REQUESTS.set(PyDict::new(py).unbind());
+}
+
+/// Only the first counts, since a view may make requests of its own.
+pub fn note(request: Bound<'_, PyAny>) -> Option<()> {
+    let py = request.py();
+    let id = marks::with_current(py, |it| it.request_without_route())?;
+    let requests = REQUESTS.get()?.bind(py);
+    (!or_none(py, requests.contains(id))?).then(|| or_none(py, requests.set_item(id, request)))?
+}
+
+pub fn find(py: Python<'_>, capture: u64) -> Option<Bound<'_, PyAny>> {
+    or_none(py, REQUESTS.get()?.bind(py).get_item(capture))?
+}
+
+/// Call once the capture has its route or has closed, so that nothing more is noted for it.
+pub fn forget(py: Python<'_>, capture: u64) {
+    if let Some((request, requests)) = find(py, capture).zip(REQUESTS.get()) {
+        or_none(py, requests.bind(py).del_item(capture));
+        door::release(request);
+    }
+}
