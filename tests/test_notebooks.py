@@ -49,6 +49,16 @@ def test_the_cell_magic_keeps_its_variables_and_takes_options(cell):
     assert "time.sleep" in cell("print([it.full_name for it in kept.func_stats()])")[0]
 
 
+@pytest.mark.parametrize(
+    "source",
+    ["%%yrs -o kept\nn = 6\nn * 7", "%%yrs -o kept\nawait asyncio.sleep(0, 42)", "%yrs 6 * 7"],
+)
+def test_the_value_of_the_last_expression_is_kept(cell, source):
+    cell("import asyncio\nNone"), cell("'something else'")
+    assert ("text/html" in cell(source)[1]) == ("-o" not in source)
+    assert cell("_, '_yrs_value' in dir()")[1]["text/plain"] == "(42, False)"
+
+
 def test_a_cell_that_raises_still_has_its_findings(cell):
     printed, _, raised = cell("%%yrs -o kept\nnap()\n1 / 0")
     assert "nap (" in printed and raised == "ZeroDivisionError"

@@ -11,6 +11,7 @@ from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import needs_local_scope, no_var_expand
+from IPython.display import display
 
 from . import _core, _recording
 from ._output import emit
@@ -19,6 +20,7 @@ from ._profile import Profile, question
 _OPTIONS = re.compile(r"(\s*(-o\s+\w+|--timeline[\s=]+\S+|--[a-z][a-z-]*)(?=\s|$))*")
 # What IPython turns a use of the magic into.
 _CALL = re.compile(r"get_ipython\(\)\.run_(?:line|cell)_magic\('yrs', (.*)\)$")
+_VALUE = "_yrs_value"
 
 
 def _parse(words: str) -> argparse.Namespace:
@@ -36,6 +38,14 @@ def _parse(words: str) -> argparse.Namespace:
     return options
 
 
+def _keeping_value(cell: ast.Module) -> ast.Module:
+    """Has the last statement, if it is an expression, leave its value in a global."""
+    if cell.body and isinstance(last := cell.body[-1], ast.Expr):
+        kept = ast.Assign([ast.Name(_VALUE, ast.Store())], last.value)
+        cell.body[-1:] = [ast.copy_location(it, last) for it in (ast.Global([_VALUE]), kept)]
+    return ast.fix_missing_locations(cell)
+
+
 class _Use:
     """One use of the magic. As a `with` block, it records."""
 
@@ -49,7 +59,8 @@ class _Use:
         source = shell.transform_cell(cell or statement)
         name = shell.compile.cache(source, shell.execution_count)
         flags = shell.compile.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        self.code: CodeType = compile(source, name, "exec", flags)
+        tree = compile(source, name, "exec", flags | ast.PyCF_ONLY_AST)
+        self.code: CodeType = compile(_keeping_value(tree), name, "exec", flags)
         self.awaits = bool(self.code.co_flags & inspect.CO_COROUTINE)
         self.variables = shell.user_global_ns, shell.user_ns if local_ns is None else local_ns
         self.shown: Profile | None = None
@@ -72,20 +83,27 @@ class _Use:
         else:
             self.shown = profile
 
-    def run(self) -> Profile | None:
+    def result(self) -> object:
+        """The code's value, with the report above it. Code that has none gives the profile."""
+        value = self.variables[0].pop(_VALUE, None)
+        if value is not None and self.shown is not None:
+            display(self.shown)  # type: ignore[no-untyped-call]
+        return self.shown if value is None else value
+
+    def run(self) -> object:
         with self:
             exec(self.code, *self.variables)
-        return self.shown
+        return self.result()
 
-    async def run_awaiting(self) -> Profile | None:
+    async def run_awaiting(self) -> object:
         with self:
             await eval(self.code, *self.variables)
-        return self.shown
+        return self.result()
 
 
 def register(shell: Any) -> None:
     def yrs(line: str, cell: str | None = None, local_ns: Any = None) -> object:
-        """Profile a statement or a cell. Prints the findings, and gives the profile.
+        """Profile a statement or a cell. Prints the findings, shows the report and gives the value.
 
         %yrs [options] statement
         %%yrs [options]
