@@ -1,6 +1,7 @@
 """What programs written for yappi commonly do, beyond its documented calls."""
 
 import asyncio
+import io
 import threading
 
 from helpers import calls, in_thread, leaf, repeat, row
@@ -124,3 +125,18 @@ def test_the_private_names_that_recipes_use(recording):
     assert [it[:4] for it in functions] == [tuple(row("leaf").values()[:4])]
     assert [it[0] for it in threads] == [yrs._ctx_name_callback()] == ["_MainThread"]
     assert (len(row("leaf")), yrs._yappi.error) == (15, yrs.YappiError)
+
+
+def test_printing_a_few_rows_one_at_a_time():
+    def job():
+        pass
+
+    with yrs.run():
+        job(), job()
+    stats, out = yrs.get_func_stats(filter={"name": "job"}), io.StringIO()
+    columns = dict(enumerate(zip(yrs.COLUMNS_FUNCSTATS, [36, 5, 8, 8, 8], strict=True)))
+    stats._print_header(out, columns)
+    for it in stats[:5]:
+        it._print(out, columns)
+    heading, line = out.getvalue().splitlines()
+    assert heading.split() == list(yrs.COLUMNS_FUNCSTATS) and line.split()[-5:-3] == ["job", "2"]

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overload
 
 from .. import _core
+from .._output import PLAIN, Writable, emit
 
 if TYPE_CHECKING:
     from .stats import YChildFuncStats
 
 T = TypeVar("T")
+Columns = Mapping[int, tuple[str, int]]
 
 
 class _Field(Generic[T]):
@@ -82,6 +84,12 @@ class YStat:
         fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._SHOWN)
         fields += ", is_partial=True" if getattr(self, "is_partial", False) else ""
         return f"{type(self).__name__}({fields})"
+
+    def _print(self, out: Writable, columns: Columns) -> None:
+        """Print the row alone. It is private in yappi too, but a much copied recipe calls it."""
+        chosen = [columns[at] for at in sorted(columns)]
+        table = self._sheet.render([(self._sheet, self._row)], chosen, PLAIN)
+        emit(out, lambda _: table.partition("\n")[2])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (type(self), self._sheet.kind, self._profile().to_bytes(), self._place())

@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overloa
 
 from .. import _core
 from .._core import YappiError
-from .._output import StrPath, Style, Writable, emit, one_line
+from .._output import PLAIN, StrPath, Style, Writable, emit, one_line
 from .constants import DEFAULT_SORT_ORDER, DEFAULT_SORT_TYPE, SORT_ALIASES, SORT_ORDERS
-from .rows import LineStat, YChildFuncStat, YFuncStat, YGreenletStat, YStat, YThreadStat
+from .rows import Columns, LineStat, YChildFuncStat, YFuncStat, YGreenletStat, YStat, YThreadStat
 
 if TYPE_CHECKING:
     import pstats
 
 Row = TypeVar("Row", bound=YStat)
 FunctionRow = TypeVar("FunctionRow", bound=YFuncStat)
-Columns = Mapping[int, tuple[str, int]]
 Filter = Mapping[str, Any]
 
 _NOTEBOOK_ROWS = 50
@@ -189,6 +188,10 @@ class YStats(Generic[Row]):
             return f"\n{self._heading()}{table}" if rows else ""
 
         emit(out, render)
+
+    def _print_header(self, out: Writable, columns: Columns) -> None:
+        """The heading for rows that print themselves."""
+        emit(out, lambda _: self._sheet.render([], [columns[at] for at in sorted(columns)], PLAIN))
 
     def _heading(self) -> str:
         return ""
