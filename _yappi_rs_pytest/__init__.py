@@ -1,5 +1,7 @@
 """The option `--yrs`. pytest imports this in every run, so it is kept apart from yappi_rs."""
 
+from __future__ import annotations  # pytest 6 lacks the names of the types.
+
 from itertools import pairwise
 
 import pytest

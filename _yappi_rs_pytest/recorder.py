@@ -1,5 +1,7 @@
 """Records each test under its node id, and reports on the slowest."""
 
+from __future__ import annotations
+
 import os
 import shlex
 from collections.abc import Generator, Iterator
@@ -12,6 +14,10 @@ from yappi_rs._output import one_line
 
 SLOWEST_TESTS = 5
 FINDINGS_EACH = 2
+_CHILDREN_MISSING = (
+    "some tests started other processes, which were not profiled; "
+    "`yrs run --children -m pytest` includes them"
+)
 
 
 class Recorder:
@@ -27,15 +33,42 @@ class Recorder:
         self.parts: list[_core.Profile] = []
         self.notes: list[str] = []
         self.profile = Profile()
+        self.pid, self.has_begun = os.getpid(), False
+        self.from_child: bytes | None = None
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+    def pytest_runtest_logstart(self) -> None:
+        if self.path and not self.has_begun and not hasattr(self.config, "workeroutput"):
+            _core.set_aside(self.path)
+        self.has_begun = True
+
+    def work_of(self, item: pytest.Item) -> _core.Profile:
+        assert self.lease
+        file = item.path if hasattr(item, "path") else item.fspath  # The second is pytest 6's.
+        return self.lease.read(True).of_test(item.nodeid, str(file))
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         self.lease = self.lease or _core.Lease(_recording.request())
         self.lease.read(True)
-        try:
-            return (yield)
-        finally:
-            self.parts.append(self.lease.read(True).of_test(item.nodeid, str(item.path)))
+        self.from_child, children = None, _core.children_so_far()
+        yield
+        work = self.work_of(item)
+        if self.from_child:
+            work = _core.Profile.from_bytes(self.from_child)
+        elif _core.children_so_far() != children:
+            work = work.with_gap(_CHILDREN_MISSING)
+        self.parts.append(work)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> Generator[None, Any, None]:
+        """pytest-forked runs a test in a child, which sends back its reports and nothing else."""
+        outcome = yield
+        if self.lease and call.when == "teardown" and os.getpid() != self.pid:
+            outcome.get_result().yappi_rs = self.work_of(item).to_bytes()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self.from_child = vars(report).pop("yappi_rs", self.from_child)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

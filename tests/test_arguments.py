@@ -1,4 +1,4 @@
-"""A command line may hold passwords, so only the program's name is kept unless more is asked for."""
+"""A command line may hold passwords, so by default only the program's name is kept."""
 
 import gzip
 import os

@@ -38,9 +38,7 @@ def test_a_second_run_into_a_directory_is_said_as_it_starts_and_as_it_is_read(fo
     "options", [("-o", "a.prof"), ("-o", "a/"), ("--children", "-o", "a.prof")]
 )
 @pytest.mark.parametrize("obstacle", ["a limit on files", "no folder"])
-def test_work_that_could_not_be_saved_before_an_exec_is_there_or_is_a_gap(
-    folder, options, obstacle
-):
+def test_work_that_cannot_be_saved_before_an_exec_is_there_or_is_a_gap(folder, options, obstacle):
     source = f"""{LEAF}
 def before(): pass
 most = resource.getrlimit(resource.RLIMIT_FSIZE)[1]

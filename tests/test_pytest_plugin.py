@@ -1,9 +1,10 @@
 """`pytest --yrs`, and the gate on its profiles."""
 
+import os
 import sys
 
 import pytest
-from helpers import calls, cli, execute, launcher, refusal, write
+from helpers import calls, cli, execute, launcher, posix_only, python, refusal, write
 
 import yappi_rs as yrs
 
@@ -140,3 +141,75 @@ def test_the_gate_passes_a_new_test_and_fails_a_worse_one(suite):
     assert "test_mail, query" in gate("moved.prof", "ncall>+100", "--per-tag", "--ignore-new")
     assert "need --fail-on" in refusal("diff", "base.prof", "base.prof", "--per-tag")
     assert "like" in refusal("diff", "base.prof", "base.prof", "--fail-on", "ncall>+1 and")
+
+
+def test_what_plugins_and_libraries_do_for_a_test_is_counted(folder):
+    plugin = """
+    import asyncio, pytest, shutil
+    def query(): pass
+    async def fetch(): query()
+    @pytest.fixture
+    def database(request, tmp_path):
+        request.addfinalizer(shutil.get_terminal_size), query()
+        yield
+        query()
+    def pytest_runtest_setup(): query()
+    def pytest_pyfunc_call(pyfuncitem): return asyncio.run(pyfuncitem.obj()) or True
+    """
+    write("site-packages/shop_plugin.py", plugin)
+    tests = """
+    import asyncio, pytest, shop_plugin
+    @pytest.mark.usefixtures("database")
+    async def test_it(): await asyncio.gather(*[shop_plugin.fetch() for _ in range(50)])
+    """
+    plugins, path = ["_yappi_rs_pytest", "shop_plugin"], {"PYTHONPATH": "site-packages"}
+    run_pytest("--yrs=a.prof", write("test_a.py", tests), plugins=plugins, env=os.environ | path)
+    assert queries_by_test("a.prof") == {"test_it": 53}
+    assert calls("get_terminal_size", yrs.load("a.prof").func_stats()) == 1
+
+
+@posix_only
+def test_forked_tests_are_recorded(suite):
+    # As under pytest-forked, whose present release cannot run beside pytest's.
+    plugin = """
+    import os, pickle, pytest
+    from _pytest.runner import runtestprotocol
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(item):
+        if os.fork() == 0:
+            with open("reports", "wb") as file: pickle.dump(runtestprotocol(item, log=False), file)
+            os._exit(0)
+        os.wait()
+        with open("reports", "rb") as file:
+            for report in pickle.load(file): item.ihook.pytest_runtest_logreport(report=report)
+        return True
+    """
+    write("conftest.py", plugin), run_pytest("--yrs=a.prof")
+    assert queries_by_test("a.prof") == QUERIES
+    assert [it.count for it in yrs.load("a.prof").tag_stats()] == [1] * 3
+
+
+@posix_only
+def test_other_processes_of_a_test_are_said_to_be_missing(suite):
+    run_pytest("--yrs=a.prof")
+    assert yrs.load("a.prof").gaps == []
+    write("test_shop.py", "import os\ndef test_it(): os.wait() if os.fork() else os._exit(0)")
+    assert "started other processes" in run_pytest("--yrs=a.prof").stdout
+
+
+def test_a_killed_run_leaves_no_earlier_profile_in_its_place(suite):
+    run_pytest("--yrs=a.prof")
+    write("test_shop.py", "import os\ndef test_it(): os._exit(9)")
+    run_pytest("--yrs=a.prof", status=9)
+    assert "was killed" in refusal("show", "a.prof")
+
+
+def test_pytest_has_nothing_to_warn_of_under_yrs_run(suite):
+    # pytest warns of any imported package of a plugin's distribution, as a wheel lists them.
+    write("conftest.py", "import pytest\npytest.register_assert_rewrite('yappi_rs')")
+    write("pytest.ini", "[pytest]\nfilterwarnings = error")
+    cli("run", "-o", "a.prof", "-m", "pytest", "--disable-plugin-autoload")
+
+
+def test_a_pytest_without_its_newer_names_can_load_the_plugin():
+    python("import pytest; del pytest.Parser, pytest.Config; import _yappi_rs_pytest.recorder")

@@ -9,6 +9,9 @@ yrs.get_thread_stats().print_all()
 yrs.get_func_stats().print_all()
 """
 
+# `yrs run` imports this before pytest can rewrite its assertions, which pytest would warn of.
+__doc__ = f"{__doc__ or ''}\nPYTEST_DONT_REWRITE"
+
 import sys as _sys
 
 try:

@@ -11,12 +11,14 @@ use super::control::options;
 use super::convert::{FileName, entry};
 use crate::agent::{self, Arrival, Output, Plan};
 use crate::hook::cpython::startup;
+use crate::system::processes;
 use crate::system::streams::Stream;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(start_agent, module)?)?;
     module.add_function(wrap_pyfunction!(at_exit, module)?)?;
     module.add_function(wrap_pyfunction!(after_fork_in_child, module)?)?;
+    module.add_function(wrap_pyfunction!(children_so_far, module)?)?;
     module.add_function(wrap_pyfunction!(set_flag, module)?)
 }
 
@@ -83,6 +85,12 @@ fn at_exit(py: Python<'_>) {
 #[pyfunction]
 fn after_fork_in_child(py: Python<'_>) -> PyResult<()> {
     agent::after_fork_in_child(py)
+}
+
+/// Something that changes when this process has had another child.
+#[pyfunction]
+fn children_so_far() -> (bool, i64) {
+    processes::children_so_far()
 }
 
 #[pyfunction]

@@ -200,7 +200,14 @@ impl Function {
             || is_launcher
             || in_python_lib
             || is_generated
-            || ["/site-packages/", "/dist-packages/", "/Lib/"].iter().any(|dir| path.contains(dir))
+            || path.contains("/Lib/")
+            || self.is_installed()
+    }
+
+    /// Whether it comes from an installed package.
+    pub fn is_installed(&self) -> bool {
+        let path = self.file.to_unicode().replace('\\', "/");
+        ["/site-packages/", "/dist-packages/"].iter().any(|folder| path.contains(folder))
     }
 }
 

@@ -7,14 +7,27 @@ use super::{
 use crate::error::Result;
 use crate::text::Text;
 
-const RUNNERS: [&str; 6] =
-    ["_pytest", "pluggy", "pytest_timeout", "xdist", "execnet", "_yappi_rs_pytest"];
+/// pytest, and what it reports and distributes with.
+const RUNNERS: [&str; 9] = [
+    "_pytest",
+    "_yappi_rs_pytest",
+    "execnet",
+    "pluggy",
+    "py",
+    "pygments",
+    "pytest_forked",
+    "pytest_timeout",
+    "xdist",
+];
+/// The last names of pytest's functions that run a test, a fixture or a fixture's finalizers.
+const TEST_CALLERS: [&str; 3] = ["runtest", "call_fixture_func", "finish"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Owner {
     Runner,
+    /// The user's code, a plugin's, or any other installed package's. All that it calls is the test's.
     Tests,
-    /// That of whoever called it.
+    /// The standard library's, whose work is that of whoever called it.
     Library,
 }
 
@@ -23,8 +36,15 @@ impl Profile {
     /// `file` is the test's own, which may be installed like a library's.
     pub fn of_test(&self, tag: &Tag, file: &Text) -> Result<Self> {
         let owner = |function: &Function| match RUNNERS.contains(&&*function.package()) {
+            true if TEST_CALLERS.contains(&&*function.name().after_last(".").to_unicode()) => {
+                Owner::Tests
+            }
             true => Owner::Runner,
-            false if function.is_library() && function.file != *file => Owner::Library,
+            false
+                if function.is_library() && !function.is_installed() && function.file != *file =>
+            {
+                Owner::Library
+            }
             false => Owner::Tests,
         };
         let owners: Vec<_> = self.functions.iter().map(owner).collect();
