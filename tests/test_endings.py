@@ -15,8 +15,10 @@ pytestmark = posix_only
 
 
 @pytest.mark.parametrize("options", [(), ("--every", "0.01")])
-@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGQUIT", "SIGINT", "SIGUSR1"])
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGQUIT", "SIGINT", "SIGUSR1", "SIGRTMIN"])
 def test_a_program_stuck_in_c_is_saved_with_its_open_calls(folder, name, options):
+    if not hasattr(signal, name):
+        pytest.skip(f"there is no {name} here")
     source = "def stuck(): os.write(1, b'ready\\n'); sum(range(10**14))\nstuck()"
     with started(source, *options) as process:
         process.send_signal(getattr(signal, name))

@@ -81,7 +81,7 @@ def _starlette_route(scope: Description, mounted_at: str) -> tuple[str, str]:
 
 
 def _requests_in_sight(found: Description) -> Iterator[Any]:
-    """For when no hook has seen the routing. Only Django's handler, if it is calling, has its own."""
+    """For when no hook has seen the routing. Django's is found only if its handler is calling."""
     yield found.get("werkzeug.request")
     if "django.core.handlers.base" in sys.modules:
         for module, frame in _callers():

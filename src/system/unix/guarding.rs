@@ -45,7 +45,7 @@ mod wrappers {
     static GUARDED_PID: AtomicU32 = AtomicU32::new(0);
     static SPARE_STACK: AtomicUsize = AtomicUsize::new(0);
     /// By number, the flags and the mask of the default action that ours has taken the place of.
-    static DEFAULTS: [(AtomicI32, AtomicU64); 32] =
+    static DEFAULTS: [(AtomicI32, AtomicU64); 65] =
         [const { (AtomicI32::new(0), AtomicU64::new(0)) }; _];
 
     unsafe extern "C" {

@@ -153,7 +153,14 @@ pub(super) fn drop_pending(number: c_int) {
 
 impl Signal {
     pub(super) fn all() -> impl Iterator<Item = Self> {
-        GUARDED.into_iter().map(|(number, name, kind)| Self { number, name, kind })
+        #[cfg(target_os = "linux")]
+        let rare = [libc::SIGIO, libc::SIGPWR, libc::SIGSTKFLT]
+            .into_iter()
+            .chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+        #[cfg(not(target_os = "linux"))]
+        let rare = [].into_iter();
+        let all = GUARDED.into_iter().chain(rare.map(|number| (number, "a signal", Kind::Other)));
+        all.map(|(number, name, kind)| Self { number, name, kind })
     }
 
     /// `None` for one that we do not guard.
