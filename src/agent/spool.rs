@@ -14,7 +14,7 @@ use super::plan::plan;
 use crate::clock::{Instant, since_epoch};
 use crate::profile::{Gap, Life};
 use crate::system::file::{self, File, Mode};
-use crate::system::{files, folders, processes};
+use crate::system::{files, processes};
 use crate::text::Text;
 
 /// How long the first process waits at its end for the others; and for those that show no sign of
@@ -138,7 +138,7 @@ impl Spool {
     }
 
     fn names(self) -> impl Iterator<Item = String> {
-        folders::list(self.0).into_iter().flatten().filter_map(|name| name.into_string().ok())
+        file::list(self.0).into_iter().flatten().filter_map(|name| name.into_string().ok())
     }
 
     pub fn profiles(self) -> Vec<PathBuf> {

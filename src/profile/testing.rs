@@ -48,7 +48,8 @@ fn random_gaps(random: &mut fastrand::Rng) -> Gaps {
     let mut gaps = Gaps::default();
     for _ in 0..random.usize(..3) {
         let (life, first) = (Life { pid: random.u32(..2), since_ns: 1 }, random.u32(..6));
-        gaps.add_windows(Windows { life, first, last: first + random.u32(..2) });
+        let (last, launch) = (first + random.u32(..2), u64::from(life.pid));
+        gaps.add_windows(Windows { life, first, last, launch });
         gaps.known.insert(Gap { text: "lost".into(), awaits: random.bool().then_some(life) });
     }
     gaps

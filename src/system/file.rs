@@ -2,6 +2,7 @@
 //!
 //! Whatever can run on a thread of ours opens these, and not the standard library's.
 
+use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -81,6 +82,25 @@ impl File {
         Ok(Self { owner: Some(opened.into()), table: Table::current() })
     }
 
+    /// The names in this folder.
+    #[cfg(target_os = "linux")]
+    pub fn names(&self) -> io::Result<Vec<OsString>> {
+        use std::ffi::OsStr;
+        use std::os::unix::ffi::OsStrExt;
+
+        use super::folders::{BATCH_BYTES, next_batch};
+
+        // A batch's names take less room than its entries did, so the vector never grows.
+        let (mut names, mut batch) = (Vec::new(), Vec::with_capacity(BATCH_BYTES));
+        while self.with(|it| next_batch(it, |name| batch.extend(name.to_bytes_with_nul())))? {
+            let found =
+                batch.split(|&byte| byte == 0).filter(|it| !matches!(*it, b"" | b"." | b".."));
+            names.extend(found.map(|name| OsStr::from_bytes(name).to_owned()));
+            batch.clear();
+        }
+        Ok(names)
+    }
+
     pub fn into_bytes(self) -> io::Result<Vec<u8>> {
         // Starting large spares a file of /proc a series of small reads.
         let mut bytes = Vec::with_capacity(4096);
@@ -90,6 +110,14 @@ impl File {
 
 pub fn read(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
     File::open(path.as_ref(), Mode::Read)?.into_bytes()
+}
+
+/// The names in a folder.
+pub fn list(path: &Path) -> io::Result<Vec<OsString>> {
+    #[cfg(target_os = "linux")]
+    return File::open(path, Mode::Read)?.names();
+    #[cfg(not(target_os = "linux"))]
+    fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect()
 }
 
 impl Read for &File {

@@ -5,7 +5,8 @@
 pub mod barrier;
 pub mod descriptors;
 pub mod file;
-pub mod folders;
+#[cfg(target_os = "linux")]
+mod folders;
 #[cfg(can_rebind)]
 pub mod imports;
 #[cfg(can_rebind)]

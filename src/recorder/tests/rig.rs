@@ -13,7 +13,7 @@ use crate::profile::measure::STORED;
 use crate::profile::timeline::Dropped;
 use crate::profile::totals::Totals;
 use crate::profile::{
-    Cause, Clock, Function, FunctionId, Measure, MeasureSet, Profile, Session, Tag, Tally,
+    Cause, Clock, Function, FunctionId, Gaps, Measure, MeasureSet, Profile, Session, Tag, Tally,
 };
 use crate::recorder::Interval;
 use crate::recorder::*;
@@ -199,7 +199,7 @@ impl Rig {
         let mut share = Vec::new();
         capture.close();
         self.ledger.close_capture(capture, self.clocked.now(), Some(&mut share)).unwrap();
-        self.ledger.complete_share(capture, share);
+        self.ledger.complete_share(capture, share, Gaps::default());
         self.shares.close(capture.id).into_profile(Clock::Wall).unwrap()
     }
 

@@ -15,7 +15,6 @@ use rustc_hash::FxHashMap;
 use super::doorbell;
 use super::memory::Memory;
 use crate::system::file::{File, Mode};
-use crate::system::folders;
 
 pub struct Process {
     pid: u32,
@@ -210,7 +209,7 @@ impl Process {
     }
 
     fn numbers_in(&self, folder: &str) -> Option<Vec<u32>> {
-        let names = folders::list_open(&self.folder.open_within(folder).ok()?).ok()?;
+        let names = self.folder.open_within(folder).ok()?.names().ok()?;
         Some(names.iter().filter_map(|it| it.to_str()?.parse().ok()).collect())
     }
 
