@@ -29,7 +29,7 @@ impl Pages {
         Some(Self(NonNull::slice_from_raw_parts(platform::map(bytes)?, bytes)))
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.0.len()
     }
 

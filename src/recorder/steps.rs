@@ -180,7 +180,7 @@ impl Recorder {
 
     /// Whether the coroutine with this frame has been made a task, and has had no step.
     pub fn is_unbegun_task(&self, frame: usize) -> bool {
-        self.unbegun.get(&frame).is_some()
+        self.unbegun.contains_key(&frame)
     }
 
     /// Ends a step that is not the last. `awaited` is `None` for a `yield`.

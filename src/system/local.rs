@@ -35,6 +35,7 @@ mod unix {
     }
 
     impl<T: Default> Local<T> {
+        #[expect(clippy::new_without_default, reason = "it is made only as a static")]
         pub const fn new() -> Self {
             Self(AtomicUsize::new(NO_KEY), PhantomData)
         }

@@ -90,6 +90,7 @@ pub struct Bare {
 unsafe impl Send for Bare {}
 
 struct Launch<'a, F> {
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux is told"))]
     name: &'a CStr,
     body: Option<F>,
     /// Stays [`Self::UNKNOWN`] until the new thread has taken the rest.
