@@ -11,6 +11,7 @@ import threading
 import time
 import timeit
 
+import instructions
 import live
 import programs
 import scaling
@@ -224,7 +225,17 @@ def waits():
         show(work.__name__, *(it / times * 1e6 for it in best.values()))
 
 
-SECTIONS = [overhead, options, parallel, distortion, probes, lines, requests, waits]
+SECTIONS = [
+    instructions.instructions,
+    overhead,
+    options,
+    parallel,
+    distortion,
+    probes,
+    lines,
+    requests,
+    waits,
+]
 SECTIONS += [
     functools.wraps(it)(functools.partial(it, show))
     for it in (
