@@ -147,6 +147,34 @@ def test_a_handler_that_exits_at_once_is_saved(folder):
     assert calls("leaf", saved()) == 1
 
 
+def test_a_handler_on_a_small_stack_can_exit(folder):
+    quitter = """
+        #include <signal.h>
+        #include <sys/auxv.h>
+        #include <sys/mman.h>
+        #include <unistd.h>
+        static void quit(int number) { _exit(7); }
+        void install(void) {
+            char *pages = mmap(NULL, 1 << 16, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            mprotect(pages, 4096, PROT_NONE);
+            unsigned long for_kernel = getauxval(AT_MINSIGSTKSZ) ?: 4096;
+            sigaltstack(&(stack_t){.ss_sp = pages + 4096, .ss_size = for_kernel + 2048}, NULL);
+            struct sigaction action = {.sa_handler = quit, .sa_flags = SA_ONSTACK};
+            sigaction(SIGTERM, &action, NULL);
+        }
+    """
+    path = library("quitter", quitter, "-Wl,-z,now")
+    source = f"import ctypes; ctypes.CDLL({path!r}).install(); signal.raise_signal(signal.SIGTERM)"
+    assert same_as_alone(source) == []
+    assert calls("leaf", saved()) == 1
+
+
+@pytest.mark.parametrize("handler", ["lambda *_: None", "signal.SIG_IGN"])
+def test_an_abort_is_saved_though_its_handler_returns(folder, handler):
+    (notice,) = same_as_alone(f"signal.signal(signal.SIGABRT, {handler}); os.abort()")
+    assert "SIGABRT" in notice and calls("leaf", saved()) == 1
+
+
 def test_holding_threads_still_leaves_no_timers_behind(folder):
     # While the save is stalled, the threads are let go for a moment hundreds of times.
     staller = """

@@ -16,6 +16,7 @@ use super::plan::plan;
 use super::results::Results;
 use super::voice;
 use crate::clock::Instant;
+use crate::hook::cpython::Outsider;
 use crate::hook::cpython::fork::Replaceable;
 use crate::memory;
 use crate::system::descriptors::{self, Table};
@@ -48,7 +49,7 @@ pub struct Watchdog {
     thread: AtomicU32,
     bell: Bell,
     jobs: Mutex<Vec<Job>>,
-    /// Our thread asks this first, since waiting for the lock would end its dormancy.
+    /// Lets our thread skip locking `jobs`: a contended lock allocates, which costs a 64 MB arena.
     has_jobs: AtomicBool,
     due: Mutex<Option<Instant>>,
     /// How many signals the kernel has spared the process, for being pid 1.
@@ -115,6 +116,7 @@ fn on_signal(signal: Signal, interrupted: Interrupted) {
 /// C code has called `_exit`. Signal-safe, so the profile is saved only if our thread is there to do it.
 pub fn on_immediate_exit(status: i32) {
     if let Some(watchdog) = watchdog().filter(|it| it.state.load() == State::Running) {
+        Outsider::note_caller_stopped();
         Ending::Exit(status).begin();
         threads::without_signals(|| watchdog.hold(None));
     }
@@ -123,6 +125,9 @@ pub fn on_immediate_exit(status: i32) {
 impl Watchdog {
     fn on_fatal(&'static self, signal: Signal, interrupted: Interrupted) {
         let (is_repeated, is_crash) = (Ending::current().is_some(), signal.kind == Kind::Crash);
+        if is_crash {
+            Outsider::note_caller_stopped();
+        }
         Ending::Signal(signal).begin();
         match self.state.load() {
             // A thread that ran on from a crash would only crash again, this time uncaught.
@@ -133,10 +138,15 @@ impl Watchdog {
             }
             State::Stopping if !is_crash => signal.send_again_after(Duration::from_millis(500)),
             _ if self.is_finishing.load(SeqCst) && !is_crash && !is_repeated => {}
-            _ => {
-                voice::notify_verbatim(
-                    "yrs: the profile was not saved: the signal came while our thread was away, as it is during a fork\n",
-                );
+            state => {
+                voice::notify_verbatim(match state {
+                    State::Gone => {
+                        "yrs: the profile was not saved: the thread that saves it could not be started, or has ended\n"
+                    }
+                    _ => {
+                        "yrs: the profile was not saved: the signal came while our thread was away, as it is during a fork\n"
+                    }
+                });
                 signal.die()
             }
         }

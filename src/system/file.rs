@@ -88,11 +88,15 @@ impl File {
         use std::ffi::OsStr;
         use std::os::unix::ffi::OsStrExt;
 
-        use super::folders::{BATCH_BYTES, next_batch};
+        use super::folders::next_batch;
+
+        const BYTES: usize = 4096;
 
         // A batch's names take less room than its entries did, so the vector never grows.
-        let (mut names, mut batch) = (Vec::new(), Vec::with_capacity(BATCH_BYTES));
-        while self.with(|it| next_batch(it, |name| batch.extend(name.to_bytes_with_nul())))? {
+        let (mut names, mut batch) = (Vec::new(), Vec::with_capacity(BYTES));
+        while self
+            .with(|it| next_batch::<BYTES>(it, |name| batch.extend(name.to_bytes_with_nul())))?
+        {
             let found =
                 batch.split(|&byte| byte == 0).filter(|it| !matches!(*it, b"" | b"." | b".."));
             names.extend(found.map(|name| OsStr::from_bytes(name).to_owned()));

@@ -7,12 +7,15 @@ use std::os::fd::AsFd;
 
 use rustix::fs::{Mode, OFlags, RawDir};
 
-/// The most that one system call's entries take.
-pub const BATCH_BYTES: usize = 4096;
+/// A handler may be on a small stack of the program's, so it reads few numbers at a time.
+const BYTES_FOR_NUMBERS: usize = 256;
 
-/// Visits the names that one system call gives, and says whether there were any.
-pub fn next_batch(folder: impl AsFd, mut visit: impl FnMut(&CStr)) -> io::Result<bool> {
-    let mut buffer = [MaybeUninit::uninit(); BATCH_BYTES];
+/// Visits the names of the next entries that fit in `BYTES`, and says whether there were any.
+pub fn next_batch<const BYTES: usize>(
+    folder: impl AsFd,
+    mut visit: impl FnMut(&CStr),
+) -> io::Result<bool> {
+    let mut buffer = [MaybeUninit::uninit(); BYTES];
     let mut entries = RawDir::new(folder, &mut buffer);
     while let Some(entry) = entries.next() {
         visit(entry?.file_name());
@@ -27,6 +30,7 @@ pub fn next_batch(folder: impl AsFd, mut visit: impl FnMut(&CStr)) -> io::Result
 pub fn for_each_number(path: &CStr, mut visit: impl FnMut(u32)) -> io::Result<()> {
     let folder = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
     let number = |name: &CStr| name.to_str().ok()?.parse().ok();
-    while next_batch(&folder, |name| number(name).into_iter().for_each(&mut visit))? {}
+    let mut visit_name = |name: &CStr| number(name).into_iter().for_each(&mut visit);
+    while next_batch::<BYTES_FOR_NUMBERS>(&folder, &mut visit_name)? {}
     Ok(())
 }

@@ -2,7 +2,8 @@
 //!
 //! Objects that are loaded already have their import slots rebound. For all that is bound later, which
 //! includes a new library's constructors and `dlsym`, the exporter's symbol table gets the new address.
-//! Only data is changed. This library's own imports stay, and so lead to the real functions.
+//! Only data is changed. This library's own imports stay, and so lead to the real functions. That
+//! needs them bound at load, as Rust's linker flags have it: a lazy one would bind to the wrapper.
 
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::AtomicUsize;

@@ -74,7 +74,11 @@ impl<T: Alerted> Exclusive<T> {
         }
     }
 
-    fn visit_from_outside<R>(&self, _: &Outsider, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+    fn visit_from_outside<R>(
+        &self,
+        outsider: &Outsider,
+        work: impl FnOnce(&mut T) -> R,
+    ) -> Option<R> {
         struct Leave<'a>(&'a AtomicBool);
         impl Drop for Leave<'_> {
             fn drop(&mut self) {
@@ -84,10 +88,18 @@ impl<T: Alerted> Exclusive<T> {
         assert!(!self.is_visited.swap(true, Ordering::SeqCst), "the profiler was re-entered");
         let _leave = Leave(&self.is_visited);
         fence(Ordering::SeqCst);
+        let mut is_free = false;
+        let try_to_enter = || {
+            is_free = match cfg!(Py_GIL_DISABLED) {
+                true => self.try_take(),
+                false => !self.busy.load(Ordering::Acquire),
+            };
+            is_free || outsider.awaits_stopped_thread()
+        };
+        wait_until(try_to_enter, PATIENCE);
         if cfg!(Py_GIL_DISABLED) {
-            return wait_until(|| self.try_take(), PATIENCE).then(|| work(&mut Guard(self)));
+            return is_free.then(|| work(&mut Guard(self)));
         }
-        let is_free = wait_until(|| !self.busy.load(Ordering::Acquire), PATIENCE);
         // SAFETY: no guard is in use, and whoever makes one waits in `heed_alert` until we leave.
         is_free.then(|| work(unsafe { &mut *self.value.get() }))
     }

@@ -16,6 +16,8 @@ static IS_ALERT_PERMANENT: AtomicBool = AtomicBool::new(false);
 static IS_TAKEN: AtomicBool = AtomicBool::new(true);
 /// The system's id of the thread whose cell the outsider is waiting for.
 static AWAITED: AtomicU64 = AtomicU64::new(NOBODY);
+/// The same for a thread that will never run again, and so never leave its cell.
+static STOPPED: AtomicU64 = AtomicU64::new(NOBODY);
 const NOBODY: u64 = u64::MAX;
 /// How long one waits for another to finish.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -61,6 +63,17 @@ impl Outsider {
     /// Whether the calling thread is keeping it out of a cell. Signal-safe.
     pub fn awaits_caller() -> bool {
         AWAITED.load(SeqCst) == u64::from(threads::id())
+    }
+
+    /// The calling thread has crashed or is exiting, perhaps in the middle of an event. Signal-safe.
+    pub fn note_caller_stopped() {
+        STOPPED.store(u64::from(threads::id()), SeqCst);
+    }
+
+    /// Whether waiting for the cell is of no use.
+    pub fn awaits_stopped_thread(&self) -> bool {
+        let stopped = STOPPED.load(SeqCst);
+        stopped != NOBODY && stopped == AWAITED.load(SeqCst)
     }
 
     /// One that was in the parent is not in the child.

@@ -49,7 +49,11 @@ impl Receivers {
     }
 
     fn among(process: Process, mut threads: Vec<u32>, signal: c_int) -> Self {
-        threads.retain(|&it| it != threads::id());
+        // The kernel's workers for io_uring always have the mask that our handler has.
+        let blocks_all = |status: Status| mask(&status, "SigBlk") == IN_OUR_HANDLER;
+        threads.retain(|&it| {
+            it != threads::id() && !process.thread_status(it).is_some_and(blocks_all)
+        });
         Self { process, threads, signal }
     }
 

@@ -72,6 +72,7 @@ mod wrappers {
         let wrappers = [
             (c"sigaction", change_action as *const ()),
             (c"sigaltstack", change_stack as *const ()),
+            (c"abort", abort as *const ()),
             (c"signal", like_signal!(libc::signal)),
             (c"sysv_signal", like_signal!(sysv_signal)),
             (c"sigset", like_signal!(sigset)),
@@ -138,6 +139,23 @@ mod wrappers {
                 guard_again(number);
             }
             status
+        }
+    }
+
+    /// If the program's handler returns, the C library restores the default action past our wrappers.
+    /// So this takes the same steps first, and leaves our handler for the second signal.
+    extern "C" fn abort() -> ! {
+        // SAFETY: a zeroed set is valid, and `abort` makes these same calls.
+        unsafe {
+            if GUARDED_PID.load(SeqCst) == std::process::id() {
+                let mut only_this = std::mem::zeroed();
+                libc::sigaddset(&mut only_this, libc::SIGABRT);
+                libc::pthread_sigmask(libc::SIG_UNBLOCK, &only_this, null_mut());
+                libc::raise(libc::SIGABRT);
+                libc::signal(libc::SIGABRT, SIG_DFL);
+                guard_again(libc::SIGABRT);
+            }
+            libc::abort()
         }
     }
 

@@ -20,6 +20,7 @@ pub fn send_after(number: c_int, thread: Option<u32>, delay: Duration) -> bool {
         (event.sigev_signo, event.sigev_notify_thread_id) = (number, thread.unwrap_or(0) as c_int);
         event.sigev_value.sival_ptr = (&raw const MARK).cast_mut().cast();
         let mut time: libc::itimerspec = std::mem::zeroed();
+        time.it_value.tv_sec = delay.as_secs() as _;
         time.it_value.tv_nsec = delay.subsec_nanos().max(1) as _;
         let (clock, old) = (libc::CLOCK_MONOTONIC, std::ptr::null_mut::<libc::itimerspec>());
         libc::syscall(libc::SYS_timer_create, clock, &raw mut event, &raw mut timer) == 0
