@@ -201,3 +201,24 @@ def test_each_wait_of_one_function_is_drawn_where_it_happened(recording, folder)
     (call,) = (it for it in trace.events if it["name"].endswith("serve"))
     for it, (_, began) in zip(drawn, happened, strict=True):
         assert (it["ts"] - call["ts"]) / 1e6 == pytest.approx(began - before, abs=0.025)
+
+
+@times_waits
+def test_a_wait_that_outlasts_one_recording_leaves_no_cause_in_the_next(recording, folder):
+    first, second = threading.Event(), threading.Event()
+
+    def serve():
+        first.wait()
+        while not second.is_set():
+            select.select([], [], [], 0.005)
+        select.select([], [], [], 0.1)
+
+    with recording(timeline=0.001):
+        (thread := threading.Thread(target=serve)).start()
+        time.sleep(0.05)
+    first.set(), time.sleep(0.05), yrs.clear_stats()
+    with recording(timeline=0.001):
+        second.set(), thread.join()
+    trace = Trace(yrs.snapshot())
+    long = [it for name in ("[io]", "[lock]") for it in trace.named(name) if it["dur"] > 90_000]
+    assert sorted(it["name"] for it in long) == ["[io]", "[lock]"]  # The lock is for `join`.

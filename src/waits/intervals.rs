@@ -70,6 +70,11 @@ impl Intervals {
         is_over.then(|| self.finish(least));
     }
 
+    /// Intervals were no longer wanted as a wait ended, so nothing is known up to the next reading.
+    pub fn break_off(&mut self) {
+        (self.last, self.cause, self.unfinished) = (None, None, None);
+    }
+
     fn finish(&mut self, least: u64) {
         self.unfinished.take().into_iter().for_each(|it| self.keep(it, least));
     }

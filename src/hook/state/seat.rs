@@ -255,6 +255,8 @@ impl Seat {
                 let is_over = matches!(outcome, Outcome::Woken | Outcome::TimedOut(_));
                 let holder = board.last_holder(self.id).filter(|_| outcome == Outcome::Woken);
                 board.intervals(self.id).end(is_over, holder, reading, least);
+            } else {
+                board.intervals(self.id).break_off();
             }
             board.end(self.id, outcome, monotonic());
         });
