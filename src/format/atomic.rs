@@ -15,10 +15,9 @@ pub fn write_atomically(
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
-    // Put back, it hands on its permissions, and is still there if the write fails.
-    let aside = place_aside(path);
-    let _ = if path.exists() { fs::remove_file(aside) } else { fs::rename(aside, path) };
-    replace(path, fill).map_err(|error| error.in_file(path))
+    replace(path, fill).map_err(|error| error.in_file(path))?;
+    let _ = fs::remove_file(place_aside(path));
+    Ok(())
 }
 
 /// Where a file waits while the run that is to replace it goes on.
@@ -47,9 +46,11 @@ fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Resu
         // A device or a pipe must be written to, not replaced.
         return write(&File::open(path, Mode::Write)?);
     }
+    let earlier = if existing.is_some() { path.to_owned() } else { place_aside(path) };
+    let existing = fs::metadata(&earlier).ok();
     if existing.is_some() {
         // A rename would get round a read-only file's protection.
-        File::open(path, Mode::Write)?;
+        File::open(&earlier, Mode::Write)?;
     }
     let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let folder = target.parent().ok_or(io::Error::from(io::ErrorKind::NotFound))?;
@@ -82,5 +83,9 @@ mod tests {
         assert!(outcome.unwrap_err().to_string().contains("a.prof"));
         assert_eq!(fs::read(&path).unwrap(), b"old");
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+
+        set_aside(&path);
+        write_atomically(&path, |_| Err(io::Error::other("full").into())).unwrap_err();
+        assert!(!path.exists() && fs::read(place_aside(&path)).unwrap() == b"old");
     }
 }
