@@ -6,7 +6,7 @@ import sys
 
 import msgpack
 import pytest
-from helpers import cli, leaf, posix_only, profile_of, write
+from helpers import cli, execute, leaf, posix_only, profile_of, write
 from targets import attach, can_listen, running
 
 import yappi_rs as yrs
@@ -53,10 +53,29 @@ def test_start_keeps_them_only_if_asked(monkeypatch):
     assert profile_of(leaf, keep_arguments=True).sessions[0].argv == ("job.py", SECRET)
 
 
+def test_a_program_that_shifts_its_arguments_keeps_its_name(folder):
+    source = """
+        import sys, yappi_rs
+        del sys.argv[0]
+        yappi_rs.start()
+        print(*yappi_rs.snapshot().sessions[0].argv)
+    """
+    assert execute(sys.executable, write("a.py", source), SECRET).stdout == f"{folder / 'a.py'}\n"
+
+
+@posix_only
+def test_a_name_with_a_space_stays_whole(folder):
+    write("my job.py", "import os; os.kill(os.getpid(), 9)")
+    source = "import subprocess, sys; subprocess.run([sys.executable, 'my job.py'])"
+    cli("run", "--children", "-o", "a.prof", "-c", source)
+    assert "my job.py)" in cli("show", "a.prof").stdout
+
+
 def test_an_older_file_opens_whole_and_is_exported_without_them(folder):
     def as_first_release(data):
         document = msgpack.unpackb(data)
         document["sessions"][0]["argv"].append(SECRET)
+        del document["sessions"][0]["keeps_arguments"]
         for slow in (it for strand in document["strands"] for it in strand.get("slowest", ())):
             slow[3] = as_first_release(slow[3])
         return msgpack.packb(document)

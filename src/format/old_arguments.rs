@@ -5,15 +5,14 @@ use std::sync::Arc;
 use super::slow::{open_slow, pack_slow};
 use crate::error::Result;
 use crate::profile::command_line::sentence_without_arguments;
-use crate::profile::{Gap, Profile, Session};
+use crate::profile::{Gap, Profile, Session, Source};
 
 /// A profile that has none stays as it is.
 pub fn without_unasked_arguments(profile: &Arc<Profile>) -> Result<Arc<Profile>> {
-    let are_asked_for = profile.sessions.iter().all(|it| it.keeps_arguments);
+    let is_old = |it: &Session| it.source == Source::YappiRs && it.keeps_arguments.is_none();
+    let has_old = profile.sessions.iter().any(is_old);
     let shortened = |gap: &Gap| match sentence_without_arguments(&gap.text.to_unicode()) {
-        text if !are_asked_for && text != gap.text.to_unicode() => {
-            Gap { text: text.into(), ..*gap }
-        }
+        text if has_old && text != gap.text.to_unicode() => Gap { text: text.into(), ..*gap },
         _ => gap.clone(),
     };
     let gaps = profile.gaps.known.iter().map(shortened).collect();

@@ -121,7 +121,7 @@ impl Ledger {
         if let Some(account) = self.accounts.iter_mut().find(|it| it.user == terms.user) {
             if terms.keeps_arguments {
                 let session = Arc::make_mut(&mut account.session);
-                (session.argv, session.keeps_arguments) = (self.argv.clone(), true);
+                (session.argv, session.keeps_arguments) = (self.argv.clone(), Some(true));
             }
             (account.lease, account.archive.limits) = (Some(terms.lease), terms.limits);
             account.minds_its_tags |= terms.minds_its_tags;

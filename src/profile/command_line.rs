@@ -38,11 +38,13 @@ pub fn python_options<'a>(mut words: impl Iterator<Item = &'a str>) -> (String, 
 /// The program, and for a Python the script or module that it runs.
 pub fn without_arguments<'a>(words: &[&'a str]) -> Vec<&'a str> {
     match *words {
+        // A process may have written a title, with its arguments, over its first word.
+        [title, ..] if title.contains(' ') && !Path::new(title).exists() => {
+            title.split(' ').take(1).collect()
+        }
         [python, ref rest @ ..] if is_python(python) => {
             [python].into_iter().chain(python_options(rest.iter().copied()).1).collect()
         }
-        // A process may have written a title with its arguments over all of its words.
-        [title] if !Path::new(title).exists() => title.split(' ').take(1).collect(),
         _ => words.iter().take(1).copied().collect(),
     }
 }
@@ -82,6 +84,7 @@ mod tests {
             assert_eq!(without_arguments(&line.split(' ').collect::<Vec<_>>()).join(" "), expected);
         }
         assert_eq!(without_arguments(&["celery: --broker=secret"]), ["celery:"]);
+        assert_eq!(without_arguments(&["worker secret /bin/python", ""]), ["worker"]);
     }
 
     #[test]

@@ -23,9 +23,9 @@ pub struct Session {
     pub host: Text,
     pub pid: u32,
     pub argv: Vec<Text>,
-    /// Whether its user asked for the arguments in `argv`. The first files have them unasked.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub keeps_arguments: bool,
+    /// Whether the user asked to keep arguments. The first release does not say, and kept them all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keeps_arguments: Option<bool>,
     pub python: Text,
     /// Nanoseconds since the Unix epoch.
     pub started_ns: u64,
@@ -95,11 +95,11 @@ impl Session {
     }
 
     pub fn has_unasked_arguments(&self) -> bool {
-        !self.keeps_arguments && self.argv.len() > self.words_in_name()
+        self.keeps_arguments != Some(true) && self.argv.len() > self.words_in_name()
     }
 
     pub fn drop_unasked_arguments(&mut self) {
-        if !self.keeps_arguments {
+        if self.has_unasked_arguments() {
             self.argv.truncate(self.words_in_name());
         }
     }

@@ -97,6 +97,7 @@ pub fn new_session(process: &Process) -> Session {
         host: process.host.clone(),
         pid,
         argv: process.argv.clone(),
+        keeps_arguments: Some(false),
         python: process.python.clone(),
         started_ns: started,
         measures: Some(MeasureSet::ALL),
