@@ -73,10 +73,12 @@ def test_generated_code_that_is_freed_shares_rows_in_the_end(folder):
         for n in range(40_000):
             exec(compile("def render(): pass\\nrender()", f"template-{n}.html", "exec"), {})
         import late; late.real()
+        import posixpath; posixpath.commonpath(["a"])
     """
     cli("run", "-o", "a.prof", write("a.py", source))
     stats = (profile := yrs.load("a.prof")).func_stats()
     assert calls("render", stats) == 40_000 and row("real", stats).module.endswith("late.py")
+    assert row("commonpath", stats).module == "<frozen posixpath>"
     assert "code-folded" in str(profile.gaps) and len(stats) < 70_000
 
 

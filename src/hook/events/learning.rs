@@ -104,7 +104,12 @@ pub fn learn(
         .with(Traits::BY_INSTANCE, by_instance)
         .with(Traits::BY_LINE, by_line);
 
-    let id = if own_file.is_some() { 0 } else { intern(active, described) };
+    let id = match own_file {
+        Some(_) => 0,
+        // Cues and lines are kept by id, so these must not share one.
+        None if cue.is_some() || by_line => active.tables.catalog.functions.intern(described),
+        None => intern(active, described),
+    };
     cue.map(|cue| active.tables.spawns.cues.insert(id, cue));
     if let Some(globals) = globals.filter(|_| by_line) {
         state.untraced(|| watch_lines(active, id, code, &globals));

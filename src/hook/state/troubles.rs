@@ -56,7 +56,7 @@ const ALL: [(Trouble, &str, &str); 8] = [
     (
         Trouble::CodeFolded,
         "code-folded",
-        "so much code was generated and freed that later generated functions share rows, in the file <generated>",
+        "so much code was generated and freed that later functions share rows, in the file <generated>",
     ),
 ];
 

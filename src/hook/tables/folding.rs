@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::ledger::Functions;
 use crate::profile::Function;
 
-/// Of functions whose code has been freed. A large program has a tenth as many, in its modules' bodies.
+/// How many functions may outlive their code before new ones with no file are folded. A large program
+/// has a tenth as many, in its modules' bodies.
 const MOST_FREED: usize = 60_000;
-/// The same, before even a function with a file on disk is folded. That may be a temporary one.
+/// The same limit for functions with a file, which may be a temporary one.
 const MOST_FREED_FOR_FILES: usize = 4 * MOST_FREED;
 const MOST_NAMES: usize = 1_000;
 const FILE: &str = "<generated>";
@@ -31,8 +32,10 @@ impl Folding {
         count_live: impl FnOnce() -> usize,
     ) -> Option<Function> {
         let count = Some(known.count()).filter(|&it| it > MOST_FREED && !known.has(function))?;
-        let has_file = || Path::new(&*function.file.to_unicode()).exists();
+        // A module that is imported from a zip file has a path below that.
+        let has_file = || Path::new(&*function.file.to_unicode()).ancestors().any(Path::is_file);
         match count.saturating_sub(count_live()) {
+            _ if function.file.starts_with("<frozen ") => return None,
             ..MOST_FREED => return None,
             MOST_FREED..MOST_FREED_FOR_FILES if has_file() => return None,
             _ => {}
