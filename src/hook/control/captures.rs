@@ -145,6 +145,9 @@ impl Opened {
         let closed =
             engine().store().map_or(Ok(()), |it| it.close_capture(py, capture, wants_share));
         capture.close();
+        if let Purpose::Request { .. } = self.purpose {
+            routing::forget(py, capture.id);
+        }
         let share = self.has_share().then(|| engine().shares.close(capture.id));
         follow_marks(state);
         if self.purpose == Purpose::Block {
@@ -158,11 +161,7 @@ impl Opened {
 impl Drop for Opened {
     fn drop(&mut self) {
         if self.capture.is_open() {
-            door::when_freed(|py| {
-                let ended = self.end(State::of(py), false);
-                routing::forget(py, self.capture.id);
-                ended.map(drop)
-            });
+            door::when_freed(|py| self.end(State::of(py), false).map(drop));
         }
     }
 }
