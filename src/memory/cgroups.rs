@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// How a version of control groups names things.
 struct Version {
@@ -36,9 +37,16 @@ const VERSIONS: [Version; 2] = [
 /// Version 1 writes a number near 2^63 for none.
 const NO_LIMIT: u64 = 1 << 60;
 
-/// How many more bytes the process can use, if that is limited.
-pub fn room() -> Option<usize> {
-    cfg!(target_os = "linux").then(|| room_under(Path::new("/")))?
+/// How much we can hold in all, as far as is known.
+static CEILING: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// How many more bytes we can use, if we hold so many. The last limit that was found stands if none
+/// is now, since a process that has used up its descriptors cannot read it.
+pub fn room(held: usize) -> usize {
+    if let Some(room) = cfg!(target_os = "linux").then(|| room_under(Path::new("/"))).flatten() {
+        CEILING.store(held.saturating_add(room), Relaxed);
+    }
+    CEILING.load(Relaxed).saturating_sub(held)
 }
 
 fn room_under(root: &Path) -> Option<usize> {

@@ -57,7 +57,7 @@ fn review() -> bool {
 fn make_room(held: usize, has_run_out: bool) -> Option<usize> {
     let resize = |bytes| reserve::with(|reserve| reserve.resize(bytes));
     // Asking takes several files, and so little is never what fills a container.
-    let in_container = (held > LEAST_RESERVE).then(cgroups::room).flatten().unwrap_or(usize::MAX);
+    let in_container = if held > LEAST_RESERVE { cgroups::room(held) } else { usize::MAX };
     let are_available = |bytes| bytes <= in_container && pages::are_available(bytes);
     if has_run_out && !are_available(LEAST_RESERVE + held) {
         return None;
