@@ -122,7 +122,7 @@ extern "C" fn before_fork() {
         // Python does not clear such a child of other threads, so one of ours would keep its GIL,
         // or be waited for to take it.
         if Forking::now() == Forking::Unannounced && porter.visits.hold() {
-            others::detached(|| porter.visits.wait_for_switch());
+            others::detached_in_fork(|| porter.visits.wait_for_switch());
         }
         if Forking::now() != Forking::ToExec {
             porter.visits.note_fork();

@@ -1,11 +1,13 @@
 //! The other threads' stacks, read by one that is attached.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use pyo3::ffi;
 use pyo3::prelude::*;
 
 use super::door::{self, ProgramObject};
+use super::layout::RawState;
 use super::spots::{Spots, StillStack};
 use super::state::{Ids, Position, State, all_states};
 use crate::profile::Spot;
@@ -89,14 +91,27 @@ unsafe extern "C" {
 #[cfg(Py_3_13)]
 use ffi::PyThreadState_GetUnchecked as _PyThreadState_UncheckedGet;
 
-/// For code that may be called attached or not: runs `work` detached.
-pub fn detached(work: impl FnOnce()) {
+/// The address of the state that a thread of ours has made, in [`attach`].
+static OUR_STATE: AtomicUsize = AtomicUsize::new(0);
+
+/// For a fork handler, which may be called attached or not: runs `work` detached.
+///
+/// It does nothing if another of the program's threads could take the GIL, and then need a lock that
+/// the fork holds. The child of such a program cannot count on its GIL in any case.
+pub fn detached_in_fork(work: impl FnOnce()) {
     // SAFETY: any thread may ask for both states. On 3.11 the second is that of whoever has the GIL, so
-    // the caller is attached if they are the same. The last two calls pair.
+    // the caller is attached if they are the same. With the GIL it may list the states. The last two
+    // calls pair.
     unsafe {
         let own = ffi::PyGILState_GetThisThreadState();
         if own.is_null() || own != _PyThreadState_UncheckedGet() {
             return work();
+        }
+        let is_other =
+            |it: &*mut RawState| ![own.addr(), OUR_STATE.load(SeqCst)].contains(&it.addr());
+        if cfg!(not(Py_GIL_DISABLED)) && all_states(Python::assume_attached()).iter().any(is_other)
+        {
+            return;
         }
         let state = ffi::PyEval_SaveThread();
         work();
@@ -117,6 +132,7 @@ pub fn attach(on_checked: impl FnOnce(bool), work: impl FnOnce(Python<'_>)) {
     // Python stops at the GIL if it has begun to finalize. The state is used on this thread alone.
     unsafe {
         let state = ffi::PyThreadState_New(ffi::PyInterpreterState_Main());
+        OUR_STATE.store(state.addr(), SeqCst);
         on_checked(!state.is_null());
         if !state.is_null() {
             door::pass1(ffi::PyEval_RestoreThread, state);
