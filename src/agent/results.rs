@@ -118,7 +118,7 @@ impl Results {
         }
         if let Some(spool) = spool {
             let (roll, stores_there) = (spool.roll(self.life), !plan().output.is_directory());
-            // The roll counts this life as saved.
+            // The roll includes this program, so one entry means that no earlier program left a note.
             if roll.len() == 1 && (!spool.exists() || stores_there && spool.profiles().is_empty()) {
                 earlier
                     .gaps

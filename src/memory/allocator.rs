@@ -14,7 +14,8 @@ pub static HELD: AtomicUsize = AtomicUsize::new(0);
 pub static ALERT_AT: AtomicUsize = AtomicUsize::new(0);
 pub static HAS_RUN_OUT: AtomicBool = AtomicBool::new(false);
 static IS_STARVING: AtomicBool = AtomicBool::new(false);
-/// For our own threads. One that glibc can give no arena would take a page for each block.
+/// Set under a limit on address space: our threads allocate from the reserve first, since glibc maps a
+/// page for each block of a thread that has no arena.
 static RESERVE_COMES_FIRST: AtomicBool = AtomicBool::new(false);
 
 const LEAST_WORTH_RETURNING: usize = 64 << 10;

@@ -43,7 +43,7 @@ impl Recorder {
         self.strands.len() > self.strands_after_drop * 2 + FEWEST_CROWDED
     }
 
-    /// It has been relieved of all that it can be.
+    /// Resets the baseline of `is_crowded`, so that strands which cannot be moved do not trip it again.
     pub fn note_relief(&mut self) {
         self.strands_after_drop = self.strands.len();
     }

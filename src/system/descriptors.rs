@@ -6,7 +6,8 @@
 //! and the others hand it their system calls.
 //!
 //! The kernel fills a new table with copies, which keep the program's closed sockets open until they
-//! are closed too. So the table is made once, with our standing threads, and lasts as long as they do.
+//! are closed too. So the table lasts as long as our standing threads, and is made again only when
+//! they restart, as after `os.fork`.
 //! Only Linux can make one. Elsewhere, and outside [`apart`], each thread makes its own calls.
 
 use std::cell::Cell;
@@ -35,7 +36,8 @@ enum Mail {
 
 #[derive(Default)]
 struct Server {
-    /// A forked child has neither the thread nor any hope of these locks, and makes another.
+    /// The process that made it. A forked child lacks the thread, and may inherit the locks held, so
+    /// it makes a new one.
     pid: u32,
     /// How many [`Table`]s there are, and the thread while there are any.
     users: Mutex<(usize, Option<Bare>)>,
@@ -139,7 +141,8 @@ fn begin_empty_table() -> bool {
     false
 }
 
-/// A use of the table in which some descriptors are. Ours lasts for as long as it has any.
+/// A counted handle to a descriptor table; `None` is the program's. Our table's thread ends with the
+/// last handle.
 pub struct Table(Option<&'static Server>);
 
 impl Table {

@@ -19,7 +19,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
     collector::initialize(py)
 }
 
-/// With `options` that want them they are on. Hold the control lock.
+/// Turns the timing of waits on if `options` ask for it, and otherwise off. Hold the control lock.
 pub fn switch(py: Python<'_>, options: Option<&Options>) {
     let options = options.filter(|it| !it.skips_causes);
     if options.is_some() {

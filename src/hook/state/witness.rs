@@ -22,7 +22,7 @@ pub struct SeatWitness {
     /// Another thread found it blocked, which it may still be.
     was_blocked: bool,
     run_delay: Option<u64>,
-    /// When the run delay was last asked for. While this stays the same, there is none.
+    /// The thread's count of preemptions at the last reading. If it is unchanged, so is the run delay.
     preemptions: Option<u64>,
 }
 
