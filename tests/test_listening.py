@@ -258,7 +258,7 @@ def test_a_client_never_takes_another_process_for_one_that_has_ended():
     with running("serve()") as target:
         held = yrs._core.Target(target.pid)
     with pytest.raises(yrs.YappiError, match="has ended"):
-        held.dump(None)
+        held.dump(None, False)
 
 
 def test_it_can_be_turned_off():

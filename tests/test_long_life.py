@@ -70,7 +70,9 @@ def test_tags_that_nobody_takes_out_are_bounded_and_that_is_said(folder):
 def test_generated_code_that_is_freed_shares_rows_in_the_end(folder):
     write("late.py", "def real(): pass")
     source = """
+        import gc
         for n in range(40_000):
+            n % 2000 or gc.collect()  # Without a GIL, only this frees code.
             exec(compile("def render(): pass\\nrender()", f"template-{n}.html", "exec"), {})
         import late; late.real()
         import posixpath; posixpath.commonpath(["a"])

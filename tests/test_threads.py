@@ -177,7 +177,7 @@ def test_sessions(hook):
     yrs.stop()
     (session,) = yrs.snapshot().sessions
     assert first != yrs.get_session_id() == session.id and len(first) == 32
-    assert (session.pid, session.argv, calls("leaf")) == (os.getpid(), tuple(sys.argv), 2)
+    assert (session.pid, session.argv, calls("leaf")) == (os.getpid(), (sys.argv[0],), 2)
     yrs.clear_stats()
     assert (yrs.get_session_id(), yrs.get_mem_usage(), len(yrs.get_func_stats())) == (None, 0, 0)
 
