@@ -283,21 +283,18 @@ impl Watchdog {
             // Read first: whoever saw the thread running has then had its ending seen below.
             let is_stopping = self.state.load() == State::Stopping;
             if let Some(ending) = Ending::current() {
-                dormancy.end();
-                self.save_and_die(ending);
+                dormancy.end_for(|| self.save_and_die(ending));
             }
             let rests = || self.state.compare_exchange(State::Stopping, State::Resting).is_ok();
             if is_stopping && rests() {
                 return;
             }
             if self.has_jobs.swap(false, SeqCst) {
-                dormancy.end();
-                self.do_jobs();
+                dormancy.end_for(|| self.do_jobs());
             }
             let due = *self.due.lock();
             if self.wants_window.swap(false, SeqCst) || due.is_some_and(|it| it <= Instant::now()) {
-                dormancy.end();
-                self.work(Results::save_window);
+                dormancy.end_for(|| self.work(Results::save_window));
                 *self.due.lock() = next_due();
                 continue;
             }

@@ -109,11 +109,11 @@ impl Porter {
         while let Some(nap) = self.next_nap(last_wanted) {
             let ring = doorbell::wait(nap).filter(|&number| number != NOBODY);
             if ring.is_some() || !self.visits.is_empty() {
-                dormancy.end();
-                contain(|| {
+                let serve = || {
                     ring.inspect(|&number| self.answer(number));
                     self.visits.tend(&self.helpers);
-                });
+                };
+                dormancy.end_for(|| contain(serve));
                 last_wanted = Instant::now();
             }
         }

@@ -16,12 +16,20 @@ const SPARE_BYTES: usize = 1 << 18;
 pub struct Dormancy(Option<Pages>);
 
 impl Dormancy {
-    /// Call before anything that allocates or uses a thread-local.
-    pub fn end(&mut self) {
-        if self.0.take().is_some() {
-            memory::adopt_thread();
-        }
+    /// Whatever allocates or uses a thread-local must be done in `work`.
+    pub fn end_for<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        let is_first = self.0.take().is_some();
+        awake(is_first, work)
     }
+}
+
+/// The compiler may look up a thread-local's address as early as it likes within one function.
+#[inline(never)]
+fn awake<R>(is_first: bool, work: impl FnOnce() -> R) -> R {
+    if is_first {
+        memory::adopt_thread();
+    }
+    work()
 }
 
 /// Gives the kernel's id for the thread, or zero, once it runs. It blocks every signal, and keeps our
