@@ -29,7 +29,9 @@ def test_clocks_that_are_frozen_hang_nothing_and_times_are_real(folder):
 
 
 @linux_only
-@pytest.mark.skipif(sys.version_info < (3, 12) or not has_gil(), reason="needs quick switches")
+@pytest.mark.skipif(
+    sys.version_info < (3, 13) or not has_gil(), reason="needs the limit, and quick switches"
+)
 def test_the_interpreters_limit_on_switching_never_reaches_the_program():
     source = """
         import os, sys, warnings, yappi_rs as yrs

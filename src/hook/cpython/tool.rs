@@ -260,7 +260,10 @@ pub fn release(
         for event in events {
             displaced |= !is_our_callback(&ask!(py, register_callback, id, event, py.None())?);
         }
-        (!keeps_id).then(|| unless_exhausted(py, ask!(py, free_tool_id, id))).transpose()?;
+        // From 3.14 freeing an id counts as a change, so that can be refused too.
+        if !keeps_id && !unless_exhausted(py, ask!(py, free_tool_id, id))? {
+            ID.store(id, Relaxed);
+        }
     }
     Ok(displaced)
 }
