@@ -88,6 +88,6 @@ def shop(tmp_path_factory):
     """The file of a profile of `shop.py`, with everything on."""
     path = tmp_path_factory.mktemp("shop") / "shop.prof"
     options = "--children --timeline 1ms --keep-slowest 2 --instances *=shop:Pump"
-    options += " --lines shop:compute --lines shop:request"
+    options += " --lines shop:compute --lines shop:request --keep-arguments"
     cli("run", "-o", path, *options.split(), ROOT / "tests" / "shop.py")
     return path

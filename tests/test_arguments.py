@@ -60,7 +60,7 @@ def test_a_program_that_shifts_its_arguments_keeps_its_name(folder):
         yappi_rs.start()
         print(*yappi_rs.snapshot().sessions[0].argv)
     """
-    assert execute(sys.executable, write("a.py", source), SECRET).stdout == f"{folder / 'a.py'}\n"
+    assert execute(sys.executable, write("a.py", source), SECRET).stdout == "a.py\n"
 
 
 @posix_only

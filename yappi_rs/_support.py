@@ -146,25 +146,9 @@ def _raise_if_from_handler(error: BaseException) -> None:
         raise error
 
 
-def _main_file() -> str:
-    return str(getattr(sys.modules.get("__main__"), "__file__", ""))
-
-
-def _is_argument(word: object) -> bool:
-    """A program may shift `sys.argv`, so that its first word is no longer its name."""
-    was_given = word in sys.orig_argv[1:] and word not in ("-c", "-")
-    return was_given and os.path.basename(str(word)) not in _main_file()
-
-
-def describe_process() -> tuple[str, str, list[str]]:
+def describe_process() -> tuple[str, str, list[str], list[str]]:
     host = os.uname().nodename if hasattr(os, "uname") else os.environ.get("COMPUTERNAME", "")
-    arguments = getattr(sys, "argv", [])
-    if arguments[:1] == ["-m"]:  # The module has not been found yet.
-        module, *rest = sys.orig_argv[-len(arguments) :] or [""]
-        arguments = ["-m", module.partition("m")[2] if module[:1] == "-" else module, *rest]
-    elif arguments and _is_argument(arguments[0]):
-        arguments = [_main_file() or "-c", *arguments]
-    return host, sys.version.split()[0], list(arguments)
+    return host, sys.version.split()[0], list(getattr(sys, "argv", [])), list(sys.orig_argv)
 
 
 def _nothing() -> None:

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use crate::text::Text;
+
 pub fn is_python(program: &str) -> bool {
     let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let version = name.trim_end_matches(".exe").strip_prefix("python");
@@ -33,6 +35,22 @@ pub fn python_options<'a>(mut words: impl Iterator<Item = &'a str>) -> (String, 
         }
     }
     (letters, Vec::new())
+}
+
+/// `sys.argv`, given `sys.orig_argv`. Its first word is not the program's name before a module has been
+/// found, nor if the program has shifted its arguments.
+pub fn with_name_first(argv: Vec<Text>, original: &[Text]) -> Vec<Text> {
+    let original: Vec<_> = original.iter().skip(1).map(Text::to_unicode).collect();
+    let mut words = original.iter().map(|it| &**it);
+    let (_, name) = python_options(words.by_ref());
+    let Some(first) = argv.first().map(Text::to_unicode) else { return argv };
+    let arguments = match name[..] {
+        ["-m", _] if first == "-m" => &argv[1..],
+        [script] if first == script => return argv,
+        _ if words.any(|it| it == first) => &argv[..],
+        _ => return argv,
+    };
+    name.into_iter().map(Text::from).chain(arguments.iter().cloned()).collect()
 }
 
 /// The program, and for a Python the script or module that it runs.
@@ -85,6 +103,20 @@ mod tests {
         }
         assert_eq!(without_arguments(&["celery: --broker=secret"]), ["celery:"]);
         assert_eq!(without_arguments(&["worker secret /bin/python", ""]), ["worker"]);
+    }
+
+    #[test]
+    fn the_name_comes_first_whatever_the_program_has_done() {
+        let words = |line: &str| line.split(' ').map(Text::from).collect::<Vec<_>>();
+        for (original, argv, expected) in [
+            ("python -u a.py a.py x", "a.py a.py x", "a.py a.py x"),
+            ("python a.py secret x", "secret x", "a.py secret x"),
+            ("python -c pass secret", "secret", "-c secret"),
+            ("python -Bmshop x", "-m x", "-m shop x"),
+            ("python -m shop x", "/shop/__main__.py x", "/shop/__main__.py x"),
+        ] {
+            assert_eq!(with_name_first(words(argv), &words(original)), words(expected));
+        }
     }
 
     #[test]

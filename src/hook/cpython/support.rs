@@ -15,6 +15,7 @@ use pyo3::types::{PyList, PyString};
 
 use super::door;
 use super::objects::{class_name, or_none, text};
+use crate::profile::command_line;
 use crate::system::local::local;
 use crate::text::Text;
 
@@ -176,10 +177,12 @@ pub struct Process {
 
 pub fn describe_process(py: Python<'_>) -> PyResult<Process> {
     type Object<'py> = Bound<'py, PyAny>;
-    let (host, python, argv): (Object, Object, Vec<Object>) =
+    let (host, python, argv, original): (Object, Object, Vec<Object>, Vec<Object>) =
         door::call(support().describe_process.bind(py), [])?.extract()?;
     let [host, python] = [host, python].map(|name| text(&name).unwrap_or_default());
-    Ok(Process { host, python, argv: argv.iter().filter_map(text).collect() })
+    let [argv, original] =
+        [argv, original].map(|it| it.iter().filter_map(text).collect::<Vec<_>>());
+    Ok(Process { host, python, argv: command_line::with_name_first(argv, &original) })
 }
 
 /// Empty calls, for timing the hooks.
