@@ -196,7 +196,8 @@ def test_each_wait_of_one_function_is_drawn_where_it_happened(recording, folder)
         serve()
     trace = Trace(yrs.snapshot())
     drawn = [it for name in ("[sleep]", "[io]", "[lock]") for it in trace.named(name)]
-    drawn = sorted((it for it in drawn if it["dur"] > 45_000), key=lambda it: it["ts"])
+    # A sleep has a deadline, so one that is preempted as it begins is that much shorter.
+    drawn = sorted((it for it in drawn if it["dur"] > 15_000), key=lambda it: it["ts"])
     assert [it["name"] for it in drawn] == [name for name, _ in happened]
     (call,) = (it for it in trace.events if it["name"].endswith("serve"))
     for it, (_, began) in zip(drawn, happened, strict=True):
