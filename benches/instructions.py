@@ -54,6 +54,7 @@ def count_workloads() -> None:
 
 def measure(folder: Path) -> dict[str, dict[str, float]]:
     """Instructions for each unit of work, by workload and way."""
+    folder.mkdir(exist_ok=True)
     here, library = Path(__file__).parent, folder / "counting.so"
     subprocess.run(
         ["cc", "-O2", "-shared", "-fPIC", "-o", library, here / "counting.c"], check=True
