@@ -55,10 +55,11 @@ pub fn with_name_first(argv: Vec<Text>, original: &[Text]) -> Vec<Text> {
 
 /// The program, and for a Python the script or module that it runs.
 pub fn without_arguments<'a>(words: &[&'a str]) -> Vec<&'a str> {
+    let is_separator = |c: char| !c.is_alphanumeric() && !"+-./_".contains(c);
     match *words {
-        // A process may have written a title, with its arguments, over its first word.
-        [title, ..] if title.contains(' ') && !Path::new(title).exists() => {
-            title.split(' ').take(1).collect()
+        // A process may have written a title over its first word, and put its arguments anywhere in it.
+        [title, ..] if title.contains(is_separator) && !Path::new(title).exists() => {
+            title.split(is_separator).filter(|it| !it.is_empty()).take(1).collect()
         }
         [python, ref rest @ ..] if is_python(python) => {
             [python].into_iter().chain(python_options(rest.iter().copied()).1).collect()
@@ -101,8 +102,9 @@ mod tests {
         for (line, expected) in cases {
             assert_eq!(without_arguments(&line.split(' ').collect::<Vec<_>>()).join(" "), expected);
         }
-        assert_eq!(without_arguments(&["celery: --broker=secret"]), ["celery:"]);
-        assert_eq!(without_arguments(&["worker secret /bin/python", ""]), ["worker"]);
+        for title in ["[worker: --key=secret]", "worker[a://u:secret@b]", "worker secret/python"] {
+            assert_eq!(without_arguments(&[title, ""]), ["worker"]);
+        }
     }
 
     #[test]
