@@ -147,6 +147,26 @@ def test_a_handler_that_exits_at_once_is_saved(folder):
     assert calls("leaf", saved()) == 1
 
 
+@pytest.mark.parametrize("ending", ["quick_exit(7)", "daemon(1, 1)"])
+def test_the_c_librarys_other_ways_out_are_saved(folder, ending):
+    path = library(
+        "quick",
+        """
+        #include <stdlib.h>
+        #include <unistd.h>
+        static void tidy(void) { write(1, "tidied", 6); }
+        __attribute__((constructor)) void install(void) { at_quick_exit(tidy); }
+        """,
+    )
+    source = f"""
+        import ctypes
+        ctypes.CDLL({path!r}), ctypes.CDLL(None).{ending}
+        print(os.getsid(0) == os.getpid())
+    """
+    same_as_alone(source)
+    assert calls("leaf", saved()) == 1
+
+
 def test_a_handler_on_a_small_stack_can_exit(folder):
     quitter = """
         #include <signal.h>

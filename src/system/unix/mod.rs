@@ -1,5 +1,7 @@
 //! Linux, and what other Unix systems have of the same.
 
+#[cfg(can_rebind)]
+mod exiting;
 pub mod files;
 pub mod freezing;
 pub mod guarding;

@@ -80,21 +80,12 @@ pub fn call_at_exit(function: extern "C" fn()) {
     unsafe { libc::atexit(function) };
 }
 
-/// Has `function` called with the status when other code calls `_exit`, perhaps in a signal handler or
-/// after `vfork`. Call it before the program runs. It does nothing where `_exit` cannot be interposed.
+/// Has `function` called with the status when other code ends the process without its exit functions:
+/// by `_exit`, `quick_exit` or `daemon`, perhaps in a signal handler or after `vfork`. Call it before
+/// the program runs. It does nothing where those cannot be interposed.
 pub fn call_at_immediate_exit(function: fn(c_int)) {
     #[cfg(can_rebind)]
-    {
-        static FUNCTION: std::sync::OnceLock<fn(c_int)> = std::sync::OnceLock::new();
-        extern "C" fn wrapper(status: c_int) -> ! {
-            FUNCTION.get().inspect(|function| function(status));
-            exit_at_once(status)
-        }
-        let (_, wrapper) = (FUNCTION.set(function), (wrapper as *const ()).addr());
-        // SAFETY: the wrapper has the signature of `_exit`, ends in it, and is never unloaded. The
-        // interpreter is starting, so nothing else is loading libraries.
-        unsafe { crate::system::interposing::interpose(&[(c"_exit", wrapper)]) };
-    }
+    super::exiting::interpose_exits(function);
     let _ = function;
 }
 
