@@ -26,6 +26,14 @@ def test_a_killed_run_leaves_no_earlier_file_in_its_place_and_loses_none(folder,
     assert os.listdir() == [name] and os.stat(name).st_mode & 0o777 == 0o600
 
 
+def test_a_directory_says_that_a_killed_runs_file_is_missing(folder):
+    for name in "a.prof", "b.prof":
+        cli("run", "-o", name, "-c", LEAF)
+    cli("run", "-o", "b.prof", "-c", "import os; os.kill(os.getpid(), 9)", status=-signal.SIGKILL)
+    (gap,) = yrs.load(".").gaps
+    assert "b.prof is missing" in gap
+
+
 def test_a_second_run_into_a_directory_is_said_as_it_starts_and_as_it_is_read(folder):
     forking = LEAF + "os.wait() if os.fork() else leaf()"
     assert "already" not in cli("run", "--children", "-o", "out/", "-c", forking).stderr

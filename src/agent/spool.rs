@@ -280,7 +280,9 @@ impl Roll {
         });
         let note = note.unwrap_or_default();
         let cause = match processes::can_change_user() {
-            true => "it was killed, or changed its user",
+            true => {
+                "it was killed, or changed its user and so saved to a temporary file, yrs-*.prof"
+            }
             false => "it was killed",
         };
         let text = match (state, fate) {

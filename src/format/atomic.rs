@@ -27,6 +27,13 @@ pub(super) fn place_aside(path: &Path) -> PathBuf {
     path.with_file_name(name)
 }
 
+/// The file whose place aside this is, if that has not been replaced.
+pub(super) fn awaited_for(aside: &Path) -> Option<PathBuf> {
+    let hidden = aside.file_stem().filter(|_| aside.extension() == Some("earlier".as_ref()))?;
+    let path = aside.with_file_name(hidden.to_string_lossy().strip_prefix('.')?);
+    (!path.exists()).then_some(path)
+}
+
 /// Hides a file until the next write to its path, so that it is not taken for the result of a run
 /// that is killed.
 pub fn set_aside(path: &Path) {

@@ -11,6 +11,7 @@ use crate::system::file::{File, Mode};
 use crate::text::Text;
 
 const MOST_FILE_BYTES: u64 = 2 << 30;
+pub(super) const UNSAVED: &str = "its run is still going, was killed, or did not save here";
 
 type Reader = fn(&[u8]) -> Result<Profile>;
 
@@ -62,9 +63,7 @@ pub fn load(path: &Path) -> Result<Profile> {
     let explained = |error| match error {
         Error::Io(error) if error.kind() == ErrorKind::NotFound && aside.exists() => {
             let aside = Text::from(aside.as_path());
-            let why = format!(
-                "its run has not saved, and is still going or was killed; the run before is in {aside}"
-            );
+            let why = format!("{UNSAVED}; the run before is in {aside}");
             io::Error::new(ErrorKind::NotFound, why).into()
         }
         error => error,

@@ -8,7 +8,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::file::{load, reader_for};
+use super::atomic::awaited_for;
+use super::file::{UNSAVED, load, reader_for};
 use crate::error::{Error, Result};
 use crate::profile::{Merger, Profile, SessionId};
 use crate::text::Text;
@@ -27,7 +28,7 @@ pub struct Merged {
 
 /// `output`, if a directory holds it, is the result of an earlier merge and is left out.
 pub fn merge_files(inputs: &[PathBuf], output: Option<&Path>, progress: bool) -> Result<Merged> {
-    let (files, skipped) = expand(inputs, output)?;
+    let Listing { files, skipped, awaited } = expand(inputs, output)?;
     let many = files.len() >= FEWEST_FOR_THREADS;
     // The bar draws nothing unless stderr is a terminal.
     let bar = match many && progress {
@@ -59,7 +60,10 @@ pub fn merge_files(inputs: &[PathBuf], output: Option<&Path>, progress: bool) ->
             note_origin(&mut first_with, &mut overlaps, origin, file);
         }
     }
-    let profile = if parts.len() == 1 { parts.swap_remove(0) } else { Profile::merge(parts)? };
+    let mut profile = if parts.len() == 1 { parts.swap_remove(0) } else { Profile::merge(parts)? };
+    for path in awaited {
+        profile.gaps.note(format!("{} is missing: {UNSAVED}", Text::from(path.as_path())));
+    }
     Ok(Merged { profile, files, overlaps, skipped })
 }
 
@@ -102,10 +106,17 @@ fn note_origin(
     }
 }
 
-/// The files to read, and the files in directories that were passed over.
-fn expand(inputs: &[PathBuf], output: Option<&Path>) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+struct Listing {
+    files: Vec<PathBuf>,
+    /// Files in directories that are not profiles.
+    skipped: Vec<PathBuf>,
+    /// Profiles in directories that a run has set aside, and has not replaced.
+    awaited: Vec<PathBuf>,
+}
+
+fn expand(inputs: &[PathBuf], output: Option<&Path>) -> Result<Listing> {
     let output = output.and_then(|path| fs::canonicalize(path).ok());
-    let (mut files, mut skipped) = (Vec::new(), Vec::new());
+    let (mut files, mut skipped, mut awaited) = <(Vec<_>, Vec<_>, Vec<_>)>::default();
     for input in inputs {
         if !input.is_dir() {
             files.push(input.clone());
@@ -115,6 +126,7 @@ fn expand(inputs: &[PathBuf], output: Option<&Path>) -> Result<(Vec<PathBuf>, Ve
         let listed: Result<Vec<PathBuf>> = list();
         let mut paths = listed.map_err(|error| error.in_file(input))?;
         paths.sort();
+        awaited.extend(paths.iter().filter_map(|it| awaited_for(it).filter(|_| is_candidate(it))));
         paths.retain(|path| {
             let hidden = Text::from(path.as_path()).file_name().starts_with(".");
             !hidden && path.is_file() && (output.is_none() || fs::canonicalize(path).ok() != output)
@@ -126,7 +138,7 @@ fn expand(inputs: &[PathBuf], output: Option<&Path>) -> Result<(Vec<PathBuf>, Ve
         files.extend(profiles);
         skipped.extend(others);
     }
-    Ok((files, skipped))
+    Ok(Listing { files, skipped, awaited })
 }
 
 /// Whether a file starts like a profile or is named like one. Such a file is never passed over, so
