@@ -33,13 +33,13 @@ class Recorder:
         self.parts: list[_core.Profile] = []
         self.notes: list[str] = []
         self.profile = Profile()
-        self.pid, self.has_begun = os.getpid(), False
+        self.pid = os.getpid()
         self.from_child: bytes | None = None
 
-    def pytest_runtest_logstart(self) -> None:
-        if self.path and not self.has_begun and not hasattr(self.config, "workeroutput"):
+    def pytest_sessionstart(self) -> None:
+        is_worker = hasattr(self.config, "workeroutput")
+        if self.path and not is_worker and not self.config.option.collectonly:
             _core.set_aside(self.path)
-        self.has_begun = True
 
     def work_of(self, item: pytest.Item) -> _core.Profile:
         assert self.lease

@@ -197,10 +197,11 @@ def test_other_processes_of_a_test_are_said_to_be_missing(suite):
     assert "started other processes" in run_pytest("--yrs=a.prof").stdout
 
 
-def test_a_killed_run_leaves_no_earlier_profile_in_its_place(suite):
+@pytest.mark.parametrize("source, status", [("def test_it(): os._exit(9)", 9), ("import no", 2)])
+def test_a_run_that_saves_nothing_leaves_no_earlier_profile_in_its_place(suite, source, status):
     run_pytest("--yrs=a.prof")
-    write("test_shop.py", "import os\ndef test_it(): os._exit(9)")
-    run_pytest("--yrs=a.prof", status=9)
+    write("test_shop.py", f"import os\n{source}")
+    run_pytest("--yrs=a.prof", status=status)
     assert "was killed" in refusal("show", "a.prof")
 
 
