@@ -59,6 +59,10 @@ def test_the_value_of_the_last_expression_is_kept(cell, source):
     assert cell("_, '_yrs_value' in dir()")[1]["text/plain"] == "(42, False)"
 
 
+def test_a_semicolon_hides_the_value(cell):
+    assert cell("%%yrs -o kept\n('é', 42);  # Hidden.")[1] == {}
+
+
 def test_a_cell_that_raises_still_has_its_findings(cell):
     printed, _, raised = cell("%%yrs -o kept\nnap()\n1 / 0")
     assert "nap (" in printed and raised == "ZeroDivisionError"

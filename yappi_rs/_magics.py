@@ -38,9 +38,14 @@ def _parse(words: str) -> argparse.Namespace:
     return options
 
 
-def _keeping_value(cell: ast.Module) -> ast.Module:
-    """Has the last statement, if it is an expression, leave its value in a global."""
-    if cell.body and isinstance(last := cell.body[-1], ast.Expr):
+def _is_silenced(last: ast.Expr, source: str) -> bool:
+    line = source.encode().splitlines()[(last.end_lineno or 0) - 1]
+    return line[last.end_col_offset :].lstrip().startswith(b";")
+
+
+def _keeping_value(cell: ast.Module, source: str) -> ast.Module:
+    """Has a last expression with no semicolon after it leave its value in a global."""
+    if cell.body and isinstance(last := cell.body[-1], ast.Expr) and not _is_silenced(last, source):
         kept = ast.Assign([ast.Name(_VALUE, ast.Store())], last.value)
         cell.body[-1:] = [ast.copy_location(it, last) for it in (ast.Global([_VALUE]), kept)]
     return ast.fix_missing_locations(cell)
@@ -60,7 +65,7 @@ class _Use:
         name = shell.compile.cache(source, shell.execution_count)
         flags = shell.compile.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         tree = compile(source, name, "exec", flags | ast.PyCF_ONLY_AST)
-        self.code: CodeType = compile(_keeping_value(tree), name, "exec", flags)
+        self.code: CodeType = compile(_keeping_value(tree, source), name, "exec", flags)
         self.awaits = bool(self.code.co_flags & inspect.CO_COROUTINE)
         self.variables = shell.user_global_ns, shell.user_ns if local_ns is None else local_ns
         self.shown: Profile | None = None
