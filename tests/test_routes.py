@@ -97,6 +97,20 @@ def test_a_wsgi_application_under_an_asgi_one():
     assert counts() == {f"GET /t/{{tenant}}{it}": 1 for it in expected}
 
 
+@pytest.mark.filterwarnings("ignore:starlette.middleware.wsgi")
+def test_a_request_that_passes_two_middlewares_is_counted_once():
+    from starlette.middleware.wsgi import WSGIMiddleware
+
+    profiles = []
+    legacy = wsgi.ProfileMiddleware(site(), on_profile=lambda it, _: profiles.append(it))
+    inner = asgi.ProfileMiddleware(Starlette(routes=[Mount("/b", WSGIMiddleware(legacy))]))
+    app = asgi.ProfileMiddleware(Starlette(routes=[Mount("/a", inner)]))
+    assert get(app, "/a/b/users/1") == 200
+    assert counts() == {"GET /a/b/users/<int:id>": 1} and len(profiles) == 1
+    for profile in yrs.snapshot(), *profiles:
+        assert profile.func_stats(filter={"name": "Flask.wsgi_app"})[0].ncall == 1
+
+
 def test_a_request_that_raises_past_its_framework_keeps_its_route():
     (app := site()).testing = True
     with pytest.raises(ZeroDivisionError):

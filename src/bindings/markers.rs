@@ -146,6 +146,11 @@ impl Capture {
             .inspect(|it| it.opened.capture.set_description(description.as_ptr().addr()))
     }
 
+    #[staticmethod]
+    fn is_within_request(py: Python<'_>) -> bool {
+        marks::is_within_request(py)
+    }
+
     fn enter(&self, py: Python<'_>) -> PyResult<()> {
         let (capture, is_request) =
             (self.opened.capture.clone(), self.opened.purpose != Purpose::Block);

@@ -45,7 +45,10 @@ class Tagger:
             if not _core.is_recording():
                 return None
             wants_profile = self._functions["on_profile"] is not None and _core.is_running()
-            return Request(self, description, wants_profile)
+            is_inner = _core.Capture.is_within_request()
+            if is_inner and not wants_profile:
+                return None
+            return Request(self, description, wants_profile, is_inner)
         except Exception as error:
             self.report(error, "[internal-error] beginning to record a request")
             return None
@@ -79,11 +82,18 @@ class Tagger:
 class Request:
     """Its work is set aside until the framework has routed it, and only then gets its tag."""
 
-    def __init__(self, tagger: Tagger, description: Description, wants_profile: bool) -> None:
+    def __init__(
+        self, tagger: Tagger, description: Description, wants_profile: bool, is_inner: bool
+    ) -> None:
         self._tagger, self._description, self._wants_profile = tagger, description, wants_profile
         self._arrived = arrival(description)
-        self.is_tagged = self._is_finished = False
-        self.capture = _core.Capture.for_request(description, wants_profile, tagger.keep_slowest)
+        # An outer middleware counts a request that has passed it, and gives it its whole route.
+        self.is_tagged, self._is_finished = is_inner, False
+        self.capture = (
+            _core.Capture.for_block()
+            if is_inner
+            else _core.Capture.for_request(description, wants_profile, tagger.keep_slowest)
+        )
 
     def choose_tag(self) -> None:
         if self.is_tagged:

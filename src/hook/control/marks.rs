@@ -100,3 +100,8 @@ pub fn leave_all_if_pool_worker(py: Python<'_>) -> PyResult<()> {
         false => Ok(()),
     }
 }
+
+/// Whether the caller works for a request whose response has not begun.
+pub fn is_within_request(py: Python<'_>) -> bool {
+    marks::with_current(py, |it| it.request_without_route()).is_some()
+}
