@@ -5,7 +5,7 @@ import time
 
 import flask
 import pytest
-from helpers import python
+from helpers import calls, python
 from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse
 from starlette.routing import BaseRoute, Match, Mount
@@ -108,7 +108,7 @@ def test_a_request_that_passes_two_middlewares_is_counted_once():
     assert get(app, "/a/b/users/1") == 200
     assert counts() == {"GET /a/b/users/<int:id>": 1} and len(profiles) == 1
     for profile in yrs.snapshot(), *profiles:
-        assert profile.func_stats(filter={"name": "Flask.wsgi_app"})[0].ncall == 1
+        assert calls("Flask.wsgi_app", profile.func_stats()) == 1
 
 
 def test_a_request_that_raises_past_its_framework_keeps_its_route():

@@ -10,6 +10,7 @@ Description = Any  # An ASGI scope or a WSGI environ.
 
 # What hands a WSGI application the requests under a prefix, as opposed to a server that has one.
 _MOUNTERS = "werkzeug.middleware.dispatcher", "starlette.middleware.wsgi", "a2wsgi.", "asgiref.wsgi"
+_MOST_MIDDLEWARES = 30
 # Any other segment of a prefix may be an id.
 _PLAIN_WORD = re.compile(r"[A-Za-z][A-Za-z_.-]{0,30}\d{0,2}")
 
@@ -31,6 +32,15 @@ def _flattened(routes: Iterable[Any]) -> Iterator[Any]:
             yield getattr(route, "starlette_route", None) or route
 
 
+def _routes_in(mount: Any) -> Iterable[Any]:
+    """A mounted application may be inside middlewares, each of which has the next as `app`."""
+    for _ in range(_MOST_MIDDLEWARES):
+        if mount is None or getattr(mount, "routes", None):
+            break
+        mount = getattr(mount, "app", None)
+    return getattr(mount, "routes", ())
+
+
 def _mounts(routes: Iterable[Any], prefix: str) -> list[tuple[str, Any]] | None:
     """The mounts and hosts that have taken this start of the path, each with what it took."""
     if not prefix:
@@ -42,7 +52,7 @@ def _mounts(routes: Iterable[Any], prefix: str) -> list[tuple[str, Any]] | None:
         if match is None or (match and "path" not in match.groupdict()):
             continue
         rest = f"/{match['path']}"[:-1] if match else prefix  # A host takes none.
-        if (inner := _mounts(route.routes, rest)) is not None:
+        if (inner := _mounts(_routes_in(route), rest)) is not None:
             return [(prefix.removesuffix(rest), route), *inner]
     return None
 
@@ -75,7 +85,7 @@ def _starlette_route(scope: Description, mounted_at: str) -> tuple[str, str]:
         return "/...", getattr(_innermost_route(scope, ()), "path", "")
     prefix = ""
     for text, mount in mounts:
-        taken, routes = taken + text, mount.routes
+        taken, routes = taken + text, _routes_in(mount)
         prefix += getattr(mount, "path", "") if len(taken) > len(mounted_at) else ""
     return prefix, getattr(_innermost_route(scope, routes), "path", "")
 
