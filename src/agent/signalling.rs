@@ -6,6 +6,7 @@
 use std::ffi::CStr;
 
 use super::arguments::number;
+use super::watchdog::watchdog;
 use crate::hook::cpython::intercept::{Call, Interceptor};
 use crate::system::linux::delivery::Receivers;
 use crate::system::processes;
@@ -25,6 +26,8 @@ fn fatal_signal(call: &Call<'_>) -> Option<i32> {
 
 fn send(call: &Call<'_>, receivers: Option<Receivers>) {
     call.proceed().and(receivers).inspect(|receivers| receivers.wait());
+    // The handler lets a thread run on in case it has a lock that the save needs. This one has none.
+    watchdog().inspect(|watchdog| watchdog.see_ending_through());
 }
 
 /// `target` is as `kill` reads it.

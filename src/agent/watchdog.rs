@@ -167,7 +167,7 @@ impl Watchdog {
     }
 
     /// Does not return if the process is ending.
-    fn see_ending_through(&'static self) {
+    pub fn see_ending_through(&'static self) {
         while let Some(ending) = Ending::current() {
             threads::without_signals(|| match self.state.load() {
                 State::Running => self.hold(None),

@@ -43,8 +43,10 @@ struct Server {
     users: Mutex<(usize, Option<Bare>)>,
     mail: Mutex<Mail>,
     changed: Condvar,
-    /// The kernel's id of the thread while it has a job, or zero.
-    busy_thread: AtomicU32,
+    /// The kernel's id of the thread.
+    thread: AtomicU32,
+    /// How many threads are waiting for a job to be done, which counts from before it is taken up.
+    waiting: AtomicU32,
 }
 
 static SERVER: AtomicPtr<Server> = AtomicPtr::new(std::ptr::null_mut());
@@ -93,18 +95,16 @@ impl Server {
     }
 
     fn serve(&self) {
+        self.thread.store(threads::id(), SeqCst);
         self.post(if begin_empty_table() { Mail::Empty } else { Mail::Closed });
-        let id = threads::id();
         loop {
             let mut mail = self.wait_for(|it| matches!(it, Mail::Job(_) | Mail::Closed));
             let Mail::Job(job) = &mut *mail else { return };
             let job: *mut (dyn FnMut() + Send) = *job;
             *mail = Mail::Working;
             drop(mail);
-            self.busy_thread.store(id, SeqCst);
             // SAFETY: whoever posted the job keeps it, untouched, until it is done.
             unsafe { (*job)() };
-            self.busy_thread.store(0, SeqCst);
             self.post(Mail::Done);
         }
     }
@@ -112,10 +112,12 @@ impl Server {
     fn run(&self, job: &mut (dyn FnMut() + Send)) {
         // SAFETY: only the lifetime changes, and this returns only once the thread is done with it.
         let job = unsafe { std::mem::transmute::<&mut (dyn FnMut() + Send), Job>(job) };
+        self.waiting.fetch_add(1, SeqCst);
         *self.wait_for(|it| matches!(it, Mail::Empty)) = Mail::Job(job);
         self.changed.notify_all();
         *self.wait_for(|it| matches!(it, Mail::Done)) = Mail::Empty;
         self.changed.notify_all();
+        self.waiting.fetch_sub(1, SeqCst);
     }
 }
 
@@ -202,5 +204,6 @@ pub fn apart<R>(work: impl FnOnce() -> R) -> R {
 
 /// The kernel's id of the table's thread, if that is making calls for another. Signal-safe.
 pub fn busy_thread() -> Option<u32> {
-    Some(Server::at(SERVER.load(SeqCst))?.busy_thread.load(SeqCst)).filter(|&id| id != 0)
+    let server = Server::at(SERVER.load(SeqCst))?;
+    (server.waiting.load(SeqCst) > 0).then(|| server.thread.load(SeqCst))
 }
