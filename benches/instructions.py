@@ -1,4 +1,4 @@
-"""Counts instructions under callgrind, which a busy machine does not change. Needs valgrind and cc.
+"""Counts instructions under callgrind. Needs valgrind, cc and a core to itself.
 
 python benches/instructions.py [FOLDER] keeps callgrind's files in FOLDER, for callgrind_annotate.
 """
