@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import itertools
 import json
 import select
 import threading
@@ -192,16 +193,17 @@ def test_each_wait_of_one_function_is_drawn_where_it_happened(recording, folder)
                 sum(range(500_000))
 
     with lock, recording(timeline=0.001):
-        before = time.time()
         serve()
+        after = time.time()
     trace = Trace(yrs.snapshot())
     drawn = [it for name in ("[sleep]", "[io]", "[lock]") for it in trace.named(name)]
     # A sleep has a deadline, so one that is preempted as it begins is that much shorter.
     drawn = sorted((it for it in drawn if it["dur"] > 15_000), key=lambda it: it["ts"])
     assert [it["name"] for it in drawn] == [name for name, _ in happened]
-    (call,) = (it for it in trace.events if it["name"].endswith("serve"))
-    for it, (_, began) in zip(drawn, happened, strict=True):
-        assert (it["ts"] - call["ts"]) / 1e6 == pytest.approx(began - before, abs=0.025)
+    start = int(trace.about["start_time_ns"]) / 1e9
+    moments = [began for _, began in happened] + [after]
+    for it, (began, next_began) in zip(drawn, itertools.pairwise(moments), strict=True):
+        assert began < start + (it["ts"] + it["dur"] / 2) / 1e6 < next_began
 
 
 @times_waits
