@@ -78,6 +78,38 @@ def test_a_handler_that_does_what_was_there_before(folder, on_default):
     assert calls("leaf", saved()) == 1
 
 
+@pytest.mark.parametrize(
+    "installing",
+    [
+        "sigaction(SIGTERM, &(struct sigaction){.sa_handler = once, .sa_flags = SA_RESETHAND}, 0)",
+        "sysv_signal(SIGTERM, once)",
+    ],
+)
+def test_a_one_shot_handler_runs_once_and_the_next_signal_saves(folder, installing):
+    one_shot = """
+        #define _GNU_SOURCE
+        #include <signal.h>
+        #include <stdio.h>
+        static void once(int number) { dprintf(1, "handled %d ", number); }
+        void show(void) {
+            struct sigaction found;
+            sigaction(SIGTERM, 0, &found);
+            dprintf(1, "%d %d %x ", found.sa_handler == once, !found.sa_handler, found.sa_flags);
+        }
+        void install(void) { INSTALLING; }
+    """
+    path = library("one_shot", one_shot, f"-DINSTALLING={installing}")
+    source = f"""
+        import ctypes
+        (library := ctypes.CDLL({path!r})).install()
+        for _ in range(2):
+            library.show()
+            signal.raise_signal(signal.SIGTERM)
+    """
+    assert same_as_alone(source) == []
+    assert calls("leaf", saved()) == 1
+
+
 def test_a_crash_handler_writes_its_report_and_chooses_the_status(folder):
     reporter = """
         #include <signal.h>

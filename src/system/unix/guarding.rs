@@ -3,6 +3,8 @@
 //! C code decides what to do by the action that it finds: SDL installs its handler only over the
 //! default, and others call or restore whatever was there. So `sigaction` and its kin are interposed.
 //! They report the default action where ours is, and put ours back when the default is restored.
+//! The kernel itself restores the default for a one-shot handler (`SA_RESETHAND`), so such a handler
+//! is called through a wrapper that puts ours back first.
 //! Where they cannot be interposed, no handler is installed.
 
 use super::signals::{Interrupted, Signal};
@@ -27,7 +29,7 @@ pub fn guard(on_signal: fn(Signal, Interrupted)) {
 /// All that the wrappers do is signal-safe, as the real functions are.
 #[cfg(can_rebind)]
 mod wrappers {
-    use std::ffi::c_int;
+    use std::ffi::{c_int, c_void};
     use std::ptr::{null, null_mut};
     use std::sync::atomic::Ordering::SeqCst;
     use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
@@ -48,6 +50,12 @@ mod wrappers {
     static DEFAULTS: [(AtomicI32, AtomicU64); 65] =
         [const { (AtomicI32::new(0), AtomicU64::new(0)) }; _];
 
+    /// By number, the program's handler that [`call_one_shot`] stands in for.
+    static ONE_SHOTS: [AtomicUsize; 65] = [const { AtomicUsize::new(SIG_DFL) }; _];
+
+    /// A handler may throw a C++ exception. One that takes a single argument ignores the others.
+    type ProgramHandler = unsafe extern "C-unwind" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+
     unsafe extern "C" {
         fn sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t;
         fn sigset(number: c_int, handler: sighandler_t) -> sighandler_t;
@@ -59,10 +67,9 @@ mod wrappers {
             unsafe extern "C" fn wrapper(number: c_int, handler: sighandler_t) -> sighandler_t {
                 // SAFETY: the arguments are the caller's, for this same function.
                 let before = unsafe { $real(number, handler) };
-                if handler == SIG_DFL {
-                    guard_again(number);
-                }
-                if signals::is_ours(before) { SIG_DFL } else { before }
+                let before = as_program_set_it(number, before);
+                guard_again(number);
+                before
             }
             wrapper as *const ()
         }};
@@ -89,13 +96,43 @@ mod wrappers {
             signals::listen(on_signal);
             GUARDED_PID.store(std::process::id(), SeqCst);
             give_spare_stack();
-            Signal::all().for_each(guard_if_default);
+            Signal::all().for_each(guard_one);
         }
     }
 
     fn guard_again(number: c_int) {
-        let is_guarded = GUARDED_PID.load(SeqCst) == std::process::id();
-        Signal::numbered(number).filter(|_| is_guarded).into_iter().for_each(guard_if_default);
+        if GUARDED_PID.load(SeqCst) == std::process::id()
+            && let Some(signal) = Signal::numbered(number)
+        {
+            signals::keeping_errno(|| guard_one(signal));
+        }
+    }
+
+    /// The handler that the program would find in place of `installed`, were it alone.
+    fn as_program_set_it(number: c_int, installed: sighandler_t) -> sighandler_t {
+        if signals::is_ours(installed) {
+            SIG_DFL
+        } else if installed == one_shot_wrapper() {
+            ONE_SHOTS[number as usize].load(SeqCst)
+        } else {
+            installed
+        }
+    }
+
+    fn one_shot_wrapper() -> sighandler_t {
+        call_one_shot as ProgramHandler as sighandler_t
+    }
+
+    unsafe extern "C-unwind" fn call_one_shot(
+        number: c_int,
+        info: *mut libc::siginfo_t,
+        context: *mut c_void,
+    ) {
+        let handler = ONE_SHOTS[number as usize].load(SeqCst);
+        guard_again(number);
+        // SAFETY: the program's handler was stored before this one was installed in its place, with
+        // the same flags, so the arguments are those that it would have had.
+        unsafe { std::mem::transmute::<usize, ProgramHandler>(handler)(number, info, context) }
     }
 
     /// The kernel reads only the first word of a mask.
@@ -104,18 +141,29 @@ mod wrappers {
         unsafe { &mut *(&raw mut action.sa_mask).cast() }
     }
 
-    fn guard_if_default(signal: Signal) {
-        if !signal.is_worth_guarding() || signal.handler() != SIG_DFL {
+    fn guard_one(signal: Signal) {
+        if !signal.is_worth_guarding() {
             return;
         }
-        let mut before = signal.catch();
-        if before.sa_sigaction == SIG_DFL {
-            let (flags, mask) = &DEFAULTS[signal.number as usize];
-            flags.store(before.sa_flags, SeqCst);
-            mask.store(*mask_of(&mut before), SeqCst);
-        } else {
+        let (found, index) = (signal.action(), signal.number as usize);
+        let handler = found.sa_sigaction;
+        let mut replaced = found;
+        if handler == SIG_DFL {
+            replaced = signal.catch();
+            let (flags, mask) = &DEFAULTS[index];
+            flags.store(replaced.sa_flags, SeqCst);
+            mask.store(*mask_of(&mut replaced), SeqCst);
+        } else if found.sa_flags & libc::SA_RESETHAND != 0
+            && ![libc::SIG_IGN, one_shot_wrapper()].contains(&handler)
+        {
+            ONE_SHOTS[index].store(handler, SeqCst);
+            let wrapped = libc::sigaction { sa_sigaction: one_shot_wrapper(), ..found };
+            // SAFETY: both records are valid, and the wrapper calls the program's handler.
+            unsafe { libc::sigaction(signal.number, &wrapped, &mut replaced) };
+        }
+        if replaced.sa_sigaction != handler {
             // SAFETY: it is the action that another thread has just installed.
-            unsafe { libc::sigaction(signal.number, &before, null_mut()) };
+            unsafe { libc::sigaction(signal.number, &replaced, null_mut()) };
         }
     }
 
@@ -126,16 +174,19 @@ mod wrappers {
     ) -> c_int {
         // SAFETY: each pointer is null or valid, as the real function needs. They may be the same.
         unsafe {
-            let sets_default = !new.is_null() && (*new).sa_sigaction == SIG_DFL;
             let status = libc::sigaction(number, new, old);
             if status == 0
-                && let Some(old) = old.as_mut().filter(|it| signals::is_ours(it.sa_sigaction))
-                && let Some((flags, mask)) = DEFAULTS.get(number as usize)
+                && let Some(old) = old.as_mut()
             {
-                (old.sa_sigaction, old.sa_flags) = (SIG_DFL, flags.load(SeqCst));
-                *mask_of(old) = mask.load(SeqCst);
+                if signals::is_ours(old.sa_sigaction)
+                    && let Some((flags, mask)) = DEFAULTS.get(number as usize)
+                {
+                    old.sa_flags = flags.load(SeqCst);
+                    *mask_of(old) = mask.load(SeqCst);
+                }
+                old.sa_sigaction = as_program_set_it(number, old.sa_sigaction);
             }
-            if status == 0 && sets_default {
+            if status == 0 && !new.is_null() {
                 guard_again(number);
             }
             status

@@ -173,12 +173,12 @@ impl Signal {
         !processes::is_init() || self.kind != Kind::Other
     }
 
-    pub(super) fn handler(self) -> libc::sighandler_t {
+    pub(super) fn action(self) -> libc::sigaction {
         // SAFETY: a zeroed action is valid, and is the place for the answer.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
             libc::sigaction(self.number, null(), &mut action);
-            action.sa_sigaction
+            action
         }
     }
 
@@ -192,7 +192,7 @@ impl Signal {
     }
 
     pub fn is_caught_by_us(self) -> bool {
-        is_ours(self.handler())
+        is_ours(self.action().sa_sigaction)
     }
 
     /// Ends the process as the signal would have without us.
