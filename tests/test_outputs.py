@@ -2,9 +2,11 @@
 
 import os
 import signal
+import time
 
 import pytest
-from helpers import calls, cli, posix_only, refusal, write
+from helpers import calls, cli, posix_only, refusal, times_waits, write
+from launched import started
 
 import yappi_rs as yrs
 
@@ -63,3 +65,14 @@ if not sys.argv[1:]:
     profile = yrs.load(options[-1])
     assert calls("before", profile.func_stats()) == 1 or "save" in str(profile.gaps)
     assert "C code" not in str(profile.gaps)
+
+
+@times_waits
+def test_a_process_answers_while_its_output_pipe_has_no_reader(folder):
+    os.mkfifo("out.prof")
+    with started("ready(); sys.stdin.read()", "--every", "0.01") as process:
+        time.sleep(0.2)  # The first window is due by now.
+        assert "MainThread" in cli("dump", str(process.pid)).stdout
+        with open("out.prof", "rb") as pipe:
+            assert pipe.read(1)
+        process.kill()

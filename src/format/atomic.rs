@@ -51,7 +51,7 @@ fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Resu
     let existing = fs::metadata(path).ok();
     if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
         // A device or a pipe must be written to, not replaced.
-        return write(&File::open(path, Mode::Write)?);
+        return write(&File::open(path, Mode::Stream)?);
     }
     let earlier = if existing.is_some() { path.to_owned() } else { place_aside(path) };
     let existing = fs::metadata(&earlier).ok();

@@ -11,9 +11,11 @@
 //! Only Linux can make one. Elsewhere, and outside [`apart`], each thread makes its own calls.
 
 use std::cell::Cell;
+use std::io;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::SeqCst};
 // Unlike parking_lot's, these neither allocate nor use thread-locals.
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use super::threads::{self, Bare};
 
@@ -200,6 +202,23 @@ pub fn apart<R>(work: impl FnOnce() -> R) -> R {
         let _restore = Restore(CURRENT.replace(table.0));
         work()
     })
+}
+
+/// Repeats a system call that would have blocked, so that other jobs get their turns meanwhile. The
+/// caller counts as waiting for the table throughout.
+pub fn retry_while<T>(
+    would_block: impl Fn(&io::Error) -> bool,
+    attempt: impl Fn() -> io::Result<T>,
+) -> io::Result<T> {
+    let server = CURRENT.get();
+    server.inspect(|it| _ = it.waiting.fetch_add(1, SeqCst));
+    let mut outcome = attempt();
+    while outcome.as_ref().is_err_and(&would_block) {
+        std::thread::sleep(Duration::from_millis(1));
+        outcome = attempt();
+    }
+    server.inspect(|it| _ = it.waiting.fetch_sub(1, SeqCst));
+    outcome
 }
 
 /// The kernel's id of the table's thread, if that is making calls for another. Signal-safe.

@@ -7,7 +7,7 @@ use std::fs;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use super::descriptors::Table;
+use super::descriptors::{Table, retry_while};
 
 /// `T` owns a descriptor, and must neither allocate nor free.
 pub struct Opened<T: Send + Sync> {
@@ -23,7 +23,9 @@ pub enum Mode {
     Read,
     /// To write to what is there.
     Write,
-    /// The same, and it is made if it is not there.
+    /// The same, for a device or a pipe. The caller waits for a reader, and the table's thread never.
+    Stream,
+    /// As `Write`, and it is made if it is not there.
     Create,
     /// It must not be there. The permissions are those that the umask leaves of these.
     CreateNew(u16),
@@ -53,17 +55,22 @@ impl<T: Send + Sync> Drop for Opened<T> {
 impl File {
     #[cfg(unix)]
     pub fn open(path: &Path, mode: Mode) -> io::Result<Self> {
+        use std::os::unix::fs::FileTypeExt;
+
         use rustix::fs::OFlags;
         let (flags, permissions) = match mode {
             Mode::Read => (OFlags::RDONLY, 0),
             Mode::Write => (OFlags::WRONLY, 0),
+            Mode::Stream => (OFlags::WRONLY | OFlags::NONBLOCK, 0),
             Mode::Create => (OFlags::WRONLY | OFlags::CREATE, 0o666),
             Mode::CreateNew(bits) => (OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, bits),
         };
         let (flags, permissions) = (flags | OFlags::CLOEXEC, permissions as rustix::fs::RawMode);
-        let path = std::ffi::CString::new(path.as_os_str().as_encoded_bytes())?;
-        let open = || rustix::fs::open(path.as_c_str(), flags, permissions.into());
-        Self::by(|| Ok(rustix::io::retry_on_intr(open)?.into()))
+        let name = std::ffi::CString::new(path.as_os_str().as_encoded_bytes())?;
+        let open = || rustix::fs::open(name.as_c_str(), flags, permissions.into());
+        let is_pipe = matches!(mode, Mode::Stream) && fs::metadata(path)?.file_type().is_fifo();
+        let lacks_reader = |error: &io::Error| is_pipe && error.raw_os_error() == Some(libc::ENXIO);
+        retry_while(lacks_reader, || Self::by(|| Ok(rustix::io::retry_on_intr(open)?.into())))
     }
 
     #[cfg(not(unix))]
@@ -132,7 +139,8 @@ impl Read for &File {
 
 impl Write for &File {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.with(|mut file| file.write(bytes))
+        let is_full = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
+        retry_while(is_full, || self.with(|mut file| file.write(bytes)))
     }
 
     fn flush(&mut self) -> io::Result<()> {
