@@ -15,7 +15,7 @@
 static int wall_clock_was_replaced;
 
 /* Replaces the extension's `clock::…::monotonic`, against which it calibrates the cycle counter. */
-uint64_t I_REPLACE_SONAME_FNNAME_ZZ(NONE, ZayappiZursZaclockZamonotonicZa)(void) {
+uint64_t I_REPLACE_SONAME_FNNAME_ZZ(NONE, ZayrsZusystemZaclockZamonotonicZa)(void) {
     struct timespec now;
     syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
     wall_clock_was_replaced = 1;

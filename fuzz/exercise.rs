@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use yappi_rs::export::{self, Format};
-use yappi_rs::format::{from_bytes, to_bytes};
-use yappi_rs::profile::Measure;
-use yappi_rs::profile::diff::Diff;
-use yappi_rs::profile::groups::Grouping;
-use yappi_rs::profile::query::{Query, View};
-use yappi_rs::profile::tree::Weight;
-use yappi_rs::profile::{CodeFilter, Profile};
-use yappi_rs::table::{self, Style};
+use yrs_model::format::{from_bytes, to_bytes};
+use yrs_model::{CodeFilter, Grouping, Measure, Profile, Weight};
+use yrs_views::analysis::diff::Diff;
+use yrs_views::analysis::query::{Query, View};
+use yrs_views::export::{self, Format};
+use yrs_views::table::{self, Style};
 
 pub fn exercise(bytes: &[u8]) {
     let Ok(profile) = from_bytes(bytes).map(Arc::new) else { return };

@@ -17,11 +17,12 @@ Apache License 2.0, whose text is in this file."""
 
 def crates() -> list[tuple[str, str]]:
     """Each one's heading, with the text of a licence that it is used under."""
-    command = "cargo bundle-licenses --features python --prefer MIT --format json"
+    command = "cargo bundle-licenses --prefer MIT --format json"
     bundle = json.loads(subprocess.check_output(command.split(), cwd=ROOT))
     return [
         (f"{it['package_name']} {it['package_version']} ({it['repository']})", license["text"])
         for it in bundle["third_party_libraries"]
+        if not it["package_name"].startswith("yrs_")
         for license in it["licenses"]
     ]
 

@@ -14,7 +14,7 @@ def main() -> None:
     parser.add_argument("--skip-rust", action="store_true")
     options, for_pytest = parser.parse_known_args()
     if not options.skip_rust:
-        run("cargo", "test", "--locked", "--quiet")
+        run("cargo", "test", "--locked", "--quiet", "--workspace", "--exclude", "yappi_rs")
     run(environment(options.groups), *KEEP_GIL_OFF, "-m", "pytest", "-q", *for_pytest)
 
 

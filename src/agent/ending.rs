@@ -5,15 +5,16 @@
 //! is signal-safe.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use yrs_system::clock::monotonic;
+use yrs_system::signals::{self, Interrupted, Signal};
+use yrs_system::{descriptors, freezing, memory, processes, streams};
+
 use super::voice;
-use crate::clock::monotonic;
 use crate::hook::cpython::Outsider;
-use crate::memory;
-use crate::system::signals::{self, Interrupted, Signal};
-use crate::system::{descriptors, freezing, processes, streams};
 
 /// How long a save may take if it is stuck, and if it is busy.
 pub const PATIENCE: Duration = Duration::from_secs(10);

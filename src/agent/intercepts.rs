@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
+use yrs_system::{files, processes};
 
 use super::arguments::{self, number, word, words};
 use super::command::Command;
@@ -22,7 +23,6 @@ use crate::hook::cpython::fork::Forking;
 use crate::hook::cpython::intercept::{Call, Interceptor, intercept};
 use crate::hook::cpython::objects::{or_none, wide_int};
 use crate::hook::cpython::support::call_aside;
-use crate::system::{files, processes};
 
 const SYSTEM: &CStr = if cfg!(windows) { c"nt" } else { c"posix" };
 
@@ -130,7 +130,7 @@ fn fork(call: &Call<'_>) {
     let first =
         outcome.and_then(|it| it.cast::<PyTuple>().map_or(Some(it.clone()), |it| it.iter().next()));
     if let Some(pid @ 1..) = first.and_then(|pid| wide_int(&pid)).filter(|_| plan().children) {
-        let life = crate::profile::Life { pid: pid as u32, ..began };
+        let life = yrs_model::Life { pid: pid as u32, ..began };
         let _ = Spool::of_run().note(life, State::Expected, "just forked");
     }
 }
@@ -156,7 +156,7 @@ fn start_child(call: &Call<'_>, program: Option<Program>) {
     let began = life_from_now(0);
     let pid = forking(Forking::ToExec, || call.proceed()).and_then(|pid| wide_int(&pid));
     if let Some((program, pid)) = program.zip(pid) {
-        program.note_child(crate::profile::Life { pid: pid as u32, ..began });
+        program.note_child(yrs_model::Life { pid: pid as u32, ..began });
     }
 }
 

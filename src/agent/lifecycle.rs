@@ -2,9 +2,15 @@
 
 use std::ffi::OsString;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use pyo3::prelude::*;
+use yrs_model::error::Error;
+use yrs_model::format;
+use yrs_model::text::Text;
+use yrs_recorder::next_serial;
+use yrs_system::{guarding, processes, threads};
 
 use super::command::Command;
 use super::ending::{self, Ending};
@@ -13,18 +19,14 @@ use super::results::{HAS_HAD_CHILD, Results, Subject, version_of};
 use super::spool::{Fact, Spool, State as LifeState, life_from_now};
 use super::voice;
 use super::watchdog::{self, watchdog};
-use crate::error::Error;
-use crate::format;
 #[cfg(can_listen)]
 use crate::hook::control::guests;
 use crate::hook::control::{command, leases};
-use crate::hook::cpython::fork::Forking;
+use crate::hook::cpython::exceptions::Fallible;
+use crate::hook::cpython::fork::{self, Forking};
 use crate::hook::cpython::panics::contain;
-use crate::hook::cpython::{Outsider, State, fork, startup};
+use crate::hook::cpython::{Outsider, State, startup};
 use crate::hook::tables::Options;
-use crate::recorder::next_serial;
-use crate::system::{guarding, processes, threads};
-use crate::text::Text;
 
 /// How this Python came to be part of the run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +53,7 @@ pub fn begin(
     (new_plan, options): (Plan, Options),
     arrival: Arrival,
     words: &[OsString],
-) -> PyResult<()> {
+) -> Fallible<()> {
     #[cfg_attr(not(can_listen), allow(unused_variables))]
     let (is_paused, is_saved) = (new_plan.is_paused, !matches!(new_plan.output, Output::Nothing));
     if !new_plan.adopt() {
@@ -187,7 +189,7 @@ fn join_run_if_due() {
 }
 
 /// For `os.register_at_fork`.
-pub fn after_fork_in_child(py: Python<'_>) -> PyResult<()> {
+pub fn after_fork_in_child(py: Python<'_>) -> Fallible<()> {
     join_run_if_due();
     match SUBJECT.get() {
         Some(subject) if !plan().children => {

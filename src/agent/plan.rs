@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use crate::export::Format;
-use crate::system::streams::{Identity, Stream};
-use crate::table::Style;
+use yrs_system::streams::{Identity, Stream};
+use yrs_views::export::Format;
+use yrs_views::table::Style;
 
 /// The variables are set by `yappi_rs/_run/launch.py`, and read by `boot/sitecustomize.py`.
 pub const PLAN_VARIABLE: &str = "YAPPI_RS_RUN";

@@ -7,29 +7,28 @@ use std::hash::BuildHasher;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxBuildHasher;
+use yrs_model::error::{Error, Result};
+use yrs_model::text::Text;
+use yrs_model::{Gap, Gaps, Life, Measure, Merger, Profile, Weight, Windows, format};
+use yrs_recorder::ledger::{Reading, UserId};
+use yrs_system::file::{File, Mode};
+use yrs_system::signals::Kind;
+use yrs_system::{files, processes};
+use yrs_views::analysis::query::{Query, Sort};
+use yrs_views::export::{self, Format};
+use yrs_views::table::{report, stats};
 
 use super::ending::{self, Ending};
 use super::plan::{Output, plan};
 use super::spool::{Fact, Roll, Spool, State, file_stem, replaced_from_c};
 use super::voice;
-use crate::error::{Error, Result};
-use crate::export::{self, Format};
-use crate::format;
 use crate::hook::control::command;
 use crate::hook::control::health::take_unused_targets;
 use crate::hook::tables::Options;
-use crate::ledger::{Reading, UserId};
-use crate::profile::query::{Query, Sort};
-use crate::profile::tree::Weight;
-use crate::profile::{Gap, Gaps, Life, Measure, Merger, Profile, Windows};
-use crate::system::file::{File, Mode};
-use crate::system::signals::Kind;
-use crate::system::{files, processes};
-use crate::table::{report, stats};
-use crate::text::Text;
 
 /// Whether this process is known to have started another.
 pub static HAS_HAD_CHILD: AtomicBool = AtomicBool::new(false);

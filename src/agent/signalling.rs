@@ -5,12 +5,13 @@
 
 use std::ffi::CStr;
 
+use yrs_system::linux::delivery::Receivers;
+use yrs_system::processes;
+use yrs_system::signals::Signal;
+
 use super::arguments::number;
 use super::watchdog::watchdog;
 use crate::hook::cpython::intercept::{Call, Interceptor};
-use crate::system::linux::delivery::Receivers;
-use crate::system::processes;
-use crate::system::signals::Signal;
 
 pub const INTERCEPTORS: [(&CStr, &CStr, Interceptor); 3] = [
     (c"posix", c"kill", |call| to_process(call, number(call, 0, ""))),

@@ -3,12 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
+use yrs_model::Life;
+use yrs_system::processes;
+
 use super::command::Command;
 use super::plan::{ARRIVAL_VARIABLE, PLAN_VARIABLE, plan};
 use super::results::Successor;
 use super::spool::{Spool, State, life_from_now};
-use crate::profile::Life;
-use crate::system::processes;
 
 const PATH_VARIABLE: &str = "PYTHONPATH";
 

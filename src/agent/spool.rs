@@ -9,13 +9,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use yrs_model::text::Text;
+use yrs_model::{Gap, Life};
+use yrs_system::clock::{Instant, since_epoch};
+use yrs_system::file::{self, File, Mode};
+use yrs_system::{files, processes};
+
 use super::ending;
 use super::plan::plan;
-use crate::clock::{Instant, since_epoch};
-use crate::profile::{Gap, Life};
-use crate::system::file::{self, File, Mode};
-use crate::system::{files, processes};
-use crate::text::Text;
 
 /// How long the first process waits at its end for the others; and for those that show no sign of
 /// ending, if they are daemons or it has been told to go.

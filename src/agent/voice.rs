@@ -1,12 +1,14 @@
 //! The summary and the notices. They go where the user's stdout and stderr went when the run began,
 //! and never to anything that the program has put in their place.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use yrs_model::text::Text;
+use yrs_system::streams::Stream;
+
 use super::plan::{Output, plan};
-use crate::system::streams::Stream;
-use crate::text::Text;
 
 /// How long we wait for a reader who has stopped reading, and may be waiting for us to exit.
 const PATIENCE: Duration = Duration::from_secs(1);

@@ -5,25 +5,25 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use crossbeam::atomic::AtomicCell;
 use parking_lot::Mutex;
+use yrs_system::clock::Instant;
+use yrs_system::descriptors::{self, Table};
+use yrs_system::signals::{Interrupted, Kind, Signal};
+use yrs_system::standing::{self, Dormancy};
+use yrs_system::threads::{self, Bell};
+use yrs_system::{freezing, guarding, memory, processes, streams};
 
 use super::ending::{self, Ending};
 use super::plan::plan;
 use super::results::Results;
 use super::voice;
-use crate::clock::Instant;
 use crate::hook::cpython::Outsider;
 use crate::hook::cpython::fork::Replaceable;
-use crate::memory;
-use crate::system::descriptors::{self, Table};
-use crate::system::signals::{Interrupted, Kind, Signal};
-use crate::system::standing::{self, Dormancy};
-use crate::system::threads::{self, Bell};
-use crate::system::{freezing, guarding, processes, streams};
 
 /// How often a thread that is waiting for ours looks up.
 const GLANCE: Duration = Duration::from_micros(200);

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
+use yrs_system::processes;
+use yrs_system::streams::Stream;
 
 use super::control::options;
-use super::convert::{FileName, entry};
+use super::convert::{Converted, FileName, entry};
 use crate::agent::{self, Arrival, Output, Plan};
+use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::startup;
-use crate::system::processes;
-use crate::system::streams::Stream;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(start_agent, module)?)?;
@@ -23,7 +24,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 }
 
 /// From the dictionary that `yappi_rs/_run/agent.py` has made.
-fn plan(given: &Bound<'_, PyDict>) -> PyResult<Plan> {
+fn plan(given: &Bound<'_, PyDict>) -> Fallible<Plan> {
     let path = |key| entry::<FileName>(given, key).map(|name| name.0);
     let output = match entry::<Option<FileName>>(given, "output")? {
         Some(FileName(folder)) if entry(given, "to_directory")? => Output::Directory(folder),
@@ -53,7 +54,7 @@ fn plan(given: &Bound<'_, PyDict>) -> PyResult<Plan> {
         launcher: entry(given, "launcher")?,
         stdout: Stream::new(1, entry(given, "stdout")?),
         stderr: Stream::new(2, entry(given, "stderr")?),
-        style: entry(given, "style")?,
+        style: entry::<Converted<_>>(given, "style")?.0,
         is_utf8: entry(given, "is_utf8")?,
         boot_folder: path("boot_folder")?,
         encoded: entry(given, "encoded")?,
@@ -67,14 +68,14 @@ fn start_agent(
     request: &Bound<'_, PyDict>,
     arrival: &str,
     words: Vec<OsString>,
-) -> PyResult<()> {
+) -> Fallible<()> {
     let arrival = match arrival {
         "launch" => Arrival::Launch,
         "exec" => Arrival::Exec,
         _ => Arrival::Descent,
     };
     agent::begin(given.py(), (plan(given)?, options(request)?), arrival, &words)?;
-    agent::install(given.py())
+    Ok(agent::install(given.py())?)
 }
 
 #[pyfunction]
@@ -83,7 +84,7 @@ fn at_exit(py: Python<'_>) {
 }
 
 #[pyfunction]
-fn after_fork_in_child(py: Python<'_>) -> PyResult<()> {
+fn after_fork_in_child(py: Python<'_>) -> Fallible<()> {
     agent::after_fork_in_child(py)
 }
 

@@ -6,22 +6,24 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyType};
 use wildmatch::WildMatch;
+use yrs_model::measures::totals::seconds;
+use yrs_model::text::Text;
+use yrs_model::{Clock, ContextId, Tag};
+use yrs_recorder::ledger::{Limits, Reading, UserId};
+use yrs_recorder::{Part, Wanted, next_serial};
+use yrs_system::clock::{CpuClock, WallClock};
+use yrs_views::analysis::sheet::Value;
 
-use super::convert::{entry, usage};
+use super::convert::{Converted, entry};
 use super::profile::Profile;
-use crate::clock::{CpuClock, WallClock};
 use crate::hook::control::{leases, reading, settings};
+use crate::hook::cpython::exceptions::{Fallible, usage};
 use crate::hook::cpython::{Builtin, door};
 use crate::hook::engine;
 use crate::hook::tables::{
     Callback, Class, HookKind, InstanceRules, LineTargets, NamedTarget, Options, PROGRAM, Role,
     Rule,
 };
-use crate::ledger::{Limits, Reading, UserId};
-use crate::profile::totals::seconds;
-use crate::profile::{Clock, ContextId, Tag};
-use crate::recorder::{Part, Wanted, next_serial};
-use crate::text::Text;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     macro_rules! add {
@@ -38,11 +40,11 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 /// An object, or the `(module, qualified name)` of one that may not have been imported yet.
 #[derive(FromPyObject)]
 enum Target<T> {
-    Named((Text, Text)),
+    Named((Converted<Text>, Converted<Text>)),
     Object(T),
 }
 
-fn hook_kind(name: &Text) -> PyResult<HookKind> {
+fn hook_kind(Converted(name): Converted<Text>) -> Fallible<HookKind> {
     match name.as_bytes() {
         b"auto" => Ok(HookKind::default()),
         b"setprofile" => Ok(HookKind::SetProfile),
@@ -55,10 +57,10 @@ fn hook_kind(name: &Text) -> PyResult<HookKind> {
 }
 
 #[pyfunction]
-fn check_hook(name: Text, light: bool) -> PyResult<()> {
+fn check_hook(name: Converted<Text>, light: bool) -> Fallible<()> {
     let remedy =
         if cfg!(Py_3_12) { "another hook than 'setprofile'" } else { "Python 3.12 or later" };
-    match hook_kind(&name)? {
+    match hook_kind(name)? {
         HookKind::SetProfile if light => Err(usage(format!(
             "light mode needs {remedy}: a profile function cannot be switched off for one function"
         ))),
@@ -67,11 +69,11 @@ fn check_hook(name: Text, light: bool) -> PyResult<()> {
 }
 
 /// From the dictionary that `start()` or `yrs run` has made.
-pub fn options(request: &Bound<'_, PyDict>) -> PyResult<Options> {
+pub fn options(request: &Bound<'_, PyDict>) -> Fallible<Options> {
     let mut lines = LineTargets::default();
     for target in entry::<Vec<Target<Py<PyAny>>>>(request, "lines")? {
         match target {
-            Target::Named((module, qualname)) => {
+            Target::Named((Converted(module), Converted(qualname))) => {
                 lines.named.push(Arc::new(NamedTarget { module, qualname, was_used: false.into() }))
             }
             Target::Object(code) => drop(lines.codes.insert(code.as_ptr() as usize, code.into())),
@@ -81,7 +83,9 @@ pub fn options(request: &Bound<'_, PyDict>) -> PyResult<Options> {
     let label = label.map(|label| Callback::new(label, "instance_label function"));
     let rule = |(pattern, class): (String, Target<Py<PyType>>)| {
         let class = match class {
-            Target::Named((module, qualname)) => Class::Named { module, qualname },
+            Target::Named((Converted(module), Converted(qualname))) => {
+                Class::Named { module, qualname }
+            }
             Target::Object(class) => Class::Object(class.into()),
         };
         let (pattern, label) = (WildMatch::new(&pattern), label.clone());
@@ -91,7 +95,7 @@ pub fn options(request: &Bound<'_, PyDict>) -> PyResult<Options> {
     let flag = |name| entry::<bool>(request, name);
     check_hook(entry(request, "hook")?, flag("light")?)?;
     let mut options = Options {
-        hook: hook_kind(&entry(request, "hook")?)?,
+        hook: hook_kind(entry(request, "hook")?)?,
         builtins: flag("builtins")? && !flag("probes_only")?,
         probes_only: flag("probes_only")?,
         is_light: flag("light")? && !flag("probes_only")?,
@@ -116,17 +120,17 @@ pub fn options(request: &Bound<'_, PyDict>) -> PyResult<Options> {
 }
 
 #[pyfunction]
-fn start(request: &Bound<'_, PyDict>) -> PyResult<()> {
+fn start(request: &Bound<'_, PyDict>) -> Fallible<()> {
     leases::start(request.py(), options(request)?)
 }
 
 #[pyfunction]
-fn stop(py: Python<'_>) -> PyResult<()> {
+fn stop(py: Python<'_>) -> Fallible<()> {
     leases::stop(py)
 }
 
 #[pyfunction]
-fn clear(py: Python<'_>) -> PyResult<()> {
+fn clear(py: Python<'_>) -> Fallible<()> {
     leases::discard(py, PROGRAM)
 }
 
@@ -153,27 +157,27 @@ struct Lease(UserId);
 /// Nobody can read its work any more, and a signal handler's exception may have skipped `close`.
 impl Drop for Lease {
     fn drop(&mut self) {
-        door::when_freed(|py| self.close(py));
+        door::when_freed(|py| Ok(self.close(py)?));
     }
 }
 
 #[pymethods]
 impl Lease {
     #[new]
-    fn new(request: &Bound<'_, PyDict>) -> PyResult<Self> {
+    fn new(request: &Bound<'_, PyDict>) -> Fallible<Self> {
         leases::acquire(request.py(), options(request)?, Role::Plain).map(Self)
     }
 
-    fn read(&self, py: Python<'_>, take: bool) -> PyResult<Profile> {
+    fn read(&self, py: Python<'_>, take: bool) -> Fallible<Profile> {
         Ok(reading::read(py, self.0, &Wanted::All, taking(take))?.into())
     }
 
-    fn stop(&self, py: Python<'_>) -> PyResult<()> {
+    fn stop(&self, py: Python<'_>) -> Fallible<()> {
         leases::release(py, self.0)
     }
 
     /// Stops, and throws the work away.
-    fn close(&self, py: Python<'_>) -> PyResult<()> {
+    fn close(&self, py: Python<'_>) -> Fallible<()> {
         leases::close(py, self.0)
     }
 }
@@ -185,10 +189,10 @@ impl Lease {
 fn read(
     py: Python<'_>,
     take: bool,
-    tag: Option<Tag>,
+    tag: Option<Converted<Tag>>,
     ctx_id: Option<ContextId>,
-) -> PyResult<Profile> {
-    let part = tag.map(Part::Tag).or(ctx_id.map(Part::Context));
+) -> Fallible<Profile> {
+    let part = tag.map(|it| Part::Tag(it.0)).or(ctx_id.map(Part::Context));
     Ok(reading::read(py, PROGRAM, &part.map_or(Wanted::All, Wanted::Only), taking(take))?.into())
 }
 
@@ -198,7 +202,7 @@ fn taking(take: bool) -> Reading {
 
 /// The program's session, with no need of paths or edges.
 #[pyfunction]
-fn read_totals(py: Python<'_>) -> PyResult<Profile> {
+fn read_totals(py: Python<'_>) -> Fallible<Profile> {
     Ok(reading::read(py, PROGRAM, &Wanted::All, Reading::Totals)?.into())
 }
 
@@ -218,8 +222,8 @@ fn clock() -> &'static str {
 }
 
 #[pyfunction]
-fn set_clock(py: Python<'_>, clock: Clock) -> PyResult<()> {
-    Ok(settings::set_clock(py, clock)?)
+fn set_clock(py: Python<'_>, clock: Converted<Clock>) -> Fallible<()> {
+    Ok(settings::set_clock(py, clock.0)?)
 }
 
 #[pyfunction]
@@ -244,14 +248,14 @@ fn uses_greenlets() -> bool {
 }
 
 #[pyfunction]
-fn set_backend(py: Python<'_>, greenlets: bool) -> PyResult<()> {
+fn set_backend(py: Python<'_>, greenlets: bool) -> Fallible<()> {
     Ok(settings::set_backend(py, greenlets)?)
 }
 
 #[pyfunction]
-fn set_callback(py: Python<'_>, kind: &str, function: Option<Bound<'_, PyAny>>) -> PyResult<()> {
+fn set_callback(py: Python<'_>, kind: &str, function: Option<Bound<'_, PyAny>>) -> Fallible<()> {
     if function.as_ref().is_some_and(|function| !function.is_callable()) {
-        return Err(PyTypeError::new_err("the callback must be callable, or None"));
+        return Err(PyTypeError::new_err("the callback must be callable, or None").into());
     }
     let callback = |role| function.map(|function| Callback::new(function.unbind(), role));
     settings::set_callbacks(py, |callbacks| match kind {
@@ -263,8 +267,7 @@ fn set_callback(py: Python<'_>, kind: &str, function: Option<Bound<'_, PyAny>>) 
 }
 
 #[pyfunction]
-fn builtin_full_name(callable: &Bound<'_, PyAny>) -> crate::profile::sheet::Value {
-    use crate::profile::sheet::Value;
+fn builtin_full_name(callable: &Bound<'_, PyAny>) -> Converted<Value> {
     let function = Builtin::of(callable.as_borrowed()).and_then(Builtin::describe);
-    function.map_or(Value::Absent, |function| Value::Text(function.full_name()))
+    Converted(function.map_or(Value::Absent, |function| Value::Text(function.full_name())))
 }

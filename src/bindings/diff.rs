@@ -1,17 +1,17 @@
 //! Comparisons.
 
 use pyo3::prelude::*;
+use yrs_model::format::{without_unasked_arguments, write_atomically};
+use yrs_model::transform::overhead::pair_for_reading;
+use yrs_model::{CodeFilter, Weight};
+use yrs_views::analysis::diff;
+use yrs_views::analysis::gate::{Rule, parse_duration};
+use yrs_views::export::{json, svg};
+use yrs_views::table::{self, Style};
 
-use super::convert::{FileName, usage};
+use super::convert::{Converted, FileName};
 use super::profile::{Profile, written};
-use crate::export::{json, svg};
-use crate::format::{without_unasked_arguments, write_atomically};
-use crate::profile::CodeFilter;
-use crate::profile::diff;
-use crate::profile::gate::{Rule, parse_duration};
-use crate::profile::overhead::pair_for_reading;
-use crate::profile::tree::Weight;
-use crate::table::{self, Style};
+use crate::hook::cpython::exceptions::{Fallible, usage};
 
 #[pyclass(frozen, module = "yappi_rs._core")]
 pub struct Diff {
@@ -24,14 +24,14 @@ pub struct Diff {
 }
 
 impl Diff {
-    fn for_reading(&self) -> PyResult<diff::Diff> {
+    fn for_reading(&self) -> Fallible<diff::Diff> {
         let is_raw = self.is_raw || !self.diff.shows_computing();
         let [base, head] = pair_for_reading([&self.base.0, &self.head.0], is_raw);
         Ok(diff::Diff::new(&base, &head, &self.filter, self.diff.order, self.diff.is_by_tag)?)
     }
 }
 
-fn failures(diff: &diff::Diff, rule: &Rule) -> PyResult<Vec<String>> {
+fn failures(diff: &diff::Diff, rule: &Rule) -> Fallible<Vec<String>> {
     let describe = |change: &diff::Change| {
         let each = rule.measures().into_iter().map(|measure| {
             let [base, head, difference] = table::diff::figures(diff, change, measure);
@@ -58,7 +58,7 @@ impl Diff {
         sort: &str,
         is_by_tag: bool,
         is_raw: bool,
-    ) -> PyResult<Self> {
+    ) -> Fallible<Self> {
         let filter = CodeFilter { packages: only, mine };
         filter.check(&[&base.0, &head.0])?;
         let diff = diff::Diff::new(&base.0, &head.0, &filter, sort.parse()?, is_by_tag)?;
@@ -66,10 +66,10 @@ impl Diff {
     }
 
     /// A `limit` of zero gives every row.
-    fn render(&self, format: &str, limit: usize, style: Style) -> PyResult<String> {
+    fn render(&self, format: &str, limit: usize, style: Converted<Style>) -> Fallible<String> {
         let limit = if limit == 0 { usize::MAX } else { limit };
         match format {
-            "text" => Ok(table::diff::text(&self.for_reading()?, limit, style)),
+            "text" => Ok(table::diff::text(&self.for_reading()?, limit, style.0)),
             "markdown" => Ok(table::diff::markdown(&self.for_reading()?, limit)),
             "json" => Ok(written(|out| json::write_diff(&self.diff, limit, out))?),
             _ => Err(usage(format!("format must be text, markdown or json, not {format:?}"))),
@@ -83,7 +83,7 @@ impl Diff {
         noise_floor: &str,
         ignores_new: bool,
         is_per_tag: bool,
-    ) -> PyResult<Vec<String>> {
+    ) -> Fallible<Vec<String>> {
         let mut rule: Rule = rule.parse()?;
         rule.noise = parse_duration(noise_floor)?;
         if ignores_new {
@@ -112,7 +112,7 @@ impl Diff {
         Ok(lines)
     }
 
-    fn save_flamegraph(&self, path: FileName, measure: &str) -> PyResult<()> {
+    fn save_flamegraph(&self, path: FileName, measure: &str) -> Fallible<()> {
         let weight: Weight = measure.parse()?;
         let is_raw = self.is_raw || !weight.has_overhead();
         let [base, head] = pair_for_reading([&self.base.0, &self.head.0], is_raw);

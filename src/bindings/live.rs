@@ -5,17 +5,19 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use pyo3::types::PyList;
+use pyo3::types::{PyInt, PyList};
+use yrs_model::error::Result;
+use yrs_system::linux::process::Process;
+use yrs_views::dump::{json, text};
+use yrs_views::table::Style;
 
+use super::convert::Converted;
 use super::profile::Profile;
 use crate::client::top::Top;
 use crate::client::{self, Line, Terms, Watch, attach, plain};
-use crate::dump::{json, text};
-use crate::error::Result;
 use crate::hook::cpython::door;
+use crate::hook::cpython::exceptions::Fallible;
 use crate::listener::{self, Wish};
-use crate::system::linux::process::Process;
-use crate::table::Style;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(listen, module)?)?;
@@ -25,7 +27,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 }
 
 #[pyfunction]
-fn listen(py: Python<'_>, wish: &str) -> PyResult<bool> {
+fn listen(py: Python<'_>, wish: &str) -> Fallible<bool> {
     let wish = match wish {
         "with forks" => Wish::WithForks,
         "without forks" => Wish::WithoutForks,
@@ -61,7 +63,7 @@ impl Drop for ListenerExit {
 }
 
 #[pyfunction]
-fn listener_after_fork(py: Python<'_>) -> PyResult<()> {
+fn listener_after_fork(py: Python<'_>) -> Fallible<()> {
     listener::after_fork_in_child(py)
 }
 
@@ -91,7 +93,7 @@ impl Target {
 #[pymethods]
 impl Target {
     #[new]
-    fn new(pid: u32) -> PyResult<Self> {
+    fn new(pid: u32) -> Fallible<Self> {
         Ok(Self(client::open(pid)?))
     }
 
@@ -100,15 +102,15 @@ impl Target {
         self.0.pid()
     }
 
-    fn is_listening(&self, waits_for_start: bool) -> PyResult<bool> {
+    fn is_listening(&self, waits_for_start: bool) -> Fallible<bool> {
         Ok(Line::to(self.again()?)?.is_listening(waits_for_start))
     }
 
-    fn check_alive(&self) -> PyResult<()> {
+    fn check_alive(&self) -> Fallible<()> {
         Ok(self.again().map(drop)?)
     }
 
-    fn check_python(&self) -> PyResult<()> {
+    fn check_python(&self) -> Fallible<()> {
         Ok(plain::check(&self.again()?)?)
     }
 
@@ -116,31 +118,31 @@ impl Target {
         plain::workers(&self.0)
     }
 
-    fn nudge(&self) -> PyResult<bool> {
+    fn nudge(&self) -> Fallible<bool> {
         Ok(plain::nudge(&self.again()?)?)
     }
 
-    fn withdraw(&self, script: PathBuf) -> PyResult<()> {
+    fn withdraw(&self, script: PathBuf) -> Fallible<()> {
         Ok(plain::withdraw(&self.again()?, &script)?)
     }
 
-    fn borrowing_rules(&self) -> PyResult<(Vec<i64>, Vec<[usize; 2]>)> {
+    fn borrowing_rules(&self) -> Fallible<(Vec<i64>, Vec<[usize; 2]>)> {
         let (calls, code) = plain::borrowing_rules(&self.again()?)?;
         Ok((calls, code.into_iter().map(|it| [it.start, it.end]).collect()))
     }
 
-    fn c_functions(&self, names: Vec<String>) -> PyResult<Vec<usize>> {
+    fn c_functions(&self, names: Vec<String>) -> Fallible<Vec<usize>> {
         Ok(plain::c_functions(&self.again()?, &names)?)
     }
 
-    fn why_not_started(&self) -> PyResult<String> {
+    fn why_not_started(&self) -> Fallible<String> {
         Ok(plain::why_not_started(&self.again()?))
     }
 
     /// Without a style it is JSON.
-    fn dump(&self, style: Option<Style>, keeps_arguments: bool) -> PyResult<String> {
+    fn dump(&self, style: Option<Converted<Style>>, keeps_arguments: bool) -> Fallible<String> {
         let dump = client::dump::take(self.again()?, keeps_arguments)?;
-        Ok(style.map_or_else(|| json::render(&dump), |style| text::render(&dump, style)))
+        Ok(style.map_or_else(|| json::render(&dump), |style| text::render(&dump, style.0)))
     }
 
     /// Gives the profile, and how many seconds that took. `on_start` is told how many processes there are.
@@ -151,10 +153,10 @@ impl Target {
         follows_children: bool,
         signals: Py<PyList>,
         on_start: &Bound<'_, PyAny>,
-    ) -> PyResult<(Profile, f64, Vec<String>)> {
+    ) -> Fallible<(Profile, f64, Vec<String>)> {
         let py = on_start.py();
         let watch = self.watch(py, Terms { is_light, follows_children })?;
-        door::call(on_start, [watch.processes().into_pyobject(py)?.as_any()])?;
+        door::call(on_start, [PyInt::new(py, watch.processes()).as_any()])?;
         let attach::Recorded { profile, length, alerts } =
             py.detach(|| attach::record(watch, limit(seconds), || has_any(&signals)))?;
         Ok((profile.into(), length.as_secs_f64(), alerts))
@@ -168,7 +170,7 @@ impl Target {
         is_light: bool,
         follows_children: bool,
         signals: Py<PyList>,
-    ) -> PyResult<Option<String>> {
+    ) -> Fallible<Option<String>> {
         let top = Top::new(self.watch(py, Terms { is_light, follows_children })?, limit(seconds));
         let is_dumb = std::env::var_os("TERM").is_some_and(|it| it == "dumb");
         let has_terminal =

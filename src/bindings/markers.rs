@@ -8,18 +8,19 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use pyo3::{PyTraverseError, PyVisit};
 use rustc_hash::FxHashMap;
+use yrs_model::{Clock, Tag};
+use yrs_recorder::Entry;
+use yrs_recorder::ledger::Share;
 
-use super::convert::usage;
+use super::convert::Converted;
 use super::profile::Profile;
 use crate::hook::control::captures::{Opened, Purpose};
 use crate::hook::control::marks::{self, Change};
 use crate::hook::control::rehearsal;
+use crate::hook::cpython::exceptions::{Fallible, usage};
 use crate::hook::cpython::{State, door, objects};
 use crate::hook::sources::probes;
 use crate::hook::{engine, may_be_running};
-use crate::ledger::Share;
-use crate::profile::{Clock, Tag};
-use crate::recorder::Entry;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let _ = REGIONS.set(PyDict::new(module.py()).unbind());
@@ -50,11 +51,11 @@ type Flag = Arc<AtomicBool>;
 #[pymethods]
 impl TagBlock {
     #[new]
-    fn new(tag: Tag) -> Self {
-        Self { tag, generators: Mutex::default(), captures: Mutex::default() }
+    fn new(tag: Converted<Tag>) -> Self {
+        Self { tag: tag.0, generators: Mutex::default(), captures: Mutex::default() }
     }
 
-    fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
+    fn __enter__(&self, py: Python<'_>) -> Fallible<()> {
         let flag = |frame| self.generators.lock().entry(frame).or_default().clone();
         let is_abandoned = marks::resumable_frame(py).map(flag);
         let opened = Opened::for_tag(py, &self.tag)?;
@@ -75,7 +76,7 @@ impl TagBlock {
         _kind: Ignored,
         _error: Ignored,
         _traceback: Ignored,
-    ) -> PyResult<()> {
+    ) -> Fallible<()> {
         let flag = marks::resumable_frame(py).and_then(|it| self.generators.lock().remove(&it));
         let Some((entered, left)) = marks::leave(py, address(self))? else {
             let Some(flag) = flag else { return Ok(()) };
@@ -105,7 +106,7 @@ fn address<T>(block: &T) -> usize {
 
 /// For `os.register_at_fork`.
 #[pyfunction]
-fn tidy_forked_child(py: Python<'_>) -> PyResult<()> {
+fn tidy_forked_child(py: Python<'_>) -> Fallible<()> {
     rehearsal::end_inherited(State::of(py))?;
     marks::leave_all_if_pool_worker(py)
 }
@@ -123,7 +124,7 @@ enum Outcome {
 }
 
 impl Capture {
-    fn open(py: Python<'_>, purpose: Purpose) -> PyResult<Self> {
+    fn open(py: Python<'_>, purpose: Purpose) -> Fallible<Self> {
         let outcome = Mutex::new(Outcome::Unassembled(Share::default(), Clock::default()));
         Opened::new(py, purpose).map(|opened| Self { opened, outcome })
     }
@@ -132,7 +133,7 @@ impl Capture {
 #[pymethods]
 impl Capture {
     #[staticmethod]
-    fn for_block(py: Python<'_>) -> PyResult<Self> {
+    fn for_block(py: Python<'_>) -> Fallible<Self> {
         Self::open(py, Purpose::Block)
     }
 
@@ -141,7 +142,7 @@ impl Capture {
         description: &Bound<'_, PyAny>,
         wants_profile: bool,
         keep_slowest: u32,
-    ) -> PyResult<Self> {
+    ) -> Fallible<Self> {
         Self::open(description.py(), Purpose::Request { wants_profile, keep_slowest })
             .inspect(|it| it.opened.capture.set_description(description.as_ptr().addr()))
     }
@@ -151,14 +152,14 @@ impl Capture {
         marks::is_within_request(py)
     }
 
-    fn enter(&self, py: Python<'_>) -> PyResult<()> {
+    fn enter(&self, py: Python<'_>) -> Fallible<()> {
         let (capture, is_request) =
             (self.opened.capture.clone(), self.opened.purpose != Purpose::Block);
         marks::enter(py, address(self), Change::Capture { capture, is_request })
             .map(|time| self.opened.note_entry(time))
     }
 
-    fn leave(&self, py: Python<'_>) -> PyResult<()> {
+    fn leave(&self, py: Python<'_>) -> Fallible<()> {
         marks::leave(py, address(self)).map(|left| self.opened.note_exit(left.and_then(|it| it.1)))
     }
 
@@ -166,22 +167,22 @@ impl Capture {
         self.opened.framework_request(py)
     }
 
-    fn set_tag(&self, py: Python<'_>, tag: Tag) {
-        self.opened.set_route(py, tag);
+    fn set_tag(&self, py: Python<'_>, tag: Converted<Tag>) {
+        self.opened.set_route(py, tag.0);
     }
 
     fn answer(&self, py: Python<'_>) {
         self.opened.answer(py);
     }
 
-    fn close(&self, py: Python<'_>) -> PyResult<()> {
+    fn close(&self, py: Python<'_>) -> Fallible<()> {
         let share = self.opened.close(py)?;
         *self.outcome.lock() = Outcome::Unassembled(share, engine().settings().clock);
         Ok(())
     }
 
     /// Call once it has closed. The first call assembles it.
-    fn profile(&self) -> PyResult<Profile> {
+    fn profile(&self) -> Fallible<Profile> {
         let mut outcome = self.outcome.lock();
         let profile = match &mut *outcome {
             Outcome::Unassembled(share, clock) => {
@@ -242,7 +243,7 @@ impl Region {
         self.with_name(py, probes::exit_region);
     }
 
-    fn __call__(&self, _function: Ignored) -> PyResult<()> {
+    fn __call__(&self, _function: Ignored) -> Fallible<()> {
         Err(usage("probe(name) is for `with` blocks; decorate a function with a bare @probe"))
     }
 }
@@ -266,7 +267,7 @@ struct Probed(probes::Probed);
 #[pymethods]
 impl Probed {
     #[new]
-    fn new(function: &Bound<'_, PyAny>) -> PyResult<Self> {
+    fn new(function: &Bound<'_, PyAny>) -> Fallible<Self> {
         match probes::Probed::new(function) {
             Some(probed) => Ok(Self(probed)),
             None => Err(usage(format!(

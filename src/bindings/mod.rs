@@ -13,14 +13,14 @@ mod sheet;
 use pyo3::prelude::*;
 use pyo3::types::PyBool;
 
-use crate::hook::cpython::door;
+use crate::hook::cpython::{door, exceptions};
 
 #[pymodule(gil_used = false)]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     crate::hook::initialize(module.py())?;
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("_C_API", crate::hook::sources::c_api::c_api(module.py())?)?;
-    convert::register(module)?;
+    exceptions::register(module)?;
     agent::register(module)?;
     control::register(module)?;
     module.add("CAN_LISTEN", cfg!(can_listen))?;

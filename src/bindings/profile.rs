@@ -6,26 +6,23 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyTuple};
-
-use super::convert::{FileName, entry, usage};
-use crate::error::Result;
-use crate::export::{self, Format, json};
-use crate::findings::{Finding, find};
-use crate::format;
-use crate::profile::Measure;
-use crate::profile::gate::parse_duration;
-use crate::profile::naming::Pattern;
-use crate::profile::query::{Query, Sort, View};
-use crate::profile::sheet::{PartyFields, Value, party_fields};
-use crate::profile::totals::seconds;
-use crate::profile::tree::Weight;
-use crate::profile::waits::Conflict;
-use crate::profile::{
-    self, Clock, CodeFilter, ContextId, Kinds, Selection, SessionId, Slow, Tag, Tally,
+use yrs_model::error::Result;
+use yrs_model::measures::totals::seconds;
+use yrs_model::text::Text;
+use yrs_model::{
+    Clock, CodeFilter, Conflict, ContextId, Kinds, Measure, Pattern, Selection, SessionId, Slow,
+    Tag, Tally, Weight, format,
 };
-use crate::table::findings::SOME_FILE;
-use crate::table::{Style, markup, report};
-use crate::text::Text;
+use yrs_views::analysis::gate::parse_duration;
+use yrs_views::analysis::query::{Query, Sort, View};
+use yrs_views::analysis::sheet::{PartyFields, Value, party_fields};
+use yrs_views::export::{self, Format, json};
+use yrs_views::findings::{Finding, find};
+use yrs_views::table::findings::SOME_FILE;
+use yrs_views::table::{Style, markup, report};
+
+use super::convert::{Converted, FileName, entry};
+use crate::hook::cpython::exceptions::{Fallible, usage};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let kinds = [
@@ -51,7 +48,7 @@ fn set_aside(path: FileName) {
 
 /// From text such as `20ms`.
 #[pyfunction]
-fn nanoseconds(text: &str) -> PyResult<u128> {
+fn nanoseconds(text: &str) -> Fallible<u128> {
     Ok(parse_duration(text)?)
 }
 
@@ -63,25 +60,33 @@ fn format_of(path: FileName) -> Option<&'static str> {
 
 #[pyclass(frozen, module = "yappi_rs._core", from_py_object)]
 #[derive(Clone)]
-pub struct Profile(pub Arc<profile::Profile>);
+pub struct Profile(pub Arc<yrs_model::Profile>);
 
-impl From<profile::Profile> for Profile {
-    fn from(profile: profile::Profile) -> Self {
+impl From<yrs_model::Profile> for Profile {
+    fn from(profile: yrs_model::Profile) -> Self {
         Self(Arc::new(profile))
     }
 }
 
 /// Cause, time, count, waiter and holder.
-type ContentionRow = (&'static str, f64, u64, PartyFields, Option<PartyFields>);
+type ContentionRow = (&'static str, f64, u64, PartyRow, Option<PartyRow>);
+type PartyRow = PartyFields<Converted<Value>>;
+
+fn party_row(party: &yrs_model::Party) -> PartyRow {
+    let (thread, tag, path, line, function, file) = party_fields(party);
+    let path = path.into_iter().map(Converted).collect();
+    (Converted(thread), Converted(tag), path, line, Converted(function), Converted(file))
+}
 
 /// Kind, function, seconds, text, file, line and command.
-type FindingRow = (String, Option<Value>, f64, String, Option<Value>, Option<u32>, String);
+type FindingRow =
+    (String, Option<Converted<Value>>, f64, String, Option<Converted<Value>>, Option<u32>, String);
 
 /// As strings: making a `pathlib.Path` would import that module behind a once-lock.
 type Overlaps = Vec<(OsString, OsString)>;
 
 /// From what `yrs show` was asked. `argument` is the name or the time that the view needs.
-fn query(question: &Bound<'_, PyDict>) -> PyResult<Query> {
+fn query(question: &Bound<'_, PyDict>) -> Fallible<Query> {
     let argument: String = entry(question, "argument")?;
     let view = match &*entry::<String>(question, "view")? {
         "summary" => View::Summary,
@@ -115,7 +120,7 @@ fn query(question: &Bound<'_, PyDict>) -> PyResult<Query> {
         omits_notes,
         omits_commands: entry(question, "omits_commands")?,
         is_logical: entry(question, "logical")?,
-        focus: entry(question, "focus")?,
+        focus: entry::<Option<Converted<_>>>(question, "focus")?.map(|it| it.0),
         folds: entry(question, "folds")?,
         is_raw: entry(question, "raw")?,
         inputs: entry(question, "inputs")?,
@@ -131,7 +136,7 @@ pub fn written(write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<String>
 #[pymethods]
 impl Profile {
     #[staticmethod]
-    fn from_bytes(py: Python<'_>, data: std::borrow::Cow<'_, [u8]>) -> PyResult<Self> {
+    fn from_bytes(py: Python<'_>, data: std::borrow::Cow<'_, [u8]>) -> Fallible<Self> {
         Ok(py.detach(|| format::from_bytes(&data))?.into())
     }
 
@@ -143,7 +148,7 @@ impl Profile {
         inputs: Vec<FileName>,
         output: Option<FileName>,
         progress: bool,
-    ) -> PyResult<(Self, Overlaps, Vec<OsString>)> {
+    ) -> Fallible<(Self, Overlaps, Vec<OsString>)> {
         let inputs: Vec<_> = inputs.into_iter().map(|input| input.0).collect();
         let output = output.map(|output| output.0);
         let merged = py.detach(|| format::merge_files(&inputs, output.as_deref(), progress))?;
@@ -154,19 +159,19 @@ impl Profile {
     }
 
     #[staticmethod]
-    fn merge(py: Python<'_>, mut profiles: Vec<Self>) -> PyResult<Self> {
+    fn merge(py: Python<'_>, mut profiles: Vec<Self>) -> Fallible<Self> {
         if profiles.len() == 1 {
             return Ok(profiles.remove(0));
         }
         let profiles = profiles.into_iter().map(|it| Arc::unwrap_or_clone(it.0));
-        Ok(py.detach(|| profile::Profile::merge(profiles))?.into())
+        Ok(py.detach(|| yrs_model::Profile::merge(profiles))?.into())
     }
 
-    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+    fn to_bytes<'py>(&self, py: Python<'py>) -> Fallible<Bound<'py, PyBytes>> {
         Ok(PyBytes::new(py, &py.detach(|| format::to_bytes(&self.0))?))
     }
 
-    fn save(&self, py: Python<'_>, path: FileName) -> PyResult<()> {
+    fn save(&self, py: Python<'_>, path: FileName) -> Fallible<()> {
         Ok(py.detach(|| format::save(&self.0, &path.0))?)
     }
 
@@ -175,11 +180,12 @@ impl Profile {
         self.0.clock.name()
     }
 
-    fn with_clock(&self, clock: Clock) -> Self {
+    fn with_clock(&self, clock: Converted<Clock>) -> Self {
+        let clock = clock.0;
         if clock == self.0.clock {
             self.clone()
         } else {
-            profile::Profile { clock, ..(*self.0).clone() }.into()
+            yrs_model::Profile { clock, ..(*self.0).clone() }.into()
         }
     }
 
@@ -191,7 +197,7 @@ impl Profile {
         self.0.strands.is_empty()
     }
 
-    fn strands(&self) -> PyResult<Vec<Self>> {
+    fn strands(&self) -> Fallible<Vec<Self>> {
         Ok(self.0.each_strand()?.into_iter().map(Self::from).collect())
     }
 
@@ -205,23 +211,25 @@ impl Profile {
         noted.into()
     }
 
-    fn contention(&self, cause: Option<Text>) -> PyResult<Vec<ContentionRow>> {
-        let cause = cause.map(|name| name.to_string().parse()).transpose()?;
+    fn contention(&self, cause: Option<Converted<Text>>) -> Fallible<Vec<ContentionRow>> {
+        let cause = cause.map(|name| name.0.to_string().parse()).transpose()?;
         let row = |(it, tally): (Conflict, Tally)| {
-            let (waiter, holder) = (party_fields(&it.waiter), it.holder.as_ref().map(party_fields));
+            let (waiter, holder) = (party_row(&it.waiter), it.holder.as_ref().map(party_row));
             (it.cause.name(), seconds(tally.time.into()), tally.count, waiter, holder)
         };
         Ok(self.0.contention(cause).into_iter().map(row).collect())
     }
 
-    fn findings(&self, py: Python<'_>, only: Vec<String>) -> PyResult<Vec<FindingRow>> {
+    fn findings(&self, py: Python<'_>, only: Vec<String>) -> Fallible<Vec<FindingRow>> {
         let filter = CodeFilter { packages: only, mine: false };
         filter.check(&[&self.0])?;
         let row = |it: Finding| {
             let (name, file) = it
                 .function
                 .as_ref()
-                .map(|it| (Value::Text(it.name()), Value::Text(it.file.clone())))
+                .map(|it| {
+                    (Converted(Value::Text(it.name())), Converted(Value::Text(it.file.clone())))
+                })
                 .unzip();
             let command = it.command(SOME_FILE);
             (it.kind.name(), name, it.gain / 1e9, it.text, file, it.line, command)
@@ -230,12 +238,12 @@ impl Profile {
     }
 
     /// For each block: tag, elapsed time, start time and profile.
-    fn slowest(&self) -> PyResult<Vec<(Value, f64, f64, Self)>> {
+    fn slowest(&self) -> Fallible<Vec<(Converted<Value>, f64, f64, Self)>> {
         let row = |(tag, it): (&Tag, Slow)| {
             let profile =
-                profile::Profile { clock: self.0.clock, ..format::open_slow(&self.0, &it)? };
+                yrs_model::Profile { clock: self.0.clock, ..format::open_slow(&self.0, &it)? };
             Ok((
-                tag.into(),
+                Converted(tag.into()),
                 seconds(it.elapsed.into()),
                 seconds(it.began_ns.into()),
                 profile.into(),
@@ -246,9 +254,18 @@ impl Profile {
 
     /// For each session: id, source, host, pid, argv, Python version and start time.
     fn sessions<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyTuple>>> {
-        let fields = |it: &profile::Session| {
-            let (argv, started) = (PyTuple::new(py, &it.argv)?, seconds(it.started_ns.into()));
-            (it.id.to_string(), it.source.name(), &it.host, it.pid, argv, &it.python, started)
+        let fields = |it: &yrs_model::Session| {
+            let (argv, started) =
+                (PyTuple::new(py, it.argv.iter().map(Converted))?, seconds(it.started_ns.into()));
+            (
+                it.id.to_string(),
+                it.source.name(),
+                Converted(&it.host),
+                it.pid,
+                argv,
+                Converted(&it.python),
+                started,
+            )
                 .into_pyobject(py)
         };
         self.0.sessions.iter().map(fields).collect()
@@ -258,15 +275,15 @@ impl Profile {
     #[allow(clippy::too_many_arguments)]
     fn select(
         &self,
-        session_id: Option<Text>,
+        session_id: Option<Converted<Text>>,
         ctx_id: Option<ContextId>,
-        ctx_name: Option<Text>,
-        process: Option<Pattern>,
-        thread: Option<Pattern>,
-        tags: Vec<Tag>,
-        tag_glob: Option<Pattern>,
-    ) -> PyResult<Self> {
-        let parse = |id: Text| {
+        ctx_name: Option<Converted<Text>>,
+        process: Option<Converted<Pattern>>,
+        thread: Option<Converted<Pattern>>,
+        tags: Vec<Converted<Tag>>,
+        tag_glob: Option<Converted<Pattern>>,
+    ) -> Fallible<Self> {
+        let parse = |Converted(id): Converted<Text>| {
             let parsed = u128::from_str_radix(&id.to_unicode(), 16).map(SessionId);
             parsed.map_err(|_| usage(format!("{id:?} is not a session id")))
         };
@@ -274,16 +291,16 @@ impl Profile {
         let selection = Selection {
             session,
             context: ctx_id,
-            context_name: ctx_name,
-            process,
-            thread,
-            tags,
-            tag_glob,
+            context_name: ctx_name.map(|it| it.0),
+            process: process.map(|it| it.0),
+            thread: thread.map(|it| it.0),
+            tags: tags.into_iter().map(|it| it.0).collect(),
+            tag_glob: tag_glob.map(|it| it.0),
         };
         Ok(if selection.is_everything() { self.clone() } else { self.0.select(&selection)?.into() })
     }
 
-    fn require_same_sessions(&self, other: &Self) -> PyResult<()> {
+    fn require_same_sessions(&self, other: &Self) -> Fallible<()> {
         Ok(self.0.require_same_sessions(&other.0)?)
     }
 
@@ -292,28 +309,28 @@ impl Profile {
         &self,
         py: Python<'_>,
         question: &Bound<'_, PyDict>,
-        style: Option<Style>,
-    ) -> PyResult<String> {
+        style: Option<Converted<Style>>,
+    ) -> Fallible<String> {
         let query = query(question)?;
         query.check(&self.0)?;
         query.filter.check(&[&self.0])?;
         Ok(py.detach(|| match style {
-            Some(style) => report::render(&self.0, &query, style),
+            Some(style) => report::render(&self.0, &query, style.0),
             None => written(|out| json::write_answer(&self.0, &query, out)),
         })?)
     }
 
-    fn tree_as_html(&self, question: &Bound<'_, PyDict>) -> PyResult<String> {
+    fn tree_as_html(&self, question: &Bound<'_, PyDict>) -> Fallible<String> {
         Ok(markup::tree(&self.0, &query(question)?)?)
     }
 
     /// All that was recorded during one test, under that test's tag.
-    fn of_test(&self, tag: Tag, file: Text) -> PyResult<Self> {
-        Ok(self.0.of_test(&tag, &file)?.into())
+    fn of_test(&self, tag: Converted<Tag>, file: Converted<Text>) -> Fallible<Self> {
+        Ok(self.0.of_test(&tag.0, &file.0)?.into())
     }
 
     /// Gives notes on anything that the output leaves out.
-    fn without_unasked_arguments(&self) -> PyResult<Self> {
+    fn without_unasked_arguments(&self) -> Fallible<Self> {
         Ok(Self(format::without_unasked_arguments(&self.0)?))
     }
 
@@ -324,7 +341,7 @@ impl Profile {
         format: Option<&str>,
         measure: &str,
         is_raw: bool,
-    ) -> PyResult<Vec<String>> {
+    ) -> Fallible<Vec<String>> {
         let (format, weight) =
             (format.map_or_else(|| Format::of_path(&path.0), str::parse)?, measure.parse()?);
         let mut notes = Vec::new();
@@ -341,7 +358,7 @@ impl Profile {
         py: Python<'py>,
         format: &str,
         measure: &str,
-    ) -> PyResult<Bound<'py, PyBytes>> {
+    ) -> Fallible<Bound<'py, PyBytes>> {
         let (format, weight, mut bytes) = (format.parse()?, measure.parse()?, Vec::new());
         py.detach(|| export::write(&self.0, format, (weight, false), &mut bytes))?;
         Ok(PyBytes::new(py, &bytes))

@@ -5,15 +5,16 @@ use std::sync::{Arc, OnceLock};
 use pyo3::exceptions::{PyAttributeError, PyIndexError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
+use yrs_model::stats::tree;
+use yrs_model::{GroupKey, Partial};
+use yrs_views::analysis::sheet::{self, Rows, Value};
+use yrs_views::table::{Style, stats};
+use yrs_views::units::plural;
 
-use super::convert::usage;
+use super::convert::Converted;
 use super::profile::Profile;
+use crate::hook::cpython::exceptions::{Fallible, usage};
 use crate::hook::cpython::{door, objects};
-use crate::profile::groups::GroupKey;
-use crate::profile::sheet::{self, Rows, Value};
-use crate::profile::{Partial, tree};
-use crate::table::{Style, stats};
-use crate::units::plural;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Sheet>()
@@ -30,15 +31,17 @@ impl From<sheet::Sheet> for Sheet {
 }
 
 impl Sheet {
-    fn checked(&self, row: usize) -> PyResult<usize> {
-        (row < self.0.len()).then_some(row).ok_or_else(|| PyIndexError::new_err("no such row"))
+    fn checked(&self, row: usize) -> Fallible<usize> {
+        (row < self.0.len())
+            .then_some(row)
+            .ok_or_else(|| PyIndexError::new_err("no such row").into())
     }
 }
 
 #[pymethods]
 impl Sheet {
     #[new]
-    fn new(profile: &Profile, kind: &str) -> PyResult<Self> {
+    fn new(profile: &Profile, kind: &str) -> Fallible<Self> {
         let profile =
             &if kind == "logical" { profile.0.as_logical()?.into() } else { profile.0.clone() };
         let rows = match kind {
@@ -79,17 +82,17 @@ impl Sheet {
         self.0.field_names()
     }
 
-    fn field(&self, row: usize, name: &str) -> PyResult<Value> {
+    fn field(&self, row: usize, name: &str) -> Fallible<Converted<Value>> {
         match self.0.field(self.checked(row)?, name) {
             _ if !self.0.field_names().contains(&name) => {
-                Err(PyAttributeError::new_err(format!("the row has no field {name:?}")))
+                Err(PyAttributeError::new_err(format!("the row has no field {name:?}")).into())
             }
-            value => Ok(value),
+            value => Ok(Converted(value)),
         }
     }
 
     /// The rows in which each named field equals the value given.
-    fn matching(&self, wanted: &Bound<'_, PyDict>) -> PyResult<Vec<usize>> {
+    fn matching(&self, wanted: &Bound<'_, PyDict>) -> Fallible<Vec<usize>> {
         let (names, mut rows) = (self.0.field_names(), (0..self.0.len()).collect::<Vec<_>>());
         for (key, value) in wanted {
             let given = objects::text(&key).unwrap_or_default();
@@ -97,7 +100,8 @@ impl Sheet {
                 let (key, names) = (door::repr(&key)?, names.join(", "));
                 return Err(usage(format!("unknown filter key {key}; choose from {names}")));
             };
-            let is = |field: Value| door::equals(&value, &field.into_pyobject(value.py())?);
+            let is =
+                |field: Value| door::equals(&value, &Converted(field).into_pyobject(value.py())?);
             let is_equal = |row| -> PyResult<bool> {
                 Ok(is(self.0.field(row, name))?
                     || self.0.yappi_field(row, name).map_or(Ok(false), is)?)
@@ -108,12 +112,12 @@ impl Sheet {
         Ok(rows)
     }
 
-    fn callees(&self, row: usize) -> PyResult<Self> {
+    fn callees(&self, row: usize) -> Fallible<Self> {
         Ok(self.0.callees(self.checked(row)?).into())
     }
 
     /// For a sheet of paths: a root that sums them, then each node, with its parent's position.
-    fn nodes<'py>(&self, py: Python<'py>) -> PyResult<Vec<(u32, Bound<'py, PyDict>)>> {
+    fn nodes<'py>(&self, py: Python<'py>) -> Fallible<Vec<(u32, Bound<'py, PyDict>)>> {
         let Rows::Paths(nodes) = &self.0.rows else { return Ok(Vec::new()) };
         let names = self.0.field_names();
         let keys: Vec<_> = names.iter().map(|name| PyString::new(py, name)).collect();
@@ -122,7 +126,7 @@ impl Sheet {
             names
                 .iter()
                 .zip(&keys)
-                .try_for_each(|(name, key)| fields.set_item(key, value(name)))?;
+                .try_for_each(|(name, key)| fields.set_item(key, Converted(value(name))))?;
             PyResult::Ok(fields)
         };
         let whole = tree::sum_of_roots(nodes);
@@ -138,7 +142,7 @@ impl Sheet {
         [Ok((0, root?))].into_iter().chain((0..nodes.len()).map(node)).collect()
     }
 
-    fn profile_of(&self, rows: Vec<usize>) -> PyResult<Profile> {
+    fn profile_of(&self, rows: Vec<usize>) -> Fallible<Profile> {
         rows.iter().try_for_each(|&row| self.checked(row).map(drop))?;
         Ok(self.0.profile_of(&rows)?.into())
     }
@@ -153,19 +157,19 @@ impl Sheet {
         &self,
         rows: Vec<(Bound<'_, Self>, usize)>,
         columns: Option<Vec<(String, usize)>>,
-        style: Style,
-    ) -> PyResult<String> {
-        Ok(stats::render(&self.0, &located(&rows)?, columns.as_deref(), style)?)
+        style: Converted<Style>,
+    ) -> Fallible<String> {
+        Ok(stats::render(&self.0, &located(&rows)?, columns.as_deref(), style.0)?)
     }
 
     /// The same for a notebook, which has left `more` rows out.
-    fn html(&self, rows: Vec<(Bound<'_, Self>, usize)>, more: usize) -> PyResult<String> {
+    fn html(&self, rows: Vec<(Bound<'_, Self>, usize)>, more: usize) -> Fallible<String> {
         let footnote =
             if more > 0 { format!("... and {}", plural(more, "more row")) } else { String::new() };
         Ok(stats::grid(&self.0, &located(&rows)?, None)?.html(&footnote))
     }
 }
 
-fn located<'a>(rows: &'a [(Bound<'_, Sheet>, usize)]) -> PyResult<Vec<stats::Located<'a>>> {
+fn located<'a>(rows: &'a [(Bound<'_, Sheet>, usize)]) -> Fallible<Vec<stats::Located<'a>>> {
     rows.iter().map(|(sheet, row)| Ok((&*sheet.get().0, sheet.get().checked(*row)?))).collect()
 }

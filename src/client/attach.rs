@@ -4,13 +4,13 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use ratatui::crossterm::terminal::{self, Clear, ClearType};
+use yrs_model::error::Result;
+use yrs_model::{Measure, Merger, Profile};
+use yrs_system::clock::Instant;
+use yrs_views::units::{count, plural};
 
 use super::watch::Watch;
-use crate::clock::Instant;
-use crate::error::Result;
 use crate::listener::wire::Fetch;
-use crate::profile::{Measure, Merger, Profile};
-use crate::units::{count, plural};
 
 const LEAST_INTERVAL: Duration = Duration::from_millis(500);
 /// Well within the time after which a process takes us to have gone.

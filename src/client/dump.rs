@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use yrs_model::error::Result;
+use yrs_system::linux::process::Process;
+use yrs_views::dump::{Doing, Dump, Records, Sight};
+
 use super::line::{Line, about};
 use super::plain;
-use crate::dump::{Doing, Dump, Records, Sight};
-use crate::error::Result;
 use crate::hook::cpython::afar;
 use crate::listener::wire::{Reply, Request};
-use crate::system::linux::process::Process;
 
 const PATIENCE: Duration = Duration::from_millis(500);
 const MOST_WORKERS_NAMED: usize = 16;

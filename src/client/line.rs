@@ -4,14 +4,14 @@ use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
-use crate::clock::Instant;
-use crate::error::{Error, Result};
-use crate::format;
+use yrs_model::error::{Error, Result};
+use yrs_model::{Profile, format};
+use yrs_system::clock::Instant;
+use yrs_system::linux::doorbell;
+use yrs_system::linux::process::Process;
+use yrs_system::linux::sockets::{self, Peer};
+
 use crate::listener::wire::{self, Fetch, Greeting, Phase, Reply, Request, Ring};
-use crate::profile::Profile;
-use crate::system::linux::doorbell;
-use crate::system::linux::process::Process;
-use crate::system::linux::sockets::{self, Peer};
 
 /// A ring is lost if the thread is away for a fork.
 const RING_AGAIN_AFTER: Duration = Duration::from_millis(100);

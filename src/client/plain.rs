@@ -4,15 +4,16 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
+use yrs_model::error::{Error, Result};
+use yrs_model::session::command_line::without_arguments;
+use yrs_model::text::Text;
+use yrs_system::linux::activity::{Activity, Standing, WAITING_CALLS};
+use yrs_system::linux::exports::Exports;
+use yrs_system::linux::nudge;
+use yrs_system::linux::process::{Mapping, Process};
+
 use super::line::about;
-use crate::error::{Error, Result};
 use crate::hook::cpython::afar::{Build, Runtime, withdraw_request};
-use crate::profile::command_line::without_arguments;
-use crate::system::linux::activity::{Activity, Standing, WAITING_CALLS};
-use crate::system::linux::exports::Exports;
-use crate::system::linux::nudge;
-use crate::system::linux::process::{Mapping, Process};
-use crate::text::Text;
 
 /// An import can have a folder, a source file and its cached bytecode open, beside our socket.
 const FEWEST_DESCRIPTORS: u32 = 4;

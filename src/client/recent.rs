@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::error::Result;
-use crate::profile::Profile;
+use yrs_model::Profile;
+use yrs_model::error::Result;
 
 /// A window is dropped once the later ones come to nearly this.
 const SPAN: Duration = Duration::from_millis(4500);

@@ -11,17 +11,16 @@ use ratatui::style::{Style as Look, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 use ratatui::{DefaultTerminal, Frame};
+use yrs_model::error::{Error, Result};
+use yrs_model::text::Text;
+use yrs_model::{Profile, format};
+use yrs_system::clock::Instant;
+use yrs_views::table::live::{Emphasis, Order, Screen, ThreadKey};
+use yrs_views::units::plural;
 
 use super::recent::Recent;
 use super::watch::Watch;
-use crate::clock::Instant;
-use crate::error::{Error, Result};
-use crate::format;
 use crate::listener::wire::Fetch;
-use crate::profile::Profile;
-use crate::table::live::{Emphasis, Order, Screen, ThreadKey};
-use crate::text::Text;
-use crate::units::plural;
 
 const FIRST_AFTER: Duration = Duration::from_millis(400);
 const INTERVAL: Duration = Duration::from_secs(1);

@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 use std::thread::Builder;
 use std::time::Duration;
 
+use yrs_model::error::Result;
+use yrs_model::text::Text;
+use yrs_model::{Gaps, Merger, Profile};
+use yrs_system::clock::Instant;
+use yrs_system::linux::process::Process;
+use yrs_views::dump::alerts;
+use yrs_views::units::{duration, plural};
+
 use super::line::{Line, Window, about};
 use super::{dump, plain};
-use crate::clock::Instant;
-use crate::dump::alerts;
-use crate::error::Result;
 use crate::listener::wire::{Fetch, Phase, Request};
-use crate::profile::{Gaps, Merger, Profile};
-use crate::system::linux::process::Process;
-use crate::text::Text;
-use crate::units::{duration, plural};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How long switching on may wait for the GIL.

@@ -36,7 +36,7 @@ pub use state::{engine, may_be_running};
 
 /// Prepares the hooks, or says why this interpreter cannot be profiled.
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
-    crate::memory::initialize();
+    yrs_system::memory::initialize();
     cpython::initialize(py)?;
     attribution::marks::initialize(py);
     attribution::routing::initialize(py);

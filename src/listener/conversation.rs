@@ -3,15 +3,16 @@
 use std::io;
 use std::time::Duration;
 
+use yrs_model::error::Result;
+use yrs_model::format;
+use yrs_system::linux::process::Process;
+use yrs_system::linux::sockets::{Connection, Peer};
+use yrs_views::dump::Sight;
+
 use super::visits::{Visits, Window};
 use super::wire::{self, Fetch, Greeting, Reply, Request, Ring};
-use crate::dump::Sight;
-use crate::error::Result;
-use crate::format;
 use crate::hook::control::dumping;
 use crate::hook::cpython::afar::{self, Runtime};
-use crate::system::linux::process::Process;
-use crate::system::linux::sockets::{Connection, Peer};
 
 /// For each step that depends on the client.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -1,14 +1,14 @@
 //! Threads that do one thing and end.
 
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use yrs_system::clock::Instant;
+use yrs_system::{memory, threads};
 
-use crate::clock::Instant;
 use crate::hook::cpython::panics::contain;
-use crate::memory;
-use crate::system::threads;
 
 const STACK_BYTES: usize = 1 << 20;
 /// Clients that stall cannot take more than this.

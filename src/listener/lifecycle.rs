@@ -2,21 +2,21 @@
 
 use std::cell::Cell;
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam::atomic::AtomicCell;
 use pyo3::prelude::*;
+use yrs_system::{local, processes, threads};
 
 use super::porter::{Porter, Stay};
 use crate::hook::control::guests;
+use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::fork::{self, Forking, Replaceable};
 use crate::hook::cpython::intercept::{Call, Interceptor, intercept};
-use crate::hook::cpython::others;
 use crate::hook::cpython::panics::contain;
-use crate::hook::cpython::{Outsider, State, door};
+use crate::hook::cpython::{Outsider, State, door, others};
 use crate::hook::engine;
-use crate::system::local::local;
-use crate::system::{processes, threads};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wish {
@@ -52,7 +52,7 @@ local!(
 );
 
 /// Says whether the process can now be reached.
-pub fn listen(py: Python<'_>, wish: Wish) -> PyResult<bool> {
+pub fn listen(py: Python<'_>, wish: Wish) -> Fallible<bool> {
     let Some(_control) = engine().control(py) else { return Ok(false) };
     if wish != Wish::ForAWhile {
         WISH.store(wish);
@@ -75,7 +75,7 @@ fn start(porter: &'static Porter, stay: Stay) -> bool {
     porter.set_stay(stay)
 }
 
-fn prepare(py: Python<'_>) -> PyResult<&'static Porter> {
+fn prepare(py: Python<'_>) -> Fallible<&'static Porter> {
     Outsider::allow(py);
     let porter = PORTER.replace(Porter::default());
     processes::call_at_fork(before_fork, Some(in_forking_parent), in_forked_child);
@@ -165,7 +165,7 @@ fn start_if_due() {
 }
 
 /// For `os.register_at_fork`.
-pub fn after_fork_in_child(py: Python<'_>) -> PyResult<()> {
+pub fn after_fork_in_child(py: Python<'_>) -> Fallible<()> {
     let ended = guests::all().into_iter().try_for_each(|user| guests::see_out(py, user));
     start_if_due();
     ended

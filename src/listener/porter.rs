@@ -1,22 +1,22 @@
 //! The standing thread, which waits for a ring. It never needs the GIL.
 
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
+use yrs_system::clock::Instant;
+use yrs_system::linux::doorbell;
+use yrs_system::standing::{self, Dormancy};
+use yrs_system::{descriptors, memory, threads};
 
 use super::conversation;
 use super::helpers::Helpers;
 use super::visits::Visits;
 use super::wire::Ring;
-use crate::clock::Instant;
 use crate::hook::cpython::panics::contain;
-use crate::memory;
-use crate::system::linux::doorbell;
-use crate::system::standing::{self, Dormancy};
-use crate::system::{descriptors, threads};
 
 /// How often it looks for clients that have gone.
 const ROUND: Duration = Duration::from_millis(100);

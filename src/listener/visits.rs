@@ -3,24 +3,26 @@
 //! Switching needs the GIL, which may be long in coming. So requests only say what is wanted, and one
 //! helper brings recording into line with that.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
+use yrs_model::Profile;
+use yrs_model::error::{Error, Result};
+use yrs_recorder::ledger::{Reading, UserId};
+use yrs_system::clock::Instant;
+use yrs_system::descriptors;
+use yrs_system::linux::process::{self, Process};
 
 use super::helpers::{self, Helpers};
 use super::wire::{Fetch, Phase};
-use crate::clock::Instant;
-use crate::error::{Error, Result};
 use crate::hook::control::{command, guests};
 use crate::hook::cpython::afar::Wait;
+use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::others;
-use crate::ledger::{Reading, UserId};
-use crate::profile::Profile;
-use crate::system::descriptors;
-use crate::system::linux::process::{self, Process};
 
 const MOST_VISITS: usize = 16;
 /// A client that is silent for so long no longer slows the program down, and then is forgotten.
@@ -36,7 +38,7 @@ enum Step {
 
 impl Step {
     /// Gives the guest that there is afterwards.
-    fn carry_out(self, py: Python<'_>) -> PyResult<Option<UserId>> {
+    fn carry_out(self, py: Python<'_>) -> Fallible<Option<UserId>> {
         match self {
             Self::Admit { is_light } => admit(py, is_light).map(Some),
             Self::Dismiss(user) => guests::dismiss(py, user).map(|()| Some(user)),
@@ -223,7 +225,7 @@ impl Visits {
             let next = |(&client, visit): (&u64, &mut Visit)| Some((client, visit.step.take()?));
             let next = self.all.lock().iter_mut().find_map(next);
             done = next.filter(|_| self.is_open()).map(|(client, step)| {
-                let outcome = step.carry_out(py).map_err(|error| error.value(py).to_string());
+                let outcome = step.carry_out(py).map_err(|error| error.0.value(py).to_string());
                 (client, step, outcome, Instant::now())
             });
         });
@@ -281,7 +283,7 @@ impl Visits {
     }
 }
 
-fn admit(py: Python<'_>, is_light: bool) -> PyResult<UserId> {
+fn admit(py: Python<'_>, is_light: bool) -> Fallible<UserId> {
     if is_light && cfg!(not(Py_3_12)) {
         return Err(Error::Usage("light mode needs Python 3.12 or later".into()).into());
     }

@@ -6,8 +6,7 @@ use std::io::{self, Read, Write};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-
-use crate::dump::{Records, Sight};
+use yrs_views::dump::{Records, Sight};
 
 /// It changes with any of these types, and is the first thing said.
 pub const VERSION: u32 = 2;

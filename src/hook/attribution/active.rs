@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use yrs_model::ContextId;
+
 use crate::hook::cpython::State;
 use crate::hook::state::{Finished, Recording, Store, Thread, engine};
 use crate::hook::tables::{Options, Settings, Tables};
-use crate::profile::ContextId;
 
 /// Python code may run while this is held, so each use checks that the recording is still there.
 pub struct Active {

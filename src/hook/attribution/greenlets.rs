@@ -1,12 +1,13 @@
 //! Gives each greenlet a context of its own, under the greenlet backend.
 
+use yrs_model::ContextKind;
+
 use super::active::Active;
 use super::threads;
 use crate::hook::cpython::objects::{class_name, own_attribute, text, weak_reference};
 use crate::hook::cpython::{State, greenlet, strings};
 use crate::hook::state::next_context_id;
 use crate::hook::tables::Greenlet;
-use crate::profile::ContextKind;
 
 /// The running greenlet. A thread's main greenlet has the thread's context.
 pub fn current(state: State<'_>, active: &Active) -> Option<Greenlet> {

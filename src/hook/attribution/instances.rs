@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use pyo3::prelude::*;
+use yrs_model::{Function, FunctionId};
+use yrs_recorder::Callee;
+use yrs_system::clock::Instant;
 
 use super::active::Active;
-use crate::clock::Instant;
 use crate::hook::cpython::State;
 use crate::hook::cpython::objects::text;
 use crate::hook::state::engine;
-use crate::profile::{Function, FunctionId};
-use crate::recorder::Callee;
 
 /// How long a thread waits for another to finish labelling an instance before doing so itself.
 const LABEL_PATIENCE: Duration = Duration::from_millis(500);

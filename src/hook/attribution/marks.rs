@@ -1,14 +1,15 @@
 //! The tag and capture in force, kept in a context variable so that they follow tasks.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use pyo3::prelude::*;
+use yrs_model::Tag;
+use yrs_recorder::{Capture, Marks};
 
 use crate::hook::cpython::objects::or_none;
 use crate::hook::cpython::{State, context_variable};
-use crate::profile::Tag;
-use crate::recorder::{Capture, Marks};
 
 /// What entering a block does to the marks.
 #[derive(Clone)]

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+use yrs_model::text::Text;
+use yrs_model::{ContextId, ContextKind};
 
 use super::active::Active;
 use crate::hook::cpython::objects::{class_name, imported, item, own_attribute, text, wide_int};
 use crate::hook::cpython::{State, strings};
 use crate::hook::state::{FIRST_STATE, Thread, seat};
 use crate::hook::tables::{Callbacks, Tables};
-use crate::profile::{ContextId, ContextKind};
-use crate::text::Text;
 
 /// Describes a live thread as it is named now.
 pub fn describe_thread(py: Python<'_>, tables: &Tables, thread: &Thread, greenlet_backend: bool) {

@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
+use yrs_model::ContextId;
+use yrs_recorder::LeaseId;
+use yrs_system::alert::Alert;
+use yrs_system::memory;
 
 use super::active::Active;
 use super::steady::{apply_marks, follow_context};
 use super::{greenlets, names, threads};
-use crate::alert::Alert;
 use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::{Position, State, greenlet};
 use crate::hook::state::{Live, Recording, engine, may_be_running};
 use crate::hook::tables::{Answers, Greenlet, Settings};
-use crate::memory;
-use crate::profile::ContextId;
-use crate::recorder::LeaseId;
 
 /// In place of a stack's id: the next refresh gives the running stack one.
 pub const UNNAMED_STACK: u64 = u64::MAX;

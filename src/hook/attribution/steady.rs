@@ -1,12 +1,13 @@
 //! The way to the recorder for a thread whose events need no closer look.
 
+use yrs_model::ContextId;
+use yrs_recorder::{Leases, Marks};
+use yrs_system::clock::Chore;
+
 use super::{marks, threads};
-use crate::clock::Chore;
 use crate::hook::cpython::State;
 use crate::hook::cpython::panics::note_failure;
 use crate::hook::state::{Live, Recording, seat};
-use crate::profile::ContextId;
-use crate::recorder::{Leases, Marks};
 
 /// Runs `record` if the calling thread can go straight to its recorder.
 #[inline(always)]

@@ -4,17 +4,18 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use yrs_recorder::Marks;
+use yrs_system::clock::{SystemClocks, WallClock};
+use yrs_system::local;
+
 use super::active::Active;
 use super::names;
-use crate::clock::{SystemClocks, WallClock};
 use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::fork::{self, AloneInChild};
 use crate::hook::cpython::{Exclusive, Recent, State, thread_data};
 use crate::hook::state::seat::{self, Seat};
 use crate::hook::state::{Finished, Live, Thread, Trouble, engine, next_context_id};
 use crate::hook::tables::Settings;
-use crate::recorder::Marks;
-use crate::system::local::local;
 
 local! {
     /// The record of the state that this OS thread last used, even if that has ended.

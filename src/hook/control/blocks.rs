@@ -1,15 +1,15 @@
 //! A tag's blocks and a server's requests, each as a whole.
 
 use pyo3::ffi;
+use yrs_model::error::Result;
+use yrs_model::format::pack_slow;
+use yrs_model::{Profile, Slow};
+use yrs_recorder::{Capture, Crossing, Marks, Recorder};
+use yrs_system::clock::{WallClock, since_epoch};
 
-use crate::clock::{WallClock, since_epoch};
-use crate::error::Result;
-use crate::format::pack_slow;
 use crate::hook::attribution::{if_steady, refresh};
 use crate::hook::cpython::State;
 use crate::hook::state::{Recording, may_be_running};
-use crate::profile::{Profile, Slow};
-use crate::recorder::{Capture, Crossing, Marks, Recorder};
 
 /// Runs `record` if the thread is recording, even from inside our own code.
 fn with_recording<R>(state: State<'_>, mut record: impl FnMut(&mut Recording) -> R) -> Option<R> {

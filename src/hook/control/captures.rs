@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
+use yrs_model::Tag;
+use yrs_model::error::Error;
+use yrs_recorder::ledger::Share;
+use yrs_recorder::{Capture, Marks};
 
 use super::{blocks, health, leases, reading};
-use crate::error::Error;
 use crate::hook::attribution::{follow_marks, marks, routing};
+use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::{State, door};
 use crate::hook::state::{engine, may_be_running};
-use crate::ledger::Share;
-use crate::profile::Tag;
-use crate::recorder::{Capture, Marks};
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Purpose {
@@ -45,13 +46,13 @@ fn slowest_to_keep() -> u32 {
 
 impl Opened {
     /// Work is not in it until it has been entered.
-    pub fn new(py: Python<'_>, purpose: Purpose) -> PyResult<Self> {
+    pub fn new(py: Python<'_>, purpose: Purpose) -> Fallible<Self> {
         let too_deep = || Error::Usage("captures cannot be nested more than 254 deep".into());
         Ok(Self::unless_too_deep(py, purpose)?.ok_or_else(too_deep)?)
     }
 
     /// `None` unless the slowest blocks are being kept.
-    pub fn for_tag(py: Python<'_>, tag: &Tag) -> PyResult<Option<Self>> {
+    pub fn for_tag(py: Python<'_>, tag: &Tag) -> Fallible<Option<Self>> {
         if !may_be_running() || slowest_to_keep() == 0 {
             Ok(None)
         } else {
@@ -59,7 +60,7 @@ impl Opened {
         }
     }
 
-    fn unless_too_deep(py: Python<'_>, purpose: Purpose) -> PyResult<Option<Self>> {
+    fn unless_too_deep(py: Python<'_>, purpose: Purpose) -> Fallible<Option<Self>> {
         let (outer, is_request) =
             (marks::with_current(py, Marks::clone), matches!(purpose, Purpose::Request { .. }));
         let Some(capture) = Capture::inside(&outer, is_request) else { return Ok(None) };
@@ -110,7 +111,7 @@ impl Opened {
     }
 
     /// The share is empty unless a profile was wanted.
-    pub fn close(&self, py: Python<'_>) -> PyResult<Share> {
+    pub fn close(&self, py: Python<'_>) -> Fallible<Share> {
         let (state, Span { began, left }) = (State::of(py), *self.span.lock());
         let ended = self.capture.answered_at().or(left).or_else(|| blocks::now(state));
         let Some(elapsed) = blocks::between(began, ended) else {
@@ -134,7 +135,7 @@ impl Opened {
         Ok(share)
     }
 
-    fn end(&self, state: State<'_>, wants_share: bool) -> PyResult<Share> {
+    fn end(&self, state: State<'_>, wants_share: bool) -> Fallible<Share> {
         let (py, capture) = (state.py, &self.capture);
         // A store that is being discarded has yet to give the capture its share.
         let _control = wants_share.then(|| engine().control(py));
@@ -161,7 +162,7 @@ impl Opened {
 impl Drop for Opened {
     fn drop(&mut self) {
         if self.capture.is_open() {
-            door::when_freed(|py| self.end(State::of(py), false).map(drop));
+            door::when_freed(|py| Ok(self.end(State::of(py), false).map(drop)?));
         }
     }
 }

@@ -1,15 +1,15 @@
 //! Reading for `yrs run` and for guests, which must not need the GIL and must run no Python code.
 
 use pyo3::prelude::*;
+use yrs_model::Profile;
+use yrs_model::error::Result;
+use yrs_recorder::Wanted;
+use yrs_recorder::ledger::{Reading, UserId};
 
 use super::{health, reading};
-use crate::error::Result;
 use crate::hook::cpython::{Access, Outsider, State};
 use crate::hook::sources;
 use crate::hook::state::engine;
-use crate::ledger::{Reading, UserId};
-use crate::profile::Profile;
-use crate::recorder::Wanted;
 
 /// Brings up to date what can be seen only from inside, for a reading from outside that follows.
 pub fn look_round(py: Python<'_>) {

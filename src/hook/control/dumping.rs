@@ -2,15 +2,16 @@
 
 use std::cmp::Reverse;
 
-use crate::dump::{Frame, Labels, RecordedCall, RecordedThread, Records, Span, Suspended};
-use crate::error::Result;
+use yrs_model::error::Result;
+use yrs_model::text::Text;
+use yrs_model::{ContextId, FunctionId};
+use yrs_recorder::{Absent, Marks, OpenCall};
+use yrs_system::linux::memory::Memory;
+use yrs_views::dump::{Frame, Labels, RecordedCall, RecordedThread, Records, Span, Suspended};
+
 use crate::hook::cpython::afar::{Frames, request_line};
 use crate::hook::cpython::{Access, Outsider};
 use crate::hook::state::{Recording, Store, Thread, engine, may_be_running};
-use crate::profile::{ContextId, FunctionId};
-use crate::recorder::{Absent, Marks, OpenCall};
-use crate::system::linux::memory::Memory;
-use crate::text::Text;
 
 const MOST_SUSPENDED: usize = 10_000;
 

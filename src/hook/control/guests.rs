@@ -4,25 +4,27 @@
 //! are blocked. Its lease counts as the oldest, since every open call is then under it.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
+use yrs_recorder::ledger::{Reading, UserId};
+use yrs_recorder::{LeaseId, RunningFrame, Wanted, next_serial};
+use yrs_system::clock::SystemClocks;
+use yrs_system::linux::process::Process;
 
 use super::leases;
-use crate::clock::SystemClocks;
 use crate::hook::attribution::{Active, UNNAMED_STACK, names, threads};
 use crate::hook::cpython::State;
 use crate::hook::cpython::afar::Wait;
+use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::others::{Other, Standstill};
 use crate::hook::events::learning;
 use crate::hook::sources::blocking;
 use crate::hook::state::{Store, Thread, engine};
 use crate::hook::tables::{HookKind, Lease, Options, PROGRAM, Role, Traits};
-use crate::ledger::{Reading, UserId};
-use crate::recorder::{LeaseId, RunningFrame, Wanted, next_serial};
-use crate::system::linux::process::Process;
 
 /// What `yrs run --paused` was asked to record.
 static STANDING_OPTIONS: OnceLock<Options> = OnceLock::new();
@@ -87,7 +89,7 @@ pub fn admit(
     py: Python<'_>,
     is_light: bool,
     find_waits: impl FnOnce() -> FxHashMap<u32, Wait>,
-) -> PyResult<UserId> {
+) -> Fallible<UserId> {
     let (user, _control) = (next_serial(), engine().control(py));
     let mut options = STANDING_OPTIONS.get().cloned().unwrap_or_default();
     options.is_light |= is_light;
@@ -115,7 +117,7 @@ pub fn begin_afresh(py: Python<'_>, user: UserId) {
 }
 
 /// Stops recording for a guest, whose account stays.
-pub fn dismiss(py: Python<'_>, user: UserId) -> PyResult<()> {
+pub fn dismiss(py: Python<'_>, user: UserId) -> Fallible<()> {
     let _control = engine().control(py);
     let has_others = all().iter().any(|&it| it != user);
     leases::change(py, |leases| {
@@ -131,7 +133,7 @@ pub fn dismiss(py: Python<'_>, user: UserId) -> PyResult<()> {
 }
 
 /// Stops, and throws its work away.
-pub fn see_out(py: Python<'_>, user: UserId) -> PyResult<()> {
+pub fn see_out(py: Python<'_>, user: UserId) -> Fallible<()> {
     dismiss(py, user).and_then(|()| leases::close(py, user))
 }
 

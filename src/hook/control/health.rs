@@ -3,13 +3,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
+use yrs_model::Lack;
 
 use crate::hook::cpython::support::warn;
 use crate::hook::cpython::{State, panics};
 use crate::hook::sources;
 use crate::hook::state::{Store, Trouble, engine};
 use crate::hook::tables::{Class, Options};
-use crate::profile::Lack;
 
 /// Warns, once for each store, of anything that makes the figures incomplete.
 pub fn check(state: State<'_>, store: &Store, every_thread: bool) {

@@ -9,15 +9,16 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
+use yrs_model::SessionId;
+use yrs_model::error::Error;
+use yrs_recorder::ledger::UserId;
+use yrs_recorder::{Leases, next_serial};
 
 use super::{health, lifecycle, rehearsal};
-use crate::error::Error;
+use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::{State, support};
 use crate::hook::state::{Block, engine, new_session};
 use crate::hook::tables::{Lease, Options, PROGRAM, Role};
-use crate::ledger::UserId;
-use crate::profile::SessionId;
-use crate::recorder::{Leases, next_serial};
 
 /// The serial number of the program's latest `stop()`.
 static STOPPED_AT: AtomicU64 = AtomicU64::new(0);
@@ -41,8 +42,8 @@ pub fn session_id() -> Option<SessionId> {
 /// Changes the list of leases, oldest first, and brings recording into line with it.
 pub(super) fn change(
     py: Python<'_>,
-    change: impl FnOnce(&mut Vec<Lease>) -> PyResult<()>,
-) -> PyResult<()> {
+    change: impl FnOnce(&mut Vec<Lease>) -> Fallible<()>,
+) -> Fallible<()> {
     let Some(_control) = engine().control(py) else { return Ok(()) };
     let (state, before) = (State::of(py), engine().settings());
     let mut leases = before.leases.clone();
@@ -72,8 +73,8 @@ fn users() -> Vec<UserId> {
 pub(super) fn begin(
     py: Python<'_>,
     options: &Options,
-    add: impl FnOnce(&mut Vec<Lease>) -> PyResult<()>,
-) -> PyResult<()> {
+    add: impl FnOnce(&mut Vec<Lease>) -> Fallible<()>,
+) -> Fallible<()> {
     // These run Python code, and so signal handlers, which must not get between a check and a change.
     rehearsal::set_price(State::of(py), options)?;
     let process = support::describe_process(py)?;
@@ -92,7 +93,7 @@ pub(super) fn new_lease(user: UserId, options: Options, role: Role) -> Lease {
 }
 
 /// The program's `start()`. If it has inherited a lease, it now makes that its own.
-pub fn start(py: Python<'_>, options: Options) -> PyResult<()> {
+pub fn start(py: Python<'_>, options: Options) -> Fallible<()> {
     begin(py, &options.clone(), |leases| {
         match leases.iter_mut().find(|lease| lease.user == PROGRAM) {
             None => leases.push(new_lease(PROGRAM, options, Role::Plain)),
@@ -116,13 +117,13 @@ pub fn start(py: Python<'_>, options: Options) -> PyResult<()> {
 }
 
 /// The program's `stop()`.
-pub fn stop(py: Python<'_>) -> PyResult<()> {
+pub fn stop(py: Python<'_>) -> Fallible<()> {
     STOPPED_AT.store(next_serial(), Relaxed);
     release(py, PROGRAM)
 }
 
 /// Starts recording for a new user. A program that has no session finds the profiler running too.
-pub fn acquire(py: Python<'_>, options: Options, role: Role) -> PyResult<UserId> {
+pub fn acquire(py: Python<'_>, options: Options, role: Role) -> Fallible<UserId> {
     let user = next_serial();
     begin(py, &options.clone(), |leases| {
         let inherited =
@@ -140,14 +141,14 @@ pub fn acquire_for_command(
     py: Python<'_>,
     options: Options,
     before_program: bool,
-) -> PyResult<UserId> {
+) -> Fallible<UserId> {
     let user = acquire(py, options, Role::Command)?;
     engine().store().inspect(|store| store.tables.before_program.store(before_program, Relaxed));
     Ok(user)
 }
 
 /// Stops recording for a user, whose account stays.
-pub fn release(py: Python<'_>, user: UserId) -> PyResult<()> {
+pub fn release(py: Python<'_>, user: UserId) -> Fallible<()> {
     let mut ended = Vec::new();
     change(py, |leases| {
         let ends = |it: &mut Lease| {
@@ -168,7 +169,7 @@ pub fn release(py: Python<'_>, user: UserId) -> PyResult<()> {
 }
 
 /// Stops recording for a user, and throws its work away. A second call does nothing.
-pub fn close(py: Python<'_>, user: UserId) -> PyResult<()> {
+pub fn close(py: Python<'_>, user: UserId) -> Fallible<()> {
     match users().contains(&user) {
         true => release(py, user).and_then(|()| discard(py, user)),
         false => Ok(()),
@@ -176,7 +177,7 @@ pub fn close(py: Python<'_>, user: UserId) -> PyResult<()> {
 }
 
 /// Throws a user's work away. If it is recording, it goes on with an empty account.
-pub fn discard(py: Python<'_>, user: UserId) -> PyResult<()> {
+pub fn discard(py: Python<'_>, user: UserId) -> Fallible<()> {
     let Some(_control) = engine().control(py) else { return Ok(()) };
     let Some(store) = engine().store() else { return Ok(()) };
     let is_alone = store.ledger().users().all(|it| it == user);
@@ -208,7 +209,7 @@ fn forget_inherited(py: Python<'_>) {
 }
 
 /// Keeps recording on for a `capture()` block. It sees as much as the program does, or else all.
-pub fn hold_for_block(py: Python<'_>, capture: u64) -> PyResult<()> {
+pub fn hold_for_block(py: Python<'_>, capture: u64) -> Fallible<()> {
     let Some(control) = engine().control(py) else { return Ok(()) };
     let settings = engine().settings();
     let programs = settings.leases.iter().find(|lease| lease.user == PROGRAM);
@@ -223,7 +224,7 @@ pub fn hold_for_block(py: Python<'_>, capture: u64) -> PyResult<()> {
         .inspect_err(|_| _ = engine().blocks.lock().remove(&capture))
 }
 
-pub fn let_go_for_block(py: Python<'_>, capture: u64) -> PyResult<()> {
+pub fn let_go_for_block(py: Python<'_>, capture: u64) -> Fallible<()> {
     let Some(_control) = engine().control(py) else { return Ok(()) };
     let (ended, settings) = (engine().blocks.lock().remove(&capture), engine().settings());
     let changes_nothing = match settings.leases.is_empty() {

@@ -4,18 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use pyo3::prelude::*;
+use yrs_model::FunctionKind;
+use yrs_recorder::Wanted;
 
 use super::{health, light, reading};
 use crate::hook::attribution::{greenlets, marks, refresh, threads};
+use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::{State, code_watch};
 use crate::hook::sources::{self, probes};
 use crate::hook::state::{Store, Trouble, engine};
 use crate::hook::tables::{Lease, Options, Role};
-use crate::profile::FunctionKind;
-use crate::recorder::Wanted;
 
 /// With `options`, recording goes on or begins. Without, it stops.
-pub fn apply(state: State<'_>, leases: Vec<Lease>, options: Option<Arc<Options>>) -> PyResult<()> {
+pub fn apply(state: State<'_>, leases: Vec<Lease>, options: Option<Arc<Options>>) -> Fallible<()> {
     let before = engine().settings();
     let is_same = |a: &Lease, b: &Lease| {
         (a.id, a.role) == (b.id, b.role) && Arc::ptr_eq(&a.options, &b.options)
@@ -31,7 +32,7 @@ pub fn apply(state: State<'_>, leases: Vec<Lease>, options: Option<Arc<Options>>
     }
 }
 
-fn switch_on(state: State<'_>, leases: Vec<Lease>, options: Arc<Options>) -> PyResult<()> {
+fn switch_on(state: State<'_>, leases: Vec<Lease>, options: Arc<Options>) -> Fallible<()> {
     let (py, engine) = (state.py, engine());
     code_watch::start(py, on_code_freed)?;
     // So that the thread that starts the first session is context 0, as in yappi.
@@ -59,7 +60,7 @@ fn switch_on(state: State<'_>, leases: Vec<Lease>, options: Arc<Options>) -> PyR
 }
 
 /// Installing hooks can run Python code, such as an audit hook, which can change the options again.
-pub fn follow_options(state: State<'_>) -> PyResult<()> {
+pub fn follow_options(state: State<'_>) -> Fallible<()> {
     let mut installed: Option<Arc<Options>> = None;
     loop {
         match engine().settings().running.clone() {
@@ -67,7 +68,7 @@ pub fn follow_options(state: State<'_>) -> PyResult<()> {
                 return Ok(());
             }
             Some(options) => sources::install(state, installed.insert(options))?,
-            None => return sources::remove(state).map(drop),
+            None => return Ok(sources::remove(state).map(drop)?),
         }
     }
 }
@@ -99,7 +100,7 @@ fn narrow(py: Python<'_>, store: &Store, before: &Options, options: &Options) {
     });
 }
 
-fn switch_off(state: State<'_>) -> PyResult<()> {
+fn switch_off(state: State<'_>) -> Fallible<()> {
     let (py, engine) = (state.py, engine());
     let store = engine.store();
     // What a guest's profile lacks is said there, and is no concern of the program's.
@@ -118,7 +119,7 @@ fn switch_off(state: State<'_>) -> PyResult<()> {
 }
 
 /// If recording is on, a new store takes its place.
-pub fn discard_store(py: Python<'_>, store: &Arc<Store>) -> PyResult<()> {
+pub fn discard_store(py: Python<'_>, store: &Arc<Store>) -> Fallible<()> {
     let has_shares = !engine().shares.is_empty();
     if has_shares {
         reading::name_contexts(py, store, store.threads(), false);

@@ -2,6 +2,7 @@
 
 use pyo3::prelude::*;
 
+use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::sources;
 use crate::hook::state::{Store, engine};
 
@@ -10,7 +11,7 @@ pub fn begin() {
 }
 
 /// Switches everything on again.
-pub fn end(py: Python<'_>, store: Option<&Store>) -> PyResult<()> {
+pub fn end(py: Python<'_>, store: Option<&Store>) -> Fallible<()> {
     sources::end_silence(py)?;
     engine().with_switched_off(|off, tables| {
         let codes = std::mem::take(off).codes;

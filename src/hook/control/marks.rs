@@ -1,31 +1,35 @@
 //! Entering and leaving tags and captures.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
+use yrs_model::text::Text;
+use yrs_recorder::Crossing;
 
 use super::blocks::{self, between};
 use crate::hook::attribution::follow_marks;
 pub use crate::hook::attribution::marks::Change;
 use crate::hook::attribution::marks::{self, Entered, Stored};
+use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::objects::{attribute, item, text};
 use crate::hook::cpython::{Frame, State, strings};
 use crate::hook::state::engine;
-use crate::recorder::Crossing;
-use crate::text::Text;
 
 /// Modules whose workers serve any later job, and the packages through which they fork them.
 const POOLS: [&str; 3] = ["multiprocessing.pool", "concurrent.futures.process", "billiard.pool"];
 const FORKERS: [&str; 2] = ["multiprocessing.", "billiard."];
 
-fn set(state: State<'_>, stored: Stored) -> PyResult<()> {
-    marks::set(state.py, stored).map(|()| follow_marks(state))
+fn set(state: State<'_>, stored: Stored) -> Fallible<()> {
+    marks::set(state.py, stored)?;
+    follow_marks(state);
+    Ok(())
 }
 
 /// `block` is any number that tells the block from others. Says when, unless recording is off.
-pub fn enter(py: Python<'_>, block: usize, change: Change) -> PyResult<Option<u64>> {
+pub fn enter(py: Python<'_>, block: usize, change: Change) -> Fallible<Option<u64>> {
     let (state, before) = (State::of(py), marks::with_stored(py, Stored::clone));
     // A thread gets its context when a variable is first set.
     if state.context() == 0 {
@@ -50,7 +54,7 @@ pub fn abandon(py: Python<'_>, flag: &AtomicBool) {
 }
 
 /// If the current context was inside the block, gives the entry and, unless recording is off, the time.
-pub fn leave(py: Python<'_>, block: usize) -> PyResult<Option<(Arc<Entered>, Option<u64>)>> {
+pub fn leave(py: Python<'_>, block: usize) -> Fallible<Option<(Arc<Entered>, Option<u64>)>> {
     let (state, mut inner) = (State::of(py), Vec::new());
     let mut next = marks::with_stored(py, |stored| stored.entered.clone());
     while let Some(entered) = next.filter(|entered| entered.context == state.context()) {
@@ -84,7 +88,7 @@ pub fn leave(py: Python<'_>, block: usize) -> PyResult<Option<(Arc<Entered>, Opt
 }
 
 /// In a child that has just been forked. A pool's worker does not work for whoever made it start.
-pub fn leave_all_if_pool_worker(py: Python<'_>) -> PyResult<()> {
+pub fn leave_all_if_pool_worker(py: Python<'_>) -> Fallible<()> {
     let module = |frame: Frame<'_>| {
         let globals = attribute(&frame.function()?, &strings().globals)?;
         text(&item(&globals, &strings().dunder_name)?)

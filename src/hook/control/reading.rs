@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
+use yrs_model::Profile;
+use yrs_model::error::Result;
+use yrs_recorder::Wanted;
+use yrs_recorder::ledger::{Reading, UserId};
 
 use super::health;
-use crate::error::Result;
 use crate::hook::attribution::{follow_marks, names};
 use crate::hook::cpython::State;
 use crate::hook::state::{Store, Thread, engine};
-use crate::ledger::{Reading, UserId};
-use crate::profile::Profile;
-use crate::recorder::Wanted;
 
 /// So many records take about as long to assemble as getting the GIL back can.
 const WORTH_DETACHING: usize = 50_000;

@@ -4,25 +4,26 @@
 //! throughout, so no event gets a closer look, and only the stand-in recording hears of any.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use pyo3::prelude::*;
+use yrs_model::Duty;
+use yrs_recorder::ledger::Catalog;
+use yrs_recorder::work::Branches;
+use yrs_recorder::{Recorder, Shared};
+use yrs_system::clock::{Instant, SystemClocks, monotonic};
+use yrs_system::memory;
 
 use super::lifecycle;
-use crate::clock::{Instant, SystemClocks, monotonic};
 use crate::hook::attribution::{names, threads};
+use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::support::{self, Rehearsal};
 use crate::hook::cpython::{Exclusive, State};
 use crate::hook::sources;
 use crate::hook::state::{Live, Recording, engine};
 use crate::hook::tables::{CodeInfo, HookKind, Options, Tables, Traits};
-use crate::ledger::Catalog;
-use crate::memory;
-use crate::profile::machinery::Duty;
-use crate::recorder::{Recorder, Shared};
-use crate::work::Branches;
 
 /// Code that has not run for a while is slow at first, which would count against the hooks' cost.
 const WARM_UP_NS: u64 = 150_000;
@@ -44,7 +45,7 @@ static LATEST: Mutex<Option<Price>> = Mutex::new(None);
 static IS_UNDER_WAY: AtomicBool = AtomicBool::new(false);
 
 /// Unless recording is on already, sets the price for a session with these options, if it can be had.
-pub fn set_price(state: State<'_>, options: &Options) -> PyResult<()> {
+pub fn set_price(state: State<'_>, options: &Options) -> Fallible<()> {
     let Some(_control) = engine().control(state.py) else { return Ok(()) };
     if engine().settings().running.is_some() {
         return Ok(());
@@ -71,7 +72,7 @@ pub fn set_price(state: State<'_>, options: &Options) -> PyResult<()> {
 }
 
 /// In a child that was forked during a rehearsal, takes the hooks off again.
-pub fn end_inherited(state: State<'_>) -> PyResult<()> {
+pub fn end_inherited(state: State<'_>) -> Fallible<()> {
     match IS_UNDER_WAY.swap(false, Relaxed) {
         true => engine().control(state.py).map_or(Ok(()), |_held| lifecycle::follow_options(state)),
         false => Ok(()),

@@ -1,13 +1,13 @@
 //! The settings that all users share.
 
 use pyo3::prelude::*;
+use yrs_model::Clock;
+use yrs_model::error::Error;
 
-use crate::error::Error;
 use crate::hook::attribution::UNNAMED_STACK;
 use crate::hook::cpython::{State, greenlet};
 use crate::hook::state::engine;
 use crate::hook::tables::{Callbacks, Options, PROGRAM, Role, Settings};
-use crate::profile::Clock;
 
 /// Keeps `options` to the calling thread, or to the calling greenlet.
 pub fn restrict(py: Python<'_>, options: &mut Options, to_thread: bool, to_greenlet: bool) {

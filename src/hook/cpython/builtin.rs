@@ -1,17 +1,18 @@
 //! Functions and methods written in C. They are named as yappi names them.
 
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::ffi::{self, PyMethodDef, PyObject, PyTypeObject};
 use pyo3::prelude::*;
 use pyo3::types::string::PyStringData;
 use pyo3::types::{PyString, PyType};
+use yrs_model::Function;
+use yrs_model::text::Text;
 
 use super::door;
 use super::objects::{class_attribute, lineage, or_none, text, type_c_name};
-use crate::profile::Function;
-use crate::text::Text;
 
 /// The static type of bound methods, which PyO3 does not declare.
 static METHOD_TYPE: AtomicPtr<PyTypeObject> = AtomicPtr::new(std::ptr::null_mut());

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use crossbeam::utils::Backoff;
 use pyo3::Python;
+use yrs_system::alert::Alert;
+use yrs_system::clock::Instant;
 
 use super::outsider::{Access, Outsider};
-use crate::alert::Alert;
-use crate::clock::Instant;
 
 /// How long an outsider waits for a cell. Its thread may be in a signal handler that never returns.
 const PATIENCE: Duration = Duration::from_secs(2);

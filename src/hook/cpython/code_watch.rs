@@ -4,9 +4,9 @@ use std::sync::OnceLock;
 
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
-pub use watching::watch;
 
 use super::panics::contain;
+pub use watching::watch;
 
 static ON_FREED: OnceLock<fn(usize)> = OnceLock::new();
 
@@ -23,7 +23,8 @@ fn report(code: *mut PyObject) {
 #[cfg(Py_3_12)]
 mod watching {
     use std::ffi::c_int;
-    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::Relaxed;
 
     use pyo3::ffi::PyObject;
     use pyo3::prelude::*;
@@ -60,7 +61,8 @@ mod watching {
 #[cfg(not(Py_3_12))]
 mod watching {
     use std::ffi::c_void;
-    use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+    use std::sync::atomic::AtomicIsize;
+    use std::sync::atomic::Ordering::Relaxed;
 
     use pyo3::exceptions::PyRuntimeError;
     use pyo3::ffi;

@@ -3,11 +3,11 @@
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::{PyFunction, PyTuple};
+use yrs_recorder::Activation;
 
 use super::layout::{OWNED_BY_GENERATOR, RawFrame, field, untagged};
 use super::objects::{attribute, text, wide_int};
 use super::strings::strings;
-use crate::recorder::Activation;
 
 /// A frame on the calling thread's stack, valid until the event being handled is over.
 #[derive(Clone, Copy)]

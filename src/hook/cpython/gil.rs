@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicUsize};
 
 /// The interpreter's static data. The only condition variables in it are the main GIL's.
 pub static RUNTIME: OnceLock<Range<usize>> = OnceLock::new();

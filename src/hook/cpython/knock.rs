@@ -5,9 +5,9 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use pyo3::ffi;
+use yrs_system::threads;
 
 use super::{door, others};
-use crate::system::threads;
 
 /// Making a thread state takes a lock, which the borrowed thread may be holding.
 const PATIENCE: Duration = Duration::from_secs(1);

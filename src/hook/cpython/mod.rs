@@ -10,6 +10,7 @@ mod cell;
 pub mod code_watch;
 pub mod context_variable;
 pub mod door;
+pub mod exceptions;
 pub mod finalizers;
 pub mod fork;
 mod frame;

@@ -5,10 +5,10 @@ use std::ffi::{CStr, OsString};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyCFunction, PyDict, PyInt, PyString, PyType, PyWeakrefReference};
+use yrs_model::text::Text;
 
 use super::door;
 use super::layout::RawFrame;
-use crate::text::Text;
 
 /// Drops an error at once. In a hook PyO3 would put that off, keeping the traceback's frames alive.
 pub fn or_none<T>(py: Python<'_>, result: PyResult<T>) -> Option<T> {

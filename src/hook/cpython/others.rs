@@ -1,17 +1,18 @@
 //! The other threads' stacks, read by one that is attached.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
+use yrs_model::Spot;
+use yrs_recorder::Activation;
 
 use super::door::{self, ProgramObject};
 use super::layout::RawState;
 use super::spots::{Spots, StillStack};
 use super::state::{Ids, Position, State, all_states};
-use crate::profile::Spot;
-use crate::recorder::Activation;
 
 #[cfg(Py_GIL_DISABLED)]
 unsafe extern "C" {

@@ -1,15 +1,16 @@
 //! Lets a thread that is not attached to the interpreter read the recorders.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use pyo3::Python;
+use yrs_model::error::{Error, Result};
+use yrs_system::alert::Alert;
+use yrs_system::clock::Instant;
+use yrs_system::{barrier, threads};
 
 use super::fork::AloneInChild;
-use crate::alert::Alert;
-use crate::clock::Instant;
-use crate::error::{Error, Result};
-use crate::system::{barrier, threads};
 
 /// Where the system has no barrier, the alert stays up and every event pays for a fence.
 static IS_ALERT_PERMANENT: AtomicBool = AtomicBool::new(false);

@@ -1,7 +1,8 @@
 //! Keeps our failures out of the program, and remembers that there was one.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 static FAILED: AtomicBool = AtomicBool::new(false);
 

@@ -1,22 +1,22 @@
 //! Finds where a thread is by reading its frames, with no call into the interpreter that needs a
 //! thread state. So it works while the thread is detached, and on code that no hook has seen.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rustc_hash::FxHashMap;
+use yrs_model::text::Text;
+use yrs_model::{Function, Spot, interest};
 
 use super::layout::{OWNED_BY_INTERPRETER, RawFrame, RawState, field, innermost_frame, untagged};
 use super::line_table::line_at;
 use super::objects::{imported, own_dictionary};
 use super::strings::strings;
 use super::support::package_folder;
-use crate::profile::spot::interest;
-use crate::profile::{Function, Spot};
-use crate::text::Text;
 
 /// A deeper stack keeps its innermost frames.
 const MOST_FRAMES: usize = 128;
@@ -142,8 +142,7 @@ impl StillFrame {
             let list =
                 unsafe { &*self.code.byte_add(self.offsets.bytecode - WORD).cast::<AtomicUsize>() };
             let before = list.load(std::sync::atomic::Ordering::SeqCst);
-            let copy =
-                crate::system::linux::memory::Memory::own().word(before + (1 + index) * WORD);
+            let copy = yrs_system::linux::memory::Memory::own().word(before + (1 + index) * WORD);
             return copy.filter(|_| list.load(std::sync::atomic::Ordering::SeqCst) == before);
         }
         Some(self.code.addr() + self.offsets.bytecode)

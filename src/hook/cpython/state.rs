@@ -5,12 +5,12 @@ use std::ptr::NonNull;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
+use yrs_recorder::Activation;
 
 use super::frame::Frame;
 use super::layout::{
     BEING_CLEARED, OWNED_BY_INTERPRETER, RawFrame, RawState, field, innermost_frame,
 };
-use crate::recorder::Activation;
 
 #[cfg(not(Py_3_13))]
 unsafe extern "C" {

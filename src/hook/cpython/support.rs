@@ -12,12 +12,12 @@ use pyo3::exceptions::{PyMemoryError, PyRecursionError};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString};
+use yrs_model::session::command_line;
+use yrs_model::text::Text;
+use yrs_system::local;
 
 use super::door;
 use super::objects::{class_name, or_none, text};
-use crate::profile::command_line;
-use crate::system::local::local;
-use crate::text::Text;
 
 struct Support {
     warn: Py<PyAny>,

@@ -2,12 +2,13 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use yrs_model::FunctionId;
+
 use super::calls;
 use crate::hook::attribution::{Active, if_steady, refresh};
 use crate::hook::cpython::support::{Raised, raise_queued};
 use crate::hook::cpython::{Builtin, State};
 use crate::hook::state::Recording;
-use crate::profile::FunctionId;
 
 /// Fails only with the exception of a signal handler that ran in one of the user's callbacks.
 #[inline(always)]

@@ -4,17 +4,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
+use yrs_recorder::work::Waiting;
+use yrs_recorder::{Activation, Callee, Entry, Progress, Recorder};
+use yrs_system::clock::{Stamp, WallClock};
 
 use super::{compiled, learning, spawns};
-use crate::clock::{Stamp, WallClock};
 use crate::hook::attribution::threads::end_if_dying;
 use crate::hook::attribution::{Active, if_steady, instances, names, refresh};
 use crate::hook::cpython::State;
 use crate::hook::cpython::objects::type_c_name;
 use crate::hook::state::{Recording, Trouble};
 use crate::hook::tables::{CodeInfo, Traits};
-use crate::recorder::{Activation, Callee, Entry, Progress, Recorder};
-use crate::work::Waiting;
 
 /// A frame starts or resumes. `how` is asked only about generators and coroutines. Gives what is
 /// known of the code.

@@ -1,7 +1,8 @@
 //! Compiled code that reports its calls, as Cython's does with `profile=True`. It has a code object
 //! but no frame, so its calls go by their caller's. Each step of a generator is a call, as in cProfile.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 
@@ -31,7 +32,7 @@ pub fn has_been_seen() -> bool {
 /// The compiled call that the running frame has made, if one is open.
 #[cfg(Py_3_13)]
 #[inline]
-pub fn open_call(state: State<'_>, caller: usize) -> Option<crate::recorder::Activation> {
+pub fn open_call(state: State<'_>, caller: usize) -> Option<yrs_recorder::Activation> {
     crate::hook::attribution::threads::if_recent(state, |live| {
         let recording = live.listening()?;
         let call = recording.recorder().innermost()?;

@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyCode, PyFunction, PyTuple};
+use yrs_model::text::Text;
+use yrs_model::{Function, FunctionId, FunctionKind};
 
 use crate::hook::attribution::Active;
 use crate::hook::cpython::objects::{
@@ -14,8 +16,6 @@ use crate::hook::cpython::support::{package_folder, source_lines};
 use crate::hook::cpython::{Frame, State, strings};
 use crate::hook::state::{SwitchedOff, Trouble, engine};
 use crate::hook::tables::{CodeInfo, Cue, Tables, Traits};
-use crate::profile::{Function, FunctionId, FunctionKind};
-use crate::text::Text;
 
 /// Our modules that call the user's code, which must still be recorded.
 const TRANSPARENT_MODULES: [&str; 5] = ["_magics", "_probes", "decorator", "asgi", "wsgi"];

@@ -8,15 +8,14 @@
 use std::cell::Cell;
 
 use pyo3::prelude::*;
+use yrs_model::{Duty, Function};
+use yrs_recorder::{Activation, Entry, Evidence};
 
 use super::calls;
 use crate::hook::attribution::refresh;
 use crate::hook::cpython::{State, tool};
 use crate::hook::state::{Recording, engine};
 use crate::hook::tables::CodeInfo;
-use crate::profile::Function;
-use crate::profile::machinery::Duty;
-use crate::recorder::{Activation, Entry, Evidence};
 
 const CAN_SILENCE: bool = cfg!(not(Py_GIL_DISABLED));
 

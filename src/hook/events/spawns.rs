@@ -2,15 +2,14 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use yrs_model::{Duty, Function};
+use yrs_recorder::Marks;
+use yrs_recorder::work::{Kind, Spawn};
 
 use crate::hook::attribution::{Active, follow_marks, if_steady, marks, routing};
 use crate::hook::cpython::objects::{coroutine_frame, own_attribute, text};
 use crate::hook::cpython::{Frame, State, gevent, strings};
 use crate::hook::tables::{Cue, Traits};
-use crate::profile::Function;
-use crate::profile::machinery::Duty;
-use crate::recorder::Marks;
-use crate::work::{Kind, Spawn};
 
 /// Modules that start threads to serve whoever comes later.
 const POOLS: [&str; 6] =

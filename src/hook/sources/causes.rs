@@ -3,13 +3,13 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use pyo3::prelude::*;
+use yrs_model::Lack;
 
 use super::{blocking, collector};
 use crate::hook::cpython::spots;
 use crate::hook::state::seat::LEAST_DRAWN;
 use crate::hook::state::witness::{DOUBTFUL_IO_NS, IS_TIMING, IS_WATCHING};
 use crate::hook::tables::Options;
-use crate::profile::Lack;
 
 /// With more time than this that may be either, I/O and preemption are not told apart at all.
 const MOST_DOUBT_NS: u64 = 10_000_000;

@@ -2,12 +2,13 @@
 
 use pyo3::prelude::*;
 
-#[cfg(Py_3_12)]
-use super::monitoring;
-pub use super::setprofile::take_blocked_lines;
 use super::{causes, setprofile};
 use crate::hook::cpython::{State, support};
 use crate::hook::tables::{HookKind, Options};
+
+#[cfg(Py_3_12)]
+use super::monitoring;
+pub use super::setprofile::take_blocked_lines;
 
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
     setprofile::initialize(py);

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
+use yrs_recorder::Entry;
 
 use super::setprofile;
 use crate::hook::cpython::objects::direct_callable;
@@ -13,7 +14,6 @@ use crate::hook::cpython::tool::{self, event};
 use crate::hook::cpython::{Builtin, State};
 use crate::hook::events::{builtins, calls, light};
 use crate::hook::tables::{HookKind, Options};
-use crate::recorder::Entry;
 
 /// The interpreter calls callbacks through borrowed references, so these live for ever.
 struct Callbacks {

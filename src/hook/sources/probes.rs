@@ -1,6 +1,8 @@
 //! Probes: events that the program reports itself.
 
 use pyo3::prelude::*;
+use yrs_recorder::work::Waiting;
+use yrs_recorder::{Activation, Entry, Unreported};
 
 use crate::hook::attribution::{if_steady, refresh};
 use crate::hook::cpython::objects::attribute;
@@ -8,8 +10,6 @@ use crate::hook::cpython::{State, strings};
 use crate::hook::events::{calls, learning};
 use crate::hook::state::{Recording, may_be_running};
 use crate::hook::tables::{CodeInfo, Traits};
-use crate::recorder::{Activation, Entry, Unreported};
-use crate::work::Waiting;
 
 #[inline]
 fn listening(py: Python<'_>) -> Option<State<'_>> {

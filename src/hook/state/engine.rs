@@ -2,24 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::ThreadId;
 use std::time::Duration;
 
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use pyo3::prelude::*;
+use yrs_model::{Clock, MeasureSet, Session, SessionId, Source};
+use yrs_recorder::ledger::Shares;
+use yrs_system::clock::since_epoch;
 
 use super::roster::Roster;
 use super::seat;
 use super::store::Store;
 use super::switched_off::SwitchedOff;
-use crate::clock::since_epoch;
 use crate::hook::cpython::door::{is_finalizing, release_dropped};
 use crate::hook::cpython::fork::{AloneInChild, Replaceable};
 use crate::hook::cpython::support::Process;
 use crate::hook::tables::{Extent, Settings, Tables};
-use crate::ledger::Shares;
-use crate::profile::{Clock, MeasureSet, Session, SessionId, Source};
 
 #[derive(Clone, Default)]
 struct Current {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use pyo3::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use yrs_model::text::Text;
+use yrs_model::{ContextId, Function, FunctionId};
+use yrs_recorder::{Activation, Callee, Clocked, Recorder, table_bytes};
+use yrs_system::clock::{Stamp, SystemClocks};
 
-use crate::clock::{Stamp, SystemClocks};
 use crate::hook::cpython::Position;
 use crate::hook::tables::{Answers, BuiltinCache, CodeInfo, Greenlets, Slots, Tables};
-use crate::profile::{ContextId, Function, FunctionId};
-use crate::recorder::{Activation, Callee, Clocked, Recorder, table_bytes};
-use crate::text::Text;
 
 /// Past this many contexts from the id callback on one thread, the older half count as finished.
 const MOST_CUSTOM_CONTEXTS: usize = 4096;

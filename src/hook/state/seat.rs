@@ -9,18 +9,16 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
+use yrs_model::text::Text;
+use yrs_model::{Cause, Dropped, Spot};
+use yrs_recorder::waits::{Board, Outcome, PresentWait, Reading, SeatId};
+use yrs_recorder::{Holder, Interval, Marks, Timed};
+use yrs_system::alert::Alert;
+use yrs_system::clock::{CpuClock, WallClock, count_blockings, monotonic};
+use yrs_system::{local, threads};
 
-use crate::alert::Alert;
-use crate::clock::{CpuClock, WallClock, count_blockings, monotonic};
 use crate::hook::cpython::fork::{self, Replaceable};
 use crate::hook::cpython::spots::Spots;
-use crate::profile::timeline::Dropped;
-use crate::profile::{Cause, Spot};
-use crate::recorder::{Holder, Interval, Marks, Timed};
-use crate::system::local::local;
-use crate::system::threads;
-use crate::text::Text;
-use crate::waits::{Board, Outcome, PresentWait, Reading, SeatId};
 
 /// A thread that is starting has no name yet, and one made by C code never will.
 const MOST_LOOKUPS: u8 = 8;

@@ -7,21 +7,21 @@ use dashmap::DashMap;
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
+use yrs_model::error::Result;
+use yrs_model::{ContextId, Session};
+use yrs_recorder::ledger::{Catalog, Ledger, Reading, Shares, Unassembled, UserId};
+use yrs_recorder::{
+    Activation, Capture, LeaseId, Part, Progress, Recorder, Shared, Wanted, table_bytes,
+};
+use yrs_system::clock::{Stamp, SystemClocks};
 
 use super::recording::Recording;
 use super::thread::Thread;
 use super::troubles::{Trouble, Troubles};
 use super::witness::SeatWitness;
-use crate::clock::{Stamp, SystemClocks};
-use crate::error::Result;
 use crate::hook::cpython::Access;
 use crate::hook::cpython::panics::note_failure;
 use crate::hook::tables::{Lease, Options, PROGRAM, Tables};
-use crate::ledger::{Catalog, Ledger, Reading, Shares, Unassembled, UserId};
-use crate::profile::{ContextId, Session};
-use crate::recorder::{
-    Activation, Capture, LeaseId, Part, Progress, Recorder, Shared, Wanted, table_bytes,
-};
 
 pub struct Store {
     pub tables: Arc<Tables>,

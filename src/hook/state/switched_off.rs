@@ -3,8 +3,7 @@
 //! The interpreter remembers that until it is told otherwise, so this outlives a store and a fork.
 
 use rustc_hash::FxHashSet;
-
-use crate::profile::PartialFunctions;
+use yrs_model::PartialFunctions;
 
 #[derive(Clone, Default)]
 pub struct SwitchedOff {

@@ -1,16 +1,17 @@
 //! What we keep for each thread, from its first event to its end.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use pyo3::prelude::*;
+use yrs_model::ContextId;
+use yrs_system::alert::Alert;
 
 use super::recording::Recording;
 use super::seat::Seat;
-use crate::alert::Alert;
 use crate::hook::cpython::{Alerted, Exclusive, Guard, Ids, fork};
 use crate::hook::tables::{Settings, Tables};
-use crate::profile::ContextId;
 
 /// The state id of the thread that initialized Python.
 pub const FIRST_STATE: u64 = 1;

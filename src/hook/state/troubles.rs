@@ -1,8 +1,9 @@
 //! What has gone wrong with recording. Each becomes a warning once, and a gap in every profile.
 
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::profile::Gaps;
+use yrs_model::Gaps;
 
 #[derive(Clone, Copy)]
 pub enum Trouble {

@@ -1,13 +1,15 @@
 //! Tells a recorder what its thread's seat and the scheduler know of that thread's waiting.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use yrs_model::Dropped;
+use yrs_recorder::{Interval, Timed, Witness};
+use yrs_system::clock::{count_blockings, count_preemptions};
+use yrs_system::scheduler;
 
 use super::seat::Seat;
-use crate::clock::{count_blockings, count_preemptions};
-use crate::profile::timeline::Dropped;
-use crate::recorder::{Interval, Timed, Witness};
-use crate::system::scheduler;
 
 /// Whether anyone wants the causes of waiting, and whether the blocking calls are ours too.
 pub static IS_WATCHING: AtomicBool = AtomicBool::new(false);

@@ -1,10 +1,10 @@
 //! From a builtin to its function id, for one thread.
 
 use rustc_hash::FxHashMap;
+use yrs_model::FunctionId;
+use yrs_recorder::table_bytes;
 
 use crate::hook::cpython::{Builtin, BuiltinKey};
-use crate::profile::FunctionId;
-use crate::recorder::table_bytes;
 
 /// Nothing reports a builtin's end, so a cache this large starts afresh.
 const MOST_ENTRIES: usize = 1 << 14;

@@ -1,15 +1,16 @@
 //! The user's callbacks. Whatever they do, nothing is raised into the program.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
+use yrs_model::text::Text;
+use yrs_model::{ContextId, Tag};
 
 use crate::hook::cpython::objects::{class_name, text, wide_int};
 use crate::hook::cpython::support::{Failure, call_aside, warn};
 use crate::hook::cpython::{State, door};
-use crate::profile::{ContextId, Tag};
-use crate::text::Text;
 
 pub struct Callback {
     function: door::ProgramObject<PyAny>,

@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use dashmap::DashMap;
 use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
+use yrs_model::FunctionId;
+use yrs_recorder::table_bytes;
 
 use super::traits::Traits;
 use crate::hook::cpython::{code_watch, memory};
-use crate::profile::FunctionId;
-use crate::recorder::table_bytes;
 
 const SLOTS: usize = 1 << 16;
 /// A code object is larger than this, so no two live ones start in the same stretch.

@@ -4,10 +4,11 @@
 //! rows once too many have outlived their code.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::ledger::Functions;
-use crate::profile::Function;
+use yrs_model::Function;
+use yrs_recorder::ledger::Functions;
 
 /// How many functions may outlive their code before new ones with no file are folded. A large program
 /// has a tenth as many, in its modules' bodies.

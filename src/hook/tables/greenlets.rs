@@ -3,9 +3,8 @@
 use pyo3::prelude::*;
 use pyo3::types::PyWeakrefReference;
 use rustc_hash::FxHashMap;
-
-use crate::profile::ContextId;
-use crate::recorder::table_bytes;
+use yrs_model::ContextId;
+use yrs_recorder::table_bytes;
 
 #[derive(Clone, Copy)]
 pub struct Greenlet {

@@ -1,16 +1,17 @@
 //! Which methods are split by the instance that they run on.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 use wildmatch::WildMatch;
+use yrs_model::text::Text;
 
 use super::callbacks::Callback;
 use crate::hook::cpython::objects::{class_attribute, lineage, or_none, text, type_c_name};
 use crate::hook::cpython::{door, strings};
-use crate::text::Text;
 
 pub enum Class {
     Object(door::ProgramObject<PyType>),

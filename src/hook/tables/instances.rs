@@ -1,6 +1,7 @@
 //! The instances that methods have been split by, none of which is kept alive.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use dashmap::DashMap;
@@ -8,12 +9,12 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyWeakrefReference;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use yrs_model::FunctionId;
+use yrs_model::text::Text;
+use yrs_recorder::table_bytes;
 
 use crate::hook::cpython::finalizers;
 use crate::hook::cpython::objects::{class_name, weak_reference};
-use crate::profile::FunctionId;
-use crate::recorder::table_bytes;
-use crate::text::Text;
 
 pub struct Instance {
     /// `None` where the class allows none; its finalizer tells us instead.

@@ -4,13 +4,13 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
+use yrs_model::{Clock, ContextId};
+use yrs_recorder::LeaseId;
+use yrs_recorder::ledger::{Terms, UserId};
 
 use super::callbacks::Callbacks;
 use super::options::{HookKind, Options};
-pub use crate::ledger::PROGRAM;
-use crate::ledger::{Terms, UserId};
-use crate::profile::{Clock, ContextId};
-use crate::recorder::LeaseId;
+pub use yrs_recorder::ledger::PROGRAM;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

@@ -1,13 +1,13 @@
 //! Which code is profiled line by line.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
-
-use crate::profile::Function;
-use crate::text::Text;
+use yrs_model::Function;
+use yrs_model::text::Text;
 
 /// For the command line, where the code has not been imported yet.
 pub struct NamedTarget {

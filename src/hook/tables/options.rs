@@ -4,11 +4,11 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
+use yrs_model::ContextId;
+use yrs_recorder::ledger::Limits;
 
 use super::instance_rules::InstanceRules;
 use super::line_targets::LineTargets;
-use crate::ledger::Limits;
-use crate::profile::ContextId;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum HookKind {

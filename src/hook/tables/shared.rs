@@ -5,6 +5,8 @@ use std::sync::atomic::AtomicBool;
 
 use dashmap::DashSet;
 use rustc_hash::FxBuildHasher;
+use yrs_model::ContextId;
+use yrs_recorder::ledger::Catalog;
 
 use super::code_cache::CodeCache;
 use super::folding::Folding;
@@ -12,8 +14,6 @@ use super::instances::Instances;
 use super::options::Options;
 use super::spawns::Spawns;
 use super::trials::Trials;
-use crate::ledger::Catalog;
-use crate::profile::ContextId;
 
 pub struct Tables {
     pub catalog: Arc<Catalog>,

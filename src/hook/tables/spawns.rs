@@ -1,13 +1,13 @@
 //! The library functions through which work is started and begun, and the work that is between the two.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use dashmap::{DashMap, DashSet};
 use rustc_hash::FxBuildHasher;
-
-use crate::profile::{Function, FunctionId};
-use crate::recorder::Marks;
-use crate::work::Spawn;
+use yrs_model::{Function, FunctionId};
+use yrs_recorder::Marks;
+use yrs_recorder::work::Spawn;
 
 /// What a call of such a function means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

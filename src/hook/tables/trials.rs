@@ -1,11 +1,13 @@
 //! Light mode's tally of each function: whether it is frequent and tiny, or has to be kept.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
+use yrs_model::FunctionId;
+use yrs_recorder::Evidence;
+
 use crate::hook::cpython::memory;
-use crate::profile::FunctionId;
-use crate::recorder::Evidence;
 
 const LEAST_CALLS: u64 = 1_000;
 const MOST_MEAN_NS: u64 = 10_000;

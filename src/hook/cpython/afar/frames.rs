@@ -4,13 +4,13 @@ use std::mem::offset_of;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
+use yrs_model::text::Text;
+use yrs_system::linux::memory::{Memory, WORD};
+use yrs_views::dump::{self, Addresses};
 
 use super::objects::{HEAD, Object, named};
-use crate::dump::{self, Addresses};
 use crate::hook::cpython::layout::{OWNED_BY_INTERPRETER, RawFrame};
 use crate::hook::cpython::line_table::line_at;
-use crate::system::linux::memory::{Memory, WORD};
-use crate::text::Text;
 
 /// More than any recursion reaches, for a chain that has become a circle.
 const MOST_FRAMES: usize = 200_000;

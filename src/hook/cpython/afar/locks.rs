@@ -6,12 +6,12 @@
 use std::mem::offset_of;
 
 use pyo3::ffi;
+use yrs_model::text::Text;
+use yrs_system::linux::memory::{Memory, WORD};
+use yrs_views::dump::{self, Awaited, Claim, Lock};
 
 use super::frames::{Frame, names_in_function};
 use super::objects::{HEAD, Object, named};
-use crate::dump::{self, Awaited, Claim, Lock};
-use crate::system::linux::memory::{Memory, WORD};
-use crate::text::Text;
 
 const RECURSIVE: &str = "_thread.RLock";
 /// The interpreter's own import lock is no object. This class, which takes it, stands for it.

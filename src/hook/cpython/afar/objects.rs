@@ -3,10 +3,10 @@
 use std::mem::offset_of;
 
 use pyo3::ffi;
+use yrs_model::text::Text;
+use yrs_system::linux::memory::{Memory, WORD};
 
 use crate::hook::cpython::spots::Characters;
-use crate::system::linux::memory::{Memory, WORD};
-use crate::text::Text;
 
 pub const HEAD: usize = size_of::<ffi::PyObject>();
 

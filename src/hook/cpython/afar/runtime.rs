@@ -1,14 +1,14 @@
 //! Finds a process's interpreter.
 
-use std::fmt;
-use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::{fmt, io};
+
+use yrs_system::linux::exports::Exports;
+use yrs_system::linux::memory::Memory;
+use yrs_system::linux::process::{Mapping, Process};
 
 use crate::hook::cpython::gil::RUNTIME;
-use crate::system::linux::exports::Exports;
-use crate::system::linux::memory::Memory;
-use crate::system::linux::process::{Mapping, Process};
 
 /// Interpreters of one build have the same layouts.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -3,9 +3,10 @@
 use std::mem::offset_of;
 use std::time::Duration;
 
+use yrs_system::linux::memory::{Memory, WORD};
+
 use super::Runtime;
 use crate::hook::cpython::layout::RawState;
-use crate::system::linux::memory::{Memory, WORD};
 
 /// The pointers that are looked for lie within so many words of the start of their structures.
 const RUNTIME_WORDS: usize = 512;

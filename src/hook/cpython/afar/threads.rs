@@ -4,17 +4,18 @@ use std::io;
 use std::mem::offset_of;
 use std::time::Duration;
 
+use yrs_model::Cause;
+use yrs_model::text::Text;
+use yrs_system::linux::activity::{Activity, Standing, call_name};
+use yrs_system::linux::memory::{Memory, WORD};
+use yrs_system::linux::process::Process;
+use yrs_views::dump::{Awaited, Doing, SeenThread, Sight};
+
 use super::frames::{Frame, Frames, Link};
 use super::locks;
 use super::runtime::Runtime;
 use super::states::states;
-use crate::dump::{Awaited, Doing, SeenThread, Sight};
 use crate::hook::cpython::layout::RawState;
-use crate::profile::Cause;
-use crate::system::linux::activity::{Activity, Standing, call_name};
-use crate::system::linux::memory::{Memory, WORD};
-use crate::system::linux::process::Process;
-use crate::text::Text;
 
 /// A thread that is running is read so many times over.
 const READINGS: usize = 12;

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use yrs_system::imports::{self, Slot};
 
 use super::wrappers::{self, Import};
 use crate::hook::cpython::gil::RUNTIME;
 use crate::hook::state::witness::IS_TIMING;
-use crate::system::imports::{self, Slot};
 
 struct Binding {
     import: Import,

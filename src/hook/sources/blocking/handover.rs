@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 
-use crate::clock::{CpuClock, count_blockings, monotonic};
+use yrs_system::clock::{CpuClock, count_blockings, monotonic};
 
 /// Waking a thread and coming back for the GIL takes less CPU time than this.
 const MOST_CPU_NS: u64 = 100_000;

@@ -6,10 +6,13 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use libc::{clockid_t, pthread_cond_t, pthread_mutex_t, sem_t, timespec};
 use pyo3::ffi;
+use yrs_model::{Cause, Spot};
+use yrs_recorder::waits::Outcome;
 
 use super::handover;
 use crate::hook::cpython::door::is_finalizing;
@@ -18,8 +21,6 @@ use crate::hook::cpython::spots::{Spots, StillStack};
 use crate::hook::cpython::{attached_state, gil};
 use crate::hook::state::seat::{LEAST_DRAWN, Seat};
 use crate::hook::state::witness::IS_TIMING;
-use crate::profile::{Cause, Spot};
-use crate::waits::Outcome;
 
 /// The address of the one that is signalled when the GIL is let go, once a thread has waited.
 static GIL_CONDITION: AtomicUsize = AtomicUsize::new(0);
@@ -261,7 +262,7 @@ wrappers! {
     // unless the machine is busy.
     #[cfg(Py_GIL_DISABLED)]
     c"sched_yield", false: fn() |call| {
-        use crate::clock::monotonic;
+        use yrs_system::clock::{monotonic};
         const NOTICEABLE_NS: u64 = 50_000;
         let (began, result) = (monotonic(), call());
         if monotonic() - began > NOTICEABLE_NS && attached_state() != 0 && IS_TIMING.load(Relaxed) {

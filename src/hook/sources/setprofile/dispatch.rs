@@ -1,7 +1,8 @@
 //! Turns a profile function's arguments into events.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::ffi::{self, PyFrameObject};
 use pyo3::prelude::*;
@@ -102,7 +103,7 @@ mod steps {
     use std::ffi::c_int;
 
     use crate::hook::cpython::{Frame, State};
-    use crate::recorder::Entry;
+    use yrs_recorder::Entry;
 
     const PY_START: c_int = 0;
     const PY_RESUME: c_int = 1;
@@ -129,7 +130,7 @@ mod steps {
     use crate::hook::attribution::threads;
     use crate::hook::cpython::{Frame, State};
     use crate::hook::tables::Traits;
-    use crate::recorder::Entry;
+    use yrs_recorder::Entry;
 
     const YIELD_VALUE: u8 = 86;
     const RETURN_GENERATOR: u8 = 75;

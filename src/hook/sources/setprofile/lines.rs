@@ -2,7 +2,8 @@
 //! innermost frame.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::ffi::{self, PyFrameObject, PyObject};
 

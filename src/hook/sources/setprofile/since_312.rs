@@ -2,9 +2,11 @@
 //! its first event after a stop. Setting other threads' slots can crash as they exit (gh-137400).
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
+use yrs_recorder::Entry;
 
 use super::slot::{
     self, is_hooked, is_wanted, new_hook, note_if_taken, previous_profiler, profile,
@@ -12,7 +14,6 @@ use super::slot::{
 use crate::hook::cpython::{State, tool};
 use crate::hook::events::calls;
 use crate::hook::tables::Options;
-use crate::recorder::Entry;
 
 /// Counts installations.
 static RUN: AtomicU64 = AtomicU64::new(0);

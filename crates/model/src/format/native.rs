@@ -1,0 +1,458 @@
+//! The yappi_rs file: one msgpack document, described in `docs/file-format.md`.
+
+use std::borrow::Cow;
+use std::io::{ErrorKind, Write};
+
+use indexmap::IndexSet;
+use rmp_serde::decode::Error as DecodeError;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use serde::de::DeserializeOwned;
+use serde::ser::{Error as _, SerializeSeq};
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::branches::StoredBranches;
+use super::contention::{self, LoadedParties, Parties, StoredParties};
+use super::timeline::StoredTimeline;
+use super::values::{Numbers, bounded, entry, from_row, to_row};
+use crate::error::{Error, Result};
+use crate::text::Text;
+use crate::{
+    Canonical, Clock, Context, Event, Function, FunctionId, FunctionKind, Gap, Histogram, Kinds,
+    Line, NONE, Profile, Record, Session, Slow, Strand, StrandKey, Tag, What, Windows,
+};
+
+const NAME: &str = "yappi_rs";
+const VERSION: u64 = 1;
+const MOST_DEPTH: usize = 32;
+const THREAD_COLUMNS: usize = Kinds::THREADS.columns();
+const KINDS: [FunctionKind; 4] =
+    [FunctionKind::Python, FunctionKind::Builtin, FunctionKind::Probe, FunctionKind::Overflow];
+
+#[derive(Deserialize)]
+struct Header {
+    format: Text,
+    version: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Document<Strands> {
+    format: Text,
+    version: u64,
+    clock: Clock,
+    #[serde(deserialize_with = "bounded")]
+    sessions: Vec<Session>,
+    #[serde(deserialize_with = "bounded")]
+    contexts: Vec<Context>,
+    #[serde(deserialize_with = "bounded")]
+    tags: Vec<Tag>,
+    #[serde(deserialize_with = "bounded")]
+    strings: Vec<Text>,
+    #[serde(deserialize_with = "bounded")]
+    functions: Vec<Numbers<7>>,
+    #[serde(deserialize_with = "bounded")]
+    sources: Vec<Numbers<3>>,
+    strands: Strands,
+    #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
+    gaps: Vec<Gap>,
+    #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
+    windows: Vec<Windows>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    parties: Option<StoredParties>,
+}
+
+#[derive(Deserialize)]
+struct StoredStrands(#[serde(deserialize_with = "bounded")] Vec<StoredStrand<'static>>);
+
+#[derive(Serialize, Deserialize)]
+struct StoredStrand<'a> {
+    session: u32,
+    context: Option<u32>,
+    tag: Option<u32>,
+    wall: u64,
+    cpu: u64,
+    switches: u64,
+    #[serde(deserialize_with = "owned")]
+    origins: Cow<'a, [u64]>,
+    lacks_paths: bool,
+    paths: StoredPaths<'a>,
+    #[serde(deserialize_with = "owned")]
+    edges: Cow<'a, [Record]>,
+    #[serde(deserialize_with = "owned")]
+    lines: Cow<'a, [Line]>,
+    /// The context's figures after the three that have keys of their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    more: Option<Numbers<{ THREAD_COLUMNS - 3 }>>,
+    #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
+    contention: Vec<contention::Row>,
+    #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
+    durations: Vec<(FunctionId, Histogram)>,
+    #[serde(default, skip_serializing_if = "Histogram::is_empty")]
+    block_durations: Histogram,
+    #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
+    slowest: Vec<Slow>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    branches: Option<StoredBranches>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    timeline: Option<StoredTimeline>,
+}
+
+enum StoredPaths<'a> {
+    Listed(Cow<'a, [Record]>),
+    Canonical(&'a Canonical<'a>),
+}
+
+impl Serialize for StoredPaths<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let mut paths = match self {
+            Self::Listed(paths) => return paths.serialize(serializer),
+            Self::Canonical(strand) => strand.paths(),
+        };
+        let mut out = serializer.serialize_seq(Some(paths.len()))?;
+        paths.try_for_each(|path| out.serialize_element(&path.map_err(S::Error::custom)?))?;
+        out.end()
+    }
+}
+
+impl<'de> Deserialize<'de> for StoredPaths<'_> {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
+        owned(from).map(Self::Listed)
+    }
+}
+
+fn owned<'de, 'a, D: serde::Deserializer<'de>, T: Deserialize<'de> + Clone>(
+    deserializer: D,
+) -> std::result::Result<Cow<'a, [T]>, D::Error> {
+    bounded(deserializer).map(Cow::Owned)
+}
+
+impl<'a> StoredStrand<'a> {
+    fn new((session, context, tag): StoredKey, strand: &'a Strand) -> Self {
+        let Numbers([wall, cpu, switches, more @ ..]) =
+            to_row::<THREAD_COLUMNS>(&[], &strand.figures, Kinds::THREADS);
+        let (origins, lines) = (Cow::from(&strand.origins), Cow::from(&strand.lines));
+        let (paths, edges) =
+            (StoredPaths::Listed(Cow::from(&strand.paths)), Cow::from(&strand.edges));
+        Self {
+            session,
+            context,
+            tag,
+            wall,
+            cpu,
+            switches,
+            origins,
+            lacks_paths: strand.lacks_paths,
+            paths,
+            edges,
+            lines,
+            more: more.iter().any(|&figure| figure != 0).then_some(Numbers(more)),
+            contention: Vec::new(),
+            durations: strand.durations.clone().into_iter().collect(),
+            block_durations: strand.block_durations.clone(),
+            timeline: StoredTimeline::of(&strand.timeline),
+            branches: StoredBranches::of(strand, strand.paths.iter().map(|path| path.branch)),
+            slowest: strand.slowest.iter().cloned().collect(),
+        }
+    }
+
+    fn into_strand(self) -> Result<Strand> {
+        let Self { wall, cpu, switches, lacks_paths, .. } = self;
+        let (origins, lines) = (self.origins.into_owned(), self.lines.into_owned());
+        let StoredPaths::Listed(paths) = self.paths else { unreachable!("only these are read") };
+        let (paths, edges) = (paths.into_owned(), self.edges.into_owned());
+        let more = self.more.map_or([0; _], |more| more.0);
+        let figures = from_row(&[&[wall, cpu, switches], &more[..]].concat(), Kinds::THREADS);
+        let mut strand = Strand {
+            figures,
+            origins,
+            lacks_paths,
+            paths,
+            edges,
+            lines,
+            durations: self.durations.into_iter().collect(),
+            block_durations: self.block_durations,
+            timeline: self.timeline.unwrap_or_default().read()?,
+            ..Strand::default()
+        };
+        strand.slowest.add(self.slowest);
+        self.branches.unwrap_or_default().add_to(&mut strand).map(|()| strand)
+    }
+}
+
+type StoredKey = (u32, Option<u32>, Option<u32>);
+
+/// A strand in few bytes, for keeping in memory. Its contention is left out.
+pub fn pack_strand(strand: &Strand) -> Result<Box<[u8]>> {
+    let packed = rmp_serde::to_vec_named(&StoredStrand::new(StoredKey::default(), strand));
+    Ok(packed.map_err(Error::damaged)?.as_slice().into())
+}
+
+pub fn unpack_strand(bytes: &[u8]) -> Result<Strand> {
+    decode::<StoredStrand>(bytes).map_err(Error::damaged)?.into_strand()
+}
+
+/// The order in which to write a table, and each entry's place in it.
+fn sorted<'a, T, K: Ord>(table: &'a [T], key: impl Fn(&'a T) -> K) -> (Vec<&'a T>, Vec<u32>) {
+    let mut order: Vec<usize> = (0..table.len()).collect();
+    order.sort_by_key(|&index| key(&table[index]));
+    let mut places = vec![0; table.len()];
+    order.iter().enumerate().for_each(|(place, &index)| places[index] = place as u32);
+    (order.into_iter().map(|index| &table[index]).collect(), places)
+}
+
+/// Puts strands in canonical form one at a time, so that writing needs little extra memory.
+struct StrandWriter<'a> {
+    strands: Vec<(StoredKey, &'a Strand)>,
+    function_places: Vec<u32>,
+    parties: Parties,
+}
+
+impl Serialize for StrandWriter<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let mut out = serializer.serialize_seq(Some(self.strands.len()))?;
+        for &(key, strand) in &self.strands {
+            let strand = Canonical::of(strand, &self.function_places).map_err(S::Error::custom)?;
+            out.serialize_element(&StoredStrand {
+                paths: StoredPaths::Canonical(&strand),
+                branches: StoredBranches::of(&strand.rest, strand.branches_of_paths()),
+                contention: self.parties.rows(&strand.rest.contention),
+                ..StoredStrand::new(key, &strand.rest)
+            })?;
+        }
+        out.end()
+    }
+}
+
+/// Equal profiles give equal bytes, whatever order they were merged in.
+pub fn write(profile: &Profile, out: &mut impl Write) -> Result<()> {
+    let (sessions, session_places) = sorted(&profile.sessions, |session| session.id);
+    let session_place = |index: u32| session_places[index as usize];
+    let (contexts, context_places) =
+        sorted(&profile.contexts, |c| (session_place(c.session), c.id));
+    let (functions, function_places) = sorted(&profile.functions, Function::identity);
+    let mut tags: IndexSet<&Tag, FxBuildHasher> =
+        profile.strands.iter().filter_map(|(key, _)| key.tag.as_ref()).collect();
+    tags.sort_unstable();
+
+    let mut strings: IndexSet<Text, FxBuildHasher> = IndexSet::default();
+    let mut string = |text: &Text| strings.insert_full(text.clone()).0 as u64;
+    let functions = functions.into_iter().map(|f| {
+        let [qualname, file, module] = [&f.qualname, &f.file, &f.module].map(&mut string);
+        let instance = f.instance.as_ref().map_or(0, |label| string(label) + 1);
+        Numbers([
+            qualname,
+            file,
+            f.line.into(),
+            module,
+            f.kind as u64,
+            instance,
+            f.lacks_self.into(),
+        ])
+    });
+    let functions = functions.collect();
+    let source = |((file, line), text): (&(Text, u32), &Text)| {
+        Numbers([string(file), (*line).into(), string(text)])
+    };
+    let sources = profile.sources.iter().map(source).collect();
+
+    let stored_key = |key: &StrandKey| {
+        let tag = key.tag.as_ref().and_then(|tag| tags.get_index_of(tag)).map(|at| at as u32);
+        (session_place(key.session), key.context.map(|at| context_places[at as usize]), tag)
+    };
+    let mut strands: Vec<_> = profile.strands.iter().map(|(k, s)| (stored_key(k), s)).collect();
+    strands.sort_by_key(|(key, _)| *key);
+
+    let in_place = |c: &Context| Context { session: session_place(c.session), ..c.clone() };
+    let parties = Parties::of(profile);
+    let document = Document {
+        parties: parties.stored(),
+        format: NAME.into(),
+        version: VERSION,
+        clock: profile.clock,
+        sessions: sessions.into_iter().cloned().collect(),
+        contexts: contexts.into_iter().map(in_place).collect(),
+        tags: tags.into_iter().cloned().collect(),
+        strings: strings.into_iter().collect(),
+        functions,
+        sources,
+        strands: StrandWriter { strands, function_places, parties },
+        gaps: profile.gaps.known.iter().cloned().collect(),
+        windows: profile.gaps.windows().collect(),
+    };
+    rmp_serde::encode::write_named(out, &document).map_err(|error| match error {
+        rmp_serde::encode::Error::InvalidValueWrite(cause) => Error::Io(cause.into()),
+        other => Error::Format(other.to_string()),
+    })
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> std::result::Result<T, DecodeError> {
+    let mut decoder = rmp_serde::Deserializer::from_read_ref(bytes);
+    decoder.set_max_depth(MOST_DEPTH);
+    T::deserialize(&mut decoder)
+}
+
+fn check_header(format: &Text, version: u64) -> Result<()> {
+    match version {
+        _ if format.as_bytes() != NAME.as_bytes() => Err(Error::not_a_profile()),
+        VERSION => Ok(()),
+        0 => Err(Error::damaged("its format version is 0")),
+        _ => Err(Error::Format(format!(
+            "the profile has format version {version}, newer than this yappi_rs reads \
+             (up to {VERSION}); upgrade yappi_rs"
+        ))),
+    }
+}
+
+/// Says why a document did not decode. A newer one may not have our shape at all.
+fn diagnose(bytes: &[u8], error: DecodeError) -> Error {
+    const START: &[u8] = b"\xa6format\xa8yappi_rs";
+    match decode::<Header>(bytes).map(|header| check_header(&header.format, header.version)) {
+        Ok(Err(wrong_header)) => return wrong_header,
+        Err(_) if !bytes[1..].iter().zip(START).all(|(a, b)| a == b) => {
+            return Error::not_a_profile();
+        }
+        _ => {}
+    }
+    match error {
+        DecodeError::InvalidMarkerRead(cause) | DecodeError::InvalidDataRead(cause)
+            if cause.kind() == ErrorKind::UnexpectedEof =>
+        {
+            Error::truncated()
+        }
+        other => {
+            Error::damaged(Text::from(other.to_string().chars().take(200).collect::<String>()))
+        }
+    }
+}
+
+pub fn read(bytes: &[u8]) -> Result<Profile> {
+    let document: Document<StoredStrands> =
+        decode(bytes).map_err(|error| diagnose(bytes, error))?;
+    check_header(&document.format, document.version)?;
+    let Document { clock, mut sessions, contexts, tags, strings, .. } = document;
+    let string = |index: u64| entry(&strings, index, "string").cloned();
+    let line_number =
+        |line: u64| u32::try_from(line).map_err(|_| Error::damaged("a line number is too large"));
+
+    for session in &mut sessions {
+        session.measures = Some(session.absent().others());
+    }
+    let mut profile = Profile { clock, sessions, contexts, ..Profile::default() };
+    (profile.functions.try_reserve_exact(document.functions.len()))
+        .map_err(|_| Error::damaged("it does not fit in memory"))?;
+    for Numbers([qualname, file, line, module, kind, instance, lacks_self]) in document.functions {
+        profile.functions.push(Function {
+            kind: *entry(&KINDS, kind, "function kind")?,
+            file: string(file)?,
+            line: line_number(line)?,
+            qualname: string(qualname)?,
+            module: string(module)?,
+            instance: instance.checked_sub(1).map(string).transpose()?,
+            lacks_self: lacks_self == 1,
+        });
+    }
+    for Numbers([file, line, text]) in document.sources {
+        profile.sources.insert((string(file)?, line_number(line)?), string(text)?);
+    }
+    let parties = LoadedParties::new(document.parties.unwrap_or_default())?;
+    for stored in document.strands.0 {
+        let tag = stored.tag.map(|index| entry(&tags, index, "tag").cloned()).transpose()?;
+        let key = StrandKey { session: stored.session, context: stored.context, tag };
+        let contention = parties.contention(&stored.contention)?;
+        profile.strands.push((key, Strand { contention, ..stored.into_strand()? }));
+    }
+    profile.gaps.known.extend(document.gaps);
+    for windows in document.windows {
+        if windows.first > windows.last {
+            return Err(Error::damaged("a run of windows ends before it begins"));
+        }
+        profile.gaps.add_windows(windows);
+    }
+    validate(&profile)?;
+    Ok(profile)
+}
+
+/// Checks every index, so that nothing downstream has to.
+fn validate(profile: &Profile) -> Result<()> {
+    let mut seen = FxHashSet::default();
+    for context in &profile.contexts {
+        let session = entry(&profile.sessions, context.session, "session")?;
+        if !seen.insert((session.id, context.id)) {
+            return Err(Error::damaged(format!("it lists context {} twice", context.id)));
+        }
+    }
+    for (key, strand) in &profile.strands {
+        entry(&profile.sessions, key.session, "session")?;
+        let context = key.context.map(|index| entry(&profile.contexts, index, "context"));
+        if context.transpose()?.is_some_and(|context| context.session != key.session) {
+            return Err(Error::damaged("a strand and its context are in different sessions"));
+        }
+        if (0..).zip(&strand.paths).any(|(index, path)| path.link != NONE && path.link >= index) {
+            return Err(Error::damaged("a path does not come after its parent"));
+        }
+        let callees = strand.paths.iter().chain(&strand.edges).map(|record| record.function);
+        let callers = strand.edges.iter().map(|edge| edge.link).filter(|&link| link != NONE);
+        let others =
+            strand.lines.iter().map(|it| it.function).chain(strand.durations.keys().copied());
+        let others = others
+            .chain(strand.branches.iter().map(|it| it.key.function))
+            .chain(strand.stalls.keys().map(|key| key.1));
+        let called = |event: &Event| {
+            if let What::Call(function) = event.what { Some(function) } else { None }
+        };
+        for function in callees
+            .chain(callers)
+            .chain(others)
+            .chain(strand.timeline.events.iter().filter_map(called))
+        {
+            entry(&profile.functions, function, "function")?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::{from_bytes, to_bytes};
+    use crate::testing::{edges_of, random_profile, totals_of};
+
+    #[test]
+    fn save_then_load_changes_nothing() {
+        for seed in 0..200 {
+            let profile = random_profile(seed);
+            let bytes = to_bytes(&profile).unwrap();
+            let loaded = from_bytes(&bytes).unwrap();
+            assert_eq!(totals_of(&loaded), totals_of(&profile), "seed {seed}");
+            assert_eq!(edges_of(&loaded), edges_of(&profile), "seed {seed}");
+            assert_eq!((&loaded.sessions, &loaded.sources), (&profile.sessions, &profile.sources));
+            assert_eq!(loaded.contention(None), profile.contention(None), "seed {seed}");
+            assert_eq!(loaded.gaps, profile.gaps, "seed {seed}");
+            assert_eq!(to_bytes(&loaded).unwrap(), bytes, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn every_truncation_is_called_one() {
+        let bytes = to_bytes(&random_profile(7)).unwrap();
+        for length in 1..bytes.len() {
+            let error = from_bytes(&bytes[..length]).unwrap_err().to_string();
+            assert_eq!(error, "the profile is truncated", "at {length}");
+        }
+    }
+
+    #[test]
+    fn bad_indices_are_refused() {
+        let breakages: [fn(&mut Profile); 4] = [
+            |profile| profile.strands[0].1.paths[0].link = 0,
+            |profile| profile.strands[0].1.paths[0].function = 999,
+            |profile| profile.strands[0].0.context = Some(999),
+            |profile| profile.contexts[0].session = 999,
+        ];
+        for breakage in breakages {
+            let mut profile = random_profile(3);
+            assert!(validate(&profile).is_ok());
+            breakage(&mut profile);
+            assert!(matches!(validate(&profile), Err(Error::Format(_))));
+        }
+    }
+}

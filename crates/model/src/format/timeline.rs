@@ -1,0 +1,72 @@
+//! How the native file holds a strand's timeline.
+
+use serde::{Deserialize, Serialize};
+
+use super::values::{Numbers, bounded, entry};
+use crate::error::{Error, Result};
+use crate::{Arrow, Cause, Dropped, Event, Timeline, What};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct StoredTimeline {
+    /// Start, length, lane, kind, function or cause, kind of arrow, and its source and time.
+    #[serde(deserialize_with = "bounded")]
+    events: Vec<Numbers<8>>,
+    dropped: u64,
+    longest_dropped: u64,
+}
+
+fn to_row(event: &Event) -> Numbers<8> {
+    let [kind, subject] = match event.what {
+        What::Call(function) => [0, function.into()],
+        What::Await => [1, 0],
+        What::Wait(cause, is_guess) => [2 + u64::from(is_guess), cause as u64],
+    };
+    let [arrow, source, at] = match event.arrow {
+        None => [0; 3],
+        Some(Arrow::Release(thread)) => [1, thread, 0],
+        Some(Arrow::Spawn(context, at)) => {
+            [2 + u64::from(context < 0), context.unsigned_abs() as u64, at]
+        }
+    };
+    Numbers([event.began, event.length, event.lane.into(), kind, subject, arrow, source, at])
+}
+
+fn from_row(
+    Numbers([began, length, lane, kind, subject, arrow, source, at]): Numbers<8>,
+) -> Result<Event> {
+    let malformed = || Error::damaged("an event of the timeline is malformed");
+    let what = match kind {
+        0 => What::Call(subject.try_into().map_err(|_| malformed())?),
+        1 => What::Await,
+        2 | 3 => What::Wait(*entry(&Cause::ALL, subject, "cause")?, kind == 3),
+        _ => return Err(malformed()),
+    };
+    let arrow = match arrow {
+        1 => Some(Arrow::Release(source)),
+        2 => Some(Arrow::Spawn(source.into(), at)),
+        3 => Some(Arrow::Spawn(-i128::from(source), at)),
+        _ => None,
+    };
+    let lane = lane.try_into().ok().filter(|_| began.checked_add(length).is_some());
+    Ok(Event { length, began, lane: lane.ok_or_else(malformed)?, what, arrow })
+}
+
+impl StoredTimeline {
+    pub fn of(timeline: &Timeline) -> Option<Self> {
+        let (events, Dropped { count, longest }) =
+            (timeline.events.iter().map(to_row).collect(), timeline.dropped);
+        (*timeline != Timeline::default()).then_some(Self {
+            events,
+            dropped: count,
+            longest_dropped: longest,
+        })
+    }
+
+    pub fn read(self) -> Result<Timeline> {
+        let events = self.events.into_iter().map(from_row).collect::<Result<_>>()?;
+        Ok(Timeline {
+            events,
+            dropped: Dropped { count: self.dropped, longest: self.longest_dropped },
+        })
+    }
+}

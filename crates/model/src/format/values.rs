@@ -1,0 +1,185 @@
+//! How the values in the native file are spelled in msgpack.
+//!
+//! The bulk is rows: arrays of unsigned integers with trailing zeros left out. Readers ignore
+//! columns that they do not know, so later versions can append some.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{self, IgnoredAny, SeqAccess};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::error::Error;
+use crate::{Figures, Kin, Kinds, Level, Line, Measure, NONE, Nesting, Record, STORED, SessionId};
+
+/// The most entries in any one array.
+const MOST_ROWS: usize = 20_000_000;
+
+pub struct Numbers<const N: usize>(pub [u64; N]);
+
+impl<const N: usize> Serialize for Numbers<N> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let used = self.0.iter().rposition(|&value| value != 0).map_or(0, |last| last + 1);
+        self.0[..used].serialize(serializer)
+    }
+}
+
+impl<'de, const N: usize> Deserialize<'de> for Numbers<N> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor<const N: usize>;
+        impl<'de, const N: usize> de::Visitor<'de> for Visitor<N> {
+            type Value = Numbers<N>;
+            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.write_str("an array of unsigned integers")
+            }
+            fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Numbers<N>, A::Error> {
+                let mut row = [0; N];
+                for column in &mut row {
+                    let Some(value) = items.next_element()? else { return Ok(Numbers(row)) };
+                    *column = value;
+                }
+                while items.next_element::<IgnoredAny>()?.is_some() {}
+                Ok(Numbers(row))
+            }
+        }
+        deserializer.deserialize_seq(Visitor)
+    }
+}
+
+/// Reads an array whose entries are far larger in memory than on disk, without ever aborting.
+pub fn bounded<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Vec<T>, D::Error> {
+    struct Visitor<T>(PhantomData<T>);
+    impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Visitor<T> {
+        type Value = Vec<T>;
+        fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+            out.write_str("an array")
+        }
+        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Vec<T>, A::Error> {
+            let declared = items.size_hint().unwrap_or(0);
+            if declared > MOST_ROWS {
+                return Err(de::Error::custom(format!("an array claims {declared} entries")));
+            }
+            let mut rows = Vec::new();
+            while let Some(row) = items.next_element()? {
+                if rows.len() == rows.capacity() {
+                    let more = rows.len().max(1024).min(declared.saturating_sub(rows.len())).max(1);
+                    rows.try_reserve_exact(more)
+                        .map_err(|_| de::Error::custom("it does not fit in memory"))?;
+                }
+                rows.push(row);
+            }
+            Ok(rows)
+        }
+    }
+    from.deserialize_seq(Visitor(PhantomData))
+}
+
+pub fn index<E: de::Error>(value: u64) -> Result<u32, E> {
+    value.try_into().map_err(|_| E::custom(format!("the index {value} is out of range")))
+}
+
+/// A view's level takes two of the lowest six bits, and its kin two of the next six. Those are zero
+/// for the same context under another tag, which is all that the first files could say.
+fn level_bits(level: Level) -> u64 {
+    match level {
+        Level::Outermost => 0,
+        Level::Recursive => 1,
+        Level::InOtherStrand(kin) => 2 | u64::from(!kin.context) << 6 | u64::from(kin.tag) << 7,
+        Level::Uncounted => 3,
+    }
+}
+
+fn level_of(bits: u64) -> Level {
+    let kin = Kin { context: bits >> 6 & 1 == 0, tag: bits >> 7 & 1 == 1 };
+    [Level::Outermost, Level::Recursive, Level::InOtherStrand(kin), Level::Uncounted]
+        [bits as usize & 3]
+}
+
+const RECORD_LENGTH: usize = 3 + Kinds::PATHS.columns();
+const LINE_LENGTH: usize = 2 + Kinds::LINES.columns();
+
+/// A row of `keys`, and then the figures that are kept for this kind of row.
+#[inline(always)]
+pub fn to_row<const N: usize>(keys: &[u64], figures: &Figures, kind: Kinds) -> Numbers<N> {
+    let (mut row, mut at) = ([0; N], keys.len());
+    row[..at].copy_from_slice(keys);
+    // A plain loop, which the compiler unrolls.
+    for (column, &figure) in STORED.iter().zip(&figures.0) {
+        if column.kept.has(kind) {
+            row[at] = figure;
+            at += 1;
+        }
+    }
+    Numbers(row)
+}
+
+pub fn from_row(figures: &[u64], kind: Kinds) -> Figures {
+    Figures::of(Measure::kept_for(kind).zip(figures.iter().copied()))
+}
+
+impl Serialize for Record {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Nesting { function, edge, instance } = self.nesting;
+        let levels = level_bits(function) | level_bits(edge) << 2 | level_bits(instance) << 4;
+        let keys = [self.link.wrapping_add(1).into(), self.function.into(), levels];
+        to_row::<RECORD_LENGTH>(&keys, &self.figures.dense(), Kinds::PATHS).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Record {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Numbers([link, function, levels, figures @ ..]) =
+            Numbers::<RECORD_LENGTH>::deserialize(deserializer)?;
+        let level = |shift: u64| level_of(levels >> shift);
+        Ok(Self {
+            link: index::<D::Error>(link)?.wrapping_sub(1),
+            function: index(function)?,
+            branch: NONE,
+            nesting: Nesting { function: level(0), edge: level(2), instance: level(4) },
+            figures: from_row(&figures, Kinds::PATHS).into(),
+        })
+    }
+}
+
+impl Serialize for Line {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let keys = [self.function.into(), self.number.into()];
+        to_row::<LINE_LENGTH>(&keys, &self.figures, Kinds::LINES).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Line {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Numbers([function, number, figures @ ..]) =
+            Numbers::<LINE_LENGTH>::deserialize(deserializer)?;
+        let figures = from_row(&figures, Kinds::LINES);
+        Ok(Self { function: index(function)?, number: index(number)?, figures })
+    }
+}
+
+impl Serialize for SessionId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for SessionId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let id = u128::from_str_radix(<&str>::deserialize(deserializer)?, 16);
+        id.map(Self).map_err(|_| de::Error::custom("a session id is not hexadecimal"))
+    }
+}
+
+pub fn entry<'a, T>(
+    table: &'a [T],
+    index: impl Into<u64>,
+    what: &str,
+) -> crate::error::Result<&'a T> {
+    let index = index.into();
+    let found = usize::try_from(index).ok().and_then(|index| table.get(index));
+    found.ok_or_else(|| {
+        Error::damaged(format!("it refers to {what} {index}, which it does not have"))
+    })
+}

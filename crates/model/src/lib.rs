@@ -1,0 +1,52 @@
+//! The immutable result of profiling, and every statistic computed from it.
+//!
+//! A profile is a set of [`Strand`]s, one for each context and tag. Strands hold plain sums, so
+//! merging is addition and filtering is a choice of strands. Function rows, edges, thread rows and
+//! call trees are all views computed from them.
+
+mod code;
+pub mod error;
+pub mod format;
+pub mod measures;
+pub mod partition;
+mod profile;
+pub mod session;
+pub mod stats;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
+pub mod text;
+pub mod transform;
+
+pub use code::function::{Function, FunctionId, FunctionKind};
+pub use code::machinery::Duty;
+pub use code::spot::{Spot, interest};
+pub use measures::cause::Cause;
+pub use measures::figures::Figures;
+pub use measures::histogram::{Histogram, LAST_BUCKET, LEAST_LONG_NS, Percentiles};
+pub use measures::measure::{COLUMNS, Combine, Kinds, Measure, MeasureSet, Origin, STORED};
+pub use measures::sparse::SparseFigures;
+pub use measures::totals::{Clock, Totals};
+pub use partition::branch::{Branch, BranchKey, LEAST_STALL_NS, Latency, Spent, StallKey, Stalls};
+pub use partition::canonical::Canonical;
+pub use partition::contention::{Blame, Contention, Party, Tally};
+pub use partition::owner::{Context, ContextId, ContextKind, FOLDED_CONTEXT, StrandKey, Tag};
+pub use partition::slowest::{Slow, Slowest};
+pub use partition::strand::{
+    Kin, Level, Line, NONE, Nesting, ORIGINS_KEPT, Record, Strand, StrandSum,
+};
+pub use partition::timeline::{Arrow, Dropped, Event, MOST_EVENTS, Timeline, What};
+pub use profile::Profile;
+pub use session::gaps::{Gap, Gaps, Life, Windows};
+pub use session::partial::{Partial, PartialFunctions};
+pub use session::record::{Lack, Session, SessionId, Source};
+pub use stats::groups::{Group, GroupKey, Grouping};
+pub use stats::lines::LineRow;
+pub use stats::packages::PackageRow;
+pub use stats::rows::{Row, Span};
+pub use stats::tree::{CallTree, Fate, TreeNode, Weight};
+pub use stats::waits::Conflict;
+pub use transform::idle::{Role, Stance};
+pub use transform::logical::StallRow;
+pub use transform::merge::Merger;
+pub use transform::naming::{Pattern, UNTAGGED};
+pub use transform::select::{CodeFilter, Families, Selection};

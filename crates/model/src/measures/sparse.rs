@@ -1,0 +1,133 @@
+//! Figures that take little room while they are small, and have only what most calls have.
+
+use crate::error::Result;
+use crate::{COLUMNS, Figures, Measure, STORED};
+
+const USUAL: [Measure; 10] = {
+    use Measure::*;
+    [
+        Calls,
+        OnStack,
+        CpuTotal,
+        WallOwn,
+        CpuOwn,
+        MaxCall,
+        OverheadTotal,
+        OverheadOwn,
+        Resumes,
+        Ranked,
+    ]
+};
+
+/// By column, its place among the usual ones.
+const PLACES: [Option<usize>; COLUMNS] = Measure::places_among(&USUAL);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SparseFigures(Form);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Form {
+    Small([u32; USUAL.len()]),
+    /// Only for those that cannot be small.
+    Large(Box<Figures>),
+}
+
+impl SparseFigures {
+    /// Zero except for these.
+    #[inline(always)]
+    pub fn of<const N: usize>(some: [(Measure, u64); N]) -> Self {
+        let mut usual = [0; _];
+        for (measure, figure) in some {
+            match (PLACES[measure.column()], figure.try_into()) {
+                (Some(at), Ok(figure)) => usual[at] = figure,
+                _ => return Figures::of(some).into(),
+            }
+        }
+        Self(Form::Small(usual))
+    }
+
+    #[inline(always)]
+    pub fn dense(&self) -> Figures {
+        match &self.0 {
+            Form::Small(usual) => Figures(PLACES.map(|at| at.map_or(0, |at| usual[at].into()))),
+            Form::Large(figures) => **figures,
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, measure: Measure) -> u64 {
+        match &self.0 {
+            Form::Small(usual) => PLACES[measure.column()].map_or(0, |at| usual[at].into()),
+            Form::Large(figures) => figures[measure],
+        }
+    }
+
+    /// Shows `visit` at least those that are not zero.
+    #[inline(always)]
+    pub fn for_each(&self, mut visit: impl FnMut(Measure, u64)) {
+        match &self.0 {
+            Form::Small(usual) => {
+                (0..USUAL.len()).for_each(|at| visit(USUAL[at], usual[at].into()))
+            }
+            Form::Large(figures) => {
+                (0..COLUMNS).for_each(|at| visit(STORED[at].measure, figures.0[at]))
+            }
+        }
+    }
+
+    /// `figure` must be no more than it was.
+    #[inline(always)]
+    pub fn lower(&mut self, measure: Measure, figure: u64) {
+        match &mut self.0 {
+            Form::Small(usual) => _ = PLACES[measure.column()].map(|at| usual[at] = figure as u32),
+            Form::Large(figures) => {
+                figures[measure] = figure;
+                *self = (**figures).into();
+            }
+        }
+    }
+
+    #[inline]
+    pub fn is_zero(&self) -> bool {
+        matches!(self.0, Form::Small(usual) if usual == [0; _])
+    }
+
+    pub fn add(&mut self, other: &Self) -> Result<()> {
+        let mut sum = self.dense();
+        sum.add(&other.dense()).map(|()| *self = sum.into())
+    }
+}
+
+impl Default for SparseFigures {
+    fn default() -> Self {
+        Self(Form::Small([0; _]))
+    }
+}
+
+impl From<Figures> for SparseFigures {
+    fn from(figures: Figures) -> Self {
+        let (mut usual, mut excess) = ([0; _], 0);
+        for (figure, place) in figures.0.into_iter().zip(PLACES) {
+            place.inspect(|&at| usual[at] = figure as u32);
+            excess |= if place.is_some() { figure >> u32::BITS } else { figure };
+        }
+        Self(if excess == 0 { Form::Small(usual) } else { Form::Large(figures.into()) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_figure_of_any_size_comes_back() {
+        for measure in STORED.map(|it| it.measure) {
+            for figure in [0, 1, u32::MAX.into(), 1 << 32, u64::MAX] {
+                let sparse = SparseFigures::from(Figures::of([(measure, figure)]));
+                assert_eq!(sparse, SparseFigures::of([(measure, figure)]));
+                assert_eq!(sparse.dense(), Figures::of([(measure, figure)]));
+                assert_eq!((sparse.get(measure), sparse.is_zero()), (figure, figure == 0));
+            }
+        }
+    }
+}

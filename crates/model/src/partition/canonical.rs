@@ -1,0 +1,116 @@
+//! The one form shared by all strands with the same content, whatever order it arrived in.
+//!
+//! Paths are put in order by index, and made one at a time, so that a large strand is never copied.
+
+use crate::error::Result;
+use crate::{Branch, BranchKey, FunctionId, Latency, NONE, Record, Strand};
+
+/// A tree's nodes, breadth first, with those that are alike taken as one.
+struct Order {
+    /// Indices of nodes.
+    members: Vec<u32>,
+    /// Where each set of like nodes ends among the members, and the place of its parent's set.
+    sets: Vec<(u32, u32)>,
+}
+
+impl Order {
+    fn of<T, K: Ord>(nodes: &[T], parent: impl Fn(&T) -> u32, key: impl Fn(&T) -> K) -> Self {
+        // Lists of siblings, with the roots' in the last place.
+        let (mut first, mut next) = (vec![NONE; nodes.len() + 1], vec![NONE; nodes.len()]);
+        for (index, node) in (0..).zip(nodes) {
+            let list = &mut first[nodes.len().min(parent(node) as usize)];
+            next[index as usize] = std::mem::replace(list, index);
+        }
+        let present = |index: u32| (index != NONE).then_some(index);
+        let children = |of: u32| {
+            std::iter::successors(present(first[of as usize]), |&it| present(next[it as usize]))
+        };
+        let key = |index: &u32| key(&nodes[*index as usize]);
+        let mut order = Self { members: Vec::with_capacity(nodes.len()), sets: Vec::new() };
+        let (mut siblings, mut link): (Vec<_>, _) = (children(nodes.len() as u32).collect(), NONE);
+        loop {
+            siblings.sort_unstable_by_key(key);
+            for set in siblings.chunk_by(|a, b| key(a) == key(b)) {
+                order.members.extend(set);
+                order.sets.push((order.members.len() as u32, link));
+            }
+            link = link.wrapping_add(1);
+            if link as usize == order.sets.len() {
+                return order;
+            }
+            siblings.clear();
+            siblings.extend(order.set(link as usize).0.iter().flat_map(|&it| children(it)));
+        }
+    }
+
+    fn set(&self, place: usize) -> (&[u32], u32) {
+        let start = place.checked_sub(1).map_or(0, |before| self.sets[before].0);
+        let (end, link) = self.sets[place];
+        (&self.members[start as usize..end as usize], link)
+    }
+
+    fn iter(&self) -> impl ExactSizeIterator<Item = (&[u32], u32)> {
+        (0..self.sets.len()).map(|place| self.set(place))
+    }
+}
+
+pub struct Canonical<'a> {
+    /// All but the paths.
+    pub rest: Strand,
+    paths: &'a [Record],
+    order: Order,
+    new_functions: &'a [FunctionId],
+    new_branches: Vec<u32>,
+}
+
+impl<'a> Canonical<'a> {
+    pub fn of(strand: &'a Strand, new_functions: &'a [FunctionId]) -> Result<Self> {
+        let function = |id: FunctionId| new_functions[id as usize];
+        let mut rest = strand.without_paths();
+        rest.renumber(function);
+        let (old, stalls) = (std::mem::take(&mut rest.branches), std::mem::take(&mut rest.stalls));
+        rest = rest.deduplicated()?;
+        rest.timeline.trim();
+        rest.edges.sort_unstable_by_key(Record::key);
+        rest.lines.sort_unstable_by_key(|line| (line.function, line.number));
+
+        let mut new_branches = vec![NONE; old.len()];
+        let order = Order::of(&old, |it| it.key.parent, |it| (it.key.function, it.key.is_spawned));
+        for (members, parent) in order.iter() {
+            let mut latency = Latency::default();
+            for &index in members {
+                new_branches[index as usize] = rest.branches.len() as u32;
+                latency.add(old[index as usize].latency);
+            }
+            let key = BranchKey { parent, ..old[members[0] as usize].key };
+            rest.branches.push(Branch { key, latency });
+        }
+        rest.stalls = stalls;
+        rest.change_stalls(|(branch, coroutine)| (new_branches[branch as usize], coroutine));
+
+        let branch = |it: &Record| new_branches.get(it.branch as usize).copied().unwrap_or(NONE);
+        let key = |it: &Record| (function(it.function), branch(it), it.nesting);
+        let order = Order::of(&strand.paths, |it| it.link, key);
+        Ok(Self { rest, paths: &strand.paths, order, new_functions, new_branches })
+    }
+
+    fn branch_of(&self, members: &[u32]) -> u32 {
+        let old = self.paths[members[0] as usize].branch;
+        self.new_branches.get(old as usize).copied().unwrap_or(NONE)
+    }
+
+    pub fn branches_of_paths(&self) -> impl Iterator<Item = u32> {
+        self.order.iter().map(|(members, _)| self.branch_of(members))
+    }
+
+    pub fn paths(&self) -> impl ExactSizeIterator<Item = Result<Record>> {
+        self.order.iter().map(|(members, link)| {
+            let mut sum = self.paths[members[0] as usize].clone();
+            members[1..]
+                .iter()
+                .try_for_each(|&it| sum.figures.add(&self.paths[it as usize].figures))?;
+            let function = self.new_functions[sum.function as usize];
+            Ok(Record { link, function, branch: self.branch_of(members), ..sum })
+        })
+    }
+}

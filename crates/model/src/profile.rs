@@ -1,0 +1,152 @@
+//! The profile itself: strands, and the tables that they refer to.
+
+use std::collections::BTreeMap;
+
+use crate::error::{Error, Result};
+use crate::text::Text;
+use crate::{
+    Clock, Context, Function, FunctionId, FunctionKind, Gaps, Measure, MeasureSet, Session, Source,
+    Strand, StrandKey, Totals,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    /// The clock that `ttot`, `tsub` and `tavg` report.
+    pub clock: Clock,
+    pub sessions: Vec<Session>,
+    pub contexts: Vec<Context>,
+    pub functions: Vec<Function>,
+    pub strands: Vec<(StrandKey, Strand)>,
+    /// The text of profiled lines, by file and line number.
+    pub sources: BTreeMap<(Text, u32), Text>,
+    pub gaps: Gaps,
+    /// It has been made for a view of the logical paths.
+    pub is_logical: bool,
+    /// It has been made by [`Self::for_reading`].
+    pub is_less_overhead: bool,
+    /// What it has been narrowed to, in words, if it has. This is not saved.
+    pub narrowed_to: String,
+}
+
+impl Profile {
+    pub fn function(&self, id: FunctionId) -> &Function {
+        &self.functions[id as usize]
+    }
+
+    /// Whether it has been made by [`Self::as_latency`].
+    pub fn is_latency(&self) -> bool {
+        self.functions.last().is_some_and(|it| it.kind == FunctionKind::Awaiting)
+    }
+
+    pub fn session(&self, index: u32) -> &Session {
+        &self.sessions[index as usize]
+    }
+
+    pub fn context(&self, index: u32) -> &Context {
+        &self.contexts[index as usize]
+    }
+
+    /// A context's name for reports, with its process if the profile has several.
+    pub fn context_title(&self, index: u32) -> String {
+        let context = self.context(index);
+        match self.sessions.len() {
+            1 => context.thread_name.to_string(),
+            _ => format!("{} (pid {})", context.thread_name, self.session(context.session).pid),
+        }
+    }
+
+    /// The same, for where others have that name.
+    pub fn numbered_context_title(&self, index: u32) -> String {
+        format!("{} #{}", self.context_title(index), self.context(index).id)
+    }
+
+    /// The command of the first process.
+    pub fn title(&self) -> String {
+        let first = self.sessions.iter().min_by_key(|session| session.started_ns);
+        first
+            .map(|it| it.command().to_string())
+            .filter(|it| !it.is_empty())
+            .unwrap_or("Profile".into())
+    }
+
+    /// The measures that at least one session does not have.
+    pub fn absent(&self) -> MeasureSet {
+        let mut absent = MeasureSet::default();
+        self.sessions.iter().for_each(|session| absent.add(session.absent()));
+        absent
+    }
+
+    /// Whether every session has the measure.
+    pub fn has(&self, measure: Measure) -> bool {
+        Totals::can_have(self.absent(), measure, self.clock)
+    }
+
+    /// Whether what is kept as wall time can be headed so.
+    pub fn is_wall_time_known(&self) -> bool {
+        self.sessions.iter().all(|it| !it.has_unnamed_clock)
+    }
+
+    /// Why any of our own sessions lack the causes of waiting or the collector's time.
+    pub fn cause_caveats(&self) -> Vec<String> {
+        use Measure::{GcOwn, GilOwn, IoOwn};
+        let mut caveats = Vec::new();
+        for session in self.sessions.iter().filter(|it| it.source == Source::YappiRs) {
+            let what = match [GilOwn, IoOwn, GcOwn].map(|it| session.absent().has(it)) {
+                [true, ..] => "the causes of waiting were",
+                [_, true, _] => "how much of the waiting was I/O and how much preemption was",
+                [.., true] => "the collector's time was",
+                _ => continue,
+            };
+            let why = Some(session.why_lacking.to_string()).filter(|why| !why.is_empty());
+            let why = why.unwrap_or("the profile is from an earlier release".into());
+            caveats.push(format!("{what} not recorded: {why}"));
+        }
+        caveats.sort_unstable();
+        caveats.dedup();
+        caveats
+    }
+
+    /// Says so, if it is empty, or a part of a profile, or from another profiler.
+    pub fn origin_caveats(&self) -> Vec<String> {
+        let mut caveats = Vec::new();
+        caveats.extend(self.strands.is_empty().then(|| "nothing was recorded".into()));
+        if !self.narrowed_to.is_empty() {
+            caveats.push(format!("this is part of a profile: only {}", self.narrowed_to));
+        }
+        if let Some(other) = self.sessions.iter().find(|it| it.source != Source::YappiRs) {
+            let measures = [
+                (Measure::Calls, "counts, "),
+                (Measure::WallTotal, "wall time, "),
+                (Measure::CpuTotal, "CPU time, "),
+            ];
+            let lacks: String =
+                measures.iter().filter(|it| !self.has(it.0)).map(|it| it.1).collect();
+            caveats.push(format!(
+                "another profiler's {} file has no {lacks}threads, call paths or causes of waiting",
+                other.source.name()
+            ));
+        }
+        caveats
+    }
+
+    /// Refuses a measure that no session has.
+    pub fn require_somewhere(&self, measure: Measure) -> Result<()> {
+        let has = |it: &Session| Totals::can_have(it.absent(), measure, self.clock);
+        match self.sessions.is_empty() || self.sessions.iter().any(has) {
+            true => Ok(()),
+            false => Err(Error::Usage(format!("this profile did not record {}", measure.name()))),
+        }
+    }
+
+    /// The clock for a format that holds only one: the profile's own, which all its data must have.
+    pub fn single_clock(&self) -> Result<Clock> {
+        let missing = || format!("some of the input has no {} time", self.clock.name());
+        self.has(Measure::Total).then_some(self.clock).ok_or_else(|| Error::Usage(missing()))
+    }
+
+    /// Whether the path budget was reached.
+    pub fn has_overflow(&self) -> bool {
+        let mut paths = self.strands.iter().flat_map(|(_, strand)| &strand.paths);
+        paths.any(|path| self.function(path.function).kind == FunctionKind::Overflow)
+    }
+}

@@ -1,0 +1,84 @@
+//! The functions that light mode stopped timing, and what that leaves of each row.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::text::Text;
+use crate::{Function, Measure};
+
+/// Qualified name, first line, file and module.
+type Name = (Text, u32, Text, Text);
+
+/// A session has these by name, since one that has been switched off has no records in later work.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PartialFunctions(Arc<BTreeSet<Name>>);
+
+impl PartialFunctions {
+    pub const NOTE: &str = "light mode stopped timing some frequent, tiny functions: figures marked \
+        + or [partial] are lower bounds, and the later time and callees are their callers'";
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn insert(&mut self, Function { qualname, line, file, module, .. }: Function) {
+        Arc::make_mut(&mut self.0).insert((qualname, line, file, module));
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        if self.is_empty() {
+            *self = other.clone();
+        } else if !Arc::ptr_eq(&self.0, &other.0) && !other.0.is_subset(&self.0) {
+            Arc::make_mut(&mut self.0).extend(other.0.iter().cloned());
+        }
+    }
+
+    /// Folders do not count, since they may have been stripped.
+    pub fn has(&self, function: &Function) -> bool {
+        let first = (function.qualname.clone(), function.line, Text::default(), Text::default());
+        let mut alike =
+            self.0.range(&first..).take_while(|it| (&it.0, it.1) == (&first.0, first.1));
+        function.is_python() && alike.any(|it| it.2.file_name() == function.file.file_name())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Function> {
+        let function = |(qualname, line, file, module)| Function {
+            qualname,
+            line,
+            file,
+            module,
+            ..Function::default()
+        };
+        self.0.iter().cloned().map(function)
+    }
+}
+
+impl Serialize for PartialFunctions {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for PartialFunctions {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        BTreeSet::deserialize(deserializer).map(|names| Self(names.into()))
+    }
+}
+
+/// Which of a row's figures are only lower bounds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Partial {
+    #[default]
+    Nothing,
+    /// As for a thread or a tag, whose times do not depend on its calls.
+    Count,
+    Everything,
+}
+
+impl Partial {
+    pub fn includes(self, measure: Measure) -> bool {
+        self == Self::Everything || self == Self::Count && measure == Measure::Calls
+    }
+}

@@ -1,0 +1,177 @@
+//! Time per thread, thread name, tag or process.
+
+use std::str::FromStr;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
+use crate::error::Error;
+use crate::text::Text;
+use crate::{
+    CodeFilter, Duty, FunctionId, Histogram, Level, Measure, Partial, Profile, Slow, Slowest, Span,
+    Spent, StrandKey, Tag, Totals, UNTAGGED,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grouping {
+    Thread,
+    ThreadName,
+    Tag,
+    Process,
+}
+
+impl FromStr for Grouping {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        match name {
+            "thread" => Ok(Self::Thread),
+            "thread-name" => Ok(Self::ThreadName),
+            "tag" => Ok(Self::Tag),
+            "process" => Ok(Self::Process),
+            _ => Err(Error::Usage(format!("cannot group by {name:?}"))),
+        }
+    }
+}
+
+/// Contexts and sessions are given by index.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum GroupKey {
+    Thread(u32),
+    ThreadName(Text),
+    Tag(Option<Tag>),
+    Process(u32),
+}
+
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub key: GroupKey,
+    pub totals: Totals,
+    pub span: Span,
+    /// Indices of the strands summed.
+    pub strands: Vec<u32>,
+}
+
+impl Profile {
+    /// Largest wall time first. Files from other profilers have no threads, so add nothing.
+    pub fn groups(&self, grouping: Grouping) -> Vec<Group> {
+        let mut groups: IndexMap<GroupKey, Group, FxBuildHasher> = IndexMap::default();
+        for (index, (owner, strand)) in self.strands.iter().enumerate() {
+            let Some(key) = self.group_key(owner, grouping) else { continue };
+            let group = groups.entry(key.clone()).or_insert_with(|| Group {
+                key,
+                totals: Totals::default(),
+                span: Span::of(index),
+                strands: Vec::new(),
+            });
+            let counted = strand.calls().filter(|(_, r)| r.nesting.function != Level::Uncounted);
+            group.totals[Measure::Calls] +=
+                counted.map(|(_, r)| u128::from(r.figures.get(Measure::Calls))).sum::<u128>();
+            group.totals.add_record(&strand.figures, Level::Outermost);
+            group.totals.absent.add(self.session(owner.session).absent());
+            if !self.session(owner.session).partial.is_empty() {
+                group.totals.partial = Partial::Count;
+            }
+            group.span.widen(self, owner);
+            group.strands.push(index as u32);
+        }
+        let mut groups: Vec<Group> = groups.into_values().collect();
+        groups.sort_by_key(|group| std::cmp::Reverse(group.totals[Measure::OnStack]));
+        for Group { totals, strands, .. } in groups.iter_mut().filter(|_| grouping == Grouping::Tag)
+        {
+            let mut sum = Histogram::default();
+            strands.iter().for_each(|&at| sum.add(&self.strands[at as usize].1.block_durations));
+            let branches = strands.iter().flat_map(|&at| &self.strands[at as usize].1.branches);
+            totals[Measure::Awaited] =
+                branches.map(|it| u128::from(it.latency[Spent::InTag])).sum();
+            // Blocks take what they took, so what has been taken off must not pass for awaiting.
+            if self.is_less_overhead {
+                totals[Measure::Awaited] += totals.figures[Measure::OverheadTotal];
+            }
+            (totals.is_tag, totals.percentiles) =
+                (true, sum.percentiles(0, totals[Measure::MaxBlock]));
+        }
+        groups
+    }
+
+    /// The one whose blocks took longest first.
+    pub fn tag_rows(&self) -> Vec<Group> {
+        let mut groups = self.groups(Grouping::Tag);
+        groups.sort_by_key(|group| std::cmp::Reverse(group.totals[Measure::Elapsed]));
+        groups
+    }
+
+    /// Largest `ttot` first, as yappi has its threads.
+    pub fn groups_by_total(&self, grouping: Grouping) -> Vec<Group> {
+        let mut groups = self.groups(grouping);
+        groups.sort_by_key(|it| std::cmp::Reverse(it.totals.get(Measure::Total, self.clock)));
+        groups
+    }
+
+    fn group_key(&self, key: &StrandKey, grouping: Grouping) -> Option<GroupKey> {
+        let context = key.context?;
+        Some(match grouping {
+            Grouping::Thread => GroupKey::Thread(context),
+            Grouping::ThreadName => GroupKey::ThreadName(self.context(context).thread_name.clone()),
+            Grouping::Tag => GroupKey::Tag(key.tag.clone()),
+            Grouping::Process => GroupKey::Process(key.session),
+        })
+    }
+
+    pub fn group_title(&self, key: &GroupKey) -> String {
+        match key {
+            GroupKey::Thread(index) => self.context_title(*index),
+            GroupKey::ThreadName(name) => name.to_string(),
+            GroupKey::Tag(tag) => tag.as_ref().map_or(UNTAGGED.into(), Tag::to_string),
+            GroupKey::Process(index) => self.session(*index).title(),
+        }
+    }
+
+    pub fn thread_count(&self, group: &Group) -> usize {
+        let contexts = group.strands.iter().map(|&index| self.strands[index as usize].0.context);
+        contexts.collect::<FxHashSet<_>>().len()
+    }
+
+    /// The function in which the group spent the most wall time of its own. Any one of importlib's
+    /// stands for them all, and a wait for work is not charged for the GIL that its thread then wants.
+    pub fn busiest_function(&self, group: &Group, among: &CodeFilter) -> Option<FunctionId> {
+        let mut own: IndexMap<_, [u128; 2], FxBuildHasher> = IndexMap::default();
+        for &index in &group.strands {
+            for (_, record) in self.strands[index as usize].1.calls() {
+                if record.nesting.function != Level::Uncounted {
+                    let [wall, gil] = own.entry(record.function).or_default();
+                    *wall += u128::from(record.figures.get(Measure::WallOwn));
+                    *gil += u128::from(record.figures.get(Measure::GilOwn));
+                }
+            }
+        }
+        own.retain(|&id, _| among.allows(self.function(id)));
+        let importers = own.iter().filter(|(id, _)| self.function(**id).is_importer());
+        let importing: u128 = importers.map(|(_, [wall, _])| wall).sum();
+        let time = |(id, [wall, gil]): &(FunctionId, [u128; 2])| match self.function(*id) {
+            it if it.is_importer() => importing,
+            it if matches!(it.duty(), Duty::Join | Duty::Signal | Duty::Loop) => {
+                wall.saturating_sub(*gil)
+            }
+            _ => *wall,
+        };
+        own.into_iter().max_by_key(time).map(|(function, _)| function)
+    }
+}
+
+impl Profile {
+    /// The slowest blocks of all tags, slowest first.
+    pub fn slowest(&self) -> Vec<(&Tag, Slow)> {
+        let mut by_tag: IndexMap<&Tag, Slowest> = IndexMap::new();
+        for (key, strand) in &self.strands {
+            if let Some(tag) = &key.tag {
+                by_tag.entry(tag).or_default().add(strand.slowest.iter().cloned());
+            }
+        }
+        let each =
+            |(tag, slowest): (_, Slowest)| slowest.into_vec().into_iter().map(move |it| (tag, it));
+        let mut all: Vec<_> = by_tag.into_iter().flat_map(each).collect();
+        all.sort_by_key(|(_, it)| std::cmp::Reverse((it.elapsed, it.began_ns)));
+        all
+    }
+}

@@ -1,0 +1,56 @@
+//! Rows for source lines.
+
+use std::collections::btree_map::Entry;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use crate::text::Text;
+use crate::{FunctionId, Level, Profile, Span, Totals};
+
+#[derive(Clone, Debug)]
+pub struct LineRow {
+    pub function: FunctionId,
+    pub number: u32,
+    /// Its calls are the hits.
+    pub totals: Totals,
+    pub span: Span,
+}
+
+/// A line that has had two texts is left empty, which for one that has run means unknown.
+pub fn add_line<K: Ord>(place: Entry<'_, K, Text>, text: Text) {
+    let known = place.or_insert_with(|| text.clone());
+    if *known != text {
+        *known = Text::default();
+    }
+}
+
+impl Profile {
+    /// In order of file, function and line.
+    pub fn line_rows(&self) -> Vec<LineRow> {
+        let mut rows: IndexMap<(FunctionId, u32), LineRow, FxBuildHasher> = IndexMap::default();
+        for (index, (key, strand)) in self.strands.iter().enumerate() {
+            for line in &strand.lines {
+                let (function, number) = (line.function, line.number);
+                let row = rows.entry((function, number)).or_insert_with(|| LineRow {
+                    function,
+                    number,
+                    totals: Totals::default(),
+                    span: Span::of(index),
+                });
+                row.totals.add_record(&line.figures, Level::Outermost);
+                row.totals.absent.add(self.session(key.session).absent());
+                row.span.widen(self, key);
+            }
+        }
+        let mut rows: Vec<LineRow> = rows.into_values().collect();
+        rows.sort_by_key(|row| (self.function(row.function).identity(), row.number));
+        rows
+    }
+
+    pub fn source(&self, function: FunctionId, number: u32) -> Option<&Text> {
+        self.sources
+            .get(&(self.function(function).file.clone(), number))
+            .filter(|it| !it.is_empty())
+    }
+}

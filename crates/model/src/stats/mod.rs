@@ -1,0 +1,9 @@
+//! Rows and trees, computed from a profile.
+
+pub mod groups;
+pub mod lines;
+pub mod packages;
+pub mod rows;
+pub mod shapes;
+pub mod tree;
+pub mod waits;

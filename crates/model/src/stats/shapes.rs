@@ -1,0 +1,125 @@
+//! Other shapes of the call tree: beneath one function, of imports, and with libraries folded.
+
+use indexmap::IndexSet;
+use rustc_hash::FxHashMap;
+
+use crate::{
+    CallTree, Fate, Function, FunctionId, Measure, NONE, Pattern, Profile, Totals, TreeNode,
+};
+
+/// A library's function is named if it has one part in so many of its run's time, and of the whole.
+const PART_OF_RUN: u128 = 5;
+const PART_OF_WHOLE: u128 = 100;
+
+impl CallTree {
+    /// For each node, whether it or any caller passes the test.
+    fn beneath(&self, test: impl Fn(&TreeNode) -> bool) -> Vec<bool> {
+        let mut found: Vec<bool> = Vec::with_capacity(self.nodes.len());
+        for node in &self.nodes {
+            found.push(found.get(node.parent as usize) == Some(&true) || test(node));
+        }
+        found
+    }
+
+    fn with_fates(&self, fates: impl IntoIterator<Item = Fate>) -> Self {
+        let mut fates = fates.into_iter();
+        self.rebuild(|_, _| fates.next().unwrap_or(Fate::Splice))
+    }
+
+    /// The calls of the matching functions become the roots, summed over all of their callers.
+    pub fn focused(mut self, profile: &Profile, pattern: &Pattern) -> Self {
+        let matches: Vec<_> =
+            profile.functions.iter().map(|it| pattern.names_function(it)).collect();
+        let inside = self.beneath(|node| matches[node.function as usize]);
+        for node in &mut self.nodes {
+            node.is_spawned &= inside.get(node.parent as usize) == Some(&true);
+        }
+        let fate = |(node, is_inside): (&TreeNode, bool)| {
+            if is_inside { Fate::Keep(node.function) } else { Fate::Splice }
+        };
+        self.with_fates(self.nodes.iter().zip(inside).map(fate))
+    }
+
+    /// Modules under whatever imported them, with no time but that of importing.
+    pub fn of_imports(mut self, profile: &Profile) -> Self {
+        let function = |node: &TreeNode| profile.function(node.function);
+        let importing = self.beneath(|node| function(node).is_importer());
+        // For each node, whether its callees lead to an import, and whether one of them is kept for it.
+        let mut leads = vec![[false; 2]; self.nodes.len()];
+        let mut fates = Vec::with_capacity(self.nodes.len());
+        let is_users: Vec<_> =
+            profile.functions.iter().map(|it| it.is_python() && !it.is_library()).collect();
+        let has_own_caller = self.beneath(|node| is_users[node.function as usize]);
+        for (at, node) in self.nodes.iter_mut().enumerate().rev() {
+            let [leads_to_import, is_named] = leads[at];
+            let is_kept = match importing[at] {
+                true => function(node).is_module() && !function(node).is_from_string(),
+                false if has_own_caller[at] => leads_to_import && is_users[node.function as usize],
+                false => leads_to_import && !is_named && function(node).package() != "importlib",
+            };
+            if let Some(above) =
+                leads.get_mut(node.parent as usize).filter(|_| leads_to_import || importing[at])
+            {
+                *above = [true, !importing[at] && (is_kept || is_named)];
+            }
+            if !importing[at] {
+                node.totals = Totals::lacking(node.totals.absent);
+            }
+            fates.push(if is_kept { Fate::Keep(node.function) } else { Fate::Splice });
+        }
+        self.with_fates(fates.into_iter().rev())
+    }
+
+    /// Each run of library frames becomes one, such as `[json]`, over those few that have much of its
+    /// time. `functions` gains the stand-ins.
+    pub fn folded(&self, functions: &mut Vec<Function>) -> Self {
+        let is_library: Vec<_> =
+            functions.iter().map(|it| it.is_code() && it.is_library()).collect();
+        // For each node, the first of its run.
+        let mut entries: Vec<u32> = Vec::with_capacity(self.nodes.len());
+        let mut times: FxHashMap<(u32, FunctionId), u128> = FxHashMap::default();
+        let mut is_long = vec![false; self.nodes.len()];
+        for (at, node) in (0..).zip(&self.nodes) {
+            let above = entries.get(node.parent as usize).copied().unwrap_or(NONE);
+            let entry = match is_library[node.function as usize] {
+                true if above != NONE && !node.is_spawned => above,
+                true => at,
+                false => NONE,
+            };
+            entries.push(entry);
+            // Awaiting is drawn as a callee, but is the time of the function that awaits.
+            let (run, owner) = match functions[node.function as usize].is_code() || above == NONE {
+                true => (entry, node.function),
+                false => (above, self.nodes[node.parent as usize].function),
+            };
+            for key in [(run, owner), (run, NONE)] {
+                *times.entry(key).or_default() +=
+                    node.totals[Measure::WallOwn] + node.totals[Measure::AwaitedOwn];
+            }
+            if entry != NONE && entry != at {
+                is_long[entry as usize] = true;
+            }
+        }
+        let whole: u128 = self.nodes.iter().map(|it| it.totals[Measure::WallOwn]).sum();
+        let (first, mut packages) = (functions.len(), IndexSet::new());
+        let fate = |(at, node): (usize, &TreeNode)| {
+            let entry = entries[at];
+            let is_hot = || {
+                times[&(entry, node.function)]
+                    > (times[&(entry, NONE)] / PART_OF_RUN).max(whole / PART_OF_WHOLE)
+            };
+            match entry as usize == at {
+                _ if entry == NONE || is_hot() => Fate::Keep(node.function),
+                true if !is_long[at] => Fate::Keep(node.function),
+                true => {
+                    let title = functions[node.function as usize].package_title();
+                    Fate::Keep((first + packages.insert_full(title).0) as FunctionId)
+                }
+                false => Fate::Splice,
+            }
+        };
+        let tree = self.with_fates(self.nodes.iter().enumerate().map(fate));
+        functions.extend(packages.iter().map(|title| Function::overflow(title)));
+        tree
+    }
+}

@@ -1,0 +1,332 @@
+//! The call tree: the real paths of any number of strands, laid over each other.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::error::{Error, Result};
+use crate::{
+    Cause, Clock, Combine, FunctionId, Level, Measure, NONE, Profile, STORED, Source, Strand,
+    StrandKey, Totals,
+};
+
+/// What the width of a flame stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Weight {
+    /// Time on the stack.
+    #[default]
+    Wall,
+    Cpu,
+    Wait,
+    Cause(Cause),
+    Gc,
+    /// The wall time of [`Profile::as_latency`].
+    Latency,
+}
+
+impl Weight {
+    pub fn all() -> impl Iterator<Item = Self> {
+        [Self::Wall, Self::Cpu, Self::Wait].into_iter().chain(Self::parts()).chain([Self::Latency])
+    }
+
+    /// Those that are a part of waiting or of computing, and that a profile may lack.
+    pub fn parts() -> impl Iterator<Item = Self> + Clone {
+        Cause::ALL.map(Self::Cause).into_iter().chain([Self::Gc])
+    }
+
+    pub fn is_part(self) -> bool {
+        matches!(self, Self::Cause(_) | Self::Gc)
+    }
+
+    /// Whether the profiler's own cost can be taken off it.
+    pub fn has_overhead(self) -> bool {
+        matches!(self, Self::Wall | Self::Cpu)
+    }
+
+    pub fn name(self) -> &'static str {
+        if self == Self::Latency {
+            "latency"
+        } else {
+            self.measure().name().trim_end_matches("_tsub")
+        }
+    }
+
+    /// Without callees.
+    pub fn measure(self) -> Measure {
+        match self {
+            Self::Wall | Self::Latency => Measure::WallOwn,
+            Self::Cpu => Measure::CpuOwn,
+            Self::Wait => Measure::WaitOwn,
+            Self::Cause(cause) => cause.own(),
+            Self::Gc => Measure::GcOwn,
+        }
+    }
+
+    pub fn own(self, totals: &Totals) -> u128 {
+        let part = || totals.get(self.measure(), Clock::Wall);
+        self.pick(totals[Measure::WallOwn], totals[Measure::CpuOwn], part)
+    }
+
+    pub fn total(self, totals: &Totals) -> u128 {
+        let total = if let Self::Cause(cause) = self { cause.total() } else { Measure::GcTotal };
+        let part = || totals.get(total, Clock::Wall);
+        self.pick(totals[Measure::OnStack], totals[Measure::CpuTotal], part)
+    }
+
+    fn pick(self, wall: u128, cpu: u128, part: impl FnOnce() -> Option<u128>) -> u128 {
+        match self {
+            Self::Wall | Self::Latency => wall,
+            Self::Cpu => cpu,
+            Self::Wait => wall.saturating_sub(cpu),
+            Self::Cause(_) | Self::Gc => part().unwrap_or(0),
+        }
+    }
+
+    /// The profile in which to find it.
+    pub fn source(self, profile: &Arc<Profile>) -> Result<Arc<Profile>> {
+        self.check(profile)?;
+        if self == Self::Latency { profile.as_latency().map(Arc::new) } else { Ok(profile.clone()) }
+    }
+
+    /// Refuses a part that some of the profile lacks, which would be drawn as none.
+    pub fn check(self, profile: &Profile) -> Result<()> {
+        if !self.is_part() || profile.has(self.measure()) {
+            return Ok(());
+        }
+        let why =
+            profile.cause_caveats().pop().unwrap_or("other profilers do not record it".into());
+        Err(Error::Usage(format!("some of the input has no {} time: {why}", self.name())))
+    }
+}
+
+impl FromStr for Weight {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::all().find(|weight| weight.name() == name).ok_or_else(|| {
+            let names = Self::all().map(Self::name).collect::<Vec<_>>().join(", ");
+            Error::Usage(format!("measure must be one of {names}, not {name:?}"))
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct TreeNode {
+    /// An earlier node, or [`NONE`].
+    pub parent: u32,
+    pub depth: u32,
+    pub function: FunctionId,
+    pub is_spawned: bool,
+    pub totals: Totals,
+}
+
+/// Nodes in depth-first order, the sibling with the most wall time first. Flat, so that no depth
+/// of calls can overflow the stack.
+#[derive(Clone, Debug, Default)]
+pub struct CallTree {
+    pub nodes: Vec<TreeNode>,
+}
+
+impl Profile {
+    /// Why some of the profile's calls have no paths, if that is so.
+    pub fn missing_paths(&self) -> Option<&'static str> {
+        let (key, _) = self.strands.iter().find(|(_, strand)| strand.lacks_paths)?;
+        Some(match self.session(key.session).source {
+            Source::YappiRs => {
+                "it was saved from filtered function stats or from thread stats; save a snapshot instead"
+            }
+            Source::Pstats => "pstats files keep only caller-callee pairs",
+            Source::YstatCpu | Source::YstatWall => "yappi's files keep only caller-callee pairs",
+        })
+    }
+
+    /// What a reader should know before trusting the call paths.
+    pub fn path_caveats(&self) -> Vec<String> {
+        let overflow = self.has_overflow().then(|| {
+            "the path budget was reached, so some paths are folded; totals and edges are still exact".into()
+        });
+        let missing =
+            self.missing_paths().map(|why| format!("some of the input has no call paths: {why}"));
+        overflow.into_iter().chain(missing).collect()
+    }
+
+    pub fn require_paths(&self) -> Result<()> {
+        let has_paths = self.strands.iter().any(|(_, strand)| !strand.paths.is_empty());
+        match self.missing_paths() {
+            Some(why) if !has_paths => {
+                Err(Error::Usage(format!("this profile has no call paths: {why}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn call_tree(&self) -> Result<CallTree> {
+        self.require_paths()?;
+        Ok(CallTree::of(self, &self.strands).trimmed(self))
+    }
+}
+
+impl CallTree {
+    /// `strands` are some of the profile's.
+    pub fn of<'a>(
+        profile: &Profile,
+        strands: impl IntoIterator<Item = &'a (StrandKey, Strand)>,
+    ) -> Self {
+        let (mut builder, partial_of) = (Builder::default(), profile.partial_by_id());
+        for (key, strand) in strands {
+            let absent = profile.session(key.session).absent();
+            let mut placed: Vec<u32> = Vec::with_capacity(strand.paths.len());
+            for path in &strand.paths {
+                let parent = placed.get(path.link as usize).copied().unwrap_or(NONE);
+                let node =
+                    builder.child(parent, path.function, profile.is_logical && path.branch != NONE);
+                let above = builder.nodes.get(parent as usize).map(|it| it.totals.partial);
+                let totals = &mut builder.nodes[node as usize].totals;
+                totals.is_less_overhead = profile.is_less_overhead;
+                totals.partial = partial_of(path.function).max(above.unwrap_or_default());
+                totals.add_sparse(&path.figures, Level::Outermost);
+                totals.absent.add(absent);
+                placed.push(node);
+            }
+        }
+        builder.finish()
+    }
+
+    /// Drops the callers that lead to a tag's or a capture's calls but are not part of it.
+    pub fn trimmed(self, profile: &Profile) -> Self {
+        let is_lead_in = |node: &TreeNode| {
+            let mut own = node.totals.figures;
+            summed_from_own().for_each(|(total, _)| own[total] = 0);
+            own.is_zero()
+        };
+        // Latency has none, though a call that only awaits its callee looks like one.
+        if profile.is_latency()
+            || !self.nodes.iter().any(|node| node.parent == NONE && is_lead_in(node))
+        {
+            return self;
+        }
+        self.rebuild(|node, parent| match parent == NONE && is_lead_in(node) {
+            true => Fate::Splice,
+            false => Fate::Keep(node.function),
+        })
+    }
+
+    /// A new tree with each node's fate decided from the node and its parent in the new tree.
+    pub fn rebuild(&self, mut fate: impl FnMut(&TreeNode, u32) -> Fate) -> Self {
+        let mut builder = Builder::default();
+        let mut placed: Vec<u32> = Vec::with_capacity(self.nodes.len());
+        // The children of a root of started work take its place.
+        let mut spliced_roots = Vec::with_capacity(self.nodes.len());
+        for node in &self.nodes {
+            let parent = placed.get(node.parent as usize).copied().unwrap_or(NONE);
+            let is_spawned =
+                node.is_spawned || spliced_roots.get(node.parent as usize) == Some(&true);
+            let fate = fate(node, parent);
+            spliced_roots.push(is_spawned && matches!(fate, Fate::Splice));
+            let (target, totals) = match fate {
+                Fate::Keep(function) => (builder.child(parent, function, is_spawned), node.totals),
+                Fate::Splice => {
+                    let figures = node.totals.figures.own_times();
+                    (parent, Totals { figures, ..Totals::lacking(node.totals.absent) })
+                }
+            };
+            if let Some(target) = builder.nodes.get_mut(target as usize) {
+                target.totals.add(&totals);
+            }
+            placed.push(target);
+        }
+        builder.finish()
+    }
+
+    /// Depth first, the sibling with the largest key first.
+    pub fn sorted_by<K: Ord>(self, key: impl Fn(&TreeNode) -> K) -> Self {
+        let nodes = self.nodes;
+        let mut by_parent: Vec<u32> = (0..nodes.len() as u32).collect();
+        by_parent.sort_by_cached_key(|&index| {
+            let node = &nodes[index as usize];
+            (node.parent, key(node))
+        });
+        let children = |parent: u32| {
+            let first = by_parent.partition_point(|&index| nodes[index as usize].parent < parent);
+            let nodes = &nodes;
+            by_parent[first..].iter().take_while(move |&&i| nodes[i as usize].parent == parent)
+        };
+        let mut ordered = Vec::with_capacity(nodes.len());
+        let mut pending: Vec<(u32, u32)> = children(NONE).map(|&root| (root, NONE)).collect();
+        while let Some((index, parent)) = pending.pop() {
+            pending.extend(children(index).map(|&child| (child, ordered.len() as u32)));
+            ordered.push(TreeNode { parent, ..nodes[index as usize] });
+        }
+        Self { nodes: ordered }
+    }
+
+    pub fn total(&self, weight: Weight) -> u128 {
+        self.nodes.iter().map(|node| weight.own(&node.totals)).sum()
+    }
+}
+
+/// The times of a node that would stand above all the others.
+pub fn sum_of_roots(nodes: &[TreeNode]) -> Totals {
+    let mut sum = Totals::default();
+    for TreeNode { totals, .. } in nodes.iter().filter(|node| node.parent == NONE) {
+        for column in STORED.iter().filter(|it| matches!(it.combine, Combine::Inclusive(_))) {
+            sum[column.measure] += totals[column.measure];
+        }
+        sum.absent.add(totals.absent);
+        sum.partial = sum.partial.max(totals.partial);
+    }
+    sum
+}
+
+/// Each inclusive measure that a tree sums from an own one, with that one.
+fn summed_from_own() -> impl Iterator<Item = (Measure, Measure)> {
+    STORED.iter().filter_map(|column| match column.combine {
+        Combine::Inclusive(own) => Some((column.measure, own?)),
+        _ => None,
+    })
+}
+
+pub enum Fate {
+    Keep(FunctionId),
+    /// Its own time goes to its parent, which adopts its children.
+    Splice,
+}
+
+#[derive(Default)]
+struct Builder {
+    nodes: Vec<TreeNode>,
+    index: FxHashMap<(u32, FunctionId, bool), u32>,
+}
+
+impl Builder {
+    fn child(&mut self, parent: u32, function: FunctionId, is_spawned: bool) -> u32 {
+        *self.index.entry((parent, function, is_spawned)).or_insert_with(|| {
+            let depth = self.nodes.get(parent as usize).map_or(0, |parent| parent.depth + 1);
+            self.nodes.push(TreeNode {
+                parent,
+                depth,
+                function,
+                is_spawned,
+                totals: Totals::default(),
+            });
+            self.nodes.len() as u32 - 1
+        })
+    }
+
+    fn finish(self) -> CallTree {
+        let mut nodes = self.nodes;
+        // Totals are summed from own times: a caller may belong to a strand that is not here.
+        for node in &mut nodes {
+            summed_from_own().for_each(|(total, own)| node.totals[total] = node.totals[own]);
+        }
+        for index in (0..nodes.len()).rev() {
+            let (earlier, [node, ..]) = nodes.split_at_mut(index) else { continue };
+            if let Some(parent) = earlier.get_mut(node.parent as usize) {
+                summed_from_own().for_each(|(total, _)| parent.totals[total] += node.totals[total]);
+                parent.totals.absent.add(node.totals.absent);
+            }
+        }
+        CallTree { nodes }.sorted_by(|it| it.totals[Measure::OnStack] + it.totals[Measure::Awaited])
+    }
+}

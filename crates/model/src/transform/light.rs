@@ -1,0 +1,52 @@
+//! What light mode has left partial in a profile.
+
+use std::sync::Arc;
+
+use crate::text::Text;
+use crate::{Partial, PartialFunctions, Profile};
+
+const MARK: &[u8] = b" [partial]";
+
+impl Profile {
+    pub fn partial_functions(&self) -> PartialFunctions {
+        let mut all = PartialFunctions::default();
+        self.sessions.iter().for_each(|session| all.add(&session.partial));
+        all
+    }
+
+    /// What a row for a function, or for [`NONE`](crate::NONE), has.
+    pub fn partial_by_id(&self) -> impl Fn(u32) -> Partial {
+        let all = self.partial_functions();
+        let functions = self.functions.iter().take_while(|_| !all.is_empty());
+        let are_partial: Vec<_> = functions.map(|it| all.has(it)).collect();
+        move |id| match are_partial.get(id as usize) {
+            Some(true) => Partial::Everything,
+            _ => Partial::Nothing,
+        }
+    }
+
+    /// For formats that have no other way to say so.
+    pub fn with_partial_in_names(self: Arc<Self>, all: &PartialFunctions) -> Arc<Self> {
+        if all.is_empty() {
+            return self;
+        }
+        let mut named = Arc::unwrap_or_clone(self);
+        for function in named.functions.iter_mut().filter(|it| all.has(it)) {
+            function.qualname = Text::join(&[function.qualname.as_bytes(), MARK]);
+        }
+        named.into()
+    }
+
+    /// Undoes that, for another format's file.
+    pub fn find_partial_in_names(&mut self) {
+        let mut all = PartialFunctions::default();
+        for function in &mut self.functions {
+            if let Some(name) = function.qualname.as_bytes().strip_suffix(MARK) {
+                function.qualname = Text::new(name);
+                all.insert(function.clone());
+            }
+        }
+        self.sessions.iter_mut().for_each(|session| session.partial.add(&all));
+        (!all.is_empty()).then(|| self.gaps.note(PartialFunctions::NOTE));
+    }
+}

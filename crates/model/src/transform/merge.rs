@@ -1,0 +1,184 @@
+//! Adds profiles up. Contexts of different sessions are never combined.
+
+use std::collections::BTreeMap;
+
+use indexmap::map::Entry;
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::FxBuildHasher;
+
+use crate::error::{Error, Result};
+use crate::stats::lines::add_line;
+use crate::text::Text;
+use crate::{
+    Clock, Context, ContextId, Function, FunctionId, Gaps, Profile, Session, SessionId, Strand,
+    StrandKey, StrandSum,
+};
+
+/// Where two inputs describe one thing differently, the choice does not depend on their order.
+#[derive(Default)]
+pub struct Merger {
+    clock: Clock,
+    sessions: IndexMap<SessionId, Session, FxBuildHasher>,
+    contexts: IndexMap<(u32, ContextId), Context, FxBuildHasher>,
+    functions: IndexSet<Function, FxBuildHasher>,
+    strands: IndexMap<StrandKey, StrandSum, FxBuildHasher>,
+    sources: BTreeMap<(Text, u32), Text>,
+    gaps: Gaps,
+}
+
+impl Merger {
+    pub fn add(&mut self, profile: Profile) -> Result<()> {
+        self.clock = self.clock.max(profile.clock);
+        self.gaps.add(profile.gaps);
+        let sessions: Vec<u32> = profile.sessions.into_iter().map(|s| self.session(s)).collect();
+        let contexts: Vec<u32> = (profile.contexts.into_iter())
+            .map(|c| self.context(Context { session: sessions[c.session as usize], ..c }))
+            .collect();
+        let functions: Vec<_> = profile.functions.into_iter().map(|f| self.function(f)).collect();
+        for (key, mut strand) in profile.strands {
+            strand.renumber(|id| functions[id as usize]);
+            let session = sessions[key.session as usize];
+            let context = key.context.map(|index| contexts[index as usize]);
+            self.strand(StrandKey { session, context, tag: key.tag }, strand)?;
+        }
+        for (place, text) in profile.sources {
+            add_line(self.sources.entry(place), text);
+        }
+        Ok(())
+    }
+
+    pub fn session(&mut self, session: Session) -> u32 {
+        let entry = self.sessions.entry(session.id);
+        let index = entry.index() as u32;
+        entry.and_modify(|known| *known = known.and(&session)).or_insert(session);
+        index
+    }
+
+    pub fn context(&mut self, context: Context) -> u32 {
+        keep_greatest(self.contexts.entry((context.session, context.id)), context)
+    }
+
+    pub fn function(&mut self, function: Function) -> FunctionId {
+        let index = match self.functions.get_full(&function) {
+            Some((index, known))
+                if (&known.module, known.lacks_self) >= (&function.module, function.lacks_self) =>
+            {
+                index
+            }
+            _ => self.functions.replace_full(function).0,
+        };
+        index as FunctionId
+    }
+
+    pub fn expect_strands(&mut self, count: usize) {
+        self.strands.reserve(count);
+    }
+
+    /// Adds a strand whose key and records already use this merger's indices.
+    pub fn strand(&mut self, key: StrandKey, strand: Strand) -> Result<()> {
+        match self.strands.entry(key) {
+            Entry::Occupied(sum) => sum.into_mut().add(&strand)?,
+            Entry::Vacant(slot) => drop(slot.insert(strand.into())),
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Profile {
+        Profile {
+            clock: self.clock,
+            sessions: self.sessions.into_values().collect(),
+            contexts: self.contexts.into_values().collect(),
+            functions: self.functions.into_iter().collect(),
+            strands: self.strands.into_iter().map(|(key, sum)| (key, sum.finish())).collect(),
+            sources: self.sources,
+            gaps: self.gaps,
+            ..Profile::default()
+        }
+    }
+}
+
+fn keep_greatest<K, V: Ord>(entry: Entry<'_, K, V>, value: V) -> u32 {
+    let index = entry.index() as u32;
+    match entry {
+        Entry::Occupied(mut known) if value > *known.get() => drop(known.insert(value)),
+        Entry::Occupied(_) => {}
+        Entry::Vacant(slot) => drop(slot.insert(value)),
+    }
+    index
+}
+
+impl Profile {
+    pub fn merge(profiles: impl IntoIterator<Item = Self>) -> Result<Self> {
+        let mut merger = Merger::default();
+        profiles.into_iter().try_for_each(|profile| merger.add(profile))?;
+        Ok(merger.finish())
+    }
+
+    /// Refuses to add the thread rows of profiles from different sessions.
+    pub fn require_same_sessions(&self, other: &Self) -> Result<()> {
+        let ids = |profile: &Self| -> Vec<SessionId> {
+            let ids = profile.contexts.iter().map(|context| profile.session(context.session).id);
+            ids.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        };
+        let (ours, theirs) = (ids(self), ids(other));
+        match ours.iter().find_map(|a| Some((a, theirs.iter().find(|b| *b != a)?))) {
+            None => Ok(()),
+            Some((a, b)) => Err(Error::CrossSession(format!(
+                "cannot add threads of session {a} to threads of session {b}: equal ids or names \
+                 do not make them the same thread. Add their function stats instead, or use \
+                 yappi_rs.merge(), which keeps the threads as separate rows"
+            ))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Measure;
+    use crate::format::to_bytes;
+    use crate::testing::random_profile;
+
+    fn sum(a: &Profile, b: &Profile) -> Profile {
+        Profile::merge([a.clone(), b.clone()]).unwrap()
+    }
+
+    #[test]
+    fn merging_is_commutative_and_associative() {
+        for seed in 0..200 {
+            let [a, b, c] = [0, 1, 2].map(|offset| random_profile(seed * 3 + offset));
+            let bytes = |profile: Profile| to_bytes(&profile).unwrap();
+            assert_eq!(bytes(sum(&a, &b)), bytes(sum(&b, &a)), "seed {seed}");
+            assert_eq!(bytes(sum(&sum(&a, &b), &c)), bytes(sum(&a, &sum(&b, &c))), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn overflow_is_an_error() {
+        let mut profile = random_profile(1);
+        profile.strands[0].1.figures[Measure::OnStack] = u64::MAX;
+        assert!(matches!(Profile::merge([profile.clone(), profile]), Err(Error::Format(_))));
+    }
+
+    #[test]
+    fn capping_paths_keeps_totals_edges_and_time() {
+        use crate::testing::{edges_of, totals_of};
+        for seed in 0..100 {
+            let whole = random_profile(seed);
+            let mut capped = whole.clone();
+            capped.functions.push(Function::overflow("capped"));
+            let marker = capped.functions.len() as u32 - 1;
+            let own_time = |strand: &Strand| -> u64 {
+                strand.paths.iter().map(|path| path.figures.get(Measure::WallOwn)).sum()
+            };
+            for (_, strand) in &mut capped.strands {
+                let before = own_time(strand);
+                *strand = strand.clone().cap_paths(3, marker).unwrap();
+                assert!(strand.paths.len() <= 7);
+                assert_eq!(own_time(strand), before);
+            }
+            assert_eq!(totals_of(&capped), totals_of(&whole));
+            assert_eq!(edges_of(&capped), edges_of(&whole));
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Operations that make a new profile from others.
+
+pub mod idle;
+pub mod light;
+pub mod logical;
+pub mod merge;
+pub mod naming;
+pub mod overhead;
+pub mod select;
+pub mod test_run;

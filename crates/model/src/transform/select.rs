@@ -1,0 +1,321 @@
+//! Narrows a profile to some of its strands or functions.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::error::{Error, Result};
+use crate::text::Text;
+use crate::{
+    Context, ContextId, Function, FunctionId, Kin, Level, Merger, NONE, Nesting, Pattern, Profile,
+    Record, SessionId, Strand, StrandKey, Tag,
+};
+
+/// A choice of strands. Every condition that is set must hold.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub session: Option<SessionId>,
+    pub context: Option<ContextId>,
+    /// yappi's name for the context.
+    pub context_name: Option<Text>,
+    pub process: Option<Pattern>,
+    /// For the name that the user gave the thread.
+    pub thread: Option<Pattern>,
+    /// Any of these; empty for no condition.
+    pub tags: Vec<Tag>,
+    /// Chooses the tag that tables print so, or else the one that has this text, or else all that fit.
+    pub tag_glob: Option<Pattern>,
+}
+
+impl Selection {
+    fn narrows_strands(&self) -> bool {
+        self.narrows_contexts() || !self.tags.is_empty() || self.tag_glob.is_some()
+    }
+
+    fn narrows_contexts(&self) -> bool {
+        self.context.is_some() || self.context_name.is_some() || self.thread.is_some()
+    }
+
+    pub fn is_everything(&self) -> bool {
+        self.session.is_none() && self.process.is_none() && !self.narrows_strands()
+    }
+
+    fn describe(&self) -> String {
+        let patterns =
+            [("process", &self.process), ("thread", &self.thread), ("tag", &self.tag_glob)];
+        let words = patterns
+            .into_iter()
+            .filter_map(|(noun, it)| Some(format!("{noun} {}", Text::from(it.as_ref()?.text()))));
+        let tags = self.tags.iter().map(|it| format!("tag {it}"));
+        let ids = [
+            self.session.map(|it| format!("session {it}")),
+            self.context.map(|it| format!("context {it}")),
+        ];
+        words.chain(tags).chain(ids.into_iter().flatten()).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// A choice of functions to list. It hides rows; it moves no time.
+#[derive(Clone, Debug, Default)]
+pub struct CodeFilter {
+    pub packages: Vec<String>,
+    pub mine: bool,
+}
+
+impl CodeFilter {
+    /// Refuses a package that none of the profiles has: a typing error must not pass a gate.
+    pub fn check(&self, profiles: &[&Profile]) -> Result<()> {
+        let is_absent = |package: &&String| {
+            let alone = Self { packages: vec![package.to_string()], mine: false };
+            !profiles.iter().flat_map(|profile| &profile.functions).any(|it| alone.allows(it))
+        };
+        self.packages.iter().find(is_absent).map_or(Ok(()), |package| {
+            Err(Error::Usage(format!("no function is in a package or module named {package:?}")))
+        })
+    }
+
+    pub fn is_everything(&self) -> bool {
+        !self.mine && self.packages.is_empty()
+    }
+
+    pub fn allows(&self, function: &Function) -> bool {
+        let in_package = |package: &String| {
+            // As tables print it, where that is not the start of a module's name.
+            let is_titled = package.starts_with(['[', '('])
+                || function.module.is_empty()
+                || function.is_importer();
+            if is_titled && [function.package(), function.package_title()].contains(package) {
+                return true;
+            }
+            if function.module.is_empty() || function.module.as_bytes() == b"__main__" {
+                let path = format!("/{}", function.file.to_unicode().replace('\\', "/"));
+                let folder = format!("/{}", package.replace('.', "/"));
+                if path.contains(&format!("{folder}/")) || path.ends_with(&format!("{folder}.py")) {
+                    return true;
+                }
+            }
+            let rest = function.module.as_bytes().strip_prefix(package.as_bytes());
+            matches!(rest, Some([] | [b'.', ..]))
+        };
+        !(self.mine && function.is_library())
+            && (self.packages.is_empty() || self.packages.iter().any(in_package))
+    }
+}
+
+impl Profile {
+    pub fn select(&self, selection: &Selection) -> Result<Self> {
+        let in_session = |index| {
+            let session = self.session(index);
+            selection.session.is_none_or(|id| id == session.id)
+                && selection.process.as_ref().is_none_or(|it| it.names_process(session))
+        };
+        let sessions: Vec<_> = (0..self.sessions.len() as u32).map(in_session).collect();
+        let wanted = |index: u32| {
+            let context = self.context(index);
+            sessions[context.session as usize]
+                && selection.context.is_none_or(|id| id == context.id)
+                && selection.context_name.as_ref().is_none_or(|name| *name == context.name)
+                && selection.thread.as_ref().is_none_or(|it| it.names_thread(self, index))
+        };
+        if let Some(id) = selection.context {
+            let mut matches =
+                (0..self.contexts.len() as u32).filter(|&it| wanted(it)).map(|it| self.context(it));
+            if let (Some(a), Some(b)) = (matches.next(), matches.next()) {
+                let (a, b) = (self.session(a.session).id, self.session(b.session).id);
+                return Err(Error::CrossSession(format!(
+                    "ctx_id {id} names different threads in sessions {a} and {b}; \
+                     pass session_id as well"
+                )));
+            }
+        }
+        let glob = selection.tag_glob.as_ref();
+        let is_given = |tag: Option<&Tag>| {
+            selection.tags.is_empty() || tag.is_some_and(|it| selection.tags.contains(it))
+        };
+        let ways: [TagTest; 3] = [
+            &|tag| glob.is_none_or(|it| it.is_title_of(tag)),
+            &|tag| glob.zip(tag).is_some_and(|(glob, tag)| glob.is_text_of(tag)),
+            &|tag| glob.zip(tag).is_some_and(|(glob, tag)| glob.fits_tag(tag)),
+        ];
+        let has_tag =
+            ways.into_iter().find(|way| self.strands.iter().any(|(key, _)| way(key.tag.as_ref())));
+        let chosen = self.strands.iter().filter(|(key, _)| {
+            sessions[key.session as usize]
+                && key.context.map_or(!selection.narrows_contexts(), wanted)
+                && is_given(key.tag.as_ref())
+                && has_tag.is_some_and(|way| way(key.tag.as_ref()))
+        });
+        let mut chosen: Vec<_> = chosen.cloned().collect();
+        if selection.narrows_strands() {
+            Families::of(self).isolate(&mut chosen);
+        }
+        Ok(Self { narrowed_to: selection.describe(), ..self.with_strands(chosen)? })
+    }
+
+    /// What gives the profile of any one tag, quickly enough to be asked for each.
+    pub fn by_tag(&self) -> impl Fn(&Tag) -> Result<Self> {
+        let (families, mut by_tag) = (Families::of(self), FxHashMap::<_, Vec<_>>::default());
+        for entry in &self.strands {
+            by_tag.entry(entry.0.tag.clone()).or_default().push(entry);
+        }
+        move |tag| {
+            let strands = by_tag.get(&Some(tag.clone())).into_iter().flatten();
+            let mut chosen: Vec<_> = strands.map(|&it| it.clone()).collect();
+            families.isolate(&mut chosen);
+            self.with_strands(chosen)
+        }
+    }
+
+    /// A profile for each context and tag.
+    pub fn each_strand(&self) -> Result<Vec<Self>> {
+        let alone = |(key, strand): &(StrandKey, Strand)| {
+            let mut strand = strand.clone();
+            strand.isolate_unless(|_| false);
+            self.with_strands(vec![(key.clone(), strand)])
+        };
+        self.strands.iter().map(alone).collect()
+    }
+
+    /// The profile of just these contexts, given as indices.
+    pub fn keep_contexts(&self, contexts: &FxHashSet<u32>) -> Result<Self> {
+        let wanted = |key: &StrandKey| key.context.is_some_and(|index| contexts.contains(&index));
+        let mut chosen: Vec<_> = self.strands.iter().filter(|(k, _)| wanted(k)).cloned().collect();
+        if chosen.len() < self.strands.len() {
+            Families::of(self).isolate(&mut chosen);
+        }
+        self.with_strands(chosen)
+    }
+
+    /// The profile of the chosen functions' rows, their edges to callees and their threads.
+    /// Paths are dropped, since they would run through functions that are gone.
+    pub fn keep_functions(&self, wanted: impl Fn(FunctionId) -> bool) -> Result<Self> {
+        let strands = self.strands.iter().filter_map(|(key, strand)| {
+            let edges = strand.calls().filter_map(|(caller, record)| {
+                let mut nesting = Nesting::UNCOUNTED;
+                if wanted(record.function) {
+                    nesting = Nesting { edge: Level::Uncounted, ..record.nesting };
+                }
+                let mut link = NONE;
+                if caller != NONE && wanted(caller) {
+                    (link, nesting.edge) = (caller, record.nesting.edge);
+                }
+                (nesting != Nesting::UNCOUNTED).then_some(Record {
+                    link,
+                    nesting,
+                    branch: NONE,
+                    ..record.clone()
+                })
+            });
+            let kept = Strand {
+                lacks_paths: true,
+                paths: Vec::new(),
+                edges: edges.collect(),
+                lines: strand.lines.iter().filter(|line| wanted(line.function)).copied().collect(),
+                origins: strand.origins.clone(),
+                contention: strand.contention.clone(),
+                durations: (strand.durations.iter().filter(|(id, _)| wanted(**id)))
+                    .map(|(&id, durations)| (id, durations.clone()))
+                    .collect(),
+                block_durations: strand.block_durations.clone(),
+                figures: strand.figures,
+                ..Strand::default()
+            };
+            (!kept.edges.is_empty()).then(|| (key.clone(), kept))
+        });
+        let mut kept = self.with_strands(strands.collect())?;
+        // Having no row in one of these does not mean having had no calls.
+        for session in self.sessions.iter().filter(|it| !it.partial.is_empty()) {
+            if kept.sessions.iter().all(|it| it.id != session.id) {
+                kept.sessions.push(session.clone());
+            }
+        }
+        Ok(kept)
+    }
+
+    /// A profile of `strands`, which use this profile's indices, and of what they refer to.
+    pub(crate) fn with_strands(&self, strands: Vec<(StrandKey, Strand)>) -> Result<Self> {
+        let mut merger = Merger::default();
+        let mut ids: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
+        let mut sources = std::collections::BTreeMap::new();
+        for (key, mut strand) in strands {
+            let files: FxHashSet<_> =
+                strand.lines.iter().map(|line| &self.function(line.function).file).collect();
+            for file in files {
+                let lines = self.sources.range((file.clone(), 0)..=(file.clone(), u32::MAX));
+                sources.extend(lines.map(|(place, text)| (place.clone(), text.clone())));
+            }
+            strand.renumber(|id| {
+                *ids.entry(id).or_insert_with(|| merger.function(self.function(id).clone()))
+            });
+            let session = merger.session(self.session(key.session).clone());
+            let context = (key.context)
+                .map(|index| merger.context(Context { session, ..self.context(index).clone() }));
+            merger.strand(StrandKey { session, context, tag: key.tag }, strand)?;
+        }
+        Ok(Self { clock: self.clock, sources, gaps: self.gaps.clone(), ..merger.finish() })
+    }
+
+    /// The same profile with bare file names. Function ids stay valid.
+    pub fn strip_dirs(&self) -> Self {
+        let mut stripped = self.clone();
+        for function in &mut stripped.functions {
+            function.file = function.file.file_name();
+        }
+        let sources = std::mem::take(&mut stripped.sources).into_iter();
+        stripped.sources = sources.map(|((file, n), text)| ((file.file_name(), n), text)).collect();
+        stripped
+    }
+}
+
+type TagTest<'a> = &'a dyn Fn(Option<&Tag>) -> bool;
+
+type Family = (Kin, u32, Option<u64>, Option<u32>, Option<Tag>);
+
+/// How many strands there are that may hold calls around each other's.
+pub struct Families<'a> {
+    profile: &'a Profile,
+    sizes: FxHashMap<Family, usize>,
+}
+
+impl<'a> Families<'a> {
+    pub fn of(profile: &'a Profile) -> Self {
+        Self::among(profile, profile.strands.iter().map(|(key, _)| key))
+    }
+
+    pub fn among<'k>(profile: &'a Profile, keys: impl Iterator<Item = &'k StrandKey>) -> Self {
+        let mut families = Self { profile, sizes: FxHashMap::default() };
+        for key in keys {
+            for family in families.of_strand(key) {
+                *families.sizes.entry(family).or_default() += 1;
+            }
+        }
+        families
+    }
+
+    fn of_strand(&self, key: &StrandKey) -> [Family; 3] {
+        // Only the contexts of one thread share a stack.
+        let thread = key.context.map(|index| self.profile.context(index).native_id);
+        [(true, false), (false, true), (false, false)].map(|(context, tag)| {
+            let shared = (key.context.filter(|_| context), key.tag.clone().filter(|_| tag));
+            (Kin { context, tag }, key.session, thread, shared.0, shared.1)
+        })
+    }
+
+    /// Whether the strands of a kin, for one of those `chosen`, are sure to have been chosen too.
+    pub fn are_kept(&self, chosen: &Self, key: &StrandKey) -> impl Fn(Kin) -> bool + use<> {
+        let [in_context, in_tag, in_thread] =
+            self.of_strand(key).map(|it| (chosen.sizes[&it], chosen.sizes[&it] == self.sizes[&it]));
+        // The profile may have been narrowed before, so a family needs more than this strand.
+        let is_there = |(size, is_whole): (usize, bool), least| is_whole && size > least;
+        move |kin| match kin {
+            Kin { context: false, tag: false } => is_there(in_thread, in_context.0 + in_tag.0 - 1),
+            _ => kin.context && is_there(in_context, 1) || kin.tag && is_there(in_tag, 1),
+        }
+    }
+
+    /// A call that is nested in another strand's stays so only if that strand is sure to be chosen.
+    fn isolate(&self, chosen: &mut [(StrandKey, Strand)]) {
+        let kept = Self::among(self.profile, chosen.iter().map(|(key, _)| key));
+        chosen
+            .iter_mut()
+            .for_each(|(key, strand)| strand.isolate_unless(self.are_kept(&kept, key)));
+    }
+}

@@ -1,0 +1,39 @@
+//! The leases that work is recorded under.
+
+use std::sync::Arc;
+
+/// Stands for one unbroken stretch of one user's recording.
+pub type LeaseId = u64;
+
+/// Oldest first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Leases(Arc<[LeaseId]>);
+
+impl Leases {
+    /// Positions must fit a byte.
+    pub const MOST: usize = 127;
+
+    pub fn iter(&self) -> impl Iterator<Item = LeaseId> {
+        self.0.iter().copied()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn position(&self, lease: LeaseId) -> Option<u8> {
+        self.0.iter().position(|&it| it == lease).map(|at| at as u8)
+    }
+
+    /// How many of these there are up to the last one that `other` has too. Any before that which
+    /// `other` lacks have ended.
+    pub(crate) fn shared_with(&self, other: &Self) -> u8 {
+        self.0.iter().rposition(|it| other.0.contains(it)).map_or(0, |at| at as u8 + 1)
+    }
+}
+
+impl FromIterator<LeaseId> for Leases {
+    fn from_iter<I: IntoIterator<Item = LeaseId>>(leases: I) -> Self {
+        Self(leases.into_iter().collect())
+    }
+}

@@ -1,0 +1,119 @@
+//! What one user has recorded that no recorder holds any more.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use yrs_model::error::Result;
+use yrs_model::{ContextId, Session, Strand, StrandSum, Tag};
+
+use super::archive::{Archive, Limits, Size};
+use super::catalog::OwnedStrand;
+use crate::{LeaseId, Marks, Owner, Part, Wanted};
+
+/// Someone who records and reads by themselves: the program, `yrs run`, a call budget.
+pub type UserId = u64;
+/// Other users' ids are serial numbers, which start at one.
+pub const PROGRAM: UserId = 0;
+
+/// What an account needs to know of its user's lease.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub user: UserId,
+    pub lease: LeaseId,
+    pub limits: Limits,
+    /// Whether the user can be relied on to take out the tags that it does not want kept.
+    pub minds_its_tags: bool,
+    pub wants_causes: bool,
+    pub keeps_arguments: bool,
+    /// The length from which events go on its timeline, if it wants one.
+    pub timeline: Option<u64>,
+}
+
+/// The work of a request whose route is not known yet.
+struct Unrouted {
+    marks: Marks,
+    sum: StrandSum,
+}
+
+pub struct Account {
+    pub user: UserId,
+    /// The lease under which the recorders hold work of this account's, if they do.
+    pub lease: Option<LeaseId>,
+    pub session: Arc<Session>,
+    pub archive: Archive,
+    pub minds_its_tags: bool,
+    /// Whether it holds work under `<other>` for want of room.
+    pub has_folded_tags: bool,
+    /// By request and context.
+    unrouted: FxHashMap<(u64, ContextId), Unrouted>,
+}
+
+impl Account {
+    pub fn new(user: UserId, session: Arc<Session>) -> Self {
+        let (archive, unrouted) = (Archive::new(Limits::default()), FxHashMap::default());
+        Self {
+            user,
+            lease: None,
+            session,
+            archive,
+            minds_its_tags: false,
+            has_folded_tags: false,
+            unrouted,
+        }
+    }
+
+    /// Past the `allowance`, work under a new tag is kept as `<other>`.
+    pub fn store(&mut self, owner: &Owner, strand: Strand, allowance: Option<Size>) -> Result<()> {
+        let (context, marks) = (owner.context, &owner.marks);
+        if let Some(request) = marks.awaited_request() {
+            let new = || Unrouted { marks: marks.clone(), sum: StrandSum::default() };
+            return self.unrouted.entry((request, context)).or_insert_with(new).sum.add(&strand);
+        }
+        let tag = marks.effective_tag().map(|tag| {
+            let has_room = allowance.is_none_or(|most| self.archive.has_room_for(tag, most));
+            self.has_folded_tags |= !has_room;
+            if has_room { tag.clone() } else { Tag::Text("<other>".into()) }
+        });
+        self.archive.store(OwnedStrand { context, tag, strand })
+    }
+
+    /// Files the work of the requests that have got their route since it was stored.
+    pub fn route(&mut self) -> Result<()> {
+        let routed = self.unrouted.extract_if(|_, it| it.marks.awaited_request().is_none());
+        for ((_, context), Unrouted { marks, sum }) in routed {
+            let (tag, strand) = (marks.effective_tag().cloned(), sum.finish());
+            self.archive.store(OwnedStrand { context, tag, strand })?;
+        }
+        Ok(())
+    }
+
+    /// A request that has no route yet is untagged here.
+    pub fn copy(&mut self, wanted: &Wanted) -> Result<Vec<OwnedStrand>> {
+        self.route()?;
+        let mut work = self.archive.copy(wanted)?;
+        let is_wanted = |context| match wanted {
+            Wanted::Only(part) => *part == Part::Context(context),
+            _ => matches!(wanted, Wanted::All),
+        };
+        for (&(_, context), it) in self.unrouted.iter().filter(|(key, _)| is_wanted(key.1)) {
+            work.push(OwnedStrand { context, tag: None, strand: it.sum.so_far().clone() });
+        }
+        Ok(work)
+    }
+
+    /// A request that has no route yet waits for the next time, when it will have one.
+    pub fn take(&mut self, wanted: &Wanted) -> Result<Vec<OwnedStrand>> {
+        self.route()?;
+        self.archive.take(wanted)
+    }
+
+    /// For when there may be no next time.
+    pub fn take_unrouted(&mut self) -> impl Iterator<Item = OwnedStrand> {
+        let untagged = |((_, context), it): (_, Unrouted)| OwnedStrand {
+            context,
+            tag: None,
+            strand: it.sum.finish(),
+        };
+        self.unrouted.drain().map(untagged)
+    }
+}

@@ -1,0 +1,195 @@
+//! Work that no recorder holds any more, packed small and bounded in size.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, VecDeque};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use yrs_model::error::Result;
+use yrs_model::format::{pack_strand, unpack_strand};
+use yrs_model::{Contention, ContextId, FOLDED_CONTEXT, Strand, StrandSum, Tag};
+
+use super::catalog::OwnedStrand;
+use crate::{OVERFLOW, Part, Wanted, table_bytes};
+
+/// Finished contexts are folded sooner than their limit says if they take more than this.
+const MOST_BYTES: usize = 128 << 20;
+const MOST_UNASKED_TAGS: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub paths: usize,
+    pub finished_contexts: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { paths: 1_000_000, finished_contexts: 20_000 }
+    }
+}
+
+pub struct Archive {
+    pub limits: Limits,
+    strands: FxHashMap<(ContextId, Option<Tag>), PackedStrand>,
+    by_context: BTreeSet<(ContextId, Option<Tag>)>,
+    by_tag: FxHashMap<Tag, FxHashSet<ContextId>>,
+    /// Oldest first.
+    finished: VecDeque<ContextId>,
+    is_finished: FxHashSet<ContextId>,
+    packed_bytes: usize,
+}
+
+/// Packed strands that belong together. They are summed whenever the later ones outweigh the
+/// first, which keeps both the memory and the work in proportion to the result.
+#[derive(Default)]
+struct PackedStrand {
+    packs: Vec<Box<[u8]>>,
+    bytes: usize,
+    contention: Contention,
+}
+
+impl PackedStrand {
+    fn size(&self) -> usize {
+        self.bytes + Contention::bytes_for(self.contention.len())
+    }
+
+    fn sum(&self) -> Result<Strand> {
+        let mut strands = self.packs.iter().map(|pack| unpack_strand(pack));
+        let mut sum = StrandSum::from(strands.next().transpose()?.unwrap_or_default());
+        strands.try_for_each(|strand| sum.add(&strand?))?;
+        Ok(Strand { contention: self.contention.clone(), ..sum.finish() })
+    }
+
+    fn add(&mut self, strand: &Strand, path_limit: usize) -> Result<()> {
+        let pack = pack_strand(strand)?;
+        self.bytes += pack.len();
+        self.packs.push(pack);
+        self.contention.add_all(&strand.contention);
+        self.contention.fold_if_due();
+        if self.bytes > 3 * self.packs[0].len() {
+            let pack = pack_strand(&self.sum()?.cap_paths(path_limit, OVERFLOW)?)?;
+            (self.bytes, self.packs) = (pack.len(), vec![pack]);
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Size {
+    tags: usize,
+    bytes: usize,
+}
+
+impl Size {
+    /// With room for a reasonable number of tags that nobody has asked to keep.
+    pub fn and_unasked(self) -> Self {
+        Self { tags: self.tags + MOST_UNASKED_TAGS, bytes: self.bytes + MOST_BYTES / 2 }
+    }
+}
+
+impl Archive {
+    pub fn new(limits: Limits) -> Self {
+        let (strands, by_context, by_tag, finished, is_finished) = Default::default();
+        Self { limits, strands, by_context, by_tag, finished, is_finished, packed_bytes: 0 }
+    }
+
+    pub fn store(&mut self, OwnedStrand { context, tag, strand }: OwnedStrand) -> Result<()> {
+        self.by_context.insert((context, tag.clone()));
+        if let Some(tag) = &tag {
+            self.by_tag.entry(tag.clone()).or_default().insert(context);
+        }
+        let packed = self.strands.entry((context, tag)).or_default();
+        let before = packed.size();
+        packed.add(&strand, self.limits.paths)?;
+        self.packed_bytes = self.packed_bytes + packed.size() - before;
+        Ok(())
+    }
+
+    pub fn size(&self) -> Size {
+        Size { tags: self.by_tag.len(), bytes: self.packed_bytes }
+    }
+
+    pub fn has_room_for(&self, tag: &Tag, most: Size) -> bool {
+        self.by_tag.contains_key(tag)
+            || self.by_tag.len() < most.tags && self.packed_bytes < most.bytes
+    }
+
+    pub fn knows(&self, context: ContextId) -> bool {
+        let first = self.by_context.range((context, None)..).next();
+        self.is_finished.contains(&context) || first.is_some_and(|(id, _)| *id == context)
+    }
+
+    pub fn finished(&self) -> impl Iterator<Item = ContextId> {
+        self.finished.iter().copied()
+    }
+
+    fn keys(&self, wanted: &Wanted) -> Vec<(ContextId, Option<Tag>)> {
+        match wanted {
+            Wanted::All => self.by_context.iter().cloned().collect(),
+            Wanted::Only(Part::Context(id)) => {
+                let onwards = self.by_context.range((*id, None)..);
+                onwards.take_while(|(context, _)| context == id).cloned().collect()
+            }
+            Wanted::Only(Part::Tag(tag)) => {
+                let contexts = self.by_tag.get(tag).into_iter().flatten();
+                contexts.map(|context| (*context, Some(tag.clone()))).collect()
+            }
+            Wanted::Only(Part::Capture(_) | Part::Requests) | Wanted::Absorbed => Vec::new(),
+        }
+    }
+
+    pub fn copy(&self, wanted: &Wanted) -> Result<Vec<OwnedStrand>> {
+        let owned = |key| {
+            let (strand, (context, tag)) = (self.strands[&key].sum()?, key);
+            Ok(OwnedStrand { context, tag, strand })
+        };
+        self.keys(wanted).into_iter().map(owned).collect()
+    }
+
+    pub fn take(&mut self, wanted: &Wanted) -> Result<Vec<OwnedStrand>> {
+        let work = self.copy(wanted)?;
+        for OwnedStrand { context, tag, .. } in &work {
+            let key = (*context, tag.clone());
+            self.packed_bytes -= self.strands.remove(&key).map_or(0, |packed| packed.size());
+            self.by_context.remove(&key);
+            if let Some(Entry::Occupied(mut contexts)) = key.1.map(|tag| self.by_tag.entry(tag)) {
+                contexts.get_mut().remove(context);
+                if contexts.get().is_empty() {
+                    contexts.remove();
+                }
+            }
+        }
+        self.strands.shrink_to(self.strands.len() * 2);
+        self.by_tag.shrink_to(self.by_tag.len() * 2);
+        Ok(work)
+    }
+
+    /// Notes that a context has finished. Gives the contexts folded to make room for it.
+    pub fn finish(&mut self, context: ContextId) -> Result<Vec<ContextId>> {
+        if self.is_finished.insert(context) {
+            self.finished.push_back(context);
+        }
+        let mut folded = Vec::new();
+        while self.finished.len() > self.limits.finished_contexts || self.packed_bytes > MOST_BYTES
+        {
+            let Some(oldest) = self.finished.pop_front() else { break };
+            self.is_finished.remove(&oldest);
+            for work in self.take(&Wanted::Only(Part::Context(oldest)))? {
+                self.store(OwnedStrand { context: FOLDED_CONTEXT, ..work })?;
+            }
+            folded.push(oldest);
+        }
+        Ok(folded)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        const ALLOCATIONS_PER_STRAND: usize = 48;
+        type Key = (ContextId, Option<Tag>);
+        self.packed_bytes
+            + table_bytes::<(Key, PackedStrand)>(self.strands.capacity())
+            + self.strands.len() * ALLOCATIONS_PER_STRAND
+            // B-tree nodes are about half full.
+            + self.by_context.len() * 2 * size_of::<Key>()
+            + table_bytes::<(Tag, FxHashSet<ContextId>, [ContextId; 4])>(self.by_tag.capacity())
+            + table_bytes::<[ContextId; 2]>(self.is_finished.capacity())
+    }
+}

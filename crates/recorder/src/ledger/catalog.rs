@@ -1,0 +1,114 @@
+//! What the ids in recorded work stand for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use yrs_model::error::Result;
+use yrs_model::stats::lines::add_line;
+use yrs_model::text::Text;
+use yrs_model::{
+    Context, ContextId, ContextKind, FOLDED_CONTEXT, FunctionId, Gaps, Merger, PartialFunctions,
+    Profile, Session, Strand, StrandKey, Tag,
+};
+
+use super::functions::Functions;
+use crate::table_bytes;
+
+/// A strand that still uses the catalog's function ids.
+pub struct OwnedStrand {
+    pub context: ContextId,
+    pub tag: Option<Tag>,
+    pub strand: Strand,
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    pub functions: Functions,
+    pub contexts: DashMap<ContextId, Context, FxBuildHasher>,
+    /// The source lines of functions chosen for line profiling.
+    pub sources: DashMap<FunctionId, BTreeMap<u32, Text>, FxBuildHasher>,
+    /// Those that light mode has off now.
+    pub switched_off: Mutex<PartialFunctions>,
+}
+
+impl Catalog {
+    /// Describes a context, or changes its description.
+    pub fn describe(&self, id: ContextId, change: impl FnOnce(&mut Context)) {
+        let mut context = self.contexts.entry(id).or_insert_with(|| unnamed(id));
+        let before = context.clone();
+        change(&mut context);
+        context.revision += u32::from(*context != before);
+    }
+
+    /// A function that is loaded again after an edit keeps its id, and its lines keep their figures.
+    pub fn add_source(&self, id: FunctionId, lines: Vec<(u32, Text)>) {
+        let mut known = self.sources.entry(id).or_default();
+        lines.into_iter().for_each(|(number, text)| add_line(known.entry(number), text));
+    }
+
+    /// The session as it is for work that has gone on until now.
+    pub(super) fn with_switched_off(&self, session: &Arc<Session>) -> Arc<Session> {
+        match self.switched_off.lock().clone() {
+            off if off.is_empty() => session.clone(),
+            off => Session::clone(session).with_partial(&off).into(),
+        }
+    }
+
+    pub(super) fn context(&self, id: ContextId) -> Context {
+        self.contexts.get(&id).map_or_else(|| unnamed(id), |context| context.clone())
+    }
+
+    /// A profile of the work, with only the contexts and functions that they use.
+    pub(super) fn assemble(
+        &self,
+        session: &Session,
+        contexts: &FxHashMap<ContextId, Context>,
+        work: Vec<OwnedStrand>,
+    ) -> Result<Profile> {
+        let mut merger = Merger::default();
+        let mut gaps = Gaps::default();
+        if !session.partial.is_empty() {
+            gaps.note(PartialFunctions::NOTE);
+        }
+        let session = merger.session(session.clone());
+        let mut ids: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
+        let mut sources = BTreeMap::new();
+        merger.expect_strands(work.len());
+        for OwnedStrand { context, tag, mut strand } in work {
+            let mut with_lines: Vec<_> = strand.lines.iter().map(|line| line.function).collect();
+            with_lines.dedup();
+            for id in with_lines {
+                let (file, lines) = (self.functions.get(id).file, self.sources.get(&id));
+                let lines = lines.iter().flat_map(|lines| lines.iter());
+                lines.for_each(|(&at, text)| {
+                    add_line(sources.entry((file.clone(), at)), text.clone())
+                });
+            }
+            strand.fit_overhead();
+            strand.renumber(|id| {
+                *ids.entry(id).or_insert_with(|| merger.function(self.functions.get(id)))
+            });
+            let context = Some(merger.context(contexts[&context].clone()));
+            merger.strand(StrandKey { session, context, tag }, strand)?;
+        }
+        Ok(Profile { sources, gaps, ..merger.finish() })
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        const TWO_NAMES: usize = 96;
+        self.functions.heap_bytes()
+            + table_bytes::<(ContextId, Context)>(self.contexts.capacity())
+            + self.contexts.len() * TWO_NAMES
+    }
+}
+
+fn unnamed(id: ContextId) -> Context {
+    let (kind, name, thread_name) = match id {
+        FOLDED_CONTEXT => (ContextKind::Folded, "[folded]", "[older finished threads]".into()),
+        _ => (ContextKind::Thread, "Thread", format!("context-{id}")),
+    };
+    Context { id, kind, name: name.into(), thread_name: thread_name.into(), ..Context::default() }
+}

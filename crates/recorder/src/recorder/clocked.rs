@@ -1,0 +1,55 @@
+//! A recorder with the clock that tells it the time, and tells it of each wait.
+
+use yrs_system::clock::{Clocks, Stamp, SystemClocks, ThreadClock};
+
+use super::calls::Recorder;
+use crate::stack::call::{Activation, Callee};
+
+#[repr(C)] // Keeps what every event reads side by side.
+pub struct Clocked<C = SystemClocks> {
+    clock: ThreadClock<C>,
+    recorder: Recorder,
+}
+
+impl<C: Clocks> Clocked<C> {
+    pub fn new(clocks: C, recorder: Recorder) -> Self {
+        Self { clock: ThreadClock::new(clocks), recorder }
+    }
+
+    /// A call of an ordinary function.
+    #[inline(always)]
+    pub fn enter(&mut self, callee: Callee, activation: Activation) {
+        let Self { clock, recorder } = self;
+        recorder.enter(
+            callee,
+            activation,
+            #[inline(always)]
+            |recorder| clock.now(recorder.meter.charge_event(), |wait| recorder.wait(wait)),
+        );
+    }
+
+    /// The recorder, with the time now.
+    #[inline(always)]
+    pub fn now(&mut self) -> (&mut Recorder, Stamp) {
+        let overhead = self.recorder.meter.charge_event();
+        let now = self.clock.now(overhead, |wait| self.recorder.wait(wait));
+        (&mut self.recorder, now)
+    }
+
+    /// The garbage collector begins or ends.
+    pub fn set_collecting(&mut self, is_collecting: bool) {
+        self.now().0.set_collecting(is_collecting);
+        self.clock.report_next_gap();
+    }
+
+    /// The recorder, with the time when the clock was last read.
+    #[inline(always)]
+    pub fn last(&mut self) -> (&mut Recorder, Stamp) {
+        (&mut self.recorder, self.clock.last())
+    }
+
+    #[inline(always)]
+    pub fn recorder(&mut self) -> &mut Recorder {
+        &mut self.recorder
+    }
+}

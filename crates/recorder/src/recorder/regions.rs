@@ -1,0 +1,106 @@
+//! Regions: named stretches of a function, which suspend with it and may outlive it.
+
+use yrs_model::FunctionId;
+use yrs_system::clock::Stamp;
+
+use super::calls::Recorder;
+use crate::stack::call::{Activation, Call, Ending, flag};
+use crate::work::Waiting;
+
+/// A generator or coroutine whose steps the recorder is not told about.
+#[derive(Clone, Copy, Debug)]
+pub struct Unreported {
+    pub awaits: bool,
+}
+
+impl Recorder {
+    /// Opens a region in the interpreter frame at `owner`.
+    #[inline]
+    pub fn enter_region(
+        &mut self,
+        region: FunctionId,
+        owner: usize,
+        unreported: Option<Unreported>,
+        now: Stamp,
+    ) {
+        let flags = match unreported {
+            Some(Unreported { awaits: true }) => flag::FLOATING | flag::AWAITS,
+            Some(_) => flag::FLOATING,
+            None => self.stack.innermost().map_or(0, |call| call.flags & flag::AWAITS),
+        };
+        self.need_open_calls(now.wall);
+        let place = self.place(region.into(), self.strand);
+        self.tree.count_call_in_steps(place);
+        let activation = Activation { code: region as usize, frame: owner };
+        self.stack.push_step(place, activation, flags | flag::REGION, 0, now);
+    }
+
+    /// Closes the innermost open region of this name, if there is one.
+    #[inline]
+    pub fn exit_region(&mut self, region: FunctionId, now: Stamp) {
+        let is_it = |call: &Call| call.has(flag::REGION) && call.activation.code == region as usize;
+        let Some(depth) = self.stack.calls.iter().rposition(is_it) else { return };
+        if depth + 1 == self.stack.calls.len() {
+            return self.pop_any(now, Ending::Call);
+        }
+        // What lies above is still running: `ExitStack.__exit__`, for one.
+        self.lift(depth, now, |at, _| at > depth).iter().for_each(|call| self.put_back(call, now));
+    }
+
+    /// Ends the calls from `depth` up, and keeps the regions among them until `owner` resumes.
+    pub(crate) fn hold_regions(
+        &mut self,
+        depth: usize,
+        owner: usize,
+        awaited: Option<Waiting>,
+        now: Stamp,
+    ) {
+        while let Some(call) = self.stack.calls[depth..].last() {
+            if !call.has(flag::REGION) {
+                self.pop(now, Ending::Call);
+            } else if let Some(region) = self.suspend_innermost(awaited, now) {
+                self.held_regions.entry(owner).or_default().push(region);
+            }
+        }
+    }
+
+    /// Continues the regions that were open when the frame at `owner` suspended.
+    pub fn resume_regions(&mut self, owner: usize, now: Stamp) {
+        for mut region in self.held_regions.remove(&owner).into_iter().flatten().rev() {
+            self.stop_accruing(&region);
+            region.book(&mut self.tree, &mut self.strands, now.wall);
+            let callee = self.tree.paths[region.place.path].callee();
+            let strand = self.under_current_leases(self.tree[region.place.node].strand);
+            let place = self.place(callee, strand);
+            self.tree.count_resume(place);
+            let activation = Activation { code: region.progress.code, frame: owner };
+            self.stack.push_step(place, activation, region.flags, region.progress.elapsed, now);
+        }
+    }
+
+    /// Whether regions may have been suspended or resumed without the recorder being told.
+    #[inline]
+    pub fn has_floating_regions(&self) -> bool {
+        !self.held_regions.is_empty() || self.floating_region().is_some()
+    }
+
+    #[inline]
+    fn floating_region(&self) -> Option<&Call> {
+        self.stack.innermost().filter(|call| call.has(flag::FLOATING))
+    }
+
+    /// Suspends, as of the previous event, the regions whose owners have suspended since.
+    pub fn hold_floating_regions(&mut self, has_suspended: impl Fn(usize) -> bool, then: Stamp) {
+        while let Some(region) =
+            self.floating_region().filter(|r| has_suspended(r.activation.frame))
+        {
+            let (owner, awaiting) = (region.activation.frame, region.has(flag::AWAITS));
+            self.hold_regions(
+                self.stack.calls.len() - 1,
+                owner,
+                awaiting.then_some(Waiting::Never),
+                then,
+            );
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The calls that have not ended, for a dump. Nothing here books anything.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use yrs_model::{ContextId, FunctionId, NONE};
+
+use super::calls::Recorder;
+use crate::marks::Marks;
+use crate::stack::call::{Activation, Call, PathId, Place, flag};
+use crate::stack::open_calls::Stack;
+use crate::suspensions::suspension::Suspension;
+
+#[derive(Clone, Copy)]
+pub struct OpenCall {
+    pub activation: Activation,
+    pub function: FunctionId,
+    /// When its present step began.
+    pub began: u64,
+    pub elapsed: u64,
+    /// It began before recording did.
+    pub is_older: bool,
+}
+
+/// A task that is awaiting, or a greenlet that is parked.
+pub struct Absent {
+    pub is_greenlet: bool,
+    pub context: ContextId,
+    pub marks: Marks,
+    /// Outermost first, as are the calls.
+    pub started_by: Vec<FunctionId>,
+    pub calls: Vec<OpenCall>,
+    pub away_for: u64,
+}
+
+impl Recorder {
+    pub fn marks(&self) -> &Marks {
+        &self.owner(self.strand).marks
+    }
+
+    /// Those of the running stack, outermost first.
+    pub fn open_calls(&self, wall: u64) -> Vec<OpenCall> {
+        self.calls_on(&self.stack, wall)
+    }
+
+    fn calls_on(&self, stack: &Stack, wall: u64) -> Vec<OpenCall> {
+        let (older, calls) = (stack.older_calls(), stack.calls.iter().enumerate());
+        let open = |(depth, call): (usize, &Call)| OpenCall {
+            activation: call.activation,
+            function: self.tree.paths[call.path].site,
+            began: stack.extra(depth).step_began,
+            elapsed: stack.extra(depth).call_time(wall),
+            is_older: depth < older,
+        };
+        calls.filter(|(_, call)| !call.has(flag::REGION)).map(open).collect()
+    }
+
+    fn started_by(&self, mut paths: impl Iterator<Item = PathId>) -> Vec<FunctionId> {
+        let root =
+            paths.find_map(|path| Some(self.tree.paths[path].branch()).filter(|&it| it != NONE));
+        root.map_or_else(Vec::new, |root| self.shared.branches.functions_above(root))
+    }
+
+    pub fn absent_work(&self, wall: u64) -> Vec<Absent> {
+        let mut by_task: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (frame, it) in
+            self.suspended.iter().filter(|it| it.1.is_accruing() && it.1.task != NONE)
+        {
+            by_task.entry(it.task).or_default().push((frame, it));
+        }
+        let owner = |place: Place| self.owner(self.tree[place.node].strand);
+        let tasks = by_task.into_iter().filter_map(|(task, mut chain)| {
+            let away = self.tasks.get(task as usize)?.away?;
+            let elapsed =
+                |it: &Suspension| it.progress.elapsed + wall.saturating_sub(it.progress.since);
+            // The innermost suspends first, and a caller's path is older than its callee's.
+            chain.sort_by_key(|(_, it)| {
+                (it.progress.is_innermost, Reverse(elapsed(it)), it.place.path)
+            });
+            let started_by = self.started_by(chain.iter().map(|it| it.1.place.path));
+            let calls = chain.iter().map(|&(frame, it)| OpenCall {
+                activation: Activation { code: it.progress.code, frame },
+                function: self.tree.paths[it.place.path].site,
+                began: it.progress.since,
+                elapsed: elapsed(it),
+                is_older: started_by.is_empty(),
+            });
+            let (calls, innermost) = (calls.collect(), chain.last()?.1);
+            Some(Absent {
+                is_greenlet: false,
+                context: owner(innermost.place).context,
+                marks: self.owner(away.strand).marks.clone(),
+                started_by,
+                calls,
+                away_for: wall.saturating_sub(away.began),
+            })
+        });
+        let greenlets =
+            self.parked.values().filter(|it| !it.stack.calls.is_empty()).map(|parked| Absent {
+                is_greenlet: true,
+                context: self.owner(parked.strand).context,
+                marks: self.owner(parked.strand).marks.clone(),
+                started_by: self.started_by(parked.stack.calls.iter().map(|call| call.path)),
+                calls: self.calls_on(&parked.stack, wall),
+                away_for: wall.saturating_sub(parked.left_at.wall),
+            });
+        tasks.chain(greenlets).collect()
+    }
+}

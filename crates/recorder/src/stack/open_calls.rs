@@ -1,0 +1,305 @@
+//! The calls that are open on one thread or greenlet.
+
+use rustc_hash::FxHashMap;
+use yrs_model::{Cause, Measure, NONE};
+use yrs_system::clock::Stamp;
+
+use super::call::{Activation, Call, Ending, Extra, Place, StrandId, flag};
+use super::mirror::Mirror;
+use super::running::{Away, Running, WorkId};
+use crate::sums::open_strand::{OpenStrands, add_time};
+use crate::sums::split::Split;
+use crate::sums::tree::Tree;
+
+/// The line that a call is on.
+pub struct LineCursor {
+    pub strand: StrandId,
+    pub slot: u32,
+    /// No call further out is on the same line, whose time would cover this one's.
+    pub is_outermost: bool,
+    pub since: Stamp,
+}
+
+impl LineCursor {
+    #[inline(always)]
+    pub fn book(&mut self, strands: &mut OpenStrands, now: Stamp) {
+        let elapsed = now - std::mem::replace(&mut self.since, now);
+        if self.is_outermost {
+            add_time(&mut strands[self.strand].lines[self.slot as usize].figures, elapsed);
+        }
+    }
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct Stack {
+    pub calls: Vec<Call>,
+    /// What the thread spent while this stack was parked. It has no wall time.
+    pub lag: Stamp,
+    /// By depth. An entry means something only while the call there has [`flag::HAS_EXTRA`].
+    extras: Vec<Extra>,
+    pub muted_by: Option<Activation>,
+    /// One for each call that is on a line, in the same order.
+    pub cursors: Vec<LineCursor>,
+    /// How many cursors, the last one aside, are on each line.
+    pub outer_lines: FxHashMap<(StrandId, u32), u32>,
+    pub mirror: Option<Box<Mirror>>,
+    /// One for each call that has [`flag::HAS_SPLIT`], in the same order.
+    splits: Vec<Unbooked>,
+    /// How many calls were open when the garbage collector began, if it is running.
+    pub collecting_at: Option<usize>,
+    /// The work that its calls belong to, innermost last.
+    #[allow(clippy::vec_box)] // They move in and out at every step.
+    pub works: Vec<Box<Running>>,
+    /// On the timeline.
+    pub lane: u32,
+    /// A reading has put its open calls there up to this time.
+    pub drawn_until: u64,
+    /// When frames that were running already became its outermost calls.
+    pub taken_over_at: Option<u64>,
+}
+
+/// It is booked along with the call's time, so that no reading finds one without the other.
+#[derive(Default)]
+struct Unbooked {
+    own: Split,
+    total: Split,
+}
+
+impl Stack {
+    /// The thread's time as this stack's calls see it.
+    #[inline(always)]
+    pub fn local(&self, now: Stamp) -> Stamp {
+        Stamp { wall: now.wall, ..now - self.lag }
+    }
+
+    #[inline(always)]
+    pub fn innermost(&self) -> Option<&Call> {
+        self.calls.last()
+    }
+
+    #[inline(always)]
+    pub fn is_innermost(&self, activation: Activation) -> bool {
+        self.innermost().is_some_and(|call| call.activation == activation)
+    }
+
+    pub fn depth_of(&self, activation: Activation) -> Option<usize> {
+        self.calls.iter().rposition(|call| call.activation == activation)
+    }
+
+    /// The innermost call's caller: its depth, and its callees' time once that call has left.
+    #[inline(always)]
+    pub fn next_out(&self, wall: u64) -> (usize, u64) {
+        let time = match &self.calls[..] {
+            [.., caller, call] => caller.in_callees.wall + (wall - call.since.wall),
+            _ => 0,
+        };
+        (self.calls.len().wrapping_sub(2), time)
+    }
+
+    /// The innermost call is about to await. Gives its task, and whether it is the first there to do so.
+    #[inline(always)]
+    pub fn begin_awaiting(&mut self, wall: u64) -> (WorkId, bool) {
+        let (next, depth) = (self.next_out(wall), self.calls.len() - 1);
+        let Some(running) = self.works.last_mut().filter(|it| it.work.is_task) else {
+            return (NONE, true);
+        };
+        // A caller that steps a coroutine by hand runs on. A reading sets its callees' time to zero.
+        let in_callees = self.calls[depth].in_callees.wall;
+        let follows =
+            |away: &&mut Away| away.next.0 == depth && [away.next.1, 0].contains(&in_callees);
+        (running.id, running.away.as_mut().filter(follows).map(|away| away.next = next).is_none())
+    }
+
+    #[inline(always)]
+    pub fn extra(&self, depth: usize) -> Extra {
+        match &self.calls[depth] {
+            call if call.has(flag::HAS_EXTRA) => self.extras[depth],
+            call => Extra { step_began: call.since.wall, earlier: 0, unbroken: 0, overflow: NONE },
+        }
+    }
+
+    #[inline(always)]
+    fn set_extra(&mut self, depth: usize, extra: Extra) {
+        self.calls[depth].flags |= flag::HAS_EXTRA;
+        match self.extras.get_mut(depth) {
+            Some(slot) => *slot = extra,
+            None => self.extras.resize(depth + 1, extra),
+        }
+    }
+
+    #[inline(always)]
+    pub fn place(&self, depth: usize) -> Place {
+        let Call { path, node, .. } = self.calls[depth];
+        Place { path, node, overflow: self.extra(depth).overflow }
+    }
+
+    /// A step of a call that has taken `earlier` already.
+    #[inline(always)]
+    pub fn push_step(&mut self, place: Place, at: Activation, flags: u8, earlier: u64, now: Stamp) {
+        self.push_resumed(place, at, flags, (earlier, earlier), now);
+    }
+
+    /// See [`Extra`] for the two times.
+    #[inline(always)]
+    pub fn push_resumed(
+        &mut self,
+        place: Place,
+        at: Activation,
+        flags: u8,
+        (earlier, unbroken): (u64, u64),
+        now: Stamp,
+    ) {
+        self.push(place, at, flags, now);
+        let extra = Extra { step_began: now.wall, earlier, unbroken, overflow: place.overflow };
+        self.set_extra(self.calls.len() - 1, extra);
+    }
+
+    /// Enough for an ordinary function within the budget.
+    #[inline(always)]
+    pub fn push(&mut self, place: Place, activation: Activation, flags: u8, now: Stamp) {
+        let (Place { path, node, .. }, since) = (place, self.local(now));
+        self.calls.push(Call {
+            activation,
+            path,
+            node,
+            flags,
+            since,
+            in_callees: Stamp::default(),
+        });
+    }
+
+    /// For a call that was taken off with all of its time booked.
+    pub fn push_again(&mut self, Place { path, node, overflow }: Place, call: Call, extra: Extra) {
+        self.calls.push(Call { path, node, flags: call.flags & !flag::MIRRORED, ..call });
+        self.set_extra(self.calls.len() - 1, Extra { overflow, ..extra });
+    }
+
+    /// How many of the outermost calls began before they were recorded.
+    pub fn older_calls(&self) -> usize {
+        let is_older = |&depth: &usize| Some(self.extra(depth).step_began) == self.taken_over_at;
+        (0..self.calls.len()).take_while(is_older).count()
+    }
+
+    /// So many calls have been put beneath the others.
+    pub fn shift_depths(&mut self, by: isize) {
+        for running in &mut self.works {
+            running.depth = running.depth.map(|depth| depth.saturating_add_signed(by));
+            running
+                .away
+                .iter_mut()
+                .for_each(|away| away.next.0 = away.next.0.wrapping_add_signed(by));
+        }
+        self.collecting_at = self.collecting_at.map(|depth| depth.saturating_add_signed(by));
+    }
+
+    #[inline(always)]
+    pub fn pop(&mut self, elapsed: Stamp) {
+        self.calls.pop();
+        if let Some(caller) = self.calls.last_mut() {
+            caller.in_callees += elapsed;
+        }
+    }
+
+    /// Says what the innermost call, and each line that is open, did in the time up to `now`.
+    pub fn add_split(&mut self, split: Split, strands: &mut OpenStrands, now: Stamp) {
+        let local = self.local(now);
+        for cursor in self.cursors.iter_mut().filter(|cursor| cursor.is_outermost) {
+            cursor.book(strands, local);
+            split.add_to_totals(&mut strands[cursor.strand].lines[cursor.slot as usize].figures);
+        }
+        if let Some(unbooked) = self.calls.len().checked_sub(1).and_then(|it| self.unbooked(it)) {
+            unbooked.own += split;
+            unbooked.total += split;
+        }
+    }
+
+    /// No call further in may have one.
+    fn unbooked(&mut self, depth: usize) -> Option<&mut Unbooked> {
+        if !self.calls[depth].has(flag::HAS_SPLIT) {
+            self.calls[depth].flags |= flag::HAS_SPLIT;
+            self.splits.push(Unbooked::default());
+        }
+        self.splits.last_mut()
+    }
+
+    /// Follows [`Tree::book`], from the innermost call outwards.
+    #[inline(always)]
+    pub fn book_split(&mut self, depth: usize, tree: &mut Tree) {
+        if self.calls[depth].has(flag::HAS_SPLIT) {
+            self.book_and_pass_on_split(depth, tree);
+        }
+    }
+
+    #[cold]
+    fn book_and_pass_on_split(&mut self, depth: usize, tree: &mut Tree) {
+        let (Unbooked { own, total }, place) =
+            (self.splits.pop().unwrap_or_default(), self.place(depth));
+        self.calls[depth].flags &= !flag::HAS_SPLIT;
+        total.add_to_totals(tree.rare(place.node));
+        own.add_to_own(tree.rare(place.node));
+        if place.overflow != NONE {
+            own.add_to_own(tree.rare(place.overflow));
+        }
+        if let Some(caller) = depth.checked_sub(1).and_then(|it| self.unbooked(it)) {
+            caller.total += total;
+        }
+    }
+
+    /// Books the open calls' time so far. They stay open.
+    pub fn settle(&mut self, tree: &mut Tree, strands: &mut OpenStrands, now: Stamp) {
+        let (local, mut in_callee) = (self.local(now), Stamp::default());
+        for depth in (0..self.calls.len()).rev() {
+            self.calls[depth].in_callees += in_callee;
+            in_callee = tree.book(&self.calls[depth], self.extra(depth), local, Ending::SoFar);
+            self.set_extra(depth, self.extra(depth));
+            self.book_split(depth, tree);
+            (self.calls[depth].since, self.calls[depth].in_callees) = (local, Stamp::default());
+        }
+        self.cursors.iter_mut().for_each(|cursor| cursor.book(strands, local));
+    }
+
+    /// Lets `change` see, and renumber, each open call's place.
+    pub fn for_each_place(&mut self, mut change: impl FnMut(&mut Place)) {
+        for depth in 0..self.calls.len() {
+            let mut place = self.place(depth);
+            change(&mut place);
+            (self.calls[depth].path, self.calls[depth].node) = (place.path, place.node);
+            if place.overflow != NONE {
+                self.extras[depth].overflow = place.overflow;
+            }
+        }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.calls.capacity() * size_of::<Call>()
+            + self.extras.capacity() * size_of::<Extra>()
+            + self.splits.capacity() * size_of::<Unbooked>()
+            + self.cursors.capacity() * size_of::<LineCursor>()
+            + self.mirror.as_ref().map_or(0, |mirror| mirror.heap_bytes())
+    }
+}
+
+/// The stack of a greenlet that is switched out.
+pub struct Parked {
+    pub stack: Stack,
+    /// The thread's time on parking.
+    pub left_at: Stamp,
+    pub strand: StrandId,
+    /// The wall time up to which its waiting is booked.
+    pub since: u64,
+    /// Whether it is a context of its own, whose wall time goes on.
+    pub is_context: bool,
+}
+
+impl Parked {
+    pub fn book_wait(&mut self, strands: &mut OpenStrands, wall: u64) {
+        let waited = wall - std::mem::replace(&mut self.since, wall);
+        let split = Split::of(Cause::Parked, waited);
+        self.stack.add_split(split, strands, Stamp { wall, ..self.left_at });
+        if self.is_context {
+            strands[self.strand].figures[Measure::OnStack] += waited;
+            split.add_to_totals(&mut strands[self.strand].figures);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The work of closed captures, summed by path. It has no nodes, so it costs none of their budget,
+//! and adding a request to it builds nothing that the previous request did not.
+
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+use yrs_model::error::Result;
+use yrs_model::{NONE, ORIGINS_KEPT};
+
+use super::common::Common;
+use super::enclosure::Enclosures;
+use super::rare::Rare;
+use crate::stack::call::PathId;
+use crate::table_bytes;
+
+struct Entry {
+    common: Common,
+    path: PathId,
+    enclosures: Enclosures,
+    /// An index, or [`NONE`].
+    rare: u32,
+}
+
+#[derive(Default)]
+pub struct Absorbed {
+    entries: Vec<Entry>,
+    /// Requests repeat themselves, so the entry after the one last added to is usually the next.
+    guess: usize,
+    /// Hashed by path alone, since a path seldom has more than one kind of enclosure.
+    by_key: HashTable<u32>,
+    rare: Vec<Rare>,
+    origins: Vec<u64>,
+}
+
+impl Absorbed {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline(always)]
+    pub fn add(
+        &mut self,
+        path: PathId,
+        enclosures: &Enclosures,
+        common: &Common,
+        rare: Option<&Rare>,
+    ) -> Result<()> {
+        let is_it = |entry: &Entry| entry.path == path && entry.enclosures == *enclosures;
+        let at = match self.entries.get(self.guess).is_some_and(is_it) {
+            true => self.guess,
+            false => self.find_or_insert(path, enclosures),
+        };
+        self.guess = at + 1;
+        let entry = &mut self.entries[at];
+        entry.common.add(common);
+        let Some(rare) = rare else { return Ok(()) };
+        if entry.rare == NONE {
+            entry.rare = self.rare.len() as u32;
+            self.rare.push(Rare::default());
+        }
+        self.rare[entry.rare as usize].add(rare)
+    }
+
+    #[inline(never)]
+    fn find_or_insert(&mut self, path: PathId, enclosures: &Enclosures) -> usize {
+        let Self { entries, by_key, .. } = self;
+        let is_it = |&at: &u32| {
+            entries[at as usize].path == path && entries[at as usize].enclosures == *enclosures
+        };
+        if let Some(&at) = by_key.find(FxBuildHasher.hash_one(path), is_it) {
+            return at as usize;
+        }
+        entries.push(Entry {
+            common: Common::default(),
+            path,
+            enclosures: *enclosures,
+            rare: NONE,
+        });
+        self.index(self.entries.len() - 1);
+        self.entries.len() - 1
+    }
+
+    fn index(&mut self, at: usize) {
+        let hash = |&at: &u32| FxBuildHasher.hash_one(self.entries[at as usize].path);
+        self.by_key.insert_unique(hash(&(at as u32)), at as u32, hash);
+    }
+
+    pub fn add_all(&mut self, other: &Self) -> Result<()> {
+        other.iter().try_for_each(|(path, enclosures, common, rare)| {
+            self.add(path, &enclosures, common, rare)
+        })
+    }
+
+    pub fn note_origin(&mut self, origin: u64) {
+        if self.origins.len() < ORIGINS_KEPT {
+            self.origins.push(origin);
+        }
+    }
+
+    pub fn origins(&self) -> &[u64] {
+        &self.origins
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (PathId, Enclosures, &Common, Option<&Rare>)> {
+        self.entries
+            .iter()
+            .map(|it| (it.path, it.enclosures, &it.common, self.rare.get(it.rare as usize)))
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = PathId> {
+        self.entries.iter().map(|entry| entry.path)
+    }
+
+    pub fn renumber(&mut self, new_ids: &[PathId]) {
+        self.entries.iter_mut().for_each(|entry| entry.path = new_ids[entry.path as usize]);
+        self.by_key.clear();
+        (0..self.entries.len()).for_each(|at| self.index(at));
+    }
+
+    /// An estimate, which allows for spare capacity.
+    pub fn bytes_for(entries: usize) -> usize {
+        entries * size_of::<Entry>() * 3 / 2 + table_bytes::<u32>(entries)
+    }
+}

@@ -1,0 +1,113 @@
+//! A strand's contention while it is being recorded, when a holder's name or tag may be yet to come.
+
+use std::collections::hash_map::Entry;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+use yrs_model::text::Text;
+use yrs_model::{Blame, Contention, Party, Spot, Tally};
+
+use crate::marks::Marks;
+
+/// Past this many rows, those that are still unsettled are taken as they are.
+const MOST_FRESH: usize = 256;
+
+/// A thread that made another wait, at the moment when it let go.
+#[derive(Debug)]
+pub struct Holder {
+    /// Another thread looks it up, if this one is not being recorded. `None` stands for a crowd.
+    pub thread_name: Option<Arc<OnceLock<Text>>>,
+    pub native_id: Option<u64>,
+    pub marks: Marks,
+    pub spot: Option<Arc<Spot>>,
+}
+
+impl Holder {
+    fn key(&self) -> impl Hash + Eq {
+        (self.thread_name.as_ref().map(Arc::as_ptr), self.marks.key(), &self.spot)
+    }
+
+    fn is_settled(&self) -> bool {
+        self.thread_name.as_ref().is_none_or(|name| name.get().is_some())
+            && self.marks.awaited_request().is_none()
+    }
+
+    fn party(&self) -> Party {
+        let (thread_name, tag) =
+            (self.thread_name.as_ref().and_then(|it| it.get()), self.marks.effective_tag());
+        Party { thread_name: thread_name.cloned(), tag: tag.cloned(), spot: self.spot.clone() }
+    }
+}
+
+impl PartialEq for Holder {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Holder {}
+
+impl Hash for Holder {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+/// Part of a wait. Only one for the GIL or a lock has a waiter or a holder.
+pub type FreshBlame = Blame<Arc<Holder>>;
+
+fn settled(FreshBlame { cause, waiter, holder }: &FreshBlame) -> Blame {
+    Blame { cause: *cause, waiter: waiter.clone(), holder: holder.as_deref().map(Holder::party) }
+}
+
+#[derive(Default)]
+pub struct Blames {
+    fresh: FxHashMap<FreshBlame, Tally>,
+    settled: Contention,
+}
+
+impl Blames {
+    pub fn add(&mut self, blame: FreshBlame, tally: Tally) {
+        *self.fresh.entry(blame).or_default() += tally;
+        if self.fresh.len() > MOST_FRESH {
+            self.settle(|holder| holder.is_settled());
+            if self.fresh.len() > MOST_FRESH / 2 {
+                self.settle(|_| true);
+            }
+        }
+    }
+
+    /// Moves time from the row that has no holder, as far as that has not been taken away.
+    pub fn find_holder(&mut self, blame: FreshBlame, tally: Tally) {
+        let Entry::Occupied(mut unblamed) =
+            self.fresh.entry(Blame { holder: None, ..blame.clone() })
+        else {
+            return;
+        };
+        let time = tally.time.min(unblamed.get().time);
+        unblamed.get_mut().time -= time;
+        if unblamed.get().time == 0 {
+            unblamed.remove();
+        }
+        self.add(blame, Tally { time, ..tally });
+    }
+
+    pub fn add_all(&mut self, other: Self) {
+        other.fresh.into_iter().for_each(|(blame, tally)| self.add(blame, tally));
+        self.settled.add_all(&other.settled);
+        self.settled.fold_if_due();
+    }
+
+    fn settle(&mut self, is_due: impl Fn(&Holder) -> bool) {
+        let due = self.fresh.extract_if(|blame, _| blame.holder.as_deref().is_none_or(&is_due));
+        due.for_each(|(blame, tally)| self.settled.add(settled(&blame), tally));
+        self.settled.fold_if_due();
+    }
+
+    pub fn read(&self) -> Contention {
+        let mut contention = self.settled.clone();
+        self.fresh.iter().for_each(|(blame, &tally)| contention.add(settled(blame), tally));
+        contention
+    }
+}

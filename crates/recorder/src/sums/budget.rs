@@ -1,0 +1,105 @@
+//! Limits that the recorders of a store keep to between them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicIsize};
+
+use yrs_system::memory;
+
+#[derive(Clone, Default)]
+pub struct Budgets {
+    pub(crate) nodes: Arc<Budget>,
+    /// Entries of absorbed work. Past this, recorders should hand theirs over to be packed.
+    pub(crate) absorbed: Arc<Budget>,
+}
+
+impl Budgets {
+    /// Both follow the user's limit on paths, which starts at zero.
+    pub fn change_limit(&self, old: usize, new: usize) {
+        self.nodes.adjust(new as isize - old as isize);
+        self.absorbed.adjust((new / 4) as isize - (old / 4) as isize);
+    }
+
+    /// Whether a path that the budget allowed has been folded to save memory.
+    pub fn have_been_cut(&self) -> bool {
+        self.nodes.has_been_cut.load(Relaxed)
+    }
+}
+
+/// How many more of something may be made.
+#[derive(Default)]
+pub struct Budget {
+    left: AtomicIsize,
+    has_been_cut: AtomicBool,
+}
+
+impl Budget {
+    fn adjust(&self, change: isize) {
+        self.left.fetch_add(change, Relaxed);
+    }
+}
+
+/// What one recorder has of a budget. Dropping it gives that back.
+pub struct Loan {
+    budget: Arc<Budget>,
+    count: usize,
+    /// How many of those are not in use yet.
+    spare: usize,
+}
+
+impl Loan {
+    pub fn new(budget: Arc<Budget>) -> Self {
+        Self { budget, count: 0, spare: 0 }
+    }
+
+    #[inline(always)]
+    pub fn take_one(&mut self) -> bool {
+        if self.spare == 0 && !self.borrow_more() {
+            return false;
+        }
+        self.spare -= 1;
+        true
+    }
+
+    /// While there is plenty it takes several, so that threads seldom touch the shared count.
+    #[inline(never)]
+    fn borrow_more(&mut self) -> bool {
+        const PLENTY: isize = 1 << 16;
+        if memory::is_tight() && self.budget.left.load(Relaxed) > 0 {
+            self.budget.has_been_cut.store(true, Relaxed);
+            return false;
+        }
+        let portion = |left| if left > PLENTY { 32 } else { 1 };
+        let taken = self
+            .budget
+            .left
+            .fetch_update(Relaxed, Relaxed, |left| (left > 0).then(|| left - portion(left)));
+        self.spare = taken.map_or(0, |left| portion(left) as usize);
+        self.count += self.spare;
+        self.spare > 0
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Whether this loan is part of why the budget has less than nothing left.
+    pub fn is_overdrawn(&self) -> bool {
+        self.count > 0 && self.budget.left.load(Relaxed) < 0
+    }
+
+    /// Takes or gives back the difference, whether or not the budget has that much.
+    pub fn set(&mut self, count: usize) {
+        self.spare = 0;
+        let change = std::mem::replace(&mut self.count, count) as isize - count as isize;
+        if change != 0 {
+            self.budget.adjust(change);
+        }
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}

@@ -1,0 +1,226 @@
+//! The call paths that a thread has taken. All of its strands share them, so that a new request
+//! finds its way with the guesses that earlier ones have left.
+
+use std::hash::BuildHasher;
+use std::ops::{Index, IndexMut};
+
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+use yrs_model::{FunctionId, NONE};
+
+use crate::stack::call::{Callee, NodeId, PathId, StrandId};
+use crate::table_bytes;
+
+/// The function id that stands for the paths that did not fit the budget.
+pub const OVERFLOW: FunctionId = 0;
+
+/// What a path continues.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    /// An earlier path, or [`NONE`].
+    Path(PathId),
+    /// Past the budget only the calling site is kept, or [`NONE`].
+    Site(FunctionId),
+}
+
+/// A node, with the rest of its key.
+#[derive(Clone, Copy)]
+pub struct Visit {
+    pub parent: NodeId,
+    pub strand: StrandId,
+    pub node: NodeId,
+}
+
+impl Visit {
+    pub const NONE: Self = Self { parent: NONE, strand: NONE, node: NONE };
+}
+
+#[repr(C)] // Keeps what every call reads side by side.
+pub struct Path {
+    pub site: FunctionId,
+    /// Inverted, so that with the site it is [`Callee::key`].
+    not_branch: u32,
+    /// The node that was last used on this path. Usually the next call wants the same one.
+    pub latest: Visit,
+    /// The path entered next the last time that this one was entered, and left.
+    guesses: [PathId; 2],
+    pub function: FunctionId,
+    caller: u32,
+    is_edge: bool,
+    /// Whether any call on it is inside another of the same function or along the same edge.
+    pub is_recursive: bool,
+}
+
+impl Path {
+    #[inline(always)]
+    pub fn callee(&self) -> Callee {
+        Callee { function: self.function, site: self.site, branch: self.branch() }
+    }
+
+    #[inline(always)]
+    pub fn branch(&self) -> u32 {
+        !self.not_branch
+    }
+
+    #[inline(always)]
+    pub fn is_of(&self, callee: Callee) -> bool {
+        self.callee().key() == callee.key()
+    }
+
+    #[inline(always)]
+    pub fn caller(&self) -> Caller {
+        if self.is_edge { Caller::Site(self.caller) } else { Caller::Path(self.caller) }
+    }
+
+    /// [`NONE`] if it has none, or has not kept it.
+    pub fn parent(&self) -> PathId {
+        if self.is_edge { NONE } else { self.caller }
+    }
+
+    fn hash(&self) -> u64 {
+        hash(self.caller(), self.callee())
+    }
+}
+
+#[inline(always)]
+fn hash(caller: Caller, callee: Callee) -> u64 {
+    let (Caller::Path(caller) | Caller::Site(caller)) = caller;
+    FxBuildHasher.hash_one(
+        u64::from(caller ^ (!callee.branch).reverse_bits()) << 32 | u64::from(callee.site),
+    )
+}
+
+/// Parents come before their children.
+#[repr(C)]
+pub struct Paths {
+    all: Vec<Path>,
+    /// Programs repeat themselves, so this usually saves the lookup.
+    guessed: PathId,
+    /// The path last entered or left, and which of its guesses applies.
+    passed: PathId,
+    has_left: bool,
+    by_key: HashTable<PathId>,
+}
+
+impl Default for Paths {
+    fn default() -> Self {
+        let (all, by_key) = Default::default();
+        Self { all, guessed: NONE, passed: NONE, has_left: false, by_key }
+    }
+}
+
+impl Paths {
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    #[inline(always)]
+    pub fn guess(&self) -> Option<(PathId, &Path)> {
+        Some((self.guessed, self.all.get(self.guessed as usize)?))
+    }
+
+    pub fn forget_guess(&mut self) {
+        self.guessed = NONE;
+    }
+
+    /// Finds the path that is being entered, and remembers it as the guess for next time.
+    #[inline(always)]
+    pub fn follow(&mut self, parent: PathId, callee: Callee) -> Option<PathId> {
+        let caller = Caller::Path(parent);
+        let guess = self.guess().filter(|(_, path)| path.is_of(callee) && path.caller() == caller);
+        if let Some((id, _)) = guess {
+            return Some(id);
+        }
+        let found = self.find(caller, callee)?;
+        self.guess_next_time(found);
+        Some(found)
+    }
+
+    #[inline(always)]
+    pub fn guess_next_time(&mut self, path: PathId) {
+        if let Some(passed) = self.all.get_mut(self.passed as usize) {
+            passed.guesses[usize::from(self.has_left)] = path;
+        }
+    }
+
+    #[inline(always)]
+    pub fn find(&self, caller: Caller, callee: Callee) -> Option<PathId> {
+        let is_it = |&id: &PathId| self[id].is_of(callee) && self[id].caller() == caller;
+        self.by_key.find(hash(caller, callee), is_it).copied()
+    }
+
+    /// Past the budget it is the calling site instead.
+    pub fn calling_function(&self, path: PathId) -> Option<FunctionId> {
+        match self[path].caller() {
+            Caller::Path(parent) => self.all.get(parent as usize).map(|parent| parent.function),
+            Caller::Site(site) => Some(site),
+        }
+    }
+
+    /// It must be new.
+    pub fn insert(&mut self, caller: Caller, callee: Callee, is_recursive: bool) -> PathId {
+        let (id, all) = (self.all.len() as PathId, &self.all);
+        self.by_key.insert_unique(hash(caller, callee), id, |&id| all[id as usize].hash());
+        let (Callee { function, site, branch }, is_edge) =
+            (callee, matches!(caller, Caller::Site(_)));
+        let (Caller::Path(caller) | Caller::Site(caller)) = caller;
+        let (latest, guesses) = (Visit::NONE, [NONE; 2]);
+        self.all.push(Path {
+            site,
+            not_branch: !branch,
+            latest,
+            guesses,
+            function,
+            caller,
+            is_edge,
+            is_recursive,
+        });
+        id
+    }
+
+    /// Notes that a call on the path has begun, or has `left` the stack.
+    #[inline(always)]
+    pub fn pass(&mut self, path: PathId, left: bool) {
+        self.guessed = self[path].guesses[usize::from(left)];
+        (self.passed, self.has_left) = (path, left);
+    }
+
+    /// Drops the paths that are not in `keep` and lead to none that is. Gives each old id's new one.
+    pub fn compact(&mut self, mut keep: Vec<bool>) -> Vec<PathId> {
+        for (id, path) in self.all.iter().enumerate().rev() {
+            if keep[id] && path.parent() != NONE {
+                keep[path.parent() as usize] = true;
+            }
+        }
+        let mut new_ids: Vec<PathId> = Vec::with_capacity(keep.len());
+        for (path, keep) in std::mem::take(self).all.into_iter().zip(keep) {
+            let caller = match path.caller() {
+                Caller::Path(parent) if parent != NONE => Caller::Path(new_ids[parent as usize]),
+                caller => caller,
+            };
+            let id = keep.then(|| self.insert(caller, path.callee(), path.is_recursive));
+            id.inspect(|&id| self[id].latest = path.latest);
+            new_ids.push(id.unwrap_or(NONE));
+        }
+        new_ids
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.all.capacity() * size_of::<Path>() + table_bytes::<PathId>(self.by_key.capacity())
+    }
+}
+
+impl Index<PathId> for Paths {
+    type Output = Path;
+    #[inline(always)]
+    fn index(&self, id: PathId) -> &Path {
+        &self.all[id as usize]
+    }
+}
+
+impl IndexMut<PathId> for Paths {
+    #[inline(always)]
+    fn index_mut(&mut self, id: PathId) -> &mut Path {
+        &mut self.all[id as usize]
+    }
+}

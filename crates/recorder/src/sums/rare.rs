@@ -1,0 +1,73 @@
+//! What most nodes never have.
+
+use std::ops::{Index, IndexMut};
+
+use yrs_model::error::Result;
+use yrs_model::{COLUMNS, Figures, Histogram, LEAST_LONG_NS, Measure};
+
+/// Those that every generator or coroutine has. The others take room only once there is one.
+const OF_STEPS: [Measure; 5] = {
+    use Measure::*;
+    [MaxStep, Resumes, Ranked, Awaited, AwaitedOwn]
+};
+const PLACES: [Option<usize>; COLUMNS] = Measure::places_among(&OF_STEPS);
+
+/// Indexed by stored [`Measure`].
+#[derive(Clone, Default)]
+pub struct Rare {
+    of_steps: [u64; OF_STEPS.len()],
+    pub durations: Histogram,
+    others: Option<Box<Figures>>,
+}
+
+impl Rare {
+    /// A ranked call has ended.
+    #[inline(always)]
+    pub fn rank(&mut self, wall: u64) {
+        if wall < LEAST_LONG_NS { self.durations.short += 1 } else { self.durations.note(wall) }
+    }
+
+    #[inline]
+    pub fn figures(&self) -> Figures {
+        let mut figures = self.others.as_deref().copied().unwrap_or_default();
+        OF_STEPS.into_iter().zip(self.of_steps).for_each(|(measure, it)| figures[measure] = it);
+        figures
+    }
+
+    #[inline]
+    pub fn is_zero(&self) -> bool {
+        self.of_steps == [0; _]
+            && self.durations.is_empty()
+            && self.others.as_ref().is_none_or(|it| it.is_zero())
+    }
+
+    pub fn add(&mut self, other: &Self) -> Result<()> {
+        let ([longest, sums @ ..], [other_longest, more @ ..]) =
+            (&mut self.of_steps, other.of_steps);
+        *longest = other_longest.max(*longest);
+        sums.iter_mut().zip(more).for_each(|(sum, more)| *sum = sum.saturating_add(more));
+        self.durations.add(&other.durations);
+        other.others.as_ref().map_or(Ok(()), |it| self.others.get_or_insert_default().add(it))
+    }
+}
+
+impl Index<Measure> for Rare {
+    type Output = u64;
+    #[inline(always)]
+    fn index(&self, measure: Measure) -> &u64 {
+        match PLACES[measure.column()] {
+            Some(at) => &self.of_steps[at],
+            None => self.others.as_ref().map_or(&0, |others| &others[measure]),
+        }
+    }
+}
+
+impl IndexMut<Measure> for Rare {
+    #[inline(always)]
+    fn index_mut(&mut self, measure: Measure) -> &mut u64 {
+        match PLACES[measure.column()] {
+            Some(at) => &mut self.of_steps[at],
+            None => &mut self.others.get_or_insert_default()[measure],
+        }
+    }
+}

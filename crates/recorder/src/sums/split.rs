@@ -1,0 +1,47 @@
+//! The parts of a stretch of time that have a name: each cause of waiting, and collecting garbage.
+
+use std::ops::{AddAssign, IndexMut};
+
+use yrs_model::{Cause, Measure};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Split {
+    /// By cause. Being preempted is left at zero, since it is what the others leave.
+    pub waits: [u64; Cause::ALL.len()],
+    pub collecting: u64,
+}
+
+impl Split {
+    pub fn of(cause: Cause, time: u64) -> Self {
+        let mut split = Self::default();
+        split.waits[cause as usize] = time;
+        split
+    }
+
+    pub fn add_to_totals(&self, figures: &mut impl IndexMut<Measure, Output = u64>) {
+        self.add_to(figures, Cause::total, Measure::GcTotal);
+    }
+
+    pub fn add_to_own(&self, figures: &mut impl IndexMut<Measure, Output = u64>) {
+        self.add_to(figures, Cause::own, Measure::GcOwn);
+    }
+
+    fn add_to(
+        &self,
+        figures: &mut impl IndexMut<Measure, Output = u64>,
+        of: fn(Cause) -> Measure,
+        collecting: Measure,
+    ) {
+        for (cause, time) in Cause::ALL.into_iter().zip(self.waits).filter(|it| it.1 > 0) {
+            figures[of(cause)] += time;
+        }
+        figures[collecting] += self.collecting;
+    }
+}
+
+impl AddAssign for Split {
+    fn add_assign(&mut self, other: Self) {
+        self.waits.iter_mut().zip(other.waits).for_each(|(sum, time)| *sum += time);
+        self.collecting += other.collecting;
+    }
+}

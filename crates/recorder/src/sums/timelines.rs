@@ -1,0 +1,142 @@
+//! The longest events of all threads, for each user that wants a timeline.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use yrs_model::{Arrow, ContextId, Dropped, Event, MOST_EVENTS, Tag, Timeline};
+use yrs_system::clock::{WallClock, since_epoch};
+use yrs_system::memory;
+
+use super::open_strand::Owner;
+use crate::leases::LeaseId;
+use crate::marks::Marks;
+
+/// The shortest is the greatest.
+struct Kept(Event, ContextId, Marks);
+
+impl Ord for Kept {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.0.length.cmp(&self.0.length)
+    }
+}
+
+impl PartialOrd for Kept {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Kept {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Kept {}
+
+/// One moment, on our clock and on the one that all processes share.
+#[derive(Clone, Copy)]
+struct Anchor {
+    wall: i128,
+    epoch: i128,
+}
+
+impl Anchor {
+    /// The best of a few tries, since the thread may be interrupted between the two clocks.
+    fn now() -> Self {
+        let once = |_| {
+            let (before, epoch, after) =
+                (WallClock::get().now(), since_epoch().into(), WallClock::get().now());
+            (after.wrapping_sub(before), Self { wall: before.into(), epoch })
+        };
+        let tries: [_; 3] = std::array::from_fn(once);
+        tries.into_iter().min_by_key(|it| it.0).unwrap_or(tries[0]).1
+    }
+
+    /// Our clock's rate is only near the other's. More than a thousandth means that the other was set.
+    fn to_epoch(self, earlier: Self, wall: u64) -> u64 {
+        let (ours, theirs) = ((self.wall - earlier.wall).max(1), self.epoch - earlier.epoch);
+        let theirs = if (theirs - ours).abs() * 1000 < ours { theirs } else { ours };
+        (self.epoch + ((i128::from(wall) - self.wall) * theirs).div_euclid(ours)).max(0) as u64
+    }
+}
+
+struct Buffer {
+    lease: LeaseId,
+    least: u64,
+    since: Anchor,
+    kept: BinaryHeap<Kept>,
+    dropped: Dropped,
+}
+
+/// By user.
+#[derive(Default)]
+pub struct Timelines(Mutex<FxHashMap<u64, Buffer>>);
+
+impl Timelines {
+    pub fn open(&self, user: u64, lease: LeaseId, least: u64) {
+        let new = || Buffer {
+            lease,
+            least,
+            since: Anchor::now(),
+            kept: BinaryHeap::new(),
+            dropped: Dropped::default(),
+        };
+        let mut all = self.0.lock();
+        let buffer = all.entry(user).or_insert_with(new);
+        (buffer.lease, buffer.least) = (lease, least);
+    }
+
+    pub fn close(&self, user: u64) {
+        self.0.lock().remove(&user);
+    }
+
+    pub(crate) fn add(&self, event: Event, owner: &Owner) {
+        let is_for = |it: &&mut Buffer| {
+            event.length >= it.least && owner.leases.position(it.lease).is_some()
+        };
+        for buffer in self.0.lock().values_mut().filter(is_for) {
+            // A request is kept only until it has its route.
+            let tag = owner.marks.effective_tag().cloned();
+            let capture = owner.marks.awaited_request().and_then(|_| owner.marks.capture.clone());
+            buffer.kept.push(Kept(event, owner.context, Marks { tag, capture }));
+            if buffer.kept.len() > MOST_EVENTS || memory::is_tight() {
+                let longest = buffer.kept.pop().map_or(0, |shortest| shortest.0.length);
+                buffer.dropped.add(Dropped { count: 1, longest });
+            }
+        }
+    }
+
+    pub(crate) fn note_dropped(&self, dropped: Dropped) {
+        if dropped.count > 0 {
+            self.0.lock().values_mut().for_each(|buffer| buffer.dropped.add(dropped));
+        }
+    }
+
+    /// By context and tag. One of them has all that was dropped.
+    pub fn read(&self, user: u64, take: bool) -> FxHashMap<(ContextId, Option<Tag>), Timeline> {
+        let (mut all, mut found) = (self.0.lock(), FxHashMap::<_, Timeline>::default());
+        let Some(buffer) = all.get_mut(&user) else { return found };
+        let now = Anchor::now();
+        let convert = |wall| now.to_epoch(buffer.since, wall);
+        for Kept(event, context, marks) in &buffer.kept {
+            let arrow = event.arrow.map(|it| {
+                if let Arrow::Spawn(id, at) = it { Arrow::Spawn(id, convert(at)) } else { it }
+            });
+            let (began, ended) = (convert(event.began), convert(event.began + event.length));
+            let timeline = found.entry((*context, marks.effective_tag().cloned())).or_default();
+            timeline.events.push(Event { began, length: ended - began, arrow, ..*event });
+        }
+        found.values_mut().take(1).for_each(|timeline| timeline.dropped = buffer.dropped);
+        if take {
+            (buffer.kept, buffer.dropped) = Default::default();
+        }
+        found
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.0.lock().values().map(|it| it.kept.capacity() * size_of::<Kept>()).sum()
+    }
+}

@@ -1,0 +1,469 @@
+//! The nodes that calls are booked to: one strand's figures for one path.
+//!
+//! Once the budget of nodes is spent, a call that has none is booked to a node for just its caller
+//! and itself, which keeps totals and edges exact. Its own time also goes to an *overflow* node
+//! under the last real one, so that the tree still adds up.
+
+use std::hash::BuildHasher;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use hashbrown::HashTable;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use yrs_model::error::Result;
+use yrs_model::{LEAST_LONG_NS, Measure, NONE};
+use yrs_system::clock::Stamp;
+
+use super::absorbed::Absorbed;
+use super::budget::{Budget, Loan};
+use super::common::Common;
+use super::enclosure::Enclosures;
+use super::open_strand::OpenStrands;
+use super::paths::{Caller, OVERFLOW, Paths, Visit};
+use super::rare::Rare;
+use crate::stack::call::{Call, Callee, Ending, Extra, NodeId, PathId, Place, StrandId, flag};
+use crate::table_bytes;
+
+#[derive(Clone, Copy)]
+#[repr(C)] // Keeps what every call updates side by side.
+pub struct Node {
+    common: Common,
+    pub strand: StrandId,
+    /// An index into the table of rare figures, or [`NONE`].
+    rare: u32,
+    path: PathId,
+    /// It is part of the key because the callers' strands decide the enclosures.
+    parent: NodeId,
+    enclosures: Enclosures,
+    is_displaced: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub path: PathId,
+    pub parent: NodeId,
+    pub strand: StrandId,
+}
+
+impl Node {
+    fn key(&self) -> Key {
+        Key { path: self.path, parent: self.parent, strand: self.strand }
+    }
+}
+
+/// Parents come before their children.
+#[repr(C)]
+pub struct Tree {
+    nodes: Vec<Node>,
+    pub paths: Paths,
+    rare: Vec<Rare>,
+    /// Nodes that another has replaced as their path's latest. No other node needs looking up, so
+    /// a request that runs undisturbed puts nothing here.
+    displaced: HashTable<NodeId>,
+    /// The nodes past the budget, and twins.
+    edges: FxHashMap<(PathId, StrandId, Enclosures), NodeId>,
+    loan: Loan,
+    #[cfg(test)]
+    pub finished_calls: Vec<(yrs_model::FunctionId, u64)>,
+}
+
+impl Tree {
+    pub fn new(budget: Arc<Budget>) -> Self {
+        let (nodes, paths, rare, displaced, edges) = Default::default();
+        Self {
+            nodes,
+            paths,
+            rare,
+            displaced,
+            edges,
+            loan: Loan::new(budget),
+            #[cfg(test)]
+            finished_calls: Vec::new(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    #[inline(always)]
+    pub fn guess(&self, parent: NodeId, callee: Callee, strand: StrandId) -> Option<Place> {
+        let (id, path) = self.paths.guess()?;
+        (path.is_of(callee) && path.latest.parent == parent && path.latest.strand == strand)
+            .then_some(Place { path: id, node: path.latest.node, overflow: NONE })
+    }
+
+    #[inline(always)]
+    pub fn find(&mut self, key: Key) -> Option<NodeId> {
+        let latest = self.paths[key.path].latest;
+        if latest.parent == key.parent && latest.strand == key.strand {
+            return Some(latest.node);
+        }
+        if self.displaced.is_empty() { None } else { self.find_displaced(key) }
+    }
+
+    #[inline(never)]
+    fn find_displaced(&mut self, key: Key) -> Option<NodeId> {
+        let found =
+            *self.displaced.find(FxBuildHasher.hash_one(key), |&id| self[id].key() == key)?;
+        self.make_latest(key, found);
+        Some(found)
+    }
+
+    pub fn path_of(&self, node: NodeId) -> PathId {
+        self[node].path
+    }
+
+    #[inline(always)]
+    pub fn is_place_for(&self, place: Place, from: (NodeId, StrandId), callee: Callee) -> bool {
+        let node = &self[place.node];
+        (node.parent, node.strand) == from && self.paths[place.path].site == callee.site
+    }
+
+    /// Whether a call from `parent` would be booked to this node.
+    #[inline]
+    pub fn is_under(&self, node: NodeId, parent: NodeId) -> bool {
+        self[node].parent == parent
+    }
+
+    #[inline(always)]
+    fn make_latest(&mut self, Key { path, parent, strand }: Key, node: NodeId) {
+        let old = std::mem::replace(&mut self.paths[path].latest, Visit { parent, strand, node });
+        if old.node != NONE && !self[old.node].is_displaced {
+            self.displace(old.node);
+        }
+    }
+
+    #[inline(never)]
+    fn displace(&mut self, node: NodeId) {
+        self[node].is_displaced = true;
+        let hash = |&id: &NodeId| FxBuildHasher.hash_one(self.nodes[id as usize].key());
+        self.displaced.insert_unique(hash(&node), node, hash);
+    }
+
+    /// The quick way to a node for a call on a known path that is not recursive.
+    #[inline(always)]
+    pub fn create_plain(&mut self, key: Key, strands: &mut OpenStrands) -> Option<NodeId> {
+        if self.paths[key.path].is_recursive || !self.loan.take_one() {
+            return None;
+        }
+        let node = self.push(key, Enclosures::default(), strands);
+        self.make_latest(key, node);
+        Some(node)
+    }
+
+    /// A place for a call that has no node. `path` is its path, if it has that.
+    #[inline]
+    pub fn create(
+        &mut self,
+        from: Place,
+        path: Option<PathId>,
+        (callee, strand): (Callee, StrandId),
+        enclosures: Enclosures,
+        strands: &mut OpenStrands,
+    ) -> Place {
+        if from.overflow != NONE || !self.loan.take_one() {
+            return self.create_past_budget(from, (callee, strand), enclosures, strands);
+        }
+        let path = path.unwrap_or_else(|| {
+            let is_recursive = enclosures != Enclosures::default();
+            let path = self.paths.insert(Caller::Path(from.path), callee, is_recursive);
+            self.paths.guess_next_time(path);
+            path
+        });
+        let key = Key { path, parent: from.node, strand };
+        let node = self.push(key, enclosures, strands);
+        self.make_latest(key, node);
+        Place { path, node, overflow: NONE }
+    }
+
+    #[cold]
+    fn create_past_budget(
+        &mut self,
+        from: Place,
+        (callee, strand): (Callee, StrandId),
+        enclosures: Enclosures,
+        strands: &mut OpenStrands,
+    ) -> Place {
+        let (last_path, parent) = match self.nodes.get(from.overflow as usize) {
+            Some(overflow) => (self.paths[overflow.path].parent(), overflow.parent),
+            None => (from.path, from.node),
+        };
+        let path = self.intern_path(Caller::Path(last_path), OVERFLOW.into());
+        let key = Key { path, parent, strand };
+        let overflow = self.find(key).unwrap_or_else(|| {
+            let node = self.push(key, Enclosures::default(), strands);
+            self.make_latest(key, node);
+            node
+        });
+        let caller = if from.path == NONE { NONE } else { self.paths[from.path].site };
+        let path = self.intern_path(Caller::Site(caller), Callee { branch: NONE, ..callee });
+        let node = self.edges.get(&(path, strand, enclosures)).copied().unwrap_or_else(|| {
+            let node = self.push(Key { path, parent: NONE, strand }, enclosures, strands);
+            *self.edges.entry((path, strand, enclosures)).or_insert(node)
+        });
+        Place { path, node, overflow }
+    }
+
+    #[inline(always)]
+    pub fn is_nested(&self, node: NodeId) -> bool {
+        self[node].enclosures != Enclosures::default()
+    }
+
+    /// A node like this one but for its enclosures. No call is led to it.
+    pub fn twin(
+        &mut self,
+        node: NodeId,
+        enclosures: Enclosures,
+        strands: &mut OpenStrands,
+    ) -> NodeId {
+        let key = self[node].key();
+        if enclosures == self[node].enclosures {
+            return node;
+        }
+        self.edges.get(&(key.path, key.strand, enclosures)).copied().unwrap_or_else(|| {
+            let twin = self.push(key, enclosures, strands);
+            *self.edges.entry((key.path, key.strand, enclosures)).or_insert(twin)
+        })
+    }
+
+    /// The call of another strand that this node's calls were made from, if they were, and if many
+    /// more strands lie between that and the bottom of the stack.
+    pub fn deep_caller(&self, node: NodeId) -> Option<PathId> {
+        const MOST_NESTED_STRANDS: usize = 32;
+        let caller = self.nodes.get(self[node].parent as usize)?;
+        (caller.strand != self[node].strand).then_some(())?;
+        let outwards = std::iter::successors(Some(caller), |it| self.nodes.get(it.parent as usize));
+        let mut changes =
+            outwards.clone().zip(outwards.skip(1)).filter(|(a, b)| a.strand != b.strand);
+        changes.nth(MOST_NESTED_STRANDS).map(|_| caller.path)
+    }
+
+    fn intern_path(&mut self, caller: Caller, callee: Callee) -> PathId {
+        let known = self.paths.find(caller, callee);
+        known.unwrap_or_else(|| self.paths.insert(caller, callee, false))
+    }
+
+    #[inline(always)]
+    fn push(&mut self, key: Key, enclosures: Enclosures, strands: &mut OpenStrands) -> NodeId {
+        let (Key { path, parent, strand }, id) = (key, self.nodes.len() as NodeId);
+        strands[strand].nodes.push(id);
+        let (common, rare, is_displaced) = (Common::default(), NONE, false);
+        self.nodes.push(Node { common, strand, rare, path, parent, enclosures, is_displaced });
+        id
+    }
+
+    #[inline(always)]
+    pub fn count_call(&mut self, place: Place) {
+        self[place.node].common.calls += 1;
+        self.paths.pass(place.path, false);
+        if place.overflow != NONE {
+            self[place.overflow].common.calls += 1;
+        }
+    }
+
+    /// For a call that will be pushed as a step.
+    #[inline(always)]
+    pub fn count_call_in_steps(&mut self, place: Place) {
+        self.count_call(place);
+        self.count_as_ranked(place.node);
+    }
+
+    #[inline(always)]
+    pub fn count_resume(&mut self, place: Place) {
+        self.rare(place.node)[Measure::Resumes] += 1;
+        self.paths.pass(place.path, false);
+    }
+
+    #[inline(always)]
+    pub fn add_time(&mut self, node: NodeId, total: Stamp, own: Stamp) {
+        let common = &mut self[node].common;
+        common.total += total;
+        common.own += own;
+    }
+
+    /// Books the time of any call up to `local`, and gives that time.
+    #[inline(always)]
+    pub fn book(&mut self, call: &Call, extra: Extra, local: Stamp, ending: Ending) -> Stamp {
+        let (elapsed, so_far) = (local - call.since, extra.call_time(local.wall));
+        let own = elapsed - call.in_callees;
+        self.add_time(call.node, elapsed, own);
+        self.note_duration(call.node, so_far, ending);
+        let (was_ranked, has_ended) = (call.has(flag::HAS_EXTRA), ending == Ending::Call);
+        let is_ranked = was_ranked || !has_ended || elapsed.wall >= LEAST_LONG_NS;
+        if call.has(flag::AWAITS) || is_ranked && (has_ended || !was_ranked) {
+            let rare = self.rare(call.node);
+            if !was_ranked {
+                rare[Measure::Ranked] += 1;
+            }
+            if has_ended {
+                rare.rank(so_far);
+            }
+            if call.has(flag::AWAITS) {
+                let longest = &mut rare[Measure::MaxStep];
+                *longest = (local.wall - extra.step_began).max(*longest);
+            }
+        }
+        if extra.overflow != NONE {
+            self.add_time(extra.overflow, Stamp::default(), own);
+        }
+        elapsed
+    }
+
+    /// A call has taken `wall` in all, over however many steps.
+    #[inline(always)]
+    pub fn note_duration(&mut self, node: NodeId, wall: u64, ending: Ending) {
+        let common = &mut self[node].common;
+        common.max_call = common.max_call.max(wall);
+        if ending == Ending::Call {
+            #[cfg(test)]
+            self.finished_calls.push((self.paths[self[node].path].function, wall));
+        }
+    }
+
+    /// A call counts as short unless it is ranked. Then [`Self::rank`] is due when it ends.
+    #[inline(always)]
+    pub fn count_as_ranked(&mut self, node: NodeId) {
+        self.rare(node)[Measure::Ranked] += 1;
+    }
+
+    #[inline(always)]
+    pub fn rank(&mut self, node: NodeId, wall: u64) {
+        self.rare(node).rank(wall);
+    }
+
+    /// The node's figures for the measures that most nodes never have.
+    #[inline(always)]
+    pub fn rare(&mut self, node: NodeId) -> &mut Rare {
+        let mut index = self[node].rare as usize;
+        if index >= self.rare.len() {
+            index = self.add_rare(node);
+        }
+        &mut self.rare[index]
+    }
+
+    #[cold]
+    fn add_rare(&mut self, node: NodeId) -> usize {
+        self[node].rare = self.rare.len() as u32;
+        self.rare.push(Rare::default());
+        self.rare.len() - 1
+    }
+
+    #[inline]
+    pub fn entry(&self, node: NodeId) -> (PathId, Enclosures, &Common, Option<&Rare>) {
+        let Node { common, rare, path, enclosures, .. } = &self[node];
+        (*path, *enclosures, common, self.rare.get(*rare as usize))
+    }
+
+    #[inline]
+    pub fn empty(&mut self, node: NodeId) {
+        self[node].common = Common::default();
+        let rare = self[node].rare as usize;
+        self.rare.get_mut(rare).map(std::mem::take);
+    }
+
+    /// Moves the nodes' figures to `sum`, and lets the next strand take their paths without the cost
+    /// of displacing them. Should their own strand come back, it gets second nodes, which do no harm.
+    pub fn absorb(&mut self, nodes: &[NodeId], sum: &mut Absorbed) -> Result<()> {
+        for &id in nodes {
+            let node = &mut self.nodes[id as usize];
+            let rare = self.rare.get_mut(node.rare as usize);
+            sum.add(node.path, &node.enclosures, &node.common, rare.as_deref())?;
+            node.common = Common::default();
+            rare.map(std::mem::take);
+            let latest = &mut self.paths[node.path].latest;
+            if latest.node == id {
+                *latest = Visit::NONE;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self, node: &Node) -> bool {
+        node.common.is_zero() && self.rare.get(node.rare as usize).is_none_or(Rare::is_zero)
+    }
+
+    /// Drops the nodes that hold nothing and that neither `keep` nor a kept node needs. Gives each
+    /// old id's new one.
+    pub fn compact(&mut self, mut keep: Vec<bool>, strands: &mut OpenStrands) -> Vec<NodeId> {
+        for (id, node) in self.nodes.iter().enumerate().rev() {
+            if keep[id] || !self.is_empty(node) {
+                keep[id] = true;
+                keep.get_mut(node.parent as usize).into_iter().for_each(|parent| *parent = true);
+            } else if self.paths[node.path].latest.node == id as NodeId {
+                self.paths[node.path].latest = Visit::NONE;
+            }
+        }
+        strands.iter_mut().for_each(|strand| strand.nodes = Vec::new());
+        let mut old_rare = std::mem::take(&mut self.rare);
+        let (mut new_ids, mut kept) = (vec![NONE; keep.len()], 0);
+        for old_id in (0..keep.len()).filter(|&id| keep[id]) {
+            let mut node = self.nodes[old_id];
+            node.parent = new_ids.get(node.parent as usize).copied().unwrap_or(NONE);
+            let latest = &mut self.paths[node.path].latest;
+            if latest.node == old_id as NodeId {
+                *latest = Visit { parent: node.parent, strand: node.strand, node: kept };
+            }
+            if let Some(rare) = old_rare.get_mut(node.rare as usize) {
+                node.rare = self.rare.len() as u32;
+                self.rare.push(std::mem::take(rare));
+            }
+            strands[node.strand].nodes.push(kept);
+            (self.nodes[kept as usize], new_ids[old_id]) = (node, kept);
+            kept += 1;
+        }
+        self.nodes.truncate(kept as usize);
+        self.index_again();
+        new_ids
+    }
+
+    /// Drops the paths that neither `keep` nor a node needs. Gives each old id's new one.
+    pub fn compact_paths(&mut self, mut keep: Vec<bool>) -> Vec<PathId> {
+        self.nodes.iter().for_each(|node| keep[node.path as usize] = true);
+        let new_ids = self.paths.compact(keep);
+        self.nodes.iter_mut().for_each(|node| node.path = new_ids[node.path as usize]);
+        self.nodes.shrink_to(2 * self.nodes.len());
+        self.index_again();
+        new_ids
+    }
+
+    fn index_again(&mut self) {
+        (self.displaced, self.edges) = Default::default();
+        let mut budgeted = 0;
+        for id in 0..self.nodes.len() as NodeId {
+            let Node { path, strand, enclosures, is_displaced, .. } = self[id];
+            match self.paths[path].caller() {
+                Caller::Site(_) => drop(self.edges.insert((path, strand, enclosures), id)),
+                Caller::Path(_) => budgeted += usize::from(self.paths[path].site != OVERFLOW),
+            }
+            if is_displaced {
+                self.displace(id);
+            }
+        }
+        self.loan.set(budgeted);
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.nodes.capacity() * size_of::<Node>()
+            + self.rare.capacity() * size_of::<Rare>()
+            + self.paths.heap_bytes()
+            + table_bytes::<NodeId>(self.displaced.capacity())
+            + table_bytes::<(Key, Enclosures)>(self.edges.capacity())
+    }
+}
+
+impl Index<NodeId> for Tree {
+    type Output = Node;
+    #[inline(always)]
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id as usize]
+    }
+}
+
+impl IndexMut<NodeId> for Tree {
+    #[inline(always)]
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id as usize]
+    }
+}

@@ -1,0 +1,4 @@
+//! Generators and coroutines between two steps.
+
+pub mod outliving;
+pub mod suspension;

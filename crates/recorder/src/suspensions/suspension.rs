@@ -1,0 +1,129 @@
+//! A generator, a coroutine or a region between two steps.
+
+use yrs_model::{Measure, NONE};
+
+use crate::stack::call::{Activation, Call, Ending, Extra, Place, StrandId, flag};
+use crate::stack::mirror::Mirror;
+use crate::stack::running::WorkId;
+use crate::sums::open_strand::OpenStrands;
+use crate::sums::tree::Tree;
+
+/// What a thread needs to know to continue a call that another thread suspended.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    pub code: usize,
+    /// The call's wall time up to `since`.
+    pub elapsed: u64,
+    pub since: u64,
+    /// Whether the time after `since` is the call's, as it is for an `await` but not a `yield`.
+    pub awaiting: bool,
+    /// Whether it awaits no other coroutine.
+    pub is_innermost: bool,
+}
+
+impl Progress {
+    /// For a generator whose earlier steps nobody has timed.
+    pub fn unknown(code: usize, since: u64) -> Self {
+        Self { code, elapsed: 0, since, awaiting: false, is_innermost: false }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct SuspendedLine {
+    pub strand: StrandId,
+    pub slot: u32,
+    pub is_outermost: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Suspension {
+    pub progress: Progress,
+    /// How much of its time came before its last `yield`.
+    pub before_yield: u64,
+    pub place: Place,
+    pub flags: u8,
+    /// Recording stopped meanwhile, so the call may have ended unseen.
+    pub paused: bool,
+    /// Its place is only for its awaiting, and is not the one for its steps.
+    pub has_moved: bool,
+    pub line: Option<SuspendedLine>,
+    /// The one that it is awaiting in, or [`NONE`].
+    pub task: WorkId,
+}
+
+impl Suspension {
+    /// For a call that is about to leave the stack.
+    #[inline(always)]
+    pub fn of(call: &Call, extra: Extra, awaiting: bool, wall: u64) -> Self {
+        let elapsed = extra.call_time(wall);
+        Self {
+            progress: Progress {
+                code: call.activation.code,
+                elapsed,
+                since: wall,
+                awaiting,
+                is_innermost: false,
+            },
+            before_yield: if awaiting { extra.earlier - extra.unbroken } else { elapsed },
+            place: Place { path: call.path, node: call.node, overflow: extra.overflow },
+            flags: call.flags & flag::LASTING,
+            paused: false,
+            has_moved: false,
+            line: None,
+            task: NONE,
+        }
+    }
+
+    #[inline]
+    pub fn is_accruing(&self) -> bool {
+        self.progress.awaiting && !self.paused
+    }
+
+    /// What another thread would continue from.
+    pub fn handed_over(&self) -> Progress {
+        Progress { awaiting: self.is_accruing(), ..self.progress }
+    }
+
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        !self.paused && !self.has_moved && self.line.is_none() && self.place.overflow == NONE
+    }
+
+    /// Books to the node, and gives, the time from its suspending up to `wall`.
+    #[inline(always)]
+    pub fn book_awaiting(&self, tree: &mut Tree, wall: u64) -> u64 {
+        let awaited = wall.saturating_sub(self.progress.since);
+        let figures = tree.rare(self.place.node);
+        figures[Measure::Awaited] = figures[Measure::Awaited].saturating_add(awaited);
+        if self.progress.is_innermost {
+            figures[Measure::AwaitedOwn] = figures[Measure::AwaitedOwn].saturating_add(awaited);
+        }
+        tree.note_duration(self.place.node, self.progress.elapsed + awaited, Ending::SoFar);
+        awaited
+    }
+
+    /// Books the time awaited up to `wall`.
+    #[inline(always)]
+    pub fn book(&mut self, tree: &mut Tree, strands: &mut OpenStrands, wall: u64) {
+        if !self.is_accruing() {
+            return;
+        }
+        let awaited = self.book_awaiting(tree, wall);
+        self.progress.since += awaited;
+        self.progress.elapsed += awaited;
+        if let Some(SuspendedLine { strand, slot, is_outermost: true }) = self.line {
+            strands[strand].lines[slot as usize].figures[Measure::Awaited] += awaited;
+        }
+    }
+}
+
+/// Coroutines that have suspended one straight after the other, the first of them inside a recursion.
+#[derive(Default)]
+pub struct Chain {
+    /// Their frames, innermost first.
+    pub frames: Vec<usize>,
+    /// The call that would be next, and its callees' time. That changes if it does anything else.
+    pub next: Option<(Activation, u64)>,
+    /// Kept for its memory.
+    pub mirror: Mirror,
+}

@@ -1,0 +1,277 @@
+//! Work that is started in one place and runs in another: where it begins, suspends and ends.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use yrs_model::{ContextId, Duty, FunctionId, LEAST_STALL_NS, NONE};
+use yrs_system::clock::Stamp;
+use yrs_system::memory::prefetch;
+
+use crate::marks::Marks;
+use crate::recorder::calls::Recorder;
+use crate::stack::call::{Activation, Callee, Ending, Place, flag};
+use crate::stack::open_calls::Stack;
+use crate::stack::running::{Running, WorkId};
+use crate::work::{BranchId, Kind, Spawn, Waiting, Work};
+
+impl Recorder {
+    /// The running code starts work. The library calls that it does so through are left off the path.
+    pub fn spawn(&mut self, kind: Kind, now: u64) -> Spawn {
+        self.need_open_calls(now);
+        self.with_work(|recorder, running| {
+            let mut depths = (running.depth.unwrap_or(0)..recorder.stack.calls.len()).rev();
+            let starter = depths.find_map(|depth| {
+                let branch = recorder.branch_of(recorder.stack.place(depth));
+                let is_kept =
+                    branch.duty == Duty::None || recorder.stack.calls[depth].has(flag::AWAITS);
+                (is_kept || Some(depth) == running.depth).then_some(branch.id)
+            });
+            recorder.spawn_from(running, starter.unwrap_or(NONE), kind, now)
+        })
+    }
+
+    fn spawn_from(
+        &mut self,
+        running: &mut Running,
+        branch: BranchId,
+        kind: Kind,
+        now: u64,
+    ) -> Spawn {
+        let strand = running.away.map_or(self.strand, |away| away.strand);
+        let may_wait = match running.work.is_task {
+            _ if kind != Kind::Task => true,
+            true => self.shared.branches.get(branch).duty != Duty::Loop,
+            false => running.work.waits_for_loop(),
+        };
+        let family = may_wait.then(|| running.work.start_child(&mut self.books(strand)));
+        let (starter, owner) = (self.shared.branches.starter(branch), self.owner(strand));
+        Spawn {
+            starter,
+            kind,
+            from: (owner.context, now),
+            is_tagged: owner.marks.is_tagged() && self.shared.has_blocks.load(Relaxed),
+            family,
+        }
+    }
+
+    /// For a greenlet that was started unseen. `frames` are the code that was running then, innermost
+    /// first, and `top` is the innermost frame that its starter has now.
+    pub fn spawn_from_parked(
+        &mut self,
+        top: Option<usize>,
+        frames: &[(usize, FunctionId)],
+        now: u64,
+    ) -> Spawn {
+        let id = top.and_then(|top| self.parked_by_frame.get(&top).copied());
+        let mut parked = id.and_then(|id| self.parked.remove_entry(&id));
+        let still_open = |stack: &Stack| -> Option<(usize, Place)> {
+            let depth_of = |code| stack.calls.iter().rposition(|call| call.activation.code == code);
+            frames.iter().enumerate().find_map(|(at, it)| Some((at, stack.place(depth_of(it.0)?))))
+        };
+        let found = parked.as_ref().and_then(|(_, it)| still_open(&it.stack));
+        let (ended, open) =
+            found.map_or((frames.len(), NONE), |(at, place)| (at, self.branch_of(place).id));
+        let branch = frames[..ended]
+            .iter()
+            .rfold(open, |parent, it| self.shared.branches.child(parent, it.1, false).id);
+        let spawn = match parked.as_mut().and_then(|(_, it)| it.stack.works.last_mut()) {
+            Some(running) => self.spawn_from(running, branch, Kind::Thread, now),
+            None => self.spawn_from(
+                &mut Running::new(Work::new(false, now), NONE, None, 0),
+                branch,
+                Kind::Thread,
+                now,
+            ),
+        };
+        self.parked.extend(parked);
+        spawn
+    }
+
+    /// The coroutine that has this frame is to be a task.
+    pub fn spawn_task(&mut self, frame: usize, now: u64) {
+        // One function that starts it often calls another.
+        let caller = self.stack.calls.iter().nth_back(1).map(|call| call.since.wall);
+        if self.unbegun.get(&frame).is_none_or(|known| Some(known.from.1) != caller) {
+            let spawn = self.spawn(Kind::Task, now);
+            self.unbegun.insert(frame, spawn);
+        }
+    }
+
+    /// The `contextvars` context has changed, maybe to one that stands for a pool's job.
+    #[inline]
+    pub fn switch_context(&mut self, job: Option<Spawn>) {
+        self.has_new_context = true;
+        if job.is_some() || self.expected.is_some() {
+            // That of a job that was cancelled is freed, and its address is used again where it was made.
+            self.expect(job.filter(|it| it.from.0 != self.context()));
+        }
+    }
+
+    /// The next call is the root of this work, if there is any.
+    #[inline(never)]
+    pub fn expect(&mut self, spawn: Option<Spawn>) {
+        if spawn.is_some() {
+            self.tree.paths.forget_guess();
+        }
+        self.expected = spawn;
+    }
+
+    /// Pushes the first step of the root of started work.
+    #[inline(never)]
+    pub(crate) fn begin_spawned(
+        &mut self,
+        spawn: Spawn,
+        callee: Callee,
+        at: Activation,
+        flags: u8,
+        now: Stamp,
+    ) {
+        let branch = self.shared.branches.child(spawn.starter, callee.site, true).id;
+        let place = self.place(
+            Callee { branch: if branch == spawn.starter { NONE } else { branch }, ..callee },
+            self.strand,
+        );
+        self.tree.count_call_in_steps(place);
+        self.stack.push_step(place, at, flags, 0, now);
+        let from = Some(spawn.from);
+        self.begin_work(Work::started_by(spawn, branch, flags & flag::AWAITS != 0, now.wall), from);
+    }
+
+    /// Neither zero nor [`NONE`].
+    pub(crate) fn next_work(&mut self) -> WorkId {
+        self.last_work = self.last_work % (NONE - 1) + 1;
+        self.last_work
+    }
+
+    /// Its root is the innermost call.
+    fn begin_work(&mut self, work: Work, from: Option<(ContextId, u64)>) {
+        let (depth, id) = (self.stack.calls.len() - 1, self.next_work());
+        let root = self.stack.calls[depth].activation.frame;
+        self.need_open_calls(self.stack.extra(depth).step_began);
+        let mut running = Running::new(work, id, Some(depth), root);
+        running.is_spawned = from.is_some();
+        running.from = from.filter(|_| self.least_drawn != u64::MAX).map(Box::new);
+        self.stack.works.push(running);
+    }
+
+    #[inline(always)]
+    pub(crate) fn running_task(&self) -> Option<&Running> {
+        self.stack.works.last().map(|it| &**it).filter(|it| it.work.is_task)
+    }
+
+    /// A coroutine has just been pushed. It may have suspended as part of a `task`.
+    #[inline(always)]
+    pub(crate) fn enter_task(&mut self, task: WorkId, is_thrown: bool, now: u64) {
+        match self.running_task() {
+            Some(running) if task == NONE || task == running.id => {}
+            _ => self.enter_other_task(task, is_thrown, now),
+        }
+    }
+
+    /// An exception is thrown into the innermost frame first, with the root not on the stack.
+    #[inline(never)]
+    fn enter_other_task(&mut self, task: WorkId, is_thrown: bool, now: u64) {
+        let depth = self.stack.calls.len() - 1;
+        let fetch = |next: &Option<Box<Running>>| next.as_deref().map_or((), prefetch);
+        match self.tasks.place_in_turn(task as usize, 1, fetch).and_then(Option::take) {
+            Some(mut running)
+                if is_thrown || running.root == self.stack.calls[depth].activation.frame =>
+            {
+                self.spend_away(&mut running, self.strand, now);
+                running.work.wake(is_thrown, now);
+                (running.depth, running.away) = (Some(depth), None);
+                self.stack.works.push(running);
+            }
+            other => {
+                other.map(|running| self.tasks.insert(task as usize, running));
+                if self.running_task().is_none() {
+                    let mut work = Work::new(true, now);
+                    if std::mem::take(&mut self.is_next_task_a_block) {
+                        work.enter_block(&mut self.books(self.strand), now);
+                    }
+                    self.begin_work(work, None);
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    pub(crate) fn send_away(&mut self, directly: Waiting, now: u64) {
+        self.with_work(|recorder, running| recorder.go_away(running, directly, now));
+    }
+
+    /// Whether it matters what the running task awaits.
+    #[inline]
+    pub fn has_started_work(&self) -> bool {
+        self.running_task().is_some_and(|it| it.work.has_children())
+    }
+
+    /// The work's outermost call on the stack is about to leave it.
+    #[inline(never)]
+    pub(crate) fn leave_work(&mut self, depth: usize, ending: Ending, now: Stamp) {
+        let Some(mut running) = self.stack.works.pop() else { return };
+        running.away.take_if(|away| ending == Ending::Call || away.next.0 != depth.wrapping_sub(1));
+        let is_root = running.root == self.stack.calls[depth].activation.frame;
+        if running.work.is_task {
+            self.end_step(&mut running, self.stack.extra(depth).step_began, now.wall);
+        }
+        let is_step_over =
+            is_root && running.work.is_task && (running.away.is_some() || running.is_spawned);
+        if running.away.is_some() || !is_root {
+            self.tasks.insert(running.id as usize, running);
+        } else {
+            self.cut(&mut running, depth + 1, now.wall);
+            running.work.end(&mut self.books(self.strand), now.wall);
+        }
+        if is_step_over && std::mem::take(&mut self.has_new_context) {
+            self.return_to_loop(depth, now);
+        }
+    }
+
+    /// A compiled event loop goes idle with no event to say that it has left the task's context.
+    #[inline]
+    fn return_to_loop(&mut self, depth: usize, now: Stamp) {
+        if !self.owner(self.strand).marks.is_any() {
+            return;
+        }
+        let strand = match depth.checked_sub(1).map(|below| self.stack.place(below)) {
+            Some(place) if self.branch_of(place).duty != Duty::Loop => return,
+            Some(place) => self.under_current_leases(self.tree[place.node].strand),
+            None => self.strands.variant(self.strand, |owner| owner.marks = Marks::default()),
+        };
+        self.book_strand(now);
+        self.strand = strand;
+    }
+
+    #[inline]
+    fn end_step(&mut self, running: &mut Running, began: u64, now: u64) {
+        if let Some(step) = running.step.take() {
+            let length = step.length(began, now);
+            if let Some((branch, (marks, coroutine))) = step.culprit(length)
+                && length >= LEAST_STALL_NS
+                && ![branch, coroutine].contains(&NONE)
+            {
+                let strand = self.strand_with(&marks.still_open());
+                strand.notes().stalls.entry((branch, coroutine)).or_default().note(length);
+            }
+        }
+        // It was started eagerly, so its starter has been waiting for it.
+        if self.running_task().is_some() {
+            self.with_work(|recorder, outer| {
+                let branch = recorder
+                    .branch_of(recorder.stack.place(running.depth.unwrap_or(0).saturating_sub(1)));
+                outer.step.get_or_insert_default().note_other(began, now);
+                outer.work.defer(branch, began, now);
+            });
+        }
+    }
+
+    /// A pool's job is about to give its result, which may wake its starter before the call returns.
+    pub fn end_job(&mut self, now: u64) {
+        self.with_work(|recorder, running| {
+            if running.depth.is_some() && !running.work.is_task {
+                recorder.cut(running, recorder.stack.calls.len(), now);
+                running.work.end(&mut recorder.books(recorder.strand), now);
+            }
+        });
+    }
+}

@@ -1,0 +1,410 @@
+//! The recorder against a model that hands out every stretch of time as it passes, to every reader,
+//! scanning every stack each time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use yrs_model::Measure::*;
+use yrs_model::{Cause, FunctionId, Profile, Selection, Tag, Totals, Weight};
+
+use super::rig::{FIRST_USER, Rig, TICK, assert_totals_cover_their_parts, edges, totals};
+use crate::ledger::{Reading, UserId};
+use crate::{Capture, Entry, Marks, Wanted};
+
+const PLAIN: std::ops::RangeInclusive<u32> = 1..=3;
+const GENERATOR: u32 = 4;
+const COROUTINES: std::ops::RangeInclusive<u32> = 5..=6;
+const REGIONS: std::ops::RangeInclusive<u32> = 7..=8;
+const GREENLETS: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Who {
+    User(UserId),
+    Capture(u64),
+}
+
+#[derive(Clone)]
+struct KnownCall {
+    function: FunctionId,
+    frame: usize,
+    awaits: bool,
+    /// Its wall time so far, and that of this step.
+    elapsed: u64,
+    step: u64,
+    readers: Vec<Who>,
+}
+
+impl KnownCall {
+    fn is_region(&self) -> bool {
+        REGIONS.contains(&self.function)
+    }
+}
+
+/// A generator or coroutine, then the regions that were open in it.
+#[derive(Clone)]
+struct Suspended {
+    calls: Vec<KnownCall>,
+    below: Vec<KnownCall>,
+    /// From this depth on, the calls below it have suspended along with it.
+    along_from: usize,
+}
+
+#[derive(Clone, Default)]
+struct Greenlet {
+    stack: Vec<KnownCall>,
+    marks: Marks,
+}
+
+#[derive(Default)]
+struct Expected {
+    totals: BTreeMap<u32, Totals>,
+    edges: BTreeMap<(u32, u32), Totals>,
+    own_wall: u128,
+    /// What the reader has taken out so far.
+    windows: Vec<Profile>,
+}
+
+#[derive(Default)]
+struct Reference {
+    greenlets: [Greenlet; GREENLETS],
+    running: usize,
+    suspended: Vec<Suspended>,
+    /// Those who are recording.
+    readers: BTreeMap<Who, Expected>,
+    finished_calls: Vec<(FunctionId, u64)>,
+}
+
+impl Reference {
+    fn stack(&mut self) -> &mut Vec<KnownCall> {
+        &mut self.greenlets[self.running].stack
+    }
+
+    fn users(&self) -> Vec<Who> {
+        self.readers.keys().copied().filter(|who| matches!(who, Who::User(_))).collect()
+    }
+
+    fn readers_now(&self) -> Vec<Who> {
+        let captures = self.greenlets[self.running].marks.captures().map(|it| Who::Capture(it.id));
+        captures.chain(self.users()).collect()
+    }
+
+    /// Applies `change` to the function's and the edge's totals for each of the call's readers,
+    /// saying if the call is the outermost that this reader has from that depth on.
+    fn update(
+        &mut self,
+        (below, from): (&[KnownCall], usize),
+        call: &KnownCall,
+        change: impl Fn(&mut Totals, bool),
+    ) {
+        for (who, expected) in self.readers.iter_mut().filter(|(who, _)| call.readers.contains(who))
+        {
+            let is_like =
+                |outer: &KnownCall| outer.function == call.function && outer.readers.contains(who);
+            change(
+                expected.totals.entry(call.function).or_default(),
+                !below[from..].iter().any(is_like),
+            );
+            if let Some(caller) = below.last() {
+                let is_nested = below[from.saturating_sub(1)..]
+                    .windows(2)
+                    .any(|w| w[0].function == caller.function && is_like(&w[1]));
+                change(
+                    expected.edges.entry((caller.function, call.function)).or_default(),
+                    !is_nested,
+                );
+            }
+        }
+    }
+
+    fn push(&mut self, call: KnownCall, is_new: bool) {
+        let below = self.stack().clone();
+        self.update((&below, 0), &call, |totals, outermost| {
+            totals[Calls] += u128::from(is_new);
+            totals.outermost_calls += u128::from(is_new && outermost);
+            totals[Resumes] += u128::from(!is_new);
+        });
+        self.stack().push(KnownCall { step: 0, ..call });
+    }
+
+    fn begin(&mut self, function: FunctionId, frame: usize, awaits: bool) {
+        let readers = self.readers_now();
+        self.push(KnownCall { function, frame, awaits, elapsed: 0, step: 0, readers }, true);
+    }
+
+    /// A generator works for its consumer. Anything else keeps its captures, and takes new users.
+    fn resume(&mut self, mut call: KnownCall) {
+        match call.function {
+            GENERATOR => call.readers = self.readers_now(),
+            _ => call.readers.extend(self.users()),
+        }
+        self.push(call, false);
+    }
+
+    /// Whatever is above it goes on, in a new step.
+    fn finish(&mut self, depth: usize) {
+        let call = self.stack().remove(depth);
+        self.stack()[depth..].iter_mut().for_each(|above| above.step = 0);
+        self.finished_calls.push((call.function, call.elapsed * TICK));
+    }
+
+    /// The running greenlet spends `timed` of the time in a blocking call.
+    fn pass(&mut self, wall: u64, cpu: u64, timed: (Cause, u64)) {
+        for index in 0..GREENLETS {
+            let (cause, waited) = if index == self.running { timed } else { (Cause::Parked, wall) };
+            let cpu = if index == self.running { cpu } else { 0 };
+            for call in &mut self.greenlets[index].stack {
+                (call.elapsed, call.step) = (call.elapsed + wall, call.step + wall);
+            }
+            let stack = self.greenlets[index].stack.clone();
+            for (depth, call) in stack.iter().enumerate() {
+                let own = u128::from(depth + 1 == stack.len());
+                self.update((&stack[..depth], 0), call, |totals, outermost| {
+                    totals[OnStack] += u128::from(wall * u64::from(outermost));
+                    totals[CpuTotal] += u128::from(cpu * u64::from(outermost));
+                    totals[WallOwn] += own * u128::from(wall);
+                    totals[CpuOwn] += own * u128::from(cpu);
+                    totals[cause.total()] += u128::from(waited * u64::from(outermost));
+                    totals[cause.own()] += own * u128::from(waited);
+                    totals[MaxCall] = totals[MaxCall].max(call.elapsed.into());
+                    totals[MaxStep] =
+                        totals[MaxStep].max((call.step * u64::from(call.awaits)).into());
+                });
+                let readers = self.readers.iter_mut().filter(|(who, _)| call.readers.contains(who));
+                readers
+                    .for_each(|(_, expected)| expected.own_wall += own * u128::from(wall * TICK));
+            }
+        }
+        for index in 0..self.suspended.len() {
+            if !self.suspended[index].calls[0].awaits {
+                continue;
+            }
+            self.suspended[index].calls.iter_mut().for_each(|call| call.elapsed += wall);
+            let Suspended { calls, mut below, along_from } = self.suspended[index].clone();
+            for call in calls {
+                self.update((&below, along_from), &call, |totals, outermost| {
+                    totals[Awaited] += u128::from(wall * u64::from(outermost));
+                    totals[MaxCall] = totals[MaxCall].max(call.elapsed.into());
+                });
+                below.push(call);
+            }
+        }
+    }
+}
+
+/// Gives both the same events.
+struct Trial {
+    random: fastrand::Rng,
+    rig: Rig,
+    model: Reference,
+    captures: Vec<Arc<Capture>>,
+    seed: u64,
+}
+
+impl Trial {
+    fn call(&mut self, frame: usize) {
+        let function = self.random.u32(1..=*COROUTINES.end());
+        match PLAIN.contains(&function) {
+            true => self.rig.call(function, frame),
+            false => self.rig.step(function, frame, function != GENERATOR, Entry::First),
+        };
+        self.model.begin(function, frame, COROUTINES.contains(&function));
+    }
+
+    fn resume(&mut self) {
+        let index = self.random.usize(..self.model.suspended.len());
+        let Suspended { calls, .. } = self.model.suspended.swap_remove(index);
+        self.rig.step(calls[0].function, calls[0].frame, calls[0].awaits, Entry::Resumed);
+        calls.into_iter().for_each(|call| self.model.resume(call));
+    }
+
+    /// The innermost function returns or suspends.
+    fn leave(&mut self) {
+        let Some(depth) = self.model.stack().iter().rposition(|it| !it.is_region()) else { return };
+        let KnownCall { function, frame, awaits, .. } = self.model.stack()[depth];
+        if PLAIN.contains(&function) || self.random.bool() {
+            self.rig.exit(function, frame);
+            return self.model.finish(depth);
+        }
+        let first = self.model.suspended.len();
+        let (mut depth, mut call) = (depth, self.model.stack()[depth].clone());
+        loop {
+            self.rig.suspend(call.function, call.frame, call.awaits);
+            let (calls, below) = (self.model.stack().split_off(depth), self.model.stack().clone());
+            let outer = below.iter().rposition(|it| !it.is_region());
+            let outer = outer.filter(|&at| awaits && below[at].awaits && self.random.bool());
+            let outer = outer.map(|at| (at, below[at].clone()));
+            self.model.suspended.push(Suspended { calls, below, along_from: 0 });
+            let Some(outer) = outer else { break };
+            (depth, call) = outer;
+        }
+        self.model.suspended[first..].iter_mut().for_each(|it| it.along_from = depth);
+        // What is left on the stack shows that it is running on.
+        self.rig.call(1, usize::MAX).pass(1, 1).exit(1, usize::MAX);
+        self.model.begin(1, usize::MAX, false);
+        self.model.pass(1, 1, (Cause::Gil, 0));
+        let depth = self.model.stack().len() - 1;
+        self.model.finish(depth);
+    }
+
+    fn region(&mut self) {
+        let (region, stack) = (self.random.u32(REGIONS), self.model.stack());
+        if self.random.bool() {
+            let (frame, awaits) = stack.last().map_or((0, false), |it| (it.frame, it.awaits));
+            self.rig.with(|recorder, now| recorder.enter_region(region, frame, None, now));
+            return self.model.begin(region, frame, awaits);
+        }
+        self.rig.with(|recorder, now| recorder.exit_region(region, now));
+        stack.iter().rposition(|it| it.function == region).inspect(|&at| self.model.finish(at));
+    }
+
+    fn set_marks(&mut self, change: impl FnOnce(&mut Marks)) {
+        let marks = &mut self.model.greenlets[self.model.running].marks;
+        change(marks);
+        marks.capture = marks.open_capture().cloned();
+        self.rig.mark(marks);
+    }
+
+    fn switch_greenlet(&mut self) {
+        // As in a program, a greenlet that is inside a capture's calls is inside the capture.
+        let (now, next) = (self.model.readers_now(), self.random.usize(..GREENLETS));
+        let is_outside = |who: &Who| self.model.readers.contains_key(who) && !now.contains(who);
+        let stack = &self.model.greenlets[self.model.running].stack;
+        if next != self.model.running && !stack.iter().flat_map(|it| &it.readers).any(is_outside) {
+            self.rig.with(|recorder, now| recorder.switch_stack(next as u64, false, now));
+            self.model.running = next;
+            self.set_marks(|_| {});
+        }
+    }
+
+    fn open_capture(&mut self) {
+        let marks = &mut self.model.greenlets[self.model.running].marks;
+        *marks = self.rig.open(marks, false);
+        self.captures.extend(marks.capture.clone());
+        self.model
+            .readers
+            .insert(Who::Capture(self.captures.last().unwrap().id), Expected::default());
+    }
+
+    fn close_capture(&mut self) {
+        let capture = self.captures.swap_remove(self.random.usize(..self.captures.len()));
+        let profile = self.rig.close(&capture);
+        self.check(Who::Capture(capture.id), profile);
+        self.set_marks(|_| {});
+    }
+
+    fn some_user(&mut self) -> UserId {
+        let users = self.model.users();
+        let Who::User(user) = users[self.random.usize(..users.len())] else { unreachable!() };
+        user
+    }
+
+    fn begin_or_end_lease(&mut self, new_user: UserId) {
+        match self.some_user() {
+            FIRST_USER if self.random.bool() => {
+                self.rig.admit(new_user, &[]);
+                self.model.readers.insert(Who::User(new_user), Expected::default());
+                let open = self.model.greenlets.iter_mut().flat_map(|it| &mut it.stack);
+                open.for_each(|call| call.readers.push(Who::User(new_user)));
+            }
+            FIRST_USER => {
+                self.rig.lease(new_user);
+                self.model.readers.insert(Who::User(new_user), Expected::default());
+            }
+            user => self.end_lease(user),
+        }
+    }
+
+    fn end_lease(&mut self, user: UserId) {
+        let profile = self.rig.end_lease(user).read(user, &Wanted::All, Reading::Copy);
+        self.check(Who::User(user), profile);
+        self.random.bool().then(|| self.rig.hand_back());
+    }
+
+    fn read(&mut self) {
+        let (user, takes) = (self.some_user(), self.random.bool());
+        let how = if takes { Reading::Take } else { Reading::Copy };
+        let window = self.rig.read(user, &Wanted::All, how);
+        self.model
+            .readers
+            .get_mut(&Who::User(user))
+            .unwrap()
+            .windows
+            .extend(takes.then_some(window));
+    }
+
+    fn check(&mut self, who: Who, last: Profile) {
+        let (expected, seed) = (self.model.readers.remove(&who).unwrap(), self.seed);
+        let whole = Profile::merge(expected.windows.into_iter().chain([last])).unwrap();
+        assert_eq!(totals(&whole), expected.totals, "seed {seed}, {who:?}");
+        assert_eq!(edges(&whole), expected.edges, "seed {seed}, {who:?}");
+        let tagged = |tag| Selection { tags: vec![Tag::Int(tag)], ..Selection::default() };
+        for selection in [Selection::default(), tagged(0), tagged(1)] {
+            assert_totals_cover_their_parts(&whole.select(&selection).unwrap(), seed);
+        }
+        for (cause, (_, strand)) in Cause::HELD
+            .into_iter()
+            .flat_map(|it| whole.strands.iter().map(move |strand| (it, strand)))
+        {
+            let rows = strand.contention.iter().filter(|(blame, _)| blame.cause == cause);
+            let time: u64 = rows.map(|(_, tally)| tally.time).sum();
+            assert_eq!(time, strand.figures[cause.total()], "seed {seed}, {who:?}");
+        }
+        let tree = whole.call_tree().unwrap();
+        assert_eq!(tree.total(Weight::Wall), expected.own_wall, "seed {seed}, {who:?}");
+    }
+
+    fn run(mut self) {
+        self.model.readers.insert(Who::User(FIRST_USER), Expected::default());
+        for number in 1..300 {
+            match self.random.u8(..40) {
+                0..11 => self.call(number),
+                11..14 if !self.model.suspended.is_empty() => self.resume(),
+                11..27 => self.leave(),
+                27..30 => self.region(),
+                30..32 => self.switch_greenlet(),
+                32 => {
+                    let tag = self.random.bool().then(|| Tag::Int(self.random.i128(0..2)));
+                    self.set_marks(|marks| marks.tag = tag);
+                }
+                33 => self.open_capture(),
+                34 if !self.captures.is_empty() => self.close_capture(),
+                // The program leaves a capture that one of its tasks is still in.
+                35 => self.set_marks(|marks| {
+                    let outer = marks.captures().nth(1).cloned();
+                    marks.capture = outer
+                }),
+                36 => self.begin_or_end_lease(number as UserId),
+                37 => self.read(),
+                _ => _ = self.rig.exit(self.random.u32(PLAIN), usize::MAX),
+            }
+            let wall = self.random.u64(1..100);
+            let cpu = self.random.u64(..=wall);
+            let cause = [Cause::Gil, Cause::Lock, Cause::Sleep][self.random.usize(..3)];
+            let waited = self.random.u64(..=wall - cpu) * u64::from(self.random.bool());
+            self.rig.timed(cause, waited * TICK).pass(wall, cpu);
+            self.model.pass(wall, cpu, (cause, waited));
+        }
+        while !self.captures.is_empty() {
+            self.close_capture();
+        }
+        while !self.model.readers.is_empty() {
+            let user = self.some_user();
+            self.end_lease(user);
+        }
+        assert_eq!(
+            self.rig.recorder().tree.finished_calls,
+            self.model.finished_calls,
+            "seed {}",
+            self.seed
+        );
+    }
+}
+
+#[test]
+fn the_recorder_equals_a_naive_reference_on_random_events() {
+    for seed in 0..300 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let rig = Rig::new([0, 5, 40, 10_000][random.usize(..4)]);
+        Trial { random, rig, model: Reference::default(), captures: Vec::new(), seed }.run();
+    }
+}

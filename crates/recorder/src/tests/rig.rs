@@ -1,0 +1,304 @@
+//! A recorder and a ledger, under clocks that the test moves.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use yrs_model::{
+    Cause, Clock, Dropped, Function, FunctionId, Gaps, Measure, MeasureSet, Profile, STORED,
+    Session, Tag, Tally, Totals,
+};
+use yrs_system::clock::{Clocks, Stamp};
+
+use crate::Interval;
+use crate::ledger::{Catalog, Ledger, Limits, Reading, Shares, Terms, UserId};
+use crate::work::Waiting;
+use crate::*;
+
+/// Functions are numbered from one.
+pub const FUNCTIONS: u32 = 8;
+/// Tests count in these. One is so long that the kernel's CPU clock is read after it.
+pub const TICK: u64 = 1_000_000;
+/// The user that records from the start.
+pub const FIRST_USER: UserId = 0;
+
+#[derive(Clone, Default)]
+struct FakeClocks(Rc<Cell<Stamp>>);
+
+impl Clocks for FakeClocks {
+    fn wall(&self) -> u64 {
+        self.0.get().wall
+    }
+
+    fn cpu(&self) -> Option<u64> {
+        Some(self.0.get().cpu)
+    }
+}
+
+/// What the test has said of the thread's waiting since the recorder last asked.
+#[derive(Default)]
+pub struct Testimony {
+    pub timed: Timed,
+    pub intervals: Vec<Interval>,
+    pub has_blocked: bool,
+    pub run_delay: u64,
+}
+
+impl Witness for Arc<Mutex<Testimony>> {
+    fn start_again(&mut self) {
+        *self.lock() = Testimony::default();
+    }
+
+    fn is_watching(&self) -> bool {
+        true
+    }
+
+    fn has_timed(&self) -> bool {
+        !self.lock().timed.parts.is_empty()
+    }
+
+    fn take_timed(&mut self) -> Timed {
+        std::mem::take(&mut self.lock().timed)
+    }
+
+    fn has_blocked_otherwise(&mut self) -> bool {
+        std::mem::take(&mut self.lock().has_blocked)
+    }
+
+    fn take_intervals(&mut self) -> (Vec<Interval>, Dropped) {
+        (std::mem::take(&mut self.lock().intervals), Dropped::default())
+    }
+
+    fn take_run_delay(&mut self) -> Option<u64> {
+        Some(std::mem::take(&mut self.lock().run_delay))
+    }
+
+    fn note_doubt(&mut self, _time: u64) {}
+}
+
+pub struct Rig {
+    pub testimony: Arc<Mutex<Testimony>>,
+    pub ledger: Ledger,
+    clocks: FakeClocks,
+    clocked: Clocked<FakeClocks>,
+    shares: Arc<Shares>,
+}
+
+impl Rig {
+    pub fn new(paths: usize) -> Self {
+        let (catalog, shares, clocks) = <(Arc<Catalog>, Arc<Shares>, FakeClocks)>::default();
+        for line in 1..=FUNCTIONS {
+            assert_eq!(catalog.functions.intern(Function { line, ..Function::default() }), line);
+        }
+        let session = Session { measures: Some(MeasureSet::ALL), ..Session::default() };
+        let mut ledger = Ledger::new(session, catalog, shares.clone());
+        ledger.set_most_paths(paths);
+        let clocked = Clocked::new(clocks.clone(), Recorder::new(0, 0, ledger.shared(), true));
+        let mut rig = Self { testimony: Arc::default(), ledger, clocks, clocked, shares };
+        rig.clocked.recorder().set_witness(Box::new(rig.testimony.clone()));
+        rig.lease(FIRST_USER).with(Recorder::resume);
+        rig
+    }
+
+    pub fn with(&mut self, event: impl FnOnce(&mut Recorder, Stamp)) -> &mut Self {
+        let (recorder, now) = self.clocked.now();
+        event(recorder, now);
+        self
+    }
+
+    pub fn recorder(&mut self) -> &mut Recorder {
+        self.clocked.recorder()
+    }
+
+    pub fn pass(&mut self, wall: u64, cpu: u64) -> &mut Self {
+        self.pass_ns(wall * TICK, cpu * TICK)
+    }
+
+    pub fn pass_ns(&mut self, wall: u64, cpu: u64) -> &mut Self {
+        self.clocks.0.set(self.clocks.0.get() + Stamp::new(wall, cpu));
+        self
+    }
+
+    /// A blocking call has been timed. The time itself has yet to pass.
+    pub fn timed(&mut self, cause: Cause, nanoseconds: u64) -> &mut Self {
+        let blame = FreshBlame { cause, waiter: None, holder: None };
+        let (began, mut testimony) = (self.clocks.0.get().wall, self.testimony.lock());
+        testimony.timed.parts.push((blame, Tally { time: nanoseconds, count: 1 }));
+        let ended = began + nanoseconds;
+        testimony.intervals.push(Interval {
+            cause,
+            began,
+            ended,
+            off_cpu: nanoseconds,
+            holder: None,
+        });
+        drop(testimony);
+        self
+    }
+
+    pub fn collect(&mut self, is_collecting: bool) -> &mut Self {
+        self.clocked.set_collecting(is_collecting);
+        self
+    }
+
+    pub fn call(&mut self, function: FunctionId, frame: usize) -> &mut Self {
+        self.clocked.enter(function.into(), at(function, frame));
+        self
+    }
+
+    pub fn exit(&mut self, function: FunctionId, frame: usize) -> &mut Self {
+        self.with(|recorder, now| {
+            if !recorder.exit_innermost(at(function, frame), now) {
+                recorder.exit(at(function, frame), now);
+            }
+        })
+    }
+
+    pub fn step(
+        &mut self,
+        function: FunctionId,
+        frame: usize,
+        awaits: bool,
+        how: Entry,
+    ) -> &mut Self {
+        self.with(|recorder, now| {
+            if !recorder.step(function.into(), at(function, frame), awaits, how, now) {
+                recorder.adopt(function.into(), at(function, frame), awaits, None, now);
+            }
+        })
+    }
+
+    pub fn suspend(&mut self, function: FunctionId, frame: usize, awaiting: bool) -> &mut Self {
+        self.with(|recorder, now| {
+            recorder.suspend(at(function, frame), awaiting.then_some(Waiting::IfPrompt), now)
+        })
+    }
+
+    pub fn mark(&mut self, marks: &Marks) -> &mut Self {
+        self.with(|recorder, now| recorder.set_strand(0, marks, now))
+    }
+
+    pub fn tag(&mut self, tag: Option<i128>) -> &mut Self {
+        self.mark(&Marks { tag: tag.map(Tag::Int), capture: None })
+    }
+
+    /// Opens a capture inside `outer`, and gives the marks that are now in force.
+    pub fn open(&mut self, outer: &Marks, has_pending_tag: bool) -> Marks {
+        let capture = Capture::inside(outer, has_pending_tag).unwrap();
+        self.shares.open(capture.id);
+        let marks = Marks { tag: outer.tag.clone(), capture: Some(capture) };
+        self.mark(&marks);
+        marks
+    }
+
+    pub fn close(&mut self, capture: &Capture) -> Profile {
+        let mut share = Vec::new();
+        capture.close();
+        self.ledger.close_capture(capture, self.clocked.now(), Some(&mut share)).unwrap();
+        self.ledger.complete_share(capture, share, Gaps::default());
+        self.shares.close(capture.id).into_profile(Clock::Wall).unwrap()
+    }
+
+    /// The user begins to record, under a lease with its own id.
+    pub fn lease(&mut self, user: UserId) -> &mut Self {
+        self.open_account(user);
+        let leases = self.recorder().leases().iter().chain([user]).collect();
+        self.set_leases(leases)
+    }
+
+    /// The same, with the calls that are open and these `(function, frame)`s, outermost first.
+    pub fn admit(&mut self, user: UserId, frames: &[(FunctionId, usize)]) -> &mut Self {
+        self.open_account(user);
+        let running = |&(function, frame): &(FunctionId, usize)| RunningFrame {
+            activation: at(function, frame),
+            callee: Some(function.into()),
+            is_resumable: false,
+            awaits: false,
+        };
+        let frames: Vec<_> = frames.iter().map(running).collect();
+        let live: Vec<_> = self.recorder().leases().iter().collect();
+        self.with(|recorder, now| recorder.take_over(&[user], &live, &frames, now))
+    }
+
+    pub fn hand_back(&mut self) -> &mut Self {
+        let live: Vec<_> = self.recorder().leases().iter().collect();
+        self.with(|recorder, now| recorder.hand_back(&live, false, now))
+    }
+
+    fn open_account(&mut self, user: UserId) {
+        self.ledger.open(Terms {
+            user,
+            lease: user,
+            limits: Limits::default(),
+            minds_its_tags: true,
+            wants_causes: true,
+            keeps_arguments: false,
+            timeline: Some(TICK),
+        });
+    }
+
+    pub fn end_lease(&mut self, user: UserId) -> &mut Self {
+        let strands = self.ledger.strands_of(user, self.clocked.recorder(), &Wanted::All);
+        self.ledger.flush(self.clocked.now(), &strands).unwrap();
+        self.ledger.retire(user);
+        let leases = self.recorder().leases().iter().filter(|&id| id != user).collect();
+        self.set_leases(leases)
+    }
+
+    fn set_leases(&mut self, leases: Leases) -> &mut Self {
+        self.with(|it, now| {
+            it.set_strand_and_leases(0, &it.owner(it.strand).marks.clone(), leases, now)
+        })
+    }
+
+    pub fn read(&mut self, user: UserId, wanted: &Wanted, how: Reading) -> Profile {
+        let work = self.ledger.read_recorder(user, (wanted, how), self.clocked.now()).unwrap();
+        self.ledger.read(user, wanted, how, work).unwrap().assemble().unwrap()
+    }
+
+    pub fn profile(&mut self) -> Profile {
+        self.read(FIRST_USER, &Wanted::All, Reading::Copy)
+    }
+
+    pub fn totals(&mut self, function: FunctionId) -> Totals {
+        totals(&self.profile())[&function]
+    }
+}
+
+fn at(function: FunctionId, frame: usize) -> Activation {
+    Activation { code: function as usize, frame }
+}
+
+/// Less the percentiles and what depends on tasks, which have tests of their own.
+pub fn in_ticks(mut totals: Totals) -> Totals {
+    (totals[Measure::Ranked], totals[Measure::AwaitedOwn], totals.percentiles) = Default::default();
+    for column in STORED.iter().filter(|column| !column.measure.is_count()) {
+        assert_eq!(totals[column.measure] % u128::from(TICK), 0);
+        totals[column.measure] /= u128::from(TICK);
+    }
+    totals
+}
+
+pub fn totals(profile: &Profile) -> BTreeMap<u32, Totals> {
+    let rows = profile.function_rows().into_iter();
+    rows.map(|row| (profile.function(row.function).line, in_ticks(row.totals))).collect()
+}
+
+pub fn edges(profile: &Profile) -> BTreeMap<(u32, u32), Totals> {
+    let line = |id| profile.function(id).line;
+    let rows = profile.edge_rows().into_iter();
+    rows.map(|row| ((line(row.caller), line(row.function)), in_ticks(row.totals))).collect()
+}
+
+/// Own time is checked as it is stored, without the floor that a row's total has.
+pub fn assert_totals_cover_their_parts(profile: &Profile, seed: u64) {
+    use yrs_model::Measure::*;
+    for row in profile.function_rows().into_iter().chain(profile.edge_rows()) {
+        let (totals, shown) = (row.totals, |measure| row.totals.get(measure, Clock::Wall));
+        assert!(totals[WallOwn] <= totals[OnStack], "seed {seed}: {row:?}");
+        assert!(totals[CpuOwn] <= totals[CpuTotal], "seed {seed}: {row:?}");
+        assert!(shown(MaxCall) <= shown(WallTotal), "seed {seed}: {row:?}");
+    }
+}

@@ -1,0 +1,228 @@
+//! Compares two profiles, and judges the comparison.
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use yrs_model::error::{Error, Result};
+use yrs_model::text::Text;
+use yrs_model::{
+    Clock, CodeFilter, Function, FunctionId, FunctionKind, GroupKey, Kinds, Measure, MeasureSet,
+    Partial, Profile, Tag, Totals,
+};
+
+/// What makes two functions the same across runs: neither line nor directory counts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct MatchKey {
+    kind: FunctionKind,
+    module: Text,
+    qualname: Text,
+    instance: Option<Text>,
+}
+
+/// Builds [`MatchKey`]s for a pair of profiles.
+#[derive(Clone, Copy, Debug)]
+pub struct Matcher {
+    /// Files from other profilers have no module names, so both sides go by file name.
+    by_file: bool,
+}
+
+impl Matcher {
+    pub fn new(base: &Profile, head: &Profile) -> Self {
+        let mut sessions = base.sessions.iter().chain(&head.sessions);
+        Self { by_file: sessions.any(|session| session.source != yrs_model::Source::YappiRs) }
+    }
+
+    pub fn key(self, function: &Function) -> MatchKey {
+        let (module, qualname) = match self.by_file {
+            true => (function.file.file_name(), function.qualname.after_last(".")),
+            false if function.module.is_empty() => {
+                (function.file.file_name(), function.qualname.clone())
+            }
+            false => (function.module.clone(), function.qualname.clone()),
+        };
+        MatchKey { kind: function.kind, module, qualname, instance: function.instance.clone() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    /// As it is in the head, if it is there.
+    pub function: Function,
+    /// For a source line: its number and text.
+    pub line: Option<(u32, Text)>,
+    /// For a tag, whose `function` has only its name.
+    pub tag: Option<Tag>,
+    pub base: Option<Totals>,
+    pub head: Option<Totals>,
+    /// On either side, even one that has no row.
+    pub partial: Partial,
+}
+
+impl Change {
+    fn of(function: Function) -> Self {
+        Self { function, line: None, tag: None, base: None, head: None, partial: Partial::Nothing }
+    }
+
+    pub fn status(&self) -> &'static str {
+        match (&self.base, &self.head) {
+            _ if self.partial == Partial::Everything => "partial",
+            (None, _) => "new",
+            (_, None) => "vanished",
+            _ => "both",
+        }
+    }
+
+    pub fn title(&self) -> String {
+        match &self.line {
+            Some((_, text)) => format!("{}: {text}", self.function.title()),
+            None => self.function.title(),
+        }
+    }
+
+    pub fn location(&self) -> String {
+        if self.tag.is_some() {
+            return "tag".into();
+        }
+        let line = self.line.as_ref().map_or(self.function.line, |(number, _)| *number);
+        Function { line, ..self.function.clone() }.location()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Diff {
+    pub clock: Clock,
+    pub order: Measure,
+    pub functions: Vec<Change>,
+    pub instances: Vec<Change>,
+    pub lines: Vec<Change>,
+    pub tags: Vec<Change>,
+    /// Whether the tables and the gates are about tags.
+    pub is_by_tag: bool,
+    pub is_less_overhead: bool,
+    pub(super) matcher: Matcher,
+    absent: MeasureSet,
+}
+
+type Changes<K> = IndexMap<K, Change, FxBuildHasher>;
+
+fn add<K: std::hash::Hash + Eq>(
+    changes: &mut Changes<K>,
+    key: K,
+    is_head: bool,
+    (function, line): (Function, Option<(u32, Text)>),
+    totals: &Totals,
+) {
+    let change = changes.entry(key).or_insert_with(|| Change::of(function.clone()));
+    change.partial = change.partial.max(totals.partial);
+    let side = if is_head { &mut change.head } else { &mut change.base };
+    side.get_or_insert_default().add(totals);
+    (change.function, change.line) = (function, line);
+}
+
+impl Diff {
+    /// Largest change in `order` first, then largest change in time.
+    pub fn new(
+        base: &Profile,
+        head: &Profile,
+        filter: &CodeFilter,
+        order: Measure,
+        is_by_tag: bool,
+    ) -> Result<Self> {
+        let order = if is_by_tag { order.inclusive() } else { order };
+        check_shown(order, is_by_tag)?;
+        let matcher = Matcher::new(base, head);
+        let (mut functions, mut instances) = (Changes::default(), Changes::default());
+        let (mut lines, mut tags) = (Changes::default(), Changes::default());
+        let mut absent = MeasureSet::default();
+        for (profile, is_head) in [(base, false), (head, true)] {
+            absent.add(profile.absent());
+            for row in profile.function_rows() {
+                let function = profile.function(row.function).without_instance();
+                add(&mut functions, matcher.key(&function), is_head, (function, None), &row.totals);
+            }
+            for function in profile.partial_functions().iter() {
+                let change = functions.entry(matcher.key(&function));
+                change.or_insert_with(|| Change::of(function)).partial = Partial::Everything;
+            }
+            for row in profile.instance_rows() {
+                let function = profile.function(row.function).clone();
+                add(&mut instances, matcher.key(&function), is_head, (function, None), &row.totals);
+            }
+            for row in profile.tag_rows() {
+                let GroupKey::Tag(Some(tag)) = row.key else { continue };
+                let function = Function {
+                    qualname: tag.to_string().into(),
+                    kind: FunctionKind::Probe,
+                    ..Function::default()
+                };
+                add(&mut tags, tag, is_head, (function, None), &row.totals);
+            }
+            // Lines are matched by their text, and equal lines by their order.
+            let mut seen: FxHashMap<(FunctionId, Text), u32> = FxHashMap::default();
+            for row in profile.line_rows() {
+                let function = profile.function(row.function).clone();
+                let source = profile.source(row.function, row.number);
+                let text =
+                    source.map_or_else(Text::default, |t| Text::new(t.as_bytes().trim_ascii()));
+                let repeat = seen.entry((row.function, text.clone())).or_default();
+                *repeat += 1;
+                let key = (matcher.key(&function), text.clone(), *repeat);
+                add(&mut lines, key, is_head, (function, Some((row.number, text))), &row.totals);
+            }
+        }
+        let clock = base.clock.max(head.clock);
+        let mut diff = Self {
+            clock,
+            order,
+            functions: vec![],
+            instances: vec![],
+            lines: vec![],
+            tags: vec![],
+            is_by_tag,
+            is_less_overhead: head.is_less_overhead,
+            matcher,
+            absent,
+        };
+        diff.functions = diff.ranked(functions.into_values(), filter);
+        diff.instances = diff.ranked(instances.into_values(), filter);
+        diff.lines = diff.ranked(lines.into_values(), filter);
+        let tags = tags.into_iter().map(|(tag, change)| Change { tag: Some(tag), ..change });
+        diff.tags = diff.ranked(tags, &CodeFilter::default());
+        Ok(diff)
+    }
+
+    /// Whether its tables have any time that the profiler's own cost can be taken off.
+    pub fn shows_computing(&self) -> bool {
+        use Measure::*;
+        !self.is_by_tag || [Total, WallTotal, CpuTotal].contains(&self.order)
+    }
+
+    fn ranked(&self, changes: impl Iterator<Item = Change>, filter: &CodeFilter) -> Vec<Change> {
+        let mut changes: Vec<_> =
+            changes.filter(|change| filter.allows(&change.function)).collect();
+        changes.sort_by_cached_key(|change| {
+            let size = |measure| self.values(change, measure).map(|(a, b)| a.abs_diff(b));
+            std::cmp::Reverse((size(self.order), size(Measure::WallTotal), size(Measure::CpuTotal)))
+        });
+        changes
+    }
+
+    /// The measure in base and head, with zero where the function did not run; `None` if either
+    /// profile lacks the measure, or either side lacks the percentile or is partial.
+    pub fn values(&self, change: &Change, measure: Measure) -> Option<(u128, u128)> {
+        let value = |side: Option<Totals>| {
+            Totals { absent: self.absent, ..side.unwrap_or_default() }.get(measure, self.clock)
+        };
+        value(change.base).zip(value(change.head)).filter(|_| !change.partial.includes(measure))
+    }
+
+    pub fn has(&self, measure: Measure) -> bool {
+        Totals::can_have(self.absent, measure, self.clock)
+    }
+}
+
+pub(super) fn check_shown(measure: Measure, is_by_tag: bool) -> Result<()> {
+    let (kind, rows) =
+        if is_by_tag { (Kinds::TAGS, "tags") } else { (Kinds::FUNCTIONS, "functions") };
+    let missing = || Error::Usage(format!("{rows} have no {}; see --by", measure.name()));
+    measure.is_shown_on(kind).then_some(()).ok_or_else(missing)
+}

@@ -1,0 +1,190 @@
+//! Rules that judge a comparison.
+
+use std::str::FromStr;
+
+use rustc_hash::FxHashSet;
+use yrs_model::error::{Error, Result};
+use yrs_model::{LEAST_LONG_NS, Measure, Totals};
+
+use super::diff::{Change, Diff, MatchKey, check_shown};
+
+impl Diff {
+    /// The functions, or the tags, that only the head has.
+    pub fn new_ones(&self) -> FxHashSet<MatchKey> {
+        let new = self.judged().iter().filter(|it| it.base.is_none());
+        new.map(|it| self.matcher.key(&it.function)).collect()
+    }
+
+    /// The functions, or the tags, that break all of the rule's limits.
+    pub fn failures(&self, rule: &Rule) -> Result<Vec<&Change>> {
+        rule.limits.iter().try_for_each(|it| self.check_gate(it.measure))?;
+        let is_judged =
+            |change: &&Change| !rule.excused.contains(&self.matcher.key(&change.function));
+        let fails =
+            |change: &&Change| rule.limits.iter().all(|it| self.breaks(change, it, rule.noise));
+        Ok(self.judged().iter().filter(is_judged).filter(fails).collect())
+    }
+
+    fn judged(&self) -> &[Change] {
+        if self.is_by_tag { &self.tags } else { &self.functions }
+    }
+
+    fn check_gate(&self, measure: Measure) -> Result<()> {
+        check_shown(measure, self.is_by_tag)?;
+        let name = measure.name();
+        let why = match self.judged().iter().find(|it| it.partial.includes(measure)) {
+            _ if self.is_by_tag && self.tags.is_empty() => "tags: neither input has any".into(),
+            _ if !self.has(measure) => format!("{name}: an input lacks that measure"),
+            Some(partial) => format!(
+                "{name}: light mode left that of {} ({}) partial; record without it",
+                partial.title(),
+                partial.location(),
+            ),
+            None => return Ok(()),
+        };
+        Err(Error::Usage(format!("cannot check {why}")))
+    }
+
+    fn breaks(&self, change: &Change, limit: &Limit, noise: u128) -> bool {
+        // A function's percentile that is too short to be known is no longer than this.
+        let bound = |side: Option<Totals>| {
+            let short = (!side?.is_tag).then_some(LEAST_LONG_NS.into());
+            side?.get(limit.measure, self.clock).or(short)
+        };
+        let bounds = || bound(change.base).zip(bound(change.head));
+        let (base, head) = self.values(change, limit.measure).or_else(bounds).unwrap_or_default();
+        let floor = if limit.measure.is_count() { 0 } else { noise };
+        base.abs_diff(head) > floor && limit.is_broken_by(base, head)
+    }
+}
+
+/// Limits joined by `and`, such as `ncall>+10% and +100`.
+#[derive(Clone, Debug, Default)]
+pub struct Rule {
+    limits: Vec<Limit>,
+    /// A time must also have moved by more than so many nanoseconds.
+    pub noise: u128,
+    pub excused: FxHashSet<MatchKey>,
+}
+
+impl Rule {
+    pub fn measures(&self) -> Vec<Measure> {
+        let mut measures: Vec<_> = self.limits.iter().map(|it| it.measure).collect();
+        measures.dedup();
+        measures
+    }
+}
+
+impl FromStr for Rule {
+    type Err = Error;
+
+    fn from_str(rule: &str) -> Result<Self> {
+        let (mut limits, mut subject) = (Vec::new(), "");
+        for part in rule.split(" and ") {
+            // A bare change is of the measure before it.
+            limits.push(match part.find(['>', '<']) {
+                Some(at) => part.parse().inspect(|_| subject = &part[..=at])?,
+                None => format!("{subject}{part}").parse()?,
+            });
+        }
+        Ok(Self { limits, ..Self::default() })
+    }
+}
+
+/// A limit on change, such as `ncall>+10%`, `wall_ttot>+50ms` or `ncall<-5`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Limit {
+    measure: Measure,
+    above: bool,
+    amount: f64,
+    percent: bool,
+}
+
+impl Limit {
+    fn is_broken_by(&self, base: u128, head: u128) -> bool {
+        let change = head as f64 - base as f64;
+        let (change, limit) = match self.percent {
+            true => (change * 100.0, self.amount * base as f64),
+            false => (change, self.amount),
+        };
+        if self.above { change > limit } else { change < limit }
+    }
+}
+
+impl FromStr for Limit {
+    type Err = Error;
+
+    fn from_str(rule: &str) -> Result<Self> {
+        let malformed = || {
+            Error::Usage(format!(
+                "cannot read the rule {rule:?}; write it like 'ncall>+10%' or 'wall_ttot>+50ms'"
+            ))
+        };
+        let (name, limit) = rule.split_once(['>', '<']).ok_or_else(malformed)?;
+        let (measure, limit): (Measure, _) = (name.trim().parse()?, limit.trim());
+        // Without a sign, `ncall>100` would read as a limit on the value instead of the change.
+        let sign = match limit.as_bytes().first() {
+            Some(b'+') => 1.0,
+            Some(b'-') => -1.0,
+            _ => return Err(malformed()),
+        };
+        let size = match limit[1..].strip_suffix('%') {
+            Some(number) => parse_size(number),
+            None if measure.is_count() => parse_size(&limit[1..]),
+            None => parse_duration(&limit[1..]).ok().map(|ns| ns as f64),
+        };
+        let amount = sign * size.ok_or_else(malformed)?;
+        Ok(Self { measure, above: rule.contains('>'), amount, percent: limit.ends_with('%') })
+    }
+}
+
+fn parse_size(number: &str) -> Option<f64> {
+    number.trim().parse().ok().filter(|size: &f64| size.is_finite() && *size >= 0.0)
+}
+
+/// Nanoseconds from text such as `20ms`. Only zero may go without a unit.
+pub fn parse_duration(text: &str) -> Result<u128> {
+    let units = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("ms", 1e6), ("s", 1e9)];
+    let scaled =
+        |(unit, scale): (&str, f64)| Some(parse_size(text.trim().strip_suffix(unit)?)? * scale);
+    let found = units.into_iter().find_map(scaled).or(parse_size(text).filter(|size| *size == 0.0));
+    found.map(|ns| ns.round() as u128).ok_or_else(|| {
+        Error::Usage(format!("cannot read the time {text:?}; write it like 20ms, 1.5s or 300us"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gates_break_only_past_their_limit() {
+        let broken =
+            |rule: &str, base, head| rule.parse::<Limit>().unwrap().is_broken_by(base, head);
+        assert!(!broken("ncall>+10%", 100, 110));
+        assert!(broken("ncall>+10%", 100, 111));
+        assert!(broken("ncall>+10%", 0, 1));
+        assert!(broken("ncall < -5", 10, 4));
+        assert!(!broken("ncall<-5", 10, 5));
+        assert!(broken("wall_ttot>+1.5ms", 0, 1_500_001));
+        assert!(!broken("wall_ttot>+1.5ms", 0, 1_500_000));
+    }
+
+    #[test]
+    fn a_bare_change_takes_the_measure_before_it() {
+        let limits = |rule: &str| rule.parse::<Rule>().map(|it| it.limits).ok();
+        assert_eq!(limits("ncall>+10% and +100"), limits("ncall>+10% and ncall>+100"));
+        assert_eq!(limits("ncall>+1 and cpu_ttot<-1ms and -5%").map(|it| it.len()), Some(3));
+        assert_eq!(
+            [limits("+100"), limits("ncall>+1 and "), limits("ncall>+1 or +2")],
+            [None, None, None]
+        );
+    }
+
+    #[test]
+    fn unclear_rules_are_refused() {
+        for rule in ["ncall", "ncall>10", "calls>+1", "wall_ttot>+5", "ncall>+nan%", "ncall>+1ms"] {
+            assert!(rule.parse::<Limit>().is_err(), "{rule}");
+        }
+    }
+}

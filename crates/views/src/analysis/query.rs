@@ -1,0 +1,341 @@
+//! The questions that `yrs show` asks, answered as rows. Text and JSON both start from here.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use yrs_model::error::{Error, Result};
+use yrs_model::{
+    CallTree, CodeFilter, Fate, Function, FunctionId, Grouping, Kinds, LEAST_STALL_NS, Measure,
+    PackageRow, Pattern, Profile, Row, StallRow,
+};
+
+use super::sheet::{Rows, Sheet};
+
+#[derive(Clone, Debug, Default)]
+pub enum View {
+    /// Findings, threads and functions, then instances and lines if there are any.
+    #[default]
+    Summary,
+    Findings,
+    Functions,
+    Instances,
+    Lines,
+    Groups(Grouping),
+    Packages,
+    Tree,
+    Imports,
+    /// The logical tree by elapsed time, along the critical path.
+    Latency,
+    /// Threads and functions by their causes of waiting, and who made them wait.
+    Waits,
+    /// So many of the slowest blocks, each with its call tree.
+    Slowest(usize),
+    Callers(String),
+    Callees(String),
+    /// Coroutines with a step of at least this many nanoseconds.
+    Blocking(u128),
+}
+
+impl View {
+    /// Whether it is about how long something really took, whatever slowed it.
+    pub fn is_of_elapsed_time(&self) -> bool {
+        matches!(self, Self::Latency | Self::Slowest(_) | Self::Blocking(_))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    pub view: View,
+    pub filter: CodeFilter,
+    pub sort: Option<Sort>,
+    /// Zero for every row.
+    pub top: Option<usize>,
+    /// Whether the text leaves out what the profile lacks, because that is said elsewhere.
+    pub omits_gaps: bool,
+    /// Whether another table follows, and will have the notes.
+    pub omits_notes: bool,
+    /// Whether findings go without their commands, as in a notebook.
+    pub omits_commands: bool,
+    /// Whether started work comes under the call that started it.
+    pub is_logical: bool,
+    /// The functions that a tree starts from.
+    pub focus: Option<Pattern>,
+    /// Whether the text of a tree has runs of library frames folded.
+    pub folds: bool,
+    /// Whether the text leaves the profiler's own cost in.
+    pub is_raw: bool,
+    /// What follows `yrs show` to give this profile again, if it has come from files.
+    pub inputs: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sort {
+    Name,
+    Largest(Measure),
+}
+
+impl Query {
+    /// Refuses an order that the view cannot have.
+    pub fn check(&self, profile: &Profile) -> Result<()> {
+        if let Some(Sort::Largest(measure)) = self.sort {
+            profile.require_somewhere(measure)?;
+        }
+        if self.focus.is_some() && !matches!(self.view, View::Tree | View::Latency | View::Imports)
+        {
+            return Err(Error::Usage("--focus is for --tree, --latency and --imports".into()));
+        }
+        let (kind, rows) = match self.view {
+            View::Groups(Grouping::Tag) => (Kinds::TAGS, "tags"),
+            View::Groups(_) => (Kinds::THREADS, "threads and processes"),
+            View::Waits => (Kinds::THREADS, "waits"),
+            View::Packages if matches!(self.sort, Some(Sort::Largest(it)) if !PackageRow::has(it)) =>
+            {
+                return Err(Error::Usage(
+                    "packages sort by name, calls, total or an own time".into(),
+                ));
+            }
+            View::Tree | View::Imports => (Kinds::PATHS, "call paths"),
+            View::Findings if self.sort.is_some() => {
+                return Err(Error::Usage("findings have one order; use --top".into()));
+            }
+            View::Latency if self.sort.is_some() => {
+                return Err(Error::Usage("latency has one order; use --top".into()));
+            }
+            View::Lines if self.sort.is_some() => {
+                return Err(Error::Usage("lines keep the order of their source; use --top".into()));
+            }
+            _ => (Kinds::FUNCTIONS, "functions"),
+        };
+        match self.sort {
+            Some(Sort::Largest(it)) if !it.inclusive().is_shown_on(kind) => {
+                Err(Error::Usage(format!("{rows} have no {} to sort by", it.name())))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The profile that the view's rows come from.
+    pub fn source(&self, profile: &Arc<Profile>) -> Result<Arc<Profile>> {
+        let source = match self.view {
+            View::Latency => profile.as_latency()?.into(),
+            View::Tree | View::Callers(_) | View::Callees(_) if self.is_logical => {
+                profile.as_logical()?.into()
+            }
+            _ if self.is_logical => {
+                return Err(Error::Usage(
+                    "--logical is for --tree, --callers and --callees".into(),
+                ));
+            }
+            _ => profile.clone(),
+        };
+        let skips_callers = matches!(self.view, View::Callers(_)) && self.filter.mine;
+        Ok(if skips_callers { source.with_callers_among(&self.filter).into() } else { source })
+    }
+
+    /// By default a function's own time, which says where the time went.
+    pub fn order(&self, profile: &Profile) -> Sort {
+        self.sort.unwrap_or(Sort::Largest(match self.view {
+            View::Blocking(_) => Measure::MaxStep,
+            View::Waits => Measure::WaitOwn,
+            View::Callers(_) | View::Callees(_) if !profile.has(Measure::WallTotal) => {
+                Measure::CpuTotal
+            }
+            View::Callers(_) | View::Callees(_) => Measure::WallTotal,
+            _ if !profile.has(Measure::WallTotal) => Measure::CpuOwn,
+            _ => Measure::WallOwn,
+        }))
+    }
+
+    fn arranged(&self, profile: &Profile, mut rows: Vec<Row>) -> Vec<Row> {
+        rows.retain(|row| self.filter.allows(profile.function(row.function)));
+        match self.order(profile) {
+            Sort::Name => rows.sort_by_cached_key(|row| profile.function(row.function).title()),
+            Sort::Largest(measure) => profile.sort_rows(&mut rows, measure),
+        }
+        rows
+    }
+
+    pub fn functions(&self, profile: &Arc<Profile>) -> Result<Sheet> {
+        let mut rows = profile.function_rows();
+        if let View::Blocking(least) = self.view {
+            if !profile.sessions.is_empty()
+                && profile.sessions.iter().all(|s| s.absent().has(Measure::MaxStep))
+            {
+                return Err(Error::Usage(
+                    "pstats and ystat files do not record coroutine steps".into(),
+                ));
+            }
+            rows.retain(|row| row.totals[Measure::MaxStep] >= least.max(1));
+        }
+        Ok(Sheet::new(profile, Rows::Functions(self.arranged(profile, rows))))
+    }
+
+    /// `None` if the profile is too old to have them, or they would be too short to have been kept.
+    pub fn stalls(&self, profile: &Profile) -> Option<Vec<StallRow>> {
+        let View::Blocking(least) = self.view else { return None };
+        let allows = |id| self.filter.allows(profile.function(id));
+        let is_wanted = |it: &StallRow| {
+            u128::from(it.stalls.longest) >= least
+                && [it.coroutine, it.culprit].into_iter().chain(it.own).any(allows)
+        };
+        let are_kept = profile.has(Measure::AwaitedOwn)
+            && least >= LEAST_STALL_NS.into()
+            && self.sort.is_none();
+        are_kept.then(|| profile.stalls().into_iter().filter(is_wanted).collect())
+    }
+
+    pub fn instances(&self, profile: &Arc<Profile>) -> Sheet {
+        Sheet::new(profile, Rows::Instances(self.arranged(profile, profile.instance_rows())))
+    }
+
+    pub fn lines(&self, profile: &Arc<Profile>) -> Sheet {
+        let mut rows = profile.line_rows();
+        rows.retain(|row| self.filter.allows(profile.function(row.function)));
+        if let (View::Lines, Some(top @ 1..)) = (&self.view, self.top) {
+            let mut order: Vec<usize> = (0..rows.len()).collect();
+            order
+                .sort_by_key(|&at| Reverse(rows[at].totals.get(Measure::WallTotal, profile.clock)));
+            order.truncate(top);
+            order.sort_unstable();
+            rows = order.into_iter().map(|at| rows[at].clone()).collect();
+        }
+        Sheet::new(profile, Rows::Lines(rows))
+    }
+
+    pub fn groups(&self, profile: &Arc<Profile>, grouping: Grouping) -> Sheet {
+        let mut groups =
+            if grouping == Grouping::Tag { profile.tag_rows() } else { profile.groups(grouping) };
+        match self.sort {
+            Some(Sort::Name) => groups.sort_by_cached_key(|group| profile.group_title(&group.key)),
+            Some(Sort::Largest(measure)) => {
+                // Threads and tags have no callees to leave out.
+                let measure = measure.inclusive();
+                groups.sort_by_key(|group| Reverse(group.totals.get(measure, profile.clock)));
+            }
+            None => {}
+        }
+        Sheet::new(profile, Rows::Groups(groups))
+    }
+
+    pub fn packages(&self, profile: &Profile) -> Vec<PackageRow> {
+        let mut rows = profile.package_rows(&self.filter);
+        match self.sort {
+            Some(Sort::Name) => rows.sort_by(|a, b| a.name.cmp(&b.name)),
+            Some(Sort::Largest(Measure::WallTotal)) => rows.sort_by_key(|it| Reverse(it.total)),
+            Some(Sort::Largest(by)) => {
+                rows.sort_by_key(|it| Reverse(it.totals.get(by, profile.clock)))
+            }
+            None => {}
+        }
+        rows
+    }
+
+    /// Functions that the filter hides give their own time to the nearest caller that is shown.
+    fn shaped(&self, profile: &Profile) -> Result<CallTree> {
+        let mut tree = profile.call_tree()?;
+        if let View::Imports = self.view {
+            tree = tree.of_imports(profile);
+        }
+        if let Some(pattern) = &self.focus {
+            tree = tree.focused(profile, pattern);
+            if tree.nodes.is_empty() {
+                return Err(no_match(profile, pattern));
+            }
+        }
+        if !self.filter.is_everything() {
+            let shown: Vec<bool> =
+                profile.functions.iter().map(|f| self.filter.allows(f)).collect();
+            let fate = |function: FunctionId| {
+                if shown[function as usize] { Fate::Keep(function) } else { Fate::Splice }
+            };
+            tree = tree.rebuild(|node, _| fate(node.function));
+        }
+        Ok(tree)
+    }
+
+    fn sorted(&self, profile: &Arc<Profile>, tree: CallTree) -> Sheet {
+        let tree = match self.sort {
+            Some(Sort::Name) => tree.sorted_by(|it| Reverse(profile.function(it.function).title())),
+            Some(Sort::Largest(by)) => {
+                tree.sorted_by(|it| it.totals.get(by.inclusive(), profile.clock))
+            }
+            None => tree,
+        };
+        Sheet::new(profile, Rows::Paths(tree.nodes))
+    }
+
+    pub fn tree(&self, profile: &Arc<Profile>) -> Result<Sheet> {
+        Ok(self.sorted(profile, self.shaped(profile)?))
+    }
+
+    /// For people to read. Its own profile may have nothing but the functions.
+    pub fn folded_tree(&self, profile: &Arc<Profile>) -> Result<Sheet> {
+        let tree = self.shaped(profile)?;
+        let is_users = |function| {
+            Some(profile.function(function)).is_some_and(|it| it.is_code() && !it.is_library())
+        };
+        // Whoever has no code of their own there, or asks for a library's, wants to see inside it.
+        let is_about_users = match self.focus {
+            Some(_) => tree.nodes.iter().filter(|it| it.depth == 0).all(|it| is_users(it.function)),
+            None => (0..profile.functions.len() as FunctionId).any(is_users),
+        };
+        if !self.folds
+            || !is_about_users
+            || !self.filter.is_everything()
+            || matches!(self.view, View::Imports)
+        {
+            return Ok(self.sorted(profile, tree));
+        }
+        let mut functions = profile.functions.clone();
+        let tree = tree.folded(&mut functions);
+        Ok(self.sorted(
+            &Profile { functions, clock: profile.clock, ..Profile::default() }.into(),
+            tree,
+        ))
+    }
+
+    /// For each function that `name` matches, its callers or its callees, with the edges' figures.
+    pub fn neighbours(&self, profile: &Arc<Profile>, name: &str) -> Result<Vec<(Function, Sheet)>> {
+        let (pattern, whole) = (Pattern::new(name), profile.whole_functions());
+        let mut matches = vec![false; whole.len()];
+        for (function, &id) in profile.functions.iter().zip(&whole) {
+            matches[id as usize] |= pattern.names_function(function);
+        }
+        let mut edges = profile.edge_rows();
+        if let View::Callers(_) = self.view {
+            edges.iter_mut().for_each(|edge| std::mem::swap(&mut edge.caller, &mut edge.function));
+        }
+        let mut by_subject: indexmap::IndexMap<FunctionId, Vec<Row>> =
+            (profile.function_rows().iter())
+                .filter(|row| matches[row.function as usize])
+                .map(|row| (row.function, Vec::new()))
+                .collect();
+        if by_subject.is_empty() {
+            return Err(no_match(profile, &pattern));
+        }
+        for edge in edges {
+            by_subject.entry(edge.caller).and_modify(|edges| edges.push(edge));
+        }
+        let sheet = |edges| Sheet::new(profile, Rows::Functions(self.arranged(profile, edges)));
+        Ok(by_subject
+            .into_iter()
+            .map(|(id, edges)| (profile.function(id).without_instance(), sheet(edges)))
+            .collect())
+    }
+
+    /// How many rows to show, given the view's default.
+    pub fn limit(&self, default: usize) -> usize {
+        match self.top {
+            Some(0) => usize::MAX,
+            top => top.unwrap_or(default),
+        }
+    }
+}
+
+fn no_match(profile: &Profile, pattern: &Pattern) -> Error {
+    let name = pattern.text();
+    Error::Usage(match profile.partial_functions().iter().any(|it| pattern.names_function(&it)) {
+        true => format!("light mode had switched off {name:?}, so none of these calls is known"),
+        false => format!("no function in the profile matches {name:?}"),
+    })
+}

@@ -1,0 +1,64 @@
+//! What is stuck, in a line each. A profile cannot show it: such work never ends, and may look idle.
+
+use std::cmp::Reverse;
+
+use indexmap::IndexMap;
+use yrs_model::text::Text;
+
+use super::model::Dump;
+use super::sources::{Frame, Span};
+use super::text::{at, most_telling, names};
+use crate::units::duration;
+
+const LONG_NS: u64 = 1_000_000_000;
+
+/// A thread or task of a request, which has neither called nor returned for a while.
+struct Halt<'a> {
+    request: &'a Text,
+    frame: &'a Frame,
+    time: u64,
+}
+
+impl Dump {
+    /// Those that a thread is working for are waiting for that, and are left out.
+    fn halts(&self) -> impl Iterator<Item = Halt<'_>> {
+        let threads = self.threads.iter().filter_map(|it| {
+            let frame = most_telling(it.stack.iter().map(|it| &it.0))?;
+            let time = it.doing_for.map(Span::nanoseconds)?;
+            Some(Halt { request: it.labels.request.as_ref()?, frame, time })
+        });
+        let tasks = self.suspended.iter().filter_map(|it| {
+            let frame = most_telling(it.calls.iter().map(|it| &it.0))?;
+            Some(Halt { request: it.labels.request.as_ref()?, frame, time: it.suspended_for })
+        });
+        let has_thread = |halt: &Halt| {
+            self.threads.iter().any(|it| it.labels.request.as_ref() == Some(halt.request))
+        };
+        threads.chain(tasks.filter(move |it| !has_thread(it))).filter(|it| it.time >= LONG_NS)
+    }
+}
+
+/// The deadlocks, and then the places at which requests have halted, the user's code first.
+pub fn list(dumps: &[Dump]) -> Vec<String> {
+    let see = |dump: &Dump| format!("see `yrs dump {}`", dump.pid);
+    let mut alerts = Vec::new();
+    let mut by_place: IndexMap<&Frame, Vec<(Halt, &Dump)>> = IndexMap::new();
+    for dump in dumps {
+        for circle in &dump.deadlocks {
+            let threads: Vec<_> =
+                circle.iter().map(|&at| dump.threads[at].name.to_string()).collect();
+            alerts.push(format!("Deadlock of {}; {}", names(&threads), see(dump)));
+        }
+        dump.halts().for_each(|halt| by_place.entry(halt.frame).or_default().push((halt, dump)));
+    }
+    let mut places: Vec<_> = (by_place.values())
+        .filter_map(|halts| Some((halts.iter().max_by_key(|it| it.0.time)?, halts.len() - 1)))
+        .collect();
+    places.sort_by_key(|((halt, _), _)| (halt.frame.function().is_library(), Reverse(halt.time)));
+    alerts.extend(places.into_iter().map(|((Halt { request, frame, time }, dump), others)| {
+        let others = if others > 0 { format!(" ({others} more there)") } else { String::new() };
+        let (place, time) = (at(frame), duration((*time).into()));
+        format!("{request} has been in {place} for {time}{others}; {}", see(dump))
+    }));
+    alerts
+}

@@ -1,0 +1,115 @@
+//! A dump as JSON, which `yappi_rs/schema.json` describes.
+
+use serde_json::{Value as Json, json};
+use yrs_model::Tag;
+use yrs_model::measures::totals::seconds;
+use yrs_model::text::Text;
+
+use super::locks::Holder;
+use super::model::{Dump, Thread};
+use super::sources::{Awaited, Doing, Frame, Span, Suspended};
+use crate::export::json::{VERSION, integer, printable};
+
+fn text(text: &Text) -> Json {
+    json!(text.to_unicode())
+}
+
+fn span(span: Option<Span>) -> Json {
+    let Some(span) = span else { return Json::Null };
+    let bound = match span {
+        Span::Exactly(_) => "exact",
+        Span::AtLeast(_) => "lower",
+        Span::AtMost(_) => "upper",
+    };
+    json!({"seconds": seconds(span.nanoseconds().into()), "bound": bound})
+}
+
+fn tag(tag: &Tag) -> Json {
+    match tag {
+        Tag::Int(number) => integer(*number),
+        Tag::Text(name) => text(name),
+    }
+}
+
+fn frame(frame: &Frame, open_for: Option<Span>) -> Json {
+    json!({
+        "name": text(&frame.function().name()),
+        "module": text(&frame.file),
+        "module_name": (!frame.module.is_empty()).then(|| text(&frame.module)),
+        "lineno": frame.line,
+        "open_for": span(open_for),
+    })
+}
+
+fn waits_for(dump: &Dump, thread: &Thread) -> Json {
+    let name = |at: &usize| text(&dump.threads[*at].name);
+    let (kind, what, has_timeout) = match &thread.doing {
+        Doing::Running | Doing::Sleep | Doing::Blocked => return Json::Null,
+        Doing::Gil(_) => ("gil", None, None),
+        Doing::Io(call) => ("call", call.as_deref().map(Text::from), None),
+        Doing::Lock { awaited, has_timeout } => match awaited {
+            Awaited::Lock(lock) => ("lock", lock.name.clone(), Some(has_timeout)),
+            Awaited::Thread(_) => ("thread", None, Some(has_timeout)),
+            Awaited::Signal => ("signal", None, Some(has_timeout)),
+            Awaited::Unknown => ("unknown", None, Some(has_timeout)),
+        },
+    };
+    let (holder, taken_at, possible) = match &thread.holder {
+        Holder::Known(at, statement) => (Some(name(at)), statement.as_ref(), Vec::new()),
+        Holder::Perhaps(threads) => (None, None, threads.iter().map(name).collect()),
+        Holder::Ended | Holder::Unknown => (None, None, Vec::new()),
+    };
+    json!({
+        "kind": kind,
+        "name": what.as_ref().map(text),
+        "has_timeout": has_timeout,
+        "holder": holder,
+        "taken_at": taken_at.map(|it| frame(it, None)),
+        "possible_holders": possible,
+        "holder_has_ended": thread.holder == Holder::Ended,
+    })
+}
+
+fn thread(dump: &Dump, thread: &Thread) -> Json {
+    json!({
+        "thread_name": text(&thread.name),
+        "native_id": thread.native_id,
+        "state": thread.doing.name(),
+        "state_for": span(thread.doing_for),
+        "waits_for": waits_for(dump, thread),
+        "tag": thread.labels.tag.as_ref().map(tag),
+        "request": thread.labels.request.as_ref().map(text),
+        "stack": thread.stack.iter().map(|(it, open)| frame(it, *open)).collect::<Json>(),
+        "is_cut_short": thread.is_cut_short,
+    })
+}
+
+fn task(task: &Suspended) -> Json {
+    json!({
+        "kind": if task.is_greenlet { "greenlet" } else { "task" },
+        "thread_name": text(&task.thread_name),
+        "suspended_for": span(Some(Span::Exactly(task.suspended_for))),
+        "tag": task.labels.tag.as_ref().map(tag),
+        "request": task.labels.request.as_ref().map(text),
+        "started_by": task.started_by.iter().map(|it| frame(it, None)).collect::<Json>(),
+        "stack": task.calls.iter().map(|(it, open)| frame(it, Some(*open))).collect::<Json>(),
+    })
+}
+
+pub fn render(dump: &Dump) -> String {
+    let names = |circle: &Vec<usize>| {
+        circle.iter().map(|&at| text(&dump.threads[at].name)).collect::<Json>()
+    };
+    let document = json!({
+        "kind": "dump",
+        "version": VERSION,
+        "pid": dump.pid,
+        "command": text(&dump.command),
+        "is_recording": dump.is_recording,
+        "threads": dump.threads.iter().map(|it| thread(dump, it)).collect::<Json>(),
+        "deadlocks": dump.deadlocks.iter().map(names).collect::<Json>(),
+        "tasks": dump.is_recording.then(|| dump.suspended.iter().map(task).collect::<Json>()),
+        "notes": dump.notes,
+    });
+    printable(&document) + "\n"
+}

@@ -1,0 +1,138 @@
+//! A sight and the records, put together.
+
+use rustc_hash::FxHashMap;
+use yrs_model::text::Text;
+
+use super::locks::{self, Holder};
+use super::sources::{
+    Doing, Frame, Labels, RecordedThread, Records, SeenThread, Sight, Span, Suspended,
+};
+
+const OLDER_TASKS: &str = "tasks that have not run since recording began are missing";
+
+pub struct Thread {
+    pub name: Text,
+    pub native_id: u32,
+    pub labels: Labels,
+    pub doing: Doing,
+    pub doing_for: Option<Span>,
+    pub holder: Holder,
+    /// Outermost first, each with how long it has been open.
+    pub stack: Vec<(Frame, Option<Span>)>,
+    pub is_cut_short: bool,
+}
+
+#[derive(Default)]
+pub struct Dump {
+    pub pid: u32,
+    pub command: Text,
+    pub is_recording: bool,
+    pub threads: Vec<Thread>,
+    /// Threads by position, each waiting for the next.
+    pub deadlocks: Vec<Vec<usize>>,
+    pub suspended: Vec<Suspended>,
+    pub notes: Vec<String>,
+}
+
+impl Doing {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Gil(_) => "gil",
+            Self::Lock { .. } => "lock",
+            Self::Sleep => "sleep",
+            Self::Io(_) => "io",
+            Self::Blocked => "blocked",
+        }
+    }
+}
+
+impl Dump {
+    /// `records` were read just before the sight and just after it.
+    pub fn new(sight: Sight, records: Option<[Records; 2]>) -> Self {
+        let is_recording = records.is_some();
+        let [before, after] = records.unwrap_or_default();
+        let holders: Vec<_> = (0..sight.len()).map(|at| locks::holder(&sight, at)).collect();
+        let deadlocks = locks::deadlocks(&sight, &holders);
+        let by_state = [&before, &after].map(|records| {
+            records.threads.iter().map(|it| (it.state_id, it)).collect::<FxHashMap<_, _>>()
+        });
+        let has_older_loop = sight.iter().any(|it| {
+            by_state[1].get(&it.state_id).is_some_and(|record| runs_older_loop(it, record))
+        });
+        let thread = |(seen, holder): (SeenThread, Holder)| {
+            let [before, after] = by_state.each_ref().map(|it| it.get(&seen.state_id).copied());
+            Thread::new(seen, holder, before.zip(after))
+        };
+        let threads = sight.into_iter().zip(holders).map(thread).collect();
+        let left_out = Some(after.suspended_left_out).filter(|&count| count > 0);
+        let notes =
+            left_out.map(|count| format!("{count} more tasks, which are newer, are left out"));
+        let notes = notes.into_iter().chain(has_older_loop.then(|| OLDER_TASKS.into())).collect();
+        let suspended = after.suspended;
+        Self { is_recording, threads, deadlocks, suspended, notes, ..Self::default() }
+    }
+}
+
+impl Thread {
+    fn new(
+        seen: SeenThread,
+        holder: Holder,
+        records: Option<(&RecordedThread, &RecordedThread)>,
+    ) -> Self {
+        let latest = records.map(|(_, after)| after);
+        let times =
+            records.map_or_else(Vec::new, |(before, after)| open_times(&seen, before, after));
+        let doing_for = latest.and_then(|record| match &record.wait {
+            Some((cause, time)) if cause == seen.doing.name() => Some(*time),
+            _ if seen.is_still || seen.doing == Doing::Running => {
+                record.quiet_for.map(Span::AtMost)
+            }
+            _ => None,
+        });
+        let times = times.into_iter().chain(std::iter::repeat(None));
+        let name = seen.name.or(latest.map(|it| it.name.clone()));
+        Self {
+            name: name.unwrap_or_else(|| format!("native-{}", seen.native_id).into()),
+            native_id: seen.native_id,
+            labels: latest.map(|it| it.labels.clone()).unwrap_or_default(),
+            doing: seen.doing,
+            doing_for,
+            holder,
+            stack: seen.frames.into_iter().map(|(_, frame)| frame).zip(times).collect(),
+            is_cut_short: seen.is_cut_short,
+        }
+    }
+}
+
+/// Whether it is in an event loop that began before recording did.
+fn runs_older_loop(seen: &SeenThread, record: &RecordedThread) -> bool {
+    let is_older = |addresses| {
+        record
+            .calls
+            .iter()
+            .any(|it| it.addresses == addresses && matches!(it.open_for, Span::AtLeast(_)))
+    };
+    let is_loops =
+        |frame: &Frame| ["asyncio.", "gevent."].iter().any(|it| frame.module.starts_with(it));
+    seen.frames.iter().any(|(addresses, frame)| is_loops(frame) && is_older(*addresses))
+}
+
+/// Only a call that was open both before and after is sure to be the one that was seen.
+fn open_times(
+    seen: &SeenThread,
+    before: &RecordedThread,
+    after: &RecordedThread,
+) -> Vec<Option<Span>> {
+    let lasting = after.calls.iter().zip(&before.calls);
+    let lasting = lasting.take_while(|(a, b)| (a.addresses, a.began) == (b.addresses, b.began));
+    let times: FxHashMap<_, _> = lasting.map(|(call, _)| (call.addresses, call.open_for)).collect();
+    let mut stack: Vec<_> = seen.frames.iter().map(|it| times.get(&it.0).copied()).collect();
+    // One that was not recorded is older than those inside it.
+    let mut inner = None;
+    for time in stack.iter_mut().rev() {
+        *time = time.or(inner.map(Span::AtLeast));
+        inner = time.map(Span::nanoseconds);
+    }
+    stack
+}

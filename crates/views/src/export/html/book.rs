@@ -1,0 +1,252 @@
+//! The rows and paths of one profile, for the page to sum. It has one of stacks and one of latency.
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde_json::{Value as Json, json};
+use yrs_model::{
+    CallTree, Combine, Families, Fate, FunctionId, Kin, Kinds, Level, Measure, NONE, Profile,
+    Record, STORED, Strand, Totals, Weight,
+};
+
+use super::choices::{Choice, Choices};
+use crate::units::count;
+
+const MOST_PATHS: usize = 200_000;
+/// Whether a reader has chosen a thread, and a tag. The page has them in this order.
+const NARROWINGS: [[bool; 2]; 3] = [[true, false], [false, true], [true, true]];
+
+type Table<K> = IndexMap<K, Sum, FxBuildHasher>;
+type Key = (FunctionId, u32);
+
+#[derive(Clone, Copy, Default)]
+struct Sum {
+    totals: Totals,
+    idle: u128,
+}
+
+impl Sum {
+    fn add(&mut self, record: &Record, level: Level, idle: u64) {
+        self.totals.add_sparse(&record.figures, level);
+        self.idle += u128::from(idle);
+    }
+}
+
+#[derive(Default)]
+struct Rows {
+    sums: Table<Key>,
+    /// For each of the [`NARROWINGS`], the calls that are then no longer inside others of their kind.
+    freed: [Table<Key>; 3],
+}
+
+#[derive(Default)]
+struct Sheaf {
+    thread: Sum,
+    functions: Rows,
+    instances: Rows,
+    edges: Rows,
+    lines: Rows,
+    paths: Table<u32>,
+}
+
+/// `busy` is `whole` less its idle waiting.
+pub fn data(whole: &Profile, busy: &Profile, choices: &Choices, notes: &mut Vec<String>) -> Json {
+    let tree = capped_tree(whole, notes);
+    let nodes = (0..)
+        .zip(&tree.nodes)
+        .map(|(at, it)| ((it.parent, it.function, it.is_spawned), at))
+        .collect();
+    let of_strands: Vec<_> = busy.strands.iter().map(|(key, _)| choices.of(key)).collect();
+    let (ids, mut sheaves) = (busy.whole_functions(), IndexMap::<Choice, Sheaf>::new());
+    for (at, are_kept) in kin_kept(busy, &of_strands).into_iter().enumerate() {
+        let (sheaf, strand) = (sheaves.entry(of_strands[at]).or_default(), &busy.strands[at].1);
+        let own = |record: &Record| record.figures.get(Measure::WallOwn);
+        let idle: Vec<_> = whole.strands[at]
+            .1
+            .paths
+            .iter()
+            .zip(&strand.paths)
+            .map(|(all, busy)| own(all) - own(busy))
+            .collect();
+        sheaf.thread.totals.add_record(&strand.figures, Level::Outermost);
+        sheaf.thread.idle += whole.idle_time(busy, [at as u32]);
+        sheaf.add_rows(busy, strand, &idle, &ids, &are_kept);
+        sheaf.add_paths(busy, strand, &idle, &nodes);
+    }
+    let measures = measures(busy, &sheaves);
+    let own: Vec<_> = measures.iter().copied().filter(|&it| combine(it) == Combine::Sum).collect();
+    let describe = |&measure: &Measure| {
+        let heading =
+            Measure::occasional(Kinds::FUNCTIONS).find(|it| it.0 == measure).map(|it| it.1);
+        json!({"name": measure.name(), "heading": heading.filter(|_| busy.has(measure)), "isCount": measure.is_count(), "isInclusive": combine(measure) != Combine::Sum})
+    };
+    json!({
+        "columns": measures.iter().map(describe).chain([json!({"name": "idle"})]).collect::<Vec<_>>(),
+        "parents": tree.nodes.iter().map(|node| node.parent as i32).collect::<Vec<_>>(),
+        "frames": tree.nodes.iter().map(|node| node.function).collect::<Vec<_>>(),
+        "strands": sheaves.iter().map(|(choice, it)| it.to_json(*choice, &measures, &own)).collect::<Vec<_>>(),
+    })
+}
+
+fn combine(measure: Measure) -> Combine {
+    STORED[measure.column()].combine
+}
+
+/// The stored ones that the page draws, and that are not zero throughout.
+fn measures(profile: &Profile, sheaves: &IndexMap<Choice, Sheaf>) -> Vec<Measure> {
+    use Measure::*;
+    let parts =
+        Weight::parts().map(Weight::measure).filter(|&it| it != PreemptedOwn && profile.has(it));
+    let others = parts
+        .flat_map(|it| [it, it.inclusive()])
+        .chain(Measure::occasional(Kinds::FUNCTIONS).map(|it| it.0));
+    let is_used = |&measure: &Measure| {
+        let mut sums =
+            sheaves.values().flat_map(|it| it.functions.sums.values().chain([&it.thread]));
+        sums.any(|it| it.totals[measure] > 0)
+    };
+    [Calls, WallOwn, CpuOwn, OnStack, CpuTotal].into_iter().chain(others.filter(is_used)).collect()
+}
+
+/// For each strand and narrowing, what selecting in Rust would find of the strands around its calls.
+fn kin_kept(profile: &Profile, choices: &[Choice]) -> Vec<Vec<impl Fn(Kin) -> bool>> {
+    let (all, mut found) =
+        (Families::of(profile), Vec::from_iter(choices.iter().map(|_| Vec::new())));
+    for [by_thread, by_tag] in NARROWINGS {
+        let mut groups: FxHashMap<_, Vec<usize>> = FxHashMap::default();
+        for (at, [thread, tag, _]) in choices.iter().enumerate() {
+            groups
+                .entry((thread.filter(|_| by_thread), tag.filter(|_| by_tag)))
+                .or_default()
+                .push(at);
+        }
+        for group in groups.values() {
+            let chosen = Families::among(profile, group.iter().map(|&at| &profile.strands[at].0));
+            group
+                .iter()
+                .for_each(|&at| found[at].push(all.are_kept(&chosen, &profile.strands[at].0)));
+        }
+    }
+    found
+}
+
+fn capped_tree(profile: &Profile, notes: &mut Vec<String>) -> CallTree {
+    let tree = CallTree::of(profile, &profile.strands);
+    if tree.nodes.len() <= MOST_PATHS {
+        return tree;
+    }
+    let mut sizes: Vec<u128> =
+        tree.nodes.iter().map(|node| node.totals[Measure::OnStack]).collect();
+    let least = *sizes.select_nth_unstable(tree.nodes.len() - MOST_PATHS).1;
+    notes.push(format!(
+        "the flame graph has the largest {} of {} paths; the rest count as their callers' own time",
+        count(MOST_PATHS as u128),
+        count(tree.nodes.len() as u128),
+    ));
+    let larger = sizes.iter().filter(|&&it| it > least).count();
+    let mut room_for_ties = 0..MOST_PATHS - larger;
+    tree.rebuild(|node, _| {
+        let size = node.totals[Measure::OnStack];
+        let is_kept = size > least || size == least && room_for_ties.next().is_some();
+        if is_kept { Fate::Keep(node.function) } else { Fate::Splice }
+    })
+}
+
+impl Sheaf {
+    fn add_rows(
+        &mut self,
+        profile: &Profile,
+        strand: &Strand,
+        idle: &[u64],
+        ids: &[FunctionId],
+        are_kept: &[impl Fn(Kin) -> bool],
+    ) {
+        let caller =
+            |path: &Record| strand.paths.get(path.link as usize).map_or(NONE, |it| it.function);
+        let paths = strand.paths.iter().zip(idle).map(|(path, &idle)| (caller(path), path, idle));
+        let records = paths.chain(strand.edges.iter().map(|edge| (edge.link, edge, 0)));
+        for (caller, record, idle) in records.filter(|it| !it.1.figures.is_zero()) {
+            let add = |rows: &mut Rows, key, level: Level| {
+                if level != Level::Uncounted {
+                    rows.sums.entry(key).or_default().add(record, level, idle);
+                }
+                for (freed, _) in rows
+                    .freed
+                    .iter_mut()
+                    .zip(are_kept)
+                    .filter(|it| level.isolated_unless(it.1) != level)
+                {
+                    freed.entry(key).or_default().add(record, Level::Outermost, 0);
+                }
+            };
+            let function = ids[record.function as usize];
+            add(&mut self.functions, (function, 0), record.nesting.function);
+            if profile.function(record.function).instance.is_some() {
+                add(&mut self.instances, (record.function, 0), record.nesting.instance);
+            }
+            if caller != NONE {
+                add(&mut self.edges, (function, ids[caller as usize]), record.nesting.edge);
+            }
+        }
+        for line in &strand.lines {
+            let sum = self.lines.sums.entry((line.function, line.number)).or_default();
+            sum.totals.add_record(&line.figures, Level::Outermost);
+        }
+    }
+
+    fn add_paths(
+        &mut self,
+        profile: &Profile,
+        strand: &Strand,
+        idle: &[u64],
+        nodes: &FxHashMap<(u32, FunctionId, bool), u32>,
+    ) {
+        // Each path's node, and whether that is its own or stands in for one that was cut.
+        let mut placed: Vec<(u32, bool)> = Vec::with_capacity(strand.paths.len());
+        for (path, &idle) in strand.paths.iter().zip(idle) {
+            let (parent, is_exact) =
+                placed.get(path.link as usize).copied().unwrap_or((NONE, true));
+            let own = nodes
+                .get(&(parent, path.function, profile.is_logical && path.branch != NONE))
+                .filter(|_| is_exact);
+            let node = own.copied().unwrap_or(parent);
+            placed.push((node, own.is_some()));
+            if node != NONE && !path.figures.is_zero() {
+                let sum = self.paths.entry(node).or_default();
+                sum.add(path, Level::Outermost, idle);
+                sum.totals[Measure::Calls] -=
+                    u128::from(path.figures.get(Measure::Calls) * u64::from(own.is_none()));
+            }
+        }
+    }
+
+    /// Each table is a flat list of numbers: a row's key, its columns, and the next row's.
+    fn to_json(
+        &self,
+        [thread, tag, process]: Choice,
+        measures: &[Measure],
+        own: &[Measure],
+    ) -> Json {
+        let numbers = |key: &[u32], sum: &Sum, measures: &[Measure]| -> Vec<u64> {
+            let figures = measures.iter().map(|&it| sum.totals[it]).chain([sum.idle]);
+            key.iter()
+                .map(|&it| it.into())
+                .chain(figures.map(|it| it.try_into().unwrap_or(u64::MAX)))
+                .collect()
+        };
+        let flat = |sums: &Table<Key>| -> Vec<u64> {
+            sums.iter().flat_map(|(key, sum)| numbers(&[key.0, key.1], sum, measures)).collect()
+        };
+        let table = |rows: &Rows| json!({"rows": flat(&rows.sums), "freed": rows.freed.each_ref().map(flat)});
+        json!({
+            "thread": thread,
+            "tag": tag,
+            "process": process,
+            "threads": {"rows": thread.map_or(Vec::new(), |it| numbers(&[it as u32, 0], &self.thread, measures)), "freed": []},
+            "functions": table(&self.functions),
+            "instances": table(&self.instances),
+            "edges": table(&self.edges),
+            "lines": table(&self.lines),
+            "paths": self.paths.iter().flat_map(|(&node, sum)| numbers(&[node], sum, own)).collect::<Vec<_>>(),
+        })
+    }
+}

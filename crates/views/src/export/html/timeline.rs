@@ -1,0 +1,59 @@
+//! The timeline's lanes, cut down to what a page can draw.
+
+use serde_json::{Value as Json, json};
+use yrs_model::{Event, Profile, What};
+
+use super::choices::Choices;
+use crate::export::lanes;
+use crate::units::count;
+
+const MOST_EVENTS: usize = 30_000;
+const MOST_LANES: usize = 300;
+const MOST_DEPTH: usize = 4;
+
+/// Each lane has its waits, and its outer calls: the user's own, if it has any.
+pub fn data(profile: &Profile, choices: &Choices) -> Option<Json> {
+    let mut all: Vec<_> = lanes::lanes(profile).into_iter().filter(|it| !it.1.is_empty()).collect();
+    let events = || all.iter().flat_map(|(_, events)| events).map(|it| it.0);
+    let (start, end) = (
+        events().map(|it| it.began).min()?,
+        events().map(|it| it.began.saturating_add(it.length)).max()?,
+    );
+    let mut lengths: Vec<_> = events().map(|it| it.length).collect();
+    let least = lengths
+        .len()
+        .checked_sub(MOST_EVENTS)
+        .map_or(0, |more| *lengths.select_nth_unstable(more).1);
+    let mut notes = Vec::from_iter(lanes::dropped_note(profile));
+    if least > 0 || all.len() > MOST_LANES {
+        let [events, lanes] = [MOST_EVENTS, MOST_LANES].map(|it| count(it as u128));
+        notes.push(format!("only the longest {events} events and {lanes} lanes are here; a .trace.json export has them all"));
+        all.sort_by_cached_key(|(key, events)| {
+            (key.1 > 0, std::cmp::Reverse(events.iter().map(|it| it.0.length).max()))
+        });
+        all.truncate(MOST_LANES);
+        all.sort_by_key(|it| it.0);
+    }
+    let is_own: Vec<_> = profile.functions.iter().map(|it| !it.is_library()).collect();
+    let is_own_call = |event: &Event| matches!(event.what, What::Call(id) if is_own[id as usize]);
+    let lanes = all.iter().filter_map(|(key, events)| {
+        let (thread, title) = choices.thread(key.0)?;
+        let has_own = events.iter().any(|it| is_own_call(it.0));
+        let (mut calls, mut waits, mut ends) = (Vec::new(), Vec::new(), Vec::new());
+        for (event, _) in events.iter().filter(|it| it.0.length >= least) {
+            let (began, length) = (event.began - start, event.length);
+            match event.what {
+                What::Await => waits.push(json!([began, length, "await"])),
+                What::Wait(cause, is_guess) => waits.push(json!([began, length, cause.name(), is_guess])),
+                What::Call(_) if has_own && !is_own_call(event) => {}
+                What::Call(id) => {
+                    ends.truncate(ends.partition_point(|&end| end > began));
+                    calls.extend((ends.len() < MOST_DEPTH).then(|| json!([began, length, id, ends.len()])));
+                    ends.push(began.saturating_add(length).min(ends.last().copied().unwrap_or(u64::MAX)));
+                }
+            }
+        }
+        Some(json!({"name": lanes::name(profile, *key, events, title), "thread": thread, "calls": calls, "waits": waits}))
+    });
+    Some(json!({"length": end - start, "lanes": lanes.collect::<Vec<_>>(), "notes": notes}))
+}

@@ -1,0 +1,54 @@
+//! The timeline, by thread and task.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use yrs_model::{Dropped, Event, Profile, Tag, What};
+
+use crate::units::{count, duration};
+
+/// A context's index, and the lane on it.
+pub type LaneKey = (u32, u32);
+type Lanes<'a> = BTreeMap<LaneKey, Vec<(&'a Event, Option<&'a Tag>)>>;
+
+pub fn dropped_note(profile: &Profile) -> Option<String> {
+    let mut dropped = Dropped::default();
+    profile.strands.iter().for_each(|(_, strand)| dropped.add(strand.timeline.dropped));
+    let (number, longest) = (count(dropped.count.into()), duration(dropped.longest.into()));
+    let note = format!(
+        "the timeline was full, and dropped its {number} shortest events, of up to {longest}"
+    );
+    (dropped.count > 0).then_some(note)
+}
+
+/// Each lane's events, outer ones first. Every context has its own lane, since arrows may start there.
+pub fn lanes(profile: &Profile) -> Lanes<'_> {
+    let mut lanes: Lanes =
+        (0..profile.contexts.len() as u32).map(|at| ((at, 0), Vec::new())).collect();
+    for (key, strand) in &profile.strands {
+        for (event, context) in strand.timeline.events.iter().zip(key.context.into_iter().cycle()) {
+            lanes.entry((context, event.lane)).or_default().push((event, key.tag.as_ref()));
+        }
+    }
+    lanes
+        .values_mut()
+        .for_each(|lane| lane.sort_by_key(|(it, _)| (it.began, Reverse(it.length), it.what)));
+    lanes
+}
+
+/// A task's is that of its longest call, and of the `thread` that it is on.
+pub fn name(
+    profile: &Profile,
+    lane: LaneKey,
+    events: &[(&Event, Option<&Tag>)],
+    thread: &str,
+) -> String {
+    let call = |(it, _): &(&Event, _)| {
+        if let What::Call(id) = it.what { Some((it.length, id)) } else { None }
+    };
+    match (lane.1, events.iter().filter_map(call).max()) {
+        (0, _) => thread.into(),
+        (_, None) => format!("task on {thread}"),
+        (_, Some((_, root))) => format!("{} on {thread}", profile.function(root).title()),
+    }
+}

@@ -1,0 +1,45 @@
+//! speedscope's format: one weighted profile for each thread.
+
+use std::io::Write;
+
+use serde_json::json;
+use yrs_model::error::Result;
+use yrs_model::{CallTree, Grouping, Profile, Weight};
+
+use super::stacks;
+
+pub fn write(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<()> {
+    profile.require_paths()?;
+    let frames = stacks::frames(profile).into_iter();
+    let frames: Vec<_> = frames
+        .map(|f| json!({"name": f.title(), "file": f.file.to_string(), "line": f.line}))
+        .collect();
+    write!(
+        out,
+        r#"{{"$schema":"https://www.speedscope.app/file-format-schema.json","exporter":"yappi_rs","name":"{}","shared":{},"profiles":["#,
+        stacks::weight_title(profile, weight),
+        json!({"frames": frames}),
+    )?;
+    for (index, thread) in profile.groups(Grouping::Thread).iter().enumerate() {
+        let strands = thread.strands.iter().map(|&strand| &profile.strands[strand as usize]);
+        let tree = CallTree::of(profile, strands).trimmed(profile);
+        let (separator, name) =
+            (if index == 0 { "" } else { "," }, json!(profile.group_title(&thread.key)));
+        write!(
+            out,
+            r#"{separator}{{"type":"sampled","name":{name},"unit":"nanoseconds","startValue":0,"endValue":{},"samples":["#,
+            tree.total(weight),
+        )?;
+        let mut weights = Vec::new();
+        stacks::for_each(profile, &tree, |stack, totals| {
+            if weight.own(totals) > 0 {
+                out.write_all(if weights.is_empty() { b"" } else { b"," })?;
+                serde_json::to_writer(&mut *out, stack)?;
+                weights.push(weight.own(totals));
+            }
+            Ok(())
+        })?;
+        write!(out, r#"],"weights":{weights:?}}}"#)?;
+    }
+    Ok(writeln!(out, "]}}")?)
+}

@@ -1,0 +1,102 @@
+//! One finding, and how much it takes to make one of each kind.
+
+use rustc_hash::FxHashSet;
+use yrs_model::{Function, FunctionId};
+
+pub const MILLISECOND: f64 = 1e6;
+pub const LEAST_STALL_MS: u64 = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Kind {
+    Gil,
+    Lock,
+    Blocking,
+    Imports,
+    Repeated,
+    Imbalance,
+    Cpu,
+    Gc,
+    Io,
+    Sleep,
+    Await,
+    Preempted,
+}
+
+impl Kind {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    /// The gain in nanoseconds that makes a finding, in a program that has `whole` to gain. Any
+    /// program has a little of some kinds, so those need more.
+    pub(super) fn least(self, whole: f64) -> f64 {
+        let (share, milliseconds) = match self {
+            Self::Cpu | Self::Io | Self::Sleep | Self::Await => (0.1, 10.0),
+            Self::Blocking => (0.02, 20.0),
+            Self::Lock => (0.1, 20.0),
+            Self::Gil | Self::Gc | Self::Imbalance => (0.15, 50.0),
+            Self::Repeated => (0.25, 20.0),
+            Self::Imports | Self::Preempted => (0.25, 100.0),
+        };
+        (whole * share).max(milliseconds * MILLISECOND)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub kind: Kind,
+    /// `None` where none of the user's code is involved.
+    pub function: Option<Function>,
+    pub line: Option<u32>,
+    /// An estimate of the nanoseconds to be gained.
+    pub gain: f64,
+    pub text: String,
+    /// Those of `yrs show` that say more, quoted for a shell.
+    pub options: String,
+    /// The functions whose plain computing or waiting this is the reason for.
+    pub(super) explains: FxHashSet<FunctionId>,
+    /// How much it may have lengthened any function's awaiting, as a blocked event loop does.
+    pub(super) delay: f64,
+}
+
+impl Finding {
+    pub(super) fn new(kind: Kind, function: Option<&Function>, gain: f64, text: String) -> Self {
+        let options = match (kind, function) {
+            (Kind::Gil | Kind::Lock | Kind::Preempted, _) => "--waits".into(),
+            (Kind::Blocking, _) => format!("--blocking {}ms", LEAST_STALL_MS),
+            (Kind::Imports, _) => "--imports".into(),
+            (Kind::Gc, _) => "--by function --sort gc".into(),
+            (Kind::Await, _) => "--latency".into(),
+            (_, None) => "--by package".into(),
+            (_, Some(it)) if it.name().starts_with("<") => focus_on(&it.location()),
+            (_, Some(it)) => focus_on(&it.title()),
+        };
+        let line = function.map(|it| it.line);
+        let (function, explains) = (function.cloned(), FxHashSet::default());
+        Self { kind, function, line, gain, text, options, explains, delay: 0.0 }
+    }
+
+    pub(super) fn explaining(self, functions: impl IntoIterator<Item = FunctionId>) -> Self {
+        Self { explains: functions.into_iter().collect(), ..self }
+    }
+
+    /// How much of a function's time of one kind it is the reason for.
+    pub(super) fn explained(&self, kind: Kind, function: FunctionId) -> f64 {
+        match self.explains.contains(&function) {
+            true => self.gain,
+            false if kind == Kind::Await => self.delay,
+            false => 0.0,
+        }
+    }
+
+    pub fn command(&self, inputs: &str) -> String {
+        format!("yrs show {inputs} {}", self.options)
+    }
+}
+
+fn focus_on(name: &str) -> String {
+    match name.chars().all(|c| c.is_alphanumeric() || "_.:/".contains(c)) {
+        true => format!("--focus {name}"),
+        false => format!("--focus='{}'", name.replace('\'', r"'\''")),
+    }
+}

@@ -1,0 +1,297 @@
+//! Findings about how work is arranged: a blocked event loop, many like calls, and uneven jobs.
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use yrs_model::{Cause, FunctionId, Measure, NONE, Partial, Profile, Stalls};
+
+use super::finding::{Finding, Kind, LEAST_STALL_MS, MILLISECOND};
+use super::survey::{Sums, Survey, Visit, time};
+use crate::units::{count, plural};
+
+/// A stall this long is felt, however small a part of the run it is.
+const LONG_STALL_MS: f64 = 100.0;
+/// So many calls for each request, or for each of the caller's, are many.
+const MANY: u64 = 10;
+/// Calls that take less than this are just a loop's body.
+const LEAST_REPEATED_NS: f64 = 5_000.0;
+/// A call into these is a round trip, even where the database runs in the process.
+const DATABASES: [&str; 6] = ["sqlite3", "_sqlite3", "sqlalchemy", "peewee", "duckdb", "pony"];
+
+type Table<K, V> = IndexMap<K, V, FxBuildHasher>;
+
+pub fn findings(survey: &Survey, whole: f64) -> Vec<Finding> {
+    let mut found = blocking(survey, whole);
+    found.extend(repeated(survey));
+    found.extend(imbalance(survey));
+    found
+}
+
+/// The stalls that one of the user's functions is to blame for.
+#[derive(Default)]
+struct Blocker {
+    stalls: Stalls,
+    coroutines: Sums<FunctionId>,
+    /// The library functions that it called.
+    entries: Sums<FunctionId>,
+    /// The time in which the awaiting that other findings count went on meanwhile.
+    delay: f64,
+}
+
+fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
+    let tasks =
+        survey.visits().filter(|it| it.record.branch != NONE && it.get(Measure::MaxStep) > 0.0);
+    if tasks.map(|it| it.get(Measure::Calls)).sum::<f64>() < 2.0 {
+        return Vec::new();
+    }
+    let least = LEAST_STALL_MS * MILLISECOND as u64;
+    let mut blockers: Table<FunctionId, Blocker> = Table::default();
+    for ((key, strand), places) in survey.profile.strands.iter().zip(&survey.places) {
+        for (&(branch, coroutine), stalls) in &strand.stalls {
+            let (place, spent) = (places.branches[branch as usize], stalls.lengths.sum_from(least));
+            let it = blockers.entry(place.owner).or_default();
+            it.stalls.add(stalls);
+            it.coroutines.add(survey.atlas.of(coroutine).whole, spent);
+            it.entries.add(place.entry, spent);
+            // While a script's one critical path is in a stall, it is in no await.
+            let has_many_paths = key.tag.is_some() || survey.is_kept_alive || place.is_unawaited;
+            it.delay += spent * if has_many_paths { 1.0 } else { 1.0 - survey.share(place) };
+        }
+    }
+    let finding = |(owner, Blocker { stalls, coroutines, entries, delay })| {
+        let (times, longest) = (stalls.lengths.count_from(least), stalls.longest as f64);
+        let spent = coroutines.total().min(longest * times as f64);
+        let coroutine = coroutines.main().filter(|&it| it != owner);
+        let coroutine = coroutine.map(|it| format!(", called from {},", survey.callee(it)));
+        let entry =
+            entries.main().filter(|&it| it != NONE).map(|it| format!(" in {}", survey.callee(it)));
+        let how_long = match times {
+            1 => format!("for {}", time(longest)),
+            _ => format!(
+                "{} times, for up to {} and about {} in all",
+                count(times),
+                time(longest),
+                time(spent)
+            ),
+        };
+        let [coroutine, entry] = [coroutine, entry].map(Option::unwrap_or_default);
+        let text = format!(
+            "{}{coroutine} blocked the event loop{entry} {how_long}.",
+            survey.subject(owner)
+        );
+        let mut found = Finding::new(Kind::Blocking, survey.function(owner).as_ref(), spent, text);
+        found.delay = delay;
+        let is_felt = spent > whole * 0.1 || longest > LONG_STALL_MS * MILLISECOND;
+        is_felt.then(|| found.explaining([owner]))
+    };
+    blockers.into_iter().filter_map(finding).collect()
+}
+
+/// A call with all that is beneath it.
+#[derive(Clone, Copy, Default)]
+struct Subtree {
+    gain: f64,
+    time: f64,
+    /// Waiting for something outside, or in a database's library.
+    remote: f64,
+}
+
+impl Subtree {
+    fn add(&mut self, other: Self) {
+        self.gain += other.gain;
+        self.time += other.time;
+        self.remote += other.remote;
+    }
+}
+
+#[derive(Default)]
+struct Repetition {
+    sum: Subtree,
+    calls: u64,
+    /// The caller's calls, or the requests.
+    rounds: u64,
+    rounds_are_blocks: bool,
+    is_tagged: bool,
+    owners: FxHashSet<FunctionId>,
+}
+
+fn subtrees(survey: &Survey, strand: usize, is_database: &[bool]) -> Vec<Subtree> {
+    let mut sums = vec![Subtree::default(); survey.places[strand].paths.len()];
+    for visit in survey.visits_in(strand).rev().filter(|it| !it.place.stance.is_idle()) {
+        let awaited = visit.get(Measure::AwaitedOwn);
+        let spent = visit.get(Measure::WallOwn) + awaited;
+        let is_remote = is_database.get(visit.place.entry as usize) == Some(&true);
+        let remote = if is_remote { spent } else { visit.resting() + awaited };
+        sums[visit.index].add(Subtree {
+            gain: (spent - visit.awaiting()) * survey.share(visit.place)
+                + visit.awaiting() * survey.share_of_awaiting(visit.place),
+            time: spent,
+            remote,
+        });
+        if visit.record.link != NONE && visit.record.branch == NONE {
+            let sum = sums[visit.index];
+            sums[visit.record.link as usize].add(sum);
+        }
+    }
+    sums
+}
+
+fn repeated(survey: &Survey) -> Option<Finding> {
+    let (profile, partial) = (survey.profile, survey.profile.partial_by_id());
+    let is_database = profile
+        .functions
+        .iter()
+        .map(|it| DATABASES.contains(&&*it.package()) || it.module.starts_with("django.db."));
+    let is_database: Vec<_> = is_database.collect();
+    let mut all: Table<(FunctionId, FunctionId), Repetition> = Table::default();
+    for (index, (key, strand)) in profile.strands.iter().enumerate() {
+        let sums = subtrees(survey, index, &is_database);
+        // For each path: the user's function whose calls are its callees' rounds, with their number,
+        // and whether they are really blocks; and the repetition that it is in.
+        type Round = Option<(FunctionId, u64, bool)>;
+        let mut above: Vec<(Round, Option<usize>)> = Vec::with_capacity(sums.len());
+        for Visit { record, place, index, .. } in survey.visits_in(index) {
+            let parent = above.get(record.link as usize).filter(|_| record.branch == NONE);
+            let (mut round, mut within) = parent.copied().unwrap_or_default();
+            let (it, calls) =
+                (survey.atlas.of(record.function), record.figures.get(Measure::Calls));
+            let is_many = |&(owner, rounds, _): &(FunctionId, u64, bool)| {
+                rounds > 0
+                    && calls / rounds >= MANY
+                    && owner != it.whole
+                    && place.import.is_none()
+                    && [owner, it.whole].map(&partial) == [Partial::Nothing; 2]
+            };
+            if let Some((owner, rounds, are_blocks)) = round.take_if(|it| is_many(it)) {
+                let entry = all.entry((owner, it.whole));
+                within = Some(entry.index());
+                let found = entry.or_default();
+                found.sum.add(sums[index]);
+                found.calls = found.calls.saturating_add(calls);
+                found.rounds = found.rounds.saturating_add(rounds);
+                found.rounds_are_blocks |= are_blocks;
+                found.is_tagged |= key.tag.is_some();
+            }
+            within.inspect(|&at| _ = all[at].owners.insert(place.owner));
+            if it.is_own {
+                // A function that enters a tag's blocks has no calls under that tag.
+                let rounds = if calls == 0 { strand.figures[Measure::Blocks] } else { calls };
+                round = (key.tag.is_some() || !it.is_lifelong).then_some((
+                    it.whole,
+                    rounds,
+                    calls == 0,
+                ));
+            }
+            above.push((round, within));
+        }
+    }
+    let is_remote = |it: &Repetition| it.sum.remote > it.sum.time / 2.0;
+    // A loop that sleeps is pacing itself.
+    let is_sleep = |id| !survey.atlas.of(id).is_own && profile.function(id).is_named_sleep();
+    let notable = all.into_iter().filter(|((_, callee), it)| {
+        it.rounds > 2
+            && it.sum.time / it.calls as f64 > LEAST_REPEATED_NS
+            && (it.is_tagged || is_remote(it) && !is_sleep(*callee))
+    });
+    let ((owner, callee), it) = notable.max_by(|a, b| a.1.sum.gain.total_cmp(&b.1.sum.gain))?;
+    let text = format!(
+        "{} called {} about {} times for each of its {}, which took {} in all.",
+        survey.subject(owner),
+        survey.callee(callee),
+        count(((it.calls as f64) / it.rounds as f64).round() as u128),
+        plural(it.rounds as usize, if it.rounds_are_blocks { "tagged block" } else { "call" }),
+        time(it.sum.time),
+    );
+    let gain = it.sum.gain * (1.0 - it.rounds as f64 / it.calls as f64);
+    // Round trips are slow because they are many. Computing may be slow in itself.
+    let explained = it.owners.iter().copied().filter(|_| is_remote(&it));
+    let mut found = Finding::new(Kind::Repeated, survey.function(owner).as_ref(), gain, text);
+    found.options += " --unfold"; // The counts are those of a library's calls.
+    Some(found.explaining(explained))
+}
+
+#[derive(Default)]
+struct Jobs {
+    calls: f64,
+    longest: f64,
+    cpu: f64,
+    gil: f64,
+    /// Their time on each.
+    threads: Sums<Option<u32>>,
+    sessions: FxHashSet<u32>,
+    work: FunctionId,
+    owners: FxHashSet<FunctionId>,
+}
+
+/// For each session, a number that it shares with those that ran at the same time.
+fn runs(profile: &Profile) -> Vec<usize> {
+    let mut lengths = vec![0; profile.sessions.len()];
+    for (key, strand) in &profile.strands {
+        let length = &mut lengths[key.session as usize];
+        *length = strand.figures[Measure::OnStack].max(*length);
+    }
+    let mut order: Vec<_> = (0..lengths.len()).collect();
+    order.sort_by_key(|&at| profile.sessions[at].started_ns);
+    let (mut runs, mut run, mut end) = (vec![0; order.len()], 0, 0);
+    for at in order {
+        let start = profile.sessions[at].started_ns;
+        run += usize::from(start > end);
+        (runs[at], end) = (run, end.max(start.saturating_add(lengths[at])));
+    }
+    runs
+}
+
+fn imbalance(survey: &Survey) -> Option<Finding> {
+    let (mut all, runs) = (Table::<_, Jobs>::default(), runs(survey.profile));
+    let untagged = survey.profile.strands.iter().enumerate().filter(|(_, it)| it.0.tag.is_none());
+    for (index, (key, _)) in untagged {
+        let run = runs[key.session as usize];
+        // For each path, the outermost of the user's functions in its work.
+        let mut jobs: Vec<Option<FunctionId>> = Vec::new();
+        for visit in survey.visits_in(index) {
+            let above =
+                jobs.get(visit.record.link as usize).filter(|_| visit.record.branch == NONE);
+            let (mut job, it) = (above.copied().flatten(), survey.atlas.of(visit.record.function));
+            let is_job = it.is_own && !survey.profile.function(it.whole).is_module();
+            if job.is_none() && is_job && visit.get(Measure::MaxStep) == 0.0 {
+                job = Some(it.whole);
+                let sum = all.entry((run, it.whole)).or_default();
+                sum.sessions.insert(key.session);
+                sum.calls += visit.get(Measure::Calls);
+                sum.longest = sum.longest.max(visit.get(Measure::MaxCall));
+                sum.cpu += visit.get(Measure::CpuTotal);
+                sum.gil += visit.get(Cause::Gil.total());
+                sum.threads.add(key.context, visit.get(Measure::WallTotal));
+                sum.work = visit.place.work;
+            }
+            job.inspect(|&job| _ = all[&(run, job)].owners.insert(visit.place.owner));
+            jobs.push(job);
+        }
+    }
+    let finding = |((_, id), jobs): ((usize, FunctionId), Jobs)| {
+        let (total, threads) = (jobs.threads.total(), jobs.threads.len());
+        if threads < 2 || jobs.calls < 3.0 {
+            return None;
+        }
+        let others = (total - jobs.longest).max(0.0) / (jobs.calls - 1.0);
+        // Jobs that take turns at the GIL would end no sooner for being even.
+        let even =
+            (total / threads as f64).max(if jobs.gil > total * 0.1 { jobs.cpu } else { 0.0 });
+        let gain = survey.latency(jobs.work).unwrap_or(f64::MAX).min(jobs.longest) - even;
+        let (workers, table) = if jobs.sessions.len() == threads {
+            ("processes", "process")
+        } else {
+            ("threads", "thread")
+        };
+        let text = format!(
+            "{} was uneven over {threads} {workers}: one call took {}, and the other {} took {} on average.",
+            survey.subject(id),
+            time(jobs.longest),
+            count((jobs.calls - 1.0) as u128),
+            time(others),
+        );
+        let mut found = Finding::new(Kind::Imbalance, survey.function(id).as_ref(), gain, text);
+        found.options = format!("--by {table}");
+        (jobs.longest > others * 3.0).then(|| found.explaining(jobs.owners))
+    };
+    all.into_iter().filter_map(finding).max_by(|a, b| a.gain.total_cmp(&b.gain))
+}

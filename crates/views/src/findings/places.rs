@@ -1,0 +1,190 @@
+//! What each call path stands for: whose code it is, in which work, and whether it is idle.
+
+use rustc_hash::FxHashMap;
+use yrs_model::{
+    CodeFilter, Function, FunctionId, Measure, NONE, Profile, Record, Role, Stance, Strand,
+};
+
+/// In [`Place::work`]: it has been started, but has got no further than a library's runner.
+const UNNAMED: FunctionId = NONE - 1;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// The innermost of the user's functions on the logical path, or [`NONE`].
+    pub owner: FunctionId,
+    /// The one of them that called or started the owner.
+    pub caller: FunctionId,
+    /// The outermost library function beneath the owner.
+    pub entry: FunctionId,
+    /// The function of the thread, job or task. [`NONE`] for work that nothing is known to have started.
+    pub work: FunctionId,
+    pub stance: Stance,
+    /// It is in a call that lasts for most of the run, such as a loop that polls, and in no shorter one
+    /// of the user's.
+    pub is_lifelong: bool,
+    /// Its logical path begins with started work, which means that nobody waited for that.
+    pub is_unawaited: bool,
+    pub import: Option<Import>,
+}
+
+/// The outermost one that is going on.
+#[derive(Clone, Copy, Debug)]
+pub struct Import {
+    pub importer: FunctionId,
+    /// The first library's module beneath that, or else the last of the user's.
+    pub module: FunctionId,
+    /// A module of the user's has called one of their functions.
+    pub is_in_function: bool,
+}
+
+const ROOT: Place = Place {
+    owner: NONE,
+    caller: NONE,
+    entry: NONE,
+    work: NONE,
+    stance: Stance::Working,
+    is_lifelong: false,
+    is_unawaited: false,
+    import: None,
+};
+
+pub struct Places {
+    pub paths: Vec<Place>,
+    pub branches: Vec<Place>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Traits {
+    /// The id that it shares with its instances.
+    pub whole: FunctionId,
+    pub role: Role,
+    pub is_own: bool,
+    pub is_lifelong: bool,
+    /// It puts something in a queue.
+    pub is_feeding: bool,
+    is_module: bool,
+    is_importer: bool,
+}
+
+/// By function.
+pub struct Atlas(Vec<Traits>);
+
+pub fn is_own(function: &Function, filter: &CodeFilter) -> bool {
+    let is_comprehension = [&b"comp>"[..], b"<genexpr>"]
+        .iter()
+        .any(|ending| function.qualname.as_bytes().ends_with(ending));
+    let is_chosen =
+        if filter.packages.is_empty() { !function.is_library() } else { filter.allows(function) };
+    function.is_code() && is_chosen && !is_comprehension
+}
+
+/// One that is still open at the end of a window has only its time to show.
+fn longest_call(path: &Record) -> u64 {
+    let get = |measure| path.figures.get(measure);
+    let time = get(Measure::OnStack).saturating_add(get(Measure::Awaited));
+    get(Measure::MaxCall).max(if get(Measure::Calls) <= 1 { time } else { 0 })
+}
+
+impl Atlas {
+    pub fn new(profile: &Profile, filter: &CodeFilter) -> Self {
+        let traits = |(function, whole): (&Function, FunctionId)| {
+            let is_own = is_own(function, filter);
+            Traits {
+                whole,
+                role: if is_own { Role::Users } else { function.role() },
+                is_own,
+                is_lifelong: false,
+                is_feeding: function.is_feeding(),
+                is_module: function.is_module(),
+                is_importer: function.is_importer(),
+            }
+        };
+        let mut all: Vec<_> =
+            profile.functions.iter().zip(profile.whole_functions()).map(traits).collect();
+        let mut lives: FxHashMap<_, u64> = FxHashMap::default();
+        for (key, strand) in &profile.strands {
+            let life = lives.entry((key.session, key.context)).or_default();
+            *life = life.saturating_add(strand.figures[Measure::OnStack]);
+        }
+        let mut runs = vec![0; profile.sessions.len()];
+        for ((session, _), life) in lives {
+            runs[session as usize] = life.max(runs[session as usize]);
+        }
+        for (key, strand) in &profile.strands {
+            let is_long = |length| length > runs[key.session as usize] / 2;
+            for path in strand.paths.iter().filter(|it| is_long(longest_call(it))) {
+                let whole = all[path.function as usize].whole;
+                all[whole as usize].is_lifelong = true;
+            }
+        }
+        Self(all)
+    }
+
+    pub fn of(&self, function: FunctionId) -> Traits {
+        self.0[self.0[function as usize].whole as usize]
+    }
+
+    pub fn is_lifelong(&self, work: FunctionId) -> bool {
+        work < UNNAMED && self.of(work).is_lifelong
+    }
+
+    fn step(&self, above: Option<&Place>, function: FunctionId, is_spawned: bool) -> Place {
+        let (mut place, it) = (*above.unwrap_or(&ROOT), self.of(function));
+        if is_spawned {
+            let Place { owner, caller, .. } = place;
+            let is_unawaited = above.is_none_or(|it| it.is_unawaited);
+            place = Place { owner, caller, work: UNNAMED, is_unawaited, ..ROOT };
+        }
+        place.stance = place.stance.then(it.role);
+        let is_runner = !matches!(it.role, Role::Users | Role::Library);
+        if place.work == UNNAMED && !is_runner {
+            (place.work, place.is_lifelong) = (it.whole, it.is_lifelong);
+        }
+        if it.is_importer && place.import.is_none() {
+            place.import =
+                Some(Import { importer: place.owner, module: NONE, is_in_function: false });
+        }
+        if let Some(import) = &mut place.import {
+            import.is_in_function =
+                !it.is_importer && import.is_in_function || it.is_own && !it.is_module;
+            if import.importer == NONE && it.is_own {
+                import.importer = it.whole;
+            } else if it.is_module && (import.module == NONE || self.of(import.module).is_own) {
+                import.module = it.whole;
+            }
+        }
+        if it.is_own {
+            if place.owner != it.whole {
+                place.caller = place.owner;
+            }
+            (place.owner, place.entry, place.is_lifelong) = (it.whole, NONE, it.is_lifelong);
+        } else if place.entry == NONE
+            && it.role != Role::Users
+            && it.role != Role::Starts(Stance::Working)
+        {
+            place.entry = it.whole;
+        }
+        place
+    }
+
+    pub fn places(&self, strand: &Strand) -> Places {
+        let mut branches = Vec::with_capacity(strand.branches.len());
+        for key in strand.branches.iter().map(|it| it.key) {
+            branches.push(self.step(
+                branches.get(key.parent as usize),
+                key.function,
+                key.is_spawned,
+            ));
+        }
+        let mut paths = Vec::with_capacity(strand.paths.len());
+        for path in &strand.paths {
+            paths.push(match strand.branches.get(path.branch as usize) {
+                Some(root) => {
+                    self.step(branches.get(root.key.parent as usize), path.function, true)
+                }
+                None => self.step(paths.get(path.link as usize), path.function, false),
+            });
+        }
+        Places { paths, branches }
+    }
+}

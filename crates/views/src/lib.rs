@@ -1,0 +1,8 @@
+//! What people and other tools read: findings, tables, comparisons, exports and dumps.
+
+pub mod analysis;
+pub mod dump;
+pub mod export;
+pub mod findings;
+pub mod table;
+pub mod units;

@@ -1,0 +1,322 @@
+//! The screen of `yrs top`: a few seconds of work, as rates and as shares of that time.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::time::Duration;
+
+use yrs_model::error::Result;
+use yrs_model::{
+    Cause, CodeFilter, ContextId, Group, GroupKey, Grouping, Measure, Profile, Row, SessionId,
+    Totals,
+};
+
+use super::groups::Groups;
+use super::report::is_bootstrap;
+use super::{ABSENT, Cell, Column, Grid, Style, figure, findings, location, or_more};
+use crate::analysis::query::Query;
+use crate::findings::{Finding, find};
+use crate::units::count;
+
+/// Rows of each table where the height is not limited.
+const PLAIN_ROWS: usize = 15;
+const MOST_FUNCTIONS: usize = 200;
+const MOST_FINDINGS: usize = 3;
+const MOST_ALERTS: usize = 2;
+
+/// It stays the same from one screen to the next.
+pub type ThreadKey = (SessionId, ContextId);
+
+#[derive(Clone, Copy, Default)]
+pub struct Order(usize);
+
+impl Order {
+    const ALL: [(Measure, &str); 5] = [
+        (Measure::WallOwn, "own"),
+        (Measure::CpuOwn, "cpu"),
+        (Measure::WaitOwn, "wait"),
+        (Measure::Calls, "calls/s"),
+        (Measure::WallTotal, "total"),
+    ];
+
+    pub fn next(self) -> Self {
+        Self((self.0 + 1) % Self::ALL.len())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Emphasis {
+    Plain,
+    Heading,
+    Chosen,
+}
+
+#[derive(Default)]
+pub struct Screen {
+    findings: Vec<Finding>,
+    keys: Vec<ThreadKey>,
+    chosen: Option<usize>,
+    /// Threads, functions, and tags if there are any.
+    grids: Vec<Grid>,
+}
+
+#[derive(Clone, Copy)]
+struct Scale<'a> {
+    profile: &'a Profile,
+    nanoseconds: u128,
+}
+
+impl Scale<'_> {
+    fn percent(self, time: u128) -> String {
+        match time as f64 * 100.0 / self.nanoseconds as f64 {
+            0.0 => "0".into(),
+            share @ ..9.95 => format!("{share:.1}%"),
+            share => format!("{share:.0}%"),
+        }
+    }
+
+    fn share(self, totals: &Totals, measure: Measure) -> String {
+        totals
+            .get(measure, self.profile.clock)
+            .map_or(ABSENT.into(), |it| self.percent(it) + or_more(totals, measure))
+    }
+
+    fn rate(self, totals: &Totals, measure: Measure) -> String {
+        let rate = match totals[measure] as f64 * 1e9 / self.nanoseconds as f64 {
+            0.0 => "0".into(),
+            rate @ ..99.95 => format!("{rate:.1}"),
+            rate => count(rate.round() as u128),
+        };
+        rate + or_more(totals, measure)
+    }
+}
+
+impl Screen {
+    /// The functions and tags are those of the `chosen` thread, if it is there.
+    pub fn new(
+        raw: &Arc<Profile>,
+        length: Duration,
+        order: Order,
+        chosen: Option<ThreadKey>,
+    ) -> Result<Self> {
+        if length.is_zero() {
+            return Ok(Self::default());
+        }
+        let whole = &raw.for_reading(false);
+        let (busy, query) = (&Arc::new(whole.less_idle()), &Query::default());
+        let (scale, groups) = (
+            Scale { profile: whole, nanoseconds: length.as_nanos() },
+            Groups { whole, busy, query, grouping: Grouping::Thread },
+        );
+        let mut threads: Vec<_> = (groups.rows().into_iter())
+            .filter_map(|group| {
+                Some(((group.span.session(busy)?.id, group.span.context(busy)?.id), group))
+            })
+            .collect();
+        let weight = Order::ALL[order.0].0.inclusive();
+        // In whole tenths, so that rows which are alike do not keep changing places.
+        let grain = if weight == Measure::Calls { 1 } else { scale.nanoseconds / 10 + 1 };
+        threads.sort_by_key(|(key, it)| {
+            let get = |measure| it.totals.get(measure, busy.clock).unwrap_or(0);
+            let resting = get(Cause::Sleep.total()) + get(Cause::Io.total());
+            let awake = get(Measure::WallTotal).saturating_sub(resting);
+            // Wall time says little: a sleeper has all of it, and a hog that less our own cost.
+            let first = if weight == Measure::WallTotal { awake } else { get(weight) };
+            let grains = [first, get(weight), awake].map(|it| (it + grain / 2) / grain);
+            (Reverse((grains, get(weight) > 0)), *key)
+        });
+        let (keys, threads): (Vec<_>, Vec<_>) = threads.into_iter().unzip();
+        let chosen = keys.iter().position(|&it| Some(it) == chosen);
+        let narrowed = |profile: &Arc<Profile>| match chosen.map(|at| &threads[at].key) {
+            Some(&GroupKey::Thread(context)) => {
+                profile.keep_contexts(&[context].into_iter().collect()).map(Arc::new)
+            }
+            _ => Ok(profile.clone()),
+        };
+        let mut grids = vec![
+            thread_grid(scale, &groups, &threads),
+            function_grid(scale, &*narrowed(busy)?, order),
+        ];
+        grids.extend(tag_grid(scale, &*narrowed(whole)?));
+        let findings = find(raw, &CodeFilter::default()).into_iter().take(MOST_FINDINGS).collect();
+        Ok(Self { findings, keys, chosen, grids })
+    }
+
+    /// In the order of their rows.
+    pub fn threads(&self) -> &[ThreadKey] {
+        &self.keys
+    }
+
+    /// With a `height`, each part gets its share of that, and the chosen thread is kept in sight.
+    pub fn lines(
+        &self,
+        alerts: &[String],
+        width: Option<usize>,
+        height: Option<usize>,
+    ) -> Vec<(String, Emphasis)> {
+        let style = Style { width, bold: false };
+        let alert = |text: &String| {
+            let options = textwrap::Options::new(width.unwrap_or(usize::MAX));
+            textwrap::fill(text, options.initial_indent("! ").subsequent_indent("  ")) + "\n"
+        };
+        let alerts: String = alerts.iter().take(MOST_ALERTS).map(alert).collect();
+        let found = findings::list(&self.findings, None, style);
+        let mut lines: Vec<_> = (alerts.lines().map(|it| (it.to_owned(), Emphasis::Heading)))
+            .chain(found.lines().map(|it| (it.to_owned(), Emphasis::Plain)))
+            .take(height.map_or(usize::MAX, |it| it / 3))
+            .collect();
+        let lengths: Vec<_> = self.grids.iter().map(|grid| grid.rows.len()).collect();
+        let room = |height: usize| height.saturating_sub(lines.len() + 2 * lengths.len());
+        let shares = height
+            .map_or_else(|| vec![PLAIN_ROWS; lengths.len()], |it| share_out(room(it), &lengths));
+        for (at, (grid, share)) in self.grids.iter().zip(shares).enumerate() {
+            let chosen = self.chosen.filter(|_| at == 0);
+            let is_cut = grid.rows.len() > share && at != 1 && share > 1;
+            let shown = share - usize::from(is_cut);
+            let first = chosen.map_or(0, |row| (row + 1).saturating_sub(shown));
+            let rows = grid.rows.iter().skip(first).take(shown).cloned().collect();
+            let text = Grid { columns: grid.columns.clone(), rows }.render(style);
+            lines.push((String::new(), Emphasis::Plain));
+            lines.extend(text.lines().enumerate().map(|(number, line)| {
+                (
+                    line.to_owned(),
+                    match number {
+                        0 => Emphasis::Heading,
+                        _ if chosen == Some(first + number - 1) => Emphasis::Chosen,
+                        _ => Emphasis::Plain,
+                    },
+                )
+            }));
+            lines.extend(
+                is_cut.then(|| {
+                    (format!("... and {} more", grid.rows.len() - shown), Emphasis::Plain)
+                }),
+            );
+        }
+        lines
+    }
+}
+
+/// Equal shares, with what one does not need going to the others.
+fn share_out(room: usize, needs: &[usize]) -> Vec<usize> {
+    let mut shares = vec![0; needs.len()];
+    for _ in 0..room {
+        let neediest =
+            (0..needs.len()).filter(|&at| shares[at] < needs[at]).min_by_key(|&at| shares[at]);
+        neediest.inspect(|&at| shares[at] += 1);
+    }
+    shares
+}
+
+fn thread_grid(scale: Scale<'_>, groups: &Groups<'_>, threads: &[Group]) -> Grid {
+    let (profile, has_several) = (groups.busy, groups.busy.sessions.len() > 1);
+    let is_seen = |cause: &Cause| {
+        *cause != Cause::Parked || threads.iter().any(|it| it.totals[cause.total()] > 0)
+    };
+    let causes: Vec<_> = Cause::ALL.into_iter().filter(is_seen).collect();
+    let mut columns = vec![Column::text("thread")];
+    columns.extend(has_several.then(|| Column::number("pid")));
+    columns.push(Column::number("cpu"));
+    columns.extend(
+        causes.iter().map(|it| {
+            Column::number(it.name()).optional(if *it == Cause::Preempted { 2 } else { 0 })
+        }),
+    );
+    columns.extend([
+        Column::number("idle").optional(3),
+        Column::number("calls/s").optional(4),
+        Column::text("most time in").optional(1),
+    ]);
+    let cells = |group: &Group| {
+        let (idle, totals) = (groups.idle(group), &group.totals);
+        let name = group.span.context(profile).map(|it| it.thread_name.to_string());
+        let mut cells = vec![name.unwrap_or_default()];
+        cells.extend(
+            group.span.session(profile).filter(|_| has_several).map(|it| it.pid.to_string()),
+        );
+        cells.push(scale.share(totals, Measure::CpuTotal));
+        cells.extend(causes.iter().map(|it| scale.share(totals, it.total())));
+        cells.extend([
+            scale.percent(idle),
+            scale.rate(totals, Measure::Calls),
+            groups.busiest(group, idle),
+        ]);
+        cells.into_iter().map(Cell::from).collect()
+    };
+    Grid { columns, rows: threads.iter().map(cells).collect() }
+}
+
+fn function_grid(scale: Scale<'_>, profile: &Profile, order: Order) -> Grid {
+    let mut rows = profile.function_rows();
+    rows.retain(|row| !is_bootstrap(profile.function(row.function)));
+    profile.sort_rows(&mut rows, Order::ALL[order.0].0);
+    let column = |at: usize, rank| match Order::ALL[at].1 {
+        title if at == order.0 => Column::number(&format!("[{title}]")),
+        title => Column::number(title).optional(rank),
+    };
+    let shown = [(3, 0), (0, 0), (1, 1), (2, 2), (4, 4)];
+    let mut columns = vec![Column::text("function")];
+    columns.extend(shown.map(|(at, rank)| column(at, rank)));
+    columns.extend([Column::number("p99").optional(5), Column::text("where").optional(3)]);
+    let cells = |row: &Row| {
+        let (function, totals) = (profile.function(row.function), &row.totals);
+        let figures = shown.map(|(at, _)| match Order::ALL[at].0 {
+            Measure::Calls => scale.rate(totals, Measure::Calls),
+            measure => scale.share(totals, measure),
+        });
+        let cells = [function.title()].into_iter().chain(figures).chain([figure(
+            totals,
+            Measure::P99,
+            profile.clock,
+        )]);
+        cells.map(Cell::from).chain([location(function)]).collect()
+    };
+    Grid { columns, rows: rows.iter().take(MOST_FUNCTIONS).map(cells).collect() }
+}
+
+fn tag_grid(scale: Scale<'_>, profile: &Profile) -> Option<Grid> {
+    let mut tags = profile.tag_rows();
+    tags.retain(|it| it.totals[Measure::Blocks] > 0);
+    let numbers = [("per s", 0), ("p50", 0), ("p99", 0), ("longest", 1)];
+    let columns = [Column::text("route or tag")]
+        .into_iter()
+        .chain(numbers.map(|(title, rank)| Column::number(title).optional(rank)));
+    let cells = |tag: &Group| {
+        let (totals, mut cells) = (
+            &tag.totals,
+            vec![profile.group_title(&tag.key), scale.rate(&tag.totals, Measure::Blocks)],
+        );
+        cells.extend(
+            [Measure::P50, Measure::P99, Measure::MaxCall]
+                .map(|it| figure(totals, it, profile.clock)),
+        );
+        cells.into_iter().map(Cell::from).collect()
+    };
+    (!tags.is_empty())
+        .then(|| Grid { columns: columns.collect(), rows: tags.iter().map(cells).collect() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn room_that_a_short_table_leaves_goes_to_the_others() {
+        assert_eq!(share_out(12, &[2, 100, 30]), [2, 5, 5]);
+        assert_eq!(share_out(12, &[2, 3]), [2, 3]);
+    }
+
+    #[test]
+    fn rates_and_shares_are_of_the_time_shown() {
+        let (profile, mut totals) = (&Profile::default(), Totals::default());
+        let scale = Scale { profile, nanoseconds: 2_500_000_000 };
+        let rates = [0, 1, 249, 25_000].map(|calls| {
+            totals[Measure::Calls] = calls;
+            scale.rate(&totals, Measure::Calls)
+        });
+        assert_eq!(rates, ["0", "0.4", "99.6", "10,000"]);
+        assert_eq!(
+            [0, 30_000_000, 5_000_000_000].map(|it| scale.percent(it)),
+            ["0", "1.2%", "200%"]
+        );
+    }
+}

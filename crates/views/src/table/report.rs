@@ -1,0 +1,283 @@
+//! The text of `yrs show`.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use yrs_model::error::{Error, Result};
+use yrs_model::format::open_slow;
+use yrs_model::{Function, Grouping, Kinds, Measure, Profile, Row, Slow, Tag};
+
+use super::findings::{self, SOME_FILE};
+use super::groups::Groups;
+use super::tree::Tree;
+use super::waits::Waits;
+use super::{
+    Cell, Column, Grid, Style, duration, figure, latency, location, notes, occasional,
+    overhead_note, own_wall_heading, packages, plural, stats, with_remainder,
+};
+use crate::analysis::query::{Query, Sort, View};
+use crate::analysis::sheet::{Rows, Sheet};
+use crate::findings::{find, why_none};
+
+const SUMMARY_FINDINGS: usize = 3;
+/// The summary has as many as a screen has room for, within these bounds.
+const SUMMARY_THREADS: RangeInclusive<usize> = 3..=5;
+const SUMMARY_FUNCTIONS: RangeInclusive<usize> = 3..=10;
+/// A 24-line screen, less what surrounds the functions' rows, the notes and the prompt.
+const SUMMARY_LINES: usize = 19;
+/// What the threads' rows must leave for the headline, their own heading and the fewest functions.
+const LINES_BESIDE_THREADS: usize = 7;
+const WAITING_THREADS: usize = 16;
+const LISTED_ROWS: usize = 20;
+
+pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<String> {
+    let profile = profile.for_reading(query.is_raw || query.view.is_of_elapsed_time());
+    let profile = &query.source(&profile)?;
+    let report = Report { profile, query, style };
+    let listed = query.limit(LISTED_ROWS);
+    let sections = match &query.view {
+        View::Summary => report.summary()?,
+        View::Findings => vec![report.findings(query.limit(usize::MAX))],
+        View::Functions => vec![report.functions("function", &query.functions(profile)?, listed)],
+        View::Blocking(least) => vec![report.blocking(*least, listed)?],
+        View::Instances => vec![report.functions(
+            "method",
+            &required(query.instances(profile), "instances")?,
+            listed,
+        )],
+        View::Lines => vec![report.lines(&required(query.lines(profile), "lines")?)],
+        View::Groups(Grouping::Tag) => vec![report.groups(profile, Grouping::Tag, listed)],
+        View::Groups(grouping) => {
+            vec![report.groups(&profile.less_idle().into(), *grouping, listed)]
+        }
+        View::Packages => vec![report.packages(listed)],
+        View::Waits => {
+            profile.require_somewhere(Measure::WaitOwn)?;
+            let threads = report.groups(profile, Grouping::Thread, query.limit(WAITING_THREADS));
+            [vec![threads], Waits::new(profile, query, style).sections()].concat()
+        }
+        View::Slowest(most) => report.slowest(*most)?,
+        View::Tree | View::Latency | View::Imports => vec![Tree::new(profile, query)?.text(style)],
+        View::Callers(name) | View::Callees(name) => {
+            let relation = if let View::Callers(_) = query.view { "caller" } else { "callee" };
+            let section = |(function, sheet): (Function, Sheet)| {
+                let heading = format!("{relation}s of {}", function.title());
+                let table = report.functions(relation, &sheet, listed);
+                format!("{}  {}\n{table}", style.heading(&heading), function.location())
+            };
+            query.neighbours(profile, name)?.into_iter().map(section).collect()
+        }
+    };
+    if query.omits_notes {
+        return Ok(sections.join("\n"));
+    }
+    let gaps = if query.omits_gaps { Vec::new() } else { profile.gaps.describe() };
+    let shows_causes =
+        matches!(query.view, View::Summary | View::Findings | View::Groups(_) | View::Waits);
+    let lacks = if shows_causes { profile.cause_caveats() } else { Vec::new() };
+    let overhead = overhead_note(profile).filter(|_| !query.omits_commands);
+    Ok(sections.join("\n") + &notes([Vec::from_iter(overhead), gaps, lacks].concat()))
+}
+
+fn required(sheet: Sheet, what: &str) -> Result<Sheet> {
+    let missing =
+        || Error::Usage(format!("this profile has no {what}; record them with `yrs run --{what}`"));
+    Some(sheet).filter(|sheet| !sheet.is_empty()).ok_or_else(missing)
+}
+
+/// Frames that every thread starts with.
+pub(super) fn is_bootstrap(function: &Function) -> bool {
+    let name = function.qualname.as_bytes();
+    function.module.as_bytes() == b"threading"
+        && (name == b"Thread.run" || name.starts_with(b"Thread._bootstrap"))
+}
+
+struct Report<'a> {
+    profile: &'a Arc<Profile>,
+    query: &'a Query,
+    style: Style,
+}
+
+impl Report<'_> {
+    fn findings(&self, limit: usize) -> String {
+        let (found, inputs) =
+            (find(self.profile, &self.query.filter), self.query.inputs.as_deref());
+        if found.is_empty() {
+            return why_none(self.profile) + "\n";
+        }
+        let files = Some(inputs.unwrap_or(SOME_FILE)).filter(|_| !self.query.omits_commands);
+        let list = findings::list(&found[..limit.min(found.len())], files, self.style);
+        let advice =
+            format!("   ({SOME_FILE} is what `yrs run -o {SOME_FILE}` saves, as does `attach`)\n");
+        with_remainder(list, limit, found.len(), "finding")
+            + if files == inputs { "" } else { &advice }
+    }
+
+    fn summary(&self) -> Result<Vec<String>> {
+        let (profile, query) = (self.profile, self.query);
+        let busy = &Arc::new(profile.less_idle());
+        let mut functions = query.functions(busy)?;
+        let calls: u128 =
+            (0..functions.len()).map(|row| functions.totals(row)[Measure::Calls]).sum();
+        let mut headline = plural(functions.len(), "function");
+        if profile.has(Measure::Calls) {
+            let calls = plural(calls.try_into().unwrap_or(usize::MAX), "call");
+            let bound = if profile.partial_functions().is_empty() { "" } else { "at least " };
+            headline = format!("{bound}{calls} of {headline}");
+        }
+        if !profile.contexts.is_empty() {
+            headline += &format!(" in {}", plural(profile.contexts.len(), "thread"));
+        }
+        if profile.sessions.len() > 1 {
+            headline += &format!(" of {}", plural(profile.sessions.len(), "session"));
+        }
+        let mut importing = 0;
+        if let Rows::Functions(rows) = &mut functions.rows {
+            let is_importer = |row: &Row| profile.function(row.function).is_importer();
+            importing = rows
+                .iter()
+                .filter(|it| is_importer(it))
+                .map(|it| it.totals[Measure::WallOwn])
+                .sum();
+            rows.retain(|row| !is_bootstrap(profile.function(row.function)) && !is_importer(row));
+        }
+        let mut sections = vec![self.findings(query.limit(SUMMARY_FINDINGS))];
+        let room = |sections: &[String], beside, rows: RangeInclusive<usize>| {
+            let used: usize = sections.iter().map(|it| it.lines().count() + 1).sum();
+            query.limit(
+                SUMMARY_LINES.saturating_sub(used + beside).clamp(*rows.start(), *rows.end()),
+            )
+        };
+        let threads = room(&sections, LINES_BESIDE_THREADS, SUMMARY_THREADS);
+        let threads =
+            (!profile.contexts.is_empty()).then(|| self.groups(busy, Grouping::Thread, threads));
+        sections.push(format!("{headline}\n{}", threads.unwrap_or_default()));
+        let table = self.functions("function", &functions, room(&sections, 0, SUMMARY_FUNCTIONS));
+        sections.push(table + &self.set_apart(busy, importing));
+        let (instances, lines) = (query.instances(profile), query.lines(profile));
+        sections.extend(
+            (!instances.is_empty()).then(|| {
+                self.functions("method", &instances, query.limit(*SUMMARY_FUNCTIONS.end()))
+            }),
+        );
+        sections.extend((!lines.is_empty()).then(|| self.lines(&lines)));
+        Ok(sections)
+    }
+
+    /// A note on what the own times leave out.
+    fn set_apart(&self, busy: &Profile, importing: u128) -> String {
+        let idle = self.profile.idle_time(busy, 0..busy.strands.len() as u32);
+        let parts = [(idle, "of idle waiting"), (importing, "in importlib (see --imports)")];
+        let parts: Vec<_> = parts
+            .iter()
+            .filter(|it| it.0 > 0)
+            .map(|(time, what)| format!("{} {what}", duration(*time)))
+            .collect();
+        notes(Vec::from_iter(
+            (!parts.is_empty()).then(|| format!("own times leave out {}", parts.join(" and "))),
+        ))
+    }
+
+    fn groups(&self, busy: &Arc<Profile>, grouping: Grouping, limit: usize) -> String {
+        Groups { whole: self.profile, busy, query: self.query, grouping }.text(limit, self.style)
+    }
+
+    fn packages(&self, limit: usize) -> String {
+        let busy = self.profile.less_idle();
+        let rows = self.query.packages(&busy);
+        let order =
+            if let Some(Sort::Largest(measure)) = self.query.sort { Some(measure) } else { None };
+        let table = packages::grid(&rows[..limit.min(rows.len())], order, &busy).render(self.style);
+        with_remainder(table, limit, rows.len(), "package")
+            + &self.set_apart(&busy, 0).replace("own times", "times")
+    }
+
+    fn functions(&self, noun: &str, sheet: &Sheet, limit: usize) -> String {
+        use Measure::*;
+        let shown = 0..sheet.len().min(limit);
+        let total = if self.profile.has(WallTotal) { WallTotal } else { CpuTotal };
+        let mut measures = vec![
+            (Calls, "calls", 0),
+            (WallOwn, own_wall_heading(self.profile), 0),
+            (CpuOwn, "own cpu", 0),
+            (WaitOwn, "own wait", 1),
+            (total, "total", 2),
+        ];
+        let occasional = occasional(Kinds::FUNCTIONS, shown.clone().map(|row| sheet.totals(row)));
+        measures.extend(occasional.map(|(measure, heading)| (measure, heading, 4)));
+        if let Sort::Largest(order) = self.query.order(self.profile) {
+            match measures.iter_mut().find(|(measure, ..)| *measure == order) {
+                Some((_, _, rank)) => *rank = 0,
+                None => measures.insert(1, (order, order.name(), 0)),
+            }
+        }
+        let numbers = measures.iter().map(|(_, title, rank)| Column::number(title).optional(*rank));
+        let columns = [Column::text(noun)]
+            .into_iter()
+            .chain(numbers)
+            .chain([Column::text("where").optional(3)]);
+        let rows = shown.filter_map(|row| {
+            let function = sheet.function(row)?;
+            let figures =
+                measures.iter().map(|(m, ..)| figure(sheet.totals(row), *m, self.profile.clock));
+            Some(
+                [function.title()]
+                    .into_iter()
+                    .chain(figures)
+                    .map(Cell::from)
+                    .chain([location(&function)])
+                    .collect(),
+            )
+        });
+        let table = Grid { columns: columns.collect(), rows: rows.collect() }.render(self.style);
+        with_remainder(table, limit, sheet.len(), noun)
+    }
+
+    fn blocking(&self, least: u128, limit: usize) -> Result<String> {
+        let coroutines = self.query.functions(self.profile)?;
+        let (table, rows) = match self.query.stalls(self.profile) {
+            Some(rows) => {
+                let table = latency::stalls(self.profile, &rows[..limit.min(rows.len())], least)
+                    .render(self.style);
+                (with_remainder(table, limit, rows.len(), "row"), rows.len())
+            }
+            None => (self.functions("coroutine", &coroutines, limit), coroutines.len()),
+        };
+        Ok(match rows {
+            0 if coroutines.is_empty() => {
+                format!("no coroutine ran for {} without suspending\n", duration(least))
+            }
+            // The step is still going on, or was cut short.
+            0 => self.functions("coroutine", &coroutines, limit),
+            _ => table,
+        })
+    }
+
+    fn slowest(&self, most: usize) -> Result<Vec<String>> {
+        let all = self.profile.slowest();
+        if all.is_empty() {
+            let remedy =
+                "tag the work or add the middleware, and record with `yrs run --keep-slowest N`";
+            return Err(Error::Usage(format!("this profile has kept no slowest blocks; {remedy}")));
+        }
+        let query = Query {
+            view: View::Latency,
+            top: self.query.top.or(Some(LISTED_ROWS)),
+            ..self.query.clone()
+        };
+        let began = self.profile.sessions.iter().map(|it| it.started_ns).min().unwrap_or(0);
+        let section = |(tag, slow): (&Tag, Slow)| {
+            let profile = &query.source(&open_slow(self.profile, &slow)?.into())?;
+            let [elapsed, after] =
+                [slow.elapsed, slow.began_ns.saturating_sub(began)].map(|it| duration(it.into()));
+            let heading = self.style.heading(&format!("{tag} took {elapsed}"));
+            let tree = Tree::new(profile, &query)?.text(self.style);
+            Ok(format!("{heading}, from {after} into the run\n{tree}"))
+        };
+        all.into_iter().take(most).map(section).collect()
+    }
+
+    fn lines(&self, sheet: &Sheet) -> String {
+        stats::lines(&(0..sheet.len()).map(|row| (sheet, row)).collect::<Vec<_>>(), self.style)
+    }
+}

@@ -1,0 +1,239 @@
+//! The tables of `print_all()`, which keep yappi's columns and its times in seconds.
+
+use std::sync::Arc;
+
+use yrs_model::error::{Error, Result};
+use yrs_model::{FunctionKind, Grouping, Kinds, Measure, Profile};
+
+use super::{
+    ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, figure, occasional, or_more,
+};
+use crate::analysis::sheet::{Rows, Sheet, Value};
+
+/// A row, as a sheet and a position in it.
+pub type Located<'a> = (&'a Sheet, usize);
+
+/// Title, field, and the rank for dropping it.
+type Spec<'a> = (&'a str, &'a str, u8);
+
+const FUNCTION_COLUMNS: [Spec; 10] = [
+    ("name", "name", 0),
+    ("instance", "instance", 0),
+    ("ncall", "ncall", 0),
+    ("tsub", "tsub", 1),
+    ("ttot", "ttot", 2),
+    ("tavg", "tavg", 3),
+    ("wall", "wall_ttot", 0),
+    ("cpu", "cpu_ttot", 0),
+    ("wait", "wait_ttot", 0),
+    ("await", "await_ttot", 0),
+];
+
+const THREAD_COLUMNS: [Spec; 9] = [
+    ("name", "thread_name", 0),
+    ("id", "id", 0),
+    ("pid", "pid", 0),
+    ("tid", "tid", 3),
+    ("ttot", "ttot", 2),
+    ("scnt", "sched_count", 1),
+    ("wall", "wall_ttot", 0),
+    ("cpu", "cpu_ttot", 0),
+    ("wait", "wait_ttot", 0),
+];
+
+const TAG_COLUMNS: [Spec; 9] = [
+    ("tag", "label", 0),
+    ("count", "count", 0),
+    ("elapsed", "elapsed", 0),
+    ("p50", "p50", 0),
+    ("p99", "p99", 0),
+    ("tmax", "tmax", 1),
+    ("cpu", "cpu_ttot", 2),
+    ("wait", "wait_ttot", 2),
+    ("await", "await_ttot", 2),
+];
+
+const LINE_COLUMNS: [Spec; 8] = [
+    ("function", "full_name", 0),
+    ("line", "lineno", 0),
+    ("hits", "nhits", 0),
+    ("wall", "wall_ttot", 0),
+    ("cpu", "cpu_ttot", 0),
+    ("wait", "wait_ttot", 0),
+    ("await", "await_ttot", 0),
+    ("source", "source", 0),
+];
+
+/// `template` is a sheet of the right kind, even if there are no rows. `chosen` gives columns by
+/// name, each with its least width.
+pub fn render(
+    template: &Sheet,
+    rows: &[Located],
+    chosen: Option<&[(String, usize)]>,
+    style: Style,
+) -> Result<String> {
+    match template.rows {
+        Rows::Lines(_) if chosen.is_none() => Ok(lines(rows, style)),
+        _ => Ok(grid(template, rows, chosen)?.render(style)),
+    }
+}
+
+pub fn grid(
+    template: &Sheet,
+    rows: &[Located],
+    chosen: Option<&[(String, usize)]>,
+) -> Result<Grid> {
+    let defaults: &[Spec] = match template.rows {
+        Rows::Lines(_) if chosen.is_none() => &LINE_COLUMNS,
+        Rows::Lines(_) => &[],
+        _ if template.is_of_tags() => &TAG_COLUMNS,
+        Rows::Groups(_) => &THREAD_COLUMNS,
+        _ => &FUNCTION_COLUMNS,
+    };
+    let fields = template.field_names();
+    let specs: Vec<(Spec, usize)> = match chosen {
+        None => defaults
+            .iter()
+            .filter(|spec| is_informative(spec.1, rows))
+            .filter(|spec| spec.0 != "wall" || template.profile.is_wall_time_known())
+            .map(|&spec| (spec, 0))
+            .collect(),
+        Some(chosen) => {
+            let spec = |(name, width): &'_ (String, usize)| {
+                let known = defaults
+                    .iter()
+                    .map(|spec| (spec.0, spec.1))
+                    .chain(fields.iter().map(|f| (*f, *f)));
+                let found = known.clone().find(|(title, _)| title.eq_ignore_ascii_case(name));
+                let (title, field) = found.ok_or_else(|| {
+                    let names: Vec<_> = known.map(|(title, _)| title).collect();
+                    Error::Usage(format!(
+                        "unknown column {name:?}; choose from {}",
+                        names.join(", ")
+                    ))
+                })?;
+                Ok(((title, field, 0), *width))
+            };
+            chosen.iter().map(spec).collect::<Result<_>>()?
+        }
+    };
+    let column = |&((title, field, rank), least_width): &(Spec, usize)| {
+        let is_text = rows.first().map_or(title == "name", |(sheet, row)| {
+            matches!(sheet.field(*row, field), Value::Text(_))
+        });
+        Column { least_width, ..if is_text { Column::text(title) } else { Column::number(title) } }
+            .optional(rank)
+    };
+    let cells = |row: &Located| specs.iter().map(|((_, field, _), _)| cell(*row, field)).collect();
+    Ok(Grid { columns: specs.iter().map(column).collect(), rows: rows.iter().map(cells).collect() })
+}
+
+/// What `print_all()` gives for the functions and then for the threads.
+pub fn like_yappi(profile: &Arc<Profile>) -> Result<String> {
+    let table = |heading: String, rows| {
+        let sheet = Sheet::new(profile, rows);
+        let rows: Vec<_> = (0..sheet.len()).map(|row| (&sheet, row)).collect();
+        let table = render(&sheet, &rows, None, Style::default())?;
+        Ok::<_, Error>(if rows.is_empty() { String::new() } else { format!("\n{heading}{table}") })
+    };
+    let clock = profile.clock.name().to_uppercase();
+    let heading = format!("Clock type: {clock}\nOrdered by: totaltime, desc\n\n");
+    Ok(table(heading, Rows::Functions(profile.function_rows()))?
+        + &table(String::new(), Rows::Groups(profile.groups_by_total(Grouping::Thread)))?)
+}
+
+fn is_informative(field: &str, rows: &[Located]) -> bool {
+    let mut values = rows.iter().map(|(sheet, row)| sheet.field(*row, field));
+    match field {
+        "instance" | "await_ttot" => {
+            values.any(|it| it != Value::Absent && it != Value::Seconds(0.0))
+        }
+        "pid" => values.next().is_some_and(|first| values.any(|other| other != first)),
+        _ => true,
+    }
+}
+
+fn cell((sheet, row): Located, field: &str) -> Cell {
+    let totals = sheet.totals(row);
+    let more = Measure::named(field).map_or("", |measure| or_more(totals, measure));
+    match (field, sheet.function(row)) {
+        ("name", Some(function)) if function.kind == FunctionKind::Builtin => {
+            function.full_name().to_string().into()
+        }
+        ("name", Some(function)) => Cell::with_path(
+            function.file.to_string(),
+            format!(":{} {}", function.line, function.name()),
+        ),
+        ("ncall", Some(_))
+            if sheet.field(row, "nactualcall") != Value::Absent
+                && totals[Measure::Calls] != totals.outermost_calls =>
+        {
+            format!("{}{more}/{}{more}", totals[Measure::Calls], totals.outermost_calls).into()
+        }
+        _ => match sheet.field(row, field) {
+            Value::Absent => ABSENT.into(),
+            Value::Bool(truth) => truth.to_string().into(),
+            Value::Int(number) => format!("{number}{more}").into(),
+            Value::Seconds(seconds) => format!("{seconds:.6}{more}").into(),
+            Value::Text(text) => text.to_string().into(),
+        },
+    }
+}
+
+/// One listing for each function, with the lines that did not run filled in between.
+pub fn lines(rows: &[Located], style: Style) -> String {
+    let place = |&(sheet, row): &Located| match &sheet.rows {
+        Rows::Lines(lines) => (lines[row].function, lines[row].number),
+        _ => (0, 0),
+    };
+    let listing = |rows: &[Located]| {
+        let (profile, (function, _)) = (&rows[0].0.profile, place(&rows[0]));
+        let mut times = TIMES.to_vec();
+        let all = rows.iter().map(|(sheet, row)| sheet.totals(*row));
+        times.extend(occasional(Kinds::LINES, all.clone()));
+        let large = causes(Measure::inclusive, all).filter(|(.., share)| *share == Share::Large);
+        times.extend(large.map(|(measure, heading, _)| (measure, heading)));
+        let headings =
+            ["line", "hits"].into_iter().chain(times.iter().map(|(_, heading)| *heading));
+        let columns = headings.map(Column::number);
+        let mut grid =
+            Grid { columns: columns.chain([Column::text("source")]).collect(), rows: vec![] };
+        let mut add = |number: u32, figures: Vec<Cell>| {
+            let source = profile
+                .source(function, number)
+                .map(|text| text.with_spaces_for_tabs().to_string());
+            let has_run = figures.first().is_some_and(|hits| hits.width(0) > 0);
+            let source = source.or_else(|| has_run.then(|| "[source unknown]".into()));
+            grid.rows.push(
+                [vec![number.to_string().into()], figures, vec![source.unwrap_or_default().into()]]
+                    .concat(),
+            );
+        };
+        let file = &profile.function(function).file;
+        let mut next = profile.function(function).line;
+        for row in rows {
+            let (number, totals) = (place(row).1, row.0.totals(row.1));
+            for ((_, idle), _) in
+                profile.sources.range((file.clone(), next.min(number))..(file.clone(), number))
+            {
+                add(*idle, vec![Cell::default(); 1 + times.len()]);
+            }
+            let times = times.iter().map(|&(time, _)| figure(totals, time, profile.clock));
+            add(
+                number,
+                [count(totals[Measure::Calls])].into_iter().chain(times).map(Cell::from).collect(),
+            );
+            next = next.max(number.saturating_add(1));
+        }
+        let function = profile.function(function);
+        format!(
+            "{}  {}\n{}",
+            style.heading(&function.title()),
+            function.location(),
+            grid.render(style)
+        )
+    };
+    let same_function =
+        |a: &Located, b: &Located| std::ptr::eq(a.0, b.0) && place(a).0 == place(b).0;
+    rows.chunk_by(same_function).map(listing).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,121 @@
+//! Call paths as a table.
+
+use yrs_model::error::Result;
+use yrs_model::stats::tree::sum_of_roots;
+use yrs_model::{FunctionKind, Kinds, Measure, NONE, Profile, TreeNode};
+
+use super::{
+    Cell, Column, Grid, Style, TIMES, duration, figure, latency, location, notes, occasional,
+    with_remainder,
+};
+use crate::analysis::query::{Query, Sort, View};
+use crate::analysis::sheet::{Rows, Sheet};
+
+const ROWS: usize = 60;
+/// Deeper nodes show their depth as a number instead.
+const MOST_INDENT: u32 = 30;
+
+pub struct Tree<'a> {
+    query: &'a Query,
+    sheet: Sheet,
+    /// The wall time of all paths, shown or not.
+    whole: u128,
+    caveats: Vec<String>,
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(profile: &std::sync::Arc<Profile>, query: &'a Query) -> Result<Self> {
+        let paths = profile.strands.iter().flat_map(|(_, strand)| &strand.paths);
+        let whole = paths.map(|it| u128::from(it.figures.get(Measure::WallOwn))).sum();
+        Ok(Self {
+            query,
+            sheet: query.folded_tree(profile)?,
+            whole,
+            caveats: profile.path_caveats(),
+        })
+    }
+
+    fn nodes(&self) -> &[TreeNode] {
+        if let Rows::Paths(nodes) = &self.sheet.rows { nodes } else { &[] }
+    }
+
+    pub fn text(&self, style: Style) -> String {
+        if self.nodes().is_empty() && matches!(self.query.view, View::Imports) {
+            return "nothing was imported while recording\n".into();
+        }
+        self.grid().render(style) + &self.footnotes()
+    }
+
+    pub fn footnotes(&self) -> String {
+        let mut caveats = self.caveats.clone();
+        // A filter leaves out the own time of calls that have no caller among those shown.
+        let hidden = self.whole.saturating_sub(sum_of_roots(self.nodes())[Measure::OnStack]);
+        match self.query.view {
+            View::Latency if hidden > self.whole / 50 => {
+                caveats.push(format!("{} is in no function that is shown", duration(hidden)));
+            }
+            View::Imports => caveats.push(
+                "finding and compiling a module, and loading one written in C, are its importer's own time".into(),
+            ),
+            _ => {}
+        }
+        with_remainder(String::new(), self.query.limit(ROWS), self.nodes().len(), "path")
+            + &notes(caveats)
+    }
+
+    /// The largest nodes, each with all of its callers.
+    fn largest(&self, order: Measure) -> Vec<&TreeNode> {
+        let nodes = self.nodes();
+        let mut weights: Vec<_> =
+            nodes.iter().map(|it| it.totals.get(order, self.sheet.profile.clock)).collect();
+        for (index, node) in nodes.iter().enumerate().rev().filter(|(_, it)| it.parent != NONE) {
+            weights[node.parent as usize] = weights[node.parent as usize].max(weights[index]);
+        }
+        let mut shown: Vec<usize> = (0..nodes.len()).collect();
+        shown.sort_by_key(|&index| std::cmp::Reverse(weights[index]));
+        shown.truncate(self.query.limit(ROWS));
+        shown.sort_unstable();
+        shown.into_iter().map(|index| &nodes[index]).collect()
+    }
+
+    pub fn grid(&self) -> Grid {
+        use Measure::*;
+        let (profile, view) = (&self.sheet.profile, &self.query.view);
+        let order =
+            if let Some(Sort::Largest(measure)) = self.query.sort { measure } else { WallTotal };
+        let shown = self.largest(order);
+        let mut measures = TIMES.to_vec();
+        measures.extend(occasional(Kinds::PATHS, shown.iter().map(|it| &it.totals)));
+        measures.push(if let View::Imports = view { (WallOwn, "own") } else { (Calls, "calls") });
+        if measures.iter().all(|(shown, _)| *shown != order.inclusive()) {
+            measures.push((order, order.name()));
+        }
+        let titles = match view {
+            View::Latency => vec!["latency", "share", "own"],
+            _ => measures.iter().map(|it| it.1).collect(),
+        };
+        let noun = if let View::Imports = view { "import" } else { "call path" };
+        let numbers = titles.into_iter().map(Column::number);
+        let columns = numbers.chain([Column::text(noun), Column::text("where").optional(1)]);
+        let cells = |node: &TreeNode| {
+            let function = profile.function(node.function);
+            let indent = "  ".repeat(node.depth.min(MOST_INDENT) as usize);
+            let depth =
+                if node.depth > MOST_INDENT { format!("[{}] ", node.depth) } else { String::new() };
+            let figures = match view {
+                View::Latency => latency::figures(node, self.whole).to_vec(),
+                _ => measures.iter().map(|it| figure(&node.totals, it.0, profile.clock)).collect(),
+            };
+            let is_marker =
+                matches!(function.kind, FunctionKind::Awaiting | FunctionKind::InnerTag);
+            let arrow = if node.is_spawned && !is_marker { "-> " } else { "" };
+            let title = match view {
+                View::Imports if function.is_module() => function.module_title(),
+                _ => function.title(),
+            };
+            let name = format!("{indent}{depth}{arrow}{title}");
+            figures.into_iter().chain([name]).map(Cell::from).chain([location(function)]).collect()
+        };
+        Grid { columns: columns.collect(), rows: shown.into_iter().map(cells).collect() }
+    }
+}
