@@ -343,3 +343,19 @@ def test_a_task_that_outlives_its_request_is_read_by_the_requests_tag(recording)
         asyncio.run(serve())
         by_tag = row("outliving", yrs.get_func_stats(tag="R")).await_ttot
         assert by_tag == row("outliving", yrs.snapshot().func_stats(tag="R")).await_ttot > 0.015
+
+
+def test_a_budget_counts_after_the_hook_went_off_on_the_way_into_our_own_code(hook):
+    def end_the_first_budget():
+        if sys._getframe(1).f_code is yrs.snapshot.__code__ and first:
+            first.pop().__exit__(None)
+        return 0
+
+    yrs.start(hook=hook, probes_only=True)
+    first = [call_budget(leaf, at_most=0).__enter__()]
+    yrs.set_tag_callback(end_the_first_budget)
+    yrs.snapshot()
+    yrs.set_tag_callback(None)
+    with call_budget(leaf, at_most=1) as second:
+        leaf()
+    assert (first, second.calls) == ([], 1)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use yrs_model::ContextId;
 
 use crate::hook::cpython::State;
-use crate::hook::state::{Finished, Recording, Store, Thread, engine};
+use crate::hook::state::{Finished, Live, Recording, Store, Thread, engine};
 use crate::hook::tables::{Options, Settings, Tables};
 
 /// Python code may run while this is held, so each use checks that the recording is still there.
@@ -31,6 +31,13 @@ impl Active {
     /// As [`Self::record`], but also while paused or muted.
     pub fn visit<R>(&self, state: State<'_>, visit: impl FnOnce(&mut Recording) -> R) -> Option<R> {
         self.thread.lock(state.py).recording_in(&self.tables).map(visit)
+    }
+
+    /// Whether the call hook has gone off since this was made, while recording goes on. The exit of a
+    /// call that began now would never be reported.
+    pub fn has_lost_hook(&self, live: &Live) -> bool {
+        let is_current = live.settings().is_some_and(|it| Arc::ptr_eq(it, &self.settings));
+        !is_current && engine().settings().running.as_ref().is_some_and(|it| !it.sees_every_call())
     }
 
     pub fn store(&self) -> Option<Arc<Store>> {

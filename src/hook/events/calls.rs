@@ -103,7 +103,11 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
         if traits.has(Traits::MUTES) {
             let mut live = active.thread.lock(state.py);
             live.set_steady_at(None);
-            live.listening().map(|recording| recording.recorder().muted_by().replace(activation));
+            if !active.has_lost_hook(&live)
+                && let Some(recording) = live.listening()
+            {
+                *recording.recorder().muted_by() = Some(activation);
+            }
             return None;
         }
         if traits.has(Traits::HIDDEN) {
@@ -117,6 +121,9 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
             true => instances::callee(state, &active, info.function(), frame.first_argument()),
             false => info.function().into(),
         };
+        if active.has_lost_hook(&active.thread.lock(state.py)) {
+            break;
+        }
         active.record(state, |recording| recording.charge_since(began));
         if begin_anywhere(state, &active, callee, traits, activation, how)
             || !active.tables.are_discarded.load(Relaxed)
