@@ -2,11 +2,11 @@
 
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyFunction, PyTuple};
+use pyo3::types::PyTuple;
 use yrs_recorder::Activation;
 
-use super::layout::{OWNED_BY_GENERATOR, RawFrame, field, untagged};
-use super::objects::{attribute, text, wide_int};
+use super::layout::{OWNED_BY_GENERATOR, RawFrame, code_of, field, untagged};
+use super::objects::{attribute, text};
 use super::strings::strings;
 
 /// A frame on the calling thread's stack, valid until the event being handled is over.
@@ -34,8 +34,7 @@ impl<'py> Frame<'py> {
 
     /// Whether its code has any of these `CO_` flags.
     pub fn has_flag(self, flags: i32) -> bool {
-        let all = self.code_object().and_then(|it| wide_int(&attribute(&it, &strings().co_flags)?));
-        all.is_some_and(|all| all as i32 & flags != 0)
+        code_of(self.raw).is_some_and(|code| field!(code, flags) & flags != 0)
     }
 
     fn object(self, reference: *mut PyObject) -> Option<Bound<'py, PyAny>> {
@@ -57,9 +56,9 @@ impl<'py> Frame<'py> {
         self.object(field!(self.raw, function))
     }
 
-    /// The one that the interpreter puts round a specialized `__init__` is not, and its code has no names.
+    /// False for the frame that the interpreter puts round a specialized `__init__`.
     pub fn is_a_functions(self) -> bool {
-        self.function().is_some_and(|it| it.is_instance_of::<PyFunction>())
+        code_of(self.raw).is_some()
     }
 
     /// `self`, for a method.
@@ -69,15 +68,17 @@ impl<'py> Frame<'py> {
 
     pub fn argument(self, position: u8) -> Option<Bound<'py, PyAny>> {
         // Past the arguments a slot holds whatever was left there.
-        let count = wide_int(&attribute(&self.code_object()?, &strings().co_argcount)?)?;
-        (count > position.into()).then_some(())?;
+        let code = code_of(self.raw)?;
+        if field!(code, argument_count) <= position.into() {
+            return None;
+        }
         // SAFETY: the arguments are the first of the variables.
         unsafe { self.variable_at(position.into()) }
     }
 
     /// One of the function's own, if it is set.
     pub fn variable(self, name: &str) -> Option<Bound<'py, PyAny>> {
-        self.is_a_functions().then_some(())?;
+        code_of(self.raw)?;
         let names =
             attribute(&self.code_object()?, &strings().co_varnames)?.cast_into::<PyTuple>().ok()?;
         let position = names

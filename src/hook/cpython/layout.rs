@@ -1,6 +1,6 @@
-//! The few fields of CPython's thread state and frames that no function exposes, or none cheaply.
+//! The few fields of CPython's thread states, frames and code that no function exposes, or none cheaply.
 //!
-//! These layouts are fixed within a minor version. [`verify`](super::verify) checks them against
+//! Every reader of frames uses these: the hooks, stack traces, and dumps of another process. The layouts are fixed within a minor version. [`verify`](super::verify) checks them against
 //! the public API at import, so an interpreter that differs is refused instead of misread.
 
 use std::ffi::{c_int, c_ulong, c_void};
@@ -130,6 +130,31 @@ pub struct RawFrame {
     pub first_local: *mut PyObject,
 }
 
+/// The start of a code object. None of these fields ever changes.
+#[repr(C)]
+pub struct RawCode {
+    _head: ffi::PyVarObject,
+    _constants: Pointer,
+    pub names: *mut PyObject,
+    pub exception_table: *mut PyObject,
+    pub flags: c_int,
+    #[cfg(not(Py_3_12))]
+    _warm_up: c_int,
+    pub argument_count: c_int,
+    _special_argument_counts: [c_int; 2],
+    pub stack_size: c_int,
+    pub first_line: c_int,
+    /// Includes cells and free variables.
+    pub variable_count: c_int,
+    _other_counts: [c_int; if cfg!(Py_3_12) { 5 } else { 4 }],
+    pub variable_names: *mut PyObject,
+    _variable_kinds: Pointer,
+    pub file: *mut PyObject,
+    _name: Pointer,
+    pub qualname: *mut PyObject,
+    pub line_table: *mut PyObject,
+}
+
 pub const OWNED_BY_THREAD: u8 = 0;
 pub const OWNED_BY_GENERATOR: u8 = 1;
 /// Owners from here up mark entries into the interpreter, and have no function.
@@ -158,4 +183,26 @@ pub(super) fn innermost_frame(state: *mut RawState) -> *mut RawFrame {
         let cframe = field!(state, cframe);
         field!(cframe, current_frame)
     }
+}
+
+/// A state's Python frames, innermost first. They must not change while this is in use.
+#[inline]
+pub(super) fn frames_of(state: *mut RawState) -> impl Iterator<Item = *mut RawFrame> {
+    let some = |frame: *mut RawFrame| (!frame.is_null()).then_some(frame);
+    std::iter::successors(some(innermost_frame(state)), move |&it| some(field!(it, previous)))
+        .filter(|&frame| field!(frame, owner) < OWNED_BY_INTERPRETER)
+}
+
+/// `None` for a frame that belongs to no function, such as the one round a specialized `__init__`.
+pub(super) fn code_of(frame: *mut RawFrame) -> Option<*mut RawCode> {
+    let function = untagged(field!(frame, function));
+    // SAFETY: a frame keeps its function alive, and this only reads the object's type.
+    let is_function = !function.is_null() && unsafe { ffi::PyFunction_Check(function) } != 0;
+    is_function.then(|| untagged(field!(frame, code)).cast())
+}
+
+/// The offset of a code object's bytecode, which follows all of its fields.
+pub(super) fn bytecode_offset() -> usize {
+    // SAFETY: the type is static, and its size never changes.
+    unsafe { ffi::PyCode_Type.tp_basicsize as usize }
 }

@@ -64,7 +64,6 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
     verify::verify(py)?;
     py.get_type::<PanicException>();
     strings::initialize(py);
-    spots::initialize(py)?;
     builtin::initialize(py)?;
     finalizers::initialize(py)?;
     context_variable::initialize(py)?;

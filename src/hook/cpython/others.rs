@@ -12,7 +12,7 @@ use yrs_recorder::Activation;
 use super::door::{self, ProgramObject};
 use super::layout::RawState;
 use super::spots::{Spots, StillStack};
-use super::state::{Ids, Position, State, all_states};
+use super::state::{Ids, Position, State, all_states, attached_state};
 
 #[cfg(Py_GIL_DISABLED)]
 unsafe extern "C" {
@@ -85,13 +85,6 @@ impl Drop for Standstill<'_> {
     }
 }
 
-#[cfg(not(Py_3_13))]
-unsafe extern "C" {
-    fn _PyThreadState_UncheckedGet() -> *mut ffi::PyThreadState;
-}
-#[cfg(Py_3_13)]
-use ffi::PyThreadState_GetUnchecked as _PyThreadState_UncheckedGet;
-
 /// The address of the state that a thread of ours has made, in [`attach`].
 static OUR_STATE: AtomicUsize = AtomicUsize::new(0);
 
@@ -105,7 +98,7 @@ pub fn detached_in_fork(work: impl FnOnce()) {
     // calls pair.
     unsafe {
         let own = ffi::PyGILState_GetThisThreadState();
-        if own.is_null() || own != _PyThreadState_UncheckedGet() {
+        if own.is_null() || own.addr() != attached_state() {
             return work();
         }
         let is_other =

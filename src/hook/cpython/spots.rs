@@ -1,18 +1,17 @@
 //! Finds where a thread is by reading its frames, with no call into the interpreter that needs a
 //! thread state. So it works while the thread is detached, and on code that no hook has seen.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 
-use pyo3::ffi::{self, PyObject};
+use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
 use rustc_hash::FxHashMap;
 use yrs_model::text::Text;
 use yrs_model::{Function, Spot, interest};
 
-use super::layout::{OWNED_BY_INTERPRETER, RawFrame, RawState, field, innermost_frame, untagged};
+use super::layout::{RawCode, RawFrame, RawState, bytecode_offset, code_of, field, frames_of};
 use super::line_table::line_at;
 use super::objects::{imported, own_dictionary};
 use super::strings::strings;
@@ -23,43 +22,8 @@ const MOST_FRAMES: usize = 128;
 /// Each cache starts again once it has this many.
 const MOST_CACHED: usize = 4096;
 
-/// Where a code object's fields are, in bytes.
-struct Offsets {
-    qualname: usize,
-    file: usize,
-    line_table: usize,
-    first_line: usize,
-    bytecode: usize,
-}
-
-static OFFSETS: OnceLock<Offsets> = OnceLock::new();
 /// The address of `__main__`'s globals.
 static MAIN_GLOBALS: AtomicUsize = AtomicUsize::new(0);
-
-/// Finds the offsets by looking for a sample's values in it. Without them there are no spots.
-pub fn initialize(py: Python<'_>) -> PyResult<()> {
-    const LINE: u32 = 0x5eed_1e55;
-    let source = c"(lambda: 0).__code__.replace(co_qualname='a b', co_firstlineno=0x5eed_1e55)";
-    #[allow(clippy::disallowed_methods)] // It only makes a code object.
-    let code = py.eval(source, Some(&PyDict::new(py)), None)?;
-    let size: usize = code.get_type().getattr("__basicsize__")?.extract()?;
-    // SAFETY: an object is at least its type's basic size, and no other thread has seen this one.
-    let bytes = unsafe { std::slice::from_raw_parts(code.as_ptr().cast::<u8>(), size) };
-    let find =
-        |value: &[u8]| Some(bytes.chunks(value.len()).position(|it| it == value)? * value.len());
-    let pointer_to = |name| find(&code.getattr(name).ok()?.as_ptr().addr().to_ne_bytes());
-    let offsets = || {
-        Some(Offsets {
-            qualname: pointer_to("co_qualname")?,
-            file: pointer_to("co_filename")?,
-            line_table: pointer_to("co_linetable")?,
-            first_line: find(&LINE.to_ne_bytes())?,
-            bytecode: size,
-        })
-    };
-    offsets().map(|offsets| OFFSETS.set(offsets));
-    Ok(())
-}
 
 /// Code with no file is the user's own only if it runs in that module.
 pub fn note_main_module(py: Python<'_>) {
@@ -71,8 +35,7 @@ pub fn note_main_module(py: Python<'_>) {
 #[derive(Clone, Copy)]
 struct StillFrame {
     raw: *mut RawFrame,
-    code: *mut PyObject,
-    offsets: &'static Offsets,
+    code: *mut RawCode,
 }
 
 /// A `str`'s characters, each of this many bytes.
@@ -100,27 +63,23 @@ impl Characters<&[u8]> {
 }
 
 impl StillFrame {
-    fn code_field<T: Copy>(self, offset: usize) -> T {
-        // SAFETY: the code is alive, and each caller names the type that was found at its offset.
-        unsafe { self.code.byte_add(offset).cast::<T>().read() }
-    }
-
-    fn characters(&self, offset: usize) -> Characters<&[u8]> {
-        let string = self.code_field(offset);
+    /// The code's qualified name and file.
+    fn names(&self) -> [Characters<&[u8]>; 2] {
+        [field!(self.code, qualname), field!(self.code, file)].map(|string|
         // SAFETY: the field is a `str` that the code keeps alive. These calls only read its header.
         unsafe {
             let (width, data) = (ffi::PyUnicode_KIND(string) as usize, ffi::PyUnicode_DATA(string));
             let length = ffi::PyUnicode_GET_LENGTH(string) as usize;
             Characters(width, std::slice::from_raw_parts(data.cast(), length * width))
-        }
+        })
     }
 
     fn first_line(self) -> u32 {
-        self.code_field::<i32>(self.offsets.first_line).try_into().unwrap_or(0)
+        field!(self.code, first_line).try_into().unwrap_or(0)
     }
 
     fn line(self) -> Option<u32> {
-        let table = self.code_field::<*mut PyObject>(self.offsets.line_table);
+        let table = field!(self.code, line_table);
         // SAFETY: the field is a `bytes` that the code keeps alive.
         let table = unsafe {
             std::slice::from_raw_parts(
@@ -140,12 +99,12 @@ impl StillFrame {
             const WORD: usize = size_of::<usize>();
             // SAFETY: the list's address is the code's last field, and is only ever set atomically.
             let list =
-                unsafe { &*self.code.byte_add(self.offsets.bytecode - WORD).cast::<AtomicUsize>() };
+                unsafe { &*self.code.byte_add(bytecode_offset() - WORD).cast::<AtomicUsize>() };
             let before = list.load(std::sync::atomic::Ordering::SeqCst);
             let copy = yrs_system::linux::memory::Memory::own().word(before + (1 + index) * WORD);
             return copy.filter(|_| list.load(std::sync::atomic::Ordering::SeqCst) == before);
         }
-        Some(self.code.addr() + self.offsets.bytecode)
+        Some(self.code.addr() + bytecode_offset())
     }
 }
 
@@ -162,22 +121,7 @@ impl StillStack {
 
     /// Innermost first.
     fn frames(&self) -> impl Iterator<Item = StillFrame> {
-        let some = |raw: *mut RawFrame| (!raw.is_null()).then_some(raw);
-        let all = std::iter::successors(some(innermost_frame(self.0)), move |&it| {
-            some(field!(it, previous))
-        });
-        all.filter(|&raw| field!(raw, owner) < OWNED_BY_INTERPRETER).filter_map(|raw| {
-            let (function, code) = (untagged(field!(raw, function)), untagged(field!(raw, code)));
-            // The frame round a specialized `__init__` has no function.
-            // SAFETY: a frame keeps both alive, and these only read an object's type.
-            let is_real = unsafe {
-                !function.is_null()
-                    && !code.is_null()
-                    && ffi::PyFunction_Check(function) != 0
-                    && ffi::PyCode_Check(code) != 0
-            };
-            is_real.then_some(StillFrame { raw, code, offsets: OFFSETS.get()? })
-        })
+        frames_of(self.0).filter_map(|raw| Some(StillFrame { raw, code: code_of(raw)? }))
     }
 }
 
@@ -222,7 +166,7 @@ pub struct Spots {
 
 impl Spots {
     fn code(&mut self, frame: StillFrame) -> &KnownCode {
-        let names = [frame.offsets.qualname, frame.offsets.file].map(|at| frame.characters(at));
+        let names = frame.names();
         let known =
             self.codes.entry(frame.code.addr()).or_insert_with(|| KnownCode::of(frame, names));
         if !known.is_of(frame, names) {

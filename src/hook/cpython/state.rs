@@ -8,9 +8,7 @@ use pyo3::prelude::*;
 use yrs_recorder::Activation;
 
 use super::frame::Frame;
-use super::layout::{
-    BEING_CLEARED, OWNED_BY_INTERPRETER, RawFrame, RawState, field, innermost_frame,
-};
+use super::layout::{BEING_CLEARED, RawFrame, RawState, field, frames_of, innermost_frame};
 
 #[cfg(not(Py_3_13))]
 unsafe extern "C" {
@@ -181,10 +179,7 @@ impl<'py> State<'py> {
     /// The Python frames that are running, innermost first.
     #[inline]
     pub fn frames(self) -> impl Iterator<Item = Frame<'py>> {
-        let frame =
-            move |raw| NonNull::new(raw).map(|raw| Frame { raw: raw.as_ptr(), py: self.py });
-        std::iter::successors(frame(self.raw_frame()), move |f| frame(field!(f.raw, previous)))
-            .filter(|frame| field!(frame.raw, owner) < OWNED_BY_INTERPRETER)
+        frames_of(self.raw).map(move |raw| Frame { raw, py: self.py })
     }
 
     #[inline]

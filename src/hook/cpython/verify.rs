@@ -7,8 +7,8 @@ use pyo3::types::{PyCFunction, PyDict};
 
 use super::door;
 use super::layout::{
-    BEING_CLEARED, OWNED_BY_GENERATOR, OWNED_BY_INTERPRETER, OWNED_BY_THREAD, RawFrame,
-    RawFrameObject, field, untagged,
+    BEING_CLEARED, OWNED_BY_GENERATOR, OWNED_BY_INTERPRETER, OWNED_BY_THREAD, RawCode, RawFrame,
+    RawFrameObject, bytecode_offset, field, untagged,
 };
 use super::state::State;
 
@@ -90,8 +90,40 @@ fn frame_matches(function: &Bound<'_, PyAny>, is_generator: bool) -> PyResult<bo
     Ok(found.map(untagged) == [function.as_ptr(), code.as_ptr(), function.as_ptr()]
         && field!(frame, object) == object.cast()
         && field!(frame, owner) == owner
+        && field!(frame, globals) == function.getattr("__globals__")?.as_ptr()
+        && code_matches(&code, field!(frame, instruction).addr())?
         && leads_to(frame, caller)
         && (is_generator || storage_holds(state, frame)))
+}
+
+/// `instruction` is the address that a frame of this code has reached.
+fn code_matches(code: &Bound<'_, PyAny>, instruction: usize) -> PyResult<bool> {
+    let raw = code.as_ptr().cast::<RawCode>();
+    let objects = [
+        ("co_names", field!(raw, names)),
+        ("co_exceptiontable", field!(raw, exception_table)),
+        ("co_filename", field!(raw, file)),
+        ("co_qualname", field!(raw, qualname)),
+        ("co_linetable", field!(raw, line_table)),
+    ];
+    let numbers = [
+        ("co_flags", field!(raw, flags)),
+        ("co_argcount", field!(raw, argument_count)),
+        ("co_stacksize", field!(raw, stack_size)),
+        ("co_firstlineno", field!(raw, first_line)),
+        ("co_nlocals", field!(raw, variable_count)),
+    ];
+    let bytecode = raw.addr() + bytecode_offset();
+    // Without a GIL a thread may run its own copy of the bytecode.
+    let mut matches = cfg!(Py_GIL_DISABLED)
+        || (bytecode..bytecode + code.getattr("co_code")?.len()?).contains(&instruction);
+    for (name, found) in objects {
+        matches &= code.getattr(name)?.as_ptr() == found;
+    }
+    for (name, found) in numbers {
+        matches &= code.getattr(name)?.extract::<i32>()? == found;
+    }
+    Ok(matches)
 }
 
 /// Whether only the interpreter's own frames, which are on the C stack, lie between the two.

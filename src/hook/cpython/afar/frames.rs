@@ -9,26 +9,11 @@ use yrs_system::linux::memory::{Memory, WORD};
 use yrs_views::dump::{self, Addresses};
 
 use super::objects::{HEAD, Object, named};
-use crate::hook::cpython::layout::{OWNED_BY_INTERPRETER, RawFrame};
+use crate::hook::cpython::layout::{OWNED_BY_INTERPRETER, RawCode, RawFrame, bytecode_offset};
 use crate::hook::cpython::line_table::line_at;
 
 /// More than any recursion reaches, for a chain that has become a circle.
 const MOST_FRAMES: usize = 200_000;
-
-/// Where a code object's fields are.
-mod at {
-    use super::HEAD;
-
-    pub const NAMES: usize = HEAD + 16;
-    pub const HANDLERS: usize = HEAD + 24;
-    pub const STACK_SIZE: usize = HEAD + if cfg!(Py_3_12) { 48 } else { 52 };
-    pub const FIRST_LINE: usize = STACK_SIZE + 4;
-    pub const VARIABLE_COUNT: usize = STACK_SIZE + 8;
-    pub const VARIABLE_NAMES: usize = HEAD + 80;
-    pub const FILE: usize = HEAD + 96;
-    pub const QUALNAME: usize = HEAD + 112;
-    pub const LINE_TABLE: usize = HEAD + 120;
-}
 
 /// What one read shows of a frame.
 #[derive(Clone, Copy)]
@@ -49,7 +34,6 @@ pub struct Code {
     module: Text,
     first_line: u32,
     line_table: Vec<u8>,
-    bytecode_at: usize,
 }
 
 pub struct Frame {
@@ -135,15 +119,13 @@ impl Frames {
 
 impl Code {
     fn read(object: Object, module: Text) -> Option<Self> {
-        let class = object.field(offset_of!(pyo3::ffi::PyObject, ob_type))?;
         Some(Self {
             object,
-            qualname: object.field(at::QUALNAME)?.text()?,
-            file: object.field(at::FILE)?.text()?,
+            qualname: object.field(offset_of!(RawCode, qualname))?.text()?,
+            file: object.field(offset_of!(RawCode, file))?.text()?,
             module,
-            first_line: object.int(at::FIRST_LINE)? as u32,
-            line_table: object.field(at::LINE_TABLE)?.bytes()?,
-            bytecode_at: class.word(offset_of!(pyo3::ffi::PyTypeObject, tp_basicsize))?,
+            first_line: object.int(offset_of!(RawCode, first_line))? as u32,
+            line_table: object.field(offset_of!(RawCode, line_table))?.bytes()?,
         })
     }
 
@@ -158,13 +140,13 @@ impl Code {
 
     /// The attributes and globals that it uses.
     pub fn names(&self) -> Option<Vec<Text>> {
-        self.object.field(at::NAMES)?.texts()
+        self.object.field(offset_of!(RawCode, names))?.texts()
     }
 
     fn handlers(&self) -> Option<Vec<Handler>> {
         // Six bits to a byte, the highest first.
         let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, it| sum << 6 | usize::from(it & 63));
-        let table = self.object.field(at::HANDLERS)?.bytes()?;
+        let table = self.object.field(offset_of!(RawCode, exception_table))?.bytes()?;
         let numbers = table.split_inclusive(|byte| byte & 64 == 0).take_while(|it| it.len() <= 5);
         let numbers: Vec<_> = numbers.map(number).collect();
         let handler = |&[start, length, target, depth]: &[usize; 4]| Handler {
@@ -181,7 +163,7 @@ impl Code {
 impl Frame {
     /// Of its instruction, in code units.
     fn offset(&self) -> Option<usize> {
-        let Code { object, bytecode_at, .. } = *self.code;
+        let (object, bytecode_at) = (self.code.object, bytecode_offset());
         let start = match self.link.copy {
             0 => object.address.checked_add(bytecode_at)?,
             copy => object.field(bytecode_at.checked_sub(WORD)?)?.word((1 + copy) * WORD)?,
@@ -214,7 +196,7 @@ impl Frame {
     }
 
     pub fn variables(&self) -> Option<Vec<(Text, Object)>> {
-        let names = self.code.object.field(at::VARIABLE_NAMES)?.texts()?;
+        let names = self.code.object.field(offset_of!(RawCode, variable_names))?.texts()?;
         let values = self.slots(0, names.len());
         Some(
             names
@@ -232,7 +214,10 @@ impl Frame {
     /// Its whole stack of values, with whatever has been left above the top.
     pub fn operands(&self) -> Option<Vec<Option<Object>>> {
         let code = self.code.object;
-        Some(self.slots(code.int(at::VARIABLE_COUNT)?, code.int(at::STACK_SIZE)?))
+        Some(self.slots(
+            code.int(offset_of!(RawCode, variable_count))?,
+            code.int(offset_of!(RawCode, stack_size))?,
+        ))
     }
 
     /// The values that the `with` and `for` statements round its instruction are sure to keep.
@@ -240,7 +225,7 @@ impl Frame {
         let offset = self.offset()?;
         let inner =
             self.code.handlers()?.into_iter().find(|it| (it.start..it.end).contains(&offset))?;
-        Some(self.slots(self.code.object.int(at::VARIABLE_COUNT)?, inner.depth))
+        Some(self.slots(self.code.object.int(offset_of!(RawCode, variable_count))?, inner.depth))
     }
 
     /// Of the `with` that keeps so many values.
@@ -255,8 +240,10 @@ impl Frame {
 
 /// As [`Code::names`].
 pub fn names_in_function(function: Object) -> Option<Vec<Text>> {
-    const CODE_AT: usize = HEAD + 4 * WORD;
-    function.field(CODE_AT)?.field(at::NAMES)?.texts()
+    function
+        .field(offset_of!(pyo3::ffi::PyFunctionObject, func_code))?
+        .field(offset_of!(RawCode, names))?
+        .texts()
 }
 
 fn out_of_cell(value: Object) -> Object {
