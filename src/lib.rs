@@ -1,8 +1,10 @@
 //! The extension module of yappi_rs, and the only crate that knows Python.
 //!
-//! Each module imports only from those after it: `bindings`, `client`, `agent`, `listener`, `hook`.
+//! Each module imports only from those after it: `bindings`, `client`, `agent`, `listener`,
+//! `background`, `hook`.
 
 mod agent;
+mod background;
 mod bindings;
 #[cfg(can_listen)]
 mod client;

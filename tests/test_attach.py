@@ -206,7 +206,7 @@ def test_a_process_that_keeps_the_gil_is_refused_and_then_left_alone():
         assert f"`yrs dump {it.pid}`" in refusal("attach", it.pid)
         print(file=it.process.stdin, flush=True)
         assert it.process.stdout.readline() == "ready\n"
-        wait_until(lambda: len(threads_of(it.pid)) == 4 and not it.ask("is_hooked()"))
+        wait_until(lambda: len(threads_of(it.pid)) == 3 and not it.ask("is_hooked()"))
 
 
 def test_the_summary_an_export_and_bad_requests():

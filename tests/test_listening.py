@@ -84,7 +84,7 @@ def test_garbage_gets_no_answer_and_stalled_clients_hold_nobody_up():
         for _ in range(20):
             ring(target.pid)
         assert attach(target.pid, seconds=0.1).thread_stats()
-        wait_until(lambda: len(threads_of(target.pid)) == 4)
+        wait_until(lambda: len(threads_of(target.pid)) == 3)
         assert target.ask("is_hooked()") is False
 
 

@@ -83,8 +83,7 @@ class Capture:
 
 CAN_LISTEN: bool
 
-def listen(wish: str) -> bool: ...
-def listener_after_fork() -> None: ...
+def listen(mode: str) -> bool: ...
 
 @final
 class ListenerExit:

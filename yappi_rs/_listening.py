@@ -21,15 +21,15 @@ def listen(on: bool = True) -> bool:
     return switch("with forks" if on else "never")
 
 
-def switch(wish: Literal["with forks", "without forks", "for a while", "never"]) -> bool:
+def switch(mode: Literal["with forks", "without forks", "for a while", "never"]) -> bool:
     if not _core.CAN_LISTEN:
         return False
     if os.environ.get(OFF_VARIABLE, "0") not in ("", "0"):
-        wish = "never"
-    if wish != "never" and _is_first():
+        mode = "never"
+    if mode != "never" and _is_first():
         atexit.register(_core.ListenerExit())
-        os.register_at_fork(after_in_child=_core.listener_after_fork)
-    return _core.listen(wish)
+        os.register_at_fork(after_in_child=_core.after_fork_in_child)
+    return _core.listen(mode)
 
 
 def _is_first() -> bool:

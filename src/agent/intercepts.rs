@@ -11,12 +11,11 @@ use yrs_system::{files, processes};
 
 use super::arguments::{self, number, word, words};
 use super::command::Command;
-use super::lifecycle::forking;
 use super::plan::plan;
 use super::results::{HAS_HAD_CHILD, Successor};
+use super::saver::saver;
 use super::spawning::{Environment, Program};
 use super::spool::{Spool, State, life_from_now};
-use super::watchdog::watchdog;
 use crate::hook::control::command;
 use crate::hook::cpython::door;
 use crate::hook::cpython::fork::Forking;
@@ -30,21 +29,15 @@ const SYSTEM: &CStr = if cfg!(windows) { c"nt" } else { c"posix" };
 static EXECVE: OnceLock<Py<PyAny>> = OnceLock::new();
 
 pub fn install(py: Python<'_>) -> PyResult<()> {
-    // Not every system and Python has each of them.
-    let add = |module, name, interceptor: Interceptor| match door::import(py, module, name) {
-        Ok(function) => intercept(&function, interceptor),
-        Err(_) => Ok(None),
-    };
+    let add = |module, name, interceptor| intercept(py, module, name, interceptor);
     arguments::initialize(py, SYSTEM)?;
     add(SYSTEM, c"execve", exec)?.map(|execve| EXECVE.set(execve.unbind()));
     let (children, is_init) = (plan().children, processes::is_init());
-    let table: [(bool, &CStr, &CStr, Interceptor); 11] = [
+    let table: [(bool, &CStr, &CStr, Interceptor); 9] = [
         (true, SYSTEM, c"_exit", exit),
         (true, SYSTEM, c"execv", exec),
-        (true, SYSTEM, c"fork", fork),
-        (true, SYSTEM, c"forkpty", fork),
-        (true, SYSTEM, c"unshare", alone),
-        (true, SYSTEM, c"setns", alone),
+        (children, SYSTEM, c"fork", fork),
+        (children, SYSTEM, c"forkpty", fork),
         (is_init, c"_signal", c"pause", pause),
         (children, SYSTEM, c"posix_spawn", spawn),
         (children, SYSTEM, c"posix_spawnp", spawn),
@@ -88,27 +81,27 @@ fn program(call: &Call<'_>) -> Option<Program> {
 }
 
 fn exit(call: &Call<'_>) {
-    let Some(watchdog) = watchdog().filter(|_| call.len() == 1) else { return };
+    let Some(saver) = saver().filter(|_| call.len() == 1) else { return };
     if let Some(status) = number(call, 0, "status").and_then(|it| it.try_into().ok()) {
         command::look_round(call.py);
-        watchdog.exit(status);
+        saver.exit(status);
     }
 }
 
 fn exec(call: &Call<'_>) {
-    let Some(watchdog) = watchdog() else { return };
+    let Some(saver) = saver() else { return };
     // `os.execvp` tries each folder on the path in turn.
     let Some(program) = program(call).filter(|it| files::is_executable(&it.path)) else { return };
     command::look_round(call.py);
     let successor = Arc::new(program.as_successor());
     let shared = successor.clone();
-    watchdog.run(move |results| results.before_exec(&shared));
+    saver.run(move |results| results.before_exec(&shared));
     let is_followed = matches!(*successor, Successor::Profiled { .. });
     match is_followed.then(|| exec_to_follow(call, &program)).flatten() {
         Some(error) => call.fail(error),
         None => drop(call.proceed()),
     }
-    watchdog.run(move |results| results.after_failed_exec(&successor));
+    saver.run(move |results| results.after_failed_exec(&successor));
 }
 
 /// Gives what an audit hook has raised, if one has. Any other failure is for the call itself to report.
@@ -125,27 +118,19 @@ fn exec_to_follow(call: &Call<'_>, program: &Program) -> Option<PyErr> {
 
 fn fork(call: &Call<'_>) {
     let began = life_from_now(0);
-    let outcome = forking(Forking::ForPython, || call.proceed());
+    let outcome = call.proceed();
     // `os.forkpty` gives a pair.
     let first =
         outcome.and_then(|it| it.cast::<PyTuple>().map_or(Some(it.clone()), |it| it.iter().next()));
-    if let Some(pid @ 1..) = first.and_then(|pid| wide_int(&pid)).filter(|_| plan().children) {
+    if let Some(pid @ 1..) = first.and_then(|pid| wide_int(&pid)) {
         let life = yrs_model::Life { pid: pid as u32, ..began };
         let _ = Spool::of_run().note(life, State::Expected, "just forked");
     }
 }
 
-/// The kernel refuses some of these to a process that has several threads.
-fn alone(call: &Call<'_>) {
-    let Some(watchdog) = watchdog() else { return };
-    watchdog.rest();
-    call.proceed();
-    watchdog.resume();
-}
-
 /// Pid 1 would have slept through a signal that only we have caught.
 fn pause(call: &Call<'_>) {
-    let spared = || watchdog().map(|watchdog| watchdog.spared());
+    let spared = || saver().map(|saver| saver.spared());
     let mut before = spared();
     while call.proceed().is_some() && spared() != before {
         before = spared();
@@ -154,7 +139,7 @@ fn pause(call: &Call<'_>) {
 
 fn start_child(call: &Call<'_>, program: Option<Program>) {
     let began = life_from_now(0);
-    let pid = forking(Forking::ToExec, || call.proceed()).and_then(|pid| wide_int(&pid));
+    let pid = Forking::ToExec.during(|| call.proceed()).and_then(|pid| wide_int(&pid));
     if let Some((program, pid)) = program.zip(pid) {
         program.note_child(yrs_model::Life { pid: pid as u32, ..began });
     }

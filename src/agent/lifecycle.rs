@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use yrs_model::error::Error;
@@ -16,16 +17,17 @@ use super::command::Command;
 use super::ending::{self, Ending};
 use super::plan::{Output, Plan, plan};
 use super::results::{HAS_HAD_CHILD, Results, Subject, version_of};
+use super::saver::{self, Saver, saver};
 use super::spool::{Fact, Spool, State as LifeState, life_from_now};
 use super::voice;
-use super::watchdog::{self, watchdog};
+use crate::background::{self, Dormancy, Service};
 #[cfg(can_listen)]
 use crate::hook::control::guests;
 use crate::hook::control::{command, leases};
 use crate::hook::cpython::exceptions::Fallible;
-use crate::hook::cpython::fork::{self, Forking};
+use crate::hook::cpython::fork::Forking;
 use crate::hook::cpython::panics::contain;
-use crate::hook::cpython::{Outsider, State, startup};
+use crate::hook::cpython::{State, startup};
 use crate::hook::tables::Options;
 
 /// How this Python came to be part of the run.
@@ -39,13 +41,8 @@ pub enum Arrival {
 }
 
 static SUBJECT: OnceLock<Subject> = OnceLock::new();
-/// This is a forked child that is to be saved, and has no watchdog yet.
+/// This is a forked child that is to be saved, and has no saver yet.
 static IS_DUE: AtomicBool = AtomicBool::new(false);
-
-/// A child that was forked from a thread ends when its last thread does, with no call to `exit`.
-extern "C" fn on_first_thread_ended(_: *mut std::ffi::c_void) {
-    watchdog().into_iter().for_each(|watchdog| watchdog.note_orphaned());
-}
 
 /// `words` are the interpreter's command line; there are none if it is embedded.
 pub fn begin(
@@ -59,7 +56,8 @@ pub fn begin(
     if !new_plan.adopt() {
         return Err(Error::Usage("this process is being profiled already".into()).into());
     }
-    Outsider::allow(py);
+    background::register(py, &Agent)?;
+    background::watch_calling_thread();
     let user = match is_paused {
         true => next_serial(),
         false => leases::acquire_for_command(py, options.clone(), !words.is_empty())?,
@@ -80,11 +78,9 @@ pub fn begin(
              here; --every saves as the program runs",
         );
     }
-    processes::call_at_fork(before_fork, None, in_forked_child);
     processes::call_at_exit(finish);
-    processes::call_at_immediate_exit(watchdog::on_immediate_exit);
+    processes::call_at_immediate_exit(saver::on_immediate_exit);
     startup::call_after_finalizing(py, finish);
-    threads::call_at_end(on_first_thread_ended);
     // A helper is not saved, but its forks are.
     if arrival == Arrival::Launch || !command.is_helper() {
         join_run(arrival);
@@ -94,7 +90,7 @@ pub fn begin(
 
 /// A fatal signal waits meanwhile, so that a process that has announced itself is also saved.
 fn join_run(arrival: Arrival) {
-    threads::without_signals(|| results_for(arrival).into_iter().for_each(watchdog::start));
+    threads::without_signals(|| results_for(arrival).into_iter().for_each(saver::start));
 }
 
 /// `None` if the process can have no part in the run.
@@ -148,69 +144,71 @@ fn results_for(arrival: Arrival) -> Option<Results> {
     }
 }
 
-/// Runs `work`, in which the calling thread forks for this reason.
-pub fn forking<R>(why: Forking, work: impl FnOnce() -> R) -> R {
-    let result = why.during(work);
-    watchdog().filter(|_| why == Forking::ForPython).inspect(|watchdog| watchdog.resume());
-    result
-}
+struct Agent;
 
-/// As late as can be, since the program's own fork hooks may block.
-extern "C" fn before_fork() {
-    contain(|| {
-        HAS_HAD_CHILD.store(true, SeqCst);
-        watchdog().filter(|_| Forking::now() == Forking::ForPython).inspect(|it| it.rest());
-    });
-}
-
-extern "C" fn in_forked_child() {
-    // Without us the parent would have died before it could fork.
-    if let Some(ending) = Ending::current() {
-        ending.carry_out();
+impl Service for Agent {
+    fn needs_thread(&self) -> bool {
+        saver().is_some()
     }
-    contain(|| {
+
+    fn is_busy(&self) -> bool {
+        saver().is_some_and(Saver::is_saving_window)
+    }
+
+    fn serve(&self, dormancy: &mut Dormancy, _request: Option<u64>) -> Duration {
+        saver().map_or(Duration::MAX, |saver| saver.serve(dormancy))
+    }
+
+    fn after_pause(&self) {
+        if let Some(saver) = saver() {
+            saver.see_ending_through();
+        }
+    }
+
+    fn before_fork(&self) {
+        HAS_HAD_CHILD.store(true, SeqCst);
+    }
+
+    fn in_forked_child(&self) {
+        // Without us the parent would have died before it could fork.
+        if let Some(ending) = Ending::current() {
+            ending.carry_out();
+        }
         ending::forget_inherited();
         plan().stdout.drop_copy();
         plan().stderr.drop_copy();
-        let is_due = plan().children && Forking::now() != Forking::ToExec;
-        IS_DUE.store(is_due, SeqCst);
-        if is_due {
-            threads::call_at_end(on_first_thread_ended);
-            // A child that runs no Python code has nothing to save, and may need to stay one thread.
-            fork::call_at_next_event(fork::Asker::Agent, join_run_if_due);
-        }
-    });
-}
-
-fn join_run_if_due() {
-    if IS_DUE.swap(false, SeqCst) {
-        join_run(Arrival::Descent);
+        IS_DUE.store(plan().children && Forking::now() != Forking::ToExec, SeqCst);
     }
-}
 
-/// For `os.register_at_fork`.
-pub fn after_fork_in_child(py: Python<'_>) -> Fallible<()> {
-    join_run_if_due();
-    match SUBJECT.get() {
-        Some(subject) if !plan().children => {
-            #[cfg(can_listen)]
-            guests::set_companion(None);
-            leases::close(py, subject.user)
+    fn start_in_child(&self) {
+        if IS_DUE.swap(false, SeqCst) {
+            join_run(Arrival::Descent);
         }
-        _ => Ok(()),
+    }
+
+    fn after_python_fork(&self, py: Python<'_>) -> Fallible<()> {
+        self.start_in_child();
+        match SUBJECT.get() {
+            Some(subject) if !plan().children => {
+                #[cfg(can_listen)]
+                guests::set_companion(None);
+                leases::close(py, subject.user)
+            }
+            _ => Ok(()),
+        }
     }
 }
 
 /// For `atexit`.
 pub fn at_python_exit(py: Python<'_>) {
     // A program may run its exit functions itself, and go on.
-    if let Some(watchdog) = watchdog().filter(|_| State::of(py).frame().is_none()) {
+    if let Some(saver) = saver().filter(|_| State::of(py).frame().is_none()) {
         command::look_round(py);
-        watchdog.run(Results::save_last);
+        saver.run(Results::save_last);
     }
 }
 
 /// The report waits until now, so that it comes after all of the program's output.
 extern "C" fn finish() {
-    contain(|| watchdog().into_iter().for_each(|watchdog| watchdog.finish()));
+    contain(|| saver().into_iter().for_each(|saver| saver.finish()));
 }

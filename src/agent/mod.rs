@@ -10,7 +10,7 @@
 //! arguments   what those builtins were given
 //! spawning    what becomes of the programs that a process starts
 //! lifecycle   beginning, forks and the normal exit
-//! watchdog    our thread, which does the saving, and the signal handler that calls on it
+//! saver       has the background thread save, and handles fatal signals
 //! results     what is saved where, and what is said
 //! spool       how the processes of a run find each other
 //! ending      holds the program still, between a fatal signal and its death
@@ -26,13 +26,13 @@ mod intercepts;
 mod lifecycle;
 mod plan;
 mod results;
+mod saver;
 #[cfg(can_listen)]
 mod signalling;
 mod spawning;
 mod spool;
 mod voice;
-mod watchdog;
 
 pub use intercepts::install;
-pub use lifecycle::{Arrival, after_fork_in_child, at_python_exit, begin};
+pub use lifecycle::{Arrival, at_python_exit, begin};
 pub use plan::{Output, Plan};

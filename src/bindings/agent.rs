@@ -85,7 +85,7 @@ fn at_exit(py: Python<'_>) {
 
 #[pyfunction]
 fn after_fork_in_child(py: Python<'_>) -> Fallible<()> {
-    agent::after_fork_in_child(py)
+    crate::background::after_fork_in_child(py)
 }
 
 /// Something that changes when this process has had another child.

@@ -17,24 +17,23 @@ use crate::client::top::Top;
 use crate::client::{self, Line, Terms, Watch, attach, plain};
 use crate::hook::cpython::door;
 use crate::hook::cpython::exceptions::Fallible;
-use crate::listener::{self, Wish};
+use crate::listener::{self, ListenMode};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(listen, module)?)?;
     module.add_class::<ListenerExit>()?;
-    module.add_function(wrap_pyfunction!(listener_after_fork, module)?)?;
     module.add_class::<Target>()
 }
 
 #[pyfunction]
-fn listen(py: Python<'_>, wish: &str) -> Fallible<bool> {
-    let wish = match wish {
-        "with forks" => Wish::WithForks,
-        "without forks" => Wish::WithoutForks,
-        "for a while" => Wish::ForAWhile,
-        _ => Wish::Never,
+fn listen(py: Python<'_>, mode: &str) -> PyResult<bool> {
+    let mode = match mode {
+        "with forks" => ListenMode::WithForks,
+        "without forks" => ListenMode::WithoutForks,
+        "for a while" => ListenMode::Temporarily,
+        _ => ListenMode::Never,
     };
-    listener::listen(py, wish)
+    listener::listen(py, mode)
 }
 
 /// For `atexit`, which drops a function that is registered too late without calling it.
@@ -60,11 +59,6 @@ impl Drop for ListenerExit {
             Ok(())
         });
     }
-}
-
-#[pyfunction]
-fn listener_after_fork(py: Python<'_>) -> Fallible<()> {
-    listener::after_fork_in_child(py)
 }
 
 /// Another process. Once that has ended, every method refuses, though its id may be in use again.

@@ -17,8 +17,8 @@ use yrs_system::clock::Instant;
 use yrs_system::descriptors;
 use yrs_system::linux::process::{self, Process};
 
-use super::helpers::{self, Helpers};
 use super::wire::{Fetch, Phase};
+use crate::background::helpers::{self, Helpers};
 use crate::hook::control::{command, guests};
 use crate::hook::cpython::afar::Wait;
 use crate::hook::cpython::exceptions::Fallible;

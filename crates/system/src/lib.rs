@@ -18,7 +18,6 @@ pub mod linux;
 pub mod local;
 pub mod memory;
 pub mod scheduler;
-pub mod standing;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]

@@ -111,7 +111,7 @@ pub mod processes {
 
     pub fn call_at_fork(
         _before: extern "C" fn(),
-        _in_parent: Option<extern "C" fn()>,
+        _in_parent: extern "C" fn(),
         _in_child: extern "C" fn(),
     ) {
     }
@@ -223,6 +223,8 @@ pub mod threads {
         // SAFETY: the call has no preconditions.
         unsafe { windows_sys::Win32::System::Threading::GetCurrentThreadId() }.into()
     }
+
+    pub fn set_name(_name: &std::ffi::CStr) {}
 
     pub fn wait_until_gone(_thread: u32) {}
 

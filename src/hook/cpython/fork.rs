@@ -63,28 +63,22 @@ pub fn call_in_child(function: fn(&AloneInChild)) {
     }
 }
 
-/// Who may ask to be called at the next event.
-#[derive(Clone, Copy)]
-pub enum Asker {
-    Agent,
-    #[cfg(can_listen)]
-    Listener,
-}
-
-static AT_NEXT_EVENT: [OnceLock<fn()>; 2] = [const { OnceLock::new() }; _];
+static AT_NEXT_EVENT: OnceLock<fn()> = OnceLock::new();
 static IS_EVENT_AWAITED: AtomicBool = AtomicBool::new(false);
 
-/// For a child that C code has forked, of which Python knows nothing. Only an asker's first function
-/// counts. It must run no Python code, and may be called in later children too.
-pub fn call_at_next_event(asker: Asker, function: fn()) {
-    let _ = AT_NEXT_EVENT[asker as usize].set(function);
+/// For a child that C code may have forked, of which Python knows nothing. Only the first function
+/// given counts. It must run no Python code, and may be called in later children too.
+pub fn call_at_next_event(function: fn()) {
+    let _ = AT_NEXT_EVENT.set(function);
     IS_EVENT_AWAITED.store(true, Ordering::Relaxed);
 }
 
 /// A thread is about to record. No lock may be held.
 pub fn note_event() {
-    if IS_EVENT_AWAITED.swap(false, Ordering::Relaxed) {
-        AT_NEXT_EVENT.iter().filter_map(OnceLock::get).for_each(|function| function());
+    if IS_EVENT_AWAITED.swap(false, Ordering::Relaxed)
+        && let Some(function) = AT_NEXT_EVENT.get()
+    {
+        function();
     }
 }
 

@@ -1,10 +1,10 @@
-//! Gets a word in round one of the interpreter's builtin functions.
+//! Wraps a C builtin by replacing its `PyMethodDef`.
 //!
 //! The function object stays the same and gets a copy of its definition, with our code in it. So its
 //! identity, its signature and the tracebacks through it are as they were; only its hash changes.
 
 use std::cell::Cell;
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
@@ -47,8 +47,18 @@ const ENTRIES: [Entries; 25] =
 static SLOTS: [OnceLock<Slot>; ENTRIES.len()] = [const { OnceLock::new() }; _];
 static USED: AtomicUsize = AtomicUsize::new(0);
 
-/// Gives a function that does what this one did. Anything but a plain builtin is left alone.
+/// Gives a function that does what the builtin did. One that this Python lacks, or that the program
+/// has replaced, is left alone.
 pub fn intercept<'py>(
+    py: Python<'py>,
+    module: &CStr,
+    name: &CStr,
+    interceptor: Interceptor,
+) -> PyResult<Option<Bound<'py, PyAny>>> {
+    door::import(py, module, name).map_or(Ok(None), |it| intercept_object(&it, interceptor))
+}
+
+fn intercept_object<'py>(
     function: &Bound<'py, PyAny>,
     interceptor: Interceptor,
 ) -> PyResult<Option<Bound<'py, PyAny>>> {

@@ -12,7 +12,7 @@ mod reserve;
 mod room;
 
 pub use allocator::{Allocator, adopt_thread, is_starving, return_freed_pages};
-pub use pages::{Pages, are_available};
+pub use pages::{Pages, are_available, is_address_space_limited};
 pub use prefetch::prefetch;
 pub use reserve::initialize;
 pub use room::{has_room, is_tight};

@@ -91,10 +91,9 @@ pub fn call_at_immediate_exit(function: fn(c_int)) {
 
 pub fn call_at_fork(
     before: extern "C" fn(),
-    in_parent: Option<extern "C" fn()>,
+    in_parent: extern "C" fn(),
     in_child: extern "C" fn(),
 ) {
-    let in_parent = in_parent.map(|it| it as unsafe extern "C" fn());
     // SAFETY: the functions are this library's, which Python never unloads.
-    unsafe { libc::pthread_atfork(Some(before), in_parent, Some(in_child)) };
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
 }

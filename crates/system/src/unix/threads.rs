@@ -35,6 +35,13 @@ pub fn id() -> u32 {
     0
 }
 
+/// Names the calling thread, on Linux.
+pub fn set_name(name: &CStr) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::set_name(name);
+    let _ = name;
+}
+
 /// What Python knows the calling thread by. Signal-safe.
 pub fn ident() -> u64 {
     // SAFETY: the call has no preconditions.
@@ -91,7 +98,6 @@ pub struct Bare {
 unsafe impl Send for Bare {}
 
 struct Launch<'a, F> {
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux is told"))]
     name: &'a CStr,
     body: Option<F>,
     /// Stays [`Self::UNKNOWN`] until the new thread has taken the rest.
@@ -106,8 +112,7 @@ impl<F: FnOnce()> Launch<'_, F> {
         // SAFETY: the starter keeps the record, and reads only `id`, until that is set.
         let body = unsafe {
             let launch = launch.cast::<Self>();
-            #[cfg(target_os = "linux")]
-            libc::prctl(libc::PR_SET_NAME, (*launch).name.as_ptr());
+            set_name((*launch).name);
             let body = (*launch).body.take();
             (*launch).id.store(id(), SeqCst);
             body

@@ -10,12 +10,12 @@ use yrs_system::{memory, threads};
 
 use crate::hook::cpython::panics::contain;
 
-const STACK_BYTES: usize = 1 << 20;
+pub(super) const STACK_BYTES: usize = 1 << 20;
 /// Clients that stall cannot take more than this.
 const MOST: u32 = 32;
 /// How long a fork waits for one. It is enough on a loaded machine, and a stalled client costs no more.
 pub const PATIENCE: Duration = Duration::from_millis(500);
-pub const GLANCE: Duration = Duration::from_micros(20);
+const GLANCE: Duration = Duration::from_micros(20);
 
 #[derive(Default)]
 pub struct Helpers {

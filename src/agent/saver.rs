@@ -1,4 +1,4 @@
-//! Our one standing thread. It saves at intervals, when asked, and when the process is about to die.
+//! Saves the profile on the background thread: at intervals, when asked, and as the process dies.
 //!
 //! A Python signal handler would show in `signal.getsignal`, and would not run while the main thread
 //! sits in C code. A thread that ran Python code could be made to run the program's finalizers.
@@ -9,19 +9,17 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
-use crossbeam::atomic::AtomicCell;
 use parking_lot::Mutex;
 use yrs_system::clock::Instant;
 use yrs_system::descriptors::{self, Table};
 use yrs_system::signals::{Interrupted, Kind, Signal};
-use yrs_system::standing::{self, Dormancy};
-use yrs_system::threads::{self, Bell};
-use yrs_system::{freezing, guarding, memory, processes, streams};
+use yrs_system::{freezing, guarding, memory, processes, streams, threads};
 
 use super::ending::{self, Ending};
 use super::plan::plan;
 use super::results::Results;
 use super::voice;
+use crate::background::{Dormancy, Presence, background};
 use crate::hook::cpython::Outsider;
 use crate::hook::cpython::fork::Replaceable;
 
@@ -30,27 +28,14 @@ const GLANCE: Duration = Duration::from_micros(200);
 
 type Job = Box<dyn FnOnce(&mut Results) + Send>;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    Running,
-    /// It has been asked to rest.
-    Stopping,
-    /// The process must have only one thread for a moment. Whoever asked will bring ours back.
-    Resting,
-    /// It could not be started, or has left because it was the last.
-    Gone,
-}
-
-pub struct Watchdog {
+pub struct Saver {
     pid: u32,
     /// Only our own threads lock it, so none that has been stopped can be holding it.
     results: Mutex<Results>,
-    state: AtomicCell<State>,
-    thread: AtomicU32,
-    bell: Bell,
     jobs: Mutex<Vec<Job>>,
     /// Lets our thread skip locking `jobs`: a contended lock allocates, which costs a 64 MB arena.
     has_jobs: AtomicBool,
+    /// When the next window is due. Only the background thread locks it.
     due: Mutex<Option<Instant>>,
     /// How many signals the kernel has spared the process, for being pid 1.
     spared: AtomicU32,
@@ -58,24 +43,20 @@ pub struct Watchdog {
     /// The program has ended, and we are only finishing off.
     is_finishing: AtomicBool,
     has_finished: AtomicBool,
-    /// The thread that the process began with has ended. Ours must not keep the process alive.
-    is_orphaned: AtomicBool,
+    is_saving_window: AtomicBool,
 }
 
-static WATCHDOG: Replaceable<Watchdog> = Replaceable::empty();
+static SAVER: Replaceable<Saver> = Replaceable::empty();
 
 /// `None` in a process that is not being saved. Signal-safe.
-pub fn watchdog() -> Option<&'static Watchdog> {
-    WATCHDOG.get().filter(|it| it.pid == std::process::id() && !it.has_finished.load(SeqCst))
+pub fn saver() -> Option<&'static Saver> {
+    SAVER.get().filter(|it| it.pid == std::process::id() && !it.has_finished.load(SeqCst))
 }
 
 pub fn start(results: Results) {
-    WATCHDOG.replace(Watchdog {
+    SAVER.replace(Saver {
         pid: std::process::id(),
         results: Mutex::new(results),
-        state: State::Resting.into(),
-        thread: 0.into(),
-        bell: Bell::default(),
         jobs: Mutex::default(),
         has_jobs: false.into(),
         due: Mutex::new(next_due()),
@@ -83,11 +64,11 @@ pub fn start(results: Results) {
         wants_window: false.into(),
         is_finishing: false.into(),
         has_finished: false.into(),
-        is_orphaned: false.into(),
+        is_saving_window: false.into(),
     });
     freezing::prepare(ending::hold_bystander);
     guarding::guard(on_signal);
-    watchdog().into_iter().for_each(Watchdog::resume);
+    background().update();
 }
 
 fn next_due() -> Option<Instant> {
@@ -96,51 +77,58 @@ fn next_due() -> Option<Instant> {
 
 fn on_signal(signal: Signal, interrupted: Interrupted) {
     let is_spared = processes::is_init() && signal.kind != Kind::Crash;
-    let Some(watchdog) = watchdog() else {
+    let Some(saver) = saver() else {
         return if !is_spared {
             signal.die()
         };
     };
-    if watchdog.is_finishing.load(SeqCst) && (is_spared || signal.kind == Kind::Other) {
+    if saver.is_finishing.load(SeqCst) && (is_spared || signal.kind == Kind::Other) {
         ending::hurry();
     } else if is_spared {
         // What follows may be SIGKILL, so this is the time to save.
-        watchdog.spared.fetch_add(1, SeqCst);
-        watchdog.wants_window.store(true, SeqCst);
-        watchdog.bell.ring();
+        saver.spared.fetch_add(1, SeqCst);
+        saver.wants_window.store(true, SeqCst);
+        background().wake();
     } else {
-        watchdog.on_fatal(signal, interrupted);
+        saver.on_fatal(signal, interrupted);
     }
 }
 
 /// C code has called `_exit`. Signal-safe, so the profile is saved only if our thread is there to do it.
 pub fn on_immediate_exit(status: i32) {
-    if let Some(watchdog) = watchdog().filter(|it| it.state.load() == State::Running) {
+    if saver().is_some() && background().presence() == Presence::Running {
         Outsider::note_caller_stopped();
         Ending::Exit(status).begin();
-        threads::without_signals(|| watchdog.hold(None));
+        threads::without_signals(|| hold(None));
     }
 }
 
-impl Watchdog {
+fn hold(interrupted: Option<Interrupted>) {
+    background().wake();
+    ending::stop_other_threads();
+    ending::hold(interrupted, GLANCE);
+}
+
+impl Saver {
     fn on_fatal(&'static self, signal: Signal, interrupted: Interrupted) {
         let (is_repeated, is_crash) = (Ending::current().is_some(), signal.kind == Kind::Crash);
         if is_crash {
             Outsider::note_caller_stopped();
         }
         Ending::Signal(signal).begin();
-        match self.state.load() {
+        background().wake();
+        match background().presence() {
             // A thread that ran on from a crash would only crash again, this time uncaught.
-            State::Running => self.hold((!is_crash).then_some(interrupted)),
+            Presence::Running => hold((!is_crash).then_some(interrupted)),
             // Our thread is back in a moment, unless one of the program's fork hooks blocks.
-            State::Stopping | State::Resting if !is_crash && !is_repeated => {
+            Presence::Stopping | Presence::Paused if !is_crash && !is_repeated => {
                 signal.send_again_after(Duration::from_millis(500));
             }
-            State::Stopping if !is_crash => signal.send_again_after(Duration::from_millis(500)),
+            Presence::Stopping if !is_crash => signal.send_again_after(Duration::from_millis(500)),
             _ if self.is_finishing.load(SeqCst) && !is_crash && !is_repeated => {}
             state => {
                 voice::notify_verbatim(match state {
-                    State::Gone => {
+                    Presence::Gone => {
                         "yrs: the profile was not saved: the thread that saves it could not be started, or has ended\n"
                     }
                     _ => {
@@ -150,12 +138,6 @@ impl Watchdog {
                 signal.die()
             }
         }
-    }
-
-    fn hold(&self, interrupted: Option<Interrupted>) {
-        self.bell.ring();
-        ending::stop_other_threads();
-        ending::hold(interrupted, GLANCE);
     }
 
     /// Saves, and ends the process, with none of the program running on.
@@ -169,9 +151,10 @@ impl Watchdog {
     /// Does not return if the process is ending.
     pub fn see_ending_through(&'static self) {
         while let Some(ending) = Ending::current() {
-            threads::without_signals(|| match self.state.load() {
-                State::Running => self.hold(None),
-                State::Stopping => std::thread::sleep(GLANCE),
+            background().wake();
+            threads::without_signals(|| match background().presence() {
+                Presence::Running => hold(None),
+                Presence::Stopping => std::thread::sleep(GLANCE),
                 _ => {
                     self.work(Results::conclude);
                     ending.carry_out()
@@ -189,16 +172,15 @@ impl Watchdog {
         self.run(Results::conclude);
         self.see_ending_through();
         self.has_finished.store(true, SeqCst);
-        self.dismiss();
+        background().wake();
     }
 
     pub fn spared(&self) -> u32 {
         self.spared.load(SeqCst)
     }
 
-    pub fn note_orphaned(&self) {
-        self.is_orphaned.store(true, SeqCst);
-        self.bell.ring();
+    pub fn is_saving_window(&self) -> bool {
+        self.is_saving_window.load(SeqCst)
     }
 
     /// Has our thread do a job, and waits. No signal handler of the program's can cut it short.
@@ -211,10 +193,10 @@ impl Watchdog {
             job(results);
         }));
         self.has_jobs.store(true, SeqCst);
-        self.bell.ring();
+        background().wake();
         let (began, mut deadline) = (Instant::now(), None);
         while Arc::strong_count(&pending) > 1 {
-            if matches!(self.state.load(), State::Resting | State::Gone) {
+            if matches!(background().presence(), Presence::Paused | Presence::Gone) {
                 self.do_jobs();
             }
             std::thread::sleep((began.elapsed() / 16).clamp(GLANCE, GLANCE * 16));
@@ -234,82 +216,52 @@ impl Watchdog {
 
     fn work(&self, job: impl FnOnce(&mut Results)) {
         descriptors::apart(|| {
+            let mut results = self.results.lock();
             let earlier = ending::set_saver(threads::id());
-            if catch_unwind(AssertUnwindSafe(|| job(&mut self.results.lock()))).is_err() {
+            if catch_unwind(AssertUnwindSafe(|| job(&mut results))).is_err() {
                 voice::notify("the profiler failed while saving; please report this");
             }
             ending::set_saver(earlier);
         });
     }
 
-    fn dismiss(&self) {
-        let _ = self.state.compare_exchange(State::Running, State::Stopping);
-        self.bell.ring();
-    }
-
-    /// Leaves the process without our thread until [`Self::resume`], unless a save is stuck.
-    pub fn rest(&self) {
-        self.dismiss();
-        let deadline = Instant::now() + ending::PATIENCE;
-        while self.state.load() == State::Stopping {
-            if Instant::now() > deadline {
-                let _ = self.state.compare_exchange(State::Stopping, State::Running);
-                return;
-            }
-            std::thread::sleep(GLANCE / 10);
+    /// One turn on the background thread. Gives the time until the next window is due.
+    pub fn serve(&'static self, dormancy: &mut Dormancy) -> Duration {
+        let is_saving_window = self.is_saving_window();
+        if !is_saving_window {
+            ending::set_saver(threads::id());
         }
-        threads::wait_until_gone(self.thread.load(SeqCst));
+        if let Some(ending) = Ending::current() {
+            dormancy.end_for(|| self.save_and_die(ending));
+        }
+        if self.has_jobs.swap(false, SeqCst) {
+            dormancy.end_for(|| self.do_jobs());
+        }
+        if is_saving_window {
+            return Duration::MAX;
+        }
+        // The interval counts from the end of the previous window.
+        let mut due = self.due.lock();
+        *due = due.or_else(next_due);
+        if self.wants_window.swap(false, SeqCst) || due.is_some_and(|it| it <= Instant::now()) {
+            *due = None;
+            dormancy.end_for(|| self.save_window());
+        }
+        due.map_or(Duration::MAX, |it| it - Instant::now())
     }
 
-    pub fn resume(&'static self) {
-        threads::without_signals(|| {
-            let is_away =
-                |state| matches!(state, State::Resting | State::Gone).then_some(State::Running);
-            if self.state.fetch_update(is_away).is_ok() && !self.start_thread() {
-                self.state.store(State::Gone);
-            }
-        });
-        self.see_ending_through();
-    }
-
-    fn start_thread(&'static self) -> bool {
-        let thread = standing::start(c"yrs", |dormancy| self.stand_watch(dormancy));
-        thread.inspect(|&id| self.thread.store(id, SeqCst)).is_some()
-    }
-
-    fn stand_watch(&self, dormancy: &mut Dormancy) {
-        ending::set_saver(threads::id());
-        loop {
-            // Read first: whoever saw the thread running has then had its ending seen below.
-            let is_stopping = self.state.load() == State::Stopping;
-            if let Some(ending) = Ending::current() {
-                dormancy.end_for(|| self.save_and_die(ending));
-            }
-            let rests = || self.state.compare_exchange(State::Stopping, State::Resting).is_ok();
-            if is_stopping && rests() {
-                return;
-            }
-            if self.has_jobs.swap(false, SeqCst) {
-                dormancy.end_for(|| self.do_jobs());
-            }
-            let due = *self.due.lock();
-            if self.wants_window.swap(false, SeqCst) || due.is_some_and(|it| it <= Instant::now()) {
-                dormancy.end_for(|| self.work(Results::save_window));
-                *self.due.lock() = next_due();
-                continue;
-            }
-            let mut nap = due.map_or(Duration::MAX, |it| it - Instant::now());
-            if self.is_orphaned.load(SeqCst) {
-                // The C library ends the process, and so has it saved, when the last thread ends.
-                if threads::are_all_ours()
-                    && self.state.compare_exchange(State::Running, State::Gone).is_ok()
-                    && Ending::current().is_none()
-                {
-                    return;
-                }
-                nap = nap.min(Duration::from_millis(10));
-            }
-            self.bell.wait(nap);
+    /// A helper does it, so that a slow disk keeps no client waiting. But a helper's malloc arena takes
+    /// 64 MB of address space, which the program may need if that is limited.
+    fn save_window(&'static self) {
+        self.is_saving_window.store(true, SeqCst);
+        let save = || {
+            memory::adopt_thread();
+            self.work(Results::save_window);
+            self.is_saving_window.store(false, SeqCst);
+            background().wake();
+        };
+        if memory::is_address_space_limited() || !background().helpers.start(save) {
+            save();
         }
     }
 

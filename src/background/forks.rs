@@ -1,0 +1,112 @@
+//! Takes the background thread away while the process must have one thread, and tells the services
+//! of every fork.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_void};
+use std::sync::atomic::Ordering::SeqCst;
+
+use pyo3::prelude::*;
+use yrs_system::{processes, threads};
+
+use super::service::{SERVICES, Service, services};
+use super::thread::{BACKGROUND, Background, background};
+use crate::hook::cpython::Outsider;
+use crate::hook::cpython::exceptions::Fallible;
+use crate::hook::cpython::fork::{self, Forking};
+use crate::hook::cpython::intercept::{Call, Interceptor, intercept};
+use crate::hook::cpython::panics::contain;
+
+const INTERCEPTORS: [(&CStr, &CStr, Interceptor); 5] = [
+    (c"posix", c"fork", fork),
+    (c"posix", c"forkpty", fork),
+    (c"posix", c"unshare", with_one_thread),
+    (c"posix", c"setns", with_one_thread),
+    (c"_posixsubprocess", c"fork_exec", |call| drop(Forking::ToExec.during(|| call.proceed()))),
+];
+
+thread_local!(static HAS_PAUSED_FOR_FORK: Cell<bool> = const { Cell::new(false) });
+
+/// Call it once for each service, from one thread at a time.
+pub fn register(py: Python<'_>, service: &'static dyn Service) -> PyResult<()> {
+    let is_first = BACKGROUND.get().is_none();
+    if is_first {
+        BACKGROUND.replace(Background::default());
+        Outsider::allow(py);
+        processes::call_at_fork(before_fork, in_forking_parent, in_forked_child);
+        for (module, name, interceptor) in INTERCEPTORS {
+            intercept(py, module, name, interceptor)?;
+        }
+    }
+    let _ = SERVICES[usize::from(!is_first)].set(service);
+    Ok(())
+}
+
+/// For a process's first thread. That can end before the process, after a fork from another thread or
+/// in a program that embeds Python, and ours must then not be the one to keep the process alive.
+pub fn watch_calling_thread() {
+    extern "C" fn on_end(_: *mut c_void) {
+        background().is_orphaned.store(true, SeqCst);
+        background().wake();
+    }
+    threads::call_at_end(on_end);
+}
+
+fn without_helpers_in_python(py: Python<'_>, work: &dyn Fn()) {
+    let mut all = services();
+    match (all.next(), all.next()) {
+        (Some(first), Some(second)) => {
+            first.without_helpers_in_python(py, &|| second.without_helpers_in_python(py, work));
+        }
+        (Some(only), None) => only.without_helpers_in_python(py, work),
+        _ => work(),
+    }
+}
+
+/// `os.fork` warns if the process has other threads, which it counts after the fork hooks have run.
+fn fork(call: &Call<'_>) {
+    without_helpers_in_python(call.py, &|| drop(Forking::ForPython.during(|| call.proceed())));
+    if HAS_PAUSED_FOR_FORK.take() {
+        background().resume();
+    }
+}
+
+/// The kernel refuses some of these calls to a process that has several threads.
+fn with_one_thread(call: &Call<'_>) {
+    without_helpers_in_python(call.py, &|| {
+        background().pause();
+        call.proceed();
+        background().resume();
+    });
+}
+
+/// The pause begins only here, since the program's own fork hooks may block, or need dumping.
+extern "C" fn before_fork() {
+    contain(|| {
+        if Forking::now() == Forking::ForPython && !HAS_PAUSED_FOR_FORK.replace(true) {
+            background().pause();
+        }
+        services().for_each(Service::before_fork);
+    });
+}
+
+extern "C" fn in_forking_parent() {
+    services().for_each(Service::in_forking_parent);
+}
+
+extern "C" fn in_forked_child() {
+    contain(|| {
+        HAS_PAUSED_FOR_FORK.set(false);
+        BACKGROUND.replace(Background::default());
+        services().for_each(Service::in_forked_child);
+        if Forking::now() != Forking::ToExec {
+            watch_calling_thread();
+            // A child that runs no Python code may need to stay one thread.
+            fork::call_at_next_event(|| services().for_each(Service::start_in_child));
+        }
+    });
+}
+
+/// For `os.register_at_fork`. It may be called more than once.
+pub fn after_fork_in_child(py: Python<'_>) -> Fallible<()> {
+    services().try_for_each(|it| it.after_python_fork(py))
+}

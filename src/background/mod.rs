@@ -1,0 +1,20 @@
+//! The process's one background thread, which the agent and the listener share. It never needs the GIL.
+//!
+//! ```text
+//! forks     takes the thread away for a fork, and starts the child's
+//! thread    the thread itself
+//! service   what the agent and the listener each implement
+//! helpers   short-lived threads, for work that may take long
+//! dormancy  keeps the thread from allocating while it has no work
+//! ```
+
+mod dormancy;
+mod forks;
+pub mod helpers;
+mod service;
+mod thread;
+
+pub use dormancy::Dormancy;
+pub use forks::{after_fork_in_child, register, watch_calling_thread};
+pub use service::Service;
+pub use thread::{Presence, background};

@@ -1,0 +1,195 @@
+//! Starts, pauses and runs the background thread.
+
+use std::ffi::CStr;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
+
+use yrs_system::descriptors::Table;
+use yrs_system::threads::{self, Bare, Bell};
+
+use super::dormancy::Dormancy;
+use super::helpers::{self, Helpers, STACK_BYTES};
+use super::service::services;
+use crate::hook::cpython::fork::Replaceable;
+#[cfg(can_listen)]
+use yrs_system::linux::doorbell;
+
+/// How long a fork waits for a save to end.
+const PAUSE_PATIENCE: Duration = Duration::from_secs(10);
+/// How often the thread checks that it is not all that keeps the process alive.
+const ORPHAN_CHECK: Duration = Duration::from_millis(10);
+
+// The parts of `Background::state`. They share a word so that a signal handler sees them agree.
+const ALIVE: u32 = 1;
+/// Something has changed since the thread last looked, so it may neither sleep nor end.
+const WOKEN: u32 = 2;
+/// The unit in which threads that need ours away are counted.
+const PAUSE: u32 = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    Running,
+    /// It has been asked to pause, and has yet to end.
+    Stopping,
+    /// The process must have only one thread for a moment. Whoever asked will start ours again.
+    Paused,
+    /// It is not needed, could not be started, or has ended because it was the last thread.
+    Gone,
+}
+
+#[derive(Default)]
+pub struct Background {
+    state: AtomicU32,
+    /// The kernel's id of the thread.
+    thread: AtomicU32,
+    bell: Bell,
+    /// The thread sleeps waiting for a signal, and not on the bell.
+    is_listening: AtomicBool,
+    /// The process's first thread has ended. Ours must not keep the process alive.
+    pub(super) is_orphaned: AtomicBool,
+    pub helpers: Helpers,
+}
+
+pub(super) static BACKGROUND: Replaceable<Background> = Replaceable::empty();
+
+/// A service must have been registered. Signal-safe.
+pub fn background() -> &'static Background {
+    BACKGROUND.get().expect("made when the first service is registered")
+}
+
+fn is_needed() -> bool {
+    services().any(|it| it.needs_thread())
+}
+
+fn is_listening() -> bool {
+    services().any(|it| it.is_listening())
+}
+
+fn name(is_listening: bool) -> &'static CStr {
+    match is_listening {
+        #[cfg(can_listen)]
+        true => doorbell::THREAD_NAME,
+        _ => c"yrs",
+    }
+}
+
+impl Background {
+    /// Signal-safe.
+    pub fn presence(&self) -> Presence {
+        let state = self.state.load(SeqCst);
+        match (state & ALIVE != 0, state >= PAUSE) {
+            (true, false) => Presence::Running,
+            (true, true) => Presence::Stopping,
+            (false, true) => Presence::Paused,
+            (false, false) => Presence::Gone,
+        }
+    }
+
+    /// If the thread is alive after this, it calls every service again. Signal-safe.
+    pub fn wake(&self) {
+        self.state.fetch_or(WOKEN, SeqCst);
+        self.bell.ring();
+        #[cfg(can_listen)]
+        if self.is_listening.load(SeqCst) {
+            let _ = doorbell::ring(std::process::id(), self.thread.load(SeqCst), 0);
+        }
+    }
+
+    /// Brings the thread into line with what the services now need.
+    pub fn update(&'static self) {
+        self.wake();
+        self.start_if_needed(0);
+        let has_right_name = || self.is_listening.load(SeqCst) == is_listening();
+        helpers::wait_until(helpers::PATIENCE, || {
+            self.presence() != Presence::Running || has_right_name()
+        });
+    }
+
+    /// Leaves the process without any thread of ours until [`Self::resume`], unless one is stuck.
+    pub(super) fn pause(&self) {
+        self.state.fetch_add(PAUSE, SeqCst);
+        self.wake();
+        if helpers::wait_until(PAUSE_PATIENCE, || self.presence() == Presence::Paused) {
+            threads::wait_until_gone(self.thread.swap(0, SeqCst));
+            self.helpers.wait_until_gone();
+        }
+    }
+
+    pub(super) fn resume(&'static self) {
+        self.start_if_needed(PAUSE);
+        for service in services() {
+            service.after_pause();
+        }
+    }
+
+    /// Ends a pause in the same step, so that a signal handler never finds the thread gone for good.
+    fn start_if_needed(&'static self, ended_pause: u32) {
+        threads::without_signals(|| {
+            let starts = |state: u32| (state - ended_pause) & !WOKEN == 0 && is_needed();
+            let mut is_starting = false;
+            let _ = self.state.fetch_update(SeqCst, SeqCst, |state| {
+                is_starting = starts(state);
+                Some(if is_starting { ALIVE } else { state - ended_pause })
+            });
+            if is_starting && self.start().is_none() {
+                self.state.fetch_and(!ALIVE, SeqCst);
+            }
+        });
+    }
+
+    fn start(&'static self) -> Option<()> {
+        let (mut dormancy, table, listens) = (Dormancy::new()?, Table::private(), is_listening());
+        self.is_listening.store(listens, SeqCst);
+        let thread = Bare::start(name(listens), STACK_BYTES, move || {
+            self.thread.store(threads::id(), SeqCst);
+            self.run(&mut dormancy);
+            // The last thread of a process runs its exit functions, so that must not be the table's.
+            drop(table);
+        });
+        thread.map(drop)
+    }
+
+    fn run(&self, dormancy: &mut Dormancy) {
+        let mut request = None;
+        loop {
+            self.state.fetch_and(!WOKEN, SeqCst);
+            let naps = services().map(|it| it.serve(dormancy, request));
+            let mut nap = naps.min().unwrap_or(Duration::MAX);
+            let is_orphaned = self.is_orphaned.load(SeqCst);
+            if is_orphaned {
+                nap = nap.min(ORPHAN_CHECK);
+            }
+            // The C library ends the process, and so has it saved, when the last thread ends.
+            let is_done = !is_needed() || is_orphaned && threads::are_all_ours();
+            let may_pause = !services().any(|it| it.is_busy());
+            let end = |state: u32| {
+                let ends = state & WOKEN == 0 && (is_done || may_pause && state >= PAUSE);
+                ends.then_some(state & !ALIVE)
+            };
+            if self.state.fetch_update(SeqCst, SeqCst, end).is_ok() {
+                return;
+            }
+            request = self.sleep(nap);
+        }
+    }
+
+    /// Gives the number that a client has sent, if that is what woke it.
+    fn sleep(&self, nap: Duration) -> Option<u64> {
+        let listens = is_listening();
+        if listens != self.is_listening.load(SeqCst) {
+            threads::set_name(name(listens));
+            self.is_listening.store(listens, SeqCst);
+        }
+        if self.state.load(SeqCst) & WOKEN != 0 {
+            return None;
+        }
+        #[cfg(can_listen)]
+        if listens {
+            // The kernel refuses our own signal if the user has too many queued, and a save must not wait.
+            return doorbell::wait(nap.min(Duration::from_secs(1))).filter(|&number| number != 0);
+        }
+        self.bell.wait(nap);
+        None
+    }
+}

@@ -1,0 +1,226 @@
+//! The listener's part in the background thread: it hands each client's request to a helper.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use crossbeam::atomic::AtomicCell;
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use rustc_hash::FxHashSet;
+use yrs_system::clock::monotonic;
+use yrs_system::{descriptors, memory, threads};
+
+use super::conversation;
+use super::visits::Visits;
+use super::wire::Ring;
+use crate::background::{self, Dormancy, Presence, Service, background};
+use crate::hook::control::guests;
+use crate::hook::cpython::exceptions::Fallible;
+use crate::hook::cpython::fork::{Forking, Replaceable};
+use crate::hook::cpython::panics::contain;
+use crate::hook::cpython::{State, others};
+use crate::hook::engine;
+
+/// How often to look for clients that have gone.
+const CLIENT_CHECK: Duration = Duration::from_millis(100);
+/// A temporary listener stops once no client has come for this long.
+const LINGER: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ListenMode {
+    WithForks,
+    /// Forks listen only if they begin while a client is recording.
+    WithoutForks,
+    /// For a client that has got in as a debugger does.
+    Temporarily,
+    Never,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Lifetime {
+    #[default]
+    Off,
+    Temporary,
+    Permanent,
+}
+
+/// One process's listener.
+#[derive(Default)]
+struct Listener {
+    lifetime: AtomicCell<Lifetime>,
+    /// When a client last came, or listening began, on the monotonic clock.
+    wanted_at: AtomicU64,
+    /// A client signals again if it must wait. A second helper would be left waiting for a request.
+    being_answered: Mutex<FxHashSet<u64>>,
+    visits: Visits,
+    /// Whether `visits` has any. Waiting for its lock would end the thread's dormancy.
+    has_visits: AtomicBool,
+    /// This is a forked child that has not started to listen yet.
+    is_due: AtomicBool,
+}
+
+static LISTENER: Replaceable<Listener> = Replaceable::empty();
+/// The latest choice of the program, or of `yrs run`.
+static MODE: AtomicCell<ListenMode> = AtomicCell::new(ListenMode::Temporarily);
+/// How a forked child is to listen, once it shows that it goes on running Python.
+static INHERITED: AtomicCell<Lifetime> = AtomicCell::new(Lifetime::Off);
+
+/// Says whether the process can now be reached.
+pub fn listen(py: Python<'_>, mode: ListenMode) -> PyResult<bool> {
+    let Some(_control) = engine().control(py) else { return Ok(false) };
+    if mode != ListenMode::Temporarily {
+        MODE.store(mode);
+    }
+    if LISTENER.get().is_none() {
+        if MODE.load() == ListenMode::Never {
+            return Ok(false);
+        }
+        LISTENER.replace(Listener::default());
+        background::register(py, &Listening)?;
+    }
+    if threads::id() == std::process::id() {
+        background::watch_calling_thread();
+    }
+    let lifetime = match (MODE.load(), mode, listener().lifetime.load()) {
+        (ListenMode::Never, ..) => Lifetime::Off,
+        (_, ListenMode::Temporarily, Lifetime::Off | Lifetime::Temporary) => Lifetime::Temporary,
+        _ => Lifetime::Permanent,
+    };
+    listener().start(lifetime);
+    Ok(lifetime != Lifetime::Off && background().presence() != Presence::Gone)
+}
+
+/// For `atexit`. It may be called again. A dump can still be had afterwards.
+pub fn at_exit(py: Python<'_>) {
+    let Some(Listener { visits, .. }) = LISTENER.get() else { return };
+    // A program may run its exit functions itself, and go on.
+    if State::of(py).frame().is_none() && visits.is_open() {
+        for client in visits.clients() {
+            let _ = descriptors::apart(|| conversation::say_farewell(client, visits));
+        }
+        py.detach(|| visits.close());
+    }
+}
+
+fn listener() -> &'static Listener {
+    LISTENER.get().expect("made before the service is registered")
+}
+
+impl Listener {
+    fn start(&self, lifetime: Lifetime) {
+        self.wanted_at.store(monotonic(), SeqCst);
+        self.lifetime.store(lifetime);
+        INHERITED.store(lifetime);
+        background().update();
+    }
+
+    fn answer(&'static self, number: u64) {
+        if self.lifetime.load() == Lifetime::Off || !self.being_answered.lock().insert(number) {
+            return;
+        }
+        let converse = move || {
+            memory::adopt_thread();
+            let ring = Ring::from_number(number);
+            contain(|| drop(descriptors::apart(|| conversation::answer(ring, &self.visits))));
+            self.being_answered.lock().remove(&number);
+            self.has_visits.store(true, SeqCst);
+            background().wake();
+        };
+        let helpers = &background().helpers;
+        if !helpers.start(converse) {
+            // A process that can start no thread is still answered for, one client at a time.
+            if helpers.are_idle() {
+                converse();
+            }
+            self.being_answered.lock().remove(&number);
+        }
+    }
+}
+
+struct Listening;
+
+impl Service for Listening {
+    /// A listener that has been turned off stays until its clients' recording has been ended.
+    fn needs_thread(&self) -> bool {
+        listener().lifetime.load() != Lifetime::Off || listener().has_visits.load(SeqCst)
+    }
+
+    fn is_listening(&self) -> bool {
+        self.needs_thread()
+    }
+
+    fn serve(&self, dormancy: &mut Dormancy, request: Option<u64>) -> Duration {
+        let listener = listener();
+        let Listener { lifetime, wanted_at, visits, has_visits, .. } = listener;
+        if has_visits.swap(false, SeqCst) || request.is_some() {
+            let serve = || {
+                if let Some(number) = request {
+                    listener.answer(number);
+                }
+                if lifetime.load() == Lifetime::Off {
+                    visits.end_all();
+                }
+                visits.tend(&background().helpers);
+                has_visits.fetch_or(!visits.is_empty(), SeqCst);
+            };
+            dormancy.end_for(|| contain(serve));
+            wanted_at.store(monotonic(), SeqCst);
+        }
+        if Duration::from_nanos(monotonic().saturating_sub(wanted_at.load(SeqCst))) > LINGER {
+            let _ = lifetime.compare_exchange(Lifetime::Temporary, Lifetime::Off);
+        }
+        let is_waiting = has_visits.load(SeqCst) || lifetime.load() == Lifetime::Temporary;
+        if is_waiting { CLIENT_CHECK } else { Duration::MAX }
+    }
+
+    fn without_helpers_in_python(&self, py: Python<'_>, work: &dyn Fn()) {
+        listener().visits.without_switching(py, work);
+    }
+
+    fn before_fork(&self) {
+        let Listener { lifetime, visits, is_due, .. } = listener();
+        // Python does not clear such a child of other threads, so it would wait for our helper to
+        // take the GIL, or to give it up.
+        if Forking::now() == Forking::Unannounced && visits.hold() {
+            others::detached_in_fork(|| visits.wait_for_switch());
+        }
+        if Forking::now() != Forking::ToExec {
+            visits.note_fork();
+        }
+        // A child that has yet to start listening passes on what it inherited.
+        if !is_due.load(SeqCst) {
+            INHERITED.store(match (MODE.load(), visits.is_empty()) {
+                (ListenMode::WithoutForks, true) => Lifetime::Off,
+                (ListenMode::WithoutForks, false) => Lifetime::Temporary,
+                _ => lifetime.load(),
+            });
+        }
+    }
+
+    fn in_forking_parent(&self) {
+        if Forking::now() == Forking::Unannounced {
+            listener().visits.release();
+        }
+    }
+
+    fn in_forked_child(&self) {
+        let is_due = (Forking::now() != Forking::ToExec).into();
+        LISTENER.replace(Listener { is_due, ..Listener::default() });
+    }
+
+    fn start_in_child(&self) {
+        let listener = listener();
+        if listener.is_due.swap(false, SeqCst) {
+            listener.visits.end_inherited();
+            listener.has_visits.store(!listener.visits.is_empty(), SeqCst);
+            listener.start(INHERITED.load());
+        }
+    }
+
+    fn after_python_fork(&self, py: Python<'_>) -> Fallible<()> {
+        let ended = guests::all().into_iter().try_for_each(|user| guests::see_out(py, user));
+        self.start_in_child();
+        ended
+    }
+}
