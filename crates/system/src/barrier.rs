@@ -1,16 +1,11 @@
 //! A memory barrier on every thread of the process, paid for by the one that asks.
 
-#[cfg(target_os = "linux")]
-fn membarrier(command: std::ffi::c_int) -> bool {
-    // SAFETY: the call reads and writes no memory of ours.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
-}
-
 /// Says whether the system has such a barrier, and has now issued one.
 #[cfg(target_os = "linux")]
 pub fn on_every_thread() -> bool {
-    let issue = || membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-    issue() || membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) && issue()
+    use rustix::thread::{MembarrierCommand, membarrier};
+    let issue = || membarrier(MembarrierCommand::PrivateExpedited).is_ok();
+    issue() || membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok() && issue()
 }
 
 #[cfg(windows)]

@@ -58,6 +58,7 @@ impl File {
         use std::os::unix::fs::FileTypeExt;
 
         use rustix::fs::OFlags;
+        use rustix::io::Errno;
         let (flags, permissions) = match mode {
             Mode::Read => (OFlags::RDONLY, 0),
             Mode::Write => (OFlags::WRONLY, 0),
@@ -69,7 +70,8 @@ impl File {
         let name = std::ffi::CString::new(path.as_os_str().as_encoded_bytes())?;
         let open = || rustix::fs::open(name.as_c_str(), flags, permissions.into());
         let is_pipe = matches!(mode, Mode::Stream) && fs::metadata(path)?.file_type().is_fifo();
-        let lacks_reader = |error: &io::Error| is_pipe && error.raw_os_error() == Some(libc::ENXIO);
+        let lacks_reader =
+            |error: &io::Error| is_pipe && Errno::from_io_error(error) == Some(Errno::NXIO);
         retry_while(lacks_reader, || Self::by(|| Ok(rustix::io::retry_on_intr(open)?.into())))
     }
 

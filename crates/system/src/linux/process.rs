@@ -8,13 +8,14 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use procfs::process::{Stat, Syscall};
+use procfs::process::{LimitValue, Limits, Stat, Syscall};
 use procfs::{Current, FromRead, Uptime};
 use rustc_hash::FxHashMap;
 
 use super::doorbell;
 use super::memory::Memory;
 use crate::file::{File, Mode};
+use crate::processes::try_signal;
 
 pub struct Process {
     pid: u32,
@@ -155,14 +156,12 @@ impl Process {
     }
 
     pub fn may_be_signalled(&self) -> bool {
-        // SAFETY: signal zero is not sent.
-        unsafe { libc::kill(self.pid as _, 0) == 0 }
+        try_signal(self.pid).is_ok()
     }
 
     /// Whether it would pass the calling process as [a peer to trust](super::sockets::Peer::is_trusted).
     pub fn would_trust_caller(&self) -> bool {
-        // SAFETY: the call has no preconditions.
-        let caller = unsafe { libc::geteuid() }.to_string();
+        let caller = rustix::process::geteuid().as_raw().to_string();
         let status = self.thread_status(self.living_thread);
         let users = status.as_ref().and_then(|it| it.field("Uid")).unwrap_or_default();
         caller == "0" || users.split_whitespace().take(3).all(|it| it == caller)
@@ -194,9 +193,9 @@ impl Process {
 
     /// Its limit on open files, and how many more it can open.
     pub fn room_for_descriptors(&self) -> Option<(u32, u32)> {
-        let limits = String::from_utf8(self.read(self.living_thread, "limits").ok()?).ok()?;
-        let line = limits.lines().find_map(|it| it.strip_prefix("Max open files"))?;
-        let limit: u32 = line.split_whitespace().next()?.parse().ok()?;
+        let limits: Limits = self.parsed(self.living_thread, "limits")?;
+        let LimitValue::Value(limit) = limits.max_open_files.soft_limit else { return None };
+        let limit = u32::try_from(limit).ok()?;
         let open = self.numbers_in(&format!("task/{}/fd", self.living_thread))?;
         Some((limit, limit - open.iter().filter(|&&it| it < limit).count() as u32))
     }
@@ -262,9 +261,8 @@ impl Process {
 
 /// Whether it is gone, or only waits for its parent to ask. It opens no descriptor.
 pub fn has_ended(pid: u32) -> bool {
-    // SAFETY: signal zero is not sent.
-    if unsafe { libc::kill(pid as _, 0) } != 0 {
-        return errno::errno().0 == libc::ESRCH;
+    if let Err(error) = try_signal(pid) {
+        return error == rustix::io::Errno::SRCH;
     }
     let is_missing = |name| {
         std::fs::read_link(format!("/proc/{pid}/{name}"))

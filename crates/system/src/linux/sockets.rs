@@ -1,16 +1,15 @@
 //! Local sockets whose names are no files, and vanish with them.
 
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::Duration;
 
-use crate::file::Opened;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 
-fn checked(status: i32) -> io::Result<i32> {
-    if status < 0 { Err(io::Error::last_os_error()) } else { Ok(status) }
-}
+use crate::file::Opened;
 
 pub fn bind(name: &str) -> io::Result<UnixListener> {
     let socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
@@ -19,9 +18,7 @@ pub fn bind(name: &str) -> io::Result<UnixListener> {
 
 /// `None` if nobody has come in that time, or a signal has.
 pub fn accept(socket: &UnixListener, timeout: Duration) -> Option<UnixStream> {
-    let mut wanted = libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    // SAFETY: there is one valid record.
-    unsafe { libc::poll(&mut wanted, 1, timeout.as_millis().try_into().unwrap_or(i32::MAX)) };
+    let _ = poll(&mut [PollFd::new(socket, PollFlags::IN)], timeout.try_into().ok().as_ref());
     socket.accept().ok().map(|(stream, _)| stream)
 }
 
@@ -34,20 +31,11 @@ pub struct Connection {
 
 impl Connection {
     pub fn to(name: &str, patience: Duration) -> io::Result<Self> {
-        let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
-        // SAFETY: a new descriptor is nobody else's.
-        let open = || unsafe {
-            Ok(UnixStream::from_raw_fd(checked(libc::socket(libc::AF_UNIX, kind, 0))?))
-        };
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let open = || Ok(socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?.into());
         let connection = Self { stream: Opened::by(open)?, patience };
-        let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; _] };
-        let path = address.sun_path[1..].iter_mut().zip(name.bytes());
-        let length =
-            size_of::<libc::sa_family_t>() + 1 + path.map(|(to, it)| *to = it as _).count();
-        // SAFETY: the address is at least that long.
-        connection.patiently(|stream| unsafe {
-            checked(libc::connect(stream.as_raw_fd(), (&raw const address).cast(), length as _))
-        })?;
+        let address = SocketAddrUnix::new_abstract_name(name.as_bytes())?;
+        connection.patiently(|stream| Ok(connect(stream, &address)?))?;
         Ok(connection)
     }
 
@@ -106,10 +94,13 @@ impl Peer {
         let (mut peer, mut size) =
             (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as _);
         let (socket, place) = (stream.as_raw_fd(), (&raw mut peer).cast());
-        // SAFETY: the place has that size.
-        checked(unsafe {
+        // SAFETY: the place has that size. rustix's record cannot hold a pid of zero.
+        if unsafe {
             libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut size)
-        })?;
+        } < 0
+        {
+            return Err(io::Error::last_os_error());
+        }
         Ok(Self { pid: peer.pid as u32, user: peer.uid })
     }
 

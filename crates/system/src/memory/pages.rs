@@ -14,11 +14,7 @@ pub fn are_available(bytes: usize) -> bool {
 
 pub fn is_address_space_limited() -> bool {
     #[cfg(unix)]
-    // SAFETY: a zeroed record is valid, and is the place for the answer.
-    return unsafe {
-        let mut limit: libc::rlimit = std::mem::zeroed();
-        libc::getrlimit(libc::RLIMIT_AS, &mut limit) == 0 && limit.rlim_cur != libc::RLIM_INFINITY
-    };
+    return rustix::process::getrlimit(rustix::process::Resource::As).current.is_some();
     #[cfg(not(unix))]
     false
 }
@@ -54,13 +50,11 @@ pub unsafe fn discard(block: *mut u8, bytes: usize) {
     #[cfg(target_os = "linux")]
     // SAFETY: the caller's promise, and the range lies inside the block.
     unsafe {
-        let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        use rustix::mm::{Advice, madvise};
+        let page = rustix::param::page_size();
         let skipped = block.align_offset(page).min(bytes);
-        libc::madvise(
-            block.add(skipped).cast(),
-            (bytes - skipped) / page * page,
-            libc::MADV_DONTNEED,
-        );
+        let length = (bytes - skipped) / page * page;
+        let _ = madvise(block.add(skipped).cast(), length, Advice::LinuxDontNeed);
     }
 }
 
@@ -68,18 +62,18 @@ pub unsafe fn discard(block: *mut u8, bytes: usize) {
 mod platform {
     use std::ptr::{NonNull, null_mut};
 
+    use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+
     pub fn map(bytes: usize) -> Option<NonNull<u8>> {
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_NORESERVE;
+        let (access, flags) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
         // SAFETY: a new anonymous mapping affects no other.
-        let start = unsafe {
-            libc::mmap(null_mut(), bytes, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0)
-        };
-        NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
+        NonNull::new(unsafe { mmap_anonymous(null_mut(), bytes, access, flags) }.ok()?.cast())
     }
 
     pub unsafe fn unmap(start: *mut u8, bytes: usize) {
         // SAFETY: the caller owns the range.
-        unsafe { libc::munmap(start.cast(), bytes) };
+        let _ = unsafe { munmap(start.cast(), bytes) };
     }
 }
 

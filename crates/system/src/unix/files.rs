@@ -1,11 +1,12 @@
 //! Small files that take no descriptor to make or to read.
 
-use std::ffi::CString;
 use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
+
+use rustix::fs::{Access, access};
+use rustix::process::geteuid;
 
 use super::streams::Identity;
 
@@ -22,9 +23,8 @@ pub fn read_note(path: &Path) -> io::Result<String> {
 /// Says whether it had to be made. One that is there must be the user's own.
 pub fn make_private_folder(path: &Path) -> io::Result<bool> {
     match fs::symlink_metadata(path) {
-        // SAFETY: the call has no preconditions.
-        Ok(found) if found.is_dir() && found.uid() == unsafe { libc::geteuid() } => Ok(false),
-        Ok(_) => Err(io::Error::from_raw_os_error(libc::EACCES)),
+        Ok(found) if found.is_dir() && found.uid() == geteuid().as_raw() => Ok(false),
+        Ok(_) => Err(rustix::io::Errno::ACCESS.into()),
         Err(_) => match DirBuilder::new().mode(0o700).create(path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => make_private_folder(path),
             made => made.map(|()| true),
@@ -37,7 +37,5 @@ pub fn identity(path: &Path) -> Option<Identity> {
 }
 
 pub fn is_executable(path: &Path) -> bool {
-    let Ok(name) = CString::new(path.as_os_str().as_bytes()) else { return false };
-    // SAFETY: the name is a C string.
-    path.is_file() && unsafe { libc::access(name.as_ptr(), libc::X_OK) } == 0
+    path.is_file() && access(path, Access::EXEC_OK).is_ok()
 }

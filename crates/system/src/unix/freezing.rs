@@ -10,9 +10,10 @@ pub use other::*;
 mod linux {
     use std::ffi::{CStr, c_int, c_void};
     use std::io::Write;
-    use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
     use std::sync::OnceLock;
     use std::time::Duration;
+
+    use rustix::fs::{Mode, OFlags, open};
 
     use crate::folders;
     use crate::unix::signals::{self, Interrupted};
@@ -35,14 +36,6 @@ mod linux {
             timers::delete(info);
             HOLD.get().into_iter().for_each(|hold| hold(interrupted));
         });
-    }
-
-    fn open(path: &CStr) -> Option<OwnedFd> {
-        // SAFETY: the path is a C string, and a new descriptor is nobody else's.
-        unsafe {
-            let descriptor = libc::open(path.as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
-            (descriptor >= 0).then(|| OwnedFd::from_raw_fd(descriptor))
-        }
     }
 
     /// Stops every other thread that does not block the signal.
@@ -69,9 +62,10 @@ mod linux {
     pub fn is_asleep(thread: u32) -> Option<bool> {
         let (mut path, mut status) = ([0; 48], [0_u8; 64]);
         write!(&mut path[..], "/proc/self/task/{thread}/stat").ok()?;
-        let file = open(CStr::from_bytes_until_nul(&path).ok()?)?;
-        // SAFETY: the buffer has that much room.
-        unsafe { libc::read(file.as_raw_fd(), status.as_mut_ptr().cast(), status.len()) };
+        let path = CStr::from_bytes_until_nul(&path).ok()?;
+        // procfs would allocate.
+        let file = open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
+        rustix::io::read(file, &mut status).ok()?;
         let name_end = status.iter().rposition(|&byte| byte == b')')?;
         Some(*status.get(name_end + 2)? == b'S')
     }

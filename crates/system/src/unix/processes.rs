@@ -1,38 +1,47 @@
 //! This process and others.
+//!
+//! Sessions and groups are asked of libc. Their ids are zero if they lie outside our container, which
+//! rustix's `Pid` cannot hold.
 
 use std::ffi::c_int;
 
+use rustix::io::Errno;
+use rustix::process::{Pid, WaitId, WaitIdOptions, geteuid, test_kill_process, waitid};
+
 pub const CAN_REPLACE_ITSELF: bool = true;
 
-/// One that has ended and has not been waited for is not.
+pub(crate) fn pid_from(number: u32) -> Option<Pid> {
+    Pid::from_raw(number.try_into().ok()?)
+}
+
+/// Sends no signal, and gives the error that sending one would.
+pub(crate) fn try_signal(pid: u32) -> Result<(), Errno> {
+    test_kill_process(pid_from(pid).ok_or(Errno::SRCH)?)
+}
+
+/// False for a zombie too.
 pub fn is_alive(pid: u32) -> bool {
-    // SAFETY: signal zero is not sent.
-    if unsafe { libc::kill(pid as libc::pid_t, 0) } != 0 {
-        return std::io::Error::last_os_error().raw_os_error() == Some(libc::EPERM);
-    }
-    !is_zombie(pid)
+    try_signal(pid).map_or_else(|error| error == Errno::PERM, |()| !is_zombie(pid))
 }
 
 fn is_zombie(pid: u32) -> bool {
-    if let Ok(status) = crate::file::read(format!("/proc/{pid}/stat")) {
-        // A first thread that has ended before the others looks the same, but for their number.
-        let fields = status.rsplit(|&byte| byte == b')').next().unwrap_or_default();
-        let mut fields = fields.trim_ascii().split(|&byte| byte == b' ');
-        return fields.next() == Some(b"Z") && fields.nth(16) == Some(b"1");
+    #[cfg(target_os = "linux")]
+    if let Ok(bytes) = crate::file::read(format!("/proc/{pid}/stat"))
+        && let Ok(stat) = <procfs::process::Stat as procfs::FromRead>::from_read(&bytes[..])
+    {
+        // A first thread that has ended before the others is in the same state.
+        return stat.state == 'Z' && stat.num_threads == 1;
     }
     // Without /proc, our own child can be asked after, and macOS gives a zombie no group.
-    // SAFETY: the call has no preconditions.
-    peek_at_child(libc::P_PID, pid) == Some(true) || unsafe { libc::getpgid(pid as _) } < 0
+    pid_from(pid).map(WaitId::Pid).and_then(peek_at_child) == Some(true)
+        // SAFETY: the call has no preconditions.
+        || unsafe { libc::getpgid(pid as _) } < 0
 }
 
 /// Whether it has ended, without taking its status from the program. `None` if there is no such child.
-fn peek_at_child(kind: libc::idtype_t, id: u32) -> Option<bool> {
-    // SAFETY: a zeroed record is valid, and is the place for the answer.
-    unsafe {
-        let mut info: libc::siginfo_t = std::mem::zeroed();
-        let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
-        (libc::waitid(kind, id as _, &mut info, flags) == 0).then(|| info.si_pid() != 0)
-    }
+fn peek_at_child(child: WaitId<'_>) -> Option<bool> {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    waitid(child, options).ok().map(|status| status.is_some())
 }
 
 /// Whether it has left our session, as a daemon does.
@@ -49,7 +58,7 @@ pub fn children_so_far() -> (bool, i64) {
         libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
         usage
     };
-    (peek_at_child(libc::P_ALL, 0).is_some(), usage.ru_minflt as _)
+    (peek_at_child(WaitId::All).is_some(), usage.ru_minflt as _)
 }
 
 /// Whether a signal to `pid`, as `kill` reads that, reaches this process.
@@ -65,8 +74,7 @@ pub fn is_init() -> bool {
 }
 
 pub fn can_change_user() -> bool {
-    // SAFETY: the call has no preconditions.
-    unsafe { libc::geteuid() == 0 }
+    geteuid().is_root()
 }
 
 /// Signal-safe.

@@ -6,6 +6,8 @@ use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use crate::clock::Instant;
 
 /// Copies are kept out of the way of the low numbers, which a program may count on getting.
@@ -112,12 +114,6 @@ pub fn flush_c_stdout() {
 
 /// For a process that is ending: undoes any lowering of its limit on descriptors.
 pub fn raise_limit() {
-    // SAFETY: a zeroed record is valid, and is the place for the answer.
-    unsafe {
-        let mut limit: libc::rlimit = std::mem::zeroed();
-        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
-            limit.rlim_cur = limit.rlim_max;
-            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
-        }
-    }
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }

@@ -7,6 +7,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
+#[cfg(target_os = "linux")]
+use rustix::thread::futex;
+
 /// Runs `work` with every signal blocked. A thread that it starts stays so.
 pub fn without_signals<R>(work: impl FnOnce() -> R) -> R {
     struct Restore(libc::sigset_t);
@@ -29,8 +32,7 @@ pub fn without_signals<R>(work: impl FnOnce() -> R) -> R {
 /// The kernel's id for the calling thread, or zero. Signal-safe.
 pub fn id() -> u32 {
     #[cfg(target_os = "linux")]
-    // SAFETY: the call takes no arguments.
-    return unsafe { libc::syscall(libc::SYS_gettid) } as u32;
+    return rustix::thread::gettid().as_raw_pid() as u32;
     #[cfg(not(target_os = "linux"))]
     0
 }
@@ -186,23 +188,13 @@ impl Bell {
     pub fn ring(&self) {
         self.0.store(1, SeqCst);
         #[cfg(target_os = "linux")]
-        // SAFETY: the address is that of a live 32-bit word.
-        unsafe {
-            let operation = libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG;
-            libc::syscall(libc::SYS_futex, self.0.as_ptr(), operation, 1);
-        }
+        let _ = futex::wake(&self.0, futex::Flags::PRIVATE, 1);
     }
 
     /// It may return early.
     pub fn wait(&self, timeout: Duration) {
         #[cfg(target_os = "linux")]
-        // SAFETY: the address is that of a live 32-bit word, and `timeout` outlives the call.
-        unsafe {
-            let (tv_sec, tv_nsec) = (timeout.as_secs().min(3600) as _, timeout.subsec_nanos() as _);
-            let timeout = libc::timespec { tv_sec, tv_nsec };
-            let operation = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
-            libc::syscall(libc::SYS_futex, self.0.as_ptr(), operation, 0, &raw const timeout);
-        }
+        let _ = futex::wait(&self.0, futex::Flags::PRIVATE, 0, timeout.try_into().ok().as_ref());
         #[cfg(not(target_os = "linux"))]
         std::thread::sleep(timeout.min(Duration::from_millis(10)));
         self.0.store(0, SeqCst);
