@@ -21,8 +21,8 @@ use crate::hook::cpython::exceptions::{Fallible, usage};
 use crate::hook::cpython::{Builtin, door};
 use crate::hook::engine;
 use crate::hook::tables::{
-    Callback, Class, HookKind, InstanceRules, LineTargets, NamedTarget, Options, PROGRAM, Role,
-    Rule,
+    Callback, Class, HookKind, InstanceRules, LineTargets, NamedTarget, Options, PROGRAM, Rule,
+    SubscriberKind,
 };
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -165,7 +165,7 @@ impl Drop for Lease {
 impl Lease {
     #[new]
     fn new(request: &Bound<'_, PyDict>) -> Fallible<Self> {
-        leases::acquire(request.py(), options(request)?, Role::Plain).map(Self)
+        leases::acquire(request.py(), options(request)?, SubscriberKind::Plain).map(Self)
     }
 
     fn read(&self, py: Python<'_>, take: bool) -> Fallible<Profile> {

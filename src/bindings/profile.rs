@@ -38,12 +38,23 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(format_of, module)?)?;
     module.add_function(wrap_pyfunction!(set_aside, module)?)?;
     module.add_function(wrap_pyfunction!(nanoseconds, module)?)?;
+    module.add_function(wrap_pyfunction!(library_names, module)?)?;
     module.add_class::<Profile>()
 }
 
 #[pyfunction]
 fn set_aside(path: FileName) {
     format::set_aside(&path.0);
+}
+
+/// The modules and functions in the table of libraries, by package. A test checks that they exist.
+#[pyfunction]
+fn library_names() -> BTreeMap<&'static str, Vec<String>> {
+    let names = |it: &yrs_model::Library| {
+        let modules = it.process_pools.iter().map(|module| format!("{module}:*"));
+        (it.package, it.names().map(String::from).chain(modules).collect())
+    };
+    yrs_model::LIBRARIES.iter().map(names).collect()
 }
 
 /// From text such as `20ms`.

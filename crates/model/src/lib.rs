@@ -7,6 +7,7 @@
 mod code;
 pub mod error;
 pub mod format;
+mod libraries;
 pub mod measures;
 pub mod partition;
 mod profile;
@@ -18,8 +19,8 @@ pub mod text;
 pub mod transform;
 
 pub use code::function::{Function, FunctionId, FunctionKind};
-pub use code::machinery::Duty;
 pub use code::spot::{Spot, interest};
+pub use libraries::{IdleEffect, IdleState, LIBRARIES, Library, Role, Trigger};
 pub use measures::cause::Cause;
 pub use measures::figures::Figures;
 pub use measures::histogram::{Histogram, LAST_BUCKET, LEAST_LONG_NS, Percentiles};
@@ -45,7 +46,6 @@ pub use stats::packages::PackageRow;
 pub use stats::rows::{Row, Span};
 pub use stats::tree::{CallTree, Fate, TreeNode, Weight};
 pub use stats::waits::Conflict;
-pub use transform::idle::{Role, Stance};
 pub use transform::logical::StallRow;
 pub use transform::merge::Merger;
 pub use transform::naming::{Pattern, UNTAGGED};

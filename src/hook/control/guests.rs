@@ -24,7 +24,7 @@ use crate::hook::cpython::others::{Other, Standstill};
 use crate::hook::events::learning;
 use crate::hook::sources::blocking;
 use crate::hook::state::{Store, Thread, engine};
-use crate::hook::tables::{HookKind, Lease, Options, PROGRAM, Role, Traits};
+use crate::hook::tables::{HookKind, Lease, Options, PROGRAM, SubscriberKind, Traits};
 
 /// What `yrs run --paused` was asked to record.
 static STANDING_OPTIONS: OnceLock<Options> = OnceLock::new();
@@ -67,7 +67,7 @@ pub fn set_companion(user: Option<UserId>) {
 }
 
 fn is_guests(lease: &Lease) -> bool {
-    lease.role == Role::Guest
+    lease.kind == SubscriberKind::Guest
 }
 
 fn is_companions(lease: &Lease) -> bool {
@@ -100,10 +100,11 @@ pub fn admit(
     leases::begin(py, &options.clone(), |leases| {
         let companion = Some(COMPANION.load(Relaxed))
             .filter(|&it| it != PROGRAM && !leases.iter().any(is_companions));
-        let users =
-            [(user, Role::Guest)].into_iter().chain(companion.map(|it| (it, Role::Command)));
+        let users = [(user, SubscriberKind::Guest)]
+            .into_iter()
+            .chain(companion.map(|it| (it, SubscriberKind::Command)));
         leases
-            .splice(..0, users.map(|(user, role)| leases::new_lease(user, options.clone(), role)));
+            .splice(..0, users.map(|(user, kind)| leases::new_lease(user, options.clone(), kind)));
         Ok(())
     })?;
     let added: Vec<_> = lease_ids().into_iter().filter(|id| !before.contains(id)).collect();

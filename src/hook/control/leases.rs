@@ -18,7 +18,7 @@ use super::{health, lifecycle, rehearsal};
 use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::{State, support};
 use crate::hook::state::{Block, engine, new_session};
-use crate::hook::tables::{Lease, Options, PROGRAM, Role};
+use crate::hook::tables::{Lease, Options, PROGRAM, SubscriberKind};
 
 /// The serial number of the program's latest `stop()`.
 static STOPPED_AT: AtomicU64 = AtomicU64::new(0);
@@ -87,18 +87,18 @@ pub(super) fn begin(
 }
 
 /// A user that was the last to record takes up its lease again, and so its strands.
-pub(super) fn new_lease(user: UserId, options: Options, role: Role) -> Lease {
+pub(super) fn new_lease(user: UserId, options: Options, kind: SubscriberKind) -> Lease {
     let earlier = engine().store().and_then(|store| store.ledger().lease_of(user));
-    Lease { user, id: earlier.unwrap_or_else(next_serial), options: Arc::new(options), role }
+    Lease { user, id: earlier.unwrap_or_else(next_serial), options: Arc::new(options), kind }
 }
 
 /// The program's `start()`. If it has inherited a lease, it now makes that its own.
 pub fn start(py: Python<'_>, options: Options) -> Fallible<()> {
     begin(py, &options.clone(), |leases| {
         match leases.iter_mut().find(|lease| lease.user == PROGRAM) {
-            None => leases.push(new_lease(PROGRAM, options, Role::Plain)),
-            Some(lease) if matches!(lease.role, Role::Inherited { .. }) => {
-                lease.role = Role::Plain;
+            None => leases.push(new_lease(PROGRAM, options, SubscriberKind::Plain)),
+            Some(lease) if matches!(lease.kind, SubscriberKind::Inherited { .. }) => {
+                lease.kind = SubscriberKind::Plain;
                 if options.singles_out_code() {
                     lease.options = Arc::new(options);
                 } else if lease.options.is_light && !options.is_light {
@@ -123,13 +123,13 @@ pub fn stop(py: Python<'_>) -> Fallible<()> {
 }
 
 /// Starts recording for a new user. A program that has no session finds the profiler running too.
-pub fn acquire(py: Python<'_>, options: Options, role: Role) -> Fallible<UserId> {
+pub fn acquire(py: Python<'_>, options: Options, kind: SubscriberKind) -> Fallible<UserId> {
     let user = next_serial();
     begin(py, &options.clone(), |leases| {
         let inherited =
-            new_lease(PROGRAM, options.without_targets(), Role::Inherited { from: user });
+            new_lease(PROGRAM, options.without_targets(), SubscriberKind::Inherited { from: user });
         let has_session = users().contains(&PROGRAM);
-        leases.push(new_lease(user, options, role));
+        leases.push(new_lease(user, options, kind));
         leases.extend((!has_session).then_some(inherited));
         Ok(())
     })?;
@@ -142,7 +142,7 @@ pub fn acquire_for_command(
     options: Options,
     before_program: bool,
 ) -> Fallible<UserId> {
-    let user = acquire(py, options, Role::Command)?;
+    let user = acquire(py, options, SubscriberKind::Command)?;
     engine().store().inspect(|store| store.tables.before_program.store(before_program, Relaxed));
     Ok(user)
 }
@@ -152,16 +152,17 @@ pub fn release(py: Python<'_>, user: UserId) -> Fallible<()> {
     let mut ended = Vec::new();
     change(py, |leases| {
         let ends = |it: &mut Lease| {
-            it.user == user || matches!(it.role, Role::Inherited { from } if from == user)
+            it.user == user || matches!(it.kind, SubscriberKind::Inherited { from } if from == user)
         };
         ended.extend(leases.extract_if(.., ends));
         Ok(())
     })?;
-    if ended.iter().any(|lease| lease.role == (Role::Inherited { from: user })) {
+    if ended.iter().any(|lease| lease.kind == (SubscriberKind::Inherited { from: user })) {
         forget_inherited(py);
     }
     // The command lets go only in a forked child, in a hook where no Python code may run.
-    let is_heard = !ended.is_empty() && ended.iter().all(|lease| lease.role != Role::Command);
+    let is_heard =
+        !ended.is_empty() && ended.iter().all(|lease| lease.kind != SubscriberKind::Command);
     if let Some(store) = engine().store().filter(|_| is_heard) {
         health::check(State::of(py), &store, true);
     }

@@ -13,13 +13,13 @@ use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::{State, code_watch};
 use crate::hook::sources::{self, probes};
 use crate::hook::state::{Store, Trouble, engine};
-use crate::hook::tables::{Lease, Options, Role};
+use crate::hook::tables::{Lease, Options, SubscriberKind};
 
 /// With `options`, recording goes on or begins. Without, it stops.
 pub fn apply(state: State<'_>, leases: Vec<Lease>, options: Option<Arc<Options>>) -> Fallible<()> {
     let before = engine().settings();
     let is_same = |a: &Lease, b: &Lease| {
-        (a.id, a.role) == (b.id, b.role) && Arc::ptr_eq(&a.options, &b.options)
+        (a.id, a.kind) == (b.id, b.kind) && Arc::ptr_eq(&a.options, &b.options)
     };
     let has_same_leases = leases.len() == before.leases.len()
         && leases.iter().zip(&before.leases).all(|(a, b)| is_same(a, b));
@@ -104,7 +104,7 @@ fn switch_off(state: State<'_>) -> Fallible<()> {
     let (py, engine) = (state.py, engine());
     let store = engine.store();
     // What a guest's profile lacks is said there, and is no concern of the program's.
-    let is_heard = engine.settings().leases.iter().all(|lease| lease.role != Role::Guest);
+    let is_heard = engine.settings().leases.iter().all(|lease| lease.kind != SubscriberKind::Guest);
     engine.change(py, |settings| (settings.leases, settings.running) = (Vec::new(), None));
     store.iter().for_each(|store| store.pause(py));
     marks::note_stop();

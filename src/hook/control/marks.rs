@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
+use yrs_model::Library;
 use yrs_model::text::Text;
 use yrs_recorder::Crossing;
 
@@ -17,10 +18,6 @@ use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::objects::{attribute, item, text};
 use crate::hook::cpython::{Frame, State, strings};
 use crate::hook::state::engine;
-
-/// Modules whose workers serve any later job, and the packages through which they fork them.
-const POOLS: [&str; 3] = ["multiprocessing.pool", "concurrent.futures.process", "billiard.pool"];
-const FORKERS: [&str; 2] = ["multiprocessing.", "billiard."];
 
 fn set(state: State<'_>, stored: Stored) -> Fallible<()> {
     marks::set(state.py, stored)?;
@@ -96,9 +93,12 @@ pub fn leave_all_if_pool_worker(py: Python<'_>) -> Fallible<()> {
     let state = State::of(py);
     // The frame that the interpreter puts round a specialized `__init__` has no function.
     let mut modules = state.frames().filter_map(module);
-    let is_pool = |name: &Text| POOLS.iter().any(|it| it.as_bytes() == name.as_bytes());
-    let asker =
-        modules.find(|name| is_pool(name) || !FORKERS.iter().any(|it| name.starts_with(it)));
+    let is_pool = |name: &Text| {
+        Library::of_module(name).is_some_and(|it| it.process_pools.contains(&&*name.to_unicode()))
+    };
+    let forks_for_pools =
+        |name: &Text| Library::of_module(name).is_some_and(|it| it.forks_for_pools);
+    let asker = modules.find(|name| is_pool(name) || !forks_for_pools(name));
     match marks::are_in_use() && asker.as_ref().is_some_and(is_pool) {
         true => set(state, Stored::default()),
         false => Ok(()),

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use yrs_model::Duty;
+use yrs_model::Role;
 use yrs_recorder::ledger::Catalog;
 use yrs_recorder::work::Branches;
 use yrs_recorder::{Recorder, Shared};
@@ -125,7 +125,7 @@ fn stand_in(rehearsal: &Rehearsal<'_>) -> Box<Recording> {
     for (function, code) in (1..).zip(rehearsal.codes) {
         tables.codes.slots.set(code.as_ptr() as usize, CodeInfo::new(function, Traits(0)));
     }
-    let shared = Shared::new(Branches::new(|_| Duty::None));
+    let shared = Shared::new(Branches::new(|_| Role::None));
     shared.budgets.change_limit(0, rehearsal.codes.len());
     let mut recording = Recording::new(
         tables.into(),

@@ -7,7 +7,7 @@ use yrs_model::error::Error;
 use crate::hook::attribution::UNNAMED_STACK;
 use crate::hook::cpython::{State, greenlet};
 use crate::hook::state::engine;
-use crate::hook::tables::{Callbacks, Options, PROGRAM, Role, Settings};
+use crate::hook::tables::{Callbacks, Options, PROGRAM, Settings, SubscriberKind};
 
 /// Keeps `options` to the calling thread, or to the calling greenlet.
 pub fn restrict(py: Python<'_>, options: &mut Options, to_thread: bool, to_greenlet: bool) {
@@ -23,11 +23,11 @@ pub fn restrict(py: Python<'_>, options: &mut Options, to_thread: bool, to_green
 /// Under `yrs run`, or with a guest alone, the program cannot know that there are stats, so it may
 /// change anything.
 fn refuse_if_in_use(settings: &Settings, what: &str) -> Result<(), Error> {
-    let has = |role| settings.leases.iter().any(|lease| lease.role == role);
+    let has = |kind| settings.leases.iter().any(|lease| lease.kind == kind);
     let is_in_use = engine().store().is_some_and(|it| it.ledger().users().any(|it| it == PROGRAM))
-        || has(Role::Plain)
+        || has(SubscriberKind::Plain)
         || !engine().blocks.lock().is_empty();
-    let is_under_command = has(Role::Command);
+    let is_under_command = has(SubscriberKind::Command);
     match is_in_use && !is_under_command {
         true => Err(Error::Usage(format!(
             "the {what} cannot change while running or while stats exist; call stop() and clear_stats() first"

@@ -91,9 +91,10 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
         let active = refresh(state, true)?;
         let info = learning::of_frame(state, &active, frame)?;
         let (traits, activation) = (info.traits(), frame.activation());
-        let cue = || active.tables.spawns.cues.get(&info.function()).map(|cue| *cue);
-        if let Some(cue) = traits.has(Traits::WATCHED).then(cue).flatten() {
-            spawns::follow(state, &active, cue, frame);
+        let trigger =
+            || active.tables.spawns.triggers.get(&info.function()).map(|trigger| *trigger);
+        if let Some(trigger) = traits.has(Traits::WATCHED).then(trigger).flatten() {
+            spawns::follow(state, &active, trigger, frame);
         } else if traits.has(Traits::WATCHED) {
             frame.first_argument().and_then(|thread| match frame.argument(1) {
                 Some(name) => names::rename(&active, &thread, &name),

@@ -15,7 +15,7 @@ use crate::hook::cpython::objects::{
 use crate::hook::cpython::support::{package_folder, source_lines};
 use crate::hook::cpython::{Frame, State, strings};
 use crate::hook::state::{SwitchedOff, Trouble, engine};
-use crate::hook::tables::{CodeInfo, Cue, Tables, Traits};
+use crate::hook::tables::{CodeInfo, Tables, Traits};
 
 /// Our modules that call the user's code, which must still be recorded.
 const TRANSPARENT_MODULES: [&str; 5] = ["_magics", "_probes", "decorator", "asgi", "wsgi"];
@@ -93,24 +93,24 @@ pub fn learn(
     let by_line =
         own_file.is_none() && globals.is_some() && options.lines.includes(code, &described);
     let by_instance = own_file.is_none() && takes_self && options.instances.may_split(&name);
-    let cue = Cue::of(&described).filter(|_| !options.probes_only && function.is_some());
+    let trigger = described.trigger().filter(|_| !options.probes_only && function.is_some());
     let traits = Traits(0)
         .with(Traits::RESUMABLE, awaits || is_generator)
         .with(Traits::AWAITS, awaits || is_generator && name.as_bytes() == b"__await__")
         .with(Traits::ASYNC_GENERATOR, flags & ffi::CO_ASYNC_GENERATOR != 0)
         .with(Traits::HIDDEN, own_file.is_some() || options.probes_only && !by_line && !by_instance)
         .with(Traits::MUTES, own_file.is_some() && !is_transparent)
-        .with(Traits::WATCHED, names_thread && takes_self || cue.is_some())
+        .with(Traits::WATCHED, names_thread && takes_self || trigger.is_some())
         .with(Traits::BY_INSTANCE, by_instance)
         .with(Traits::BY_LINE, by_line);
 
     let id = match own_file {
         Some(_) => 0,
-        // Cues and lines are kept by id, so these must not share one.
-        None if cue.is_some() || by_line => active.tables.catalog.functions.intern(described),
+        // Triggers and lines are kept by id, so these must not share one.
+        None if trigger.is_some() || by_line => active.tables.catalog.functions.intern(described),
         None => intern(active, described),
     };
-    cue.map(|cue| active.tables.spawns.cues.insert(id, cue));
+    trigger.map(|trigger| active.tables.spawns.triggers.insert(id, trigger));
     if let Some(globals) = globals.filter(|_| by_line) {
         state.untraced(|| watch_lines(active, id, code, &globals));
     }

@@ -8,7 +8,7 @@
 use std::cell::Cell;
 
 use pyo3::prelude::*;
-use yrs_model::{Duty, Function};
+use yrs_model::{Function, Role};
 use yrs_recorder::{Activation, Entry, Evidence};
 
 use super::calls;
@@ -75,7 +75,7 @@ fn give_evidence(recording: &mut Recording, at: Activation, info: CodeInfo) -> O
     let (evidence, caller) = (recorder.evidence(at, now)?, recorder.caller_near_root());
     let tables = recording.tables();
     // It is what a thread or a pool was given to do.
-    let is_job = caller.is_some_and(|it| tables.catalog.functions.get(it).duty() == Duty::Runner);
+    let is_job = caller.is_some_and(|it| tables.catalog.functions.get(it).role() == Role::Runner);
     Some(tables.trials.of(info.function())?.hear(if is_job { Evidence::Needed } else { evidence }))
 }
 
@@ -98,7 +98,7 @@ fn is_off(code: &Bound<'_, PyAny>) -> bool {
 
 /// Latency goes by these, however many times they have found nothing to wait for.
 fn is_for_waiting(function: &Function) -> bool {
-    !matches!(function.duty(), Duty::None | Duty::Other)
+    !matches!(function.role(), Role::None | Role::Internal)
         || function.module.as_bytes() == b"selectors"
 }
 

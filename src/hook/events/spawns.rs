@@ -2,76 +2,67 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use yrs_model::{Duty, Function};
+use yrs_model::{Function, Library, Role, Trigger};
 use yrs_recorder::Marks;
 use yrs_recorder::work::{Kind, Spawn};
 
 use crate::hook::attribution::{Active, follow_marks, if_steady, marks, routing};
 use crate::hook::cpython::objects::{coroutine_frame, own_attribute, text};
 use crate::hook::cpython::{Frame, State, gevent, strings};
-use crate::hook::tables::{Cue, Traits};
-
-/// Modules that start threads to serve whoever comes later.
-const POOLS: [&str; 6] =
-    ["concurrent.futures.", "anyio.", "trio.", "multiprocessing.", "billiard.", "gevent."];
+use crate::hook::tables::Traits;
 
 /// `frame` is about to be recorded.
-pub fn follow(state: State<'_>, active: &Active, cue: Cue, frame: Frame<'_>) -> Option<()> {
+pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<'_>) -> Option<()> {
     let address = |object: Bound<'_, PyAny>| object.as_ptr().addr();
     let calling_frame = || state.frames().skip(1).find(|it| it.is_a_functions());
     let caller = || -> Option<Function> {
         let info = active.tables.codes.get(calling_frame()?.code())?;
         Some(active.tables.catalog.functions.get(info.function()))
     };
+    let calling_library = || Library::of_module(&caller()?.module);
     let start = |object, kind| {
         let spawn = active.record(state, |it| {
             let (recorder, now) = it.now();
             recorder.spawn(kind, now.wall)
         })?;
-        let marks = if let Cue::Job(_) = cue {
+        let marks = if let Trigger::Job(_) = trigger {
             marks::with_current(state.py, Marks::clone)
         } else {
             Marks::default()
         };
-        active.tables.spawns.put(address(object), cue, spawn, marks);
+        active.tables.spawns.put(address(object), trigger, spawn, marks);
         Some(())
     };
     let begin = |object| expect(state, active, active.tables.spawns.take(address(object))?.0);
-    match cue {
-        Cue::Task(position) => start_task(state, active, &frame.argument(position)?),
-        Cue::TaskOfCaller => {
+    match trigger {
+        Trigger::Task(position) => start_task(state, active, &frame.argument(position)?),
+        Trigger::TaskOfCaller(variables) => {
             let caller = calling_frame()?;
-            start_task(
-                state,
-                active,
-                &caller.variable("wrapper_coro").or_else(|| caller.variable("coro"))?,
-            )
+            start_task(state, active, &variables.iter().find_map(|name| caller.variable(name))?)
         }
-        Cue::Job(position) => start(frame.argument(position)?, Kind::Job),
-        Cue::JobInContext => {
+        Trigger::Job(position) => start(frame.argument(position)?, Kind::Job),
+        Trigger::JobInContext(package) => {
             let job = frame.argument(1)?.cast_into_exact::<PyTuple>().ok()?;
-            caller().filter(|it| it.module.starts_with("anyio."))?;
+            calling_library().filter(|it| it.package == package)?;
             start(job.iter().next()?, Kind::Job)
         }
-        Cue::Thread
-            if caller().is_some_and(|it| POOLS.iter().any(|pool| it.module.starts_with(pool))) =>
-        {
+        Trigger::Thread if calling_library().is_some_and(|it| it.has_thread_pools) => {
             active.tables.spawns.workers.insert(address(frame.first_argument()?)).then_some(())
         }
-        Cue::Thread => start(frame.first_argument()?, Kind::Thread),
-        Cue::BeginThread => {
+        Trigger::Thread => start(frame.first_argument()?, Kind::Thread),
+        Trigger::BeginThread => {
             let thread = frame.first_argument()?;
             match active.tables.spawns.workers.remove(&thread.as_ptr().addr()) {
                 Some(_) => marks::clear_in(&own_attribute(&thread, &strings().context)?),
                 None => begin(thread),
             }
         }
-        Cue::Routing => routing::note(frame.argument(1).filter(|it| !it.is_none())?),
-        Cue::BeginClosure => begin(frame.function()?),
-        Cue::BeginJob => begin_job(state, active, &frame.first_argument()?),
-        Cue::EndJob => {
+        Trigger::Routing => routing::note(frame.argument(1).filter(|it| !it.is_none())?),
+        Trigger::BeginClosure => begin(frame.function()?),
+        Trigger::BeginJob => begin_job(state, active, &frame.first_argument()?),
+        Trigger::EndJob => {
             caller()
-                .filter(|it| it.duty() == Duty::Runner && it.module.starts_with("concurrent."))?;
+                .filter(|it| it.role() == Role::Runner && it.module.starts_with("concurrent."))?;
             active.record(state, |it| {
                 let (recorder, now) = it.now();
                 recorder.end_job(now.wall);
@@ -85,8 +76,8 @@ pub fn follow(state: State<'_>, active: &Active, cue: Cue, frame: Frame<'_>) -> 
 pub fn follow_task_steadily(state: State<'_>, frame: Frame<'_>) -> Option<()> {
     let (function, position) = if_steady(state, |recording| {
         let info = recording.code(frame.code()).filter(|it| it.traits().0 == Traits::WATCHED.0)?;
-        match *recording.tables().spawns.cues.get(&info.function())? {
-            Cue::Task(position) => Some((info.function(), position)),
+        match *recording.tables().spawns.triggers.get(&info.function())? {
+            Trigger::Task(position) => Some((info.function(), position)),
             _ => None,
         }
     })?;

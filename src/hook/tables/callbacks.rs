@@ -15,13 +15,13 @@ use crate::hook::cpython::{State, door};
 pub struct Callback {
     function: door::ProgramObject<PyAny>,
     /// What messages call it.
-    role: &'static str,
+    kind: &'static str,
     is_dropped: AtomicBool,
 }
 
 impl Callback {
-    pub fn new(function: Py<PyAny>, role: &'static str) -> Arc<Self> {
-        Arc::new(Self { function: function.into(), role, is_dropped: false.into() })
+    pub fn new(function: Py<PyAny>, kind: &'static str) -> Arc<Self> {
+        Arc::new(Self { function: function.into(), kind, is_dropped: false.into() })
     }
 
     fn is_in_use(&self) -> bool {
@@ -55,7 +55,7 @@ impl Callback {
                 Err(Failure::Raised(error)) => format!("raised {error}"),
             };
             if !self.is_dropped.swap(true, Relaxed) {
-                warn(py, &format!("[callback-failed] the {} {problem}", self.role));
+                warn(py, &format!("[callback-failed] the {} {problem}", self.kind));
             }
             None
         })

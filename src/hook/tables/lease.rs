@@ -13,7 +13,7 @@ use super::options::{HookKind, Options};
 pub use yrs_recorder::ledger::PROGRAM;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum SubscriberKind {
     Plain,
     /// That of `yrs run`.
     Command,
@@ -31,12 +31,12 @@ pub struct Lease {
     pub user: UserId,
     pub id: LeaseId,
     pub options: Arc<Options>,
-    pub role: Role,
+    pub kind: SubscriberKind,
 }
 
 impl Lease {
     pub fn terms(&self) -> Terms {
-        let minds_its_tags = self.user == PROGRAM && self.role == Role::Plain;
+        let minds_its_tags = self.user == PROGRAM && self.kind == SubscriberKind::Plain;
         let (limits, wants_causes) = (self.options.limits, !self.options.skips_causes);
         Terms {
             user: self.user,

@@ -15,7 +15,7 @@ impl Traits {
     pub const HIDDEN: Self = Self(8);
     /// Our own code: nothing that it calls is recorded.
     pub const MUTES: Self = Self(16);
-    /// It names a thread, or is a [`Cue`](super::Cue).
+    /// It names a thread, or is a [`Trigger`](yrs_model::Trigger).
     pub const WATCHED: Self = Self(32);
     pub const BY_INSTANCE: Self = Self(64);
     pub const BY_LINE: Self = Self(128);

@@ -1,5 +1,4 @@
-//! The profiled code: functions, stack traces, and what library functions are for.
+//! The profiled code: functions and stack traces.
 
 pub mod function;
-pub mod machinery;
 pub mod spot;

@@ -8,7 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use crate::error::Error;
 use crate::text::Text;
 use crate::{
-    CodeFilter, Duty, FunctionId, Histogram, Level, Measure, Partial, Profile, Slow, Slowest, Span,
+    CodeFilter, FunctionId, Histogram, Level, Measure, Partial, Profile, Role, Slow, Slowest, Span,
     Spent, StrandKey, Tag, Totals, UNTAGGED,
 };
 
@@ -150,7 +150,7 @@ impl Profile {
         let importing: u128 = importers.map(|(_, [wall, _])| wall).sum();
         let time = |(id, [wall, gil]): &(FunctionId, [u128; 2])| match self.function(*id) {
             it if it.is_importer() => importing,
-            it if matches!(it.duty(), Duty::Join | Duty::Signal | Duty::Loop) => {
+            it if matches!(it.role(), Role::Join | Role::Signal | Role::Loop) => {
                 wall.saturating_sub(*gil)
             }
             _ => *wall,

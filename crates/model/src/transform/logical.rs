@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 
 use crate::error::{Error, Result};
 use crate::{
-    CallTree, CodeFilter, Duty, Figures, Function, FunctionId, FunctionKind, Latency, Level,
-    Measure, NONE, Nesting, Profile, Record, Spent, Stalls, Strand,
+    CallTree, CodeFilter, Figures, Function, FunctionId, FunctionKind, Latency, Level, Measure,
+    NONE, Nesting, Profile, Record, Role, Spent, Stalls, Strand,
 };
 
 /// In the paths that are made here, [`Record::branch`] only says whether a record is spawned.
@@ -34,19 +34,19 @@ fn as_records(strand: &Strand) -> Vec<Record> {
 }
 
 /// Makes a thread's or a job's own function its root, and drops the paths that lead to no work.
-fn tidied(mut paths: Vec<Record>, duties: &[Duty]) -> Vec<Record> {
+fn tidied(mut paths: Vec<Record>, roles: &[Role]) -> Vec<Record> {
     // For each runner of started work, who started that.
     let mut starters: Vec<Option<u32>> = Vec::with_capacity(paths.len());
     for path in &mut paths {
         let above = starters.get(path.link as usize).copied().flatten();
-        let duty = duties.get(path.function as usize);
+        let role = roles.get(path.function as usize);
         starters.push(
             (path.branch == SPAWNED)
                 .then_some(path.link)
                 .or(above)
-                .filter(|_| duty == Some(&Duty::Runner)),
+                .filter(|_| role == Some(&Role::Runner)),
         );
-        if let Some(starter) = above.filter(|_| duty == Some(&Duty::None)) {
+        if let Some(starter) = above.filter(|_| role == Some(&Role::None)) {
             (path.link, path.branch) = (starter, SPAWNED);
         }
     }
@@ -71,10 +71,10 @@ impl Profile {
             let why = "it is from an earlier release or another profiler";
             return Err(Error::Usage(format!("some of the input has no logical paths: {why}")));
         }
-        let duties: Vec<_> = self.functions.iter().map(Function::duty).collect();
+        let roles: Vec<_> = self.functions.iter().map(Function::role).collect();
         let mut changed = Self { is_logical: true, ..self.clone() };
         for (_, strand) in &mut changed.strands {
-            strand.paths = tidied(paths_of(strand), &duties);
+            strand.paths = tidied(paths_of(strand), &roles);
         }
         Ok(changed)
     }

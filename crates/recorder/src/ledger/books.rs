@@ -36,7 +36,7 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(session: Session, catalog: Arc<Catalog>, shares: Arc<Shares>) -> Self {
         let known = catalog.clone();
-        let branches = Branches::new(move |id| known.functions.get(id).duty());
+        let branches = Branches::new(move |id| known.functions.get(id).role());
         let mut ledger = Self {
             catalog,
             shares,

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use yrs_model::{ContextId, Duty, FunctionId, LEAST_STALL_NS, NONE};
+use yrs_model::{ContextId, FunctionId, LEAST_STALL_NS, NONE, Role};
 use yrs_system::clock::Stamp;
 use yrs_system::memory::prefetch;
 
@@ -22,7 +22,7 @@ impl Recorder {
             let starter = depths.find_map(|depth| {
                 let branch = recorder.branch_of(recorder.stack.place(depth));
                 let is_kept =
-                    branch.duty == Duty::None || recorder.stack.calls[depth].has(flag::AWAITS);
+                    branch.role == Role::None || recorder.stack.calls[depth].has(flag::AWAITS);
                 (is_kept || Some(depth) == running.depth).then_some(branch.id)
             });
             recorder.spawn_from(running, starter.unwrap_or(NONE), kind, now)
@@ -39,7 +39,7 @@ impl Recorder {
         let strand = running.away.map_or(self.strand, |away| away.strand);
         let may_wait = match running.work.is_task {
             _ if kind != Kind::Task => true,
-            true => self.shared.branches.get(branch).duty != Duty::Loop,
+            true => self.shared.branches.get(branch).role != Role::Loop,
             false => running.work.waits_for_loop(),
         };
         let family = may_wait.then(|| running.work.start_child(&mut self.books(strand)));
@@ -234,7 +234,7 @@ impl Recorder {
             return;
         }
         let strand = match depth.checked_sub(1).map(|below| self.stack.place(below)) {
-            Some(place) if self.branch_of(place).duty != Duty::Loop => return,
+            Some(place) if self.branch_of(place).role != Role::Loop => return,
             Some(place) => self.under_current_leases(self.tree[place.node].strand),
             None => self.strands.variant(self.strand, |owner| owner.marks = Marks::default()),
         };

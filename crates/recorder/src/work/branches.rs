@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use yrs_model::{Branch, BranchKey, Duty, FunctionId, NONE};
+use yrs_model::{Branch, BranchKey, FunctionId, NONE, Role};
 use yrs_system::memory;
 
 const MOST_BRANCHES: usize = 1 << 18;
@@ -30,7 +30,7 @@ pub enum Waiting {
 pub struct BranchRef {
     pub id: BranchId,
     /// Its function's, or that of the wait that it is part of.
-    pub duty: Duty,
+    pub role: Role,
     pub is_inside_wait: bool,
     /// It is an event loop's or a pool's own code, whose time belongs to the tasks or to nobody.
     pub is_in_loop: bool,
@@ -41,20 +41,20 @@ pub struct BranchRef {
 impl BranchRef {
     pub const ROOT: Self = Self {
         id: NONE,
-        duty: Duty::None,
+        role: Role::None,
         is_inside_wait: false,
         is_in_loop: false,
         is_inside_loop: false,
     };
 
-    fn child(self, id: BranchId, duty: Duty, is_spawned: bool) -> Self {
+    fn child(self, id: BranchId, role: Role, is_spawned: bool) -> Self {
         let above = if is_spawned { Self::ROOT } else { self };
-        let is_inside_wait = matches!(above.duty, Duty::Join | Duty::Signal | Duty::Outside)
-            && !matches!(duty, Duty::None | Duty::Outside);
-        let is_in_loop = duty == Duty::Loop || above.is_in_loop && duty != Duty::Runner;
+        let is_inside_wait = matches!(above.role, Role::Join | Role::Signal | Role::Outside)
+            && !matches!(role, Role::None | Role::Outside);
+        let is_in_loop = role == Role::Loop || above.is_in_loop && role != Role::Runner;
         Self {
             id,
-            duty: if is_inside_wait { above.duty } else { duty },
+            role: if is_inside_wait { above.role } else { role },
             is_inside_wait,
             is_in_loop,
             is_inside_loop: is_in_loop && above.is_in_loop,
@@ -63,10 +63,10 @@ impl BranchRef {
 
     /// `directly` is for code that is no library's for concurrency.
     pub fn waiting(self, directly: Waiting) -> Waiting {
-        match self.duty {
-            Duty::None => directly,
-            Duty::Join => Waiting::Surely,
-            Duty::Signal => Waiting::IfPrompt,
+        match self.role {
+            Role::None => directly,
+            Role::Join => Waiting::Surely,
+            Role::Signal => Waiting::IfPrompt,
             _ => Waiting::Never,
         }
     }
@@ -103,13 +103,13 @@ impl Table {
 
 pub struct Branches {
     table: Mutex<Table>,
-    duty_of: Box<dyn Fn(FunctionId) -> Duty + Send + Sync>,
+    role_of: Box<dyn Fn(FunctionId) -> Role + Send + Sync>,
     have_been_cut: AtomicBool,
 }
 
 impl Branches {
-    pub fn new(duty_of: impl Fn(FunctionId) -> Duty + Send + Sync + 'static) -> Self {
-        Self { table: Mutex::default(), duty_of: Box::new(duty_of), have_been_cut: false.into() }
+    pub fn new(role_of: impl Fn(FunctionId) -> Role + Send + Sync + 'static) -> Self {
+        Self { table: Mutex::default(), role_of: Box::new(role_of), have_been_cut: false.into() }
     }
 
     /// Past the limit it is the parent.
@@ -123,7 +123,7 @@ impl Branches {
             self.have_been_cut.store(true, Relaxed);
             return parent;
         }
-        let child = parent.child(table.all.len() as BranchId, (self.duty_of)(function), is_spawned);
+        let child = parent.child(table.all.len() as BranchId, (self.role_of)(function), is_spawned);
         *table.all.entry(key).or_insert(child)
     }
 

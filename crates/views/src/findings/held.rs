@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use yrs_model::{Blame, Cause, Function, FunctionId, Measure, NONE, Spot, Stance};
+use yrs_model::{Blame, Cause, Function, FunctionId, IdleState, Measure, NONE, Spot};
 
 use super::finding::{Finding, Kind};
 use super::places::is_own;
@@ -78,13 +78,13 @@ impl Blamer<'_> {
     /// same code. Then the two are taking turns at something, such as a pool's connections.
     fn is_contention(blame: &Blame, waiter: &Own, holder: &Own) -> bool {
         let path = blame.waiter.iter().flat_map(|spot| spot.path());
-        match Stance::of_path(path.map(|it| &**it)) {
-            Stance::Expecting => waiter
+        match IdleState::of_path(path.map(|it| &**it)) {
+            IdleState::Expecting => waiter
                 .path
                 .iter()
                 .take(2)
                 .any(|it| holder.path.iter().take(2).any(|other| it == other)),
-            stance => !stance.is_idle() && (waiter.at(0) != NONE || holder.at(0) != NONE),
+            idle_state => !idle_state.is_idle() && (waiter.at(0) != NONE || holder.at(0) != NONE),
         }
     }
 

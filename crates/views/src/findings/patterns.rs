@@ -116,7 +116,7 @@ struct Repetition {
 
 fn subtrees(survey: &Survey, strand: usize, is_database: &[bool]) -> Vec<Subtree> {
     let mut sums = vec![Subtree::default(); survey.places[strand].paths.len()];
-    for visit in survey.visits_in(strand).rev().filter(|it| !it.place.stance.is_idle()) {
+    for visit in survey.visits_in(strand).rev().filter(|it| !it.place.idle_state.is_idle()) {
         let awaited = visit.get(Measure::AwaitedOwn);
         let spent = visit.get(Measure::WallOwn) + awaited;
         let is_remote = is_database.get(visit.place.entry as usize) == Some(&true);
@@ -186,7 +186,8 @@ fn repeated(survey: &Survey) -> Option<Finding> {
     }
     let is_remote = |it: &Repetition| it.sum.remote > it.sum.time / 2.0;
     // A loop that sleeps is pacing itself.
-    let is_sleep = |id| !survey.atlas.of(id).is_own && profile.function(id).is_named_sleep();
+    let is_named_sleep = |id| profile.function(id).qualname.after_last(".").as_bytes() == b"sleep";
+    let is_sleep = |id| !survey.atlas.of(id).is_own && is_named_sleep(id);
     let notable = all.into_iter().filter(|((_, callee), it)| {
         it.rounds > 2
             && it.sum.time / it.calls as f64 > LEAST_REPEATED_NS

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use yrs_model::{
-    CodeFilter, Function, FunctionId, Measure, NONE, Profile, Record, Role, Stance, Strand,
+    CodeFilter, Function, FunctionId, IdleEffect, IdleState, Measure, NONE, Profile, Record, Strand,
 };
 
 /// In [`Place::work`]: it has been started, but has got no further than a library's runner.
@@ -18,7 +18,7 @@ pub struct Place {
     pub entry: FunctionId,
     /// The function of the thread, job or task. [`NONE`] for work that nothing is known to have started.
     pub work: FunctionId,
-    pub stance: Stance,
+    pub idle_state: IdleState,
     /// It is in a call that lasts for most of the run, such as a loop that polls, and in no shorter one
     /// of the user's.
     pub is_lifelong: bool,
@@ -42,7 +42,7 @@ const ROOT: Place = Place {
     caller: NONE,
     entry: NONE,
     work: NONE,
-    stance: Stance::Working,
+    idle_state: IdleState::Working,
     is_lifelong: false,
     is_unawaited: false,
     import: None,
@@ -57,11 +57,11 @@ pub struct Places {
 pub struct Traits {
     /// The id that it shares with its instances.
     pub whole: FunctionId,
-    pub role: Role,
+    pub effect: IdleEffect,
     pub is_own: bool,
     pub is_lifelong: bool,
     /// It puts something in a queue.
-    pub is_feeding: bool,
+    pub is_producer: bool,
     is_module: bool,
     is_importer: bool,
 }
@@ -91,10 +91,10 @@ impl Atlas {
             let is_own = is_own(function, filter);
             Traits {
                 whole,
-                role: if is_own { Role::Users } else { function.role() },
+                effect: if is_own { IdleEffect::UserCode } else { function.idle_effect() },
                 is_own,
                 is_lifelong: false,
-                is_feeding: function.is_feeding(),
+                is_producer: function.is_producer(),
                 is_module: function.is_module(),
                 is_importer: function.is_importer(),
             }
@@ -135,8 +135,8 @@ impl Atlas {
             let is_unawaited = above.is_none_or(|it| it.is_unawaited);
             place = Place { owner, caller, work: UNNAMED, is_unawaited, ..ROOT };
         }
-        place.stance = place.stance.then(it.role);
-        let is_runner = !matches!(it.role, Role::Users | Role::Library);
+        place.idle_state = place.idle_state.then(it.effect);
+        let is_runner = !matches!(it.effect, IdleEffect::UserCode | IdleEffect::Library);
         if place.work == UNNAMED && !is_runner {
             (place.work, place.is_lifelong) = (it.whole, it.is_lifelong);
         }
@@ -159,8 +159,8 @@ impl Atlas {
             }
             (place.owner, place.entry, place.is_lifelong) = (it.whole, NONE, it.is_lifelong);
         } else if place.entry == NONE
-            && it.role != Role::Users
-            && it.role != Role::Starts(Stance::Working)
+            && it.effect != IdleEffect::UserCode
+            && it.effect != IdleEffect::Starts(IdleState::Working)
         {
             place.entry = it.whole;
         }

@@ -52,7 +52,7 @@ impl<'a> Spent<'a> {
         let unexplained =
             visit.get(Measure::WaitOwn) - gil - lock - sleep - preempted - parked - io;
         self.whole += gil * share + unexplained * of_rest;
-        self.whole += if place.stance.is_idle() { 0.0 } else { lock * share };
+        self.whole += if place.idle_state.is_idle() { 0.0 } else { lock * share };
     }
 
     fn add(&mut self, kind: Kind, place: Place, time: f64, share: f64) {

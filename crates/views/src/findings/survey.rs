@@ -5,8 +5,8 @@
 
 use rustc_hash::FxHashMap;
 use yrs_model::{
-    Cause, Clock, CodeFilter, Function, FunctionId, Measure, NONE, Profile, Record, Spent, Stance,
-    Totals,
+    Cause, Clock, CodeFilter, Function, FunctionId, IdleState, Measure, NONE, Profile, Record,
+    Spent, Totals,
 };
 
 use super::places::{Atlas, Place, Places};
@@ -101,17 +101,17 @@ impl<'a> Survey<'a> {
         for visit in self.visits().filter(|it| self.atlas.is_lifelong(it.place.work)) {
             let (place, it) = (visit.place, self.atlas.of(visit.record.function));
             let stage = stages.entry(place.work).or_default();
-            stage.feeds |= it.is_feeding;
+            stage.feeds |= it.is_producer;
             stage.workers += if it.whole == place.work { visit.get(Measure::Calls) } else { 0.0 };
             let times = [Measure::WallOwn, Measure::OverheadOwn, Measure::AwaitedOwn];
             let time: f64 = times.map(|it| visit.get(it)).iter().sum();
-            stage.busy += if place.stance.is_idle() { 0.0 } else { time };
+            stage.busy += if place.idle_state.is_idle() { 0.0 } else { time };
         }
         for (place, [on_stack, awaiting], ..) in self.latencies().filter(|it| !it.0.is_unawaited) {
             let Some(stage) = stages.get_mut(&place.work) else { continue };
-            if place.stance == Stance::Expecting {
+            if place.idle_state == IdleState::Expecting {
                 stage.starved_on_path += on_stack + awaiting;
-            } else if !place.stance.is_idle() {
+            } else if !place.idle_state.is_idle() {
                 stage.busy_on_path += on_stack + awaiting;
             }
         }
@@ -120,7 +120,7 @@ impl<'a> Survey<'a> {
 
     fn sum_works(&self) -> FxHashMap<FunctionId, Work> {
         let mut works: FxHashMap<FunctionId, Work> = FxHashMap::default();
-        for visit in self.visits().filter(|it| !it.place.stance.is_idle()) {
+        for visit in self.visits().filter(|it| !it.place.idle_state.is_idle()) {
             let work = works.entry(visit.place.work).or_default();
             // On the critical path, a parked greenlet is awaiting.
             let parked = visit.get(Cause::Parked.own());
@@ -173,7 +173,7 @@ impl<'a> Survey<'a> {
         let awaits = self.visits().filter(|it| {
             self.atlas.is_lifelong(it.place.work)
                 && !it.place.is_lifelong
-                && !it.place.stance.is_idle()
+                && !it.place.idle_state.is_idle()
         });
         let all: f64 = awaits.map(|it| it.awaiting()).sum();
         let on_path = self.critical_path().filter(|(it, ..)| !it.is_lifelong && !it.is_unawaited);
@@ -185,7 +185,7 @@ impl<'a> Survey<'a> {
     /// for another.
     fn has_work_beside_older_waits(&self) -> bool {
         let (mut waits, mut works, mut has_older) = (Sums::default(), Sums::default(), false);
-        for visit in self.visits().filter(|it| !it.place.stance.is_idle()) {
+        for visit in self.visits().filter(|it| !it.place.idle_state.is_idle()) {
             let key = &self.profile.strands[visit.strand].0;
             let is_pacing = visit.place.is_lifelong && key.tag.is_none();
             let rest = if is_pacing { visit.resting() } else { 0.0 };
@@ -218,7 +218,7 @@ impl<'a> Survey<'a> {
 
     /// As [`Self::latencies`], for the places that are not idle.
     pub fn critical_path(&self) -> impl Iterator<Item = (Place, [f64; 2], usize)> {
-        self.latencies().filter(|(place, ..)| !place.stance.is_idle())
+        self.latencies().filter(|(place, ..)| !place.idle_state.is_idle())
     }
 
     /// For each place on the critical path: its time on the stack and awaiting, and its strand.
@@ -267,7 +267,7 @@ impl<'a> Survey<'a> {
         let is_tagged = self.profile.strands[strand].0.tag.is_some();
         let is_pacing = place.is_lifelong && (self.is_kept_alive || place.is_unawaited);
         let is_unowned = place.owner == NONE && self.has_own_code;
-        !place.stance.is_idle() && (is_tagged || !is_pacing && !is_unowned)
+        !place.idle_state.is_idle() && (is_tagged || !is_pacing && !is_unowned)
     }
 
     /// As [`Self::share`], for those.

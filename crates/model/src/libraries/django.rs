@@ -1,0 +1,9 @@
+//! Django's requests.
+
+use super::entry::{Library, Trigger::*};
+
+pub const LIBRARY: Library = Library {
+    package: "django",
+    triggers: &[(Routing, &["django.core.handlers.base:BaseHandler.resolve_request"])],
+    ..Library::EMPTY
+};

@@ -1,0 +1,107 @@
+//! What the table can say about one library.
+//!
+//! A function is named by a glob on its qualified name, such as `*.wait`, which may follow a glob on its
+//! module and a colon. In each list the first match counts.
+
+pub type Names = &'static [&'static str];
+
+pub struct Library {
+    /// The top-level package.
+    pub package: &'static str,
+    /// In a library that has any, the functions that are not listed are [`Role::Internal`].
+    pub roles: &'static [(Role, Names)],
+    /// Only where the function's role does not imply it.
+    pub idle_states: &'static [(IdleState, Names)],
+    /// Whether its other functions leave their caller's idle state as it is. Having roles implies that.
+    pub keeps_idle_state: bool,
+    /// Functions that put something in a queue.
+    pub producers: Names,
+    /// These need a module, and no wildcards.
+    pub triggers: &'static [(Trigger, Names)],
+    /// Whether the threads that it starts serve whoever submits work later, and not their starter.
+    pub has_thread_pools: bool,
+    /// Modules whose forked workers do the same.
+    pub process_pools: Names,
+    /// Whether process pools fork through it.
+    pub forks_for_pools: bool,
+}
+
+impl Library {
+    pub(super) const EMPTY: Self = Self {
+        package: "",
+        roles: &[],
+        idle_states: &[],
+        keeps_idle_state: false,
+        producers: &[],
+        triggers: &[],
+        has_thread_pools: false,
+        process_pools: &[],
+        forks_for_pools: false,
+    };
+
+    /// Every function name in its entry.
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        let lists = (self.roles.iter().map(|it| it.1))
+            .chain(self.idle_states.iter().map(|it| it.1))
+            .chain(self.triggers.iter().map(|it| it.1));
+        lists.chain([self.producers]).flatten().copied()
+    }
+}
+
+/// What a function is for, in a library for concurrency.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The function is in no such library.
+    None,
+    Internal,
+    /// Runs tasks or jobs, and is otherwise idle.
+    Loop,
+    /// Exists to call the function of one thread, job or task.
+    Runner,
+    /// Waits for work to end.
+    Join,
+    /// Waits for something that other work may do.
+    Signal,
+    /// Waits for a timer or the network.
+    Outside,
+}
+
+/// What the waits on a call path are for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IdleState {
+    #[default]
+    Working,
+    /// For a semaphore, which waits as an idle worker does but is no more idle than a lock.
+    Acquiring,
+    /// For a job, an event or a connection to arrive.
+    Serving,
+    /// For other work to end.
+    Joining,
+    /// On an event, a condition or a queue.
+    Expecting,
+}
+
+/// What the hook learns from a call of a function, by reading its arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trigger {
+    /// The argument at this position is a coroutine that becomes a task.
+    Task(u8),
+    /// The first of these variables that the caller has set is a coroutine that becomes a task.
+    TaskOfCaller(Names),
+    /// The argument at this position stands for a job until that begins.
+    Job(u8),
+    /// If this package is the caller, the second argument is a tuple whose first item is the
+    /// `contextvars` context that a job will run in.
+    JobInContext(&'static str),
+    /// The first argument is a thread that is being started.
+    Thread,
+    /// The first argument stands for a job that begins here, under its submitter's tag.
+    BeginJob,
+    /// If a runner of `concurrent.futures` is the caller, its job is giving its result.
+    EndJob,
+    /// The function object itself stands for a job that begins here.
+    BeginClosure,
+    BeginThread,
+    /// The second argument is a web framework's request, which is about to be given its route.
+    Routing,
+}

@@ -1,0 +1,9 @@
+//! Flask's requests.
+
+use super::entry::{Library, Trigger::*};
+
+pub const LIBRARY: Library = Library {
+    package: "flask",
+    triggers: &[(Routing, &["flask.app:Flask.create_url_adapter"])],
+    ..Library::EMPTY
+};

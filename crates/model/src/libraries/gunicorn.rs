@@ -1,0 +1,6 @@
+//! gunicorn's arbiter and workers.
+
+use super::entry::{IdleState::*, Library};
+
+pub const LIBRARY: Library =
+    Library { package: "gunicorn", idle_states: &[(Serving, &["run", "*.run"])], ..Library::EMPTY };

@@ -1,0 +1,19 @@
+//! Python's processes and their pools.
+
+use super::entry::{IdleState::*, Library};
+
+pub const LIBRARY: Library = Library {
+    package: "multiprocessing",
+    idle_states: &[
+        (
+            Serving,
+            &["worker", "*._feed", "*._handle_workers", "*._handle_tasks", "*._handle_results"],
+        ),
+        (Joining, &["wait", "*.join", "*.get", "*.wait", "*.next"]),
+    ],
+    keeps_idle_state: true,
+    has_thread_pools: true,
+    process_pools: &["multiprocessing.pool"],
+    forks_for_pools: true,
+    ..Library::EMPTY
+};

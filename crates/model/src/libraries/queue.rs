@@ -1,0 +1,11 @@
+//! Queues between threads, through which anyio hands jobs to its workers.
+
+use super::entry::{Library, Role::*, Trigger::*};
+
+pub const LIBRARY: Library = Library {
+    package: "queue",
+    roles: &[(Join, &["*.join"]), (Signal, &["*.get"])],
+    producers: &["*.put", "*.put_nowait"],
+    triggers: &[(JobInContext("anyio"), &["queue:Queue.put_nowait"])],
+    ..Library::EMPTY
+};

@@ -1,0 +1,18 @@
+//! Python's threads and their locks.
+
+use super::entry::{IdleState::*, Library, Role::*, Trigger::*};
+
+pub const LIBRARY: Library = Library {
+    package: "threading",
+    roles: &[
+        (Runner, &["Thread.run", "Thread._bootstrap", "Thread._bootstrap_inner"]),
+        (Join, &["_shutdown", "*.join"]),
+        (Signal, &["*.wait", "*.wait_for"]),
+    ],
+    idle_states: &[(Joining, &["Barrier.wait"]), (Acquiring, &["*.acquire"])],
+    triggers: &[
+        (Thread, &["threading:Thread.start"]),
+        (BeginThread, &["threading:Thread._bootstrap"]),
+    ],
+    ..Library::EMPTY
+};

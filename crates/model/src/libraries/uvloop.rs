@@ -1,0 +1,9 @@
+//! uvloop, of which only the entry point is written in Python.
+
+use super::entry::{Library, Role::*};
+
+pub const LIBRARY: Library = Library {
+    package: "uvloop",
+    roles: &[(Loop, &["run"]), (Runner, &["*.wrapper"])],
+    ..Library::EMPTY
+};
