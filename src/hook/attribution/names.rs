@@ -98,8 +98,8 @@ pub fn describe_from(state: State<'_>, active: &Active, thread: &Bound<'_, PyAny
         name_after(&active.tables, active.thread.context, thread);
         name_seat(&active.tables, &active.thread);
     }
-    let (context, is_custom) =
-        active.record(state, |r| (r.recorder().context(), r.answers().context.is_some()))?;
+    let (context, is_custom) = active
+        .record(state, |r| (r.recorder().sums.current().context, r.answers().context.is_some()))?;
     if context != active.thread.context && (is_custom || !is_native) {
         name_after(&active.tables, context, thread);
     }

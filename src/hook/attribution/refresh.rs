@@ -24,7 +24,7 @@ pub const UNNAMED_STACK: u64 = u64::MAX;
 pub fn follow_marks(state: State<'_>) {
     let follow = |live: &mut Live| {
         follow_context(live, state)?;
-        (!live.recording()?.recorder().is_crowded()).then_some(())
+        (!live.recording()?.recorder().sums.is_crowded()).then_some(())
     };
     if threads::if_recent(state, follow).is_none() {
         refresh(state, false);
@@ -53,19 +53,19 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
     // Finding that out can run Python code, during which the settings may have changed.
     let has_current_settings = live.settings().is_some_and(|it| Arc::ptr_eq(it, settings));
     let recording = live.recording_in(tables)?;
-    if !has_current_settings && recording.recorder().is_paused() {
+    if !has_current_settings && recording.recorder().sums.is_paused() {
         return None;
     }
-    recording.recorder().set_timeline(active.options.timeline);
+    recording.recorder().sums.set_timeline(active.options.timeline);
     let (switched, custom) = (follow_stack(state, recording, &whose), whose.answers.context);
     if recording.set_answers(whose.answers) {
         names::describe_custom(tables, whose.context, thread);
     }
     let stale_contexts = recording.take_stale_contexts();
     let leases = || leases_for(state, settings, whose.greenlet, custom);
-    let has_other_leases = !recording.recorder().leases().iter().eq(leases());
+    let has_other_leases = !recording.recorder().sums.current().leases.iter().eq(leases());
     apply_marks(recording, state, whose.context, has_other_leases.then(|| leases().collect()));
-    if recording.recorder().is_paused() {
+    if recording.recorder().sums.is_paused() {
         let (recorder, now) = recording.now();
         recorder.resume(now);
     }
@@ -87,7 +87,7 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         recording.recorder().muted_by().is_some(),
     ];
     let is_steady = !reasons_to_look_again.contains(&true);
-    let is_crowded = recording.recorder().is_crowded();
+    let is_crowded = recording.recorder().sums.is_crowded();
     live.set_steady_at(is_steady.then_some(whose.position.context_version));
     let wants_tracer = switched || settings.greenlet_backend || settings.callbacks.has_context_id();
     let needs_tracer = wants_tracer && !live.traces_greenlets() && live.may_use_greenlet();
@@ -184,7 +184,7 @@ fn follow_stack(state: State<'_>, recording: &mut Recording, whose: &Whose) -> b
     let is_first_frame =
         whose.greenlet.is_none() && before == Position { frame_storage: 0, ..here };
     let is_unnamed = *recorder.stack_id() == UNNAMED_STACK;
-    if recorder.is_paused()
+    if recorder.sums.is_paused()
         || is_first_frame
         || is_unnamed && before.frame_storage == here.frame_storage
     {

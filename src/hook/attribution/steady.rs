@@ -36,13 +36,13 @@ pub fn follow_context(live: &mut Live, state: State<'_>) -> Option<()> {
     if recording.position().frame_storage != here.frame_storage {
         return None;
     }
-    let mark = recording.recorder().meter().begin(Chore::Switching);
+    let mark = recording.recorder().sums.meter.begin(Chore::Switching);
     recording.move_to(here, state.context());
     if marks::are_in_use() {
-        let context = recording.recorder().context();
+        let context = recording.recorder().sums.current().context;
         apply_marks(recording, state, context, None);
     }
-    recording.recorder().meter().end(Chore::Switching, mark);
+    recording.recorder().sums.meter.end(Chore::Switching, mark);
     live.set_steady_at(Some(here.context_version));
     Some(())
 }
@@ -75,13 +75,13 @@ fn set_strand(
 ) {
     if let Some(leases) = new_leases {
         let (recorder, now) = recording.now();
-        recorder.set_strand_and_leases(context, marks, leases, now);
+        recorder.sums.set_strand(context, marks, Some(leases), now);
         seat::note_marks(marks);
-    } else if !recording.recorder().is_in_strand(context, marks) {
+    } else if !recording.recorder().sums.current().is(context, marks) {
         let (recorder, now) = recording.now();
-        recorder.set_strand(context, marks, now);
+        recorder.sums.set_strand(context, marks, None, now);
         seat::note_marks(marks);
-        if recorder.leases().is_empty() && recorder.drop_unwanted_if_due().is_err() {
+        if recorder.sums.current().leases.is_empty() && recorder.drop_unwanted_if_due().is_err() {
             note_failure();
         }
     }

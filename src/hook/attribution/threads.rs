@@ -79,7 +79,7 @@ pub fn attach(state: State<'_>) -> Option<Arc<Thread>> {
                 return Some(thread);
             }
             if let Some(recording) = thread.lock(state.py).listening() {
-                recording.recorder().count_switches(1);
+                recording.recorder().sums.count_switches(1);
             }
             thread
         }
@@ -167,7 +167,8 @@ pub fn join(state: State<'_>) -> Option<Active> {
             let price = engine().event_price();
             recording
                 .recorder()
-                .meter()
+                .sums
+                .meter
                 .set_terms(price.unwrap_or(0), price.map(|_| WallClock::get()));
             recording.set_answers(settings.callbacks.still_valid(recording.answers().clone()));
         }
@@ -188,7 +189,7 @@ pub fn pause_for_memory(state: State<'_>) {
     let Ok(Some(thread)) = LATEST.try_with(|latest| latest.borrow().clone()) else { return };
     if !thread.is_inherited()
         && let Some(recording) = thread.lock(state.py).recording()
-        && !recording.recorder().is_paused()
+        && !recording.recorder().sums.is_paused()
     {
         let (recorder, now) = recording.now();
         recorder.pause(now);
@@ -197,7 +198,9 @@ pub fn pause_for_memory(state: State<'_>) {
 
 /// Ends a dying thread once it has nothing open.
 pub fn end_if_dying(state: State<'_>, active: &Active) {
-    if active.thread.is_dying && active.record(state, |it| it.recorder().is_idle()) == Some(true) {
+    if active.thread.is_dying
+        && active.record(state, |it| it.recorder().innermost().is_none()) == Some(true)
+    {
         end(state, &active.thread);
     }
 }

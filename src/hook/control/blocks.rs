@@ -13,7 +13,8 @@ use crate::hook::state::{Recording, may_be_running};
 
 /// Runs `record` if the thread is recording, even from inside our own code.
 fn with_recording<R>(state: State<'_>, mut record: impl FnMut(&mut Recording) -> R) -> Option<R> {
-    let mut unless_paused = |it: &mut Recording| (!it.recorder().is_paused()).then(|| record(it));
+    let mut unless_paused =
+        |it: &mut Recording| (!it.recorder().sums.is_paused()).then(|| record(it));
     if_steady(state, &mut unless_paused)
         .or_else(|| refresh(state, false)?.visit(state, unless_paused)?)
 }
@@ -34,7 +35,7 @@ pub(super) fn cross(state: State<'_>, crossing: Crossing<'_>) -> Option<u64> {
     let awaits = ffi::CO_COROUTINE | ffi::CO_ITERABLE_COROUTINE | ffi::CO_ASYNC_GENERATOR;
     let coroutine = state.frame().filter(|it| it.is_resumable() && it.has_flag(awaits));
     let coroutine = coroutine.map(|it| it.activation().frame);
-    at_one_time(state, |recorder, now| recorder.cross(crossing, coroutine, now))
+    at_one_time(state, |recorder, now| recorder.tasks().cross(crossing, coroutine, now))
 }
 
 /// The request's response has ended.
@@ -53,7 +54,7 @@ pub(super) fn between(began: Option<u64>, ended: Option<u64>) -> Option<u64> {
 }
 
 pub(super) fn count(state: State<'_>, inside: &Marks, elapsed: u64) {
-    with_recording(state, |recording| recording.recorder().count_block(inside, elapsed));
+    with_recording(state, |recording| recording.recorder().sums.count_block(inside, elapsed));
 }
 
 /// For a block that has just ended. `marks` have its tag.
@@ -66,6 +67,8 @@ pub(super) fn keep(
 ) -> Result<()> {
     let began_ns = since_epoch().saturating_sub(elapsed);
     let slow = Slow { among, elapsed, began_ns, profile: pack_slow(profile)? };
-    with_recording(state, |recording| recording.recorder().keep_slow_block(marks, slow.clone()));
+    with_recording(state, |recording| {
+        recording.recorder().sums.keep_slow_block(marks, slow.clone())
+    });
     Ok(())
 }

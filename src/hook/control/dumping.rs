@@ -22,7 +22,7 @@ pub fn records(with_suspended: bool) -> Result<Option<Records>> {
     for thread in store.threads().iter().filter(|it| !it.has_ended()) {
         thread.cell().visit(Access::Outside(&outsider), |live| {
             let recording = live.recording_in(&store.tables)?;
-            let wall = (!recording.recorder().is_paused())
+            let wall = (!recording.recorder().sums.is_paused())
                 .then(|| recording.visit(|it| it.now().1.wall))?;
             threads.push(describe_thread(&store, thread, recording, wall));
             with_suspended.then(|| absent.extend(recording.recorder().absent_work(wall)))
@@ -73,7 +73,7 @@ fn describe_thread(
     RecordedThread {
         state_id: thread.state_id,
         name: name(store, thread.context),
-        labels: labels(recorder.marks()),
+        labels: labels(&recorder.sums.current().marks),
         calls: recorder.open_calls(wall).iter().map(call).collect(),
         quiet_for,
         wait: wait.map(|it| {

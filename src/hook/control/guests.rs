@@ -181,7 +181,7 @@ fn take_over(
             )));
         }
         let Some(recording) = cell.recording() else { continue };
-        let was_paused = recording.recorder().is_paused();
+        let was_paused = recording.recorder().sums.is_paused();
         if was_paused {
             let stack = if settings.greenlet_backend {
                 UNNAMED_STACK

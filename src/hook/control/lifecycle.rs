@@ -91,7 +91,7 @@ fn narrow(py: Python<'_>, store: &Store, before: &Options, options: &Options) {
     store.for_each_recorder(py, |thread, recorder, now| {
         if options.only_thread.is_some_and(|only| only != thread.state_id) {
             recorder.pause(now);
-        } else if !recorder.is_paused() && (loses_builtins || loses_calls) {
+        } else if !recorder.sums.is_paused() && (loses_builtins || loses_calls) {
             recorder.end_unreported(is_unreported, now);
         }
         if !options.sees_every_call() {
@@ -138,7 +138,7 @@ pub fn discard_store(py: Python<'_>, store: &Arc<Store>) -> Fallible<()> {
         let Some(mut recording) = recording else { continue };
         if has_shares {
             let (recorder, now) = recording.now();
-            let strands = recorder.strands(&Wanted::All);
+            let strands = recorder.sums.strands(&Wanted::All);
             store.ledger().flush((recorder, now), &strands)?;
         }
         recording.release(py);

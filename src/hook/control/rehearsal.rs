@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use yrs_model::Role;
 use yrs_recorder::ledger::Catalog;
 use yrs_recorder::work::Branches;
-use yrs_recorder::{Recorder, Shared};
+use yrs_recorder::{Recorder, Shared, Waits};
 use yrs_system::clock::{Instant, SystemClocks, monotonic};
 use yrs_system::memory;
 
@@ -129,11 +129,11 @@ fn stand_in(rehearsal: &Rehearsal<'_>) -> Box<Recording> {
     shared.budgets.change_limit(0, rehearsal.codes.len());
     let mut recording = Recording::new(
         tables.into(),
-        Recorder::new(0, 0, &shared, false),
+        Recorder::new(0, 0, &shared, Waits::new(false, None)),
         SystemClocks::for_this_thread(),
     );
     let (recorder, now) = recording.now();
     recorder.resume(now);
-    recorder.meter().set_terms(1, None);
+    recorder.sums.meter.set_terms(1, None);
     recording
 }

@@ -67,7 +67,7 @@ fn begin(
     if traits.has(Traits::RESUMABLE) {
         let (recorder, then) = recording.last();
         let follows_at_once = how == Entry::Resumed && recorder.has_just_resumed_awaiter(then);
-        follows_at_once.then(|| recorder.meter().charge_event());
+        follows_at_once.then(|| recorder.sums.meter.charge_event());
         let (recorder, now) = if follows_at_once { (recorder, then) } else { recording.now() };
         return recorder.step(callee, at, traits.has(Traits::AWAITS), how, now);
     }

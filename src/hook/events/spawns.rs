@@ -23,7 +23,7 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
     let start = |object, kind| {
         let spawn = active.record(state, |it| {
             let (recorder, now) = it.now();
-            recorder.spawn(kind, now.wall)
+            recorder.tasks().spawn(kind, now.wall)
         })?;
         let marks = if let Trigger::Job(_) = trigger {
             marks::with_current(state.py, Marks::clone)
@@ -65,7 +65,7 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
                 .filter(|it| it.role() == Role::Runner && it.module.starts_with("concurrent."))?;
             active.record(state, |it| {
                 let (recorder, now) = it.now();
-                recorder.end_job(now.wall);
+                recorder.tasks().end_job(now.wall);
             });
             set_job_marks(state, Marks::default())
         }
@@ -87,20 +87,20 @@ pub fn follow_task_steadily(state: State<'_>, frame: Frame<'_>) -> Option<()> {
         recording.code(frame.code()).filter(|it| it.function() == function)?;
         recording.enter(function.into(), frame.activation());
         let (recorder, now) = recording.last();
-        recorder.spawn_task(coroutine, now.wall);
+        recorder.tasks().spawn_task(coroutine, now.wall);
         Some(())
     })
 }
 
 fn expect(state: State<'_>, active: &Active, spawn: Spawn) -> Option<()> {
-    active.record(state, |it| it.recorder().expect(Some(spawn)))
+    active.record(state, |it| it.recorder().tasks().expect(Some(spawn)))
 }
 
 fn start_task(state: State<'_>, active: &Active, coroutine: &Bound<'_, PyAny>) -> Option<()> {
     let frame = coroutine_frame(coroutine)?;
     active.record(state, |it| {
         let (recorder, now) = it.now();
-        recorder.spawn_task(frame, now.wall);
+        recorder.tasks().spawn_task(frame, now.wall);
     })
 }
 
@@ -133,7 +133,6 @@ pub fn follow_greenlet(state: State<'_>, active: &Active) -> Option<()> {
     let frames: Vec<_> = codes.into_iter().filter_map(known).collect();
     active.record(state, |it| {
         let (recorder, now) = it.now();
-        let spawn = recorder.spawn_from_parked(top, &frames, now.wall);
-        recorder.expect(Some(spawn));
+        recorder.expect_greenlet(top, &frames, now.wall);
     })
 }

@@ -97,7 +97,7 @@ impl Recording {
     /// The time since then has been ours. What came before the clock's latest reading is let off.
     pub fn charge_since(&mut self, wall: u64) {
         let (recorder, then) = self.last();
-        recorder.meter().charge_since(wall.max(then.wall));
+        recorder.sums.meter.charge_since(wall.max(then.wall));
     }
 
     /// The garbage collector begins or ends.
@@ -127,7 +127,7 @@ impl Recording {
             let job = self.tables.spawns.take_for_context(context);
             let (recorder, then) = self.last();
             if before.context_version != u64::MAX {
-                recorder.switch_context(job);
+                recorder.tasks().switch_context(job);
             }
             if recorder.has_floating_regions() {
                 recorder.hold_floating_regions(|_| true, then);

@@ -11,7 +11,7 @@ use yrs_model::error::Result;
 use yrs_model::{ContextId, Session};
 use yrs_recorder::ledger::{Catalog, Ledger, Reading, Shares, Unassembled, UserId};
 use yrs_recorder::{
-    Activation, Capture, LeaseId, Part, Progress, Recorder, Shared, Wanted, table_bytes,
+    Activation, Capture, LeaseId, Part, Progress, Recorder, Shared, Waits, Wanted, table_bytes,
 };
 use yrs_system::clock::{Stamp, SystemClocks};
 
@@ -76,11 +76,9 @@ impl Store {
     pub fn new_recording(&self, thread: &Thread, clocks: SystemClocks) -> Box<Recording> {
         // With a GIL, taking over from another thread is counted instead, as yappi does.
         let counts_waits = cfg!(Py_GIL_DISABLED);
-        let mut recorder = Recorder::new(thread.serial, thread.context, &self.shared, counts_waits);
-        thread
-            .seat
-            .iter()
-            .for_each(|it| recorder.set_witness(Box::new(SeatWitness::new(it.clone()))));
+        let witness = thread.seat.clone().map(|seat| Box::new(SeatWitness::new(seat)) as _);
+        let waits = Waits::new(counts_waits, witness);
+        let recorder = Recorder::new(thread.serial, thread.context, &self.shared, waits);
         Recording::new(self.tables.clone(), recorder, clocks)
     }
 
@@ -174,8 +172,9 @@ impl Store {
         self.visit(py, self.threads(), |_, recording| {
             let (recorder, now) = recording.now();
             recorder.settle_works(kept.is_empty(), now.wall);
-            let mut strands = recorder.strands(&Wanted::All);
-            strands.retain(|&id| recorder.owner(id).leases.iter().any(|it| !kept.contains(&it)));
+            let mut strands = recorder.sums.strands(&Wanted::All);
+            strands
+                .retain(|&id| recorder.sums.owner(id).leases.iter().any(|it| !kept.contains(&it)));
             ledger.flush((recorder, now), &strands)
         })
     }
@@ -261,8 +260,9 @@ impl Store {
         let mut live = thread.lock(py);
         let Some(recording) = live.recording_in(&self.tables) else { return Ok(()) };
         let (recorder, now) = recording.last();
-        let strands = recorder.strands(&wanted);
-        let mut contexts: Vec<_> = strands.iter().map(|&id| recorder.owner(id).context).collect();
+        let strands = recorder.sums.strands(&wanted);
+        let mut contexts: Vec<_> =
+            strands.iter().map(|&id| recorder.sums.owner(id).context).collect();
         ledger.flush((recorder, now), &strands)?;
         if let Wanted::Only(Part::Context(id)) = wanted {
             contexts.push(id);

@@ -150,7 +150,7 @@ impl Live {
     pub fn listening(&mut self) -> Option<&mut Recording> {
         let recording = self.recording()?;
         let recorder = recording.recorder();
-        (!recorder.is_paused() && recorder.muted_by().is_none()).then_some(recording)
+        (!recorder.sums.is_paused() && recorder.muted_by().is_none()).then_some(recording)
     }
 
     /// Gives the old one, to be released once no lock is held.

@@ -171,7 +171,8 @@ impl Ledger {
 
     /// The user's wanted strands in a recorder.
     pub fn strands_of(&self, user: UserId, recorder: &Recorder, wanted: &Wanted) -> Vec<StrandId> {
-        self.lease_of(user).map_or_else(Vec::new, |lease| recorder.strands_under(lease, wanted))
+        self.lease_of(user)
+            .map_or_else(Vec::new, |lease| recorder.sums.strands_under(lease, wanted))
     }
 
     /// Copies some of the user's strands out of a recorder.
@@ -184,7 +185,7 @@ impl Ledger {
     ) -> Vec<OwnedStrand> {
         recorder.settle(Some(strands), now);
         let read = |&id: &StrandId| {
-            let position = recorder.owner(id).leases.position(self.lease_of(user)?)?;
+            let position = recorder.sums.owner(id).leases.position(self.lease_of(user)?)?;
             owned_in(detail, recorder, id, Reader::Lease(position))
         };
         strands.iter().filter_map(read).collect()
@@ -215,11 +216,11 @@ impl Ledger {
     /// tags does that by taking them out.
     pub fn relieve(&mut self, (recorder, now): (&mut Recorder, Stamp)) -> Result<()> {
         if !self.accounts.iter().any(|it| it.minds_its_tags && it.lease.is_some()) {
-            let mut strands = recorder.strands(&Wanted::All);
-            strands.retain(|&id| recorder.owner(id).marks.tag.is_some());
+            let mut strands = recorder.sums.strands(&Wanted::All);
+            strands.retain(|&id| recorder.sums.owner(id).marks.tag.is_some());
             self.flush((recorder, now), &strands)?;
         }
-        recorder.note_relief();
+        recorder.sums.note_relief();
         Ok(())
     }
 
@@ -238,7 +239,7 @@ impl Ledger {
         recorder.settle(Some(strands), now);
         let mut taken = Vec::new();
         for &id in strands {
-            let owner = recorder.owner(id);
+            let owner = recorder.sums.owner(id);
             // Asked before the tag is, since another thread may route the request at any moment.
             let has_its_tag = owner.marks.awaited_request().is_none();
             for capture in
@@ -329,15 +330,15 @@ impl Ledger {
         (recorder, now): (&mut Recorder, Stamp),
         share: Option<&mut Vec<OwnedStrand>>,
     ) -> Result<()> {
-        let strands = recorder.strands(&Wanted::Only(Part::Capture(capture.id)));
+        let strands = recorder.sums.strands(&Wanted::Only(Part::Capture(capture.id)));
         recorder.settle(Some(&strands), now);
         if let Some(share) = share {
             let reader = Reader::Capture(capture.depth);
             share.extend(strands.iter().filter_map(|&id| owned(recorder, id, reader)));
         }
         recorder.absorb(&strands)?;
-        if recorder.has_absorbed_too_much() {
-            let strands = recorder.strands(&Wanted::Absorbed);
+        if recorder.sums.has_absorbed_too_much() {
+            let strands = recorder.sums.strands(&Wanted::Absorbed);
             self.flush((recorder, now), &strands)?;
         }
         self.accounts.iter_mut().try_for_each(Account::route)
@@ -384,7 +385,7 @@ fn owned_in(
     strand: StrandId,
     reader: Reader,
 ) -> Option<OwnedStrand> {
-    let owner = recorder.owner(strand);
+    let owner = recorder.sums.owner(strand);
     let (context, tag) = (owner.context, owner.marks.effective_tag().cloned());
-    Some(OwnedStrand { context, tag, strand: recorder.read(strand, reader, detail)? })
+    Some(OwnedStrand { context, tag, strand: recorder.sums.read(strand, reader, detail)? })
 }

@@ -3,7 +3,7 @@
 use yrs_system::clock::{Clocks, Stamp, SystemClocks, ThreadClock};
 
 use super::calls::Recorder;
-use crate::stack::call::{Activation, Callee};
+use crate::call::{Activation, Callee};
 
 #[repr(C)] // Keeps what every event reads side by side.
 pub struct Clocked<C = SystemClocks> {
@@ -24,21 +24,24 @@ impl<C: Clocks> Clocked<C> {
             callee,
             activation,
             #[inline(always)]
-            |recorder| clock.now(recorder.meter.charge_event(), |wait| recorder.wait(wait)),
+            |recorder| {
+                clock.now(recorder.sums.meter.charge_event(), |wait| recorder.book_wait(wait))
+            },
         );
     }
 
     /// The recorder, with the time now.
     #[inline(always)]
     pub fn now(&mut self) -> (&mut Recorder, Stamp) {
-        let overhead = self.recorder.meter.charge_event();
-        let now = self.clock.now(overhead, |wait| self.recorder.wait(wait));
+        let overhead = self.recorder.sums.meter.charge_event();
+        let now = self.clock.now(overhead, |wait| self.recorder.book_wait(wait));
         (&mut self.recorder, now)
     }
 
     /// The garbage collector begins or ends.
     pub fn set_collecting(&mut self, is_collecting: bool) {
-        self.now().0.set_collecting(is_collecting);
+        let Recorder { stack, sums, .. } = self.now().0;
+        stack.collecting_at = (is_collecting && !sums.is_paused()).then_some(stack.calls.len());
         self.clock.report_next_gap();
     }
 

@@ -1,11 +1,28 @@
-//! Turns each event into operations on the parts.
+//! Turns each event into operations on the recorder's parts. Each file calls only those after it:
+//!
+//! ```text
+//! clocked     reads the clock for each event
+//! unfinished  questions about open calls
+//! takeover    a lease that begins while calls are open
+//! switching   greenlets, and pausing
+//! settling    before and after a reading
+//! steps       generators and coroutines
+//! regions     named stretches of a function
+//! calls       the recorder itself, and ordinary calls
+//! ```
 
-pub mod calls;
-pub mod clocked;
-pub mod compact;
-pub mod plain_steps;
-pub mod regions;
-pub mod stacks;
-pub mod steps;
-pub mod takeover;
-pub mod unfinished;
+mod calls;
+mod clocked;
+mod regions;
+mod settling;
+mod steps;
+mod switching;
+mod takeover;
+mod unfinished;
+
+pub use calls::Recorder;
+pub use clocked::Clocked;
+pub use regions::Unreported;
+pub use steps::Entry;
+pub use takeover::RunningFrame;
+pub use unfinished::{Absent, OpenCall};

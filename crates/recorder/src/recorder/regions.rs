@@ -4,7 +4,7 @@ use yrs_model::FunctionId;
 use yrs_system::clock::Stamp;
 
 use super::calls::Recorder;
-use crate::stack::call::{Activation, Call, Ending, flag};
+use crate::call::{Activation, Call, Ending, flag};
 use crate::work::Waiting;
 
 /// A generator or coroutine whose steps the recorder is not told about.
@@ -28,9 +28,9 @@ impl Recorder {
             Some(_) => flag::FLOATING,
             None => self.stack.innermost().map_or(0, |call| call.flags & flag::AWAITS),
         };
-        self.need_open_calls(now.wall);
-        let place = self.place(region.into(), self.strand);
-        self.tree.count_call_in_steps(place);
+        self.stack.need_open_calls(now.wall);
+        let place = self.locate(region.into());
+        self.sums.tree.count_call_in_steps(place);
         let activation = Activation { code: region as usize, frame: owner };
         self.stack.push_step(place, activation, flags | flag::REGION, 0, now);
     }
@@ -44,11 +44,13 @@ impl Recorder {
             return self.pop_any(now, Ending::Call);
         }
         // What lies above is still running: `ExitStack.__exit__`, for one.
-        self.lift(depth, now, |at, _| at > depth).iter().for_each(|call| self.put_back(call, now));
+        for call in self.lift(depth, now, |at, _| at > depth) {
+            self.put_back(&call, now);
+        }
     }
 
     /// Ends the calls from `depth` up, and keeps the regions among them until `owner` resumes.
-    pub(crate) fn hold_regions(
+    pub(super) fn hold_regions(
         &mut self,
         depth: usize,
         owner: usize,
@@ -59,20 +61,18 @@ impl Recorder {
             if !call.has(flag::REGION) {
                 self.pop(now, Ending::Call);
             } else if let Some(region) = self.suspend_innermost(awaited, now) {
-                self.held_regions.entry(owner).or_default().push(region);
+                self.suspensions.hold_region(owner, region);
             }
         }
     }
 
     /// Continues the regions that were open when the frame at `owner` suspended.
     pub fn resume_regions(&mut self, owner: usize, now: Stamp) {
-        for mut region in self.held_regions.remove(&owner).into_iter().flatten().rev() {
-            self.stop_accruing(&region);
-            region.book(&mut self.tree, &mut self.strands, now.wall);
-            let callee = self.tree.paths[region.place.path].callee();
-            let strand = self.under_current_leases(self.tree[region.place.node].strand);
-            let place = self.place(callee, strand);
-            self.tree.count_resume(place);
+        for region in self.suspensions.take_regions(owner, &mut self.sums, now.wall).iter().rev() {
+            let (callee, strand) = self.sums.tree.key_of(region.place);
+            let strand = self.sums.under_current_leases(strand);
+            let place = self.stack.locate(&mut self.sums, callee, strand);
+            self.sums.tree.count_resume(place);
             let activation = Activation { code: region.progress.code, frame: owner };
             self.stack.push_step(place, activation, region.flags, region.progress.elapsed, now);
         }
@@ -81,7 +81,7 @@ impl Recorder {
     /// Whether regions may have been suspended or resumed without the recorder being told.
     #[inline]
     pub fn has_floating_regions(&self) -> bool {
-        !self.held_regions.is_empty() || self.floating_region().is_some()
+        self.suspensions.has_regions() || self.floating_region().is_some()
     }
 
     #[inline]

@@ -4,11 +4,9 @@ use yrs_model::{Measure, NONE};
 use yrs_system::clock::{Chore, Stamp};
 
 use super::calls::Recorder;
-use crate::stack::call::{Activation, Callee, Ending, Place, flag};
-use crate::stack::open_calls::LineCursor;
-use crate::stack::running::Running;
-use crate::suspensions::suspension::{Progress, SuspendedLine, Suspension};
-use crate::work::{Spawn, Waiting};
+use crate::call::{Activation, Callee, Ending, Place, flag};
+use crate::suspensions::{Progress, Suspension};
+use crate::work::Waiting;
 
 /// How a step begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,9 +51,15 @@ impl Recorder {
     ) -> bool {
         if entry == Entry::First {
             self.begin_in_steps(callee, activation, awaits, now);
-        } else if let Some(task) = self.resume_plainly(callee, activation, now) {
+        } else if let Some(task) = self.suspensions.resume_in_place(
+            callee,
+            activation,
+            &mut self.stack,
+            &mut self.sums,
+            now,
+        ) {
             if awaits {
-                self.enter_task(task, entry == Entry::Thrown, now.wall);
+                self.tasks().enter_task(task, entry == Entry::Thrown, now.wall);
             }
         } else {
             return self.resume_call(callee, activation, awaits, entry, now);
@@ -66,16 +70,20 @@ impl Recorder {
     #[inline]
     fn begin_in_steps(&mut self, callee: Callee, activation: Activation, awaits: bool, now: Stamp) {
         // Frame addresses are reused at once, and some generators end without an event.
-        if self.suspended.get(activation.frame).is_some() {
-            self.discard(activation.frame);
+        if self.suspensions.by_frame.get(activation.frame).is_some()
+            && let Some(task) = self.suspensions.discard(activation.frame, &mut self.sums)
+        {
+            self.tasks.remove_rooted_at(task, activation.frame);
         }
-        if let Some(spawn) = self.take_spawn(activation.frame, awaits) {
-            return self.begin_spawned(spawn, callee, activation, flags(awaits), now);
+        if let Some(spawn) = self.tasks().take_spawn(activation.frame, awaits) {
+            return self.tasks().begin_spawned(spawn, callee, activation, flags(awaits), now);
         }
-        let place = self.place(callee, self.strand);
-        self.tree.count_call_in_steps(place);
+        let place = self.locate(callee);
+        self.sums.tree.count_call_in_steps(place);
         self.stack.push_step(place, activation, flags(awaits), 0, now);
-        awaits.then(|| self.enter_task(NONE, false, now.wall));
+        if awaits {
+            self.tasks().enter_task(NONE, false, now.wall);
+        }
     }
 
     #[inline(never)]
@@ -87,17 +95,21 @@ impl Recorder {
         entry: Entry,
         now: Stamp,
     ) -> bool {
-        let Some(suspension) = self.end_suspension(activation, now.wall) else { return false };
+        let Some(suspension) = self.suspensions.take(activation, &mut self.sums, now.wall) else {
+            return false;
+        };
         let place = self.place_to_resume(callee, &suspension, awaits, entry);
-        self.tree.count_resume(place);
+        self.sums.tree.count_resume(place);
         let earlier = suspension.progress.elapsed;
         let times = (earlier, earlier - suspension.before_yield);
         self.stack.push_resumed(place, activation, suspension.flags, times, now);
-        awaits.then(|| self.enter_task(suspension.task, entry == Entry::Thrown, now.wall));
-        if let Some(line) = suspension.line {
-            self.continue_line(line.strand, line.slot, now);
+        if awaits {
+            self.tasks().enter_task(suspension.task, entry == Entry::Thrown, now.wall);
         }
-        if !self.held_regions.is_empty() {
+        if let Some(line) = suspension.line {
+            self.stack.continue_line(&mut self.sums, line.strand, line.slot, now);
+        }
+        if self.suspensions.has_regions() {
             self.resume_regions(activation.frame, now);
         }
         true
@@ -111,23 +123,24 @@ impl Recorder {
         awaits: bool,
         how: Entry,
     ) -> Place {
-        let began_in = self.tree[left.node].strand;
+        let began_in = self.sums.tree[left.node].strand;
         // A coroutine stays with the tag it began under. A generator works for its consumer.
-        let stays = began_in == self.strand
-            || awaits && self.strands[began_in].owner.context == self.context();
-        let strand = match stays && began_in != self.strand {
-            true => self.under_current_leases(began_in),
-            false => self.strand,
+        let stays = began_in == self.sums.strand
+            || awaits && self.sums.strands[began_in].owner.context == self.sums.current().context;
+        let strand = match stays && began_in != self.sums.strand {
+            true => self.sums.under_current_leases(began_in),
+            false => self.sums.strand,
         };
-        let parent = self.stack.innermost().map_or(NONE, |call| call.node);
+        let parent = self.stack.parent_node();
         let has_same_caller = left.overflow == NONE
             && !has_moved
-            && self.tree.is_under(left.node, parent)
-            && self.tree.paths[left.path].site == callee.site;
+            && self.sums.tree.is_under(left.node, parent)
+            && self.sums.tree.paths[left.path].site == callee.site;
         match strand == began_in && (has_same_caller || how == Entry::Thrown && awaits) {
             true => left,
             false => {
-                self.place(Callee { branch: self.tree.paths[left.path].branch(), ..callee }, strand)
+                let branch = self.sums.tree.paths[left.path].branch();
+                self.stack.locate(&mut self.sums, Callee { branch, ..callee }, strand)
             }
         }
     }
@@ -144,185 +157,107 @@ impl Recorder {
     ) {
         // A task that is cancelled before its first step has only that, and it is thrown.
         if let Some(spawn) =
-            self.take_spawn(activation.frame, awaits).filter(|_| progress.is_none())
+            self.tasks().take_spawn(activation.frame, awaits).filter(|_| progress.is_none())
         {
-            return self.begin_spawned(spawn, callee, activation, flags(awaits), now);
+            return self.tasks().begin_spawned(spawn, callee, activation, flags(awaits), now);
         }
         // A coroutine that began before recording did also began before any capture.
         let is_older = awaits && progress.is_none();
         let strand = match is_older {
-            true => self.strands.variant(self.strand, |owner| owner.marks.capture = None),
-            false => self.strand,
+            true => self.sums.strands.variant(self.sums.strand, |owner| owner.marks.capture = None),
+            false => self.sums.strand,
         };
-        let place = self.place(callee, strand);
+        let place = self.stack.locate(&mut self.sums, callee, strand);
         let mut earlier = 0;
         if let Some(progress) = progress {
             let awaited = u64::from(progress.awaiting) * now.wall.saturating_sub(progress.since);
-            self.tree.rare(place.node)[Measure::Awaited] += awaited;
-            self.tree.rare(place.node)[Measure::AwaitedOwn] +=
+            self.sums.tree.rare(place.node)[Measure::Awaited] += awaited;
+            self.sums.tree.rare(place.node)[Measure::AwaitedOwn] +=
                 awaited * u64::from(progress.is_innermost);
-            self.tree.count_resume(place);
+            self.sums.tree.count_resume(place);
             earlier = progress.elapsed + awaited;
         } else {
-            self.tree.count_call_in_steps(place);
+            self.sums.tree.count_call_in_steps(place);
         }
         self.stack.push_step(place, activation, flags(awaits), earlier, now);
-        awaits.then(|| self.enter_task(NONE, false, now.wall));
-    }
-
-    /// A task that was refused leaves its entry to whatever next has its frame's address. But no
-    /// task's first step is called straight from a coroutine.
-    #[inline(always)]
-    fn take_spawn(&mut self, frame: usize, awaits: bool) -> Option<Spawn> {
-        (!self.unbegun.is_empty()).then_some(())?;
-        let is_awaited = self.stack.innermost().is_some_and(|it| it.has(flag::AWAITS));
-        self.unbegun.remove(&frame).filter(|_| awaits && !is_awaited)
-    }
-
-    /// Whether the coroutine with this frame has been made a task, and has had no step.
-    pub fn is_unbegun_task(&self, frame: usize) -> bool {
-        self.unbegun.contains_key(&frame)
+        if awaits {
+            self.tasks().enter_task(NONE, false, now.wall);
+        }
     }
 
     /// Ends a step that is not the last. `awaited` is `None` for a `yield`.
     #[inline(always)]
     pub fn suspend(&mut self, activation: Activation, awaited: Option<Waiting>, now: Stamp) {
-        let mark = self.meter.begin(Chore::Suspending);
-        if self.suspend_plainly(activation, awaited, now).is_none() {
+        let mark = self.sums.meter.begin(Chore::Suspending);
+        if !self.suspend_briefly(activation, awaited, now) {
             self.suspend_any(activation, awaited, now);
         }
-        self.meter.end(Chore::Suspending, mark);
+        self.sums.meter.end(Chore::Suspending, mark);
+    }
+
+    /// The short cut for most steps. Says whether it applied.
+    #[inline(always)]
+    fn suspend_briefly(&mut self, at: Activation, awaited: Option<Waiting>, now: Stamp) -> bool {
+        let Some(depth) = self.stack.calls.len().checked_sub(1) else { return false };
+        let (call, extra) = (self.stack.calls[depth], self.stack.extra(depth));
+        let is_plain = call.activation == at
+            && call.flags & (flag::ON_A_LINE | flag::HAS_SPLIT | flag::HAS_EXTRA)
+                == flag::HAS_EXTRA
+            && extra.overflow == NONE
+            && now.wall - extra.step_began < self.sums.least_long
+            && self.suspensions.chain.is_empty()
+            && !(awaited.is_some() && self.sums.tree.is_nested(call.node));
+        let slot = self.suspensions.by_frame.place(at.frame);
+        if !is_plain || slot.is_some() {
+            return false;
+        }
+        let suspension = slot.insert(Suspension::of(&call, extra, awaited.is_some(), now.wall));
+        let Some(directly) = awaited else {
+            self.pop_known((call, extra), now, Ending::Yield);
+            return true;
+        };
+        self.sums.strands[self.sums.tree[call.node].strand].awaiting += 1;
+        (suspension.task, suspension.progress.is_innermost) = self.stack.begin_awaiting(now.wall);
+        if suspension.task != NONE && suspension.progress.is_innermost {
+            self.tasks().send_away(directly, now.wall);
+        }
+        self.pop_known((call, extra), now, Ending::Step);
+        true
     }
 
     #[inline(never)]
     fn suspend_any(&mut self, activation: Activation, awaited: Option<Waiting>, now: Stamp) {
         let awaiting = awaited.is_some();
-        if self.has_chain() && !(awaiting && self.may_chain_go_on()) {
-            self.end_chain();
+        if !self.suspensions.chain.is_empty()
+            && !(awaiting && self.suspensions.chain.may_go_on(&self.stack))
+        {
+            self.suspensions.end_chain(&mut self.sums);
         }
-        let mut is_in_chain = self.has_chain();
+        let mut is_in_chain = !self.suspensions.chain.is_empty();
         if !self.stack.is_innermost(activation) {
             let Some(depth) = self.stack.depth_of(activation) else { return };
-            is_in_chain |= self.stack.calls[depth..].iter().any(|it| self.tree.is_nested(it.node));
+            is_in_chain |=
+                self.stack.calls[depth..].iter().any(|it| self.sums.tree.is_nested(it.node));
             self.hold_regions(depth + 1, activation.frame, awaited, now);
         }
         if let Some(suspension) = self.suspend_innermost(awaited, now) {
-            let stale = self.suspended.insert(activation.frame, suspension);
-            stale.inspect(|stale| self.stop_accruing(stale));
-            if awaiting && (is_in_chain || self.tree.is_nested(suspension.place.node)) {
-                self.add_to_chain(activation.frame);
+            if let Some(stale) = self.suspensions.by_frame.insert(activation.frame, suspension) {
+                stale.stop_accruing(&mut self.sums);
+            }
+            if awaiting && (is_in_chain || self.sums.tree.is_nested(suspension.place.node)) {
+                self.suspensions.chain.add(activation.frame, &self.stack);
             }
         }
     }
 
+    /// Whether the last event resumed a coroutine that only resumes the one that it awaits.
     #[inline(always)]
-    pub(crate) fn suspend_innermost(
-        &mut self,
-        awaited: Option<Waiting>,
-        now: Stamp,
-    ) -> Option<Suspension> {
-        let depth = self.stack.calls.len().checked_sub(1)?;
-        let (call, extra) = (self.stack.calls[depth], self.stack.extra(depth));
-        let mut suspension = Suspension::of(&call, extra, awaited.is_some(), now.wall);
-        if call.has(flag::ON_A_LINE) {
-            let &LineCursor { strand, slot, is_outermost, .. } = self.stack.cursors.last()?;
-            suspension.line = Some(SuspendedLine { strand, slot, is_outermost });
-        }
-        if let Some(directly) = awaited {
-            (suspension.task, suspension.progress.is_innermost) =
-                self.stack.begin_awaiting(now.wall);
-            if suspension.task != NONE && suspension.progress.is_innermost {
-                self.send_away(directly, now.wall);
-            }
-            self.strands[self.tree[suspension.place.node].strand].awaiting += 1;
-        }
-        self.pop_known(
-            (call, extra),
-            now,
-            if awaited.is_some() { Ending::Step } else { Ending::Yield },
-        );
-        Some(suspension)
-    }
-
-    pub fn is_suspended(&self, activation: Activation) -> bool {
-        self.suspended.get(activation.frame).is_some_and(|s| s.progress.code == activation.code)
-    }
-
-    #[inline(always)]
-    fn end_suspension(&mut self, activation: Activation, wall: u64) -> Option<Suspension> {
-        if self.has_chain() {
-            self.end_chain();
-        }
-        let mut suspension = self.suspended.remove(activation.frame)?;
-        self.stop_accruing(&suspension);
-        if suspension.progress.code != activation.code {
-            return None;
-        }
-        if suspension.paused && !self.is_paused() {
-            // It did outlive the pause, so the time since recording resumed is its own.
-            (suspension.paused, suspension.progress.since) = (false, self.resumed_at);
-        }
-        suspension.book(&mut self.tree, &mut self.strands, wall);
-        Some(suspension)
-    }
-
-    fn give_up(&mut self, activation: Activation, now: Stamp) -> Option<Suspension> {
-        let suspension = self.end_suspension(activation, now.wall)?;
-        if let Some(mut running) = self.take_task(&suspension, activation.frame) {
-            let strand = running.away.map_or(self.strand, |away| away.strand);
-            self.spend_away(&mut running, strand, now.wall);
-            running.work.end(&mut self.books(strand), now.wall);
-        }
-        for mut region in self.held_regions.remove(&activation.frame).unwrap_or_default() {
-            self.stop_accruing(&region);
-            region.book(&mut self.tree, &mut self.strands, now.wall);
-        }
-        Some(suspension)
+    pub fn has_just_resumed_awaiter(&mut self, last: Stamp) -> bool {
+        self.suspensions.has_just_resumed_awaiter(last)
     }
 
     /// Gives up a suspended call for another thread to continue, with its time booked up to `now`.
     pub fn release(&mut self, activation: Activation, now: Stamp) -> Option<Progress> {
         self.give_up(activation, now).map(|suspension| suspension.handed_over())
-    }
-
-    /// A call that was resumed unannounced has ended.
-    pub(crate) fn finish_suspended(&mut self, activation: Activation, now: Stamp) {
-        if let Some(Suspension { place, progress, .. }) = self.give_up(activation, now) {
-            self.tree.note_duration(place.node, progress.elapsed, Ending::Call);
-            self.tree.rank(place.node, progress.elapsed);
-        }
-    }
-
-    /// Pauses for good, and gives up the suspended calls by frame address.
-    pub fn finish(&mut self, now: Stamp) -> Vec<(usize, Progress)> {
-        self.settle(None, now);
-        let unfinished = self.suspended.iter().map(|(at, it)| (at, it.handed_over())).collect();
-        self.pause(now);
-        self.suspended = Default::default();
-        unfinished
-    }
-
-    /// The one whose root this is, if any.
-    fn take_task(&mut self, suspension: &Suspension, frame: usize) -> Option<Box<Running>> {
-        self.tasks.get(suspension.task as usize).filter(|running| running.root == frame)?;
-        self.tasks.remove(suspension.task as usize)
-    }
-
-    #[cold]
-    fn discard(&mut self, frame: usize) {
-        if let Some(stale) = self.suspended.remove(frame) {
-            self.stop_accruing(&stale);
-            self.take_task(&stale, frame);
-            for region in self.held_regions.remove(&frame).unwrap_or_default() {
-                self.stop_accruing(&region);
-            }
-        }
-    }
-
-    #[inline]
-    pub(crate) fn stop_accruing(&mut self, suspension: &Suspension) {
-        if suspension.is_accruing() {
-            self.strands[self.tree[suspension.place.node].strand].awaiting -= 1;
-        }
     }
 }

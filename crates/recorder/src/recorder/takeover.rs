@@ -3,8 +3,8 @@
 use yrs_system::clock::Stamp;
 
 use super::calls::Recorder;
-use crate::leases::{LeaseId, Leases};
-use crate::stack::call::{Activation, Call, Callee, Extra, StrandId, flag};
+use crate::call::{Activation, Call, Callee, Extra, StrandId, flag};
+use crate::{LeaseId, Leases};
 
 /// A frame that is running, whether or not its entry was seen.
 #[derive(Clone, Copy)]
@@ -50,17 +50,19 @@ impl Recorder {
             Some(first) => (frames.iter().position(|it| it.activation.frame == first.frame))
                 .map_or(0, |at| at + usize::from(frames[at].activation != first)),
         };
-        let was_paused = self.is_paused();
+        let was_paused = self.sums.is_paused();
         if was_paused {
-            self.leases = Leases::default();
+            self.sums.leases = Leases::default();
         }
         self.change_leases(Change { added, live, keeps_older: true }, &frames[..beneath], now);
-        was_paused.then(|| self.resume(now));
+        if was_paused {
+            self.resume(now);
+        }
     }
 
     /// Leaves the thread under the `live` leases alone, and maybe without the calls that were taken over.
     pub fn hand_back(&mut self, live: &[LeaseId], keeps_older: bool, now: Stamp) {
-        if !self.is_paused() {
+        if !self.sums.is_paused() {
             self.change_leases(Change { added: &[], live, keeps_older }, &[], now);
         }
     }
@@ -69,26 +71,28 @@ impl Recorder {
         self.settle_works(false, now.wall);
         self.settle(None, now);
         self.restack(change, frames, now);
-        let mut all_parked = std::mem::take(&mut self.parked);
+        let mut all_parked = std::mem::take(&mut self.parked.by_id);
         for parked in all_parked.values_mut() {
-            parked.book_wait(&mut self.strands, now.wall);
-            self.strands[parked.strand].parked -= 1;
+            parked.book_wait(&mut self.sums.strands, now.wall);
+            self.sums.strands[parked.strand].parked -= 1;
             parked.strand = self.changed(parked.strand, change);
-            self.strands[parked.strand].parked += 1;
+            self.sums.strands[parked.strand].parked += 1;
             std::mem::swap(&mut self.stack, &mut parked.stack);
-            let top = self.innermost();
+            let top = self.stack.innermost().map(|call| call.activation.frame);
             self.restack(change, &[], now);
-            top.filter(|_| self.is_idle()).map(|top| self.parked_by_frame.remove(&top.frame));
+            if let Some(top) = top.filter(|_| self.stack.calls.is_empty()) {
+                self.parked.by_frame.remove(&top);
+            }
             std::mem::swap(&mut self.stack, &mut parked.stack);
         }
-        self.parked = all_parked;
-        self.leases = change.applied_to(&self.leases);
-        self.strand = self.under_current_leases(self.strand);
-        self.tree.paths.forget_guess();
+        self.parked.by_id = all_parked;
+        self.sums.leases = change.applied_to(&self.sums.leases);
+        self.sums.strand = self.sums.under_current_leases(self.sums.strand);
+        self.sums.tree.paths.forget_guess();
     }
 
     fn changed(&mut self, strand: StrandId, change: Change<'_>) -> StrandId {
-        self.strands.variant(strand, |owner| owner.leases = change.applied_to(&owner.leases))
+        self.sums.strands.variant(strand, |owner| owner.leases = change.applied_to(&owner.leases))
     }
 
     /// The open calls, whose time must have been booked, go on at whatever nodes they now belong to.
@@ -100,20 +104,21 @@ impl Recorder {
         self.stack.calls.clear();
         for frame in frames {
             let Some(callee) = frame.callee else { continue };
-            let strand = self.strands.variant(self.strand, |owner| {
+            let strand = self.sums.strands.variant(self.sums.strand, |owner| {
                 (owner.leases, owner.marks) =
                     (change.added.iter().copied().collect(), Default::default());
             });
             let flags = (flag::RESUMABLE * u8::from(frame.is_resumable))
                 | (flag::AWAITS * u8::from(frame.awaits));
-            let place = self.place(callee, strand);
+            let place = self.stack.locate(&mut self.sums, callee, strand);
             self.stack.push_step(place, frame.activation, flags, 0, now);
             self.stack.taken_over_at = Some(now.wall);
         }
         self.stack.shift_depths(self.stack.calls.len() as isize - dropped as isize);
         for (call, extra) in open {
-            let strand = self.changed(self.tree[call.node].strand, change);
-            let place = self.place(self.tree.paths[call.path].callee(), strand);
+            let callee = self.sums.tree.paths[call.path].callee();
+            let strand = self.changed(self.sums.tree[call.node].strand, change);
+            let place = self.stack.locate(&mut self.sums, callee, strand);
             self.stack.push_again(place, call, extra);
         }
     }

@@ -1,15 +1,16 @@
-//! The calls that have not ended, for a dump. Nothing here books anything.
+//! Questions about the calls that have not ended. Nothing here books anything.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use yrs_model::{ContextId, FunctionId, NONE};
+use yrs_system::clock::Stamp;
 
 use super::calls::Recorder;
-use crate::marks::Marks;
-use crate::stack::call::{Activation, Call, PathId, Place, flag};
-use crate::stack::open_calls::Stack;
-use crate::suspensions::suspension::Suspension;
+use crate::Marks;
+use crate::call::{Activation, Call, PathId, Place, flag};
+use crate::stack::{Evidence, Stack};
+use crate::suspensions::Suspension;
 
 #[derive(Clone, Copy)]
 pub struct OpenCall {
@@ -34,11 +35,39 @@ pub struct Absent {
 }
 
 impl Recorder {
-    pub fn marks(&self) -> &Marks {
-        &self.owner(self.strand).marks
+    #[inline]
+    pub fn innermost(&self) -> Option<Activation> {
+        self.stack.innermost().map(|call| call.activation)
     }
 
-    /// Those of the running stack, outermost first.
+    pub fn is_suspended(&self, activation: Activation) -> bool {
+        self.suspensions.contains(activation)
+    }
+
+    /// Whether the running task has started work, and so may be awaiting that.
+    #[inline]
+    pub fn has_started_work(&self) -> bool {
+        self.stack.running_task().is_some_and(|it| it.work.has_children())
+    }
+
+    /// On any stack.
+    pub fn has_open_call_of(&self, code: usize) -> bool {
+        let mut calls = self.parked.and(&self.stack).flat_map(|stack| &stack.calls);
+        calls.any(|call| call.activation.code == code && !call.has(flag::REGION))
+    }
+
+    /// Judges the innermost call for light mode.
+    #[inline]
+    pub fn evidence(&self, at: Activation, now: Stamp) -> Option<Evidence> {
+        self.stack.evidence(at, now)
+    }
+
+    /// The innermost call's caller, if it is among those through which a thread or a job begins.
+    pub fn caller_near_root(&self) -> Option<FunctionId> {
+        self.stack.caller_near_root(&self.sums)
+    }
+
+    /// The calls on the running stack, outermost first.
     pub fn open_calls(&self, wall: u64) -> Vec<OpenCall> {
         self.calls_on(&self.stack, wall)
     }
@@ -47,7 +76,7 @@ impl Recorder {
         let (older, calls) = (stack.older_calls(), stack.calls.iter().enumerate());
         let open = |(depth, call): (usize, &Call)| OpenCall {
             activation: call.activation,
-            function: self.tree.paths[call.path].site,
+            function: self.sums.tree.paths[call.path].site,
             began: stack.extra(depth).step_began,
             elapsed: stack.extra(depth).call_time(wall),
             is_older: depth < older,
@@ -56,21 +85,21 @@ impl Recorder {
     }
 
     fn started_by(&self, mut paths: impl Iterator<Item = PathId>) -> Vec<FunctionId> {
-        let root =
-            paths.find_map(|path| Some(self.tree.paths[path].branch()).filter(|&it| it != NONE));
-        root.map_or_else(Vec::new, |root| self.shared.branches.functions_above(root))
+        let root = paths
+            .find_map(|path| Some(self.sums.tree.paths[path].branch()).filter(|&it| it != NONE));
+        root.map_or_else(Vec::new, |root| self.sums.shared.branches.functions_above(root))
     }
 
     pub fn absent_work(&self, wall: u64) -> Vec<Absent> {
         let mut by_task: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (frame, it) in
-            self.suspended.iter().filter(|it| it.1.is_accruing() && it.1.task != NONE)
+            self.suspensions.by_frame.iter().filter(|it| it.1.is_accruing() && it.1.task != NONE)
         {
             by_task.entry(it.task).or_default().push((frame, it));
         }
-        let owner = |place: Place| self.owner(self.tree[place.node].strand);
+        let owner = |place: Place| self.sums.owner(self.sums.tree[place.node].strand);
         let tasks = by_task.into_iter().filter_map(|(task, mut chain)| {
-            let away = self.tasks.get(task as usize)?.away?;
+            let away = self.tasks.suspended.get(task as usize)?.away?;
             let elapsed =
                 |it: &Suspension| it.progress.elapsed + wall.saturating_sub(it.progress.since);
             // The innermost suspends first, and a caller's path is older than its callee's.
@@ -80,7 +109,7 @@ impl Recorder {
             let started_by = self.started_by(chain.iter().map(|it| it.1.place.path));
             let calls = chain.iter().map(|&(frame, it)| OpenCall {
                 activation: Activation { code: it.progress.code, frame },
-                function: self.tree.paths[it.place.path].site,
+                function: self.sums.tree.paths[it.place.path].site,
                 began: it.progress.since,
                 elapsed: elapsed(it),
                 is_older: started_by.is_empty(),
@@ -89,20 +118,22 @@ impl Recorder {
             Some(Absent {
                 is_greenlet: false,
                 context: owner(innermost.place).context,
-                marks: self.owner(away.strand).marks.clone(),
+                marks: self.sums.owner(away.strand).marks.clone(),
                 started_by,
                 calls,
                 away_for: wall.saturating_sub(away.began),
             })
         });
         let greenlets =
-            self.parked.values().filter(|it| !it.stack.calls.is_empty()).map(|parked| Absent {
-                is_greenlet: true,
-                context: self.owner(parked.strand).context,
-                marks: self.owner(parked.strand).marks.clone(),
-                started_by: self.started_by(parked.stack.calls.iter().map(|call| call.path)),
-                calls: self.calls_on(&parked.stack, wall),
-                away_for: wall.saturating_sub(parked.left_at.wall),
+            self.parked.by_id.values().filter(|it| !it.stack.calls.is_empty()).map(|parked| {
+                Absent {
+                    is_greenlet: true,
+                    context: self.sums.owner(parked.strand).context,
+                    marks: self.sums.owner(parked.strand).marks.clone(),
+                    started_by: self.started_by(parked.stack.calls.iter().map(|call| call.path)),
+                    calls: self.calls_on(&parked.stack, wall),
+                    away_for: wall.saturating_sub(parked.left_at.wall),
+                }
             });
         tasks.chain(greenlets).collect()
     }

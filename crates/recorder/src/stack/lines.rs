@@ -3,28 +3,27 @@
 use yrs_model::{FunctionId, Measure};
 use yrs_system::clock::Stamp;
 
-use super::call::{StrandId, flag};
-use super::open_calls::LineCursor;
-use crate::recorder::calls::Recorder;
-use crate::sums::open_strand::{LineSlot, add_time};
+use super::open_calls::{LineCursor, Stack};
+use crate::call::{StrandId, flag};
+use crate::sums::{LineSlot, Sums, add_time};
 
-impl Recorder {
+impl Stack {
     /// The interpreter frame at `frame` has reached a line.
     #[inline(always)]
-    pub fn line(&mut self, frame: usize, number: u32, now: Stamp) {
-        let mut calls = self.stack.calls.iter_mut().rev();
+    pub fn line(&mut self, sums: &mut Sums, frame: usize, number: u32, now: Stamp) {
+        let mut calls = self.calls.iter_mut().rev();
         let Some(open) = calls.find(|open| !open.has(flag::REGION)) else { return };
         if open.activation.frame != frame {
             return;
         }
         let was_on_a_line = open.has(flag::ON_A_LINE);
         open.flags |= flag::ON_A_LINE;
-        let function = self.tree.paths[open.path].function;
-        let (key, now) = ((function, number), self.stack.local(now));
-        let is_only_cursor = self.stack.cursors.len() == 1;
-        match self.stack.cursors.last_mut().filter(|_| was_on_a_line) {
-            Some(cursor) if cursor.strand == self.strand && is_only_cursor => {
-                let lines = &mut self.strands[self.strand].lines;
+        let function = sums.tree.paths[open.path].function;
+        let (key, now) = ((function, number), self.local(now));
+        let is_only_cursor = self.cursors.len() == 1;
+        match self.cursors.last_mut().filter(|_| was_on_a_line) {
+            Some(cursor) if cursor.strand == sums.strand && is_only_cursor => {
+                let lines = &mut sums.strands[sums.strand].lines;
                 let left = &mut lines[cursor.slot as usize];
                 add_time(&mut left.figures, now - cursor.since);
                 let mut slot = left.guess as usize;
@@ -39,43 +38,54 @@ impl Recorder {
             }
             cursor => {
                 if cursor.is_some() {
-                    self.leave_line(now);
+                    self.leave_line(sums, now);
                 }
-                self.open_line(key, now).figures[Measure::Calls] += 1;
+                self.open_line(sums, key, now).figures[Measure::Calls] += 1;
             }
         }
     }
 
     /// The innermost call resumes on the line that it had in `strand`.
-    pub(crate) fn continue_line(&mut self, strand: StrandId, slot: u32, now: Stamp) {
-        let Some((&key, _)) = self.strands[strand].lines.get_index(slot as usize) else { return };
-        if let Some(call) = self.stack.calls.last_mut() {
+    pub(crate) fn continue_line(
+        &mut self,
+        sums: &mut Sums,
+        strand: StrandId,
+        slot: u32,
+        now: Stamp,
+    ) {
+        let Some((&key, _)) = sums.strands[strand].lines.get_index(slot as usize) else { return };
+        if let Some(call) = self.calls.last_mut() {
             call.flags |= flag::ON_A_LINE;
-            self.open_line(key, self.stack.local(now));
+            self.open_line(sums, key, self.local(now));
         }
     }
 
     #[inline(never)]
-    fn open_line(&mut self, key: (FunctionId, u32), since: Stamp) -> &mut LineSlot {
-        let strand = self.strand;
-        let entry = self.strands[strand].lines.entry(key);
+    fn open_line<'a>(
+        &mut self,
+        sums: &'a mut Sums,
+        key: (FunctionId, u32),
+        since: Stamp,
+    ) -> &'a mut LineSlot {
+        let strand = sums.strand;
+        let entry = sums.strands[strand].lines.entry(key);
         let (slot, line) = (entry.index() as u32, entry.or_default());
         // The call further out cannot move on while this one runs, so it is counted only now.
-        if let Some(outer) = self.stack.cursors.last() {
-            *self.stack.outer_lines.entry((outer.strand, outer.slot)).or_default() += 1;
+        if let Some(outer) = self.cursors.last() {
+            *self.outer_lines.entry((outer.strand, outer.slot)).or_default() += 1;
         }
-        let is_outermost = self.stack.outer_lines.get(&(strand, slot)).is_none_or(|&n| n == 0);
-        self.stack.cursors.push(LineCursor { strand, slot, is_outermost, since });
+        let is_outermost = self.outer_lines.get(&(strand, slot)).is_none_or(|&n| n == 0);
+        self.cursors.push(LineCursor { strand, slot, is_outermost, since });
         line
     }
 
     #[inline(never)]
-    pub(crate) fn leave_line(&mut self, now: Stamp) {
-        if let Some(mut cursor) = self.stack.cursors.pop() {
-            cursor.book(&mut self.strands, now);
+    pub(crate) fn leave_line(&mut self, sums: &mut Sums, now: Stamp) {
+        if let Some(mut cursor) = self.cursors.pop() {
+            cursor.book(&mut sums.strands, now);
         }
-        if let Some(outer) = self.stack.cursors.last() {
-            self.stack.outer_lines.entry((outer.strand, outer.slot)).and_modify(|n| *n -= 1);
+        if let Some(outer) = self.cursors.last() {
+            self.outer_lines.entry((outer.strand, outer.slot)).and_modify(|n| *n -= 1);
         }
     }
 }

@@ -6,10 +6,8 @@
 use rustc_hash::FxHashMap;
 use yrs_model::{FunctionId, NONE};
 
-use super::call::{Call, Callee, StrandId, flag};
-use crate::sums::enclosure::{Enclosure, Enclosures, Reach};
-use crate::sums::open_strand::OpenStrands;
-use crate::sums::tree::Tree;
+use crate::call::{Call, Callee, StrandId, flag};
+use crate::sums::{Enclosure, Enclosures, OpenStrands, Reach, Tree};
 use crate::table_bytes;
 
 type Key = u64;

@@ -1,8 +1,15 @@
-//! The calls that are open.
+//! The calls that are open, on the running stack and on those of parked greenlets.
 
-pub mod call;
-pub mod evidence;
-pub mod lines;
-pub mod mirror;
-pub mod open_calls;
-pub mod running;
+mod evidence;
+mod lines;
+mod locate;
+mod mirror;
+mod open_calls;
+mod parked;
+mod running;
+
+pub use evidence::Evidence;
+pub use mirror::Mirror;
+pub use open_calls::{LineCursor, Stack};
+pub use parked::{Parked, ParkedStacks};
+pub use running::{Away, Running, WorkId};

@@ -1,15 +1,13 @@
 //! The calls that are open on one thread or greenlet.
 
 use rustc_hash::FxHashMap;
-use yrs_model::{Cause, Measure, NONE};
+use yrs_model::NONE;
 use yrs_system::clock::Stamp;
 
-use super::call::{Activation, Call, Ending, Extra, Place, StrandId, flag};
 use super::mirror::Mirror;
 use super::running::{Away, Running, WorkId};
-use crate::sums::open_strand::{OpenStrands, add_time};
-use crate::sums::split::Split;
-use crate::sums::tree::Tree;
+use crate::call::{Activation, Call, Ending, Extra, NodeId, Place, StrandId, flag};
+use crate::sums::{OpenStrands, Split, Tree, add_time};
 
 /// The line that a call is on.
 pub struct LineCursor {
@@ -38,6 +36,7 @@ pub struct Stack {
     pub lag: Stamp,
     /// By depth. An entry means something only while the call there has [`flag::HAS_EXTRA`].
     extras: Vec<Extra>,
+    /// The frame of the profiler's own code inside which calls are not to be recorded.
     pub muted_by: Option<Activation>,
     /// One for each call that is on a line, in the same order.
     pub cursors: Vec<LineCursor>,
@@ -51,15 +50,17 @@ pub struct Stack {
     /// The work that its calls belong to, innermost last.
     #[allow(clippy::vec_box)] // They move in and out at every step.
     pub works: Vec<Box<Running>>,
-    /// On the timeline.
+    /// Its row on the timeline.
     pub lane: u32,
-    /// A reading has put its open calls there up to this time.
+    /// A reading has put its open calls on the timeline up to this time.
     pub drawn_until: u64,
     /// When frames that were running already became its outermost calls.
     pub taken_over_at: Option<u64>,
+    /// See [`Self::need_open_calls`].
+    pub(super) needed_at: Option<u64>,
 }
 
-/// It is booked along with the call's time, so that no reading finds one without the other.
+/// An open call's waits. They are booked along with its time, so that no reading finds one alone.
 #[derive(Default)]
 struct Unbooked {
     own: Split,
@@ -81,6 +82,18 @@ impl Stack {
     #[inline(always)]
     pub fn is_innermost(&self, activation: Activation) -> bool {
         self.innermost().is_some_and(|call| call.activation == activation)
+    }
+
+    /// The node of the innermost call, or [`NONE`].
+    #[inline(always)]
+    pub fn parent_node(&self) -> NodeId {
+        self.innermost().map_or(NONE, |call| call.node)
+    }
+
+    /// The task that the innermost call belongs to.
+    #[inline(always)]
+    pub fn running_task(&self) -> Option<&Running> {
+        self.works.last().map(|it| &**it).filter(|it| it.work.is_task)
     }
 
     pub fn depth_of(&self, activation: Activation) -> Option<usize> {
@@ -181,14 +194,13 @@ impl Stack {
         (0..self.calls.len()).take_while(is_older).count()
     }
 
-    /// So many calls have been put beneath the others.
+    /// Follows the adding or removing of calls at the bottom of the stack.
     pub fn shift_depths(&mut self, by: isize) {
         for running in &mut self.works {
             running.depth = running.depth.map(|depth| depth.saturating_add_signed(by));
-            running
-                .away
-                .iter_mut()
-                .for_each(|away| away.next.0 = away.next.0.wrapping_add_signed(by));
+            if let Some(away) = &mut running.away {
+                away.next.0 = away.next.0.wrapping_add_signed(by);
+            }
         }
         self.collecting_at = self.collecting_at.map(|depth| depth.saturating_add_signed(by));
     }
@@ -214,7 +226,7 @@ impl Stack {
         }
     }
 
-    /// No call further in may have one.
+    /// No call above `depth` may have unbooked waits.
     fn unbooked(&mut self, depth: usize) -> Option<&mut Unbooked> {
         if !self.calls[depth].has(flag::HAS_SPLIT) {
             self.calls[depth].flags |= flag::HAS_SPLIT;
@@ -256,7 +268,9 @@ impl Stack {
             self.book_split(depth, tree);
             (self.calls[depth].since, self.calls[depth].in_callees) = (local, Stamp::default());
         }
-        self.cursors.iter_mut().for_each(|cursor| cursor.book(strands, local));
+        for cursor in &mut self.cursors {
+            cursor.book(strands, local);
+        }
     }
 
     /// Lets `change` see, and renumber, each open call's place.
@@ -277,29 +291,5 @@ impl Stack {
             + self.splits.capacity() * size_of::<Unbooked>()
             + self.cursors.capacity() * size_of::<LineCursor>()
             + self.mirror.as_ref().map_or(0, |mirror| mirror.heap_bytes())
-    }
-}
-
-/// The stack of a greenlet that is switched out.
-pub struct Parked {
-    pub stack: Stack,
-    /// The thread's time on parking.
-    pub left_at: Stamp,
-    pub strand: StrandId,
-    /// The wall time up to which its waiting is booked.
-    pub since: u64,
-    /// Whether it is a context of its own, whose wall time goes on.
-    pub is_context: bool,
-}
-
-impl Parked {
-    pub fn book_wait(&mut self, strands: &mut OpenStrands, wall: u64) {
-        let waited = wall - std::mem::replace(&mut self.since, wall);
-        let split = Split::of(Cause::Parked, waited);
-        self.stack.add_split(split, strands, Stamp { wall, ..self.left_at });
-        if self.is_context {
-            strands[self.strand].figures[Measure::OnStack] += waited;
-            split.add_to_totals(&mut strands[self.strand].figures);
-        }
     }
 }

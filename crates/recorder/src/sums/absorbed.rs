@@ -11,7 +11,7 @@ use yrs_model::{NONE, ORIGINS_KEPT};
 use super::common::Common;
 use super::enclosure::Enclosures;
 use super::rare::Rare;
-use crate::stack::call::PathId;
+use crate::call::PathId;
 use crate::table_bytes;
 
 struct Entry {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use yrs_model::text::Text;
 use yrs_model::{Blame, Contention, Party, Spot, Tally};
 
-use crate::marks::Marks;
+use crate::Marks;
 
 /// Past this many rows, those that are still unsettled are taken as they are.
 const MOST_FRESH: usize = 256;

@@ -5,7 +5,7 @@
 
 use yrs_model::{Kin, Level, Nesting};
 
-use crate::leases::Leases;
+use crate::Leases;
 
 /// Who a strand is being read for.
 #[derive(Clone, Copy, Debug)]

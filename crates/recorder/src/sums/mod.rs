@@ -1,16 +1,30 @@
-//! The call tree and the partitions, where time and counts are added up.
+//! The call tree and the strands, where time and counts are added up. Every call is booked to a node,
+//! of which there is one for each call path and strand.
 
-pub mod absorbed;
-pub mod blames;
-pub mod budget;
-pub mod common;
-pub mod enclosure;
-pub mod notes;
-pub mod open_strand;
-pub mod paths;
-pub mod rare;
-pub mod read;
-pub mod shared;
-pub mod split;
-pub mod timelines;
-pub mod tree;
+mod absorbed;
+mod blames;
+mod budget;
+mod common;
+mod compact;
+mod enclosure;
+mod notes;
+mod open_strand;
+mod paths;
+mod rare;
+mod read;
+mod shared;
+mod split;
+mod timelines;
+mod totals;
+mod tree;
+
+pub use blames::{FreshBlame, Holder};
+pub use compact::IdHolder;
+pub use enclosure::{Enclosure, Enclosures, Reach, Reader};
+pub use open_strand::{LineSlot, OpenStrand, OpenStrands, Owner, Part, add_time};
+pub use paths::OVERFLOW;
+pub use read::{Detail, Wanted};
+pub use shared::Shared;
+pub use split::Split;
+pub use totals::Sums;
+pub use tree::{Key, Tree};

@@ -13,10 +13,8 @@ use yrs_system::clock::Stamp;
 use super::absorbed::Absorbed;
 use super::blames::Blames;
 use super::notes::Notes;
-use crate::leases::Leases;
-use crate::marks::{Marks, next_serial};
-use crate::stack::call::{NodeId, StrandId};
-use crate::table_bytes;
+use crate::call::{NodeId, StrandId};
+use crate::{Leases, Marks, next_serial, table_bytes};
 
 #[derive(Default)]
 pub struct LineSlot {

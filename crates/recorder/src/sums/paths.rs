@@ -8,7 +8,7 @@ use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 use yrs_model::{FunctionId, NONE};
 
-use crate::stack::call::{Callee, NodeId, PathId, StrandId};
+use crate::call::{Callee, NodeId, PathId, StrandId};
 use crate::table_bytes;
 
 /// The function id that stands for the paths that did not fit the budget.

@@ -1,20 +1,19 @@
-//! Reads sums out of a recorder.
+//! Reads strands out of the sums.
 
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use yrs_model::{FunctionId, Level, Line, Measure, NONE, Nesting, ORIGINS_KEPT, Record, Strand};
-use yrs_system::clock::Stamp;
+use yrs_model::{FunctionId, Level, Line, NONE, Nesting, ORIGINS_KEPT, Record, Strand};
 
 use super::common::Common;
 use super::enclosure::{Enclosures, Reader};
-use super::open_strand::{OpenStrand, OpenStrands, Owner, Part};
+use super::open_strand::{OpenStrand, Part};
 use super::paths::{Caller, OVERFLOW};
 use super::rare::Rare;
-use crate::leases::LeaseId;
-use crate::recorder::calls::Recorder;
-use crate::stack::call::{Callee, PathId, StrandId};
+use super::totals::Sums;
+use crate::LeaseId;
+use crate::call::{Callee, PathId, StrandId};
 
 /// Which strands to read.
 #[derive(Clone, Debug)]
@@ -32,7 +31,7 @@ pub enum Detail {
     Functions,
 }
 
-impl Recorder {
+impl Sums {
     pub fn strands(&self, wanted: &Wanted) -> Vec<StrandId> {
         match wanted {
             Wanted::All => self.strands.ids().collect(),
@@ -56,54 +55,6 @@ impl Recorder {
         let mut strands = self.strands(wanted);
         strands.retain(|&id| self.owner(id).leases.position(lease).is_some());
         strands
-    }
-
-    pub fn owner(&self, strand: StrandId) -> &Owner {
-        &self.strands[strand].owner
-    }
-
-    /// Books the time so far of whatever is still open in these strands, or in all.
-    pub fn settle(&mut self, strands: Option<&[StrandId]>, now: Stamp) {
-        if self.is_paused() {
-            return;
-        }
-        self.book_strand(now);
-        // A reader on another thread may come between two of a chain's suspensions.
-        if !self.may_chain_go_on() {
-            self.end_chain();
-        }
-        self.stack.settle(&mut self.tree, &mut self.strands, now);
-        self.keep_chain_going();
-        // Reading one request must not cost a visit to every other request's greenlets and tasks.
-        let any = |test: fn(&OpenStrand) -> bool, all: &OpenStrands| {
-            strands.is_none_or(|ids| ids.iter().any(|&id| test(&all[id])))
-        };
-        if any(|strand| strand.parked > 0, &self.strands) {
-            for parked in self.parked.values_mut().filter(|parked| !parked.stack.calls.is_empty()) {
-                let now = Stamp { wall: now.wall, ..parked.left_at };
-                parked.book_wait(&mut self.strands, now.wall);
-                parked.stack.settle(&mut self.tree, &mut self.strands, now);
-            }
-        }
-        if any(|strand| strand.awaiting > 0 || !strand.lines.is_empty(), &self.strands) {
-            let held = self.held_regions.values_mut().flatten();
-            for suspension in self.suspended.values_mut().chain(held) {
-                suspension.book(&mut self.tree, &mut self.strands, now.wall);
-            }
-        }
-    }
-
-    /// Lets `read` see the calls that are on a stack or awaiting as [`Measure::Open`].
-    pub fn with_open_calls<R>(&mut self, read: impl FnOnce(&mut Self) -> R) -> R {
-        let stacks = self.parked.values().map(|parked| &parked.stack).chain([&self.stack]);
-        let suspended = self.suspended.values().chain(self.held_regions.values().flatten());
-        let nodes: Vec<_> = (stacks.flat_map(|stack| &stack.calls).map(|call| call.node))
-            .chain(suspended.filter(|it| it.is_accruing()).map(|it| it.place.node))
-            .collect();
-        nodes.iter().for_each(|&node| self.tree.rare(node)[Measure::Open] += 1);
-        let result = read(self);
-        nodes.iter().for_each(|&node| self.tree.rare(node)[Measure::Open] = 0);
-        result
     }
 
     /// What is booked to a strand. Callers in other strands appear as paths with no measures.

@@ -10,8 +10,7 @@ use yrs_system::clock::{WallClock, since_epoch};
 use yrs_system::memory;
 
 use super::open_strand::Owner;
-use crate::leases::LeaseId;
-use crate::marks::Marks;
+use crate::{LeaseId, Marks};
 
 /// The shortest is the greatest.
 struct Kept(Event, ContextId, Marks);

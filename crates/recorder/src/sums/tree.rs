@@ -21,7 +21,7 @@ use super::enclosure::Enclosures;
 use super::open_strand::OpenStrands;
 use super::paths::{Caller, OVERFLOW, Paths, Visit};
 use super::rare::Rare;
-use crate::stack::call::{Call, Callee, Ending, Extra, NodeId, PathId, Place, StrandId, flag};
+use crate::call::{Call, Callee, Ending, Extra, NodeId, PathId, Place, StrandId, flag};
 use crate::table_bytes;
 
 #[derive(Clone, Copy)]
@@ -108,6 +108,12 @@ impl Tree {
             *self.displaced.find(FxBuildHasher.hash_one(key), |&id| self[id].key() == key)?;
         self.make_latest(key, found);
         Some(found)
+    }
+
+    /// What was called at this place, and in which strand.
+    #[inline]
+    pub fn key_of(&self, place: Place) -> (Callee, StrandId) {
+        (self.paths[place.path].callee(), self[place.node].strand)
     }
 
     pub fn path_of(&self, node: NodeId) -> PathId {

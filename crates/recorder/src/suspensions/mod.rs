@@ -1,4 +1,8 @@
-//! Generators and coroutines between two steps.
+//! Generators, coroutines and regions between two steps.
 
-pub mod outliving;
-pub mod suspension;
+mod chain;
+mod store;
+mod suspension;
+
+pub use store::Suspensions;
+pub use suspension::{Progress, SuspendedLine, Suspension};

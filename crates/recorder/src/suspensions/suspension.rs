@@ -2,11 +2,9 @@
 
 use yrs_model::{Measure, NONE};
 
-use crate::stack::call::{Activation, Call, Ending, Extra, Place, StrandId, flag};
-use crate::stack::mirror::Mirror;
-use crate::stack::running::WorkId;
-use crate::sums::open_strand::OpenStrands;
-use crate::sums::tree::Tree;
+use crate::call::{Call, Ending, Extra, Place, StrandId, flag};
+use crate::stack::WorkId;
+use crate::sums::{Sums, Tree};
 
 /// What a thread needs to know to continue a call that another thread suspended.
 #[derive(Clone, Copy, Debug)]
@@ -44,10 +42,10 @@ pub struct Suspension {
     pub flags: u8,
     /// Recording stopped meanwhile, so the call may have ended unseen.
     pub paused: bool,
-    /// Its place is only for its awaiting, and is not the one for its steps.
+    /// `place` is only for its awaiting. Its next step needs another.
     pub has_moved: bool,
     pub line: Option<SuspendedLine>,
-    /// The one that it is awaiting in, or [`NONE`].
+    /// The task that it is awaiting in, or [`NONE`].
     pub task: WorkId,
 }
 
@@ -89,7 +87,7 @@ impl Suspension {
         !self.paused && !self.has_moved && self.line.is_none() && self.place.overflow == NONE
     }
 
-    /// Books to the node, and gives, the time from its suspending up to `wall`.
+    /// Books the time from its suspending up to `wall` to its node, and gives that time.
     #[inline(always)]
     pub fn book_awaiting(&self, tree: &mut Tree, wall: u64) -> u64 {
         let awaited = wall.saturating_sub(self.progress.since);
@@ -102,28 +100,25 @@ impl Suspension {
         awaited
     }
 
+    /// For a suspension that is over. Takes it out of its strand's count of awaiting calls.
+    #[inline]
+    pub fn stop_accruing(&self, sums: &mut Sums) {
+        if self.is_accruing() {
+            sums.strands[sums.tree[self.place.node].strand].awaiting -= 1;
+        }
+    }
+
     /// Books the time awaited up to `wall`.
     #[inline(always)]
-    pub fn book(&mut self, tree: &mut Tree, strands: &mut OpenStrands, wall: u64) {
+    pub fn book(&mut self, sums: &mut Sums, wall: u64) {
         if !self.is_accruing() {
             return;
         }
-        let awaited = self.book_awaiting(tree, wall);
+        let awaited = self.book_awaiting(&mut sums.tree, wall);
         self.progress.since += awaited;
         self.progress.elapsed += awaited;
         if let Some(SuspendedLine { strand, slot, is_outermost: true }) = self.line {
-            strands[strand].lines[slot as usize].figures[Measure::Awaited] += awaited;
+            sums.strands[strand].lines[slot as usize].figures[Measure::Awaited] += awaited;
         }
     }
-}
-
-/// Coroutines that have suspended one straight after the other, the first of them inside a recursion.
-#[derive(Default)]
-pub struct Chain {
-    /// Their frames, innermost first.
-    pub frames: Vec<usize>,
-    /// The call that would be next, and its callees' time. That changes if it does anything else.
-    pub next: Option<(Activation, u64)>,
-    /// Kept for its memory.
-    pub mirror: Mirror,
 }

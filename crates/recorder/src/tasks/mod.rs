@@ -1,6 +1,10 @@
 //! Tasks, jobs and threads: who started them, and where their elapsed time goes.
 
-pub mod blocks;
-pub mod drawing;
-pub mod latency;
-pub mod spawns;
+mod blocks;
+mod books;
+mod latency;
+mod spawns;
+mod tracker;
+
+pub use blocks::Crossing;
+pub use tracker::{TaskTracker, Tasks};

@@ -6,26 +6,25 @@ use yrs_model::{ContextId, FunctionId, LEAST_STALL_NS, NONE, Role};
 use yrs_system::clock::Stamp;
 use yrs_system::memory::prefetch;
 
-use crate::marks::Marks;
-use crate::recorder::calls::Recorder;
-use crate::stack::call::{Activation, Callee, Ending, Place, flag};
-use crate::stack::open_calls::Stack;
-use crate::stack::running::{Running, WorkId};
+use super::tracker::TaskTracker;
+use crate::Marks;
+use crate::call::{Activation, Callee, Ending, Place, flag};
+use crate::stack::{Running, Stack, WorkId};
 use crate::work::{BranchId, Kind, Spawn, Waiting, Work};
 
-impl Recorder {
+impl TaskTracker<'_> {
     /// The running code starts work. The library calls that it does so through are left off the path.
     pub fn spawn(&mut self, kind: Kind, now: u64) -> Spawn {
-        self.need_open_calls(now);
-        self.with_work(|recorder, running| {
-            let mut depths = (running.depth.unwrap_or(0)..recorder.stack.calls.len()).rev();
+        self.stack.need_open_calls(now);
+        self.with_work(|tracker, running| {
+            let mut depths = (running.depth.unwrap_or(0)..tracker.stack.calls.len()).rev();
             let starter = depths.find_map(|depth| {
-                let branch = recorder.branch_of(recorder.stack.place(depth));
+                let branch = tracker.sums.branch_of(tracker.stack.place(depth));
                 let is_kept =
-                    branch.role == Role::None || recorder.stack.calls[depth].has(flag::AWAITS);
+                    branch.role == Role::None || tracker.stack.calls[depth].has(flag::AWAITS);
                 (is_kept || Some(depth) == running.depth).then_some(branch.id)
             });
-            recorder.spawn_from(running, starter.unwrap_or(NONE), kind, now)
+            tracker.spawn_from(running, starter.unwrap_or(NONE), kind, now)
         })
     }
 
@@ -36,73 +35,62 @@ impl Recorder {
         kind: Kind,
         now: u64,
     ) -> Spawn {
-        let strand = running.away.map_or(self.strand, |away| away.strand);
+        let strand = running.away.map_or(self.sums.strand, |away| away.strand);
         let may_wait = match running.work.is_task {
             _ if kind != Kind::Task => true,
-            true => self.shared.branches.get(branch).role != Role::Loop,
+            true => self.sums.shared.branches.get(branch).role != Role::Loop,
             false => running.work.waits_for_loop(),
         };
         let family = may_wait.then(|| running.work.start_child(&mut self.books(strand)));
-        let (starter, owner) = (self.shared.branches.starter(branch), self.owner(strand));
+        let (starter, owner) = (self.sums.shared.branches.starter(branch), self.sums.owner(strand));
         Spawn {
             starter,
             kind,
             from: (owner.context, now),
-            is_tagged: owner.marks.is_tagged() && self.shared.has_blocks.load(Relaxed),
+            is_tagged: owner.marks.is_tagged() && self.sums.shared.has_blocks.load(Relaxed),
             family,
         }
     }
 
     /// For a greenlet that was started unseen. `frames` are the code that was running then, innermost
-    /// first, and `top` is the innermost frame that its starter has now.
-    pub fn spawn_from_parked(
+    /// first, and `starter` is the stack that they were on, if it is still there.
+    pub(crate) fn spawn_from_parked(
         &mut self,
-        top: Option<usize>,
+        starter: Option<&mut Stack>,
         frames: &[(usize, FunctionId)],
         now: u64,
     ) -> Spawn {
-        let id = top.and_then(|top| self.parked_by_frame.get(&top).copied());
-        let mut parked = id.and_then(|id| self.parked.remove_entry(&id));
         let still_open = |stack: &Stack| -> Option<(usize, Place)> {
             let depth_of = |code| stack.calls.iter().rposition(|call| call.activation.code == code);
             frames.iter().enumerate().find_map(|(at, it)| Some((at, stack.place(depth_of(it.0)?))))
         };
-        let found = parked.as_ref().and_then(|(_, it)| still_open(&it.stack));
+        let found = starter.as_deref().and_then(still_open);
         let (ended, open) =
-            found.map_or((frames.len(), NONE), |(at, place)| (at, self.branch_of(place).id));
-        let branch = frames[..ended]
-            .iter()
-            .rfold(open, |parent, it| self.shared.branches.child(parent, it.1, false).id);
-        let spawn = match parked.as_mut().and_then(|(_, it)| it.stack.works.last_mut()) {
-            Some(running) => self.spawn_from(running, branch, Kind::Thread, now),
-            None => self.spawn_from(
-                &mut Running::new(Work::new(false, now), NONE, None, 0),
-                branch,
-                Kind::Thread,
-                now,
-            ),
-        };
-        self.parked.extend(parked);
-        spawn
+            found.map_or((frames.len(), NONE), |(at, place)| (at, self.sums.branch_of(place).id));
+        let child = |parent, it: &(_, _)| self.sums.shared.branches.child(parent, it.1, false).id;
+        let branch = frames[..ended].iter().rfold(open, child);
+        let mut unknown = Running::new(Work::new(false, now), NONE, None, 0);
+        let running = starter.and_then(|it| it.works.last_mut()).unwrap_or(&mut unknown);
+        self.spawn_from(running, branch, Kind::Thread, now)
     }
 
     /// The coroutine that has this frame is to be a task.
     pub fn spawn_task(&mut self, frame: usize, now: u64) {
-        // One function that starts it often calls another.
+        // `ensure_future` calls `create_task`, for one, and the outer call counts.
         let caller = self.stack.calls.iter().nth_back(1).map(|call| call.since.wall);
-        if self.unbegun.get(&frame).is_none_or(|known| Some(known.from.1) != caller) {
+        if self.tasks.unbegun.get(&frame).is_none_or(|known| Some(known.from.1) != caller) {
             let spawn = self.spawn(Kind::Task, now);
-            self.unbegun.insert(frame, spawn);
+            self.tasks.unbegun.insert(frame, spawn);
         }
     }
 
     /// The `contextvars` context has changed, maybe to one that stands for a pool's job.
     #[inline]
     pub fn switch_context(&mut self, job: Option<Spawn>) {
-        self.has_new_context = true;
-        if job.is_some() || self.expected.is_some() {
-            // That of a job that was cancelled is freed, and its address is used again where it was made.
-            self.expect(job.filter(|it| it.from.0 != self.context()));
+        self.tasks.has_new_context = true;
+        if job.is_some() || self.tasks.expected.is_some() {
+            // A cancelled job's context is freed, and its address is reused on the thread that made it.
+            self.expect(job.filter(|it| it.from.0 != self.sums.current().context));
         }
     }
 
@@ -110,9 +98,35 @@ impl Recorder {
     #[inline(never)]
     pub fn expect(&mut self, spawn: Option<Spawn>) {
         if spawn.is_some() {
-            self.tree.paths.forget_guess();
+            self.sums.tree.paths.forget_guess();
         }
-        self.expected = spawn;
+        self.tasks.expected = spawn;
+    }
+
+    /// Takes what started the coroutine at `frame`, if that is a new task. A task that was refused
+    /// leaves its entry to the next frame at that address, but no task's first step is called
+    /// straight from a coroutine.
+    #[inline(always)]
+    pub(crate) fn take_spawn(&mut self, frame: usize, awaits: bool) -> Option<Spawn> {
+        if self.tasks.unbegun.is_empty() {
+            return None;
+        }
+        let is_awaited = self.stack.innermost().is_some_and(|it| it.has(flag::AWAITS));
+        self.tasks.unbegun.remove(&frame).filter(|_| awaits && !is_awaited)
+    }
+
+    /// Whether the coroutine with this frame has been made a task, and has had no step.
+    pub fn is_unbegun(&self, frame: usize) -> bool {
+        self.tasks.unbegun.contains_key(&frame)
+    }
+
+    /// Ends a suspended task, if `frame` is its root.
+    pub(crate) fn end_suspended(&mut self, id: WorkId, frame: usize, now: u64) {
+        if let Some(mut running) = self.tasks.remove_rooted_at(id, frame) {
+            let strand = running.away.map_or(self.sums.strand, |away| away.strand);
+            self.spend_away(&mut running, strand, now);
+            running.work.end(&mut self.books(strand), now);
+        }
     }
 
     /// Pushes the first step of the root of started work.
@@ -125,43 +139,33 @@ impl Recorder {
         flags: u8,
         now: Stamp,
     ) {
-        let branch = self.shared.branches.child(spawn.starter, callee.site, true).id;
-        let place = self.place(
+        let branch = self.sums.shared.branches.child(spawn.starter, callee.site, true).id;
+        let place = self.stack.locate(
+            self.sums,
             Callee { branch: if branch == spawn.starter { NONE } else { branch }, ..callee },
-            self.strand,
+            self.sums.strand,
         );
-        self.tree.count_call_in_steps(place);
+        self.sums.tree.count_call_in_steps(place);
         self.stack.push_step(place, at, flags, 0, now);
         let from = Some(spawn.from);
         self.begin_work(Work::started_by(spawn, branch, flags & flag::AWAITS != 0, now.wall), from);
     }
 
-    /// Neither zero nor [`NONE`].
-    pub(crate) fn next_work(&mut self) -> WorkId {
-        self.last_work = self.last_work % (NONE - 1) + 1;
-        self.last_work
-    }
-
-    /// Its root is the innermost call.
+    /// Begins work whose root is the innermost call.
     fn begin_work(&mut self, work: Work, from: Option<(ContextId, u64)>) {
-        let (depth, id) = (self.stack.calls.len() - 1, self.next_work());
+        let (depth, id) = (self.stack.calls.len() - 1, self.tasks.next_work());
         let root = self.stack.calls[depth].activation.frame;
-        self.need_open_calls(self.stack.extra(depth).step_began);
+        self.stack.need_open_calls(self.stack.extra(depth).step_began);
         let mut running = Running::new(work, id, Some(depth), root);
         running.is_spawned = from.is_some();
-        running.from = from.filter(|_| self.least_drawn != u64::MAX).map(Box::new);
+        running.from = from.filter(|_| self.sums.has_timeline()).map(Box::new);
         self.stack.works.push(running);
-    }
-
-    #[inline(always)]
-    pub(crate) fn running_task(&self) -> Option<&Running> {
-        self.stack.works.last().map(|it| &**it).filter(|it| it.work.is_task)
     }
 
     /// A coroutine has just been pushed. It may have suspended as part of a `task`.
     #[inline(always)]
     pub(crate) fn enter_task(&mut self, task: WorkId, is_thrown: bool, now: u64) {
-        match self.running_task() {
+        match self.stack.running_task() {
             Some(running) if task == NONE || task == running.id => {}
             _ => self.enter_other_task(task, is_thrown, now),
         }
@@ -172,21 +176,23 @@ impl Recorder {
     fn enter_other_task(&mut self, task: WorkId, is_thrown: bool, now: u64) {
         let depth = self.stack.calls.len() - 1;
         let fetch = |next: &Option<Box<Running>>| next.as_deref().map_or((), prefetch);
-        match self.tasks.place_in_turn(task as usize, 1, fetch).and_then(Option::take) {
+        match self.tasks.suspended.place_in_turn(task as usize, 1, fetch).and_then(Option::take) {
             Some(mut running)
                 if is_thrown || running.root == self.stack.calls[depth].activation.frame =>
             {
-                self.spend_away(&mut running, self.strand, now);
+                self.spend_away(&mut running, self.sums.strand, now);
                 running.work.wake(is_thrown, now);
                 (running.depth, running.away) = (Some(depth), None);
                 self.stack.works.push(running);
             }
             other => {
-                other.map(|running| self.tasks.insert(task as usize, running));
-                if self.running_task().is_none() {
+                if let Some(running) = other {
+                    self.tasks.suspended.insert(task as usize, running);
+                }
+                if self.stack.running_task().is_none() {
                     let mut work = Work::new(true, now);
-                    if std::mem::take(&mut self.is_next_task_a_block) {
-                        work.enter_block(&mut self.books(self.strand), now);
+                    if std::mem::take(&mut self.tasks.is_next_task_a_block) {
+                        work.enter_block(&mut self.books(self.sums.strand), now);
                     }
                     self.begin_work(work, None);
                 }
@@ -196,13 +202,7 @@ impl Recorder {
 
     #[inline(never)]
     pub(crate) fn send_away(&mut self, directly: Waiting, now: u64) {
-        self.with_work(|recorder, running| recorder.go_away(running, directly, now));
-    }
-
-    /// Whether it matters what the running task awaits.
-    #[inline]
-    pub fn has_started_work(&self) -> bool {
-        self.running_task().is_some_and(|it| it.work.has_children())
+        self.with_work(|tracker, running| tracker.go_away(running, directly, now));
     }
 
     /// The work's outermost call on the stack is about to leave it.
@@ -217,12 +217,12 @@ impl Recorder {
         let is_step_over =
             is_root && running.work.is_task && (running.away.is_some() || running.is_spawned);
         if running.away.is_some() || !is_root {
-            self.tasks.insert(running.id as usize, running);
+            self.tasks.suspended.insert(running.id as usize, running);
         } else {
             self.cut(&mut running, depth + 1, now.wall);
-            running.work.end(&mut self.books(self.strand), now.wall);
+            running.work.end(&mut self.books(self.sums.strand), now.wall);
         }
-        if is_step_over && std::mem::take(&mut self.has_new_context) {
+        if is_step_over && std::mem::take(&mut self.tasks.has_new_context) {
             self.return_to_loop(depth, now);
         }
     }
@@ -230,16 +230,18 @@ impl Recorder {
     /// A compiled event loop goes idle with no event to say that it has left the task's context.
     #[inline]
     fn return_to_loop(&mut self, depth: usize, now: Stamp) {
-        if !self.owner(self.strand).marks.is_any() {
+        if !self.sums.owner(self.sums.strand).marks.is_any() {
             return;
         }
         let strand = match depth.checked_sub(1).map(|below| self.stack.place(below)) {
-            Some(place) if self.branch_of(place).role != Role::Loop => return,
-            Some(place) => self.under_current_leases(self.tree[place.node].strand),
-            None => self.strands.variant(self.strand, |owner| owner.marks = Marks::default()),
+            Some(place) if self.sums.branch_of(place).role != Role::Loop => return,
+            Some(place) => self.sums.under_current_leases(self.sums.tree[place.node].strand),
+            None => {
+                self.sums.strands.variant(self.sums.strand, |owner| owner.marks = Marks::default())
+            }
         };
-        self.book_strand(now);
-        self.strand = strand;
+        self.sums.book_strand(now);
+        self.sums.strand = strand;
     }
 
     #[inline]
@@ -250,15 +252,16 @@ impl Recorder {
                 && length >= LEAST_STALL_NS
                 && ![branch, coroutine].contains(&NONE)
             {
-                let strand = self.strand_with(&marks.still_open());
+                let strand = self.sums.strand_with(&marks.still_open());
                 strand.notes().stalls.entry((branch, coroutine)).or_default().note(length);
             }
         }
         // It was started eagerly, so its starter has been waiting for it.
-        if self.running_task().is_some() {
-            self.with_work(|recorder, outer| {
-                let branch = recorder
-                    .branch_of(recorder.stack.place(running.depth.unwrap_or(0).saturating_sub(1)));
+        if self.stack.running_task().is_some() {
+            self.with_work(|tracker, outer| {
+                let branch = tracker
+                    .sums
+                    .branch_of(tracker.stack.place(running.depth.unwrap_or(0).saturating_sub(1)));
                 outer.step.get_or_insert_default().note_other(began, now);
                 outer.work.defer(branch, began, now);
             });
@@ -267,10 +270,10 @@ impl Recorder {
 
     /// A pool's job is about to give its result, which may wake its starter before the call returns.
     pub fn end_job(&mut self, now: u64) {
-        self.with_work(|recorder, running| {
+        self.with_work(|tracker, running| {
             if running.depth.is_some() && !running.work.is_task {
-                recorder.cut(running, recorder.stack.calls.len(), now);
-                running.work.end(&mut recorder.books(recorder.strand), now);
+                tracker.cut(running, tracker.stack.calls.len(), now);
+                running.work.end(&mut tracker.books(tracker.sums.strand), now);
             }
         });
     }

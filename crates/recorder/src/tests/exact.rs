@@ -71,7 +71,9 @@ fn a_recursion_across_contexts_and_tags_is_counted_once_in_every_selection() {
     let mut rig = Rig::new(100);
     for (frame, (context, tag)) in [(1, 7), (2, 8), (2, 9), (3, 8)].into_iter().enumerate() {
         let marks = Marks { tag: Some(Tag::Int(tag)), capture: None };
-        rig.with(|it, now| it.set_strand(context, &marks, now)).call(1, frame).pass(10, 10);
+        rig.with(|it, now| it.sums.set_strand(context, &marks, None, now))
+            .call(1, frame)
+            .pass(10, 10);
     }
     let whole = rig.profile();
     let expected =
@@ -176,7 +178,7 @@ fn emptied_tags_leave_no_memory_behind() {
         let popped = rig.read(FIRST_USER, &Wanted::Only(Part::Tag(Tag::Int(tag))), Reading::Take);
         assert_eq!(totals(&popped)[&1][Calls], 1);
     }
-    assert!(rig.recorder().strands.len() < 100 && rig.recorder().tree.len() < 100);
+    assert!(rig.recorder().sums.strands.len() < 100 && rig.recorder().sums.tree.len() < 100);
 }
 
 /// One request that calls a chain of functions, and then learns its route.
@@ -200,8 +202,8 @@ fn requests_share_their_paths_and_give_back_their_nodes() {
         serve(&mut rig, request % 2, if request % 2 == 0 { &[1, 2, 3] } else { &[1, 4] });
     }
     let archived = rig.ledger.heap_bytes() - rig.ledger.shared().branches.heap_bytes();
-    assert_eq!((rig.recorder().tree.paths.len(), archived), (4, 0));
-    assert!(rig.recorder().tree.len() < 100 && !rig.profile().has_overflow());
+    assert_eq!((rig.recorder().sums.tree.paths.len(), archived), (4, 0));
+    assert!(rig.recorder().sums.tree.len() < 100 && !rig.profile().has_overflow());
     assert_eq!(
         [(0, 3), (0, 4), (1, 4)].map(|(tag, it)| calls_under(&mut rig, tag, it)),
         [1500, 0, 1500]
@@ -213,7 +215,7 @@ fn requests_past_their_allowance_are_packed_and_keep_their_paths() {
     let mut rig = Rig::new(400);
     for request in 0..2_000 {
         serve(&mut rig, request % 200, &[1, 2, 3]);
-        assert!(rig.recorder().absorbed.count() <= 100);
+        assert!(rig.recorder().sums.absorbed.count() <= 100);
     }
     assert_eq!((calls_under(&mut rig, 7, 3), rig.profile().has_overflow()), (10, false));
 }

@@ -40,7 +40,7 @@ impl Tasks for Rig {
     }
 
     fn start(&mut self, function: FunctionId) -> &mut Self {
-        self.with(|it, now| it.spawn_task(function as usize, now.wall))
+        self.with(|it, now| it.tasks().spawn_task(function as usize, now.wall))
     }
 
     fn work(&mut self, ticks: u64) -> &mut Self {
@@ -48,12 +48,13 @@ impl Tasks for Rig {
     }
 
     fn enter(&mut self, tag: i128) -> &mut Self {
-        self.with(|it, now| it.cross(Crossing::EnterBlock, None, now.wall)).tag(Some(tag))
+        self.with(|it, now| it.tasks().cross(Crossing::EnterBlock, None, now.wall)).tag(Some(tag))
     }
 
     fn leave(&mut self, outer: Option<i128>) -> &mut Self {
         let outside = Marks { tag: outer.map(Tag::Int), capture: None };
-        self.with(|it, now| it.cross(Crossing::LeaveBlock(&outside), None, now.wall)).tag(outer)
+        self.with(|it, now| it.tasks().cross(Crossing::LeaveBlock(&outside), None, now.wall))
+            .tag(outer)
     }
 }
 
@@ -207,8 +208,11 @@ fn a_loop_of_thin_awaits_adds_up() {
 #[test]
 fn a_job_has_the_wait_from_when_it_began() {
     let (mut rig, mut job) = (Rig::new(100), None);
-    rig.begin(1).with(|it, now| job = Some(it.spawn(Kind::Job, now.wall))).wait(1).pass(7, 0);
-    rig.with(|it, _| it.expect(job)).call(2, 2).work(1).call(3, 3).pass(20, 0).exit(3, 3);
+    rig.begin(1)
+        .with(|it, now| job = Some(it.tasks().spawn(Kind::Job, now.wall)))
+        .wait(1)
+        .pass(7, 0);
+    rig.with(|it, _| it.tasks().expect(job)).call(2, 2).work(1).call(3, 3).pass(20, 0).exit(3, 3);
     rig.exit(2, 2).wake(1).end(1);
     assert_widths(&rig.profile(), &[("1~", 7), ("1>2", 1), ("1>23", 20)]);
 }
@@ -284,7 +288,7 @@ fn short_calls_count_in_a_functions_percentiles() {
 #[test]
 fn a_tag_has_the_count_and_percentiles_of_its_blocks() {
     let (mut rig, marks) = (Rig::new(100), Marks { tag: Some(Tag::Int(1)), capture: None });
-    (20..30).for_each(|power| rig.recorder().count_block(&marks, 1 << power));
+    (20..30).for_each(|power| rig.recorder().sums.count_block(&marks, 1 << power));
     let totals = rig.profile().tag_rows()[0].totals;
     assert_eq!([totals[Measure::Blocks], totals[Measure::Elapsed]], [10, (1 << 30) - (1 << 20)]);
     assert_eq!(totals.percentiles, [middle(24), middle(28), Some(1 << 29)]);
@@ -293,7 +297,7 @@ fn a_tag_has_the_count_and_percentiles_of_its_blocks() {
 #[test]
 fn the_timeline_has_each_call_and_wait_that_is_long_enough() {
     let mut rig = Rig::new(100);
-    rig.recorder().set_timeline(Some(TICK));
+    rig.recorder().sums.set_timeline(Some(TICK));
     rig.call(1, 1).work(2).call(2, 2).pass_ns(TICK - 1, TICK - 1).exit(2, 2).pass_ns(1, 1);
     rig.call(3, 3).timed(Cause::Sleep, 40 * TICK).pass(40, 0).exit(3, 3).exit(1, 1);
     let profile = rig.profile();

@@ -5,5 +5,6 @@ mod exact;
 mod guests;
 mod latency;
 mod overhead;
+mod parts;
 mod reference;
 mod rig;

@@ -392,7 +392,7 @@ impl Trial {
             self.end_lease(user);
         }
         assert_eq!(
-            self.rig.recorder().tree.finished_calls,
+            self.rig.recorder().sums.tree.finished_calls,
             self.model.finished_calls,
             "seed {}",
             self.seed

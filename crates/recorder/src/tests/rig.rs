@@ -95,9 +95,10 @@ impl Rig {
         let session = Session { measures: Some(MeasureSet::ALL), ..Session::default() };
         let mut ledger = Ledger::new(session, catalog, shares.clone());
         ledger.set_most_paths(paths);
-        let clocked = Clocked::new(clocks.clone(), Recorder::new(0, 0, ledger.shared(), true));
-        let mut rig = Self { testimony: Arc::default(), ledger, clocks, clocked, shares };
-        rig.clocked.recorder().set_witness(Box::new(rig.testimony.clone()));
+        let testimony = Arc::<Mutex<Testimony>>::default();
+        let waits = Waits::new(true, Some(Box::new(testimony.clone())));
+        let clocked = Clocked::new(clocks.clone(), Recorder::new(0, 0, ledger.shared(), waits));
+        let mut rig = Self { testimony, ledger, clocks, clocked, shares };
         rig.lease(FIRST_USER).with(Recorder::resume);
         rig
     }
@@ -177,7 +178,7 @@ impl Rig {
     }
 
     pub fn mark(&mut self, marks: &Marks) -> &mut Self {
-        self.with(|recorder, now| recorder.set_strand(0, marks, now))
+        self.with(|recorder, now| recorder.sums.set_strand(0, marks, None, now))
     }
 
     pub fn tag(&mut self, tag: Option<i128>) -> &mut Self {
@@ -204,7 +205,7 @@ impl Rig {
     /// The user begins to record, under a lease with its own id.
     pub fn lease(&mut self, user: UserId) -> &mut Self {
         self.open_account(user);
-        let leases = self.recorder().leases().iter().chain([user]).collect();
+        let leases = self.recorder().sums.current().leases.iter().chain([user]).collect();
         self.set_leases(leases)
     }
 
@@ -218,12 +219,12 @@ impl Rig {
             awaits: false,
         };
         let frames: Vec<_> = frames.iter().map(running).collect();
-        let live: Vec<_> = self.recorder().leases().iter().collect();
+        let live: Vec<_> = self.recorder().sums.current().leases.iter().collect();
         self.with(|recorder, now| recorder.take_over(&[user], &live, &frames, now))
     }
 
     pub fn hand_back(&mut self) -> &mut Self {
-        let live: Vec<_> = self.recorder().leases().iter().collect();
+        let live: Vec<_> = self.recorder().sums.current().leases.iter().collect();
         self.with(|recorder, now| recorder.hand_back(&live, false, now))
     }
 
@@ -243,13 +244,14 @@ impl Rig {
         let strands = self.ledger.strands_of(user, self.clocked.recorder(), &Wanted::All);
         self.ledger.flush(self.clocked.now(), &strands).unwrap();
         self.ledger.retire(user);
-        let leases = self.recorder().leases().iter().filter(|&id| id != user).collect();
+        let leases =
+            self.recorder().sums.current().leases.iter().filter(|&id| id != user).collect();
         self.set_leases(leases)
     }
 
     fn set_leases(&mut self, leases: Leases) -> &mut Self {
         self.with(|it, now| {
-            it.set_strand_and_leases(0, &it.owner(it.strand).marks.clone(), leases, now)
+            it.sums.set_strand(0, &it.sums.current().marks.clone(), Some(leases), now)
         })
     }
 
@@ -267,7 +269,7 @@ impl Rig {
     }
 }
 
-fn at(function: FunctionId, frame: usize) -> Activation {
+pub fn at(function: FunctionId, frame: usize) -> Activation {
     Activation { code: function as usize, frame }
 }
 

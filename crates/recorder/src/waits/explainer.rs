@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use yrs_model::{Cause, Dropped, Tally};
 use yrs_system::clock::Wait;
 
-use crate::sums::blames::FreshBlame;
+use crate::sums::FreshBlame;
 
 /// Asking how long a thread was runnable takes microseconds, so a shorter block is all I/O.
 const LEAST_WORTH_ASKING_NS: u64 = 1_000_000;

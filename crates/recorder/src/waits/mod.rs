@@ -1,14 +1,16 @@
-//! Who waits for whom. It is told what happens and when, and knows nothing of Python.
+//! Why each thread waited, and for whom. It is told what happens and when.
 
 mod board;
-pub(crate) mod explainer;
+mod booking;
+mod explainer;
 mod intervals;
 mod seat;
 #[cfg(test)]
 mod tests;
 mod turns;
-mod waiting;
 
 pub use board::{Board, SeatId};
+pub use booking::Waits;
+pub use explainer::{Interval, Timed, Witness};
 pub use intervals::Reading;
 pub use seat::{Outcome, PresentWait};

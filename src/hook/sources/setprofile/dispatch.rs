@@ -158,7 +158,7 @@ mod steps {
         let is_task = || {
             let address = frame.activation().frame;
             threads::if_recent(state, |it| {
-                it.recording()?.recorder().is_unbegun_task(address).then_some(())
+                it.recording()?.recorder().tasks().is_unbegun(address).then_some(())
             })
         };
         frame.is_resumable() && frame.instruction()[0] == RETURN_GENERATOR && is_task().is_none()

@@ -1,0 +1,143 @@
+//! Brings the sums up to date for a reader, and empties them afterwards.
+
+use rustc_hash::FxHashSet;
+use yrs_model::Measure;
+use yrs_model::error::Result;
+use yrs_system::clock::Stamp;
+
+use super::calls::Recorder;
+use crate::call::{Place, StrandId};
+use crate::stack::{Parked, ParkedStacks, Running, Stack};
+use crate::sums::{IdHolder, OpenStrand, Sums};
+use crate::suspensions::Suspensions;
+use crate::table_bytes;
+use crate::tasks::{TaskTracker, Tasks};
+
+/// The parts that hold ids into the sums.
+struct OpenWork<'a> {
+    stack: &'a mut Stack,
+    parked: &'a mut ParkedStacks,
+    suspensions: &'a mut Suspensions,
+    tasks: &'a Tasks,
+}
+
+impl IdHolder for OpenWork<'_> {
+    fn size(&self) -> usize {
+        self.suspensions.by_frame.places() + self.parked.by_id.len()
+    }
+
+    fn for_each_place(&mut self, visit: &mut dyn FnMut(&mut Place)) {
+        for stack in
+            self.parked.by_id.values_mut().map(|it| &mut it.stack).chain([&mut *self.stack])
+        {
+            stack.for_each_place(&mut *visit);
+        }
+        for suspension in self.suspensions.iter_mut() {
+            visit(&mut suspension.place);
+        }
+    }
+
+    fn strands_in_use(&self) -> FxHashSet<StrandId> {
+        let stacks = self.parked.and(self.stack);
+        let works =
+            stacks.clone().flat_map(|stack| &stack.works).chain(self.tasks.suspended.values());
+        (stacks.flat_map(|stack| &stack.cursors).map(|cursor| cursor.strand))
+            .chain(self.suspensions.iter().filter_map(|it| Some(it.line?.strand)))
+            .chain(self.parked.by_id.values().map(|parked| parked.strand))
+            .chain(works.filter_map(|running| Some(running.away?.strand)))
+            .collect()
+    }
+}
+
+impl Recorder {
+    /// Books the time so far of whatever is still open in these strands, or in all.
+    pub fn settle(&mut self, strands: Option<&[StrandId]>, now: Stamp) {
+        let Self { stack, sums, parked, suspensions, .. } = self;
+        if sums.is_paused() {
+            return;
+        }
+        sums.book_strand(now);
+        // A reader on another thread may come between two of a chain's suspensions.
+        if !suspensions.chain.may_go_on(stack) {
+            suspensions.end_chain(sums);
+        }
+        stack.settle(&mut sums.tree, &mut sums.strands, now);
+        suspensions.chain.keep_going(stack);
+        // Reading one request must not cost a visit to every other request's greenlets and tasks.
+        let any = |test: fn(&OpenStrand) -> bool, sums: &Sums| {
+            strands.is_none_or(|ids| ids.iter().any(|&id| test(&sums.strands[id])))
+        };
+        if any(|strand| strand.parked > 0, sums) {
+            parked.settle(sums, now.wall);
+        }
+        if any(|strand| strand.awaiting > 0 || !strand.lines.is_empty(), sums) {
+            for suspension in suspensions.iter_mut() {
+                suspension.book(sums, now.wall);
+            }
+        }
+    }
+
+    /// Books the latency so far of all work. `is_last` if recording is about to stop.
+    pub fn settle_works(&mut self, is_last: bool, now: u64) {
+        let Self { stack, sums, parked, tasks, .. } = self;
+        TaskTracker { tasks, stack, sums }.settle(parked, is_last, now);
+    }
+
+    /// Lets `read` see the calls that are on a stack or awaiting as [`Measure::Open`].
+    pub fn with_open_calls<R>(&mut self, read: impl FnOnce(&mut Self) -> R) -> R {
+        let calls = self.parked.and(&self.stack).flat_map(|stack| &stack.calls);
+        let awaiting = self.suspensions.iter().filter(|it| it.is_accruing());
+        let nodes: Vec<_> =
+            calls.map(|it| it.node).chain(awaiting.map(|it| it.place.node)).collect();
+        for &node in &nodes {
+            self.sums.tree.rare(node)[Measure::Open] += 1;
+        }
+        let result = read(self);
+        for node in nodes {
+            self.sums.tree.rare(node)[Measure::Open] = 0;
+        }
+        result
+    }
+
+    /// Throws the strands' work away, or makes room once it has been read.
+    pub fn empty(&mut self, strands: &[StrandId]) -> Result<()> {
+        for &strand in strands {
+            self.sums.discard_work(strand);
+        }
+        self.compact_if_due()
+    }
+
+    /// Moves the work of those strands whose capture has closed to where it would be without it.
+    pub fn absorb(&mut self, strands: &[StrandId]) -> Result<()> {
+        for &strand in strands {
+            self.sums.absorb_if_closed(strand)?;
+        }
+        self.compact_if_due()
+    }
+
+    /// Throws away work that nobody will ever read.
+    pub fn drop_unwanted_if_due(&mut self) -> Result<()> {
+        if let Some(unwanted) = self.sums.unwanted_if_due() {
+            self.empty(&unwanted)?;
+            self.sums.note_relief();
+        }
+        Ok(())
+    }
+
+    fn compact_if_due(&mut self) -> Result<()> {
+        let Self { stack, sums, parked, suspensions, tasks, .. } = self;
+        if sums.compact_if_due(&mut OpenWork { stack, parked, suspensions, tasks })? {
+            suspensions.by_frame.shrink();
+            tasks.suspended.shrink();
+        }
+        Ok(())
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.sums.heap_bytes()
+            + self.parked.and(&self.stack).map(Stack::heap_bytes).sum::<usize>()
+            + table_bytes::<(u64, Parked)>(self.parked.by_id.capacity())
+            + self.tasks.suspended.places() * size_of::<Running>()
+            + self.suspensions.heap_bytes()
+    }
+}

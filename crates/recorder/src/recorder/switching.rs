@@ -1,0 +1,144 @@
+//! Whole stacks: switching between greenlets, pausing, and ending calls out of turn.
+
+use yrs_model::FunctionId;
+use yrs_system::clock::Stamp;
+
+use super::calls::Recorder;
+use crate::call::{Activation, Call, flag};
+use crate::stack::Stack;
+use crate::suspensions::{Progress, Suspension};
+use crate::tasks::TaskTracker;
+use crate::work::Waiting;
+
+impl Recorder {
+    /// After a lapse in events: ends the calls above the innermost that is still running.
+    /// Says whether there were any.
+    pub fn prune(&mut self, is_running: impl Fn(Activation) -> bool, now: Stamp) -> bool {
+        let calls = &self.stack.calls;
+        let running = calls.iter().rposition(|it| is_running(it.activation)).map_or(0, |at| at + 1);
+        let alive = running + calls[running..].iter().take_while(|it| it.has(flag::REGION)).count();
+        let has_ended = calls.len() > alive;
+        self.lift(alive, now, |_, _| false);
+        self.stack.muted_by = None;
+        has_ended
+    }
+
+    /// Ends the open calls, on every stack, whose exits will no longer be reported. Regions stay.
+    pub fn end_unreported(
+        &mut self,
+        is_unreported: impl Fn(Activation, FunctionId) -> bool,
+        now: Stamp,
+    ) {
+        self.on_each_stack(now, |recorder, now| {
+            let function = |call: &Call| recorder.sums.tree.paths[call.path].function;
+            let ends =
+                |it: &Call| !it.has(flag::REGION) && is_unreported(it.activation, function(it));
+            let ending: Vec<bool> = recorder.stack.calls.iter().map(ends).collect();
+            let Some(depth) = ending.iter().position(|&ends| ends) else { return };
+            for call in recorder.lift(depth, now, |at, _| !ending[at]) {
+                recorder.put_back(&call, now);
+            }
+        });
+    }
+
+    /// Runs `change` with each stack in turn as the running one, and with the time as that sees it.
+    fn on_each_stack(&mut self, now: Stamp, change: impl Fn(&mut Self, Stamp)) {
+        change(self, now);
+        let mut all = std::mem::take(&mut self.parked.by_id);
+        for parked in all.values_mut() {
+            parked.book_wait(&mut self.sums.strands, now.wall);
+            std::mem::swap(&mut self.stack, &mut parked.stack);
+            change(self, Stamp { wall: now.wall, ..parked.left_at });
+            std::mem::swap(&mut self.stack, &mut parked.stack);
+        }
+        self.parked.by_id = all;
+    }
+
+    /// Stacks are about to be told apart in another way, so the parked ones will not be found again.
+    pub fn discard_parked_stacks(&mut self, now: Stamp) {
+        self.settle(None, now);
+        drop(self.parked.drain());
+        for strand in self.sums.strands.iter_mut() {
+            strand.parked = 0;
+        }
+    }
+
+    #[inline]
+    pub fn stack_id(&mut self) -> &mut u64 {
+        &mut self.parked.running_id
+    }
+
+    /// Parks the running stack and takes up stack `id`. With `is_context`, the stack being left
+    /// is a context of its own, which waits until it is taken up again.
+    pub fn switch_stack(&mut self, id: u64, is_context: bool, now: Stamp) {
+        let next = self.parked.unpark(id, &mut self.sums, now).unwrap_or_else(|| {
+            let mut stack = Stack::default();
+            stack.lane = if is_context { 0 } else { self.tasks.next_work() };
+            stack
+        });
+        if !self.stack.calls.is_empty() {
+            self.tasks().send_away(Waiting::IfPrompt, now.wall);
+        }
+        let left = std::mem::replace(&mut self.stack, next);
+        let left_id = std::mem::replace(&mut self.parked.running_id, id);
+        self.stack.need_open_calls(now.wall);
+        self.tasks().come_back(now.wall);
+        self.parked.park(left_id, left, is_context, &mut self.sums, now);
+    }
+
+    /// Forgets a parked stack that will not run again.
+    pub fn discard_stack(&mut self, id: u64) {
+        self.parked.remove(id, &mut self.sums);
+    }
+
+    /// The next call is the root of a greenlet that was started unseen. `frames` are the code that was
+    /// running then, innermost first, and `top` is the innermost frame that its starter has now.
+    pub fn expect_greenlet(
+        &mut self,
+        top: Option<usize>,
+        frames: &[(usize, FunctionId)],
+        now: u64,
+    ) {
+        let Self { stack, sums, parked, tasks, .. } = self;
+        let starter = top.and_then(|top| parked.by_id.get_mut(parked.by_frame.get(&top)?));
+        let mut tracker = TaskTracker { tasks, stack, sums };
+        let spawn = tracker.spawn_from_parked(starter.map(|it| &mut it.stack), frames, now);
+        tracker.expect(Some(spawn));
+    }
+
+    pub fn resume(&mut self, now: Stamp) {
+        self.sums.resume(now);
+        self.waits.start_again();
+    }
+
+    /// Books everything up to `now` and lets go of the open calls, whose exits may be missed.
+    pub fn pause(&mut self, now: Stamp) {
+        if self.sums.is_paused() {
+            return;
+        }
+        self.settle(None, now);
+        self.settle_works(true, now.wall);
+        self.tasks.clear();
+        for stack in self.parked.drain().chain([std::mem::take(&mut self.stack)]) {
+            // A step that is cut short must not be taken for a new call later.
+            for (depth, call) in
+                stack.calls.iter().enumerate().filter(|it| it.1.has(flag::RESUMABLE))
+            {
+                let suspension = Suspension::of(call, stack.extra(depth), false, now.wall);
+                self.suspensions.by_frame.insert(call.activation.frame, suspension);
+            }
+        }
+        self.suspensions.pause();
+        self.sums.pause();
+    }
+
+    /// Pauses for good, and gives up the suspended calls by frame address.
+    pub fn finish(&mut self, now: Stamp) -> Vec<(usize, Progress)> {
+        self.settle(None, now);
+        let unfinished =
+            self.suspensions.by_frame.iter().map(|(at, it)| (at, it.handed_over())).collect();
+        self.pause(now);
+        self.suspensions.by_frame = Default::default();
+        unfinished
+    }
+}

@@ -1,0 +1,98 @@
+//! Decides whether a recursive coroutine's awaiting is already covered by the outer call's.
+//!
+//! It is if the outer call awaits along with it. A coroutine that was started eagerly is left behind
+//! instead, and its awaiting must count. Which it is shows only at the next event, so such
+//! suspensions are held as a chain until then.
+
+use rustc_hash::FxHashMap;
+
+use super::suspension::Suspension;
+use crate::call::{Activation, PathId, Place};
+use crate::dense_map::DenseMap;
+use crate::stack::{Mirror, Stack};
+use crate::sums::{Sums, Tree};
+
+/// Regions that were open in a frame when it suspended, innermost first.
+pub(super) type HeldRegions = FxHashMap<usize, Vec<Suspension>>;
+
+/// Coroutines that have suspended one straight after the other, the first of them inside a recursion.
+#[derive(Default)]
+pub struct Chain {
+    /// Their frames, innermost first.
+    frames: Vec<usize>,
+    /// The call that would be next, and its callees' time. That changes if it does anything else.
+    next: Option<(Activation, u64)>,
+    /// Kept only to reuse its memory.
+    mirror: Mirror,
+}
+
+fn next_on(stack: &Stack) -> Option<(Activation, u64)> {
+    stack.innermost().map(|call| (call.activation, call.in_callees.wall))
+}
+
+impl Chain {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.frames.is_empty()
+    }
+
+    /// Whether the innermost call has done nothing since the chain's last frame suspended.
+    pub fn may_go_on(&self, stack: &Stack) -> bool {
+        !self.is_empty() && self.next.is_some() && self.next == next_on(stack)
+    }
+
+    /// The frame has just begun to await.
+    #[cold]
+    pub fn add(&mut self, frame: usize, stack: &Stack) {
+        self.frames.push(frame);
+        self.keep_going(stack);
+    }
+
+    pub fn keep_going(&mut self, stack: &Stack) {
+        self.next = next_on(stack);
+    }
+
+    /// Has each call in the chain book its awaiting as surrounded only by the others in it.
+    #[cold]
+    pub(super) fn end(
+        &mut self,
+        suspended: &mut DenseMap<Suspension>,
+        held_regions: &mut HeldRegions,
+        sums: &mut Sums,
+    ) {
+        let (Self { frames, mirror: outer, .. }, Sums { tree, strands, .. }) = (self, sums);
+        // Only calls of a nested call's function can surround it. A bit stands for many functions.
+        let bit = |path: PathId, tree: &Tree| 1_u64 << (tree.paths[path].function % 64);
+        let regions = |frame| held_regions.get(frame).into_iter().flatten();
+        let all =
+            frames.iter().flat_map(|frame| suspended.get(*frame).into_iter().chain(regions(frame)));
+        let nested = all
+            .filter(|it| tree.is_nested(it.place.node))
+            .fold(0, |bits, it| bits | bit(it.place.path, tree));
+        let mut is_first = true;
+        let mut place_anew = |suspension: &mut Suspension| {
+            let Place { path, node, .. } = suspension.place;
+            let (callee, strand) = (tree.paths[path].callee(), tree[node].strand);
+            if std::mem::take(&mut is_first) {
+                outer.begin_again(tree.paths.calling_function(path));
+            }
+            if tree.is_nested(node) {
+                suspension.place.node =
+                    tree.twin(node, outer.around(callee, strand, strands), strands);
+                suspension.has_moved |= suspension.place.node != node;
+            }
+            match nested & bit(path, tree) {
+                0 => outer.push_unindexed(callee, strand),
+                _ => outer.push(callee, strand),
+            }
+        };
+        for frame in frames.drain(..).rev() {
+            if let Some(suspension) = suspended.get_mut(frame) {
+                place_anew(suspension);
+            }
+            if !held_regions.is_empty() {
+                held_regions.get_mut(&frame).into_iter().flatten().rev().for_each(&mut place_anew);
+            }
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! All of a thread's suspended calls.
+
+use yrs_system::clock::Stamp;
+use yrs_system::memory::prefetch;
+
+use super::chain::{Chain, HeldRegions};
+use super::suspension::Suspension;
+use crate::call::{Activation, Callee};
+use crate::dense_map::DenseMap;
+use crate::stack::{Stack, WorkId};
+use crate::sums::Sums;
+use crate::table_bytes;
+
+/// How many entries ahead to prefetch: more than most tasks have suspended at once.
+const FETCHED_AHEAD: usize = 8;
+
+#[derive(Default)]
+pub struct Suspensions {
+    /// Generators and coroutines, by frame address.
+    pub by_frame: DenseMap<Suspension>,
+    regions: HeldRegions,
+    pub chain: Chain,
+    /// When a coroutine that awaits another coroutine was last resumed.
+    awaiter_resumed_at: u64,
+}
+
+impl Suspensions {
+    /// Pushes a call that resumes just where it left off, and gives the task that it suspended in.
+    /// For any other call it does nothing, and [`Self::take`] is needed.
+    #[inline(always)]
+    pub fn resume_in_place(
+        &mut self,
+        callee: Callee,
+        at: Activation,
+        stack: &mut Stack,
+        sums: &mut Sums,
+        now: Stamp,
+    ) -> Option<WorkId> {
+        let is_simple = self.chain.is_empty() && self.regions.is_empty();
+        let slot = self.by_frame.place_in_turn(at.frame, FETCHED_AHEAD, prefetch)?;
+        let it =
+            slot.as_ref().filter(|it| is_simple && it.is_plain() && it.progress.code == at.code)?;
+        if !sums.tree.is_place_for(it.place, (stack.parent_node(), sums.strand), callee) {
+            return None;
+        }
+        sums.tree.count_resume(it.place);
+        let mut earlier = it.progress.elapsed;
+        if it.progress.awaiting {
+            earlier += it.book_awaiting(&mut sums.tree, now.wall);
+            sums.strands[sums.strand].awaiting -= 1;
+            self.awaiter_resumed_at = if it.progress.is_innermost { 0 } else { now.wall };
+        }
+        stack.push_resumed(it.place, at, it.flags, (earlier, earlier - it.before_yield), now);
+        let task = it.task;
+        *slot = None;
+        Some(task)
+    }
+
+    /// Whether the last event resumed a coroutine that does nothing but resume the one that it awaits.
+    /// It says so only once.
+    #[inline(always)]
+    pub fn has_just_resumed_awaiter(&mut self, last: Stamp) -> bool {
+        std::mem::take(&mut self.awaiter_resumed_at) == last.wall
+    }
+
+    /// Ends a call's suspension, with its awaiting booked up to `wall`.
+    #[inline(always)]
+    pub fn take(&mut self, at: Activation, sums: &mut Sums, wall: u64) -> Option<Suspension> {
+        if !self.chain.is_empty() {
+            self.end_chain(sums);
+        }
+        let mut suspension = self.by_frame.remove(at.frame)?;
+        suspension.stop_accruing(sums);
+        if suspension.progress.code != at.code {
+            return None;
+        }
+        if suspension.paused && !sums.is_paused() {
+            // The call did outlive the pause, so the time since recording resumed is its own.
+            (suspension.paused, suspension.progress.since) = (false, sums.resumed_at);
+        }
+        suspension.book(sums, wall);
+        Some(suspension)
+    }
+
+    /// Forgets a call that ended without an event, and gives the task that it was in.
+    #[cold]
+    pub fn discard(&mut self, frame: usize, sums: &mut Sums) -> Option<WorkId> {
+        let stale = self.by_frame.remove(frame)?;
+        for suspension in self.regions.remove(&frame).iter().flatten().chain([&stale]) {
+            suspension.stop_accruing(sums);
+        }
+        Some(stale.task)
+    }
+
+    pub fn contains(&self, at: Activation) -> bool {
+        self.by_frame.get(at.frame).is_some_and(|it| it.progress.code == at.code)
+    }
+
+    pub fn end_chain(&mut self, sums: &mut Sums) {
+        self.chain.end(&mut self.by_frame, &mut self.regions, sums);
+    }
+
+    #[inline]
+    pub fn has_regions(&self) -> bool {
+        !self.regions.is_empty()
+    }
+
+    pub fn hold_region(&mut self, owner: usize, region: Suspension) {
+        self.regions.entry(owner).or_default().push(region);
+    }
+
+    /// Ends the suspension of a frame's regions, with their awaiting booked. Gives them innermost first.
+    pub fn take_regions(&mut self, owner: usize, sums: &mut Sums, wall: u64) -> Vec<Suspension> {
+        let mut regions = self.regions.remove(&owner).unwrap_or_default();
+        for region in &mut regions {
+            region.stop_accruing(sums);
+            region.book(sums, wall);
+        }
+        regions
+    }
+
+    /// Recording stops, so any of these calls may end unseen.
+    pub fn pause(&mut self) {
+        self.regions.clear();
+        for suspension in self.by_frame.values_mut() {
+            suspension.paused = true;
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Suspension> {
+        self.by_frame.values().chain(self.regions.values().flatten())
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Suspension> {
+        self.by_frame.values_mut().chain(self.regions.values_mut().flatten())
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.by_frame.heap_bytes()
+            + table_bytes::<(usize, Vec<Suspension>, Suspension)>(self.regions.capacity())
+    }
+}

@@ -1,0 +1,93 @@
+//! The tasks that are not on a stack, and the view through which all work is followed.
+
+use rustc_hash::FxHashMap;
+use yrs_model::{Arrow, NONE, What};
+
+use super::books::StrandBooks;
+use crate::call::{Ending, StrandId, flag};
+use crate::dense_map::DenseMap;
+use crate::stack::{Running, Stack, WorkId};
+use crate::sums::Sums;
+use crate::work::{Spawn, Work};
+
+#[derive(Default)]
+pub struct Tasks {
+    /// Work whose root will be the next call.
+    pub expected: Option<Spawn>,
+    /// Tasks that have had no step, by frame address.
+    pub(super) unbegun: FxHashMap<usize, Spawn>,
+    /// Tasks between two steps, by id.
+    pub suspended: DenseMap<Box<Running>>,
+    last_work: WorkId,
+    /// A coroutine that is not recorded has entered a block, which belongs to the one that it awaits.
+    pub(super) is_next_task_a_block: bool,
+    /// The `contextvars` context has changed since a task's step last ended.
+    pub(super) has_new_context: bool,
+}
+
+impl Tasks {
+    /// A new id, which is neither zero nor [`NONE`].
+    pub fn next_work(&mut self) -> WorkId {
+        self.last_work = self.last_work % (NONE - 1) + 1;
+        self.last_work
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self { last_work: self.last_work, ..Self::default() };
+    }
+
+    /// Removes the task with this id, if `frame` is its root coroutine.
+    pub fn remove_rooted_at(&mut self, id: WorkId, frame: usize) -> Option<Box<Running>> {
+        self.suspended.get(id as usize).filter(|running| running.root == frame)?;
+        self.suspended.remove(id as usize)
+    }
+}
+
+/// Follows tasks, jobs and threads. It reads the stack, pushes only their roots, and books latency.
+pub struct TaskTracker<'a> {
+    pub(crate) tasks: &'a mut Tasks,
+    pub(crate) stack: &'a mut Stack,
+    pub(crate) sums: &'a mut Sums,
+}
+
+impl TaskTracker<'_> {
+    pub(super) fn books(&mut self, strand: StrandId) -> StrandBooks<'_> {
+        StrandBooks { sums: self.sums, strand }
+    }
+
+    /// What the stack does outside any task, job or thread that was seen to start.
+    pub(crate) fn rest_of_stack(&self) -> Box<Running> {
+        Running::new(Work::new(false, self.sums.resumed_at), NONE, None, 0)
+    }
+
+    /// Lends `act` the work that the running stack is doing.
+    #[inline]
+    pub(crate) fn with_work<R>(&mut self, act: impl FnOnce(&mut Self, &mut Running) -> R) -> R {
+        let mut running = self.stack.works.pop().unwrap_or_else(|| self.rest_of_stack());
+        let result = act(self, &mut running);
+        self.stack.works.push(running);
+        result
+    }
+
+    /// A step goes on its thread's lane, and a coroutine's call, up to each `yield`, on its task's.
+    pub(crate) fn draw_call(&self, running: &mut Running, depth: usize, ending: Ending, now: u64) {
+        let (call, extra) = (&self.stack.calls[depth], self.stack.extra(depth));
+        let (strand, what) =
+            (self.sums.tree[call.node].strand, What::Call(self.sums.tree.paths[call.path].site));
+        let is_root =
+            running.depth == Some(depth) && (ending == Ending::Call || !running.work.is_task);
+        let mut arrow = running.from.take_if(|_| is_root).map(|from| Arrow::Spawn(from.0, from.1));
+        if running.work.is_task
+            && call.has(flag::AWAITS)
+            && matches!(ending, Ending::Call | Ending::Yield)
+        {
+            self.sums.draw(strand, (running.id, what), (extra.began(), now), arrow.take());
+        }
+        self.sums.draw(
+            strand,
+            (self.stack.lane, what),
+            (extra.step_began.max(self.stack.drawn_until), now),
+            arrow,
+        );
+    }
+}
