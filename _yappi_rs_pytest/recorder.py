@@ -29,7 +29,7 @@ class Recorder:
             raise pytest.UsageError(f"--yrs={output}: give the name of a file to save, like a.prof")
         if output and not os.access(os.path.dirname(self.path), os.W_OK):
             raise pytest.UsageError(f"--yrs={output}: its directory is missing or not writable")
-        self.lease: _core.Lease | None = None
+        self.subscription: _core.Subscription | None = None
         self.parts: list[_core.Profile] = []
         self.notes: list[str] = []
         self.profile = Profile()
@@ -42,14 +42,14 @@ class Recorder:
             _core.set_aside(self.path)
 
     def work_of(self, item: pytest.Item) -> _core.Profile:
-        assert self.lease
+        assert self.subscription
         file = item.path if hasattr(item, "path") else item.fspath  # The second is pytest 6's.
-        return self.lease.read(True).of_test(item.nodeid, str(file))
+        return self.subscription.read(True).of_test(item.nodeid, str(file))
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
-        self.lease = self.lease or _core.Lease(_recording.request())
-        self.lease.read(True)
+        self.subscription = self.subscription or _core.Subscription(_recording.request())
+        self.subscription.read(True)
         self.from_child, children = None, _core.children_so_far()
         yield
         work = self.work_of(item)
@@ -63,7 +63,7 @@ class Recorder:
     def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> Generator[None, Any, None]:
         """pytest-forked runs a test in a child, which sends back its reports and nothing else."""
         outcome = yield
-        if self.lease and call.when == "teardown" and os.getpid() != self.pid:
+        if self.subscription and call.when == "teardown" and os.getpid() != self.pid:
             outcome.get_result().yappi_rs = self.work_of(item).to_bytes()
 
     @pytest.hookimpl(tryfirst=True)
@@ -79,11 +79,11 @@ class Recorder:
             self.notes.append(f"worker {node.gateway.id} died, so its tests are missing")
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self.lease:
-            self.lease.stop()
-            self.lease.close()
+        if self.subscription:
+            self.subscription.stop()
+            self.subscription.close()
         merged = _core.Profile.merge(self.parts)
-        self.profile, self.parts, self.lease = Profile(merged), [], None
+        self.profile, self.parts, self.subscription = Profile(merged), [], None
         if hasattr(self.config, "workeroutput"):
             self.config.workeroutput["yappi_rs"] = merged.to_bytes()
         elif self.path and self.profile.tags:

@@ -130,7 +130,7 @@ def threads_of(pid):
     return found
 
 
-def doorbell(pid):
+def listener_thread(pid):
     return next((id for id, name in threads_of(pid).items() if name == "yrs:doorbell"), None)
 
 
@@ -144,6 +144,6 @@ def needs_debugger():
 
 def as_user(user, *arguments):
     """The command for a `yrs` that gives up root once it has read its own files."""
-    code = "import os, sys, yappi_rs._cli as c, yappi_rs._live.knocking, shutil, locale; "
+    code = "import os, sys, yappi_rs._cli as c, yappi_rs._live.injection, shutil, locale; "
     code += f"c.build_parser().format_help(); os.setgid({user}); os.setuid({user}); "
     return [sys.executable, "-c", code + "sys.exit(c.main())", *map(str, arguments)]

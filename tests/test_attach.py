@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from helpers import YRS, calls, cli, counts, has_gil, paths, refusal, row, wait_until, write
-from targets import attach, attached, can_listen, doorbell, dump_when, running, threads_of
+from targets import attach, attached, can_listen, dump_when, listener_thread, running, threads_of
 
 import yappi_rs as yrs
 from yappi_rs import _cli
@@ -303,7 +303,7 @@ def test_two_hundred_attaches_to_a_loaded_server(name, capfd):
                     sizes.append(footprint(pid))
         finally:
             [signal.signal(*it) for it in handlers.items()]
-        assert doorbell(pid) and len(profile.sessions) == (3 if name == "gunicorn" else 1)
+        assert listener_thread(pid) and len(profile.sessions) == (3 if name == "gunicorn" else 1)
     assert set(answers) == {True} and 200 < seen < len(answers)
     (memory, *handles), (later_memory, *later_handles) = sizes
     assert later_memory - memory < 3000

@@ -19,9 +19,9 @@ from targets import (
     attach,
     attached,
     can_listen,
-    doorbell,
     dump,
     dump_when,
+    listener_thread,
     names,
     needs_debugger,
     running,
@@ -43,7 +43,7 @@ def ring(pid, serial=None):
     serial = serial or next(SERIALS)
     record = struct.pack("iii12xQ96x", SIGNAL, 0x797273, -1, CLIENT << 16 | serial)
     number = {"x86_64": 297, "aarch64": 240}[os.uname().machine]
-    assert ctypes.CDLL(None).syscall(number, pid, doorbell(pid), SIGNAL, record) == 0
+    assert ctypes.CDLL(None).syscall(number, pid, listener_thread(pid), SIGNAL, record) == 0
 
 
 @contextlib.contextmanager
@@ -78,7 +78,9 @@ def test_garbage_gets_no_answer_and_stalled_clients_hold_nobody_up():
     garbage = [b"", b"\xff" * 8, framed(b"\x91" * 64), framed(msgpack.packb("os._exit(1)"))]
     garbage += [framed(chance.randbytes(chance.randrange(9, 64))) for _ in range(100)]
     with running("serve()") as target, own_socket() as listener:
-        assert b"MainThread" in exchange(target.pid, listener, framed(msgpack.packb("Sight")))
+        assert b"MainThread" in exchange(
+            target.pid, listener, framed(msgpack.packb("RemoteSnapshot"))
+        )
         assert all(len(exchange(target.pid, listener, it)) < 999 for it in garbage[4:])
         assert {exchange(target.pid, listener, it) for it in garbage[:4]} == {b""}
         for _ in range(20):
@@ -162,7 +164,7 @@ def test_a_daemon_is_reached_and_forking_gives_no_warning(how):
         for _ in range(20):
             target.ask("fork()")
         pid = int(wait_until(Path("pid").read_text))
-        assert wait_until(lambda: doorbell(pid)) and doorbell(target.pid)
+        assert wait_until(lambda: listener_thread(pid)) and listener_thread(target.pid)
         assert names(dump_when(pid, MainThread="sleep")["threads"][0])[-1] == "daemon"
         assert "daemon" in [it.name for it in attach(pid, seconds=0.1).func_stats()]
 
@@ -263,9 +265,9 @@ def test_a_client_never_takes_another_process_for_one_that_has_ended():
 
 def test_it_can_be_turned_off():
     with running("serve()", "run", "--no-listen") as target:
-        assert not doorbell(target.pid)
+        assert not listener_thread(target.pid)
     with running("serve()", "listening", env=os.environ | {"YAPPI_RS_NO_LISTEN": "1"}) as target:
-        assert target.ask("yrs.listen()") is False and not doorbell(target.pid)
+        assert target.ask("yrs.listen()") is False and not listener_thread(target.pid)
     with running("serve()", "listening") as target, attached(target.pid) as client:
         assert target.ask("yrs.listen(False)") is False
         wait_until(lambda: len(threads_of(target.pid)) == 1)
@@ -282,6 +284,6 @@ def test_a_paused_run_reaches_the_pythons_that_it_starts_or_becomes():
         (f"os.execv(sys.executable, [sys.executable, {child!r}])", []),
     ]:
         with running(start, "paused", *options) as target:
-            assert doorbell([target.pid, *yrs._core.Target(target.pid).workers()][-1])
+            assert listener_thread([target.pid, *yrs._core.Target(target.pid).workers()][-1])
             print(file=target.process.stdin), target.finish()
     assert cli("run", "--paused", "-c", "print(1)").stdout == "1\n"

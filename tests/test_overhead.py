@@ -161,7 +161,7 @@ def test_another_profiler_is_not_told_of_the_calls_that_find_the_price():
         profile = profile_of(repeat, 5)
     finally:
         sys.setprofile(None)
-    assert "leaf" in seen and not seen & {"rehearse", "_nothing"}
+    assert "leaf" in seen and not seen & {"calibrate", "_nothing"}
     assert row("leaf", profile.func_stats()).ncall == 5
 
 

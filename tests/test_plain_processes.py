@@ -15,8 +15,8 @@ from targets import (
     attach,
     attached,
     can_listen,
-    doorbell,
     dump_when,
+    listener_thread,
     needs_debugger,
     running,
 )
@@ -104,7 +104,7 @@ def test_a_servers_workers_and_that_all_is_as_it_was_afterwards():
         before = target.ask(state)
         profile = attach(target.pid)
         assert len(profile.sessions) == 2 and row("leaf", profile.func_stats()).ncall > 9
-        wait_until(lambda: not doorbell(target.pid))
+        wait_until(lambda: not listener_thread(target.pid))
         assert target.ask(state) == before
         assert len(attach(target.pid, "--no-children").sessions) == 1
 
@@ -154,7 +154,7 @@ def test_a_missing_debugger_is_named_and_a_late_request_does_nothing():
 def test_a_process_that_cannot_or_will_not_listen(source, remedy):
     with running(f"{source}; serve()", "plain") as target:
         assert remedy in refusal("attach", target.pid)
-        assert not doorbell(target.pid) and target.ask("1 + 1") == 2
+        assert not listener_thread(target.pid) and target.ask("1 + 1") == 2
 
 
 def test_one_that_was_started_with_listening_off_is_not_touched():

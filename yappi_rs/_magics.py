@@ -72,15 +72,15 @@ class _Use:
 
     def __enter__(self) -> None:
         it = self.options
-        self.lease = _core.Lease(
+        self.subscription = _core.Subscription(
             _recording.request(it.builtins, light=it.light, timeline=it.timeline)
         )
 
     def __exit__(self, *_: object) -> None:
         """A cell that had to be interrupted is worth a look too."""
-        self.lease.stop()
-        profile = Profile(self.lease.read(False))
-        self.lease.close()
+        self.subscription.stop()
+        profile = Profile(self.subscription.read(False))
+        self.subscription.close()
         asked = question("findings", omits_commands=True)
         emit(None, lambda style: profile._data.answer(asked, style))
         if self.options.name:

@@ -155,11 +155,11 @@ def _nothing() -> None:
     pass
 
 
-def rehearse() -> None:
+def calibrate() -> None:
     # Past the cached ints, so that there is work between calls which the processor could overlap.
-    for _ in range(1001, 1000 + REHEARSED_CALLS):
+    for _ in range(1001, 1000 + CALIBRATION_CALLS):
         _nothing()
 
 
-REHEARSED_CALLS = 128
-REHEARSED_CODES = rehearse.__code__, _nothing.__code__
+CALIBRATION_CALLS = 128
+CALIBRATION_CODES = calibrate.__code__, _nothing.__code__

@@ -18,8 +18,8 @@ __all__ = ["profile"]
 _LOST = "it died or left without sending its profile"
 
 _lock = threading.Lock()
-# For each block, its workers in this process, and the lease that they share.
-_blocks: dict[str, tuple[set[str], _core.Lease]] = {}
+# For each block, its workers in this process, and the subscription that they share.
+_blocks: dict[str, tuple[set[str], _core.Subscription]] = {}
 
 
 class _Collector(distributed.SchedulerPlugin):
@@ -55,20 +55,20 @@ class _Recorder(distributed.WorkerPlugin):
     def _join(self, address: str) -> None:
         with _lock:
             if self.name not in _blocks:
-                _blocks[self.name] = set(), _core.Lease(_recording.request(**self.options))
+                _blocks[self.name] = set(), _core.Subscription(_recording.request(**self.options))
             _blocks[self.name][0].add(address)
 
     def _leave(self, address: str) -> bytes | None:
         with _lock:
             if self.name not in _blocks or address not in _blocks[self.name][0]:
                 return None
-            workers, lease = _blocks[self.name]
+            workers, subscription = _blocks[self.name]
             workers.remove(address)
             if not workers:
-                lease.stop()
-            data = lease.read(True).to_bytes()
+                subscription.stop()
+            data = subscription.read(True).to_bytes()
             if not workers:
-                lease.close()
+                subscription.close()
                 del _blocks[self.name]
             return data
 

@@ -35,16 +35,16 @@ class call_budget:
     def __enter__(self) -> "call_budget":
         code = sys._getframe(1).f_code
         self._holder = f"{code.co_filename}:{code.co_firstlineno} {code.co_qualname}"
-        self._lease = _core.Lease(_recording.request(self._is_builtin))
+        self._subscription = _core.Subscription(_recording.request(self._is_builtin))
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         __tracebackhide__ = True
         try:
-            self._lease.stop()
-            stats = Profile(self._lease.read(False)).func_stats()
+            self._subscription.stop()
+            stats = Profile(self._subscription.read(False)).func_stats()
         finally:
-            self._lease.close()
+            self._subscription.close()
         self.calls = sum(row.ncall for row in stats if self._is_target(row))
         if failure is None and self.calls > self._at_most:
             edges = ((row, it) for row in stats for it in row.children if self._is_target(it))

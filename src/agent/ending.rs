@@ -13,8 +13,8 @@ use yrs_system::clock::monotonic;
 use yrs_system::signals::{self, Interrupted, Signal};
 use yrs_system::{descriptors, freezing, memory, processes, streams};
 
-use super::voice;
-use crate::hook::cpython::Outsider;
+use super::notices;
+use crate::hook::cpython::DetachedReader;
 
 /// How long a save may take if it is stuck, and if it is busy.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -61,7 +61,7 @@ impl Ending {
             Self::Exit(status) => EXIT | u64::from(status as u32),
         };
         if let Self::Signal(_) = self {
-            voice::set_haste(true);
+            notices::set_haste(true);
         }
         let _ = BEGAN_AT.compare_exchange(0, monotonic(), SeqCst, SeqCst);
         if ENDING.compare_exchange(0, word, SeqCst, SeqCst).is_err() {
@@ -79,14 +79,14 @@ impl Ending {
 
 pub fn forget_inherited() {
     IS_HURRIED.store(false, SeqCst);
-    voice::set_haste(false);
+    notices::set_haste(false);
     IS_SAVER_IDLE.store(false, SeqCst);
 }
 
 /// The user will not wait for other processes, or for a slow reader.
 pub fn hurry() {
     IS_HURRIED.store(true, SeqCst);
-    voice::set_haste(true);
+    notices::set_haste(true);
 }
 
 pub fn is_hurried() -> bool {
@@ -122,7 +122,7 @@ pub fn stop_other_threads() {
 /// Says so once, whoever is the first to.
 pub fn give_up() {
     if !HAS_GIVEN_UP.swap(true, SeqCst) {
-        voice::notify_verbatim(match memory::is_starving() {
+        notices::notify_verbatim(match memory::is_starving() {
             true => "yrs: the profile was not saved: there is no memory left\n",
             false => {
                 "yrs: the profile was not saved: the process had to end, and saving is stuck\n"
@@ -136,7 +136,7 @@ fn tolerance(interrupted: Interrupted) -> Duration {
     match interrupted {
         // It seldom has a lock, and would do the most if it ran on. But it may be waiting in the
         // middle of an event, as for malloc's lock, and then the saver soon gives up on it.
-        Interrupted::Waiting if !Outsider::awaits_caller() => Duration::from_millis(500),
+        Interrupted::Waiting if !DetachedReader::awaits_caller() => Duration::from_millis(500),
         _ => Duration::from_micros(500),
     }
 }

@@ -15,7 +15,7 @@ use super::plan::plan;
 use super::results::{HAS_HAD_CHILD, Successor};
 use super::saver::saver;
 use super::spawning::{Environment, Program};
-use super::spool::{Spool, State, life_from_now};
+use super::spool::{Spool, State, instance_from_now};
 use crate::hook::control::command;
 use crate::hook::cpython::door;
 use crate::hook::cpython::fork::Forking;
@@ -117,14 +117,14 @@ fn exec_to_follow(call: &Call<'_>, program: &Program) -> Option<PyErr> {
 }
 
 fn fork(call: &Call<'_>) {
-    let began = life_from_now(0);
+    let began = instance_from_now(0);
     let outcome = call.proceed();
     // `os.forkpty` gives a pair.
     let first =
         outcome.and_then(|it| it.cast::<PyTuple>().map_or(Some(it.clone()), |it| it.iter().next()));
     if let Some(pid @ 1..) = first.and_then(|pid| wide_int(&pid)) {
-        let life = yrs_model::Life { pid: pid as u32, ..began };
-        let _ = Spool::of_run().note(life, State::Expected, "just forked");
+        let instance = yrs_model::ProcessInstance { pid: pid as u32, ..began };
+        let _ = Spool::of_run().note(instance, State::Expected, "just forked");
     }
 }
 
@@ -138,10 +138,10 @@ fn pause(call: &Call<'_>) {
 }
 
 fn start_child(call: &Call<'_>, program: Option<Program>) {
-    let began = life_from_now(0);
+    let began = instance_from_now(0);
     let pid = Forking::ToExec.during(|| call.proceed()).and_then(|pid| wide_int(&pid));
     if let Some((program, pid)) = program.zip(pid) {
-        program.note_child(yrs_model::Life { pid: pid as u32, ..began });
+        program.note_child(yrs_model::ProcessInstance { pid: pid as u32, ..began });
     }
 }
 

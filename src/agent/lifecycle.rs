@@ -15,15 +15,15 @@ use yrs_system::{guarding, processes, threads};
 
 use super::command::Command;
 use super::ending::{self, Ending};
+use super::notices;
 use super::plan::{Output, Plan, plan};
 use super::results::{HAS_HAD_CHILD, Results, Subject, version_of};
 use super::saver::{self, Saver, saver};
-use super::spool::{Fact, Spool, State as LifeState, life_from_now};
-use super::voice;
+use super::spool::{Fact, Spool, State as InstanceState, instance_from_now};
 use crate::background::{self, Dormancy, Service};
 #[cfg(can_listen)]
-use crate::hook::control::guests;
-use crate::hook::control::{command, leases};
+use crate::hook::control::remote;
+use crate::hook::control::{command, subscriptions};
 use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::fork::Forking;
 use crate::hook::cpython::panics::contain;
@@ -58,22 +58,26 @@ pub fn begin(
     }
     background::register(py, &Agent)?;
     background::watch_calling_thread();
-    let user = match is_paused {
+    let subscriber = match is_paused {
         true => next_serial(),
-        false => leases::acquire_for_command(py, options.clone(), !words.is_empty())?,
+        false => subscriptions::acquire_for_command(py, options.clone(), !words.is_empty())?,
     };
     #[cfg(can_listen)]
     if is_paused {
-        guests::set_options(options.clone());
-        guests::set_companion(is_saved.then_some(user));
+        remote::set_options(options.clone());
+        remote::set_companion(is_saved.then_some(subscriber));
     }
     let command = match words {
         [] => Command::new(&std::env::args_os().collect::<Vec<_>>()),
         words => Command::new(words),
     };
-    let _ = SUBJECT.set(Subject { user, options, command: command.title(plan().keeps_arguments) });
+    let _ = SUBJECT.set(Subject {
+        subscriber,
+        options,
+        command: command.title(plan().keeps_arguments),
+    });
     if !guarding::prepare() && arrival == Arrival::Launch && cfg!(unix) {
-        voice::notify(
+        notices::notify(
             "a fatal signal will lose the profile, since our handlers cannot be hidden from C code \
              here; --every saves as the program runs",
         );
@@ -96,11 +100,12 @@ fn join_run(arrival: Arrival) {
 /// `None` if the process can have no part in the run.
 fn results_for(arrival: Arrival) -> Option<Results> {
     let (subject, plan, spool) = (SUBJECT.get()?, plan(), Spool::of_run());
-    let life = life_from_now(std::process::id());
+    let instance = instance_from_now(std::process::id());
     // A program that embeds Python may fork, or start another Python, before its own begins.
-    let claim = || spool.create().is_ok() && spool.set(Fact::First, &life.pid.to_string());
-    let is_first =
-        !plan.children || (arrival == Arrival::Launch && claim()) || spool.first_pid() == life.pid;
+    let claim = || spool.create().is_ok() && spool.set(Fact::First, &instance.pid.to_string());
+    let is_first = !plan.children
+        || (arrival == Arrival::Launch && claim())
+        || spool.first_pid() == instance.pid;
     if is_first {
         plan.output.is_printed().then(|| plan.stdout.keep_copy(true));
         plan.stderr.keep_copy(false);
@@ -109,7 +114,7 @@ fn results_for(arrival: Arrival) -> Option<Results> {
         format::set_aside(path);
     }
     if !plan.children {
-        let results = Results::new(subject, life, true, None);
+        let results = Results::new(subject, instance, true, None);
         return Some(match arrival {
             Arrival::Launch => results,
             Arrival::Exec => results.inherit(Some(spool)),
@@ -117,9 +122,9 @@ fn results_for(arrival: Arrival) -> Option<Results> {
         });
     }
     let joined = match spool.exists() || !spool.has_first_ended() {
-        true => {
-            spool.restore().and_then(|()| spool.note(life, LifeState::Running, &subject.command))
-        }
+        true => spool
+            .restore()
+            .and_then(|()| spool.note(instance, InstanceState::Running, &subject.command)),
         false => Err(std::io::Error::other("the run had ended before it began")),
     };
     if let (true, Output::File(path, _)) = (is_first, &plan.output) {
@@ -129,16 +134,18 @@ fn results_for(arrival: Arrival) -> Option<Results> {
         spool.unset(Fact::Ended);
     }
     match joined {
-        Ok(()) => Some(Results::new(subject, life, is_first, Some(spool))),
+        Ok(()) => Some(Results::new(subject, instance, is_first, Some(spool))),
         Err(error) if is_first => {
             let folder = Text::from(plan.spool.as_path());
             let gap =
                 format!("other processes and earlier programs could not save in {folder}: {error}");
-            Some(Results::new(subject, life, is_first, None).with_gap(gap))
+            Some(Results::new(subject, instance, is_first, None).with_gap(gap))
         }
-        Err(_) if plan.output.is_directory() => Some(Results::new(subject, life, is_first, None)),
+        Err(_) if plan.output.is_directory() => {
+            Some(Results::new(subject, instance, is_first, None))
+        }
         Err(error) => {
-            voice::notify(format!("process {} is not profiled: {error}", life.pid));
+            notices::notify(format!("process {} is not profiled: {error}", instance.pid));
             None
         }
     }
@@ -191,8 +198,8 @@ impl Service for Agent {
         match SUBJECT.get() {
             Some(subject) if !plan().children => {
                 #[cfg(can_listen)]
-                guests::set_companion(None);
-                leases::close(py, subject.user)
+                remote::set_companion(None);
+                subscriptions::close(py, subject.subscriber)
             }
             _ => Ok(()),
         }

@@ -24,6 +24,7 @@ mod command;
 mod ending;
 mod intercepts;
 mod lifecycle;
+mod notices;
 mod plan;
 mod results;
 mod saver;
@@ -31,7 +32,6 @@ mod saver;
 mod signalling;
 mod spawning;
 mod spool;
-mod voice;
 
 pub use intercepts::install;
 pub use lifecycle::{Arrival, at_python_exit, begin};

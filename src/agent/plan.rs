@@ -45,14 +45,14 @@ pub struct Plan {
     pub children: bool,
     /// Whether notices and gaps give whole command lines.
     pub keeps_arguments: bool,
-    /// Whether it records only while a guest does.
+    /// Whether it records only while a remote subscriber does.
     pub is_paused: bool,
     /// Whether a summary or a picture leaves the profiler's own cost in.
     pub is_raw: bool,
     /// Without `children` it is made only if the process replaces itself.
     pub spool: PathBuf,
     /// Where to try to put a profile that cannot go where it should.
-    pub refuges: Vec<PathBuf>,
+    pub fallback_folders: Vec<PathBuf>,
     pub launcher: u32,
     pub stdout: Stream,
     pub stderr: Stream,

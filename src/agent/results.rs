@@ -13,8 +13,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxBuildHasher;
 use yrs_model::error::{Error, Result};
 use yrs_model::text::Text;
-use yrs_model::{Gap, Gaps, Life, Measure, Merger, Profile, Weight, Windows, format};
-use yrs_recorder::ledger::{Reading, UserId};
+use yrs_model::{Gap, Gaps, Measure, Merger, ProcessInstance, Profile, Weight, Windows, format};
+use yrs_recorder::ledger::{Reading, SubscriberId};
 use yrs_system::file::{File, Mode};
 use yrs_system::signals::Kind;
 use yrs_system::{files, processes};
@@ -23,9 +23,9 @@ use yrs_views::export::{self, Format};
 use yrs_views::table::{report, stats};
 
 use super::ending::{self, Ending};
+use super::notices;
 use super::plan::{Output, plan};
 use super::spool::{Fact, Roll, Spool, State, file_stem, replaced_from_c};
-use super::voice;
 use crate::hook::control::command;
 use crate::hook::control::health::take_unused_targets;
 use crate::hook::tables::Options;
@@ -35,7 +35,7 @@ pub static HAS_HAD_CHILD: AtomicBool = AtomicBool::new(false);
 
 /// What a forked child has in common with its parent.
 pub struct Subject {
-    pub user: UserId,
+    pub subscriber: SubscriberId,
     pub options: Options,
     pub command: String,
 }
@@ -43,7 +43,7 @@ pub struct Subject {
 /// What a process is about to replace itself with.
 pub enum Successor {
     /// A Python that will go on with the run.
-    Profiled { life: Life, command: String },
+    Profiled { instance: ProcessInstance, command: String },
     /// A Python that cannot be followed: its command, and why not.
     Unprofiled(String),
     /// The command of something that is not Python.
@@ -52,7 +52,7 @@ pub enum Successor {
 
 pub struct Results {
     subject: &'static Subject,
-    life: Life,
+    instance: ProcessInstance,
     is_first: bool,
     /// `None` if no other life has a part in the run.
     spool: Option<Spool>,
@@ -62,7 +62,7 @@ pub struct Results {
     /// What the recorders no longer have and the output is still owed: a window that could not be
     /// written, or this process's earlier lives.
     unwritten: Option<Profile>,
-    has_earlier_lives: bool,
+    has_earlier_instances: bool,
     has_complained: bool,
     stage: Stage,
 }
@@ -84,19 +84,19 @@ struct Last {
 impl Results {
     pub fn new(
         subject: &'static Subject,
-        life: Life,
+        instance: ProcessInstance,
         is_first: bool,
         spool: Option<Spool>,
     ) -> Self {
         Self {
             subject,
-            life,
+            instance,
             is_first,
             spool,
             children_at_start: processes::children_so_far(),
             written: 0,
             unwritten: None,
-            has_earlier_lives: false,
+            has_earlier_instances: false,
             has_complained: false,
             stage: Stage::Running,
         }
@@ -107,16 +107,16 @@ impl Results {
         let mut earlier = Merger::default();
         let add = |path: PathBuf| earlier.add(format::load(&path)?);
         let inherited = spool.map(|spool| spool.profiles().into_iter().try_for_each(add));
-        let (mut earlier, pid) = (earlier.finish(), self.life.pid);
+        let (mut earlier, pid) = (earlier.finish(), self.instance.pid);
         match inherited {
-            Some(Ok(())) => self.has_earlier_lives = true,
+            Some(Ok(())) => self.has_earlier_instances = true,
             Some(Err(error)) => {
                 earlier.gaps.note(format!("an earlier profile is missing: {error}"))
             }
             None => earlier.gaps.note(replaced_from_c(pid)),
         }
         if let Some(spool) = spool {
-            let (roll, stores_there) = (spool.roll(self.life), !plan().output.is_directory());
+            let (roll, stores_there) = (spool.roll(self.instance), !plan().output.is_directory());
             // The roll includes this program, so one entry means that no earlier program left a note.
             if roll.len() == 1 && (!spool.exists() || stores_there && spool.profiles().is_empty()) {
                 earlier
@@ -142,7 +142,7 @@ impl Results {
         if let Err(error) = self.try_save_window()
             && !std::mem::replace(&mut self.has_complained, true)
         {
-            voice::notify(format!("could not save a window, and will keep trying: {error}"));
+            notices::notify(format!("could not save a window, and will keep trying: {error}"));
         }
     }
 
@@ -158,26 +158,31 @@ impl Results {
         let stored = self.store(&so_far);
         if let Some(spool) = self.spool.filter(|spool| self.is_first || spool.has_first_ended()) {
             let _lock = spool.lock();
-            return self.publish(&self.sum(&so_far, Some(&spool.roll(self.life)))?);
+            return self.publish(&self.sum(&so_far, Some(&spool.roll(self.instance)))?);
         }
         stored
     }
 
     /// All that is not in the directory yet, as the windows up to `last`.
     fn read(&self, how: Reading, last: u32) -> Result<Profile> {
-        let mut profile = command::read(self.subject.user, how)?;
+        let mut profile = command::read(self.subject.subscriber, how)?;
         if let Some(earlier) = &self.unwritten {
             profile = Profile::merge([earlier.clone(), profile])?;
         }
         // The spool's name is random, and the same in all of the run's processes.
         let is_directory = plan().output.is_directory();
         let launch = if is_directory { FxBuildHasher.hash_one(&plan().spool) } else { 0 };
-        profile.gaps.add_windows(Windows { life: self.life, first: self.written, last, launch });
+        profile.gaps.add_windows(Windows {
+            instance: self.instance,
+            first: self.written,
+            last,
+            launch,
+        });
         Ok(profile)
     }
 
     fn window_path(&self, folder: &Path) -> PathBuf {
-        folder.join(format!("{}-{:06}.prof", file_stem(self.life), self.written + 1))
+        folder.join(format!("{}-{:06}.prof", file_stem(self.instance), self.written + 1))
     }
 
     /// Puts this process's own work where the run's is kept.
@@ -186,7 +191,7 @@ impl Results {
             (Output::Directory(folder), _) => format::save(profile, &self.window_path(folder)),
             (_, Some(spool)) => {
                 spool.restore().map_err(|error| Error::from(error).in_file(&plan().spool))?;
-                format::save(profile, &spool.profile_path(self.life))
+                format::save(profile, &spool.profile_path(self.instance))
             }
             (_, None) => self.publish(profile),
         }
@@ -198,7 +203,9 @@ impl Results {
         let (mut merger, mut gaps) = (Merger::default(), Gaps::default());
         merger.add(Profile::clone(own))?;
         gaps.known.extend(roll.gaps());
-        for path in spool.profiles().into_iter().filter(|it| *it != spool.profile_path(self.life)) {
+        for path in
+            spool.profiles().into_iter().filter(|it| *it != spool.profile_path(self.instance))
+        {
             match format::load(&path) {
                 Ok(profile) => merger.add(profile)?,
                 Err(error) => gaps.note(format!("a process's profile is missing: {error}")),
@@ -230,7 +237,7 @@ impl Results {
     }
 
     fn note(&self, state: State, text: &str) -> io::Result<()> {
-        self.spool.map_or(Ok(()), |spool| spool.note(self.life, state, text))
+        self.spool.map_or(Ok(()), |spool| spool.note(self.instance, state, text))
     }
 
     /// Takes the last reading and stores it, unless that has been done.
@@ -244,7 +251,7 @@ impl Results {
         let _ = self.note(State::Saving, &self.subject.command);
         let mut profile = self.read(Reading::Last, Windows::END).unwrap_or_else(|error| {
             let mut empty = Profile::default();
-            empty.gaps.note(format!("process {} could not be read: {error}", self.life.pid));
+            empty.gaps.note(format!("process {} could not be read: {error}", self.instance.pid));
             empty
         });
         profile.gaps.add(gaps);
@@ -264,7 +271,7 @@ impl Results {
         if let Some(Ending::Signal(signal)) = Ending::current()
             && signal.kind == Kind::Crash
         {
-            let (pid, name) = (self.life.pid, signal.name);
+            let (pid, name) = (self.instance.pid, signal.name);
             gaps.note(format!("process {pid} crashed with {name}, and was saved as it stood"));
         }
         // With children, a target need only match in one of the processes.
@@ -281,7 +288,7 @@ impl Results {
             return;
         };
         if let Some(spool) = self.spool.filter(|_| self.is_first) {
-            spool.wait_for_others(self.life);
+            spool.wait_for_others(self.instance);
         }
         self.report(last, true);
     }
@@ -299,11 +306,11 @@ impl Results {
         if !self.is_first && !is_late {
             return;
         }
-        let roll = self.spool.map(|spool| spool.roll(self.life));
+        let roll = self.spool.map(|spool| spool.roll(self.instance));
         let (gaps, is_delivered) = self.deliver(&own, roll.as_ref());
         if self.is_first {
             let headline = self.headline(roll.as_ref()).filter(|_| is_stored && is_delivered);
-            headline.into_iter().chain(gaps.describe_known()).for_each(voice::notify);
+            headline.into_iter().chain(gaps.describe_known()).for_each(notices::notify);
         }
         if let Some((spool, roll)) = self.spool.zip(roll) {
             spool.set(Fact::Ended, "");
@@ -318,20 +325,20 @@ impl Results {
             return Some(format!("{} of {} processes saved", roll.saved, roll.len()));
         }
         let command = &self.subject.command;
-        (plan().output.is_printed() && self.has_earlier_lives)
+        (plan().output.is_printed() && self.has_earlier_instances)
             .then(|| format!("the program replaced itself with {command}; the summary has both"))
     }
 
     fn note_outcome(&self, own: &Profile, stored: Result<()>) {
         let Err(error) = stored else { return drop(self.note(State::Saved, "")) };
-        let (pid, rescued) = (self.life.pid, rescue(own));
+        let (pid, rescued) = (self.instance.pid, rescue(own));
         let is_noted = self.spool.is_some()
             && self.note(State::Failed, &format!("{rescued}, because of {error}")).is_ok();
         if self.is_first {
-            voice::notify(format!("could not save the profile: {error}"));
-            voice::notify(rescued);
+            notices::notify(format!("could not save the profile: {error}"));
+            notices::notify(rescued);
         } else if !is_noted {
-            voice::notify(format!("process {pid} could not save: {error}; {rescued}"));
+            notices::notify(format!("process {pid} could not save: {error}; {rescued}"));
         }
     }
 
@@ -349,7 +356,7 @@ impl Results {
             return (own.gaps.clone(), true);
         }
         let sum = self.sum(own, roll).unwrap_or_else(|error| {
-            voice::notify(format!("could not add the processes up: {error}"));
+            notices::notify(format!("could not add the processes up: {error}"));
             own.clone()
         });
         let delivered = match &plan().output {
@@ -357,11 +364,11 @@ impl Results {
             Output::File(..) => self.publish(&sum),
             Output::Nothing => Ok(()),
             _ if self.is_first => print(&sum),
-            _ => Err(Error::Usage(format!("process {} outlived the summary", self.life.pid))),
+            _ => Err(Error::Usage(format!("process {} outlived the summary", self.instance.pid))),
         };
         if let Err(error) = &delivered {
-            voice::notify(format!("could not save the profile: {error}"));
-            voice::notify(rescue(if self.is_first { &sum } else { own }));
+            notices::notify(format!("could not save the profile: {error}"));
+            notices::notify(rescue(if self.is_first { &sum } else { own }));
         }
         (sum.gaps.clone(), delivered.is_ok())
     }
@@ -373,8 +380,8 @@ impl Results {
             return self.conclude();
         }
         self.stage = Stage::Leaving;
-        let (life, command) = match successor {
-            Successor::Profiled { life, command } => (*life, command),
+        let (instance, command) = match successor {
+            Successor::Profiled { instance, command } => (*instance, command),
             Successor::Unprofiled(what) => return self.before_leaving(Some(what)),
             // For a child, that is just how another program is started.
             Successor::Other(_) if !self.is_first => return self.before_leaving(None),
@@ -383,22 +390,22 @@ impl Results {
             }
         };
         let spool = *self.spool.get_or_insert_with(Spool::of_run);
-        let _ = spool.create().and_then(|()| spool.note(life, State::Expected, command));
+        let _ = spool.create().and_then(|()| spool.note(instance, State::Expected, command));
         let mut gaps = Gaps::default();
         let text =
-            format!("process {} replaced itself with {command}, which did not save", life.pid);
-        gaps.known.insert(Gap { text: text.into(), awaits: Some(life) });
+            format!("process {} replaced itself with {command}, which did not save", instance.pid);
+        gaps.known.insert(Gap { text: text.into(), awaits: Some(instance) });
         let last = self.read_last(gaps);
         if self.is_first {
             let _lock = spool.lock();
-            let sum = self.sum(&last.profile, Some(&spool.roll(life)));
+            let sum = self.sum(&last.profile, Some(&spool.roll(instance)));
             let _ = sum.and_then(|sum| self.publish(&sum));
         }
         self.note_outcome(&last.profile, last.stored);
     }
 
     fn before_leaving(&self, successor: Option<&str>) {
-        let (pid, mut gaps) = (self.life.pid, Gaps::default());
+        let (pid, mut gaps) = (self.instance.pid, Gaps::default());
         successor.inspect(|it| gaps.note(format!("process {pid} replaced itself with {it}")));
         // With children the new program may yet start a Python, which will look for the spool.
         self.report(self.read_last(gaps), !plan().children);
@@ -409,18 +416,18 @@ impl Results {
         let Stage::Leaving = self.stage else { return };
         self.stage = Stage::Running;
         if let Some(spool) = self.spool {
-            if let Successor::Profiled { life, .. } = successor {
-                spool.withdraw(*life, State::Expected);
+            if let Successor::Profiled { instance, .. } = successor {
+                spool.withdraw(*instance, State::Expected);
             }
             let states = [State::Failed, State::Saved, State::Saving];
-            states.into_iter().for_each(|state| spool.withdraw(self.life, state));
+            states.into_iter().for_each(|state| spool.withdraw(self.instance, state));
             if self.is_first {
                 spool.unset(Fact::Ended);
             }
         }
         self.spool.take_if(|_| !plan().children).into_iter().for_each(Spool::remove);
         if self.is_first && !matches!(successor, Successor::Profiled { .. }) {
-            voice::notify("that exec failed, so the program and its profile go on");
+            notices::notify("that exec failed, so the program and its profile go on");
         }
         self.save_window();
     }
@@ -449,7 +456,7 @@ fn print(profile: &Arc<Profile>) -> Result<()> {
         }
         _ => stats::like_yappi(profile)?,
     };
-    match ending::idly(|| voice::print(&text)) {
+    match ending::idly(|| notices::print(&text)) {
         true => Ok(()),
         false => Err(Error::Usage("neither stdout nor stderr can be written to".into())),
     }
@@ -464,7 +471,7 @@ fn rescue(profile: &Profile) -> String {
         format::write(profile, &mut file.as_file())?;
         Ok(file.keep().map_err(|failure| failure.error)?.1)
     };
-    match plan().refuges.iter().find_map(|folder| save_in(folder).ok()) {
+    match plan().fallback_folders.iter().find_map(|folder| save_in(folder).ok()) {
         Some(path) => format!("saved it as {} instead", Text::from(path.as_path())),
         None => "there was nowhere else to save it".into(),
     }

@@ -16,11 +16,11 @@ use yrs_system::signals::{Interrupted, Kind, Signal};
 use yrs_system::{freezing, guarding, memory, processes, streams, threads};
 
 use super::ending::{self, Ending};
+use super::notices;
 use super::plan::plan;
 use super::results::Results;
-use super::voice;
 use crate::background::{Dormancy, Presence, background};
-use crate::hook::cpython::Outsider;
+use crate::hook::cpython::DetachedReader;
 use crate::hook::cpython::fork::Replaceable;
 
 /// How often a thread that is waiting for ours looks up.
@@ -97,7 +97,7 @@ fn on_signal(signal: Signal, interrupted: Interrupted) {
 /// C code has called `_exit`. Signal-safe, so the profile is saved only if our thread is there to do it.
 pub fn on_immediate_exit(status: i32) {
     if saver().is_some() && background().presence() == Presence::Running {
-        Outsider::note_caller_stopped();
+        DetachedReader::note_caller_stopped();
         Ending::Exit(status).begin();
         threads::without_signals(|| hold(None));
     }
@@ -113,7 +113,7 @@ impl Saver {
     fn on_fatal(&'static self, signal: Signal, interrupted: Interrupted) {
         let (is_repeated, is_crash) = (Ending::current().is_some(), signal.kind == Kind::Crash);
         if is_crash {
-            Outsider::note_caller_stopped();
+            DetachedReader::note_caller_stopped();
         }
         Ending::Signal(signal).begin();
         background().wake();
@@ -127,7 +127,7 @@ impl Saver {
             Presence::Stopping if !is_crash => signal.send_again_after(Duration::from_millis(500)),
             _ if self.is_finishing.load(SeqCst) && !is_crash && !is_repeated => {}
             state => {
-                voice::notify_verbatim(match state {
+                notices::notify_verbatim(match state {
                     Presence::Gone => {
                         "yrs: the profile was not saved: the thread that saves it could not be started, or has ended\n"
                     }
@@ -219,7 +219,7 @@ impl Saver {
             let mut results = self.results.lock();
             let earlier = ending::set_saver(threads::id());
             if catch_unwind(AssertUnwindSafe(|| job(&mut results))).is_err() {
-                voice::notify("the profiler failed while saving; please report this");
+                notices::notify("the profiler failed while saving; please report this");
             }
             ending::set_saver(earlier);
         });

@@ -3,13 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use yrs_model::Life;
+use yrs_model::ProcessInstance;
 use yrs_system::processes;
 
 use super::command::Command;
 use super::plan::{ARRIVAL_VARIABLE, PLAN_VARIABLE, plan};
 use super::results::Successor;
-use super::spool::{Spool, State, life_from_now};
+use super::spool::{Spool, State, instance_from_now};
 
 const PATH_VARIABLE: &str = "PYTHONPATH";
 
@@ -49,14 +49,16 @@ impl Program {
     }
 
     /// Tells the run of a child that has been started.
-    pub fn note_child(&self, life: Life) {
+    pub fn note_child(&self, instance: ProcessInstance) {
         let Some(by_options) = self.python().filter(|_| !self.command.is_helper()) else { return };
         let command = self.command.title(plan().keeps_arguments);
         let _ = match by_options.or_else(|| self.obstacle_in_environment()) {
-            Some(why) => {
-                Spool::of_run().note(life, State::Unreached, &format!("it was {why} ({command})"))
-            }
-            None => Spool::of_run().note(life, State::Expected, &command),
+            Some(why) => Spool::of_run().note(
+                instance,
+                State::Unreached,
+                &format!("it was {why} ({command})"),
+            ),
+            None => Spool::of_run().note(instance, State::Expected, &command),
         };
     }
 
@@ -68,7 +70,7 @@ impl Program {
                 Successor::Unprofiled(format!("{command}, which is under another `yrs run`"))
             }
             Some(None) if processes::CAN_REPLACE_ITSELF => {
-                Successor::Profiled { life: life_from_now(std::process::id()), command }
+                Successor::Profiled { instance: instance_from_now(std::process::id()), command }
             }
             Some(why) => {
                 let why = why.map(|why| format!(": it was {why}")).unwrap_or_default();

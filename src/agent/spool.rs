@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use yrs_model::text::Text;
-use yrs_model::{Gap, Life};
+use yrs_model::{Gap, ProcessInstance};
 use yrs_system::clock::{Instant, since_epoch};
 use yrs_system::file::{self, File, Mode};
 use yrs_system::{files, processes};
@@ -59,12 +59,12 @@ pub enum Fact {
     Lost,
 }
 
-pub fn life_from_now(pid: u32) -> Life {
-    Life { pid, since_ns: since_epoch() }
+pub fn instance_from_now(pid: u32) -> ProcessInstance {
+    ProcessInstance { pid, since_ns: since_epoch() }
 }
 
-pub fn file_stem(life: Life) -> String {
-    format!("{}-{:x}", life.pid, life.since_ns)
+pub fn file_stem(instance: ProcessInstance) -> String {
+    format!("{}-{:x}", instance.pid, instance.since_ns)
 }
 
 #[derive(Clone, Copy)]
@@ -117,25 +117,25 @@ impl Spool {
         self.get(Fact::Ended).is_some() || !processes::is_alive(self.first_pid())
     }
 
-    fn note_path(self, life: Life, state: State) -> PathBuf {
-        self.0.join(format!(".{}.{}", file_stem(life), STATES[state as usize].1))
+    fn note_path(self, instance: ProcessInstance, state: State) -> PathBuf {
+        self.0.join(format!(".{}.{}", file_stem(instance), STATES[state as usize].1))
     }
 
     /// `text` is the command, or why it has failed.
-    pub fn note(self, life: Life, state: State, text: &str) -> io::Result<()> {
+    pub fn note(self, instance: ProcessInstance, state: State, text: &str) -> io::Result<()> {
         let text: String = text.chars().take(250).collect();
-        match files::write_note(&self.note_path(life, state), &text) {
+        match files::write_note(&self.note_path(instance, state), &text) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             written => written,
         }
     }
 
-    pub fn withdraw(self, life: Life, state: State) {
-        let _ = fs::remove_file(self.note_path(life, state));
+    pub fn withdraw(self, instance: ProcessInstance, state: State) {
+        let _ = fs::remove_file(self.note_path(instance, state));
     }
 
-    pub fn profile_path(self, life: Life) -> PathBuf {
-        self.0.join(format!("{}.prof", file_stem(life)))
+    pub fn profile_path(self, instance: ProcessInstance) -> PathBuf {
+        self.0.join(format!("{}.prof", file_stem(instance)))
     }
 
     fn names(self) -> impl Iterator<Item = String> {
@@ -162,35 +162,39 @@ impl Spool {
     }
 
     /// Where every life but `ours` stands.
-    pub fn roll(self, ours: Life) -> Roll {
+    pub fn roll(self, ours: ProcessInstance) -> Roll {
         let mut latest = BTreeMap::new();
-        for (life, state) in self.names().filter_map(|name| parse_note(&name)) {
-            latest.entry(life).and_modify(|it: &mut State| *it = state.max(*it)).or_insert(state);
+        for (instance, state) in self.names().filter_map(|name| parse_note(&name)) {
+            latest
+                .entry(instance)
+                .and_modify(|it: &mut State| *it = state.max(*it))
+                .or_insert(state);
         }
         latest.insert(ours, State::Saved);
-        let has_successor = |life: Life| {
-            let mut later = latest.range(life..).skip(1).take_while(|(it, _)| it.follows(life));
+        let has_successor = |instance: ProcessInstance| {
+            let mut later =
+                latest.range(instance..).skip(1).take_while(|(it, _)| it.follows(instance));
             later.any(|(_, &state)| state >= State::Running)
         };
         let mut roll = Roll { spool: self, saved: 0, unsaved: Vec::new() };
-        for (&life, &state) in &latest {
+        for (&instance, &state) in &latest {
             if state == State::Saved {
                 roll.saved += 1;
-            } else if has_successor(life) {
+            } else if has_successor(instance) {
                 let is_lost = state >= State::Running;
                 roll.unsaved.extend(is_lost.then_some(Unsaved {
-                    life,
+                    instance,
                     state,
                     fate: Fate::Replaced,
                 }));
             } else {
                 let may_save = !matches!(state, State::Unreached | State::Failed);
-                let is_alive = may_save && processes::is_alive(life.pid);
+                let is_alive = may_save && processes::is_alive(instance.pid);
                 // One that has just gone may have saved since the listing.
                 let is_gone = may_save && !is_alive;
                 match state {
                     _ if is_gone
-                        && files::read_note(&self.note_path(life, State::Saved)).is_ok() =>
+                        && files::read_note(&self.note_path(instance, State::Saved)).is_ok() =>
                     {
                         roll.saved += 1;
                     }
@@ -198,7 +202,7 @@ impl Spool {
                     State::Expected if is_gone => {}
                     _ => {
                         let fate = if is_alive { Fate::Alive } else { Fate::Gone };
-                        roll.unsaved.push(Unsaved { life, state, fate });
+                        roll.unsaved.push(Unsaved { instance, state, fate });
                     }
                 }
             }
@@ -206,10 +210,10 @@ impl Spool {
         roll
     }
 
-    pub fn wait_for_others(self, ours: Life) {
+    pub fn wait_for_others(self, ours: ProcessInstance) {
         let began = Instant::now();
         let is_worth_waiting = |other: &Unsaved| {
-            let stays = !plan().output.is_printed() && processes::is_detached(other.life.pid);
+            let stays = !plan().output.is_printed() && processes::is_detached(other.instance.pid);
             let is_short = other.state != State::Saving && (stays || ending::is_by_signal());
             other.fate == Fate::Alive
                 && began.elapsed() < if is_short { SHORT_GRACE } else { GRACE }
@@ -220,17 +224,18 @@ impl Spool {
     }
 }
 
-fn parse_note(name: &str) -> Option<(Life, State)> {
+fn parse_note(name: &str) -> Option<(ProcessInstance, State)> {
     let ((pid, since), state) = name
         .strip_prefix('.')?
         .split_once('.')
         .and_then(|(it, state)| Some((it.split_once('-')?, state)))?;
-    let life = Life { pid: pid.parse().ok()?, since_ns: u64::from_str_radix(since, 16).ok()? };
-    Some((life, STATES.into_iter().find(|(_, name)| *name == state)?.0))
+    let instance =
+        ProcessInstance { pid: pid.parse().ok()?, since_ns: u64::from_str_radix(since, 16).ok()? };
+    Some((instance, STATES.into_iter().find(|(_, name)| *name == state)?.0))
 }
 
 struct Unsaved {
-    life: Life,
+    instance: ProcessInstance,
     state: State,
     fate: Fate,
 }
@@ -273,8 +278,8 @@ impl Roll {
         self.unsaved.iter().map(|other| self.gap(other)).chain(lost).collect()
     }
 
-    fn gap(&self, &Unsaved { life, state, fate }: &Unsaved) -> Gap {
-        let (path, pid) = (self.spool.note_path(life, state), life.pid);
+    fn gap(&self, &Unsaved { instance, state, fate }: &Unsaved) -> Gap {
+        let (path, pid) = (self.spool.note_path(instance, state), instance.pid);
         // The note of a Python that could not load us is a plain file.
         let note = files::read_note(&path).or_else(|_| {
             file::read(&path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
@@ -296,6 +301,6 @@ impl Roll {
             (_, Fate::Replaced) => replaced_from_c(pid),
         };
         let may_close = state != State::Failed && fate != Fate::Replaced;
-        Gap { text: text.into(), awaits: may_close.then_some(life) }
+        Gap { text: text.into(), awaits: may_close.then_some(instance) }
     }
 }

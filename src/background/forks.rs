@@ -10,7 +10,7 @@ use yrs_system::{processes, threads};
 
 use super::service::{SERVICES, Service, services};
 use super::thread::{BACKGROUND, Background, background};
-use crate::hook::cpython::Outsider;
+use crate::hook::cpython::DetachedReader;
 use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::fork::{self, Forking};
 use crate::hook::cpython::intercept::{Call, Interceptor, intercept};
@@ -31,7 +31,7 @@ pub fn register(py: Python<'_>, service: &'static dyn Service) -> PyResult<()> {
     let is_first = BACKGROUND.get().is_none();
     if is_first {
         BACKGROUND.replace(Background::default());
-        Outsider::allow(py);
+        DetachedReader::allow(py);
         processes::call_at_fork(before_fork, in_forking_parent, in_forked_child);
         for (module, name, interceptor) in INTERCEPTORS {
             intercept(py, module, name, interceptor)?;

@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use yrs_system::descriptors::Table;
-use yrs_system::threads::{self, Bare, Bell};
+use yrs_system::threads::{self, Bare, Wakeup};
 
 use super::dormancy::Dormancy;
 use super::helpers::{self, Helpers, STACK_BYTES};
 use super::service::services;
 use crate::hook::cpython::fork::Replaceable;
 #[cfg(can_listen)]
-use yrs_system::linux::doorbell;
+use yrs_system::linux::wake_signal;
 
 /// How long a fork waits for a save to end.
 const PAUSE_PATIENCE: Duration = Duration::from_secs(10);
@@ -43,7 +43,7 @@ pub struct Background {
     state: AtomicU32,
     /// The kernel's id of the thread.
     thread: AtomicU32,
-    bell: Bell,
+    wakeup: Wakeup,
     /// The thread sleeps waiting for a signal, and not on the bell.
     is_listening: AtomicBool,
     /// The process's first thread has ended. Ours must not keep the process alive.
@@ -69,7 +69,7 @@ fn is_listening() -> bool {
 fn name(is_listening: bool) -> &'static CStr {
     match is_listening {
         #[cfg(can_listen)]
-        true => doorbell::THREAD_NAME,
+        true => wake_signal::THREAD_NAME,
         _ => c"yrs",
     }
 }
@@ -89,10 +89,10 @@ impl Background {
     /// If the thread is alive after this, it calls every service again. Signal-safe.
     pub fn wake(&self) {
         self.state.fetch_or(WOKEN, SeqCst);
-        self.bell.ring();
+        self.wakeup.ring();
         #[cfg(can_listen)]
         if self.is_listening.load(SeqCst) {
-            let _ = doorbell::ring(std::process::id(), self.thread.load(SeqCst), 0);
+            let _ = wake_signal::ring(std::process::id(), self.thread.load(SeqCst), 0);
         }
     }
 
@@ -187,9 +187,10 @@ impl Background {
         #[cfg(can_listen)]
         if listens {
             // The kernel refuses our own signal if the user has too many queued, and a save must not wait.
-            return doorbell::wait(nap.min(Duration::from_secs(1))).filter(|&number| number != 0);
+            return wake_signal::wait(nap.min(Duration::from_secs(1)))
+                .filter(|&number| number != 0);
         }
-        self.bell.wait(nap);
+        self.wakeup.wait(nap);
         None
     }
 }

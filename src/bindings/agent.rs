@@ -40,7 +40,7 @@ fn plan(given: &Bound<'_, PyDict>) -> Fallible<Plan> {
         }
     };
     let every: Option<f64> = entry(given, "every")?;
-    let refuges: Vec<FileName> = entry(given, "refuges")?;
+    let fallback_folders: Vec<FileName> = entry(given, "fallback_folders")?;
     Ok(Plan {
         output,
         output_identity: entry(given, "output_identity")?,
@@ -50,7 +50,7 @@ fn plan(given: &Bound<'_, PyDict>) -> Fallible<Plan> {
         is_paused: entry(given, "paused")?,
         is_raw: entry(given, "raw")?,
         spool: path("spool")?,
-        refuges: refuges.into_iter().map(|name| name.0).collect::<Vec<PathBuf>>(),
+        fallback_folders: fallback_folders.into_iter().map(|name| name.0).collect::<Vec<PathBuf>>(),
         launcher: entry(given, "launcher")?,
         stdout: Stream::new(1, entry(given, "stdout")?),
         stderr: Stream::new(2, entry(given, "stderr")?),

@@ -9,14 +9,14 @@ use wildmatch::WildMatch;
 use yrs_model::measures::totals::seconds;
 use yrs_model::text::Text;
 use yrs_model::{Clock, ContextId, Tag};
-use yrs_recorder::ledger::{Limits, Reading, UserId};
-use yrs_recorder::{Part, Wanted, next_serial};
+use yrs_recorder::ledger::{Limits, Reading, SubscriberId};
+use yrs_recorder::{PartitionGroup, Wanted, next_serial};
 use yrs_system::clock::{CpuClock, WallClock};
 use yrs_views::analysis::sheet::Value;
 
 use super::convert::{Converted, entry};
 use super::profile::Profile;
-use crate::hook::control::{leases, reading, settings};
+use crate::hook::control::{reading, settings, subscriptions};
 use crate::hook::cpython::exceptions::{Fallible, usage};
 use crate::hook::cpython::{Builtin, door};
 use crate::hook::engine;
@@ -34,7 +34,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add!(builtin_full_name, is_light, read_totals);
     module.add("DEFAULT_MAX_PATHS", Limits::default().paths)?;
     module.add("DEFAULT_MAX_FINISHED", Limits::default().finished_contexts)?;
-    module.add_class::<Lease>()
+    module.add_class::<Subscription>()
 }
 
 /// An object, or the `(module, qualified name)` of one that may not have been imported yet.
@@ -121,22 +121,22 @@ pub fn options(request: &Bound<'_, PyDict>) -> Fallible<Options> {
 
 #[pyfunction]
 fn start(request: &Bound<'_, PyDict>) -> Fallible<()> {
-    leases::start(request.py(), options(request)?)
+    subscriptions::start(request.py(), options(request)?)
 }
 
 #[pyfunction]
 fn stop(py: Python<'_>) -> Fallible<()> {
-    leases::stop(py)
+    subscriptions::stop(py)
 }
 
 #[pyfunction]
 fn clear(py: Python<'_>) -> Fallible<()> {
-    leases::discard(py, PROGRAM)
+    subscriptions::discard(py, PROGRAM)
 }
 
 #[pyfunction]
 fn is_running() -> bool {
-    leases::is_running()
+    subscriptions::is_running()
 }
 
 /// Whether anyone is recording, even unknown to the program.
@@ -152,20 +152,20 @@ fn is_light() -> bool {
 
 /// Recording for a user other than the program, with an account that only it can read or empty.
 #[pyclass(frozen, module = "yappi_rs._core")]
-struct Lease(UserId);
+struct Subscription(SubscriberId);
 
 /// Nobody can read its work any more, and a signal handler's exception may have skipped `close`.
-impl Drop for Lease {
+impl Drop for Subscription {
     fn drop(&mut self) {
         door::when_freed(|py| Ok(self.close(py)?));
     }
 }
 
 #[pymethods]
-impl Lease {
+impl Subscription {
     #[new]
     fn new(request: &Bound<'_, PyDict>) -> Fallible<Self> {
-        leases::acquire(request.py(), options(request)?, SubscriberKind::Plain).map(Self)
+        subscriptions::acquire(request.py(), options(request)?, SubscriberKind::Plain).map(Self)
     }
 
     fn read(&self, py: Python<'_>, take: bool) -> Fallible<Profile> {
@@ -173,12 +173,12 @@ impl Lease {
     }
 
     fn stop(&self, py: Python<'_>) -> Fallible<()> {
-        leases::release(py, self.0)
+        subscriptions::release(py, self.0)
     }
 
     /// Stops, and throws the work away.
     fn close(&self, py: Python<'_>) -> Fallible<()> {
-        leases::close(py, self.0)
+        subscriptions::close(py, self.0)
     }
 }
 
@@ -192,7 +192,7 @@ fn read(
     tag: Option<Converted<Tag>>,
     ctx_id: Option<ContextId>,
 ) -> Fallible<Profile> {
-    let part = tag.map(|it| Part::Tag(it.0)).or(ctx_id.map(Part::Context));
+    let part = tag.map(|it| PartitionGroup::Tag(it.0)).or(ctx_id.map(PartitionGroup::Context));
     Ok(reading::read(py, PROGRAM, &part.map_or(Wanted::All, Wanted::Only), taking(take))?.into())
 }
 
@@ -208,7 +208,7 @@ fn read_totals(py: Python<'_>) -> Fallible<Profile> {
 
 #[pyfunction]
 fn session_id() -> Option<String> {
-    leases::session_id().map(|id| id.to_string())
+    subscriptions::session_id().map(|id| id.to_string())
 }
 
 #[pyfunction]

@@ -34,7 +34,7 @@ impl Diff {
 fn failures(diff: &diff::Diff, rule: &Rule) -> Fallible<Vec<String>> {
     let describe = |change: &diff::Change| {
         let each = rule.measures().into_iter().map(|measure| {
-            let [base, head, difference] = table::diff::figures(diff, change, measure);
+            let [base, head, difference] = table::diff::values(diff, change, measure);
             format!("{} went from {base} to {head}, {difference}", measure.name())
         });
         format!(

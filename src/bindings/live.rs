@@ -14,7 +14,7 @@ use yrs_views::table::Style;
 use super::convert::Converted;
 use super::profile::Profile;
 use crate::client::top::Top;
-use crate::client::{self, Line, Terms, Watch, attach, plain};
+use crate::client::{self, Channel, Watch, WatchOptions, attach, plain};
 use crate::hook::cpython::door;
 use crate::hook::cpython::exceptions::Fallible;
 use crate::listener::{self, ListenMode};
@@ -79,8 +79,8 @@ impl Target {
         client::reopen(&self.0)
     }
 
-    fn watch(&self, py: Python<'_>, terms: Terms) -> Result<Watch> {
-        py.detach(|| Watch::begin(self.again()?, terms))
+    fn watch(&self, py: Python<'_>, options: WatchOptions) -> Result<Watch> {
+        py.detach(|| Watch::begin(self.again()?, options))
     }
 }
 
@@ -97,7 +97,7 @@ impl Target {
     }
 
     fn is_listening(&self, waits_for_start: bool) -> Fallible<bool> {
-        Ok(Line::to(self.again()?)?.is_listening(waits_for_start))
+        Ok(Channel::to(self.again()?)?.is_listening(waits_for_start))
     }
 
     fn check_alive(&self) -> Fallible<()> {
@@ -149,7 +149,7 @@ impl Target {
         on_start: &Bound<'_, PyAny>,
     ) -> Fallible<(Profile, f64, Vec<String>)> {
         let py = on_start.py();
-        let watch = self.watch(py, Terms { is_light, follows_children })?;
+        let watch = self.watch(py, WatchOptions { is_light, follows_children })?;
         door::call(on_start, [PyInt::new(py, watch.processes()).as_any()])?;
         let attach::Recorded { profile, length, alerts } =
             py.detach(|| attach::record(watch, limit(seconds), || has_any(&signals)))?;
@@ -165,7 +165,8 @@ impl Target {
         follows_children: bool,
         signals: Py<PyList>,
     ) -> Fallible<Option<String>> {
-        let top = Top::new(self.watch(py, Terms { is_light, follows_children })?, limit(seconds));
+        let top =
+            Top::new(self.watch(py, WatchOptions { is_light, follows_children })?, limit(seconds));
         let is_dumb = std::env::var_os("TERM").is_some_and(|it| it == "dumb");
         let has_terminal =
             std::io::stdout().is_terminal() && std::io::stdin().is_terminal() && !is_dumb;

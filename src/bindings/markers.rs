@@ -10,13 +10,13 @@ use pyo3::{PyTraverseError, PyVisit};
 use rustc_hash::FxHashMap;
 use yrs_model::{Clock, Tag};
 use yrs_recorder::Entry;
-use yrs_recorder::ledger::Share;
+use yrs_recorder::ledger::CaptureWork;
 
 use super::convert::Converted;
 use super::profile::Profile;
+use crate::hook::control::calibration;
 use crate::hook::control::captures::{Opened, Purpose};
-use crate::hook::control::marks::{self, Change};
-use crate::hook::control::rehearsal;
+use crate::hook::control::labels::{self, Change};
 use crate::hook::cpython::exceptions::{Fallible, usage};
 use crate::hook::cpython::{State, door, objects};
 use crate::hook::sources::probes;
@@ -57,11 +57,11 @@ impl TagBlock {
 
     fn __enter__(&self, py: Python<'_>) -> Fallible<()> {
         let flag = |frame| self.generators.lock().entry(frame).or_default().clone();
-        let is_abandoned = marks::resumable_frame(py).map(flag);
+        let is_abandoned = labels::resumable_frame(py).map(flag);
         let opened = Opened::for_tag(py, &self.tag)?;
         let capture = opened.as_ref().map(|it| it.capture.clone());
         opened.map(|it| self.captures.lock().insert(it.capture.id, (it, is_abandoned.clone())));
-        marks::enter(
+        labels::enter(
             py,
             address(self),
             Change::Tag { tag: self.tag.clone(), is_abandoned, capture },
@@ -77,10 +77,10 @@ impl TagBlock {
         _error: Ignored,
         _traceback: Ignored,
     ) -> Fallible<()> {
-        let flag = marks::resumable_frame(py).and_then(|it| self.generators.lock().remove(&it));
-        let Some((entered, left)) = marks::leave(py, address(self))? else {
+        let flag = labels::resumable_frame(py).and_then(|it| self.generators.lock().remove(&it));
+        let Some((entered, left)) = labels::leave(py, address(self))? else {
             let Some(flag) = flag else { return Ok(()) };
-            marks::abandon(py, &flag);
+            labels::abandon(py, &flag);
             let is_its = |_: &u64, (_, of): &mut (_, Option<Flag>)| {
                 of.as_ref().is_some_and(|it| Arc::ptr_eq(it, &flag))
             };
@@ -107,8 +107,8 @@ fn address<T>(block: &T) -> usize {
 /// For `os.register_at_fork`.
 #[pyfunction]
 fn tidy_forked_child(py: Python<'_>) -> Fallible<()> {
-    rehearsal::end_inherited(State::of(py))?;
-    marks::leave_all_if_pool_worker(py)
+    calibration::end_inherited(State::of(py))?;
+    labels::leave_all_if_pool_worker(py)
 }
 
 /// A capture. Work belongs to it between `enter` and `leave`.
@@ -119,13 +119,13 @@ struct Capture {
 }
 
 enum Outcome {
-    Unassembled(Share, Clock),
+    Unassembled(CaptureWork, Clock),
     Assembled(Profile),
 }
 
 impl Capture {
     fn open(py: Python<'_>, purpose: Purpose) -> Fallible<Self> {
-        let outcome = Mutex::new(Outcome::Unassembled(Share::default(), Clock::default()));
+        let outcome = Mutex::new(Outcome::Unassembled(CaptureWork::default(), Clock::default()));
         Opened::new(py, purpose).map(|opened| Self { opened, outcome })
     }
 }
@@ -149,18 +149,18 @@ impl Capture {
 
     #[staticmethod]
     fn is_within_request(py: Python<'_>) -> bool {
-        marks::is_within_request(py)
+        labels::is_within_request(py)
     }
 
     fn enter(&self, py: Python<'_>) -> Fallible<()> {
         let (capture, is_request) =
             (self.opened.capture.clone(), self.opened.purpose != Purpose::Block);
-        marks::enter(py, address(self), Change::Capture { capture, is_request })
+        labels::enter(py, address(self), Change::Capture { capture, is_request })
             .map(|time| self.opened.note_entry(time))
     }
 
     fn leave(&self, py: Python<'_>) -> Fallible<()> {
-        marks::leave(py, address(self)).map(|left| self.opened.note_exit(left.and_then(|it| it.1)))
+        labels::leave(py, address(self)).map(|left| self.opened.note_exit(left.and_then(|it| it.1)))
     }
 
     fn framework_request<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {

@@ -15,7 +15,7 @@ use yrs_model::{
 };
 use yrs_views::analysis::gate::parse_duration;
 use yrs_views::analysis::query::{Query, Sort, View};
-use yrs_views::analysis::sheet::{PartyFields, Value, party_fields};
+use yrs_views::analysis::sheet::{ParticipantFields, Value, participant_fields};
 use yrs_views::export::{self, Format, json};
 use yrs_views::findings::{Finding, find};
 use yrs_views::table::findings::SOME_FILE;
@@ -80,11 +80,11 @@ impl From<yrs_model::Profile> for Profile {
 }
 
 /// Cause, time, count, waiter and holder.
-type ContentionRow = (&'static str, f64, u64, PartyRow, Option<PartyRow>);
-type PartyRow = PartyFields<Converted<Value>>;
+type ContentionRow = (&'static str, f64, u64, ParticipantRow, Option<ParticipantRow>);
+type ParticipantRow = ParticipantFields<Converted<Value>>;
 
-fn party_row(party: &yrs_model::Party) -> PartyRow {
-    let (thread, tag, path, line, function, file) = party_fields(party);
+fn participant_row(participant: &yrs_model::Participant) -> ParticipantRow {
+    let (thread, tag, path, line, function, file) = participant_fields(participant);
     let path = path.into_iter().map(Converted).collect();
     (Converted(thread), Converted(tag), path, line, Converted(function), Converted(file))
 }
@@ -205,11 +205,11 @@ impl Profile {
     }
 
     fn is_empty(&self) -> bool {
-        self.0.strands.is_empty()
+        self.0.partitions.is_empty()
     }
 
-    fn strands(&self) -> Fallible<Vec<Self>> {
-        Ok(self.0.each_strand()?.into_iter().map(Self::from).collect())
+    fn partitions(&self) -> Fallible<Vec<Self>> {
+        Ok(self.0.each_partition()?.into_iter().map(Self::from).collect())
     }
 
     fn gaps(&self) -> Vec<String> {
@@ -225,7 +225,8 @@ impl Profile {
     fn contention(&self, cause: Option<Converted<Text>>) -> Fallible<Vec<ContentionRow>> {
         let cause = cause.map(|name| name.0.to_string().parse()).transpose()?;
         let row = |(it, tally): (Conflict, Tally)| {
-            let (waiter, holder) = (party_row(&it.waiter), it.holder.as_ref().map(party_row));
+            let (waiter, holder) =
+                (participant_row(&it.waiter), it.holder.as_ref().map(participant_row));
             (it.cause.name(), seconds(tally.time.into()), tally.count, waiter, holder)
         };
         Ok(self.0.contention(cause).into_iter().map(row).collect())

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use yrs_model::error::Result;
 use yrs_system::linux::process::Process;
-use yrs_views::dump::{Doing, Dump, Records, Sight};
+use yrs_views::dump::{Doing, Dump, Records, RemoteSnapshot};
 
-use super::line::{Line, about};
+use super::channel::{Channel, about};
 use super::plain;
-use crate::hook::cpython::afar;
+use crate::hook::cpython::remote;
 use crate::listener::wire::{Reply, Request};
 
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -17,35 +17,37 @@ const NOT_RECORDED: &str = "it is not being recorded; it is while `yrs top` or `
 const NOT_LISTENING: &str =
     "it does not listen; `yrs run` makes a program listen, and with `--children` its workers";
 
-fn from_outside(process: &Process) -> Result<Sight> {
-    let sight = afar::look(process, &plain::runtime(process)?);
-    sight.map_err(|error| about(process, format_args!("could not be read: {error}")))
+fn from_outside(process: &Process) -> Result<RemoteSnapshot> {
+    let snapshot = remote::look(process, &plain::runtime(process)?);
+    snapshot.map_err(|error| about(process, format_args!("could not be read: {error}")))
 }
 
-fn records(line: &mut Line, with_suspended: bool) -> Result<Option<Records>> {
+fn records(line: &mut Channel, with_suspended: bool) -> Result<Option<Records>> {
     match line.ask(Request::Records { with_suspended }, PATIENCE)? {
         Reply::Records(records) => Ok(records),
         _ => Err(line.nonsense()),
     }
 }
 
-pub fn from_inside(line: &mut Line) -> Result<Dump> {
+pub fn from_inside(line: &mut Channel) -> Result<Dump> {
     let before = records(line, false)?;
-    let sight = match line.ask(Request::Sight, PATIENCE) {
+    let snapshot = match line.ask(Request::RemoteSnapshot, PATIENCE) {
         // A process that has changed its user may not ask the kernel about its own threads, but root may.
-        Ok(Reply::Sight(sight)) if sight.iter().any(|it| it.doing == Doing::Blocked) => {
-            from_outside(&line.process).unwrap_or(sight)
+        Ok(Reply::RemoteSnapshot(snapshot))
+            if snapshot.iter().any(|it| it.doing == Doing::Blocked) =>
+        {
+            from_outside(&line.process).unwrap_or(snapshot)
         }
-        Ok(Reply::Sight(sight)) => sight,
+        Ok(Reply::RemoteSnapshot(snapshot)) => snapshot,
         Ok(_) => return Err(line.nonsense()),
         Err(error) => from_outside(&line.process).or(Err(error))?,
     };
-    let dump = Dump::new(sight, before.zip(records(line, true)?).map(Into::into));
+    let dump = Dump::new(snapshot, before.zip(records(line, true)?).map(Into::into));
     Ok(Dump { pid: line.process.pid(), ..dump })
 }
 
 pub fn take(process: Process, keeps_arguments: bool) -> Result<Dump> {
-    let mut line = Line::to(process)?;
+    let mut line = Channel::to(process)?;
     let inside =
         (!line.process.is_stopped() && line.is_listening(false)).then(|| from_inside(&mut line));
     let process = &line.process;

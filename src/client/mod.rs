@@ -12,12 +12,12 @@
 //! ```
 
 pub mod attach;
+mod channel;
 pub mod dump;
-mod line;
 pub mod plain;
 mod recent;
 pub mod top;
 mod watch;
 
-pub use line::{Line, open, reopen};
-pub use watch::{Terms, Watch};
+pub use channel::{Channel, open, reopen};
+pub use watch::{Watch, WatchOptions};

@@ -12,8 +12,8 @@ use yrs_system::linux::exports::Exports;
 use yrs_system::linux::nudge;
 use yrs_system::linux::process::{Mapping, Process};
 
-use super::line::about;
-use crate::hook::cpython::afar::{Build, Runtime, withdraw_request};
+use super::channel::about;
+use crate::hook::cpython::remote::{Build, Runtime, withdraw_request};
 
 /// An import can have a folder, a source file and its cached bytecode open, beside our socket.
 const FEWEST_DESCRIPTORS: u32 = 4;

@@ -12,7 +12,7 @@ use yrs_system::linux::process::Process;
 use yrs_views::dump::alerts;
 use yrs_views::units::{duration, plural};
 
-use super::line::{Line, Window, about};
+use super::channel::{Channel, Window, about};
 use super::{dump, plain};
 use crate::listener::wire::{Fetch, Phase, Request};
 
@@ -22,13 +22,13 @@ const PATIENCE_FOR_GIL: Duration = Duration::from_secs(5);
 const GLANCE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy)]
-pub struct Terms {
+pub struct WatchOptions {
     pub is_light: bool,
     pub follows_children: bool,
 }
 
 struct Member {
-    line: Line,
+    line: Channel,
     /// When it last gave up a window, or began.
     fetched_at: Instant,
     /// Its last window has been fetched, or there will be none.
@@ -38,7 +38,7 @@ struct Member {
 
 /// Dropping it switches recording off.
 pub struct Watch {
-    terms: Terms,
+    terms: WatchOptions,
     /// The first is the one that was asked for.
     members: Vec<Member>,
     /// Children that have refused.
@@ -53,8 +53,8 @@ pub struct Watch {
 }
 
 impl Member {
-    fn begin(process: Process, terms: Terms) -> Result<Self> {
-        let mut line = Line::to(process)?;
+    fn begin(process: Process, terms: WatchOptions) -> Result<Self> {
+        let mut line = Channel::to(process)?;
         line.phase(Request::Begin { is_light: terms.is_light }, PATIENCE)?;
         Ok(Self { line, fetched_at: Instant::now(), is_done: false, has_said_farewell: false })
     }
@@ -96,7 +96,7 @@ impl Member {
                 (self.is_done, self.has_said_farewell) = (true, true);
                 return Ok(self.line.farewell.take());
             }
-            Err(error) if !is_last && self.line.process.is_alive() && self.line.has_doorbell() => {
+            Err(error) if !is_last && self.line.process.is_alive() && self.line.has_listener() => {
                 self.line.has_lost_a_window.then(|| {
                     gaps.note(format!("some of the work of process {pid} is missing: {error}"))
                 });
@@ -111,7 +111,7 @@ impl Member {
 }
 
 impl Watch {
-    pub fn begin(process: Process, terms: Terms) -> Result<Self> {
+    pub fn begin(process: Process, terms: WatchOptions) -> Result<Self> {
         let (command, members) =
             (plain::command(&process, false), vec![Member::begin(process, terms)?]);
         let (passed_over, gaps, silence) = Default::default();
@@ -168,7 +168,7 @@ impl Watch {
         children.retain(|child| {
             !self.passed_over.contains(&child.pid())
                 && self.members.iter().all(|it| it.line.process.pid() != child.pid())
-                && child.doorbell().is_some()
+                && child.wake_signal().is_some()
         });
         for child in children {
             let pid = child.pid();

@@ -15,7 +15,7 @@
 //! Three rules hold throughout:
 //!
 //! 1. Every function here runs on a thread that is attached to the main interpreter, unless it
-//!    takes an `Access` or an `Outsider`.
+//!    takes an `Access` or an `DetachedReader`.
 //! 2. No Python code runs, and no thread detaches, while one of our locks is held. So our locks
 //!    cannot deadlock with the GIL or with stopping the world, and user code may call the API
 //!    from anywhere. The control lock, which is waited for detached, is the one exception.
@@ -38,12 +38,12 @@ pub use state::{engine, may_be_running};
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
     yrs_system::memory::initialize();
     cpython::initialize(py)?;
-    attribution::marks::initialize(py);
+    attribution::labels::initialize(py);
     attribution::routing::initialize(py);
     sources::initialize(py)?;
     state::initialize();
     cpython::fork::call_in_child(|alone| {
-        cpython::Outsider::forget_inherited(alone);
+        cpython::DetachedReader::forget_inherited(alone);
         engine().abandon(alone);
         attribution::threads::forget_inherited(alone);
     });

@@ -7,12 +7,12 @@ use yrs_model::error::Result;
 use yrs_model::format;
 use yrs_system::linux::process::Process;
 use yrs_system::linux::sockets::{Connection, Peer};
-use yrs_views::dump::Sight;
+use yrs_views::dump::RemoteSnapshot;
 
-use super::visits::{Visits, Window};
-use super::wire::{self, Fetch, Greeting, Reply, Request, Ring};
+use super::sessions::{ClientSessions, Window};
+use super::wire::{self, Fetch, Greeting, Reply, Request, Ticket};
 use crate::hook::control::dumping;
-use crate::hook::cpython::afar::{self, Runtime};
+use crate::hook::cpython::remote::{self, Runtime};
 
 /// For each step that depends on the client.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
 
 /// Anyone may have bound a socket of that name, so nothing is said before the kernel has vouched for it.
-fn greet(ring: Ring, patience: Duration) -> io::Result<(Connection, Peer)> {
+fn greet(ring: Ticket, patience: Duration) -> io::Result<(Connection, Peer)> {
     let stream = Connection::to(&ring.socket_name(), patience)?;
     let peer =
         Some(stream.peer()?).filter(|it| it.is_trusted()).ok_or(io::ErrorKind::PermissionDenied)?;
@@ -28,38 +28,38 @@ fn greet(ring: Ring, patience: Duration) -> io::Result<(Connection, Peer)> {
     Ok((stream, peer))
 }
 
-pub fn answer(ring: Ring, visits: &Visits) -> io::Result<()> {
+pub fn answer(ring: Ticket, sessions: &ClientSessions) -> io::Result<()> {
     let ((stream, peer), client) = (greet(ring, PATIENCE)?, ring.client);
     let reply = match wire::receive(&stream, wire::LONGEST_REQUEST)? {
-        Request::Sight => {
-            sight().map_or_else(|error| Reply::Refusal(error.to_string()), Reply::Sight)
+        Request::RemoteSnapshot => {
+            snapshot().map_or_else(|error| Reply::Refusal(error.to_string()), Reply::RemoteSnapshot)
         }
         Request::Records { with_suspended } => dumping::records(with_suspended)
             .map_or_else(|error| Reply::Refusal(error.to_string()), Reply::Records),
-        Request::Begin { is_light } => Reply::Phase(visits.begin(client, peer.pid, is_light)),
-        Request::Window(fetch) => match visits.window(client, fetch) {
+        Request::Begin { is_light } => Reply::Phase(sessions.begin(client, peer.pid, is_light)),
+        Request::Window(fetch) => match sessions.window(client, fetch) {
             Some(window) => return send_window(&stream, window),
-            None => Reply::Phase(visits.phase(client)),
+            None => Reply::Phase(sessions.phase(client)),
         },
         Request::End => {
-            visits.end(client);
-            Reply::Phase(visits.phase(client))
+            sessions.end(client);
+            Reply::Phase(sessions.phase(client))
         }
-        Request::Phase => Reply::Phase(visits.phase(client)),
+        Request::Phase => Reply::Phase(sessions.phase(client)),
     };
     wire::send(&stream, &reply)
 }
 
 /// Sends a client the work that it has yet to fetch.
-pub fn say_farewell(client: u64, visits: &Visits) -> io::Result<()> {
-    let (stream, _) = greet(Ring { client, serial: Ring::FAREWELL }, PATIENCE_AT_EXIT)?;
-    visits.window(client, Fetch::Last).map_or(Ok(()), |window| send_window(&stream, window))
+pub fn say_farewell(client: u64, sessions: &ClientSessions) -> io::Result<()> {
+    let (stream, _) = greet(Ticket { client, serial: Ticket::FAREWELL }, PATIENCE_AT_EXIT)?;
+    sessions.window(client, Fetch::Last).map_or(Ok(()), |window| send_window(&stream, window))
 }
 
-fn sight() -> io::Result<Sight> {
+fn snapshot() -> io::Result<RemoteSnapshot> {
     let runtime =
         Runtime::own().ok_or_else(|| io::Error::other("its Python does not export _PyRuntime"))?;
-    afar::look(&Process::own()?, &runtime)
+    remote::look(&Process::own()?, &runtime)
 }
 
 fn send_window(stream: &Connection, window: Result<Window>) -> io::Result<()> {

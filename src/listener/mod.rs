@@ -12,7 +12,7 @@
 
 mod conversation;
 mod service;
-mod visits;
+mod sessions;
 pub mod wire;
 
 pub use service::{ListenMode, at_exit, listen};

@@ -12,10 +12,10 @@ use yrs_system::clock::monotonic;
 use yrs_system::{descriptors, memory, threads};
 
 use super::conversation;
-use super::visits::Visits;
-use super::wire::Ring;
+use super::sessions::ClientSessions;
+use super::wire::Ticket;
 use crate::background::{self, Dormancy, Presence, Service, background};
-use crate::hook::control::guests;
+use crate::hook::control::remote;
 use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::fork::{Forking, Replaceable};
 use crate::hook::cpython::panics::contain;
@@ -53,9 +53,9 @@ struct Listener {
     wanted_at: AtomicU64,
     /// A client signals again if it must wait. A second helper would be left waiting for a request.
     being_answered: Mutex<FxHashSet<u64>>,
-    visits: Visits,
-    /// Whether `visits` has any. Waiting for its lock would end the thread's dormancy.
-    has_visits: AtomicBool,
+    sessions: ClientSessions,
+    /// Whether `sessions` has any. Waiting for its lock would end the thread's dormancy.
+    has_sessions: AtomicBool,
     /// This is a forked child that has not started to listen yet.
     is_due: AtomicBool,
 }
@@ -93,13 +93,13 @@ pub fn listen(py: Python<'_>, mode: ListenMode) -> PyResult<bool> {
 
 /// For `atexit`. It may be called again. A dump can still be had afterwards.
 pub fn at_exit(py: Python<'_>) {
-    let Some(Listener { visits, .. }) = LISTENER.get() else { return };
+    let Some(Listener { sessions, .. }) = LISTENER.get() else { return };
     // A program may run its exit functions itself, and go on.
-    if State::of(py).frame().is_none() && visits.is_open() {
-        for client in visits.clients() {
-            let _ = descriptors::apart(|| conversation::say_farewell(client, visits));
+    if State::of(py).frame().is_none() && sessions.is_open() {
+        for client in sessions.clients() {
+            let _ = descriptors::apart(|| conversation::say_farewell(client, sessions));
         }
-        py.detach(|| visits.close());
+        py.detach(|| sessions.close());
     }
 }
 
@@ -121,10 +121,10 @@ impl Listener {
         }
         let converse = move || {
             memory::adopt_thread();
-            let ring = Ring::from_number(number);
-            contain(|| drop(descriptors::apart(|| conversation::answer(ring, &self.visits))));
+            let ring = Ticket::from_number(number);
+            contain(|| drop(descriptors::apart(|| conversation::answer(ring, &self.sessions))));
             self.being_answered.lock().remove(&number);
-            self.has_visits.store(true, SeqCst);
+            self.has_sessions.store(true, SeqCst);
             background().wake();
         };
         let helpers = &background().helpers;
@@ -143,7 +143,7 @@ struct Listening;
 impl Service for Listening {
     /// A listener that has been turned off stays until its clients' recording has been ended.
     fn needs_thread(&self) -> bool {
-        listener().lifetime.load() != Lifetime::Off || listener().has_visits.load(SeqCst)
+        listener().lifetime.load() != Lifetime::Off || listener().has_sessions.load(SeqCst)
     }
 
     fn is_listening(&self) -> bool {
@@ -152,17 +152,17 @@ impl Service for Listening {
 
     fn serve(&self, dormancy: &mut Dormancy, request: Option<u64>) -> Duration {
         let listener = listener();
-        let Listener { lifetime, wanted_at, visits, has_visits, .. } = listener;
-        if has_visits.swap(false, SeqCst) || request.is_some() {
+        let Listener { lifetime, wanted_at, sessions, has_sessions, .. } = listener;
+        if has_sessions.swap(false, SeqCst) || request.is_some() {
             let serve = || {
                 if let Some(number) = request {
                     listener.answer(number);
                 }
                 if lifetime.load() == Lifetime::Off {
-                    visits.end_all();
+                    sessions.end_all();
                 }
-                visits.tend(&background().helpers);
-                has_visits.fetch_or(!visits.is_empty(), SeqCst);
+                sessions.tend(&background().helpers);
+                has_sessions.fetch_or(!sessions.is_empty(), SeqCst);
             };
             dormancy.end_for(|| contain(serve));
             wanted_at.store(monotonic(), SeqCst);
@@ -170,27 +170,27 @@ impl Service for Listening {
         if Duration::from_nanos(monotonic().saturating_sub(wanted_at.load(SeqCst))) > LINGER {
             let _ = lifetime.compare_exchange(Lifetime::Temporary, Lifetime::Off);
         }
-        let is_waiting = has_visits.load(SeqCst) || lifetime.load() == Lifetime::Temporary;
+        let is_waiting = has_sessions.load(SeqCst) || lifetime.load() == Lifetime::Temporary;
         if is_waiting { CLIENT_CHECK } else { Duration::MAX }
     }
 
     fn without_helpers_in_python(&self, py: Python<'_>, work: &dyn Fn()) {
-        listener().visits.without_switching(py, work);
+        listener().sessions.without_switching(py, work);
     }
 
     fn before_fork(&self) {
-        let Listener { lifetime, visits, is_due, .. } = listener();
+        let Listener { lifetime, sessions, is_due, .. } = listener();
         // Python does not clear such a child of other threads, so it would wait for our helper to
         // take the GIL, or to give it up.
-        if Forking::now() == Forking::Unannounced && visits.hold() {
-            others::detached_in_fork(|| visits.wait_for_switch());
+        if Forking::now() == Forking::Unannounced && sessions.hold() {
+            others::detached_in_fork(|| sessions.wait_for_switch());
         }
         if Forking::now() != Forking::ToExec {
-            visits.note_fork();
+            sessions.note_fork();
         }
         // A child that has yet to start listening passes on what it inherited.
         if !is_due.load(SeqCst) {
-            INHERITED.store(match (MODE.load(), visits.is_empty()) {
+            INHERITED.store(match (MODE.load(), sessions.is_empty()) {
                 (ListenMode::WithoutForks, true) => Lifetime::Off,
                 (ListenMode::WithoutForks, false) => Lifetime::Temporary,
                 _ => lifetime.load(),
@@ -200,7 +200,7 @@ impl Service for Listening {
 
     fn in_forking_parent(&self) {
         if Forking::now() == Forking::Unannounced {
-            listener().visits.release();
+            listener().sessions.release();
         }
     }
 
@@ -212,14 +212,15 @@ impl Service for Listening {
     fn start_in_child(&self) {
         let listener = listener();
         if listener.is_due.swap(false, SeqCst) {
-            listener.visits.end_inherited();
-            listener.has_visits.store(!listener.visits.is_empty(), SeqCst);
+            listener.sessions.end_inherited();
+            listener.has_sessions.store(!listener.sessions.is_empty(), SeqCst);
             listener.start(INHERITED.load());
         }
     }
 
     fn after_python_fork(&self, py: Python<'_>) -> Fallible<()> {
-        let ended = guests::all().into_iter().try_for_each(|user| guests::see_out(py, user));
+        let ended =
+            remote::all().into_iter().try_for_each(|subscriber| remote::see_out(py, subscriber));
         self.start_in_child();
         ended
     }

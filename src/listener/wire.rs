@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use yrs_views::dump::{Records, Sight};
+use yrs_views::dump::{Records, RemoteSnapshot};
 
 /// It changes with any of these types, and is the first thing said.
 pub const VERSION: u32 = 2;
@@ -15,14 +15,14 @@ pub const LONGEST_REPLY: u64 = 1 << 32;
 
 /// The number that comes with a ring.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Ring {
+pub struct Ticket {
     /// Random. It names the client's socket, and its visit.
     pub client: u64,
     /// Tells the answer to this ring from a late one to an earlier ring.
     pub serial: u16,
 }
 
-impl Ring {
+impl Ticket {
     /// The serial number under which a process that is exiting sends its last window unasked.
     pub const FAREWELL: u16 = 0;
     pub const CLIENT_BITS: u32 = 48;
@@ -49,7 +49,7 @@ pub struct Greeting {
 /// All that can be asked of a process.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Request {
-    Sight,
+    RemoteSnapshot,
     Records {
         with_suspended: bool,
     },
@@ -87,7 +87,7 @@ pub enum Phase {
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
-    Sight(Sight),
+    RemoteSnapshot(RemoteSnapshot),
     Records(Option<Records>),
     Phase(Phase),
     /// A profile follows as a message of its own.

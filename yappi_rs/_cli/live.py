@@ -56,10 +56,10 @@ def _make_listen(target: "_core.Target", options: argparse.Namespace) -> bool:
     """Says whether it had to be made to."""
     if target.is_listening(False):
         return False
-    from .._live.knocking import knock
+    from .._live.injection import inject
 
     _core.check_hook("auto", options.light)
-    knock(target)
+    inject(target)
     return True
 
 

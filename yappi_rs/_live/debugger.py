@@ -67,8 +67,8 @@ else
   if $library == 0
     echo yrs:unloadable\\n
   else
-    set $knock = ((void *(*)(void *, char *)) {dlsym})($library, $name)
-    printf "yrs:started %d\\n", ((int (*)(char *)) $knock)($code)
+    set $inject = ((void *(*)(void *, char *)) {dlsym})($library, $name)
+    printf "yrs:started %d\\n", ((int (*)(char *)) $inject)($code)
   end
   set *$errno = $errno_before
   yrs_interrupt $was_handled
@@ -143,7 +143,7 @@ def run(gdb: str, target: "_core.Target", code: str) -> None:
     errno_location, dlopen, dlsym, malloc = target.c_functions(functions)
     strings = {
         "path": os.fsencode(_core.__file__),
-        "name": b"yappi_rs_knock",
+        "name": b"yappi_rs_inject",
         "code": code.encode(),
     }
     script = _SCRIPT.format(

@@ -15,7 +15,7 @@ LISTENING = "listening, says "
 
 
 def address(pid: int) -> str:
-    return f"\0yappi_rs.knock.{pid}"
+    return f"\0yappi_rs.inject.{pid}"
 
 
 def _report(text: str) -> None:

@@ -91,7 +91,7 @@ def launch(program: list[str], plan: Plan) -> NoReturn:
         to_directory=to_directory,
         output_identity=output_identity,
         spool=os.path.join(temporary, f"yrs-run-{os.urandom(8).hex()}"),
-        refuges=[temporary, os.path.expanduser("~")],
+        fallback_folders=[temporary, os.path.expanduser("~")],
         stdout=stdout,
         stderr=stderr,
         style=style_of(1),

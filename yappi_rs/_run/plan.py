@@ -38,7 +38,7 @@ class Setting(NamedTuple):
     #: The folder through which processes find each other.
     spool: str
     #: Where a profile may go if it cannot go to the output.
-    refuges: list[str]
+    fallback_folders: list[str]
     #: The device and inode of each, if it is open.
     stdout: tuple[int, int] | None
     stderr: tuple[int, int] | None

@@ -36,14 +36,14 @@ class _Call:
 
     def __init__(self, clock: str, builtins: bool, report: Callable[[YFuncStats], object]) -> None:
         self._clock, self._builtins, self._report = clock, builtins, report
-        self._lease: _core.Lease | None = None
+        self._subscription: _core.Subscription | None = None
 
     def __enter__(self) -> None:
         with _lock:
             if (outer := _outermost.get()) and _open_calls.get(outer) == _thread.get_ident():
                 return
             if _open_calls:
-                self._lease = _own_lease(self._builtins)
+                self._subscription = _own_subscription(self._builtins)
             else:
                 stop()
                 clear_stats()
@@ -57,7 +57,7 @@ class _Call:
             if _open_calls.pop(self, None) is None:
                 return
             _outermost.set(None)
-            own = self._own_stats(self._lease) if self._lease else None
+            own = self._own_stats(self._subscription) if self._subscription else None
             if not _open_calls:
                 stop()
             stats = get_func_stats() if own is None else own
@@ -67,17 +67,17 @@ class _Call:
                 if not _open_calls:
                     clear_stats()
 
-    def _own_stats(self, lease: _core.Lease) -> YFuncStats:
+    def _own_stats(self, subscription: _core.Subscription) -> YFuncStats:
         try:
-            return Profile(lease.read(False).with_clock(self._clock)).func_stats()
+            return Profile(subscription.read(False).with_clock(self._clock)).func_stats()
         finally:
-            lease.close()
+            subscription.close()
 
 
-def _own_lease(builtins: bool) -> _core.Lease | None:
+def _own_subscription(builtins: bool) -> _core.Subscription | None:
     """For a call that overlaps an earlier one, and must not report what came before it."""
     try:
-        return _core.Lease(_recording.request(builtins))
+        return _core.Subscription(_recording.request(builtins))
     except _core.YappiError:  # Too many overlap, so it shares the first one's stats.
         return None
 

@@ -46,7 +46,7 @@ def enum_func_stats(
     whole = YFuncStats().get({key: filter[key] for key in ("tag", "ctx_id") if key in filter})
     profile, indices = whole._sheet.profile, {row.full_name: row.index for row in whole}
     fields = {key: value for key, value in filter.items() if key not in ("tag", "ctx_id")}
-    for part in profile.strands():
+    for part in profile.partitions():
         for row in YFuncStats()._fill(part, fields):
             children = [
                 (indices[it.full_name], it.ncall, it.nactualcall, it.ttot, it.tsub)

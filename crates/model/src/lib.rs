@@ -1,7 +1,7 @@
 //! The immutable result of profiling, and every statistic computed from it.
 //!
-//! A profile is a set of [`Strand`]s, one for each context and tag. Strands hold plain sums, so
-//! merging is addition and filtering is a choice of strands. Function rows, edges, thread rows and
+//! A profile is a set of [`Partition`]s, one for each context and tag. Partitions hold plain sums, so
+//! merging is addition and filtering is a choice of partitions. Function rows, edges, thread rows and
 //! call trees are all views computed from them.
 
 mod code;
@@ -19,25 +19,27 @@ pub mod text;
 pub mod transform;
 
 pub use code::function::{Function, FunctionId, FunctionKind};
-pub use code::spot::{Spot, interest};
+pub use code::stack_trace::{StackTrace, interest};
 pub use libraries::{IdleEffect, IdleState, LIBRARIES, Library, Role, Trigger};
 pub use measures::cause::Cause;
-pub use measures::figures::Figures;
 pub use measures::histogram::{Histogram, LAST_BUCKET, LEAST_LONG_NS, Percentiles};
 pub use measures::measure::{COLUMNS, Combine, Kinds, Measure, MeasureSet, Origin, STORED};
-pub use measures::sparse::SparseFigures;
+pub use measures::sparse::SparseValues;
 pub use measures::totals::{Clock, Totals};
-pub use partition::branch::{Branch, BranchKey, LEAST_STALL_NS, Latency, Spent, StallKey, Stalls};
+pub use measures::values::Values;
 pub use partition::canonical::Canonical;
-pub use partition::contention::{Blame, Contention, Party, Tally};
-pub use partition::owner::{Context, ContextId, ContextKind, FOLDED_CONTEXT, StrandKey, Tag};
-pub use partition::slowest::{Slow, Slowest};
-pub use partition::strand::{
-    Kin, Level, Line, NONE, Nesting, ORIGINS_KEPT, Record, Strand, StrandSum,
+pub use partition::contention::{Blame, Contention, Participant, Tally};
+pub use partition::logical_path::{
+    LEAST_STALL_NS, Latency, LogicalPath, LogicalPathKey, Spent, StallKey, Stalls,
 };
+pub use partition::owner::{Context, ContextId, ContextKind, FOLDED_CONTEXT, PartitionKey, Tag};
+pub use partition::partition::{
+    Kin, Level, Line, NONE, Nesting, ORIGINS_KEPT, Partition, PartitionSum, Record,
+};
+pub use partition::slowest::{Slow, Slowest};
 pub use partition::timeline::{Arrow, Dropped, Event, MOST_EVENTS, Timeline, What};
 pub use profile::Profile;
-pub use session::gaps::{Gap, Gaps, Life, Windows};
+pub use session::gaps::{Gap, Gaps, ProcessInstance, Windows};
 pub use session::partial::{Partial, PartialFunctions};
 pub use session::record::{Lack, Session, SessionId, Source};
 pub use stats::groups::{Group, GroupKey, Grouping};

@@ -1,12 +1,12 @@
-//! The profile itself: strands, and the tables that they refer to.
+//! The profile itself: partitions, and the tables that they refer to.
 
 use std::collections::BTreeMap;
 
 use crate::error::{Error, Result};
 use crate::text::Text;
 use crate::{
-    Clock, Context, Function, FunctionId, FunctionKind, Gaps, Measure, MeasureSet, Session, Source,
-    Strand, StrandKey, Totals,
+    Clock, Context, Function, FunctionId, FunctionKind, Gaps, Measure, MeasureSet, Partition,
+    PartitionKey, Session, Source, Totals,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -16,7 +16,7 @@ pub struct Profile {
     pub sessions: Vec<Session>,
     pub contexts: Vec<Context>,
     pub functions: Vec<Function>,
-    pub strands: Vec<(StrandKey, Strand)>,
+    pub partitions: Vec<(PartitionKey, Partition)>,
     /// The text of profiled lines, by file and line number.
     pub sources: BTreeMap<(Text, u32), Text>,
     pub gaps: Gaps,
@@ -109,7 +109,7 @@ impl Profile {
     /// Says so, if it is empty, or a part of a profile, or from another profiler.
     pub fn origin_caveats(&self) -> Vec<String> {
         let mut caveats = Vec::new();
-        caveats.extend(self.strands.is_empty().then(|| "nothing was recorded".into()));
+        caveats.extend(self.partitions.is_empty().then(|| "nothing was recorded".into()));
         if !self.narrowed_to.is_empty() {
             caveats.push(format!("this is part of a profile: only {}", self.narrowed_to));
         }
@@ -146,7 +146,7 @@ impl Profile {
 
     /// Whether the path budget was reached.
     pub fn has_overflow(&self) -> bool {
-        let mut paths = self.strands.iter().flat_map(|(_, strand)| &strand.paths);
+        let mut paths = self.partitions.iter().flat_map(|(_, partition)| &partition.paths);
         paths.any(|path| self.function(path.function).kind == FunctionKind::Overflow)
     }
 }

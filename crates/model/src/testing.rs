@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use crate::text::Text;
 use crate::*;
-use crate::{Arrow, Branch, BranchKey, Dropped, Event, Latency, Stalls, Timeline, Totals, What};
+use crate::{
+    Arrow, Dropped, Event, Latency, LogicalPath, LogicalPathKey, Stalls, Timeline, Totals, What,
+};
 
 /// Drawn from small pools of names and ids, so that any two have much in common.
 pub fn random_profile(seed: u64) -> Profile {
@@ -30,12 +32,12 @@ pub fn random_profile(seed: u64) -> Profile {
         let context =
             Context { session, id, revision: random.u32(..2), thread_name, ..Context::default() };
         let tags = [None, Some(Tag::Int(-1)), Some(Tag::Text("GET /".into()))];
-        let key = StrandKey {
+        let key = PartitionKey {
             session,
             context: Some(merger.context(context)),
             tag: tags[random.usize(..3)].clone(),
         };
-        merger.strand(key, random_strand(&mut random, &functions)).unwrap();
+        merger.partition(key, random_partition(&mut random, &functions)).unwrap();
     }
     let sources = [(("app.py".into(), 1), Text::new(names[random.usize(..5)]))].into();
     let (clock, gaps) = ([Clock::Cpu, Clock::Wall][random.usize(..2)], random_gaps(&mut random));
@@ -45,40 +47,41 @@ pub fn random_profile(seed: u64) -> Profile {
 fn random_gaps(random: &mut fastrand::Rng) -> Gaps {
     let mut gaps = Gaps::default();
     for _ in 0..random.usize(..3) {
-        let (life, first) = (Life { pid: random.u32(..2), since_ns: 1 }, random.u32(..6));
-        let (last, launch) = (first + random.u32(..2), u64::from(life.pid));
-        gaps.add_windows(Windows { life, first, last, launch });
-        gaps.known.insert(Gap { text: "lost".into(), awaits: random.bool().then_some(life) });
+        let (instance, first) =
+            (ProcessInstance { pid: random.u32(..2), since_ns: 1 }, random.u32(..6));
+        let (last, launch) = (first + random.u32(..2), u64::from(instance.pid));
+        gaps.add_windows(Windows { instance, first, last, launch });
+        gaps.known.insert(Gap { text: "lost".into(), awaits: random.bool().then_some(instance) });
     }
     gaps
 }
 
-fn random_figures(random: &mut fastrand::Rng, rows: Kinds) -> Figures {
-    let figure = |measure| (measure, random.u64(..1 << 40) * u64::from(random.bool()));
-    Figures::of(Measure::kept_for(rows).map(figure))
+fn random_values(random: &mut fastrand::Rng, rows: Kinds) -> Values {
+    let value = |measure| (measure, random.u64(..1 << 40) * u64::from(random.bool()));
+    Values::of(Measure::kept_for(rows).map(value))
 }
 
-fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand {
+fn random_partition(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Partition {
     let record = |random: &mut fastrand::Rng, link| {
-        let elsewhere = Level::InOtherStrand(Kin { context: random.bool(), tag: random.bool() });
+        let elsewhere = Level::InOtherPartition(Kin { context: random.bool(), tag: random.bool() });
         let level = [Level::Outermost, Level::Recursive, elsewhere][random.usize(..3)];
         Record {
             link,
-            branch: NONE,
+            logical: NONE,
             function: functions[random.usize(..functions.len())],
             nesting: Nesting::default().map(|_| level),
-            figures: random_figures(random, Kinds::PATHS).into(),
+            values: random_values(random, Kinds::PATHS).into(),
         }
     };
     let path = |index: u32| {
         let parent = random.u32(..=index).wrapping_sub(1);
-        Record { branch: random.u32(..4).wrapping_sub(1), ..record(random, parent) }
+        Record { logical: random.u32(..4).wrapping_sub(1), ..record(random, parent) }
     };
     let paths = (0..12).map(path).collect();
-    let figures = random_figures(random, Kinds::LINES);
-    let line = Line { function: functions[0], number: 1, figures };
-    let mut figures = random_figures(random, Kinds::THREADS);
-    figures[Measure::OnStack] += 1;
+    let values = random_values(random, Kinds::LINES);
+    let line = Line { function: functions[0], number: 1, values };
+    let mut values = random_values(random, Kinds::THREADS);
+    values[Measure::OnStack] += 1;
     let [durations, block_durations] = [(); 2].map(|()| {
         let mut histogram = Histogram::default();
         (0..3).for_each(|_| histogram.note(random.u64(..40)));
@@ -87,13 +90,13 @@ fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand
     let mut slowest = Slowest::default();
     let profile = Arc::from([random.u8(..2)]);
     slowest.add([Slow { among: random.u32(1..3), elapsed: random.u64(..4), began_ns: 0, profile }]);
-    let branch = |index: u32| {
+    let logical = |index: u32| {
         let (parent, function) =
             (random.u32(..=index).wrapping_sub(1), functions[random.usize(..2)]);
         let latency = Latency([(); 3].map(|()| random.u64(..9)));
-        Branch { key: BranchKey { parent, function, is_spawned: random.bool() }, latency }
+        LogicalPath { key: LogicalPathKey { parent, function, is_spawned: random.bool() }, latency }
     };
-    let branches = (0..5).map(branch).collect();
+    let logical_paths = (0..5).map(logical).collect();
     let mut stalls = Stalls::default();
     stalls.note(random.u64(..99));
     let whats = [What::Call(functions[2]), What::Await, What::Wait(Cause::Io, random.bool())];
@@ -101,14 +104,14 @@ fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand
     let (what, arrow) = (whats[random.usize(..3)], arrows[random.usize(..3)]);
     let events =
         vec![Event { length: random.u64(..3), began: 9, lane: random.u32(..2), what, arrow }];
-    Strand {
+    Partition {
         timeline: Timeline { events, dropped: Dropped { count: random.u64(..2), longest: 1 } },
-        branches,
+        logical_paths,
         stalls: [((random.u32(..5), functions[1]), stalls)].into(),
         durations: [(functions[0], durations)].into(),
         block_durations,
         slowest,
-        figures,
+        values,
         origins: vec![random.u64(..9)],
         lacks_paths: false,
         paths,
@@ -119,18 +122,20 @@ fn random_strand(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Strand
 }
 
 /// In functions that are known by their first lines. Its own line is the innermost's.
-pub fn spot(path: &[u32]) -> Option<Arc<Spot>> {
+pub fn stack_trace(path: &[u32]) -> Option<Arc<StackTrace>> {
     let functions = path.iter().map(|&line| Function { line, ..Function::default() }.into());
-    Spot::new(functions.collect(), path.len().checked_sub(1)?, *path.last()?).map(Arc::new)
+    StackTrace::new(functions.collect(), path.len().checked_sub(1)?, *path.last()?).map(Arc::new)
 }
 
 fn random_contention(random: &mut fastrand::Rng) -> Contention {
     let mut contention = Contention::default();
     for _ in 0..random.usize(..4) {
-        let [waiter, held_at] = [(); 2].map(|()| spot(&[1, random.u32(..3)][random.usize(..3)..]));
+        let [waiter, held_at] =
+            [(); 2].map(|()| stack_trace(&[1, random.u32(..3)][random.usize(..3)..]));
         let (thread_name, tag) =
             (random.bool().then(|| "t".into()), random.bool().then_some(Tag::Int(1)));
-        let holder = random.bool().then_some(Party { thread_name, tag, spot: held_at });
+        let holder =
+            random.bool().then_some(Participant { thread_name, tag, stack_trace: held_at });
         let blame = Blame { cause: Cause::HELD[random.usize(..2)], waiter, holder };
         contention.add(blame, Tally { time: random.u64(..1000), count: random.u64(..3) });
     }

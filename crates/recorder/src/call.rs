@@ -5,7 +5,7 @@ use yrs_system::clock::Stamp;
 
 pub type PathId = u32;
 pub type NodeId = u32;
-pub type StrandId = u32;
+pub type PartitionId = u32;
 
 /// What is being called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,21 +14,21 @@ pub struct Callee {
     /// What the call is booked to: the function, or its share for one instance.
     pub site: FunctionId,
     /// For the root of started work, its logical path. Otherwise [`NONE`].
-    pub branch: u32,
+    pub logical: u32,
 }
 
 impl Callee {
     /// What tells the paths that continue one path apart.
     #[inline(always)]
     pub fn key(self) -> u64 {
-        u64::from(!self.branch) << 32 | u64::from(self.site)
+        u64::from(!self.logical) << 32 | u64::from(self.site)
     }
 }
 
 impl From<FunctionId> for Callee {
     #[inline(always)]
     fn from(function: FunctionId) -> Self {
-        Self { function, site: function, branch: NONE }
+        Self { function, site: function, logical: NONE }
     }
 }
 
@@ -51,7 +51,7 @@ pub mod flag {
     /// It has a line cursor.
     pub const ON_A_LINE: u8 = 16;
     /// It is in the stack's mirror.
-    pub const MIRRORED: u8 = 32;
+    pub const INDEXED: u8 = 32;
     /// It has an [`Extra`](super::Extra). A call with any of the first four has one.
     pub const HAS_EXTRA: u8 = 64;
     /// It has waited or collected garbage, or a callee has, and that is not booked yet.
@@ -63,14 +63,14 @@ pub mod flag {
 
 /// Where a call is booked.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct NodeRef {
     pub path: PathId,
     pub node: NodeId,
     /// For a call past the budget, the node that shows its own time in the tree. Otherwise [`NONE`].
     pub overflow: NodeId,
 }
 
-impl Place {
+impl NodeRef {
     pub const ROOT: Self = Self { path: NONE, node: NONE, overflow: NONE };
 }
 
@@ -104,7 +104,7 @@ pub struct Extra {
     pub earlier: u64,
     /// The part of that since it last yielded, which was all steps and awaits.
     pub unbroken: u64,
-    /// See [`Place::overflow`].
+    /// See [`NodeRef::overflow`].
     pub overflow: NodeId,
 }
 

@@ -6,12 +6,12 @@
 
 mod call;
 mod dense_map;
-mod leases;
+mod labels;
 pub mod ledger;
-mod marks;
 mod memory;
 mod recorder;
 mod stack;
+mod subscriptions;
 mod sums;
 mod suspensions;
 mod tasks;
@@ -20,13 +20,15 @@ mod tests;
 pub mod waits;
 pub mod work;
 
-pub use call::{Activation, Callee, StrandId};
-pub use leases::{LeaseId, Leases};
-pub use marks::{Capture, Marks, next_serial};
+pub use call::{Activation, Callee, PartitionId};
+pub use labels::{Capture, Labels, next_serial};
 pub use memory::table_bytes;
 pub use recorder::{Absent, Clocked, Entry, OpenCall, Recorder, RunningFrame, Unreported};
-pub use stack::Evidence;
-pub use sums::{Detail, FreshBlame, Holder, OVERFLOW, Owner, Part, Reader, Shared, Sums, Wanted};
+pub use stack::Verdict;
+pub use subscriptions::{SubscriptionId, Subscriptions};
+pub use sums::{
+    Detail, FreshBlame, Holder, OVERFLOW, Owner, PartitionGroup, Reader, Shared, Sums, Wanted,
+};
 pub use suspensions::Progress;
 pub use tasks::Crossing;
-pub use waits::{Interval, Timed, Waits, Witness};
+pub use waits::{Interval, Timed, WaitSource, Waits};

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 #[derive(Clone, Copy)]
 pub enum Alert {
     /// A thread that does not hold the GIL may be reading the recorders.
-    Outsider = 1,
+    DetachedReader = 1,
     /// Our memory has grown, or has run out.
     Memory = 2,
     /// A thread that is not being recorded has made another wait, and needs its name looked up.

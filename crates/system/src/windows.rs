@@ -255,9 +255,9 @@ pub mod threads {
     pub fn call_at_end(_function: extern "C" fn(*mut std::ffi::c_void)) {}
 
     #[derive(Default)]
-    pub struct Bell(());
+    pub struct Wakeup(());
 
-    impl Bell {
+    impl Wakeup {
         pub fn ring(&self) {}
 
         pub fn wait(&self, timeout: Duration) {

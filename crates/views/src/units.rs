@@ -1,4 +1,4 @@
-//! Figures as people read them.
+//! Values as people read them.
 
 /// Three significant digits, in a unit that suits. In whole numbers, so that the page's script rounds alike.
 pub fn duration(nanoseconds: u128) -> String {

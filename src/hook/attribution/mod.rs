@@ -3,7 +3,7 @@
 mod active;
 pub mod greenlets;
 pub mod instances;
-pub mod marks;
+pub mod labels;
 pub mod names;
 mod refresh;
 pub mod routing;
@@ -11,5 +11,5 @@ mod steady;
 pub mod threads;
 
 pub use active::Active;
-pub use refresh::{UNNAMED_STACK, follow_marks, refresh};
+pub use refresh::{UNNAMED_STACK, follow_labels, refresh};
 pub use steady::if_steady;

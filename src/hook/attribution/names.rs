@@ -10,7 +10,7 @@ use yrs_model::{ContextId, ContextKind};
 use super::active::Active;
 use crate::hook::cpython::objects::{class_name, imported, item, own_attribute, text, wide_int};
 use crate::hook::cpython::{State, strings};
-use crate::hook::state::{FIRST_STATE, Thread, seat};
+use crate::hook::state::{FIRST_STATE, Thread, wait_state};
 use crate::hook::tables::{Callbacks, Tables};
 
 /// Describes a live thread as it is named now.
@@ -38,24 +38,24 @@ pub fn describe_thread(py: Python<'_>, tables: &Tables, thread: &Thread, greenle
     if let Some(object) = thread_object(py, thread.ident).or_else(main) {
         name_after(tables, thread.context, &object);
     }
-    name_seat(tables, thread);
+    name_wait_state(tables, thread);
 }
 
 /// So that those whom the thread makes wait know it by the name that its own row has.
-pub fn name_seat(tables: &Tables, thread: &Thread) -> Option<()> {
+pub fn name_wait_state(tables: &Tables, thread: &Thread) -> Option<()> {
     let name = tables.catalog.contexts.get(&thread.context)?.thread_name.clone();
-    thread.seat.as_ref().map(|seat| seat.set_name(name))
+    thread.waits.as_ref().map(|waits| waits.set_name(name))
 }
 
 /// Names the threads that have made others wait without being recorded themselves.
 #[cold]
 pub fn name_unrecorded_holders(py: Python<'_>) {
-    for seat in seat::take_unnamed() {
-        let name =
-            thread_object(py, seat.ident).and_then(|it| own_attribute(&it, &strings().thread_name));
+    for waits in wait_state::take_unnamed() {
+        let name = thread_object(py, waits.ident)
+            .and_then(|it| own_attribute(&it, &strings().thread_name));
         match name.and_then(|name| text(&name)) {
-            Some(name) => seat.set_name(name),
-            None => seat.set_stand_in_name(format!("native-{}", seat.native_id).into()),
+            Some(name) => waits.set_name(name),
+            None => waits.set_stand_in_name(format!("native-{}", waits.native_id).into()),
         }
     }
 }
@@ -96,7 +96,7 @@ pub fn describe_from(state: State<'_>, active: &Active, thread: &Bound<'_, PyAny
     let is_native = ident == i128::from(active.thread.ident);
     if is_native {
         name_after(&active.tables, active.thread.context, thread);
-        name_seat(&active.tables, &active.thread);
+        name_wait_state(&active.tables, &active.thread);
     }
     let (context, is_custom) = active
         .record(state, |r| (r.recorder().sums.current().context, r.answers().context.is_some()))?;
@@ -116,7 +116,7 @@ pub fn rename(active: &Active, thread: &Bound<'_, PyAny>, name: &Bound<'_, PyAny
     let renamed = ours.or_else(|| active.store()?.threads().into_iter().find(is_it))?;
     let name = text(name).filter(|_| !active.tables.named.contains(&renamed.context))?;
     active.tables.catalog.describe(renamed.context, |context| context.thread_name = name);
-    name_seat(&active.tables, &renamed)
+    name_wait_state(&active.tables, &renamed)
 }
 
 /// A context from the id callback takes after the thread that it was first seen on.
@@ -145,6 +145,6 @@ pub fn ask_callback(
     };
     tables.named.insert(id);
     tables.catalog.describe(id, |it| (it.name, it.thread_name) = (name.clone(), name));
-    name_seat(tables, thread);
+    name_wait_state(tables, thread);
     true
 }

@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 use yrs_model::ContextId;
-use yrs_recorder::LeaseId;
+use yrs_recorder::SubscriptionId;
 use yrs_system::alert::Alert;
 use yrs_system::memory;
 
 use super::active::Active;
-use super::steady::{apply_marks, follow_context};
+use super::steady::{apply_labels, follow_context};
 use super::{greenlets, names, threads};
 use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::{Position, State, greenlet};
@@ -21,7 +21,7 @@ use crate::hook::tables::{Answers, Greenlet, Settings};
 pub const UNNAMED_STACK: u64 = u64::MAX;
 
 /// Takes note of a tag or capture that the calling thread has just set or reset.
-pub fn follow_marks(state: State<'_>) {
+pub fn follow_labels(state: State<'_>) {
     let follow = |live: &mut Live| {
         follow_context(live, state)?;
         (!live.recording()?.recorder().sums.is_crowded()).then_some(())
@@ -62,9 +62,15 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         names::describe_custom(tables, whose.context, thread);
     }
     let stale_contexts = recording.take_stale_contexts();
-    let leases = || leases_for(state, settings, whose.greenlet, custom);
-    let has_other_leases = !recording.recorder().sums.current().leases.iter().eq(leases());
-    apply_marks(recording, state, whose.context, has_other_leases.then(|| leases().collect()));
+    let subscriptions = || subscriptions_for(state, settings, whose.greenlet, custom);
+    let has_other_subscriptions =
+        !recording.recorder().sums.current().subscriptions.iter().eq(subscriptions());
+    apply_labels(
+        recording,
+        state,
+        whose.context,
+        has_other_subscriptions.then(|| subscriptions().collect()),
+    );
     if recording.recorder().sums.is_paused() {
         let (recorder, now) = recording.now();
         recorder.resume(now);
@@ -143,8 +149,8 @@ fn find_whose(state: State<'_>, active: &Active, before_call: bool) -> Option<Wh
         let current = may_use_greenlet.then(|| greenlets::current(state, active)).flatten();
         current.unwrap_or(Greenlet { address: 0, context: thread.context })
     });
-    let is_wanted =
-        settings.leases.is_empty() || leases_for(state, settings, greenlet, None).next().is_some();
+    let is_wanted = settings.subscriptions.is_empty()
+        || subscriptions_for(state, settings, greenlet, None).next().is_some();
     let is_known_to_threading = !is_starting && !thread.is_dying;
     let may_ask =
         is_wanted && is_known_to_threading && (before != position || before_call && !is_muted);
@@ -156,19 +162,19 @@ fn find_whose(state: State<'_>, active: &Active, before_call: bool) -> Option<Wh
     Some(Whose { position, greenlet, context, answers, is_named })
 }
 
-/// The leases that cover the calling thread, or the greenlet or custom context that it is running.
-fn leases_for<'a>(
+/// The subscriptions that cover the calling thread, or the greenlet or custom context that it is running.
+fn subscriptions_for<'a>(
     state: State<'_>,
     settings: &'a Settings,
     greenlet: Option<Greenlet>,
     custom: Option<ContextId>,
-) -> impl Iterator<Item = LeaseId> + use<'a> {
+) -> impl Iterator<Item = SubscriptionId> + use<'a> {
     let (state_id, greenlet) = (state.id(), greenlet.map_or(0, |greenlet| greenlet.address));
     settings
-        .leases
+        .subscriptions
         .iter()
         .filter(move |it| it.covers(state_id, greenlet, custom))
-        .map(|lease| lease.id)
+        .map(|subscription| subscription.id)
 }
 
 /// Puts the running greenlet's stack in place, and says if that took a switch.

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use super::marks;
+use super::labels;
 use crate::hook::cpython::door;
 use crate::hook::cpython::objects::or_none;
 
@@ -21,7 +21,7 @@ pub fn initialize(py: Python<'_>) {
 /// Only the first counts, since a view may make requests of its own.
 pub fn note(request: Bound<'_, PyAny>) -> Option<()> {
     let py = request.py();
-    let id = marks::with_current(py, |it| it.request_without_route())?;
+    let id = labels::with_current(py, |it| it.request_without_route())?;
     let requests = REQUESTS.get()?.bind(py);
     (!or_none(py, requests.contains(id))?).then(|| or_none(py, requests.set_item(id, request)))?
 }

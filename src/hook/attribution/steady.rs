@@ -1,13 +1,13 @@
 //! The way to the recorder for a thread whose events need no closer look.
 
 use yrs_model::ContextId;
-use yrs_recorder::{Leases, Marks};
-use yrs_system::clock::Chore;
+use yrs_recorder::{Labels, Subscriptions};
+use yrs_system::clock::OverheadKind;
 
-use super::{marks, threads};
+use super::{labels, threads};
 use crate::hook::cpython::State;
 use crate::hook::cpython::panics::note_failure;
-use crate::hook::state::{Live, Recording, seat};
+use crate::hook::state::{Live, Recording, wait_state};
 
 /// Runs `record` if the calling thread can go straight to its recorder.
 #[inline(always)]
@@ -36,52 +36,55 @@ pub fn follow_context(live: &mut Live, state: State<'_>) -> Option<()> {
     if recording.position().frame_storage != here.frame_storage {
         return None;
     }
-    let mark = recording.recorder().sums.meter.begin(Chore::Switching);
+    let mark = recording.recorder().sums.meter.begin(OverheadKind::Switching);
     recording.move_to(here, state.context());
-    if marks::are_in_use() {
+    if labels::are_in_use() {
         let context = recording.recorder().sums.current().context;
-        apply_marks(recording, state, context, None);
+        apply_labels(recording, state, context, None);
     }
-    recording.recorder().sums.meter.end(Chore::Switching, mark);
+    recording.recorder().sums.meter.end(OverheadKind::Switching, mark);
     live.set_steady_at(Some(here.context_version));
     Some(())
 }
 
 /// Books calls from now on to `context`, under the tag and captures in force.
 #[inline]
-pub fn apply_marks(
+pub fn apply_labels(
     recording: &mut Recording,
     state: State<'_>,
     context: ContextId,
-    new_leases: Option<Leases>,
+    new_subscriptions: Option<Subscriptions>,
 ) {
-    marks::with_current(state.py, |marks| {
-        if !marks.has_closed_capture() && (marks.tag.is_some() || recording.answers().tag.is_none())
+    labels::with_current(state.py, |labels| {
+        if !labels.has_closed_capture()
+            && (labels.tag.is_some() || recording.answers().tag.is_none())
         {
-            return set_strand(recording, context, marks, new_leases);
+            return set_partition(recording, context, labels, new_subscriptions);
         }
-        let tag = marks.effective_tag().or(recording.answers().tag.as_ref()).cloned();
-        let marks = Marks { tag, capture: marks.open_capture().cloned() };
-        set_strand(recording, context, &marks, new_leases);
+        let tag = labels.effective_tag().or(recording.answers().tag.as_ref()).cloned();
+        let labels = Labels { tag, capture: labels.open_capture().cloned() };
+        set_partition(recording, context, &labels, new_subscriptions);
     });
 }
 
 #[inline]
-fn set_strand(
+fn set_partition(
     recording: &mut Recording,
     context: ContextId,
-    marks: &Marks,
-    new_leases: Option<Leases>,
+    labels: &Labels,
+    new_subscriptions: Option<Subscriptions>,
 ) {
-    if let Some(leases) = new_leases {
+    if let Some(subscriptions) = new_subscriptions {
         let (recorder, now) = recording.now();
-        recorder.sums.set_strand(context, marks, Some(leases), now);
-        seat::note_marks(marks);
-    } else if !recording.recorder().sums.current().is(context, marks) {
+        recorder.sums.set_partition(context, labels, Some(subscriptions), now);
+        wait_state::note_labels(labels);
+    } else if !recording.recorder().sums.current().is(context, labels) {
         let (recorder, now) = recording.now();
-        recorder.sums.set_strand(context, marks, None, now);
-        seat::note_marks(marks);
-        if recorder.sums.current().leases.is_empty() && recorder.drop_unwanted_if_due().is_err() {
+        recorder.sums.set_partition(context, labels, None, now);
+        wait_state::note_labels(labels);
+        if recorder.sums.current().subscriptions.is_empty()
+            && recorder.drop_unwanted_if_due().is_err()
+        {
             note_failure();
         }
     }

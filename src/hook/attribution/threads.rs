@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use yrs_recorder::Marks;
+use yrs_recorder::Labels;
 use yrs_system::clock::{SystemClocks, WallClock};
 use yrs_system::local;
 
@@ -13,8 +13,8 @@ use super::names;
 use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::fork::{self, AloneInChild};
 use crate::hook::cpython::{Exclusive, Recent, State, thread_data};
-use crate::hook::state::seat::{self, Seat};
-use crate::hook::state::{Finished, Live, Thread, Trouble, engine, next_context_id};
+use crate::hook::state::wait_state::{self, RegisteredThread};
+use crate::hook::state::{Finished, Live, Problem, Thread, engine, next_context_id};
 use crate::hook::tables::Settings;
 
 local! {
@@ -28,7 +28,7 @@ thread_local!(static IS_OURS: Cell<bool> = const { Cell::new(false) });
 #[cfg(can_listen)]
 pub fn leave_out() {
     IS_OURS.set(true);
-    Seat::own().inspect(|seat| seat.set_name("yrs".into()));
+    RegisteredThread::own().inspect(|waits| waits.set_name("yrs".into()));
 }
 
 #[inline(always)]
@@ -99,15 +99,15 @@ fn find_or_create(state: State<'_>, earlier: Option<Arc<Thread>>) -> Option<Arc<
     // A thread started by C code gets a new state for each callback, and is still one thread.
     let context = || earlier.map_or_else(next_context_id, |earlier| earlier.context);
     if is_dying {
-        return Some(Thread::new(state.ids(), Seat::own(), context(), true));
+        return Some(Thread::new(state.ids(), RegisteredThread::own(), context(), true));
     }
     thread_data::kept(state).or_else(|| {
-        let seat = Seat::own();
+        let waits = RegisteredThread::own();
         let thread = engine()
-            .roster
-            .find_or_add(state.id(), true, || Thread::new(state.ids(), seat, context(), false));
+            .thread_registry
+            .find_or_add(state.id(), true, || Thread::new(state.ids(), waits, context(), false));
         thread_data::keep(state, &thread, end)?;
-        thread.seat.iter().for_each(|seat| seat.set_state(thread.state_address));
+        thread.waits.iter().for_each(|waits| waits.set_state(thread.state_address));
         Some(thread)
     })
 }
@@ -115,17 +115,21 @@ fn find_or_create(state: State<'_>, earlier: Option<Arc<Thread>>) -> Option<Arc<
 /// Another thread's record, which is created if it has had no event.
 #[cfg(can_listen)]
 pub fn record_of(ids: crate::hook::cpython::Ids) -> Arc<Thread> {
-    let seat = Seat::of(ids.ident, ids.native_id as u32);
+    let waits = RegisteredThread::of(ids.ident, ids.native_id as u32);
     engine()
-        .roster
-        .find_or_add(ids.state_id, false, || Thread::new(ids, seat, next_context_id(), false))
+        .thread_registry
+        .find_or_add(ids.state_id, false, || Thread::new(ids, waits, next_context_id(), false))
 }
 
 /// Ends the records that were made for threads which have since gone without an event.
 #[cfg(can_listen)]
 pub fn end_unadopted_except(state: State<'_>, live: &[Arc<Thread>]) {
     let live: rustc_hash::FxHashSet<_> = live.iter().map(|thread| thread.state_id).collect();
-    engine().roster.remove_unadopted(|id| !live.contains(&id)).iter().for_each(|it| end(state, it));
+    engine()
+        .thread_registry
+        .remove_unadopted(|id| !live.contains(&id))
+        .iter()
+        .for_each(|it| end(state, it));
 }
 
 /// Gives the thread a recording in the current store, and the current settings.
@@ -157,7 +161,7 @@ pub fn join(state: State<'_>) -> Option<Active> {
         let _old_settings = live.replace_settings(Some(settings.clone()));
         let is_new = live.recording_in(&tables).is_none();
         let renew = || {
-            seat::note_marks(&Marks::default());
+            wait_state::note_labels(&Labels::default());
             live.replace_recording(Some(
                 store.new_recording(&thread, SystemClocks::for_this_thread()),
             ))
@@ -185,7 +189,7 @@ pub fn join(state: State<'_>) -> Option<Active> {
 #[cold]
 pub fn pause_for_memory(state: State<'_>) {
     let Some(store) = engine().store() else { return };
-    store.troubles.note(Trouble::MemoryOut);
+    store.problems.note(Problem::MemoryOut);
     let Ok(Some(thread)) = LATEST.try_with(|latest| latest.borrow().clone()) else { return };
     if !thread.is_inherited()
         && let Some(recording) = thread.lock(state.py).recording()
@@ -207,8 +211,8 @@ pub fn end_if_dying(state: State<'_>, active: &Active) {
 
 fn end(state: State<'_>, thread: &Arc<Thread>) {
     thread.note_end();
-    engine().roster.remove(thread);
-    thread.seat.iter().for_each(|seat| seat.forget_state(thread.state_address));
+    engine().thread_registry.remove(thread);
+    thread.waits.iter().for_each(|waits| waits.forget_state(thread.state_address));
     if with_recent(|recent| recent.is_for(state, thread.state_id)) {
         with_recent(|recent| recent.set(state, None));
     }

@@ -4,7 +4,7 @@ use pyo3::ffi;
 use yrs_model::error::Result;
 use yrs_model::format::pack_slow;
 use yrs_model::{Profile, Slow};
-use yrs_recorder::{Capture, Crossing, Marks, Recorder};
+use yrs_recorder::{Capture, Crossing, Labels, Recorder};
 use yrs_system::clock::{WallClock, since_epoch};
 
 use crate::hook::attribution::{if_steady, refresh};
@@ -53,14 +53,14 @@ pub(super) fn between(began: Option<u64>, ended: Option<u64>) -> Option<u64> {
     ended?.checked_sub(began?)
 }
 
-pub(super) fn count(state: State<'_>, inside: &Marks, elapsed: u64) {
+pub(super) fn count(state: State<'_>, inside: &Labels, elapsed: u64) {
     with_recording(state, |recording| recording.recorder().sums.count_block(inside, elapsed));
 }
 
-/// For a block that has just ended. `marks` have its tag.
+/// For a block that has just ended. `labels` have its tag.
 pub(super) fn keep(
     state: State<'_>,
-    marks: &Marks,
+    labels: &Labels,
     profile: Profile,
     elapsed: u64,
     among: u32,
@@ -68,7 +68,7 @@ pub(super) fn keep(
     let began_ns = since_epoch().saturating_sub(elapsed);
     let slow = Slow { among, elapsed, began_ns, profile: pack_slow(profile)? };
     with_recording(state, |recording| {
-        recording.recorder().sums.keep_slow_block(marks, slow.clone())
+        recording.recorder().sums.keep_slow_block(labels, slow.clone())
     });
     Ok(())
 }

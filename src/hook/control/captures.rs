@@ -6,11 +6,11 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use yrs_model::Tag;
 use yrs_model::error::Error;
-use yrs_recorder::ledger::Share;
-use yrs_recorder::{Capture, Marks};
+use yrs_recorder::ledger::CaptureWork;
+use yrs_recorder::{Capture, Labels};
 
-use super::{blocks, health, leases, reading};
-use crate::hook::attribution::{follow_marks, marks, routing};
+use super::{blocks, health, reading, subscriptions};
+use crate::hook::attribution::{follow_labels, labels, routing};
 use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::{State, door};
 use crate::hook::state::{engine, may_be_running};
@@ -62,10 +62,10 @@ impl Opened {
 
     fn unless_too_deep(py: Python<'_>, purpose: Purpose) -> Fallible<Option<Self>> {
         let (outer, is_request) =
-            (marks::with_current(py, Marks::clone), matches!(purpose, Purpose::Request { .. }));
+            (labels::with_current(py, Labels::clone), matches!(purpose, Purpose::Request { .. }));
         let Some(capture) = Capture::inside(&outer, is_request) else { return Ok(None) };
         let among = match purpose {
-            Purpose::Block => leases::hold_for_block(py, capture.id).map(|()| 0)?,
+            Purpose::Block => subscriptions::hold_for_block(py, capture.id).map(|()| 0)?,
             Purpose::Request { keep_slowest, .. } => keep_slowest.max(slowest_to_keep()),
             Purpose::Tag(_) => slowest_to_keep(),
         };
@@ -111,14 +111,14 @@ impl Opened {
     }
 
     /// The share is empty unless a profile was wanted.
-    pub fn close(&self, py: Python<'_>) -> Fallible<Share> {
+    pub fn close(&self, py: Python<'_>) -> Fallible<CaptureWork> {
         let (state, Span { began, left }) = (State::of(py), *self.span.lock());
         let ended = self.capture.answered_at().or(left).or_else(|| blocks::now(state));
         let Some(elapsed) = blocks::between(began, ended) else {
             return self.end(state, self.wants_profile());
         };
         let tag = if let Purpose::Tag(tag) = &self.purpose { Some(tag.clone()) } else { None };
-        let inside = Marks { tag, capture: Some(self.capture.clone()) };
+        let inside = Labels { tag, capture: Some(self.capture.clone()) };
         if let Purpose::Request { .. } = self.purpose {
             blocks::count(state, &inside, elapsed);
         }
@@ -130,12 +130,12 @@ impl Opened {
         if is_slow {
             let profile = share.into_profile(engine().settings().clock)?;
             blocks::keep(state, &inside.still_open(), profile.clone(), elapsed, self.among)?;
-            share = Share::of(profile)?;
+            share = CaptureWork::of(profile)?;
         }
         Ok(share)
     }
 
-    fn end(&self, state: State<'_>, wants_share: bool) -> Fallible<Share> {
+    fn end(&self, state: State<'_>, wants_share: bool) -> Fallible<CaptureWork> {
         let (py, capture) = (state.py, &self.capture);
         // A store that is being discarded has yet to give the capture its share.
         let _control = wants_share.then(|| engine().control(py));
@@ -150,9 +150,9 @@ impl Opened {
             routing::forget(py, capture.id);
         }
         let share = self.has_share().then(|| engine().shares.close(capture.id));
-        follow_marks(state);
+        follow_labels(state);
         if self.purpose == Purpose::Block {
-            leases::let_go_for_block(py, capture.id)?;
+            subscriptions::let_go_for_block(py, capture.id)?;
         }
         Ok(closed.map(|()| share.unwrap_or_default())?)
     }

@@ -1,13 +1,13 @@
-//! Reading for `yrs run` and for guests, which must not need the GIL and must run no Python code.
+//! Reading for `yrs run` and for remote subscribers, which must not need the GIL and must run no Python code.
 
 use pyo3::prelude::*;
 use yrs_model::Profile;
 use yrs_model::error::Result;
 use yrs_recorder::Wanted;
-use yrs_recorder::ledger::{Reading, UserId};
+use yrs_recorder::ledger::{Reading, SubscriberId};
 
 use super::{health, reading};
-use crate::hook::cpython::{Access, Outsider, State};
+use crate::hook::cpython::{Access, DetachedReader, State};
 use crate::hook::sources;
 use crate::hook::state::engine;
 
@@ -15,19 +15,19 @@ use crate::hook::state::engine;
 pub fn look_round(py: Python<'_>) {
     let Some(store) = engine().store() else { return };
     if let Some(_control) = engine().try_control() {
-        health::note_troubles(&store, sources::is_displaced(State::of(py), true));
+        health::note_problems(&store, sources::is_displaced(State::of(py), true));
     }
     health::note_lacks(Some(py), &store);
     reading::name_contexts(py, &store, store.threads(), true);
 }
 
-pub fn read(user: UserId, how: Reading) -> Result<Profile> {
+pub fn read(subscriber: SubscriberId, how: Reading) -> Result<Profile> {
     let clock = engine().clock();
     let Some(store) = engine().store() else { return Ok(Profile { clock, ..Profile::default() }) };
-    let outsider = Outsider::arrive()?;
-    health::note_troubles(&store, false);
+    let detached_reader = DetachedReader::arrive()?;
+    health::note_problems(&store, false);
     health::note_lacks(None, &store);
-    let work = store.read(Access::Outside(&outsider), user, &Wanted::All, how)?;
-    drop(outsider);
+    let work = store.read(Access::Outside(&detached_reader), subscriber, &Wanted::All, how)?;
+    drop(detached_reader);
     Ok(Profile { clock, ..work.assemble()? })
 }

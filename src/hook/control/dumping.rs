@@ -5,12 +5,12 @@ use std::cmp::Reverse;
 use yrs_model::error::Result;
 use yrs_model::text::Text;
 use yrs_model::{ContextId, FunctionId};
-use yrs_recorder::{Absent, Marks, OpenCall};
+use yrs_recorder::{Absent, Labels, OpenCall};
 use yrs_system::linux::memory::Memory;
-use yrs_views::dump::{Frame, Labels, RecordedCall, RecordedThread, Records, Span, Suspended};
+use yrs_views::dump::{DumpLabels, Frame, RecordedCall, RecordedThread, Records, Span, Suspended};
 
-use crate::hook::cpython::afar::{Frames, request_line};
-use crate::hook::cpython::{Access, Outsider};
+use crate::hook::cpython::remote::{Frames, request_line};
+use crate::hook::cpython::{Access, DetachedReader};
 use crate::hook::state::{Recording, Store, Thread, engine, may_be_running};
 
 const MOST_SUSPENDED: usize = 10_000;
@@ -18,9 +18,10 @@ const MOST_SUSPENDED: usize = 10_000;
 /// `None` if nothing is being recorded.
 pub fn records(with_suspended: bool) -> Result<Option<Records>> {
     let Some(store) = may_be_running().then(|| engine().store()).flatten() else { return Ok(None) };
-    let (outsider, mut threads, mut absent) = (Outsider::arrive()?, Vec::new(), Vec::new());
+    let (detached_reader, mut threads, mut absent) =
+        (DetachedReader::arrive()?, Vec::new(), Vec::new());
     for thread in store.threads().iter().filter(|it| !it.has_ended()) {
-        thread.cell().visit(Access::Outside(&outsider), |live| {
+        thread.cell().visit(Access::Outside(&detached_reader), |live| {
             let recording = live.recording_in(&store.tables)?;
             let wall = (!recording.recorder().sums.is_paused())
                 .then(|| recording.visit(|it| it.now().1.wall))?;
@@ -28,7 +29,7 @@ pub fn records(with_suspended: bool) -> Result<Option<Records>> {
             with_suspended.then(|| absent.extend(recording.recorder().absent_work(wall)))
         });
     }
-    drop(outsider);
+    drop(detached_reader);
     absent.sort_by_key(|it| Reverse(it.away_for));
     let (suspended_left_out, mut frames) =
         (absent.len().saturating_sub(MOST_SUSPENDED), Frames::new(Memory::own()));
@@ -44,10 +45,10 @@ fn name(store: &Store, context: ContextId) -> Text {
     store.tables.catalog.contexts.get(&context).map(|it| it.thread_name.clone()).unwrap_or_default()
 }
 
-fn labels(marks: &Marks) -> Labels {
-    let request = marks.captures().filter(|it| it.is_open()).find_map(|it| it.description());
-    Labels {
-        tag: marks.effective_tag().cloned(),
+fn labels(labels: &Labels) -> DumpLabels {
+    let request = labels.captures().filter(|it| it.is_open()).find_map(|it| it.description());
+    DumpLabels {
+        tag: labels.effective_tag().cloned(),
         request: request.and_then(|it| request_line(Memory::own(), it)),
     }
 }
@@ -64,7 +65,7 @@ fn describe_thread(
 ) -> RecordedThread {
     let quiet_for = recording.last_event().map(|then| wall.saturating_sub(then));
     let (recorder, wait) =
-        (recording.recorder(), thread.seat.as_ref().and_then(|it| it.present_wait()));
+        (recording.recorder(), thread.waits.as_ref().and_then(|it| it.present_wait()));
     let call = |it: &OpenCall| RecordedCall {
         addresses: (it.activation.frame, it.activation.code),
         began: it.began,
@@ -73,7 +74,7 @@ fn describe_thread(
     RecordedThread {
         state_id: thread.state_id,
         name: name(store, thread.context),
-        labels: labels(&recorder.sums.current().marks),
+        labels: labels(&recorder.sums.current().labels),
         calls: recorder.open_calls(wall).iter().map(call).collect(),
         quiet_for,
         wait: wait.map(|it| {
@@ -93,7 +94,7 @@ fn describe_absent(store: &Store, absent: &Absent, frames: &mut Frames) -> Suspe
     Suspended {
         is_greenlet: absent.is_greenlet,
         thread_name: name(store, absent.context),
-        labels: labels(&absent.marks),
+        labels: labels(&absent.labels),
         started_by: absent.started_by.iter().map(|&id| frame(id, None)).collect(),
         calls: absent.calls.iter().map(call).collect(),
         suspended_for: absent.away_for,

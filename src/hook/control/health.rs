@@ -1,4 +1,4 @@
-//! Warnings that the figures are not all that was asked for.
+//! Warnings that the values are not all that was asked for.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -8,14 +8,14 @@ use yrs_model::Lack;
 use crate::hook::cpython::support::warn;
 use crate::hook::cpython::{State, panics};
 use crate::hook::sources;
-use crate::hook::state::{Store, Trouble, engine};
+use crate::hook::state::{Problem, Store, engine};
 use crate::hook::tables::{Class, Options};
 
-/// Warns, once for each store, of anything that makes the figures incomplete.
+/// Warns, once for each store, of anything that makes the values incomplete.
 pub fn check(state: State<'_>, store: &Store, every_thread: bool) {
     note_lacks(Some(state.py), store);
     let Some(_control) = engine().try_control() else { return };
-    report_troubles(state.py, store, sources::is_displaced(state, every_thread));
+    report_problems(state.py, store, sources::is_displaced(state, every_thread));
 }
 
 /// Marks as absent whatever measures are wanted and cannot be had. Call before each reading, and
@@ -26,22 +26,22 @@ pub fn note_lacks(py: Option<Python<'_>>, store: &Store) {
     lacks.for_each(|lack| store.ledger().lose(&lack));
 }
 
-pub fn report_troubles(py: Python<'_>, store: &Store, displaced: bool) {
-    note_troubles(store, displaced);
-    for trouble in store.troubles.take_unreported() {
-        warn(py, &trouble.warning());
+pub fn report_problems(py: Python<'_>, store: &Store, displaced: bool) {
+    note_problems(store, displaced);
+    for problem in store.problems.take_unreported() {
+        warn(py, &problem.warning());
     }
 }
 
 /// Runs no Python code.
-pub fn note_troubles(store: &Store, displaced: bool) {
+pub fn note_problems(store: &Store, displaced: bool) {
     let found = [
-        (Trouble::HookDisplaced, displaced),
-        (Trouble::LinesBlocked, sources::take_blocked_lines()),
-        (Trouble::InternalError, panics::take_failure()),
-        (Trouble::MemoryTight, store.shared.budgets.have_been_cut()),
+        (Problem::HookDisplaced, displaced),
+        (Problem::LinesBlocked, sources::take_blocked_lines()),
+        (Problem::InternalError, panics::take_failure()),
+        (Problem::MemoryTight, store.shared.budgets.have_been_cut()),
     ];
-    found.into_iter().filter(|(_, is_so)| *is_so).for_each(|(it, _)| store.troubles.note(it));
+    found.into_iter().filter(|(_, is_so)| *is_so).for_each(|(it, _)| store.problems.note(it));
 }
 
 /// A warning for each target that nothing has matched. Each is given once.

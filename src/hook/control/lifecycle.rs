@@ -8,31 +8,39 @@ use yrs_model::FunctionKind;
 use yrs_recorder::Wanted;
 
 use super::{health, light, reading};
-use crate::hook::attribution::{greenlets, marks, refresh, threads};
+use crate::hook::attribution::{greenlets, labels, refresh, threads};
 use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::{State, code_watch};
 use crate::hook::sources::{self, probes};
-use crate::hook::state::{Store, Trouble, engine};
-use crate::hook::tables::{Lease, Options, SubscriberKind};
+use crate::hook::state::{Problem, Store, engine};
+use crate::hook::tables::{Options, SubscriberKind, Subscription};
 
 /// With `options`, recording goes on or begins. Without, it stops.
-pub fn apply(state: State<'_>, leases: Vec<Lease>, options: Option<Arc<Options>>) -> Fallible<()> {
+pub fn apply(
+    state: State<'_>,
+    subscriptions: Vec<Subscription>,
+    options: Option<Arc<Options>>,
+) -> Fallible<()> {
     let before = engine().settings();
-    let is_same = |a: &Lease, b: &Lease| {
+    let is_same = |a: &Subscription, b: &Subscription| {
         (a.id, a.kind) == (b.id, b.kind) && Arc::ptr_eq(&a.options, &b.options)
     };
-    let has_same_leases = leases.len() == before.leases.len()
-        && leases.iter().zip(&before.leases).all(|(a, b)| is_same(a, b));
+    let has_same_subscriptions = subscriptions.len() == before.subscriptions.len()
+        && subscriptions.iter().zip(&before.subscriptions).all(|(a, b)| is_same(a, b));
     engine().store().inspect(|store| health::note_lacks(Some(state.py), store));
     let extent = |options: &Option<Arc<Options>>| options.as_deref().map(Options::extent);
     match options {
-        _ if has_same_leases && extent(&options) == extent(&before.running) => Ok(()),
-        Some(options) => switch_on(state, leases, options),
+        _ if has_same_subscriptions && extent(&options) == extent(&before.running) => Ok(()),
+        Some(options) => switch_on(state, subscriptions, options),
         None => switch_off(state),
     }
 }
 
-fn switch_on(state: State<'_>, leases: Vec<Lease>, options: Arc<Options>) -> Fallible<()> {
+fn switch_on(
+    state: State<'_>,
+    subscriptions: Vec<Subscription>,
+    options: Arc<Options>,
+) -> Fallible<()> {
     let (py, engine) = (state.py, engine());
     code_watch::start(py, on_code_freed)?;
     // So that the thread that starts the first session is context 0, as in yappi.
@@ -44,14 +52,14 @@ fn switch_on(state: State<'_>, leases: Vec<Lease>, options: Arc<Options>) -> Fal
         light::end(py, engine.store().as_deref())?;
     }
     if let Some(store) = engine.store() {
-        store.follow(py, &leases, &options)?;
+        store.follow(py, &subscriptions, &options)?;
     }
-    engine.change(py, |it| (it.leases, it.running) = (leases, Some(options.clone())));
+    engine.change(py, |it| (it.subscriptions, it.running) = (subscriptions, Some(options.clone())));
     options.is_light.then(light::begin);
     if !has_same_hooks {
         state.untraced(|| follow_options(state))?;
         if sources::is_refused(&options) {
-            engine.store().inspect(|store| store.troubles.note(Trouble::HookRefused));
+            engine.store().inspect(|store| store.problems.note(Problem::HookRefused));
         }
         before.zip(engine.store()).inspect(|(before, store)| narrow(py, store, before, &options));
     }
@@ -103,17 +111,21 @@ fn narrow(py: Python<'_>, store: &Store, before: &Options, options: &Options) {
 fn switch_off(state: State<'_>) -> Fallible<()> {
     let (py, engine) = (state.py, engine());
     let store = engine.store();
-    // What a guest's profile lacks is said there, and is no concern of the program's.
-    let is_heard = engine.settings().leases.iter().all(|lease| lease.kind != SubscriberKind::Guest);
-    engine.change(py, |settings| (settings.leases, settings.running) = (Vec::new(), None));
+    // What a remote subscriber's profile lacks is said there, and is no concern of the program's.
+    let is_heard = engine
+        .settings()
+        .subscriptions
+        .iter()
+        .all(|subscription| subscription.kind != SubscriberKind::Remote);
+    engine.change(py, |settings| (settings.subscriptions, settings.running) = (Vec::new(), None));
     store.iter().for_each(|store| store.pause(py));
-    marks::note_stop();
+    labels::note_stop();
     light::end(py, store.as_deref())?;
     let displaced = sources::remove(state)?;
     greenlets::stop_tracing(state);
     if let Some(store) = store {
         reading::name_contexts(py, &store, store.threads(), true);
-        is_heard.then(|| health::report_troubles(py, &store, displaced));
+        is_heard.then(|| health::report_problems(py, &store, displaced));
     }
     Ok(())
 }
@@ -126,8 +138,8 @@ pub fn discard_store(py: Python<'_>, store: &Arc<Store>) -> Fallible<()> {
     }
     engine().forget_store(store);
     store.tables.are_discarded.store(true, SeqCst);
-    let users: Vec<_> = store.ledger().users().collect();
-    users.into_iter().for_each(|user| drop(store.ledger().close(user)));
+    let subscribers: Vec<_> = store.ledger().subscribers().collect();
+    subscribers.into_iter().for_each(|subscriber| drop(store.ledger().close(subscriber)));
     for thread in store.threads() {
         let mut live = thread.lock(py);
         if live.recording_in(&store.tables).is_none() {
@@ -138,8 +150,8 @@ pub fn discard_store(py: Python<'_>, store: &Arc<Store>) -> Fallible<()> {
         let Some(mut recording) = recording else { continue };
         if has_shares {
             let (recorder, now) = recording.now();
-            let strands = recorder.sums.strands(&Wanted::All);
-            store.ledger().flush((recorder, now), &strands)?;
+            let partitions = recorder.sums.partitions(&Wanted::All);
+            store.ledger().flush((recorder, now), &partitions)?;
         }
         recording.release(py);
     }

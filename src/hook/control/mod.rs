@@ -1,17 +1,17 @@
 //! What the bindings ask for: starting, stopping, marking and reading.
 
 mod blocks;
+pub mod calibration;
 pub mod captures;
 pub mod command;
 #[cfg(can_listen)]
 pub mod dumping;
-#[cfg(can_listen)]
-pub mod guests;
 pub mod health;
-pub mod leases;
+pub mod labels;
 mod lifecycle;
 mod light;
-pub mod marks;
 pub mod reading;
-pub mod rehearsal;
+#[cfg(can_listen)]
+pub mod remote;
 pub mod settings;
+pub mod subscriptions;

@@ -6,10 +6,10 @@ use pyo3::prelude::*;
 use yrs_model::Profile;
 use yrs_model::error::Result;
 use yrs_recorder::Wanted;
-use yrs_recorder::ledger::{Reading, UserId};
+use yrs_recorder::ledger::{Reading, SubscriberId};
 
 use super::health;
-use crate::hook::attribution::{follow_marks, names};
+use crate::hook::attribution::{follow_labels, names};
 use crate::hook::cpython::State;
 use crate::hook::state::{Store, Thread, engine};
 
@@ -43,17 +43,23 @@ pub fn name_contexts(
 }
 
 /// What is taken is removed from this user's account, and from no other.
-pub fn read(py: Python<'_>, user: UserId, wanted: &Wanted, how: Reading) -> Result<Profile> {
-    follow_marks(State::of(py));
+pub fn read(
+    py: Python<'_>,
+    subscriber: SubscriberId,
+    wanted: &Wanted,
+    how: Reading,
+) -> Result<Profile> {
+    follow_labels(State::of(py));
     let settings = engine().settings();
     let Some(store) = engine().store() else {
         return Ok(Profile { clock: settings.clock, ..Profile::default() });
     };
     health::check(State::of(py), &store, true);
     name_contexts(py, &store, store.threads(), matches!(wanted, Wanted::All));
-    let has_stopped = settings.leases.iter().all(|lease| lease.user != user);
+    let has_stopped =
+        settings.subscriptions.iter().all(|subscription| subscription.subscriber != subscriber);
     let how = if how == Reading::Take && has_stopped { Reading::TakeAll } else { how };
-    let work = store.read(py.into(), user, wanted, how)?;
+    let work = store.read(py.into(), subscriber, wanted, how)?;
     let profile = match work.records() {
         ..WORTH_DETACHING => work.assemble(),
         _ => py.detach(|| work.assemble()),

@@ -20,13 +20,14 @@ pub fn restrict(py: Python<'_>, options: &mut Options, to_thread: bool, to_green
     options.only_thread = (to_thread || to_greenlet).then(|| State::of(py).id());
 }
 
-/// Under `yrs run`, or with a guest alone, the program cannot know that there are stats, so it may
+/// Under `yrs run`, or with a remote subscriber alone, the program cannot know that there are stats, so it may
 /// change anything.
 fn refuse_if_in_use(settings: &Settings, what: &str) -> Result<(), Error> {
-    let has = |kind| settings.leases.iter().any(|lease| lease.kind == kind);
-    let is_in_use = engine().store().is_some_and(|it| it.ledger().users().any(|it| it == PROGRAM))
-        || has(SubscriberKind::Plain)
-        || !engine().blocks.lock().is_empty();
+    let has = |kind| settings.subscriptions.iter().any(|subscription| subscription.kind == kind);
+    let is_in_use =
+        engine().store().is_some_and(|it| it.ledger().subscribers().any(|it| it == PROGRAM))
+            || has(SubscriberKind::Plain)
+            || !engine().blocks.lock().is_empty();
     let is_under_command = has(SubscriberKind::Command);
     match is_in_use && !is_under_command {
         true => Err(Error::Usage(format!(

@@ -10,14 +10,14 @@ use pyo3::Python;
 use yrs_system::alert::Alert;
 use yrs_system::clock::Instant;
 
-use super::outsider::{Access, Outsider};
+use super::detached_reader::{Access, DetachedReader};
 
-/// How long an outsider waits for a cell. Its thread may be in a signal handler that never returns.
+/// How long a detached reader waits for a cell. Its thread may be in a signal handler that never returns.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// With a GIL, attached threads cannot contend, so they take it with a plain store. An
-/// [`Outsider`] pays for both sides: each party sets its flag and then looks at the other's, and
-/// the outsider's barrier stands in for the fence that the attached thread leaves out.
+/// [`DetachedReader`] pays for both sides: each participant sets its flag and then looks at the other's, and
+/// the detached reader's barrier stands in for the fence that the attached thread leaves out.
 ///
 /// Without a GIL it is a spin lock, which only a reader ever contends for.
 #[repr(C, align(128))] // Two busy threads must never share a cache line.
@@ -66,17 +66,17 @@ impl<T: Alerted> Exclusive<T> {
         !self.busy.load(Ordering::Relaxed) && !self.busy.swap(true, Ordering::Acquire)
     }
 
-    /// `None` if an outsider could not get in.
+    /// `None` if a detached reader could not get in.
     pub fn visit<R>(&self, access: Access<'_>, work: impl FnOnce(&mut T) -> R) -> Option<R> {
         match access {
             Access::Attached(py) => Some(work(&mut self.lock(py))),
-            Access::Outside(outsider) => self.visit_from_outside(outsider, work),
+            Access::Outside(detached_reader) => self.visit_from_outside(detached_reader, work),
         }
     }
 
     fn visit_from_outside<R>(
         &self,
-        outsider: &Outsider,
+        detached_reader: &DetachedReader,
         work: impl FnOnce(&mut T) -> R,
     ) -> Option<R> {
         struct Leave<'a>(&'a AtomicBool);
@@ -94,7 +94,7 @@ impl<T: Alerted> Exclusive<T> {
                 true => self.try_take(),
                 false => !self.busy.load(Ordering::Acquire),
             };
-            is_free || outsider.awaits_stopped_thread()
+            is_free || detached_reader.awaits_stopped_thread()
         };
         wait_until(try_to_enter, PATIENCE);
         if cfg!(Py_GIL_DISABLED) {
@@ -106,7 +106,7 @@ impl<T: Alerted> Exclusive<T> {
 }
 
 impl<T: Alerted> Guard<'_, T> {
-    /// The value has not been touched yet, since an outsider may have it.
+    /// The value has not been touched yet, since a detached reader may have it.
     #[cold]
     #[inline(never)]
     fn heed_alert(&mut self) {

@@ -3,12 +3,11 @@
 //! Nothing here knows of the layers above. What the interpreter reports reaches them through
 //! functions that they hand down.
 
-#[cfg(can_listen)]
-pub mod afar;
 mod builtin;
 mod cell;
 pub mod code_watch;
 pub mod context_variable;
+mod detached_reader;
 pub mod door;
 pub mod exceptions;
 pub mod finalizers;
@@ -18,9 +17,9 @@ pub mod gevent;
 #[cfg(can_rebind)]
 pub mod gil;
 pub mod greenlet;
-pub mod intercept;
 #[cfg(can_listen)]
-mod knock;
+mod injection;
+pub mod intercept;
 mod layout;
 #[cfg_attr(not(can_rebind), allow(dead_code))]
 mod line_table;
@@ -28,12 +27,13 @@ pub mod memory;
 pub mod objects;
 #[cfg(can_listen)]
 pub mod others;
-mod outsider;
 pub mod panics;
 mod profile_slot;
 mod recent;
+#[cfg(can_listen)]
+pub mod remote;
 #[cfg_attr(not(can_rebind), allow(dead_code))]
-pub mod spots;
+pub mod stack_traces;
 pub mod startup;
 mod state;
 mod strings;
@@ -45,8 +45,8 @@ mod verify;
 
 pub use builtin::{Builtin, BuiltinKey};
 pub use cell::{Alerted, Exclusive, Guard};
+pub use detached_reader::{Access, DetachedReader};
 pub use frame::Frame;
-pub use outsider::{Access, Outsider};
 pub use profile_slot::ProfileSlot;
 use pyo3::panic::PanicException;
 use pyo3::prelude::*;

@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
-use yrs_model::Spot;
+use yrs_model::StackTrace;
 use yrs_recorder::Activation;
 
 use super::door::{self, ProgramObject};
 use super::layout::RawState;
-use super::spots::{Spots, StillStack};
+use super::stack_traces::{StackTraceCache, StillStack};
 use super::state::{Ids, Position, State, all_states, attached_state};
 
 #[cfg(Py_GIL_DISABLED)]
@@ -21,7 +21,7 @@ unsafe extern "C" {
 }
 
 /// No other thread runs Python code while this exists, as long as the calling thread runs none.
-pub struct Standstill<'py>(Python<'py>);
+pub struct StoppedWorld<'py>(Python<'py>);
 
 pub struct OtherFrame {
     pub activation: Activation,
@@ -36,10 +36,10 @@ pub struct Other {
     pub is_in_callback: bool,
     /// Outermost first.
     pub frames: Vec<OtherFrame>,
-    pub spot: Option<Arc<Spot>>,
+    pub stack_trace: Option<Arc<StackTrace>>,
 }
 
-impl<'py> Standstill<'py> {
+impl<'py> StoppedWorld<'py> {
     pub fn new(py: Python<'py>) -> Self {
         #[cfg(Py_GIL_DISABLED)]
         // SAFETY: the thread is attached, and dropping the result starts the world again.
@@ -51,7 +51,7 @@ impl<'py> Standstill<'py> {
 
     /// Those that are in Python code, oldest first.
     pub fn others(&self) -> Vec<Other> {
-        let (py, mut spots) = (self.0, Spots::default());
+        let (py, mut stack_traces) = (self.0, StackTraceCache::default());
         let describe = |state: State<'_>| {
             let frames = state.frames().filter(|it| it.is_a_functions()).filter_map(|it| {
                 let (code, function) =
@@ -66,7 +66,7 @@ impl<'py> Standstill<'py> {
                 is_in_callback: state.is_in_callback(),
                 frames,
                 // SAFETY: its thread stands still, so nothing changes or frees the state meanwhile.
-                spot: spots.find(&unsafe { StillStack::at(state.address()) }),
+                stack_trace: stack_traces.find(&unsafe { StillStack::at(state.address()) }),
             })
         };
         // SAFETY: no Python code runs here, and only fields of each state and its frames are read.
@@ -75,7 +75,7 @@ impl<'py> Standstill<'py> {
     }
 }
 
-impl Drop for Standstill<'_> {
+impl Drop for StoppedWorld<'_> {
     fn drop(&mut self) {
         #[cfg(Py_GIL_DISABLED)]
         // SAFETY: it pairs with the call that stopped the world, on the same thread.

@@ -24,9 +24,9 @@ struct Support {
     explain_failure: Py<PyAny>,
     source_lines: Py<PyAny>,
     describe_process: Py<PyAny>,
-    rehearse: Py<PyAny>,
-    rehearsed_codes: [Py<PyAny>; 2],
-    rehearsed_calls: u64,
+    calibrate: Py<PyAny>,
+    calibration_codes: [Py<PyAny>; 2],
+    calibration_calls: u64,
     probing: Py<PyList>,
     package_folder: Text,
 }
@@ -40,9 +40,9 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         explain_failure: get(c"explain_failure")?.unbind(),
         source_lines: get(c"source_lines")?.unbind(),
         describe_process: get(c"describe_process")?.unbind(),
-        rehearse: get(c"rehearse")?.unbind(),
-        rehearsed_codes: get(c"REHEARSED_CODES")?.extract()?,
-        rehearsed_calls: get(c"REHEARSED_CALLS")?.extract()?,
+        calibrate: get(c"calibrate")?.unbind(),
+        calibration_codes: get(c"CALIBRATION_CODES")?.extract()?,
+        calibration_calls: get(c"CALIBRATION_CALLS")?.extract()?,
         probing: get(c"probing")?.cast_into()?.unbind(),
         package_folder: text(&get(c"PACKAGE_FOLDER")?).unwrap_or_default(),
     });
@@ -186,21 +186,21 @@ pub fn describe_process(py: Python<'_>) -> PyResult<Process> {
 }
 
 /// Empty calls, for timing the hooks.
-pub struct Rehearsal<'py> {
+pub struct Calibration<'py> {
     py: Python<'py>,
     pub codes: &'static [Py<PyAny>],
     /// In each run.
     pub calls: u64,
 }
 
-impl Rehearsal<'_> {
+impl Calibration<'_> {
     pub fn run(&self) -> Option<()> {
-        call_aside(support().rehearse.bind(self.py), []).ok().map(drop)
+        call_aside(support().calibrate.bind(self.py), []).ok().map(drop)
     }
 }
 
-pub fn rehearsal(py: Python<'_>) -> Rehearsal<'_> {
-    Rehearsal { py, codes: &support().rehearsed_codes, calls: support().rehearsed_calls }
+pub fn calibration(py: Python<'_>) -> Calibration<'_> {
+    Calibration { py, codes: &support().calibration_codes, calls: support().calibration_calls }
 }
 
 /// Tells the wrappers behind `@probe` whether to report their calls.

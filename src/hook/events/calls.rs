@@ -13,7 +13,7 @@ use crate::hook::attribution::threads::end_if_dying;
 use crate::hook::attribution::{Active, if_steady, instances, names, refresh};
 use crate::hook::cpython::State;
 use crate::hook::cpython::objects::type_c_name;
-use crate::hook::state::{Recording, Trouble};
+use crate::hook::state::{Problem, Recording};
 use crate::hook::tables::{CodeInfo, Traits};
 
 /// A frame starts or resumes. `how` is asked only about generators and coroutines. Gives what is
@@ -156,7 +156,7 @@ pub fn begin_anywhere(
     let unseen = || {
         active
             .tables
-            .trials
+            .call_statistics
             .has_been_off(callee.function)
             .then(|| Progress::unknown(at.code, then.wall))
     };
@@ -334,6 +334,6 @@ pub fn after_lapse(state: State<'_>) {
         recorder.prune(|activation| running.contains(&activation), now) && is_long
     });
     if has_lost_calls == Some(true) {
-        active.store().inspect(|store| store.troubles.note(Trouble::HookDisplaced));
+        active.store().inspect(|store| store.problems.note(Problem::HookDisplaced));
     }
 }

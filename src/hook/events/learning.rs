@@ -14,7 +14,7 @@ use crate::hook::cpython::objects::{
 };
 use crate::hook::cpython::support::{package_folder, source_lines};
 use crate::hook::cpython::{Frame, State, strings};
-use crate::hook::state::{SwitchedOff, Trouble, engine};
+use crate::hook::state::{Problem, SwitchedOff, engine};
 use crate::hook::tables::{CodeInfo, Tables, Traits};
 
 /// Our modules that call the user's code, which must still be recorded.
@@ -130,7 +130,7 @@ fn intern(active: &Active, function: Function) -> FunctionId {
     let Tables { catalog, codes, folding, .. } = &*active.tables;
     let stand_in = folding.stand_in(&function, &catalog.functions, || codes.count());
     if stand_in.is_some() {
-        engine().store_of(&active.tables).inspect(|it| it.troubles.note(Trouble::CodeFolded));
+        engine().store_of(&active.tables).inspect(|it| it.problems.note(Problem::CodeFolded));
     }
     catalog.functions.intern(stand_in.unwrap_or(function))
 }

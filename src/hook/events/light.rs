@@ -9,7 +9,7 @@ use std::cell::Cell;
 
 use pyo3::prelude::*;
 use yrs_model::{Function, Role};
-use yrs_recorder::{Activation, Entry, Evidence};
+use yrs_recorder::{Activation, Entry, Verdict};
 
 use super::calls;
 use crate::hook::attribution::refresh;
@@ -60,9 +60,9 @@ fn examine(recording: &mut Recording, at: Activation, is_suspending: bool) -> Fi
         is_suspending.then(|| recorder.exit_innermost(at, now));
         return Finding::Hidden;
     }
-    let is_on_trial = info.traits().may_be_switched_off()
-        && recording.tables().trials.of(info.function()).is_some();
-    match is_on_trial && give_evidence(recording, at, info) == Some(true) {
+    let is_being_judged = info.traits().may_be_switched_off()
+        && recording.tables().call_statistics.of(info.function()).is_some();
+    match is_being_judged && give_verdict(recording, at, info) == Some(true) {
         true => Finding::FrequentAndTiny(info),
         false => Finding::Nothing,
     }
@@ -70,13 +70,17 @@ fn examine(recording: &mut Recording, at: Activation, is_suspending: bool) -> Fi
 
 /// Says whether the function is now to be switched off.
 #[inline(never)]
-fn give_evidence(recording: &mut Recording, at: Activation, info: CodeInfo) -> Option<bool> {
+fn give_verdict(recording: &mut Recording, at: Activation, info: CodeInfo) -> Option<bool> {
     let (recorder, now) = recording.last();
-    let (evidence, caller) = (recorder.evidence(at, now)?, recorder.caller_near_root());
+    let (verdict, caller) = (recorder.verdict(at, now)?, recorder.caller_near_root());
     let tables = recording.tables();
     // It is what a thread or a pool was given to do.
     let is_job = caller.is_some_and(|it| tables.catalog.functions.get(it).role() == Role::Runner);
-    Some(tables.trials.of(info.function())?.hear(if is_job { Evidence::Needed } else { evidence }))
+    Some(tables.call_statistics.of(info.function())?.hear(if is_job {
+        Verdict::Needed
+    } else {
+        verdict
+    }))
 }
 
 #[inline(always)]
@@ -108,10 +112,12 @@ fn switch_off(state: State<'_>, code: &Bound<'_, PyAny>, info: CodeInfo) -> Opti
     let (store, tables) = (active.store()?, &active.tables);
     // The store may be another than the one that held the trial.
     tables.codes.get(address).filter(|&it| it == info)?;
-    let (trial, function) =
-        (tables.trials.of(info.function())?, tables.catalog.functions.get(info.function()));
+    let (statistics, function) = (
+        tables.call_statistics.of(info.function())?,
+        tables.catalog.functions.get(info.function()),
+    );
     if is_for_waiting(&function) {
-        trial.keep();
+        statistics.keep();
         return None;
     }
     let is_open_here = active.visit(state, |it| it.recorder().has_open_call_of(address))?;
@@ -126,7 +132,7 @@ fn switch_off(state: State<'_>, code: &Bound<'_, PyAny>, info: CodeInfo) -> Opti
             off.functions.insert(function.clone());
             tables.catalog.switched_off.lock().insert(function);
             tables.codes.hide(address);
-            trial.close();
+            statistics.close();
         })
     })
 }

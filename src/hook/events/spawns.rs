@@ -3,10 +3,10 @@
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use yrs_model::{Function, Library, Role, Trigger};
-use yrs_recorder::Marks;
+use yrs_recorder::Labels;
 use yrs_recorder::work::{Kind, Spawn};
 
-use crate::hook::attribution::{Active, follow_marks, if_steady, marks, routing};
+use crate::hook::attribution::{Active, follow_labels, if_steady, labels, routing};
 use crate::hook::cpython::objects::{coroutine_frame, own_attribute, text};
 use crate::hook::cpython::{Frame, State, gevent, strings};
 use crate::hook::tables::Traits;
@@ -25,12 +25,12 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
             let (recorder, now) = it.now();
             recorder.tasks().spawn(kind, now.wall)
         })?;
-        let marks = if let Trigger::Job(_) = trigger {
-            marks::with_current(state.py, Marks::clone)
+        let labels = if let Trigger::Job(_) = trigger {
+            labels::with_current(state.py, Labels::clone)
         } else {
-            Marks::default()
+            Labels::default()
         };
-        active.tables.spawns.put(address(object), trigger, spawn, marks);
+        active.tables.spawns.put(address(object), trigger, spawn, labels);
         Some(())
     };
     let begin = |object| expect(state, active, active.tables.spawns.take(address(object))?.0);
@@ -53,7 +53,7 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
         Trigger::BeginThread => {
             let thread = frame.first_argument()?;
             match active.tables.spawns.workers.remove(&thread.as_ptr().addr()) {
-                Some(_) => marks::clear_in(&own_attribute(&thread, &strings().context)?),
+                Some(_) => labels::clear_in(&own_attribute(&thread, &strings().context)?),
                 None => begin(thread),
             }
         }
@@ -67,7 +67,7 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
                 let (recorder, now) = it.now();
                 recorder.tasks().end_job(now.wall);
             });
-            set_job_marks(state, Marks::default())
+            set_job_labels(state, Labels::default())
         }
     }
 }
@@ -105,21 +105,21 @@ fn start_task(state: State<'_>, active: &Active, coroutine: &Bound<'_, PyAny>) -
 }
 
 fn begin_job(state: State<'_>, active: &Active, item: &Bound<'_, PyAny>) -> Option<()> {
-    let (spawn, marks) = active.tables.spawns.take(item.as_ptr().addr()).unzip();
+    let (spawn, labels) = active.tables.spawns.take(item.as_ptr().addr()).unzip();
     // One that has been cancelled will give no result, which is where the marks would be taken off.
     let is_cancelled = || {
         let future = own_attribute(item, &strings().future)?;
         Some(text(&own_attribute(&future, &strings().state)?)?.starts_with("CANCELLED"))
     };
-    set_job_marks(
+    set_job_labels(
         state,
-        marks.filter(|it| it.is_any() && is_cancelled() != Some(true)).unwrap_or_default(),
+        labels.filter(|it| it.is_any() && is_cancelled() != Some(true)).unwrap_or_default(),
     );
     expect(state, active, spawn?)
 }
 
-fn set_job_marks(state: State<'_>, job: Marks) -> Option<()> {
-    marks::set_for_job(state.py, job).map(|()| follow_marks(state))
+fn set_job_labels(state: State<'_>, job: Labels) -> Option<()> {
+    labels::set_for_job(state.py, job).map(|()| follow_labels(state))
 }
 
 /// `frame` is the first of a thread or a greenlet. gevent's `spawn` is compiled, but keeps its callers.

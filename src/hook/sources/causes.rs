@@ -6,9 +6,9 @@ use pyo3::prelude::*;
 use yrs_model::Lack;
 
 use super::{blocking, collector};
-use crate::hook::cpython::spots;
-use crate::hook::state::seat::LEAST_DRAWN;
-use crate::hook::state::witness::{DOUBTFUL_IO_NS, IS_TIMING, IS_WATCHING};
+use crate::hook::cpython::stack_traces;
+use crate::hook::state::wait_source::{DOUBTFUL_IO_NS, IS_TIMING, IS_WATCHING};
+use crate::hook::state::wait_state::LEAST_DRAWN;
 use crate::hook::tables::Options;
 
 /// With more time than this that may be either, I/O and preemption are not told apart at all.
@@ -23,7 +23,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
 pub fn switch(py: Python<'_>, options: Option<&Options>) {
     let options = options.filter(|it| !it.skips_causes);
     if options.is_some() {
-        spots::note_main_module(py);
+        stack_traces::note_main_module(py);
         blocking::bind();
         collector::install(py);
         IS_WATCHING.store(true, SeqCst);

@@ -11,7 +11,7 @@ use crate::hook::attribution::threads;
 use crate::hook::cpython::objects::{direct_callable, or_none};
 use crate::hook::cpython::panics::contain;
 use crate::hook::cpython::{State, door};
-use crate::hook::state::witness::IS_WATCHING;
+use crate::hook::state::wait_source::IS_WATCHING;
 
 /// The list that the interpreter calls, and our entry.
 static CALLBACKS: OnceLock<(Py<PyList>, Py<PyAny>)> = OnceLock::new();

@@ -10,13 +10,13 @@ use std::time::Duration;
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use pyo3::prelude::*;
 use yrs_model::{Clock, MeasureSet, Session, SessionId, Source};
-use yrs_recorder::ledger::Shares;
+use yrs_recorder::ledger::OpenCaptures;
 use yrs_system::clock::since_epoch;
 
-use super::roster::Roster;
-use super::seat;
 use super::store::Store;
 use super::switched_off::SwitchedOff;
+use super::thread_registry::ThreadRegistry;
+use super::wait_state;
 use crate::hook::cpython::door::{is_finalizing, release_dropped};
 use crate::hook::cpython::fork::{AloneInChild, Replaceable};
 use crate::hook::cpython::support::Process;
@@ -46,8 +46,8 @@ pub struct Engine {
     current: Mutex<Current>,
     /// By capture id.
     pub blocks: Mutex<BTreeMap<u64, Block>>,
-    pub shares: Arc<Shares>,
-    pub roster: Roster,
+    pub shares: Arc<OpenCaptures>,
+    pub thread_registry: ThreadRegistry,
 }
 
 /// The control lock, held. Giving it up lets go of the program's objects that are no longer needed.
@@ -81,7 +81,7 @@ pub fn may_be_running() -> bool {
 pub fn initialize() {
     if ENGINE.get().is_none() {
         ENGINE.replace(Engine::new(Current::default()));
-        seat::start_afresh();
+        wait_state::start_afresh();
     }
 }
 
@@ -108,8 +108,8 @@ pub fn new_session(process: &Process) -> Session {
 
 impl Engine {
     fn new(current: Current) -> Self {
-        let (control, blocks, shares, roster) = Default::default();
-        Self { control, current: Mutex::new(current), blocks, shares, roster }
+        let (control, blocks, shares, thread_registry) = Default::default();
+        Self { control, current: Mutex::new(current), blocks, shares, thread_registry }
     }
 
     /// The child keeps the settings and its one thread's blocks, and gets a store of its own when it
@@ -118,7 +118,7 @@ impl Engine {
         let inherited = self.current.try_lock().map(|current| current.clone()).unwrap_or_default();
         let mut blocks = self.blocks.try_lock().map(|blocks| blocks.clone()).unwrap_or_default();
         blocks.retain(|_, block| block.opened_by == std::thread::current().id());
-        seat::start_afresh();
+        wait_state::start_afresh();
         let child = Self::new(Current { store: None, ..inherited });
         blocks.keys().for_each(|&capture| child.shares.open(capture));
         ENGINE.replace(Self { blocks: Mutex::new(blocks), ..child });
@@ -172,7 +172,7 @@ impl Engine {
         if let (None, Some(options)) = (&current.store, &current.settings.running) {
             let store = Store::new(
                 new_session(&current.process),
-                &current.settings.leases,
+                &current.settings.subscriptions,
                 options,
                 self.shares.clone(),
             );

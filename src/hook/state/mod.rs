@@ -1,19 +1,19 @@
 //! What the profiler keeps: for the process, for the work recorded so far, and for each thread.
 
 mod engine;
+mod problems;
 mod recording;
-mod roster;
-#[cfg_attr(not(can_rebind), allow(dead_code))]
-pub mod seat;
 mod store;
 mod switched_off;
 mod thread;
-mod troubles;
-pub mod witness;
+mod thread_registry;
+pub mod wait_source;
+#[cfg_attr(not(can_rebind), allow(dead_code))]
+pub mod wait_state;
 
 pub use engine::{Block, engine, initialize, may_be_running, new_session};
+pub use problems::Problem;
 pub use recording::Recording;
 pub use store::{Finished, Store};
 pub use switched_off::SwitchedOff;
 pub use thread::{FIRST_STATE, Live, Thread, next_context_id};
-pub use troubles::Trouble;

@@ -22,7 +22,7 @@ pub struct Recording {
     codes: Slots,
     clocked: Clocked,
     tables: Arc<Tables>,
-    /// Where the thread was when its strand was last worked out.
+    /// Where the thread was when its partition was last worked out.
     position: Position,
     answers: Answers,
     /// The contexts that the id callback has named on this thread, oldest first.

@@ -9,19 +9,20 @@ use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
 use yrs_model::error::Result;
 use yrs_model::{ContextId, Session};
-use yrs_recorder::ledger::{Catalog, Ledger, Reading, Shares, Unassembled, UserId};
+use yrs_recorder::ledger::{Catalog, Ledger, OpenCaptures, Reading, SubscriberId, Unassembled};
 use yrs_recorder::{
-    Activation, Capture, LeaseId, Part, Progress, Recorder, Shared, Waits, Wanted, table_bytes,
+    Activation, Capture, PartitionGroup, Progress, Recorder, Shared, SubscriptionId, Waits, Wanted,
+    table_bytes,
 };
 use yrs_system::clock::{Stamp, SystemClocks};
 
+use super::problems::{Problem, Problems};
 use super::recording::Recording;
 use super::thread::Thread;
-use super::troubles::{Trouble, Troubles};
-use super::witness::SeatWitness;
+use super::wait_source::ThreadWaitSource;
 use crate::hook::cpython::Access;
 use crate::hook::cpython::panics::note_failure;
-use crate::hook::tables::{Lease, Options, PROGRAM, Tables};
+use crate::hook::tables::{Options, PROGRAM, Subscription, Tables};
 
 pub struct Store {
     pub tables: Arc<Tables>,
@@ -29,7 +30,7 @@ pub struct Store {
     pub shared: Shared,
     /// Calls that were suspended when their thread ended, by frame address.
     orphans: DashMap<usize, Progress, FxBuildHasher>,
-    pub troubles: Troubles,
+    pub problems: Problems,
     /// By serial number, which is also the id of the thread's recorder.
     threads: DashMap<u64, Arc<Thread>, FxBuildHasher>,
     /// A thread that ends hands its work over here, so that it never waits for a reader.
@@ -41,8 +42,8 @@ pub enum Finished {
     Context(Arc<Thread>, ContextId),
 }
 
-fn open(ledger: &mut Ledger, leases: &[Lease], options: &Options) {
-    leases.iter().for_each(|lease| ledger.open(lease.terms()));
+fn open(ledger: &mut Ledger, subscriptions: &[Subscription], options: &Options) {
+    subscriptions.iter().for_each(|subscription| ledger.open(subscription.terms()));
     ledger.set_most_paths(options.limits.paths);
     if options.skips_causes {
         ledger.note_that_causes_are_off();
@@ -50,16 +51,21 @@ fn open(ledger: &mut Ledger, leases: &[Lease], options: &Options) {
 }
 
 impl Store {
-    pub fn new(session: Session, leases: &[Lease], options: &Options, shares: Arc<Shares>) -> Self {
+    pub fn new(
+        session: Session,
+        subscriptions: &[Subscription],
+        options: &Options,
+        shares: Arc<OpenCaptures>,
+    ) -> Self {
         let catalog = Arc::<Catalog>::default();
         let mut ledger = Ledger::new(session, catalog.clone(), shares);
-        open(&mut ledger, leases, options);
+        open(&mut ledger, subscriptions, options);
         Self {
             tables: Arc::new(Tables::new(catalog, options)),
             shared: ledger.shared().clone(),
             ledger: Mutex::new(ledger),
             orphans: DashMap::default(),
-            troubles: Troubles::default(),
+            problems: Problems::default(),
             threads: DashMap::default(),
             finished: SegQueue::new(),
         }
@@ -76,8 +82,8 @@ impl Store {
     pub fn new_recording(&self, thread: &Thread, clocks: SystemClocks) -> Box<Recording> {
         // With a GIL, taking over from another thread is counted instead, as yappi does.
         let counts_waits = cfg!(Py_GIL_DISABLED);
-        let witness = thread.seat.clone().map(|seat| Box::new(SeatWitness::new(seat)) as _);
-        let waits = Waits::new(counts_waits, witness);
+        let source = thread.waits.clone().map(|waits| Box::new(ThreadWaitSource::new(waits)) as _);
+        let waits = Waits::new(counts_waits, source);
         let recorder = Recorder::new(thread.serial, thread.context, &self.shared, waits);
         Recording::new(self.tables.clone(), recorder, clocks)
     }
@@ -107,7 +113,7 @@ impl Store {
                     .map_or(Ok(()), |it| it.visit(|it| visit(thread, it)))
             });
             visited.unwrap_or_else(|| {
-                self.troubles.note(Trouble::ThreadStuck);
+                self.problems.note(Problem::ThreadStuck);
                 Ok(())
             })
         })
@@ -143,64 +149,79 @@ impl Store {
         self.orphans.iter_mut().for_each(|mut orphan| orphan.awaiting = false);
     }
 
-    /// Prepares for recording under these leases. The recorders may then hold work of no others.
-    pub fn follow(&self, py: Python<'_>, leases: &[Lease], options: &Options) -> Result<()> {
+    /// Prepares for recording under these subscriptions. The recorders may then hold work of no others.
+    pub fn follow(
+        &self,
+        py: Python<'_>,
+        subscriptions: &[Subscription],
+        options: &Options,
+    ) -> Result<()> {
         let (mut ledger, ids): (_, Vec<_>) =
-            (self.ledger(), leases.iter().map(|it| it.id).collect());
-        let is_leaving =
-            |user: &UserId| ledger.lease_of(*user).is_some_and(|id| !ids.contains(&id));
-        let leaving: Vec<_> = ledger.users().filter(is_leaving).collect();
+            (self.ledger(), subscriptions.iter().map(|it| it.id).collect());
+        let is_leaving = |subscriber: &SubscriberId| {
+            ledger.subscription_of(*subscriber).is_some_and(|id| !ids.contains(&id))
+        };
+        let leaving: Vec<_> = ledger.subscribers().filter(is_leaving).collect();
         if !leaving.is_empty() {
             self.flush_all_but(py, &mut ledger, &ids)?;
-            leaving.into_iter().for_each(|user| ledger.retire(user));
+            leaving.into_iter().for_each(|subscriber| ledger.retire(subscriber));
         }
-        open(&mut ledger, leases, options);
+        open(&mut ledger, subscriptions, options);
         self.tables.follow(options);
         Ok(())
     }
 
-    pub fn close_account(&self, py: Python<'_>, user: UserId) -> Result<()> {
+    pub fn close_account(&self, py: Python<'_>, subscriber: SubscriberId) -> Result<()> {
         let mut ledger = self.ledger();
-        let was_in_recorders = ledger.lease_of(user).is_some();
-        self.forget_names(ledger.close(user));
-        let others: Vec<_> = ledger.users().filter_map(|user| ledger.lease_of(user)).collect();
+        let was_in_recorders = ledger.subscription_of(subscriber).is_some();
+        self.forget_names(ledger.close(subscriber));
+        let others: Vec<_> = ledger
+            .subscribers()
+            .filter_map(|subscriber| ledger.subscription_of(subscriber))
+            .collect();
         if was_in_recorders { self.flush_all_but(py, &mut ledger, &others) } else { Ok(()) }
     }
 
-    /// Flushes each strand that has any lease besides these.
-    fn flush_all_but(&self, py: Python<'_>, ledger: &mut Ledger, kept: &[LeaseId]) -> Result<()> {
+    /// Flushes each partition that has any subscription besides these.
+    fn flush_all_but(
+        &self,
+        py: Python<'_>,
+        ledger: &mut Ledger,
+        kept: &[SubscriptionId],
+    ) -> Result<()> {
         self.visit(py, self.threads(), |_, recording| {
             let (recorder, now) = recording.now();
             recorder.settle_works(kept.is_empty(), now.wall);
-            let mut strands = recorder.sums.strands(&Wanted::All);
-            strands
-                .retain(|&id| recorder.sums.owner(id).leases.iter().any(|it| !kept.contains(&it)));
-            ledger.flush((recorder, now), &strands)
+            let mut partitions = recorder.sums.partitions(&Wanted::All);
+            partitions.retain(|&id| {
+                recorder.sums.owner(id).subscriptions.iter().any(|it| !kept.contains(&it))
+            });
+            ledger.flush((recorder, now), &partitions)
         })
     }
 
     pub fn read(
         &self,
         access: Access<'_>,
-        user: UserId,
+        subscriber: SubscriberId,
         wanted: &Wanted,
         how: Reading,
     ) -> Result<Unassembled> {
         let (mut ledger, mut work) = (self.ledger(), Vec::new());
-        if user == PROGRAM {
-            ledger.trust_with_tags(user);
+        if subscriber == PROGRAM {
+            ledger.trust_with_tags(subscriber);
         }
         self.visit(access, self.threads(), |_, recording| {
             // Reading the clock of a thread that has none of the work would be a system call wasted.
-            if !ledger.strands_of(user, recording.recorder(), wanted).is_empty() {
-                let read = ledger.read_recorder(user, (wanted, how), recording.now())?;
+            if !ledger.partitions_of(subscriber, recording.recorder(), wanted).is_empty() {
+                let read = ledger.read_recorder(subscriber, (wanted, how), recording.now())?;
                 if work.is_empty() { work = read } else { work.extend(read) }
             }
             Ok(())
         })?;
-        let mut read = ledger.read(user, wanted, how, work)?;
-        read.gaps.add(self.troubles.gaps());
-        if self.shared.branches.have_been_cut() && !self.shared.budgets.have_been_cut() {
+        let mut read = ledger.read(subscriber, wanted, how, work)?;
+        read.gaps.add(self.problems.gaps());
+        if self.shared.logical_paths.have_been_cut() && !self.shared.budgets.have_been_cut() {
             read.gaps.note("there were too many logical paths, so some count as their callers");
         }
         Ok(read)
@@ -213,18 +234,18 @@ impl Store {
         wants_share: bool,
     ) -> Result<()> {
         let (mut ledger, mut work) = (self.ledger(), Vec::new());
-        // With the ledger locked, nobody else absorbs its strands before they have been copied.
+        // With the ledger locked, nobody else absorbs its partitions before they have been copied.
         capture.close();
         self.visit(py, self.threads_of(capture), |_, recording| {
             ledger.close_capture(capture, recording.now(), wants_share.then_some(&mut work))
         })?;
         if wants_share {
-            ledger.complete_share(capture, work, self.troubles.gaps());
+            ledger.complete_share(capture, work, self.problems.gaps());
         }
         Ok(())
     }
 
-    /// Bounds the calling thread's strands, unless someone is reading. Its cell must be unlocked.
+    /// Bounds the calling thread's partitions, unless someone is reading. Its cell must be unlocked.
     pub fn relieve(&self, py: Python<'_>, thread: &Arc<Thread>) {
         let Some(mut ledger) = self.ledger.try_lock() else { return };
         if self.visit(py, vec![thread.clone()], |_, it| ledger.relieve(it.now())).is_err() {
@@ -255,16 +276,16 @@ impl Store {
     ) -> Result<()> {
         let (thread, wanted) = match finished {
             Finished::Thread(thread) => (thread, Wanted::All),
-            Finished::Context(thread, id) => (thread, Wanted::Only(Part::Context(id))),
+            Finished::Context(thread, id) => (thread, Wanted::Only(PartitionGroup::Context(id))),
         };
         let mut live = thread.lock(py);
         let Some(recording) = live.recording_in(&self.tables) else { return Ok(()) };
         let (recorder, now) = recording.last();
-        let strands = recorder.sums.strands(&wanted);
+        let partitions = recorder.sums.partitions(&wanted);
         let mut contexts: Vec<_> =
-            strands.iter().map(|&id| recorder.sums.owner(id).context).collect();
-        ledger.flush((recorder, now), &strands)?;
-        if let Wanted::Only(Part::Context(id)) = wanted {
+            partitions.iter().map(|&id| recorder.sums.owner(id).context).collect();
+        ledger.flush((recorder, now), &partitions)?;
+        if let Wanted::Only(PartitionGroup::Context(id)) = wanted {
             contexts.push(id);
         } else {
             contexts

@@ -9,7 +9,7 @@ use yrs_model::ContextId;
 use yrs_system::alert::Alert;
 
 use super::recording::Recording;
-use super::seat::Seat;
+use super::wait_state::RegisteredThread;
 use crate::hook::cpython::{Alerted, Exclusive, Guard, Ids, fork};
 use crate::hook::tables::{Settings, Tables};
 
@@ -28,7 +28,7 @@ pub struct Thread {
     pub native_id: u64,
     pub state_id: u64,
     pub state_address: usize,
-    pub seat: Option<Arc<Seat>>,
+    pub waits: Option<Arc<RegisteredThread>>,
     /// It records destructors that run after the state's dictionary is gone. Nothing will announce
     /// its end, so it ends whenever its stack is empty.
     pub is_dying: bool,
@@ -39,7 +39,12 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn new(ids: Ids, seat: Option<Arc<Seat>>, context: ContextId, is_dying: bool) -> Arc<Self> {
+    pub fn new(
+        ids: Ids,
+        waits: Option<Arc<RegisteredThread>>,
+        context: ContextId,
+        is_dying: bool,
+    ) -> Arc<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let Ids { state_id, state_address, ident, native_id } = ids;
         let live = Live {
@@ -57,7 +62,7 @@ impl Thread {
             native_id,
             state_id,
             state_address,
-            seat,
+            waits,
             is_dying,
             has_started: false.into(),
             has_ended: false.into(),

@@ -8,12 +8,12 @@ use rustc_hash::FxBuildHasher;
 use yrs_model::ContextId;
 use yrs_recorder::ledger::Catalog;
 
+use super::call_statistics::AllCallStatistics;
 use super::code_cache::CodeCache;
 use super::folding::Folding;
 use super::instances::Instances;
 use super::options::Options;
 use super::spawns::Spawns;
-use super::trials::Trials;
 
 pub struct Tables {
     pub catalog: Arc<Catalog>,
@@ -21,7 +21,7 @@ pub struct Tables {
     pub folding: Folding,
     pub instances: Instances,
     pub spawns: Spawns,
-    pub trials: Trials,
+    pub call_statistics: AllCallStatistics,
     /// Contexts that the name callback has named.
     pub named: DashSet<ContextId, FxBuildHasher>,
     /// The interpreter is still starting up, which is no part of the program.
@@ -32,7 +32,7 @@ pub struct Tables {
 
 impl Tables {
     pub fn new(catalog: Arc<Catalog>, options: &Options) -> Self {
-        let (folding, instances, spawns, trials, named, before_program, are_discarded) =
+        let (folding, instances, spawns, call_statistics, named, before_program, are_discarded) =
             Default::default();
         let codes = CodeCache::new(options.code_rules);
         let tables = Self {
@@ -41,7 +41,7 @@ impl Tables {
             folding,
             instances,
             spawns,
-            trials,
+            call_statistics,
             named,
             before_program,
             are_discarded,
@@ -53,7 +53,7 @@ impl Tables {
     /// Prepares for recording with these options.
     pub fn follow(&self, options: &Options) {
         self.codes.follow(options.code_rules);
-        options.is_light.then(|| self.trials.open());
+        options.is_light.then(|| self.call_statistics.open());
     }
 
     pub fn heap_bytes(&self) -> usize {

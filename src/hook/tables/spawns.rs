@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use dashmap::{DashMap, DashSet};
 use rustc_hash::FxBuildHasher;
 use yrs_model::{FunctionId, Trigger};
-use yrs_recorder::Marks;
+use yrs_recorder::Labels;
 use yrs_recorder::work::Spawn;
 
 #[derive(Default)]
 pub struct Spawns {
     pub triggers: DashMap<FunctionId, Trigger, FxBuildHasher>,
     /// By the address of what stands for it. One that never begins stays until that is used again.
-    unbegun: DashMap<usize, (Spawn, Marks), FxBuildHasher>,
+    unbegun: DashMap<usize, (Spawn, Labels), FxBuildHasher>,
     /// How many there are, which every switch of task asks.
     count: AtomicUsize,
     has_contexts: AtomicBool,
@@ -22,14 +22,14 @@ pub struct Spawns {
 }
 
 impl Spawns {
-    pub fn put(&self, address: usize, trigger: Trigger, spawn: Spawn, marks: Marks) {
+    pub fn put(&self, address: usize, trigger: Trigger, spawn: Spawn, labels: Labels) {
         self.has_contexts.fetch_or(matches!(trigger, Trigger::JobInContext(_)), Relaxed);
         self.count
-            .fetch_add(self.unbegun.insert(address, (spawn, marks)).is_none().into(), Relaxed);
+            .fetch_add(self.unbegun.insert(address, (spawn, labels)).is_none().into(), Relaxed);
     }
 
     #[inline(never)]
-    pub fn take(&self, address: usize) -> Option<(Spawn, Marks)> {
+    pub fn take(&self, address: usize) -> Option<(Spawn, Labels)> {
         let (_, found) = self.unbegun.remove(&address)?;
         self.count.fetch_sub(1, Relaxed);
         Some(found)

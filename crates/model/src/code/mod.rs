@@ -1,4 +1,4 @@
 //! The profiled code: functions and stack traces.
 
 pub mod function;
-pub mod spot;
+pub mod stack_trace;

@@ -5,8 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::objects::push;
 use crate::error::{Error, Result};
 use crate::{
-    Clock, Figures, Function, FunctionId, Level, Measure, Merger, NONE, Nesting, Profile, Record,
-    Session, SessionId, Source, Strand, StrandKey,
+    Clock, Function, FunctionId, Level, Measure, Merger, NONE, Nesting, Partition, PartitionKey,
+    Profile, Record, Session, SessionId, Source, Values,
 };
 
 const MOST_ENTRIES: usize = 3_000_000;
@@ -91,18 +91,18 @@ impl ForeignProfile {
             Clock::Wall => (Measure::OnStack, Measure::WallOwn),
         };
         let outermost =
-            Figures::of([(Measure::Calls, calls), (total, summary.total), (own, summary.own)]);
-        let recursive = Figures::of([(Measure::Calls, summary.calls - calls)]);
-        for (level, figures) in [(Level::Outermost, outermost), (Level::Recursive, recursive)] {
-            if !figures.is_zero() {
+            Values::of([(Measure::Calls, calls), (total, summary.total), (own, summary.own)]);
+        let recursive = Values::of([(Measure::Calls, summary.calls - calls)]);
+        for (level, values) in [(Level::Outermost, outermost), (Level::Recursive, recursive)] {
+            if !values.is_zero() {
                 push(
                     &mut self.records,
                     Record {
                         link,
                         function,
                         nesting: nesting(level),
-                        figures: figures.into(),
-                        branch: NONE,
+                        values: values.into(),
+                        logical: NONE,
                     },
                 )?;
             }
@@ -117,14 +117,14 @@ impl ForeignProfile {
     pub fn finish(mut self) -> Result<Profile> {
         let (clock, is_unnamed) = (self.clock(), self.session.has_unnamed_clock);
         let key =
-            StrandKey { session: self.merger.session(self.session), context: None, tag: None };
-        let strand = Strand {
+            PartitionKey { session: self.merger.session(self.session), context: None, tag: None };
+        let partition = Partition {
             origins: vec![0],
             lacks_paths: true,
             edges: self.records,
-            ..Strand::default()
+            ..Partition::default()
         };
-        self.merger.strand(key, strand)?;
+        self.merger.partition(key, partition)?;
         let mut profile = Profile { clock, ..self.merger.finish() };
         profile.find_partial_in_names();
         if is_unnamed {

@@ -81,8 +81,8 @@ impl Sum {
         let (mut merger, mut first_with, mut overlaps) = <(Merger, _, _)>::default();
         for (index, path) in (start..).zip(files) {
             let profile = load(path)?;
-            for (key, strand) in &profile.strands {
-                for &origin in &strand.origins {
+            for (key, partition) in &profile.partitions {
+                for &origin in &partition.origins {
                     let origin = (profile.session(key.session).id, origin);
                     note_origin(&mut first_with, &mut overlaps, origin, index);
                 }

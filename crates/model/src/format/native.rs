@@ -10,15 +10,15 @@ use serde::de::DeserializeOwned;
 use serde::ser::{Error as _, SerializeSeq};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::branches::StoredBranches;
-use super::contention::{self, LoadedParties, Parties, StoredParties};
+use super::contention::{self, LoadedParticipants, Participants, StoredParticipants};
+use super::logical_paths::StoredLogicalPaths;
 use super::timeline::StoredTimeline;
 use super::values::{Numbers, bounded, entry, from_row, to_row};
 use crate::error::{Error, Result};
 use crate::text::Text;
 use crate::{
     Canonical, Clock, Context, Event, Function, FunctionId, FunctionKind, Gap, Histogram, Kinds,
-    Line, NONE, Profile, Record, Session, Slow, Strand, StrandKey, Tag, What, Windows,
+    Line, NONE, Partition, PartitionKey, Profile, Record, Session, Slow, Tag, What, Windows,
 };
 
 const NAME: &str = "yappi_rs";
@@ -35,7 +35,7 @@ struct Header {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Document<Strands> {
+struct Document<Partitions> {
     format: Text,
     version: u64,
     clock: Clock,
@@ -51,20 +51,22 @@ struct Document<Strands> {
     functions: Vec<Numbers<7>>,
     #[serde(deserialize_with = "bounded")]
     sources: Vec<Numbers<3>>,
-    strands: Strands,
+    #[serde(rename = "strands")]
+    partitions: Partitions,
     #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
     gaps: Vec<Gap>,
     #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
     windows: Vec<Windows>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    parties: Option<StoredParties>,
+    #[serde(rename = "parties")]
+    participants: Option<StoredParticipants>,
 }
 
 #[derive(Deserialize)]
-struct StoredStrands(#[serde(deserialize_with = "bounded")] Vec<StoredStrand<'static>>);
+struct StoredPartitions(#[serde(deserialize_with = "bounded")] Vec<StoredPartition<'static>>);
 
 #[derive(Serialize, Deserialize)]
-struct StoredStrand<'a> {
+struct StoredPartition<'a> {
     session: u32,
     context: Option<u32>,
     tag: Option<u32>,
@@ -79,7 +81,7 @@ struct StoredStrand<'a> {
     edges: Cow<'a, [Record]>,
     #[serde(deserialize_with = "owned")]
     lines: Cow<'a, [Line]>,
-    /// The context's figures after the three that have keys of their own.
+    /// The context's values after the three that have keys of their own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     more: Option<Numbers<{ THREAD_COLUMNS - 3 }>>,
     #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
@@ -91,7 +93,8 @@ struct StoredStrand<'a> {
     #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
     slowest: Vec<Slow>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    branches: Option<StoredBranches>,
+    #[serde(rename = "branches")]
+    logical_paths: Option<StoredLogicalPaths>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     timeline: Option<StoredTimeline>,
 }
@@ -105,7 +108,7 @@ impl Serialize for StoredPaths<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         let mut paths = match self {
             Self::Listed(paths) => return paths.serialize(serializer),
-            Self::Canonical(strand) => strand.paths(),
+            Self::Canonical(partition) => partition.paths(),
         };
         let mut out = serializer.serialize_seq(Some(paths.len()))?;
         paths.try_for_each(|path| out.serialize_element(&path.map_err(S::Error::custom)?))?;
@@ -125,13 +128,13 @@ fn owned<'de, 'a, D: serde::Deserializer<'de>, T: Deserialize<'de> + Clone>(
     bounded(deserializer).map(Cow::Owned)
 }
 
-impl<'a> StoredStrand<'a> {
-    fn new((session, context, tag): StoredKey, strand: &'a Strand) -> Self {
+impl<'a> StoredPartition<'a> {
+    fn new((session, context, tag): StoredKey, partition: &'a Partition) -> Self {
         let Numbers([wall, cpu, switches, more @ ..]) =
-            to_row::<THREAD_COLUMNS>(&[], &strand.figures, Kinds::THREADS);
-        let (origins, lines) = (Cow::from(&strand.origins), Cow::from(&strand.lines));
+            to_row::<THREAD_COLUMNS>(&[], &partition.values, Kinds::THREADS);
+        let (origins, lines) = (Cow::from(&partition.origins), Cow::from(&partition.lines));
         let (paths, edges) =
-            (StoredPaths::Listed(Cow::from(&strand.paths)), Cow::from(&strand.edges));
+            (StoredPaths::Listed(Cow::from(&partition.paths)), Cow::from(&partition.edges));
         Self {
             session,
             context,
@@ -140,29 +143,32 @@ impl<'a> StoredStrand<'a> {
             cpu,
             switches,
             origins,
-            lacks_paths: strand.lacks_paths,
+            lacks_paths: partition.lacks_paths,
             paths,
             edges,
             lines,
-            more: more.iter().any(|&figure| figure != 0).then_some(Numbers(more)),
+            more: more.iter().any(|&value| value != 0).then_some(Numbers(more)),
             contention: Vec::new(),
-            durations: strand.durations.clone().into_iter().collect(),
-            block_durations: strand.block_durations.clone(),
-            timeline: StoredTimeline::of(&strand.timeline),
-            branches: StoredBranches::of(strand, strand.paths.iter().map(|path| path.branch)),
-            slowest: strand.slowest.iter().cloned().collect(),
+            durations: partition.durations.clone().into_iter().collect(),
+            block_durations: partition.block_durations.clone(),
+            timeline: StoredTimeline::of(&partition.timeline),
+            logical_paths: StoredLogicalPaths::of(
+                partition,
+                partition.paths.iter().map(|path| path.logical),
+            ),
+            slowest: partition.slowest.iter().cloned().collect(),
         }
     }
 
-    fn into_strand(self) -> Result<Strand> {
+    fn into_partition(self) -> Result<Partition> {
         let Self { wall, cpu, switches, lacks_paths, .. } = self;
         let (origins, lines) = (self.origins.into_owned(), self.lines.into_owned());
         let StoredPaths::Listed(paths) = self.paths else { unreachable!("only these are read") };
         let (paths, edges) = (paths.into_owned(), self.edges.into_owned());
         let more = self.more.map_or([0; _], |more| more.0);
-        let figures = from_row(&[&[wall, cpu, switches], &more[..]].concat(), Kinds::THREADS);
-        let mut strand = Strand {
-            figures,
+        let values = from_row(&[&[wall, cpu, switches], &more[..]].concat(), Kinds::THREADS);
+        let mut partition = Partition {
+            values,
             origins,
             lacks_paths,
             paths,
@@ -171,23 +177,23 @@ impl<'a> StoredStrand<'a> {
             durations: self.durations.into_iter().collect(),
             block_durations: self.block_durations,
             timeline: self.timeline.unwrap_or_default().read()?,
-            ..Strand::default()
+            ..Partition::default()
         };
-        strand.slowest.add(self.slowest);
-        self.branches.unwrap_or_default().add_to(&mut strand).map(|()| strand)
+        partition.slowest.add(self.slowest);
+        self.logical_paths.unwrap_or_default().add_to(&mut partition).map(|()| partition)
     }
 }
 
 type StoredKey = (u32, Option<u32>, Option<u32>);
 
-/// A strand in few bytes, for keeping in memory. Its contention is left out.
-pub fn pack_strand(strand: &Strand) -> Result<Box<[u8]>> {
-    let packed = rmp_serde::to_vec_named(&StoredStrand::new(StoredKey::default(), strand));
+/// A partition in few bytes, for keeping in memory. Its contention is left out.
+pub fn pack_partition(partition: &Partition) -> Result<Box<[u8]>> {
+    let packed = rmp_serde::to_vec_named(&StoredPartition::new(StoredKey::default(), partition));
     Ok(packed.map_err(Error::damaged)?.as_slice().into())
 }
 
-pub fn unpack_strand(bytes: &[u8]) -> Result<Strand> {
-    decode::<StoredStrand>(bytes).map_err(Error::damaged)?.into_strand()
+pub fn unpack_partition(bytes: &[u8]) -> Result<Partition> {
+    decode::<StoredPartition>(bytes).map_err(Error::damaged)?.into_partition()
 }
 
 /// The order in which to write a table, and each entry's place in it.
@@ -199,23 +205,27 @@ fn sorted<'a, T, K: Ord>(table: &'a [T], key: impl Fn(&'a T) -> K) -> (Vec<&'a T
     (order.into_iter().map(|index| &table[index]).collect(), places)
 }
 
-/// Puts strands in canonical form one at a time, so that writing needs little extra memory.
-struct StrandWriter<'a> {
-    strands: Vec<(StoredKey, &'a Strand)>,
+/// Puts partitions in canonical form one at a time, so that writing needs little extra memory.
+struct PartitionWriter<'a> {
+    partitions: Vec<(StoredKey, &'a Partition)>,
     function_places: Vec<u32>,
-    parties: Parties,
+    participants: Participants,
 }
 
-impl Serialize for StrandWriter<'_> {
+impl Serialize for PartitionWriter<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-        let mut out = serializer.serialize_seq(Some(self.strands.len()))?;
-        for &(key, strand) in &self.strands {
-            let strand = Canonical::of(strand, &self.function_places).map_err(S::Error::custom)?;
-            out.serialize_element(&StoredStrand {
-                paths: StoredPaths::Canonical(&strand),
-                branches: StoredBranches::of(&strand.rest, strand.branches_of_paths()),
-                contention: self.parties.rows(&strand.rest.contention),
-                ..StoredStrand::new(key, &strand.rest)
+        let mut out = serializer.serialize_seq(Some(self.partitions.len()))?;
+        for &(key, partition) in &self.partitions {
+            let partition =
+                Canonical::of(partition, &self.function_places).map_err(S::Error::custom)?;
+            out.serialize_element(&StoredPartition {
+                paths: StoredPaths::Canonical(&partition),
+                logical_paths: StoredLogicalPaths::of(
+                    &partition.rest,
+                    partition.logical_paths_of_paths(),
+                ),
+                contention: self.participants.rows(&partition.rest.contention),
+                ..StoredPartition::new(key, &partition.rest)
             })?;
         }
         out.end()
@@ -230,7 +240,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> Result<()> {
         sorted(&profile.contexts, |c| (session_place(c.session), c.id));
     let (functions, function_places) = sorted(&profile.functions, Function::identity);
     let mut tags: IndexSet<&Tag, FxBuildHasher> =
-        profile.strands.iter().filter_map(|(key, _)| key.tag.as_ref()).collect();
+        profile.partitions.iter().filter_map(|(key, _)| key.tag.as_ref()).collect();
     tags.sort_unstable();
 
     let mut strings: IndexSet<Text, FxBuildHasher> = IndexSet::default();
@@ -254,17 +264,18 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> Result<()> {
     };
     let sources = profile.sources.iter().map(source).collect();
 
-    let stored_key = |key: &StrandKey| {
+    let stored_key = |key: &PartitionKey| {
         let tag = key.tag.as_ref().and_then(|tag| tags.get_index_of(tag)).map(|at| at as u32);
         (session_place(key.session), key.context.map(|at| context_places[at as usize]), tag)
     };
-    let mut strands: Vec<_> = profile.strands.iter().map(|(k, s)| (stored_key(k), s)).collect();
-    strands.sort_by_key(|(key, _)| *key);
+    let mut partitions: Vec<_> =
+        profile.partitions.iter().map(|(k, s)| (stored_key(k), s)).collect();
+    partitions.sort_by_key(|(key, _)| *key);
 
     let in_place = |c: &Context| Context { session: session_place(c.session), ..c.clone() };
-    let parties = Parties::of(profile);
+    let participants = Participants::of(profile);
     let document = Document {
-        parties: parties.stored(),
+        participants: participants.stored(),
         format: NAME.into(),
         version: VERSION,
         clock: profile.clock,
@@ -274,7 +285,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> Result<()> {
         strings: strings.into_iter().collect(),
         functions,
         sources,
-        strands: StrandWriter { strands, function_places, parties },
+        partitions: PartitionWriter { partitions, function_places, participants },
         gaps: profile.gaps.known.iter().cloned().collect(),
         windows: profile.gaps.windows().collect(),
     };
@@ -325,7 +336,7 @@ fn diagnose(bytes: &[u8], error: DecodeError) -> Error {
 }
 
 pub fn read(bytes: &[u8]) -> Result<Profile> {
-    let document: Document<StoredStrands> =
+    let document: Document<StoredPartitions> =
         decode(bytes).map_err(|error| diagnose(bytes, error))?;
     check_header(&document.format, document.version)?;
     let Document { clock, mut sessions, contexts, tags, strings, .. } = document;
@@ -353,12 +364,12 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     for Numbers([file, line, text]) in document.sources {
         profile.sources.insert((string(file)?, line_number(line)?), string(text)?);
     }
-    let parties = LoadedParties::new(document.parties.unwrap_or_default())?;
-    for stored in document.strands.0 {
+    let participants = LoadedParticipants::new(document.participants.unwrap_or_default())?;
+    for stored in document.partitions.0 {
         let tag = stored.tag.map(|index| entry(&tags, index, "tag").cloned()).transpose()?;
-        let key = StrandKey { session: stored.session, context: stored.context, tag };
-        let contention = parties.contention(&stored.contention)?;
-        profile.strands.push((key, Strand { contention, ..stored.into_strand()? }));
+        let key = PartitionKey { session: stored.session, context: stored.context, tag };
+        let contention = participants.contention(&stored.contention)?;
+        profile.partitions.push((key, Partition { contention, ..stored.into_partition()? }));
     }
     profile.gaps.known.extend(document.gaps);
     for windows in document.windows {
@@ -380,29 +391,30 @@ fn validate(profile: &Profile) -> Result<()> {
             return Err(Error::damaged(format!("it lists context {} twice", context.id)));
         }
     }
-    for (key, strand) in &profile.strands {
+    for (key, partition) in &profile.partitions {
         entry(&profile.sessions, key.session, "session")?;
         let context = key.context.map(|index| entry(&profile.contexts, index, "context"));
         if context.transpose()?.is_some_and(|context| context.session != key.session) {
-            return Err(Error::damaged("a strand and its context are in different sessions"));
+            return Err(Error::damaged("a partition and its context are in different sessions"));
         }
-        if (0..).zip(&strand.paths).any(|(index, path)| path.link != NONE && path.link >= index) {
+        if (0..).zip(&partition.paths).any(|(index, path)| path.link != NONE && path.link >= index)
+        {
             return Err(Error::damaged("a path does not come after its parent"));
         }
-        let callees = strand.paths.iter().chain(&strand.edges).map(|record| record.function);
-        let callers = strand.edges.iter().map(|edge| edge.link).filter(|&link| link != NONE);
+        let callees = partition.paths.iter().chain(&partition.edges).map(|record| record.function);
+        let callers = partition.edges.iter().map(|edge| edge.link).filter(|&link| link != NONE);
         let others =
-            strand.lines.iter().map(|it| it.function).chain(strand.durations.keys().copied());
+            partition.lines.iter().map(|it| it.function).chain(partition.durations.keys().copied());
         let others = others
-            .chain(strand.branches.iter().map(|it| it.key.function))
-            .chain(strand.stalls.keys().map(|key| key.1));
+            .chain(partition.logical_paths.iter().map(|it| it.key.function))
+            .chain(partition.stalls.keys().map(|key| key.1));
         let called = |event: &Event| {
             if let What::Call(function) = event.what { Some(function) } else { None }
         };
         for function in callees
             .chain(callers)
             .chain(others)
-            .chain(strand.timeline.events.iter().filter_map(called))
+            .chain(partition.timeline.events.iter().filter_map(called))
         {
             entry(&profile.functions, function, "function")?;
         }
@@ -443,9 +455,9 @@ mod tests {
     #[test]
     fn bad_indices_are_refused() {
         let breakages: [fn(&mut Profile); 4] = [
-            |profile| profile.strands[0].1.paths[0].link = 0,
-            |profile| profile.strands[0].1.paths[0].function = 999,
-            |profile| profile.strands[0].0.context = Some(999),
+            |profile| profile.partitions[0].1.paths[0].link = 0,
+            |profile| profile.partitions[0].1.paths[0].function = 999,
+            |profile| profile.partitions[0].0.context = Some(999),
             |profile| profile.contexts[0].session = 999,
         ];
         for breakage in breakages {

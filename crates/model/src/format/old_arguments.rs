@@ -22,14 +22,14 @@ pub fn without_unasked_arguments(profile: &Arc<Profile>) -> Result<Arc<Profile>>
     let mut changed = Profile::clone(profile);
     changed.gaps.known = gaps;
     changed.sessions.iter_mut().for_each(Session::drop_unasked_arguments);
-    for (_, strand) in &mut changed.strands {
-        let mut slowest = std::mem::take(&mut strand.slowest).into_vec();
+    for (_, partition) in &mut changed.partitions {
+        let mut slowest = std::mem::take(&mut partition.slowest).into_vec();
         for slow in &mut slowest {
             let mut inner = open_slow(profile, slow)?;
             inner.sessions.iter_mut().for_each(Session::drop_unasked_arguments);
             slow.profile = pack_slow(inner)?;
         }
-        strand.slowest.add(slowest);
+        partition.slowest.add(slowest);
     }
     Ok(changed.into())
 }

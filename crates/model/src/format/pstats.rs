@@ -169,12 +169,12 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     for (key, (totals, callers)) in &entries {
         let counts = [Measure::OutermostCalls, Measure::Calls];
         write_key(&mut out, key)?;
-        write_figures(&mut out, 5, counts, totals, clock)?;
+        write_values(&mut out, 5, counts, totals, clock)?;
         out.begin_dict()?;
         for (key, edge) in callers {
             write_key(&mut out, key)?;
             match edge.get(Measure::Total, clock) {
-                Some(_) => write_figures(&mut out, 4, [counts[1], counts[0]], edge, clock)?,
+                Some(_) => write_values(&mut out, 4, [counts[1], counts[0]], edge, clock)?,
                 None => out.count(edge.get(Measure::Calls, clock))?,
             }
         }
@@ -190,7 +190,7 @@ fn write_key(out: &mut Writer, (file, line, name): &Key) -> std::io::Result<()> 
     out.text(name)
 }
 
-fn write_figures(
+fn write_values(
     out: &mut Writer,
     length: u8,
     counts: [Measure; 2],

@@ -8,7 +8,7 @@ use crate::{Profile, Slow};
 
 /// It leaves out what the outer profile has.
 pub fn pack_slow(mut profile: Profile) -> Result<Arc<[u8]>> {
-    profile.strands.iter_mut().for_each(|(_, strand)| strand.slowest = Default::default());
+    profile.partitions.iter_mut().for_each(|(_, partition)| partition.slowest = Default::default());
     profile.sessions.iter_mut().for_each(|session| session.partial = Default::default());
     Ok(to_bytes(&profile)?.into())
 }

@@ -1,4 +1,4 @@
-//! How the native file holds a strand's timeline.
+//! How the native file holds a partition's timeline.
 
 use serde::{Deserialize, Serialize};
 

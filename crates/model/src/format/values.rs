@@ -10,7 +10,7 @@ use serde::de::{self, IgnoredAny, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::Error;
-use crate::{Figures, Kin, Kinds, Level, Line, Measure, NONE, Nesting, Record, STORED, SessionId};
+use crate::{Kin, Kinds, Level, Line, Measure, NONE, Nesting, Record, STORED, SessionId, Values};
 
 /// The most entries in any one array.
 const MOST_ROWS: usize = 20_000_000;
@@ -86,37 +86,37 @@ fn level_bits(level: Level) -> u64 {
     match level {
         Level::Outermost => 0,
         Level::Recursive => 1,
-        Level::InOtherStrand(kin) => 2 | u64::from(!kin.context) << 6 | u64::from(kin.tag) << 7,
+        Level::InOtherPartition(kin) => 2 | u64::from(!kin.context) << 6 | u64::from(kin.tag) << 7,
         Level::Uncounted => 3,
     }
 }
 
 fn level_of(bits: u64) -> Level {
     let kin = Kin { context: bits >> 6 & 1 == 0, tag: bits >> 7 & 1 == 1 };
-    [Level::Outermost, Level::Recursive, Level::InOtherStrand(kin), Level::Uncounted]
+    [Level::Outermost, Level::Recursive, Level::InOtherPartition(kin), Level::Uncounted]
         [bits as usize & 3]
 }
 
 const RECORD_LENGTH: usize = 3 + Kinds::PATHS.columns();
 const LINE_LENGTH: usize = 2 + Kinds::LINES.columns();
 
-/// A row of `keys`, and then the figures that are kept for this kind of row.
+/// A row of `keys`, and then the values that are kept for this kind of row.
 #[inline(always)]
-pub fn to_row<const N: usize>(keys: &[u64], figures: &Figures, kind: Kinds) -> Numbers<N> {
+pub fn to_row<const N: usize>(keys: &[u64], values: &Values, kind: Kinds) -> Numbers<N> {
     let (mut row, mut at) = ([0; N], keys.len());
     row[..at].copy_from_slice(keys);
     // A plain loop, which the compiler unrolls.
-    for (column, &figure) in STORED.iter().zip(&figures.0) {
+    for (column, &value) in STORED.iter().zip(&values.0) {
         if column.kept.has(kind) {
-            row[at] = figure;
+            row[at] = value;
             at += 1;
         }
     }
     Numbers(row)
 }
 
-pub fn from_row(figures: &[u64], kind: Kinds) -> Figures {
-    Figures::of(Measure::kept_for(kind).zip(figures.iter().copied()))
+pub fn from_row(values: &[u64], kind: Kinds) -> Values {
+    Values::of(Measure::kept_for(kind).zip(values.iter().copied()))
 }
 
 impl Serialize for Record {
@@ -124,21 +124,21 @@ impl Serialize for Record {
         let Nesting { function, edge, instance } = self.nesting;
         let levels = level_bits(function) | level_bits(edge) << 2 | level_bits(instance) << 4;
         let keys = [self.link.wrapping_add(1).into(), self.function.into(), levels];
-        to_row::<RECORD_LENGTH>(&keys, &self.figures.dense(), Kinds::PATHS).serialize(serializer)
+        to_row::<RECORD_LENGTH>(&keys, &self.values.dense(), Kinds::PATHS).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Record {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Numbers([link, function, levels, figures @ ..]) =
+        let Numbers([link, function, levels, values @ ..]) =
             Numbers::<RECORD_LENGTH>::deserialize(deserializer)?;
         let level = |shift: u64| level_of(levels >> shift);
         Ok(Self {
             link: index::<D::Error>(link)?.wrapping_sub(1),
             function: index(function)?,
-            branch: NONE,
+            logical: NONE,
             nesting: Nesting { function: level(0), edge: level(2), instance: level(4) },
-            figures: from_row(&figures, Kinds::PATHS).into(),
+            values: from_row(&values, Kinds::PATHS).into(),
         })
     }
 }
@@ -146,16 +146,16 @@ impl<'de> Deserialize<'de> for Record {
 impl Serialize for Line {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let keys = [self.function.into(), self.number.into()];
-        to_row::<LINE_LENGTH>(&keys, &self.figures, Kinds::LINES).serialize(serializer)
+        to_row::<LINE_LENGTH>(&keys, &self.values, Kinds::LINES).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Line {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Numbers([function, number, figures @ ..]) =
+        let Numbers([function, number, values @ ..]) =
             Numbers::<LINE_LENGTH>::deserialize(deserializer)?;
-        let figures = from_row(&figures, Kinds::LINES);
-        Ok(Self { function: index(function)?, number: index(number)?, figures })
+        let values = from_row(&values, Kinds::LINES);
+        Ok(Self { function: index(function)?, number: index(number)?, values })
     }
 }
 

@@ -15,7 +15,7 @@ pub enum Unit {
     Time,
 }
 
-/// How the figures of several records become one.
+/// How the values of several records become one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Combine {
     Max,
@@ -26,7 +26,7 @@ pub enum Combine {
     Inclusive(Option<Measure>),
 }
 
-/// Where a measure's figure comes from.
+/// Where a measure's value comes from.
 #[derive(Clone, Copy, Debug)]
 pub enum Origin {
     /// The recorder, which keeps it for these kinds of row. Columns are part of the file format: a

@@ -1,7 +1,7 @@
-//! Figures that take little room while they are small, and have only what most calls have.
+//! Values that take little room while they are small, and have only what most calls have.
 
 use crate::error::Result;
-use crate::{COLUMNS, Figures, Measure, STORED};
+use crate::{COLUMNS, Measure, STORED, Values};
 
 const USUAL: [Measure; 10] = {
     use Measure::*;
@@ -23,34 +23,34 @@ const USUAL: [Measure; 10] = {
 const PLACES: [Option<usize>; COLUMNS] = Measure::places_among(&USUAL);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SparseFigures(Form);
+pub struct SparseValues(Form);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Form {
     Small([u32; USUAL.len()]),
     /// Only for those that cannot be small.
-    Large(Box<Figures>),
+    Large(Box<Values>),
 }
 
-impl SparseFigures {
+impl SparseValues {
     /// Zero except for these.
     #[inline(always)]
     pub fn of<const N: usize>(some: [(Measure, u64); N]) -> Self {
         let mut usual = [0; _];
-        for (measure, figure) in some {
-            match (PLACES[measure.column()], figure.try_into()) {
-                (Some(at), Ok(figure)) => usual[at] = figure,
-                _ => return Figures::of(some).into(),
+        for (measure, value) in some {
+            match (PLACES[measure.column()], value.try_into()) {
+                (Some(at), Ok(value)) => usual[at] = value,
+                _ => return Values::of(some).into(),
             }
         }
         Self(Form::Small(usual))
     }
 
     #[inline(always)]
-    pub fn dense(&self) -> Figures {
+    pub fn dense(&self) -> Values {
         match &self.0 {
-            Form::Small(usual) => Figures(PLACES.map(|at| at.map_or(0, |at| usual[at].into()))),
-            Form::Large(figures) => **figures,
+            Form::Small(usual) => Values(PLACES.map(|at| at.map_or(0, |at| usual[at].into()))),
+            Form::Large(values) => **values,
         }
     }
 
@@ -58,7 +58,7 @@ impl SparseFigures {
     pub fn get(&self, measure: Measure) -> u64 {
         match &self.0 {
             Form::Small(usual) => PLACES[measure.column()].map_or(0, |at| usual[at].into()),
-            Form::Large(figures) => figures[measure],
+            Form::Large(values) => values[measure],
         }
     }
 
@@ -69,20 +69,20 @@ impl SparseFigures {
             Form::Small(usual) => {
                 (0..USUAL.len()).for_each(|at| visit(USUAL[at], usual[at].into()))
             }
-            Form::Large(figures) => {
-                (0..COLUMNS).for_each(|at| visit(STORED[at].measure, figures.0[at]))
+            Form::Large(values) => {
+                (0..COLUMNS).for_each(|at| visit(STORED[at].measure, values.0[at]))
             }
         }
     }
 
-    /// `figure` must be no more than it was.
+    /// `value` must be no more than it was.
     #[inline(always)]
-    pub fn lower(&mut self, measure: Measure, figure: u64) {
+    pub fn lower(&mut self, measure: Measure, value: u64) {
         match &mut self.0 {
-            Form::Small(usual) => _ = PLACES[measure.column()].map(|at| usual[at] = figure as u32),
-            Form::Large(figures) => {
-                figures[measure] = figure;
-                *self = (**figures).into();
+            Form::Small(usual) => _ = PLACES[measure.column()].map(|at| usual[at] = value as u32),
+            Form::Large(values) => {
+                values[measure] = value;
+                *self = (**values).into();
             }
         }
     }
@@ -98,20 +98,20 @@ impl SparseFigures {
     }
 }
 
-impl Default for SparseFigures {
+impl Default for SparseValues {
     fn default() -> Self {
         Self(Form::Small([0; _]))
     }
 }
 
-impl From<Figures> for SparseFigures {
-    fn from(figures: Figures) -> Self {
+impl From<Values> for SparseValues {
+    fn from(values: Values) -> Self {
         let (mut usual, mut excess) = ([0; _], 0);
-        for (figure, place) in figures.0.into_iter().zip(PLACES) {
-            place.inspect(|&at| usual[at] = figure as u32);
-            excess |= if place.is_some() { figure >> u32::BITS } else { figure };
+        for (value, place) in values.0.into_iter().zip(PLACES) {
+            place.inspect(|&at| usual[at] = value as u32);
+            excess |= if place.is_some() { value >> u32::BITS } else { value };
         }
-        Self(if excess == 0 { Form::Small(usual) } else { Form::Large(figures.into()) })
+        Self(if excess == 0 { Form::Small(usual) } else { Form::Large(values.into()) })
     }
 }
 
@@ -120,13 +120,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_figure_of_any_size_comes_back() {
+    fn every_value_of_any_size_comes_back() {
         for measure in STORED.map(|it| it.measure) {
-            for figure in [0, 1, u32::MAX.into(), 1 << 32, u64::MAX] {
-                let sparse = SparseFigures::from(Figures::of([(measure, figure)]));
-                assert_eq!(sparse, SparseFigures::of([(measure, figure)]));
-                assert_eq!(sparse.dense(), Figures::of([(measure, figure)]));
-                assert_eq!((sparse.get(measure), sparse.is_zero()), (figure, figure == 0));
+            for value in [0, 1, u32::MAX.into(), 1 << 32, u64::MAX] {
+                let sparse = SparseValues::from(Values::of([(measure, value)]));
+                assert_eq!(sparse, SparseValues::of([(measure, value)]));
+                assert_eq!(sparse.dense(), Values::of([(measure, value)]));
+                assert_eq!((sparse.get(measure), sparse.is_zero()), (value, value == 0));
             }
         }
     }

@@ -5,8 +5,8 @@ use std::ops::{Index, IndexMut};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cause, Combine, Figures, Level, Measure, MeasureSet, Origin, Partial, Percentiles, STORED,
-    SparseFigures,
+    Cause, Combine, Level, Measure, MeasureSet, Origin, Partial, Percentiles, STORED, SparseValues,
+    Values,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ impl Clock {
 /// Indexed by stored [`Measure`]. 128 bits, so that no number of 64-bit records can overflow it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
-    pub figures: Figures<u128>,
+    pub values: Values<u128>,
     pub outermost_calls: u128,
     /// The measures that some of the summed data does not have.
     pub absent: MeasureSet,
@@ -48,39 +48,39 @@ impl Totals {
     }
 
     #[inline]
-    pub fn add_record(&mut self, figures: &Figures, level: Level) {
+    pub fn add_record(&mut self, values: &Values, level: Level) {
         let is_outermost = level == Level::Outermost;
-        self.combine(&Figures(figures.0.map(u128::from)), is_outermost);
-        self.outermost_calls += u128::from(figures[Measure::Calls] * u64::from(is_outermost));
+        self.combine(&Values(values.0.map(u128::from)), is_outermost);
+        self.outermost_calls += u128::from(values[Measure::Calls] * u64::from(is_outermost));
     }
 
     /// The same, and quicker.
     #[inline(always)]
-    pub fn add_sparse(&mut self, figures: &SparseFigures, level: Level) {
+    pub fn add_sparse(&mut self, values: &SparseValues, level: Level) {
         let is_outermost = level == Level::Outermost;
-        figures.for_each(
+        values.for_each(
             #[inline(always)]
-            |measure, figure| {
+            |measure, value| {
                 let combine = STORED[measure.column()].combine;
-                combine_into(&mut self[measure], figure.into(), combine, is_outermost);
+                combine_into(&mut self[measure], value.into(), combine, is_outermost);
             },
         );
-        self.outermost_calls += u128::from(figures.get(Measure::Calls) * u64::from(is_outermost));
+        self.outermost_calls += u128::from(values.get(Measure::Calls) * u64::from(is_outermost));
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.percentiles = if self.figures.is_zero() { other.percentiles } else { [None; 3] };
+        self.percentiles = if self.values.is_zero() { other.percentiles } else { [None; 3] };
         self.is_tag |= other.is_tag;
         self.is_less_overhead |= other.is_less_overhead;
-        self.combine(&other.figures, true);
+        self.combine(&other.values, true);
         self.outermost_calls += other.outermost_calls;
         self.absent.add(other.absent);
         self.partial = self.partial.max(other.partial);
     }
 
     #[inline]
-    fn combine(&mut self, other: &Figures<u128>, is_outermost: bool) {
-        for ((sum, &amount), column) in self.figures.0.iter_mut().zip(&other.0).zip(&STORED) {
+    fn combine(&mut self, other: &Values<u128>, is_outermost: bool) {
+        for ((sum, &amount), column) in self.values.0.iter_mut().zip(&other.0).zip(&STORED) {
             combine_into(sum, amount, column.combine, is_outermost);
         }
     }
@@ -162,14 +162,14 @@ impl Index<Measure> for Totals {
     type Output = u128;
     #[inline(always)]
     fn index(&self, measure: Measure) -> &u128 {
-        &self.figures[measure]
+        &self.values[measure]
     }
 }
 
 impl IndexMut<Measure> for Totals {
     #[inline(always)]
     fn index_mut(&mut self, measure: Measure) -> &mut u128 {
-        &mut self.figures[measure]
+        &mut self.values[measure]
     }
 }
 

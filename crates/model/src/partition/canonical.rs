@@ -1,9 +1,9 @@
-//! The one form shared by all strands with the same content, whatever order it arrived in.
+//! The one form shared by all partitions with the same content, whatever order it arrived in.
 //!
-//! Paths are put in order by index, and made one at a time, so that a large strand is never copied.
+//! Paths are put in order by index, and made one at a time, so that a large partition is never copied.
 
 use crate::error::Result;
-use crate::{Branch, BranchKey, FunctionId, Latency, NONE, Record, Strand};
+use crate::{FunctionId, Latency, LogicalPath, LogicalPathKey, NONE, Partition, Record};
 
 /// A tree's nodes, breadth first, with those that are alike taken as one.
 struct Order {
@@ -56,51 +56,53 @@ impl Order {
 
 pub struct Canonical<'a> {
     /// All but the paths.
-    pub rest: Strand,
+    pub rest: Partition,
     paths: &'a [Record],
     order: Order,
     new_functions: &'a [FunctionId],
-    new_branches: Vec<u32>,
+    new_logical_paths: Vec<u32>,
 }
 
 impl<'a> Canonical<'a> {
-    pub fn of(strand: &'a Strand, new_functions: &'a [FunctionId]) -> Result<Self> {
+    pub fn of(partition: &'a Partition, new_functions: &'a [FunctionId]) -> Result<Self> {
         let function = |id: FunctionId| new_functions[id as usize];
-        let mut rest = strand.without_paths();
+        let mut rest = partition.without_paths();
         rest.renumber(function);
-        let (old, stalls) = (std::mem::take(&mut rest.branches), std::mem::take(&mut rest.stalls));
+        let (old, stalls) =
+            (std::mem::take(&mut rest.logical_paths), std::mem::take(&mut rest.stalls));
         rest = rest.deduplicated()?;
         rest.timeline.trim();
         rest.edges.sort_unstable_by_key(Record::key);
         rest.lines.sort_unstable_by_key(|line| (line.function, line.number));
 
-        let mut new_branches = vec![NONE; old.len()];
+        let mut new_logical_paths = vec![NONE; old.len()];
         let order = Order::of(&old, |it| it.key.parent, |it| (it.key.function, it.key.is_spawned));
         for (members, parent) in order.iter() {
             let mut latency = Latency::default();
             for &index in members {
-                new_branches[index as usize] = rest.branches.len() as u32;
+                new_logical_paths[index as usize] = rest.logical_paths.len() as u32;
                 latency.add(old[index as usize].latency);
             }
-            let key = BranchKey { parent, ..old[members[0] as usize].key };
-            rest.branches.push(Branch { key, latency });
+            let key = LogicalPathKey { parent, ..old[members[0] as usize].key };
+            rest.logical_paths.push(LogicalPath { key, latency });
         }
         rest.stalls = stalls;
-        rest.change_stalls(|(branch, coroutine)| (new_branches[branch as usize], coroutine));
+        rest.change_stalls(|(logical, coroutine)| (new_logical_paths[logical as usize], coroutine));
 
-        let branch = |it: &Record| new_branches.get(it.branch as usize).copied().unwrap_or(NONE);
-        let key = |it: &Record| (function(it.function), branch(it), it.nesting);
-        let order = Order::of(&strand.paths, |it| it.link, key);
-        Ok(Self { rest, paths: &strand.paths, order, new_functions, new_branches })
+        let logical =
+            |it: &Record| new_logical_paths.get(it.logical as usize).copied().unwrap_or(NONE);
+        let key = |it: &Record| (function(it.function), logical(it), it.nesting);
+        let order = Order::of(&partition.paths, |it| it.link, key);
+        Ok(Self { rest, paths: &partition.paths, order, new_functions, new_logical_paths })
     }
 
-    fn branch_of(&self, members: &[u32]) -> u32 {
-        let old = self.paths[members[0] as usize].branch;
-        self.new_branches.get(old as usize).copied().unwrap_or(NONE)
+    fn logical_path_of(&self, members: &[u32]) -> u32 {
+        let old = self.paths[members[0] as usize].logical;
+        self.new_logical_paths.get(old as usize).copied().unwrap_or(NONE)
     }
 
-    pub fn branches_of_paths(&self) -> impl Iterator<Item = u32> {
-        self.order.iter().map(|(members, _)| self.branch_of(members))
+    pub fn logical_paths_of_paths(&self) -> impl Iterator<Item = u32> {
+        self.order.iter().map(|(members, _)| self.logical_path_of(members))
     }
 
     pub fn paths(&self) -> impl ExactSizeIterator<Item = Result<Record>> {
@@ -108,9 +110,9 @@ impl<'a> Canonical<'a> {
             let mut sum = self.paths[members[0] as usize].clone();
             members[1..]
                 .iter()
-                .try_for_each(|&it| sum.figures.add(&self.paths[it as usize].figures))?;
+                .try_for_each(|&it| sum.values.add(&self.paths[it as usize].values))?;
             let function = self.new_functions[sum.function as usize];
-            Ok(Record { link, function, branch: self.branch_of(members), ..sum })
+            Ok(Record { link, function, logical: self.logical_path_of(members), ..sum })
         })
     }
 }

@@ -1,4 +1,4 @@
-//! One strand's waits for the GIL and for locks, by where it waited and who made it wait.
+//! One partition's waits for the GIL and for locks, by where it waited and who made it wait.
 
 use std::cmp::Reverse;
 use std::ops::AddAssign;
@@ -8,24 +8,24 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
 use crate::text::Text;
-use crate::{Cause, Spot, Tag};
+use crate::{Cause, StackTrace, Tag};
 
 /// Past this many rows, recording keeps less detail of the smaller ones.
 const MOST_ROWS: usize = 512;
 
 /// A thread that waited, or that made another wait.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Party {
+pub struct Participant {
     pub thread_name: Option<Text>,
     pub tag: Option<Tag>,
     /// `None` for a thread with no Python frames, such as one that is ending.
-    pub spot: Option<Arc<Spot>>,
+    pub stack_trace: Option<Arc<StackTrace>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Blame<Holder = Party> {
+pub struct Blame<Holder = Participant> {
     pub cause: Cause,
-    pub waiter: Option<Arc<Spot>>,
+    pub waiter: Option<Arc<StackTrace>>,
     /// `None` after a timeout, or if it is not known.
     pub holder: Option<Holder>,
 }
@@ -39,7 +39,7 @@ pub struct Tally {
 
 impl AddAssign for Tally {
     fn add_assign(&mut self, other: Self) {
-        // The strand's figure for the cause is this time's sum, and a merge refuses its overflow.
+        // The partition's value for the cause is this time's sum, and a merge refuses its overflow.
         self.time = self.time.saturating_add(other.time);
         self.count = self.count.saturating_add(other.count);
     }
@@ -73,9 +73,9 @@ impl Contention {
     pub fn fold_if_due(&mut self) {
         let steps: [fn(&mut Blame); 4] = [
             |it| {
-                let holder = it.holder.as_mut().and_then(|holder| holder.spot.as_mut());
-                for spot in holder.into_iter().chain(&mut it.waiter) {
-                    *spot = spot.without_path().into();
+                let holder = it.holder.as_mut().and_then(|holder| holder.stack_trace.as_mut());
+                for stack_trace in holder.into_iter().chain(&mut it.waiter) {
+                    *stack_trace = stack_trace.without_path().into();
                 }
             },
             |it| it.holder.iter_mut().for_each(|it| (it.thread_name, it.tag) = (None, None)),
@@ -97,7 +97,7 @@ impl Contention {
         }
     }
 
-    /// An estimate, since rows share their spots.
+    /// An estimate, since rows share their stack traces.
     pub fn bytes_for(rows: usize) -> usize {
         rows * 2 * size_of::<(Blame, Tally)>()
     }
@@ -106,16 +106,18 @@ impl Contention {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::spot;
+    use crate::testing::stack_trace;
 
     #[test]
     fn folding_bounds_the_rows_and_keeps_the_time_and_the_largest_holder() {
         for functions in [3, 100_000] {
             let (mut random, mut contention) = (fastrand::Rng::with_seed(1), Contention::default());
             let blame = |thread: u32, path: [u32; 2]| {
-                let (thread_name, spot) = (Some(thread.to_string().into()), spot(&path));
-                let holder = Some(Party { thread_name, tag: None, spot: spot.clone() });
-                Blame { cause: Cause::Gil, waiter: spot, holder }
+                let (thread_name, stack_trace) =
+                    (Some(thread.to_string().into()), stack_trace(&path));
+                let holder =
+                    Some(Participant { thread_name, tag: None, stack_trace: stack_trace.clone() });
+                Blame { cause: Cause::Gil, waiter: stack_trace, holder }
             };
             contention.add(blame(0, [0, 0]), Tally { time: 1_000_000, count: 1 });
             for _ in 0..5_000 {

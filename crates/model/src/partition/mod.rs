@@ -1,9 +1,9 @@
 //! The recorded data of one context under one tag.
 
-pub mod branch;
 pub mod canonical;
 pub mod contention;
+pub mod logical_path;
 pub mod owner;
+pub mod partition;
 pub mod slowest;
-pub mod strand;
 pub mod timeline;

@@ -1,4 +1,4 @@
-//! Whose work a strand is: a context, under a tag.
+//! Whose work a partition is: a context, under a tag.
 
 use std::fmt;
 
@@ -12,9 +12,9 @@ pub type ContextId = i128;
 /// The id of the row that the oldest finished contexts are folded into.
 pub const FOLDED_CONTEXT: ContextId = i64::MIN as ContextId;
 
-/// Whose work a strand holds. `session` and `context` index the profile's tables.
+/// Whose work a partition holds. `session` and `context` index the profile's tables.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct StrandKey {
+pub struct PartitionKey {
     pub session: u32,
     /// `None` for files from other profilers, which do not tell threads apart.
     pub context: Option<u32>,

@@ -2,7 +2,7 @@
 
 use crate::{Cause, ContextId, FunctionId};
 
-/// Of one reading, and of one strand.
+/// Of one reading, and of one partition.
 pub const MOST_EVENTS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

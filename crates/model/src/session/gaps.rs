@@ -10,13 +10,13 @@ const MOST_DESCRIBED: usize = 20;
 
 /// One program in one process: an exec keeps the pid, and begins another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Life {
+pub struct ProcessInstance {
     pub pid: u32,
     /// Nanoseconds since the Unix epoch.
     pub since_ns: u64,
 }
 
-impl Life {
+impl ProcessInstance {
     /// Whether this is the life that was expected to begin at about that time.
     pub fn follows(self, expected: Self) -> bool {
         self.pid == expected.pid && self.since_ns >= expected.since_ns
@@ -27,13 +27,14 @@ impl Life {
 pub struct Gap {
     pub text: Text,
     /// The gap closes if a window of this life is added.
-    pub awaits: Option<Life>,
+    pub awaits: Option<ProcessInstance>,
 }
 
 /// A run of one life's windows, counted from zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Windows {
-    pub life: Life,
+    #[serde(rename = "life")]
+    pub instance: ProcessInstance,
     pub first: u32,
     /// [`Self::END`] if they reach the end of the life.
     pub last: u32,
@@ -75,7 +76,7 @@ impl Gaps {
             ..new
         };
         let touches = |old: &&Windows, new: Windows| {
-            old.life == new.life && old.last.saturating_add(1) >= new.first
+            old.instance == new.instance && old.last.saturating_add(1) >= new.first
         };
         while let Some(&old) = self.windows.range(..=latest).last().filter(|it| touches(it, new)) {
             self.windows.remove(&old);
@@ -89,17 +90,19 @@ impl Gaps {
         other.windows.into_iter().for_each(|windows| self.add_windows(windows));
     }
 
-    fn has_window_of(&self, expected: Life) -> bool {
-        let next =
-            self.windows.range(Windows { life: expected, first: 0, last: 0, launch: 0 }..).next();
-        next.is_some_and(|windows| windows.life.follows(expected))
+    fn has_window_of(&self, expected: ProcessInstance) -> bool {
+        let next = self
+            .windows
+            .range(Windows { instance: expected, first: 0, last: 0, launch: 0 }..)
+            .next();
+        next.is_some_and(|windows| windows.instance.follows(expected))
     }
 
     /// A sentence for each.
     pub fn describe(&self) -> Vec<String> {
         let open = self.known.iter().filter(|it| !it.awaits.is_some_and(|l| self.has_window_of(l)));
         let runs: Vec<_> = self.windows().collect();
-        let windows = runs.chunk_by(|a, b| a.life == b.life).flat_map(missing_windows);
+        let windows = runs.chunk_by(|a, b| a.instance == b.instance).flat_map(missing_windows);
         let launches: BTreeSet<_> = runs.iter().map(|it| it.launch).filter(|&it| it != 0).collect();
         let several = (launches.len() > 1)
             .then(|| format!("the files of {} separate runs are added up", launches.len()));
@@ -125,7 +128,7 @@ fn shortened(mut all: Vec<String>) -> Vec<String> {
 
 /// `runs` are one life's, in order. People count windows from one, as their files' names do.
 fn missing_windows(runs: &[Windows]) -> Vec<String> {
-    let (pid, mut next, mut missing) = (runs[0].life.pid, 0, Vec::new());
+    let (pid, mut next, mut missing) = (runs[0].instance.pid, 0, Vec::new());
     for run in runs {
         match u64::from(run.first).saturating_sub(next) {
             0 => {}
@@ -150,12 +153,12 @@ fn missing_windows(runs: &[Windows]) -> Vec<String> {
 mod tests {
     use super::*;
 
-    const LIFE: Life = Life { pid: 7, since_ns: 100 };
+    const INSTANCE: ProcessInstance = ProcessInstance { pid: 7, since_ns: 100 };
 
     fn with(runs: &[(u32, u32)]) -> Gaps {
         let mut gaps = Gaps::default();
         for &(first, last) in runs {
-            gaps.add_windows(Windows { life: LIFE, first, last, launch: 0 });
+            gaps.add_windows(Windows { instance: INSTANCE, first, last, launch: 0 });
         }
         gaps
     }
@@ -186,7 +189,10 @@ mod tests {
     fn a_gap_closes_only_for_the_life_that_it_awaits() {
         for (pid, since_ns, is_open) in [(7, 100, false), (7, 101, true), (6, 0, true)] {
             let mut gaps = with(&[(0, Windows::END)]);
-            gaps.known.insert(Gap { text: "late".into(), awaits: Some(Life { pid, since_ns }) });
+            gaps.known.insert(Gap {
+                text: "late".into(),
+                awaits: Some(ProcessInstance { pid, since_ns }),
+            });
             assert_eq!(gaps.describe() == ["late"], is_open);
         }
     }

@@ -67,7 +67,7 @@ impl<'de> Deserialize<'de> for PartialFunctions {
     }
 }
 
-/// Which of a row's figures are only lower bounds.
+/// Which of a row's values are only lower bounds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Partial {
     #[default]

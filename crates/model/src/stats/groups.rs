@@ -8,8 +8,8 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use crate::error::Error;
 use crate::text::Text;
 use crate::{
-    CodeFilter, FunctionId, Histogram, Level, Measure, Partial, Profile, Role, Slow, Slowest, Span,
-    Spent, StrandKey, Tag, Totals, UNTAGGED,
+    CodeFilter, FunctionId, Histogram, Level, Measure, Partial, PartitionKey, Profile, Role, Slow,
+    Slowest, Span, Spent, Tag, Totals, UNTAGGED,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,45 +48,49 @@ pub struct Group {
     pub key: GroupKey,
     pub totals: Totals,
     pub span: Span,
-    /// Indices of the strands summed.
-    pub strands: Vec<u32>,
+    /// Indices of the partitions summed.
+    pub partitions: Vec<u32>,
 }
 
 impl Profile {
     /// Largest wall time first. Files from other profilers have no threads, so add nothing.
     pub fn groups(&self, grouping: Grouping) -> Vec<Group> {
         let mut groups: IndexMap<GroupKey, Group, FxBuildHasher> = IndexMap::default();
-        for (index, (owner, strand)) in self.strands.iter().enumerate() {
+        for (index, (owner, partition)) in self.partitions.iter().enumerate() {
             let Some(key) = self.group_key(owner, grouping) else { continue };
             let group = groups.entry(key.clone()).or_insert_with(|| Group {
                 key,
                 totals: Totals::default(),
                 span: Span::of(index),
-                strands: Vec::new(),
+                partitions: Vec::new(),
             });
-            let counted = strand.calls().filter(|(_, r)| r.nesting.function != Level::Uncounted);
+            let counted = partition.calls().filter(|(_, r)| r.nesting.function != Level::Uncounted);
             group.totals[Measure::Calls] +=
-                counted.map(|(_, r)| u128::from(r.figures.get(Measure::Calls))).sum::<u128>();
-            group.totals.add_record(&strand.figures, Level::Outermost);
+                counted.map(|(_, r)| u128::from(r.values.get(Measure::Calls))).sum::<u128>();
+            group.totals.add_record(&partition.values, Level::Outermost);
             group.totals.absent.add(self.session(owner.session).absent());
             if !self.session(owner.session).partial.is_empty() {
                 group.totals.partial = Partial::Count;
             }
             group.span.widen(self, owner);
-            group.strands.push(index as u32);
+            group.partitions.push(index as u32);
         }
         let mut groups: Vec<Group> = groups.into_values().collect();
         groups.sort_by_key(|group| std::cmp::Reverse(group.totals[Measure::OnStack]));
-        for Group { totals, strands, .. } in groups.iter_mut().filter(|_| grouping == Grouping::Tag)
+        for Group { totals, partitions, .. } in
+            groups.iter_mut().filter(|_| grouping == Grouping::Tag)
         {
             let mut sum = Histogram::default();
-            strands.iter().for_each(|&at| sum.add(&self.strands[at as usize].1.block_durations));
-            let branches = strands.iter().flat_map(|&at| &self.strands[at as usize].1.branches);
+            partitions
+                .iter()
+                .for_each(|&at| sum.add(&self.partitions[at as usize].1.block_durations));
+            let logical_paths =
+                partitions.iter().flat_map(|&at| &self.partitions[at as usize].1.logical_paths);
             totals[Measure::Awaited] =
-                branches.map(|it| u128::from(it.latency[Spent::InTag])).sum();
+                logical_paths.map(|it| u128::from(it.latency[Spent::InTag])).sum();
             // Blocks take what they took, so what has been taken off must not pass for awaiting.
             if self.is_less_overhead {
-                totals[Measure::Awaited] += totals.figures[Measure::OverheadTotal];
+                totals[Measure::Awaited] += totals.values[Measure::OverheadTotal];
             }
             (totals.is_tag, totals.percentiles) =
                 (true, sum.percentiles(0, totals[Measure::MaxBlock]));
@@ -108,7 +112,7 @@ impl Profile {
         groups
     }
 
-    fn group_key(&self, key: &StrandKey, grouping: Grouping) -> Option<GroupKey> {
+    fn group_key(&self, key: &PartitionKey, grouping: Grouping) -> Option<GroupKey> {
         let context = key.context?;
         Some(match grouping {
             Grouping::Thread => GroupKey::Thread(context),
@@ -128,7 +132,8 @@ impl Profile {
     }
 
     pub fn thread_count(&self, group: &Group) -> usize {
-        let contexts = group.strands.iter().map(|&index| self.strands[index as usize].0.context);
+        let contexts =
+            group.partitions.iter().map(|&index| self.partitions[index as usize].0.context);
         contexts.collect::<FxHashSet<_>>().len()
     }
 
@@ -136,12 +141,12 @@ impl Profile {
     /// stands for them all, and a wait for work is not charged for the GIL that its thread then wants.
     pub fn busiest_function(&self, group: &Group, among: &CodeFilter) -> Option<FunctionId> {
         let mut own: IndexMap<_, [u128; 2], FxBuildHasher> = IndexMap::default();
-        for &index in &group.strands {
-            for (_, record) in self.strands[index as usize].1.calls() {
+        for &index in &group.partitions {
+            for (_, record) in self.partitions[index as usize].1.calls() {
                 if record.nesting.function != Level::Uncounted {
                     let [wall, gil] = own.entry(record.function).or_default();
-                    *wall += u128::from(record.figures.get(Measure::WallOwn));
-                    *gil += u128::from(record.figures.get(Measure::GilOwn));
+                    *wall += u128::from(record.values.get(Measure::WallOwn));
+                    *gil += u128::from(record.values.get(Measure::GilOwn));
                 }
             }
         }
@@ -163,9 +168,9 @@ impl Profile {
     /// The slowest blocks of all tags, slowest first.
     pub fn slowest(&self) -> Vec<(&Tag, Slow)> {
         let mut by_tag: IndexMap<&Tag, Slowest> = IndexMap::new();
-        for (key, strand) in &self.strands {
+        for (key, partition) in &self.partitions {
             if let Some(tag) = &key.tag {
-                by_tag.entry(tag).or_default().add(strand.slowest.iter().cloned());
+                by_tag.entry(tag).or_default().add(partition.slowest.iter().cloned());
             }
         }
         let each =

@@ -29,8 +29,8 @@ impl Profile {
     /// In order of file, function and line.
     pub fn line_rows(&self) -> Vec<LineRow> {
         let mut rows: IndexMap<(FunctionId, u32), LineRow, FxBuildHasher> = IndexMap::default();
-        for (index, (key, strand)) in self.strands.iter().enumerate() {
-            for line in &strand.lines {
+        for (index, (key, partition)) in self.partitions.iter().enumerate() {
+            for line in &partition.lines {
                 let (function, number) = (line.function, line.number);
                 let row = rows.entry((function, number)).or_insert_with(|| LineRow {
                     function,
@@ -38,7 +38,7 @@ impl Profile {
                     totals: Totals::default(),
                     span: Span::of(index),
                 });
-                row.totals.add_record(&line.figures, Level::Outermost);
+                row.totals.add_record(&line.values, Level::Outermost);
                 row.totals.absent.add(self.session(key.session).absent());
                 row.span.widen(self, key);
             }

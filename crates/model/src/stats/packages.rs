@@ -30,7 +30,7 @@ impl Profile {
             .collect();
         let (mut totals, mut depths, mut stack) =
             (vec![0; names.len()], vec![0; names.len()], Vec::new());
-        for node in CallTree::of(self, &self.strands).nodes {
+        for node in CallTree::of(self, &self.partitions).nodes {
             stack
                 .drain(node.depth as usize..)
                 .flatten()

@@ -3,12 +3,12 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Function, FunctionId, Histogram, Level, Measure, NONE, Partial, Profile, Record, StrandKey,
+    Function, FunctionId, Histogram, Level, Measure, NONE, Partial, PartitionKey, Profile, Record,
     Totals,
 };
 
-/// Whose work a row sums: for each of session, context and tag, a strand that stands for all of
-/// the row's strands, or `None` if they differ.
+/// Whose work a row sums: for each of session, context and tag, a partition that stands for all of
+/// the row's partitions, or `None` if they differ.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
     session: Option<u32>,
@@ -17,28 +17,28 @@ pub struct Span {
 }
 
 impl Span {
-    pub fn of(strand: usize) -> Self {
-        let strand = Some(strand as u32);
-        Self { session: strand, context: strand, tag: strand }
+    pub fn of(partition: usize) -> Self {
+        let partition = Some(partition as u32);
+        Self { session: partition, context: partition, tag: partition }
     }
 
-    pub fn widen(&mut self, profile: &Profile, key: &StrandKey) {
-        let known = |index: &u32| &profile.strands[*index as usize].0;
+    pub fn widen(&mut self, profile: &Profile, key: &PartitionKey) {
+        let known = |index: &u32| &profile.partitions[*index as usize].0;
         self.session = self.session.filter(|index| known(index).session == key.session);
         self.context = self.context.filter(|index| known(index).context == key.context);
         self.tag = self.tag.filter(|index| known(index).tag == key.tag);
     }
 
     pub fn session(self, profile: &Profile) -> Option<&crate::Session> {
-        Some(profile.session(profile.strands[self.session? as usize].0.session))
+        Some(profile.session(profile.partitions[self.session? as usize].0.session))
     }
 
     pub fn context(self, profile: &Profile) -> Option<&crate::Context> {
-        Some(profile.context(profile.strands[self.context? as usize].0.context?))
+        Some(profile.context(profile.partitions[self.context? as usize].0.context?))
     }
 
     pub fn tag(self, profile: &Profile) -> Option<&crate::Tag> {
-        profile.strands[self.tag? as usize].0.tag.as_ref()
+        profile.partitions[self.tag? as usize].0.tag.as_ref()
     }
 }
 
@@ -88,7 +88,8 @@ impl Profile {
         row_of: impl Fn(FunctionId) -> FunctionId,
     ) -> Vec<Row> {
         let mut sums: FxHashMap<FunctionId, Histogram> = FxHashMap::default();
-        for (&function, durations) in self.strands.iter().flat_map(|(_, strand)| &strand.durations)
+        for (&function, durations) in
+            self.partitions.iter().flat_map(|(_, partition)| &partition.durations)
         {
             sums.entry(row_of(function)).or_default().add(durations);
         }
@@ -117,10 +118,10 @@ impl Profile {
         let (mut rows, mut places) =
             (Vec::with_capacity(self.functions.len()), FxHashMap::default());
         let partial = self.partial_by_id();
-        for (index, (key, strand)) in self.strands.iter().enumerate() {
+        for (index, (key, partition)) in self.partitions.iter().enumerate() {
             let session = self.session(key.session);
             let (absent, absent_on_edges) = (session.absent(), session.absent_on_edges());
-            for (caller, record) in strand.calls() {
+            for (caller, record) in partition.calls() {
                 let ((caller, function), level) = place(caller, record);
                 if level == Level::Uncounted {
                     continue;
@@ -139,7 +140,7 @@ impl Profile {
                     rows.len() - 1
                 });
                 let row = &mut rows[at];
-                row.totals.add_sparse(&record.figures, level);
+                row.totals.add_sparse(&record.values, level);
                 row.totals.absent.add(if caller == NONE { absent } else { absent_on_edges });
                 row.span.widen(self, key);
             }

@@ -1,4 +1,4 @@
-//! The call tree: the real paths of any number of strands, laid over each other.
+//! The call tree: the real paths of any number of partitions, laid over each other.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use crate::error::{Error, Result};
 use crate::{
-    Cause, Clock, Combine, FunctionId, Level, Measure, NONE, Profile, STORED, Source, Strand,
-    StrandKey, Totals,
+    Cause, Clock, Combine, FunctionId, Level, Measure, NONE, Partition, PartitionKey, Profile,
+    STORED, Source, Totals,
 };
 
 /// What the width of a flame stands for.
@@ -131,7 +131,7 @@ pub struct CallTree {
 impl Profile {
     /// Why some of the profile's calls have no paths, if that is so.
     pub fn missing_paths(&self) -> Option<&'static str> {
-        let (key, _) = self.strands.iter().find(|(_, strand)| strand.lacks_paths)?;
+        let (key, _) = self.partitions.iter().find(|(_, partition)| partition.lacks_paths)?;
         Some(match self.session(key.session).source {
             Source::YappiRs => {
                 "it was saved from filtered function stats or from thread stats; save a snapshot instead"
@@ -152,7 +152,7 @@ impl Profile {
     }
 
     pub fn require_paths(&self) -> Result<()> {
-        let has_paths = self.strands.iter().any(|(_, strand)| !strand.paths.is_empty());
+        let has_paths = self.partitions.iter().any(|(_, partition)| !partition.paths.is_empty());
         match self.missing_paths() {
             Some(why) if !has_paths => {
                 Err(Error::Usage(format!("this profile has no call paths: {why}")))
@@ -163,29 +163,32 @@ impl Profile {
 
     pub fn call_tree(&self) -> Result<CallTree> {
         self.require_paths()?;
-        Ok(CallTree::of(self, &self.strands).trimmed(self))
+        Ok(CallTree::of(self, &self.partitions).trimmed(self))
     }
 }
 
 impl CallTree {
-    /// `strands` are some of the profile's.
+    /// `partitions` are some of the profile's.
     pub fn of<'a>(
         profile: &Profile,
-        strands: impl IntoIterator<Item = &'a (StrandKey, Strand)>,
+        partitions: impl IntoIterator<Item = &'a (PartitionKey, Partition)>,
     ) -> Self {
         let (mut builder, partial_of) = (Builder::default(), profile.partial_by_id());
-        for (key, strand) in strands {
+        for (key, partition) in partitions {
             let absent = profile.session(key.session).absent();
-            let mut placed: Vec<u32> = Vec::with_capacity(strand.paths.len());
-            for path in &strand.paths {
+            let mut placed: Vec<u32> = Vec::with_capacity(partition.paths.len());
+            for path in &partition.paths {
                 let parent = placed.get(path.link as usize).copied().unwrap_or(NONE);
-                let node =
-                    builder.child(parent, path.function, profile.is_logical && path.branch != NONE);
+                let node = builder.child(
+                    parent,
+                    path.function,
+                    profile.is_logical && path.logical != NONE,
+                );
                 let above = builder.nodes.get(parent as usize).map(|it| it.totals.partial);
                 let totals = &mut builder.nodes[node as usize].totals;
                 totals.is_less_overhead = profile.is_less_overhead;
                 totals.partial = partial_of(path.function).max(above.unwrap_or_default());
-                totals.add_sparse(&path.figures, Level::Outermost);
+                totals.add_sparse(&path.values, Level::Outermost);
                 totals.absent.add(absent);
                 placed.push(node);
             }
@@ -196,7 +199,7 @@ impl CallTree {
     /// Drops the callers that lead to a tag's or a capture's calls but are not part of it.
     pub fn trimmed(self, profile: &Profile) -> Self {
         let is_lead_in = |node: &TreeNode| {
-            let mut own = node.totals.figures;
+            let mut own = node.totals.values;
             summed_from_own().for_each(|(total, _)| own[total] = 0);
             own.is_zero()
         };
@@ -227,8 +230,8 @@ impl CallTree {
             let (target, totals) = match fate {
                 Fate::Keep(function) => (builder.child(parent, function, is_spawned), node.totals),
                 Fate::Splice => {
-                    let figures = node.totals.figures.own_times();
-                    (parent, Totals { figures, ..Totals::lacking(node.totals.absent) })
+                    let values = node.totals.values.own_times();
+                    (parent, Totals { values, ..Totals::lacking(node.totals.absent) })
                 }
             };
             if let Some(target) = builder.nodes.get_mut(target as usize) {
@@ -316,7 +319,7 @@ impl Builder {
 
     fn finish(self) -> CallTree {
         let mut nodes = self.nodes;
-        // Totals are summed from own times: a caller may belong to a strand that is not here.
+        // Totals are summed from own times: a caller may belong to a partition that is not here.
         for node in &mut nodes {
             summed_from_own().for_each(|(total, own)| node.totals[total] = node.totals[own]);
         }

@@ -1,17 +1,17 @@
-//! Who waited for whom, across strands.
+//! Who waited for whom, across partitions.
 
 use std::cmp::Reverse;
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use crate::{CallTree, Cause, Fate, FunctionId, Measure, Party, Profile, Tally, Totals};
+use crate::{CallTree, Cause, Fate, FunctionId, Measure, Participant, Profile, Tally, Totals};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Conflict {
     pub cause: Cause,
-    pub waiter: Party,
-    pub holder: Option<Party>,
+    pub waiter: Participant,
+    pub holder: Option<Participant>,
 }
 
 /// The sums for each key, the largest first.
@@ -24,16 +24,19 @@ pub fn ranked<K: std::hash::Hash + Eq>(parts: impl Iterator<Item = (K, Tally)>) 
 impl Profile {
     /// Largest first. A session that lacks the causes adds nothing.
     pub fn contention(&self, cause: Option<Cause>) -> Vec<(Conflict, Tally)> {
-        let strands = self.strands.iter();
-        let strands =
-            strands.filter(|(key, _)| !self.session(key.session).absent().has(Measure::GilOwn));
-        let mut rows = ranked(strands.flat_map(|(key, strand)| {
-            let wanted = strand.contention.iter();
+        let partitions = self.partitions.iter();
+        let partitions =
+            partitions.filter(|(key, _)| !self.session(key.session).absent().has(Measure::GilOwn));
+        let mut rows = ranked(partitions.flat_map(|(key, partition)| {
+            let wanted = partition.contention.iter();
             wanted.filter(move |(it, _)| cause.is_none_or(|cause| cause == it.cause)).map(
                 |(it, tally)| {
                     let thread_name = key.context.map(|at| self.context(at).thread_name.clone());
-                    let waiter =
-                        Party { thread_name, tag: key.tag.clone(), spot: it.waiter.clone() };
+                    let waiter = Participant {
+                        thread_name,
+                        tag: key.tag.clone(),
+                        stack_trace: it.waiter.clone(),
+                    };
                     (Conflict { cause: it.cause, waiter, holder: it.holder.clone() }, tally)
                 },
             )
@@ -45,7 +48,7 @@ impl Profile {
     /// The own times of the chosen functions, with those of the other functions that they call.
     pub fn own_times_among(&self, is_chosen: &[bool], order: Measure) -> Vec<(FunctionId, Totals)> {
         let whole = self.whole_functions();
-        let tree = CallTree::of(self, &self.strands).rebuild(|node, _| {
+        let tree = CallTree::of(self, &self.partitions).rebuild(|node, _| {
             match is_chosen[node.function as usize] {
                 true => Fate::Keep(whole[node.function as usize]),
                 false => Fate::Splice,

@@ -1,8 +1,8 @@
 //! Which waiting is only for work to arrive or to end, and so says nothing about what is slow.
 
 use crate::{
-    Cause, Clock, Function, IdleEffect, IdleState, Level, Measure, NONE, Profile, Record, Strand,
-    Totals,
+    Cause, Clock, Function, IdleEffect, IdleState, Level, Measure, NONE, Partition, Profile,
+    Record, Totals,
 };
 
 impl IdleState {
@@ -30,7 +30,7 @@ impl IdleState {
 impl Record {
     pub fn totals(&self) -> Totals {
         let mut totals = Totals::default();
-        totals.add_sparse(&self.figures, Level::Outermost);
+        totals.add_sparse(&self.values, Level::Outermost);
         totals
     }
 }
@@ -46,13 +46,13 @@ impl<'a> Idleness<'a> {
         Self { profile, effects: profile.functions.iter().map(Function::idle_effect).collect() }
     }
 
-    /// For each path of the strand at `index`, the part of its own wait that is idle.
+    /// For each path of the partition at `index`, the part of its own wait that is idle.
     pub fn times(&self, index: usize) -> Vec<u64> {
-        let (key, Strand { paths, .. }) = &self.profile.strands[index];
+        let (key, Partition { paths, .. }) = &self.profile.partitions[index];
         let absent = self.profile.session(key.session).absent();
         let mut idle_states: Vec<IdleState> = Vec::with_capacity(paths.len());
         let time = |path: &Record| {
-            let above = idle_states.get(path.link as usize).filter(|_| path.branch == NONE);
+            let above = idle_states.get(path.link as usize).filter(|_| path.logical == NONE);
             let idle_state =
                 above.copied().unwrap_or_default().then(self.effects[path.function as usize]);
             idle_states.push(idle_state);
@@ -74,30 +74,30 @@ impl Profile {
     /// With idle waiting taken out of the threads' times and the calls' own. Calls' totals keep it.
     pub fn less_idle(&self) -> Self {
         let (idleness, mut changed) = (Idleness::new(self), self.clone());
-        for (index, (_, strand)) in changed.strands.iter_mut().enumerate() {
-            let idle = strand.paths.iter_mut().zip(idleness.times(index));
-            for (Record { figures, .. }, time) in idle.filter(|(_, time)| *time > 0) {
+        for (index, (_, partition)) in changed.partitions.iter_mut().enumerate() {
+            let idle = partition.paths.iter_mut().zip(idleness.times(index));
+            for (Record { values, .. }, time) in idle.filter(|(_, time)| *time > 0) {
                 let mut take = |own, total, time| {
-                    strand.figures[total] = strand.figures[total].saturating_sub(time);
+                    partition.values[total] = partition.values[total].saturating_sub(time);
                     (own, time)
                 };
                 let causes = [Cause::Lock, Cause::Sleep, Cause::Parked, Cause::Io];
-                let causes = causes.map(|it| take(it.own(), it.total(), figures.get(it.own())));
+                let causes = causes.map(|it| take(it.own(), it.total(), values.get(it.own())));
                 for (own, time) in
                     causes.into_iter().chain([take(Measure::WallOwn, Measure::OnStack, time)])
                 {
-                    figures.lower(own, figures.get(own) - time);
+                    values.lower(own, values.get(own) - time);
                 }
             }
         }
         changed
     }
 
-    /// What [`Self::less_idle`] has taken from some strands to make `busy`.
-    pub fn idle_time(&self, busy: &Self, strands: impl IntoIterator<Item = u32>) -> u128 {
+    /// What [`Self::less_idle`] has taken from some partitions to make `busy`.
+    pub fn idle_time(&self, busy: &Self, partitions: impl IntoIterator<Item = u32>) -> u128 {
         let time = |profile: &Self, at: u32| {
-            u128::from(profile.strands[at as usize].1.figures[Measure::OnStack])
+            u128::from(profile.partitions[at as usize].1.values[Measure::OnStack])
         };
-        strands.into_iter().map(|at| time(self, at) - time(busy, at)).sum()
+        partitions.into_iter().map(|at| time(self, at) - time(busy, at)).sum()
     }
 }

@@ -5,11 +5,11 @@ use rustc_hash::FxHashMap;
 
 use crate::error::{Error, Result};
 use crate::{
-    CallTree, CodeFilter, Figures, Function, FunctionId, FunctionKind, Latency, Level, Measure,
-    NONE, Nesting, Profile, Record, Role, Spent, Stalls, Strand,
+    CallTree, CodeFilter, Function, FunctionId, FunctionKind, Latency, Level, Measure, NONE,
+    Nesting, Partition, Profile, Record, Role, Spent, Stalls, Values,
 };
 
-/// In the paths that are made here, [`Record::branch`] only says whether a record is spawned.
+/// In the paths that are made here, [`Record::logical`] only says whether a record is spawned.
 const SPAWNED: u32 = 0;
 
 /// Stalls that have the same culprit.
@@ -22,12 +22,12 @@ pub struct StallRow {
     pub stalls: Stalls,
 }
 
-fn as_records(strand: &Strand) -> Vec<Record> {
-    let keys = strand.branches.iter().map(|it| it.key);
+fn as_records(partition: &Partition) -> Vec<Record> {
+    let keys = partition.logical_paths.iter().map(|it| it.key);
     keys.map(|it| Record {
         link: it.parent,
         function: it.function,
-        branch: if it.is_spawned { SPAWNED } else { NONE },
+        logical: if it.is_spawned { SPAWNED } else { NONE },
         ..Record::default()
     })
     .collect()
@@ -41,16 +41,16 @@ fn tidied(mut paths: Vec<Record>, roles: &[Role]) -> Vec<Record> {
         let above = starters.get(path.link as usize).copied().flatten();
         let role = roles.get(path.function as usize);
         starters.push(
-            (path.branch == SPAWNED)
+            (path.logical == SPAWNED)
                 .then_some(path.link)
                 .or(above)
                 .filter(|_| role == Some(&Role::Runner)),
         );
         if let Some(starter) = above.filter(|_| role == Some(&Role::None)) {
-            (path.link, path.branch) = (starter, SPAWNED);
+            (path.link, path.logical) = (starter, SPAWNED);
         }
     }
-    let mut is_needed: Vec<_> = paths.iter().map(|path| !path.figures.is_zero()).collect();
+    let mut is_needed: Vec<_> = paths.iter().map(|path| !path.values.is_zero()).collect();
     for (at, path) in paths.iter().enumerate().rev() {
         if is_needed[at] && path.link != NONE {
             is_needed[path.link as usize] = true;
@@ -66,27 +66,27 @@ fn tidied(mut paths: Vec<Record>, roles: &[Role]) -> Vec<Record> {
 }
 
 impl Profile {
-    fn with_paths(&self, paths_of: impl Fn(&Strand) -> Vec<Record>) -> Result<Self> {
+    fn with_paths(&self, paths_of: impl Fn(&Partition) -> Vec<Record>) -> Result<Self> {
         if !self.has(Measure::AwaitedOwn) {
             let why = "it is from an earlier release or another profiler";
             return Err(Error::Usage(format!("some of the input has no logical paths: {why}")));
         }
         let roles: Vec<_> = self.functions.iter().map(Function::role).collect();
         let mut changed = Self { is_logical: true, ..self.clone() };
-        for (_, strand) in &mut changed.strands {
-            strand.paths = tidied(paths_of(strand), &roles);
+        for (_, partition) in &mut changed.partitions {
+            partition.paths = tidied(paths_of(partition), &roles);
         }
         Ok(changed)
     }
 
     pub fn as_logical(&self) -> Result<Self> {
-        self.with_paths(|strand| {
-            let mut paths = as_records(strand);
+        self.with_paths(|partition| {
+            let mut paths = as_records(partition);
             let first = paths.len() as u32;
-            paths.extend(strand.paths.iter().map(|path| {
-                match strand.branches.get(path.branch as usize) {
-                    Some(branch) => {
-                        Record { link: branch.key.parent, branch: SPAWNED, ..path.clone() }
+            paths.extend(partition.paths.iter().map(|path| {
+                match partition.logical_paths.get(path.logical as usize) {
+                    Some(logical) => {
+                        Record { link: logical.key.parent, logical: SPAWNED, ..path.clone() }
                     }
                     None => Record { link: path.link.saturating_add(first), ..path.clone() },
                 }
@@ -99,30 +99,30 @@ impl Profile {
     /// and where the profile is of one tag, so are other tags' blocks.
     pub fn as_latency(&self) -> Result<Self> {
         let (marker, own) = (self.functions.len() as FunctionId, |time| {
-            Figures::of([(Measure::WallOwn, time)]).into()
+            Values::of([(Measure::WallOwn, time)]).into()
         });
         let lacks_inner_tags = self
-            .strands
+            .partitions
             .iter()
-            .all(|(key, _)| key.tag.is_some() && key.tag == self.strands[0].0.tag);
+            .all(|(key, _)| key.tag.is_some() && key.tag == self.partitions[0].0.tag);
         let mut is_recorded = vec![false; self.functions.len()];
-        for (_, record) in self.strands.iter().flat_map(|(_, strand)| strand.calls()) {
-            is_recorded[record.function as usize] |= !record.figures.is_zero();
+        for (_, record) in self.partitions.iter().flat_map(|(_, partition)| partition.calls()) {
+            is_recorded[record.function as usize] |= !record.values.is_zero();
         }
-        let mut latency = self.with_paths(|strand| {
-            let (mut paths, mut is_lead_in) = (as_records(strand), Vec::new());
-            for (link, branch) in (0..).zip(&strand.branches) {
+        let mut latency = self.with_paths(|partition| {
+            let (mut paths, mut is_lead_in) = (as_records(partition), Vec::new());
+            for (link, logical) in (0..).zip(&partition.logical_paths) {
                 // The callers that only lead to a tag's work are left out.
-                let is_first = is_lead_in.get(branch.key.parent as usize) != Some(&false);
-                let is_idle = branch.latency == Latency::default();
-                is_lead_in.push(is_first && is_idle && !is_recorded[branch.key.function as usize]);
+                let is_first = is_lead_in.get(logical.key.parent as usize) != Some(&false);
+                let is_idle = logical.latency == Latency::default();
+                is_lead_in.push(is_first && is_idle && !is_recorded[logical.key.function as usize]);
                 if is_first {
                     paths[link as usize].link = NONE;
                 }
-                paths[link as usize].figures = own(branch.latency[Spent::OnStack]);
-                let in_tag = branch.latency[Spent::InTag] * u64::from(lacks_inner_tags);
-                for (function, time) in (marker..).zip([in_tag, branch.latency[Spent::Awaiting]]) {
-                    paths.push(Record { link, function, figures: own(time), ..Record::default() });
+                paths[link as usize].values = own(logical.latency[Spent::OnStack]);
+                let in_tag = logical.latency[Spent::InTag] * u64::from(lacks_inner_tags);
+                for (function, time) in (marker..).zip([in_tag, logical.latency[Spent::Awaiting]]) {
+                    paths.push(Record { link, function, values: own(time), ..Record::default() });
                 }
             }
             paths
@@ -135,10 +135,11 @@ impl Profile {
         for session in &mut latency.sessions {
             session.measures = Some([Measure::OnStack, Measure::WallOwn].into_iter().collect());
         }
-        for at in 0..latency.strands.len() {
-            latency.strands[at].1 = strand_of(&CallTree::of(&latency, [&latency.strands[at]]));
+        for at in 0..latency.partitions.len() {
+            latency.partitions[at].1 =
+                partition_of(&CallTree::of(&latency, [&latency.partitions[at]]));
         }
-        latency.strands.retain(|(_, strand)| !strand.paths.is_empty());
+        latency.partitions.retain(|(_, partition)| !partition.paths.is_empty());
         Ok(latency)
     }
 
@@ -146,10 +147,10 @@ impl Profile {
     pub fn with_callers_among(&self, filter: &CodeFilter) -> Self {
         let is_allowed: Vec<_> = self.functions.iter().map(|it| filter.allows(it)).collect();
         let mut changed = self.clone();
-        for (_, strand) in &mut changed.strands {
+        for (_, partition) in &mut changed.partitions {
             // For each path, its innermost function that is allowed.
-            let mut nearest: Vec<(FunctionId, bool)> = Vec::with_capacity(strand.paths.len());
-            for mut path in std::mem::take(&mut strand.paths) {
+            let mut nearest: Vec<(FunctionId, bool)> = Vec::with_capacity(partition.paths.len());
+            for mut path in std::mem::take(&mut partition.paths) {
                 let (link, is_direct) =
                     nearest.get(path.link as usize).copied().unwrap_or((NONE, true));
                 nearest.push(if is_allowed[path.function as usize] {
@@ -160,7 +161,7 @@ impl Profile {
                 if !is_direct {
                     path.nesting.edge = path.nesting.function;
                 }
-                strand.edges.push(Record { link, ..path });
+                partition.edges.push(Record { link, ..path });
             }
         }
         changed
@@ -169,11 +170,16 @@ impl Profile {
     /// Longest first.
     pub fn stalls(&self) -> Vec<StallRow> {
         let mut sums: IndexMap<_, Stalls> = IndexMap::new();
-        for (_, Strand { branches, stalls, .. }) in &self.strands {
-            for (&(branch, coroutine), stalls) in stalls {
-                let culprit = branches[branch as usize].key;
+        for (_, Partition { logical_paths, stalls, .. }) in &self.partitions {
+            for (&(logical, coroutine), stalls) in stalls {
+                let culprit = logical_paths[logical as usize].key;
                 let outwards = std::iter::successors(Some(culprit), |it| {
-                    Some(branches.get(it.parent as usize).filter(|_| it.function != coroutine)?.key)
+                    Some(
+                        logical_paths
+                            .get(it.parent as usize)
+                            .filter(|_| it.function != coroutine)?
+                            .key,
+                    )
                 });
                 let own =
                     outwards.map(|it| it.function).find(|&it| !self.function(it).is_library());
@@ -188,9 +194,9 @@ impl Profile {
 }
 
 /// With totals that rows of functions can be summed from.
-fn strand_of(tree: &CallTree) -> Strand {
+fn partition_of(tree: &CallTree) -> Partition {
     let (mut stack, mut open) = (Vec::new(), FxHashMap::<FunctionId, u32>::default());
-    let mut strand = Strand::default();
+    let mut partition = Partition::default();
     for node in &tree.nodes {
         stack
             .drain(node.depth as usize..)
@@ -198,17 +204,17 @@ fn strand_of(tree: &CallTree) -> Strand {
         stack.push(node.function);
         let count = open.entry(node.function).and_modify(|count| *count += 1).or_insert(1);
         let level = if *count > 1 { Level::Recursive } else { Level::Outermost };
-        let figure = |measure| (measure, node.totals[measure].try_into().unwrap_or(u64::MAX));
-        let figures = Figures::of([Measure::OnStack, Measure::WallOwn].map(figure));
-        strand.figures[Measure::OnStack] =
-            strand.figures[Measure::OnStack].saturating_add(figures[Measure::WallOwn]);
-        strand.paths.push(Record {
+        let value = |measure| (measure, node.totals[measure].try_into().unwrap_or(u64::MAX));
+        let values = Values::of([Measure::OnStack, Measure::WallOwn].map(value));
+        partition.values[Measure::OnStack] =
+            partition.values[Measure::OnStack].saturating_add(values[Measure::WallOwn]);
+        partition.paths.push(Record {
             link: node.parent,
             function: node.function,
-            branch: if node.is_spawned { SPAWNED } else { NONE },
+            logical: if node.is_spawned { SPAWNED } else { NONE },
             nesting: Nesting::default().map(|_| level),
-            figures: figures.into(),
+            values: values.into(),
         });
     }
-    strand
+    partition
 }

@@ -10,8 +10,8 @@ use crate::error::{Error, Result};
 use crate::stats::lines::add_line;
 use crate::text::Text;
 use crate::{
-    Clock, Context, ContextId, Function, FunctionId, Gaps, Profile, Session, SessionId, Strand,
-    StrandKey, StrandSum,
+    Clock, Context, ContextId, Function, FunctionId, Gaps, Partition, PartitionKey, PartitionSum,
+    Profile, Session, SessionId,
 };
 
 /// Where two inputs describe one thing differently, the choice does not depend on their order.
@@ -21,7 +21,7 @@ pub struct Merger {
     sessions: IndexMap<SessionId, Session, FxBuildHasher>,
     contexts: IndexMap<(u32, ContextId), Context, FxBuildHasher>,
     functions: IndexSet<Function, FxBuildHasher>,
-    strands: IndexMap<StrandKey, StrandSum, FxBuildHasher>,
+    partitions: IndexMap<PartitionKey, PartitionSum, FxBuildHasher>,
     sources: BTreeMap<(Text, u32), Text>,
     gaps: Gaps,
 }
@@ -35,11 +35,11 @@ impl Merger {
             .map(|c| self.context(Context { session: sessions[c.session as usize], ..c }))
             .collect();
         let functions: Vec<_> = profile.functions.into_iter().map(|f| self.function(f)).collect();
-        for (key, mut strand) in profile.strands {
-            strand.renumber(|id| functions[id as usize]);
+        for (key, mut partition) in profile.partitions {
+            partition.renumber(|id| functions[id as usize]);
             let session = sessions[key.session as usize];
             let context = key.context.map(|index| contexts[index as usize]);
-            self.strand(StrandKey { session, context, tag: key.tag }, strand)?;
+            self.partition(PartitionKey { session, context, tag: key.tag }, partition)?;
         }
         for (place, text) in profile.sources {
             add_line(self.sources.entry(place), text);
@@ -70,15 +70,15 @@ impl Merger {
         index as FunctionId
     }
 
-    pub fn expect_strands(&mut self, count: usize) {
-        self.strands.reserve(count);
+    pub fn expect_partitions(&mut self, count: usize) {
+        self.partitions.reserve(count);
     }
 
-    /// Adds a strand whose key and records already use this merger's indices.
-    pub fn strand(&mut self, key: StrandKey, strand: Strand) -> Result<()> {
-        match self.strands.entry(key) {
-            Entry::Occupied(sum) => sum.into_mut().add(&strand)?,
-            Entry::Vacant(slot) => drop(slot.insert(strand.into())),
+    /// Adds a partition whose key and records already use this merger's indices.
+    pub fn partition(&mut self, key: PartitionKey, partition: Partition) -> Result<()> {
+        match self.partitions.entry(key) {
+            Entry::Occupied(sum) => sum.into_mut().add(&partition)?,
+            Entry::Vacant(slot) => drop(slot.insert(partition.into())),
         }
         Ok(())
     }
@@ -89,7 +89,7 @@ impl Merger {
             sessions: self.sessions.into_values().collect(),
             contexts: self.contexts.into_values().collect(),
             functions: self.functions.into_iter().collect(),
-            strands: self.strands.into_iter().map(|(key, sum)| (key, sum.finish())).collect(),
+            partitions: self.partitions.into_iter().map(|(key, sum)| (key, sum.finish())).collect(),
             sources: self.sources,
             gaps: self.gaps,
             ..Profile::default()
@@ -156,7 +156,7 @@ mod tests {
     #[test]
     fn overflow_is_an_error() {
         let mut profile = random_profile(1);
-        profile.strands[0].1.figures[Measure::OnStack] = u64::MAX;
+        profile.partitions[0].1.values[Measure::OnStack] = u64::MAX;
         assert!(matches!(Profile::merge([profile.clone(), profile]), Err(Error::Format(_))));
     }
 
@@ -168,14 +168,14 @@ mod tests {
             let mut capped = whole.clone();
             capped.functions.push(Function::overflow("capped"));
             let marker = capped.functions.len() as u32 - 1;
-            let own_time = |strand: &Strand| -> u64 {
-                strand.paths.iter().map(|path| path.figures.get(Measure::WallOwn)).sum()
+            let own_time = |partition: &Partition| -> u64 {
+                partition.paths.iter().map(|path| path.values.get(Measure::WallOwn)).sum()
             };
-            for (_, strand) in &mut capped.strands {
-                let before = own_time(strand);
-                *strand = strand.clone().cap_paths(3, marker).unwrap();
-                assert!(strand.paths.len() <= 7);
-                assert_eq!(own_time(strand), before);
+            for (_, partition) in &mut capped.partitions {
+                let before = own_time(partition);
+                *partition = partition.clone().cap_paths(3, marker).unwrap();
+                assert!(partition.paths.len() <= 7);
+                assert_eq!(own_time(partition), before);
             }
             assert_eq!(totals_of(&capped), totals_of(&whole));
             assert_eq!(edges_of(&capped), edges_of(&whole));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Figures, Measure, Profile, Record, Strand};
+use crate::{Measure, Partition, Profile, Record, Values};
 
 /// No call is free: an empty one takes about one part in so many of what is measured for it.
 const LEAST_PART: u64 = 8;
@@ -18,7 +18,7 @@ fn possible_overhead(get: impl Fn(Measure) -> u64, from_callees: u64) -> (u64, u
     (own, get(OverheadTotal).saturating_sub(from_callees + get(OverheadOwn) - own).min(most))
 }
 
-impl Figures {
+impl Values {
     fn fit_overhead(&mut self, from_callees: u64) {
         (self[Measure::OverheadOwn], self[Measure::OverheadTotal]) =
             possible_overhead(|it| self[it], from_callees);
@@ -26,39 +26,39 @@ impl Figures {
 
     fn less_overhead(self) -> Self {
         use Measure::*;
-        let mut figures = self;
-        figures.fit_overhead(0);
-        let [own, total] = [OverheadOwn, OverheadTotal].map(|it| figures[it]);
+        let mut values = self;
+        values.fit_overhead(0);
+        let [own, total] = [OverheadOwn, OverheadTotal].map(|it| values[it]);
         for (time, part) in [(WallOwn, own), (CpuOwn, own), (OnStack, total), (CpuTotal, total)] {
-            figures[time] = figures[time].saturating_sub(part);
+            values[time] = values[time].saturating_sub(part);
         }
-        figures
+        values
     }
 }
 
-impl Strand {
+impl Partition {
     /// Cuts down a recorder's estimates. What is cut from a call is cut from its callers too.
     pub fn fit_overhead(&mut self) {
-        let fit = |Record { figures, .. }: &mut Record, from_callees| {
+        let fit = |Record { values, .. }: &mut Record, from_callees| {
             let (own, total) = possible_overhead(
                 #[inline(always)]
-                |it| figures.get(it),
+                |it| values.get(it),
                 from_callees,
             );
-            let cut = from_callees + figures.get(Measure::OverheadOwn) - own;
-            figures.lower(Measure::OverheadOwn, own);
-            figures.lower(Measure::OverheadTotal, total);
+            let cut = from_callees + values.get(Measure::OverheadOwn) - own;
+            values.lower(Measure::OverheadOwn, own);
+            values.lower(Measure::OverheadTotal, total);
             cut
         };
-        // By path, and last for the strand itself.
+        // By path, and last for the partition itself.
         let mut cuts = vec![0; self.paths.len() + 1];
         let last = self.paths.len();
         for (at, path) in self.paths.iter_mut().enumerate().rev() {
             cuts[last.min(path.link as usize)] += fit(path, cuts[at]);
         }
         self.edges.iter_mut().for_each(|edge| _ = fit(edge, 0));
-        self.lines.iter_mut().for_each(|line| line.figures.fit_overhead(0));
-        self.figures.fit_overhead(cuts[last]);
+        self.lines.iter_mut().for_each(|line| line.values.fit_overhead(0));
+        self.values.fit_overhead(cuts[last]);
     }
 }
 
@@ -69,12 +69,12 @@ impl Profile {
             return self.clone();
         }
         let mut changed = Self { is_less_overhead: true, ..Self::clone(self) };
-        for (_, strand) in &mut changed.strands {
-            strand.figures = strand.figures.less_overhead();
-            for record in strand.paths.iter_mut().chain(&mut strand.edges) {
-                record.figures = record.figures.dense().less_overhead().into();
+        for (_, partition) in &mut changed.partitions {
+            partition.values = partition.values.less_overhead();
+            for record in partition.paths.iter_mut().chain(&mut partition.edges) {
+                record.values = record.values.dense().less_overhead().into();
             }
-            strand.lines.iter_mut().for_each(|line| line.figures = line.figures.less_overhead());
+            partition.lines.iter_mut().for_each(|line| line.values = line.values.less_overhead());
         }
         changed.into()
     }
@@ -82,7 +82,7 @@ impl Profile {
     /// How much has been taken off the threads' times, if any has.
     pub fn overhead_taken_off(&self) -> Option<u128> {
         let each =
-            self.strands.iter().map(|(_, it)| u128::from(it.figures[Measure::OverheadTotal]));
+            self.partitions.iter().map(|(_, it)| u128::from(it.values[Measure::OverheadTotal]));
         Some(each.sum()).filter(|&sum| self.is_less_overhead && sum > 0)
     }
 }

@@ -1,15 +1,15 @@
-//! Narrows a profile to some of its strands or functions.
+//! Narrows a profile to some of its partitions or functions.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::error::{Error, Result};
 use crate::text::Text;
 use crate::{
-    Context, ContextId, Function, FunctionId, Kin, Level, Merger, NONE, Nesting, Pattern, Profile,
-    Record, SessionId, Strand, StrandKey, Tag,
+    Context, ContextId, Function, FunctionId, Kin, Level, Merger, NONE, Nesting, Partition,
+    PartitionKey, Pattern, Profile, Record, SessionId, Tag,
 };
 
-/// A choice of strands. Every condition that is set must hold.
+/// A choice of partitions. Every condition that is set must hold.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub session: Option<SessionId>,
@@ -26,7 +26,7 @@ pub struct Selection {
 }
 
 impl Selection {
-    fn narrows_strands(&self) -> bool {
+    fn narrows_partitions(&self) -> bool {
         self.narrows_contexts() || !self.tags.is_empty() || self.tag_glob.is_some()
     }
 
@@ -35,7 +35,7 @@ impl Selection {
     }
 
     pub fn is_everything(&self) -> bool {
-        self.session.is_none() && self.process.is_none() && !self.narrows_strands()
+        self.session.is_none() && self.process.is_none() && !self.narrows_partitions()
     }
 
     fn describe(&self) -> String {
@@ -135,60 +135,63 @@ impl Profile {
             &|tag| glob.zip(tag).is_some_and(|(glob, tag)| glob.is_text_of(tag)),
             &|tag| glob.zip(tag).is_some_and(|(glob, tag)| glob.fits_tag(tag)),
         ];
-        let has_tag =
-            ways.into_iter().find(|way| self.strands.iter().any(|(key, _)| way(key.tag.as_ref())));
-        let chosen = self.strands.iter().filter(|(key, _)| {
+        let has_tag = ways
+            .into_iter()
+            .find(|way| self.partitions.iter().any(|(key, _)| way(key.tag.as_ref())));
+        let chosen = self.partitions.iter().filter(|(key, _)| {
             sessions[key.session as usize]
                 && key.context.map_or(!selection.narrows_contexts(), wanted)
                 && is_given(key.tag.as_ref())
                 && has_tag.is_some_and(|way| way(key.tag.as_ref()))
         });
         let mut chosen: Vec<_> = chosen.cloned().collect();
-        if selection.narrows_strands() {
+        if selection.narrows_partitions() {
             Families::of(self).isolate(&mut chosen);
         }
-        Ok(Self { narrowed_to: selection.describe(), ..self.with_strands(chosen)? })
+        Ok(Self { narrowed_to: selection.describe(), ..self.with_partitions(chosen)? })
     }
 
     /// What gives the profile of any one tag, quickly enough to be asked for each.
     pub fn by_tag(&self) -> impl Fn(&Tag) -> Result<Self> {
         let (families, mut by_tag) = (Families::of(self), FxHashMap::<_, Vec<_>>::default());
-        for entry in &self.strands {
+        for entry in &self.partitions {
             by_tag.entry(entry.0.tag.clone()).or_default().push(entry);
         }
         move |tag| {
-            let strands = by_tag.get(&Some(tag.clone())).into_iter().flatten();
-            let mut chosen: Vec<_> = strands.map(|&it| it.clone()).collect();
+            let partitions = by_tag.get(&Some(tag.clone())).into_iter().flatten();
+            let mut chosen: Vec<_> = partitions.map(|&it| it.clone()).collect();
             families.isolate(&mut chosen);
-            self.with_strands(chosen)
+            self.with_partitions(chosen)
         }
     }
 
     /// A profile for each context and tag.
-    pub fn each_strand(&self) -> Result<Vec<Self>> {
-        let alone = |(key, strand): &(StrandKey, Strand)| {
-            let mut strand = strand.clone();
-            strand.isolate_unless(|_| false);
-            self.with_strands(vec![(key.clone(), strand)])
+    pub fn each_partition(&self) -> Result<Vec<Self>> {
+        let alone = |(key, partition): &(PartitionKey, Partition)| {
+            let mut partition = partition.clone();
+            partition.isolate_unless(|_| false);
+            self.with_partitions(vec![(key.clone(), partition)])
         };
-        self.strands.iter().map(alone).collect()
+        self.partitions.iter().map(alone).collect()
     }
 
     /// The profile of just these contexts, given as indices.
     pub fn keep_contexts(&self, contexts: &FxHashSet<u32>) -> Result<Self> {
-        let wanted = |key: &StrandKey| key.context.is_some_and(|index| contexts.contains(&index));
-        let mut chosen: Vec<_> = self.strands.iter().filter(|(k, _)| wanted(k)).cloned().collect();
-        if chosen.len() < self.strands.len() {
+        let wanted =
+            |key: &PartitionKey| key.context.is_some_and(|index| contexts.contains(&index));
+        let mut chosen: Vec<_> =
+            self.partitions.iter().filter(|(k, _)| wanted(k)).cloned().collect();
+        if chosen.len() < self.partitions.len() {
             Families::of(self).isolate(&mut chosen);
         }
-        self.with_strands(chosen)
+        self.with_partitions(chosen)
     }
 
     /// The profile of the chosen functions' rows, their edges to callees and their threads.
     /// Paths are dropped, since they would run through functions that are gone.
     pub fn keep_functions(&self, wanted: impl Fn(FunctionId) -> bool) -> Result<Self> {
-        let strands = self.strands.iter().filter_map(|(key, strand)| {
-            let edges = strand.calls().filter_map(|(caller, record)| {
+        let partitions = self.partitions.iter().filter_map(|(key, partition)| {
+            let edges = partition.calls().filter_map(|(caller, record)| {
                 let mut nesting = Nesting::UNCOUNTED;
                 if wanted(record.function) {
                     nesting = Nesting { edge: Level::Uncounted, ..record.nesting };
@@ -200,27 +203,32 @@ impl Profile {
                 (nesting != Nesting::UNCOUNTED).then_some(Record {
                     link,
                     nesting,
-                    branch: NONE,
+                    logical: NONE,
                     ..record.clone()
                 })
             });
-            let kept = Strand {
+            let kept = Partition {
                 lacks_paths: true,
                 paths: Vec::new(),
                 edges: edges.collect(),
-                lines: strand.lines.iter().filter(|line| wanted(line.function)).copied().collect(),
-                origins: strand.origins.clone(),
-                contention: strand.contention.clone(),
-                durations: (strand.durations.iter().filter(|(id, _)| wanted(**id)))
+                lines: partition
+                    .lines
+                    .iter()
+                    .filter(|line| wanted(line.function))
+                    .copied()
+                    .collect(),
+                origins: partition.origins.clone(),
+                contention: partition.contention.clone(),
+                durations: (partition.durations.iter().filter(|(id, _)| wanted(**id)))
                     .map(|(&id, durations)| (id, durations.clone()))
                     .collect(),
-                block_durations: strand.block_durations.clone(),
-                figures: strand.figures,
-                ..Strand::default()
+                block_durations: partition.block_durations.clone(),
+                values: partition.values,
+                ..Partition::default()
             };
             (!kept.edges.is_empty()).then(|| (key.clone(), kept))
         });
-        let mut kept = self.with_strands(strands.collect())?;
+        let mut kept = self.with_partitions(partitions.collect())?;
         // Having no row in one of these does not mean having had no calls.
         for session in self.sessions.iter().filter(|it| !it.partial.is_empty()) {
             if kept.sessions.iter().all(|it| it.id != session.id) {
@@ -230,25 +238,28 @@ impl Profile {
         Ok(kept)
     }
 
-    /// A profile of `strands`, which use this profile's indices, and of what they refer to.
-    pub(crate) fn with_strands(&self, strands: Vec<(StrandKey, Strand)>) -> Result<Self> {
+    /// A profile of `partitions`, which use this profile's indices, and of what they refer to.
+    pub(crate) fn with_partitions(
+        &self,
+        partitions: Vec<(PartitionKey, Partition)>,
+    ) -> Result<Self> {
         let mut merger = Merger::default();
         let mut ids: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
         let mut sources = std::collections::BTreeMap::new();
-        for (key, mut strand) in strands {
+        for (key, mut partition) in partitions {
             let files: FxHashSet<_> =
-                strand.lines.iter().map(|line| &self.function(line.function).file).collect();
+                partition.lines.iter().map(|line| &self.function(line.function).file).collect();
             for file in files {
                 let lines = self.sources.range((file.clone(), 0)..=(file.clone(), u32::MAX));
                 sources.extend(lines.map(|(place, text)| (place.clone(), text.clone())));
             }
-            strand.renumber(|id| {
+            partition.renumber(|id| {
                 *ids.entry(id).or_insert_with(|| merger.function(self.function(id).clone()))
             });
             let session = merger.session(self.session(key.session).clone());
             let context = (key.context)
                 .map(|index| merger.context(Context { session, ..self.context(index).clone() }));
-            merger.strand(StrandKey { session, context, tag: key.tag }, strand)?;
+            merger.partition(PartitionKey { session, context, tag: key.tag }, partition)?;
         }
         Ok(Self { clock: self.clock, sources, gaps: self.gaps.clone(), ..merger.finish() })
     }
@@ -269,7 +280,7 @@ type TagTest<'a> = &'a dyn Fn(Option<&Tag>) -> bool;
 
 type Family = (Kin, u32, Option<u64>, Option<u32>, Option<Tag>);
 
-/// How many strands there are that may hold calls around each other's.
+/// How many partitions there are that may hold calls around each other's.
 pub struct Families<'a> {
     profile: &'a Profile,
     sizes: FxHashMap<Family, usize>,
@@ -277,20 +288,20 @@ pub struct Families<'a> {
 
 impl<'a> Families<'a> {
     pub fn of(profile: &'a Profile) -> Self {
-        Self::among(profile, profile.strands.iter().map(|(key, _)| key))
+        Self::among(profile, profile.partitions.iter().map(|(key, _)| key))
     }
 
-    pub fn among<'k>(profile: &'a Profile, keys: impl Iterator<Item = &'k StrandKey>) -> Self {
+    pub fn among<'k>(profile: &'a Profile, keys: impl Iterator<Item = &'k PartitionKey>) -> Self {
         let mut families = Self { profile, sizes: FxHashMap::default() };
         for key in keys {
-            for family in families.of_strand(key) {
+            for family in families.of_partition(key) {
                 *families.sizes.entry(family).or_default() += 1;
             }
         }
         families
     }
 
-    fn of_strand(&self, key: &StrandKey) -> [Family; 3] {
+    fn of_partition(&self, key: &PartitionKey) -> [Family; 3] {
         // Only the contexts of one thread share a stack.
         let thread = key.context.map(|index| self.profile.context(index).native_id);
         [(true, false), (false, true), (false, false)].map(|(context, tag)| {
@@ -299,11 +310,12 @@ impl<'a> Families<'a> {
         })
     }
 
-    /// Whether the strands of a kin, for one of those `chosen`, are sure to have been chosen too.
-    pub fn are_kept(&self, chosen: &Self, key: &StrandKey) -> impl Fn(Kin) -> bool + use<> {
-        let [in_context, in_tag, in_thread] =
-            self.of_strand(key).map(|it| (chosen.sizes[&it], chosen.sizes[&it] == self.sizes[&it]));
-        // The profile may have been narrowed before, so a family needs more than this strand.
+    /// Whether the partitions of a kin, for one of those `chosen`, are sure to have been chosen too.
+    pub fn are_kept(&self, chosen: &Self, key: &PartitionKey) -> impl Fn(Kin) -> bool + use<> {
+        let [in_context, in_tag, in_thread] = self
+            .of_partition(key)
+            .map(|it| (chosen.sizes[&it], chosen.sizes[&it] == self.sizes[&it]));
+        // The profile may have been narrowed before, so a family needs more than this partition.
         let is_there = |(size, is_whole): (usize, bool), least| is_whole && size > least;
         move |kin| match kin {
             Kin { context: false, tag: false } => is_there(in_thread, in_context.0 + in_tag.0 - 1),
@@ -311,11 +323,11 @@ impl<'a> Families<'a> {
         }
     }
 
-    /// A call that is nested in another strand's stays so only if that strand is sure to be chosen.
-    fn isolate(&self, chosen: &mut [(StrandKey, Strand)]) {
+    /// A call that is nested in another partition's stays so only if that partition is sure to be chosen.
+    fn isolate(&self, chosen: &mut [(PartitionKey, Partition)]) {
         let kept = Self::among(self.profile, chosen.iter().map(|(key, _)| key));
         chosen
             .iter_mut()
-            .for_each(|(key, strand)| strand.isolate_unless(self.are_kept(&kept, key)));
+            .for_each(|(key, partition)| partition.isolate_unless(self.are_kept(&kept, key)));
     }
 }

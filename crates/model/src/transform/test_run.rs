@@ -3,8 +3,8 @@
 use crate::error::Result;
 use crate::text::Text;
 use crate::{
-    Function, Kin, Latency, Level, Measure, NONE, Profile, Record, SparseFigures, Spent, Strand,
-    StrandKey, Tag,
+    Function, Kin, Latency, Level, Measure, NONE, Partition, PartitionKey, Profile, Record,
+    SparseValues, Spent, Tag,
 };
 
 /// pytest, and what it reports and distributes with.
@@ -49,21 +49,22 @@ impl Profile {
         };
         let owners: Vec<_> = self.functions.iter().map(owner).collect();
         let is_runners = |function: u32| owners[function as usize] == Owner::Runner;
-        let runner_calls =
-            |strand: &Strand| strand.calls().filter(|it| is_runners(it.1.function)).count();
-        let main = self.strands.iter().max_by_key(|it| runner_calls(&it.1)).map(|it| &it.0);
+        let runner_calls = |partition: &Partition| {
+            partition.calls().filter(|it| is_runners(it.1.function)).count()
+        };
+        let main = self.partitions.iter().max_by_key(|it| runner_calls(&it.1)).map(|it| &it.0);
         let on_main =
-            self.strands.iter().filter(|it| Some(it.0.context) == main.map(|it| it.context));
-        let elapsed: u64 = on_main.map(|it| it.1.figures[Measure::OnStack]).sum();
-        let strands = self.strands.iter().filter_map(|(key, strand)| {
-            let (is_main, mut strand) = (Some(key) == main, strand.clone());
-            strand.drop_runner(&owners);
-            strand.join_tags(is_main.then_some(elapsed));
-            let key = StrandKey { tag: Some(tag.clone()), ..key.clone() };
-            let has_work = strand.calls().any(|(_, it)| !is_runners(it.function));
-            (is_main || has_work).then_some((key, strand))
+            self.partitions.iter().filter(|it| Some(it.0.context) == main.map(|it| it.context));
+        let elapsed: u64 = on_main.map(|it| it.1.values[Measure::OnStack]).sum();
+        let partitions = self.partitions.iter().filter_map(|(key, partition)| {
+            let (is_main, mut partition) = (Some(key) == main, partition.clone());
+            partition.drop_runner(&owners);
+            partition.join_tags(is_main.then_some(elapsed));
+            let key = PartitionKey { tag: Some(tag.clone()), ..key.clone() };
+            let has_work = partition.calls().any(|(_, it)| !is_runners(it.function));
+            (is_main || has_work).then_some((key, partition))
         });
-        self.with_strands(strands.collect())
+        self.with_partitions(partitions.collect())
     }
 }
 
@@ -90,7 +91,7 @@ fn renumbered(parents: &[u32], mut is_needed: Vec<bool>) -> Vec<u32> {
     is_needed.into_iter().map(|it| if it { next.next().unwrap_or(NONE) } else { NONE }).collect()
 }
 
-impl Strand {
+impl Partition {
     /// A runner has hundreds of paths of its own for each test. Those that lead to the test's stay, empty.
     fn drop_runner(&mut self, owners: &[Owner]) {
         let owner = |function: u32| owners[function as usize];
@@ -102,44 +103,44 @@ impl Strand {
             renumbered(&self.paths.iter().map(|it| it.link).collect::<Vec<_>>(), is_tests.clone());
         let paths = std::mem::take(&mut self.paths).into_iter().zip(is_tests).zip(&places);
         for ((path, is_tests), _) in paths.filter(|it| *it.1 != NONE) {
-            let figures = if is_tests { path.figures.clone() } else { SparseFigures::default() };
-            self.paths.push(Record { link: moved(&places, path.link), figures, ..path });
+            let values = if is_tests { path.values.clone() } else { SparseValues::default() };
+            self.paths.push(Record { link: moved(&places, path.link), values, ..path });
         }
         let called: rustc_hash::FxHashSet<_> = self.calls().map(|(_, it)| it.function).collect();
         self.durations.retain(|function, _| called.contains(function));
 
         let mut is_needed =
-            are_tests(self.branches.iter().map(|it| (it.key.parent, owner(it.key.function))));
-        for (branch, _) in self.branches.iter_mut().zip(&is_needed).filter(|it| !it.1) {
-            branch.latency = Latency::default();
+            are_tests(self.logical_paths.iter().map(|it| (it.key.parent, owner(it.key.function))));
+        for (logical, _) in self.logical_paths.iter_mut().zip(&is_needed).filter(|it| !it.1) {
+            logical.latency = Latency::default();
         }
-        let used = self.paths.iter().map(|it| it.branch).chain(self.stalls.keys().map(|it| it.0));
+        let used = self.paths.iter().map(|it| it.logical).chain(self.stalls.keys().map(|it| it.0));
         used.filter(|&it| it != NONE).for_each(|it| is_needed[it as usize] = true);
         let places = renumbered(
-            &self.branches.iter().map(|it| it.key.parent).collect::<Vec<_>>(),
+            &self.logical_paths.iter().map(|it| it.key.parent).collect::<Vec<_>>(),
             is_needed,
         );
         let mut each = places.iter();
-        self.branches.retain(|_| each.next() != Some(&NONE));
-        self.branches.iter_mut().for_each(|it| it.key.parent = moved(&places, it.key.parent));
-        self.paths.iter_mut().for_each(|it| it.branch = moved(&places, it.branch));
-        self.change_stalls(|(branch, coroutine)| (moved(&places, branch), coroutine));
+        self.logical_paths.retain(|_| each.next() != Some(&NONE));
+        self.logical_paths.iter_mut().for_each(|it| it.key.parent = moved(&places, it.key.parent));
+        self.paths.iter_mut().for_each(|it| it.logical = moved(&places, it.logical));
+        self.change_stalls(|(logical, coroutine)| (moved(&places, logical), coroutine));
     }
 
-    /// Prepares it to be added to its context's other strands. One of them has the test as a block.
+    /// Prepares it to be added to its context's other partitions. One of them has the test as a block.
     fn join_tags(&mut self, elapsed: Option<u64>) {
         for record in self.paths.iter_mut().chain(&mut self.edges) {
             record.nesting = record.nesting.map(|level| match level {
-                Level::InOtherStrand(Kin { context: true, .. }) => Level::Recursive,
-                Level::InOtherStrand(kin) => Level::InOtherStrand(Kin { tag: true, ..kin }),
+                Level::InOtherPartition(Kin { context: true, .. }) => Level::Recursive,
+                Level::InOtherPartition(kin) => Level::InOtherPartition(Kin { tag: true, ..kin }),
                 level => level,
             });
         }
-        self.branches.iter_mut().for_each(|it| it.latency.0[Spent::InTag as usize] = 0);
+        self.logical_paths.iter_mut().for_each(|it| it.latency.0[Spent::InTag as usize] = 0);
         (self.block_durations, self.slowest) = Default::default();
-        self.figures[Measure::Blocks] = elapsed.is_some().into();
-        self.figures[Measure::Elapsed] = elapsed.unwrap_or(0);
-        self.figures[Measure::MaxBlock] = elapsed.unwrap_or(0);
+        self.values[Measure::Blocks] = elapsed.is_some().into();
+        self.values[Measure::Elapsed] = elapsed.unwrap_or(0);
+        self.values[Measure::MaxBlock] = elapsed.unwrap_or(0);
         elapsed.inspect(|&it| self.block_durations.note(it));
     }
 }

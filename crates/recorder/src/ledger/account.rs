@@ -4,22 +4,22 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use yrs_model::error::Result;
-use yrs_model::{ContextId, Session, Strand, StrandSum, Tag};
+use yrs_model::{ContextId, Partition, PartitionSum, Session, Tag};
 
 use super::archive::{Archive, Limits, Size};
-use super::catalog::OwnedStrand;
-use crate::{LeaseId, Marks, Owner, Part, Wanted};
+use super::catalog::OwnedPartition;
+use crate::{Labels, Owner, PartitionGroup, SubscriptionId, Wanted};
 
 /// Someone who records and reads by themselves: the program, `yrs run`, a call budget.
-pub type UserId = u64;
+pub type SubscriberId = u64;
 /// Other users' ids are serial numbers, which start at one.
-pub const PROGRAM: UserId = 0;
+pub const PROGRAM: SubscriberId = 0;
 
-/// What an account needs to know of its user's lease.
+/// What an account needs to know of its user's subscription.
 #[derive(Clone, Copy)]
-pub struct Terms {
-    pub user: UserId,
-    pub lease: LeaseId,
+pub struct AccountOptions {
+    pub subscriber: SubscriberId,
+    pub subscription: SubscriptionId,
     pub limits: Limits,
     /// Whether the user can be relied on to take out the tags that it does not want kept.
     pub minds_its_tags: bool,
@@ -31,14 +31,14 @@ pub struct Terms {
 
 /// The work of a request whose route is not known yet.
 struct Unrouted {
-    marks: Marks,
-    sum: StrandSum,
+    labels: Labels,
+    sum: PartitionSum,
 }
 
 pub struct Account {
-    pub user: UserId,
-    /// The lease under which the recorders hold work of this account's, if they do.
-    pub lease: Option<LeaseId>,
+    pub subscriber: SubscriberId,
+    /// The subscription under which the recorders hold work of this account's, if they do.
+    pub subscription: Option<SubscriptionId>,
     pub session: Arc<Session>,
     pub archive: Archive,
     pub minds_its_tags: bool,
@@ -49,11 +49,11 @@ pub struct Account {
 }
 
 impl Account {
-    pub fn new(user: UserId, session: Arc<Session>) -> Self {
+    pub fn new(subscriber: SubscriberId, session: Arc<Session>) -> Self {
         let (archive, unrouted) = (Archive::new(Limits::default()), FxHashMap::default());
         Self {
-            user,
-            lease: None,
+            subscriber,
+            subscription: None,
             session,
             archive,
             minds_its_tags: false,
@@ -63,56 +63,61 @@ impl Account {
     }
 
     /// Past the `allowance`, work under a new tag is kept as `<other>`.
-    pub fn store(&mut self, owner: &Owner, strand: Strand, allowance: Option<Size>) -> Result<()> {
-        let (context, marks) = (owner.context, &owner.marks);
-        if let Some(request) = marks.awaited_request() {
-            let new = || Unrouted { marks: marks.clone(), sum: StrandSum::default() };
-            return self.unrouted.entry((request, context)).or_insert_with(new).sum.add(&strand);
+    pub fn store(
+        &mut self,
+        owner: &Owner,
+        partition: Partition,
+        allowance: Option<Size>,
+    ) -> Result<()> {
+        let (context, labels) = (owner.context, &owner.labels);
+        if let Some(request) = labels.awaited_request() {
+            let new = || Unrouted { labels: labels.clone(), sum: PartitionSum::default() };
+            return self.unrouted.entry((request, context)).or_insert_with(new).sum.add(&partition);
         }
-        let tag = marks.effective_tag().map(|tag| {
+        let tag = labels.effective_tag().map(|tag| {
             let has_room = allowance.is_none_or(|most| self.archive.has_room_for(tag, most));
             self.has_folded_tags |= !has_room;
             if has_room { tag.clone() } else { Tag::Text("<other>".into()) }
         });
-        self.archive.store(OwnedStrand { context, tag, strand })
+        self.archive.store(OwnedPartition { context, tag, partition })
     }
 
     /// Files the work of the requests that have got their route since it was stored.
     pub fn route(&mut self) -> Result<()> {
-        let routed = self.unrouted.extract_if(|_, it| it.marks.awaited_request().is_none());
-        for ((_, context), Unrouted { marks, sum }) in routed {
-            let (tag, strand) = (marks.effective_tag().cloned(), sum.finish());
-            self.archive.store(OwnedStrand { context, tag, strand })?;
+        let routed = self.unrouted.extract_if(|_, it| it.labels.awaited_request().is_none());
+        for ((_, context), Unrouted { labels, sum }) in routed {
+            let (tag, partition) = (labels.effective_tag().cloned(), sum.finish());
+            self.archive.store(OwnedPartition { context, tag, partition })?;
         }
         Ok(())
     }
 
     /// A request that has no route yet is untagged here.
-    pub fn copy(&mut self, wanted: &Wanted) -> Result<Vec<OwnedStrand>> {
+    pub fn copy(&mut self, wanted: &Wanted) -> Result<Vec<OwnedPartition>> {
         self.route()?;
         let mut work = self.archive.copy(wanted)?;
         let is_wanted = |context| match wanted {
-            Wanted::Only(part) => *part == Part::Context(context),
+            Wanted::Only(part) => *part == PartitionGroup::Context(context),
             _ => matches!(wanted, Wanted::All),
         };
         for (&(_, context), it) in self.unrouted.iter().filter(|(key, _)| is_wanted(key.1)) {
-            work.push(OwnedStrand { context, tag: None, strand: it.sum.so_far().clone() });
+            work.push(OwnedPartition { context, tag: None, partition: it.sum.so_far().clone() });
         }
         Ok(work)
     }
 
     /// A request that has no route yet waits for the next time, when it will have one.
-    pub fn take(&mut self, wanted: &Wanted) -> Result<Vec<OwnedStrand>> {
+    pub fn take(&mut self, wanted: &Wanted) -> Result<Vec<OwnedPartition>> {
         self.route()?;
         self.archive.take(wanted)
     }
 
     /// For when there may be no next time.
-    pub fn take_unrouted(&mut self) -> impl Iterator<Item = OwnedStrand> {
-        let untagged = |((_, context), it): (_, Unrouted)| OwnedStrand {
+    pub fn take_unrouted(&mut self) -> impl Iterator<Item = OwnedPartition> {
+        let untagged = |((_, context), it): (_, Unrouted)| OwnedPartition {
             context,
             tag: None,
-            strand: it.sum.finish(),
+            partition: it.sum.finish(),
         };
         self.unrouted.drain().map(untagged)
     }

@@ -5,11 +5,11 @@ use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use yrs_model::error::Result;
-use yrs_model::format::{pack_strand, unpack_strand};
-use yrs_model::{Contention, ContextId, FOLDED_CONTEXT, Strand, StrandSum, Tag};
+use yrs_model::format::{pack_partition, unpack_partition};
+use yrs_model::{Contention, ContextId, FOLDED_CONTEXT, Partition, PartitionSum, Tag};
 
-use super::catalog::OwnedStrand;
-use crate::{OVERFLOW, Part, Wanted, table_bytes};
+use super::catalog::OwnedPartition;
+use crate::{OVERFLOW, PartitionGroup, Wanted, table_bytes};
 
 /// Finished contexts are folded sooner than their limit says if they take more than this.
 const MOST_BYTES: usize = 128 << 20;
@@ -29,7 +29,7 @@ impl Default for Limits {
 
 pub struct Archive {
     pub limits: Limits,
-    strands: FxHashMap<(ContextId, Option<Tag>), PackedStrand>,
+    partitions: FxHashMap<(ContextId, Option<Tag>), PackedPartition>,
     by_context: BTreeSet<(ContextId, Option<Tag>)>,
     by_tag: FxHashMap<Tag, FxHashSet<ContextId>>,
     /// Oldest first.
@@ -38,35 +38,35 @@ pub struct Archive {
     packed_bytes: usize,
 }
 
-/// Packed strands that belong together. They are summed whenever the later ones outweigh the
+/// Packed partitions that belong together. They are summed whenever the later ones outweigh the
 /// first, which keeps both the memory and the work in proportion to the result.
 #[derive(Default)]
-struct PackedStrand {
+struct PackedPartition {
     packs: Vec<Box<[u8]>>,
     bytes: usize,
     contention: Contention,
 }
 
-impl PackedStrand {
+impl PackedPartition {
     fn size(&self) -> usize {
         self.bytes + Contention::bytes_for(self.contention.len())
     }
 
-    fn sum(&self) -> Result<Strand> {
-        let mut strands = self.packs.iter().map(|pack| unpack_strand(pack));
-        let mut sum = StrandSum::from(strands.next().transpose()?.unwrap_or_default());
-        strands.try_for_each(|strand| sum.add(&strand?))?;
-        Ok(Strand { contention: self.contention.clone(), ..sum.finish() })
+    fn sum(&self) -> Result<Partition> {
+        let mut partitions = self.packs.iter().map(|pack| unpack_partition(pack));
+        let mut sum = PartitionSum::from(partitions.next().transpose()?.unwrap_or_default());
+        partitions.try_for_each(|partition| sum.add(&partition?))?;
+        Ok(Partition { contention: self.contention.clone(), ..sum.finish() })
     }
 
-    fn add(&mut self, strand: &Strand, path_limit: usize) -> Result<()> {
-        let pack = pack_strand(strand)?;
+    fn add(&mut self, partition: &Partition, path_limit: usize) -> Result<()> {
+        let pack = pack_partition(partition)?;
         self.bytes += pack.len();
         self.packs.push(pack);
-        self.contention.add_all(&strand.contention);
+        self.contention.add_all(&partition.contention);
         self.contention.fold_if_due();
         if self.bytes > 3 * self.packs[0].len() {
-            let pack = pack_strand(&self.sum()?.cap_paths(path_limit, OVERFLOW)?)?;
+            let pack = pack_partition(&self.sum()?.cap_paths(path_limit, OVERFLOW)?)?;
             (self.bytes, self.packs) = (pack.len(), vec![pack]);
         }
         Ok(())
@@ -88,18 +88,21 @@ impl Size {
 
 impl Archive {
     pub fn new(limits: Limits) -> Self {
-        let (strands, by_context, by_tag, finished, is_finished) = Default::default();
-        Self { limits, strands, by_context, by_tag, finished, is_finished, packed_bytes: 0 }
+        let (partitions, by_context, by_tag, finished, is_finished) = Default::default();
+        Self { limits, partitions, by_context, by_tag, finished, is_finished, packed_bytes: 0 }
     }
 
-    pub fn store(&mut self, OwnedStrand { context, tag, strand }: OwnedStrand) -> Result<()> {
+    pub fn store(
+        &mut self,
+        OwnedPartition { context, tag, partition }: OwnedPartition,
+    ) -> Result<()> {
         self.by_context.insert((context, tag.clone()));
         if let Some(tag) = &tag {
             self.by_tag.entry(tag.clone()).or_default().insert(context);
         }
-        let packed = self.strands.entry((context, tag)).or_default();
+        let packed = self.partitions.entry((context, tag)).or_default();
         let before = packed.size();
-        packed.add(&strand, self.limits.paths)?;
+        packed.add(&partition, self.limits.paths)?;
         self.packed_bytes = self.packed_bytes + packed.size() - before;
         Ok(())
     }
@@ -125,31 +128,32 @@ impl Archive {
     fn keys(&self, wanted: &Wanted) -> Vec<(ContextId, Option<Tag>)> {
         match wanted {
             Wanted::All => self.by_context.iter().cloned().collect(),
-            Wanted::Only(Part::Context(id)) => {
+            Wanted::Only(PartitionGroup::Context(id)) => {
                 let onwards = self.by_context.range((*id, None)..);
                 onwards.take_while(|(context, _)| context == id).cloned().collect()
             }
-            Wanted::Only(Part::Tag(tag)) => {
+            Wanted::Only(PartitionGroup::Tag(tag)) => {
                 let contexts = self.by_tag.get(tag).into_iter().flatten();
                 contexts.map(|context| (*context, Some(tag.clone()))).collect()
             }
-            Wanted::Only(Part::Capture(_) | Part::Requests) | Wanted::Absorbed => Vec::new(),
+            Wanted::Only(PartitionGroup::Capture(_) | PartitionGroup::Requests)
+            | Wanted::Absorbed => Vec::new(),
         }
     }
 
-    pub fn copy(&self, wanted: &Wanted) -> Result<Vec<OwnedStrand>> {
+    pub fn copy(&self, wanted: &Wanted) -> Result<Vec<OwnedPartition>> {
         let owned = |key| {
-            let (strand, (context, tag)) = (self.strands[&key].sum()?, key);
-            Ok(OwnedStrand { context, tag, strand })
+            let (partition, (context, tag)) = (self.partitions[&key].sum()?, key);
+            Ok(OwnedPartition { context, tag, partition })
         };
         self.keys(wanted).into_iter().map(owned).collect()
     }
 
-    pub fn take(&mut self, wanted: &Wanted) -> Result<Vec<OwnedStrand>> {
+    pub fn take(&mut self, wanted: &Wanted) -> Result<Vec<OwnedPartition>> {
         let work = self.copy(wanted)?;
-        for OwnedStrand { context, tag, .. } in &work {
+        for OwnedPartition { context, tag, .. } in &work {
             let key = (*context, tag.clone());
-            self.packed_bytes -= self.strands.remove(&key).map_or(0, |packed| packed.size());
+            self.packed_bytes -= self.partitions.remove(&key).map_or(0, |packed| packed.size());
             self.by_context.remove(&key);
             if let Some(Entry::Occupied(mut contexts)) = key.1.map(|tag| self.by_tag.entry(tag)) {
                 contexts.get_mut().remove(context);
@@ -158,7 +162,7 @@ impl Archive {
                 }
             }
         }
-        self.strands.shrink_to(self.strands.len() * 2);
+        self.partitions.shrink_to(self.partitions.len() * 2);
         self.by_tag.shrink_to(self.by_tag.len() * 2);
         Ok(work)
     }
@@ -173,8 +177,8 @@ impl Archive {
         {
             let Some(oldest) = self.finished.pop_front() else { break };
             self.is_finished.remove(&oldest);
-            for work in self.take(&Wanted::Only(Part::Context(oldest)))? {
-                self.store(OwnedStrand { context: FOLDED_CONTEXT, ..work })?;
+            for work in self.take(&Wanted::Only(PartitionGroup::Context(oldest)))? {
+                self.store(OwnedPartition { context: FOLDED_CONTEXT, ..work })?;
             }
             folded.push(oldest);
         }
@@ -182,11 +186,11 @@ impl Archive {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        const ALLOCATIONS_PER_STRAND: usize = 48;
+        const ALLOCATIONS_PER_PARTITION: usize = 48;
         type Key = (ContextId, Option<Tag>);
         self.packed_bytes
-            + table_bytes::<(Key, PackedStrand)>(self.strands.capacity())
-            + self.strands.len() * ALLOCATIONS_PER_STRAND
+            + table_bytes::<(Key, PackedPartition)>(self.partitions.capacity())
+            + self.partitions.len() * ALLOCATIONS_PER_PARTITION
             // B-tree nodes are about half full.
             + self.by_context.len() * 2 * size_of::<Key>()
             + table_bytes::<(Tag, FxHashSet<ContextId>, [ContextId; 4])>(self.by_tag.capacity())

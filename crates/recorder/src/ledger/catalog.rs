@@ -11,17 +11,17 @@ use yrs_model::stats::lines::add_line;
 use yrs_model::text::Text;
 use yrs_model::{
     Context, ContextId, ContextKind, FOLDED_CONTEXT, FunctionId, Gaps, Merger, PartialFunctions,
-    Profile, Session, Strand, StrandKey, Tag,
+    Partition, PartitionKey, Profile, Session, Tag,
 };
 
 use super::functions::Functions;
 use crate::table_bytes;
 
-/// A strand that still uses the catalog's function ids.
-pub struct OwnedStrand {
+/// A partition that still uses the catalog's function ids.
+pub struct OwnedPartition {
     pub context: ContextId,
     pub tag: Option<Tag>,
-    pub strand: Strand,
+    pub partition: Partition,
 }
 
 #[derive(Default)]
@@ -43,7 +43,7 @@ impl Catalog {
         context.revision += u32::from(*context != before);
     }
 
-    /// A function that is loaded again after an edit keeps its id, and its lines keep their figures.
+    /// A function that is loaded again after an edit keeps its id, and its lines keep their values.
     pub fn add_source(&self, id: FunctionId, lines: Vec<(u32, Text)>) {
         let mut known = self.sources.entry(id).or_default();
         lines.into_iter().for_each(|(number, text)| add_line(known.entry(number), text));
@@ -66,7 +66,7 @@ impl Catalog {
         &self,
         session: &Session,
         contexts: &FxHashMap<ContextId, Context>,
-        work: Vec<OwnedStrand>,
+        work: Vec<OwnedPartition>,
     ) -> Result<Profile> {
         let mut merger = Merger::default();
         let mut gaps = Gaps::default();
@@ -76,9 +76,9 @@ impl Catalog {
         let session = merger.session(session.clone());
         let mut ids: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
         let mut sources = BTreeMap::new();
-        merger.expect_strands(work.len());
-        for OwnedStrand { context, tag, mut strand } in work {
-            let mut with_lines: Vec<_> = strand.lines.iter().map(|line| line.function).collect();
+        merger.expect_partitions(work.len());
+        for OwnedPartition { context, tag, mut partition } in work {
+            let mut with_lines: Vec<_> = partition.lines.iter().map(|line| line.function).collect();
             with_lines.dedup();
             for id in with_lines {
                 let (file, lines) = (self.functions.get(id).file, self.sources.get(&id));
@@ -87,12 +87,12 @@ impl Catalog {
                     add_line(sources.entry((file.clone(), at)), text.clone())
                 });
             }
-            strand.fit_overhead();
-            strand.renumber(|id| {
+            partition.fit_overhead();
+            partition.renumber(|id| {
                 *ids.entry(id).or_insert_with(|| merger.function(self.functions.get(id)))
             });
             let context = Some(merger.context(contexts[&context].clone()));
-            merger.strand(StrandKey { session, context, tag }, strand)?;
+            merger.partition(PartitionKey { session, context, tag }, partition)?;
         }
         Ok(Profile { sources, gaps, ..merger.finish() })
     }

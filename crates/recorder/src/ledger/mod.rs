@@ -1,18 +1,18 @@
 //! Where work goes when it leaves the recorders, and the way from there to a profile.
 
 mod account;
+mod accounts;
 mod archive;
-mod books;
 mod catalog;
 mod contenders;
 mod functions;
 mod shares;
 mod unassembled;
 
-pub use account::{PROGRAM, Terms, UserId};
+pub use account::{AccountOptions, PROGRAM, SubscriberId};
+pub use accounts::{Ledger, Reading};
 pub use archive::Limits;
-pub use books::{Ledger, Reading};
 pub use catalog::Catalog;
 pub use functions::Functions;
-pub use shares::{Share, Shares};
+pub use shares::{CaptureWork, OpenCaptures};
 pub use unassembled::Unassembled;

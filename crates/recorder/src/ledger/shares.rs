@@ -9,14 +9,14 @@ use super::unassembled::Unassembled;
 
 /// One capture's work.
 #[derive(Default)]
-pub struct Share {
+pub struct CaptureWork {
     /// What left the recorders while the capture was open. It is summed as it comes, so that a
     /// capture that stays open through many readings does not grow with their number.
     earlier: Option<Box<Merger>>,
     last: Option<Unassembled>,
 }
 
-impl Share {
+impl CaptureWork {
     pub fn of(profile: Profile) -> Result<Self> {
         let mut sum = Box::<Merger>::default();
         sum.add(profile).map(|()| Self { earlier: Some(sum), last: None })
@@ -34,9 +34,9 @@ impl Share {
 
 /// By capture id. This outlives `clear_stats()`.
 #[derive(Default)]
-pub struct Shares(Mutex<FxHashMap<u64, Share>>);
+pub struct OpenCaptures(Mutex<FxHashMap<u64, CaptureWork>>);
 
-impl Shares {
+impl OpenCaptures {
     pub fn open(&self, capture: u64) {
         self.0.lock().entry(capture).or_default();
     }
@@ -65,7 +65,7 @@ impl Shares {
         self.0.lock().entry(capture).or_default().last = Some(work);
     }
 
-    pub fn close(&self, capture: u64) -> Share {
+    pub fn close(&self, capture: u64) -> CaptureWork {
         self.0.lock().remove(&capture).unwrap_or_default()
     }
 }

@@ -1,9 +1,9 @@
 //! The recorder, and what it does with ordinary calls.
 
 use yrs_model::{ContextId, NONE};
-use yrs_system::clock::{Chore, Stamp, Wait};
+use yrs_system::clock::{OverheadKind, Stamp, Wait};
 
-use crate::call::{Activation, Call, Callee, Ending, Extra, Place, flag};
+use crate::call::{Activation, Call, Callee, Ending, Extra, NodeRef, flag};
 use crate::stack::{LineCursor, ParkedStacks, Stack};
 use crate::sums::{Shared, Sums};
 use crate::suspensions::{SuspendedLine, Suspension, Suspensions};
@@ -30,7 +30,7 @@ pub(super) struct Lifted {
 }
 
 impl Recorder {
-    /// Starts paused, and under no lease. Captures will know it by `id`.
+    /// Starts paused, and under no subscription. Captures will know it by `id`.
     pub fn new(id: u64, context: ContextId, shared: &Shared, waits: Waits) -> Self {
         let (stack, parked, suspensions, tasks) = Default::default();
         Self { stack, sums: Sums::new(id, context, shared), parked, suspensions, tasks, waits }
@@ -59,19 +59,23 @@ impl Recorder {
         self.waits.book(wait, &mut self.stack, &mut self.sums)
     }
 
-    /// Where a call from the top of the stack is booked, in the current strand.
+    /// Where a call from the top of the stack is booked, in the current partition.
     #[inline(always)]
-    pub(super) fn locate(&mut self, callee: Callee) -> Place {
-        let strand = self.sums.strand;
-        self.stack.locate(&mut self.sums, callee, strand)
+    pub(super) fn locate(&mut self, callee: Callee) -> NodeRef {
+        let partition = self.sums.partition;
+        self.stack.locate(&mut self.sums, callee, partition)
     }
 
     /// Runs `work`, and charges the average cost of its kind as overhead.
     #[inline(always)]
-    pub(super) fn metered<R>(&mut self, chore: Chore, work: impl FnOnce(&mut Self) -> R) -> R {
-        let mark = self.sums.meter.begin(chore);
+    pub(super) fn metered<R>(
+        &mut self,
+        kind: OverheadKind,
+        work: impl FnOnce(&mut Self) -> R,
+    ) -> R {
+        let mark = self.sums.meter.begin(kind);
         let result = work(self);
-        self.sums.meter.end(chore, mark);
+        self.sums.meter.end(kind, mark);
         result
     }
 
@@ -80,7 +84,7 @@ impl Recorder {
     #[inline(always)]
     pub fn enter(&mut self, callee: Callee, at: Activation, now: impl FnOnce(&mut Self) -> Stamp) {
         let parent = self.stack.parent_node();
-        match self.sums.tree.guess(parent, callee, self.sums.strand) {
+        match self.sums.tree.guess(parent, callee, self.sums.partition) {
             Some(place) => self.enter_at(place, at, now),
             None => self.enter_unguessed(callee, at, now),
         }
@@ -98,18 +102,18 @@ impl Recorder {
             return self.tasks().begin_spawned(spawn, callee, at, 0, now);
         }
         let place = self.metered(
-            Chore::Lookup,
+            OverheadKind::Lookup,
             #[inline(always)]
             |it| {
-                let strand = it.sums.strand;
-                it.stack.look_up(&mut it.sums, callee, strand)
+                let partition = it.sums.partition;
+                it.stack.look_up(&mut it.sums, callee, partition)
             },
         );
         self.enter_at(place, at, now);
     }
 
     #[inline(always)]
-    fn enter_at(&mut self, place: Place, at: Activation, now: impl FnOnce(&mut Self) -> Stamp) {
+    fn enter_at(&mut self, place: NodeRef, at: Activation, now: impl FnOnce(&mut Self) -> Stamp) {
         self.sums.tree.count_call(place);
         let now = now(self);
         match place.overflow {
@@ -149,7 +153,7 @@ impl Recorder {
     pub(super) fn pop(&mut self, now: Stamp, ending: Ending) {
         let Some(call) = self.stack.calls.last() else { return };
         let elapsed = self.stack.local(now) - call.since;
-        if call.has(!flag::MIRRORED)
+        if call.has(!flag::INDEXED)
             || elapsed.wall >= self.sums.least_long
             || ending != Ending::Call
         {
@@ -164,7 +168,7 @@ impl Recorder {
     #[inline(never)]
     fn pop_unusual(&mut self, now: Stamp, ending: Ending) {
         match ending {
-            Ending::Call => self.metered(Chore::Ending, |it| it.pop_any(now, Ending::Call)),
+            Ending::Call => self.metered(OverheadKind::Ending, |it| it.pop_any(now, Ending::Call)),
             _ => self.pop_unfinished(now, ending),
         }
     }
@@ -232,8 +236,8 @@ impl Recorder {
     /// Pushes a lifted call on whatever is now innermost, without counting it again.
     pub(super) fn put_back(&mut self, lifted: &Lifted, now: Stamp) {
         let Suspension { place, flags, progress, .. } = lifted.so_far;
-        let (callee, strand) = self.sums.tree.key_of(place);
-        let place = self.stack.locate(&mut self.sums, callee, strand);
+        let (callee, partition) = self.sums.tree.key_of(place);
+        let place = self.stack.locate(&mut self.sums, callee, partition);
         self.stack.push_step(place, lifted.activation, flags, progress.elapsed, now);
     }
 
@@ -248,8 +252,8 @@ impl Recorder {
         let (call, extra) = (self.stack.calls[depth], self.stack.extra(depth));
         let mut suspension = Suspension::of(&call, extra, awaited.is_some(), now.wall);
         if call.has(flag::ON_A_LINE) {
-            let &LineCursor { strand, slot, is_outermost, .. } = self.stack.cursors.last()?;
-            suspension.line = Some(SuspendedLine { strand, slot, is_outermost });
+            let &LineCursor { partition, slot, is_outermost, .. } = self.stack.cursors.last()?;
+            suspension.line = Some(SuspendedLine { partition, slot, is_outermost });
         }
         if let Some(directly) = awaited {
             (suspension.task, suspension.progress.is_innermost) =
@@ -257,7 +261,7 @@ impl Recorder {
             if suspension.task != NONE && suspension.progress.is_innermost {
                 self.tasks().send_away(directly, now.wall);
             }
-            self.sums.strands[self.sums.tree[suspension.place.node].strand].awaiting += 1;
+            self.sums.partitions[self.sums.tree[suspension.place.node].partition].awaiting += 1;
         }
         self.pop_known(
             (call, extra),

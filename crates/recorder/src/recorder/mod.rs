@@ -3,7 +3,7 @@
 //! ```text
 //! clocked     reads the clock for each event
 //! unfinished  questions about open calls
-//! takeover    a lease that begins while calls are open
+//! takeover    a subscription that begins while calls are open
 //! switching   greenlets, and pausing
 //! settling    before and after a reading
 //! steps       generators and coroutines

@@ -69,9 +69,9 @@ impl Recorder {
     /// Continues the regions that were open when the frame at `owner` suspended.
     pub fn resume_regions(&mut self, owner: usize, now: Stamp) {
         for region in self.suspensions.take_regions(owner, &mut self.sums, now.wall).iter().rev() {
-            let (callee, strand) = self.sums.tree.key_of(region.place);
-            let strand = self.sums.under_current_leases(strand);
-            let place = self.stack.locate(&mut self.sums, callee, strand);
+            let (callee, partition) = self.sums.tree.key_of(region.place);
+            let partition = self.sums.under_current_subscriptions(partition);
+            let place = self.stack.locate(&mut self.sums, callee, partition);
             self.sums.tree.count_resume(place);
             let activation = Activation { code: region.progress.code, frame: owner };
             self.stack.push_step(place, activation, region.flags, region.progress.elapsed, now);

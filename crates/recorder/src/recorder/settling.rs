@@ -6,9 +6,9 @@ use yrs_model::error::Result;
 use yrs_system::clock::Stamp;
 
 use super::calls::Recorder;
-use crate::call::{Place, StrandId};
+use crate::call::{NodeRef, PartitionId};
 use crate::stack::{Parked, ParkedStacks, Running, Stack};
-use crate::sums::{IdHolder, OpenStrand, Sums};
+use crate::sums::{IdHolder, OpenPartition, Sums};
 use crate::suspensions::Suspensions;
 use crate::table_bytes;
 use crate::tasks::{TaskTracker, Tasks};
@@ -26,7 +26,7 @@ impl IdHolder for OpenWork<'_> {
         self.suspensions.by_frame.places() + self.parked.by_id.len()
     }
 
-    fn for_each_place(&mut self, visit: &mut dyn FnMut(&mut Place)) {
+    fn for_each_place(&mut self, visit: &mut dyn FnMut(&mut NodeRef)) {
         for stack in
             self.parked.by_id.values_mut().map(|it| &mut it.stack).chain([&mut *self.stack])
         {
@@ -37,40 +37,40 @@ impl IdHolder for OpenWork<'_> {
         }
     }
 
-    fn strands_in_use(&self) -> FxHashSet<StrandId> {
+    fn partitions_in_use(&self) -> FxHashSet<PartitionId> {
         let stacks = self.parked.and(self.stack);
         let works =
             stacks.clone().flat_map(|stack| &stack.works).chain(self.tasks.suspended.values());
-        (stacks.flat_map(|stack| &stack.cursors).map(|cursor| cursor.strand))
-            .chain(self.suspensions.iter().filter_map(|it| Some(it.line?.strand)))
-            .chain(self.parked.by_id.values().map(|parked| parked.strand))
-            .chain(works.filter_map(|running| Some(running.away?.strand)))
+        (stacks.flat_map(|stack| &stack.cursors).map(|cursor| cursor.partition))
+            .chain(self.suspensions.iter().filter_map(|it| Some(it.line?.partition)))
+            .chain(self.parked.by_id.values().map(|parked| parked.partition))
+            .chain(works.filter_map(|running| Some(running.away?.partition)))
             .collect()
     }
 }
 
 impl Recorder {
-    /// Books the time so far of whatever is still open in these strands, or in all.
-    pub fn settle(&mut self, strands: Option<&[StrandId]>, now: Stamp) {
+    /// Books the time so far of whatever is still open in these partitions, or in all.
+    pub fn settle(&mut self, partitions: Option<&[PartitionId]>, now: Stamp) {
         let Self { stack, sums, parked, suspensions, .. } = self;
         if sums.is_paused() {
             return;
         }
-        sums.book_strand(now);
+        sums.book_partition(now);
         // A reader on another thread may come between two of a chain's suspensions.
         if !suspensions.chain.may_go_on(stack) {
             suspensions.end_chain(sums);
         }
-        stack.settle(&mut sums.tree, &mut sums.strands, now);
+        stack.settle(&mut sums.tree, &mut sums.partitions, now);
         suspensions.chain.keep_going(stack);
         // Reading one request must not cost a visit to every other request's greenlets and tasks.
-        let any = |test: fn(&OpenStrand) -> bool, sums: &Sums| {
-            strands.is_none_or(|ids| ids.iter().any(|&id| test(&sums.strands[id])))
+        let any = |test: fn(&OpenPartition) -> bool, sums: &Sums| {
+            partitions.is_none_or(|ids| ids.iter().any(|&id| test(&sums.partitions[id])))
         };
-        if any(|strand| strand.parked > 0, sums) {
+        if any(|partition| partition.parked > 0, sums) {
             parked.settle(sums, now.wall);
         }
-        if any(|strand| strand.awaiting > 0 || !strand.lines.is_empty(), sums) {
+        if any(|partition| partition.awaiting > 0 || !partition.lines.is_empty(), sums) {
             for suspension in suspensions.iter_mut() {
                 suspension.book(sums, now.wall);
             }
@@ -99,18 +99,18 @@ impl Recorder {
         result
     }
 
-    /// Throws the strands' work away, or makes room once it has been read.
-    pub fn empty(&mut self, strands: &[StrandId]) -> Result<()> {
-        for &strand in strands {
-            self.sums.discard_work(strand);
+    /// Throws the partitions' work away, or makes room once it has been read.
+    pub fn empty(&mut self, partitions: &[PartitionId]) -> Result<()> {
+        for &partition in partitions {
+            self.sums.discard_work(partition);
         }
         self.compact_if_due()
     }
 
-    /// Moves the work of those strands whose capture has closed to where it would be without it.
-    pub fn absorb(&mut self, strands: &[StrandId]) -> Result<()> {
-        for &strand in strands {
-            self.sums.absorb_if_closed(strand)?;
+    /// Moves the work of those partitions whose capture has closed to where it would be without it.
+    pub fn absorb(&mut self, partitions: &[PartitionId]) -> Result<()> {
+        for &partition in partitions {
+            self.sums.absorb_if_closed(partition)?;
         }
         self.compact_if_due()
     }

@@ -1,10 +1,10 @@
 //! Generators and coroutines: one call made of several steps.
 
 use yrs_model::{Measure, NONE};
-use yrs_system::clock::{Chore, Stamp};
+use yrs_system::clock::{OverheadKind, Stamp};
 
 use super::calls::Recorder;
-use crate::call::{Activation, Callee, Ending, Place, flag};
+use crate::call::{Activation, Callee, Ending, NodeRef, flag};
 use crate::suspensions::{Progress, Suspension};
 use crate::work::Waiting;
 
@@ -34,7 +34,7 @@ impl Recorder {
         now: Stamp,
     ) -> bool {
         self.metered(
-            Chore::Resuming,
+            OverheadKind::Resuming,
             #[inline(always)]
             |it| it.begin_step(callee, activation, awaits, entry, now),
         )
@@ -107,7 +107,7 @@ impl Recorder {
             self.tasks().enter_task(suspension.task, entry == Entry::Thrown, now.wall);
         }
         if let Some(line) = suspension.line {
-            self.stack.continue_line(&mut self.sums, line.strand, line.slot, now);
+            self.stack.continue_line(&mut self.sums, line.partition, line.slot, now);
         }
         if self.suspensions.has_regions() {
             self.resume_regions(activation.frame, now);
@@ -122,25 +122,26 @@ impl Recorder {
         &Suspension { place: left, has_moved, .. }: &Suspension,
         awaits: bool,
         how: Entry,
-    ) -> Place {
-        let began_in = self.sums.tree[left.node].strand;
+    ) -> NodeRef {
+        let began_in = self.sums.tree[left.node].partition;
         // A coroutine stays with the tag it began under. A generator works for its consumer.
-        let stays = began_in == self.sums.strand
-            || awaits && self.sums.strands[began_in].owner.context == self.sums.current().context;
-        let strand = match stays && began_in != self.sums.strand {
-            true => self.sums.under_current_leases(began_in),
-            false => self.sums.strand,
+        let stays = began_in == self.sums.partition
+            || awaits
+                && self.sums.partitions[began_in].owner.context == self.sums.current().context;
+        let partition = match stays && began_in != self.sums.partition {
+            true => self.sums.under_current_subscriptions(began_in),
+            false => self.sums.partition,
         };
         let parent = self.stack.parent_node();
         let has_same_caller = left.overflow == NONE
             && !has_moved
             && self.sums.tree.is_under(left.node, parent)
             && self.sums.tree.paths[left.path].site == callee.site;
-        match strand == began_in && (has_same_caller || how == Entry::Thrown && awaits) {
+        match partition == began_in && (has_same_caller || how == Entry::Thrown && awaits) {
             true => left,
             false => {
-                let branch = self.sums.tree.paths[left.path].branch();
-                self.stack.locate(&mut self.sums, Callee { branch, ..callee }, strand)
+                let logical = self.sums.tree.paths[left.path].logical();
+                self.stack.locate(&mut self.sums, Callee { logical, ..callee }, partition)
             }
         }
     }
@@ -163,11 +164,14 @@ impl Recorder {
         }
         // A coroutine that began before recording did also began before any capture.
         let is_older = awaits && progress.is_none();
-        let strand = match is_older {
-            true => self.sums.strands.variant(self.sums.strand, |owner| owner.marks.capture = None),
-            false => self.sums.strand,
+        let partition = match is_older {
+            true => self
+                .sums
+                .partitions
+                .variant(self.sums.partition, |owner| owner.labels.capture = None),
+            false => self.sums.partition,
         };
-        let place = self.stack.locate(&mut self.sums, callee, strand);
+        let place = self.stack.locate(&mut self.sums, callee, partition);
         let mut earlier = 0;
         if let Some(progress) = progress {
             let awaited = u64::from(progress.awaiting) * now.wall.saturating_sub(progress.since);
@@ -188,11 +192,11 @@ impl Recorder {
     /// Ends a step that is not the last. `awaited` is `None` for a `yield`.
     #[inline(always)]
     pub fn suspend(&mut self, activation: Activation, awaited: Option<Waiting>, now: Stamp) {
-        let mark = self.sums.meter.begin(Chore::Suspending);
+        let mark = self.sums.meter.begin(OverheadKind::Suspending);
         if !self.suspend_briefly(activation, awaited, now) {
             self.suspend_any(activation, awaited, now);
         }
-        self.sums.meter.end(Chore::Suspending, mark);
+        self.sums.meter.end(OverheadKind::Suspending, mark);
     }
 
     /// The short cut for most steps. Says whether it applied.
@@ -216,7 +220,7 @@ impl Recorder {
             self.pop_known((call, extra), now, Ending::Yield);
             return true;
         };
-        self.sums.strands[self.sums.tree[call.node].strand].awaiting += 1;
+        self.sums.partitions[self.sums.tree[call.node].partition].awaiting += 1;
         (suspension.task, suspension.progress.is_innermost) = self.stack.begin_awaiting(now.wall);
         if suspension.task != NONE && suspension.progress.is_innermost {
             self.tasks().send_away(directly, now.wall);

@@ -46,7 +46,7 @@ impl Recorder {
         change(self, now);
         let mut all = std::mem::take(&mut self.parked.by_id);
         for parked in all.values_mut() {
-            parked.book_wait(&mut self.sums.strands, now.wall);
+            parked.book_wait(&mut self.sums.partitions, now.wall);
             std::mem::swap(&mut self.stack, &mut parked.stack);
             change(self, Stamp { wall: now.wall, ..parked.left_at });
             std::mem::swap(&mut self.stack, &mut parked.stack);
@@ -58,8 +58,8 @@ impl Recorder {
     pub fn discard_parked_stacks(&mut self, now: Stamp) {
         self.settle(None, now);
         drop(self.parked.drain());
-        for strand in self.sums.strands.iter_mut() {
-            strand.parked = 0;
+        for partition in self.sums.partitions.iter_mut() {
+            partition.parked = 0;
         }
     }
 

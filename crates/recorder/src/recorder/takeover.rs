@@ -1,10 +1,10 @@
-//! Lets a lease that begins in the middle of things have the calls that are open already.
+//! Lets a subscription that begins in the middle of things have the calls that are open already.
 
 use yrs_system::clock::Stamp;
 
 use super::calls::Recorder;
-use crate::call::{Activation, Call, Callee, Extra, StrandId, flag};
-use crate::{LeaseId, Leases};
+use crate::call::{Activation, Call, Callee, Extra, PartitionId, flag};
+use crate::{SubscriptionId, Subscriptions};
 
 /// A frame that is running, whether or not its entry was seen.
 #[derive(Clone, Copy)]
@@ -16,30 +16,31 @@ pub struct RunningFrame {
     pub awaits: bool,
 }
 
-/// What becomes of the leases that open calls are under.
+/// What becomes of the subscriptions that open calls are under.
 #[derive(Clone, Copy)]
 struct Change<'a> {
-    added: &'a [LeaseId],
-    live: &'a [LeaseId],
+    added: &'a [SubscriptionId],
+    live: &'a [SubscriptionId],
     /// Whether the calls that began before they were recorded stay.
     keeps_older: bool,
 }
 
 impl Change<'_> {
-    fn applied_to(self, leases: &Leases) -> Leases {
-        let kept = leases.iter().filter(|it| self.live.contains(it) && !self.added.contains(it));
+    fn applied_to(self, subscriptions: &Subscriptions) -> Subscriptions {
+        let kept =
+            subscriptions.iter().filter(|it| self.live.contains(it) && !self.added.contains(it));
         self.added.iter().copied().chain(kept).collect()
     }
 }
 
 impl Recorder {
     /// From now on the thread's time and its open calls are also booked to `added`, which count as
-    /// older than the leases that are still `live`. The `frames` beneath its calls, outermost first,
+    /// older than the subscriptions that are still `live`. The `frames` beneath its calls, outermost first,
     /// become calls for `added` alone. They are not counted, since they began earlier.
     pub fn take_over(
         &mut self,
-        added: &[LeaseId],
-        live: &[LeaseId],
+        added: &[SubscriptionId],
+        live: &[SubscriptionId],
         frames: &[RunningFrame],
         now: Stamp,
     ) {
@@ -52,31 +53,35 @@ impl Recorder {
         };
         let was_paused = self.sums.is_paused();
         if was_paused {
-            self.sums.leases = Leases::default();
+            self.sums.subscriptions = Subscriptions::default();
         }
-        self.change_leases(Change { added, live, keeps_older: true }, &frames[..beneath], now);
+        self.change_subscriptions(
+            Change { added, live, keeps_older: true },
+            &frames[..beneath],
+            now,
+        );
         if was_paused {
             self.resume(now);
         }
     }
 
-    /// Leaves the thread under the `live` leases alone, and maybe without the calls that were taken over.
-    pub fn hand_back(&mut self, live: &[LeaseId], keeps_older: bool, now: Stamp) {
+    /// Leaves the thread under the `live` subscriptions alone, and maybe without the calls that were taken over.
+    pub fn hand_back(&mut self, live: &[SubscriptionId], keeps_older: bool, now: Stamp) {
         if !self.sums.is_paused() {
-            self.change_leases(Change { added: &[], live, keeps_older }, &[], now);
+            self.change_subscriptions(Change { added: &[], live, keeps_older }, &[], now);
         }
     }
 
-    fn change_leases(&mut self, change: Change<'_>, frames: &[RunningFrame], now: Stamp) {
+    fn change_subscriptions(&mut self, change: Change<'_>, frames: &[RunningFrame], now: Stamp) {
         self.settle_works(false, now.wall);
         self.settle(None, now);
         self.restack(change, frames, now);
         let mut all_parked = std::mem::take(&mut self.parked.by_id);
         for parked in all_parked.values_mut() {
-            parked.book_wait(&mut self.sums.strands, now.wall);
-            self.sums.strands[parked.strand].parked -= 1;
-            parked.strand = self.changed(parked.strand, change);
-            self.sums.strands[parked.strand].parked += 1;
+            parked.book_wait(&mut self.sums.partitions, now.wall);
+            self.sums.partitions[parked.partition].parked -= 1;
+            parked.partition = self.changed(parked.partition, change);
+            self.sums.partitions[parked.partition].parked += 1;
             std::mem::swap(&mut self.stack, &mut parked.stack);
             let top = self.stack.innermost().map(|call| call.activation.frame);
             self.restack(change, &[], now);
@@ -86,13 +91,15 @@ impl Recorder {
             std::mem::swap(&mut self.stack, &mut parked.stack);
         }
         self.parked.by_id = all_parked;
-        self.sums.leases = change.applied_to(&self.sums.leases);
-        self.sums.strand = self.sums.under_current_leases(self.sums.strand);
+        self.sums.subscriptions = change.applied_to(&self.sums.subscriptions);
+        self.sums.partition = self.sums.under_current_subscriptions(self.sums.partition);
         self.sums.tree.paths.forget_guess();
     }
 
-    fn changed(&mut self, strand: StrandId, change: Change<'_>) -> StrandId {
-        self.sums.strands.variant(strand, |owner| owner.leases = change.applied_to(&owner.leases))
+    fn changed(&mut self, partition: PartitionId, change: Change<'_>) -> PartitionId {
+        self.sums.partitions.variant(partition, |owner| {
+            owner.subscriptions = change.applied_to(&owner.subscriptions)
+        })
     }
 
     /// The open calls, whose time must have been booked, go on at whatever nodes they now belong to.
@@ -104,21 +111,21 @@ impl Recorder {
         self.stack.calls.clear();
         for frame in frames {
             let Some(callee) = frame.callee else { continue };
-            let strand = self.sums.strands.variant(self.sums.strand, |owner| {
-                (owner.leases, owner.marks) =
+            let partition = self.sums.partitions.variant(self.sums.partition, |owner| {
+                (owner.subscriptions, owner.labels) =
                     (change.added.iter().copied().collect(), Default::default());
             });
             let flags = (flag::RESUMABLE * u8::from(frame.is_resumable))
                 | (flag::AWAITS * u8::from(frame.awaits));
-            let place = self.stack.locate(&mut self.sums, callee, strand);
+            let place = self.stack.locate(&mut self.sums, callee, partition);
             self.stack.push_step(place, frame.activation, flags, 0, now);
             self.stack.taken_over_at = Some(now.wall);
         }
         self.stack.shift_depths(self.stack.calls.len() as isize - dropped as isize);
         for (call, extra) in open {
             let callee = self.sums.tree.paths[call.path].callee();
-            let strand = self.changed(self.sums.tree[call.node].strand, change);
-            let place = self.stack.locate(&mut self.sums, callee, strand);
+            let partition = self.changed(self.sums.tree[call.node].partition, change);
+            let place = self.stack.locate(&mut self.sums, callee, partition);
             self.stack.push_again(place, call, extra);
         }
     }

@@ -7,9 +7,9 @@ use yrs_model::{ContextId, FunctionId, NONE};
 use yrs_system::clock::Stamp;
 
 use super::calls::Recorder;
-use crate::Marks;
-use crate::call::{Activation, Call, PathId, Place, flag};
-use crate::stack::{Evidence, Stack};
+use crate::Labels;
+use crate::call::{Activation, Call, NodeRef, PathId, flag};
+use crate::stack::{Stack, Verdict};
 use crate::suspensions::Suspension;
 
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ pub struct OpenCall {
 pub struct Absent {
     pub is_greenlet: bool,
     pub context: ContextId,
-    pub marks: Marks,
+    pub labels: Labels,
     /// Outermost first, as are the calls.
     pub started_by: Vec<FunctionId>,
     pub calls: Vec<OpenCall>,
@@ -58,8 +58,8 @@ impl Recorder {
 
     /// Judges the innermost call for light mode.
     #[inline]
-    pub fn evidence(&self, at: Activation, now: Stamp) -> Option<Evidence> {
-        self.stack.evidence(at, now)
+    pub fn verdict(&self, at: Activation, now: Stamp) -> Option<Verdict> {
+        self.stack.verdict(at, now)
     }
 
     /// The innermost call's caller, if it is among those through which a thread or a job begins.
@@ -86,8 +86,8 @@ impl Recorder {
 
     fn started_by(&self, mut paths: impl Iterator<Item = PathId>) -> Vec<FunctionId> {
         let root = paths
-            .find_map(|path| Some(self.sums.tree.paths[path].branch()).filter(|&it| it != NONE));
-        root.map_or_else(Vec::new, |root| self.sums.shared.branches.functions_above(root))
+            .find_map(|path| Some(self.sums.tree.paths[path].logical()).filter(|&it| it != NONE));
+        root.map_or_else(Vec::new, |root| self.sums.shared.logical_paths.functions_above(root))
     }
 
     pub fn absent_work(&self, wall: u64) -> Vec<Absent> {
@@ -97,7 +97,7 @@ impl Recorder {
         {
             by_task.entry(it.task).or_default().push((frame, it));
         }
-        let owner = |place: Place| self.sums.owner(self.sums.tree[place.node].strand);
+        let owner = |place: NodeRef| self.sums.owner(self.sums.tree[place.node].partition);
         let tasks = by_task.into_iter().filter_map(|(task, mut chain)| {
             let away = self.tasks.suspended.get(task as usize)?.away?;
             let elapsed =
@@ -118,7 +118,7 @@ impl Recorder {
             Some(Absent {
                 is_greenlet: false,
                 context: owner(innermost.place).context,
-                marks: self.sums.owner(away.strand).marks.clone(),
+                labels: self.sums.owner(away.partition).labels.clone(),
                 started_by,
                 calls,
                 away_for: wall.saturating_sub(away.began),
@@ -128,8 +128,8 @@ impl Recorder {
             self.parked.by_id.values().filter(|it| !it.stack.calls.is_empty()).map(|parked| {
                 Absent {
                     is_greenlet: true,
-                    context: self.sums.owner(parked.strand).context,
-                    marks: self.sums.owner(parked.strand).marks.clone(),
+                    context: self.sums.owner(parked.partition).context,
+                    labels: self.sums.owner(parked.partition).labels.clone(),
                     started_by: self.started_by(parked.stack.calls.iter().map(|call| call.path)),
                     calls: self.calls_on(&parked.stack, wall),
                     away_for: wall.saturating_sub(parked.left_at.wall),

@@ -4,7 +4,7 @@ use yrs_model::{FunctionId, Measure};
 use yrs_system::clock::Stamp;
 
 use super::open_calls::{LineCursor, Stack};
-use crate::call::{StrandId, flag};
+use crate::call::{PartitionId, flag};
 use crate::sums::{LineSlot, Sums, add_time};
 
 impl Stack {
@@ -22,10 +22,10 @@ impl Stack {
         let (key, now) = ((function, number), self.local(now));
         let is_only_cursor = self.cursors.len() == 1;
         match self.cursors.last_mut().filter(|_| was_on_a_line) {
-            Some(cursor) if cursor.strand == sums.strand && is_only_cursor => {
-                let lines = &mut sums.strands[sums.strand].lines;
+            Some(cursor) if cursor.partition == sums.partition && is_only_cursor => {
+                let lines = &mut sums.partitions[sums.partition].lines;
                 let left = &mut lines[cursor.slot as usize];
-                add_time(&mut left.figures, now - cursor.since);
+                add_time(&mut left.values, now - cursor.since);
                 let mut slot = left.guess as usize;
                 if lines.get_index(slot).is_none_or(|(guessed, _)| *guessed != key) {
                     let entry = lines.entry(key);
@@ -33,27 +33,29 @@ impl Stack {
                     entry.or_default();
                     lines[cursor.slot as usize].guess = slot as u32;
                 }
-                lines[slot].figures[Measure::Calls] += 1;
+                lines[slot].values[Measure::Calls] += 1;
                 (cursor.slot, cursor.since) = (slot as u32, now);
             }
             cursor => {
                 if cursor.is_some() {
                     self.leave_line(sums, now);
                 }
-                self.open_line(sums, key, now).figures[Measure::Calls] += 1;
+                self.open_line(sums, key, now).values[Measure::Calls] += 1;
             }
         }
     }
 
-    /// The innermost call resumes on the line that it had in `strand`.
+    /// The innermost call resumes on the line that it had in `partition`.
     pub(crate) fn continue_line(
         &mut self,
         sums: &mut Sums,
-        strand: StrandId,
+        partition: PartitionId,
         slot: u32,
         now: Stamp,
     ) {
-        let Some((&key, _)) = sums.strands[strand].lines.get_index(slot as usize) else { return };
+        let Some((&key, _)) = sums.partitions[partition].lines.get_index(slot as usize) else {
+            return;
+        };
         if let Some(call) = self.calls.last_mut() {
             call.flags |= flag::ON_A_LINE;
             self.open_line(sums, key, self.local(now));
@@ -67,25 +69,25 @@ impl Stack {
         key: (FunctionId, u32),
         since: Stamp,
     ) -> &'a mut LineSlot {
-        let strand = sums.strand;
-        let entry = sums.strands[strand].lines.entry(key);
+        let partition = sums.partition;
+        let entry = sums.partitions[partition].lines.entry(key);
         let (slot, line) = (entry.index() as u32, entry.or_default());
         // The call further out cannot move on while this one runs, so it is counted only now.
         if let Some(outer) = self.cursors.last() {
-            *self.outer_lines.entry((outer.strand, outer.slot)).or_default() += 1;
+            *self.outer_lines.entry((outer.partition, outer.slot)).or_default() += 1;
         }
-        let is_outermost = self.outer_lines.get(&(strand, slot)).is_none_or(|&n| n == 0);
-        self.cursors.push(LineCursor { strand, slot, is_outermost, since });
+        let is_outermost = self.outer_lines.get(&(partition, slot)).is_none_or(|&n| n == 0);
+        self.cursors.push(LineCursor { partition, slot, is_outermost, since });
         line
     }
 
     #[inline(never)]
     pub(crate) fn leave_line(&mut self, sums: &mut Sums, now: Stamp) {
         if let Some(mut cursor) = self.cursors.pop() {
-            cursor.book(&mut sums.strands, now);
+            cursor.book(&mut sums.partitions, now);
         }
         if let Some(outer) = self.cursors.last() {
-            self.outer_lines.entry((outer.strand, outer.slot)).and_modify(|n| *n -= 1);
+            self.outer_lines.entry((outer.partition, outer.slot)).and_modify(|n| *n -= 1);
         }
     }
 }

@@ -4,14 +4,14 @@ use rustc_hash::FxHashMap;
 use yrs_model::NONE;
 use yrs_system::clock::Stamp;
 
-use super::mirror::Mirror;
+use super::recursion::RecursionIndex;
 use super::running::{Away, Running, WorkId};
-use crate::call::{Activation, Call, Ending, Extra, NodeId, Place, StrandId, flag};
-use crate::sums::{OpenStrands, Split, Tree, add_time};
+use crate::call::{Activation, Call, Ending, Extra, NodeId, NodeRef, PartitionId, flag};
+use crate::sums::{OpenPartitions, Split, Tree, add_time};
 
 /// The line that a call is on.
 pub struct LineCursor {
-    pub strand: StrandId,
+    pub partition: PartitionId,
     pub slot: u32,
     /// No call further out is on the same line, whose time would cover this one's.
     pub is_outermost: bool,
@@ -20,10 +20,10 @@ pub struct LineCursor {
 
 impl LineCursor {
     #[inline(always)]
-    pub fn book(&mut self, strands: &mut OpenStrands, now: Stamp) {
+    pub fn book(&mut self, partitions: &mut OpenPartitions, now: Stamp) {
         let elapsed = now - std::mem::replace(&mut self.since, now);
         if self.is_outermost {
-            add_time(&mut strands[self.strand].lines[self.slot as usize].figures, elapsed);
+            add_time(&mut partitions[self.partition].lines[self.slot as usize].values, elapsed);
         }
     }
 }
@@ -41,8 +41,8 @@ pub struct Stack {
     /// One for each call that is on a line, in the same order.
     pub cursors: Vec<LineCursor>,
     /// How many cursors, the last one aside, are on each line.
-    pub outer_lines: FxHashMap<(StrandId, u32), u32>,
-    pub mirror: Option<Box<Mirror>>,
+    pub outer_lines: FxHashMap<(PartitionId, u32), u32>,
+    pub recursion: Option<Box<RecursionIndex>>,
     /// One for each call that has [`flag::HAS_SPLIT`], in the same order.
     splits: Vec<Unbooked>,
     /// How many calls were open when the garbage collector began, if it is running.
@@ -142,14 +142,21 @@ impl Stack {
     }
 
     #[inline(always)]
-    pub fn place(&self, depth: usize) -> Place {
+    pub fn place(&self, depth: usize) -> NodeRef {
         let Call { path, node, .. } = self.calls[depth];
-        Place { path, node, overflow: self.extra(depth).overflow }
+        NodeRef { path, node, overflow: self.extra(depth).overflow }
     }
 
     /// A step of a call that has taken `earlier` already.
     #[inline(always)]
-    pub fn push_step(&mut self, place: Place, at: Activation, flags: u8, earlier: u64, now: Stamp) {
+    pub fn push_step(
+        &mut self,
+        place: NodeRef,
+        at: Activation,
+        flags: u8,
+        earlier: u64,
+        now: Stamp,
+    ) {
         self.push_resumed(place, at, flags, (earlier, earlier), now);
     }
 
@@ -157,7 +164,7 @@ impl Stack {
     #[inline(always)]
     pub fn push_resumed(
         &mut self,
-        place: Place,
+        place: NodeRef,
         at: Activation,
         flags: u8,
         (earlier, unbroken): (u64, u64),
@@ -170,8 +177,8 @@ impl Stack {
 
     /// Enough for an ordinary function within the budget.
     #[inline(always)]
-    pub fn push(&mut self, place: Place, activation: Activation, flags: u8, now: Stamp) {
-        let (Place { path, node, .. }, since) = (place, self.local(now));
+    pub fn push(&mut self, place: NodeRef, activation: Activation, flags: u8, now: Stamp) {
+        let (NodeRef { path, node, .. }, since) = (place, self.local(now));
         self.calls.push(Call {
             activation,
             path,
@@ -183,8 +190,13 @@ impl Stack {
     }
 
     /// For a call that was taken off with all of its time booked.
-    pub fn push_again(&mut self, Place { path, node, overflow }: Place, call: Call, extra: Extra) {
-        self.calls.push(Call { path, node, flags: call.flags & !flag::MIRRORED, ..call });
+    pub fn push_again(
+        &mut self,
+        NodeRef { path, node, overflow }: NodeRef,
+        call: Call,
+        extra: Extra,
+    ) {
+        self.calls.push(Call { path, node, flags: call.flags & !flag::INDEXED, ..call });
         self.set_extra(self.calls.len() - 1, Extra { overflow, ..extra });
     }
 
@@ -214,11 +226,13 @@ impl Stack {
     }
 
     /// Says what the innermost call, and each line that is open, did in the time up to `now`.
-    pub fn add_split(&mut self, split: Split, strands: &mut OpenStrands, now: Stamp) {
+    pub fn add_split(&mut self, split: Split, partitions: &mut OpenPartitions, now: Stamp) {
         let local = self.local(now);
         for cursor in self.cursors.iter_mut().filter(|cursor| cursor.is_outermost) {
-            cursor.book(strands, local);
-            split.add_to_totals(&mut strands[cursor.strand].lines[cursor.slot as usize].figures);
+            cursor.book(partitions, local);
+            split.add_to_totals(
+                &mut partitions[cursor.partition].lines[cursor.slot as usize].values,
+            );
         }
         if let Some(unbooked) = self.calls.len().checked_sub(1).and_then(|it| self.unbooked(it)) {
             unbooked.own += split;
@@ -259,7 +273,7 @@ impl Stack {
     }
 
     /// Books the open calls' time so far. They stay open.
-    pub fn settle(&mut self, tree: &mut Tree, strands: &mut OpenStrands, now: Stamp) {
+    pub fn settle(&mut self, tree: &mut Tree, partitions: &mut OpenPartitions, now: Stamp) {
         let (local, mut in_callee) = (self.local(now), Stamp::default());
         for depth in (0..self.calls.len()).rev() {
             self.calls[depth].in_callees += in_callee;
@@ -269,12 +283,12 @@ impl Stack {
             (self.calls[depth].since, self.calls[depth].in_callees) = (local, Stamp::default());
         }
         for cursor in &mut self.cursors {
-            cursor.book(strands, local);
+            cursor.book(partitions, local);
         }
     }
 
     /// Lets `change` see, and renumber, each open call's place.
-    pub fn for_each_place(&mut self, mut change: impl FnMut(&mut Place)) {
+    pub fn for_each_place(&mut self, mut change: impl FnMut(&mut NodeRef)) {
         for depth in 0..self.calls.len() {
             let mut place = self.place(depth);
             change(&mut place);
@@ -290,6 +304,6 @@ impl Stack {
             + self.extras.capacity() * size_of::<Extra>()
             + self.splits.capacity() * size_of::<Unbooked>()
             + self.cursors.capacity() * size_of::<LineCursor>()
-            + self.mirror.as_ref().map_or(0, |mirror| mirror.heap_bytes())
+            + self.recursion.as_ref().map_or(0, |recursion| recursion.heap_bytes())
     }
 }

@@ -5,15 +5,15 @@ use yrs_model::{Cause, Measure};
 use yrs_system::clock::Stamp;
 
 use super::open_calls::Stack;
-use crate::call::StrandId;
-use crate::sums::{OpenStrands, Split, Sums};
+use crate::call::PartitionId;
+use crate::sums::{OpenPartitions, Split, Sums};
 
 /// The stack of a greenlet that is switched out.
 pub struct Parked {
     pub stack: Stack,
     /// The thread's time on parking.
     pub left_at: Stamp,
-    pub strand: StrandId,
+    pub partition: PartitionId,
     /// The wall time up to which its waiting is booked.
     pub since: u64,
     /// Whether it is a context of its own, whose wall time goes on.
@@ -22,13 +22,13 @@ pub struct Parked {
 
 impl Parked {
     /// Books the time that it has been parked, up to `wall`.
-    pub fn book_wait(&mut self, strands: &mut OpenStrands, wall: u64) {
+    pub fn book_wait(&mut self, partitions: &mut OpenPartitions, wall: u64) {
         let waited = wall - std::mem::replace(&mut self.since, wall);
         let split = Split::of(Cause::Parked, waited);
-        self.stack.add_split(split, strands, Stamp { wall, ..self.left_at });
+        self.stack.add_split(split, partitions, Stamp { wall, ..self.left_at });
         if self.is_context {
-            strands[self.strand].figures[Measure::OnStack] += waited;
-            split.add_to_totals(&mut strands[self.strand].figures);
+            partitions[self.partition].values[Measure::OnStack] += waited;
+            split.add_to_totals(&mut partitions[self.partition].values);
         }
     }
 }
@@ -49,15 +49,15 @@ impl ParkedStacks {
             self.by_frame.insert(top.activation.frame, id);
         }
         if is_context || !stack.calls.is_empty() || stack.muted_by.is_some() {
-            let (strand, since) = (sums.strand, now.wall);
-            sums.strands[strand].parked += 1;
-            self.by_id.insert(id, Parked { stack, left_at: now, strand, since, is_context });
+            let (partition, since) = (sums.partition, now.wall);
+            sums.partitions[partition].parked += 1;
+            self.by_id.insert(id, Parked { stack, left_at: now, partition, since, is_context });
         }
     }
 
     pub fn remove(&mut self, id: u64, sums: &mut Sums) -> Option<Parked> {
         let parked = self.by_id.remove(&id)?;
-        sums.strands[parked.strand].parked -= 1;
+        sums.partitions[parked.partition].parked -= 1;
         if let Some(top) = parked.stack.innermost() {
             self.by_frame.remove(&top.activation.frame);
         }
@@ -67,12 +67,12 @@ impl ParkedStacks {
     /// Takes a stack out to run it. Its calls are not charged the CPU time that others used meanwhile.
     pub fn unpark(&mut self, id: u64, sums: &mut Sums, now: Stamp) -> Option<Stack> {
         let mut parked = self.remove(id, sums)?;
-        parked.book_wait(&mut sums.strands, now.wall);
+        parked.book_wait(&mut sums.partitions, now.wall);
         parked.stack.lag += Stamp { wall: 0, ..now - parked.left_at };
         Some(parked.stack)
     }
 
-    /// The strands' counts of parked stacks are the caller's to reset.
+    /// The partitions' counts of parked stacks are the caller's to reset.
     pub fn drain(&mut self) -> impl Iterator<Item = Stack> + use<> {
         self.by_frame = FxHashMap::default();
         std::mem::take(&mut self.by_id).into_values().map(|parked| parked.stack)
@@ -81,10 +81,10 @@ impl ParkedStacks {
     /// Books the time so far of their open calls.
     pub fn settle(&mut self, sums: &mut Sums, wall: u64) {
         for parked in self.by_id.values_mut().filter(|parked| !parked.stack.calls.is_empty()) {
-            parked.book_wait(&mut sums.strands, wall);
+            parked.book_wait(&mut sums.partitions, wall);
             parked.stack.settle(
                 &mut sums.tree,
-                &mut sums.strands,
+                &mut sums.partitions,
                 Stamp { wall, ..parked.left_at },
             );
         }

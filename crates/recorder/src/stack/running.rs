@@ -2,9 +2,9 @@
 
 use yrs_model::{ContextId, FunctionId};
 
-use crate::Marks;
-use crate::call::StrandId;
-use crate::work::{BranchRef, Step, Waiting, Work};
+use crate::Labels;
+use crate::call::PartitionId;
+use crate::work::{LogicalPathRef, Step, Waiting, Work};
 
 pub type WorkId = u32;
 
@@ -18,7 +18,7 @@ pub struct Running {
     pub root: usize,
     pub away: Option<Away>,
     /// Each long call of its step, with its marks and the innermost coroutine that it ran in.
-    pub step: Option<Box<Step<(Marks, FunctionId)>>>,
+    pub step: Option<Box<Step<(Labels, FunctionId)>>>,
     /// Who started it and when, until that has been drawn.
     pub from: Option<Box<(ContextId, u64)>>,
     pub work: Work,
@@ -42,12 +42,12 @@ impl Running {
 /// Where a task is awaiting, or a greenlet is parked.
 #[derive(Clone, Copy)]
 pub struct Away {
-    pub branch: BranchRef,
+    pub logical: LogicalPathRef,
     pub waiting: Waiting,
     pub began: u64,
     /// Its time is booked up to here.
     pub since: u64,
-    pub strand: StrandId,
+    pub partition: PartitionId,
     /// Its row on the timeline.
     pub lane: u32,
     /// The call that would suspend next: its depth, and its callees' time.

@@ -8,14 +8,14 @@ use rustc_hash::FxBuildHasher;
 use yrs_model::error::Result;
 use yrs_model::{NONE, ORIGINS_KEPT};
 
-use super::common::Common;
+use super::common::CommonValues;
 use super::enclosure::Enclosures;
-use super::rare::Rare;
+use super::rare::RareValues;
 use crate::call::PathId;
 use crate::table_bytes;
 
 struct Entry {
-    common: Common,
+    common: CommonValues,
     path: PathId,
     enclosures: Enclosures,
     /// An index, or [`NONE`].
@@ -29,7 +29,7 @@ pub struct Absorbed {
     guess: usize,
     /// Hashed by path alone, since a path seldom has more than one kind of enclosure.
     by_key: HashTable<u32>,
-    rare: Vec<Rare>,
+    rare: Vec<RareValues>,
     origins: Vec<u64>,
 }
 
@@ -43,8 +43,8 @@ impl Absorbed {
         &mut self,
         path: PathId,
         enclosures: &Enclosures,
-        common: &Common,
-        rare: Option<&Rare>,
+        common: &CommonValues,
+        rare: Option<&RareValues>,
     ) -> Result<()> {
         let is_it = |entry: &Entry| entry.path == path && entry.enclosures == *enclosures;
         let at = match self.entries.get(self.guess).is_some_and(is_it) {
@@ -57,7 +57,7 @@ impl Absorbed {
         let Some(rare) = rare else { return Ok(()) };
         if entry.rare == NONE {
             entry.rare = self.rare.len() as u32;
-            self.rare.push(Rare::default());
+            self.rare.push(RareValues::default());
         }
         self.rare[entry.rare as usize].add(rare)
     }
@@ -72,7 +72,7 @@ impl Absorbed {
             return at as usize;
         }
         entries.push(Entry {
-            common: Common::default(),
+            common: CommonValues::default(),
             path,
             enclosures: *enclosures,
             rare: NONE,
@@ -102,7 +102,9 @@ impl Absorbed {
         &self.origins
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (PathId, Enclosures, &Common, Option<&Rare>)> {
+    pub fn iter(
+        &self,
+    ) -> impl Iterator<Item = (PathId, Enclosures, &CommonValues, Option<&RareValues>)> {
         self.entries
             .iter()
             .map(|it| (it.path, it.enclosures, &it.common, self.rare.get(it.rare as usize)))

@@ -1,4 +1,4 @@
-//! A strand's contention while it is being recorded, when a holder's name or tag may be yet to come.
+//! A partition's contention while it is being recorded, when a holder's name or tag may be yet to come.
 
 use std::collections::hash_map::Entry;
 use std::hash::{Hash, Hasher};
@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 use yrs_model::text::Text;
-use yrs_model::{Blame, Contention, Party, Spot, Tally};
+use yrs_model::{Blame, Contention, Participant, StackTrace, Tally};
 
-use crate::Marks;
+use crate::Labels;
 
 /// Past this many rows, those that are still unsettled are taken as they are.
 const MOST_FRESH: usize = 256;
@@ -19,24 +19,28 @@ pub struct Holder {
     /// Another thread looks it up, if this one is not being recorded. `None` stands for a crowd.
     pub thread_name: Option<Arc<OnceLock<Text>>>,
     pub native_id: Option<u64>,
-    pub marks: Marks,
-    pub spot: Option<Arc<Spot>>,
+    pub labels: Labels,
+    pub stack_trace: Option<Arc<StackTrace>>,
 }
 
 impl Holder {
     fn key(&self) -> impl Hash + Eq {
-        (self.thread_name.as_ref().map(Arc::as_ptr), self.marks.key(), &self.spot)
+        (self.thread_name.as_ref().map(Arc::as_ptr), self.labels.key(), &self.stack_trace)
     }
 
     fn is_settled(&self) -> bool {
         self.thread_name.as_ref().is_none_or(|name| name.get().is_some())
-            && self.marks.awaited_request().is_none()
+            && self.labels.awaited_request().is_none()
     }
 
-    fn party(&self) -> Party {
+    fn participant(&self) -> Participant {
         let (thread_name, tag) =
-            (self.thread_name.as_ref().and_then(|it| it.get()), self.marks.effective_tag());
-        Party { thread_name: thread_name.cloned(), tag: tag.cloned(), spot: self.spot.clone() }
+            (self.thread_name.as_ref().and_then(|it| it.get()), self.labels.effective_tag());
+        Participant {
+            thread_name: thread_name.cloned(),
+            tag: tag.cloned(),
+            stack_trace: self.stack_trace.clone(),
+        }
     }
 }
 
@@ -58,7 +62,11 @@ impl Hash for Holder {
 pub type FreshBlame = Blame<Arc<Holder>>;
 
 fn settled(FreshBlame { cause, waiter, holder }: &FreshBlame) -> Blame {
-    Blame { cause: *cause, waiter: waiter.clone(), holder: holder.as_deref().map(Holder::party) }
+    Blame {
+        cause: *cause,
+        waiter: waiter.clone(),
+        holder: holder.as_deref().map(Holder::participant),
+    }
 }
 
 #[derive(Default)]

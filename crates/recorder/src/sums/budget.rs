@@ -40,14 +40,14 @@ impl Budget {
 }
 
 /// What one recorder has of a budget. Dropping it gives that back.
-pub struct Loan {
+pub struct Reservation {
     budget: Arc<Budget>,
     count: usize,
     /// How many of those are not in use yet.
     spare: usize,
 }
 
-impl Loan {
+impl Reservation {
     pub fn new(budget: Arc<Budget>) -> Self {
         Self { budget, count: 0, spare: 0 }
     }
@@ -83,7 +83,7 @@ impl Loan {
         self.count
     }
 
-    /// Whether this loan is part of why the budget has less than nothing left.
+    /// Whether this reservation is part of why the budget has less than nothing left.
     pub fn is_overdrawn(&self) -> bool {
         self.count > 0 && self.budget.left.load(Relaxed) < 0
     }
@@ -98,7 +98,7 @@ impl Loan {
     }
 }
 
-impl Drop for Loan {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.set(0);
     }

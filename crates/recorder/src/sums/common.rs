@@ -1,20 +1,20 @@
 //! The measures that every call adds to, kept as densely as they can be.
 
-use yrs_model::{Measure, SparseFigures};
+use yrs_model::{Measure, SparseValues};
 use yrs_system::clock::Stamp;
 
-use super::rare::Rare;
+use super::rare::RareValues;
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub struct Common {
+pub struct CommonValues {
     pub calls: u64,
     pub max_call: u64,
     pub total: Stamp,
     pub own: Stamp,
 }
 
-impl Common {
+impl CommonValues {
     /// CPU time is part of wall time, so need not be looked at.
     #[inline(always)]
     pub fn is_zero(&self) -> bool {
@@ -31,7 +31,7 @@ impl Common {
 
     /// These, with all other measures from `rare`.
     #[inline(always)]
-    pub fn with(&self, rare: Option<&Rare>) -> SparseFigures {
+    pub fn with(&self, rare: Option<&RareValues>) -> SparseValues {
         let common = [
             (Measure::Calls, self.calls),
             (Measure::MaxCall, self.max_call),
@@ -42,9 +42,9 @@ impl Common {
             (Measure::OverheadTotal, self.total.overhead),
             (Measure::OverheadOwn, self.own.overhead),
         ];
-        let Some(rare) = rare else { return SparseFigures::of(common) };
-        let mut figures = rare.figures();
-        common.into_iter().for_each(|(measure, figure)| figures[measure] = figure);
-        figures.into()
+        let Some(rare) = rare else { return SparseValues::of(common) };
+        let mut values = rare.values();
+        common.into_iter().for_each(|(measure, value)| values[measure] = value);
+        values.into()
     }
 }

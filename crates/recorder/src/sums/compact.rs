@@ -1,44 +1,45 @@
-//! Empties strands, absorbs those of closed captures, and in time frees what they used.
+//! Empties partitions, absorbs those of closed captures, and in time frees what they used.
 
 use rustc_hash::FxHashSet;
 use yrs_model::error::Result;
-use yrs_model::{Figures, NONE};
+use yrs_model::{NONE, Values};
 
 use super::absorbed::Absorbed;
 use super::totals::Sums;
-use crate::call::{Place, StrandId};
+use crate::call::{NodeRef, PartitionId};
 use crate::next_serial;
 
 /// Below this, compacting would cost more than it frees.
 const LEAST_WORTH_COMPACTING: usize = 64;
 const FEWEST_CROWDED: usize = 2_000;
 
-/// Whatever holds the ids of nodes, paths and strands while the sums are compacted.
+/// Whatever holds the ids of nodes, paths and partitions while the sums are compacted.
 pub trait IdHolder {
     /// How many things [`Self::for_each_place`] visits, roughly.
     fn size(&self) -> usize;
     /// Lets `visit` see, and renumber, the place of each open or suspended call.
-    fn for_each_place(&mut self, visit: &mut dyn FnMut(&mut Place));
-    fn strands_in_use(&self) -> FxHashSet<StrandId>;
+    fn for_each_place(&mut self, visit: &mut dyn FnMut(&mut NodeRef));
+    fn partitions_in_use(&self) -> FxHashSet<PartitionId>;
 }
 
 impl Sums {
-    /// The strands that no lease or capture wants, once enough have gathered. They arise while only
+    /// The partitions that no subscription or capture wants, once enough have gathered. They arise while only
     /// another thread's capture keeps recording on.
-    pub(crate) fn unwanted_if_due(&self) -> Option<Vec<StrandId>> {
-        let is_due = self.strands.len() >= self.garbage.strands_kept * 2 + LEAST_WORTH_COMPACTING;
-        is_due.then(|| self.strands.ids().filter(|&id| self.owner(id).is_nobody()).collect())
+    pub(crate) fn unwanted_if_due(&self) -> Option<Vec<PartitionId>> {
+        let is_due =
+            self.partitions.len() >= self.garbage.partitions_kept * 2 + LEAST_WORTH_COMPACTING;
+        is_due.then(|| self.partitions.ids().filter(|&id| self.owner(id).is_nobody()).collect())
     }
 
-    /// Whether there are so many strands that the tagged ones should go to the ledger.
+    /// Whether there are so many partitions that the tagged ones should go to the ledger.
     #[inline]
     pub fn is_crowded(&self) -> bool {
-        self.strands.len() > self.garbage.strands_kept * 2 + FEWEST_CROWDED
+        self.partitions.len() > self.garbage.partitions_kept * 2 + FEWEST_CROWDED
     }
 
-    /// Resets the baseline of `is_crowded`, so that strands which cannot be moved do not trip it again.
+    /// Resets the baseline of `is_crowded`, so that partitions which cannot be moved do not trip it again.
     pub fn note_relief(&mut self) {
-        self.garbage.strands_kept = self.strands.len();
+        self.garbage.partitions_kept = self.partitions.len();
     }
 
     /// Whether the ledger should take the [`Wanted::Absorbed`](crate::Wanted::Absorbed).
@@ -46,40 +47,40 @@ impl Sums {
         self.absorbed.is_overdrawn()
     }
 
-    pub(crate) fn discard_work(&mut self, strand: StrandId) {
-        for &node in &self.strands[strand].nodes {
+    pub(crate) fn discard_work(&mut self, partition: PartitionId) {
+        for &node in &self.partitions[partition].nodes {
             self.tree.empty(node);
         }
-        self.garbage.paths += self.strands[strand].nodes.len() + self.zero(strand);
+        self.garbage.paths += self.partitions[partition].nodes.len() + self.zero(partition);
     }
 
-    /// For a strand whose nodes have been emptied. Gives how many entries of absorbed work it had.
-    fn zero(&mut self, strand: StrandId) -> usize {
-        let strand = &mut self.strands[strand];
-        (strand.figures, strand.origin) = (Figures::default(), next_serial());
-        (strand.blames, strand.notes) = (None, None);
-        for line in strand.lines.values_mut() {
-            line.figures = Figures::default();
+    /// For a partition whose nodes have been emptied. Gives how many entries of absorbed work it had.
+    fn zero(&mut self, partition: PartitionId) -> usize {
+        let partition = &mut self.partitions[partition];
+        (partition.values, partition.origin) = (Values::default(), next_serial());
+        (partition.blames, partition.notes) = (None, None);
+        for line in partition.lines.values_mut() {
+            line.values = Values::default();
         }
-        self.garbage.emptied += strand.nodes.len() + 1;
-        let absorbed = strand.absorbed.take().map_or(0, |absorbed| absorbed.len());
+        self.garbage.emptied += partition.nodes.len() + 1;
+        let absorbed = partition.absorbed.take().map_or(0, |absorbed| absorbed.len());
         self.absorbed.set(self.absorbed.count() - absorbed);
         absorbed
     }
 
-    /// Moves the work of a strand whose capture has closed to where it would be without the capture.
-    pub(crate) fn absorb_if_closed(&mut self, id: StrandId) -> Result<()> {
-        let owner = &self.strands[id].owner;
+    /// Moves the work of a partition whose capture has closed to where it would be without the capture.
+    pub(crate) fn absorb_if_closed(&mut self, id: PartitionId) -> Result<()> {
+        let owner = &self.partitions[id].owner;
         if owner.is_nobody() {
             self.discard_work(id);
             return Ok(());
         }
-        if !owner.marks.has_closed_capture() || !self.has_work(id) {
+        if !owner.labels.has_closed_capture() || !self.has_work(id) {
             return Ok(());
         }
-        let target = self.strands.variant(id, |owner| owner.marks = owner.marks.still_open());
-        let Some((from, to)) = self.strands.pair(id, target) else { return Ok(()) };
-        to.figures.add(&from.figures)?;
+        let target = self.partitions.variant(id, |owner| owner.labels = owner.labels.still_open());
+        let Some((from, to)) = self.partitions.pair(id, target) else { return Ok(()) };
+        to.values.add(&from.values)?;
         if let Some(blames) = from.blames.take() {
             to.blames.get_or_insert_default().add_all(*blames);
         }
@@ -87,7 +88,7 @@ impl Sums {
             to.notes().add(notes);
         }
         for (&key, line) in &from.lines {
-            to.lines.entry(key).or_default().figures.add(&line.figures)?;
+            to.lines.entry(key).or_default().values.add(&line.values)?;
         }
         let sum = to.absorbed.get_or_insert_default();
         let before = sum.len();
@@ -101,15 +102,15 @@ impl Sums {
         Ok(())
     }
 
-    fn has_work(&self, strand: StrandId) -> bool {
-        let strand = &self.strands[strand];
-        strand.has_own_work()
-            || strand.nodes.iter().any(|&node| !self.tree.is_empty(&self.tree[node]))
+    fn has_work(&self, partition: PartitionId) -> bool {
+        let partition = &self.partitions[partition];
+        partition.has_own_work()
+            || partition.nodes.iter().any(|&node| !self.tree.is_empty(&self.tree[node]))
     }
 
     /// Compacting visits everything, so it waits until a good part of that can go. Says whether it ran.
     pub(crate) fn compact_if_due(&mut self, holder: &mut impl IdHolder) -> Result<bool> {
-        let size = self.tree.len() + self.strands.len() + holder.size();
+        let size = self.tree.len() + self.partitions.len() + holder.size();
         let is_worth = |freed, size: usize| freed > LEAST_WORTH_COMPACTING.max(size / 2);
         let paths_are_due =
             |it: &Self| is_worth(it.garbage.paths, it.tree.paths.len() + it.absorbed.count());
@@ -117,8 +118,8 @@ impl Sums {
             || paths_are_due(self) && is_worth(self.garbage.paths, size);
         if is_due {
             self.compact_nodes(holder);
-            // Tasks that outlive a capture go on adding to its strands.
-            for id in self.strands.ids().collect::<Vec<_>>() {
+            // Tasks that outlive a capture go on adding to its partitions.
+            for id in self.partitions.ids().collect::<Vec<_>>() {
                 self.absorb_if_closed(id)?;
             }
             if paths_are_due(self) {
@@ -136,25 +137,28 @@ impl Sums {
                 keep[node as usize] = true;
             }
         });
-        let new_ids = self.tree.compact(keep, &mut self.strands);
+        let new_ids = self.tree.compact(keep, &mut self.partitions);
         let renumbered = |node: u32| new_ids.get(node as usize).copied().unwrap_or(NONE);
         holder.for_each_place(&mut |it| {
             [it.node, it.overflow] = [it.node, it.overflow].map(renumbered)
         });
-        let (in_use, current) = (holder.strands_in_use(), self.strand);
-        self.strands.compact(|strand| strand == current || in_use.contains(&strand));
+        let (in_use, current) = (holder.partitions_in_use(), self.partition);
+        self.partitions.compact(|partition| partition == current || in_use.contains(&partition));
     }
 
     fn compact_paths(&mut self, holder: &mut impl IdHolder) {
         self.garbage.paths = 0;
-        self.branches.clear();
+        self.logical_paths.clear();
         let mut keep = vec![false; self.tree.paths.len()];
-        let absorbed = self.strands.iter_mut().filter_map(|strand| strand.absorbed.as_deref());
+        let absorbed =
+            self.partitions.iter_mut().filter_map(|partition| partition.absorbed.as_deref());
         for path in absorbed.flat_map(Absorbed::paths) {
             keep[path as usize] = true;
         }
         let new_ids = self.tree.compact_paths(keep);
-        for absorbed in self.strands.iter_mut().filter_map(|strand| strand.absorbed.as_mut()) {
+        for absorbed in
+            self.partitions.iter_mut().filter_map(|partition| partition.absorbed.as_mut())
+        {
             absorbed.renumber(&new_ids);
         }
         holder.for_each_place(&mut |place| place.path = new_ids[place.path as usize]);

@@ -1,5 +1,5 @@
-//! The call tree and the strands, where time and counts are added up. Every call is booked to a node,
-//! of which there is one for each call path and strand.
+//! The call tree and the partitions, where time and counts are added up. Every call is booked to a node,
+//! of which there is one for each call path and partition.
 
 mod absorbed;
 mod blames;
@@ -8,7 +8,7 @@ mod common;
 mod compact;
 mod enclosure;
 mod notes;
-mod open_strand;
+mod open_partition;
 mod paths;
 mod rare;
 mod read;
@@ -21,7 +21,9 @@ mod tree;
 pub use blames::{FreshBlame, Holder};
 pub use compact::IdHolder;
 pub use enclosure::{Enclosure, Enclosures, Reach, Reader};
-pub use open_strand::{LineSlot, OpenStrand, OpenStrands, Owner, Part, add_time};
+pub use open_partition::{
+    LineSlot, OpenPartition, OpenPartitions, Owner, PartitionGroup, add_time,
+};
 pub use paths::OVERFLOW;
 pub use read::{Detail, Wanted};
 pub use shared::Shared;

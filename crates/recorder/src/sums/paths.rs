@@ -1,4 +1,4 @@
-//! The call paths that a thread has taken. All of its strands share them, so that a new request
+//! The call paths that a thread has taken. All of its partitions share them, so that a new request
 //! finds its way with the guesses that earlier ones have left.
 
 use std::hash::BuildHasher;
@@ -8,7 +8,7 @@ use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 use yrs_model::{FunctionId, NONE};
 
-use crate::call::{Callee, NodeId, PathId, StrandId};
+use crate::call::{Callee, NodeId, PartitionId, PathId};
 use crate::table_bytes;
 
 /// The function id that stands for the paths that did not fit the budget.
@@ -25,23 +25,23 @@ pub enum Caller {
 
 /// A node, with the rest of its key.
 #[derive(Clone, Copy)]
-pub struct Visit {
+pub struct LatestNode {
     pub parent: NodeId,
-    pub strand: StrandId,
+    pub partition: PartitionId,
     pub node: NodeId,
 }
 
-impl Visit {
-    pub const NONE: Self = Self { parent: NONE, strand: NONE, node: NONE };
+impl LatestNode {
+    pub const NONE: Self = Self { parent: NONE, partition: NONE, node: NONE };
 }
 
 #[repr(C)] // Keeps what every call reads side by side.
 pub struct Path {
     pub site: FunctionId,
     /// Inverted, so that with the site it is [`Callee::key`].
-    not_branch: u32,
+    not_logical: u32,
     /// The node that was last used on this path. Usually the next call wants the same one.
-    pub latest: Visit,
+    pub latest: LatestNode,
     /// The path entered next the last time that this one was entered, and left.
     guesses: [PathId; 2],
     pub function: FunctionId,
@@ -54,12 +54,12 @@ pub struct Path {
 impl Path {
     #[inline(always)]
     pub fn callee(&self) -> Callee {
-        Callee { function: self.function, site: self.site, branch: self.branch() }
+        Callee { function: self.function, site: self.site, logical: self.logical() }
     }
 
     #[inline(always)]
-    pub fn branch(&self) -> u32 {
-        !self.not_branch
+    pub fn logical(&self) -> u32 {
+        !self.not_logical
     }
 
     #[inline(always)]
@@ -86,7 +86,7 @@ impl Path {
 fn hash(caller: Caller, callee: Callee) -> u64 {
     let (Caller::Path(caller) | Caller::Site(caller)) = caller;
     FxBuildHasher.hash_one(
-        u64::from(caller ^ (!callee.branch).reverse_bits()) << 32 | u64::from(callee.site),
+        u64::from(caller ^ (!callee.logical).reverse_bits()) << 32 | u64::from(callee.site),
     )
 }
 
@@ -161,13 +161,13 @@ impl Paths {
     pub fn insert(&mut self, caller: Caller, callee: Callee, is_recursive: bool) -> PathId {
         let (id, all) = (self.all.len() as PathId, &self.all);
         self.by_key.insert_unique(hash(caller, callee), id, |&id| all[id as usize].hash());
-        let (Callee { function, site, branch }, is_edge) =
+        let (Callee { function, site, logical }, is_edge) =
             (callee, matches!(caller, Caller::Site(_)));
         let (Caller::Path(caller) | Caller::Site(caller)) = caller;
-        let (latest, guesses) = (Visit::NONE, [NONE; 2]);
+        let (latest, guesses) = (LatestNode::NONE, [NONE; 2]);
         self.all.push(Path {
             site,
-            not_branch: !branch,
+            not_logical: !logical,
             latest,
             guesses,
             function,

@@ -3,7 +3,7 @@
 use std::ops::{Index, IndexMut};
 
 use yrs_model::error::Result;
-use yrs_model::{COLUMNS, Figures, Histogram, LEAST_LONG_NS, Measure};
+use yrs_model::{COLUMNS, Histogram, LEAST_LONG_NS, Measure, Values};
 
 /// Those that every generator or coroutine has. The others take room only once there is one.
 const OF_STEPS: [Measure; 5] = {
@@ -14,13 +14,13 @@ const PLACES: [Option<usize>; COLUMNS] = Measure::places_among(&OF_STEPS);
 
 /// Indexed by stored [`Measure`].
 #[derive(Clone, Default)]
-pub struct Rare {
+pub struct RareValues {
     of_steps: [u64; OF_STEPS.len()],
     pub durations: Histogram,
-    others: Option<Box<Figures>>,
+    others: Option<Box<Values>>,
 }
 
-impl Rare {
+impl RareValues {
     /// A ranked call has ended.
     #[inline(always)]
     pub fn rank(&mut self, wall: u64) {
@@ -28,10 +28,10 @@ impl Rare {
     }
 
     #[inline]
-    pub fn figures(&self) -> Figures {
-        let mut figures = self.others.as_deref().copied().unwrap_or_default();
-        OF_STEPS.into_iter().zip(self.of_steps).for_each(|(measure, it)| figures[measure] = it);
-        figures
+    pub fn values(&self) -> Values {
+        let mut values = self.others.as_deref().copied().unwrap_or_default();
+        OF_STEPS.into_iter().zip(self.of_steps).for_each(|(measure, it)| values[measure] = it);
+        values
     }
 
     #[inline]
@@ -51,7 +51,7 @@ impl Rare {
     }
 }
 
-impl Index<Measure> for Rare {
+impl Index<Measure> for RareValues {
     type Output = u64;
     #[inline(always)]
     fn index(&self, measure: Measure) -> &u64 {
@@ -62,7 +62,7 @@ impl Index<Measure> for Rare {
     }
 }
 
-impl IndexMut<Measure> for Rare {
+impl IndexMut<Measure> for RareValues {
     #[inline(always)]
     fn index_mut(&mut self, measure: Measure) -> &mut u64 {
         match PLACES[measure.column()] {

@@ -5,20 +5,20 @@ use std::sync::atomic::AtomicBool;
 
 use super::budget::Budgets;
 use super::timelines::Timelines;
-use crate::work::Branches;
+use crate::work::LogicalPaths;
 
 #[derive(Clone)]
 pub struct Shared {
     pub budgets: Budgets,
-    pub branches: Arc<Branches>,
+    pub logical_paths: Arc<LogicalPaths>,
     pub timelines: Arc<Timelines>,
     /// Whether any tag's block or request has been entered.
     pub has_blocks: Arc<AtomicBool>,
 }
 
 impl Shared {
-    pub fn new(branches: Branches) -> Self {
+    pub fn new(logical_paths: LogicalPaths) -> Self {
         let (budgets, timelines, has_blocks) = Default::default();
-        Self { budgets, branches: branches.into(), timelines, has_blocks }
+        Self { budgets, logical_paths: logical_paths.into(), timelines, has_blocks }
     }
 }

@@ -18,24 +18,24 @@ impl Split {
         split
     }
 
-    pub fn add_to_totals(&self, figures: &mut impl IndexMut<Measure, Output = u64>) {
-        self.add_to(figures, Cause::total, Measure::GcTotal);
+    pub fn add_to_totals(&self, values: &mut impl IndexMut<Measure, Output = u64>) {
+        self.add_to(values, Cause::total, Measure::GcTotal);
     }
 
-    pub fn add_to_own(&self, figures: &mut impl IndexMut<Measure, Output = u64>) {
-        self.add_to(figures, Cause::own, Measure::GcOwn);
+    pub fn add_to_own(&self, values: &mut impl IndexMut<Measure, Output = u64>) {
+        self.add_to(values, Cause::own, Measure::GcOwn);
     }
 
     fn add_to(
         &self,
-        figures: &mut impl IndexMut<Measure, Output = u64>,
+        values: &mut impl IndexMut<Measure, Output = u64>,
         of: fn(Cause) -> Measure,
         collecting: Measure,
     ) {
         for (cause, time) in Cause::ALL.into_iter().zip(self.waits).filter(|it| it.1 > 0) {
-            figures[of(cause)] += time;
+            values[of(cause)] += time;
         }
-        figures[collecting] += self.collecting;
+        values[collecting] += self.collecting;
     }
 }
 

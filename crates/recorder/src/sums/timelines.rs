@@ -9,11 +9,11 @@ use yrs_model::{Arrow, ContextId, Dropped, Event, MOST_EVENTS, Tag, Timeline};
 use yrs_system::clock::{WallClock, since_epoch};
 use yrs_system::memory;
 
-use super::open_strand::Owner;
-use crate::{LeaseId, Marks};
+use super::open_partition::Owner;
+use crate::{Labels, SubscriptionId};
 
 /// The shortest is the greatest.
-struct Kept(Event, ContextId, Marks);
+struct Kept(Event, ContextId, Labels);
 
 impl Ord for Kept {
     fn cmp(&self, other: &Self) -> Ordering {
@@ -63,7 +63,7 @@ impl Anchor {
 }
 
 struct Buffer {
-    lease: LeaseId,
+    subscription: SubscriptionId,
     least: u64,
     since: Anchor,
     kept: BinaryHeap<Kept>,
@@ -75,32 +75,32 @@ struct Buffer {
 pub struct Timelines(Mutex<FxHashMap<u64, Buffer>>);
 
 impl Timelines {
-    pub fn open(&self, user: u64, lease: LeaseId, least: u64) {
+    pub fn open(&self, subscriber: u64, subscription: SubscriptionId, least: u64) {
         let new = || Buffer {
-            lease,
+            subscription,
             least,
             since: Anchor::now(),
             kept: BinaryHeap::new(),
             dropped: Dropped::default(),
         };
         let mut all = self.0.lock();
-        let buffer = all.entry(user).or_insert_with(new);
-        (buffer.lease, buffer.least) = (lease, least);
+        let buffer = all.entry(subscriber).or_insert_with(new);
+        (buffer.subscription, buffer.least) = (subscription, least);
     }
 
-    pub fn close(&self, user: u64) {
-        self.0.lock().remove(&user);
+    pub fn close(&self, subscriber: u64) {
+        self.0.lock().remove(&subscriber);
     }
 
     pub(crate) fn add(&self, event: Event, owner: &Owner) {
         let is_for = |it: &&mut Buffer| {
-            event.length >= it.least && owner.leases.position(it.lease).is_some()
+            event.length >= it.least && owner.subscriptions.position(it.subscription).is_some()
         };
         for buffer in self.0.lock().values_mut().filter(is_for) {
             // A request is kept only until it has its route.
-            let tag = owner.marks.effective_tag().cloned();
-            let capture = owner.marks.awaited_request().and_then(|_| owner.marks.capture.clone());
-            buffer.kept.push(Kept(event, owner.context, Marks { tag, capture }));
+            let tag = owner.labels.effective_tag().cloned();
+            let capture = owner.labels.awaited_request().and_then(|_| owner.labels.capture.clone());
+            buffer.kept.push(Kept(event, owner.context, Labels { tag, capture }));
             if buffer.kept.len() > MOST_EVENTS || memory::is_tight() {
                 let longest = buffer.kept.pop().map_or(0, |shortest| shortest.0.length);
                 buffer.dropped.add(Dropped { count: 1, longest });
@@ -115,17 +115,21 @@ impl Timelines {
     }
 
     /// By context and tag. One of them has all that was dropped.
-    pub fn read(&self, user: u64, take: bool) -> FxHashMap<(ContextId, Option<Tag>), Timeline> {
+    pub fn read(
+        &self,
+        subscriber: u64,
+        take: bool,
+    ) -> FxHashMap<(ContextId, Option<Tag>), Timeline> {
         let (mut all, mut found) = (self.0.lock(), FxHashMap::<_, Timeline>::default());
-        let Some(buffer) = all.get_mut(&user) else { return found };
+        let Some(buffer) = all.get_mut(&subscriber) else { return found };
         let now = Anchor::now();
         let convert = |wall| now.to_epoch(buffer.since, wall);
-        for Kept(event, context, marks) in &buffer.kept {
+        for Kept(event, context, labels) in &buffer.kept {
             let arrow = event.arrow.map(|it| {
                 if let Arrow::Spawn(id, at) = it { Arrow::Spawn(id, convert(at)) } else { it }
             });
             let (began, ended) = (convert(event.began), convert(event.began + event.length));
-            let timeline = found.entry((*context, marks.effective_tag().cloned())).or_default();
+            let timeline = found.entry((*context, labels.effective_tag().cloned())).or_default();
             timeline.events.push(Event { began, length: ended - began, arrow, ..*event });
         }
         found.values_mut().take(1).for_each(|timeline| timeline.dropped = buffer.dropped);

@@ -1,129 +1,134 @@
-//! One thread's sums: its call tree, its strands, and the strand that new calls are booked to.
+//! One thread's sums: its call tree, its partitions, and the partition that new calls are booked to.
 
 use rustc_hash::FxHashMap;
 use yrs_model::{Arrow, ContextId, Event, LEAST_LONG_NS, Measure, NONE, Slow, What};
 use yrs_system::clock::{Meter, Stamp};
 
 use super::absorbed::Absorbed;
-use super::budget::Loan;
-use super::open_strand::{OpenStrand, OpenStrands, Owner, add_time};
+use super::budget::Reservation;
+use super::open_partition::{OpenPartition, OpenPartitions, Owner, add_time};
 use super::shared::Shared;
 use super::tree::Tree;
-use crate::call::{PathId, Place, StrandId};
-use crate::work::BranchRef;
-use crate::{Leases, Marks, table_bytes};
+use crate::call::{NodeRef, PartitionId, PathId};
+use crate::work::LogicalPathRef;
+use crate::{Labels, Subscriptions, table_bytes};
 
 #[repr(C)] // Keeps what every event reads side by side.
 pub struct Sums {
-    /// The strand that new calls are booked to.
-    pub(crate) strand: StrandId,
+    /// The partition that new calls are booked to.
+    pub(crate) partition: PartitionId,
     /// A call at least this long also counts for latency, percentiles and the timeline.
     pub(crate) least_long: u64,
     pub meter: Meter,
     pub(crate) tree: Tree,
-    pub(crate) strands: OpenStrands,
-    /// Those of the current strand.
-    pub(crate) leases: Leases,
-    /// When the current strand's time was last booked; `None` while paused.
+    pub(crate) partitions: OpenPartitions,
+    /// Those of the current partition.
+    pub(crate) subscriptions: Subscriptions,
+    /// When the current partition's time was last booked; `None` while paused.
     booked_until: Option<Stamp>,
     pub(crate) resumed_at: u64,
     /// An event at least this long goes on the timeline.
     pub(crate) least_drawn: u64,
     pub(crate) shared: Shared,
     /// The logical path of each call path that has needed one.
-    pub(super) branches: FxHashMap<PathId, BranchRef>,
+    pub(super) logical_paths: FxHashMap<PathId, LogicalPathRef>,
     /// One unit for each entry of absorbed work.
-    pub(crate) absorbed: Loan,
+    pub(crate) absorbed: Reservation,
     pub(super) garbage: Garbage,
 }
 
 /// Counts that say when compacting is worth its cost.
 #[derive(Default)]
 pub(super) struct Garbage {
-    /// How many nodes and strands have been emptied since the last compaction.
+    /// How many nodes and partitions have been emptied since the last compaction.
     pub emptied: usize,
     /// At most how many paths have lost their last use since paths were last compacted.
     pub paths: usize,
-    /// How many strands were left when unwanted ones were last dropped or handed over.
-    pub strands_kept: usize,
+    /// How many partitions were left when unwanted ones were last dropped or handed over.
+    pub partitions_kept: usize,
 }
 
 impl Sums {
-    /// Starts paused, and under no lease. Captures will know the recorder by `id`.
+    /// Starts paused, and under no subscription. Captures will know the recorder by `id`.
     pub(crate) fn new(id: u64, context: ContextId, shared: &Shared) -> Self {
-        let (mut strands, leases) = (OpenStrands::new(id), Leases::default());
+        let (mut partitions, subscriptions) = (OpenPartitions::new(id), Subscriptions::default());
         Self {
-            strand: strands.intern(context, &Marks::default(), &leases),
+            partition: partitions.intern(context, &Labels::default(), &subscriptions),
             least_long: LEAST_LONG_NS,
             meter: Meter::default(),
             tree: Tree::new(shared.budgets.nodes.clone()),
-            strands,
-            leases,
+            partitions,
+            subscriptions,
             booked_until: None,
             resumed_at: 0,
             least_drawn: u64::MAX,
             shared: shared.clone(),
-            branches: FxHashMap::default(),
-            absorbed: Loan::new(shared.budgets.absorbed.clone()),
+            logical_paths: FxHashMap::default(),
+            absorbed: Reservation::new(shared.budgets.absorbed.clone()),
             garbage: Garbage::default(),
         }
     }
 
     #[inline]
-    pub fn owner(&self, strand: StrandId) -> &Owner {
-        &self.strands[strand].owner
+    pub fn owner(&self, partition: PartitionId) -> &Owner {
+        &self.partitions[partition].owner
     }
 
     /// Who new calls are booked to.
     #[inline]
     pub fn current(&self) -> &Owner {
-        self.owner(self.strand)
+        self.owner(self.partition)
     }
 
-    /// Books calls from now on to this context, under these marks. With `leases`, those change too.
+    /// Books calls from now on to this context, under these marks. With `subscriptions`, those change too.
     /// Open calls stay where they are.
-    pub fn set_strand(
+    pub fn set_partition(
         &mut self,
         context: ContextId,
-        marks: &Marks,
-        leases: Option<Leases>,
+        labels: &Labels,
+        subscriptions: Option<Subscriptions>,
         now: Stamp,
     ) {
-        if let Some(leases) = leases {
-            self.leases = leases;
+        if let Some(subscriptions) = subscriptions {
+            self.subscriptions = subscriptions;
         }
-        self.book_strand(now);
+        self.book_partition(now);
         let switched = context != self.current().context && !self.is_paused();
-        self.strand = self.strands.intern(context, marks, &self.leases);
+        self.partition = self.partitions.intern(context, labels, &self.subscriptions);
         self.count_switches(switched.into());
     }
 
-    /// The strand of the current context and leases that has these marks.
-    pub(crate) fn strand_under(&mut self, marks: &Marks) -> StrandId {
+    /// The partition of the current context and subscriptions that has these marks.
+    pub(crate) fn partition_under(&mut self, labels: &Labels) -> PartitionId {
         let context = self.current().context;
-        if self.current().is(context, marks) {
-            return self.strand;
+        if self.current().is(context, labels) {
+            return self.partition;
         }
-        self.strands.intern(context, marks, &self.leases)
+        self.partitions.intern(context, labels, &self.subscriptions)
     }
 
-    /// The same context and marks, for a call that goes on after the leases have changed.
+    /// The same context and marks, for a call that goes on after the subscriptions have changed.
     #[inline]
-    pub(crate) fn under_current_leases(&mut self, strand: StrandId) -> StrandId {
-        match self.strands[strand].owner.leases == self.leases {
-            true => strand,
-            false => self.strands.variant(strand, |owner| owner.leases = self.leases.clone()),
+    pub(crate) fn under_current_subscriptions(&mut self, partition: PartitionId) -> PartitionId {
+        match self.partitions[partition].owner.subscriptions == self.subscriptions {
+            true => partition,
+            false => self
+                .partitions
+                .variant(partition, |owner| owner.subscriptions = self.subscriptions.clone()),
         }
     }
 
     #[inline]
     pub fn count_switches(&mut self, count: u64) {
-        self.strands[self.strand].figures[Measure::Switches] += count;
+        self.partitions[self.partition].values[Measure::Switches] += count;
     }
 
-    pub(crate) fn book_strand(&mut self, now: Stamp) {
+    pub(crate) fn book_partition(&mut self, now: Stamp) {
         if let Some(since) = &mut self.booked_until {
-            add_time(&mut self.strands[self.strand].figures, now - std::mem::replace(since, now));
+            add_time(
+                &mut self.partitions[self.partition].values,
+                now - std::mem::replace(since, now),
+            );
         }
     }
 
@@ -140,27 +145,27 @@ impl Sums {
     /// The time so far must have been booked.
     pub(crate) fn pause(&mut self) {
         self.booked_until = None;
-        for strand in self.strands.iter_mut() {
-            (strand.awaiting, strand.parked) = (0, 0);
+        for partition in self.partitions.iter_mut() {
+            (partition.awaiting, partition.parked) = (0, 0);
         }
     }
 
-    pub(crate) fn strand_with(&mut self, marks: &Marks) -> &mut OpenStrand {
-        let strand = self.strand_under(marks);
-        &mut self.strands[strand]
+    pub(crate) fn partition_with(&mut self, labels: &Labels) -> &mut OpenPartition {
+        let partition = self.partition_under(labels);
+        &mut self.partitions[partition]
     }
 
-    /// `marks` are those that were in force inside it.
-    pub fn count_block(&mut self, marks: &Marks, elapsed: u64) {
-        let strand = self.strand_with(marks);
-        strand.figures[Measure::Blocks] += 1;
-        strand.figures[Measure::Elapsed] += elapsed;
-        strand.figures[Measure::MaxBlock] = strand.figures[Measure::MaxBlock].max(elapsed);
-        strand.notes().block_durations.note(elapsed);
+    /// `labels` are those that were in force inside it.
+    pub fn count_block(&mut self, labels: &Labels, elapsed: u64) {
+        let partition = self.partition_with(labels);
+        partition.values[Measure::Blocks] += 1;
+        partition.values[Measure::Elapsed] += elapsed;
+        partition.values[Measure::MaxBlock] = partition.values[Measure::MaxBlock].max(elapsed);
+        partition.notes().block_durations.note(elapsed);
     }
 
-    pub fn keep_slow_block(&mut self, marks: &Marks, slow: Slow) {
-        self.strand_with(marks).notes().slowest.add([slow]);
+    pub fn keep_slow_block(&mut self, labels: &Labels, slow: Slow) {
+        self.partition_with(labels).notes().slowest.add([slow]);
     }
 
     /// Events at least this long go on the timeline.
@@ -172,7 +177,7 @@ impl Sums {
     #[inline]
     pub(crate) fn draw(
         &self,
-        strand: StrandId,
+        partition: PartitionId,
         (lane, what): (u32, What),
         (began, ended): (u64, u64),
         arrow: Option<Arrow>,
@@ -181,7 +186,7 @@ impl Sums {
         if length >= self.least_drawn {
             self.shared
                 .timelines
-                .add(Event { length, began, lane, what, arrow }, self.owner(strand));
+                .add(Event { length, began, lane, what, arrow }, self.owner(partition));
         }
     }
 
@@ -190,28 +195,31 @@ impl Sums {
     }
 
     #[inline]
-    pub(crate) fn branch_of(&mut self, place: Place) -> BranchRef {
+    pub(crate) fn logical_path_of(&mut self, place: NodeRef) -> LogicalPathRef {
         let path =
             if place.overflow == NONE { place.path } else { self.tree.path_of(place.overflow) };
-        self.branches.get(&path).copied().unwrap_or_else(|| self.find_branch(path))
+        self.logical_paths.get(&path).copied().unwrap_or_else(|| self.find_logical_path(path))
     }
 
     #[cold]
-    fn find_branch(&mut self, mut path: u32) -> BranchRef {
+    fn find_logical_path(&mut self, mut path: u32) -> LogicalPathRef {
         let (paths, mut missing) = (&self.tree.paths, Vec::new());
-        while path != NONE && !self.branches.contains_key(&path) && paths[path].branch() == NONE {
+        while path != NONE
+            && !self.logical_paths.contains_key(&path)
+            && paths[path].logical() == NONE
+        {
             missing.push(path);
             path = paths[path].parent();
         }
         let known = match path {
-            NONE => BranchRef::ROOT,
+            NONE => LogicalPathRef::ROOT,
             _ => *self
-                .branches
+                .logical_paths
                 .entry(path)
-                .or_insert_with(|| self.shared.branches.get(paths[path].branch())),
+                .or_insert_with(|| self.shared.logical_paths.get(paths[path].logical())),
         };
         missing.into_iter().rfold(known, |parent, path| {
-            *self.branches.entry(path).or_insert(self.shared.branches.child(
+            *self.logical_paths.entry(path).or_insert(self.shared.logical_paths.child(
                 parent.id,
                 paths[path].site,
                 false,
@@ -221,8 +229,8 @@ impl Sums {
 
     pub(crate) fn heap_bytes(&self) -> usize {
         self.tree.heap_bytes()
-            + self.strands.heap_bytes()
+            + self.partitions.heap_bytes()
             + Absorbed::bytes_for(self.absorbed.count())
-            + table_bytes::<(PathId, BranchRef)>(self.branches.capacity())
+            + table_bytes::<(PathId, LogicalPathRef)>(self.logical_paths.capacity())
     }
 }

@@ -1,4 +1,4 @@
-//! The nodes that calls are booked to: one strand's figures for one path.
+//! The nodes that calls are booked to: one partition's values for one path.
 //!
 //! Once the budget of nodes is spent, a call that has none is booked to a node for just its caller
 //! and itself, which keeps totals and edges exact. Its own time also goes to an *overflow* node
@@ -15,24 +15,24 @@ use yrs_model::{LEAST_LONG_NS, Measure, NONE};
 use yrs_system::clock::Stamp;
 
 use super::absorbed::Absorbed;
-use super::budget::{Budget, Loan};
-use super::common::Common;
+use super::budget::{Budget, Reservation};
+use super::common::CommonValues;
 use super::enclosure::Enclosures;
-use super::open_strand::OpenStrands;
-use super::paths::{Caller, OVERFLOW, Paths, Visit};
-use super::rare::Rare;
-use crate::call::{Call, Callee, Ending, Extra, NodeId, PathId, Place, StrandId, flag};
+use super::open_partition::OpenPartitions;
+use super::paths::{Caller, LatestNode, OVERFLOW, Paths};
+use super::rare::RareValues;
+use crate::call::{Call, Callee, Ending, Extra, NodeId, NodeRef, PartitionId, PathId, flag};
 use crate::table_bytes;
 
 #[derive(Clone, Copy)]
 #[repr(C)] // Keeps what every call updates side by side.
 pub struct Node {
-    common: Common,
-    pub strand: StrandId,
-    /// An index into the table of rare figures, or [`NONE`].
+    common: CommonValues,
+    pub partition: PartitionId,
+    /// An index into the table of rare values, or [`NONE`].
     rare: u32,
     path: PathId,
-    /// It is part of the key because the callers' strands decide the enclosures.
+    /// It is part of the key because the callers' partitions decide the enclosures.
     parent: NodeId,
     enclosures: Enclosures,
     is_displaced: bool,
@@ -42,12 +42,12 @@ pub struct Node {
 pub struct Key {
     pub path: PathId,
     pub parent: NodeId,
-    pub strand: StrandId,
+    pub partition: PartitionId,
 }
 
 impl Node {
     fn key(&self) -> Key {
-        Key { path: self.path, parent: self.parent, strand: self.strand }
+        Key { path: self.path, parent: self.parent, partition: self.partition }
     }
 }
 
@@ -56,13 +56,13 @@ impl Node {
 pub struct Tree {
     nodes: Vec<Node>,
     pub paths: Paths,
-    rare: Vec<Rare>,
+    rare: Vec<RareValues>,
     /// Nodes that another has replaced as their path's latest. No other node needs looking up, so
     /// a request that runs undisturbed puts nothing here.
     displaced: HashTable<NodeId>,
     /// The nodes past the budget, and twins.
-    edges: FxHashMap<(PathId, StrandId, Enclosures), NodeId>,
-    loan: Loan,
+    edges: FxHashMap<(PathId, PartitionId, Enclosures), NodeId>,
+    reservation: Reservation,
     #[cfg(test)]
     pub finished_calls: Vec<(yrs_model::FunctionId, u64)>,
 }
@@ -76,7 +76,7 @@ impl Tree {
             rare,
             displaced,
             edges,
-            loan: Loan::new(budget),
+            reservation: Reservation::new(budget),
             #[cfg(test)]
             finished_calls: Vec::new(),
         }
@@ -87,16 +87,16 @@ impl Tree {
     }
 
     #[inline(always)]
-    pub fn guess(&self, parent: NodeId, callee: Callee, strand: StrandId) -> Option<Place> {
+    pub fn guess(&self, parent: NodeId, callee: Callee, partition: PartitionId) -> Option<NodeRef> {
         let (id, path) = self.paths.guess()?;
-        (path.is_of(callee) && path.latest.parent == parent && path.latest.strand == strand)
-            .then_some(Place { path: id, node: path.latest.node, overflow: NONE })
+        (path.is_of(callee) && path.latest.parent == parent && path.latest.partition == partition)
+            .then_some(NodeRef { path: id, node: path.latest.node, overflow: NONE })
     }
 
     #[inline(always)]
     pub fn find(&mut self, key: Key) -> Option<NodeId> {
         let latest = self.paths[key.path].latest;
-        if latest.parent == key.parent && latest.strand == key.strand {
+        if latest.parent == key.parent && latest.partition == key.partition {
             return Some(latest.node);
         }
         if self.displaced.is_empty() { None } else { self.find_displaced(key) }
@@ -110,10 +110,10 @@ impl Tree {
         Some(found)
     }
 
-    /// What was called at this place, and in which strand.
+    /// What was called at this place, and in which partition.
     #[inline]
-    pub fn key_of(&self, place: Place) -> (Callee, StrandId) {
-        (self.paths[place.path].callee(), self[place.node].strand)
+    pub fn key_of(&self, place: NodeRef) -> (Callee, PartitionId) {
+        (self.paths[place.path].callee(), self[place.node].partition)
     }
 
     pub fn path_of(&self, node: NodeId) -> PathId {
@@ -121,9 +121,14 @@ impl Tree {
     }
 
     #[inline(always)]
-    pub fn is_place_for(&self, place: Place, from: (NodeId, StrandId), callee: Callee) -> bool {
+    pub fn is_place_for(
+        &self,
+        place: NodeRef,
+        from: (NodeId, PartitionId),
+        callee: Callee,
+    ) -> bool {
         let node = &self[place.node];
-        (node.parent, node.strand) == from && self.paths[place.path].site == callee.site
+        (node.parent, node.partition) == from && self.paths[place.path].site == callee.site
     }
 
     /// Whether a call from `parent` would be booked to this node.
@@ -133,8 +138,9 @@ impl Tree {
     }
 
     #[inline(always)]
-    fn make_latest(&mut self, Key { path, parent, strand }: Key, node: NodeId) {
-        let old = std::mem::replace(&mut self.paths[path].latest, Visit { parent, strand, node });
+    fn make_latest(&mut self, Key { path, parent, partition }: Key, node: NodeId) {
+        let old =
+            std::mem::replace(&mut self.paths[path].latest, LatestNode { parent, partition, node });
         if old.node != NONE && !self[old.node].is_displaced {
             self.displace(old.node);
         }
@@ -149,11 +155,11 @@ impl Tree {
 
     /// The quick way to a node for a call on a known path that is not recursive.
     #[inline(always)]
-    pub fn create_plain(&mut self, key: Key, strands: &mut OpenStrands) -> Option<NodeId> {
-        if self.paths[key.path].is_recursive || !self.loan.take_one() {
+    pub fn create_plain(&mut self, key: Key, partitions: &mut OpenPartitions) -> Option<NodeId> {
+        if self.paths[key.path].is_recursive || !self.reservation.take_one() {
             return None;
         }
-        let node = self.push(key, Enclosures::default(), strands);
+        let node = self.push(key, Enclosures::default(), partitions);
         self.make_latest(key, node);
         Some(node)
     }
@@ -162,14 +168,14 @@ impl Tree {
     #[inline]
     pub fn create(
         &mut self,
-        from: Place,
+        from: NodeRef,
         path: Option<PathId>,
-        (callee, strand): (Callee, StrandId),
+        (callee, partition): (Callee, PartitionId),
         enclosures: Enclosures,
-        strands: &mut OpenStrands,
-    ) -> Place {
-        if from.overflow != NONE || !self.loan.take_one() {
-            return self.create_past_budget(from, (callee, strand), enclosures, strands);
+        partitions: &mut OpenPartitions,
+    ) -> NodeRef {
+        if from.overflow != NONE || !self.reservation.take_one() {
+            return self.create_past_budget(from, (callee, partition), enclosures, partitions);
         }
         let path = path.unwrap_or_else(|| {
             let is_recursive = enclosures != Enclosures::default();
@@ -177,38 +183,38 @@ impl Tree {
             self.paths.guess_next_time(path);
             path
         });
-        let key = Key { path, parent: from.node, strand };
-        let node = self.push(key, enclosures, strands);
+        let key = Key { path, parent: from.node, partition };
+        let node = self.push(key, enclosures, partitions);
         self.make_latest(key, node);
-        Place { path, node, overflow: NONE }
+        NodeRef { path, node, overflow: NONE }
     }
 
     #[cold]
     fn create_past_budget(
         &mut self,
-        from: Place,
-        (callee, strand): (Callee, StrandId),
+        from: NodeRef,
+        (callee, partition): (Callee, PartitionId),
         enclosures: Enclosures,
-        strands: &mut OpenStrands,
-    ) -> Place {
+        partitions: &mut OpenPartitions,
+    ) -> NodeRef {
         let (last_path, parent) = match self.nodes.get(from.overflow as usize) {
             Some(overflow) => (self.paths[overflow.path].parent(), overflow.parent),
             None => (from.path, from.node),
         };
         let path = self.intern_path(Caller::Path(last_path), OVERFLOW.into());
-        let key = Key { path, parent, strand };
+        let key = Key { path, parent, partition };
         let overflow = self.find(key).unwrap_or_else(|| {
-            let node = self.push(key, Enclosures::default(), strands);
+            let node = self.push(key, Enclosures::default(), partitions);
             self.make_latest(key, node);
             node
         });
         let caller = if from.path == NONE { NONE } else { self.paths[from.path].site };
-        let path = self.intern_path(Caller::Site(caller), Callee { branch: NONE, ..callee });
-        let node = self.edges.get(&(path, strand, enclosures)).copied().unwrap_or_else(|| {
-            let node = self.push(Key { path, parent: NONE, strand }, enclosures, strands);
-            *self.edges.entry((path, strand, enclosures)).or_insert(node)
+        let path = self.intern_path(Caller::Site(caller), Callee { logical: NONE, ..callee });
+        let node = self.edges.get(&(path, partition, enclosures)).copied().unwrap_or_else(|| {
+            let node = self.push(Key { path, parent: NONE, partition }, enclosures, partitions);
+            *self.edges.entry((path, partition, enclosures)).or_insert(node)
         });
-        Place { path, node, overflow }
+        NodeRef { path, node, overflow }
     }
 
     #[inline(always)]
@@ -221,28 +227,28 @@ impl Tree {
         &mut self,
         node: NodeId,
         enclosures: Enclosures,
-        strands: &mut OpenStrands,
+        partitions: &mut OpenPartitions,
     ) -> NodeId {
         let key = self[node].key();
         if enclosures == self[node].enclosures {
             return node;
         }
-        self.edges.get(&(key.path, key.strand, enclosures)).copied().unwrap_or_else(|| {
-            let twin = self.push(key, enclosures, strands);
-            *self.edges.entry((key.path, key.strand, enclosures)).or_insert(twin)
+        self.edges.get(&(key.path, key.partition, enclosures)).copied().unwrap_or_else(|| {
+            let twin = self.push(key, enclosures, partitions);
+            *self.edges.entry((key.path, key.partition, enclosures)).or_insert(twin)
         })
     }
 
-    /// The call of another strand that this node's calls were made from, if they were, and if many
-    /// more strands lie between that and the bottom of the stack.
+    /// The call of another partition that this node's calls were made from, if they were, and if many
+    /// more partitions lie between that and the bottom of the stack.
     pub fn deep_caller(&self, node: NodeId) -> Option<PathId> {
-        const MOST_NESTED_STRANDS: usize = 32;
+        const MOST_NESTED_PARTITIONS: usize = 32;
         let caller = self.nodes.get(self[node].parent as usize)?;
-        (caller.strand != self[node].strand).then_some(())?;
+        (caller.partition != self[node].partition).then_some(())?;
         let outwards = std::iter::successors(Some(caller), |it| self.nodes.get(it.parent as usize));
         let mut changes =
-            outwards.clone().zip(outwards.skip(1)).filter(|(a, b)| a.strand != b.strand);
-        changes.nth(MOST_NESTED_STRANDS).map(|_| caller.path)
+            outwards.clone().zip(outwards.skip(1)).filter(|(a, b)| a.partition != b.partition);
+        changes.nth(MOST_NESTED_PARTITIONS).map(|_| caller.path)
     }
 
     fn intern_path(&mut self, caller: Caller, callee: Callee) -> PathId {
@@ -251,16 +257,21 @@ impl Tree {
     }
 
     #[inline(always)]
-    fn push(&mut self, key: Key, enclosures: Enclosures, strands: &mut OpenStrands) -> NodeId {
-        let (Key { path, parent, strand }, id) = (key, self.nodes.len() as NodeId);
-        strands[strand].nodes.push(id);
-        let (common, rare, is_displaced) = (Common::default(), NONE, false);
-        self.nodes.push(Node { common, strand, rare, path, parent, enclosures, is_displaced });
+    fn push(
+        &mut self,
+        key: Key,
+        enclosures: Enclosures,
+        partitions: &mut OpenPartitions,
+    ) -> NodeId {
+        let (Key { path, parent, partition }, id) = (key, self.nodes.len() as NodeId);
+        partitions[partition].nodes.push(id);
+        let (common, rare, is_displaced) = (CommonValues::default(), NONE, false);
+        self.nodes.push(Node { common, partition, rare, path, parent, enclosures, is_displaced });
         id
     }
 
     #[inline(always)]
-    pub fn count_call(&mut self, place: Place) {
+    pub fn count_call(&mut self, place: NodeRef) {
         self[place.node].common.calls += 1;
         self.paths.pass(place.path, false);
         if place.overflow != NONE {
@@ -270,13 +281,13 @@ impl Tree {
 
     /// For a call that will be pushed as a step.
     #[inline(always)]
-    pub fn count_call_in_steps(&mut self, place: Place) {
+    pub fn count_call_in_steps(&mut self, place: NodeRef) {
         self.count_call(place);
         self.count_as_ranked(place.node);
     }
 
     #[inline(always)]
-    pub fn count_resume(&mut self, place: Place) {
+    pub fn count_resume(&mut self, place: NodeRef) {
         self.rare(place.node)[Measure::Resumes] += 1;
         self.paths.pass(place.path, false);
     }
@@ -338,9 +349,9 @@ impl Tree {
         self.rare(node).rank(wall);
     }
 
-    /// The node's figures for the measures that most nodes never have.
+    /// The node's values for the measures that most nodes never have.
     #[inline(always)]
-    pub fn rare(&mut self, node: NodeId) -> &mut Rare {
+    pub fn rare(&mut self, node: NodeId) -> &mut RareValues {
         let mut index = self[node].rare as usize;
         if index >= self.rare.len() {
             index = self.add_rare(node);
@@ -351,35 +362,35 @@ impl Tree {
     #[cold]
     fn add_rare(&mut self, node: NodeId) -> usize {
         self[node].rare = self.rare.len() as u32;
-        self.rare.push(Rare::default());
+        self.rare.push(RareValues::default());
         self.rare.len() - 1
     }
 
     #[inline]
-    pub fn entry(&self, node: NodeId) -> (PathId, Enclosures, &Common, Option<&Rare>) {
+    pub fn entry(&self, node: NodeId) -> (PathId, Enclosures, &CommonValues, Option<&RareValues>) {
         let Node { common, rare, path, enclosures, .. } = &self[node];
         (*path, *enclosures, common, self.rare.get(*rare as usize))
     }
 
     #[inline]
     pub fn empty(&mut self, node: NodeId) {
-        self[node].common = Common::default();
+        self[node].common = CommonValues::default();
         let rare = self[node].rare as usize;
         self.rare.get_mut(rare).map(std::mem::take);
     }
 
-    /// Moves the nodes' figures to `sum`, and lets the next strand take their paths without the cost
-    /// of displacing them. Should their own strand come back, it gets second nodes, which do no harm.
+    /// Moves the nodes' values to `sum`, and lets the next partition take their paths without the cost
+    /// of displacing them. Should their own partition come back, it gets second nodes, which do no harm.
     pub fn absorb(&mut self, nodes: &[NodeId], sum: &mut Absorbed) -> Result<()> {
         for &id in nodes {
             let node = &mut self.nodes[id as usize];
             let rare = self.rare.get_mut(node.rare as usize);
             sum.add(node.path, &node.enclosures, &node.common, rare.as_deref())?;
-            node.common = Common::default();
+            node.common = CommonValues::default();
             rare.map(std::mem::take);
             let latest = &mut self.paths[node.path].latest;
             if latest.node == id {
-                *latest = Visit::NONE;
+                *latest = LatestNode::NONE;
             }
         }
         Ok(())
@@ -387,21 +398,21 @@ impl Tree {
 
     #[inline(always)]
     pub fn is_empty(&self, node: &Node) -> bool {
-        node.common.is_zero() && self.rare.get(node.rare as usize).is_none_or(Rare::is_zero)
+        node.common.is_zero() && self.rare.get(node.rare as usize).is_none_or(RareValues::is_zero)
     }
 
     /// Drops the nodes that hold nothing and that neither `keep` nor a kept node needs. Gives each
     /// old id's new one.
-    pub fn compact(&mut self, mut keep: Vec<bool>, strands: &mut OpenStrands) -> Vec<NodeId> {
+    pub fn compact(&mut self, mut keep: Vec<bool>, partitions: &mut OpenPartitions) -> Vec<NodeId> {
         for (id, node) in self.nodes.iter().enumerate().rev() {
             if keep[id] || !self.is_empty(node) {
                 keep[id] = true;
                 keep.get_mut(node.parent as usize).into_iter().for_each(|parent| *parent = true);
             } else if self.paths[node.path].latest.node == id as NodeId {
-                self.paths[node.path].latest = Visit::NONE;
+                self.paths[node.path].latest = LatestNode::NONE;
             }
         }
-        strands.iter_mut().for_each(|strand| strand.nodes = Vec::new());
+        partitions.iter_mut().for_each(|partition| partition.nodes = Vec::new());
         let mut old_rare = std::mem::take(&mut self.rare);
         let (mut new_ids, mut kept) = (vec![NONE; keep.len()], 0);
         for old_id in (0..keep.len()).filter(|&id| keep[id]) {
@@ -409,13 +420,13 @@ impl Tree {
             node.parent = new_ids.get(node.parent as usize).copied().unwrap_or(NONE);
             let latest = &mut self.paths[node.path].latest;
             if latest.node == old_id as NodeId {
-                *latest = Visit { parent: node.parent, strand: node.strand, node: kept };
+                *latest = LatestNode { parent: node.parent, partition: node.partition, node: kept };
             }
             if let Some(rare) = old_rare.get_mut(node.rare as usize) {
                 node.rare = self.rare.len() as u32;
                 self.rare.push(std::mem::take(rare));
             }
-            strands[node.strand].nodes.push(kept);
+            partitions[node.partition].nodes.push(kept);
             (self.nodes[kept as usize], new_ids[old_id]) = (node, kept);
             kept += 1;
         }
@@ -438,21 +449,21 @@ impl Tree {
         (self.displaced, self.edges) = Default::default();
         let mut budgeted = 0;
         for id in 0..self.nodes.len() as NodeId {
-            let Node { path, strand, enclosures, is_displaced, .. } = self[id];
+            let Node { path, partition, enclosures, is_displaced, .. } = self[id];
             match self.paths[path].caller() {
-                Caller::Site(_) => drop(self.edges.insert((path, strand, enclosures), id)),
+                Caller::Site(_) => drop(self.edges.insert((path, partition, enclosures), id)),
                 Caller::Path(_) => budgeted += usize::from(self.paths[path].site != OVERFLOW),
             }
             if is_displaced {
                 self.displace(id);
             }
         }
-        self.loan.set(budgeted);
+        self.reservation.set(budgeted);
     }
 
     pub fn heap_bytes(&self) -> usize {
         self.nodes.capacity() * size_of::<Node>()
-            + self.rare.capacity() * size_of::<Rare>()
+            + self.rare.capacity() * size_of::<RareValues>()
             + self.paths.heap_bytes()
             + table_bytes::<NodeId>(self.displaced.capacity())
             + table_bytes::<(Key, Enclosures)>(self.edges.capacity())

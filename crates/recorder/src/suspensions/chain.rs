@@ -7,9 +7,9 @@
 use rustc_hash::FxHashMap;
 
 use super::suspension::Suspension;
-use crate::call::{Activation, PathId, Place};
+use crate::call::{Activation, NodeRef, PathId};
 use crate::dense_map::DenseMap;
-use crate::stack::{Mirror, Stack};
+use crate::stack::{RecursionIndex, Stack};
 use crate::sums::{Sums, Tree};
 
 /// Regions that were open in a frame when it suspended, innermost first.
@@ -23,7 +23,7 @@ pub struct Chain {
     /// The call that would be next, and its callees' time. That changes if it does anything else.
     next: Option<(Activation, u64)>,
     /// Kept only to reuse its memory.
-    mirror: Mirror,
+    recursion: RecursionIndex,
 }
 
 fn next_on(stack: &Stack) -> Option<(Activation, u64)> {
@@ -60,7 +60,7 @@ impl Chain {
         held_regions: &mut HeldRegions,
         sums: &mut Sums,
     ) {
-        let (Self { frames, mirror: outer, .. }, Sums { tree, strands, .. }) = (self, sums);
+        let (Self { frames, recursion: outer, .. }, Sums { tree, partitions, .. }) = (self, sums);
         // Only calls of a nested call's function can surround it. A bit stands for many functions.
         let bit = |path: PathId, tree: &Tree| 1_u64 << (tree.paths[path].function % 64);
         let regions = |frame| held_regions.get(frame).into_iter().flatten();
@@ -71,19 +71,19 @@ impl Chain {
             .fold(0, |bits, it| bits | bit(it.place.path, tree));
         let mut is_first = true;
         let mut place_anew = |suspension: &mut Suspension| {
-            let Place { path, node, .. } = suspension.place;
-            let (callee, strand) = (tree.paths[path].callee(), tree[node].strand);
+            let NodeRef { path, node, .. } = suspension.place;
+            let (callee, partition) = (tree.paths[path].callee(), tree[node].partition);
             if std::mem::take(&mut is_first) {
                 outer.begin_again(tree.paths.calling_function(path));
             }
             if tree.is_nested(node) {
                 suspension.place.node =
-                    tree.twin(node, outer.around(callee, strand, strands), strands);
+                    tree.twin(node, outer.around(callee, partition, partitions), partitions);
                 suspension.has_moved |= suspension.place.node != node;
             }
             match nested & bit(path, tree) {
-                0 => outer.push_unindexed(callee, strand),
-                _ => outer.push(callee, strand),
+                0 => outer.push_unindexed(callee, partition),
+                _ => outer.push(callee, partition),
             }
         };
         for frame in frames.drain(..).rev() {

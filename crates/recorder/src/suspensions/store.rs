@@ -40,14 +40,14 @@ impl Suspensions {
         let slot = self.by_frame.place_in_turn(at.frame, FETCHED_AHEAD, prefetch)?;
         let it =
             slot.as_ref().filter(|it| is_simple && it.is_plain() && it.progress.code == at.code)?;
-        if !sums.tree.is_place_for(it.place, (stack.parent_node(), sums.strand), callee) {
+        if !sums.tree.is_place_for(it.place, (stack.parent_node(), sums.partition), callee) {
             return None;
         }
         sums.tree.count_resume(it.place);
         let mut earlier = it.progress.elapsed;
         if it.progress.awaiting {
             earlier += it.book_awaiting(&mut sums.tree, now.wall);
-            sums.strands[sums.strand].awaiting -= 1;
+            sums.partitions[sums.partition].awaiting -= 1;
             self.awaiter_resumed_at = if it.progress.is_innermost { 0 } else { now.wall };
         }
         stack.push_resumed(it.place, at, it.flags, (earlier, earlier - it.before_yield), now);

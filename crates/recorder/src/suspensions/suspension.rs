@@ -2,7 +2,7 @@
 
 use yrs_model::{Measure, NONE};
 
-use crate::call::{Call, Ending, Extra, Place, StrandId, flag};
+use crate::call::{Call, Ending, Extra, NodeRef, PartitionId, flag};
 use crate::stack::WorkId;
 use crate::sums::{Sums, Tree};
 
@@ -28,7 +28,7 @@ impl Progress {
 
 #[derive(Clone, Copy)]
 pub struct SuspendedLine {
-    pub strand: StrandId,
+    pub partition: PartitionId,
     pub slot: u32,
     pub is_outermost: bool,
 }
@@ -38,7 +38,7 @@ pub struct Suspension {
     pub progress: Progress,
     /// How much of its time came before its last `yield`.
     pub before_yield: u64,
-    pub place: Place,
+    pub place: NodeRef,
     pub flags: u8,
     /// Recording stopped meanwhile, so the call may have ended unseen.
     pub paused: bool,
@@ -63,7 +63,7 @@ impl Suspension {
                 is_innermost: false,
             },
             before_yield: if awaiting { extra.earlier - extra.unbroken } else { elapsed },
-            place: Place { path: call.path, node: call.node, overflow: extra.overflow },
+            place: NodeRef { path: call.path, node: call.node, overflow: extra.overflow },
             flags: call.flags & flag::LASTING,
             paused: false,
             has_moved: false,
@@ -91,20 +91,20 @@ impl Suspension {
     #[inline(always)]
     pub fn book_awaiting(&self, tree: &mut Tree, wall: u64) -> u64 {
         let awaited = wall.saturating_sub(self.progress.since);
-        let figures = tree.rare(self.place.node);
-        figures[Measure::Awaited] = figures[Measure::Awaited].saturating_add(awaited);
+        let values = tree.rare(self.place.node);
+        values[Measure::Awaited] = values[Measure::Awaited].saturating_add(awaited);
         if self.progress.is_innermost {
-            figures[Measure::AwaitedOwn] = figures[Measure::AwaitedOwn].saturating_add(awaited);
+            values[Measure::AwaitedOwn] = values[Measure::AwaitedOwn].saturating_add(awaited);
         }
         tree.note_duration(self.place.node, self.progress.elapsed + awaited, Ending::SoFar);
         awaited
     }
 
-    /// For a suspension that is over. Takes it out of its strand's count of awaiting calls.
+    /// For a suspension that is over. Takes it out of its partition's count of awaiting calls.
     #[inline]
     pub fn stop_accruing(&self, sums: &mut Sums) {
         if self.is_accruing() {
-            sums.strands[sums.tree[self.place.node].strand].awaiting -= 1;
+            sums.partitions[sums.tree[self.place.node].partition].awaiting -= 1;
         }
     }
 
@@ -117,8 +117,8 @@ impl Suspension {
         let awaited = self.book_awaiting(&mut sums.tree, wall);
         self.progress.since += awaited;
         self.progress.elapsed += awaited;
-        if let Some(SuspendedLine { strand, slot, is_outermost: true }) = self.line {
-            sums.strands[strand].lines[slot as usize].figures[Measure::Awaited] += awaited;
+        if let Some(SuspendedLine { partition, slot, is_outermost: true }) = self.line {
+            sums.partitions[partition].lines[slot as usize].values[Measure::Awaited] += awaited;
         }
     }
 }

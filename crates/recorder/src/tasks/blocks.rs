@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use yrs_model::NONE;
 
 use super::tracker::TaskTracker;
-use crate::Marks;
+use crate::Labels;
 
 /// What the running code is about to do.
 #[derive(Clone, Copy)]
@@ -14,7 +14,7 @@ pub enum Crossing<'a> {
     LeaveCapture,
     EnterBlock,
     /// With the marks that will then be in force.
-    LeaveBlock(&'a Marks),
+    LeaveBlock(&'a Labels),
 }
 
 impl TaskTracker<'_> {
@@ -34,17 +34,17 @@ impl TaskTracker<'_> {
         self.with_work(|tracker, running| {
             let above = tracker.stack.calls.len();
             tracker.cut(running, above, now);
-            let (work, books) = (&mut running.work, &mut tracker.books(tracker.sums.strand));
+            let (work, sink) = (&mut running.work, &mut tracker.sink(tracker.sums.partition));
             match crossing {
-                Crossing::EnterCapture => work.cross_capture(books, true),
-                Crossing::LeaveCapture => work.cross_capture(books, false),
-                Crossing::EnterBlock => work.enter_block(books, now),
+                Crossing::EnterCapture => work.cross_capture(sink, true),
+                Crossing::LeaveCapture => work.cross_capture(sink, false),
+                Crossing::EnterBlock => work.enter_block(sink, now),
                 Crossing::LeaveBlock(outside) => {
-                    let Some(began) = work.leave_block(books) else { return };
+                    let Some(began) = work.leave_block(sink) else { return };
                     let place = above.checked_sub(1).map(|top| tracker.stack.place(top));
-                    let branch = place.map_or(NONE, |it| tracker.sums.branch_of(it).id);
-                    let strand = tracker.sums.strand_under(&outside.still_open());
-                    work.spend_in_block(&mut tracker.books(strand), branch, began, now);
+                    let logical = place.map_or(NONE, |it| tracker.sums.logical_path_of(it).id);
+                    let partition = tracker.sums.partition_under(&outside.still_open());
+                    work.spend_in_block(&mut tracker.sink(partition), logical, began, now);
                 }
             }
         });

@@ -3,31 +3,31 @@
 use yrs_model::{Cause, LEAST_LONG_NS, NONE, Spent, What};
 
 use super::tracker::TaskTracker;
-use crate::call::{Call, Ending, StrandId, flag};
+use crate::call::{Call, Ending, PartitionId, flag};
 use crate::stack::{Away, ParkedStacks, Running};
-use crate::work::{BranchRef, Waiting, Work};
+use crate::work::{LogicalPathRef, Waiting, Work};
 
 /// A coroutine that takes less than this by itself only passes an `await` on.
 const THIN_NS: u64 = 5_000;
 
 impl TaskTracker<'_> {
     /// Gives the call at this depth what its callees and waits have left of its step, or of all of it.
-    fn spend(&mut self, work: &mut Work, depth: usize, is_whole: bool, now: u64) -> BranchRef {
-        let (branch, extra) =
-            (self.sums.branch_of(self.stack.place(depth)), self.stack.extra(depth));
+    fn spend(&mut self, work: &mut Work, depth: usize, is_whole: bool, now: u64) -> LogicalPathRef {
+        let (logical, extra) =
+            (self.sums.logical_path_of(self.stack.place(depth)), self.stack.extra(depth));
         let awaits = self.stack.calls[depth].has(flag::AWAITS);
         let from =
             if awaits && work.is_task && is_whole { extra.began() } else { extra.step_began };
-        let waiting = if awaits { Waiting::Never } else { branch.waiting(Waiting::Never) };
-        if awaits || !branch.is_inside_wait {
+        let waiting = if awaits { Waiting::Never } else { logical.waiting(Waiting::Never) };
+        if awaits || !logical.is_inside_wait {
             work.spend(
-                &mut self.books(self.sums.strand),
-                (branch, Spent::OnStack),
+                &mut self.sink(self.sums.partition),
+                (logical, Spent::OnStack),
                 waiting,
                 (from, now),
             );
         }
-        branch
+        logical
     }
 
     /// Gives a coroutine that only passes an `await` on to its caller. Says whether the call was one.
@@ -57,18 +57,18 @@ impl TaskTracker<'_> {
     #[inline(never)]
     fn note_thick(&mut self, depth: usize, ending: Ending, now: u64) {
         self.with_work(|tracker, running| {
-            let branch = tracker.spend(&mut running.work, depth, ending != Ending::Step, now);
+            let logical = tracker.spend(&mut running.work, depth, ending != Ending::Step, now);
             let (call, from) = (tracker.stack.calls[depth], tracker.stack.extra(depth).step_began);
             if tracker.sums.has_timeline() {
                 tracker.draw_call(running, depth, ending, now);
             }
             if running.work.is_task && now - from >= LEAST_LONG_NS {
-                running.step.get_or_insert_default().note_call(branch.id, from, now, || {
+                running.step.get_or_insert_default().note_call(logical.id, from, now, || {
                     let is_coroutine = |it: &&Call| it.has(flag::AWAITS) && !it.has(flag::REGION);
                     let coroutine = tracker.stack.calls[..=depth].iter().rfind(is_coroutine);
-                    let marks =
-                        tracker.sums.owner(tracker.sums.tree[call.node].strand).marks.clone();
-                    (marks, coroutine.map_or(NONE, |it| tracker.sums.tree.paths[it.path].site))
+                    let labels =
+                        tracker.sums.owner(tracker.sums.tree[call.node].partition).labels.clone();
+                    (labels, coroutine.map_or(NONE, |it| tracker.sums.tree.paths[it.path].site))
                 });
             }
             if running.work.needs_cut() {
@@ -101,13 +101,14 @@ impl TaskTracker<'_> {
             self.cut(running, depth + 1, now);
         }
         let lane = if running.work.is_task { running.id } else { self.stack.lane };
-        let (branch, strand) = (self.sums.branch_of(self.stack.place(depth)), self.sums.strand);
+        let (logical, partition) =
+            (self.sums.logical_path_of(self.stack.place(depth)), self.sums.partition);
         running.away = Some(Away {
-            branch,
-            waiting: branch.waiting(directly),
+            logical,
+            waiting: logical.waiting(directly),
             began: now,
             since: now,
-            strand,
+            partition,
             lane,
             next: self.stack.next_out(now),
         });
@@ -115,15 +116,15 @@ impl TaskTracker<'_> {
 
     /// Books the time that a task has awaited, or a greenlet has been parked, so far.
     #[inline]
-    pub(crate) fn spend_away(&mut self, running: &mut Running, strand: StrandId, now: u64) {
+    pub(crate) fn spend_away(&mut self, running: &mut Running, partition: PartitionId, now: u64) {
         if let Some(away) = &mut running.away {
             let since = std::mem::replace(&mut away.since, now).min(now);
             let what =
                 if running.work.is_task { What::Await } else { What::Wait(Cause::Parked, false) };
-            self.sums.draw(strand, (away.lane, what), (since, now), None);
+            self.sums.draw(partition, (away.lane, what), (since, now), None);
             running.work.spend(
-                &mut self.books(strand),
-                (away.branch, Spent::Awaiting),
+                &mut self.sink(partition),
+                (away.logical, Spent::Awaiting),
                 away.waiting,
                 (since, now),
             );
@@ -133,8 +134,8 @@ impl TaskTracker<'_> {
     /// The running stack's greenlet has just been switched back in.
     pub(crate) fn come_back(&mut self, now: u64) {
         if let Some(mut running) = self.stack.works.pop() {
-            let strand = running.away.map_or(self.sums.strand, |away| away.strand);
-            self.spend_away(&mut running, strand, now);
+            let partition = running.away.map_or(self.sums.partition, |away| away.partition);
+            self.spend_away(&mut running, partition, now);
             running.away = None;
             self.stack.works.push(running);
         }
@@ -152,9 +153,9 @@ impl TaskTracker<'_> {
             (std::mem::take(&mut self.stack.works), self.stack.calls.len());
         for running in works.iter_mut().rev() {
             // A reader on another thread may come between two of a task's suspensions.
-            self.spend_away(running, self.sums.strand, now);
+            self.spend_away(running, self.sums.partition, now);
             self.cut(running, above, now);
-            running.work.settle(&mut self.books(self.sums.strand), is_last);
+            running.work.settle(&mut self.sink(self.sums.partition), is_last);
             let first = running.depth.unwrap_or(0);
             for depth in (first..above).filter(|_| self.sums.has_timeline()) {
                 self.draw_call(running, depth, Ending::SoFar, now);
@@ -167,9 +168,9 @@ impl TaskTracker<'_> {
         for running in
             parked.by_id.values_mut().flat_map(|it| &mut it.stack.works).chain(tasks.values_mut())
         {
-            if let Some(Away { strand, .. }) = running.away {
-                self.spend_away(running, strand, now);
-                running.work.settle(&mut self.books(strand), is_last);
+            if let Some(Away { partition, .. }) = running.away {
+                self.spend_away(running, partition, now);
+                running.work.settle(&mut self.sink(partition), is_last);
             }
         }
         self.tasks.suspended = tasks;

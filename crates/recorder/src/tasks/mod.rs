@@ -1,8 +1,8 @@
 //! Tasks, jobs and threads: who started them, and where their elapsed time goes.
 
 mod blocks;
-mod books;
 mod latency;
+mod sink;
 mod spawns;
 mod tracker;
 

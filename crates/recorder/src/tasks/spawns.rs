@@ -7,10 +7,10 @@ use yrs_system::clock::Stamp;
 use yrs_system::memory::prefetch;
 
 use super::tracker::TaskTracker;
-use crate::Marks;
-use crate::call::{Activation, Callee, Ending, Place, flag};
+use crate::Labels;
+use crate::call::{Activation, Callee, Ending, NodeRef, flag};
 use crate::stack::{Running, Stack, WorkId};
-use crate::work::{BranchId, Kind, Spawn, Waiting, Work};
+use crate::work::{Kind, LogicalPathId, Spawn, Waiting, Work};
 
 impl TaskTracker<'_> {
     /// The running code starts work. The library calls that it does so through are left off the path.
@@ -19,10 +19,10 @@ impl TaskTracker<'_> {
         self.with_work(|tracker, running| {
             let mut depths = (running.depth.unwrap_or(0)..tracker.stack.calls.len()).rev();
             let starter = depths.find_map(|depth| {
-                let branch = tracker.sums.branch_of(tracker.stack.place(depth));
+                let logical = tracker.sums.logical_path_of(tracker.stack.place(depth));
                 let is_kept =
-                    branch.role == Role::None || tracker.stack.calls[depth].has(flag::AWAITS);
-                (is_kept || Some(depth) == running.depth).then_some(branch.id)
+                    logical.role == Role::None || tracker.stack.calls[depth].has(flag::AWAITS);
+                (is_kept || Some(depth) == running.depth).then_some(logical.id)
             });
             tracker.spawn_from(running, starter.unwrap_or(NONE), kind, now)
         })
@@ -31,24 +31,25 @@ impl TaskTracker<'_> {
     fn spawn_from(
         &mut self,
         running: &mut Running,
-        branch: BranchId,
+        logical: LogicalPathId,
         kind: Kind,
         now: u64,
     ) -> Spawn {
-        let strand = running.away.map_or(self.sums.strand, |away| away.strand);
+        let partition = running.away.map_or(self.sums.partition, |away| away.partition);
         let may_wait = match running.work.is_task {
             _ if kind != Kind::Task => true,
-            true => self.sums.shared.branches.get(branch).role != Role::Loop,
+            true => self.sums.shared.logical_paths.get(logical).role != Role::Loop,
             false => running.work.waits_for_loop(),
         };
-        let family = may_wait.then(|| running.work.start_child(&mut self.books(strand)));
-        let (starter, owner) = (self.sums.shared.branches.starter(branch), self.sums.owner(strand));
+        let children = may_wait.then(|| running.work.start_child(&mut self.sink(partition)));
+        let (starter, owner) =
+            (self.sums.shared.logical_paths.starter(logical), self.sums.owner(partition));
         Spawn {
             starter,
             kind,
             from: (owner.context, now),
-            is_tagged: owner.marks.is_tagged() && self.sums.shared.has_blocks.load(Relaxed),
-            family,
+            is_tagged: owner.labels.is_tagged() && self.sums.shared.has_blocks.load(Relaxed),
+            children,
         }
     }
 
@@ -60,18 +61,19 @@ impl TaskTracker<'_> {
         frames: &[(usize, FunctionId)],
         now: u64,
     ) -> Spawn {
-        let still_open = |stack: &Stack| -> Option<(usize, Place)> {
+        let still_open = |stack: &Stack| -> Option<(usize, NodeRef)> {
             let depth_of = |code| stack.calls.iter().rposition(|call| call.activation.code == code);
             frames.iter().enumerate().find_map(|(at, it)| Some((at, stack.place(depth_of(it.0)?))))
         };
         let found = starter.as_deref().and_then(still_open);
-        let (ended, open) =
-            found.map_or((frames.len(), NONE), |(at, place)| (at, self.sums.branch_of(place).id));
-        let child = |parent, it: &(_, _)| self.sums.shared.branches.child(parent, it.1, false).id;
-        let branch = frames[..ended].iter().rfold(open, child);
+        let (ended, open) = found
+            .map_or((frames.len(), NONE), |(at, place)| (at, self.sums.logical_path_of(place).id));
+        let child =
+            |parent, it: &(_, _)| self.sums.shared.logical_paths.child(parent, it.1, false).id;
+        let logical = frames[..ended].iter().rfold(open, child);
         let mut unknown = Running::new(Work::new(false, now), NONE, None, 0);
         let running = starter.and_then(|it| it.works.last_mut()).unwrap_or(&mut unknown);
-        self.spawn_from(running, branch, Kind::Thread, now)
+        self.spawn_from(running, logical, Kind::Thread, now)
     }
 
     /// The coroutine that has this frame is to be a task.
@@ -123,9 +125,9 @@ impl TaskTracker<'_> {
     /// Ends a suspended task, if `frame` is its root.
     pub(crate) fn end_suspended(&mut self, id: WorkId, frame: usize, now: u64) {
         if let Some(mut running) = self.tasks.remove_rooted_at(id, frame) {
-            let strand = running.away.map_or(self.sums.strand, |away| away.strand);
-            self.spend_away(&mut running, strand, now);
-            running.work.end(&mut self.books(strand), now);
+            let partition = running.away.map_or(self.sums.partition, |away| away.partition);
+            self.spend_away(&mut running, partition, now);
+            running.work.end(&mut self.sink(partition), now);
         }
     }
 
@@ -139,16 +141,19 @@ impl TaskTracker<'_> {
         flags: u8,
         now: Stamp,
     ) {
-        let branch = self.sums.shared.branches.child(spawn.starter, callee.site, true).id;
+        let logical = self.sums.shared.logical_paths.child(spawn.starter, callee.site, true).id;
         let place = self.stack.locate(
             self.sums,
-            Callee { branch: if branch == spawn.starter { NONE } else { branch }, ..callee },
-            self.sums.strand,
+            Callee { logical: if logical == spawn.starter { NONE } else { logical }, ..callee },
+            self.sums.partition,
         );
         self.sums.tree.count_call_in_steps(place);
         self.stack.push_step(place, at, flags, 0, now);
         let from = Some(spawn.from);
-        self.begin_work(Work::started_by(spawn, branch, flags & flag::AWAITS != 0, now.wall), from);
+        self.begin_work(
+            Work::started_by(spawn, logical, flags & flag::AWAITS != 0, now.wall),
+            from,
+        );
     }
 
     /// Begins work whose root is the innermost call.
@@ -180,7 +185,7 @@ impl TaskTracker<'_> {
             Some(mut running)
                 if is_thrown || running.root == self.stack.calls[depth].activation.frame =>
             {
-                self.spend_away(&mut running, self.sums.strand, now);
+                self.spend_away(&mut running, self.sums.partition, now);
                 running.work.wake(is_thrown, now);
                 (running.depth, running.away) = (Some(depth), None);
                 self.stack.works.push(running);
@@ -192,7 +197,7 @@ impl TaskTracker<'_> {
                 if self.stack.running_task().is_none() {
                     let mut work = Work::new(true, now);
                     if std::mem::take(&mut self.tasks.is_next_task_a_block) {
-                        work.enter_block(&mut self.books(self.sums.strand), now);
+                        work.enter_block(&mut self.sink(self.sums.partition), now);
                     }
                     self.begin_work(work, None);
                 }
@@ -220,7 +225,7 @@ impl TaskTracker<'_> {
             self.tasks.suspended.insert(running.id as usize, running);
         } else {
             self.cut(&mut running, depth + 1, now.wall);
-            running.work.end(&mut self.books(self.sums.strand), now.wall);
+            running.work.end(&mut self.sink(self.sums.partition), now.wall);
         }
         if is_step_over && std::mem::take(&mut self.tasks.has_new_context) {
             self.return_to_loop(depth, now);
@@ -230,40 +235,43 @@ impl TaskTracker<'_> {
     /// A compiled event loop goes idle with no event to say that it has left the task's context.
     #[inline]
     fn return_to_loop(&mut self, depth: usize, now: Stamp) {
-        if !self.sums.owner(self.sums.strand).marks.is_any() {
+        if !self.sums.owner(self.sums.partition).labels.is_any() {
             return;
         }
-        let strand = match depth.checked_sub(1).map(|below| self.stack.place(below)) {
-            Some(place) if self.sums.branch_of(place).role != Role::Loop => return,
-            Some(place) => self.sums.under_current_leases(self.sums.tree[place.node].strand),
-            None => {
-                self.sums.strands.variant(self.sums.strand, |owner| owner.marks = Marks::default())
+        let partition = match depth.checked_sub(1).map(|below| self.stack.place(below)) {
+            Some(place) if self.sums.logical_path_of(place).role != Role::Loop => return,
+            Some(place) => {
+                self.sums.under_current_subscriptions(self.sums.tree[place.node].partition)
             }
+            None => self
+                .sums
+                .partitions
+                .variant(self.sums.partition, |owner| owner.labels = Labels::default()),
         };
-        self.sums.book_strand(now);
-        self.sums.strand = strand;
+        self.sums.book_partition(now);
+        self.sums.partition = partition;
     }
 
     #[inline]
     fn end_step(&mut self, running: &mut Running, began: u64, now: u64) {
         if let Some(step) = running.step.take() {
             let length = step.length(began, now);
-            if let Some((branch, (marks, coroutine))) = step.culprit(length)
+            if let Some((logical, (labels, coroutine))) = step.culprit(length)
                 && length >= LEAST_STALL_NS
-                && ![branch, coroutine].contains(&NONE)
+                && ![logical, coroutine].contains(&NONE)
             {
-                let strand = self.sums.strand_with(&marks.still_open());
-                strand.notes().stalls.entry((branch, coroutine)).or_default().note(length);
+                let partition = self.sums.partition_with(&labels.still_open());
+                partition.notes().stalls.entry((logical, coroutine)).or_default().note(length);
             }
         }
         // It was started eagerly, so its starter has been waiting for it.
         if self.stack.running_task().is_some() {
             self.with_work(|tracker, outer| {
-                let branch = tracker
-                    .sums
-                    .branch_of(tracker.stack.place(running.depth.unwrap_or(0).saturating_sub(1)));
+                let logical = tracker.sums.logical_path_of(
+                    tracker.stack.place(running.depth.unwrap_or(0).saturating_sub(1)),
+                );
                 outer.step.get_or_insert_default().note_other(began, now);
-                outer.work.defer(branch, began, now);
+                outer.work.defer(logical, began, now);
             });
         }
     }
@@ -273,7 +281,7 @@ impl TaskTracker<'_> {
         self.with_work(|tracker, running| {
             if running.depth.is_some() && !running.work.is_task {
                 tracker.cut(running, tracker.stack.calls.len(), now);
-                running.work.end(&mut tracker.books(tracker.sums.strand), now);
+                running.work.end(&mut tracker.sink(tracker.sums.partition), now);
             }
         });
     }

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 use yrs_model::{Arrow, NONE, What};
 
-use super::books::StrandBooks;
-use crate::call::{Ending, StrandId, flag};
+use super::sink::PartitionSink;
+use crate::call::{Ending, PartitionId, flag};
 use crate::dense_map::DenseMap;
 use crate::stack::{Running, Stack, WorkId};
 use crate::sums::Sums;
@@ -51,8 +51,8 @@ pub struct TaskTracker<'a> {
 }
 
 impl TaskTracker<'_> {
-    pub(super) fn books(&mut self, strand: StrandId) -> StrandBooks<'_> {
-        StrandBooks { sums: self.sums, strand }
+    pub(super) fn sink(&mut self, partition: PartitionId) -> PartitionSink<'_> {
+        PartitionSink { sums: self.sums, partition }
     }
 
     /// What the stack does outside any task, job or thread that was seen to start.
@@ -72,8 +72,8 @@ impl TaskTracker<'_> {
     /// A step goes on its thread's lane, and a coroutine's call, up to each `yield`, on its task's.
     pub(crate) fn draw_call(&self, running: &mut Running, depth: usize, ending: Ending, now: u64) {
         let (call, extra) = (&self.stack.calls[depth], self.stack.extra(depth));
-        let (strand, what) =
-            (self.sums.tree[call.node].strand, What::Call(self.sums.tree.paths[call.path].site));
+        let (partition, what) =
+            (self.sums.tree[call.node].partition, What::Call(self.sums.tree.paths[call.path].site));
         let is_root =
             running.depth == Some(depth) && (ending == Ending::Call || !running.work.is_task);
         let mut arrow = running.from.take_if(|_| is_root).map(|from| Arrow::Spawn(from.0, from.1));
@@ -81,10 +81,10 @@ impl TaskTracker<'_> {
             && call.has(flag::AWAITS)
             && matches!(ending, Ending::Call | Ending::Yield)
         {
-            self.sums.draw(strand, (running.id, what), (extra.began(), now), arrow.take());
+            self.sums.draw(partition, (running.id, what), (extra.began(), now), arrow.take());
         }
         self.sums.draw(
-            strand,
+            partition,
             (self.stack.lane, what),
             (extra.step_began.max(self.stack.drawn_until), now),
             arrow,

@@ -22,11 +22,11 @@ fn what_was_not_timed_is_preemption_unless_the_thread_blocked() {
     for (has_blocked, run_delay, expected) in cases {
         let mut rig = Rig::new(100);
         rig.call(1, 1).timed(Gil, 20 * TICK).pass(100, 10);
-        let mut testimony = rig.testimony.lock();
+        let mut reported = rig.reported.lock();
         // So much of the delay was inside the timed wait.
-        testimony.timed.late = 5 * TICK;
-        (testimony.has_blocked, testimony.run_delay) = (has_blocked, run_delay * TICK);
-        drop(testimony);
+        reported.timed.late = 5 * TICK;
+        (reported.has_blocked, reported.run_delay) = (has_blocked, run_delay * TICK);
+        drop(reported);
         assert_eq!(split(&rig.exit(1, 1).totals(1), Cause::own), expected);
     }
 }
@@ -36,11 +36,11 @@ fn earlier_preemption_is_not_taken_off_a_later_block() {
     // Of 40 off the CPU, the kernel counts none that a virtual machine's host took.
     for counted in [40, 25, 0] {
         let mut rig = Rig::new(100);
-        rig.call(1, 1).pass(50, 10).testimony.lock().run_delay = counted * TICK;
-        let mut testimony = rig.exit(1, 1).call(2, 2).pass(30, 0).testimony.lock();
-        testimony.has_blocked = true;
-        testimony.run_delay += 3 * TICK;
-        drop(testimony);
+        rig.call(1, 1).pass(50, 10).reported.lock().run_delay = counted * TICK;
+        let mut reported = rig.exit(1, 1).call(2, 2).pass(30, 0).reported.lock();
+        reported.has_blocked = true;
+        reported.run_delay += 3 * TICK;
+        drop(reported);
         assert_eq!(split(&rig.exit(2, 2).totals(2), Cause::own), [(Preempted, 3), (Io, 27)]);
     }
 }
@@ -93,10 +93,10 @@ fn many_short_blocks_do_not_hide_a_later_ones_preemption() {
     let mut rig = Rig::new(100);
     rig.call(1, 1);
     for _ in 0..1_000 {
-        rig.pass_ns(TICK / 2, 0).testimony.lock().has_blocked = true;
+        rig.pass_ns(TICK / 2, 0).reported.lock().has_blocked = true;
         rig.with(|_, _| {});
     }
-    *rig.exit(1, 1).call(2, 2).pass(100, 0).testimony.lock() =
-        super::rig::Testimony { has_blocked: true, run_delay: 90 * TICK, ..Default::default() };
+    *rig.exit(1, 1).call(2, 2).pass(100, 0).reported.lock() =
+        super::rig::Reported { has_blocked: true, run_delay: 90 * TICK, ..Default::default() };
     assert_eq!(split(&rig.exit(2, 2).totals(2), Cause::own), [(Preempted, 90), (Io, 10)]);
 }

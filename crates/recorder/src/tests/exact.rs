@@ -1,9 +1,9 @@
-//! Cases whose figures can be worked out by hand.
+//! Cases whose values can be worked out by hand.
 
 use yrs_model::Measure::*;
 use yrs_model::{Grouping, Selection, Tag};
 
-use super::rig::{FIRST_USER, Rig, edges, in_ticks, totals};
+use super::rig::{FIRST_SUBSCRIBER, Rig, edges, in_ticks, totals};
 use crate::ledger::Reading;
 use crate::*;
 
@@ -44,7 +44,7 @@ fn only_the_last_reading_counts_open_calls() {
     rig.step(2, 2, false, Entry::First).suspend(2, 2, false);
     rig.call(3, 3).call(4, 4).exit(4, 4).call(3, 4).pass(5, 5);
     for (how, expected) in [(Reading::Last, [1, 0, 2, 0]), (Reading::Copy, [0; 4])] {
-        let totals = totals(&rig.read(FIRST_USER, &Wanted::All, how));
+        let totals = totals(&rig.read(FIRST_SUBSCRIBER, &Wanted::All, how));
         assert_eq!([1, 2, 3, 4].map(|function| totals[&function][Open]), expected);
         assert_eq!((totals[&3][Calls], totals[&3][OnStack]), (2, 5));
     }
@@ -70,8 +70,8 @@ fn a_recursive_coroutine_awaits_for_itself_unless_the_outer_call_awaits_it() {
 fn a_recursion_across_contexts_and_tags_is_counted_once_in_every_selection() {
     let mut rig = Rig::new(100);
     for (frame, (context, tag)) in [(1, 7), (2, 8), (2, 9), (3, 8)].into_iter().enumerate() {
-        let marks = Marks { tag: Some(Tag::Int(tag)), capture: None };
-        rig.with(|it, now| it.sums.set_strand(context, &marks, None, now))
+        let labels = Labels { tag: Some(Tag::Int(tag)), capture: None };
+        rig.with(|it, now| it.sums.set_partition(context, &labels, None, now))
             .call(1, frame)
             .pass(10, 10);
     }
@@ -156,12 +156,12 @@ fn a_line_includes_its_callees_once() {
     line(rig.pass(4, 4), 2, 11);
     rig.pass(8, 0).exit(1, 2).pass(16, 16).exit(1, 1);
     let rows = rig.profile().line_rows().into_iter().map(|row| (row.number, in_ticks(row.totals)));
-    let figures: Vec<_> = rows.map(|(number, t)| (number, t[Calls], t[OnStack])).collect();
-    assert_eq!(figures, [(10, 2, 5), (11, 2, 30)]);
+    let values: Vec<_> = rows.map(|(number, t)| (number, t[Calls], t[OnStack])).collect();
+    assert_eq!(values, [(10, 2, 5), (11, 2, 30)]);
 }
 
 #[test]
-fn each_wait_is_booked_to_the_strand_that_waited() {
+fn each_wait_is_booked_to_the_partition_that_waited() {
     let mut rig = Rig::new(100);
     rig.tag(Some(1)).pass(5, 0).call(1, 1).pass(5, 5).exit(1, 1).pass(5, 2).tag(Some(2)).pass(9, 9);
     let groups = rig.profile().groups(Grouping::Tag);
@@ -175,15 +175,19 @@ fn emptied_tags_leave_no_memory_behind() {
     let mut rig = Rig::new(100);
     for tag in 0..20_000 {
         rig.tag(Some(tag)).call(1, 1).pass(1, 1).exit(1, 1).tag(None);
-        let popped = rig.read(FIRST_USER, &Wanted::Only(Part::Tag(Tag::Int(tag))), Reading::Take);
+        let popped = rig.read(
+            FIRST_SUBSCRIBER,
+            &Wanted::Only(PartitionGroup::Tag(Tag::Int(tag))),
+            Reading::Take,
+        );
         assert_eq!(totals(&popped)[&1][Calls], 1);
     }
-    assert!(rig.recorder().sums.strands.len() < 100 && rig.recorder().sums.tree.len() < 100);
+    assert!(rig.recorder().sums.partitions.len() < 100 && rig.recorder().sums.tree.len() < 100);
 }
 
 /// One request that calls a chain of functions, and then learns its route.
 fn serve(rig: &mut Rig, route: i128, chain: &[u32]) {
-    let request = rig.open(&Marks::default(), true).capture.unwrap();
+    let request = rig.open(&Labels::default(), true).capture.unwrap();
     chain.iter().for_each(|&function| _ = rig.call(function, 1));
     chain.iter().rev().for_each(|&function| _ = rig.pass(1, 1).exit(function, 1));
     request.set_pending_tag(Tag::Int(route));
@@ -191,7 +195,11 @@ fn serve(rig: &mut Rig, route: i128, chain: &[u32]) {
 }
 
 fn calls_under(rig: &mut Rig, tag: i128, function: u32) -> u128 {
-    let profile = rig.read(FIRST_USER, &Wanted::Only(Part::Tag(Tag::Int(tag))), Reading::Copy);
+    let profile = rig.read(
+        FIRST_SUBSCRIBER,
+        &Wanted::Only(PartitionGroup::Tag(Tag::Int(tag))),
+        Reading::Copy,
+    );
     totals(&profile).get(&function).map_or(0, |totals| totals[Calls])
 }
 
@@ -201,7 +209,7 @@ fn requests_share_their_paths_and_give_back_their_nodes() {
     for request in 0..3_000 {
         serve(&mut rig, request % 2, if request % 2 == 0 { &[1, 2, 3] } else { &[1, 4] });
     }
-    let archived = rig.ledger.heap_bytes() - rig.ledger.shared().branches.heap_bytes();
+    let archived = rig.ledger.heap_bytes() - rig.ledger.shared().logical_paths.heap_bytes();
     assert_eq!((rig.recorder().sums.tree.paths.len(), archived), (4, 0));
     assert!(rig.recorder().sums.tree.len() < 100 && !rig.profile().has_overflow());
     assert_eq!(
@@ -223,11 +231,11 @@ fn requests_past_their_allowance_are_packed_and_keep_their_paths() {
 #[test]
 fn a_window_that_cuts_through_a_request_leaves_it_for_its_route() {
     let mut rig = Rig::new(100);
-    let marks = rig.open(&Marks::default(), true);
-    let inner = rig.open(&marks, false).capture.unwrap();
-    rig.call(1, 1).pass(2, 2).exit(1, 1).mark(&marks).close(&inner);
-    assert!(totals(&rig.read(FIRST_USER, &Wanted::All, Reading::Take)).is_empty());
-    let request = marks.capture.unwrap();
+    let labels = rig.open(&Labels::default(), true);
+    let inner = rig.open(&labels, false).capture.unwrap();
+    rig.call(1, 1).pass(2, 2).exit(1, 1).mark(&labels).close(&inner);
+    assert!(totals(&rig.read(FIRST_SUBSCRIBER, &Wanted::All, Reading::Take)).is_empty());
+    let request = labels.capture.unwrap();
     request.set_pending_tag(Tag::Int(9));
     assert_eq!(totals(&rig.tag(None).close(&request))[&1][OnStack], 2);
     assert_eq!(calls_under(&mut rig, 9, 1), 1);

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use yrs_model::{Cause, FunctionId, FunctionKind, Measure, Profile, Selection, Tag, What};
 
-use super::rig::{FIRST_USER, Rig, TICK};
+use super::rig::{FIRST_SUBSCRIBER, Rig, TICK};
 use crate::Entry::*;
 use crate::ledger::Reading;
 use crate::work::Kind;
-use crate::{Crossing, Marks, Wanted};
+use crate::{Crossing, Labels, Wanted};
 
 /// Each coroutine has the frame of its own number.
 trait Tasks {
@@ -52,7 +52,7 @@ impl Tasks for Rig {
     }
 
     fn leave(&mut self, outer: Option<i128>) -> &mut Self {
-        let outside = Marks { tag: outer.map(Tag::Int), capture: None };
+        let outside = Labels { tag: outer.map(Tag::Int), capture: None };
         self.with(|it, now| it.tasks().cross(Crossing::LeaveBlock(&outside), None, now.wall))
             .tag(outer)
     }
@@ -219,7 +219,7 @@ fn a_job_has_the_wait_from_when_it_began() {
 
 #[test]
 fn a_tags_widths_are_the_same_in_any_windows() {
-    let take = |rig: &mut Rig| rig.read(FIRST_USER, &Wanted::All, Reading::Take);
+    let take = |rig: &mut Rig| rig.read(FIRST_SUBSCRIBER, &Wanted::All, Reading::Take);
     for cut in 0..=80 {
         let mut rig = Rig::new(100);
         rig.begin(1).enter(1).work(2).start(2).start(3).wait(1).begin(2).wait(2).begin(3).wait(3);
@@ -232,7 +232,11 @@ fn a_tags_widths_are_the_same_in_any_windows() {
 #[test]
 fn a_window_in_which_a_task_only_awaits_has_its_whole_path() {
     let mut rig = Rig::new(100);
-    rig.begin(1).work(1).begin(2).wait(2).wait(1).read(FIRST_USER, &Wanted::All, Reading::Take);
+    rig.begin(1).work(1).begin(2).wait(2).wait(1).read(
+        FIRST_SUBSCRIBER,
+        &Wanted::All,
+        Reading::Take,
+    );
     assert_widths(&rig.pass(30, 0).profile(), &[("12~", 30)]);
 }
 
@@ -287,8 +291,8 @@ fn short_calls_count_in_a_functions_percentiles() {
 
 #[test]
 fn a_tag_has_the_count_and_percentiles_of_its_blocks() {
-    let (mut rig, marks) = (Rig::new(100), Marks { tag: Some(Tag::Int(1)), capture: None });
-    (20..30).for_each(|power| rig.recorder().sums.count_block(&marks, 1 << power));
+    let (mut rig, labels) = (Rig::new(100), Labels { tag: Some(Tag::Int(1)), capture: None });
+    (20..30).for_each(|power| rig.recorder().sums.count_block(&labels, 1 << power));
     let totals = rig.profile().tag_rows()[0].totals;
     assert_eq!([totals[Measure::Blocks], totals[Measure::Elapsed]], [10, (1 << 30) - (1 << 20)]);
     assert_eq!(totals.percentiles, [middle(24), middle(28), Some(1 << 29)]);
@@ -301,7 +305,7 @@ fn the_timeline_has_each_call_and_wait_that_is_long_enough() {
     rig.call(1, 1).work(2).call(2, 2).pass_ns(TICK - 1, TICK - 1).exit(2, 2).pass_ns(1, 1);
     rig.call(3, 3).timed(Cause::Sleep, 40 * TICK).pass(40, 0).exit(3, 3).exit(1, 1);
     let profile = rig.profile();
-    let mut events = profile.strands[0].1.timeline.events.clone();
+    let mut events = profile.partitions[0].1.timeline.events.clone();
     events.sort_by_key(|it| (it.began, it.what));
     // Reading moves them to the real clock, whose rate may differ by a thousandth.
     let ticks = |time: u64| (time + TICK / 2) / TICK;

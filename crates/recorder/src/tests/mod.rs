@@ -2,9 +2,9 @@
 
 mod causes;
 mod exact;
-mod guests;
 mod latency;
 mod overhead;
 mod parts;
 mod reference;
+mod remote_subscribers;
 mod rig;

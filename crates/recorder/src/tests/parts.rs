@@ -3,13 +3,13 @@
 use yrs_model::{Cause, Measure, NONE, Role, Tag};
 use yrs_system::clock::{Stamp, Wait};
 
-use super::rig::{Testimony, at};
-use crate::call::{Place, flag};
+use super::rig::{Reported, at};
+use crate::call::{NodeRef, flag};
 use crate::stack::Stack;
 use crate::suspensions::{Suspension, Suspensions};
 use crate::tasks::{TaskTracker, Tasks};
-use crate::work::Branches;
-use crate::{Marks, Shared, Sums, Waits};
+use crate::work::LogicalPaths;
+use crate::{Labels, Shared, Sums, Waits};
 
 const COROUTINE: u8 = flag::RESUMABLE | flag::AWAITS;
 
@@ -18,7 +18,7 @@ fn time(wall: u64) -> Stamp {
 }
 
 fn running_sums() -> Sums {
-    let shared = Shared::new(Branches::new(|_| Role::None));
+    let shared = Shared::new(LogicalPaths::new(|_| Role::None));
     shared.budgets.change_limit(0, 100);
     let mut sums = Sums::new(0, 0, &shared);
     sums.resume(time(0));
@@ -26,21 +26,21 @@ fn running_sums() -> Sums {
 }
 
 /// The function's frame has the function's own number.
-fn push(stack: &mut Stack, sums: &mut Sums, function: u32, flags: u8, wall: u64) -> Place {
-    let place = stack.locate(sums, function.into(), sums.strand);
+fn push(stack: &mut Stack, sums: &mut Sums, function: u32, flags: u8, wall: u64) -> NodeRef {
+    let place = stack.locate(sums, function.into(), sums.partition);
     stack.push_step(place, at(function, function as usize), flags, 0, time(wall));
     place
 }
 
 #[test]
-fn the_sums_book_time_to_the_strand_that_was_current() {
-    let (mut sums, tagged) = (running_sums(), Marks { tag: Some(Tag::Int(1)), capture: None });
-    let untagged = sums.strand;
-    sums.set_strand(0, &tagged, None, time(3));
-    let strands = [untagged, sums.strand];
-    sums.set_strand(0, &Marks::default(), None, time(10));
-    assert_eq!(strands.map(|it| sums.strands[it].figures[Measure::OnStack]), [3, 7]);
-    assert_eq!(sums.strand, untagged);
+fn the_sums_book_time_to_the_partition_that_was_current() {
+    let (mut sums, tagged) = (running_sums(), Labels { tag: Some(Tag::Int(1)), capture: None });
+    let untagged = sums.partition;
+    sums.set_partition(0, &tagged, None, time(3));
+    let partitions = [untagged, sums.partition];
+    sums.set_partition(0, &Labels::default(), None, time(10));
+    assert_eq!(partitions.map(|it| sums.partitions[it].values[Measure::OnStack]), [3, 7]);
+    assert_eq!(sums.partition, untagged);
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn the_stack_gives_a_node_to_each_path_and_books_open_calls_once() {
     let (mut stack, mut sums) = (Stack::default(), running_sums());
     let nodes = [(1, 0), (1, 2)].map(|(it, wall)| push(&mut stack, &mut sums, it, 0, wall).node);
     for wall in [5, 9] {
-        stack.settle(&mut sums.tree, &mut sums.strands, time(wall));
+        stack.settle(&mut sums.tree, &mut sums.partitions, time(wall));
     }
     let times = nodes.map(|it| *sums.tree.entry(it).2).map(|it| (it.total.wall, it.own.wall));
     assert_eq!(times, [(9, 2), (7, 7)]);
@@ -62,11 +62,11 @@ fn a_suspension_books_its_awaiting_unless_other_code_has_its_frame() {
         let (place, mut all) =
             (push(&mut stack, &mut sums, 1, COROUTINE, 0), Suspensions::default());
         all.by_frame.insert(1, Suspension::of(&stack.calls[0], stack.extra(0), true, 4));
-        sums.strands[sums.strand].awaiting += 1;
+        sums.partitions[sums.partition].awaiting += 1;
         let elapsed = all.take(at(function, 1), &mut sums, 10).map(|it| it.progress.elapsed);
         assert_eq!(elapsed, (function == 1).then_some(10));
         assert_eq!(sums.tree.rare(place.node)[Measure::Awaited], awaited);
-        assert_eq!((all.iter().count(), sums.strands[sums.strand].awaiting), (0, 0));
+        assert_eq!((all.iter().count(), sums.partitions[sums.partition].awaiting), (0, 0));
     }
 }
 
@@ -86,10 +86,10 @@ fn a_task_is_known_by_its_frame_unless_a_coroutine_awaits_that_directly() {
 #[test]
 fn a_block_is_io_less_the_time_spent_runnable() {
     let (mut stack, mut sums) = (Stack::default(), running_sums());
-    let told = Testimony { has_blocked: true, run_delay: 2_000_000, ..Testimony::default() };
+    let told = Reported { has_blocked: true, run_delay: 2_000_000, ..Reported::default() };
     let mut waits =
         Waits::new(false, Some(Box::new(std::sync::Arc::new(parking_lot::Mutex::new(told)))));
     let wait = Wait { from: time(0), until: time(9_000_000), owed: 0, is_measured: true };
     waits.book(wait, &mut stack, &mut sums);
-    assert_eq!(sums.strands[sums.strand].figures[Cause::Io.total()], 7_000_000);
+    assert_eq!(sums.partitions[sums.partition].values[Cause::Io.total()], 7_000_000);
 }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use yrs_model::Measure::*;
 use yrs_model::{Cause, FunctionId, Profile, Selection, Tag, Totals, Weight};
 
-use super::rig::{FIRST_USER, Rig, TICK, assert_totals_cover_their_parts, edges, totals};
-use crate::ledger::{Reading, UserId};
-use crate::{Capture, Entry, Marks, Wanted};
+use super::rig::{FIRST_SUBSCRIBER, Rig, TICK, assert_totals_cover_their_parts, edges, totals};
+use crate::ledger::{Reading, SubscriberId};
+use crate::{Capture, Entry, Labels, Wanted};
 
 const PLAIN: std::ops::RangeInclusive<u32> = 1..=3;
 const GENERATOR: u32 = 4;
@@ -19,7 +19,7 @@ const GREENLETS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Who {
-    User(UserId),
+    Subscriber(SubscriberId),
     Capture(u64),
 }
 
@@ -52,7 +52,7 @@ struct Suspended {
 #[derive(Clone, Default)]
 struct Greenlet {
     stack: Vec<KnownCall>,
-    marks: Marks,
+    labels: Labels,
 }
 
 #[derive(Default)]
@@ -79,13 +79,13 @@ impl Reference {
         &mut self.greenlets[self.running].stack
     }
 
-    fn users(&self) -> Vec<Who> {
-        self.readers.keys().copied().filter(|who| matches!(who, Who::User(_))).collect()
+    fn subscribers(&self) -> Vec<Who> {
+        self.readers.keys().copied().filter(|who| matches!(who, Who::Subscriber(_))).collect()
     }
 
     fn readers_now(&self) -> Vec<Who> {
-        let captures = self.greenlets[self.running].marks.captures().map(|it| Who::Capture(it.id));
-        captures.chain(self.users()).collect()
+        let captures = self.greenlets[self.running].labels.captures().map(|it| Who::Capture(it.id));
+        captures.chain(self.subscribers()).collect()
     }
 
     /// Applies `change` to the function's and the edge's totals for each of the call's readers,
@@ -135,7 +135,7 @@ impl Reference {
     fn resume(&mut self, mut call: KnownCall) {
         match call.function {
             GENERATOR => call.readers = self.readers_now(),
-            _ => call.readers.extend(self.users()),
+            _ => call.readers.extend(self.subscribers()),
         }
         self.push(call, false);
     }
@@ -192,7 +192,7 @@ impl Reference {
 }
 
 /// Gives both the same events.
-struct Trial {
+struct Scenario {
     random: fastrand::Rng,
     rig: Rig,
     model: Reference,
@@ -200,7 +200,7 @@ struct Trial {
     seed: u64,
 }
 
-impl Trial {
+impl Scenario {
     fn call(&mut self, frame: usize) {
         let function = self.random.u32(1..=*COROUTINES.end());
         match PLAIN.contains(&function) {
@@ -257,11 +257,11 @@ impl Trial {
         stack.iter().rposition(|it| it.function == region).inspect(|&at| self.model.finish(at));
     }
 
-    fn set_marks(&mut self, change: impl FnOnce(&mut Marks)) {
-        let marks = &mut self.model.greenlets[self.model.running].marks;
-        change(marks);
-        marks.capture = marks.open_capture().cloned();
-        self.rig.mark(marks);
+    fn set_labels(&mut self, change: impl FnOnce(&mut Labels)) {
+        let labels = &mut self.model.greenlets[self.model.running].labels;
+        change(labels);
+        labels.capture = labels.open_capture().cloned();
+        self.rig.mark(labels);
     }
 
     fn switch_greenlet(&mut self) {
@@ -272,14 +272,14 @@ impl Trial {
         if next != self.model.running && !stack.iter().flat_map(|it| &it.readers).any(is_outside) {
             self.rig.with(|recorder, now| recorder.switch_stack(next as u64, false, now));
             self.model.running = next;
-            self.set_marks(|_| {});
+            self.set_labels(|_| {});
         }
     }
 
     fn open_capture(&mut self) {
-        let marks = &mut self.model.greenlets[self.model.running].marks;
-        *marks = self.rig.open(marks, false);
-        self.captures.extend(marks.capture.clone());
+        let labels = &mut self.model.greenlets[self.model.running].labels;
+        *labels = self.rig.open(labels, false);
+        self.captures.extend(labels.capture.clone());
         self.model
             .readers
             .insert(Who::Capture(self.captures.last().unwrap().id), Expected::default());
@@ -289,44 +289,48 @@ impl Trial {
         let capture = self.captures.swap_remove(self.random.usize(..self.captures.len()));
         let profile = self.rig.close(&capture);
         self.check(Who::Capture(capture.id), profile);
-        self.set_marks(|_| {});
+        self.set_labels(|_| {});
     }
 
-    fn some_user(&mut self) -> UserId {
-        let users = self.model.users();
-        let Who::User(user) = users[self.random.usize(..users.len())] else { unreachable!() };
-        user
+    fn some_subscriber(&mut self) -> SubscriberId {
+        let subscribers = self.model.subscribers();
+        let Who::Subscriber(subscriber) = subscribers[self.random.usize(..subscribers.len())]
+        else {
+            unreachable!()
+        };
+        subscriber
     }
 
-    fn begin_or_end_lease(&mut self, new_user: UserId) {
-        match self.some_user() {
-            FIRST_USER if self.random.bool() => {
-                self.rig.admit(new_user, &[]);
-                self.model.readers.insert(Who::User(new_user), Expected::default());
+    fn begin_or_end_subscription(&mut self, new_subscriber: SubscriberId) {
+        match self.some_subscriber() {
+            FIRST_SUBSCRIBER if self.random.bool() => {
+                self.rig.admit(new_subscriber, &[]);
+                self.model.readers.insert(Who::Subscriber(new_subscriber), Expected::default());
                 let open = self.model.greenlets.iter_mut().flat_map(|it| &mut it.stack);
-                open.for_each(|call| call.readers.push(Who::User(new_user)));
+                open.for_each(|call| call.readers.push(Who::Subscriber(new_subscriber)));
             }
-            FIRST_USER => {
-                self.rig.lease(new_user);
-                self.model.readers.insert(Who::User(new_user), Expected::default());
+            FIRST_SUBSCRIBER => {
+                self.rig.subscription(new_subscriber);
+                self.model.readers.insert(Who::Subscriber(new_subscriber), Expected::default());
             }
-            user => self.end_lease(user),
+            subscriber => self.end_subscription(subscriber),
         }
     }
 
-    fn end_lease(&mut self, user: UserId) {
-        let profile = self.rig.end_lease(user).read(user, &Wanted::All, Reading::Copy);
-        self.check(Who::User(user), profile);
+    fn end_subscription(&mut self, subscriber: SubscriberId) {
+        let profile =
+            self.rig.end_subscription(subscriber).read(subscriber, &Wanted::All, Reading::Copy);
+        self.check(Who::Subscriber(subscriber), profile);
         self.random.bool().then(|| self.rig.hand_back());
     }
 
     fn read(&mut self) {
-        let (user, takes) = (self.some_user(), self.random.bool());
+        let (subscriber, takes) = (self.some_subscriber(), self.random.bool());
         let how = if takes { Reading::Take } else { Reading::Copy };
-        let window = self.rig.read(user, &Wanted::All, how);
+        let window = self.rig.read(subscriber, &Wanted::All, how);
         self.model
             .readers
-            .get_mut(&Who::User(user))
+            .get_mut(&Who::Subscriber(subscriber))
             .unwrap()
             .windows
             .extend(takes.then_some(window));
@@ -341,20 +345,20 @@ impl Trial {
         for selection in [Selection::default(), tagged(0), tagged(1)] {
             assert_totals_cover_their_parts(&whole.select(&selection).unwrap(), seed);
         }
-        for (cause, (_, strand)) in Cause::HELD
+        for (cause, (_, partition)) in Cause::HELD
             .into_iter()
-            .flat_map(|it| whole.strands.iter().map(move |strand| (it, strand)))
+            .flat_map(|it| whole.partitions.iter().map(move |partition| (it, partition)))
         {
-            let rows = strand.contention.iter().filter(|(blame, _)| blame.cause == cause);
+            let rows = partition.contention.iter().filter(|(blame, _)| blame.cause == cause);
             let time: u64 = rows.map(|(_, tally)| tally.time).sum();
-            assert_eq!(time, strand.figures[cause.total()], "seed {seed}, {who:?}");
+            assert_eq!(time, partition.values[cause.total()], "seed {seed}, {who:?}");
         }
         let tree = whole.call_tree().unwrap();
         assert_eq!(tree.total(Weight::Wall), expected.own_wall, "seed {seed}, {who:?}");
     }
 
     fn run(mut self) {
-        self.model.readers.insert(Who::User(FIRST_USER), Expected::default());
+        self.model.readers.insert(Who::Subscriber(FIRST_SUBSCRIBER), Expected::default());
         for number in 1..300 {
             match self.random.u8(..40) {
                 0..11 => self.call(number),
@@ -364,16 +368,16 @@ impl Trial {
                 30..32 => self.switch_greenlet(),
                 32 => {
                     let tag = self.random.bool().then(|| Tag::Int(self.random.i128(0..2)));
-                    self.set_marks(|marks| marks.tag = tag);
+                    self.set_labels(|labels| labels.tag = tag);
                 }
                 33 => self.open_capture(),
                 34 if !self.captures.is_empty() => self.close_capture(),
                 // The program leaves a capture that one of its tasks is still in.
-                35 => self.set_marks(|marks| {
-                    let outer = marks.captures().nth(1).cloned();
-                    marks.capture = outer
+                35 => self.set_labels(|labels| {
+                    let outer = labels.captures().nth(1).cloned();
+                    labels.capture = outer
                 }),
-                36 => self.begin_or_end_lease(number as UserId),
+                36 => self.begin_or_end_subscription(number as SubscriberId),
                 37 => self.read(),
                 _ => _ = self.rig.exit(self.random.u32(PLAIN), usize::MAX),
             }
@@ -388,8 +392,8 @@ impl Trial {
             self.close_capture();
         }
         while !self.model.readers.is_empty() {
-            let user = self.some_user();
-            self.end_lease(user);
+            let subscriber = self.some_subscriber();
+            self.end_subscription(subscriber);
         }
         assert_eq!(
             self.rig.recorder().sums.tree.finished_calls,
@@ -405,6 +409,6 @@ fn the_recorder_equals_a_naive_reference_on_random_events() {
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
         let rig = Rig::new([0, 5, 40, 10_000][random.usize(..4)]);
-        Trial { random, rig, model: Reference::default(), captures: Vec::new(), seed }.run();
+        Scenario { random, rig, model: Reference::default(), captures: Vec::new(), seed }.run();
     }
 }

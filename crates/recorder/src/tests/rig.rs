@@ -13,7 +13,7 @@ use yrs_model::{
 use yrs_system::clock::{Clocks, Stamp};
 
 use crate::Interval;
-use crate::ledger::{Catalog, Ledger, Limits, Reading, Shares, Terms, UserId};
+use crate::ledger::{AccountOptions, Catalog, Ledger, Limits, OpenCaptures, Reading, SubscriberId};
 use crate::work::Waiting;
 use crate::*;
 
@@ -22,7 +22,7 @@ pub const FUNCTIONS: u32 = 8;
 /// Tests count in these. One is so long that the kernel's CPU clock is read after it.
 pub const TICK: u64 = 1_000_000;
 /// The user that records from the start.
-pub const FIRST_USER: UserId = 0;
+pub const FIRST_SUBSCRIBER: SubscriberId = 0;
 
 #[derive(Clone, Default)]
 struct FakeClocks(Rc<Cell<Stamp>>);
@@ -39,16 +39,16 @@ impl Clocks for FakeClocks {
 
 /// What the test has said of the thread's waiting since the recorder last asked.
 #[derive(Default)]
-pub struct Testimony {
+pub struct Reported {
     pub timed: Timed,
     pub intervals: Vec<Interval>,
     pub has_blocked: bool,
     pub run_delay: u64,
 }
 
-impl Witness for Arc<Mutex<Testimony>> {
+impl WaitSource for Arc<Mutex<Reported>> {
     fn start_again(&mut self) {
-        *self.lock() = Testimony::default();
+        *self.lock() = Reported::default();
     }
 
     fn is_watching(&self) -> bool {
@@ -79,27 +79,27 @@ impl Witness for Arc<Mutex<Testimony>> {
 }
 
 pub struct Rig {
-    pub testimony: Arc<Mutex<Testimony>>,
+    pub reported: Arc<Mutex<Reported>>,
     pub ledger: Ledger,
     clocks: FakeClocks,
     clocked: Clocked<FakeClocks>,
-    shares: Arc<Shares>,
+    shares: Arc<OpenCaptures>,
 }
 
 impl Rig {
     pub fn new(paths: usize) -> Self {
-        let (catalog, shares, clocks) = <(Arc<Catalog>, Arc<Shares>, FakeClocks)>::default();
+        let (catalog, shares, clocks) = <(Arc<Catalog>, Arc<OpenCaptures>, FakeClocks)>::default();
         for line in 1..=FUNCTIONS {
             assert_eq!(catalog.functions.intern(Function { line, ..Function::default() }), line);
         }
         let session = Session { measures: Some(MeasureSet::ALL), ..Session::default() };
         let mut ledger = Ledger::new(session, catalog, shares.clone());
         ledger.set_most_paths(paths);
-        let testimony = Arc::<Mutex<Testimony>>::default();
-        let waits = Waits::new(true, Some(Box::new(testimony.clone())));
+        let reported = Arc::<Mutex<Reported>>::default();
+        let waits = Waits::new(true, Some(Box::new(reported.clone())));
         let clocked = Clocked::new(clocks.clone(), Recorder::new(0, 0, ledger.shared(), waits));
-        let mut rig = Self { testimony, ledger, clocks, clocked, shares };
-        rig.lease(FIRST_USER).with(Recorder::resume);
+        let mut rig = Self { reported, ledger, clocks, clocked, shares };
+        rig.subscription(FIRST_SUBSCRIBER).with(Recorder::resume);
         rig
     }
 
@@ -125,17 +125,17 @@ impl Rig {
     /// A blocking call has been timed. The time itself has yet to pass.
     pub fn timed(&mut self, cause: Cause, nanoseconds: u64) -> &mut Self {
         let blame = FreshBlame { cause, waiter: None, holder: None };
-        let (began, mut testimony) = (self.clocks.0.get().wall, self.testimony.lock());
-        testimony.timed.parts.push((blame, Tally { time: nanoseconds, count: 1 }));
+        let (began, mut reported) = (self.clocks.0.get().wall, self.reported.lock());
+        reported.timed.parts.push((blame, Tally { time: nanoseconds, count: 1 }));
         let ended = began + nanoseconds;
-        testimony.intervals.push(Interval {
+        reported.intervals.push(Interval {
             cause,
             began,
             ended,
             off_cpu: nanoseconds,
             holder: None,
         });
-        drop(testimony);
+        drop(reported);
         self
     }
 
@@ -177,21 +177,21 @@ impl Rig {
         })
     }
 
-    pub fn mark(&mut self, marks: &Marks) -> &mut Self {
-        self.with(|recorder, now| recorder.sums.set_strand(0, marks, None, now))
+    pub fn mark(&mut self, labels: &Labels) -> &mut Self {
+        self.with(|recorder, now| recorder.sums.set_partition(0, labels, None, now))
     }
 
     pub fn tag(&mut self, tag: Option<i128>) -> &mut Self {
-        self.mark(&Marks { tag: tag.map(Tag::Int), capture: None })
+        self.mark(&Labels { tag: tag.map(Tag::Int), capture: None })
     }
 
     /// Opens a capture inside `outer`, and gives the marks that are now in force.
-    pub fn open(&mut self, outer: &Marks, has_pending_tag: bool) -> Marks {
+    pub fn open(&mut self, outer: &Labels, has_pending_tag: bool) -> Labels {
         let capture = Capture::inside(outer, has_pending_tag).unwrap();
         self.shares.open(capture.id);
-        let marks = Marks { tag: outer.tag.clone(), capture: Some(capture) };
-        self.mark(&marks);
-        marks
+        let labels = Labels { tag: outer.tag.clone(), capture: Some(capture) };
+        self.mark(&labels);
+        labels
     }
 
     pub fn close(&mut self, capture: &Capture) -> Profile {
@@ -202,16 +202,17 @@ impl Rig {
         self.shares.close(capture.id).into_profile(Clock::Wall).unwrap()
     }
 
-    /// The user begins to record, under a lease with its own id.
-    pub fn lease(&mut self, user: UserId) -> &mut Self {
-        self.open_account(user);
-        let leases = self.recorder().sums.current().leases.iter().chain([user]).collect();
-        self.set_leases(leases)
+    /// The user begins to record, under a subscription with its own id.
+    pub fn subscription(&mut self, subscriber: SubscriberId) -> &mut Self {
+        self.open_account(subscriber);
+        let subscriptions =
+            self.recorder().sums.current().subscriptions.iter().chain([subscriber]).collect();
+        self.set_subscriptions(subscriptions)
     }
 
     /// The same, with the calls that are open and these `(function, frame)`s, outermost first.
-    pub fn admit(&mut self, user: UserId, frames: &[(FunctionId, usize)]) -> &mut Self {
-        self.open_account(user);
+    pub fn admit(&mut self, subscriber: SubscriberId, frames: &[(FunctionId, usize)]) -> &mut Self {
+        self.open_account(subscriber);
         let running = |&(function, frame): &(FunctionId, usize)| RunningFrame {
             activation: at(function, frame),
             callee: Some(function.into()),
@@ -219,19 +220,19 @@ impl Rig {
             awaits: false,
         };
         let frames: Vec<_> = frames.iter().map(running).collect();
-        let live: Vec<_> = self.recorder().sums.current().leases.iter().collect();
-        self.with(|recorder, now| recorder.take_over(&[user], &live, &frames, now))
+        let live: Vec<_> = self.recorder().sums.current().subscriptions.iter().collect();
+        self.with(|recorder, now| recorder.take_over(&[subscriber], &live, &frames, now))
     }
 
     pub fn hand_back(&mut self) -> &mut Self {
-        let live: Vec<_> = self.recorder().sums.current().leases.iter().collect();
+        let live: Vec<_> = self.recorder().sums.current().subscriptions.iter().collect();
         self.with(|recorder, now| recorder.hand_back(&live, false, now))
     }
 
-    fn open_account(&mut self, user: UserId) {
-        self.ledger.open(Terms {
-            user,
-            lease: user,
+    fn open_account(&mut self, subscriber: SubscriberId) {
+        self.ledger.open(AccountOptions {
+            subscriber,
+            subscription: subscriber,
             limits: Limits::default(),
             minds_its_tags: true,
             wants_causes: true,
@@ -240,28 +241,36 @@ impl Rig {
         });
     }
 
-    pub fn end_lease(&mut self, user: UserId) -> &mut Self {
-        let strands = self.ledger.strands_of(user, self.clocked.recorder(), &Wanted::All);
-        self.ledger.flush(self.clocked.now(), &strands).unwrap();
-        self.ledger.retire(user);
-        let leases =
-            self.recorder().sums.current().leases.iter().filter(|&id| id != user).collect();
-        self.set_leases(leases)
+    pub fn end_subscription(&mut self, subscriber: SubscriberId) -> &mut Self {
+        let partitions =
+            self.ledger.partitions_of(subscriber, self.clocked.recorder(), &Wanted::All);
+        self.ledger.flush(self.clocked.now(), &partitions).unwrap();
+        self.ledger.retire(subscriber);
+        let subscriptions = self
+            .recorder()
+            .sums
+            .current()
+            .subscriptions
+            .iter()
+            .filter(|&id| id != subscriber)
+            .collect();
+        self.set_subscriptions(subscriptions)
     }
 
-    fn set_leases(&mut self, leases: Leases) -> &mut Self {
+    fn set_subscriptions(&mut self, subscriptions: Subscriptions) -> &mut Self {
         self.with(|it, now| {
-            it.sums.set_strand(0, &it.sums.current().marks.clone(), Some(leases), now)
+            it.sums.set_partition(0, &it.sums.current().labels.clone(), Some(subscriptions), now)
         })
     }
 
-    pub fn read(&mut self, user: UserId, wanted: &Wanted, how: Reading) -> Profile {
-        let work = self.ledger.read_recorder(user, (wanted, how), self.clocked.now()).unwrap();
-        self.ledger.read(user, wanted, how, work).unwrap().assemble().unwrap()
+    pub fn read(&mut self, subscriber: SubscriberId, wanted: &Wanted, how: Reading) -> Profile {
+        let work =
+            self.ledger.read_recorder(subscriber, (wanted, how), self.clocked.now()).unwrap();
+        self.ledger.read(subscriber, wanted, how, work).unwrap().assemble().unwrap()
     }
 
     pub fn profile(&mut self) -> Profile {
-        self.read(FIRST_USER, &Wanted::All, Reading::Copy)
+        self.read(FIRST_SUBSCRIBER, &Wanted::All, Reading::Copy)
     }
 
     pub fn totals(&mut self, function: FunctionId) -> Totals {

@@ -3,25 +3,25 @@
 use yrs_model::{Arrow, Cause, What};
 use yrs_system::clock::Wait;
 
-use super::explainer::{Explainer, Interval, Timed, Witness};
+use super::classifier::{Interval, Timed, WaitClassifier, WaitSource};
 use crate::stack::Stack;
 use crate::sums::{Split, Sums};
 
 pub struct Waits {
     /// Whether coming back from a wait counts as a switch.
     are_switches: bool,
-    explainer: Option<Box<Explainer>>,
+    classifier: Option<Box<WaitClassifier>>,
 }
 
 impl Waits {
-    pub fn new(are_switches: bool, witness: Option<Box<dyn Witness>>) -> Self {
-        Self { are_switches, explainer: witness.map(|it| Box::new(Explainer::new(it))) }
+    pub fn new(are_switches: bool, source: Option<Box<dyn WaitSource>>) -> Self {
+        Self { are_switches, classifier: source.map(|it| Box::new(WaitClassifier::new(it))) }
     }
 
     /// Forgets the waits of a time when recording was off.
     pub fn start_again(&mut self) {
-        if let Some(explainer) = &mut self.explainer {
-            explainer.start_again();
+        if let Some(classifier) = &mut self.classifier {
+            classifier.start_again();
         }
     }
 
@@ -33,35 +33,35 @@ impl Waits {
             return false;
         }
         sums.count_switches((self.are_switches && Wait::is_noticeable(wait.off_cpu())).into());
-        let is_explained = self.explainer.as_ref().is_some_and(|it| it.is_watching());
+        let is_explained = self.classifier.as_ref().is_some_and(|it| it.is_watching());
         if !is_explained && Wait::is_noticeable(wait.off_cpu()) {
             stack.need_open_calls(wait.from.wall);
         }
-        let Some(explainer) = &mut self.explainer else { return false };
-        let (strand, mut split) = (&mut sums.strands[sums.strand], Split::default());
-        let Timed { settled, .. } = explainer.explain(wait, |blame, tally| {
+        let Some(classifier) = &mut self.classifier else { return false };
+        let (partition, mut split) = (&mut sums.partitions[sums.partition], Split::default());
+        let Timed { settled, .. } = classifier.explain(wait, |blame, tally| {
             split.waits[blame.cause as usize] += tally.time;
             if Cause::HELD.contains(&blame.cause) {
-                strand.blames.get_or_insert_default().add(blame, tally);
+                partition.blames.get_or_insert_default().add(blame, tally);
             }
         });
-        if let Some(blames) = &mut strand.blames {
+        if let Some(blames) = &mut partition.blames {
             for (blame, tally) in settled {
                 blames.find_holder(blame, tally);
             }
         }
         let is_drawn = is_explained && wait.off_cpu() >= sums.least_drawn;
-        let intervals = is_drawn.then(|| explainer.take_intervals());
+        let intervals = is_drawn.then(|| classifier.take_intervals());
         let depth = stack.calls.len();
         // A collection's end goes unreported if watching stops meanwhile.
-        stack.collecting_at.take_if(|&mut began| began > depth || !explainer.is_watching());
+        stack.collecting_at.take_if(|&mut began| began > depth || !classifier.is_watching());
         // The finalizers that the collector calls have their own time.
         if stack.collecting_at == Some(depth) {
             split.collecting = (wait.until - wait.from).cpu;
         }
         if split != Split::default() {
-            split.add_to_totals(&mut strand.figures);
-            stack.add_split(split, &mut sums.strands, wait.until);
+            split.add_to_totals(&mut partition.values);
+            stack.add_split(split, &mut sums.partitions, wait.until);
         }
         // Being preempted, which a split leaves out, says nothing of a function.
         if split.waits.iter().any(|&time| time > 0) {
@@ -88,6 +88,6 @@ impl Waits {
         };
         let what = What::Wait(cause, off_cpu < length - length / 10);
         let arrow = holder.filter(|_| cause == Cause::Lock).map(Arrow::Release);
-        sums.draw(sums.strand, (stack.lane, what), (ended - off_cpu, ended), arrow);
+        sums.draw(sums.partition, (stack.lane, what), (ended - off_cpu, ended), arrow);
     }
 }

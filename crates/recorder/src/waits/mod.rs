@@ -1,16 +1,16 @@
 //! Why each thread waited, and for whom. It is told what happens and when.
 
-mod board;
 mod booking;
-mod explainer;
+mod classifier;
 mod intervals;
-mod seat;
+mod registry;
 #[cfg(test)]
 mod tests;
 mod turns;
+mod wait_state;
 
-pub use board::{Board, SeatId};
 pub use booking::Waits;
-pub use explainer::{Interval, Timed, Witness};
+pub use classifier::{Interval, Timed, WaitSource};
 pub use intervals::Reading;
-pub use seat::{Outcome, PresentWait};
+pub use registry::{WaitRegistry, WaitStateId};
+pub use wait_state::{Outcome, PresentWait};

@@ -3,51 +3,52 @@ use std::sync::{Arc, OnceLock};
 
 use yrs_model::Cause::{self, Gil, Lock};
 
-use super::{Board, Outcome, SeatId};
+use super::{Outcome, WaitRegistry, WaitStateId};
 use crate::{Holder, Timed};
 
-const CROWD: SeatId = SeatId::MAX;
+const CROWD: WaitStateId = WaitStateId::MAX;
 
-/// Threads go by their seats.
-struct Table(Board, Vec<Arc<Holder>>);
+/// Threads go by their wait states.
+struct Table(WaitRegistry, Vec<Arc<Holder>>);
 
 impl Table {
     fn of(threads: usize) -> Self {
-        let mut board = Board::default();
+        let mut registry = WaitRegistry::default();
         let holder = |_| {
-            let thread_name =
-                Arc::new(OnceLock::from(yrs_model::text::Text::from(board.add_seat().to_string())));
+            let thread_name = Arc::new(OnceLock::from(yrs_model::text::Text::from(
+                registry.add_wait_state().to_string(),
+            )));
             Arc::new(Holder {
                 thread_name: Some(thread_name),
                 native_id: None,
-                marks: Default::default(),
-                spot: None,
+                labels: Default::default(),
+                stack_trace: None,
             })
         };
         let holders = (0..threads).map(holder).collect();
-        Self(board, holders)
+        Self(registry, holders)
     }
 
-    fn wait(&mut self, seat: SeatId, on: (Cause, usize), now: u64) -> &mut Self {
-        self.0.begin(seat, on, || None, now);
+    fn wait(&mut self, state: WaitStateId, on: (Cause, usize), now: u64) -> &mut Self {
+        self.0.begin(state, on, || None, now);
         self
     }
 
-    fn release(&mut self, seat: SeatId, address: usize, now: u64) -> &mut Self {
-        self.0.release(seat, address, &self.1[seat], now);
+    fn release(&mut self, state: WaitStateId, address: usize, now: u64) -> &mut Self {
+        self.0.release(state, address, &self.1[state], now);
         self
     }
 
-    fn end(&mut self, seat: SeatId, outcome: Outcome, now: u64) -> &mut Self {
-        self.0.end(seat, outcome, now);
+    fn end(&mut self, state: WaitStateId, outcome: Outcome, now: u64) -> &mut Self {
+        self.0.end(state, outcome, now);
         self
     }
 
     /// The time and the count for each holder.
-    fn take(&mut self, seat: SeatId, now: u64) -> BTreeMap<Option<SeatId>, (u64, u64)> {
-        let seat_of = |holder| self.1.iter().position(|it| *it == holder).unwrap_or(CROWD);
-        let parts = self.0.take(seat, now).parts.into_iter();
-        parts.map(|(blame, it)| (blame.holder.map(seat_of), (it.time, it.count))).collect()
+    fn take(&mut self, state: WaitStateId, now: u64) -> BTreeMap<Option<WaitStateId>, (u64, u64)> {
+        let wait_state_of = |holder| self.1.iter().position(|it| *it == holder).unwrap_or(CROWD);
+        let parts = self.0.take(state, now).parts.into_iter();
+        parts.map(|(blame, it)| (blame.holder.map(wait_state_of), (it.time, it.count))).collect()
     }
 }
 
@@ -66,11 +67,11 @@ fn a_convoy_is_blamed_on_its_head_however_long_it_is() {
     // Some locks have one semaphore, and some have one for each waiter.
     for is_shared in [true, false] {
         let (mut table, address) =
-            (Table::of(THREADS as usize), |seat| if is_shared { 0 } else { seat });
-        (1..THREADS as usize).for_each(|seat| _ = table.wait(seat, (Lock, address(seat)), 0));
-        for seat in 1..THREADS as usize {
-            let now = 100_000 + seat as u64;
-            table.release(seat - 1, address(seat), now).end(seat, Outcome::Woken, now);
+            (Table::of(THREADS as usize), |state| if is_shared { 0 } else { state });
+        (1..THREADS as usize).for_each(|state| _ = table.wait(state, (Lock, address(state)), 0));
+        for state in 1..THREADS as usize {
+            let now = 100_000 + state as u64;
+            table.release(state - 1, address(state), now).end(state, Outcome::Woken, now);
         }
         assert_eq!(table.take(2, 0), [(Some(0), (100_001, 1)), (Some(1), (1, 1))].into());
         let last = table.take(THREADS as usize - 1, 0);
@@ -125,9 +126,9 @@ fn spinning_on_a_lock_and_then_blocking_on_it_is_one_wait() {
 fn a_presumed_wait_lasts_until_the_thread_is_heard_from_and_never_replaces_a_timed_one() {
     let mut table = Table::of(2);
     table.wait(1, (Gil, 9), 5);
-    [0, 1].into_iter().for_each(|seat| table.0.presume(seat, Some((Lock, 7)), None, 10));
+    [0, 1].into_iter().for_each(|state| table.0.presume(state, Some((Lock, 7)), None, 10));
     let present = [0, 1]
-        .map(|seat| table.0.present_wait(seat, 40).map(|it| (it.cause, it.time, it.is_presumed)));
+        .map(|state| table.0.present_wait(state, 40).map(|it| (it.cause, it.time, it.is_presumed)));
     assert_eq!(present, [Some((Lock, 30, true)), Some((Gil, 35, false))]);
     table.0.close(0, 100);
     assert_eq!(table.take(0, 999), [(None, (90, 1))].into());

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use yrs_model::Spot;
+use yrs_model::StackTrace;
 
 use crate::Holder;
 
@@ -18,8 +18,8 @@ pub struct Turn {
     pub is_users: bool,
 }
 
-pub fn is_users(spot: &Option<Arc<Spot>>) -> bool {
-    spot.as_ref().is_some_and(|spot| spot.is_users())
+pub fn is_users(stack_trace: &Option<Arc<StackTrace>>) -> bool {
+    stack_trace.as_ref().is_some_and(|stack_trace| stack_trace.is_users())
 }
 
 /// Oldest first.

@@ -1,8 +1,8 @@
-//! The stretches of a work's time that have been given to a branch. A call gets what its callees left.
+//! The stretches of a work's time that have been given to a logical path. A call gets what its callees left.
 
 use smallvec::{SmallVec, smallvec};
 
-use super::trail::MOST_SPREAD_NS;
+use super::history::MOST_SPREAD_NS;
 
 #[derive(Clone, Copy)]
 pub struct Stretch {

@@ -1,21 +1,21 @@
 //! Follows work across tasks, pools and threads, and finds its critical path. It is told the time.
 //!
 //! A [`Work`] is one task, job, thread or greenlet. Its elapsed time is cut into *pieces*, each on one
-//! [branch](branches). Work that another has started keeps its pieces in a [trail], and hands that to
-//! its starter's [family] as it ends. There the starter's waits are filled with the trails of the work
+//! [logical path](logical paths). Work that another has started keeps its pieces in a [history], and hands that to
+//! its starter's [family] as it ends. There the starter's waits are filled with the histories of the work
 //! that it waited for.
 
-mod branches;
+mod children;
 mod covered;
-mod family;
-mod outlet;
+mod history;
+mod logical_paths;
+mod router;
 mod stall;
-mod trail;
 mod unit;
 
-pub use branches::{BranchId, BranchRef, Branches, Waiting};
-pub use family::{Kind, Spawn};
-pub use outlet::Books;
+pub use children::{Kind, Spawn};
+pub use history::Segment;
+pub use logical_paths::{LogicalPathId, LogicalPathRef, LogicalPaths, Waiting};
+pub use router::LatencySink;
 pub use stall::Step;
-pub use trail::Piece;
 pub use unit::Work;

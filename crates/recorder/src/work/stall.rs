@@ -2,11 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
-use super::branches::BranchId;
+use super::logical_paths::LogicalPathId;
 
 /// The long calls of one step. `Culprit` is whatever the recorder needs to book one.
 pub struct Step<Culprit> {
-    calls: FxHashMap<BranchId, (u64, Culprit)>,
+    calls: FxHashMap<LogicalPathId, (u64, Culprit)>,
     /// When each step of a task that it started eagerly began, with the time of all of those before it.
     others: Vec<(u64, u64)>,
     in_others: u64,
@@ -32,18 +32,18 @@ impl<Culprit> Step<Culprit> {
 
     pub fn note_call(
         &mut self,
-        branch: BranchId,
+        logical: LogicalPathId,
         from: u64,
         now: u64,
         who: impl FnOnce() -> Culprit,
     ) {
         let length = self.length(from, now);
-        self.calls.entry(branch).or_insert_with(|| (0, who())).0 += length;
+        self.calls.entry(logical).or_insert_with(|| (0, who())).0 += length;
     }
 
-    /// The innermost whose calls had half of the step. A branch's id is greater than its callers'.
-    pub fn culprit(self, length: u64) -> Option<(BranchId, Culprit)> {
+    /// The innermost whose calls had half of the step. A logical path's id is greater than its callers'.
+    pub fn culprit(self, length: u64) -> Option<(LogicalPathId, Culprit)> {
         let large = self.calls.into_iter().filter(|(_, (time, _))| 2 * time >= length);
-        large.map(|(branch, (_, who))| (branch, who)).max_by_key(|it| it.0)
+        large.map(|(logical, (_, who))| (logical, who)).max_by_key(|it| it.0)
     }
 }

@@ -4,26 +4,31 @@ use std::sync::Weak;
 
 use yrs_model::Spent;
 
-use super::branches::{BranchId, BranchRef, Waiting};
+use super::children::{Child, Children, Ended, Spawn};
 use super::covered::{Covered, Stretch};
-use super::family::{Child, Ended, Family, Spawn};
-use super::outlet::{Books, Outlet, book_alone};
-use super::trail::Piece;
+use super::history::Segment;
+use super::logical_paths::{LogicalPathId, LogicalPathRef, Waiting};
+use super::router::{LatencyRouter, LatencySink, book_alone};
 
 pub struct Work {
     pub is_task: bool,
     covered: Covered,
-    family: Option<Family>,
-    outlet: Outlet,
+    children: Option<Children>,
+    router: LatencyRouter,
 }
 
 impl Work {
     pub fn new(is_task: bool, now: u64) -> Self {
-        Self { is_task, covered: Covered::up_to(now), family: None, outlet: Outlet::default() }
+        Self {
+            is_task,
+            covered: Covered::up_to(now),
+            children: None,
+            router: LatencyRouter::default(),
+        }
     }
 
-    pub fn started_by(spawn: Spawn, root: BranchId, is_task: bool, now: u64) -> Self {
-        let Spawn { kind, is_tagged, family, .. } = spawn;
+    pub fn started_by(spawn: Spawn, root: LogicalPathId, is_task: bool, now: u64) -> Self {
+        let Spawn { kind, is_tagged, children, .. } = spawn;
         let child = Child {
             root,
             kind,
@@ -31,26 +36,29 @@ impl Work {
             ended: now,
             woke: now,
             was_thrown: false,
-            trail: Default::default(),
+            history: Default::default(),
             may_stand_alone: !is_tagged,
         };
-        let outlet = Outlet { as_child: family.map(|family| (child, family)), ..Outlet::default() };
-        Self { outlet, ..Self::new(is_task, now) }
+        let router = LatencyRouter {
+            as_child: children.map(|children| (child, children)),
+            ..LatencyRouter::default()
+        };
+        Self { router, ..Self::new(is_task, now) }
     }
 
     pub fn has_children(&self) -> bool {
-        self.family.is_some()
+        self.children.is_some()
     }
 
     /// Whether the event loop that it runs is a wait for the tasks that it starts.
     pub fn waits_for_loop(&self) -> bool {
-        self.outlet.is_timed()
+        self.router.is_timed()
     }
 
     #[inline]
     pub fn wake(&mut self, is_thrown: bool, now: u64) {
         if let Some((child, _)) =
-            self.outlet.as_child.as_mut().filter(|it| is_thrown || !it.0.was_thrown)
+            self.router.as_child.as_mut().filter(|it| is_thrown || !it.0.was_thrown)
         {
             (child.woke, child.was_thrown) = (now, is_thrown);
         }
@@ -65,117 +73,117 @@ impl Work {
         &mut self.covered
     }
 
-    pub fn start_child(&mut self, books: &mut impl Books) -> Weak<Ended> {
-        if self.family.as_ref().is_some_and(Family::is_full) {
-            self.resolve(books);
+    pub fn start_child(&mut self, sink: &mut impl LatencySink) -> Weak<Ended> {
+        if self.children.as_ref().is_some_and(Children::is_full) {
+            self.resolve(sink);
         }
-        self.family.get_or_insert_default().for_child()
+        self.children.get_or_insert_default().for_child()
     }
 
-    /// Gives a branch whatever of the time from a moment up to now has gone to no other.
+    /// Gives a logical path whatever of the time from a moment up to now has gone to no other.
     #[inline]
     pub fn spend(
         &mut self,
-        books: &mut impl Books,
-        (branch, spent): (BranchRef, Spent),
+        sink: &mut impl LatencySink,
+        (logical, spent): (LogicalPathRef, Spent),
         mut waiting: Waiting,
         (from, now): (u64, u64),
     ) {
-        let Self { is_task, covered, family, outlet } = self;
-        if branch.is_in_loop && !*is_task {
-            match family {
-                _ if !outlet.is_timed() => return covered.fill(from, now, |_| {}),
+        let Self { is_task, covered, children, router } = self;
+        if logical.is_in_loop && !*is_task {
+            match children {
+                _ if !router.is_timed() => return covered.fill(from, now, |_| {}),
                 // All of the loop is one wait.
-                Some(_) if branch.is_inside_loop => return,
+                Some(_) if logical.is_inside_loop => return,
                 _ => waiting = Waiting::Surely,
             }
         }
         covered.fill(from, now, |Stretch { from, until, time }| {
-            let piece = Piece { branch: branch.id, spent, from, until, time };
-            match family {
-                Some(family) if waiting != Waiting::Never => family.add_wait(piece, waiting),
-                _ => outlet.keep(books, piece),
+            let segment = Segment { logical: logical.id, spent, from, until, time };
+            match children {
+                Some(children) if waiting != Waiting::Never => children.add_wait(segment, waiting),
+                _ => router.keep(sink, segment),
             }
         });
         if waiting != Waiting::Never
-            && family.as_ref().is_some_and(|it| it.has_all_ended() || it.is_full())
+            && children.as_ref().is_some_and(|it| it.has_all_ended() || it.is_full())
         {
-            self.resolve(books);
+            self.resolve(sink);
         }
     }
 
     /// It has run a child's step itself.
-    pub fn defer(&mut self, branch: BranchRef, from: u64, now: u64) {
-        let Some(family) = &mut self.family else { return };
+    pub fn defer(&mut self, logical: LogicalPathRef, from: u64, now: u64) {
+        let Some(children) = &mut self.children else { return };
         self.covered.fill(from, now, |Stretch { from, until, time }| {
-            let piece = Piece { branch: branch.id, spent: Spent::OnStack, from, until, time };
-            family.add_wait(piece, Waiting::Surely);
+            let segment = Segment { logical: logical.id, spent: Spent::OnStack, from, until, time };
+            children.add_wait(segment, Waiting::Surely);
         });
     }
 
-    fn resolve(&mut self, books: &mut impl Books) {
-        let Some(family) = &mut self.family else { return };
-        let is_over = family.has_all_ended();
-        for mut child in family.resolve(|piece| self.outlet.keep(books, piece)) {
-            (!books.are_a_blocks()).then(|| book_alone(books, &mut child));
+    fn resolve(&mut self, sink: &mut impl LatencySink) {
+        let Some(children) = &mut self.children else { return };
+        let is_over = children.has_all_ended();
+        for mut child in children.resolve(|segment| self.router.keep(sink, segment)) {
+            (!sink.are_a_blocks()).then(|| book_alone(sink, &mut child));
         }
-        self.family.take_if(|_| is_over);
+        self.children.take_if(|_| is_over);
     }
 
     /// Its time must be covered up to now, here and below.
-    pub fn cross_capture(&mut self, books: &mut impl Books, is_entering: bool) {
-        self.resolve(books);
-        let captures = &mut self.outlet.captures;
+    pub fn cross_capture(&mut self, sink: &mut impl LatencySink, is_entering: bool) {
+        self.resolve(sink);
+        let captures = &mut self.router.captures;
         *captures = captures.saturating_add_signed(if is_entering { 1 } else { -1 });
     }
 
-    pub fn enter_block(&mut self, books: &mut impl Books, now: u64) {
-        self.resolve(books);
-        self.outlet.blocks.push(now);
+    pub fn enter_block(&mut self, sink: &mut impl LatencySink, now: u64) {
+        self.resolve(sink);
+        self.router.blocks.push(now);
     }
 
-    /// `books` are those inside the block. Gives when it was entered, if somebody needs that time.
-    pub fn leave_block(&mut self, books: &mut impl Books) -> Option<u64> {
-        self.resolve(books);
-        self.outlet.blocks.pop().filter(|_| self.outlet.is_timed())
+    /// `sink` are those inside the block. Gives when it was entered, if somebody needs that time.
+    pub fn leave_block(&mut self, sink: &mut impl LatencySink) -> Option<u64> {
+        self.resolve(sink);
+        self.router.blocks.pop().filter(|_| self.router.is_timed())
     }
 
     /// Accounts for a block that it has left, in the books outside that.
     pub fn spend_in_block(
         &mut self,
-        books: &mut impl Books,
-        branch: BranchId,
+        sink: &mut impl LatencySink,
+        logical: LogicalPathId,
         from: u64,
         until: u64,
     ) {
-        let piece = Piece { branch, spent: Spent::InTag, from, until, time: until - from };
-        self.outlet.keep(books, piece);
+        let segment = Segment { logical, spent: Spent::InTag, from, until, time: until - from };
+        self.router.keep(sink, segment);
     }
 
     /// Books what it has so far. A tag's waits are left for its end, unless recording stops first.
-    pub fn settle(&mut self, books: &mut impl Books, is_last: bool) {
-        if is_last || !books.are_a_blocks() {
-            self.resolve(books);
+    pub fn settle(&mut self, sink: &mut impl LatencySink, is_last: bool) {
+        if is_last || !sink.are_a_blocks() {
+            self.resolve(sink);
         }
         if let Some((child, _)) = self
-            .outlet
+            .router
             .as_child
             .as_mut()
-            .filter(|(it, _)| it.may_stand_alone && !books.are_a_blocks())
+            .filter(|(it, _)| it.may_stand_alone && !sink.are_a_blocks())
         {
-            book_alone(books, child);
+            book_alone(sink, child);
         }
     }
 
     /// Nothing that it does from now on counts.
-    pub fn end(&mut self, books: &mut impl Books, now: u64) {
-        self.resolve(books);
-        self.outlet.is_shut = true;
-        let Some((mut child, family)) = self.outlet.as_child.take() else { return };
+    pub fn end(&mut self, sink: &mut impl LatencySink, now: u64) {
+        self.resolve(sink);
+        self.router.is_shut = true;
+        let Some((mut child, children)) = self.router.as_child.take() else { return };
         child.ended = now.max(child.began + 1);
-        match family.upgrade() {
+        match children.upgrade() {
             Some(ended) => ended.lock().push(child),
-            None => book_alone(books, &mut child),
+            None => book_alone(sink, &mut child),
         }
     }
 }

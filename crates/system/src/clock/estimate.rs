@@ -55,9 +55,9 @@ pub struct CpuEstimate {
     /// Until this wall time a short gap needs no further thought.
     trusted_until: u64,
     sync_due: u64,
-    /// CPU time reported beyond the kernel's figure, which the next gaps pay back.
+    /// CPU time reported beyond the kernel's value, which the next gaps pay back.
     debt: u64,
-    /// A coarse clock's latest figure, and the smallest step that it has taken.
+    /// A coarse clock's latest value, and the smallest step that it has taken.
     coarse_cpu: u64,
     tick: u64,
     /// What asking the kernel took, the last time that it was not preempted.

@@ -7,7 +7,7 @@ use super::WallClock;
 
 /// Work that is too short to be timed whenever it is done.
 #[derive(Clone, Copy)]
-pub enum Chore {
+pub enum OverheadKind {
     /// Finding a call's node, where the guess was wrong.
     Lookup,
     Resuming,
@@ -18,7 +18,7 @@ pub enum Chore {
     Switching,
 }
 
-const CHORES: usize = Chore::Switching as usize + 1;
+const KINDS: usize = OverheadKind::Switching as usize + 1;
 /// A sample that takes longer has been interrupted, or has met something that is seldom done.
 const LONGEST_SAMPLE_NS: f32 = 2_000.0;
 /// A chore's cost is about the mean of this many of its latest samples.
@@ -42,7 +42,7 @@ pub struct Mark(u64);
 pub struct Meter {
     spent: u64,
     event_price: u64,
-    rates: [Rate; CHORES],
+    rates: [Rate; KINDS],
     /// Without one nothing is timed.
     clock: Option<WallClock>,
 }
@@ -84,23 +84,23 @@ impl Meter {
 
     /// Follow it with [`Self::end`].
     #[inline(always)]
-    pub fn begin(&mut self, chore: Chore) -> Option<Mark> {
-        let (rate, is_due) = (&mut self.rates[chore as usize], &mut false);
+    pub fn begin(&mut self, kind: OverheadKind) -> Option<Mark> {
+        let (rate, is_due) = (&mut self.rates[kind as usize], &mut false);
         (rate.untimed, *is_due) = rate.untimed.overflowing_sub(1);
-        if *is_due { self.begin_sample(chore) } else { None }
+        if *is_due { self.begin_sample(kind) } else { None }
     }
 
     #[inline(always)]
-    pub fn end(&mut self, chore: Chore, mark: Option<Mark>) {
+    pub fn end(&mut self, kind: OverheadKind, mark: Option<Mark>) {
         if let Some(mark) = mark {
-            self.end_sample(chore, mark);
+            self.end_sample(kind, mark);
         }
-        self.spent += u64::from(self.rates[chore as usize].cost);
+        self.spent += u64::from(self.rates[kind as usize].cost);
     }
 
     #[cold]
-    fn begin_sample(&mut self, chore: Chore) -> Option<Mark> {
-        let (before, rate) = (self.mark(), &mut self.rates[chore as usize]);
+    fn begin_sample(&mut self, kind: OverheadKind) -> Option<Mark> {
+        let (before, rate) = (self.mark(), &mut self.rates[kind as usize]);
         // Samples grow rarer, and come unevenly so as not to fall in step with a loop.
         let jitter = before.map_or(0, |Mark(ns)| (ns as u32).wrapping_mul(0x9e37_79b9) >> 28);
         rate.untimed = 2 * rate.samples + jitter;
@@ -110,9 +110,9 @@ impl Meter {
     }
 
     #[cold]
-    fn end_sample(&mut self, chore: Chore, mark: Mark) {
+    fn end_sample(&mut self, kind: OverheadKind, mark: Mark) {
         let sample = self.time_from(mark) as f32;
-        let rate = &mut self.rates[chore as usize];
+        let rate = &mut self.rates[kind as usize];
         if sample.abs() < LONGEST_SAMPLE_NS {
             rate.samples = SAMPLES_KEPT.min(rate.samples + 1);
             rate.mean += (sample - rate.mean) / rate.samples as f32;

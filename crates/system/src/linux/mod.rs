@@ -2,9 +2,9 @@
 
 pub mod activity;
 pub mod delivery;
-pub mod doorbell;
 pub mod exports;
 pub mod memory;
 pub mod nudge;
 pub mod process;
 pub mod sockets;
+pub mod wake_signal;

@@ -12,8 +12,8 @@ use procfs::process::{LimitValue, Limits, Stat, Syscall};
 use procfs::{Current, FromRead, Uptime};
 use rustc_hash::FxHashMap;
 
-use super::doorbell;
 use super::memory::Memory;
+use super::wake_signal;
 use crate::file::{File, Mode};
 use crate::processes::try_signal;
 
@@ -234,14 +234,14 @@ impl Process {
         self.thread_ids().into_iter().filter_map(ids).collect()
     }
 
-    pub fn is_doorbell(&self, thread: u32) -> bool {
+    pub fn is_listener(&self, thread: u32) -> bool {
         let name = self.read(thread, "comm").unwrap_or_default();
-        thread != self.pid && name.trim_ascii_end() == doorbell::THREAD_NAME.to_bytes()
+        thread != self.pid && name.trim_ascii_end() == wake_signal::THREAD_NAME.to_bytes()
     }
 
     /// The thread that waits for a ring.
-    pub fn doorbell(&self) -> Option<u32> {
-        self.thread_ids().into_iter().find(|&thread| self.is_doorbell(thread))
+    pub fn wake_signal(&self) -> Option<u32> {
+        self.thread_ids().into_iter().find(|&thread| self.is_listener(thread))
     }
 
     /// Parents come before their children. The calling process is left out.

@@ -1,4 +1,4 @@
-//! Puts our signal handlers in place, and keeps them from the program's sight.
+//! Puts our signal handlers in place, and keeps them from the program's snapshot.
 //!
 //! C code decides what to do by the action that it finds: SDL installs its handler only over the
 //! default, and others call or restore whatever was there. So `sigaction` and its kin are interposed.

@@ -181,9 +181,9 @@ pub fn call_at_end(function: extern "C" fn(*mut std::ffi::c_void)) {
 
 /// Wakes one thread. It is no pipe, since a daemon closes every descriptor.
 #[derive(Default)]
-pub struct Bell(AtomicU32);
+pub struct Wakeup(AtomicU32);
 
-impl Bell {
+impl Wakeup {
     /// Signal-safe.
     pub fn ring(&self) {
         self.0.store(1, SeqCst);

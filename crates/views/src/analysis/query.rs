@@ -294,7 +294,7 @@ impl Query {
         ))
     }
 
-    /// For each function that `name` matches, its callers or its callees, with the edges' figures.
+    /// For each function that `name` matches, its callers or its callees, with the edges' values.
     pub fn neighbours(&self, profile: &Arc<Profile>, name: &str) -> Result<Vec<(Function, Sheet)>> {
         let (pattern, whole) = (Pattern::new(name), profile.whole_functions());
         let mut matches = vec![false; whole.len()];

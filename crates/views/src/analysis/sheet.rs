@@ -7,8 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use yrs_model::error::Result;
 use yrs_model::text::Text;
 use yrs_model::{
-    Clock, Function, FunctionId, FunctionKind, Group, Kinds, LineRow, Measure, Partial, Party,
-    Profile, Row, Selection, Span, Tag, Totals, TreeNode,
+    Clock, Function, FunctionId, FunctionKind, Group, Kinds, LineRow, Measure, Partial,
+    Participant, Profile, Row, Selection, Span, Tag, Totals, TreeNode,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,18 +40,19 @@ impl From<&Tag> for Value {
 }
 
 /// Its thread's name, tag, path, line, function and file.
-pub type PartyFields<V = Value> = (V, V, Vec<V>, Option<u32>, V, V);
+pub type ParticipantFields<V = Value> = (V, V, Vec<V>, Option<u32>, V, V);
 
-pub fn party_fields(party: &Party) -> PartyFields {
-    let (spot, text) =
-        (party.spot.as_deref(), |it: Option<Text>| it.map_or(Value::Absent, Value::Text));
+pub fn participant_fields(participant: &Participant) -> ParticipantFields {
+    let (stack_trace, text) = (participant.stack_trace.as_deref(), |it: Option<Text>| {
+        it.map_or(Value::Absent, Value::Text)
+    });
     (
-        text(party.thread_name.clone()),
-        party.tag.as_ref().map_or(Value::Absent, Value::from),
-        spot.iter().flat_map(|it| it.path()).map(|it| Value::Text(it.name())).collect(),
-        spot.and_then(|it| it.line()),
-        text(spot.map(|it| it.function().name())),
-        text(spot.map(|it| it.function().file.clone())),
+        text(participant.thread_name.clone()),
+        participant.tag.as_ref().map_or(Value::Absent, Value::from),
+        stack_trace.iter().flat_map(|it| it.path()).map(|it| Value::Text(it.name())).collect(),
+        stack_trace.and_then(|it| it.line()),
+        text(stack_trace.map(|it| it.function().name())),
+        text(stack_trace.map(|it| it.function().file.clone())),
     )
 }
 
@@ -250,13 +251,15 @@ impl Sheet {
     pub fn profile_of(&self, rows: &[usize]) -> Result<Profile> {
         let profile = &*self.profile;
         if let Rows::Groups(groups) = &self.rows {
-            let strands = rows.iter().flat_map(|&row| &groups[row].strands);
+            let partitions = rows.iter().flat_map(|&row| &groups[row].partitions);
             if self.is_of_tags() && !rows.is_empty() {
-                let tags =
-                    strands.filter_map(|&at| profile.strands[at as usize].0.tag.clone()).collect();
+                let tags = partitions
+                    .filter_map(|&at| profile.partitions[at as usize].0.tag.clone())
+                    .collect();
                 return profile.select(&Selection { tags, ..Selection::default() });
             }
-            let contexts = strands.filter_map(|&strand| profile.strands[strand as usize].0.context);
+            let contexts = partitions
+                .filter_map(|&partition| profile.partitions[partition as usize].0.context);
             return profile.keep_contexts(&contexts.collect());
         }
         let wanted: FxHashSet<FunctionId> =

@@ -1,6 +1,6 @@
 //! What a process is doing at one moment, from two sources that are read apart.
 //!
-//! A [`Sight`] is what its memory and the kernel show, and can be had of any Python. [`Records`] are
+//! A [`RemoteSnapshot`] is what its memory and the kernel show, and can be had of any Python. [`Records`] are
 //! what the recorders add while they are on.
 
 pub mod alerts;

@@ -1,11 +1,11 @@
-//! A sight and the records, put together.
+//! A snapshot and the records, put together.
 
 use rustc_hash::FxHashMap;
 use yrs_model::text::Text;
 
 use super::locks::{self, Holder};
 use super::sources::{
-    Doing, Frame, Labels, RecordedThread, Records, SeenThread, Sight, Span, Suspended,
+    Doing, DumpLabels, Frame, RecordedThread, Records, RemoteSnapshot, SeenThread, Span, Suspended,
 };
 
 const OLDER_TASKS: &str = "tasks that have not run since recording began are missing";
@@ -13,7 +13,7 @@ const OLDER_TASKS: &str = "tasks that have not run since recording began are mis
 pub struct Thread {
     pub name: Text,
     pub native_id: u32,
-    pub labels: Labels,
+    pub labels: DumpLabels,
     pub doing: Doing,
     pub doing_for: Option<Span>,
     pub holder: Holder,
@@ -48,23 +48,23 @@ impl Doing {
 }
 
 impl Dump {
-    /// `records` were read just before the sight and just after it.
-    pub fn new(sight: Sight, records: Option<[Records; 2]>) -> Self {
+    /// `records` were read just before the snapshot and just after it.
+    pub fn new(snapshot: RemoteSnapshot, records: Option<[Records; 2]>) -> Self {
         let is_recording = records.is_some();
         let [before, after] = records.unwrap_or_default();
-        let holders: Vec<_> = (0..sight.len()).map(|at| locks::holder(&sight, at)).collect();
-        let deadlocks = locks::deadlocks(&sight, &holders);
+        let holders: Vec<_> = (0..snapshot.len()).map(|at| locks::holder(&snapshot, at)).collect();
+        let deadlocks = locks::deadlocks(&snapshot, &holders);
         let by_state = [&before, &after].map(|records| {
             records.threads.iter().map(|it| (it.state_id, it)).collect::<FxHashMap<_, _>>()
         });
-        let has_older_loop = sight.iter().any(|it| {
+        let has_older_loop = snapshot.iter().any(|it| {
             by_state[1].get(&it.state_id).is_some_and(|record| runs_older_loop(it, record))
         });
         let thread = |(seen, holder): (SeenThread, Holder)| {
             let [before, after] = by_state.each_ref().map(|it| it.get(&seen.state_id).copied());
             Thread::new(seen, holder, before.zip(after))
         };
-        let threads = sight.into_iter().zip(holders).map(thread).collect();
+        let threads = snapshot.into_iter().zip(holders).map(thread).collect();
         let left_out = Some(after.suspended_left_out).filter(|&count| count > 0);
         let notes =
             left_out.map(|count| format!("{count} more tasks, which are newer, are left out"));

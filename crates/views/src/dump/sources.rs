@@ -89,7 +89,7 @@ pub struct SeenThread {
 }
 
 /// The first thread is the oldest.
-pub type Sight = Vec<SeenThread>;
+pub type RemoteSnapshot = Vec<SeenThread>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Span {
@@ -106,7 +106,7 @@ impl Span {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Labels {
+pub struct DumpLabels {
     pub tag: Option<Tag>,
     /// The method and path. A request has no tag until its response begins.
     pub request: Option<Text>,
@@ -124,7 +124,7 @@ pub struct RecordedCall {
 pub struct RecordedThread {
     pub state_id: u64,
     pub name: Text,
-    pub labels: Labels,
+    pub labels: DumpLabels,
     /// Outermost first.
     pub calls: Vec<RecordedCall>,
     /// Since its last call or return.
@@ -138,7 +138,7 @@ pub struct RecordedThread {
 pub struct Suspended {
     pub is_greenlet: bool,
     pub thread_name: Text,
-    pub labels: Labels,
+    pub labels: DumpLabels,
     /// Outermost first, and without lines. Empty if its start was not seen.
     pub started_by: Vec<Frame>,
     pub calls: Vec<(Frame, Span)>,

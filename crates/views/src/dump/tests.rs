@@ -15,27 +15,27 @@ fn thread(ident: u64, held: &[usize], wanted: usize) -> SeenThread {
     }
 }
 
-fn deadlocks(sight: &[SeenThread]) -> Vec<Vec<usize>> {
-    Dump::new(sight.to_vec(), None).deadlocks
+fn deadlocks(snapshot: &[SeenThread]) -> Vec<Vec<usize>> {
+    Dump::new(snapshot.to_vec(), None).deadlocks
 }
 
 #[test]
 fn a_circle_leaves_out_those_that_only_queue_behind_it() {
-    let sight =
+    let snapshot =
         [thread(1, &[], 20), thread(2, &[20], 40), thread(3, &[30], 20), thread(4, &[40], 30)];
-    assert_eq!(deadlocks(&sight), [[1, 3, 2]]);
+    assert_eq!(deadlocks(&snapshot), [[1, 3, 2]]);
     assert_eq!(deadlocks(&[thread(1, &[10], 10), thread(2, &[20], 20)]), [[0], [1]]);
 }
 
 #[test]
 fn any_doubt_breaks_a_circle() {
     let doubts: [fn(&mut Vec<SeenThread>); 5] = [
-        |sight| sight[0].is_still = false,
-        |sight| sight[0].claims[0].is_doubtful = true,
-        |sight| sight[0].claims.clear(),
-        |sight| sight.push(SeenThread { doing: Doing::Sleep, ..thread(3, &[10], 0) }),
-        |sight| {
-            if let Doing::Lock { has_timeout, .. } = &mut sight[0].doing {
+        |snapshot| snapshot[0].is_still = false,
+        |snapshot| snapshot[0].claims[0].is_doubtful = true,
+        |snapshot| snapshot[0].claims.clear(),
+        |snapshot| snapshot.push(SeenThread { doing: Doing::Sleep, ..thread(3, &[10], 0) }),
+        |snapshot| {
+            if let Doing::Lock { has_timeout, .. } = &mut snapshot[0].doing {
                 *has_timeout = true;
             }
         },
@@ -43,9 +43,9 @@ fn any_doubt_breaks_a_circle() {
     let circle = vec![thread(1, &[10], 20), thread(2, &[20], 10)];
     assert_eq!(deadlocks(&circle), [[0, 1]]);
     for doubt in doubts {
-        let mut sight = circle.clone();
-        doubt(&mut sight);
-        assert!(deadlocks(&sight).is_empty());
+        let mut snapshot = circle.clone();
+        doubt(&mut snapshot);
+        assert!(deadlocks(&snapshot).is_empty());
     }
 }
 
@@ -56,8 +56,8 @@ fn an_owner_counts_for_more_than_a_with() {
         SeenThread { doing: Doing::Lock { awaited, has_timeout: false }, ..thread(1, &[], 0) }
     };
     let holder = |owner| {
-        let sight = vec![waiter(owner), thread(2, &[10], 0), thread(3, &[], 0)];
-        Dump::new(sight, None).threads.remove(0).holder
+        let snapshot = vec![waiter(owner), thread(2, &[10], 0), thread(3, &[], 0)];
+        Dump::new(snapshot, None).threads.remove(0).holder
     };
     assert_eq!([holder(3), holder(4)], [Holder::Known(2, None), Holder::Ended]);
 }
@@ -65,7 +65,7 @@ fn an_owner_counts_for_more_than_a_with() {
 #[test]
 fn a_time_is_given_only_to_the_call_that_was_seen() {
     let frames = (1..=4).map(|at| ((at, at), Frame::default())).collect();
-    let sight = vec![SeenThread { frames, ..thread(1, &[], 0) }];
+    let snapshot = vec![SeenThread { frames, ..thread(1, &[], 0) }];
     let records = |now: u64, last_began| {
         let call = |(at, began)| RecordedCall {
             addresses: (at, at),
@@ -76,7 +76,7 @@ fn a_time_is_given_only_to_the_call_that_was_seen() {
         let threads = vec![RecordedThread { state_id: 1, calls, ..RecordedThread::default() }];
         Records { threads, ..Records::default() }
     };
-    let dump = Dump::new(sight, Some([records(90, 80), records(100, 95)]));
+    let dump = Dump::new(snapshot, Some([records(90, 80), records(100, 95)]));
     let times: Vec<_> = dump.threads[0].stack.iter().map(|it| it.1).collect();
     assert_eq!(
         times,

@@ -8,7 +8,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::locks::Holder;
 use super::model::{Dump, Thread};
-use super::sources::{Awaited, Doing, Frame, Labels, Lock, Span, Suspended};
+use super::sources::{Awaited, Doing, DumpLabels, Frame, Lock, Span, Suspended};
 use crate::table::Style;
 use crate::units::{duration, plural};
 
@@ -39,7 +39,7 @@ pub(super) fn at(frame: &Frame) -> String {
     format!("{} ({})", frame.function().name(), place(frame))
 }
 
-fn labels(Labels { tag, request }: &Labels) -> String {
+fn labels(DumpLabels { tag, request }: &DumpLabels) -> String {
     let tag = tag.iter().map(|it| format!(", tag {it}"));
     tag.chain(request.iter().map(|it| format!(", request {it}"))).collect()
 }

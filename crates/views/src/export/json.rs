@@ -8,13 +8,13 @@ use yrs_model::error::Result;
 use yrs_model::format::open_slow;
 use yrs_model::measures::totals::seconds;
 use yrs_model::{
-    Function, Grouping, Kinds, Measure, NONE, PackageRow, Partial, Party, Profile, Slow, StallRow,
-    Tag,
+    Function, Grouping, Kinds, Measure, NONE, PackageRow, Partial, Participant, Profile, Slow,
+    StallRow, Tag,
 };
 
 use crate::analysis::diff::{Change, Diff};
 use crate::analysis::query::{Query, View};
-use crate::analysis::sheet::{Rows, Sheet, Value, party_fields};
+use crate::analysis::sheet::{Rows, Sheet, Value, participant_fields};
 use crate::findings::find;
 use crate::table::findings::SOME_FILE;
 
@@ -68,8 +68,8 @@ fn value(value: Value) -> Json {
 }
 
 fn contention(profile: &Profile) -> impl Iterator<Item = Json> {
-    let party = |party: &Party| {
-        let (thread_name, tag, path, lineno, function, module) = party_fields(party);
+    let participant = |participant: &Participant| {
+        let (thread_name, tag, path, lineno, function, module) = participant_fields(participant);
         json!({
             "thread_name": value(thread_name),
             "tag": value(tag),
@@ -84,8 +84,8 @@ fn contention(profile: &Profile) -> impl Iterator<Item = Json> {
             "cause": conflict.cause.name(),
             "time": seconds(tally.time.into()),
             "count": tally.count,
-            "waiter": party(&conflict.waiter),
-            "holder": conflict.holder.as_ref().map(party),
+            "waiter": participant(&conflict.waiter),
+            "holder": conflict.holder.as_ref().map(participant),
         })
     })
 }
@@ -277,7 +277,7 @@ pub fn write_answer(profile: &Arc<Profile>, query: &Query, out: &mut dyn Write) 
 
 pub fn change(diff: &Diff, change: &Change) -> Json {
     let side = |pick: fn(i128, i128) -> i128| -> Map<String, Json> {
-        let figure = |measure: Measure| {
+        let value = |measure: Measure| {
             let value =
                 diff.values(change, measure).map(|(base, head)| pick(base as i128, head as i128));
             let json =
@@ -285,7 +285,7 @@ pub fn change(diff: &Diff, change: &Change) -> Json {
             (measure.name().to_owned(), value.map_or(Json::Null, json))
         };
         Measure::shown_on(if change.tag.is_some() { Kinds::TAGS } else { Kinds::FUNCTIONS })
-            .map(figure)
+            .map(value)
             .collect()
     };
     let (base, head, difference) =

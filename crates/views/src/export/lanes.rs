@@ -13,7 +13,7 @@ type Lanes<'a> = BTreeMap<LaneKey, Vec<(&'a Event, Option<&'a Tag>)>>;
 
 pub fn dropped_note(profile: &Profile) -> Option<String> {
     let mut dropped = Dropped::default();
-    profile.strands.iter().for_each(|(_, strand)| dropped.add(strand.timeline.dropped));
+    profile.partitions.iter().for_each(|(_, partition)| dropped.add(partition.timeline.dropped));
     let (number, longest) = (count(dropped.count.into()), duration(dropped.longest.into()));
     let note = format!(
         "the timeline was full, and dropped its {number} shortest events, of up to {longest}"
@@ -25,8 +25,10 @@ pub fn dropped_note(profile: &Profile) -> Option<String> {
 pub fn lanes(profile: &Profile) -> Lanes<'_> {
     let mut lanes: Lanes =
         (0..profile.contexts.len() as u32).map(|at| ((at, 0), Vec::new())).collect();
-    for (key, strand) in &profile.strands {
-        for (event, context) in strand.timeline.events.iter().zip(key.context.into_iter().cycle()) {
+    for (key, partition) in &profile.partitions {
+        for (event, context) in
+            partition.timeline.events.iter().zip(key.context.into_iter().cycle())
+        {
             lanes.entry((context, event.lane)).or_default().push((event, key.tag.as_ref()));
         }
     }

@@ -135,14 +135,14 @@ pub fn write(profile: &Profile, default: Weight, out: &mut dyn Write) -> Result<
     let has_calls = default != Weight::Latency;
 
     // Messages written one after another read as one, so samples need not be held in memory.
-    for strand @ (key, _) in &profile.strands {
+    for partition @ (key, _) in &profile.partitions {
         let thread =
             key.context.map(|index| ("thread", profile.context(index).thread_name.to_string()));
         let tag = key.tag.as_ref().map(|tag| ("tag", tag.to_string()));
         let pid = ("pid", profile.session(key.session).pid.to_string());
         let label = |(key, text): (&str, String)| Label { key: string(key), text: string(&text) };
         let labels: Vec<Label> = thread.into_iter().chain(tag).chain([pid]).map(label).collect();
-        stacks::for_each(profile, &CallTree::of(profile, [strand]), |stack, totals| {
+        stacks::for_each(profile, &CallTree::of(profile, [partition]), |stack, totals| {
             if totals[Measure::Calls] + Weight::Wall.own(totals) == 0 {
                 return Ok(());
             }

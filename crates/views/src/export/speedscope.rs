@@ -21,8 +21,9 @@ pub fn write(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<(
         json!({"frames": frames}),
     )?;
     for (index, thread) in profile.groups(Grouping::Thread).iter().enumerate() {
-        let strands = thread.strands.iter().map(|&strand| &profile.strands[strand as usize]);
-        let tree = CallTree::of(profile, strands).trimmed(profile);
+        let partitions =
+            thread.partitions.iter().map(|&partition| &profile.partitions[partition as usize]);
+        let tree = CallTree::of(profile, partitions).trimmed(profile);
         let (separator, name) =
             (if index == 0 { "" } else { "," }, json!(profile.group_title(&thread.key)));
         write!(

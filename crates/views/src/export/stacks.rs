@@ -31,9 +31,9 @@ pub fn weight_title(profile: &Profile, weight: Weight) -> String {
 }
 
 pub fn caveats(profile: &Profile) -> Vec<String> {
-    let is_too_deep = profile.strands.iter().any(|(_, strand)| {
-        let mut depths: Vec<u32> = Vec::with_capacity(strand.paths.len());
-        strand.paths.iter().any(|path| {
+    let is_too_deep = profile.partitions.iter().any(|(_, partition)| {
+        let mut depths: Vec<u32> = Vec::with_capacity(partition.paths.len());
+        partition.paths.iter().any(|path| {
             depths.push(depths.get(path.link as usize).map_or(0, |depth| depth + 1));
             depths.last() >= Some(&MOST_DEPTH)
         })

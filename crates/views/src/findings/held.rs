@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use yrs_model::{Blame, Cause, Function, FunctionId, IdleState, Measure, NONE, Spot};
+use yrs_model::{Blame, Cause, Function, FunctionId, IdleState, Measure, NONE, StackTrace};
 
 use super::finding::{Finding, Kind};
 use super::places::is_own;
@@ -34,10 +34,10 @@ struct Blamer<'a> {
     survey: &'a Survey<'a>,
     ids: FxHashMap<Function, FunctionId>,
     /// Each thread's time.
-    lives: Sums<(u32, Option<u32>)>,
+    instances: Sums<(u32, Option<u32>)>,
 }
 
-/// A spot in the user's terms.
+/// A stack trace in the user's terms.
 struct Own {
     /// Their functions on the path, innermost first.
     path: Vec<FunctionId>,
@@ -54,30 +54,31 @@ pub fn findings(survey: &Survey) -> Vec<Finding> {
     let functions = 0..survey.profile.functions.len() as FunctionId;
     let own = functions.filter(|&id| survey.atlas.of(id).is_own);
     let ids = own.filter_map(|id| Some((survey.function(id)?, survey.atlas.of(id).whole)));
-    let mut lives = Sums::default();
-    for (key, strand) in &survey.profile.strands {
-        lives.add((key.session, key.context), strand.figures[Measure::OnStack] as f64);
+    let mut instances = Sums::default();
+    for (key, partition) in &survey.profile.partitions {
+        instances.add((key.session, key.context), partition.values[Measure::OnStack] as f64);
     }
-    let blamer = Blamer { survey, ids: ids.collect(), lives };
+    let blamer = Blamer { survey, ids: ids.collect(), instances };
     let locks = blamer.holdings(Cause::Lock, &[]);
     let locks = locks.iter().map(|(&(holder, is_known), it)| blamer.lock(holder, is_known, it));
     locks.chain(blamer.gil()).collect()
 }
 
 impl Blamer<'_> {
-    fn own(&self, spot: Option<&Spot>) -> Own {
-        let functions = spot.iter().flat_map(|spot| spot.path().iter().rev());
+    fn own(&self, stack_trace: Option<&StackTrace>) -> Own {
+        let functions = stack_trace.iter().flat_map(|stack_trace| stack_trace.path().iter().rev());
         let functions = functions.filter(|it| is_own(it, self.survey.filter));
         let path: Vec<_> = functions.filter_map(|it| self.ids.get(&**it).copied()).collect();
-        let line =
-            spot.filter(|it| self.ids.get(it.function()) == path.first()).and_then(Spot::line);
+        let line = stack_trace
+            .filter(|it| self.ids.get(it.function()) == path.first())
+            .and_then(StackTrace::line);
         Own { path, line }
     }
 
     /// Waiting on a condition or a queue is idle, unless the thread that ends the wait is running the
     /// same code. Then the two are taking turns at something, such as a pool's connections.
     fn is_contention(blame: &Blame, waiter: &Own, holder: &Own) -> bool {
-        let path = blame.waiter.iter().flat_map(|spot| spot.path());
+        let path = blame.waiter.iter().flat_map(|stack_trace| stack_trace.path());
         match IdleState::of_path(path.map(|it| &**it)) {
             IdleState::Expecting => waiter
                 .path
@@ -93,8 +94,9 @@ impl Blamer<'_> {
     fn holdings(&self, cause: Cause, excused: &[FunctionId]) -> Holdings {
         let survey = self.survey;
         let mut holdings = Holdings::default();
-        let strands = survey.profile.strands.iter().enumerate();
-        for (index, (key, strand)) in strands.filter(|(_, (_, it))| !it.contention.is_empty()) {
+        let partitions = survey.profile.partitions.iter().enumerate();
+        for (index, (key, partition)) in partitions.filter(|(_, (_, it))| !it.contention.is_empty())
+        {
             let (mut times, mut gains, mut gains_at_rest) =
                 (Sums::default(), Sums::default(), Sums::default());
             for visit in survey.visits_in(index) {
@@ -105,8 +107,8 @@ impl Blamer<'_> {
                     gains_at_rest.add(owner, waited * survey.share_of_rest(place, index));
                 }
             }
-            for (blame, tally) in strand.contention.iter().filter(|(it, _)| it.cause == cause) {
-                let held_at = blame.holder.as_ref().and_then(|it| it.spot.as_deref());
+            for (blame, tally) in partition.contention.iter().filter(|(it, _)| it.cause == cause) {
+                let held_at = blame.holder.as_ref().and_then(|it| it.stack_trace.as_deref());
                 let (waiter, mut holder) = (self.own(blame.waiter.as_deref()), self.own(held_at));
                 while holder.path.len() > 1 && excused.contains(&holder.at(0)) {
                     holder.path.remove(0);
@@ -137,7 +139,7 @@ impl Blamer<'_> {
         let starved = holding
             .threads
             .iter()
-            .filter(|&(thread, waited)| waited > self.lives.get(thread) / 2.0);
+            .filter(|&(thread, waited)| waited > self.instances.get(thread) / 2.0);
         starved.map(|it| it.1).fold(0.0, f64::max)
     }
 

@@ -50,7 +50,7 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
 pub fn why_none(profile: &Profile) -> String {
     match profile.missing_paths() {
         Some(why) => format!("No findings, since they need call paths: {why}."),
-        None if profile.strands.is_empty() => "No findings: nothing was recorded.".into(),
+        None if profile.partitions.is_empty() => "No findings: nothing was recorded.".into(),
         None if total_wait(profile) < NOTABLE_WAIT_NS => {
             "No findings: nothing took long enough to stand out.".into()
         }
@@ -64,7 +64,7 @@ pub fn why_none(profile: &Profile) -> String {
 }
 
 fn total_wait(profile: &Profile) -> u128 {
-    let paths = profile.strands.iter().flat_map(|(_, strand)| &strand.paths);
+    let paths = profile.partitions.iter().flat_map(|(_, partition)| &partition.paths);
     paths.filter_map(|it| it.totals().get(Measure::WaitOwn, Clock::Wall)).sum()
 }
 
@@ -79,10 +79,10 @@ mod tests {
         let mut gains = Vec::new();
         for seed in 0..200 {
             let (mut profile, mut random) = (random_profile(seed), fastrand::Rng::with_seed(seed));
-            for path in profile.strands.iter_mut().flat_map(|it| &mut it.1.paths) {
-                let mut figures = path.figures.dense();
-                figures[Measure::Calls] = random.u64(..3);
-                path.figures = figures.into();
+            for path in profile.partitions.iter_mut().flat_map(|it| &mut it.1.paths) {
+                let mut values = path.values.dense();
+                values[Measure::Calls] = random.u64(..3);
+                path.values = values.into();
             }
             let found = find(&Arc::new(profile), &CodeFilter::default());
             gains.extend(found.iter().map(|it| it.gain));

@@ -5,7 +5,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use yrs_model::{Cause, FunctionId, Measure, NONE, Partial, Profile, Stalls};
 
 use super::finding::{Finding, Kind, LEAST_STALL_MS, MILLISECOND};
-use super::survey::{Sums, Survey, Visit, time};
+use super::survey::{Sums, Survey, WeightedPath, time};
 use crate::units::{count, plural};
 
 /// A stall this long is felt, however small a part of the run it is.
@@ -39,15 +39,16 @@ struct Blocker {
 
 fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
     let tasks =
-        survey.visits().filter(|it| it.record.branch != NONE && it.get(Measure::MaxStep) > 0.0);
+        survey.visits().filter(|it| it.record.logical != NONE && it.get(Measure::MaxStep) > 0.0);
     if tasks.map(|it| it.get(Measure::Calls)).sum::<f64>() < 2.0 {
         return Vec::new();
     }
     let least = LEAST_STALL_MS * MILLISECOND as u64;
     let mut blockers: Table<FunctionId, Blocker> = Table::default();
-    for ((key, strand), places) in survey.profile.strands.iter().zip(&survey.places) {
-        for (&(branch, coroutine), stalls) in &strand.stalls {
-            let (place, spent) = (places.branches[branch as usize], stalls.lengths.sum_from(least));
+    for ((key, partition), places) in survey.profile.partitions.iter().zip(&survey.places) {
+        for (&(logical, coroutine), stalls) in &partition.stalls {
+            let (place, spent) =
+                (places.logical_paths[logical as usize], stalls.lengths.sum_from(least));
             let it = blockers.entry(place.owner).or_default();
             it.stalls.add(stalls);
             it.coroutines.add(survey.atlas.of(coroutine).whole, spent);
@@ -114,9 +115,9 @@ struct Repetition {
     owners: FxHashSet<FunctionId>,
 }
 
-fn subtrees(survey: &Survey, strand: usize, is_database: &[bool]) -> Vec<Subtree> {
-    let mut sums = vec![Subtree::default(); survey.places[strand].paths.len()];
-    for visit in survey.visits_in(strand).rev().filter(|it| !it.place.idle_state.is_idle()) {
+fn subtrees(survey: &Survey, partition: usize, is_database: &[bool]) -> Vec<Subtree> {
+    let mut sums = vec![Subtree::default(); survey.places[partition].paths.len()];
+    for visit in survey.visits_in(partition).rev().filter(|it| !it.place.idle_state.is_idle()) {
         let awaited = visit.get(Measure::AwaitedOwn);
         let spent = visit.get(Measure::WallOwn) + awaited;
         let is_remote = is_database.get(visit.place.entry as usize) == Some(&true);
@@ -127,7 +128,7 @@ fn subtrees(survey: &Survey, strand: usize, is_database: &[bool]) -> Vec<Subtree
             time: spent,
             remote,
         });
-        if visit.record.link != NONE && visit.record.branch == NONE {
+        if visit.record.link != NONE && visit.record.logical == NONE {
             let sum = sums[visit.index];
             sums[visit.record.link as usize].add(sum);
         }
@@ -143,17 +144,16 @@ fn repeated(survey: &Survey) -> Option<Finding> {
         .map(|it| DATABASES.contains(&&*it.package()) || it.module.starts_with("django.db."));
     let is_database: Vec<_> = is_database.collect();
     let mut all: Table<(FunctionId, FunctionId), Repetition> = Table::default();
-    for (index, (key, strand)) in profile.strands.iter().enumerate() {
+    for (index, (key, partition)) in profile.partitions.iter().enumerate() {
         let sums = subtrees(survey, index, &is_database);
         // For each path: the user's function whose calls are its callees' rounds, with their number,
         // and whether they are really blocks; and the repetition that it is in.
         type Round = Option<(FunctionId, u64, bool)>;
         let mut above: Vec<(Round, Option<usize>)> = Vec::with_capacity(sums.len());
-        for Visit { record, place, index, .. } in survey.visits_in(index) {
-            let parent = above.get(record.link as usize).filter(|_| record.branch == NONE);
+        for WeightedPath { record, place, index, .. } in survey.visits_in(index) {
+            let parent = above.get(record.link as usize).filter(|_| record.logical == NONE);
             let (mut round, mut within) = parent.copied().unwrap_or_default();
-            let (it, calls) =
-                (survey.atlas.of(record.function), record.figures.get(Measure::Calls));
+            let (it, calls) = (survey.atlas.of(record.function), record.values.get(Measure::Calls));
             let is_many = |&(owner, rounds, _): &(FunctionId, u64, bool)| {
                 rounds > 0
                     && calls / rounds >= MANY
@@ -174,7 +174,7 @@ fn repeated(survey: &Survey) -> Option<Finding> {
             within.inspect(|&at| _ = all[at].owners.insert(place.owner));
             if it.is_own {
                 // A function that enters a tag's blocks has no calls under that tag.
-                let rounds = if calls == 0 { strand.figures[Measure::Blocks] } else { calls };
+                let rounds = if calls == 0 { partition.values[Measure::Blocks] } else { calls };
                 round = (key.tag.is_some() || !it.is_lifelong).then_some((
                     it.whole,
                     rounds,
@@ -226,9 +226,9 @@ struct Jobs {
 /// For each session, a number that it shares with those that ran at the same time.
 fn runs(profile: &Profile) -> Vec<usize> {
     let mut lengths = vec![0; profile.sessions.len()];
-    for (key, strand) in &profile.strands {
+    for (key, partition) in &profile.partitions {
         let length = &mut lengths[key.session as usize];
-        *length = strand.figures[Measure::OnStack].max(*length);
+        *length = partition.values[Measure::OnStack].max(*length);
     }
     let mut order: Vec<_> = (0..lengths.len()).collect();
     order.sort_by_key(|&at| profile.sessions[at].started_ns);
@@ -243,14 +243,15 @@ fn runs(profile: &Profile) -> Vec<usize> {
 
 fn imbalance(survey: &Survey) -> Option<Finding> {
     let (mut all, runs) = (Table::<_, Jobs>::default(), runs(survey.profile));
-    let untagged = survey.profile.strands.iter().enumerate().filter(|(_, it)| it.0.tag.is_none());
+    let untagged =
+        survey.profile.partitions.iter().enumerate().filter(|(_, it)| it.0.tag.is_none());
     for (index, (key, _)) in untagged {
         let run = runs[key.session as usize];
         // For each path, the outermost of the user's functions in its work.
         let mut jobs: Vec<Option<FunctionId>> = Vec::new();
         for visit in survey.visits_in(index) {
             let above =
-                jobs.get(visit.record.link as usize).filter(|_| visit.record.branch == NONE);
+                jobs.get(visit.record.link as usize).filter(|_| visit.record.logical == NONE);
             let (mut job, it) = (above.copied().flatten(), survey.atlas.of(visit.record.function));
             let is_job = it.is_own && !survey.profile.function(it.whole).is_module();
             if job.is_none() && is_job && visit.get(Measure::MaxStep) == 0.0 {

@@ -2,14 +2,15 @@
 
 use rustc_hash::FxHashMap;
 use yrs_model::{
-    CodeFilter, Function, FunctionId, IdleEffect, IdleState, Measure, NONE, Profile, Record, Strand,
+    CodeFilter, Function, FunctionId, IdleEffect, IdleState, Measure, NONE, Partition, Profile,
+    Record,
 };
 
-/// In [`Place::work`]: it has been started, but has got no further than a library's runner.
+/// In [`PathInfo::work`]: it has been started, but has got no further than a library's runner.
 const UNNAMED: FunctionId = NONE - 1;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
+pub struct PathInfo {
     /// The innermost of the user's functions on the logical path, or [`NONE`].
     pub owner: FunctionId,
     /// The one of them that called or started the owner.
@@ -37,7 +38,7 @@ pub struct Import {
     pub is_in_function: bool,
 }
 
-const ROOT: Place = Place {
+const ROOT: PathInfo = PathInfo {
     owner: NONE,
     caller: NONE,
     entry: NONE,
@@ -48,9 +49,9 @@ const ROOT: Place = Place {
     import: None,
 };
 
-pub struct Places {
-    pub paths: Vec<Place>,
-    pub branches: Vec<Place>,
+pub struct PathInfos {
+    pub paths: Vec<PathInfo>,
+    pub logical_paths: Vec<PathInfo>,
 }
 
 #[derive(Clone, Copy)]
@@ -80,7 +81,7 @@ pub fn is_own(function: &Function, filter: &CodeFilter) -> bool {
 
 /// One that is still open at the end of a window has only its time to show.
 fn longest_call(path: &Record) -> u64 {
-    let get = |measure| path.figures.get(measure);
+    let get = |measure| path.values.get(measure);
     let time = get(Measure::OnStack).saturating_add(get(Measure::Awaited));
     get(Measure::MaxCall).max(if get(Measure::Calls) <= 1 { time } else { 0 })
 }
@@ -101,18 +102,18 @@ impl Atlas {
         };
         let mut all: Vec<_> =
             profile.functions.iter().zip(profile.whole_functions()).map(traits).collect();
-        let mut lives: FxHashMap<_, u64> = FxHashMap::default();
-        for (key, strand) in &profile.strands {
-            let life = lives.entry((key.session, key.context)).or_default();
-            *life = life.saturating_add(strand.figures[Measure::OnStack]);
+        let mut instances: FxHashMap<_, u64> = FxHashMap::default();
+        for (key, partition) in &profile.partitions {
+            let instance = instances.entry((key.session, key.context)).or_default();
+            *instance = instance.saturating_add(partition.values[Measure::OnStack]);
         }
         let mut runs = vec![0; profile.sessions.len()];
-        for ((session, _), life) in lives {
-            runs[session as usize] = life.max(runs[session as usize]);
+        for ((session, _), instance) in instances {
+            runs[session as usize] = instance.max(runs[session as usize]);
         }
-        for (key, strand) in &profile.strands {
+        for (key, partition) in &profile.partitions {
             let is_long = |length| length > runs[key.session as usize] / 2;
-            for path in strand.paths.iter().filter(|it| is_long(longest_call(it))) {
+            for path in partition.paths.iter().filter(|it| is_long(longest_call(it))) {
                 let whole = all[path.function as usize].whole;
                 all[whole as usize].is_lifelong = true;
             }
@@ -128,12 +129,12 @@ impl Atlas {
         work < UNNAMED && self.of(work).is_lifelong
     }
 
-    fn step(&self, above: Option<&Place>, function: FunctionId, is_spawned: bool) -> Place {
+    fn step(&self, above: Option<&PathInfo>, function: FunctionId, is_spawned: bool) -> PathInfo {
         let (mut place, it) = (*above.unwrap_or(&ROOT), self.of(function));
         if is_spawned {
-            let Place { owner, caller, .. } = place;
+            let PathInfo { owner, caller, .. } = place;
             let is_unawaited = above.is_none_or(|it| it.is_unawaited);
-            place = Place { owner, caller, work: UNNAMED, is_unawaited, ..ROOT };
+            place = PathInfo { owner, caller, work: UNNAMED, is_unawaited, ..ROOT };
         }
         place.idle_state = place.idle_state.then(it.effect);
         let is_runner = !matches!(it.effect, IdleEffect::UserCode | IdleEffect::Library);
@@ -167,24 +168,24 @@ impl Atlas {
         place
     }
 
-    pub fn places(&self, strand: &Strand) -> Places {
-        let mut branches = Vec::with_capacity(strand.branches.len());
-        for key in strand.branches.iter().map(|it| it.key) {
-            branches.push(self.step(
-                branches.get(key.parent as usize),
+    pub fn places(&self, partition: &Partition) -> PathInfos {
+        let mut logical_paths = Vec::with_capacity(partition.logical_paths.len());
+        for key in partition.logical_paths.iter().map(|it| it.key) {
+            logical_paths.push(self.step(
+                logical_paths.get(key.parent as usize),
                 key.function,
                 key.is_spawned,
             ));
         }
-        let mut paths = Vec::with_capacity(strand.paths.len());
-        for path in &strand.paths {
-            paths.push(match strand.branches.get(path.branch as usize) {
+        let mut paths = Vec::with_capacity(partition.paths.len());
+        for path in &partition.paths {
+            paths.push(match partition.logical_paths.get(path.logical as usize) {
                 Some(root) => {
-                    self.step(branches.get(root.key.parent as usize), path.function, true)
+                    self.step(logical_paths.get(root.key.parent as usize), path.function, true)
                 }
                 None => self.step(paths.get(path.link as usize), path.function, false),
             });
         }
-        Places { paths, branches }
+        PathInfos { paths, logical_paths }
     }
 }

@@ -5,12 +5,12 @@ use rustc_hash::FxBuildHasher;
 use yrs_model::{Cause, FunctionId, Measure, NONE};
 
 use super::finding::{Finding, Kind};
-use super::places::Place;
-use super::survey::{Sums, Survey, Visit, time};
+use super::places::PathInfo;
+use super::survey::{Sums, Survey, WeightedPath, time};
 
 /// One function's time of one kind, with that of the library code that it calls.
 #[derive(Default)]
-struct Account {
+struct FunctionTimes {
     gain: f64,
     time: f64,
     callers: Sums<FunctionId>,
@@ -20,7 +20,7 @@ struct Account {
 
 pub struct Spent<'a> {
     survey: &'a Survey<'a>,
-    accounts: IndexMap<(Kind, FunctionId), Account, FxBuildHasher>,
+    accounts: IndexMap<(Kind, FunctionId), FunctionTimes, FxBuildHasher>,
     whole: f64,
 }
 
@@ -28,17 +28,17 @@ impl<'a> Spent<'a> {
     pub fn new(survey: &'a Survey<'a>) -> Self {
         let mut spent = Self { survey, accounts: IndexMap::default(), whole: 0.0 };
         survey.visits().for_each(|visit| spent.visit(&visit));
-        for (place, [_, awaiting], strand) in survey.critical_path() {
-            if survey.counts_rest(place, strand) && survey.share_off_path(place).is_none() {
+        for (place, [_, awaiting], partition) in survey.critical_path() {
+            if survey.counts_rest(place, partition) && survey.share_off_path(place).is_none() {
                 spent.add(Kind::Await, place, awaiting, survey.share_on_path(place));
             }
         }
         spent
     }
 
-    fn visit(&mut self, visit: &Visit) {
+    fn visit(&mut self, visit: &WeightedPath) {
         let (survey, place) = (self.survey, visit.place);
-        let (share, of_rest) = (survey.share(place), survey.share_of_rest(place, visit.strand));
+        let (share, of_rest) = (survey.share(place), survey.share_of_rest(place, visit.partition));
         let [cpu, gc] = [Measure::CpuOwn, Measure::GcOwn].map(|it| visit.get(it));
         self.add(Kind::Cpu, place, (cpu - gc).max(0.0), share);
         self.add(Kind::Gc, place, gc, share);
@@ -55,7 +55,7 @@ impl<'a> Spent<'a> {
         self.whole += if place.idle_state.is_idle() { 0.0 } else { lock * share };
     }
 
-    fn add(&mut self, kind: Kind, place: Place, time: f64, share: f64) {
+    fn add(&mut self, kind: Kind, place: PathInfo, time: f64, share: f64) {
         if time * share <= 0.0 {
             return;
         }
@@ -79,7 +79,7 @@ impl<'a> Spent<'a> {
         self.whole
     }
 
-    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (FunctionId, &Account)> + Clone {
+    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (FunctionId, &FunctionTimes)> + Clone {
         self.accounts.iter().filter(move |(key, _)| key.0 == kind).map(|(key, it)| (key.1, it))
     }
 
@@ -106,7 +106,7 @@ impl<'a> Spent<'a> {
         })
     }
 
-    fn slowest_import(&self, account: &Account) -> String {
+    fn slowest_import(&self, account: &FunctionTimes) -> String {
         let slowest = account.entries.largest().and_then(|(module, spent)| {
             let name = self.survey.function(module)?.module_title();
             Some(format!("; the slowest was {name}, at {}", time(spent)))
@@ -132,7 +132,7 @@ impl<'a> Spent<'a> {
         found
     }
 
-    fn sentence(&self, kind: Kind, owner: FunctionId, account: &Account) -> String {
+    fn sentence(&self, kind: Kind, owner: FunctionId, account: &FunctionTimes) -> String {
         let (survey, spent) = (self.survey, time(account.time));
         let did = match kind {
             Kind::Cpu => format!("computed for {spent}"),
@@ -150,7 +150,7 @@ impl<'a> Spent<'a> {
         format!("{}{caller}{comma} {did}{entry}{}.", survey.subject(owner), self.cost(account))
     }
 
-    fn cost(&self, account: &Account) -> String {
+    fn cost(&self, account: &FunctionTimes) -> String {
         let percent = account.gain * 100.0 / self.whole;
         match account.gain < account.time * 0.8 {
             true => format!(
@@ -165,8 +165,8 @@ impl<'a> Spent<'a> {
     fn spread(&self) -> Option<Finding> {
         let survey = self.survey;
         let (mut gains, mut times) = (Sums::default(), Sums::default());
-        for (index, (_, strand)) in survey.profile.strands.iter().enumerate() {
-            let mut beneath = vec![(0.0, 0.0); strand.paths.len()];
+        for (index, (_, partition)) in survey.profile.partitions.iter().enumerate() {
+            let mut beneath = vec![(0.0, 0.0); partition.paths.len()];
             for visit in survey.visits_in(index).rev().filter(|it| it.place.import.is_none()) {
                 let cpu = (visit.get(Measure::CpuOwn) - visit.get(Measure::GcOwn)).max(0.0);
                 let (gain, spent) = beneath[visit.index];
@@ -185,7 +185,7 @@ impl<'a> Spent<'a> {
             (0..survey.profile.functions.len() as FunctionId).map(|it| (it, gains.get(it)));
         let (owner, gain) =
             owners.filter(|it| it.1 > self.whole * 0.4).min_by(|a, b| a.1.total_cmp(&b.1))?;
-        let account = Account { gain, time: times.get(owner), ..Account::default() };
+        let account = FunctionTimes { gain, time: times.get(owner), ..FunctionTimes::default() };
         let (name, spent) = (survey.subject(owner), time(account.time));
         let text = format!(
             "{name} and its callees computed for {spent}{}; none of them stands out.",

@@ -9,7 +9,7 @@ use yrs_model::{
     Spent, Totals,
 };
 
-use super::places::{Atlas, Place, Places};
+use super::places::{Atlas, PathInfo, PathInfos};
 use super::stages::{Pipeline, Stage, pipeline};
 
 /// The times of all work with one function, idle waiting apart.
@@ -36,15 +36,15 @@ impl Work {
 }
 
 /// One record of a path.
-pub struct Visit<'a> {
-    pub strand: usize,
+pub struct WeightedPath<'a> {
+    pub partition: usize,
     pub index: usize,
     pub record: &'a Record,
-    pub place: Place,
+    pub place: PathInfo,
     totals: Totals,
 }
 
-impl Visit<'_> {
+impl WeightedPath<'_> {
     /// Zero if it was not recorded.
     pub fn get(&self, measure: Measure) -> f64 {
         self.totals.get(measure, Clock::Wall).unwrap_or(0) as f64
@@ -64,8 +64,8 @@ pub struct Survey<'a> {
     pub profile: &'a Profile,
     pub filter: &'a CodeFilter,
     pub atlas: Atlas,
-    /// By strand.
-    pub places: Vec<Places>,
+    /// By partition.
+    pub places: Vec<PathInfos>,
     works: FxHashMap<FunctionId, Work>,
     pipeline: Option<Pipeline>,
     has_latency: bool,
@@ -78,7 +78,11 @@ impl<'a> Survey<'a> {
     pub fn new(profile: &'a Profile, filter: &'a CodeFilter) -> Self {
         let atlas = Atlas::new(profile, filter);
         let mut survey = Self {
-            places: profile.strands.iter().map(|(_, strand)| atlas.places(strand)).collect(),
+            places: profile
+                .partitions
+                .iter()
+                .map(|(_, partition)| atlas.places(partition))
+                .collect(),
             has_own_code: (0..profile.functions.len() as u32).any(|id| atlas.of(id).is_own),
             has_latency: profile.has(Measure::AwaitedOwn),
             works: FxHashMap::default(),
@@ -143,16 +147,19 @@ impl<'a> Survey<'a> {
 
     /// Blocks that a script enters itself, or waits for, are just some of its steps.
     fn has_requests(&self) -> bool {
-        let blocks = self.profile.strands.iter().map(|(_, it)| it.figures[Measure::Blocks]);
-        let untagged = self.profile.strands.iter().filter(|(key, _)| key.tag.is_none());
+        let blocks = self.profile.partitions.iter().map(|(_, it)| it.values[Measure::Blocks]);
+        let untagged = self.profile.partitions.iter().filter(|(key, _)| key.tag.is_none());
         let mut in_started_work = Sums::default();
-        for visit in self.visits().filter(|it| self.profile.strands[it.strand].0.tag.is_some()) {
+        for visit in
+            self.visits().filter(|it| self.profile.partitions[it.partition].0.tag.is_some())
+        {
             in_started_work.add(visit.place.work != NONE, visit.get(Measure::WallOwn));
         }
-        let are_awaited = self.profile.strands.iter().zip(&self.places).any(|((_, it), places)| {
-            let mut branches = it.branches.iter().zip(&places.branches);
-            branches.any(|(it, place)| it.latency[Spent::InTag] > 0 && !place.is_unawaited)
-        });
+        let are_awaited =
+            self.profile.partitions.iter().zip(&self.places).any(|((_, it), places)| {
+                let mut logical_paths = it.logical_paths.iter().zip(&places.logical_paths);
+                logical_paths.any(|(it, place)| it.latency[Spent::InTag] > 0 && !place.is_unawaited)
+            });
         blocks.fold(0, u64::saturating_add) > 2
             && untagged.count() > 0
             && in_started_work.main() == Some(true)
@@ -186,7 +193,7 @@ impl<'a> Survey<'a> {
     fn has_work_beside_older_waits(&self) -> bool {
         let (mut waits, mut works, mut has_older) = (Sums::default(), Sums::default(), false);
         for visit in self.visits().filter(|it| !it.place.idle_state.is_idle()) {
-            let key = &self.profile.strands[visit.strand].0;
+            let key = &self.profile.partitions[visit.partition].0;
             let is_pacing = visit.place.is_lifelong && key.tag.is_none();
             let rest = if is_pacing { visit.resting() } else { 0.0 };
             has_older |= rest > 0.0 && visit.place.work == NONE && visit.get(Measure::Calls) == 0.0;
@@ -198,16 +205,16 @@ impl<'a> Survey<'a> {
         has_older && beside.map(|it| it.1).sum::<f64>() > longest_wait / 20.0
     }
 
-    pub fn visits(&self) -> impl Iterator<Item = Visit<'a>> {
-        (0..self.profile.strands.len()).flat_map(|strand| self.visits_in(strand))
+    pub fn visits(&self) -> impl Iterator<Item = WeightedPath<'a>> {
+        (0..self.profile.partitions.len()).flat_map(|partition| self.visits_in(partition))
     }
 
-    pub fn visits_in(&self, strand: usize) -> impl DoubleEndedIterator<Item = Visit<'a>> {
-        let (key, records) = &self.profile.strands[strand];
+    pub fn visits_in(&self, partition: usize) -> impl DoubleEndedIterator<Item = WeightedPath<'a>> {
+        let (key, records) = &self.profile.partitions[partition];
         let absent = self.profile.session(key.session).absent();
-        records.paths.iter().zip(&self.places[strand].paths).enumerate().map(
-            move |(index, (record, &place))| Visit {
-                strand,
+        records.paths.iter().zip(&self.places[partition].paths).enumerate().map(
+            move |(index, (record, &place))| WeightedPath {
+                partition,
                 index,
                 record,
                 place,
@@ -217,15 +224,15 @@ impl<'a> Survey<'a> {
     }
 
     /// As [`Self::latencies`], for the places that are not idle.
-    pub fn critical_path(&self) -> impl Iterator<Item = (Place, [f64; 2], usize)> {
+    pub fn critical_path(&self) -> impl Iterator<Item = (PathInfo, [f64; 2], usize)> {
         self.latencies().filter(|(place, ..)| !place.idle_state.is_idle())
     }
 
-    /// For each place on the critical path: its time on the stack and awaiting, and its strand.
-    fn latencies(&self) -> impl Iterator<Item = (Place, [f64; 2], usize)> {
-        let strands = self.profile.strands.iter().zip(&self.places).enumerate();
-        strands.flat_map(|(index, ((_, strand), places))| {
-            strand.branches.iter().zip(&places.branches).map(move |(it, &place)| {
+    /// For each place on the critical path: its time on the stack and awaiting, and its partition.
+    fn latencies(&self) -> impl Iterator<Item = (PathInfo, [f64; 2], usize)> {
+        let partitions = self.profile.partitions.iter().zip(&self.places).enumerate();
+        partitions.flat_map(|(index, ((_, partition), places))| {
+            partition.logical_paths.iter().zip(&places.logical_paths).map(move |(it, &place)| {
                 let times = [Spent::OnStack, Spent::Awaiting].map(|how| it.latency[how] as f64);
                 (place, times, index)
             })
@@ -233,49 +240,49 @@ impl<'a> Survey<'a> {
     }
 
     /// Whether this work counts in full, since it is what the program is kept alive for.
-    fn is_served(&self, place: Place) -> bool {
+    fn is_served(&self, place: PathInfo) -> bool {
         self.is_kept_alive && self.atlas.is_lifelong(place.work)
     }
 
     /// The share of work that counts wherever the critical path goes.
-    pub fn share_off_path(&self, place: Place) -> Option<f64> {
+    pub fn share_off_path(&self, place: PathInfo) -> Option<f64> {
         let slowest = self.pipeline.filter(|it| it.slowest == place.work);
         slowest.map(|it| it.slowest_share).or(self.is_served(place).then_some(1.0))
     }
 
     /// The part of a place's time on the critical path that there is to gain.
-    pub fn share_on_path(&self, place: Place) -> f64 {
+    pub fn share_on_path(&self, place: PathInfo) -> f64 {
         self.pipeline.filter(|it| it.last == place.work).map_or(1.0, |it| it.last_share)
     }
 
     /// The part of a place's time that there is to gain.
-    pub fn share(&self, place: Place) -> f64 {
+    pub fn share(&self, place: PathInfo) -> f64 {
         let work = self.works.get(&place.work).filter(|_| self.has_latency);
         let on_path = work.map_or(1.0, |work| work.share(work.awaited + work.unawaited));
         self.share_off_path(place).unwrap_or(on_path * self.share_on_path(place))
     }
 
     /// As [`Self::share`], for its awaiting.
-    pub fn share_of_awaiting(&self, place: Place) -> f64 {
+    pub fn share_of_awaiting(&self, place: PathInfo) -> f64 {
         let work = self.works.get(&place.work).filter(|_| self.has_latency);
         let on_path = work.map_or(1.0, |it| (it.awaiting_on_path / it.awaiting.max(1.0)).min(1.0));
         self.share_off_path(place).unwrap_or(on_path * self.share_on_path(place))
     }
 
     /// Whether a place's sleeping, blocking and awaiting can have delayed anything.
-    pub fn counts_rest(&self, place: Place, strand: usize) -> bool {
-        let is_tagged = self.profile.strands[strand].0.tag.is_some();
+    pub fn counts_rest(&self, place: PathInfo, partition: usize) -> bool {
+        let is_tagged = self.profile.partitions[partition].0.tag.is_some();
         let is_pacing = place.is_lifelong && (self.is_kept_alive || place.is_unawaited);
         let is_unowned = place.owner == NONE && self.has_own_code;
         !place.idle_state.is_idle() && (is_tagged || !is_pacing && !is_unowned)
     }
 
     /// As [`Self::share`], for those.
-    pub fn share_of_rest(&self, place: Place, strand: usize) -> f64 {
+    pub fn share_of_rest(&self, place: PathInfo, partition: usize) -> f64 {
         let work = self.works.get(&place.work).filter(|_| self.has_latency && place.is_lifelong);
         match work {
-            _ if !self.counts_rest(place, strand) => 0.0,
-            Some(work) if self.profile.strands[strand].0.tag.is_none() => self
+            _ if !self.counts_rest(place, partition) => 0.0,
+            Some(work) if self.profile.partitions[partition].0.tag.is_none() => self
                 .share_off_path(place)
                 .unwrap_or(work.share(work.awaited) * self.share_on_path(place)),
             _ => self.share(place),

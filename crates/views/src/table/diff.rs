@@ -2,7 +2,7 @@
 
 use yrs_model::{Measure, Totals};
 
-use super::{ABSENT, Cell, Column, Grid, Style, count, duration, figure, plural};
+use super::{ABSENT, Cell, Column, Grid, Style, count, duration, plural, value};
 use crate::analysis::diff::{Change, Diff};
 
 struct Section<'a> {
@@ -72,7 +72,7 @@ fn sections(diff: &Diff) -> Vec<Section<'_>> {
 }
 
 /// Base, head and change.
-pub fn figures(diff: &Diff, change: &Change, measure: Measure) -> [String; 3] {
+pub fn values(diff: &Diff, change: &Change, measure: Measure) -> [String; 3] {
     let format = if measure.is_count() { count } else { duration };
     let Some((base, head)) = diff.values(change, measure) else {
         let known = |side: Option<Totals>| {
@@ -80,7 +80,7 @@ pub fn figures(diff: &Diff, change: &Change, measure: Measure) -> [String; 3] {
                 true => side.unwrap_or(Totals { partial: change.partial, ..Totals::default() }),
                 false => side.filter(|_| measure.is_percentile())?,
             };
-            Some(figure(&totals, measure, diff.clock))
+            Some(value(&totals, measure, diff.clock))
         };
         return [known(change.base), known(change.head), None]
             .map(|it| it.unwrap_or(ABSENT.into()));
@@ -104,8 +104,8 @@ impl Section<'_> {
             .flat_map(|m| [format!("base {}", m.name()), "head".into(), "change".into()])
     }
 
-    fn figures(&self, diff: &Diff, change: &Change) -> impl Iterator<Item = String> {
-        self.measures.map(|measure| figures(diff, change, measure)).into_iter().flatten()
+    fn values(&self, diff: &Diff, change: &Change) -> impl Iterator<Item = String> {
+        self.measures.map(|measure| values(diff, change, measure)).into_iter().flatten()
     }
 
     fn remainder(&self, limit: usize) -> String {
@@ -139,7 +139,7 @@ pub fn text(diff: &Diff, limit: usize, style: Style) -> String {
             .chain([Column::text("where").optional(2)]);
         let rows = section.changes.iter().take(limit).map(|change| {
             let cells =
-                [change.title()].into_iter().chain(section.figures(diff, change)).map(Cell::from);
+                [change.title()].into_iter().chain(section.values(diff, change)).map(Cell::from);
             cells.chain([Cell::with_path(change.location(), String::new())]).collect()
         });
         let table = Grid { columns: columns.collect(), rows: rows.collect() }.render(style);
@@ -183,9 +183,9 @@ pub fn markdown(diff: &Diff, limit: usize) -> String {
         );
         page += &format!("| {} | {titles} | where |\n|:--|{}:--|\n", noun(diff), "--:|".repeat(6));
         for change in section.changes.iter().take(limit) {
-            let figures = section.figures(diff, change).collect::<Vec<_>>().join(" | ");
+            let values = section.values(diff, change).collect::<Vec<_>>().join(" | ");
             page += &format!(
-                "| {} | {figures} | {} |\n",
+                "| {} | {values} | {} |\n",
                 code(&change.title()),
                 code(&change.location())
             );

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use yrs_model::{FOLDED_CONTEXT, Function, Group, GroupKey, Grouping, Kinds, Measure, Profile};
 
 use super::{
-    ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, duration, figure, notes,
-    occasional, tags, with_remainder,
+    ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, duration, notes, occasional,
+    tags, value, with_remainder,
 };
 use crate::analysis::query::{Query, Sort, View};
 use crate::analysis::sheet::Rows;
@@ -36,12 +36,12 @@ impl Groups<'_> {
     }
 
     pub fn idle(&self, group: &Group) -> u128 {
-        self.whole.idle_time(self.busy, group.strands.iter().copied())
+        self.whole.idle_time(self.busy, group.partitions.iter().copied())
     }
 
     pub fn text(&self, limit: usize, style: Style) -> String {
         let (noun, groups) = (NOUNS[self.grouping as usize], self.rows());
-        if groups.is_empty() && !self.whole.strands.is_empty() {
+        if groups.is_empty() && !self.whole.partitions.is_empty() {
             return "pstats and ystat files do not tell threads, tags or processes apart\n".into();
         }
         let shown = &groups[..limit.min(groups.len())];
@@ -91,10 +91,10 @@ impl Groups<'_> {
             };
             let (idle, mut with_idle) = (self.idle(group), group.totals);
             with_idle[Measure::OnStack] += idle;
-            let of = |measure| figure(&group.totals, measure, profile.clock);
+            let of = |measure| value(&group.totals, measure, profile.clock);
             let mut cells = vec![profile.group_title(&group.key), second];
             cells.extend([
-                figure(&with_idle, Measure::WallTotal, profile.clock),
+                value(&with_idle, Measure::WallTotal, profile.clock),
                 of(Measure::CpuTotal),
                 of(Measure::WaitTotal),
             ]);

@@ -5,7 +5,7 @@ use yrs_model::{Measure, Profile, StallRow, TreeNode};
 use super::{Cell, Column, Grid, count, duration};
 
 /// A node's total, its share of the `whole`, and its own time.
-pub fn figures(node: &TreeNode, whole: u128) -> [String; 3] {
+pub fn values(node: &TreeNode, whole: u128) -> [String; 3] {
     let total = node.totals[Measure::OnStack];
     let share = format!("{:.0}%", total as f64 * 100.0 / whole.max(1) as f64);
     [duration(total), share, duration(node.totals[Measure::WallOwn])]

@@ -12,7 +12,7 @@ use yrs_model::{
 
 use super::groups::Groups;
 use super::report::is_bootstrap;
-use super::{ABSENT, Cell, Column, Grid, Style, figure, findings, location, or_more};
+use super::{ABSENT, Cell, Column, Grid, Style, findings, location, or_more, value};
 use crate::analysis::query::Query;
 use crate::findings::{Finding, find};
 use crate::units::count;
@@ -146,7 +146,7 @@ impl Screen {
         &self.keys
     }
 
-    /// With a `height`, each part gets its share of that, and the chosen thread is kept in sight.
+    /// With a `height`, each part gets its share of that, and the chosen thread is kept in snapshot.
     pub fn lines(
         &self,
         alerts: &[String],
@@ -259,11 +259,11 @@ fn function_grid(scale: Scale<'_>, profile: &Profile, order: Order) -> Grid {
     columns.extend([Column::number("p99").optional(5), Column::text("where").optional(3)]);
     let cells = |row: &Row| {
         let (function, totals) = (profile.function(row.function), &row.totals);
-        let figures = shown.map(|(at, _)| match Order::ALL[at].0 {
+        let values = shown.map(|(at, _)| match Order::ALL[at].0 {
             Measure::Calls => scale.rate(totals, Measure::Calls),
             measure => scale.share(totals, measure),
         });
-        let cells = [function.title()].into_iter().chain(figures).chain([figure(
+        let cells = [function.title()].into_iter().chain(values).chain([value(
             totals,
             Measure::P99,
             profile.clock,
@@ -287,7 +287,7 @@ fn tag_grid(scale: Scale<'_>, profile: &Profile) -> Option<Grid> {
         );
         cells.extend(
             [Measure::P50, Measure::P99, Measure::MaxCall]
-                .map(|it| figure(totals, it, profile.clock)),
+                .map(|it| value(totals, it, profile.clock)),
         );
         cells.into_iter().map(Cell::from).collect()
     };

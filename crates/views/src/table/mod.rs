@@ -181,12 +181,12 @@ pub fn overhead_note(profile: &Profile) -> Option<String> {
     Some(format!("the profiler's own cost, about {time}, is taken off; --raw leaves it in"))
 }
 
-fn figure(totals: &Totals, measure: Measure, clock: Clock) -> String {
+fn value(totals: &Totals, measure: Measure, clock: Clock) -> String {
     let format = if measure.is_count() { count } else { duration };
     totals.get(measure, clock).map_or(ABSENT.into(), |it| format(it) + or_more(totals, measure))
 }
 
-/// What follows a figure.
+/// What follows a value.
 fn or_more(totals: &Totals, measure: Measure) -> &'static str {
     if totals.partial.includes(measure) && measure != Measure::Average { "+" } else { "" }
 }

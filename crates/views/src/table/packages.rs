@@ -2,7 +2,7 @@
 
 use yrs_model::{Measure, PackageRow, Profile};
 
-use super::{ABSENT, Cell, Column, Grid, Share, causes, count, duration, figure, own_wall_heading};
+use super::{ABSENT, Cell, Column, Grid, Share, causes, count, duration, own_wall_heading, value};
 
 pub fn grid(rows: &[PackageRow], order: Option<Measure>, profile: &Profile) -> Grid {
     use Measure::*;
@@ -22,8 +22,8 @@ pub fn grid(rows: &[PackageRow], order: Option<Measure>, profile: &Profile) -> G
         .into_iter()
         .chain(numbers);
     let cells = |row: &PackageRow| {
-        let figures = measures.iter().map(|it| figure(&row.totals, it.0, profile.clock));
-        let cells = [row.name.clone(), count(row.functions as u128)].into_iter().chain(figures);
+        let values = measures.iter().map(|it| value(&row.totals, it.0, profile.clock));
+        let cells = [row.name.clone(), count(row.functions as u128)].into_iter().chain(values);
         cells.chain([row.total.map_or(ABSENT.into(), duration)]).map(Cell::from).collect()
     };
     Grid {

@@ -12,8 +12,8 @@ use super::groups::Groups;
 use super::tree::Tree;
 use super::waits::Waits;
 use super::{
-    Cell, Column, Grid, Style, duration, figure, latency, location, notes, occasional,
-    overhead_note, own_wall_heading, packages, plural, stats, with_remainder,
+    Cell, Column, Grid, Style, duration, latency, location, notes, occasional, overhead_note,
+    own_wall_heading, packages, plural, stats, value, with_remainder,
 };
 use crate::analysis::query::{Query, Sort, View};
 use crate::analysis::sheet::{Rows, Sheet};
@@ -166,7 +166,7 @@ impl Report<'_> {
 
     /// A note on what the own times leave out.
     fn set_apart(&self, busy: &Profile, importing: u128) -> String {
-        let idle = self.profile.idle_time(busy, 0..busy.strands.len() as u32);
+        let idle = self.profile.idle_time(busy, 0..busy.partitions.len() as u32);
         let parts = [(idle, "of idle waiting"), (importing, "in importlib (see --imports)")];
         let parts: Vec<_> = parts
             .iter()
@@ -218,12 +218,12 @@ impl Report<'_> {
             .chain([Column::text("where").optional(3)]);
         let rows = shown.filter_map(|row| {
             let function = sheet.function(row)?;
-            let figures =
-                measures.iter().map(|(m, ..)| figure(sheet.totals(row), *m, self.profile.clock));
+            let values =
+                measures.iter().map(|(m, ..)| value(sheet.totals(row), *m, self.profile.clock));
             Some(
                 [function.title()]
                     .into_iter()
-                    .chain(figures)
+                    .chain(values)
                     .map(Cell::from)
                     .chain([location(&function)])
                     .collect(),

@@ -6,7 +6,7 @@ use yrs_model::error::{Error, Result};
 use yrs_model::{FunctionKind, Grouping, Kinds, Measure, Profile};
 
 use super::{
-    ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, figure, occasional, or_more,
+    ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, occasional, or_more, value,
 };
 use crate::analysis::sheet::{Rows, Sheet, Value};
 
@@ -198,14 +198,14 @@ pub fn lines(rows: &[Located], style: Style) -> String {
         let columns = headings.map(Column::number);
         let mut grid =
             Grid { columns: columns.chain([Column::text("source")]).collect(), rows: vec![] };
-        let mut add = |number: u32, figures: Vec<Cell>| {
+        let mut add = |number: u32, values: Vec<Cell>| {
             let source = profile
                 .source(function, number)
                 .map(|text| text.with_spaces_for_tabs().to_string());
-            let has_run = figures.first().is_some_and(|hits| hits.width(0) > 0);
+            let has_run = values.first().is_some_and(|hits| hits.width(0) > 0);
             let source = source.or_else(|| has_run.then(|| "[source unknown]".into()));
             grid.rows.push(
-                [vec![number.to_string().into()], figures, vec![source.unwrap_or_default().into()]]
+                [vec![number.to_string().into()], values, vec![source.unwrap_or_default().into()]]
                     .concat(),
             );
         };
@@ -218,7 +218,7 @@ pub fn lines(rows: &[Located], style: Style) -> String {
             {
                 add(*idle, vec![Cell::default(); 1 + times.len()]);
             }
-            let times = times.iter().map(|&(time, _)| figure(totals, time, profile.clock));
+            let times = times.iter().map(|&(time, _)| value(totals, time, profile.clock));
             add(
                 number,
                 [count(totals[Measure::Calls])].into_iter().chain(times).map(Cell::from).collect(),

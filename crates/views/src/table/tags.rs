@@ -2,7 +2,7 @@
 
 use yrs_model::{Group, Measure, Profile, Totals};
 
-use super::{ABSENT, Cell, Column, Grid, Share, causes, duration, figure};
+use super::{ABSENT, Cell, Column, Grid, Share, causes, duration, value};
 
 pub const NOTE: &str = "cpu, the waits and await are means for one block";
 
@@ -42,12 +42,12 @@ pub fn grid(profile: &Profile, tags: &[Group]) -> Grid {
         let (totals, blocks) = (&tag.totals, tag.totals[Blocks]);
         let mean =
             |measure| Some(duration(totals.get(measure, profile.clock)?.checked_div(blocks)?));
-        let figures =
-            whole.iter().map(|it| (blocks > 0).then(|| figure(totals, it.0, profile.clock)));
-        let figures =
-            figures.chain(means.iter().map(|it| mean(it.0))).map(|it| it.unwrap_or(ABSENT.into()));
-        let cells = [profile.group_title(&tag.key)].into_iter().chain(figures);
-        cells.chain([figure(totals, WallTotal, profile.clock)]).map(Cell::from).collect()
+        let values =
+            whole.iter().map(|it| (blocks > 0).then(|| value(totals, it.0, profile.clock)));
+        let values =
+            values.chain(means.iter().map(|it| mean(it.0))).map(|it| it.unwrap_or(ABSENT.into()));
+        let cells = [profile.group_title(&tag.key)].into_iter().chain(values);
+        cells.chain([value(totals, WallTotal, profile.clock)]).map(Cell::from).collect()
     };
     Grid { columns, rows: tags.iter().map(cells).collect() }
 }

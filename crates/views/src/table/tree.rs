@@ -5,7 +5,7 @@ use yrs_model::stats::tree::sum_of_roots;
 use yrs_model::{FunctionKind, Kinds, Measure, NONE, Profile, TreeNode};
 
 use super::{
-    Cell, Column, Grid, Style, TIMES, duration, figure, latency, location, notes, occasional,
+    Cell, Column, Grid, Style, TIMES, duration, latency, location, notes, occasional, value,
     with_remainder,
 };
 use crate::analysis::query::{Query, Sort, View};
@@ -25,8 +25,8 @@ pub struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     pub fn new(profile: &std::sync::Arc<Profile>, query: &'a Query) -> Result<Self> {
-        let paths = profile.strands.iter().flat_map(|(_, strand)| &strand.paths);
-        let whole = paths.map(|it| u128::from(it.figures.get(Measure::WallOwn))).sum();
+        let paths = profile.partitions.iter().flat_map(|(_, partition)| &partition.paths);
+        let whole = paths.map(|it| u128::from(it.values.get(Measure::WallOwn))).sum();
         Ok(Self {
             query,
             sheet: query.folded_tree(profile)?,
@@ -102,9 +102,9 @@ impl<'a> Tree<'a> {
             let indent = "  ".repeat(node.depth.min(MOST_INDENT) as usize);
             let depth =
                 if node.depth > MOST_INDENT { format!("[{}] ", node.depth) } else { String::new() };
-            let figures = match view {
-                View::Latency => latency::figures(node, self.whole).to_vec(),
-                _ => measures.iter().map(|it| figure(&node.totals, it.0, profile.clock)).collect(),
+            let values = match view {
+                View::Latency => latency::values(node, self.whole).to_vec(),
+                _ => measures.iter().map(|it| value(&node.totals, it.0, profile.clock)).collect(),
             };
             let is_marker =
                 matches!(function.kind, FunctionKind::Awaiting | FunctionKind::InnerTag);
@@ -114,7 +114,7 @@ impl<'a> Tree<'a> {
                 _ => function.title(),
             };
             let name = format!("{indent}{depth}{arrow}{title}");
-            figures.into_iter().chain([name]).map(Cell::from).chain([location(function)]).collect()
+            values.into_iter().chain([name]).map(Cell::from).chain([location(function)]).collect()
         };
         Grid { columns: columns.collect(), rows: shown.into_iter().map(cells).collect() }
     }

@@ -1,10 +1,12 @@
 //! The parts of `yrs show --waits` that name the user's functions and lines.
 
 use yrs_model::stats::waits::ranked;
-use yrs_model::{Cause, CodeFilter, Conflict, Function, Measure, Party, Profile, Spot, Tally};
+use yrs_model::{
+    Cause, CodeFilter, Conflict, Function, Measure, Participant, Profile, StackTrace, Tally,
+};
 
 use super::{
-    Cell, Column, Grid, Share, Style, causes, count, duration, figure, plural, with_remainder,
+    Cell, Column, Grid, Share, Style, causes, count, duration, plural, value, with_remainder,
 };
 use crate::analysis::query::{Query, Sort};
 
@@ -22,9 +24,9 @@ pub struct Waits<'a> {
 
 type Row<'a> = (&'a Conflict, Tally);
 
-/// What a table tells parties apart by.
+/// What a table tells participants apart by.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Place<'a> {
+enum Location<'a> {
     /// No wait has ended here: it was going on when the profile was read.
     Unfinished,
     Unknown,
@@ -33,10 +35,12 @@ enum Place<'a> {
     In(&'a Function, Option<u32>),
 }
 
-impl<'a> Place<'a> {
-    fn of(party: Option<&'a Party>) -> Self {
-        let at = |spot: &'a Spot| Self::In(spot.function(), spot.line());
-        party.map_or(Self::Unknown, |party| party.spot.as_deref().map_or(Self::Outside, at))
+impl<'a> Location<'a> {
+    fn of(participant: Option<&'a Participant>) -> Self {
+        let at = |stack_trace: &'a StackTrace| Self::In(stack_trace.function(), stack_trace.line());
+        participant.map_or(Self::Unknown, |participant| {
+            participant.stack_trace.as_deref().map_or(Self::Outside, at)
+        })
     }
 
     fn without_line(self) -> Self {
@@ -61,21 +65,21 @@ impl<'a> Place<'a> {
     }
 }
 
-fn holder<'a>((conflict, tally): &Row<'a>) -> Place<'a> {
+fn holder<'a>((conflict, tally): &Row<'a>) -> Location<'a> {
     match conflict.holder {
-        None if tally.count == 0 => Place::Unfinished,
-        _ => Place::of(conflict.holder.as_ref()),
+        None if tally.count == 0 => Location::Unfinished,
+        _ => Location::of(conflict.holder.as_ref()),
     }
 }
 
-fn waiter<'a>((conflict, _): &Row<'a>) -> Place<'a> {
-    Place::of(Some(&conflict.waiter))
+fn waiter<'a>((conflict, _): &Row<'a>) -> Location<'a> {
+    Location::of(Some(&conflict.waiter))
 }
 
 /// A thread lets go of the GIL on whatever line it happens to be, and delays whoever wants it.
-fn group_of<'a>(row: &Row<'a>) -> [Place<'a>; 2] {
+fn group_of<'a>(row: &Row<'a>) -> [Location<'a>; 2] {
     match row.0.cause {
-        Cause::Gil => [holder(row).without_line(), Place::Unknown],
+        Cause::Gil => [holder(row).without_line(), Location::Unknown],
         _ => [holder(row), waiter(row)],
     }
 }
@@ -134,8 +138,8 @@ impl<'a> Waits<'a> {
         let columns = [Column::text("function")].into_iter().chain(numbers);
         let cells = |(id, totals): &(_, _)| {
             let function = profile.function(*id).without_instance();
-            let figures = measures.iter().map(|(it, ..)| figure(totals, *it, profile.clock));
-            let cells = [function.title()].into_iter().chain(figures).map(Cell::from);
+            let values = measures.iter().map(|(it, ..)| value(totals, *it, profile.clock));
+            let cells = [function.title()].into_iter().chain(values).map(Cell::from);
             cells.chain([Cell::with_path(function.location(), String::new())]).collect()
         };
         let columns = columns.chain([Column::text("where").optional(3)]).collect();
@@ -162,10 +166,11 @@ impl<'a> Waits<'a> {
         let (all, limit) = (self.profile.contention(Some(cause)), self.query.limit(ROWS));
         // A pool's idle workers wait on a lock too, and would hide the waits that matter.
         let matters = |(conflict, _): &Row| {
-            let mut path = conflict.waiter.spot.iter().flat_map(|spot| spot.path());
+            let mut path =
+                conflict.waiter.stack_trace.iter().flat_map(|stack_trace| stack_trace.path());
             let is_asked = cause == Cause::Lock || !self.query.filter.is_everything();
             !is_asked
-                || conflict.waiter.spot.is_none()
+                || conflict.waiter.stack_trace.is_none()
                 || path.any(|it| it.is_python() && self.filter.allows(it))
         };
         let (rows, others): (Vec<Row>, Vec<Row>) =
@@ -181,15 +186,15 @@ impl<'a> Waits<'a> {
         let cells = |(group, tally): &(_, Tally)| {
             let rows: Vec<_> = rows.iter().copied().filter(|row| group_of(row) == *group).collect();
             let [held_at, waited_at] =
-                [holder, waiter].map(|it| main(&rows, it).unwrap_or(Place::Unknown));
+                [holder, waiter].map(|it| main(&rows, it).unwrap_or(Location::Unknown));
             let unknown = if cause == Cause::Gil { "(unknown)" } else { "(timeout or unknown)" };
             let threads = holding_threads(&rows);
             let outside = match cause {
                 Cause::Lock if !threads.is_empty() => format!("(end of {threads})"),
                 _ => "(outside Python)".into(),
             };
-            let figures = [duration(tally.time.into()), count(tally.count.into())].map(Cell::from);
-            (figures.into_iter())
+            let values = [duration(tally.time.into()), count(tally.count.into())].map(Cell::from);
+            (values.into_iter())
                 .chain(held_at.cells([unknown, &outside]))
                 .chain([threads.into()])
                 .chain(waited_at.cells(["(unknown)"; 2]))

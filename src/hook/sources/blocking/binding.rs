@@ -9,7 +9,7 @@ use yrs_system::imports::{self, Slot};
 
 use super::wrappers::{self, Import};
 use crate::hook::cpython::gil::RUNTIME;
-use crate::hook::state::witness::IS_TIMING;
+use crate::hook::state::wait_source::IS_TIMING;
 
 struct Binding {
     import: Import,

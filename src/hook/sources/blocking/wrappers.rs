@@ -11,16 +11,16 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use libc::{clockid_t, pthread_cond_t, pthread_mutex_t, sem_t, timespec};
 use pyo3::ffi;
-use yrs_model::{Cause, Spot};
+use yrs_model::{Cause, StackTrace};
 use yrs_recorder::waits::Outcome;
 
 use super::handover;
 use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::panics::contain;
-use crate::hook::cpython::spots::{Spots, StillStack};
+use crate::hook::cpython::stack_traces::{StackTraceCache, StillStack};
 use crate::hook::cpython::{attached_state, gil};
-use crate::hook::state::seat::{LEAST_DRAWN, Seat};
-use crate::hook::state::witness::IS_TIMING;
+use crate::hook::state::wait_source::IS_TIMING;
+use crate::hook::state::wait_state::{LEAST_DRAWN, RegisteredThread};
 
 /// The address of the one that is signalled when the GIL is let go, once a thread has waited.
 static GIL_CONDITION: AtomicUsize = AtomicUsize::new(0);
@@ -45,9 +45,9 @@ pub fn watch(addresses: &[usize], is_watched: bool) {
 }
 
 /// Our part of a call.
-fn aside(work: impl FnOnce(Arc<Seat>)) {
+fn aside(work: impl FnOnce(Arc<RegisteredThread>)) {
     let errno = errno::errno();
-    contain(|| _ = Seat::own().map(work));
+    contain(|| _ = RegisteredThread::own().map(work));
     errno::set_errno(errno);
 }
 
@@ -57,16 +57,16 @@ fn own_state() -> usize {
 }
 
 fn begin(cause: Cause, address: usize, began: Option<u64>) {
-    let waiter = |spots: &mut Spots, state: usize| {
+    let waiter = |stack_traces: &mut StackTraceCache, state: usize| {
         // With a GIL, only locks of the interpreter's own are waited for attached, at any moment.
         let is_settled = || cfg!(Py_GIL_DISABLED) || attached_state() != state;
         (cause != Cause::Sleep && state != 0 && state == own_state() && is_settled())
             .then_some(())?;
         // SAFETY: it is this thread's, and whoever clears it must first wait for us to return.
-        spots.find(&unsafe { StillStack::at(state) })
+        stack_traces.find(&unsafe { StillStack::at(state) })
     };
     let began = || began.or_else(|| (cause == Cause::Gil).then(handover::take)?);
-    aside(|seat| seat.begin((cause, address), began(), waiter));
+    aside(|waits| waits.begin((cause, address), began(), waiter));
 }
 
 #[inline(always)]
@@ -82,7 +82,7 @@ fn timed(
     begin(cause, address, None);
     let result = call();
     let outcome = outcome(result);
-    aside(|seat| seat.end(outcome));
+    aside(|waits| waits.end(outcome));
     blocked_on(address).fetch_sub(1, Relaxed);
     result
 }
@@ -90,15 +90,15 @@ fn timed(
 /// `excluding` gives the state of a thread that keeps finalization from beginning meanwhile.
 #[cold]
 fn release(address: usize, excluding: fn() -> usize) {
-    let spot = |spots: &mut Spots| -> Option<Arc<Spot>> {
+    let stack_trace = |stack_traces: &mut StackTraceCache| -> Option<Arc<StackTrace>> {
         let state = own_state();
         (state != 0 && state == excluding() && !is_finalizing()).then_some(())?;
         // SAFETY: it is this thread's, and in use. Only finalization would clear it from outside.
-        spots.find(&unsafe { StillStack::at(state) })
+        stack_traces.find(&unsafe { StillStack::at(state) })
     };
     if IS_TIMING.load(Relaxed) {
-        aside(|seat| {
-            seat.release(address, spot);
+        aside(|waits| {
+            waits.release(address, stack_trace);
             (address == GIL_CONDITION.load(Relaxed)).then(handover::note);
         });
     }
@@ -217,7 +217,7 @@ wrappers! {
             release(condition.addr(), gil_holder);
         }
         if LEAST_DRAWN.load(Relaxed) != 0 {
-            aside(|seat| seat.note_handover());
+            aside(|waits| waits.note_handover());
         }
         call()
     }
@@ -267,7 +267,7 @@ wrappers! {
         let (began, result) = (monotonic(), call());
         if monotonic() - began > NOTICEABLE_NS && attached_state() != 0 && IS_TIMING.load(Relaxed) {
             begin(Cause::Lock, NO_ADDRESS, Some(began));
-            aside(|seat| seat.end(Outcome::Unfinished));
+            aside(|waits| waits.end(Outcome::Unfinished));
         }
         result
     }

@@ -12,7 +12,7 @@ use super::dispatch::{BUILTINS, dispatch, is_of_interest};
 use crate::hook::cpython::objects::or_none;
 use crate::hook::cpython::panics::contain;
 use crate::hook::cpython::{ProfileSlot, State, door};
-use crate::hook::state::{Trouble, engine};
+use crate::hook::state::{Problem, engine};
 use crate::hook::tables::Options;
 
 static INSTALLED: AtomicBool = AtomicBool::new(false);
@@ -109,7 +109,7 @@ pub fn holds_our_object(slot: ProfileSlot<'_>) -> bool {
 /// A call is about to be missed if another profiler has the slot.
 pub fn note_if_taken(slot: ProfileSlot<'_>) {
     if slot.function().is_some() && !holds_our_object(slot) {
-        engine().store().inspect(|store| store.troubles.note(Trouble::HookDisplaced));
+        engine().store().inspect(|store| store.problems.note(Problem::HookDisplaced));
     }
 }
 

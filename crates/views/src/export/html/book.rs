@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde_json::{Value as Json, json};
 use yrs_model::{
-    CallTree, Combine, Families, Fate, FunctionId, Kin, Kinds, Level, Measure, NONE, Profile,
-    Record, STORED, Strand, Totals, Weight,
+    CallTree, Combine, Families, Fate, FunctionId, Kin, Kinds, Level, Measure, NONE, Partition,
+    Profile, Record, STORED, Totals, Weight,
 };
 
 use super::choices::{Choice, Choices};
@@ -26,7 +26,7 @@ struct Sum {
 
 impl Sum {
     fn add(&mut self, record: &Record, level: Level, idle: u64) {
-        self.totals.add_sparse(&record.figures, level);
+        self.totals.add_sparse(&record.values, level);
         self.idle += u128::from(idle);
     }
 }
@@ -55,22 +55,23 @@ pub fn data(whole: &Profile, busy: &Profile, choices: &Choices, notes: &mut Vec<
         .zip(&tree.nodes)
         .map(|(at, it)| ((it.parent, it.function, it.is_spawned), at))
         .collect();
-    let of_strands: Vec<_> = busy.strands.iter().map(|(key, _)| choices.of(key)).collect();
+    let of_partitions: Vec<_> = busy.partitions.iter().map(|(key, _)| choices.of(key)).collect();
     let (ids, mut sheaves) = (busy.whole_functions(), IndexMap::<Choice, Sheaf>::new());
-    for (at, are_kept) in kin_kept(busy, &of_strands).into_iter().enumerate() {
-        let (sheaf, strand) = (sheaves.entry(of_strands[at]).or_default(), &busy.strands[at].1);
-        let own = |record: &Record| record.figures.get(Measure::WallOwn);
-        let idle: Vec<_> = whole.strands[at]
+    for (at, are_kept) in kin_kept(busy, &of_partitions).into_iter().enumerate() {
+        let (sheaf, partition) =
+            (sheaves.entry(of_partitions[at]).or_default(), &busy.partitions[at].1);
+        let own = |record: &Record| record.values.get(Measure::WallOwn);
+        let idle: Vec<_> = whole.partitions[at]
             .1
             .paths
             .iter()
-            .zip(&strand.paths)
+            .zip(&partition.paths)
             .map(|(all, busy)| own(all) - own(busy))
             .collect();
-        sheaf.thread.totals.add_record(&strand.figures, Level::Outermost);
+        sheaf.thread.totals.add_record(&partition.values, Level::Outermost);
         sheaf.thread.idle += whole.idle_time(busy, [at as u32]);
-        sheaf.add_rows(busy, strand, &idle, &ids, &are_kept);
-        sheaf.add_paths(busy, strand, &idle, &nodes);
+        sheaf.add_rows(busy, partition, &idle, &ids, &are_kept);
+        sheaf.add_paths(busy, partition, &idle, &nodes);
     }
     let measures = measures(busy, &sheaves);
     let own: Vec<_> = measures.iter().copied().filter(|&it| combine(it) == Combine::Sum).collect();
@@ -83,7 +84,7 @@ pub fn data(whole: &Profile, busy: &Profile, choices: &Choices, notes: &mut Vec<
         "columns": measures.iter().map(describe).chain([json!({"name": "idle"})]).collect::<Vec<_>>(),
         "parents": tree.nodes.iter().map(|node| node.parent as i32).collect::<Vec<_>>(),
         "frames": tree.nodes.iter().map(|node| node.function).collect::<Vec<_>>(),
-        "strands": sheaves.iter().map(|(choice, it)| it.to_json(*choice, &measures, &own)).collect::<Vec<_>>(),
+        "partitions": sheaves.iter().map(|(choice, it)| it.to_json(*choice, &measures, &own)).collect::<Vec<_>>(),
     })
 }
 
@@ -107,7 +108,7 @@ fn measures(profile: &Profile, sheaves: &IndexMap<Choice, Sheaf>) -> Vec<Measure
     [Calls, WallOwn, CpuOwn, OnStack, CpuTotal].into_iter().chain(others.filter(is_used)).collect()
 }
 
-/// For each strand and narrowing, what selecting in Rust would find of the strands around its calls.
+/// For each partition and narrowing, what selecting in Rust would find of the partitions around its calls.
 fn kin_kept(profile: &Profile, choices: &[Choice]) -> Vec<Vec<impl Fn(Kin) -> bool>> {
     let (all, mut found) =
         (Families::of(profile), Vec::from_iter(choices.iter().map(|_| Vec::new())));
@@ -120,17 +121,18 @@ fn kin_kept(profile: &Profile, choices: &[Choice]) -> Vec<Vec<impl Fn(Kin) -> bo
                 .push(at);
         }
         for group in groups.values() {
-            let chosen = Families::among(profile, group.iter().map(|&at| &profile.strands[at].0));
+            let chosen =
+                Families::among(profile, group.iter().map(|&at| &profile.partitions[at].0));
             group
                 .iter()
-                .for_each(|&at| found[at].push(all.are_kept(&chosen, &profile.strands[at].0)));
+                .for_each(|&at| found[at].push(all.are_kept(&chosen, &profile.partitions[at].0)));
         }
     }
     found
 }
 
 fn capped_tree(profile: &Profile, notes: &mut Vec<String>) -> CallTree {
-    let tree = CallTree::of(profile, &profile.strands);
+    let tree = CallTree::of(profile, &profile.partitions);
     if tree.nodes.len() <= MOST_PATHS {
         return tree;
     }
@@ -155,16 +157,17 @@ impl Sheaf {
     fn add_rows(
         &mut self,
         profile: &Profile,
-        strand: &Strand,
+        partition: &Partition,
         idle: &[u64],
         ids: &[FunctionId],
         are_kept: &[impl Fn(Kin) -> bool],
     ) {
         let caller =
-            |path: &Record| strand.paths.get(path.link as usize).map_or(NONE, |it| it.function);
-        let paths = strand.paths.iter().zip(idle).map(|(path, &idle)| (caller(path), path, idle));
-        let records = paths.chain(strand.edges.iter().map(|edge| (edge.link, edge, 0)));
-        for (caller, record, idle) in records.filter(|it| !it.1.figures.is_zero()) {
+            |path: &Record| partition.paths.get(path.link as usize).map_or(NONE, |it| it.function);
+        let paths =
+            partition.paths.iter().zip(idle).map(|(path, &idle)| (caller(path), path, idle));
+        let records = paths.chain(partition.edges.iter().map(|edge| (edge.link, edge, 0)));
+        for (caller, record, idle) in records.filter(|it| !it.1.values.is_zero()) {
             let add = |rows: &mut Rows, key, level: Level| {
                 if level != Level::Uncounted {
                     rows.sums.entry(key).or_default().add(record, level, idle);
@@ -187,34 +190,34 @@ impl Sheaf {
                 add(&mut self.edges, (function, ids[caller as usize]), record.nesting.edge);
             }
         }
-        for line in &strand.lines {
+        for line in &partition.lines {
             let sum = self.lines.sums.entry((line.function, line.number)).or_default();
-            sum.totals.add_record(&line.figures, Level::Outermost);
+            sum.totals.add_record(&line.values, Level::Outermost);
         }
     }
 
     fn add_paths(
         &mut self,
         profile: &Profile,
-        strand: &Strand,
+        partition: &Partition,
         idle: &[u64],
         nodes: &FxHashMap<(u32, FunctionId, bool), u32>,
     ) {
         // Each path's node, and whether that is its own or stands in for one that was cut.
-        let mut placed: Vec<(u32, bool)> = Vec::with_capacity(strand.paths.len());
-        for (path, &idle) in strand.paths.iter().zip(idle) {
+        let mut placed: Vec<(u32, bool)> = Vec::with_capacity(partition.paths.len());
+        for (path, &idle) in partition.paths.iter().zip(idle) {
             let (parent, is_exact) =
                 placed.get(path.link as usize).copied().unwrap_or((NONE, true));
             let own = nodes
-                .get(&(parent, path.function, profile.is_logical && path.branch != NONE))
+                .get(&(parent, path.function, profile.is_logical && path.logical != NONE))
                 .filter(|_| is_exact);
             let node = own.copied().unwrap_or(parent);
             placed.push((node, own.is_some()));
-            if node != NONE && !path.figures.is_zero() {
+            if node != NONE && !path.values.is_zero() {
                 let sum = self.paths.entry(node).or_default();
                 sum.add(path, Level::Outermost, idle);
                 sum.totals[Measure::Calls] -=
-                    u128::from(path.figures.get(Measure::Calls) * u64::from(own.is_none()));
+                    u128::from(path.values.get(Measure::Calls) * u64::from(own.is_none()));
             }
         }
     }
@@ -227,10 +230,10 @@ impl Sheaf {
         own: &[Measure],
     ) -> Json {
         let numbers = |key: &[u32], sum: &Sum, measures: &[Measure]| -> Vec<u64> {
-            let figures = measures.iter().map(|&it| sum.totals[it]).chain([sum.idle]);
+            let values = measures.iter().map(|&it| sum.totals[it]).chain([sum.idle]);
             key.iter()
                 .map(|&it| it.into())
-                .chain(figures.map(|it| it.try_into().unwrap_or(u64::MAX)))
+                .chain(values.map(|it| it.try_into().unwrap_or(u64::MAX)))
                 .collect()
         };
         let flat = |sums: &Table<Key>| -> Vec<u64> {

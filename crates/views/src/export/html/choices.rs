@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value as Json, json};
-use yrs_model::{GroupKey, Grouping, Profile, StrandKey};
+use yrs_model::{GroupKey, Grouping, PartitionKey, Profile};
 
 use crate::units::plural;
 
@@ -60,7 +60,7 @@ impl Choices {
         Some((place, &self.titles[0][place]))
     }
 
-    pub fn of(&self, key: &StrandKey) -> Choice {
+    pub fn of(&self, key: &PartitionKey) -> Choice {
         let Some(context) = key.context else { return [None; 3] };
         [GroupKey::Thread(context), GroupKey::Tag(key.tag.clone()), GroupKey::Process(key.session)]
             .map(|it| self.places.get(&it).copied())

@@ -1,7 +1,7 @@
 //! The HTML report: one offline file.
 //!
-//! The page gets finished rows for each strand, one thread under one tag. All that it computes is
-//! the sum of the strands that the reader has chosen.
+//! The page gets finished rows for each partition, one thread under one tag. All that it computes is
+//! the sum of the partitions that the reader has chosen.
 
 mod book;
 mod choices;
@@ -52,7 +52,7 @@ fn data(unmarked: &Arc<Profile>, weight: Weight, is_raw: bool) -> Result<Json> {
     let busy = &Arc::new(profile.less_idle());
     let latency = match raw.as_latency() {
         Err(error) if weight == Weight::Latency => return Err(error),
-        made => made.ok().filter(|it| !it.strands.is_empty()),
+        made => made.ok().filter(|it| !it.partitions.is_empty()),
     };
     let mut notes = [
         profile.origin_caveats(),

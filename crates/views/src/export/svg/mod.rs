@@ -41,12 +41,12 @@ fn require_time(total: u128, weight: Weight) -> Result<()> {
     (total > 0).then_some(()).ok_or_else(missing)
 }
 
-/// Turns each node's own figures into those with its callees'. Parents come first.
-fn accumulate<const N: usize>(figures: &mut [[u128; N]], parent_of: impl Fn(usize) -> u32) {
-    for at in (0..figures.len()).rev() {
-        let own = figures[at];
-        if let Some(sums) = figures.get_mut(parent_of(at) as usize) {
-            sums.iter_mut().zip(own).for_each(|(sum, figure)| *sum += figure);
+/// Turns each node's own values into those with its callees'. Parents come first.
+fn accumulate<const N: usize>(values: &mut [[u128; N]], parent_of: impl Fn(usize) -> u32) {
+    for at in (0..values.len()).rev() {
+        let own = values[at];
+        if let Some(sums) = values.get_mut(parent_of(at) as usize) {
+            sums.iter_mut().zip(own).for_each(|(sum, value)| *sum += value);
         }
     }
 }

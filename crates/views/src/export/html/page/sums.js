@@ -1,4 +1,4 @@
-// Sums of the chosen strands. The rules are those of src/profile/totals.rs and tree.rs.
+// Sums of the chosen partitions. The rules are those of the model's totals.rs and tree.rs.
 
 const STORED_CAUSES = ["gil", "lock", "sleep", "parked", "io"];
 
@@ -27,7 +27,7 @@ function within(parts, measure, withIdle) {
 const sumOf = (parts) => Object.values(parts).reduce((sum, time) => sum + time, 0);
 
 /** `narrowing` is 1 if a thread is chosen, 2 if a tag is, and 3 for both. */
-function sumRows(book, strands, table, narrowing) {
+function sumRows(book, partitions, table, narrowing) {
   const rows = new Map();
   const add = (flat, isWanted) => {
     for (let at = 0; at < flat.length; at += 2 + book.columns.length) {
@@ -39,7 +39,7 @@ function sumRows(book, strands, table, narrowing) {
       });
     }
   };
-  for (const { [table]: { rows: flat, freed } } of strands) {
+  for (const { [table]: { rows: flat, freed } } of partitions) {
     add(flat, () => true);
     add(freed[narrowing - 1] ?? [], (column) => column.isInclusive);
   }
@@ -47,19 +47,19 @@ function sumRows(book, strands, table, narrowing) {
 }
 
 /** A thread has no callees, so all of its time is its own. */
-function sumThreads(book, strands) {
+function sumThreads(book, partitions) {
   const asOwn = ([name, figure]) => [name.replace("stack", "wall").replace("_ttot", "_tsub"), figure];
   const totals = (row) => Object.entries(row).filter(([name]) => !name.endsWith("_tsub"));
-  return sumRows(book, strands, "threads", 0).map((row) => Object.fromEntries(totals(row).map(asOwn)));
+  return sumRows(book, partitions, "threads", 0).map((row) => Object.fromEntries(totals(row).map(asOwn)));
 }
 
-/** The call paths of some strands. Nodes come parents first, and have their callees' times in their own. */
+/** The call paths of some partitions. Nodes come parents first, and have their callees' times in their own. */
 class Tree {
-  constructor(book, strands, isOwnOnly) {
+  constructor(book, partitions, isOwnOnly) {
     this.names = book.columns.filter((column) => !column.isInclusive).map((column) => column.name);
     const width = this.names.length;
     const own = new Float64Array(book.parents.length * width);
-    for (const { paths } of strands) {
+    for (const { paths } of partitions) {
       for (let at = 0; at < paths.length; at += 1 + width) {
         for (let column = 0; column < width; column++) own[paths[at] * width + column] += paths[at + 1 + column];
       }
@@ -109,14 +109,14 @@ class Tree {
 /** Everything that depends on which work is chosen. */
 class Sums {
   constructor(book, { thread, tag, process, isOwnOnly }) {
-    const among = (strands, key, choice) => strands.filter((strand) => choice === null || strand[key] === choice);
-    const ofAllThreads = (book) => among(among(book.strands, "tag", tag), "process", process);
-    const strands = among(ofAllThreads(book), "thread", thread);
+    const among = (partitions, key, choice) => partitions.filter((partition) => choice === null || partition[key] === choice);
+    const ofAllThreads = (book) => among(among(book.partitions, "tag", tag), "process", process);
+    const partitions = among(ofAllThreads(book), "thread", thread);
     for (const table of ["functions", "instances", "edges", "lines"]) {
-      this[table] = sumRows(book, strands, table, (thread !== null) + 2 * (tag !== null));
+      this[table] = sumRows(book, partitions, table, (thread !== null) + 2 * (tag !== null));
     }
     this.threads = sumThreads(data.stack, ofAllThreads(data.stack));
-    this.tree = new Tree(book, strands, isOwnOnly);
+    this.tree = new Tree(book, partitions, isOwnOnly);
     this.book = book;
   }
 }

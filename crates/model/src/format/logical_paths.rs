@@ -1,0 +1,68 @@
+//! How the native file holds a partition's logical paths, their latency, and its stalls.
+
+use serde::{Deserialize, Serialize};
+
+use super::values::{Numbers, bounded};
+use crate::error::{Error, Result};
+use crate::{FunctionId, Histogram, Latency, LogicalPath, LogicalPathKey, NONE, Partition, Stalls};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct StoredLogicalPaths {
+    /// Parent + 1, function, whether it is spawned, and its latency.
+    #[serde(deserialize_with = "bounded")]
+    rows: Vec<Numbers<6>>,
+    /// A path and its logical path.
+    #[serde(deserialize_with = "bounded")]
+    roots: Vec<(u32, u32)>,
+    /// Logical path, coroutine, the longest, and the lengths.
+    #[serde(deserialize_with = "bounded")]
+    stalls: Vec<(u32, FunctionId, u64, Histogram)>,
+}
+
+impl StoredLogicalPaths {
+    pub fn of(
+        partition: &Partition,
+        logical_paths_of_paths: impl Iterator<Item = u32>,
+    ) -> Option<Self> {
+        let row = |LogicalPath { key, latency }: &LogicalPath| {
+            Numbers([
+                key.parent.wrapping_add(1).into(),
+                key.function.into(),
+                key.is_spawned.into(),
+                latency.0[0],
+                latency.0[1],
+                latency.0[2],
+            ])
+        };
+        let roots = (0..).zip(logical_paths_of_paths);
+        let stalls =
+            partition.stalls.iter().map(|(key, it)| (key.0, key.1, it.longest, it.lengths.clone()));
+        (!partition.logical_paths.is_empty()).then(|| Self {
+            rows: partition.logical_paths.iter().map(row).collect(),
+            roots: roots.filter(|&(_, logical)| logical != NONE).collect(),
+            stalls: stalls.collect(),
+        })
+    }
+
+    /// Checks every index but those of functions.
+    pub fn add_to(self, partition: &mut Partition) -> Result<()> {
+        let damaged = || Error::damaged("a logical path is out of place");
+        for Numbers([parent, function, is_spawned, latency @ ..]) in self.rows {
+            (parent <= partition.logical_paths.len() as u64).then_some(()).ok_or_else(damaged)?;
+            let (parent, function) =
+                ((parent as u32).wrapping_sub(1), function.try_into().map_err(|_| damaged())?);
+            let key = LogicalPathKey { parent, function, is_spawned: is_spawned == 1 };
+            partition.logical_paths.push(LogicalPath { key, latency: Latency(latency) });
+        }
+        let checked = |logical: u32| {
+            partition.logical_paths.get(logical as usize).map(|_| logical).ok_or_else(damaged)
+        };
+        for (path, logical) in self.roots {
+            partition.paths.get_mut(path as usize).ok_or_else(damaged)?.logical = checked(logical)?;
+        }
+        for (logical, coroutine, longest, lengths) in self.stalls {
+            partition.stalls.insert((checked(logical)?, coroutine), Stalls { longest, lengths });
+        }
+        Ok(())
+    }
+}

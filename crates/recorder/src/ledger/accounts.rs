@@ -1,0 +1,424 @@
+//! The accounts, and the rule that work which leaves a recorder reaches all whose it is.
+
+use std::sync::Arc;
+
+use yrs_model::error::Result;
+use yrs_model::text::Text;
+use yrs_model::{ContextId, Gaps, Lack, Partition, Session};
+use yrs_system::clock::Stamp;
+
+use super::account::{Account, AccountOptions, PROGRAM, SubscriberId};
+use super::archive::Size;
+use super::catalog::{Catalog, OwnedPartition};
+use super::contenders::Contenders;
+use super::shares::OpenCaptures;
+use super::unassembled::Unassembled;
+use crate::work::LogicalPaths;
+use crate::{
+    Capture, Detail, PartitionGroup, PartitionId, Reader, Recorder, Shared, SubscriptionId, Wanted,
+};
+
+/// Its lock is held throughout a reading, so that no work is seen both in a recorder and here, or
+/// in neither.
+pub struct Ledger {
+    catalog: Arc<Catalog>,
+    shares: Arc<OpenCaptures>,
+    /// What describes accounts that are opened from now on.
+    session: Arc<Session>,
+    /// The same, less whatever has been turned off while it ran.
+    capture_session: Arc<Session>,
+    /// The whole command line, which only the users that ask for it get.
+    argv: Vec<Text>,
+    accounts: Vec<Account>,
+    shared: Shared,
+    most_paths: usize,
+    pub contenders: Contenders,
+}
+
+impl Ledger {
+    pub fn new(session: Session, catalog: Arc<Catalog>, shares: Arc<OpenCaptures>) -> Self {
+        let known = catalog.clone();
+        let logical_paths = LogicalPaths::new(move |id| known.functions.get(id).role());
+        let mut ledger = Self {
+            catalog,
+            shares,
+            capture_session: Arc::default(),
+            session: Arc::default(),
+            argv: Vec::new(),
+            accounts: Vec::new(),
+            shared: Shared::new(logical_paths),
+            most_paths: 0,
+            contenders: Contenders::default(),
+        };
+        ledger.set_session(session);
+        ledger
+    }
+
+    pub fn shared(&self) -> &Shared {
+        &self.shared
+    }
+
+    pub fn set_most_paths(&mut self, paths: usize) {
+        self.shared.budgets.change_limit(std::mem::replace(&mut self.most_paths, paths), paths);
+    }
+
+    pub fn set_session(&mut self, mut session: Session) {
+        self.argv = session.argv.clone();
+        session.drop_unasked_arguments();
+        self.session = Arc::new(session);
+        self.capture_session = self.session.clone();
+    }
+
+    /// From now on nobody gets these measures.
+    pub fn lose(&mut self, lack: &Lack) {
+        let accounts = self.accounts.iter_mut().filter(|it| it.subscription.is_some());
+        let shared = [&mut self.session, &mut self.capture_session];
+        for session in accounts.map(|it| &mut it.session).chain(shared) {
+            *session = session.lacking(lack).into();
+        }
+    }
+
+    /// Light mode has switched everything on again. The work so far stays partial.
+    pub fn note_that_all_is_on(&mut self) -> Result<()> {
+        for account in self.accounts.iter_mut().filter(|it| it.subscription.is_some()) {
+            account.session = self.catalog.with_switched_off(&account.session);
+        }
+        let no_work = self.for_capture(Vec::new());
+        *self.catalog.switched_off.lock() = Default::default();
+        self.shares.add_to_all(no_work)
+    }
+
+    pub fn note_that_causes_are_off(&mut self) {
+        self.capture_session = self.capture_session.lacking(&Lack::by_choice()).into();
+    }
+
+    /// The user's, or with `None` the one that a new account would get.
+    pub fn session(&self, subscriber: Option<SubscriberId>) -> Option<&Session> {
+        subscriber
+            .map_or(Some(&self.session), |subscriber| Some(&self.account(subscriber)?.session))
+    }
+
+    fn account(&self, subscriber: SubscriberId) -> Option<&Account> {
+        self.accounts.iter().find(|account| account.subscriber == subscriber)
+    }
+
+    fn account_mut(&mut self, subscriber: SubscriberId) -> Option<&mut Account> {
+        self.accounts.iter_mut().find(|account| account.subscriber == subscriber)
+    }
+
+    pub fn subscribers(&self) -> impl Iterator<Item = SubscriberId> {
+        self.accounts.iter().map(|account| account.subscriber)
+    }
+
+    /// The subscription under which the recorders hold work of the user's, if they do.
+    pub fn subscription_of(&self, subscriber: SubscriberId) -> Option<SubscriptionId> {
+        self.account(subscriber)?.subscription
+    }
+
+    /// Opens the user's account, or continues it. Any earlier subscription must have been retired.
+    pub fn open(&mut self, terms: AccountOptions) {
+        terms.timeline.inspect(|&least| {
+            self.shared.timelines.open(terms.subscriber, terms.subscription, least)
+        });
+        self.contenders = Contenders::default();
+        if self.account(terms.subscriber).is_none() {
+            self.accounts.push(Account::new(terms.subscriber, self.session.clone()));
+        }
+        if let Some(account) = self.accounts.iter_mut().find(|it| it.subscriber == terms.subscriber)
+        {
+            if terms.keeps_arguments {
+                let session = Arc::make_mut(&mut account.session);
+                (session.argv, session.keeps_arguments) = (self.argv.clone(), Some(true));
+            }
+            (account.subscription, account.archive.limits) =
+                (Some(terms.subscription), terms.limits);
+            account.minds_its_tags |= terms.minds_its_tags;
+            if !terms.wants_causes {
+                account.session = account.session.lacking(&Lack::by_choice()).into();
+            }
+        }
+    }
+
+    pub fn trust_with_tags(&mut self, subscriber: SubscriberId) {
+        self.account_mut(subscriber).into_iter().for_each(|account| account.minds_its_tags = true);
+    }
+
+    /// Call once [`Self::flush`] has had every recorder. What they book to the subscription after that, as
+    /// calls that are still open do, is no longer the user's.
+    pub fn retire(&mut self, subscriber: SubscriberId) {
+        if let Some(account) =
+            self.accounts.iter_mut().find(|account| account.subscriber == subscriber)
+        {
+            account.subscription = None;
+            account.session = self.catalog.with_switched_off(&account.session);
+        }
+    }
+
+    /// Throws an account away. Gives the finished contexts that nobody has any more.
+    pub fn close(&mut self, subscriber: SubscriberId) -> Vec<ContextId> {
+        self.shared.timelines.close(subscriber);
+        let closed: Vec<_> =
+            self.accounts.extract_if(.., |it| it.subscriber == subscriber).collect();
+        self.forget(closed.iter().flat_map(|account| account.archive.finished()).collect())
+    }
+
+    /// Notes that a context will do no more work. Gives those that nobody has any more.
+    pub fn finish(&mut self, context: ContextId) -> Result<Vec<ContextId>> {
+        let mut let_go = vec![context];
+        for Account { subscription, archive, .. } in &mut self.accounts {
+            if subscription.is_some() || archive.knows(context) {
+                let_go.extend(archive.finish(context)?);
+            }
+        }
+        Ok(self.forget(let_go))
+    }
+
+    fn forget(&self, mut contexts: Vec<ContextId>) -> Vec<ContextId> {
+        contexts.retain(|&id| !self.accounts.iter().any(|account| account.archive.knows(id)));
+        contexts.iter().for_each(|id| drop(self.catalog.contexts.remove(id)));
+        contexts
+    }
+
+    /// The user's wanted partitions in a recorder.
+    pub fn partitions_of(
+        &self,
+        subscriber: SubscriberId,
+        recorder: &Recorder,
+        wanted: &Wanted,
+    ) -> Vec<PartitionId> {
+        self.subscription_of(subscriber).map_or_else(Vec::new, |subscription| {
+            recorder.sums.partitions_under(subscription, wanted)
+        })
+    }
+
+    /// Copies some of the user's partitions out of a recorder.
+    fn copy(
+        &self,
+        subscriber: SubscriberId,
+        (recorder, now): (&mut Recorder, Stamp),
+        partitions: &[PartitionId],
+        detail: Detail,
+    ) -> Vec<OwnedPartition> {
+        recorder.settle(Some(partitions), now);
+        let read = |&id: &PartitionId| {
+            let position = recorder
+                .sums
+                .owner(id)
+                .subscriptions
+                .position(self.subscription_of(subscriber)?)?;
+            owned_in(detail, recorder, id, Reader::Subscription(position))
+        };
+        partitions.iter().filter_map(read).collect()
+    }
+
+    /// Reads the user's wanted work in a recorder.
+    pub fn read_recorder(
+        &mut self,
+        subscriber: SubscriberId,
+        (wanted, how): (&Wanted, Reading),
+        (recorder, now): (&mut Recorder, Stamp),
+    ) -> Result<Vec<OwnedPartition>> {
+        if matches!(wanted, Wanted::All) {
+            recorder.settle_works(how == Reading::Last, now.wall);
+        }
+        let partitions = self.partitions_of(subscriber, recorder, wanted);
+        Ok(match how {
+            Reading::Copy => self.copy(subscriber, (recorder, now), &partitions, Detail::Paths),
+            Reading::Totals => {
+                self.copy(subscriber, (recorder, now), &partitions, Detail::Functions)
+            }
+            Reading::Last => recorder
+                .with_open_calls(|it| self.copy(subscriber, (it, now), &partitions, Detail::Paths)),
+            _ => self.take(Some(subscriber), (recorder, now), &partitions)?,
+        })
+    }
+
+    /// Moves a recorder's tagged work to the accounts, which bound it. A program that minds its own
+    /// tags does that by taking them out.
+    pub fn relieve(&mut self, (recorder, now): (&mut Recorder, Stamp)) -> Result<()> {
+        if !self.accounts.iter().any(|it| it.minds_its_tags && it.subscription.is_some()) {
+            let mut partitions = recorder.sums.partitions(&Wanted::All);
+            partitions.retain(|&id| recorder.sums.owner(id).labels.tag.is_some());
+            self.flush((recorder, now), &partitions)?;
+        }
+        recorder.sums.note_relief();
+        Ok(())
+    }
+
+    /// Moves partitions out of a recorder, to each account and capture that they belong to.
+    pub fn flush(
+        &mut self,
+        recorder: (&mut Recorder, Stamp),
+        partitions: &[PartitionId],
+    ) -> Result<()> {
+        self.take(None, recorder, partitions).map(drop)
+    }
+
+    /// As [`Self::flush`], at the wish of a `subscriber`, whose part is given back instead of stored.
+    fn take(
+        &mut self,
+        subscriber: Option<SubscriberId>,
+        (recorder, now): (&mut Recorder, Stamp),
+        partitions: &[PartitionId],
+    ) -> Result<Vec<OwnedPartition>> {
+        recorder.settle(Some(partitions), now);
+        let mut taken = Vec::new();
+        for &id in partitions {
+            let owner = recorder.sums.owner(id);
+            // Asked before the tag is, since another thread may route the request at any moment.
+            let has_its_tag = owner.labels.awaited_request().is_none();
+            for capture in
+                owner.labels.captures().filter(|it| it.is_open() && self.shares.has(it.id))
+            {
+                let work =
+                    owned(recorder, id, Reader::Capture(capture.depth)).into_iter().collect();
+                self.shares.add(capture.id, self.for_capture(work))?;
+            }
+            for at in 0..self.accounts.len() {
+                let (allowance, account) = (self.allowance(at), &mut self.accounts[at]);
+                let position = account
+                    .subscription
+                    .and_then(|subscription| owner.subscriptions.position(subscription));
+                let Some(work) =
+                    position.and_then(|at| owned(recorder, id, Reader::Subscription(at)))
+                else {
+                    continue;
+                };
+                match subscriber == Some(account.subscriber) && has_its_tag {
+                    true => taken.push(work),
+                    false => account.store(owner, work.partition, allowance)?,
+                }
+            }
+        }
+        recorder.empty(partitions).map(|()| taken)
+    }
+
+    /// What the account at this position may hold in tags, if that is limited. A program that pops a
+    /// tag for each request counts on that to free the memory, so others keep only so much more.
+    fn allowance(&self, at: usize) -> Option<Size> {
+        let Account { subscriber, minds_its_tags, .. } = self.accounts[at];
+        let programs =
+            self.account(PROGRAM).filter(|_| subscriber != PROGRAM).map(|it| it.archive.size());
+        (!minds_its_tags).then(|| programs.unwrap_or_default().and_unasked())
+    }
+
+    /// The user's work: `from_recorders`, and the wanted work in the account.
+    pub fn read(
+        &mut self,
+        subscriber: SubscriberId,
+        wanted: &Wanted,
+        how: Reading,
+        from_recorders: Vec<OwnedPartition>,
+    ) -> Result<Unassembled> {
+        let takes = matches!(how, Reading::Take | Reading::TakeAll);
+        let timelines =
+            matches!(wanted, Wanted::All).then(|| self.shared.timelines.read(subscriber, takes));
+        if takes {
+            self.contenders = Contenders::default();
+        }
+        let catalog = self.catalog.clone();
+        let Some(account) = self.account_mut(subscriber) else { return Ok(Unassembled::default()) };
+        let mut work = match how {
+            Reading::Copy | Reading::Totals | Reading::Last => account.copy(wanted),
+            Reading::Take | Reading::TakeAll => account.take(wanted),
+        }?;
+        if how == Reading::TakeAll && matches!(wanted, Wanted::All) {
+            work.extend(account.take_unrouted());
+        }
+        if work.is_empty() {
+            work = from_recorders
+        } else {
+            work.extend(from_recorders)
+        }
+        work.extend(timelines.into_iter().flatten().map(|((context, tag), timeline)| {
+            OwnedPartition {
+                context,
+                tag,
+                partition: Partition { timeline, ..Partition::default() },
+            }
+        }));
+        let session = match account.subscription {
+            Some(_) => catalog.with_switched_off(&account.session),
+            None => account.session.clone(),
+        };
+        if takes && matches!(wanted, Wanted::All) && !account.session.partial.is_empty() {
+            Arc::make_mut(&mut account.session).partial = Default::default();
+        }
+        let has_folded_tags = account.has_folded_tags;
+        account.has_folded_tags &= !(takes && matches!(wanted, Wanted::All));
+        let mut read = Unassembled::new(&catalog, session, work);
+        if has_folded_tags {
+            read.gaps
+                .note("there were too many different tags, so later ones are summed as <other>");
+        }
+        Ok(read)
+    }
+
+    /// Adds what a capture that has just closed has in a recorder to its `share`. The work then stays
+    /// in the recorder, as if there had been no capture.
+    pub fn close_capture(
+        &mut self,
+        capture: &Capture,
+        (recorder, now): (&mut Recorder, Stamp),
+        share: Option<&mut Vec<OwnedPartition>>,
+    ) -> Result<()> {
+        let partitions =
+            recorder.sums.partitions(&Wanted::Only(PartitionGroup::Capture(capture.id)));
+        recorder.settle(Some(&partitions), now);
+        if let Some(share) = share {
+            let reader = Reader::Capture(capture.depth);
+            share.extend(partitions.iter().filter_map(|&id| owned(recorder, id, reader)));
+        }
+        recorder.absorb(&partitions)?;
+        if recorder.sums.has_absorbed_too_much() {
+            let partitions = recorder.sums.partitions(&Wanted::Absorbed);
+            self.flush((recorder, now), &partitions)?;
+        }
+        self.accounts.iter_mut().try_for_each(Account::route)
+    }
+
+    /// Call once [`Self::close_capture`] has had each of the capture's recorders.
+    pub fn complete_share(&self, capture: &Capture, work: Vec<OwnedPartition>, gaps: Gaps) {
+        let mut work = self.for_capture(work);
+        work.gaps = gaps;
+        self.shares.add_last(capture.id, work);
+    }
+
+    fn for_capture(&self, work: Vec<OwnedPartition>) -> Unassembled {
+        Unassembled::new(&self.catalog, self.catalog.with_switched_off(&self.capture_session), work)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.accounts.iter().map(|account| account.archive.heap_bytes()).sum::<usize>()
+            + self.shared.logical_paths.heap_bytes()
+            + self.shared.timelines.heap_bytes()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    Copy,
+    /// A copy that need not have paths or edges.
+    Totals,
+    /// A copy for a process that is about to end, in which the open calls are counted as such.
+    Last,
+    /// What is read is removed.
+    Take,
+    /// So is the work of requests that still have no route.
+    TakeAll,
+}
+
+fn owned(recorder: &Recorder, partition: PartitionId, reader: Reader) -> Option<OwnedPartition> {
+    owned_in(Detail::Paths, recorder, partition, reader)
+}
+
+fn owned_in(
+    detail: Detail,
+    recorder: &Recorder,
+    partition: PartitionId,
+    reader: Reader,
+) -> Option<OwnedPartition> {
+    let owner = recorder.sums.owner(partition);
+    let (context, tag) = (owner.context, owner.labels.effective_tag().cloned());
+    Some(OwnedPartition { context, tag, partition: recorder.sums.read(partition, reader, detail)? })
+}

@@ -1,0 +1,231 @@
+//! The partitions that a recorder is adding to.
+
+use std::hash::BuildHasher;
+use std::ops::{Index, IndexMut};
+
+use hashbrown::HashTable;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use slab::Slab;
+use yrs_model::{ContextId, FunctionId, Measure, Tag, Values};
+use yrs_system::clock::Stamp;
+
+use super::absorbed::Absorbed;
+use super::blames::Blames;
+use super::notes::RareSums;
+use crate::call::{NodeId, PartitionId};
+use crate::{Labels, Subscriptions, next_serial, table_bytes};
+
+#[derive(Default)]
+pub struct LineSlot {
+    pub values: Values,
+    /// The slot that came next last time, which usually saves the lookup.
+    pub guess: u32,
+}
+
+#[inline(always)]
+pub fn add_time(values: &mut Values, elapsed: Stamp) {
+    values[Measure::OnStack] += elapsed.wall;
+    values[Measure::CpuTotal] += elapsed.cpu;
+    values[Measure::OverheadTotal] += elapsed.overhead;
+}
+
+/// Whose work a partition is, and who it is recorded for.
+#[derive(Clone)]
+pub struct Owner {
+    pub context: ContextId,
+    pub labels: Labels,
+    pub subscriptions: Subscriptions,
+}
+
+impl Owner {
+    #[inline]
+    pub fn is(&self, context: ContextId, labels: &Labels) -> bool {
+        self.context == context && self.labels.key() == labels.key()
+    }
+
+    /// Whether neither a subscription nor a capture wants its work.
+    pub fn is_nobody(&self) -> bool {
+        self.subscriptions.is_empty() && self.labels.open_capture().is_none()
+    }
+
+    fn parts(&self) -> impl Iterator<Item = PartitionGroup> {
+        let tag = self.labels.tag.clone().map(PartitionGroup::Tag);
+        let tag = tag.or_else(|| self.labels.tagger().map(|_| PartitionGroup::Requests));
+        let captures = self.labels.captures().map(|capture| PartitionGroup::Capture(capture.id));
+        [PartitionGroup::Context(self.context)].into_iter().chain(tag).chain(captures)
+    }
+}
+
+fn hash(context: ContextId, labels: &Labels, subscriptions: &Subscriptions) -> u64 {
+    FxBuildHasher.hash_one((context as u64, labels.key(), subscriptions.iter().last()))
+}
+
+pub struct OpenPartition {
+    pub owner: Owner,
+    /// The context's own.
+    pub values: Values,
+    /// Changes whenever the partition is emptied, so that two reads share it only if they overlap.
+    pub origin: u64,
+    /// How many of its coroutines are awaiting.
+    pub awaiting: u32,
+    /// How many parked stacks were last running in it.
+    pub parked: u32,
+    pub nodes: Vec<NodeId>,
+    pub absorbed: Option<Box<Absorbed>>,
+    pub lines: IndexMap<(FunctionId, u32), LineSlot, FxBuildHasher>,
+    pub blames: Option<Box<Blames>>,
+    pub notes: Option<Box<RareSums>>,
+}
+
+impl OpenPartition {
+    pub fn notes(&mut self) -> &mut RareSums {
+        self.notes.get_or_insert_default()
+    }
+
+    fn hash(&self) -> u64 {
+        hash(self.owner.context, &self.owner.labels, &self.owner.subscriptions)
+    }
+
+    /// Whether it has any besides what is in its nodes.
+    pub fn has_own_work(&self) -> bool {
+        self.absorbed.is_some()
+            || self.notes.is_some()
+            || !self.values.is_zero()
+            || self.lines.values().any(|line| !line.values.is_zero())
+    }
+}
+
+/// Partitions that can be found together without looking at any others.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum PartitionGroup {
+    Context(ContextId),
+    Tag(Tag),
+    Capture(u64),
+    /// Those whose tag is a request's route, which is not known when they are made.
+    Requests,
+}
+
+pub struct OpenPartitions {
+    /// What captures know the recorder by.
+    recorder: u64,
+    all: Slab<OpenPartition>,
+    by_key: HashTable<PartitionId>,
+    by_part: FxHashMap<PartitionGroup, Vec<PartitionId>>,
+}
+
+impl OpenPartitions {
+    pub fn new(recorder: u64) -> Self {
+        let (all, by_key, by_part) = Default::default();
+        Self { recorder, all, by_key, by_part }
+    }
+
+    pub fn intern(
+        &mut self,
+        context: ContextId,
+        labels: &Labels,
+        subscriptions: &Subscriptions,
+    ) -> PartitionId {
+        let is_it = |&id: &PartitionId| {
+            self[id].owner.is(context, labels) && self[id].owner.subscriptions == *subscriptions
+        };
+        if let Some(&id) = self.by_key.find(hash(context, labels, subscriptions), is_it) {
+            return id;
+        }
+        labels.captures().for_each(|capture| capture.note_recorder(self.recorder));
+        let id = self.all.insert(OpenPartition {
+            owner: Owner { context, labels: labels.clone(), subscriptions: subscriptions.clone() },
+            values: Values::default(),
+            origin: next_serial(),
+            awaiting: 0,
+            parked: 0,
+            nodes: Vec::new(),
+            absorbed: None,
+            lines: IndexMap::default(),
+            blames: None,
+            notes: None,
+        }) as PartitionId;
+        self.index(id);
+        id
+    }
+
+    /// The partition that differs from this one by `change`.
+    pub fn variant(&mut self, id: PartitionId, change: impl FnOnce(&mut Owner)) -> PartitionId {
+        let mut owner = self[id].owner.clone();
+        change(&mut owner);
+        self.intern(owner.context, &owner.labels, &owner.subscriptions)
+    }
+
+    /// Two different partitions.
+    pub fn pair(
+        &mut self,
+        a: PartitionId,
+        b: PartitionId,
+    ) -> Option<(&mut OpenPartition, &mut OpenPartition)> {
+        self.all.get2_mut(a as usize, b as usize)
+    }
+
+    fn index(&mut self, id: PartitionId) {
+        let (all, partition) = (&self.all, &self.all[id as usize]);
+        self.by_key.insert_unique(partition.hash(), id, |&id| all[id as usize].hash());
+        for part in partition.owner.parts() {
+            self.by_part.entry(part).or_default().push(id);
+        }
+    }
+
+    pub fn in_part(&self, part: &PartitionGroup) -> &[PartitionId] {
+        self.by_part.get(part).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether it is the only partition with its tag, and no call has been booked to it.
+    pub fn is_tag_unused(&self, id: PartitionId) -> bool {
+        let is_alone = |tag: &Tag| self.in_part(&PartitionGroup::Tag(tag.clone())) == [id];
+        self[id].nodes.is_empty() && self[id].owner.labels.tag.as_ref().is_some_and(is_alone)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = PartitionId> {
+        self.all.iter().map(|(id, _)| id as PartitionId)
+    }
+
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut OpenPartition> {
+        self.all.iter_mut().map(|(_, partition)| partition)
+    }
+
+    /// Drops the partitions that hold nothing, except those in use. The others keep their ids.
+    pub fn compact(&mut self, in_use: impl Fn(PartitionId) -> bool) {
+        self.all.retain(|id, partition| {
+            in_use(id as PartitionId) || !partition.nodes.is_empty() || partition.has_own_work()
+        });
+        self.all.shrink_to_fit();
+        (self.by_key, self.by_part) = Default::default();
+        self.ids().collect::<Vec<_>>().into_iter().for_each(|id| self.index(id));
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        // Estimated from lengths, in constant time: callers ask after every request.
+        const SMALLEST_LIST: usize = 32;
+        self.all.capacity() * size_of::<OpenPartition>()
+            + (self.all.len() + self.by_part.len()) * SMALLEST_LIST
+            + table_bytes::<PartitionId>(self.by_key.capacity())
+            + table_bytes::<(PartitionGroup, Vec<PartitionId>)>(self.by_part.capacity())
+    }
+}
+
+impl Index<PartitionId> for OpenPartitions {
+    type Output = OpenPartition;
+    #[inline]
+    fn index(&self, id: PartitionId) -> &OpenPartition {
+        &self.all[id as usize]
+    }
+}
+
+impl IndexMut<PartitionId> for OpenPartitions {
+    #[inline]
+    fn index_mut(&mut self, id: PartitionId) -> &mut OpenPartition {
+        &mut self.all[id as usize]
+    }
+}

@@ -1,0 +1,138 @@
+//! Every thread's waits, so that one that lets go of something can take the blame for them.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+use yrs_model::{Cause, StackTrace};
+
+use super::intervals::Intervals;
+use super::turns::is_users;
+use super::wait_state::{Outcome, PresentWait, WaitState};
+use crate::{Holder, Timed};
+
+pub type WaitStateId = usize;
+
+#[derive(Default)]
+pub struct WaitRegistry {
+    states: Slab<WaitState>,
+    /// By the address of what they are blocked on.
+    blocked: FxHashMap<usize, Vec<WaitStateId>>,
+}
+
+impl WaitRegistry {
+    pub fn add_wait_state(&mut self) -> WaitStateId {
+        self.states.insert(WaitState::default())
+    }
+
+    pub fn remove_wait_state(&mut self, state: WaitStateId) {
+        self.unblock(state);
+        self.states.remove(state);
+    }
+
+    /// The thread enters a blocking call, on what has this address.
+    pub fn begin(
+        &mut self,
+        state: WaitStateId,
+        (cause, address): (Cause, usize),
+        waiter: impl FnOnce() -> Option<Arc<StackTrace>>,
+        now: u64,
+    ) {
+        self.unblock(state);
+        self.states[state].end_presumed(now);
+        self.states[state].begin((cause, address), waiter, now);
+        self.blocked.entry(address).or_default().push(state);
+    }
+
+    /// The thread has been found blocked `on` something, or not to be. A wait that is being timed stays.
+    pub fn presume(
+        &mut self,
+        state: WaitStateId,
+        on: Option<(Cause, usize)>,
+        waiter: Option<Arc<StackTrace>>,
+        now: u64,
+    ) {
+        if self.present_wait(state, now).is_none_or(|wait| wait.is_presumed) {
+            self.close(state, now);
+            let Some(on) = on else { return };
+            self.begin(state, on, || waiter, now);
+            self.states[state].mark_presumed();
+        }
+    }
+
+    pub fn present_wait(&self, state: WaitStateId, now: u64) -> Option<PresentWait> {
+        self.states[state].present_wait(now)
+    }
+
+    pub fn note_lateness(&mut self, state: WaitStateId, time: u64) {
+        self.states[state].note_lateness(time);
+    }
+
+    pub fn end(&mut self, state: WaitStateId, outcome: Outcome, now: u64) {
+        self.unblock(state);
+        self.states[state].end(outcome, now);
+    }
+
+    /// The thread is running, whatever it last seemed to be waiting for.
+    pub fn close(&mut self, state: WaitStateId, now: u64) {
+        self.unblock(state);
+        self.states[state].end_presumed(now);
+        self.states[state].close();
+    }
+
+    fn unblock(&mut self, state: WaitStateId) {
+        let Some(address) = self.states[state].wait.as_ref().and_then(|it| it.address) else {
+            return;
+        };
+        let others = self.blocked.entry(address).or_default();
+        others.retain(|&other| other != state);
+        if others.is_empty() {
+            self.blocked.remove(&address);
+        }
+    }
+
+    pub fn is_awaited(&self, address: usize) -> bool {
+        self.blocked.contains_key(&address)
+    }
+
+    /// The thread lets go of what has this address. Whoever is blocked on it has waited for this
+    /// thread, or for those whose locks this one was waiting for meanwhile.
+    pub fn release(&mut self, state: WaitStateId, address: usize, holder: &Arc<Holder>, now: u64) {
+        for &waiting in self.blocked.get(&address).into_iter().flatten() {
+            let Some((releaser, waiter)) =
+                (state != waiting).then(|| self.states.get2_mut(state, waiting)).flatten()
+            else {
+                continue;
+            };
+            let since =
+                waiter.wait.as_ref().filter(|it| it.cause == Cause::Lock).map(|it| it.since);
+            // The user's function keeps the blame for a job that it awaits, and for the time before its
+            // thread had work.
+            let turns = releaser.turns.after(since.unwrap_or(u64::MAX));
+            for turn in turns.filter(|turn| turn.is_users || !is_users(&holder.stack_trace)) {
+                waiter.blame(holder, turn.from);
+                waiter.blame(&turn.holder, turn.until);
+            }
+            waiter.blame(holder, now);
+            waiter.note_waking(now);
+        }
+        // Of several that are only presumed to wait, it is not known which one wakes.
+        if let Some(&[only]) = self.blocked.get(&address).map(|it| &it[..])
+            && self.present_wait(only, now).is_some_and(|wait| wait.is_presumed)
+        {
+            self.close(only, now);
+        }
+    }
+
+    pub fn last_holder(&self, state: WaitStateId) -> Option<u64> {
+        self.states[state].last_holder()
+    }
+
+    pub fn intervals(&mut self, state: WaitStateId) -> &mut Intervals {
+        &mut self.states[state].intervals
+    }
+
+    pub fn take(&mut self, state: WaitStateId, now: u64) -> Timed {
+        self.states[state].take(now)
+    }
+}

@@ -1,0 +1,291 @@
+//! One thread's waits: the one that it is in, and those that its recorder has yet to take.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+use yrs_model::{Cause, StackTrace, Tally};
+
+use super::intervals::Intervals;
+use super::turns::{Turn, Turns, is_users};
+use crate::{FreshBlame, Holder, Labels, Timed};
+
+/// Past this many holders of one wait, the brief ones are known only by their stack traces.
+const MOST_NAMED: usize = 16;
+/// Past this many, they are filed before the wait is over.
+const MOST_HOLDERS: usize = 64;
+const MOST_PARTS: usize = 1024;
+/// A thread that blocks again later than this has begun another wait.
+const LONGEST_BREAK_NS: u64 = 200_000;
+/// The same, for one that has spun on a lock. It may lose the GIL or its processor before it blocks.
+const LONGEST_PAUSE_NS: u64 = 50_000_000;
+/// The same, for one that has run a signal handler.
+const LONGEST_HANDLER_NS: u64 = 1_000_000_000;
+
+/// How a blocking call returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Woken,
+    /// This long after its deadline.
+    TimedOut(u64),
+    /// The thread may go straight back to waiting for the same thing.
+    Unfinished,
+    /// It may do so after a signal handler.
+    Interrupted,
+}
+
+pub struct OpenWait {
+    pub cause: Cause,
+    waiter: Option<Arc<StackTrace>>,
+    /// Of what it is blocked on, or `None` between two calls.
+    pub address: Option<usize>,
+    began: u64,
+    /// It began before waits were timed, so nothing will say that it has ended.
+    is_presumed: bool,
+    /// Its time after this has not been looked at.
+    pub since: u64,
+    /// Earlier time that is to go to the next holder.
+    unblamed: u64,
+    /// How much of the time that has not been filed has been given out all the same, with no holder.
+    given: u64,
+    /// When it could first have run again.
+    woken_at: Option<u64>,
+    /// The latest is last.
+    holders: Vec<(Arc<Holder>, Tally)>,
+}
+
+/// The wait that a thread is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PresentWait {
+    pub cause: Cause,
+    pub address: usize,
+    pub time: u64,
+    /// It has then lasted longer than that.
+    pub is_presumed: bool,
+}
+
+impl OpenWait {
+    /// Gives the holder as it has been noted.
+    fn add(&mut self, holder: &Arc<Holder>, time: u64) -> &Arc<Holder> {
+        let so_far = || self.holders.iter().map(|(_, tally)| tally.time).sum::<u64>();
+        let is_in_crowd = self.holders.len() >= MOST_NAMED && time < so_far() / 4;
+        let is_it = |(known, _): &(Arc<Holder>, _)| match is_in_crowd {
+            true => known.thread_name.is_none() && known.stack_trace == holder.stack_trace,
+            false => known == holder,
+        };
+        let crowd = || Holder {
+            thread_name: None,
+            native_id: None,
+            labels: Labels::default(),
+            stack_trace: holder.stack_trace.clone(),
+        };
+        match self.holders.iter().rposition(is_it) {
+            Some(at) => self.holders[at..].rotate_left(1),
+            None if is_in_crowd => self.holders.push((crowd().into(), Tally { time: 0, count: 1 })),
+            None => self.holders.push((holder.clone(), Tally { time: 0, count: 1 })),
+        }
+        let last = self.holders.len() - 1;
+        self.holders[last].1.time += time;
+        &self.holders[last].0
+    }
+
+    fn blame(&self, holder: Option<Arc<Holder>>) -> FreshBlame {
+        FreshBlame { cause: self.cause, waiter: self.waiter.clone(), holder }
+    }
+}
+
+/// What the recorder has yet to take.
+#[derive(Default)]
+struct Filed {
+    parts: IndexMap<FreshBlame, Tally, FxBuildHasher>,
+    settled: Vec<(FreshBlame, Tally)>,
+    late: u64,
+}
+
+impl Filed {
+    /// A thread may wait for ever without an event, so past a limit new parts lose their detail.
+    fn add(&mut self, mut blame: FreshBlame, tally: Tally) {
+        if self.parts.len() >= MOST_PARTS && !self.parts.contains_key(&blame) {
+            blame.waiter = None;
+            let has_room = self.parts.len() < 2 * MOST_PARTS || self.parts.contains_key(&blame);
+            blame.holder.take_if(|_| !has_room);
+        }
+        if tally.time > 0 {
+            *self.parts.entry(blame).or_default() += tally;
+        }
+    }
+
+    fn add_holders(&mut self, wait: &mut OpenWait) {
+        let holders = std::mem::take(&mut wait.holders);
+        wait.holders.extend(holders.last().map(|(last, _)| (last.clone(), Tally::default())));
+        for (holder, mut tally) in holders {
+            let (blame, time) = (wait.blame(Some(holder)), tally.time.min(wait.given));
+            (wait.given, tally.time) = (wait.given - time, tally.time - time);
+            if time > 0 && self.settled.len() < MOST_PARTS {
+                let count = if tally.time == 0 { tally.count } else { 0 };
+                self.settled.push((blame.clone(), Tally { time, count }));
+            }
+            self.add(blame, tally);
+        }
+    }
+
+    /// `unblamed` is all the time so far that has no holder, and `count` goes with it.
+    fn add_so_far(&mut self, wait: &mut OpenWait, unblamed: u64, count: u64) {
+        self.add_holders(wait);
+        let time = unblamed.saturating_sub(wait.given);
+        wait.given += time;
+        self.add(wait.blame(None), Tally { time, count });
+    }
+}
+
+#[derive(Default)]
+pub struct WaitState {
+    pub wait: Option<OpenWait>,
+    interrupted: Option<OpenWait>,
+    pub turns: Turns,
+    filed: Filed,
+    pub intervals: Intervals,
+}
+
+impl WaitState {
+    /// `waiter` is not asked for again while a wait goes on.
+    pub fn begin(
+        &mut self,
+        (cause, address): (Cause, usize),
+        waiter: impl FnOnce() -> Option<Arc<StackTrace>>,
+        now: u64,
+    ) {
+        if self
+            .wait
+            .as_ref()
+            .is_none_or(|it| it.cause != cause || now > it.since + LONGEST_BREAK_NS)
+        {
+            let waiter = waiter();
+            let has_spun_here = self.wait.as_ref().is_some_and(|it| {
+                (it.cause, &it.waiter) == (Cause::Lock, &waiter)
+                    && now < it.since + LONGEST_PAUSE_NS
+            });
+            if has_spun_here {
+                self.interrupt()
+            } else {
+                self.close()
+            }
+            let is_same = |it: &mut OpenWait| {
+                (it.cause, &it.waiter) == (cause, &waiter) && now < it.since + LONGEST_HANDLER_NS
+            };
+            self.wait = self.interrupted.take_if(is_same).or_else(|| {
+                let (address, since, unblamed, given, woken_at, holders) = Default::default();
+                let (began, is_presumed) = (now, false);
+                Some(OpenWait {
+                    cause,
+                    waiter,
+                    address,
+                    began,
+                    is_presumed,
+                    since,
+                    unblamed,
+                    given,
+                    woken_at,
+                    holders,
+                })
+            });
+        }
+        self.wait.iter_mut().for_each(|wait| (wait.address, wait.since) = (Some(address), now));
+    }
+
+    pub fn mark_presumed(&mut self) {
+        self.wait.iter_mut().for_each(|wait| wait.is_presumed = true);
+    }
+
+    /// The thread has been heard from, so a wait that it was only presumed to be in is over.
+    pub fn end_presumed(&mut self, now: u64) {
+        if self.wait.as_ref().is_some_and(|wait| wait.is_presumed) {
+            self.end(Outcome::Woken, now);
+        }
+    }
+
+    pub fn present_wait(&self, now: u64) -> Option<PresentWait> {
+        let wait = self.wait.as_ref()?;
+        Some(PresentWait {
+            cause: wait.cause,
+            address: wait.address?,
+            time: now.saturating_sub(wait.began),
+            is_presumed: wait.is_presumed,
+        })
+    }
+
+    /// Blames the wait, up to a moment, on a holder.
+    pub fn blame(&mut self, holder: &Arc<Holder>, until: u64) {
+        let Some(wait) = self.wait.as_mut().filter(|wait| until > wait.since) else { return };
+        let from = std::mem::replace(&mut wait.since, until);
+        let time = until - from + std::mem::take(&mut wait.unblamed);
+        let (is_lock, is_users) =
+            (wait.cause == Cause::Lock, is_users(&wait.waiter) && is_users(&holder.stack_trace));
+        let holder = wait.add(holder, time);
+        if is_lock {
+            self.turns.add(Turn { from, until, holder: holder.clone(), is_users });
+        }
+        if wait.holders.len() > MOST_HOLDERS {
+            self.filed.add_holders(wait);
+        }
+    }
+
+    /// The native id of the thread that has most lately let go.
+    pub fn last_holder(&self) -> Option<u64> {
+        self.wait.as_ref()?.holders.last()?.0.native_id
+    }
+
+    pub fn note_waking(&mut self, now: u64) {
+        self.wait.as_mut().map(|wait| wait.woken_at.get_or_insert(now));
+    }
+
+    /// So much of its wait was spent ready to run.
+    pub fn note_lateness(&mut self, time: u64) {
+        self.filed.late += time;
+    }
+
+    pub fn end(&mut self, outcome: Outcome, now: u64) {
+        let Some(wait) = &mut self.wait else { return };
+        wait.address = None;
+        wait.unblamed += now.saturating_sub(std::mem::replace(&mut wait.since, now));
+        self.filed.late += wait.woken_at.take().map_or(0, |woken| now.saturating_sub(woken));
+        match outcome {
+            Outcome::Woken => self.close(),
+            Outcome::TimedOut(late) => {
+                wait.unblamed += wait.holders.drain(..).map(|(_, it)| it.time).sum::<u64>();
+                self.filed.late += late;
+                self.close();
+            }
+            Outcome::Unfinished => {}
+            Outcome::Interrupted => self.interrupt(),
+        }
+    }
+
+    /// The wait is set aside, and goes on if the thread soon blocks at the same stack trace.
+    fn interrupt(&mut self) {
+        let Some(wait) = &mut self.wait else { return };
+        self.filed.add_so_far(wait, wait.unblamed, 0);
+        self.interrupted = self.wait.take();
+    }
+
+    /// The thread has gone on to something else.
+    pub fn close(&mut self) {
+        let Some(mut wait) = self.wait.take() else { return };
+        let mut unblamed = wait.unblamed;
+        // The time from the last holder's letting go until this thread runs is that one's too.
+        if let Some((_, last)) = wait.holders.last_mut() {
+            last.time += std::mem::take(&mut unblamed);
+        }
+        self.filed.add_so_far(&mut wait, unblamed, 1);
+    }
+
+    pub fn take(&mut self, now: u64) -> Timed {
+        if let Some(wait) = &mut self.wait {
+            let blocked = wait.address.map_or(0, |_| now.saturating_sub(wait.since));
+            self.filed.add_so_far(wait, wait.unblamed + blocked, 0);
+        }
+        let Filed { parts, settled, late } = &mut self.filed;
+        let (settled, late) = (std::mem::take(settled), std::mem::take(late));
+        Timed { parts: parts.drain(..).collect(), settled, late }
+    }
+}

@@ -1,0 +1,193 @@
+//! The work that one work has started, and its waits that may have been for that.
+
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use yrs_model::ContextId;
+
+use super::history::{History, Segment};
+use super::logical_paths::{LogicalPathId, Waiting};
+
+/// Past this many waits, or this many that have ended, they are resolved though other work goes on.
+const MOST_UNRESOLVED: usize = 256;
+/// So many children that outlast a wait are tried as the one that ended it.
+const MOST_SIGNALLERS: usize = 8;
+/// A thread may take a turn of the GIL to wake.
+const PROMPT_NS: u64 = 6_000_000;
+/// A few turns of an event loop.
+const AT_ONCE_NS: u64 = 1_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Task,
+    Job,
+    /// Or a greenlet.
+    Thread,
+}
+
+/// Work that has been started, and has yet to begin.
+pub struct Spawn {
+    pub starter: LogicalPathId,
+    pub kind: Kind,
+    /// Who started it, and when.
+    pub from: (ContextId, u64),
+    /// It was started under a tag, whose latency has only what was waited for.
+    pub is_tagged: bool,
+    /// `None` if nobody can wait for it.
+    pub children: Option<Weak<Ended>>,
+}
+
+pub type Ended = Mutex<Vec<Child>>;
+
+pub struct Child {
+    pub root: LogicalPathId,
+    pub kind: Kind,
+    pub began: u64,
+    pub ended: u64,
+    /// When an exception was last thrown into it, or failing that when its last await ended.
+    pub woke: u64,
+    pub was_thrown: bool,
+    /// Whether it stands by itself in the graph if no wait turns out to be for it.
+    pub may_stand_alone: bool,
+    pub history: History,
+}
+
+impl Child {
+    /// Whether it came to the end of something long just before a wait ended, as one does that hands
+    /// over a result and goes on.
+    fn has_just_got_on(&self, wait: &Segment) -> bool {
+        let just_before = wait.until.saturating_sub(PROMPT_NS.min(wait.time / 4))..=wait.until;
+        let mut segments = self.history.segments.iter();
+        segments.any(|it| just_before.contains(&it.until) && it.time >= wait.time / 8)
+    }
+
+    /// Whether it was done with something long for good, late in a wait. That says as much as its end
+    /// would, so a busy loop or machine may come between. A heartbeat is never done with its sleep.
+    fn has_lately_finished(&self, wait: &Segment) -> bool {
+        let mut spent = FxHashMap::<_, (u64, u64)>::default();
+        for segment in &self.history.segments {
+            let (time, until) = spent.entry(segment.key()).or_default();
+            *time += segment.within(wait.from, wait.until).map_or(0, |it| it.time);
+            *until = segment.until.max(*until);
+        }
+        spent.into_values().any(|(time, until)| {
+            time >= wait.time / 8 && (wait.until - time / 4..=wait.until).contains(&until)
+        })
+    }
+
+    /// What happened in this time may have been what ended it, as by cancelling it.
+    fn trigger_time(&self) -> RangeInclusive<u64> {
+        // A busy machine stretches the delay, and little is lost by mistaking a sibling that was
+        // nearly as long.
+        let instance = self.woke.saturating_sub(self.began);
+        let soon = if self.was_thrown {
+            PROMPT_NS.max(instance / 16)
+        } else {
+            AT_ONCE_NS.max(instance / 32)
+        };
+        self.woke - soon.min(instance / 8)..=self.woke
+    }
+}
+
+#[derive(Default)]
+pub struct Children {
+    ended: Arc<Ended>,
+    waits: Vec<(Segment, Waiting)>,
+}
+
+impl Children {
+    pub fn for_child(&self) -> Weak<Ended> {
+        Arc::downgrade(&self.ended)
+    }
+
+    pub fn has_all_ended(&self) -> bool {
+        Arc::weak_count(&self.ended) == 0
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.waits.len().max(self.ended.lock().len()) > MOST_UNRESOLVED
+    }
+
+    /// A reader cuts a wait in two. Left so, the cut would look like the starter waking.
+    pub fn add_wait(&mut self, segment: Segment, waiting: Waiting) {
+        match self.waits.last_mut() {
+            Some((last, how))
+                if (last.key(), last.until, *how) == (segment.key(), segment.from, waiting) =>
+            {
+                last.join(&segment)
+            }
+            _ => self.waits.push((segment, waiting)),
+        }
+    }
+
+    /// Gives `keep` the pieces that fill the waits, and returns the children that stand alone.
+    ///
+    /// It goes backwards. A child that a wait was for also gets the earlier waits that it ran through,
+    /// since ending those sooner would have gained nothing. That is not so if its starter or a sibling
+    /// ended it.
+    pub fn resolve(&mut self, mut keep: impl FnMut(Segment)) -> Vec<Child> {
+        let mut children = std::mem::take(&mut *self.ended.lock());
+        children.sort_by_key(|child| child.ended);
+        self.waits.sort_by_key(|(wait, _)| wait.from);
+        let mut critical: Option<usize> = None;
+        for (wait, waiting) in self.waits.drain(..).rev() {
+            let (mut reached, mut left) = (wait.until, wait.time);
+            critical.take_if(|at| children[*at].trigger_time().contains(&wait.until));
+            while reached > wait.from {
+                let last_to_end = || {
+                    let at = children.partition_point(|it| it.ended <= reached).checked_sub(1)?;
+                    let is_for_it = reached < wait.until || is_for(&wait, waiting, &children[at]);
+                    (children[at].ended > wait.from && is_for_it).then_some(at)
+                };
+                let signaller = || {
+                    (reached == wait.until && waiting != Waiting::Surely).then_some(())?;
+                    let later = children.partition_point(|it| it.ended <= reached)..children.len();
+                    let mut later = later.take(MOST_SIGNALLERS);
+                    let prompt = later.clone().find(|&at| children[at].has_just_got_on(&wait));
+                    prompt.or_else(|| later.find(|&at| children[at].has_lately_finished(&wait)))
+                };
+                let known = critical.filter(|&at| children[at].began < reached);
+                let Some(at) = known.or_else(last_to_end).or_else(signaller) else {
+                    break;
+                };
+                let trigger = trigger_of(&children, at).filter(|&it| children[it].ended <= reached);
+                let from =
+                    trigger.map_or(children[at].began, |it| children[it].ended).max(wait.from);
+                for segment in
+                    children[at].history.segments.iter().filter_map(|it| it.within(from, reached))
+                {
+                    let time = segment.time.min(left);
+                    left -= time;
+                    keep(Segment { time, ..segment });
+                }
+                (reached, critical, children[at].may_stand_alone) =
+                    (from, trigger.or(Some(at)), false);
+            }
+            keep(Segment { time: left, ..wait });
+            // Those that ran beside the critical one are off the path.
+            let first = children.partition_point(|it| it.ended <= wait.from);
+            for it in children[first..].iter_mut().filter(|_| reached < wait.until) {
+                it.may_stand_alone &=
+                    it.ended > wait.until && (waiting != Waiting::Surely || it.began > wait.until);
+            }
+        }
+        children.retain(|child| child.may_stand_alone);
+        children
+    }
+}
+
+/// The earlier sibling whose end seems to have ended this child, and that was not just a small errand.
+fn trigger_of(children: &[Child], at: usize) -> Option<usize> {
+    let time = children[at].trigger_time();
+    let first = children.partition_point(|it| it.ended < *time.start());
+    let mut ended_then = (first..at).take_while(|&it| children[it].ended <= *time.end());
+    ended_then.find(|&it| children[it].began < *time.start()).filter(|_| time.start() < time.end())
+}
+
+fn is_for(wait: &Segment, waiting: Waiting, child: &Child) -> bool {
+    waiting == Waiting::Surely
+        || waiting == Waiting::ForFuture && child.kind == Kind::Job
+        || wait.until - child.ended <= PROMPT_NS.max(wait.time / 4)
+}

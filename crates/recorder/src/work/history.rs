@@ -1,0 +1,84 @@
+//! Where a work was at each time, in bounded space.
+
+use smallvec::SmallVec;
+use yrs_model::{LEAST_LONG_NS, Spent};
+
+use super::logical_paths::LogicalPathId;
+
+const MOST_SEGMENTS: usize = 256;
+/// So little time may be put anywhere in a longer stretch.
+pub const MOST_SPREAD_NS: u64 = 250_000;
+
+/// So much `time`, spread evenly over a stretch.
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    pub logical: LogicalPathId,
+    pub spent: Spent,
+    pub from: u64,
+    pub until: u64,
+    pub time: u64,
+}
+
+impl Segment {
+    pub fn within(self, from: u64, until: u64) -> Option<Self> {
+        let (from, until) = (from.max(self.from), until.min(self.until));
+        let length = u128::from(until.checked_sub(from).filter(|&it| it > 0)?);
+        let time = (u128::from(self.time) * length / u128::from(self.until - self.from)) as u64;
+        Some(Self { from, until, time, ..self })
+    }
+
+    pub(super) fn key(&self) -> (LogicalPathId, Spent) {
+        (self.logical, self.spent)
+    }
+
+    pub(super) fn join(&mut self, other: &Self) {
+        (self.from, self.until) = (self.from.min(other.from), self.until.max(other.until));
+        self.time += other.time;
+    }
+}
+
+#[derive(Default)]
+pub struct History {
+    pub segments: SmallVec<[Segment; 2]>,
+    /// How many were left the last time that they were joined.
+    least: usize,
+}
+
+impl History {
+    #[inline]
+    pub fn add(&mut self, segment: Segment) {
+        let may_join = |it: &&mut Segment| {
+            let gap =
+                segment.from.saturating_sub(it.until).max(it.from.saturating_sub(segment.until));
+            let is_dense =
+                |it: &Segment| (it.until - it.from).saturating_sub(it.time) < MOST_SPREAD_NS;
+            it.key() == segment.key()
+                && (gap < LEAST_LONG_NS && is_dense(it) && is_dense(&segment)
+                    || it.time + segment.time < MOST_SPREAD_NS)
+        };
+        match self.segments.iter_mut().rev().take(4).find(may_join) {
+            Some(recent) => recent.join(&segment),
+            None => self.push(segment),
+        }
+    }
+
+    #[inline(never)]
+    fn push(&mut self, segment: Segment) {
+        self.segments.push(segment);
+        if self.segments.len() > MOST_SEGMENTS + 2 * self.least {
+            self.join_older();
+        }
+    }
+
+    /// A wait is for the end of the work, so the latest pieces keep their times.
+    #[cold]
+    fn join_older(&mut self) {
+        let latest: Vec<_> =
+            self.segments.drain(self.segments.len() - MOST_SEGMENTS / 2..).collect();
+        self.segments.sort_unstable_by_key(Segment::key);
+        self.segments
+            .dedup_by(|next, kept| (next.key() == kept.key()).then(|| kept.join(next)).is_some());
+        self.least = self.segments.len();
+        self.segments.extend(latest);
+    }
+}

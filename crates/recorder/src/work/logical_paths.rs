@@ -1,0 +1,217 @@
+//! The logical paths of a store, which all its threads share.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use yrs_model::{FunctionId, LogicalPath, LogicalPathKey, NONE, Role};
+use yrs_system::memory;
+
+const MOST_LOGICAL_PATHS: usize = 1 << 18;
+/// Work that has this many starters above it is put beside its own.
+const MOST_GENERATIONS: usize = 16;
+
+pub type LogicalPathId = u32;
+
+/// Whether a wait is for work that the waiter started, given that such work ended meanwhile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waiting {
+    Never,
+    /// If the wait ended soon afterwards.
+    IfPrompt,
+    /// As that, or if the work was a pool's job.
+    ForFuture,
+    Surely,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LogicalPathRef {
+    pub id: LogicalPathId,
+    /// Its function's, or that of the wait that it is part of.
+    pub role: Role,
+    pub is_inside_wait: bool,
+    /// It is an event loop's or a pool's own code, whose time belongs to the tasks or to nobody.
+    pub is_in_loop: bool,
+    /// So is its caller.
+    pub is_inside_loop: bool,
+}
+
+impl LogicalPathRef {
+    pub const ROOT: Self = Self {
+        id: NONE,
+        role: Role::None,
+        is_inside_wait: false,
+        is_in_loop: false,
+        is_inside_loop: false,
+    };
+
+    fn child(self, id: LogicalPathId, role: Role, is_spawned: bool) -> Self {
+        let above = if is_spawned { Self::ROOT } else { self };
+        let is_inside_wait = matches!(above.role, Role::Join | Role::Signal | Role::Outside)
+            && !matches!(role, Role::None | Role::Outside);
+        let is_in_loop = role == Role::Loop || above.is_in_loop && role != Role::Runner;
+        Self {
+            id,
+            role: if is_inside_wait { above.role } else { role },
+            is_inside_wait,
+            is_in_loop,
+            is_inside_loop: is_in_loop && above.is_in_loop,
+        }
+    }
+
+    /// `directly` is for code that is no library's for concurrency.
+    pub fn waiting(self, directly: Waiting) -> Waiting {
+        match self.role {
+            Role::None => directly,
+            Role::Join => Waiting::Surely,
+            Role::Signal => Waiting::IfPrompt,
+            _ => Waiting::Never,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Table {
+    all: IndexMap<LogicalPathKey, LogicalPathRef, FxBuildHasher>,
+    starters: FxHashMap<LogicalPathId, LogicalPathId>,
+}
+
+impl Table {
+    fn get(&self, id: LogicalPathId) -> Option<(&LogicalPathKey, &LogicalPathRef)> {
+        self.all.get_index(id as usize)
+    }
+
+    fn outwards(&self, id: LogicalPathId) -> impl Iterator<Item = (LogicalPathId, LogicalPathKey)> {
+        let entry = |id| Some((id, *self.get(id)?.0));
+        std::iter::successors(entry(id), move |(_, key)| entry(key.parent))
+    }
+
+    /// Work that starts its like again and again would make the path ever longer. So a stretch from a
+    /// root to a start that is on the path already is taken as that.
+    fn without_repeat(&self, id: LogicalPathId) -> LogicalPathId {
+        let path: Vec<_> = self.outwards(id).collect();
+        let stretches: Vec<_> = path.split_inclusive(|(_, key)| key.is_spawned).collect();
+        let [last, earlier @ ..] = &stretches[..] else { return id };
+        let steps = |it: &(_, LogicalPathKey)| (it.1.function, it.1.is_spawned);
+        let same = earlier.iter().find(|it| it.iter().map(steps).eq(last.iter().map(steps)));
+        same.or(earlier.first().filter(|_| earlier.len() >= MOST_GENERATIONS))
+            .map_or(id, |it| it[0].0)
+    }
+}
+
+pub struct LogicalPaths {
+    table: Mutex<Table>,
+    role_of: Box<dyn Fn(FunctionId) -> Role + Send + Sync>,
+    have_been_cut: AtomicBool,
+}
+
+impl LogicalPaths {
+    pub fn new(role_of: impl Fn(FunctionId) -> Role + Send + Sync + 'static) -> Self {
+        Self { table: Mutex::default(), role_of: Box::new(role_of), have_been_cut: false.into() }
+    }
+
+    /// Past the limit it is the parent.
+    pub fn child(
+        &self,
+        parent: LogicalPathId,
+        function: FunctionId,
+        is_spawned: bool,
+    ) -> LogicalPathRef {
+        let (mut table, key) = (self.table.lock(), LogicalPathKey { parent, function, is_spawned });
+        if let Some(&known) = table.all.get(&key) {
+            return known;
+        }
+        let parent = table.get(parent).map_or(LogicalPathRef::ROOT, |(_, it)| *it);
+        if table.all.len() >= MOST_LOGICAL_PATHS || memory::is_tight() {
+            self.have_been_cut.store(true, Relaxed);
+            return parent;
+        }
+        let child =
+            parent.child(table.all.len() as LogicalPathId, (self.role_of)(function), is_spawned);
+        *table.all.entry(key).or_insert(child)
+    }
+
+    pub fn get(&self, id: LogicalPathId) -> LogicalPathRef {
+        self.table.lock().get(id).map_or(LogicalPathRef::ROOT, |(_, it)| *it)
+    }
+
+    /// The path that leads to it, outermost first.
+    pub fn functions_above(&self, id: LogicalPathId) -> Vec<FunctionId> {
+        let mut path: Vec<_> =
+            self.table.lock().outwards(id).skip(1).map(|it| it.1.function).collect();
+        path.reverse();
+        path
+    }
+
+    /// Where to put work that is started from here.
+    pub fn starter(&self, id: LogicalPathId) -> LogicalPathId {
+        let mut table = self.table.lock();
+        table.starters.get(&id).copied().unwrap_or_else(|| {
+            let starter = table.without_repeat(id);
+            *table.starters.entry(id).or_insert(starter)
+        })
+    }
+
+    /// The same path, less what is above `root`. `moved` remembers the answers for that root.
+    pub fn cut_at(
+        &self,
+        id: LogicalPathId,
+        root: LogicalPathId,
+        moved: &mut FxHashMap<LogicalPathId, LogicalPathId>,
+    ) -> LogicalPathId {
+        let (mut missing, mut above) = (Vec::new(), NONE);
+        for (id, key) in self.table.lock().outwards(id) {
+            if let Some(&known) = moved.get(&id) {
+                above = known;
+                break;
+            }
+            missing.push((id, key));
+            if id == root {
+                break;
+            }
+        }
+        missing.into_iter().rfold(above, |parent, (id, key)| {
+            *moved.entry(id).or_insert(self.child(parent, key.function, key.is_spawned).id)
+        })
+    }
+
+    /// Its index in a partition's `logical_paths`, after adding it and its ancestors where they are missing.
+    /// With a function to `fold` them into, ancestors of which the partition has none are not spelled out.
+    pub fn place(
+        &self,
+        (id, fold): (LogicalPathId, Option<FunctionId>),
+        places: &mut FxHashMap<LogicalPathId, u32>,
+        logical_paths: &mut Vec<LogicalPath>,
+    ) -> u32 {
+        if id != NONE && !places.contains_key(&id) {
+            let is_missing = |it: &(LogicalPathId, _)| !places.contains_key(&it.0);
+            let mut missing: Vec<_> =
+                self.table.lock().outwards(id).take_while(is_missing).collect();
+            if let (Some(function), [_, above, .., (_, LogicalPathKey { parent: NONE, .. })]) =
+                (fold, &mut missing[..])
+            {
+                above.1 = LogicalPathKey { parent: NONE, function, is_spawned: false };
+                missing.truncate(2);
+            }
+            for (id, key) in missing.into_iter().rev() {
+                let parent = places.get(&key.parent).copied().unwrap_or(NONE);
+                places.insert(id, logical_paths.len() as u32);
+                logical_paths.push(LogicalPath {
+                    key: LogicalPathKey { parent, ..key },
+                    latency: Default::default(),
+                });
+            }
+        }
+        places.get(&id).copied().unwrap_or(NONE)
+    }
+
+    pub fn have_been_cut(&self) -> bool {
+        self.have_been_cut.load(Relaxed)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.table.lock().all.capacity() * size_of::<(LogicalPathKey, LogicalPathRef, [u64; 2])>()
+    }
+}

@@ -1,0 +1,248 @@
+//! Requests to one process that listens.
+
+use std::io;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::Duration;
+
+use yrs_model::error::{Error, Result};
+use yrs_model::{Profile, format};
+use yrs_system::clock::Instant;
+use yrs_system::linux::process::Process;
+use yrs_system::linux::sockets::{self, Peer};
+use yrs_system::linux::wake_signal;
+
+use crate::listener::wire::{self, Fetch, Greeting, Phase, Reply, Request, Ticket};
+
+/// A ring is lost if the thread is away for a fork.
+const SIGNAL_AGAIN_AFTER: Duration = Duration::from_millis(100);
+const GLANCE: Duration = Duration::from_millis(10);
+/// For each part of a reply, which may be a large profile that is still being put together.
+const PATIENCE_FOR_REPLY: Duration = Duration::from_secs(30);
+
+pub fn about(process: &Process, what: impl std::fmt::Display) -> Error {
+    Error::Usage(format!("process {} {what}", process.pid()))
+}
+
+/// One that is alive, and that this user may have to do with.
+pub fn open(pid: u32) -> Result<Process> {
+    let missing =
+        || Error::Usage(format!("there is no process {pid}; `pgrep -af python` lists the Pythons"));
+    let process = Process::open(pid).ok().filter(Process::is_alive).ok_or_else(missing)?;
+    match process.may_be_signalled() {
+        true => Ok(process),
+        false => Err(about(&process, "belongs to another user; run this as that user, or as root")),
+    }
+}
+
+/// The same one, and never another that has its id.
+pub fn reopen(process: &Process) -> Result<Process> {
+    open(process.pid())
+        .ok()
+        .filter(|_| process.is_alive())
+        .ok_or_else(|| about(process, "has ended"))
+}
+
+pub struct Window {
+    pub profile: Profile,
+    pub length: Duration,
+    pub has_lapsed: bool,
+    pub forks: u32,
+}
+
+pub struct Channel {
+    pub process: Process,
+    socket: UnixListener,
+    ring: Ticket,
+    wake_signal: Option<u32>,
+    /// What the process sent as it exited.
+    pub farewell: Option<Window>,
+    /// Whether the last window that was asked for may have been taken, and has not arrived.
+    pub has_lost_a_window: bool,
+}
+
+impl Channel {
+    pub fn to(process: Process) -> Result<Self> {
+        let random = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+        let ring = Ticket {
+            client: (random >> (64 - Ticket::CLIENT_BITS)).max(1),
+            serial: Ticket::FAREWELL,
+        };
+        let socket = sockets::bind(&ring.socket_name())?;
+        Ok(Self {
+            process,
+            socket,
+            ring,
+            wake_signal: None,
+            farewell: None,
+            has_lost_a_window: false,
+        })
+    }
+
+    pub fn has_listener(&mut self) -> bool {
+        let known = self.wake_signal.filter(|&thread| self.process.is_listener(thread));
+        self.wake_signal = known.or_else(|| self.process.wake_signal());
+        self.wake_signal.is_some()
+    }
+
+    /// A connection from the process, and the serial number that it greets with.
+    fn accept(&self, patience: Duration) -> Result<Option<(UnixStream, u16)>> {
+        let is_from_process =
+            |stream: &UnixStream| Peer::of(stream).is_ok_and(|it| it.pid == self.process.pid());
+        let Some(stream) = sockets::accept(&self.socket, patience).filter(is_from_process) else {
+            return Ok(None);
+        };
+        sockets::set_timeout(&stream, PATIENCE_FOR_REPLY)?;
+        match wire::receive(&stream, wire::LONGEST_REQUEST) {
+            Ok(Greeting { version: wire::VERSION, serial }) => Ok(Some((stream, serial))),
+            Ok(_) => Err(about(
+                &self.process,
+                "has another release of yappi_rs; use the yrs that came with that",
+            )),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Takes in a farewell, if there is one.
+    pub fn listen(&mut self, patience: Duration) -> Result<Option<(UnixStream, u16)>> {
+        match self.accept(patience)? {
+            Some((stream, Ticket::FAREWELL)) => {
+                self.farewell = self
+                    .reply(&stream)
+                    .and_then(|it| self.window_in(it, &stream))
+                    .ok()
+                    .and_then(|it| it.ok());
+                Ok(None)
+            }
+            other => Ok(other),
+        }
+    }
+
+    fn call(&mut self, request: Request, patience: Duration) -> Result<UnixStream> {
+        self.ring.serial = self.ring.serial.checked_add(1).unwrap_or(1);
+        let (began, mut rung_at) = (Instant::now(), None::<Instant>);
+        while began.elapsed() < patience && self.farewell.is_none() {
+            if rung_at.is_none_or(|it| it.elapsed() > SIGNAL_AGAIN_AFTER)
+                && !self.process.is_stopped()
+                && self.has_listener()
+            {
+                let ring =
+                    |thread| wake_signal::ring(self.process.pid(), thread, self.ring.number()).ok();
+                rung_at = self.wake_signal.and_then(ring).map(|()| Instant::now());
+            }
+            match self.listen(GLANCE)? {
+                Some((stream, serial))
+                    if serial == self.ring.serial && wire::send(&stream, &request).is_ok() =>
+                {
+                    return Ok(stream);
+                }
+                None if !self.process.is_alive() => break,
+                _ => {}
+            }
+        }
+        Err(self.silence())
+    }
+
+    fn silence(&mut self) -> Error {
+        let (has_listener, process) = (self.has_listener(), &self.process);
+        let pid = process.pid();
+        about(
+            process,
+            match () {
+                () if !process.is_alive() || self.farewell.is_some() => "has ended".into(),
+                () if process.is_stopped() => {
+                    format!("is stopped; let it go on first, as with `kill -CONT {pid}`")
+                }
+                () if !has_listener => "has stopped listening".into(),
+                () if process.has_other_namespace("net") => format!(
+                    "has a network of its own; run this inside it, or under `nsenter -n -t {pid}`"
+                ),
+                () if !process.would_trust_caller() => {
+                    "has changed its user only in part, and answers none but root; run this as root"
+                        .into()
+                }
+                () if process.has_other_namespace("user") => format!(
+                    "has users of its own, and does not know this one; run this under `nsenter -U -t {pid}`"
+                ),
+                () => "listens, but has not answered in time; try again".into(),
+            },
+        )
+    }
+
+    fn reply(&self, stream: &UnixStream) -> Result<Reply> {
+        match wire::receive(stream, wire::LONGEST_REPLY) {
+            Ok(Reply::Refusal(reason)) => {
+                Err(about(&self.process, format_args!("could not be read: {reason}")))
+            }
+            Ok(reply) => Ok(reply),
+            Err(error) => Err(about(&self.process, format_args!("broke off its answer: {error}"))),
+        }
+    }
+
+    pub fn ask(&mut self, request: Request, patience: Duration) -> Result<Reply> {
+        let stream = self.call(request, patience)?;
+        self.reply(&stream)
+    }
+
+    pub fn phase(&mut self, request: Request, patience: Duration) -> Result<Phase> {
+        match self.ask(request, patience)? {
+            Reply::Phase(phase) => Ok(phase),
+            _ => Err(self.nonsense()),
+        }
+    }
+
+    pub fn nonsense(&self) -> Error {
+        about(&self.process, "gave an answer that makes no sense")
+    }
+
+    /// Or the phase in which there is none to be had.
+    pub fn window(
+        &mut self,
+        fetch: Fetch,
+        patience: Duration,
+    ) -> Result<std::result::Result<Window, Phase>> {
+        self.has_lost_a_window = false;
+        let stream = self.call(Request::Window(fetch), patience)?;
+        let window = self.reply(&stream).and_then(|reply| self.window_in(reply, &stream));
+        self.has_lost_a_window = window.is_err();
+        window
+    }
+
+    fn window_in(
+        &self,
+        reply: Reply,
+        stream: &UnixStream,
+    ) -> Result<std::result::Result<Window, Phase>> {
+        match reply {
+            Reply::Window { nanoseconds, has_lapsed, forks } => {
+                let profile =
+                    format::from_bytes(&wire::receive_bytes(stream, wire::LONGEST_REPLY)?)?;
+                Ok(Ok(Window {
+                    profile,
+                    length: Duration::from_nanos(nanoseconds),
+                    has_lapsed,
+                    forks,
+                }))
+            }
+            Reply::Phase(phase) => Ok(Err(phase)),
+            _ => Err(self.nonsense()),
+        }
+    }
+
+    /// Whether it has a listener, given time for one that is starting or is away for a fork. One that
+    /// stays only for a while is given that long again.
+    pub fn is_listening(&mut self, waits_for_start: bool) -> bool {
+        const START_UP: Duration = Duration::from_secs(2);
+        const FORK: Duration = Duration::from_millis(60);
+        let young = self
+            .process
+            .age()
+            .filter(|_| waits_for_start)
+            .and_then(|age| START_UP.checked_sub(age));
+        let deadline = Instant::now() + young.unwrap_or_default().max(FORK);
+        while !self.has_listener() && Instant::now() < deadline && self.process.is_alive() {
+            std::thread::sleep(GLANCE / 2);
+        }
+        self.wake_signal.is_some()
+            && (self.phase(Request::Phase, FORK * 5).is_ok() || self.has_listener())
+    }
+}

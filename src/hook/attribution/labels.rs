@@ -1,0 +1,197 @@
+//! The tag and capture in force, kept in a context variable so that they follow tasks.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use pyo3::prelude::*;
+use yrs_model::Tag;
+use yrs_recorder::{Capture, Labels};
+
+use crate::hook::cpython::objects::or_none;
+use crate::hook::cpython::{State, context_variable};
+
+/// What entering a block does to the marks.
+#[derive(Clone)]
+pub enum Change {
+    Tag {
+        tag: Tag,
+        /// A generator's, which is set if the generator is closed in another context.
+        is_abandoned: Option<Arc<AtomicBool>>,
+        /// In case the block turns out to be among the slowest.
+        capture: Option<Arc<Capture>>,
+    },
+    /// A request also starts without the tag.
+    Capture { capture: Arc<Capture>, is_request: bool },
+}
+
+impl Change {
+    pub fn is_block(&self) -> bool {
+        !matches!(self, Self::Capture { is_request: false, .. })
+    }
+
+    fn applied_to(&self, labels: &Labels) -> Labels {
+        match self.clone() {
+            Self::Tag { tag, capture, .. } => {
+                Labels { tag: Some(tag), capture: capture.or_else(|| labels.capture.clone()) }
+            }
+            Self::Capture { capture, is_request } => {
+                Labels { tag: labels.tag.clone().filter(|_| !is_request), capture: Some(capture) }
+            }
+        }
+    }
+}
+
+/// A block that has been entered and not left. Generators leave theirs out of order, which is why
+/// the variable's own tokens will not do.
+pub struct Entered {
+    /// Any number that tells the block from others.
+    pub block: usize,
+    /// The `contextvars` context that entered it. One that has been copied from that has not.
+    pub context: usize,
+    pub change: Change,
+    /// By the wall clock, if recording was on.
+    pub began: Option<u64>,
+    pub before: Stored,
+}
+
+impl Entered {
+    pub fn labels_inside(&self) -> Labels {
+        self.change.applied_to(&self.before.labels)
+    }
+}
+
+impl Drop for Entered {
+    /// One at a time, since there may be more than the stack has room for.
+    fn drop(&mut self) {
+        let mut outer = self.before.entered.take();
+        while let Some(mut entered) = outer.and_then(Arc::into_inner) {
+            outer = entered.before.entered.take();
+        }
+    }
+}
+
+#[pyclass(frozen, module = "yappi_rs._core", name = "_Marks")]
+#[derive(Clone, Default)]
+pub struct Stored {
+    labels: Labels,
+    /// The innermost.
+    pub entered: Option<Arc<Entered>>,
+    job: Option<Arc<Job>>,
+}
+
+/// What a pool's worker remembers while it is under a job's marks.
+struct Job {
+    before: Stored,
+    /// The worker's `contextvars` context.
+    context: usize,
+    /// Its end may have been missed if recording has stopped since.
+    stops: u64,
+}
+
+static STOPS: AtomicU64 = AtomicU64::new(0);
+
+pub fn note_stop() {
+    STOPS.fetch_add(1, Relaxed);
+}
+
+impl Stored {
+    pub fn labels(&self) -> &Labels {
+        &self.labels
+    }
+
+    /// A task that was started inside such a block keeps its tag, as with any other.
+    #[inline]
+    fn without_abandoned(&self, py: Python<'_>) -> &Self {
+        let is_abandoned = |entered: &&Entered| {
+            matches!(&entered.change, Change::Tag { is_abandoned: Some(flag), .. } if flag.load(Relaxed))
+                && entered.context == State::of(py).context()
+        };
+        let mut stored = self;
+        while let Some(entered) = stored.entered.as_deref().filter(is_abandoned) {
+            stored = &entered.before;
+        }
+        let is_stale =
+            |job: &&Job| job.stops != STOPS.load(Relaxed) && job.context == State::of(py).context();
+        stored.job.as_deref().filter(is_stale).map_or(stored, |job| &job.before)
+    }
+
+    pub fn enter(
+        mut self,
+        block: usize,
+        context: usize,
+        change: Change,
+        began: Option<u64>,
+    ) -> Self {
+        // A task that starts another, for ever, must not keep all of their blocks.
+        self.entered.take_if(|entered| entered.context != context);
+        let labels = change.applied_to(&self.labels);
+        let job = self.job.clone();
+        Self {
+            labels,
+            job,
+            entered: Some(Arc::new(Entered { block, context, change, began, before: self })),
+        }
+    }
+}
+
+static IN_USE: AtomicBool = AtomicBool::new(false);
+
+pub fn initialize(py: Python<'_>) {
+    py.get_type::<Stored>();
+}
+
+/// Whether any have been set in this process.
+#[inline]
+pub fn are_in_use() -> bool {
+    IN_USE.load(Relaxed)
+}
+
+/// Runs no Python code, so a lock may be held.
+#[inline]
+pub fn with_stored<R>(py: Python<'_>, look: impl FnOnce(&Stored) -> R) -> R {
+    let value = context_variable::get(py);
+    match value.as_ref().and_then(|value| value.cast_exact::<Stored>().ok()) {
+        Some(stored) => look(stored.get().without_abandoned(py)),
+        None => look(&Stored::default()),
+    }
+}
+
+#[inline]
+pub fn with_current<R>(py: Python<'_>, use_labels: impl FnOnce(&Labels) -> R) -> R {
+    with_stored(py, |stored| use_labels(&stored.labels))
+}
+
+/// The thread's recorder has yet to be told.
+pub fn set(py: Python<'_>, stored: Stored) -> PyResult<()> {
+    IN_USE.store(true, Relaxed);
+    context_variable::set(Bound::new(py, stored)?.as_any())
+}
+
+/// Puts a pool's worker under a job's marks, or with none takes those off. `None` if nothing changes.
+pub fn set_for_job(py: Python<'_>, job: Labels) -> Option<()> {
+    are_in_use().then_some(())?;
+    let stored = with_stored(py, Stored::clone);
+    let idle = stored.job.as_ref().map(|job| job.before.clone());
+    let changed = match job.is_any() {
+        true => {
+            // A thread gets its context when a variable is first set.
+            if State::of(py).context() == 0 {
+                or_none(py, set(py, Stored::default()))?;
+            }
+            let (before, context) = (idle.unwrap_or(stored), State::of(py).context());
+            let began = Job { before, context, stops: STOPS.load(Relaxed) };
+            Stored { labels: job, entered: None, job: Some(began.into()) }
+        }
+        false => idle?,
+    };
+    or_none(py, set(py, changed))
+}
+
+/// For the context that a pool's new thread is about to run in. Python may have copied that from
+/// whoever made the thread start, whose marks are not those of later jobs.
+pub fn clear_in(context: &Bound<'_, PyAny>) -> Option<()> {
+    are_in_use().then_some(())?;
+    let py = context.py();
+    or_none(py, context_variable::within(context, || set(py, Stored::default()))?)
+}

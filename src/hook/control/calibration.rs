@@ -1,0 +1,140 @@
+//! Finds what an event costs, by timing empty calls without the hooks and then with them.
+//!
+//! Most of that cost is the interpreter's, and cannot be seen from inside a hook. Recording is off
+//! throughout, so no event gets a closer look, and only the stand-in recording hears of any.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use yrs_model::Role;
+use yrs_recorder::ledger::Catalog;
+use yrs_recorder::work::LogicalPaths;
+use yrs_recorder::{Recorder, Shared, Waits};
+use yrs_system::clock::{Instant, SystemClocks, monotonic};
+use yrs_system::memory;
+
+use super::lifecycle;
+use crate::hook::attribution::{names, threads};
+use crate::hook::cpython::exceptions::Fallible;
+use crate::hook::cpython::support::{self, Calibration};
+use crate::hook::cpython::{Exclusive, State};
+use crate::hook::sources;
+use crate::hook::state::{Live, Recording, engine};
+use crate::hook::tables::{CodeInfo, HookKind, Options, Tables, Traits};
+
+/// Code that has not run for a while is slow at first, which would count against the hooks' cost.
+const WARM_UP_NS: u64 = 150_000;
+/// The median of these counts.
+const ROUNDS: usize = 7;
+/// A machine's speed drifts, but a program may start and stop thousands of times a second.
+const GOOD_FOR: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy)]
+struct Price {
+    hooks: (HookKind, bool),
+    nanoseconds: u64,
+    found_at: Instant,
+}
+
+/// Only the holder of the control lock uses it, so one that a fork left locked is just passed over.
+static LATEST: Mutex<Option<Price>> = Mutex::new(None);
+
+static IS_UNDER_WAY: AtomicBool = AtomicBool::new(false);
+
+/// Unless recording is on already, sets the price for a session with these options, if it can be had.
+pub fn set_price(state: State<'_>, options: &Options) -> Fallible<()> {
+    let Some(_control) = engine().control(state.py) else { return Ok(()) };
+    if engine().settings().running.is_some() {
+        return Ok(());
+    }
+    // A signal handler may have come here in the middle of a calibration.
+    threads::stand_in(state, None);
+    let (hooks, has_hooks) = ((options.hook, options.builtins), options.needs_hooks());
+    let latest = || LATEST.try_lock()?.filter(|it| has_hooks && it.hooks == hooks);
+    // Another profiler would be told of the calls, and they would take its time too.
+    let is_alone = !state.is_in_callback() && !sources::has_other_profiler(state);
+    if has_hooks && is_alone && latest().is_none_or(|it| it.found_at.elapsed() > GOOD_FOR) {
+        IS_UNDER_WAY.store(true, Relaxed);
+        let found = calibrate(state, hooks);
+        lifecycle::follow_options(state)?;
+        IS_UNDER_WAY.store(false, Relaxed);
+        if let Some((nanoseconds, mut latest)) = found.zip(LATEST.try_lock()) {
+            *latest = Some(Price { hooks, nanoseconds, found_at: Instant::now() });
+        }
+    }
+    if engine().settings().running.is_none() {
+        engine().set_event_price(latest().map(|it| it.nanoseconds));
+    }
+    Ok(())
+}
+
+/// In a child that was forked during a calibration, takes the hooks off again.
+pub fn end_inherited(state: State<'_>) -> Fallible<()> {
+    match IS_UNDER_WAY.swap(false, Relaxed) {
+        true => engine().control(state.py).map_or(Ok(()), |_held| lifecycle::follow_options(state)),
+        false => Ok(()),
+    }
+}
+
+/// It leaves the hooks on.
+fn calibrate(state: State<'_>, (hook, builtins): (HookKind, bool)) -> Option<u64> {
+    let (calibration, is_off) =
+        (support::calibration(state.py), || engine().settings().running.is_none());
+    let plain = median_round(&calibration, || ()).filter(|_| is_off())?;
+    let only_thread = Some(state.id());
+    let options = Options { hook, builtins, only_thread, skips_causes: true, ..Options::default() };
+    state.untraced(|| sources::install(state, &options)).ok().filter(|()| is_off())?;
+
+    let live = Arc::new(Exclusive::new(Live::stand_in(stand_in(&calibration))));
+    // An alert stops the stand-in from hearing, until it has been dealt with.
+    let prepare = || {
+        names::name_unrecorded_holders(state.py);
+        let version = memory::has_room().then(|| state.context_version());
+        live.lock(state.py).set_steady_at(version);
+    };
+    threads::stand_in(state, Some(&live));
+    let hooked = median_round(&calibration, prepare);
+    threads::stand_in(state, None);
+    let (events, heard) =
+        (2 * calibration.calls, live.lock(state.py).recording()?.last().1.overhead);
+    let added = hooked.filter(|_| heard > events * ROUNDS as u64)?.checked_sub(plain)?;
+    Some((added + events / 2) / events)
+}
+
+fn median_round(calibration: &Calibration<'_>, prepare: impl Fn()) -> Option<u64> {
+    let round = || {
+        prepare();
+        let began = monotonic();
+        calibration.run().map(|()| monotonic() - began)
+    };
+    let (mut times, warm_at) = ([0; ROUNDS], monotonic() + WARM_UP_NS);
+    while monotonic() < warm_at {
+        round()?;
+    }
+    for time in &mut times {
+        *time = round()?;
+    }
+    Some(*times.select_nth_unstable(ROUNDS / 2).1)
+}
+
+/// A recording that knows the calibration's code, and whose overhead counts its events.
+fn stand_in(calibration: &Calibration<'_>) -> Box<Recording> {
+    let tables = Tables::new(Arc::<Catalog>::default(), &Options::default());
+    for (function, code) in (1..).zip(calibration.codes) {
+        tables.codes.slots.set(code.as_ptr() as usize, CodeInfo::new(function, Traits(0)));
+    }
+    let shared = Shared::new(LogicalPaths::new(|_| Role::None));
+    shared.budgets.change_limit(0, calibration.codes.len());
+    let mut recording = Recording::new(
+        tables.into(),
+        Recorder::new(0, 0, &shared, Waits::new(false, None)),
+        SystemClocks::for_this_thread(),
+    );
+    let (recorder, now) = recording.now();
+    recorder.resume(now);
+    recorder.sums.meter.set_terms(1, None);
+    recording
+}

@@ -1,0 +1,111 @@
+//! Entering and leaving tags and captures.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pyo3::ffi;
+use pyo3::prelude::*;
+use yrs_model::Library;
+use yrs_model::text::Text;
+use yrs_recorder::Crossing;
+
+use super::blocks::{self, between};
+use crate::hook::attribution::follow_labels;
+pub use crate::hook::attribution::labels::Change;
+use crate::hook::attribution::labels::{self, Entered, Stored};
+use crate::hook::cpython::exceptions::Fallible;
+use crate::hook::cpython::objects::{attribute, item, text};
+use crate::hook::cpython::{Frame, State, strings};
+use crate::hook::state::engine;
+
+fn set(state: State<'_>, stored: Stored) -> Fallible<()> {
+    labels::set(state.py, stored)?;
+    follow_labels(state);
+    Ok(())
+}
+
+/// `block` is any number that tells the block from others. Says when, unless recording is off.
+pub fn enter(py: Python<'_>, block: usize, change: Change) -> Fallible<Option<u64>> {
+    let (state, before) = (State::of(py), labels::with_stored(py, Stored::clone));
+    // A thread gets its context when a variable is first set.
+    if state.context() == 0 {
+        labels::set(py, before.clone())?;
+    }
+    let began = blocks::cross(
+        state,
+        if change.is_block() { Crossing::EnterBlock } else { Crossing::EnterCapture },
+    );
+    set(state, before.enter(block, state.context(), change, began)).map(|()| began)
+}
+
+/// The address of the generator's or coroutine's frame that is running, if it is one.
+pub fn resumable_frame(py: Python<'_>) -> Option<usize> {
+    State::of(py).frame().filter(|it| it.is_resumable()).map(|it| it.activation().frame)
+}
+
+/// Ends a tag in the context that entered it, which is not the current one.
+pub fn abandon(py: Python<'_>, flag: &AtomicBool) {
+    flag.store(true, Relaxed);
+    engine().change(py, |_| {});
+}
+
+/// If the current context was inside the block, gives the entry and, unless recording is off, the time.
+pub fn leave(py: Python<'_>, block: usize) -> Fallible<Option<(Arc<Entered>, Option<u64>)>> {
+    let (state, mut inner) = (State::of(py), Vec::new());
+    let mut next = labels::with_stored(py, |stored| stored.entered.clone());
+    while let Some(entered) = next.filter(|entered| entered.context == state.context()) {
+        if entered.block != block {
+            next = entered.before.entered.clone();
+            inner.push(entered);
+            continue;
+        }
+        // Blocks inside it are either a suspended generator's, which end with it, or the consumer's.
+        let is_generator = |it: Frame<'_>| it.has_flag(ffi::CO_GENERATOR | ffi::CO_ASYNC_GENERATOR);
+        if !inner.is_empty() && !state.frame().is_some_and(is_generator) {
+            inner.clear();
+        }
+        let again = |stored: Stored, it: Arc<Entered>| {
+            stored.enter(it.block, it.context, it.change.clone(), it.began)
+        };
+        let leaving = Crossing::LeaveBlock(entered.before.labels());
+        let ended = blocks::cross(
+            state,
+            if entered.change.is_block() { leaving } else { Crossing::LeaveCapture },
+        );
+        if let (Change::Tag { .. }, Some(elapsed)) =
+            (&entered.change, between(entered.began, ended))
+        {
+            blocks::count(state, &entered.labels_inside(), elapsed);
+        }
+        return set(state, inner.into_iter().rev().fold(entered.before.clone(), again))
+            .map(|()| Some((entered, ended)));
+    }
+    Ok(None)
+}
+
+/// In a child that has just been forked. A pool's worker does not work for whoever made it start.
+pub fn leave_all_if_pool_worker(py: Python<'_>) -> Fallible<()> {
+    let module = |frame: Frame<'_>| {
+        let globals = attribute(&frame.function()?, &strings().globals)?;
+        text(&item(&globals, &strings().dunder_name)?)
+    };
+    let state = State::of(py);
+    // The frame that the interpreter puts round a specialized `__init__` has no function.
+    let mut modules = state.frames().filter_map(module);
+    let is_pool = |name: &Text| {
+        Library::of_module(name).is_some_and(|it| it.process_pools.contains(&&*name.to_unicode()))
+    };
+    let forks_for_pools =
+        |name: &Text| Library::of_module(name).is_some_and(|it| it.forks_for_pools);
+    let asker = modules.find(|name| is_pool(name) || !forks_for_pools(name));
+    match labels::are_in_use() && asker.as_ref().is_some_and(is_pool) {
+        true => set(state, Stored::default()),
+        false => Ok(()),
+    }
+}
+
+/// Whether the caller works for a request whose response has not begun.
+pub fn is_within_request(py: Python<'_>) -> bool {
+    labels::with_current(py, |it| it.request_without_route()).is_some()
+}

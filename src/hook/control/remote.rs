@@ -1,0 +1,242 @@
+//! Recording for `yrs attach` and `yrs top`, which the program never learns of.
+//!
+//! A remote subscriber comes in the middle of things, so it is given the calls that are open and the threads that
+//! are blocked. Its subscription counts as the oldest, since every open call is then under it.
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use rustc_hash::FxHashMap;
+use yrs_recorder::ledger::{Reading, SubscriberId};
+use yrs_recorder::{RunningFrame, SubscriptionId, Wanted, next_serial};
+use yrs_system::clock::SystemClocks;
+use yrs_system::linux::process::Process;
+
+use super::subscriptions;
+use crate::hook::attribution::{Active, UNNAMED_STACK, names, threads};
+use crate::hook::cpython::State;
+use crate::hook::cpython::exceptions::Fallible;
+use crate::hook::cpython::others::{Other, StoppedWorld};
+use crate::hook::cpython::remote::Wait;
+use crate::hook::events::learning;
+use crate::hook::sources::blocking;
+use crate::hook::state::{Store, Thread, engine};
+use crate::hook::tables::{HookKind, Options, PROGRAM, SubscriberKind, Subscription, Traits};
+
+/// What `yrs run --paused` was asked to record.
+static STANDING_OPTIONS: OnceLock<Options> = OnceLock::new();
+/// Its user, if that is to record whenever a remote subscriber does. The program's id stands for none.
+static COMPANION: AtomicU64 = AtomicU64::new(PROGRAM);
+
+/// What threads were found waiting on. Only the holder of the control lock uses it, so one that a fork
+/// left locked is passed over.
+static WATCHED: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+
+fn watch_only(addresses: Vec<usize>) {
+    let Some(mut watched) = WATCHED.try_lock() else { return };
+    blocking::watch(&addresses, true);
+    blocking::watch(&std::mem::replace(&mut *watched, addresses), false);
+}
+
+/// Nothing else says that a sleep is over, or a wait that has timed out. It needs no GIL.
+pub fn end_presumed_waits_that_are_over() -> Option<()> {
+    let wait_states =
+        engine().store()?.threads().into_iter().filter_map(|thread| thread.waits.clone());
+    let presumed: Vec<_> = wait_states
+        .filter_map(|waits| Some((waits.present_wait().filter(|it| it.is_presumed)?, waits)))
+        .collect();
+    let process = (!presumed.is_empty()).then(Process::own)?.ok()?;
+    let ids = process.threads();
+    for (wait, waits) in presumed {
+        let now = ids.get(&waits.native_id).and_then(|&id| Wait::of(&process, id));
+        if now.is_none_or(|it| (it.cause, it.address) != (wait.cause, wait.address)) {
+            waits.presume(None, None);
+        }
+    }
+    Some(())
+}
+
+pub fn set_options(options: Options) {
+    let _ = STANDING_OPTIONS.set(options);
+}
+
+pub fn set_companion(subscriber: Option<SubscriberId>) {
+    COMPANION.store(subscriber.unwrap_or(PROGRAM), Relaxed);
+}
+
+fn is_remote(subscription: &Subscription) -> bool {
+    subscription.kind == SubscriberKind::Remote
+}
+
+fn is_companions(subscription: &Subscription) -> bool {
+    subscription.subscriber != PROGRAM && subscription.subscriber == COMPANION.load(Relaxed)
+}
+
+pub use threads::leave_out as leave_this_thread_out;
+
+pub fn all() -> Vec<SubscriberId> {
+    engine()
+        .settings()
+        .subscriptions
+        .iter()
+        .filter(|it| is_remote(it))
+        .map(|it| it.subscriber)
+        .collect()
+}
+
+fn subscription_ids() -> Vec<SubscriptionId> {
+    engine().settings().subscriptions.iter().map(|subscription| subscription.id).collect()
+}
+
+/// `find_waits` says what threads are blocked in, by the system's ids. It may run no Python code.
+pub fn admit(
+    py: Python<'_>,
+    is_light: bool,
+    find_waits: impl FnOnce() -> FxHashMap<u32, Wait>,
+) -> Fallible<SubscriberId> {
+    let (subscriber, _control) = (next_serial(), engine().control(py));
+    let mut options = STANDING_OPTIONS.get().cloned().unwrap_or_default();
+    options.is_light |= is_light;
+    if let Some(running) = &engine().settings().running {
+        (options.limits, options.hook) = (running.limits, running.hook);
+    }
+    let before = subscription_ids();
+    subscriptions::begin(py, &options.clone(), |subscriptions| {
+        let companion = Some(COMPANION.load(Relaxed))
+            .filter(|&it| it != PROGRAM && !subscriptions.iter().any(is_companions));
+        let subscribers = [(subscriber, SubscriberKind::Remote)]
+            .into_iter()
+            .chain(companion.map(|it| (it, SubscriberKind::Command)));
+        subscriptions.splice(
+            ..0,
+            subscribers.map(|(subscriber, kind)| {
+                subscriptions::new_subscription(subscriber, options.clone(), kind)
+            }),
+        );
+        Ok(())
+    })?;
+    let added: Vec<_> = subscription_ids().into_iter().filter(|id| !before.contains(id)).collect();
+    engine().store().inspect(|store| take_over(State::of(py), store, &added, find_waits));
+    Ok(subscriber)
+}
+
+/// Throws away what a remote subscriber has so far.
+pub fn begin_afresh(py: Python<'_>, subscriber: SubscriberId) {
+    engine().store().map(|store| store.read(py.into(), subscriber, &Wanted::All, Reading::Take));
+}
+
+/// Stops recording for a remote subscriber, whose account stays.
+pub fn dismiss(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
+    let _control = engine().control(py);
+    let has_others = all().iter().any(|&it| it != subscriber);
+    subscriptions::change(py, |subscriptions| {
+        subscriptions.retain(|subscription| {
+            subscription.subscriber != subscriber && (has_others || !is_companions(subscription))
+        });
+        Ok(())
+    })?;
+    (!has_others).then(|| watch_only(Vec::new()));
+    if let Some(store) = engine().store() {
+        let live = subscription_ids();
+        store.for_each_recorder(py, |_, recorder, now| recorder.hand_back(&live, has_others, now));
+    }
+    Ok(())
+}
+
+/// Stops, and throws its work away.
+pub fn see_out(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
+    dismiss(py, subscriber).and_then(|()| subscriptions::close(py, subscriber))
+}
+
+fn take_over(
+    state: State<'_>,
+    store: &Store,
+    added: &[SubscriptionId],
+    find_waits: impl FnOnce() -> FxHashMap<u32, Wait>,
+) {
+    let (py, settings) = (state.py, engine().settings());
+    let Some(options) = settings.running.clone() else { return };
+    // Learning about code can run Python, so the stacks are read again afterwards.
+    let others = StoppedWorld::new(py).others();
+    for other in others {
+        let (thread, tables) = (threads::record_of(other.ids), store.tables.clone());
+        let active =
+            Active { thread, tables, settings: settings.clone(), options: options.clone() };
+        for frame in
+            other.frames.iter().filter(|it| store.tables.codes.get(it.activation.code).is_none())
+        {
+            learning::learn(
+                state,
+                &active,
+                frame.code.bind(py),
+                Some(frame.function.bind(py)),
+                None,
+            );
+        }
+    }
+    let (waits, live) = (find_waits(), subscription_ids());
+    watch_only(waits.values().map(|wait| wait.address).collect());
+    let stopped_world = StoppedWorld::new(py);
+    let others = stopped_world.others();
+    let records: Vec<_> = others.iter().map(|it| threads::record_of(it.ids)).collect();
+    // A profile function is then set only at a thread's next call, so a return before that is missed.
+    let hears_returns = cfg!(not(Py_3_12)) || options.hook != HookKind::SetProfile;
+    let mut released = Vec::new();
+    for (other, thread) in others.iter().zip(&records) {
+        store.enrol(thread);
+        let mut cell = thread.lock(py);
+        if cell.recording_in(&store.tables).is_none() {
+            released.extend(cell.replace_recording(Some(
+                store.new_recording(thread, SystemClocks::for_thread(thread.native_id as u32)),
+            )));
+        }
+        let Some(recording) = cell.recording() else { continue };
+        let was_paused = recording.recorder().sums.is_paused();
+        if was_paused {
+            let stack = if settings.greenlet_backend {
+                UNNAMED_STACK
+            } else {
+                other.position.frame_storage
+            };
+            recording.begin_unseen(other.position, stack);
+        }
+        let is_reliable = !other.is_in_callback && (hears_returns || !was_paused);
+        let frames = if is_reliable { running_frames(store, other) } else { Vec::new() };
+        recording.visit(|recording| {
+            let (recorder, now) = recording.now();
+            recorder.take_over(added, &live, &frames, now);
+        });
+        note_wait(thread, other, &waits);
+    }
+    drop(stopped_world);
+    released.into_iter().for_each(|recording| recording.release(py));
+    for thread in &records {
+        names::describe_thread(py, &store.tables, thread, settings.greenlet_backend);
+    }
+    threads::end_unadopted_except(state, &records);
+}
+
+/// Up to where our own code has switched events off.
+fn running_frames(store: &Store, other: &Other) -> Vec<RunningFrame> {
+    let known =
+        other.frames.iter().map(|it| (it.activation, store.tables.codes.get(it.activation.code)));
+    let heard = known.take_while(|(_, info)| info.is_none_or(|it| !it.traits().has(Traits::MUTES)));
+    heard
+        .map(|(activation, info)| RunningFrame {
+            activation,
+            callee: info
+                .filter(|it| !it.traits().has(Traits::HIDDEN))
+                .map(|it| it.function().into()),
+            is_resumable: info.is_some_and(|it| it.traits().has(Traits::RESUMABLE)),
+            awaits: info.is_some_and(|it| it.traits().has(Traits::AWAITS)),
+        })
+        .collect()
+}
+
+fn note_wait(thread: &Thread, other: &Other, waits: &FxHashMap<u32, Wait>) {
+    let wait = waits.get(&(thread.native_id as u32)).map(|it| (it.cause, it.address));
+    thread.waits.iter().for_each(|waits| waits.presume(wait, other.stack_trace.clone()));
+}

@@ -1,0 +1,279 @@
+//! The one owner of whether recording is on.
+//!
+//! Each user holds a subscription while it records, and has an account of its own. Recording is on while
+//! there is a subscription or an open `capture()` block, and does all that the subscriptions ask for between them.
+//! `start()`, `run`, `@profile` and the middleware act for one user, the program.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pyo3::prelude::*;
+use yrs_model::SessionId;
+use yrs_model::error::Error;
+use yrs_recorder::ledger::SubscriberId;
+use yrs_recorder::{Subscriptions, next_serial};
+
+use super::{calibration, health, lifecycle};
+use crate::hook::cpython::exceptions::Fallible;
+use crate::hook::cpython::{State, support};
+use crate::hook::state::{Block, engine, new_session};
+use crate::hook::tables::{Options, PROGRAM, SubscriberKind, Subscription};
+
+/// The serial number of the program's latest `stop()`.
+static STOPPED_AT: AtomicU64 = AtomicU64::new(0);
+
+/// What the program is told. Its `stop()` ends no open capture, but hides it from the program.
+pub fn is_running() -> bool {
+    let (settings, stopped_at) = (engine().settings(), STOPPED_AT.load(Relaxed));
+    settings.subscriptions.iter().any(|subscription| subscription.subscriber == PROGRAM)
+        || engine().blocks.lock().keys().next_back().is_some_and(|&newest| newest > stopped_at)
+}
+
+/// The program's. While it sees others record, that is the session that their work is in.
+pub fn session_id() -> Option<SessionId> {
+    let (store, is_running) = (engine().store()?, is_running());
+    let ledger = store.ledger();
+    let session =
+        ledger.session(Some(PROGRAM)).or_else(|| ledger.session(None).filter(|_| is_running));
+    session.map(|session| session.id)
+}
+
+/// Changes the list of subscriptions, oldest first, and brings recording into line with it.
+pub(super) fn change(
+    py: Python<'_>,
+    change: impl FnOnce(&mut Vec<Subscription>) -> Fallible<()>,
+) -> Fallible<()> {
+    let Some(_control) = engine().control(py) else { return Ok(()) };
+    let (state, before) = (State::of(py), engine().settings());
+    let mut subscriptions = before.subscriptions.clone();
+    change(&mut subscriptions)?;
+    if subscriptions.len() > Subscriptions::MOST {
+        return Err(Error::Usage(format!(
+            "more than {} subscribers are recording",
+            Subscriptions::MOST
+        ))
+        .into());
+    }
+    let extents: Vec<_> = engine().blocks.lock().values().map(|block| block.extent).collect();
+    let for_blocks = || (!extents.is_empty()).then(|| before.running.clone().unwrap_or_default());
+    let options = (Options::covering(&subscriptions, before.running.as_deref()).map(Arc::new))
+        .or_else(for_blocks)
+        .map(|options| extents.iter().copied().fold(options, Options::widened));
+    let had_accounts = subscribers();
+    lifecycle::apply(state, subscriptions, options).or_else(|error| {
+        lifecycle::apply(state, before.subscriptions.clone(), before.running.clone())?;
+        let mut opened =
+            subscribers().into_iter().filter(|subscriber| !had_accounts.contains(subscriber));
+        opened.try_for_each(|subscriber| discard(py, subscriber)).and(Err(error))
+    })
+}
+
+/// Those who have an account.
+fn subscribers() -> Vec<SubscriberId> {
+    engine().store().map_or_else(Vec::new, |store| store.ledger().subscribers().collect())
+}
+
+/// As [`change`], where that may begin a session.
+pub(super) fn begin(
+    py: Python<'_>,
+    options: &Options,
+    add: impl FnOnce(&mut Vec<Subscription>) -> Fallible<()>,
+) -> Fallible<()> {
+    // These run Python code, and so signal handlers, which must not get between a check and a change.
+    calibration::set_price(State::of(py), options)?;
+    let process = support::describe_process(py)?;
+    change(py, |subscriptions| {
+        engine().set_process(process);
+        // Whoever asks for recording is the program, though probes alone have not seen it begin.
+        engine().store().inspect(|store| store.tables.before_program.store(false, Relaxed));
+        add(subscriptions)
+    })
+}
+
+/// A user that was the last to record takes up its subscription again, and so its partitions.
+pub(super) fn new_subscription(
+    subscriber: SubscriberId,
+    options: Options,
+    kind: SubscriberKind,
+) -> Subscription {
+    let earlier = engine().store().and_then(|store| store.ledger().subscription_of(subscriber));
+    Subscription {
+        subscriber,
+        id: earlier.unwrap_or_else(next_serial),
+        options: Arc::new(options),
+        kind,
+    }
+}
+
+/// The program's `start()`. If it has inherited a subscription, it now makes that its own.
+pub fn start(py: Python<'_>, options: Options) -> Fallible<()> {
+    begin(py, &options.clone(), |subscriptions| {
+        match subscriptions.iter_mut().find(|subscription| subscription.subscriber == PROGRAM) {
+            None => subscriptions.push(new_subscription(PROGRAM, options, SubscriberKind::Plain)),
+            Some(subscription) if matches!(subscription.kind, SubscriberKind::Inherited { .. }) => {
+                subscription.kind = SubscriberKind::Plain;
+                if options.singles_out_code() {
+                    subscription.options = Arc::new(options);
+                } else if subscription.options.is_light && !options.is_light {
+                    Arc::make_mut(&mut subscription.options).is_light = false;
+                }
+            }
+            Some(_) if options.singles_out_code() => {
+                let message =
+                    "already running; call stop() before choosing probes_only, lines or instances";
+                return Err(Error::Usage(message.into()).into());
+            }
+            Some(_) => {}
+        }
+        Ok(())
+    })
+}
+
+/// The program's `stop()`.
+pub fn stop(py: Python<'_>) -> Fallible<()> {
+    STOPPED_AT.store(next_serial(), Relaxed);
+    release(py, PROGRAM)
+}
+
+/// Starts recording for a new user. A program that has no session finds the profiler running too.
+pub fn acquire(py: Python<'_>, options: Options, kind: SubscriberKind) -> Fallible<SubscriberId> {
+    let subscriber = next_serial();
+    begin(py, &options.clone(), |subscriptions| {
+        let inherited = new_subscription(
+            PROGRAM,
+            options.without_targets(),
+            SubscriberKind::Inherited { from: subscriber },
+        );
+        let has_session = subscribers().contains(&PROGRAM);
+        subscriptions.push(new_subscription(subscriber, options, kind));
+        subscriptions.extend((!has_session).then_some(inherited));
+        Ok(())
+    })?;
+    Ok(subscriber)
+}
+
+/// As [`acquire`], for `yrs run`.
+pub fn acquire_for_command(
+    py: Python<'_>,
+    options: Options,
+    before_program: bool,
+) -> Fallible<SubscriberId> {
+    let subscriber = acquire(py, options, SubscriberKind::Command)?;
+    engine().store().inspect(|store| store.tables.before_program.store(before_program, Relaxed));
+    Ok(subscriber)
+}
+
+/// Stops recording for a user, whose account stays.
+pub fn release(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
+    let mut ended = Vec::new();
+    change(py, |subscriptions| {
+        let ends = |it: &mut Subscription| {
+            it.subscriber == subscriber
+                || matches!(it.kind, SubscriberKind::Inherited { from } if from == subscriber)
+        };
+        ended.extend(subscriptions.extract_if(.., ends));
+        Ok(())
+    })?;
+    if ended
+        .iter()
+        .any(|subscription| subscription.kind == (SubscriberKind::Inherited { from: subscriber }))
+    {
+        forget_inherited(py);
+    }
+    // The command lets go only in a forked child, in a hook where no Python code may run.
+    let is_heard = !ended.is_empty()
+        && ended.iter().all(|subscription| subscription.kind != SubscriberKind::Command);
+    if let Some(store) = engine().store().filter(|_| is_heard) {
+        health::check(State::of(py), &store, true);
+    }
+    Ok(())
+}
+
+/// Stops recording for a user, and throws its work away. A second call does nothing.
+pub fn close(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
+    match subscribers().contains(&subscriber) {
+        true => release(py, subscriber).and_then(|()| discard(py, subscriber)),
+        false => Ok(()),
+    }
+}
+
+/// Throws a user's work away. If it is recording, it goes on with an empty account.
+pub fn discard(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
+    let Some(_control) = engine().control(py) else { return Ok(()) };
+    let Some(store) = engine().store() else { return Ok(()) };
+    let is_alone = store.ledger().subscribers().all(|it| it == subscriber);
+    // A new store would know nothing of the calls that are open in a capture.
+    let may_restart = subscriber == PROGRAM && engine().shares.is_empty();
+    if is_alone && (may_restart || engine().settings().running.is_none()) {
+        return lifecycle::discard_store(py, &store);
+    }
+    if subscriber == PROGRAM {
+        let session = new_session(&engine().process());
+        store.ledger().set_session(session);
+    }
+    store.close_account(py, subscriber)?;
+    change(py, |subscriptions| {
+        // Under a new id, the calls that are open now are not the user's.
+        let renewed = subscriptions
+            .extract_if(.., |subscription| subscription.subscriber == subscriber)
+            .next();
+        subscriptions
+            .extend(renewed.map(|subscription| Subscription { id: next_serial(), ..subscription }));
+        Ok(())
+    })
+}
+
+/// Nobody will read the account that the program never asked for. Unlike [`discard`], this leaves
+/// the work in the recorders, since it is also the other user's.
+fn forget_inherited(py: Python<'_>) {
+    let _control = engine().control(py);
+    if engine()
+        .settings()
+        .subscriptions
+        .iter()
+        .all(|subscription| subscription.subscriber != PROGRAM)
+    {
+        engine().store().inspect(|store| drop(store.ledger().close(PROGRAM)));
+    }
+}
+
+/// Keeps recording on for a `capture()` block. It sees as much as the program does, or else all.
+pub fn hold_for_block(py: Python<'_>, capture: u64) -> Fallible<()> {
+    let Some(control) = engine().control(py) else { return Ok(()) };
+    let settings = engine().settings();
+    let programs =
+        settings.subscriptions.iter().find(|subscription| subscription.subscriber == PROGRAM);
+    let extent = programs.map(|subscription| subscription.options.extent()).unwrap_or_default();
+    let block = Block { extent, opened_by: std::thread::current().id() };
+    engine().blocks.lock().insert(capture, block);
+    if settings.running.as_ref().is_some_and(|running| running.extent().includes(extent)) {
+        return Ok(());
+    }
+    drop(control);
+    begin(py, &Options::default(), |_| Ok(()))
+        .inspect_err(|_| _ = engine().blocks.lock().remove(&capture))
+}
+
+pub fn let_go_for_block(py: Python<'_>, capture: u64) -> Fallible<()> {
+    let Some(_control) = engine().control(py) else { return Ok(()) };
+    let (ended, settings) = (engine().blocks.lock().remove(&capture), engine().settings());
+    let changes_nothing = match settings.subscriptions.is_empty() {
+        true => !engine().blocks.lock().is_empty(),
+        false => ended.is_none_or(|block| {
+            settings
+                .subscriptions
+                .iter()
+                .any(|subscription| subscription.options.extent().includes(block.extent))
+        }),
+    };
+    if changes_nothing {
+        return Ok(());
+    }
+    change(py, |_| Ok(()))?;
+    // A store that was made only for captures goes with the last of them.
+    let store = engine().store().filter(|store| {
+        engine().settings().running.is_none() && store.ledger().subscribers().next().is_none()
+    });
+    store.map_or(Ok(()), |store| lifecycle::discard_store(py, &store))
+}

@@ -1,0 +1,168 @@
+//! Every thread's stack, and what it is doing.
+
+use std::io;
+use std::mem::offset_of;
+use std::time::Duration;
+
+use yrs_model::Cause;
+use yrs_model::text::Text;
+use yrs_system::linux::activity::{Activity, Standing, call_name};
+use yrs_system::linux::memory::{Memory, WORD};
+use yrs_system::linux::process::Process;
+use yrs_views::dump::{Awaited, Doing, RemoteSnapshot, SeenThread};
+
+use super::frames::{Frame, Frames, Link};
+use super::locks;
+use super::runtime::Runtime;
+use super::states::states;
+use crate::hook::cpython::layout::RawState;
+
+/// A thread that is running is read so many times over.
+const READINGS: usize = 12;
+/// One that blocks somewhere else while it is read is read again, so many times at most.
+const TRIES: usize = 4;
+/// A thread counts as still only if it stays blocked for this long, which no wait for the GIL does.
+const WATCH: Duration = Duration::from_millis(20);
+/// The GIL names its holder within so many words before anything that a thread waits on in it.
+const GIL_WORDS: usize = 26;
+
+/// A wait that the wrappers would have timed, had they been there when it began.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub cause: Cause,
+    pub address: usize,
+}
+
+impl Wait {
+    pub fn of(process: &Process, thread: u32) -> Option<Self> {
+        match Standing::of(process, thread)?.activity {
+            Activity::Semaphore { address, .. } => Some(Self { cause: Cause::Lock, address }),
+            Activity::Sleep => Some(Self { cause: Cause::Sleep, address: 0 }),
+            _ => None,
+        }
+    }
+}
+
+pub fn look(process: &Process, runtime: &Runtime) -> io::Result<RemoteSnapshot> {
+    let (memory, ids) = (runtime.memory, process.threads());
+    memory.read(runtime.addresses.start, &mut [0])?;
+    let states = states(runtime);
+    let first_id = process.status().and_then(|it| it.inner_id()).unwrap_or(0);
+    let native_id = |state: usize| {
+        let id = memory.word(state + offset_of!(RawState, native_thread_id)).unwrap_or(0) as u32;
+        // Early releases of 3.11 leave a forked child its parent's.
+        if Some(&state) == states.first() && !ids.contains_key(&id) { first_id } else { id }
+    };
+    let standing = |state| Standing::of(process, *ids.get(&native_id(state))?);
+    let before: Vec<_> = states.iter().map(|&state| standing(state)).collect();
+    let mut frames = Frames::new(memory);
+    let mut read = |(&state, &before): (&usize, &Option<Standing>)| {
+        let ((links, is_cut_short), activity) =
+            with_activity(|| standing(state), || stack(memory, &frames, state))?;
+        // One that cannot be read has just returned, and so have those inside it.
+        let mut stack: Vec<_> = links.iter().map_while(|&it| frames.frame(it)).collect();
+        let is_cut_short = is_cut_short || stack.len() < links.len();
+        stack.retain(|it| !it.code.is_interpreters());
+        let is_first = native_id(state) == first_id;
+        (is_first || is_cut_short || !stack.is_empty()).then_some(())?;
+        // A thread that has moved since may no longer have the operands that it was blocked with.
+        let frames_then = if before?.has_lasted_until(standing(state)?) { &stack[..] } else { &[] };
+        let doing = doing(runtime, &states, activity, frames_then);
+        let awaited = match &doing {
+            Doing::Lock { awaited: Awaited::Lock(lock), .. } => Some(lock.address),
+            _ => None,
+        };
+        let thread = SeenThread {
+            state_id: memory.word(state + offset_of!(RawState, id))? as u64,
+            ident: memory.word(state + offset_of!(RawState, thread_id))? as u64,
+            native_id: *ids.get(&native_id(state))?,
+            name: name(&stack).or(is_first.then(|| "MainThread".into())),
+            frames: stack.iter().map(|it| (it.link.addresses, it.described())).collect(),
+            is_cut_short,
+            doing,
+            claims: locks::claims(&stack, awaited),
+            is_still: false,
+        };
+        Some((state, before?, thread))
+    };
+    let threads: Vec<_> = states.iter().zip(&before).filter_map(&mut read).collect();
+    std::thread::sleep(WATCH);
+    let finish = |(state, before, thread): (usize, Standing, SeenThread)| SeenThread {
+        is_still: standing(state).is_some_and(|it| before.has_lasted_until(it)),
+        ..thread
+    };
+    Ok(threads.into_iter().map(finish).collect())
+}
+
+/// What a thread was doing throughout a reading. One that keeps moving meanwhile is running.
+fn with_activity<T>(
+    standing: impl Fn() -> Option<Standing>,
+    read: impl Fn() -> T,
+) -> Option<(T, Activity)> {
+    let mut before = standing()?;
+    for _ in 0..TRIES {
+        let (reading, after) = (read(), standing()?);
+        if before == after || after.activity == Activity::Running {
+            return Some((reading, after.activity));
+        }
+        before = after;
+    }
+    Some((read(), Activity::Running))
+}
+
+fn innermost_frame(memory: Memory, state: usize) -> Option<usize> {
+    #[cfg(Py_3_13)]
+    return memory.word(state + offset_of!(RawState, current_frame));
+    #[cfg(not(Py_3_13))]
+    {
+        use crate::hook::cpython::layout::RawCFrame;
+        let cframe = memory.word(state + offset_of!(RawState, cframe))?;
+        memory.word(cframe.wrapping_add(offset_of!(RawCFrame, current_frame)))
+    }
+}
+
+/// As much as two readings in a row agree on, and whether there was more.
+fn stack(memory: Memory, frames: &Frames, state: usize) -> (Vec<Link>, bool) {
+    let mut readings = (0..READINGS).filter_map(|_| frames.chain(innermost_frame(memory, state)?));
+    let (mut best, mut last) = (Vec::new(), readings.next().unwrap_or_default());
+    for next in readings {
+        let agreed = last.iter().zip(&next).take_while(|(a, b)| a.addresses == b.addresses).count();
+        if agreed == last.len().max(next.len()) && agreed >= best.len() {
+            return (next, false);
+        }
+        if agreed > best.len() {
+            best = next[..agreed].to_vec();
+        }
+        last = next;
+    }
+    (best, true)
+}
+
+/// That of the `Thread` whose method is at the bottom of the stack.
+fn name(stack: &[Frame]) -> Option<Text> {
+    let is_start = |it: &&Frame| {
+        it.code.is_in_module("threading") && it.code.qualname.starts_with("Thread._bootstrap")
+    };
+    stack.first().filter(is_start)?.first_argument()?.attribute("_name")?.text()
+}
+
+fn doing(runtime: &Runtime, states: &[usize], activity: Activity, stack: &[Frame]) -> Doing {
+    let memory = runtime.memory;
+    match activity {
+        Activity::Running => Doing::Running,
+        Activity::Semaphore { address, has_timeout } => {
+            Doing::Lock { awaited: locks::awaited(memory, stack, address), has_timeout }
+        }
+        Activity::Futex { address } if runtime.addresses.contains(&address) => {
+            let before = memory.words(address / WORD * WORD - GIL_WORDS * WORD, GIL_WORDS);
+            let holder = before.unwrap_or_default().into_iter().rfind(|it| states.contains(it));
+            Doing::Gil(
+                holder.and_then(|it| Some(memory.word(it + offset_of!(RawState, id))? as u64)),
+            )
+        }
+        Activity::Futex { .. } => Doing::Io(Some("futex".into())),
+        Activity::Sleep => Doing::Sleep,
+        Activity::Call(number) => Doing::Io(call_name(number).map(Into::into)),
+        Activity::Blocked => Doing::Blocked,
+    }
+}

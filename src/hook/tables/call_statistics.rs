@@ -1,0 +1,77 @@
+//! Light mode's tally of each function: whether it is frequent and tiny, or has to be kept.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use yrs_model::FunctionId;
+use yrs_recorder::Verdict;
+
+use crate::hook::cpython::memory;
+
+const LEAST_CALLS: u64 = 1_000;
+const MOST_MEAN_NS: u64 = 10_000;
+/// One that had another call open is judged again after so many more. It is prime, so as not to
+/// fall in step with a recursion.
+const CALLS_BETWEEN_VERDICTS: u64 = 251;
+const MOST_CALLS: u64 = 60_000;
+
+/// Those with higher ids are kept.
+const FUNCTIONS: usize = 1 << 18;
+/// A tally has these two bits, the sum of the times, and in the lowest bits the count.
+const KEPT: u64 = 1 << 63;
+const HAS_BEEN_OFF: u64 = 1 << 62;
+const COUNT_BITS: u32 = 20;
+
+#[derive(Default)]
+pub struct AllCallStatistics(OnceLock<Arc<[AtomicU64; FUNCTIONS]>>);
+
+impl AllCallStatistics {
+    /// Only light mode needs the memory.
+    pub fn open(&self) {
+        self.0.get_or_init(memory::zeroed_atomics);
+    }
+
+    pub fn has_been_off(&self, function: FunctionId) -> bool {
+        let tally = self.0.get().and_then(|all| all.get(function as usize));
+        tally.is_some_and(|it| it.load(Relaxed) & HAS_BEEN_OFF != 0)
+    }
+
+    /// `None` for a function that is kept.
+    #[inline]
+    pub fn of(&self, function: FunctionId) -> Option<CallStatistics<'_>> {
+        let tally = self.0.get()?.get(function as usize)?;
+        (tally.load(Relaxed) & KEPT == 0).then_some(CallStatistics(tally))
+    }
+}
+
+pub struct CallStatistics<'a>(&'a AtomicU64);
+
+impl CallStatistics<'_> {
+    /// Says whether it is now to be switched off, if that can be done.
+    #[inline]
+    pub fn hear(&self, verdict: Verdict) -> bool {
+        let Verdict::Brief(time) = verdict else {
+            self.keep();
+            return false;
+        };
+        let heard = time << COUNT_BITS | 1;
+        let tally = self.0.fetch_add(heard, Relaxed) + heard;
+        let (time, calls) = ((tally & !HAS_BEEN_OFF) >> COUNT_BITS, tally % (1 << COUNT_BITS));
+        if time >= calls.max(LEAST_CALLS) * MOST_MEAN_NS || calls > MOST_CALLS {
+            self.keep();
+            return false;
+        }
+        calls.checked_sub(LEAST_CALLS).is_some_and(|more| more % CALLS_BETWEEN_VERDICTS == 0)
+    }
+
+    pub fn keep(&self) {
+        self.0.fetch_or(KEPT, Relaxed);
+    }
+
+    /// It has been switched off. Its other code objects begin again, as it will once it is back on.
+    pub fn close(&self) {
+        self.0.fetch_and(KEPT, Relaxed);
+        self.0.fetch_or(HAS_BEEN_OFF, Relaxed);
+    }
+}

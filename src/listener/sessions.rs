@@ -1,0 +1,322 @@
+//! Each client that records, from its first request until it leaves, dies or falls silent.
+//!
+//! Switching needs the GIL, which may be long in coming. So requests only say what is wanted, and one
+//! helper brings recording into line with that.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use rustc_hash::FxHashMap;
+use yrs_model::Profile;
+use yrs_model::error::{Error, Result};
+use yrs_recorder::ledger::{Reading, SubscriberId};
+use yrs_system::clock::Instant;
+use yrs_system::descriptors;
+use yrs_system::linux::process::{self, Process};
+
+use super::wire::{Fetch, Phase};
+use crate::background::helpers::{self, Helpers};
+use crate::hook::control::{command, remote};
+use crate::hook::cpython::exceptions::Fallible;
+use crate::hook::cpython::others;
+use crate::hook::cpython::remote::Wait;
+
+const MOST_SESSIONS: usize = 16;
+/// A client that is silent for so long no longer slows the program down, and then is forgotten.
+const LAPSE_AFTER: Duration = Duration::from_secs(10);
+const FORGET_AFTER: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Admit { is_light: bool },
+    Dismiss(SubscriberId),
+    SeeOut(SubscriberId),
+}
+
+impl Step {
+    /// Gives the remote subscriber that there is afterwards.
+    fn carry_out(self, py: Python<'_>) -> Fallible<Option<SubscriberId>> {
+        match self {
+            Self::Admit { is_light } => admit(py, is_light).map(Some),
+            Self::Dismiss(subscriber) => remote::dismiss(py, subscriber).map(|()| Some(subscriber)),
+            Self::SeeOut(subscriber) => remote::see_out(py, subscriber).map(|()| None),
+        }
+    }
+}
+
+struct ClientSession {
+    /// Zero if it cannot be seen from here.
+    pid: u32,
+    phase: Phase,
+    subscriber: Option<SubscriberId>,
+    /// What the switching helper has yet to do.
+    step: Option<Step>,
+    heard_at: Instant,
+    window_began: Instant,
+    lapsed_at: Option<Instant>,
+    /// How often the process has forked since the last window.
+    forks: u32,
+}
+
+pub struct Window {
+    pub profile: Profile,
+    pub length: Duration,
+    pub has_lapsed: bool,
+    pub forks: u32,
+}
+
+#[derive(Default)]
+pub struct ClientSessions {
+    /// By client.
+    all: Mutex<FxHashMap<u64, ClientSession>>,
+    is_switching: AtomicBool,
+    /// How many threads are between [`Self::hold`] and [`Self::release`].
+    holds: AtomicU32,
+    /// Python is about to finalize, after which no thread may attach.
+    is_closed: AtomicBool,
+}
+
+impl ClientSession {
+    fn new(pid: u32, step: Step) -> Self {
+        let (phase, now) = (Phase::Starting, Instant::now());
+        Self {
+            pid,
+            phase,
+            subscriber: None,
+            step: Some(step),
+            heard_at: now,
+            window_began: now,
+            lapsed_at: None,
+            forks: 0,
+        }
+    }
+
+    fn end(&mut self) {
+        (self.phase, self.step) = (Phase::Ending, self.subscriber.map(Step::SeeOut));
+    }
+}
+
+impl ClientSessions {
+    /// For a child that C code has forked, which has its parent's remote subscribers and none of their clients.
+    pub fn end_inherited(&self) {
+        for subscriber in remote::all() {
+            let mut session = ClientSession {
+                subscriber: Some(subscriber),
+                ..ClientSession::new(0, Step::SeeOut(subscriber))
+            };
+            session.end();
+            self.all.lock().insert(u64::MAX - subscriber, session);
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.is_closed.load(SeqCst)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.lock().is_empty()
+    }
+
+    pub fn note_fork(&self) {
+        self.all.lock().values_mut().for_each(|it| it.forks = it.forks.saturating_add(1));
+    }
+
+    pub fn begin(&self, client: u64, pid: u32, is_light: bool) -> Phase {
+        let mut all = self.all.lock();
+        if all.len() >= MOST_SESSIONS {
+            return Phase::Failed(format!("{MOST_SESSIONS} clients are recording it already"));
+        }
+        all.entry(client)
+            .or_insert_with(|| ClientSession::new(pid, Step::Admit { is_light }))
+            .phase
+            .clone()
+    }
+
+    /// It also counts as a sign of life.
+    pub fn phase(&self, client: u64) -> Phase {
+        self.all.lock().get_mut(&client).map_or(Phase::Over, |session| {
+            session.heard_at = Instant::now();
+            session.phase.clone()
+        })
+    }
+
+    pub fn end(&self, client: u64) {
+        self.all.lock().get_mut(&client).into_iter().for_each(ClientSession::end);
+    }
+
+    pub fn end_all(&self) {
+        self.all
+            .lock()
+            .values_mut()
+            .filter(|it| it.phase != Phase::Ending)
+            .for_each(ClientSession::end);
+    }
+
+    /// Those that have work to be fetched.
+    pub fn clients(&self) -> Vec<u64> {
+        self.all
+            .lock()
+            .iter()
+            .filter(|(_, it)| it.phase == Phase::Recording)
+            .map(|(&client, _)| client)
+            .collect()
+    }
+
+    /// `None` unless it has begun and has not ended.
+    pub fn window(&self, client: u64, fetch: Fetch) -> Option<Result<Window>> {
+        let mut all = self.all.lock();
+        let session = all
+            .get_mut(&client)
+            .filter(|it| matches!(it.phase, Phase::Recording | Phase::Lapsed))?;
+        let (subscriber, until) =
+            (session.subscriber?, session.lapsed_at.unwrap_or_else(Instant::now));
+        let length = until - std::mem::replace(&mut session.window_began, until);
+        let (has_lapsed, forks) = (session.lapsed_at.is_some(), std::mem::take(&mut session.forks));
+        session.heard_at = Instant::now();
+        drop(all);
+        remote::end_presumed_waits_that_are_over();
+        let how = match fetch {
+            Fetch::Routed if !has_lapsed => Reading::Take,
+            Fetch::All if !has_lapsed => Reading::TakeAll,
+            _ => Reading::Last,
+        };
+        Some(command::read(subscriber, how).map(|profile| Window {
+            profile,
+            length,
+            has_lapsed,
+            forks,
+        }))
+    }
+
+    /// Deals with clients that have gone, and has whatever is wanted done.
+    pub fn tend(&'static self, helpers: &'static Helpers) {
+        let mut all = self.all.lock();
+        if !self.is_open() {
+            return all.clear();
+        }
+        for session in all.values_mut().filter(|it| it.phase != Phase::Ending) {
+            let silence = session.heard_at.elapsed();
+            if silence > FORGET_AFTER || session.pid != 0 && process::has_ended(session.pid) {
+                session.end();
+            } else if let (true, Phase::Recording, Some(subscriber)) =
+                (silence > LAPSE_AFTER, &session.phase, session.subscriber)
+            {
+                session.step = Some(Step::Dismiss(subscriber));
+            }
+        }
+        let is_switching = self.is_switching.load(SeqCst);
+        all.retain(|_, it| it.phase != Phase::Ending || it.subscriber.is_some() || is_switching);
+        if all.values().any(|it| it.step.is_some())
+            && self.holds.load(SeqCst) == 0
+            && !self.is_switching.swap(true, SeqCst)
+            && !helpers.start(|| self.switch())
+        {
+            self.is_switching.store(false, SeqCst);
+            for session in all.values_mut().filter(|it| it.phase == Phase::Starting) {
+                let reason = "it cannot start a thread; raise its limit on processes or memory";
+                (session.phase, session.step) = (Phase::Failed(reason.into()), None);
+            }
+        }
+    }
+
+    fn switch(&self) {
+        remote::leave_this_thread_out();
+        while self.take_a_step().is_some() {}
+        self.is_switching.store(false, SeqCst);
+    }
+
+    /// The client hears of it only once this thread has left Python.
+    fn take_a_step(&self) -> Option<()> {
+        (self.is_open() && self.all.lock().values().any(|it| it.step.is_some())).then_some(())?;
+        let mut done = None;
+        others::attach(drop, |py| {
+            // A fork is waiting for this thread to leave Python, in a state that no step may run in.
+            if self.holds.load(SeqCst) > 0 {
+                return;
+            }
+            // Only now, since a client may have left during the wait for the GIL.
+            let next = |(&client, session): (&u64, &mut ClientSession)| {
+                Some((client, session.step.take()?))
+            };
+            let next = self.all.lock().iter_mut().find_map(next);
+            done = next.filter(|_| self.is_open()).map(|(client, step)| {
+                let outcome = step.carry_out(py).map_err(|error| error.0.value(py).to_string());
+                (client, step, outcome, Instant::now())
+            });
+        });
+        let (client, step, outcome, now) = done?;
+        let mut all = self.all.lock();
+        let session = all.get_mut(&client)?;
+        match (step, outcome) {
+            (Step::SeeOut(_), _) => drop(all.remove(&client)),
+            (_, Err(error)) if session.phase != Phase::Ending => {
+                session.phase = Phase::Failed(error)
+            }
+            (_, outcome) => {
+                session.subscriber = outcome.unwrap_or(session.subscriber);
+                match session.phase {
+                    Phase::Ending => session.end(),
+                    Phase::Starting => {
+                        (session.phase, session.window_began) = (Phase::Recording, now)
+                    }
+                    _ => {
+                        (session.phase, session.step, session.lapsed_at) =
+                            (Phase::Lapsed, None, Some(now))
+                    }
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// For work that needs the switching helper gone, which cannot go while the caller has the GIL.
+    pub fn without_switching(&self, py: Python<'_>, work: impl FnOnce()) {
+        if self.hold() {
+            py.detach(|| self.wait_for_switch());
+        }
+        work();
+        self.release();
+    }
+
+    /// No switch begins until [`Self::release`]. Says whether one is under way.
+    pub fn hold(&self) -> bool {
+        // Under the lock, so that no helper is between its check and its start.
+        let _all = self.all.lock();
+        self.holds.fetch_add(1, SeqCst);
+        self.is_switching.load(SeqCst)
+    }
+
+    pub fn release(&self) {
+        self.holds.fetch_sub(1, SeqCst);
+    }
+
+    /// Call detached.
+    pub fn wait_for_switch(&self) {
+        helpers::wait_until(helpers::PATIENCE, || !self.is_switching.load(SeqCst));
+    }
+
+    /// Call detached. Once this returns, no thread of ours is about to attach.
+    pub fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+        helpers::wait_until(Duration::from_secs(2), || !self.is_switching.load(SeqCst));
+    }
+}
+
+fn admit(py: Python<'_>, is_light: bool) -> Fallible<SubscriberId> {
+    if is_light && cfg!(not(Py_3_12)) {
+        return Err(Error::Usage("light mode needs Python 3.12 or later".into()).into());
+    }
+    let find_waits = || {
+        let process = Process::own().ok()?;
+        let wait = |(inner, id)| Some((inner, Wait::of(&process, id)?));
+        Some(process.threads().into_iter().filter_map(wait).collect())
+    };
+    let subscriber =
+        remote::admit(py, is_light, || descriptors::apart(find_waits).unwrap_or_default())?;
+    // What was recorded before every thread had been taken over would be uneven.
+    remote::begin_afresh(py, subscriber);
+    Ok(subscriber)
+}
