@@ -33,7 +33,7 @@ pub use partition::logical_path::{
     LEAST_STALL_NS, Latency, LogicalPath, LogicalPathKey, Spent, StallKey, Stalls,
 };
 pub use partition::owner::{Context, ContextId, ContextKind, FOLDED_CONTEXT, PartitionKey, Tag};
-pub use partition::partition::{
+pub use partition::records::{
     Kin, Level, Line, NONE, Nesting, ORIGINS_KEPT, Partition, PartitionSum, Record,
 };
 pub use partition::slowest::{Slow, Slowest};

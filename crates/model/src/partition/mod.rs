@@ -4,6 +4,6 @@ pub mod canonical;
 pub mod contention;
 pub mod logical_path;
 pub mod owner;
-pub mod partition;
+pub mod records;
 pub mod slowest;
 pub mod timeline;

@@ -232,9 +232,8 @@ impl Recorder {
     #[inline(never)]
     fn suspend_any(&mut self, activation: Activation, awaited: Option<Waiting>, now: Stamp) {
         let awaiting = awaited.is_some();
-        if !self.suspensions.chain.is_empty()
-            && !(awaiting && self.suspensions.chain.may_go_on(&self.stack))
-        {
+        let chain = &self.suspensions.chain;
+        if !(chain.is_empty() || awaiting && chain.may_go_on(&self.stack)) {
             self.suspensions.end_chain(&mut self.sums);
         }
         let mut is_in_chain = !self.suspensions.chain.is_empty();
