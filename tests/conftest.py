@@ -16,6 +16,11 @@ for name in "SIGINT", "SIGQUIT", "SIGHUP":
         signal.signal(number, signal.default_int_handler if name == "SIGINT" else signal.SIG_DFL)
 
 
+def pytest_itemcollected(item):
+    """Each test is marked with the name of its folder."""
+    item.add_marker(item.path.parent.name)
+
+
 @pytest.fixture(autouse=True)
 def clean_profiler(recwarn):
     yield

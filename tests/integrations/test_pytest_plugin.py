@@ -4,7 +4,7 @@ import os
 import sys
 
 import pytest
-from helpers import calls, cli, execute, launcher, posix_only, python, refusal, write
+from helpers import calls, cli, execute, posix_only, python, refusal, write
 
 import yappi_rs as yrs
 
@@ -68,14 +68,12 @@ def test_a_run_of_no_tests_leaves_the_file(suite, folder):
 
 
 def test_under_xdist(suite):
-    launcher("pytest-xdist")
     done = run_pytest("--yrs=a.prof", "-n2", plugins=["_yappi_rs_pytest", "xdist.plugin"])
     assert "wait_for_mail (shop.py:6)" in done.stdout
     assert queries_by_test("a.prof") == QUERIES
 
 
 def test_a_dead_worker_is_named(suite):
-    launcher("pytest-xdist")
     write("test_crash.py", "import os\ndef test_crash(): os._exit(1)")
     run_pytest("--yrs=a.prof", "-n2", plugins=["_yappi_rs_pytest", "xdist.plugin"], status=1)
     assert any("died" in it for it in yrs.load("a.prof").gaps)

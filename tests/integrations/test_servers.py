@@ -257,6 +257,7 @@ TIMED_SERVERS = {
 }
 
 
+@pytest.mark.timing
 @posix_only
 @pytest.mark.parametrize("name", TIMED_SERVERS)
 def test_a_routes_latency_is_what_the_application_timed_and_leads_to_the_slow_call(folder, name):
@@ -342,6 +343,7 @@ def test_a_capture_inside_a_request_leaves_its_work_under_the_route():
     assert calls("leaf", yrs.get_func_stats(tag="route")) == calls("leaf") == 5
 
 
+@pytest.mark.timing
 def test_a_request_ends_with_its_response_though_its_work_goes_on(folder):
     async def ignore(*_):
         pass

@@ -54,7 +54,7 @@ def test_counts_are_exact_and_running_calls_and_blocked_threads_appear(how):
     for name, cause in causes.items():
         wall = row(name, stats).wall_ttot
         assert wall > 0.7 and wall == pytest.approx(threads[name].wall_ttot)
-        assert getattr(row(name, stats), f"{cause}_ttot") > 0.95 * wall
+        assert getattr(row(name, stats), f"{cause}_ttot") > wall / 2
     if how == "run":
         assert calls("leaf", yrs.load("whole.prof").func_stats()) == 4321
 

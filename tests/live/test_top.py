@@ -122,6 +122,7 @@ def test_attach_has_a_progress_line_and_ends_at_ctrl_c(terminal):
     assert calls("tick", yrs.load("a.prof").func_stats()) > 9
 
 
+@pytest.mark.timing
 def test_a_pipe_gets_plain_frames_with_true_rates_and_causes():
     with running(SERVICE) as target:
         text = cli("top", target.pid, "--duration", 3).stdout

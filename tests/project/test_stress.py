@@ -20,7 +20,7 @@ def test_a_short_stress_of_the_launcher():
     assert done.stdout.endswith(" programs, of which 0 went differently\n")
 
 
-@pytest.mark.skipif(not os.environ.get("YRS_VALGRIND"), reason="slow; set YRS_VALGRIND=1")
+@pytest.mark.slow
 def test_under_valgrind():
     # Valgrind cannot follow greenlet's copying of C stacks, and is too slow for a guest.
     arguments = "--seconds", "20", "--no-fork", "--no-greenlets", "--no-guests"

@@ -137,6 +137,7 @@ def test_past_the_path_budget_totals_and_edges_stay_exact(recording, capsys):
     assert "budget was reached" in capsys.readouterr().out
 
 
+@pytest.mark.timing
 def test_wall_cpu_and_wait_come_from_one_run(recording):
     def both():
         spin(0.05)

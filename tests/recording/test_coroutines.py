@@ -52,6 +52,7 @@ if sys.platform != "win32":
     LOOPS["uvloop"] = on_asyncio(uvloop.run)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("loop", LOOPS)
 def test_overlapping_coroutines_are_one_call_each(recording, loop):
     measured, slept = [], []

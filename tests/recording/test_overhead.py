@@ -4,6 +4,7 @@ import cProfile
 import gzip
 import json
 import pstats
+import statistics
 import sys
 import time
 
@@ -55,6 +56,29 @@ def test_it_is_a_part_of_each_rows_cpu_time(saved):
         assert 0 < it.overhead_ttot <= it.cpu_ttot
     assert min(row(name, stats).overhead_tsub for name in ("leaf", "repeat", "numbers", "down")) > 0
     assert row("spin", stats).overhead_ttot < row("spin", stats).cpu_ttot / 10
+
+
+@pytest.mark.timing
+def test_it_is_about_what_recording_adds(hook):
+    def heavy():
+        # The estimate is capped at the CPU time, and this leaves it room to be far too high.
+        sum(range(1000))
+
+    def seconds_for_a_call():
+        began = time.thread_time()
+        repeat(10_000)
+        return (time.thread_time() - began) / 10_000
+
+    ratios = []
+    for _ in range(5):
+        plain = min(seconds_for_a_call() for _ in range(5))
+        with yrs.run(hook=hook):
+            added = min(seconds_for_a_call() for _ in range(5)) - plain
+            repeat(2000, heavy)
+        # A call's cost is two events, one of which falls in its own time.
+        ratios.append(2 * row("heavy").overhead_tsub / 2000 / added)
+        yrs.clear_stats()
+    assert 1 / 3 < statistics.median(ratios) < 3
 
 
 def test_a_trees_estimates_add_up(saved):

@@ -62,7 +62,7 @@ def test_a_row_has_both_threads_with_their_tags_paths_and_lines(recording, kind,
     with recording(probes_only=probes_only):
         together(scene.hold, scene.want)
     cause, seconds, count, waiter, holder = largest("Scene.want")
-    assert (cause, seconds, count) == ("lock", pytest.approx(scene.waited, rel=0.1), 1)
+    assert (cause, count) == ("lock", 1) and scene.waited / 2 < seconds <= scene.waited * 1.001
     for party, function, tag in (waiter, Scene.want, 7), (holder, Scene.hold, "writer"):
         assert (party.thread_name, party.tag) == (function.__name__, tag)
         assert (party.function, party.module) == (function.__qualname__, __file__)

@@ -17,6 +17,7 @@ from helpers import (
     execute,
     leaf,
     nodes,
+    profile_of,
     refusal,
     row,
     show,
@@ -160,6 +161,26 @@ def test_the_wait_goes_to_the_work_that_finished_last(recording, folder, run, ha
     assert all(it["spawned"] for it in started)
     assert not any(it["spawned"] for it in nodes(profile.call_tree()))
 
+    assert width(widths(profile), handler.__name__, "slow") > SLOW / 2
+
+
+@pytest.mark.timing
+@pytest.mark.parametrize(
+    ("run", "handler"),
+    [
+        (on_asyncio, gathers),
+        (on_uvloop, sends_to_threads),
+        (on_asyncio, anyio_threads),
+        (trio.run, anyio_group),
+        (plainly, submits),
+        (plainly, starts_threads),
+        (plainly, spawns),
+    ],
+    ids=lambda it: it.__name__,
+)
+def test_in_each_library_the_last_work_has_nearly_all_of_the_wait(folder, run, handler):
+    run(handler)
+    profile = profile_of(run, handler)
     stacks, name = widths(profile), handler.__name__
     elapsed = row(name, profile.func_stats()).wall_ttot
     assert width(stacks, name) == pytest.approx(elapsed, rel=0.02)
@@ -222,6 +243,7 @@ def test_a_job_has_its_submitters_marks_and_a_thread_has_none(recording):
     assert calls("slow", yrs.get_func_stats(tag="a")) == 0
 
 
+@pytest.mark.timing
 def test_a_requests_widths_are_its_elapsed_time_without_what_it_left_running(recording, folder):
     async def request():
         with yrs.tag("a"):
@@ -311,6 +333,7 @@ async def shares_its_context_with_a_greenlet():
     ],
     ids=lambda it: it.__name__,
 )
+@pytest.mark.timing
 def test_a_tags_widths_add_up_whatever_works_for_it(recording, folder, run, handler):
     async def request():
         with yrs.tag("a"):
@@ -397,6 +420,7 @@ def test_work_that_nobody_waited_for_stands_alone(recording, folder):
     assert width(stacks, "main", "quick") == 0 and width(stacks, "quick") >= QUICK * 0.9
 
 
+@pytest.mark.timing
 def test_a_timeout_that_is_handled_leaves_the_task_whole(recording, folder):
     async def tries():
         try:

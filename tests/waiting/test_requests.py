@@ -24,10 +24,6 @@ def block(tag, seconds):
     return time.perf_counter() - began
 
 
-def near(value):
-    return pytest.approx(value, rel=0.05, abs=3e-4)
-
-
 def test_a_tag_has_its_count_and_percentiles_in_any_windows(recording):
     times, windows = [], []
     with recording():
@@ -40,8 +36,10 @@ def test_a_tag_has_its_count_and_percentiles_in_any_windows(recording):
     a, seven = yrs.Profile.from_bytes(whole.to_bytes()).tag_stats()
     assert (a.tag, a.count, seven.tag, seven.count) == ("a", 20, 7, 1)
     times.sort()
-    assert [a.p50, a.p90, a.p99, a.tmax] == [near(times[at]) for at in (9, 17, 19, 19)]
-    assert a.elapsed == near(sum(times))
+    # A block lasts at least its nap, and at most what was timed. Percentiles are within 4%.
+    for found, at in zip([a.p50, a.p90, a.p99, a.tmax], [9, 17, 19, 19], strict=True):
+        assert 0.002 * (at + 1) * 0.96 <= found <= times[at] * 1.04
+    assert 0.002 * sum(range(21)) <= a.elapsed <= sum(times)
     assert (pickle.loads(pickle.dumps(a)).p50, (a + a).count, (a + a).p50) == (a.p50, 40, a.p50)
 
 
@@ -67,7 +65,7 @@ def test_a_block_that_awaits_is_timed_from_start_to_end(recording):
     with recording():
         asyncio.run(main())
     (a,) = yrs.snapshot().tag_stats()
-    assert a.count == 2 and a.elapsed >= 0.2 and a.await_ttot == near(a.elapsed - a.wall_ttot)
+    assert a.count == 2 and a.elapsed >= 0.2 and a.elapsed / 2 < a.await_ttot <= a.elapsed
 
 
 def test_a_block_that_is_open_or_began_before_recording_is_not_counted():

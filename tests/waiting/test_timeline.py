@@ -178,6 +178,7 @@ def test_mistakes_get_one_line(folder):
         yrs.start(timeline=True)
 
 
+@pytest.mark.timing
 @times_waits
 def test_each_wait_of_one_function_is_drawn_where_it_happened(recording, folder):
     lock, happened = threading.Lock(), []
