@@ -1,4 +1,6 @@
-"""Fails if files import each other in a circle, or if an import points up the layers.
+"""Fails if files import each other in a circle, or if an import points up the extension's layers.
+
+Cargo keeps the crates themselves in order.
 
 python tools/check_imports.py [PROJECT FOLDER]
 """
@@ -18,6 +20,7 @@ LAYERS = [
     "src/client",
     "src/agent",
     "src/listener",
+    "src/background",
     "src/hook/control",
     "src/hook/sources",
     "src/hook/events",
@@ -25,19 +28,6 @@ LAYERS = [
     "src/hook/state",
     "src/hook/tables",
     "src/hook/cpython",
-    "src/dump",
-    "src/export",
-    "src/table",
-    "src/findings",
-    "src/ledger",
-    "src/format",
-    "src/waits",
-    "src/recorder",
-    "src/work",
-    "src/profile",
-    "src/system",
-    "src/memory",
-    "src/clock",
 ]
 
 ALLOWED_CIRCLES = [
@@ -65,13 +55,13 @@ def use_tree(tokens: list[str], prefix: Module = ()) -> Iterator[tuple[Module, s
 
 
 class Crate:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, folder: Path) -> None:
         self.files: dict[Module, str] = {}
         # Each path is kept with the module, perhaps an inline one, that it is written in.
         self.mentions: list[tuple[str, Module, Module]] = []
         self.exports: dict[Module, list[tuple[Module, Module]]] = {}
-        for file in sorted((root / "src").rglob("*.rs")):
-            parts = file.relative_to(root / "src").with_suffix("").parts
+        for file in sorted(folder.rglob("*.rs")):
+            parts = file.relative_to(folder).with_suffix("").parts
             module = parts[:-1] if parts[-1] in ("mod", "lib") else parts
             self.files[module] = file.relative_to(root).as_posix()
             if "tests" not in parts:
@@ -154,7 +144,9 @@ def layer(file: str) -> int | None:
 
 
 def problems(root: Path) -> Iterator[str]:
-    graph = Crate(root).graph() | python_graph(root)
+    graph = python_graph(root)
+    for folder in root / "src", *root.glob("crates/*/src"):
+        graph |= Crate(root, folder).graph()
     for circle in circles(graph):
         if circle not in ALLOWED_CIRCLES:
             yield f"these import each other: {', '.join(sorted(circle))}"

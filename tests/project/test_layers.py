@@ -12,14 +12,14 @@ def test_imports_point_one_way():
 
 
 def test_a_circle_is_seen_through_re_exports_and_inline_modules(folder):
-    write("src/lib.rs", "mod clock; mod profile;")
-    write("src/clock/mod.rs", "mod wall; pub use wall::Wall;")
-    write("src/clock/wall.rs", "mod inner { fn f() { super::super::super::profile::rows::g(); } }")
-    write("src/profile/mod.rs", "pub mod rows;")
-    write("src/profile/rows.rs", "use crate::{clock::{Wall as W}, Other}; // super::mod")
+    write("src/lib.rs", "mod listener; mod agent;")
+    write("src/listener/mod.rs", "mod wall; pub use wall::Wall;")
+    write("src/listener/wall.rs", "mod a { fn f() { super::super::super::agent::rows::g(); } }")
+    write("src/agent/mod.rs", "pub mod rows;")
+    write("src/agent/rows.rs", "use crate::{listener::{Wall as W}, Other}; // super::a")
     write("yappi_rs/a.py", "from . import b"), write("yappi_rs/b.py", "from .a import x")
     assert execute(*CHECK, folder, status=1).stderr.splitlines() == [
-        "these import each other: src/clock/wall.rs, src/profile/rows.rs",
+        "these import each other: src/agent/rows.rs, src/listener/wall.rs",
         "these import each other: yappi_rs/a.py, yappi_rs/b.py",
-        "src/clock/wall.rs imports src/profile/rows.rs, which is in a higher layer",
+        "src/listener/wall.rs imports src/agent/rows.rs, which is in a higher layer",
     ]
