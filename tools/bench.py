@@ -2,7 +2,7 @@
 
 import sys
 
-from environment import KEEP_GIL_OFF, environment, run
+from environment import environment, run
 
 if __name__ == "__main__":
-    run(environment(["bench"]), *KEEP_GIL_OFF, "benches/run.py", *sys.argv[1:])
+    run(environment(["bench"]), "benches/run.py", *sys.argv[1:])

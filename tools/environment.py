@@ -11,7 +11,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 # Importing gevent or pyinstrument would turn the GIL on for the rest of the process.
-KEEP_GIL_OFF = ["-Xgil=0"] if FREE_THREADED else []
+if FREE_THREADED:
+    os.environ["PYTHON_GIL"] = "0"
 
 # Packages are installed without bytecode: with this set, each process would compile them anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

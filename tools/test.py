@@ -5,7 +5,7 @@ python tools/test.py [--with GROUP] [--skip-rust] [PYTEST ARGUMENTS]
 
 import argparse
 
-from environment import KEEP_GIL_OFF, environment, run
+from environment import environment, run
 
 
 def main() -> None:
@@ -15,7 +15,7 @@ def main() -> None:
     options, for_pytest = parser.parse_known_args()
     if not options.skip_rust:
         run("cargo", "test", "--locked", "--quiet", "--workspace", "--exclude", "yappi_rs")
-    run(environment(options.groups), *KEEP_GIL_OFF, "-m", "pytest", "-q", *for_pytest)
+    run(environment(options.groups), "-m", "pytest", "-q", *for_pytest)
 
 
 if __name__ == "__main__":
