@@ -2,14 +2,15 @@
 
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use yrs_system::file::{File, Mode};
 
 use super::atomic::place_aside;
 use super::{native, pstats, write_atomically, ystat};
-use crate::Profile;
 use crate::error::{Error, Result};
 use crate::text::Text;
+use crate::{Profile, Slow};
 
 const MOST_FILE_BYTES: u64 = 2 << 30;
 pub(super) const UNSAVED: &str = "its run is still going, was killed, or did not save here";
@@ -74,4 +75,20 @@ pub fn load(path: &Path) -> Result<Profile> {
 
 pub fn save(profile: &Profile, path: &Path) -> Result<()> {
     write_atomically(path, |out| write(profile, out))
+}
+
+/// It leaves out what the outer profile has.
+pub fn pack_slow(mut profile: Profile) -> Result<Arc<[u8]>> {
+    profile.partitions.iter_mut().for_each(|(_, partition)| partition.slowest = Default::default());
+    profile.sessions.iter_mut().for_each(|session| session.partial = Default::default());
+    Ok(to_bytes(&profile)?.into())
+}
+
+pub fn open_slow(outer: &Profile, slow: &Slow) -> Result<Profile> {
+    let mut profile = from_bytes(&slow.profile)?;
+    for session in &mut profile.sessions {
+        let same = outer.sessions.iter().find(|it| it.id == session.id);
+        session.partial = same.map_or_else(|| outer.partial_functions(), |it| it.partial.clone());
+    }
+    Ok(profile)
 }

@@ -2,7 +2,6 @@
 
 mod atomic;
 mod contention;
-mod durations;
 mod file;
 mod foreign;
 mod inputs;
@@ -13,14 +12,12 @@ mod objects;
 mod old_arguments;
 mod pickle;
 pub mod pstats;
-mod slow;
 mod timeline;
 mod values;
 mod ystat;
 
 pub use atomic::{set_aside, write_atomically};
-pub use file::{from_bytes, load, save, to_bytes, write};
+pub use file::{from_bytes, load, open_slow, pack_slow, save, to_bytes, write};
 pub use inputs::{Merged, merge_files};
 pub use native::{pack_partition, unpack_partition};
 pub use old_arguments::without_unasked_arguments;
-pub use slow::{open_slow, pack_slow};

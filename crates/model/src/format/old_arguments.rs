@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::slow::{open_slow, pack_slow};
+use super::file::{open_slow, pack_slow};
 use crate::error::Result;
 use crate::session::command_line::sentence_without_arguments;
 use crate::{Gap, Profile, Session, Source};
