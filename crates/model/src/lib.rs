@@ -18,6 +18,10 @@ pub mod testing;
 pub mod text;
 pub mod transform;
 
+use error::{Error, Result};
+use partition::records::{prune, remap};
+use text::Text;
+
 pub use code::function::{Function, FunctionId, FunctionKind};
 pub use code::stack_trace::{StackTrace, interest};
 pub use libraries::{IdleEffect, IdleState, LIBRARIES, Library, Role, Trigger};
@@ -52,3 +56,6 @@ pub use transform::logical::StallRow;
 pub use transform::merge::Merger;
 pub use transform::naming::{Pattern, UNTAGGED};
 pub use transform::select::{CodeFilter, Families, Selection};
+
+type FxIndexMap<K, V> = indexmap::IndexMap<K, V, rustc_hash::FxBuildHasher>;
+type FxIndexSet<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;

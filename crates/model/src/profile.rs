@@ -1,12 +1,10 @@
 //! The profile itself: partitions, and the tables that they refer to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::error::{Error, Result};
-use crate::text::Text;
 use crate::{
-    Clock, Context, Function, FunctionId, FunctionKind, Gaps, Measure, MeasureSet, Partition,
-    PartitionKey, Session, Source, Totals,
+    Clock, Context, Error, Function, FunctionId, FunctionKind, Gaps, Measure, MeasureSet,
+    Partition, PartitionKey, Result, Session, Source, Text, Totals,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -63,16 +61,16 @@ impl Profile {
     /// The command of the first process.
     pub fn title(&self) -> String {
         let first = self.sessions.iter().min_by_key(|session| session.started_ns);
-        first
-            .map(|it| it.command().to_string())
-            .filter(|it| !it.is_empty())
-            .unwrap_or("Profile".into())
+        let command = first.map(|it| it.command().to_string()).unwrap_or_default();
+        if command.is_empty() { "Profile".into() } else { command }
     }
 
     /// The measures that at least one session does not have.
     pub fn absent(&self) -> MeasureSet {
         let mut absent = MeasureSet::default();
-        self.sessions.iter().for_each(|session| absent.add(session.absent()));
+        for session in &self.sessions {
+            absent.add(session.absent());
+        }
         absent
     }
 
@@ -89,7 +87,7 @@ impl Profile {
     /// Why any of our own sessions lack the causes of waiting or the collector's time.
     pub fn cause_caveats(&self) -> Vec<String> {
         use Measure::{GcOwn, GilOwn, IoOwn};
-        let mut caveats = Vec::new();
+        let mut caveats = BTreeSet::new();
         for session in self.sessions.iter().filter(|it| it.source == Source::YappiRs) {
             let what = match [GilOwn, IoOwn, GcOwn].map(|it| session.absent().has(it)) {
                 [true, ..] => "the causes of waiting were",
@@ -99,28 +97,26 @@ impl Profile {
             };
             let why = Some(session.why_lacking.to_string()).filter(|why| !why.is_empty());
             let why = why.unwrap_or("the profile is from an earlier release".into());
-            caveats.push(format!("{what} not recorded: {why}"));
+            caveats.insert(format!("{what} not recorded: {why}"));
         }
-        caveats.sort_unstable();
-        caveats.dedup();
-        caveats
+        caveats.into_iter().collect()
     }
 
     /// Says so, if it is empty, or a part of a profile, or from another profiler.
     pub fn origin_caveats(&self) -> Vec<String> {
+        use Measure::{Calls, CpuTotal, WallTotal};
         let mut caveats = Vec::new();
-        caveats.extend(self.partitions.is_empty().then(|| "nothing was recorded".into()));
+        if self.partitions.is_empty() {
+            caveats.push("nothing was recorded".into());
+        }
         if !self.narrowed_to.is_empty() {
             caveats.push(format!("this is part of a profile: only {}", self.narrowed_to));
         }
         if let Some(other) = self.sessions.iter().find(|it| it.source != Source::YappiRs) {
-            let measures = [
-                (Measure::Calls, "counts, "),
-                (Measure::WallTotal, "wall time, "),
-                (Measure::CpuTotal, "CPU time, "),
-            ];
-            let lacks: String =
-                measures.iter().filter(|it| !self.has(it.0)).map(|it| it.1).collect();
+            let lacked = |(measure, name)| if self.has(measure) { "" } else { name };
+            let measures =
+                [(Calls, "counts, "), (WallTotal, "wall time, "), (CpuTotal, "CPU time, ")];
+            let lacks = measures.map(lacked).concat();
             caveats.push(format!(
                 "another profiler's {} file has no {lacks}threads, call paths or causes of waiting",
                 other.source.name()
@@ -140,8 +136,12 @@ impl Profile {
 
     /// The clock for a format that holds only one: the profile's own, which all its data must have.
     pub fn single_clock(&self) -> Result<Clock> {
-        let missing = || format!("some of the input has no {} time", self.clock.name());
-        self.has(Measure::Total).then_some(self.clock).ok_or_else(|| Error::Usage(missing()))
+        match self.has(Measure::Total) {
+            true => Ok(self.clock),
+            false => {
+                Err(Error::Usage(format!("some of the input has no {} time", self.clock.name())))
+            }
+        }
     }
 
     /// Whether the path budget was reached.

@@ -3,11 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::text::Text;
 use crate::*;
-use crate::{
-    Arrow, Dropped, Event, Latency, LogicalPath, LogicalPathKey, Stalls, Timeline, Totals, What,
-};
 
 /// Drawn from small pools of names and ids, so that any two have much in common.
 pub fn random_profile(seed: u64) -> Profile {
@@ -32,11 +28,8 @@ pub fn random_profile(seed: u64) -> Profile {
         let context =
             Context { session, id, revision: random.u32(..2), thread_name, ..Context::default() };
         let tags = [None, Some(Tag::Int(-1)), Some(Tag::Text("GET /".into()))];
-        let key = PartitionKey {
-            session,
-            context: Some(merger.context(context)),
-            tag: tags[random.usize(..3)].clone(),
-        };
+        let context = Some(merger.context(context));
+        let key = PartitionKey { session, context, tag: tags[random.usize(..3)].clone() };
         merger.partition(key, random_partition(&mut random, &functions)).unwrap();
     }
     let sources = [(("app.py".into(), 1), Text::new(names[random.usize(..5)]))].into();
@@ -47,8 +40,8 @@ pub fn random_profile(seed: u64) -> Profile {
 fn random_gaps(random: &mut fastrand::Rng) -> Gaps {
     let mut gaps = Gaps::default();
     for _ in 0..random.usize(..3) {
-        let (instance, first) =
-            (ProcessInstance { pid: random.u32(..2), since_ns: 1 }, random.u32(..6));
+        let instance = ProcessInstance { pid: random.u32(..2), since_ns: 1 };
+        let first = random.u32(..6);
         let (last, launch) = (first + random.u32(..2), u64::from(instance.pid));
         gaps.add_windows(Windows { instance, first, last, launch });
         gaps.known.insert(Gap { text: "lost".into(), awaits: random.bool().then_some(instance) });
@@ -84,15 +77,17 @@ fn random_partition(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Par
     values[Measure::OnStack] += 1;
     let [durations, block_durations] = [(); 2].map(|()| {
         let mut histogram = Histogram::default();
-        (0..3).for_each(|_| histogram.note(random.u64(..40)));
+        for _ in 0..3 {
+            histogram.note(random.u64(..40));
+        }
         histogram
     });
     let mut slowest = Slowest::default();
     let profile = Arc::from([random.u8(..2)]);
     slowest.add([Slow { among: random.u32(1..3), elapsed: random.u64(..4), began_ns: 0, profile }]);
     let logical = |index: u32| {
-        let (parent, function) =
-            (random.u32(..=index).wrapping_sub(1), functions[random.usize(..2)]);
+        let parent = random.u32(..=index).wrapping_sub(1);
+        let function = functions[random.usize(..2)];
         let latency = Latency([(); 3].map(|()| random.u64(..9)));
         LogicalPath { key: LogicalPathKey { parent, function, is_spawned: random.bool() }, latency }
     };
@@ -132,8 +127,8 @@ fn random_contention(random: &mut fastrand::Rng) -> Contention {
     for _ in 0..random.usize(..4) {
         let [waiter, held_at] =
             [(); 2].map(|()| stack_trace(&[1, random.u32(..3)][random.usize(..3)..]));
-        let (thread_name, tag) =
-            (random.bool().then(|| "t".into()), random.bool().then_some(Tag::Int(1)));
+        let thread_name = random.bool().then(|| "t".into());
+        let tag = random.bool().then_some(Tag::Int(1));
         let holder =
             random.bool().then_some(Participant { thread_name, tag, stack_trace: held_at });
         let blame = Blame { cause: Cause::HELD[random.usize(..2)], waiter, holder };
@@ -149,9 +144,6 @@ pub fn totals_of(profile: &Profile) -> BTreeMap<Text, Totals> {
 
 pub fn edges_of(profile: &Profile) -> BTreeMap<[Text; 2], Totals> {
     let names = |ids: [FunctionId; 2]| ids.map(|id| profile.function(id).full_name());
-    profile
-        .edge_rows()
-        .into_iter()
-        .map(|row| (names([row.caller, row.function]), row.totals))
-        .collect()
+    let rows = profile.edge_rows().into_iter();
+    rows.map(|row| (names([row.caller, row.function]), row.totals)).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use crate::text::Text;
+use crate::Text;
 
 /// An index into a table of functions.
 pub type FunctionId = u32;
@@ -43,12 +43,8 @@ impl Function {
     }
 
     pub fn probe(name: Text) -> Self {
-        Self {
-            kind: FunctionKind::Probe,
-            file: "<probe>".into(),
-            qualname: name,
-            ..Self::default()
-        }
+        let file = "<probe>".into();
+        Self { kind: FunctionKind::Probe, file, qualname: name, ..Self::default() }
     }
 
     pub fn overflow(name: &str) -> Self {
@@ -120,18 +116,14 @@ impl Function {
     }
 
     pub fn name(&self) -> Text {
-        match self.kind {
-            FunctionKind::Python => self.qualname.after_last("<locals>."),
-            _ => self.qualname.clone(),
-        }
+        if self.is_python() { self.qualname.after_last("<locals>.") } else { self.qualname.clone() }
     }
 
     /// What yappi calls it, when it runs on an instance of the class that defines it.
     pub fn yappi_name(&self) -> Text {
         let name = self.name();
-        let dots = (0..name.as_bytes().len()).rev().filter(|&at| name.as_bytes()[at] == b'.');
-        let cut =
-            dots.skip(usize::from(!self.lacks_self)).find(|_| self.kind == FunctionKind::Python);
+        let mut dots = (0..name.as_bytes().len()).rev().filter(|&at| name.as_bytes()[at] == b'.');
+        let cut = dots.nth(usize::from(!self.lacks_self)).filter(|_| self.is_python());
         cut.map_or(name.clone(), |at| Text::new(&name.as_bytes()[at + 1..]))
     }
 
@@ -150,12 +142,8 @@ impl Function {
 
     /// The name for reports: escaped, with the instance if there is one.
     pub fn title(&self) -> String {
-        let module = match self.kind {
-            FunctionKind::Builtin if self.file.as_bytes() != b"builtins" => {
-                format!("{}.", self.file)
-            }
-            _ => String::new(),
-        };
+        let has_module = self.kind == FunctionKind::Builtin && self.file.as_bytes() != b"builtins";
+        let module = if has_module { format!("{}.", self.file) } else { String::new() };
         match &self.instance {
             Some(instance) => format!("{module}{} [{instance}]", self.name()),
             None => format!("{module}{}", self.name()),
@@ -186,14 +174,13 @@ impl Function {
     /// code. Judged from the path alone, because a profile is often read on another machine.
     pub fn is_library(&self) -> bool {
         let path = self.file.to_unicode().replace('\\', "/");
-        let in_python_lib =
-            path.split("/python3").skip(1).zip(path.split("/python3")).any(|(after, before)| {
-                after.starts_with('.') && (before.ends_with("/lib") || before.ends_with("/lib64"))
-            });
+        let mut splits = path.split("/python3").zip(path.split("/python3").skip(1));
+        let in_python_lib = splits.any(|(before, after)| {
+            after.starts_with('.') && (before.ends_with("/lib") || before.ends_with("/lib64"))
+        });
         // Frozen modules too. Code from `-c` or a notebook has no file either, but is the user's.
-        let is_generated = self.kind == FunctionKind::Python
-            && path.starts_with('<')
-            && self.module.as_bytes() != b"__main__";
+        let is_generated =
+            self.is_python() && path.starts_with('<') && self.module.as_bytes() != b"__main__";
         let is_launcher = self.qualname.as_bytes() == b"<module>"
             && path.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['.', '/']));
         self.kind == FunctionKind::Builtin

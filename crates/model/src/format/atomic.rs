@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use yrs_system::file::{File, Mode};
 
-use crate::error::Result;
+use crate::Result;
 
 /// The start of a temporary file's name. Directory inputs skip hidden files.
 const TEMPORARY_PREFIX: &str = ".yrs-";
@@ -17,19 +17,19 @@ pub fn write_atomically(
     fill: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
     replace(path, fill).map_err(|error| error.in_file(path))?;
-    let _ = fs::remove_file(place_aside(path));
+    let _ = fs::remove_file(backup_path(path));
     Ok(())
 }
 
 /// Where a file waits while the run that is to replace it goes on.
-pub(super) fn place_aside(path: &Path) -> PathBuf {
+pub(super) fn backup_path(path: &Path) -> PathBuf {
     let mut name = OsString::from(".");
     name.extend([path.file_name().unwrap_or_default(), ".earlier".as_ref()]);
     path.with_file_name(name)
 }
 
 /// The file whose place aside this is, if that has not been replaced.
-pub(super) fn awaited_for(aside: &Path) -> Option<PathBuf> {
+pub(super) fn missing_file(aside: &Path) -> Option<PathBuf> {
     let hidden = aside.file_stem().filter(|_| aside.extension() == Some("earlier".as_ref()))?;
     let path = aside.with_file_name(hidden.to_string_lossy().strip_prefix('.')?);
     (!path.exists()).then_some(path)
@@ -39,7 +39,7 @@ pub(super) fn awaited_for(aside: &Path) -> Option<PathBuf> {
 /// that is killed.
 pub fn set_aside(path: &Path) {
     if fs::symlink_metadata(path).is_ok_and(|it| it.is_file()) {
-        let _ = fs::rename(path, place_aside(path));
+        let _ = fs::rename(path, backup_path(path));
     }
 }
 
@@ -54,7 +54,7 @@ fn replace(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Resu
         // A device or a pipe must be written to, not replaced.
         return write(&File::open(path, Mode::Stream)?);
     }
-    let earlier = if existing.is_some() { path.to_owned() } else { place_aside(path) };
+    let earlier = if existing.is_some() { path.to_owned() } else { backup_path(path) };
     let existing = fs::metadata(&earlier).ok();
     if existing.is_some() {
         // A rename would get round a read-only file's protection.
@@ -94,6 +94,6 @@ mod tests {
 
         set_aside(&path);
         write_atomically(&path, |_| Err(io::Error::other("full").into())).unwrap_err();
-        assert!(!path.exists() && fs::read(place_aside(&path)).unwrap() == b"old");
+        assert!(!path.exists() && fs::read(backup_path(&path)).unwrap() == b"old");
     }
 }

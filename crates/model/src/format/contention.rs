@@ -3,15 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use indexmap::IndexSet;
-use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
 use super::values::{Numbers, bounded, entry};
-use crate::error::{Error, Result};
-use crate::text::Text;
 use crate::{
-    Blame, Cause, Contention, Function, FunctionKind, Participant, Profile, StackTrace, Tag, Tally,
+    Blame, Cause, Contention, Error, Function, FunctionKind, FxIndexSet, Participant, Profile,
+    Result, StackTrace, Tag, Tally, Text,
 };
 
 /// Cause, waiter, holder, time and count. The waiter is a stack trace's index plus one, the holder a participant's.
@@ -22,8 +19,7 @@ pub struct StoredParticipants {
     /// Qualified name, file, first line, module, and whether it marks a fold.
     #[serde(deserialize_with = "bounded")]
     frames: Vec<(Text, Text, u32, Text, bool)>,
-    #[serde(deserialize_with = "bounded")]
-    #[serde(rename = "spots")]
+    #[serde(rename = "spots", deserialize_with = "bounded")]
     stack_traces: Vec<StoredStackTrace>,
     /// Thread name, tag and stack trace.
     #[serde(deserialize_with = "bounded")]
@@ -37,17 +33,15 @@ struct StoredStackTrace(#[serde(deserialize_with = "bounded")] Vec<u32>, u32, u3
 /// All that a profile's rows refer to, each once.
 #[derive(Default)]
 pub struct Participants {
-    stack_traces: IndexSet<Arc<StackTrace>, FxBuildHasher>,
-    holders: IndexSet<Participant, FxBuildHasher>,
+    stack_traces: FxIndexSet<Arc<StackTrace>>,
+    holders: FxIndexSet<Participant>,
 }
 
 impl Participants {
     /// In an order that does not depend on the profile's.
     pub fn of(profile: &Profile) -> Self {
         let mut all = Self::default();
-        for (blame, _) in
-            profile.partitions.iter().flat_map(|(_, partition)| partition.contention.iter())
-        {
+        for (blame, _) in profile.partitions.iter().flat_map(|(_, it)| it.contention.iter()) {
             let held_at = blame.holder.iter().flat_map(|holder| &holder.stack_trace);
             all.stack_traces.extend(blame.waiter.iter().chain(held_at).cloned());
             all.holders.extend(blame.holder.clone());
@@ -62,13 +56,13 @@ impl Participants {
     }
 
     pub fn stored(&self) -> Option<StoredParticipants> {
-        let mut frames: IndexSet<&Function, FxBuildHasher> = IndexSet::default();
-        let stack_traces = self.stack_traces.iter().map(|stack_trace| {
-            let path =
-                stack_trace.path().iter().map(|it| frames.insert_full(it).0 as u32).collect();
-            StoredStackTrace(path, stack_trace.focus() as u32, stack_trace.line().unwrap_or(0))
-        });
-        let stack_traces: Vec<_> = stack_traces.collect();
+        let mut frames: FxIndexSet<&Function> = FxIndexSet::default();
+        let mut stack_traces = Vec::new();
+        for trace in &self.stack_traces {
+            let path = trace.path().iter().map(|it| frames.insert_full(it).0 as u32).collect();
+            let (focus, line) = (trace.focus() as u32, trace.line().unwrap_or(0));
+            stack_traces.push(StoredStackTrace(path, focus, line));
+        }
         let frame = |it: &Function| {
             let is_fold = it.kind == FunctionKind::Overflow;
             (it.qualname.clone(), it.file.clone(), it.line, it.module.clone(), is_fold)
@@ -78,11 +72,8 @@ impl Participants {
         };
         let holders: Vec<_> = self.holders.iter().map(holder).collect();
         let frames = frames.into_iter().map(frame).collect();
-        (stack_traces.len() + holders.len() > 0).then_some(StoredParticipants {
-            frames,
-            stack_traces,
-            holders,
-        })
+        let has_any = !stack_traces.is_empty() || !holders.is_empty();
+        has_any.then_some(StoredParticipants { frames, stack_traces, holders })
     }
 
     pub fn rows(&self, contention: &Contention) -> Vec<Row> {
@@ -108,37 +99,32 @@ impl LoadedParticipants {
             Arc::new(Function { kind, file, line, qualname, module, ..Function::default() })
         };
         let frames: Vec<_> = stored.frames.into_iter().map(frame).collect();
-        let stack_trace = |StoredStackTrace(path, focus, line)| {
+        let (mut stack_traces, mut holders) = (Vec::new(), Vec::new());
+        let bad_focus = || Error::damaged("a stack trace's focus is not in its path");
+        for StoredStackTrace(path, focus, line) in stored.stack_traces {
             let path = path.into_iter().map(|at| entry(&frames, at, "frame").cloned());
-            let stack_trace = StackTrace::new(path.collect::<Result<_>>()?, focus as usize, line);
-            stack_trace
-                .map(Arc::new)
-                .ok_or_else(|| Error::damaged("a stack trace's focus is not in its path"))
-        };
-        let stack_traces: Vec<_> =
-            stored.stack_traces.into_iter().map(stack_trace).collect::<Result<_>>()?;
-        let holder = |(thread_name, tag, stack_trace): (_, _, Option<u32>)| {
-            let stack_trace = stack_trace
-                .map(|at| entry(&stack_traces, at, "stack trace").cloned())
-                .transpose()?;
-            Ok(Participant { thread_name, tag, stack_trace })
-        };
-        let holders = stored.holders.into_iter().map(holder).collect::<Result<_>>()?;
+            let trace = StackTrace::new(path.collect::<Result<_>>()?, focus as usize, line);
+            stack_traces.push(Arc::new(trace.ok_or_else(bad_focus)?));
+        }
+        for (thread_name, tag, at) in stored.holders {
+            let stack_trace = optional(&stack_traces, at.map(u64::from), "stack trace")?;
+            holders.push(Participant { thread_name, tag, stack_trace });
+        }
         Ok(Self { stack_traces, holders })
     }
 
     pub fn contention(&self, rows: &[Row]) -> Result<Contention> {
         let mut contention = Contention::default();
         for &Numbers([cause, waiter, holder, time, count]) in rows {
-            let waiter = waiter
-                .checked_sub(1)
-                .map(|at| entry(&self.stack_traces, at, "stack trace").cloned());
-            let holder =
-                holder.checked_sub(1).map(|at| entry(&self.holders, at, "holder").cloned());
-            let (cause, waiter) = (*entry(&Cause::HELD, cause, "cause")?, waiter.transpose()?);
-            contention
-                .add(Blame { cause, waiter, holder: holder.transpose()? }, Tally { time, count });
+            let cause = *entry(&Cause::HELD, cause, "cause")?;
+            let waiter = optional(&self.stack_traces, waiter.checked_sub(1), "stack trace")?;
+            let holder = optional(&self.holders, holder.checked_sub(1), "holder")?;
+            contention.add(Blame { cause, waiter, holder }, Tally { time, count });
         }
         Ok(contention)
     }
+}
+
+fn optional<T: Clone>(table: &[T], index: Option<u64>, what: &str) -> Result<Option<T>> {
+    index.map(|index| entry(table, index, what).cloned()).transpose()
 }

@@ -6,11 +6,9 @@ use std::sync::Arc;
 
 use yrs_system::file::{File, Mode};
 
-use super::atomic::place_aside;
+use super::atomic::backup_path;
 use super::{native, pstats, write_atomically, ystat};
-use crate::error::{Error, Result};
-use crate::text::Text;
-use crate::{Profile, Slow};
+use crate::{Error, Profile, Result, Slow, Text};
 
 const MOST_FILE_BYTES: u64 = 2 << 30;
 pub(super) const UNSAVED: &str = "its run is still going, was killed, or did not save here";
@@ -61,7 +59,7 @@ pub fn load(path: &Path) -> Result<Profile> {
         }
         from_bytes(&bytes)
     };
-    let aside = place_aside(path);
+    let aside = backup_path(path);
     let explained = |error| match error {
         Error::Io(error) if error.kind() == ErrorKind::NotFound && aside.exists() => {
             let aside = Text::from(aside.as_path());
@@ -79,8 +77,12 @@ pub fn save(profile: &Profile, path: &Path) -> Result<()> {
 
 /// It leaves out what the outer profile has.
 pub fn pack_slow(mut profile: Profile) -> Result<Arc<[u8]>> {
-    profile.partitions.iter_mut().for_each(|(_, partition)| partition.slowest = Default::default());
-    profile.sessions.iter_mut().for_each(|session| session.partial = Default::default());
+    for (_, partition) in &mut profile.partitions {
+        partition.slowest = Default::default();
+    }
+    for session in &mut profile.sessions {
+        session.partial = Default::default();
+    }
     Ok(to_bytes(&profile)?.into())
 }
 

@@ -3,10 +3,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::objects::push;
-use crate::error::{Error, Result};
 use crate::{
-    Clock, Function, FunctionId, Level, Measure, Merger, NONE, Nesting, Partition, PartitionKey,
-    Profile, Record, Session, SessionId, Source, Values,
+    Clock, Error, Function, FunctionId, Level, Measure, Merger, NONE, Nesting, Partition,
+    PartitionKey, Profile, Record, Result, Session, SessionId, Source, Values,
 };
 
 const MOST_ENTRIES: usize = 3_000_000;
@@ -22,7 +21,7 @@ pub struct Summary {
 
 pub struct ForeignProfile {
     merger: Merger,
-    session: Session,
+    pub session: Session,
     records: Vec<Record>,
     /// Shared objects could otherwise make a small file stand for a huge profile.
     entries_left: usize,
@@ -42,18 +41,6 @@ impl ForeignProfile {
         Self { merger: Merger::default(), session, records: Vec::new(), entries_left }
     }
 
-    pub fn lack_counts(&mut self) {
-        self.session.measures = self.session.measures.map(|it| it.without(Measure::Calls));
-    }
-
-    pub fn lack_edge_times(&mut self) {
-        self.session.lacks_edge_times = true;
-    }
-
-    pub fn lack_name_of_clock(&mut self) {
-        self.session.has_unnamed_clock = true;
-    }
-
     pub fn function(&mut self, function: Function) -> FunctionId {
         self.merger.function(function)
     }
@@ -65,26 +52,12 @@ impl ForeignProfile {
         Ok(())
     }
 
-    pub fn add_totals(&mut self, function: FunctionId, summary: Summary) -> Result<()> {
-        self.add(NONE, function, summary, |function| Nesting { function, ..Nesting::UNCOUNTED })
-    }
-
-    pub fn add_edge(
-        &mut self,
-        caller: FunctionId,
-        callee: FunctionId,
-        summary: Summary,
-    ) -> Result<()> {
-        self.add(caller, callee, summary, |edge| Nesting { edge, ..Nesting::UNCOUNTED })
-    }
-
-    fn add(
-        &mut self,
-        link: FunctionId,
-        function: FunctionId,
-        summary: Summary,
-        nesting: fn(Level) -> Nesting,
-    ) -> Result<()> {
+    /// Adds an edge's totals, or with [`NONE`] for `link` the function's.
+    pub fn add(&mut self, link: FunctionId, function: FunctionId, summary: Summary) -> Result<()> {
+        let nesting = |level| match link {
+            NONE => Nesting { function: level, ..Nesting::UNCOUNTED },
+            _ => Nesting { edge: level, ..Nesting::UNCOUNTED },
+        };
         let calls = summary.primitive_calls.min(summary.calls);
         let (total, own) = match self.clock() {
             Clock::Cpu => (Measure::CpuTotal, Measure::CpuOwn),
@@ -95,16 +68,8 @@ impl ForeignProfile {
         let recursive = Values::of([(Measure::Calls, summary.calls - calls)]);
         for (level, values) in [(Level::Outermost, outermost), (Level::Recursive, recursive)] {
             if !values.is_zero() {
-                push(
-                    &mut self.records,
-                    Record {
-                        link,
-                        function,
-                        nesting: nesting(level),
-                        values: values.into(),
-                        logical: NONE,
-                    },
-                )?;
+                let (nesting, values) = (nesting(level), values.into());
+                push(&mut self.records, Record { link, function, logical: NONE, nesting, values })?;
             }
         }
         Ok(())
@@ -116,15 +81,10 @@ impl ForeignProfile {
 
     pub fn finish(mut self) -> Result<Profile> {
         let (clock, is_unnamed) = (self.clock(), self.session.has_unnamed_clock);
-        let key =
-            PartitionKey { session: self.merger.session(self.session), context: None, tag: None };
-        let partition = Partition {
-            origins: vec![0],
-            lacks_paths: true,
-            edges: self.records,
-            ..Partition::default()
-        };
-        self.merger.partition(key, partition)?;
+        let session = self.merger.session(self.session);
+        let (origins, edges) = (vec![0], self.records);
+        let partition = Partition { origins, lacks_paths: true, edges, ..Partition::default() };
+        self.merger.partition(PartitionKey { session, context: None, tag: None }, partition)?;
         let mut profile = Profile { clock, ..self.merger.finish() };
         profile.find_partial_in_names();
         if is_unnamed {

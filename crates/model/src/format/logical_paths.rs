@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::values::{Numbers, bounded};
-use crate::error::{Error, Result};
-use crate::{FunctionId, Histogram, Latency, LogicalPath, LogicalPathKey, NONE, Partition, Stalls};
+use crate::{
+    Error, FunctionId, Histogram, Latency, LogicalPath, LogicalPathKey, NONE, Partition, Result,
+    Stalls,
+};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct StoredLogicalPaths {
@@ -20,26 +22,17 @@ pub struct StoredLogicalPaths {
 }
 
 impl StoredLogicalPaths {
-    pub fn of(
-        partition: &Partition,
-        logical_paths_of_paths: impl Iterator<Item = u32>,
-    ) -> Option<Self> {
-        let row = |LogicalPath { key, latency }: &LogicalPath| {
-            Numbers([
-                key.parent.wrapping_add(1).into(),
-                key.function.into(),
-                key.is_spawned.into(),
-                latency.0[0],
-                latency.0[1],
-                latency.0[2],
-            ])
+    /// `roots` is [`Record::logical`](crate::Record::logical) for each path, in the order of writing.
+    pub fn of(partition: &Partition, roots: impl Iterator<Item = u32>) -> Option<Self> {
+        let row = |&LogicalPath { key, latency: Latency([on_stack, awaiting, in_tag]) }: &_| {
+            let (parent, function) = (key.parent.wrapping_add(1).into(), key.function.into());
+            Numbers([parent, function, key.is_spawned.into(), on_stack, awaiting, in_tag])
         };
-        let roots = (0..).zip(logical_paths_of_paths);
         let stalls =
             partition.stalls.iter().map(|(key, it)| (key.0, key.1, it.longest, it.lengths.clone()));
         (!partition.logical_paths.is_empty()).then(|| Self {
             rows: partition.logical_paths.iter().map(row).collect(),
-            roots: roots.filter(|&(_, logical)| logical != NONE).collect(),
+            roots: (0..).zip(roots).filter(|&(_, logical)| logical != NONE).collect(),
             stalls: stalls.collect(),
         })
     }
@@ -48,9 +41,11 @@ impl StoredLogicalPaths {
     pub fn add_to(self, partition: &mut Partition) -> Result<()> {
         let damaged = || Error::damaged("a logical path is out of place");
         for Numbers([parent, function, is_spawned, latency @ ..]) in self.rows {
-            (parent <= partition.logical_paths.len() as u64).then_some(()).ok_or_else(damaged)?;
-            let (parent, function) =
-                ((parent as u32).wrapping_sub(1), function.try_into().map_err(|_| damaged())?);
+            if parent > partition.logical_paths.len() as u64 {
+                return Err(damaged());
+            }
+            let parent = (parent as u32).wrapping_sub(1);
+            let function = function.try_into().map_err(|_| damaged())?;
             let key = LogicalPathKey { parent, function, is_spawned: is_spawned == 1 };
             partition.logical_paths.push(LogicalPath { key, latency: Latency(latency) });
         }

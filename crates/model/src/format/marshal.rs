@@ -3,21 +3,20 @@
 use std::io::{self, Write};
 
 use super::objects::{Input, Object, ObjectId, Objects, push};
-use crate::error::{Error, Result};
-use crate::text::Text;
+use crate::{Error, Result, Text};
 
 /// Code objects nest, two levels for each function within a function.
 const MOST_DEPTH: usize = 64;
 /// Set on a type code if later data may refer back to the object.
 const REMEMBER: u8 = 0x80;
 
-pub(super) fn parse(bytes: &[u8]) -> Result<(Objects, ObjectId)> {
-    let (objects, remembered, interned) = Default::default();
-    let mut parser = Parser { input: Input(bytes), objects, remembered, interned };
+pub fn parse(bytes: &[u8]) -> Result<(Objects, ObjectId)> {
+    let mut parser = Parser { input: Input(bytes), ..Parser::default() };
     let root = parser.object(0)?;
     Ok((parser.objects, root))
 }
 
+#[derive(Default)]
 struct Parser<'a> {
     input: Input<'a>,
     objects: Objects,
@@ -126,7 +125,7 @@ impl Parser<'_> {
     }
 }
 
-pub(super) struct Writer<'a>(pub &'a mut dyn Write);
+pub struct Writer<'a>(pub &'a mut dyn Write);
 
 impl Writer<'_> {
     pub fn begin_dict(&mut self) -> io::Result<()> {

@@ -6,7 +6,7 @@ mod file;
 mod foreign;
 mod inputs;
 mod logical_paths;
-pub mod marshal;
+mod marshal;
 mod native;
 mod objects;
 mod old_arguments;

@@ -3,22 +3,20 @@
 use std::borrow::Cow;
 use std::io::{ErrorKind, Write};
 
-use indexmap::IndexSet;
 use rmp_serde::decode::Error as DecodeError;
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::FxHashSet;
 use serde::de::DeserializeOwned;
 use serde::ser::{Error as _, SerializeSeq};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::contention::{self, LoadedParticipants, Participants, StoredParticipants};
 use super::logical_paths::StoredLogicalPaths;
 use super::timeline::StoredTimeline;
 use super::values::{Numbers, bounded, entry, from_row, to_row};
-use crate::error::{Error, Result};
-use crate::text::Text;
 use crate::{
-    Canonical, Clock, Context, Event, Function, FunctionId, FunctionKind, Gap, Histogram, Kinds,
-    Line, NONE, Partition, PartitionKey, Profile, Record, Session, Slow, Tag, What, Windows,
+    Canonical, Clock, Context, Error, Event, Function, FunctionId, FunctionKind, FxIndexSet, Gap,
+    Histogram, Kinds, Line, NONE, Partition, PartitionKey, Profile, Record, Result, Session, Slow,
+    Tag, Text, What, Windows,
 };
 
 const NAME: &str = "yappi_rs";
@@ -57,16 +55,21 @@ struct Document<Partitions> {
     gaps: Vec<Gap>,
     #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
     windows: Vec<Windows>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "parties")]
+    #[serde(rename = "parties", default, skip_serializing_if = "Option::is_none")]
     participants: Option<StoredParticipants>,
 }
 
 #[derive(Deserialize)]
-struct StoredPartitions(#[serde(deserialize_with = "bounded")] Vec<StoredPartition<'static>>);
+struct StoredPartitions(#[serde(deserialize_with = "bounded")] Vec<LoadedPartition>);
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct LoadedPaths(#[serde(deserialize_with = "bounded")] Vec<Record>);
+
+type LoadedPartition = StoredPartition<'static, LoadedPaths>;
 
 #[derive(Serialize, Deserialize)]
-struct StoredPartition<'a> {
+struct StoredPartition<'a, Paths> {
     session: u32,
     context: Option<u32>,
     tag: Option<u32>,
@@ -76,7 +79,7 @@ struct StoredPartition<'a> {
     #[serde(deserialize_with = "owned")]
     origins: Cow<'a, [u64]>,
     lacks_paths: bool,
-    paths: StoredPaths<'a>,
+    paths: Paths,
     #[serde(deserialize_with = "owned")]
     edges: Cow<'a, [Record]>,
     #[serde(deserialize_with = "owned")]
@@ -92,49 +95,39 @@ struct StoredPartition<'a> {
     block_durations: Histogram,
     #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
     slowest: Vec<Slow>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "branches")]
+    #[serde(rename = "branches", default, skip_serializing_if = "Option::is_none")]
     logical_paths: Option<StoredLogicalPaths>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     timeline: Option<StoredTimeline>,
 }
 
-enum StoredPaths<'a> {
-    Listed(Cow<'a, [Record]>),
-    Canonical(&'a Canonical<'a>),
-}
-
-impl Serialize for StoredPaths<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-        let mut paths = match self {
-            Self::Listed(paths) => return paths.serialize(serializer),
-            Self::Canonical(partition) => partition.paths(),
-        };
-        let mut out = serializer.serialize_seq(Some(paths.len()))?;
-        paths.try_for_each(|path| out.serialize_element(&path.map_err(S::Error::custom)?))?;
+/// Writes the paths, each made as it is needed.
+impl Serialize for Canonical<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut out = serializer.serialize_seq(Some(self.paths().len()))?;
+        for path in self.paths() {
+            out.serialize_element(&path.map_err(S::Error::custom)?)?;
+        }
         out.end()
     }
 }
 
-impl<'de> Deserialize<'de> for StoredPaths<'_> {
-    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
-        owned(from).map(Self::Listed)
-    }
+fn owned<'de, 'a, D: Deserializer<'de>, T: Deserialize<'de> + Clone>(
+    from: D,
+) -> Result<Cow<'a, [T]>, D::Error> {
+    bounded(from).map(Cow::Owned)
 }
 
-fn owned<'de, 'a, D: serde::Deserializer<'de>, T: Deserialize<'de> + Clone>(
-    deserializer: D,
-) -> std::result::Result<Cow<'a, [T]>, D::Error> {
-    bounded(deserializer).map(Cow::Owned)
-}
-
-impl<'a> StoredPartition<'a> {
-    fn new((session, context, tag): StoredKey, partition: &'a Partition) -> Self {
+impl<'a, Paths> StoredPartition<'a, Paths> {
+    /// Leaves out the contention. `roots` is [`Record::logical`] for each of `paths`.
+    fn new(
+        (session, context, tag): StoredKey,
+        partition: &'a Partition,
+        paths: Paths,
+        roots: impl Iterator<Item = u32>,
+    ) -> Self {
         let Numbers([wall, cpu, switches, more @ ..]) =
             to_row::<THREAD_COLUMNS>(&[], &partition.values, Kinds::THREADS);
-        let (origins, lines) = (Cow::from(&partition.origins), Cow::from(&partition.lines));
-        let (paths, edges) =
-            (StoredPaths::Listed(Cow::from(&partition.paths)), Cow::from(&partition.edges));
         Self {
             session,
             context,
@@ -142,38 +135,33 @@ impl<'a> StoredPartition<'a> {
             wall,
             cpu,
             switches,
-            origins,
+            origins: Cow::from(&partition.origins),
             lacks_paths: partition.lacks_paths,
             paths,
-            edges,
-            lines,
+            edges: Cow::from(&partition.edges),
+            lines: Cow::from(&partition.lines),
             more: more.iter().any(|&value| value != 0).then_some(Numbers(more)),
             contention: Vec::new(),
             durations: partition.durations.clone().into_iter().collect(),
             block_durations: partition.block_durations.clone(),
             timeline: StoredTimeline::of(&partition.timeline),
-            logical_paths: StoredLogicalPaths::of(
-                partition,
-                partition.paths.iter().map(|path| path.logical),
-            ),
+            logical_paths: StoredLogicalPaths::of(partition, roots),
             slowest: partition.slowest.iter().cloned().collect(),
         }
     }
+}
 
+impl LoadedPartition {
     fn into_partition(self) -> Result<Partition> {
-        let Self { wall, cpu, switches, lacks_paths, .. } = self;
-        let (origins, lines) = (self.origins.into_owned(), self.lines.into_owned());
-        let StoredPaths::Listed(paths) = self.paths else { unreachable!("only these are read") };
-        let (paths, edges) = (paths.into_owned(), self.edges.into_owned());
         let more = self.more.map_or([0; _], |more| more.0);
-        let values = from_row(&[&[wall, cpu, switches], &more[..]].concat(), Kinds::THREADS);
+        let values = [&[self.wall, self.cpu, self.switches], &more[..]].concat();
         let mut partition = Partition {
-            values,
-            origins,
-            lacks_paths,
-            paths,
-            edges,
-            lines,
+            values: from_row(&values, Kinds::THREADS),
+            origins: self.origins.into_owned(),
+            lacks_paths: self.lacks_paths,
+            paths: self.paths.0,
+            edges: self.edges.into_owned(),
+            lines: self.lines.into_owned(),
             durations: self.durations.into_iter().collect(),
             block_durations: self.block_durations,
             timeline: self.timeline.unwrap_or_default().read()?,
@@ -188,12 +176,13 @@ type StoredKey = (u32, Option<u32>, Option<u32>);
 
 /// A partition in few bytes, for keeping in memory. Its contention is left out.
 pub fn pack_partition(partition: &Partition) -> Result<Box<[u8]>> {
-    let packed = rmp_serde::to_vec_named(&StoredPartition::new(StoredKey::default(), partition));
-    Ok(packed.map_err(Error::damaged)?.as_slice().into())
+    let roots = partition.paths.iter().map(|path| path.logical);
+    let stored = StoredPartition::new(StoredKey::default(), partition, &partition.paths, roots);
+    Ok(rmp_serde::to_vec_named(&stored).map_err(Error::damaged)?.as_slice().into())
 }
 
 pub fn unpack_partition(bytes: &[u8]) -> Result<Partition> {
-    decode::<StoredPartition>(bytes).map_err(Error::damaged)?.into_partition()
+    decode::<LoadedPartition>(bytes).map_err(Error::damaged)?.into_partition()
 }
 
 /// The order in which to write a table, and each entry's place in it.
@@ -201,7 +190,9 @@ fn sorted<'a, T, K: Ord>(table: &'a [T], key: impl Fn(&'a T) -> K) -> (Vec<&'a T
     let mut order: Vec<usize> = (0..table.len()).collect();
     order.sort_by_key(|&index| key(&table[index]));
     let mut places = vec![0; table.len()];
-    order.iter().enumerate().for_each(|(place, &index)| places[index] = place as u32);
+    for (place, &index) in (0..).zip(&order) {
+        places[index] = place;
+    }
     (order.into_iter().map(|index| &table[index]).collect(), places)
 }
 
@@ -213,20 +204,15 @@ struct PartitionWriter<'a> {
 }
 
 impl Serialize for PartitionWriter<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut out = serializer.serialize_seq(Some(self.partitions.len()))?;
         for &(key, partition) in &self.partitions {
             let partition =
                 Canonical::of(partition, &self.function_places).map_err(S::Error::custom)?;
-            out.serialize_element(&StoredPartition {
-                paths: StoredPaths::Canonical(&partition),
-                logical_paths: StoredLogicalPaths::of(
-                    &partition.rest,
-                    partition.logical_paths_of_paths(),
-                ),
-                contention: self.participants.rows(&partition.rest.contention),
-                ..StoredPartition::new(key, &partition.rest)
-            })?;
+            let roots = partition.logical_paths_of_paths();
+            let mut stored = StoredPartition::new(key, &partition.rest, &partition, roots);
+            stored.contention = self.participants.rows(&partition.rest.contention);
+            out.serialize_element(&stored)?;
         }
         out.end()
     }
@@ -239,24 +225,17 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> Result<()> {
     let (contexts, context_places) =
         sorted(&profile.contexts, |c| (session_place(c.session), c.id));
     let (functions, function_places) = sorted(&profile.functions, Function::identity);
-    let mut tags: IndexSet<&Tag, FxBuildHasher> =
+    let mut tags: FxIndexSet<&Tag> =
         profile.partitions.iter().filter_map(|(key, _)| key.tag.as_ref()).collect();
     tags.sort_unstable();
 
-    let mut strings: IndexSet<Text, FxBuildHasher> = IndexSet::default();
+    let mut strings: FxIndexSet<Text> = FxIndexSet::default();
     let mut string = |text: &Text| strings.insert_full(text.clone()).0 as u64;
     let functions = functions.into_iter().map(|f| {
         let [qualname, file, module] = [&f.qualname, &f.file, &f.module].map(&mut string);
         let instance = f.instance.as_ref().map_or(0, |label| string(label) + 1);
-        Numbers([
-            qualname,
-            file,
-            f.line.into(),
-            module,
-            f.kind as u64,
-            instance,
-            f.lacks_self.into(),
-        ])
+        let (line, kind) = (f.line.into(), f.kind as u64);
+        Numbers([qualname, file, line, module, kind, instance, f.lacks_self.into()])
     });
     let functions = functions.collect();
     let source = |((file, line), text): (&(Text, u32), &Text)| {
@@ -295,7 +274,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> Result<()> {
     })
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> std::result::Result<T, DecodeError> {
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     let mut decoder = rmp_serde::Deserializer::from_read_ref(bytes);
     decoder.set_max_depth(MOST_DEPTH);
     T::deserialize(&mut decoder)
@@ -397,25 +376,21 @@ fn validate(profile: &Profile) -> Result<()> {
         if context.transpose()?.is_some_and(|context| context.session != key.session) {
             return Err(Error::damaged("a partition and its context are in different sessions"));
         }
-        if (0..).zip(&partition.paths).any(|(index, path)| path.link != NONE && path.link >= index)
-        {
+        if (0..).zip(&partition.paths).any(|(at, path)| path.link != NONE && path.link >= at) {
             return Err(Error::damaged("a path does not come after its parent"));
         }
         let callees = partition.paths.iter().chain(&partition.edges).map(|record| record.function);
         let callers = partition.edges.iter().map(|edge| edge.link).filter(|&link| link != NONE);
-        let others =
-            partition.lines.iter().map(|it| it.function).chain(partition.durations.keys().copied());
-        let others = others
-            .chain(partition.logical_paths.iter().map(|it| it.key.function))
-            .chain(partition.stalls.keys().map(|key| key.1));
-        let called = |event: &Event| {
-            if let What::Call(function) = event.what { Some(function) } else { None }
-        };
-        for function in callees
+        let called =
+            |it: &Event| if let What::Call(function) = it.what { Some(function) } else { None };
+        let functions = callees
             .chain(callers)
-            .chain(others)
-            .chain(partition.timeline.events.iter().filter_map(called))
-        {
+            .chain(partition.lines.iter().map(|it| it.function))
+            .chain(partition.durations.keys().copied())
+            .chain(partition.logical_paths.iter().map(|it| it.key.function))
+            .chain(partition.stalls.keys().map(|key| key.1))
+            .chain(partition.timeline.events.iter().filter_map(called));
+        for function in functions {
             entry(&profile.functions, function, "function")?;
         }
     }

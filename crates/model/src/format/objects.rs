@@ -3,8 +3,7 @@
 //! Objects refer to each other by index, so sharing and cycles cost nothing and no depth of
 //! nesting makes anything recurse.
 
-use crate::error::{Error, Result};
-use crate::text::Text;
+use crate::{Error, Result, Text};
 
 /// Room for a yappi file of well over 100,000 functions.
 const MOST_OBJECTS: usize = 16_000_000;
@@ -108,6 +107,7 @@ impl Objects {
 }
 
 /// Bytes being consumed from the front.
+#[derive(Default)]
 pub struct Input<'a>(pub &'a [u8]);
 
 impl<'a> Input<'a> {

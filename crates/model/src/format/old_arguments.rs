@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use super::file::{open_slow, pack_slow};
-use crate::error::Result;
 use crate::session::command_line::sentence_without_arguments;
-use crate::{Gap, Profile, Session, Source};
+use crate::{Gap, Profile, Result, Session, Slow, Source};
 
 /// A profile that has none stays as it is.
 pub fn without_unasked_arguments(profile: &Arc<Profile>) -> Result<Arc<Profile>> {
@@ -23,13 +22,11 @@ pub fn without_unasked_arguments(profile: &Arc<Profile>) -> Result<Arc<Profile>>
     changed.gaps.known = gaps;
     changed.sessions.iter_mut().for_each(Session::drop_unasked_arguments);
     for (_, partition) in &mut changed.partitions {
-        let mut slowest = std::mem::take(&mut partition.slowest).into_vec();
-        for slow in &mut slowest {
+        for slow in std::mem::take(&mut partition.slowest).iter() {
             let mut inner = open_slow(profile, slow)?;
             inner.sessions.iter_mut().for_each(Session::drop_unasked_arguments);
-            slow.profile = pack_slow(inner)?;
+            partition.slowest.add([Slow { profile: pack_slow(inner)?, ..*slow }]);
         }
-        partition.slowest.add(slowest);
     }
     Ok(changed.into())
 }

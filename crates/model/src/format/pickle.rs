@@ -5,12 +5,10 @@
 use rustc_hash::FxHashMap;
 
 use super::objects::{Input, Object, ObjectId, Objects, push};
-use crate::error::{Error, Result};
-use crate::text::Text;
+use crate::{Error, Result, Text};
 
 pub fn parse(bytes: &[u8]) -> Result<(Objects, ObjectId)> {
-    let (objects, stack, marks, memo) = Default::default();
-    let mut machine = Machine { input: Input(bytes), objects, stack, marks, memo };
+    let mut machine = Machine { input: Input(bytes), ..Machine::default() };
     loop {
         match machine.input.byte()? {
             b'.' => return machine.pop().map(|root| (machine.objects, root)),
@@ -19,6 +17,7 @@ pub fn parse(bytes: &[u8]) -> Result<(Objects, ObjectId)> {
     }
 }
 
+#[derive(Default)]
 struct Machine<'a> {
     input: Input<'a>,
     objects: Objects,

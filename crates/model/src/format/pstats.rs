@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 use super::foreign::{ForeignProfile, Summary};
 use super::marshal::{self, Writer};
 use super::objects::{Object, ObjectId, Objects};
-use crate::error::Result;
-use crate::text::Text;
-use crate::{Clock, Function, FunctionId, FunctionKind, Measure, Profile, Source, Totals};
+use crate::{
+    Clock, Function, FunctionId, FunctionKind, Measure, NONE, Profile, Result, Source, Text, Totals,
+};
 
 const BUILTIN_FILE: &str = "~";
 const BUILTIN_PREFIX: &str = "<built-in method ";
@@ -68,14 +68,10 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     let dialect = Dialect::of(&objects, objects.dict(root)?)?;
     let mut profile = ForeignProfile::new(Source::Pstats, bytes);
     if dialect.lacks_counts {
-        profile.lack_counts();
+        profile.session.measures = Some(Source::Pstats.first_measures().without(Measure::Calls));
     }
-    if dialect.lacks_edge_times {
-        profile.lack_edge_times();
-    }
-    if !dialect.has_wall_time {
-        profile.lack_name_of_clock();
-    }
+    profile.session.lacks_edge_times = dialect.lacks_edge_times;
+    profile.session.has_unnamed_clock = !dialect.has_wall_time;
     // A count that is absent is kept as one, so that a row with no time is still a row.
     let count = |id| if dialect.lacks_counts { Ok(1) } else { objects.count(id) };
     let summary = |[calls, primitive, own, total]: [ObjectId; 4]| -> Result<Summary> {
@@ -104,7 +100,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
         let [first, second, own, total, callers] = objects.tuple(entry)?;
         let [calls, primitive] =
             if dialect.swaps_counts { [first, second] } else { [second, first] };
-        profile.add_totals(callee, summary([calls, primitive, own, total])?)?;
+        profile.add(NONE, callee, summary([calls, primitive, own, total])?)?;
         let callers = objects.dict(callers)?;
         profile.expect_edges(callers.len())?;
         for &[key, edge] in callers {
@@ -115,7 +111,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
                 }
                 _ => summary(objects.tuple(edge)?)?,
             };
-            profile.add_edge(caller, callee, edge)?;
+            profile.add(caller, callee, edge)?;
         }
     }
     profile.finish()
@@ -157,8 +153,8 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     for edge in profile.edge_rows() {
         let [caller, callee] = [edge.caller, edge.function].map(|id| key(profile.function(id)));
         // pstats expects every caller to have an entry.
-        if let Some((_, callers)) =
-            entries.contains_key(&caller).then(|| entries.get_mut(&callee)).flatten()
+        if entries.contains_key(&caller)
+            && let Some((_, callers)) = entries.get_mut(&callee)
         {
             callers.entry(caller).or_default().add(&edge.totals);
         }
@@ -169,14 +165,17 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     for (key, (totals, callers)) in &entries {
         let counts = [Measure::OutermostCalls, Measure::Calls];
         write_key(&mut out, key)?;
-        write_values(&mut out, 5, counts, totals, clock)?;
+        out.tuple(5)?;
+        write_values(&mut out, counts, totals, clock)?;
         out.begin_dict()?;
         for (key, edge) in callers {
             write_key(&mut out, key)?;
-            match edge.get(Measure::Total, clock) {
-                Some(_) => write_values(&mut out, 4, [counts[1], counts[0]], edge, clock)?,
-                None => out.count(edge.get(Measure::Calls, clock))?,
+            if edge.get(Measure::Total, clock).is_none() {
+                out.count(edge.get(Measure::Calls, clock))?;
+                continue;
             }
+            out.tuple(4)?;
+            write_values(&mut out, [counts[1], counts[0]], edge, clock)?;
         }
         out.end_dict()?;
     }
@@ -190,16 +189,12 @@ fn write_key(out: &mut Writer, (file, line, name): &Key) -> std::io::Result<()> 
     out.text(name)
 }
 
-fn write_values(
-    out: &mut Writer,
-    length: u8,
-    counts: [Measure; 2],
-    totals: &Totals,
-    clock: Clock,
-) -> std::io::Result<()> {
-    out.tuple(length)?;
-    counts.into_iter().try_for_each(|count| out.count(totals.get(count, clock)))?;
-    let seconds = |measure| totals.seconds(measure, clock).unwrap_or_default();
-    out.float(seconds(Measure::Own))?;
-    out.float(seconds(Measure::Total))
+fn write_values(out: &mut Writer, counts: [Measure; 2], row: &Totals, clock: Clock) -> Result<()> {
+    for count in counts {
+        out.count(row.get(count, clock))?;
+    }
+    for time in [Measure::Own, Measure::Total] {
+        out.float(row.seconds(time, clock).unwrap_or_default())?;
+    }
+    Ok(())
 }

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::values::{Numbers, bounded, entry};
-use crate::error::{Error, Result};
-use crate::{Arrow, Cause, Dropped, Event, Timeline, What};
+use crate::{Arrow, Cause, Dropped, Error, Event, Result, Timeline, What};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct StoredTimeline {
@@ -31,9 +30,8 @@ fn to_row(event: &Event) -> Numbers<8> {
     Numbers([event.began, event.length, event.lane.into(), kind, subject, arrow, source, at])
 }
 
-fn from_row(
-    Numbers([began, length, lane, kind, subject, arrow, source, at]): Numbers<8>,
-) -> Result<Event> {
+fn from_row(row: Numbers<8>) -> Result<Event> {
+    let [began, length, lane, kind, subject, arrow, source, at] = row.0;
     let malformed = || Error::damaged("an event of the timeline is malformed");
     let what = match kind {
         0 => What::Call(subject.try_into().map_err(|_| malformed())?),
@@ -53,20 +51,14 @@ fn from_row(
 
 impl StoredTimeline {
     pub fn of(timeline: &Timeline) -> Option<Self> {
-        let (events, Dropped { count, longest }) =
-            (timeline.events.iter().map(to_row).collect(), timeline.dropped);
-        (*timeline != Timeline::default()).then_some(Self {
-            events,
-            dropped: count,
-            longest_dropped: longest,
-        })
+        let events = timeline.events.iter().map(to_row).collect();
+        let Dropped { count: dropped, longest: longest_dropped } = timeline.dropped;
+        (*timeline != Timeline::default()).then_some(Self { events, dropped, longest_dropped })
     }
 
     pub fn read(self) -> Result<Timeline> {
         let events = self.events.into_iter().map(from_row).collect::<Result<_>>()?;
-        Ok(Timeline {
-            events,
-            dropped: Dropped { count: self.dropped, longest: self.longest_dropped },
-        })
+        let dropped = Dropped { count: self.dropped, longest: self.longest_dropped };
+        Ok(Timeline { events, dropped })
     }
 }

@@ -9,9 +9,8 @@ use std::marker::PhantomData;
 use serde::de::{self, IgnoredAny, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::error::Error;
 use crate::{
-    Histogram, Kin, Kinds, LAST_BUCKET, Level, Line, Measure, NONE, Nesting, Record, STORED,
+    Error, Histogram, Kin, Kinds, LAST_BUCKET, Level, Line, Measure, NONE, Nesting, Record, STORED,
     SessionId, Slow, Values,
 };
 
@@ -175,16 +174,12 @@ impl<'de> Deserialize<'de> for SessionId {
     }
 }
 
-pub fn entry<'a, T>(
-    table: &'a [T],
-    index: impl Into<u64>,
-    what: &str,
-) -> crate::error::Result<&'a T> {
+/// Looks up an index that a file gave. `what` names the kind of entry in the error.
+pub fn entry<'a, T>(table: &'a [T], index: impl Into<u64>, what: &str) -> Result<&'a T, Error> {
     let index = index.into();
+    let missing = || format!("it refers to {what} {index}, which it does not have");
     let found = usize::try_from(index).ok().and_then(|index| table.get(index));
-    found.ok_or_else(|| {
-        Error::damaged(format!("it refers to {what} {index}, which it does not have"))
-    })
+    found.ok_or_else(|| Error::damaged(missing()))
 }
 
 impl Serialize for Histogram {

@@ -3,8 +3,7 @@
 use super::foreign::{ForeignProfile, Summary};
 use super::objects::{Object, ObjectId, Objects};
 use super::pickle;
-use crate::error::{Error, Result};
-use crate::{Function, Profile, Source};
+use crate::{Error, Function, NONE, Profile, Result, Source};
 
 /// No object of yappi's has more fields.
 const MOST_FIELDS: usize = 64;
@@ -28,13 +27,13 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     for &row in rows(&objects, stats)? {
         let (function, summary) = read_row(&objects, row, FUNCTION)?;
         let caller = profile.function(function);
-        profile.add_totals(caller, summary)?;
+        profile.add(NONE, caller, summary)?;
         let children = rows(&objects, at_position(&objects, row, CHILDREN)?)?;
         profile.expect_edges(children.len())?;
         for &child in children {
             let (function, summary) = read_row(&objects, child, CHILD)?;
             let callee = profile.function(function);
-            profile.add_edge(caller, callee, summary)?;
+            profile.add(caller, callee, summary)?;
         }
     }
     profile.finish()
@@ -46,10 +45,9 @@ fn not_from_yappi() -> Error {
 
 fn field(objects: &Objects, owner: ObjectId, is_key: impl Fn(&Object) -> bool) -> Result<ObjectId> {
     let mut fields = objects.dict(owner).map_err(|_| not_from_yappi())?.iter().take(MOST_FIELDS);
-    fields
-        .find(|[key, _]| is_key(objects.get(*key)))
-        .map(|[_, value]| *value)
-        .ok_or_else(not_from_yappi)
+    let [_, value] =
+        fields.find(|[key, _]| is_key(objects.get(*key))).ok_or_else(not_from_yappi)?;
+    Ok(*value)
 }
 
 fn at_position(objects: &Objects, row: ObjectId, position: i64) -> Result<ObjectId> {

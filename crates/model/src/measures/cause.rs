@@ -2,8 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::Measure;
-use crate::error::Error;
+use crate::{Error, Measure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Cause {

@@ -57,7 +57,9 @@ impl Histogram {
     #[inline]
     pub fn add(&mut self, other: &Self) {
         self.short = self.short.saturating_add(other.short);
-        other.buckets.iter().for_each(|&(bucket, count)| self.add_to_bucket(bucket, count));
+        for &(bucket, count) in &other.buckets {
+            self.add_to_bucket(bucket, count);
+        }
     }
 
     /// How many were about this long, or longer.
@@ -77,10 +79,11 @@ impl Histogram {
         let short = u128::from(self.short) + more_short;
         [50, 90, 99].map(|percent| {
             let rank = ((short + self.count_from(0)) * percent).div_ceil(100);
-            let mut left = rank.checked_sub(short + 1)?;
-            let is_it =
-                |it: &&(u16, u64)| left.checked_sub(it.1.into()).map(|it| left = it).is_none();
-            let (bucket, _) = self.buckets.iter().find(is_it)?;
+            let mut seen = short;
+            let (bucket, _) = self.buckets.iter().find(|(_, count)| {
+                seen += u128::from(*count);
+                rank > short && seen >= rank
+            })?;
             Some(u128::from(middle(*bucket)).min(longest) as u64)
         })
     }

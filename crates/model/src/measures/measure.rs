@@ -3,10 +3,10 @@
 
 use std::str::FromStr;
 
+use serde::de::{self, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::error::Error;
-use crate::text::Text;
+use crate::{Error, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
@@ -188,7 +188,7 @@ pub const STORED: [Column; COLUMNS] = {
 impl Measure {
     /// Those that these rows have as fields.
     pub fn shown_on(rows: Kinds) -> impl Iterator<Item = Self> + Clone {
-        ALL.iter().copied().filter(move |&measure| TABLE[measure as usize].shown.has(rows))
+        ALL.iter().copied().filter(move |&measure| measure.is_shown_on(rows))
     }
 
     /// Those that are stored for these rows, in the order of their columns.
@@ -256,13 +256,6 @@ impl Measure {
     }
 }
 
-impl Column {
-    /// Whether this is time that must go to some other node if its own is left out of a tree.
-    pub fn is_own_time(self) -> bool {
-        self.combine == Combine::Sum && !self.measure.is_count()
-    }
-}
-
 /// A measure of functions or of tags.
 impl FromStr for Measure {
     type Err = Error;
@@ -295,10 +288,6 @@ impl MeasureSet {
         Self(self.0 & !(1 << measure.column()))
     }
 
-    pub fn less(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
-    }
-
     pub fn add(&mut self, other: Self) {
         self.0 |= other.0;
     }
@@ -324,15 +313,12 @@ impl Serialize for MeasureSet {
 impl<'de> Deserialize<'de> for MeasureSet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Visitor;
-        impl<'de> serde::de::Visitor<'de> for Visitor {
+        impl<'de> de::Visitor<'de> for Visitor {
             type Value = MeasureSet;
             fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 out.write_str("an array of the names of measures")
             }
-            fn visit_seq<A: serde::de::SeqAccess<'de>>(
-                self,
-                mut names: A,
-            ) -> Result<MeasureSet, A::Error> {
+            fn visit_seq<A: SeqAccess<'de>>(self, mut names: A) -> Result<MeasureSet, A::Error> {
                 let mut found = MeasureSet::default();
                 while let Some(name) = names.next_element::<Text>()? {
                     let is_it = |it: &Measure| it.name().as_bytes() == name.as_bytes();

@@ -1,7 +1,6 @@
 //! Values that take little room while they are small, and have only what most calls have.
 
-use crate::error::Result;
-use crate::{COLUMNS, Measure, STORED, Values};
+use crate::{COLUMNS, Measure, Result, STORED, Values};
 
 const USUAL: [Measure; 10] = {
     use Measure::*;
@@ -79,7 +78,11 @@ impl SparseValues {
     #[inline(always)]
     pub fn lower(&mut self, measure: Measure, value: u64) {
         match &mut self.0 {
-            Form::Small(usual) => _ = PLACES[measure.column()].map(|at| usual[at] = value as u32),
+            Form::Small(usual) => {
+                if let Some(at) = PLACES[measure.column()] {
+                    usual[at] = value as u32;
+                }
+            }
             Form::Large(values) => {
                 values[measure] = value;
                 *self = (**values).into();
@@ -94,7 +97,9 @@ impl SparseValues {
 
     pub fn add(&mut self, other: &Self) -> Result<()> {
         let mut sum = self.dense();
-        sum.add(&other.dense()).map(|()| *self = sum.into())
+        sum.add(&other.dense())?;
+        *self = sum.into();
+        Ok(())
     }
 }
 
@@ -108,7 +113,9 @@ impl From<Values> for SparseValues {
     fn from(values: Values) -> Self {
         let (mut usual, mut excess) = ([0; _], 0);
         for (value, place) in values.0.into_iter().zip(PLACES) {
-            place.inspect(|&at| usual[at] = value as u32);
+            if let Some(at) = place {
+                usual[at] = value as u32;
+            }
             excess |= if place.is_some() { value >> u32::BITS } else { value };
         }
         Self(if excess == 0 { Form::Small(usual) } else { Form::Large(values.into()) })

@@ -2,8 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use crate::error::{Error, Result};
-use crate::{COLUMNS, Combine, Measure, STORED};
+use crate::{COLUMNS, Combine, Error, Measure, Result, STORED};
 
 /// Indexed by stored [`Measure`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,7 +13,9 @@ impl<Number: Copy + Default + PartialEq> Values<Number> {
     #[inline]
     pub fn of(some: impl IntoIterator<Item = (Measure, Number)>) -> Self {
         let mut values = Self::default();
-        some.into_iter().for_each(|(measure, value)| values[measure] = value);
+        for (measure, value) in some {
+            values[measure] = value;
+        }
         values
     }
 
@@ -25,7 +26,7 @@ impl<Number: Copy + Default + PartialEq> Values<Number> {
 
     /// What another node takes over when this one is left out of a tree.
     pub fn own_times(&self) -> Self {
-        let own = STORED.iter().filter(|column| column.is_own_time());
+        let own = STORED.iter().filter(|it| it.combine == Combine::Sum && !it.measure.is_count());
         Self::of(own.map(|column| (column.measure, self[column.measure])))
     }
 }

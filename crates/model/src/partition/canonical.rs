@@ -2,8 +2,9 @@
 //!
 //! Paths are put in order by index, and made one at a time, so that a large partition is never copied.
 
-use crate::error::Result;
-use crate::{FunctionId, Latency, LogicalPath, LogicalPathKey, NONE, Partition, Record};
+use crate::{
+    FunctionId, Latency, LogicalPath, LogicalPathKey, NONE, Partition, Record, Result, remap,
+};
 
 /// A tree's nodes, breadth first, with those that are alike taken as one.
 struct Order {
@@ -68,8 +69,8 @@ impl<'a> Canonical<'a> {
         let function = |id: FunctionId| new_functions[id as usize];
         let mut rest = partition.without_paths();
         rest.renumber(function);
-        let (old, stalls) =
-            (std::mem::take(&mut rest.logical_paths), std::mem::take(&mut rest.stalls));
+        let old = std::mem::take(&mut rest.logical_paths);
+        let stalls = std::mem::take(&mut rest.stalls);
         rest = rest.deduplicated()?;
         rest.timeline.trim();
         rest.edges.sort_unstable_by_key(Record::key);
@@ -89,16 +90,15 @@ impl<'a> Canonical<'a> {
         rest.stalls = stalls;
         rest.change_stalls(|(logical, coroutine)| (new_logical_paths[logical as usize], coroutine));
 
-        let logical =
-            |it: &Record| new_logical_paths.get(it.logical as usize).copied().unwrap_or(NONE);
-        let key = |it: &Record| (function(it.function), logical(it), it.nesting);
+        let key = |it: &Record| {
+            (function(it.function), remap(&new_logical_paths, it.logical), it.nesting)
+        };
         let order = Order::of(&partition.paths, |it| it.link, key);
         Ok(Self { rest, paths: &partition.paths, order, new_functions, new_logical_paths })
     }
 
     fn logical_path_of(&self, members: &[u32]) -> u32 {
-        let old = self.paths[members[0] as usize].logical;
-        self.new_logical_paths.get(old as usize).copied().unwrap_or(NONE)
+        remap(&self.new_logical_paths, self.paths[members[0] as usize].logical)
     }
 
     pub fn logical_paths_of_paths(&self) -> impl Iterator<Item = u32> {
@@ -108,9 +108,9 @@ impl<'a> Canonical<'a> {
     pub fn paths(&self) -> impl ExactSizeIterator<Item = Result<Record>> {
         self.order.iter().map(|(members, link)| {
             let mut sum = self.paths[members[0] as usize].clone();
-            members[1..]
-                .iter()
-                .try_for_each(|&it| sum.values.add(&self.paths[it as usize].values))?;
+            for &member in &members[1..] {
+                sum.values.add(&self.paths[member as usize].values)?;
+            }
             let function = self.new_functions[sum.function as usize];
             Ok(Record { link, function, logical: self.logical_path_of(members), ..sum })
         })

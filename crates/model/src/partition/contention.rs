@@ -4,11 +4,7 @@ use std::cmp::Reverse;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
-
-use crate::text::Text;
-use crate::{Cause, StackTrace, Tag};
+use crate::{Cause, FxIndexMap, StackTrace, Tag, Text};
 
 /// Past this many rows, recording keeps less detail of the smaller ones.
 const MOST_ROWS: usize = 512;
@@ -46,7 +42,7 @@ impl AddAssign for Tally {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Contention(Option<Box<IndexMap<Blame, Tally, FxBuildHasher>>>);
+pub struct Contention(Option<Box<FxIndexMap<Blame, Tally>>>);
 
 impl Contention {
     pub fn len(&self) -> usize {
@@ -66,7 +62,9 @@ impl Contention {
     }
 
     pub fn add_all(&mut self, other: &Self) {
-        other.iter().for_each(|(blame, tally)| self.add(blame.clone(), tally));
+        for (blame, tally) in other.iter() {
+            self.add(blame.clone(), tally);
+        }
     }
 
     /// Bounds it, and keeps each cause's time. The smaller rows give up one detail after another.
@@ -78,7 +76,11 @@ impl Contention {
                     *stack_trace = stack_trace.without_path().into();
                 }
             },
-            |it| it.holder.iter_mut().for_each(|it| (it.thread_name, it.tag) = (None, None)),
+            |it| {
+                if let Some(holder) = &mut it.holder {
+                    (holder.thread_name, holder.tag) = (None, None);
+                }
+            },
             |it| it.waiter = None,
             |it| it.holder = None,
         ];
@@ -113,11 +115,10 @@ mod tests {
         for functions in [3, 100_000] {
             let (mut random, mut contention) = (fastrand::Rng::with_seed(1), Contention::default());
             let blame = |thread: u32, path: [u32; 2]| {
-                let (thread_name, stack_trace) =
-                    (Some(thread.to_string().into()), stack_trace(&path));
+                let thread_name = Some(thread.to_string().into());
                 let holder =
-                    Some(Participant { thread_name, tag: None, stack_trace: stack_trace.clone() });
-                Blame { cause: Cause::Gil, waiter: stack_trace, holder }
+                    Participant { thread_name, tag: None, stack_trace: stack_trace(&path) };
+                Blame { cause: Cause::Gil, waiter: stack_trace(&path), holder: Some(holder) }
             };
             contention.add(blame(0, [0, 0]), Tally { time: 1_000_000, count: 1 });
             for _ in 0..5_000 {

@@ -27,7 +27,7 @@ pub struct Latency(pub [u64; 3]);
 
 impl Latency {
     pub fn add(&mut self, other: Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(sum, time)| *sum = sum.saturating_add(time));
+        self.0 = std::array::from_fn(|at| self.0[at].saturating_add(other.0[at]));
     }
 }
 

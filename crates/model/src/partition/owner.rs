@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::text::Text;
+use crate::Text;
 
 /// Wide enough for both signed and unsigned 64-bit ids.
 pub type ContextId = i128;
@@ -47,9 +47,10 @@ pub enum ContextKind {
     Folded,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(untagged)]
 pub enum Tag {
-    Int(i128),
+    Int(#[serde(with = "wide_int")] i128),
     Text(Text),
 }
 
@@ -66,15 +67,6 @@ impl fmt::Display for Tag {
                     false => text.fmt(out),
                 }
             }
-        }
-    }
-}
-
-impl Serialize for Tag {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Int(number) => wide_int::serialize(number, serializer),
-            Self::Text(text) => text.serialize(serializer),
         }
     }
 }

@@ -5,14 +5,39 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use crate::error::Result;
 use crate::{
-    Contention, FunctionId, Histogram, LogicalPath, LogicalPathKey, Measure, Slowest, SparseValues,
-    StallKey, Stalls, Timeline, Values, What,
+    Contention, FunctionId, Histogram, LogicalPath, LogicalPathKey, Measure, Result, Slowest,
+    SparseValues, StallKey, Stalls, Timeline, Values, What,
 };
 
 /// In [`Record::link`]: no parent, or no caller.
 pub const NONE: u32 = u32::MAX;
+
+/// Looks up the new index of a node that has moved. [`NONE`] stays `NONE`.
+#[inline]
+pub(crate) fn remap(new_indices: &[u32], index: u32) -> u32 {
+    new_indices.get(index as usize).copied().unwrap_or(NONE)
+}
+
+/// Removes from a tree all but the needed nodes and their ancestors. Returns each node's new index or [`NONE`].
+pub(crate) fn prune<T>(
+    nodes: &mut Vec<T>,
+    mut needed: Vec<bool>,
+    parent: impl Fn(&mut T) -> &mut u32,
+) -> Vec<u32> {
+    for (at, node) in nodes.iter_mut().enumerate().rev() {
+        if needed[at] && *parent(node) != NONE {
+            needed[*parent(node) as usize] = true;
+        }
+    }
+    let mut places = vec![NONE; nodes.len()];
+    for (at, mut node) in std::mem::take(nodes).into_iter().enumerate().filter(|it| needed[it.0]) {
+        *parent(&mut node) = remap(&places, *parent(&mut node));
+        places[at] = nodes.len() as u32;
+        nodes.push(node);
+    }
+    places
+}
 
 /// Enough to notice the same work merged twice, without growing with the number of inputs.
 pub const ORIGINS_KEPT: usize = 64;
@@ -40,10 +65,9 @@ pub struct Kin {
 impl Level {
     /// In a selection that has the surrounding calls' partitions, or has not.
     pub fn isolated_unless(self, has_those: impl Fn(Kin) -> bool) -> Self {
-        if matches!(self, Self::InOtherPartition(kin) if !has_those(kin)) {
-            Self::Outermost
-        } else {
-            self
+        match self {
+            Self::InOtherPartition(kin) if !has_those(kin) => Self::Outermost,
+            _ => self,
         }
     }
 }
@@ -175,32 +199,22 @@ impl Partition {
     /// Keeps the first `limit` paths. The rest become edges, and their time shows under `marker`.
     pub fn cap_paths(mut self, limit: usize, marker: FunctionId) -> Result<Self> {
         let mut anchors: Vec<u32> = Vec::with_capacity(self.paths.len());
-        for index in 0..self.paths.len() {
-            let path = &self.paths[index];
+        for (index, path) in self.paths.iter().enumerate() {
             if index < limit {
                 anchors.push(index as u32);
                 continue;
             }
-            let link = anchors.get(path.link as usize).copied().unwrap_or(NONE);
-            anchors.push(link);
+            anchors.push(remap(&anchors, path.link));
             if path.function != marker {
-                self.edges.push(Record {
-                    link: self.caller_on(path),
-                    logical: NONE,
-                    ..path.clone()
-                });
+                let link = self.caller_on(path);
+                self.edges.push(Record { link, logical: NONE, ..path.clone() });
             }
         }
         for (path, &link) in self.paths.iter_mut().zip(&anchors).skip(limit) {
             let mut values = path.values.dense().own_times();
             values[Measure::Calls] = path.values.get(Measure::Calls);
-            *path = Record {
-                link,
-                function: marker,
-                logical: NONE,
-                nesting: Nesting::UNCOUNTED,
-                values: values.into(),
-            };
+            let (nesting, values) = (Nesting::UNCOUNTED, values.into());
+            *path = Record { link, function: marker, logical: NONE, nesting, values };
         }
         self.deduplicated()
     }
@@ -238,10 +252,12 @@ pub struct PartitionSum {
     index: Option<Box<Index>>,
 }
 
+type RecordIndex = FxHashMap<RecordKey, u32>;
+
 #[derive(Default)]
 struct Index {
-    paths: FxHashMap<RecordKey, u32>,
-    edges: FxHashMap<RecordKey, u32>,
+    paths: RecordIndex,
+    edges: RecordIndex,
     lines: FxHashMap<(FunctionId, u32), u32>,
     logical_paths: FxHashMap<LogicalPathKey, u32>,
 }
@@ -276,10 +292,7 @@ impl PartitionSum {
 
         let mut logical_paths: Vec<u32> = Vec::with_capacity(other.logical_paths.len());
         for LogicalPath { key, latency } in &other.logical_paths {
-            let key = LogicalPathKey {
-                parent: logical_paths.get(key.parent as usize).copied().unwrap_or(NONE),
-                ..*key
-            };
+            let key = LogicalPathKey { parent: remap(&logical_paths, key.parent), ..*key };
             let at = *index.logical_paths.entry(key).or_insert_with(|| {
                 sum.logical_paths.push(LogicalPath { key, latency: Default::default() });
                 sum.logical_paths.len() as u32 - 1
@@ -293,13 +306,10 @@ impl PartitionSum {
 
         let mut moved_to: Vec<u32> = Vec::with_capacity(other.paths.len());
         for path in &other.paths {
-            let link = moved_to.get(path.link as usize).copied().unwrap_or(NONE);
-            let logical = logical_paths.get(path.logical as usize).copied().unwrap_or(NONE);
-            moved_to.push(add_record(
-                &mut sum.paths,
-                &mut index.paths,
-                Record { link, logical, ..path.clone() },
-            )?);
+            let link = remap(&moved_to, path.link);
+            let logical = remap(&logical_paths, path.logical);
+            let path = Record { link, logical, ..path.clone() };
+            moved_to.push(add_record(&mut sum.paths, &mut index.paths, path)?);
         }
         for edge in &other.edges {
             add_record(&mut sum.edges, &mut index.edges, edge.clone())?;
@@ -324,11 +334,8 @@ impl PartitionSum {
     }
 }
 
-fn add_record(
-    records: &mut Vec<Record>,
-    index: &mut FxHashMap<RecordKey, u32>,
-    record: Record,
-) -> Result<u32> {
+/// Returns the index of the record that `record` became or was added to.
+fn add_record(records: &mut Vec<Record>, index: &mut RecordIndex, record: Record) -> Result<u32> {
     match index.entry(record.key()) {
         Entry::Occupied(found) => {
             records[*found.get() as usize].values.add(&record.values)?;

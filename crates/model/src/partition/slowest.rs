@@ -22,10 +22,6 @@ impl Slowest {
         self.0.iter()
     }
 
-    pub fn into_vec(self) -> Vec<Slow> {
-        self.0
-    }
-
     pub fn add(&mut self, more: impl IntoIterator<Item = Slow>) {
         self.0.extend(more);
         self.0.sort_unstable_by(|a, b| b.cmp(a));

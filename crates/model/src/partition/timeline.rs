@@ -43,8 +43,8 @@ pub struct Dropped {
 
 impl Dropped {
     pub fn add(&mut self, other: Self) {
-        (self.count, self.longest) =
-            (self.count.saturating_add(other.count), self.longest.max(other.longest));
+        self.count = self.count.saturating_add(other.count);
+        self.longest = self.longest.max(other.longest);
     }
 }
 
@@ -66,7 +66,8 @@ impl Timeline {
     /// Leaves the longest, in order.
     pub fn trim(&mut self) {
         self.events.sort_unstable();
-        let shortest = self.events.drain(..self.events.len().saturating_sub(MOST_EVENTS));
-        shortest.for_each(|it| self.dropped.add(Dropped { count: 1, longest: it.length }));
+        for event in self.events.drain(..self.events.len().saturating_sub(MOST_EVENTS)) {
+            self.dropped.add(Dropped { count: 1, longest: event.length });
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::text::Text;
+use crate::Text;
 
 pub fn is_python(program: &str) -> bool {
     let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy().to_lowercase();

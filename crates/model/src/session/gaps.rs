@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::Text;
+use crate::Text;
 
 const MOST_DESCRIBED: usize = 20;
 
@@ -69,12 +69,8 @@ impl Gaps {
     }
 
     pub fn add_windows(&mut self, mut new: Windows) {
-        let latest = Windows {
-            first: new.last.saturating_add(1),
-            last: Windows::END,
-            launch: u64::MAX,
-            ..new
-        };
+        let first = new.last.saturating_add(1);
+        let latest = Windows { first, last: Windows::END, launch: u64::MAX, ..new };
         let touches = |old: &&Windows, new: Windows| {
             old.instance == new.instance && old.last.saturating_add(1) >= new.first
         };
@@ -87,14 +83,14 @@ impl Gaps {
 
     pub fn add(&mut self, other: Self) {
         self.known.extend(other.known);
-        other.windows.into_iter().for_each(|windows| self.add_windows(windows));
+        for windows in other.windows {
+            self.add_windows(windows);
+        }
     }
 
     fn has_window_of(&self, expected: ProcessInstance) -> bool {
-        let next = self
-            .windows
-            .range(Windows { instance: expected, first: 0, last: 0, launch: 0 }..)
-            .next();
+        let earliest = Windows { instance: expected, first: 0, last: 0, launch: 0 };
+        let next = self.windows.range(earliest..).next();
         next.is_some_and(|windows| windows.instance.follows(expected))
     }
 
@@ -107,7 +103,12 @@ impl Gaps {
         let several = (launches.len() > 1)
             .then(|| format!("the files of {} separate runs are added up", launches.len()));
         let open = open.map(|gap| gap.text.to_string());
-        shortened(several.into_iter().chain(open).chain(windows).collect())
+        let mut all: Vec<_> = several.into_iter().chain(open).chain(windows).collect();
+        if let more @ 2.. = all.len().saturating_sub(MOST_DESCRIBED) {
+            all.truncate(MOST_DESCRIBED);
+            all.push(format!("and {more} more gaps"));
+        }
+        all
     }
 
     /// The same, without the windows. A life that has not ended is then not taken for saved.
@@ -118,33 +119,21 @@ impl Gaps {
     }
 }
 
-fn shortened(mut all: Vec<String>) -> Vec<String> {
-    if let more @ 2.. = all.len().saturating_sub(MOST_DESCRIBED) {
-        all.truncate(MOST_DESCRIBED);
-        all.push(format!("and {more} more gaps"));
-    }
-    all
-}
-
 /// `runs` are one life's, in order. People count windows from one, as their files' names do.
 fn missing_windows(runs: &[Windows]) -> Vec<String> {
     let (pid, mut next, mut missing) = (runs[0].instance.pid, 0, Vec::new());
     for run in runs {
-        match u64::from(run.first).saturating_sub(next) {
-            0 => {}
-            1 => missing.push(format!("window {} of process {pid} is missing", run.first)),
-            _ => missing.push(format!(
-                "windows {} to {} of process {pid} are missing",
-                next + 1,
-                run.first
-            )),
+        let (from, to) = (next + 1, u64::from(run.first));
+        if from == to {
+            missing.push(format!("window {to} of process {pid} is missing"));
+        } else if from < to {
+            missing.push(format!("windows {from} to {to} of process {pid} are missing"));
         }
         next = u64::from(run.last) + 1;
     }
     if next <= Windows::END.into() {
-        missing.push(format!(
-            "the end of process {pid} is missing: it was still running, or was killed"
-        ));
+        let why = "it was still running, or was killed";
+        missing.push(format!("the end of process {pid} is missing: {why}"));
     }
     missing
 }
@@ -186,13 +175,11 @@ mod tests {
     }
 
     #[test]
-    fn a_gap_closes_only_for_the_life_that_it_awaits() {
+    fn a_gap_closes_only_for_the_instance_that_it_awaits() {
         for (pid, since_ns, is_open) in [(7, 100, false), (7, 101, true), (6, 0, true)] {
             let mut gaps = with(&[(0, Windows::END)]);
-            gaps.known.insert(Gap {
-                text: "late".into(),
-                awaits: Some(ProcessInstance { pid, since_ns }),
-            });
+            let awaits = Some(ProcessInstance { pid, since_ns });
+            gaps.known.insert(Gap { text: "late".into(), awaits });
             assert_eq!(gaps.describe() == ["late"], is_open);
         }
     }

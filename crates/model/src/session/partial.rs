@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use crate::text::Text;
-use crate::{Function, Measure};
+use crate::{Function, Measure, Text};
 
 /// Qualified name, first line, file and module.
 type Name = (Text, u32, Text, Text);
 
 /// A session has these by name, since one that has been switched off has no records in later work.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct PartialFunctions(Arc<BTreeSet<Name>>);
 
 impl PartialFunctions {
@@ -44,26 +44,13 @@ impl PartialFunctions {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Function> {
-        let function = |(qualname, line, file, module)| Function {
+        self.0.iter().cloned().map(|(qualname, line, file, module)| Function {
             qualname,
             line,
             file,
             module,
             ..Function::default()
-        };
-        self.0.iter().cloned().map(function)
-    }
-}
-
-impl Serialize for PartialFunctions {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for PartialFunctions {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        BTreeSet::deserialize(deserializer).map(|names| Self(names.into()))
+        })
     }
 }
 

@@ -4,8 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::Text;
-use crate::{Cause, Measure, MeasureSet, PartialFunctions};
+use crate::{Cause, Measure, MeasureSet, PartialFunctions, Text};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SessionId(pub u128);
@@ -111,12 +110,10 @@ impl Session {
     }
 
     pub fn lacking(&self, lack: &Lack) -> Self {
-        let measures = Some(self.absent().others().less(lack.measures));
-        Self {
-            measures,
-            why_lacking: self.why_lacking.clone().max(lack.why.clone()),
-            ..self.clone()
-        }
+        let mut absent = self.absent();
+        absent.add(lack.measures);
+        let why_lacking = self.why_lacking.clone().max(lack.why.clone());
+        Self { measures: Some(absent.others()), why_lacking, ..self.clone() }
     }
 
     /// Another reading of the same session, which may have lost a measure between the two.

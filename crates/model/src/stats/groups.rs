@@ -1,15 +1,14 @@
 //! Time per thread, thread name, tag or process.
 
+use std::cmp::Reverse;
 use std::str::FromStr;
 
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use crate::error::Error;
-use crate::text::Text;
 use crate::{
-    CodeFilter, FunctionId, Histogram, Level, Measure, Partial, PartitionKey, Profile, Role, Slow,
-    Slowest, Span, Spent, Tag, Totals, UNTAGGED,
+    CodeFilter, Error, FunctionId, FxIndexMap, Histogram, Level, Measure, Partial, Partition,
+    PartitionKey, Profile, Role, Slow, Slowest, Span, Spent, Tag, Text, Totals, UNTAGGED,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +54,7 @@ pub struct Group {
 impl Profile {
     /// Largest wall time first. Files from other profilers have no threads, so add nothing.
     pub fn groups(&self, grouping: Grouping) -> Vec<Group> {
-        let mut groups: IndexMap<GroupKey, Group, FxBuildHasher> = IndexMap::default();
+        let mut groups: FxIndexMap<GroupKey, Group> = FxIndexMap::default();
         for (index, (owner, partition)) in self.partitions.iter().enumerate() {
             let Some(key) = self.group_key(owner, grouping) else { continue };
             let group = groups.entry(key.clone()).or_insert_with(|| Group {
@@ -76,39 +75,42 @@ impl Profile {
             group.partitions.push(index as u32);
         }
         let mut groups: Vec<Group> = groups.into_values().collect();
-        groups.sort_by_key(|group| std::cmp::Reverse(group.totals[Measure::OnStack]));
-        for Group { totals, partitions, .. } in
-            groups.iter_mut().filter(|_| grouping == Grouping::Tag)
-        {
-            let mut sum = Histogram::default();
-            partitions
-                .iter()
-                .for_each(|&at| sum.add(&self.partitions[at as usize].1.block_durations));
-            let logical_paths =
-                partitions.iter().flat_map(|&at| &self.partitions[at as usize].1.logical_paths);
-            totals[Measure::Awaited] =
-                logical_paths.map(|it| u128::from(it.latency[Spent::InTag])).sum();
-            // Blocks take what they took, so what has been taken off must not pass for awaiting.
-            if self.is_less_overhead {
-                totals[Measure::Awaited] += totals.values[Measure::OverheadTotal];
+        groups.sort_by_key(|group| Reverse(group.totals[Measure::OnStack]));
+        if grouping == Grouping::Tag {
+            for group in &mut groups {
+                self.add_block_totals(group);
             }
-            (totals.is_tag, totals.percentiles) =
-                (true, sum.percentiles(0, totals[Measure::MaxBlock]));
         }
         groups
+    }
+
+    /// Sets what only a tag's row has: the percentiles of its blocks, and their time in other tags.
+    fn add_block_totals(&self, Group { totals, partitions, .. }: &mut Group) {
+        let (mut durations, mut in_tags) = (Histogram::default(), 0);
+        for &at in &*partitions {
+            let Partition { block_durations, logical_paths, .. } = &self.partitions[at as usize].1;
+            durations.add(block_durations);
+            in_tags +=
+                logical_paths.iter().map(|it| it.latency[Spent::InTag] as u128).sum::<u128>();
+        }
+        // Elapsed time keeps its overhead, which would otherwise be reported as awaiting.
+        let taken_off = if self.is_less_overhead { totals[Measure::OverheadTotal] } else { 0 };
+        totals[Measure::Awaited] = in_tags + taken_off;
+        totals.percentiles = durations.percentiles(0, totals[Measure::MaxBlock]);
+        totals.is_tag = true;
     }
 
     /// The one whose blocks took longest first.
     pub fn tag_rows(&self) -> Vec<Group> {
         let mut groups = self.groups(Grouping::Tag);
-        groups.sort_by_key(|group| std::cmp::Reverse(group.totals[Measure::Elapsed]));
+        groups.sort_by_key(|group| Reverse(group.totals[Measure::Elapsed]));
         groups
     }
 
     /// Largest `ttot` first, as yappi has its threads.
     pub fn groups_by_total(&self, grouping: Grouping) -> Vec<Group> {
         let mut groups = self.groups(grouping);
-        groups.sort_by_key(|it| std::cmp::Reverse(it.totals.get(Measure::Total, self.clock)));
+        groups.sort_by_key(|it| Reverse(it.totals.get(Measure::Total, self.clock)));
         groups
     }
 
@@ -140,7 +142,7 @@ impl Profile {
     /// The function in which the group spent the most wall time of its own. Any one of importlib's
     /// stands for them all, and a wait for work is not charged for the GIL that its thread then wants.
     pub fn busiest_function(&self, group: &Group, among: &CodeFilter) -> Option<FunctionId> {
-        let mut own: IndexMap<_, [u128; 2], FxBuildHasher> = IndexMap::default();
+        let mut own: FxIndexMap<_, [u128; 2]> = FxIndexMap::default();
         for &index in &group.partitions {
             for (_, record) in self.partitions[index as usize].1.calls() {
                 if record.nesting.function != Level::Uncounted {
@@ -162,9 +164,7 @@ impl Profile {
         };
         own.into_iter().max_by_key(time).map(|(function, _)| function)
     }
-}
 
-impl Profile {
     /// The slowest blocks of all tags, slowest first.
     pub fn slowest(&self) -> Vec<(&Tag, Slow)> {
         let mut by_tag: IndexMap<&Tag, Slowest> = IndexMap::new();
@@ -174,9 +174,9 @@ impl Profile {
             }
         }
         let each =
-            |(tag, slowest): (_, Slowest)| slowest.into_vec().into_iter().map(move |it| (tag, it));
-        let mut all: Vec<_> = by_tag.into_iter().flat_map(each).collect();
-        all.sort_by_key(|(_, it)| std::cmp::Reverse((it.elapsed, it.began_ns)));
+            by_tag.iter().flat_map(|(&tag, all)| all.iter().map(move |it| (tag, it.clone())));
+        let mut all: Vec<_> = each.collect();
+        all.sort_by_key(|(_, it)| Reverse((it.elapsed, it.began_ns)));
         all
     }
 }

@@ -2,11 +2,7 @@
 
 use std::collections::btree_map::Entry;
 
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
-
-use crate::text::Text;
-use crate::{FunctionId, Level, Profile, Span, Totals};
+use crate::{FunctionId, FxIndexMap, Level, Profile, Span, Text, Totals};
 
 #[derive(Clone, Debug)]
 pub struct LineRow {
@@ -28,7 +24,7 @@ pub fn add_line<K: Ord>(place: Entry<'_, K, Text>, text: Text) {
 impl Profile {
     /// In order of file, function and line.
     pub fn line_rows(&self) -> Vec<LineRow> {
-        let mut rows: IndexMap<(FunctionId, u32), LineRow, FxBuildHasher> = IndexMap::default();
+        let mut rows: FxIndexMap<(FunctionId, u32), LineRow> = FxIndexMap::default();
         for (index, (key, partition)) in self.partitions.iter().enumerate() {
             for line in &partition.lines {
                 let (function, number) = (line.function, line.number);
@@ -49,8 +45,7 @@ impl Profile {
     }
 
     pub fn source(&self, function: FunctionId, number: u32) -> Option<&Text> {
-        self.sources
-            .get(&(self.function(function).file.clone(), number))
-            .filter(|it| !it.is_empty())
+        let file = self.function(function).file.clone();
+        self.sources.get(&(file, number)).filter(|it| !it.is_empty())
     }
 }

@@ -28,19 +28,18 @@ impl Profile {
         let of_function: Vec<_> = (self.functions.iter())
             .map(|it| filter.allows(it).then(|| names.insert_full(it.package()).0))
             .collect();
-        let (mut totals, mut depths, mut stack) =
-            (vec![0; names.len()], vec![0; names.len()], Vec::new());
+        let (mut totals, mut depths) = (vec![0; names.len()], vec![0; names.len()]);
+        let mut stack: Vec<Option<usize>> = Vec::new();
         for node in CallTree::of(self, &self.partitions).nodes {
-            stack
-                .drain(node.depth as usize..)
-                .flatten()
-                .for_each(|package: usize| depths[package] -= 1);
-            stack.push(of_function[node.function as usize]);
-            if let Some(package) = of_function[node.function as usize] {
-                totals[package] +=
-                    if depths[package] == 0 { node.totals[Measure::OnStack] } else { 0 };
-                depths[package] += 1;
+            for package in stack.drain(node.depth as usize..).flatten() {
+                depths[package] -= 1;
             }
+            stack.push(of_function[node.function as usize]);
+            let Some(package) = of_function[node.function as usize] else { continue };
+            if depths[package] == 0 {
+                totals[package] += node.totals[Measure::OnStack];
+            }
+            depths[package] += 1;
         }
         let (mut rows, has_paths) = (IndexMap::new(), self.missing_paths().is_none());
         for row in self.function_rows() {

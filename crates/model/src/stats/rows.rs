@@ -51,6 +51,9 @@ pub struct Row {
     pub span: Span,
 }
 
+/// A caller or [`NONE`], and a function.
+type RowKey = (FunctionId, FunctionId);
+
 impl Profile {
     /// For each function, one id that it has in common with all instances' shares of that method.
     pub fn whole_functions(&self) -> Vec<FunctionId> {
@@ -82,15 +85,9 @@ impl Profile {
         self.with_percentiles(rows, |id| id)
     }
 
-    fn with_percentiles(
-        &self,
-        mut rows: Vec<Row>,
-        row_of: impl Fn(FunctionId) -> FunctionId,
-    ) -> Vec<Row> {
+    fn with_percentiles(&self, mut rows: Vec<Row>, row_of: impl Fn(FunctionId) -> u32) -> Vec<Row> {
         let mut sums: FxHashMap<FunctionId, Histogram> = FxHashMap::default();
-        for (&function, durations) in
-            self.partitions.iter().flat_map(|(_, partition)| &partition.durations)
-        {
+        for (&function, durations) in self.partitions.iter().flat_map(|(_, it)| &it.durations) {
             sums.entry(row_of(function)).or_default().add(durations);
         }
         for Row { function, totals, .. } in &mut rows {
@@ -111,13 +108,11 @@ impl Profile {
         })
     }
 
-    fn rows(
-        &self,
-        place: impl Fn(FunctionId, &Record) -> ((FunctionId, FunctionId), Level),
-    ) -> Vec<Row> {
-        let (mut rows, mut places) =
-            (Vec::with_capacity(self.functions.len()), FxHashMap::default());
-        let partial = self.partial_by_id();
+    /// `place` is given a caller and a record, and says which row the record goes to and at what level.
+    fn rows(&self, place: impl Fn(FunctionId, &Record) -> (RowKey, Level)) -> Vec<Row> {
+        let mut rows = Vec::with_capacity(self.functions.len());
+        let mut places = FxHashMap::default();
+        let (partial, is_less_overhead) = (self.partial_by_id(), self.is_less_overhead);
         for (index, (key, partition)) in self.partitions.iter().enumerate() {
             let session = self.session(key.session);
             let (absent, absent_on_edges) = (session.absent(), session.absent_on_edges());
@@ -127,16 +122,9 @@ impl Profile {
                     continue;
                 }
                 let at = *places.entry((caller, function)).or_insert_with(|| {
-                    rows.push(Row {
-                        function,
-                        caller,
-                        totals: Totals {
-                            partial: partial(function).max(partial(caller)),
-                            is_less_overhead: self.is_less_overhead,
-                            ..Totals::default()
-                        },
-                        span: Span::of(index),
-                    });
+                    let partial = partial(function).max(partial(caller));
+                    let totals = Totals { partial, is_less_overhead, ..Totals::default() };
+                    rows.push(Row { function, caller, totals, span: Span::of(index) });
                     rows.len() - 1
                 });
                 let row = &mut rows[at];

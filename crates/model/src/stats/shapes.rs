@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    CallTree, Fate, Function, FunctionId, Measure, NONE, Pattern, Profile, Totals, TreeNode,
+    CallTree, Fate, Function, FunctionId, Measure, NONE, Pattern, Profile, Totals, TreeNode, remap,
 };
 
 /// A library's function is named if it has one part in so many of its run's time, and of the whole.
@@ -45,22 +45,20 @@ impl CallTree {
         let function = |node: &TreeNode| profile.function(node.function);
         let importing = self.beneath(|node| function(node).is_importer());
         // For each node, whether its callees lead to an import, and whether one of them is kept for it.
-        let mut leads = vec![[false; 2]; self.nodes.len()];
+        let mut below = vec![[false; 2]; self.nodes.len()];
         let mut fates = Vec::with_capacity(self.nodes.len());
         let is_users: Vec<_> =
             profile.functions.iter().map(|it| it.is_python() && !it.is_library()).collect();
         let has_own_caller = self.beneath(|node| is_users[node.function as usize]);
         for (at, node) in self.nodes.iter_mut().enumerate().rev() {
-            let [leads_to_import, is_named] = leads[at];
+            let [leads_to_import, is_named] = below[at];
             let is_kept = match importing[at] {
                 true => function(node).is_module() && !function(node).is_from_string(),
                 false if has_own_caller[at] => leads_to_import && is_users[node.function as usize],
                 false => leads_to_import && !is_named && function(node).package() != "importlib",
             };
-            if let Some(above) =
-                leads.get_mut(node.parent as usize).filter(|_| leads_to_import || importing[at])
-            {
-                *above = [true, !importing[at] && (is_kept || is_named)];
+            if node.parent != NONE && (leads_to_import || importing[at]) {
+                below[node.parent as usize] = [true, !importing[at] && (is_kept || is_named)];
             }
             if !importing[at] {
                 node.totals = Totals::lacking(node.totals.absent);
@@ -80,7 +78,7 @@ impl CallTree {
         let mut times: FxHashMap<(u32, FunctionId), u128> = FxHashMap::default();
         let mut is_long = vec![false; self.nodes.len()];
         for (at, node) in (0..).zip(&self.nodes) {
-            let above = entries.get(node.parent as usize).copied().unwrap_or(NONE);
+            let above = remap(&entries, node.parent);
             let entry = match is_library[node.function as usize] {
                 true if above != NONE && !node.is_spawned => above,
                 true => at,
@@ -92,10 +90,9 @@ impl CallTree {
                 true => (entry, node.function),
                 false => (above, self.nodes[node.parent as usize].function),
             };
-            for key in [(run, owner), (run, NONE)] {
-                *times.entry(key).or_default() +=
-                    node.totals[Measure::WallOwn] + node.totals[Measure::AwaitedOwn];
-            }
+            let time = node.totals[Measure::WallOwn] + node.totals[Measure::AwaitedOwn];
+            *times.entry((run, owner)).or_default() += time;
+            *times.entry((run, NONE)).or_default() += time;
             if entry != NONE && entry != at {
                 is_long[entry as usize] = true;
             }
@@ -104,18 +101,15 @@ impl CallTree {
         let (first, mut packages) = (functions.len(), IndexSet::new());
         let fate = |(at, node): (usize, &TreeNode)| {
             let entry = entries[at];
-            let is_hot = || {
-                times[&(entry, node.function)]
-                    > (times[&(entry, NONE)] / PART_OF_RUN).max(whole / PART_OF_WHOLE)
-            };
-            match entry as usize == at {
-                _ if entry == NONE || is_hot() => Fate::Keep(node.function),
-                true if !is_long[at] => Fate::Keep(node.function),
-                true => {
-                    let title = functions[node.function as usize].package_title();
-                    Fate::Keep((first + packages.insert_full(title).0) as FunctionId)
-                }
-                false => Fate::Splice,
+            let threshold = || (times[&(entry, NONE)] / PART_OF_RUN).max(whole / PART_OF_WHOLE);
+            let is_alone = entry as usize == at && !is_long[at];
+            if entry == NONE || is_alone || times[&(entry, node.function)] > threshold() {
+                Fate::Keep(node.function)
+            } else if entry as usize == at {
+                let title = functions[node.function as usize].package_title();
+                Fate::Keep((first + packages.insert_full(title).0) as FunctionId)
+            } else {
+                Fate::Splice
             }
         };
         let tree = self.with_fates(self.nodes.iter().enumerate().map(fate));

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::error::{Error, Result};
 use crate::{
-    Cause, Clock, Combine, FunctionId, Level, Measure, NONE, Partition, PartitionKey, Profile,
-    STORED, Source, Totals,
+    Cause, Clock, Combine, Error, FunctionId, Level, Measure, NONE, Partition, PartitionKey,
+    Profile, Result, STORED, Source, Totals, remap,
 };
 
 /// What the width of a flame stands for.
@@ -35,20 +34,15 @@ impl Weight {
         Cause::ALL.map(Self::Cause).into_iter().chain([Self::Gc])
     }
 
-    pub fn is_part(self) -> bool {
-        matches!(self, Self::Cause(_) | Self::Gc)
-    }
-
     /// Whether the profiler's own cost can be taken off it.
     pub fn has_overhead(self) -> bool {
         matches!(self, Self::Wall | Self::Cpu)
     }
 
     pub fn name(self) -> &'static str {
-        if self == Self::Latency {
-            "latency"
-        } else {
-            self.measure().name().trim_end_matches("_tsub")
+        match self {
+            Self::Latency => "latency",
+            _ => self.measure().name().trim_end_matches("_tsub"),
         }
     }
 
@@ -64,22 +58,20 @@ impl Weight {
     }
 
     pub fn own(self, totals: &Totals) -> u128 {
-        let part = || totals.get(self.measure(), Clock::Wall);
-        self.pick(totals[Measure::WallOwn], totals[Measure::CpuOwn], part)
+        self.pick(totals, [Measure::WallOwn, Measure::CpuOwn, self.measure()])
     }
 
     pub fn total(self, totals: &Totals) -> u128 {
         let total = if let Self::Cause(cause) = self { cause.total() } else { Measure::GcTotal };
-        let part = || totals.get(total, Clock::Wall);
-        self.pick(totals[Measure::OnStack], totals[Measure::CpuTotal], part)
+        self.pick(totals, [Measure::OnStack, Measure::CpuTotal, total])
     }
 
-    fn pick(self, wall: u128, cpu: u128, part: impl FnOnce() -> Option<u128>) -> u128 {
+    fn pick(self, totals: &Totals, [wall, cpu, part]: [Measure; 3]) -> u128 {
         match self {
-            Self::Wall | Self::Latency => wall,
-            Self::Cpu => cpu,
-            Self::Wait => wall.saturating_sub(cpu),
-            Self::Cause(_) | Self::Gc => part().unwrap_or(0),
+            Self::Wall | Self::Latency => totals[wall],
+            Self::Cpu => totals[cpu],
+            Self::Wait => totals[wall].saturating_sub(totals[cpu]),
+            Self::Cause(_) | Self::Gc => totals.get(part, Clock::Wall).unwrap_or(0),
         }
     }
 
@@ -91,7 +83,7 @@ impl Weight {
 
     /// Refuses a part that some of the profile lacks, which would be drawn as none.
     pub fn check(self, profile: &Profile) -> Result<()> {
-        if !self.is_part() || profile.has(self.measure()) {
+        if !matches!(self, Self::Cause(_) | Self::Gc) || profile.has(self.measure()) {
             return Ok(());
         }
         let why =
@@ -178,12 +170,9 @@ impl CallTree {
             let absent = profile.session(key.session).absent();
             let mut placed: Vec<u32> = Vec::with_capacity(partition.paths.len());
             for path in &partition.paths {
-                let parent = placed.get(path.link as usize).copied().unwrap_or(NONE);
-                let node = builder.child(
-                    parent,
-                    path.function,
-                    profile.is_logical && path.logical != NONE,
-                );
+                let parent = remap(&placed, path.link);
+                let is_spawned = profile.is_logical && path.logical != NONE;
+                let node = builder.child(parent, path.function, is_spawned);
                 let above = builder.nodes.get(parent as usize).map(|it| it.totals.partial);
                 let totals = &mut builder.nodes[node as usize].totals;
                 totals.is_less_overhead = profile.is_less_overhead;
@@ -198,18 +187,13 @@ impl CallTree {
 
     /// Drops the callers that lead to a tag's or a capture's calls but are not part of it.
     pub fn trimmed(self, profile: &Profile) -> Self {
-        let is_lead_in = |node: &TreeNode| {
-            let mut own = node.totals.values;
-            summed_from_own().for_each(|(total, _)| own[total] = 0);
-            own.is_zero()
-        };
-        // Latency has none, though a call that only awaits its callee looks like one.
-        if profile.is_latency()
-            || !self.nodes.iter().any(|node| node.parent == NONE && is_lead_in(node))
-        {
+        let is_lead_in =
+            |node: &TreeNode, parent| parent == NONE && has_no_own_values(&node.totals);
+        // A latency profile has no such callers, though a call that only awaits its callee looks like one.
+        if profile.is_latency() || !self.nodes.iter().any(|node| is_lead_in(node, node.parent)) {
             return self;
         }
-        self.rebuild(|node, parent| match parent == NONE && is_lead_in(node) {
+        self.rebuild(|node, parent| match is_lead_in(node, parent) {
             true => Fate::Splice,
             false => Fate::Keep(node.function),
         })
@@ -222,7 +206,7 @@ impl CallTree {
         // The children of a root of started work take its place.
         let mut spliced_roots = Vec::with_capacity(self.nodes.len());
         for node in &self.nodes {
-            let parent = placed.get(node.parent as usize).copied().unwrap_or(NONE);
+            let parent = remap(&placed, node.parent);
             let is_spawned =
                 node.is_spawned || spliced_roots.get(node.parent as usize) == Some(&true);
             let fate = fate(node, parent);
@@ -290,6 +274,14 @@ fn summed_from_own() -> impl Iterator<Item = (Measure, Measure)> {
     })
 }
 
+fn has_no_own_values(totals: &Totals) -> bool {
+    let mut own = totals.values;
+    for (total, _) in summed_from_own() {
+        own[total] = 0;
+    }
+    own.is_zero()
+}
+
 pub enum Fate {
     Keep(FunctionId),
     /// Its own time goes to its parent, which adopts its children.
@@ -306,13 +298,8 @@ impl Builder {
     fn child(&mut self, parent: u32, function: FunctionId, is_spawned: bool) -> u32 {
         *self.index.entry((parent, function, is_spawned)).or_insert_with(|| {
             let depth = self.nodes.get(parent as usize).map_or(0, |parent| parent.depth + 1);
-            self.nodes.push(TreeNode {
-                parent,
-                depth,
-                function,
-                is_spawned,
-                totals: Totals::default(),
-            });
+            let totals = Totals::default();
+            self.nodes.push(TreeNode { parent, depth, function, is_spawned, totals });
             self.nodes.len() as u32 - 1
         })
     }
@@ -321,12 +308,16 @@ impl Builder {
         let mut nodes = self.nodes;
         // Totals are summed from own times: a caller may belong to a partition that is not here.
         for node in &mut nodes {
-            summed_from_own().for_each(|(total, own)| node.totals[total] = node.totals[own]);
+            for (total, own) in summed_from_own() {
+                node.totals[total] = node.totals[own];
+            }
         }
         for index in (0..nodes.len()).rev() {
             let (earlier, [node, ..]) = nodes.split_at_mut(index) else { continue };
             if let Some(parent) = earlier.get_mut(node.parent as usize) {
-                summed_from_own().for_each(|(total, _)| parent.totals[total] += node.totals[total]);
+                for (total, _) in summed_from_own() {
+                    parent.totals[total] += node.totals[total];
+                }
                 parent.totals.absent.add(node.totals.absent);
             }
         }

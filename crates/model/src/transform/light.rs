@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use crate::text::Text;
-use crate::{Partial, PartialFunctions, Profile};
+use crate::{Partial, PartialFunctions, Profile, Text};
 
 const MARK: &[u8] = b" [partial]";
 
 impl Profile {
     pub fn partial_functions(&self) -> PartialFunctions {
         let mut all = PartialFunctions::default();
-        self.sessions.iter().for_each(|session| all.add(&session.partial));
+        for session in &self.sessions {
+            all.add(&session.partial);
+        }
         all
     }
 
@@ -46,7 +47,11 @@ impl Profile {
                 all.insert(function.clone());
             }
         }
-        self.sessions.iter_mut().for_each(|session| session.partial.add(&all));
-        (!all.is_empty()).then(|| self.gaps.note(PartialFunctions::NOTE));
+        for session in &mut self.sessions {
+            session.partial.add(&all);
+        }
+        if !all.is_empty() {
+            self.gaps.note(PartialFunctions::NOTE);
+        }
     }
 }

@@ -3,10 +3,9 @@
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
-use crate::error::{Error, Result};
 use crate::{
-    CallTree, CodeFilter, Function, FunctionId, FunctionKind, Latency, Level, Measure, NONE,
-    Nesting, Partition, Profile, Record, Role, Spent, Stalls, Values,
+    CallTree, CodeFilter, Error, Function, FunctionId, FunctionKind, Latency, Level, LogicalPath,
+    Measure, NONE, Nesting, Partition, Profile, Record, Result, Role, Spent, Stalls, Values, prune,
 };
 
 /// In the paths that are made here, [`Record::logical`] only says whether a record is spawned.
@@ -23,14 +22,11 @@ pub struct StallRow {
 }
 
 fn as_records(partition: &Partition) -> Vec<Record> {
-    let keys = partition.logical_paths.iter().map(|it| it.key);
-    keys.map(|it| Record {
-        link: it.parent,
-        function: it.function,
-        logical: if it.is_spawned { SPAWNED } else { NONE },
-        ..Record::default()
-    })
-    .collect()
+    let record = |LogicalPath { key, .. }: &LogicalPath| {
+        let logical = if key.is_spawned { SPAWNED } else { NONE };
+        Record { link: key.parent, function: key.function, logical, ..Record::default() }
+    };
+    partition.logical_paths.iter().map(record).collect()
 }
 
 /// Makes a thread's or a job's own function its root, and drops the paths that lead to no work.
@@ -40,29 +36,15 @@ fn tidied(mut paths: Vec<Record>, roles: &[Role]) -> Vec<Record> {
     for path in &mut paths {
         let above = starters.get(path.link as usize).copied().flatten();
         let role = roles.get(path.function as usize);
-        starters.push(
-            (path.logical == SPAWNED)
-                .then_some(path.link)
-                .or(above)
-                .filter(|_| role == Some(&Role::Runner)),
-        );
+        let starter = if path.logical == SPAWNED { Some(path.link) } else { above };
+        starters.push(starter.filter(|_| role == Some(&Role::Runner)));
         if let Some(starter) = above.filter(|_| role == Some(&Role::None)) {
             (path.link, path.logical) = (starter, SPAWNED);
         }
     }
-    let mut is_needed: Vec<_> = paths.iter().map(|path| !path.values.is_zero()).collect();
-    for (at, path) in paths.iter().enumerate().rev() {
-        if is_needed[at] && path.link != NONE {
-            is_needed[path.link as usize] = true;
-        }
-    }
-    let (mut kept, mut places) = (Vec::new(), Vec::with_capacity(paths.len()));
-    for (path, is_needed) in paths.into_iter().zip(is_needed) {
-        let link = places.get(path.link as usize).copied().unwrap_or(NONE);
-        places.push(kept.len() as u32);
-        kept.extend(is_needed.then_some(Record { link, ..path }));
-    }
-    kept
+    let has_work = paths.iter().map(|path| !path.values.is_zero()).collect();
+    prune(&mut paths, has_work, |path| &mut path.link);
+    paths
 }
 
 impl Profile {
@@ -83,14 +65,13 @@ impl Profile {
         self.with_paths(|partition| {
             let mut paths = as_records(partition);
             let first = paths.len() as u32;
-            paths.extend(partition.paths.iter().map(|path| {
-                match partition.logical_paths.get(path.logical as usize) {
-                    Some(logical) => {
-                        Record { link: logical.key.parent, logical: SPAWNED, ..path.clone() }
-                    }
-                    None => Record { link: path.link.saturating_add(first), ..path.clone() },
-                }
-            }));
+            for path in &partition.paths {
+                let (link, logical) = match partition.logical_paths.get(path.logical as usize) {
+                    Some(logical) => (logical.key.parent, SPAWNED),
+                    None => (path.link.saturating_add(first), path.logical),
+                };
+                paths.push(Record { link, logical, ..path.clone() });
+            }
             paths
         })
     }
@@ -98,16 +79,13 @@ impl Profile {
     /// Its wall time is the latency, and it has no other measure. Awaiting is a frame of its own,
     /// and where the profile is of one tag, so are other tags' blocks.
     pub fn as_latency(&self) -> Result<Self> {
-        let (marker, own) = (self.functions.len() as FunctionId, |time| {
-            Values::of([(Measure::WallOwn, time)]).into()
-        });
-        let lacks_inner_tags = self
-            .partitions
-            .iter()
-            .all(|(key, _)| key.tag.is_some() && key.tag == self.partitions[0].0.tag);
+        let marker = self.functions.len() as FunctionId;
+        let own = |time| Values::of([(Measure::WallOwn, time)]).into();
+        let mut tags = self.partitions.iter().map(|(key, _)| &key.tag);
+        let lacks_inner_tags = tags.all(|tag| tag.is_some() && *tag == self.partitions[0].0.tag);
         let mut is_recorded = vec![false; self.functions.len()];
         for (_, record) in self.partitions.iter().flat_map(|(_, partition)| partition.calls()) {
-            is_recorded[record.function as usize] |= !record.values.is_zero();
+            is_recorded[record.function as usize] = true;
         }
         let mut latency = self.with_paths(|partition| {
             let (mut paths, mut is_lead_in) = (as_records(partition), Vec::new());
@@ -127,11 +105,9 @@ impl Profile {
             }
             paths
         })?;
-        for (kind, name) in
-            [(FunctionKind::InnerTag, "[inner tag]"), (FunctionKind::Awaiting, "[await]")]
-        {
-            latency.functions.push(Function { kind, qualname: name.into(), ..Function::default() });
-        }
+        let stand_in = |kind, qualname| Function { kind, qualname, ..Function::default() };
+        latency.functions.push(stand_in(FunctionKind::InnerTag, "[inner tag]".into()));
+        latency.functions.push(stand_in(FunctionKind::Awaiting, "[await]".into()));
         for session in &mut latency.sessions {
             session.measures = Some([Measure::OnStack, Measure::WallOwn].into_iter().collect());
         }
@@ -153,11 +129,8 @@ impl Profile {
             for mut path in std::mem::take(&mut partition.paths) {
                 let (link, is_direct) =
                     nearest.get(path.link as usize).copied().unwrap_or((NONE, true));
-                nearest.push(if is_allowed[path.function as usize] {
-                    (path.function, true)
-                } else {
-                    (link, false)
-                });
+                let is_shown = is_allowed[path.function as usize];
+                nearest.push((if is_shown { path.function } else { link }, is_shown));
                 if !is_direct {
                     path.nesting.edge = path.nesting.function;
                 }
@@ -174,12 +147,8 @@ impl Profile {
             for (&(logical, coroutine), stalls) in stalls {
                 let culprit = logical_paths[logical as usize].key;
                 let outwards = std::iter::successors(Some(culprit), |it| {
-                    Some(
-                        logical_paths
-                            .get(it.parent as usize)
-                            .filter(|_| it.function != coroutine)?
-                            .key,
-                    )
+                    let parent = logical_paths.get(it.parent as usize)?;
+                    (it.function != coroutine).then_some(parent.key)
                 });
                 let own =
                     outwards.map(|it| it.function).find(|&it| !self.function(it).is_library());
@@ -198,9 +167,9 @@ fn partition_of(tree: &CallTree) -> Partition {
     let (mut stack, mut open) = (Vec::new(), FxHashMap::<FunctionId, u32>::default());
     let mut partition = Partition::default();
     for node in &tree.nodes {
-        stack
-            .drain(node.depth as usize..)
-            .for_each(|function| *open.entry(function).or_default() -= 1);
+        for function in stack.drain(node.depth as usize..) {
+            *open.entry(function).or_default() -= 1;
+        }
         stack.push(node.function);
         let count = open.entry(node.function).and_modify(|count| *count += 1).or_insert(1);
         let level = if *count > 1 { Level::Recursive } else { Level::Outermost };

@@ -1,27 +1,23 @@
 //! Adds profiles up. Contexts of different sessions are never combined.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::map::Entry;
-use indexmap::{IndexMap, IndexSet};
-use rustc_hash::FxBuildHasher;
 
-use crate::error::{Error, Result};
 use crate::stats::lines::add_line;
-use crate::text::Text;
 use crate::{
-    Clock, Context, ContextId, Function, FunctionId, Gaps, Partition, PartitionKey, PartitionSum,
-    Profile, Session, SessionId,
+    Clock, Context, ContextId, Error, Function, FunctionId, FxIndexMap, FxIndexSet, Gaps,
+    Partition, PartitionKey, PartitionSum, Profile, Result, Session, SessionId, Text,
 };
 
 /// Where two inputs describe one thing differently, the choice does not depend on their order.
 #[derive(Default)]
 pub struct Merger {
     clock: Clock,
-    sessions: IndexMap<SessionId, Session, FxBuildHasher>,
-    contexts: IndexMap<(u32, ContextId), Context, FxBuildHasher>,
-    functions: IndexSet<Function, FxBuildHasher>,
-    partitions: IndexMap<PartitionKey, PartitionSum, FxBuildHasher>,
+    sessions: FxIndexMap<SessionId, Session>,
+    contexts: FxIndexMap<(u32, ContextId), Context>,
+    functions: FxIndexSet<Function>,
+    partitions: FxIndexMap<PartitionKey, PartitionSum>,
     sources: BTreeMap<(Text, u32), Text>,
     gaps: Gaps,
 }
@@ -55,19 +51,19 @@ impl Merger {
     }
 
     pub fn context(&mut self, context: Context) -> u32 {
-        keep_greatest(self.contexts.entry((context.session, context.id)), context)
+        let entry = self.contexts.entry((context.session, context.id));
+        let index = entry.index() as u32;
+        entry.and_modify(|known| *known = context.clone().max(known.clone())).or_insert(context);
+        index
     }
 
     pub fn function(&mut self, function: Function) -> FunctionId {
-        let index = match self.functions.get_full(&function) {
-            Some((index, known))
-                if (&known.module, known.lacks_self) >= (&function.module, function.lacks_self) =>
-            {
-                index
-            }
-            _ => self.functions.replace_full(function).0,
-        };
-        index as FunctionId
+        if let Some((index, known)) = self.functions.get_full(&function)
+            && (&known.module, known.lacks_self) >= (&function.module, function.lacks_self)
+        {
+            return index as FunctionId;
+        }
+        self.functions.replace_full(function).0 as FunctionId
     }
 
     pub fn expect_partitions(&mut self, count: usize) {
@@ -97,28 +93,19 @@ impl Merger {
     }
 }
 
-fn keep_greatest<K, V: Ord>(entry: Entry<'_, K, V>, value: V) -> u32 {
-    let index = entry.index() as u32;
-    match entry {
-        Entry::Occupied(mut known) if value > *known.get() => drop(known.insert(value)),
-        Entry::Occupied(_) => {}
-        Entry::Vacant(slot) => drop(slot.insert(value)),
-    }
-    index
-}
-
 impl Profile {
     pub fn merge(profiles: impl IntoIterator<Item = Self>) -> Result<Self> {
         let mut merger = Merger::default();
-        profiles.into_iter().try_for_each(|profile| merger.add(profile))?;
+        for profile in profiles {
+            merger.add(profile)?;
+        }
         Ok(merger.finish())
     }
 
     /// Refuses to add the thread rows of profiles from different sessions.
     pub fn require_same_sessions(&self, other: &Self) -> Result<()> {
-        let ids = |profile: &Self| -> Vec<SessionId> {
-            let ids = profile.contexts.iter().map(|context| profile.session(context.session).id);
-            ids.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        let ids = |profile: &Self| -> BTreeSet<SessionId> {
+            profile.contexts.iter().map(|context| profile.session(context.session).id).collect()
         };
         let (ours, theirs) = (ids(self), ids(other));
         match ours.iter().find_map(|a| Some((a, theirs.iter().find(|b| *b != a)?))) {
@@ -137,7 +124,7 @@ mod tests {
     use super::*;
     use crate::Measure;
     use crate::format::to_bytes;
-    use crate::testing::random_profile;
+    use crate::testing::{edges_of, random_profile, totals_of};
 
     fn sum(a: &Profile, b: &Profile) -> Profile {
         Profile::merge([a.clone(), b.clone()]).unwrap()
@@ -162,7 +149,6 @@ mod tests {
 
     #[test]
     fn capping_paths_keeps_totals_edges_and_time() {
-        use crate::testing::{edges_of, totals_of};
         for seed in 0..100 {
             let whole = random_profile(seed);
             let mut capped = whole.clone();

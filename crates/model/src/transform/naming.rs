@@ -2,8 +2,7 @@
 
 use wildmatch::WildMatch;
 
-use crate::text::Text;
-use crate::{Function, Profile, Session, Tag};
+use crate::{Function, Profile, Session, Tag, Text};
 
 pub const UNTAGGED: &str = "(untagged)";
 
@@ -32,10 +31,9 @@ impl Pattern {
         let plain =
             [name.after_last("."), name, function.qualname.clone(), function.full_name(), dotted];
         let text = self.text.strip_prefix("-> ").unwrap_or(&self.text);
+        let titles = [format!("{title} ({place})"), title, function.without_instance().title()];
         plain.iter().any(|it| self.fits(it))
-            || [&title, &function.without_instance().title(), &format!("{title} ({place})")]
-                .iter()
-                .any(|it| *it == text)
+            || titles.iter().any(|it| it == text)
             || function.is_python() && text == place
             || function.is_module() && text == function.module_title()
             || text.starts_with('[') && text == function.package_title()

@@ -24,15 +24,14 @@ impl Values {
             possible_overhead(|it| self[it], from_callees);
     }
 
-    fn less_overhead(self) -> Self {
+    fn less_overhead(mut self) -> Self {
         use Measure::*;
-        let mut values = self;
-        values.fit_overhead(0);
-        let [own, total] = [OverheadOwn, OverheadTotal].map(|it| values[it]);
+        self.fit_overhead(0);
+        let [own, total] = [OverheadOwn, OverheadTotal].map(|it| self[it]);
         for (time, part) in [(WallOwn, own), (CpuOwn, own), (OnStack, total), (CpuTotal, total)] {
-            values[time] = values[time].saturating_sub(part);
+            self[time] = self[time].saturating_sub(part);
         }
-        values
+        self
     }
 }
 
@@ -56,8 +55,12 @@ impl Partition {
         for (at, path) in self.paths.iter_mut().enumerate().rev() {
             cuts[last.min(path.link as usize)] += fit(path, cuts[at]);
         }
-        self.edges.iter_mut().for_each(|edge| _ = fit(edge, 0));
-        self.lines.iter_mut().for_each(|line| line.values.fit_overhead(0));
+        for edge in &mut self.edges {
+            fit(edge, 0);
+        }
+        for line in &mut self.lines {
+            line.values.fit_overhead(0);
+        }
         self.values.fit_overhead(cuts[last]);
     }
 }
@@ -74,7 +77,9 @@ impl Profile {
             for record in partition.paths.iter_mut().chain(&mut partition.edges) {
                 record.values = record.values.dense().less_overhead().into();
             }
-            partition.lines.iter_mut().for_each(|line| line.values = line.values.less_overhead());
+            for line in &mut partition.lines {
+                line.values = line.values.less_overhead();
+            }
         }
         changed.into()
     }

@@ -2,11 +2,9 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::error::{Error, Result};
-use crate::text::Text;
 use crate::{
-    Context, ContextId, Function, FunctionId, Kin, Level, Merger, NONE, Nesting, Partition,
-    PartitionKey, Pattern, Profile, Record, SessionId, Tag,
+    Context, ContextId, Error, Function, FunctionId, Kin, Level, Merger, NONE, Nesting, Partition,
+    PartitionKey, Pattern, Profile, Record, Result, SessionId, Tag, Text,
 };
 
 /// A choice of partitions. Every condition that is set must hold.
@@ -45,11 +43,9 @@ impl Selection {
             .into_iter()
             .filter_map(|(noun, it)| Some(format!("{noun} {}", Text::from(it.as_ref()?.text()))));
         let tags = self.tags.iter().map(|it| format!("tag {it}"));
-        let ids = [
-            self.session.map(|it| format!("session {it}")),
-            self.context.map(|it| format!("context {it}")),
-        ];
-        words.chain(tags).chain(ids.into_iter().flatten()).collect::<Vec<_>>().join(", ")
+        let session = self.session.map(|it| format!("session {it}"));
+        let context = self.context.map(|it| format!("context {it}"));
+        words.chain(tags).chain(session).chain(context).collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -130,19 +126,18 @@ impl Profile {
         let is_given = |tag: Option<&Tag>| {
             selection.tags.is_empty() || tag.is_some_and(|it| selection.tags.contains(it))
         };
-        let ways: [TagTest; 3] = [
+        let tag_tests: [TagTest; 3] = [
             &|tag| glob.is_none_or(|it| it.is_title_of(tag)),
             &|tag| glob.zip(tag).is_some_and(|(glob, tag)| glob.is_text_of(tag)),
             &|tag| glob.zip(tag).is_some_and(|(glob, tag)| glob.fits_tag(tag)),
         ];
-        let has_tag = ways
-            .into_iter()
-            .find(|way| self.partitions.iter().any(|(key, _)| way(key.tag.as_ref())));
+        let is_in_use = |test: &TagTest| self.partitions.iter().any(|it| test(it.0.tag.as_ref()));
+        let has_tag = tag_tests.into_iter().find(is_in_use);
         let chosen = self.partitions.iter().filter(|(key, _)| {
             sessions[key.session as usize]
                 && key.context.map_or(!selection.narrows_contexts(), wanted)
                 && is_given(key.tag.as_ref())
-                && has_tag.is_some_and(|way| way(key.tag.as_ref()))
+                && has_tag.is_some_and(|test| test(key.tag.as_ref()))
         });
         let mut chosen: Vec<_> = chosen.cloned().collect();
         if selection.narrows_partitions() {
@@ -177,10 +172,9 @@ impl Profile {
 
     /// The profile of just these contexts, given as indices.
     pub fn keep_contexts(&self, contexts: &FxHashSet<u32>) -> Result<Self> {
-        let wanted =
-            |key: &PartitionKey| key.context.is_some_and(|index| contexts.contains(&index));
+        let is_wanted = |key: &PartitionKey| key.context.is_some_and(|it| contexts.contains(&it));
         let mut chosen: Vec<_> =
-            self.partitions.iter().filter(|(k, _)| wanted(k)).cloned().collect();
+            self.partitions.iter().filter(|it| is_wanted(&it.0)).cloned().collect();
         if chosen.len() < self.partitions.len() {
             Families::of(self).isolate(&mut chosen);
         }
@@ -192,40 +186,26 @@ impl Profile {
     pub fn keep_functions(&self, wanted: impl Fn(FunctionId) -> bool) -> Result<Self> {
         let partitions = self.partitions.iter().filter_map(|(key, partition)| {
             let edges = partition.calls().filter_map(|(caller, record)| {
-                let mut nesting = Nesting::UNCOUNTED;
-                if wanted(record.function) {
-                    nesting = Nesting { edge: Level::Uncounted, ..record.nesting };
-                }
-                let mut link = NONE;
-                if caller != NONE && wanted(caller) {
-                    (link, nesting.edge) = (caller, record.nesting.edge);
-                }
-                (nesting != Nesting::UNCOUNTED).then_some(Record {
-                    link,
-                    nesting,
-                    logical: NONE,
-                    ..record.clone()
-                })
+                let mut nesting =
+                    if wanted(record.function) { record.nesting } else { Nesting::UNCOUNTED };
+                let link = if caller != NONE && wanted(caller) { caller } else { NONE };
+                nesting.edge = if link == NONE { Level::Uncounted } else { record.nesting.edge };
+                let edge = Record { link, nesting, logical: NONE, ..record.clone() };
+                (nesting != Nesting::UNCOUNTED).then_some(edge)
             });
-            let kept = Partition {
+            let mut kept = Partition {
                 lacks_paths: true,
-                paths: Vec::new(),
                 edges: edges.collect(),
-                lines: partition
-                    .lines
-                    .iter()
-                    .filter(|line| wanted(line.function))
-                    .copied()
-                    .collect(),
+                lines: partition.lines.clone(),
                 origins: partition.origins.clone(),
                 contention: partition.contention.clone(),
-                durations: (partition.durations.iter().filter(|(id, _)| wanted(**id)))
-                    .map(|(&id, durations)| (id, durations.clone()))
-                    .collect(),
+                durations: partition.durations.clone(),
                 block_durations: partition.block_durations.clone(),
                 values: partition.values,
                 ..Partition::default()
             };
+            kept.lines.retain(|line| wanted(line.function));
+            kept.durations.retain(|&function, _| wanted(function));
             (!kept.edges.is_empty()).then(|| (key.clone(), kept))
         });
         let mut kept = self.with_partitions(partitions.collect())?;
@@ -239,14 +219,11 @@ impl Profile {
     }
 
     /// A profile of `partitions`, which use this profile's indices, and of what they refer to.
-    pub(crate) fn with_partitions(
-        &self,
-        partitions: Vec<(PartitionKey, Partition)>,
-    ) -> Result<Self> {
+    pub(crate) fn with_partitions(&self, chosen: Vec<(PartitionKey, Partition)>) -> Result<Self> {
         let mut merger = Merger::default();
         let mut ids: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
         let mut sources = std::collections::BTreeMap::new();
-        for (key, mut partition) in partitions {
+        for (key, mut partition) in chosen {
             let files: FxHashSet<_> =
                 partition.lines.iter().map(|line| &self.function(line.function).file).collect();
             for file in files {
@@ -278,12 +255,12 @@ impl Profile {
 
 type TagTest<'a> = &'a dyn Fn(Option<&Tag>) -> bool;
 
-type Family = (Kin, u32, Option<u64>, Option<u32>, Option<Tag>);
+type SiblingKey = (Kin, u32, Option<u64>, Option<u32>, Option<Tag>);
 
 /// How many partitions there are that may hold calls around each other's.
 pub struct Families<'a> {
     profile: &'a Profile,
-    sizes: FxHashMap<Family, usize>,
+    sizes: FxHashMap<SiblingKey, usize>,
 }
 
 impl<'a> Families<'a> {
@@ -294,14 +271,14 @@ impl<'a> Families<'a> {
     pub fn among<'k>(profile: &'a Profile, keys: impl Iterator<Item = &'k PartitionKey>) -> Self {
         let mut families = Self { profile, sizes: FxHashMap::default() };
         for key in keys {
-            for family in families.of_partition(key) {
-                *families.sizes.entry(family).or_default() += 1;
+            for siblings in families.of_partition(key) {
+                *families.sizes.entry(siblings).or_default() += 1;
             }
         }
         families
     }
 
-    fn of_partition(&self, key: &PartitionKey) -> [Family; 3] {
+    fn of_partition(&self, key: &PartitionKey) -> [SiblingKey; 3] {
         // Only the contexts of one thread share a stack.
         let thread = key.context.map(|index| self.profile.context(index).native_id);
         [(true, false), (false, true), (false, false)].map(|(context, tag)| {
@@ -326,8 +303,8 @@ impl<'a> Families<'a> {
     /// A call that is nested in another partition's stays so only if that partition is sure to be chosen.
     fn isolate(&self, chosen: &mut [(PartitionKey, Partition)]) {
         let kept = Self::among(self.profile, chosen.iter().map(|(key, _)| key));
-        chosen
-            .iter_mut()
-            .for_each(|(key, partition)| partition.isolate_unless(self.are_kept(&kept, key)));
+        for (key, partition) in chosen {
+            partition.isolate_unless(self.are_kept(&kept, key));
+        }
     }
 }

@@ -1,10 +1,8 @@
 //! The work of one test: everything that ran meanwhile, on any thread, less the test runner's own.
 
-use crate::error::Result;
-use crate::text::Text;
 use crate::{
-    Function, Kin, Latency, Level, Measure, NONE, Partition, PartitionKey, Profile, Record,
-    SparseValues, Spent, Tag,
+    Function, Kin, Latency, Level, Measure, NONE, Partition, PartitionKey, Profile, Result,
+    SparseValues, Spent, Tag, Text, prune, remap,
 };
 
 /// pytest, and what it reports and distributes with.
@@ -31,27 +29,23 @@ enum Owner {
     Library,
 }
 
+fn owner_of(function: &Function, test_file: &Text) -> Owner {
+    if RUNNERS.contains(&&*function.package()) {
+        let calls_tests = TEST_CALLERS.contains(&&*function.name().after_last(".").to_unicode());
+        return if calls_tests { Owner::Tests } else { Owner::Runner };
+    }
+    let is_standard = function.is_library() && !function.is_installed();
+    if is_standard && function.file != *test_file { Owner::Library } else { Owner::Tests }
+}
+
 impl Profile {
     /// The tag is put on afterwards, since a test that profiles would see a real one.
     /// `file` is the test's own, which may be installed like a library's.
     pub fn of_test(&self, tag: &Tag, file: &Text) -> Result<Self> {
-        let owner = |function: &Function| match RUNNERS.contains(&&*function.package()) {
-            true if TEST_CALLERS.contains(&&*function.name().after_last(".").to_unicode()) => {
-                Owner::Tests
-            }
-            true => Owner::Runner,
-            false
-                if function.is_library() && !function.is_installed() && function.file != *file =>
-            {
-                Owner::Library
-            }
-            false => Owner::Tests,
-        };
-        let owners: Vec<_> = self.functions.iter().map(owner).collect();
+        let owners: Vec<_> = self.functions.iter().map(|it| owner_of(it, file)).collect();
         let is_runners = |function: u32| owners[function as usize] == Owner::Runner;
-        let runner_calls = |partition: &Partition| {
-            partition.calls().filter(|it| is_runners(it.1.function)).count()
-        };
+        let runner_calls =
+            |it: &Partition| it.calls().filter(|it| is_runners(it.1.function)).count();
         let main = self.partitions.iter().max_by_key(|it| runner_calls(&it.1)).map(|it| &it.0);
         let on_main =
             self.partitions.iter().filter(|it| Some(it.0.context) == main.map(|it| it.context));
@@ -69,7 +63,7 @@ impl Profile {
 }
 
 /// For each node of a tree, given by parent and owner: whether it is the test's work.
-fn are_tests(nodes: impl Iterator<Item = (u32, Owner)>) -> Vec<bool> {
+fn mark_test_work(nodes: impl Iterator<Item = (u32, Owner)>) -> Vec<bool> {
     // `None` until a caller has decided. A thread that runs only a library's code is kept.
     let mut found: Vec<Option<bool>> = Vec::new();
     for (parent, owner) in nodes {
@@ -82,49 +76,33 @@ fn are_tests(nodes: impl Iterator<Item = (u32, Owner)>) -> Vec<bool> {
     found.into_iter().map(|it| it != Some(false)).collect()
 }
 
-/// Each node's new index, once only those that are needed, and their callers, are kept.
-fn renumbered(parents: &[u32], mut is_needed: Vec<bool>) -> Vec<u32> {
-    for (at, &parent) in parents.iter().enumerate().rev().filter(|it| *it.1 != NONE) {
-        is_needed[parent as usize] |= is_needed[at];
-    }
-    let mut next = 0..;
-    is_needed.into_iter().map(|it| if it { next.next().unwrap_or(NONE) } else { NONE }).collect()
-}
-
 impl Partition {
     /// A runner has hundreds of paths of its own for each test. Those that lead to the test's stay, empty.
     fn drop_runner(&mut self, owners: &[Owner]) {
         let owner = |function: u32| owners[function as usize];
-        let moved =
-            |places: &[u32], index: u32| places.get(index as usize).copied().unwrap_or(NONE);
 
-        let is_tests = are_tests(self.paths.iter().map(|it| (it.link, owner(it.function))));
-        let places =
-            renumbered(&self.paths.iter().map(|it| it.link).collect::<Vec<_>>(), is_tests.clone());
-        let paths = std::mem::take(&mut self.paths).into_iter().zip(is_tests).zip(&places);
-        for ((path, is_tests), _) in paths.filter(|it| *it.1 != NONE) {
-            let values = if is_tests { path.values.clone() } else { SparseValues::default() };
-            self.paths.push(Record { link: moved(&places, path.link), values, ..path });
+        let is_tests = mark_test_work(self.paths.iter().map(|it| (it.link, owner(it.function))));
+        for (path, _) in self.paths.iter_mut().zip(&is_tests).filter(|it| !it.1) {
+            path.values = SparseValues::default();
         }
+        prune(&mut self.paths, is_tests, |path| &mut path.link);
         let called: rustc_hash::FxHashSet<_> = self.calls().map(|(_, it)| it.function).collect();
         self.durations.retain(|function, _| called.contains(function));
 
-        let mut is_needed =
-            are_tests(self.logical_paths.iter().map(|it| (it.key.parent, owner(it.key.function))));
+        let nodes = self.logical_paths.iter().map(|it| (it.key.parent, owner(it.key.function)));
+        let mut is_needed = mark_test_work(nodes);
         for (logical, _) in self.logical_paths.iter_mut().zip(&is_needed).filter(|it| !it.1) {
             logical.latency = Latency::default();
         }
         let used = self.paths.iter().map(|it| it.logical).chain(self.stalls.keys().map(|it| it.0));
-        used.filter(|&it| it != NONE).for_each(|it| is_needed[it as usize] = true);
-        let places = renumbered(
-            &self.logical_paths.iter().map(|it| it.key.parent).collect::<Vec<_>>(),
-            is_needed,
-        );
-        let mut each = places.iter();
-        self.logical_paths.retain(|_| each.next() != Some(&NONE));
-        self.logical_paths.iter_mut().for_each(|it| it.key.parent = moved(&places, it.key.parent));
-        self.paths.iter_mut().for_each(|it| it.logical = moved(&places, it.logical));
-        self.change_stalls(|(logical, coroutine)| (moved(&places, logical), coroutine));
+        for logical in used.filter(|&it| it != NONE) {
+            is_needed[logical as usize] = true;
+        }
+        let places = prune(&mut self.logical_paths, is_needed, |it| &mut it.key.parent);
+        for path in &mut self.paths {
+            path.logical = remap(&places, path.logical);
+        }
+        self.change_stalls(|(logical, coroutine)| (remap(&places, logical), coroutine));
     }
 
     /// Prepares it to be added to its context's other partitions. One of them has the test as a block.
@@ -136,11 +114,15 @@ impl Partition {
                 level => level,
             });
         }
-        self.logical_paths.iter_mut().for_each(|it| it.latency.0[Spent::InTag as usize] = 0);
+        for logical in &mut self.logical_paths {
+            logical.latency.0[Spent::InTag as usize] = 0;
+        }
         (self.block_durations, self.slowest) = Default::default();
         self.values[Measure::Blocks] = elapsed.is_some().into();
         self.values[Measure::Elapsed] = elapsed.unwrap_or(0);
         self.values[Measure::MaxBlock] = elapsed.unwrap_or(0);
-        elapsed.inspect(|&it| self.block_durations.note(it));
+        if let Some(elapsed) = elapsed {
+            self.block_durations.note(elapsed);
+        }
     }
 }
