@@ -18,11 +18,11 @@ pub struct Profile {
     /// The text of profiled lines, by file and line number.
     pub sources: BTreeMap<(Text, u32), Text>,
     pub gaps: Gaps,
-    /// It has been made for a view of the logical paths.
+    /// Whether the paths are logical ones, from [`Self::as_logical`] or [`Self::as_latency`].
     pub is_logical: bool,
-    /// It has been made by [`Self::for_reading`].
+    /// Whether [`Self::for_reading`] has subtracted the profiler's overhead.
     pub is_less_overhead: bool,
-    /// What it has been narrowed to, in words, if it has. This is not saved.
+    /// Describes the selection that made this profile; empty if there was none. Not saved.
     pub narrowed_to: String,
 }
 
@@ -31,7 +31,7 @@ impl Profile {
         &self.functions[id as usize]
     }
 
-    /// Whether it has been made by [`Self::as_latency`].
+    /// Whether this profile came from [`Self::as_latency`].
     pub fn is_latency(&self) -> bool {
         self.functions.last().is_some_and(|it| it.kind == FunctionKind::Awaiting)
     }
@@ -53,7 +53,7 @@ impl Profile {
         }
     }
 
-    /// The same, for where others have that name.
+    /// [`Self::context_title`] with the context's id, to tell apart contexts of one name.
     pub fn numbered_context_title(&self, index: u32) -> String {
         format!("{} #{}", self.context_title(index), self.context(index).id)
     }
@@ -79,7 +79,7 @@ impl Profile {
         Totals::can_have(self.absent(), measure, self.clock)
     }
 
-    /// Whether what is kept as wall time can be headed so.
+    /// False if a pstats file's times, which are stored as wall time, may be CPU time.
     pub fn is_wall_time_known(&self) -> bool {
         self.sessions.iter().all(|it| !it.has_unnamed_clock)
     }
@@ -102,7 +102,7 @@ impl Profile {
         caveats.into_iter().collect()
     }
 
-    /// Says so, if it is empty, or a part of a profile, or from another profiler.
+    /// Warnings that the profile is empty, is a selection, or comes from another profiler.
     pub fn origin_caveats(&self) -> Vec<String> {
         use Measure::{Calls, CpuTotal, WallTotal};
         let mut caveats = Vec::new();
@@ -134,7 +134,7 @@ impl Profile {
         }
     }
 
-    /// The clock for a format that holds only one: the profile's own, which all its data must have.
+    /// The profile's clock, for a format that holds only one. Fails if a session lacks that time.
     pub fn single_clock(&self) -> Result<Clock> {
         match self.has(Measure::Total) {
             true => Ok(self.clock),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::*;
 
-/// Drawn from small pools of names and ids, so that any two have much in common.
+/// Names and ids come from small pools, so that any two profiles have much in common.
 pub fn random_profile(seed: u64) -> Profile {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut merger = Merger::default();
@@ -116,7 +116,7 @@ fn random_partition(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Par
     }
 }
 
-/// In functions that are known by their first lines. Its own line is the innermost's.
+/// A stack of nameless functions with these first lines, stopped at the innermost's first line.
 pub fn stack_trace(path: &[u32]) -> Option<Arc<StackTrace>> {
     let functions = path.iter().map(|&line| Function { line, ..Function::default() }.into());
     StackTrace::new(functions.collect(), path.len().checked_sub(1)?, *path.last()?).map(Arc::new)

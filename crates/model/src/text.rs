@@ -41,7 +41,7 @@ impl Text {
         Self::new(&parts.concat())
     }
 
-    /// What follows the last `separator`, or all of it.
+    /// What follows the last `separator`, or the whole text if there is none.
     pub fn after_last(&self, separator: &str) -> Self {
         let width = separator.len();
         match self.bytes.windows(width).rposition(|window| window == separator.as_bytes()) {

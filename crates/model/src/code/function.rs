@@ -17,7 +17,7 @@ pub enum FunctionKind {
     Overflow,
     /// Stands for awaiting, in the graph of latency. It is never saved.
     Awaiting,
-    /// Stands for another tag's blocks, in the same way.
+    /// Stands for time in another tag's blocks, in the graph of latency. It is never saved.
     InnerTag,
 }
 
@@ -30,9 +30,9 @@ pub struct Function {
     pub qualname: Text,
     /// The importable name of the module; empty if unknown.
     pub module: Text,
-    /// Set on the share of a method that ran on one instance.
+    /// The instance's label, if this is the part of a method that ran on one instance.
     pub instance: Option<Text>,
-    /// It is in a class, but its first parameter is not `self`. yappi names no class for it.
+    /// Defined in a class without `self` as its first parameter. yappi omits the class from such names.
     pub lacks_self: bool,
 }
 
@@ -62,33 +62,33 @@ impl Function {
         self.kind == FunctionKind::Python
     }
 
-    /// Whether it is something that the program ran, and no stand-in.
+    /// False for synthetic nodes, which the program did not run.
     pub fn is_code(&self) -> bool {
         matches!(self.kind, FunctionKind::Python | FunctionKind::Builtin | FunctionKind::Probe)
     }
 
-    /// Whether it is the body of a module.
+    /// Whether this is a module's top-level code.
     pub fn is_module(&self) -> bool {
         self.is_python() && self.qualname.as_bytes() == b"<module>"
     }
 
-    /// Whether it was compiled from a string, and is no frozen module's.
+    /// Whether the code was compiled from a string. Frozen modules do not count.
     pub fn is_from_string(&self) -> bool {
         self.file.starts_with("<") && !self.file.starts_with("<frozen ")
     }
 
-    /// Whether it is part of the interpreter's own code for importing.
+    /// Whether the function is part of the interpreter's import machinery.
     pub fn is_importer(&self) -> bool {
         self.file.starts_with("<frozen importlib._bootstrap")
             || self.file.starts_with("<frozen zipimport")
     }
 
-    /// The name of its module, or failing that of its file.
+    /// The module's name, or the file's if the module is unknown.
     pub fn module_title(&self) -> String {
         if self.module.is_empty() { self.short_file() } else { self.module.clone() }.to_string()
     }
 
-    /// The top of its module's name. Other profilers' files give only a path to tell that from.
+    /// The top-level package. Other profilers' files name no modules, so there the path decides.
     pub fn package(&self) -> String {
         let first = |name: &str| name.split(['.', '/']).next().unwrap_or_default().to_owned();
         if !self.is_code() || self.kind == FunctionKind::Probe {
@@ -106,7 +106,7 @@ impl Function {
         first(rest.unwrap_or(&path))
     }
 
-    /// What stands for a run of its package's frames.
+    /// The name of the node that replaces consecutive frames of this package, such as `[json]`.
     pub fn package_title(&self) -> String {
         format!("[{}]", self.package())
     }
@@ -119,7 +119,7 @@ impl Function {
         if self.is_python() { self.qualname.after_last("<locals>.") } else { self.qualname.clone() }
     }
 
-    /// What yappi calls it, when it runs on an instance of the class that defines it.
+    /// yappi's name for the function, when called on an instance of the class that defines it.
     pub fn yappi_name(&self) -> Text {
         let name = self.name();
         let mut dots = (0..name.as_bytes().len()).rev().filter(|&at| name.as_bytes()[at] == b'.');
@@ -131,7 +131,7 @@ impl Function {
         self.in_full(self.name())
     }
 
-    /// In the form of yappi's `full_name`.
+    /// Qualifies `name` with this function's file and line, as yappi's `full_name` does.
     pub fn in_full(&self, name: Text) -> Text {
         let file = self.file.as_bytes();
         match self.kind {
@@ -150,7 +150,7 @@ impl Function {
         }
     }
 
-    /// Where it is, briefly: the path from its top package down, and the line.
+    /// A short location: the path from the top-level package down, and the line.
     pub fn location(&self) -> String {
         match self.kind {
             FunctionKind::Python => format!("{}:{}", self.short_file(), self.line),
@@ -170,15 +170,15 @@ impl Function {
         separators.nth(folders).map_or_else(|| self.file.clone(), |at| Text::new(&path[at + 1..]))
     }
 
-    /// Whether it comes from the standard library, an installed package or its command, or a generator of
-    /// code. Judged from the path alone, because a profile is often read on another machine.
+    /// Whether the function is from the standard library, an installed package or its launcher script, or
+    /// generated code. Judged from the path alone, because a profile is often read on another machine.
     pub fn is_library(&self) -> bool {
         let path = self.file.to_unicode().replace('\\', "/");
         let mut splits = path.split("/python3").zip(path.split("/python3").skip(1));
         let in_python_lib = splits.any(|(before, after)| {
             after.starts_with('.') && (before.ends_with("/lib") || before.ends_with("/lib64"))
         });
-        // Frozen modules too. Code from `-c` or a notebook has no file either, but is the user's.
+        // Includes frozen modules. Code from `-c` or a notebook has no file either, but is the user's.
         let is_generated =
             self.is_python() && path.starts_with('<') && self.module.as_bytes() != b"__main__";
         let is_launcher = self.qualname.as_bytes() == b"<module>"
@@ -191,7 +191,6 @@ impl Function {
             || self.is_installed()
     }
 
-    /// Whether it comes from an installed package.
     pub fn is_installed(&self) -> bool {
         let path = self.file.to_unicode().replace('\\', "/");
         ["/site-packages/", "/dist-packages/"].iter().any(|folder| path.contains(folder))

@@ -7,7 +7,7 @@ use rustc_hash::FxBuildHasher;
 
 use crate::Function;
 
-/// Its functions are read from the frames themselves, so it needs no table and no hook.
+/// The functions are read from the frames themselves, so it needs no function table and no hook.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StackTrace {
     hash: u64,
@@ -35,7 +35,7 @@ impl StackTrace {
         self.focus
     }
 
-    /// The innermost of those with the highest [`interest`].
+    /// The frame that reports name: the innermost with the highest [`interest`].
     pub fn function(&self) -> &Function {
         &self.path[self.focus]
     }

@@ -21,14 +21,14 @@ pub fn write_atomically(
     Ok(())
 }
 
-/// Where a file waits while the run that is to replace it goes on.
+/// Where [`set_aside`] keeps a file during the run that is to replace it.
 pub(super) fn backup_path(path: &Path) -> PathBuf {
     let mut name = OsString::from(".");
     name.extend([path.file_name().unwrap_or_default(), ".earlier".as_ref()]);
     path.with_file_name(name)
 }
 
-/// The file whose place aside this is, if that has not been replaced.
+/// The inverse of [`backup_path`], if no file is at the original path.
 pub(super) fn missing_file(aside: &Path) -> Option<PathBuf> {
     let hidden = aside.file_stem().filter(|_| aside.extension() == Some("earlier".as_ref()))?;
     let path = aside.with_file_name(hidden.to_string_lossy().strip_prefix('.')?);

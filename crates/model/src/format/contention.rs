@@ -11,7 +11,7 @@ use crate::{
     Result, StackTrace, Tag, Tally, Text,
 };
 
-/// Cause, waiter, holder, time and count. The waiter is a stack trace's index plus one, the holder a participant's.
+/// Cause, waiter (a stack trace's index + 1), holder (a participant's index + 1), time and count.
 pub type Row = Numbers<5>;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub struct StoredParticipants {
 #[derive(Serialize, Deserialize)]
 struct StoredStackTrace(#[serde(deserialize_with = "bounded")] Vec<u32>, u32, u32);
 
-/// All that a profile's rows refer to, each once.
+/// The distinct stack traces and holders that a profile's contention refers to.
 #[derive(Default)]
 pub struct Participants {
     stack_traces: FxIndexSet<Arc<StackTrace>>,
@@ -38,7 +38,7 @@ pub struct Participants {
 }
 
 impl Participants {
-    /// In an order that does not depend on the profile's.
+    /// The tables are sorted, so that they do not depend on the profile's order.
     pub fn of(profile: &Profile) -> Self {
         let mut all = Self::default();
         for (blame, _) in profile.partitions.iter().flat_map(|(_, it)| it.contention.iter()) {
@@ -86,7 +86,7 @@ impl Participants {
     }
 }
 
-/// The same, read back.
+/// The tables of [`Participants`], as read from a file.
 pub struct LoadedParticipants {
     stack_traces: Vec<Arc<StackTrace>>,
     holders: Vec<Participant>,

@@ -75,7 +75,7 @@ pub fn save(profile: &Profile, path: &Path) -> Result<()> {
     write_atomically(path, |out| write(profile, out))
 }
 
-/// It leaves out what the outer profile has.
+/// Encodes a slow block's profile for embedding, without what the outer profile already has.
 pub fn pack_slow(mut profile: Profile) -> Result<Arc<[u8]>> {
     for (_, partition) in &mut profile.partitions {
         partition.slowest = Default::default();

@@ -13,10 +13,10 @@ pub struct StoredLogicalPaths {
     /// Parent + 1, function, whether it is spawned, and its latency.
     #[serde(deserialize_with = "bounded")]
     rows: Vec<Numbers<6>>,
-    /// A path and its logical path.
+    /// Pairs of a path's index and its logical path's.
     #[serde(deserialize_with = "bounded")]
     roots: Vec<(u32, u32)>,
-    /// Logical path, coroutine, the longest, and the lengths.
+    /// Logical path, coroutine, longest stall, and the histogram of stalls.
     #[serde(deserialize_with = "bounded")]
     stalls: Vec<(u32, FunctionId, u64, Histogram)>,
 }

@@ -21,7 +21,7 @@ struct Parser<'a> {
     input: Input<'a>,
     objects: Objects,
     remembered: Vec<ObjectId>,
-    /// Python 2 refers back to these alone.
+    /// Python 2 refers back only to interned strings.
     interned: Vec<ObjectId>,
 }
 
@@ -70,7 +70,7 @@ impl Parser<'_> {
         let add = |size: i64, digit: &[u8; 2]| {
             size.checked_mul(1 << 15)?.checked_add(u16::from_le_bytes(*digit).into())
         };
-        // One that is too large can only be a constant in a code object.
+        // A number beyond 64 bits can only be a constant in a code object.
         let size = bytes.as_chunks().0.iter().rev().try_fold(0, add);
         Ok(size.map_or(Object::None, |size| Object::Int(size * digits.signum())))
     }
@@ -87,18 +87,18 @@ impl Parser<'_> {
 
     /// `python -m profile` names its outermost row by the program's code object. Only a name is kept.
     fn code(&mut self, depth: usize) -> Result<Object> {
-        // It starts with four to six numbers, according to the version, and then the bytecode.
+        // A code object starts with four to six numbers, according to the version, and then the bytecode.
         let is_bytecode = |byte: &u8| matches!(byte & !REMEMBER, b's' | b'r');
         let numbers =
             [6, 5, 4].into_iter().find(|n| self.input.0.get(4 * n).is_some_and(is_bytecode));
         self.input.take(4 * numbers.ok_or_else(|| Error::damaged("a code object has no code"))?)?;
         self.skip(4, depth)?;
         let fifth = self.object(depth + 1)?;
-        // From 3.11 that is bytes, not a tuple. The file follows, and the name that is wanted.
+        // From 3.11 the fifth object is bytes, not a tuple. The file name and then the code's name follow.
         let is_recent = matches!(self.objects.get(fifth), Object::Text(_));
         self.skip(2, depth)?;
         let name = self.object(depth + 1)?;
-        // Many could share one long name.
+        // Truncated, because many code objects could share one long name.
         let name = self.objects.text(name)?.as_bytes();
         let name = Text::join(&[b"<code object ", &name[..name.len().min(40)], b">"]);
         self.input.take(4)?;
@@ -150,7 +150,7 @@ impl Writer<'_> {
         self.0.write_all(text.as_bytes())
     }
 
-    /// One that is absent is written as -1, as pyinstrument does.
+    /// An absent count is written as -1, as pyinstrument does.
     pub fn count(&mut self, count: Option<u128>) -> io::Result<()> {
         let Some(count) = count else { return self.coded(b'i', u32::MAX) };
         if count <= i32::MAX as u128 {

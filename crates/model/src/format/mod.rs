@@ -1,4 +1,4 @@
-//! Profiles to and from bytes. Readers go by content, execute nothing, and trust no length.
+//! Profiles to and from bytes. Readers detect the format by content, execute nothing, and trust no length.
 
 mod atomic;
 mod contention;

@@ -84,7 +84,7 @@ struct StoredPartition<'a, Paths> {
     edges: Cow<'a, [Record]>,
     #[serde(deserialize_with = "owned")]
     lines: Cow<'a, [Line]>,
-    /// The context's values after the three that have keys of their own.
+    /// The context's values other than `wall`, `cpu` and `switches`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     more: Option<Numbers<{ THREAD_COLUMNS - 3 }>>,
     #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
@@ -185,7 +185,7 @@ pub fn unpack_partition(bytes: &[u8]) -> Result<Partition> {
     decode::<LoadedPartition>(bytes).map_err(Error::damaged)?.into_partition()
 }
 
-/// The order in which to write a table, and each entry's place in it.
+/// The table's entries sorted by `key`, and the new index of each original entry.
 fn sorted<'a, T, K: Ord>(table: &'a [T], key: impl Fn(&'a T) -> K) -> (Vec<&'a T>, Vec<u32>) {
     let mut order: Vec<usize> = (0..table.len()).collect();
     order.sort_by_key(|&index| key(&table[index]));
@@ -292,7 +292,7 @@ fn check_header(format: &Text, version: u64) -> Result<()> {
     }
 }
 
-/// Says why a document did not decode. A newer one may not have our shape at all.
+/// Explains why a document did not decode. A newer version may have a different shape altogether.
 fn diagnose(bytes: &[u8], error: DecodeError) -> Error {
     const START: &[u8] = b"\xa6format\xa8yappi_rs";
     match decode::<Header>(bytes).map(|header| check_header(&header.format, header.version)) {

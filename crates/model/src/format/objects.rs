@@ -17,7 +17,7 @@ pub enum Object {
     Text(Text),
     /// A tuple or a list.
     Sequence(Vec<ObjectId>),
-    /// Keys and values in turn.
+    /// Alternating keys and values.
     Dict(Vec<ObjectId>),
 }
 

@@ -6,7 +6,7 @@ use super::file::{open_slow, pack_slow};
 use crate::session::command_line::sentence_without_arguments;
 use crate::{Gap, Profile, Result, Session, Slow, Source};
 
-/// A profile that has none stays as it is.
+/// Returns the same profile if it has no such arguments.
 pub fn without_unasked_arguments(profile: &Arc<Profile>) -> Result<Arc<Profile>> {
     let is_old = |it: &Session| it.source == Source::YappiRs && it.keeps_arguments.is_none();
     let has_old = profile.sessions.iter().any(is_old);

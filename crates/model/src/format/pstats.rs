@@ -19,14 +19,15 @@ const BUILTIN_PREFIX: &str = "<built-in method ";
 /// How a file differs from cProfile's.
 #[derive(Default)]
 struct Dialect {
-    /// yappi has all calls first. Only a recursive function shows that, and only one is affected.
+    /// yappi writes the total count before the primitive one. Only a recursive function shows that or is
+    /// affected.
     swaps_counts: bool,
     /// The counts of Python's sampling profiler are of samples, and pyinstrument's are negative.
     lacks_counts: bool,
     /// The sampling profiler and the `profile` module give an edge one number.
     lacks_edge_times: bool,
-    /// No file names its clock. cProfile's have its own `disable`, and it times by the wall as
-    /// pyinstrument does. yappi and the `profile` module use CPU time unless they are told otherwise.
+    /// No file names its clock. cProfile, known by the row for its own `disable`, and pyinstrument use wall
+    /// time. yappi and the `profile` module use CPU time by default.
     has_wall_time: bool,
 }
 
@@ -72,13 +73,13 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     }
     profile.session.lacks_edge_times = dialect.lacks_edge_times;
     profile.session.has_unnamed_clock = !dialect.has_wall_time;
-    // A count that is absent is kept as one, so that a row with no time is still a row.
+    // An absent count is stored as 1, so that a row with no time is still a row.
     let count = |id| if dialect.lacks_counts { Ok(1) } else { objects.count(id) };
     let summary = |[calls, primitive, own, total]: [ObjectId; 4]| -> Result<Summary> {
         let (calls, primitive_calls) = (count(calls)?, count(primitive)?);
         Ok(Summary { calls, primitive_calls, own: objects.time(own)?, total: objects.time(total)? })
     };
-    // By the name's object, so that one long name used often is still looked at once.
+    // Keyed by object id, so that a long name that is used often is hashed only once.
     let mut known: FxHashMap<(ObjectId, u32, ObjectId), FunctionId> = FxHashMap::default();
     let mut builtins: FxHashMap<ObjectId, Function> = FxHashMap::default();
     let mut function = |profile: &mut ForeignProfile, key: ObjectId| -> Result<FunctionId> {

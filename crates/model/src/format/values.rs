@@ -1,7 +1,7 @@
-//! How the values in the native file are spelled in msgpack.
+//! How the native file encodes records, histograms and other values in msgpack.
 //!
-//! The bulk is rows: arrays of unsigned integers with trailing zeros left out. Readers ignore
-//! columns that they do not know, so later versions can append some.
+//! The bulk is rows: arrays of unsigned integers with trailing zeros left out. Readers ignore columns that they
+//! do not know, so later versions can append some.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -48,7 +48,7 @@ impl<'de, const N: usize> Deserialize<'de> for Numbers<N> {
     }
 }
 
-/// Reads an array whose entries are far larger in memory than on disk, without ever aborting.
+/// Reads an array of limited length. Entries are far larger in memory than on disk, so allocation may fail.
 pub fn bounded<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     from: D,
 ) -> Result<Vec<T>, D::Error> {
@@ -82,8 +82,8 @@ pub fn index<E: de::Error>(value: u64) -> Result<u32, E> {
     value.try_into().map_err(|_| E::custom(format!("the index {value} is out of range")))
 }
 
-/// A view's level takes two of the lowest six bits, and its kin two of the next six. Those are zero
-/// for the same context under another tag, which is all that the first files could say.
+/// Each field of a [`Nesting`] takes two of the lowest six bits, and two of the next six for its [`Kin`]. The
+/// latter are zero for the same context under another tag, the only case in the earliest files.
 fn level_bits(level: Level) -> u64 {
     match level {
         Level::Outermost => 0,

@@ -8,7 +8,8 @@ use crate::{Error, Function, NONE, Profile, Result, Source};
 /// No object of yappi's has more fields.
 const MOST_FIELDS: usize = 64;
 
-/// Where a kind of row keeps: name, module, line, builtin, calls, primitive calls, total, own.
+/// The keys under which a row has its name, module, line, builtin flag, calls, primitive calls, total and own
+/// time.
 type Positions = [i64; 8];
 const FUNCTION: Positions = [0, 1, 2, 5, 3, 4, 6, 7];
 const CHILD: Positions = [10, 8, 9, 6, 1, 2, 3, 4];

@@ -17,7 +17,7 @@ pub enum Cause {
 impl Cause {
     pub const ALL: [Self; 6] =
         [Self::Gil, Self::Lock, Self::Sleep, Self::Preempted, Self::Parked, Self::Io];
-    /// Those for which another thread is to blame.
+    /// The causes for which another thread is to blame.
     pub const HELD: [Self; 2] = [Self::Gil, Self::Lock];
 
     pub fn name(self) -> &'static str {
@@ -35,7 +35,7 @@ impl Cause {
     }
 }
 
-/// One of [`Cause::HELD`].
+/// Accepts only [`Cause::HELD`].
 impl FromStr for Cause {
     type Err = Error;
 

@@ -1,8 +1,8 @@
-//! How many durations were of each length. Histograms add up exactly.
+//! Log-linear histograms of durations, which merge exactly.
 
 /// A call that is shorter than this is counted, but its length is not kept.
 pub const LEAST_LONG_NS: u64 = 1 << 16;
-/// So many buckets from each power of two to the next put a bucket's middle within 3.2% of all in it.
+/// Buckets for each power of two. With 16, a bucket's middle is within 3.2% of every length in it.
 const STEPS: u64 = 16;
 pub const LAST_BUCKET: u16 = bucket(u64::MAX);
 
@@ -16,14 +16,14 @@ fn middle(bucket: u16) -> u64 {
     ((u64::from(bucket) - shift * STEPS) << shift) + (1 << shift) / 2
 }
 
-/// The 50th, 90th and 99th, where they are known.
+/// The 50th, 90th and 99th percentiles, where known.
 pub type Percentiles = [Option<u64>; 3];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Histogram {
-    /// How many were too short to have a bucket.
+    /// The number of durations too short to have a bucket.
     pub short: u64,
-    /// In order. None is empty.
+    /// Bucket numbers and their counts, sorted. No count is zero.
     buckets: Vec<(u16, u64)>,
 }
 
@@ -37,7 +37,7 @@ impl Histogram {
     }
 
     pub fn note(&mut self, length: u64) {
-        // Where lengths are much alike, no bucket between two others is empty.
+        // Similar lengths fill consecutive buckets, so the offset from the first usually avoids a search.
         let bucket = bucket(length);
         let guess = bucket.wrapping_sub(self.buckets.first().map_or(0, |first| first.0));
         match self.buckets.get_mut(usize::from(guess)) {
@@ -62,19 +62,19 @@ impl Histogram {
         }
     }
 
-    /// How many were about this long, or longer.
+    /// The number of durations in the bucket of `length` or above.
     pub fn count_from(&self, length: u64) -> u128 {
         let longer = self.buckets.iter().filter(|it| it.0 >= bucket(length));
         longer.map(|it| u128::from(it.1)).sum()
     }
 
-    /// The sum of those lengths, as near as the buckets have it.
+    /// The approximate sum of the durations that [`Self::count_from`] counts.
     pub fn sum_from(&self, length: u64) -> f64 {
         let longer = self.buckets.iter().filter(|it| it.0 >= bucket(length));
         longer.map(|it| middle(it.0) as f64 * it.1 as f64).sum()
     }
 
-    /// By the nearest rank, among these and `more_short` ones. None exceeds the `longest`.
+    /// Nearest-rank percentiles, capped at `longest`. `more_short` adds to the count of short durations.
     pub fn percentiles(&self, more_short: u128, longest: u128) -> Percentiles {
         let short = u128::from(self.short) + more_short;
         [50, 90, 99].map(|percent| {
@@ -106,7 +106,9 @@ mod tests {
     fn percentiles_go_by_the_nearest_rank() {
         let mut histogram = Histogram::default();
         assert_eq!(histogram.percentiles(0, 99), [None; 3]);
-        (1..=10).for_each(|length| histogram.note(length));
+        for length in 1..=10 {
+            histogram.note(length);
+        }
         assert_eq!(histogram.percentiles(0, 99), [5, 9, 10].map(Some));
         assert_eq!(histogram.percentiles(10, 9), [None, Some(8), Some(9)]);
     }

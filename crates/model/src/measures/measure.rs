@@ -21,22 +21,22 @@ pub enum Combine {
     Max,
     /// A count, or own time: every record adds to it.
     Sum,
-    /// A sum that takes in callees, so that a recursive call adds nothing. In a call tree it is
-    /// summed from the own measure named, if there is one.
+    /// A sum that includes callees, so a recursive call adds nothing. In a call tree it is summed from the given
+    /// own-time measure, if there is one.
     Inclusive(Option<Measure>),
 }
 
 /// Where a measure's value comes from.
 #[derive(Clone, Copy, Debug)]
 pub enum Origin {
-    /// The recorder, which keeps it for these kinds of row. Columns are part of the file format: a
-    /// new measure takes the next one.
+    /// Recorded for the `kept` kinds of row. Columns are part of the file format: a new measure takes the next
+    /// free one.
     Stored { column: usize, combine: Combine, kept: Kinds },
     /// The first measure less the second.
     Difference(Measure, Measure),
     /// One of two measures, as the profile's clock says.
     ByClock { cpu: Measure, wall: Measure },
-    /// A rule of its own in [`Totals::get`](crate::Totals::get).
+    /// Computed by a special case in [`Totals::get`](crate::Totals::get).
     Special,
 }
 
@@ -50,7 +50,7 @@ impl Kinds {
     /// Also tags and processes.
     pub const THREADS: Self = Self(4);
     pub const LINES: Self = Self(8);
-    /// What tags have besides.
+    /// The measures of a tag's blocks, which thread rows do not have.
     pub const BLOCKS: Self = Self(16);
     pub const TAGS: Self = Self::THREADS.and(Self::BLOCKS);
 
@@ -89,7 +89,7 @@ struct Definition {
     /// The rows that have a field of this name.
     shown: Kinds,
     origin: Origin,
-    /// If it has one, the reports give it a column wherever it is not zero.
+    /// With a heading, the measure gets a column in any report where it is not zero.
     heading: Option<&'static str>,
 }
 
@@ -171,7 +171,7 @@ pub struct Column {
     pub kept: Kinds,
 }
 
-/// By column. Building it fails if two measures have the same one.
+/// The stored measures by column. Compilation fails if two share a column.
 pub const STORED: [Column; COLUMNS] = {
     let mut columns = [Column { measure: ALL[0], combine: Combine::Max, kept: NOWHERE }; COLUMNS];
     let mut at = 0;
@@ -186,17 +186,17 @@ pub const STORED: [Column; COLUMNS] = {
 };
 
 impl Measure {
-    /// Those that these rows have as fields.
+    /// The measures that these rows have as fields.
     pub fn shown_on(rows: Kinds) -> impl Iterator<Item = Self> + Clone {
         ALL.iter().copied().filter(move |&measure| measure.is_shown_on(rows))
     }
 
-    /// Those that are stored for these rows, in the order of their columns.
+    /// The measures stored for these rows, in column order.
     pub fn kept_for(rows: Kinds) -> impl Iterator<Item = Self> + Clone {
         STORED.iter().filter(move |column| column.kept.has(rows)).map(|column| column.measure)
     }
 
-    /// Those that get a column in a report on these rows wherever they are not zero.
+    /// The measures that a report on these rows shows only when not zero, with their headings.
     pub fn occasional(rows: Kinds) -> impl Iterator<Item = (Self, &'static str)> {
         Self::kept_for(rows).filter_map(|it| Some((it, TABLE[it as usize].heading?)))
     }
@@ -245,18 +245,18 @@ impl Measure {
         places
     }
 
-    /// Its twin with callees, by the rule that names `x_tsub` after `x_ttot`.
+    /// The matching measure with callees: `x_ttot` for `x_tsub`. Any other measure gives itself.
     pub fn inclusive(self) -> Self {
         Self::named(&self.name().replace("tsub", "ttot")).unwrap_or(self)
     }
 
-    /// Its twin without callees.
+    /// The matching measure without callees: `x_tsub` for `x_ttot`.
     pub fn own(self) -> Self {
         Self::named(&self.name().replace("ttot", "tsub")).unwrap_or(self)
     }
 }
 
-/// A measure of functions or of tags.
+/// Accepts the measures of function rows and of tags' blocks.
 impl FromStr for Measure {
     type Err = Error;
 
@@ -309,7 +309,7 @@ impl Serialize for MeasureSet {
     }
 }
 
-/// Passes over names that a later release has added, whose columns are passed over too.
+/// Ignores names that a later release has added, as the row reader ignores their columns.
 impl<'de> Deserialize<'de> for MeasureSet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Visitor;

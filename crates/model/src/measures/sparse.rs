@@ -1,4 +1,4 @@
-//! Values that take little room while they are small, and have only what most calls have.
+//! A compact form of [`Values`] for the usual record: only the common measures, each within 32 bits.
 
 use crate::{COLUMNS, Measure, Result, STORED, Values};
 
@@ -18,7 +18,7 @@ const USUAL: [Measure; 10] = {
     ]
 };
 
-/// By column, its place among the usual ones.
+/// For each column, the position of its measure in [`USUAL`].
 const PLACES: [Option<usize>; COLUMNS] = Measure::places_among(&USUAL);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,12 +27,12 @@ pub struct SparseValues(Form);
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Form {
     Small([u32; USUAL.len()]),
-    /// Only for those that cannot be small.
+    /// Used only when the values do not fit `Small`, so that equal values have equal forms.
     Large(Box<Values>),
 }
 
 impl SparseValues {
-    /// Zero except for these.
+    /// The given values, and zero for every other measure.
     #[inline(always)]
     pub fn of<const N: usize>(some: [(Measure, u64); N]) -> Self {
         let mut usual = [0; _];
@@ -61,7 +61,7 @@ impl SparseValues {
         }
     }
 
-    /// Shows `visit` at least those that are not zero.
+    /// Calls `visit` for every value that is not zero, and for some that are.
     #[inline(always)]
     pub fn for_each(&self, mut visit: impl FnMut(Measure, u64)) {
         match &self.0 {
@@ -74,7 +74,7 @@ impl SparseValues {
         }
     }
 
-    /// `value` must be no more than it was.
+    /// Sets a measure to `value`, which must not exceed its present value.
     #[inline(always)]
     pub fn lower(&mut self, measure: Measure, value: u64) {
         match &mut self.0 {

@@ -1,4 +1,4 @@
-//! Sums of records, and every measure as it is read from one.
+//! Sums of records, and how each measure is computed from a sum.
 
 use std::ops::{Index, IndexMut};
 
@@ -34,11 +34,11 @@ pub struct Totals {
     /// The measures that some of the summed data does not have.
     pub absent: MeasureSet,
     pub partial: Partial,
-    /// Whether its overhead has been taken off its times.
+    /// Whether the profiler's overhead has been subtracted from the times.
     pub is_less_overhead: bool,
-    /// Of a tag's blocks or a function's calls. They do not add up, so are set once the row is whole.
+    /// Of a tag's blocks or a function's calls. Percentiles cannot be added, so they are set last.
     pub percentiles: Percentiles,
-    /// Whether the longest and the awaiting are those of blocks.
+    /// On a tag's row, `tmax` and `await_ttot` describe blocks and not calls.
     pub is_tag: bool,
 }
 
@@ -54,7 +54,7 @@ impl Totals {
         self.outermost_calls += u128::from(values[Measure::Calls] * u64::from(is_outermost));
     }
 
-    /// The same, and quicker.
+    /// [`Self::add_record`] without expanding the values first.
     #[inline(always)]
     pub fn add_sparse(&mut self, values: &SparseValues, level: Level) {
         let is_outermost = level == Level::Outermost;
@@ -97,7 +97,7 @@ impl Totals {
         match (measure.origin(), measure) {
             (_, Measure::MaxCall) if self.is_tag => self.stored(Measure::MaxBlock),
             (_, Measure::Awaited) if self.is_tag => {
-                // What is stored here for a tag is its blocks' time in other tags.
+                // For a tag, the stored value is the time that its blocks spent in other tags.
                 Some(get(Measure::Elapsed)?.saturating_sub(get(Measure::OnStack)? + self[measure]))
             }
             (_, Measure::P50 | Measure::P90 | Measure::P99) => get(Measure::Ranked)
@@ -114,14 +114,14 @@ impl Totals {
             (_, Measure::OutermostCalls) => get(Measure::Calls)
                 .and(get(Measure::OnStack).or(get(Measure::CpuTotal)))
                 .and(Some(self.outermost_calls)),
-            // Other profilers' wall time has whatever awaiting they counted in it already.
+            // Other profilers' wall time already includes any awaiting that they counted.
             (_, Measure::WallTotal) => Some(get(Measure::OnStack)? + self[Measure::Awaited]),
             (_, Measure::Average) => Some(get(Measure::Total)? / get(Measure::Calls)?.max(1)),
             (Origin::Special, _) => None,
         }
     }
 
-    /// Whether a row that lacks just these measures can have this one.
+    /// Whether `measure` can be computed for a row that lacks only the `absent` measures.
     pub fn can_have(absent: MeasureSet, measure: Measure, clock: Clock) -> bool {
         let measure = if measure.is_percentile() { Measure::Ranked } else { measure };
         Self::lacking(absent).get(measure, clock).is_some()
@@ -129,14 +129,14 @@ impl Totals {
 
     fn stored(&self, measure: Measure) -> Option<u128> {
         let least = match STORED[measure.column()].combine {
-            // The calls that surrounded these may have been taken away, as by `pop_tag`.
+            // A total is at least the own time, even if the outer calls are gone, as after `pop_tag`.
             Combine::Inclusive(Some(own)) => self[own],
             _ => 0,
         };
         (!self.absent.has(measure)).then(|| self[measure].max(least))
     }
 
-    /// One cause's part of a `wait`. Being preempted is what the others leave, so that they add up.
+    /// One cause's part of `wait`. Preemption gets the remainder, so that the parts add up.
     fn part_of(&self, mut wait: u128, of: fn(Cause) -> Measure, measure: Measure) -> Option<u128> {
         for cause in Cause::ALL.into_iter().filter(|&cause| cause != Cause::Preempted) {
             let part = self.stored(of(cause))?.min(wait);

@@ -1,4 +1,4 @@
-//! One value for each stored measure, and how two such add up.
+//! One value for each stored measure, and their addition.
 
 use std::ops::{Index, IndexMut};
 
@@ -9,7 +9,7 @@ use crate::{COLUMNS, Combine, Error, Measure, Result, STORED};
 pub struct Values<Number = u64>(pub [Number; COLUMNS]);
 
 impl<Number: Copy + Default + PartialEq> Values<Number> {
-    /// Zero except for these.
+    /// The given values, and zero for every other measure.
     #[inline]
     pub fn of(some: impl IntoIterator<Item = (Measure, Number)>) -> Self {
         let mut values = Self::default();
@@ -24,7 +24,7 @@ impl<Number: Copy + Default + PartialEq> Values<Number> {
         *self == Self::default()
     }
 
-    /// What another node takes over when this one is left out of a tree.
+    /// Only the own times, which a node's parent takes over when the node is left out of a tree.
     pub fn own_times(&self) -> Self {
         let own = STORED.iter().filter(|it| it.combine == Combine::Sum && !it.measure.is_count());
         Self::of(own.map(|column| (column.measure, self[column.measure])))

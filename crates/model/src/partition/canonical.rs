@@ -1,22 +1,22 @@
-//! The one form shared by all partitions with the same content, whatever order it arrived in.
+//! The canonical form of a partition: equal content gives an equal form, whatever order it arrived in.
 //!
-//! Paths are put in order by index, and made one at a time, so that a large partition is never copied.
+//! Paths are sorted by index and built one at a time, so that a large partition is never copied.
 
 use crate::{
     FunctionId, Latency, LogicalPath, LogicalPathKey, NONE, Partition, Record, Result, remap,
 };
 
-/// A tree's nodes, breadth first, with those that are alike taken as one.
+/// A tree's nodes in breadth-first order, with siblings of equal key grouped into one set.
 struct Order {
     /// Indices of nodes.
     members: Vec<u32>,
-    /// Where each set of like nodes ends among the members, and the place of its parent's set.
+    /// For each set, where it ends in `members`, and the index of its parent's set.
     sets: Vec<(u32, u32)>,
 }
 
 impl Order {
     fn of<T, K: Ord>(nodes: &[T], parent: impl Fn(&T) -> u32, key: impl Fn(&T) -> K) -> Self {
-        // Lists of siblings, with the roots' in the last place.
+        // Linked lists of siblings: `first` by parent, with the roots' list last, and `next` by node.
         let (mut first, mut next) = (vec![NONE; nodes.len() + 1], vec![NONE; nodes.len()]);
         for (index, node) in (0..).zip(nodes) {
             let list = &mut first[nodes.len().min(parent(node) as usize)];
@@ -56,7 +56,7 @@ impl Order {
 }
 
 pub struct Canonical<'a> {
-    /// All but the paths.
+    /// The partition without its paths.
     pub rest: Partition,
     paths: &'a [Record],
     order: Order,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::{Cause, FxIndexMap, StackTrace, Tag, Text};
 
-/// Past this many rows, recording keeps less detail of the smaller ones.
+/// Past this many rows, the rows with the least time lose detail.
 const MOST_ROWS: usize = 512;
 
 /// A thread that waited, or that made another wait.
@@ -29,13 +29,13 @@ pub struct Blame<Holder = Participant> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub time: u64,
-    /// The waits that added to it. One wait may have several holders.
+    /// The number of waits that added to `time`. One wait may have several holders.
     pub count: u64,
 }
 
 impl AddAssign for Tally {
     fn add_assign(&mut self, other: Self) {
-        // The partition's value for the cause is this time's sum, and a merge refuses its overflow.
+        // Saturating is safe: the partition's value for the cause sums these, and a merge refuses its overflow.
         self.time = self.time.saturating_add(other.time);
         self.count = self.count.saturating_add(other.count);
     }
@@ -67,7 +67,7 @@ impl Contention {
         }
     }
 
-    /// Bounds it, and keeps each cause's time. The smaller rows give up one detail after another.
+    /// Bounds the number of rows, keeping each cause's time. The smaller rows lose details step by step.
     pub fn fold_if_due(&mut self) {
         let steps: [fn(&mut Blame); 4] = [
             |it| {

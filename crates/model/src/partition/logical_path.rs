@@ -1,4 +1,4 @@
-//! Logical paths, on which started work comes under the call that started it.
+//! Logical paths: call paths on which a task, thread or job comes under the call that started it.
 
 use std::ops::Index;
 
@@ -9,7 +9,7 @@ pub struct LogicalPathKey {
     /// An earlier logical path, or [`NONE`](crate::NONE).
     pub parent: u32,
     pub function: FunctionId,
-    /// Whether its parent started it, and did not call it.
+    /// Whether the parent started this function as a task, thread or job, instead of calling it.
     pub is_spawned: bool,
 }
 
@@ -17,7 +17,7 @@ pub struct LogicalPathKey {
 pub enum Spent {
     OnStack,
     Awaiting,
-    /// In the block of another tag, which has the details.
+    /// In a block of another tag, whose partition has the details.
     InTag,
 }
 

@@ -59,7 +59,7 @@ impl fmt::Display for Tag {
         match self {
             Self::Int(number) => number.fmt(out),
             Self::Text(text) => {
-                // In quotes if it could be taken for a number, for no tag, or for one in quotes.
+                // Quoted if the text could be mistaken for a number, for no tag, or for a quoted tag.
                 let plain = text.to_unicode();
                 let is_number = plain.trim().parse::<i128>().is_ok();
                 match is_number || plain.starts_with('"') || ["", "(untagged)"].contains(&&*plain) {

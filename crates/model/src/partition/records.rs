@@ -1,4 +1,4 @@
-//! The work of one context under one tag, and how two such add up.
+//! A partition's records, and the addition of partitions.
 
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
@@ -39,7 +39,7 @@ pub(crate) fn prune<T>(
     places
 }
 
-/// Enough to notice the same work merged twice, without growing with the number of inputs.
+/// The limit on [`Partition::origins`]: enough to notice work merged twice, however many inputs there are.
 pub const ORIGINS_KEPT: usize = 64;
 
 /// Whether a record's calls ran inside other calls of the same thing, whose time covers theirs.
@@ -55,7 +55,7 @@ pub enum Level {
     Uncounted,
 }
 
-/// What the partitions of the surrounding calls have in common with a record's own, if anything.
+/// Whether the partitions of the enclosing calls share a record's context, and its tag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Kin {
     pub context: bool,
@@ -63,10 +63,10 @@ pub struct Kin {
 }
 
 impl Level {
-    /// In a selection that has the surrounding calls' partitions, or has not.
-    pub fn isolated_unless(self, has_those: impl Fn(Kin) -> bool) -> Self {
+    /// The level within a selection. `is_selected` says whether that has the enclosing calls' partitions.
+    pub fn isolated_unless(self, is_selected: impl Fn(Kin) -> bool) -> Self {
         match self {
-            Self::InOtherPartition(kin) if !has_those(kin) => Self::Outermost,
+            Self::InOtherPartition(kin) if !is_selected(kin) => Self::Outermost,
             _ => self,
         }
     }
@@ -95,7 +95,7 @@ pub struct Record {
     /// In `paths` the index of the parent, which comes earlier; in `edges` the calling function.
     pub link: u32,
     pub function: FunctionId,
-    /// For the root of started work, its index in `logical_paths`. Otherwise [`NONE`].
+    /// For the root of a task, thread or job, its index in `logical_paths`. Otherwise [`NONE`].
     pub logical: u32,
     pub nesting: Nesting,
     pub values: SparseValues,
@@ -120,14 +120,14 @@ pub(crate) type RecordKey = (u32, FunctionId, u32, Nesting);
 pub struct Line {
     pub function: FunctionId,
     pub number: u32,
-    /// Its calls are the hits.
+    /// [`Measure::Calls`] counts the line's hits.
     pub values: Values,
 }
 
 /// Each call is in exactly one counted record: a path, or an edge if its path was not kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partition {
-    /// The context's own, under this tag: time in profiled functions or not.
+    /// The context's totals under this tag, including time outside profiled functions.
     pub values: Values,
     /// Serial numbers, unique in a session, of the runs of recording summed here. Sorted.
     pub origins: Vec<u64>,
@@ -137,9 +137,9 @@ pub struct Partition {
     pub edges: Vec<Record>,
     pub lines: Vec<Line>,
     pub contention: Contention,
-    /// Of the calls that are [`Measure::Ranked`] and have finished. All other calls were short.
+    /// Durations of the finished calls that are [`Measure::Ranked`]. All other calls were short.
     pub durations: BTreeMap<FunctionId, Histogram>,
-    /// Of the tag's blocks that ended on this context.
+    /// Durations of the tag's blocks that ended on this context.
     pub block_durations: Histogram,
     pub slowest: Slowest,
     pub logical_paths: Vec<LogicalPath>,
@@ -189,10 +189,10 @@ impl Partition {
         }
     }
 
-    /// Prepares the partition to be looked at without some of those of other tags or contexts.
-    pub fn isolate_unless(&mut self, has_those: impl Fn(Kin) -> bool) {
+    /// Makes a call outermost if its enclosing calls are in partitions that are not selected.
+    pub fn isolate_unless(&mut self, is_selected: impl Fn(Kin) -> bool) {
         for record in self.paths.iter_mut().chain(&mut self.edges) {
-            record.nesting = record.nesting.map(|level| level.isolated_unless(&has_those));
+            record.nesting = record.nesting.map(|level| level.isolated_unless(&is_selected));
         }
     }
 
@@ -244,7 +244,7 @@ impl Partition {
     }
 }
 
-/// A partition being added to. Function ids must already agree.
+/// Accumulates partitions, which must share one table of functions.
 #[derive(Default)]
 pub struct PartitionSum {
     partition: Partition,

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slow {
-    /// How many were to be kept. Only those that agree on it displace each other, so that the order
-    /// of merging does not matter.
+    /// How many blocks the recording was to keep. Only blocks with equal limits displace each other, so that the
+    /// order of merging does not matter.
     pub among: u32,
     pub elapsed: u64,
     /// Nanoseconds since the Unix epoch.
     pub began_ns: u64,
-    /// A file of its own, which is small and is seldom opened.
+    /// The block's own profile, kept encoded because that is small and it is seldom opened.
     pub profile: Arc<[u8]>,
 }
 

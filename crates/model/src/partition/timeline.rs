@@ -1,35 +1,35 @@
-//! When things happened.
+//! The timeline: individual calls and waits, with their start times.
 
 use crate::{Cause, ContextId, FunctionId};
 
-/// Of one reading, and of one partition.
+/// The limit on events in one reading of the recorder, and in one partition.
 pub const MOST_EVENTS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum What {
-    /// Or one step of it, on a thread's lane.
+    /// A call, or on a thread's lane one step of a call.
     Call(FunctionId),
     Await,
-    /// With whether the thread also computed meanwhile, so that its place is a guess.
+    /// The flag says that the thread also computed meanwhile, so the wait's start is an estimate.
     Wait(Cause, bool),
 }
 
 /// Where an arrow to an event comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Arrow {
-    /// Who started the work, and when.
+    /// The context that started the work, and when.
     Spawn(ContextId, u64),
-    /// The native id of the thread that let go.
+    /// The native id of the thread that released the lock or the GIL.
     Release(u64),
 }
 
-/// They order by length.
+/// `length` comes first so that events sort by it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Event {
     pub length: u64,
     /// In a profile, nanoseconds since the Unix epoch.
     pub began: u64,
-    /// Zero for the context's own, or the number of a task or a greenlet on it.
+    /// Zero for the context's own lane, or the number of a task or a greenlet on the context.
     pub lane: u32,
     pub what: What,
     pub arrow: Option<Arrow>,
@@ -63,7 +63,7 @@ impl Timeline {
         }
     }
 
-    /// Leaves the longest, in order.
+    /// Sorts the events, and drops all but the longest [`MOST_EVENTS`].
     pub fn trim(&mut self) {
         self.events.sort_unstable();
         for event in self.events.drain(..self.events.len().saturating_sub(MOST_EVENTS)) {

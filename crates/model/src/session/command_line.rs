@@ -10,7 +10,7 @@ pub fn is_python(program: &str) -> bool {
     version.is_some_and(|it| it.chars().all(|c| c.is_ascii_digit() || ".dtw".contains(c)))
 }
 
-/// For the words after `python`: the letters of its options, and the words that name what it runs.
+/// Parses the words after `python` into its option letters and the words that name what it runs.
 pub fn python_options<'a>(mut words: impl Iterator<Item = &'a str>) -> (String, Vec<&'a str>) {
     let mut letters = String::new();
     while let Some(word) = words.next() {
@@ -37,8 +37,8 @@ pub fn python_options<'a>(mut words: impl Iterator<Item = &'a str>) -> (String, 
     (letters, Vec::new())
 }
 
-/// `sys.argv`, given `sys.orig_argv`. Its first word is not the program's name before a module has been
-/// found, nor if the program has shifted its arguments.
+/// `sys.argv` with the program's name restored from `sys.orig_argv`. The name is missing before `-m` has found
+/// its module, and if the program has shifted its arguments.
 pub fn with_name_first(argv: Vec<Text>, original: &[Text]) -> Vec<Text> {
     let original: Vec<_> = original.iter().skip(1).map(Text::to_unicode).collect();
     let mut words = original.iter().map(|it| &**it);
@@ -68,7 +68,7 @@ pub fn without_arguments<'a>(words: &[&'a str]) -> Vec<&'a str> {
     }
 }
 
-/// For a sentence about a process, which has its command in brackets or says what it was replaced with.
+/// Removes the arguments from a gap's text, where a command is in brackets or follows "replaced itself with".
 pub fn sentence_without_arguments(text: &str) -> String {
     const REPLACED: &str = " replaced itself with ";
     let place = match (text.find(" ("), text.find(REPLACED)) {

@@ -17,7 +17,7 @@ pub struct ProcessInstance {
 }
 
 impl ProcessInstance {
-    /// Whether this is the life that was expected to begin at about that time.
+    /// Whether this can be the `expected` instance: the same pid, begun no earlier.
     pub fn follows(self, expected: Self) -> bool {
         self.pid == expected.pid && self.since_ns >= expected.since_ns
     }
@@ -26,17 +26,17 @@ impl ProcessInstance {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Gap {
     pub text: Text,
-    /// The gap closes if a window of this life is added.
+    /// The gap closes if a window of this process instance is added.
     pub awaits: Option<ProcessInstance>,
 }
 
-/// A run of one life's windows, counted from zero.
+/// Consecutive windows of one process instance, counted from zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Windows {
     #[serde(rename = "life")]
     pub instance: ProcessInstance,
     pub first: u32,
-    /// [`Self::END`] if they reach the end of the life.
+    /// [`Self::END`] if the windows reach the end of the process instance.
     pub last: u32,
     /// Tells apart the runs of `yrs run` that have saved to a directory. Zero for any other.
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -51,11 +51,11 @@ impl Windows {
     pub const END: u32 = u32::MAX;
 }
 
-/// Adding them gives the same whatever the order.
+/// The result of [`Self::add`] does not depend on the order of additions.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Gaps {
     pub known: BTreeSet<Gap>,
-    /// The windows that are there, from which the missing ones follow. No two runs touch.
+    /// The windows present, from which the missing ones follow. Adjacent runs are always joined.
     windows: BTreeSet<Windows>,
 }
 
@@ -94,7 +94,7 @@ impl Gaps {
         next.is_some_and(|windows| windows.instance.follows(expected))
     }
 
-    /// A sentence for each.
+    /// A sentence for each gap, up to a limit.
     pub fn describe(&self) -> Vec<String> {
         let open = self.known.iter().filter(|it| !it.awaits.is_some_and(|l| self.has_window_of(l)));
         let runs: Vec<_> = self.windows().collect();
@@ -111,7 +111,7 @@ impl Gaps {
         all
     }
 
-    /// The same, without the windows. A life that has not ended is then not taken for saved.
+    /// [`Self::describe`] without missing windows. Only a process instance that has ended closes a gap here.
     pub fn describe_known(&self) -> Vec<String> {
         let ended = self.windows().filter(|windows| windows.last == Windows::END);
         let windows = ended.map(|windows| Windows { first: 0, ..windows }).collect();
@@ -119,7 +119,7 @@ impl Gaps {
     }
 }
 
-/// `runs` are one life's, in order. People count windows from one, as their files' names do.
+/// `runs` are one process instance's, in order. Messages count windows from one, as file names do.
 fn missing_windows(runs: &[Windows]) -> Vec<String> {
     let (pid, mut next, mut missing) = (runs[0].instance.pid, 0, Vec::new());
     for run in runs {

@@ -1,4 +1,4 @@
-//! The functions that light mode stopped timing, and what that leaves of each row.
+//! The functions that light mode stopped timing, and which values that makes lower bounds.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use crate::{Function, Measure, Text};
 /// Qualified name, first line, file and module.
 type Name = (Text, u32, Text, Text);
 
-/// A session has these by name, since one that has been switched off has no records in later work.
+/// Kept by name and not by id, since a function that is switched off has no records in later work.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct PartialFunctions(Arc<BTreeSet<Name>>);
@@ -35,7 +35,7 @@ impl PartialFunctions {
         }
     }
 
-    /// Folders do not count, since they may have been stripped.
+    /// Compares file names without their folders, which may have been stripped.
     pub fn has(&self, function: &Function) -> bool {
         let first = (function.qualname.clone(), function.line, Text::default(), Text::default());
         let mut alike =
@@ -59,7 +59,7 @@ impl PartialFunctions {
 pub enum Partial {
     #[default]
     Nothing,
-    /// As for a thread or a tag, whose times do not depend on its calls.
+    /// Only the call count, as for a thread or a tag, whose times do not depend on its calls.
     Count,
     Everything,
 }

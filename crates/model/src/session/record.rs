@@ -22,29 +22,29 @@ pub struct Session {
     pub host: Text,
     pub pid: u32,
     pub argv: Vec<Text>,
-    /// Whether the user asked to keep arguments. The first release does not say, and kept them all.
+    /// Whether the user asked to keep arguments. `None` in files of the first release, which kept them all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keeps_arguments: Option<bool>,
     pub python: Text,
     /// Nanoseconds since the Unix epoch.
     pub started_ns: u64,
-    /// What it recorded. The first files do not say, and have what their source always had.
+    /// The measures recorded. `None` in the earliest files, which have [`Source::first_measures`].
     #[serde(default)]
     pub measures: Option<MeasureSet>,
-    /// Whether its edges have only a count.
+    /// Whether the session's edges have only a call count.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lacks_edge_times: bool,
-    /// Whether what is kept as its wall time may be CPU time.
+    /// Whether the times stored as wall time may be CPU time.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_unnamed_clock: bool,
-    /// Why it lacks the causes of waiting or the collector's time, if it does and can say.
+    /// Why the causes of waiting or the collector's time were not recorded, if known.
     #[serde(default, skip_serializing_if = "Text::is_empty")]
     pub why_lacking: Text,
     #[serde(default, skip_serializing_if = "PartialFunctions::is_empty")]
     pub partial: PartialFunctions,
 }
 
-/// Measures that cannot be had, and why.
+/// Measures that cannot be recorded, and why.
 #[derive(Clone, Debug)]
 pub struct Lack {
     pub measures: MeasureSet,
@@ -57,7 +57,7 @@ impl Lack {
         Self { measures: stored.flat_map(|it| [it.own(), it.total()]).collect(), why: why.into() }
     }
 
-    /// Being preempted is what the other causes leave, so it is absent too.
+    /// Preemption is the remainder after the other causes, so it becomes absent along with I/O.
     pub fn of_run_delay() -> Self {
         let why = "the kernel's schedstat file could not be read".into();
         Self { measures: [Cause::Io.own(), Cause::Io.total()].into_iter().collect(), why }
@@ -88,7 +88,7 @@ impl Session {
         Text::new(&self.argv.iter().map(Text::as_bytes).collect::<Vec<_>>().join(&b' '))
     }
 
-    /// How many of `argv` are its name, which is a script's or `-m` and a module's.
+    /// How many words of `argv` name the program: a script, or `-m` and a module.
     fn words_in_name(&self) -> usize {
         1 + usize::from(self.argv.first().is_some_and(|it| it.as_bytes() == b"-m"))
     }
@@ -103,7 +103,7 @@ impl Session {
         }
     }
 
-    /// The name of its script or its module.
+    /// The name of the script or module that was run.
     pub fn program(&self) -> Text {
         let path = self.argv.first().map_or(&[][..], Text::as_bytes);
         Text::new(path.strip_suffix(b"/__main__.py").unwrap_or(path)).file_name()
@@ -116,7 +116,7 @@ impl Session {
         Self { measures: Some(absent.others()), why_lacking, ..self.clone() }
     }
 
-    /// Another reading of the same session, which may have lost a measure between the two.
+    /// Combines two readings of one session. The result has only the measures that both have.
     pub fn and(&self, other: &Self) -> Self {
         let lack = |it: &Self| Lack { measures: it.absent(), why: it.why_lacking.clone() };
         let greater = self.lacking(&lack(other)).max(other.lacking(&lack(self)));
@@ -128,7 +128,7 @@ impl Session {
         self
     }
 
-    /// The measures that it did not record.
+    /// The measures that were not recorded.
     pub fn absent(&self) -> MeasureSet {
         self.measures.unwrap_or_else(|| self.source.first_measures()).others()
     }

@@ -100,7 +100,7 @@ impl Profile {
         totals.is_tag = true;
     }
 
-    /// The one whose blocks took longest first.
+    /// A row for each tag, largest elapsed time first.
     pub fn tag_rows(&self) -> Vec<Group> {
         let mut groups = self.groups(Grouping::Tag);
         groups.sort_by_key(|group| Reverse(group.totals[Measure::Elapsed]));
@@ -139,8 +139,8 @@ impl Profile {
         contexts.collect::<FxHashSet<_>>().len()
     }
 
-    /// The function in which the group spent the most wall time of its own. Any one of importlib's
-    /// stands for them all, and a wait for work is not charged for the GIL that its thread then wants.
+    /// The function with the most own wall time in the group. importlib's functions count as one, and a function
+    /// that waits for work is not charged for retaking the GIL afterwards.
     pub fn busiest_function(&self, group: &Group, among: &CodeFilter) -> Option<FunctionId> {
         let mut own: FxIndexMap<_, [u128; 2]> = FxIndexMap::default();
         for &index in &group.partitions {

@@ -8,12 +8,12 @@ use crate::{FunctionId, FxIndexMap, Level, Profile, Span, Text, Totals};
 pub struct LineRow {
     pub function: FunctionId,
     pub number: u32,
-    /// Its calls are the hits.
+    /// The call count is the line's hits.
     pub totals: Totals,
     pub span: Span,
 }
 
-/// A line that has had two texts is left empty, which for one that has run means unknown.
+/// Records a line's text. A line seen with two different texts becomes empty, which means unknown.
 pub fn add_line<K: Ord>(place: Entry<'_, K, Text>, text: Text) {
     let known = place.or_insert_with(|| text.clone());
     if *known != text {

@@ -9,7 +9,7 @@ use crate::{CallTree, CodeFilter, Measure, Profile, Totals};
 pub struct PackageRow {
     pub name: String,
     pub functions: usize,
-    /// Only its calls and own times mean anything.
+    /// Only the call count and the own times are meaningful.
     pub totals: Totals,
     /// Wall time with callees, which needs call paths.
     pub total: Option<u128>,

@@ -7,8 +7,8 @@ use crate::{
     Totals,
 };
 
-/// Whose work a row sums: for each of session, context and tag, a partition that stands for all of
-/// the row's partitions, or `None` if they differ.
+/// The session, context and tag that all of a row's partitions share. Each field is the index of a partition
+/// that has the shared value, or `None` if the partitions differ.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
     session: Option<u32>,
@@ -55,7 +55,7 @@ pub struct Row {
 type RowKey = (FunctionId, FunctionId);
 
 impl Profile {
-    /// For each function, one id that it has in common with all instances' shares of that method.
+    /// Maps each function id to one id shared by all per-instance parts of the same method.
     pub fn whole_functions(&self) -> Vec<FunctionId> {
         let mut ids: Vec<FunctionId> = (0..self.functions.len() as FunctionId).collect();
         if self.functions.iter().any(|function| function.instance.is_some()) {

@@ -7,7 +7,7 @@ use crate::{
     CallTree, Fate, Function, FunctionId, Measure, NONE, Pattern, Profile, Totals, TreeNode, remap,
 };
 
-/// A library's function is named if it has one part in so many of its run's time, and of the whole.
+/// A library function keeps its own node if it has over a fifth of its run's time and 1% of all time.
 const PART_OF_RUN: u128 = 5;
 const PART_OF_WHOLE: u128 = 100;
 
@@ -44,7 +44,8 @@ impl CallTree {
     pub fn of_imports(mut self, profile: &Profile) -> Self {
         let function = |node: &TreeNode| profile.function(node.function);
         let importing = self.beneath(|node| function(node).is_importer());
-        // For each node, whether its callees lead to an import, and whether one of them is kept for it.
+        // For each node, whether its callees lead to an import, and whether one of those is kept as the
+        // importer.
         let mut below = vec![[false; 2]; self.nodes.len()];
         let mut fates = Vec::with_capacity(self.nodes.len());
         let is_users: Vec<_> =
@@ -68,12 +69,12 @@ impl CallTree {
         self.with_fates(fates.into_iter().rev())
     }
 
-    /// Each run of library frames becomes one, such as `[json]`, over those few that have much of its
-    /// time. `functions` gains the stand-ins.
+    /// Replaces each run of consecutive library frames with one node, such as `[json]`. Functions with much of
+    /// the run's time are kept. The new nodes' functions are appended to `functions`.
     pub fn folded(&self, functions: &mut Vec<Function>) -> Self {
         let is_library: Vec<_> =
             functions.iter().map(|it| it.is_code() && it.is_library()).collect();
-        // For each node, the first of its run.
+        // For each node, the first node of its run of library frames, or `NONE`.
         let mut entries: Vec<u32> = Vec::with_capacity(self.nodes.len());
         let mut times: FxHashMap<(u32, FunctionId), u128> = FxHashMap::default();
         let mut is_long = vec![false; self.nodes.len()];

@@ -29,12 +29,12 @@ impl Weight {
         [Self::Wall, Self::Cpu, Self::Wait].into_iter().chain(Self::parts()).chain([Self::Latency])
     }
 
-    /// Those that are a part of waiting or of computing, and that a profile may lack.
+    /// The weights that are a part of waiting or of computing, which a profile may lack.
     pub fn parts() -> impl Iterator<Item = Self> + Clone {
         Cause::ALL.map(Self::Cause).into_iter().chain([Self::Gc])
     }
 
-    /// Whether the profiler's own cost can be taken off it.
+    /// Whether the profiler's overhead can be subtracted from this weight.
     pub fn has_overhead(self) -> bool {
         matches!(self, Self::Wall | Self::Cpu)
     }
@@ -46,7 +46,7 @@ impl Weight {
         }
     }
 
-    /// Without callees.
+    /// The weight's measure, without callees.
     pub fn measure(self) -> Measure {
         match self {
             Self::Wall | Self::Latency => Measure::WallOwn,
@@ -75,13 +75,13 @@ impl Weight {
         }
     }
 
-    /// The profile in which to find it.
+    /// The profile to read this weight from: `profile` itself, or its latency profile.
     pub fn source(self, profile: &Arc<Profile>) -> Result<Arc<Profile>> {
         self.check(profile)?;
         if self == Self::Latency { profile.as_latency().map(Arc::new) } else { Ok(profile.clone()) }
     }
 
-    /// Refuses a part that some of the profile lacks, which would be drawn as none.
+    /// Fails if some of the profile lacks this weight, which would otherwise be drawn as zero.
     pub fn check(self, profile: &Profile) -> Result<()> {
         if !matches!(self, Self::Cause(_) | Self::Gc) || profile.has(self.measure()) {
             return Ok(());
@@ -203,7 +203,7 @@ impl CallTree {
     pub fn rebuild(&self, mut fate: impl FnMut(&TreeNode, u32) -> Fate) -> Self {
         let mut builder = Builder::default();
         let mut placed: Vec<u32> = Vec::with_capacity(self.nodes.len());
-        // The children of a root of started work take its place.
+        // When the root of spawned work is spliced out, its children count as spawned.
         let mut spliced_roots = Vec::with_capacity(self.nodes.len());
         for node in &self.nodes {
             let parent = remap(&placed, node.parent);
@@ -253,7 +253,7 @@ impl CallTree {
     }
 }
 
-/// The times of a node that would stand above all the others.
+/// The inclusive times of the whole tree.
 pub fn sum_of_roots(nodes: &[TreeNode]) -> Totals {
     let mut sum = Totals::default();
     for TreeNode { totals, .. } in nodes.iter().filter(|node| node.parent == NONE) {
@@ -266,7 +266,7 @@ pub fn sum_of_roots(nodes: &[TreeNode]) -> Totals {
     sum
 }
 
-/// Each inclusive measure that a tree sums from an own one, with that one.
+/// The pairs of an inclusive measure and the own measure that a tree sums it from.
 fn summed_from_own() -> impl Iterator<Item = (Measure, Measure)> {
     STORED.iter().filter_map(|column| match column.combine {
         Combine::Inclusive(own) => Some((column.measure, own?)),
@@ -284,7 +284,7 @@ fn has_no_own_values(totals: &Totals) -> bool {
 
 pub enum Fate {
     Keep(FunctionId),
-    /// Its own time goes to its parent, which adopts its children.
+    /// Removes the node. Its parent takes its own time and its children.
     Splice,
 }
 

@@ -40,7 +40,7 @@ impl Profile {
         rows
     }
 
-    /// The own times of the chosen functions, with those of the other functions that they call.
+    /// Totals of the chosen functions, whose own times include those of unchosen callees.
     pub fn own_times_among(&self, is_chosen: &[bool], order: Measure) -> Vec<(FunctionId, Totals)> {
         let whole = self.whole_functions();
         let fate = |id: usize| if is_chosen[id] { Fate::Keep(whole[id]) } else { Fate::Splice };

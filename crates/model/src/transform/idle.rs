@@ -1,4 +1,4 @@
-//! Which waiting is only for work to arrive or to end, and so says nothing about what is slow.
+//! Idle time: waiting for work to arrive or to end, which says nothing about what is slow.
 
 use crate::{
     Cause, Clock, Function, IdleEffect, IdleState, Level, Measure, NONE, Partition, Profile,
@@ -10,7 +10,7 @@ impl IdleState {
         matches!(self, Self::Serving | Self::Joining | Self::Expecting)
     }
 
-    /// That of a callee.
+    /// The state in a callee that has this `effect`.
     pub fn then(self, effect: IdleEffect) -> Self {
         match (self, effect) {
             (_, IdleEffect::UserCode | IdleEffect::Starts(Self::Working)) => Self::Working,
@@ -54,7 +54,7 @@ impl Profile {
         paths.iter().map(time).collect()
     }
 
-    /// With idle waiting taken out of the threads' times and the calls' own. Calls' totals keep it.
+    /// A copy without idle waiting in threads' times and calls' own times. Calls' totals keep it.
     pub fn less_idle(&self) -> Self {
         let effects: Vec<_> = self.functions.iter().map(Function::idle_effect).collect();
         let mut changed = self.clone();
@@ -73,7 +73,7 @@ impl Profile {
         changed
     }
 
-    /// What [`Self::less_idle`] has taken from some partitions to make `busy`.
+    /// The time that [`Self::less_idle`] removed from these partitions. `busy` is its result.
     pub fn idle_time(&self, busy: &Self, partitions: impl IntoIterator<Item = u32>) -> u128 {
         let time = |of: &Self, at: u32| of.partitions[at as usize].1.values[Measure::OnStack];
         partitions.into_iter().map(|at| u128::from(time(self, at) - time(busy, at))).sum()

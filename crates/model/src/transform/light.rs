@@ -1,4 +1,4 @@
-//! What light mode has left partial in a profile.
+//! Finds and marks the functions that light mode stopped timing.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ impl Profile {
         all
     }
 
-    /// What a row for a function, or for [`NONE`](crate::NONE), has.
+    /// A lookup of whether a function's row is partial. It also accepts [`NONE`](crate::NONE).
     pub fn partial_by_id(&self) -> impl Fn(u32) -> Partial {
         let all = self.partial_functions();
         let functions = self.functions.iter().take_while(|_| !all.is_empty());
@@ -26,7 +26,7 @@ impl Profile {
         }
     }
 
-    /// For formats that have no other way to say so.
+    /// Appends ` [partial]` to those functions' names, for formats that have no field for it.
     pub fn with_partial_in_names(self: Arc<Self>, all: &PartialFunctions) -> Arc<Self> {
         if all.is_empty() {
             return self;
@@ -38,7 +38,7 @@ impl Profile {
         named.into()
     }
 
-    /// Undoes that, for another format's file.
+    /// Undoes [`Self::with_partial_in_names`], after reading such a format.
     pub fn find_partial_in_names(&mut self) {
         let mut all = PartialFunctions::default();
         for function in &mut self.functions {

@@ -29,9 +29,9 @@ fn as_records(partition: &Partition) -> Vec<Record> {
     partition.logical_paths.iter().map(record).collect()
 }
 
-/// Makes a thread's or a job's own function its root, and drops the paths that lead to no work.
+/// Makes a thread's or a job's own function its root, skipping runners. Drops paths that lead to no work.
 fn tidied(mut paths: Vec<Record>, roles: &[Role]) -> Vec<Record> {
-    // For each runner of started work, who started that.
+    // For each path that is a runner of spawned work, the path that spawned the work.
     let mut starters: Vec<Option<u32>> = Vec::with_capacity(paths.len());
     for path in &mut paths {
         let above = starters.get(path.link as usize).copied().flatten();
@@ -76,8 +76,8 @@ impl Profile {
         })
     }
 
-    /// Its wall time is the latency, and it has no other measure. Awaiting is a frame of its own,
-    /// and where the profile is of one tag, so are other tags' blocks.
+    /// A profile whose only measure, wall time, is the latency. Awaiting is a frame of its own, and so is time
+    /// in other tags' blocks if the profile has only one tag.
     pub fn as_latency(&self) -> Result<Self> {
         let marker = self.functions.len() as FunctionId;
         let own = |time| Values::of([(Measure::WallOwn, time)]).into();
@@ -119,12 +119,12 @@ impl Profile {
         Ok(latency)
     }
 
-    /// Each call's caller becomes the nearest that the filter allows. It has edges, and no paths.
+    /// Turns paths into edges, with each call's caller being the nearest that the filter allows.
     pub fn with_callers_among(&self, filter: &CodeFilter) -> Self {
         let is_allowed: Vec<_> = self.functions.iter().map(|it| filter.allows(it)).collect();
         let mut changed = self.clone();
         for (_, partition) in &mut changed.partitions {
-            // For each path, its innermost function that is allowed.
+            // For each path, its innermost allowed function, and whether that is the path's own function.
             let mut nearest: Vec<(FunctionId, bool)> = Vec::with_capacity(partition.paths.len());
             for mut path in std::mem::take(&mut partition.paths) {
                 let (link, is_direct) =
@@ -162,7 +162,7 @@ impl Profile {
     }
 }
 
-/// With totals that rows of functions can be summed from.
+/// Turns a tree back into a partition, marking recursion so that function rows can be summed from it.
 fn partition_of(tree: &CallTree) -> Partition {
     let (mut stack, mut open) = (Vec::new(), FxHashMap::<FunctionId, u32>::default());
     let mut partition = Partition::default();

@@ -10,7 +10,7 @@ use crate::{
     Partition, PartitionKey, PartitionSum, Profile, Result, Session, SessionId, Text,
 };
 
-/// Where two inputs describe one thing differently, the choice does not depend on their order.
+/// Where two inputs describe one thing differently, the result does not depend on their order.
 #[derive(Default)]
 pub struct Merger {
     clock: Clock,

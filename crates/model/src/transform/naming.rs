@@ -1,4 +1,4 @@
-//! Choosing by name. A glob is tried on the plain names, and whatever a report prints matches as it is.
+//! Matching by name. A pattern is a glob on plain names, and also matches exactly what a report prints.
 
 use wildmatch::WildMatch;
 
@@ -54,7 +54,7 @@ impl Pattern {
         tag.map_or(self.text == UNTAGGED, |it| it.to_string() == self.text)
     }
 
-    /// As it is, or between quotes.
+    /// Whether the pattern, with or without surrounding quotes, is exactly the tag's text.
     pub fn is_text_of(&self, tag: &Tag) -> bool {
         let quoted = self.text.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
         let is_it = |text: &str| *tag == Tag::Text(text.into());

@@ -1,14 +1,14 @@
-//! The profiler's own cost, and times with it taken off.
+//! The profiler's overhead, and times with it subtracted.
 
 use std::sync::Arc;
 
 use crate::{Measure, Partition, Profile, Record, Values};
 
-/// No call is free: an empty one takes about one part in so many of what is measured for it.
+/// No call is free: even an empty one keeps `1 / LEAST_PART` of its measured CPU time.
 const LEAST_PART: u64 = 8;
 
-/// The own and the total estimate, cut down to the CPU time that they can have been part of.
-/// `from_callees` has been cut from those already.
+/// The own and the total overhead estimate, capped by the CPU time that they can have been part of.
+/// `from_callees` is how much has already been cut from the callees' estimates.
 #[inline(always)]
 fn possible_overhead(get: impl Fn(Measure) -> u64, from_callees: u64) -> (u64, u64) {
     use Measure::*;
@@ -36,7 +36,7 @@ impl Values {
 }
 
 impl Partition {
-    /// Cuts down a recorder's estimates. What is cut from a call is cut from its callers too.
+    /// Caps the recorder's overhead estimates. What is cut from a call is cut from its callers too.
     pub fn fit_overhead(&mut self) {
         let fit = |Record { values, .. }: &mut Record, from_callees| {
             let (own, total) = possible_overhead(
@@ -49,7 +49,7 @@ impl Partition {
             values.lower(Measure::OverheadTotal, total);
             cut
         };
-        // By path, and last for the partition itself.
+        // What has been cut from each path's callees. The last entry is for the partition itself.
         let mut cuts = vec![0; self.paths.len() + 1];
         let last = self.paths.len();
         for (at, path) in self.paths.iter_mut().enumerate().rev() {
@@ -66,7 +66,7 @@ impl Partition {
 }
 
 impl Profile {
-    /// For people to read: as it is with `is_raw`, or if any session has no estimate.
+    /// The profile with overhead subtracted, for reports. Unchanged if `is_raw` or a session has no estimate.
     pub fn for_reading(self: &Arc<Self>, is_raw: bool) -> Arc<Self> {
         if is_raw || self.is_less_overhead || !self.has(Measure::OverheadOwn) {
             return self.clone();
@@ -84,7 +84,7 @@ impl Profile {
         changed.into()
     }
 
-    /// How much has been taken off the threads' times, if any has.
+    /// The overhead subtracted from the threads' times, if any.
     pub fn overhead_taken_off(&self) -> Option<u128> {
         let each =
             self.partitions.iter().map(|(_, it)| u128::from(it.values[Measure::OverheadTotal]));
@@ -92,7 +92,7 @@ impl Profile {
     }
 }
 
-/// So that both have it taken off, or neither.
+/// [`Profile::for_reading`] for a diff: overhead is subtracted from both profiles or from neither.
 pub fn pair_for_reading(pair: [&Arc<Profile>; 2], is_raw: bool) -> [Arc<Profile>; 2] {
     let is_raw = is_raw || !pair.iter().all(|it| it.has(Measure::OverheadOwn));
     pair.map(|it| it.for_reading(is_raw))

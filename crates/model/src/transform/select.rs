@@ -15,11 +15,11 @@ pub struct Selection {
     /// yappi's name for the context.
     pub context_name: Option<Text>,
     pub process: Option<Pattern>,
-    /// For the name that the user gave the thread.
+    /// Matches the name that the program gave the thread.
     pub thread: Option<Pattern>,
     /// Any of these; empty for no condition.
     pub tags: Vec<Tag>,
-    /// Chooses the tag that tables print so, or else the one that has this text, or else all that fit.
+    /// Chooses the tag that tables print this way, or else the tag with this text, or else all that match.
     pub tag_glob: Option<Pattern>,
 }
 
@@ -74,7 +74,7 @@ impl CodeFilter {
 
     pub fn allows(&self, function: &Function) -> bool {
         let in_package = |package: &String| {
-            // As tables print it, where that is not the start of a module's name.
+            // Matches the package as tables print it, where that is not a prefix of the module's name.
             let is_titled = package.starts_with(['[', '('])
                 || function.module.is_empty()
                 || function.is_importer();
@@ -146,7 +146,7 @@ impl Profile {
         Ok(Self { narrowed_to: selection.describe(), ..self.with_partitions(chosen)? })
     }
 
-    /// What gives the profile of any one tag, quickly enough to be asked for each.
+    /// A function that gives one tag's profile, faster than [`Self::select`] when called for every tag.
     pub fn by_tag(&self) -> impl Fn(&Tag) -> Result<Self> {
         let (families, mut by_tag) = (Families::of(self), FxHashMap::<_, Vec<_>>::default());
         for entry in &self.partitions {
@@ -209,7 +209,7 @@ impl Profile {
             (!kept.edges.is_empty()).then(|| (key.clone(), kept))
         });
         let mut kept = self.with_partitions(partitions.collect())?;
-        // Having no row in one of these does not mean having had no calls.
+        // Light mode's sessions stay, since a function with no row there may still have been called.
         for session in self.sessions.iter().filter(|it| !it.partial.is_empty()) {
             if kept.sessions.iter().all(|it| it.id != session.id) {
                 kept.sessions.push(session.clone());
@@ -257,7 +257,7 @@ type TagTest<'a> = &'a dyn Fn(Option<&Tag>) -> bool;
 
 type SiblingKey = (Kin, u32, Option<u64>, Option<u32>, Option<Tag>);
 
-/// How many partitions there are that may hold calls around each other's.
+/// Counts the partitions that may hold calls enclosing each other's: those of one thread, grouped by [`Kin`].
 pub struct Families<'a> {
     profile: &'a Profile,
     sizes: FxHashMap<SiblingKey, usize>,
@@ -287,12 +287,12 @@ impl<'a> Families<'a> {
         })
     }
 
-    /// Whether the partitions of a kin, for one of those `chosen`, are sure to have been chosen too.
+    /// For a `key` among the `chosen`: whether all partitions related to it by a [`Kin`] were chosen too.
     pub fn are_kept(&self, chosen: &Self, key: &PartitionKey) -> impl Fn(Kin) -> bool + use<> {
         let [in_context, in_tag, in_thread] = self
             .of_partition(key)
             .map(|it| (chosen.sizes[&it], chosen.sizes[&it] == self.sizes[&it]));
-        // The profile may have been narrowed before, so a family needs more than this partition.
+        // An earlier selection may have removed the enclosing partition, so others than this one must remain.
         let is_there = |(size, is_whole): (usize, bool), least| is_whole && size > least;
         move |kin| match kin {
             Kin { context: false, tag: false } => is_there(in_thread, in_context.0 + in_tag.0 - 1),

@@ -5,7 +5,7 @@ use crate::{
     SparseValues, Spent, Tag, Text, prune, remap,
 };
 
-/// pytest, and what it reports and distributes with.
+/// pytest, and the packages that it uses to report and to distribute tests.
 const RUNNERS: [&str; 9] = [
     "_pytest",
     "_yappi_rs_pytest",
@@ -17,15 +17,15 @@ const RUNNERS: [&str; 9] = [
     "pytest_timeout",
     "xdist",
 ];
-/// The last names of pytest's functions that run a test, a fixture or a fixture's finalizers.
+/// The unqualified names of pytest's functions that run a test, a fixture or a fixture's finalizers.
 const TEST_CALLERS: [&str; 3] = ["runtest", "call_fixture_func", "finish"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Owner {
     Runner,
-    /// The user's code, a plugin's, or any other installed package's. All that it calls is the test's.
+    /// The user's code, a plugin or any other installed package. Everything that it calls is test work.
     Tests,
-    /// The standard library's, whose work is that of whoever called it.
+    /// The standard library, whose work belongs to its caller.
     Library,
 }
 
@@ -39,8 +39,8 @@ fn owner_of(function: &Function, test_file: &Text) -> Owner {
 }
 
 impl Profile {
-    /// The tag is put on afterwards, since a test that profiles would see a real one.
-    /// `file` is the test's own, which may be installed like a library's.
+    /// One test's profile. `tag` is applied afterwards, since a test that itself profiles would see a real tag.
+    /// `file` is the test's file, which may be installed like a library's.
     pub fn of_test(&self, tag: &Tag, file: &Text) -> Result<Self> {
         let owners: Vec<_> = self.functions.iter().map(|it| owner_of(it, file)).collect();
         let is_runners = |function: u32| owners[function as usize] == Owner::Runner;
@@ -77,7 +77,7 @@ fn mark_test_work(nodes: impl Iterator<Item = (u32, Owner)>) -> Vec<bool> {
 }
 
 impl Partition {
-    /// A runner has hundreds of paths of its own for each test. Those that lead to the test's stay, empty.
+    /// Drops the runner's hundreds of paths for each test. Paths that lead to test work stay, with no values.
     fn drop_runner(&mut self, owners: &[Owner]) {
         let owner = |function: u32| owners[function as usize];
 
@@ -105,7 +105,7 @@ impl Partition {
         self.change_stalls(|(logical, coroutine)| (remap(&places, logical), coroutine));
     }
 
-    /// Prepares it to be added to its context's other partitions. One of them has the test as a block.
+    /// Prepares the partition to be added to its context's others. One gets `elapsed`: the test as a block.
     fn join_tags(&mut self, elapsed: Option<u64>) {
         for record in self.paths.iter_mut().chain(&mut self.edges) {
             record.nesting = record.nesting.map(|level| match level {
