@@ -6,3 +6,7 @@ pub mod export;
 pub mod findings;
 pub mod table;
 pub mod units;
+
+fn usage(message: impl Into<String>) -> yrs_model::error::Error {
+    yrs_model::error::Error::Usage(message.into())
+}

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use yrs_model::error::{Error, Result};
 use yrs_model::{
-    CallTree, CodeFilter, Fate, Function, FunctionId, Grouping, Kinds, LEAST_STALL_NS, Measure,
-    PackageRow, Pattern, Profile, Row, StallRow,
+    CallTree, CodeFilter, Fate, Function, FunctionId, Group, Grouping, Kinds, LEAST_STALL_NS,
+    Measure, PackageRow, Pattern, Profile, Row, StallRow,
 };
 
 use super::sheet::{Rows, Sheet};
@@ -203,6 +203,10 @@ impl Query {
     }
 
     pub fn groups(&self, profile: &Arc<Profile>, grouping: Grouping) -> Sheet {
+        Sheet::new(profile, Rows::Groups(self.group_rows(profile, grouping)))
+    }
+
+    pub fn group_rows(&self, profile: &Profile, grouping: Grouping) -> Vec<Group> {
         let mut groups =
             if grouping == Grouping::Tag { profile.tag_rows() } else { profile.groups(grouping) };
         match self.sort {
@@ -214,7 +218,7 @@ impl Query {
             }
             None => {}
         }
-        Sheet::new(profile, Rows::Groups(groups))
+        groups
     }
 
     pub fn packages(&self, profile: &Profile) -> Vec<PackageRow> {

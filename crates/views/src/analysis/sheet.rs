@@ -123,6 +123,11 @@ impl Sheet {
         self.len() == 0
     }
 
+    /// The nodes of a sheet of call paths. Other sheets have none.
+    pub fn nodes(&self) -> &[TreeNode] {
+        if let Rows::Paths(nodes) = &self.rows { nodes } else { &[] }
+    }
+
     pub fn is_of_tags(&self) -> bool {
         matches!(&self.rows, Rows::Groups(rows) if rows.iter().any(|it| it.totals.is_tag))
     }

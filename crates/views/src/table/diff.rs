@@ -2,7 +2,9 @@
 
 use yrs_model::{Measure, Totals};
 
-use super::{ABSENT, Cell, Column, Grid, Style, count, duration, plural, value};
+use super::{
+    ABSENT, Cell, Column, Grid, GridBuilder, Style, at_most, count, duration, remainder, value,
+};
 use crate::analysis::diff::{Change, Diff};
 
 struct Section<'a> {
@@ -15,59 +17,39 @@ struct Section<'a> {
 /// time follow in a section of their own.
 fn sections(diff: &Diff) -> Vec<Section<'_>> {
     use Measure::*;
+    let mut sections = Vec::new();
+    let mut add = |title: &str, changes: Vec<_>, measures| {
+        if !changes.is_empty() {
+            sections.push(Section { title: title.into(), changes, measures });
+        }
+    };
     if diff.is_by_tag {
         let second = if [Calls, Blocks, P50].contains(&diff.order) { P99 } else { diff.order };
-        let section = |title: &str, measures| Section {
-            title: title.into(),
-            changes: diff.tags.iter().collect(),
-            measures,
-        };
-        let sections = [
-            section("Each block of a tag", [P50, second]),
-            section("All its blocks", [Blocks, Elapsed]),
-        ];
-        return sections.into_iter().filter(|it| !it.changes.is_empty()).collect();
+        add("Each block of a tag", diff.tags.iter().collect(), [P50, second]);
+        add("All its blocks", diff.tags.iter().collect(), [Blocks, Elapsed]);
+        return sections;
     }
     let (total, own) = if diff.has(WallTotal) { (WallTotal, WallOwn) } else { (CpuTotal, CpuOwn) };
     let size =
         |change: &Change, measure| diff.values(change, measure).map_or(0, |(a, b)| a.abs_diff(b));
-    let functions = |keep: &dyn Fn(&Change) -> bool| {
-        diff.functions.iter().filter(|c| keep(c)).collect::<Vec<_>>()
-    };
-    let section = |title: &str, changes, time| Section {
-        title: title.into(),
-        changes,
-        measures: [Calls, time],
-    };
+    let changed = |measure| diff.functions.iter().filter(move |it| size(it, measure) > 0);
+    let with_status = |status| diff.functions.iter().filter(move |it| it.status() == status);
 
-    let mut sections = Vec::new();
     if diff.order == Calls {
-        let mut by_time = functions(&|change| size(change, own) > 0);
+        let mut by_time: Vec<_> = changed(own).collect();
         by_time.sort_by_key(|change| std::cmp::Reverse(size(change, own)));
-        sections.push(section(
-            "Changes in calls",
-            functions(&|change| size(change, Calls) > 0),
-            total,
-        ));
-        sections.push(section("Changes in own time", by_time, own));
+        add("Changes in calls", changed(Calls).collect(), [Calls, total]);
+        add("Changes in own time", by_time, [Calls, own]);
     } else {
         let title = format!("Changes in {}", diff.order.name());
-        sections.push(section(
-            &title,
-            functions(&|change| size(change, diff.order) > 0),
-            diff.order,
-        ));
+        add(&title, changed(diff.order).collect(), [Calls, diff.order]);
     }
-    sections.push(section("New functions", functions(&|it| it.status() == "new"), total));
-    sections.push(section("Vanished functions", functions(&|it| it.status() == "vanished"), total));
-    sections.push(section(
-        "Partial, so not compared",
-        functions(&|it| it.status() == "partial" && it.base.or(it.head).is_some()),
-        total,
-    ));
-    sections.push(section("Instances", diff.instances.iter().collect(), total));
-    sections.push(section("Lines", diff.lines.iter().collect(), total));
-    sections.retain(|section| !section.changes.is_empty());
+    add("New functions", with_status("new").collect(), [Calls, total]);
+    add("Vanished functions", with_status("vanished").collect(), [Calls, total]);
+    let partial = with_status("partial").filter(|it| it.base.or(it.head).is_some());
+    add("Partial, so not compared", partial.collect(), [Calls, total]);
+    add("Instances", diff.instances.iter().collect(), [Calls, total]);
+    add("Lines", diff.lines.iter().collect(), [Calls, total]);
     sections
 }
 
@@ -98,26 +80,18 @@ pub fn values(diff: &Diff, change: &Change, measure: Measure) -> [String; 3] {
 }
 
 impl Section<'_> {
-    fn titles(&self) -> impl Iterator<Item = String> {
-        self.measures
-            .into_iter()
-            .flat_map(|m| [format!("base {}", m.name()), "head".into(), "change".into()])
-    }
-
-    fn values(&self, diff: &Diff, change: &Change) -> impl Iterator<Item = String> {
-        self.measures.map(|measure| values(diff, change, measure)).into_iter().flatten()
-    }
-
-    fn remainder(&self, limit: usize) -> String {
-        match self.changes.len().saturating_sub(limit) {
-            0 => String::new(),
-            more => format!("... and {}\n", plural(more, "more row")),
+    fn grid(&self, diff: &Diff, limit: usize) -> Grid {
+        let mut table = GridBuilder::new(at_most(&self.changes, limit));
+        table.text(if diff.is_by_tag { "tag" } else { "function" }, 0, |it| it.title());
+        for (measure, rank) in self.measures.into_iter().zip([0, 1]) {
+            let value = |change, at: usize| values(diff, change, measure)[at].clone();
+            table.number(&format!("base {}", measure.name()), rank, |it| value(it, 0));
+            table.number("head", rank, |it| value(it, 1));
+            table.number("change", 0, |it| value(it, 2));
         }
+        table.text("where", 2, |it| Cell::path(it.location()));
+        table.grid
     }
-}
-
-fn noun(diff: &Diff) -> &str {
-    if diff.is_by_tag { "tag" } else { "function" }
 }
 
 const NO_CHANGES: &str = "No changes.\n";
@@ -130,20 +104,9 @@ fn note(diff: &Diff) -> &str {
 
 pub fn text(diff: &Diff, limit: usize, style: Style) -> String {
     let render = |section: &Section| {
-        let ranks = [0, 0, 0, 1, 1, 0];
-        let numbers =
-            section.titles().zip(ranks).map(|(title, rank)| Column::number(&title).optional(rank));
-        let columns = [Column::text(noun(diff))]
-            .into_iter()
-            .chain(numbers)
-            .chain([Column::text("where").optional(2)]);
-        let rows = section.changes.iter().take(limit).map(|change| {
-            let cells =
-                [change.title()].into_iter().chain(section.values(diff, change)).map(Cell::from);
-            cells.chain([Cell::with_path(change.location(), String::new())]).collect()
-        });
-        let table = Grid { columns: columns.collect(), rows: rows.collect() }.render(style);
-        format!("{}\n{table}{}", style.heading(&section.title), section.remainder(limit))
+        let table = section.grid(diff, limit).render(style);
+        let more = remainder(limit, section.changes.len(), "row");
+        format!("{}\n{table}{more}", style.heading(&section.title))
     };
     let sections: Vec<String> = sections(diff).iter().map(render).collect();
     if sections.is_empty() { NO_CHANGES.into() } else { sections.join("\n") + note(diff) }
@@ -173,24 +136,20 @@ pub fn markdown(diff: &Diff, limit: usize) -> String {
     if sections.is_empty() {
         page += NO_CHANGES;
     }
+    let cell = |(cell, column): (&Cell, &Column)| {
+        if column.is_numeric { cell.whole() } else { code(&cell.whole()) }
+    };
     for (index, section) in sections.iter().enumerate() {
         let open = if index == 0 { " open" } else { "" };
-        let titles = section.titles().collect::<Vec<_>>().join(" | ");
-        page += &format!(
-            "<details{open}>\n<summary>{} ({})</summary>\n\n",
-            section.title,
-            section.changes.len()
-        );
-        page += &format!("| {} | {titles} | where |\n|:--|{}:--|\n", noun(diff), "--:|".repeat(6));
-        for change in section.changes.iter().take(limit) {
-            let values = section.values(diff, change).collect::<Vec<_>>().join(" | ");
-            page += &format!(
-                "| {} | {values} | {} |\n",
-                code(&change.title()),
-                code(&change.location())
-            );
+        let (grid, all) = (section.grid(diff, limit), section.changes.len());
+        page += &format!("<details{open}>\n<summary>{} ({all})</summary>\n\n", section.title);
+        let titles: Vec<_> = grid.headings().map(|(title, _)| title).collect();
+        page += &format!("| {} |\n|:--|{}:--|\n", titles.join(" | "), "--:|".repeat(6));
+        for row in &grid.rows {
+            let cells: Vec<_> = row.iter().zip(&grid.columns).map(cell).collect();
+            page += &format!("| {} |\n", cells.join(" | "));
         }
-        page += &format!("\n{}</details>\n\n", section.remainder(limit));
+        page += &format!("\n{}</details>\n\n", remainder(limit, all, "row"));
     }
     page + note(diff)
 }

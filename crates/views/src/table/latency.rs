@@ -1,35 +1,23 @@
-//! Where elapsed time goes, and what holds an event loop up.
+//! The table of coroutine steps that blocked an event loop.
 
-use yrs_model::{Measure, Profile, StallRow, TreeNode};
+use yrs_model::{Profile, StallRow};
 
-use super::{Cell, Column, Grid, count, duration};
+use super::{Grid, GridBuilder, count, duration, location};
 
-/// A node's total, its share of the `whole`, and its own time.
-pub fn values(node: &TreeNode, whole: u128) -> [String; 3] {
-    let total = node.totals[Measure::OnStack];
-    let share = format!("{:.0}%", total as f64 * 100.0 / whole.max(1) as f64);
-    [duration(total), share, duration(node.totals[Measure::WallOwn])]
-}
-
+/// Only stalls of at least `least` nanoseconds are counted.
 pub fn stalls(profile: &Profile, rows: &[StallRow], least: u128) -> Grid {
-    let columns = vec![
-        Column::number("longest"),
-        Column::number("stalls"),
-        Column::text("coroutine"),
-        Column::text("blocked in"),
-        Column::text("where").optional(1),
-    ];
-    let cells = |row: &StallRow| {
-        let (named, title) = (row.own.unwrap_or(row.culprit), |id| profile.function(id).title());
-        let culprit = match [row.culprit, row.coroutine].contains(&named) {
-            true => title(row.culprit),
-            false => format!("{} > {}", title(named), title(row.culprit)),
-        };
-        let times = row.stalls.lengths.count_from(least.try_into().unwrap_or(u64::MAX));
-        let cells =
-            [duration(row.stalls.longest.into()), count(times), title(row.coroutine), culprit];
-        let place = Cell::with_path(profile.function(named).location(), String::new());
-        cells.map(Cell::from).into_iter().chain([place]).collect()
-    };
-    Grid { columns, rows: rows.iter().map(cells).collect() }
+    let least = least.try_into().unwrap_or(u64::MAX);
+    let title = |id| profile.function(id).title();
+    let mut table = GridBuilder::new(rows);
+    table.number("longest", 0, |row| duration(row.stalls.longest.into()));
+    table.number("stalls", 0, |row| count(row.stalls.lengths.count_from(least)));
+    table.text("coroutine", 0, |row| title(row.coroutine));
+    table.text("blocked in", 0, |row| match row.own {
+        Some(own) if own != row.culprit && own != row.coroutine => {
+            format!("{} > {}", title(own), title(row.culprit))
+        }
+        _ => title(row.culprit),
+    });
+    table.text("where", 1, |row| location(profile.function(row.own.unwrap_or(row.culprit))));
+    table.grid
 }

@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use yrs_model::error::Result;
 use yrs_model::{
-    Cause, CodeFilter, ContextId, Group, GroupKey, Grouping, Measure, Profile, Row, SessionId,
-    Totals,
+    Cause, CodeFilter, ContextId, Group, GroupKey, Grouping, Measure, Profile, SessionId, Totals,
 };
 
 use super::groups::Groups;
 use super::report::is_bootstrap;
-use super::{ABSENT, Cell, Column, Grid, Style, findings, location, or_more, value};
+use super::{ABSENT, Grid, GridBuilder, Style, at_most, findings, location, or_more, value};
 use crate::analysis::query::Query;
 use crate::findings::{Finding, find};
 use crate::units::count;
@@ -75,9 +74,8 @@ impl Scale<'_> {
     }
 
     fn share(self, totals: &Totals, measure: Measure) -> String {
-        totals
-            .get(measure, self.profile.clock)
-            .map_or(ABSENT.into(), |it| self.percent(it) + or_more(totals, measure))
+        let time = totals.get(measure, self.profile.clock);
+        time.map_or(ABSENT.into(), |it| self.percent(it) + or_more(totals, measure))
     }
 
     fn rate(self, totals: &Totals, measure: Measure) -> String {
@@ -103,15 +101,10 @@ impl Screen {
         }
         let whole = &raw.for_reading(false);
         let (busy, query) = (&Arc::new(whole.less_idle()), &Query::default());
-        let (scale, groups) = (
-            Scale { profile: whole, nanoseconds: length.as_nanos() },
-            Groups { whole, busy, query, grouping: Grouping::Thread },
-        );
-        let mut threads: Vec<_> = (groups.rows().into_iter())
-            .filter_map(|group| {
-                Some(((group.span.session(busy)?.id, group.span.context(busy)?.id), group))
-            })
-            .collect();
+        let scale = Scale { profile: whole, nanoseconds: length.as_nanos() };
+        let groups = Groups { whole, busy, query, grouping: Grouping::Thread };
+        let keyed = |it: Group| Some(((it.span.session(busy)?.id, it.span.context(busy)?.id), it));
+        let mut threads: Vec<_> = groups.rows().into_iter().filter_map(keyed).collect();
         let weight = Order::ALL[order.0].0.inclusive();
         // In whole tenths, so that rows which are alike do not keep changing places.
         let grain = if weight == Measure::Calls { 1 } else { scale.nanoseconds / 10 + 1 };
@@ -132,10 +125,8 @@ impl Screen {
             }
             _ => Ok(profile.clone()),
         };
-        let mut grids = vec![
-            thread_grid(scale, &groups, &threads),
-            function_grid(scale, &*narrowed(busy)?, order),
-        ];
+        let functions = function_grid(scale, &*narrowed(busy)?, order);
+        let mut grids = vec![thread_grid(scale, &groups, &threads), functions];
         grids.extend(tag_grid(scale, &*narrowed(whole)?));
         let findings = find(raw, &CodeFilter::default()).into_iter().take(MOST_FINDINGS).collect();
         Ok(Self { findings, keys, chosen, grids })
@@ -176,21 +167,17 @@ impl Screen {
             let rows = grid.rows.iter().skip(first).take(shown).cloned().collect();
             let text = Grid { columns: grid.columns.clone(), rows }.render(style);
             lines.push((String::new(), Emphasis::Plain));
-            lines.extend(text.lines().enumerate().map(|(number, line)| {
-                (
-                    line.to_owned(),
-                    match number {
-                        0 => Emphasis::Heading,
-                        _ if chosen == Some(first + number - 1) => Emphasis::Chosen,
-                        _ => Emphasis::Plain,
-                    },
-                )
-            }));
-            lines.extend(
-                is_cut.then(|| {
-                    (format!("... and {} more", grid.rows.len() - shown), Emphasis::Plain)
-                }),
-            );
+            for (number, line) in text.lines().enumerate() {
+                let emphasis = match number {
+                    0 => Emphasis::Heading,
+                    _ if chosen == Some(first + number - 1) => Emphasis::Chosen,
+                    _ => Emphasis::Plain,
+                };
+                lines.push((line.to_owned(), emphasis));
+            }
+            if is_cut {
+                lines.push((format!("... and {} more", grid.rows.len() - shown), Emphasis::Plain));
+            }
         }
         lines
     }
@@ -200,99 +187,65 @@ impl Screen {
 fn share_out(room: usize, needs: &[usize]) -> Vec<usize> {
     let mut shares = vec![0; needs.len()];
     for _ in 0..room {
-        let neediest =
-            (0..needs.len()).filter(|&at| shares[at] < needs[at]).min_by_key(|&at| shares[at]);
-        neediest.inspect(|&at| shares[at] += 1);
+        let unfilled = (0..needs.len()).filter(|&at| shares[at] < needs[at]);
+        let Some(smallest) = unfilled.min_by_key(|&at| shares[at]) else { break };
+        shares[smallest] += 1;
     }
     shares
 }
 
 fn thread_grid(scale: Scale<'_>, groups: &Groups<'_>, threads: &[Group]) -> Grid {
-    let (profile, has_several) = (groups.busy, groups.busy.sessions.len() > 1);
-    let is_seen = |cause: &Cause| {
-        *cause != Cause::Parked || threads.iter().any(|it| it.totals[cause.total()] > 0)
-    };
-    let causes: Vec<_> = Cause::ALL.into_iter().filter(is_seen).collect();
-    let mut columns = vec![Column::text("thread")];
-    columns.extend(has_several.then(|| Column::number("pid")));
-    columns.push(Column::number("cpu"));
-    columns.extend(
-        causes.iter().map(|it| {
-            Column::number(it.name()).optional(if *it == Cause::Preempted { 2 } else { 0 })
-        }),
-    );
-    columns.extend([
-        Column::number("idle").optional(3),
-        Column::number("calls/s").optional(4),
-        Column::text("most time in").optional(1),
-    ]);
-    let cells = |group: &Group| {
-        let (idle, totals) = (groups.idle(group), &group.totals);
-        let name = group.span.context(profile).map(|it| it.thread_name.to_string());
-        let mut cells = vec![name.unwrap_or_default()];
-        cells.extend(
-            group.span.session(profile).filter(|_| has_several).map(|it| it.pid.to_string()),
-        );
-        cells.push(scale.share(totals, Measure::CpuTotal));
-        cells.extend(causes.iter().map(|it| scale.share(totals, it.total())));
-        cells.extend([
-            scale.percent(idle),
-            scale.rate(totals, Measure::Calls),
-            groups.busiest(group, idle),
-        ]);
-        cells.into_iter().map(Cell::from).collect()
-    };
-    Grid { columns, rows: threads.iter().map(cells).collect() }
+    let profile = groups.busy;
+    let name = |group: &Group| group.span.context(profile).map(|it| it.thread_name.to_string());
+    let pid = |group: &Group| group.span.session(profile).map(|it| it.pid.to_string());
+    let mut table = GridBuilder::new(threads);
+    table.text("thread", 0, |it| name(it).unwrap_or_default());
+    if profile.sessions.len() > 1 {
+        table.number("pid", 0, |it| pid(it).unwrap_or_default());
+    }
+    table.number("cpu", 0, |it| scale.share(&it.totals, Measure::CpuTotal));
+    for cause in Cause::ALL {
+        if cause != Cause::Parked || threads.iter().any(|it| it.totals[cause.total()] > 0) {
+            let rank = if cause == Cause::Preempted { 2 } else { 0 };
+            table.number(cause.name(), rank, |it| scale.share(&it.totals, cause.total()));
+        }
+    }
+    table.number("idle", 3, |it| scale.percent(groups.idle(it)));
+    table.number("calls/s", 4, |it| scale.rate(&it.totals, Measure::Calls));
+    table.text("most time in", 1, |it| groups.busiest(it));
+    table.grid
 }
 
 fn function_grid(scale: Scale<'_>, profile: &Profile, order: Order) -> Grid {
     let mut rows = profile.function_rows();
     rows.retain(|row| !is_bootstrap(profile.function(row.function)));
     profile.sort_rows(&mut rows, Order::ALL[order.0].0);
-    let column = |at: usize, rank| match Order::ALL[at].1 {
-        title if at == order.0 => Column::number(&format!("[{title}]")),
-        title => Column::number(title).optional(rank),
-    };
-    let shown = [(3, 0), (0, 0), (1, 1), (2, 2), (4, 4)];
-    let mut columns = vec![Column::text("function")];
-    columns.extend(shown.map(|(at, rank)| column(at, rank)));
-    columns.extend([Column::number("p99").optional(5), Column::text("where").optional(3)]);
-    let cells = |row: &Row| {
-        let (function, totals) = (profile.function(row.function), &row.totals);
-        let values = shown.map(|(at, _)| match Order::ALL[at].0 {
-            Measure::Calls => scale.rate(totals, Measure::Calls),
-            measure => scale.share(totals, measure),
+    let mut table = GridBuilder::new(at_most(&rows, MOST_FUNCTIONS));
+    table.text("function", 0, |row| profile.function(row.function).title());
+    // The index in `Order::ALL` and the drop rank of each column, from left to right.
+    for (at, rank) in [(3, 0), (0, 0), (1, 1), (2, 2), (4, 4)] {
+        let (measure, title) = Order::ALL[at];
+        let (title, rank) = if at == order.0 { (&*format!("[{title}]"), 0) } else { (title, rank) };
+        table.number(title, rank, |row| match measure {
+            Measure::Calls => scale.rate(&row.totals, measure),
+            _ => scale.share(&row.totals, measure),
         });
-        let cells = [function.title()].into_iter().chain(values).chain([value(
-            totals,
-            Measure::P99,
-            profile.clock,
-        )]);
-        cells.map(Cell::from).chain([location(function)]).collect()
-    };
-    Grid { columns, rows: rows.iter().take(MOST_FUNCTIONS).map(cells).collect() }
+    }
+    table.number("p99", 5, |row| value(&row.totals, Measure::P99, profile.clock));
+    table.text("where", 3, |row| location(profile.function(row.function)));
+    table.grid
 }
 
 fn tag_grid(scale: Scale<'_>, profile: &Profile) -> Option<Grid> {
     let mut tags = profile.tag_rows();
     tags.retain(|it| it.totals[Measure::Blocks] > 0);
-    let numbers = [("per s", 0), ("p50", 0), ("p99", 0), ("longest", 1)];
-    let columns = [Column::text("route or tag")]
-        .into_iter()
-        .chain(numbers.map(|(title, rank)| Column::number(title).optional(rank)));
-    let cells = |tag: &Group| {
-        let (totals, mut cells) = (
-            &tag.totals,
-            vec![profile.group_title(&tag.key), scale.rate(&tag.totals, Measure::Blocks)],
-        );
-        cells.extend(
-            [Measure::P50, Measure::P99, Measure::MaxCall]
-                .map(|it| value(totals, it, profile.clock)),
-        );
-        cells.into_iter().map(Cell::from).collect()
-    };
-    (!tags.is_empty())
-        .then(|| Grid { columns: columns.collect(), rows: tags.iter().map(cells).collect() })
+    let mut table = GridBuilder::new(&tags);
+    table.text("route or tag", 0, |tag| profile.group_title(&tag.key));
+    table.number("per s", 0, |tag| scale.rate(&tag.totals, Measure::Blocks));
+    table.number("p50", 0, |tag| value(&tag.totals, Measure::P50, profile.clock));
+    table.number("p99", 0, |tag| value(&tag.totals, Measure::P99, profile.clock));
+    table.number("longest", 1, |tag| value(&tag.totals, Measure::MaxCall, profile.clock));
+    (!tags.is_empty()).then_some(table.grid)
 }
 
 #[cfg(test)]
@@ -314,9 +267,7 @@ mod tests {
             scale.rate(&totals, Measure::Calls)
         });
         assert_eq!(rates, ["0", "0.4", "99.6", "10,000"]);
-        assert_eq!(
-            [0, 30_000_000, 5_000_000_000].map(|it| scale.percent(it)),
-            ["0", "1.2%", "200%"]
-        );
+        let shares = [0, 30_000_000, 5_000_000_000].map(|it| scale.percent(it));
+        assert_eq!(shares, ["0", "1.2%", "200%"]);
     }
 }

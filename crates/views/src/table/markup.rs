@@ -8,7 +8,7 @@ use yrs_model::{Cause, Grouping, LEAST_STALL_NS, Profile};
 use super::groups::Groups;
 use super::tree::Tree;
 use super::waits::Waits;
-use super::{Cell, Grid, Style, latency, notes, overhead_note, tags, with_remainder};
+use super::{Cell, Grid, Style, at_most, latency, notes, overhead_note, remainder, tags};
 use crate::analysis::query::{Query, View};
 
 const MOST_ROWS: usize = 10_000;
@@ -18,31 +18,16 @@ pub fn escaped(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
-impl Cell {
-    pub fn whole(&self) -> String {
-        format!("{}{}", self.path, self.text)
-    }
-}
-
 impl Grid {
-    /// Each column's title, and whether it holds numbers.
-    pub fn headings(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.columns.iter().map(|it| (&*it.title, it.is_numeric))
-    }
-
     pub fn html(&self, footnotes: &str) -> String {
         let row = |tag: &str, texts: Vec<String>| {
             let cell = |(text, (_, is_numeric)): (&String, _)| {
                 let side = if is_numeric { "right" } else { "left" };
-                format!(
-                    r#"<{tag} style="text-align: {side}; white-space: pre">{}</{tag}>"#,
-                    escaped(text)
-                )
+                let text = escaped(text);
+                format!(r#"<{tag} style="text-align: {side}; white-space: pre">{text}</{tag}>"#)
             };
-            format!(
-                "<tr>{}</tr>\n",
-                texts.iter().zip(self.headings()).map(cell).collect::<String>()
-            )
+            let cells: String = texts.iter().zip(self.headings()).map(cell).collect();
+            format!("<tr>{cells}</tr>\n")
         };
         let head = row("th", self.headings().map(|it| it.0.into()).collect());
         let body: String =
@@ -59,7 +44,7 @@ impl Grid {
 pub fn tree(profile: &Arc<Profile>, query: &Query) -> Result<String> {
     let profile = query.source(&profile.for_reading(query.is_raw))?;
     let tree = Tree::new(&profile, query)?;
-    let said = [Vec::from_iter(overhead_note(&profile)), profile.gaps.describe()].concat();
+    let said = overhead_note(&profile).into_iter().chain(profile.gaps.describe());
     Ok(tree.grid().html(&(tree.footnotes() + &notes(said))))
 }
 
@@ -74,20 +59,14 @@ pub struct Exhibit {
 /// Those that have rows. `profile` is for reading, and `raw` is as measured.
 pub fn exhibits(profile: &Arc<Profile>, busy: &Arc<Profile>, raw: &Profile) -> Vec<Exhibit> {
     let query = &Query { top: Some(MOST_ROWS), ..Query::default() };
-    let cut =
-        |all: usize| (all.min(MOST_ROWS), with_remainder(String::new(), MOST_ROWS, all, "row"));
+    let more = |all| remainder(MOST_ROWS, all, "row");
     let mut found = Vec::new();
     let mut add =
         |id, heading, grid, footnotes| found.push(Exhibit { id, heading, grid, footnotes });
     let routes = profile.tag_rows();
     if tags::have_blocks(&routes) {
-        let (shown, more) = cut(routes.len());
-        add(
-            "routes",
-            "Routes and tags",
-            tags::grid(profile, &routes[..shown]),
-            more + &notes(vec![tags::NOTE.into()]),
-        );
+        let grid = tags::grid(profile, at_most(&routes, MOST_ROWS));
+        add("routes", "Routes and tags", grid, more(routes.len()) + &notes([tags::NOTE]));
     }
     for (id, cause) in ["gil", "locks"].into_iter().zip(Cause::HELD) {
         let (heading, grid, footnotes) =
@@ -95,18 +74,12 @@ pub fn exhibits(profile: &Arc<Profile>, busy: &Arc<Profile>, raw: &Profile) -> V
         add(id, heading, grid, footnotes);
     }
     let stalls = raw.stalls();
-    let (shown, more) = cut(stalls.len());
-    add(
-        "stalls",
-        "Steps that blocked an event loop",
-        latency::stalls(raw, &stalls[..shown], LEAST_STALL_NS.into()),
-        more,
-    );
+    let grid = latency::stalls(raw, at_most(&stalls, MOST_ROWS), LEAST_STALL_NS.into());
+    add("stalls", "Steps that blocked an event loop", grid, more(stalls.len()));
     if profile.sessions.len() > 1 {
         let groups = Groups { whole: profile, busy, query, grouping: Grouping::Process };
         let rows = groups.rows();
-        let (shown, more) = cut(rows.len());
-        add("processes", "Processes", groups.grid(&rows[..shown]), more);
+        add("processes", "Processes", groups.grid(at_most(&rows, MOST_ROWS)), more(rows.len()));
     }
     found.retain(|it| !it.grid.rows.is_empty());
     found
@@ -116,10 +89,6 @@ pub fn exhibits(profile: &Arc<Profile>, busy: &Arc<Profile>, raw: &Profile) -> V
 pub fn latency_of(block: Profile) -> Result<Exhibit> {
     let query = Query { view: View::Latency, top: Some(40), folds: true, ..Query::default() };
     let tree = Tree::new(&query.source(&block.into())?, &query)?;
-    Ok(Exhibit {
-        id: "slow-paths",
-        heading: "Its latency",
-        grid: tree.grid(),
-        footnotes: tree.footnotes(),
-    })
+    let (grid, footnotes) = (tree.grid(), tree.footnotes());
+    Ok(Exhibit { id: "slow-paths", heading: "Its latency", grid, footnotes })
 }

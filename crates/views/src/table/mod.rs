@@ -7,12 +7,13 @@ mod groups;
 mod latency;
 pub mod live;
 pub mod markup;
-mod packages;
 pub mod report;
 pub mod stats;
 mod tags;
 mod tree;
 mod waits;
+
+use std::fmt::Display;
 
 use comfy_table::{CellAlignment, Table, presets};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
@@ -45,7 +46,7 @@ impl Style {
 }
 
 #[derive(Clone)]
-pub struct Column {
+struct Column {
     title: String,
     is_numeric: bool,
     /// Columns with a higher rank are dropped first; those with zero never are.
@@ -53,21 +54,7 @@ pub struct Column {
     least_width: usize,
 }
 
-impl Column {
-    pub fn text(title: &str) -> Self {
-        Self { title: title.into(), is_numeric: false, drop_rank: 0, least_width: 0 }
-    }
-
-    pub fn number(title: &str) -> Self {
-        Self { is_numeric: true, ..Self::text(title) }
-    }
-
-    pub fn optional(self, drop_rank: u8) -> Self {
-        Self { drop_rank, ..self }
-    }
-}
-
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Cell {
     /// May lose its start.
     path: String,
@@ -75,8 +62,12 @@ pub struct Cell {
 }
 
 impl Cell {
-    pub fn with_path(path: String, text: String) -> Self {
-        Self { path, text }
+    fn path(path: String) -> Self {
+        Self { path, text: String::new() }
+    }
+
+    pub fn whole(&self) -> String {
+        format!("{}{}", self.path, self.text)
     }
 
     fn width(&self, path_limit: usize) -> usize {
@@ -86,19 +77,14 @@ impl Cell {
     fn fitted(&self, width: usize) -> String {
         let mut room = width.saturating_sub(self.text.width());
         if self.path.width() <= room {
-            return format!("{}{}", self.path, self.text);
+            return self.whole();
         }
         room = room.saturating_sub(2);
-        let fits = |(_, c): &(usize, char)| {
-            room.checked_sub(c.width().unwrap_or(0)).inspect(|&left| room = left).is_some()
-        };
-        let start = self
-            .path
-            .char_indices()
-            .rev()
-            .take_while(fits)
-            .last()
-            .map_or(self.path.len(), |(at, _)| at);
+        let mut start = self.path.len();
+        for (at, c) in self.path.char_indices().rev() {
+            let Some(left) = room.checked_sub(c.width().unwrap_or(0)) else { break };
+            (start, room) = (at, left);
+        }
         format!("..{}{}", &self.path[start..], self.text)
     }
 }
@@ -110,11 +96,48 @@ impl<T: Into<String>> From<T> for Cell {
 }
 
 pub struct Grid {
-    pub columns: Vec<Column>,
+    columns: Vec<Column>,
     pub rows: Vec<Vec<Cell>>,
 }
 
+/// Builds a [`Grid`] one column at a time. Each of `items` gives one row.
+struct GridBuilder<'a, T> {
+    items: &'a [T],
+    grid: Grid,
+}
+
+impl<'a, T> GridBuilder<'a, T> {
+    fn new(items: &'a [T]) -> Self {
+        Self { items, grid: Grid { columns: Vec::new(), rows: vec![Vec::new(); items.len()] } }
+    }
+
+    fn add<C: Into<Cell>>(&mut self, column: Column, cell: impl Fn(&'a T) -> C) {
+        self.grid.columns.push(column);
+        for (row, item) in self.grid.rows.iter_mut().zip(self.items) {
+            row.push(cell(item).into());
+        }
+    }
+
+    /// Adds a left-aligned column. See [`Column::drop_rank`].
+    fn text<C: Into<Cell>>(&mut self, title: &str, drop_rank: u8, cell: impl Fn(&'a T) -> C) {
+        self.add(
+            Column { title: title.into(), is_numeric: false, drop_rank, least_width: 0 },
+            cell,
+        );
+    }
+
+    /// Adds a right-aligned column.
+    fn number(&mut self, title: &str, drop_rank: u8, cell: impl Fn(&'a T) -> String) {
+        self.add(Column { title: title.into(), is_numeric: true, drop_rank, least_width: 0 }, cell);
+    }
+}
+
 impl Grid {
+    /// Each column's title, and whether the column holds numbers.
+    pub fn headings(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.columns.iter().map(|it| (&*it.title, it.is_numeric))
+    }
+
     fn column_width(&self, column: usize, path_limit: usize) -> usize {
         let cells = self.rows.iter().map(|row| row[column].width(path_limit));
         cells.fold(self.columns[column].title.width(), usize::max)
@@ -126,9 +149,9 @@ impl Grid {
             (0..self.columns.len()).map(|column| self.column_width(column, path_limit)).collect()
         };
         let mut full = widths(usize::MAX);
-        full.iter_mut()
-            .zip(&self.columns)
-            .for_each(|(width, c)| *width = c.least_width.max(*width));
+        for (width, column) in full.iter_mut().zip(&self.columns) {
+            *width = column.least_width.max(*width);
+        }
         let Some(available) = available else { return full.into_iter().enumerate().collect() };
         let (comfortable, least) = (widths(COMFORTABLE_PATH), widths(2));
         let mut shown: Vec<usize> = (0..self.columns.len()).collect();
@@ -225,18 +248,23 @@ fn causes<'a>(
     })
 }
 
-fn notes(notes: Vec<String>) -> String {
+pub(crate) fn notes(notes: impl IntoIterator<Item = impl Display>) -> String {
     notes.into_iter().map(|note| format!("note: {note}\n")).collect()
 }
 
 fn location(function: &Function) -> Cell {
-    Cell::with_path(function.location(), String::new())
+    Cell::path(function.location())
 }
 
-fn with_remainder(table: String, shown: usize, all: usize, noun: &str) -> String {
+fn at_most<T>(items: &[T], limit: usize) -> &[T] {
+    &items[..limit.min(items.len())]
+}
+
+/// The line under a table that counts the rows left out, or nothing if all are shown.
+fn remainder(shown: usize, all: usize, noun: &str) -> String {
     match all.saturating_sub(shown) {
-        0 => table,
-        more => format!("{table}... and {}\n", plural(more, &format!("more {noun}"))),
+        0 => String::new(),
+        more => format!("... and {}\n", plural(more, &format!("more {noun}"))),
     }
 }
 
@@ -246,19 +274,12 @@ mod tests {
 
     #[test]
     fn a_narrow_table_loses_paths_and_optional_columns_but_no_name() {
-        let grid = Grid {
-            columns: vec![
-                Column::text("name"),
-                Column::number("n"),
-                Column::number("extra").optional(1),
-            ],
-            rows: vec![vec![
-                Cell::with_path("/a/long/path/to/app.py".into(), ":1 日本".into()),
-                "12".into(),
-                "3".into(),
-            ]],
-        };
-        let at = |width| grid.render(Style { width, bold: false });
+        let name = Cell { path: "/a/long/path/to/app.py".into(), text: ":1 日本".into() };
+        let mut table = GridBuilder::new(&[()]);
+        table.text("name", 0, |_| name.clone());
+        table.number("n", 0, |_| "12".into());
+        table.number("extra", 1, |_| "3".into());
+        let at = |width| table.grid.render(Style { width, bold: false });
         assert_eq!(at(None).lines().last(), Some("/a/long/path/to/app.py:1 日本  12      3"));
         assert_eq!(at(Some(19)).lines().last(), Some("..app.py:1 日本  12"));
         assert_eq!(at(Some(3)).lines().last(), Some("..:1 日本  12"));

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use yrs_model::error::{Error, Result};
+use yrs_model::error::Result;
 use yrs_model::format::open_slow;
 use yrs_model::{Function, Grouping, Kinds, Measure, Profile, Row, Slow, Tag};
 
@@ -12,12 +12,13 @@ use super::groups::Groups;
 use super::tree::Tree;
 use super::waits::Waits;
 use super::{
-    Cell, Column, Grid, Style, duration, latency, location, notes, occasional, overhead_note,
-    own_wall_heading, packages, plural, stats, value, with_remainder,
+    ABSENT, GridBuilder, Share, Style, at_most, causes, count, duration, latency, location, notes,
+    occasional, overhead_note, own_wall_heading, plural, remainder, stats, value,
 };
 use crate::analysis::query::{Query, Sort, View};
 use crate::analysis::sheet::{Rows, Sheet};
 use crate::findings::{find, why_none};
+use crate::usage;
 
 const SUMMARY_FINDINGS: usize = 3;
 /// The summary has as many as a screen has room for, within these bounds.
@@ -40,11 +41,10 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
         View::Findings => vec![report.findings(query.limit(usize::MAX))],
         View::Functions => vec![report.functions("function", &query.functions(profile)?, listed)],
         View::Blocking(least) => vec![report.blocking(*least, listed)?],
-        View::Instances => vec![report.functions(
-            "method",
-            &required(query.instances(profile), "instances")?,
-            listed,
-        )],
+        View::Instances => {
+            let instances = required(query.instances(profile), "instances")?;
+            vec![report.functions("method", &instances, listed)]
+        }
         View::Lines => vec![report.lines(&required(query.lines(profile), "lines")?)],
         View::Groups(Grouping::Tag) => vec![report.groups(profile, Grouping::Tag, listed)],
         View::Groups(grouping) => {
@@ -80,9 +80,12 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
 }
 
 fn required(sheet: Sheet, what: &str) -> Result<Sheet> {
-    let missing =
-        || Error::Usage(format!("this profile has no {what}; record them with `yrs run --{what}`"));
-    Some(sheet).filter(|sheet| !sheet.is_empty()).ok_or_else(missing)
+    match sheet.is_empty() {
+        true => {
+            Err(usage(format!("this profile has no {what}; record them with `yrs run --{what}`")))
+        }
+        false => Ok(sheet),
+    }
 }
 
 /// Frames that every thread starts with.
@@ -106,10 +109,10 @@ impl Report<'_> {
             return why_none(self.profile) + "\n";
         }
         let files = Some(inputs.unwrap_or(SOME_FILE)).filter(|_| !self.query.omits_commands);
-        let list = findings::list(&found[..limit.min(found.len())], files, self.style);
+        let list = findings::list(at_most(&found, limit), files, self.style);
         let advice =
             format!("   ({SOME_FILE} is what `yrs run -o {SOME_FILE}` saves, as does `attach`)\n");
-        with_remainder(list, limit, found.len(), "finding")
+        list + &remainder(limit, found.len(), "finding")
             + if files == inputs { "" } else { &advice }
     }
 
@@ -134,19 +137,15 @@ impl Report<'_> {
         let mut importing = 0;
         if let Rows::Functions(rows) = &mut functions.rows {
             let is_importer = |row: &Row| profile.function(row.function).is_importer();
-            importing = rows
-                .iter()
-                .filter(|it| is_importer(it))
-                .map(|it| it.totals[Measure::WallOwn])
-                .sum();
+            let importers = rows.iter().filter(|it| is_importer(it));
+            importing = importers.map(|it| it.totals[Measure::WallOwn]).sum();
             rows.retain(|row| !is_bootstrap(profile.function(row.function)) && !is_importer(row));
         }
         let mut sections = vec![self.findings(query.limit(SUMMARY_FINDINGS))];
         let room = |sections: &[String], beside, rows: RangeInclusive<usize>| {
             let used: usize = sections.iter().map(|it| it.lines().count() + 1).sum();
-            query.limit(
-                SUMMARY_LINES.saturating_sub(used + beside).clamp(*rows.start(), *rows.end()),
-            )
+            let left = SUMMARY_LINES.saturating_sub(used + beside);
+            query.limit(left.clamp(*rows.start(), *rows.end()))
         };
         let threads = room(&sections, LINES_BESIDE_THREADS, SUMMARY_THREADS);
         let threads =
@@ -155,12 +154,13 @@ impl Report<'_> {
         let table = self.functions("function", &functions, room(&sections, 0, SUMMARY_FUNCTIONS));
         sections.push(table + &self.set_apart(busy, importing));
         let (instances, lines) = (query.instances(profile), query.lines(profile));
-        sections.extend(
-            (!instances.is_empty()).then(|| {
-                self.functions("method", &instances, query.limit(*SUMMARY_FUNCTIONS.end()))
-            }),
-        );
-        sections.extend((!lines.is_empty()).then(|| self.lines(&lines)));
+        if !instances.is_empty() {
+            let limit = query.limit(*SUMMARY_FUNCTIONS.end());
+            sections.push(self.functions("method", &instances, limit));
+        }
+        if !lines.is_empty() {
+            sections.push(self.lines(&lines));
+        }
         Ok(sections)
     }
 
@@ -168,14 +168,9 @@ impl Report<'_> {
     fn set_apart(&self, busy: &Profile, importing: u128) -> String {
         let idle = self.profile.idle_time(busy, 0..busy.partitions.len() as u32);
         let parts = [(idle, "of idle waiting"), (importing, "in importlib (see --imports)")];
-        let parts: Vec<_> = parts
-            .iter()
-            .filter(|it| it.0 > 0)
-            .map(|(time, what)| format!("{} {what}", duration(*time)))
-            .collect();
-        notes(Vec::from_iter(
-            (!parts.is_empty()).then(|| format!("own times leave out {}", parts.join(" and "))),
-        ))
+        let describe = |(time, what)| (time > 0).then(|| format!("{} {what}", duration(time)));
+        let parts: Vec<_> = parts.into_iter().filter_map(describe).collect();
+        notes((!parts.is_empty()).then(|| format!("own times leave out {}", parts.join(" and "))))
     }
 
     fn groups(&self, busy: &Arc<Profile>, grouping: Grouping, limit: usize) -> String {
@@ -183,18 +178,40 @@ impl Report<'_> {
     }
 
     fn packages(&self, limit: usize) -> String {
+        use Measure::*;
         let busy = self.profile.less_idle();
         let rows = self.query.packages(&busy);
-        let order =
-            if let Some(Sort::Largest(measure)) = self.query.sort { Some(measure) } else { None };
-        let table = packages::grid(&rows[..limit.min(rows.len())], order, &busy).render(self.style);
-        with_remainder(table, limit, rows.len(), "package")
+        let shown = at_most(&rows, limit);
+        let mut measures = vec![
+            (Calls, "calls", 2),
+            (WallOwn, own_wall_heading(&busy), 0),
+            (CpuOwn, "own cpu", 0),
+            (WaitOwn, "own wait", 1),
+        ];
+        let causes = causes(Measure::own, shown.iter().map(|it| &it.totals));
+        measures.extend(causes.filter(|it| it.2 == Share::Large).map(|it| (it.0, it.1, 3)));
+        if let Some(Sort::Largest(order)) = self.query.sort
+            && order != WallTotal
+            && measures.iter().all(|it| it.0 != order)
+        {
+            measures.push((order, order.name(), 0));
+        }
+        let mut table = GridBuilder::new(shown);
+        table.text("package", 0, |row| &row.name);
+        table.number("functions", 4, |row| count(row.functions as u128));
+        for (measure, title, rank) in measures {
+            table.number(title, rank, |row| value(&row.totals, measure, busy.clock));
+        }
+        table.number("total", 0, |row| row.total.map_or(ABSENT.into(), duration));
+        table.grid.render(self.style)
+            + &remainder(limit, rows.len(), "package")
             + &self.set_apart(&busy, 0).replace("own times", "times")
     }
 
     fn functions(&self, noun: &str, sheet: &Sheet, limit: usize) -> String {
         use Measure::*;
-        let shown = 0..sheet.len().min(limit);
+        let row = |at| Some((sheet.function(at)?, sheet.totals(at)));
+        let shown: Vec<_> = (0..sheet.len().min(limit)).filter_map(row).collect();
         let total = if self.profile.has(WallTotal) { WallTotal } else { CpuTotal };
         let mut measures = vec![
             (Calls, "calls", 0),
@@ -203,7 +220,7 @@ impl Report<'_> {
             (WaitOwn, "own wait", 1),
             (total, "total", 2),
         ];
-        let occasional = occasional(Kinds::FUNCTIONS, shown.clone().map(|row| sheet.totals(row)));
+        let occasional = occasional(Kinds::FUNCTIONS, shown.iter().map(|&(_, totals)| totals));
         measures.extend(occasional.map(|(measure, heading)| (measure, heading, 4)));
         if let Sort::Largest(order) = self.query.order(self.profile) {
             match measures.iter_mut().find(|(measure, ..)| *measure == order) {
@@ -211,45 +228,27 @@ impl Report<'_> {
                 None => measures.insert(1, (order, order.name(), 0)),
             }
         }
-        let numbers = measures.iter().map(|(_, title, rank)| Column::number(title).optional(*rank));
-        let columns = [Column::text(noun)]
-            .into_iter()
-            .chain(numbers)
-            .chain([Column::text("where").optional(3)]);
-        let rows = shown.filter_map(|row| {
-            let function = sheet.function(row)?;
-            let values =
-                measures.iter().map(|(m, ..)| value(sheet.totals(row), *m, self.profile.clock));
-            Some(
-                [function.title()]
-                    .into_iter()
-                    .chain(values)
-                    .map(Cell::from)
-                    .chain([location(&function)])
-                    .collect(),
-            )
-        });
-        let table = Grid { columns: columns.collect(), rows: rows.collect() }.render(self.style);
-        with_remainder(table, limit, sheet.len(), noun)
+        let mut table = GridBuilder::new(&shown);
+        table.text(noun, 0, |(function, _)| function.title());
+        for (measure, title, rank) in measures {
+            table.number(title, rank, |(_, totals)| value(totals, measure, self.profile.clock));
+        }
+        table.text("where", 3, |(function, _)| location(function));
+        table.grid.render(self.style) + &remainder(limit, sheet.len(), noun)
     }
 
     fn blocking(&self, least: u128, limit: usize) -> Result<String> {
         let coroutines = self.query.functions(self.profile)?;
-        let (table, rows) = match self.query.stalls(self.profile) {
-            Some(rows) => {
-                let table = latency::stalls(self.profile, &rows[..limit.min(rows.len())], least)
-                    .render(self.style);
-                (with_remainder(table, limit, rows.len(), "row"), rows.len())
+        Ok(match self.query.stalls(self.profile) {
+            Some(rows) if !rows.is_empty() => {
+                let grid = latency::stalls(self.profile, at_most(&rows, limit), least);
+                grid.render(self.style) + &remainder(limit, rows.len(), "row")
             }
-            None => (self.functions("coroutine", &coroutines, limit), coroutines.len()),
-        };
-        Ok(match rows {
-            0 if coroutines.is_empty() => {
+            _ if coroutines.is_empty() => {
                 format!("no coroutine ran for {} without suspending\n", duration(least))
             }
-            // The step is still going on, or was cut short.
-            0 => self.functions("coroutine", &coroutines, limit),
-            _ => table,
+            // No stall is listed for these steps, as when a step is still running or was cut short.
+            _ => self.functions("coroutine", &coroutines, limit),
         })
     }
 
@@ -258,13 +257,10 @@ impl Report<'_> {
         if all.is_empty() {
             let remedy =
                 "tag the work or add the middleware, and record with `yrs run --keep-slowest N`";
-            return Err(Error::Usage(format!("this profile has kept no slowest blocks; {remedy}")));
+            return Err(usage(format!("this profile has kept no slowest blocks; {remedy}")));
         }
-        let query = Query {
-            view: View::Latency,
-            top: self.query.top.or(Some(LISTED_ROWS)),
-            ..self.query.clone()
-        };
+        let top = self.query.top.or(Some(LISTED_ROWS));
+        let query = Query { view: View::Latency, top, ..self.query.clone() };
         let began = self.profile.sessions.iter().map(|it| it.started_ns).min().unwrap_or(0);
         let section = |(tag, slow): (&Tag, Slow)| {
             let profile = &query.source(&open_slow(self.profile, &slow)?.into())?;

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use yrs_model::error::{Error, Result};
-use yrs_model::{FunctionKind, Grouping, Kinds, Measure, Profile};
+use yrs_model::{FunctionKind, Grouping, Kinds, Measure, Profile, Totals};
 
 use super::{
-    ABSENT, Cell, Column, Grid, Share, Style, TIMES, causes, count, occasional, or_more, value,
+    ABSENT, Cell, Column, Grid, GridBuilder, Share, Style, TIMES, causes, count, occasional,
+    or_more, value,
 };
 use crate::analysis::sheet::{Rows, Sheet, Value};
+use crate::usage;
 
 /// A row, as a sheet and a position in it.
 pub type Located<'a> = (&'a Sheet, usize);
@@ -90,42 +92,34 @@ pub fn grid(
         Rows::Groups(_) => &THREAD_COLUMNS,
         _ => &FUNCTION_COLUMNS,
     };
-    let fields = template.field_names();
-    let specs: Vec<(Spec, usize)> = match chosen {
-        None => defaults
-            .iter()
-            .filter(|spec| is_informative(spec.1, rows))
-            .filter(|spec| spec.0 != "wall" || template.profile.is_wall_time_known())
-            .map(|&spec| (spec, 0))
-            .collect(),
-        Some(chosen) => {
-            let spec = |(name, width): &'_ (String, usize)| {
-                let known = defaults
-                    .iter()
-                    .map(|spec| (spec.0, spec.1))
-                    .chain(fields.iter().map(|f| (*f, *f)));
-                let found = known.clone().find(|(title, _)| title.eq_ignore_ascii_case(name));
-                let (title, field) = found.ok_or_else(|| {
-                    let names: Vec<_> = known.map(|(title, _)| title).collect();
-                    Error::Usage(format!(
-                        "unknown column {name:?}; choose from {}",
-                        names.join(", ")
-                    ))
-                })?;
-                Ok(((title, field, 0), *width))
-            };
-            chosen.iter().map(spec).collect::<Result<_>>()?
-        }
-    };
-    let column = |&((title, field, rank), least_width): &(Spec, usize)| {
+    let mut table = GridBuilder::new(rows);
+    let mut add = |(title, field, drop_rank): Spec, least_width| {
         let is_text = rows.first().map_or(title == "name", |(sheet, row)| {
             matches!(sheet.field(*row, field), Value::Text(_))
         });
-        Column { least_width, ..if is_text { Column::text(title) } else { Column::number(title) } }
-            .optional(rank)
+        let column = Column { title: title.into(), is_numeric: !is_text, drop_rank, least_width };
+        table.add(column, |&row| cell(row, field));
     };
-    let cells = |row: &Located| specs.iter().map(|((_, field, _), _)| cell(*row, field)).collect();
-    Ok(Grid { columns: specs.iter().map(column).collect(), rows: rows.iter().map(cells).collect() })
+    if let Some(chosen) = chosen {
+        let fields = template.field_names().into_iter().map(|field| (field, field));
+        let known: Vec<_> = defaults.iter().map(|spec| (spec.0, spec.1)).chain(fields).collect();
+        for (name, width) in chosen {
+            let Some(&(title, field)) = known.iter().find(|it| it.0.eq_ignore_ascii_case(name))
+            else {
+                let names = known.iter().map(|it| it.0).collect::<Vec<_>>().join(", ");
+                return Err(usage(format!("unknown column {name:?}; choose from {names}")));
+            };
+            add((title, field, 0), *width);
+        }
+    } else {
+        let has_wall = template.profile.is_wall_time_known();
+        for &spec in defaults {
+            if is_informative(spec.1, rows) && (spec.0 != "wall" || has_wall) {
+                add(spec, 0);
+            }
+        }
+    }
+    Ok(table.grid)
 }
 
 /// What `print_all()` gives for the functions and then for the threads.
@@ -160,10 +154,10 @@ fn cell((sheet, row): Located, field: &str) -> Cell {
         ("name", Some(function)) if function.kind == FunctionKind::Builtin => {
             function.full_name().to_string().into()
         }
-        ("name", Some(function)) => Cell::with_path(
-            function.file.to_string(),
-            format!(":{} {}", function.line, function.name()),
-        ),
+        ("name", Some(function)) => Cell {
+            path: function.file.to_string(),
+            text: format!(":{} {}", function.line, function.name()),
+        },
         ("ncall", Some(_))
             if sheet.field(row, "nactualcall") != Value::Absent
                 && totals[Measure::Calls] != totals.outermost_calls =>
@@ -187,51 +181,38 @@ pub fn lines(rows: &[Located], style: Style) -> String {
         _ => (0, 0),
     };
     let listing = |rows: &[Located]| {
-        let (profile, (function, _)) = (&rows[0].0.profile, place(&rows[0]));
-        let mut times = TIMES.to_vec();
+        let (profile, (id, _)) = (&rows[0].0.profile, place(&rows[0]));
+        let function = profile.function(id);
+        let mut measures = [&[(Measure::Calls, "hits")], &TIMES[..]].concat();
         let all = rows.iter().map(|(sheet, row)| sheet.totals(*row));
-        times.extend(occasional(Kinds::LINES, all.clone()));
+        measures.extend(occasional(Kinds::LINES, all.clone()));
         let large = causes(Measure::inclusive, all).filter(|(.., share)| *share == Share::Large);
-        times.extend(large.map(|(measure, heading, _)| (measure, heading)));
-        let headings =
-            ["line", "hits"].into_iter().chain(times.iter().map(|(_, heading)| *heading));
-        let columns = headings.map(Column::number);
-        let mut grid =
-            Grid { columns: columns.chain([Column::text("source")]).collect(), rows: vec![] };
-        let mut add = |number: u32, values: Vec<Cell>| {
-            let source = profile
-                .source(function, number)
-                .map(|text| text.with_spaces_for_tabs().to_string());
-            let has_run = values.first().is_some_and(|hits| hits.width(0) > 0);
-            let source = source.or_else(|| has_run.then(|| "[source unknown]".into()));
-            grid.rows.push(
-                [vec![number.to_string().into()], values, vec![source.unwrap_or_default().into()]]
-                    .concat(),
-            );
-        };
-        let file = &profile.function(function).file;
-        let mut next = profile.function(function).line;
+        measures.extend(large.map(|(measure, heading, _)| (measure, heading)));
+        // Each line's number, with its totals if it ran.
+        let mut listed: Vec<(u32, Option<&Totals>)> = Vec::new();
+        let (file, mut next) = (&function.file, function.line);
         for row in rows {
-            let (number, totals) = (place(row).1, row.0.totals(row.1));
-            for ((_, idle), _) in
-                profile.sources.range((file.clone(), next.min(number))..(file.clone(), number))
-            {
-                add(*idle, vec![Cell::default(); 1 + times.len()]);
-            }
-            let times = times.iter().map(|&(time, _)| value(totals, time, profile.clock));
-            add(
-                number,
-                [count(totals[Measure::Calls])].into_iter().chain(times).map(Cell::from).collect(),
-            );
+            let number = place(row).1;
+            let skipped = (file.clone(), next.min(number))..(file.clone(), number);
+            listed.extend(profile.sources.range(skipped).map(|((_, line), _)| (*line, None)));
+            listed.push((number, Some(row.0.totals(row.1))));
             next = next.max(number.saturating_add(1));
         }
-        let function = profile.function(function);
-        format!(
-            "{}  {}\n{}",
-            style.heading(&function.title()),
-            function.location(),
-            grid.render(style)
-        )
+        let mut table = GridBuilder::new(&listed);
+        table.number("line", 0, |(number, _)| number.to_string());
+        for (measure, heading) in measures {
+            let show = |totals: &Totals| match measure {
+                Measure::Calls => count(totals[measure]),
+                _ => value(totals, measure, profile.clock),
+            };
+            table.number(heading, 0, |(_, totals)| totals.map(show).unwrap_or_default());
+        }
+        table.text("source", 0, |&(number, totals)| match profile.source(id, number) {
+            Some(text) => text.with_spaces_for_tabs().to_string(),
+            None => totals.map_or("", |_| "[source unknown]").into(),
+        });
+        let heading = style.heading(&function.title());
+        format!("{heading}  {}\n{}", function.location(), table.grid.render(style))
     };
     let same_function =
         |a: &Located, b: &Located| std::ptr::eq(a.0, b.0) && place(a).0 == place(b).0;

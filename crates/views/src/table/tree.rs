@@ -5,11 +5,10 @@ use yrs_model::stats::tree::sum_of_roots;
 use yrs_model::{FunctionKind, Kinds, Measure, NONE, Profile, TreeNode};
 
 use super::{
-    Cell, Column, Grid, Style, TIMES, duration, latency, location, notes, occasional, value,
-    with_remainder,
+    Grid, GridBuilder, Style, TIMES, duration, location, notes, occasional, remainder, value,
 };
 use crate::analysis::query::{Query, Sort, View};
-use crate::analysis::sheet::{Rows, Sheet};
+use crate::analysis::sheet::Sheet;
 
 const ROWS: usize = 60;
 /// Deeper nodes show their depth as a number instead.
@@ -27,20 +26,12 @@ impl<'a> Tree<'a> {
     pub fn new(profile: &std::sync::Arc<Profile>, query: &'a Query) -> Result<Self> {
         let paths = profile.partitions.iter().flat_map(|(_, partition)| &partition.paths);
         let whole = paths.map(|it| u128::from(it.values.get(Measure::WallOwn))).sum();
-        Ok(Self {
-            query,
-            sheet: query.folded_tree(profile)?,
-            whole,
-            caveats: profile.path_caveats(),
-        })
-    }
-
-    fn nodes(&self) -> &[TreeNode] {
-        if let Rows::Paths(nodes) = &self.sheet.rows { nodes } else { &[] }
+        let sheet = query.folded_tree(profile)?;
+        Ok(Self { query, sheet, whole, caveats: profile.path_caveats() })
     }
 
     pub fn text(&self, style: Style) -> String {
-        if self.nodes().is_empty() && matches!(self.query.view, View::Imports) {
+        if self.sheet.nodes().is_empty() && matches!(self.query.view, View::Imports) {
             return "nothing was imported while recording\n".into();
         }
         self.grid().render(style) + &self.footnotes()
@@ -49,7 +40,7 @@ impl<'a> Tree<'a> {
     pub fn footnotes(&self) -> String {
         let mut caveats = self.caveats.clone();
         // A filter leaves out the own time of calls that have no caller among those shown.
-        let hidden = self.whole.saturating_sub(sum_of_roots(self.nodes())[Measure::OnStack]);
+        let hidden = self.whole.saturating_sub(sum_of_roots(self.sheet.nodes())[Measure::OnStack]);
         match self.query.view {
             View::Latency if hidden > self.whole / 50 => {
                 caveats.push(format!("{} is in no function that is shown", duration(hidden)));
@@ -59,13 +50,12 @@ impl<'a> Tree<'a> {
             ),
             _ => {}
         }
-        with_remainder(String::new(), self.query.limit(ROWS), self.nodes().len(), "path")
-            + &notes(caveats)
+        remainder(self.query.limit(ROWS), self.sheet.nodes().len(), "path") + &notes(caveats)
     }
 
     /// The largest nodes, each with all of its callers.
     fn largest(&self, order: Measure) -> Vec<&TreeNode> {
-        let nodes = self.nodes();
+        let nodes = self.sheet.nodes();
         let mut weights: Vec<_> =
             nodes.iter().map(|it| it.totals.get(order, self.sheet.profile.clock)).collect();
         for (index, node) in nodes.iter().enumerate().rev().filter(|(_, it)| it.parent != NONE) {
@@ -84,28 +74,29 @@ impl<'a> Tree<'a> {
         let order =
             if let Some(Sort::Largest(measure)) = self.query.sort { measure } else { WallTotal };
         let shown = self.largest(order);
-        let mut measures = TIMES.to_vec();
-        measures.extend(occasional(Kinds::PATHS, shown.iter().map(|it| &it.totals)));
-        measures.push(if let View::Imports = view { (WallOwn, "own") } else { (Calls, "calls") });
-        if measures.iter().all(|(shown, _)| *shown != order.inclusive()) {
-            measures.push((order, order.name()));
+        let is_imports = matches!(view, View::Imports);
+        let mut table = GridBuilder::new(&shown);
+        if let View::Latency = view {
+            let percent = |time| time as f64 * 100.0 / self.whole.max(1) as f64;
+            table.number("latency", 0, |node| duration(node.totals[OnStack]));
+            table.number("share", 0, |node| format!("{:.0}%", percent(node.totals[OnStack])));
+            table.number("own", 0, |node| duration(node.totals[WallOwn]));
+        } else {
+            let mut measures = TIMES.to_vec();
+            measures.extend(occasional(Kinds::PATHS, shown.iter().map(|it| &it.totals)));
+            measures.push(if is_imports { (WallOwn, "own") } else { (Calls, "calls") });
+            if measures.iter().all(|(shown, _)| *shown != order.inclusive()) {
+                measures.push((order, order.name()));
+            }
+            for (measure, title) in measures {
+                table.number(title, 0, |node| value(&node.totals, measure, profile.clock));
+            }
         }
-        let titles = match view {
-            View::Latency => vec!["latency", "share", "own"],
-            _ => measures.iter().map(|it| it.1).collect(),
-        };
-        let noun = if let View::Imports = view { "import" } else { "call path" };
-        let numbers = titles.into_iter().map(Column::number);
-        let columns = numbers.chain([Column::text(noun), Column::text("where").optional(1)]);
-        let cells = |node: &TreeNode| {
+        table.text(if is_imports { "import" } else { "call path" }, 0, |node| {
             let function = profile.function(node.function);
             let indent = "  ".repeat(node.depth.min(MOST_INDENT) as usize);
             let depth =
                 if node.depth > MOST_INDENT { format!("[{}] ", node.depth) } else { String::new() };
-            let values = match view {
-                View::Latency => latency::values(node, self.whole).to_vec(),
-                _ => measures.iter().map(|it| value(&node.totals, it.0, profile.clock)).collect(),
-            };
             let is_marker =
                 matches!(function.kind, FunctionKind::Awaiting | FunctionKind::InnerTag);
             let arrow = if node.is_spawned && !is_marker { "-> " } else { "" };
@@ -113,9 +104,9 @@ impl<'a> Tree<'a> {
                 View::Imports if function.is_module() => function.module_title(),
                 _ => function.title(),
             };
-            let name = format!("{indent}{depth}{arrow}{title}");
-            values.into_iter().chain([name]).map(Cell::from).chain([location(function)]).collect()
-        };
-        Grid { columns: columns.collect(), rows: shown.into_iter().map(cells).collect() }
+            format!("{indent}{depth}{arrow}{title}")
+        });
+        table.text("where", 1, |node| location(profile.function(node.function)));
+        table.grid
     }
 }

@@ -1,12 +1,11 @@
 //! The parts of `yrs show --waits` that name the user's functions and lines.
 
 use yrs_model::stats::waits::ranked;
-use yrs_model::{
-    Cause, CodeFilter, Conflict, Function, Measure, Participant, Profile, StackTrace, Tally,
-};
+use yrs_model::{Cause, CodeFilter, Conflict, Function, Measure, Participant, Profile, Tally};
 
 use super::{
-    Cell, Column, Grid, Share, Style, causes, count, duration, plural, value, with_remainder,
+    Grid, GridBuilder, Share, Style, at_most, causes, count, duration, location, plural, remainder,
+    value,
 };
 use crate::analysis::query::{Query, Sort};
 
@@ -37,10 +36,11 @@ enum Location<'a> {
 
 impl<'a> Location<'a> {
     fn of(participant: Option<&'a Participant>) -> Self {
-        let at = |stack_trace: &'a StackTrace| Self::In(stack_trace.function(), stack_trace.line());
-        participant.map_or(Self::Unknown, |participant| {
-            participant.stack_trace.as_deref().map_or(Self::Outside, at)
-        })
+        let Some(participant) = participant else { return Self::Unknown };
+        participant
+            .stack_trace
+            .as_deref()
+            .map_or(Self::Outside, |it| Self::In(it.function(), it.line()))
     }
 
     fn without_line(self) -> Self {
@@ -52,14 +52,14 @@ impl<'a> Location<'a> {
     }
 
     /// Its name and where it is.
-    fn cells(self, [unknown, outside]: [&str; 2]) -> [Cell; 2] {
+    fn cells(self, [unknown, outside]: [&str; 2]) -> [String; 2] {
         match self {
-            Self::Unfinished => ["(still waiting)", ""].map(Cell::from),
-            Self::Unknown => [unknown, ""].map(Cell::from),
-            Self::Outside => [outside, ""].map(Cell::from),
+            Self::Unfinished => ["(still waiting)", ""].map(String::from),
+            Self::Unknown => [unknown, ""].map(String::from),
+            Self::Outside => [outside, ""].map(String::from),
             Self::In(function, line) => {
                 let line = line.map_or(String::new(), |line| format!(":{line}"));
-                [function.title(), format!("{}{line}", function.short_file())].map(Cell::from)
+                [function.title(), format!("{}{line}", function.short_file())]
             }
         }
     }
@@ -90,9 +90,8 @@ fn main<'a, K: std::hash::Hash + Eq>(rows: &[Row<'a>], key: fn(&Row<'a>) -> K) -
 }
 
 fn holding_threads(rows: &[Row]) -> String {
-    let names = rows
-        .iter()
-        .filter_map(|(it, tally)| Some((it.holder.as_ref()?.thread_name.as_ref()?, *tally)));
+    let holders = rows.iter().filter_map(|(it, tally)| Some((it.holder.as_ref()?, *tally)));
+    let names = holders.filter_map(|(it, tally)| Some((it.thread_name.as_ref()?, tally)));
     match &ranked(names)[..] {
         [] => String::new(),
         [(name, _)] => name.to_string(),
@@ -121,57 +120,48 @@ impl<'a> Waits<'a> {
             _ => Measure::WaitOwn,
         };
         let mut rows = profile.own_times_among(&is_chosen, order);
+        if rows.is_empty() {
+            return String::new();
+        }
         if self.query.sort == Some(Sort::Name) {
             rows.sort_by_cached_key(|(id, _)| profile.function(*id).title());
         }
-        let shown = &rows[..rows.len().min(limit)];
+        let shown = at_most(&rows, limit);
         let mut measures =
             vec![(Measure::CpuOwn, "cpu", Share::Large), (Measure::WaitOwn, "wait", Share::Large)];
         measures.extend(causes(Measure::own, shown.iter().map(|(_, totals)| totals)));
         if measures.iter().all(|(measure, ..)| *measure != order) {
             measures.push((order, order.name(), Share::Large));
         }
-        let numbers = measures.iter().map(|&(measure, title, share)| {
-            let is_needed = share == Share::Large || measure == order;
-            Column::number(title).optional(if is_needed { 0 } else { share as u8 })
-        });
-        let columns = [Column::text("function")].into_iter().chain(numbers);
-        let cells = |(id, totals): &(_, _)| {
-            let function = profile.function(*id).without_instance();
-            let values = measures.iter().map(|(it, ..)| value(totals, *it, profile.clock));
-            let cells = [function.title()].into_iter().chain(values).map(Cell::from);
-            cells.chain([Cell::with_path(function.location(), String::new())]).collect()
-        };
-        let columns = columns.chain([Column::text("where").optional(3)]).collect();
-        let table = Grid { columns, rows: shown.iter().map(cells).collect() }.render(self.style);
-        let heading = self.style.heading("Who waited, with the library code that they call");
-        match rows.is_empty() {
-            true => String::new(),
-            false => with_remainder(format!("{heading}\n{table}"), limit, rows.len(), "function"),
+        let mut table = GridBuilder::new(shown);
+        table.text("function", 0, |(id, _)| profile.function(*id).without_instance().title());
+        for (measure, title, share) in measures {
+            let rank = if share == Share::Large || measure == order { 0 } else { share as u8 };
+            table.number(title, rank, |(_, totals)| value(totals, measure, profile.clock));
         }
+        table.text("where", 3, |(id, _)| location(profile.function(*id)));
+        let heading = self.style.heading("Who waited, with the library code that they call");
+        let more = remainder(limit, rows.len(), "function");
+        format!("{heading}\n{}{more}", table.grid.render(self.style))
     }
 
     fn holders(&self, cause: Cause) -> String {
         let (heading, grid, footnotes) = self.holders_grid(cause);
-        match grid.rows.is_empty() {
-            true => footnotes,
-            false => {
-                format!("{}\n{}{footnotes}", self.style.heading(heading), grid.render(self.style))
-            }
+        if grid.rows.is_empty() {
+            return footnotes;
         }
+        format!("{}\n{}{footnotes}", self.style.heading(heading), grid.render(self.style))
     }
 
     /// With its heading and its footnotes.
     pub fn holders_grid(&self, cause: Cause) -> (&'static str, Grid, String) {
         let (all, limit) = (self.profile.contention(Some(cause)), self.query.limit(ROWS));
         // A pool's idle workers wait on a lock too, and would hide the waits that matter.
-        let matters = |(conflict, _): &Row| {
-            let mut path =
-                conflict.waiter.stack_trace.iter().flat_map(|stack_trace| stack_trace.path());
-            let is_asked = cause == Cause::Lock || !self.query.filter.is_everything();
-            !is_asked
-                || conflict.waiter.stack_trace.is_none()
-                || path.any(|it| it.is_python() && self.filter.allows(it))
+        let is_filtered = cause == Cause::Lock || !self.query.filter.is_everything();
+        let is_chosen = |it: &Function| it.is_python() && self.filter.allows(it);
+        let matters = |(conflict, _): &Row| match &conflict.waiter.stack_trace {
+            Some(trace) if is_filtered => trace.path().iter().any(|it| is_chosen(it)),
+            _ => true,
         };
         let (rows, others): (Vec<Row>, Vec<Row>) =
             all.iter().map(|(conflict, tally)| (conflict, *tally)).partition(matters);
@@ -183,7 +173,7 @@ impl<'a> Waits<'a> {
         }
         // A join or a future is longer than the waits of the work that it waits for, which say more.
         groups.sort_by_key(|([holder, _], _)| cause == Cause::Lock && !holder.is_users());
-        let cells = |(group, tally): &(_, Tally)| {
+        let describe = |(group, tally): &(_, Tally)| {
             let rows: Vec<_> = rows.iter().copied().filter(|row| group_of(row) == *group).collect();
             let [held_at, waited_at] =
                 [holder, waiter].map(|it| main(&rows, it).unwrap_or(Location::Unknown));
@@ -193,28 +183,22 @@ impl<'a> Waits<'a> {
                 Cause::Lock if !threads.is_empty() => format!("(end of {threads})"),
                 _ => "(outside Python)".into(),
             };
-            let values = [duration(tally.time.into()), count(tally.count.into())].map(Cell::from);
-            (values.into_iter())
-                .chain(held_at.cells([unknown, &outside]))
-                .chain([threads.into()])
-                .chain(waited_at.cells(["(unknown)"; 2]))
-                .collect()
+            (*tally, held_at.cells([unknown, &outside]), threads, waited_at.cells(["(unknown)"; 2]))
         };
         let (heading, waiter) = match cause {
             Cause::Gil => ("Who held the GIL", "most delayed"),
             _ => ("Who held locks, and where they let go", "waiter"),
         };
-        let columns = vec![
-            Column::number("waited"),
-            Column::number("times").optional(2),
-            Column::text("holder"),
-            Column::text("at"),
-            Column::text("on").optional(3),
-            Column::text(waiter),
-            Column::text("at").optional(1),
-        ];
-        let table = Grid { columns, rows: groups.iter().take(limit).map(cells).collect() };
-        let mut text = with_remainder(String::new(), table.rows.len(), all_groups, "row");
+        let shown: Vec<_> = groups.iter().take(limit).map(describe).collect();
+        let mut table = GridBuilder::new(&shown);
+        table.number("waited", 0, |(tally, ..)| duration(tally.time.into()));
+        table.number("times", 2, |(tally, ..)| count(tally.count.into()));
+        table.text("holder", 0, |(_, [name, _], ..)| name);
+        table.text("at", 0, |(_, [_, place], ..)| place);
+        table.text("on", 3, |(_, _, threads, _)| threads);
+        table.text(waiter, 0, |(.., [name, _])| name);
+        table.text("at", 1, |(.., [_, place])| place);
+        let mut text = remainder(shown.len(), all_groups, "row");
         if let time @ 1.. = others.iter().map(|(_, tally)| u128::from(tally.time)).sum() {
             let what = match cause {
                 Cause::Gil => "the GIL",
@@ -223,6 +207,6 @@ impl<'a> Waits<'a> {
             };
             text += &format!("other code waited {} for {what}\n", duration(time));
         }
-        (heading, table, text)
+        (heading, table.grid, text)
     }
 }
