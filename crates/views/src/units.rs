@@ -19,12 +19,10 @@ pub fn count(number: u128) -> String {
 }
 
 pub fn plural(number: usize, noun: &str) -> String {
-    let ending = if number == 1 {
-        ""
-    } else if noun.ends_with('s') {
-        "es"
-    } else {
-        "s"
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
     };
     format!("{} {noun}{ending}", count(number as u128))
 }

@@ -2,12 +2,14 @@
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use yrs_model::error::{Error, Result};
+use yrs_model::error::Result;
 use yrs_model::text::Text;
 use yrs_model::{
     Clock, CodeFilter, Function, FunctionId, FunctionKind, GroupKey, Kinds, Measure, MeasureSet,
     Partial, Profile, Tag, Totals,
 };
+
+use crate::usage;
 
 /// What makes two functions the same across runs: neither line nor directory counts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,13 +34,10 @@ impl Matcher {
     }
 
     pub fn key(self, function: &Function) -> MatchKey {
-        let (module, qualname) = match self.by_file {
-            true => (function.file.file_name(), function.qualname.after_last(".")),
-            false if function.module.is_empty() => {
-                (function.file.file_name(), function.qualname.clone())
-            }
-            false => (function.module.clone(), function.qualname.clone()),
-        };
+        let has_module = !self.by_file && !function.module.is_empty();
+        let module = if has_module { function.module.clone() } else { function.file.file_name() };
+        let qualname = &function.qualname;
+        let qualname = if self.by_file { qualname.after_last(".") } else { qualname.clone() };
         MatchKey { kind: function.kind, module, qualname, instance: function.instance.clone() }
     }
 }
@@ -149,11 +148,8 @@ impl Diff {
             }
             for row in profile.tag_rows() {
                 let GroupKey::Tag(Some(tag)) = row.key else { continue };
-                let function = Function {
-                    qualname: tag.to_string().into(),
-                    kind: FunctionKind::Probe,
-                    ..Function::default()
-                };
+                let (qualname, kind) = (tag.to_string().into(), FunctionKind::Probe);
+                let function = Function { qualname, kind, ..Function::default() };
                 add(&mut tags, tag, is_head, (function, None), &row.totals);
             }
             // Lines are matched by their text, and equal lines by their order.
@@ -223,6 +219,8 @@ impl Diff {
 pub(super) fn check_shown(measure: Measure, is_by_tag: bool) -> Result<()> {
     let (kind, rows) =
         if is_by_tag { (Kinds::TAGS, "tags") } else { (Kinds::FUNCTIONS, "functions") };
-    let missing = || Error::Usage(format!("{rows} have no {}; see --by", measure.name()));
-    measure.is_shown_on(kind).then_some(()).ok_or_else(missing)
+    if !measure.is_shown_on(kind) {
+        return Err(usage(format!("{rows} have no {}; see --by", measure.name())));
+    }
+    Ok(())
 }

@@ -7,6 +7,7 @@ use yrs_model::error::{Error, Result};
 use yrs_model::{LEAST_LONG_NS, Measure, Totals};
 
 use super::diff::{Change, Diff, MatchKey, check_shown};
+use crate::usage;
 
 impl Diff {
     /// The functions, or the tags, that only the head has.
@@ -35,14 +36,13 @@ impl Diff {
         let why = match self.judged().iter().find(|it| it.partial.includes(measure)) {
             _ if self.is_by_tag && self.tags.is_empty() => "tags: neither input has any".into(),
             _ if !self.has(measure) => format!("{name}: an input lacks that measure"),
-            Some(partial) => format!(
-                "{name}: light mode left that of {} ({}) partial; record without it",
-                partial.title(),
-                partial.location(),
-            ),
+            Some(partial) => {
+                let subject = format!("{} ({})", partial.title(), partial.location());
+                format!("{name}: light mode left that of {subject} partial; record without it")
+            }
             None => return Ok(()),
         };
-        Err(Error::Usage(format!("cannot check {why}")))
+        Err(usage(format!("cannot check {why}")))
     }
 
     fn breaks(&self, change: &Change, limit: &Limit, noise: u128) -> bool {
@@ -82,10 +82,12 @@ impl FromStr for Rule {
         let (mut limits, mut subject) = (Vec::new(), "");
         for part in rule.split(" and ") {
             // A bare change is of the measure before it.
-            limits.push(match part.find(['>', '<']) {
-                Some(at) => part.parse().inspect(|_| subject = &part[..=at])?,
-                None => format!("{subject}{part}").parse()?,
-            });
+            if let Some(at) = part.find(['>', '<']) {
+                subject = &part[..=at];
+                limits.push(part.parse()?);
+            } else {
+                limits.push(format!("{subject}{part}").parse()?);
+            }
         }
         Ok(Self { limits, ..Self::default() })
     }
@@ -115,11 +117,8 @@ impl FromStr for Limit {
     type Err = Error;
 
     fn from_str(rule: &str) -> Result<Self> {
-        let malformed = || {
-            Error::Usage(format!(
-                "cannot read the rule {rule:?}; write it like 'ncall>+10%' or 'wall_ttot>+50ms'"
-            ))
-        };
+        let advice = "write it like 'ncall>+10%' or 'wall_ttot>+50ms'";
+        let malformed = || usage(format!("cannot read the rule {rule:?}; {advice}"));
         let (name, limit) = rule.split_once(['>', '<']).ok_or_else(malformed)?;
         let (measure, limit): (Measure, _) = (name.trim().parse()?, limit.trim());
         // Without a sign, `ncall>100` would read as a limit on the value instead of the change.
@@ -148,9 +147,9 @@ pub fn parse_duration(text: &str) -> Result<u128> {
     let scaled =
         |(unit, scale): (&str, f64)| Some(parse_size(text.trim().strip_suffix(unit)?)? * scale);
     let found = units.into_iter().find_map(scaled).or(parse_size(text).filter(|size| *size == 0.0));
-    found.map(|ns| ns.round() as u128).ok_or_else(|| {
-        Error::Usage(format!("cannot read the time {text:?}; write it like 20ms, 1.5s or 300us"))
-    })
+    let unreadable =
+        || usage(format!("cannot read the time {text:?}; write it like 20ms, 1.5s or 300us"));
+    found.map(|ns| ns.round() as u128).ok_or_else(unreadable)
 }
 
 #[cfg(test)]
@@ -175,10 +174,7 @@ mod tests {
         let limits = |rule: &str| rule.parse::<Rule>().map(|it| it.limits).ok();
         assert_eq!(limits("ncall>+10% and +100"), limits("ncall>+10% and ncall>+100"));
         assert_eq!(limits("ncall>+1 and cpu_ttot<-1ms and -5%").map(|it| it.len()), Some(3));
-        assert_eq!(
-            [limits("+100"), limits("ncall>+1 and "), limits("ncall>+1 or +2")],
-            [None, None, None]
-        );
+        assert_eq!(["+100", "ncall>+1 and ", "ncall>+1 or +2"].map(limits), [None, None, None]);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use yrs_model::error::{Error, Result};
 use yrs_model::{
     CallTree, CodeFilter, Fate, Function, FunctionId, Group, Grouping, Kinds, LEAST_STALL_NS,
@@ -10,6 +11,7 @@ use yrs_model::{
 };
 
 use super::sheet::{Rows, Sheet};
+use crate::usage;
 
 #[derive(Clone, Debug, Default)]
 pub enum View {
@@ -80,35 +82,26 @@ impl Query {
         if let Some(Sort::Largest(measure)) = self.sort {
             profile.require_somewhere(measure)?;
         }
-        if self.focus.is_some() && !matches!(self.view, View::Tree | View::Latency | View::Imports)
-        {
-            return Err(Error::Usage("--focus is for --tree, --latency and --imports".into()));
+        let is_tree = matches!(self.view, View::Tree | View::Latency | View::Imports);
+        if self.focus.is_some() && !is_tree {
+            return Err(usage("--focus is for --tree, --latency and --imports"));
         }
         let (kind, rows) = match self.view {
             View::Groups(Grouping::Tag) => (Kinds::TAGS, "tags"),
             View::Groups(_) => (Kinds::THREADS, "threads and processes"),
             View::Waits => (Kinds::THREADS, "waits"),
-            View::Packages if matches!(self.sort, Some(Sort::Largest(it)) if !PackageRow::has(it)) =>
-            {
-                return Err(Error::Usage(
-                    "packages sort by name, calls, total or an own time".into(),
-                ));
-            }
             View::Tree | View::Imports => (Kinds::PATHS, "call paths"),
-            View::Findings if self.sort.is_some() => {
-                return Err(Error::Usage("findings have one order; use --top".into()));
-            }
-            View::Latency if self.sort.is_some() => {
-                return Err(Error::Usage("latency has one order; use --top".into()));
-            }
-            View::Lines if self.sort.is_some() => {
-                return Err(Error::Usage("lines keep the order of their source; use --top".into()));
-            }
             _ => (Kinds::FUNCTIONS, "functions"),
         };
-        match self.sort {
-            Some(Sort::Largest(it)) if !it.inclusive().is_shown_on(kind) => {
-                Err(Error::Usage(format!("{rows} have no {} to sort by", it.name())))
+        match (&self.view, self.sort) {
+            (View::Findings, Some(_)) => Err(usage("findings have one order; use --top")),
+            (View::Latency, Some(_)) => Err(usage("latency has one order; use --top")),
+            (View::Lines, Some(_)) => Err(usage("lines keep the order of their source; use --top")),
+            (View::Packages, Some(Sort::Largest(it))) if !PackageRow::has(it) => {
+                Err(usage("packages sort by name, calls, total or an own time"))
+            }
+            (_, Some(Sort::Largest(it))) if !it.inclusive().is_shown_on(kind) => {
+                Err(usage(format!("{rows} have no {} to sort by", it.name())))
             }
             _ => Ok(()),
         }
@@ -122,9 +115,7 @@ impl Query {
                 profile.as_logical()?.into()
             }
             _ if self.is_logical => {
-                return Err(Error::Usage(
-                    "--logical is for --tree, --callers and --callees".into(),
-                ));
+                return Err(usage("--logical is for --tree, --callers and --callees"));
             }
             _ => profile.clone(),
         };
@@ -134,15 +125,14 @@ impl Query {
 
     /// By default a function's own time, which says where the time went.
     pub fn order(&self, profile: &Profile) -> Sort {
+        use Measure::*;
+        let (total, own) =
+            if profile.has(WallTotal) { (WallTotal, WallOwn) } else { (CpuTotal, CpuOwn) };
         self.sort.unwrap_or(Sort::Largest(match self.view {
-            View::Blocking(_) => Measure::MaxStep,
-            View::Waits => Measure::WaitOwn,
-            View::Callers(_) | View::Callees(_) if !profile.has(Measure::WallTotal) => {
-                Measure::CpuTotal
-            }
-            View::Callers(_) | View::Callees(_) => Measure::WallTotal,
-            _ if !profile.has(Measure::WallTotal) => Measure::CpuOwn,
-            _ => Measure::WallOwn,
+            View::Blocking(_) => MaxStep,
+            View::Waits => WaitOwn,
+            View::Callers(_) | View::Callees(_) => total,
+            _ => own,
         }))
     }
 
@@ -158,12 +148,9 @@ impl Query {
     pub fn functions(&self, profile: &Arc<Profile>) -> Result<Sheet> {
         let mut rows = profile.function_rows();
         if let View::Blocking(least) = self.view {
-            if !profile.sessions.is_empty()
-                && profile.sessions.iter().all(|s| s.absent().has(Measure::MaxStep))
-            {
-                return Err(Error::Usage(
-                    "pstats and ystat files do not record coroutine steps".into(),
-                ));
+            let lacks_steps = profile.sessions.iter().all(|it| it.absent().has(Measure::MaxStep));
+            if lacks_steps && !profile.sessions.is_empty() {
+                return Err(usage("pstats and ystat files do not record coroutine steps"));
             }
             rows.retain(|row| row.totals[Measure::MaxStep] >= least.max(1));
         }
@@ -192,9 +179,9 @@ impl Query {
         let mut rows = profile.line_rows();
         rows.retain(|row| self.filter.allows(profile.function(row.function)));
         if let (View::Lines, Some(top @ 1..)) = (&self.view, self.top) {
+            let time = |at: usize| rows[at].totals.get(Measure::WallTotal, profile.clock);
             let mut order: Vec<usize> = (0..rows.len()).collect();
-            order
-                .sort_by_key(|&at| Reverse(rows[at].totals.get(Measure::WallTotal, profile.clock)));
+            order.sort_by_key(|&at| Reverse(time(at)));
             order.truncate(top);
             order.sort_unstable();
             rows = order.into_iter().map(|at| rows[at].clone()).collect();
@@ -247,11 +234,8 @@ impl Query {
             }
         }
         if !self.filter.is_everything() {
-            let shown: Vec<bool> =
-                profile.functions.iter().map(|f| self.filter.allows(f)).collect();
-            let fate = |function: FunctionId| {
-                if shown[function as usize] { Fate::Keep(function) } else { Fate::Splice }
-            };
+            let shown: Vec<_> = profile.functions.iter().map(|f| self.filter.allows(f)).collect();
+            let fate = |id| if shown[id as usize] { Fate::Keep(id) } else { Fate::Splice };
             tree = tree.rebuild(|node, _| fate(node.function));
         }
         Ok(tree)
@@ -275,27 +259,20 @@ impl Query {
     /// For people to read. Its own profile may have nothing but the functions.
     pub fn folded_tree(&self, profile: &Arc<Profile>) -> Result<Sheet> {
         let tree = self.shaped(profile)?;
-        let is_users = |function| {
-            Some(profile.function(function)).is_some_and(|it| it.is_code() && !it.is_library())
-        };
+        let is_users = |id| profile.function(id).is_code() && !profile.function(id).is_library();
         // Whoever has no code of their own there, or asks for a library's, wants to see inside it.
         let is_about_users = match self.focus {
             Some(_) => tree.nodes.iter().filter(|it| it.depth == 0).all(|it| is_users(it.function)),
             None => (0..profile.functions.len() as FunctionId).any(is_users),
         };
-        if !self.folds
-            || !is_about_users
-            || !self.filter.is_everything()
-            || matches!(self.view, View::Imports)
-        {
+        let can_fold = self.filter.is_everything() && !matches!(self.view, View::Imports);
+        if !(self.folds && is_about_users && can_fold) {
             return Ok(self.sorted(profile, tree));
         }
         let mut functions = profile.functions.clone();
         let tree = tree.folded(&mut functions);
-        Ok(self.sorted(
-            &Profile { functions, clock: profile.clock, ..Profile::default() }.into(),
-            tree,
-        ))
+        let names_only = Profile { functions, clock: profile.clock, ..Profile::default() };
+        Ok(self.sorted(&names_only.into(), tree))
     }
 
     /// For each function that `name` matches, its callers or its callees, with the edges' values.
@@ -305,26 +282,21 @@ impl Query {
         for (function, &id) in profile.functions.iter().zip(&whole) {
             matches[id as usize] |= pattern.names_function(function);
         }
-        let mut edges = profile.edge_rows();
-        if let View::Callers(_) = self.view {
-            edges.iter_mut().for_each(|edge| std::mem::swap(&mut edge.caller, &mut edge.function));
-        }
-        let mut by_subject: indexmap::IndexMap<FunctionId, Vec<Row>> =
-            (profile.function_rows().iter())
-                .filter(|row| matches[row.function as usize])
-                .map(|row| (row.function, Vec::new()))
-                .collect();
+        let subjects = profile.function_rows().into_iter().map(|row| row.function);
+        let mut by_subject: IndexMap<_, _> =
+            subjects.filter(|&id| matches[id as usize]).map(|id| (id, Vec::new())).collect();
         if by_subject.is_empty() {
             return Err(no_match(profile, &pattern));
         }
-        for edge in edges {
+        for mut edge in profile.edge_rows() {
+            if let View::Callers(_) = self.view {
+                std::mem::swap(&mut edge.caller, &mut edge.function);
+            }
             by_subject.entry(edge.caller).and_modify(|edges| edges.push(edge));
         }
         let sheet = |edges| Sheet::new(profile, Rows::Functions(self.arranged(profile, edges)));
-        Ok(by_subject
-            .into_iter()
-            .map(|(id, edges)| (profile.function(id).without_instance(), sheet(edges)))
-            .collect())
+        let entry = |(id, edges)| (profile.function(id).without_instance(), sheet(edges));
+        Ok(by_subject.into_iter().map(entry).collect())
     }
 
     /// How many rows to show, given the view's default.
@@ -338,7 +310,7 @@ impl Query {
 
 fn no_match(profile: &Profile, pattern: &Pattern) -> Error {
     let name = pattern.text();
-    Error::Usage(match profile.partial_functions().iter().any(|it| pattern.names_function(&it)) {
+    usage(match profile.partial_functions().iter().any(|it| pattern.names_function(&it)) {
         true => format!("light mode had switched off {name:?}, so none of these calls is known"),
         false => format!("no function in the profile matches {name:?}"),
     })

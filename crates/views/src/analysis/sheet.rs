@@ -7,9 +7,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use yrs_model::error::Result;
 use yrs_model::text::Text;
 use yrs_model::{
-    Clock, Function, FunctionId, FunctionKind, Group, Kinds, LineRow, Measure, Partial,
+    Clock, Function, FunctionId, FunctionKind, Group, Kinds, LineRow, Measure, NONE, Partial,
     Participant, Profile, Row, Selection, Span, Tag, Totals, TreeNode,
 };
+
+use crate::usage;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
@@ -43,9 +45,8 @@ impl From<&Tag> for Value {
 pub type ParticipantFields<V = Value> = (V, V, Vec<V>, Option<u32>, V, V);
 
 pub fn participant_fields(participant: &Participant) -> ParticipantFields {
-    let (stack_trace, text) = (participant.stack_trace.as_deref(), |it: Option<Text>| {
-        it.map_or(Value::Absent, Value::Text)
-    });
+    let stack_trace = participant.stack_trace.as_deref();
+    let text = |it: Option<Text>| it.map_or(Value::Absent, Value::Text);
     (
         text(participant.thread_name.clone()),
         participant.tag.as_ref().map_or(Value::Absent, Value::from),
@@ -96,6 +97,14 @@ const LINE_FIELDS: [&str; 6] = ["name", "module", "full_name", "lineno", "source
 
 const PATH_FIELDS: [&str; 7] =
     ["name", "module", "lineno", "full_name", "instance", "spawned", "is_partial"];
+
+pub fn edges_by_caller(profile: &Profile) -> FxHashMap<FunctionId, Vec<Row>> {
+    let mut by_caller: FxHashMap<FunctionId, Vec<Row>> = FxHashMap::default();
+    for edge in profile.edge_rows() {
+        by_caller.entry(edge.caller).or_default().push(edge);
+    }
+    by_caller
+}
 
 pub struct Sheet {
     pub profile: Arc<Profile>,
@@ -148,11 +157,8 @@ impl Sheet {
 
     pub fn function(&self, row: usize) -> Option<Function> {
         let function = self.profile.function(self.function_id(row)?);
-        Some(if let Rows::Functions(_) = self.rows {
-            function.without_instance()
-        } else {
-            function.clone()
-        })
+        let is_whole = matches!(self.rows, Rows::Functions(_));
+        Some(if is_whole { function.without_instance() } else { function.clone() })
     }
 
     fn function_id(&self, row: usize) -> Option<FunctionId> {
@@ -238,13 +244,7 @@ impl Sheet {
 
     /// The edges from a row's function to its callees. An instance's share has none of its own.
     pub fn callees(&self, row: usize) -> Self {
-        let by_caller = self.callees.get_or_init(|| {
-            let mut by_caller: FxHashMap<FunctionId, Vec<Row>> = FxHashMap::default();
-            for edge in self.profile.edge_rows() {
-                by_caller.entry(edge.caller).or_default().push(edge);
-            }
-            by_caller
-        });
+        let by_caller = self.callees.get_or_init(|| edges_by_caller(&self.profile));
         let caller = self.function_id(row).filter(|_| matches!(self.rows, Rows::Functions(_)));
         let rows =
             Rows::Functions(caller.and_then(|id| by_caller.get(&id)).cloned().unwrap_or_default());
@@ -257,38 +257,26 @@ impl Sheet {
         let profile = &*self.profile;
         if let Rows::Groups(groups) = &self.rows {
             let partitions = rows.iter().flat_map(|&row| &groups[row].partitions);
+            let keys = partitions.map(|&at| &profile.partitions[at as usize].0);
             if self.is_of_tags() && !rows.is_empty() {
-                let tags = partitions
-                    .filter_map(|&at| profile.partitions[at as usize].0.tag.clone())
-                    .collect();
+                let tags = keys.filter_map(|key| key.tag.clone()).collect();
                 return profile.select(&Selection { tags, ..Selection::default() });
             }
-            let contexts = partitions
-                .filter_map(|&partition| profile.partitions[partition as usize].0.context);
-            return profile.keep_contexts(&contexts.collect());
+            return profile.keep_contexts(&keys.filter_map(|key| key.context).collect());
         }
         let wanted: FxHashSet<FunctionId> =
             rows.iter().filter_map(|&row| self.function_id(row)).collect();
-        match &self.rows {
-            Rows::Functions(all)
-                if wanted.len() == all.len()
-                    && all.iter().all(|row| row.caller == yrs_model::NONE) =>
-            {
-                Ok(profile.clone())
-            }
-            Rows::Functions(all)
-                if all.first().is_some_and(|row| row.caller != yrs_model::NONE) =>
-            {
-                Err(yrs_model::error::Error::Usage(
-                    "rows of children cannot be added or saved on their own".into(),
-                ))
-            }
-            Rows::Functions(_) => {
-                let whole = profile.whole_functions();
-                profile.keep_functions(|id| wanted.contains(&whole[id as usize]))
-            }
-            _ => profile.keep_functions(|id| wanted.contains(&id)),
+        let Rows::Functions(all) = &self.rows else {
+            return profile.keep_functions(|id| wanted.contains(&id));
+        };
+        if wanted.len() == all.len() && all.iter().all(|row| row.caller == NONE) {
+            return Ok(profile.clone());
         }
+        if all.first().is_some_and(|row| row.caller != NONE) {
+            return Err(usage("rows of children cannot be added or saved on their own"));
+        }
+        let whole = profile.whole_functions();
+        profile.keep_functions(|id| wanted.contains(&whole[id as usize]))
     }
 
     pub fn with_bare_file_names(&self) -> Self {

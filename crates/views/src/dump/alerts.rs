@@ -45,11 +45,12 @@ pub fn list(dumps: &[Dump]) -> Vec<String> {
     let mut by_place: IndexMap<&Frame, Vec<(Halt, &Dump)>> = IndexMap::new();
     for dump in dumps {
         for circle in &dump.deadlocks {
-            let threads: Vec<_> =
-                circle.iter().map(|&at| dump.threads[at].name.to_string()).collect();
-            alerts.push(format!("Deadlock of {}; {}", names(&threads), see(dump)));
+            let threads = names(circle.iter().map(|&at| &dump.threads[at]));
+            alerts.push(format!("Deadlock of {threads}; {}", see(dump)));
         }
-        dump.halts().for_each(|halt| by_place.entry(halt.frame).or_default().push((halt, dump)));
+        for halt in dump.halts() {
+            by_place.entry(halt.frame).or_default().push((halt, dump));
+        }
     }
     let mut places: Vec<_> = (by_place.values())
         .filter_map(|halts| Some((halts.iter().max_by_key(|it| it.0.time)?, halts.len() - 1)))

@@ -1,14 +1,13 @@
 //! A dump as JSON, which `yappi_rs/schema.json` describes.
 
 use serde_json::{Value as Json, json};
-use yrs_model::Tag;
 use yrs_model::measures::totals::seconds;
 use yrs_model::text::Text;
 
 use super::locks::Holder;
 use super::model::{Dump, Thread};
 use super::sources::{Awaited, Doing, Frame, Span, Suspended};
-use crate::export::json::{VERSION, integer, printable};
+use crate::export::json::{VERSION, printable, tag};
 
 fn text(text: &Text) -> Json {
     json!(text.to_unicode())
@@ -22,13 +21,6 @@ fn span(span: Option<Span>) -> Json {
         Span::AtMost(_) => "upper",
     };
     json!({"seconds": seconds(span.nanoseconds().into()), "bound": bound})
-}
-
-fn tag(tag: &Tag) -> Json {
-    match tag {
-        Tag::Int(number) => integer(*number),
-        Tag::Text(name) => text(name),
-    }
 }
 
 fn frame(frame: &Frame, open_for: Option<Span>) -> Json {
@@ -97,9 +89,8 @@ fn task(task: &Suspended) -> Json {
 }
 
 pub fn render(dump: &Dump) -> String {
-    let names = |circle: &Vec<usize>| {
-        circle.iter().map(|&at| text(&dump.threads[at].name)).collect::<Json>()
-    };
+    let name = |&at: &usize| text(&dump.threads[at].name);
+    let names = |circle: &Vec<usize>| circle.iter().map(name).collect::<Json>();
     let document = json!({
         "kind": "dump",
         "version": VERSION,

@@ -52,11 +52,10 @@ fn holder_of(threads: &[SeenThread], lock: &Lock) -> Holder {
 
 /// Circles of threads, each of which waits for the next with no timeout. Each starts with its oldest.
 pub fn deadlocks(threads: &[SeenThread], holders: &[Holder]) -> Vec<Vec<usize>> {
-    let next = |at: usize| match (&threads[at], &holders[at]) {
-        (
-            SeenThread { doing: Doing::Lock { has_timeout: false, .. }, is_still: true, .. },
-            Holder::Known(holder, _),
-        ) => Some(*holder),
+    let next = |at: usize| match (&threads[at].doing, &holders[at]) {
+        (Doing::Lock { has_timeout: false, .. }, Holder::Known(holder, _)) => {
+            threads[at].is_still.then_some(*holder)
+        }
         _ => None,
     };
     let circle = |first: usize| {

@@ -8,8 +8,6 @@ use super::sources::{
     Doing, DumpLabels, Frame, RecordedThread, Records, RemoteSnapshot, SeenThread, Span, Suspended,
 };
 
-const OLDER_TASKS: &str = "tasks that have not run since recording began are missing";
-
 pub struct Thread {
     pub name: Text,
     pub native_id: u32,
@@ -62,27 +60,25 @@ impl Dump {
         });
         let thread = |(seen, holder): (SeenThread, Holder)| {
             let [before, after] = by_state.each_ref().map(|it| it.get(&seen.state_id).copied());
-            Thread::new(seen, holder, before.zip(after))
+            Thread::new(seen, holder, before.zip(after).map(Into::into))
         };
         let threads = snapshot.into_iter().zip(holders).map(thread).collect();
-        let left_out = Some(after.suspended_left_out).filter(|&count| count > 0);
-        let notes =
-            left_out.map(|count| format!("{count} more tasks, which are newer, are left out"));
-        let notes = notes.into_iter().chain(has_older_loop.then(|| OLDER_TASKS.into())).collect();
+        let mut notes = Vec::new();
+        if let count @ 1.. = after.suspended_left_out {
+            notes.push(format!("{count} more tasks, which are newer, are left out"));
+        }
+        if has_older_loop {
+            notes.push("tasks that have not run since recording began are missing".into());
+        }
         let suspended = after.suspended;
         Self { is_recording, threads, deadlocks, suspended, notes, ..Self::default() }
     }
 }
 
 impl Thread {
-    fn new(
-        seen: SeenThread,
-        holder: Holder,
-        records: Option<(&RecordedThread, &RecordedThread)>,
-    ) -> Self {
-        let latest = records.map(|(_, after)| after);
-        let times =
-            records.map_or_else(Vec::new, |(before, after)| open_times(&seen, before, after));
+    fn new(seen: SeenThread, holder: Holder, records: Option<[&RecordedThread; 2]>) -> Self {
+        let latest = records.map(|[_, after]| after);
+        let times = records.map_or_else(Vec::new, |records| open_times(&seen, records));
         let doing_for = latest.and_then(|record| match &record.wait {
             Some((cause, time)) if cause == seen.doing.name() => Some(*time),
             _ if seen.is_still || seen.doing == Doing::Running => {
@@ -108,10 +104,8 @@ impl Thread {
 /// Whether it is in an event loop that began before recording did.
 fn runs_older_loop(seen: &SeenThread, record: &RecordedThread) -> bool {
     let is_older = |addresses| {
-        record
-            .calls
-            .iter()
-            .any(|it| it.addresses == addresses && matches!(it.open_for, Span::AtLeast(_)))
+        let mut calls = record.calls.iter();
+        calls.any(|it| it.addresses == addresses && matches!(it.open_for, Span::AtLeast(_)))
     };
     let is_loops =
         |frame: &Frame| ["asyncio.", "gevent."].iter().any(|it| frame.module.starts_with(it));
@@ -119,11 +113,7 @@ fn runs_older_loop(seen: &SeenThread, record: &RecordedThread) -> bool {
 }
 
 /// Only a call that was open both before and after is sure to be the one that was seen.
-fn open_times(
-    seen: &SeenThread,
-    before: &RecordedThread,
-    after: &RecordedThread,
-) -> Vec<Option<Span>> {
+fn open_times(seen: &SeenThread, [before, after]: [&RecordedThread; 2]) -> Vec<Option<Span>> {
     let lasting = after.calls.iter().zip(&before.calls);
     let lasting = lasting.take_while(|(a, b)| (a.addresses, a.began) == (b.addresses, b.began));
     let times: FxHashMap<_, _> = lasting.map(|(call, _)| (call.addresses, call.open_for)).collect();

@@ -78,8 +78,6 @@ fn a_time_is_given_only_to_the_call_that_was_seen() {
     };
     let dump = Dump::new(snapshot, Some([records(90, 80), records(100, 95)]));
     let times: Vec<_> = dump.threads[0].stack.iter().map(|it| it.1).collect();
-    assert_eq!(
-        times,
-        [Some(Span::AtLeast(90)), Some(Span::Exactly(90)), Some(Span::Exactly(70)), None]
-    );
+    let wanted = [Some(Span::AtLeast(90)), Some(Span::Exactly(90)), Some(Span::Exactly(70)), None];
+    assert_eq!(times, wanted);
 }

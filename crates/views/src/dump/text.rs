@@ -5,11 +5,12 @@ use std::fmt::Write;
 
 use indexmap::IndexMap;
 use unicode_width::UnicodeWidthStr;
+use yrs_model::text::Text;
 
 use super::locks::Holder;
 use super::model::{Dump, Thread};
 use super::sources::{Awaited, Doing, DumpLabels, Frame, Lock, Span, Suspended};
-use crate::table::Style;
+use crate::table::{Style, notes};
 use crate::units::{duration, plural};
 
 /// Of a run of like frames, as in a recursion, so many are shown.
@@ -44,7 +45,8 @@ fn labels(DumpLabels { tag, request }: &DumpLabels) -> String {
     tag.chain(request.iter().map(|it| format!(", request {it}"))).collect()
 }
 
-pub(super) fn names(names: &[String]) -> String {
+pub(super) fn names<'a>(threads: impl Iterator<Item = &'a Thread>) -> String {
+    let names: Vec<_> = threads.map(|it| it.name.to_string()).collect();
     match names.len().saturating_sub(MOST_NAMES) {
         0 => names.join(", "),
         more => format!("{} and {more} more", names[..MOST_NAMES].join(", ")),
@@ -59,8 +61,9 @@ fn stack<'a>(frames: impl Iterator<Item = (&'a Frame, Option<Span>)>, indent: &s
             [open.map_or("-".into(), span), frame.function().title(), place(frame)]
         };
         rows.extend(run.iter().take(MOST_REPEATS).map(row));
-        let more = run.len().saturating_sub(MOST_REPEATS);
-        rows.extend((more > 0).then(|| [String::new(), format!("... {more} more"), String::new()]));
+        if let more @ 1.. = run.len().saturating_sub(MOST_REPEATS) {
+            rows.push([String::new(), format!("... {more} more"), String::new()]);
+        }
     }
     let has_times = frames.iter().any(|it| it.1.is_some());
     let [times, titles] =
@@ -74,8 +77,8 @@ fn stack<'a>(frames: impl Iterator<Item = (&'a Frame, Option<Span>)>, indent: &s
 }
 
 impl Dump {
-    fn name(&self, at: usize) -> String {
-        self.threads[at].name.to_string()
+    fn name(&self, at: usize) -> &Text {
+        &self.threads[at].name
     }
 
     /// With its address, if another that is waited for goes by the same name.
@@ -108,7 +111,7 @@ impl Dump {
             }
             Holder::Known(holder, None) => format!("{lock}, which {} holds", self.name(*holder)),
             Holder::Perhaps(holders) => {
-                let holders = names(&holders.iter().map(|&it| self.name(it)).collect::<Vec<_>>());
+                let holders = names(holders.iter().map(|&it| &self.threads[it]));
                 format!("{lock}, which was taken by {holders} but may have changed hands")
             }
             Holder::Ended => format!("{lock}, which is held by a thread that has ended"),
@@ -155,28 +158,22 @@ impl Dump {
         }
         alike.into_iter().map(move |((doing, ..), mut threads)| {
             threads.sort_by_key(|it| Reverse(it.doing_for.map(Span::nanoseconds)));
-            let (first, all) = (threads[0], threads.iter().map(|it| it.name.to_string()));
-            let doing = match (first.doing_for, &first.doing) {
-                (Some(time), Doing::Running) => {
-                    format!(
-                        "{doing}, with no recorded call or return for {}",
-                        duration(time.nanoseconds().into())
-                    )
+            let first = threads[0];
+            let doing = match first.doing_for {
+                Some(time) if first.doing == Doing::Running => {
+                    let time = duration(time.nanoseconds().into());
+                    format!("{doing}, with no recorded call or return for {time}")
                 }
-                (Some(time), _) if threads.len() > 1 => {
-                    format!("the first for {}, {doing}", span(time))
-                }
-                (Some(time), _) => format!("for {}, {doing}", span(time)),
-                (None, _) => doing,
+                Some(time) if threads.len() > 1 => format!("the first for {}, {doing}", span(time)),
+                Some(time) => format!("for {}, {doing}", span(time)),
+                None => doing,
             };
-            let title = style.heading(&names(&all.collect::<Vec<_>>()));
-            let stack = stack(first.stack.iter().map(|(frame, open)| (frame, *open)), "  ");
-            let rest = if first.is_cut_short {
-                "  ... and calls that are too brief to catch\n"
-            } else {
-                ""
-            };
-            format!("{title}{}: {doing}\n{stack}{rest}", labels(&first.labels))
+            let title = style.heading(&names(threads.into_iter()));
+            let mut stack = stack(first.stack.iter().map(|(frame, open)| (frame, *open)), "  ");
+            if first.is_cut_short {
+                stack += "  ... and calls that are too brief to catch\n";
+            }
+            format!("{title}{}: {doing}\n{stack}", labels(&first.labels))
         })
     }
 
@@ -188,11 +185,9 @@ impl Dump {
             started.entry((&task.labels, frames)).or_default().push(task);
         }
         by_starter.into_iter().map(move |((thread, starter), kinds)| {
-            let title = |it: &Frame| match it.function() {
-                function if function.is_library() && Some(it) != starter.last() => {
-                    function.package_title()
-                }
-                function => function.title(),
+            let title = |frame: &Frame| {
+                let is_folded = frame.function().is_library() && Some(frame) != starter.last();
+                if is_folded { frame.function().package_title() } else { frame.function().title() }
             };
             let mut path: Vec<_> = starter.iter().map(title).collect();
             path.dedup();
@@ -218,7 +213,8 @@ pub fn render(dump: &Dump, style: Style) -> String {
     let mut sections = vec![format!("process {}: {}\n", dump.pid, dump.command)];
     sections.extend(dump.deadlocks.iter().map(|circle| dump.deadlock(circle, style)));
     sections.extend(dump.threads(style).chain(dump.tasks(style)));
-    let notes: String = dump.notes.iter().map(|note| format!("note: {note}\n")).collect();
-    sections.extend((!notes.is_empty()).then_some(notes));
+    if !dump.notes.is_empty() {
+        sections.push(notes(&dump.notes));
+    }
     sections.join("\n")
 }

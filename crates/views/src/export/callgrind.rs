@@ -3,20 +3,17 @@
 use std::io::Write;
 
 use indexmap::IndexSet;
-use rustc_hash::FxHashMap;
-use yrs_model::error::{Error, Result};
-use yrs_model::{Clock, Function, FunctionId, Measure, Profile, Row, Totals};
+use yrs_model::error::Result;
+use yrs_model::{Clock, Function, Measure, Profile, Row, Totals};
+
+use crate::analysis::sheet::edges_by_caller;
+use crate::usage;
 
 /// Gives a name with its number the first time, and the number alone after that.
-#[derive(Default)]
-struct Names(IndexSet<String>);
-
-impl Names {
-    fn mention(&mut self, name: String) -> String {
-        match self.0.insert_full(name) {
-            (index, true) => format!("({}) {}", index + 1, self.0[index]),
-            (index, false) => format!("({})", index + 1),
-        }
+fn mention(known: &mut IndexSet<String>, name: String) -> String {
+    match known.insert_full(name) {
+        (index, true) => format!("({}) {}", index + 1, known[index]),
+        (index, false) => format!("({})", index + 1),
     }
 }
 
@@ -32,7 +29,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let first = profile.single_clock()?;
     if !profile.has(Measure::Calls) || profile.sessions.iter().any(|it| it.lacks_edge_times) {
         let lacking = "callgrind needs a count and a time for each edge, which some input lacks";
-        return Err(Error::Usage(lacking.into()));
+        return Err(usage(lacking));
     }
     let second = match first {
         Clock::Cpu => profile.has(Measure::WallTotal).then_some(Clock::Wall),
@@ -47,45 +44,34 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let own_costs = |totals: &Totals| costs(totals, Measure::WallOwn, Measure::CpuOwn);
 
     let rows = profile.function_rows();
-    let mut callees: FxHashMap<FunctionId, Vec<Row>> = FxHashMap::default();
-    for edge in profile.edge_rows() {
-        callees.entry(edge.caller).or_default().push(edge);
-    }
+    let callees = edges_by_caller(profile);
     let mut all = Totals::default();
-    rows.iter().for_each(|row| all.add(&row.totals));
+    for row in &rows {
+        all.add(&row.totals);
+    }
     let title = |clock: Clock| if profile.is_wall_time_known() { clock.name() } else { "time" };
     let (events, totals) = (each_clock(&|clock| format!("{}_ns", title(clock))), own_costs(&all));
-    writeln!(
-        out,
-        "# callgrind format\nversion: 1\ncreator: yappi_rs\npositions: line\nevents: {events}\nsummary: {totals}"
-    )?;
+    writeln!(out, "# callgrind format\nversion: 1\ncreator: yappi_rs\npositions: line")?;
+    writeln!(out, "events: {events}\nsummary: {totals}")?;
 
-    let (mut files, mut names) = (Names::default(), Names::default());
+    let (mut files, mut names) = (IndexSet::new(), IndexSet::new());
     for row in &rows {
         let caller = profile.function(row.function);
-        writeln!(out, "\nfl={}\nfn={}", files.mention(file(caller)), names.mention(name(caller)))?;
+        writeln!(out, "\nfl={}", mention(&mut files, file(caller)))?;
+        writeln!(out, "fn={}", mention(&mut names, name(caller)))?;
         writeln!(out, "{} {}", caller.line, own_costs(&row.totals))?;
         for Row { function, totals, .. } in callees.get(&row.function).into_iter().flatten() {
             let callee = profile.function(*function);
             // Readers take the cost after `calls=0` for the caller's own.
-            let calls = if totals[Measure::Calls] > 0 {
-                totals[Measure::Calls]
-            } else {
-                totals[Measure::Resumes].max(1)
+            let calls = match totals[Measure::Calls] {
+                0 => totals[Measure::Resumes].max(1),
+                calls => calls,
             };
-            writeln!(
-                out,
-                "cfl={}\ncfn={}",
-                files.mention(file(callee)),
-                names.mention(name(callee))
-            )?;
-            writeln!(
-                out,
-                "calls={calls} {}\n{} {}",
-                callee.line,
-                caller.line,
-                costs(totals, Measure::OnStack, Measure::CpuTotal)
-            )?;
+            writeln!(out, "cfl={}", mention(&mut files, file(callee)))?;
+            writeln!(out, "cfn={}", mention(&mut names, name(callee)))?;
+            writeln!(out, "calls={calls} {}", callee.line)?;
+            let cost = costs(totals, Measure::OnStack, Measure::CpuTotal);
+            writeln!(out, "{} {cost}", caller.line)?;
         }
     }
     Ok(writeln!(out, "\ntotals: {totals}")?)

@@ -18,12 +18,11 @@ fn title(function: &Function) -> String {
 pub fn write(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<()> {
     let titles: Vec<_> = stacks::frames(profile).iter().map(title).collect();
     Ok(stacks::for_each(profile, &profile.call_tree()?, |stack, totals| {
-        match weight.own(totals) {
-            0 => Ok(()),
-            own => {
-                let names: Vec<_> = stack.iter().map(|&id| &*titles[id as usize]).collect();
-                writeln!(out, "{} {own}", names.join(";"))
-            }
+        let own = weight.own(totals);
+        if own == 0 {
+            return Ok(());
         }
+        let names: Vec<_> = stack.iter().map(|&id| &*titles[id as usize]).collect();
+        writeln!(out, "{} {own}", names.join(";"))
     })?)
 }

@@ -46,7 +46,7 @@ impl<'a> Document<'a> {
     }
 }
 
-pub fn integer(number: i128) -> Json {
+fn integer(number: i128) -> Json {
     serde_json::Number::from_i128(number).map_or_else(|| json!(number as f64), Json::Number)
 }
 
@@ -65,6 +65,10 @@ fn value(value: Value) -> Json {
         Value::Seconds(seconds) => json!(seconds),
         Value::Text(text) => json!(text.to_unicode()),
     }
+}
+
+pub(crate) fn tag(tag: &Tag) -> Json {
+    value(tag.into())
 }
 
 fn contention(profile: &Profile) -> impl Iterator<Item = Json> {
@@ -143,9 +147,8 @@ fn findings(profile: &Arc<Profile>, query: &Query) -> impl Iterator<Item = Json>
 
 fn package(profile: &Profile, row: &PackageRow) -> Json {
     let mut object = json!({"name": row.name, "functions": row.functions, "is_partial": row.totals.partial != Partial::Nothing});
-    for name in
-        Measure::shown_on(Kinds::FUNCTIONS).filter(|&it| PackageRow::has(it)).map(Measure::name)
-    {
+    let measures = Measure::shown_on(Kinds::FUNCTIONS).filter(|&it| PackageRow::has(it));
+    for name in measures.map(Measure::name) {
         object[name] =
             Value::of_measure(&row.totals, name, profile.clock).map_or(Json::Null, value);
     }
@@ -154,8 +157,7 @@ fn package(profile: &Profile, row: &PackageRow) -> Json {
 }
 
 fn latency(sheet: &Sheet) -> impl Iterator<Item = Json> {
-    let nodes = if let Rows::Paths(nodes) = &sheet.rows { &nodes[..] } else { &[] };
-    nodes.iter().map(|node| {
+    sheet.nodes().iter().map(|node| {
         let mut object = place(sheet.profile.function(node.function));
         object["parent"] = json!((node.parent != NONE).then_some(node.parent));
         object["spawned"] = json!(node.is_spawned);
@@ -163,6 +165,10 @@ fn latency(sheet: &Sheet) -> impl Iterator<Item = Json> {
         object["latency_tsub"] = json!(seconds(node.totals[Measure::WallOwn]));
         object
     })
+}
+
+pub(super) fn caveats(profile: &Profile) -> Vec<String> {
+    [profile.gaps.describe(), profile.path_caveats(), profile.cause_caveats()].concat()
 }
 
 fn begin_profile<'a>(profile: &Profile, out: &'a mut dyn Write) -> io::Result<Document<'a>> {
@@ -179,8 +185,7 @@ fn begin_profile<'a>(profile: &Profile, out: &'a mut dyn Write) -> io::Result<Do
         })
     });
     document.list("sessions", sessions)?;
-    let notes = [profile.gaps.describe(), profile.path_caveats(), profile.cause_caveats()].concat();
-    document.list("notes", notes.into_iter().map(Json::from))?;
+    document.list("notes", caveats(profile).into_iter().map(Json::from))?;
     Ok(document)
 }
 
@@ -197,11 +202,8 @@ pub fn write_everything(profile: &Arc<Profile>, out: &mut dyn Write) -> Result<(
     let (mut document, query) = (begin_profile(profile, out)?, Query::default());
     summary(&mut document, profile, &query)?;
     document.sheet("tags", &query.groups(profile, Grouping::Tag), usize::MAX)?;
-    document.sheet(
-        "edges",
-        &Sheet::new(profile, Rows::Functions(profile.edge_rows())),
-        usize::MAX,
-    )?;
+    let edges = Sheet::new(profile, Rows::Functions(profile.edge_rows()));
+    document.sheet("edges", &edges, usize::MAX)?;
     document.list("contention", contention(profile))?;
     if profile.require_paths().is_ok() {
         document.sheet("paths", &query.tree(profile)?, usize::MAX)?;
@@ -261,21 +263,21 @@ pub fn write_answer(profile: &Arc<Profile>, query: &Query, out: &mut dyn Write) 
             let found = query.neighbours(profile, name)?;
             let rows = found.iter().flat_map(|(subject, sheet)| {
                 objects(sheet).take(limit).map(|mut row| {
-                    row.as_object_mut().map(|row| row.remove("caller"));
+                    if let Json::Object(row) = &mut row {
+                        row.remove("caller");
+                    }
                     row["of"] = json!(subject.full_name().to_unicode());
                     row
                 })
             });
-            document.list(
-                if let View::Callers(_) = query.view { "callers" } else { "callees" },
-                rows,
-            )?;
+            let key = if let View::Callers(_) = query.view { "callers" } else { "callees" };
+            document.list(key, rows)?;
         }
     }
     document.end()
 }
 
-pub fn change(diff: &Diff, change: &Change) -> Json {
+fn change(diff: &Diff, change: &Change) -> Json {
     let side = |pick: fn(i128, i128) -> i128| -> Map<String, Json> {
         let value = |measure: Measure| {
             let value =
@@ -284,9 +286,8 @@ pub fn change(diff: &Diff, change: &Change) -> Json {
                 |value| if measure.is_count() { integer(value) } else { json!(value as f64 / 1e9) };
             (measure.name().to_owned(), value.map_or(Json::Null, json))
         };
-        Measure::shown_on(if change.tag.is_some() { Kinds::TAGS } else { Kinds::FUNCTIONS })
-            .map(value)
-            .collect()
+        let kind = if change.tag.is_some() { Kinds::TAGS } else { Kinds::FUNCTIONS };
+        Measure::shown_on(kind).map(value).collect()
     };
     let (base, head, difference) =
         (side(|base, _| base), side(|_, head| head), side(|base, head| head - base));
@@ -311,13 +312,12 @@ pub fn change(diff: &Diff, change: &Change) -> Json {
 
 pub fn write_diff(diff: &Diff, limit: usize, out: &mut dyn Write) -> Result<()> {
     let mut document = Document::begin(out, "diff", diff.clock.name())?;
-    for (key, changes) in [
-        ("functions", &diff.functions),
-        ("instances", &diff.instances),
-        ("lines", &diff.lines),
-        ("tags", &diff.tags),
-    ] {
-        document.list(key, changes.iter().take(limit).map(|it| change(diff, it)))?;
-    }
+    let mut list = |key, changes: &[Change]| {
+        document.list(key, changes.iter().take(limit).map(|it| change(diff, it)))
+    };
+    list("functions", &diff.functions)?;
+    list("instances", &diff.instances)?;
+    list("lines", &diff.lines)?;
+    list("tags", &diff.tags)?;
     document.end()
 }

@@ -9,11 +9,14 @@ use crate::units::{count, duration};
 
 /// A context's index, and the lane on it.
 pub type LaneKey = (u32, u32);
-type Lanes<'a> = BTreeMap<LaneKey, Vec<(&'a Event, Option<&'a Tag>)>>;
+pub type TaggedEvent<'a> = (&'a Event, Option<&'a Tag>);
+type Lanes<'a> = BTreeMap<LaneKey, Vec<TaggedEvent<'a>>>;
 
 pub fn dropped_note(profile: &Profile) -> Option<String> {
     let mut dropped = Dropped::default();
-    profile.partitions.iter().for_each(|(_, partition)| dropped.add(partition.timeline.dropped));
+    for (_, partition) in &profile.partitions {
+        dropped.add(partition.timeline.dropped);
+    }
     let (number, longest) = (count(dropped.count.into()), duration(dropped.longest.into()));
     let note = format!(
         "the timeline was full, and dropped its {number} shortest events, of up to {longest}"
@@ -26,27 +29,22 @@ pub fn lanes(profile: &Profile) -> Lanes<'_> {
     let mut lanes: Lanes =
         (0..profile.contexts.len() as u32).map(|at| ((at, 0), Vec::new())).collect();
     for (key, partition) in &profile.partitions {
-        for (event, context) in
-            partition.timeline.events.iter().zip(key.context.into_iter().cycle())
-        {
+        let Some(context) = key.context else { continue };
+        for event in &partition.timeline.events {
             lanes.entry((context, event.lane)).or_default().push((event, key.tag.as_ref()));
         }
     }
-    lanes
-        .values_mut()
-        .for_each(|lane| lane.sort_by_key(|(it, _)| (it.began, Reverse(it.length), it.what)));
+    for lane in lanes.values_mut() {
+        lane.sort_by_key(|(it, _)| (it.began, Reverse(it.length), it.what));
+    }
     lanes
 }
 
 /// A task's is that of its longest call, and of the `thread` that it is on.
-pub fn name(
-    profile: &Profile,
-    lane: LaneKey,
-    events: &[(&Event, Option<&Tag>)],
-    thread: &str,
-) -> String {
-    let call = |(it, _): &(&Event, _)| {
-        if let What::Call(id) = it.what { Some((it.length, id)) } else { None }
+pub fn name(profile: &Profile, lane: LaneKey, events: &[TaggedEvent], thread: &str) -> String {
+    let call = |(it, _): &TaggedEvent| match it.what {
+        What::Call(id) => Some((it.length, id)),
+        _ => None,
     };
     match (lane.1, events.iter().filter_map(call).max()) {
         (0, _) => thread.into(),

@@ -23,6 +23,7 @@ use yrs_model::text::Text;
 use yrs_model::{Profile, Weight};
 
 use crate::table::overhead_note;
+use crate::usage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -65,10 +66,8 @@ impl Format {
         let found = endings.chain(Self::OTHER_ENDINGS).find(|(_, ending)| name.ends_with(ending));
         found.map(|(format, _)| format).ok_or_else(|| {
             let endings = Self::ALL.map(|(.., ending)| ending).join(", ");
-            let path = Text::from(path);
-            Error::Usage(format!(
-                "{path}: cannot tell the format; name one, or end the name with {endings}"
-            ))
+            let remedy = format!("name one, or end the name with {endings}");
+            usage(format!("{}: cannot tell the format; {remedy}", Text::from(path)))
         })
     }
 }
@@ -81,7 +80,7 @@ impl FromStr for Format {
             Self::ALL.iter().find(|(_, known, ending)| [*known, &ending[1..]].contains(&name));
         found.map(|(format, ..)| *format).ok_or_else(|| {
             let names = Self::ALL.map(|(_, name, _)| name).join(", ");
-            Error::Usage(format!("unknown format {name:?}; choose from {names}"))
+            usage(format!("unknown format {name:?}; choose from {names}"))
         })
     }
 }

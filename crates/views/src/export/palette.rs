@@ -43,7 +43,8 @@ pub fn split(totals: &Totals) -> [u128; PARTS.len()] {
     };
     let (gc, causes) = (gc.unwrap_or(0).min(cpu), Cause::ALL.map(|it| get(it.own()).unwrap_or(0)));
     let unexplained = wall.unwrap_or(0).saturating_sub(cpu + causes.iter().sum::<u128>());
-    let times = [cpu - gc, gc].into_iter().chain(causes).chain([unexplained]);
-    parts.iter_mut().zip(times).for_each(|(part, time)| *part = time);
+    for (at, time) in [cpu - gc, gc].into_iter().chain(causes).chain([unexplained]).enumerate() {
+        parts[at] = time;
+    }
     parts
 }

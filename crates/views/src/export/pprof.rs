@@ -106,18 +106,14 @@ fn distinct_names(frames: &[yrs_model::Function]) -> Vec<String> {
     let mut names: Vec<_> = frames.iter().map(yrs_model::Function::title).collect();
     for lengthen in longer {
         let mut counts = FxHashMap::<String, u32>::default();
-        names.iter().for_each(|name| *counts.entry(name.clone()).or_default() += 1);
+        for name in &names {
+            *counts.entry(name.clone()).or_default() += 1;
+        }
         for (name, frame) in names.iter_mut().zip(frames).filter(|it| counts[&*it.0] > 1) {
             *name = lengthen(name, frame);
         }
     }
     names
-}
-
-/// How long recording went on: the wall time of the longest thread.
-fn duration_ns(profile: &Profile) -> u128 {
-    let threads = profile.groups(Grouping::Thread);
-    threads.iter().map(|it| it.totals[Measure::OnStack]).max().unwrap_or(0)
 }
 
 pub fn write(profile: &Profile, default: Weight, out: &mut dyn Write) -> Result<()> {
@@ -146,19 +142,14 @@ pub fn write(profile: &Profile, default: Weight, out: &mut dyn Write) -> Result<
             if totals[Measure::Calls] + Weight::Wall.own(totals) == 0 {
                 return Ok(());
             }
-            let sample = Sample {
+            let calls = has_calls.then_some(totals[Measure::Calls]);
+            let values = calls.into_iter().chain(weights.iter().map(|it| it.own(totals)));
+            let samples = vec![Sample {
                 locations: stack.iter().rev().map(|&id| u64::from(id) + 1).collect(),
-                values: has_calls
-                    .then_some(totals[Measure::Calls])
-                    .into_iter()
-                    .chain(weights.iter().map(|it| it.own(totals)))
-                    .map(|value| value.min(i64::MAX as u128) as i64)
-                    .collect(),
+                values: values.map(|value| value.min(i64::MAX as u128) as i64).collect(),
                 labels: labels.clone(),
-            };
-            out.write_all(
-                &Document { samples: vec![sample], ..Document::default() }.encode_to_vec(),
-            )
+            }];
+            out.write_all(&Document { samples, ..Document::default() }.encode_to_vec())
         })?;
     }
 
@@ -172,7 +163,10 @@ pub fn write(profile: &Profile, default: Weight, out: &mut dyn Write) -> Result<
     document.period_type = Some(ValueType { kind: string("wall"), unit: string("nanoseconds") });
     document.time_ns =
         profile.sessions.iter().map(|session| session.started_ns as i64).min().unwrap_or(0);
-    document.duration_ns = duration_ns(profile).min(i64::MAX as u128) as i64;
+    // The recording lasted as long as its longest thread.
+    let longest =
+        profile.groups(Grouping::Thread).iter().map(|it| it.totals[Measure::OnStack]).max();
+    document.duration_ns = longest.unwrap_or(0).min(i64::MAX as u128) as i64;
     let frames = stacks::frames(profile);
     for ((id, frame), name) in (1..).zip(&frames).zip(distinct_names(&frames)) {
         let (name, file, line) =

@@ -4,16 +4,15 @@ use std::io::Write;
 
 use serde_json::json;
 use yrs_model::error::Result;
-use yrs_model::{CallTree, Grouping, Profile, Weight};
+use yrs_model::{CallTree, Function, Grouping, Profile, Weight};
 
 use super::stacks;
 
 pub fn write(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<()> {
     profile.require_paths()?;
-    let frames = stacks::frames(profile).into_iter();
-    let frames: Vec<_> = frames
-        .map(|f| json!({"name": f.title(), "file": f.file.to_string(), "line": f.line}))
-        .collect();
+    let frame =
+        |it: &Function| json!({"name": it.title(), "file": it.file.to_string(), "line": it.line});
+    let frames: Vec<_> = stacks::frames(profile).iter().map(frame).collect();
     write!(
         out,
         r#"{{"$schema":"https://www.speedscope.app/file-format-schema.json","exporter":"yappi_rs","name":"{}","shared":{},"profiles":["#,
@@ -21,8 +20,7 @@ pub fn write(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<(
         json!({"frames": frames}),
     )?;
     for (index, thread) in profile.groups(Grouping::Thread).iter().enumerate() {
-        let partitions =
-            thread.partitions.iter().map(|&partition| &profile.partitions[partition as usize]);
+        let partitions = thread.partitions.iter().map(|&at| &profile.partitions[at as usize]);
         let tree = CallTree::of(profile, partitions).trimmed(profile);
         let (separator, name) =
             (if index == 0 { "" } else { "," }, json!(profile.group_title(&thread.key)));

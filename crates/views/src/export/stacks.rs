@@ -16,13 +16,11 @@ pub fn frames(profile: &Profile) -> Vec<Function> {
 pub fn shortened(text: String) -> String {
     const LONGEST: usize = 200;
     let characters: Vec<char> = text.chars().collect();
-    match characters.len().checked_sub(LONGEST + 1) {
-        None => text,
-        Some(_) => {
-            let end = &characters[characters.len() - LONGEST / 2..];
-            characters[..LONGEST / 2].iter().chain(&['.'; 3]).chain(end).collect()
-        }
+    if characters.len() <= LONGEST {
+        return text;
     }
+    let end = &characters[characters.len() - LONGEST / 2..];
+    characters[..LONGEST / 2].iter().chain(&['.'; 3]).chain(end).collect()
 }
 
 pub fn weight_title(profile: &Profile, weight: Weight) -> String {
@@ -39,9 +37,9 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
         })
     });
     let mut caveats = profile.path_caveats();
-    caveats.extend(
-        is_too_deep.then(|| format!("calls more than {MOST_DEPTH} deep are folded into one frame")),
-    );
+    if is_too_deep {
+        caveats.push(format!("calls more than {MOST_DEPTH} deep are folded into one frame"));
+    }
     caveats
 }
 

@@ -4,10 +4,11 @@ use std::io::Write;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value as Json, json};
-use yrs_model::error::{Error, Result};
+use yrs_model::error::Result;
 use yrs_model::{Arrow, ContextKind, Event, Profile, Tag, What};
 
-use super::lanes::{self, LaneKey, lanes};
+use super::lanes::{self, LaneKey, TaggedEvent, lanes};
+use crate::usage;
 
 pub fn caveats(profile: &Profile) -> Vec<String> {
     profile.gaps.describe().into_iter().chain(lanes::dropped_note(profile)).collect()
@@ -39,7 +40,7 @@ impl Writer<'_> {
         moment.saturating_sub(self.start) as f64 / 1e3
     }
 
-    fn name_lane(&mut self, lane: LaneKey, events: &[(&Event, Option<&Tag>)]) -> Result<()> {
+    fn name_lane(&mut self, lane: LaneKey, events: &[TaggedEvent]) -> Result<()> {
         let (profile, context) = (self.profile, self.profile.context(lane.0));
         let name = lanes::name(profile, lane, events, &context.thread_name.to_string());
         let command = profile.session(context.session).command().to_string();
@@ -56,17 +57,18 @@ impl Writer<'_> {
                 (function.title(), "call", json!({"where": function.location()}))
             }
             What::Await => ("[await]".into(), "await", json!({})),
-            What::Wait(cause, false) => (format!("[{}]", cause.name()), "wait", json!({})),
-            What::Wait(cause, true) => {
-                (format!("[{}]", cause.name()), "wait", json!({"start": "estimated"}))
+            What::Wait(cause, is_guess) => {
+                let details = if is_guess { json!({"start": "estimated"}) } else { json!({}) };
+                (format!("[{}]", cause.name()), "wait", details)
             }
         };
-        tag.inspect(|tag| details["tag"] = json!(tag.to_string()));
+        if let Some(tag) = tag {
+            details["tag"] = json!(tag.to_string());
+        }
         let (at, length) = (self.time(event.began), event.length as f64 / 1e3);
-        self.put(
-            lane,
-            json!({"ph": "X", "name": name, "cat": kind, "ts": at, "dur": length, "args": details}),
-        )
+        let slice =
+            json!({"ph": "X", "name": name, "cat": kind, "ts": at, "dur": length, "args": details});
+        self.put(lane, slice)
     }
 
     /// An arrow needs a slice at each end.
@@ -77,19 +79,16 @@ impl Writer<'_> {
             Some(Arrow::Spawn(id, at)) => {
                 ("spawn", self.by_id.get(&(session, id)), at, event.began)
             }
-            Some(Arrow::Release(id)) => (
-                "release",
-                self.by_native_id.get(&(session, id)),
-                ended.saturating_sub(2),
-                ended.saturating_sub(1),
-            ),
+            Some(Arrow::Release(id)) => {
+                let source = self.by_native_id.get(&(session, id));
+                ("release", source, ended.saturating_sub(2), ended.saturating_sub(1))
+            }
         };
         let Some(&source) = source else { return Ok(()) };
         let (id, from, to) = (self.written, self.time(from.min(to)), self.time(to));
-        self.put(
-            (source, 0),
-            json!({"ph": "X", "name": format!("[{name}]"), "cat": name, "ts": from, "dur": 0}),
-        )?;
+        let anchor =
+            json!({"ph": "X", "name": format!("[{name}]"), "cat": name, "ts": from, "dur": 0});
+        self.put((source, 0), anchor)?;
         self.put((source, 0), json!({"ph": "s", "name": name, "cat": name, "id": id, "ts": from}))?;
         self.put(lane, json!({"ph": "f", "bp": "e", "name": name, "cat": name, "id": id, "ts": to}))
     }
@@ -101,16 +100,14 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
         if let Some(Arrow::Spawn(_, at)) = it.arrow { at } else { it.began }
     };
     let Some(start) = lanes.values().flatten().map(first).min() else {
-        return Err(Error::Usage(
-            "this profile has no timeline; record one with `yrs run --timeline 1ms`".into(),
+        return Err(usage(
+            "this profile has no timeline; record one with `yrs run --timeline 1ms`",
         ));
     };
     let mut taken = FxHashSet::default();
     let unused = |pid: u32| {
-        (0..)
-            .map(|n: u32| pid.wrapping_add(n.wrapping_mul(10_000_001)))
-            .find(|&it| taken.insert(it))
-            .unwrap_or(pid)
+        let mut candidates = (0..).map(|n: u32| pid.wrapping_add(n.wrapping_mul(10_000_001)));
+        candidates.find(|&it| taken.insert(it)).unwrap_or(pid)
     };
     let contexts = (0..).zip(&profile.contexts);
     let threads = contexts.clone().filter(|(_, it)| it.kind == ContextKind::Thread);

@@ -60,10 +60,10 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(super) fn new(kind: Kind, function: Option<&Function>, gain: f64, text: String) -> Self {
-        let options = match (kind, function) {
+    pub(super) fn new(kind: Kind, function: Option<Function>, gain: f64, text: String) -> Self {
+        let options = match (kind, &function) {
             (Kind::Gil | Kind::Lock | Kind::Preempted, _) => "--waits".into(),
-            (Kind::Blocking, _) => format!("--blocking {}ms", LEAST_STALL_MS),
+            (Kind::Blocking, _) => format!("--blocking {LEAST_STALL_MS}ms"),
             (Kind::Imports, _) => "--imports".into(),
             (Kind::Gc, _) => "--by function --sort gc".into(),
             (Kind::Await, _) => "--latency".into(),
@@ -71,8 +71,7 @@ impl Finding {
             (_, Some(it)) if it.name().starts_with("<") => focus_on(&it.location()),
             (_, Some(it)) => focus_on(&it.title()),
         };
-        let line = function.map(|it| it.line);
-        let (function, explains) = (function.cloned(), FxHashSet::default());
+        let (line, explains) = (function.as_ref().map(|it| it.line), FxHashSet::default());
         Self { kind, function, line, gain, text, options, explains, delay: 0.0 }
     }
 

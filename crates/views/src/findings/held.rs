@@ -48,6 +48,10 @@ impl Own {
     fn at(&self, depth: usize) -> FunctionId {
         self.path.get(depth).copied().unwrap_or(NONE)
     }
+
+    fn innermost(&self) -> impl Iterator<Item = &FunctionId> {
+        self.path.iter().take(2)
+    }
 }
 
 pub fn findings(survey: &Survey) -> Vec<Finding> {
@@ -69,9 +73,8 @@ impl Blamer<'_> {
         let functions = stack_trace.iter().flat_map(|stack_trace| stack_trace.path().iter().rev());
         let functions = functions.filter(|it| is_own(it, self.survey.filter));
         let path: Vec<_> = functions.filter_map(|it| self.ids.get(&**it).copied()).collect();
-        let line = stack_trace
-            .filter(|it| self.ids.get(it.function()) == path.first())
-            .and_then(StackTrace::line);
+        let focused = stack_trace.filter(|it| self.ids.get(it.function()) == path.first());
+        let line = focused.and_then(StackTrace::line);
         Own { path, line }
     }
 
@@ -80,11 +83,7 @@ impl Blamer<'_> {
     fn is_contention(blame: &Blame, waiter: &Own, holder: &Own) -> bool {
         let path = blame.waiter.iter().flat_map(|stack_trace| stack_trace.path());
         match IdleState::of_path(path.map(|it| &**it)) {
-            IdleState::Expecting => waiter
-                .path
-                .iter()
-                .take(2)
-                .any(|it| holder.path.iter().take(2).any(|other| it == other)),
+            IdleState::Expecting => waiter.innermost().any(|a| holder.innermost().any(|b| a == b)),
             idle_state => !idle_state.is_idle() && (waiter.at(0) != NONE || holder.at(0) != NONE),
         }
     }
@@ -95,8 +94,7 @@ impl Blamer<'_> {
         let survey = self.survey;
         let mut holdings = Holdings::default();
         let partitions = survey.profile.partitions.iter().enumerate();
-        for (index, (key, partition)) in partitions.filter(|(_, (_, it))| !it.contention.is_empty())
-        {
+        for (index, (key, partition)) in partitions.filter(|it| !it.1.1.contention.is_empty()) {
             let (mut times, mut gains, mut gains_at_rest) =
                 (Sums::default(), Sums::default(), Sums::default());
             for visit in survey.visits_in(index) {
@@ -129,18 +127,17 @@ impl Blamer<'_> {
                 holding.waiters.add(waiter.at(0), waited);
             }
         }
-        holdings.values_mut().for_each(|it| it.gain = it.gain.max(self.starvation(it)));
+        for holding in holdings.values_mut() {
+            holding.gain = holding.gain.max(self.starvation(holding));
+        }
         holdings
     }
 
     /// The longest wait of a thread that did little else. That counts even off the critical path,
     /// which goes to a holder that is only stopped, and joined, once its victims are done.
     fn starvation(&self, holding: &Holding) -> f64 {
-        let starved = holding
-            .threads
-            .iter()
-            .filter(|&(thread, waited)| waited > self.instances.get(thread) / 2.0);
-        starved.map(|it| it.1).fold(0.0, f64::max)
+        let is_starved = |&(thread, waited): &(_, f64)| waited > self.instances.get(thread) / 2.0;
+        holding.threads.iter().filter(is_starved).map(|it| it.1).fold(0.0, f64::max)
     }
 
     fn finding(&self, kind: Kind, id: FunctionId, holding: &Holding, did: String) -> Finding {
@@ -153,7 +150,7 @@ impl Blamer<'_> {
         let caller = caller.filter(|it| !it.is_module() && Some(it) != function.as_ref());
         let caller = caller.map_or(String::new(), |it| format!(", called from {},", it.title()));
         let text = format!("{}{caller} {did}.", subject.unwrap_or("Library code".into()));
-        Finding { line, ..Finding::new(kind, function.as_ref(), holding.gain, text) }
+        Finding { line, ..Finding::new(kind, function, holding.gain, text) }
     }
 
     fn lock(&self, id: FunctionId, is_known: bool, holding: &Holding) -> Finding {

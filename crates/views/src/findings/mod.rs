@@ -28,8 +28,11 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     let profile = profile.for_reading(false);
     let survey = Survey::new(&profile, filter);
     let spent = spent::Spent::new(&survey);
-    let is_enough = |it: &Finding| it.gain >= it.kind.least(spent.whole());
-    let mut found = [held::findings(&survey), patterns::findings(&survey, spent.whole())].concat();
+    let is_enough = |it: &Finding| it.gain >= it.kind.least(spent.whole);
+    let mut found = held::findings(&survey);
+    found.extend(patterns::blocking(&survey, spent.whole));
+    found.extend(patterns::repeated(&survey));
+    found.extend(patterns::imbalance(&survey));
     found.extend(spent.overall());
     found.retain(is_enough);
     let explained = |kind, function| found.iter().map(|it| it.explained(kind, function)).sum();
@@ -42,25 +45,26 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     found.extend(plain);
     found.sort_by_key(|it| (Reverse(it.gain as u128), it.kind));
     found.truncate(MOST_FINDINGS);
-    found.iter_mut().for_each(|it| it.gain = it.gain.min(spent.whole()));
+    for finding in &mut found {
+        finding.gain = finding.gain.min(spent.whole);
+    }
     found
 }
 
 /// What to say in their place.
 pub fn why_none(profile: &Profile) -> String {
-    match profile.missing_paths() {
-        Some(why) => format!("No findings, since they need call paths: {why}."),
-        None if profile.partitions.is_empty() => "No findings: nothing was recorded.".into(),
+    let text = match profile.missing_paths() {
+        Some(why) => &format!("No findings, since they need call paths: {why}."),
+        None if profile.partitions.is_empty() => "No findings: nothing was recorded.",
         None if total_wait(profile) < NOTABLE_WAIT_NS => {
-            "No findings: nothing took long enough to stand out.".into()
+            "No findings: nothing took long enough to stand out."
         }
         None if !profile.has(Cause::Io.own()) => {
-            "No findings, but the causes of its waiting were not recorded.".into()
+            "No findings, but the causes of its waiting were not recorded."
         }
-        None => {
-            "No findings: the waiting is idle, or not in your code. The tree shows where.".into()
-        }
-    }
+        None => "No findings: the waiting is idle, or not in your code. The tree shows where.",
+    };
+    text.into()
 }
 
 fn total_wait(profile: &Profile) -> u128 {

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
-use yrs_model::{Cause, FunctionId, Measure, NONE, Partial, Profile, Stalls};
+use yrs_model::{Cause, Function, FunctionId, Measure, NONE, Partial, Profile, Stalls};
 
 use super::finding::{Finding, Kind, LEAST_STALL_MS, MILLISECOND};
 use super::survey::{Sums, Survey, WeightedPath, time};
@@ -19,13 +19,6 @@ const DATABASES: [&str; 6] = ["sqlite3", "_sqlite3", "sqlalchemy", "peewee", "du
 
 type Table<K, V> = IndexMap<K, V, FxBuildHasher>;
 
-pub fn findings(survey: &Survey, whole: f64) -> Vec<Finding> {
-    let mut found = blocking(survey, whole);
-    found.extend(repeated(survey));
-    found.extend(imbalance(survey));
-    found
-}
-
 /// The stalls that one of the user's functions is to blame for.
 #[derive(Default)]
 struct Blocker {
@@ -37,7 +30,7 @@ struct Blocker {
     delay: f64,
 }
 
-fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
+pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
     let tasks =
         survey.visits().filter(|it| it.record.logical != NONE && it.get(Measure::MaxStep) > 0.0);
     if tasks.map(|it| it.get(Measure::Calls)).sum::<f64>() < 2.0 {
@@ -65,21 +58,15 @@ fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
         let coroutine = coroutine.map(|it| format!(", called from {},", survey.callee(it)));
         let entry =
             entries.main().filter(|&it| it != NONE).map(|it| format!(" in {}", survey.callee(it)));
+        let [worst, all] = [longest, spent].map(time);
         let how_long = match times {
-            1 => format!("for {}", time(longest)),
-            _ => format!(
-                "{} times, for up to {} and about {} in all",
-                count(times),
-                time(longest),
-                time(spent)
-            ),
+            1 => format!("for {worst}"),
+            _ => format!("{} times, for up to {worst} and about {all} in all", count(times)),
         };
         let [coroutine, entry] = [coroutine, entry].map(Option::unwrap_or_default);
-        let text = format!(
-            "{}{coroutine} blocked the event loop{entry} {how_long}.",
-            survey.subject(owner)
-        );
-        let mut found = Finding::new(Kind::Blocking, survey.function(owner).as_ref(), spent, text);
+        let subject = survey.subject(owner);
+        let text = format!("{subject}{coroutine} blocked the event loop{entry} {how_long}.");
+        let mut found = Finding::new(Kind::Blocking, survey.function(owner), spent, text);
         found.delay = delay;
         let is_felt = spent > whole * 0.1 || longest > LONG_STALL_MS * MILLISECOND;
         is_felt.then(|| found.explaining([owner]))
@@ -136,13 +123,11 @@ fn subtrees(survey: &Survey, partition: usize, is_database: &[bool]) -> Vec<Subt
     sums
 }
 
-fn repeated(survey: &Survey) -> Option<Finding> {
+pub fn repeated(survey: &Survey) -> Option<Finding> {
     let (profile, partial) = (survey.profile, survey.profile.partial_by_id());
-    let is_database = profile
-        .functions
-        .iter()
-        .map(|it| DATABASES.contains(&&*it.package()) || it.module.starts_with("django.db."));
-    let is_database: Vec<_> = is_database.collect();
+    let is_database =
+        |it: &Function| DATABASES.contains(&&*it.package()) || it.module.starts_with("django.db.");
+    let is_database: Vec<_> = profile.functions.iter().map(is_database).collect();
     let mut all: Table<(FunctionId, FunctionId), Repetition> = Table::default();
     for (index, (key, partition)) in profile.partitions.iter().enumerate() {
         let sums = subtrees(survey, index, &is_database);
@@ -171,15 +156,14 @@ fn repeated(survey: &Survey) -> Option<Finding> {
                 found.rounds_are_blocks |= are_blocks;
                 found.is_tagged |= key.tag.is_some();
             }
-            within.inspect(|&at| _ = all[at].owners.insert(place.owner));
+            if let Some(at) = within {
+                all[at].owners.insert(place.owner);
+            }
             if it.is_own {
                 // A function that enters a tag's blocks has no calls under that tag.
                 let rounds = if calls == 0 { partition.values[Measure::Blocks] } else { calls };
-                round = (key.tag.is_some() || !it.is_lifelong).then_some((
-                    it.whole,
-                    rounds,
-                    calls == 0,
-                ));
+                let has_rounds = key.tag.is_some() || !it.is_lifelong;
+                round = has_rounds.then_some((it.whole, rounds, calls == 0));
             }
             above.push((round, within));
         }
@@ -205,7 +189,7 @@ fn repeated(survey: &Survey) -> Option<Finding> {
     let gain = it.sum.gain * (1.0 - it.rounds as f64 / it.calls as f64);
     // Round trips are slow because they are many. Computing may be slow in itself.
     let explained = it.owners.iter().copied().filter(|_| is_remote(&it));
-    let mut found = Finding::new(Kind::Repeated, survey.function(owner).as_ref(), gain, text);
+    let mut found = Finding::new(Kind::Repeated, survey.function(owner), gain, text);
     found.options += " --unfold"; // The counts are those of a library's calls.
     Some(found.explaining(explained))
 }
@@ -241,7 +225,7 @@ fn runs(profile: &Profile) -> Vec<usize> {
     runs
 }
 
-fn imbalance(survey: &Survey) -> Option<Finding> {
+pub fn imbalance(survey: &Survey) -> Option<Finding> {
     let (mut all, runs) = (Table::<_, Jobs>::default(), runs(survey.profile));
     let untagged =
         survey.profile.partitions.iter().enumerate().filter(|(_, it)| it.0.tag.is_none());
@@ -265,7 +249,9 @@ fn imbalance(survey: &Survey) -> Option<Finding> {
                 sum.threads.add(key.context, visit.get(Measure::WallTotal));
                 sum.work = visit.place.work;
             }
-            job.inspect(|&job| _ = all[&(run, job)].owners.insert(visit.place.owner));
+            if let Some(job) = job {
+                all[&(run, job)].owners.insert(visit.place.owner);
+            }
             jobs.push(job);
         }
     }
@@ -279,11 +265,8 @@ fn imbalance(survey: &Survey) -> Option<Finding> {
         let even =
             (total / threads as f64).max(if jobs.gil > total * 0.1 { jobs.cpu } else { 0.0 });
         let gain = survey.latency(jobs.work).unwrap_or(f64::MAX).min(jobs.longest) - even;
-        let (workers, table) = if jobs.sessions.len() == threads {
-            ("processes", "process")
-        } else {
-            ("threads", "thread")
-        };
+        let table = if jobs.sessions.len() == threads { "process" } else { "thread" };
+        let workers = if table == "process" { "processes" } else { "threads" };
         let text = format!(
             "{} was uneven over {threads} {workers}: one call took {}, and the other {} took {} on average.",
             survey.subject(id),
@@ -291,7 +274,7 @@ fn imbalance(survey: &Survey) -> Option<Finding> {
             count((jobs.calls - 1.0) as u128),
             time(others),
         );
-        let mut found = Finding::new(Kind::Imbalance, survey.function(id).as_ref(), gain, text);
+        let mut found = Finding::new(Kind::Imbalance, survey.function(id), gain, text);
         found.options = format!("--by {table}");
         (jobs.longest > others * 3.0).then(|| found.explaining(jobs.owners))
     };

@@ -71,9 +71,8 @@ pub struct Traits {
 pub struct Atlas(Vec<Traits>);
 
 pub fn is_own(function: &Function, filter: &CodeFilter) -> bool {
-    let is_comprehension = [&b"comp>"[..], b"<genexpr>"]
-        .iter()
-        .any(|ending| function.qualname.as_bytes().ends_with(ending));
+    let name = function.qualname.as_bytes();
+    let is_comprehension = name.ends_with(b"comp>") || name.ends_with(b"<genexpr>");
     let is_chosen =
         if filter.packages.is_empty() { !function.is_library() } else { filter.allows(function) };
     function.is_code() && is_chosen && !is_comprehension
@@ -171,20 +170,17 @@ impl Atlas {
     pub fn places(&self, partition: &Partition) -> PathInfos {
         let mut logical_paths = Vec::with_capacity(partition.logical_paths.len());
         for key in partition.logical_paths.iter().map(|it| it.key) {
-            logical_paths.push(self.step(
-                logical_paths.get(key.parent as usize),
-                key.function,
-                key.is_spawned,
-            ));
+            let above = logical_paths.get(key.parent as usize);
+            logical_paths.push(self.step(above, key.function, key.is_spawned));
         }
         let mut paths = Vec::with_capacity(partition.paths.len());
         for path in &partition.paths {
-            paths.push(match partition.logical_paths.get(path.logical as usize) {
-                Some(root) => {
-                    self.step(logical_paths.get(root.key.parent as usize), path.function, true)
-                }
-                None => self.step(paths.get(path.link as usize), path.function, false),
-            });
+            let root = partition.logical_paths.get(path.logical as usize);
+            let above = match root {
+                Some(root) => logical_paths.get(root.key.parent as usize),
+                None => paths.get(path.link as usize),
+            };
+            paths.push(self.step(above, path.function, root.is_some()));
         }
         PathInfos { paths, logical_paths }
     }

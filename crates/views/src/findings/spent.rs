@@ -21,13 +21,16 @@ struct FunctionTimes {
 pub struct Spent<'a> {
     survey: &'a Survey<'a>,
     accounts: IndexMap<(Kind, FunctionId), FunctionTimes, FxBuildHasher>,
-    whole: f64,
+    /// The total time that there is to gain, of every kind.
+    pub whole: f64,
 }
 
 impl<'a> Spent<'a> {
     pub fn new(survey: &'a Survey<'a>) -> Self {
         let mut spent = Self { survey, accounts: IndexMap::default(), whole: 0.0 };
-        survey.visits().for_each(|visit| spent.visit(&visit));
+        for visit in survey.visits() {
+            spent.visit(&visit);
+        }
         for (place, [_, awaiting], partition) in survey.critical_path() {
             if survey.counts_rest(place, partition) && survey.share_off_path(place).is_none() {
                 spent.add(Kind::Await, place, awaiting, survey.share_on_path(place));
@@ -74,11 +77,6 @@ impl<'a> Spent<'a> {
         }
     }
 
-    /// All that there is to gain.
-    pub fn whole(&self) -> f64 {
-        self.whole
-    }
-
     fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (FunctionId, &FunctionTimes)> + Clone {
         self.accounts.iter().filter(move |(key, _)| key.0 == kind).map(|(key, it)| (key.1, it))
     }
@@ -102,7 +100,7 @@ impl<'a> Spent<'a> {
                 ),
                 _ => format!("Imports took {all} {place}{}.", self.slowest_import(largest)),
             };
-            Some(Finding::new(kind, self.survey.function(owner).as_ref(), gain, text))
+            Some(Finding::new(kind, self.survey.function(owner), gain, text))
         })
     }
 
@@ -120,14 +118,14 @@ impl<'a> Spent<'a> {
         for kind in [Kind::Cpu, Kind::Io, Kind::Sleep, Kind::Await] {
             let accounts = self.of_kind(kind).filter(|(_, it)| it.gain >= kind.least(self.whole));
             let before = found.len();
-            found.extend(accounts.map(|(owner, account)| {
-                let (function, text) =
-                    (self.survey.function(owner), self.sentence(kind, owner, account));
-                Finding::new(kind, function.as_ref(), account.gain - explained(kind, owner), text)
-            }));
-            found.extend(
-                (kind == Kind::Cpu && found.len() == before).then(|| self.spread()).flatten(),
-            );
+            for (owner, account) in accounts {
+                let gain = account.gain - explained(kind, owner);
+                let text = self.sentence(kind, owner, account);
+                found.push(Finding::new(kind, self.survey.function(owner), gain, text));
+            }
+            if kind == Kind::Cpu && found.len() == before {
+                found.extend(self.spread());
+            }
         }
         found
     }
@@ -152,12 +150,10 @@ impl<'a> Spent<'a> {
 
     fn cost(&self, account: &FunctionTimes) -> String {
         let percent = account.gain * 100.0 / self.whole;
+        let share = format!("({percent:.0}% of the time)");
         match account.gain < account.time * 0.8 {
-            true => format!(
-                "; beside other work, that cost about {} ({percent:.0}% of the time)",
-                time(account.gain)
-            ),
-            false => format!(" ({percent:.0}% of the time)"),
+            true => format!("; beside other work, that cost about {} {share}", time(account.gain)),
+            false => format!(" {share}"),
         }
     }
 
@@ -186,11 +182,9 @@ impl<'a> Spent<'a> {
         let (owner, gain) =
             owners.filter(|it| it.1 > self.whole * 0.4).min_by(|a, b| a.1.total_cmp(&b.1))?;
         let account = FunctionTimes { gain, time: times.get(owner), ..FunctionTimes::default() };
-        let (name, spent) = (survey.subject(owner), time(account.time));
-        let text = format!(
-            "{name} and its callees computed for {spent}{}; none of them stands out.",
-            self.cost(&account)
-        );
-        Some(Finding::new(Kind::Cpu, survey.function(owner).as_ref(), gain, text))
+        let (name, spent, cost) = (survey.subject(owner), time(account.time), self.cost(&account));
+        let text =
+            format!("{name} and its callees computed for {spent}{cost}; none of them stands out.");
+        Some(Finding::new(Kind::Cpu, survey.function(owner), gain, text))
     }
 }

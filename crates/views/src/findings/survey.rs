@@ -78,11 +78,7 @@ impl<'a> Survey<'a> {
     pub fn new(profile: &'a Profile, filter: &'a CodeFilter) -> Self {
         let atlas = Atlas::new(profile, filter);
         let mut survey = Self {
-            places: profile
-                .partitions
-                .iter()
-                .map(|(_, partition)| atlas.places(partition))
-                .collect(),
+            places: profile.partitions.iter().map(|it| atlas.places(&it.1)).collect(),
             has_own_code: (0..profile.functions.len() as u32).any(|id| atlas.of(id).is_own),
             has_latency: profile.has(Measure::AwaitedOwn),
             works: FxHashMap::default(),
@@ -150,16 +146,14 @@ impl<'a> Survey<'a> {
         let blocks = self.profile.partitions.iter().map(|(_, it)| it.values[Measure::Blocks]);
         let untagged = self.profile.partitions.iter().filter(|(key, _)| key.tag.is_none());
         let mut in_started_work = Sums::default();
-        for visit in
-            self.visits().filter(|it| self.profile.partitions[it.partition].0.tag.is_some())
-        {
+        for visit in self.visits().filter(|it| self.is_tagged(it.partition)) {
             in_started_work.add(visit.place.work != NONE, visit.get(Measure::WallOwn));
         }
+        let partitions = self.profile.partitions.iter().zip(&self.places);
+        let mut paths =
+            partitions.flat_map(|(it, of)| it.1.logical_paths.iter().zip(&of.logical_paths));
         let are_awaited =
-            self.profile.partitions.iter().zip(&self.places).any(|((_, it), places)| {
-                let mut logical_paths = it.logical_paths.iter().zip(&places.logical_paths);
-                logical_paths.any(|(it, place)| it.latency[Spent::InTag] > 0 && !place.is_unawaited)
-            });
+            paths.any(|(it, place)| it.latency[Spent::InTag] > 0 && !place.is_unawaited);
         blocks.fold(0, u64::saturating_add) > 2
             && untagged.count() > 0
             && in_started_work.main() == Some(true)
@@ -177,11 +171,8 @@ impl<'a> Survey<'a> {
             beside +=
                 if its_waits > work.awaited / 20.0 { 0.0 } else { (spare - work.resting).max(0.0) };
         }
-        let awaits = self.visits().filter(|it| {
-            self.atlas.is_lifelong(it.place.work)
-                && !it.place.is_lifelong
-                && !it.place.idle_state.is_idle()
-        });
+        let awaits = self.visits().filter(|it| self.atlas.is_lifelong(it.place.work));
+        let awaits = awaits.filter(|it| !it.place.is_lifelong && !it.place.idle_state.is_idle());
         let all: f64 = awaits.map(|it| it.awaiting()).sum();
         let on_path = self.critical_path().filter(|(it, ..)| !it.is_lifelong && !it.is_unawaited);
         beside += (all - on_path.map(|(_, [_, awaiting], ..)| awaiting).sum::<f64>()).max(0.0);
@@ -205,6 +196,10 @@ impl<'a> Survey<'a> {
         has_older && beside.map(|it| it.1).sum::<f64>() > longest_wait / 20.0
     }
 
+    fn is_tagged(&self, partition: usize) -> bool {
+        self.profile.partitions[partition].0.tag.is_some()
+    }
+
     pub fn visits(&self) -> impl Iterator<Item = WeightedPath<'a>> {
         (0..self.profile.partitions.len()).flat_map(|partition| self.visits_in(partition))
     }
@@ -212,15 +207,11 @@ impl<'a> Survey<'a> {
     pub fn visits_in(&self, partition: usize) -> impl DoubleEndedIterator<Item = WeightedPath<'a>> {
         let (key, records) = &self.profile.partitions[partition];
         let absent = self.profile.session(key.session).absent();
-        records.paths.iter().zip(&self.places[partition].paths).enumerate().map(
-            move |(index, (record, &place))| WeightedPath {
-                partition,
-                index,
-                record,
-                place,
-                totals: Totals { absent, ..record.totals() },
-            },
-        )
+        let paths = records.paths.iter().zip(&self.places[partition].paths);
+        paths.enumerate().map(move |(index, (record, &place))| {
+            let totals = Totals { absent, ..record.totals() };
+            WeightedPath { partition, index, record, place, totals }
+        })
     }
 
     /// As [`Self::latencies`], for the places that are not idle.
@@ -257,35 +248,35 @@ impl<'a> Survey<'a> {
 
     /// The part of a place's time that there is to gain.
     pub fn share(&self, place: PathInfo) -> f64 {
-        let work = self.works.get(&place.work).filter(|_| self.has_latency);
-        let on_path = work.map_or(1.0, |work| work.share(work.awaited + work.unawaited));
-        self.share_off_path(place).unwrap_or(on_path * self.share_on_path(place))
+        self.share_by(place, |work| work.share(work.awaited + work.unawaited))
     }
 
     /// As [`Self::share`], for its awaiting.
     pub fn share_of_awaiting(&self, place: PathInfo) -> f64 {
-        let work = self.works.get(&place.work).filter(|_| self.has_latency);
-        let on_path = work.map_or(1.0, |it| (it.awaiting_on_path / it.awaiting.max(1.0)).min(1.0));
+        self.share_by(place, |work| (work.awaiting_on_path / work.awaiting.max(1.0)).min(1.0))
+    }
+
+    /// `on_path` gives the fraction of a work's time that is on the critical path.
+    fn share_by(&self, place: PathInfo, on_path: impl Fn(&Work) -> f64) -> f64 {
+        let on_path = self.works.get(&place.work).filter(|_| self.has_latency).map_or(1.0, on_path);
         self.share_off_path(place).unwrap_or(on_path * self.share_on_path(place))
     }
 
     /// Whether a place's sleeping, blocking and awaiting can have delayed anything.
     pub fn counts_rest(&self, place: PathInfo, partition: usize) -> bool {
-        let is_tagged = self.profile.partitions[partition].0.tag.is_some();
         let is_pacing = place.is_lifelong && (self.is_kept_alive || place.is_unawaited);
         let is_unowned = place.owner == NONE && self.has_own_code;
-        !place.idle_state.is_idle() && (is_tagged || !is_pacing && !is_unowned)
+        !place.idle_state.is_idle() && (self.is_tagged(partition) || !is_pacing && !is_unowned)
     }
 
     /// As [`Self::share`], for those.
     pub fn share_of_rest(&self, place: PathInfo, partition: usize) -> f64 {
-        let work = self.works.get(&place.work).filter(|_| self.has_latency && place.is_lifelong);
-        match work {
-            _ if !self.counts_rest(place, partition) => 0.0,
-            Some(work) if self.profile.partitions[partition].0.tag.is_none() => self
-                .share_off_path(place)
-                .unwrap_or(work.share(work.awaited) * self.share_on_path(place)),
-            _ => self.share(place),
+        if !self.counts_rest(place, partition) {
+            0.0
+        } else if place.is_lifelong && !self.is_tagged(partition) {
+            self.share_by(place, |work| work.share(work.awaited))
+        } else {
+            self.share(place)
         }
     }
 
@@ -323,13 +314,8 @@ pub fn time(nanoseconds: f64) -> String {
 }
 
 /// Sums by key.
+#[derive(Default)]
 pub struct Sums<K>(indexmap::IndexMap<K, f64, rustc_hash::FxBuildHasher>);
-
-impl<K> Default for Sums<K> {
-    fn default() -> Self {
-        Self(Default::default())
-    }
-}
 
 impl<K: std::hash::Hash + Eq + Copy> Sums<K> {
     pub fn add(&mut self, key: K, amount: f64) {

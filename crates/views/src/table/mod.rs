@@ -28,10 +28,6 @@ const ABSENT: &str = "-";
 const TIMES: [(Measure, &str); 3] =
     [(Measure::WallTotal, "wall"), (Measure::CpuTotal, "cpu"), (Measure::WaitTotal, "wait")];
 
-fn own_wall_heading(profile: &Profile) -> &'static str {
-    if profile.is_wall_time_known() { "own wall" } else { "own time" }
-}
-
 /// Where the text is going. The default is a pipe: plain, and of any width.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Style {
@@ -120,10 +116,8 @@ impl<'a, T> GridBuilder<'a, T> {
 
     /// Adds a left-aligned column. See [`Column::drop_rank`].
     fn text<C: Into<Cell>>(&mut self, title: &str, drop_rank: u8, cell: impl Fn(&'a T) -> C) {
-        self.add(
-            Column { title: title.into(), is_numeric: false, drop_rank, least_width: 0 },
-            cell,
-        );
+        let column = Column { title: title.into(), is_numeric: false, drop_rank, least_width: 0 };
+        self.add(column, cell);
     }
 
     /// Adds a right-aligned column.
@@ -199,7 +193,7 @@ impl Grid {
     }
 }
 
-pub fn overhead_note(profile: &Profile) -> Option<String> {
+pub(crate) fn overhead_note(profile: &Profile) -> Option<String> {
     let time = duration(profile.overhead_taken_off()?);
     Some(format!("the profiler's own cost, about {time}, is taken off; --raw leaves it in"))
 }

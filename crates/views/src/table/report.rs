@@ -13,7 +13,7 @@ use super::tree::Tree;
 use super::waits::Waits;
 use super::{
     ABSENT, GridBuilder, Share, Style, at_most, causes, count, duration, latency, location, notes,
-    occasional, overhead_note, own_wall_heading, plural, remainder, stats, value,
+    occasional, overhead_note, plural, remainder, stats, value,
 };
 use crate::analysis::query::{Query, Sort, View};
 use crate::analysis::sheet::{Rows, Sheet};
@@ -93,6 +93,14 @@ pub(super) fn is_bootstrap(function: &Function) -> bool {
     let name = function.qualname.as_bytes();
     function.module.as_bytes() == b"threading"
         && (name == b"Thread.run" || name.starts_with(b"Thread._bootstrap"))
+}
+
+/// The columns of calls and own times, each as its measure, title and drop rank.
+fn own_columns(profile: &Profile, calls_rank: u8) -> Vec<(Measure, &'static str, u8)> {
+    use Measure::*;
+    let wall = if profile.is_wall_time_known() { "own wall" } else { "own time" };
+    let times = [(WallOwn, wall, 0), (CpuOwn, "own cpu", 0), (WaitOwn, "own wait", 1)];
+    [(Calls, "calls", calls_rank)].into_iter().chain(times).collect()
 }
 
 struct Report<'a> {
@@ -178,20 +186,14 @@ impl Report<'_> {
     }
 
     fn packages(&self, limit: usize) -> String {
-        use Measure::*;
         let busy = self.profile.less_idle();
         let rows = self.query.packages(&busy);
         let shown = at_most(&rows, limit);
-        let mut measures = vec![
-            (Calls, "calls", 2),
-            (WallOwn, own_wall_heading(&busy), 0),
-            (CpuOwn, "own cpu", 0),
-            (WaitOwn, "own wait", 1),
-        ];
+        let mut measures = own_columns(&busy, 2);
         let causes = causes(Measure::own, shown.iter().map(|it| &it.totals));
         measures.extend(causes.filter(|it| it.2 == Share::Large).map(|it| (it.0, it.1, 3)));
         if let Some(Sort::Largest(order)) = self.query.sort
-            && order != WallTotal
+            && order != Measure::WallTotal
             && measures.iter().all(|it| it.0 != order)
         {
             measures.push((order, order.name(), 0));
@@ -213,13 +215,8 @@ impl Report<'_> {
         let row = |at| Some((sheet.function(at)?, sheet.totals(at)));
         let shown: Vec<_> = (0..sheet.len().min(limit)).filter_map(row).collect();
         let total = if self.profile.has(WallTotal) { WallTotal } else { CpuTotal };
-        let mut measures = vec![
-            (Calls, "calls", 0),
-            (WallOwn, own_wall_heading(self.profile), 0),
-            (CpuOwn, "own cpu", 0),
-            (WaitOwn, "own wait", 1),
-            (total, "total", 2),
-        ];
+        let mut measures = own_columns(self.profile, 0);
+        measures.push((total, "total", 2));
         let occasional = occasional(Kinds::FUNCTIONS, shown.iter().map(|&(_, totals)| totals));
         measures.extend(occasional.map(|(measure, heading)| (measure, heading, 4)));
         if let Sort::Largest(order) = self.query.order(self.profile) {

@@ -66,25 +66,18 @@ const LINE_COLUMNS: [Spec; 8] = [
     ("source", "source", 0),
 ];
 
-/// `template` is a sheet of the right kind, even if there are no rows. `chosen` gives columns by
-/// name, each with its least width.
-pub fn render(
-    template: &Sheet,
-    rows: &[Located],
-    chosen: Option<&[(String, usize)]>,
-    style: Style,
-) -> Result<String> {
+/// Columns that the caller asks for by name, each with its minimum width. `None` gives the defaults.
+type Chosen<'a> = Option<&'a [(String, usize)]>;
+
+/// `template` is a sheet of the right kind, which decides the columns even if there are no rows.
+pub fn render(template: &Sheet, rows: &[Located], chosen: Chosen, style: Style) -> Result<String> {
     match template.rows {
         Rows::Lines(_) if chosen.is_none() => Ok(lines(rows, style)),
         _ => Ok(grid(template, rows, chosen)?.render(style)),
     }
 }
 
-pub fn grid(
-    template: &Sheet,
-    rows: &[Located],
-    chosen: Option<&[(String, usize)]>,
-) -> Result<Grid> {
+pub fn grid(template: &Sheet, rows: &[Located], chosen: Chosen) -> Result<Grid> {
     let defaults: &[Spec] = match template.rows {
         Rows::Lines(_) if chosen.is_none() => &LINE_COLUMNS,
         Rows::Lines(_) => &[],

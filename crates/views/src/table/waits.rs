@@ -108,7 +108,12 @@ impl<'a> Waits<'a> {
     }
 
     pub fn sections(&self) -> Vec<String> {
-        let held = Cause::HELD.map(|cause| self.holders(cause));
+        let held = Cause::HELD.map(|cause| match self.holders_grid(cause) {
+            (_, grid, footnotes) if grid.rows.is_empty() => footnotes,
+            (heading, grid, footnotes) => {
+                self.style.heading(heading) + "\n" + &grid.render(self.style) + &footnotes
+            }
+        });
         [self.functions()].into_iter().chain(held).filter(|it| !it.is_empty()).collect()
     }
 
@@ -143,14 +148,6 @@ impl<'a> Waits<'a> {
         let heading = self.style.heading("Who waited, with the library code that they call");
         let more = remainder(limit, rows.len(), "function");
         format!("{heading}\n{}{more}", table.grid.render(self.style))
-    }
-
-    fn holders(&self, cause: Cause) -> String {
-        let (heading, grid, footnotes) = self.holders_grid(cause);
-        if grid.rows.is_empty() {
-            return footnotes;
-        }
-        format!("{}\n{}{footnotes}", self.style.heading(heading), grid.render(self.style))
     }
 
     /// With its heading and its footnotes.

@@ -51,23 +51,16 @@ struct Sheaf {
 /// `busy` is `whole` less its idle waiting.
 pub fn data(whole: &Profile, busy: &Profile, choices: &Choices, notes: &mut Vec<String>) -> Json {
     let tree = capped_tree(whole, notes);
-    let nodes = (0..)
-        .zip(&tree.nodes)
-        .map(|(at, it)| ((it.parent, it.function, it.is_spawned), at))
-        .collect();
+    let keys = tree.nodes.iter().map(|it| (it.parent, it.function, it.is_spawned));
+    let nodes = keys.zip(0..).collect();
     let of_partitions: Vec<_> = busy.partitions.iter().map(|(key, _)| choices.of(key)).collect();
     let (ids, mut sheaves) = (busy.whole_functions(), IndexMap::<Choice, Sheaf>::new());
     for (at, are_kept) in kin_kept(busy, &of_partitions).into_iter().enumerate() {
         let (sheaf, partition) =
             (sheaves.entry(of_partitions[at]).or_default(), &busy.partitions[at].1);
         let own = |record: &Record| record.values.get(Measure::WallOwn);
-        let idle: Vec<_> = whole.partitions[at]
-            .1
-            .paths
-            .iter()
-            .zip(&partition.paths)
-            .map(|(all, busy)| own(all) - own(busy))
-            .collect();
+        let pairs = whole.partitions[at].1.paths.iter().zip(&partition.paths);
+        let idle: Vec<_> = pairs.map(|(all, busy)| own(all) - own(busy)).collect();
         sheaf.thread.totals.add_record(&partition.values, Level::Outermost);
         sheaf.thread.idle += whole.idle_time(busy, [at as u32]);
         sheaf.add_rows(busy, partition, &idle, &ids, &are_kept);
@@ -115,17 +108,15 @@ fn kin_kept(profile: &Profile, choices: &[Choice]) -> Vec<Vec<impl Fn(Kin) -> bo
     for [by_thread, by_tag] in NARROWINGS {
         let mut groups: FxHashMap<_, Vec<usize>> = FxHashMap::default();
         for (at, [thread, tag, _]) in choices.iter().enumerate() {
-            groups
-                .entry((thread.filter(|_| by_thread), tag.filter(|_| by_tag)))
-                .or_default()
-                .push(at);
+            let key = (thread.filter(|_| by_thread), tag.filter(|_| by_tag));
+            groups.entry(key).or_default().push(at);
         }
         for group in groups.values() {
             let chosen =
                 Families::among(profile, group.iter().map(|&at| &profile.partitions[at].0));
-            group
-                .iter()
-                .for_each(|&at| found[at].push(all.are_kept(&chosen, &profile.partitions[at].0)));
+            for &at in group {
+                found[at].push(all.are_kept(&chosen, &profile.partitions[at].0));
+            }
         }
     }
     found
@@ -172,13 +163,10 @@ impl Sheaf {
                 if level != Level::Uncounted {
                     rows.sums.entry(key).or_default().add(record, level, idle);
                 }
-                for (freed, _) in rows
-                    .freed
-                    .iter_mut()
-                    .zip(are_kept)
-                    .filter(|it| level.isolated_unless(it.1) != level)
-                {
-                    freed.entry(key).or_default().add(record, Level::Outermost, 0);
+                for (freed, is_kept) in rows.freed.iter_mut().zip(are_kept) {
+                    if level.isolated_unless(is_kept) != level {
+                        freed.entry(key).or_default().add(record, Level::Outermost, 0);
+                    }
                 }
             };
             let function = ids[record.function as usize];
@@ -208,9 +196,8 @@ impl Sheaf {
         for (path, &idle) in partition.paths.iter().zip(idle) {
             let (parent, is_exact) =
                 placed.get(path.link as usize).copied().unwrap_or((NONE, true));
-            let own = nodes
-                .get(&(parent, path.function, profile.is_logical && path.logical != NONE))
-                .filter(|_| is_exact);
+            let is_spawned = profile.is_logical && path.logical != NONE;
+            let own = nodes.get(&(parent, path.function, is_spawned)).filter(|_| is_exact);
             let node = own.copied().unwrap_or(parent);
             placed.push((node, own.is_some()));
             if node != NONE && !path.values.is_zero() {
@@ -223,18 +210,12 @@ impl Sheaf {
     }
 
     /// Each table is a flat list of numbers: a row's key, its columns, and the next row's.
-    fn to_json(
-        &self,
-        [thread, tag, process]: Choice,
-        measures: &[Measure],
-        own: &[Measure],
-    ) -> Json {
+    fn to_json(&self, choice: Choice, measures: &[Measure], own: &[Measure]) -> Json {
+        let [thread, tag, process] = choice;
         let numbers = |key: &[u32], sum: &Sum, measures: &[Measure]| -> Vec<u64> {
             let values = measures.iter().map(|&it| sum.totals[it]).chain([sum.idle]);
-            key.iter()
-                .map(|&it| it.into())
-                .chain(values.map(|it| it.try_into().unwrap_or(u64::MAX)))
-                .collect()
+            let values = values.map(|it| it.try_into().unwrap_or(u64::MAX));
+            key.iter().map(|&it| it.into()).chain(values).collect()
         };
         let flat = |sums: &Table<Key>| -> Vec<u64> {
             sums.iter().flat_map(|(key, sum)| numbers(&[key.0, key.1], sum, measures)).collect()

@@ -25,7 +25,9 @@ impl Choices {
         let titles = KINDS.map(|(grouping, noun)| {
             let keys: Vec<_> = profile.groups(grouping).into_iter().map(|it| it.key).collect();
             let mut uses: FxHashMap<String, usize> = FxHashMap::default();
-            keys.iter().for_each(|key| *uses.entry(profile.group_title(key)).or_default() += 1);
+            for key in &keys {
+                *uses.entry(profile.group_title(key)).or_default() += 1;
+            }
             let title = |key: &GroupKey| match (key, profile.group_title(key)) {
                 (GroupKey::Thread(index), title) if uses[&title] > 1 => {
                     profile.numbered_context_title(*index)
@@ -33,11 +35,8 @@ impl Choices {
                 (_, title) => title,
             };
             let mut titles: Vec<_> = keys.iter().take(MOST_CHOICES).map(title).collect();
-            if keys.len() > MOST_CHOICES {
-                titles.push(format!(
-                    "[{}]",
-                    plural(keys.len() - MOST_CHOICES, &format!("other {noun}"))
-                ));
+            if let more @ 1.. = keys.len().saturating_sub(MOST_CHOICES) {
+                titles.push(format!("[{}]", plural(more, &format!("other {noun}"))));
             }
             places.extend(keys.into_iter().zip((0..).map(|at: usize| at.min(MOST_CHOICES))));
             titles
@@ -46,13 +45,7 @@ impl Choices {
     }
 
     pub fn titles(&self) -> Json {
-        Json::Object(
-            KINDS
-                .iter()
-                .zip(&self.titles)
-                .map(|((_, noun), it)| (noun.to_string(), json!(it)))
-                .collect(),
-        )
+        KINDS.iter().zip(&self.titles).map(|((_, noun), titles)| (*noun, json!(titles))).collect()
     }
 
     pub fn thread(&self, context: u32) -> Option<(usize, &str)> {

@@ -15,6 +15,7 @@ use yrs_model::error::Result;
 use yrs_model::format::open_slow;
 use yrs_model::{CodeFilter, Function, FunctionKind, Measure, Profile, Weight};
 
+use super::json;
 use super::palette::PARTS;
 use crate::findings::{find, why_none};
 use crate::table::findings::SOME_FILE;
@@ -54,13 +55,7 @@ fn data(unmarked: &Arc<Profile>, weight: Weight, is_raw: bool) -> Result<Json> {
         Err(error) if weight == Weight::Latency => return Err(error),
         made => made.ok().filter(|it| !it.partitions.is_empty()),
     };
-    let mut notes = [
-        profile.origin_caveats(),
-        profile.gaps.describe(),
-        profile.path_caveats(),
-        profile.cause_caveats(),
-    ]
-    .concat();
+    let mut notes = [profile.origin_caveats(), json::caveats(profile)].concat();
     notes.extend(overhead_note(profile));
     let choices = Choices::new(busy);
     let stack = book::data(profile, busy, &choices, &mut notes);

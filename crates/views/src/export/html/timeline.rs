@@ -15,15 +15,11 @@ const MOST_DEPTH: usize = 4;
 pub fn data(profile: &Profile, choices: &Choices) -> Option<Json> {
     let mut all: Vec<_> = lanes::lanes(profile).into_iter().filter(|it| !it.1.is_empty()).collect();
     let events = || all.iter().flat_map(|(_, events)| events).map(|it| it.0);
-    let (start, end) = (
-        events().map(|it| it.began).min()?,
-        events().map(|it| it.began.saturating_add(it.length)).max()?,
-    );
+    let start = events().map(|it| it.began).min()?;
+    let end = events().map(|it| it.began.saturating_add(it.length)).max()?;
     let mut lengths: Vec<_> = events().map(|it| it.length).collect();
-    let least = lengths
-        .len()
-        .checked_sub(MOST_EVENTS)
-        .map_or(0, |more| *lengths.select_nth_unstable(more).1);
+    let excess = lengths.len().checked_sub(MOST_EVENTS);
+    let least = excess.map_or(0, |excess| *lengths.select_nth_unstable(excess).1);
     let mut notes = Vec::from_iter(lanes::dropped_note(profile));
     if least > 0 || all.len() > MOST_LANES {
         let [events, lanes] = [MOST_EVENTS, MOST_LANES].map(|it| count(it as u128));
@@ -48,7 +44,9 @@ pub fn data(profile: &Profile, choices: &Choices) -> Option<Json> {
                 What::Call(_) if has_own && !is_own_call(event) => {}
                 What::Call(id) => {
                     ends.truncate(ends.partition_point(|&end| end > began));
-                    calls.extend((ends.len() < MOST_DEPTH).then(|| json!([began, length, id, ends.len()])));
+                    if ends.len() < MOST_DEPTH {
+                        calls.push(json!([began, length, id, ends.len()]));
+                    }
                     ends.push(began.saturating_add(length).min(ends.last().copied().unwrap_or(u64::MAX)));
                 }
             }

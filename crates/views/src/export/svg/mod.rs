@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
-use yrs_model::error::{Error, Result};
+use yrs_model::error::Result;
 use yrs_model::{CallTree, Function, FunctionKind, NONE, Profile, TreeNode, Weight};
 
 use super::palette::{self, AWAITING, PARTS};
 use super::stacks::{self, shortened, weight_title};
 use crate::analysis::diff::Matcher;
 use crate::units::duration;
+use crate::usage;
 use picture::{Frame, Picture};
 
 /// From much less time, through about the same, to much more.
@@ -37,8 +38,10 @@ fn names(function: &Function) -> (String, String) {
 }
 
 fn require_time(total: u128, weight: Weight) -> Result<()> {
-    let missing = || Error::Usage(format!("the profile has no {} time to draw", weight.name()));
-    (total > 0).then_some(()).ok_or_else(missing)
+    if total == 0 {
+        return Err(usage(format!("the profile has no {} time to draw", weight.name())));
+    }
+    Ok(())
 }
 
 /// Turns each node's own values into those with its callees'. Parents come first.
@@ -46,7 +49,9 @@ fn accumulate<const N: usize>(values: &mut [[u128; N]], parent_of: impl Fn(usize
     for at in (0..values.len()).rev() {
         let own = values[at];
         if let Some(sums) = values.get_mut(parent_of(at) as usize) {
-            sums.iter_mut().zip(own).for_each(|(sum, value)| *sum += value);
+            for (sum, value) in sums.iter_mut().zip(own) {
+                *sum += value;
+            }
         }
     }
 }
@@ -86,62 +91,46 @@ pub fn write(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<(
     let (tree, functions) = (tree_of(profile)?, stacks::frames(profile));
     let total = tree.total(weight);
     require_time(total, weight)?;
-    let (mut parts, mut widths) = (Vec::new(), Vec::new());
+    let mut widths: Vec<_> = tree.nodes.iter().map(|it| [weight.own(&it.totals)]).collect();
     // A single cause is drawn whole, idle or not.
-    let all = match weight {
+    let mut parts = match weight {
         Weight::Wall | Weight::Wait => own_parts(profile, &tree)?,
         _ => tree.nodes.iter().map(|it| palette::split(&it.totals)).collect(),
     };
-    for (node, mut own) in tree.nodes.iter().zip(all) {
+    for (node, own) in tree.nodes.iter().zip(&mut parts) {
         if functions[node.function as usize].kind == FunctionKind::Awaiting {
             own.swap(AWAITING, palette::UNSPLIT);
         }
-        parts.push(std::array::from_fn::<_, { PARTS.len() }, _>(|at| {
-            own[at] * u128::from(is_in(weight, at))
-        }));
-        widths.push([weight.own(&node.totals)]);
+        *own = std::array::from_fn(|at| if is_in(weight, at) { own[at] } else { 0 });
     }
     let used = (0..PARTS.len()).filter(|&at| parts.iter().any(|own| own[at] > 0));
     let legend = used.map(|at| (PARTS[at].label, PARTS[at].color)).collect();
     accumulate(&mut parts, |at| tree.nodes[at].parent);
     accumulate(&mut widths, |at| tree.nodes[at].parent);
     let frame = |at: usize| {
-        let ([width], (name, place)) =
-            (widths[at], names(&functions[tree.nodes[at].function as usize]));
+        let ([width], function) = (widths[at], &functions[tree.nodes[at].function as usize]);
+        let (name, place) = names(function);
         let own = PARTS.iter().zip(parts[at]).filter(|(_, time)| *time > 0);
         let each = own.clone().map(|(part, time)| format!("{} {}", part.label, duration(time)));
         let (time, share) = (duration(width), width as f64 * 100.0 / total as f64);
         let main = own.clone().max_by_key(|(_, time)| *time).map(|(part, _)| part);
         // Nearly all of a latency is awaiting, and that has frames of its own.
-        let is_caller = weight == Weight::Latency
-            && functions[tree.nodes[at].function as usize].kind != FunctionKind::Awaiting;
+        let is_caller = weight == Weight::Latency && function.kind != FunctionKind::Awaiting;
+        let each = each.collect::<Vec<_>>().join(", ");
         Frame {
-            tooltip: format!(
-                "{name} ({place})\n{time}, {share:.1}%\n{}",
-                each.collect::<Vec<_>>().join(", ")
-            ),
+            tooltip: format!("{name} ({place})\n{time}, {share:.1}%\n{each}"),
             label: format!("{name}  {time}"),
             color: main.filter(|_| !is_caller).unwrap_or(&PARTS[palette::UNSPLIT]).color,
             stripe: own.map(|(part, time)| (part.color, time as f64 / width as f64)).collect(),
         }
     };
+    let gaps = profile.gaps.describe().into_iter().map(|it| format!("Incomplete: {it}"));
     let picture = Picture {
         title: profile.title(),
         subtitle: format!("{}: {}", weight_title(profile, weight), duration(total)),
-        notes: profile
-            .gaps
-            .describe()
-            .iter()
-            .map(|it| format!("Incomplete: {it}"))
-            .chain(profile.origin_caveats())
-            .collect(),
+        notes: gaps.chain(profile.origin_caveats()).collect(),
         legend,
-        nodes: tree
-            .nodes
-            .iter()
-            .zip(&widths)
-            .map(|(node, [width])| (node.parent, *width))
-            .collect(),
+        nodes: tree.nodes.iter().map(|it| it.parent).zip(widths.concat()).collect(),
     };
     Ok(picture.draw(frame, out)?)
 }
@@ -163,10 +152,10 @@ pub fn write_differential(
     out: &mut dyn Write,
 ) -> Result<()> {
     let matcher = Matcher::new(base, head);
-    let (mut partial, mut partial_keys) = (base.partial_functions(), FxHashSet::default());
+    let mut partial = base.partial_functions();
     partial.add(&head.partial_functions());
     // By key, since a function may be on another line on the other side.
-    partial_keys.extend(partial.iter().map(|it| matcher.key(&it)));
+    let partial_keys: FxHashSet<_> = partial.iter().map(|it| matcher.key(&it)).collect();
     let (mut functions, mut paths) = (IndexMap::new(), IndexMap::<(u32, usize), [u128; 3]>::new());
     for (side, profile) in [(1, head), (0, base)] {
         let profile = &weight.source(profile)?;
@@ -210,16 +199,13 @@ pub fn write_differential(
             stripe: vec![(AFTER.1, head as f64 / width as f64)],
         }
     };
+    let not_compared = (!partial.is_empty()).then_some(NOT_COMPARED);
     let gaps = [base.gaps.describe(), head.gaps.describe()].concat();
     let picture = Picture {
         title: head.title(),
         subtitle: format!("change in {}: {}", weight_title(head, weight), change(before, after)),
         notes: gaps.iter().map(|it| format!("Incomplete: {it}")).collect(),
-        legend: CHANGES
-            .into_iter()
-            .chain([AFTER])
-            .chain((!partial.is_empty()).then_some(NOT_COMPARED))
-            .collect(),
+        legend: CHANGES.into_iter().chain([AFTER]).chain(not_compared).collect(),
         nodes: keys.iter().zip(&times).map(|(key, times)| (key.0, times[2])).collect(),
     };
     Ok(picture.draw(frame, out)?)
