@@ -7,13 +7,13 @@ use yrs_model::text::Text;
 
 use super::model::Dump;
 use super::sources::{Frame, Span};
-use super::text::{at, most_telling, names};
+use super::text::{at, most_relevant, names};
 use crate::units::duration;
 
 const LONG_NS: u64 = 1_000_000_000;
 
 /// A thread or task of a request, which has neither called nor returned for a while.
-struct Halt<'a> {
+struct Stuck<'a> {
     request: &'a Text,
     frame: &'a Frame,
     time: u64,
@@ -21,18 +21,18 @@ struct Halt<'a> {
 
 impl Dump {
     /// Those that a thread is working for are waiting for that, and are left out.
-    fn halts(&self) -> impl Iterator<Item = Halt<'_>> {
+    fn stuck(&self) -> impl Iterator<Item = Stuck<'_>> {
         let threads = self.threads.iter().filter_map(|it| {
-            let frame = most_telling(it.stack.iter().map(|it| &it.0))?;
+            let frame = most_relevant(it.stack.iter().map(|it| &it.0))?;
             let time = it.doing_for.map(Span::nanoseconds)?;
-            Some(Halt { request: it.labels.request.as_ref()?, frame, time })
+            Some(Stuck { request: it.labels.request.as_ref()?, frame, time })
         });
         let tasks = self.suspended.iter().filter_map(|it| {
-            let frame = most_telling(it.calls.iter().map(|it| &it.0))?;
-            Some(Halt { request: it.labels.request.as_ref()?, frame, time: it.suspended_for })
+            let frame = most_relevant(it.calls.iter().map(|it| &it.0))?;
+            Some(Stuck { request: it.labels.request.as_ref()?, frame, time: it.suspended_for })
         });
-        let has_thread = |halt: &Halt| {
-            self.threads.iter().any(|it| it.labels.request.as_ref() == Some(halt.request))
+        let has_thread = |stuck: &Stuck| {
+            self.threads.iter().any(|it| it.labels.request.as_ref() == Some(stuck.request))
         };
         threads.chain(tasks.filter(move |it| !has_thread(it))).filter(|it| it.time >= LONG_NS)
     }
@@ -42,21 +42,22 @@ impl Dump {
 pub fn list(dumps: &[Dump]) -> Vec<String> {
     let see = |dump: &Dump| format!("see `yrs dump {}`", dump.pid);
     let mut alerts = Vec::new();
-    let mut by_place: IndexMap<&Frame, Vec<(Halt, &Dump)>> = IndexMap::new();
+    let mut by_place: IndexMap<&Frame, Vec<(Stuck, &Dump)>> = IndexMap::new();
     for dump in dumps {
-        for circle in &dump.deadlocks {
-            let threads = names(circle.iter().map(|&at| &dump.threads[at]));
+        for cycle in &dump.deadlocks {
+            let threads = names(cycle.iter().map(|&at| &dump.threads[at]));
             alerts.push(format!("Deadlock of {threads}; {}", see(dump)));
         }
-        for halt in dump.halts() {
-            by_place.entry(halt.frame).or_default().push((halt, dump));
+        for stuck in dump.stuck() {
+            by_place.entry(stuck.frame).or_default().push((stuck, dump));
         }
     }
     let mut places: Vec<_> = (by_place.values())
-        .filter_map(|halts| Some((halts.iter().max_by_key(|it| it.0.time)?, halts.len() - 1)))
+        .filter_map(|all| Some((all.iter().max_by_key(|it| it.0.time)?, all.len() - 1)))
         .collect();
-    places.sort_by_key(|((halt, _), _)| (halt.frame.function().is_library(), Reverse(halt.time)));
-    alerts.extend(places.into_iter().map(|((Halt { request, frame, time }, dump), others)| {
+    places
+        .sort_by_key(|((stuck, _), _)| (stuck.frame.function().is_library(), Reverse(stuck.time)));
+    alerts.extend(places.into_iter().map(|((Stuck { request, frame, time }, dump), others)| {
         let others = if others > 0 { format!(" ({others} more there)") } else { String::new() };
         let (place, time) = (at(frame), duration((*time).into()));
         format!("{request} has been in {place} for {time}{others}; {}", see(dump))

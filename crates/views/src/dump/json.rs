@@ -90,7 +90,7 @@ fn task(task: &Suspended) -> Json {
 
 pub fn render(dump: &Dump) -> String {
     let name = |&at: &usize| text(&dump.threads[at].name);
-    let names = |circle: &Vec<usize>| circle.iter().map(name).collect::<Json>();
+    let names = |cycle: &Vec<usize>| cycle.iter().map(name).collect::<Json>();
     let document = json!({
         "kind": "dump",
         "version": VERSION,

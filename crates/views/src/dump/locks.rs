@@ -58,15 +58,15 @@ pub fn deadlocks(threads: &[SeenThread], holders: &[Holder]) -> Vec<Vec<usize>> 
         }
         _ => None,
     };
-    let circle = |first: usize| {
-        let mut circle = vec![first];
+    let cycle = |first: usize| {
+        let mut cycle = vec![first];
         loop {
-            match next(*circle.last()?)? {
-                holder if holder == first => return Some(circle),
-                holder if holder < first || circle.len() > threads.len() => return None,
-                holder => circle.push(holder),
+            match next(*cycle.last()?)? {
+                holder if holder == first => return Some(cycle),
+                holder if holder < first || cycle.len() > threads.len() => return None,
+                holder => cycle.push(holder),
             }
         }
     };
-    (0..threads.len()).filter_map(circle).collect()
+    (0..threads.len()).filter_map(cycle).collect()
 }

@@ -107,9 +107,9 @@ fn runs_older_loop(seen: &SeenThread, record: &RecordedThread) -> bool {
         let mut calls = record.calls.iter();
         calls.any(|it| it.addresses == addresses && matches!(it.open_for, Span::AtLeast(_)))
     };
-    let is_loops =
+    let is_in_loop =
         |frame: &Frame| ["asyncio.", "gevent."].iter().any(|it| frame.module.starts_with(it));
-    seen.frames.iter().any(|(addresses, frame)| is_loops(frame) && is_older(*addresses))
+    seen.frames.iter().any(|(addresses, frame)| is_in_loop(frame) && is_older(*addresses))
 }
 
 /// Only a call that was open both before and after is sure to be the one that was seen.

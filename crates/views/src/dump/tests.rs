@@ -20,7 +20,7 @@ fn deadlocks(snapshot: &[SeenThread]) -> Vec<Vec<usize>> {
 }
 
 #[test]
-fn a_circle_leaves_out_those_that_only_queue_behind_it() {
+fn a_cycle_leaves_out_those_that_only_queue_behind_it() {
     let snapshot =
         [thread(1, &[], 20), thread(2, &[20], 40), thread(3, &[30], 20), thread(4, &[40], 30)];
     assert_eq!(deadlocks(&snapshot), [[1, 3, 2]]);
@@ -28,7 +28,7 @@ fn a_circle_leaves_out_those_that_only_queue_behind_it() {
 }
 
 #[test]
-fn any_doubt_breaks_a_circle() {
+fn any_doubt_breaks_a_cycle() {
     let doubts: [fn(&mut Vec<SeenThread>); 5] = [
         |snapshot| snapshot[0].is_still = false,
         |snapshot| snapshot[0].claims[0].is_doubtful = true,
@@ -40,10 +40,10 @@ fn any_doubt_breaks_a_circle() {
             }
         },
     ];
-    let circle = vec![thread(1, &[10], 20), thread(2, &[20], 10)];
-    assert_eq!(deadlocks(&circle), [[0, 1]]);
+    let cycle = vec![thread(1, &[10], 20), thread(2, &[20], 10)];
+    assert_eq!(deadlocks(&cycle), [[0, 1]]);
     for doubt in doubts {
-        let mut snapshot = circle.clone();
+        let mut snapshot = cycle.clone();
         doubt(&mut snapshot);
         assert!(deadlocks(&snapshot).is_empty());
     }

@@ -32,7 +32,7 @@ fn place(frame: &Frame) -> String {
 }
 
 /// The innermost of the user's, or else the innermost.
-pub(super) fn most_telling<'a>(frames: impl Iterator<Item = &'a Frame>) -> Option<&'a Frame> {
+pub(super) fn most_relevant<'a>(frames: impl Iterator<Item = &'a Frame>) -> Option<&'a Frame> {
     frames.max_by_key(|it| !it.function().is_library())
 }
 
@@ -138,11 +138,11 @@ impl Dump {
         }
     }
 
-    fn deadlock(&self, circle: &[usize], style: Style) -> String {
+    fn deadlock(&self, cycle: &[usize], style: Style) -> String {
         let mut text =
-            style.heading(&format!("Deadlock of {}", plural(circle.len(), "thread"))) + "\n";
-        for thread in circle.iter().map(|&at| &self.threads[at]) {
-            let frame = most_telling(thread.stack.iter().map(|it| &it.0));
+            style.heading(&format!("Deadlock of {}", plural(cycle.len(), "thread"))) + "\n";
+        for thread in cycle.iter().map(|&at| &self.threads[at]) {
+            let frame = most_relevant(thread.stack.iter().map(|it| &it.0));
             let frame = frame.map(|it| format!(" in {}", at(it))).unwrap_or_default();
             _ = writeln!(text, "  {}{frame} is {}", thread.name, self.doing(thread));
         }
@@ -211,7 +211,7 @@ impl Dump {
 
 pub fn render(dump: &Dump, style: Style) -> String {
     let mut sections = vec![format!("process {}: {}\n", dump.pid, dump.command)];
-    sections.extend(dump.deadlocks.iter().map(|circle| dump.deadlock(circle, style)));
+    sections.extend(dump.deadlocks.iter().map(|cycle| dump.deadlock(cycle, style)));
     sections.extend(dump.threads(style).chain(dump.tasks(style)));
     if !dump.notes.is_empty() {
         sections.push(notes(&dump.notes));

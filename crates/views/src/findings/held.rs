@@ -5,7 +5,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use yrs_model::{Blame, Cause, Function, FunctionId, IdleState, Measure, NONE, StackTrace};
 
 use super::finding::{Finding, Kind};
-use super::places::is_own;
+use super::path_info::is_own;
 use super::survey::{Sums, Survey, named, time};
 use crate::units::plural;
 
@@ -22,7 +22,7 @@ struct Holding {
 
 impl Holding {
     /// Those that hardly waited are not counted.
-    fn victims(&self) -> String {
+    fn waiting_threads(&self) -> String {
         let least = self.threads.largest().map_or(0.0, |it| it.1) / 20.0;
         plural(self.threads.iter().filter(|it| it.1 >= least).count(), "thread")
     }
@@ -34,17 +34,17 @@ struct Blamer<'a> {
     survey: &'a Survey<'a>,
     ids: FxHashMap<Function, FunctionId>,
     /// Each thread's time.
-    instances: Sums<(u32, Option<u32>)>,
+    thread_times: Sums<(u32, Option<u32>)>,
 }
 
 /// A stack trace in the user's terms.
-struct Own {
+struct OwnStack {
     /// Their functions on the path, innermost first.
     path: Vec<FunctionId>,
     line: Option<u32>,
 }
 
-impl Own {
+impl OwnStack {
     fn at(&self, depth: usize) -> FunctionId {
         self.path.get(depth).copied().unwrap_or(NONE)
     }
@@ -56,31 +56,31 @@ impl Own {
 
 pub fn findings(survey: &Survey) -> Vec<Finding> {
     let functions = 0..survey.profile.functions.len() as FunctionId;
-    let own = functions.filter(|&id| survey.atlas.of(id).is_own);
-    let ids = own.filter_map(|id| Some((survey.function(id)?, survey.atlas.of(id).whole)));
-    let mut instances = Sums::default();
+    let own = functions.filter(|&id| survey.functions.of(id).is_own);
+    let ids = own.filter_map(|id| Some((survey.function(id)?, survey.functions.of(id).whole)));
+    let mut thread_times = Sums::default();
     for (key, partition) in &survey.profile.partitions {
-        instances.add((key.session, key.context), partition.values[Measure::OnStack] as f64);
+        thread_times.add((key.session, key.context), partition.values[Measure::OnStack] as f64);
     }
-    let blamer = Blamer { survey, ids: ids.collect(), instances };
+    let blamer = Blamer { survey, ids: ids.collect(), thread_times };
     let locks = blamer.holdings(Cause::Lock, &[]);
     let locks = locks.iter().map(|(&(holder, is_known), it)| blamer.lock(holder, is_known, it));
     locks.chain(blamer.gil()).collect()
 }
 
 impl Blamer<'_> {
-    fn own(&self, stack_trace: Option<&StackTrace>) -> Own {
+    fn own(&self, stack_trace: Option<&StackTrace>) -> OwnStack {
         let functions = stack_trace.iter().flat_map(|stack_trace| stack_trace.path().iter().rev());
         let functions = functions.filter(|it| is_own(it, self.survey.filter));
         let path: Vec<_> = functions.filter_map(|it| self.ids.get(&**it).copied()).collect();
         let focused = stack_trace.filter(|it| self.ids.get(it.function()) == path.first());
         let line = focused.and_then(StackTrace::line);
-        Own { path, line }
+        OwnStack { path, line }
     }
 
     /// Waiting on a condition or a queue is idle, unless the thread that ends the wait is running the
     /// same code. Then the two are taking turns at something, such as a pool's connections.
-    fn is_contention(blame: &Blame, waiter: &Own, holder: &Own) -> bool {
+    fn is_contention(blame: &Blame, waiter: &OwnStack, holder: &OwnStack) -> bool {
         let path = blame.waiter.iter().flat_map(|stack_trace| stack_trace.path());
         match IdleState::of_path(path.map(|it| &**it)) {
             IdleState::Expecting => waiter.innermost().any(|a| holder.innermost().any(|b| a == b)),
@@ -97,12 +97,12 @@ impl Blamer<'_> {
         for (index, (key, partition)) in partitions.filter(|it| !it.1.1.contention.is_empty()) {
             let (mut times, mut gains, mut gains_at_rest) =
                 (Sums::default(), Sums::default(), Sums::default());
-            for visit in survey.visits_in(index) {
-                let (waited, place) = (visit.get(cause.own()), visit.place);
-                for owner in [Some(place.owner), None] {
+            for path in survey.paths_in(index) {
+                let (waited, info) = (path.get(cause.own()), path.info);
+                for owner in [Some(info.owner), None] {
                     times.add(owner, waited);
-                    gains.add(owner, waited * survey.share(place));
-                    gains_at_rest.add(owner, waited * survey.share_of_rest(place, index));
+                    gains.add(owner, waited * survey.share(info));
+                    gains_at_rest.add(owner, waited * survey.share_of_rest(info, index));
                 }
             }
             for (blame, tally) in partition.contention.iter().filter(|(it, _)| it.cause == cause) {
@@ -136,7 +136,8 @@ impl Blamer<'_> {
     /// The longest wait of a thread that did little else. That counts even off the critical path,
     /// which goes to a holder that is only stopped, and joined, once its victims are done.
     fn starvation(&self, holding: &Holding) -> f64 {
-        let is_starved = |&(thread, waited): &(_, f64)| waited > self.instances.get(thread) / 2.0;
+        let is_starved =
+            |&(thread, waited): &(_, f64)| waited > self.thread_times.get(thread) / 2.0;
         holding.threads.iter().filter(is_starved).map(|it| it.1).fold(0.0, f64::max)
     }
 
@@ -146,7 +147,7 @@ impl Blamer<'_> {
         let line = holding.lines.largest().and_then(|it| it.0).filter(|_| kind == Kind::Lock);
         let line = line.or(function.as_ref().map(|it| it.line));
         let subject = function.as_ref().zip(line).map(|(it, line)| named(it, line));
-        let caller = holding.callers.main().and_then(|it| self.survey.function(it));
+        let caller = holding.callers.majority().and_then(|it| self.survey.function(it));
         let caller = caller.filter(|it| !it.is_module() && Some(it) != function.as_ref());
         let caller = caller.map_or(String::new(), |it| format!(", called from {},", it.title()));
         let text = format!("{}{caller} {did}.", subject.unwrap_or("Library code".into()));
@@ -154,8 +155,8 @@ impl Blamer<'_> {
     }
 
     fn lock(&self, id: FunctionId, is_known: bool, holding: &Holding) -> Finding {
-        let (threads, waited) = (holding.victims(), time(holding.threads.total()));
-        let waiter = holding.waiters.main().filter(|&it| it != NONE && it != id);
+        let (threads, waited) = (holding.waiting_threads(), time(holding.threads.total()));
+        let waiter = holding.waiters.majority().filter(|&it| it != NONE && it != id);
         let waiter = waiter.map_or(String::new(), |it| format!(" in {}", self.survey.subject(it)));
         let did = match is_known {
             true => format!("held a lock while {threads} waited {waited} for it{waiter}"),
@@ -170,10 +171,10 @@ impl Blamer<'_> {
     /// function every time. One that ran for much less than a thread waited is not the cause.
     fn gil_holdings(&self) -> Holdings {
         let mut ran = Sums::default();
-        for visit in self.survey.visits() {
-            let time = visit.get(Measure::CpuTotal) + visit.get(Measure::OverheadTotal);
-            let time = time + visit.get(Cause::Preempted.total());
-            ran.add(self.survey.atlas.of(visit.record.function).whole, time);
+        for path in self.survey.paths() {
+            let time = path.get(Measure::CpuTotal) + path.get(Measure::OverheadTotal);
+            let time = time + path.get(Cause::Preempted.total());
+            ran.add(self.survey.functions.of(path.record.function).whole, time);
         }
         let mut excused = Vec::new();
         loop {
@@ -195,7 +196,7 @@ impl Blamer<'_> {
         let (&(id, _), largest) = holdings.iter().max_by(|a, b| a.1.gain.total_cmp(&b.1.gain))?;
         let (waited, all) =
             (largest.threads.total(), holdings.values().map(|it| it.threads.total()).sum::<f64>());
-        let threads = largest.victims();
+        let threads = largest.waiting_threads();
         let mut did = format!("held the GIL while {threads} waited {} for it", time(waited));
         if waited < all * 0.9 {
             did += &format!("; other code caused {} more of such waiting", time(all - waited));

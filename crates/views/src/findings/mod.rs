@@ -5,8 +5,8 @@
 
 mod finding;
 mod held;
+mod path_info;
 mod patterns;
-mod places;
 mod spent;
 mod stages;
 mod survey;
@@ -27,7 +27,7 @@ const NOTABLE_WAIT_NS: u128 = 100_000_000;
 pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     let profile = profile.for_reading(false);
     let survey = Survey::new(&profile, filter);
-    let spent = spent::Spent::new(&survey);
+    let spent = spent::TimeSpent::new(&survey);
     let is_enough = |it: &Finding| it.gain >= it.kind.least(spent.whole);
     let mut found = held::findings(&survey);
     found.extend(patterns::blocking(&survey, spent.whole));

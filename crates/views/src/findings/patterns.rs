@@ -32,32 +32,34 @@ struct Blocker {
 
 pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
     let tasks =
-        survey.visits().filter(|it| it.record.logical != NONE && it.get(Measure::MaxStep) > 0.0);
+        survey.paths().filter(|it| it.record.logical != NONE && it.get(Measure::MaxStep) > 0.0);
     if tasks.map(|it| it.get(Measure::Calls)).sum::<f64>() < 2.0 {
         return Vec::new();
     }
     let least = LEAST_STALL_MS * MILLISECOND as u64;
     let mut blockers: Table<FunctionId, Blocker> = Table::default();
-    for ((key, partition), places) in survey.profile.partitions.iter().zip(&survey.places) {
+    for ((key, partition), infos) in survey.profile.partitions.iter().zip(&survey.infos) {
         for (&(logical, coroutine), stalls) in &partition.stalls {
-            let (place, spent) =
-                (places.logical_paths[logical as usize], stalls.lengths.sum_from(least));
-            let it = blockers.entry(place.owner).or_default();
+            let (info, spent) =
+                (infos.logical_paths[logical as usize], stalls.lengths.sum_from(least));
+            let it = blockers.entry(info.owner).or_default();
             it.stalls.add(stalls);
-            it.coroutines.add(survey.atlas.of(coroutine).whole, spent);
-            it.entries.add(place.entry, spent);
+            it.coroutines.add(survey.functions.of(coroutine).whole, spent);
+            it.entries.add(info.entry, spent);
             // While a script's one critical path is in a stall, it is in no await.
-            let has_many_paths = key.tag.is_some() || survey.is_kept_alive || place.is_unawaited;
-            it.delay += spent * if has_many_paths { 1.0 } else { 1.0 - survey.share(place) };
+            let has_many_paths = key.tag.is_some() || survey.is_kept_alive || info.is_unawaited;
+            it.delay += spent * if has_many_paths { 1.0 } else { 1.0 - survey.share(info) };
         }
     }
     let finding = |(owner, Blocker { stalls, coroutines, entries, delay })| {
         let (times, longest) = (stalls.lengths.count_from(least), stalls.longest as f64);
         let spent = coroutines.total().min(longest * times as f64);
-        let coroutine = coroutines.main().filter(|&it| it != owner);
+        let coroutine = coroutines.majority().filter(|&it| it != owner);
         let coroutine = coroutine.map(|it| format!(", called from {},", survey.callee(it)));
-        let entry =
-            entries.main().filter(|&it| it != NONE).map(|it| format!(" in {}", survey.callee(it)));
+        let entry = entries
+            .majority()
+            .filter(|&it| it != NONE)
+            .map(|it| format!(" in {}", survey.callee(it)));
         let [worst, all] = [longest, spent].map(time);
         let how_long = match times {
             1 => format!("for {worst}"),
@@ -103,21 +105,21 @@ struct Repetition {
 }
 
 fn subtrees(survey: &Survey, partition: usize, is_database: &[bool]) -> Vec<Subtree> {
-    let mut sums = vec![Subtree::default(); survey.places[partition].paths.len()];
-    for visit in survey.visits_in(partition).rev().filter(|it| !it.place.idle_state.is_idle()) {
-        let awaited = visit.get(Measure::AwaitedOwn);
-        let spent = visit.get(Measure::WallOwn) + awaited;
-        let is_remote = is_database.get(visit.place.entry as usize) == Some(&true);
-        let remote = if is_remote { spent } else { visit.resting() + awaited };
-        sums[visit.index].add(Subtree {
-            gain: (spent - visit.awaiting()) * survey.share(visit.place)
-                + visit.awaiting() * survey.share_of_awaiting(visit.place),
+    let mut sums = vec![Subtree::default(); survey.infos[partition].paths.len()];
+    for path in survey.paths_in(partition).rev().filter(|it| !it.info.idle_state.is_idle()) {
+        let awaited = path.get(Measure::AwaitedOwn);
+        let spent = path.get(Measure::WallOwn) + awaited;
+        let is_remote = is_database.get(path.info.entry as usize) == Some(&true);
+        let remote = if is_remote { spent } else { path.resting() + awaited };
+        sums[path.index].add(Subtree {
+            gain: (spent - path.awaiting()) * survey.share(path.info)
+                + path.awaiting() * survey.share_of_awaiting(path.info),
             time: spent,
             remote,
         });
-        if visit.record.link != NONE && visit.record.logical == NONE {
-            let sum = sums[visit.index];
-            sums[visit.record.link as usize].add(sum);
+        if path.record.link != NONE && path.record.logical == NONE {
+            let sum = sums[path.index];
+            sums[path.record.link as usize].add(sum);
         }
     }
     sums
@@ -135,15 +137,16 @@ pub fn repeated(survey: &Survey) -> Option<Finding> {
         // and whether they are really blocks; and the repetition that it is in.
         type Round = Option<(FunctionId, u64, bool)>;
         let mut above: Vec<(Round, Option<usize>)> = Vec::with_capacity(sums.len());
-        for WeightedPath { record, place, index, .. } in survey.visits_in(index) {
+        for WeightedPath { record, info, index, .. } in survey.paths_in(index) {
             let parent = above.get(record.link as usize).filter(|_| record.logical == NONE);
             let (mut round, mut within) = parent.copied().unwrap_or_default();
-            let (it, calls) = (survey.atlas.of(record.function), record.values.get(Measure::Calls));
+            let (it, calls) =
+                (survey.functions.of(record.function), record.values.get(Measure::Calls));
             let is_many = |&(owner, rounds, _): &(FunctionId, u64, bool)| {
                 rounds > 0
                     && calls / rounds >= MANY
                     && owner != it.whole
-                    && place.import.is_none()
+                    && info.import.is_none()
                     && [owner, it.whole].map(&partial) == [Partial::Nothing; 2]
             };
             if let Some((owner, rounds, are_blocks)) = round.take_if(|it| is_many(it)) {
@@ -157,12 +160,12 @@ pub fn repeated(survey: &Survey) -> Option<Finding> {
                 found.is_tagged |= key.tag.is_some();
             }
             if let Some(at) = within {
-                all[at].owners.insert(place.owner);
+                all[at].owners.insert(info.owner);
             }
             if it.is_own {
                 // A function that enters a tag's blocks has no calls under that tag.
                 let rounds = if calls == 0 { partition.values[Measure::Blocks] } else { calls };
-                let has_rounds = key.tag.is_some() || !it.is_lifelong;
+                let has_rounds = key.tag.is_some() || !it.is_long_lived;
                 round = has_rounds.then_some((it.whole, rounds, calls == 0));
             }
             above.push((round, within));
@@ -171,7 +174,7 @@ pub fn repeated(survey: &Survey) -> Option<Finding> {
     let is_remote = |it: &Repetition| it.sum.remote > it.sum.time / 2.0;
     // A loop that sleeps is pacing itself.
     let is_named_sleep = |id| profile.function(id).qualname.after_last(".").as_bytes() == b"sleep";
-    let is_sleep = |id| !survey.atlas.of(id).is_own && is_named_sleep(id);
+    let is_sleep = |id| !survey.functions.of(id).is_own && is_named_sleep(id);
     let notable = all.into_iter().filter(|((_, callee), it)| {
         it.rounds > 2
             && it.sum.time / it.calls as f64 > LEAST_REPEATED_NS
@@ -233,24 +236,24 @@ pub fn imbalance(survey: &Survey) -> Option<Finding> {
         let run = runs[key.session as usize];
         // For each path, the outermost of the user's functions in its work.
         let mut jobs: Vec<Option<FunctionId>> = Vec::new();
-        for visit in survey.visits_in(index) {
-            let above =
-                jobs.get(visit.record.link as usize).filter(|_| visit.record.logical == NONE);
-            let (mut job, it) = (above.copied().flatten(), survey.atlas.of(visit.record.function));
+        for path in survey.paths_in(index) {
+            let above = jobs.get(path.record.link as usize).filter(|_| path.record.logical == NONE);
+            let (mut job, it) =
+                (above.copied().flatten(), survey.functions.of(path.record.function));
             let is_job = it.is_own && !survey.profile.function(it.whole).is_module();
-            if job.is_none() && is_job && visit.get(Measure::MaxStep) == 0.0 {
+            if job.is_none() && is_job && path.get(Measure::MaxStep) == 0.0 {
                 job = Some(it.whole);
                 let sum = all.entry((run, it.whole)).or_default();
                 sum.sessions.insert(key.session);
-                sum.calls += visit.get(Measure::Calls);
-                sum.longest = sum.longest.max(visit.get(Measure::MaxCall));
-                sum.cpu += visit.get(Measure::CpuTotal);
-                sum.gil += visit.get(Cause::Gil.total());
-                sum.threads.add(key.context, visit.get(Measure::WallTotal));
-                sum.work = visit.place.work;
+                sum.calls += path.get(Measure::Calls);
+                sum.longest = sum.longest.max(path.get(Measure::MaxCall));
+                sum.cpu += path.get(Measure::CpuTotal);
+                sum.gil += path.get(Cause::Gil.total());
+                sum.threads.add(key.context, path.get(Measure::WallTotal));
+                sum.work = path.info.work;
             }
             if let Some(job) = job {
-                all[&(run, job)].owners.insert(visit.place.owner);
+                all[&(run, job)].owners.insert(path.info.owner);
             }
             jobs.push(job);
         }

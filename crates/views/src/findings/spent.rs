@@ -5,7 +5,7 @@ use rustc_hash::FxBuildHasher;
 use yrs_model::{Cause, FunctionId, Measure, NONE};
 
 use super::finding::{Finding, Kind};
-use super::places::PathInfo;
+use super::path_info::PathInfo;
 use super::survey::{Sums, Survey, WeightedPath, time};
 
 /// One function's time of one kind, with that of the library code that it calls.
@@ -18,75 +18,74 @@ struct FunctionTimes {
     entries: Sums<FunctionId>,
 }
 
-pub struct Spent<'a> {
+pub struct TimeSpent<'a> {
     survey: &'a Survey<'a>,
-    accounts: IndexMap<(Kind, FunctionId), FunctionTimes, FxBuildHasher>,
+    by_owner: IndexMap<(Kind, FunctionId), FunctionTimes, FxBuildHasher>,
     /// The total time that there is to gain, of every kind.
     pub whole: f64,
 }
 
-impl<'a> Spent<'a> {
+impl<'a> TimeSpent<'a> {
     pub fn new(survey: &'a Survey<'a>) -> Self {
-        let mut spent = Self { survey, accounts: IndexMap::default(), whole: 0.0 };
-        for visit in survey.visits() {
-            spent.visit(&visit);
+        let mut spent = Self { survey, by_owner: IndexMap::default(), whole: 0.0 };
+        for path in survey.paths() {
+            spent.add_path(&path);
         }
-        for (place, [_, awaiting], partition) in survey.critical_path() {
-            if survey.counts_rest(place, partition) && survey.share_off_path(place).is_none() {
-                spent.add(Kind::Await, place, awaiting, survey.share_on_path(place));
+        for (info, [_, awaiting], partition) in survey.critical_path() {
+            if survey.counts_rest(info, partition) && survey.share_off_path(info).is_none() {
+                spent.add(Kind::Await, info, awaiting, survey.share_on_path(info));
             }
         }
         spent
     }
 
-    fn visit(&mut self, visit: &WeightedPath) {
-        let (survey, place) = (self.survey, visit.place);
-        let (share, of_rest) = (survey.share(place), survey.share_of_rest(place, visit.partition));
-        let [cpu, gc] = [Measure::CpuOwn, Measure::GcOwn].map(|it| visit.get(it));
-        self.add(Kind::Cpu, place, (cpu - gc).max(0.0), share);
-        self.add(Kind::Gc, place, gc, share);
-        let [gil, lock, sleep, preempted, parked, io] = Cause::ALL.map(|it| visit.get(it.own()));
-        self.add(Kind::Preempted, place, preempted, share);
-        self.add(Kind::Sleep, place, sleep, of_rest);
-        self.add(Kind::Io, place, io, of_rest);
-        let awaited = survey.share_off_path(place).map_or(0.0, |_| visit.awaiting());
-        self.add(Kind::Await, place, awaited, of_rest);
+    fn add_path(&mut self, path: &WeightedPath) {
+        let (survey, info) = (self.survey, path.info);
+        let (share, of_rest) = (survey.share(info), survey.share_of_rest(info, path.partition));
+        let [cpu, gc] = [Measure::CpuOwn, Measure::GcOwn].map(|it| path.get(it));
+        self.add(Kind::Cpu, info, (cpu - gc).max(0.0), share);
+        self.add(Kind::Gc, info, gc, share);
+        let [gil, lock, sleep, preempted, parked, io] = Cause::ALL.map(|it| path.get(it.own()));
+        self.add(Kind::Preempted, info, preempted, share);
+        self.add(Kind::Sleep, info, sleep, of_rest);
+        self.add(Kind::Io, info, io, of_rest);
+        let awaited = survey.share_off_path(info).map_or(0.0, |_| path.awaiting());
+        self.add(Kind::Await, info, awaited, of_rest);
         // Other rules have these, or nothing has: the causes may not have been recorded.
-        let unexplained =
-            visit.get(Measure::WaitOwn) - gil - lock - sleep - preempted - parked - io;
+        let unexplained = path.get(Measure::WaitOwn) - gil - lock - sleep - preempted - parked - io;
         self.whole += gil * share + unexplained * of_rest;
-        self.whole += if place.idle_state.is_idle() { 0.0 } else { lock * share };
+        self.whole += if info.idle_state.is_idle() { 0.0 } else { lock * share };
     }
 
-    fn add(&mut self, kind: Kind, place: PathInfo, time: f64, share: f64) {
+    fn add(&mut self, kind: Kind, info: PathInfo, time: f64, share: f64) {
         if time * share <= 0.0 {
             return;
         }
         self.whole += time * share;
-        let mut book = |kind, owner, entry| {
-            let account = self.accounts.entry((kind, owner)).or_default();
-            (account.gain, account.time) = (account.gain + time * share, account.time + time);
-            account.callers.add(place.caller, time);
-            account.entries.add(entry, time);
+        let mut charge = |kind, owner, entry| {
+            let sums = self.by_owner.entry((kind, owner)).or_default();
+            (sums.gain, sums.time) = (sums.gain + time * share, sums.time + time);
+            sums.callers.add(info.caller, time);
+            sums.entries.add(entry, time);
         };
-        if let Some(import) = place.import {
-            book(Kind::Imports, import.importer, import.module);
+        if let Some(import) = info.import {
+            charge(Kind::Imports, import.importer, import.module);
         }
-        if place.import.is_none_or(|it| it.is_in_function) {
-            book(kind, place.owner, place.entry);
+        if info.import.is_none_or(|it| it.is_in_function) {
+            charge(kind, info.owner, info.entry);
         }
     }
 
     fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (FunctionId, &FunctionTimes)> + Clone {
-        self.accounts.iter().filter(move |(key, _)| key.0 == kind).map(|(key, it)| (key.1, it))
+        self.by_owner.iter().filter(move |(key, _)| key.0 == kind).map(|(key, it)| (key.1, it))
     }
 
     /// One for each of the kinds that are spread over a program, naming the function that has most.
     pub fn overall(&self) -> impl Iterator<Item = Finding> {
         [Kind::Gc, Kind::Imports, Kind::Preempted].into_iter().filter_map(|kind| {
-            let accounts = self.of_kind(kind);
-            let (owner, largest) = accounts.clone().max_by(|a, b| a.1.gain.total_cmp(&b.1.gain))?;
-            let (gain, all) = accounts.fold((0.0, 0.0), |sum, (_, it)| (sum.0 + it.gain, sum.1 + it.time));
+            let by_owner = self.of_kind(kind);
+            let (owner, largest) = by_owner.clone().max_by(|a, b| a.1.gain.total_cmp(&b.1.gain))?;
+            let (gain, all) = by_owner.fold((0.0, 0.0), |sum, (_, it)| (sum.0 + it.gain, sum.1 + it.time));
             let name = self.survey.subject(owner).replace("Library code", "library code");
             let place = match largest.time > all * 0.9 {
                 true => format!("in {name}"),
@@ -104,8 +103,8 @@ impl<'a> Spent<'a> {
         })
     }
 
-    fn slowest_import(&self, account: &FunctionTimes) -> String {
-        let slowest = account.entries.largest().and_then(|(module, spent)| {
+    fn slowest_import(&self, sums: &FunctionTimes) -> String {
+        let slowest = sums.entries.largest().and_then(|(module, spent)| {
             let name = self.survey.function(module)?.module_title();
             Some(format!("; the slowest was {name}, at {}", time(spent)))
         });
@@ -116,11 +115,11 @@ impl<'a> Spent<'a> {
     pub fn by_function(&self, explained: impl Fn(Kind, FunctionId) -> f64) -> Vec<Finding> {
         let mut found = Vec::new();
         for kind in [Kind::Cpu, Kind::Io, Kind::Sleep, Kind::Await] {
-            let accounts = self.of_kind(kind).filter(|(_, it)| it.gain >= kind.least(self.whole));
+            let by_owner = self.of_kind(kind).filter(|(_, it)| it.gain >= kind.least(self.whole));
             let before = found.len();
-            for (owner, account) in accounts {
-                let gain = account.gain - explained(kind, owner);
-                let text = self.sentence(kind, owner, account);
+            for (owner, sums) in by_owner {
+                let gain = sums.gain - explained(kind, owner);
+                let text = self.sentence(kind, owner, sums);
                 found.push(Finding::new(kind, self.survey.function(owner), gain, text));
             }
             if kind == Kind::Cpu && found.len() == before {
@@ -130,29 +129,29 @@ impl<'a> Spent<'a> {
         found
     }
 
-    fn sentence(&self, kind: Kind, owner: FunctionId, account: &FunctionTimes) -> String {
-        let (survey, spent) = (self.survey, time(account.time));
+    fn sentence(&self, kind: Kind, owner: FunctionId, sums: &FunctionTimes) -> String {
+        let (survey, spent) = (self.survey, time(sums.time));
         let did = match kind {
             Kind::Cpu => format!("computed for {spent}"),
             Kind::Io => format!("waited {spent} for I/O"),
             Kind::Sleep => format!("slept for {spent}"),
             _ => format!("awaited for {spent}"),
         };
-        let entry = account.entries.main().filter(|&it| it != NONE && owner != NONE);
+        let entry = sums.entries.majority().filter(|&it| it != NONE && owner != NONE);
         let entry = entry.map(|it| format!(", mostly in {}", survey.callee(it)));
-        let caller = account.callers.main().and_then(|it| survey.function(it));
+        let caller = sums.callers.majority().and_then(|it| survey.function(it));
         let caller =
             caller.filter(|it| !it.is_module()).map(|it| format!(", called from {}", it.title()));
         let (entry, caller) = (entry.unwrap_or_default(), caller.unwrap_or_default());
         let comma = if caller.is_empty() { "" } else { "," };
-        format!("{}{caller}{comma} {did}{entry}{}.", survey.subject(owner), self.cost(account))
+        format!("{}{caller}{comma} {did}{entry}{}.", survey.subject(owner), self.cost(sums))
     }
 
-    fn cost(&self, account: &FunctionTimes) -> String {
-        let percent = account.gain * 100.0 / self.whole;
+    fn cost(&self, sums: &FunctionTimes) -> String {
+        let percent = sums.gain * 100.0 / self.whole;
         let share = format!("({percent:.0}% of the time)");
-        match account.gain < account.time * 0.8 {
-            true => format!("; beside other work, that cost about {} {share}", time(account.gain)),
+        match sums.gain < sums.time * 0.8 {
+            true => format!("; beside other work, that cost about {} {share}", time(sums.gain)),
             false => format!(" {share}"),
         }
     }
@@ -163,15 +162,15 @@ impl<'a> Spent<'a> {
         let (mut gains, mut times) = (Sums::default(), Sums::default());
         for (index, (_, partition)) in survey.profile.partitions.iter().enumerate() {
             let mut beneath = vec![(0.0, 0.0); partition.paths.len()];
-            for visit in survey.visits_in(index).rev().filter(|it| it.place.import.is_none()) {
-                let cpu = (visit.get(Measure::CpuOwn) - visit.get(Measure::GcOwn)).max(0.0);
-                let (gain, spent) = beneath[visit.index];
-                let (gain, spent) = (gain + cpu * survey.share(visit.place), spent + cpu);
-                if let Some(above) = beneath.get_mut(visit.record.link as usize) {
+            for path in survey.paths_in(index).rev().filter(|it| it.info.import.is_none()) {
+                let cpu = (path.get(Measure::CpuOwn) - path.get(Measure::GcOwn)).max(0.0);
+                let (gain, spent) = beneath[path.index];
+                let (gain, spent) = (gain + cpu * survey.share(path.info), spent + cpu);
+                if let Some(above) = beneath.get_mut(path.record.link as usize) {
                     *above = (above.0 + gain, above.1 + spent);
                 }
-                let it = survey.atlas.of(visit.record.function);
-                if it.is_own && visit.record.nesting.function == Default::default() {
+                let it = survey.functions.of(path.record.function);
+                if it.is_own && path.record.nesting.function == Default::default() {
                     gains.add(it.whole, gain);
                     times.add(it.whole, spent);
                 }
@@ -181,8 +180,8 @@ impl<'a> Spent<'a> {
             (0..survey.profile.functions.len() as FunctionId).map(|it| (it, gains.get(it)));
         let (owner, gain) =
             owners.filter(|it| it.1 > self.whole * 0.4).min_by(|a, b| a.1.total_cmp(&b.1))?;
-        let account = FunctionTimes { gain, time: times.get(owner), ..FunctionTimes::default() };
-        let (name, spent, cost) = (survey.subject(owner), time(account.time), self.cost(&account));
+        let sums = FunctionTimes { gain, time: times.get(owner), ..FunctionTimes::default() };
+        let (name, spent, cost) = (survey.subject(owner), time(sums.time), self.cost(&sums));
         let text =
             format!("{name} and its callees computed for {spent}{cost}; none of them stands out.");
         Some(Finding::new(Kind::Cpu, survey.function(owner), gain, text))

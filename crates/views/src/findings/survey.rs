@@ -9,7 +9,7 @@ use yrs_model::{
     Spent, Totals,
 };
 
-use super::places::{Atlas, PathInfo, PathInfos};
+use super::path_info::{FunctionTable, PathInfo, PathInfos};
 use super::stages::{Pipeline, Stage, pipeline};
 
 /// The times of all work with one function, idle waiting apart.
@@ -40,7 +40,7 @@ pub struct WeightedPath<'a> {
     pub partition: usize,
     pub index: usize,
     pub record: &'a Record,
-    pub place: PathInfo,
+    pub info: PathInfo,
     totals: Totals,
 }
 
@@ -63,9 +63,9 @@ impl WeightedPath<'_> {
 pub struct Survey<'a> {
     pub profile: &'a Profile,
     pub filter: &'a CodeFilter,
-    pub atlas: Atlas,
+    pub functions: FunctionTable,
     /// By partition.
-    pub places: Vec<PathInfos>,
+    pub infos: Vec<PathInfos>,
     works: FxHashMap<FunctionId, Work>,
     pipeline: Option<Pipeline>,
     has_latency: bool,
@@ -76,17 +76,17 @@ pub struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     pub fn new(profile: &'a Profile, filter: &'a CodeFilter) -> Self {
-        let atlas = Atlas::new(profile, filter);
+        let functions = FunctionTable::new(profile, filter);
         let mut survey = Self {
-            places: profile.partitions.iter().map(|it| atlas.places(&it.1)).collect(),
-            has_own_code: (0..profile.functions.len() as u32).any(|id| atlas.of(id).is_own),
+            infos: profile.partitions.iter().map(|it| functions.infos(&it.1)).collect(),
+            has_own_code: (0..profile.functions.len() as u32).any(|id| functions.of(id).is_own),
             has_latency: profile.has(Measure::AwaitedOwn),
             works: FxHashMap::default(),
             pipeline: None,
             is_kept_alive: false,
             profile,
             filter,
-            atlas,
+            functions,
         };
         survey.works = survey.sum_works();
         survey.is_kept_alive = survey.has_requests()
@@ -98,20 +98,20 @@ impl<'a> Survey<'a> {
 
     fn stages(&self) -> FxHashMap<FunctionId, Stage> {
         let mut stages: FxHashMap<FunctionId, Stage> = FxHashMap::default();
-        for visit in self.visits().filter(|it| self.atlas.is_lifelong(it.place.work)) {
-            let (place, it) = (visit.place, self.atlas.of(visit.record.function));
-            let stage = stages.entry(place.work).or_default();
+        for path in self.paths().filter(|it| self.functions.is_long_lived(it.info.work)) {
+            let (info, it) = (path.info, self.functions.of(path.record.function));
+            let stage = stages.entry(info.work).or_default();
             stage.feeds |= it.is_producer;
-            stage.workers += if it.whole == place.work { visit.get(Measure::Calls) } else { 0.0 };
+            stage.workers += if it.whole == info.work { path.get(Measure::Calls) } else { 0.0 };
             let times = [Measure::WallOwn, Measure::OverheadOwn, Measure::AwaitedOwn];
-            let time: f64 = times.map(|it| visit.get(it)).iter().sum();
-            stage.busy += if place.idle_state.is_idle() { 0.0 } else { time };
+            let time: f64 = times.map(|it| path.get(it)).iter().sum();
+            stage.busy += if info.idle_state.is_idle() { 0.0 } else { time };
         }
-        for (place, [on_stack, awaiting], ..) in self.latencies().filter(|it| !it.0.is_unawaited) {
-            let Some(stage) = stages.get_mut(&place.work) else { continue };
-            if place.idle_state == IdleState::Expecting {
+        for (info, [on_stack, awaiting], ..) in self.latencies().filter(|it| !it.0.is_unawaited) {
+            let Some(stage) = stages.get_mut(&info.work) else { continue };
+            if info.idle_state == IdleState::Expecting {
                 stage.starved_on_path += on_stack + awaiting;
-            } else if !place.idle_state.is_idle() {
+            } else if !info.idle_state.is_idle() {
                 stage.busy_on_path += on_stack + awaiting;
             }
         }
@@ -120,22 +120,22 @@ impl<'a> Survey<'a> {
 
     fn sum_works(&self) -> FxHashMap<FunctionId, Work> {
         let mut works: FxHashMap<FunctionId, Work> = FxHashMap::default();
-        for visit in self.visits().filter(|it| !it.place.idle_state.is_idle()) {
-            let work = works.entry(visit.place.work).or_default();
+        for path in self.paths().filter(|it| !it.info.idle_state.is_idle()) {
+            let work = works.entry(path.info.work).or_default();
             // On the critical path, a parked greenlet is awaiting.
-            let parked = visit.get(Cause::Parked.own());
-            work.on_stack += visit.get(Measure::WallOwn) + visit.get(Measure::OverheadOwn) - parked;
-            work.awaiting += visit.awaiting();
-            work.resting += if visit.place.is_lifelong { visit.resting() - parked } else { 0.0 };
+            let parked = path.get(Cause::Parked.own());
+            work.on_stack += path.get(Measure::WallOwn) + path.get(Measure::OverheadOwn) - parked;
+            work.awaiting += path.awaiting();
+            work.resting += if path.info.is_long_lived { path.resting() - parked } else { 0.0 };
         }
-        for (place, [on_stack, awaiting], ..) in self.critical_path() {
-            let work = works.entry(place.work).or_default();
+        for (info, [on_stack, awaiting], ..) in self.critical_path() {
+            let work = works.entry(info.work).or_default();
             work.awaiting_on_path += awaiting;
-            if place.is_unawaited {
+            if info.is_unawaited {
                 work.unawaited += on_stack;
             } else {
                 work.awaited += on_stack;
-                work.suspended += if place.is_lifelong { awaiting } else { 0.0 };
+                work.suspended += if info.is_long_lived { awaiting } else { 0.0 };
             }
         }
         works
@@ -146,17 +146,17 @@ impl<'a> Survey<'a> {
         let blocks = self.profile.partitions.iter().map(|(_, it)| it.values[Measure::Blocks]);
         let untagged = self.profile.partitions.iter().filter(|(key, _)| key.tag.is_none());
         let mut in_started_work = Sums::default();
-        for visit in self.visits().filter(|it| self.is_tagged(it.partition)) {
-            in_started_work.add(visit.place.work != NONE, visit.get(Measure::WallOwn));
+        for path in self.paths().filter(|it| self.is_tagged(it.partition)) {
+            in_started_work.add(path.info.work != NONE, path.get(Measure::WallOwn));
         }
-        let partitions = self.profile.partitions.iter().zip(&self.places);
+        let partitions = self.profile.partitions.iter().zip(&self.infos);
         let mut paths =
             partitions.flat_map(|(it, of)| it.1.logical_paths.iter().zip(&of.logical_paths));
         let are_awaited =
-            paths.any(|(it, place)| it.latency[Spent::InTag] > 0 && !place.is_unawaited);
+            paths.any(|(it, info)| it.latency[Spent::InTag] > 0 && !info.is_unawaited);
         blocks.fold(0, u64::saturating_add) > 2
             && untagged.count() > 0
-            && in_started_work.main() == Some(true)
+            && in_started_work.majority() == Some(true)
             && !are_awaited
     }
 
@@ -166,15 +166,15 @@ impl<'a> Survey<'a> {
             let its_waits = work.resting * work.share(work.awaited) + work.suspended;
             waits += its_waits;
             let off_path = work.on_stack - work.awaited;
-            let spare = if self.atlas.is_lifelong(id) { off_path } else { work.unawaited };
+            let spare = if self.functions.is_long_lived(id) { off_path } else { work.unawaited };
             // Threads that all do the same, waiting included, do not keep each other alive.
             beside +=
                 if its_waits > work.awaited / 20.0 { 0.0 } else { (spare - work.resting).max(0.0) };
         }
-        let awaits = self.visits().filter(|it| self.atlas.is_lifelong(it.place.work));
-        let awaits = awaits.filter(|it| !it.place.is_lifelong && !it.place.idle_state.is_idle());
+        let awaits = self.paths().filter(|it| self.functions.is_long_lived(it.info.work));
+        let awaits = awaits.filter(|it| !it.info.is_long_lived && !it.info.idle_state.is_idle());
         let all: f64 = awaits.map(|it| it.awaiting()).sum();
-        let on_path = self.critical_path().filter(|(it, ..)| !it.is_lifelong && !it.is_unawaited);
+        let on_path = self.critical_path().filter(|(it, ..)| !it.is_long_lived && !it.is_unawaited);
         beside += (all - on_path.map(|(_, [_, awaiting], ..)| awaiting).sum::<f64>()).max(0.0);
         waits > beside / 20.0 && beside > waits / 2.0
     }
@@ -183,13 +183,13 @@ impl<'a> Survey<'a> {
     /// for another.
     fn has_work_beside_older_waits(&self) -> bool {
         let (mut waits, mut works, mut has_older) = (Sums::default(), Sums::default(), false);
-        for visit in self.visits().filter(|it| !it.place.idle_state.is_idle()) {
-            let key = &self.profile.partitions[visit.partition].0;
-            let is_pacing = visit.place.is_lifelong && key.tag.is_none();
-            let rest = if is_pacing { visit.resting() } else { 0.0 };
-            has_older |= rest > 0.0 && visit.place.work == NONE && visit.get(Measure::Calls) == 0.0;
+        for path in self.paths().filter(|it| !it.info.idle_state.is_idle()) {
+            let key = &self.profile.partitions[path.partition].0;
+            let is_pacing = path.info.is_long_lived && key.tag.is_none();
+            let rest = if is_pacing { path.resting() } else { 0.0 };
+            has_older |= rest > 0.0 && path.info.work == NONE && path.get(Measure::Calls) == 0.0;
             waits.add((key.session, key.context), rest);
-            works.add((key.session, key.context), visit.get(Measure::WallOwn) - rest);
+            works.add((key.session, key.context), path.get(Measure::WallOwn) - rest);
         }
         let beside = works.iter().filter(|&(thread, work)| waits.get(thread) < work / 20.0);
         let longest_wait = waits.largest().map_or(0.0, |it| it.1);
@@ -200,83 +200,83 @@ impl<'a> Survey<'a> {
         self.profile.partitions[partition].0.tag.is_some()
     }
 
-    pub fn visits(&self) -> impl Iterator<Item = WeightedPath<'a>> {
-        (0..self.profile.partitions.len()).flat_map(|partition| self.visits_in(partition))
+    pub fn paths(&self) -> impl Iterator<Item = WeightedPath<'a>> {
+        (0..self.profile.partitions.len()).flat_map(|partition| self.paths_in(partition))
     }
 
-    pub fn visits_in(&self, partition: usize) -> impl DoubleEndedIterator<Item = WeightedPath<'a>> {
+    pub fn paths_in(&self, partition: usize) -> impl DoubleEndedIterator<Item = WeightedPath<'a>> {
         let (key, records) = &self.profile.partitions[partition];
         let absent = self.profile.session(key.session).absent();
-        let paths = records.paths.iter().zip(&self.places[partition].paths);
-        paths.enumerate().map(move |(index, (record, &place))| {
+        let paths = records.paths.iter().zip(&self.infos[partition].paths);
+        paths.enumerate().map(move |(index, (record, &info))| {
             let totals = Totals { absent, ..record.totals() };
-            WeightedPath { partition, index, record, place, totals }
+            WeightedPath { partition, index, record, info, totals }
         })
     }
 
     /// As [`Self::latencies`], for the places that are not idle.
     pub fn critical_path(&self) -> impl Iterator<Item = (PathInfo, [f64; 2], usize)> {
-        self.latencies().filter(|(place, ..)| !place.idle_state.is_idle())
+        self.latencies().filter(|(info, ..)| !info.idle_state.is_idle())
     }
 
     /// For each place on the critical path: its time on the stack and awaiting, and its partition.
     fn latencies(&self) -> impl Iterator<Item = (PathInfo, [f64; 2], usize)> {
-        let partitions = self.profile.partitions.iter().zip(&self.places).enumerate();
-        partitions.flat_map(|(index, ((_, partition), places))| {
-            partition.logical_paths.iter().zip(&places.logical_paths).map(move |(it, &place)| {
+        let partitions = self.profile.partitions.iter().zip(&self.infos).enumerate();
+        partitions.flat_map(|(index, ((_, partition), infos))| {
+            partition.logical_paths.iter().zip(&infos.logical_paths).map(move |(it, &info)| {
                 let times = [Spent::OnStack, Spent::Awaiting].map(|how| it.latency[how] as f64);
-                (place, times, index)
+                (info, times, index)
             })
         })
     }
 
     /// Whether this work counts in full, since it is what the program is kept alive for.
-    fn is_served(&self, place: PathInfo) -> bool {
-        self.is_kept_alive && self.atlas.is_lifelong(place.work)
+    fn is_served(&self, info: PathInfo) -> bool {
+        self.is_kept_alive && self.functions.is_long_lived(info.work)
     }
 
     /// The share of work that counts wherever the critical path goes.
-    pub fn share_off_path(&self, place: PathInfo) -> Option<f64> {
-        let slowest = self.pipeline.filter(|it| it.slowest == place.work);
-        slowest.map(|it| it.slowest_share).or(self.is_served(place).then_some(1.0))
+    pub fn share_off_path(&self, info: PathInfo) -> Option<f64> {
+        let slowest = self.pipeline.filter(|it| it.slowest == info.work);
+        slowest.map(|it| it.slowest_share).or(self.is_served(info).then_some(1.0))
     }
 
     /// The part of a place's time on the critical path that there is to gain.
-    pub fn share_on_path(&self, place: PathInfo) -> f64 {
-        self.pipeline.filter(|it| it.last == place.work).map_or(1.0, |it| it.last_share)
+    pub fn share_on_path(&self, info: PathInfo) -> f64 {
+        self.pipeline.filter(|it| it.last == info.work).map_or(1.0, |it| it.last_share)
     }
 
     /// The part of a place's time that there is to gain.
-    pub fn share(&self, place: PathInfo) -> f64 {
-        self.share_by(place, |work| work.share(work.awaited + work.unawaited))
+    pub fn share(&self, info: PathInfo) -> f64 {
+        self.share_by(info, |work| work.share(work.awaited + work.unawaited))
     }
 
     /// As [`Self::share`], for its awaiting.
-    pub fn share_of_awaiting(&self, place: PathInfo) -> f64 {
-        self.share_by(place, |work| (work.awaiting_on_path / work.awaiting.max(1.0)).min(1.0))
+    pub fn share_of_awaiting(&self, info: PathInfo) -> f64 {
+        self.share_by(info, |work| (work.awaiting_on_path / work.awaiting.max(1.0)).min(1.0))
     }
 
     /// `on_path` gives the fraction of a work's time that is on the critical path.
-    fn share_by(&self, place: PathInfo, on_path: impl Fn(&Work) -> f64) -> f64 {
-        let on_path = self.works.get(&place.work).filter(|_| self.has_latency).map_or(1.0, on_path);
-        self.share_off_path(place).unwrap_or(on_path * self.share_on_path(place))
+    fn share_by(&self, info: PathInfo, on_path: impl Fn(&Work) -> f64) -> f64 {
+        let on_path = self.works.get(&info.work).filter(|_| self.has_latency).map_or(1.0, on_path);
+        self.share_off_path(info).unwrap_or(on_path * self.share_on_path(info))
     }
 
     /// Whether a place's sleeping, blocking and awaiting can have delayed anything.
-    pub fn counts_rest(&self, place: PathInfo, partition: usize) -> bool {
-        let is_pacing = place.is_lifelong && (self.is_kept_alive || place.is_unawaited);
-        let is_unowned = place.owner == NONE && self.has_own_code;
-        !place.idle_state.is_idle() && (self.is_tagged(partition) || !is_pacing && !is_unowned)
+    pub fn counts_rest(&self, info: PathInfo, partition: usize) -> bool {
+        let is_pacing = info.is_long_lived && (self.is_kept_alive || info.is_unawaited);
+        let is_unowned = info.owner == NONE && self.has_own_code;
+        !info.idle_state.is_idle() && (self.is_tagged(partition) || !is_pacing && !is_unowned)
     }
 
     /// As [`Self::share`], for those.
-    pub fn share_of_rest(&self, place: PathInfo, partition: usize) -> f64 {
-        if !self.counts_rest(place, partition) {
+    pub fn share_of_rest(&self, info: PathInfo, partition: usize) -> f64 {
+        if !self.counts_rest(info, partition) {
             0.0
-        } else if place.is_lifelong && !self.is_tagged(partition) {
-            self.share_by(place, |work| work.share(work.awaited))
+        } else if info.is_long_lived && !self.is_tagged(partition) {
+            self.share_by(info, |work| work.share(work.awaited))
         } else {
-            self.share(place)
+            self.share(info)
         }
     }
 
@@ -297,7 +297,9 @@ impl<'a> Survey<'a> {
     /// With its module, if it is a library's.
     pub fn callee(&self, id: FunctionId) -> String {
         match self.function(id) {
-            Some(it) if it.is_python() && !self.atlas.of(id).is_own && !it.module.is_empty() => {
+            Some(it)
+                if it.is_python() && !self.functions.of(id).is_own && !it.module.is_empty() =>
+            {
                 format!("{}.{}", it.module, it.name())
             }
             found => found.map(|it| it.title()).unwrap_or_default(),
@@ -343,7 +345,7 @@ impl<K: std::hash::Hash + Eq + Copy> Sums<K> {
     }
 
     /// The key that has most of the total, if one has.
-    pub fn main(&self) -> Option<K> {
+    pub fn majority(&self) -> Option<K> {
         self.largest().filter(|(_, sum)| *sum > self.total() / 2.0).map(|(key, _)| key)
     }
 }

@@ -8,7 +8,7 @@ use yrs_model::{Cause, Grouping, LEAST_STALL_NS, Profile};
 use super::groups::Groups;
 use super::tree::Tree;
 use super::waits::Waits;
-use super::{Cell, Grid, Style, at_most, latency, notes, overhead_note, remainder, tags};
+use super::{Cell, Grid, Style, at_most, notes, overhead_note, remainder, stalls, tags};
 use crate::analysis::query::{Query, View};
 
 const MOST_ROWS: usize = 10_000;
@@ -44,8 +44,8 @@ impl Grid {
 pub fn tree(profile: &Arc<Profile>, query: &Query) -> Result<String> {
     let profile = query.source(&profile.for_reading(query.is_raw))?;
     let tree = Tree::new(&profile, query)?;
-    let said = overhead_note(&profile).into_iter().chain(profile.gaps.describe());
-    Ok(tree.grid().html(&(tree.footnotes() + &notes(said))))
+    let remarks = overhead_note(&profile).into_iter().chain(profile.gaps.describe());
+    Ok(tree.grid().html(&(tree.footnotes() + &notes(remarks))))
 }
 
 /// One of the terminal's tables, for the page to show as it is.
@@ -74,7 +74,7 @@ pub fn exhibits(profile: &Arc<Profile>, busy: &Arc<Profile>, raw: &Profile) -> V
         add(id, heading, grid, footnotes);
     }
     let stalls = raw.stalls();
-    let grid = latency::stalls(raw, at_most(&stalls, MOST_ROWS), LEAST_STALL_NS.into());
+    let grid = stalls::grid(raw, at_most(&stalls, MOST_ROWS), LEAST_STALL_NS.into());
     add("stalls", "Steps that blocked an event loop", grid, more(stalls.len()));
     if profile.sessions.len() > 1 {
         let groups = Groups { whole: profile, busy, query, grouping: Grouping::Process };

@@ -4,10 +4,10 @@
 pub mod diff;
 pub mod findings;
 mod groups;
-mod latency;
 pub mod live;
 pub mod markup;
 pub mod report;
+mod stalls;
 pub mod stats;
 mod tags;
 mod tree;

@@ -12,8 +12,8 @@ use super::groups::Groups;
 use super::tree::Tree;
 use super::waits::Waits;
 use super::{
-    ABSENT, GridBuilder, Share, Style, at_most, causes, count, duration, latency, location, notes,
-    occasional, overhead_note, plural, remainder, stats, value,
+    ABSENT, GridBuilder, Share, Style, at_most, causes, count, duration, location, notes,
+    occasional, overhead_note, plural, remainder, stalls, stats, value,
 };
 use crate::analysis::query::{Query, Sort, View};
 use crate::analysis::sheet::{Rows, Sheet};
@@ -238,7 +238,7 @@ impl Report<'_> {
         let coroutines = self.query.functions(self.profile)?;
         Ok(match self.query.stalls(self.profile) {
             Some(rows) if !rows.is_empty() => {
-                let grid = latency::stalls(self.profile, at_most(&rows, limit), least);
+                let grid = stalls::grid(self.profile, at_most(&rows, limit), least);
                 grid.render(self.style) + &remainder(limit, rows.len(), "row")
             }
             _ if coroutines.is_empty() => {

@@ -52,7 +52,7 @@ impl<'a> Location<'a> {
     }
 
     /// Its name and where it is.
-    fn cells(self, [unknown, outside]: [&str; 2]) -> [String; 2] {
+    fn texts(self, [unknown, outside]: [&str; 2]) -> [String; 2] {
         match self {
             Self::Unfinished => ["(still waiting)", ""].map(String::from),
             Self::Unknown => [unknown, ""].map(String::from),
@@ -85,7 +85,7 @@ fn group_of<'a>(row: &Row<'a>) -> [Location<'a>; 2] {
 }
 
 /// The key that has the most time.
-fn main<'a, K: std::hash::Hash + Eq>(rows: &[Row<'a>], key: fn(&Row<'a>) -> K) -> Option<K> {
+fn largest_key<'a, K: std::hash::Hash + Eq>(rows: &[Row<'a>], key: fn(&Row<'a>) -> K) -> Option<K> {
     ranked(rows.iter().map(|row| (key(row), row.1))).into_iter().next().map(|(key, _)| key)
 }
 
@@ -173,14 +173,14 @@ impl<'a> Waits<'a> {
         let describe = |(group, tally): &(_, Tally)| {
             let rows: Vec<_> = rows.iter().copied().filter(|row| group_of(row) == *group).collect();
             let [held_at, waited_at] =
-                [holder, waiter].map(|it| main(&rows, it).unwrap_or(Location::Unknown));
+                [holder, waiter].map(|it| largest_key(&rows, it).unwrap_or(Location::Unknown));
             let unknown = if cause == Cause::Gil { "(unknown)" } else { "(timeout or unknown)" };
             let threads = holding_threads(&rows);
             let outside = match cause {
                 Cause::Lock if !threads.is_empty() => format!("(end of {threads})"),
                 _ => "(outside Python)".into(),
             };
-            (*tally, held_at.cells([unknown, &outside]), threads, waited_at.cells(["(unknown)"; 2]))
+            (*tally, held_at.texts([unknown, &outside]), threads, waited_at.texts(["(unknown)"; 2]))
         };
         let (heading, waiter) = match cause {
             Cause::Gil => ("Who held the GIL", "most delayed"),

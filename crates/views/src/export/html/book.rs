@@ -39,7 +39,7 @@ struct Rows {
 }
 
 #[derive(Default)]
-struct Sheaf {
+struct ChoiceSums {
     thread: Sum,
     functions: Rows,
     instances: Rows,
@@ -54,19 +54,19 @@ pub fn data(whole: &Profile, busy: &Profile, choices: &Choices, notes: &mut Vec<
     let keys = tree.nodes.iter().map(|it| (it.parent, it.function, it.is_spawned));
     let nodes = keys.zip(0..).collect();
     let of_partitions: Vec<_> = busy.partitions.iter().map(|(key, _)| choices.of(key)).collect();
-    let (ids, mut sheaves) = (busy.whole_functions(), IndexMap::<Choice, Sheaf>::new());
+    let (ids, mut by_choice) = (busy.whole_functions(), IndexMap::<Choice, ChoiceSums>::new());
     for (at, are_kept) in kin_kept(busy, &of_partitions).into_iter().enumerate() {
-        let (sheaf, partition) =
-            (sheaves.entry(of_partitions[at]).or_default(), &busy.partitions[at].1);
+        let (sums, partition) =
+            (by_choice.entry(of_partitions[at]).or_default(), &busy.partitions[at].1);
         let own = |record: &Record| record.values.get(Measure::WallOwn);
         let pairs = whole.partitions[at].1.paths.iter().zip(&partition.paths);
         let idle: Vec<_> = pairs.map(|(all, busy)| own(all) - own(busy)).collect();
-        sheaf.thread.totals.add_record(&partition.values, Level::Outermost);
-        sheaf.thread.idle += whole.idle_time(busy, [at as u32]);
-        sheaf.add_rows(busy, partition, &idle, &ids, &are_kept);
-        sheaf.add_paths(busy, partition, &idle, &nodes);
+        sums.thread.totals.add_record(&partition.values, Level::Outermost);
+        sums.thread.idle += whole.idle_time(busy, [at as u32]);
+        sums.add_rows(busy, partition, &idle, &ids, &are_kept);
+        sums.add_paths(busy, partition, &idle, &nodes);
     }
-    let measures = measures(busy, &sheaves);
+    let measures = measures(busy, &by_choice);
     let own: Vec<_> = measures.iter().copied().filter(|&it| combine(it) == Combine::Sum).collect();
     let describe = |&measure: &Measure| {
         let heading =
@@ -77,7 +77,7 @@ pub fn data(whole: &Profile, busy: &Profile, choices: &Choices, notes: &mut Vec<
         "columns": measures.iter().map(describe).chain([json!({"name": "idle"})]).collect::<Vec<_>>(),
         "parents": tree.nodes.iter().map(|node| node.parent as i32).collect::<Vec<_>>(),
         "frames": tree.nodes.iter().map(|node| node.function).collect::<Vec<_>>(),
-        "partitions": sheaves.iter().map(|(choice, it)| it.to_json(*choice, &measures, &own)).collect::<Vec<_>>(),
+        "partitions": by_choice.iter().map(|(choice, it)| it.to_json(*choice, &measures, &own)).collect::<Vec<_>>(),
     })
 }
 
@@ -86,7 +86,7 @@ fn combine(measure: Measure) -> Combine {
 }
 
 /// The stored ones that the page draws, and that are not zero throughout.
-fn measures(profile: &Profile, sheaves: &IndexMap<Choice, Sheaf>) -> Vec<Measure> {
+fn measures(profile: &Profile, by_choice: &IndexMap<Choice, ChoiceSums>) -> Vec<Measure> {
     use Measure::*;
     let parts =
         Weight::parts().map(Weight::measure).filter(|&it| it != PreemptedOwn && profile.has(it));
@@ -95,7 +95,7 @@ fn measures(profile: &Profile, sheaves: &IndexMap<Choice, Sheaf>) -> Vec<Measure
         .chain(Measure::occasional(Kinds::FUNCTIONS).map(|it| it.0));
     let is_used = |&measure: &Measure| {
         let mut sums =
-            sheaves.values().flat_map(|it| it.functions.sums.values().chain([&it.thread]));
+            by_choice.values().flat_map(|it| it.functions.sums.values().chain([&it.thread]));
         sums.any(|it| it.totals[measure] > 0)
     };
     [Calls, WallOwn, CpuOwn, OnStack, CpuTotal].into_iter().chain(others.filter(is_used)).collect()
@@ -144,7 +144,7 @@ fn capped_tree(profile: &Profile, notes: &mut Vec<String>) -> CallTree {
     })
 }
 
-impl Sheaf {
+impl ChoiceSums {
     fn add_rows(
         &mut self,
         profile: &Profile,

@@ -5,7 +5,7 @@ use yrs_model::{Profile, StallRow};
 use super::{Grid, GridBuilder, count, duration, location};
 
 /// Only stalls of at least `least` nanoseconds are counted.
-pub fn stalls(profile: &Profile, rows: &[StallRow], least: u128) -> Grid {
+pub fn grid(profile: &Profile, rows: &[StallRow], least: u128) -> Grid {
     let least = least.try_into().unwrap_or(u64::MAX);
     let title = |id| profile.function(id).title();
     let mut table = GridBuilder::new(rows);

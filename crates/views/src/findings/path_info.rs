@@ -22,7 +22,7 @@ pub struct PathInfo {
     pub idle_state: IdleState,
     /// It is in a call that lasts for most of the run, such as a loop that polls, and in no shorter one
     /// of the user's.
-    pub is_lifelong: bool,
+    pub is_long_lived: bool,
     /// Its logical path begins with started work, which means that nobody waited for that.
     pub is_unawaited: bool,
     pub import: Option<Import>,
@@ -44,7 +44,7 @@ const ROOT: PathInfo = PathInfo {
     entry: NONE,
     work: NONE,
     idle_state: IdleState::Working,
-    is_lifelong: false,
+    is_long_lived: false,
     is_unawaited: false,
     import: None,
 };
@@ -55,12 +55,12 @@ pub struct PathInfos {
 }
 
 #[derive(Clone, Copy)]
-pub struct Traits {
+pub struct FunctionInfo {
     /// The id that it shares with its instances.
     pub whole: FunctionId,
     pub effect: IdleEffect,
     pub is_own: bool,
-    pub is_lifelong: bool,
+    pub is_long_lived: bool,
     /// It puts something in a queue.
     pub is_producer: bool,
     is_module: bool,
@@ -68,7 +68,7 @@ pub struct Traits {
 }
 
 /// By function.
-pub struct Atlas(Vec<Traits>);
+pub struct FunctionTable(Vec<FunctionInfo>);
 
 pub fn is_own(function: &Function, filter: &CodeFilter) -> bool {
     let name = function.qualname.as_bytes();
@@ -85,66 +85,66 @@ fn longest_call(path: &Record) -> u64 {
     get(Measure::MaxCall).max(if get(Measure::Calls) <= 1 { time } else { 0 })
 }
 
-impl Atlas {
+impl FunctionTable {
     pub fn new(profile: &Profile, filter: &CodeFilter) -> Self {
-        let traits = |(function, whole): (&Function, FunctionId)| {
+        let info = |(function, whole): (&Function, FunctionId)| {
             let is_own = is_own(function, filter);
-            Traits {
+            FunctionInfo {
                 whole,
                 effect: if is_own { IdleEffect::UserCode } else { function.idle_effect() },
                 is_own,
-                is_lifelong: false,
+                is_long_lived: false,
                 is_producer: function.is_producer(),
                 is_module: function.is_module(),
                 is_importer: function.is_importer(),
             }
         };
         let mut all: Vec<_> =
-            profile.functions.iter().zip(profile.whole_functions()).map(traits).collect();
-        let mut instances: FxHashMap<_, u64> = FxHashMap::default();
+            profile.functions.iter().zip(profile.whole_functions()).map(info).collect();
+        let mut thread_times: FxHashMap<_, u64> = FxHashMap::default();
         for (key, partition) in &profile.partitions {
-            let instance = instances.entry((key.session, key.context)).or_default();
-            *instance = instance.saturating_add(partition.values[Measure::OnStack]);
+            let thread_time = thread_times.entry((key.session, key.context)).or_default();
+            *thread_time = thread_time.saturating_add(partition.values[Measure::OnStack]);
         }
         let mut runs = vec![0; profile.sessions.len()];
-        for ((session, _), instance) in instances {
-            runs[session as usize] = instance.max(runs[session as usize]);
+        for ((session, _), thread_time) in thread_times {
+            runs[session as usize] = thread_time.max(runs[session as usize]);
         }
         for (key, partition) in &profile.partitions {
             let is_long = |length| length > runs[key.session as usize] / 2;
             for path in partition.paths.iter().filter(|it| is_long(longest_call(it))) {
                 let whole = all[path.function as usize].whole;
-                all[whole as usize].is_lifelong = true;
+                all[whole as usize].is_long_lived = true;
             }
         }
         Self(all)
     }
 
-    pub fn of(&self, function: FunctionId) -> Traits {
+    pub fn of(&self, function: FunctionId) -> FunctionInfo {
         self.0[self.0[function as usize].whole as usize]
     }
 
-    pub fn is_lifelong(&self, work: FunctionId) -> bool {
-        work < UNNAMED && self.of(work).is_lifelong
+    pub fn is_long_lived(&self, work: FunctionId) -> bool {
+        work < UNNAMED && self.of(work).is_long_lived
     }
 
     fn step(&self, above: Option<&PathInfo>, function: FunctionId, is_spawned: bool) -> PathInfo {
-        let (mut place, it) = (*above.unwrap_or(&ROOT), self.of(function));
+        let (mut info, it) = (*above.unwrap_or(&ROOT), self.of(function));
         if is_spawned {
-            let PathInfo { owner, caller, .. } = place;
+            let PathInfo { owner, caller, .. } = info;
             let is_unawaited = above.is_none_or(|it| it.is_unawaited);
-            place = PathInfo { owner, caller, work: UNNAMED, is_unawaited, ..ROOT };
+            info = PathInfo { owner, caller, work: UNNAMED, is_unawaited, ..ROOT };
         }
-        place.idle_state = place.idle_state.then(it.effect);
+        info.idle_state = info.idle_state.then(it.effect);
         let is_runner = !matches!(it.effect, IdleEffect::UserCode | IdleEffect::Library);
-        if place.work == UNNAMED && !is_runner {
-            (place.work, place.is_lifelong) = (it.whole, it.is_lifelong);
+        if info.work == UNNAMED && !is_runner {
+            (info.work, info.is_long_lived) = (it.whole, it.is_long_lived);
         }
-        if it.is_importer && place.import.is_none() {
-            place.import =
-                Some(Import { importer: place.owner, module: NONE, is_in_function: false });
+        if it.is_importer && info.import.is_none() {
+            info.import =
+                Some(Import { importer: info.owner, module: NONE, is_in_function: false });
         }
-        if let Some(import) = &mut place.import {
+        if let Some(import) = &mut info.import {
             import.is_in_function =
                 !it.is_importer && import.is_in_function || it.is_own && !it.is_module;
             if import.importer == NONE && it.is_own {
@@ -154,20 +154,20 @@ impl Atlas {
             }
         }
         if it.is_own {
-            if place.owner != it.whole {
-                place.caller = place.owner;
+            if info.owner != it.whole {
+                info.caller = info.owner;
             }
-            (place.owner, place.entry, place.is_lifelong) = (it.whole, NONE, it.is_lifelong);
-        } else if place.entry == NONE
+            (info.owner, info.entry, info.is_long_lived) = (it.whole, NONE, it.is_long_lived);
+        } else if info.entry == NONE
             && it.effect != IdleEffect::UserCode
             && it.effect != IdleEffect::Starts(IdleState::Working)
         {
-            place.entry = it.whole;
+            info.entry = it.whole;
         }
-        place
+        info
     }
 
-    pub fn places(&self, partition: &Partition) -> PathInfos {
+    pub fn infos(&self, partition: &Partition) -> PathInfos {
         let mut logical_paths = Vec::with_capacity(partition.logical_paths.len());
         for key in partition.logical_paths.iter().map(|it| it.key) {
             let above = logical_paths.get(key.parent as usize);
