@@ -1,6 +1,6 @@
-//! Values as people read them.
+//! Formats durations and counts for people.
 
-/// Three significant digits, in a unit that suits. In whole numbers, so that the page's script rounds alike.
+/// Three significant digits, in a suitable unit. Rounds in integers, so that `words.js` gives the same.
 pub fn duration(nanoseconds: u128) -> String {
     let units =
         [(999_500_000, 1_000_000_000, "s"), (999_500, 1_000_000, "ms"), (1_000, 1_000, "us")];

@@ -1,4 +1,4 @@
-//! Compares two profiles, and judges the comparison.
+//! Compares two profiles.
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -44,15 +44,15 @@ impl Matcher {
 
 #[derive(Clone, Debug)]
 pub struct Change {
-    /// As it is in the head, if it is there.
+    /// The head's version of the function, or the base's if the head lacks it.
     pub function: Function,
     /// For a source line: its number and text.
     pub line: Option<(u32, Text)>,
-    /// For a tag, whose `function` has only its name.
+    /// Set if the row is a tag. `function` is then a placeholder that holds only the tag's name.
     pub tag: Option<Tag>,
     pub base: Option<Totals>,
     pub head: Option<Totals>,
-    /// On either side, even one that has no row.
+    /// What light mode left partial on either side, even on a side that has no row for the function.
     pub partial: Partial,
 }
 
@@ -186,7 +186,7 @@ impl Diff {
         Ok(diff)
     }
 
-    /// Whether its tables have any time that the profiler's own cost can be taken off.
+    /// Whether the tables show any time from which the profiler's overhead can be subtracted.
     pub fn shows_computing(&self) -> bool {
         use Measure::*;
         !self.is_by_tag || [Total, WallTotal, CpuTotal].contains(&self.order)

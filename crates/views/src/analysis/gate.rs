@@ -1,4 +1,4 @@
-//! Rules that judge a comparison.
+//! Regression gates: rules that fail a comparison.
 
 use std::str::FromStr;
 
@@ -46,7 +46,7 @@ impl Diff {
     }
 
     fn breaks(&self, change: &Change, limit: &Limit, noise: u128) -> bool {
-        // A function's percentile that is too short to be known is no longer than this.
+        // A function's percentile is unknown if it is under `LEAST_LONG_NS`, so use that as its bound.
         let bound = |side: Option<Totals>| {
             let short = (!side?.is_tag).then_some(LEAST_LONG_NS.into());
             side?.get(limit.measure, self.clock).or(short)
@@ -62,7 +62,7 @@ impl Diff {
 #[derive(Clone, Debug, Default)]
 pub struct Rule {
     limits: Vec<Limit>,
-    /// A time must also have moved by more than so many nanoseconds.
+    /// The noise floor: a time breaks a limit only if it changed by more than this many nanoseconds.
     pub noise: u128,
     pub excused: FxHashSet<MatchKey>,
 }
@@ -81,7 +81,7 @@ impl FromStr for Rule {
     fn from_str(rule: &str) -> Result<Self> {
         let (mut limits, mut subject) = (Vec::new(), "");
         for part in rule.split(" and ") {
-            // A bare change is of the measure before it.
+            // A part such as `+100` takes its measure and operator from the part before it.
             if let Some(at) = part.find(['>', '<']) {
                 subject = &part[..=at];
                 limits.push(part.parse()?);

@@ -30,7 +30,7 @@ pub enum View {
     Latency,
     /// Threads and functions by their causes of waiting, and who made them wait.
     Waits,
-    /// So many of the slowest blocks, each with its call tree.
+    /// The N slowest tagged blocks, each with its call tree.
     Slowest(usize),
     Callers(String),
     Callees(String),
@@ -39,7 +39,7 @@ pub enum View {
 }
 
 impl View {
-    /// Whether it is about how long something really took, whatever slowed it.
+    /// Whether the view shows real elapsed time, from which the profiler's overhead is not subtracted.
     pub fn is_of_elapsed_time(&self) -> bool {
         matches!(self, Self::Latency | Self::Slowest(_) | Self::Blocking(_))
     }
@@ -50,15 +50,15 @@ pub struct Query {
     pub view: View,
     pub filter: CodeFilter,
     pub sort: Option<Sort>,
-    /// Zero for every row.
+    /// The row limit. Zero shows every row, and `None` uses the view's default.
     pub top: Option<usize>,
-    /// Whether the text leaves out what the profile lacks, because that is said elsewhere.
+    /// Whether the text omits the notes on the profile's gaps, because the caller reports them.
     pub omits_gaps: bool,
-    /// Whether another table follows, and will have the notes.
+    /// Whether the text omits all notes, because another table follows and will carry them.
     pub omits_notes: bool,
     /// Whether findings go without their commands, as in a notebook.
     pub omits_commands: bool,
-    /// Whether started work comes under the call that started it.
+    /// Whether spawned tasks, jobs and threads are shown under the call that started them.
     pub is_logical: bool,
     /// The functions that a tree starts from.
     pub focus: Option<Pattern>,
@@ -66,7 +66,7 @@ pub struct Query {
     pub folds: bool,
     /// Whether the text leaves the profiler's own cost in.
     pub is_raw: bool,
-    /// What follows `yrs show` to give this profile again, if it has come from files.
+    /// The arguments of `yrs show` that load this profile again, if it came from files.
     pub inputs: Option<String>,
 }
 
@@ -123,7 +123,7 @@ impl Query {
         Ok(if skips_callers { source.with_callers_among(&self.filter).into() } else { source })
     }
 
-    /// By default a function's own time, which says where the time went.
+    /// The sort order. Most views default to own time, which shows where the time went.
     pub fn order(&self, profile: &Profile) -> Sort {
         use Measure::*;
         let (total, own) =
@@ -157,7 +157,7 @@ impl Query {
         Ok(Sheet::new(profile, Rows::Functions(self.arranged(profile, rows))))
     }
 
-    /// `None` if the profile is too old to have them, or they would be too short to have been kept.
+    /// The `Blocking` view's stalls. `None` under `--sort`, or if the profile kept none as short as asked.
     pub fn stalls(&self, profile: &Profile) -> Option<Vec<StallRow>> {
         let View::Blocking(least) = self.view else { return None };
         let allows = |id| self.filter.allows(profile.function(id));
@@ -256,11 +256,11 @@ impl Query {
         Ok(self.sorted(profile, self.shaped(profile)?))
     }
 
-    /// For people to read. Its own profile may have nothing but the functions.
+    /// The tree for text, with library frames folded. The sheet's profile may then hold only functions.
     pub fn folded_tree(&self, profile: &Arc<Profile>) -> Result<Sheet> {
         let tree = self.shaped(profile)?;
         let is_users = |id| profile.function(id).is_code() && !profile.function(id).is_library();
-        // Whoever has no code of their own there, or asks for a library's, wants to see inside it.
+        // Do not fold if the profile has no user code, or if the focus is on a library function.
         let is_about_users = match self.focus {
             Some(_) => tree.nodes.iter().filter(|it| it.depth == 0).all(|it| is_users(it.function)),
             None => (0..profile.functions.len() as FunctionId).any(is_users),

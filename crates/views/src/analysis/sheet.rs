@@ -15,7 +15,7 @@ use crate::usage;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
-    /// The data lacks it, or the row spans several.
+    /// The profile lacks the field, or the row sums records that differ in it.
     Absent,
     Bool(bool),
     Int(i128),
@@ -41,7 +41,7 @@ impl From<&Tag> for Value {
     }
 }
 
-/// Its thread's name, tag, path, line, function and file.
+/// A participant's thread name, tag, call path, line, function and file.
 pub type ParticipantFields<V = Value> = (V, V, Vec<V>, Option<u32>, V, V);
 
 pub fn participant_fields(participant: &Participant) -> ParticipantFields {
@@ -110,7 +110,7 @@ pub struct Sheet {
     pub profile: Arc<Profile>,
     pub rows: Rows,
     callees: Arc<OnceLock<FxHashMap<FunctionId, Vec<Row>>>>,
-    /// The profile with bare file names, which each of its rows may ask for.
+    /// Caches the profile with directories stripped from file names, since every row may ask for it.
     stripped: Arc<OnceLock<Arc<Profile>>>,
 }
 
@@ -193,7 +193,7 @@ impl Sheet {
         self.present_field(row, name).unwrap_or(Value::Absent)
     }
 
-    /// What the field would be under yappi, where that can differ. A filter matches either.
+    /// The field's value under yappi, where that can differ. A row filter matches either value.
     pub fn yappi_field(&self, row: usize, name: &str) -> Option<Value> {
         let function = self.profile.function(self.function_id(row)?);
         match name {
@@ -242,7 +242,7 @@ impl Sheet {
         })
     }
 
-    /// The edges from a row's function to its callees. An instance's share has none of its own.
+    /// The edges from a row's function to its callees. Only rows of whole functions have any.
     pub fn callees(&self, row: usize) -> Self {
         let by_caller = self.callees.get_or_init(|| edges_by_caller(&self.profile));
         let caller = self.function_id(row).filter(|_| matches!(self.rows, Rows::Functions(_)));
@@ -252,7 +252,7 @@ impl Sheet {
         Self { profile: self.profile.clone(), rows, callees, stripped }
     }
 
-    /// The profile behind just these rows.
+    /// The part of the profile that these rows sum.
     pub fn profile_of(&self, rows: &[usize]) -> Result<Profile> {
         let profile = &*self.profile;
         if let Rows::Groups(groups) = &self.rows {

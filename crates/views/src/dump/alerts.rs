@@ -1,4 +1,4 @@
-//! What is stuck, in a line each. A profile cannot show it: such work never ends, and may look idle.
+//! One-line alerts on deadlocks and stuck requests. Profiles miss such work: it never ends, and may look idle.
 
 use std::cmp::Reverse;
 
@@ -20,7 +20,7 @@ struct Stuck<'a> {
 }
 
 impl Dump {
-    /// Those that a thread is working for are waiting for that, and are left out.
+    /// A request's tasks are left out if a thread is working on the request, since they only wait for it.
     fn stuck(&self) -> impl Iterator<Item = Stuck<'_>> {
         let threads = self.threads.iter().filter_map(|it| {
             let frame = most_relevant(it.stack.iter().map(|it| &it.0))?;
@@ -38,7 +38,7 @@ impl Dump {
     }
 }
 
-/// The deadlocks, and then the places at which requests have halted, the user's code first.
+/// The deadlocks, then the frames in which requests are stuck, those in user code first.
 pub fn list(dumps: &[Dump]) -> Vec<String> {
     let see = |dump: &Dump| format!("see `yrs dump {}`", dump.pid);
     let mut alerts = Vec::new();

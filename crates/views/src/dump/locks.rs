@@ -1,15 +1,15 @@
-//! Who holds what a thread waits for, and which threads can never go on.
+//! Finds the holder of what each thread waits for, and the deadlocks.
 
 use super::sources::{Awaited, Claim, Doing, Frame, Lock, SeenThread};
 
-/// Threads are given by position.
+/// Threads are indices into the snapshot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Holder {
-    /// With the statement that took the lock, if that is a `with`.
+    /// The holder, and the `with` statement that took the lock, if there is one.
     Known(usize, Option<Frame>),
-    /// These are inside a `with` on it, but may have released it.
+    /// These threads are inside a `with` on the lock, but may have released it.
     Perhaps(Vec<usize>),
-    /// A thread has ended without releasing it.
+    /// The lock's owner ended without releasing it.
     Ended,
     Unknown,
 }
@@ -42,7 +42,7 @@ fn holder_of(threads: &[SeenThread], lock: &Lock) -> Holder {
     }
     match claims[..] {
         [] => Holder::Unknown,
-        // The import lock can be taken again by the thread that has it.
+        // One thread can have several claims, since the import lock is reentrant.
         [(at, claim), ..] if claims.iter().all(|it| it.0 == at && !it.1.is_doubtful) => {
             Holder::Known(at, Some(claim.statement.clone()))
         }
@@ -50,7 +50,7 @@ fn holder_of(threads: &[SeenThread], lock: &Lock) -> Holder {
     }
 }
 
-/// Circles of threads, each of which waits for the next with no timeout. Each starts with its oldest.
+/// Cycles of threads, each waiting for the next with no timeout. A cycle starts with its oldest thread.
 pub fn deadlocks(threads: &[SeenThread], holders: &[Holder]) -> Vec<Vec<usize>> {
     let next = |at: usize| match (&threads[at].doing, &holders[at]) {
         (Doing::Lock { has_timeout: false, .. }, Holder::Known(holder, _)) => {

@@ -1,7 +1,7 @@
-//! What a process is doing at one moment, from two sources that are read apart.
+//! What a process is doing at one moment, from two sources that are read separately.
 //!
-//! A [`RemoteSnapshot`] is what its memory and the kernel show, and can be had of any Python. [`Records`] are
-//! what the recorders add while they are on.
+//! A [`RemoteSnapshot`] comes from the process's memory and the kernel, and works on any Python process.
+//! [`Records`] come from the recorders, and exist only while recording is on.
 
 pub mod alerts;
 pub mod json;

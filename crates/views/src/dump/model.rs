@@ -1,4 +1,4 @@
-//! A snapshot and the records, put together.
+//! Combines a remote snapshot and the recorders' records into a [`Dump`].
 
 use rustc_hash::FxHashMap;
 use yrs_model::text::Text;
@@ -26,7 +26,7 @@ pub struct Dump {
     pub command: Text,
     pub is_recording: bool,
     pub threads: Vec<Thread>,
-    /// Threads by position, each waiting for the next.
+    /// Cycles of indices into `threads`, in which each thread waits for the next.
     pub deadlocks: Vec<Vec<usize>>,
     pub suspended: Vec<Suspended>,
     pub notes: Vec<String>,
@@ -101,7 +101,7 @@ impl Thread {
     }
 }
 
-/// Whether it is in an event loop that began before recording did.
+/// Whether the thread is in an event loop that began before recording did.
 fn runs_older_loop(seen: &SeenThread, record: &RecordedThread) -> bool {
     let is_older = |addresses| {
         let mut calls = record.calls.iter();
@@ -112,13 +112,13 @@ fn runs_older_loop(seen: &SeenThread, record: &RecordedThread) -> bool {
     seen.frames.iter().any(|(addresses, frame)| is_in_loop(frame) && is_older(*addresses))
 }
 
-/// Only a call that was open both before and after is sure to be the one that was seen.
+/// How long each frame has been open. Only a call in both readings is surely the one in the snapshot.
 fn open_times(seen: &SeenThread, [before, after]: [&RecordedThread; 2]) -> Vec<Option<Span>> {
     let lasting = after.calls.iter().zip(&before.calls);
     let lasting = lasting.take_while(|(a, b)| (a.addresses, a.began) == (b.addresses, b.began));
     let times: FxHashMap<_, _> = lasting.map(|(call, _)| (call.addresses, call.open_for)).collect();
     let mut stack: Vec<_> = seen.frames.iter().map(|it| times.get(&it.0).copied()).collect();
-    // One that was not recorded is older than those inside it.
+    // A call that was not recorded is at least as old as the calls inside it.
     let mut inner = None;
     for time in stack.iter_mut().rev() {
         *time = time.or(inner.map(Span::AtLeast));

@@ -1,4 +1,4 @@
-//! What a dump is made from. Times are nanoseconds up to the reading.
+//! The inputs of a dump. Times are nanoseconds, up to the moment of reading.
 
 use serde::{Deserialize, Serialize};
 use yrs_model::text::Text;
@@ -9,7 +9,7 @@ pub struct Frame {
     pub qualname: Text,
     pub file: Text,
     pub module: Text,
-    /// The one that it is on.
+    /// The line that the frame is executing.
     pub line: Option<u32>,
 }
 
@@ -31,16 +31,16 @@ pub type Addresses = (usize, usize);
 pub enum Doing {
     #[default]
     Running,
-    /// With the holder's state id.
+    /// Waiting for the GIL, with the holder's thread state id.
     Gil(Option<u64>),
     Lock {
         awaited: Awaited,
         has_timeout: bool,
     },
     Sleep,
-    /// With the system call's name.
+    /// In a system call, with the call's name.
     Io(Option<String>),
-    /// The kernel would not say in what.
+    /// Blocked, but the kernel did not say in which call.
     Blocked,
 }
 
@@ -57,9 +57,9 @@ pub enum Awaited {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lock {
     pub address: usize,
-    /// What the waiting code calls it.
+    /// The lock's name in the waiting code.
     pub name: Option<Text>,
-    /// An `RLock` knows its owner's ident. A `Lock` knows of none.
+    /// The owning thread's ident. Only an `RLock` records one.
     pub owner: Option<u64>,
 }
 
@@ -68,7 +68,7 @@ pub struct Lock {
 pub struct Claim {
     pub lock: usize,
     pub statement: Frame,
-    /// Whether the code that is running inside it releases locks by hand.
+    /// Whether the code running inside the `with` releases locks explicitly, so may have released this one.
     pub is_doubtful: bool,
 }
 
@@ -80,11 +80,11 @@ pub struct SeenThread {
     pub name: Option<Text>,
     /// Outermost first.
     pub frames: Vec<(Addresses, Frame)>,
-    /// Whether it has further calls, which changed too fast to be read.
+    /// Whether the stack has more frames, which changed too fast to be read.
     pub is_cut_short: bool,
     pub doing: Doing,
     pub claims: Vec<Claim>,
-    /// Whether it was blocked from before the first thread was read until after the last.
+    /// Whether the thread stayed blocked from before the first thread was read until after the last.
     pub is_still: bool,
 }
 
@@ -115,7 +115,7 @@ pub struct DumpLabels {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct RecordedCall {
     pub addresses: Addresses,
-    /// Tells it from an earlier call at the same addresses.
+    /// The start time, which tells this call from an earlier one at the same addresses.
     pub began: u64,
     pub open_for: Span,
 }
@@ -127,7 +127,7 @@ pub struct RecordedThread {
     pub labels: DumpLabels,
     /// Outermost first.
     pub calls: Vec<RecordedCall>,
-    /// Since its last call or return.
+    /// The time since the thread's last call or return.
     pub quiet_for: Option<u64>,
     /// The name of the cause of a wait that is being timed, and its length.
     pub wait: Option<(String, Span)>,
@@ -139,7 +139,7 @@ pub struct Suspended {
     pub is_greenlet: bool,
     pub thread_name: Text,
     pub labels: DumpLabels,
-    /// Outermost first, and without lines. Empty if its start was not seen.
+    /// The call path that started the work: outermost first, without lines. Empty if the start was not seen.
     pub started_by: Vec<Frame>,
     pub calls: Vec<(Frame, Span)>,
     pub suspended_for: u64,

@@ -1,7 +1,7 @@
 use super::locks::Holder;
 use super::*;
 
-/// It is inside a `with` on each of `held`, and blocked on `wanted`.
+/// A thread that is inside a `with` on each lock in `held`, and blocked on the lock `wanted`.
 fn thread(ident: u64, held: &[usize], wanted: usize) -> SeenThread {
     let claim = |&lock| Claim { lock, statement: Frame::default(), is_doubtful: false };
     let awaited = Awaited::Lock(Lock { address: wanted, ..Lock::default() });

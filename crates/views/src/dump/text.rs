@@ -1,4 +1,4 @@
-//! A dump for people: deadlocks first, and like threads and tasks once.
+//! A dump as text. Deadlocks come first, and identical threads or tasks are shown once.
 
 use std::cmp::Reverse;
 use std::fmt::Write;
@@ -13,7 +13,7 @@ use super::sources::{Awaited, Doing, DumpLabels, Frame, Lock, Span, Suspended};
 use crate::table::{Style, notes};
 use crate::units::{duration, plural};
 
-/// Of a run of like frames, as in a recursion, so many are shown.
+/// How many of a run of identical frames are shown, as in a recursion.
 const MOST_REPEATS: usize = 3;
 const MOST_NAMES: usize = 4;
 
@@ -31,7 +31,7 @@ fn place(frame: &Frame) -> String {
     frame.line.map_or_else(|| file.to_string(), |line| format!("{file}:{line}"))
 }
 
-/// The innermost of the user's, or else the innermost.
+/// The innermost frame of user code, or else the innermost frame.
 pub(super) fn most_relevant<'a>(frames: impl Iterator<Item = &'a Frame>) -> Option<&'a Frame> {
     frames.max_by_key(|it| !it.function().is_library())
 }
@@ -81,7 +81,7 @@ impl Dump {
         &self.threads[at].name
     }
 
-    /// With its address, if another that is waited for goes by the same name.
+    /// Names the lock, adding its address if another awaited lock has the same name.
     fn lock_title(&self, lock: &Lock) -> String {
         let title = lock.name.as_ref().map_or("a lock".into(), |it| format!("the lock {it}"));
         let is_namesake = |thread: &Thread| {
@@ -94,7 +94,7 @@ impl Dump {
         }
     }
 
-    /// What it waits for, and what is known of who has that.
+    /// Describes what the thread waits for, and what is known of the holder.
     fn awaited(&self, thread: &Thread, awaited: &Awaited) -> String {
         let lock = match (awaited, &thread.holder) {
             (Awaited::Lock(lock), _) => self.lock_title(lock),
@@ -149,7 +149,7 @@ impl Dump {
         text
     }
 
-    /// Times are those of the one of each kind that has been there longest.
+    /// One section for each set of identical threads, with the times of the longest in that state.
     fn threads(&self, style: Style) -> impl Iterator<Item = String> {
         let mut alike: IndexMap<_, Vec<&Thread>> = IndexMap::new();
         for thread in &self.threads {

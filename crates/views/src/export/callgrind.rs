@@ -62,7 +62,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
         writeln!(out, "{} {}", caller.line, own_costs(&row.totals))?;
         for Row { function, totals, .. } in callees.get(&row.function).into_iter().flatten() {
             let callee = profile.function(*function);
-            // Readers take the cost after `calls=0` for the caller's own.
+            // Callgrind's tools count the cost after `calls=0` as the caller's own, so never write zero.
             let calls = match totals[Measure::Calls] {
                 0 => totals[Measure::Resumes].max(1),
                 calls => calls,

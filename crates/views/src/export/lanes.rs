@@ -7,7 +7,7 @@ use yrs_model::{Dropped, Event, Profile, Tag, What};
 
 use crate::units::{count, duration};
 
-/// A context's index, and the lane on it.
+/// A context's index, and a lane number in that context. Lane 0 is the thread itself; the others are tasks.
 pub type LaneKey = (u32, u32);
 pub type TaggedEvent<'a> = (&'a Event, Option<&'a Tag>);
 type Lanes<'a> = BTreeMap<LaneKey, Vec<TaggedEvent<'a>>>;
@@ -40,7 +40,7 @@ pub fn lanes(profile: &Profile) -> Lanes<'_> {
     lanes
 }
 
-/// A task's is that of its longest call, and of the `thread` that it is on.
+/// A lane's name. A task's lane is named after its longest call and its `thread`.
 pub fn name(profile: &Profile, lane: LaneKey, events: &[TaggedEvent], thread: &str) -> String {
     let call = |(it, _): &TaggedEvent| match it.what {
         What::Call(id) => Some((it.length, id)),

@@ -40,7 +40,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// With the name of each, and how its files' names end.
+    /// Each format, with its name and its file name ending.
     pub const ALL: [(Self, &str, &str); 9] = [
         (Self::Html, "html", ".html"),
         (Self::Svg, "svg", ".svg"),
@@ -85,7 +85,7 @@ impl FromStr for Format {
     }
 }
 
-/// Gives notes on anything that the output leaves out.
+/// Writes the profile, and returns notes on anything that the output leaves out.
 pub fn write(
     profile: &Arc<Profile>,
     format: Format,
@@ -97,7 +97,7 @@ pub fn write(
     }
     let is_physical =
         matches!(format, Format::Json | Format::Trace | Format::Pstats | Format::Callgrind);
-    // It holds the other clocks too, whichever it opens on.
+    // A pprof file holds every clock, whichever weight is its default.
     let has_clocks = format == Format::Pprof && weight != Weight::Latency;
     let profile =
         profile.for_reading(is_raw || is_physical || !(has_clocks || weight.has_overhead()));
@@ -119,7 +119,7 @@ pub fn write(
     }?;
     Ok(match format {
         Format::Svg | Format::Collapsed | Format::Speedscope | Format::Pprof => {
-            // The others have a place of their own to say this.
+            // The other formats state the overhead in the file itself.
             let overhead = overhead_note(profile).filter(|_| format == Format::Collapsed);
             [profile.gaps.describe(), stacks::caveats(profile), Vec::from_iter(overhead)].concat()
         }

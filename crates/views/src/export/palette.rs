@@ -28,7 +28,7 @@ pub const PARTS: [Part; 12] = [
     part("idle", "idle", "#cfd4dc"),
 ];
 
-/// In [`PARTS`].
+/// Indices into [`PARTS`].
 pub const AWAITING: usize = 9;
 pub const UNSPLIT: usize = 10;
 pub const IDLE: usize = 11;

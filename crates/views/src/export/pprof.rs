@@ -95,8 +95,8 @@ struct Function {
     start_line: i64,
 }
 
-/// pprof's tools tell functions apart by name alone. So namesakes get their modules, as Go's have their
-/// packages, and then as much of their places as it takes.
+/// pprof's tools tell functions apart by name alone. So duplicate names get their module, as Go's have their
+/// package, then their line, then their qualified name and file, until they differ.
 fn distinct_names(frames: &[yrs_model::Function]) -> Vec<String> {
     let longer: [fn(&str, &yrs_model::Function) -> String; 3] = [
         |name, it| format!("{}.{name}", it.module_title()),

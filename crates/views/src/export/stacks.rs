@@ -12,7 +12,7 @@ pub fn frames(profile: &Profile) -> Vec<Function> {
     profile.functions.iter().cloned().chain([Function::overflow("[deeper calls]")]).collect()
 }
 
-/// A name is repeated for each stack that it is in.
+/// Cuts the middle out of a long name, since a name is repeated for each stack that contains it.
 pub fn shortened(text: String) -> String {
     const LONGEST: usize = 200;
     let characters: Vec<char> = text.chars().collect();

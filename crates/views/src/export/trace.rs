@@ -18,7 +18,7 @@ struct Writer<'a> {
     profile: &'a Profile,
     out: &'a mut dyn Write,
     start: u64,
-    /// By session. Two of them may have had one pid.
+    /// The pid to show for each session, made unique because two sessions may have had the same pid.
     pids: Vec<u32>,
     tids: FxHashMap<LaneKey, usize>,
     /// Contexts by session, and by id or by native id.
@@ -115,7 +115,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     write!(out, r#"{{"displayTimeUnit": "ms", "metadata": {about}, "traceEvents": ["#)?;
     let mut writer = Writer {
         pids: profile.sessions.iter().map(|it| it.pid).map(unused).collect(),
-        // Above every pid, since a viewer takes a thread with its process's number for the main one.
+        // Above every pid, since a viewer takes a thread whose tid equals the pid for the main thread.
         tids: lanes.keys().copied().zip(1 << 23..).collect(),
         by_id: contexts.map(|(at, it)| ((it.session, it.id), at)).collect(),
         by_native_id: threads.map(|(at, it)| ((it.session, it.native_id), at)).collect(),

@@ -1,4 +1,4 @@
-//! One finding, and how much it takes to make one of each kind.
+//! A finding, and the threshold for reporting each kind.
 
 use rustc_hash::FxHashSet;
 use yrs_model::{Function, FunctionId};
@@ -27,8 +27,8 @@ impl Kind {
         format!("{self:?}").to_lowercase()
     }
 
-    /// The gain in nanoseconds that makes a finding, in a program that has `whole` to gain. Any
-    /// program has a little of some kinds, so those need more.
+    /// The smallest gain worth reporting, in nanoseconds, in a program that has `whole` to gain in all. Kinds
+    /// that every program has a little of get a higher threshold.
     pub(super) fn least(self, whole: f64) -> f64 {
         let (share, milliseconds) = match self {
             Self::Cpu | Self::Io | Self::Sleep | Self::Await => (0.1, 10.0),
@@ -51,11 +51,11 @@ pub struct Finding {
     /// An estimate of the nanoseconds to be gained.
     pub gain: f64,
     pub text: String,
-    /// Those of `yrs show` that say more, quoted for a shell.
+    /// The options of `yrs show` that give details, quoted for a shell.
     pub options: String,
-    /// The functions whose plain computing or waiting this is the reason for.
+    /// The functions whose CPU or waiting time this finding explains, so that it is not reported twice.
     pub(super) explains: FxHashSet<FunctionId>,
-    /// How much it may have lengthened any function's awaiting, as a blocked event loop does.
+    /// How much the problem may have lengthened any function's awaits, as a blocked event loop does.
     pub(super) delay: f64,
 }
 
@@ -79,7 +79,7 @@ impl Finding {
         Self { explains: functions.into_iter().collect(), ..self }
     }
 
-    /// How much of a function's time of one kind it is the reason for.
+    /// How much of `function`'s time of `kind` this finding explains.
     pub(super) fn explained(&self, kind: Kind, function: FunctionId) -> f64 {
         match self.explains.contains(&function) {
             true => self.gain,

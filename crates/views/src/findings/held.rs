@@ -13,7 +13,7 @@ use crate::units::plural;
 #[derive(Default)]
 struct Holding {
     gain: f64,
-    /// By session and context.
+    /// The time waited by each thread, keyed by session and context.
     threads: Sums<(u32, Option<u32>)>,
     lines: Sums<Option<u32>>,
     callers: Sums<FunctionId>,
@@ -21,7 +21,7 @@ struct Holding {
 }
 
 impl Holding {
-    /// Those that hardly waited are not counted.
+    /// The number of waiting threads, as text. Threads with under 5% of the longest wait are not counted.
     fn waiting_threads(&self) -> String {
         let least = self.threads.largest().map_or(0.0, |it| it.1) / 20.0;
         plural(self.threads.iter().filter(|it| it.1 >= least).count(), "thread")
@@ -33,13 +33,13 @@ type Holdings = IndexMap<(FunctionId, bool), Holding, FxBuildHasher>;
 struct Blamer<'a> {
     survey: &'a Survey<'a>,
     ids: FxHashMap<Function, FunctionId>,
-    /// Each thread's time.
+    /// Each thread's time on the stack, keyed by session and context.
     thread_times: Sums<(u32, Option<u32>)>,
 }
 
-/// A stack trace in the user's terms.
+/// A stack trace reduced to the user's own functions.
 struct OwnStack {
-    /// Their functions on the path, innermost first.
+    /// Innermost first.
     path: Vec<FunctionId>,
     line: Option<u32>,
 }
@@ -78,8 +78,8 @@ impl Blamer<'_> {
         OwnStack { path, line }
     }
 
-    /// Waiting on a condition or a queue is idle, unless the thread that ends the wait is running the
-    /// same code. Then the two are taking turns at something, such as a pool's connections.
+    /// Waiting on a condition or a queue is idle, unless the thread that ends the wait is running the same
+    /// code. Then the two are competing for a resource, such as a pool's connections.
     fn is_contention(blame: &Blame, waiter: &OwnStack, holder: &OwnStack) -> bool {
         let path = blame.waiter.iter().flat_map(|stack_trace| stack_trace.path());
         match IdleState::of_path(path.map(|it| &**it)) {
@@ -88,8 +88,8 @@ impl Blamer<'_> {
         }
     }
 
-    /// By holder, and whether one is known. If not, the waiter stands in.
-    /// The callers of the `excused` functions take their blame.
+    /// Sums the waits by holder and by whether the holder is known; if it is not, the waiter is blamed. Blame
+    /// for the `excused` functions passes to their callers.
     fn holdings(&self, cause: Cause, excused: &[FunctionId]) -> Holdings {
         let survey = self.survey;
         let mut holdings = Holdings::default();
@@ -133,8 +133,8 @@ impl Blamer<'_> {
         holdings
     }
 
-    /// The longest wait of a thread that did little else. That counts even off the critical path,
-    /// which goes to a holder that is only stopped, and joined, once its victims are done.
+    /// The longest wait of a thread that waited for over half its time. This counts even off the critical
+    /// path, which follows the holder if that is stopped and joined only once the waiters are done.
     fn starvation(&self, holding: &Holding) -> f64 {
         let is_starved =
             |&(thread, waited): &(_, f64)| waited > self.thread_times.get(thread) / 2.0;
@@ -167,8 +167,8 @@ impl Blamer<'_> {
         self.finding(Kind::Lock, id, holding, did).explaining([id])
     }
 
-    /// The GIL's holder is seen only as it lets go, and in regular work that can be in the same brief
-    /// function every time. One that ran for much less than a thread waited is not the cause.
+    /// The GIL's holder is sampled only on release, which in regular work can fall in the same brief function
+    /// every time. So a function that ran for much less time than a thread waited is excused.
     fn gil_holdings(&self) -> Holdings {
         let mut ran = Sums::default();
         for path in self.survey.paths() {

@@ -1,7 +1,7 @@
-//! What a profile comes to: the few things most worth looking at, each as a sentence.
+//! Findings: the few things in a profile that are most worth looking at, each as a sentence.
 //!
-//! The [`Survey`] gives every moment to one of the user's functions, and weighs it by how much of it
-//! anybody was waiting for. Each rule sums those weights in its own way.
+//! The [`Survey`] attributes all time to the user's functions, and weighs it by how much of it was on a
+//! critical path. Each rule sums those weights in its own way.
 
 mod finding;
 mod held;
@@ -36,7 +36,7 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     found.extend(spent.overall());
     found.retain(is_enough);
     let explained = |kind, function| found.iter().map(|it| it.explained(kind, function)).sum();
-    // That of an imbalance already says how long the function took.
+    // An imbalance finding already says how long its function took.
     let is_news = |plain: &Finding| {
         !found.iter().any(|it| it.kind == Kind::Imbalance && it.function == plain.function)
     };
@@ -51,7 +51,7 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     found
 }
 
-/// What to say in their place.
+/// The sentence to show when there are no findings.
 pub fn why_none(profile: &Profile) -> String {
     let text = match profile.missing_paths() {
         Some(why) => &format!("No findings, since they need call paths: {why}."),

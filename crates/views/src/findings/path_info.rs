@@ -1,4 +1,4 @@
-//! What each call path stands for: whose code it is, in which work, and whether it is idle.
+//! Classifies each call path: which user function owns it, in which work, and whether it is idle.
 
 use rustc_hash::FxHashMap;
 use yrs_model::{
@@ -6,35 +6,35 @@ use yrs_model::{
     Record,
 };
 
-/// In [`PathInfo::work`]: it has been started, but has got no further than a library's runner.
+/// In [`PathInfo::work`]: the work was spawned, but the path has only reached a library's runner.
 const UNNAMED: FunctionId = NONE - 1;
 
 #[derive(Clone, Copy, Debug)]
 pub struct PathInfo {
     /// The innermost of the user's functions on the logical path, or [`NONE`].
     pub owner: FunctionId,
-    /// The one of them that called or started the owner.
+    /// The user function that called or started the owner.
     pub caller: FunctionId,
     /// The outermost library function beneath the owner.
     pub entry: FunctionId,
     /// The function of the thread, job or task. [`NONE`] for work that nothing is known to have started.
     pub work: FunctionId,
     pub idle_state: IdleState,
-    /// It is in a call that lasts for most of the run, such as a loop that polls, and in no shorter one
-    /// of the user's.
+    /// Whether the path is in a call that lasts for most of the run, such as a polling loop, and not in a
+    /// shorter call of a user function.
     pub is_long_lived: bool,
-    /// Its logical path begins with started work, which means that nobody waited for that.
+    /// Whether the logical path begins with spawned work, which means that nobody waited for the work.
     pub is_unawaited: bool,
     pub import: Option<Import>,
 }
 
-/// The outermost one that is going on.
+/// The outermost import in progress on a path.
 #[derive(Clone, Copy, Debug)]
 pub struct Import {
     pub importer: FunctionId,
-    /// The first library's module beneath that, or else the last of the user's.
+    /// The first library module imported beneath `importer`, or else the innermost user module.
     pub module: FunctionId,
-    /// A module of the user's has called one of their functions.
+    /// Whether a user module that is being imported has called a user function.
     pub is_in_function: bool,
 }
 
@@ -56,18 +56,18 @@ pub struct PathInfos {
 
 #[derive(Clone, Copy)]
 pub struct FunctionInfo {
-    /// The id that it shares with its instances.
+    /// The id that the function shares with its per-instance copies.
     pub whole: FunctionId,
     pub effect: IdleEffect,
     pub is_own: bool,
     pub is_long_lived: bool,
-    /// It puts something in a queue.
+    /// Whether the function puts items in a queue.
     pub is_producer: bool,
     is_module: bool,
     is_importer: bool,
 }
 
-/// By function.
+/// Indexed by function id.
 pub struct FunctionTable(Vec<FunctionInfo>);
 
 pub fn is_own(function: &Function, filter: &CodeFilter) -> bool {
@@ -78,7 +78,7 @@ pub fn is_own(function: &Function, filter: &CodeFilter) -> bool {
     function.is_code() && is_chosen && !is_comprehension
 }
 
-/// One that is still open at the end of a window has only its time to show.
+/// A call still open at the end of a window has no `MaxCall`, so a lone call's total time is used.
 fn longest_call(path: &Record) -> u64 {
     let get = |measure| path.values.get(measure);
     let time = get(Measure::OnStack).saturating_add(get(Measure::Awaited));

@@ -1,4 +1,4 @@
-//! Findings about how work is arranged: a blocked event loop, many like calls, and uneven jobs.
+//! Findings about how work is arranged: a blocked event loop, repeated calls, and uneven jobs.
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
@@ -8,9 +8,9 @@ use super::finding::{Finding, Kind, LEAST_STALL_MS, MILLISECOND};
 use super::survey::{Sums, Survey, WeightedPath, time};
 use crate::units::{count, plural};
 
-/// A stall this long is felt, however small a part of the run it is.
+/// A stall this long is reported, however small a part of the run it is.
 const LONG_STALL_MS: f64 = 100.0;
-/// So many calls for each request, or for each of the caller's, are many.
+/// The fewest calls for each request, or for each call of the caller, that count as repeated.
 const MANY: u64 = 10;
 /// Calls that take less than this are just a loop's body.
 const LEAST_REPEATED_NS: f64 = 5_000.0;
@@ -24,9 +24,9 @@ type Table<K, V> = IndexMap<K, V, FxBuildHasher>;
 struct Blocker {
     stalls: Stalls,
     coroutines: Sums<FunctionId>,
-    /// The library functions that it called.
+    /// Stall time by the library function that the blocker called.
     entries: Sums<FunctionId>,
-    /// The time in which the awaiting that other findings count went on meanwhile.
+    /// Stall time that overlapped awaits which other findings count. See [`Finding::delay`].
     delay: f64,
 }
 
@@ -46,7 +46,7 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
             it.stalls.add(stalls);
             it.coroutines.add(survey.functions.of(coroutine).whole, spent);
             it.entries.add(info.entry, spent);
-            // While a script's one critical path is in a stall, it is in no await.
+            // A script has one critical path, which cannot be in a stall and in an await at once.
             let has_many_paths = key.tag.is_some() || survey.is_kept_alive || info.is_unawaited;
             it.delay += spent * if has_many_paths { 1.0 } else { 1.0 - survey.share(info) };
         }
@@ -76,12 +76,12 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
     blockers.into_iter().filter_map(finding).collect()
 }
 
-/// A call with all that is beneath it.
+/// The sums for a call and all its callees.
 #[derive(Clone, Copy, Default)]
 struct Subtree {
     gain: f64,
     time: f64,
-    /// Waiting for something outside, or in a database's library.
+    /// Time spent sleeping, on I/O, awaiting, or in a database library.
     remote: f64,
 }
 
@@ -133,8 +133,8 @@ pub fn repeated(survey: &Survey) -> Option<Finding> {
     let mut all: Table<(FunctionId, FunctionId), Repetition> = Table::default();
     for (index, (key, partition)) in profile.partitions.iter().enumerate() {
         let sums = subtrees(survey, index, &is_database);
-        // For each path: the user's function whose calls are its callees' rounds, with their number,
-        // and whether they are really blocks; and the repetition that it is in.
+        // For each path: the enclosing user function, its number of rounds (calls or tagged blocks) and
+        // whether they are blocks; then the index in `all` of the repetition that the path is in.
         type Round = Option<(FunctionId, u64, bool)>;
         let mut above: Vec<(Round, Option<usize>)> = Vec::with_capacity(sums.len());
         for WeightedPath { record, info, index, .. } in survey.paths_in(index) {
@@ -203,14 +203,14 @@ struct Jobs {
     longest: f64,
     cpu: f64,
     gil: f64,
-    /// Their time on each.
+    /// The jobs' wall time, by context.
     threads: Sums<Option<u32>>,
     sessions: FxHashSet<u32>,
     work: FunctionId,
     owners: FxHashSet<FunctionId>,
 }
 
-/// For each session, a number that it shares with those that ran at the same time.
+/// For each session, a run number. Sessions that overlapped in time share a number.
 fn runs(profile: &Profile) -> Vec<usize> {
     let mut lengths = vec![0; profile.sessions.len()];
     for (key, partition) in &profile.partitions {

@@ -8,13 +8,13 @@ use super::finding::{Finding, Kind};
 use super::path_info::PathInfo;
 use super::survey::{Sums, Survey, WeightedPath, time};
 
-/// One function's time of one kind, with that of the library code that it calls.
+/// One function's time of one kind, including the library code that the function calls.
 #[derive(Default)]
 struct FunctionTimes {
     gain: f64,
     time: f64,
     callers: Sums<FunctionId>,
-    /// The library functions that it called, or the modules that it imported.
+    /// Time by the library function called, or by the module imported.
     entries: Sums<FunctionId>,
 }
 
@@ -51,7 +51,8 @@ impl<'a> TimeSpent<'a> {
         self.add(Kind::Io, info, io, of_rest);
         let awaited = survey.share_off_path(info).map_or(0.0, |_| path.awaiting());
         self.add(Kind::Await, info, awaited, of_rest);
-        // Other rules have these, or nothing has: the causes may not have been recorded.
+        // GIL and lock waits have their own rules, and waits of unrecorded cause have none. All count in
+        // `whole`.
         let unexplained = path.get(Measure::WaitOwn) - gil - lock - sleep - preempted - parked - io;
         self.whole += gil * share + unexplained * of_rest;
         self.whole += if info.idle_state.is_idle() { 0.0 } else { lock * share };
@@ -80,7 +81,7 @@ impl<'a> TimeSpent<'a> {
         self.by_owner.iter().filter(move |(key, _)| key.0 == kind).map(|(key, it)| (key.1, it))
     }
 
-    /// One for each of the kinds that are spread over a program, naming the function that has most.
+    /// One finding for each kind that is spread over a program, naming the function with the most.
     pub fn overall(&self) -> impl Iterator<Item = Finding> {
         [Kind::Gc, Kind::Imports, Kind::Preempted].into_iter().filter_map(|kind| {
             let by_owner = self.of_kind(kind);
@@ -156,7 +157,7 @@ impl<'a> TimeSpent<'a> {
         }
     }
 
-    /// Where no function stands out, the innermost one whose callees have most of the computing.
+    /// For when no function stands out: the innermost function whose callees do most of the computing.
     fn spread(&self) -> Option<Finding> {
         let survey = self.survey;
         let (mut gains, mut times) = (Sums::default(), Sums::default());

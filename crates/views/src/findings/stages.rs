@@ -9,14 +9,14 @@ use yrs_model::FunctionId;
 /// All the work of one function that lasts for most of the run.
 #[derive(Clone, Copy, Default)]
 pub struct Stage {
-    /// Its threads or tasks.
+    /// The number of threads or tasks.
     pub workers: f64,
-    /// Their time, awaiting included, that is not idle.
+    /// The workers' time that is not idle, including awaits.
     pub busy: f64,
     pub busy_on_path: f64,
     /// Waiting for a queue or the like, on the critical path.
     pub starved_on_path: f64,
-    /// It puts things in a queue.
+    /// Whether the stage puts items in a queue.
     pub feeds: bool,
 }
 
@@ -36,7 +36,7 @@ pub struct Pipeline {
     /// The part of the last stage's time on the critical path that is still to be gained.
     pub last_share: f64,
     pub slowest: FunctionId,
-    /// The part of all of the slowest stage's time that is.
+    /// The part of the slowest stage's whole time that is to be gained.
     pub slowest_share: f64,
 }
 

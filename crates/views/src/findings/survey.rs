@@ -12,20 +12,20 @@ use yrs_model::{
 use super::path_info::{FunctionTable, PathInfo, PathInfos};
 use super::stages::{Pipeline, Stage, pipeline};
 
-/// The times of all work with one function, idle waiting apart.
+/// The summed times of all threads, jobs or tasks that run one function, without idle waiting.
 #[derive(Clone, Copy, Default)]
 struct Work {
     on_stack: f64,
-    /// The part of that in which a lifelong call slept or was blocked.
+    /// The part of `on_stack` in which a long-lived call slept or was blocked.
     resting: f64,
-    /// On the critical path of whoever started it.
+    /// Time on the critical path of whoever started the work.
     awaited: f64,
-    /// On a path of its own.
+    /// Time on the work's own critical path, where nobody waited for the work.
     unawaited: f64,
-    /// What lifelong calls spent suspended on the critical path.
+    /// The time that long-lived calls spent suspended on the critical path.
     suspended: f64,
     awaiting: f64,
-    /// The part of that on any critical path. Tasks that await side by side have it once.
+    /// The part of `awaiting` on any critical path. Concurrent awaits count once.
     awaiting_on_path: f64,
 }
 
@@ -35,7 +35,7 @@ impl Work {
     }
 }
 
-/// One record of a path.
+/// One call path's record in one partition, with its classification.
 pub struct WeightedPath<'a> {
     pub partition: usize,
     pub index: usize,
@@ -45,7 +45,7 @@ pub struct WeightedPath<'a> {
 }
 
 impl WeightedPath<'_> {
-    /// Zero if it was not recorded.
+    /// Zero if the measure was not recorded.
     pub fn get(&self, measure: Measure) -> f64 {
         self.totals.get(measure, Clock::Wall).unwrap_or(0) as f64
     }
@@ -69,7 +69,7 @@ pub struct Survey<'a> {
     works: FxHashMap<FunctionId, Work>,
     pipeline: Option<Pipeline>,
     has_latency: bool,
-    /// The lifelong waits only keep the program alive while other work goes on.
+    /// Whether long-lived waits only keep the program alive while other work goes on, as in a server.
     pub is_kept_alive: bool,
     has_own_code: bool,
 }
@@ -141,7 +141,7 @@ impl<'a> Survey<'a> {
         works
     }
 
-    /// Blocks that a script enters itself, or waits for, are just some of its steps.
+    /// Whether the tagged blocks are requests. Blocks that a script enters or awaits are just its steps.
     fn has_requests(&self) -> bool {
         let blocks = self.profile.partitions.iter().map(|(_, it)| it.values[Measure::Blocks]);
         let untagged = self.profile.partitions.iter().filter(|(key, _)| key.tag.is_none());
@@ -179,8 +179,8 @@ impl<'a> Survey<'a> {
         waits > beside / 20.0 && beside > waits / 2.0
     }
 
-    /// The same, where the threads were running before recording began, so that none is known to wait
-    /// for another.
+    /// As [`Self::has_work_beside_its_waits`], for threads that were running before recording began, so that
+    /// none is known to wait for another.
     fn has_work_beside_older_waits(&self) -> bool {
         let (mut waits, mut works, mut has_older) = (Sums::default(), Sums::default(), false);
         for path in self.paths().filter(|it| !it.info.idle_state.is_idle()) {
@@ -214,12 +214,12 @@ impl<'a> Survey<'a> {
         })
     }
 
-    /// As [`Self::latencies`], for the places that are not idle.
+    /// As [`Self::latencies`], for the paths that are not idle.
     pub fn critical_path(&self) -> impl Iterator<Item = (PathInfo, [f64; 2], usize)> {
         self.latencies().filter(|(info, ..)| !info.idle_state.is_idle())
     }
 
-    /// For each place on the critical path: its time on the stack and awaiting, and its partition.
+    /// For each logical path: its critical-path time on the stack and awaiting, and its partition.
     fn latencies(&self) -> impl Iterator<Item = (PathInfo, [f64; 2], usize)> {
         let partitions = self.profile.partitions.iter().zip(&self.infos).enumerate();
         partitions.flat_map(|(index, ((_, partition), infos))| {
@@ -235,23 +235,23 @@ impl<'a> Survey<'a> {
         self.is_kept_alive && self.functions.is_long_lived(info.work)
     }
 
-    /// The share of work that counts wherever the critical path goes.
+    /// The share of work that counts even off the critical path: served work, or the slowest stage.
     pub fn share_off_path(&self, info: PathInfo) -> Option<f64> {
         let slowest = self.pipeline.filter(|it| it.slowest == info.work);
         slowest.map(|it| it.slowest_share).or(self.is_served(info).then_some(1.0))
     }
 
-    /// The part of a place's time on the critical path that there is to gain.
+    /// The fraction of a path's time on the critical path that there is to gain.
     pub fn share_on_path(&self, info: PathInfo) -> f64 {
         self.pipeline.filter(|it| it.last == info.work).map_or(1.0, |it| it.last_share)
     }
 
-    /// The part of a place's time that there is to gain.
+    /// The fraction of a path's time that there is to gain.
     pub fn share(&self, info: PathInfo) -> f64 {
         self.share_by(info, |work| work.share(work.awaited + work.unawaited))
     }
 
-    /// As [`Self::share`], for its awaiting.
+    /// As [`Self::share`], for the path's awaits.
     pub fn share_of_awaiting(&self, info: PathInfo) -> f64 {
         self.share_by(info, |work| (work.awaiting_on_path / work.awaiting.max(1.0)).min(1.0))
     }
@@ -262,14 +262,14 @@ impl<'a> Survey<'a> {
         self.share_off_path(info).unwrap_or(on_path * self.share_on_path(info))
     }
 
-    /// Whether a place's sleeping, blocking and awaiting can have delayed anything.
+    /// Whether a path's sleeping, blocking and awaiting can have delayed anything.
     pub fn counts_rest(&self, info: PathInfo, partition: usize) -> bool {
         let is_pacing = info.is_long_lived && (self.is_kept_alive || info.is_unawaited);
         let is_unowned = info.owner == NONE && self.has_own_code;
         !info.idle_state.is_idle() && (self.is_tagged(partition) || !is_pacing && !is_unowned)
     }
 
-    /// As [`Self::share`], for those.
+    /// As [`Self::share`], for the path's sleeping, blocking and awaiting.
     pub fn share_of_rest(&self, info: PathInfo, partition: usize) -> f64 {
         if !self.counts_rest(info, partition) {
             0.0
@@ -289,12 +289,12 @@ impl<'a> Survey<'a> {
         self.profile.functions.get(id as usize).map(Function::without_instance)
     }
 
-    /// As the subject of a sentence.
+    /// A function's name and location, as the subject of a sentence.
     pub fn subject(&self, id: FunctionId) -> String {
         self.function(id).map_or("Library code".into(), |it| named(&it, it.line))
     }
 
-    /// With its module, if it is a library's.
+    /// A function's name, with its module if it belongs to a library.
     pub fn callee(&self, id: FunctionId) -> String {
         match self.function(id) {
             Some(it)
@@ -315,7 +315,7 @@ pub fn time(nanoseconds: f64) -> String {
     crate::units::duration(nanoseconds as u128)
 }
 
-/// Sums by key.
+/// Sums by key, in order of insertion.
 #[derive(Default)]
 pub struct Sums<K>(indexmap::IndexMap<K, f64, rustc_hash::FxBuildHasher>);
 
@@ -344,7 +344,7 @@ impl<K: std::hash::Hash + Eq + Copy> Sums<K> {
         self.iter().max_by(|a, b| a.1.total_cmp(&b.1))
     }
 
-    /// The key that has most of the total, if one has.
+    /// The key with more than half of the total, if any.
     pub fn majority(&self) -> Option<K> {
         self.largest().filter(|(_, sum)| *sum > self.total() / 2.0).map(|(key, _)| key)
     }

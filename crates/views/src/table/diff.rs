@@ -53,7 +53,7 @@ fn sections(diff: &Diff) -> Vec<Section<'_>> {
     sections
 }
 
-/// Base, head and change.
+/// The texts of the base value, the head value and the change.
 pub fn values(diff: &Diff, change: &Change, measure: Measure) -> [String; 3] {
     let format = if measure.is_count() { count } else { duration };
     let Some((base, head)) = diff.values(change, measure) else {

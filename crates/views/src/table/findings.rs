@@ -5,10 +5,10 @@ use crate::findings::Finding;
 
 /// Stands for the file in a command, where the profile has not come from one.
 pub const SOME_FILE: &str = "FILE";
-/// A wide terminal's lines would be too long to read.
+/// The widest that findings are wrapped to, since longer lines are hard to read.
 const WIDEST: usize = 100;
 
-/// Each is numbered, and followed by its command if there are `inputs` for one.
+/// A numbered list. If `inputs` is given, each finding is followed by its `yrs show` command.
 pub fn list(findings: &[Finding], inputs: Option<&str>, style: Style) -> String {
     let width = style.width.map_or(usize::MAX, |it| it.min(WIDEST));
     let each = |(number, finding): (usize, &Finding)| {

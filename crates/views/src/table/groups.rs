@@ -12,12 +12,12 @@ use super::{
 use crate::analysis::query::{Query, Sort, View};
 
 const NOUNS: [&str; 4] = ["thread", "thread name", "tag", "process"];
-/// A group that is busy for less than one part in so many of its time has nothing worth naming.
+/// A group whose busy time is under 1/N of its idle time shows "(idle)" in place of a function.
 const LEAST_BUSY_PART: u128 = 50;
 
 pub struct Groups<'a> {
     pub whole: &'a Arc<Profile>,
-    /// The same, less any idle waiting that is to be set apart.
+    /// `whole`, less any idle waiting that gets a column of its own.
     pub busy: &'a Arc<Profile>,
     pub query: &'a Query,
     pub grouping: Grouping,

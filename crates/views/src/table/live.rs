@@ -22,7 +22,7 @@ const MOST_FUNCTIONS: usize = 200;
 const MOST_FINDINGS: usize = 3;
 const MOST_ALERTS: usize = 2;
 
-/// It stays the same from one screen to the next.
+/// Identifies a thread from one screen to the next.
 pub type ThreadKey = (SessionId, ContextId);
 
 #[derive(Clone, Copy, Default)]
@@ -89,7 +89,7 @@ impl Scale<'_> {
 }
 
 impl Screen {
-    /// The functions and tags are those of the `chosen` thread, if it is there.
+    /// The function and tag tables cover only the `chosen` thread, if the profile has that thread.
     pub fn new(
         raw: &Arc<Profile>,
         length: Duration,
@@ -106,13 +106,13 @@ impl Screen {
         let keyed = |it: Group| Some(((it.span.session(busy)?.id, it.span.context(busy)?.id), it));
         let mut threads: Vec<_> = groups.rows().into_iter().filter_map(keyed).collect();
         let weight = Order::ALL[order.0].0.inclusive();
-        // In whole tenths, so that rows which are alike do not keep changing places.
+        // Times are compared in tenths of the interval, so that similar rows do not keep swapping places.
         let grain = if weight == Measure::Calls { 1 } else { scale.nanoseconds / 10 + 1 };
         threads.sort_by_key(|(key, it)| {
             let get = |measure| it.totals.get(measure, busy.clock).unwrap_or(0);
             let resting = get(Cause::Sleep.total()) + get(Cause::Io.total());
             let awake = get(Measure::WallTotal).saturating_sub(resting);
-            // Wall time says little: a sleeper has all of it, and a hog that less our own cost.
+            // Rank by time awake: a sleeper has all the wall time, and a busy thread all but our overhead.
             let first = if weight == Measure::WallTotal { awake } else { get(weight) };
             let grains = [first, get(weight), awake].map(|it| (it + grain / 2) / grain);
             (Reverse((grains, get(weight) > 0)), *key)
@@ -132,12 +132,12 @@ impl Screen {
         Ok(Self { findings, keys, chosen, grids })
     }
 
-    /// In the order of their rows.
+    /// The keys of the thread table's rows, in order.
     pub fn threads(&self) -> &[ThreadKey] {
         &self.keys
     }
 
-    /// With a `height`, each part gets its share of that, and the chosen thread is kept in snapshot.
+    /// With a `height`, the tables share the lines, and the chosen thread is scrolled into view.
     pub fn lines(
         &self,
         alerts: &[String],
@@ -183,7 +183,7 @@ impl Screen {
     }
 }
 
-/// Equal shares, with what one does not need going to the others.
+/// Divides `room` lines equally among tables. Lines that one table does not need go to the others.
 fn share_out(room: usize, needs: &[usize]) -> Vec<usize> {
     let mut shares = vec![0; needs.len()];
     for _ in 0..room {

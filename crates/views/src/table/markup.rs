@@ -13,7 +13,7 @@ use crate::analysis::query::{Query, View};
 
 const MOST_ROWS: usize = 10_000;
 
-/// For HTML and XML alike.
+/// Escapes text for HTML or XML.
 pub fn escaped(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
@@ -56,7 +56,7 @@ pub struct Exhibit {
     pub footnotes: String,
 }
 
-/// Those that have rows. `profile` is for reading, and `raw` is as measured.
+/// The tables that have rows. `profile` is from `for_reading`, `busy` omits idle waits, `raw` is as measured.
 pub fn exhibits(profile: &Arc<Profile>, busy: &Arc<Profile>, raw: &Profile) -> Vec<Exhibit> {
     let query = &Query { top: Some(MOST_ROWS), ..Query::default() };
     let more = |all| remainder(MOST_ROWS, all, "row");

@@ -52,7 +52,7 @@ struct Column {
 
 #[derive(Clone)]
 pub struct Cell {
-    /// May lose its start.
+    /// Shown before `text`, and shortened from the left if the column is too narrow.
     path: String,
     text: String,
 }
@@ -203,12 +203,12 @@ fn value(totals: &Totals, measure: Measure, clock: Clock) -> String {
     totals.get(measure, clock).map_or(ABSENT.into(), |it| format(it) + or_more(totals, measure))
 }
 
-/// What follows a value.
+/// The `+` that follows a value which light mode has left as a lower bound.
 fn or_more(totals: &Totals, measure: Measure) -> &'static str {
     if totals.partial.includes(measure) && measure != Measure::Average { "+" } else { "" }
 }
 
-/// The measures that get a column only where they are not zero, as in some of these rows.
+/// The measures that get a column only when they are not zero, and that some of `rows` have.
 fn occasional<'a>(
     kind: Kinds,
     rows: impl Iterator<Item = &'a Totals> + Clone,
@@ -216,7 +216,7 @@ fn occasional<'a>(
     Measure::occasional(kind).filter(move |&(measure, _)| rows.clone().any(|row| row[measure] > 0))
 }
 
-/// As a number, it is the rank in which its column is dropped.
+/// A cause's share of a row's time. The discriminant is the drop rank of the cause's column.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Share {
     Large = 1,
@@ -224,8 +224,8 @@ enum Share {
     Slight = 4,
 }
 
-/// The causes of waiting, and the collector, in the `form` of own or of total time, where any row has
-/// them. With each, its largest share of a row's time.
+/// The causes of waiting, and garbage collection, that any row has: each as its measure, heading and largest
+/// share of a row's time. `form` is [`Measure::own`] or [`Measure::inclusive`].
 fn causes<'a>(
     form: fn(Measure) -> Measure,
     rows: impl Iterator<Item = &'a Totals> + Clone,

@@ -21,12 +21,12 @@ use crate::findings::{find, why_none};
 use crate::usage;
 
 const SUMMARY_FINDINGS: usize = 3;
-/// The summary has as many as a screen has room for, within these bounds.
+/// The summary shows as many rows as fit on a screen, within these bounds.
 const SUMMARY_THREADS: RangeInclusive<usize> = 3..=5;
 const SUMMARY_FUNCTIONS: RangeInclusive<usize> = 3..=10;
 /// A 24-line screen, less what surrounds the functions' rows, the notes and the prompt.
 const SUMMARY_LINES: usize = 19;
-/// What the threads' rows must leave for the headline, their own heading and the fewest functions.
+/// Lines reserved for the headline, the thread table's heading and the smallest function table.
 const LINES_BESIDE_THREADS: usize = 7;
 const WAITING_THREADS: usize = 16;
 const LISTED_ROWS: usize = 20;

@@ -15,7 +15,7 @@ use crate::usage;
 /// A row, as a sheet and a position in it.
 pub type Located<'a> = (&'a Sheet, usize);
 
-/// Title, field, and the rank for dropping it.
+/// A column's title, field name and drop rank.
 type Spec<'a> = (&'a str, &'a str, u8);
 
 const FUNCTION_COLUMNS: [Spec; 10] = [

@@ -1,4 +1,4 @@
-//! The table of tags: how long their blocks took, and what the average one did meanwhile.
+//! The table of tags: how long their blocks took, and how the average block spent its time.
 
 use yrs_model::{Group, Measure, Profile, Totals};
 

@@ -10,23 +10,23 @@ use super::{
 use crate::analysis::query::{Query, Sort};
 
 const ROWS: usize = 10;
-/// A holder with less than one part in so many of the largest one's time is left out by default.
+/// By default, a row with under 1/N of the largest row's time is left out.
 const SLIGHT_FRACTION: u64 = 200;
 
 pub struct Waits<'a> {
     profile: &'a Profile,
     query: &'a Query,
     style: Style,
-    /// The user's own code, unless something else was asked for or there is none.
+    /// Selects the user's own code, unless the query names packages or the profile has no user code.
     filter: CodeFilter,
 }
 
 type Row<'a> = (&'a Conflict, Tally);
 
-/// What a table tells participants apart by.
+/// Where a waiter or a holder was. The holder tables group their rows by this.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Location<'a> {
-    /// No wait has ended here: it was going on when the profile was read.
+    /// The holder is not known yet, because the wait was still going on when the profile was read.
     Unfinished,
     Unknown,
     /// A thread with no Python frames.
@@ -51,7 +51,7 @@ impl<'a> Location<'a> {
         matches!(self, Self::In(function, _) if !function.is_library())
     }
 
-    /// Its name and where it is.
+    /// The function's name and location. `unknown` and `outside` are the names for those variants.
     fn texts(self, [unknown, outside]: [&str; 2]) -> [String; 2] {
         match self {
             Self::Unfinished => ["(still waiting)", ""].map(String::from),
@@ -76,7 +76,7 @@ fn waiter<'a>((conflict, _): &Row<'a>) -> Location<'a> {
     Location::of(Some(&conflict.waiter))
 }
 
-/// A thread lets go of the GIL on whatever line it happens to be, and delays whoever wants it.
+/// GIL waits are grouped by holding function only: the line of release and the waiter are arbitrary.
 fn group_of<'a>(row: &Row<'a>) -> [Location<'a>; 2] {
     match row.0.cause {
         Cause::Gil => [holder(row).without_line(), Location::Unknown],
@@ -150,7 +150,7 @@ impl<'a> Waits<'a> {
         format!("{heading}\n{}{more}", table.grid.render(self.style))
     }
 
-    /// With its heading and its footnotes.
+    /// The heading, table and footnotes on who held the GIL or the locks, as `cause` says.
     pub fn holders_grid(&self, cause: Cause) -> (&'static str, Grid, String) {
         let (all, limit) = (self.profile.contention(Some(cause)), self.query.limit(ROWS));
         // A pool's idle workers wait on a lock too, and would hide the waits that matter.
@@ -168,7 +168,7 @@ impl<'a> Waits<'a> {
             let least = groups.first().map_or(0, |(_, tally)| tally.time / SLIGHT_FRACTION);
             groups.retain(|(_, tally)| tally.time >= least);
         }
-        // A join or a future is longer than the waits of the work that it waits for, which say more.
+        // User code first: a join or a future waits longer than the work behind it, but says less.
         groups.sort_by_key(|([holder, _], _)| cause == Cause::Lock && !holder.is_users());
         let describe = |(group, tally): &(_, Tally)| {
             let rows: Vec<_> = rows.iter().copied().filter(|row| group_of(row) == *group).collect();

@@ -1,4 +1,4 @@
-//! The rows and paths of one profile, for the page to sum. It has one of stacks and one of latency.
+//! A book: one profile's rows and paths, for the page to sum. The page has a stack book and a latency book.
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -12,7 +12,7 @@ use super::choices::{Choice, Choices};
 use crate::units::count;
 
 const MOST_PATHS: usize = 200_000;
-/// Whether a reader has chosen a thread, and a tag. The page has them in this order.
+/// Each way to narrow the page: whether a thread is chosen, and whether a tag is. `sums.js` uses this order.
 const NARROWINGS: [[bool; 2]; 3] = [[true, false], [false, true], [true, true]];
 
 type Table<K> = IndexMap<K, Sum, FxBuildHasher>;
@@ -34,7 +34,8 @@ impl Sum {
 #[derive(Default)]
 struct Rows {
     sums: Table<Key>,
-    /// For each of the [`NARROWINGS`], the calls that are then no longer inside others of their kind.
+    /// For each of the [`NARROWINGS`], the recursive calls that become outermost, as their callers are left
+    /// out.
     freed: [Table<Key>; 3],
 }
 
@@ -85,7 +86,7 @@ fn combine(measure: Measure) -> Combine {
     STORED[measure.column()].combine
 }
 
-/// The stored ones that the page draws, and that are not zero throughout.
+/// The stored measures that the page draws. Optional measures are left out if they are zero throughout.
 fn measures(profile: &Profile, by_choice: &IndexMap<Choice, ChoiceSums>) -> Vec<Measure> {
     use Measure::*;
     let parts =
@@ -101,7 +102,7 @@ fn measures(profile: &Profile, by_choice: &IndexMap<Choice, ChoiceSums>) -> Vec<
     [Calls, WallOwn, CpuOwn, OnStack, CpuTotal].into_iter().chain(others.filter(is_used)).collect()
 }
 
-/// For each partition and narrowing, what selecting in Rust would find of the partitions around its calls.
+/// For each partition and narrowing, whether `Profile::select` would keep the partitions of enclosing calls.
 fn kin_kept(profile: &Profile, choices: &[Choice]) -> Vec<Vec<impl Fn(Kin) -> bool>> {
     let (all, mut found) =
         (Families::of(profile), Vec::from_iter(choices.iter().map(|_| Vec::new())));
@@ -191,7 +192,7 @@ impl ChoiceSums {
         idle: &[u64],
         nodes: &FxHashMap<(u32, FunctionId, bool), u32>,
     ) {
-        // Each path's node, and whether that is its own or stands in for one that was cut.
+        // Each path's node, and whether the node is the path's own or, if that was cut, an ancestor's.
         let mut placed: Vec<(u32, bool)> = Vec::with_capacity(partition.paths.len());
         for (path, &idle) in partition.paths.iter().zip(idle) {
             let (parent, is_exact) =

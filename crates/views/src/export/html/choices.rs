@@ -6,12 +6,12 @@ use yrs_model::{GroupKey, Grouping, PartitionKey, Profile};
 
 use crate::units::plural;
 
-/// Of each kind. The rest share one entry.
+/// The most threads, tags or processes that are listed. The rest share one entry.
 const MOST_CHOICES: usize = 200;
 const KINDS: [(Grouping, &str); 3] =
     [(Grouping::Thread, "thread"), (Grouping::Tag, "tag"), (Grouping::Process, "process")];
 
-/// Thread, tag and process.
+/// A partition's indices in the lists of threads, tags and processes.
 pub type Choice = [Option<usize>; 3];
 
 pub struct Choices {

@@ -11,7 +11,7 @@ const MOST_EVENTS: usize = 30_000;
 const MOST_LANES: usize = 300;
 const MOST_DEPTH: usize = 4;
 
-/// Each lane has its waits, and its outer calls: the user's own, if it has any.
+/// Each lane gets its waits and its outermost calls. A lane with user code shows only the user's calls.
 pub fn data(profile: &Profile, choices: &Choices) -> Option<Json> {
     let mut all: Vec<_> = lanes::lanes(profile).into_iter().filter(|it| !it.1.is_empty()).collect();
     let events = || all.iter().flat_map(|(_, events)| events).map(|it| it.0);

@@ -44,7 +44,7 @@ fn require_time(total: u128, weight: Weight) -> Result<()> {
     Ok(())
 }
 
-/// Turns each node's own values into those with its callees'. Parents come first.
+/// Turns each node's own values into totals that include its callees. Parents must precede children.
 fn accumulate<const N: usize>(values: &mut [[u128; N]], parent_of: impl Fn(usize) -> u32) {
     for at in (0..values.len()).rev() {
         let own = values[at];
@@ -56,7 +56,7 @@ fn accumulate<const N: usize>(values: &mut [[u128; N]], parent_of: impl Fn(usize
     }
 }
 
-/// Whether a part is in the weight.
+/// Whether `weight` includes the time of `PARTS[part]`.
 fn is_in(weight: Weight, part: usize) -> bool {
     let is_computing = ["cpu", "gc"].contains(&PARTS[part].name);
     match weight {
@@ -114,7 +114,7 @@ pub fn write(profile: &Profile, weight: Weight, out: &mut dyn Write) -> Result<(
         let each = own.clone().map(|(part, time)| format!("{} {}", part.label, duration(time)));
         let (time, share) = (duration(width), width as f64 * 100.0 / total as f64);
         let main = own.clone().max_by_key(|(_, time)| *time).map(|(part, _)| part);
-        // Nearly all of a latency is awaiting, and that has frames of its own.
+        // Nearly all latency is awaiting, which has frames of its own, so other frames get a neutral colour.
         let is_caller = weight == Weight::Latency && function.kind != FunctionKind::Awaiting;
         let each = each.collect::<Vec<_>>().join(", ");
         Frame {
@@ -171,7 +171,7 @@ pub fn write_differential(
             let parent = placed.get(node.parent as usize).copied().unwrap_or(NONE);
             let (id, is_partial) = ids[node.function as usize];
             let entry = paths.entry((parent, id));
-            // Once a function is switched off its callees are its caller's, so here they always are.
+            // Light mode moves a hidden function's callees to its caller, so do so on both sides.
             placed.push(if is_partial { parent } else { entry.index() as u32 });
             let times = entry.or_default();
             times[side] += weight.own(&node.totals);

@@ -9,7 +9,7 @@ use crate::export::stacks::shortened;
 use crate::table::markup::escaped;
 
 const ROW: usize = 20;
-/// In a large picture, a frame narrower than one part in so many is left to its caller.
+/// In a large picture, frames narrower than 1/N of the whole are not drawn.
 const NARROWEST: u128 = 20_000;
 const SMALL_PICTURE: usize = 2_000;
 const MOST_FRAMES: usize = 50_000;
@@ -18,7 +18,7 @@ pub struct Frame {
     pub label: String,
     pub tooltip: String,
     pub color: &'static str,
-    /// Along its foot: colours, each with its share of the width.
+    /// The stripe along the frame's bottom edge: colours, each with its share of the width.
     pub stripe: Vec<(&'static str, f64)>,
 }
 
@@ -28,7 +28,7 @@ pub struct Picture {
     pub notes: Vec<String>,
     /// Labels, each with its colour.
     pub legend: Vec<(&'static str, &'static str)>,
-    /// Each has its parent, which comes earlier, and its width with its callees'.
+    /// Each node's parent, which must come earlier, and its width including callees.
     pub nodes: Vec<(u32, u128)>,
 }
 
@@ -41,7 +41,7 @@ impl Picture {
         // A parent is at least as wide as its child, and the sort is stable, so it still comes first.
         order.sort_by_key(|&at| Reverse(self.nodes[at].1));
         order.truncate(MOST_FRAMES);
-        // For each node, and last for the picture: its callees' depth, and where the next one goes.
+        // For each node, then for the root: the depth of its callees, and the next callee's left edge.
         let mut next = vec![(0, 0); self.nodes.len() + 1];
         let place = |at: usize| {
             let (parent, width) = self.nodes[at];
