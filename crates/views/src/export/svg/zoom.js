@@ -16,7 +16,7 @@ function zoom() {
   fitLabels();
 }
 
-/** Figures follow a name after two spaces. One that is cut off would be read as another number. */
+/** Drops the values (after two spaces) from labels that do not fit, since a clipped number would mislead. */
 function fitLabels() {
   const pixels = document.documentElement.getBoundingClientRect().width / 102;
   for (const { node, label } of frames) {

@@ -29,7 +29,7 @@ function barColumn(rows, partsOfRow) {
   return { heading: "", className: "bars", cell };
 }
 
-/** Those of the book's occasional measures that some row has. */
+/** Columns for the book's optional measures that are not zero in some row. */
 function occasionalColumns(book, rows) {
   const shown = book.columns.filter(({ name, heading }) => heading && rows.some((row) => row[name]));
   return shown.map(({ name, heading, isCount }) => (isCount ? countColumn : timeColumn)(sentence(heading), name, (row) => row[name], "extra"));

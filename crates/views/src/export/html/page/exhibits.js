@@ -1,4 +1,4 @@
-// What comes finished, and is about the whole profile: findings, and the terminal's tables.
+// The parts that Rust has already computed for the whole profile: findings, and the terminal's tables.
 
 function showFindings() {
   const item = ({ kind, text, command, id }) => {
@@ -27,11 +27,11 @@ function exhibitColumns({ id, headings, rows }) {
       value: (row) => (isNumeric ? sizeOf(row[at]) : row[at]),
     };
   });
-  // A process is known by its name and command, which the terminal has last.
+  // Move a process's name and command, which the terminal shows last, to the front.
   return id === "processes" ? [columns[0], ...columns.slice(-2), ...columns.slice(1, -2)] : columns;
 }
 
-/** Gives what brings it up to date. `content` and `behaviour` are asked each time. */
+/** Adds a table, and returns its update function. Each update calls `content` and `behaviour` again. */
 function addExhibit(content, behaviour = () => ({})) {
   const [table, footnotes] = [new Table(content().id), element("div", { className: "footnotes" })];
   const hint = element("span", { className: "hint" });
@@ -45,14 +45,14 @@ function addExhibit(content, behaviour = () => ({})) {
   };
 }
 
-/** For a table whose rows begin with the title of a tag or a process. */
+/** Click behaviour for a table whose rows begin with a tag or a process: filters the page by the row. */
 function choosing(key) {
   const indexOf = (row) => data.choices[key].indexOf(row[0]);
   const isChosen = (row) => indexOf(row) === state[key];
   return () => ({ isChosen, onChoose: (row) => indexOf(row) >= 0 && change({ thread: null, [key]: isChosen(row) ? null : indexOf(row) }) });
 }
 
-/** For one that names functions. The first that is known is selected. */
+/** Click behaviour for a table that names functions: selects the row's first known function. */
 function selecting() {
   const idOf = (name, place) => {
     const alike = data.functions.flatMap((it, id) => (titleOf(id) === name?.split(" > ")[0] ? [{ id, file: it.place.split(":")[0] }] : []));

@@ -11,7 +11,7 @@ class Flame {
     Object.assign(this, { box, dress, onChoose, onPoint, space: box.firstElementChild, rows: [], cursor: -1 });
     box.onscroll = () => this.draw();
     box.onkeydown = (event) => this.press(event);
-    // The second click of two would land on whatever the first has brought under the pointer.
+    // Ignore a double click's second click: the first has zoomed another frame under the pointer.
     box.onclick = ({ target, detail }) => target.node >= 0 && detail < 2 && onChoose((this.cursor = target.node));
     box.onmousemove = ({ clientX, clientY }) => this.point([clientX, clientY]);
     box.onmouseleave = box.onblur = () => this.point(null);
@@ -64,7 +64,7 @@ class Flame {
       if (row.length) this.rows.push(row);
     }
     const wideRows = this.rows.findLastIndex((row) => row.some((box) => box.width > 0.02)) + 1;
-    // A graph that shrank would move whatever is below it from under the pointer.
+    // Never shrink the graph, which would move the content below it from under the pointer.
     this.inView = Math.min(Math.max(wideRows, this.inView ?? Flame.FEWEST_ROWS), Flame.MOST_ROWS);
     this.box.style.height = `${this.inView * Flame.ROW}px`;
     this.space.style.height = `${this.rows.length * Flame.ROW}px`;

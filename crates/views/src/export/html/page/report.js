@@ -1,4 +1,4 @@
-// Draws the page from the state, and turns what the reader does into changes of that.
+// Draws the page from the state, and turns the reader's actions into changes of state.
 
 const byTotal = { key: "total", isDown: true };
 const tables = {
@@ -14,7 +14,7 @@ const flame = new Flame(byId("flame"), { dress, onChoose: chooseFrame, onPoint: 
 readAddress();
 const exhibitUpdates = addExhibits();
 
-/** Gives the last result for as long as the key is the same. */
+/** Memoizes `compute`: it runs again only when the key changes. */
 function remembering(compute) {
   let [known, result] = [null, null];
   return (key) => (known === (known = JSON.stringify(key)) ? result : (result = compute()));
@@ -123,7 +123,7 @@ function largestNode(id) {
   return nodes.reduce((largest, node) => (sizes[node] > sizes[largest] ? node : largest), nodes[0]);
 }
 
-/** If none of its frames is drawn, the graph zooms to where its largest one is plain to see. */
+/** Selects a function. If none of its frames is drawn, zooms the graph until its largest is visible. */
 function select(id) {
   const [selected, changes] = [data.whole[id], {}];
   const largest = flame.find(isOf(selected)) ? undefined : largestNode(selected);
@@ -147,7 +147,7 @@ function revealSelected() {
 
 const stepTo = (node) => (node < 0 ? "all" : (isLatency() ? "l" : "s") + sums.tree.sources[node]);
 
-/** Where the chosen work has no such path, the function's largest one stands in. */
+/** The node zoomed to. If the chosen partitions lack its path, the function's largest node is used. */
 function zoomedNode() {
   const step = state.zooms.at(-1) ?? "all";
   if (step === "all") return -1;
@@ -167,7 +167,7 @@ let partsInFlame = new Set();
 function dress(frame, node) {
   const [id, parts] = [sums.tree.frames[node], nodeParts(node)];
   const [largest] = Object.entries(parts).reduce((most, part) => (part[1] > most[1] ? part : most), ["idle", 0]);
-  // Nearly all of a latency is awaiting, and that has frames of its own.
+  // Nearly all latency is awaiting, which has frames of its own, so other frames get a neutral colour.
   const main = isLatency() && !data.functions[id].isAwaiting ? "wall" : largest;
   for (const name in parts) if (parts[name]) partsInFlame.add(name);
   frame.textContent = titleOf(id);

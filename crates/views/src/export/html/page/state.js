@@ -1,4 +1,4 @@
-// What the reader has chosen. It is kept in the address, so that Back and reload keep the place.
+// The reader's choices. They are kept in the URL fragment, so that Back and reload restore them.
 
 const isMeasured = (name) => data.stack.columns.some((column) => column.name === `${name}_tsub`);
 const CAUSES = ["gc", ...STORED_CAUSES, "preempted"].filter(
@@ -13,7 +13,7 @@ const MEASURES = [
 const indexInto = (list) => (text) => (/^\d+$/.test(text) && Number(text) < list.length ? Number(text) : null);
 const isZoom = (step) => indexInto({ s: data.stack, l: data.latency }[step[0]]?.parents ?? [])(step.slice(1)) !== null;
 
-/** Each has its first value, and how to read it from an address, which anyone may have edited. */
+/** Each field's default, and a parser for its text in the URL, which anyone may have edited. */
 const FIELDS = {
   thread: [null, indexInto(data.choices.thread)],
   tag: [null, indexInto(data.choices.tag)],
@@ -23,12 +23,12 @@ const FIELDS = {
   withIdle: [false, (text) => text === "true"],
   search: ["", (text) => text],
   selected: [null, indexInto(data.functions)],
-  /** Each step is a book's letter and one of its nodes. "all" is the whole graph. */
+  /** Each zoom is "s" (stack book) or "l" (latency book) plus a node index, or "all" for the whole graph. */
   zooms: [[], (text) => text.split(",").filter((step) => step === "all" || isZoom(step))],
   /** For each table that has been sorted: its id, the column, and "up" or "down". */
   sorts: [[], (text) => text.split(",")],
   slow: [0, indexInto(data.slowest.blocks)],
-  /** Of the timeline: start and length. */
+  /** The start and length of the timeline's visible range. */
   span: [[], (text) => (/^\d+,[1-9]\d*$/.test(text) ? text.split(",").map(Number) : null)],
 };
 
@@ -45,11 +45,11 @@ function writeAddress(isStep) {
   try {
     if (address !== (location.hash || "#")) history[isStep ? "pushState" : "replaceState"](null, "", address);
   } catch {
-    // A notebook's frame has no address of its own.
+    // The History API throws in a notebook's iframe, which has no URL of its own.
   }
 }
 
-/** A step is one that Back undoes. */
+/** Updates the state and redraws. With `isStep`, adds a history entry, so that Back undoes the change. */
 function change(changes, isStep = true) {
   Object.assign(state, changes);
   writeAddress(isStep);

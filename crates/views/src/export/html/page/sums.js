@@ -16,7 +16,7 @@ function partsOf(row, form, isLatency) {
   return { ...parts, [data.has.causes ? "preempted" : "wait"]: wait, idle };
 }
 
-/** Those of the parts that a measure takes in. */
+/** The entries of `parts` that `measure` includes. */
 function within(parts, measure, withIdle) {
   const isComputing = (name) => name === "cpu" || name === "gc";
   const isIn = { wall: () => true, latency: () => true, cpu: isComputing, wait: (name) => !isComputing(name) }[measure];
@@ -53,7 +53,7 @@ function sumThreads(book, partitions) {
   return sumRows(book, partitions, "threads", 0).map((row) => Object.fromEntries(totals(row).map(asOwn)));
 }
 
-/** The call paths of some partitions. Nodes come parents first, and have their callees' times in their own. */
+/** The call paths of some partitions. Parents precede children, and a node's times include its callees. */
 class Tree {
   constructor(book, partitions, isOwnOnly) {
     this.names = book.columns.filter((column) => !column.isInclusive).map((column) => column.name);
@@ -65,7 +65,7 @@ class Tree {
       }
     }
     Object.assign(this, { book, parents: [], frames: [], sources: [], figures: new Float64Array(own.length) });
-    /** For each of the book's nodes: its node here, or its nearest caller's, or -1. */
+    /** For each node of the book (see book.rs): its node in this tree, or its nearest caller's, or -1. */
     this.placed = new Int32Array(book.parents.length);
     const known = new Map();
     book.frames.forEach((frame, source) => {
@@ -79,7 +79,7 @@ class Tree {
         this.sources.push(source);
       }
       const node = (this.placed[source] = isHidden ? parent : known.get(key));
-      // The first column is the calls, which no caller takes over.
+      // Column 0 is the call count, which a hidden node does not pass to its caller.
       for (let column = Number(isHidden); node >= 0 && column < width; column++) {
         this.figures[node * width + column] += own[source * width + column];
       }

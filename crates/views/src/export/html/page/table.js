@@ -29,7 +29,7 @@ class Table {
     return key ? { key, isDown: direction === "down" } : this.firstSort;
   }
 
-  /** It goes back to the top whenever the `subject` or the order is another. */
+  /** Shows the rows. Scrolls back to the top whenever `subject` or the sort order changes. */
   show({ columns, rows, subject = "", onChoose, isChosen }) {
     columns = columns.map((column, at) => ({ key: `${at}`, className: "", ...column }));
     const sort = this.sort();

@@ -1,4 +1,4 @@
-// The data, and the words for it. Names from the profile reach the page only as text nodes.
+// The data, and helpers to format it. Names from the profile reach the page only as text nodes.
 
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
@@ -10,7 +10,7 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-/** As in src/units.rs. */
+/** Must give the same text as `duration` in units.rs. */
 function duration(ns) {
   if (Number.isNaN(ns)) return ABSENT;
   if (ns < 1000) return ns ? `${ns} ns` : "0";
@@ -20,7 +20,7 @@ function duration(ns) {
   return `${((Math.floor((ns + step / 2) / step) * step) / scale).toFixed(decimals)} ${unit}`;
 }
 
-/** The number in a figure that was printed for the page. */
+/** Parses a formatted value, such as "1.5 ms" or "1,200", into a number to sort by. */
 function sizeOf(figure) {
   const scale = { us: 1e3, ms: 1e6, s: 1e9 }[figure.match(/[a-z]+/)?.[0]] ?? 1;
   return parseFloat(figure.replaceAll(",", "")) * scale;
@@ -35,7 +35,7 @@ const nameOf = (id) => data.functions[id].name;
 const titleOf = (id) => nameOf(id) + (data.functions[id].instance === null ? "" : ` [${data.functions[id].instance}]`);
 const PARTS = Object.fromEntries(data.parts.map((part) => [part.name, part]));
 
-/** For each function, whether it has every word. `*` and `?` match, and a dot may skip submodules. */
+/** For each function, whether it matches every word. `*` and `?` are wildcards; a dot may skip submodules. */
 function matchesOf(search) {
   const special = { "*": ".*", "?": ".", ".": "\\.(?:\\S*\\.)?" };
   const pattern = (word) => word.replace(/\*+/g, "*").replace(/[\\^$.*+?()[\]{}|]/g, (sign) => special[sign] ?? `\\${sign}`);
