@@ -1,16 +1,18 @@
 //! The accounts, and the rule that work which leaves a recorder reaches all whose it is.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use yrs_model::error::Result;
 use yrs_model::text::Text;
-use yrs_model::{ContextId, Gaps, Lack, Partition, Session};
+use yrs_model::{ContextId, Gaps, Lack, Partition, Session, Tag};
 use yrs_system::clock::Stamp;
 
 use super::account::{Account, AccountOptions, PROGRAM, SubscriberId};
 use super::archive::Size;
 use super::catalog::{Catalog, OwnedPartition};
-use super::contenders::Contenders;
 use super::shares::OpenCaptures;
 use super::unassembled::Unassembled;
 use crate::work::LogicalPaths;
@@ -421,4 +423,22 @@ fn owned_in(
     let owner = recorder.sums.owner(partition);
     let (context, tag) = (owner.context, owner.labels.effective_tag().cloned());
     Some(OwnedPartition { context, tag, partition: recorder.sums.read(partition, reader, detail)? })
+}
+
+const MOST_TAGS: usize = 10_000;
+
+/// The times of each tag's slowest blocks, of those that every account still has.
+#[derive(Default)]
+pub struct Contenders(FxHashMap<Tag, BinaryHeap<Reverse<u64>>>);
+
+impl Contenders {
+    /// Says whether a block is `among` so many slowest, and if so remembers it.
+    pub fn admit(&mut self, tag: &Tag, elapsed: u64, among: u32) -> bool {
+        if self.0.len() >= MOST_TAGS && !self.0.contains_key(tag) {
+            return false;
+        }
+        let times = self.0.entry(tag.clone()).or_default();
+        times.push(Reverse(elapsed));
+        times.len() <= among as usize || times.pop() != Some(Reverse(elapsed))
+    }
 }

@@ -4,15 +4,12 @@ mod account;
 mod accounts;
 mod archive;
 mod catalog;
-mod contenders;
-mod functions;
 mod shares;
 mod unassembled;
 
 pub use account::{AccountOptions, PROGRAM, SubscriberId};
 pub use accounts::{Ledger, Reading};
 pub use archive::Limits;
-pub use catalog::Catalog;
-pub use functions::Functions;
+pub use catalog::{Catalog, Functions};
 pub use shares::{CaptureWork, OpenCaptures};
 pub use unassembled::Unassembled;

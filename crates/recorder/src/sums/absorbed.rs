@@ -8,9 +8,8 @@ use rustc_hash::FxBuildHasher;
 use yrs_model::error::Result;
 use yrs_model::{NONE, ORIGINS_KEPT};
 
-use super::common::CommonValues;
 use super::enclosure::Enclosures;
-use super::rare::RareValues;
+use super::values::{CommonValues, RareValues};
 use crate::call::PathId;
 use crate::table_bytes;
 

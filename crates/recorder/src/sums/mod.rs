@@ -4,19 +4,16 @@
 mod absorbed;
 mod blames;
 mod budget;
-mod common;
 mod compact;
 mod enclosure;
-mod notes;
 mod open_partition;
 mod paths;
-mod rare;
 mod read;
-mod shared;
 mod split;
 mod timelines;
 mod totals;
 mod tree;
+mod values;
 
 pub use blames::{FreshBlame, Holder};
 pub use compact::IdHolder;
@@ -26,7 +23,6 @@ pub use open_partition::{
 };
 pub use paths::OVERFLOW;
 pub use read::{Detail, Wanted};
-pub use shared::Shared;
 pub use split::Split;
-pub use totals::Sums;
+pub use totals::{Shared, Sums};
 pub use tree::{Key, Tree};

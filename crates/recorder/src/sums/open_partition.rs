@@ -7,13 +7,15 @@ use hashbrown::HashTable;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use slab::Slab;
-use yrs_model::{ContextId, FunctionId, Measure, Tag, Values};
+use yrs_model::{
+    ContextId, FunctionId, Histogram, Latency, Measure, Slowest, StallKey, Stalls, Tag, Values,
+};
 use yrs_system::clock::Stamp;
 
 use super::absorbed::Absorbed;
 use super::blames::Blames;
-use super::notes::RareSums;
 use crate::call::{NodeId, PartitionId};
+use crate::work::LogicalPathId;
 use crate::{Labels, Subscriptions, next_serial, table_bytes};
 
 #[derive(Default)]
@@ -59,6 +61,26 @@ impl Owner {
 
 fn hash(context: ContextId, labels: &Labels, subscriptions: &Subscriptions) -> u64 {
     FxBuildHasher.hash_one((context as u64, labels.key(), subscriptions.iter().last()))
+}
+
+#[derive(Default)]
+pub struct RareSums {
+    pub block_durations: Histogram,
+    pub slowest: Slowest,
+    pub latency: FxHashMap<LogicalPathId, Latency>,
+    pub stalls: FxHashMap<StallKey, Stalls>,
+}
+
+impl RareSums {
+    pub fn add(&mut self, other: &Self) {
+        self.block_durations.add(&other.block_durations);
+        self.slowest.add(other.slowest.iter().cloned());
+        other
+            .latency
+            .iter()
+            .for_each(|(&logical, it)| self.latency.entry(logical).or_default().add(*it));
+        other.stalls.iter().for_each(|(&key, it)| self.stalls.entry(key).or_default().add(it));
+    }
 }
 
 pub struct OpenPartition {

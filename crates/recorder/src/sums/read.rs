@@ -6,12 +6,11 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use yrs_model::{FunctionId, Level, Line, NONE, Nesting, ORIGINS_KEPT, Partition, Record};
 
-use super::common::CommonValues;
 use super::enclosure::{Enclosures, Reader};
 use super::open_partition::{OpenPartition, PartitionGroup};
 use super::paths::{Caller, OVERFLOW};
-use super::rare::RareValues;
 use super::totals::Sums;
+use super::values::{CommonValues, RareValues};
 use crate::SubscriptionId;
 use crate::call::{Callee, PartitionId, PathId};
 

@@ -1,17 +1,36 @@
 //! One thread's sums: its call tree, its partitions, and the partition that new calls are booked to.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use rustc_hash::FxHashMap;
 use yrs_model::{Arrow, ContextId, Event, LEAST_LONG_NS, Measure, NONE, Slow, What};
 use yrs_system::clock::{Meter, Stamp};
 
 use super::absorbed::Absorbed;
-use super::budget::Reservation;
+use super::budget::{Budgets, Reservation};
 use super::open_partition::{OpenPartition, OpenPartitions, Owner, add_time};
-use super::shared::Shared;
+use super::timelines::Timelines;
 use super::tree::Tree;
 use crate::call::{NodeRef, PartitionId, PathId};
-use crate::work::LogicalPathRef;
+use crate::work::{LogicalPathRef, LogicalPaths};
 use crate::{Labels, Subscriptions, table_bytes};
+
+#[derive(Clone)]
+pub struct Shared {
+    pub budgets: Budgets,
+    pub logical_paths: Arc<LogicalPaths>,
+    pub timelines: Arc<Timelines>,
+    /// Whether any tag's block or request has been entered.
+    pub has_blocks: Arc<AtomicBool>,
+}
+
+impl Shared {
+    pub fn new(logical_paths: LogicalPaths) -> Self {
+        let (budgets, timelines, has_blocks) = Default::default();
+        Self { budgets, logical_paths: logical_paths.into(), timelines, has_blocks }
+    }
+}
 
 #[repr(C)] // Keeps what every event reads side by side.
 pub struct Sums {

@@ -16,11 +16,10 @@ use yrs_system::clock::Stamp;
 
 use super::absorbed::Absorbed;
 use super::budget::{Budget, Reservation};
-use super::common::CommonValues;
 use super::enclosure::Enclosures;
 use super::open_partition::OpenPartitions;
 use super::paths::{Caller, LatestNode, OVERFLOW, Paths};
-use super::rare::RareValues;
+use super::values::{CommonValues, RareValues};
 use crate::call::{Call, Callee, Ending, Extra, NodeId, NodeRef, PartitionId, PathId, flag};
 use crate::table_bytes;
 

@@ -2,7 +2,6 @@
 
 mod blocks;
 mod latency;
-mod sink;
 mod spawns;
 mod tracker;
 

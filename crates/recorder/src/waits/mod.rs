@@ -6,7 +6,6 @@ mod intervals;
 mod registry;
 #[cfg(test)]
 mod tests;
-mod turns;
 mod wait_state;
 
 pub use booking::Waits;

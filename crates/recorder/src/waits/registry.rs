@@ -7,8 +7,7 @@ use slab::Slab;
 use yrs_model::{Cause, StackTrace};
 
 use super::intervals::Intervals;
-use super::turns::is_users;
-use super::wait_state::{Outcome, PresentWait, WaitState};
+use super::wait_state::{Outcome, PresentWait, WaitState, is_users};
 use crate::{Holder, Timed};
 
 pub type WaitStateId = usize;

@@ -9,13 +9,11 @@ mod children;
 mod covered;
 mod history;
 mod logical_paths;
-mod router;
 mod stall;
 mod unit;
 
 pub use children::{Kind, Spawn};
 pub use history::Segment;
 pub use logical_paths::{LogicalPathId, LogicalPathRef, LogicalPaths, Waiting};
-pub use router::LatencySink;
 pub use stall::Step;
-pub use unit::Work;
+pub use unit::{LatencySink, Work};
