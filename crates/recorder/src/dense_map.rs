@@ -46,7 +46,9 @@ impl<V> DenseMap<V> {
         fetch: impl FnOnce(&Option<V>),
     ) -> Option<&mut Option<V>> {
         let place = *self.places.get(&key)?;
-        self.values.get(place + ahead).map(fetch);
+        if let Some(later) = self.values.get(place + ahead) {
+            fetch(later);
+        }
         self.values.get_mut(place)
     }
 

@@ -56,7 +56,9 @@ impl Capture {
 
     /// Tags the work that has no tag of its own, past and future. Only the first call counts.
     pub fn set_pending_tag(&self, tag: Tag) {
-        self.pending_tag.as_ref().map(|pending| pending.set(tag));
+        if let Some(pending) = &self.pending_tag {
+            _ = pending.set(tag);
+        }
     }
 
     pub fn set_description(&self, address: usize) {

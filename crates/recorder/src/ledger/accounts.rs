@@ -119,9 +119,9 @@ impl Ledger {
 
     /// Opens the user's account, or continues it. Any earlier subscription must have been retired.
     pub fn open(&mut self, terms: AccountOptions) {
-        terms.timeline.inspect(|&least| {
-            self.shared.timelines.open(terms.subscriber, terms.subscription, least)
-        });
+        if let Some(least) = terms.timeline {
+            self.shared.timelines.open(terms.subscriber, terms.subscription, least);
+        }
         self.contenders = Contenders::default();
         if self.account(terms.subscriber).is_none() {
             self.accounts.push(Account::new(terms.subscriber, self.session.clone()));
@@ -142,7 +142,9 @@ impl Ledger {
     }
 
     pub fn trust_with_tags(&mut self, subscriber: SubscriberId) {
-        self.account_mut(subscriber).into_iter().for_each(|account| account.minds_its_tags = true);
+        if let Some(account) = self.account_mut(subscriber) {
+            account.minds_its_tags = true;
+        }
     }
 
     /// Call once [`Self::flush`] has had every recorder. What they book to the subscription after that, as
@@ -177,7 +179,9 @@ impl Ledger {
 
     fn forget(&self, mut contexts: Vec<ContextId>) -> Vec<ContextId> {
         contexts.retain(|&id| !self.accounts.iter().any(|account| account.archive.knows(id)));
-        contexts.iter().for_each(|id| drop(self.catalog.contexts.remove(id)));
+        for id in &contexts {
+            self.catalog.contexts.remove(id);
+        }
         contexts
     }
 

@@ -106,7 +106,9 @@ impl Catalog {
     /// A function that is loaded again after an edit keeps its id, and its lines keep their values.
     pub fn add_source(&self, id: FunctionId, lines: Vec<(u32, Text)>) {
         let mut known = self.sources.entry(id).or_default();
-        lines.into_iter().for_each(|(number, text)| add_line(known.entry(number), text));
+        for (number, text) in lines {
+            add_line(known.entry(number), text);
+        }
     }
 
     /// The session as it is for work that has gone on until now.
@@ -142,10 +144,9 @@ impl Catalog {
             with_lines.dedup();
             for id in with_lines {
                 let (file, lines) = (self.functions.get(id).file, self.sources.get(&id));
-                let lines = lines.iter().flat_map(|lines| lines.iter());
-                lines.for_each(|(&at, text)| {
-                    add_line(sources.entry((file.clone(), at)), text.clone())
-                });
+                for (&at, text) in lines.as_deref().into_iter().flatten() {
+                    add_line(sources.entry((file.clone(), at)), text.clone());
+                }
             }
             partition.fit_overhead();
             partition.renumber(|id| {

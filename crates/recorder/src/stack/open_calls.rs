@@ -121,7 +121,9 @@ impl Stack {
         let in_callees = self.calls[depth].in_callees.wall;
         let follows =
             |away: &&mut Away| away.next.0 == depth && [away.next.1, 0].contains(&in_callees);
-        (running.id, running.away.as_mut().filter(follows).map(|away| away.next = next).is_none())
+        let Some(away) = running.away.as_mut().filter(follows) else { return (running.id, true) };
+        away.next = next;
+        (running.id, false)
     }
 
     #[inline(always)]

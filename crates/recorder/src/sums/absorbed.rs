@@ -114,9 +114,11 @@ impl Absorbed {
     }
 
     pub fn renumber(&mut self, new_ids: &[PathId]) {
-        self.entries.iter_mut().for_each(|entry| entry.path = new_ids[entry.path as usize]);
         self.by_key.clear();
-        (0..self.entries.len()).for_each(|at| self.index(at));
+        for at in 0..self.entries.len() {
+            self.entries[at].path = new_ids[self.entries[at].path as usize];
+            self.index(at);
+        }
     }
 
     /// An estimate, which allows for spare capacity.

@@ -102,20 +102,26 @@ impl Blames {
     }
 
     pub fn add_all(&mut self, other: Self) {
-        other.fresh.into_iter().for_each(|(blame, tally)| self.add(blame, tally));
+        for (blame, tally) in other.fresh {
+            self.add(blame, tally);
+        }
         self.settled.add_all(&other.settled);
         self.settled.fold_if_due();
     }
 
     fn settle(&mut self, is_due: impl Fn(&Holder) -> bool) {
         let due = self.fresh.extract_if(|blame, _| blame.holder.as_deref().is_none_or(&is_due));
-        due.for_each(|(blame, tally)| self.settled.add(settled(&blame), tally));
+        for (blame, tally) in due {
+            self.settled.add(settled(&blame), tally);
+        }
         self.settled.fold_if_due();
     }
 
     pub fn read(&self) -> Contention {
         let mut contention = self.settled.clone();
-        self.fresh.iter().for_each(|(blame, &tally)| contention.add(settled(blame), tally));
+        for (blame, &tally) in &self.fresh {
+            contention.add(settled(blame), tally);
+        }
         contention
     }
 }

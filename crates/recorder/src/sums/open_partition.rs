@@ -75,11 +75,12 @@ impl RareSums {
     pub fn add(&mut self, other: &Self) {
         self.block_durations.add(&other.block_durations);
         self.slowest.add(other.slowest.iter().cloned());
-        other
-            .latency
-            .iter()
-            .for_each(|(&logical, it)| self.latency.entry(logical).or_default().add(*it));
-        other.stalls.iter().for_each(|(&key, it)| self.stalls.entry(key).or_default().add(it));
+        for (&logical, &latency) in &other.latency {
+            self.latency.entry(logical).or_default().add(latency);
+        }
+        for (&key, stalls) in &other.stalls {
+            self.stalls.entry(key).or_default().add(stalls);
+        }
     }
 }
 
@@ -154,7 +155,9 @@ impl OpenPartitions {
         if let Some(&id) = self.by_key.find(hash(context, labels, subscriptions), is_it) {
             return id;
         }
-        labels.captures().for_each(|capture| capture.note_recorder(self.recorder));
+        for capture in labels.captures() {
+            capture.note_recorder(self.recorder);
+        }
         let id = self.all.insert(OpenPartition {
             owner: Owner { context, labels: labels.clone(), subscriptions: subscriptions.clone() },
             values: Values::default(),
@@ -224,7 +227,9 @@ impl OpenPartitions {
         });
         self.all.shrink_to_fit();
         (self.by_key, self.by_part) = Default::default();
-        self.ids().collect::<Vec<_>>().into_iter().for_each(|id| self.index(id));
+        for id in self.ids().collect::<Vec<_>>() {
+            self.index(id);
+        }
     }
 
     pub fn heap_bytes(&self) -> usize {

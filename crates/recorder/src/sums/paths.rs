@@ -198,9 +198,12 @@ impl Paths {
                 Caller::Path(parent) if parent != NONE => Caller::Path(new_ids[parent as usize]),
                 caller => caller,
             };
-            let id = keep.then(|| self.insert(caller, path.callee(), path.is_recursive));
-            id.inspect(|&id| self[id].latest = path.latest);
-            new_ids.push(id.unwrap_or(NONE));
+            let mut id = NONE;
+            if keep {
+                id = self.insert(caller, path.callee(), path.is_recursive);
+                self[id].latest = path.latest;
+            }
+            new_ids.push(id);
         }
         new_ids
     }

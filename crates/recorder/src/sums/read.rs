@@ -102,13 +102,14 @@ impl Sums {
             number,
             values: slot.values,
         }));
-        (read != Partition::default()).then(|| {
-            let absorbed = partition.absorbed.iter().flat_map(|absorbed| absorbed.origins());
-            read.origins.extend(absorbed.chain([&partition.origin]));
-            read.origins.sort_unstable();
-            read.origins.truncate(ORIGINS_KEPT);
-            read
-        })
+        if read == Partition::default() {
+            return None;
+        }
+        let absorbed = partition.absorbed.iter().flat_map(|absorbed| absorbed.origins());
+        read.origins.extend(absorbed.chain([&partition.origin]));
+        read.origins.sort_unstable();
+        read.origins.truncate(ORIGINS_KEPT);
+        Some(read)
     }
 
     #[inline(always)]
@@ -134,6 +135,7 @@ impl Sums {
             self.fold_deep_callers(partition, &mut placed, &mut read.paths);
         }
         let fold = (!read.paths.is_empty()).then_some(OVERFLOW);
+        // On a chain of iterators, `for_each` is faster than `for`.
         self.entries(partition).for_each(|(id, enclosures, common, rare)| {
             let (path, values) = (&self.tree.paths[id], common.with(rare));
             add_durations(read, path.site, rare);

@@ -41,7 +41,9 @@ impl Split {
 
 impl AddAssign for Split {
     fn add_assign(&mut self, other: Self) {
-        self.waits.iter_mut().zip(other.waits).for_each(|(sum, time)| *sum += time);
+        for (sum, time) in self.waits.iter_mut().zip(other.waits) {
+            *sum += time;
+        }
         self.collecting += other.collecting;
     }
 }

@@ -110,7 +110,9 @@ impl Timelines {
 
     pub(crate) fn note_dropped(&self, dropped: Dropped) {
         if dropped.count > 0 {
-            self.0.lock().values_mut().for_each(|buffer| buffer.dropped.add(dropped));
+            for buffer in self.0.lock().values_mut() {
+                buffer.dropped.add(dropped);
+            }
         }
     }
 
@@ -132,7 +134,9 @@ impl Timelines {
             let timeline = found.entry((*context, labels.effective_tag().cloned())).or_default();
             timeline.events.push(Event { began, length: ended - began, arrow, ..*event });
         }
-        found.values_mut().take(1).for_each(|timeline| timeline.dropped = buffer.dropped);
+        if let Some(timeline) = found.values_mut().next() {
+            timeline.dropped = buffer.dropped;
+        }
         if take {
             (buffer.kept, buffer.dropped) = Default::default();
         }

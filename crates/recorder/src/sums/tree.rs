@@ -243,7 +243,9 @@ impl Tree {
     pub fn deep_caller(&self, node: NodeId) -> Option<PathId> {
         const MOST_NESTED_PARTITIONS: usize = 32;
         let caller = self.nodes.get(self[node].parent as usize)?;
-        (caller.partition != self[node].partition).then_some(())?;
+        if caller.partition == self[node].partition {
+            return None;
+        }
         let outwards = std::iter::successors(Some(caller), |it| self.nodes.get(it.parent as usize));
         let mut changes =
             outwards.clone().zip(outwards.skip(1)).filter(|(a, b)| a.partition != b.partition);
@@ -375,7 +377,9 @@ impl Tree {
     pub fn empty(&mut self, node: NodeId) {
         self[node].common = CommonValues::default();
         let rare = self[node].rare as usize;
-        self.rare.get_mut(rare).map(std::mem::take);
+        if let Some(rare) = self.rare.get_mut(rare) {
+            *rare = RareValues::default();
+        }
     }
 
     /// Moves the nodes' values to `sum`, and lets the next partition take their paths without the cost
@@ -386,7 +390,9 @@ impl Tree {
             let rare = self.rare.get_mut(node.rare as usize);
             sum.add(node.path, &node.enclosures, &node.common, rare.as_deref())?;
             node.common = CommonValues::default();
-            rare.map(std::mem::take);
+            if let Some(rare) = rare {
+                *rare = RareValues::default();
+            }
             let latest = &mut self.paths[node.path].latest;
             if latest.node == id {
                 *latest = LatestNode::NONE;
@@ -406,12 +412,16 @@ impl Tree {
         for (id, node) in self.nodes.iter().enumerate().rev() {
             if keep[id] || !self.is_empty(node) {
                 keep[id] = true;
-                keep.get_mut(node.parent as usize).into_iter().for_each(|parent| *parent = true);
+                if let Some(parent) = keep.get_mut(node.parent as usize) {
+                    *parent = true;
+                }
             } else if self.paths[node.path].latest.node == id as NodeId {
                 self.paths[node.path].latest = LatestNode::NONE;
             }
         }
-        partitions.iter_mut().for_each(|partition| partition.nodes = Vec::new());
+        for partition in partitions.iter_mut() {
+            partition.nodes = Vec::new();
+        }
         let mut old_rare = std::mem::take(&mut self.rare);
         let (mut new_ids, mut kept) = (vec![NONE; keep.len()], 0);
         for old_id in (0..keep.len()).filter(|&id| keep[id]) {
@@ -436,9 +446,13 @@ impl Tree {
 
     /// Drops the paths that neither `keep` nor a node needs. Gives each old id's new one.
     pub fn compact_paths(&mut self, mut keep: Vec<bool>) -> Vec<PathId> {
-        self.nodes.iter().for_each(|node| keep[node.path as usize] = true);
+        for node in &self.nodes {
+            keep[node.path as usize] = true;
+        }
         let new_ids = self.paths.compact(keep);
-        self.nodes.iter_mut().for_each(|node| node.path = new_ids[node.path as usize]);
+        for node in &mut self.nodes {
+            node.path = new_ids[node.path as usize];
+        }
         self.nodes.shrink_to(2 * self.nodes.len());
         self.index_again();
         new_ids

@@ -45,7 +45,9 @@ impl CommonValues {
         ];
         let Some(rare) = rare else { return SparseValues::of(common) };
         let mut values = rare.values();
-        common.into_iter().for_each(|(measure, value)| values[measure] = value);
+        for (measure, value) in common {
+            values[measure] = value;
+        }
         values.into()
     }
 }
@@ -75,7 +77,9 @@ impl RareValues {
     #[inline]
     pub fn values(&self) -> Values {
         let mut values = self.others.as_deref().copied().unwrap_or_default();
-        OF_STEPS.into_iter().zip(self.of_steps).for_each(|(measure, it)| values[measure] = it);
+        for (measure, value) in OF_STEPS.into_iter().zip(self.of_steps) {
+            values[measure] = value;
+        }
         values
     }
 
@@ -87,10 +91,12 @@ impl RareValues {
     }
 
     pub fn add(&mut self, other: &Self) -> Result<()> {
-        let ([longest, sums @ ..], [other_longest, more @ ..]) =
-            (&mut self.of_steps, other.of_steps);
+        let [longest, sums @ ..] = &mut self.of_steps;
+        let [other_longest, more @ ..] = other.of_steps;
         *longest = other_longest.max(*longest);
-        sums.iter_mut().zip(more).for_each(|(sum, more)| *sum = sum.saturating_add(more));
+        for (sum, more) in sums.iter_mut().zip(more) {
+            *sum = sum.saturating_add(more);
+        }
         self.durations.add(&other.durations);
         other.others.as_ref().map_or(Ok(()), |it| self.others.get_or_insert_default().add(it))
     }

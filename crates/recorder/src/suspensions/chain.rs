@@ -90,8 +90,12 @@ impl Chain {
             if let Some(suspension) = suspended.get_mut(frame) {
                 place_anew(suspension);
             }
-            if !held_regions.is_empty() {
-                held_regions.get_mut(&frame).into_iter().flatten().rev().for_each(&mut place_anew);
+            if !held_regions.is_empty()
+                && let Some(regions) = held_regions.get_mut(&frame)
+            {
+                for region in regions.iter_mut().rev() {
+                    place_anew(region);
+                }
             }
         }
     }

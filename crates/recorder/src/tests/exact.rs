@@ -188,8 +188,12 @@ fn emptied_tags_leave_no_memory_behind() {
 /// One request that calls a chain of functions, and then learns its route.
 fn serve(rig: &mut Rig, route: i128, chain: &[u32]) {
     let request = rig.open(&Labels::default(), true).capture.unwrap();
-    chain.iter().for_each(|&function| _ = rig.call(function, 1));
-    chain.iter().rev().for_each(|&function| _ = rig.pass(1, 1).exit(function, 1));
+    for &function in chain {
+        rig.call(function, 1);
+    }
+    for &function in chain.iter().rev() {
+        rig.pass(1, 1).exit(function, 1);
+    }
     request.set_pending_tag(Tag::Int(route));
     assert_eq!(totals(&rig.tag(None).close(&request)).len(), chain.len());
 }

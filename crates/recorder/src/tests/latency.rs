@@ -269,7 +269,9 @@ fn a_stall_is_blamed_on_the_call_that_had_half_of_the_step() {
 fn a_functions_calls_in_one_step_add_up() {
     let mut rig = Rig::new(100);
     rig.begin(1).work(5);
-    (0..3).for_each(|_| _ = rig.call(2, 2).pass(10, 0).exit(2, 2));
+    for _ in 0..3 {
+        rig.call(2, 2).pass(10, 0).exit(2, 2);
+    }
     let profile = rig.end(1).profile();
     assert_eq!(profile.function(profile.stalls()[0].culprit).line, 2);
 }
@@ -283,7 +285,9 @@ fn middle(power: u32) -> Option<u64> {
 fn short_calls_count_in_a_functions_percentiles() {
     let mut rig = Rig::new(100);
     for (times, length) in [(60, 1_000), (30, 1 << 20), (9, 1 << 23), (1, 1 << 30)] {
-        (0..times).for_each(|_| _ = rig.call(1, 1).pass_ns(length, length).exit(1, 1));
+        for _ in 0..times {
+            rig.call(1, 1).pass_ns(length, length).exit(1, 1);
+        }
     }
     let row = &rig.profile().function_rows()[0];
     assert_eq!(row.totals.percentiles, [None, middle(20), middle(23)]);
@@ -292,7 +296,9 @@ fn short_calls_count_in_a_functions_percentiles() {
 #[test]
 fn a_tag_has_the_count_and_percentiles_of_its_blocks() {
     let (mut rig, labels) = (Rig::new(100), Labels { tag: Some(Tag::Int(1)), capture: None });
-    (20..30).for_each(|power| rig.recorder().sums.count_block(&labels, 1 << power));
+    for power in 20..30 {
+        rig.recorder().sums.count_block(&labels, 1 << power);
+    }
     let totals = rig.profile().tag_rows()[0].totals;
     assert_eq!([totals[Measure::Blocks], totals[Measure::Elapsed]], [10, (1 << 30) - (1 << 20)]);
     assert_eq!(totals.percentiles, [middle(24), middle(28), Some(1 << 29)]);

@@ -35,6 +35,10 @@ struct KnownCall {
 }
 
 impl KnownCall {
+    fn is_read_by(&self, who: &Who) -> bool {
+        self.readers.contains(who)
+    }
+
     fn is_region(&self) -> bool {
         REGIONS.contains(&self.function)
     }
@@ -143,7 +147,9 @@ impl Reference {
     /// Whatever is above it goes on, in a new step.
     fn finish(&mut self, depth: usize) {
         let call = self.stack().remove(depth);
-        self.stack()[depth..].iter_mut().for_each(|above| above.step = 0);
+        for above in &mut self.stack()[depth..] {
+            above.step = 0;
+        }
         self.finished_calls.push((call.function, call.elapsed * TICK));
     }
 
@@ -169,16 +175,18 @@ impl Reference {
                     totals[MaxStep] =
                         totals[MaxStep].max((call.step * u64::from(call.awaits)).into());
                 });
-                let readers = self.readers.iter_mut().filter(|(who, _)| call.readers.contains(who));
-                readers
-                    .for_each(|(_, expected)| expected.own_wall += own * u128::from(wall * TICK));
+                for (_, expected) in self.readers.iter_mut().filter(|it| call.is_read_by(it.0)) {
+                    expected.own_wall += own * u128::from(wall * TICK);
+                }
             }
         }
         for index in 0..self.suspended.len() {
             if !self.suspended[index].calls[0].awaits {
                 continue;
             }
-            self.suspended[index].calls.iter_mut().for_each(|call| call.elapsed += wall);
+            for call in &mut self.suspended[index].calls {
+                call.elapsed += wall;
+            }
             let Suspended { calls, mut below, along_from } = self.suspended[index].clone();
             for call in calls {
                 self.update((&below, along_from), &call, |totals, outermost| {
@@ -214,7 +222,9 @@ impl Scenario {
         let index = self.random.usize(..self.model.suspended.len());
         let Suspended { calls, .. } = self.model.suspended.swap_remove(index);
         self.rig.step(calls[0].function, calls[0].frame, calls[0].awaits, Entry::Resumed);
-        calls.into_iter().for_each(|call| self.model.resume(call));
+        for call in calls {
+            self.model.resume(call);
+        }
     }
 
     /// The innermost function returns or suspends.
@@ -237,7 +247,9 @@ impl Scenario {
             let Some(outer) = outer else { break };
             (depth, call) = outer;
         }
-        self.model.suspended[first..].iter_mut().for_each(|it| it.along_from = depth);
+        for suspended in &mut self.model.suspended[first..] {
+            suspended.along_from = depth;
+        }
         // What is left on the stack shows that it is running on.
         self.rig.call(1, usize::MAX).pass(1, 1).exit(1, usize::MAX);
         self.model.begin(1, usize::MAX, false);
@@ -254,7 +266,9 @@ impl Scenario {
             return self.model.begin(region, frame, awaits);
         }
         self.rig.with(|recorder, now| recorder.exit_region(region, now));
-        stack.iter().rposition(|it| it.function == region).inspect(|&at| self.model.finish(at));
+        if let Some(depth) = stack.iter().rposition(|it| it.function == region) {
+            self.model.finish(depth);
+        }
     }
 
     fn set_labels(&mut self, change: impl FnOnce(&mut Labels)) {
@@ -306,8 +320,9 @@ impl Scenario {
             FIRST_SUBSCRIBER if self.random.bool() => {
                 self.rig.admit(new_subscriber, &[]);
                 self.model.readers.insert(Who::Subscriber(new_subscriber), Expected::default());
-                let open = self.model.greenlets.iter_mut().flat_map(|it| &mut it.stack);
-                open.for_each(|call| call.readers.push(Who::Subscriber(new_subscriber)));
+                for call in self.model.greenlets.iter_mut().flat_map(|it| &mut it.stack) {
+                    call.readers.push(Who::Subscriber(new_subscriber));
+                }
             }
             FIRST_SUBSCRIBER => {
                 self.rig.subscription(new_subscriber);
@@ -321,7 +336,9 @@ impl Scenario {
         let profile =
             self.rig.end_subscription(subscriber).read(subscriber, &Wanted::All, Reading::Copy);
         self.check(Who::Subscriber(subscriber), profile);
-        self.random.bool().then(|| self.rig.hand_back());
+        if self.random.bool() {
+            self.rig.hand_back();
+        }
     }
 
     fn read(&mut self) {

@@ -93,13 +93,19 @@ impl WaitClassifier {
         let mut left = wait.off_cpu();
         while let Some((blame, mut tally)) = self.owed.pop_front() {
             if tally.time > left {
-                let count = if left > 0 { std::mem::take(&mut tally.count) } else { 0 };
-                (left > 0).then(|| book(blame.clone(), Tally { time: left, count }));
+                if left > 0 {
+                    book(
+                        blame.clone(),
+                        Tally { time: left, count: std::mem::take(&mut tally.count) },
+                    );
+                }
                 self.owed.push_front((blame, Tally { time: tally.time - left, ..tally }));
                 break;
             }
             left -= tally.time;
-            (tally.time > 0).then(|| book(blame, tally));
+            if tally.time > 0 {
+                book(blame, tally);
+            }
         }
         if wait.owed == 0 {
             self.owed.clear();
@@ -121,7 +127,9 @@ impl WaitClassifier {
         if has_blocked && rest >= LEAST_WORTH_ASKING_NS {
             let explained = std::mem::take(&mut self.explained_delay);
             let delay = self.source.take_run_delay();
-            delay.is_none().then(|| self.source.note_doubt(rest));
+            if delay.is_none() {
+                self.source.note_doubt(rest);
+            }
             let preempted = delay.unwrap_or(0).saturating_sub(explained);
             return self.owe_io(rest.saturating_sub(preempted));
         }

@@ -66,8 +66,12 @@ impl Intervals {
     pub fn end(&mut self, is_over: bool, holder: Option<u64>, now: Reading, least: u64) {
         self.mark(now, least);
         self.cause = None;
-        self.unfinished.iter_mut().for_each(|it| it.holder = holder);
-        is_over.then(|| self.finish(least));
+        if let Some(interval) = &mut self.unfinished {
+            interval.holder = holder;
+        }
+        if is_over {
+            self.finish(least);
+        }
     }
 
     /// Intervals were no longer wanted as a wait ended, so nothing is known up to the next reading.
@@ -76,7 +80,9 @@ impl Intervals {
     }
 
     fn finish(&mut self, least: u64) {
-        self.unfinished.take().into_iter().for_each(|it| self.keep(it, least));
+        if let Some(interval) = self.unfinished.take() {
+            self.keep(interval, least);
+        }
     }
 
     /// A thread may go on waiting for ever without an event, so the shorter ones give way.
@@ -84,8 +90,9 @@ impl Intervals {
         self.kept.extend((interval.off_cpu >= least).then_some(interval));
         if self.kept.len() > MOST_EVENTS {
             self.kept.sort_unstable_by_key(|it| it.off_cpu);
-            let shorter = self.kept.drain(..MOST_EVENTS / 2);
-            shorter.for_each(|it| self.dropped.add(Dropped { count: 1, longest: it.off_cpu }));
+            for shorter in self.kept.drain(..MOST_EVENTS / 2) {
+                self.dropped.add(Dropped { count: 1, longest: shorter.off_cpu });
+            }
         }
     }
 

@@ -98,11 +98,10 @@ impl WaitRegistry {
     /// thread, or for those whose locks this one was waiting for meanwhile.
     pub fn release(&mut self, state: WaitStateId, address: usize, holder: &Arc<Holder>, now: u64) {
         for &waiting in self.blocked.get(&address).into_iter().flatten() {
-            let Some((releaser, waiter)) =
-                (state != waiting).then(|| self.states.get2_mut(state, waiting)).flatten()
-            else {
+            if waiting == state {
                 continue;
-            };
+            }
+            let Some((releaser, waiter)) = self.states.get2_mut(state, waiting) else { continue };
             let since =
                 waiter.wait.as_ref().filter(|it| it.cause == Cause::Lock).map(|it| it.since);
             // The user's function keeps the blame for a job that it awaits, and for the time before its

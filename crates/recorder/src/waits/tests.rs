@@ -68,7 +68,9 @@ fn a_convoy_is_blamed_on_its_head_however_long_it_is() {
     for is_shared in [true, false] {
         let (mut table, address) =
             (Table::of(THREADS as usize), |state| if is_shared { 0 } else { state });
-        (1..THREADS as usize).for_each(|state| _ = table.wait(state, (Lock, address(state)), 0));
+        for state in 1..THREADS as usize {
+            table.wait(state, (Lock, address(state)), 0);
+        }
         for state in 1..THREADS as usize {
             let now = 100_000 + state as u64;
             table.release(state - 1, address(state), now).end(state, Outcome::Woken, now);
@@ -126,7 +128,8 @@ fn spinning_on_a_lock_and_then_blocking_on_it_is_one_wait() {
 fn a_presumed_wait_lasts_until_the_thread_is_heard_from_and_never_replaces_a_timed_one() {
     let mut table = Table::of(2);
     table.wait(1, (Gil, 9), 5);
-    [0, 1].into_iter().for_each(|state| table.0.presume(state, Some((Lock, 7)), None, 10));
+    table.0.presume(0, Some((Lock, 7)), None, 10);
+    table.0.presume(1, Some((Lock, 7)), None, 10);
     let present = [0, 1]
         .map(|state| table.0.present_wait(state, 40).map(|it| (it.cause, it.time, it.is_presumed)));
     assert_eq!(present, [Some((Lock, 30, true)), Some((Gil, 35, false))]);

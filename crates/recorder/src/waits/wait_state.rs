@@ -238,11 +238,15 @@ impl WaitState {
                 })
             });
         }
-        self.wait.iter_mut().for_each(|wait| (wait.address, wait.since) = (Some(address), now));
+        if let Some(wait) = &mut self.wait {
+            (wait.address, wait.since) = (Some(address), now);
+        }
     }
 
     pub fn mark_presumed(&mut self) {
-        self.wait.iter_mut().for_each(|wait| wait.is_presumed = true);
+        if let Some(wait) = &mut self.wait {
+            wait.is_presumed = true;
+        }
     }
 
     /// The thread has been heard from, so a wait that it was only presumed to be in is over.
@@ -284,7 +288,9 @@ impl WaitState {
     }
 
     pub fn note_waking(&mut self, now: u64) {
-        self.wait.as_mut().map(|wait| wait.woken_at.get_or_insert(now));
+        if let Some(wait) = &mut self.wait {
+            wait.woken_at.get_or_insert(now);
+        }
     }
 
     /// So much of its wait was spent ready to run.

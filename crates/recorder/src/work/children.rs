@@ -142,7 +142,9 @@ impl Children {
                     (children[at].ended > wait.from && is_for_it).then_some(at)
                 };
                 let signaller = || {
-                    (reached == wait.until && waiting != Waiting::Surely).then_some(())?;
+                    if reached != wait.until || waiting == Waiting::Surely {
+                        return None;
+                    }
                     let later = children.partition_point(|it| it.ended <= reached)..children.len();
                     let mut later = later.take(MOST_SIGNALLERS);
                     let prompt = later.clone().find(|&at| children[at].has_just_got_on(&wait));

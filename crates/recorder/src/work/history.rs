@@ -76,8 +76,13 @@ impl History {
         let latest: Vec<_> =
             self.segments.drain(self.segments.len() - MOST_SEGMENTS / 2..).collect();
         self.segments.sort_unstable_by_key(Segment::key);
-        self.segments
-            .dedup_by(|next, kept| (next.key() == kept.key()).then(|| kept.join(next)).is_some());
+        self.segments.dedup_by(|next, kept| {
+            let is_same = next.key() == kept.key();
+            if is_same {
+                kept.join(next);
+            }
+            is_same
+        });
         self.least = self.segments.len();
         self.segments.extend(latest);
     }

@@ -175,7 +175,9 @@ impl Work {
         let Some(children) = &mut self.children else { return };
         let is_over = children.has_all_ended();
         for mut child in children.resolve(|segment| self.router.keep(sink, segment)) {
-            (!sink.are_a_blocks()).then(|| book_alone(sink, &mut child));
+            if !sink.are_a_blocks() {
+                book_alone(sink, &mut child);
+            }
         }
         self.children.take_if(|_| is_over);
     }
