@@ -16,13 +16,13 @@ pub fn next_serial() -> u64 {
 }
 
 /// One `capture()` block, or one web request.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Capture {
     pub id: u64,
     /// One for a capture that is inside no other.
     pub depth: u8,
     outer: Option<Arc<Capture>>,
-    open: AtomicBool,
+    is_closed: AtomicBool,
     /// For a web request, whose route is known only after some of its work is done.
     pending_tag: Option<OnceLock<Tag>>,
     /// When a request's response ended. What it does after that keeps nobody waiting.
@@ -38,20 +38,11 @@ impl Capture {
     pub fn inside(labels: &Labels, has_pending_tag: bool) -> Option<Arc<Self>> {
         let outer = labels.open_capture().cloned();
         let depth = outer.as_ref().map_or(1, |outer| outer.depth + 1);
-        let (open, recorders) = (true.into(), Mutex::default());
+        if depth == u8::MAX {
+            return None;
+        }
         let pending_tag = has_pending_tag.then(OnceLock::new);
-        (depth < u8::MAX).then(|| {
-            Arc::new(Self {
-                id: next_serial(),
-                depth,
-                outer,
-                open,
-                pending_tag,
-                answered_at: OnceLock::new(),
-                description: 0.into(),
-                recorders,
-            })
-        })
+        Some(Arc::new(Self { id: next_serial(), depth, outer, pending_tag, ..Self::default() }))
     }
 
     /// Tags the work that has no tag of its own, past and future. Only the first call counts.
@@ -78,11 +69,11 @@ impl Capture {
     }
 
     pub fn is_open(&self) -> bool {
-        self.open.load(Relaxed)
+        !self.is_closed.load(Relaxed)
     }
 
     pub fn close(&self) {
-        self.open.store(false, Relaxed);
+        self.is_closed.store(true, Relaxed);
     }
 
     pub(crate) fn note_recorder(&self, id: u64) {

@@ -35,6 +35,7 @@ struct Unrouted {
     sum: PartitionSum,
 }
 
+#[derive(Default)]
 pub struct Account {
     pub subscriber: SubscriberId,
     /// The subscription under which the recorders hold work of this account's, if they do.
@@ -50,32 +51,18 @@ pub struct Account {
 
 impl Account {
     pub fn new(subscriber: SubscriberId, session: Arc<Session>) -> Self {
-        let (archive, unrouted) = (Archive::new(Limits::default()), FxHashMap::default());
-        Self {
-            subscriber,
-            subscription: None,
-            session,
-            archive,
-            minds_its_tags: false,
-            has_folded_tags: false,
-            unrouted,
-        }
+        Self { subscriber, session, ..Self::default() }
     }
 
-    /// Past the `allowance`, work under a new tag is kept as `<other>`.
-    pub fn store(
-        &mut self,
-        owner: &Owner,
-        partition: Partition,
-        allowance: Option<Size>,
-    ) -> Result<()> {
+    /// Past `most`, work under a new tag is kept as `<other>`.
+    pub fn store(&mut self, owner: &Owner, partition: Partition, most: Option<Size>) -> Result<()> {
         let (context, labels) = (owner.context, &owner.labels);
         if let Some(request) = labels.awaited_request() {
             let new = || Unrouted { labels: labels.clone(), sum: PartitionSum::default() };
             return self.unrouted.entry((request, context)).or_insert_with(new).sum.add(&partition);
         }
         let tag = labels.effective_tag().map(|tag| {
-            let has_room = allowance.is_none_or(|most| self.archive.has_room_for(tag, most));
+            let has_room = most.is_none_or(|most| self.archive.has_room_for(tag, most));
             self.has_folded_tags |= !has_room;
             if has_room { tag.clone() } else { Tag::Text("<other>".into()) }
         });
@@ -114,11 +101,7 @@ impl Account {
 
     /// For when there may be no next time.
     pub fn take_unrouted(&mut self) -> impl Iterator<Item = OwnedPartition> {
-        let untagged = |((_, context), it): (_, Unrouted)| OwnedPartition {
-            context,
-            tag: None,
-            partition: it.sum.finish(),
-        };
-        self.unrouted.drain().map(untagged)
+        let work = self.unrouted.drain().map(|((_, context), it)| (context, it.sum.finish()));
+        work.map(|(context, partition)| OwnedPartition { context, tag: None, partition })
     }
 }

@@ -17,7 +17,8 @@ use super::shares::OpenCaptures;
 use super::unassembled::Unassembled;
 use crate::work::LogicalPaths;
 use crate::{
-    Capture, Detail, PartitionGroup, PartitionId, Reader, Recorder, Shared, SubscriptionId, Wanted,
+    Capture, Detail, PartitionGroup, PartitionId, Reader, Recorder, Shared, SubscriptionId, Sums,
+    Wanted,
 };
 
 /// Its lock is held throughout a reading, so that no work is seen both in a recorder and here, or
@@ -96,16 +97,12 @@ impl Ledger {
 
     /// The user's, or with `None` the one that a new account would get.
     pub fn session(&self, subscriber: Option<SubscriberId>) -> Option<&Session> {
-        subscriber
-            .map_or(Some(&self.session), |subscriber| Some(&self.account(subscriber)?.session))
+        let Some(subscriber) = subscriber else { return Some(&self.session) };
+        Some(&self.account(subscriber)?.session)
     }
 
     fn account(&self, subscriber: SubscriberId) -> Option<&Account> {
         self.accounts.iter().find(|account| account.subscriber == subscriber)
-    }
-
-    fn account_mut(&mut self, subscriber: SubscriberId) -> Option<&mut Account> {
-        self.accounts.iter_mut().find(|account| account.subscriber == subscriber)
     }
 
     pub fn subscribers(&self) -> impl Iterator<Item = SubscriberId> {
@@ -118,31 +115,29 @@ impl Ledger {
     }
 
     /// Opens the user's account, or continues it. Any earlier subscription must have been retired.
-    pub fn open(&mut self, terms: AccountOptions) {
-        if let Some(least) = terms.timeline {
-            self.shared.timelines.open(terms.subscriber, terms.subscription, least);
+    pub fn open(&mut self, options: AccountOptions) {
+        let AccountOptions { subscriber, subscription, .. } = options;
+        if let Some(least) = options.timeline {
+            self.shared.timelines.open(subscriber, subscription, least);
         }
         self.contenders = Contenders::default();
-        if self.account(terms.subscriber).is_none() {
-            self.accounts.push(Account::new(terms.subscriber, self.session.clone()));
+        if self.account(subscriber).is_none() {
+            self.accounts.push(Account::new(subscriber, self.session.clone()));
         }
-        if let Some(account) = self.accounts.iter_mut().find(|it| it.subscriber == terms.subscriber)
-        {
-            if terms.keeps_arguments {
-                let session = Arc::make_mut(&mut account.session);
-                (session.argv, session.keeps_arguments) = (self.argv.clone(), Some(true));
-            }
-            (account.subscription, account.archive.limits) =
-                (Some(terms.subscription), terms.limits);
-            account.minds_its_tags |= terms.minds_its_tags;
-            if !terms.wants_causes {
-                account.session = account.session.lacking(&Lack::by_choice()).into();
-            }
+        let Some(account) = account_mut(&mut self.accounts, subscriber) else { return };
+        if options.keeps_arguments {
+            let session = Arc::make_mut(&mut account.session);
+            (session.argv, session.keeps_arguments) = (self.argv.clone(), Some(true));
+        }
+        (account.subscription, account.archive.limits) = (Some(subscription), options.limits);
+        account.minds_its_tags |= options.minds_its_tags;
+        if !options.wants_causes {
+            account.session = account.session.lacking(&Lack::by_choice()).into();
         }
     }
 
     pub fn trust_with_tags(&mut self, subscriber: SubscriberId) {
-        if let Some(account) = self.account_mut(subscriber) {
+        if let Some(account) = account_mut(&mut self.accounts, subscriber) {
             account.minds_its_tags = true;
         }
     }
@@ -150,9 +145,7 @@ impl Ledger {
     /// Call once [`Self::flush`] has had every recorder. What they book to the subscription after that, as
     /// calls that are still open do, is no longer the user's.
     pub fn retire(&mut self, subscriber: SubscriberId) {
-        if let Some(account) =
-            self.accounts.iter_mut().find(|account| account.subscriber == subscriber)
-        {
+        if let Some(account) = account_mut(&mut self.accounts, subscriber) {
             account.subscription = None;
             account.session = self.catalog.with_switched_off(&account.session);
         }
@@ -192,29 +185,10 @@ impl Ledger {
         recorder: &Recorder,
         wanted: &Wanted,
     ) -> Vec<PartitionId> {
-        self.subscription_of(subscriber).map_or_else(Vec::new, |subscription| {
-            recorder.sums.partitions_under(subscription, wanted)
-        })
-    }
-
-    /// Copies some of the user's partitions out of a recorder.
-    fn copy(
-        &self,
-        subscriber: SubscriberId,
-        (recorder, now): (&mut Recorder, Stamp),
-        partitions: &[PartitionId],
-        detail: Detail,
-    ) -> Vec<OwnedPartition> {
-        recorder.settle(Some(partitions), now);
-        let read = |&id: &PartitionId| {
-            let position = recorder
-                .sums
-                .owner(id)
-                .subscriptions
-                .position(self.subscription_of(subscriber)?)?;
-            owned_in(detail, recorder, id, Reader::Subscription(position))
-        };
-        partitions.iter().filter_map(read).collect()
+        let Some(subscription) = self.subscription_of(subscriber) else { return Vec::new() };
+        let mut partitions = recorder.sums.partitions(wanted);
+        partitions.retain(|&id| recorder.sums.owner(id).reader(subscription).is_some());
+        partitions
     }
 
     /// Reads the user's wanted work in a recorder.
@@ -228,15 +202,20 @@ impl Ledger {
             recorder.settle_works(how == Reading::Last, now.wall);
         }
         let partitions = self.partitions_of(subscriber, recorder, wanted);
-        Ok(match how {
-            Reading::Copy => self.copy(subscriber, (recorder, now), &partitions, Detail::Paths),
-            Reading::Totals => {
-                self.copy(subscriber, (recorder, now), &partitions, Detail::Functions)
-            }
-            Reading::Last => recorder
-                .with_open_calls(|it| self.copy(subscriber, (it, now), &partitions, Detail::Paths)),
-            _ => self.take(Some(subscriber), (recorder, now), &partitions)?,
-        })
+        let subscription = self.subscription_of(subscriber);
+        let copy = |recorder: &mut Recorder, detail| {
+            recorder.settle(Some(&partitions), now);
+            let sums = &recorder.sums;
+            let read =
+                |&id: &PartitionId| read(sums, id, sums.owner(id).reader(subscription?)?, detail);
+            partitions.iter().filter_map(read).collect()
+        };
+        match how {
+            Reading::Copy => Ok(copy(recorder, Detail::Paths)),
+            Reading::Totals => Ok(copy(recorder, Detail::Functions)),
+            Reading::Last => Ok(recorder.with_open_calls(|it| copy(it, Detail::Paths))),
+            _ => self.take(Some(subscriber), (recorder, now), &partitions),
+        }
     }
 
     /// Moves a recorder's tagged work to the accounts, which bound it. A program that minds its own
@@ -252,12 +231,8 @@ impl Ledger {
     }
 
     /// Moves partitions out of a recorder, to each account and capture that they belong to.
-    pub fn flush(
-        &mut self,
-        recorder: (&mut Recorder, Stamp),
-        partitions: &[PartitionId],
-    ) -> Result<()> {
-        self.take(None, recorder, partitions).map(drop)
+    pub fn flush(&mut self, recorder: (&mut Recorder, Stamp), ids: &[PartitionId]) -> Result<()> {
+        self.take(None, recorder, ids).map(drop)
     }
 
     /// As [`Self::flush`], at the wish of a `subscriber`, whose part is given back instead of stored.
@@ -273,23 +248,16 @@ impl Ledger {
             let owner = recorder.sums.owner(id);
             // Asked before the tag is, since another thread may route the request at any moment.
             let has_its_tag = owner.labels.awaited_request().is_none();
-            for capture in
-                owner.labels.captures().filter(|it| it.is_open() && self.shares.has(it.id))
-            {
-                let work =
-                    owned(recorder, id, Reader::Capture(capture.depth)).into_iter().collect();
+            let read_for = |reader| read(&recorder.sums, id, reader, Detail::Paths);
+            let captures = owner.labels.captures();
+            for capture in captures.filter(|it| it.is_open() && self.shares.has(it.id)) {
+                let work = read_for(Reader::Capture(capture.depth)).into_iter().collect();
                 self.shares.add(capture.id, self.for_capture(work))?;
             }
             for at in 0..self.accounts.len() {
                 let (allowance, account) = (self.allowance(at), &mut self.accounts[at]);
-                let position = account
-                    .subscription
-                    .and_then(|subscription| owner.subscriptions.position(subscription));
-                let Some(work) =
-                    position.and_then(|at| owned(recorder, id, Reader::Subscription(at)))
-                else {
-                    continue;
-                };
+                let reader = account.subscription.and_then(|it| owner.reader(it));
+                let Some(work) = reader.and_then(read_for) else { continue };
                 match subscriber == Some(account.subscriber) && has_its_tag {
                     true => taken.push(work),
                     false => account.store(owner, work.partition, allowance)?,
@@ -317,18 +285,16 @@ impl Ledger {
         from_recorders: Vec<OwnedPartition>,
     ) -> Result<Unassembled> {
         let takes = matches!(how, Reading::Take | Reading::TakeAll);
-        let timelines =
-            matches!(wanted, Wanted::All).then(|| self.shared.timelines.read(subscriber, takes));
+        let is_all = matches!(wanted, Wanted::All);
+        let timelines = is_all.then(|| self.shared.timelines.read(subscriber, takes));
         if takes {
             self.contenders = Contenders::default();
         }
-        let catalog = self.catalog.clone();
-        let Some(account) = self.account_mut(subscriber) else { return Ok(Unassembled::default()) };
-        let mut work = match how {
-            Reading::Copy | Reading::Totals | Reading::Last => account.copy(wanted),
-            Reading::Take | Reading::TakeAll => account.take(wanted),
-        }?;
-        if how == Reading::TakeAll && matches!(wanted, Wanted::All) {
+        let Some(account) = account_mut(&mut self.accounts, subscriber) else {
+            return Ok(Unassembled::default());
+        };
+        let mut work = if takes { account.take(wanted) } else { account.copy(wanted) }?;
+        if how == Reading::TakeAll && is_all {
             work.extend(account.take_unrouted());
         }
         if work.is_empty() {
@@ -336,27 +302,23 @@ impl Ledger {
         } else {
             work.extend(from_recorders)
         }
-        work.extend(timelines.into_iter().flatten().map(|((context, tag), timeline)| {
-            OwnedPartition {
-                context,
-                tag,
-                partition: Partition { timeline, ..Partition::default() },
-            }
-        }));
+        for ((context, tag), timeline) in timelines.into_iter().flatten() {
+            let partition = Partition { timeline, ..Partition::default() };
+            work.push(OwnedPartition { context, tag, partition });
+        }
         let session = match account.subscription {
-            Some(_) => catalog.with_switched_off(&account.session),
+            Some(_) => self.catalog.with_switched_off(&account.session),
             None => account.session.clone(),
         };
-        if takes && matches!(wanted, Wanted::All) && !account.session.partial.is_empty() {
+        if takes && is_all && !account.session.partial.is_empty() {
             Arc::make_mut(&mut account.session).partial = Default::default();
         }
-        let has_folded_tags = account.has_folded_tags;
-        account.has_folded_tags &= !(takes && matches!(wanted, Wanted::All));
-        let mut read = Unassembled::new(&catalog, session, work);
-        if has_folded_tags {
+        let mut read = Unassembled::new(&self.catalog, session, work);
+        if account.has_folded_tags {
             read.gaps
                 .note("there were too many different tags, so later ones are summed as <other>");
         }
+        account.has_folded_tags &= !(takes && is_all);
         Ok(read)
     }
 
@@ -372,8 +334,9 @@ impl Ledger {
             recorder.sums.partitions(&Wanted::Only(PartitionGroup::Capture(capture.id)));
         recorder.settle(Some(&partitions), now);
         if let Some(share) = share {
-            let reader = Reader::Capture(capture.depth);
-            share.extend(partitions.iter().filter_map(|&id| owned(recorder, id, reader)));
+            let read =
+                |&id| read(&recorder.sums, id, Reader::Capture(capture.depth), Detail::Paths);
+            share.extend(partitions.iter().filter_map(read));
         }
         recorder.absorb(&partitions)?;
         if recorder.sums.has_absorbed_too_much() {
@@ -414,19 +377,14 @@ pub enum Reading {
     TakeAll,
 }
 
-fn owned(recorder: &Recorder, partition: PartitionId, reader: Reader) -> Option<OwnedPartition> {
-    owned_in(Detail::Paths, recorder, partition, reader)
+fn account_mut(accounts: &mut [Account], subscriber: SubscriberId) -> Option<&mut Account> {
+    accounts.iter_mut().find(|account| account.subscriber == subscriber)
 }
 
-fn owned_in(
-    detail: Detail,
-    recorder: &Recorder,
-    partition: PartitionId,
-    reader: Reader,
-) -> Option<OwnedPartition> {
-    let owner = recorder.sums.owner(partition);
+fn read(sums: &Sums, id: PartitionId, reader: Reader, detail: Detail) -> Option<OwnedPartition> {
+    let owner = sums.owner(id);
     let (context, tag) = (owner.context, owner.labels.effective_tag().cloned());
-    Some(OwnedPartition { context, tag, partition: recorder.sums.read(partition, reader, detail)? })
+    Some(OwnedPartition { context, tag, partition: sums.read(id, reader, detail)? })
 }
 
 const MOST_TAGS: usize = 10_000;

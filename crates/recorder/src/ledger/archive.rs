@@ -27,10 +27,13 @@ impl Default for Limits {
     }
 }
 
+type Key = (ContextId, Option<Tag>);
+
+#[derive(Default)]
 pub struct Archive {
     pub limits: Limits,
-    partitions: FxHashMap<(ContextId, Option<Tag>), PackedPartition>,
-    by_context: BTreeSet<(ContextId, Option<Tag>)>,
+    partitions: FxHashMap<Key, PackedPartition>,
+    by_context: BTreeSet<Key>,
     by_tag: FxHashMap<Tag, FxHashSet<ContextId>>,
     /// Oldest first.
     finished: VecDeque<ContextId>,
@@ -87,15 +90,8 @@ impl Size {
 }
 
 impl Archive {
-    pub fn new(limits: Limits) -> Self {
-        let (partitions, by_context, by_tag, finished, is_finished) = Default::default();
-        Self { limits, partitions, by_context, by_tag, finished, is_finished, packed_bytes: 0 }
-    }
-
-    pub fn store(
-        &mut self,
-        OwnedPartition { context, tag, partition }: OwnedPartition,
-    ) -> Result<()> {
+    pub fn store(&mut self, work: OwnedPartition) -> Result<()> {
+        let OwnedPartition { context, tag, partition } = work;
         self.by_context.insert((context, tag.clone()));
         if let Some(tag) = &tag {
             self.by_tag.entry(tag.clone()).or_default().insert(context);
@@ -125,7 +121,7 @@ impl Archive {
         self.finished.iter().copied()
     }
 
-    fn keys(&self, wanted: &Wanted) -> Vec<(ContextId, Option<Tag>)> {
+    fn keys(&self, wanted: &Wanted) -> Vec<Key> {
         match wanted {
             Wanted::All => self.by_context.iter().cloned().collect(),
             Wanted::Only(PartitionGroup::Context(id)) => {
@@ -136,8 +132,7 @@ impl Archive {
                 let contexts = self.by_tag.get(tag).into_iter().flatten();
                 contexts.map(|context| (*context, Some(tag.clone()))).collect()
             }
-            Wanted::Only(PartitionGroup::Capture(_) | PartitionGroup::Requests)
-            | Wanted::Absorbed => Vec::new(),
+            Wanted::Only(_) | Wanted::Absorbed => Vec::new(),
         }
     }
 
@@ -187,7 +182,6 @@ impl Archive {
 
     pub fn heap_bytes(&self) -> usize {
         const ALLOCATIONS_PER_PARTITION: usize = 48;
-        type Key = (ContextId, Option<Tag>);
         self.packed_bytes
             + table_bytes::<(Key, PackedPartition)>(self.partitions.capacity())
             + self.partitions.len() * ALLOCATIONS_PER_PARTITION

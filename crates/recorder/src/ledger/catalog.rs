@@ -17,9 +17,8 @@ use yrs_model::{
 
 use crate::{OVERFLOW, table_bytes};
 
-pub struct Functions {
-    table: RwLock<Table>,
-}
+/// A session's table of functions, which any thread may add to.
+pub struct Functions(RwLock<Table>);
 
 #[derive(Default)]
 struct Table {
@@ -31,7 +30,7 @@ struct Table {
 
 impl Default for Functions {
     fn default() -> Self {
-        let functions = Self { table: RwLock::default() };
+        let functions = Self(RwLock::default());
         assert_eq!(functions.intern(Function::overflow("[paths over the budget]")), OVERFLOW);
         functions
     }
@@ -41,7 +40,7 @@ impl Functions {
     /// Code compiled again from the same source gets the same id.
     pub fn intern(&self, mut function: Function) -> FunctionId {
         const TEXT_HEADER: usize = 32;
-        let mut table = self.table.write();
+        let mut table = self.0.write();
         if let Some(id) = table.functions.get_index_of(&function) {
             return id as FunctionId;
         }
@@ -60,19 +59,19 @@ impl Functions {
     }
 
     pub fn count(&self) -> usize {
-        self.table.read().functions.len()
+        self.0.read().functions.len()
     }
 
     pub fn has(&self, function: &Function) -> bool {
-        self.table.read().functions.contains(function)
+        self.0.read().functions.contains(function)
     }
 
     pub fn get(&self, id: FunctionId) -> Function {
-        self.table.read().functions[id as usize].clone()
+        self.0.read().functions[id as usize].clone()
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let table = self.table.read();
+        let table = self.0.read();
         table_bytes::<(Function, u64, usize)>(table.functions.capacity()) + table.text_bytes
     }
 }

@@ -36,10 +36,10 @@ impl Unassembled {
     }
 
     pub fn assemble(self) -> Result<Profile> {
-        let profile = self
-            .source
-            .map(|(catalog, session)| catalog.assemble(&session, &self.contexts, self.work));
-        let mut profile = profile.transpose()?.unwrap_or_default();
+        let mut profile = match self.source {
+            Some((catalog, session)) => catalog.assemble(&session, &self.contexts, self.work)?,
+            None => Profile::default(),
+        };
         profile.gaps.add(self.gaps);
         Ok(profile)
     }

@@ -66,19 +66,6 @@ impl Recorder {
         self.stack.locate(&mut self.sums, callee, partition)
     }
 
-    /// Runs `work`, and charges the average cost of its kind as overhead.
-    #[inline(always)]
-    pub(super) fn metered<R>(
-        &mut self,
-        kind: OverheadKind,
-        work: impl FnOnce(&mut Self) -> R,
-    ) -> R {
-        let mark = self.sums.meter.begin(kind);
-        let result = work(self);
-        self.sums.meter.end(kind, mark);
-        result
-    }
-
     /// A call of an ordinary function. The clock is read last, so that the processor waits for it
     /// and for memory at the same time, and so that a new node's cost is not the callee's.
     #[inline(always)]
@@ -86,29 +73,20 @@ impl Recorder {
         let parent = self.stack.parent_node();
         match self.sums.tree.guess(parent, callee, self.sums.partition) {
             Some(place) => self.enter_at(place, at, now),
-            None => self.enter_unguessed(callee, at, now),
+            None => self.enter_slow(callee, at, now),
         }
     }
 
     #[inline(never)]
-    fn enter_unguessed(
-        &mut self,
-        callee: Callee,
-        at: Activation,
-        now: impl FnOnce(&mut Self) -> Stamp,
-    ) {
+    fn enter_slow(&mut self, callee: Callee, at: Activation, now: impl FnOnce(&mut Self) -> Stamp) {
         if let Some(spawn) = self.tasks.expected.take() {
             let now = now(self);
             return self.tasks().begin_spawned(spawn, callee, at, 0, now);
         }
-        let place = self.metered(
-            OverheadKind::Lookup,
-            #[inline(always)]
-            |it| {
-                let partition = it.sums.partition;
-                it.stack.look_up(&mut it.sums, callee, partition)
-            },
-        );
+        let mark = self.sums.meter.begin(OverheadKind::Lookup);
+        let partition = self.sums.partition;
+        let place = self.stack.look_up(&mut self.sums, callee, partition);
+        self.sums.meter.end(OverheadKind::Lookup, mark);
         self.enter_at(place, at, now);
     }
 
@@ -116,13 +94,11 @@ impl Recorder {
     fn enter_at(&mut self, place: NodeRef, at: Activation, now: impl FnOnce(&mut Self) -> Stamp) {
         self.sums.tree.count_call(place);
         let now = now(self);
-        match place.overflow {
-            NONE => self.stack.push(place, at, 0, now),
-            _ => {
-                self.sums.tree.count_as_ranked(place.node);
-                self.stack.push_step(place, at, 0, 0, now);
-            }
+        if place.overflow == NONE {
+            return self.stack.push(place, at, 0, now);
         }
+        self.sums.tree.count_as_ranked(place.node);
+        self.stack.push_step(place, at, 0, 0, now);
     }
 
     /// A return or an unwinding. Does nothing, and gives `false`, unless the call is the innermost.
@@ -138,7 +114,12 @@ impl Recorder {
     /// A return or an unwinding of any call, known or not.
     pub fn exit(&mut self, activation: Activation, now: Stamp) {
         let Some(depth) = self.stack.depth_of(activation) else {
-            return self.finish_suspended(activation, now);
+            // The call was resumed without an event.
+            if let Some(Suspension { place, progress, .. }) = self.give_up(activation, now) {
+                self.sums.tree.note_duration(place.node, progress.elapsed, Ending::Call);
+                self.sums.tree.rare(place.node).rank(progress.elapsed);
+            }
+            return;
         };
         // The exits of the calls above it were missed. Regions outlive it, and go to its caller.
         let regions = self.lift(depth, now, |at, call| at > depth && call.has(flag::REGION));
@@ -167,10 +148,12 @@ impl Recorder {
 
     #[inline(never)]
     fn pop_unusual(&mut self, now: Stamp, ending: Ending) {
-        match ending {
-            Ending::Call => self.metered(OverheadKind::Ending, |it| it.pop_any(now, Ending::Call)),
-            _ => self.pop_unfinished(now, ending),
+        if ending != Ending::Call {
+            return self.pop_unfinished(now, ending);
         }
+        let mark = self.sums.meter.begin(OverheadKind::Ending);
+        self.pop_any(now, Ending::Call);
+        self.sums.meter.end(OverheadKind::Ending, mark);
     }
 
     #[cold]
@@ -263,11 +246,8 @@ impl Recorder {
             }
             self.sums.partitions[self.sums.tree[suspension.place.node].partition].awaiting += 1;
         }
-        self.pop_known(
-            (call, extra),
-            now,
-            if awaited.is_some() { Ending::Step } else { Ending::Yield },
-        );
+        let ending = if awaited.is_some() { Ending::Step } else { Ending::Yield };
+        self.pop_known((call, extra), now, ending);
         Some(suspension)
     }
 
@@ -277,13 +257,5 @@ impl Recorder {
         self.tasks().end_suspended(suspension.task, at.frame, now.wall);
         self.suspensions.take_regions(at.frame, &mut self.sums, now.wall);
         Some(suspension)
-    }
-
-    /// A call that was resumed unannounced has ended.
-    fn finish_suspended(&mut self, activation: Activation, now: Stamp) {
-        if let Some(Suspension { place, progress, .. }) = self.give_up(activation, now) {
-            self.sums.tree.note_duration(place.node, progress.elapsed, Ending::Call);
-            self.sums.tree.rank(place.node, progress.elapsed);
-        }
     }
 }

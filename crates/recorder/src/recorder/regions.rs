@@ -91,16 +91,11 @@ impl Recorder {
 
     /// Suspends, as of the previous event, the regions whose owners have suspended since.
     pub fn hold_floating_regions(&mut self, has_suspended: impl Fn(usize) -> bool, then: Stamp) {
-        while let Some(region) =
-            self.floating_region().filter(|r| has_suspended(r.activation.frame))
+        while let Some(region) = self.floating_region()
+            && has_suspended(region.activation.frame)
         {
-            let (owner, awaiting) = (region.activation.frame, region.has(flag::AWAITS));
-            self.hold_regions(
-                self.stack.calls.len() - 1,
-                owner,
-                awaiting.then_some(Waiting::Never),
-                then,
-            );
+            let awaited = region.has(flag::AWAITS).then_some(Waiting::Never);
+            self.hold_regions(self.stack.calls.len() - 1, region.activation.frame, awaited, then);
         }
     }
 }

@@ -27,9 +27,7 @@ impl IdHolder for OpenWork<'_> {
     }
 
     fn for_each_place(&mut self, visit: &mut dyn FnMut(&mut NodeRef)) {
-        for stack in
-            self.parked.by_id.values_mut().map(|it| &mut it.stack).chain([&mut *self.stack])
-        {
+        for stack in self.parked.stacks_mut().chain([&mut *self.stack]) {
             stack.for_each_place(&mut *visit);
         }
         for suspension in self.suspensions.iter_mut() {
@@ -39,8 +37,8 @@ impl IdHolder for OpenWork<'_> {
 
     fn partitions_in_use(&self) -> FxHashSet<PartitionId> {
         let stacks = self.parked.and(self.stack);
-        let works =
-            stacks.clone().flat_map(|stack| &stack.works).chain(self.tasks.suspended.values());
+        let works = stacks.clone().flat_map(|stack| &stack.works);
+        let works = works.chain(self.tasks.suspended.values());
         (stacks.flat_map(|stack| &stack.cursors).map(|cursor| cursor.partition))
             .chain(self.suspensions.iter().filter_map(|it| Some(it.line?.partition)))
             .chain(self.parked.by_id.values().map(|parked| parked.partition))
@@ -51,7 +49,7 @@ impl IdHolder for OpenWork<'_> {
 
 impl Recorder {
     /// Books the time so far of whatever is still open in these partitions, or in all.
-    pub fn settle(&mut self, partitions: Option<&[PartitionId]>, now: Stamp) {
+    pub(crate) fn settle(&mut self, partitions: Option<&[PartitionId]>, now: Stamp) {
         let Self { stack, sums, parked, suspensions, .. } = self;
         if sums.is_paused() {
             return;
@@ -61,7 +59,7 @@ impl Recorder {
         if !suspensions.chain.may_go_on(stack) {
             suspensions.end_chain(sums);
         }
-        stack.settle(&mut sums.tree, &mut sums.partitions, now);
+        stack.settle(sums, now);
         suspensions.chain.keep_going(stack);
         // Reading one request must not cost a visit to every other request's greenlets and tasks.
         let any = |test: fn(&OpenPartition) -> bool, sums: &Sums| {
@@ -84,7 +82,7 @@ impl Recorder {
     }
 
     /// Lets `read` see the calls that are on a stack or awaiting as [`Measure::Open`].
-    pub fn with_open_calls<R>(&mut self, read: impl FnOnce(&mut Self) -> R) -> R {
+    pub(crate) fn with_open_calls<R>(&mut self, read: impl FnOnce(&mut Self) -> R) -> R {
         let calls = self.parked.and(&self.stack).flat_map(|stack| &stack.calls);
         let awaiting = self.suspensions.iter().filter(|it| it.is_accruing());
         let nodes: Vec<_> =
@@ -108,7 +106,7 @@ impl Recorder {
     }
 
     /// Moves the work of those partitions whose capture has closed to where it would be without it.
-    pub fn absorb(&mut self, partitions: &[PartitionId]) -> Result<()> {
+    pub(crate) fn absorb(&mut self, partitions: &[PartitionId]) -> Result<()> {
         for &partition in partitions {
             self.sums.absorb_if_closed(partition)?;
         }

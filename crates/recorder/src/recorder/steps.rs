@@ -28,43 +28,26 @@ impl Recorder {
     pub fn step(
         &mut self,
         callee: Callee,
-        activation: Activation,
+        at: Activation,
         awaits: bool,
         entry: Entry,
         now: Stamp,
     ) -> bool {
-        self.metered(
-            OverheadKind::Resuming,
-            #[inline(always)]
-            |it| it.begin_step(callee, activation, awaits, entry, now),
-        )
-    }
-
-    #[inline(always)]
-    fn begin_step(
-        &mut self,
-        callee: Callee,
-        activation: Activation,
-        awaits: bool,
-        entry: Entry,
-        now: Stamp,
-    ) -> bool {
+        let mark = self.sums.meter.begin(OverheadKind::Resuming);
+        let mut is_known = true;
         if entry == Entry::First {
-            self.begin_in_steps(callee, activation, awaits, now);
-        } else if let Some(task) = self.suspensions.resume_in_place(
-            callee,
-            activation,
-            &mut self.stack,
-            &mut self.sums,
-            now,
-        ) {
+            self.begin_in_steps(callee, at, awaits, now);
+        } else if let Some(task) =
+            self.suspensions.resume_in_place(callee, at, &mut self.stack, &mut self.sums, now)
+        {
             if awaits {
                 self.tasks().enter_task(task, entry == Entry::Thrown, now.wall);
             }
         } else {
-            return self.resume_call(callee, activation, awaits, entry, now);
+            is_known = self.resume_call(callee, at, awaits, entry, now);
         }
-        true
+        self.sums.meter.end(OverheadKind::Resuming, mark);
+        is_known
     }
 
     #[inline]
@@ -125,25 +108,22 @@ impl Recorder {
     ) -> NodeRef {
         let began_in = self.sums.tree[left.node].partition;
         // A coroutine stays with the tag it began under. A generator works for its consumer.
-        let stays = began_in == self.sums.partition
-            || awaits
-                && self.sums.partitions[began_in].owner.context == self.sums.current().context;
-        let partition = match stays && began_in != self.sums.partition {
-            true => self.sums.under_current_subscriptions(began_in),
-            false => self.sums.partition,
-        };
+        let sums = &mut self.sums;
+        let stays = began_in != sums.partition
+            && awaits
+            && sums.owner(began_in).context == sums.current().context;
+        let partition =
+            if stays { sums.under_current_subscriptions(began_in) } else { sums.partition };
         let parent = self.stack.parent_node();
         let has_same_caller = left.overflow == NONE
             && !has_moved
             && self.sums.tree.is_under(left.node, parent)
             && self.sums.tree.paths[left.path].site == callee.site;
-        match partition == began_in && (has_same_caller || how == Entry::Thrown && awaits) {
-            true => left,
-            false => {
-                let logical = self.sums.tree.paths[left.path].logical();
-                self.stack.locate(&mut self.sums, Callee { logical, ..callee }, partition)
-            }
+        if partition == began_in && (has_same_caller || how == Entry::Thrown && awaits) {
+            return left;
         }
+        let logical = self.sums.tree.paths[left.path].logical();
+        self.stack.locate(&mut self.sums, Callee { logical, ..callee }, partition)
     }
 
     /// Begins a step of a call that this recorder has not seen. Without `progress` from the
@@ -157,27 +137,22 @@ impl Recorder {
         now: Stamp,
     ) {
         // A task that is cancelled before its first step has only that, and it is thrown.
-        if let Some(spawn) =
-            self.tasks().take_spawn(activation.frame, awaits).filter(|_| progress.is_none())
-        {
+        let spawn = self.tasks().take_spawn(activation.frame, awaits);
+        if let Some(spawn) = spawn.filter(|_| progress.is_none()) {
             return self.tasks().begin_spawned(spawn, callee, activation, flags(awaits), now);
         }
-        // A coroutine that began before recording did also began before any capture.
-        let is_older = awaits && progress.is_none();
-        let partition = match is_older {
-            true => self
-                .sums
-                .partitions
-                .variant(self.sums.partition, |owner| owner.labels.capture = None),
-            false => self.sums.partition,
-        };
+        let mut partition = self.sums.partition;
+        if awaits && progress.is_none() {
+            // A coroutine that began before recording did also began before any capture.
+            partition = self.sums.partitions.variant(partition, |it| it.labels.capture = None);
+        }
         let place = self.stack.locate(&mut self.sums, callee, partition);
         let mut earlier = 0;
         if let Some(progress) = progress {
             let awaited = u64::from(progress.awaiting) * now.wall.saturating_sub(progress.since);
-            self.sums.tree.rare(place.node)[Measure::Awaited] += awaited;
-            self.sums.tree.rare(place.node)[Measure::AwaitedOwn] +=
-                awaited * u64::from(progress.is_innermost);
+            let rare = self.sums.tree.rare(place.node);
+            rare[Measure::Awaited] += awaited;
+            rare[Measure::AwaitedOwn] += awaited * u64::from(progress.is_innermost);
             self.sums.tree.count_resume(place);
             earlier = progress.elapsed + awaited;
         } else {

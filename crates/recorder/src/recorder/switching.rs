@@ -6,8 +6,8 @@ use yrs_system::clock::Stamp;
 use super::calls::Recorder;
 use crate::call::{Activation, Call, flag};
 use crate::stack::Stack;
-use crate::suspensions::{Progress, Suspension};
-use crate::tasks::TaskTracker;
+use crate::suspensions::Progress;
+use crate::tasks::{CodeFrame, TaskTracker};
 use crate::work::Waiting;
 
 impl Recorder {
@@ -93,16 +93,11 @@ impl Recorder {
 
     /// The next call is the root of a greenlet that was started unseen. `frames` are the code that was
     /// running then, innermost first, and `top` is the innermost frame that its starter has now.
-    pub fn expect_greenlet(
-        &mut self,
-        top: Option<usize>,
-        frames: &[(usize, FunctionId)],
-        now: u64,
-    ) {
+    pub fn expect_greenlet(&mut self, top: Option<usize>, frames: &[CodeFrame], now: u64) {
         let Self { stack, sums, parked, tasks, .. } = self;
-        let starter = top.and_then(|top| parked.by_id.get_mut(parked.by_frame.get(&top)?));
+        let starter = top.and_then(|top| parked.with_innermost_frame(top));
         let mut tracker = TaskTracker { tasks, stack, sums };
-        let spawn = tracker.spawn_from_parked(starter.map(|it| &mut it.stack), frames, now);
+        let spawn = tracker.spawn_from_parked(starter, frames, now);
         tracker.expect(Some(spawn));
     }
 
@@ -121,12 +116,7 @@ impl Recorder {
         self.tasks.clear();
         for stack in self.parked.drain().chain([std::mem::take(&mut self.stack)]) {
             // A step that is cut short must not be taken for a new call later.
-            for (depth, call) in
-                stack.calls.iter().enumerate().filter(|it| it.1.has(flag::RESUMABLE))
-            {
-                let suspension = Suspension::of(call, stack.extra(depth), false, now.wall);
-                self.suspensions.by_frame.insert(call.activation.frame, suspension);
-            }
+            self.suspensions.add_resumable_calls(&stack, now.wall);
         }
         self.suspensions.pause();
         self.sums.pause();
@@ -135,8 +125,7 @@ impl Recorder {
     /// Pauses for good, and gives up the suspended calls by frame address.
     pub fn finish(&mut self, now: Stamp) -> Vec<(usize, Progress)> {
         self.settle(None, now);
-        let unfinished =
-            self.suspensions.by_frame.iter().map(|(at, it)| (at, it.handed_over())).collect();
+        let unfinished = self.suspensions.progress_by_frame();
         self.pause(now);
         self.suspensions.by_frame = Default::default();
         unfinished

@@ -55,11 +55,8 @@ impl Recorder {
         if was_paused {
             self.sums.subscriptions = Subscriptions::default();
         }
-        self.change_subscriptions(
-            Change { added, live, keeps_older: true },
-            &frames[..beneath],
-            now,
-        );
+        let change = Change { added, live, keeps_older: true };
+        self.change_subscriptions(change, &frames[..beneath], now);
         if was_paused {
             self.resume(now);
         }
@@ -86,7 +83,7 @@ impl Recorder {
             let top = self.stack.innermost().map(|call| call.activation.frame);
             self.restack(change, &[], now);
             if let Some(top) = top.filter(|_| self.stack.calls.is_empty()) {
-                self.parked.by_frame.remove(&top);
+                self.parked.forget_frame(top);
             }
             std::mem::swap(&mut self.stack, &mut parked.stack);
         }
@@ -97,9 +94,8 @@ impl Recorder {
     }
 
     fn changed(&mut self, partition: PartitionId, change: Change<'_>) -> PartitionId {
-        self.sums.partitions.variant(partition, |owner| {
-            owner.subscriptions = change.applied_to(&owner.subscriptions)
-        })
+        let subscriptions = change.applied_to(&self.sums.owner(partition).subscriptions);
+        self.sums.partitions.variant(partition, |owner| owner.subscriptions = subscriptions)
     }
 
     /// The open calls, whose time must have been booked, go on at whatever nodes they now belong to.
@@ -112,8 +108,8 @@ impl Recorder {
         for frame in frames {
             let Some(callee) = frame.callee else { continue };
             let partition = self.sums.partitions.variant(self.sums.partition, |owner| {
-                (owner.subscriptions, owner.labels) =
-                    (change.added.iter().copied().collect(), Default::default());
+                owner.subscriptions = change.added.iter().copied().collect();
+                owner.labels = Default::default();
             });
             let flags = (flag::RESUMABLE * u8::from(frame.is_resumable))
                 | (flag::AWAITS * u8::from(frame.awaits));

@@ -8,7 +8,7 @@ use yrs_system::clock::Stamp;
 
 use super::calls::Recorder;
 use crate::Labels;
-use crate::call::{Activation, Call, NodeRef, PathId, flag};
+use crate::call::{Activation, Call, PathId, flag};
 use crate::stack::{Stack, Verdict};
 use crate::suspensions::Suspension;
 
@@ -84,20 +84,17 @@ impl Recorder {
         calls.filter(|(_, call)| !call.has(flag::REGION)).map(open).collect()
     }
 
-    fn started_by(&self, mut paths: impl Iterator<Item = PathId>) -> Vec<FunctionId> {
-        let root = paths
-            .find_map(|path| Some(self.sums.tree.paths[path].logical()).filter(|&it| it != NONE));
+    fn started_by(&self, paths: impl Iterator<Item = PathId>) -> Vec<FunctionId> {
+        let root = paths.map(|path| self.sums.tree.paths[path].logical()).find(|&it| it != NONE);
         root.map_or_else(Vec::new, |root| self.sums.shared.logical_paths.functions_above(root))
     }
 
     pub fn absent_work(&self, wall: u64) -> Vec<Absent> {
         let mut by_task: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (frame, it) in
-            self.suspensions.by_frame.iter().filter(|it| it.1.is_accruing() && it.1.task != NONE)
-        {
+        let awaiting = self.suspensions.by_frame.iter().filter(|(_, it)| it.is_accruing());
+        for (frame, it) in awaiting.filter(|(_, it)| it.task != NONE) {
             by_task.entry(it.task).or_default().push((frame, it));
         }
-        let owner = |place: NodeRef| self.sums.owner(self.sums.tree[place.node].partition);
         let tasks = by_task.into_iter().filter_map(|(task, mut chain)| {
             let away = self.tasks.suspended.get(task as usize)?.away?;
             let elapsed =
@@ -117,24 +114,22 @@ impl Recorder {
             let (calls, innermost) = (calls.collect(), chain.last()?.1);
             Some(Absent {
                 is_greenlet: false,
-                context: owner(innermost.place).context,
+                context: self.sums.owner_of(innermost.place.node).context,
                 labels: self.sums.owner(away.partition).labels.clone(),
                 started_by,
                 calls,
                 away_for: wall.saturating_sub(away.began),
             })
         });
-        let greenlets =
-            self.parked.by_id.values().filter(|it| !it.stack.calls.is_empty()).map(|parked| {
-                Absent {
-                    is_greenlet: true,
-                    context: self.sums.owner(parked.partition).context,
-                    labels: self.sums.owner(parked.partition).labels.clone(),
-                    started_by: self.started_by(parked.stack.calls.iter().map(|call| call.path)),
-                    calls: self.calls_on(&parked.stack, wall),
-                    away_for: wall.saturating_sub(parked.left_at.wall),
-                }
-            });
+        let parked = self.parked.by_id.values().filter(|it| !it.stack.calls.is_empty());
+        let greenlets = parked.map(|parked| Absent {
+            is_greenlet: true,
+            context: self.sums.owner(parked.partition).context,
+            labels: self.sums.owner(parked.partition).labels.clone(),
+            started_by: self.started_by(parked.stack.calls.iter().map(|call| call.path)),
+            calls: self.calls_on(&parked.stack, wall),
+            away_for: wall.saturating_sub(parked.left_at.wall),
+        });
         tasks.chain(greenlets).collect()
     }
 }

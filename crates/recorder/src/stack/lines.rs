@@ -1,11 +1,11 @@
 //! Time for each line. A line lasts until the next one in its frame, so callees are included.
 
-use yrs_model::{FunctionId, Measure};
+use yrs_model::Measure;
 use yrs_system::clock::Stamp;
 
 use super::open_calls::{LineCursor, Stack};
 use crate::call::{PartitionId, flag};
-use crate::sums::{LineSlot, Sums, add_time};
+use crate::sums::{LineKey, LineSlot, Sums, add_time};
 
 impl Stack {
     /// The interpreter frame at `frame` has reached a line.
@@ -45,17 +45,9 @@ impl Stack {
         }
     }
 
-    /// The innermost call resumes on the line that it had in `partition`.
-    pub(crate) fn continue_line(
-        &mut self,
-        sums: &mut Sums,
-        partition: PartitionId,
-        slot: u32,
-        now: Stamp,
-    ) {
-        let Some((&key, _)) = sums.partitions[partition].lines.get_index(slot as usize) else {
-            return;
-        };
+    /// The innermost call resumes on the line that has this `slot` in partition `at`.
+    pub fn continue_line(&mut self, sums: &mut Sums, at: PartitionId, slot: u32, now: Stamp) {
+        let Some((&key, _)) = sums.partitions[at].lines.get_index(slot as usize) else { return };
         if let Some(call) = self.calls.last_mut() {
             call.flags |= flag::ON_A_LINE;
             self.open_line(sums, key, self.local(now));
@@ -66,7 +58,7 @@ impl Stack {
     fn open_line<'a>(
         &mut self,
         sums: &'a mut Sums,
-        key: (FunctionId, u32),
+        key: LineKey,
         since: Stamp,
     ) -> &'a mut LineSlot {
         let partition = sums.partition;

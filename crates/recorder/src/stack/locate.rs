@@ -11,17 +11,12 @@ impl Stack {
     pub fn locate(&mut self, sums: &mut Sums, callee: Callee, partition: PartitionId) -> NodeRef {
         match sums.tree.guess(self.parent_node(), callee, partition) {
             Some(place) => place,
-            None => self.locate_unguessed(sums, callee, partition),
+            None => self.locate_slow(sums, callee, partition),
         }
     }
 
     #[inline(never)]
-    fn locate_unguessed(
-        &mut self,
-        sums: &mut Sums,
-        callee: Callee,
-        partition: PartitionId,
-    ) -> NodeRef {
+    fn locate_slow(&mut self, sums: &mut Sums, callee: Callee, partition: PartitionId) -> NodeRef {
         self.look_up(sums, callee, partition)
     }
 

@@ -7,7 +7,7 @@ use yrs_system::clock::Stamp;
 use super::recursion::RecursionIndex;
 use super::running::{Away, Running, WorkId};
 use crate::call::{Activation, Call, Ending, Extra, NodeId, NodeRef, PartitionId, flag};
-use crate::sums::{OpenPartitions, Split, Tree, add_time};
+use crate::sums::{OpenPartitions, Split, Sums, Tree, add_time};
 
 /// The line that a call is on.
 pub struct LineCursor {
@@ -33,7 +33,7 @@ impl LineCursor {
 pub struct Stack {
     pub calls: Vec<Call>,
     /// What the thread spent while this stack was parked. It has no wall time.
-    pub lag: Stamp,
+    pub(super) lag: Stamp,
     /// By depth. An entry means something only while the call there has [`flag::HAS_EXTRA`].
     extras: Vec<Extra>,
     /// The frame of the profiler's own code inside which calls are not to be recorded.
@@ -41,8 +41,8 @@ pub struct Stack {
     /// One for each call that is on a line, in the same order.
     pub cursors: Vec<LineCursor>,
     /// How many cursors, the last one aside, are on each line.
-    pub outer_lines: FxHashMap<(PartitionId, u32), u32>,
-    pub recursion: Option<Box<RecursionIndex>>,
+    pub(super) outer_lines: FxHashMap<(PartitionId, u32), u32>,
+    pub(super) recursion: Option<Box<RecursionIndex>>,
     /// One for each call that has [`flag::HAS_SPLIT`], in the same order.
     splits: Vec<Unbooked>,
     /// How many calls were open when the garbage collector began, if it is running.
@@ -180,24 +180,14 @@ impl Stack {
     /// Enough for an ordinary function within the budget.
     #[inline(always)]
     pub fn push(&mut self, place: NodeRef, activation: Activation, flags: u8, now: Stamp) {
-        let (NodeRef { path, node, .. }, since) = (place, self.local(now));
-        self.calls.push(Call {
-            activation,
-            path,
-            node,
-            flags,
-            since,
-            in_callees: Stamp::default(),
-        });
+        let NodeRef { path, node, .. } = place;
+        let (since, in_callees) = (self.local(now), Stamp::default());
+        self.calls.push(Call { activation, path, node, flags, since, in_callees });
     }
 
     /// For a call that was taken off with all of its time booked.
-    pub fn push_again(
-        &mut self,
-        NodeRef { path, node, overflow }: NodeRef,
-        call: Call,
-        extra: Extra,
-    ) {
+    pub fn push_again(&mut self, place: NodeRef, call: Call, extra: Extra) {
+        let NodeRef { path, node, overflow } = place;
         self.calls.push(Call { path, node, flags: call.flags & !flag::INDEXED, ..call });
         self.set_extra(self.calls.len() - 1, Extra { overflow, ..extra });
     }
@@ -232,9 +222,8 @@ impl Stack {
         let local = self.local(now);
         for cursor in self.cursors.iter_mut().filter(|cursor| cursor.is_outermost) {
             cursor.book(partitions, local);
-            split.add_to_totals(
-                &mut partitions[cursor.partition].lines[cursor.slot as usize].values,
-            );
+            let line = &mut partitions[cursor.partition].lines[cursor.slot as usize];
+            split.add_to_totals(&mut line.values);
         }
         if let Some(unbooked) = self.calls.len().checked_sub(1).and_then(|it| self.unbooked(it)) {
             unbooked.own += split;
@@ -261,8 +250,8 @@ impl Stack {
 
     #[cold]
     fn book_and_pass_on_split(&mut self, depth: usize, tree: &mut Tree) {
-        let (Unbooked { own, total }, place) =
-            (self.splits.pop().unwrap_or_default(), self.place(depth));
+        let Unbooked { own, total } = self.splits.pop().unwrap_or_default();
+        let place = self.place(depth);
         self.calls[depth].flags &= !flag::HAS_SPLIT;
         total.add_to_totals(tree.rare(place.node));
         own.add_to_own(tree.rare(place.node));
@@ -275,7 +264,7 @@ impl Stack {
     }
 
     /// Books the open calls' time so far. They stay open.
-    pub fn settle(&mut self, tree: &mut Tree, partitions: &mut OpenPartitions, now: Stamp) {
+    pub fn settle(&mut self, Sums { tree, partitions, .. }: &mut Sums, now: Stamp) {
         let (local, mut in_callee) = (self.local(now), Stamp::default());
         for depth in (0..self.calls.len()).rev() {
             self.calls[depth].in_callees += in_callee;

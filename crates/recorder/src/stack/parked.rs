@@ -15,9 +15,9 @@ pub struct Parked {
     pub left_at: Stamp,
     pub partition: PartitionId,
     /// The wall time up to which its waiting is booked.
-    pub since: u64,
+    since: u64,
     /// Whether it is a context of its own, whose wall time goes on.
-    pub is_context: bool,
+    is_context: bool,
 }
 
 impl Parked {
@@ -39,7 +39,7 @@ pub struct ParkedStacks {
     pub running_id: u64,
     pub by_id: FxHashMap<u64, Parked>,
     /// Their ids, by their innermost frames.
-    pub by_frame: FxHashMap<usize, u64>,
+    by_frame: FxHashMap<usize, u64>,
 }
 
 impl ParkedStacks {
@@ -59,9 +59,22 @@ impl ParkedStacks {
         let parked = self.by_id.remove(&id)?;
         sums.partitions[parked.partition].parked -= 1;
         if let Some(top) = parked.stack.innermost() {
-            self.by_frame.remove(&top.activation.frame);
+            self.forget_frame(top.activation.frame);
         }
         Some(parked)
+    }
+
+    /// `frame` is no longer the innermost frame of a parked stack.
+    pub fn forget_frame(&mut self, frame: usize) {
+        self.by_frame.remove(&frame);
+    }
+
+    pub fn with_innermost_frame(&mut self, frame: usize) -> Option<&mut Stack> {
+        Some(&mut self.by_id.get_mut(self.by_frame.get(&frame)?)?.stack)
+    }
+
+    pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut Stack> {
+        self.by_id.values_mut().map(|parked| &mut parked.stack)
     }
 
     /// Takes a stack out to run it. Its calls are not charged the CPU time that others used meanwhile.
@@ -82,11 +95,7 @@ impl ParkedStacks {
     pub fn settle(&mut self, sums: &mut Sums, wall: u64) {
         for parked in self.by_id.values_mut().filter(|parked| !parked.stack.calls.is_empty()) {
             parked.book_wait(&mut sums.partitions, wall);
-            parked.stack.settle(
-                &mut sums.tree,
-                &mut sums.partitions,
-                Stamp { wall, ..parked.left_at },
-            );
+            parked.stack.settle(sums, Stamp { wall, ..parked.left_at });
         }
     }
 

@@ -55,9 +55,8 @@ impl RecursionIndex {
 
     pub fn push(&mut self, callee: Callee, partition: PartitionId) {
         let (depth, keys) = (self.calls.len() as u32, keys(self.caller(), callee));
-        let link =
-            |key: Option<Key>| Some((key?, self.innermost.insert(key?, depth).unwrap_or(NONE)));
-        let links = keys.map(link);
+        let mut link = |key| (key, self.innermost.insert(key, depth).unwrap_or(NONE));
+        let links = keys.map(|key| key.map(&mut link));
         self.calls.push(IndexedCall { function: callee.function, partition, links });
     }
 
@@ -133,11 +132,9 @@ impl RecursionIndex {
         partitions: &OpenPartitions,
     ) -> Enclosures {
         let keys = keys(self.caller(), callee);
-        Enclosures::new(std::array::from_fn(|view| {
-            keys[view]
-                .map(|key| self.enclosure(view, key, partition, partitions))
-                .unwrap_or_default()
-        }))
+        let enclosure =
+            |view: usize| Some(self.enclosure(view, keys[view]?, partition, partitions));
+        Enclosures::new(std::array::from_fn(|view| enclosure(view).unwrap_or_default()))
     }
 
     pub fn heap_bytes(&self) -> usize {

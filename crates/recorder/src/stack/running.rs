@@ -1,8 +1,7 @@
 //! A task, job or thread as one recorder sees it. It moves with its stack between greenlets.
 
-use yrs_model::{ContextId, FunctionId};
+use yrs_model::ContextId;
 
-use crate::Labels;
 use crate::call::PartitionId;
 use crate::work::{LogicalPathRef, Step, Waiting, Work};
 
@@ -18,7 +17,7 @@ pub struct Running {
     pub root: usize,
     pub away: Option<Away>,
     /// Each long call of its step, with its marks and the innermost coroutine that it ran in.
-    pub step: Option<Box<Step<(Labels, FunctionId)>>>,
+    pub step: Option<Box<Step>>,
     /// Who started it and when, until that has been drawn.
     pub from: Option<Box<(ContextId, u64)>>,
     pub work: Work,
@@ -26,16 +25,7 @@ pub struct Running {
 
 impl Running {
     pub fn new(work: Work, id: WorkId, depth: Option<usize>, root: usize) -> Box<Self> {
-        Box::new(Self {
-            work,
-            id,
-            depth,
-            root,
-            from: None,
-            is_spawned: false,
-            away: None,
-            step: None,
-        })
+        Self { work, id, depth, root, from: None, is_spawned: false, away: None, step: None }.into()
     }
 }
 

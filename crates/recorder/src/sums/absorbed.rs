@@ -9,7 +9,7 @@ use yrs_model::error::Result;
 use yrs_model::{NONE, ORIGINS_KEPT};
 
 use super::enclosure::Enclosures;
-use super::values::{CommonValues, RareValues};
+use super::values::{CommonValues, PathValues, RareValues};
 use crate::call::PathId;
 use crate::table_bytes;
 
@@ -70,12 +70,8 @@ impl Absorbed {
         if let Some(&at) = by_key.find(FxBuildHasher.hash_one(path), is_it) {
             return at as usize;
         }
-        entries.push(Entry {
-            common: CommonValues::default(),
-            path,
-            enclosures: *enclosures,
-            rare: NONE,
-        });
+        let common = CommonValues::default();
+        entries.push(Entry { common, path, enclosures: *enclosures, rare: NONE });
         self.index(self.entries.len() - 1);
         self.entries.len() - 1
     }
@@ -101,16 +97,9 @@ impl Absorbed {
         &self.origins
     }
 
-    pub fn iter(
-        &self,
-    ) -> impl Iterator<Item = (PathId, Enclosures, &CommonValues, Option<&RareValues>)> {
-        self.entries
-            .iter()
-            .map(|it| (it.path, it.enclosures, &it.common, self.rare.get(it.rare as usize)))
-    }
-
-    pub fn paths(&self) -> impl Iterator<Item = PathId> {
-        self.entries.iter().map(|entry| entry.path)
+    pub fn iter(&self) -> impl Iterator<Item = PathValues<'_>> {
+        let rare = |entry: &Entry| self.rare.get(entry.rare as usize);
+        self.entries.iter().map(move |it| (it.path, it.enclosures, &it.common, rare(it)))
     }
 
     pub fn renumber(&mut self, new_ids: &[PathId]) {

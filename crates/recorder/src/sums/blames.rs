@@ -14,7 +14,7 @@ use crate::Labels;
 const MOST_FRESH: usize = 256;
 
 /// A thread that made another wait, at the moment when it let go.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Holder {
     /// Another thread looks it up, if this one is not being recorded. `None` stands for a crowd.
     pub thread_name: Option<Arc<OnceLock<Text>>>,
@@ -34,11 +34,9 @@ impl Holder {
     }
 
     fn participant(&self) -> Participant {
-        let (thread_name, tag) =
-            (self.thread_name.as_ref().and_then(|it| it.get()), self.labels.effective_tag());
         Participant {
-            thread_name: thread_name.cloned(),
-            tag: tag.cloned(),
+            thread_name: self.thread_name.as_ref().and_then(|it| it.get()).cloned(),
+            tag: self.labels.effective_tag().cloned(),
             stack_trace: self.stack_trace.clone(),
         }
     }
@@ -62,11 +60,8 @@ impl Hash for Holder {
 pub type FreshBlame = Blame<Arc<Holder>>;
 
 fn settled(FreshBlame { cause, waiter, holder }: &FreshBlame) -> Blame {
-    Blame {
-        cause: *cause,
-        waiter: waiter.clone(),
-        holder: holder.as_deref().map(Holder::participant),
-    }
+    let holder = holder.as_deref().map(Holder::participant);
+    Blame { cause: *cause, waiter: waiter.clone(), holder }
 }
 
 #[derive(Default)]
@@ -88,11 +83,8 @@ impl Blames {
 
     /// Moves time from the row that has no holder, as far as that has not been taken away.
     pub fn find_holder(&mut self, blame: FreshBlame, tally: Tally) {
-        let Entry::Occupied(mut unblamed) =
-            self.fresh.entry(Blame { holder: None, ..blame.clone() })
-        else {
-            return;
-        };
+        let without_holder = Blame { holder: None, ..blame.clone() };
+        let Entry::Occupied(mut unblamed) = self.fresh.entry(without_holder) else { return };
         let time = tally.time.min(unblamed.get().time);
         unblamed.get_mut().time -= time;
         if unblamed.get().time == 0 {

@@ -8,16 +8,16 @@ use yrs_system::memory;
 
 #[derive(Clone, Default)]
 pub struct Budgets {
-    pub(crate) nodes: Arc<Budget>,
+    pub(super) nodes: Arc<Budget>,
     /// Entries of absorbed work. Past this, recorders should hand theirs over to be packed.
-    pub(crate) absorbed: Arc<Budget>,
+    pub(super) absorbed: Arc<Budget>,
 }
 
 impl Budgets {
     /// Both follow the user's limit on paths, which starts at zero.
     pub fn change_limit(&self, old: usize, new: usize) {
-        self.nodes.adjust(new as isize - old as isize);
-        self.absorbed.adjust((new / 4) as isize - (old / 4) as isize);
+        self.nodes.left.fetch_add(new as isize - old as isize, Relaxed);
+        self.absorbed.left.fetch_add((new / 4) as isize - (old / 4) as isize, Relaxed);
     }
 
     /// Whether a path that the budget allowed has been folded to save memory.
@@ -31,12 +31,6 @@ impl Budgets {
 pub struct Budget {
     left: AtomicIsize,
     has_been_cut: AtomicBool,
-}
-
-impl Budget {
-    fn adjust(&self, change: isize) {
-        self.left.fetch_add(change, Relaxed);
-    }
 }
 
 /// What one recorder has of a budget. Dropping it gives that back.
@@ -70,10 +64,8 @@ impl Reservation {
             return false;
         }
         let portion = |left| if left > PLENTY { 32 } else { 1 };
-        let taken = self
-            .budget
-            .left
-            .fetch_update(Relaxed, Relaxed, |left| (left > 0).then(|| left - portion(left)));
+        let take = |left| (left > 0).then(|| left - portion(left));
+        let taken = self.budget.left.fetch_update(Relaxed, Relaxed, take);
         self.spare = taken.map_or(0, |left| portion(left) as usize);
         self.count += self.spare;
         self.spare > 0
@@ -93,7 +85,7 @@ impl Reservation {
         self.spare = 0;
         let change = std::mem::replace(&mut self.count, count) as isize - count as isize;
         if change != 0 {
-            self.budget.adjust(change);
+            self.budget.left.fetch_add(change, Relaxed);
         }
     }
 }

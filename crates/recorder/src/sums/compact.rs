@@ -38,12 +38,12 @@ impl Sums {
     }
 
     /// Resets the baseline of `is_crowded`, so that partitions which cannot be moved do not trip it again.
-    pub fn note_relief(&mut self) {
+    pub(crate) fn note_relief(&mut self) {
         self.garbage.partitions_kept = self.partitions.len();
     }
 
     /// Whether the ledger should take the [`Wanted::Absorbed`](crate::Wanted::Absorbed).
-    pub fn has_absorbed_too_much(&self) -> bool {
+    pub(crate) fn has_absorbed_too_much(&self) -> bool {
         self.absorbed.is_overdrawn()
     }
 
@@ -79,7 +79,7 @@ impl Sums {
             return Ok(());
         }
         let target = self.partitions.variant(id, |owner| owner.labels = owner.labels.still_open());
-        let Some((from, to)) = self.partitions.pair(id, target) else { return Ok(()) };
+        let Some([from, to]) = self.partitions.pair(id, target) else { return Ok(()) };
         to.values.add(&from.values)?;
         if let Some(blames) = from.blames.take() {
             to.blames.get_or_insert_default().add_all(*blames);
@@ -150,15 +150,12 @@ impl Sums {
         self.garbage.paths = 0;
         self.logical_paths.clear();
         let mut keep = vec![false; self.tree.paths.len()];
-        let absorbed =
-            self.partitions.iter_mut().filter_map(|partition| partition.absorbed.as_deref());
-        for path in absorbed.flat_map(Absorbed::paths) {
+        let absorbed = self.partitions.iter_mut().filter_map(|it| it.absorbed.as_deref());
+        for (path, ..) in absorbed.flat_map(Absorbed::iter) {
             keep[path as usize] = true;
         }
         let new_ids = self.tree.compact_paths(keep);
-        for absorbed in
-            self.partitions.iter_mut().filter_map(|partition| partition.absorbed.as_mut())
-        {
+        for absorbed in self.partitions.iter_mut().filter_map(|it| it.absorbed.as_mut()) {
             absorbed.renumber(&new_ids);
         }
         holder.for_each_place(&mut |place| place.path = new_ids[place.path as usize]);

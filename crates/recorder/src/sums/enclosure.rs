@@ -72,10 +72,8 @@ impl Enclosures {
     pub fn nesting(self, reader: Reader) -> Nesting {
         let [function, edge, instance] = self.0.map(|word| {
             let [a, b, c, d] = word.to_ne_bytes();
-            let (anywhere, in_partition) = (
-                Reach { captures: a, subscriptions: b & !KIN },
-                Reach { captures: c, subscriptions: d & !KIN },
-            );
+            let anywhere = Reach { captures: a, subscriptions: b & !KIN };
+            let in_partition = Reach { captures: c, subscriptions: d & !KIN };
             if in_partition.includes(reader) {
                 Level::Recursive
             } else if anywhere.includes(reader) {

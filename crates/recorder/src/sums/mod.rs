@@ -19,7 +19,7 @@ pub use blames::{FreshBlame, Holder};
 pub use compact::IdHolder;
 pub use enclosure::{Enclosure, Enclosures, Reach, Reader};
 pub use open_partition::{
-    LineSlot, OpenPartition, OpenPartitions, Owner, PartitionGroup, add_time,
+    LineKey, LineSlot, OpenPartition, OpenPartitions, Owner, PartitionGroup, add_time,
 };
 pub use paths::OVERFLOW;
 pub use read::{Detail, Wanted};

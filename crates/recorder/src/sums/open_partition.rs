@@ -16,7 +16,10 @@ use super::absorbed::Absorbed;
 use super::blames::Blames;
 use crate::call::{NodeId, PartitionId};
 use crate::work::LogicalPathId;
-use crate::{Labels, Subscriptions, next_serial, table_bytes};
+use crate::{Labels, Reader, SubscriptionId, Subscriptions, next_serial, table_bytes};
+
+/// A function and a line number.
+pub type LineKey = (FunctionId, u32);
 
 #[derive(Default)]
 pub struct LineSlot {
@@ -47,8 +50,13 @@ impl Owner {
     }
 
     /// Whether neither a subscription nor a capture wants its work.
-    pub fn is_nobody(&self) -> bool {
+    pub(super) fn is_nobody(&self) -> bool {
         self.subscriptions.is_empty() && self.labels.open_capture().is_none()
+    }
+
+    /// `None` if the partition is not recorded under this subscription.
+    pub(crate) fn reader(&self, subscription: SubscriptionId) -> Option<Reader> {
+        self.subscriptions.position(subscription).map(Reader::Subscription)
     }
 
     fn parts(&self) -> impl Iterator<Item = PartitionGroup> {
@@ -89,16 +97,16 @@ pub struct OpenPartition {
     /// The context's own.
     pub values: Values,
     /// Changes whenever the partition is emptied, so that two reads share it only if they overlap.
-    pub origin: u64,
+    pub(super) origin: u64,
     /// How many of its coroutines are awaiting.
     pub awaiting: u32,
     /// How many parked stacks were last running in it.
     pub parked: u32,
-    pub nodes: Vec<NodeId>,
-    pub absorbed: Option<Box<Absorbed>>,
-    pub lines: IndexMap<(FunctionId, u32), LineSlot, FxBuildHasher>,
+    pub(super) nodes: Vec<NodeId>,
+    pub(super) absorbed: Option<Box<Absorbed>>,
+    pub lines: IndexMap<LineKey, LineSlot, FxBuildHasher>,
     pub blames: Option<Box<Blames>>,
-    pub notes: Option<Box<RareSums>>,
+    pub(super) notes: Option<Box<RareSums>>,
 }
 
 impl OpenPartition {
@@ -111,7 +119,7 @@ impl OpenPartition {
     }
 
     /// Whether it has any besides what is in its nodes.
-    pub fn has_own_work(&self) -> bool {
+    pub(super) fn has_own_work(&self) -> bool {
         self.absorbed.is_some()
             || self.notes.is_some()
             || !self.values.is_zero()
@@ -182,12 +190,8 @@ impl OpenPartitions {
     }
 
     /// Two different partitions.
-    pub fn pair(
-        &mut self,
-        a: PartitionId,
-        b: PartitionId,
-    ) -> Option<(&mut OpenPartition, &mut OpenPartition)> {
-        self.all.get2_mut(a as usize, b as usize)
+    pub fn pair(&mut self, a: PartitionId, b: PartitionId) -> Option<[&mut OpenPartition; 2]> {
+        self.all.get2_mut(a as usize, b as usize).map(Into::into)
     }
 
     fn index(&mut self, id: PartitionId) {
@@ -198,7 +202,7 @@ impl OpenPartitions {
         }
     }
 
-    pub fn in_part(&self, part: &PartitionGroup) -> &[PartitionId] {
+    pub(super) fn in_part(&self, part: &PartitionGroup) -> &[PartitionId] {
         self.by_part.get(part).map_or(&[], Vec::as_slice)
     }
 
@@ -221,7 +225,7 @@ impl OpenPartitions {
     }
 
     /// Drops the partitions that hold nothing, except those in use. The others keep their ids.
-    pub fn compact(&mut self, in_use: impl Fn(PartitionId) -> bool) {
+    pub(super) fn compact(&mut self, in_use: impl Fn(PartitionId) -> bool) {
         self.all.retain(|id, partition| {
             in_use(id as PartitionId) || !partition.nodes.is_empty() || partition.has_own_work()
         });

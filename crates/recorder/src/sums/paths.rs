@@ -41,7 +41,7 @@ pub struct Path {
     /// Inverted, so that with the site it is [`Callee::key`].
     not_logical: u32,
     /// The node that was last used on this path. Usually the next call wants the same one.
-    pub latest: LatestNode,
+    pub(super) latest: LatestNode,
     /// The path entered next the last time that this one was entered, and left.
     guesses: [PathId; 2],
     pub function: FunctionId,
@@ -85,9 +85,8 @@ impl Path {
 #[inline(always)]
 fn hash(caller: Caller, callee: Callee) -> u64 {
     let (Caller::Path(caller) | Caller::Site(caller)) = caller;
-    FxBuildHasher.hash_one(
-        u64::from(caller ^ (!callee.logical).reverse_bits()) << 32 | u64::from(callee.site),
-    )
+    let high = caller ^ (!callee.logical).reverse_bits();
+    FxBuildHasher.hash_one(u64::from(high) << 32 | u64::from(callee.site))
 }
 
 /// Parents come before their children.
@@ -115,7 +114,7 @@ impl Paths {
     }
 
     #[inline(always)]
-    pub fn guess(&self) -> Option<(PathId, &Path)> {
+    pub(super) fn guess(&self) -> Option<(PathId, &Path)> {
         Some((self.guessed, self.all.get(self.guessed as usize)?))
     }
 
@@ -137,14 +136,14 @@ impl Paths {
     }
 
     #[inline(always)]
-    pub fn guess_next_time(&mut self, path: PathId) {
+    pub(super) fn guess_next_time(&mut self, path: PathId) {
         if let Some(passed) = self.all.get_mut(self.passed as usize) {
             passed.guesses[usize::from(self.has_left)] = path;
         }
     }
 
     #[inline(always)]
-    pub fn find(&self, caller: Caller, callee: Callee) -> Option<PathId> {
+    pub(super) fn find(&self, caller: Caller, callee: Callee) -> Option<PathId> {
         let is_it = |&id: &PathId| self[id].is_of(callee) && self[id].caller() == caller;
         self.by_key.find(hash(caller, callee), is_it).copied()
     }
@@ -161,20 +160,13 @@ impl Paths {
     pub fn insert(&mut self, caller: Caller, callee: Callee, is_recursive: bool) -> PathId {
         let (id, all) = (self.all.len() as PathId, &self.all);
         self.by_key.insert_unique(hash(caller, callee), id, |&id| all[id as usize].hash());
-        let (Callee { function, site, logical }, is_edge) =
-            (callee, matches!(caller, Caller::Site(_)));
+        let Callee { function, site, logical } = callee;
+        let is_edge = matches!(caller, Caller::Site(_));
         let (Caller::Path(caller) | Caller::Site(caller)) = caller;
-        let (latest, guesses) = (LatestNode::NONE, [NONE; 2]);
-        self.all.push(Path {
-            site,
-            not_logical: !logical,
-            latest,
-            guesses,
-            function,
-            caller,
-            is_edge,
-            is_recursive,
-        });
+        let (not_logical, latest, guesses) = (!logical, LatestNode::NONE, [NONE; 2]);
+        let path =
+            Path { site, not_logical, latest, guesses, function, caller, is_edge, is_recursive };
+        self.all.push(path);
         id
     }
 
@@ -186,7 +178,7 @@ impl Paths {
     }
 
     /// Drops the paths that are not in `keep` and lead to none that is. Gives each old id's new one.
-    pub fn compact(&mut self, mut keep: Vec<bool>) -> Vec<PathId> {
+    pub(super) fn compact(&mut self, mut keep: Vec<bool>) -> Vec<PathId> {
         for (id, path) in self.all.iter().enumerate().rev() {
             if keep[id] && path.parent() != NONE {
                 keep[path.parent() as usize] = true;

@@ -6,12 +6,11 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use yrs_model::{FunctionId, Level, Line, NONE, Nesting, ORIGINS_KEPT, Partition, Record};
 
-use super::enclosure::{Enclosures, Reader};
+use super::enclosure::Reader;
 use super::open_partition::{OpenPartition, PartitionGroup};
 use super::paths::{Caller, OVERFLOW};
 use super::totals::Sums;
-use super::values::{CommonValues, RareValues};
-use crate::SubscriptionId;
+use super::values::{CommonValues, PathValues, RareValues};
 use crate::call::{Callee, PartitionId, PathId};
 
 /// Which partitions to read.
@@ -36,12 +35,13 @@ impl Sums {
             Wanted::All => self.partitions.ids().collect(),
             Wanted::Only(part @ PartitionGroup::Tag(tag)) => {
                 // A task can outlive its request, and its open calls stay in the request's partition.
+                let has_outlived = |&&id: &&PartitionId| {
+                    let labels = &self.owner(id).labels;
+                    labels.tagger().is_some_and(|it| !it.is_open())
+                        && labels.effective_tag() == Some(tag)
+                };
                 let outliving =
-                    self.partitions.in_part(&PartitionGroup::Requests).iter().filter(|&&id| {
-                        let labels = &self.owner(id).labels;
-                        labels.tagger().is_some_and(|it| !it.is_open())
-                            && labels.effective_tag() == Some(tag)
-                    });
+                    self.partitions.in_part(&PartitionGroup::Requests).iter().filter(has_outlived);
                 self.partitions.in_part(part).iter().chain(outliving).copied().collect()
             }
             Wanted::Only(part) => self.partitions.in_part(part).to_vec(),
@@ -51,30 +51,21 @@ impl Sums {
         }
     }
 
-    pub fn partitions_under(
-        &self,
-        subscription: SubscriptionId,
-        wanted: &Wanted,
-    ) -> Vec<PartitionId> {
-        let mut partitions = self.partitions(wanted);
-        partitions.retain(|&id| self.owner(id).subscriptions.position(subscription).is_some());
-        partitions
-    }
-
     /// What is booked to a partition. Callers in other partitions appear as paths with no measures.
-    pub fn read(
+    pub(crate) fn read(
         &self,
-        partition: PartitionId,
+        id: PartitionId,
         reader: Reader,
         detail: Detail,
     ) -> Option<Partition> {
-        let partition = &self.partitions[partition];
+        let partition = &self.partitions[id];
         let contention = partition.blames.as_ref().map(|it| it.read()).unwrap_or_default();
         let mut read = Partition { values: partition.values, contention, ..Partition::default() };
         let fold = match detail {
             Detail::Paths => self.read_paths(partition, reader, &mut read),
             Detail::Functions => {
-                self.read_functions(partition, reader, &mut read).map(|()| None)?
+                self.read_functions(partition, reader, &mut read)?;
+                None
             }
         };
         let mut places = FxHashMap::default();
@@ -93,15 +84,14 @@ impl Sums {
             for (&(id, coroutine), stalls) in &notes.stalls {
                 read.stalls.insert((place(id, &mut read.logical_paths), coroutine), stalls.clone());
             }
-            (read.block_durations, read.slowest) =
-                (notes.block_durations.clone(), notes.slowest.clone());
+            read.block_durations = notes.block_durations.clone();
+            read.slowest = notes.slowest.clone();
         }
-        let lines = partition.lines.iter().filter(|(_, slot)| !slot.values.is_zero());
-        read.lines.extend(lines.map(|(&(function, number), slot)| Line {
-            function,
-            number,
-            values: slot.values,
-        }));
+        for (&(function, number), slot) in
+            partition.lines.iter().filter(|it| !it.1.values.is_zero())
+        {
+            read.lines.push(Line { function, number, values: slot.values });
+        }
         if read == Partition::default() {
             return None;
         }
@@ -113,10 +103,7 @@ impl Sums {
     }
 
     #[inline(always)]
-    fn entries<'a>(
-        &'a self,
-        partition: &'a OpenPartition,
-    ) -> impl Iterator<Item = (PathId, Enclosures, &'a CommonValues, Option<&'a RareValues>)> {
+    fn entries<'a>(&'a self, partition: &'a OpenPartition) -> impl Iterator<Item = PathValues<'a>> {
         let absorbed = partition.absorbed.iter().flat_map(|absorbed| absorbed.iter());
         partition.nodes.iter().map(|&id| self.tree.entry(id)).chain(absorbed)
     }

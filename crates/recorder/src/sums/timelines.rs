@@ -12,6 +12,8 @@ use yrs_system::memory;
 use super::open_partition::Owner;
 use crate::{Labels, SubscriptionId};
 
+type TimelineKey = (ContextId, Option<Tag>);
+
 /// The shortest is the greatest.
 struct Kept(Event, ContextId, Labels);
 
@@ -36,7 +38,7 @@ impl PartialEq for Kept {
 impl Eq for Kept {}
 
 /// One moment, on our clock and on the one that all processes share.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Anchor {
     wall: i128,
     epoch: i128,
@@ -46,8 +48,9 @@ impl Anchor {
     /// The best of a few tries, since the thread may be interrupted between the two clocks.
     fn now() -> Self {
         let once = |_| {
-            let (before, epoch, after) =
-                (WallClock::get().now(), since_epoch().into(), WallClock::get().now());
+            let before = WallClock::get().now();
+            let epoch = since_epoch().into();
+            let after = WallClock::get().now();
             (after.wrapping_sub(before), Self { wall: before.into(), epoch })
         };
         let tries: [_; 3] = std::array::from_fn(once);
@@ -62,6 +65,7 @@ impl Anchor {
     }
 }
 
+#[derive(Default)]
 struct Buffer {
     subscription: SubscriptionId,
     least: u64,
@@ -76,13 +80,7 @@ pub struct Timelines(Mutex<FxHashMap<u64, Buffer>>);
 
 impl Timelines {
     pub fn open(&self, subscriber: u64, subscription: SubscriptionId, least: u64) {
-        let new = || Buffer {
-            subscription,
-            least,
-            since: Anchor::now(),
-            kept: BinaryHeap::new(),
-            dropped: Dropped::default(),
-        };
+        let new = || Buffer { since: Anchor::now(), ..Buffer::default() };
         let mut all = self.0.lock();
         let buffer = all.entry(subscriber).or_insert_with(new);
         (buffer.subscription, buffer.least) = (subscription, least);
@@ -117,11 +115,7 @@ impl Timelines {
     }
 
     /// By context and tag. One of them has all that was dropped.
-    pub fn read(
-        &self,
-        subscriber: u64,
-        take: bool,
-    ) -> FxHashMap<(ContextId, Option<Tag>), Timeline> {
+    pub fn read(&self, subscriber: u64, take: bool) -> FxHashMap<TimelineKey, Timeline> {
         let (mut all, mut found) = (self.0.lock(), FxHashMap::<_, Timeline>::default());
         let Some(buffer) = all.get_mut(&subscriber) else { return found };
         let now = Anchor::now();

@@ -12,7 +12,7 @@ use super::budget::{Budgets, Reservation};
 use super::open_partition::{OpenPartition, OpenPartitions, Owner, add_time};
 use super::timelines::Timelines;
 use super::tree::Tree;
-use crate::call::{NodeRef, PartitionId, PathId};
+use crate::call::{NodeId, NodeRef, PartitionId, PathId};
 use crate::work::{LogicalPathRef, LogicalPaths};
 use crate::{Labels, Subscriptions, table_bytes};
 
@@ -20,9 +20,9 @@ use crate::{Labels, Subscriptions, table_bytes};
 pub struct Shared {
     pub budgets: Budgets,
     pub logical_paths: Arc<LogicalPaths>,
-    pub timelines: Arc<Timelines>,
+    pub(crate) timelines: Arc<Timelines>,
     /// Whether any tag's block or request has been entered.
-    pub has_blocks: Arc<AtomicBool>,
+    pub(crate) has_blocks: Arc<AtomicBool>,
 }
 
 impl Shared {
@@ -93,6 +93,11 @@ impl Sums {
         &self.partitions[partition].owner
     }
 
+    #[inline]
+    pub(crate) fn owner_of(&self, node: NodeId) -> &Owner {
+        self.owner(self.tree[node].partition)
+    }
+
     /// Who new calls are booked to.
     #[inline]
     pub fn current(&self) -> &Owner {
@@ -129,12 +134,10 @@ impl Sums {
     /// The same context and marks, for a call that goes on after the subscriptions have changed.
     #[inline]
     pub(crate) fn under_current_subscriptions(&mut self, partition: PartitionId) -> PartitionId {
-        match self.partitions[partition].owner.subscriptions == self.subscriptions {
-            true => partition,
-            false => self
-                .partitions
-                .variant(partition, |owner| owner.subscriptions = self.subscriptions.clone()),
+        if self.owner(partition).subscriptions == self.subscriptions {
+            return partition;
         }
+        self.partitions.variant(partition, |owner| owner.subscriptions = self.subscriptions.clone())
     }
 
     #[inline]
@@ -144,10 +147,8 @@ impl Sums {
 
     pub(crate) fn book_partition(&mut self, now: Stamp) {
         if let Some(since) = &mut self.booked_until {
-            add_time(
-                &mut self.partitions[self.partition].values,
-                now - std::mem::replace(since, now),
-            );
+            let elapsed = now - std::mem::replace(since, now);
+            add_time(&mut self.partitions[self.partition].values, elapsed);
         }
     }
 
@@ -203,9 +204,8 @@ impl Sums {
     ) {
         let length = ended.saturating_sub(began);
         if length >= self.least_drawn {
-            self.shared
-                .timelines
-                .add(Event { length, began, lane, what, arrow }, self.owner(partition));
+            let event = Event { length, began, lane, what, arrow };
+            self.shared.timelines.add(event, self.owner(partition));
         }
     }
 
@@ -215,34 +215,25 @@ impl Sums {
 
     #[inline]
     pub(crate) fn logical_path_of(&mut self, place: NodeRef) -> LogicalPathRef {
-        let path =
-            if place.overflow == NONE { place.path } else { self.tree.path_of(place.overflow) };
+        let path = if place.overflow == NONE { place.path } else { self.tree[place.overflow].path };
         self.logical_paths.get(&path).copied().unwrap_or_else(|| self.find_logical_path(path))
     }
 
     #[cold]
     fn find_logical_path(&mut self, mut path: u32) -> LogicalPathRef {
-        let (paths, mut missing) = (&self.tree.paths, Vec::new());
-        while path != NONE
-            && !self.logical_paths.contains_key(&path)
-            && paths[path].logical() == NONE
-        {
+        let (paths, cache) = (&self.tree.paths, &mut self.logical_paths);
+        let table = &self.shared.logical_paths;
+        let mut missing = Vec::new();
+        while path != NONE && !cache.contains_key(&path) && paths[path].logical() == NONE {
             missing.push(path);
             path = paths[path].parent();
         }
         let known = match path {
             NONE => LogicalPathRef::ROOT,
-            _ => *self
-                .logical_paths
-                .entry(path)
-                .or_insert_with(|| self.shared.logical_paths.get(paths[path].logical())),
+            _ => *cache.entry(path).or_insert_with(|| table.get(paths[path].logical())),
         };
         missing.into_iter().rfold(known, |parent, path| {
-            *self.logical_paths.entry(path).or_insert(self.shared.logical_paths.child(
-                parent.id,
-                paths[path].site,
-                false,
-            ))
+            *cache.entry(path).or_insert(table.child(parent.id, paths[path].site, false))
         })
     }
 

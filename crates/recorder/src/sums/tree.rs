@@ -19,7 +19,7 @@ use super::budget::{Budget, Reservation};
 use super::enclosure::Enclosures;
 use super::open_partition::OpenPartitions;
 use super::paths::{Caller, LatestNode, OVERFLOW, Paths};
-use super::values::{CommonValues, RareValues};
+use super::values::{CommonValues, PathValues, RareValues};
 use crate::call::{Call, Callee, Ending, Extra, NodeId, NodeRef, PartitionId, PathId, flag};
 use crate::table_bytes;
 
@@ -30,7 +30,7 @@ pub struct Node {
     pub partition: PartitionId,
     /// An index into the table of rare values, or [`NONE`].
     rare: u32,
-    path: PathId,
+    pub(super) path: PathId,
     /// It is part of the key because the callers' partitions decide the enclosures.
     parent: NodeId,
     enclosures: Enclosures,
@@ -103,8 +103,8 @@ impl Tree {
 
     #[inline(never)]
     fn find_displaced(&mut self, key: Key) -> Option<NodeId> {
-        let found =
-            *self.displaced.find(FxBuildHasher.hash_one(key), |&id| self[id].key() == key)?;
+        let hash = FxBuildHasher.hash_one(key);
+        let found = *self.displaced.find(hash, |&id| self[id].key() == key)?;
         self.make_latest(key, found);
         Some(found)
     }
@@ -115,19 +115,10 @@ impl Tree {
         (self.paths[place.path].callee(), self[place.node].partition)
     }
 
-    pub fn path_of(&self, node: NodeId) -> PathId {
-        self[node].path
-    }
-
     #[inline(always)]
-    pub fn is_place_for(
-        &self,
-        place: NodeRef,
-        from: (NodeId, PartitionId),
-        callee: Callee,
-    ) -> bool {
-        let node = &self[place.node];
-        (node.parent, node.partition) == from && self.paths[place.path].site == callee.site
+    pub fn is_place_for(&self, at: NodeRef, from: (NodeId, PartitionId), callee: Callee) -> bool {
+        let node = &self[at.node];
+        (node.parent, node.partition) == from && self.paths[at.path].site == callee.site
     }
 
     /// Whether a call from `parent` would be booked to this node.
@@ -240,7 +231,7 @@ impl Tree {
 
     /// The call of another partition that this node's calls were made from, if they were, and if many
     /// more partitions lie between that and the bottom of the stack.
-    pub fn deep_caller(&self, node: NodeId) -> Option<PathId> {
+    pub(super) fn deep_caller(&self, node: NodeId) -> Option<PathId> {
         const MOST_NESTED_PARTITIONS: usize = 32;
         let caller = self.nodes.get(self[node].parent as usize)?;
         if caller.partition == self[node].partition {
@@ -345,11 +336,6 @@ impl Tree {
         self.rare(node)[Measure::Ranked] += 1;
     }
 
-    #[inline(always)]
-    pub fn rank(&mut self, node: NodeId, wall: u64) {
-        self.rare(node).rank(wall);
-    }
-
     /// The node's values for the measures that most nodes never have.
     #[inline(always)]
     pub fn rare(&mut self, node: NodeId) -> &mut RareValues {
@@ -368,13 +354,13 @@ impl Tree {
     }
 
     #[inline]
-    pub fn entry(&self, node: NodeId) -> (PathId, Enclosures, &CommonValues, Option<&RareValues>) {
+    pub fn entry(&self, node: NodeId) -> PathValues<'_> {
         let Node { common, rare, path, enclosures, .. } = &self[node];
         (*path, *enclosures, common, self.rare.get(*rare as usize))
     }
 
     #[inline]
-    pub fn empty(&mut self, node: NodeId) {
+    pub(super) fn empty(&mut self, node: NodeId) {
         self[node].common = CommonValues::default();
         let rare = self[node].rare as usize;
         if let Some(rare) = self.rare.get_mut(rare) {
@@ -384,7 +370,7 @@ impl Tree {
 
     /// Moves the nodes' values to `sum`, and lets the next partition take their paths without the cost
     /// of displacing them. Should their own partition come back, it gets second nodes, which do no harm.
-    pub fn absorb(&mut self, nodes: &[NodeId], sum: &mut Absorbed) -> Result<()> {
+    pub(super) fn absorb(&mut self, nodes: &[NodeId], sum: &mut Absorbed) -> Result<()> {
         for &id in nodes {
             let node = &mut self.nodes[id as usize];
             let rare = self.rare.get_mut(node.rare as usize);
@@ -402,7 +388,7 @@ impl Tree {
     }
 
     #[inline(always)]
-    pub fn is_empty(&self, node: &Node) -> bool {
+    pub(super) fn is_empty(&self, node: &Node) -> bool {
         node.common.is_zero() && self.rare.get(node.rare as usize).is_none_or(RareValues::is_zero)
     }
 
@@ -445,7 +431,7 @@ impl Tree {
     }
 
     /// Drops the paths that neither `keep` nor a node needs. Gives each old id's new one.
-    pub fn compact_paths(&mut self, mut keep: Vec<bool>) -> Vec<PathId> {
+    pub(super) fn compact_paths(&mut self, mut keep: Vec<bool>) -> Vec<PathId> {
         for node in &self.nodes {
             keep[node.path as usize] = true;
         }

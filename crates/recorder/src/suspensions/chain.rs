@@ -63,16 +63,14 @@ impl Chain {
         let (Self { frames, recursion: outer, .. }, Sums { tree, partitions, .. }) = (self, sums);
         // Only calls of a nested call's function can surround it. A bit stands for many functions.
         let bit = |path: PathId, tree: &Tree| 1_u64 << (tree.paths[path].function % 64);
-        let regions = |frame| held_regions.get(frame).into_iter().flatten();
-        let all =
-            frames.iter().flat_map(|frame| suspended.get(*frame).into_iter().chain(regions(frame)));
-        let nested = all
-            .filter(|it| tree.is_nested(it.place.node))
-            .fold(0, |bits, it| bits | bit(it.place.path, tree));
+        let regions = |frame| held_regions.get(&frame).into_iter().flatten();
+        let calls = |frame: &usize| suspended.get(*frame).into_iter().chain(regions(*frame));
+        let nested = frames.iter().flat_map(calls).filter(|it| tree.is_nested(it.place.node));
+        let nested = nested.fold(0, |bits, it| bits | bit(it.place.path, tree));
         let mut is_first = true;
         let mut place_anew = |suspension: &mut Suspension| {
             let NodeRef { path, node, .. } = suspension.place;
-            let (callee, partition) = (tree.paths[path].callee(), tree[node].partition);
+            let (callee, partition) = tree.key_of(suspension.place);
             if std::mem::take(&mut is_first) {
                 outer.begin_again(tree.paths.calling_function(path));
             }

@@ -4,8 +4,8 @@ use yrs_system::clock::Stamp;
 use yrs_system::memory::prefetch;
 
 use super::chain::{Chain, HeldRegions};
-use super::suspension::Suspension;
-use crate::call::{Activation, Callee};
+use super::suspension::{Progress, Suspension};
+use crate::call::{Activation, Callee, flag};
 use crate::dense_map::DenseMap;
 use crate::stack::{Stack, WorkId};
 use crate::sums::Sums;
@@ -117,6 +117,18 @@ impl Suspensions {
             region.book(sums, wall);
         }
         regions
+    }
+
+    /// Treats the generators and coroutines on a stack that is being dropped as having yielded.
+    pub fn add_resumable_calls(&mut self, stack: &Stack, wall: u64) {
+        for (depth, call) in stack.calls.iter().enumerate().filter(|it| it.1.has(flag::RESUMABLE)) {
+            let suspension = Suspension::of(call, stack.extra(depth), false, wall);
+            self.by_frame.insert(call.activation.frame, suspension);
+        }
+    }
+
+    pub fn progress_by_frame(&self) -> Vec<(usize, Progress)> {
+        self.by_frame.iter().map(|(frame, it)| (frame, it.handed_over())).collect()
     }
 
     /// Recording stops, so any of these calls may end unseen.

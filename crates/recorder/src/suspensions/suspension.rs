@@ -41,7 +41,7 @@ pub struct Suspension {
     pub place: NodeRef,
     pub flags: u8,
     /// Recording stopped meanwhile, so the call may have ended unseen.
-    pub paused: bool,
+    pub(super) paused: bool,
     /// `place` is only for its awaiting. Its next step needs another.
     pub has_moved: bool,
     pub line: Option<SuspendedLine>,
@@ -54,14 +54,9 @@ impl Suspension {
     #[inline(always)]
     pub fn of(call: &Call, extra: Extra, awaiting: bool, wall: u64) -> Self {
         let elapsed = extra.call_time(wall);
+        let code = call.activation.code;
         Self {
-            progress: Progress {
-                code: call.activation.code,
-                elapsed,
-                since: wall,
-                awaiting,
-                is_innermost: false,
-            },
+            progress: Progress { code, elapsed, since: wall, awaiting, is_innermost: false },
             before_yield: if awaiting { extra.earlier - extra.unbroken } else { elapsed },
             place: NodeRef { path: call.path, node: call.node, overflow: extra.overflow },
             flags: call.flags & flag::LASTING,
@@ -83,13 +78,13 @@ impl Suspension {
     }
 
     #[inline(always)]
-    pub fn is_plain(&self) -> bool {
+    pub(super) fn is_plain(&self) -> bool {
         !self.paused && !self.has_moved && self.line.is_none() && self.place.overflow == NONE
     }
 
     /// Books the time from its suspending up to `wall` to its node, and gives that time.
     #[inline(always)]
-    pub fn book_awaiting(&self, tree: &mut Tree, wall: u64) -> u64 {
+    pub(super) fn book_awaiting(&self, tree: &mut Tree, wall: u64) -> u64 {
         let awaited = wall.saturating_sub(self.progress.since);
         let values = tree.rare(self.place.node);
         values[Measure::Awaited] = values[Measure::Awaited].saturating_add(awaited);

@@ -41,8 +41,8 @@ impl TaskTracker<'_> {
                 Crossing::EnterBlock => work.enter_block(sink, now),
                 Crossing::LeaveBlock(outside) => {
                     let Some(began) = work.leave_block(sink) else { return };
-                    let place = above.checked_sub(1).map(|top| tracker.stack.place(top));
-                    let logical = place.map_or(NONE, |it| tracker.sums.logical_path_of(it).id);
+                    let top = above.checked_sub(1);
+                    let logical = top.map_or(NONE, |top| tracker.logical_path_at(top).id);
                     let partition = tracker.sums.partition_under(&outside.still_open());
                     work.spend_in_block(&mut tracker.sink(partition), logical, began, now);
                 }

@@ -13,19 +13,15 @@ const THIN_NS: u64 = 5_000;
 impl TaskTracker<'_> {
     /// Gives the call at this depth what its callees and waits have left of its step, or of all of it.
     fn spend(&mut self, work: &mut Work, depth: usize, is_whole: bool, now: u64) -> LogicalPathRef {
-        let (logical, extra) =
-            (self.sums.logical_path_of(self.stack.place(depth)), self.stack.extra(depth));
+        let logical = self.logical_path_at(depth);
+        let extra = self.stack.extra(depth);
         let awaits = self.stack.calls[depth].has(flag::AWAITS);
         let from =
             if awaits && work.is_task && is_whole { extra.began() } else { extra.step_began };
         let waiting = if awaits { Waiting::Never } else { logical.waiting(Waiting::Never) };
         if awaits || !logical.is_inside_wait {
-            work.spend(
-                &mut self.sink(self.sums.partition),
-                (logical, Spent::OnStack),
-                waiting,
-                (from, now),
-            );
+            let sink = &mut self.sink(self.sums.partition);
+            work.spend(sink, (logical, Spent::OnStack), waiting, (from, now));
         }
         logical
     }
@@ -42,7 +38,7 @@ impl TaskTracker<'_> {
             && running.depth < Some(depth)
             && now - ours.step_began < THIN_NS
             && !running.work.needs_cut()
-            && running.work.covered().pass_on((ours.began(), now), THIN_NS, callers.began())
+            && running.work.covered.pass_on((ours.began(), now), THIN_NS, callers.began())
     }
 
     /// The innermost call is long, and is about to leave the stack.
@@ -66,8 +62,7 @@ impl TaskTracker<'_> {
                 running.step.get_or_insert_default().note_call(logical.id, from, now, || {
                     let is_coroutine = |it: &&Call| it.has(flag::AWAITS) && !it.has(flag::REGION);
                     let coroutine = tracker.stack.calls[..=depth].iter().rfind(is_coroutine);
-                    let labels =
-                        tracker.sums.owner(tracker.sums.tree[call.node].partition).labels.clone();
+                    let labels = tracker.sums.owner_of(call.node).labels.clone();
                     (labels, coroutine.map_or(NONE, |it| tracker.sums.tree.paths[it.path].site))
                 });
             }
@@ -78,57 +73,45 @@ impl TaskTracker<'_> {
     }
 
     /// Gives the work's calls below this depth their time so far. Short ones count as their callers.
-    pub(crate) fn cut(&mut self, running: &mut Running, above: usize, now: u64) {
-        let first = running.depth.unwrap_or(0);
-        for depth in (first..above).rev() {
-            if running.work.covered().is_whole(now) {
+    pub(super) fn cut(&mut self, running: &mut Running, above: usize, now: u64) {
+        for depth in (running.depth.unwrap_or(0)..above).rev() {
+            if running.work.covered.is_whole(now) {
                 return;
             }
-            if Some(depth) == running.depth
-                || self.stack.extra(depth).call_time(now) >= LEAST_LONG_NS
-            {
+            let is_root = Some(depth) == running.depth;
+            if is_root || self.stack.extra(depth).call_time(now) >= LEAST_LONG_NS {
                 self.spend(&mut running.work, depth, true, now);
             }
         }
-        running.work.covered().cover_all(now);
+        running.work.covered.cover_all(now);
     }
 
     /// The innermost call begins to await, or its greenlet is parked.
     #[inline(always)]
-    pub(crate) fn go_away(&mut self, running: &mut Running, directly: Waiting, now: u64) {
+    pub(super) fn go_away(&mut self, running: &mut Running, directly: Waiting, now: u64) {
         let Some(depth) = self.stack.calls.len().checked_sub(1) else { return };
         if running.work.needs_cut() {
             self.cut(running, depth + 1, now);
         }
         let lane = if running.work.is_task { running.id } else { self.stack.lane };
-        let (logical, partition) =
-            (self.sums.logical_path_of(self.stack.place(depth)), self.sums.partition);
-        running.away = Some(Away {
-            logical,
-            waiting: logical.waiting(directly),
-            began: now,
-            since: now,
-            partition,
-            lane,
-            next: self.stack.next_out(now),
-        });
+        let logical = self.logical_path_at(depth);
+        let partition = self.sums.partition;
+        let waiting = logical.waiting(directly);
+        let next = self.stack.next_out(now);
+        running.away =
+            Some(Away { logical, waiting, began: now, since: now, partition, lane, next });
     }
 
     /// Books the time that a task has awaited, or a greenlet has been parked, so far.
     #[inline]
-    pub(crate) fn spend_away(&mut self, running: &mut Running, partition: PartitionId, now: u64) {
-        if let Some(away) = &mut running.away {
-            let since = std::mem::replace(&mut away.since, now).min(now);
-            let what =
-                if running.work.is_task { What::Await } else { What::Wait(Cause::Parked, false) };
-            self.sums.draw(partition, (away.lane, what), (since, now), None);
-            running.work.spend(
-                &mut self.sink(partition),
-                (away.logical, Spent::Awaiting),
-                away.waiting,
-                (since, now),
-            );
-        }
+    pub(super) fn spend_away(&mut self, running: &mut Running, partition: PartitionId, now: u64) {
+        let Some(away) = &mut running.away else { return };
+        let since = std::mem::replace(&mut away.since, now).min(now);
+        let what =
+            if running.work.is_task { What::Await } else { What::Wait(Cause::Parked, false) };
+        self.sums.draw(partition, (away.lane, what), (since, now), None);
+        let sink = &mut self.sink(partition);
+        running.work.spend(sink, (away.logical, Spent::Awaiting), away.waiting, (since, now));
     }
 
     /// The running stack's greenlet has just been switched back in.
@@ -149,8 +132,8 @@ impl TaskTracker<'_> {
         if self.stack.works.first().is_none_or(|running| running.depth.is_some()) {
             self.stack.works.insert(0, self.rest_of_stack());
         }
-        let (mut works, mut above) =
-            (std::mem::take(&mut self.stack.works), self.stack.calls.len());
+        let mut works = std::mem::take(&mut self.stack.works);
+        let mut above = self.stack.calls.len();
         for running in works.iter_mut().rev() {
             // A reader on another thread may come between two of a task's suspensions.
             self.spend_away(running, self.sums.partition, now);
@@ -165,9 +148,7 @@ impl TaskTracker<'_> {
         (self.stack.works, self.stack.drawn_until) = (works, now);
 
         let mut tasks = std::mem::take(&mut self.tasks.suspended);
-        for running in
-            parked.by_id.values_mut().flat_map(|it| &mut it.stack.works).chain(tasks.values_mut())
-        {
+        for running in parked.stacks_mut().flat_map(|it| &mut it.works).chain(tasks.values_mut()) {
             if let Some(Away { partition, .. }) = running.away {
                 self.spend_away(running, partition, now);
                 running.work.settle(&mut self.sink(partition), is_last);

@@ -6,4 +6,5 @@ mod spawns;
 mod tracker;
 
 pub use blocks::Crossing;
+pub use spawns::CodeFrame;
 pub use tracker::{TaskTracker, Tasks};

@@ -12,6 +12,9 @@ use crate::call::{Activation, Callee, Ending, NodeRef, flag};
 use crate::stack::{Running, Stack, WorkId};
 use crate::work::{Kind, LogicalPathId, Spawn, Waiting, Work};
 
+/// The address of a frame's code, and its function.
+pub type CodeFrame = (usize, FunctionId);
+
 impl TaskTracker<'_> {
     /// The running code starts work. The library calls that it does so through are left off the path.
     pub fn spawn(&mut self, kind: Kind, now: u64) -> Spawn {
@@ -19,7 +22,7 @@ impl TaskTracker<'_> {
         self.with_work(|tracker, running| {
             let mut depths = (running.depth.unwrap_or(0)..tracker.stack.calls.len()).rev();
             let starter = depths.find_map(|depth| {
-                let logical = tracker.sums.logical_path_of(tracker.stack.place(depth));
+                let logical = tracker.logical_path_at(depth);
                 let is_kept =
                     logical.role == Role::None || tracker.stack.calls[depth].has(flag::AWAITS);
                 (is_kept || Some(depth) == running.depth).then_some(logical.id)
@@ -42,15 +45,10 @@ impl TaskTracker<'_> {
             false => running.work.waits_for_loop(),
         };
         let children = may_wait.then(|| running.work.start_child(&mut self.sink(partition)));
-        let (starter, owner) =
-            (self.sums.shared.logical_paths.starter(logical), self.sums.owner(partition));
-        Spawn {
-            starter,
-            kind,
-            from: (owner.context, now),
-            is_tagged: owner.labels.is_tagged() && self.sums.shared.has_blocks.load(Relaxed),
-            children,
-        }
+        let starter = self.sums.shared.logical_paths.starter(logical);
+        let owner = self.sums.owner(partition);
+        let is_tagged = owner.labels.is_tagged() && self.sums.shared.has_blocks.load(Relaxed);
+        Spawn { starter, kind, from: (owner.context, now), is_tagged, children }
     }
 
     /// For a greenlet that was started unseen. `frames` are the code that was running then, innermost
@@ -58,7 +56,7 @@ impl TaskTracker<'_> {
     pub(crate) fn spawn_from_parked(
         &mut self,
         starter: Option<&mut Stack>,
-        frames: &[(usize, FunctionId)],
+        frames: &[CodeFrame],
         now: u64,
     ) -> Spawn {
         let still_open = |stack: &Stack| -> Option<(usize, NodeRef)> {
@@ -142,18 +140,14 @@ impl TaskTracker<'_> {
         now: Stamp,
     ) {
         let logical = self.sums.shared.logical_paths.child(spawn.starter, callee.site, true).id;
-        let place = self.stack.locate(
-            self.sums,
-            Callee { logical: if logical == spawn.starter { NONE } else { logical }, ..callee },
-            self.sums.partition,
-        );
+        let callee =
+            Callee { logical: if logical == spawn.starter { NONE } else { logical }, ..callee };
+        let place = self.stack.locate(self.sums, callee, self.sums.partition);
         self.sums.tree.count_call_in_steps(place);
         self.stack.push_step(place, at, flags, 0, now);
         let from = Some(spawn.from);
-        self.begin_work(
-            Work::started_by(spawn, logical, flags & flag::AWAITS != 0, now.wall),
-            from,
-        );
+        let work = Work::started_by(spawn, logical, flags & flag::AWAITS != 0, now.wall);
+        self.begin_work(work, from);
     }
 
     /// Begins work whose root is the innermost call.
@@ -235,21 +229,17 @@ impl TaskTracker<'_> {
     /// A compiled event loop goes idle with no event to say that it has left the task's context.
     #[inline]
     fn return_to_loop(&mut self, depth: usize, now: Stamp) {
-        if !self.sums.owner(self.sums.partition).labels.is_any() {
+        if !self.sums.current().labels.is_any() {
             return;
         }
+        let sums = &mut *self.sums;
         let partition = match depth.checked_sub(1).map(|below| self.stack.place(below)) {
-            Some(place) if self.sums.logical_path_of(place).role != Role::Loop => return,
-            Some(place) => {
-                self.sums.under_current_subscriptions(self.sums.tree[place.node].partition)
-            }
-            None => self
-                .sums
-                .partitions
-                .variant(self.sums.partition, |owner| owner.labels = Labels::default()),
+            Some(place) if sums.logical_path_of(place).role != Role::Loop => return,
+            Some(place) => sums.under_current_subscriptions(sums.tree[place.node].partition),
+            None => sums.partitions.variant(sums.partition, |it| it.labels = Labels::default()),
         };
-        self.sums.book_partition(now);
-        self.sums.partition = partition;
+        sums.book_partition(now);
+        sums.partition = partition;
     }
 
     #[inline]
@@ -267,9 +257,7 @@ impl TaskTracker<'_> {
         // It was started eagerly, so its starter has been waiting for it.
         if self.stack.running_task().is_some() {
             self.with_work(|tracker, outer| {
-                let logical = tracker.sums.logical_path_of(
-                    tracker.stack.place(running.depth.unwrap_or(0).saturating_sub(1)),
-                );
+                let logical = tracker.logical_path_at(running.depth.unwrap_or(0).saturating_sub(1));
                 outer.step.get_or_insert_default().note_other(began, now);
                 outer.work.defer(logical, began, now);
             });

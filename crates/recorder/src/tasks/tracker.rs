@@ -9,8 +9,8 @@ use crate::Subscriptions;
 use crate::call::{Ending, PartitionId, flag};
 use crate::dense_map::DenseMap;
 use crate::stack::{Running, Stack, WorkId};
-use crate::sums::Sums;
-use crate::work::{LatencySink, LogicalPaths, Segment, Spawn, Work};
+use crate::sums::{Owner, Sums};
+use crate::work::{LatencySink, LogicalPathRef, LogicalPaths, Segment, Spawn, Work};
 
 #[derive(Default)]
 pub struct Tasks {
@@ -57,14 +57,19 @@ impl TaskTracker<'_> {
         PartitionSink { sums: self.sums, partition }
     }
 
+    #[inline(always)]
+    pub(super) fn logical_path_at(&mut self, depth: usize) -> LogicalPathRef {
+        self.sums.logical_path_of(self.stack.place(depth))
+    }
+
     /// What the stack does outside any task, job or thread that was seen to start.
-    pub(crate) fn rest_of_stack(&self) -> Box<Running> {
+    pub(super) fn rest_of_stack(&self) -> Box<Running> {
         Running::new(Work::new(false, self.sums.resumed_at), NONE, None, 0)
     }
 
     /// Lends `act` the work that the running stack is doing.
     #[inline]
-    pub(crate) fn with_work<R>(&mut self, act: impl FnOnce(&mut Self, &mut Running) -> R) -> R {
+    pub(super) fn with_work<R>(&mut self, act: impl FnOnce(&mut Self, &mut Running) -> R) -> R {
         let mut running = self.stack.works.pop().unwrap_or_else(|| self.rest_of_stack());
         let result = act(self, &mut running);
         self.stack.works.push(running);
@@ -72,31 +77,25 @@ impl TaskTracker<'_> {
     }
 
     /// A step goes on its thread's lane, and a coroutine's call, up to each `yield`, on its task's.
-    pub(crate) fn draw_call(&self, running: &mut Running, depth: usize, ending: Ending, now: u64) {
+    pub(super) fn draw_call(&self, running: &mut Running, depth: usize, ending: Ending, now: u64) {
         let (call, extra) = (&self.stack.calls[depth], self.stack.extra(depth));
-        let (partition, what) =
-            (self.sums.tree[call.node].partition, What::Call(self.sums.tree.paths[call.path].site));
-        let is_root =
-            running.depth == Some(depth) && (ending == Ending::Call || !running.work.is_task);
+        let partition = self.sums.tree[call.node].partition;
+        let what = What::Call(self.sums.tree.paths[call.path].site);
+        let is_task = running.work.is_task;
+        let is_root = running.depth == Some(depth) && (ending == Ending::Call || !is_task);
         let mut arrow = running.from.take_if(|_| is_root).map(|from| Arrow::Spawn(from.0, from.1));
-        if running.work.is_task
-            && call.has(flag::AWAITS)
-            && matches!(ending, Ending::Call | Ending::Yield)
-        {
+        if is_task && call.has(flag::AWAITS) && matches!(ending, Ending::Call | Ending::Yield) {
             self.sums.draw(partition, (running.id, what), (extra.began(), now), arrow.take());
         }
-        self.sums.draw(
-            partition,
-            (self.stack.lane, what),
-            (extra.step_began.max(self.stack.drawn_until), now),
-            arrow,
-        );
+        let began = extra.step_began.max(self.stack.drawn_until);
+        self.sums.draw(partition, (self.stack.lane, what), (began, now), arrow);
     }
 }
 
+/// Books latency to a partition.
 pub struct PartitionSink<'a> {
-    pub sums: &'a mut Sums,
-    pub partition: PartitionId,
+    sums: &'a mut Sums,
+    partition: PartitionId,
 }
 
 impl LatencySink for PartitionSink<'_> {
@@ -112,10 +111,8 @@ impl LatencySink for PartitionSink<'_> {
     }
 
     fn add_for_captures_only(&mut self, segment: Segment) {
-        let partition = self
-            .sums
-            .partitions
-            .variant(self.partition, |owner| owner.subscriptions = Subscriptions::default());
+        let unsubscribe = |owner: &mut Owner| owner.subscriptions = Subscriptions::default();
+        let partition = self.sums.partitions.variant(self.partition, unsubscribe);
         PartitionSink { sums: self.sums, partition }.add(segment);
     }
 

@@ -1,10 +1,9 @@
 //! How a wait is split, in cases that can be worked out by hand.
 
-use yrs_model::Cause::*;
-use yrs_model::Cause::{self};
+use yrs_model::Cause::{self, *};
 use yrs_model::{Clock, Grouping, Measure, Totals};
 
-use super::rig::{Rig, TICK};
+use super::rig::{Reported, Rig, TICK, in_ticks};
 
 /// The causes that are not zero.
 fn split(totals: &Totals, form: fn(Cause) -> Measure) -> Vec<(Cause, u128)> {
@@ -66,12 +65,11 @@ fn waits_too_short_for_the_clock_to_notice_keep_their_cause() {
 #[test]
 fn each_open_line_has_the_wait_once_however_deep_the_recursion() {
     let mut rig = Rig::new(100);
-    rig.call(1, 1).with(|it, now| it.line(1, 7, now)).timed(Io, 2 * TICK).pass(2, 0);
-    rig.call(1, 2).with(|it, now| it.line(2, 7, now)).timed(Sleep, 5 * TICK).pass(6, 1);
-    rig.with(|it, now| it.line(2, 8, now)).timed(Gil, 3 * TICK).pass(3, 0).exit(1, 2).exit(1, 1);
+    rig.call(1, 1).line(1, 7).timed(Io, 2 * TICK).pass(2, 0);
+    rig.call(1, 2).line(2, 7).timed(Sleep, 5 * TICK).pass(6, 1);
+    rig.line(2, 8).timed(Gil, 3 * TICK).pass(3, 0).exit(1, 2).exit(1, 1);
     let lines = rig.profile().line_rows();
-    let lines: Vec<_> =
-        lines.iter().map(|it| split(&super::rig::in_ticks(it.totals), Cause::total)).collect();
+    let lines: Vec<_> = lines.iter().map(|it| split(&in_ticks(it.totals), Cause::total)).collect();
     assert_eq!(lines, [vec![(Gil, 3), (Sleep, 5), (Io, 2)], vec![(Gil, 3)]]);
 }
 
@@ -97,6 +95,6 @@ fn many_short_blocks_do_not_hide_a_later_ones_preemption() {
         rig.with(|_, _| {});
     }
     *rig.exit(1, 1).call(2, 2).pass(100, 0).reported.lock() =
-        super::rig::Reported { has_blocked: true, run_delay: 90 * TICK, ..Default::default() };
+        Reported { has_blocked: true, run_delay: 90 * TICK, ..Default::default() };
     assert_eq!(split(&rig.exit(2, 2).totals(2), Cause::own), [(Preempted, 90), (Io, 10)]);
 }

@@ -12,10 +12,8 @@ fn recursion_is_not_counted_twice() {
     let mut rig = Rig::new(100);
     rig.call(1, 1).pass(10, 10).call(1, 2).pass(100, 5).exit(1, 2).pass(1, 1).exit(1, 1);
     let t = rig.totals(1);
-    assert_eq!(
-        (t[Calls], t.outermost_calls, t[OnStack], t[CpuTotal], t[WallOwn]),
-        (2, 1, 111, 16, 111)
-    );
+    assert_eq!((t[Calls], t.outermost_calls), (2, 1));
+    assert_eq!((t[OnStack], t[CpuTotal], t[WallOwn]), (111, 16, 111));
 }
 
 #[test]
@@ -71,9 +69,8 @@ fn a_recursion_across_contexts_and_tags_is_counted_once_in_every_selection() {
     let mut rig = Rig::new(100);
     for (frame, (context, tag)) in [(1, 7), (2, 8), (2, 9), (3, 8)].into_iter().enumerate() {
         let labels = Labels { tag: Some(Tag::Int(tag)), capture: None };
-        rig.with(|it, now| it.sums.set_partition(context, &labels, None, now))
-            .call(1, frame)
-            .pass(10, 10);
+        rig.with(|it, now| it.sums.set_partition(context, &labels, None, now));
+        rig.call(1, frame).pass(10, 10);
     }
     let whole = rig.profile();
     let expected =
@@ -101,9 +98,7 @@ fn a_throw_stays_on_the_path_that_was_awaiting() {
 fn a_pause_neither_counts_time_nor_counts_a_call_again() {
     let mut rig = Rig::new(100);
     rig.step(1, 1, true, Entry::First).pass(2, 2).suspend(1, 1, true).call(2, 2).pass(10, 10);
-    rig.with(Recorder::pause);
-    rig.pass(1000, 1000);
-    rig.with(Recorder::resume);
+    rig.with(Recorder::pause).pass(1000, 1000).with(Recorder::resume);
     rig.pass(5, 5).exit(2, 2).step(1, 1, true, Entry::Resumed).exit(1, 1);
     let (coroutine, open) = (rig.totals(1), rig.totals(2));
     assert_eq!((coroutine[Calls], coroutine[Awaited], open[Calls], open[OnStack]), (1, 15, 1, 10));
@@ -112,15 +107,11 @@ fn a_pause_neither_counts_time_nor_counts_a_call_again() {
 #[test]
 fn a_parked_stack_waits_while_another_runs() {
     let mut rig = Rig::new(100);
-    rig.call(1, 1).pass(10, 10);
-    rig.with(|recorder, now| recorder.switch_stack(7, false, now));
-    rig.call(2, 2).pass(100, 100).exit(2, 2);
-    rig.with(|recorder, now| recorder.switch_stack(0, false, now));
+    rig.call(1, 1).pass(10, 10).switch_stack(7);
+    rig.call(2, 2).pass(100, 100).exit(2, 2).switch_stack(0);
     rig.pass(1, 1).exit(1, 1);
-    assert_eq!(
-        (rig.totals(1)[OnStack], rig.totals(1)[CpuTotal], rig.totals(2)[CpuTotal]),
-        (111, 11, 100)
-    );
+    let (parked, other) = (rig.totals(1), rig.totals(2));
+    assert_eq!((parked[OnStack], parked[CpuTotal], other[CpuTotal]), (111, 11, 100));
     assert!(edges(&rig.profile()).is_empty());
 }
 
@@ -149,11 +140,8 @@ fn a_region_suspends_with_its_coroutine() {
 #[test]
 fn a_line_includes_its_callees_once() {
     let mut rig = Rig::new(100);
-    let line = |rig: &mut Rig, frame, number| _ = rig.with(|it, now| it.line(frame, number, now));
-    line(rig.call(1, 1), 1, 10);
-    line(rig.pass(1, 1), 1, 11);
-    line(rig.pass(2, 2).call(1, 2), 2, 10);
-    line(rig.pass(4, 4), 2, 11);
+    rig.call(1, 1).line(1, 10).pass(1, 1).line(1, 11).pass(2, 2);
+    rig.call(1, 2).line(2, 10).pass(4, 4).line(2, 11);
     rig.pass(8, 0).exit(1, 2).pass(16, 16).exit(1, 1);
     let rows = rig.profile().line_rows().into_iter().map(|row| (row.number, in_ticks(row.totals)));
     let values: Vec<_> = rows.map(|(number, t)| (number, t[Calls], t[OnStack])).collect();
@@ -175,11 +163,7 @@ fn emptied_tags_leave_no_memory_behind() {
     let mut rig = Rig::new(100);
     for tag in 0..20_000 {
         rig.tag(Some(tag)).call(1, 1).pass(1, 1).exit(1, 1).tag(None);
-        let popped = rig.read(
-            FIRST_SUBSCRIBER,
-            &Wanted::Only(PartitionGroup::Tag(Tag::Int(tag))),
-            Reading::Take,
-        );
+        let popped = rig.read_tag(tag, Reading::Take);
         assert_eq!(totals(&popped)[&1][Calls], 1);
     }
     assert!(rig.recorder().sums.partitions.len() < 100 && rig.recorder().sums.tree.len() < 100);
@@ -199,12 +183,7 @@ fn serve(rig: &mut Rig, route: i128, chain: &[u32]) {
 }
 
 fn calls_under(rig: &mut Rig, tag: i128, function: u32) -> u128 {
-    let profile = rig.read(
-        FIRST_SUBSCRIBER,
-        &Wanted::Only(PartitionGroup::Tag(Tag::Int(tag))),
-        Reading::Copy,
-    );
-    totals(&profile).get(&function).map_or(0, |totals| totals[Calls])
+    totals(&rig.read_tag(tag, Reading::Copy)).get(&function).map_or(0, |totals| totals[Calls])
 }
 
 #[test]
@@ -216,10 +195,8 @@ fn requests_share_their_paths_and_give_back_their_nodes() {
     let archived = rig.ledger.heap_bytes() - rig.ledger.shared().logical_paths.heap_bytes();
     assert_eq!((rig.recorder().sums.tree.paths.len(), archived), (4, 0));
     assert!(rig.recorder().sums.tree.len() < 100 && !rig.profile().has_overflow());
-    assert_eq!(
-        [(0, 3), (0, 4), (1, 4)].map(|(tag, it)| calls_under(&mut rig, tag, it)),
-        [1500, 0, 1500]
-    );
+    let calls = [(0, 3), (0, 4), (1, 4)].map(|(tag, it)| calls_under(&mut rig, tag, it));
+    assert_eq!(calls, [1500, 0, 1500]);
 }
 
 #[test]
@@ -238,7 +215,7 @@ fn a_window_that_cuts_through_a_request_leaves_it_for_its_route() {
     let labels = rig.open(&Labels::default(), true);
     let inner = rig.open(&labels, false).capture.unwrap();
     rig.call(1, 1).pass(2, 2).exit(1, 1).mark(&labels).close(&inner);
-    assert!(totals(&rig.read(FIRST_SUBSCRIBER, &Wanted::All, Reading::Take)).is_empty());
+    assert!(totals(&rig.take()).is_empty());
     let request = labels.capture.unwrap();
     request.set_pending_tag(Tag::Int(9));
     assert_eq!(totals(&rig.tag(None).close(&request))[&1][OnStack], 2);

@@ -4,25 +4,13 @@ use std::collections::BTreeMap;
 
 use yrs_model::{Cause, FunctionId, FunctionKind, Measure, Profile, Selection, Tag, What};
 
-use super::rig::{FIRST_SUBSCRIBER, Rig, TICK};
+use super::rig::{Rig, TICK};
 use crate::Entry::*;
-use crate::ledger::Reading;
 use crate::work::Kind;
-use crate::{Crossing, Labels, Wanted};
+use crate::{Crossing, Labels};
 
 /// Each coroutine has the frame of its own number.
-trait Tasks {
-    fn begin(&mut self, function: FunctionId) -> &mut Self;
-    fn wake(&mut self, function: FunctionId) -> &mut Self;
-    fn wait(&mut self, function: FunctionId) -> &mut Self;
-    fn end(&mut self, function: FunctionId) -> &mut Self;
-    fn start(&mut self, function: FunctionId) -> &mut Self;
-    fn work(&mut self, ticks: u64) -> &mut Self;
-    fn enter(&mut self, tag: i128) -> &mut Self;
-    fn leave(&mut self, outer: Option<i128>) -> &mut Self;
-}
-
-impl Tasks for Rig {
+impl Rig {
     fn begin(&mut self, function: FunctionId) -> &mut Self {
         self.step(function, function as usize, true, First)
     }
@@ -140,7 +128,7 @@ fn a_task_that_its_starter_cancelled_has_only_its_last_moments() {
 }
 
 #[test]
-fn so_has_one_that_a_siblings_end_cancelled() {
+fn a_task_that_a_siblings_end_cancelled_has_only_its_last_moments() {
     let mut rig = Rig::new(100);
     rig.begin(1).enter(1).start(2).start(3).wait(1).begin(2).wait(2).begin(3).wait(3).pass(90, 0);
     rig.wake(2).end(2).pass(1, 0).step(3, 3, true, Thrown).work(4).end(3).wake(1).leave(None);
@@ -156,7 +144,7 @@ fn a_task_that_hands_over_a_result_and_goes_on_has_the_wait_for_that() {
 }
 
 #[test]
-fn so_has_one_whose_result_is_held_up_by_a_busy_loop() {
+fn a_task_whose_result_is_held_up_by_a_busy_loop_still_has_the_wait() {
     for (delay, is_its) in [(7, true), (22, true), (23, false)] {
         let mut rig = Rig::new(100);
         rig.begin(1).enter(1).start(2).wait(1).begin(2);
@@ -172,7 +160,7 @@ fn so_has_one_whose_result_is_held_up_by_a_busy_loop() {
 }
 
 #[test]
-fn a_heartbeat_has_not() {
+fn a_heartbeat_task_is_not_taken_for_the_cause_of_a_wait() {
     let mut rig = Rig::new(100);
     rig.begin(1).enter(1).start(2).wait(1).begin(2);
     for _ in 0..2 {
@@ -208,10 +196,8 @@ fn a_loop_of_thin_awaits_adds_up() {
 #[test]
 fn a_job_has_the_wait_from_when_it_began() {
     let (mut rig, mut job) = (Rig::new(100), None);
-    rig.begin(1)
-        .with(|it, now| job = Some(it.tasks().spawn(Kind::Job, now.wall)))
-        .wait(1)
-        .pass(7, 0);
+    rig.begin(1).with(|it, now| job = Some(it.tasks().spawn(Kind::Job, now.wall)));
+    rig.wait(1).pass(7, 0);
     rig.with(|it, _| it.tasks().expect(job)).call(2, 2).work(1).call(3, 3).pass(20, 0).exit(3, 3);
     rig.exit(2, 2).wake(1).end(1);
     assert_widths(&rig.profile(), &[("1~", 7), ("1>2", 1), ("1>23", 20)]);
@@ -219,12 +205,11 @@ fn a_job_has_the_wait_from_when_it_began() {
 
 #[test]
 fn a_tags_widths_are_the_same_in_any_windows() {
-    let take = |rig: &mut Rig| rig.read(FIRST_SUBSCRIBER, &Wanted::All, Reading::Take);
     for cut in 0..=80 {
         let mut rig = Rig::new(100);
         rig.begin(1).enter(1).work(2).start(2).start(3).wait(1).begin(2).wait(2).begin(3).wait(3);
-        let first = take(rig.pass(20, 0).wake(2).end(2).pass(cut, 0));
-        let second = take(rig.pass(80 - cut, 0).wake(3).end(3).wake(1).end(1));
+        let first = rig.pass(20, 0).wake(2).end(2).pass(cut, 0).take();
+        let second = rig.pass(80 - cut, 0).wake(3).end(3).wake(1).end(1).take();
         assert_widths(&Profile::merge([first, second]).unwrap(), &[("1", 2), ("1>3~", 100)]);
     }
 }
@@ -232,11 +217,7 @@ fn a_tags_widths_are_the_same_in_any_windows() {
 #[test]
 fn a_window_in_which_a_task_only_awaits_has_its_whole_path() {
     let mut rig = Rig::new(100);
-    rig.begin(1).work(1).begin(2).wait(2).wait(1).read(
-        FIRST_SUBSCRIBER,
-        &Wanted::All,
-        Reading::Take,
-    );
+    rig.begin(1).work(1).begin(2).wait(2).wait(1).take();
     assert_widths(&rig.pass(30, 0).profile(), &[("12~", 30)]);
 }
 

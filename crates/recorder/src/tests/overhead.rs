@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use yrs_model::Measure::*;
-use yrs_model::Measure::{self};
+use yrs_model::Measure::{self, *};
 use yrs_model::{Clock, Grouping, Profile, Weight};
 
-use super::rig::{FIRST_SUBSCRIBER, Rig, TICK, totals};
-use crate::ledger::Reading;
-use crate::{Entry, Recorder, Wanted};
+use super::rig::{Rig, TICK, totals};
+use crate::Entry;
 
 fn priced(paths: usize) -> Rig {
     let mut rig = Rig::new(paths);
@@ -37,7 +35,7 @@ fn each_event_is_charged_to_the_call_whose_time_it_fell_in() {
 }
 
 #[test]
-fn taking_it_off_leaves_the_waits_and_a_tree_that_adds_up() {
+fn taking_overhead_off_leaves_the_waits_and_a_tree_that_adds_up() {
     for paths in [100, 1] {
         let profile = two_calls(&mut priced(paths)).for_reading(false).for_reading(false);
         let of = [CpuOwn, CpuTotal, WallOwn, WallTotal, WaitTotal];
@@ -62,10 +60,9 @@ fn less_is_charged_than_was_computed() {
 #[test]
 fn a_suspended_generator_and_a_parked_greenlet_pay_for_nobody_else() {
     let mut rig = priced(100);
-    let switch = |id| move |it: &mut Recorder, now| it.switch_stack(id, false, now);
     rig.pass(2, 2).step(1, 1, false, Entry::First).pass(2, 2).suspend(1, 1, false);
-    rig.pass(2, 2).call(2, 2).pass(2, 2).with(switch(7));
-    rig.pass(2, 2).call(3, 3).pass(2, 2).exit(3, 3).pass(2, 2).with(switch(0));
+    rig.pass(2, 2).call(2, 2).pass(2, 2).switch_stack(7);
+    rig.pass(2, 2).call(3, 3).pass(2, 2).exit(3, 3).pass(2, 2).switch_stack(0);
     rig.pass(2, 2).exit(2, 2).pass(2, 2).step(1, 1, false, Entry::Resumed).pass(2, 2).exit(1, 1);
     let profile = rig.profile();
     assert_eq!([1, 2, 3].map(|it| values(&profile, it, [OverheadTotal])), [[2], [2], [1]]);
@@ -75,8 +72,7 @@ fn a_suspended_generator_and_a_parked_greenlet_pay_for_nobody_else() {
 fn a_caller_is_charged_for_callees_under_other_tags_and_windows_add_up() {
     let mut rig = priced(100);
     rig.pass(2, 2).call(1, 1).pass(2, 2).tag(Some(7)).pass(2, 2).call(2, 2).pass(2, 2).exit(2, 2);
-    let first =
-        rig.pass(2, 2).tag(None).pass(2, 2).read(FIRST_SUBSCRIBER, &Wanted::All, Reading::Take);
+    let first = rig.pass(2, 2).tag(None).pass(2, 2).take();
     let second = rig.pass(2, 2).exit(1, 1).profile();
     assert_eq!(values(&second, 1, [OverheadOwn, OverheadTotal]), [1, 1]);
     let sum = Profile::merge([first, second]).unwrap();

@@ -48,7 +48,7 @@ fn the_stack_gives_a_node_to_each_path_and_books_open_calls_once() {
     let (mut stack, mut sums) = (Stack::default(), running_sums());
     let nodes = [(1, 0), (1, 2)].map(|(it, wall)| push(&mut stack, &mut sums, it, 0, wall).node);
     for wall in [5, 9] {
-        stack.settle(&mut sums.tree, &mut sums.partitions, time(wall));
+        stack.settle(&mut sums, time(wall));
     }
     let times = nodes.map(|it| *sums.tree.entry(it).2).map(|it| (it.total.wall, it.own.wall));
     assert_eq!(times, [(9, 2), (7, 7)]);

@@ -100,22 +100,15 @@ impl Reference {
         call: &KnownCall,
         change: impl Fn(&mut Totals, bool),
     ) {
-        for (who, expected) in self.readers.iter_mut().filter(|(who, _)| call.readers.contains(who))
-        {
-            let is_like =
-                |outer: &KnownCall| outer.function == call.function && outer.readers.contains(who);
-            change(
-                expected.totals.entry(call.function).or_default(),
-                !below[from..].iter().any(is_like),
-            );
+        for (who, expected) in self.readers.iter_mut().filter(|it| call.is_read_by(it.0)) {
+            let is_like = |it: &KnownCall| it.function == call.function && it.is_read_by(who);
+            let is_nested = below[from..].iter().any(is_like);
+            change(expected.totals.entry(call.function).or_default(), !is_nested);
             if let Some(caller) = below.last() {
-                let is_nested = below[from.saturating_sub(1)..]
-                    .windows(2)
-                    .any(|w| w[0].function == caller.function && is_like(&w[1]));
-                change(
-                    expected.edges.entry((caller.function, call.function)).or_default(),
-                    !is_nested,
-                );
+                let mut pairs = below[from.saturating_sub(1)..].windows(2);
+                let is_nested = pairs.any(|w| w[0].function == caller.function && is_like(&w[1]));
+                let edge = (caller.function, call.function);
+                change(expected.edges.entry(edge).or_default(), !is_nested);
             }
         }
     }
@@ -284,7 +277,7 @@ impl Scenario {
         let is_outside = |who: &Who| self.model.readers.contains_key(who) && !now.contains(who);
         let stack = &self.model.greenlets[self.model.running].stack;
         if next != self.model.running && !stack.iter().flat_map(|it| &it.readers).any(is_outside) {
-            self.rig.with(|recorder, now| recorder.switch_stack(next as u64, false, now));
+            self.rig.switch_stack(next as u64);
             self.model.running = next;
             self.set_labels(|_| {});
         }
@@ -293,10 +286,9 @@ impl Scenario {
     fn open_capture(&mut self) {
         let labels = &mut self.model.greenlets[self.model.running].labels;
         *labels = self.rig.open(labels, false);
-        self.captures.extend(labels.capture.clone());
-        self.model
-            .readers
-            .insert(Who::Capture(self.captures.last().unwrap().id), Expected::default());
+        let capture = labels.capture.clone().unwrap();
+        self.model.readers.insert(Who::Capture(capture.id), Expected::default());
+        self.captures.push(capture);
     }
 
     fn close_capture(&mut self) {
@@ -308,27 +300,24 @@ impl Scenario {
 
     fn some_subscriber(&mut self) -> SubscriberId {
         let subscribers = self.model.subscribers();
-        let Who::Subscriber(subscriber) = subscribers[self.random.usize(..subscribers.len())]
-        else {
-            unreachable!()
-        };
+        let who = subscribers[self.random.usize(..subscribers.len())];
+        let Who::Subscriber(subscriber) = who else { unreachable!() };
         subscriber
     }
 
     fn begin_or_end_subscription(&mut self, new_subscriber: SubscriberId) {
-        match self.some_subscriber() {
-            FIRST_SUBSCRIBER if self.random.bool() => {
-                self.rig.admit(new_subscriber, &[]);
-                self.model.readers.insert(Who::Subscriber(new_subscriber), Expected::default());
-                for call in self.model.greenlets.iter_mut().flat_map(|it| &mut it.stack) {
-                    call.readers.push(Who::Subscriber(new_subscriber));
-                }
+        let subscriber = self.some_subscriber();
+        if subscriber != FIRST_SUBSCRIBER {
+            return self.end_subscription(subscriber);
+        }
+        self.model.readers.insert(Who::Subscriber(new_subscriber), Expected::default());
+        if self.random.bool() {
+            self.rig.admit(new_subscriber, &[]);
+            for call in self.model.greenlets.iter_mut().flat_map(|it| &mut it.stack) {
+                call.readers.push(Who::Subscriber(new_subscriber));
             }
-            FIRST_SUBSCRIBER => {
-                self.rig.subscription(new_subscriber);
-                self.model.readers.insert(Who::Subscriber(new_subscriber), Expected::default());
-            }
-            subscriber => self.end_subscription(subscriber),
+        } else {
+            self.rig.subscription(new_subscriber);
         }
     }
 
@@ -345,12 +334,9 @@ impl Scenario {
         let (subscriber, takes) = (self.some_subscriber(), self.random.bool());
         let how = if takes { Reading::Take } else { Reading::Copy };
         let window = self.rig.read(subscriber, &Wanted::All, how);
-        self.model
-            .readers
-            .get_mut(&Who::Subscriber(subscriber))
-            .unwrap()
-            .windows
-            .extend(takes.then_some(window));
+        if takes {
+            self.model.readers.get_mut(&Who::Subscriber(subscriber)).unwrap().windows.push(window);
+        }
     }
 
     fn check(&mut self, who: Who, last: Profile) {
@@ -362,13 +348,12 @@ impl Scenario {
         for selection in [Selection::default(), tagged(0), tagged(1)] {
             assert_totals_cover_their_parts(&whole.select(&selection).unwrap(), seed);
         }
-        for (cause, (_, partition)) in Cause::HELD
-            .into_iter()
-            .flat_map(|it| whole.partitions.iter().map(move |partition| (it, partition)))
-        {
-            let rows = partition.contention.iter().filter(|(blame, _)| blame.cause == cause);
-            let time: u64 = rows.map(|(_, tally)| tally.time).sum();
-            assert_eq!(time, partition.values[cause.total()], "seed {seed}, {who:?}");
+        for (_, partition) in &whole.partitions {
+            for cause in Cause::HELD {
+                let rows = partition.contention.iter().filter(|(blame, _)| blame.cause == cause);
+                let time: u64 = rows.map(|(_, tally)| tally.time).sum();
+                assert_eq!(time, partition.values[cause.total()], "seed {seed}, {who:?}");
+            }
         }
         let tree = whole.call_tree().unwrap();
         assert_eq!(tree.total(Weight::Wall), expected.own_wall, "seed {seed}, {who:?}");
@@ -412,12 +397,8 @@ impl Scenario {
             let subscriber = self.some_subscriber();
             self.end_subscription(subscriber);
         }
-        assert_eq!(
-            self.rig.recorder().sums.tree.finished_calls,
-            self.model.finished_calls,
-            "seed {}",
-            self.seed
-        );
+        let finished_calls = &self.rig.recorder().sums.tree.finished_calls;
+        assert_eq!(*finished_calls, self.model.finished_calls, "seed {}", self.seed);
     }
 }
 

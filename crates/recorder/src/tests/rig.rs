@@ -12,7 +12,6 @@ use yrs_model::{
 };
 use yrs_system::clock::{Clocks, Stamp};
 
-use crate::Interval;
 use crate::ledger::{AccountOptions, Catalog, Ledger, Limits, OpenCaptures, Reading, SubscriberId};
 use crate::work::Waiting;
 use crate::*;
@@ -128,13 +127,8 @@ impl Rig {
         let (began, mut reported) = (self.clocks.0.get().wall, self.reported.lock());
         reported.timed.parts.push((blame, Tally { time: nanoseconds, count: 1 }));
         let ended = began + nanoseconds;
-        reported.intervals.push(Interval {
-            cause,
-            began,
-            ended,
-            off_cpu: nanoseconds,
-            holder: None,
-        });
+        let interval = Interval { cause, began, ended, off_cpu: nanoseconds, holder: None };
+        reported.intervals.push(interval);
         drop(reported);
         self
     }
@@ -157,16 +151,10 @@ impl Rig {
         })
     }
 
-    pub fn step(
-        &mut self,
-        function: FunctionId,
-        frame: usize,
-        awaits: bool,
-        how: Entry,
-    ) -> &mut Self {
+    pub fn step(&mut self, id: FunctionId, frame: usize, awaits: bool, how: Entry) -> &mut Self {
         self.with(|recorder, now| {
-            if !recorder.step(function.into(), at(function, frame), awaits, how, now) {
-                recorder.adopt(function.into(), at(function, frame), awaits, None, now);
+            if !recorder.step(id.into(), at(id, frame), awaits, how, now) {
+                recorder.adopt(id.into(), at(id, frame), awaits, None, now);
             }
         })
     }
@@ -175,6 +163,14 @@ impl Rig {
         self.with(|recorder, now| {
             recorder.suspend(at(function, frame), awaiting.then_some(Waiting::IfPrompt), now)
         })
+    }
+
+    pub fn line(&mut self, frame: usize, number: u32) -> &mut Self {
+        self.with(|recorder, now| recorder.line(frame, number, now))
+    }
+
+    pub fn switch_stack(&mut self, id: u64) -> &mut Self {
+        self.with(|recorder, now| recorder.switch_stack(id, false, now))
     }
 
     pub fn mark(&mut self, labels: &Labels) -> &mut Self {
@@ -205,9 +201,8 @@ impl Rig {
     /// The user begins to record, under a subscription with its own id.
     pub fn subscription(&mut self, subscriber: SubscriberId) -> &mut Self {
         self.open_account(subscriber);
-        let subscriptions =
-            self.recorder().sums.current().subscriptions.iter().chain([subscriber]).collect();
-        self.set_subscriptions(subscriptions)
+        let live = self.live();
+        self.set_subscriptions(live.into_iter().chain([subscriber]).collect())
     }
 
     /// The same, with the calls that are open and these `(function, frame)`s, outermost first.
@@ -220,13 +215,17 @@ impl Rig {
             awaits: false,
         };
         let frames: Vec<_> = frames.iter().map(running).collect();
-        let live: Vec<_> = self.recorder().sums.current().subscriptions.iter().collect();
+        let live = self.live();
         self.with(|recorder, now| recorder.take_over(&[subscriber], &live, &frames, now))
     }
 
     pub fn hand_back(&mut self) -> &mut Self {
-        let live: Vec<_> = self.recorder().sums.current().subscriptions.iter().collect();
+        let live = self.live();
         self.with(|recorder, now| recorder.hand_back(&live, false, now))
+    }
+
+    fn live(&mut self) -> Vec<SubscriptionId> {
+        self.recorder().sums.current().subscriptions.iter().collect()
     }
 
     fn open_account(&mut self, subscriber: SubscriberId) {
@@ -246,15 +245,8 @@ impl Rig {
             self.ledger.partitions_of(subscriber, self.clocked.recorder(), &Wanted::All);
         self.ledger.flush(self.clocked.now(), &partitions).unwrap();
         self.ledger.retire(subscriber);
-        let subscriptions = self
-            .recorder()
-            .sums
-            .current()
-            .subscriptions
-            .iter()
-            .filter(|&id| id != subscriber)
-            .collect();
-        self.set_subscriptions(subscriptions)
+        let live = self.live();
+        self.set_subscriptions(live.into_iter().filter(|&id| id != subscriber).collect())
     }
 
     fn set_subscriptions(&mut self, subscriptions: Subscriptions) -> &mut Self {
@@ -271,6 +263,15 @@ impl Rig {
 
     pub fn profile(&mut self) -> Profile {
         self.read(FIRST_SUBSCRIBER, &Wanted::All, Reading::Copy)
+    }
+
+    /// Removes all of the first subscriber's work, as a window does.
+    pub fn take(&mut self) -> Profile {
+        self.read(FIRST_SUBSCRIBER, &Wanted::All, Reading::Take)
+    }
+
+    pub fn read_tag(&mut self, tag: i128, how: Reading) -> Profile {
+        self.read(FIRST_SUBSCRIBER, &Wanted::Only(PartitionGroup::Tag(Tag::Int(tag))), how)
     }
 
     pub fn totals(&mut self, function: FunctionId) -> Totals {

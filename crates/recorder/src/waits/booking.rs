@@ -3,7 +3,7 @@
 use yrs_model::{Arrow, Cause, What};
 use yrs_system::clock::Wait;
 
-use super::classifier::{Interval, Timed, WaitClassifier, WaitSource};
+use super::classifier::{Interval, WaitClassifier, WaitSource};
 use crate::stack::Stack;
 use crate::sums::{Split, Sums};
 
@@ -19,7 +19,7 @@ impl Waits {
     }
 
     /// Forgets the waits of a time when recording was off.
-    pub fn start_again(&mut self) {
+    pub(crate) fn start_again(&mut self) {
         if let Some(classifier) = &mut self.classifier {
             classifier.start_again();
         }
@@ -27,19 +27,19 @@ impl Waits {
 
     /// Books the gap between the previous event and the one now being handled. The stack is still
     /// as it was meanwhile. Says whether the next gap must be reported too, however short.
-    pub fn book(&mut self, wait: Wait, stack: &mut Stack, sums: &mut Sums) -> bool {
+    pub(crate) fn book(&mut self, wait: Wait, stack: &mut Stack, sums: &mut Sums) -> bool {
         sums.meter.correct(wait.until.overhead);
         if sums.is_paused() {
             return false;
         }
         sums.count_switches((self.are_switches && Wait::is_noticeable(wait.off_cpu())).into());
-        let is_explained = self.classifier.as_ref().is_some_and(|it| it.is_watching());
+        let is_explained = self.classifier.as_ref().is_some_and(|it| it.source.is_watching());
         if !is_explained && Wait::is_noticeable(wait.off_cpu()) {
             stack.need_open_calls(wait.from.wall);
         }
         let Some(classifier) = &mut self.classifier else { return false };
         let (partition, mut split) = (&mut sums.partitions[sums.partition], Split::default());
-        let Timed { settled, .. } = classifier.explain(wait, |blame, tally| {
+        let settled = classifier.explain(wait, |blame, tally| {
             split.waits[blame.cause as usize] += tally.time;
             if Cause::HELD.contains(&blame.cause) {
                 partition.blames.get_or_insert_default().add(blame, tally);
@@ -51,10 +51,10 @@ impl Waits {
             }
         }
         let is_drawn = is_explained && wait.off_cpu() >= sums.least_drawn;
-        let intervals = is_drawn.then(|| classifier.take_intervals());
+        let intervals = is_drawn.then(|| classifier.source.take_intervals());
         let depth = stack.calls.len();
         // A collection's end goes unreported if watching stops meanwhile.
-        stack.collecting_at.take_if(|&mut began| began > depth || !classifier.is_watching());
+        stack.collecting_at.take_if(|&mut began| began > depth || !classifier.source.is_watching());
         // The finalizers that the collector calls have their own time.
         if stack.collecting_at == Some(depth) {
             split.collecting = (wait.until - wait.from).cpu;

@@ -13,12 +13,15 @@ use crate::sums::FreshBlame;
 /// Asking how long a thread was runnable takes microseconds, so a shorter block is all I/O.
 const LEAST_WORTH_ASKING_NS: u64 = 1_000_000;
 
+/// Some of a wait's time, and what it is blamed on.
+type Part = (FreshBlame, Tally);
+
 /// The waits that have been timed.
 #[derive(Default)]
 pub struct Timed {
-    pub parts: Vec<(FreshBlame, Tally)>,
+    pub parts: Vec<Part>,
     /// Time that was given earlier with no holder, and has one now.
-    pub settled: Vec<(FreshBlame, Tally)>,
+    pub settled: Vec<Part>,
     /// How much of them came after the thread could have run again.
     pub late: u64,
 }
@@ -57,9 +60,9 @@ pub trait WaitSource: Send {
 }
 
 pub struct WaitClassifier {
-    source: Box<dyn WaitSource>,
+    pub source: Box<dyn WaitSource>,
     /// The clock takes very short waits for CPU time, and pays that back in the gaps that follow.
-    owed: VecDeque<(FreshBlame, Tally)>,
+    owed: VecDeque<Part>,
     /// At most how much of the next run delay is from waits that have been explained.
     explained_delay: u64,
 }
@@ -69,14 +72,6 @@ impl WaitClassifier {
         Self { source, owed: VecDeque::new(), explained_delay: 0 }
     }
 
-    pub fn is_watching(&self) -> bool {
-        self.source.is_watching()
-    }
-
-    pub fn take_intervals(&mut self) -> (Vec<Interval>, Dropped) {
-        self.source.take_intervals()
-    }
-
     pub fn start_again(&mut self) {
         self.source.start_again();
         (self.owed, self.explained_delay) = Default::default();
@@ -84,11 +79,13 @@ impl WaitClassifier {
 
     /// Gives `book` parts that come to no more than the wait. The rest was being preempted.
     /// It returns what else was timed.
-    pub fn explain(&mut self, wait: Wait, mut book: impl FnMut(FreshBlame, Tally)) -> Timed {
-        let (found, mut timed) = (wait.off_cpu() + wait.owed, Timed::default());
+    pub fn explain(&mut self, wait: Wait, mut book: impl FnMut(FreshBlame, Tally)) -> Vec<Part> {
+        let found = wait.off_cpu() + wait.owed;
+        let mut settled = Vec::new();
         if wait.is_measured && (Wait::is_noticeable(found) || self.source.has_timed()) {
-            timed = self.source.take_timed();
-            self.find_causes(found, std::mem::take(&mut timed.parts), timed.late);
+            let timed = self.source.take_timed();
+            self.find_causes(found, timed.parts, timed.late);
+            settled = timed.settled;
         }
         let mut left = wait.off_cpu();
         while let Some((blame, mut tally)) = self.owed.pop_front() {
@@ -110,11 +107,11 @@ impl WaitClassifier {
         if wait.owed == 0 {
             self.owed.clear();
         }
-        timed
+        settled
     }
 
-    fn find_causes(&mut self, off_cpu: u64, parts: Vec<(FreshBlame, Tally)>, late: u64) {
-        if !self.is_watching() {
+    fn find_causes(&mut self, off_cpu: u64, parts: Vec<Part>, late: u64) {
+        if !self.source.is_watching() {
             return;
         }
         self.owed.extend(parts);

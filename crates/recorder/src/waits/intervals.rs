@@ -36,9 +36,9 @@ impl Intervals {
     pub fn mark(&mut self, now: Reading, least: u64) {
         let Some(then) = self.last.replace(now) else { return };
         let length = now.wall.saturating_sub(then.wall);
-        let whole = |cause, off_cpu| Interval {
+        let interval = |cause, began, off_cpu| Interval {
             cause,
-            began: then.wall,
+            began,
             ended: now.wall,
             off_cpu,
             holder: None,
@@ -48,12 +48,12 @@ impl Intervals {
                 |it: &mut Interval| it.cause == cause && then.wall < it.ended + LONGEST_BREAK_NS;
             let began = self.unfinished.take_if(goes_on).map_or(then.wall, |it| it.began);
             self.finish(least);
-            let off_cpu = now.wall.saturating_sub(began);
-            self.unfinished = Some(Interval { began, ..whole(cause, off_cpu) });
+            self.unfinished = Some(interval(cause, began, now.wall.saturating_sub(began)));
         } else {
             let has_blocked = now.blockings.is_none() || now.blockings != then.blockings;
             let cause = if has_blocked { Cause::Io } else { Cause::Preempted };
-            self.keep(whole(cause, length.saturating_sub(now.cpu.saturating_sub(then.cpu))), least);
+            let off_cpu = length.saturating_sub(now.cpu.saturating_sub(then.cpu));
+            self.keep(interval(cause, then.wall, off_cpu), least);
         }
     }
 

@@ -80,9 +80,8 @@ impl WaitRegistry {
     }
 
     fn unblock(&mut self, state: WaitStateId) {
-        let Some(address) = self.states[state].wait.as_ref().and_then(|it| it.address) else {
-            return;
-        };
+        let wait = self.states[state].wait.as_ref();
+        let Some(address) = wait.and_then(|it| it.address) else { return };
         let others = self.blocked.entry(address).or_default();
         others.retain(|&other| other != state);
         if others.is_empty() {

@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use yrs_model::Cause::{self, Gil, Lock};
+use yrs_model::text::Text;
 
 use super::{Outcome, WaitRegistry, WaitStateId};
 use crate::{Holder, Timed};
@@ -15,15 +16,8 @@ impl Table {
     fn of(threads: usize) -> Self {
         let mut registry = WaitRegistry::default();
         let holder = |_| {
-            let thread_name = Arc::new(OnceLock::from(yrs_model::text::Text::from(
-                registry.add_wait_state().to_string(),
-            )));
-            Arc::new(Holder {
-                thread_name: Some(thread_name),
-                native_id: None,
-                labels: Default::default(),
-                stack_trace: None,
-            })
+            let name = Text::from(registry.add_wait_state().to_string());
+            Arc::new(Holder { thread_name: Some(Arc::new(name.into())), ..Holder::default() })
         };
         let holders = (0..threads).map(holder).collect();
         Self(registry, holders)

@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use yrs_model::{Cause, StackTrace, Tally};
 
 use super::intervals::Intervals;
-use crate::{FreshBlame, Holder, Labels, Timed};
+use crate::{FreshBlame, Holder, Timed};
 
 /// Past this many holders of one wait, the brief ones are known only by their stack traces.
 const MOST_NAMED: usize = 16;
@@ -65,6 +65,21 @@ pub struct PresentWait {
 }
 
 impl OpenWait {
+    fn new(cause: Cause, waiter: Option<Arc<StackTrace>>, began: u64) -> Self {
+        Self {
+            cause,
+            waiter,
+            address: None,
+            began,
+            is_presumed: false,
+            since: 0,
+            unblamed: 0,
+            given: 0,
+            woken_at: None,
+            holders: Vec::new(),
+        }
+    }
+
     /// Gives the holder as it has been noted.
     fn add(&mut self, holder: &Arc<Holder>, time: u64) -> &Arc<Holder> {
         let so_far = || self.holders.iter().map(|(_, tally)| tally.time).sum::<u64>();
@@ -73,12 +88,7 @@ impl OpenWait {
             true => known.thread_name.is_none() && known.stack_trace == holder.stack_trace,
             false => known == holder,
         };
-        let crowd = || Holder {
-            thread_name: None,
-            native_id: None,
-            labels: Labels::default(),
-            stack_trace: holder.stack_trace.clone(),
-        };
+        let crowd = || Holder { stack_trace: holder.stack_trace.clone(), ..Holder::default() };
         match self.holders.iter().rposition(is_it) {
             Some(at) => self.holders[at..].rotate_left(1),
             None if is_in_crowd => self.holders.push((crowd().into(), Tally { time: 0, count: 1 })),
@@ -203,40 +213,19 @@ impl WaitState {
         waiter: impl FnOnce() -> Option<Arc<StackTrace>>,
         now: u64,
     ) {
-        if self
-            .wait
-            .as_ref()
-            .is_none_or(|it| it.cause != cause || now > it.since + LONGEST_BREAK_NS)
-        {
+        let goes_on = |it: &OpenWait| it.cause == cause && now <= it.since + LONGEST_BREAK_NS;
+        if !self.wait.as_ref().is_some_and(goes_on) {
             let waiter = waiter();
-            let has_spun_here = self.wait.as_ref().is_some_and(|it| {
-                (it.cause, &it.waiter) == (Cause::Lock, &waiter)
-                    && now < it.since + LONGEST_PAUSE_NS
-            });
-            if has_spun_here {
-                self.interrupt()
-            } else {
-                self.close()
-            }
-            let is_same = |it: &mut OpenWait| {
-                (it.cause, &it.waiter) == (cause, &waiter) && now < it.since + LONGEST_HANDLER_NS
+            let is_recent = |it: &OpenWait, cause, within| {
+                it.cause == cause && it.waiter == waiter && now < it.since + within
             };
-            self.wait = self.interrupted.take_if(is_same).or_else(|| {
-                let (address, since, unblamed, given, woken_at, holders) = Default::default();
-                let (began, is_presumed) = (now, false);
-                Some(OpenWait {
-                    cause,
-                    waiter,
-                    address,
-                    began,
-                    is_presumed,
-                    since,
-                    unblamed,
-                    given,
-                    woken_at,
-                    holders,
-                })
-            });
+            if self.wait.as_ref().is_some_and(|it| is_recent(it, Cause::Lock, LONGEST_PAUSE_NS)) {
+                self.interrupt();
+            } else {
+                self.close();
+            }
+            let resumed = self.interrupted.take_if(|it| is_recent(it, cause, LONGEST_HANDLER_NS));
+            self.wait = resumed.or_else(|| Some(OpenWait::new(cause, waiter, now)));
         }
         if let Some(wait) = &mut self.wait {
             (wait.address, wait.since) = (Some(address), now);
@@ -257,13 +246,8 @@ impl WaitState {
     }
 
     pub fn present_wait(&self, now: u64) -> Option<PresentWait> {
-        let wait = self.wait.as_ref()?;
-        Some(PresentWait {
-            cause: wait.cause,
-            address: wait.address?,
-            time: now.saturating_sub(wait.began),
-            is_presumed: wait.is_presumed,
-        })
+        let &OpenWait { cause, address, began, is_presumed, .. } = self.wait.as_ref()?;
+        Some(PresentWait { cause, address: address?, time: now.saturating_sub(began), is_presumed })
     }
 
     /// Blames the wait, up to a moment, on a holder.
@@ -271,8 +255,8 @@ impl WaitState {
         let Some(wait) = self.wait.as_mut().filter(|wait| until > wait.since) else { return };
         let from = std::mem::replace(&mut wait.since, until);
         let time = until - from + std::mem::take(&mut wait.unblamed);
-        let (is_lock, is_users) =
-            (wait.cause == Cause::Lock, is_users(&wait.waiter) && is_users(&holder.stack_trace));
+        let is_lock = wait.cause == Cause::Lock;
+        let is_users = is_users(&wait.waiter) && is_users(&holder.stack_trace);
         let holder = wait.add(holder, time);
         if is_lock {
             self.turns.add(Turn { from, until, holder: holder.clone(), is_users });

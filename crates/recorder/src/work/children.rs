@@ -81,13 +81,9 @@ impl Child {
     fn trigger_time(&self) -> RangeInclusive<u64> {
         // A busy machine stretches the delay, and little is lost by mistaking a sibling that was
         // nearly as long.
-        let instance = self.woke.saturating_sub(self.began);
-        let soon = if self.was_thrown {
-            PROMPT_NS.max(instance / 16)
-        } else {
-            AT_ONCE_NS.max(instance / 32)
-        };
-        self.woke - soon.min(instance / 8)..=self.woke
+        let age = self.woke.saturating_sub(self.began);
+        let soon = if self.was_thrown { PROMPT_NS.max(age / 16) } else { AT_ONCE_NS.max(age / 32) };
+        self.woke - soon.min(age / 8)..=self.woke
     }
 }
 
@@ -112,10 +108,9 @@ impl Children {
 
     /// A reader cuts a wait in two. Left so, the cut would look like the starter waking.
     pub fn add_wait(&mut self, segment: Segment, waiting: Waiting) {
+        let continuing = (segment.key(), segment.from, waiting);
         match self.waits.last_mut() {
-            Some((last, how))
-                if (last.key(), last.until, *how) == (segment.key(), segment.from, waiting) =>
-            {
+            Some((last, how)) if (last.key(), last.until, *how) == continuing => {
                 last.join(&segment)
             }
             _ => self.waits.push((segment, waiting)),
@@ -157,9 +152,8 @@ impl Children {
                 let trigger = trigger_of(&children, at).filter(|&it| children[it].ended <= reached);
                 let from =
                     trigger.map_or(children[at].began, |it| children[it].ended).max(wait.from);
-                for segment in
-                    children[at].history.segments.iter().filter_map(|it| it.within(from, reached))
-                {
+                let segments = children[at].history.segments.iter();
+                for segment in segments.filter_map(|it| it.within(from, reached)) {
                     let time = segment.time.min(left);
                     left -= time;
                     keep(Segment { time, ..segment });

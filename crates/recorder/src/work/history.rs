@@ -47,11 +47,10 @@ pub struct History {
 impl History {
     #[inline]
     pub fn add(&mut self, segment: Segment) {
+        let is_dense = |it: &Segment| (it.until - it.from).saturating_sub(it.time) < MOST_SPREAD_NS;
         let may_join = |it: &&mut Segment| {
             let gap =
                 segment.from.saturating_sub(it.until).max(it.from.saturating_sub(segment.until));
-            let is_dense =
-                |it: &Segment| (it.until - it.from).saturating_sub(it.time) < MOST_SPREAD_NS;
             it.key() == segment.key()
                 && (gap < LEAST_LONG_NS && is_dense(it) && is_dense(&segment)
                     || it.time + segment.time < MOST_SPREAD_NS)

@@ -33,9 +33,9 @@ pub struct LogicalPathRef {
     pub role: Role,
     pub is_inside_wait: bool,
     /// It is an event loop's or a pool's own code, whose time belongs to the tasks or to nobody.
-    pub is_in_loop: bool,
+    pub(super) is_in_loop: bool,
     /// So is its caller.
-    pub is_inside_loop: bool,
+    pub(super) is_inside_loop: bool,
 }
 
 impl LogicalPathRef {
@@ -52,13 +52,9 @@ impl LogicalPathRef {
         let is_inside_wait = matches!(above.role, Role::Join | Role::Signal | Role::Outside)
             && !matches!(role, Role::None | Role::Outside);
         let is_in_loop = role == Role::Loop || above.is_in_loop && role != Role::Runner;
-        Self {
-            id,
-            role: if is_inside_wait { above.role } else { role },
-            is_inside_wait,
-            is_in_loop,
-            is_inside_loop: is_in_loop && above.is_in_loop,
-        }
+        let is_inside_loop = is_in_loop && above.is_in_loop;
+        let role = if is_inside_wait { above.role } else { role };
+        Self { id, role, is_inside_wait, is_in_loop, is_inside_loop }
     }
 
     /// `directly` is for code that is no library's for concurrency.
@@ -113,7 +109,7 @@ impl LogicalPaths {
     }
 
     /// Past the limit it is the parent.
-    pub fn child(
+    pub(crate) fn child(
         &self,
         parent: LogicalPathId,
         function: FunctionId,
@@ -138,15 +134,13 @@ impl LogicalPaths {
     }
 
     /// The path that leads to it, outermost first.
-    pub fn functions_above(&self, id: LogicalPathId) -> Vec<FunctionId> {
-        let mut path: Vec<_> =
-            self.table.lock().outwards(id).skip(1).map(|it| it.1.function).collect();
-        path.reverse();
-        path
+    pub(crate) fn functions_above(&self, id: LogicalPathId) -> Vec<FunctionId> {
+        let path: Vec<_> = self.table.lock().outwards(id).skip(1).collect();
+        path.iter().rev().map(|(_, key)| key.function).collect()
     }
 
     /// Where to put work that is started from here.
-    pub fn starter(&self, id: LogicalPathId) -> LogicalPathId {
+    pub(crate) fn starter(&self, id: LogicalPathId) -> LogicalPathId {
         let mut table = self.table.lock();
         table.starters.get(&id).copied().unwrap_or_else(|| {
             let starter = table.without_repeat(id);
@@ -155,7 +149,7 @@ impl LogicalPaths {
     }
 
     /// The same path, less what is above `root`. `moved` remembers the answers for that root.
-    pub fn cut_at(
+    pub(super) fn cut_at(
         &self,
         id: LogicalPathId,
         root: LogicalPathId,
@@ -179,7 +173,7 @@ impl LogicalPaths {
 
     /// Its index in a partition's `logical_paths`, after adding it and its ancestors where they are missing.
     /// With a function to `fold` them into, ancestors of which the partition has none are not spelled out.
-    pub fn place(
+    pub(crate) fn place(
         &self,
         (id, fold): (LogicalPathId, Option<FunctionId>),
         places: &mut FxHashMap<LogicalPathId, u32>,
@@ -198,10 +192,8 @@ impl LogicalPaths {
             for (id, key) in missing.into_iter().rev() {
                 let parent = places.get(&key.parent).copied().unwrap_or(NONE);
                 places.insert(id, logical_paths.len() as u32);
-                logical_paths.push(LogicalPath {
-                    key: LogicalPathKey { parent, ..key },
-                    latency: Default::default(),
-                });
+                let key = LogicalPathKey { parent, ..key };
+                logical_paths.push(LogicalPath { key, latency: Default::default() });
             }
         }
         places.get(&id).copied().unwrap_or(NONE)

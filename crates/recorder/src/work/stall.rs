@@ -1,24 +1,24 @@
 //! Which function is to blame for a task's long step.
 
 use rustc_hash::FxHashMap;
+use yrs_model::FunctionId;
 
 use super::logical_paths::LogicalPathId;
+use crate::Labels;
 
-/// The long calls of one step. `Culprit` is whatever the recorder needs to book one.
-pub struct Step<Culprit> {
+/// The labels of a long call, and the innermost coroutine that it ran in.
+type Culprit = (Labels, FunctionId);
+
+/// The long calls of one step.
+#[derive(Default)]
+pub struct Step {
     calls: FxHashMap<LogicalPathId, (u64, Culprit)>,
     /// When each step of a task that it started eagerly began, with the time of all of those before it.
     others: Vec<(u64, u64)>,
     in_others: u64,
 }
 
-impl<Culprit> Default for Step<Culprit> {
-    fn default() -> Self {
-        Self { calls: FxHashMap::default(), others: Vec::new(), in_others: 0 }
-    }
-}
-
-impl<Culprit> Step<Culprit> {
+impl Step {
     /// How much of the time from a moment up to now was this task's own.
     pub fn length(&self, from: u64, now: u64) -> u64 {
         let first = self.others.get(self.others.partition_point(|it| it.0 < from));

@@ -20,7 +20,7 @@ pub trait LatencySink {
 }
 
 /// As a graph of its own, so that it adds nothing to its starter's.
-pub fn book_alone(sink: &mut impl LatencySink, child: &mut Child) {
+fn book_alone(sink: &mut impl LatencySink, child: &mut Child) {
     let mut moved = FxHashMap::default();
     for segment in child.history.segments.drain(..).filter(|_| child.may_stand_alone) {
         let logical = sink.logical_paths().cut_at(segment.logical, child.root, &mut moved);
@@ -29,24 +29,24 @@ pub fn book_alone(sink: &mut impl LatencySink, child: &mut Child) {
 }
 
 #[derive(Default)]
-pub struct LatencyRouter {
+struct Router {
     /// When it entered each block that it is in.
-    pub blocks: Vec<u64>,
+    blocks: Vec<u64>,
     /// How many captures it has entered.
-    pub captures: u32,
-    pub is_shut: bool,
+    captures: u32,
+    is_shut: bool,
     /// Itself as a child, if its starter may wait for it.
-    pub as_child: Option<(Child, Weak<Ended>)>,
+    as_child: Option<(Child, Weak<Ended>)>,
 }
 
-impl LatencyRouter {
+impl Router {
     /// Whether somebody needs all of its time to be accounted for.
-    pub fn is_timed(&self) -> bool {
+    fn is_timed(&self) -> bool {
         !self.blocks.is_empty() || self.as_child.is_some()
     }
 
     #[inline(always)]
-    pub fn keep(&mut self, sink: &mut impl LatencySink, segment: Segment) {
+    fn keep(&mut self, sink: &mut impl LatencySink, segment: Segment) {
         match &mut self.as_child {
             _ if self.is_shut || segment.time == 0 => return,
             _ if !self.blocks.is_empty() => return sink.add(segment),
@@ -62,19 +62,14 @@ impl LatencyRouter {
 
 pub struct Work {
     pub is_task: bool,
-    covered: Covered,
+    pub covered: Covered,
     children: Option<Children>,
-    router: LatencyRouter,
+    router: Router,
 }
 
 impl Work {
     pub fn new(is_task: bool, now: u64) -> Self {
-        Self {
-            is_task,
-            covered: Covered::up_to(now),
-            children: None,
-            router: LatencyRouter::default(),
-        }
+        Self { is_task, covered: Covered::up_to(now), children: None, router: Router::default() }
     }
 
     pub fn started_by(spawn: Spawn, root: LogicalPathId, is_task: bool, now: u64) -> Self {
@@ -89,10 +84,8 @@ impl Work {
             history: Default::default(),
             may_stand_alone: !is_tagged,
         };
-        let router = LatencyRouter {
-            as_child: children.map(|children| (child, children)),
-            ..LatencyRouter::default()
-        };
+        let as_child = children.map(|children| (child, children));
+        let router = Router { as_child, ..Router::default() };
         Self { router, ..Self::new(is_task, now) }
     }
 
@@ -107,9 +100,8 @@ impl Work {
 
     #[inline]
     pub fn wake(&mut self, is_thrown: bool, now: u64) {
-        if let Some((child, _)) =
-            self.router.as_child.as_mut().filter(|it| is_thrown || !it.0.was_thrown)
-        {
+        let Some((child, _)) = &mut self.router.as_child else { return };
+        if is_thrown || !child.was_thrown {
             (child.woke, child.was_thrown) = (now, is_thrown);
         }
     }
@@ -117,10 +109,6 @@ impl Work {
     /// Whether the open calls should be given their time so far, to bound its memory.
     pub fn needs_cut(&self) -> bool {
         self.covered.stretches() > 64
-    }
-
-    pub fn covered(&mut self) -> &mut Covered {
-        &mut self.covered
     }
 
     pub fn start_child(&mut self, sink: &mut impl LatencySink) -> Weak<Ended> {
@@ -155,9 +143,8 @@ impl Work {
                 _ => router.keep(sink, segment),
             }
         });
-        if waiting != Waiting::Never
-            && children.as_ref().is_some_and(|it| it.has_all_ended() || it.is_full())
-        {
+        let is_due = |it: &Children| it.has_all_ended() || it.is_full();
+        if waiting != Waiting::Never && children.as_ref().is_some_and(is_due) {
             self.resolve(sink);
         }
     }
@@ -217,12 +204,8 @@ impl Work {
         if is_last || !sink.are_a_blocks() {
             self.resolve(sink);
         }
-        if let Some((child, _)) = self
-            .router
-            .as_child
-            .as_mut()
-            .filter(|(it, _)| it.may_stand_alone && !sink.are_a_blocks())
-        {
+        let Some((child, _)) = &mut self.router.as_child else { return };
+        if child.may_stand_alone && !sink.are_a_blocks() {
             book_alone(sink, child);
         }
     }
