@@ -13,8 +13,7 @@ use yrs_system::clock::Stamp;
 use super::account::{Account, AccountOptions, PROGRAM, SubscriberId};
 use super::archive::Size;
 use super::catalog::{Catalog, OwnedPartition};
-use super::shares::OpenCaptures;
-use super::unassembled::Unassembled;
+use super::{OpenCaptures, Unassembled};
 use crate::work::LogicalPaths;
 use crate::{
     Capture, Detail, PartitionGroup, PartitionId, Reader, Recorder, Shared, SubscriptionId, Sums,

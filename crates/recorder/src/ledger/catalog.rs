@@ -6,13 +6,12 @@ use std::sync::Arc;
 use dashmap::DashMap;
 use indexmap::IndexSet;
 use parking_lot::{Mutex, RwLock};
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use yrs_model::error::Result;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use yrs_model::stats::lines::add_line;
 use yrs_model::text::Text;
 use yrs_model::{
-    Context, ContextId, ContextKind, FOLDED_CONTEXT, Function, FunctionId, Gaps, Merger,
-    PartialFunctions, Partition, PartitionKey, Profile, Session, Tag,
+    Context, ContextId, ContextKind, FOLDED_CONTEXT, Function, FunctionId, PartialFunctions,
+    Partition, Session, Tag,
 };
 
 use crate::{OVERFLOW, table_bytes};
@@ -120,41 +119,6 @@ impl Catalog {
 
     pub(super) fn context(&self, id: ContextId) -> Context {
         self.contexts.get(&id).map_or_else(|| unnamed(id), |context| context.clone())
-    }
-
-    /// A profile of the work, with only the contexts and functions that they use.
-    pub(super) fn assemble(
-        &self,
-        session: &Session,
-        contexts: &FxHashMap<ContextId, Context>,
-        work: Vec<OwnedPartition>,
-    ) -> Result<Profile> {
-        let mut merger = Merger::default();
-        let mut gaps = Gaps::default();
-        if !session.partial.is_empty() {
-            gaps.note(PartialFunctions::NOTE);
-        }
-        let session = merger.session(session.clone());
-        let mut ids: FxHashMap<FunctionId, FunctionId> = FxHashMap::default();
-        let mut sources = BTreeMap::new();
-        merger.expect_partitions(work.len());
-        for OwnedPartition { context, tag, mut partition } in work {
-            let mut with_lines: Vec<_> = partition.lines.iter().map(|line| line.function).collect();
-            with_lines.dedup();
-            for id in with_lines {
-                let (file, lines) = (self.functions.get(id).file, self.sources.get(&id));
-                for (&at, text) in lines.as_deref().into_iter().flatten() {
-                    add_line(sources.entry((file.clone(), at)), text.clone());
-                }
-            }
-            partition.fit_overhead();
-            partition.renumber(|id| {
-                *ids.entry(id).or_insert_with(|| merger.function(self.functions.get(id)))
-            });
-            let context = Some(merger.context(contexts[&context].clone()));
-            merger.partition(PartitionKey { session, context, tag }, partition)?;
-        }
-        Ok(Profile { sources, gaps, ..merger.finish() })
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use yrs_model::error::Result;
 use yrs_model::{Clock, Merger, Profile};
 
-use super::unassembled::Unassembled;
+use super::Unassembled;
 
 /// One capture's work.
 #[derive(Default)]

@@ -1,10 +1,14 @@
 //! Work whose ids have yet to be looked up, which needs neither the ledger's lock nor the GIL.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use yrs_model::error::Result;
-use yrs_model::{Context, ContextId, Gaps, Profile, Session};
+use yrs_model::stats::lines::add_line;
+use yrs_model::{
+    Context, ContextId, Gaps, Merger, PartialFunctions, PartitionKey, Profile, Session,
+};
 
 use super::catalog::{Catalog, OwnedPartition};
 
@@ -35,12 +39,38 @@ impl Unassembled {
         self.work.iter().map(|it| it.partition.paths.len() + it.partition.edges.len()).sum()
     }
 
+    /// A profile of the work, with only the contexts and functions that the work uses.
     pub fn assemble(self) -> Result<Profile> {
-        let mut profile = match self.source {
-            Some((catalog, session)) => catalog.assemble(&session, &self.contexts, self.work)?,
-            None => Profile::default(),
+        let mut gaps = Gaps::default();
+        let Some((catalog, session)) = self.source else {
+            gaps.add(self.gaps);
+            return Ok(Profile { gaps, ..Profile::default() });
         };
-        profile.gaps.add(self.gaps);
-        Ok(profile)
+        if !session.partial.is_empty() {
+            gaps.note(PartialFunctions::NOTE);
+        }
+        gaps.add(self.gaps);
+        let mut merger = Merger::default();
+        let session = merger.session(Session::clone(&session));
+        let mut ids = FxHashMap::default();
+        let mut sources = BTreeMap::new();
+        merger.expect_partitions(self.work.len());
+        for OwnedPartition { context, tag, mut partition } in self.work {
+            let mut with_lines: Vec<_> = partition.lines.iter().map(|line| line.function).collect();
+            with_lines.dedup();
+            for id in with_lines {
+                let (file, lines) = (catalog.functions.get(id).file, catalog.sources.get(&id));
+                for (&at, text) in lines.as_deref().into_iter().flatten() {
+                    add_line(sources.entry((file.clone(), at)), text.clone());
+                }
+            }
+            partition.fit_overhead();
+            partition.renumber(|id| {
+                *ids.entry(id).or_insert_with(|| merger.function(catalog.functions.get(id)))
+            });
+            let context = Some(merger.context(self.contexts[&context].clone()));
+            merger.partition(PartitionKey { session, context, tag }, partition)?;
+        }
+        Ok(Profile { sources, gaps, ..merger.finish() })
     }
 }

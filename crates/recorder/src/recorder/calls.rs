@@ -3,13 +3,13 @@
 use yrs_model::{ContextId, NONE};
 use yrs_system::clock::{OverheadKind, Stamp, Wait};
 
-use crate::call::{Activation, Call, Callee, Ending, Extra, NodeRef, flag};
 use crate::stack::{LineCursor, ParkedStacks, Stack};
 use crate::sums::{Shared, Sums};
 use crate::suspensions::{SuspendedLine, Suspension, Suspensions};
 use crate::tasks::{TaskTracker, Tasks};
 use crate::waits::Waits;
 use crate::work::Waiting;
+use crate::{Activation, Call, Callee, Ending, Extra, NodeRef, flag};
 
 /// No part calls the recorder. Suspensions, tasks and waits use only the stack and the sums, and the
 /// stack uses only the sums.

@@ -2,8 +2,8 @@
 
 use yrs_system::clock::{Clocks, Stamp, SystemClocks, ThreadClock};
 
-use super::calls::Recorder;
-use crate::call::{Activation, Callee};
+use super::Recorder;
+use crate::{Activation, Callee};
 
 #[repr(C)] // Keeps what every event reads side by side.
 pub struct Clocked<C = SystemClocks> {

@@ -3,9 +3,9 @@
 use yrs_model::FunctionId;
 use yrs_system::clock::Stamp;
 
-use super::calls::Recorder;
-use crate::call::{Activation, Call, Ending, flag};
+use super::Recorder;
 use crate::work::Waiting;
+use crate::{Activation, Call, Ending, flag};
 
 /// A generator or coroutine whose steps the recorder is not told about.
 #[derive(Clone, Copy, Debug)]

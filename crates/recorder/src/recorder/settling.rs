@@ -5,13 +5,12 @@ use yrs_model::Measure;
 use yrs_model::error::Result;
 use yrs_system::clock::Stamp;
 
-use super::calls::Recorder;
-use crate::call::{NodeRef, PartitionId};
+use super::Recorder;
 use crate::stack::{Parked, ParkedStacks, Running, Stack};
 use crate::sums::{IdHolder, OpenPartition, Sums};
 use crate::suspensions::Suspensions;
-use crate::table_bytes;
 use crate::tasks::{TaskTracker, Tasks};
+use crate::{NodeRef, PartitionId, table_bytes};
 
 /// The parts that hold ids into the sums.
 struct OpenWork<'a> {

@@ -3,10 +3,10 @@
 use yrs_model::{Measure, NONE};
 use yrs_system::clock::{OverheadKind, Stamp};
 
-use super::calls::Recorder;
-use crate::call::{Activation, Callee, Ending, NodeRef, flag};
+use super::Recorder;
 use crate::suspensions::{Progress, Suspension};
 use crate::work::Waiting;
+use crate::{Activation, Callee, Ending, NodeRef, flag};
 
 /// How a step begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

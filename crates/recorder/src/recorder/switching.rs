@@ -3,12 +3,12 @@
 use yrs_model::FunctionId;
 use yrs_system::clock::Stamp;
 
-use super::calls::Recorder;
-use crate::call::{Activation, Call, flag};
+use super::Recorder;
 use crate::stack::Stack;
 use crate::suspensions::Progress;
 use crate::tasks::{CodeFrame, TaskTracker};
 use crate::work::Waiting;
+use crate::{Activation, Call, flag};
 
 impl Recorder {
     /// After a lapse in events: ends the calls above the innermost that is still running.
@@ -24,15 +24,10 @@ impl Recorder {
     }
 
     /// Ends the open calls, on every stack, whose exits will no longer be reported. Regions stay.
-    pub fn end_unreported(
-        &mut self,
-        is_unreported: impl Fn(Activation, FunctionId) -> bool,
-        now: Stamp,
-    ) {
+    pub fn end_unreported(&mut self, is_lost: impl Fn(Activation, FunctionId) -> bool, now: Stamp) {
         self.on_each_stack(now, |recorder, now| {
             let function = |call: &Call| recorder.sums.tree.paths[call.path].function;
-            let ends =
-                |it: &Call| !it.has(flag::REGION) && is_unreported(it.activation, function(it));
+            let ends = |it: &Call| !it.has(flag::REGION) && is_lost(it.activation, function(it));
             let ending: Vec<bool> = recorder.stack.calls.iter().map(ends).collect();
             let Some(depth) = ending.iter().position(|&ends| ends) else { return };
             for call in recorder.lift(depth, now, |at, _| !ending[at]) {

@@ -2,9 +2,8 @@
 
 use yrs_system::clock::Stamp;
 
-use super::calls::Recorder;
-use crate::call::{Activation, Call, Callee, Extra, PartitionId, flag};
-use crate::{SubscriptionId, Subscriptions};
+use super::Recorder;
+use crate::{Activation, Call, Callee, Extra, PartitionId, SubscriptionId, Subscriptions, flag};
 
 /// A frame that is running, whether or not its entry was seen.
 #[derive(Clone, Copy)]

@@ -6,11 +6,10 @@ use std::collections::BTreeMap;
 use yrs_model::{ContextId, FunctionId, NONE};
 use yrs_system::clock::Stamp;
 
-use super::calls::Recorder;
-use crate::Labels;
-use crate::call::{Activation, Call, PathId, flag};
+use super::Recorder;
 use crate::stack::{Stack, Verdict};
 use crate::suspensions::Suspension;
+use crate::{Activation, Call, Labels, PathId, flag};
 
 #[derive(Clone, Copy)]
 pub struct OpenCall {

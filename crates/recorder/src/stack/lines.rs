@@ -3,9 +3,9 @@
 use yrs_model::Measure;
 use yrs_system::clock::Stamp;
 
-use super::open_calls::{LineCursor, Stack};
-use crate::call::{PartitionId, flag};
+use super::{LineCursor, Stack};
 use crate::sums::{LineKey, LineSlot, Sums, add_time};
+use crate::{PartitionId, flag};
 
 impl Stack {
     /// The interpreter frame at `frame` has reached a line.
@@ -55,12 +55,7 @@ impl Stack {
     }
 
     #[inline(never)]
-    fn open_line<'a>(
-        &mut self,
-        sums: &'a mut Sums,
-        key: LineKey,
-        since: Stamp,
-    ) -> &'a mut LineSlot {
+    fn open_line<'a>(&mut self, sums: &'a mut Sums, key: LineKey, now: Stamp) -> &'a mut LineSlot {
         let partition = sums.partition;
         let entry = sums.partitions[partition].lines.entry(key);
         let (slot, line) = (entry.index() as u32, entry.or_default());
@@ -69,7 +64,7 @@ impl Stack {
             *self.outer_lines.entry((outer.partition, outer.slot)).or_default() += 1;
         }
         let is_outermost = self.outer_lines.get(&(partition, slot)).is_none_or(|&n| n == 0);
-        self.cursors.push(LineCursor { partition, slot, is_outermost, since });
+        self.cursors.push(LineCursor { partition, slot, is_outermost, since: now });
         line
     }
 

@@ -2,9 +2,9 @@
 
 use yrs_model::NONE;
 
-use super::open_calls::Stack;
-use crate::call::{Callee, NodeRef, PartitionId, PathId};
+use super::Stack;
 use crate::sums::{Enclosures, Key, Sums};
+use crate::{Callee, NodeRef, PartitionId, PathId};
 
 impl Stack {
     #[inline(always)]

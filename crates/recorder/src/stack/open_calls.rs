@@ -4,10 +4,9 @@ use rustc_hash::FxHashMap;
 use yrs_model::NONE;
 use yrs_system::clock::Stamp;
 
-use super::recursion::RecursionIndex;
-use super::running::{Away, Running, WorkId};
-use crate::call::{Activation, Call, Ending, Extra, NodeId, NodeRef, PartitionId, flag};
+use super::{Away, RecursionIndex, Running, WorkId};
 use crate::sums::{OpenPartitions, Split, Sums, Tree, add_time};
+use crate::{Activation, Call, Ending, Extra, NodeId, NodeRef, PartitionId, flag};
 
 /// The line that a call is on.
 pub struct LineCursor {
@@ -149,17 +148,10 @@ impl Stack {
         NodeRef { path, node, overflow: self.extra(depth).overflow }
     }
 
-    /// A step of a call that has taken `earlier` already.
+    /// Pushes a step of a call that has `spent` this much wall time already.
     #[inline(always)]
-    pub fn push_step(
-        &mut self,
-        place: NodeRef,
-        at: Activation,
-        flags: u8,
-        earlier: u64,
-        now: Stamp,
-    ) {
-        self.push_resumed(place, at, flags, (earlier, earlier), now);
+    pub fn push_step(&mut self, place: NodeRef, at: Activation, flags: u8, spent: u64, now: Stamp) {
+        self.push_resumed(place, at, flags, (spent, spent), now);
     }
 
     /// See [`Extra`] for the two times.

@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 use yrs_model::{Cause, Measure};
 use yrs_system::clock::Stamp;
 
-use super::open_calls::Stack;
-use crate::call::PartitionId;
+use super::Stack;
+use crate::PartitionId;
 use crate::sums::{OpenPartitions, Split, Sums};
 
 /// The stack of a greenlet that is switched out.

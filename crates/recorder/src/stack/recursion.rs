@@ -6,9 +6,8 @@
 use rustc_hash::FxHashMap;
 use yrs_model::{FunctionId, NONE};
 
-use crate::call::{Call, Callee, PartitionId, flag};
 use crate::sums::{Enclosure, Enclosures, OpenPartitions, Reach, Tree};
-use crate::table_bytes;
+use crate::{Call, Callee, PartitionId, flag, table_bytes};
 
 type Key = u64;
 

@@ -2,7 +2,7 @@
 
 use yrs_model::ContextId;
 
-use crate::call::PartitionId;
+use crate::PartitionId;
 use crate::work::{LogicalPathRef, Step, Waiting, Work};
 
 pub type WorkId = u32;

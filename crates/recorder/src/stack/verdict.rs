@@ -3,8 +3,8 @@
 use yrs_model::FunctionId;
 use yrs_system::clock::Stamp;
 
-use super::open_calls::Stack;
-use crate::call::Activation;
+use super::Stack;
+use crate::Activation;
 use crate::sums::Sums;
 
 /// A call or a step that computes for this long is worth seeing every time.

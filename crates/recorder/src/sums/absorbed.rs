@@ -8,10 +8,9 @@ use rustc_hash::FxBuildHasher;
 use yrs_model::error::Result;
 use yrs_model::{NONE, ORIGINS_KEPT};
 
-use super::enclosure::Enclosures;
+use super::Enclosures;
 use super::values::{CommonValues, PathValues, RareValues};
-use crate::call::PathId;
-use crate::table_bytes;
+use crate::{PathId, table_bytes};
 
 struct Entry {
     common: CommonValues,

@@ -34,6 +34,7 @@ pub struct Budget {
 }
 
 /// What one recorder has of a budget. Dropping it gives that back.
+#[derive(Default)]
 pub struct Reservation {
     budget: Arc<Budget>,
     count: usize,

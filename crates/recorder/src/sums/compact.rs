@@ -4,10 +4,9 @@ use rustc_hash::FxHashSet;
 use yrs_model::error::Result;
 use yrs_model::{NONE, Values};
 
+use super::Sums;
 use super::absorbed::Absorbed;
-use super::totals::Sums;
-use crate::call::{NodeRef, PartitionId};
-use crate::next_serial;
+use crate::{NodeRef, PartitionId, next_serial};
 
 /// Below this, compacting would cost more than it frees.
 const LEAST_WORTH_COMPACTING: usize = 64;

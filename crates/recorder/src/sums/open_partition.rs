@@ -14,9 +14,10 @@ use yrs_system::clock::Stamp;
 
 use super::absorbed::Absorbed;
 use super::blames::Blames;
-use crate::call::{NodeId, PartitionId};
 use crate::work::LogicalPathId;
-use crate::{Labels, Reader, SubscriptionId, Subscriptions, next_serial, table_bytes};
+use crate::{
+    Labels, NodeId, PartitionId, Reader, SubscriptionId, Subscriptions, next_serial, table_bytes,
+};
 
 /// A function and a line number.
 pub type LineKey = (FunctionId, u32);

@@ -8,8 +8,7 @@ use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 use yrs_model::{FunctionId, NONE};
 
-use crate::call::{Callee, NodeId, PartitionId, PathId};
-use crate::table_bytes;
+use crate::{Callee, NodeId, PartitionId, PathId, table_bytes};
 
 /// The function id that stands for the paths that did not fit the budget.
 pub const OVERFLOW: FunctionId = 0;

@@ -6,12 +6,10 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use yrs_model::{FunctionId, Level, Line, NONE, Nesting, ORIGINS_KEPT, Partition, Record};
 
-use super::enclosure::Reader;
-use super::open_partition::{OpenPartition, PartitionGroup};
 use super::paths::{Caller, OVERFLOW};
-use super::totals::Sums;
 use super::values::{CommonValues, PathValues, RareValues};
-use crate::call::{Callee, PartitionId, PathId};
+use super::{OpenPartition, PartitionGroup, Reader, Sums};
+use crate::{Callee, NodeId, PartitionId, PathId};
 
 /// Which partitions to read.
 #[derive(Clone, Debug)]
@@ -52,12 +50,7 @@ impl Sums {
     }
 
     /// What is booked to a partition. Callers in other partitions appear as paths with no measures.
-    pub(crate) fn read(
-        &self,
-        id: PartitionId,
-        reader: Reader,
-        detail: Detail,
-    ) -> Option<Partition> {
+    pub fn read(&self, id: PartitionId, reader: Reader, detail: Detail) -> Option<Partition> {
         let partition = &self.partitions[id];
         let contention = partition.blames.as_ref().map(|it| it.read()).unwrap_or_default();
         let mut read = Partition { values: partition.values, contention, ..Partition::default() };
@@ -119,7 +112,7 @@ impl Sums {
         let mut placed = Placed::new(self.tree.paths.len(), size);
         read.paths.reserve_exact(size.min(self.tree.paths.len()));
         if self.partitions.len() > 1 {
-            self.fold_deep_callers(partition, &mut placed, &mut read.paths);
+            self.fold_deep_callers(&partition.nodes, &mut placed, &mut read.paths);
         }
         let fold = (!read.paths.is_empty()).then_some(OVERFLOW);
         // On a chain of iterators, `for_each` is faster than `for`.
@@ -175,14 +168,9 @@ impl Sums {
 
     /// Each partition repeats the path that leads to it, so a recursion with a tag for each level would
     /// take the square of its depth. Such a path keeps only its last call, under the mark for folding.
-    fn fold_deep_callers(
-        &self,
-        partition: &OpenPartition,
-        placed: &mut Placed,
-        records: &mut Vec<Record>,
-    ) {
+    fn fold_deep_callers(&self, nodes: &[NodeId], placed: &mut Placed, records: &mut Vec<Record>) {
         let record = |link, function| Record { link, function, ..Record::default() };
-        for caller in partition.nodes.iter().filter_map(|&node| self.tree.deep_caller(node)) {
+        for caller in nodes.iter().filter_map(|&node| self.tree.deep_caller(node)) {
             if records.is_empty() {
                 records.push(record(NONE, OVERFLOW));
             }

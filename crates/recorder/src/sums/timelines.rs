@@ -9,7 +9,7 @@ use yrs_model::{Arrow, ContextId, Dropped, Event, MOST_EVENTS, Tag, Timeline};
 use yrs_system::clock::{WallClock, since_epoch};
 use yrs_system::memory;
 
-use super::open_partition::Owner;
+use super::Owner;
 use crate::{Labels, SubscriptionId};
 
 type TimelineKey = (ContextId, Option<Tag>);

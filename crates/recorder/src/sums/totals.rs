@@ -9,12 +9,10 @@ use yrs_system::clock::{Meter, Stamp};
 
 use super::absorbed::Absorbed;
 use super::budget::{Budgets, Reservation};
-use super::open_partition::{OpenPartition, OpenPartitions, Owner, add_time};
 use super::timelines::Timelines;
-use super::tree::Tree;
-use crate::call::{NodeId, NodeRef, PartitionId, PathId};
+use super::{OpenPartition, OpenPartitions, Owner, Tree, add_time};
 use crate::work::{LogicalPathRef, LogicalPaths};
-use crate::{Labels, Subscriptions, table_bytes};
+use crate::{Labels, NodeId, NodeRef, PartitionId, PathId, Subscriptions, table_bytes};
 
 #[derive(Clone)]
 pub struct Shared {

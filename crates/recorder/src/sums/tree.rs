@@ -16,12 +16,10 @@ use yrs_system::clock::Stamp;
 
 use super::absorbed::Absorbed;
 use super::budget::{Budget, Reservation};
-use super::enclosure::Enclosures;
-use super::open_partition::OpenPartitions;
 use super::paths::{Caller, LatestNode, OVERFLOW, Paths};
 use super::values::{CommonValues, PathValues, RareValues};
-use crate::call::{Call, Callee, Ending, Extra, NodeId, NodeRef, PartitionId, PathId, flag};
-use crate::table_bytes;
+use super::{Enclosures, OpenPartitions};
+use crate::{Call, Callee, Ending, Extra, NodeId, NodeRef, PartitionId, PathId, flag, table_bytes};
 
 #[derive(Clone, Copy)]
 #[repr(C)] // Keeps what every call updates side by side.
@@ -51,6 +49,7 @@ impl Node {
 }
 
 /// Parents come before their children.
+#[derive(Default)]
 #[repr(C)]
 pub struct Tree {
     nodes: Vec<Node>,
@@ -68,17 +67,7 @@ pub struct Tree {
 
 impl Tree {
     pub fn new(budget: Arc<Budget>) -> Self {
-        let (nodes, paths, rare, displaced, edges) = Default::default();
-        Self {
-            nodes,
-            paths,
-            rare,
-            displaced,
-            edges,
-            reservation: Reservation::new(budget),
-            #[cfg(test)]
-            finished_calls: Vec::new(),
-        }
+        Self { reservation: Reservation::new(budget), ..Self::default() }
     }
 
     pub fn len(&self) -> usize {

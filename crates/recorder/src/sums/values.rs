@@ -6,8 +6,8 @@ use yrs_model::error::Result;
 use yrs_model::{COLUMNS, Histogram, LEAST_LONG_NS, Measure, SparseValues, Values};
 use yrs_system::clock::Stamp;
 
-use super::enclosure::Enclosures;
-use crate::call::PathId;
+use super::Enclosures;
+use crate::PathId;
 
 /// The values of a node, or of an absorbed entry, with what they are keyed by.
 pub type PathValues<'a> = (PathId, Enclosures, &'a CommonValues, Option<&'a RareValues>);

@@ -6,11 +6,11 @@
 
 use rustc_hash::FxHashMap;
 
-use super::suspension::Suspension;
-use crate::call::{Activation, NodeRef, PathId};
+use super::Suspension;
 use crate::dense_map::DenseMap;
 use crate::stack::{RecursionIndex, Stack};
 use crate::sums::{Sums, Tree};
+use crate::{Activation, NodeRef, PathId};
 
 /// Regions that were open in a frame when it suspended, innermost first.
 pub(super) type HeldRegions = FxHashMap<usize, Vec<Suspension>>;

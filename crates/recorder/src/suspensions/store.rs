@@ -4,12 +4,11 @@ use yrs_system::clock::Stamp;
 use yrs_system::memory::prefetch;
 
 use super::chain::{Chain, HeldRegions};
-use super::suspension::{Progress, Suspension};
-use crate::call::{Activation, Callee, flag};
+use super::{Progress, Suspension};
 use crate::dense_map::DenseMap;
 use crate::stack::{Stack, WorkId};
 use crate::sums::Sums;
-use crate::table_bytes;
+use crate::{Activation, Callee, flag, table_bytes};
 
 /// How many entries ahead to prefetch: more than most tasks have suspended at once.
 const FETCHED_AHEAD: usize = 8;

@@ -2,9 +2,9 @@
 
 use yrs_model::{Measure, NONE};
 
-use crate::call::{Call, Ending, Extra, NodeRef, PartitionId, flag};
 use crate::stack::WorkId;
 use crate::sums::{Sums, Tree};
+use crate::{Call, Ending, Extra, NodeRef, PartitionId, flag};
 
 /// What a thread needs to know to continue a call that another thread suspended.
 #[derive(Clone, Copy, Debug)]

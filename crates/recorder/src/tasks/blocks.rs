@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use yrs_model::NONE;
 
-use super::tracker::TaskTracker;
+use super::TaskTracker;
 use crate::Labels;
 
 /// What the running code is about to do.

@@ -2,10 +2,10 @@
 
 use yrs_model::{Cause, LEAST_LONG_NS, NONE, Spent, What};
 
-use super::tracker::TaskTracker;
-use crate::call::{Call, Ending, PartitionId, flag};
+use super::TaskTracker;
 use crate::stack::{Away, ParkedStacks, Running};
 use crate::work::{LogicalPathRef, Waiting, Work};
+use crate::{Call, Ending, PartitionId, flag};
 
 /// A coroutine that takes less than this by itself only passes an `await` on.
 const THIN_NS: u64 = 5_000;

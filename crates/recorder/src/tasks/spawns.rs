@@ -6,11 +6,10 @@ use yrs_model::{ContextId, FunctionId, LEAST_STALL_NS, NONE, Role};
 use yrs_system::clock::Stamp;
 use yrs_system::memory::prefetch;
 
-use super::tracker::TaskTracker;
-use crate::Labels;
-use crate::call::{Activation, Callee, Ending, NodeRef, flag};
+use super::TaskTracker;
 use crate::stack::{Running, Stack, WorkId};
 use crate::work::{Kind, LogicalPathId, Spawn, Waiting, Work};
+use crate::{Activation, Callee, Ending, Labels, NodeRef, flag};
 
 /// The address of a frame's code, and its function.
 pub type CodeFrame = (usize, FunctionId);

@@ -5,12 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHashMap;
 use yrs_model::{Arrow, Latency, NONE, What};
 
-use crate::Subscriptions;
-use crate::call::{Ending, PartitionId, flag};
 use crate::dense_map::DenseMap;
 use crate::stack::{Running, Stack, WorkId};
 use crate::sums::{Owner, Sums};
 use crate::work::{LatencySink, LogicalPathRef, LogicalPaths, Segment, Spawn, Work};
+use crate::{Ending, PartitionId, Subscriptions, flag};
 
 #[derive(Default)]
 pub struct Tasks {

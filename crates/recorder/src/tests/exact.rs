@@ -3,7 +3,7 @@
 use yrs_model::Measure::*;
 use yrs_model::{Grouping, Selection, Tag};
 
-use super::rig::{FIRST_SUBSCRIBER, Rig, edges, in_ticks, totals};
+use super::rig::{FIRST_SUBSCRIBER, Rig, edges, in_ticks, select_tag, totals};
 use crate::ledger::Reading;
 use crate::*;
 
@@ -120,8 +120,7 @@ fn recursion_across_tags_is_right_in_the_whole_and_in_each_tag() {
     let mut rig = Rig::new(100);
     rig.call(1, 1).pass(10, 10).tag(Some(5)).call(1, 2).pass(3, 3).exit(1, 2).tag(None).exit(1, 1);
     let whole = rig.profile();
-    let tagged = whole.select(&Selection { tags: vec![Tag::Int(5)], ..Selection::default() });
-    let (whole, tagged) = (totals(&whole)[&1], totals(&tagged.unwrap())[&1]);
+    let (whole, tagged) = (totals(&whole)[&1], totals(&select_tag(&whole, 5))[&1]);
     assert_eq!((whole[OnStack], whole.outermost_calls), (13, 1));
     assert_eq!((tagged[OnStack], tagged.outermost_calls), (3, 1));
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use yrs_model::{Cause, FunctionId, FunctionKind, Measure, Profile, Selection, Tag, What};
+use yrs_model::{Cause, FunctionId, FunctionKind, Measure, Profile, Tag, What};
 
-use super::rig::{Rig, TICK};
+use super::rig::{Rig, TICK, select_tag};
 use crate::Entry::*;
 use crate::work::Kind;
 use crate::{Crossing, Labels};
@@ -176,10 +176,9 @@ fn an_inner_tags_time_counts_once_in_the_whole_and_once_in_the_outer_tag() {
     let mut rig = Rig::new(100);
     rig.begin(1).enter(1).work(2).start(2).wait(1).begin(2).enter(2).wait(2).tag(None).pass(50, 0);
     rig.tag(Some(2)).wake(2).leave(Some(1)).end(2).wake(1).leave(None);
-    let (whole, outer) =
-        (rig.profile(), Selection { tags: vec![Tag::Int(1)], ..Selection::default() });
+    let whole = rig.profile();
     assert_widths(&whole, &[("1", 2), ("1>2~", 50)]);
-    assert_widths(&whole.select(&outer).unwrap(), &[("1", 2), ("1>2#", 50)]);
+    assert_widths(&select_tag(&whole, 1), &[("1", 2), ("1>2#", 50)]);
 }
 
 #[test]

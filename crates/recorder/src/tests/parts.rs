@@ -4,12 +4,11 @@ use yrs_model::{Cause, Measure, NONE, Role, Tag};
 use yrs_system::clock::{Stamp, Wait};
 
 use super::rig::{Reported, at};
-use crate::call::{NodeRef, flag};
 use crate::stack::Stack;
 use crate::suspensions::{Suspension, Suspensions};
 use crate::tasks::{TaskTracker, Tasks};
 use crate::work::LogicalPaths;
-use crate::{Labels, Shared, Sums, Waits};
+use crate::{Labels, NodeRef, Shared, Sums, Waits, flag};
 
 const COROUTINE: u8 = flag::RESUMABLE | flag::AWAITS;
 
@@ -59,8 +58,8 @@ fn the_stack_gives_a_node_to_each_path_and_books_open_calls_once() {
 fn a_suspension_books_its_awaiting_unless_other_code_has_its_frame() {
     for (function, awaited) in [(1, 6), (2, 0)] {
         let (mut stack, mut sums) = (Stack::default(), running_sums());
-        let (place, mut all) =
-            (push(&mut stack, &mut sums, 1, COROUTINE, 0), Suspensions::default());
+        let place = push(&mut stack, &mut sums, 1, COROUTINE, 0);
+        let mut all = Suspensions::default();
         all.by_frame.insert(1, Suspension::of(&stack.calls[0], stack.extra(0), true, 4));
         sums.partitions[sums.partition].awaiting += 1;
         let elapsed = all.take(at(function, 1), &mut sums, 10).map(|it| it.progress.elapsed);

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use yrs_model::Measure::*;
-use yrs_model::{Cause, FunctionId, Profile, Selection, Tag, Totals, Weight};
+use yrs_model::{Cause, Clock, FunctionId, Profile, Selection, Tag, Totals, Weight};
 
-use super::rig::{FIRST_SUBSCRIBER, Rig, TICK, assert_totals_cover_their_parts, edges, totals};
+use super::rig::{FIRST_SUBSCRIBER, Rig, TICK, edges, select_tag, totals};
 use crate::ledger::{Reading, SubscriberId};
 use crate::{Capture, Entry, Labels, Wanted};
 
@@ -192,7 +192,17 @@ impl Reference {
     }
 }
 
-/// Gives both the same events.
+/// Own time is checked as it is stored, without the floor that a row's total has.
+fn assert_totals_cover_their_parts(profile: &Profile, seed: u64) {
+    for row in profile.function_rows().into_iter().chain(profile.edge_rows()) {
+        let (totals, shown) = (row.totals, |measure| row.totals.get(measure, Clock::Wall));
+        assert!(totals[WallOwn] <= totals[OnStack], "seed {seed}: {row:?}");
+        assert!(totals[CpuOwn] <= totals[CpuTotal], "seed {seed}: {row:?}");
+        assert!(shown(MaxCall) <= shown(WallTotal), "seed {seed}: {row:?}");
+    }
+}
+
+/// Gives the same random events to the recorder and to the reference.
 struct Scenario {
     random: fastrand::Rng,
     rig: Rig,
@@ -344,9 +354,9 @@ impl Scenario {
         let whole = Profile::merge(expected.windows.into_iter().chain([last])).unwrap();
         assert_eq!(totals(&whole), expected.totals, "seed {seed}, {who:?}");
         assert_eq!(edges(&whole), expected.edges, "seed {seed}, {who:?}");
-        let tagged = |tag| Selection { tags: vec![Tag::Int(tag)], ..Selection::default() };
-        for selection in [Selection::default(), tagged(0), tagged(1)] {
-            assert_totals_cover_their_parts(&whole.select(&selection).unwrap(), seed);
+        assert_totals_cover_their_parts(&whole.select(&Selection::default()).unwrap(), seed);
+        for tag in [0, 1] {
+            assert_totals_cover_their_parts(&select_tag(&whole, tag), seed);
         }
         for (_, partition) in &whole.partitions {
             for cause in Cause::HELD {

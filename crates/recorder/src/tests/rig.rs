@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use yrs_model::{
     Cause, Clock, Dropped, Function, FunctionId, Gaps, Measure, MeasureSet, Profile, STORED,
-    Session, Tag, Tally, Totals,
+    Selection, Session, Tag, Tally, Totals,
 };
 use yrs_system::clock::{Clocks, Stamp};
 
@@ -279,6 +279,10 @@ impl Rig {
     }
 }
 
+pub fn select_tag(profile: &Profile, tag: i128) -> Profile {
+    profile.select(&Selection { tags: vec![Tag::Int(tag)], ..Selection::default() }).unwrap()
+}
+
 pub fn at(function: FunctionId, frame: usize) -> Activation {
     Activation { code: function as usize, frame }
 }
@@ -302,15 +306,4 @@ pub fn edges(profile: &Profile) -> BTreeMap<(u32, u32), Totals> {
     let line = |id| profile.function(id).line;
     let rows = profile.edge_rows().into_iter();
     rows.map(|row| ((line(row.caller), line(row.function)), in_ticks(row.totals))).collect()
-}
-
-/// Own time is checked as it is stored, without the floor that a row's total has.
-pub fn assert_totals_cover_their_parts(profile: &Profile, seed: u64) {
-    use yrs_model::Measure::*;
-    for row in profile.function_rows().into_iter().chain(profile.edge_rows()) {
-        let (totals, shown) = (row.totals, |measure| row.totals.get(measure, Clock::Wall));
-        assert!(totals[WallOwn] <= totals[OnStack], "seed {seed}: {row:?}");
-        assert!(totals[CpuOwn] <= totals[CpuTotal], "seed {seed}: {row:?}");
-        assert!(shown(MaxCall) <= shown(WallTotal), "seed {seed}: {row:?}");
-    }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use yrs_model::ContextId;
 
 use super::history::{History, Segment};
-use super::logical_paths::{LogicalPathId, Waiting};
+use super::{LogicalPathId, Waiting};
 
 /// Past this many waits, or this many that have ended, they are resolved though other work goes on.
 const MOST_UNRESOLVED: usize = 256;

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use yrs_model::{LEAST_LONG_NS, Spent};
 
-use super::logical_paths::LogicalPathId;
+use super::LogicalPathId;
 
 const MOST_SEGMENTS: usize = 256;
 /// So little time may be put anywhere in a longer stretch.

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use yrs_model::FunctionId;
 
-use super::logical_paths::LogicalPathId;
+use super::LogicalPathId;
 use crate::Labels;
 
 /// The labels of a long call, and the innermost coroutine that it ran in.

@@ -7,8 +7,7 @@ use yrs_model::Spent;
 
 use super::children::{Child, Children, Ended, Spawn};
 use super::covered::{Covered, Stretch};
-use super::history::Segment;
-use super::logical_paths::{LogicalPathId, LogicalPathRef, LogicalPaths, Waiting};
+use super::{LogicalPathId, LogicalPathRef, LogicalPaths, Segment, Waiting};
 
 /// Where latency goes once it is known to be on a critical path.
 pub trait LatencySink {
