@@ -10,11 +10,11 @@ use rustc_hash::FxBuildHasher;
 use crate::table_bytes;
 
 /// So many places may be empty, besides two for each value.
-const SPARE_PLACES: usize = 256;
+const SPARE_SLOTS: usize = 256;
 
 pub struct DenseMap<V> {
     /// Not the standard library's, whose lookups are not inlined.
-    places: HashMap<usize, usize, FxBuildHasher>,
+    slots: HashMap<usize, usize, FxBuildHasher>,
     values: Vec<Option<V>>,
     /// How many places there may be before the empty ones are next dropped.
     most: usize,
@@ -22,61 +22,61 @@ pub struct DenseMap<V> {
 
 impl<V> Default for DenseMap<V> {
     fn default() -> Self {
-        Self { places: HashMap::default(), values: Vec::new(), most: SPARE_PLACES }
+        Self { slots: HashMap::default(), values: Vec::new(), most: SPARE_SLOTS }
     }
 }
 
 impl<V> DenseMap<V> {
     /// What a visit to all values costs.
-    pub fn places(&self) -> usize {
+    pub fn slots(&self) -> usize {
         self.values.len()
     }
 
     #[inline(always)]
     pub fn get(&self, key: usize) -> Option<&V> {
-        self.values.get(*self.places.get(&key)?)?.as_ref()
+        self.values.get(*self.slots.get(&key)?)?.as_ref()
     }
 
-    /// Also shows `fetch` what is so many places further on.
+    /// Also shows `fetch` what is so many slots further on.
     #[inline(always)]
-    pub fn place_in_turn(
+    pub fn prefetching_slot(
         &mut self,
         key: usize,
         ahead: usize,
         fetch: impl FnOnce(&Option<V>),
     ) -> Option<&mut Option<V>> {
-        let place = *self.places.get(&key)?;
-        if let Some(later) = self.values.get(place + ahead) {
+        let slot = *self.slots.get(&key)?;
+        if let Some(later) = self.values.get(slot + ahead) {
             fetch(later);
         }
-        self.values.get_mut(place)
+        self.values.get_mut(slot)
     }
 
     pub fn get_mut(&mut self, key: usize) -> Option<&mut V> {
-        self.place_in_turn(key, 0, |_| {})?.as_mut()
+        self.prefetching_slot(key, 0, |_| {})?.as_mut()
     }
 
     pub fn remove(&mut self, key: usize) -> Option<V> {
-        self.place_in_turn(key, 0, |_| {})?.take()
+        self.prefetching_slot(key, 0, |_| {})?.take()
     }
 
     #[inline(always)]
-    pub fn place(&mut self, key: usize) -> &mut Option<V> {
-        let place = self.places.get(&key).copied().unwrap_or_else(|| self.add_place(key));
-        &mut self.values[place]
+    pub fn slot(&mut self, key: usize) -> &mut Option<V> {
+        let slot = self.slots.get(&key).copied().unwrap_or_else(|| self.add_slot(key));
+        &mut self.values[slot]
     }
 
     #[inline(always)]
     pub fn insert(&mut self, key: usize, value: V) -> Option<V> {
-        self.place(key).replace(value)
+        self.slot(key).replace(value)
     }
 
     #[inline(never)]
-    fn add_place(&mut self, key: usize) -> usize {
+    fn add_slot(&mut self, key: usize) -> usize {
         if self.values.len() >= self.most {
             self.shrink();
         }
-        self.places.insert(key, self.values.len());
+        self.slots.insert(key, self.values.len());
         self.values.push(None);
         self.values.len() - 1
     }
@@ -85,19 +85,19 @@ impl<V> DenseMap<V> {
     pub fn shrink(&mut self) {
         let count = self.values().count();
         if 3 * count < self.values.len() {
-            let Self { places, mut values, .. } = std::mem::take(self);
-            for (key, place) in places {
-                if let Some(value) = values[place].take() {
-                    self.places.insert(key, self.values.len());
+            let Self { slots, mut values, .. } = std::mem::take(self);
+            for (key, slot) in slots {
+                if let Some(value) = values[slot].take() {
+                    self.slots.insert(key, self.values.len());
                     self.values.push(Some(value));
                 }
             }
         }
-        self.most = 2 * self.values.len() + SPARE_PLACES;
+        self.most = 2 * self.values.len() + SPARE_SLOTS;
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (usize, &V)> {
-        self.places.iter().filter_map(|(&key, &place)| Some((key, self.values[place].as_ref()?)))
+        self.slots.iter().filter_map(|(&key, &slot)| Some((key, self.values[slot].as_ref()?)))
     }
 
     pub fn values(&self) -> impl Iterator<Item = &V> + Clone {
@@ -109,6 +109,6 @@ impl<V> DenseMap<V> {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        table_bytes::<[usize; 2]>(self.places.capacity()) + self.values.capacity() * size_of::<V>()
+        table_bytes::<[usize; 2]>(self.slots.capacity()) + self.values.capacity() * size_of::<V>()
     }
 }

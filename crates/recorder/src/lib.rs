@@ -28,7 +28,7 @@ pub use recorder::{Absent, Clocked, Entry, OpenCall, Recorder, RunningFrame, Unr
 pub use stack::Verdict;
 pub use subscriptions::{SubscriptionId, Subscriptions};
 pub use sums::{
-    Detail, FreshBlame, Holder, OVERFLOW, Owner, PartitionGroup, Reader, Shared, Sums, Wanted,
+    Detail, Holder, OVERFLOW, Owner, PartitionGroup, RawBlame, Reader, Shared, Sums, Wanted,
 };
 pub use suspensions::Progress;
 pub use tasks::Crossing;

@@ -84,7 +84,7 @@ impl Account {
         self.route()?;
         let mut work = self.archive.copy(wanted)?;
         let is_wanted = |context| match wanted {
-            Wanted::Only(part) => *part == PartitionGroup::Context(context),
+            Wanted::Only(group) => *group == PartitionGroup::Context(context),
             _ => matches!(wanted, Wanted::All),
         };
         for (&(_, context), it) in self.unrouted.iter().filter(|(key, _)| is_wanted(key.1)) {

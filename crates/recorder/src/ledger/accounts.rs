@@ -34,7 +34,7 @@ pub struct Ledger {
     accounts: Vec<Account>,
     shared: Shared,
     most_paths: usize,
-    pub contenders: Contenders,
+    pub contenders: SlowestBlocks,
 }
 
 impl Ledger {
@@ -50,7 +50,7 @@ impl Ledger {
             accounts: Vec::new(),
             shared: Shared::new(logical_paths),
             most_paths: 0,
-            contenders: Contenders::default(),
+            contenders: SlowestBlocks::default(),
         };
         ledger.set_session(session);
         ledger
@@ -119,7 +119,7 @@ impl Ledger {
         if let Some(least) = options.timeline {
             self.shared.timelines.open(subscriber, subscription, least);
         }
-        self.contenders = Contenders::default();
+        self.contenders = SlowestBlocks::default();
         if self.account(subscriber).is_none() {
             self.accounts.push(Account::new(subscriber, self.session.clone()));
         }
@@ -225,7 +225,7 @@ impl Ledger {
             partitions.retain(|&id| recorder.sums.owner(id).labels.tag.is_some());
             self.flush((recorder, now), &partitions)?;
         }
-        recorder.sums.note_relief();
+        recorder.sums.reset_crowding();
         Ok(())
     }
 
@@ -287,7 +287,7 @@ impl Ledger {
         let is_all = matches!(wanted, Wanted::All);
         let timelines = is_all.then(|| self.shared.timelines.read(subscriber, takes));
         if takes {
-            self.contenders = Contenders::default();
+            self.contenders = SlowestBlocks::default();
         }
         let Some(account) = account_mut(&mut self.accounts, subscriber) else {
             return Ok(Unassembled::default());
@@ -390,9 +390,9 @@ const MOST_TAGS: usize = 10_000;
 
 /// The times of each tag's slowest blocks, of those that every account still has.
 #[derive(Default)]
-pub struct Contenders(FxHashMap<Tag, BinaryHeap<Reverse<u64>>>);
+pub struct SlowestBlocks(FxHashMap<Tag, BinaryHeap<Reverse<u64>>>);
 
-impl Contenders {
+impl SlowestBlocks {
     /// Says whether a block is `among` so many slowest, and if so remembers it.
     pub fn admit(&mut self, tag: &Tag, elapsed: u64, among: u32) -> bool {
         if self.0.len() >= MOST_TAGS && !self.0.contains_key(tag) {

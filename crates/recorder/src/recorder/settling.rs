@@ -22,7 +22,7 @@ struct OpenWork<'a> {
 
 impl IdHolder for OpenWork<'_> {
     fn size(&self) -> usize {
-        self.suspensions.by_frame.places() + self.parked.by_id.len()
+        self.suspensions.by_frame.slots() + self.parked.by_id.len()
     }
 
     fn for_each_place(&mut self, visit: &mut dyn FnMut(&mut NodeRef)) {
@@ -116,7 +116,7 @@ impl Recorder {
     pub fn drop_unwanted_if_due(&mut self) -> Result<()> {
         if let Some(unwanted) = self.sums.unwanted_if_due() {
             self.empty(&unwanted)?;
-            self.sums.note_relief();
+            self.sums.reset_crowding();
         }
         Ok(())
     }
@@ -134,7 +134,7 @@ impl Recorder {
         self.sums.heap_bytes()
             + self.parked.and(&self.stack).map(Stack::heap_bytes).sum::<usize>()
             + table_bytes::<(u64, Parked)>(self.parked.by_id.capacity())
-            + self.tasks.suspended.places() * size_of::<Running>()
+            + self.tasks.suspended.slots() * size_of::<Running>()
             + self.suspensions.heap_bytes()
     }
 }

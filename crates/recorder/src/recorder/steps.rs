@@ -168,7 +168,7 @@ impl Recorder {
     #[inline(always)]
     pub fn suspend(&mut self, activation: Activation, awaited: Option<Waiting>, now: Stamp) {
         let mark = self.sums.meter.begin(OverheadKind::Suspending);
-        if !self.suspend_briefly(activation, awaited, now) {
+        if !self.suspend_fast(activation, awaited, now) {
             self.suspend_any(activation, awaited, now);
         }
         self.sums.meter.end(OverheadKind::Suspending, mark);
@@ -176,7 +176,7 @@ impl Recorder {
 
     /// The short cut for most steps. Says whether it applied.
     #[inline(always)]
-    fn suspend_briefly(&mut self, at: Activation, awaited: Option<Waiting>, now: Stamp) -> bool {
+    fn suspend_fast(&mut self, at: Activation, awaited: Option<Waiting>, now: Stamp) -> bool {
         let Some(depth) = self.stack.calls.len().checked_sub(1) else { return false };
         let (call, extra) = (self.stack.calls[depth], self.stack.extra(depth));
         let is_plain = call.activation == at
@@ -186,7 +186,7 @@ impl Recorder {
             && now.wall - extra.step_began < self.sums.least_long
             && self.suspensions.chain.is_empty()
             && !(awaited.is_some() && self.sums.tree.is_nested(call.node));
-        let slot = self.suspensions.by_frame.place(at.frame);
+        let slot = self.suspensions.by_frame.slot(at.frame);
         if !is_plain || slot.is_some() {
             return false;
         }

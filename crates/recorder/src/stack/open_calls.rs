@@ -5,7 +5,7 @@ use yrs_model::NONE;
 use yrs_system::clock::Stamp;
 
 use super::{Away, RecursionIndex, Running, WorkId};
-use crate::sums::{OpenPartitions, Split, Sums, Tree, add_time};
+use crate::sums::{Partitions, Split, Sums, Tree, add_time};
 use crate::{Activation, Call, Ending, Extra, NodeId, NodeRef, PartitionId, flag};
 
 /// The line that a call is on.
@@ -19,7 +19,7 @@ pub struct LineCursor {
 
 impl LineCursor {
     #[inline(always)]
-    pub fn book(&mut self, partitions: &mut OpenPartitions, now: Stamp) {
+    pub fn book(&mut self, partitions: &mut Partitions, now: Stamp) {
         let elapsed = now - std::mem::replace(&mut self.since, now);
         if self.is_outermost {
             add_time(&mut partitions[self.partition].lines[self.slot as usize].values, elapsed);
@@ -210,7 +210,7 @@ impl Stack {
     }
 
     /// Says what the innermost call, and each line that is open, did in the time up to `now`.
-    pub fn add_split(&mut self, split: Split, partitions: &mut OpenPartitions, now: Stamp) {
+    pub fn add_split(&mut self, split: Split, partitions: &mut Partitions, now: Stamp) {
         let local = self.local(now);
         for cursor in self.cursors.iter_mut().filter(|cursor| cursor.is_outermost) {
             cursor.book(partitions, local);

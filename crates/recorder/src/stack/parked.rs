@@ -6,7 +6,7 @@ use yrs_system::clock::Stamp;
 
 use super::Stack;
 use crate::PartitionId;
-use crate::sums::{OpenPartitions, Split, Sums};
+use crate::sums::{Partitions, Split, Sums};
 
 /// The stack of a greenlet that is switched out.
 pub struct Parked {
@@ -22,7 +22,7 @@ pub struct Parked {
 
 impl Parked {
     /// Books the time that it has been parked, up to `wall`.
-    pub fn book_wait(&mut self, partitions: &mut OpenPartitions, wall: u64) {
+    pub fn book_wait(&mut self, partitions: &mut Partitions, wall: u64) {
         let waited = wall - std::mem::replace(&mut self.since, wall);
         let split = Split::of(Cause::Parked, waited);
         self.stack.add_split(split, partitions, Stamp { wall, ..self.left_at });

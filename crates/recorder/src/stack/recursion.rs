@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use yrs_model::{FunctionId, NONE};
 
-use crate::sums::{Enclosure, Enclosures, OpenPartitions, Reach, Tree};
+use crate::sums::{Enclosure, Enclosures, Partitions, Reach, Tree};
 use crate::{Call, Callee, PartitionId, flag, table_bytes};
 
 type Key = u64;
@@ -75,7 +75,7 @@ impl RecursionIndex {
         view: usize,
         key: Key,
         partition: PartitionId,
-        partitions: &OpenPartitions,
+        partitions: &Partitions,
     ) -> Enclosure {
         let mut found = Enclosure::default();
         let mut depth = self.innermost.get(&key).copied().unwrap_or(NONE);
@@ -111,7 +111,7 @@ impl RecursionIndex {
         calls: &mut [Call],
         (callee, partition): (Callee, PartitionId),
         tree: &Tree,
-        partitions: &OpenPartitions,
+        partitions: &Partitions,
     ) -> Enclosures {
         let unchanged =
             calls.iter().rposition(|call| call.has(flag::INDEXED)).map_or(0, |at| at + 1);
@@ -128,7 +128,7 @@ impl RecursionIndex {
         &self,
         callee: Callee,
         partition: PartitionId,
-        partitions: &OpenPartitions,
+        partitions: &Partitions,
     ) -> Enclosures {
         let keys = keys(self.caller(), callee);
         let enclosure =

@@ -11,7 +11,7 @@ use yrs_model::{Blame, Contention, Participant, StackTrace, Tally};
 use crate::Labels;
 
 /// Past this many rows, those that are still unsettled are taken as they are.
-const MOST_FRESH: usize = 256;
+const MOST_RAW: usize = 256;
 
 /// A thread that made another wait, at the moment when it let go.
 #[derive(Debug, Default)]
@@ -57,34 +57,34 @@ impl Hash for Holder {
 }
 
 /// Part of a wait. Only one for the GIL or a lock has a waiter or a holder.
-pub type FreshBlame = Blame<Arc<Holder>>;
+pub type RawBlame = Blame<Arc<Holder>>;
 
-fn settled(FreshBlame { cause, waiter, holder }: &FreshBlame) -> Blame {
+fn settled(RawBlame { cause, waiter, holder }: &RawBlame) -> Blame {
     let holder = holder.as_deref().map(Holder::participant);
     Blame { cause: *cause, waiter: waiter.clone(), holder }
 }
 
 #[derive(Default)]
 pub struct Blames {
-    fresh: FxHashMap<FreshBlame, Tally>,
+    raw: FxHashMap<RawBlame, Tally>,
     settled: Contention,
 }
 
 impl Blames {
-    pub fn add(&mut self, blame: FreshBlame, tally: Tally) {
-        *self.fresh.entry(blame).or_default() += tally;
-        if self.fresh.len() > MOST_FRESH {
+    pub fn add(&mut self, blame: RawBlame, tally: Tally) {
+        *self.raw.entry(blame).or_default() += tally;
+        if self.raw.len() > MOST_RAW {
             self.settle(|holder| holder.is_settled());
-            if self.fresh.len() > MOST_FRESH / 2 {
+            if self.raw.len() > MOST_RAW / 2 {
                 self.settle(|_| true);
             }
         }
     }
 
     /// Moves time from the row that has no holder, as far as that has not been taken away.
-    pub fn find_holder(&mut self, blame: FreshBlame, tally: Tally) {
+    pub fn find_holder(&mut self, blame: RawBlame, tally: Tally) {
         let without_holder = Blame { holder: None, ..blame.clone() };
-        let Entry::Occupied(mut unblamed) = self.fresh.entry(without_holder) else { return };
+        let Entry::Occupied(mut unblamed) = self.raw.entry(without_holder) else { return };
         let time = tally.time.min(unblamed.get().time);
         unblamed.get_mut().time -= time;
         if unblamed.get().time == 0 {
@@ -94,7 +94,7 @@ impl Blames {
     }
 
     pub fn add_all(&mut self, other: Self) {
-        for (blame, tally) in other.fresh {
+        for (blame, tally) in other.raw {
             self.add(blame, tally);
         }
         self.settled.add_all(&other.settled);
@@ -102,7 +102,7 @@ impl Blames {
     }
 
     fn settle(&mut self, is_due: impl Fn(&Holder) -> bool) {
-        let due = self.fresh.extract_if(|blame, _| blame.holder.as_deref().is_none_or(&is_due));
+        let due = self.raw.extract_if(|blame, _| blame.holder.as_deref().is_none_or(&is_due));
         for (blame, tally) in due {
             self.settled.add(settled(&blame), tally);
         }
@@ -111,7 +111,7 @@ impl Blames {
 
     pub fn read(&self) -> Contention {
         let mut contention = self.settled.clone();
-        for (blame, &tally) in &self.fresh {
+        for (blame, &tally) in &self.raw {
             contention.add(settled(blame), tally);
         }
         contention

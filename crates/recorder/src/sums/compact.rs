@@ -27,7 +27,7 @@ impl Sums {
     pub(crate) fn unwanted_if_due(&self) -> Option<Vec<PartitionId>> {
         let is_due =
             self.partitions.len() >= self.garbage.partitions_kept * 2 + LEAST_WORTH_COMPACTING;
-        is_due.then(|| self.partitions.ids().filter(|&id| self.owner(id).is_nobody()).collect())
+        is_due.then(|| self.partitions.ids().filter(|&id| self.owner(id).is_unwanted()).collect())
     }
 
     /// Whether there are so many partitions that the tagged ones should go to the ledger.
@@ -37,7 +37,7 @@ impl Sums {
     }
 
     /// Resets the baseline of `is_crowded`, so that partitions which cannot be moved do not trip it again.
-    pub(crate) fn note_relief(&mut self) {
+    pub(crate) fn reset_crowding(&mut self) {
         self.garbage.partitions_kept = self.partitions.len();
     }
 
@@ -70,7 +70,7 @@ impl Sums {
     /// Moves the work of a partition whose capture has closed to where it would be without the capture.
     pub(crate) fn absorb_if_closed(&mut self, id: PartitionId) -> Result<()> {
         let owner = &self.partitions[id].owner;
-        if owner.is_nobody() {
+        if owner.is_unwanted() {
             self.discard_work(id);
             return Ok(());
         }

@@ -15,11 +15,11 @@ mod totals;
 mod tree;
 mod values;
 
-pub use blames::{FreshBlame, Holder};
+pub use blames::{Holder, RawBlame};
 pub use compact::IdHolder;
 pub use enclosure::{Enclosure, Enclosures, Reach, Reader};
 pub use open_partition::{
-    LineKey, LineSlot, OpenPartition, OpenPartitions, Owner, PartitionGroup, add_time,
+    LineKey, LineSlot, OpenPartition, Owner, PartitionGroup, Partitions, add_time,
 };
 pub use paths::OVERFLOW;
 pub use read::{Detail, Wanted};

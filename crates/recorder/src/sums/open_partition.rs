@@ -51,7 +51,7 @@ impl Owner {
     }
 
     /// Whether neither a subscription nor a capture wants its work.
-    pub(super) fn is_nobody(&self) -> bool {
+    pub(super) fn is_unwanted(&self) -> bool {
         self.subscriptions.is_empty() && self.labels.open_capture().is_none()
     }
 
@@ -60,7 +60,7 @@ impl Owner {
         self.subscriptions.position(subscription).map(Reader::Subscription)
     }
 
-    fn parts(&self) -> impl Iterator<Item = PartitionGroup> {
+    fn groups(&self) -> impl Iterator<Item = PartitionGroup> {
         let tag = self.labels.tag.clone().map(PartitionGroup::Tag);
         let tag = tag.or_else(|| self.labels.tagger().map(|_| PartitionGroup::Requests));
         let captures = self.labels.captures().map(|capture| PartitionGroup::Capture(capture.id));
@@ -138,18 +138,18 @@ pub enum PartitionGroup {
     Requests,
 }
 
-pub struct OpenPartitions {
+pub struct Partitions {
     /// What captures know the recorder by.
     recorder: u64,
     all: Slab<OpenPartition>,
     by_key: HashTable<PartitionId>,
-    by_part: FxHashMap<PartitionGroup, Vec<PartitionId>>,
+    by_group: FxHashMap<PartitionGroup, Vec<PartitionId>>,
 }
 
-impl OpenPartitions {
+impl Partitions {
     pub fn new(recorder: u64) -> Self {
-        let (all, by_key, by_part) = Default::default();
-        Self { recorder, all, by_key, by_part }
+        let (all, by_key, by_group) = Default::default();
+        Self { recorder, all, by_key, by_group }
     }
 
     pub fn intern(
@@ -198,18 +198,18 @@ impl OpenPartitions {
     fn index(&mut self, id: PartitionId) {
         let (all, partition) = (&self.all, &self.all[id as usize]);
         self.by_key.insert_unique(partition.hash(), id, |&id| all[id as usize].hash());
-        for part in partition.owner.parts() {
-            self.by_part.entry(part).or_default().push(id);
+        for group in partition.owner.groups() {
+            self.by_group.entry(group).or_default().push(id);
         }
     }
 
-    pub(super) fn in_part(&self, part: &PartitionGroup) -> &[PartitionId] {
-        self.by_part.get(part).map_or(&[], Vec::as_slice)
+    pub(super) fn in_group(&self, group: &PartitionGroup) -> &[PartitionId] {
+        self.by_group.get(group).map_or(&[], Vec::as_slice)
     }
 
     /// Whether it is the only partition with its tag, and no call has been booked to it.
     pub fn is_tag_unused(&self, id: PartitionId) -> bool {
-        let is_alone = |tag: &Tag| self.in_part(&PartitionGroup::Tag(tag.clone())) == [id];
+        let is_alone = |tag: &Tag| self.in_group(&PartitionGroup::Tag(tag.clone())) == [id];
         self[id].nodes.is_empty() && self[id].owner.labels.tag.as_ref().is_some_and(is_alone)
     }
 
@@ -231,7 +231,7 @@ impl OpenPartitions {
             in_use(id as PartitionId) || !partition.nodes.is_empty() || partition.has_own_work()
         });
         self.all.shrink_to_fit();
-        (self.by_key, self.by_part) = Default::default();
+        (self.by_key, self.by_group) = Default::default();
         for id in self.ids().collect::<Vec<_>>() {
             self.index(id);
         }
@@ -241,13 +241,13 @@ impl OpenPartitions {
         // Estimated from lengths, in constant time: callers ask after every request.
         const SMALLEST_LIST: usize = 32;
         self.all.capacity() * size_of::<OpenPartition>()
-            + (self.all.len() + self.by_part.len()) * SMALLEST_LIST
+            + (self.all.len() + self.by_group.len()) * SMALLEST_LIST
             + table_bytes::<PartitionId>(self.by_key.capacity())
-            + table_bytes::<(PartitionGroup, Vec<PartitionId>)>(self.by_part.capacity())
+            + table_bytes::<(PartitionGroup, Vec<PartitionId>)>(self.by_group.capacity())
     }
 }
 
-impl Index<PartitionId> for OpenPartitions {
+impl Index<PartitionId> for Partitions {
     type Output = OpenPartition;
     #[inline]
     fn index(&self, id: PartitionId) -> &OpenPartition {
@@ -255,7 +255,7 @@ impl Index<PartitionId> for OpenPartitions {
     }
 }
 
-impl IndexMut<PartitionId> for OpenPartitions {
+impl IndexMut<PartitionId> for Partitions {
     #[inline]
     fn index_mut(&mut self, id: PartitionId) -> &mut OpenPartition {
         &mut self.all[id as usize]

@@ -31,7 +31,7 @@ impl Sums {
     pub fn partitions(&self, wanted: &Wanted) -> Vec<PartitionId> {
         match wanted {
             Wanted::All => self.partitions.ids().collect(),
-            Wanted::Only(part @ PartitionGroup::Tag(tag)) => {
+            Wanted::Only(group @ PartitionGroup::Tag(tag)) => {
                 // A task can outlive its request, and its open calls stay in the request's partition.
                 let has_outlived = |&&id: &&PartitionId| {
                     let labels = &self.owner(id).labels;
@@ -39,10 +39,10 @@ impl Sums {
                         && labels.effective_tag() == Some(tag)
                 };
                 let outliving =
-                    self.partitions.in_part(&PartitionGroup::Requests).iter().filter(has_outlived);
-                self.partitions.in_part(part).iter().chain(outliving).copied().collect()
+                    self.partitions.in_group(&PartitionGroup::Requests).iter().filter(has_outlived);
+                self.partitions.in_group(group).iter().chain(outliving).copied().collect()
             }
-            Wanted::Only(part) => self.partitions.in_part(part).to_vec(),
+            Wanted::Only(group) => self.partitions.in_group(group).to_vec(),
             Wanted::Absorbed => {
                 self.partitions.ids().filter(|&id| self.partitions[id].absorbed.is_some()).collect()
             }
@@ -109,10 +109,10 @@ impl Sums {
         read: &mut Partition,
     ) -> Option<FunctionId> {
         let size = partition.nodes.len() + partition.absorbed.as_ref().map_or(0, |it| it.len());
-        let mut placed = Placed::new(self.tree.paths.len(), size);
+        let mut ids = RecordIds::new(self.tree.paths.len(), size);
         read.paths.reserve_exact(size.min(self.tree.paths.len()));
         if self.partitions.len() > 1 {
-            self.fold_deep_callers(&partition.nodes, &mut placed, &mut read.paths);
+            self.fold_deep_callers(&partition.nodes, &mut ids, &mut read.paths);
         }
         let fold = (!read.paths.is_empty()).then_some(OVERFLOW);
         // On a chain of iterators, `for_each` is faster than `for`.
@@ -132,8 +132,8 @@ impl Sums {
                     read.edges.push(Record { link, function, logical, nesting, values })
                 }
                 Caller::Path(parent) => {
-                    let link = self.lead_in(parent, &mut placed, &mut read.paths);
-                    placed.set(id, read.paths.len() as u32);
+                    let link = self.record_for(parent, &mut ids, &mut read.paths);
+                    ids.set(id, read.paths.len() as u32);
                     read.paths.push(Record { link, function, logical, nesting, values });
                 }
             }
@@ -168,14 +168,14 @@ impl Sums {
 
     /// Each partition repeats the path that leads to it, so a recursion with a tag for each level would
     /// take the square of its depth. Such a path keeps only its last call, under the mark for folding.
-    fn fold_deep_callers(&self, nodes: &[NodeId], placed: &mut Placed, records: &mut Vec<Record>) {
+    fn fold_deep_callers(&self, nodes: &[NodeId], ids: &mut RecordIds, records: &mut Vec<Record>) {
         let record = |link, function| Record { link, function, ..Record::default() };
         for caller in nodes.iter().filter_map(|&node| self.tree.deep_caller(node)) {
             if records.is_empty() {
                 records.push(record(NONE, OVERFLOW));
             }
-            if placed.get(caller) == NONE {
-                placed.set(caller, records.len() as u32);
+            if ids.get(caller) == NONE {
+                ids.set(caller, records.len() as u32);
                 records.push(record(0, self.tree.paths[caller].site));
             }
         }
@@ -183,23 +183,23 @@ impl Sums {
 
     /// The index of `path` in `records`, after adding it and its ancestors where they are missing.
     #[inline(always)]
-    fn lead_in(&self, path: PathId, placed: &mut Placed, records: &mut Vec<Record>) -> u32 {
-        match placed.get(path) {
-            NONE if path != NONE => self.add_lead_in(path, placed, records),
+    fn record_for(&self, path: PathId, ids: &mut RecordIds, records: &mut Vec<Record>) -> u32 {
+        match ids.get(path) {
+            NONE if path != NONE => self.add_records(path, ids, records),
             known => known,
         }
     }
 
-    fn add_lead_in(&self, mut path: PathId, placed: &mut Placed, records: &mut Vec<Record>) -> u32 {
+    fn add_records(&self, mut path: PathId, ids: &mut RecordIds, records: &mut Vec<Record>) -> u32 {
         let mut missing = Vec::new();
-        while path != NONE && placed.get(path) == NONE {
+        while path != NONE && ids.get(path) == NONE {
             missing.push(path);
             path = self.tree.paths[path].parent();
         }
-        missing.into_iter().rev().fold(placed.get(path), |link, path| {
+        missing.into_iter().rev().fold(ids.get(path), |link, path| {
             let Callee { site: function, logical, .. } = self.tree.paths[path].callee();
             records.push(Record { link, function, logical, ..Record::default() });
-            placed.set(path, records.len() as u32 - 1);
+            ids.set(path, records.len() as u32 - 1);
             records.len() as u32 - 1
         })
     }
@@ -213,12 +213,12 @@ fn add_durations(partition: &mut Partition, site: FunctionId, rare: Option<&Rare
 }
 
 /// Where paths went in a partition. A small partition must not pay for the size of the whole tree.
-enum Placed {
+enum RecordIds {
     Dense(Vec<u32>),
     Sparse(FxHashMap<PathId, u32>),
 }
 
-impl Placed {
+impl RecordIds {
     fn new(in_tree: usize, in_partition: usize) -> Self {
         match in_partition * 8 > in_tree {
             true => Self::Dense(vec![NONE; in_tree]),

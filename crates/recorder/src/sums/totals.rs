@@ -10,7 +10,7 @@ use yrs_system::clock::{Meter, Stamp};
 use super::absorbed::Absorbed;
 use super::budget::{Budgets, Reservation};
 use super::timelines::Timelines;
-use super::{OpenPartition, OpenPartitions, Owner, Tree, add_time};
+use super::{OpenPartition, Owner, Partitions, Tree, add_time};
 use crate::work::{LogicalPathRef, LogicalPaths};
 use crate::{Labels, NodeId, NodeRef, PartitionId, PathId, Subscriptions, table_bytes};
 
@@ -38,7 +38,7 @@ pub struct Sums {
     pub(crate) least_long: u64,
     pub meter: Meter,
     pub(crate) tree: Tree,
-    pub(crate) partitions: OpenPartitions,
+    pub(crate) partitions: Partitions,
     /// Those of the current partition.
     pub(crate) subscriptions: Subscriptions,
     /// When the current partition's time was last booked; `None` while paused.
@@ -68,7 +68,7 @@ pub(super) struct Garbage {
 impl Sums {
     /// Starts paused, and under no subscription. Captures will know the recorder by `id`.
     pub(crate) fn new(id: u64, context: ContextId, shared: &Shared) -> Self {
-        let (mut partitions, subscriptions) = (OpenPartitions::new(id), Subscriptions::default());
+        let (mut partitions, subscriptions) = (Partitions::new(id), Subscriptions::default());
         Self {
             partition: partitions.intern(context, &Labels::default(), &subscriptions),
             least_long: LEAST_LONG_NS,

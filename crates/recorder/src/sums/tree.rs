@@ -18,7 +18,7 @@ use super::absorbed::Absorbed;
 use super::budget::{Budget, Reservation};
 use super::paths::{Caller, LatestNode, OVERFLOW, Paths};
 use super::values::{CommonValues, PathValues, RareValues};
-use super::{Enclosures, OpenPartitions};
+use super::{Enclosures, Partitions};
 use crate::{Call, Callee, Ending, Extra, NodeId, NodeRef, PartitionId, PathId, flag, table_bytes};
 
 #[derive(Clone, Copy)]
@@ -134,7 +134,7 @@ impl Tree {
 
     /// The quick way to a node for a call on a known path that is not recursive.
     #[inline(always)]
-    pub fn create_plain(&mut self, key: Key, partitions: &mut OpenPartitions) -> Option<NodeId> {
+    pub fn create_plain(&mut self, key: Key, partitions: &mut Partitions) -> Option<NodeId> {
         if self.paths[key.path].is_recursive || !self.reservation.take_one() {
             return None;
         }
@@ -151,7 +151,7 @@ impl Tree {
         path: Option<PathId>,
         (callee, partition): (Callee, PartitionId),
         enclosures: Enclosures,
-        partitions: &mut OpenPartitions,
+        partitions: &mut Partitions,
     ) -> NodeRef {
         if from.overflow != NONE || !self.reservation.take_one() {
             return self.create_past_budget(from, (callee, partition), enclosures, partitions);
@@ -174,7 +174,7 @@ impl Tree {
         from: NodeRef,
         (callee, partition): (Callee, PartitionId),
         enclosures: Enclosures,
-        partitions: &mut OpenPartitions,
+        partitions: &mut Partitions,
     ) -> NodeRef {
         let (last_path, parent) = match self.nodes.get(from.overflow as usize) {
             Some(overflow) => (self.paths[overflow.path].parent(), overflow.parent),
@@ -202,19 +202,19 @@ impl Tree {
     }
 
     /// A node like this one but for its enclosures. No call is led to it.
-    pub fn twin(
+    pub fn variant(
         &mut self,
         node: NodeId,
         enclosures: Enclosures,
-        partitions: &mut OpenPartitions,
+        partitions: &mut Partitions,
     ) -> NodeId {
         let key = self[node].key();
         if enclosures == self[node].enclosures {
             return node;
         }
         self.edges.get(&(key.path, key.partition, enclosures)).copied().unwrap_or_else(|| {
-            let twin = self.push(key, enclosures, partitions);
-            *self.edges.entry((key.path, key.partition, enclosures)).or_insert(twin)
+            let variant = self.push(key, enclosures, partitions);
+            *self.edges.entry((key.path, key.partition, enclosures)).or_insert(variant)
         })
     }
 
@@ -238,12 +238,7 @@ impl Tree {
     }
 
     #[inline(always)]
-    fn push(
-        &mut self,
-        key: Key,
-        enclosures: Enclosures,
-        partitions: &mut OpenPartitions,
-    ) -> NodeId {
+    fn push(&mut self, key: Key, enclosures: Enclosures, partitions: &mut Partitions) -> NodeId {
         let (Key { path, parent, partition }, id) = (key, self.nodes.len() as NodeId);
         partitions[partition].nodes.push(id);
         let (common, rare, is_displaced) = (CommonValues::default(), NONE, false);
@@ -383,7 +378,7 @@ impl Tree {
 
     /// Drops the nodes that hold nothing and that neither `keep` nor a kept node needs. Gives each
     /// old id's new one.
-    pub fn compact(&mut self, mut keep: Vec<bool>, partitions: &mut OpenPartitions) -> Vec<NodeId> {
+    pub fn compact(&mut self, mut keep: Vec<bool>, partitions: &mut Partitions) -> Vec<NodeId> {
         for (id, node) in self.nodes.iter().enumerate().rev() {
             if keep[id] || !self.is_empty(node) {
                 keep[id] = true;

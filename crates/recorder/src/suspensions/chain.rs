@@ -76,7 +76,7 @@ impl Chain {
             }
             if tree.is_nested(node) {
                 suspension.place.node =
-                    tree.twin(node, outer.around(callee, partition, partitions), partitions);
+                    tree.variant(node, outer.around(callee, partition, partitions), partitions);
                 suspension.has_moved |= suspension.place.node != node;
             }
             match nested & bit(path, tree) {

@@ -36,7 +36,7 @@ impl Suspensions {
         now: Stamp,
     ) -> Option<WorkId> {
         let is_simple = self.chain.is_empty() && self.regions.is_empty();
-        let slot = self.by_frame.place_in_turn(at.frame, FETCHED_AHEAD, prefetch)?;
+        let slot = self.by_frame.prefetching_slot(at.frame, FETCHED_AHEAD, prefetch)?;
         let it =
             slot.as_ref().filter(|it| is_simple && it.is_plain() && it.progress.code == at.code)?;
         if !sums.tree.is_place_for(it.place, (stack.parent_node(), sums.partition), callee) {

@@ -8,7 +8,7 @@ use crate::work::{LogicalPathRef, Waiting, Work};
 use crate::{Call, Ending, PartitionId, flag};
 
 /// A coroutine that takes less than this by itself only passes an `await` on.
-const THIN_NS: u64 = 5_000;
+const PASS_THROUGH_NS: u64 = 5_000;
 
 impl TaskTracker<'_> {
     /// Gives the call at this depth what its callees and waits have left of its step, or of all of it.
@@ -28,7 +28,7 @@ impl TaskTracker<'_> {
 
     /// Gives a coroutine that only passes an `await` on to its caller. Says whether the call was one.
     #[inline(always)]
-    fn pass_on_thin(&mut self, depth: usize, now: u64) -> bool {
+    fn pass_to_caller(&mut self, depth: usize, now: u64) -> bool {
         if depth == 0 || !self.stack.calls[depth].has(flag::AWAITS) {
             return false;
         }
@@ -36,22 +36,22 @@ impl TaskTracker<'_> {
         let Some(running) = self.stack.works.last_mut() else { return false };
         running.work.is_task
             && running.depth < Some(depth)
-            && now - ours.step_began < THIN_NS
+            && now - ours.step_began < PASS_THROUGH_NS
             && !running.work.needs_cut()
-            && running.work.covered.pass_on((ours.began(), now), THIN_NS, callers.began())
+            && running.work.covered.pass_on((ours.began(), now), PASS_THROUGH_NS, callers.began())
     }
 
     /// The innermost call is long, and is about to leave the stack.
     #[inline(never)]
     pub(crate) fn note_long(&mut self, depth: usize, ending: Ending, now: u64) {
         let is_plain = ending == Ending::Call && !self.sums.has_timeline();
-        if !is_plain || !self.pass_on_thin(depth, now) {
-            self.note_thick(depth, ending, now);
+        if !is_plain || !self.pass_to_caller(depth, now) {
+            self.book_long(depth, ending, now);
         }
     }
 
     #[inline(never)]
-    fn note_thick(&mut self, depth: usize, ending: Ending, now: u64) {
+    fn book_long(&mut self, depth: usize, ending: Ending, now: u64) {
         self.with_work(|tracker, running| {
             let logical = tracker.spend(&mut running.work, depth, ending != Ending::Step, now);
             let (call, from) = (tracker.stack.calls[depth], tracker.stack.extra(depth).step_began);

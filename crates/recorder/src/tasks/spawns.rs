@@ -174,7 +174,8 @@ impl TaskTracker<'_> {
     fn enter_other_task(&mut self, task: WorkId, is_thrown: bool, now: u64) {
         let depth = self.stack.calls.len() - 1;
         let fetch = |next: &Option<Box<Running>>| next.as_deref().map_or((), prefetch);
-        match self.tasks.suspended.place_in_turn(task as usize, 1, fetch).and_then(Option::take) {
+        match self.tasks.suspended.prefetching_slot(task as usize, 1, fetch).and_then(Option::take)
+        {
             Some(mut running)
                 if is_thrown || running.root == self.stack.calls[depth].activation.frame =>
             {

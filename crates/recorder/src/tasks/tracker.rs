@@ -116,7 +116,7 @@ impl LatencySink for PartitionSink<'_> {
     }
 
     /// The tags of a program that enters no blocks come from a callback.
-    fn are_a_blocks(&self) -> bool {
+    fn is_in_block(&self) -> bool {
         self.sums.partitions[self.partition].owner.labels.is_tagged()
             && self.sums.shared.has_blocks.load(Relaxed)
     }

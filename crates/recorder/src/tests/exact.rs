@@ -213,7 +213,7 @@ fn a_window_that_cuts_through_a_request_leaves_it_for_its_route() {
     let mut rig = Rig::new(100);
     let labels = rig.open(&Labels::default(), true);
     let inner = rig.open(&labels, false).capture.unwrap();
-    rig.call(1, 1).pass(2, 2).exit(1, 1).mark(&labels).close(&inner);
+    rig.call(1, 1).pass(2, 2).exit(1, 1).set_labels(&labels).close(&inner);
     assert!(totals(&rig.take()).is_empty());
     let request = labels.capture.unwrap();
     request.set_pending_tag(Tag::Int(9));

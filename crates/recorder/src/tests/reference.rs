@@ -278,7 +278,7 @@ impl Scenario {
         let labels = &mut self.model.greenlets[self.model.running].labels;
         change(labels);
         labels.capture = labels.open_capture().cloned();
-        self.rig.mark(labels);
+        self.rig.set_labels(labels);
     }
 
     fn switch_greenlet(&mut self) {
@@ -327,7 +327,7 @@ impl Scenario {
                 call.readers.push(Who::Subscriber(new_subscriber));
             }
         } else {
-            self.rig.subscription(new_subscriber);
+            self.rig.subscribe(new_subscriber);
         }
     }
 

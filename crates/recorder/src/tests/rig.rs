@@ -98,7 +98,7 @@ impl Rig {
         let waits = Waits::new(true, Some(Box::new(reported.clone())));
         let clocked = Clocked::new(clocks.clone(), Recorder::new(0, 0, ledger.shared(), waits));
         let mut rig = Self { reported, ledger, clocks, clocked, shares };
-        rig.subscription(FIRST_SUBSCRIBER).with(Recorder::resume);
+        rig.subscribe(FIRST_SUBSCRIBER).with(Recorder::resume);
         rig
     }
 
@@ -123,7 +123,7 @@ impl Rig {
 
     /// A blocking call has been timed. The time itself has yet to pass.
     pub fn timed(&mut self, cause: Cause, nanoseconds: u64) -> &mut Self {
-        let blame = FreshBlame { cause, waiter: None, holder: None };
+        let blame = RawBlame { cause, waiter: None, holder: None };
         let (began, mut reported) = (self.clocks.0.get().wall, self.reported.lock());
         reported.timed.parts.push((blame, Tally { time: nanoseconds, count: 1 }));
         let ended = began + nanoseconds;
@@ -173,12 +173,12 @@ impl Rig {
         self.with(|recorder, now| recorder.switch_stack(id, false, now))
     }
 
-    pub fn mark(&mut self, labels: &Labels) -> &mut Self {
+    pub fn set_labels(&mut self, labels: &Labels) -> &mut Self {
         self.with(|recorder, now| recorder.sums.set_partition(0, labels, None, now))
     }
 
     pub fn tag(&mut self, tag: Option<i128>) -> &mut Self {
-        self.mark(&Labels { tag: tag.map(Tag::Int), capture: None })
+        self.set_labels(&Labels { tag: tag.map(Tag::Int), capture: None })
     }
 
     /// Opens a capture inside `outer`, and gives the marks that are now in force.
@@ -186,7 +186,7 @@ impl Rig {
         let capture = Capture::inside(outer, has_pending_tag).unwrap();
         self.shares.open(capture.id);
         let labels = Labels { tag: outer.tag.clone(), capture: Some(capture) };
-        self.mark(&labels);
+        self.set_labels(&labels);
         labels
     }
 
@@ -199,7 +199,7 @@ impl Rig {
     }
 
     /// The user begins to record, under a subscription with its own id.
-    pub fn subscription(&mut self, subscriber: SubscriberId) -> &mut Self {
+    pub fn subscribe(&mut self, subscriber: SubscriberId) -> &mut Self {
         self.open_account(subscriber);
         let live = self.live();
         self.set_subscriptions(live.into_iter().chain([subscriber]).collect())

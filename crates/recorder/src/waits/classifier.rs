@@ -8,13 +8,13 @@ use std::collections::VecDeque;
 use yrs_model::{Cause, Dropped, Tally};
 use yrs_system::clock::Wait;
 
-use crate::sums::FreshBlame;
+use crate::sums::RawBlame;
 
 /// Asking how long a thread was runnable takes microseconds, so a shorter block is all I/O.
 const LEAST_WORTH_ASKING_NS: u64 = 1_000_000;
 
 /// Some of a wait's time, and what it is blamed on.
-type Part = (FreshBlame, Tally);
+type Part = (RawBlame, Tally);
 
 /// The waits that have been timed.
 #[derive(Default)]
@@ -79,7 +79,7 @@ impl WaitClassifier {
 
     /// Gives `book` parts that come to no more than the wait. The rest was being preempted.
     /// It returns what else was timed.
-    pub fn explain(&mut self, wait: Wait, mut book: impl FnMut(FreshBlame, Tally)) -> Vec<Part> {
+    pub fn explain(&mut self, wait: Wait, mut book: impl FnMut(RawBlame, Tally)) -> Vec<Part> {
         let found = wait.off_cpu() + wait.owed;
         let mut settled = Vec::new();
         if wait.is_measured && (Wait::is_noticeable(found) || self.source.has_timed()) {
@@ -141,7 +141,7 @@ impl WaitClassifier {
     }
 
     fn owe_io(&mut self, time: u64) {
-        let blame = FreshBlame { cause: Cause::Io, waiter: None, holder: None };
+        let blame = RawBlame { cause: Cause::Io, waiter: None, holder: None };
         self.owed.extend((time > 0).then_some((blame, Tally { time, count: 0 })));
     }
 

@@ -7,7 +7,7 @@ use slab::Slab;
 use yrs_model::{Cause, StackTrace};
 
 use super::intervals::Intervals;
-use super::wait_state::{Outcome, PresentWait, WaitState, is_users};
+use super::wait_state::{Outcome, PresentWait, WaitState, in_user_code};
 use crate::{Holder, Timed};
 
 pub type WaitStateId = usize;
@@ -105,10 +105,12 @@ impl WaitRegistry {
                 waiter.wait.as_ref().filter(|it| it.cause == Cause::Lock).map(|it| it.since);
             // The user's function keeps the blame for a job that it awaits, and for the time before its
             // thread had work.
-            let turns = releaser.turns.after(since.unwrap_or(u64::MAX));
-            for turn in turns.filter(|turn| turn.is_users || !is_users(&holder.stack_trace)) {
-                waiter.blame(holder, turn.from);
-                waiter.blame(&turn.holder, turn.until);
+            let history = releaser.history.after(since.unwrap_or(u64::MAX));
+            for blamed in
+                history.filter(|blamed| blamed.in_user_code || !in_user_code(&holder.stack_trace))
+            {
+                waiter.blame(holder, blamed.from);
+                waiter.blame(&blamed.holder, blamed.until);
             }
             waiter.blame(holder, now);
             waiter.note_waking(now);

@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use yrs_model::{Cause, StackTrace, Tally};
 
 use super::intervals::Intervals;
-use crate::{FreshBlame, Holder, Timed};
+use crate::{Holder, RawBlame, Timed};
 
 /// Past this many holders of one wait, the brief ones are known only by their stack traces.
 const MOST_NAMED: usize = 16;
@@ -99,39 +99,39 @@ impl OpenWait {
         &self.holders[last].0
     }
 
-    fn blame(&self, holder: Option<Arc<Holder>>) -> FreshBlame {
-        FreshBlame { cause: self.cause, waiter: self.waiter.clone(), holder }
+    fn blame(&self, holder: Option<Arc<Holder>>) -> RawBlame {
+        RawBlame { cause: self.cause, waiter: self.waiter.clone(), holder }
     }
 }
 
-const MOST_TURNS: usize = 64;
+const MOST_BLAMED: usize = 64;
 
 /// A stretch of a wait, and who is to blame for it.
-pub struct Turn {
+pub struct Blamed {
     pub from: u64,
     pub until: u64,
     pub holder: Arc<Holder>,
     /// Whether the waiter and the holder were both in the user's code.
-    pub is_users: bool,
+    pub in_user_code: bool,
 }
 
-pub fn is_users(stack_trace: &Option<Arc<StackTrace>>) -> bool {
+pub fn in_user_code(stack_trace: &Option<Arc<StackTrace>>) -> bool {
     stack_trace.as_ref().is_some_and(|stack_trace| stack_trace.is_users())
 }
 
 /// Oldest first.
 #[derive(Default)]
-pub struct Turns(VecDeque<Turn>);
+pub struct BlameHistory(VecDeque<Blamed>);
 
-impl Turns {
-    pub fn add(&mut self, turn: Turn) {
+impl BlameHistory {
+    pub fn add(&mut self, blamed: Blamed) {
         match self.0.back_mut() {
-            Some(last) if last.until == turn.from && last.holder == turn.holder => {
-                last.until = turn.until
+            Some(last) if last.until == blamed.from && last.holder == blamed.holder => {
+                last.until = blamed.until
             }
-            _ => self.0.push_back(turn),
+            _ => self.0.push_back(blamed),
         }
-        if self.0.len() > MOST_TURNS {
+        if self.0.len() > MOST_BLAMED {
             self.keep_half();
         }
     }
@@ -139,30 +139,30 @@ impl Turns {
     /// Those that are long for their age, as the head of a convoy is.
     fn keep_half(&mut self) {
         let now = self.0.back().map_or(0, |last| last.until);
-        let worth = |it: &Turn| (it.until - it.from) as f64 / (now - it.from) as f64;
-        let mut turns = Vec::from(std::mem::take(&mut self.0));
-        turns.select_nth_unstable_by(MOST_TURNS / 2, |a, b| worth(b).total_cmp(&worth(a)));
-        turns.truncate(MOST_TURNS / 2);
-        turns.sort_unstable_by_key(|it| it.from);
-        self.0 = turns.into();
+        let worth = |it: &Blamed| (it.until - it.from) as f64 / (now - it.from) as f64;
+        let mut history = Vec::from(std::mem::take(&mut self.0));
+        history.select_nth_unstable_by(MOST_BLAMED / 2, |a, b| worth(b).total_cmp(&worth(a)));
+        history.truncate(MOST_BLAMED / 2);
+        history.sort_unstable_by_key(|it| it.from);
+        self.0 = history.into();
     }
 
-    pub fn after(&self, moment: u64) -> impl Iterator<Item = &Turn> {
+    pub fn after(&self, moment: u64) -> impl Iterator<Item = &Blamed> {
         self.0.range(self.0.partition_point(|it| it.until <= moment)..)
     }
 }
 
 /// What the recorder has yet to take.
 #[derive(Default)]
-struct Filed {
-    parts: IndexMap<FreshBlame, Tally, FxBuildHasher>,
-    settled: Vec<(FreshBlame, Tally)>,
+struct Pending {
+    parts: IndexMap<RawBlame, Tally, FxBuildHasher>,
+    settled: Vec<(RawBlame, Tally)>,
     late: u64,
 }
 
-impl Filed {
+impl Pending {
     /// A thread may wait for ever without an event, so past a limit new parts lose their detail.
-    fn add(&mut self, mut blame: FreshBlame, tally: Tally) {
+    fn add(&mut self, mut blame: RawBlame, tally: Tally) {
         if self.parts.len() >= MOST_PARTS && !self.parts.contains_key(&blame) {
             blame.waiter = None;
             let has_room = self.parts.len() < 2 * MOST_PARTS || self.parts.contains_key(&blame);
@@ -200,8 +200,8 @@ impl Filed {
 pub struct WaitState {
     pub wait: Option<OpenWait>,
     interrupted: Option<OpenWait>,
-    pub turns: Turns,
-    filed: Filed,
+    pub history: BlameHistory,
+    pending: Pending,
     pub intervals: Intervals,
 }
 
@@ -256,13 +256,13 @@ impl WaitState {
         let from = std::mem::replace(&mut wait.since, until);
         let time = until - from + std::mem::take(&mut wait.unblamed);
         let is_lock = wait.cause == Cause::Lock;
-        let is_users = is_users(&wait.waiter) && is_users(&holder.stack_trace);
+        let in_user_code = in_user_code(&wait.waiter) && in_user_code(&holder.stack_trace);
         let holder = wait.add(holder, time);
         if is_lock {
-            self.turns.add(Turn { from, until, holder: holder.clone(), is_users });
+            self.history.add(Blamed { from, until, holder: holder.clone(), in_user_code });
         }
         if wait.holders.len() > MOST_HOLDERS {
-            self.filed.add_holders(wait);
+            self.pending.add_holders(wait);
         }
     }
 
@@ -279,19 +279,19 @@ impl WaitState {
 
     /// So much of its wait was spent ready to run.
     pub fn note_lateness(&mut self, time: u64) {
-        self.filed.late += time;
+        self.pending.late += time;
     }
 
     pub fn end(&mut self, outcome: Outcome, now: u64) {
         let Some(wait) = &mut self.wait else { return };
         wait.address = None;
         wait.unblamed += now.saturating_sub(std::mem::replace(&mut wait.since, now));
-        self.filed.late += wait.woken_at.take().map_or(0, |woken| now.saturating_sub(woken));
+        self.pending.late += wait.woken_at.take().map_or(0, |woken| now.saturating_sub(woken));
         match outcome {
             Outcome::Woken => self.close(),
             Outcome::TimedOut(late) => {
                 wait.unblamed += wait.holders.drain(..).map(|(_, it)| it.time).sum::<u64>();
-                self.filed.late += late;
+                self.pending.late += late;
                 self.close();
             }
             Outcome::Unfinished => {}
@@ -302,7 +302,7 @@ impl WaitState {
     /// The wait is set aside, and goes on if the thread soon blocks at the same stack trace.
     fn interrupt(&mut self) {
         let Some(wait) = &mut self.wait else { return };
-        self.filed.add_so_far(wait, wait.unblamed, 0);
+        self.pending.add_so_far(wait, wait.unblamed, 0);
         self.interrupted = self.wait.take();
     }
 
@@ -314,15 +314,15 @@ impl WaitState {
         if let Some((_, last)) = wait.holders.last_mut() {
             last.time += std::mem::take(&mut unblamed);
         }
-        self.filed.add_so_far(&mut wait, unblamed, 1);
+        self.pending.add_so_far(&mut wait, unblamed, 1);
     }
 
     pub fn take(&mut self, now: u64) -> Timed {
         if let Some(wait) = &mut self.wait {
             let blocked = wait.address.map_or(0, |_| now.saturating_sub(wait.since));
-            self.filed.add_so_far(wait, wait.unblamed + blocked, 0);
+            self.pending.add_so_far(wait, wait.unblamed + blocked, 0);
         }
-        let Filed { parts, settled, late } = &mut self.filed;
+        let Pending { parts, settled, late } = &mut self.pending;
         let (settled, late) = (std::mem::take(settled), std::mem::take(late));
         Timed { parts: parts.drain(..).collect(), settled, late }
     }

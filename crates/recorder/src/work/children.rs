@@ -57,7 +57,7 @@ pub struct Child {
 impl Child {
     /// Whether it came to the end of something long just before a wait ended, as one does that hands
     /// over a result and goes on.
-    fn has_just_got_on(&self, wait: &Segment) -> bool {
+    fn has_just_progressed(&self, wait: &Segment) -> bool {
         let just_before = wait.until.saturating_sub(PROMPT_NS.min(wait.time / 4))..=wait.until;
         let mut segments = self.history.segments.iter();
         segments.any(|it| just_before.contains(&it.until) && it.time >= wait.time / 8)
@@ -142,7 +142,7 @@ impl Children {
                     }
                     let later = children.partition_point(|it| it.ended <= reached)..children.len();
                     let mut later = later.take(MOST_SIGNALLERS);
-                    let prompt = later.clone().find(|&at| children[at].has_just_got_on(&wait));
+                    let prompt = later.clone().find(|&at| children[at].has_just_progressed(&wait));
                     prompt.or_else(|| later.find(|&at| children[at].has_lately_finished(&wait)))
                 };
                 let known = critical.filter(|&at| children[at].began < reached);

@@ -14,12 +14,12 @@ pub trait LatencySink {
     fn add(&mut self, segment: Segment);
     fn add_for_captures_only(&mut self, segment: Segment);
     /// Whether they are those of a tag's block or a request.
-    fn are_a_blocks(&self) -> bool;
+    fn is_in_block(&self) -> bool;
     fn logical_paths(&self) -> &LogicalPaths;
 }
 
 /// As a graph of its own, so that it adds nothing to its starter's.
-fn book_alone(sink: &mut impl LatencySink, child: &mut Child) {
+fn book_standalone(sink: &mut impl LatencySink, child: &mut Child) {
     let mut moved = FxHashMap::default();
     for segment in child.history.segments.drain(..).filter(|_| child.may_stand_alone) {
         let logical = sink.logical_paths().cut_at(segment.logical, child.root, &mut moved);
@@ -33,7 +33,7 @@ struct Router {
     blocks: Vec<u64>,
     /// How many captures it has entered.
     captures: u32,
-    is_shut: bool,
+    has_ended: bool,
     /// Itself as a child, if its starter may wait for it.
     as_child: Option<(Child, Weak<Ended>)>,
 }
@@ -47,10 +47,10 @@ impl Router {
     #[inline(always)]
     fn keep(&mut self, sink: &mut impl LatencySink, segment: Segment) {
         match &mut self.as_child {
-            _ if self.is_shut || segment.time == 0 => return,
+            _ if self.has_ended || segment.time == 0 => return,
             _ if !self.blocks.is_empty() => return sink.add(segment),
             Some((child, _)) => child.history.add(segment),
-            None if !sink.are_a_blocks() => return sink.add(segment),
+            None if !sink.is_in_block() => return sink.add(segment),
             None => {}
         }
         if self.captures > 0 {
@@ -161,8 +161,8 @@ impl Work {
         let Some(children) = &mut self.children else { return };
         let is_over = children.has_all_ended();
         for mut child in children.resolve(|segment| self.router.keep(sink, segment)) {
-            if !sink.are_a_blocks() {
-                book_alone(sink, &mut child);
+            if !sink.is_in_block() {
+                book_standalone(sink, &mut child);
             }
         }
         self.children.take_if(|_| is_over);
@@ -200,24 +200,24 @@ impl Work {
 
     /// Books what it has so far. A tag's waits are left for its end, unless recording stops first.
     pub fn settle(&mut self, sink: &mut impl LatencySink, is_last: bool) {
-        if is_last || !sink.are_a_blocks() {
+        if is_last || !sink.is_in_block() {
             self.resolve(sink);
         }
         let Some((child, _)) = &mut self.router.as_child else { return };
-        if child.may_stand_alone && !sink.are_a_blocks() {
-            book_alone(sink, child);
+        if child.may_stand_alone && !sink.is_in_block() {
+            book_standalone(sink, child);
         }
     }
 
     /// Nothing that it does from now on counts.
     pub fn end(&mut self, sink: &mut impl LatencySink, now: u64) {
         self.resolve(sink);
-        self.router.is_shut = true;
+        self.router.has_ended = true;
         let Some((mut child, children)) = self.router.as_child.take() else { return };
         child.ended = now.max(child.began + 1);
         match children.upgrade() {
             Some(ended) => ended.lock().push(child),
-            None => book_alone(sink, &mut child),
+            None => book_standalone(sink, &mut child),
         }
     }
 }
