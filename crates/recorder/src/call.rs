@@ -7,18 +7,17 @@ pub type PathId = u32;
 pub type NodeId = u32;
 pub type PartitionId = u32;
 
-/// What is being called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Callee {
     pub function: FunctionId,
-    /// What the call is booked to: the function, or its share for one instance.
+    /// The id that the call is booked to: the function's, or that of the function on one instance.
     pub site: FunctionId,
     /// For the root of started work, its logical path. Otherwise [`NONE`].
     pub logical: u32,
 }
 
 impl Callee {
-    /// What tells the paths that continue one path apart.
+    /// Tells apart the children of one path.
     #[inline(always)]
     pub fn key(self) -> u64 {
         u64::from(!self.logical) << 32 | u64::from(self.site)
@@ -32,7 +31,7 @@ impl From<FunctionId> for Callee {
     }
 }
 
-/// Tells one open call from all others. Code alone would not, under recursion.
+/// Identifies an open call. The code alone would not, under recursion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Activation {
     pub code: usize,
@@ -48,16 +47,16 @@ pub mod flag {
     pub const REGION: u8 = 4;
     /// A region in a generator or coroutine whose suspensions are not reported.
     pub const FLOATING: u8 = 8;
-    /// It has a line cursor.
+    /// The call has an entry in the stack's line cursors.
     pub const ON_A_LINE: u8 = 16;
-    /// It is in the stack's mirror.
+    /// The call is in the stack's recursion index.
     pub const INDEXED: u8 = 32;
-    /// It has an [`Extra`](super::Extra). A call with any of the first four has one.
+    /// The call has an [`Extra`](super::Extra). Each of the first four flags implies this one.
     pub const HAS_EXTRA: u8 = 64;
-    /// It has waited or collected garbage, or a callee has, and that is not booked yet.
+    /// The call or a callee has time in waits or garbage collection that is not booked yet.
     pub const HAS_SPLIT: u8 = 128;
 
-    /// Those that hold for all of a call's steps.
+    /// The flags that hold for all of a call's steps.
     pub const LASTING: u8 = RESUMABLE | AWAITS | REGION | FLOATING;
 }
 
@@ -66,7 +65,7 @@ pub mod flag {
 pub struct NodeRef {
     pub path: PathId,
     pub node: NodeId,
-    /// For a call past the budget, the node that shows its own time in the tree. Otherwise [`NONE`].
+    /// For a call past the node budget, the node that shows its own time in the tree. Otherwise [`NONE`].
     pub overflow: NodeId,
 }
 
@@ -74,16 +73,16 @@ impl NodeRef {
     pub const ROOT: Self = Self { path: NONE, node: NONE, overflow: NONE };
 }
 
-/// What every open call needs.
+/// The state that every open call has.
 #[derive(Clone, Copy)]
 pub struct Call {
     pub activation: Activation,
     pub path: PathId,
     pub node: NodeId,
     pub flags: u8,
-    /// Its time is booked up to here.
+    /// The call's time is booked up to here.
     pub since: Stamp,
-    /// Its callees' time since then.
+    /// The time spent in callees after `since`.
     pub in_callees: Stamp,
 }
 
@@ -94,22 +93,22 @@ impl Call {
     }
 }
 
-/// What only some open calls need: generators, coroutines and regions, calls past the budget, and
-/// calls that a reading has cut into.
+/// The state that only some open calls have: generators, coroutines, regions, calls past the node budget,
+/// and calls that were open during a reading.
 #[derive(Clone, Copy)]
 pub struct Extra {
     /// The wall time at which this step began.
     pub step_began: u64,
     /// The wall time that the call had taken before this step.
     pub earlier: u64,
-    /// The part of that since it last yielded, which was all steps and awaits.
+    /// The part of `earlier` since the last `yield`. It consists only of steps and awaits.
     pub unbroken: u64,
     /// See [`NodeRef::overflow`].
     pub overflow: NodeId,
 }
 
 impl Extra {
-    /// When it began, or last came back from a `yield`.
+    /// When the call began, or last resumed from a `yield`.
     #[inline(always)]
     pub fn began(&self) -> u64 {
         self.step_began.saturating_sub(self.unbroken)
@@ -124,12 +123,12 @@ impl Extra {
 /// Why a call's time is being booked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// It has returned or unwound. This happens once for each call, with its whole time.
+    /// The call has returned or unwound. This happens once for each call, with its whole time.
     Call,
-    /// It has left the stack, and will be back.
+    /// The call has left the stack, at an `await` for example, and will be back.
     Step,
-    /// So it has, but the time until then is not its own.
+    /// The call is suspended at a `yield`. The suspended time is not charged to it.
     Yield,
-    /// It is still open, and someone is reading or recording is stopping.
+    /// The call is still open, and a reader needs its time or recording is stopping.
     SoFar,
 }

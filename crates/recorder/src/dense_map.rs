@@ -1,22 +1,22 @@
-//! A map for keys that come and go again and again, as the addresses of frames do.
+//! A map for keys that are inserted and removed repeatedly, such as frame addresses.
 //!
-//! A key keeps its place while it has no value, so most changes cost only a lookup. Places are side by
-//! side in order of first use. Tasks tend to run in that order too, and by then all that they need has
-//! left the processor's cache, so the next one's can be fetched while this one runs.
+//! A key keeps its slot while it has no value, so most changes cost only a lookup. Slots are contiguous,
+//! in order of first use. Tasks tend to run in that order too, by which time their data has left the
+//! processor's cache, so the next task's slot can be prefetched while the current task runs.
 
 use hashbrown::HashMap;
 use rustc_hash::FxBuildHasher;
 
 use crate::table_bytes;
 
-/// So many places may be empty, besides two for each value.
+/// How many slots may be empty, besides two for each value.
 const SPARE_SLOTS: usize = 256;
 
 pub struct DenseMap<V> {
     /// Not the standard library's, whose lookups are not inlined.
     slots: HashMap<usize, usize, FxBuildHasher>,
     values: Vec<Option<V>>,
-    /// How many places there may be before the empty ones are next dropped.
+    /// The number of slots at which the empty ones are next dropped.
     most: usize,
 }
 
@@ -27,7 +27,7 @@ impl<V> Default for DenseMap<V> {
 }
 
 impl<V> DenseMap<V> {
-    /// What a visit to all values costs.
+    /// The number of slots, which is the cost of iterating over the values.
     pub fn slots(&self) -> usize {
         self.values.len()
     }
@@ -37,7 +37,7 @@ impl<V> DenseMap<V> {
         self.values.get(*self.slots.get(&key)?)?.as_ref()
     }
 
-    /// Also shows `fetch` what is so many slots further on.
+    /// The key's slot. Also passes `fetch` the slot that is `ahead` positions further on.
     #[inline(always)]
     pub fn prefetching_slot(
         &mut self,
@@ -81,7 +81,7 @@ impl<V> DenseMap<V> {
         self.values.len() - 1
     }
 
-    /// Drops the empty places, if they are most of them.
+    /// Drops the empty slots, if they are more than two thirds of all slots.
     pub fn shrink(&mut self) {
         let count = self.values().count();
         if 3 * count < self.values.len() {

@@ -1,4 +1,4 @@
-//! What the program marks its work with: a tag, and any number of captures.
+//! The labels that the program puts on its work: a tag, and any number of captures.
 
 use std::hash::Hash;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use yrs_model::Tag;
 
-/// A number that this process has not used before, and that is greater than all that it has.
+/// A number greater than any that this function has returned in this process.
 pub fn next_serial() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Relaxed)
@@ -19,17 +19,17 @@ pub fn next_serial() -> u64 {
 #[derive(Debug, Default)]
 pub struct Capture {
     pub id: u64,
-    /// One for a capture that is inside no other.
+    /// The nesting depth, which is 1 for an outermost capture.
     pub depth: u8,
     outer: Option<Arc<Capture>>,
     is_closed: AtomicBool,
-    /// For a web request, whose route is known only after some of its work is done.
+    /// `Some` for a web request, whose route is known only after some of its work is done.
     pending_tag: Option<OnceLock<Tag>>,
-    /// When a request's response ended. What it does after that keeps nobody waiting.
+    /// When a request's response ended. Later work for the request keeps nobody waiting.
     answered_at: OnceLock<u64>,
-    /// The address of a request's environ or scope, for a dump to read from afar. Zero for none.
+    /// The address of a request's environ or scope, for a dump to read remotely. Zero for none.
     description: AtomicUsize,
-    /// The ids of the recorders that have worked for it, so that closing it visits no others.
+    /// The ids of the recorders that have worked for this capture, so that closing it visits no others.
     recorders: Mutex<FxHashSet<u64>>,
 }
 
@@ -98,7 +98,7 @@ impl Labels {
         std::iter::successors(self.capture.as_ref(), |capture| capture.outer.as_ref())
     }
 
-    /// A task can outlive the capture that it was started in.
+    /// The innermost open capture. A task can outlive the capture that it was started in.
     pub fn open_capture(&self) -> Option<&Arc<Capture>> {
         self.captures().find(|capture| capture.is_open())
     }
@@ -107,14 +107,14 @@ impl Labels {
         self.capture.as_ref().is_some_and(|capture| !capture.is_open())
     }
 
-    /// What is left of these marks now that the innermost captures have closed.
+    /// These labels without the innermost captures that have closed. A closed request leaves its tag.
     pub fn still_open(&self) -> Self {
         let closed_tagger = self.tagger().filter(|tagger| !tagger.is_open());
         let tag = self.tag.as_ref().or_else(|| closed_tagger?.pending_tag.as_ref()?.get());
         Self { tag: tag.cloned(), capture: self.open_capture().cloned() }
     }
 
-    /// The capture that the tag comes from, if it comes from one.
+    /// The innermost request, unless an explicit tag overrides its route.
     pub(crate) fn tagger(&self) -> Option<&Arc<Capture>> {
         self.captures().filter(|_| self.tag.is_none()).find(|it| it.pending_tag.is_some())
     }
@@ -123,7 +123,7 @@ impl Labels {
         self.tag.is_some() || self.capture.is_some()
     }
 
-    /// Whether it has a tag, or is a request's.
+    /// Whether there is a tag, or a request whose route will be the tag.
     pub fn is_tagged(&self) -> bool {
         self.tag.is_some() || self.tagger().is_some()
     }

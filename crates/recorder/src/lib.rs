@@ -1,5 +1,5 @@
-//! Turns one thread's events into sums, and keeps those until they are read. It is told the time, and
-//! knows nothing of Python.
+//! Turns one thread's events into sums, and keeps the sums until they are read. The crate is given its
+//! timestamps, and knows nothing of Python. To *book* time is to add it to the sums.
 //!
 //! A [`Recorder`] owns five parts: the `stack`, the `sums`, `suspensions`, `tasks` and [`waits`]. Work
 //! that leaves a recorder goes to the [`ledger`].

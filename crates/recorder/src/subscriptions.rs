@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-/// Stands for one unbroken stretch of one user's recording.
+/// Identifies one unbroken period of one subscriber's recording.
 pub type SubscriptionId = u64;
 
 /// Oldest first.
@@ -25,8 +25,8 @@ impl Subscriptions {
         self.0.iter().position(|&it| it == subscription).map(|at| at as u8)
     }
 
-    /// How many of these there are up to the last one that `other` has too. Any before that which
-    /// `other` lacks have ended.
+    /// The length of the prefix that ends with the last subscription that `other` has too. Any in the
+    /// prefix that `other` lacks have ended.
     pub(crate) fn shared_with(&self, other: &Self) -> u8 {
         self.0.iter().rposition(|it| other.0.contains(it)).map_or(0, |at| at as u8 + 1)
     }

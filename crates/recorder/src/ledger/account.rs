@@ -1,4 +1,4 @@
-//! What one user has recorded that no recorder holds any more.
+//! One subscriber's work that has left the recorders.
 
 use std::sync::Arc;
 
@@ -10,22 +10,21 @@ use super::archive::{Archive, Limits, Size};
 use super::catalog::OwnedPartition;
 use crate::{Labels, Owner, PartitionGroup, SubscriptionId, Wanted};
 
-/// Someone who records and reads by themselves: the program, `yrs run`, a call budget.
+/// Whoever records and reads independently: the program, `yrs run`, a call budget.
 pub type SubscriberId = u64;
-/// Other users' ids are serial numbers, which start at one.
+/// Other subscribers' ids are serial numbers, which start at one.
 pub const PROGRAM: SubscriberId = 0;
 
-/// What an account needs to know of its user's subscription.
 #[derive(Clone, Copy)]
 pub struct AccountOptions {
     pub subscriber: SubscriberId,
     pub subscription: SubscriptionId,
     pub limits: Limits,
-    /// Whether the user can be relied on to take out the tags that it does not want kept.
+    /// Whether the subscriber can be relied on to take out the tags that it does not want kept.
     pub minds_its_tags: bool,
     pub wants_causes: bool,
     pub keeps_arguments: bool,
-    /// The length from which events go on its timeline, if it wants one.
+    /// The minimum length of an event on the subscriber's timeline. `None` for no timeline.
     pub timeline: Option<u64>,
 }
 
@@ -38,12 +37,12 @@ struct Unrouted {
 #[derive(Default)]
 pub struct Account {
     pub subscriber: SubscriberId,
-    /// The subscription under which the recorders hold work of this account's, if they do.
+    /// The subscription under which the recorders hold work for this account, if they hold any.
     pub subscription: Option<SubscriptionId>,
     pub session: Arc<Session>,
     pub archive: Archive,
     pub minds_its_tags: bool,
-    /// Whether it holds work under `<other>` for want of room.
+    /// Whether the account holds work under `<other>` for lack of room.
     pub has_folded_tags: bool,
     /// By request and context.
     unrouted: FxHashMap<(u64, ContextId), Unrouted>,
@@ -54,7 +53,7 @@ impl Account {
         Self { subscriber, session, ..Self::default() }
     }
 
-    /// Past `most`, work under a new tag is kept as `<other>`.
+    /// Once the archive has reached the size `most`, work under a new tag is stored as `<other>`.
     pub fn store(&mut self, owner: &Owner, partition: Partition, most: Option<Size>) -> Result<()> {
         let (context, labels) = (owner.context, &owner.labels);
         if let Some(request) = labels.awaited_request() {
@@ -69,7 +68,7 @@ impl Account {
         self.archive.store(OwnedPartition { context, tag, partition })
     }
 
-    /// Files the work of the requests that have got their route since it was stored.
+    /// Archives the unrouted work of the requests that now have their route.
     pub fn route(&mut self) -> Result<()> {
         let routed = self.unrouted.extract_if(|_, it| it.labels.awaited_request().is_none());
         for ((_, context), Unrouted { labels, sum }) in routed {
@@ -79,7 +78,7 @@ impl Account {
         Ok(())
     }
 
-    /// A request that has no route yet is untagged here.
+    /// Copies the wanted work. A request that has no route yet is returned untagged.
     pub fn copy(&mut self, wanted: &Wanted) -> Result<Vec<OwnedPartition>> {
         self.route()?;
         let mut work = self.archive.copy(wanted)?;
@@ -93,13 +92,13 @@ impl Account {
         Ok(work)
     }
 
-    /// A request that has no route yet waits for the next time, when it will have one.
+    /// Removes the wanted work. A request that has no route yet stays for a later reading.
     pub fn take(&mut self, wanted: &Wanted) -> Result<Vec<OwnedPartition>> {
         self.route()?;
         self.archive.take(wanted)
     }
 
-    /// For when there may be no next time.
+    /// Removes the requests that have no route yet, for when there may be no later reading.
     pub fn take_unrouted(&mut self) -> impl Iterator<Item = OwnedPartition> {
         let work = self.unrouted.drain().map(|((_, context), it)| (context, it.sum.finish()));
         work.map(|(context, partition)| OwnedPartition { context, tag: None, partition })

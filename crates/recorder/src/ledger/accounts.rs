@@ -1,4 +1,4 @@
-//! The accounts, and the rule that work which leaves a recorder reaches all whose it is.
+//! The ledger, which passes the work that leaves a recorder to every account and capture that owns it.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -20,16 +20,16 @@ use crate::{
     Wanted,
 };
 
-/// Its lock is held throughout a reading, so that no work is seen both in a recorder and here, or
-/// in neither.
+/// The ledger's lock is held throughout a reading, so that all work is seen exactly once: either in a
+/// recorder or here.
 pub struct Ledger {
     catalog: Arc<Catalog>,
     shares: Arc<OpenCaptures>,
-    /// What describes accounts that are opened from now on.
+    /// The session for accounts that are opened from now on.
     session: Arc<Session>,
-    /// The same, less whatever has been turned off while it ran.
+    /// The session for captures: `session` without whatever has been turned off while it ran.
     capture_session: Arc<Session>,
-    /// The whole command line, which only the users that ask for it get.
+    /// The whole command line. Only the subscribers that ask for it get it.
     argv: Vec<Text>,
     accounts: Vec<Account>,
     shared: Shared,
@@ -71,7 +71,7 @@ impl Ledger {
         self.capture_session = self.session.clone();
     }
 
-    /// From now on nobody gets these measures.
+    /// Notes in every live session that these measures are missing from now on.
     pub fn lose(&mut self, lack: &Lack) {
         let accounts = self.accounts.iter_mut().filter(|it| it.subscription.is_some());
         let shared = [&mut self.session, &mut self.capture_session];
@@ -94,7 +94,7 @@ impl Ledger {
         self.capture_session = self.capture_session.lacking(&Lack::by_choice()).into();
     }
 
-    /// The user's, or with `None` the one that a new account would get.
+    /// The subscriber's session, or with `None` the session that a new account would get.
     pub fn session(&self, subscriber: Option<SubscriberId>) -> Option<&Session> {
         let Some(subscriber) = subscriber else { return Some(&self.session) };
         Some(&self.account(subscriber)?.session)
@@ -108,12 +108,12 @@ impl Ledger {
         self.accounts.iter().map(|account| account.subscriber)
     }
 
-    /// The subscription under which the recorders hold work of the user's, if they do.
+    /// The subscription under which the recorders hold work for the subscriber, if they hold any.
     pub fn subscription_of(&self, subscriber: SubscriberId) -> Option<SubscriptionId> {
         self.account(subscriber)?.subscription
     }
 
-    /// Opens the user's account, or continues it. Any earlier subscription must have been retired.
+    /// Opens or reopens the subscriber's account. Any earlier subscription must have been retired.
     pub fn open(&mut self, options: AccountOptions) {
         let AccountOptions { subscriber, subscription, .. } = options;
         if let Some(least) = options.timeline {
@@ -141,8 +141,8 @@ impl Ledger {
         }
     }
 
-    /// Call once [`Self::flush`] has had every recorder. What they book to the subscription after that, as
-    /// calls that are still open do, is no longer the user's.
+    /// Call after [`Self::flush`] on every recorder. Whatever the recorders book to the subscription later,
+    /// for calls that are still open, does not reach the subscriber.
     pub fn retire(&mut self, subscriber: SubscriberId) {
         if let Some(account) = account_mut(&mut self.accounts, subscriber) {
             account.subscription = None;
@@ -150,7 +150,7 @@ impl Ledger {
         }
     }
 
-    /// Throws an account away. Gives the finished contexts that nobody has any more.
+    /// Discards an account. Returns the finished contexts that no account holds any more.
     pub fn close(&mut self, subscriber: SubscriberId) -> Vec<ContextId> {
         self.shared.timelines.close(subscriber);
         let closed: Vec<_> =
@@ -158,7 +158,7 @@ impl Ledger {
         self.forget(closed.iter().flat_map(|account| account.archive.finished()).collect())
     }
 
-    /// Notes that a context will do no more work. Gives those that nobody has any more.
+    /// Notes that a context will do no more work. Returns the contexts that no account holds any more.
     pub fn finish(&mut self, context: ContextId) -> Result<Vec<ContextId>> {
         let mut let_go = vec![context];
         for Account { subscription, archive, .. } in &mut self.accounts {
@@ -177,7 +177,6 @@ impl Ledger {
         contexts
     }
 
-    /// The user's wanted partitions in a recorder.
     pub fn partitions_of(
         &self,
         subscriber: SubscriberId,
@@ -190,7 +189,6 @@ impl Ledger {
         partitions
     }
 
-    /// Reads the user's wanted work in a recorder.
     pub fn read_recorder(
         &mut self,
         subscriber: SubscriberId,
@@ -217,8 +215,8 @@ impl Ledger {
         }
     }
 
-    /// Moves a recorder's tagged work to the accounts, which bound it. A program that minds its own
-    /// tags does that by taking them out.
+    /// Moves a recorder's tagged work to the accounts, which bound its size. Not needed while a subscriber
+    /// minds its own tags, since that subscriber takes them out.
     pub fn relieve(&mut self, (recorder, now): (&mut Recorder, Stamp)) -> Result<()> {
         if !self.accounts.iter().any(|it| it.minds_its_tags && it.subscription.is_some()) {
             let mut partitions = recorder.sums.partitions(&Wanted::All);
@@ -234,7 +232,7 @@ impl Ledger {
         self.take(None, recorder, ids).map(drop)
     }
 
-    /// As [`Self::flush`], at the wish of a `subscriber`, whose part is given back instead of stored.
+    /// As [`Self::flush`], but the part for `subscriber` is returned instead of stored.
     fn take(
         &mut self,
         subscriber: Option<SubscriberId>,
@@ -245,7 +243,7 @@ impl Ledger {
         let mut taken = Vec::new();
         for &id in partitions {
             let owner = recorder.sums.owner(id);
-            // Asked before the tag is, since another thread may route the request at any moment.
+            // Checked before the tag is read, since another thread may route the request at any moment.
             let has_its_tag = owner.labels.awaited_request().is_none();
             let read_for = |reader| read(&recorder.sums, id, reader, Detail::Paths);
             let captures = owner.labels.captures();
@@ -266,8 +264,8 @@ impl Ledger {
         recorder.empty(partitions).map(|()| taken)
     }
 
-    /// What the account at this position may hold in tags, if that is limited. A program that pops a
-    /// tag for each request counts on that to free the memory, so others keep only so much more.
+    /// The limit on tags for the account at index `at`, if any. A program that pops a tag for each request
+    /// relies on that to free memory, so other accounts may hold only a fixed amount more than the program's.
     fn allowance(&self, at: usize) -> Option<Size> {
         let Account { subscriber, minds_its_tags, .. } = self.accounts[at];
         let programs =
@@ -275,7 +273,7 @@ impl Ledger {
         (!minds_its_tags).then(|| programs.unwrap_or_default().and_unasked())
     }
 
-    /// The user's work: `from_recorders`, and the wanted work in the account.
+    /// Combines `from_recorders` with the wanted work in the subscriber's account.
     pub fn read(
         &mut self,
         subscriber: SubscriberId,
@@ -321,7 +319,7 @@ impl Ledger {
         Ok(read)
     }
 
-    /// Adds what a capture that has just closed has in a recorder to its `share`. The work then stays
+    /// Copies a just-closed capture's work from a recorder into `share`. The work also stays
     /// in the recorder, as if there had been no capture.
     pub fn close_capture(
         &mut self,
@@ -345,7 +343,7 @@ impl Ledger {
         self.accounts.iter_mut().try_for_each(Account::route)
     }
 
-    /// Call once [`Self::close_capture`] has had each of the capture's recorders.
+    /// Call after [`Self::close_capture`] on each of the capture's recorders.
     pub fn complete_share(&self, capture: &Capture, work: Vec<OwnedPartition>, gaps: Gaps) {
         let mut work = self.for_capture(work);
         work.gaps = gaps;
@@ -370,9 +368,9 @@ pub enum Reading {
     Totals,
     /// A copy for a process that is about to end, in which the open calls are counted as such.
     Last,
-    /// What is read is removed.
+    /// Removes the work that is read.
     Take,
-    /// So is the work of requests that still have no route.
+    /// As `Take`, and also removes the work of requests that still have no route.
     TakeAll,
 }
 
@@ -388,12 +386,13 @@ fn read(sums: &Sums, id: PartitionId, reader: Reader, detail: Detail) -> Option<
 
 const MOST_TAGS: usize = 10_000;
 
-/// The times of each tag's slowest blocks, of those that every account still has.
+/// The times of each tag's slowest blocks that every account still holds. Only a block that is slow
+/// enough to join them is worth making a profile for.
 #[derive(Default)]
 pub struct SlowestBlocks(FxHashMap<Tag, BinaryHeap<Reverse<u64>>>);
 
 impl SlowestBlocks {
-    /// Says whether a block is `among` so many slowest, and if so remembers it.
+    /// Returns whether a block is one of its tag's `among` slowest, and if so remembers it.
     pub fn admit(&mut self, tag: &Tag, elapsed: u64, among: u32) -> bool {
         if self.0.len() >= MOST_TAGS && !self.0.contains_key(tag) {
             return false;

@@ -1,4 +1,4 @@
-//! Work that no recorder holds any more, packed small and bounded in size.
+//! Work that has left the recorders, serialized and bounded in size.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, VecDeque};
@@ -11,7 +11,7 @@ use yrs_model::{Contention, ContextId, FOLDED_CONTEXT, Partition, PartitionSum, 
 use super::catalog::OwnedPartition;
 use crate::{OVERFLOW, PartitionGroup, Wanted, table_bytes};
 
-/// Finished contexts are folded sooner than their limit says if they take more than this.
+/// Above this archive size, finished contexts are folded even if their count is within the limit.
 const MOST_BYTES: usize = 128 << 20;
 const MOST_UNASKED_TAGS: usize = 10_000;
 
@@ -41,7 +41,7 @@ pub struct Archive {
     packed_bytes: usize,
 }
 
-/// Packed partitions that belong together. They are summed whenever the later ones outweigh the
+/// The serialized partitions of one context and tag. They are summed whenever the later ones outweigh the
 /// first, which keeps both the memory and the work in proportion to the result.
 #[derive(Default)]
 struct PackedPartition {
@@ -83,7 +83,7 @@ pub struct Size {
 }
 
 impl Size {
-    /// With room for a reasonable number of tags that nobody has asked to keep.
+    /// This size plus room for a reasonable number of tags that nobody has asked to keep.
     pub fn and_unasked(self) -> Self {
         Self { tags: self.tags + MOST_UNASKED_TAGS, bytes: self.bytes + MOST_BYTES / 2 }
     }

@@ -1,4 +1,4 @@
-//! What the ids in recorded work stand for.
+//! The functions, contexts and source lines that the ids in recorded work stand for.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -88,7 +88,7 @@ pub struct Catalog {
     pub contexts: DashMap<ContextId, Context, FxBuildHasher>,
     /// The source lines of functions chosen for line profiling.
     pub sources: DashMap<FunctionId, BTreeMap<u32, Text>, FxBuildHasher>,
-    /// Those that light mode has off now.
+    /// The functions that light mode has switched off at present.
     pub switched_off: Mutex<PartialFunctions>,
 }
 
@@ -109,7 +109,7 @@ impl Catalog {
         }
     }
 
-    /// The session as it is for work that has gone on until now.
+    /// `session`, with the functions that are switched off at present marked as partial.
     pub(super) fn with_switched_off(&self, session: &Arc<Session>) -> Arc<Session> {
         match self.switched_off.lock().clone() {
             off if off.is_empty() => session.clone(),

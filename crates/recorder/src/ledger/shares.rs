@@ -7,10 +7,9 @@ use yrs_model::{Clock, Merger, Profile};
 
 use super::Unassembled;
 
-/// One capture's work.
 #[derive(Default)]
 pub struct CaptureWork {
-    /// What left the recorders while the capture was open. It is summed as it comes, so that a
+    /// The work that left the recorders while the capture was open. It is summed as it arrives, so that a
     /// capture that stays open through many readings does not grow with their number.
     earlier: Option<Box<Merger>>,
     last: Option<Unassembled>,

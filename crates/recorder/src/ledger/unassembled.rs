@@ -1,4 +1,4 @@
-//! Work whose ids have yet to be looked up, which needs neither the ledger's lock nor the GIL.
+//! Work whose ids have yet to be looked up. The lookup needs neither the ledger's lock nor the GIL.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,10 +15,10 @@ use super::catalog::{Catalog, OwnedPartition};
 #[derive(Default)]
 pub struct Unassembled {
     pub gaps: Gaps,
-    /// `None` for a user that has no account.
+    /// `None` for a subscriber that has no account.
     source: Option<(Arc<Catalog>, Arc<Session>)>,
     work: Vec<OwnedPartition>,
-    /// As they were then. The catalog forgets those that have finished.
+    /// Copied at the time of reading, because the catalog forgets finished contexts.
     contexts: FxHashMap<ContextId, Context>,
 }
 

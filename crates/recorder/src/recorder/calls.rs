@@ -1,4 +1,4 @@
-//! The recorder, and what it does with ordinary calls.
+//! The recorder, and its handling of ordinary calls.
 
 use yrs_model::{ContextId, NONE};
 use yrs_system::clock::{OverheadKind, Stamp, Wait};
@@ -23,14 +23,14 @@ pub struct Recorder {
     pub(crate) waits: Waits,
 }
 
-/// A call that has been taken off the stack in order to end one below it.
+/// A call that has been taken off the stack temporarily, in order to end a call below it.
 pub(super) struct Lifted {
     pub activation: Activation,
     so_far: Suspension,
 }
 
 impl Recorder {
-    /// Starts paused, and under no subscription. Captures will know it by `id`.
+    /// Starts paused, and under no subscription. Captures will know the recorder by `id`.
     pub fn new(id: u64, context: ContextId, shared: &Shared, waits: Waits) -> Self {
         let (stack, parked, suspensions, tasks) = Default::default();
         Self { stack, sums: Sums::new(id, context, shared), parked, suspensions, tasks, waits }
@@ -53,7 +53,7 @@ impl Recorder {
         self.stack.line(&mut self.sums, frame, number, now);
     }
 
-    /// Books the gap before this event. Says whether the next gap must be reported too, however short.
+    /// Books the gap before this event. Returns whether the next gap must be reported too, however short.
     #[inline(never)]
     pub(super) fn book_wait(&mut self, wait: Wait) -> bool {
         self.waits.book(wait, &mut self.stack, &mut self.sums)
@@ -66,8 +66,8 @@ impl Recorder {
         self.stack.locate(&mut self.sums, callee, partition)
     }
 
-    /// A call of an ordinary function. The clock is read last, so that the processor waits for it
-    /// and for memory at the same time, and so that a new node's cost is not the callee's.
+    /// A call of an ordinary function. The clock is read last, so that its latency overlaps with that of
+    /// the memory loads, and so that the cost of a new node is not charged to the callee.
     #[inline(always)]
     pub fn enter(&mut self, callee: Callee, at: Activation, now: impl FnOnce(&mut Self) -> Stamp) {
         let parent = self.stack.parent_node();
@@ -121,7 +121,7 @@ impl Recorder {
             }
             return;
         };
-        // The exits of the calls above it were missed. Regions outlive it, and go to its caller.
+        // The exits of any calls above `depth` were missed. Regions outlive the call, and move to its caller.
         let regions = self.lift(depth, now, |at, call| at > depth && call.has(flag::REGION));
         for mut region in regions {
             region.activation.frame = self.stack.innermost().map_or(0, |it| it.activation.frame);
@@ -129,7 +129,6 @@ impl Recorder {
         }
     }
 
-    /// Takes the innermost call off the stack.
     #[inline(always)]
     pub(super) fn pop(&mut self, now: Stamp, ending: Ending) {
         let Some(call) = self.stack.calls.last() else { return };
@@ -193,8 +192,8 @@ impl Recorder {
         self.stack.pop(elapsed);
     }
 
-    /// Empties the stack from `depth` up. The calls that `goes_on` picks, by depth, are given back
-    /// outermost first. The others have ended.
+    /// Empties the stack from `depth` up. The calls for which `goes_on(depth, call)` holds are returned,
+    /// outermost first. The others end.
     pub(super) fn lift(
         &mut self,
         depth: usize,
@@ -251,7 +250,7 @@ impl Recorder {
         Some(suspension)
     }
 
-    /// Ends a suspended call here, with its task and its regions.
+    /// Ends a suspended call in this recorder, along with its task and its regions.
     pub(super) fn give_up(&mut self, at: Activation, now: Stamp) -> Option<Suspension> {
         let suspension = self.suspensions.take(at, &mut self.sums, now.wall)?;
         self.tasks().end_suspended(suspension.task, at.frame, now.wall);

@@ -1,4 +1,4 @@
-//! A recorder with the clock that tells it the time, and tells it of each wait.
+//! Pairs a recorder with the clock that gives it timestamps and reports waits to it.
 
 use yrs_system::clock::{Clocks, Stamp, SystemClocks, ThreadClock};
 

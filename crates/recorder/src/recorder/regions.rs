@@ -7,7 +7,7 @@ use super::Recorder;
 use crate::work::Waiting;
 use crate::{Activation, Call, Ending, flag};
 
-/// A generator or coroutine whose steps the recorder is not told about.
+/// Describes a region's owner that is a generator or coroutine whose steps are not reported.
 #[derive(Clone, Copy, Debug)]
 pub struct Unreported {
     pub awaits: bool,
@@ -43,7 +43,7 @@ impl Recorder {
         if depth + 1 == self.stack.calls.len() {
             return self.pop_any(now, Ending::Call);
         }
-        // What lies above is still running: `ExitStack.__exit__`, for one.
+        // The calls above the region are still running: `ExitStack.__exit__`, for example.
         for call in self.lift(depth, now, |at, _| at > depth) {
             self.put_back(&call, now);
         }
@@ -89,7 +89,7 @@ impl Recorder {
         self.stack.innermost().filter(|call| call.has(flag::FLOATING))
     }
 
-    /// Suspends, as of the previous event, the regions whose owners have suspended since.
+    /// Suspends the regions whose owners have suspended since the previous event, which was at `then`.
     pub fn hold_floating_regions(&mut self, has_suspended: impl Fn(usize) -> bool, then: Stamp) {
         while let Some(region) = self.floating_region()
             && has_suspended(region.activation.frame)

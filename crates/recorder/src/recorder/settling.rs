@@ -47,7 +47,7 @@ impl IdHolder for OpenWork<'_> {
 }
 
 impl Recorder {
-    /// Books the time so far of whatever is still open in these partitions, or in all.
+    /// Books the time so far of the calls that are still open in these partitions, or in all partitions.
     pub(crate) fn settle(&mut self, partitions: Option<&[PartitionId]>, now: Stamp) {
         let Self { stack, sums, parked, suspensions, .. } = self;
         if sums.is_paused() {
@@ -96,7 +96,7 @@ impl Recorder {
         result
     }
 
-    /// Throws the partitions' work away, or makes room once it has been read.
+    /// Discards the partitions' work, because it is unwanted or has been read.
     pub fn empty(&mut self, partitions: &[PartitionId]) -> Result<()> {
         for &partition in partitions {
             self.sums.discard_work(partition);
@@ -104,7 +104,7 @@ impl Recorder {
         self.compact_if_due()
     }
 
-    /// Moves the work of those partitions whose capture has closed to where it would be without it.
+    /// Merges each partition whose capture has closed into the partition that lacks that capture.
     pub(crate) fn absorb(&mut self, partitions: &[PartitionId]) -> Result<()> {
         for &partition in partitions {
             self.sums.absorb_if_closed(partition)?;

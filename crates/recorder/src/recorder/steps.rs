@@ -8,12 +8,11 @@ use crate::suspensions::{Progress, Suspension};
 use crate::work::Waiting;
 use crate::{Activation, Callee, Ending, NodeRef, flag};
 
-/// How a step begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entry {
     First,
     Resumed,
-    /// An exception was thrown in. The frames that were awaiting it are not on the stack.
+    /// An exception was thrown in. The frames that were awaiting this call are not on the stack.
     Thrown,
 }
 
@@ -22,8 +21,8 @@ fn flags(awaits: bool) -> u8 {
 }
 
 impl Recorder {
-    /// Begins a step. For a call that has no suspension here and is not new, it does nothing and
-    /// gives `false`: follow up with [`Self::adopt`].
+    /// Begins a step. For a resumed call that has no suspension in this recorder, does nothing and
+    /// returns `false`: follow up with [`Self::adopt`].
     #[inline(always)]
     pub fn step(
         &mut self,
@@ -126,8 +125,8 @@ impl Recorder {
         self.stack.locate(&mut self.sums, Callee { logical, ..callee }, partition)
     }
 
-    /// Begins a step of a call that this recorder has not seen. Without `progress` from the
-    /// recorder that has, it is counted as a new call.
+    /// Begins a step of a call that this recorder has not seen. Without `progress` from another
+    /// recorder, the call is counted as new.
     pub fn adopt(
         &mut self,
         callee: Callee,
@@ -136,14 +135,14 @@ impl Recorder {
         progress: Option<Progress>,
         now: Stamp,
     ) {
-        // A task that is cancelled before its first step has only that, and it is thrown.
+        // A task that is cancelled before it starts has a single step, which begins with a throw.
         let spawn = self.tasks().take_spawn(activation.frame, awaits);
         if let Some(spawn) = spawn.filter(|_| progress.is_none()) {
             return self.tasks().begin_spawned(spawn, callee, activation, flags(awaits), now);
         }
         let mut partition = self.sums.partition;
         if awaits && progress.is_none() {
-            // A coroutine that began before recording did also began before any capture.
+            // A coroutine that began before recording also began before any capture.
             partition = self.sums.partitions.variant(partition, |it| it.labels.capture = None);
         }
         let place = self.stack.locate(&mut self.sums, callee, partition);
@@ -174,7 +173,7 @@ impl Recorder {
         self.sums.meter.end(OverheadKind::Suspending, mark);
     }
 
-    /// The short cut for most steps. Says whether it applied.
+    /// The fast path for most steps. Returns whether it applied.
     #[inline(always)]
     fn suspend_fast(&mut self, at: Activation, awaited: Option<Waiting>, now: Stamp) -> bool {
         let Some(depth) = self.stack.calls.len().checked_sub(1) else { return false };
@@ -228,7 +227,7 @@ impl Recorder {
         }
     }
 
-    /// Whether the last event resumed a coroutine that only resumes the one that it awaits.
+    /// Whether the last event resumed a coroutine that only resumes the coroutine that it awaits.
     #[inline(always)]
     pub fn has_just_resumed_awaiter(&mut self, last: Stamp) -> bool {
         self.suspensions.has_just_resumed_awaiter(last)

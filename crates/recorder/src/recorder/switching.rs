@@ -1,4 +1,4 @@
-//! Whole stacks: switching between greenlets, pausing, and ending calls out of turn.
+//! Operations on whole stacks: switching greenlets, pausing, and ending calls whose exits are missed.
 
 use yrs_model::FunctionId;
 use yrs_system::clock::Stamp;
@@ -11,8 +11,8 @@ use crate::work::Waiting;
 use crate::{Activation, Call, flag};
 
 impl Recorder {
-    /// After a lapse in events: ends the calls above the innermost that is still running.
-    /// Says whether there were any.
+    /// After events have been missed, ends the calls above the innermost one that is still running.
+    /// Returns whether any call ended.
     pub fn prune(&mut self, is_running: impl Fn(Activation) -> bool, now: Stamp) -> bool {
         let calls = &self.stack.calls;
         let running = calls.iter().rposition(|it| is_running(it.activation)).map_or(0, |at| at + 1);
@@ -36,7 +36,7 @@ impl Recorder {
         });
     }
 
-    /// Runs `change` with each stack in turn as the running one, and with the time as that sees it.
+    /// Runs `change` with each stack in turn as the running stack, and with that stack's view of the time.
     fn on_each_stack(&mut self, now: Stamp, change: impl Fn(&mut Self, Stamp)) {
         change(self, now);
         let mut all = std::mem::take(&mut self.parked.by_id);
@@ -49,7 +49,7 @@ impl Recorder {
         self.parked.by_id = all;
     }
 
-    /// Stacks are about to be told apart in another way, so the parked ones will not be found again.
+    /// For when stack ids are about to change meaning, so that parked stacks would not be found again.
     pub fn discard_parked_stacks(&mut self, now: Stamp) {
         self.settle(None, now);
         drop(self.parked.drain());
@@ -63,8 +63,8 @@ impl Recorder {
         &mut self.parked.running_id
     }
 
-    /// Parks the running stack and takes up stack `id`. With `is_context`, the stack being left
-    /// is a context of its own, which waits until it is taken up again.
+    /// Parks the running stack and switches to stack `id`. With `is_context`, the stack being left
+    /// is a context of its own, whose parked time counts as waiting.
     pub fn switch_stack(&mut self, id: u64, is_context: bool, now: Stamp) {
         let next = self.parked.unpark(id, &mut self.sums, now).unwrap_or_else(|| {
             let mut stack = Stack::default();
@@ -86,8 +86,8 @@ impl Recorder {
         self.parked.remove(id, &mut self.sums);
     }
 
-    /// The next call is the root of a greenlet that was started unseen. `frames` are the code that was
-    /// running then, innermost first, and `top` is the innermost frame that its starter has now.
+    /// The next call is the root of a greenlet whose start was not seen. `frames` were running at that start,
+    /// innermost first, and `top` is the starter's innermost frame now.
     pub fn expect_greenlet(&mut self, top: Option<usize>, frames: &[CodeFrame], now: u64) {
         let Self { stack, sums, parked, tasks, .. } = self;
         let starter = top.and_then(|top| parked.with_innermost_frame(top));
@@ -101,7 +101,7 @@ impl Recorder {
         self.waits.start_again();
     }
 
-    /// Books everything up to `now` and lets go of the open calls, whose exits may be missed.
+    /// Books everything up to `now` and drops the open calls, whose exits may be missed.
     pub fn pause(&mut self, now: Stamp) {
         if self.sums.is_paused() {
             return;
@@ -117,7 +117,7 @@ impl Recorder {
         self.sums.pause();
     }
 
-    /// Pauses for good, and gives up the suspended calls by frame address.
+    /// Pauses permanently, and returns the suspended calls by frame address.
     pub fn finish(&mut self, now: Stamp) -> Vec<(usize, Progress)> {
         self.settle(None, now);
         let unfinished = self.suspensions.progress_by_frame();

@@ -1,4 +1,4 @@
-//! Lets a subscription that begins in the middle of things have the calls that are open already.
+//! Lets a new subscription record the calls that are already open.
 
 use yrs_system::clock::Stamp;
 
@@ -15,12 +15,12 @@ pub struct RunningFrame {
     pub awaits: bool,
 }
 
-/// What becomes of the subscriptions that open calls are under.
+/// A change to the subscriptions that open calls are recorded under.
 #[derive(Clone, Copy)]
 struct Change<'a> {
     added: &'a [SubscriptionId],
     live: &'a [SubscriptionId],
-    /// Whether the calls that began before they were recorded stay.
+    /// Whether to keep the calls that were taken over, which began before they were recorded.
     keeps_older: bool,
 }
 
@@ -34,8 +34,8 @@ impl Change<'_> {
 
 impl Recorder {
     /// From now on the thread's time and its open calls are also booked to `added`, which count as
-    /// older than the subscriptions that are still `live`. The `frames` beneath its calls, outermost first,
-    /// become calls for `added` alone. They are not counted, since they began earlier.
+    /// older than the subscriptions that are still `live`. Any `frames` (outermost first) beneath the open
+    /// calls become calls for `added` alone. They add nothing to call counts, since they began earlier.
     pub fn take_over(
         &mut self,
         added: &[SubscriptionId],
@@ -61,7 +61,7 @@ impl Recorder {
         }
     }
 
-    /// Leaves the thread under the `live` subscriptions alone, and maybe without the calls that were taken over.
+    /// Keeps only the `live` subscriptions. Unless `keeps_older`, drops the calls that were taken over.
     pub fn hand_back(&mut self, live: &[SubscriptionId], keeps_older: bool, now: Stamp) {
         if !self.sums.is_paused() {
             self.change_subscriptions(Change { added: &[], live, keeps_older }, &[], now);
@@ -97,7 +97,7 @@ impl Recorder {
         self.sums.partitions.variant(partition, |owner| owner.subscriptions = subscriptions)
     }
 
-    /// The open calls, whose time must have been booked, go on at whatever nodes they now belong to.
+    /// Moves the open calls to their nodes under the new subscriptions. Their time must have been booked.
     fn restack(&mut self, change: Change<'_>, frames: &[RunningFrame], now: Stamp) {
         let dropped = if change.keeps_older { 0 } else { self.stack.older_calls() };
         let open: Vec<(Call, Extra)> = (dropped..self.stack.calls.len())

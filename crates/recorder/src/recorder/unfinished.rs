@@ -15,10 +15,10 @@ use crate::{Activation, Call, Labels, PathId, flag};
 pub struct OpenCall {
     pub activation: Activation,
     pub function: FunctionId,
-    /// When its present step began.
+    /// When the current step began.
     pub began: u64,
     pub elapsed: u64,
-    /// It began before recording did.
+    /// The call began before recording did.
     pub is_older: bool,
 }
 
@@ -27,7 +27,7 @@ pub struct Absent {
     pub is_greenlet: bool,
     pub context: ContextId,
     pub labels: Labels,
-    /// Outermost first, as are the calls.
+    /// The logical path that started the work. Outermost first, as are `calls`.
     pub started_by: Vec<FunctionId>,
     pub calls: Vec<OpenCall>,
     pub away_for: u64,
@@ -43,13 +43,13 @@ impl Recorder {
         self.suspensions.contains(activation)
     }
 
-    /// Whether the running task has started work, and so may be awaiting that.
+    /// Whether the running task has started other work, and so may be awaiting that work.
     #[inline]
     pub fn has_started_work(&self) -> bool {
         self.stack.running_task().is_some_and(|it| it.work.has_children())
     }
 
-    /// On any stack.
+    /// Looks at the parked stacks too.
     pub fn has_open_call_of(&self, code: usize) -> bool {
         let mut calls = self.parked.and(&self.stack).flat_map(|stack| &stack.calls);
         calls.any(|call| call.activation.code == code && !call.has(flag::REGION))
@@ -61,7 +61,7 @@ impl Recorder {
         self.stack.verdict(at, now)
     }
 
-    /// The innermost call's caller, if it is among those through which a thread or a job begins.
+    /// The innermost call's caller, if that is close enough to the root to be a thread's or job's runner.
     pub fn caller_near_root(&self) -> Option<FunctionId> {
         self.stack.caller_near_root(&self.sums)
     }
@@ -98,7 +98,7 @@ impl Recorder {
             let away = self.tasks.suspended.get(task as usize)?.away?;
             let elapsed =
                 |it: &Suspension| it.progress.elapsed + wall.saturating_sub(it.progress.since);
-            // The innermost suspends first, and a caller's path is older than its callee's.
+            // The innermost call suspends first, and a caller's path has a lower id than its callee's.
             chain.sort_by_key(|(_, it)| {
                 (it.progress.is_innermost, Reverse(elapsed(it)), it.place.path)
             });

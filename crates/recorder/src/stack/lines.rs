@@ -59,7 +59,7 @@ impl Stack {
         let partition = sums.partition;
         let entry = sums.partitions[partition].lines.entry(key);
         let (slot, line) = (entry.index() as u32, entry.or_default());
-        // The call further out cannot move on while this one runs, so it is counted only now.
+        // The outer call cannot change line while the inner call runs, so its line is counted only now.
         if let Some(outer) = self.cursors.last() {
             *self.outer_lines.entry((outer.partition, outer.slot)).or_default() += 1;
         }

@@ -12,7 +12,7 @@ use crate::{Activation, Call, Ending, Extra, NodeId, NodeRef, PartitionId, flag}
 pub struct LineCursor {
     pub partition: PartitionId,
     pub slot: u32,
-    /// No call further out is on the same line, whose time would cover this one's.
+    /// No outer call is on the same line. If one were, its time would already include this call's.
     pub is_outermost: bool,
     pub since: Stamp,
 }
@@ -31,7 +31,7 @@ impl LineCursor {
 #[repr(C)]
 pub struct Stack {
     pub calls: Vec<Call>,
-    /// What the thread spent while this stack was parked. It has no wall time.
+    /// The CPU time and overhead that the thread spent while this stack was parked. Its wall time is zero.
     pub(super) lag: Stamp,
     /// By depth. An entry means something only while the call there has [`flag::HAS_EXTRA`].
     extras: Vec<Extra>,
@@ -46,20 +46,20 @@ pub struct Stack {
     splits: Vec<Unbooked>,
     /// How many calls were open when the garbage collector began, if it is running.
     pub collecting_at: Option<usize>,
-    /// The work that its calls belong to, innermost last.
+    /// The work that the calls belong to, innermost last.
     #[allow(clippy::vec_box)] // They move in and out at every step.
     pub works: Vec<Box<Running>>,
-    /// Its row on the timeline.
+    /// The stack's row on the timeline.
     pub lane: u32,
-    /// A reading has put its open calls on the timeline up to this time.
+    /// A reading has put the open calls on the timeline up to this time.
     pub drawn_until: u64,
-    /// When frames that were running already became its outermost calls.
+    /// When frames that were already running were taken over as the outermost calls.
     pub taken_over_at: Option<u64>,
     /// See [`Self::need_open_calls`].
     pub(super) needed_at: Option<u64>,
 }
 
-/// An open call's waits. They are booked along with its time, so that no reading finds one alone.
+/// An open call's waits. They are booked along with its time, so that no reading sees only one of the two.
 #[derive(Default)]
 struct Unbooked {
     own: Split,
@@ -109,14 +109,14 @@ impl Stack {
         (self.calls.len().wrapping_sub(2), time)
     }
 
-    /// The innermost call is about to await. Gives its task, and whether it is the first there to do so.
+    /// The innermost call is about to await. Returns its task, and whether it is that task's first to suspend.
     #[inline(always)]
     pub fn begin_awaiting(&mut self, wall: u64) -> (WorkId, bool) {
         let (next, depth) = (self.next_out(wall), self.calls.len() - 1);
         let Some(running) = self.works.last_mut().filter(|it| it.work.is_task) else {
             return (NONE, true);
         };
-        // A caller that steps a coroutine by hand runs on. A reading sets its callees' time to zero.
+        // A caller that steps a coroutine by hand keeps running. A reading resets `in_callees` to zero.
         let in_callees = self.calls[depth].in_callees.wall;
         let follows =
             |away: &&mut Away| away.next.0 == depth && [away.next.1, 0].contains(&in_callees);
@@ -154,7 +154,7 @@ impl Stack {
         self.push_resumed(place, at, flags, (spent, spent), now);
     }
 
-    /// See [`Extra`] for the two times.
+    /// See [`Extra`] for `earlier` and `unbroken`.
     #[inline(always)]
     pub fn push_resumed(
         &mut self,
@@ -169,7 +169,7 @@ impl Stack {
         self.set_extra(self.calls.len() - 1, extra);
     }
 
-    /// Enough for an ordinary function within the budget.
+    /// Pushes a call with no [`Extra`], which is enough for an ordinary function within the node budget.
     #[inline(always)]
     pub fn push(&mut self, place: NodeRef, activation: Activation, flags: u8, now: Stamp) {
         let NodeRef { path, node, .. } = place;
@@ -177,7 +177,7 @@ impl Stack {
         self.calls.push(Call { activation, path, node, flags, since, in_callees });
     }
 
-    /// For a call that was taken off with all of its time booked.
+    /// Pushes back a call that was taken off with all of its time booked.
     pub fn push_again(&mut self, place: NodeRef, call: Call, extra: Extra) {
         let NodeRef { path, node, overflow } = place;
         self.calls.push(Call { path, node, flags: call.flags & !flag::INDEXED, ..call });
@@ -190,7 +190,7 @@ impl Stack {
         (0..self.calls.len()).take_while(is_older).count()
     }
 
-    /// Follows the adding or removing of calls at the bottom of the stack.
+    /// Adjusts stored depths after calls have been added to or removed from the bottom of the stack.
     pub fn shift_depths(&mut self, by: isize) {
         for running in &mut self.works {
             running.depth = running.depth.map(|depth| depth.saturating_add_signed(by));
@@ -209,7 +209,7 @@ impl Stack {
         }
     }
 
-    /// Says what the innermost call, and each line that is open, did in the time up to `now`.
+    /// Charges `split`, which ended at `now`, to the innermost call and to each open line.
     pub fn add_split(&mut self, split: Split, partitions: &mut Partitions, now: Stamp) {
         let local = self.local(now);
         for cursor in self.cursors.iter_mut().filter(|cursor| cursor.is_outermost) {
@@ -232,7 +232,7 @@ impl Stack {
         self.splits.last_mut()
     }
 
-    /// Follows [`Tree::book`], from the innermost call outwards.
+    /// Call after [`Tree::book`], from the innermost call outwards.
     #[inline(always)]
     pub fn book_split(&mut self, depth: usize, tree: &mut Tree) {
         if self.calls[depth].has(flag::HAS_SPLIT) {

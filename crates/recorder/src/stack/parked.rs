@@ -8,20 +8,18 @@ use super::Stack;
 use crate::PartitionId;
 use crate::sums::{Partitions, Split, Sums};
 
-/// The stack of a greenlet that is switched out.
 pub struct Parked {
     pub stack: Stack,
-    /// The thread's time on parking.
+    /// The thread's time when the stack was parked.
     pub left_at: Stamp,
     pub partition: PartitionId,
-    /// The wall time up to which its waiting is booked.
+    /// The wall time up to which the parked time is booked.
     since: u64,
-    /// Whether it is a context of its own, whose wall time goes on.
+    /// Whether the greenlet is a context of its own, whose wall time runs on while it is parked.
     is_context: bool,
 }
 
 impl Parked {
-    /// Books the time that it has been parked, up to `wall`.
     pub fn book_wait(&mut self, partitions: &mut Partitions, wall: u64) {
         let waited = wall - std::mem::replace(&mut self.since, wall);
         let split = Split::of(Cause::Parked, waited);
@@ -38,7 +36,7 @@ pub struct ParkedStacks {
     /// The id of the one stack that is not parked.
     pub running_id: u64,
     pub by_id: FxHashMap<u64, Parked>,
-    /// Their ids, by their innermost frames.
+    /// Stack ids, by the address of the innermost frame.
     by_frame: FxHashMap<usize, u64>,
 }
 
@@ -85,13 +83,13 @@ impl ParkedStacks {
         Some(parked.stack)
     }
 
-    /// The partitions' counts of parked stacks are the caller's to reset.
+    /// The caller must reset the partitions' counts of parked stacks.
     pub fn drain(&mut self) -> impl Iterator<Item = Stack> + use<> {
         self.by_frame = FxHashMap::default();
         std::mem::take(&mut self.by_id).into_values().map(|parked| parked.stack)
     }
 
-    /// Books the time so far of their open calls.
+    /// Books the time so far of the parked stacks' open calls.
     pub fn settle(&mut self, sums: &mut Sums, wall: u64) {
         for parked in self.by_id.values_mut().filter(|parked| !parked.stack.calls.is_empty()) {
             parked.book_wait(&mut sums.partitions, wall);
@@ -99,7 +97,7 @@ impl ParkedStacks {
         }
     }
 
-    /// These, and then the running stack.
+    /// The parked stacks, and then the running stack.
     pub fn and<'a>(&'a self, running: &'a Stack) -> impl Iterator<Item = &'a Stack> + Clone {
         self.by_id.values().map(|parked| &parked.stack).chain([running])
     }

@@ -1,7 +1,7 @@
 //! Works out whether a call is recursive.
 //!
-//! That is a property of the path, so it is settled once, when a node is created. Ordinary calls
-//! and returns do no work for it: the mirror catches up with the stack only when it is asked.
+//! Recursion is a property of the path, so it is decided once, when a node is created. Ordinary calls
+//! and returns do no work for it: the index catches up with the stack only when it is queried.
 
 use rustc_hash::FxHashMap;
 use yrs_model::{FunctionId, NONE};
@@ -11,7 +11,7 @@ use crate::{Call, Callee, PartitionId, flag, table_bytes};
 
 type Key = u64;
 
-/// A call is a call of a function, along an edge, and perhaps on an instance.
+/// A call's keys for the three views of recursion: by function, by edge and, if any, by instance.
 fn keys(caller: FunctionId, callee: Callee) -> [Option<Key>; 3] {
     let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
     [
@@ -21,12 +21,12 @@ fn keys(caller: FunctionId, callee: Callee) -> [Option<Key>; 3] {
     ]
 }
 
-/// A copy of the stack as it was when last asked, indexed by key.
+/// A copy of the stack as of the last query, indexed by key.
 #[derive(Default)]
 pub struct RecursionIndex {
     calls: Vec<IndexedCall>,
     innermost: FxHashMap<Key, u32>,
-    /// What called the first of them, if they are only part of a stack.
+    /// The caller of the first of `calls`, if they are only part of a stack.
     first_caller: Option<FunctionId>,
 }
 
@@ -43,7 +43,7 @@ impl RecursionIndex {
         self.first_caller = first_caller;
     }
 
-    /// For a call of a function that nobody will ask about.
+    /// For a call of a function that no query will be about.
     pub fn push_unindexed(&mut self, Callee { function, .. }: Callee, partition: PartitionId) {
         self.calls.push(IndexedCall { function, partition, links: [None; 3] });
     }
@@ -92,7 +92,7 @@ impl RecursionIndex {
                 (false, true) => found.kin.tag = true,
                 (false, false) => {}
             }
-            // Or a recursion with a tag for each level would look at every level each time.
+            // Without this early exit, a recursion with a tag for each level would scan every level each time.
             let has_every_reader = reach.captures > ours.labels.shared_captures(&ours.labels)
                 && reach.subscriptions == ours.subscriptions.shared_with(&ours.subscriptions);
             let is_enough =
@@ -105,7 +105,7 @@ impl RecursionIndex {
         found
     }
 
-    /// What would surround a call of `callee` made from the innermost of `calls`.
+    /// The enclosures of a call of `callee` made from the innermost of `calls`.
     pub fn enclosures(
         &mut self,
         calls: &mut [Call],
@@ -123,7 +123,7 @@ impl RecursionIndex {
         self.around(callee, partition, partitions)
     }
 
-    /// What would surround a call made from the last one pushed.
+    /// The enclosures of a call of `callee` made from the call that was pushed last.
     pub fn around(
         &self,
         callee: Callee,

@@ -11,14 +11,14 @@ pub type WorkId = u32;
 pub struct Running {
     pub id: WorkId,
     pub is_spawned: bool,
-    /// The depth of its outermost call on the stack; `None` for what the stack does besides all other work.
+    /// The depth of the work's outermost call; `None` for what the stack does outside all other work.
     pub depth: Option<usize>,
-    /// The frame whose end is its end.
+    /// The address of the root frame. The work ends when that frame does.
     pub root: usize,
     pub away: Option<Away>,
-    /// Each long call of its step, with its marks and the innermost coroutine that it ran in.
+    /// The long calls of the current step.
     pub step: Option<Box<Step>>,
-    /// Who started it and when, until that has been drawn.
+    /// The context that started the work and when, until the arrow for that is on the timeline.
     pub from: Option<Box<(ContextId, u64)>>,
     pub work: Work,
 }
@@ -35,10 +35,10 @@ pub struct Away {
     pub logical: LogicalPathRef,
     pub waiting: Waiting,
     pub began: u64,
-    /// Its time is booked up to here.
+    /// The wait is booked up to here.
     pub since: u64,
     pub partition: PartitionId,
-    /// Its row on the timeline.
+    /// The wait's row on the timeline.
     pub lane: u32,
     /// The call that would suspend next: its depth, and its callees' time.
     pub next: (usize, u64),

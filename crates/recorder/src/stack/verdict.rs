@@ -14,9 +14,9 @@ const MOST_RUNNERS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// It computed for this long, without our own cost.
+    /// The call computed for this many nanoseconds, not counting the profiler's overhead.
     Brief(u64),
-    /// It has waited or run long, or a logical path, a block or a region goes through it.
+    /// The call has waited or run long, or a logical path, a block or a region goes through it.
     Needed,
 }
 
@@ -27,12 +27,12 @@ impl Stack {
         self.needed_at = Some(wall);
     }
 
-    /// For a call or a step that is about to end. `None` unless it is the innermost.
+    /// For a call or a step that is about to end. `None` unless `at` is the innermost call.
     #[inline]
     pub fn verdict(&self, at: Activation, now: Stamp) -> Option<Verdict> {
         let call = self.innermost().filter(|call| call.activation == at)?;
         let began = self.extra(self.calls.len() - 1).step_began;
-        // What a reading has booked already is taken for computing.
+        // Time that a reading has already booked is assumed to be CPU time.
         let unbooked = self.local(now) - call.since;
         let booked = call.since.wall - began;
         let cpu = (booked + unbooked.cpu).saturating_sub(unbooked.overhead);
@@ -40,7 +40,7 @@ impl Stack {
         Some(if is_needed { Verdict::Needed } else { Verdict::Brief(cpu) })
     }
 
-    /// The innermost call's caller, if it is among those through which a thread or a job begins.
+    /// The innermost call's caller, if that is close enough to the root to be a thread's or job's runner.
     pub fn caller_near_root(&self, sums: &Sums) -> Option<FunctionId> {
         let root = self.works.last().filter(|it| it.is_spawned && !it.work.is_task)?.depth?;
         let depth = self.calls.len().checked_sub(2).filter(|&it| it < root + MOST_RUNNERS)?;

@@ -1,4 +1,4 @@
-//! The work of closed captures, summed by path. It has no nodes, so it costs none of their budget,
+//! The work of closed captures, summed by path. It has no nodes, so it costs none of the node budget,
 //! and adding a request to it builds nothing that the previous request did not.
 
 use std::hash::BuildHasher;
@@ -16,7 +16,7 @@ struct Entry {
     common: CommonValues,
     path: PathId,
     enclosures: Enclosures,
-    /// An index, or [`NONE`].
+    /// An index into `Absorbed::rare`, or [`NONE`].
     rare: u32,
 }
 

@@ -1,4 +1,4 @@
-//! A partition's contention while it is being recorded, when a holder's name or tag may be yet to come.
+//! A partition's contention while it is being recorded, when a holder's name or tag may still be unknown.
 
 use std::collections::hash_map::Entry;
 use std::hash::{Hash, Hasher};
@@ -10,13 +10,13 @@ use yrs_model::{Blame, Contention, Participant, StackTrace, Tally};
 
 use crate::Labels;
 
-/// Past this many rows, those that are still unsettled are taken as they are.
+/// Past this many raw rows, they are settled, if need be without waiting for names and tags.
 const MOST_RAW: usize = 256;
 
-/// A thread that made another wait, at the moment when it let go.
+/// A thread that made another wait, as it was when it released the lock.
 #[derive(Debug, Default)]
 pub struct Holder {
-    /// Another thread looks it up, if this one is not being recorded. `None` stands for a crowd.
+    /// Filled in by another thread if the holder is not being recorded. `None` for many brief holders summed.
     pub thread_name: Option<Arc<OnceLock<Text>>>,
     pub native_id: Option<u64>,
     pub labels: Labels,
@@ -56,7 +56,7 @@ impl Hash for Holder {
     }
 }
 
-/// Part of a wait. Only one for the GIL or a lock has a waiter or a holder.
+/// What part of a wait is blamed on. Only a wait for the GIL or a lock has a waiter or a holder.
 pub type RawBlame = Blame<Arc<Holder>>;
 
 fn settled(RawBlame { cause, waiter, holder }: &RawBlame) -> Blame {
@@ -81,7 +81,7 @@ impl Blames {
         }
     }
 
-    /// Moves time from the row that has no holder, as far as that has not been taken away.
+    /// Moves time to `blame` from the same row without a holder, unless a reading has already taken it.
     pub fn find_holder(&mut self, blame: RawBlame, tally: Tally) {
         let without_holder = Blame { holder: None, ..blame.clone() };
         let Entry::Occupied(mut unblamed) = self.raw.entry(without_holder) else { return };

@@ -1,4 +1,4 @@
-//! Limits that the recorders of a store keep to between them.
+//! Limits that all the recorders of a store share.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,12 +9,12 @@ use yrs_system::memory;
 #[derive(Clone, Default)]
 pub struct Budgets {
     pub(super) nodes: Arc<Budget>,
-    /// Entries of absorbed work. Past this, recorders should hand theirs over to be packed.
+    /// Entries of absorbed work. Past this budget, recorders should hand theirs to the ledger.
     pub(super) absorbed: Arc<Budget>,
 }
 
 impl Budgets {
-    /// Both follow the user's limit on paths, which starts at zero.
+    /// Both budgets follow the user's limit on paths, which starts at zero.
     pub fn change_limit(&self, old: usize, new: usize) {
         self.nodes.left.fetch_add(new as isize - old as isize, Relaxed);
         self.absorbed.left.fetch_add((new / 4) as isize - (old / 4) as isize, Relaxed);
@@ -26,19 +26,19 @@ impl Budgets {
     }
 }
 
-/// How many more of something may be made.
+/// How many more nodes or entries may be made.
 #[derive(Default)]
 pub struct Budget {
     left: AtomicIsize,
     has_been_cut: AtomicBool,
 }
 
-/// What one recorder has of a budget. Dropping it gives that back.
+/// One recorder's part of a budget. Dropping the reservation gives that part back.
 #[derive(Default)]
 pub struct Reservation {
     budget: Arc<Budget>,
     count: usize,
-    /// How many of those are not in use yet.
+    /// How many of `count` are not in use yet.
     spare: usize,
 }
 
@@ -56,7 +56,7 @@ impl Reservation {
         true
     }
 
-    /// While there is plenty it takes several, so that threads seldom touch the shared count.
+    /// Takes several units while the budget has plenty, so that threads seldom touch the shared count.
     #[inline(never)]
     fn borrow_more(&mut self) -> bool {
         const PLENTY: isize = 1 << 16;
@@ -76,12 +76,12 @@ impl Reservation {
         self.count
     }
 
-    /// Whether this reservation is part of why the budget has less than nothing left.
+    /// Whether the budget is below zero, and this reservation holds some of it.
     pub fn is_overdrawn(&self) -> bool {
         self.count > 0 && self.budget.left.load(Relaxed) < 0
     }
 
-    /// Takes or gives back the difference, whether or not the budget has that much.
+    /// Takes or gives back the difference to `count`, even if that overdraws the budget.
     pub fn set(&mut self, count: usize) {
         self.spare = 0;
         let change = std::mem::replace(&mut self.count, count) as isize - count as isize;

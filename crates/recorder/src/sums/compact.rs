@@ -1,4 +1,4 @@
-//! Empties partitions, absorbs those of closed captures, and in time frees what they used.
+//! Empties partitions, absorbs the partitions of closed captures, and eventually frees their memory.
 
 use rustc_hash::FxHashSet;
 use yrs_model::error::Result;
@@ -53,7 +53,7 @@ impl Sums {
         self.garbage.paths += self.partitions[partition].nodes.len() + self.zero(partition);
     }
 
-    /// For a partition whose nodes have been emptied. Gives how many entries of absorbed work it had.
+    /// Resets a partition whose nodes have been emptied. Returns how many entries of absorbed work it had.
     fn zero(&mut self, partition: PartitionId) -> usize {
         let partition = &mut self.partitions[partition];
         (partition.values, partition.origin) = (Values::default(), next_serial());
@@ -67,7 +67,7 @@ impl Sums {
         absorbed
     }
 
-    /// Moves the work of a partition whose capture has closed to where it would be without the capture.
+    /// If the partition's capture has closed, merges it into the partition that lacks that capture.
     pub(crate) fn absorb_if_closed(&mut self, id: PartitionId) -> Result<()> {
         let owner = &self.partitions[id].owner;
         if owner.is_unwanted() {
@@ -107,7 +107,7 @@ impl Sums {
             || partition.nodes.iter().any(|&node| !self.tree.is_empty(&self.tree[node]))
     }
 
-    /// Compacting visits everything, so it waits until a good part of that can go. Says whether it ran.
+    /// Compacting visits everything, so it waits until much can be freed. Returns whether it ran.
     pub(crate) fn compact_if_due(&mut self, holder: &mut impl IdHolder) -> Result<bool> {
         let size = self.tree.len() + self.partitions.len() + holder.size();
         let is_worth = |freed, size: usize| freed > LEAST_WORTH_COMPACTING.max(size / 2);

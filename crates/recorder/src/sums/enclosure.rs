@@ -1,7 +1,7 @@
-//! Whether a call is recursive, for each of those who may read it.
+//! Whether a call is recursive, for each capture and subscription that may read it.
 //!
-//! A call is recursive to a reader only if that reader also has the call that surrounds it. An
-//! outer call that began before a capture opened, or before a subscription began, is not theirs.
+//! A call is recursive to a reader only if that reader also has the call that encloses it. A reader does
+//! not have an outer call that began before its capture opened or its subscription began.
 
 use yrs_model::{Kin, Level, Nesting};
 
@@ -16,11 +16,11 @@ pub enum Reader {
     Subscription(u8),
 }
 
-/// Which of a call's readers have a call that surrounds it. Captures nest, and subscriptions are in order
-/// of age, so those are always the first few of each.
+/// Which of a call's readers also have an enclosing call. Captures nest, and subscriptions are in order
+/// of age, so these readers are always a prefix of each list.
 #[derive(Clone, Copy, Default)]
 pub struct Reach {
-    /// Zero if there is no such call, otherwise one more than the number of captures.
+    /// Zero if there is no enclosing call, otherwise one more than the number of captures.
     pub captures: u8,
     pub subscriptions: u8,
 }
@@ -39,13 +39,13 @@ impl Reach {
     }
 }
 
-/// The open calls of the same thing that surround a call.
+/// The open calls of the same function, edge or instance that enclose a call.
 #[derive(Clone, Copy, Default)]
 pub struct Enclosure {
     pub anywhere: Reach,
-    /// Those of the same context and tag.
+    /// The enclosing calls with the same context and tag.
     pub in_partition: Reach,
-    /// What those of other partitions share with it.
+    /// Whether enclosing calls in other partitions share the context or the tag.
     pub kin: Kin,
 }
 
@@ -53,7 +53,7 @@ pub struct Enclosure {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Enclosures([u32; 3]);
 
-/// A count of subscriptions leaves this bit of its byte free, for the kin.
+/// A count of subscriptions leaves this bit of its byte free for a flag of [`Kin`].
 const KIN: u8 = 0x80;
 const _: () = assert!(Subscriptions::MOST < KIN as usize);
 

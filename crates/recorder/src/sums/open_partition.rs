@@ -50,7 +50,7 @@ impl Owner {
         self.context == context && self.labels.key() == labels.key()
     }
 
-    /// Whether neither a subscription nor a capture wants its work.
+    /// Whether neither a subscription nor a capture wants the partition's work.
     pub(super) fn is_unwanted(&self) -> bool {
         self.subscriptions.is_empty() && self.labels.open_capture().is_none()
     }
@@ -95,13 +95,13 @@ impl RareSums {
 
 pub struct OpenPartition {
     pub owner: Owner,
-    /// The context's own.
+    /// The totals of the context itself, apart from any call.
     pub values: Values,
-    /// Changes whenever the partition is emptied, so that two reads share it only if they overlap.
+    /// Changes whenever the partition is emptied, so that two readings share an origin only if they overlap.
     pub(super) origin: u64,
-    /// How many of its coroutines are awaiting.
+    /// How many of the partition's coroutines are awaiting.
     pub awaiting: u32,
-    /// How many parked stacks were last running in it.
+    /// How many parked stacks were last running in this partition.
     pub parked: u32,
     pub(super) nodes: Vec<NodeId>,
     pub(super) absorbed: Option<Box<Absorbed>>,
@@ -119,7 +119,7 @@ impl OpenPartition {
         hash(self.owner.context, &self.owner.labels, &self.owner.subscriptions)
     }
 
-    /// Whether it has any besides what is in its nodes.
+    /// Whether the partition has any work besides what is in its nodes.
     pub(super) fn has_own_work(&self) -> bool {
         self.absorbed.is_some()
             || self.notes.is_some()
@@ -134,12 +134,12 @@ pub enum PartitionGroup {
     Context(ContextId),
     Tag(Tag),
     Capture(u64),
-    /// Those whose tag is a request's route, which is not known when they are made.
+    /// The partitions whose tag is a request's route, which is not known when they are made.
     Requests,
 }
 
 pub struct Partitions {
-    /// What captures know the recorder by.
+    /// The id that captures know the recorder by.
     recorder: u64,
     all: Slab<OpenPartition>,
     by_key: HashTable<PartitionId>,
@@ -183,14 +183,14 @@ impl Partitions {
         id
     }
 
-    /// The partition that differs from this one by `change`.
+    /// The partition whose owner is that of `id` after `change`.
     pub fn variant(&mut self, id: PartitionId, change: impl FnOnce(&mut Owner)) -> PartitionId {
         let mut owner = self[id].owner.clone();
         change(&mut owner);
         self.intern(owner.context, &owner.labels, &owner.subscriptions)
     }
 
-    /// Two different partitions.
+    /// `a` and `b` must differ.
     pub fn pair(&mut self, a: PartitionId, b: PartitionId) -> Option<[&mut OpenPartition; 2]> {
         self.all.get2_mut(a as usize, b as usize).map(Into::into)
     }
@@ -207,7 +207,7 @@ impl Partitions {
         self.by_group.get(group).map_or(&[], Vec::as_slice)
     }
 
-    /// Whether it is the only partition with its tag, and no call has been booked to it.
+    /// Whether the partition is the only one with its tag, and no call has been booked to it.
     pub fn is_tag_unused(&self, id: PartitionId) -> bool {
         let is_alone = |tag: &Tag| self.in_group(&PartitionGroup::Tag(tag.clone())) == [id];
         self[id].nodes.is_empty() && self[id].owner.labels.tag.as_ref().is_some_and(is_alone)

@@ -1,5 +1,5 @@
 //! The call paths that a thread has taken. All of its partitions share them, so that a new request
-//! finds its way with the guesses that earlier ones have left.
+//! benefits from the predictions that earlier requests have left.
 
 use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
@@ -13,12 +13,12 @@ use crate::{Callee, NodeId, PartitionId, PathId, table_bytes};
 /// The function id that stands for the paths that did not fit the budget.
 pub const OVERFLOW: FunctionId = 0;
 
-/// What a path continues.
+/// The parent of a path.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Caller {
     /// An earlier path, or [`NONE`].
     Path(PathId),
-    /// Past the budget only the calling site is kept, or [`NONE`].
+    /// Past the node budget only the calling site is kept, or [`NONE`].
     Site(FunctionId),
 }
 
@@ -37,16 +37,16 @@ impl LatestNode {
 #[repr(C)] // Keeps what every call reads side by side.
 pub struct Path {
     pub site: FunctionId,
-    /// Inverted, so that with the site it is [`Callee::key`].
+    /// Inverted, so that this and `site` together are [`Callee::key`].
     not_logical: u32,
     /// The node that was last used on this path. Usually the next call wants the same one.
     pub(super) latest: LatestNode,
-    /// The path entered next the last time that this one was entered, and left.
+    /// Predictions of the next path to be entered: after entering this path, and after leaving it.
     guesses: [PathId; 2],
     pub function: FunctionId,
     caller: u32,
     is_edge: bool,
-    /// Whether any call on it is inside another of the same function or along the same edge.
+    /// Whether any call on the path is inside another of the same function or along the same edge.
     pub is_recursive: bool,
 }
 
@@ -71,7 +71,7 @@ impl Path {
         if self.is_edge { Caller::Site(self.caller) } else { Caller::Path(self.caller) }
     }
 
-    /// [`NONE`] if it has none, or has not kept it.
+    /// [`NONE`] for a root, and for a path past the node budget.
     pub fn parent(&self) -> PathId {
         if self.is_edge { NONE } else { self.caller }
     }
@@ -92,7 +92,7 @@ fn hash(caller: Caller, callee: Callee) -> u64 {
 #[repr(C)]
 pub struct Paths {
     all: Vec<Path>,
-    /// Programs repeat themselves, so this usually saves the lookup.
+    /// The predicted next path. Programs repeat themselves, so this usually saves the lookup.
     guessed: PathId,
     /// The path last entered or left, and which of its guesses applies.
     passed: PathId,
@@ -147,7 +147,7 @@ impl Paths {
         self.by_key.find(hash(caller, callee), is_it).copied()
     }
 
-    /// Past the budget it is the calling site instead.
+    /// For a path past the node budget, returns the calling site instead.
     pub fn calling_function(&self, path: PathId) -> Option<FunctionId> {
         match self[path].caller() {
             Caller::Path(parent) => self.all.get(parent as usize).map(|parent| parent.function),
@@ -155,7 +155,7 @@ impl Paths {
         }
     }
 
-    /// It must be new.
+    /// The path must not exist yet.
     pub fn insert(&mut self, caller: Caller, callee: Callee, is_recursive: bool) -> PathId {
         let (id, all) = (self.all.len() as PathId, &self.all);
         self.by_key.insert_unique(hash(caller, callee), id, |&id| all[id as usize].hash());
@@ -176,7 +176,7 @@ impl Paths {
         (self.passed, self.has_left) = (path, left);
     }
 
-    /// Drops the paths that are not in `keep` and lead to none that is. Gives each old id's new one.
+    /// Keeps only the paths in `keep` and their ancestors. Returns the new ids, by old id.
     pub(super) fn compact(&mut self, mut keep: Vec<bool>) -> Vec<PathId> {
         for (id, path) in self.all.iter().enumerate().rev() {
             if keep[id] && path.parent() != NONE {

@@ -11,12 +11,11 @@ use super::values::{CommonValues, PathValues, RareValues};
 use super::{OpenPartition, PartitionGroup, Reader, Sums};
 use crate::{Callee, NodeId, PartitionId, PathId};
 
-/// Which partitions to read.
 #[derive(Clone, Debug)]
 pub enum Wanted {
     All,
     Only(PartitionGroup),
-    /// Those that hold the work of closed captures.
+    /// The partitions that hold the work of closed captures.
     Absorbed,
 }
 
@@ -101,7 +100,7 @@ impl Sums {
         partition.nodes.iter().map(|&id| self.tree.entry(id)).chain(absorbed)
     }
 
-    /// Gives the mark for folding, if it has had to use that.
+    /// Returns the function that stands for folded callers, if any were folded.
     fn read_paths(
         &self,
         partition: &OpenPartition,
@@ -115,7 +114,7 @@ impl Sums {
             self.fold_deep_callers(&partition.nodes, &mut ids, &mut read.paths);
         }
         let fold = (!read.paths.is_empty()).then_some(OVERFLOW);
-        // On a chain of iterators, `for_each` is faster than `for`.
+        // `for_each` runs each half of the chained iterator as a loop of its own, which `for` does not.
         self.entries(partition).for_each(|(id, enclosures, common, rare)| {
             let (path, values) = (&self.tree.paths[id], common.with(rare));
             add_durations(read, path.site, rare);
@@ -167,7 +166,7 @@ impl Sums {
     }
 
     /// Each partition repeats the path that leads to it, so a recursion with a tag for each level would
-    /// take the square of its depth. Such a path keeps only its last call, under the mark for folding.
+    /// take space quadratic in its depth. Such a path keeps only its last call, under [`OVERFLOW`].
     fn fold_deep_callers(&self, nodes: &[NodeId], ids: &mut RecordIds, records: &mut Vec<Record>) {
         let record = |link, function| Record { link, function, ..Record::default() };
         for caller in nodes.iter().filter_map(|&node| self.tree.deep_caller(node)) {
@@ -212,7 +211,7 @@ fn add_durations(partition: &mut Partition, site: FunctionId, rare: Option<&Rare
     }
 }
 
-/// Where paths went in a partition. A small partition must not pay for the size of the whole tree.
+/// The index of each path's record. Sparse for a small partition, which must not pay for the whole tree.
 enum RecordIds {
     Dense(Vec<u32>),
     Sparse(FxHashMap<PathId, u32>),

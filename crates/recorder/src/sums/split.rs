@@ -1,4 +1,4 @@
-//! The parts of a stretch of time that have a name: each cause of waiting, and collecting garbage.
+//! Splits a period of time into each cause of waiting, and garbage collection.
 
 use std::ops::{AddAssign, IndexMut};
 
@@ -6,7 +6,7 @@ use yrs_model::{Cause, Measure};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Split {
-    /// By cause. Being preempted is left at zero, since it is what the others leave.
+    /// By cause. Preemption is left at zero, since it is derived as the remainder.
     pub waits: [u64; Cause::ALL.len()],
     pub collecting: u64,
 }

@@ -1,4 +1,4 @@
-//! The longest events of all threads, for each user that wants a timeline.
+//! The longest events of all threads, for each subscriber that wants a timeline.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
@@ -14,7 +14,7 @@ use crate::{Labels, SubscriptionId};
 
 type TimelineKey = (ContextId, Option<Tag>);
 
-/// The shortest is the greatest.
+/// Ordered by decreasing length, so that a max-heap pops the shortest event.
 struct Kept(Event, ContextId, Labels);
 
 impl Ord for Kept {
@@ -37,7 +37,7 @@ impl PartialEq for Kept {
 
 impl Eq for Kept {}
 
-/// One moment, on our clock and on the one that all processes share.
+/// One moment, on the profiler's wall clock and on the epoch clock that all processes share.
 #[derive(Clone, Copy, Default)]
 struct Anchor {
     wall: i128,
@@ -57,7 +57,7 @@ impl Anchor {
         tries.into_iter().min_by_key(|it| it.0).unwrap_or(tries[0]).1
     }
 
-    /// Our clock's rate is only near the other's. More than a thousandth means that the other was set.
+    /// Corrects for drift between the clocks. More than a thousandth means that the epoch clock was set.
     fn to_epoch(self, earlier: Self, wall: u64) -> u64 {
         let (ours, theirs) = ((self.wall - earlier.wall).max(1), self.epoch - earlier.epoch);
         let theirs = if (theirs - ours).abs() * 1000 < ours { theirs } else { ours };
@@ -74,7 +74,7 @@ struct Buffer {
     dropped: Dropped,
 }
 
-/// By user.
+/// By subscriber.
 #[derive(Default)]
 pub struct Timelines(Mutex<FxHashMap<u64, Buffer>>);
 
@@ -95,7 +95,7 @@ impl Timelines {
             event.length >= it.least && owner.subscriptions.position(it.subscription).is_some()
         };
         for buffer in self.0.lock().values_mut().filter(is_for) {
-            // A request is kept only until it has its route.
+            // An event holds on to its request only if the route is still unknown.
             let tag = owner.labels.effective_tag().cloned();
             let capture = owner.labels.awaited_request().and_then(|_| owner.labels.capture.clone());
             buffer.kept.push(Kept(event, owner.context, Labels { tag, capture }));
@@ -114,7 +114,7 @@ impl Timelines {
         }
     }
 
-    /// By context and tag. One of them has all that was dropped.
+    /// One of the returned timelines has the count of all dropped events.
     pub fn read(&self, subscriber: u64, take: bool) -> FxHashMap<TimelineKey, Timeline> {
         let (mut all, mut found) = (self.0.lock(), FxHashMap::<_, Timeline>::default());
         let Some(buffer) = all.get_mut(&subscriber) else { return found };

@@ -39,7 +39,7 @@ pub struct Sums {
     pub meter: Meter,
     pub(crate) tree: Tree,
     pub(crate) partitions: Partitions,
-    /// Those of the current partition.
+    /// The current partition's subscriptions.
     pub(crate) subscriptions: Subscriptions,
     /// When the current partition's time was last booked; `None` while paused.
     booked_until: Option<Stamp>,
@@ -96,13 +96,13 @@ impl Sums {
         self.owner(self.tree[node].partition)
     }
 
-    /// Who new calls are booked to.
+    /// The owner of the partition that new calls are booked to.
     #[inline]
     pub fn current(&self) -> &Owner {
         self.owner(self.partition)
     }
 
-    /// Books calls from now on to this context, under these marks. With `subscriptions`, those change too.
+    /// Books new calls to this context and these labels, and to `subscriptions` if they are given.
     /// Open calls stay where they are.
     pub fn set_partition(
         &mut self,
@@ -120,7 +120,7 @@ impl Sums {
         self.count_switches(switched.into());
     }
 
-    /// The partition of the current context and subscriptions that has these marks.
+    /// The partition of the current context and subscriptions that has these labels.
     pub(crate) fn partition_under(&mut self, labels: &Labels) -> PartitionId {
         let context = self.current().context;
         if self.current().is(context, labels) {
@@ -129,7 +129,7 @@ impl Sums {
         self.partitions.intern(context, labels, &self.subscriptions)
     }
 
-    /// The same context and marks, for a call that goes on after the subscriptions have changed.
+    /// The partition with the same context and labels, for a call that outlasts a change of subscriptions.
     #[inline]
     pub(crate) fn under_current_subscriptions(&mut self, partition: PartitionId) -> PartitionId {
         if self.owner(partition).subscriptions == self.subscriptions {
@@ -173,7 +173,7 @@ impl Sums {
         &mut self.partitions[partition]
     }
 
-    /// `labels` are those that were in force inside it.
+    /// `labels` are the labels that were in force inside the block.
     pub fn count_block(&mut self, labels: &Labels, elapsed: u64) {
         let partition = self.partition_with(labels);
         partition.values[Measure::Blocks] += 1;

@@ -29,7 +29,7 @@ pub struct Node {
     /// An index into the table of rare values, or [`NONE`].
     rare: u32,
     pub(super) path: PathId,
-    /// It is part of the key because the callers' partitions decide the enclosures.
+    /// Part of the key, because the callers' partitions decide the enclosures.
     parent: NodeId,
     enclosures: Enclosures,
     is_displaced: bool,
@@ -58,7 +58,7 @@ pub struct Tree {
     /// Nodes that another has replaced as their path's latest. No other node needs looking up, so
     /// a request that runs undisturbed puts nothing here.
     displaced: HashTable<NodeId>,
-    /// The nodes past the budget, and twins.
+    /// The nodes past the budget, and those made by [`Self::variant`].
     edges: FxHashMap<(PathId, PartitionId, Enclosures), NodeId>,
     reservation: Reservation,
     #[cfg(test)]
@@ -132,7 +132,7 @@ impl Tree {
         self.displaced.insert_unique(hash(&node), node, hash);
     }
 
-    /// The quick way to a node for a call on a known path that is not recursive.
+    /// The fast path of [`Self::create`], for a known path that is not recursive.
     #[inline(always)]
     pub fn create_plain(&mut self, key: Key, partitions: &mut Partitions) -> Option<NodeId> {
         if self.paths[key.path].is_recursive || !self.reservation.take_one() {
@@ -143,7 +143,7 @@ impl Tree {
         Some(node)
     }
 
-    /// A place for a call that has no node. `path` is its path, if it has that.
+    /// Creates the node for a call. `path` is `None` if the call's path is new too.
     #[inline]
     pub fn create(
         &mut self,
@@ -201,7 +201,7 @@ impl Tree {
         self[node].enclosures != Enclosures::default()
     }
 
-    /// A node like this one but for its enclosures. No call is led to it.
+    /// A node that differs from `node` only in its enclosures. No lookup for a call finds it.
     pub fn variant(
         &mut self,
         node: NodeId,
@@ -218,8 +218,8 @@ impl Tree {
         })
     }
 
-    /// The call of another partition that this node's calls were made from, if they were, and if many
-    /// more partitions lie between that and the bottom of the stack.
+    /// The caller's path, if the caller is in another partition, and there are many more changes of
+    /// partition between the caller and the bottom of the stack.
     pub(super) fn deep_caller(&self, node: NodeId) -> Option<PathId> {
         const MOST_NESTED_PARTITIONS: usize = 32;
         let caller = self.nodes.get(self[node].parent as usize)?;
@@ -314,7 +314,7 @@ impl Tree {
         }
     }
 
-    /// A call counts as short unless it is ranked. Then [`Self::rank`] is due when it ends.
+    /// A call counts as short unless it is ranked. A ranked call needs [`RareValues::rank`] when it ends.
     #[inline(always)]
     pub fn count_as_ranked(&mut self, node: NodeId) {
         self.rare(node)[Measure::Ranked] += 1;
@@ -353,7 +353,7 @@ impl Tree {
     }
 
     /// Moves the nodes' values to `sum`, and lets the next partition take their paths without the cost
-    /// of displacing them. Should their own partition come back, it gets second nodes, which do no harm.
+    /// of displacing them. If their own partition runs again, it gets duplicate nodes, which do no harm.
     pub(super) fn absorb(&mut self, nodes: &[NodeId], sum: &mut Absorbed) -> Result<()> {
         for &id in nodes {
             let node = &mut self.nodes[id as usize];
@@ -376,8 +376,8 @@ impl Tree {
         node.common.is_zero() && self.rare.get(node.rare as usize).is_none_or(RareValues::is_zero)
     }
 
-    /// Drops the nodes that hold nothing and that neither `keep` nor a kept node needs. Gives each
-    /// old id's new one.
+    /// Drops the nodes that hold nothing and that neither `keep` nor a kept node needs. Returns the
+    /// new ids, by old id.
     pub fn compact(&mut self, mut keep: Vec<bool>, partitions: &mut Partitions) -> Vec<NodeId> {
         for (id, node) in self.nodes.iter().enumerate().rev() {
             if keep[id] || !self.is_empty(node) {
@@ -414,7 +414,7 @@ impl Tree {
         new_ids
     }
 
-    /// Drops the paths that neither `keep` nor a node needs. Gives each old id's new one.
+    /// Drops the paths that neither `keep` nor a node needs. Returns the new ids, by old id.
     pub(super) fn compact_paths(&mut self, mut keep: Vec<bool>) -> Vec<PathId> {
         for node in &self.nodes {
             keep[node.path as usize] = true;

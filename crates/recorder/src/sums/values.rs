@@ -1,4 +1,4 @@
-//! The measures that every call adds to, kept as densely as they can be.
+//! A node's values: the common ones that every call adds to, and the rare ones that most nodes lack.
 
 use std::ops::{Index, IndexMut};
 
@@ -22,7 +22,7 @@ pub struct CommonValues {
 }
 
 impl CommonValues {
-    /// CPU time is part of wall time, so need not be looked at.
+    /// CPU time is part of wall time, so it need not be checked.
     #[inline(always)]
     pub fn is_zero(&self) -> bool {
         self.calls | self.max_call | self.total.wall | self.own.wall == 0
@@ -36,7 +36,7 @@ impl CommonValues {
         self.own += other.own;
     }
 
-    /// These, with all other measures from `rare`.
+    /// These values, with all other measures from `rare`.
     #[inline(always)]
     pub fn with(&self, rare: Option<&RareValues>) -> SparseValues {
         let common = [
@@ -58,7 +58,7 @@ impl CommonValues {
     }
 }
 
-/// Those that every generator or coroutine has. The others take room only once there is one.
+/// The measures that every generator or coroutine has. Other rare measures are allocated on first use.
 const OF_STEPS: [Measure; 5] = {
     use Measure::*;
     [MaxStep, Resumes, Ranked, Awaited, AwaitedOwn]
@@ -74,7 +74,7 @@ pub struct RareValues {
 }
 
 impl RareValues {
-    /// A ranked call has ended.
+    /// Adds a finished call to the histogram for percentiles.
     #[inline(always)]
     pub fn rank(&mut self, wall: u64) {
         if wall < LEAST_LONG_NS { self.durations.short += 1 } else { self.durations.note(wall) }

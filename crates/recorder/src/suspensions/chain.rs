@@ -1,7 +1,7 @@
 //! Decides whether a recursive coroutine's awaiting is already covered by the outer call's.
 //!
-//! It is if the outer call awaits along with it. A coroutine that was started eagerly is left behind
-//! instead, and its awaiting must count. Which it is shows only at the next event, so such
+//! The time is covered if the outer call awaits along with the inner one. A coroutine that was started
+//! eagerly suspends alone, and its awaiting must count. Only the next event tells these cases apart, so such
 //! suspensions are held as a chain until then.
 
 use rustc_hash::FxHashMap;
@@ -18,9 +18,9 @@ pub(super) type HeldRegions = FxHashMap<usize, Vec<Suspension>>;
 /// Coroutines that have suspended one straight after the other, the first of them inside a recursion.
 #[derive(Default)]
 pub struct Chain {
-    /// Their frames, innermost first.
+    /// The coroutines' frames, innermost first.
     frames: Vec<usize>,
-    /// The call that would be next, and its callees' time. That changes if it does anything else.
+    /// The call that would suspend next, and its callees' time, which changes if that call does anything else.
     next: Option<(Activation, u64)>,
     /// Kept only to reuse its memory.
     recursion: RecursionIndex,
@@ -52,7 +52,7 @@ impl Chain {
         self.next = next_on(stack);
     }
 
-    /// Has each call in the chain book its awaiting as surrounded only by the others in it.
+    /// Moves each call in the chain to a node whose only enclosing calls are the others in the chain.
     #[cold]
     pub(super) fn end(
         &mut self,
@@ -61,7 +61,7 @@ impl Chain {
         sums: &mut Sums,
     ) {
         let (Self { frames, recursion: outer, .. }, Sums { tree, partitions, .. }) = (self, sums);
-        // Only calls of a nested call's function can surround it. A bit stands for many functions.
+        // Only calls of a nested call's function can enclose it. `nested` is a 64-bit filter of those.
         let bit = |path: PathId, tree: &Tree| 1_u64 << (tree.paths[path].function % 64);
         let regions = |frame| held_regions.get(&frame).into_iter().flatten();
         let calls = |frame: &usize| suspended.get(*frame).into_iter().chain(regions(*frame));

@@ -24,8 +24,8 @@ pub struct Suspensions {
 }
 
 impl Suspensions {
-    /// Pushes a call that resumes just where it left off, and gives the task that it suspended in.
-    /// For any other call it does nothing, and [`Self::take`] is needed.
+    /// The fast path: pushes a call that resumes at the node where it suspended, and returns its task.
+    /// For any other call, does nothing and returns `None`: use [`Self::take`] instead.
     #[inline(always)]
     pub fn resume_in_place(
         &mut self,
@@ -55,8 +55,8 @@ impl Suspensions {
         Some(task)
     }
 
-    /// Whether the last event resumed a coroutine that does nothing but resume the one that it awaits.
-    /// It says so only once.
+    /// Whether the last event resumed a coroutine that only resumes the coroutine that it awaits.
+    /// Returns `true` only once for each such event.
     #[inline(always)]
     pub fn has_just_resumed_awaiter(&mut self, last: Stamp) -> bool {
         std::mem::take(&mut self.awaiter_resumed_at) == last.wall
@@ -108,7 +108,7 @@ impl Suspensions {
         self.regions.entry(owner).or_default().push(region);
     }
 
-    /// Ends the suspension of a frame's regions, with their awaiting booked. Gives them innermost first.
+    /// Ends the suspension of a frame's regions, with their awaiting booked. Returns them innermost first.
     pub fn take_regions(&mut self, owner: usize, sums: &mut Sums, wall: u64) -> Vec<Suspension> {
         let mut regions = self.regions.remove(&owner).unwrap_or_default();
         for region in &mut regions {

@@ -15,7 +15,7 @@ pub struct Progress {
     pub since: u64,
     /// Whether the time after `since` is the call's, as it is for an `await` but not a `yield`.
     pub awaiting: bool,
-    /// Whether it awaits no other coroutine.
+    /// Whether the call awaits no other coroutine.
     pub is_innermost: bool,
 }
 
@@ -36,16 +36,16 @@ pub struct SuspendedLine {
 #[derive(Clone, Copy)]
 pub struct Suspension {
     pub progress: Progress,
-    /// How much of its time came before its last `yield`.
+    /// How much of the call's time came before its last `yield`.
     pub before_yield: u64,
     pub place: NodeRef,
     pub flags: u8,
     /// Recording stopped meanwhile, so the call may have ended unseen.
     pub(super) paused: bool,
-    /// `place` is only for its awaiting. Its next step needs another.
+    /// `place` is valid only for the awaited time. The next step must look up its own node.
     pub has_moved: bool,
     pub line: Option<SuspendedLine>,
-    /// The task that it is awaiting in, or [`NONE`].
+    /// The task that the call is awaiting in, or [`NONE`].
     pub task: WorkId,
 }
 
@@ -72,7 +72,7 @@ impl Suspension {
         self.progress.awaiting && !self.paused
     }
 
-    /// What another thread would continue from.
+    /// The state that another thread would continue from.
     pub fn handed_over(&self) -> Progress {
         Progress { awaiting: self.is_accruing(), ..self.progress }
     }
@@ -82,7 +82,7 @@ impl Suspension {
         !self.paused && !self.has_moved && self.line.is_none() && self.place.overflow == NONE
     }
 
-    /// Books the time from its suspending up to `wall` to its node, and gives that time.
+    /// Books the time from `progress.since` to `wall` to the call's node, and returns that time.
     #[inline(always)]
     pub(super) fn book_awaiting(&self, tree: &mut Tree, wall: u64) -> u64 {
         let awaited = wall.saturating_sub(self.progress.since);
@@ -95,7 +95,7 @@ impl Suspension {
         awaited
     }
 
-    /// For a suspension that is over. Takes it out of its partition's count of awaiting calls.
+    /// Takes a suspension that is over out of its partition's count of awaiting calls.
     #[inline]
     pub fn stop_accruing(&self, sums: &mut Sums) {
         if self.is_accruing() {

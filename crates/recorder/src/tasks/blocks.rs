@@ -13,13 +13,13 @@ pub enum Crossing<'a> {
     EnterCapture,
     LeaveCapture,
     EnterBlock,
-    /// With the marks that will then be in force.
+    /// Holds the labels that will be in force after the block.
     LeaveBlock(&'a Labels),
 }
 
 impl TaskTracker<'_> {
-    /// `coroutine` is the frame that is crossing, if it is a coroutine. If that began before recording did, its
-    /// task is not known until its next step.
+    /// `coroutine` is the frame that is crossing, if it is a coroutine. If the coroutine began before
+    /// recording did, its task is not known until its next step.
     pub fn cross(&mut self, crossing: Crossing<'_>, coroutine: Option<usize>, now: u64) {
         if matches!(crossing, Crossing::EnterBlock) && !self.sums.shared.has_blocks.load(Relaxed) {
             self.sums.shared.has_blocks.store(true, Relaxed);

@@ -1,4 +1,4 @@
-//! Gives each work's elapsed time to its long calls and its waits.
+//! Attributes each work's elapsed time to its long calls and its waits.
 
 use yrs_model::{Cause, LEAST_LONG_NS, NONE, Spent, What};
 
@@ -7,11 +7,11 @@ use crate::stack::{Away, ParkedStacks, Running};
 use crate::work::{LogicalPathRef, Waiting, Work};
 use crate::{Call, Ending, PartitionId, flag};
 
-/// A coroutine that takes less than this by itself only passes an `await` on.
+/// A coroutine with less own time than this only passes an `await` through.
 const PASS_THROUGH_NS: u64 = 5_000;
 
 impl TaskTracker<'_> {
-    /// Gives the call at this depth what its callees and waits have left of its step, or of all of it.
+    /// Charges the call at `depth` with the unattributed time of its step, or with `is_whole` of all of it.
     fn spend(&mut self, work: &mut Work, depth: usize, is_whole: bool, now: u64) -> LogicalPathRef {
         let logical = self.logical_path_at(depth);
         let extra = self.stack.extra(depth);
@@ -26,7 +26,7 @@ impl TaskTracker<'_> {
         logical
     }
 
-    /// Gives a coroutine that only passes an `await` on to its caller. Says whether the call was one.
+    /// Leaves the time of a pass-through coroutine to its caller. Returns whether the call was one.
     #[inline(always)]
     fn pass_to_caller(&mut self, depth: usize, now: u64) -> bool {
         if depth == 0 || !self.stack.calls[depth].has(flag::AWAITS) {
@@ -72,7 +72,7 @@ impl TaskTracker<'_> {
         });
     }
 
-    /// Gives the work's calls below this depth their time so far. Short ones count as their callers.
+    /// Charges the work's calls below depth `above` their time so far. Short calls count as their callers.
     pub(super) fn cut(&mut self, running: &mut Running, above: usize, now: u64) {
         for depth in (running.depth.unwrap_or(0)..above).rev() {
             if running.work.covered.is_whole(now) {

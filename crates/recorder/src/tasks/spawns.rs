@@ -15,7 +15,7 @@ use crate::{Activation, Callee, Ending, Labels, NodeRef, flag};
 pub type CodeFrame = (usize, FunctionId);
 
 impl TaskTracker<'_> {
-    /// The running code starts work. The library calls that it does so through are left off the path.
+    /// The running code starts work. The library calls in between are left off the logical path.
     pub fn spawn(&mut self, kind: Kind, now: u64) -> Spawn {
         self.stack.need_open_calls(now);
         self.with_work(|tracker, running| {
@@ -50,8 +50,8 @@ impl TaskTracker<'_> {
         Spawn { starter, kind, from: (owner.context, now), is_tagged, children }
     }
 
-    /// For a greenlet that was started unseen. `frames` are the code that was running then, innermost
-    /// first, and `starter` is the stack that they were on, if it is still there.
+    /// For a greenlet whose start was not seen. `frames` were running at that start, innermost
+    /// first, and `starter` is the stack that they were on, if it still exists.
     pub(crate) fn spawn_from_parked(
         &mut self,
         starter: Option<&mut Stack>,
@@ -75,7 +75,7 @@ impl TaskTracker<'_> {
 
     /// The coroutine that has this frame is to be a task.
     pub fn spawn_task(&mut self, frame: usize, now: u64) {
-        // `ensure_future` calls `create_task`, for one, and the outer call counts.
+        // One spawn may be reported twice, as when `ensure_future` calls `create_task`. The outer call counts.
         let caller = self.stack.calls.iter().nth_back(1).map(|call| call.since.wall);
         if self.tasks.unbegun.get(&frame).is_none_or(|known| Some(known.from.1) != caller) {
             let spawn = self.spawn(Kind::Task, now);
@@ -102,9 +102,9 @@ impl TaskTracker<'_> {
         self.tasks.expected = spawn;
     }
 
-    /// Takes what started the coroutine at `frame`, if that is a new task. A task that was refused
-    /// leaves its entry to the next frame at that address, but no task's first step is called
-    /// straight from a coroutine.
+    /// Takes the spawn of the coroutine at `frame`, if that is a new task. A task that was refused leaves a
+    /// stale entry for the next frame at that address. The entry is ignored if the caller is a coroutine,
+    /// since no task's first step is called straight from one.
     #[inline(always)]
     pub(crate) fn take_spawn(&mut self, frame: usize, awaits: bool) -> Option<Spawn> {
         if self.tasks.unbegun.is_empty() {
@@ -160,7 +160,7 @@ impl TaskTracker<'_> {
         self.stack.works.push(running);
     }
 
-    /// A coroutine has just been pushed. It may have suspended as part of a `task`.
+    /// A coroutine has just been pushed. `task` is the task that it suspended in, or [`NONE`].
     #[inline(always)]
     pub(crate) fn enter_task(&mut self, task: WorkId, is_thrown: bool, now: u64) {
         match self.stack.running_task() {
@@ -226,7 +226,7 @@ impl TaskTracker<'_> {
         }
     }
 
-    /// A compiled event loop goes idle with no event to say that it has left the task's context.
+    /// Restores the loop's labels: a compiled event loop goes idle with no event for leaving a context.
     #[inline]
     fn return_to_loop(&mut self, depth: usize, now: Stamp) {
         if !self.sums.current().labels.is_any() {
@@ -254,7 +254,7 @@ impl TaskTracker<'_> {
                 partition.notes().stalls.entry((logical, coroutine)).or_default().note(length);
             }
         }
-        // It was started eagerly, so its starter has been waiting for it.
+        // A task that runs inside another was started eagerly, so its starter has been waiting for it.
         if self.stack.running_task().is_some() {
             self.with_work(|tracker, outer| {
                 let logical = tracker.logical_path_at(running.depth.unwrap_or(0).saturating_sub(1));

@@ -20,7 +20,7 @@ pub struct Tasks {
     /// Tasks between two steps, by id.
     pub suspended: DenseMap<Box<Running>>,
     last_work: WorkId,
-    /// A coroutine that is not recorded has entered a block, which belongs to the one that it awaits.
+    /// An unrecorded coroutine has entered a block, which belongs to the coroutine that it awaits.
     pub(super) is_next_task_a_block: bool,
     /// The `contextvars` context has changed since a task's step last ended.
     pub(super) has_new_context: bool,
@@ -75,7 +75,7 @@ impl TaskTracker<'_> {
         result
     }
 
-    /// A step goes on its thread's lane, and a coroutine's call, up to each `yield`, on its task's.
+    /// Draws a step on its thread's lane, and a coroutine's call, up to each `yield`, on its task's lane.
     pub(super) fn draw_call(&self, running: &mut Running, depth: usize, ending: Ending, now: u64) {
         let (call, extra) = (&self.stack.calls[depth], self.stack.extra(depth));
         let partition = self.sums.tree[call.node].partition;
@@ -115,7 +115,7 @@ impl LatencySink for PartitionSink<'_> {
         PartitionSink { sums: self.sums, partition }.add(segment);
     }
 
-    /// The tags of a program that enters no blocks come from a callback.
+    /// In a program that enters no blocks, tags come from a callback.
     fn is_in_block(&self) -> bool {
         self.sums.partitions[self.partition].owner.labels.is_tagged()
             && self.sums.shared.has_blocks.load(Relaxed)

@@ -28,7 +28,7 @@ struct KnownCall {
     function: FunctionId,
     frame: usize,
     awaits: bool,
-    /// Its wall time so far, and that of this step.
+    /// The call's wall time so far, and the wall time of this step.
     elapsed: u64,
     step: u64,
     readers: Vec<Who>,
@@ -73,7 +73,7 @@ struct Reference {
     greenlets: [Greenlet; GREENLETS],
     running: usize,
     suspended: Vec<Suspended>,
-    /// Those who are recording.
+    /// The subscribers and captures that are recording.
     readers: BTreeMap<Who, Expected>,
     finished_calls: Vec<(FunctionId, u64)>,
 }
@@ -128,7 +128,7 @@ impl Reference {
         self.push(KnownCall { function, frame, awaits, elapsed: 0, step: 0, readers }, true);
     }
 
-    /// A generator works for its consumer. Anything else keeps its captures, and takes new users.
+    /// A generator works for its consumer. Anything else keeps its captures, and gains new subscribers.
     fn resume(&mut self, mut call: KnownCall) {
         match call.function {
             GENERATOR => call.readers = self.readers_now(),
@@ -137,7 +137,7 @@ impl Reference {
         self.push(call, false);
     }
 
-    /// Whatever is above it goes on, in a new step.
+    /// Ends the call at `depth`. The calls above it go on, in a new step.
     fn finish(&mut self, depth: usize) {
         let call = self.stack().remove(depth);
         for above in &mut self.stack()[depth..] {
@@ -253,7 +253,7 @@ impl Scenario {
         for suspended in &mut self.model.suspended[first..] {
             suspended.along_from = depth;
         }
-        // What is left on the stack shows that it is running on.
+        // An extra call shows the recorder that the rest of the stack has not suspended too.
         self.rig.call(1, usize::MAX).pass(1, 1).exit(1, usize::MAX);
         self.model.begin(1, usize::MAX, false);
         self.model.pass(1, 1, (Cause::Gil, 0));

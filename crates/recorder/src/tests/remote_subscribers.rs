@@ -1,4 +1,4 @@
-//! A user that comes in the middle of things, and the calls that a dump shows.
+//! A subscriber that arrives while calls are open, and the calls that a dump shows.
 
 use std::collections::BTreeMap;
 

@@ -18,9 +18,9 @@ use crate::*;
 
 /// Functions are numbered from one.
 pub const FUNCTIONS: u32 = 8;
-/// Tests count in these. One is so long that the kernel's CPU clock is read after it.
+/// The tests' unit of time. It is long enough that the kernel's CPU clock is read after each tick.
 pub const TICK: u64 = 1_000_000;
-/// The user that records from the start.
+/// The subscriber that records from the start.
 pub const FIRST_SUBSCRIBER: SubscriberId = 0;
 
 #[derive(Clone, Default)]
@@ -181,7 +181,7 @@ impl Rig {
         self.set_labels(&Labels { tag: tag.map(Tag::Int), capture: None })
     }
 
-    /// Opens a capture inside `outer`, and gives the marks that are now in force.
+    /// Opens a capture inside `outer`, and returns the labels that are now in force.
     pub fn open(&mut self, outer: &Labels, has_pending_tag: bool) -> Labels {
         let capture = Capture::inside(outer, has_pending_tag).unwrap();
         self.shares.open(capture.id);
@@ -198,14 +198,14 @@ impl Rig {
         self.shares.close(capture.id).into_profile(Clock::Wall).unwrap()
     }
 
-    /// The user begins to record, under a subscription with its own id.
+    /// The subscriber begins to record, under a subscription with the same id.
     pub fn subscribe(&mut self, subscriber: SubscriberId) -> &mut Self {
         self.open_account(subscriber);
         let live = self.live();
         self.set_subscriptions(live.into_iter().chain([subscriber]).collect())
     }
 
-    /// The same, with the calls that are open and these `(function, frame)`s, outermost first.
+    /// As `subscribe`, taking over the open calls and these `(function, frame)`s, outermost first.
     pub fn admit(&mut self, subscriber: SubscriberId, frames: &[(FunctionId, usize)]) -> &mut Self {
         self.open_account(subscriber);
         let running = |&(function, frame): &(FunctionId, usize)| RunningFrame {
@@ -287,7 +287,7 @@ pub fn at(function: FunctionId, frame: usize) -> Activation {
     Activation { code: function as usize, frame }
 }
 
-/// Less the percentiles and what depends on tasks, which have tests of their own.
+/// Converts to ticks. Clears the percentiles and the measures of tasks, which have tests of their own.
 pub fn in_ticks(mut totals: Totals) -> Totals {
     (totals[Measure::Ranked], totals[Measure::AwaitedOwn], totals.percentiles) = Default::default();
     for column in STORED.iter().filter(|column| !column.measure.is_count()) {

@@ -26,7 +26,7 @@ impl Waits {
     }
 
     /// Books the gap between the previous event and the one now being handled. The stack is still
-    /// as it was meanwhile. Says whether the next gap must be reported too, however short.
+    /// as it was during the gap. Returns whether the next gap must be reported too, however short.
     pub(crate) fn book(&mut self, wait: Wait, stack: &mut Stack, sums: &mut Sums) -> bool {
         sums.meter.correct(wait.until.overhead);
         if sums.is_paused() {
@@ -63,7 +63,7 @@ impl Waits {
             split.add_to_totals(&mut partition.values);
             stack.add_split(split, &mut sums.partitions, wait.until);
         }
-        // Being preempted, which a split leaves out, says nothing of a function.
+        // Preemption, which a split leaves out, says nothing about whether light mode needs a function.
         if split.waits.iter().any(|&time| time > 0) {
             stack.need_open_calls(wait.from.wall);
         }
@@ -76,7 +76,7 @@ impl Waits {
         stack.collecting_at.is_some()
     }
 
-    /// Draws as much of an interval as lies in a gap, whose waits came to `split`.
+    /// Draws the part of an interval that lies in `gap`. `split` has the totals of the gap's waits.
     fn draw(stack: &Stack, sums: &Sums, interval: Interval, gap: Wait, split: &Split) {
         let Interval { cause, began, ended, off_cpu, holder } = interval;
         let (began, ended) = (began.max(gap.from.wall), ended.min(gap.until.wall));

@@ -1,7 +1,7 @@
 //! Splits the time that a thread was off the CPU by its causes.
 //!
-//! The interpreter's own blocking calls are timed. What they leave is being preempted, unless the
-//! thread blocked in some other way. Then it is I/O, less what the kernel says it spent runnable.
+//! The interpreter's own blocking calls are timed. The remainder is preemption, unless the thread
+//! blocked in some other way. Then the remainder is I/O, less the run delay that the kernel reports.
 
 use std::collections::VecDeque;
 
@@ -20,9 +20,9 @@ type Part = (RawBlame, Tally);
 #[derive(Default)]
 pub struct Timed {
     pub parts: Vec<Part>,
-    /// Time that was given earlier with no holder, and has one now.
+    /// Time that was reported earlier with no holder, and whose holder is now known.
     pub settled: Vec<Part>,
-    /// How much of them came after the thread could have run again.
+    /// How much of the waits came after the thread could have run again.
     pub late: u64,
 }
 
@@ -32,38 +32,38 @@ pub struct Interval {
     pub cause: Cause,
     pub began: u64,
     pub ended: u64,
-    /// If this is less than the whole, the thread also computed, and it is not known when.
+    /// If this is less than `ended - began`, the thread also computed, at unknown times.
     pub off_cpu: u64,
-    /// The native id of the thread that let go.
+    /// The native id of the thread that released the lock.
     pub holder: Option<u64>,
 }
 
-/// What is known of one thread's waiting. Any thread may ask. Tests have their own.
+/// Reports one thread's waits. Any thread may call it. Tests have their own implementation.
 pub trait WaitSource: Send {
     /// Forgets all that has happened so far.
     fn start_again(&mut self);
-    /// Whether anyone wants to know.
+    /// Whether any subscriber wants the causes of waits.
     fn is_watching(&self) -> bool;
-    /// Whether [`Self::take_timed`] may have something. It is cheap.
+    /// A cheap check of whether [`Self::take_timed`] may return anything.
     fn has_timed(&self) -> bool;
-    /// Since this was last asked. A wait that is going on gives its time so far.
+    /// The waits timed since the last call. A wait in progress gives its time so far.
     fn take_timed(&mut self) -> Timed;
     /// The waits that are long enough for the timeline, since this was last asked.
     fn take_intervals(&mut self) -> (Vec<Interval>, Dropped);
     /// Whether the thread may have been blocked in anything else since this was last asked.
     fn has_blocked_otherwise(&mut self) -> bool;
-    /// The time that it has spent runnable since this was last asked. It is costly. `None` if it
+    /// The time that the thread has spent runnable since the last call. This is costly. `None` if the thread
     /// may have been preempted, and the kernel does not say for how long.
     fn take_run_delay(&mut self) -> Option<u64>;
-    /// So much of what was booked as I/O may have been preemption.
+    /// This much of the time that was booked as I/O may have been preemption.
     fn note_doubt(&mut self, time: u64);
 }
 
 pub struct WaitClassifier {
     pub source: Box<dyn WaitSource>,
-    /// The clock takes very short waits for CPU time, and pays that back in the gaps that follow.
+    /// Waits not booked yet. The clock counts very short waits as CPU time, and corrects that in later gaps.
     owed: VecDeque<Part>,
-    /// At most how much of the next run delay is from waits that have been explained.
+    /// An upper bound on how much of the next run delay belongs to waits that are already explained.
     explained_delay: u64,
 }
 
@@ -77,8 +77,8 @@ impl WaitClassifier {
         (self.owed, self.explained_delay) = Default::default();
     }
 
-    /// Gives `book` parts that come to no more than the wait. The rest was being preempted.
-    /// It returns what else was timed.
+    /// Passes `book` parts that sum to no more than the wait. The remainder was preemption.
+    /// Returns [`Timed::settled`].
     pub fn explain(&mut self, wait: Wait, mut book: impl FnMut(RawBlame, Tally)) -> Vec<Part> {
         let found = wait.off_cpu() + wait.owed;
         let mut settled = Vec::new();
@@ -131,8 +131,8 @@ impl WaitClassifier {
             return self.owe_io(rest.saturating_sub(preempted));
         }
         self.explained_delay += rest;
-        // That is only an upper bound, which must not grow to hide a later block's delay: it also
-        // has short blocks, and time that a virtual machine's host took.
+        // `explained_delay` is only an upper bound, which must not grow to hide a later block's delay: it
+        // also includes short blocks, and time that a virtual machine's host took.
         if self.explained_delay > 2 * LEAST_WORTH_ASKING_NS {
             self.source.take_run_delay();
             self.explained_delay = 0;
@@ -145,7 +145,7 @@ impl WaitClassifier {
         self.owed.extend((time > 0).then_some((blame, Tally { time, count: 0 })));
     }
 
-    /// Going to sleep and waking up take CPU time, which is no part of a wait.
+    /// Scales the timed waits down. Going to sleep and waking up take CPU time, which is no part of a wait.
     fn shrink(&mut self, from: u64, to: u64) {
         let (mut before, mut shrunk) = (0, 0);
         for (_, tally) in &mut self.owed {

@@ -7,7 +7,7 @@ use yrs_model::{Cause, Dropped, MOST_EVENTS};
 
 use crate::Interval;
 
-/// A wait that is taken up again later than this is another.
+/// A wait that continues after a longer break than this counts as a new wait.
 const LONGEST_BREAK_NS: u64 = 200_000;
 
 /// One thread's clocks at one moment.
@@ -15,7 +15,7 @@ const LONGEST_BREAK_NS: u64 = 200_000;
 pub struct Reading {
     pub wall: u64,
     pub cpu: u64,
-    /// How often it has blocked, which only the thread itself can ask.
+    /// How often the thread has blocked. Only the thread itself can find that out.
     pub blockings: Option<u64>,
 }
 
@@ -30,7 +30,7 @@ pub struct Intervals {
     dropped: Dropped,
 }
 
-/// `least` is the length from which an interval is wanted.
+/// In each method, `least` is the minimum length of an interval that is kept.
 impl Intervals {
     /// Ends the stretch since the last reading.
     pub fn mark(&mut self, now: Reading, least: u64) {
@@ -62,7 +62,7 @@ impl Intervals {
         self.cause = Some(cause);
     }
 
-    /// `holder` is the native id of the thread that let go.
+    /// `holder` is the native id of the thread that released the lock.
     pub fn end(&mut self, is_over: bool, holder: Option<u64>, now: Reading, least: u64) {
         self.mark(now, least);
         self.cause = None;
@@ -74,7 +74,7 @@ impl Intervals {
         }
     }
 
-    /// Intervals were no longer wanted as a wait ended, so nothing is known up to the next reading.
+    /// For a wait that ends while no timeline is wanted. Nothing is known from then to the next reading.
     pub fn break_off(&mut self) {
         (self.last, self.cause, self.unfinished) = (None, None, None);
     }
@@ -85,7 +85,7 @@ impl Intervals {
         }
     }
 
-    /// A thread may go on waiting for ever without an event, so the shorter ones give way.
+    /// A thread may wait forever without an event, so past a limit the shorter intervals are dropped.
     fn keep(&mut self, interval: Interval, least: u64) {
         self.kept.extend((interval.off_cpu >= least).then_some(interval));
         if self.kept.len() > MOST_EVENTS {
@@ -96,7 +96,7 @@ impl Intervals {
         }
     }
 
-    /// A wait that is going on is given so far, and its rest becomes another.
+    /// A wait in progress is returned up to `now`, and its remainder becomes a new interval.
     pub fn take(&mut self, now: Reading, least: u64) -> (Vec<Interval>, Dropped) {
         self.mark(now, least);
         self.finish(least);

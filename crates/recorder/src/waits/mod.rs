@@ -1,4 +1,4 @@
-//! Why each thread waited, and for whom. It is told what happens and when.
+//! Why each thread waited, and for whom. The caller supplies the events and their timestamps.
 
 mod booking;
 mod classifier;

@@ -1,4 +1,4 @@
-//! Every thread's waits, so that one that lets go of something can take the blame for them.
+//! Every thread's waits, so that a thread that releases a lock can be blamed for the waits on it.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ pub type WaitStateId = usize;
 #[derive(Default)]
 pub struct WaitRegistry {
     states: Slab<WaitState>,
-    /// By the address of what they are blocked on.
+    /// The blocked threads, by the address that they are blocked on.
     blocked: FxHashMap<usize, Vec<WaitStateId>>,
 }
 
@@ -29,7 +29,7 @@ impl WaitRegistry {
         self.states.remove(state);
     }
 
-    /// The thread enters a blocking call, on what has this address.
+    /// The thread enters a blocking call on the object at `address`.
     pub fn begin(
         &mut self,
         state: WaitStateId,
@@ -43,7 +43,7 @@ impl WaitRegistry {
         self.blocked.entry(address).or_default().push(state);
     }
 
-    /// The thread has been found blocked `on` something, or not to be. A wait that is being timed stays.
+    /// The thread has been found blocked `on` something, or with `None` not blocked. A timed wait is kept.
     pub fn presume(
         &mut self,
         state: WaitStateId,
@@ -93,8 +93,8 @@ impl WaitRegistry {
         self.blocked.contains_key(&address)
     }
 
-    /// The thread lets go of what has this address. Whoever is blocked on it has waited for this
-    /// thread, or for those whose locks this one was waiting for meanwhile.
+    /// The thread releases the object at `address`. The waits on it are blamed on this thread, except that
+    /// any time in which this thread itself waited for a lock is blamed on that lock's holder.
     pub fn release(&mut self, state: WaitStateId, address: usize, holder: &Arc<Holder>, now: u64) {
         for &waiting in self.blocked.get(&address).into_iter().flatten() {
             if waiting == state {
@@ -115,7 +115,7 @@ impl WaitRegistry {
             waiter.blame(holder, now);
             waiter.note_waking(now);
         }
-        // Of several that are only presumed to wait, it is not known which one wakes.
+        // If several threads are only presumed to wait, it is not known which one wakes.
         if let Some(&[only]) = self.blocked.get(&address).map(|it| &it[..])
             && self.present_wait(only, now).is_some_and(|wait| wait.is_presumed)
         {

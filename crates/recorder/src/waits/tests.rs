@@ -9,7 +9,7 @@ use crate::{Holder, Timed};
 
 const CROWD: WaitStateId = WaitStateId::MAX;
 
-/// Threads go by their wait states.
+/// A registry, and a holder for each thread. A thread is identified by its wait state's id.
 struct Table(WaitRegistry, Vec<Arc<Holder>>);
 
 impl Table {

@@ -12,55 +12,54 @@ use crate::{Holder, RawBlame, Timed};
 
 /// Past this many holders of one wait, the brief ones are known only by their stack traces.
 const MOST_NAMED: usize = 16;
-/// Past this many, they are filed before the wait is over.
+/// Past this many holders, their times become pending parts before the wait is over.
 const MOST_HOLDERS: usize = 64;
 const MOST_PARTS: usize = 1024;
 /// A thread that blocks again later than this has begun another wait.
 const LONGEST_BREAK_NS: u64 = 200_000;
-/// The same, for one that has spun on a lock. It may lose the GIL or its processor before it blocks.
+/// The longest break after spinning on a lock. The thread may lose the GIL or its processor before it blocks.
 const LONGEST_PAUSE_NS: u64 = 50_000_000;
-/// The same, for one that has run a signal handler.
+/// The longest break for running a signal handler.
 const LONGEST_HANDLER_NS: u64 = 1_000_000_000;
 
 /// How a blocking call returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Woken,
-    /// This long after its deadline.
+    /// Holds how long after its deadline the call returned.
     TimedOut(u64),
     /// The thread may go straight back to waiting for the same thing.
     Unfinished,
-    /// It may do so after a signal handler.
+    /// The thread may go back to the same wait after a signal handler.
     Interrupted,
 }
 
 pub struct OpenWait {
     pub cause: Cause,
     waiter: Option<Arc<StackTrace>>,
-    /// Of what it is blocked on, or `None` between two calls.
+    /// The address that the thread is blocked on, or `None` between two blocking calls.
     pub address: Option<usize>,
     began: u64,
-    /// It began before waits were timed, so nothing will say that it has ended.
+    /// The wait began before waits were timed, so no wrapper will report its end.
     is_presumed: bool,
-    /// Its time after this has not been looked at.
+    /// The time after this has not been accounted for.
     pub since: u64,
     /// Earlier time that is to go to the next holder.
     unblamed: u64,
-    /// How much of the time that has not been filed has been given out all the same, with no holder.
+    /// How much of the time in `unblamed` and `holders` has already been reported, with no holder.
     given: u64,
-    /// When it could first have run again.
+    /// When the thread could first have run again.
     woken_at: Option<u64>,
     /// The latest is last.
     holders: Vec<(Arc<Holder>, Tally)>,
 }
 
-/// The wait that a thread is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PresentWait {
     pub cause: Cause,
     pub address: usize,
     pub time: u64,
-    /// It has then lasted longer than that.
+    /// The wait began before waits were timed, so it has lasted longer than `time`.
     pub is_presumed: bool,
 }
 
@@ -80,7 +79,7 @@ impl OpenWait {
         }
     }
 
-    /// Gives the holder as it has been noted.
+    /// Charges `time` to a holder. Returns the stored holder, which is anonymous if there are too many.
     fn add(&mut self, holder: &Arc<Holder>, time: u64) -> &Arc<Holder> {
         let so_far = || self.holders.iter().map(|(_, tally)| tally.time).sum::<u64>();
         let is_in_crowd = self.holders.len() >= MOST_NAMED && time < so_far() / 4;
@@ -119,7 +118,7 @@ pub fn in_user_code(stack_trace: &Option<Arc<StackTrace>>) -> bool {
     stack_trace.as_ref().is_some_and(|stack_trace| stack_trace.is_users())
 }
 
-/// Oldest first.
+/// Who a thread's latest lock waits are blamed on, oldest first, for when it makes another thread wait.
 #[derive(Default)]
 pub struct BlameHistory(VecDeque<Blamed>);
 
@@ -136,7 +135,7 @@ impl BlameHistory {
         }
     }
 
-    /// Those that are long for their age, as the head of a convoy is.
+    /// Keeps the entries that are long for their age, as the head of a lock convoy is.
     fn keep_half(&mut self) {
         let now = self.0.back().map_or(0, |last| last.until);
         let worth = |it: &Blamed| (it.until - it.from) as f64 / (now - it.from) as f64;
@@ -152,7 +151,7 @@ impl BlameHistory {
     }
 }
 
-/// What the recorder has yet to take.
+/// The waits that the recorder has yet to take.
 #[derive(Default)]
 struct Pending {
     parts: IndexMap<RawBlame, Tally, FxBuildHasher>,
@@ -206,7 +205,7 @@ pub struct WaitState {
 }
 
 impl WaitState {
-    /// `waiter` is not asked for again while a wait goes on.
+    /// `waiter` is not called if this continues the current wait.
     pub fn begin(
         &mut self,
         (cause, address): (Cause, usize),
@@ -266,7 +265,7 @@ impl WaitState {
         }
     }
 
-    /// The native id of the thread that has most lately let go.
+    /// The native id of the thread that most recently released the lock.
     pub fn last_holder(&self) -> Option<u64> {
         self.wait.as_ref()?.holders.last()?.0.native_id
     }
@@ -277,7 +276,7 @@ impl WaitState {
         }
     }
 
-    /// So much of its wait was spent ready to run.
+    /// This much of the wait was spent ready to run.
     pub fn note_lateness(&mut self, time: u64) {
         self.pending.late += time;
     }
@@ -310,7 +309,7 @@ impl WaitState {
     pub fn close(&mut self) {
         let Some(mut wait) = self.wait.take() else { return };
         let mut unblamed = wait.unblamed;
-        // The time from the last holder's letting go until this thread runs is that one's too.
+        // The time from the last release until this thread runs is blamed on the last holder too.
         if let Some((_, last)) = wait.holders.last_mut() {
             last.time += std::mem::take(&mut unblamed);
         }

@@ -1,4 +1,4 @@
-//! The work that one work has started, and its waits that may have been for that.
+//! The children that a work has started, and which of the work's waits were for which child.
 
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
@@ -10,20 +10,20 @@ use yrs_model::ContextId;
 use super::history::{History, Segment};
 use super::{LogicalPathId, Waiting};
 
-/// Past this many waits, or this many that have ended, they are resolved though other work goes on.
+/// Past this many waits or ended children, the waits are resolved even though other children still run.
 const MOST_UNRESOLVED: usize = 256;
-/// So many children that outlast a wait are tried as the one that ended it.
+/// How many of the children that outlast a wait are considered as the one that ended it.
 const MOST_SIGNALLERS: usize = 8;
-/// A thread may take a turn of the GIL to wake.
+/// A thread may need a whole switch interval of the GIL to wake.
 const PROMPT_NS: u64 = 6_000_000;
-/// A few turns of an event loop.
+/// A few iterations of an event loop.
 const AT_ONCE_NS: u64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Task,
     Job,
-    /// Or a greenlet.
+    /// A thread or a greenlet.
     Thread,
 }
 
@@ -31,11 +31,11 @@ pub enum Kind {
 pub struct Spawn {
     pub starter: LogicalPathId,
     pub kind: Kind,
-    /// Who started it, and when.
+    /// The context that started the work, and when.
     pub from: (ContextId, u64),
-    /// It was started under a tag, whose latency has only what was waited for.
+    /// The work was started under a tag, whose latency includes only the work that was waited for.
     pub is_tagged: bool,
-    /// `None` if nobody can wait for it.
+    /// Where the work reports its end. `None` if nobody can wait for it.
     pub children: Option<Weak<Ended>>,
 }
 
@@ -46,25 +46,25 @@ pub struct Child {
     pub kind: Kind,
     pub began: u64,
     pub ended: u64,
-    /// When an exception was last thrown into it, or failing that when its last await ended.
+    /// When an exception was last thrown into the child, or failing that when its last await ended.
     pub woke: u64,
     pub was_thrown: bool,
-    /// Whether it stands by itself in the graph if no wait turns out to be for it.
+    /// Whether the child becomes a root of the latency graph if no wait turns out to be for it.
     pub may_stand_alone: bool,
     pub history: History,
 }
 
 impl Child {
-    /// Whether it came to the end of something long just before a wait ended, as one does that hands
-    /// over a result and goes on.
+    /// Whether the child finished a long segment just before a wait ended, as a child does that hands
+    /// over a result and keeps running.
     fn has_just_progressed(&self, wait: &Segment) -> bool {
         let just_before = wait.until.saturating_sub(PROMPT_NS.min(wait.time / 4))..=wait.until;
         let mut segments = self.history.segments.iter();
         segments.any(|it| just_before.contains(&it.until) && it.time >= wait.time / 8)
     }
 
-    /// Whether it was done with something long for good, late in a wait. That says as much as its end
-    /// would, so a busy loop or machine may come between. A heartbeat is never done with its sleep.
+    /// Whether the child left a long activity for the last time, late in a wait. That is as good a sign as its
+    /// end, so a busy loop or machine may delay the waiter. A heartbeat keeps returning to its sleep.
     fn has_lately_finished(&self, wait: &Segment) -> bool {
         let mut spent = FxHashMap::<_, (u64, u64)>::default();
         for segment in &self.history.segments {
@@ -77,7 +77,7 @@ impl Child {
         })
     }
 
-    /// What happened in this time may have been what ended it, as by cancelling it.
+    /// The period in which an event may have caused the child's end, for example by cancelling it.
     fn trigger_time(&self) -> RangeInclusive<u64> {
         // A busy machine stretches the delay, and little is lost by mistaking a sibling that was
         // nearly as long.
@@ -106,7 +106,7 @@ impl Children {
         self.waits.len().max(self.ended.lock().len()) > MOST_UNRESOLVED
     }
 
-    /// A reader cuts a wait in two. Left so, the cut would look like the starter waking.
+    /// Rejoins a wait that a reading has cut in two, since the cut would look like the starter waking.
     pub fn add_wait(&mut self, segment: Segment, waiting: Waiting) {
         let continuing = (segment.key(), segment.from, waiting);
         match self.waits.last_mut() {
@@ -117,11 +117,11 @@ impl Children {
         }
     }
 
-    /// Gives `keep` the pieces that fill the waits, and returns the children that stand alone.
+    /// Passes `keep` the segments that fill the waits, and returns the children that stand alone.
     ///
-    /// It goes backwards. A child that a wait was for also gets the earlier waits that it ran through,
-    /// since ending those sooner would have gained nothing. That is not so if its starter or a sibling
-    /// ended it.
+    /// Works backwards in time. A child that a wait was for also gets the earlier waits that it ran through,
+    /// since ending those sooner would have gained nothing. The exception is a child that its starter or a
+    /// sibling ended.
     pub fn resolve(&mut self, mut keep: impl FnMut(Segment)) -> Vec<Child> {
         let mut children = std::mem::take(&mut *self.ended.lock());
         children.sort_by_key(|child| child.ended);
@@ -162,7 +162,7 @@ impl Children {
                     (from, trigger.or(Some(at)), false);
             }
             keep(Segment { time: left, ..wait });
-            // Those that ran beside the critical one are off the path.
+            // Children that ran beside the critical child are off the critical path.
             let first = children.partition_point(|it| it.ended <= wait.from);
             for it in children[first..].iter_mut().filter(|_| reached < wait.until) {
                 it.may_stand_alone &=
@@ -174,7 +174,7 @@ impl Children {
     }
 }
 
-/// The earlier sibling whose end seems to have ended this child, and that was not just a small errand.
+/// The earlier sibling whose end seems to have ended this child. A sibling that began only just before is not.
 fn trigger_of(children: &[Child], at: usize) -> Option<usize> {
     let time = children[at].trigger_time();
     let first = children.partition_point(|it| it.ended < *time.start());

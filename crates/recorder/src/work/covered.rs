@@ -1,4 +1,4 @@
-//! The stretches of a work's time that have been given to a logical path. A call gets what its callees left.
+//! The periods of a work's time that are attributed to a logical path. A call gets what its callees left.
 
 use smallvec::{SmallVec, smallvec};
 
@@ -8,11 +8,11 @@ use super::history::MOST_SPREAD_NS;
 pub struct Stretch {
     pub from: u64,
     pub until: u64,
-    /// How much of it nobody has been given.
+    /// How much of the stretch is still unattributed.
     pub time: u64,
 }
 
-/// In order, and apart. The first reaches back to the beginning of time.
+/// Sorted and disjoint. The first stretch starts at time zero.
 pub struct Covered(SmallVec<[Stretch; 3]>);
 
 impl Covered {
@@ -32,7 +32,7 @@ impl Covered {
         *self = Self::up_to(now);
     }
 
-    /// Covers the time from a moment up to now, and gives the gaps that it had, the latest first.
+    /// Covers `from..now`, and passes `gap` each part that was uncovered, the latest first.
     #[inline]
     pub fn fill(&mut self, from: u64, now: u64, mut gap: impl FnMut(Stretch)) {
         let mut whole = Stretch { from: now, until: now, time: 0 };
@@ -54,9 +54,9 @@ impl Covered {
         self.0.push(Stretch { from: from.min(whole.from), ..whole });
     }
 
-    /// If a call has less than `least` uncovered, leaves that to its caller and says so.
+    /// If less than `least` of a call is uncovered, leaves that time to its caller and returns `true`.
     ///
-    /// It joins what no open call can tell apart, so that a loop of awaits needs no more room than one.
+    /// Joins stretches that no open call can tell apart, so that a loop of awaits takes constant space.
     #[inline(always)]
     pub fn pass_on(&mut self, (from, now): (u64, u64), least: u64, caller_began: u64) -> bool {
         let (all, mut time) = (&mut self.0[..], now.saturating_sub(from));

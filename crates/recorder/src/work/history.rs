@@ -1,4 +1,4 @@
-//! Where a work was at each time, in bounded space.
+//! Which logical path a work was on at each time, in bounded space.
 
 use smallvec::SmallVec;
 use yrs_model::{LEAST_LONG_NS, Spent};
@@ -6,10 +6,10 @@ use yrs_model::{LEAST_LONG_NS, Spent};
 use super::LogicalPathId;
 
 const MOST_SEGMENTS: usize = 256;
-/// So little time may be put anywhere in a longer stretch.
+/// An amount of time so small that its position within a longer stretch does not matter.
 pub const MOST_SPREAD_NS: u64 = 250_000;
 
-/// So much `time`, spread evenly over a stretch.
+/// An amount of `time` on one logical path, spread evenly over `from..until`.
 #[derive(Clone, Copy, Debug)]
 pub struct Segment {
     pub logical: LogicalPathId,
@@ -40,7 +40,7 @@ impl Segment {
 #[derive(Default)]
 pub struct History {
     pub segments: SmallVec<[Segment; 2]>,
-    /// How many were left the last time that they were joined.
+    /// How many older segments were left after they were last joined.
     least: usize,
 }
 
@@ -69,7 +69,7 @@ impl History {
         }
     }
 
-    /// A wait is for the end of the work, so the latest pieces keep their times.
+    /// Joins the older segments by key. Waits are for a work's end, so the latest segments keep their times.
     #[cold]
     fn join_older(&mut self) {
         let latest: Vec<_> =

@@ -10,7 +10,7 @@ use yrs_model::{FunctionId, LogicalPath, LogicalPathKey, NONE, Role};
 use yrs_system::memory;
 
 const MOST_LOGICAL_PATHS: usize = 1 << 18;
-/// Work that has this many starters above it is put beside its own.
+/// Work with this many starters above it becomes a sibling of its starter instead of a child.
 const MOST_GENERATIONS: usize = 16;
 
 pub type LogicalPathId = u32;
@@ -21,7 +21,7 @@ pub enum Waiting {
     Never,
     /// If the wait ended soon afterwards.
     IfPrompt,
-    /// As that, or if the work was a pool's job.
+    /// As `IfPrompt`, or if the work was a pool's job.
     ForFuture,
     Surely,
 }
@@ -29,12 +29,12 @@ pub enum Waiting {
 #[derive(Clone, Copy, Debug)]
 pub struct LogicalPathRef {
     pub id: LogicalPathId,
-    /// Its function's, or that of the wait that it is part of.
+    /// The function's role, or the role of the wait that the call is part of.
     pub role: Role,
     pub is_inside_wait: bool,
-    /// It is an event loop's or a pool's own code, whose time belongs to the tasks or to nobody.
+    /// The call is in an event loop's or a pool's own code, whose time belongs to the tasks or to nobody.
     pub(super) is_in_loop: bool,
-    /// So is its caller.
+    /// Both the call and its caller are in such code.
     pub(super) is_inside_loop: bool,
 }
 
@@ -57,7 +57,7 @@ impl LogicalPathRef {
         Self { id, role, is_inside_wait, is_in_loop, is_inside_loop }
     }
 
-    /// `directly` is for code that is no library's for concurrency.
+    /// `directly` is the answer for code outside the known concurrency libraries.
     pub fn waiting(self, directly: Waiting) -> Waiting {
         match self.role {
             Role::None => directly,
@@ -84,8 +84,8 @@ impl Table {
         std::iter::successors(entry(id), move |(_, key)| entry(key.parent))
     }
 
-    /// Work that starts its like again and again would make the path ever longer. So a stretch from a
-    /// root to a start that is on the path already is taken as that.
+    /// A task that keeps rescheduling itself would nest ever deeper. So if the calls from the last root to
+    /// this spawn point already occur earlier on the path, the earlier spawn point is used instead.
     fn without_repeat(&self, id: LogicalPathId) -> LogicalPathId {
         let path: Vec<_> = self.outwards(id).collect();
         let stretches: Vec<_> = path.split_inclusive(|(_, key)| key.is_spawned).collect();
@@ -108,7 +108,7 @@ impl LogicalPaths {
         Self { table: Mutex::default(), role_of: Box::new(role_of), have_been_cut: false.into() }
     }
 
-    /// Past the limit it is the parent.
+    /// Returns the parent itself once the table is full or memory is tight.
     pub(crate) fn child(
         &self,
         parent: LogicalPathId,
@@ -133,13 +133,13 @@ impl LogicalPaths {
         self.table.lock().get(id).map_or(LogicalPathRef::ROOT, |(_, it)| *it)
     }
 
-    /// The path that leads to it, outermost first.
+    /// The functions of the path's ancestors, outermost first.
     pub(crate) fn functions_above(&self, id: LogicalPathId) -> Vec<FunctionId> {
         let path: Vec<_> = self.table.lock().outwards(id).skip(1).collect();
         path.iter().rev().map(|(_, key)| key.function).collect()
     }
 
-    /// Where to put work that is started from here.
+    /// The parent path for work that is started at `id`.
     pub(crate) fn starter(&self, id: LogicalPathId) -> LogicalPathId {
         let mut table = self.table.lock();
         table.starters.get(&id).copied().unwrap_or_else(|| {
@@ -148,7 +148,7 @@ impl LogicalPaths {
         })
     }
 
-    /// The same path, less what is above `root`. `moved` remembers the answers for that root.
+    /// The same path without the part above `root`. `moved` caches the results for that root.
     pub(super) fn cut_at(
         &self,
         id: LogicalPathId,
@@ -171,8 +171,8 @@ impl LogicalPaths {
         })
     }
 
-    /// Its index in a partition's `logical_paths`, after adding it and its ancestors where they are missing.
-    /// With a function to `fold` them into, ancestors of which the partition has none are not spelled out.
+    /// The path's index in a partition's `logical_paths`, after adding it and any missing ancestors.
+    /// With `fold`, if the partition has none of the ancestors, that one function stands for them all.
     pub(crate) fn place(
         &self,
         (id, fold): (LogicalPathId, Option<FunctionId>),

@@ -1,8 +1,8 @@
-//! Follows work across tasks, pools and threads, and finds its critical path. It is told the time.
+//! Follows work across tasks, pools and threads, and finds its critical path, from given timestamps.
 //!
-//! A [`Work`] is one task, job, thread or greenlet. Its elapsed time is cut into *pieces*, each on one
-//! [logical path](logical paths). Work that another has started keeps its pieces in a [history], and hands that to
-//! its starter's [family] as it ends. There the starter's waits are filled with the histories of the work
+//! A [`Work`] is one task, job, thread or greenlet. Its elapsed time is cut into [`Segment`]s, each on one
+//! logical path. Work that another has started keeps its segments in a `History`, and hands that to its
+//! starter's `Children` as it ends. There the starter's waits are filled with the histories of the work
 //! that it waited for.
 
 mod children;

@@ -13,13 +13,13 @@ type Culprit = (Labels, FunctionId);
 #[derive(Default)]
 pub struct Step {
     calls: FxHashMap<LogicalPathId, (u64, Culprit)>,
-    /// When each step of a task that it started eagerly began, with the time of all of those before it.
+    /// For each step of an eagerly started task: when it began, and the total time of the earlier such steps.
     others: Vec<(u64, u64)>,
     in_others: u64,
 }
 
 impl Step {
-    /// How much of the time from a moment up to now was this task's own.
+    /// How much of `from..now` was this task's own time.
     pub fn length(&self, from: u64, now: u64) -> u64 {
         let first = self.others.get(self.others.partition_point(|it| it.0 < from));
         (now - from).saturating_sub(first.map_or(0, |it| self.in_others - it.1))
@@ -41,7 +41,7 @@ impl Step {
         self.calls.entry(logical).or_insert_with(|| (0, who())).0 += length;
     }
 
-    /// The innermost whose calls had half of the step. A logical path's id is greater than its callers'.
+    /// The innermost path that took at least half of the step. A path's id is greater than its callers'.
     pub fn culprit(self, length: u64) -> Option<(LogicalPathId, Culprit)> {
         let large = self.calls.into_iter().filter(|(_, (time, _))| 2 * time >= length);
         large.map(|(logical, (_, who))| (logical, who)).max_by_key(|it| it.0)

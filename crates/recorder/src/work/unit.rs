@@ -13,12 +13,12 @@ use super::{LogicalPathId, LogicalPathRef, LogicalPaths, Segment, Waiting};
 pub trait LatencySink {
     fn add(&mut self, segment: Segment);
     fn add_for_captures_only(&mut self, segment: Segment);
-    /// Whether they are those of a tag's block or a request.
+    /// Whether the sink belongs to a tag's block or to a request.
     fn is_in_block(&self) -> bool;
     fn logical_paths(&self) -> &LogicalPaths;
 }
 
-/// As a graph of its own, so that it adds nothing to its starter's.
+/// Books a child as a root of the latency graph, so that it adds nothing to its starter's latency.
 fn book_standalone(sink: &mut impl LatencySink, child: &mut Child) {
     let mut moved = FxHashMap::default();
     for segment in child.history.segments.drain(..).filter(|_| child.may_stand_alone) {
@@ -27,19 +27,21 @@ fn book_standalone(sink: &mut impl LatencySink, child: &mut Child) {
     }
 }
 
+/// Decides where a work's segments go. A tag's latency must add up to its blocks' elapsed time, so only the
+/// work that entered a block books to the tag. Other work under the tag counts only where it was waited for.
 #[derive(Default)]
 struct Router {
-    /// When it entered each block that it is in.
+    /// When the work entered each block that it is in.
     blocks: Vec<u64>,
-    /// How many captures it has entered.
+    /// How many captures the work has entered.
     captures: u32,
     has_ended: bool,
-    /// Itself as a child, if its starter may wait for it.
+    /// The work's record as a child, and where to deliver it, if its starter may wait for it.
     as_child: Option<(Child, Weak<Ended>)>,
 }
 
 impl Router {
-    /// Whether somebody needs all of its time to be accounted for.
+    /// Whether a block or a starter needs all of the work's time to be accounted for.
     fn is_timed(&self) -> bool {
         !self.blocks.is_empty() || self.as_child.is_some()
     }
@@ -92,7 +94,7 @@ impl Work {
         self.children.is_some()
     }
 
-    /// Whether the event loop that it runs is a wait for the tasks that it starts.
+    /// Whether running an event loop counts as this work waiting for the tasks that it starts.
     pub fn waits_for_loop(&self) -> bool {
         self.router.is_timed()
     }
@@ -105,7 +107,7 @@ impl Work {
         }
     }
 
-    /// Whether the open calls should be given their time so far, to bound its memory.
+    /// Whether the open calls should be charged their time so far, to bound the size of `covered`.
     pub fn needs_cut(&self) -> bool {
         self.covered.stretches() > 64
     }
@@ -117,7 +119,7 @@ impl Work {
         self.children.get_or_insert_default().for_child()
     }
 
-    /// Gives a logical path whatever of the time from a moment up to now has gone to no other.
+    /// Attributes to a logical path the part of `from..now` that no other path has.
     #[inline]
     pub fn spend(
         &mut self,
@@ -148,7 +150,7 @@ impl Work {
         }
     }
 
-    /// It has run a child's step itself.
+    /// Treats a child's step that this work ran itself as a wait for that child.
     pub fn defer(&mut self, logical: LogicalPathRef, from: u64, now: u64) {
         let Some(children) = &mut self.children else { return };
         self.covered.fill(from, now, |Stretch { from, until, time }| {
@@ -168,7 +170,7 @@ impl Work {
         self.children.take_if(|_| is_over);
     }
 
-    /// Its time must be covered up to now, here and below.
+    /// The work's time must be covered up to now. The same holds for entering and leaving a block.
     pub fn cross_capture(&mut self, sink: &mut impl LatencySink, is_entering: bool) {
         self.resolve(sink);
         let captures = &mut self.router.captures;
@@ -180,13 +182,13 @@ impl Work {
         self.router.blocks.push(now);
     }
 
-    /// `sink` are those inside the block. Gives when it was entered, if somebody needs that time.
+    /// `sink` is the partition inside the block. Returns the block's start, if the work is still timed.
     pub fn leave_block(&mut self, sink: &mut impl LatencySink) -> Option<u64> {
         self.resolve(sink);
         self.router.blocks.pop().filter(|_| self.router.is_timed())
     }
 
-    /// Accounts for a block that it has left, in the books outside that.
+    /// Accounts for a block that the work has left. `sink` is the partition outside the block.
     pub fn spend_in_block(
         &mut self,
         sink: &mut impl LatencySink,
@@ -198,7 +200,7 @@ impl Work {
         self.router.keep(sink, segment);
     }
 
-    /// Books what it has so far. A tag's waits are left for its end, unless recording stops first.
+    /// Books the latency so far. A tag's waits are left for the block's end, unless recording stops first.
     pub fn settle(&mut self, sink: &mut impl LatencySink, is_last: bool) {
         if is_last || !sink.is_in_block() {
             self.resolve(sink);
@@ -209,7 +211,7 @@ impl Work {
         }
     }
 
-    /// Nothing that it does from now on counts.
+    /// Nothing that the work does from now on counts.
     pub fn end(&mut self, sink: &mut impl LatencySink, now: u64) {
         self.resolve(sink);
         self.router.has_ended = true;
