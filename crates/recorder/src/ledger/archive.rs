@@ -58,7 +58,9 @@ impl PackedPartition {
     fn sum(&self) -> Result<Partition> {
         let mut partitions = self.packs.iter().map(|pack| unpack_partition(pack));
         let mut sum = PartitionSum::from(partitions.next().transpose()?.unwrap_or_default());
-        partitions.try_for_each(|partition| sum.add(&partition?))?;
+        for partition in partitions {
+            sum.add(&partition?)?;
+        }
         Ok(Partition { contention: self.contention.clone(), ..sum.finish() })
     }
 
