@@ -14,11 +14,11 @@ use std::cell::Cell;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicPtr, AtomicU32};
+// Unlike parking_lot's, these locks neither allocate nor use thread-locals.
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::threads::{self, Bare};
-// Unlike parking_lot's, these neither allocate nor use thread-locals.
 
 /// It has room for the thread-locals of the program's libraries too, which glibc puts there.
 const STACK_BYTES: usize = 1 << 20;
@@ -88,7 +88,10 @@ impl Server {
     }
 
     fn start(&'static self) -> Option<Bare> {
-        cfg!(target_os = "linux").then(|| self.post(Mail::Opening))?;
+        if cfg!(not(target_os = "linux")) {
+            return None;
+        }
+        self.post(Mail::Opening);
         let thread = Bare::start(c"yrs:files", STACK_BYTES, || self.serve())?;
         if matches!(*self.wait_for(|it| !matches!(it, Mail::Opening)), Mail::Closed) {
             thread.join();
@@ -139,7 +142,9 @@ fn begin_empty_table() -> bool {
             let listed = crate::folders::for_each_number(c"/proc/thread-self/fd", |number| {
                 highest = highest.max(number as i32);
             });
-            (0..=highest).for_each(|number| _ = libc::close(number));
+            for number in 0..=highest {
+                libc::close(number);
+            }
             return listed.is_ok();
         }
     }
@@ -212,13 +217,17 @@ pub fn retry_while<T>(
     attempt: impl Fn() -> io::Result<T>,
 ) -> io::Result<T> {
     let server = CURRENT.get();
-    server.inspect(|it| _ = it.waiting.fetch_add(1, SeqCst));
+    if let Some(server) = server {
+        server.waiting.fetch_add(1, SeqCst);
+    }
     let mut outcome = attempt();
     while outcome.as_ref().is_err_and(&would_block) {
         std::thread::sleep(Duration::from_millis(1));
         outcome = attempt();
     }
-    server.inspect(|it| _ = it.waiting.fetch_sub(1, SeqCst));
+    if let Some(server) = server {
+        server.waiting.fetch_sub(1, SeqCst);
+    }
     outcome
 }
 

@@ -97,21 +97,20 @@ impl File {
         use std::ffi::OsStr;
         use std::os::unix::ffi::OsStrExt;
 
-        use crate::folders::next_batch;
-
         const BYTES: usize = 4096;
 
         // A batch's names take less room than its entries did, so the vector never grows.
         let (mut names, mut batch) = (Vec::new(), Vec::with_capacity(BYTES));
-        while self
-            .with(|it| next_batch::<BYTES>(it, |name| batch.extend(name.to_bytes_with_nul())))?
-        {
+        loop {
+            let add = |name: &std::ffi::CStr| batch.extend(name.to_bytes_with_nul());
+            if !self.with(|it| crate::folders::next_batch::<BYTES>(it, add))? {
+                return Ok(names);
+            }
             let found =
                 batch.split(|&byte| byte == 0).filter(|it| !matches!(*it, b"" | b"." | b".."));
             names.extend(found.map(|name| OsStr::from_bytes(name).to_owned()));
             batch.clear();
         }
-        Ok(names)
     }
 
     pub fn into_bytes(self) -> io::Result<Vec<u8>> {

@@ -29,8 +29,11 @@ pub fn next_batch<const BYTES: usize>(
 /// Visits the names that are numbers, as those in /proc are.
 pub fn for_each_number(path: &CStr, mut visit: impl FnMut(u32)) -> io::Result<()> {
     let folder = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-    let number = |name: &CStr| name.to_str().ok()?.parse().ok();
-    let mut visit_name = |name: &CStr| number(name).into_iter().for_each(&mut visit);
+    let mut visit_name = |name: &CStr| {
+        if let Ok(Ok(number)) = name.to_str().map(str::parse) {
+            visit(number);
+        }
+    };
     while next_batch::<BYTES_FOR_NUMBERS>(&folder, &mut visit_name)? {}
     Ok(())
 }

@@ -7,6 +7,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use plt_rs::{DynamicLibrary, LoadedLibrary};
+use rustix::mm::{MprotectFlags, mprotect};
+use rustix::param::page_size;
 
 /// `GLOB_DAT` and `JUMP_SLOT`.
 const SLOT_KINDS: [u32; 2] = if cfg!(target_arch = "x86_64") { [6, 7] } else { [1025, 1026] };
@@ -34,11 +36,6 @@ pub struct Imports {
     pub slots: Vec<Vec<Slot>>,
     /// A slot that points in here has yet to be bound.
     pub own_addresses: Range<usize>,
-}
-
-fn page_size() -> usize {
-    // SAFETY: the call has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 fn page_of(address: usize) -> usize {
@@ -94,7 +91,7 @@ pub unsafe fn find(inside: usize, names: &[&CStr]) -> Option<Imports> {
 /// # Safety
 /// No object may be unloaded for as long as the slots are used.
 pub(super) unsafe fn of_other_objects() -> Vec<Slot> {
-    let ours = (page_size as fn() -> usize) as usize;
+    let ours = (page_of as fn(usize) -> usize) as usize;
     let loaded = plt_rs::collect_modules().into_iter();
     let others = loaded.filter(|it| !span(it, libc::PT_LOAD).contains(&ours));
     let mut slots = Vec::new();
@@ -113,17 +110,21 @@ pub unsafe fn write(changes: &[(Slot, usize)]) -> io::Result<()> {
     let mut pages: Vec<_> = changes.iter().filter_map(|(slot, _)| slot.protected_page()).collect();
     pages.sort_unstable();
     pages.dedup();
-    let protect = |&(page, protection): &(usize, c_int), more| {
+    let protect = |&(page, protection): &(usize, c_int), more: c_int| {
+        let flags = MprotectFlags::from_bits_retain((protection | more) as _);
         // SAFETY: the page keeps every permission that it had.
-        let status = unsafe { libc::mprotect(page as _, page_size(), protection | more) };
-        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+        unsafe { mprotect(page as _, page_size(), flags) }
     };
     let opened = pages.iter().try_for_each(|page| protect(page, libc::PROT_WRITE));
     if opened.is_ok() {
-        changes.iter().for_each(|(slot, value)| slot.word.store(*value, SeqCst));
+        for (slot, value) in changes {
+            slot.word.store(*value, SeqCst);
+        }
     }
-    pages.iter().for_each(|page| drop(protect(page, 0)));
-    opened
+    for page in &pages {
+        let _ = protect(page, 0);
+    }
+    Ok(opened?)
 }
 
 /// What a lazy slot for this name would be bound to.

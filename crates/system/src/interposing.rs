@@ -5,7 +5,7 @@
 //! Only data is changed. This library's own imports stay, and so lead to the real functions. That
 //! needs them bound at load, as Rust's linker flags have it: a lazy one would bind to the wrapper.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::CStr;
 use std::sync::atomic::AtomicUsize;
 
 use crate::imports::{self, Slot};
@@ -31,7 +31,9 @@ pub unsafe fn interpose(wrappers: &[(&CStr, usize)]) -> Option<()> {
         let bound = slots.iter().filter(|slot| slot.get() == real);
         // SAFETY: the caller's promise.
         unsafe { imports::write(&bound.map(|&slot| (slot, wrapper)).collect::<Vec<_>>()) }.ok()?;
-        (imports::look_up(name)? == wrapper).then_some(())?;
+        if imports::look_up(name)? != wrapper {
+            return None;
+        }
     }
     Some(())
 }
@@ -48,16 +50,15 @@ unsafe fn value_of(symbol: *mut libc::Elf64_Sym, object: *const libc::Elf64_Ehdr
         let segments = std::slice::from_raw_parts(first, (*object).e_phnum.into());
         (*symbol, AtomicUsize::from_ptr((&raw mut (*symbol).st_value).cast()), segments)
     };
-    (entry.st_info & 0xf == FUNCTION && entry.st_shndx != 0).then_some(())?;
+    if entry.st_info & 0xf != FUNCTION || entry.st_shndx == 0 {
+        return None;
+    }
     let mut loaded = segments.iter().filter(|it| it.p_type == libc::PT_LOAD).peekable();
     let start = loaded.peek().map(|first| first.p_vaddr - first.p_offset)?;
     let address = start + (symbol.addr() - object.addr()) as u64;
     let segment = loaded.find(|it| (it.p_vaddr..it.p_vaddr + it.p_memsz).contains(&address))?;
-    Some(Slot { word, protection: protection_of(segment) })
-}
-
-/// `None` if it is writable. Older linkers put the symbol table in the same segment as the code.
-fn protection_of(segment: &libc::Elf64_Phdr) -> Option<c_int> {
+    // Older linkers put the symbol table in the same segment as the code.
     let execution = if segment.p_flags & libc::PF_X != 0 { libc::PROT_EXEC } else { 0 };
-    (segment.p_flags & libc::PF_W == 0).then_some(libc::PROT_READ | execution)
+    let protection = (segment.p_flags & libc::PF_W == 0).then_some(libc::PROT_READ | execution);
+    Some(Slot { word, protection })
 }

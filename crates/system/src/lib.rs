@@ -18,12 +18,43 @@ pub mod linux;
 pub mod local;
 pub mod memory;
 pub mod scheduler;
+mod signal_types;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]
 mod windows;
 
 #[cfg(unix)]
-pub use unix::{files, freezing, guarding, processes, signals, streams, threads};
+pub use unix::{files, processes, signals, streams, threads};
 #[cfg(windows)]
-pub use windows::{files, freezing, guarding, processes, signals, streams, threads};
+pub use windows::{files, processes, signals, streams, threads};
+
+#[cfg(target_os = "linux")]
+pub use unix::freezing;
+/// Only Linux can list a process's threads from a signal handler, so elsewhere they keep running.
+#[cfg(not(target_os = "linux"))]
+pub mod freezing {
+    pub fn prepare(_hold: fn(crate::signals::Interrupted)) {}
+
+    pub fn stop_others() {}
+
+    pub fn stop_again_after(_delay: std::time::Duration) -> bool {
+        false
+    }
+
+    pub fn is_asleep(_thread: u32) -> Option<bool> {
+        None
+    }
+}
+
+#[cfg(can_rebind)]
+pub use unix::guarding;
+/// Where `sigaction` cannot be interposed, no signal handler is installed.
+#[cfg(not(can_rebind))]
+pub mod guarding {
+    pub fn prepare() -> bool {
+        false
+    }
+
+    pub fn guard(_on_signal: fn(crate::signals::Signal, crate::signals::Interrupted)) {}
+}

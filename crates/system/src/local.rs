@@ -68,10 +68,8 @@ mod unix {
             let mut key = 0;
             // SAFETY: the destructor is this library's, which Python never unloads.
             checked(unsafe { libc::pthread_key_create(&mut key, Some(free::<T>)) })?;
-            Ok(self
-                .0
-                .compare_exchange(NO_KEY, key as usize, SeqCst, SeqCst)
-                .map_or_else(|theirs| theirs, |_| key as usize))
+            let stored = self.0.compare_exchange(NO_KEY, key as usize, SeqCst, SeqCst);
+            Ok(stored.err().unwrap_or(key as usize))
         }
     }
 }

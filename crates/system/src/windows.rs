@@ -27,34 +27,6 @@ pub mod files {
     }
 }
 
-pub mod freezing {
-    use std::time::Duration;
-
-    use super::signals::Interrupted;
-
-    pub fn prepare(_hold: fn(Interrupted)) {}
-
-    pub fn stop_others() {}
-
-    pub fn stop_again_after(_delay: Duration) -> bool {
-        false
-    }
-
-    pub fn is_asleep(_thread: u32) -> Option<bool> {
-        None
-    }
-}
-
-pub mod guarding {
-    use super::signals::{Interrupted, Signal};
-
-    pub fn prepare() -> bool {
-        false
-    }
-
-    pub fn guard(_on_signal: fn(Signal, Interrupted)) {}
-}
-
 pub mod processes {
     use std::ffi::c_int;
     use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
@@ -109,44 +81,18 @@ pub mod processes {
 
     pub fn call_at_immediate_exit(_function: fn(c_int)) {}
 
-    pub fn call_at_fork(
-        _before: extern "C" fn(),
-        _in_parent: extern "C" fn(),
-        _in_child: extern "C" fn(),
-    ) {
-    }
+    pub fn call_at_fork(_: extern "C" fn(), _: extern "C" fn(), _: extern "C" fn()) {}
 }
 
-#[allow(dead_code)] // No signal is ever made.
 pub mod signals {
-    use std::ffi::c_int;
-
-    #[derive(Clone, Copy, PartialEq, Eq)]
-    pub enum Kind {
-        Termination,
-        Crash,
-        Other,
-    }
-
-    #[derive(Clone, Copy)]
-    pub struct Signal {
-        pub number: c_int,
-        pub name: &'static str,
-        pub kind: Kind,
-    }
-
-    #[derive(Clone, Copy, PartialEq, Eq)]
-    pub enum Interrupted {
-        Waiting,
-        Running,
-    }
+    pub use crate::signal_types::{Interrupted, Kind, Signal};
 
     pub fn is_any_pending() -> bool {
         false
     }
 
     impl Signal {
-        pub fn numbered(_number: c_int) -> Option<Self> {
+        pub fn numbered(_number: std::ffi::c_int) -> Option<Self> {
             None
         }
 
@@ -185,7 +131,9 @@ pub mod streams {
                 Some(_) => io::stderr().as_handle().try_clone_to_owned(),
                 None => return,
             };
-            copy.into_iter().for_each(|handle| drop(self.copy.set(handle.into())));
+            if let Ok(handle) = copy {
+                let _ = self.copy.set(handle.into());
+            }
         }
 
         pub fn drop_copy(&self) {}
@@ -208,6 +156,7 @@ pub mod streams {
 }
 
 pub mod threads {
+    use std::ffi::CStr;
     use std::time::Duration;
 
     pub fn without_signals<R>(work: impl FnOnce() -> R) -> R {
@@ -224,7 +173,7 @@ pub mod threads {
         unsafe { windows_sys::Win32::System::Threading::GetCurrentThreadId() }.into()
     }
 
-    pub fn set_name(_name: &std::ffi::CStr) {}
+    pub fn set_name(_name: &CStr) {}
 
     pub fn wait_until_gone(_thread: u32) {}
 
@@ -232,23 +181,15 @@ pub mod threads {
         false
     }
 
-    pub struct Bare {
-        handle: std::thread::JoinHandle<()>,
-        pub id: u32,
-    }
+    pub struct Bare(std::thread::JoinHandle<()>);
 
     impl Bare {
-        pub fn start(
-            _name: &std::ffi::CStr,
-            stack_bytes: usize,
-            body: impl FnOnce() + Send + 'static,
-        ) -> Option<Self> {
-            let handle = std::thread::Builder::new().stack_size(stack_bytes).spawn(body).ok()?;
-            Some(Self { handle, id: 0 })
+        pub fn start(_: &CStr, stack: usize, body: impl FnOnce() + Send + 'static) -> Option<Self> {
+            std::thread::Builder::new().stack_size(stack).spawn(body).ok().map(Self)
         }
 
         pub fn join(self) {
-            let _ = self.handle.join();
+            let _ = self.0.join();
         }
     }
 

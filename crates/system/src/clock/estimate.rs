@@ -88,7 +88,9 @@ impl CpuEstimate {
     pub fn try_short_gap(&mut self, wall: u64, overhead: u64) -> Option<Stamp> {
         // A clock that stepped back wraps round to a long gap.
         let gap = wall.wrapping_sub(self.last.wall);
-        (gap <= SHORT_GAP_NS && wall < self.trusted_until).then_some(())?;
+        if gap > SHORT_GAP_NS || wall >= self.trusted_until {
+            return None;
+        }
         let now = Stamp { wall, cpu: self.last.cpu + gap, overhead };
         self.last = now;
         Some(now)
@@ -128,8 +130,8 @@ impl CpuEstimate {
             self.last = Stamp { wall, cpu: self.last.cpu + gap - repaid, overhead };
         } else {
             let reading = kernel().unwrap_or(Stamp { wall, ..self.last }.into());
-            let (gap, (wanted, most)) =
-                (reading.now.wall.saturating_sub(self.last.wall), self.bounds(reading));
+            let gap = reading.now.wall.saturating_sub(self.last.wall);
+            let (wanted, most) = self.bounds(reading);
             let busy = wanted.saturating_sub(self.last.cpu).min(gap);
             self.debt = self.last.cpu.saturating_sub(most);
             if let asking @ ..=LONGEST_ASKING_NS = reading.now.wall.saturating_sub(wall) {
@@ -214,10 +216,9 @@ mod tests {
                 for (who, (wall, cpu, blocks)) in [(0, worker), (1, nap)].repeat(1000) {
                     truth += Stamp::new(wall * MS, cpu * MS);
                     let (before, cpu) = (estimate.last(), truth.cpu / tick * tick);
-                    let now = Stamp { cpu, ..truth };
-                    estimate.advance((truth.wall, 0), || {
-                        Some(Reading { now, has_blocked: Some(blocks) })
-                    });
+                    let reading =
+                        Reading { now: Stamp { cpu, ..truth }, has_blocked: Some(blocks) };
+                    estimate.advance((truth.wall, 0), || Some(reading));
                     booked[who] += (estimate.last() - before).cpu;
                 }
                 assert_eq!(booked[1], 0);

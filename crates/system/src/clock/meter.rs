@@ -85,9 +85,9 @@ impl Meter {
     /// Follow it with [`Self::end`].
     #[inline(always)]
     pub fn begin(&mut self, kind: OverheadKind) -> Option<Mark> {
-        let (rate, is_due) = (&mut self.rates[kind as usize], &mut false);
-        (rate.untimed, *is_due) = rate.untimed.overflowing_sub(1);
-        if *is_due { self.begin_sample(kind) } else { None }
+        let (untimed, is_due) = self.rates[kind as usize].untimed.overflowing_sub(1);
+        self.rates[kind as usize].untimed = untimed;
+        if is_due { self.begin_sample(kind) } else { None }
     }
 
     #[inline(always)]

@@ -86,8 +86,8 @@ impl CheckedClock {
         }
         let now = Comparison::of(self.clock);
         let elapsed = now.monotonic.saturating_sub(self.compared.monotonic);
-        let (right, counted) =
-            (self.compared.wall + elapsed, now.wall.wrapping_sub(self.clock.offset));
+        let right = self.compared.wall + elapsed;
+        let counted = now.wall.wrapping_sub(self.clock.offset);
         let fits =
             |offset| counted.wrapping_add(offset).abs_diff(right) < LEAST_JUMP_NS + elapsed / 1000;
         let has_jumped = !fits(self.clock.offset);

@@ -98,11 +98,8 @@ impl Activity {
         let [address, operation, _, timeout, ..] = arguments.map(|it| it as usize);
         let is_private_wait = operation as i32 & !libc::FUTEX_CLOCK_REALTIME == UNTIL_A_MOMENT;
         // glibc's is a value, which is zero while anyone waits, and then a count of waiters.
-        let is_semaphore = || {
-            memory
-                .word(address)
-                .is_some_and(|it| it as u32 == 0 && (1..1 << 20).contains(&(it >> 32)))
-        };
+        let has_waiters = |word: usize| word as u32 == 0 && (1..1 << 20).contains(&(word >> 32));
+        let is_semaphore = || memory.word(address).is_some_and(has_waiters);
         // A timed wait that a debugger has stopped goes on under another number.
         match number {
             libc::SYS_futex | libc::SYS_restart_syscall if is_private_wait && is_semaphore() => {

@@ -43,7 +43,9 @@ impl Receivers {
     pub unsafe fn thread(ident: u64, signal: c_int) -> Option<Self> {
         let mut clock = 0;
         // SAFETY: the caller's promise, and the place for the answer is valid.
-        (unsafe { libc::pthread_getcpuclockid(ident, &mut clock) } == 0).then_some(())?;
+        if unsafe { libc::pthread_getcpuclockid(ident, &mut clock) } != 0 {
+            return None;
+        }
         // The kernel's id for a thread's clock has the thread's id, inverted, above three bits.
         Some(Self::among(Process::own().ok()?, vec![!(clock >> 3) as u32], signal))
     }

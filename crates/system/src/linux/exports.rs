@@ -48,7 +48,9 @@ impl Exports {
 
     fn read(memory: Memory, start: usize) -> Option<Self> {
         let (order, header) = (NativeEndian, array::<FileHeader64<_>>(memory, start, 1)?[0]);
-        (header.e_ident.magic == elf::ELFMAG).then_some(())?;
+        if header.e_ident.magic != elf::ELFMAG {
+            return None;
+        }
         let (offset, count) = (header.e_phoff.get(order), header.e_phnum.get(order));
         let segments: Vec<ProgramHeader64<_>> =
             array(memory, start + offset as usize, count.into())?;

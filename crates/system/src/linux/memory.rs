@@ -28,11 +28,9 @@ impl Memory {
         match usize::try_from(unsafe { libc::process_vm_readv(self.0 as _, &to, 1, &from, 1, 0) }) {
             Ok(length) if length == buffer.len() => Ok(()),
             Ok(_) => Err(io::Error::from_raw_os_error(libc::EFAULT)),
-            Err(_) => match io::Error::last_os_error() {
-                error if matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOSYS)) => {
-                    self.read_as_file(address, buffer)
-                }
-                error => Err(error),
+            Err(_) => match errno::errno().0 {
+                libc::EPERM | libc::ENOSYS => self.read_as_file(address, buffer),
+                code => Err(io::Error::from_raw_os_error(code)),
             },
         }
     }

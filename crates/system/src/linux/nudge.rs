@@ -18,28 +18,26 @@ pub fn first_thread(process: &Process, is_pythons: impl Fn(&Mapping) -> bool) ->
         return None;
     };
     let activity = Activity::in_call(syscall_number, argument_registers, process.memory);
+    // `signal.pause` would return.
+    let is_retried = |name| !["pause", "nanosleep"].contains(&name);
     match activity {
-        Activity::Sleep | Activity::Semaphore { .. } => {}
-        Activity::Call(libc::SYS_restart_syscall) => {}
-        // `signal.pause` would return.
-        Activity::Call(number)
-            if WAITING_CALLS
-                .iter()
-                .any(|it| it.0 == number && !["pause", "nanosleep"].contains(&it.1)) => {}
+        Activity::Sleep
+        | Activity::Semaphore { .. }
+        | Activity::Call(libc::SYS_restart_syscall) => {}
+        Activity::Call(call) if WAITING_CALLS.iter().any(|it| it.0 == call && is_retried(it.1)) => {
+        }
         _ => return None,
     }
     let mut code = process.mappings().ok()?;
-    code.retain(|it| {
-        it.is_code
-            && !["libc.", "libc-", "libpthread"].iter().any(|name| it.file_name().starts_with(name))
-    });
+    code.retain(|it| it.is_code && !it.is_named(&["libc.", "libc-", "libpthread"]));
     let stack = process.memory.words(stack_pointer as usize, NEAR_WORDS)?;
     let caller =
         stack.iter().find_map(|word| code.iter().find(|it| it.addresses.contains(word)))?;
-    is_pythons(caller).then(|| {
-        interrupt(process.pid() as _, syscall_number, stack_pointer);
-        activity
-    })
+    if !is_pythons(caller) {
+        return None;
+    }
+    interrupt(process.pid() as _, syscall_number, stack_pointer);
+    Some(activity)
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -59,6 +59,12 @@ impl Mapping {
     pub fn file_name(&self) -> String {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
+
+    /// Whether the file's name starts with one of `prefixes`.
+    pub fn is_named(&self, prefixes: &[&str]) -> bool {
+        let name = self.file_name();
+        prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
 }
 
 /// A `status` file. The library's reader refuses a name that the kernel has cut in mid-character.
@@ -249,9 +255,8 @@ impl Process {
         let mut found = children(self.pid());
         let mut at = 0;
         while let Some(&pid) = found.get(at) {
-            found.extend(
-                children(pid).into_iter().filter(|it| !found.contains(it)).collect::<Vec<_>>(),
-            );
+            let new: Vec<_> = children(pid).into_iter().filter(|it| !found.contains(it)).collect();
+            found.extend(new);
             at += 1;
         }
         let others = found.into_iter().filter(|&pid| pid != std::process::id());
@@ -264,14 +269,10 @@ pub fn has_ended(pid: u32) -> bool {
     if let Err(error) = try_signal(pid) {
         return error == rustix::io::Errno::SRCH;
     }
-    let is_missing = |name| {
-        std::fs::read_link(format!("/proc/{pid}/{name}"))
-            .is_err_and(|it| it.kind() == io::ErrorKind::NotFound)
-    };
-    // That of another container numbers its processes otherwise.
-    let is_ours =
-        || std::fs::read_link("/proc/self").is_ok_and(|it| it == *std::process::id().to_string());
-    is_missing("exe") && is_ours()
+    let executable = std::fs::read_link(format!("/proc/{pid}/exe"));
+    // A /proc that is mounted from another container numbers its processes differently.
+    executable.is_err_and(|it| it.kind() == io::ErrorKind::NotFound)
+        && std::fs::read_link("/proc/self").is_ok_and(|it| it == *std::process::id().to_string())
 }
 
 fn children(pid: u32) -> Vec<u32> {
@@ -282,11 +283,9 @@ fn children(pid: u32) -> Vec<u32> {
         return lists.split_whitespace().filter_map(|it| it.parse().ok()).collect();
     }
     // Not every kernel keeps those lists.
-    let all = procfs::process::all_processes()
-        .into_iter()
-        .flatten()
-        .filter_map(|it| it.ok()?.stat().ok());
-    all.filter(|it| it.ppid as u32 == pid).map(|it| it.pid as u32).collect()
+    let all = procfs::process::all_processes().into_iter().flatten();
+    let stats = all.filter_map(|it| it.ok()?.stat().ok());
+    stats.filter(|it| it.ppid as u32 == pid).map(|it| it.pid as u32).collect()
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::Duration;
 
+use libc::{SO_PEERCRED, SOL_SOCKET};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 
@@ -76,11 +77,6 @@ impl Write for &Connection {
     }
 }
 
-pub fn set_timeout(stream: &UnixStream, timeout: Duration) -> io::Result<()> {
-    stream.set_read_timeout(Some(timeout))?;
-    stream.set_write_timeout(Some(timeout))
-}
-
 /// Who is at the other end, by the kernel's word.
 #[derive(Clone, Copy)]
 pub struct Peer {
@@ -91,17 +87,14 @@ pub struct Peer {
 
 impl Peer {
     pub fn of(stream: &UnixStream) -> io::Result<Self> {
-        let (mut peer, mut size) =
-            (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as _);
+        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
         let (socket, place) = (stream.as_raw_fd(), (&raw mut peer).cast());
+        let mut size = size_of::<libc::ucred>() as _;
         // SAFETY: the place has that size. rustix's record cannot hold a pid of zero.
-        if unsafe {
-            libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut size)
-        } < 0
-        {
-            return Err(io::Error::last_os_error());
+        match unsafe { libc::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, place, &mut size) } {
+            0.. => Ok(Self { pid: peer.pid as u32, user: peer.uid }),
+            _ => Err(io::Error::last_os_error()),
         }
-        Ok(Self { pid: peer.pid as u32, user: peer.uid })
     }
 
     /// Whether it is root, or this process could do nothing that its user cannot.

@@ -7,6 +7,8 @@ use std::ffi::{CStr, c_int};
 use std::io;
 use std::time::Duration;
 
+use crate::signals::set_of;
+
 /// What the thread that waits must be called.
 pub const THREAD_NAME: &CStr = c"yrs:doorbell";
 /// Near the top of the real-time signals, and below those that Valgrind and Java take.
@@ -42,12 +44,8 @@ pub fn ring(pid: u32, thread: u32, value: u64) -> io::Result<()> {
 pub fn wait(timeout: Duration) -> Option<u64> {
     let (tv_sec, tv_nsec) = (timeout.as_secs().min(86_400) as _, timeout.subsec_nanos().into());
     let (timeout, mut queued) = (libc::timespec { tv_sec, tv_nsec }, Queued::default());
-    // SAFETY: a zeroed set is valid, and the record has the size and alignment that the kernel fills.
-    let signal = unsafe {
-        let mut set = std::mem::zeroed();
-        libc::sigaddset(&mut set, SIGNAL);
-        libc::sigtimedwait(&set, (&raw mut queued).cast(), &timeout)
-    };
+    // SAFETY: the set is valid, and the record has the size and alignment that the kernel fills.
+    let signal = unsafe { libc::sigtimedwait(&set_of(SIGNAL), (&raw mut queued).cast(), &timeout) };
     if signal == SIGNAL && queued.mark != MARK {
         // SAFETY: the signal was meant for the program. The kernel takes back only a queued one's record.
         unsafe {

@@ -44,7 +44,9 @@ static CEILING: AtomicUsize = AtomicUsize::new(usize::MAX);
 /// How many more bytes we can use, if we hold so many. The last limit that was found stands if none
 /// is now, since a process that has used up its descriptors cannot read it.
 pub fn room(held: usize) -> usize {
-    if let Some(room) = cfg!(target_os = "linux").then(|| room_under(Path::new("/"))).flatten() {
+    if cfg!(target_os = "linux")
+        && let Some(room) = room_under(Path::new("/"))
+    {
         CEILING.store(held.saturating_add(room), Relaxed);
     }
     CEILING.load(Relaxed).saturating_sub(held)

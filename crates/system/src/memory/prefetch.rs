@@ -2,21 +2,15 @@
 
 const CACHE_LINE: usize = 64;
 
-/// Has the processor fetch a value without waiting for it.
+/// Has the processor fetch a value without waiting for it. Does nothing except on x86-64.
 #[inline(always)]
 pub fn prefetch<T>(value: &T) {
+    #[cfg(target_arch = "x86_64")]
     for offset in (0..size_of::<T>()).step_by(CACHE_LINE) {
-        line(std::ptr::from_ref(value).cast::<i8>().wrapping_add(offset));
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        let address = std::ptr::from_ref(value).cast::<i8>().wrapping_add(offset);
+        // SAFETY: every x86-64 processor has the instruction, which is only a hint and cannot fault.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address) }
     }
+    let _ = (value, CACHE_LINE);
 }
-
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-fn line(address: *const i8) {
-    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-    // SAFETY: every x86-64 processor has the instruction, which is only a hint and cannot fault.
-    unsafe { _mm_prefetch::<_MM_HINT_T0>(address) }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn line(_: *const i8) {}

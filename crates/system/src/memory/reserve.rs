@@ -44,11 +44,7 @@ extern "C" fn unlock() {
 pub fn initialize() {
     static IS_DONE: AtomicBool = AtomicBool::new(false);
     if !IS_DONE.swap(true, Ordering::Relaxed) {
-        #[cfg(unix)]
-        // SAFETY: the handlers are functions of this library, which Python never unloads.
-        unsafe {
-            libc::pthread_atfork(Some(lock), Some(unlock), Some(unlock));
-        }
+        crate::processes::call_at_fork(lock, unlock, unlock);
     }
 }
 

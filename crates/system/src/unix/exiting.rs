@@ -32,7 +32,9 @@ pub fn interpose_exits(on_exit: fn(c_int)) {
 }
 
 extern "C" fn exit(status: c_int) -> ! {
-    ON_EXIT.get().inspect(|on_exit| on_exit(status));
+    if let Some(on_exit) = ON_EXIT.get() {
+        on_exit(status);
+    }
     // SAFETY: the call has no preconditions.
     unsafe { libc::_exit(status) }
 }
@@ -44,7 +46,9 @@ extern "C" fn exit_quickly(status: c_int) -> ! {
 
 /// It is registered before the program's handlers, and so is called after them.
 extern "C" fn after_quick_handlers() {
-    ON_EXIT.get().inspect(|on_exit| on_exit(QUICK_STATUS.load(SeqCst)));
+    if let Some(on_exit) = ON_EXIT.get() {
+        on_exit(QUICK_STATUS.load(SeqCst));
+    }
 }
 
 /// The real one ends its caller's process past our wrapper, so a child calls it.

@@ -1,91 +1,66 @@
 //! Stops the threads of a process that is ending, by holding each in a signal handler. All of it is
-//! signal-safe. Only Linux can list a process's threads that way, so elsewhere they run on.
+//! signal-safe.
 
-#[cfg(target_os = "linux")]
-pub use linux::*;
-#[cfg(not(target_os = "linux"))]
-pub use other::*;
+use std::ffi::{CStr, c_int, c_void};
+use std::io::Write;
+use std::sync::OnceLock;
+use std::time::Duration;
 
-#[cfg(target_os = "linux")]
-mod linux {
-    use std::ffi::{CStr, c_int, c_void};
-    use std::io::Write;
-    use std::sync::OnceLock;
-    use std::time::Duration;
+use rustix::fs::{Mode, OFlags, open};
 
-    use rustix::fs::{Mode, OFlags, open};
+use super::signals::{self, Interrupted};
+use super::{threads, timers};
+use crate::folders;
 
-    use crate::folders;
-    use crate::unix::signals::{self, Interrupted};
-    use crate::unix::{threads, timers};
+/// Few programs block it, and several of it that are waiting count as one.
+const FREEZE: c_int = libc::SIGURG;
 
-    /// Few programs block it, and several of it that are waiting count as one.
-    const FREEZE: c_int = libc::SIGURG;
+static HOLD: OnceLock<fn(Interrupted)> = OnceLock::new();
 
-    static HOLD: OnceLock<fn(Interrupted)> = OnceLock::new();
-
-    /// Says what a stopped thread does. Only the first function given counts.
-    pub fn prepare(hold: fn(Interrupted)) {
-        let _ = HOLD.set(hold);
-    }
-
-    extern "C" fn handle(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-        // SAFETY: the record and the context are the kernel's.
-        let (info, interrupted) = unsafe { (&*info, signals::interrupted(context)) };
-        signals::keeping_errno(|| {
-            timers::delete(info);
-            HOLD.get().into_iter().for_each(|hold| hold(interrupted));
-        });
-    }
-
-    /// Stops every other thread that does not block the signal.
-    pub fn stop_others() {
-        signals::install(FREEZE, handle);
-        let (pid, caller) = (std::process::id(), threads::id());
-        let _ = folders::for_each_number(c"/proc/self/task", |thread| {
-            if thread != caller {
-                // SAFETY: the signal goes to a thread of this process, which has our handler.
-                unsafe { libc::syscall(libc::SYS_tgkill, pid, thread, FREEZE) };
-            }
-        });
-    }
-
-    /// Says whether the calling thread will be stopped again that soon after leaving the handler.
-    pub fn stop_again_after(delay: Duration) -> bool {
-        // One that came while it was held would stop it at once, and leave the timer's to do the
-        // same the next time.
-        signals::drop_pending(FREEZE);
-        timers::send_after(FREEZE, Some(threads::id()), delay)
-    }
-
-    /// Whether a thread is waiting for something other than a processor or a disk.
-    pub fn is_asleep(thread: u32) -> Option<bool> {
-        let (mut path, mut status) = ([0; 48], [0_u8; 64]);
-        write!(&mut path[..], "/proc/self/task/{thread}/stat").ok()?;
-        let path = CStr::from_bytes_until_nul(&path).ok()?;
-        // procfs would allocate.
-        let file = open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
-        rustix::io::read(file, &mut status).ok()?;
-        let name_end = status.iter().rposition(|&byte| byte == b')')?;
-        Some(*status.get(name_end + 2)? == b'S')
-    }
+/// Says what a stopped thread does. Only the first function given counts.
+pub fn prepare(hold: fn(Interrupted)) {
+    let _ = HOLD.set(hold);
 }
 
-#[cfg(not(target_os = "linux"))]
-mod other {
-    use std::time::Duration;
+extern "C" fn handle(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the record and the context are the kernel's.
+    let (info, interrupted) = unsafe { (&*info, signals::interrupted(context)) };
+    signals::keeping_errno(|| {
+        timers::delete(info);
+        if let Some(hold) = HOLD.get() {
+            hold(interrupted);
+        }
+    });
+}
 
-    use crate::unix::signals::Interrupted;
+/// Stops every other thread that does not block the signal.
+pub fn stop_others() {
+    signals::install(FREEZE, handle);
+    let (pid, caller) = (std::process::id(), threads::id());
+    let _ = folders::for_each_number(c"/proc/self/task", |thread| {
+        if thread != caller {
+            // SAFETY: the signal goes to a thread of this process, which has our handler.
+            unsafe { libc::syscall(libc::SYS_tgkill, pid, thread, FREEZE) };
+        }
+    });
+}
 
-    pub fn prepare(_hold: fn(Interrupted)) {}
+/// Says whether the calling thread will be stopped again that soon after leaving the handler.
+pub fn stop_again_after(delay: Duration) -> bool {
+    // One that came while it was held would stop it at once, and leave the timer's to do the
+    // same the next time.
+    signals::drop_pending(FREEZE);
+    timers::send_after(FREEZE, Some(threads::id()), delay)
+}
 
-    pub fn stop_others() {}
-
-    pub fn stop_again_after(_delay: Duration) -> bool {
-        false
-    }
-
-    pub fn is_asleep(_thread: u32) -> Option<bool> {
-        None
-    }
+/// Whether a thread is waiting for something other than a processor or a disk.
+pub fn is_asleep(thread: u32) -> Option<bool> {
+    let (mut path, mut status) = ([0; 48], [0_u8; 64]);
+    write!(&mut path[..], "/proc/self/task/{thread}/stat").ok()?;
+    let path = CStr::from_bytes_until_nul(&path).ok()?;
+    // procfs would allocate.
+    let file = open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    rustix::io::read(file, &mut status).ok()?;
+    let name_end = status.iter().rposition(|&byte| byte == b')')?;
+    Some(*status.get(name_end + 2)? == b'S')
 }

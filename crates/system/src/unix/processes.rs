@@ -97,11 +97,7 @@ pub fn call_at_immediate_exit(function: fn(c_int)) {
     let _ = function;
 }
 
-pub fn call_at_fork(
-    before: extern "C" fn(),
-    in_parent: extern "C" fn(),
-    in_child: extern "C" fn(),
-) {
+pub fn call_at_fork(before: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
     // SAFETY: the functions are this library's, which Python never unloads.
-    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) };
 }

@@ -5,16 +5,10 @@ use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use super::{processes, timers};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    /// Someone wants the process gone.
-    Termination,
-    /// The process cannot go on.
-    Crash,
-    Other,
-}
+use super::processes;
+#[cfg(target_os = "linux")]
+use super::timers;
+pub use crate::signal_types::{Interrupted, Kind, Signal};
 
 const GUARDED: [(c_int, &str, Kind); 19] = [
     (libc::SIGTERM, "SIGTERM", Kind::Termination),
@@ -39,20 +33,6 @@ const GUARDED: [(c_int, &str, Kind); 19] = [
 ];
 
 const SENT_BY_KILL: c_int = if cfg!(target_os = "linux") { 0 } else { 0x10001 };
-
-#[derive(Clone, Copy)]
-pub struct Signal {
-    pub number: c_int,
-    pub name: &'static str,
-    pub kind: Kind,
-}
-
-/// What a thread was doing when a signal stopped it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Interrupted {
-    Waiting,
-    Running,
-}
 
 pub(super) type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
@@ -98,6 +78,7 @@ extern "C" fn handle(number: c_int, info: *mut libc::siginfo_t, context: *mut c_
         _ => signal,
     };
     keeping_errno(|| {
+        #[cfg(target_os = "linux")]
         timers::delete(info);
         on_signal(signal, interrupted);
     });
@@ -137,15 +118,27 @@ pub fn is_any_pending() -> bool {
     }
 }
 
-/// Drops those of a blocked signal that are waiting for the calling thread.
+pub(crate) fn set_of(number: c_int) -> libc::sigset_t {
+    // SAFETY: a zeroed set is valid and empty.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigaddset(&mut set, number);
+        set
+    }
+}
+
+pub(super) fn unblock(number: c_int) {
+    // SAFETY: the set is valid.
+    unsafe { libc::pthread_sigmask(libc::SIG_UNBLOCK, &set_of(number), null_mut()) };
+}
+
+/// Discards the instances of a blocked signal that are pending for the calling thread.
 #[cfg(target_os = "linux")]
 pub(super) fn drop_pending(number: c_int) {
     // SAFETY: zeroed records are valid, and a time of zero means not to wait.
     unsafe {
-        let (mut set, mut info, at_once) = std::mem::zeroed();
-        libc::sigemptyset(&mut set);
-        libc::sigaddset(&mut set, number);
-        while libc::sigtimedwait(&set, &mut info, &at_once) == number {
+        let (mut info, at_once) = std::mem::zeroed();
+        while libc::sigtimedwait(&set_of(number), &mut info, &at_once) == number {
             timers::delete(&info);
         }
     }
@@ -188,7 +181,9 @@ impl Signal {
     }
 
     pub fn send_again_after(self, delay: Duration) {
+        #[cfg(target_os = "linux")]
         timers::send_after(self.number, None, delay);
+        let _ = delay;
     }
 
     pub fn is_caught_by_us(self) -> bool {
@@ -197,13 +192,10 @@ impl Signal {
 
     /// Ends the process as the signal would have without us.
     pub fn die(self) -> ! {
-        // SAFETY: a zeroed set is valid, and these calls are safe even in a handler.
+        // SAFETY: these calls are safe even in a handler.
         unsafe {
-            let mut set = std::mem::zeroed();
-            libc::sigemptyset(&mut set);
-            libc::sigaddset(&mut set, self.number);
             libc::signal(self.number, libc::SIG_DFL);
-            libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, null_mut());
+            unblock(self.number);
             libc::raise(self.number);
         }
         processes::exit_at_once(128 + self.number)

@@ -88,8 +88,8 @@ impl Stream {
             // A pipe that has room takes this much without blocking.
             let length = bytes.len().min(libc::PIPE_BUF);
             // SAFETY: the bytes are there.
-            match usize::try_from(unsafe { libc::write(descriptor, bytes.as_ptr().cast(), length) })
-            {
+            let written = unsafe { libc::write(descriptor, bytes.as_ptr().cast(), length) };
+            match usize::try_from(written) {
                 Ok(written) => (bytes, since) = (&bytes[written..], Instant::now()),
                 Err(_) => match io::Error::last_os_error().kind() {
                     io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock

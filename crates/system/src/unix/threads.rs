@@ -93,7 +93,7 @@ pub fn are_all_ours() -> bool {
 pub struct Bare {
     handle: libc::pthread_t,
     /// The kernel's id, or zero.
-    pub id: u32,
+    id: u32,
 }
 
 // SAFETY: any thread may join or detach another.
@@ -126,11 +126,8 @@ impl<F: FnOnce()> Launch<'_, F> {
 }
 
 impl Bare {
-    /// Returns once the thread runs.
-    pub fn start<F>(name: &CStr, stack_bytes: usize, body: F) -> Option<Self>
-    where
-        F: FnOnce() + Send + 'static,
-    {
+    /// Returns once the thread runs. `stack` is in bytes.
+    pub fn start<F: FnOnce() + Send + 'static>(name: &CStr, stack: usize, body: F) -> Option<Self> {
         let mut launch = Launch { name, body: Some(body), id: Launch::<F>::UNKNOWN.into() };
         let launch = &raw mut launch;
         // SAFETY: the attributes are initialized before use. The record outlives the new thread's use
@@ -138,7 +135,7 @@ impl Bare {
         without_signals(|| unsafe {
             let (mut handle, mut attributes) = std::mem::zeroed();
             libc::pthread_attr_init(&mut attributes);
-            libc::pthread_attr_setstacksize(&mut attributes, stack_bytes);
+            libc::pthread_attr_setstacksize(&mut attributes, stack);
             let status =
                 libc::pthread_create(&mut handle, &attributes, Launch::<F>::run, launch.cast());
             libc::pthread_attr_destroy(&mut attributes);
@@ -171,11 +168,11 @@ pub fn call_at_end(function: extern "C" fn(*mut std::ffi::c_void)) {
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
     // SAFETY: the function is this library's, which Python never unloads. The value is never read.
     unsafe {
-        let key = KEY.get_or_init(|| {
-            let mut key = 0;
-            (libc::pthread_key_create(&mut key, Some(function)) == 0).then_some(key)
-        });
-        key.inspect(|&key| _ = libc::pthread_setspecific(key, std::ptr::dangling()));
+        let mut key = 0;
+        let create = || (libc::pthread_key_create(&mut key, Some(function)) == 0).then_some(key);
+        if let Some(key) = *KEY.get_or_init(create) {
+            libc::pthread_setspecific(key, std::ptr::dangling());
+        }
     }
 }
 

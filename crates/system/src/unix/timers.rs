@@ -7,14 +7,12 @@ use std::ffi::c_int;
 use std::time::Duration;
 
 /// The address is the value that our timers' signals carry.
-#[cfg(target_os = "linux")]
 static MARK: u8 = 0;
 
 /// To this process, or to one thread of it. Says whether the signal will come.
 pub fn send_after(number: c_int, thread: Option<u32>, delay: Duration) -> bool {
-    #[cfg(target_os = "linux")]
     // SAFETY: zeroed records are valid, and each outlives the call that is given it.
-    return unsafe {
+    unsafe {
         let (mut event, mut timer): (libc::sigevent, c_int) = (std::mem::zeroed(), 0);
         event.sigev_notify = thread.map_or(libc::SIGEV_SIGNAL, |_| libc::SIGEV_THREAD_ID);
         (event.sigev_signo, event.sigev_notify_thread_id) = (number, thread.unwrap_or(0) as c_int);
@@ -25,22 +23,15 @@ pub fn send_after(number: c_int, thread: Option<u32>, delay: Duration) -> bool {
         let (clock, old) = (libc::CLOCK_MONOTONIC, std::ptr::null_mut::<libc::itimerspec>());
         libc::syscall(libc::SYS_timer_create, clock, &raw mut event, &raw mut timer) == 0
             && libc::syscall(libc::SYS_timer_settime, timer, 0, &raw const time, old) == 0
-    };
-    #[cfg(not(target_os = "linux"))]
-    {
-        let _ = (number, thread, delay);
-        false
     }
 }
 
 /// Deletes the timer that has sent this signal, if it is one of ours.
 pub fn delete(info: &libc::siginfo_t) {
-    #[cfg(target_os = "linux")]
     // SAFETY: a timer's signal has a value, and has the timer's id where others have the sender's.
     unsafe {
         if info.si_code == libc::SI_TIMER && std::ptr::addr_eq(info.si_value().sival_ptr, &MARK) {
             libc::syscall(libc::SYS_timer_delete, info.si_pid());
         }
     }
-    let _ = info;
 }
