@@ -11,37 +11,25 @@ use crate::hook::cpython::intercept::Call;
 use crate::hook::cpython::objects::{system_string, wide_int};
 use crate::hook::cpython::support::call_aside;
 
-/// Builtins as they were before the program could replace them.
-struct Originals {
-    fspath: Py<PyAny>,
-    index: Py<PyAny>,
-}
-
-static ORIGINALS: OnceLock<Originals> = OnceLock::new();
+// These builtins are kept as they were before the program could replace them.
+static FSPATH: OnceLock<Py<PyAny>> = OnceLock::new();
+static INDEX: OnceLock<Py<PyAny>> = OnceLock::new();
 
 /// `system` is the module behind `os`.
 pub fn initialize(py: Python<'_>, system: &CStr) -> PyResult<()> {
-    let _ = ORIGINALS.set(Originals {
-        fspath: door::import(py, system, c"fspath")?.unbind(),
-        index: door::import(py, c"_operator", c"index")?.unbind(),
-    });
+    let _ = FSPATH.set(door::import(py, system, c"fspath")?.unbind());
+    let _ = INDEX.set(door::import(py, c"_operator", c"index")?.unbind());
     Ok(())
 }
 
-/// `None` if the builtin will refuse the argument.
-fn converted<'py>(
-    convert: fn(&Originals) -> &Py<PyAny>,
-    argument: &Bound<'py, PyAny>,
-) -> Option<Bound<'py, PyAny>> {
-    call_aside(convert(ORIGINALS.get()?).bind(argument.py()), [argument]).ok()
-}
-
+/// `None` if the builtin will refuse the argument, as for the functions below.
 pub fn number(call: &Call<'_>, position: usize, name: &str) -> Option<i128> {
-    wide_int(&converted(|it| &it.index, &call.argument(position, name)?)?)
+    let argument = call.argument(position, name)?;
+    wide_int(&call_aside(INDEX.get()?.bind(call.py), [&argument]).ok()?)
 }
 
 pub fn word(argument: &Bound<'_, PyAny>) -> Option<OsString> {
-    system_string(&converted(|it| &it.fspath, argument)?)
+    system_string(&call_aside(FSPATH.get()?.bind(argument.py()), [argument]).ok()?)
 }
 
 pub fn words(argument: &Bound<'_, PyAny>) -> Option<Vec<OsString>> {

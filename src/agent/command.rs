@@ -42,8 +42,8 @@ impl Command {
         let start = String::from_utf8_lossy(start.strip_prefix(b"#!")?);
         let mut lines = start.lines();
         // Installers go through the shell where the interpreter's path is too long for a #! line.
-        let (first, second) =
-            (lines.next()?, lines.next().and_then(|l| l.strip_prefix("'''exec'")));
+        let first = lines.next()?;
+        let second = lines.next().and_then(|line| line.strip_prefix("'''exec'"));
         let words = second.unwrap_or(first).split_whitespace();
         let mut words = words.map(|word| word.trim_matches(['"', '\'']));
         words.find(|word| is_python(word)).map(|_| python_options(words).0)

@@ -122,12 +122,9 @@ pub fn stop_other_threads() {
 /// Says so once, whoever is the first to.
 pub fn give_up() {
     if !HAS_GIVEN_UP.swap(true, SeqCst) {
-        notices::notify_verbatim(match memory::is_starving() {
-            true => "yrs: the profile was not saved: there is no memory left\n",
-            false => {
-                "yrs: the profile was not saved: the process had to end, and saving is stuck\n"
-            }
-        });
+        let stuck = "yrs: the profile was not saved: the process had to end, and saving is stuck\n";
+        let starving = "yrs: the profile was not saved: there is no memory left\n";
+        notices::notify_verbatim(if memory::is_starving() { starving } else { stuck });
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
+use yrs_model::ProcessInstance;
 use yrs_system::{files, processes};
 
 use super::arguments::{self, number, word, words};
@@ -31,7 +32,9 @@ static EXECVE: OnceLock<Py<PyAny>> = OnceLock::new();
 pub fn install(py: Python<'_>) -> PyResult<()> {
     let add = |module, name, interceptor| intercept(py, module, name, interceptor);
     arguments::initialize(py, SYSTEM)?;
-    add(SYSTEM, c"execve", exec)?.map(|execve| EXECVE.set(execve.unbind()));
+    if let Some(execve) = add(SYSTEM, c"execve", exec)? {
+        let _ = EXECVE.set(execve.unbind());
+    }
     let (children, is_init) = (plan().children, processes::is_init());
     let table: [(bool, &CStr, &CStr, Interceptor); 9] = [
         (true, SYSTEM, c"_exit", exit),
@@ -39,8 +42,8 @@ pub fn install(py: Python<'_>) -> PyResult<()> {
         (children, SYSTEM, c"fork", fork),
         (children, SYSTEM, c"forkpty", fork),
         (is_init, c"_signal", c"pause", pause),
-        (children, SYSTEM, c"posix_spawn", spawn),
-        (children, SYSTEM, c"posix_spawnp", spawn),
+        (children, SYSTEM, c"posix_spawn", |call| start_child(call, program(call))),
+        (children, SYSTEM, c"posix_spawnp", |call| start_child(call, program(call))),
         (children, c"_posixsubprocess", c"fork_exec", fork_exec),
         (cfg!(windows), c"_winapi", c"CreateProcess", |_| HAS_HAD_CHILD.store(true, Relaxed)),
     ];
@@ -123,7 +126,7 @@ fn fork(call: &Call<'_>) {
     let first =
         outcome.and_then(|it| it.cast::<PyTuple>().map_or(Some(it.clone()), |it| it.iter().next()));
     if let Some(pid @ 1..) = first.and_then(|pid| wide_int(&pid)) {
-        let instance = yrs_model::ProcessInstance { pid: pid as u32, ..began };
+        let instance = ProcessInstance { pid: pid as u32, ..began };
         let _ = Spool::of_run().note(instance, State::Expected, "just forked");
     }
 }
@@ -141,12 +144,8 @@ fn start_child(call: &Call<'_>, program: Option<Program>) {
     let began = instance_from_now(0);
     let pid = Forking::ToExec.during(|| call.proceed()).and_then(|pid| wide_int(&pid));
     if let Some((program, pid)) = program.zip(pid) {
-        program.note_child(yrs_model::ProcessInstance { pid: pid as u32, ..began });
+        program.note_child(ProcessInstance { pid: pid as u32, ..began });
     }
-}
-
-fn spawn(call: &Call<'_>) {
-    start_child(call, program(call));
 }
 
 fn fork_exec(call: &Call<'_>) {

@@ -19,7 +19,7 @@ use super::notices;
 use super::plan::{Output, Plan, plan};
 use super::results::{HAS_HAD_CHILD, Results, Subject, version_of};
 use super::saver::{self, Saver, saver};
-use super::spool::{Fact, Spool, State as InstanceState, instance_from_now};
+use super::spool::{Fact, Spool, State::Running, instance_from_now};
 use crate::background::{self, Dormancy, Service};
 #[cfg(can_listen)]
 use crate::hook::control::remote;
@@ -71,11 +71,8 @@ pub fn begin(
         [] => Command::new(&std::env::args_os().collect::<Vec<_>>()),
         words => Command::new(words),
     };
-    let _ = SUBJECT.set(Subject {
-        subscriber,
-        options,
-        command: command.title(plan().keeps_arguments),
-    });
+    let title = command.title(plan().keeps_arguments);
+    let _ = SUBJECT.set(Subject { subscriber, options, command: title });
     if !guarding::prepare() && arrival == Arrival::Launch && cfg!(unix) {
         notices::notify(
             "a fatal signal will lose the profile, since our handlers cannot be hidden from C code \
@@ -94,7 +91,11 @@ pub fn begin(
 
 /// A fatal signal waits meanwhile, so that a process that has announced itself is also saved.
 fn join_run(arrival: Arrival) {
-    threads::without_signals(|| results_for(arrival).into_iter().for_each(saver::start));
+    threads::without_signals(|| {
+        if let Some(results) = results_for(arrival) {
+            saver::start(results);
+        }
+    });
 }
 
 /// `None` if the process can have no part in the run.
@@ -107,43 +108,41 @@ fn results_for(arrival: Arrival) -> Option<Results> {
         || (arrival == Arrival::Launch && claim())
         || spool.first_pid() == instance.pid;
     if is_first {
-        plan.output.is_printed().then(|| plan.stdout.keep_copy(true));
+        if plan.output.is_printed() {
+            plan.stdout.keep_copy(true);
+        }
         plan.stderr.keep_copy(false);
     }
     if let (true, Arrival::Launch, Output::File(path, _)) = (is_first, arrival, &plan.output) {
         format::set_aside(path);
     }
+    let results = |spool| Results::new(subject, instance, is_first, spool);
     if !plan.children {
-        let results = Results::new(subject, instance, true, None);
         return Some(match arrival {
-            Arrival::Launch => results,
-            Arrival::Exec => results.inherit(Some(spool)),
-            Arrival::Descent => results.inherit(None),
+            Arrival::Launch => results(None),
+            Arrival::Exec => results(None).inherit(Some(spool)),
+            Arrival::Descent => results(None).inherit(None),
         });
     }
     let joined = match spool.exists() || !spool.has_first_ended() {
-        true => spool
-            .restore()
-            .and_then(|()| spool.note(instance, InstanceState::Running, &subject.command)),
+        true => spool.restore().and_then(|()| spool.note(instance, Running, &subject.command)),
         false => Err(std::io::Error::other("the run had ended before it began")),
     };
-    if let (true, Output::File(path, _)) = (is_first, &plan.output) {
-        spool.set(Fact::Published, &version_of(path));
-    }
     if is_first {
+        if let Output::File(path, _) = &plan.output {
+            spool.set(Fact::Published, &version_of(path));
+        }
         spool.unset(Fact::Ended);
     }
     match joined {
-        Ok(()) => Some(Results::new(subject, instance, is_first, Some(spool))),
+        Ok(()) => Some(results(Some(spool))),
         Err(error) if is_first => {
             let folder = Text::from(plan.spool.as_path());
             let gap =
                 format!("other processes and earlier programs could not save in {folder}: {error}");
-            Some(Results::new(subject, instance, is_first, None).with_gap(gap))
+            Some(results(None).with_gap(gap))
         }
-        Err(_) if plan.output.is_directory() => {
-            Some(Results::new(subject, instance, is_first, None))
-        }
+        Err(_) if plan.output.is_directory() => Some(results(None)),
         Err(error) => {
             notices::notify(format!("process {} is not profiled: {error}", instance.pid));
             None
@@ -167,9 +166,7 @@ impl Service for Agent {
     }
 
     fn after_pause(&self) {
-        if let Some(saver) = saver() {
-            saver.see_ending_through();
-        }
+        saver::see_ending_through();
     }
 
     fn before_fork(&self) {
@@ -217,5 +214,9 @@ pub fn at_python_exit(py: Python<'_>) {
 
 /// The report waits until now, so that it comes after all of the program's output.
 extern "C" fn finish() {
-    contain(|| saver().into_iter().for_each(|saver| saver.finish()));
+    contain(|| {
+        if let Some(saver) = saver() {
+            saver.finish();
+        }
+    });
 }

@@ -19,7 +19,7 @@ use yrs_system::file::{File, Mode};
 use yrs_system::signals::Kind;
 use yrs_system::{files, processes};
 use yrs_views::analysis::query::{Query, Sort};
-use yrs_views::export::{self, Format};
+use yrs_views::export;
 use yrs_views::table::{report, stats};
 
 use super::ending::{self, Ending};
@@ -107,23 +107,20 @@ impl Results {
         let mut earlier = Merger::default();
         let add = |path: PathBuf| earlier.add(format::load(&path)?);
         let inherited = spool.map(|spool| spool.profiles().into_iter().try_for_each(add));
-        let (mut earlier, pid) = (earlier.finish(), self.instance.pid);
+        let mut earlier = earlier.finish();
+        let (gaps, pid) = (&mut earlier.gaps, self.instance.pid);
         match inherited {
             Some(Ok(())) => self.has_earlier_instances = true,
-            Some(Err(error)) => {
-                earlier.gaps.note(format!("an earlier profile is missing: {error}"))
-            }
-            None => earlier.gaps.note(replaced_from_c(pid)),
+            Some(Err(error)) => gaps.note(format!("an earlier profile is missing: {error}")),
+            None => gaps.note(replaced_from_c(pid)),
         }
         if let Some(spool) = spool {
             let (roll, stores_there) = (spool.roll(self.instance), !plan().output.is_directory());
             // The roll includes this program, so one entry means that no earlier program left a note.
             if roll.len() == 1 && (!spool.exists() || stores_there && spool.profiles().is_empty()) {
-                earlier
-                    .gaps
-                    .note(format!("process {pid} could not save before it replaced itself"));
+                gaps.note(format!("process {pid} could not save before it replaced itself"));
             }
-            earlier.gaps.known.extend(roll.gaps());
+            gaps.known.extend(roll.gaps());
             spool.remove();
         }
         Self { unwritten: Some(earlier), ..self }
@@ -172,23 +169,18 @@ impl Results {
         // The spool's name is random, and the same in all of the run's processes.
         let is_directory = plan().output.is_directory();
         let launch = if is_directory { FxBuildHasher.hash_one(&plan().spool) } else { 0 };
-        profile.gaps.add_windows(Windows {
-            instance: self.instance,
-            first: self.written,
-            last,
-            launch,
-        });
+        let windows = Windows { instance: self.instance, first: self.written, last, launch };
+        profile.gaps.add_windows(windows);
         Ok(profile)
-    }
-
-    fn window_path(&self, folder: &Path) -> PathBuf {
-        folder.join(format!("{}-{:06}.prof", file_stem(self.instance), self.written + 1))
     }
 
     /// Puts this process's own work where the run's is kept.
     fn store(&self, profile: &Arc<Profile>) -> Result<()> {
         match (&plan().output, self.spool) {
-            (Output::Directory(folder), _) => format::save(profile, &self.window_path(folder)),
+            (Output::Directory(folder), _) => {
+                let name = format!("{}-{:06}.prof", file_stem(self.instance), self.written + 1);
+                format::save(profile, &folder.join(name))
+            }
             (_, Some(spool)) => {
                 spool.restore().map_err(|error| Error::from(error).in_file(&plan().spool))?;
                 format::save(profile, &spool.profile_path(self.instance))
@@ -203,9 +195,8 @@ impl Results {
         let (mut merger, mut gaps) = (Merger::default(), Gaps::default());
         merger.add(Profile::clone(own))?;
         gaps.known.extend(roll.gaps());
-        for path in
-            spool.profiles().into_iter().filter(|it| *it != spool.profile_path(self.instance))
-        {
+        let own_path = spool.profile_path(self.instance);
+        for path in spool.profiles().into_iter().filter(|it| *it != own_path) {
             match format::load(&path) {
                 Ok(profile) => merger.add(profile)?,
                 Err(error) => gaps.note(format!("a process's profile is missing: {error}")),
@@ -228,7 +219,12 @@ impl Results {
             let changed = io::Error::other("it is no longer what it was");
             return Err(Error::from(changed).in_file(path));
         }
-        write(profile, path, *format)?;
+        match *format {
+            Some(format) => format::write_atomically(path, |out| {
+                export::write(profile, format, (Weight::Wall, plan().is_raw), out).map(drop)
+            })?,
+            None => format::save(profile, path)?,
+        }
         if let Some(spool) = self.spool {
             spool.unset(Fact::Published);
             spool.set(Fact::Published, &version_of(path));
@@ -276,7 +272,9 @@ impl Results {
         }
         // With children, a target need only match in one of the processes.
         if !plan().children {
-            take_unused_targets(&self.subject.options).into_iter().for_each(|it| gaps.note(it));
+            for text in take_unused_targets(&self.subject.options) {
+                gaps.note(text);
+            }
         }
         gaps
     }
@@ -346,13 +344,11 @@ impl Results {
     fn deliver(&self, own: &Arc<Profile>, roll: Option<&Roll>) -> (Gaps, bool) {
         if let Output::Directory(_) = plan().output {
             let missing = roll.map(Roll::gaps).unwrap_or_default();
-            if missing.is_empty() {
-                return (own.gaps.clone(), true);
+            let mut own = own.clone();
+            if !missing.is_empty() {
+                Arc::make_mut(&mut own).gaps.known.extend(missing);
+                let _ = self.store(&own);
             }
-            let mut own = Profile::clone(own);
-            own.gaps.known.extend(missing);
-            let own = Arc::new(own);
-            let _ = self.store(&own);
             return (own.gaps.clone(), true);
         }
         let sum = self.sum(own, roll).unwrap_or_else(|error| {
@@ -406,7 +402,9 @@ impl Results {
 
     fn before_leaving(&self, successor: Option<&str>) {
         let (pid, mut gaps) = (self.instance.pid, Gaps::default());
-        successor.inspect(|it| gaps.note(format!("process {pid} replaced itself with {it}")));
+        if let Some(successor) = successor {
+            gaps.note(format!("process {pid} replaced itself with {successor}"));
+        }
         // With children the new program may yet start a Python, which will look for the spool.
         self.report(self.read_last(gaps), !plan().children);
     }
@@ -419,13 +417,16 @@ impl Results {
             if let Successor::Profiled { instance, .. } = successor {
                 spool.withdraw(*instance, State::Expected);
             }
-            let states = [State::Failed, State::Saved, State::Saving];
-            states.into_iter().for_each(|state| spool.withdraw(self.instance, state));
+            for state in [State::Failed, State::Saved, State::Saving] {
+                spool.withdraw(self.instance, state);
+            }
             if self.is_first {
                 spool.unset(Fact::Ended);
             }
         }
-        self.spool.take_if(|_| !plan().children).into_iter().for_each(Spool::remove);
+        if let Some(spool) = self.spool.take_if(|_| !plan().children) {
+            spool.remove();
+        }
         if self.is_first && !matches!(successor, Successor::Profiled { .. }) {
             notices::notify("that exec failed, so the program and its profile go on");
         }
@@ -436,15 +437,6 @@ impl Results {
 /// Something that differs once the file has been replaced.
 pub fn version_of(path: &Path) -> String {
     format!("{:?}", std::fs::metadata(path).and_then(|it| Ok((it.modified()?, it.len()))).ok())
-}
-
-fn write(profile: &Arc<Profile>, path: &Path, format: Option<Format>) -> Result<()> {
-    match format {
-        Some(format) => format::write_atomically(path, |out| {
-            export::write(profile, format, (Weight::Wall, plan().is_raw), out).map(drop)
-        }),
-        None => format::save(profile, path),
-    }
 }
 
 fn print(profile: &Arc<Profile>) -> Result<()> {

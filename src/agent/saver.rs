@@ -25,6 +25,11 @@ use crate::hook::cpython::fork::Replaceable;
 
 /// How often a thread that is waiting for ours looks up.
 const GLANCE: Duration = Duration::from_micros(200);
+/// The delay of a fatal signal that arrives while the background thread is paused.
+const RESEND_AFTER: Duration = Duration::from_millis(500);
+const NO_THREAD: &str =
+    "yrs: the profile was not saved: the thread that saves it could not be started, or has ended\n";
+const PAUSED: &str = "yrs: the profile was not saved: the signal came while our thread was away, as it is during a fork\n";
 
 type Job = Box<dyn FnOnce(&mut Results) + Send>;
 
@@ -78,9 +83,10 @@ fn next_due() -> Option<Instant> {
 fn on_signal(signal: Signal, interrupted: Interrupted) {
     let is_spared = processes::is_init() && signal.kind != Kind::Crash;
     let Some(saver) = saver() else {
-        return if !is_spared {
+        if !is_spared {
             signal.die()
-        };
+        }
+        return;
     };
     if saver.is_finishing.load(SeqCst) && (is_spared || signal.kind == Kind::Other) {
         ending::hurry();
@@ -103,6 +109,13 @@ pub fn on_immediate_exit(status: i32) {
     }
 }
 
+/// Does not return if the process is being saved and is ending.
+pub fn see_ending_through() {
+    if let Some(saver) = saver() {
+        saver.see_ending_through();
+    }
+}
+
 fn hold(interrupted: Option<Interrupted>) {
     background().wake();
     ending::stop_other_threads();
@@ -121,20 +134,11 @@ impl Saver {
             // A thread that ran on from a crash would only crash again, this time uncaught.
             Presence::Running => hold((!is_crash).then_some(interrupted)),
             // Our thread is back in a moment, unless one of the program's fork hooks blocks.
-            Presence::Stopping | Presence::Paused if !is_crash && !is_repeated => {
-                signal.send_again_after(Duration::from_millis(500));
-            }
-            Presence::Stopping if !is_crash => signal.send_again_after(Duration::from_millis(500)),
+            Presence::Paused if !is_crash && !is_repeated => signal.send_again_after(RESEND_AFTER),
+            Presence::Stopping if !is_crash => signal.send_again_after(RESEND_AFTER),
             _ if self.is_finishing.load(SeqCst) && !is_crash && !is_repeated => {}
             state => {
-                notices::notify_verbatim(match state {
-                    Presence::Gone => {
-                        "yrs: the profile was not saved: the thread that saves it could not be started, or has ended\n"
-                    }
-                    _ => {
-                        "yrs: the profile was not saved: the signal came while our thread was away, as it is during a fork\n"
-                    }
-                });
+                notices::notify_verbatim(if state == Presence::Gone { NO_THREAD } else { PAUSED });
                 signal.die()
             }
         }
@@ -149,7 +153,7 @@ impl Saver {
     }
 
     /// Does not return if the process is ending.
-    pub fn see_ending_through(&'static self) {
+    fn see_ending_through(&'static self) {
         while let Some(ending) = Ending::current() {
             background().wake();
             threads::without_signals(|| match background().presence() {
@@ -211,7 +215,9 @@ impl Saver {
 
     fn do_jobs(&self) {
         let jobs = std::mem::take(&mut *self.jobs.lock());
-        jobs.into_iter().for_each(|job| self.work(job));
+        for job in jobs {
+            self.work(job);
+        }
     }
 
     fn work(&self, job: impl FnOnce(&mut Results)) {

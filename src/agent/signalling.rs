@@ -10,7 +10,7 @@ use yrs_system::processes;
 use yrs_system::signals::Signal;
 
 use super::arguments::number;
-use super::saver::saver;
+use super::saver::see_ending_through;
 use crate::hook::cpython::intercept::{Call, Interceptor};
 
 pub const INTERCEPTORS: [(&CStr, &CStr, Interceptor); 3] = [
@@ -26,9 +26,11 @@ fn fatal_signal(call: &Call<'_>) -> Option<i32> {
 }
 
 fn send(call: &Call<'_>, receivers: Option<Receivers>) {
-    call.proceed().and(receivers).inspect(|receivers| receivers.wait());
+    if let Some(receivers) = call.proceed().and(receivers) {
+        receivers.wait();
+    }
     // The handler lets a thread run on in case it has a lock that the save needs. This one has none.
-    saver().inspect(|saver| saver.see_ending_through());
+    see_ending_through();
 }
 
 /// `target` is as `kill` reads it.

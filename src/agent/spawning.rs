@@ -52,14 +52,11 @@ impl Program {
     pub fn note_child(&self, instance: ProcessInstance) {
         let Some(by_options) = self.python().filter(|_| !self.command.is_helper()) else { return };
         let command = self.command.title(plan().keeps_arguments);
-        let _ = match by_options.or_else(|| self.obstacle_in_environment()) {
-            Some(why) => Spool::of_run().note(
-                instance,
-                State::Unreached,
-                &format!("it was {why} ({command})"),
-            ),
-            None => Spool::of_run().note(instance, State::Expected, &command),
+        let (state, text) = match by_options.or_else(|| self.obstacle_in_environment()) {
+            Some(why) => (State::Unreached, format!("it was {why} ({command})")),
+            None => (State::Expected, command),
         };
+        let _ = Spool::of_run().note(instance, state, &text);
     }
 
     pub fn as_successor(&self) -> Successor {

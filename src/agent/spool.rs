@@ -157,7 +157,9 @@ impl Spool {
     }
 
     pub fn remove(self) {
-        self.names().for_each(|name| drop(fs::remove_file(self.0.join(name))));
+        for name in self.names() {
+            let _ = fs::remove_file(self.0.join(name));
+        }
         let _ = fs::remove_dir(self.0);
     }
 
@@ -165,10 +167,8 @@ impl Spool {
     pub fn roll(self, ours: ProcessInstance) -> Roll {
         let mut latest = BTreeMap::new();
         for (instance, state) in self.names().filter_map(|name| parse_note(&name)) {
-            latest
-                .entry(instance)
-                .and_modify(|it: &mut State| *it = state.max(*it))
-                .or_insert(state);
+            let known = latest.entry(instance).or_insert(state);
+            *known = state.max(*known);
         }
         latest.insert(ours, State::Saved);
         let has_successor = |instance: ProcessInstance| {
@@ -178,33 +178,25 @@ impl Spool {
         };
         let mut roll = Roll { spool: self, saved: 0, unsaved: Vec::new() };
         for (&instance, &state) in &latest {
-            if state == State::Saved {
+            let may_save = !matches!(state, State::Unreached | State::Failed);
+            let fate = if state == State::Saved {
                 roll.saved += 1;
+                continue;
             } else if has_successor(instance) {
-                let is_lost = state >= State::Running;
-                roll.unsaved.extend(is_lost.then_some(Unsaved {
-                    instance,
-                    state,
-                    fate: Fate::Replaced,
-                }));
+                Fate::Replaced
+            } else if may_save && processes::is_alive(instance.pid) {
+                Fate::Alive
             } else {
-                let may_save = !matches!(state, State::Unreached | State::Failed);
-                let is_alive = may_save && processes::is_alive(instance.pid);
-                // One that has just gone may have saved since the listing.
-                let is_gone = may_save && !is_alive;
-                match state {
-                    _ if is_gone
-                        && files::read_note(&self.note_path(instance, State::Saved)).is_ok() =>
-                    {
-                        roll.saved += 1;
-                    }
-                    // It ran none of the program.
-                    State::Expected if is_gone => {}
-                    _ => {
-                        let fate = if is_alive { Fate::Alive } else { Fate::Gone };
-                        roll.unsaved.push(Unsaved { instance, state, fate });
-                    }
-                }
+                Fate::Gone
+            };
+            let has_saved = || files::read_note(&self.note_path(instance, State::Saved)).is_ok();
+            match (state, fate) {
+                // A process that has just ended may have saved since the listing.
+                (_, Fate::Gone) if may_save && has_saved() => roll.saved += 1,
+                // These instances ran none of the program.
+                (State::Expected, Fate::Gone | Fate::Replaced)
+                | (State::Unreached, Fate::Replaced) => {}
+                _ => roll.unsaved.push(Unsaved { instance, state, fate }),
             }
         }
         roll
@@ -225,12 +217,10 @@ impl Spool {
 }
 
 fn parse_note(name: &str) -> Option<(ProcessInstance, State)> {
-    let ((pid, since), state) = name
-        .strip_prefix('.')?
-        .split_once('.')
-        .and_then(|(it, state)| Some((it.split_once('-')?, state)))?;
-    let instance =
-        ProcessInstance { pid: pid.parse().ok()?, since_ns: u64::from_str_radix(since, 16).ok()? };
+    let (stem, state) = name.strip_prefix('.')?.split_once('.')?;
+    let (pid, since) = stem.split_once('-')?;
+    let since_ns = u64::from_str_radix(since, 16).ok()?;
+    let instance = ProcessInstance { pid: pid.parse().ok()?, since_ns };
     Some((instance, STATES.into_iter().find(|(_, name)| *name == state)?.0))
 }
 
@@ -281,10 +271,8 @@ impl Roll {
     fn gap(&self, &Unsaved { instance, state, fate }: &Unsaved) -> Gap {
         let (path, pid) = (self.spool.note_path(instance, state), instance.pid);
         // The note of a Python that could not load us is a plain file.
-        let note = files::read_note(&path).or_else(|_| {
-            file::read(&path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-        });
-        let note = note.unwrap_or_default();
+        let read_file = |_| file::read(&path).map(|it| String::from_utf8_lossy(&it).into_owned());
+        let note = files::read_note(&path).or_else(read_file).unwrap_or_default();
         let cause = match processes::can_change_user() {
             true => {
                 "it was killed, or changed its user and so saved to a temporary file, yrs-*.prof"

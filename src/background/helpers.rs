@@ -24,12 +24,6 @@ pub struct Helpers {
     leaving: Mutex<Vec<u32>>,
 }
 
-/// The C library aborts if a new thread can have no memory for its variables.
-fn builder() -> Option<std::thread::Builder> {
-    let builder = || std::thread::Builder::new().name("yrs".into()).stack_size(STACK_BYTES);
-    memory::are_available(2 * STACK_BYTES).then(builder)
-}
-
 /// Says whether it came true in time.
 pub fn wait_until(patience: Duration, is_done: impl Fn() -> bool) -> bool {
     let began = Instant::now();
@@ -50,8 +44,11 @@ impl Helpers {
             leaving.truncate(MOST as usize);
             self.busy.fetch_sub(1, SeqCst);
         };
+        let builder = || std::thread::Builder::new().name("yrs".into()).stack_size(STACK_BYTES);
+        // The C library aborts if it cannot allocate a new thread's thread-locals.
         let is_started = self.busy.fetch_add(1, SeqCst) < MOST
-            && builder().is_some_and(|builder| builder.spawn(errand).is_ok());
+            && memory::are_available(2 * STACK_BYTES)
+            && builder().spawn(errand).is_ok();
         self.busy.fetch_sub((!is_started).into(), SeqCst);
         is_started
     }

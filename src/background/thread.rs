@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use yrs_system::descriptors::Table;
+#[cfg(can_listen)]
+use yrs_system::linux::wake_signal;
 use yrs_system::threads::{self, Bare, Wakeup};
 
 use super::dormancy::Dormancy;
 use super::helpers::{self, Helpers, STACK_BYTES};
-use super::service::services;
+use super::service::{Service, services};
 use crate::hook::cpython::fork::Replaceable;
-#[cfg(can_listen)]
-use yrs_system::linux::wake_signal;
 
 /// How long a fork waits for a save to end.
 const PAUSE_PATIENCE: Duration = Duration::from_secs(10);
@@ -101,9 +101,8 @@ impl Background {
         self.wake();
         self.start_if_needed(0);
         let has_right_name = || self.is_listening.load(SeqCst) == is_listening();
-        helpers::wait_until(helpers::PATIENCE, || {
-            self.presence() != Presence::Running || has_right_name()
-        });
+        let is_settled = || self.presence() != Presence::Running || has_right_name();
+        helpers::wait_until(helpers::PATIENCE, is_settled);
     }
 
     /// Leaves the process without any thread of ours until [`Self::resume`], unless one is stuck.
@@ -118,9 +117,7 @@ impl Background {
 
     pub(super) fn resume(&'static self) {
         self.start_if_needed(PAUSE);
-        for service in services() {
-            service.after_pause();
-        }
+        services().for_each(Service::after_pause);
     }
 
     /// Ends a pause in the same step, so that a signal handler never finds the thread gone for good.
@@ -187,8 +184,7 @@ impl Background {
         #[cfg(can_listen)]
         if listens {
             // The kernel refuses our own signal if the user has too many queued, and a save must not wait.
-            return wake_signal::wait(nap.min(Duration::from_secs(1)))
-                .filter(|&number| number != 0);
+            return wake_signal::wait(nap.min(Duration::from_secs(1))).filter(|&it| it != 0);
         }
         self.wakeup.wait(nap);
         None
