@@ -61,12 +61,10 @@ pub fn record(
             return Ok(Recorded { profile, length: now - began, alerts: watch.alerts() });
         }
         let of = limit.map(|it| format!(" of {:.1}", it.as_secs_f64())).unwrap_or_default();
-        let (seconds, processes) =
-            (began.elapsed().as_secs_f64(), plural(watch.processes(), "process"));
-        show_progress(&format!(
-            "recording {processes}: {seconds:.1}{of} s, {} calls; Ctrl-C ends it",
-            count(calls)
-        ));
+        let processes = plural(watch.processes(), "process");
+        let time = format!("{:.1}{of} s", began.elapsed().as_secs_f64());
+        let progress = format!("recording {processes}: {time}, {} calls", count(calls));
+        show_progress(&format!("{progress}; Ctrl-C ends it"));
         std::thread::sleep(GLANCE.min(left));
     }
 }

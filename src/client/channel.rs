@@ -5,13 +5,13 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
 use yrs_model::error::{Error, Result};
-use yrs_model::{Profile, format};
+use yrs_model::format;
 use yrs_system::clock::Instant;
 use yrs_system::linux::process::Process;
 use yrs_system::linux::sockets::{self, Peer};
 use yrs_system::linux::wake_signal;
 
-use crate::listener::wire::{self, Fetch, Greeting, Phase, Reply, Request, Ticket};
+use crate::listener::wire::{self, Fetch, Greeting, Phase, Reply, Request, Ticket, Window};
 
 /// A ring is lost if the thread is away for a fork.
 const SIGNAL_AGAIN_AFTER: Duration = Duration::from_millis(100);
@@ -36,18 +36,12 @@ pub fn open(pid: u32) -> Result<Process> {
 
 /// The same one, and never another that has its id.
 pub fn reopen(process: &Process) -> Result<Process> {
-    open(process.pid())
-        .ok()
-        .filter(|_| process.is_alive())
-        .ok_or_else(|| about(process, "has ended"))
+    let reopened = open(process.pid()).ok().filter(|_| process.is_alive());
+    reopened.ok_or_else(|| about(process, "has ended"))
 }
 
-pub struct Window {
-    pub profile: Profile,
-    pub length: Duration,
-    pub has_lapsed: bool,
-    pub forks: u32,
-}
+/// A window, or the session's phase if that has no window to give.
+type Fetched = std::result::Result<Window, Phase>;
 
 pub struct Channel {
     pub process: Process,
@@ -63,10 +57,8 @@ pub struct Channel {
 impl Channel {
     pub fn to(process: Process) -> Result<Self> {
         let random = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
-        let ring = Ticket {
-            client: (random >> (64 - Ticket::CLIENT_BITS)).max(1),
-            serial: Ticket::FAREWELL,
-        };
+        let client = (random >> (64 - Ticket::CLIENT_BITS)).max(1);
+        let ring = Ticket { client, serial: Ticket::FAREWELL };
         let socket = sockets::bind(&ring.socket_name())?;
         Ok(Self {
             process,
@@ -91,13 +83,12 @@ impl Channel {
         let Some(stream) = sockets::accept(&self.socket, patience).filter(is_from_process) else {
             return Ok(None);
         };
-        sockets::set_timeout(&stream, PATIENCE_FOR_REPLY)?;
+        stream.set_read_timeout(Some(PATIENCE_FOR_REPLY))?;
+        stream.set_write_timeout(Some(PATIENCE_FOR_REPLY))?;
+        let mismatch = "has another release of yappi_rs; use the yrs that came with that";
         match wire::receive(&stream, wire::LONGEST_REQUEST) {
             Ok(Greeting { version: wire::VERSION, serial }) => Ok(Some((stream, serial))),
-            Ok(_) => Err(about(
-                &self.process,
-                "has another release of yappi_rs; use the yrs that came with that",
-            )),
+            Ok(_) => Err(about(&self.process, mismatch)),
             Err(_) => Ok(None),
         }
     }
@@ -106,11 +97,7 @@ impl Channel {
     pub fn listen(&mut self, patience: Duration) -> Result<Option<(UnixStream, u16)>> {
         match self.accept(patience)? {
             Some((stream, Ticket::FAREWELL)) => {
-                self.farewell = self
-                    .reply(&stream)
-                    .and_then(|it| self.window_in(it, &stream))
-                    .ok()
-                    .and_then(|it| it.ok());
+                self.farewell = self.receive_window(&stream).ok().and_then(|it| it.ok());
                 Ok(None)
             }
             other => Ok(other),
@@ -124,10 +111,10 @@ impl Channel {
             if rung_at.is_none_or(|it| it.elapsed() > SIGNAL_AGAIN_AFTER)
                 && !self.process.is_stopped()
                 && self.has_listener()
+                && let Some(thread) = self.wake_signal
             {
-                let ring =
-                    |thread| wake_signal::ring(self.process.pid(), thread, self.ring.number()).ok();
-                rung_at = self.wake_signal.and_then(ring).map(|()| Instant::now());
+                let sent = wake_signal::ring(self.process.pid(), thread, self.ring.number());
+                rung_at = sent.is_ok().then(Instant::now);
             }
             match self.listen(GLANCE)? {
                 Some((stream, serial))
@@ -145,27 +132,24 @@ impl Channel {
     fn silence(&mut self) -> Error {
         let (has_listener, process) = (self.has_listener(), &self.process);
         let pid = process.pid();
-        about(
-            process,
-            match () {
-                () if !process.is_alive() || self.farewell.is_some() => "has ended".into(),
-                () if process.is_stopped() => {
-                    format!("is stopped; let it go on first, as with `kill -CONT {pid}`")
-                }
-                () if !has_listener => "has stopped listening".into(),
-                () if process.has_other_namespace("net") => format!(
-                    "has a network of its own; run this inside it, or under `nsenter -n -t {pid}`"
-                ),
-                () if !process.would_trust_caller() => {
-                    "has changed its user only in part, and answers none but root; run this as root"
-                        .into()
-                }
-                () if process.has_other_namespace("user") => format!(
-                    "has users of its own, and does not know this one; run this under `nsenter -U -t {pid}`"
-                ),
-                () => "listens, but has not answered in time; try again".into(),
-            },
-        )
+        let reason = if !process.is_alive() || self.farewell.is_some() {
+            "has ended"
+        } else if process.is_stopped() {
+            &format!("is stopped; let it go on first, as with `kill -CONT {pid}`")
+        } else if !has_listener {
+            "has stopped listening"
+        } else if process.has_other_namespace("net") {
+            &format!("has a network of its own; run this inside it, or under `nsenter -n -t {pid}`")
+        } else if !process.would_trust_caller() {
+            "has changed its user only in part, and answers none but root; run this as root"
+        } else if process.has_other_namespace("user") {
+            &format!(
+                "has users of its own, and does not know this one; run this under `nsenter -U -t {pid}`"
+            )
+        } else {
+            "listens, but has not answered in time; try again"
+        };
+        about(process, reason)
     }
 
     fn reply(&self, stream: &UnixStream) -> Result<Reply> {
@@ -194,34 +178,20 @@ impl Channel {
         about(&self.process, "gave an answer that makes no sense")
     }
 
-    /// Or the phase in which there is none to be had.
-    pub fn window(
-        &mut self,
-        fetch: Fetch,
-        patience: Duration,
-    ) -> Result<std::result::Result<Window, Phase>> {
+    pub fn window(&mut self, fetch: Fetch, patience: Duration) -> Result<Fetched> {
         self.has_lost_a_window = false;
         let stream = self.call(Request::Window(fetch), patience)?;
-        let window = self.reply(&stream).and_then(|reply| self.window_in(reply, &stream));
+        let window = self.receive_window(&stream);
         self.has_lost_a_window = window.is_err();
         window
     }
 
-    fn window_in(
-        &self,
-        reply: Reply,
-        stream: &UnixStream,
-    ) -> Result<std::result::Result<Window, Phase>> {
-        match reply {
+    fn receive_window(&self, stream: &UnixStream) -> Result<Fetched> {
+        match self.reply(stream)? {
             Reply::Window { nanoseconds, has_lapsed, forks } => {
-                let profile =
-                    format::from_bytes(&wire::receive_bytes(stream, wire::LONGEST_REPLY)?)?;
-                Ok(Ok(Window {
-                    profile,
-                    length: Duration::from_nanos(nanoseconds),
-                    has_lapsed,
-                    forks,
-                }))
+                let bytes = wire::receive_bytes(stream, wire::LONGEST_REPLY)?;
+                let length = Duration::from_nanos(nanoseconds);
+                Ok(Ok(Window { profile: format::from_bytes(&bytes)?, length, has_lapsed, forks }))
             }
             Reply::Phase(phase) => Ok(Err(phase)),
             _ => Err(self.nonsense()),
@@ -233,11 +203,8 @@ impl Channel {
     pub fn is_listening(&mut self, waits_for_start: bool) -> bool {
         const START_UP: Duration = Duration::from_secs(2);
         const FORK: Duration = Duration::from_millis(60);
-        let young = self
-            .process
-            .age()
-            .filter(|_| waits_for_start)
-            .and_then(|age| START_UP.checked_sub(age));
+        let age = self.process.age().filter(|_| waits_for_start);
+        let young = age.and_then(|age| START_UP.checked_sub(age));
         let deadline = Instant::now() + young.unwrap_or_default().max(FORK);
         while !self.has_listener() && Instant::now() < deadline && self.process.is_alive() {
             std::thread::sleep(GLANCE / 2);

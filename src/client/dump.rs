@@ -33,12 +33,10 @@ pub fn from_inside(line: &mut Channel) -> Result<Dump> {
     let before = records(line, false)?;
     let snapshot = match line.ask(Request::RemoteSnapshot, PATIENCE) {
         // A process that has changed its user may not ask the kernel about its own threads, but root may.
-        Ok(Reply::RemoteSnapshot(snapshot))
-            if snapshot.iter().any(|it| it.doing == Doing::Blocked) =>
-        {
-            from_outside(&line.process).unwrap_or(snapshot)
+        Ok(Reply::RemoteSnapshot(own)) if own.iter().any(|it| it.doing == Doing::Blocked) => {
+            from_outside(&line.process).unwrap_or(own)
         }
-        Ok(Reply::RemoteSnapshot(snapshot)) => snapshot,
+        Ok(Reply::RemoteSnapshot(own)) => own,
         Ok(_) => return Err(line.nonsense()),
         Err(error) => from_outside(&line.process).or(Err(error))?,
     };
@@ -48,19 +46,15 @@ pub fn from_inside(line: &mut Channel) -> Result<Dump> {
 
 pub fn take(process: Process, keeps_arguments: bool) -> Result<Dump> {
     let mut line = Channel::to(process)?;
-    let inside =
-        (!line.process.is_stopped() && line.is_listening(false)).then(|| from_inside(&mut line));
+    let is_listening = !line.process.is_stopped() && line.is_listening(false);
+    let inside = is_listening.then(|| from_inside(&mut line));
     let process = &line.process;
-    let (mut dump, why) = match inside {
-        Some(Ok(dump)) => (dump, NOT_RECORDED.into()),
-        Some(Err(error)) => {
-            let why = error.to_string();
-            (Dump::new(from_outside(process).or(Err(error))?, None), why)
-        }
-        None if process.is_stopped() => {
-            (Dump::new(from_outside(process)?, None), "it is stopped".into())
-        }
-        None => (Dump::new(from_outside(process)?, None), NOT_LISTENING.into()),
+    let outside = || from_outside(process).map(|snapshot| Dump::new(snapshot, None));
+    let (why, mut dump) = match inside {
+        Some(Ok(dump)) => (NOT_RECORDED.into(), dump),
+        Some(Err(error)) => (error.to_string(), outside().or(Err(error))?),
+        None if process.is_stopped() => ("it is stopped".into(), outside()?),
+        None => (NOT_LISTENING.into(), outside()?),
     };
     if dump.threads.is_empty() {
         return Err(about(process, "has no interpreter running: it is starting or ending"));
@@ -70,17 +64,15 @@ pub fn take(process: Process, keeps_arguments: bool) -> Result<Dump> {
         dump.notes.push(format!("there are no times, tags or tasks, since {why}"));
     }
     if dump.threads.iter().any(|it| it.doing == Doing::Blocked) {
-        dump.notes.push(
-            "only root may ask what its threads are blocked in, so no deadlock can be found".into(),
-        );
+        let note = "only root may ask what its threads are blocked in, so no deadlock can be found";
+        dump.notes.push(note.into());
     }
     let workers: Vec<_> = plain::workers(process).iter().map(u32::to_string).collect();
     if !workers.is_empty() {
         let more = if workers.len() > MOST_WORKERS_NAMED { " and more" } else { "" };
         let named = workers[..workers.len().min(MOST_WORKERS_NAMED)].join(", ");
-        dump.notes.push(format!(
-            "it has started other Pythons, which have dumps of their own: {named}{more}"
-        ));
+        let note = "it has started other Pythons, which have dumps of their own";
+        dump.notes.push(format!("{note}: {named}{more}"));
     }
     Ok(dump)
 }

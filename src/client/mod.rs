@@ -3,7 +3,6 @@
 //!
 //! ```text
 //! top       the terminal view
-//! recent    the last seconds, and how they are shown
 //! attach    recording for a while
 //! watch     a process and its workers, as they are recorded
 //! dump      one look
@@ -15,7 +14,6 @@ pub mod attach;
 mod channel;
 pub mod dump;
 pub mod plain;
-mod recent;
 pub mod top;
 mod watch;
 

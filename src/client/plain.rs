@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
-use yrs_model::error::{Error, Result};
+use yrs_model::error::Result;
 use yrs_model::session::command_line::without_arguments;
 use yrs_model::text::Text;
 use yrs_system::linux::activity::{Activity, Standing, WAITING_CALLS};
@@ -27,75 +27,60 @@ pub fn command(process: &Process, keeps_arguments: bool) -> Text {
 
 /// Its interpreter, if that is one whose layouts we know and that we may read.
 pub fn runtime(process: &Process) -> Result<Runtime> {
-    match Runtime::of(process) {
-        Ok(Some(runtime)) if runtime.build == Build::OURS => Ok(runtime),
-        Ok(Some(Runtime { build, .. })) => Err(about(
-            process,
-            format_args!(
-                "runs {build}, and this yrs runs {}; use one that is installed for that Python",
-                Build::OURS
-            ),
-        )),
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(about(
-            process,
-            "does not listen, and the system forbids debugging it; run this as root with CAP_SYS_PTRACE, or start it with `yrs run --paused`",
-        )),
-        Err(error) if !process.is_kernel_thread() => {
-            Err(about(process, format_args!("could not be read: {error}")))
+    let reason = match Runtime::of(process) {
+        Ok(Some(runtime)) if runtime.build == Build::OURS => return Ok(runtime),
+        Ok(Some(Runtime { build, .. })) => format!(
+            "runs {build}, and this yrs runs {}; use one that is installed for that Python",
+            Build::OURS
+        ),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            "does not listen, and the system forbids debugging it; run this as root with \
+             CAP_SYS_PTRACE, or start it with `yrs run --paused`"
+                .into()
         }
-        _ => Err(not_python(process)),
-    }
+        Err(error) if !process.is_kernel_thread() => format!("could not be read: {error}"),
+        _ => not_python(process),
+    };
+    Err(about(process, reason))
 }
 
-fn not_python(process: &Process) -> Error {
+fn not_python(process: &Process) -> String {
     let is_python = |it: &Process| matches!(Runtime::of(it), Ok(Some(_)));
     let remedy = match process.descendants().into_iter().find(is_python) {
         Some(child) => format!("try {}, which it started", child.pid()),
         None => "`pgrep -af python` lists those that are".into(),
     };
     let program = process.executable().map(|it| Text::from(&*it)).unwrap_or("the kernel".into());
-    about(process, format_args!("is not Python but {program}; {remedy}"))
+    format!("is not Python but {program}; {remedy}")
 }
 
 /// Refuses one that a debugger could not safely make run code.
 pub fn check(process: &Process) -> Result<()> {
     runtime(process)?;
-    let status = process.status();
+    let (pid, status) = (process.pid(), process.status());
+    let tracer = status.as_ref().and_then(|it| it.field("TracerPid")).unwrap_or("0");
     let (limit, room) = process.room_for_descriptors().unwrap_or((u32::MAX, u32::MAX));
-    match status.as_ref().and_then(|it| it.field("TracerPid")) {
-        Some(tracer) if tracer != "0" => Err(about(
-            process,
-            format_args!("is being debugged; detach process {tracer} from it first"),
-        )),
-        _ if process.is_stopped() => Err(about(
-            process,
-            format_args!("is stopped; let it go on first, as with `kill -CONT {}`", process.pid()),
-        )),
-        _ if process
-            .variable("YAPPI_RS_NO_LISTEN")
-            .is_some_and(|it| !it.is_empty() && it != "0") =>
-        {
-            Err(about(process, "has turned listening off, with YAPPI_RS_NO_LISTEN"))
-        }
-        _ if !process.has_first_thread() => Err(about(
-            process,
-            "does not listen, and cannot be debugged since its first thread has ended; `yrs dump` \
-             still works, and `yrs run --paused` would let it be recorded",
-        )),
-        _ if room < FEWEST_DESCRIPTORS => Err(about(
-            process,
-            format_args!(
-                "has {room} of its {limit} file descriptors left, too few to import yappi_rs; raise its \
-                 limit, as with `prlimit --pid {} --nofile={}`",
-                process.pid(),
-                limit + 64
-            ),
-        )),
-        _ if process.has_other_namespace("net") || process.has_other_namespace("pid") => {
-            Err(about(process, "is in a container, and does not listen; run this inside that"))
-        }
-        _ => Ok(()),
-    }
+    let reason = if tracer != "0" {
+        &format!("is being debugged; detach process {tracer} from it first")
+    } else if process.is_stopped() {
+        &format!("is stopped; let it go on first, as with `kill -CONT {pid}`")
+    } else if process.variable("YAPPI_RS_NO_LISTEN").is_some_and(|it| !it.is_empty() && it != "0") {
+        "has turned listening off, with YAPPI_RS_NO_LISTEN"
+    } else if !process.has_first_thread() {
+        "does not listen, and cannot be debugged since its first thread has ended; `yrs dump` \
+         still works, and `yrs run --paused` would let it be recorded"
+    } else if room < FEWEST_DESCRIPTORS {
+        &format!(
+            "has {room} of its {limit} file descriptors left, too few to import yappi_rs; raise its \
+             limit, as with `prlimit --pid {pid} --nofile={}`",
+            limit + 64
+        )
+    } else if process.has_other_namespace("net") || process.has_other_namespace("pid") {
+        "is in a container, and does not listen; run this inside that"
+    } else {
+        return Ok(());
+    };
+    Err(about(process, reason))
 }
 
 /// For a process in which a thread of ours should have run Python code by now.
@@ -115,9 +100,7 @@ pub fn why_not_started(process: &Process) -> String {
 
 /// The addresses of functions of its C library. A debugger would look in files that may have changed.
 pub fn c_functions(process: &Process, names: &[String]) -> Result<Vec<usize>> {
-    let is_c_library = |it: &&Mapping| {
-        it.offset == 0 && ["libc.", "libc-", "libdl"].iter().any(|c| it.file_name().starts_with(c))
-    };
+    let is_c_library = |it: &&Mapping| it.offset == 0 && it.is_named(&["libc.", "libc-", "libdl"]);
     let mappings = process.mappings()?;
     let read = |mapping| Exports::of(process.memory, mapping).transpose();
     let libraries: Vec<_> =
@@ -133,13 +116,9 @@ pub fn c_functions(process: &Process, names: &[String]) -> Result<Vec<usize>> {
 /// Those that run the same program, as a server's workers do, but for multiprocessing's trackers.
 pub fn workers(process: &Process) -> Vec<u32> {
     let program = process.executable().ok();
-    process
-        .descendants()
-        .iter()
-        .filter(|it| it.executable().ok() == program)
-        .filter(|it| !command(it, true).to_unicode().contains("_tracker import main"))
-        .map(Process::pid)
-        .collect()
+    let is_tracker = |it: &Process| command(it, true).to_unicode().contains("_tracker import main");
+    let is_worker = |it: &Process| it.executable().ok() == program && !is_tracker(it);
+    process.descendants().into_iter().filter(is_worker).map(|it| it.pid()).collect()
 }
 
 /// Has its main thread look up, if that is waiting in Python's own code. Says whether it will see a
@@ -147,11 +126,8 @@ pub fn workers(process: &Process) -> Vec<u32> {
 pub fn nudge(process: &Process) -> Result<bool> {
     let interpreter = runtime(process)?.file;
     let is_pythons = |code: &Mapping| {
-        let (name, is_in) =
-            (code.file_name(), |folder| code.path.parent().is_some_and(|it| it.ends_with(folder)));
-        let waits = ["select.", "_socket.", "_ssl.", "_queue.", "fcntl."]
-            .iter()
-            .any(|it| name.starts_with(it));
+        let is_in = |folder| code.path.parent().is_some_and(|it| it.ends_with(folder));
+        let waits = code.is_named(&["select.", "_socket.", "_ssl.", "_queue.", "fcntl."]);
         code.path == interpreter || is_in("yappi_rs") || is_in("lib-dynload") && waits
     };
     let nudged = nudge::first_thread(process, is_pythons);
@@ -167,13 +143,8 @@ pub fn withdraw(process: &Process, script: &Path) -> Result<()> {
 /// A thread can be borrowed to load a library if it is blocked in one of these system calls, or runs
 /// outside this code, where it might hold the allocator's or the loader's locks.
 pub fn borrowing_rules(process: &Process) -> Result<(Vec<i64>, Vec<Range<usize>>)> {
-    let has_locks = |code: &Mapping| {
-        let name = code.file_name();
-        name.contains("malloc")
-            || ["libc.", "libc-", "ld-", "libpthread", "libdl"]
-                .iter()
-                .any(|it| name.starts_with(it))
-    };
+    let names = ["libc.", "libc-", "ld-", "libpthread", "libdl"];
+    let has_locks = |code: &Mapping| code.file_name().contains("malloc") || code.is_named(&names);
     let code = process.mappings()?.into_iter().filter(|it| it.is_code && has_locks(it));
     Ok((WAITING_CALLS.iter().map(|it| it.0).collect(), code.map(|it| it.addresses).collect()))
 }

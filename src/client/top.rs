@@ -1,13 +1,15 @@
 //! The terminal view, and its plain frames for a pipe.
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+use ratatui::crossterm::terminal;
 use ratatui::layout::{Constraint, Layout};
-use ratatui::style::{Style as Look, Stylize};
+use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 use ratatui::{DefaultTerminal, Frame};
@@ -18,7 +20,6 @@ use yrs_system::clock::Instant;
 use yrs_views::table::live::{Emphasis, Order, Screen, ThreadKey};
 use yrs_views::units::plural;
 
-use super::recent::Recent;
 use super::watch::Watch;
 use crate::listener::wire::Fetch;
 
@@ -27,11 +28,21 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const GLANCE: Duration = Duration::from_millis(50);
 /// Looking for alerts takes no more than one part in so many of the time.
 const SPARING: u32 = 20;
+/// A window is dropped once the later ones add up to this.
+const RECENT_SPAN: Duration = Duration::from_millis(4500);
 const KEYS: &str = "q quit  s sort  p pause  up/down choose a thread  Esc all threads  w save";
 
 pub struct Top {
     watch: Watch,
-    recent: Recent,
+    due: Instant,
+    deadline: Option<Instant>,
+    view: View,
+}
+
+#[derive(Default)]
+struct View {
+    /// The latest windows and their lengths, oldest first.
+    recent: VecDeque<(Profile, Duration)>,
     /// What is on show, which is older than `recent` during a pause.
     shown: (Arc<Profile>, Duration),
     screen: Screen,
@@ -42,29 +53,43 @@ pub struct Top {
     is_paused: bool,
     /// What the last key did.
     notice: Option<String>,
-    due: Instant,
-    deadline: Option<Instant>,
+}
+
+impl View {
+    fn add(&mut self, window: (Profile, Duration)) {
+        if !window.1.is_zero() {
+            self.recent.push_back(window);
+        }
+        while self.recent.iter().skip(1).map(|it| it.1).sum::<Duration>() >= RECENT_SPAN {
+            self.recent.pop_front();
+        }
+    }
+
+    fn show_recent(&mut self) -> Result<()> {
+        let sum = Profile::merge(self.recent.iter().map(|it| it.0.clone()))?;
+        self.shown = (sum.into(), self.recent.iter().map(|it| it.1).sum());
+        Ok(())
+    }
+
+    fn rebuild(&mut self) -> Result<()> {
+        self.screen = Screen::new(&self.shown.0, self.shown.1, self.order, self.chosen)?;
+        self.chosen.take_if(|chosen| !self.screen.threads().contains(chosen));
+        Ok(())
+    }
+
+    /// Moves the choice of thread. Past either end, no thread is chosen.
+    fn choose(&mut self, step: isize) {
+        let threads = self.screen.threads();
+        let at = threads.iter().position(|&it| Some(it) == self.chosen).unwrap_or(threads.len());
+        let next = (at as isize + step).rem_euclid(threads.len() as isize + 1);
+        self.chosen = threads.get(next as usize).copied();
+    }
 }
 
 impl Top {
     pub fn new(watch: Watch, limit: Option<Duration>) -> Self {
-        let (recent, shown, screen, order, chosen, is_paused, notice) = Default::default();
         let (due, deadline) = (Instant::now() + FIRST_AFTER, limit.map(|it| Instant::now() + it));
-        let (alerts, alerts_due) = Default::default();
-        Self {
-            watch,
-            recent,
-            shown,
-            screen,
-            alerts,
-            alerts_due,
-            order,
-            chosen,
-            is_paused,
-            notice,
-            due,
-            deadline,
-        }
+        Self { watch, due, deadline, view: View::default() }
     }
 
     fn is_time_up(&self) -> bool {
@@ -76,36 +101,30 @@ impl Top {
         if Instant::now() < self.due && !self.is_time_up() && !self.watch.has_news() {
             return Ok(false);
         }
-        self.recent.add(self.watch.fetch(Fetch::All)?);
+        self.view.add(self.watch.fetch(Fetch::All)?);
         self.due = Instant::now() + INTERVAL;
-        if !self.is_paused {
-            self.shown = self.recent.sum()?;
+        if !self.view.is_paused {
+            self.view.show_recent()?;
             self.look_for_alerts();
-            self.rebuild()?;
+            self.view.rebuild()?;
         }
         Ok(true)
     }
 
     fn look_for_alerts(&mut self) {
         let now = Instant::now();
-        if self.alerts_due.is_none_or(|due| now >= due) {
-            self.alerts = self.watch.alerts();
-            self.alerts_due = Some(now + now.elapsed() * SPARING);
+        if self.view.alerts_due.is_none_or(|due| now >= due) {
+            self.view.alerts = self.watch.alerts();
+            self.view.alerts_due = Some(now + now.elapsed() * SPARING);
         }
     }
 
-    fn rebuild(&mut self) -> Result<()> {
-        self.screen = Screen::new(&self.shown.0, self.shown.1, self.order, self.chosen)?;
-        self.chosen.take_if(|chosen| !self.screen.threads().contains(chosen));
-        Ok(())
-    }
-
     fn headline(&self) -> String {
-        let processes = Some(self.watch.processes()).filter(|&count| count > 1);
+        let count = self.watch.processes();
         let processes =
-            processes.map(|it| format!(" ({})", plural(it, "process"))).unwrap_or_default();
-        let (pid, seconds) = (self.watch.pid(), self.shown.1.as_secs_f64());
-        let paused = if self.is_paused { "PAUSED  " } else { "" };
+            if count > 1 { format!(" ({})", plural(count, "process")) } else { "".into() };
+        let (pid, seconds) = (self.watch.pid(), self.view.shown.1.as_secs_f64());
+        let paused = if self.view.is_paused { "PAUSED  " } else { "" };
         let command = self.watch.command.to_string();
         // The folders of the interpreter and its script would fill the line.
         let words = command.split(' ').enumerate().map(|(at, word)| match word.rsplit_once('/') {
@@ -117,8 +136,8 @@ impl Top {
     }
 
     fn plain_frame(&self, width: Option<usize>) -> String {
-        let lines =
-            self.screen.lines(&self.alerts, width, None).into_iter().map(|(text, _)| text + "\n");
+        let lines = self.view.screen.lines(&self.view.alerts, width, None);
+        let lines = lines.into_iter().map(|(text, _)| text + "\n");
         let silence = self.watch.silence.iter().map(|it| format!("note: {it}\n"));
         [self.headline() + "\n"].into_iter().chain(lines).chain(silence).collect()
     }
@@ -148,27 +167,20 @@ impl Top {
 
     /// If the process ends, its last seconds stay on the screen.
     pub fn show(mut self, is_interrupted: impl Fn() -> bool) -> Result<Option<String>> {
-        let outcome =
-            ratatui::try_init().map_err(Error::from).and_then(|it| self.drive(it, is_interrupted));
+        let terminal = ratatui::try_init().map_err(Error::from);
+        let outcome = terminal.and_then(|it| self.drive(it, &is_interrupted));
         let _ = ratatui::try_restore();
         outcome?;
         if self.watch.processes() == 0 {
-            let width = ratatui::crossterm::terminal::size()
-                .ok()
-                .map(|it| it.0.into())
-                .filter(|&it| it > 0);
+            let width = terminal::size().ok().map(|it| it.0.into()).filter(|&it| it > 0);
             write!(io::stdout(), "{}", self.plain_frame(width))?;
         }
         Ok(self.ending())
     }
 
-    fn drive(
-        &mut self,
-        mut terminal: DefaultTerminal,
-        is_interrupted: impl Fn() -> bool,
-    ) -> Result<()> {
+    fn drive(&mut self, mut terminal: DefaultTerminal, must_end: &dyn Fn() -> bool) -> Result<()> {
         let mut has_changed = true;
-        while !(is_interrupted() || self.is_time_up()) && self.watch.processes() > 0 {
+        while !(must_end() || self.is_time_up()) && self.watch.processes() > 0 {
             if has_changed {
                 terminal.draw(|frame| self.draw(frame))?;
             }
@@ -192,50 +204,40 @@ impl Top {
             Emphasis::Heading => Line::from(text).bold(),
             Emphasis::Chosen => Line::from(text).reversed(),
         };
-        let lines =
-            self.screen.lines(&self.alerts, Some(body.width.into()), Some(body.height.into()));
-        let status = self.notice.as_deref().or(self.watch.silence.as_deref()).unwrap_or(KEYS);
-        frame.render_widget(Paragraph::new(self.headline()).style(Look::new().reversed()), head);
+        let (width, height) = (body.width.into(), body.height.into());
+        let lines = self.view.screen.lines(&self.view.alerts, Some(width), Some(height));
+        let status = self.view.notice.as_deref().or(self.watch.silence.as_deref()).unwrap_or(KEYS);
+        frame.render_widget(Paragraph::new(self.headline()).style(Style::new().reversed()), head);
         frame.render_widget(Paragraph::new(lines.into_iter().map(line).collect::<Vec<_>>()), body);
-        frame.render_widget(Paragraph::new(status).style(Look::new().reversed()), foot);
+        frame.render_widget(Paragraph::new(status).style(Style::new().reversed()), foot);
     }
 
     /// Says whether to go on.
     fn obey(&mut self, key: KeyEvent) -> Result<bool> {
-        self.notice = None;
+        self.view.notice = None;
+        let has_control = key.modifiers.contains(KeyModifiers::CONTROL);
         match key.code {
-            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => {
-                return Ok(false);
-            }
+            KeyCode::Char('c') if has_control => return Ok(false),
             KeyCode::Char('q') => return Ok(false),
-            KeyCode::Char('s') => self.order = self.order.next(),
-            KeyCode::Char('p' | ' ') => self.is_paused = !self.is_paused,
-            KeyCode::Down | KeyCode::Char('j') => self.choose(1),
-            KeyCode::Up | KeyCode::Char('k') => self.choose(-1),
-            KeyCode::Esc => self.chosen = None,
-            KeyCode::Char('w') => {
-                self.notice =
-                    Some(self.save().unwrap_or_else(|error| format!("could not save: {error}")))
-            }
+            KeyCode::Char('s') => self.view.order = self.view.order.next(),
+            KeyCode::Char('p' | ' ') => self.view.is_paused = !self.view.is_paused,
+            KeyCode::Down | KeyCode::Char('j') => self.view.choose(1),
+            KeyCode::Up | KeyCode::Char('k') => self.view.choose(-1),
+            KeyCode::Esc => self.view.chosen = None,
+            KeyCode::Char('w') => self.view.notice = Some(self.save()),
             _ => return Ok(true),
         }
-        self.rebuild().map(|()| true)
+        self.view.rebuild().map(|()| true)
     }
 
-    /// Past either end, none is chosen.
-    fn choose(&mut self, step: isize) {
-        let threads = self.screen.threads();
-        let at = threads.iter().position(|&it| Some(it) == self.chosen).unwrap_or(threads.len());
-        self.chosen = threads
-            .get((at as isize + step).rem_euclid(threads.len() as isize + 1) as usize)
-            .copied();
-    }
-
-    fn save(&self) -> Result<String> {
-        let paths =
-            (1..).map(|number| PathBuf::from(format!("yrs-{}-{number}.prof", self.watch.pid())));
-        let path = paths.into_iter().find(|it| it.symlink_metadata().is_err()).unwrap_or_default();
-        format::save(&self.shown.0, &path)?;
-        Ok(format!("saved these {:.1} s as {}", self.shown.1.as_secs_f64(), Text::from(&*path)))
+    /// Returns the notice to show.
+    fn save(&self) -> String {
+        let (pid, seconds) = (self.watch.pid(), self.view.shown.1.as_secs_f64());
+        let mut paths = (1..).map(|number| PathBuf::from(format!("yrs-{pid}-{number}.prof")));
+        let path = paths.find(|it| it.symlink_metadata().is_err()).unwrap_or_default();
+        match format::save(&self.view.shown.0, &path) {
+            Ok(()) => format!("saved these {seconds:.1} s as {}", Text::from(&*path)),
+            Err(error) => format!("could not save: {error}"),
+        }
     }
 }

@@ -12,9 +12,9 @@ use yrs_system::linux::process::Process;
 use yrs_views::dump::alerts;
 use yrs_views::units::{duration, plural};
 
-use super::channel::{Channel, Window, about};
+use super::channel::{Channel, about};
 use super::{dump, plain};
-use crate::listener::wire::{Fetch, Phase, Request};
+use crate::listener::wire::{Fetch, Phase, Request, Window};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How long switching on may wait for the GIL.
@@ -36,7 +36,7 @@ struct Member {
     has_said_farewell: bool,
 }
 
-/// Dropping it switches recording off.
+/// Dropping a watch switches recording off.
 pub struct Watch {
     terms: WatchOptions,
     /// The first is the one that was asked for.
@@ -81,9 +81,9 @@ impl Member {
         };
         match outcome {
             Ok(Ok(window)) => {
-                window
-                    .has_lapsed
-                    .then(|| end("stopped recording early, since yrs itself was held up"));
+                if window.has_lapsed {
+                    end("stopped recording early, since yrs itself was held up");
+                }
                 self.fetched_at = Instant::now();
                 return Ok(Some(window));
             }
@@ -97,9 +97,9 @@ impl Member {
                 return Ok(self.line.farewell.take());
             }
             Err(error) if !is_last && self.line.process.is_alive() && self.line.has_listener() => {
-                self.line.has_lost_a_window.then(|| {
-                    gaps.note(format!("some of the work of process {pid} is missing: {error}"))
-                });
+                if self.line.has_lost_a_window {
+                    gaps.note(format!("some of the work of process {pid} is missing: {error}"));
+                }
                 return Err(error);
             }
             _ => {
@@ -112,25 +112,27 @@ impl Member {
 
 impl Watch {
     pub fn begin(process: Process, terms: WatchOptions) -> Result<Self> {
-        let (command, members) =
-            (plain::command(&process, false), vec![Member::begin(process, terms)?]);
+        let command = plain::command(&process, false);
+        let members = vec![Member::begin(process, terms)?];
         let (passed_over, gaps, silence) = Default::default();
         let mut watch =
             Self { terms, members, passed_over, command, gaps, silence, forks: 0, latecomers: 0 };
         watch.follow_children();
         let (deadline, first) = (Instant::now() + PATIENCE_FOR_GIL, &mut watch.members[0]);
         let (phase, process) = (first.wait_while(Phase::Starting, deadline)?, &first.line.process);
-        match phase {
-            Phase::Recording => {}
-            Phase::Failed(reason) => {
-                return Err(about(process, format_args!("cannot be recorded: {reason}")));
+        let reason = match phase {
+            Phase::Recording => {
+                let deadline = deadline.min(Instant::now() + PATIENCE / 2);
+                for child in &mut watch.members[1..] {
+                    let _ = child.wait_while(Phase::Starting, deadline);
+                }
+                return Ok(watch);
             }
-            Phase::Starting => return Err(about(process, plain::why_not_started(process))),
-            _ => return Err(about(process, "is ending")),
-        }
-        let deadline = deadline.min(Instant::now() + PATIENCE / 2);
-        watch.members[1..].iter_mut().for_each(|it| drop(it.wait_while(Phase::Starting, deadline)));
-        Ok(watch)
+            Phase::Failed(reason) => format!("cannot be recorded: {reason}"),
+            Phase::Starting => plain::why_not_started(process),
+            _ => "is ending".into(),
+        };
+        Err(about(process, reason))
     }
 
     pub fn pid(&self) -> u32 {
@@ -150,8 +152,8 @@ impl Watch {
     pub fn gaps(&self) -> Gaps {
         let mut gaps = self.gaps.clone();
         if self.terms.follows_children && self.forks > 0 {
-            let (forked, found) =
-                (plural(self.forks as usize, "process"), self.latecomers.min(self.forks));
+            let forked = plural(self.forks as usize, "process");
+            let found = self.latecomers.min(self.forks);
             gaps.note(format!(
                 "work is missing of {forked} forked meanwhile: a child is recorded only once it is \
                  found, and {found} lived that long; `yrs run --children` misses none"
@@ -161,9 +163,10 @@ impl Watch {
     }
 
     fn follow_children(&mut self) {
-        let root = &self.members[0].line.process;
-        let mut children =
-            if self.terms.follows_children { root.descendants() } else { Vec::new() };
+        if !self.terms.follows_children {
+            return;
+        }
+        let mut children = self.members[0].line.process.descendants();
         self.passed_over.retain(|&pid| children.iter().any(|it| it.pid() == pid));
         children.retain(|child| {
             !self.passed_over.contains(&child.pid())
@@ -184,11 +187,10 @@ impl Watch {
 
     /// Whether a process is exiting, and is waiting to hand over its last work.
     pub fn has_news(&mut self) -> bool {
-        let has_farewell = |it: &mut Member| {
-            let _ = it.line.listen(Duration::ZERO);
-            !it.is_done && it.line.farewell.is_some()
-        };
-        self.members.iter_mut().map(has_farewell).fold(false, |any, it| any | it)
+        for member in &mut self.members {
+            let _ = member.line.listen(Duration::ZERO);
+        }
+        self.members.iter().any(|it| !it.is_done && it.line.farewell.is_some())
     }
 
     /// Everyone's work since last time, and how long that was.
@@ -208,7 +210,9 @@ impl Watch {
         let mut at = 0..;
         self.members.retain(|it| at.next() == Some(0) || !it.is_done || it.line.process.is_alive());
         let before = self.members.len();
-        (fetch != Fetch::Last).then(|| self.follow_children());
+        if fetch != Fetch::Last {
+            self.follow_children();
+        }
         self.latecomers += (self.members.len() - before) as u64;
         Ok((sum.finish(), length.unwrap_or_default()))
     }
@@ -232,6 +236,8 @@ impl Drop for Watch {
             !it.has_said_farewell && it.line.phase(Request::End, PATIENCE / 2).is_ok()
         });
         let deadline = Instant::now() + PATIENCE / 2;
-        self.members.iter_mut().for_each(|it| drop(it.wait_while(Phase::Ending, deadline)));
+        for member in &mut self.members {
+            let _ = member.wait_while(Phase::Ending, deadline);
+        }
     }
 }

@@ -9,8 +9,8 @@ use yrs_system::linux::process::Process;
 use yrs_system::linux::sockets::{Connection, Peer};
 use yrs_views::dump::RemoteSnapshot;
 
-use super::sessions::{ClientSessions, Window};
-use super::wire::{self, Fetch, Greeting, Reply, Request, Ticket};
+use super::sessions::ClientSessions;
+use super::wire::{self, Fetch, Greeting, Reply, Request, Ticket, Window};
 use crate::hook::control::dumping;
 use crate::hook::cpython::remote::{self, Runtime};
 
@@ -22,8 +22,10 @@ const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
 /// Anyone may have bound a socket of that name, so nothing is said before the kernel has vouched for it.
 fn greet(ring: Ticket, patience: Duration) -> io::Result<(Connection, Peer)> {
     let stream = Connection::to(&ring.socket_name(), patience)?;
-    let peer =
-        Some(stream.peer()?).filter(|it| it.is_trusted()).ok_or(io::ErrorKind::PermissionDenied)?;
+    let peer = stream.peer()?;
+    if !peer.is_trusted() {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
     wire::send(&stream, &Greeting { version: wire::VERSION, serial: ring.serial })?;
     Ok((stream, peer))
 }
@@ -31,11 +33,10 @@ fn greet(ring: Ticket, patience: Duration) -> io::Result<(Connection, Peer)> {
 pub fn answer(ring: Ticket, sessions: &ClientSessions) -> io::Result<()> {
     let ((stream, peer), client) = (greet(ring, PATIENCE)?, ring.client);
     let reply = match wire::receive(&stream, wire::LONGEST_REQUEST)? {
-        Request::RemoteSnapshot => {
-            snapshot().map_or_else(|error| Reply::Refusal(error.to_string()), Reply::RemoteSnapshot)
+        Request::RemoteSnapshot => snapshot().map_or_else(refusal, Reply::RemoteSnapshot),
+        Request::Records { with_suspended } => {
+            dumping::records(with_suspended).map_or_else(refusal, Reply::Records)
         }
-        Request::Records { with_suspended } => dumping::records(with_suspended)
-            .map_or_else(|error| Reply::Refusal(error.to_string()), Reply::Records),
         Request::Begin { is_light } => Reply::Phase(sessions.begin(client, peer.pid, is_light)),
         Request::Window(fetch) => match sessions.window(client, fetch) {
             Some(window) => return send_window(&stream, window),
@@ -56,6 +57,10 @@ pub fn say_farewell(client: u64, sessions: &ClientSessions) -> io::Result<()> {
     sessions.window(client, Fetch::Last).map_or(Ok(()), |window| send_window(&stream, window))
 }
 
+fn refusal(error: impl ToString) -> Reply {
+    Reply::Refusal(error.to_string())
+}
+
 fn snapshot() -> io::Result<RemoteSnapshot> {
     let runtime =
         Runtime::own().ok_or_else(|| io::Error::other("its Python does not export _PyRuntime"))?;
@@ -65,12 +70,10 @@ fn snapshot() -> io::Result<RemoteSnapshot> {
 fn send_window(stream: &Connection, window: Result<Window>) -> io::Result<()> {
     match window.and_then(|it| Ok((format::to_bytes(&it.profile)?, it))) {
         Ok((bytes, Window { length, has_lapsed, forks, .. })) => {
-            wire::send(
-                stream,
-                &Reply::Window { nanoseconds: length.as_nanos() as u64, has_lapsed, forks },
-            )?;
+            let nanoseconds = length.as_nanos() as u64;
+            wire::send(stream, &Reply::Window { nanoseconds, has_lapsed, forks })?;
             wire::send_bytes(stream, &bytes)
         }
-        Err(error) => wire::send(stream, &Reply::Refusal(error.to_string())),
+        Err(error) => wire::send(stream, &refusal(error)),
     }
 }

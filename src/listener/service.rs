@@ -219,8 +219,7 @@ impl Service for Listening {
     }
 
     fn after_python_fork(&self, py: Python<'_>) -> Fallible<()> {
-        let ended =
-            remote::all().into_iter().try_for_each(|subscriber| remote::see_out(py, subscriber));
+        let ended = remote::all().into_iter().try_for_each(|it| remote::see_out(py, it));
         self.start_in_child();
         ended
     }

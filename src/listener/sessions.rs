@@ -10,14 +10,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
-use yrs_model::Profile;
 use yrs_model::error::{Error, Result};
 use yrs_recorder::ledger::{Reading, SubscriberId};
 use yrs_system::clock::Instant;
 use yrs_system::descriptors;
 use yrs_system::linux::process::{self, Process};
 
-use super::wire::{Fetch, Phase};
+use super::wire::{Fetch, Phase, Window};
 use crate::background::helpers::{self, Helpers};
 use crate::hook::control::{command, remote};
 use crate::hook::cpython::exceptions::Fallible;
@@ -61,13 +60,6 @@ struct ClientSession {
     forks: u32,
 }
 
-pub struct Window {
-    pub profile: Profile,
-    pub length: Duration,
-    pub has_lapsed: bool,
-    pub forks: u32,
-}
-
 #[derive(Default)]
 pub struct ClientSessions {
     /// By client.
@@ -103,10 +95,8 @@ impl ClientSessions {
     /// For a child that C code has forked, which has its parent's remote subscribers and none of their clients.
     pub fn end_inherited(&self) {
         for subscriber in remote::all() {
-            let mut session = ClientSession {
-                subscriber: Some(subscriber),
-                ..ClientSession::new(0, Step::SeeOut(subscriber))
-            };
+            let mut session = ClientSession::new(0, Step::SeeOut(subscriber));
+            session.subscriber = Some(subscriber);
             session.end();
             self.all.lock().insert(u64::MAX - subscriber, session);
         }
@@ -121,7 +111,9 @@ impl ClientSessions {
     }
 
     pub fn note_fork(&self) {
-        self.all.lock().values_mut().for_each(|it| it.forks = it.forks.saturating_add(1));
+        for session in self.all.lock().values_mut() {
+            session.forks = session.forks.saturating_add(1);
+        }
     }
 
     pub fn begin(&self, client: u64, pid: u32, is_light: bool) -> Phase {
@@ -129,10 +121,8 @@ impl ClientSessions {
         if all.len() >= MOST_SESSIONS {
             return Phase::Failed(format!("{MOST_SESSIONS} clients are recording it already"));
         }
-        all.entry(client)
-            .or_insert_with(|| ClientSession::new(pid, Step::Admit { is_light }))
-            .phase
-            .clone()
+        let new = || ClientSession::new(pid, Step::Admit { is_light });
+        all.entry(client).or_insert_with(new).phase.clone()
     }
 
     /// It also counts as a sign of life.
@@ -144,35 +134,29 @@ impl ClientSessions {
     }
 
     pub fn end(&self, client: u64) {
-        self.all.lock().get_mut(&client).into_iter().for_each(ClientSession::end);
+        if let Some(session) = self.all.lock().get_mut(&client) {
+            session.end();
+        }
     }
 
     pub fn end_all(&self) {
-        self.all
-            .lock()
-            .values_mut()
-            .filter(|it| it.phase != Phase::Ending)
-            .for_each(ClientSession::end);
+        let mut all = self.all.lock();
+        all.values_mut().filter(|it| it.phase != Phase::Ending).for_each(ClientSession::end);
     }
 
     /// Those that have work to be fetched.
     pub fn clients(&self) -> Vec<u64> {
-        self.all
-            .lock()
-            .iter()
-            .filter(|(_, it)| it.phase == Phase::Recording)
-            .map(|(&client, _)| client)
-            .collect()
+        let all = self.all.lock();
+        all.iter().filter(|(_, it)| it.phase == Phase::Recording).map(|it| *it.0).collect()
     }
 
     /// `None` unless it has begun and has not ended.
     pub fn window(&self, client: u64, fetch: Fetch) -> Option<Result<Window>> {
         let mut all = self.all.lock();
-        let session = all
-            .get_mut(&client)
-            .filter(|it| matches!(it.phase, Phase::Recording | Phase::Lapsed))?;
-        let (subscriber, until) =
-            (session.subscriber?, session.lapsed_at.unwrap_or_else(Instant::now));
+        let is_fetchable = |phase: &Phase| matches!(phase, Phase::Recording | Phase::Lapsed);
+        let session = all.get_mut(&client).filter(|it| is_fetchable(&it.phase))?;
+        let subscriber = session.subscriber?;
+        let until = session.lapsed_at.unwrap_or_else(Instant::now);
         let length = until - std::mem::replace(&mut session.window_began, until);
         let (has_lapsed, forks) = (session.lapsed_at.is_some(), std::mem::take(&mut session.forks));
         session.heard_at = Instant::now();
@@ -183,12 +167,8 @@ impl ClientSessions {
             Fetch::All if !has_lapsed => Reading::TakeAll,
             _ => Reading::Last,
         };
-        Some(command::read(subscriber, how).map(|profile| Window {
-            profile,
-            length,
-            has_lapsed,
-            forks,
-        }))
+        let profile = command::read(subscriber, how);
+        Some(profile.map(|profile| Window { profile, length, has_lapsed, forks }))
     }
 
     /// Deals with clients that have gone, and has whatever is wanted done.
@@ -230,7 +210,9 @@ impl ClientSessions {
 
     /// The client hears of it only once this thread has left Python.
     fn take_a_step(&self) -> Option<()> {
-        (self.is_open() && self.all.lock().values().any(|it| it.step.is_some())).then_some(())?;
+        if !self.is_open() || self.all.lock().values().all(|it| it.step.is_none()) {
+            return None;
+        }
         let mut done = None;
         others::attach(drop, |py| {
             // A fork is waiting for this thread to leave Python, in a state that no step may run in.
@@ -238,10 +220,7 @@ impl ClientSessions {
                 return;
             }
             // Only now, since a client may have left during the wait for the GIL.
-            let next = |(&client, session): (&u64, &mut ClientSession)| {
-                Some((client, session.step.take()?))
-            };
-            let next = self.all.lock().iter_mut().find_map(next);
+            let next = self.all.lock().iter_mut().find_map(|(&id, it)| Some((id, it.step.take()?)));
             done = next.filter(|_| self.is_open()).map(|(client, step)| {
                 let outcome = step.carry_out(py).map_err(|error| error.0.value(py).to_string());
                 (client, step, outcome, Instant::now())
@@ -252,21 +231,18 @@ impl ClientSessions {
         let session = all.get_mut(&client)?;
         match (step, outcome) {
             (Step::SeeOut(_), _) => drop(all.remove(&client)),
-            (_, Err(error)) if session.phase != Phase::Ending => {
-                session.phase = Phase::Failed(error)
-            }
-            (_, outcome) => {
+            (_, outcome) if session.phase == Phase::Ending => {
                 session.subscriber = outcome.unwrap_or(session.subscriber);
-                match session.phase {
-                    Phase::Ending => session.end(),
-                    Phase::Starting => {
-                        (session.phase, session.window_began) = (Phase::Recording, now)
-                    }
-                    _ => {
-                        (session.phase, session.step, session.lapsed_at) =
-                            (Phase::Lapsed, None, Some(now))
-                    }
-                }
+                session.end();
+            }
+            (_, Err(error)) => session.phase = Phase::Failed(error),
+            (_, Ok(subscriber)) if session.phase == Phase::Starting => {
+                session.subscriber = subscriber;
+                (session.phase, session.window_began) = (Phase::Recording, now);
+            }
+            (_, Ok(subscriber)) => {
+                session.subscriber = subscriber;
+                (session.phase, session.step, session.lapsed_at) = (Phase::Lapsed, None, Some(now));
             }
         }
         Some(())

@@ -3,9 +3,11 @@
 //! The process connects and greets. The client makes one [`Request`], and gets one [`Reply`].
 
 use std::io::{self, Read, Write};
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use yrs_model::Profile;
 use yrs_views::dump::{Records, RemoteSnapshot};
 
 /// It changes with any of these types, and is the first thing said.
@@ -98,6 +100,14 @@ pub enum Reply {
         forks: u32,
     },
     Refusal(String),
+}
+
+/// A client's share of the recording since its previous fetch: a [`Reply::Window`] with its profile.
+pub struct Window {
+    pub profile: Profile,
+    pub length: Duration,
+    pub has_lapsed: bool,
+    pub forks: u32,
 }
 
 pub fn send_bytes(mut stream: impl Write, bytes: &[u8]) -> io::Result<()> {
