@@ -22,7 +22,7 @@ pub fn initialize(py: Python<'_>, system: &CStr) -> PyResult<()> {
     Ok(())
 }
 
-/// `None` if the builtin will refuse the argument, as for the functions below.
+/// These conversions return `None` if the builtin will refuse the argument.
 pub fn number(call: &Call<'_>, position: usize, name: &str) -> Option<i128> {
     let argument = call.argument(position, name)?;
     wide_int(&call_aside(INDEX.get()?.bind(call.py), [&argument]).ok()?)

@@ -19,7 +19,7 @@ impl Command {
         Self(words.iter().map(|word| word.to_string_lossy().into_owned()).collect())
     }
 
-    /// One short line.
+    /// The command as one short line.
     pub fn title(&self, keeps_arguments: bool) -> String {
         let words: Vec<_> = self.0.iter().map(String::as_str).collect();
         let words = if keeps_arguments { words } else { command_line::without_arguments(&words) };

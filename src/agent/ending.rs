@@ -1,7 +1,7 @@
 //! Holds the program still between a fatal signal, or `os._exit`, and its death.
 //!
-//! A thread may be stopped while it holds a lock that the saver needs, be it ours or the C library's.
-//! So each one watches the saver, and if that has stalled runs on for a few microseconds. All of this
+//! A thread may be stopped while it holds a lock that the saver needs, ours or the C library's. So each
+//! stopped thread watches the saver, and runs on for a few microseconds if the saver has stalled. All of this
 //! is signal-safe.
 
 use std::ffi::c_int;
@@ -19,10 +19,10 @@ use crate::hook::cpython::DetachedReader;
 /// How long a save may take if it is stuck, and if it is busy.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_PATIENCE: Duration = Duration::from_secs(60);
-/// How long a thread runs on for.
+/// Bounds on how long a stopped thread runs on for a stalled saver.
 const SHORTEST_MOMENT: Duration = Duration::from_micros(5);
 const LONGEST_MOMENT: Duration = Duration::from_millis(2);
-/// Where the saver cannot be watched or a thread stopped again, it is let go for good after this.
+/// Where the saver cannot be watched or a thread stopped again, the thread is released for good after this.
 const BLIND_TOLERANCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
@@ -34,13 +34,13 @@ pub enum Ending {
 const SIGNAL: u64 = 1 << 32;
 const EXIT: u64 = 2 << 32;
 
-/// Zero, or one of the two above with its number.
+/// Zero, or `SIGNAL` or `EXIT` with the signal's number or the status in the low half.
 static ENDING: AtomicU64 = AtomicU64::new(0);
 static BEGAN_AT: AtomicU64 = AtomicU64::new(0);
 static IS_SAVED: AtomicBool = AtomicBool::new(false);
 static IS_HURRIED: AtomicBool = AtomicBool::new(false);
 static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
-/// The thread of ours that is at work, and whether it is waiting for something other than a lock.
+/// The id of the thread that is saving, and whether it is waiting for something other than a lock.
 static SAVER: AtomicU32 = AtomicU32::new(0);
 static IS_SAVER_IDLE: AtomicBool = AtomicBool::new(false);
 
@@ -101,12 +101,12 @@ pub fn note_saved() {
     IS_SAVED.store(true, SeqCst);
 }
 
-/// Gives the one before.
+/// Returns the previous saver's id.
 pub fn set_saver(thread: u32) -> u32 {
     SAVER.swap(thread, SeqCst)
 }
 
-/// For a wait of the saver's that no stopped thread can be the cause of.
+/// Wraps a wait of the saver's that no stopped thread can have caused, so that it does not count as a stall.
 pub fn idly<R>(wait: impl FnOnce() -> R) -> R {
     IS_SAVER_IDLE.store(true, SeqCst);
     let result = wait();
@@ -119,7 +119,7 @@ pub fn stop_other_threads() {
     freezing::stop_others();
 }
 
-/// Says so once, whoever is the first to.
+/// Tells the user that the profile is lost. Only the first call prints.
 pub fn give_up() {
     if !HAS_GIVEN_UP.swap(true, SeqCst) {
         let stuck = "yrs: the profile was not saved: the process had to end, and saving is stuck\n";
@@ -128,11 +128,11 @@ pub fn give_up() {
     }
 }
 
-/// How long the saver may be stalled before a thread that was doing this runs on for a moment.
+/// How long the saver may be stalled before a thread that was interrupted in this way runs on for a moment.
 fn tolerance(interrupted: Interrupted) -> Duration {
     match interrupted {
-        // It seldom has a lock, and would do the most if it ran on. But it may be waiting in the
-        // middle of an event, as for malloc's lock, and then the saver soon gives up on it.
+        // A waiting thread seldom has a lock, and would do the most if it ran on. But it may be waiting in
+        // the middle of an event, as for malloc's lock, and then the saver soon gives up on it.
         Interrupted::Waiting if !DetachedReader::awaits_caller() => Duration::from_millis(500),
         _ => Duration::from_micros(500),
     }
@@ -142,8 +142,8 @@ fn time_since_start() -> Duration {
     Duration::from_nanos(monotonic().saturating_sub(BEGAN_AT.load(SeqCst)))
 }
 
-/// Call with every signal blocked. It returns only if the thread is to run on for a moment, which
-/// it never is without `interrupted`.
+/// Holds the calling thread until the process dies. Call with every signal blocked. Returns only if the
+/// thread is to run on for a moment, which needs `interrupted`.
 pub fn hold(interrupted: Option<Interrupted>, look_every: Duration) {
     let (mut last_busy, mut was_busy) = (time_since_start(), true);
     while let Some(ending) = Ending::current() {
@@ -151,7 +151,8 @@ pub fn hold(interrupted: Option<Interrupted>, look_every: Duration) {
         if IS_SAVED.load(SeqCst) {
             ending.carry_out();
         }
-        // No lock can be what holds up a system call that the saver has handed over.
+        // A system call that the saver has handed to the descriptor table's thread is never waiting for a
+        // lock.
         let caller = descriptors::busy_thread();
         let is_asleep = freezing::is_asleep(caller.unwrap_or(SAVER.load(SeqCst)));
         let now = time_since_start();
@@ -177,7 +178,7 @@ pub fn hold(interrupted: Option<Interrupted>, look_every: Duration) {
     }
 }
 
-/// For each thread but the one that the ending came to.
+/// Holds a thread other than the one that took the signal or called `_exit`.
 pub fn hold_bystander(interrupted: Interrupted) {
     hold(Some(interrupted), tolerance(interrupted).min(Duration::from_millis(100)));
 }

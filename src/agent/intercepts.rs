@@ -26,7 +26,7 @@ use crate::hook::cpython::support::call_aside;
 
 const SYSTEM: &CStr = if cfg!(windows) { c"nt" } else { c"posix" };
 
-/// As it was before the program could replace it.
+/// `os.execve` as it was before the program could replace it.
 static EXECVE: OnceLock<Py<PyAny>> = OnceLock::new();
 
 pub fn install(py: Python<'_>) -> PyResult<()> {
@@ -55,7 +55,7 @@ pub fn install(py: Python<'_>) -> PyResult<()> {
     wanted.try_for_each(|(_, module, name, interceptor)| add(module, name, interceptor).map(drop))
 }
 
-/// From a mapping, or from a list of `name=value`. Without either, it is this process's.
+/// Reads a mapping, or a list of `name=value`. No argument, or `None`, means this process's environment.
 fn environment(argument: Option<Bound<'_, PyAny>>) -> Option<Environment> {
     let Some(argument) = argument.filter(|it| !it.is_none()) else {
         return Some(std::env::vars_os().collect());
@@ -71,7 +71,7 @@ fn environment(argument: Option<Bound<'_, PyAny>>) -> Option<Environment> {
     entries.map(|(name, value)| word(&name).zip(word(&value))).collect()
 }
 
-/// From arguments like those of `os.execve`.
+/// Reads arguments like those of `os.execve`.
 fn program(call: &Call<'_>) -> Option<Program> {
     let path = call.argument(0, "path")?;
     let descriptor = wide_int(&path).map(|number| PathBuf::from(format!("/dev/fd/{number}")));
@@ -107,7 +107,8 @@ fn exec(call: &Call<'_>) {
     saver.run(move |results| results.after_failed_exec(&successor));
 }
 
-/// Gives what an audit hook has raised, if one has. Any other failure is for the call itself to report.
+/// Execs with an environment that loads the profiler. Returns what an audit hook raised, if one did. Any
+/// other failure is left for the original call to report.
 fn exec_to_follow(call: &Call<'_>, program: &Program) -> Option<PyErr> {
     let (py, environment) = (call.py, PyDict::new(call.py));
     for (name, value) in program.environment_to_follow()? {
@@ -131,7 +132,7 @@ fn fork(call: &Call<'_>) {
     }
 }
 
-/// Pid 1 would have slept through a signal that only we have caught.
+/// Repeats `signal.pause` after a signal that only we caught: without us, pid 1 would have slept through it.
 fn pause(call: &Call<'_>) {
     let spared = || saver().map(|saver| saver.spared());
     let mut before = spared();

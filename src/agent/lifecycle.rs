@@ -34,9 +34,9 @@ use crate::hook::tables::Options;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Arrival {
     Launch,
-    /// A process of the run has replaced itself with it.
+    /// A process of the run has replaced itself with this Python.
     Exec,
-    /// It is a child, or C code has replaced a process of the run with it.
+    /// This Python is a child, or C code has replaced a process of the run with it.
     Descent,
 }
 
@@ -82,7 +82,7 @@ pub fn begin(
     processes::call_at_exit(finish);
     processes::call_at_immediate_exit(saver::on_immediate_exit);
     startup::call_after_finalizing(py, finish);
-    // A helper is not saved, but its forks are.
+    // A helper process, such as a fork server, is not saved, but its forks are.
     if arrival == Arrival::Launch || !command.is_helper() {
         join_run(arrival);
     }

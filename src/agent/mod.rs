@@ -11,10 +11,10 @@
 //! spawning    what becomes of the programs that a process starts
 //! lifecycle   beginning, forks and the normal exit
 //! saver       has the background thread save, and handles fatal signals
-//! results     what is saved where, and what is said
+//! results     what is saved where, and what is reported
 //! spool       how the processes of a run find each other
 //! ending      holds the program still, between a fatal signal and its death
-//! voice       the summary and the notices
+//! notices     the summary and the notices
 //! command     what a command line will start
 //! plan        what was asked for
 //! ```

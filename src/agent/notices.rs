@@ -21,19 +21,19 @@ pub fn set_haste(is_in_haste: bool) {
     IS_IN_HASTE.store(is_in_haste, Relaxed);
 }
 
-/// A reader who has begun on the text, as a pager has, may take as long as it likes over the rest.
+/// A reader that has taken part of the text, as a pager does, gets unlimited time for the rest.
 fn write(stream: &Stream, text: &str) -> bool {
     let gives_up = |waited, has_begun: bool| match IS_IN_HASTE.load(Relaxed) {
         true => waited > PATIENCE_IN_HASTE,
         false => waited > PATIENCE && !has_begun,
     };
     let is_written = stream.write(text.as_bytes(), gives_up);
-    // One wait is enough.
+    // After one timeout, later writes use the short one.
     IS_IN_HASTE.fetch_or(!is_written && stream.is_open(), Relaxed);
     is_written
 }
 
-/// Says whether it reached the user.
+/// Returns whether the text reached the user.
 pub fn print(text: &str) -> bool {
     let text = encoded(text);
     write(&plan().stdout, &text) || write(&plan().stderr, &text)

@@ -18,11 +18,11 @@ pub enum Output {
         by_cpu: bool,
     },
     YappiTables,
-    /// With a format unless it is ours.
+    /// The format is `None` for our own.
     File(PathBuf, Option<Format>),
-    /// It gets a file for each process and window.
+    /// The directory gets a file for each process and window.
     Directory(PathBuf),
-    /// That of a paused run which was given no file.
+    /// For a paused run that was given no file.
     Nothing,
 }
 
@@ -39,17 +39,18 @@ impl Output {
 /// Every path is absolute.
 pub struct Plan {
     pub output: Output,
-    /// If the output is a pipe or a device. Its name may be that of a descriptor, which can change.
+    /// Set if the output is a pipe or a device. Its path may name a descriptor, which the program can
+    /// redirect.
     pub output_identity: Option<Identity>,
     pub every: Option<Duration>,
     pub children: bool,
     /// Whether notices and gaps give whole command lines.
     pub keeps_arguments: bool,
-    /// Whether it records only while a remote subscriber does.
+    /// Whether the process records only while a remote subscriber does.
     pub is_paused: bool,
     /// Whether a summary or a picture leaves the profiler's own cost in.
     pub is_raw: bool,
-    /// Without `children` it is made only if the process replaces itself.
+    /// Without `children`, this folder is made only if the process replaces itself.
     pub spool: PathBuf,
     /// Where to try to put a profile that cannot go where it should.
     pub fallback_folders: Vec<PathBuf>,
@@ -67,7 +68,7 @@ pub struct Plan {
 static PLAN: OnceLock<Plan> = OnceLock::new();
 
 impl Plan {
-    /// Says whether it is this process's first.
+    /// Makes this the process's plan. Returns false if it has one already.
     pub fn adopt(self) -> bool {
         PLAN.set(self).is_ok()
     }

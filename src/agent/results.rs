@@ -1,4 +1,4 @@
-//! What one process saves, where, and what it says about that.
+//! What one process saves, where, and what it reports about that.
 //!
 //! The first process adds up the run and reports on it. Once that has gone, each process that saves
 //! brings the output up to date itself, and the last one clears the spool away.
@@ -54,13 +54,13 @@ pub struct Results {
     subject: &'static Subject,
     instance: ProcessInstance,
     is_first: bool,
-    /// `None` if no other life has a part in the run.
+    /// `None` if no other process instance has a part in the run.
     spool: Option<Spool>,
     children_at_start: (bool, i64),
     /// How many windows are in the directory.
     written: u32,
-    /// What the recorders no longer have and the output is still owed: a window that could not be
-    /// written, or this process's earlier lives.
+    /// Work that has left the recorders and has not reached the output: a window that could not be written,
+    /// or the profiles of this process's earlier instances.
     unwritten: Option<Profile>,
     has_earlier_instances: bool,
     has_complained: bool,
@@ -102,7 +102,8 @@ impl Results {
         }
     }
 
-    /// For a process that has replaced itself, and has no others to meet. `None` if C code did that.
+    /// Takes over the profiles from before an exec, in a run without children. `spool` is `None` if C code
+    /// made the exec.
     pub fn inherit(mut self, spool: Option<Spool>) -> Self {
         let mut earlier = Merger::default();
         let add = |path: PathBuf| earlier.add(format::load(&path)?);
@@ -160,7 +161,7 @@ impl Results {
         stored
     }
 
-    /// All that is not in the directory yet, as the windows up to `last`.
+    /// Reads all the work that is not in the directory yet, and labels it as the windows up to `last`.
     fn read(&self, how: Reading, last: u32) -> Result<Profile> {
         let mut profile = command::read(self.subject.subscriber, how)?;
         if let Some(earlier) = &self.unwritten {
@@ -174,7 +175,7 @@ impl Results {
         Ok(profile)
     }
 
-    /// Puts this process's own work where the run's is kept.
+    /// Saves this process's own work: in the directory, in the spool, or else as the output file.
     fn store(&self, profile: &Arc<Profile>) -> Result<()> {
         match (&plan().output, self.spool) {
             (Output::Directory(folder), _) => {
@@ -340,7 +341,7 @@ impl Results {
         }
     }
 
-    /// Brings the output up to date with the whole run. Gives what that lacks, and whether it could.
+    /// Brings the output up to date with the whole run. Returns the output's gaps, and whether that worked.
     fn deliver(&self, own: &Arc<Profile>, roll: Option<&Roll>) -> (Gaps, bool) {
         if let Output::Directory(_) = plan().output {
             let missing = roll.map(Roll::gaps).unwrap_or_default();
@@ -371,7 +372,7 @@ impl Results {
 
     /// Saves as if for the last time, since nothing of ours survives an exec.
     pub fn before_exec(&mut self, successor: &Successor) {
-        // Even once the program has ended, since a destructor may be what calls it.
+        // A destructor may call exec after the program has ended.
         if !matches!(self.stage, Stage::Running) {
             return self.conclude();
         }
@@ -434,7 +435,7 @@ impl Results {
     }
 }
 
-/// Something that differs once the file has been replaced.
+/// A text that changes when the file is replaced.
 pub fn version_of(path: &Path) -> String {
     format!("{:?}", std::fs::metadata(path).and_then(|it| Ok((it.modified()?, it.len()))).ok())
 }

@@ -23,7 +23,7 @@ use crate::background::{Dormancy, Presence, background};
 use crate::hook::cpython::DetachedReader;
 use crate::hook::cpython::fork::Replaceable;
 
-/// How often a thread that is waiting for ours looks up.
+/// How often a thread that is waiting for the saver polls.
 const GLANCE: Duration = Duration::from_micros(200);
 /// The delay of a fatal signal that arrives while the background thread is paused.
 const RESEND_AFTER: Duration = Duration::from_millis(500);
@@ -187,9 +187,10 @@ impl Saver {
         self.is_saving_window.load(SeqCst)
     }
 
-    /// Has our thread do a job, and waits. No signal handler of the program's can cut it short.
+    /// Has the background thread do a job, and waits. No signal handler of the program's can cut the job
+    /// short.
     pub fn run(&'static self, job: impl FnOnce(&mut Results) + Send + 'static) {
-        // The job's copy goes when it is done, however that is.
+        // The job drops its clone when it ends, even by a panic.
         let pending = Arc::new(());
         let held = pending.clone();
         self.jobs.lock().push(Box::new(move |results| {
@@ -231,7 +232,7 @@ impl Saver {
         });
     }
 
-    /// One turn on the background thread. Gives the time until the next window is due.
+    /// One round of the background thread's loop. Returns the time until the next window is due.
     pub fn serve(&'static self, dormancy: &mut Dormancy) -> Duration {
         let is_saving_window = self.is_saving_window();
         if !is_saving_window {
@@ -256,8 +257,8 @@ impl Saver {
         due.map_or(Duration::MAX, |it| it - Instant::now())
     }
 
-    /// A helper does it, so that a slow disk keeps no client waiting. But a helper's malloc arena takes
-    /// 64 MB of address space, which the program may need if that is limited.
+    /// Saves on a helper thread, so that a slow disk keeps no client waiting. But not if address space is
+    /// limited, since a helper's malloc arena takes 64 MB that the program may need.
     fn save_window(&'static self) {
         self.is_saving_window.store(true, SeqCst);
         let save = || {
@@ -276,7 +277,7 @@ impl Saver {
         Table::private().run(ending::stop_other_threads);
         self.work(Results::conclude);
         ending::note_saved();
-        // A core dump should show the thread that the signal came to, so that gets the first turn.
+        // A core dump should show the thread that took the signal, so give that thread time to die first.
         std::thread::sleep(Duration::from_millis(20));
         ending.carry_out()
     }

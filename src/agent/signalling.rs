@@ -1,7 +1,7 @@
 //! The builtins through which a process can send itself a fatal signal.
 //!
-//! Alone, the sender would never return. So it must not run on, even for the moment that our handler
-//! takes to stop it.
+//! Without the profiler the call would never return. So the sender must not run on, even for the moment that
+//! our handler takes to stop it.
 
 use std::ffi::CStr;
 

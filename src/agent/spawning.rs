@@ -32,7 +32,7 @@ impl Program {
         value.into_iter().flat_map(std::env::split_paths).collect()
     }
 
-    /// `None` unless it is a Python. Then, why its options keep us out, if they do.
+    /// `None` unless the program is a Python. The inner value says why its options keep us out, if they do.
     fn python(&self) -> Option<Option<String>> {
         let options = self.command.python_options(&self.path)?;
         Some(options.chars().find(|it| "IES".contains(*it)).map(|it| format!("started with -{it}")))
@@ -77,7 +77,8 @@ impl Program {
         }
     }
 
-    /// Its environment, with what leads a Python to us. `sitecustomize` takes that out again.
+    /// The program's environment, plus the variables that load the profiler. `sitecustomize` removes them
+    /// again.
     pub fn environment_to_follow(&self) -> Option<Environment> {
         let (boot, mut path) = (&plan().boot_folder, self.search_path());
         path.retain(|folder| folder != boot);

@@ -1,7 +1,7 @@
 //! The folder through which the processes of one run find each other.
 //!
-//! Each life leaves hidden notes there, named for its states so far, and saves its profile beside
-//! them. A note is made in one step, so a process may be killed at any moment.
+//! Each process instance leaves a hidden note there for each state that it reaches, and saves its profile
+//! beside them. A note is made atomically, so a process may be killed at any moment.
 
 use std::collections::BTreeMap;
 use std::fs::{self, TryLockError};
@@ -18,17 +18,17 @@ use yrs_system::{files, processes};
 use super::ending;
 use super::plan::plan;
 
-/// How long the first process waits at its end for the others; and for those that show no sign of
-/// ending, if they are daemons or it has been told to go.
+/// How long the first process waits at its end for the others. The short time is for processes that have not
+/// begun to save, if they are daemons or the first process is dying of a signal.
 const GRACE: Duration = Duration::from_secs(2);
 const SHORT_GRACE: Duration = Duration::from_millis(100);
 
-/// In the order in which they follow each other.
+/// The states of a process instance, in the order in which it reaches them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
-    /// Noted by whoever starts a Python, which will begin a life of its own.
+    /// Noted by the parent of a new Python, which will begin a process instance of its own.
     Expected,
-    /// The same, for one that we have no way into.
+    /// Like `Expected`, for a Python that cannot be made to load the profiler.
     Unreached,
     Running,
     Saving,
@@ -51,9 +51,9 @@ const STATES: [(State, &str); 6] = [
 pub enum Fact {
     /// The pid of the process that reports.
     First,
-    /// That process has done so.
+    /// The first process has reported.
     Ended,
-    /// How the output was when this run last touched it.
+    /// The output file's version when this run last wrote or checked it.
     Published,
     /// The folder was removed, and has been made again.
     Lost,
@@ -83,7 +83,7 @@ impl Spool {
         files::make_private_folder(self.0).map(drop)
     }
 
-    /// Makes it again if a cleaner of temporary files has removed it.
+    /// Makes the folder again if a cleaner of temporary files has removed it.
     pub fn restore(self) -> io::Result<()> {
         if files::make_private_folder(self.0)? {
             self.set(Fact::Lost, "");
@@ -100,7 +100,7 @@ impl Spool {
         files::read_note(&self.fact_path(fact)).ok()
     }
 
-    /// Says whether it had not been set.
+    /// Returns whether the fact was newly set.
     pub fn set(self, fact: Fact, text: &str) -> bool {
         files::write_note(&self.fact_path(fact), text).is_ok()
     }
@@ -121,7 +121,7 @@ impl Spool {
         self.0.join(format!(".{}.{}", file_stem(instance), STATES[state as usize].1))
     }
 
-    /// `text` is the command, or why it has failed.
+    /// `text` is the process's command, or for `Failed` the reason.
     pub fn note(self, instance: ProcessInstance, state: State, text: &str) -> io::Result<()> {
         let text: String = text.chars().take(250).collect();
         match files::write_note(&self.note_path(instance, state), &text) {
@@ -146,7 +146,7 @@ impl Spool {
         self.names().filter(|name| !name.starts_with('.')).map(|name| self.0.join(name)).collect()
     }
 
-    /// Held while the output is written or the folder removed. `None` if that has been done.
+    /// Held while the output is written or the folder removed. `None` if the folder has been removed.
     pub fn lock(self) -> Option<File> {
         let file = File::open(&self.0.join(".lock"), Mode::Create).ok()?;
         // A file system without locks must not cost the profile.
@@ -163,7 +163,7 @@ impl Spool {
         let _ = fs::remove_dir(self.0);
     }
 
-    /// Where every life but `ours` stands.
+    /// The state of every process instance in the run. `ours` counts as saved.
     pub fn roll(self, ours: ProcessInstance) -> Roll {
         let mut latest = BTreeMap::new();
         for (instance, state) in self.names().filter_map(|name| parse_note(&name)) {
@@ -232,10 +232,10 @@ struct Unsaved {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Fate {
-    /// It can still save.
+    /// The process can still save.
     Alive,
     Gone,
-    /// Its pid has begun another life.
+    /// A later process instance has the same pid.
     Replaced,
 }
 

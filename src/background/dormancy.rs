@@ -5,7 +5,8 @@ use yrs_system::memory::{self, Pages};
 
 const SPARE_BYTES: usize = 1 << 18;
 
-/// Memory that is kept for a thread's thread-locals: the C library aborts if it can have none.
+/// Address space held back for the thread's thread-locals, since the C library aborts if it cannot allocate
+/// them. It is released just before their first use.
 pub struct Dormancy(Option<Pages>);
 
 impl Dormancy {

@@ -1,5 +1,5 @@
-//! Takes the background thread away while the process must have one thread, and tells the services
-//! of every fork.
+//! Pauses the background thread while the process must be single-threaded, and tells the services of every
+//! fork.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};
@@ -26,7 +26,7 @@ const INTERCEPTORS: [(&CStr, &CStr, Interceptor); 5] = [
 
 thread_local!(static HAS_PAUSED_FOR_FORK: Cell<bool> = const { Cell::new(false) });
 
-/// Call it once for each service, from one thread at a time.
+/// Call once for each service, from one thread at a time.
 pub fn register(py: Python<'_>, service: &'static dyn Service) -> PyResult<()> {
     let is_first = BACKGROUND.get().is_none();
     if is_first {
@@ -41,8 +41,8 @@ pub fn register(py: Python<'_>, service: &'static dyn Service) -> PyResult<()> {
     Ok(())
 }
 
-/// For a process's first thread. That can end before the process, after a fork from another thread or
-/// in a program that embeds Python, and ours must then not be the one to keep the process alive.
+/// Call on the process's main thread. That thread can end before the process does, after a fork from another
+/// thread or in a program that embeds Python. The background thread must then not keep the process alive.
 pub fn watch_calling_thread() {
     extern "C" fn on_end(_: *mut c_void) {
         background().is_orphaned.store(true, SeqCst);
@@ -106,7 +106,7 @@ extern "C" fn in_forked_child() {
     });
 }
 
-/// For `os.register_at_fork`. It may be called more than once.
+/// For `os.register_at_fork`. May be called more than once.
 pub fn after_fork_in_child(py: Python<'_>) -> Fallible<()> {
     services().try_for_each(|it| it.after_python_fork(py))
 }

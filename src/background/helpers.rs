@@ -1,4 +1,4 @@
-//! Threads that do one thing and end.
+//! Short-lived threads, for work that would hold the background thread up.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
@@ -11,20 +11,20 @@ use yrs_system::{memory, threads};
 use crate::hook::cpython::panics::contain;
 
 pub(super) const STACK_BYTES: usize = 1 << 20;
-/// Clients that stall cannot take more than this.
+/// Bounds the threads that stalled clients can tie up.
 const MOST: u32 = 32;
-/// How long a fork waits for one. It is enough on a loaded machine, and a stalled client costs no more.
+/// How long a fork waits for a helper: enough on a loaded machine, and all that a stalled client can cost.
 pub const PATIENCE: Duration = Duration::from_millis(500);
 const GLANCE: Duration = Duration::from_micros(20);
 
 #[derive(Default)]
 pub struct Helpers {
     busy: AtomicU32,
-    /// The ids of those that have lately finished, which the kernel may still count.
+    /// The ids of helpers that finished recently, which the kernel may still count as threads.
     leaving: Mutex<Vec<u32>>,
 }
 
-/// Says whether it came true in time.
+/// Returns whether `is_done` became true in time.
 pub fn wait_until(patience: Duration, is_done: impl Fn() -> bool) -> bool {
     let began = Instant::now();
     while !is_done() && began.elapsed() < patience {
@@ -34,7 +34,7 @@ pub fn wait_until(patience: Duration, is_done: impl Fn() -> bool) -> bool {
 }
 
 impl Helpers {
-    /// Says whether it has started. The caller must block every signal, as the helper then does.
+    /// Returns whether a helper started. The caller must block every signal, so that the helper does too.
     pub fn start(&'static self, work: impl FnOnce() + Send + 'static) -> bool {
         let errand = move || {
             memory::return_freed_pages();
@@ -57,7 +57,7 @@ impl Helpers {
         self.busy.load(SeqCst) == 0
     }
 
-    /// One may be waiting for a client, or for the caller's GIL, so this can give up.
+    /// Gives up after a timeout, since a helper may be waiting for a client or for the caller's GIL.
     pub fn wait_until_gone(&self) {
         wait_until(PATIENCE, || self.are_idle());
         std::mem::take(&mut *self.leaving.lock()).into_iter().for_each(threads::wait_until_gone);

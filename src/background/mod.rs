@@ -1,7 +1,7 @@
 //! The process's one background thread, which the agent and the listener share. It never needs the GIL.
 //!
 //! ```text
-//! forks     takes the thread away for a fork, and starts the child's
+//! forks     pauses the thread for a fork, and starts the child's
 //! thread    the thread itself
 //! service   what the agent and the listener each implement
 //! helpers   short-lived threads, for work that may take long

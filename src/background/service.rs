@@ -1,4 +1,4 @@
-//! A user of the background thread.
+//! What the background thread runs: the agent and the listener.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -20,28 +20,28 @@ pub trait Service: Sync {
     fn is_busy(&self) -> bool {
         false
     }
-    /// Does what is due, on the thread, and says how soon to be called again. `request` is the number
-    /// that a client has sent.
+    /// Does what is due, on the background thread, and returns the longest time until the next call.
+    /// `request` is the number that came with a client's wake signal.
     fn serve(&self, dormancy: &mut Dormancy, request: Option<u64>) -> Duration;
 
     /// Runs `work`, which forks or needs a single thread, with no helper waiting for the GIL.
     fn without_helpers_in_python(&self, _py: Python<'_>, work: &dyn Fn()) {
         work();
     }
-    /// The thread is back after such work.
+    /// Called once the pause for such work has ended.
     fn after_pause(&self) {}
 
     // These three are called from `pthread_atfork`.
     fn before_fork(&self);
     fn in_forking_parent(&self) {}
     fn in_forked_child(&self);
-    /// The child has shown that it goes on running Python. No Python code may run in this.
+    /// Called once the child is known to go on running Python. Must run no Python code.
     fn start_in_child(&self);
-    /// Python knows of the fork, and is running its own hooks in the child.
+    /// Called from Python's own fork hooks in the child.
     fn after_python_fork(&self, py: Python<'_>) -> Fallible<()>;
 }
 
-/// The agent's and the listener's, in order of arrival.
+/// The agent and the listener, in order of registration.
 pub(super) static SERVICES: [OnceLock<&dyn Service>; 2] = [const { OnceLock::new() }; _];
 
 pub(super) fn services() -> impl Iterator<Item = &'static dyn Service> {

@@ -24,17 +24,17 @@ const ORPHAN_CHECK: Duration = Duration::from_millis(10);
 const ALIVE: u32 = 1;
 /// Something has changed since the thread last looked, so it may neither sleep nor end.
 const WOKEN: u32 = 2;
-/// The unit in which threads that need ours away are counted.
+/// The remaining bits count, in this unit, the threads that have asked for a pause.
 const PAUSE: u32 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Presence {
     Running,
-    /// It has been asked to pause, and has yet to end.
+    /// The thread has been asked to pause, and has yet to end.
     Stopping,
-    /// The process must have only one thread for a moment. Whoever asked will start ours again.
+    /// The process must be single-threaded for a moment. Whoever asked for that restarts the thread.
     Paused,
-    /// It is not needed, could not be started, or has ended because it was the last thread.
+    /// The thread is not needed, could not be started, or has ended because it was the last one.
     Gone,
 }
 
@@ -44,9 +44,9 @@ pub struct Background {
     /// The kernel's id of the thread.
     thread: AtomicU32,
     wakeup: Wakeup,
-    /// The thread sleeps waiting for a signal, and not on the bell.
+    /// Whether the thread sleeps waiting for the wake signal, instead of on `wakeup`.
     is_listening: AtomicBool,
-    /// The process's first thread has ended. Ours must not keep the process alive.
+    /// The process's main thread has ended, and ours must not keep the process alive.
     pub(super) is_orphaned: AtomicBool,
     pub helpers: Helpers,
 }
@@ -96,7 +96,7 @@ impl Background {
         }
     }
 
-    /// Brings the thread into line with what the services now need.
+    /// Starts, renames or ends the thread, as the services now need.
     pub fn update(&'static self) {
         self.wake();
         self.start_if_needed(0);
@@ -120,7 +120,8 @@ impl Background {
         services().for_each(Service::after_pause);
     }
 
-    /// Ends a pause in the same step, so that a signal handler never finds the thread gone for good.
+    /// `ended_pause` is `PAUSE` or zero. Ending the pause and starting are one atomic step, so that a signal
+    /// handler never sees `Presence::Gone` in between.
     fn start_if_needed(&'static self, ended_pause: u32) {
         threads::without_signals(|| {
             let starts = |state: u32| (state - ended_pause) & !WOKEN == 0 && is_needed();
@@ -141,7 +142,7 @@ impl Background {
         let thread = Bare::start(name(listens), STACK_BYTES, move || {
             self.thread.store(threads::id(), SeqCst);
             self.run(&mut dormancy);
-            // The last thread of a process runs its exit functions, so that must not be the table's.
+            // The last thread of a process runs its exit functions, so the table's thread must end first.
             drop(table);
         });
         thread.map(drop)
@@ -171,7 +172,7 @@ impl Background {
         }
     }
 
-    /// Gives the number that a client has sent, if that is what woke it.
+    /// Returns the number that a client has sent, if a client woke the thread.
     fn sleep(&self, nap: Duration) -> Option<u64> {
         let listens = is_listening();
         if listens != self.is_listening.load(SeqCst) {

@@ -13,13 +13,13 @@ use super::watch::Watch;
 use crate::listener::wire::Fetch;
 
 const LEAST_INTERVAL: Duration = Duration::from_millis(500);
-/// Well within the time after which a process takes us to have gone.
+/// Well within the silence after which a process stops recording for a client.
 const MOST_INTERVAL: Duration = Duration::from_secs(4);
-/// Fetching takes no more than one part in so many of the time, if it can.
+/// Fetching takes at most 1/N of the time, within the intervals above.
 const SPARING: u32 = 20;
 const GLANCE: Duration = Duration::from_millis(20);
 
-/// It leaves room for the echo of Ctrl-C, which must not begin a new line.
+/// Leaves room for the echo of Ctrl-C, which must not begin a new line.
 fn show_progress(text: &str) {
     if io::stderr().is_terminal() {
         let width = terminal::size().ok().filter(|it| it.0 > 0).map_or(80, |it| it.0.into());
@@ -36,7 +36,7 @@ pub struct Recorded {
     pub alerts: Vec<String>,
 }
 
-/// Until the time is up, every process has ended, or `is_interrupted`.
+/// Records until the time is up, every process has ended, or `is_interrupted`.
 pub fn record(
     mut watch: Watch,
     limit: Option<Duration>,

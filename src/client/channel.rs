@@ -13,17 +13,17 @@ use yrs_system::linux::wake_signal;
 
 use crate::listener::wire::{self, Fetch, Greeting, Phase, Reply, Request, Ticket, Window};
 
-/// A ring is lost if the thread is away for a fork.
+/// A wake signal is lost if the background thread is paused for a fork.
 const SIGNAL_AGAIN_AFTER: Duration = Duration::from_millis(100);
 const GLANCE: Duration = Duration::from_millis(10);
-/// For each part of a reply, which may be a large profile that is still being put together.
+/// The timeout for each part of a reply, which may be a large profile that is still being put together.
 const PATIENCE_FOR_REPLY: Duration = Duration::from_secs(30);
 
 pub fn about(process: &Process, what: impl std::fmt::Display) -> Error {
     Error::Usage(format!("process {} {what}", process.pid()))
 }
 
-/// One that is alive, and that this user may have to do with.
+/// Opens a process that is alive, and that this user may signal.
 pub fn open(pid: u32) -> Result<Process> {
     let missing =
         || Error::Usage(format!("there is no process {pid}; `pgrep -af python` lists the Pythons"));
@@ -34,7 +34,7 @@ pub fn open(pid: u32) -> Result<Process> {
     }
 }
 
-/// The same one, and never another that has its id.
+/// Opens the same process again, and never another that has taken its id.
 pub fn reopen(process: &Process) -> Result<Process> {
     let reopened = open(process.pid()).ok().filter(|_| process.is_alive());
     reopened.ok_or_else(|| about(process, "has ended"))
@@ -48,7 +48,7 @@ pub struct Channel {
     socket: UnixListener,
     ring: Ticket,
     wake_signal: Option<u32>,
-    /// What the process sent as it exited.
+    /// The window that the process sent as it exited.
     pub farewell: Option<Window>,
     /// Whether the last window that was asked for may have been taken, and has not arrived.
     pub has_lost_a_window: bool,
@@ -93,7 +93,7 @@ impl Channel {
         }
     }
 
-    /// Takes in a farewell, if there is one.
+    /// As [`Self::accept`], but stores a window that an exiting process sends unasked.
     pub fn listen(&mut self, patience: Duration) -> Result<Option<(UnixStream, u16)>> {
         match self.accept(patience)? {
             Some((stream, Ticket::FAREWELL)) => {
@@ -198,8 +198,8 @@ impl Channel {
         }
     }
 
-    /// Whether it has a listener, given time for one that is starting or is away for a fork. One that
-    /// stays only for a while is given that long again.
+    /// Whether the process has a listener, allowing time for one that is starting or is paused for a fork.
+    /// Asking restarts a temporary listener's idle time.
     pub fn is_listening(&mut self, waits_for_start: bool) -> bool {
         const START_UP: Duration = Duration::from_secs(2);
         const FORK: Duration = Duration::from_millis(60);

@@ -1,4 +1,4 @@
-//! One look at a process: through its listener if that answers, and otherwise from outside.
+//! One snapshot of a process: through its listener if that answers, and otherwise from outside.
 
 use std::time::Duration;
 

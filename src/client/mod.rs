@@ -5,9 +5,9 @@
 //! top       the terminal view
 //! attach    recording for a while
 //! watch     a process and its workers, as they are recorded
-//! dump      one look
-//! plain     what it takes to get into a process that does not listen
-//! line      requests to one process
+//! dump      one snapshot of a process
+//! plain     injection into a process that does not listen
+//! channel   requests to one process
 //! ```
 
 pub mod attach;

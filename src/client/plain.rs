@@ -1,4 +1,4 @@
-//! What it takes to get into a process that does not listen. `yappi_rs/_live/` does the rest.
+//! Injection into a process that does not listen. `yappi_rs/_live/` does the rest.
 
 use std::io;
 use std::ops::Range;
@@ -25,7 +25,7 @@ pub fn command(process: &Process, keeps_arguments: bool) -> Text {
     if keeps_arguments { words } else { without_arguments(&words) }.join(" ").into()
 }
 
-/// Its interpreter, if that is one whose layouts we know and that we may read.
+/// The process's interpreter, if we know its layouts and may read it.
 pub fn runtime(process: &Process) -> Result<Runtime> {
     let reason = match Runtime::of(process) {
         Ok(Some(runtime)) if runtime.build == Build::OURS => return Ok(runtime),
@@ -54,7 +54,7 @@ fn not_python(process: &Process) -> String {
     format!("is not Python but {program}; {remedy}")
 }
 
-/// Refuses one that a debugger could not safely make run code.
+/// Refuses a process that a debugger could not safely make run code.
 pub fn check(process: &Process) -> Result<()> {
     runtime(process)?;
     let (pid, status) = (process.pid(), process.status());
@@ -83,7 +83,7 @@ pub fn check(process: &Process) -> Result<()> {
     Err(about(process, reason))
 }
 
-/// For a process in which a thread of ours should have run Python code by now.
+/// Explains why a thread of ours has not yet run Python code in the process.
 pub fn why_not_started(process: &Process) -> String {
     let gil = runtime(process).map(|it| it.addresses).unwrap_or_default();
     let awaits_gil = |&thread: &u32| {
@@ -98,7 +98,7 @@ pub fn why_not_started(process: &Process) -> String {
     format!("{what}; `yrs dump {}` shows where it is", process.pid())
 }
 
-/// The addresses of functions of its C library. A debugger would look in files that may have changed.
+/// The addresses of functions in the process's C library. A debugger would read files that may have changed.
 pub fn c_functions(process: &Process, names: &[String]) -> Result<Vec<usize>> {
     let is_c_library = |it: &&Mapping| it.offset == 0 && it.is_named(&["libc.", "libc-", "libdl"]);
     let mappings = process.mappings()?;
@@ -113,7 +113,7 @@ pub fn c_functions(process: &Process, names: &[String]) -> Result<Vec<usize>> {
     names.iter().map(find).collect()
 }
 
-/// Those that run the same program, as a server's workers do, but for multiprocessing's trackers.
+/// The descendants that run the same program, as a server's workers do, except multiprocessing's trackers.
 pub fn workers(process: &Process) -> Vec<u32> {
     let program = process.executable().ok();
     let is_tracker = |it: &Process| command(it, true).to_unicode().contains("_tracker import main");
@@ -121,8 +121,8 @@ pub fn workers(process: &Process) -> Vec<u32> {
     process.descendants().into_iter().filter(is_worker).map(|it| it.pid()).collect()
 }
 
-/// Has its main thread look up, if that is waiting in Python's own code. Says whether it will see a
-/// `sys.remote_exec`, since a wait for a lock looks for nothing but signals.
+/// Interrupts the main thread, if it is waiting in Python's own code. Returns whether it will then see a
+/// `sys.remote_exec`: a wait for a lock checks for nothing but signals.
 pub fn nudge(process: &Process) -> Result<bool> {
     let interpreter = runtime(process)?.file;
     let is_pythons = |code: &Mapping| {

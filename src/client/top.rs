@@ -26,7 +26,7 @@ use crate::listener::wire::Fetch;
 const FIRST_AFTER: Duration = Duration::from_millis(400);
 const INTERVAL: Duration = Duration::from_secs(1);
 const GLANCE: Duration = Duration::from_millis(50);
-/// Looking for alerts takes no more than one part in so many of the time.
+/// Looking for alerts takes at most 1/N of the time.
 const SPARING: u32 = 20;
 /// A window is dropped once the later ones add up to this.
 const RECENT_SPAN: Duration = Duration::from_millis(4500);
@@ -96,7 +96,7 @@ impl Top {
         self.deadline.is_some_and(|it| Instant::now() >= it)
     }
 
-    /// Says whether there is something new to show.
+    /// Returns whether there is something new to show.
     fn refresh_if_due(&mut self) -> Result<bool> {
         if Instant::now() < self.due && !self.is_time_up() && !self.watch.has_news() {
             return Ok(false);
@@ -142,7 +142,7 @@ impl Top {
         [self.headline() + "\n"].into_iter().chain(lines).chain(silence).collect()
     }
 
-    /// Gives what is left to say.
+    /// The closing message, if recording has ended by itself.
     fn ending(&self) -> Option<String> {
         (self.watch.processes() == 0).then(|| match self.watch.is_alive() {
             true => format!("process {} is no longer being recorded", self.watch.pid()),
@@ -212,7 +212,7 @@ impl Top {
         frame.render_widget(Paragraph::new(status).style(Style::new().reversed()), foot);
     }
 
-    /// Says whether to go on.
+    /// Returns whether to go on.
     fn obey(&mut self, key: KeyEvent) -> Result<bool> {
         self.view.notice = None;
         let has_control = key.modifiers.contains(KeyModifiers::CONTROL);

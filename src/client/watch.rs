@@ -1,4 +1,4 @@
-//! A process and those that it has started, while they are recorded.
+//! A process and its descendants, while they are recorded.
 
 use std::collections::BTreeSet;
 use std::thread::Builder;
@@ -29,9 +29,9 @@ pub struct WatchOptions {
 
 struct Member {
     line: Channel,
-    /// When it last gave up a window, or began.
+    /// When the last window was fetched, or recording began.
     fetched_at: Instant,
-    /// Its last window has been fetched, or there will be none.
+    /// The process's last window has been fetched, or there will be none.
     is_done: bool,
     has_said_farewell: bool,
 }
@@ -39,7 +39,7 @@ struct Member {
 /// Dropping a watch switches recording off.
 pub struct Watch {
     terms: WatchOptions,
-    /// The first is the one that was asked for.
+    /// The first member is the process that the user named.
     members: Vec<Member>,
     /// Children that have refused.
     passed_over: BTreeSet<u32>,
@@ -48,7 +48,7 @@ pub struct Watch {
     /// How often the processes have forked meanwhile, and how many have joined since the start.
     forks: u64,
     latecomers: u64,
-    /// Whether the first process failed to answer last time, and why.
+    /// Why the first process failed to answer the last fetch, if it did.
     pub silence: Option<String>,
 }
 
@@ -59,7 +59,7 @@ impl Member {
         Ok(Self { line, fetched_at: Instant::now(), is_done: false, has_said_farewell: false })
     }
 
-    /// Gives the phase that it has then reached.
+    /// Returns the phase that the session has reached by then.
     fn wait_while(&mut self, phase: Phase, deadline: Instant) -> Result<Phase> {
         let began = Instant::now();
         loop {
@@ -70,7 +70,7 @@ impl Member {
         }
     }
 
-    /// What cannot be had is noted in `gaps`. An error is one that may pass.
+    /// Work that is lost is noted in `gaps`. An error means that a later fetch may succeed.
     fn fetch(&mut self, fetch: Fetch, gaps: &mut Gaps) -> Result<Option<Window>> {
         let is_last = fetch == Fetch::Last;
         let (pid, outcome) = (self.line.process.pid(), self.line.window(fetch, PATIENCE));
@@ -143,12 +143,12 @@ impl Watch {
         self.members[0].line.process.is_alive() && !self.members[0].has_said_farewell
     }
 
-    /// How many are being recorded.
+    /// How many processes are being recorded.
     pub fn processes(&self) -> usize {
         self.members.iter().filter(|it| !it.is_done).count()
     }
 
-    /// What all the windows so far lack between them.
+    /// The gaps of all the windows so far.
     pub fn gaps(&self) -> Gaps {
         let mut gaps = self.gaps.clone();
         if self.terms.follows_children && self.forks > 0 {
@@ -193,7 +193,7 @@ impl Watch {
         self.members.iter().any(|it| !it.is_done && it.line.farewell.is_some())
     }
 
-    /// Everyone's work since last time, and how long that was.
+    /// The work of all members since the last fetch, and the length of that window.
     pub fn fetch(&mut self, fetch: Fetch) -> Result<(Profile, Duration)> {
         let (mut sum, mut length) = (Merger::default(), None);
         for (at, member) in self.members.iter_mut().enumerate().filter(|(_, it)| !it.is_done) {
@@ -217,7 +217,7 @@ impl Watch {
         Ok((sum.finish(), length.unwrap_or_default()))
     }
 
-    /// What is stuck just now. A dump is mostly waiting, so all are taken at once.
+    /// What is stuck just now. Taking a dump is mostly waiting, so all are taken in parallel.
     pub fn alerts(&mut self) -> Vec<String> {
         let lines = self.members.iter_mut().filter(|it| !it.is_done).map(|it| &mut it.line);
         let dumps: Vec<_> = std::thread::scope(|scope| {
@@ -230,7 +230,7 @@ impl Watch {
 }
 
 impl Drop for Watch {
-    /// A process that does not hear this finds out by itself that we have gone.
+    /// A process that misses this request notices by itself that the client has gone.
     fn drop(&mut self) {
         self.members.retain_mut(|it| {
             !it.has_said_farewell && it.line.phase(Request::End, PATIENCE / 2).is_ok()

@@ -14,12 +14,12 @@ use super::wire::{self, Fetch, Greeting, Reply, Request, Ticket, Window};
 use crate::hook::control::dumping;
 use crate::hook::cpython::remote::{self, Runtime};
 
-/// For each step that depends on the client.
+/// The timeout of each step that depends on the client.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// The same, where the program's exit is waiting.
+/// The same timeout, while the program's exit is waiting.
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
 
-/// Anyone may have bound a socket of that name, so nothing is said before the kernel has vouched for it.
+/// Anyone may have bound a socket of that name, so nothing is sent before the peer's credentials are checked.
 fn greet(ring: Ticket, patience: Duration) -> io::Result<(Connection, Peer)> {
     let stream = Connection::to(&ring.socket_name(), patience)?;
     let peer = stream.peer()?;
@@ -51,7 +51,7 @@ pub fn answer(ring: Ticket, sessions: &ClientSessions) -> io::Result<()> {
     wire::send(&stream, &reply)
 }
 
-/// Sends a client the work that it has yet to fetch.
+/// At exit, sends a client the work that it has yet to fetch.
 pub fn say_farewell(client: u64, sessions: &ClientSessions) -> io::Result<()> {
     let (stream, _) = greet(Ticket { client, serial: Ticket::FAREWELL }, PATIENCE_AT_EXIT)?;
     sessions.window(client, Fetch::Last).map_or(Ok(()), |window| send_window(&stream, window))

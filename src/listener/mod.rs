@@ -6,7 +6,7 @@
 //! ```text
 //! service       starting and stopping, in this process and its forks
 //! conversation  one request and its answer
-//! visits        who is recording from outside, and the helper that switches that on and off
+//! sessions      the clients that are recording, and the helper that switches that on and off
 //! wire          the messages
 //! ```
 

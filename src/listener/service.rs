@@ -32,7 +32,7 @@ pub enum ListenMode {
     WithForks,
     /// Forks listen only if they begin while a client is recording.
     WithoutForks,
-    /// For a client that has got in as a debugger does.
+    /// For a client that has injected the listener, as a debugger would.
     Temporarily,
     Never,
 }
@@ -51,10 +51,11 @@ struct Listener {
     lifetime: AtomicCell<Lifetime>,
     /// When a client last came, or listening began, on the monotonic clock.
     wanted_at: AtomicU64,
-    /// A client signals again if it must wait. A second helper would be left waiting for a request.
+    /// The tickets in hand. A waiting client signals again, and a second helper would wait for a request in
+    /// vain.
     being_answered: Mutex<FxHashSet<u64>>,
     sessions: ClientSessions,
-    /// Whether `sessions` has any. Waiting for its lock would end the thread's dormancy.
+    /// Whether `sessions` may be non-empty. Waiting for its lock would end the thread's dormancy.
     has_sessions: AtomicBool,
     /// This is a forked child that has not started to listen yet.
     is_due: AtomicBool,
@@ -66,7 +67,7 @@ static MODE: AtomicCell<ListenMode> = AtomicCell::new(ListenMode::Temporarily);
 /// How a forked child is to listen, once it shows that it goes on running Python.
 static INHERITED: AtomicCell<Lifetime> = AtomicCell::new(Lifetime::Off);
 
-/// Says whether the process can now be reached.
+/// Returns whether the process can now be reached.
 pub fn listen(py: Python<'_>, mode: ListenMode) -> PyResult<bool> {
     let Some(_control) = engine().control(py) else { return Ok(false) };
     if mode != ListenMode::Temporarily {
@@ -91,7 +92,7 @@ pub fn listen(py: Python<'_>, mode: ListenMode) -> PyResult<bool> {
     Ok(lifetime != Lifetime::Off && background().presence() != Presence::Gone)
 }
 
-/// For `atexit`. It may be called again. A dump can still be had afterwards.
+/// For `atexit`. May be called again. Dumps still work afterwards.
 pub fn at_exit(py: Python<'_>) {
     let Some(Listener { sessions, .. }) = LISTENER.get() else { return };
     // A program may run its exit functions itself, and go on.
@@ -129,7 +130,7 @@ impl Listener {
         };
         let helpers = &background().helpers;
         if !helpers.start(converse) {
-            // A process that can start no thread is still answered for, one client at a time.
+            // If no helper can be started, the background thread answers, one client at a time.
             if helpers.are_idle() {
                 converse();
             }
@@ -180,8 +181,8 @@ impl Service for Listening {
 
     fn before_fork(&self) {
         let Listener { lifetime, sessions, is_due, .. } = listener();
-        // Python does not clear such a child of other threads, so it would wait for our helper to
-        // take the GIL, or to give it up.
+        // In a child that C code has forked, Python keeps the other threads' states. So the child would wait
+        // for our helper to take the GIL, or to give it up.
         if Forking::now() == Forking::Unannounced && sessions.hold() {
             others::detached_in_fork(|| sessions.wait_for_switch());
         }

@@ -1,7 +1,7 @@
-//! Each client that records, from its first request until it leaves, dies or falls silent.
+//! A session for each client that records, from its first request until it leaves, dies or falls silent.
 //!
-//! Switching needs the GIL, which may be long in coming. So requests only say what is wanted, and one
-//! helper brings recording into line with that.
+//! Switching recording on or off needs the GIL, which may be long in coming. So a request only queues a
+//! `Step`, and one helper thread carries the steps out.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -24,7 +24,7 @@ use crate::hook::cpython::others;
 use crate::hook::cpython::remote::Wait;
 
 const MOST_SESSIONS: usize = 16;
-/// A client that is silent for so long no longer slows the program down, and then is forgotten.
+/// A silent client's recording is stopped after the first time, and its session dropped after the second.
 const LAPSE_AFTER: Duration = Duration::from_secs(10);
 const FORGET_AFTER: Duration = Duration::from_secs(600);
 
@@ -36,7 +36,7 @@ enum Step {
 }
 
 impl Step {
-    /// Gives the remote subscriber that there is afterwards.
+    /// Returns the session's remote subscriber after the step.
     fn carry_out(self, py: Python<'_>) -> Fallible<Option<SubscriberId>> {
         match self {
             Self::Admit { is_light } => admit(py, is_light).map(Some),
@@ -47,7 +47,7 @@ impl Step {
 }
 
 struct ClientSession {
-    /// Zero if it cannot be seen from here.
+    /// The client's pid, or zero if the client is outside this process's container.
     pid: u32,
     phase: Phase,
     subscriber: Option<SubscriberId>,
@@ -62,7 +62,7 @@ struct ClientSession {
 
 #[derive(Default)]
 pub struct ClientSessions {
-    /// By client.
+    /// By `Ticket::client`.
     all: Mutex<FxHashMap<u64, ClientSession>>,
     is_switching: AtomicBool,
     /// How many threads are between [`Self::hold`] and [`Self::release`].
@@ -92,7 +92,8 @@ impl ClientSession {
 }
 
 impl ClientSessions {
-    /// For a child that C code has forked, which has its parent's remote subscribers and none of their clients.
+    /// For a child that C code has forked: ends the remote subscribers that it inherited without their
+    /// clients.
     pub fn end_inherited(&self) {
         for subscriber in remote::all() {
             let mut session = ClientSession::new(0, Step::SeeOut(subscriber));
@@ -125,7 +126,7 @@ impl ClientSessions {
         all.entry(client).or_insert_with(new).phase.clone()
     }
 
-    /// It also counts as a sign of life.
+    /// Also counts as hearing from the client.
     pub fn phase(&self, client: u64) -> Phase {
         self.all.lock().get_mut(&client).map_or(Phase::Over, |session| {
             session.heard_at = Instant::now();
@@ -144,13 +145,13 @@ impl ClientSessions {
         all.values_mut().filter(|it| it.phase != Phase::Ending).for_each(ClientSession::end);
     }
 
-    /// Those that have work to be fetched.
+    /// The clients that have work to fetch.
     pub fn clients(&self) -> Vec<u64> {
         let all = self.all.lock();
         all.iter().filter(|(_, it)| it.phase == Phase::Recording).map(|it| *it.0).collect()
     }
 
-    /// `None` unless it has begun and has not ended.
+    /// `None` unless the client's recording has begun and its session has not ended.
     pub fn window(&self, client: u64, fetch: Fetch) -> Option<Result<Window>> {
         let mut all = self.all.lock();
         let is_fetchable = |phase: &Phase| matches!(phase, Phase::Recording | Phase::Lapsed);
@@ -171,7 +172,7 @@ impl ClientSessions {
         Some(profile.map(|profile| Window { profile, length, has_lapsed, forks }))
     }
 
-    /// Deals with clients that have gone, and has whatever is wanted done.
+    /// Ends the sessions of clients that have gone, and starts the switching helper if any step is queued.
     pub fn tend(&'static self, helpers: &'static Helpers) {
         let mut all = self.all.lock();
         if !self.is_open() {
@@ -208,7 +209,8 @@ impl ClientSessions {
         self.is_switching.store(false, SeqCst);
     }
 
-    /// The client hears of it only once this thread has left Python.
+    /// The session's phase changes only once this thread has left Python. Returns `None` if the helper should
+    /// end.
     fn take_a_step(&self) -> Option<()> {
         if !self.is_open() || self.all.lock().values().all(|it| it.step.is_none()) {
             return None;
@@ -219,7 +221,7 @@ impl ClientSessions {
             if self.holds.load(SeqCst) > 0 {
                 return;
             }
-            // Only now, since a client may have left during the wait for the GIL.
+            // The step is chosen only now, since a client may have left during the wait for the GIL.
             let next = self.all.lock().iter_mut().find_map(|(&id, it)| Some((id, it.step.take()?)));
             done = next.filter(|_| self.is_open()).map(|(client, step)| {
                 let outcome = step.carry_out(py).map_err(|error| error.0.value(py).to_string());
@@ -257,7 +259,7 @@ impl ClientSessions {
         self.release();
     }
 
-    /// No switch begins until [`Self::release`]. Says whether one is under way.
+    /// No switch begins until [`Self::release`]. Returns whether one is under way.
     pub fn hold(&self) -> bool {
         // Under the lock, so that no helper is between its check and its start.
         let _all = self.all.lock();

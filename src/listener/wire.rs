@@ -10,17 +10,17 @@ use serde::{Deserialize, Serialize};
 use yrs_model::Profile;
 use yrs_views::dump::{Records, RemoteSnapshot};
 
-/// It changes with any of these types, and is the first thing said.
+/// Raise this when any of these types changes. It is the first value sent.
 pub const VERSION: u32 = 2;
 pub const LONGEST_REQUEST: u64 = 64;
 pub const LONGEST_REPLY: u64 = 1 << 32;
 
-/// The number that comes with a ring.
+/// The number that comes with a wake signal.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Ticket {
-    /// Random. It names the client's socket, and its visit.
+    /// A random number that names the client's socket and its session.
     pub client: u64,
-    /// Tells the answer to this ring from a late one to an earlier ring.
+    /// Tells the answer to this request from a late answer to an earlier one.
     pub serial: u16,
 }
 
@@ -55,7 +55,7 @@ pub enum Request {
     Records {
         with_suspended: bool,
     },
-    /// Begins a visit, unless there is one.
+    /// Begins a client session, unless there is one.
     Begin {
         is_light: bool,
     },
@@ -67,11 +67,11 @@ pub enum Request {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fetch {
-    /// The work of a request that has no route yet comes later, with its tag.
+    /// The work of a web request that has no route yet is left for a later window, where it has its tag.
     Routed,
-    /// It comes now, untagged.
+    /// Such work is included now, untagged.
     All,
-    /// So it does, and the open calls are counted as such.
+    /// As `All`, and calls that are still open are counted as open.
     Last,
 }
 

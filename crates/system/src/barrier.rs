@@ -1,6 +1,6 @@
-//! A memory barrier on every thread of the process, paid for by the one that asks.
+//! A memory barrier on every thread of the process, paid for by the calling thread.
 
-/// Says whether the system has such a barrier, and has now issued one.
+/// Returns whether the system has such a barrier, and has now issued one.
 #[cfg(target_os = "linux")]
 pub fn on_every_thread() -> bool {
     use rustix::thread::{MembarrierCommand, membarrier};

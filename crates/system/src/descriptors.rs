@@ -1,14 +1,14 @@
 //! A descriptor table for our background work, apart from the program's.
 //!
 //! The program may use up its descriptors, count on their numbers, or close them all and open others.
-//! So ours are elsewhere. But a table belongs to a thread, and a tool that hooks `malloc` expects its
+//! So ours are in another table. But a table belongs to a thread, and a tool that hooks `malloc` expects its
 //! own descriptors on every thread that allocates. So one thread has the table and never allocates,
 //! and the others hand it their system calls.
 //!
-//! The kernel fills a new table with copies, which keep the program's closed sockets open until they
-//! are closed too. So the table lasts as long as our standing threads, and is made again only when
-//! they restart, as after `os.fork`.
-//! Only Linux can make one. Elsewhere, and outside [`apart`], each thread makes its own calls.
+//! The kernel fills a new table with copies, which keep the program's closed sockets open until the copies
+//! are closed too. So the table lasts as long as the background thread, and is made again only when that
+//! restarts, as after `os.fork`. Only Linux can make a table. Elsewhere, and outside [`apart`], each thread
+//! makes its own calls.
 
 use std::cell::Cell;
 use std::io;
@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use crate::threads::{self, Bare};
 
-/// It has room for the thread-locals of the program's libraries too, which glibc puts there.
+/// Includes room for the thread-locals of the program's libraries, which glibc puts on the stack.
 const STACK_BYTES: usize = 1 << 20;
 
 type Job = &'static mut (dyn FnMut() + Send);
@@ -39,8 +39,8 @@ enum Mail {
 
 #[derive(Default)]
 struct Server {
-    /// The process that made it. A forked child lacks the thread, and may inherit the locks held, so
-    /// it makes a new one.
+    /// The process that made this server. A forked child lacks the thread, and may inherit the locks held, so
+    /// it makes a new server.
     pid: u32,
     /// How many [`Table`]s there are, and the thread while there are any.
     users: Mutex<(usize, Option<Bare>)>,
@@ -127,7 +127,7 @@ impl Server {
     }
 }
 
-/// Leaves the calling thread with no descriptors, and says whether it could.
+/// Leaves the calling thread with no descriptors, and returns whether it could.
 fn begin_empty_table() -> bool {
     #[cfg(target_os = "linux")]
     // SAFETY: descriptors are closed only once the table is this thread's, which uses none of them.
@@ -156,7 +156,7 @@ fn begin_empty_table() -> bool {
 pub struct Table(Option<&'static Server>);
 
 impl Table {
-    /// Ours, or the program's if no other can be had.
+    /// Our own table, or the program's if no other can be made.
     pub fn private() -> Self {
         // A thread that a signal stopped with the lock held would keep the last save from its files.
         threads::without_signals(|| {
@@ -168,7 +168,7 @@ impl Table {
         })
     }
 
-    /// The one that the calling thread's new files belong in.
+    /// The table that the calling thread's new files belong in.
     pub fn current() -> Self {
         Self(CURRENT.get().inspect(|server| lock(&server.users).0 += 1))
     }

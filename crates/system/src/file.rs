@@ -11,7 +11,7 @@ use crate::descriptors::{Table, retry_while};
 
 /// `T` owns a descriptor, and must neither allocate nor free.
 pub struct Opened<T: Send + Sync> {
-    /// It is taken only to be dropped.
+    /// `None` only while being dropped.
     owner: Option<T>,
     table: Table,
 }
@@ -21,13 +21,13 @@ pub type File = Opened<fs::File>;
 #[derive(Clone, Copy)]
 pub enum Mode {
     Read,
-    /// To write to what is there.
+    /// The file must exist.
     Write,
-    /// The same, for a device or a pipe. The caller waits for a reader, and the table's thread never.
+    /// As `Write`, for a device or a pipe. The caller waits for a reader; the table's thread never does.
     Stream,
-    /// As `Write`, and it is made if it is not there.
+    /// As `Write`, but creates a missing file.
     Create,
-    /// It must not be there. The permissions are those that the umask leaves of these.
+    /// The file must not exist. It gets these permissions, less the umask.
     CreateNew(u16),
 }
 

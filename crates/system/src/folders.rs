@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags, RawDir};
 /// A handler may be on a small stack of the program's, so it reads few numbers at a time.
 const BYTES_FOR_NUMBERS: usize = 256;
 
-/// Visits the names of the next entries that fit in `BYTES`, and says whether there were any.
+/// Visits the names of the next entries that fit in `BYTES`, and returns whether there were any.
 pub fn next_batch<const BYTES: usize>(
     folder: impl AsFd,
     mut visit: impl FnMut(&CStr),

@@ -32,7 +32,7 @@ impl Slot {
 }
 
 pub struct Imports {
-    /// For each name that was asked for.
+    /// The slots for each name that was asked for.
     pub slots: Vec<Vec<Slot>>,
     /// A slot that points in here has yet to be bound.
     pub own_addresses: Range<usize>,
@@ -102,7 +102,7 @@ pub(super) unsafe fn of_other_objects() -> Vec<Slot> {
     slots
 }
 
-/// Changes all of them or none.
+/// Writes all of the slots or none.
 ///
 /// # Safety
 /// Each value must be the address of a function that can stand in for the slot's.

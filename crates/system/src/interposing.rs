@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicUsize;
 
 use crate::imports::{self, Slot};
 
-/// Gives `None` if some callers may still reach a real function.
+/// Returns `None` if some callers may still reach a real function.
 ///
 /// # Safety
 /// Each address must be that of a function that can stand in for the named one, and for its aliases.

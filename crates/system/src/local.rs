@@ -1,9 +1,9 @@
 //! Thread-local values that need dropping.
 //!
-//! Rust's own take glibc's loader lock at their first use on a thread. With the GIL or its mutex held,
-//! that deadlocks with a library whose constructor runs Python.
+//! Rust's own thread-locals take glibc's loader lock at their first use on a thread. With the GIL or its
+//! mutex held, that deadlocks with a library whose constructor runs Python.
 
-/// Declares a static whose `try_with` gives each thread its own, starting from the default.
+/// Declares a static whose `try_with` gives each thread its own value, starting from the default.
 #[macro_export]
 macro_rules! local {
     ($(#[$doc:meta])* static $name:ident: $Type:ty;) => {
@@ -58,7 +58,7 @@ mod unix {
             }
         }
 
-        /// It takes no lock, which a fork could leave held. The loser of a race leaks its key.
+        /// Takes no lock, which a fork could leave held. The loser of a race leaks its key.
         #[cold]
         fn create_key(&self) -> io::Result<usize> {
             unsafe extern "C" fn free<T>(value: *mut c_void) {

@@ -114,7 +114,7 @@ pub mod streams {
 
     pub type Identity = (u64, u64);
 
-    /// It writes only to a handle of its own, which no descriptor leads to.
+    /// Writes only to a handle of its own, which no descriptor leads to.
     pub struct Stream {
         number: Option<c_int>,
         copy: OnceLock<File>,

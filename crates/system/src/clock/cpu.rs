@@ -11,7 +11,7 @@ use super::instant::monotonic;
 pub use platform::CpuClock;
 
 impl CpuClock {
-    /// Whether it moves in ticks, as under gVisor. The first call watches it for a moment.
+    /// Whether the clock moves in ticks, as under gVisor. The first call watches it for a moment.
     pub fn is_coarse() -> bool {
         const WATCH_NS: u64 = 20_000;
         static ANSWER: AtomicU8 = AtomicU8::new(u8::MAX);
@@ -40,7 +40,7 @@ impl Blockings {
         Self { owner: std::thread::current().id(), count: count_blockings() }
     }
 
-    /// Since this was last asked, or else if that cannot be known.
+    /// Whether the thread has blocked since the last call. True if that cannot be known.
     pub fn have_risen(&mut self) -> bool {
         if self.owner != std::thread::current().id() {
             return true;
@@ -87,7 +87,7 @@ mod platform {
             Self((status == 0).then_some(id))
         }
 
-        /// By the kernel's id. The C library's way would need the thread to be alive.
+        /// `thread` is the kernel's id. `pthread_getcpuclockid` would need the thread to be alive.
         #[cfg(can_listen)]
         pub fn for_thread(thread: u32) -> Self {
             const OF_ONE_THREADS_RUNNING: libc::clockid_t = 6;

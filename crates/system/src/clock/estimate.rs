@@ -12,7 +12,7 @@ use super::Stamp;
 const SHORT_GAP_NS: u64 = 15_000;
 const SYNC_INTERVAL_NS: u64 = 1_000_000;
 const LONGEST_TICK_NS: u64 = 20_000_000;
-/// Asking makes the kernel notice that a thread's turn is over, so a longer answer was preempted.
+/// Reading the CPU clock makes the kernel notice that a time slice is over, so a longer read was preempted.
 const LONGEST_ASKING_NS: u64 = 50_000;
 
 /// A gap between two readings, in which the thread may have been off the CPU.
@@ -22,7 +22,7 @@ pub struct Wait {
     pub until: Stamp,
     /// Whether the kernel was asked at its end.
     pub is_measured: bool,
-    /// More time off the CPU that was found, for which the gap had no room. The next ones get it.
+    /// Further off-CPU time that was found and did not fit in this gap. The next gaps are charged with it.
     pub owed: u64,
 }
 
@@ -40,7 +40,7 @@ impl Wait {
 #[derive(Clone, Copy)]
 pub struct Reading {
     pub now: Stamp,
-    /// `None` unless the CPU clock is coarse. Then, whether it may have blocked since the last one.
+    /// Whether the thread may have blocked since the last reading. `None` unless the CPU clock is coarse.
     pub has_blocked: Option<bool>,
 }
 
@@ -52,7 +52,7 @@ impl From<Stamp> for Reading {
 
 pub struct CpuEstimate {
     last: Stamp,
-    /// Until this wall time a short gap needs no further thought.
+    /// Until this wall time, a short gap simply counts as CPU time.
     trusted_until: u64,
     sync_due: u64,
     /// CPU time reported beyond the kernel's value, which the next gaps pay back.
@@ -137,7 +137,8 @@ impl CpuEstimate {
             if let asking @ ..=LONGEST_ASKING_NS = reading.now.wall.saturating_sub(wall) {
                 self.asking = asking;
             }
-            // A short gap keeps its price even where it took less, which evens out. A long one need not.
+            // For long gaps, cap the estimated overhead at the measured CPU time. For short ones the errors
+            // even out.
             let overhead = (overhead - self.last.overhead + self.asking).min(busy);
             self.last += Stamp { wall: gap, cpu: busy, overhead };
             self.sync_due = self.last.wall + SYNC_INTERVAL_NS;

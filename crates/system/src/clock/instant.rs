@@ -1,4 +1,4 @@
-//! The system's clocks, read past the C library. A tool such as libfaketime may have frozen its
+//! The system's clocks, read without the C library. A tool such as libfaketime may have frozen that library's
 //! clocks, and our waits must still end and our times still be real.
 
 use std::ops::{Add, Sub};
@@ -32,7 +32,7 @@ fn read(clock: rustix::time::ClockId) -> u64 {
     (time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64)
 }
 
-/// As the standard library's, which `clippy.toml` forbids, but on [`monotonic`].
+/// Like `std::time::Instant`, which `clippy.toml` forbids, but on [`monotonic`].
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Instant(Duration);
 
@@ -54,7 +54,7 @@ impl Add<Duration> for Instant {
     }
 }
 
-/// Zero if the other is later.
+/// Saturates at zero.
 impl Sub for Instant {
     type Output = Duration;
 

@@ -21,19 +21,19 @@ pub enum OverheadKind {
 const KINDS: usize = OverheadKind::Switching as usize + 1;
 /// A sample that takes longer has been interrupted, or has met something that is seldom done.
 const LONGEST_SAMPLE_NS: f32 = 2_000.0;
-/// A chore's cost is about the mean of this many of its latest samples.
+/// An overhead kind's cost is about the mean of this many of its latest samples.
 const SAMPLES_KEPT: u32 = 32;
 
 #[derive(Clone, Copy, Default)]
 struct Rate {
     cost: u32,
-    /// How many times it will be done before the next sample.
+    /// How many more times the work is done before the next sample.
     untimed: u32,
     samples: u32,
     mean: f32,
 }
 
-/// Where a timing began. It is on a clock that stands still for whatever is charged meanwhile.
+/// Where a timing began, on a clock that leaves out whatever is charged meanwhile.
 #[derive(Clone, Copy)]
 pub struct Mark(u64);
 
@@ -43,7 +43,7 @@ pub struct Meter {
     spent: u64,
     event_price: u64,
     rates: [Rate; KINDS],
-    /// Without one nothing is timed.
+    /// Without a clock nothing is timed.
     clock: Option<WallClock>,
 }
 
@@ -52,19 +52,19 @@ impl Meter {
         (self.event_price, self.clock) = (event_price, clock);
     }
 
-    /// Gives all that has been spent.
+    /// Returns the total charged so far.
     #[inline(always)]
     pub fn charge_event(&mut self) -> u64 {
         self.spent += self.event_price;
         self.spent
     }
 
-    /// The kernel's clock has shown what there was room for.
+    /// Replaces the total with the one that was capped by the kernel's CPU clock.
     pub fn correct(&mut self, spent: u64) {
         self.spent = spent;
     }
 
-    /// Charges all the time since then.
+    /// Charges all the time since the wall clock read `wall`.
     pub fn charge_since(&mut self, wall: u64) {
         self.spent += self.clock.map_or(0, |clock| clock.now().saturating_sub(wall));
     }
@@ -82,7 +82,7 @@ impl Meter {
         self.mark().map_or(0, |Mark(now)| now.wrapping_sub(began) as i64)
     }
 
-    /// Follow it with [`Self::end`].
+    /// For work that is sampled. Follow it with [`Self::end`].
     #[inline(always)]
     pub fn begin(&mut self, kind: OverheadKind) -> Option<Mark> {
         let (untimed, is_due) = self.rates[kind as usize].untimed.overflowing_sub(1);

@@ -11,7 +11,7 @@ pub trait Clocks {
     /// Costly. `None` once the thread is gone.
     fn cpu(&self) -> Option<u64>;
 
-    /// Sets the wall clock right, and says so, if it has jumped.
+    /// Corrects the wall clock if it has jumped, and returns whether it had.
     fn mend_wall(&mut self) -> bool {
         false
     }
@@ -61,8 +61,8 @@ impl Clocks for SystemClocks {
     }
 }
 
-/// Any thread may read it. Neither clock goes backwards, and CPU time never advances by more than
-/// wall time.
+/// One thread's clocks, which any thread may read. Neither goes backwards, and CPU time never advances by
+/// more than wall time.
 pub struct ThreadClock<C> {
     clocks: C,
     estimate: CpuEstimate,
@@ -74,8 +74,8 @@ impl<C: Clocks> ThreadClock<C> {
         Self { clocks, estimate: CpuEstimate::new(start) }
     }
 
-    /// `on_wait` hears if the thread may have been off the CPU since the previous reading. It says
-    /// whether it must hear of the next gap in any case. `overhead` is all that has been charged so far.
+    /// `on_wait` is called if the thread may have been off the CPU since the previous reading. It returns
+    /// whether the next gap must be reported in any case. `overhead` is all that has been charged so far.
     #[inline(always)]
     pub fn now(&mut self, overhead: u64, on_wait: impl FnOnce(Wait) -> bool) -> Stamp {
         let wall = self.clocks.wall();

@@ -42,11 +42,11 @@ impl WallClock {
     }
 }
 
-/// A wall clock that is held against the monotonic one, since the counter restarts after a suspend
-/// and jumps when a snapshot is restored.
+/// A wall clock that is checked against the monotonic clock, since the counter restarts after a suspend and
+/// jumps when a snapshot is restored.
 pub struct CheckedClock {
     clock: WallClock,
-    /// Both, when they were last compared.
+    /// Both clocks' readings when they were last compared.
     compared: Comparison,
 }
 
@@ -79,7 +79,7 @@ impl CheckedClock {
         self.clock.now()
     }
 
-    /// Says whether it had jumped.
+    /// Corrects a jump of the counter, and returns whether there was one.
     pub fn mend(&mut self) -> bool {
         if self.clock.scale == 0 {
             return false;
@@ -92,7 +92,7 @@ impl CheckedClock {
             |offset| counted.wrapping_add(offset).abs_diff(right) < LEAST_JUMP_NS + elapsed / 1000;
         let has_jumped = !fits(self.clock.offset);
         if has_jumped {
-            // The first thread to notice settles it for all, so that their times still compare.
+            // The first thread to notice sets the offset for all, so that their times stay comparable.
             let settled = Some(OFFSET.load(Relaxed)).filter(|&offset| fits(offset));
             self.clock.offset = settled.unwrap_or(right.wrapping_sub(counted));
             OFFSET.store(self.clock.offset, Relaxed);

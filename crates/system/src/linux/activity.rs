@@ -25,7 +25,8 @@ pub enum Activity {
     Blocked,
 }
 
-/// A thread that has the same one twice, and is not running, has been blocked all the while.
+/// A sample of a thread's state. A thread that gives two equal ones, and is not running, was blocked
+/// throughout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Standing {
     pub activity: Activity,
@@ -97,7 +98,7 @@ impl Activity {
         const UNTIL_A_MOMENT: i32 = libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG;
         let [address, operation, _, timeout, ..] = arguments.map(|it| it as usize);
         let is_private_wait = operation as i32 & !libc::FUTEX_CLOCK_REALTIME == UNTIL_A_MOMENT;
-        // glibc's is a value, which is zero while anyone waits, and then a count of waiters.
+        // glibc's semaphore is a value, which is zero while anyone waits, and then a count of waiters.
         let has_waiters = |word: usize| word as u32 == 0 && (1..1 << 20).contains(&(word >> 32));
         let is_semaphore = || memory.word(address).is_some_and(has_waiters);
         // A timed wait that a debugger has stopped goes on under another number.

@@ -59,8 +59,8 @@ impl Receivers {
         Self { process, threads, signal }
     }
 
-    /// Waits for as long as the signal is on its way to our handler, which then stops the caller. One
-    /// that is blocked, or that a `sigwait` has taken, is not.
+    /// Waits while the signal is on its way to our handler, which then stops the caller. Does not wait for a
+    /// signal that is blocked, or that a `sigwait` has taken.
     pub fn wait(&self) {
         let is_about_to_handle = |status: Status| {
             let (blocked, signal) = (mask(&status, "SigBlk"), bit(self.signal));

@@ -16,7 +16,7 @@ impl Memory {
         Self(pid)
     }
 
-    /// It serves for as long as the calling thread lives.
+    /// The calling process's memory. The result is valid for as long as the calling thread lives.
     pub fn own() -> Self {
         Self(threads::id())
     }
@@ -35,7 +35,7 @@ impl Memory {
         }
     }
 
-    /// It is slower, but a container's seccomp filter cannot forbid it.
+    /// Slower than `process_vm_readv`, but a container's seccomp filter cannot forbid it.
     fn read_as_file(self, address: usize, buffer: &mut [u8]) -> io::Result<()> {
         let path = format!("/proc/{}/mem", self.0);
         // A path so short is opened without allocating.

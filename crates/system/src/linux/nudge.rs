@@ -1,17 +1,17 @@
 //! Makes a waiting call of Python's return as it does after a signal, without there being one.
 //!
-//! Python then sees to whatever is pending, and makes the call again.
+//! Python then runs its pending calls, and repeats the system call.
 
 use procfs::process::Syscall;
 
 use super::activity::{Activity, WAITING_CALLS};
 use super::process::{Mapping, Process};
 
-/// A call returns to its maker's code within so many words of the top of the stack.
+/// The return address into the calling code lies within this many words of the top of the stack.
 const NEAR_WORDS: usize = 64;
 
-/// Does nothing unless the first thread is waiting, in a call from code that `is_pythons` picks.
-/// Gives what it was waiting in.
+/// Interrupts the first thread if it is waiting in a call from code that `is_pythons` accepts. Returns what
+/// it was waiting in.
 pub fn first_thread(process: &Process, is_pythons: impl Fn(&Mapping) -> bool) -> Option<Activity> {
     let call = process.system_call(process.pid())?;
     let Syscall::Blocked { syscall_number, argument_registers, stack_pointer, .. } = call else {

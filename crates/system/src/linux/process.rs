@@ -28,20 +28,20 @@ pub struct Process {
 
 /// A part of a file that a process has in its memory.
 pub struct Mapping {
-    /// What it was when it was loaded. It may since have been replaced.
+    /// The path at the time of loading. The file may since have been replaced.
     pub path: PathBuf,
     pub addresses: Range<usize>,
     pub offset: u64,
     pub is_code: bool,
 }
 
-/// From the kernel's name for a file, which says if that has been deleted.
+/// Strips the suffix that the kernel adds to the name of a deleted file.
 fn path_from(name: &[u8]) -> PathBuf {
     OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)).into()
 }
 
 impl Mapping {
-    /// A line of `maps`. The library's reader refuses a path that is not UTF-8.
+    /// A line of `maps`. procfs refuses a path that is not UTF-8.
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut text = || str::from_utf8(fields.next()?).ok();
@@ -67,7 +67,7 @@ impl Mapping {
     }
 }
 
-/// A `status` file. The library's reader refuses a name that the kernel has cut in mid-character.
+/// A `status` file. procfs refuses a name that the kernel has cut in mid-character.
 pub struct Status(String);
 
 impl Status {
@@ -99,7 +99,7 @@ impl Process {
         Ok(Self { living_thread, memory: Memory::of(living_thread), ..process })
     }
 
-    /// It serves for as long as the calling thread lives.
+    /// The calling process. The result is valid for as long as the calling thread lives.
     pub fn own() -> io::Result<Self> {
         Self::in_folder("/proc/self", std::process::id(), crate::threads::id())
     }
@@ -125,7 +125,7 @@ impl Process {
         self.parsed(thread, "stat")
     }
 
-    /// The first thread's.
+    /// The status of the first thread.
     pub fn status(&self) -> Option<Status> {
         self.thread_status(self.pid)
     }
@@ -180,7 +180,7 @@ impl Process {
         words.map(|it| OsStr::from_bytes(it).into()).collect()
     }
 
-    /// In the environment that it was started with.
+    /// Looks in the environment that the process was started with.
     pub fn variable(&self, name: &str) -> Option<OsString> {
         let bytes = self.read(self.living_thread, "environ").ok()?;
         let mut entries = bytes.split(|&byte| byte == 0);
@@ -197,7 +197,7 @@ impl Process {
         Ok(bytes.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect())
     }
 
-    /// Its limit on open files, and how many more it can open.
+    /// The process's limit on open files, and how many more it can open.
     pub fn room_for_descriptors(&self) -> Option<(u32, u32)> {
         let limits: Limits = self.parsed(self.living_thread, "limits")?;
         let LimitValue::Value(limit) = limits.max_open_files.soft_limit else { return None };
@@ -206,7 +206,7 @@ impl Process {
         Some((limit, limit - open.iter().filter(|&&it| it < limit).count() as u32))
     }
 
-    /// Whether it is known to have another one of this kind than the calling process, such as `net`.
+    /// Whether its namespace of this kind, such as `net`, is known to differ from the calling process's.
     pub fn has_other_namespace(&self, kind: &str) -> bool {
         let ours = std::fs::read_link(format!("/proc/self/ns/{kind}")).ok();
         let theirs = self.link(&format!("ns/{kind}")).ok();
@@ -234,7 +234,7 @@ impl Process {
         ids
     }
 
-    /// Each one's id here, by the id that it knows itself by.
+    /// Maps each thread's id inside its container to its id here.
     pub fn threads(&self) -> FxHashMap<u32, u32> {
         let ids = |id| Some((self.thread_status(id)?.inner_id()?, id));
         self.thread_ids().into_iter().filter_map(ids).collect()
@@ -245,7 +245,7 @@ impl Process {
         thread != self.pid && name.trim_ascii_end() == wake_signal::THREAD_NAME.to_bytes()
     }
 
-    /// The thread that waits for a ring.
+    /// The thread that waits for the wake signal.
     pub fn wake_signal(&self) -> Option<u32> {
         self.thread_ids().into_iter().find(|&thread| self.is_listener(thread))
     }
@@ -264,7 +264,7 @@ impl Process {
     }
 }
 
-/// Whether it is gone, or only waits for its parent to ask. It opens no descriptor.
+/// Whether the process is gone or is a zombie. Opens no descriptor.
 pub fn has_ended(pid: u32) -> bool {
     if let Err(error) = try_signal(pid) {
         return error == rustix::io::Errno::SRCH;

@@ -1,4 +1,4 @@
-//! Local sockets whose names are no files, and vanish with them.
+//! Unix sockets in the abstract namespace, which leave no file behind.
 
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
@@ -17,7 +17,7 @@ pub fn bind(name: &str) -> io::Result<UnixListener> {
     socket.set_nonblocking(true).map(|()| socket)
 }
 
-/// `None` if nobody has come in that time, or a signal has.
+/// `None` on a timeout or a signal.
 pub fn accept(socket: &UnixListener, timeout: Duration) -> Option<UnixStream> {
     let _ = poll(&mut [PollFd::new(socket, PollFlags::IN)], timeout.try_into().ok().as_ref());
     socket.accept().ok().map(|(stream, _)| stream)
@@ -26,7 +26,7 @@ pub fn accept(socket: &UnixListener, timeout: Duration) -> Option<UnixStream> {
 /// A stream that waits outside its descriptor table, so that a stalled peer holds nobody else up.
 pub struct Connection {
     stream: Opened<UnixStream>,
-    /// For each call.
+    /// The timeout of each call.
     patience: Duration,
 }
 
@@ -77,10 +77,10 @@ impl Write for &Connection {
     }
 }
 
-/// Who is at the other end, by the kernel's word.
+/// The credentials of a socket's other end, from the kernel.
 #[derive(Clone, Copy)]
 pub struct Peer {
-    /// Zero if it is outside this process's container.
+    /// Zero if the peer is outside this process's container.
     pub pid: u32,
     user: u32,
 }
@@ -97,7 +97,7 @@ impl Peer {
         }
     }
 
-    /// Whether it is root, or this process could do nothing that its user cannot.
+    /// Whether the peer is root, or its user is this process's real, effective and saved user.
     pub fn is_trusted(self) -> bool {
         let mut ours = [u32::MAX; 3];
         let [real, effective, saved] = &mut ours;

@@ -1,7 +1,7 @@
 //! Wakes one thread of a process, and hands it a number.
 //!
-//! It is a signal to that thread alone, which blocks it and waits for it. So it needs no handler, file
-//! or descriptor, and the kernel lets only the same user or root ring.
+//! The signal goes to that thread alone, which blocks it and waits for it. So it needs no handler, file or
+//! descriptor, and the kernel lets only the same user or root send it.
 
 use std::ffi::{CStr, c_int};
 use std::io;
@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use crate::signals::set_of;
 
-/// What the thread that waits must be called.
+/// The name by which clients find the waiting thread.
 pub const THREAD_NAME: &CStr = c"yrs:doorbell";
 /// Near the top of the real-time signals, and below those that Valgrind and Java take.
 const SIGNAL: c_int = 61;
-/// In the field for an error, it tells a ring from the program's own use of the signal.
+/// Sent in `si_errno`, to tell a wake signal from the program's own use of the signal.
 const MARK: c_int = 0x0079_7273;
 
 /// The kernel's record of a queued signal.
@@ -40,7 +40,7 @@ pub fn ring(pid: u32, thread: u32, value: u64) -> io::Result<()> {
     }
 }
 
-/// The calling thread must have the signal blocked. It may return early.
+/// Returns the number that was sent. The calling thread must have the signal blocked. May return early.
 pub fn wait(timeout: Duration) -> Option<u64> {
     let (tv_sec, tv_nsec) = (timeout.as_secs().min(86_400) as _, timeout.subsec_nanos().into());
     let (timeout, mut queued) = (libc::timespec { tv_sec, tv_nsec }, Queued::default());

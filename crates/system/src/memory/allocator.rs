@@ -26,7 +26,7 @@ thread_local! {
     static RETURNS_PAGES: Cell<bool> = const { Cell::new(false) };
 }
 
-/// For short-lived threads of ours. The C library gives each one of many arenas, and every arena would
+/// For short-lived threads of ours. The C library gives each thread one of many arenas, and every arena would
 /// keep the large blocks that were freed in it.
 pub fn return_freed_pages() {
     RETURNS_PAGES.set(true);

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 struct Version {
     /// Where it is mounted, below the root.
     mount: &'static str,
-    /// Among those on its line of /proc/self/cgroup.
+    /// The controller that identifies this version's line of /proc/self/cgroup.
     controller: &'static str,
     limit: &'static str,
     usage: &'static str,
@@ -35,14 +35,14 @@ const VERSIONS: [Version; 2] = [
     },
 ];
 
-/// Version 1 writes a number near 2^63 for none.
+/// Version 1 writes a number near 2^63 for no limit.
 const NO_LIMIT: u64 = 1 << 60;
 
 /// How much we can hold in all, as far as is known.
 static CEILING: AtomicUsize = AtomicUsize::new(usize::MAX);
 
-/// How many more bytes we can use, if we hold so many. The last limit that was found stands if none
-/// is now, since a process that has used up its descriptors cannot read it.
+/// How many more bytes we can use, given that we hold `held`. The last limit that was found stands if none is
+/// found now, since a process that has used up its descriptors cannot read the files.
 pub fn room(held: usize) -> usize {
     if cfg!(target_os = "linux")
         && let Some(room) = room_under(Path::new("/"))

@@ -41,7 +41,7 @@ impl Drop for Pages {
     }
 }
 
-/// Gives the system back the whole pages inside a block, which stays usable.
+/// Returns the system back the whole pages inside a block, which stays usable.
 ///
 /// # Safety
 /// The block must be the caller's, and its contents no longer needed.

@@ -12,7 +12,7 @@ use super::pages::Pages;
 const MOST_REGIONS: usize = 32;
 
 pub struct Reserve {
-    /// Untouched, so it can still be exchanged for a larger or a smaller one.
+    /// Untouched pages, which can still be exchanged for more or fewer.
     spare: Option<Pages>,
     /// Hands out the regions, which are earlier spares and are kept for good.
     heap: Tlsf<'static, u32, u32, 32, 32>,
@@ -73,7 +73,7 @@ impl Reserve {
         self.free_in_heap + self.spare.as_ref().map_or(0, Pages::len)
     }
 
-    /// Says whether it now has at least that much.
+    /// Returns whether the reserve now has at least `bytes`.
     pub fn resize(&mut self, bytes: usize) -> bool {
         match bytes.saturating_sub(self.free_in_heap) {
             0 => self.spare = None,

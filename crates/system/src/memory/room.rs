@@ -28,7 +28,7 @@ pub fn is_tight() -> bool {
     HELD.load(Relaxed) > TIGHT_ABOVE.load(Relaxed)
 }
 
-/// Whether recording may go on. It answers the memory alert, which stays up for as long as not.
+/// Whether recording may go on. Handles the memory alert, which stays raised while the answer is no.
 #[inline]
 pub fn has_room() -> bool {
     !Alert::Memory.is_raised() || review()
@@ -54,10 +54,10 @@ fn review() -> bool {
     alert_at.is_some()
 }
 
-/// Gives how much we may hold before looking again.
+/// Returns how many bytes we may hold before the next review, or `None` if recording must pause.
 fn make_room(held: usize, has_run_out: bool) -> Option<usize> {
     let resize = |bytes| reserve::with(|reserve| reserve.resize(bytes));
-    // Asking takes several files, and so little is never what fills a container.
+    // Reading the cgroup limit takes several files, and so little memory never fills a container.
     let in_container = if held > LEAST_RESERVE { cgroups::room(held) } else { usize::MAX };
     let are_available = |bytes| bytes <= in_container && pages::are_available(bytes);
     if has_run_out && !are_available(LEAST_RESERVE + held) {

@@ -44,14 +44,14 @@ extern "C" fn exit_quickly(status: c_int) -> ! {
     quick_exit(status)
 }
 
-/// It is registered before the program's handlers, and so is called after them.
+/// Registered before the program's handlers, and so called after them.
 extern "C" fn after_quick_handlers() {
     if let Some(on_exit) = ON_EXIT.get() {
         on_exit(QUICK_STATUS.load(SeqCst));
     }
 }
 
-/// The real one ends its caller's process past our wrapper, so a child calls it.
+/// The real `daemon` ends its caller's process without passing our `_exit` wrapper, so a child calls it.
 extern "C" fn daemon(keeps_folder: c_int, keeps_streams: c_int) -> c_int {
     // SAFETY: the caller has asked for a fork, and goes on only in a child.
     match unsafe { libc::fork() } {

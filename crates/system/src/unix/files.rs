@@ -10,7 +10,7 @@ use rustix::process::geteuid;
 
 use super::streams::Identity;
 
-/// Makes a file that holds a short text, all at once. Fails if there is one.
+/// Atomically makes a file that holds a short text. Fails if the file exists.
 pub fn write_note(path: &Path, text: &str) -> io::Result<()> {
     // A link's target may be any text but an empty one.
     std::os::unix::fs::symlink(format!(":{text}"), path)
@@ -20,7 +20,7 @@ pub fn read_note(path: &Path) -> io::Result<String> {
     Ok(fs::read_link(path)?.to_string_lossy().chars().skip(1).collect())
 }
 
-/// Says whether it had to be made. One that is there must be the user's own.
+/// Returns whether the folder had to be made. An existing one must be the user's own.
 pub fn make_private_folder(path: &Path) -> io::Result<bool> {
     match fs::symlink_metadata(path) {
         Ok(found) if found.is_dir() && found.uid() == geteuid().as_raw() => Ok(false),

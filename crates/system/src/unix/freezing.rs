@@ -12,12 +12,12 @@ use super::signals::{self, Interrupted};
 use super::{threads, timers};
 use crate::folders;
 
-/// Few programs block it, and several of it that are waiting count as one.
+/// Few programs block this signal, and several pending instances count as one.
 const FREEZE: c_int = libc::SIGURG;
 
 static HOLD: OnceLock<fn(Interrupted)> = OnceLock::new();
 
-/// Says what a stopped thread does. Only the first function given counts.
+/// Sets what a stopped thread does. Only the first function given counts.
 pub fn prepare(hold: fn(Interrupted)) {
     let _ = HOLD.set(hold);
 }
@@ -45,10 +45,10 @@ pub fn stop_others() {
     });
 }
 
-/// Says whether the calling thread will be stopped again that soon after leaving the handler.
+/// Has the calling thread stopped again after `delay`, and returns whether that could be arranged.
 pub fn stop_again_after(delay: Duration) -> bool {
-    // One that came while it was held would stop it at once, and leave the timer's to do the
-    // same the next time.
+    // A signal that came while the thread was held would stop it at once, and leave the timer's signal to do
+    // the same the next time.
     signals::drop_pending(FREEZE);
     timers::send_after(FREEZE, Some(threads::id()), delay)
 }

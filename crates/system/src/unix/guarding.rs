@@ -1,4 +1,4 @@
-//! Puts our signal handlers in place, and keeps them from the program's snapshot.
+//! Puts our signal handlers in place, and hides them from the program.
 //!
 //! C code decides what to do by the action that it finds: SDL installs its handler only over the
 //! default, and others call or restore whatever was there. So `sigaction` and its kin are interposed.
@@ -24,7 +24,7 @@ static IS_INTERPOSED: AtomicBool = AtomicBool::new(false);
 /// A child has its parent's memory, and after `vfork` even shares it, but is not guarded.
 static GUARDED_PID: AtomicU32 = AtomicU32::new(0);
 static SPARE_STACK: AtomicUsize = AtomicUsize::new(0);
-/// By number, the flags and the mask of the default action that ours has taken the place of.
+/// By signal number, the flags and the mask of the default action that ours has replaced.
 static DEFAULTS: [(AtomicI32, AtomicU64); 65] =
     [const { (AtomicI32::new(0), AtomicU64::new(0)) }; _];
 
@@ -90,7 +90,7 @@ fn guard_again(number: c_int) {
     }
 }
 
-/// The handler that the program would find in place of `installed`, were it alone.
+/// The handler that the program would find in place of `installed`, without the profiler.
 fn as_program_set_it(number: c_int, installed: sighandler_t) -> sighandler_t {
     if signals::is_ours(installed) {
         SIG_DFL

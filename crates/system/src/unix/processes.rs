@@ -38,19 +38,19 @@ fn is_zombie(pid: u32) -> bool {
         || unsafe { libc::getpgid(pid as _) } < 0
 }
 
-/// Whether it has ended, without taking its status from the program. `None` if there is no such child.
+/// Whether the child has ended, without taking its status from the program. `None` if there is no such child.
 fn peek_at_child(child: WaitId<'_>) -> Option<bool> {
     let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     waitid(child, options).ok().map(|status| status.is_some())
 }
 
-/// Whether it has left our session, as a daemon does.
+/// Whether the process has left our session, as a daemon does.
 pub fn is_detached(pid: u32) -> bool {
     // SAFETY: the calls have no preconditions.
     unsafe { libc::getsid(pid as libc::pid_t) != libc::getsid(0) }
 }
 
-/// Something that changes once this process has had a child.
+/// A value that changes once this process has had a child.
 pub fn children_so_far() -> (bool, i64) {
     // SAFETY: a zeroed record is valid, and is the place for the answer.
     let usage = unsafe {

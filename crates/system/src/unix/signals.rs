@@ -38,7 +38,7 @@ pub(super) type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void
 
 static ON_SIGNAL: OnceLock<fn(Signal, Interrupted)> = OnceLock::new();
 
-/// Says who hears of the signals that are caught. Only the first function given counts.
+/// Sets the function that is called for a caught signal. Only the first function given counts.
 pub(super) fn listen(on_signal: fn(Signal, Interrupted)) {
     let _ = ON_SIGNAL.set(on_signal);
 }
@@ -47,7 +47,7 @@ pub(super) fn is_ours(handler: libc::sighandler_t) -> bool {
     handler == handle as Handler as libc::sighandler_t
 }
 
-/// Gives the action that the signal had.
+/// Returns the action that the signal had.
 pub(super) fn install(number: c_int, handler: Handler) -> libc::sigaction {
     // SAFETY: zeroed actions and a full mask are valid, and our handlers do only what is safe in one.
     unsafe {
@@ -66,14 +66,14 @@ extern "C" fn handle(number: c_int, info: *mut libc::siginfo_t, context: *mut c_
     let (Some(signal), Some(on_signal)) = (Signal::numbered(number), ON_SIGNAL.get()) else {
         return;
     };
-    // Code that has found us by a raw system call, and passes a signal on, wants what the default does.
+    // Code that found this handler by a raw system call, and chains to it, expects the default action.
     if !signal.is_caught_by_us() {
         return keeping_errno(|| on_signal(signal, Interrupted::Running));
     }
     // SAFETY: ours is the installed handler, so the arguments are the kernel's.
     let (info, interrupted) = unsafe { (&*info, interrupted(context)) };
     let signal = match info.si_code {
-        // One that `kill` has sent is no crash, whatever its name.
+        // A signal that `kill` has sent is no crash, whatever its name.
         SENT_BY_KILL if signal.kind == Kind::Crash => Signal { kind: Kind::Termination, ..signal },
         _ => signal,
     };
@@ -156,7 +156,7 @@ impl Signal {
         all.map(|(number, name, kind)| Self { number, name, kind })
     }
 
-    /// `None` for one that we do not guard.
+    /// `None` for a signal that we do not guard.
     pub fn numbered(number: c_int) -> Option<Self> {
         Self::all().find(|signal| signal.number == number)
     }
@@ -175,7 +175,7 @@ impl Signal {
         }
     }
 
-    /// Gives the action that it had.
+    /// Installs our handler, and returns the previous action.
     pub(super) fn catch(self) -> libc::sigaction {
         install(self.number, handle)
     }

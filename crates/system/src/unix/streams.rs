@@ -43,8 +43,8 @@ impl Stream {
         found.is_some() && found == self.identity
     }
 
-    /// Keeps the stream within reach should the program redirect it. But a copy of a pipe or a socket
-    /// keeps its reader from seeing the end when the program closes it.
+    /// Duplicates the descriptor, in case the program redirects it. A copy of a pipe or a socket keeps its
+    /// reader from seeing the end when the program closes the original, so that needs `may_delay_end`.
     pub fn keep_copy(&self, may_delay_end: bool) {
         let kind = status(self.number).map(|status| status.st_mode & libc::S_IFMT);
         let has_end = matches!(kind, Some(libc::S_IFIFO | libc::S_IFSOCK));
@@ -71,8 +71,9 @@ impl Stream {
         [self.number, self.copy.load(Relaxed)].into_iter().find(|&it| self.is_at(it))
     }
 
-    /// Signal-safe, and for a thread that blocks SIGPIPE. While there is no room, `gives_up` is asked
-    /// with the time waited, and whether some has been written. Says whether the text was written, or its reader has had enough.
+    /// Signal-safe, and for a thread that blocks SIGPIPE. While the stream is full, `gives_up` is called with
+    /// the time waited and whether some text has been written. Returns whether all was written, or the reader
+    /// has closed its end.
     pub fn write(&self, mut bytes: &[u8], gives_up: impl Fn(Duration, bool) -> bool) -> bool {
         let (mut since, whole) = (Instant::now(), bytes.len());
         while !bytes.is_empty() {

@@ -1,4 +1,4 @@
-//! Threads of our own, which the program's signals pass by.
+//! Threads of our own, which block the program's signals.
 
 use std::ffi::{CStr, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,7 +10,7 @@ use std::time::Duration;
 #[cfg(target_os = "linux")]
 use rustix::thread::futex;
 
-/// Runs `work` with every signal blocked. A thread that it starts stays so.
+/// Runs `work` with every signal blocked. A thread that it starts inherits that mask.
 pub fn without_signals<R>(work: impl FnOnce() -> R) -> R {
     struct Restore(libc::sigset_t);
     impl Drop for Restore {
@@ -66,8 +66,8 @@ pub fn wait_until_gone(thread: u32) {
     let _ = thread;
 }
 
-/// The pid in the high half, since a fork inherits none of them, and in the low how many [`Bare`]
-/// threads that process has.
+/// How many [`Bare`] threads there are, in the low half. The high half is the pid that the count is for,
+/// since a forked child inherits no threads.
 static BARE_COUNT: AtomicU64 = AtomicU64::new(0);
 
 fn bare_count(word: u64) -> u64 {
@@ -146,7 +146,7 @@ impl Bare {
         })
     }
 
-    /// Waits until the kernel no longer counts it.
+    /// Waits until the kernel no longer counts the thread.
     pub fn join(self) {
         let thread = std::mem::ManuallyDrop::new(self);
         // SAFETY: the thread has been neither joined nor detached.
@@ -176,7 +176,7 @@ pub fn call_at_end(function: extern "C" fn(*mut std::ffi::c_void)) {
     }
 }
 
-/// Wakes one thread. It is no pipe, since a daemon closes every descriptor.
+/// Wakes one thread. A pipe would not do, since a daemon closes every descriptor.
 #[derive(Default)]
 pub struct Wakeup(AtomicU32);
 
@@ -188,7 +188,7 @@ impl Wakeup {
         let _ = futex::wake(&self.0, futex::Flags::PRIVATE, 1);
     }
 
-    /// It may return early.
+    /// May return early.
     pub fn wait(&self, timeout: Duration) {
         #[cfg(target_os = "linux")]
         let _ = futex::wait(&self.0, futex::Flags::PRIVATE, 0, timeout.try_into().ok().as_ref());

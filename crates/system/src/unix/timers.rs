@@ -9,7 +9,7 @@ use std::time::Duration;
 /// The address is the value that our timers' signals carry.
 static MARK: u8 = 0;
 
-/// To this process, or to one thread of it. Says whether the signal will come.
+/// Sends to this process, or to one thread of it. Returns whether the timer was set.
 pub fn send_after(number: c_int, thread: Option<u32>, delay: Duration) -> bool {
     // SAFETY: zeroed records are valid, and each outlives the call that is given it.
     unsafe {
