@@ -17,8 +17,8 @@ use super::notices;
 use crate::hook::cpython::DetachedReader;
 
 /// How long a save may take if it is stuck, and if it is busy.
-pub const PATIENCE: Duration = Duration::from_secs(10);
-const MOST_PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 /// Bounds on how long a stopped thread runs on for a stalled saver.
 const SHORTEST_MOMENT: Duration = Duration::from_micros(5);
 const LONGEST_MOMENT: Duration = Duration::from_millis(2);
@@ -61,7 +61,7 @@ impl Ending {
             Self::Exit(status) => EXIT | u64::from(status as u32),
         };
         if let Self::Signal(_) = self {
-            notices::set_haste(true);
+            notices::use_short_timeout(true);
         }
         let _ = BEGAN_AT.compare_exchange(0, monotonic(), SeqCst, SeqCst);
         if ENDING.compare_exchange(0, word, SeqCst, SeqCst).is_err() {
@@ -79,14 +79,14 @@ impl Ending {
 
 pub fn forget_inherited() {
     IS_HURRIED.store(false, SeqCst);
-    notices::set_haste(false);
+    notices::use_short_timeout(false);
     IS_SAVER_IDLE.store(false, SeqCst);
 }
 
 /// The user will not wait for other processes, or for a slow reader.
 pub fn hurry() {
     IS_HURRIED.store(true, SeqCst);
-    notices::set_haste(true);
+    notices::use_short_timeout(true);
 }
 
 pub fn is_hurried() -> bool {
@@ -144,10 +144,10 @@ fn time_since_start() -> Duration {
 
 /// Holds the calling thread until the process dies. Call with every signal blocked. Returns only if the
 /// thread is to run on for a moment, which needs `interrupted`.
-pub fn hold(interrupted: Option<Interrupted>, look_every: Duration) {
+pub fn hold(interrupted: Option<Interrupted>, poll_interval: Duration) {
     let (mut last_busy, mut was_busy) = (time_since_start(), true);
     while let Some(ending) = Ending::current() {
-        std::thread::sleep(look_every);
+        std::thread::sleep(poll_interval);
         if IS_SAVED.load(SeqCst) {
             ending.carry_out();
         }
@@ -157,7 +157,7 @@ pub fn hold(interrupted: Option<Interrupted>, look_every: Duration) {
         let is_asleep = freezing::is_asleep(caller.unwrap_or(SAVER.load(SeqCst)));
         let now = time_since_start();
         let is_busy = is_asleep == Some(false);
-        if memory::is_starving() || now > if is_busy { MOST_PATIENCE } else { PATIENCE } {
+        if memory::is_starving() || now > if is_busy { BUSY_TIMEOUT } else { TIMEOUT } {
             give_up();
             ending.carry_out();
         }

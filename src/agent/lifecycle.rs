@@ -166,7 +166,7 @@ impl Service for Agent {
     }
 
     fn after_pause(&self) {
-        saver::see_ending_through();
+        saver::complete_ending();
     }
 
     fn before_fork(&self) {

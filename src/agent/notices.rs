@@ -11,25 +11,25 @@ use yrs_system::streams::Stream;
 use super::plan::{Output, plan};
 
 /// How long we wait for a reader who has stopped reading, and may be waiting for us to exit.
-const PATIENCE: Duration = Duration::from_secs(1);
-const PATIENCE_IN_HASTE: Duration = Duration::from_millis(50);
+const TIMEOUT: Duration = Duration::from_secs(1);
+const SHORT_TIMEOUT: Duration = Duration::from_millis(50);
 
-static IS_IN_HASTE: AtomicBool = AtomicBool::new(false);
+static USES_SHORT_TIMEOUT: AtomicBool = AtomicBool::new(false);
 
 /// Signal-safe.
-pub fn set_haste(is_in_haste: bool) {
-    IS_IN_HASTE.store(is_in_haste, Relaxed);
+pub fn use_short_timeout(is_short: bool) {
+    USES_SHORT_TIMEOUT.store(is_short, Relaxed);
 }
 
 /// A reader that has taken part of the text, as a pager does, gets unlimited time for the rest.
 fn write(stream: &Stream, text: &str) -> bool {
-    let gives_up = |waited, has_begun: bool| match IS_IN_HASTE.load(Relaxed) {
-        true => waited > PATIENCE_IN_HASTE,
-        false => waited > PATIENCE && !has_begun,
+    let gives_up = |waited, has_begun: bool| match USES_SHORT_TIMEOUT.load(Relaxed) {
+        true => waited > SHORT_TIMEOUT,
+        false => waited > TIMEOUT && !has_begun,
     };
     let is_written = stream.write(text.as_bytes(), gives_up);
     // After one timeout, later writes use the short one.
-    IS_IN_HASTE.fetch_or(!is_written && stream.is_open(), Relaxed);
+    USES_SHORT_TIMEOUT.fetch_or(!is_written && stream.is_open(), Relaxed);
     is_written
 }
 

@@ -25,7 +25,7 @@ use yrs_views::table::{report, stats};
 use super::ending::{self, Ending};
 use super::notices;
 use super::plan::{Output, plan};
-use super::spool::{Fact, Roll, Spool, State, file_stem, replaced_from_c};
+use super::spool::{Fact, Roster, Spool, State, file_stem, replaced_from_c};
 use crate::hook::control::command;
 use crate::hook::control::health::take_unused_targets;
 use crate::hook::tables::Options;
@@ -116,12 +116,14 @@ impl Results {
             None => gaps.note(replaced_from_c(pid)),
         }
         if let Some(spool) = spool {
-            let (roll, stores_there) = (spool.roll(self.instance), !plan().output.is_directory());
-            // The roll includes this program, so one entry means that no earlier program left a note.
-            if roll.len() == 1 && (!spool.exists() || stores_there && spool.profiles().is_empty()) {
+            let (roster, stores_there) =
+                (spool.roster(self.instance), !plan().output.is_directory());
+            // The roster includes this program, so one entry means that no earlier program left a note.
+            if roster.len() == 1 && (!spool.exists() || stores_there && spool.profiles().is_empty())
+            {
                 gaps.note(format!("process {pid} could not save before it replaced itself"));
             }
-            gaps.known.extend(roll.gaps());
+            gaps.known.extend(roster.gaps());
             spool.remove();
         }
         Self { unwritten: Some(earlier), ..self }
@@ -156,7 +158,7 @@ impl Results {
         let stored = self.store(&so_far);
         if let Some(spool) = self.spool.filter(|spool| self.is_first || spool.has_first_ended()) {
             let _lock = spool.lock();
-            return self.publish(&self.sum(&so_far, Some(&spool.roll(self.instance)))?);
+            return self.publish(&self.sum(&so_far, Some(&spool.roster(self.instance)))?);
         }
         stored
     }
@@ -191,11 +193,11 @@ impl Results {
     }
 
     /// The whole run's work, where that goes into one file or table.
-    fn sum(&self, own: &Arc<Profile>, roll: Option<&Roll>) -> Result<Arc<Profile>> {
-        let (Some(spool), Some(roll)) = (self.spool, roll) else { return Ok(own.clone()) };
+    fn sum(&self, own: &Arc<Profile>, roster: Option<&Roster>) -> Result<Arc<Profile>> {
+        let (Some(spool), Some(roster)) = (self.spool, roster) else { return Ok(own.clone()) };
         let (mut merger, mut gaps) = (Merger::default(), Gaps::default());
         merger.add(Profile::clone(own))?;
-        gaps.known.extend(roll.gaps());
+        gaps.known.extend(roster.gaps());
         let own_path = spool.profile_path(self.instance);
         for path in spool.profiles().into_iter().filter(|it| *it != own_path) {
             match format::load(&path) {
@@ -305,23 +307,23 @@ impl Results {
         if !self.is_first && !is_late {
             return;
         }
-        let roll = self.spool.map(|spool| spool.roll(self.instance));
-        let (gaps, is_delivered) = self.deliver(&own, roll.as_ref());
+        let roster = self.spool.map(|spool| spool.roster(self.instance));
+        let (gaps, is_delivered) = self.deliver(&own, roster.as_ref());
         if self.is_first {
-            let headline = self.headline(roll.as_ref()).filter(|_| is_stored && is_delivered);
+            let headline = self.headline(roster.as_ref()).filter(|_| is_stored && is_delivered);
             headline.into_iter().chain(gaps.describe_known()).for_each(notices::notify);
         }
-        if let Some((spool, roll)) = self.spool.zip(roll) {
+        if let Some((spool, roster)) = self.spool.zip(roster) {
             spool.set(Fact::Ended, "");
-            if may_clear_away && !roll.has_stragglers() {
+            if may_clear_away && !roster.has_stragglers() {
                 spool.remove();
             }
         }
     }
 
-    fn headline(&self, roll: Option<&Roll>) -> Option<String> {
-        if let Some(roll) = roll.filter(|_| plan().children) {
-            return Some(format!("{} of {} processes saved", roll.saved, roll.len()));
+    fn headline(&self, roster: Option<&Roster>) -> Option<String> {
+        if let Some(roster) = roster.filter(|_| plan().children) {
+            return Some(format!("{} of {} processes saved", roster.saved, roster.len()));
         }
         let command = &self.subject.command;
         (plan().output.is_printed() && self.has_earlier_instances)
@@ -342,9 +344,9 @@ impl Results {
     }
 
     /// Brings the output up to date with the whole run. Returns the output's gaps, and whether that worked.
-    fn deliver(&self, own: &Arc<Profile>, roll: Option<&Roll>) -> (Gaps, bool) {
+    fn deliver(&self, own: &Arc<Profile>, roster: Option<&Roster>) -> (Gaps, bool) {
         if let Output::Directory(_) = plan().output {
-            let missing = roll.map(Roll::gaps).unwrap_or_default();
+            let missing = roster.map(Roster::gaps).unwrap_or_default();
             let mut own = own.clone();
             if !missing.is_empty() {
                 Arc::make_mut(&mut own).gaps.known.extend(missing);
@@ -352,7 +354,7 @@ impl Results {
             }
             return (own.gaps.clone(), true);
         }
-        let sum = self.sum(own, roll).unwrap_or_else(|error| {
+        let sum = self.sum(own, roster).unwrap_or_else(|error| {
             notices::notify(format!("could not add the processes up: {error}"));
             own.clone()
         });
@@ -395,7 +397,7 @@ impl Results {
         let last = self.read_last(gaps);
         if self.is_first {
             let _lock = spool.lock();
-            let sum = self.sum(&last.profile, Some(&spool.roll(instance)));
+            let sum = self.sum(&last.profile, Some(&spool.roster(instance)));
             let _ = sum.and_then(|sum| self.publish(&sum));
         }
         self.note_outcome(&last.profile, last.stored);

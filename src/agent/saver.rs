@@ -24,7 +24,7 @@ use crate::hook::cpython::DetachedReader;
 use crate::hook::cpython::fork::Replaceable;
 
 /// How often a thread that is waiting for the saver polls.
-const GLANCE: Duration = Duration::from_micros(200);
+const POLL_INTERVAL: Duration = Duration::from_micros(200);
 /// The delay of a fatal signal that arrives while the background thread is paused.
 const RESEND_AFTER: Duration = Duration::from_millis(500);
 const NO_THREAD: &str =
@@ -110,16 +110,16 @@ pub fn on_immediate_exit(status: i32) {
 }
 
 /// Does not return if the process is being saved and is ending.
-pub fn see_ending_through() {
+pub fn complete_ending() {
     if let Some(saver) = saver() {
-        saver.see_ending_through();
+        saver.complete_ending();
     }
 }
 
 fn hold(interrupted: Option<Interrupted>) {
     background().wake();
     ending::stop_other_threads();
-    ending::hold(interrupted, GLANCE);
+    ending::hold(interrupted, POLL_INTERVAL);
 }
 
 impl Saver {
@@ -148,17 +148,17 @@ impl Saver {
     pub fn exit(&'static self, status: i32) -> ! {
         Ending::Exit(status).begin();
         loop {
-            self.see_ending_through();
+            self.complete_ending();
         }
     }
 
     /// Does not return if the process is ending.
-    fn see_ending_through(&'static self) {
+    fn complete_ending(&'static self) {
         while let Some(ending) = Ending::current() {
             background().wake();
             threads::without_signals(|| match background().presence() {
                 Presence::Running => hold(None),
-                Presence::Stopping => std::thread::sleep(GLANCE),
+                Presence::Stopping => std::thread::sleep(POLL_INTERVAL),
                 _ => {
                     self.work(Results::conclude);
                     ending.carry_out()
@@ -174,7 +174,7 @@ impl Saver {
             streams::flush_c_stdout();
         }
         self.run(Results::conclude);
-        self.see_ending_through();
+        self.complete_ending();
         self.has_finished.store(true, SeqCst);
         background().wake();
     }
@@ -204,9 +204,9 @@ impl Saver {
             if matches!(background().presence(), Presence::Paused | Presence::Gone) {
                 self.do_jobs();
             }
-            std::thread::sleep((began.elapsed() / 16).clamp(GLANCE, GLANCE * 16));
+            std::thread::sleep((began.elapsed() / 16).clamp(POLL_INTERVAL, POLL_INTERVAL * 16));
             if ending::is_hurried() {
-                deadline.get_or_insert_with(|| Instant::now() + ending::PATIENCE);
+                deadline.get_or_insert_with(|| Instant::now() + ending::TIMEOUT);
             }
             if memory::is_starving() || deadline.is_some_and(|it| it < Instant::now()) {
                 return ending::give_up();

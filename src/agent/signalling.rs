@@ -10,7 +10,7 @@ use yrs_system::processes;
 use yrs_system::signals::Signal;
 
 use super::arguments::number;
-use super::saver::see_ending_through;
+use super::saver::complete_ending;
 use crate::hook::cpython::intercept::{Call, Interceptor};
 
 pub const INTERCEPTORS: [(&CStr, &CStr, Interceptor); 3] = [
@@ -30,7 +30,7 @@ fn send(call: &Call<'_>, receivers: Option<Receivers>) {
         receivers.wait();
     }
     // The handler lets a thread run on in case it has a lock that the save needs. This one has none.
-    see_ending_through();
+    complete_ending();
 }
 
 /// `target` is as `kill` reads it.

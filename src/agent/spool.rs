@@ -164,7 +164,7 @@ impl Spool {
     }
 
     /// The state of every process instance in the run. `ours` counts as saved.
-    pub fn roll(self, ours: ProcessInstance) -> Roll {
+    pub fn roster(self, ours: ProcessInstance) -> Roster {
         let mut latest = BTreeMap::new();
         for (instance, state) in self.names().filter_map(|name| parse_note(&name)) {
             let known = latest.entry(instance).or_insert(state);
@@ -176,11 +176,11 @@ impl Spool {
                 latest.range(instance..).skip(1).take_while(|(it, _)| it.follows(instance));
             later.any(|(_, &state)| state >= State::Running)
         };
-        let mut roll = Roll { spool: self, saved: 0, unsaved: Vec::new() };
+        let mut roster = Roster { spool: self, saved: 0, unsaved: Vec::new() };
         for (&instance, &state) in &latest {
             let may_save = !matches!(state, State::Unreached | State::Failed);
             let fate = if state == State::Saved {
-                roll.saved += 1;
+                roster.saved += 1;
                 continue;
             } else if has_successor(instance) {
                 Fate::Replaced
@@ -192,14 +192,14 @@ impl Spool {
             let has_saved = || files::read_note(&self.note_path(instance, State::Saved)).is_ok();
             match (state, fate) {
                 // A process that has just ended may have saved since the listing.
-                (_, Fate::Gone) if may_save && has_saved() => roll.saved += 1,
+                (_, Fate::Gone) if may_save && has_saved() => roster.saved += 1,
                 // These instances ran none of the program.
                 (State::Expected, Fate::Gone | Fate::Replaced)
                 | (State::Unreached, Fate::Replaced) => {}
-                _ => roll.unsaved.push(Unsaved { instance, state, fate }),
+                _ => roster.unsaved.push(Unsaved { instance, state, fate }),
             }
         }
-        roll
+        roster
     }
 
     pub fn wait_for_others(self, ours: ProcessInstance) {
@@ -210,7 +210,7 @@ impl Spool {
             other.fate == Fate::Alive
                 && began.elapsed() < if is_short { SHORT_GRACE } else { GRACE }
         };
-        while !ending::is_hurried() && self.roll(ours).unsaved.iter().any(is_worth_waiting) {
+        while !ending::is_hurried() && self.roster(ours).unsaved.iter().any(is_worth_waiting) {
             ending::idly(|| std::thread::sleep(Duration::from_millis(5)));
         }
     }
@@ -243,13 +243,13 @@ pub fn replaced_from_c(pid: u32) -> String {
     format!("process {pid} did not save before C code replaced it, as a uWSGI reload does")
 }
 
-pub struct Roll {
+pub struct Roster {
     spool: Spool,
     pub saved: usize,
     unsaved: Vec<Unsaved>,
 }
 
-impl Roll {
+impl Roster {
     pub fn len(&self) -> usize {
         self.saved + self.unsaved.len()
     }

@@ -16,7 +16,7 @@ use super::service::{Service, services};
 use crate::hook::cpython::fork::Replaceable;
 
 /// How long a fork waits for a save to end.
-const PAUSE_PATIENCE: Duration = Duration::from_secs(10);
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often the thread checks that it is not all that keeps the process alive.
 const ORPHAN_CHECK: Duration = Duration::from_millis(10);
 
@@ -89,10 +89,10 @@ impl Background {
     /// If the thread is alive after this, it calls every service again. Signal-safe.
     pub fn wake(&self) {
         self.state.fetch_or(WOKEN, SeqCst);
-        self.wakeup.ring();
+        self.wakeup.wake();
         #[cfg(can_listen)]
         if self.is_listening.load(SeqCst) {
-            let _ = wake_signal::ring(std::process::id(), self.thread.load(SeqCst), 0);
+            let _ = wake_signal::send(std::process::id(), self.thread.load(SeqCst), 0);
         }
     }
 
@@ -102,14 +102,14 @@ impl Background {
         self.start_if_needed(0);
         let has_right_name = || self.is_listening.load(SeqCst) == is_listening();
         let is_settled = || self.presence() != Presence::Running || has_right_name();
-        helpers::wait_until(helpers::PATIENCE, is_settled);
+        helpers::wait_until(helpers::TIMEOUT, is_settled);
     }
 
     /// Leaves the process without any thread of ours until [`Self::resume`], unless one is stuck.
     pub(super) fn pause(&self) {
         self.state.fetch_add(PAUSE, SeqCst);
         self.wake();
-        if helpers::wait_until(PAUSE_PATIENCE, || self.presence() == Presence::Paused) {
+        if helpers::wait_until(PAUSE_TIMEOUT, || self.presence() == Presence::Paused) {
             threads::wait_until_gone(self.thread.swap(0, SeqCst));
             self.helpers.wait_until_gone();
         }
@@ -152,11 +152,11 @@ impl Background {
         let mut request = None;
         loop {
             self.state.fetch_and(!WOKEN, SeqCst);
-            let naps = services().map(|it| it.serve(dormancy, request));
-            let mut nap = naps.min().unwrap_or(Duration::MAX);
+            let timeouts = services().map(|it| it.serve(dormancy, request));
+            let mut delay = timeouts.min().unwrap_or(Duration::MAX);
             let is_orphaned = self.is_orphaned.load(SeqCst);
             if is_orphaned {
-                nap = nap.min(ORPHAN_CHECK);
+                delay = delay.min(ORPHAN_CHECK);
             }
             // The C library ends the process, and so has it saved, when the last thread ends.
             let is_done = !is_needed() || is_orphaned && threads::are_all_ours();
@@ -168,12 +168,12 @@ impl Background {
             if self.state.fetch_update(SeqCst, SeqCst, end).is_ok() {
                 return;
             }
-            request = self.sleep(nap);
+            request = self.sleep(delay);
         }
     }
 
     /// Returns the number that a client has sent, if a client woke the thread.
-    fn sleep(&self, nap: Duration) -> Option<u64> {
+    fn sleep(&self, delay: Duration) -> Option<u64> {
         let listens = is_listening();
         if listens != self.is_listening.load(SeqCst) {
             threads::set_name(name(listens));
@@ -185,9 +185,9 @@ impl Background {
         #[cfg(can_listen)]
         if listens {
             // The kernel refuses our own signal if the user has too many queued, and a save must not wait.
-            return wake_signal::wait(nap.min(Duration::from_secs(1))).filter(|&it| it != 0);
+            return wake_signal::wait(delay.min(Duration::from_secs(1))).filter(|&it| it != 0);
         }
-        self.wakeup.wait(nap);
+        self.wakeup.wait(delay);
         None
     }
 }

@@ -12,12 +12,12 @@ use yrs_views::units::{count, plural};
 use super::watch::Watch;
 use crate::listener::wire::Fetch;
 
-const LEAST_INTERVAL: Duration = Duration::from_millis(500);
+const MIN_INTERVAL: Duration = Duration::from_millis(500);
 /// Well within the silence after which a process stops recording for a client.
-const MOST_INTERVAL: Duration = Duration::from_secs(4);
+const MAX_INTERVAL: Duration = Duration::from_secs(4);
 /// Fetching takes at most 1/N of the time, within the intervals above.
-const SPARING: u32 = 20;
-const GLANCE: Duration = Duration::from_millis(20);
+const TIME_DIVISOR: u32 = 20;
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Leaves room for the echo of Ctrl-C, which must not begin a new line.
 fn show_progress(text: &str) {
@@ -43,16 +43,16 @@ pub fn record(
     is_interrupted: impl Fn() -> bool,
 ) -> Result<Recorded> {
     let began = Instant::now();
-    let (mut sum, mut calls, mut due) = (Merger::default(), 0, began + LEAST_INTERVAL);
+    let (mut sum, mut calls, mut due) = (Merger::default(), 0, began + MIN_INTERVAL);
     loop {
         let left = limit.map_or(Duration::MAX, |it| it.saturating_sub(began.elapsed()));
         let (is_last, now) = (left.is_zero() || is_interrupted(), Instant::now());
-        if is_last || now >= due || watch.has_news() {
+        if is_last || now >= due || watch.has_exit_window() {
             let (window, _) = watch.fetch(if is_last { Fetch::Last } else { Fetch::Routed })?;
             calls +=
                 window.function_rows().iter().map(|row| row.totals[Measure::Calls]).sum::<u128>();
             sum.add(window)?;
-            due = Instant::now() + (now.elapsed() * SPARING).clamp(LEAST_INTERVAL, MOST_INTERVAL);
+            due = Instant::now() + (now.elapsed() * TIME_DIVISOR).clamp(MIN_INTERVAL, MAX_INTERVAL);
         }
         if is_last || watch.processes() == 0 {
             show_progress("");
@@ -65,6 +65,6 @@ pub fn record(
         let time = format!("{:.1}{of} s", began.elapsed().as_secs_f64());
         let progress = format!("recording {processes}: {time}, {} calls", count(calls));
         show_progress(&format!("{progress}; Ctrl-C ends it"));
-        std::thread::sleep(GLANCE.min(left));
+        std::thread::sleep(POLL_INTERVAL.min(left));
     }
 }

@@ -15,9 +15,9 @@ use crate::listener::wire::{self, Fetch, Greeting, Phase, Reply, Request, Ticket
 
 /// A wake signal is lost if the background thread is paused for a fork.
 const SIGNAL_AGAIN_AFTER: Duration = Duration::from_millis(100);
-const GLANCE: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// The timeout for each part of a reply, which may be a large profile that is still being put together.
-const PATIENCE_FOR_REPLY: Duration = Duration::from_secs(30);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn about(process: &Process, what: impl std::fmt::Display) -> Error {
     Error::Usage(format!("process {} {what}", process.pid()))
@@ -46,10 +46,10 @@ type Fetched = std::result::Result<Window, Phase>;
 pub struct Channel {
     pub process: Process,
     socket: UnixListener,
-    ring: Ticket,
-    wake_signal: Option<u32>,
+    ticket: Ticket,
+    listener_thread: Option<u32>,
     /// The window that the process sent as it exited.
-    pub farewell: Option<Window>,
+    pub exit_window: Option<Window>,
     /// Whether the last window that was asked for may have been taken, and has not arrived.
     pub has_lost_a_window: bool,
 }
@@ -58,33 +58,33 @@ impl Channel {
     pub fn to(process: Process) -> Result<Self> {
         let random = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
         let client = (random >> (64 - Ticket::CLIENT_BITS)).max(1);
-        let ring = Ticket { client, serial: Ticket::FAREWELL };
-        let socket = sockets::bind(&ring.socket_name())?;
+        let ticket = Ticket { client, serial: Ticket::AT_EXIT };
+        let socket = sockets::bind(&ticket.socket_name())?;
         Ok(Self {
             process,
             socket,
-            ring,
-            wake_signal: None,
-            farewell: None,
+            ticket,
+            listener_thread: None,
+            exit_window: None,
             has_lost_a_window: false,
         })
     }
 
     pub fn has_listener(&mut self) -> bool {
-        let known = self.wake_signal.filter(|&thread| self.process.is_listener(thread));
-        self.wake_signal = known.or_else(|| self.process.wake_signal());
-        self.wake_signal.is_some()
+        let known = self.listener_thread.filter(|&thread| self.process.is_listener(thread));
+        self.listener_thread = known.or_else(|| self.process.listener_thread());
+        self.listener_thread.is_some()
     }
 
     /// A connection from the process, and the serial number that it greets with.
-    fn accept(&self, patience: Duration) -> Result<Option<(UnixStream, u16)>> {
+    fn accept(&self, timeout: Duration) -> Result<Option<(UnixStream, u16)>> {
         let is_from_process =
             |stream: &UnixStream| Peer::of(stream).is_ok_and(|it| it.pid == self.process.pid());
-        let Some(stream) = sockets::accept(&self.socket, patience).filter(is_from_process) else {
+        let Some(stream) = sockets::accept(&self.socket, timeout).filter(is_from_process) else {
             return Ok(None);
         };
-        stream.set_read_timeout(Some(PATIENCE_FOR_REPLY))?;
-        stream.set_write_timeout(Some(PATIENCE_FOR_REPLY))?;
+        stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
         let mismatch = "has another release of yappi_rs; use the yrs that came with that";
         match wire::receive(&stream, wire::LONGEST_REQUEST) {
             Ok(Greeting { version: wire::VERSION, serial }) => Ok(Some((stream, serial))),
@@ -94,31 +94,31 @@ impl Channel {
     }
 
     /// As [`Self::accept`], but stores a window that an exiting process sends unasked.
-    pub fn listen(&mut self, patience: Duration) -> Result<Option<(UnixStream, u16)>> {
-        match self.accept(patience)? {
-            Some((stream, Ticket::FAREWELL)) => {
-                self.farewell = self.receive_window(&stream).ok().and_then(|it| it.ok());
+    pub fn listen(&mut self, timeout: Duration) -> Result<Option<(UnixStream, u16)>> {
+        match self.accept(timeout)? {
+            Some((stream, Ticket::AT_EXIT)) => {
+                self.exit_window = self.receive_window(&stream).ok().and_then(|it| it.ok());
                 Ok(None)
             }
             other => Ok(other),
         }
     }
 
-    fn call(&mut self, request: Request, patience: Duration) -> Result<UnixStream> {
-        self.ring.serial = self.ring.serial.checked_add(1).unwrap_or(1);
-        let (began, mut rung_at) = (Instant::now(), None::<Instant>);
-        while began.elapsed() < patience && self.farewell.is_none() {
-            if rung_at.is_none_or(|it| it.elapsed() > SIGNAL_AGAIN_AFTER)
+    fn call(&mut self, request: Request, timeout: Duration) -> Result<UnixStream> {
+        self.ticket.serial = self.ticket.serial.checked_add(1).unwrap_or(1);
+        let (began, mut sent_at) = (Instant::now(), None::<Instant>);
+        while began.elapsed() < timeout && self.exit_window.is_none() {
+            if sent_at.is_none_or(|it| it.elapsed() > SIGNAL_AGAIN_AFTER)
                 && !self.process.is_stopped()
                 && self.has_listener()
-                && let Some(thread) = self.wake_signal
+                && let Some(thread) = self.listener_thread
             {
-                let sent = wake_signal::ring(self.process.pid(), thread, self.ring.number());
-                rung_at = sent.is_ok().then(Instant::now);
+                let sent = wake_signal::send(self.process.pid(), thread, self.ticket.number());
+                sent_at = sent.is_ok().then(Instant::now);
             }
-            match self.listen(GLANCE)? {
+            match self.listen(POLL_INTERVAL)? {
                 Some((stream, serial))
-                    if serial == self.ring.serial && wire::send(&stream, &request).is_ok() =>
+                    if serial == self.ticket.serial && wire::send(&stream, &request).is_ok() =>
                 {
                     return Ok(stream);
                 }
@@ -126,13 +126,13 @@ impl Channel {
                 _ => {}
             }
         }
-        Err(self.silence())
+        Err(self.no_answer())
     }
 
-    fn silence(&mut self) -> Error {
+    fn no_answer(&mut self) -> Error {
         let (has_listener, process) = (self.has_listener(), &self.process);
         let pid = process.pid();
-        let reason = if !process.is_alive() || self.farewell.is_some() {
+        let reason = if !process.is_alive() || self.exit_window.is_some() {
             "has ended"
         } else if process.is_stopped() {
             &format!("is stopped; let it go on first, as with `kill -CONT {pid}`")
@@ -162,25 +162,25 @@ impl Channel {
         }
     }
 
-    pub fn ask(&mut self, request: Request, patience: Duration) -> Result<Reply> {
-        let stream = self.call(request, patience)?;
+    pub fn ask(&mut self, request: Request, timeout: Duration) -> Result<Reply> {
+        let stream = self.call(request, timeout)?;
         self.reply(&stream)
     }
 
-    pub fn phase(&mut self, request: Request, patience: Duration) -> Result<Phase> {
-        match self.ask(request, patience)? {
+    pub fn phase(&mut self, request: Request, timeout: Duration) -> Result<Phase> {
+        match self.ask(request, timeout)? {
             Reply::Phase(phase) => Ok(phase),
-            _ => Err(self.nonsense()),
+            _ => Err(self.unexpected_reply()),
         }
     }
 
-    pub fn nonsense(&self) -> Error {
+    pub fn unexpected_reply(&self) -> Error {
         about(&self.process, "gave an answer that makes no sense")
     }
 
-    pub fn window(&mut self, fetch: Fetch, patience: Duration) -> Result<Fetched> {
+    pub fn window(&mut self, fetch: Fetch, timeout: Duration) -> Result<Fetched> {
         self.has_lost_a_window = false;
-        let stream = self.call(Request::Window(fetch), patience)?;
+        let stream = self.call(Request::Window(fetch), timeout)?;
         let window = self.receive_window(&stream);
         self.has_lost_a_window = window.is_err();
         window
@@ -194,7 +194,7 @@ impl Channel {
                 Ok(Ok(Window { profile: format::from_bytes(&bytes)?, length, has_lapsed, forks }))
             }
             Reply::Phase(phase) => Ok(Err(phase)),
-            _ => Err(self.nonsense()),
+            _ => Err(self.unexpected_reply()),
         }
     }
 
@@ -207,9 +207,9 @@ impl Channel {
         let young = age.and_then(|age| START_UP.checked_sub(age));
         let deadline = Instant::now() + young.unwrap_or_default().max(FORK);
         while !self.has_listener() && Instant::now() < deadline && self.process.is_alive() {
-            std::thread::sleep(GLANCE / 2);
+            std::thread::sleep(POLL_INTERVAL / 2);
         }
-        self.wake_signal.is_some()
+        self.listener_thread.is_some()
             && (self.phase(Request::Phase, FORK * 5).is_ok() || self.has_listener())
     }
 }

@@ -11,8 +11,8 @@ use super::plain;
 use crate::hook::cpython::remote;
 use crate::listener::wire::{Reply, Request};
 
-const PATIENCE: Duration = Duration::from_millis(500);
-const MOST_WORKERS_NAMED: usize = 16;
+const TIMEOUT: Duration = Duration::from_millis(500);
+const MAX_WORKERS_NAMED: usize = 16;
 const NOT_RECORDED: &str = "it is not being recorded; it is while `yrs top` or `yrs attach` runs";
 const NOT_LISTENING: &str =
     "it does not listen; `yrs run` makes a program listen, and with `--children` its workers";
@@ -22,33 +22,33 @@ fn from_outside(process: &Process) -> Result<RemoteSnapshot> {
     snapshot.map_err(|error| about(process, format_args!("could not be read: {error}")))
 }
 
-fn records(line: &mut Channel, with_suspended: bool) -> Result<Option<Records>> {
-    match line.ask(Request::Records { with_suspended }, PATIENCE)? {
+fn records(channel: &mut Channel, with_suspended: bool) -> Result<Option<Records>> {
+    match channel.ask(Request::Records { with_suspended }, TIMEOUT)? {
         Reply::Records(records) => Ok(records),
-        _ => Err(line.nonsense()),
+        _ => Err(channel.unexpected_reply()),
     }
 }
 
-pub fn from_inside(line: &mut Channel) -> Result<Dump> {
-    let before = records(line, false)?;
-    let snapshot = match line.ask(Request::RemoteSnapshot, PATIENCE) {
+pub fn from_inside(channel: &mut Channel) -> Result<Dump> {
+    let before = records(channel, false)?;
+    let snapshot = match channel.ask(Request::RemoteSnapshot, TIMEOUT) {
         // A process that has changed its user may not ask the kernel about its own threads, but root may.
         Ok(Reply::RemoteSnapshot(own)) if own.iter().any(|it| it.doing == Doing::Blocked) => {
-            from_outside(&line.process).unwrap_or(own)
+            from_outside(&channel.process).unwrap_or(own)
         }
         Ok(Reply::RemoteSnapshot(own)) => own,
-        Ok(_) => return Err(line.nonsense()),
-        Err(error) => from_outside(&line.process).or(Err(error))?,
+        Ok(_) => return Err(channel.unexpected_reply()),
+        Err(error) => from_outside(&channel.process).or(Err(error))?,
     };
-    let dump = Dump::new(snapshot, before.zip(records(line, true)?).map(Into::into));
-    Ok(Dump { pid: line.process.pid(), ..dump })
+    let dump = Dump::new(snapshot, before.zip(records(channel, true)?).map(Into::into));
+    Ok(Dump { pid: channel.process.pid(), ..dump })
 }
 
 pub fn take(process: Process, keeps_arguments: bool) -> Result<Dump> {
-    let mut line = Channel::to(process)?;
-    let is_listening = !line.process.is_stopped() && line.is_listening(false);
-    let inside = is_listening.then(|| from_inside(&mut line));
-    let process = &line.process;
+    let mut channel = Channel::to(process)?;
+    let is_listening = !channel.process.is_stopped() && channel.is_listening(false);
+    let inside = is_listening.then(|| from_inside(&mut channel));
+    let process = &channel.process;
     let outside = || from_outside(process).map(|snapshot| Dump::new(snapshot, None));
     let (why, mut dump) = match inside {
         Some(Ok(dump)) => (NOT_RECORDED.into(), dump),
@@ -69,8 +69,8 @@ pub fn take(process: Process, keeps_arguments: bool) -> Result<Dump> {
     }
     let workers: Vec<_> = plain::workers(process).iter().map(u32::to_string).collect();
     if !workers.is_empty() {
-        let more = if workers.len() > MOST_WORKERS_NAMED { " and more" } else { "" };
-        let named = workers[..workers.len().min(MOST_WORKERS_NAMED)].join(", ");
+        let more = if workers.len() > MAX_WORKERS_NAMED { " and more" } else { "" };
+        let named = workers[..workers.len().min(MAX_WORKERS_NAMED)].join(", ");
         let note = "it has started other Pythons, which have dumps of their own";
         dump.notes.push(format!("{note}: {named}{more}"));
     }

@@ -16,7 +16,7 @@ use super::channel::about;
 use crate::hook::cpython::remote::{Build, Runtime, withdraw_request};
 
 /// An import can have a folder, a source file and its cached bytecode open, beside our socket.
-const FEWEST_DESCRIPTORS: u32 = 4;
+const MIN_DESCRIPTORS: u32 = 4;
 
 pub fn command(process: &Process, keeps_arguments: bool) -> Text {
     let words = process.words();
@@ -69,7 +69,7 @@ pub fn check(process: &Process) -> Result<()> {
     } else if !process.has_first_thread() {
         "does not listen, and cannot be debugged since its first thread has ended; `yrs dump` \
          still works, and `yrs run --paused` would let it be recorded"
-    } else if room < FEWEST_DESCRIPTORS {
+    } else if room < MIN_DESCRIPTORS {
         &format!(
             "has {room} of its {limit} file descriptors left, too few to import yappi_rs; raise its \
              limit, as with `prlimit --pid {pid} --nofile={}`",

@@ -25,9 +25,9 @@ use crate::listener::wire::Fetch;
 
 const FIRST_AFTER: Duration = Duration::from_millis(400);
 const INTERVAL: Duration = Duration::from_secs(1);
-const GLANCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// Looking for alerts takes at most 1/N of the time.
-const SPARING: u32 = 20;
+const TIME_DIVISOR: u32 = 20;
 /// A window is dropped once the later ones add up to this.
 const RECENT_SPAN: Duration = Duration::from_millis(4500);
 const KEYS: &str = "q quit  s sort  p pause  up/down choose a thread  Esc all threads  w save";
@@ -98,7 +98,7 @@ impl Top {
 
     /// Returns whether there is something new to show.
     fn refresh_if_due(&mut self) -> Result<bool> {
-        if Instant::now() < self.due && !self.is_time_up() && !self.watch.has_news() {
+        if Instant::now() < self.due && !self.is_time_up() && !self.watch.has_exit_window() {
             return Ok(false);
         }
         self.view.add(self.watch.fetch(Fetch::All)?);
@@ -115,7 +115,7 @@ impl Top {
         let now = Instant::now();
         if self.view.alerts_due.is_none_or(|due| now >= due) {
             self.view.alerts = self.watch.alerts();
-            self.view.alerts_due = Some(now + now.elapsed() * SPARING);
+            self.view.alerts_due = Some(now + now.elapsed() * TIME_DIVISOR);
         }
     }
 
@@ -160,7 +160,7 @@ impl Top {
             if is_last || self.watch.processes() == 0 {
                 break;
             }
-            std::thread::sleep(GLANCE);
+            std::thread::sleep(POLL_INTERVAL);
         }
         Ok(self.ending())
     }
@@ -184,10 +184,10 @@ impl Top {
             if has_changed {
                 terminal.draw(|frame| self.draw(frame))?;
             }
-            has_changed = event::poll(GLANCE)?;
+            has_changed = event::poll(POLL_INTERVAL)?;
             if let Some(Event::Key(key)) = has_changed.then(event::read).transpose()?
                 && key.kind == KeyEventKind::Press
-                && !self.obey(key)?
+                && !self.handle_key(key)?
             {
                 break;
             }
@@ -213,7 +213,7 @@ impl Top {
     }
 
     /// Returns whether to go on.
-    fn obey(&mut self, key: KeyEvent) -> Result<bool> {
+    fn handle_key(&mut self, key: KeyEvent) -> Result<bool> {
         self.view.notice = None;
         let has_control = key.modifiers.contains(KeyModifiers::CONTROL);
         match key.code {

@@ -16,10 +16,10 @@ use super::channel::{Channel, about};
 use super::{dump, plain};
 use crate::listener::wire::{Fetch, Phase, Request, Window};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// How long switching on may wait for the GIL.
-const PATIENCE_FOR_GIL: Duration = Duration::from_secs(5);
-const GLANCE: Duration = Duration::from_millis(1);
+const GIL_TIMEOUT: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy)]
 pub struct WatchOptions {
@@ -28,21 +28,21 @@ pub struct WatchOptions {
 }
 
 struct Member {
-    line: Channel,
+    channel: Channel,
     /// When the last window was fetched, or recording began.
     fetched_at: Instant,
     /// The process's last window has been fetched, or there will be none.
     is_done: bool,
-    has_said_farewell: bool,
+    has_exited: bool,
 }
 
 /// Dropping a watch switches recording off.
 pub struct Watch {
-    terms: WatchOptions,
+    options: WatchOptions,
     /// The first member is the process that the user named.
     members: Vec<Member>,
     /// Children that have refused.
-    passed_over: BTreeSet<u32>,
+    refused: BTreeSet<u32>,
     pub command: Text,
     gaps: Gaps,
     /// How often the processes have forked meanwhile, and how many have joined since the start.
@@ -53,19 +53,21 @@ pub struct Watch {
 }
 
 impl Member {
-    fn begin(process: Process, terms: WatchOptions) -> Result<Self> {
-        let mut line = Channel::to(process)?;
-        line.phase(Request::Begin { is_light: terms.is_light }, PATIENCE)?;
-        Ok(Self { line, fetched_at: Instant::now(), is_done: false, has_said_farewell: false })
+    fn begin(process: Process, options: WatchOptions) -> Result<Self> {
+        let mut channel = Channel::to(process)?;
+        channel.phase(Request::Begin { is_light: options.is_light }, TIMEOUT)?;
+        Ok(Self { channel, fetched_at: Instant::now(), is_done: false, has_exited: false })
     }
 
     /// Returns the phase that the session has reached by then.
     fn wait_while(&mut self, phase: Phase, deadline: Instant) -> Result<Phase> {
         let began = Instant::now();
         loop {
-            match self.line.phase(Request::Phase, PATIENCE)? {
+            match self.channel.phase(Request::Phase, TIMEOUT)? {
                 now if now != phase || Instant::now() > deadline => return Ok(now),
-                _ => std::thread::sleep((began.elapsed() / 4).clamp(GLANCE, GLANCE * 50)),
+                _ => std::thread::sleep(
+                    (began.elapsed() / 4).clamp(POLL_INTERVAL, POLL_INTERVAL * 50),
+                ),
             }
         }
     }
@@ -73,7 +75,7 @@ impl Member {
     /// Work that is lost is noted in `gaps`. An error means that a later fetch may succeed.
     fn fetch(&mut self, fetch: Fetch, gaps: &mut Gaps) -> Result<Option<Window>> {
         let is_last = fetch == Fetch::Last;
-        let (pid, outcome) = (self.line.process.pid(), self.line.window(fetch, PATIENCE));
+        let (pid, outcome) = (self.channel.process.pid(), self.channel.window(fetch, TIMEOUT));
         let unfetched = duration(self.fetched_at.elapsed().as_nanos());
         let mut end = |what: &str| {
             gaps.note(format!("process {pid} {what}"));
@@ -87,17 +89,20 @@ impl Member {
                 self.fetched_at = Instant::now();
                 return Ok(Some(window));
             }
-            Ok(Err(Phase::Starting)) if is_last => {
-                end(&format!("was not recorded: it {}", plain::why_not_started(&self.line.process)))
-            }
+            Ok(Err(Phase::Starting)) if is_last => end(&format!(
+                "was not recorded: it {}",
+                plain::why_not_started(&self.channel.process)
+            )),
             Ok(Err(Phase::Starting)) => self.fetched_at = Instant::now(),
             Ok(Err(Phase::Failed(reason))) => end(&format!("was not recorded: {reason}")),
-            _ if self.line.farewell.is_some() => {
-                (self.is_done, self.has_said_farewell) = (true, true);
-                return Ok(self.line.farewell.take());
+            _ if self.channel.exit_window.is_some() => {
+                (self.is_done, self.has_exited) = (true, true);
+                return Ok(self.channel.exit_window.take());
             }
-            Err(error) if !is_last && self.line.process.is_alive() && self.line.has_listener() => {
-                if self.line.has_lost_a_window {
+            Err(error)
+                if !is_last && self.channel.process.is_alive() && self.channel.has_listener() =>
+            {
+                if self.channel.has_lost_a_window {
                     gaps.note(format!("some of the work of process {pid} is missing: {error}"));
                 }
                 return Err(error);
@@ -111,18 +116,19 @@ impl Member {
 }
 
 impl Watch {
-    pub fn begin(process: Process, terms: WatchOptions) -> Result<Self> {
+    pub fn begin(process: Process, options: WatchOptions) -> Result<Self> {
         let command = plain::command(&process, false);
-        let members = vec![Member::begin(process, terms)?];
-        let (passed_over, gaps, silence) = Default::default();
+        let members = vec![Member::begin(process, options)?];
+        let (refused, gaps, silence) = Default::default();
         let mut watch =
-            Self { terms, members, passed_over, command, gaps, silence, forks: 0, latecomers: 0 };
+            Self { options, members, refused, command, gaps, silence, forks: 0, latecomers: 0 };
         watch.follow_children();
-        let (deadline, first) = (Instant::now() + PATIENCE_FOR_GIL, &mut watch.members[0]);
-        let (phase, process) = (first.wait_while(Phase::Starting, deadline)?, &first.line.process);
+        let (deadline, first) = (Instant::now() + GIL_TIMEOUT, &mut watch.members[0]);
+        let (phase, process) =
+            (first.wait_while(Phase::Starting, deadline)?, &first.channel.process);
         let reason = match phase {
             Phase::Recording => {
-                let deadline = deadline.min(Instant::now() + PATIENCE / 2);
+                let deadline = deadline.min(Instant::now() + TIMEOUT / 2);
                 for child in &mut watch.members[1..] {
                     let _ = child.wait_while(Phase::Starting, deadline);
                 }
@@ -136,11 +142,11 @@ impl Watch {
     }
 
     pub fn pid(&self) -> u32 {
-        self.members[0].line.process.pid()
+        self.members[0].channel.process.pid()
     }
 
     pub fn is_alive(&self) -> bool {
-        self.members[0].line.process.is_alive() && !self.members[0].has_said_farewell
+        self.members[0].channel.process.is_alive() && !self.members[0].has_exited
     }
 
     /// How many processes are being recorded.
@@ -151,7 +157,7 @@ impl Watch {
     /// The gaps of all the windows so far.
     pub fn gaps(&self) -> Gaps {
         let mut gaps = self.gaps.clone();
-        if self.terms.follows_children && self.forks > 0 {
+        if self.options.follows_children && self.forks > 0 {
             let forked = plural(self.forks as usize, "process");
             let found = self.latecomers.min(self.forks);
             gaps.note(format!(
@@ -163,34 +169,34 @@ impl Watch {
     }
 
     fn follow_children(&mut self) {
-        if !self.terms.follows_children {
+        if !self.options.follows_children {
             return;
         }
-        let mut children = self.members[0].line.process.descendants();
-        self.passed_over.retain(|&pid| children.iter().any(|it| it.pid() == pid));
+        let mut children = self.members[0].channel.process.descendants();
+        self.refused.retain(|&pid| children.iter().any(|it| it.pid() == pid));
         children.retain(|child| {
-            !self.passed_over.contains(&child.pid())
-                && self.members.iter().all(|it| it.line.process.pid() != child.pid())
-                && child.wake_signal().is_some()
+            !self.refused.contains(&child.pid())
+                && self.members.iter().all(|it| it.channel.process.pid() != child.pid())
+                && child.listener_thread().is_some()
         });
         for child in children {
             let pid = child.pid();
-            match Member::begin(child, self.terms) {
+            match Member::begin(child, self.options) {
                 Ok(member) => self.members.push(member),
                 Err(error) => {
                     self.gaps.note(format!("a child was not recorded: {error}"));
-                    self.passed_over.insert(pid);
+                    self.refused.insert(pid);
                 }
             }
         }
     }
 
     /// Whether a process is exiting, and is waiting to hand over its last work.
-    pub fn has_news(&mut self) -> bool {
+    pub fn has_exit_window(&mut self) -> bool {
         for member in &mut self.members {
-            let _ = member.line.listen(Duration::ZERO);
+            let _ = member.channel.listen(Duration::ZERO);
         }
-        self.members.iter().any(|it| !it.is_done && it.line.farewell.is_some())
+        self.members.iter().any(|it| !it.is_done && it.channel.exit_window.is_some())
     }
 
     /// The work of all members since the last fetch, and the length of that window.
@@ -208,7 +214,8 @@ impl Watch {
             }
         }
         let mut at = 0..;
-        self.members.retain(|it| at.next() == Some(0) || !it.is_done || it.line.process.is_alive());
+        self.members
+            .retain(|it| at.next() == Some(0) || !it.is_done || it.channel.process.is_alive());
         let before = self.members.len();
         if fetch != Fetch::Last {
             self.follow_children();
@@ -219,9 +226,10 @@ impl Watch {
 
     /// What is stuck just now. Taking a dump is mostly waiting, so all are taken in parallel.
     pub fn alerts(&mut self) -> Vec<String> {
-        let lines = self.members.iter_mut().filter(|it| !it.is_done).map(|it| &mut it.line);
+        let lines = self.members.iter_mut().filter(|it| !it.is_done).map(|it| &mut it.channel);
         let dumps: Vec<_> = std::thread::scope(|scope| {
-            let start = |line| Builder::new().spawn_scoped(scope, || dump::from_inside(line)).ok();
+            let start =
+                |channel| Builder::new().spawn_scoped(scope, || dump::from_inside(channel)).ok();
             let threads: Vec<_> = lines.filter_map(start).collect();
             threads.into_iter().filter_map(|it| it.join().ok()?.ok()).collect()
         });
@@ -232,10 +240,9 @@ impl Watch {
 impl Drop for Watch {
     /// A process that misses this request notices by itself that the client has gone.
     fn drop(&mut self) {
-        self.members.retain_mut(|it| {
-            !it.has_said_farewell && it.line.phase(Request::End, PATIENCE / 2).is_ok()
-        });
-        let deadline = Instant::now() + PATIENCE / 2;
+        self.members
+            .retain_mut(|it| !it.has_exited && it.channel.phase(Request::End, TIMEOUT / 2).is_ok());
+        let deadline = Instant::now() + TIMEOUT / 2;
         for member in &mut self.members {
             let _ = member.wait_while(Phase::Ending, deadline);
         }

@@ -15,23 +15,23 @@ use crate::hook::control::dumping;
 use crate::hook::cpython::remote::{self, Runtime};
 
 /// The timeout of each step that depends on the client.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// The same timeout, while the program's exit is waiting.
-const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Anyone may have bound a socket of that name, so nothing is sent before the peer's credentials are checked.
-fn greet(ring: Ticket, patience: Duration) -> io::Result<(Connection, Peer)> {
-    let stream = Connection::to(&ring.socket_name(), patience)?;
+fn greet(ticket: Ticket, timeout: Duration) -> io::Result<(Connection, Peer)> {
+    let stream = Connection::to(&ticket.socket_name(), timeout)?;
     let peer = stream.peer()?;
     if !peer.is_trusted() {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
-    wire::send(&stream, &Greeting { version: wire::VERSION, serial: ring.serial })?;
+    wire::send(&stream, &Greeting { version: wire::VERSION, serial: ticket.serial })?;
     Ok((stream, peer))
 }
 
-pub fn answer(ring: Ticket, sessions: &ClientSessions) -> io::Result<()> {
-    let ((stream, peer), client) = (greet(ring, PATIENCE)?, ring.client);
+pub fn answer(ticket: Ticket, sessions: &ClientSessions) -> io::Result<()> {
+    let ((stream, peer), client) = (greet(ticket, TIMEOUT)?, ticket.client);
     let reply = match wire::receive(&stream, wire::LONGEST_REQUEST)? {
         Request::RemoteSnapshot => snapshot().map_or_else(refusal, Reply::RemoteSnapshot),
         Request::Records { with_suspended } => {
@@ -52,8 +52,8 @@ pub fn answer(ring: Ticket, sessions: &ClientSessions) -> io::Result<()> {
 }
 
 /// At exit, sends a client the work that it has yet to fetch.
-pub fn say_farewell(client: u64, sessions: &ClientSessions) -> io::Result<()> {
-    let (stream, _) = greet(Ticket { client, serial: Ticket::FAREWELL }, PATIENCE_AT_EXIT)?;
+pub fn send_exit_window(client: u64, sessions: &ClientSessions) -> io::Result<()> {
+    let (stream, _) = greet(Ticket { client, serial: Ticket::AT_EXIT }, EXIT_TIMEOUT)?;
     sessions.window(client, Fetch::Last).map_or(Ok(()), |window| send_window(&stream, window))
 }
 

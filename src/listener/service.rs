@@ -98,7 +98,7 @@ pub fn at_exit(py: Python<'_>) {
     // A program may run its exit functions itself, and go on.
     if State::of(py).frame().is_none() && sessions.is_open() {
         for client in sessions.clients() {
-            let _ = descriptors::apart(|| conversation::say_farewell(client, sessions));
+            let _ = descriptors::apart(|| conversation::send_exit_window(client, sessions));
         }
         py.detach(|| sessions.close());
     }
@@ -120,19 +120,19 @@ impl Listener {
         if self.lifetime.load() == Lifetime::Off || !self.being_answered.lock().insert(number) {
             return;
         }
-        let converse = move || {
+        let respond = move || {
             memory::adopt_thread();
-            let ring = Ticket::from_number(number);
-            contain(|| drop(descriptors::apart(|| conversation::answer(ring, &self.sessions))));
+            let ticket = Ticket::from_number(number);
+            contain(|| drop(descriptors::apart(|| conversation::answer(ticket, &self.sessions))));
             self.being_answered.lock().remove(&number);
             self.has_sessions.store(true, SeqCst);
             background().wake();
         };
         let helpers = &background().helpers;
-        if !helpers.start(converse) {
+        if !helpers.start(respond) {
             // If no helper can be started, the background thread answers, one client at a time.
             if helpers.are_idle() {
-                converse();
+                respond();
             }
             self.being_answered.lock().remove(&number);
         }
@@ -162,7 +162,7 @@ impl Service for Listening {
                 if lifetime.load() == Lifetime::Off {
                     sessions.end_all();
                 }
-                sessions.tend(&background().helpers);
+                sessions.reconcile(&background().helpers);
                 has_sessions.fetch_or(!sessions.is_empty(), SeqCst);
             };
             dormancy.end_for(|| contain(serve));

@@ -23,7 +23,7 @@ use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::others;
 use crate::hook::cpython::remote::Wait;
 
-const MOST_SESSIONS: usize = 16;
+const MAX_SESSIONS: usize = 16;
 /// A silent client's recording is stopped after the first time, and its session dropped after the second.
 const LAPSE_AFTER: Duration = Duration::from_secs(10);
 const FORGET_AFTER: Duration = Duration::from_secs(600);
@@ -119,8 +119,8 @@ impl ClientSessions {
 
     pub fn begin(&self, client: u64, pid: u32, is_light: bool) -> Phase {
         let mut all = self.all.lock();
-        if all.len() >= MOST_SESSIONS {
-            return Phase::Failed(format!("{MOST_SESSIONS} clients are recording it already"));
+        if all.len() >= MAX_SESSIONS {
+            return Phase::Failed(format!("{MAX_SESSIONS} clients are recording it already"));
         }
         let new = || ClientSession::new(pid, Step::Admit { is_light });
         all.entry(client).or_insert_with(new).phase.clone()
@@ -173,7 +173,7 @@ impl ClientSessions {
     }
 
     /// Ends the sessions of clients that have gone, and starts the switching helper if any step is queued.
-    pub fn tend(&'static self, helpers: &'static Helpers) {
+    pub fn reconcile(&'static self, helpers: &'static Helpers) {
         let mut all = self.all.lock();
         if !self.is_open() {
             return all.clear();
@@ -273,7 +273,7 @@ impl ClientSessions {
 
     /// Call detached.
     pub fn wait_for_switch(&self) {
-        helpers::wait_until(helpers::PATIENCE, || !self.is_switching.load(SeqCst));
+        helpers::wait_until(helpers::TIMEOUT, || !self.is_switching.load(SeqCst));
     }
 
     /// Call detached. Once this returns, no thread of ours is about to attach.

@@ -26,7 +26,7 @@ pub struct Ticket {
 
 impl Ticket {
     /// The serial number under which a process that is exiting sends its last window unasked.
-    pub const FAREWELL: u16 = 0;
+    pub const AT_EXIT: u16 = 0;
     pub const CLIENT_BITS: u32 = 48;
 
     pub fn from_number(number: u64) -> Self {

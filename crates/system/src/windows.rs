@@ -199,7 +199,7 @@ pub mod threads {
     pub struct Wakeup(());
 
     impl Wakeup {
-        pub fn ring(&self) {}
+        pub fn wake(&self) {}
 
         pub fn wait(&self, timeout: Duration) {
             std::thread::sleep(timeout.min(Duration::from_millis(10)));

@@ -13,7 +13,7 @@ const SHORT_GAP_NS: u64 = 15_000;
 const SYNC_INTERVAL_NS: u64 = 1_000_000;
 const LONGEST_TICK_NS: u64 = 20_000_000;
 /// Reading the CPU clock makes the kernel notice that a time slice is over, so a longer read was preempted.
-const LONGEST_ASKING_NS: u64 = 50_000;
+const LONGEST_READ_NS: u64 = 50_000;
 
 /// A gap between two readings, in which the thread may have been off the CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +61,7 @@ pub struct CpuEstimate {
     coarse_cpu: u64,
     tick: u64,
     /// What asking the kernel took, the last time that it was not preempted.
-    asking: u64,
+    read_cost: u64,
 }
 
 impl CpuEstimate {
@@ -74,7 +74,7 @@ impl CpuEstimate {
             debt: 0,
             coarse_cpu: now.cpu,
             tick: LONGEST_TICK_NS,
-            asking: 0,
+            read_cost: 0,
         }
     }
 
@@ -134,12 +134,12 @@ impl CpuEstimate {
             let (wanted, most) = self.bounds(reading);
             let busy = wanted.saturating_sub(self.last.cpu).min(gap);
             self.debt = self.last.cpu.saturating_sub(most);
-            if let asking @ ..=LONGEST_ASKING_NS = reading.now.wall.saturating_sub(wall) {
-                self.asking = asking;
+            if let read_cost @ ..=LONGEST_READ_NS = reading.now.wall.saturating_sub(wall) {
+                self.read_cost = read_cost;
             }
             // For long gaps, cap the estimated overhead at the measured CPU time. For short ones the errors
             // even out.
-            let overhead = (overhead - self.last.overhead + self.asking).min(busy);
+            let overhead = (overhead - self.last.overhead + self.read_cost).min(busy);
             self.last += Stamp { wall: gap, cpu: busy, overhead };
             self.sync_due = self.last.wall + SYNC_INTERVAL_NS;
         }
@@ -209,12 +209,12 @@ mod tests {
     fn a_clock_that_ticks_gives_computing_to_whoever_computed() {
         const MS: u64 = 1_000_000;
         // Each is a gap's wall and CPU time, and whether it blocked.
-        let (compute, nap, both) = ((2, 2, false), (8, 0, true), (8, 3, true));
+        let (compute, delay, both) = ((2, 2, false), (8, 0, true), (8, 3, true));
         for tick in [10 * MS, 15_625_000] {
             for worker in [compute, both] {
                 let (mut truth, mut booked) = (Stamp::default(), [0; 2]);
                 let mut estimate = CpuEstimate::new(truth);
-                for (who, (wall, cpu, blocks)) in [(0, worker), (1, nap)].repeat(1000) {
+                for (who, (wall, cpu, blocks)) in [(0, worker), (1, delay)].repeat(1000) {
                     truth += Stamp::new(wall * MS, cpu * MS);
                     let (before, cpu) = (estimate.last(), truth.cpu / tick * tick);
                     let reading =

@@ -12,7 +12,7 @@ pub trait Clocks {
     fn cpu(&self) -> Option<u64>;
 
     /// Corrects the wall clock if it has jumped, and returns whether it had.
-    fn mend_wall(&mut self) -> bool {
+    fn resync_wall(&mut self) -> bool {
         false
     }
 
@@ -52,8 +52,8 @@ impl Clocks for SystemClocks {
         self.cpu.now()
     }
 
-    fn mend_wall(&mut self) -> bool {
-        self.wall.mend()
+    fn resync_wall(&mut self) -> bool {
+        self.wall.resync()
     }
 
     fn has_blocked(&mut self) -> Option<bool> {
@@ -89,7 +89,7 @@ impl<C: Clocks> ThreadClock<C> {
     #[cold]
     #[inline(never)]
     fn catch_up(&mut self, mut wall: u64, overhead: u64, on_wait: impl FnOnce(Wait) -> bool) {
-        if self.estimate.needs_kernel(wall) && self.clocks.mend_wall() {
+        if self.estimate.needs_kernel(wall) && self.clocks.resync_wall() {
             wall = self.clocks.wall();
         }
         // Wall time is read again after the system call, which charges the call's cost to the

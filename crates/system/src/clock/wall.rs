@@ -11,7 +11,7 @@ static SCALE: LazyLock<u64> = LazyLock::new(|| counter::calibrate().unwrap_or(0)
 static OFFSET: AtomicU64 = AtomicU64::new(0);
 
 /// The two clocks may drift apart by this, and by a thousandth, without either having jumped.
-const LEAST_JUMP_NS: u64 = 5_000_000;
+const MIN_JUMP_NS: u64 = 5_000_000;
 
 #[derive(Clone, Copy)]
 pub struct WallClock {
@@ -61,7 +61,7 @@ impl Comparison {
         // A thread that was interrupted between the readings would take that for a jump.
         loop {
             let (before, wall, after) = (monotonic(), clock.now(), monotonic());
-            if after - before < LEAST_JUMP_NS / 2 {
+            if after - before < MIN_JUMP_NS / 2 {
                 return Self { wall, monotonic: after };
             }
         }
@@ -80,7 +80,7 @@ impl CheckedClock {
     }
 
     /// Corrects a jump of the counter, and returns whether there was one.
-    pub fn mend(&mut self) -> bool {
+    pub fn resync(&mut self) -> bool {
         if self.clock.scale == 0 {
             return false;
         }
@@ -89,7 +89,7 @@ impl CheckedClock {
         let right = self.compared.wall + elapsed;
         let counted = now.wall.wrapping_sub(self.clock.offset);
         let fits =
-            |offset| counted.wrapping_add(offset).abs_diff(right) < LEAST_JUMP_NS + elapsed / 1000;
+            |offset| counted.wrapping_add(offset).abs_diff(right) < MIN_JUMP_NS + elapsed / 1000;
         let has_jumped = !fits(self.clock.offset);
         if has_jumped {
             // The first thread to notice sets the offset for all, so that their times stay comparable.
@@ -170,9 +170,9 @@ mod tests {
             let (began, mut checked) = (monotonic(), CheckedClock::get());
             let before = checked.now();
             checked.clock.offset = checked.clock.offset.wrapping_add(jump);
-            assert_eq!(checked.mend(), checked.clock.scale != 0);
+            assert_eq!(checked.resync(), checked.clock.scale != 0);
             let passed = checked.now().abs_diff(before);
-            assert!(passed < monotonic() - began + LEAST_JUMP_NS && !checked.mend());
+            assert!(passed < monotonic() - began + MIN_JUMP_NS && !checked.resync());
         }
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::process::{Process, Status};
 use crate::threads;
 
-const GLANCE: Duration = Duration::from_micros(100);
-const MOST_GLANCES: u32 = 10_000;
+const POLL_INTERVAL: Duration = Duration::from_micros(100);
+const MAX_POLLS: u32 = 10_000;
 /// The mask of a thread that is in our handler: all that the kernel lets anyone block.
 const IN_OUR_HANDLER: u64 = !(bit(libc::SIGKILL) | bit(libc::SIGSTOP));
 
@@ -69,12 +69,12 @@ impl Receivers {
             let is_running = status.field("State").is_some_and(|it| it.starts_with('R'));
             blocked == IN_OUR_HANDLER || blocked & signal == 0 && (is_pending || is_running)
         };
-        for _ in 0..MOST_GLANCES {
+        for _ in 0..MAX_POLLS {
             let mut statuses = self.threads.iter().filter_map(|&it| self.process.thread_status(it));
             if !statuses.any(is_about_to_handle) {
                 return;
             }
-            std::thread::sleep(GLANCE);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 }

@@ -246,7 +246,7 @@ impl Process {
     }
 
     /// The thread that waits for the wake signal.
-    pub fn wake_signal(&self) -> Option<u32> {
+    pub fn listener_thread(&self) -> Option<u32> {
         self.thread_ids().into_iter().find(|&thread| self.is_listener(thread))
     }
 

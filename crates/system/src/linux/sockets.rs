@@ -27,16 +27,16 @@ pub fn accept(socket: &UnixListener, timeout: Duration) -> Option<UnixStream> {
 pub struct Connection {
     stream: Opened<UnixStream>,
     /// The timeout of each call.
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Connection {
-    pub fn to(name: &str, patience: Duration) -> io::Result<Self> {
+    pub fn to(name: &str, timeout: Duration) -> io::Result<Self> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let open = || Ok(socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?.into());
-        let connection = Self { stream: Opened::by(open)?, patience };
+        let connection = Self { stream: Opened::by(open)?, timeout };
         let address = SocketAddrUnix::new_abstract_name(name.as_bytes())?;
-        connection.patiently(|stream| Ok(connect(stream, &address)?))?;
+        connection.retrying(|stream| Ok(connect(stream, &address)?))?;
         Ok(connection)
     }
 
@@ -44,32 +44,32 @@ impl Connection {
         self.stream.with(Peer::of)
     }
 
-    fn patiently<R: Send>(
+    fn retrying<R: Send>(
         &self,
         mut call: impl FnMut(&UnixStream) -> io::Result<R> + Send,
     ) -> io::Result<R> {
         let mut waited = Duration::ZERO;
         loop {
             match self.stream.with(&mut call) {
-                Err(it) if it.kind() == io::ErrorKind::WouldBlock && waited < self.patience => {}
+                Err(it) if it.kind() == io::ErrorKind::WouldBlock && waited < self.timeout => {}
                 outcome => return outcome,
             }
-            let nap = (waited / 8).max(Duration::from_micros(50));
-            std::thread::sleep(nap);
-            waited += nap;
+            let delay = (waited / 8).max(Duration::from_micros(50));
+            std::thread::sleep(delay);
+            waited += delay;
         }
     }
 }
 
 impl Read for &Connection {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.patiently(|mut stream| stream.read(buffer))
+        self.retrying(|mut stream| stream.read(buffer))
     }
 }
 
 impl Write for &Connection {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.patiently(|mut stream| stream.write(bytes))
+        self.retrying(|mut stream| stream.write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {

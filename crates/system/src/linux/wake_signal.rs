@@ -30,7 +30,7 @@ struct Queued {
 
 const _: () = assert!(size_of::<Queued>() == size_of::<libc::siginfo_t>());
 
-pub fn ring(pid: u32, thread: u32, value: u64) -> io::Result<()> {
+pub fn send(pid: u32, thread: u32, value: u64) -> io::Result<()> {
     let queued =
         Queued { signal: SIGNAL, mark: MARK, code: libc::SI_QUEUE, value, ..Queued::default() };
     // SAFETY: the record has the size that the kernel reads.

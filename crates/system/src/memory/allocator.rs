@@ -19,7 +19,7 @@ static IS_STARVING: AtomicBool = AtomicBool::new(false);
 /// page for each block of a thread that has no arena.
 static RESERVE_COMES_FIRST: AtomicBool = AtomicBool::new(false);
 
-const LEAST_WORTH_RETURNING: usize = 64 << 10;
+const MIN_WORTH_RETURNING: usize = 64 << 10;
 
 thread_local! {
     static IS_OURS: Cell<bool> = const { Cell::new(false) };
@@ -108,7 +108,7 @@ unsafe impl GlobalAlloc for Allocator {
         HELD.fetch_sub(layout.size(), Relaxed);
         // SAFETY: the block is ours, with this layout, and its address says where it is from.
         unsafe {
-            if layout.size() >= LEAST_WORTH_RETURNING && RETURNS_PAGES.get() {
+            if layout.size() >= MIN_WORTH_RETURNING && RETURNS_PAGES.get() {
                 pages::discard(block, layout.size());
             }
             match reserve::owns(block) {

@@ -9,14 +9,14 @@ use rlsf::Tlsf;
 
 use super::pages::Pages;
 
-const MOST_REGIONS: usize = 32;
+const MAX_REGIONS: usize = 32;
 
 pub struct Reserve {
     /// Untouched pages, which can still be exchanged for more or fewer.
     spare: Option<Pages>,
     /// Hands out the regions, which are earlier spares and are kept for good.
     heap: Tlsf<'static, u32, u32, 32, 32>,
-    regions: [(usize, usize); MOST_REGIONS],
+    regions: [(usize, usize); MAX_REGIONS],
     region_count: usize,
     free_in_heap: usize,
 }
@@ -65,7 +65,7 @@ pub fn owns(block: *mut u8) -> bool {
 
 impl Reserve {
     const fn new() -> Self {
-        let regions = [(0, 0); MOST_REGIONS];
+        let regions = [(0, 0); MAX_REGIONS];
         Self { spare: None, heap: Tlsf::new(), regions, region_count: 0, free_in_heap: 0 }
     }
 

@@ -10,7 +10,7 @@ use crate::clock::monotonic;
 
 const MEGABYTE: usize = 1 << 20;
 /// Enough to go on for a moment, and to save a small profile.
-const LEAST_RESERVE: usize = 4 * MEGABYTE;
+const MIN_RESERVE: usize = 4 * MEGABYTE;
 /// Doubling a table, or copying everything to save it, needs a multiple of what we hold.
 const RESERVE_PER_BYTE: usize = 3;
 /// We grow freely only while this many reserves would still fit, which leaves most to the program.
@@ -58,15 +58,15 @@ fn review() -> bool {
 fn make_room(held: usize, has_run_out: bool) -> Option<usize> {
     let resize = |bytes| reserve::with(|reserve| reserve.resize(bytes));
     // Reading the cgroup limit takes several files, and so little memory never fills a container.
-    let in_container = if held > LEAST_RESERVE { cgroups::room(held) } else { usize::MAX };
+    let in_container = if held > MIN_RESERVE { cgroups::room(held) } else { usize::MAX };
     let are_available = |bytes| bytes <= in_container && pages::are_available(bytes);
-    if has_run_out && !are_available(LEAST_RESERVE + held) {
+    if has_run_out && !are_available(MIN_RESERVE + held) {
         return None;
     }
     let ample = RESERVE_PER_BYTE * held.saturating_sub(MEGABYTE);
     if ample.saturating_mul(2) <= in_container
         && pages::are_available(ample.saturating_mul(FREE_PER_RESERVE))
-        && resize(LEAST_RESERVE + ample)
+        && resize(MIN_RESERVE + ample)
     {
         TIGHT_ABOVE.store(usize::MAX, Relaxed);
         return Some(held + held / 4 + MEGABYTE / 4);

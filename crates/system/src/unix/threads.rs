@@ -182,7 +182,7 @@ pub struct Wakeup(AtomicU32);
 
 impl Wakeup {
     /// Signal-safe.
-    pub fn ring(&self) {
+    pub fn wake(&self) {
         self.0.store(1, SeqCst);
         #[cfg(target_os = "linux")]
         let _ = futex::wake(&self.0, futex::Flags::PRIVATE, 1);
