@@ -63,19 +63,18 @@ impl Member {
     fn wait_while(&mut self, phase: Phase, deadline: Instant) -> Result<Phase> {
         let began = Instant::now();
         loop {
-            match self.channel.phase(Request::Phase, TIMEOUT)? {
-                now if now != phase || Instant::now() > deadline => return Ok(now),
-                _ => std::thread::sleep(
-                    (began.elapsed() / 4).clamp(POLL_INTERVAL, POLL_INTERVAL * 50),
-                ),
+            let now = self.channel.phase(Request::Phase, TIMEOUT)?;
+            if now != phase || Instant::now() > deadline {
+                return Ok(now);
             }
+            std::thread::sleep((began.elapsed() / 4).clamp(POLL_INTERVAL, POLL_INTERVAL * 50));
         }
     }
 
     /// Work that is lost is noted in `gaps`. An error means that a later fetch may succeed.
     fn fetch(&mut self, fetch: Fetch, gaps: &mut Gaps) -> Result<Option<Window>> {
-        let is_last = fetch == Fetch::Last;
-        let (pid, outcome) = (self.channel.process.pid(), self.channel.window(fetch, TIMEOUT));
+        let (is_last, channel) = (fetch == Fetch::Last, &mut self.channel);
+        let (pid, outcome) = (channel.process.pid(), channel.window(fetch, TIMEOUT));
         let unfetched = duration(self.fetched_at.elapsed().as_nanos());
         let mut end = |what: &str| {
             gaps.note(format!("process {pid} {what}"));
@@ -89,20 +88,17 @@ impl Member {
                 self.fetched_at = Instant::now();
                 return Ok(Some(window));
             }
-            Ok(Err(Phase::Starting)) if is_last => end(&format!(
-                "was not recorded: it {}",
-                plain::why_not_started(&self.channel.process)
-            )),
+            Ok(Err(Phase::Starting)) if is_last => {
+                end(&format!("was not recorded: it {}", plain::why_not_started(&channel.process)))
+            }
             Ok(Err(Phase::Starting)) => self.fetched_at = Instant::now(),
             Ok(Err(Phase::Failed(reason))) => end(&format!("was not recorded: {reason}")),
-            _ if self.channel.exit_window.is_some() => {
+            _ if channel.exit_window.is_some() => {
                 (self.is_done, self.has_exited) = (true, true);
-                return Ok(self.channel.exit_window.take());
+                return Ok(channel.exit_window.take());
             }
-            Err(error)
-                if !is_last && self.channel.process.is_alive() && self.channel.has_listener() =>
-            {
-                if self.channel.has_lost_a_window {
+            Err(error) if !is_last && channel.process.is_alive() && channel.has_listener() => {
+                if channel.has_lost_a_window {
                     gaps.note(format!("some of the work of process {pid} is missing: {error}"));
                 }
                 return Err(error);
@@ -124,9 +120,7 @@ impl Watch {
             Self { options, members, refused, command, gaps, silence, forks: 0, latecomers: 0 };
         watch.follow_children();
         let (deadline, first) = (Instant::now() + GIL_TIMEOUT, &mut watch.members[0]);
-        let (phase, process) =
-            (first.wait_while(Phase::Starting, deadline)?, &first.channel.process);
-        let reason = match phase {
+        let reason = match first.wait_while(Phase::Starting, deadline)? {
             Phase::Recording => {
                 let deadline = deadline.min(Instant::now() + TIMEOUT / 2);
                 for child in &mut watch.members[1..] {
@@ -135,10 +129,10 @@ impl Watch {
                 return Ok(watch);
             }
             Phase::Failed(reason) => format!("cannot be recorded: {reason}"),
-            Phase::Starting => plain::why_not_started(process),
+            Phase::Starting => plain::why_not_started(&first.channel.process),
             _ => "is ending".into(),
         };
-        Err(about(process, reason))
+        Err(about(&first.channel.process, reason))
     }
 
     pub fn pid(&self) -> u32 {
