@@ -60,7 +60,9 @@ impl TagBlock {
         let is_abandoned = labels::resumable_frame(py).map(flag);
         let opened = Opened::for_tag(py, &self.tag)?;
         let capture = opened.as_ref().map(|it| it.capture.clone());
-        opened.map(|it| self.captures.lock().insert(it.capture.id, (it, is_abandoned.clone())));
+        if let Some(it) = opened {
+            let _replaced = self.captures.lock().insert(it.capture.id, (it, is_abandoned.clone()));
+        }
         labels::enter(
             py,
             address(self),
@@ -143,8 +145,9 @@ impl Capture {
         wants_profile: bool,
         keep_slowest: u32,
     ) -> Fallible<Self> {
-        Self::open(description.py(), Purpose::Request { wants_profile, keep_slowest })
-            .inspect(|it| it.opened.capture.set_description(description.as_ptr().addr()))
+        let this = Self::open(description.py(), Purpose::Request { wants_profile, keep_slowest })?;
+        this.opened.capture.set_description(description.as_ptr().addr());
+        Ok(this)
     }
 
     #[staticmethod]
@@ -153,14 +156,15 @@ impl Capture {
     }
 
     fn enter(&self, py: Python<'_>) -> Fallible<()> {
-        let (capture, is_request) =
-            (self.opened.capture.clone(), self.opened.purpose != Purpose::Block);
-        labels::enter(py, address(self), Change::Capture { capture, is_request })
-            .map(|time| self.opened.note_entry(time))
+        let is_request = self.opened.purpose != Purpose::Block;
+        let change = Change::Capture { capture: self.opened.capture.clone(), is_request };
+        self.opened.note_entry(labels::enter(py, address(self), change)?);
+        Ok(())
     }
 
     fn leave(&self, py: Python<'_>) -> Fallible<()> {
-        labels::leave(py, address(self)).map(|left| self.opened.note_exit(left.and_then(|it| it.1)))
+        self.opened.note_exit(labels::leave(py, address(self))?.and_then(|(_, left)| left));
+        Ok(())
     }
 
     fn framework_request<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
@@ -223,11 +227,10 @@ impl Region {
         if !may_be_running() {
             return;
         }
-        match self.name.bind(py).to_str() {
-            Ok(name) => use_name(py, name.as_bytes()),
-            Err(_) => objects::text(self.name.bind(py))
-                .into_iter()
-                .for_each(|name| use_name(py, name.as_bytes())),
+        if let Ok(name) = self.name.bind(py).to_str() {
+            use_name(py, name.as_bytes());
+        } else if let Some(name) = objects::text(self.name.bind(py)) {
+            use_name(py, name.as_bytes());
         }
     }
 }

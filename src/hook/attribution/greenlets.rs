@@ -41,7 +41,9 @@ pub fn finish(state: State<'_>, active: &Active, address: usize) {
         recording.recorder().discard_stack(context as u64);
         Some(context)
     });
-    context.flatten().into_iter().for_each(|context| active.finish_context(state, context));
+    if let Some(context) = context.flatten() {
+        active.finish_context(state, context);
+    }
 }
 
 /// Takes our trace function off the calling thread. Other threads do so at their next switch.

@@ -170,7 +170,9 @@ pub fn set(py: Python<'_>, stored: Stored) -> PyResult<()> {
 
 /// Puts a pool's worker under a job's marks, or with none takes those off. `None` if nothing changes.
 pub fn set_for_job(py: Python<'_>, job: Labels) -> Option<()> {
-    are_in_use().then_some(())?;
+    if !are_in_use() {
+        return None;
+    }
     let stored = with_stored(py, Stored::clone);
     let idle = stored.job.as_ref().map(|job| job.before.clone());
     let changed = match job.is_any() {
@@ -191,7 +193,9 @@ pub fn set_for_job(py: Python<'_>, job: Labels) -> Option<()> {
 /// For the context that a pool's new thread is about to run in. Python may have copied that from
 /// whoever made the thread start, whose marks are not those of later jobs.
 pub fn clear_in(context: &Bound<'_, PyAny>) -> Option<()> {
-    are_in_use().then_some(())?;
+    if !are_in_use() {
+        return None;
+    }
     let py = context.py();
     or_none(py, context_variable::within(context, || set(py, Stored::default()))?)
 }

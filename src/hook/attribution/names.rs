@@ -44,7 +44,8 @@ pub fn describe_thread(py: Python<'_>, tables: &Tables, thread: &Thread, greenle
 /// So that those whom the thread makes wait know it by the name that its own row has.
 pub fn name_wait_state(tables: &Tables, thread: &Thread) -> Option<()> {
     let name = tables.catalog.contexts.get(&thread.context)?.thread_name.clone();
-    thread.waits.as_ref().map(|waits| waits.set_name(name))
+    thread.waits.as_ref()?.set_name(name);
+    Some(())
 }
 
 /// Names the threads that have made others wait without being recorded themselves.

@@ -106,7 +106,9 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
     if is_crowded && let Some(store) = engine().store_of(tables) {
         store.relieve(state.py, thread);
     }
-    stale_contexts.into_iter().for_each(|context| active.finish_context(state, context));
+    for context in stale_contexts {
+        active.finish_context(state, context);
+    }
     Some(active)
 }
 

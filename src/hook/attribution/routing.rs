@@ -23,7 +23,8 @@ pub fn note(request: Bound<'_, PyAny>) -> Option<()> {
     let py = request.py();
     let id = labels::with_current(py, |it| it.request_without_route())?;
     let requests = REQUESTS.get()?.bind(py);
-    (!or_none(py, requests.contains(id))?).then(|| or_none(py, requests.set_item(id, request)))?
+    let is_noted = or_none(py, requests.contains(id))?;
+    if is_noted { None } else { or_none(py, requests.set_item(id, request)) }
 }
 
 pub fn find(py: Python<'_>, capture: u64) -> Option<Bound<'_, PyAny>> {

@@ -31,7 +31,9 @@ pub fn if_steady<R>(
 /// `None` if more than that has changed.
 #[inline(never)]
 pub fn follow_context(live: &mut Live, state: State<'_>) -> Option<()> {
-    live.was_steady().then_some(())?;
+    if !live.was_steady() {
+        return None;
+    }
     let (recording, here) = (live.recording()?, state.position());
     if recording.position().frame_storage != here.frame_storage {
         return None;

@@ -28,7 +28,9 @@ thread_local!(static IS_OURS: Cell<bool> = const { Cell::new(false) });
 #[cfg(can_listen)]
 pub fn leave_out() {
     IS_OURS.set(true);
-    RegisteredThread::own().inspect(|waits| waits.set_name("yrs".into()));
+    if let Some(waits) = RegisteredThread::own() {
+        waits.set_name("yrs".into());
+    }
 }
 
 #[inline(always)]
@@ -107,7 +109,9 @@ fn find_or_create(state: State<'_>, earlier: Option<Arc<Thread>>) -> Option<Arc<
             .thread_registry
             .find_or_add(state.id(), true, || Thread::new(state.ids(), waits, context(), false));
         thread_data::keep(state, &thread, end)?;
-        thread.waits.iter().for_each(|waits| waits.set_state(thread.state_address));
+        if let Some(waits) = &thread.waits {
+            waits.set_state(thread.state_address);
+        }
         Some(thread)
     })
 }
@@ -125,11 +129,9 @@ pub fn record_of(ids: crate::hook::cpython::Ids) -> Arc<Thread> {
 #[cfg(can_listen)]
 pub fn end_unadopted_except(state: State<'_>, live: &[Arc<Thread>]) {
     let live: rustc_hash::FxHashSet<_> = live.iter().map(|thread| thread.state_id).collect();
-    engine()
-        .thread_registry
-        .remove_unadopted(|id| !live.contains(&id))
-        .iter()
-        .for_each(|it| end(state, it));
+    for thread in &engine().thread_registry.remove_unadopted(|id| !live.contains(&id)) {
+        end(state, thread);
+    }
 }
 
 /// Gives the thread a recording in the current store, and the current settings.
@@ -160,13 +162,12 @@ pub fn join(state: State<'_>) -> Option<Active> {
         let settings = engine().settings();
         let _old_settings = live.replace_settings(Some(settings.clone()));
         let is_new = live.recording_in(&tables).is_none();
-        let renew = || {
+        let mut old_recording = None;
+        if is_new {
             wait_state::note_labels(&Labels::default());
-            live.replace_recording(Some(
-                store.new_recording(&thread, SystemClocks::for_this_thread()),
-            ))
-        };
-        let old_recording = is_new.then(renew).flatten();
+            let recording = store.new_recording(&thread, SystemClocks::for_this_thread());
+            old_recording = live.replace_recording(Some(recording));
+        }
         if let Some(recording) = live.recording() {
             let price = engine().event_price();
             recording
@@ -177,7 +178,9 @@ pub fn join(state: State<'_>) -> Option<Active> {
             recording.set_answers(settings.callbacks.still_valid(recording.answers().clone()));
         }
         drop(live);
-        old_recording.into_iter().for_each(|recording| recording.release(state.py));
+        if let Some(recording) = old_recording {
+            recording.release(state.py);
+        }
         if is_new {
             names::describe_thread(state.py, &tables, &thread, settings.greenlet_backend);
         }
@@ -212,7 +215,9 @@ pub fn end_if_dying(state: State<'_>, active: &Active) {
 fn end(state: State<'_>, thread: &Arc<Thread>) {
     thread.note_end();
     engine().thread_registry.remove(thread);
-    thread.waits.iter().for_each(|waits| waits.forget_state(thread.state_address));
+    if let Some(waits) = &thread.waits {
+        waits.forget_state(thread.state_address);
+    }
     if with_recent(|recent| recent.is_for(state, thread.state_id)) {
         with_recent(|recent| recent.set(state, None));
     }

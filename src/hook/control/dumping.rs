@@ -22,11 +22,15 @@ pub fn records(with_suspended: bool) -> Result<Option<Records>> {
         (DetachedReader::arrive()?, Vec::new(), Vec::new());
     for thread in store.threads().iter().filter(|it| !it.has_ended()) {
         thread.cell().visit(Access::Outside(&detached_reader), |live| {
-            let recording = live.recording_in(&store.tables)?;
-            let wall = (!recording.recorder().sums.is_paused())
-                .then(|| recording.visit(|it| it.now().1.wall))?;
-            threads.push(describe_thread(&store, thread, recording, wall));
-            with_suspended.then(|| absent.extend(recording.recorder().absent_work(wall)))
+            if let Some(recording) = live.recording_in(&store.tables)
+                && !recording.recorder().sums.is_paused()
+            {
+                let wall = recording.visit(|it| it.now().1.wall);
+                threads.push(describe_thread(&store, thread, recording, wall));
+                if with_suspended {
+                    absent.extend(recording.recorder().absent_work(wall));
+                }
+            }
         });
     }
     drop(detached_reader);

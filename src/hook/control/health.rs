@@ -22,8 +22,9 @@ pub fn check(state: State<'_>, store: &Store, every_thread: bool) {
 /// before their sources are switched off.
 pub fn note_lacks(py: Option<Python<'_>>, store: &Store) {
     let is_unpriced = engine().settings().running.is_some() && engine().event_price().is_none();
-    let lacks = sources::causes::lacks(py).into_iter().chain(is_unpriced.then(Lack::of_overhead));
-    lacks.for_each(|lack| store.ledger().lose(&lack));
+    for lack in sources::causes::lacks(py).into_iter().chain(is_unpriced.then(Lack::of_overhead)) {
+        store.ledger().lose(&lack);
+    }
 }
 
 pub fn report_problems(py: Python<'_>, store: &Store, displaced: bool) {
@@ -41,7 +42,9 @@ pub fn note_problems(store: &Store, displaced: bool) {
         (Problem::InternalError, panics::take_failure()),
         (Problem::MemoryTight, store.shared.budgets.have_been_cut()),
     ];
-    found.into_iter().filter(|(_, is_so)| *is_so).for_each(|(it, _)| store.problems.note(it));
+    for (problem, _) in found.into_iter().filter(|(_, is_found)| *is_found) {
+        store.problems.note(problem);
+    }
 }
 
 /// A warning for each target that nothing has matched. Each is given once.

@@ -27,7 +27,9 @@ pub fn apply(
     };
     let has_same_subscriptions = subscriptions.len() == before.subscriptions.len()
         && subscriptions.iter().zip(&before.subscriptions).all(|(a, b)| is_same(a, b));
-    engine().store().inspect(|store| health::note_lacks(Some(state.py), store));
+    if let Some(store) = engine().store() {
+        health::note_lacks(Some(state.py), &store);
+    }
     let extent = |options: &Option<Arc<Options>>| options.as_deref().map(Options::extent);
     match options {
         _ if has_same_subscriptions && extent(&options) == extent(&before.running) => Ok(()),
@@ -55,13 +57,19 @@ fn switch_on(
         store.follow(py, &subscriptions, &options)?;
     }
     engine.change(py, |it| (it.subscriptions, it.running) = (subscriptions, Some(options.clone())));
-    options.is_light.then(light::begin);
+    if options.is_light {
+        light::begin();
+    }
     if !has_same_hooks {
         state.untraced(|| follow_options(state))?;
-        if sources::is_refused(&options) {
-            engine.store().inspect(|store| store.problems.note(Problem::HookRefused));
+        if sources::is_refused(&options)
+            && let Some(store) = engine.store()
+        {
+            store.problems.note(Problem::HookRefused);
         }
-        before.zip(engine.store()).inspect(|(before, store)| narrow(py, store, before, &options));
+        if let Some((before, store)) = before.zip(engine.store()) {
+            narrow(py, &store, &before, &options);
+        }
     }
     refresh(state, false);
     Ok(())
@@ -84,7 +92,9 @@ pub fn follow_options(state: State<'_>) -> Fallible<()> {
 fn on_code_freed(address: usize) {
     engine().with_switched_off(|off, tables| {
         off.codes.remove(&address);
-        tables.inspect(|tables| tables.codes.forget(address));
+        if let Some(tables) = tables {
+            tables.codes.forget(address);
+        }
     });
 }
 
@@ -118,14 +128,18 @@ fn switch_off(state: State<'_>) -> Fallible<()> {
         .iter()
         .all(|subscription| subscription.kind != SubscriberKind::Remote);
     engine.change(py, |settings| (settings.subscriptions, settings.running) = (Vec::new(), None));
-    store.iter().for_each(|store| store.pause(py));
+    if let Some(store) = &store {
+        store.pause(py);
+    }
     labels::note_stop();
     light::end(py, store.as_deref())?;
     let displaced = sources::remove(state)?;
     greenlets::stop_tracing(state);
     if let Some(store) = store {
         reading::name_contexts(py, &store, store.threads(), true);
-        is_heard.then(|| health::report_problems(py, &store, displaced));
+        if is_heard {
+            health::report_problems(py, &store, displaced);
+        }
     }
     Ok(())
 }
@@ -139,7 +153,9 @@ pub fn discard_store(py: Python<'_>, store: &Arc<Store>) -> Fallible<()> {
     engine().forget_store(store);
     store.tables.are_discarded.store(true, SeqCst);
     let subscribers: Vec<_> = store.ledger().subscribers().collect();
-    subscribers.into_iter().for_each(|subscriber| drop(store.ledger().close(subscriber)));
+    for subscriber in subscribers {
+        store.ledger().close(subscriber);
+    }
     for thread in store.threads() {
         let mut live = thread.lock(py);
         if live.recording_in(&store.tables).is_none() {

@@ -15,7 +15,10 @@ pub fn end(py: Python<'_>, store: Option<&Store>) -> Fallible<()> {
     sources::end_silence(py)?;
     engine().with_switched_off(|off, tables| {
         let codes = std::mem::take(off).codes;
-        tables.inspect(|tables| codes.into_iter().for_each(|code| tables.codes.forget(code)));
+        let Some(tables) = tables else { return };
+        for code in codes {
+            tables.codes.forget(code);
+        }
     });
     // The ledger may be in use for long.
     let store = store.filter(|it| !it.tables.catalog.switched_off.lock().is_empty());

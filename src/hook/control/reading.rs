@@ -36,8 +36,9 @@ pub fn name_contexts(
         let greenlets: Vec<_> = recording.into_iter().flat_map(|it| it.greenlets().all()).collect();
         drop(live);
         for greenlet in greenlets {
-            let object = names::thread_object(py, greenlet.address as u64);
-            object.inspect(|object| names::name_after(&store.tables, greenlet.context, object));
+            if let Some(object) = names::thread_object(py, greenlet.address as u64) {
+                names::name_after(&store.tables, greenlet.context, &object);
+            }
         }
     }
 }

@@ -23,7 +23,7 @@ use crate::hook::cpython::others::{Other, StoppedWorld};
 use crate::hook::cpython::remote::Wait;
 use crate::hook::events::learning;
 use crate::hook::sources::blocking;
-use crate::hook::state::{Store, Thread, engine};
+use crate::hook::state::{Store, engine};
 use crate::hook::tables::{HookKind, Options, PROGRAM, SubscriberKind, Subscription, Traits};
 
 /// What `yrs run --paused` was asked to record.
@@ -119,13 +119,17 @@ pub fn admit(
         Ok(())
     })?;
     let added: Vec<_> = subscription_ids().into_iter().filter(|id| !before.contains(id)).collect();
-    engine().store().inspect(|store| take_over(State::of(py), store, &added, find_waits));
+    if let Some(store) = engine().store() {
+        take_over(State::of(py), &store, &added, find_waits);
+    }
     Ok(subscriber)
 }
 
 /// Throws away what a remote subscriber has so far.
 pub fn begin_afresh(py: Python<'_>, subscriber: SubscriberId) {
-    engine().store().map(|store| store.read(py.into(), subscriber, &Wanted::All, Reading::Take));
+    if let Some(store) = engine().store() {
+        let _ = store.read(py.into(), subscriber, &Wanted::All, Reading::Take);
+    }
 }
 
 /// Stops recording for a remote subscriber, whose account stays.
@@ -138,7 +142,9 @@ pub fn dismiss(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
         });
         Ok(())
     })?;
-    (!has_others).then(|| watch_only(Vec::new()));
+    if !has_others {
+        watch_only(Vec::new());
+    }
     if let Some(store) = engine().store() {
         let live = subscription_ids();
         store.for_each_recorder(py, |_, recorder, now| recorder.hand_back(&live, has_others, now));
@@ -209,10 +215,15 @@ fn take_over(
             let (recorder, now) = recording.now();
             recorder.take_over(added, &live, &frames, now);
         });
-        note_wait(thread, other, &waits);
+        if let Some(thread_waits) = &thread.waits {
+            let wait = waits.get(&(thread.native_id as u32)).map(|it| (it.cause, it.address));
+            thread_waits.presume(wait, other.stack_trace.clone());
+        }
     }
     drop(stopped_world);
-    released.into_iter().for_each(|recording| recording.release(py));
+    for recording in released {
+        recording.release(py);
+    }
     for thread in &records {
         names::describe_thread(py, &store.tables, thread, settings.greenlet_backend);
     }
@@ -234,9 +245,4 @@ fn running_frames(store: &Store, other: &Other) -> Vec<RunningFrame> {
             awaits: info.is_some_and(|it| it.traits().has(Traits::AWAITS)),
         })
         .collect()
-}
-
-fn note_wait(thread: &Thread, other: &Other, waits: &FxHashMap<u32, Wait>) {
-    let wait = waits.get(&(thread.native_id as u32)).map(|it| (it.cause, it.address));
-    thread.waits.iter().for_each(|waits| waits.presume(wait, other.stack_trace.clone()));
 }

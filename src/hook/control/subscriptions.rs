@@ -86,7 +86,7 @@ pub(super) fn begin(
     change(py, |subscriptions| {
         engine().set_process(process);
         // Whoever asks for recording is the program, though probes alone have not seen it begin.
-        engine().store().inspect(|store| store.tables.before_program.store(false, Relaxed));
+        set_before_program(false);
         add(subscriptions)
     })
 }
@@ -160,8 +160,14 @@ pub fn acquire_for_command(
     before_program: bool,
 ) -> Fallible<SubscriberId> {
     let subscriber = acquire(py, options, SubscriberKind::Command)?;
-    engine().store().inspect(|store| store.tables.before_program.store(before_program, Relaxed));
+    set_before_program(before_program);
     Ok(subscriber)
+}
+
+fn set_before_program(before_program: bool) {
+    if let Some(store) = engine().store() {
+        store.tables.before_program.store(before_program, Relaxed);
+    }
 }
 
 /// Stops recording for a user, whose account stays.
@@ -228,13 +234,10 @@ pub fn discard(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
 /// the work in the recorders, since it is also the other user's.
 fn forget_inherited(py: Python<'_>) {
     let _control = engine().control(py);
-    if engine()
-        .settings()
-        .subscriptions
-        .iter()
-        .all(|subscription| subscription.subscriber != PROGRAM)
+    if engine().settings().subscriptions.iter().all(|it| it.subscriber != PROGRAM)
+        && let Some(store) = engine().store()
     {
-        engine().store().inspect(|store| drop(store.ledger().close(PROGRAM)));
+        store.ledger().close(PROGRAM);
     }
 }
 

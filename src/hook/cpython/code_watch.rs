@@ -17,7 +17,9 @@ pub fn start(py: Python<'_>, on_freed: fn(usize)) -> PyResult<()> {
 }
 
 fn report(code: *mut PyObject) {
-    contain(|| ON_FREED.get().into_iter().for_each(|on_freed| on_freed(code as usize)));
+    if let Some(on_freed) = ON_FREED.get() {
+        contain(|| on_freed(code as usize));
+    }
 }
 
 #[cfg(Py_3_12)]
@@ -91,6 +93,9 @@ mod watching {
         let status = unsafe {
             ffi::PyUnstable_Code_SetExtra(code.as_ptr(), SLOT.load(Relaxed), code.as_ptr().cast())
         };
-        status == 0 || PyErr::take(code.py()).is_some_and(|_| false)
+        if status != 0 {
+            drop(PyErr::take(code.py()));
+        }
+        status == 0
     }
 }

@@ -156,7 +156,9 @@ impl<T> Drop for ProgramObject<T> {
 
 pub fn release_dropped(py: Python<'_>) {
     let dropped = with_dropped(std::mem::take).unwrap_or_default();
-    dropped.into_iter().for_each(|object| release(object.into_bound(py)));
+    for object in dropped {
+        release(object.into_bound(py));
+    }
 }
 
 /// For the destructor of one of our Python objects, which may be freed while an exception is on its

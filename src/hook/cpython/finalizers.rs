@@ -63,7 +63,9 @@ pub fn watch(object: &Bound<'_, PyAny>, on_freed: fn(usize)) -> bool {
 }
 
 unsafe extern "C" fn report(object: *mut PyObject) {
-    contain(|| ON_FREED.get().into_iter().for_each(|on_freed| on_freed(object as usize)));
+    if let Some(on_freed) = ON_FREED.get() {
+        contain(|| on_freed(object as usize));
+    }
 }
 
 unsafe extern "C" fn finalize_and_report(object: *mut PyObject) {

@@ -51,8 +51,9 @@ pub fn call_in_child(function: fn(&AloneInChild)) {
     #[cfg(unix)]
     extern "C" fn handler() {
         GENERATION.fetch_add(1, Ordering::Relaxed);
-        let alone = AloneInChild(PhantomData);
-        super::panics::contain(|| IN_CHILD.get().into_iter().for_each(|it| it(&alone)));
+        if let Some(in_child) = IN_CHILD.get() {
+            super::panics::contain(|| in_child(&AloneInChild(PhantomData)));
+        }
     }
     if IN_CHILD.set(function).is_ok() {
         #[cfg(unix)]

@@ -139,11 +139,10 @@ unsafe extern "C" fn trace(previous: *mut PyObject, arguments: *mut PyObject) ->
             Bound::from_borrowed_ptr(state.py, arguments).cast_into_unchecked::<PyTuple>();
         (state, Bound::from_borrowed_ptr(state.py, previous), arguments)
     };
-    let report = || {
-        let origin = arguments.as_slice().get(1)?.cast::<PyTuple>().ok()?.as_slice().first()?;
-        ON_SWITCH.get().map(|on_switch| on_switch(state, origin))
-    };
-    contain(|| report().unwrap_or_default());
+    let origin = || arguments.as_slice().get(1)?.cast::<PyTuple>().ok()?.as_slice().first();
+    if let (Some(origin), Some(on_switch)) = (origin(), ON_SWITCH.get()) {
+        contain(|| on_switch(state, origin));
+    }
     if previous.is_none() {
         return previous.into_ptr();
     }

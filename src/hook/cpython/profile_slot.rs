@@ -29,7 +29,9 @@ impl<'py> State<'py> {
             door::pass2(pyo3::ffi::PyEval_SetProfile, function, object);
         }
         #[cfg(not(Py_3_12))]
-        self.profile_slot().replace(function, object).into_iter().for_each(door::release);
+        if let Some(old) = self.profile_slot().replace(function, object) {
+            door::release(old);
+        }
     }
 }
 

@@ -247,7 +247,9 @@ pub fn release(
     // If the id was only freed, our callbacks may still be firing: take it back to remove them.
     let may_change = is_ours(py, id)? || try_to_use(py, id)?;
     if may_change {
-        (CHANGES.load(Relaxed) < OUR_SHARE_OF_CHANGES).then(|| set_events(py, 0)).transpose()?;
+        if CHANGES.load(Relaxed) < OUR_SHARE_OF_CHANGES {
+            set_events(py, 0)?;
+        }
         unwatch_lines(py, |_| true)?;
     }
     // Events that stay on keep the id, and have no callbacks.

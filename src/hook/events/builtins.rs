@@ -37,12 +37,16 @@ fn enter(
 fn slow_entry(state: State<'_>, builtin: Builtin<'_, '_>) -> Result<(), Raised> {
     let active = refresh(state, true);
     raise_queued(state.py)?;
-    active.and_then(|active| learn_and_enter(state, &active, builtin));
+    if let Some(active) = active {
+        learn_and_enter(state, &active, builtin);
+    }
     Ok(())
 }
 
 fn learn_and_enter(state: State<'_>, active: &Active, builtin: Builtin<'_, '_>) -> Option<()> {
-    (active.options.builtins && !active.tables.before_program.load(Relaxed)).then_some(())?;
+    if !active.options.builtins || active.tables.before_program.load(Relaxed) {
+        return None;
+    }
     let known = active.record(state, |recording| recording.builtins().get(builtin))?;
     let id =
         known.unwrap_or_else(|| Some(active.tables.catalog.functions.intern(builtin.describe()?)));

@@ -11,8 +11,8 @@ use yrs_system::clock::{Stamp, WallClock};
 use super::{compiled, learning, spawns};
 use crate::hook::attribution::threads::end_if_dying;
 use crate::hook::attribution::{Active, if_steady, instances, names, refresh};
-use crate::hook::cpython::State;
 use crate::hook::cpython::objects::type_c_name;
+use crate::hook::cpython::{Frame, State};
 use crate::hook::state::{Problem, Recording};
 use crate::hook::tables::{CodeInfo, Traits};
 
@@ -67,7 +67,9 @@ fn begin(
     if traits.has(Traits::RESUMABLE) {
         let (recorder, then) = recording.last();
         let follows_at_once = how == Entry::Resumed && recorder.has_just_resumed_awaiter(then);
-        follows_at_once.then(|| recorder.sums.meter.charge_event());
+        if follows_at_once {
+            recorder.sums.meter.charge_event();
+        }
         let (recorder, now) = if follows_at_once { (recorder, then) } else { recording.now() };
         return recorder.step(callee, at, traits.has(Traits::AWAITS), how, now);
     }
@@ -91,15 +93,8 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
         let active = refresh(state, true)?;
         let info = learning::of_frame(state, &active, frame)?;
         let (traits, activation) = (info.traits(), frame.activation());
-        let trigger =
-            || active.tables.spawns.triggers.get(&info.function()).map(|trigger| *trigger);
-        if let Some(trigger) = traits.has(Traits::WATCHED).then(trigger).flatten() {
-            spawns::follow(state, &active, trigger, frame);
-        } else if traits.has(Traits::WATCHED) {
-            frame.first_argument().and_then(|thread| match frame.argument(1) {
-                Some(name) => names::rename(&active, &thread, &name),
-                None => names::describe_from(state, &active, &thread),
-            });
+        if traits.has(Traits::WATCHED) {
+            watched_entry(state, &active, info, frame);
         }
         if traits.has(Traits::MUTES) {
             let mut live = active.thread.lock(state.py);
@@ -133,6 +128,24 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
         }
     }
     None
+}
+
+/// A trigger is called, or a method of `threading.Thread` that gives away the thread's name.
+fn watched_entry(
+    state: State<'_>,
+    active: &Active,
+    info: CodeInfo,
+    frame: Frame<'_>,
+) -> Option<()> {
+    let trigger = active.tables.spawns.triggers.get(&info.function()).map(|it| *it);
+    if let Some(trigger) = trigger {
+        return spawns::follow(state, active, trigger, frame);
+    }
+    let thread = frame.first_argument()?;
+    match frame.argument(1) {
+        Some(name) => names::rename(active, &thread, &name),
+        None => names::describe_from(state, active, &thread),
+    }
 }
 
 /// Begins a call or a step, even if another thread ran the previous step. Says if it was recorded.
@@ -224,7 +237,9 @@ pub fn watched_suspension(
         #[inline(always)]
         |recording| {
             let traits = recording.code(activation.code)?.traits();
-            traits.has(Traits::RESUMABLE).then_some(())?;
+            if !traits.has(Traits::RESUMABLE) {
+                return None;
+            }
             let now = (!traits.has(Traits::HIDDEN)).then(|| recording.now().1);
             watch(recording);
             if let Some(now) = now {
@@ -333,7 +348,9 @@ pub fn after_lapse(state: State<'_>) {
         let is_long = (now - before).wall > NOTABLE.wall || (now - before).cpu > NOTABLE.cpu;
         recorder.prune(|activation| running.contains(&activation), now) && is_long
     });
-    if has_lost_calls == Some(true) {
-        active.store().inspect(|store| store.problems.note(Problem::HookDisplaced));
+    if has_lost_calls == Some(true)
+        && let Some(store) = active.store()
+    {
+        store.problems.note(Problem::HookDisplaced);
     }
 }

@@ -18,7 +18,9 @@ pub fn entry(state: State<'_>, code: &Bound<'_, PyAny>) -> Option<()> {
     let (active, address) = (refresh(state, true)?, code.as_ptr() as usize);
     let known = active.tables.codes.get(address);
     let info = known.or_else(|| learning::learn(state, &active, code, None, None))?;
-    (!info.traits().has(Traits::HIDDEN)).then_some(())?;
+    if info.traits().has(Traits::HIDDEN) {
+        return None;
+    }
     HAS_BEEN_SEEN.store(true, Relaxed);
     active.record(state, |it| it.enter(info.function().into(), state.activation(address)))
 }

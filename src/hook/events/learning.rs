@@ -40,8 +40,10 @@ pub fn learn(
     function: Option<&Bound<'_, PyAny>>,
     frame: Option<Frame<'_>>,
 ) -> Option<CodeInfo> {
-    (code.cast::<PyCode>().is_ok() && function.is_none_or(|it| it.cast::<PyFunction>().is_ok()))
-        .then_some(())?;
+    if code.cast::<PyCode>().is_err() || function.is_some_and(|it| it.cast::<PyFunction>().is_err())
+    {
+        return None;
+    }
     let number = |name| wide_int(&attribute(code, name)?);
     let (flags, arguments) = (number(&strings().co_flags)? as i32, number(&strings().co_argcount)?);
     let (flags, takes_self) = if function.is_some() { (flags, arguments > 0) } else { (0, false) };
@@ -78,8 +80,10 @@ pub fn learn(
         let is_program =
             matches!(place, (b"__main__", b"<module>") | (b"runpy", b"_run_module_as_main"));
         // Without a call hook, only the program's own probes come here.
-        (is_program || options.probes_only)
-            .then(|| active.tables.before_program.store(false, Relaxed))?;
+        if !is_program && !options.probes_only {
+            return None;
+        }
+        active.tables.before_program.store(false, Relaxed);
     }
     let awaits =
         flags & (ffi::CO_COROUTINE | ffi::CO_ITERABLE_COROUTINE | ffi::CO_ASYNC_GENERATOR) != 0;
@@ -110,7 +114,9 @@ pub fn learn(
         None if trigger.is_some() || by_line => active.tables.catalog.functions.intern(described),
         None => intern(active, described),
     };
-    trigger.map(|trigger| active.tables.spawns.triggers.insert(id, trigger));
+    if let Some(trigger) = trigger {
+        active.tables.spawns.triggers.insert(id, trigger);
+    }
     if let Some(globals) = globals.filter(|_| by_line) {
         state.untraced(|| watch_lines(active, id, code, &globals));
     }
@@ -119,18 +125,17 @@ pub fn learn(
     codes.learn(code, info, options.code_rules);
     // It may have been switched off in an earlier store.
     let hide = |off: &mut SwitchedOff| off.codes.contains(&address).then(|| codes.hide(address))?;
-    options
-        .is_light
-        .then(|| engine().with_switched_off(|off, _| hide(off)))
-        .flatten()
-        .or(Some(info))
+    let hidden = options.is_light.then(|| engine().with_switched_off(|off, _| hide(off)));
+    hidden.flatten().or(Some(info))
 }
 
 fn intern(active: &Active, function: Function) -> FunctionId {
     let Tables { catalog, codes, folding, .. } = &*active.tables;
     let stand_in = folding.stand_in(&function, &catalog.functions, || codes.count());
-    if stand_in.is_some() {
-        engine().store_of(&active.tables).inspect(|it| it.problems.note(Problem::CodeFolded));
+    if stand_in.is_some()
+        && let Some(store) = active.store()
+    {
+        store.problems.note(Problem::CodeFolded);
     }
     catalog.functions.intern(stand_in.unwrap_or(function))
 }

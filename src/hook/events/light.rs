@@ -57,7 +57,9 @@ fn examine(recording: &mut Recording, at: Activation, is_suspending: bool) -> Fi
     if info.is_programs_and_hidden() {
         // Without a GIL, a step can begin just as its code is hidden, and nothing else would end it.
         let (recorder, now) = recording.last();
-        is_suspending.then(|| recorder.exit_innermost(at, now));
+        if is_suspending {
+            recorder.exit_innermost(at, now);
+        }
         return Finding::Hidden;
     }
     let is_being_judged = info.traits().may_be_switched_off()
@@ -121,18 +123,20 @@ fn switch_off(state: State<'_>, code: &Bound<'_, PyAny>, info: CodeInfo) -> Opti
         return None;
     }
     let is_open_here = active.visit(state, |it| it.recorder().has_open_call_of(address))?;
-    (!is_open_here && !store.has_open_call_of(state.py, address)).then_some(())?;
+    if is_open_here || store.has_open_call_of(state.py, address) {
+        return None;
+    }
     if CAN_SILENCE {
         tool::note_silenced(code)?;
     }
     engine().with_switched_off(|off, current| {
-        let is_current = current.is_some_and(|it| std::ptr::eq(it, &**tables));
-        (is_current && off.may_grow).then(|| {
+        if off.may_grow && current.is_some_and(|it| std::ptr::eq(it, &**tables)) {
             off.codes.insert(address);
             off.functions.insert(function.clone());
             tables.catalog.switched_off.lock().insert(function);
             tables.codes.hide(address);
             statistics.close();
-        })
-    })
+        }
+    });
+    Some(())
 }

@@ -119,7 +119,9 @@ fn begin_job(state: State<'_>, active: &Active, item: &Bound<'_, PyAny>) -> Opti
 }
 
 fn set_job_labels(state: State<'_>, job: Labels) -> Option<()> {
-    labels::set_for_job(state.py, job).map(|()| follow_labels(state))
+    labels::set_for_job(state.py, job)?;
+    follow_labels(state);
+    Some(())
 }
 
 /// `frame` is the first of a thread or a greenlet. gevent's `spawn` is compiled, but keeps its callers.

@@ -40,12 +40,11 @@ unsafe extern "C" fn on_collection(
     contain(|| {
         let is_start = phase.is_some_and(|it| it.cast::<PyString>().is_ok_and(|it| *it == "start"));
         let is_wanted = IS_WATCHING.load(Relaxed) && !door::is_finalizing();
-        if let Some(thread) = is_wanted.then(|| threads::known(state)).flatten() {
-            thread
-                .lock(state.py)
-                .recording()
-                .into_iter()
-                .for_each(|it| it.set_collecting(is_start));
+        if is_wanted
+            && let Some(thread) = threads::known(state)
+            && let Some(recording) = thread.lock(state.py).recording()
+        {
+            recording.set_collecting(is_start);
         }
     });
     state.py.None().into_ptr()

@@ -77,7 +77,9 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         Builtin::of(callable).map_or(Ok(()), |it| builtins::entry(state, it)).map(|()| false)
     });
     let builtin_exit = callback!(|state, [_, _, callable]| {
-        Builtin::of(callable).into_iter().for_each(|it| builtins::exit(state, it));
+        if let Some(builtin) = Builtin::of(callable) {
+            builtins::exit(state, builtin);
+        }
     });
     let suspension =
         callback!(|state, [code, _, value]| calls::suspension(state, address(code), &value));

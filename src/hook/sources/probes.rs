@@ -26,7 +26,9 @@ fn realign(state: State<'_>, recording: &mut Recording) {
         let (recorder, then) = recording.last();
         recorder.hold_floating_regions(|owner| !running.contains(&owner), then);
         let (recorder, now) = recording.now();
-        running.into_iter().rev().for_each(|owner| recorder.resume_regions(owner, now));
+        for owner in running.into_iter().rev() {
+            recorder.resume_regions(owner, now);
+        }
     }
 }
 

@@ -120,7 +120,9 @@ impl Engine {
         blocks.retain(|_, block| block.opened_by == std::thread::current().id());
         wait_state::start_afresh();
         let child = Self::new(Current { store: None, ..inherited });
-        blocks.keys().for_each(|&capture| child.shares.open(capture));
+        for &capture in blocks.keys() {
+            child.shares.open(capture);
+        }
         ENGINE.replace(Self { blocks: Mutex::new(blocks), ..child });
     }
 

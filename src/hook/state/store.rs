@@ -43,7 +43,9 @@ pub enum Finished {
 }
 
 fn open(ledger: &mut Ledger, subscriptions: &[Subscription], options: &Options) {
-    subscriptions.iter().for_each(|subscription| ledger.open(subscription.terms()));
+    for subscription in subscriptions {
+        ledger.open(subscription.terms());
+    }
     ledger.set_most_paths(options.limits.paths);
     if options.skips_causes {
         ledger.note_that_causes_are_off();
@@ -146,7 +148,9 @@ impl Store {
     pub fn pause(&self, py: Python<'_>) {
         self.for_each_recorder(py, |_, recorder, now| recorder.pause(now));
         self.tables.spawns.clear();
-        self.orphans.iter_mut().for_each(|mut orphan| orphan.awaiting = false);
+        for mut orphan in self.orphans.iter_mut() {
+            orphan.awaiting = false;
+        }
     }
 
     /// Prepares for recording under these subscriptions. The recorders may then hold work of no others.
@@ -164,7 +168,9 @@ impl Store {
         let leaving: Vec<_> = ledger.subscribers().filter(is_leaving).collect();
         if !leaving.is_empty() {
             self.flush_all_but(py, &mut ledger, &ids)?;
-            leaving.into_iter().for_each(|subscriber| ledger.retire(subscriber));
+            for subscriber in leaving {
+                ledger.retire(subscriber);
+            }
         }
         open(&mut ledger, subscriptions, options);
         self.tables.follow(options);
@@ -264,7 +270,9 @@ impl Store {
             }
         }
         drop(ledger);
-        ended.into_iter().for_each(|recording| recording.release(py));
+        for recording in ended {
+            recording.release(py);
+        }
     }
 
     fn file(
@@ -300,7 +308,9 @@ impl Store {
     }
 
     fn forget_names(&self, contexts: Vec<ContextId>) {
-        contexts.iter().for_each(|context| _ = self.tables.named.remove(context));
+        for context in &contexts {
+            self.tables.named.remove(context);
+        }
     }
 
     /// Keeps the suspended calls of a thread that is ending, for another to continue.

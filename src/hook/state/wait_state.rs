@@ -60,7 +60,10 @@ fn with_shared<R>(work: impl FnOnce(&mut Shared) -> R) -> Option<R> {
             HAS_LOCK.set(false);
         }
     }
-    let _done = (!HAS_LOCK.replace(true)).then(|| Done)?;
+    if HAS_LOCK.replace(true) {
+        return None;
+    }
+    let _done = Done;
     Some(work(&mut SHARED.get()?.lock().unwrap_or_else(PoisonError::into_inner)))
 }
 
@@ -148,7 +151,7 @@ impl RegisteredThread {
 
     /// A signal handler may fork in the middle of a wait, and leave the child with this wait state.
     fn with_shared<R>(&self, work: impl FnOnce(&mut Shared) -> R) -> Option<R> {
-        (!self.is_inherited()).then(|| with_shared(work))?
+        if self.is_inherited() { None } else { with_shared(work) }
     }
 
     pub fn set_state(&self, state: usize) {

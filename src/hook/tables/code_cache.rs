@@ -140,7 +140,9 @@ impl CodeCache {
     pub fn follow(&self, rules: u64) {
         if self.rules.swap(rules, Ordering::SeqCst) != rules {
             let addresses: Vec<usize> = self.all.iter().map(|entry| *entry.key()).collect();
-            addresses.into_iter().for_each(|address| self.forget(address));
+            for address in addresses {
+                self.forget(address);
+            }
         }
     }
 

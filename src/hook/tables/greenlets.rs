@@ -45,7 +45,9 @@ impl Greenlets {
 
     /// In a hook, merely dropping the references would put off their release.
     pub fn release(self, py: Python<'_>) {
-        self.0.into_values().for_each(|known| known.alive.drop_ref(py));
+        for known in self.0.into_values() {
+            known.alive.drop_ref(py);
+        }
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -30,10 +30,9 @@ impl Instance {
     }
 
     fn release(self: Arc<Self>, py: Python<'_>) {
-        Arc::into_inner(self)
-            .and_then(|it| it.alive)
-            .into_iter()
-            .for_each(|weak| weak.drop_ref(py));
+        if let Some(weak) = Arc::into_inner(self).and_then(|it| it.alive) {
+            weak.drop_ref(py);
+        }
     }
 }
 

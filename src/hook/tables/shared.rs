@@ -53,7 +53,9 @@ impl Tables {
     /// Prepares for recording with these options.
     pub fn follow(&self, options: &Options) {
         self.codes.follow(options.code_rules);
-        options.is_light.then(|| self.call_statistics.open());
+        if options.is_light {
+            self.call_statistics.open();
+        }
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -37,14 +37,15 @@ impl Spawns {
 
     #[inline]
     pub fn take_for_context(&self, context: usize) -> Option<Spawn> {
-        (self.has_contexts.load(Relaxed) && self.count.load(Relaxed) != 0)
-            .then(|| self.take(context))?
-            .map(|it| it.0)
+        let may_have_one = self.has_contexts.load(Relaxed) && self.count.load(Relaxed) != 0;
+        if may_have_one { Some(self.take(context)?.0) } else { None }
     }
 
     pub fn clear(&self) {
         self.workers.clear();
         let addresses: Vec<_> = self.unbegun.iter().map(|entry| *entry.key()).collect();
-        addresses.into_iter().for_each(|address| drop(self.take(address)));
+        for address in addresses {
+            self.take(address);
+        }
     }
 }

@@ -149,7 +149,9 @@ pub fn awaited(memory: Memory, frames: &[Frame], semaphore: usize) -> Awaited {
 /// The lock that a blocked frame of importlib waits for: a module's, or the interpreter's own.
 fn import_lock(frame: &Frame) -> Option<Lock> {
     let modules = ["importlib._bootstrap", "_frozen_importlib"];
-    modules.iter().any(|it| frame.code.is_in_module(it)).then_some(())?;
+    if !modules.iter().any(|it| frame.code.is_in_module(it)) {
+        return None;
+    }
     if frame.code.qualname.as_bytes() == b"_ModuleLock.acquire" {
         let lock = frame.first_argument()?;
         let module = lock.attribute("name")?.text()?;

@@ -65,7 +65,9 @@ impl Object {
     pub fn text(self) -> Option<Text> {
         // Without a GIL the first byte of the state is another field's.
         const KIND_AT: usize = if cfg!(Py_GIL_DISABLED) { 8 } else { 2 };
-        self.has_class_flag(ffi::Py_TPFLAGS_UNICODE_SUBCLASS).then_some(())?;
+        if !self.has_class_flag(ffi::Py_TPFLAGS_UNICODE_SUBCLASS) {
+            return None;
+        }
         let (length, state) = (self.word(HEAD)?, self.word(HEAD + 2 * WORD)? >> KIND_AT);
         let (width, is_compact, is_ascii) = (state & 7, state & 8 != 0, state & 16 != 0);
         let start = match (is_compact, is_ascii) {
@@ -90,10 +92,12 @@ impl Object {
 
     /// Of an `int` that is not negative.
     pub fn number(self) -> Option<u64> {
-        self.has_class_flag(ffi::Py_TPFLAGS_LONG_SUBCLASS).then_some(())?;
+        if !self.has_class_flag(ffi::Py_TPFLAGS_LONG_SUBCLASS) {
+            return None;
+        }
         let count = self.word(HEAD)? >> if cfg!(Py_3_12) { 3 } else { 0 };
         let digit = |at| self.int(HEAD + WORD + 4 * at).map(|it| (it as u64) << (30 * at));
-        (count <= 3).then(|| (0..count).try_fold(0, |sum, at| Some(sum | digit(at)?)))?
+        if count > 3 { None } else { (0..count).try_fold(0, |sum, at| Some(sum | digit(at)?)) }
     }
 
     /// A dictionary's keys and values.

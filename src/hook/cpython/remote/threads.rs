@@ -64,7 +64,9 @@ pub fn look(process: &Process, runtime: &Runtime) -> io::Result<RemoteSnapshot> 
         let is_cut_short = is_cut_short || stack.len() < links.len();
         stack.retain(|it| !it.code.is_interpreters());
         let is_first = native_id(state) == first_id;
-        (is_first || is_cut_short || !stack.is_empty()).then_some(())?;
+        if stack.is_empty() && !is_first && !is_cut_short {
+            return None;
+        }
         // A thread that has moved since may no longer have the operands that it was blocked with.
         let frames_then = if before?.has_lasted_until(standing(state)?) { &stack[..] } else { &[] };
         let doing = doing(runtime, &states, activity, frames_then);

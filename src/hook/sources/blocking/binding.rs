@@ -42,10 +42,13 @@ fn find() -> Option<Bindings> {
     let found = unsafe { imports::find(inside, &names) }?;
     let mut all = Vec::new();
     for (import, slots) in wanted.into_iter().zip(found.slots) {
-        if import.is_needed || !slots.is_empty() {
+        if slots.is_empty() && import.is_needed {
+            return None;
+        }
+        if !slots.is_empty() {
             let resolved =
                 imports::look_up(import.name).filter(|it| !found.own_addresses.contains(it))?;
-            all.push((!slots.is_empty()).then_some(Binding { import, slots, resolved })?);
+            all.push(Binding { import, slots, resolved });
         }
     }
     Some(Bindings { all, interpreter: found.own_addresses })

@@ -47,7 +47,11 @@ pub fn watch(addresses: &[usize], is_watched: bool) {
 /// Our part of a call.
 fn aside(work: impl FnOnce(Arc<RegisteredThread>)) {
     let errno = errno::errno();
-    contain(|| _ = RegisteredThread::own().map(work));
+    contain(|| {
+        if let Some(waits) = RegisteredThread::own() {
+            work(waits);
+        }
+    });
     errno::set_errno(errno);
 }
 
@@ -60,8 +64,9 @@ fn begin(cause: Cause, address: usize, began: Option<u64>) {
     let waiter = |stack_traces: &mut StackTraceCache, state: usize| {
         // With a GIL, only locks of the interpreter's own are waited for attached, at any moment.
         let is_settled = || cfg!(Py_GIL_DISABLED) || attached_state() != state;
-        (cause != Cause::Sleep && state != 0 && state == own_state() && is_settled())
-            .then_some(())?;
+        if cause == Cause::Sleep || state == 0 || state != own_state() || !is_settled() {
+            return None;
+        }
         // SAFETY: it is this thread's, and whoever clears it must first wait for us to return.
         stack_traces.find(&unsafe { StillStack::at(state) })
     };
@@ -92,14 +97,18 @@ fn timed(
 fn release(address: usize, excluding: fn() -> usize) {
     let stack_trace = |stack_traces: &mut StackTraceCache| -> Option<Arc<StackTrace>> {
         let state = own_state();
-        (state != 0 && state == excluding() && !is_finalizing()).then_some(())?;
+        if state == 0 || state != excluding() || is_finalizing() {
+            return None;
+        }
         // SAFETY: it is this thread's, and in use. Only finalization would clear it from outside.
         stack_traces.find(&unsafe { StillStack::at(state) })
     };
     if IS_TIMING.load(Relaxed) {
         aside(|waits| {
             waits.release(address, stack_trace);
-            (address == GIL_CONDITION.load(Relaxed)).then(handover::note);
+            if address == GIL_CONDITION.load(Relaxed) {
+                handover::note();
+            }
         });
     }
 }
@@ -146,10 +155,11 @@ fn is_the_gils(condition: *mut pthread_cond_t, distance: usize) -> bool {
     let lies_within = |it: &Range<usize>| {
         it.contains(&first.wrapping_sub(gil::BEFORE_CONDITION)) && it.contains(&condition.addr())
     };
-    gil::RUNTIME.get().is_some_and(lies_within) && {
+    let is_the_gils = gil::RUNTIME.get().is_some_and(lies_within);
+    if is_the_gils {
         GIL_CONDITION.store(first, Relaxed);
-        true
     }
+    is_the_gils
 }
 
 fn gil_holder() -> usize {

@@ -77,9 +77,11 @@ fn is_compiled_event(state: State<'_>, caller: usize, what: c_int) -> bool {
     // the profile function. Its exit still comes.
     let has_failed = what == ffi::PyTrace_CALL && PyErr::occurred(state.py);
     let follows_failure = HAS_FAILED_ENTRY.replace(has_failed);
+    if what == ffi::PyTrace_RETURN && !follows_failure {
+        let Some(call) = compiled::open_call(state, caller) else { return false };
+        calls::exit(state, call);
+    }
     what == ffi::PyTrace_RETURN
-        && (follows_failure
-            || compiled::open_call(state, caller).map(|call| calls::exit(state, call)).is_some())
 }
 
 /// Compiled code makes up a frame object for each of its calls.
@@ -173,7 +175,9 @@ mod steps {
         };
         threads::if_recent(state, |live| {
             let (recording, at) = (live.listening()?, outer.activation());
-            recording.recorder().is_suspended(at).then_some(())?;
+            if !recording.recorder().is_suspended(at) {
+                return None;
+            }
             let (info, (recorder, now)) = (recording.code(at.code)?, recording.now());
             let awaits = info.traits().has(Traits::AWAITS);
             Some(recorder.step(info.function().into(), at, awaits, Entry::Thrown, now))

@@ -66,7 +66,9 @@ impl Hook {
 
 impl Drop for Hook {
     fn drop(&mut self) {
-        ON_DROPPED.get().inspect(|on_dropped| on_dropped(self.state_id));
+        if let Some(on_dropped) = ON_DROPPED.get() {
+            on_dropped(self.state_id);
+        }
     }
 }
 
@@ -108,8 +110,9 @@ pub fn holds_our_object(slot: ProfileSlot<'_>) -> bool {
 
 /// A call is about to be missed if another profiler has the slot.
 pub fn note_if_taken(slot: ProfileSlot<'_>) {
-    if slot.function().is_some() && !holds_our_object(slot) {
-        engine().store().inspect(|store| store.problems.note(Problem::HookDisplaced));
+    let is_taken = slot.function().is_some() && !holds_our_object(slot);
+    if is_taken && let Some(store) = engine().store() {
+        store.problems.note(Problem::HookDisplaced);
     }
 }
 

@@ -63,8 +63,9 @@ pub fn remove(state: State<'_>) {
 }
 
 fn hook(slot: ProfileSlot<'_>) {
-    if is_wanted(slot) && !is_hooked(slot) {
-        new_hook(slot).and_then(|object| slot.replace(Some(profile), Some(object)));
+    let needs_hook = is_wanted(slot) && !is_hooked(slot);
+    if needs_hook && let Some(object) = new_hook(slot) {
+        slot.replace(Some(profile), Some(object));
     }
 }
 
@@ -101,7 +102,11 @@ fn watch_new_threads() {
                     && state.is_in_main_interpreter()
                     && !DISPLACED.lock().contains(&state.id())
             };
-            contain(|| state.filter(is_new).into_iter().for_each(|it| hook(it.profile_slot())));
+            contain(|| {
+                if let Some(state) = state.filter(is_new) {
+                    hook(state.profile_slot());
+                }
+            });
         }
         WRAPPED
             .get()
