@@ -1,7 +1,6 @@
 //! Starting the agent of `yrs run`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use pyo3::prelude::*;
@@ -50,7 +49,7 @@ fn plan(given: &Bound<'_, PyDict>) -> Fallible<Plan> {
         is_paused: entry(given, "paused")?,
         is_raw: entry(given, "raw")?,
         spool: path("spool")?,
-        fallback_folders: fallback_folders.into_iter().map(|name| name.0).collect::<Vec<PathBuf>>(),
+        fallback_folders: fallback_folders.into_iter().map(|name| name.0).collect(),
         launcher: entry(given, "launcher")?,
         stdout: Stream::new(1, entry(given, "stdout")?),
         stderr: Stream::new(2, entry(given, "stderr")?),

@@ -83,9 +83,7 @@ pub fn options(request: &Bound<'_, PyDict>) -> Fallible<Options> {
     let label = label.map(|label| Callback::new(label, "instance_label function"));
     let rule = |(pattern, class): (String, Target<Py<PyType>>)| {
         let class = match class {
-            Target::Named((Converted(module), Converted(qualname))) => {
-                Class::Named { module, qualname }
-            }
+            Target::Named((module, name)) => Class::Named { module: module.0, qualname: name.0 },
             Target::Object(class) => Class::Object(class.into()),
         };
         let (pattern, label) = (WildMatch::new(&pattern), label.clone());
@@ -142,7 +140,7 @@ fn is_running() -> bool {
 /// Whether anyone is recording, even unknown to the program.
 #[pyfunction]
 fn is_recording() -> bool {
-    engine().settings().running.is_some()
+    engine().is_recording()
 }
 
 #[pyfunction]

@@ -55,9 +55,8 @@ impl FromPyObject<'_, '_> for Converted<Text> {
     type Error = Exception;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> Fallible<Self> {
-        objects::text(&object)
-            .map(Self)
-            .ok_or_else(|| usage(format!("expected a str, not {}", objects::class_name(&object))))
+        let refusal = || usage(format!("expected a str, not {}", objects::class_name(&object)));
+        objects::text(&object).map(Self).ok_or_else(refusal)
     }
 }
 
@@ -73,13 +72,10 @@ impl FromPyObject<'_, '_> for Converted<Tag> {
     type Error = Exception;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> Fallible<Self> {
-        match parse_tag(&object) {
-            Some(tag) => Ok(Self(tag)),
-            None => Err(usage(format!(
-                "a tag must be a str or a 64-bit int, not {}",
-                door::repr(&object)?
-            ))),
+        if let Some(tag) = parse_tag(&object) {
+            return Ok(Self(tag));
         }
+        Err(usage(format!("a tag must be a str or a 64-bit int, not {}", door::repr(&object)?)))
     }
 }
 
@@ -88,11 +84,9 @@ impl FromPyObject<'_, '_> for Converted<Clock> {
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> Fallible<Self> {
         let name = Converted::<Text>::extract(object)?.0.to_string();
-        let found =
-            [Clock::Cpu, Clock::Wall].into_iter().find(|it| it.name().eq_ignore_ascii_case(&name));
-        found
-            .map(Self)
-            .ok_or_else(|| usage(format!("the clock type must be 'cpu' or 'wall', not {name:?}")))
+        let is_named = |it: &Clock| it.name().eq_ignore_ascii_case(&name);
+        let refusal = || usage(format!("the clock type must be 'cpu' or 'wall', not {name:?}"));
+        [Clock::Cpu, Clock::Wall].into_iter().find(is_named).map(Self).ok_or_else(refusal)
     }
 }
 

@@ -27,7 +27,16 @@ impl Diff {
     fn for_reading(&self) -> Fallible<diff::Diff> {
         let is_raw = self.is_raw || !self.diff.shows_computing();
         let [base, head] = pair_for_reading([&self.base.0, &self.head.0], is_raw);
-        Ok(diff::Diff::new(&base, &head, &self.filter, self.diff.order, self.diff.is_by_tag)?)
+        self.compare(&base, &head)
+    }
+
+    /// Compares two other profiles with the same settings.
+    fn compare(
+        &self,
+        base: &yrs_model::Profile,
+        head: &yrs_model::Profile,
+    ) -> Fallible<diff::Diff> {
+        Ok(diff::Diff::new(base, head, &self.filter, self.diff.order, self.diff.is_by_tag)?)
     }
 }
 
@@ -37,12 +46,8 @@ fn failures(diff: &diff::Diff, rule: &Rule) -> Fallible<Vec<String>> {
             let [base, head, difference] = table::diff::values(diff, change, measure);
             format!("{} went from {base} to {head}, {difference}", measure.name())
         });
-        format!(
-            "{} ({}): {}",
-            change.title(),
-            change.location(),
-            each.collect::<Vec<_>>().join("; ")
-        )
+        let changes = each.collect::<Vec<_>>().join("; ");
+        format!("{} ({}): {changes}", change.title(), change.location())
     };
     Ok(diff.failures(rule)?.into_iter().map(describe).collect())
 }
@@ -100,13 +105,7 @@ impl Diff {
         }
         let (base, head, mut lines) = (self.base.0.by_tag(), self.head.0.by_tag(), Vec::new());
         for tag in tags {
-            let diff = diff::Diff::new(
-                &base(tag)?,
-                &head(tag)?,
-                &self.filter,
-                self.diff.order,
-                self.diff.is_by_tag,
-            )?;
+            let diff = self.compare(&base(tag)?, &head(tag)?)?;
             lines.extend(failures(&diff, &rule)?.into_iter().map(|it| format!("in {tag}, {it}")));
         }
         Ok(lines)

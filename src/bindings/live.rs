@@ -165,17 +165,12 @@ impl Target {
         follows_children: bool,
         signals: Py<PyList>,
     ) -> Fallible<Option<String>> {
-        let top =
-            Top::new(self.watch(py, WatchOptions { is_light, follows_children })?, limit(seconds));
+        let watch = self.watch(py, WatchOptions { is_light, follows_children })?;
+        let top = Top::new(watch, limit(seconds));
         let is_dumb = std::env::var_os("TERM").is_some_and(|it| it == "dumb");
         let has_terminal =
             std::io::stdout().is_terminal() && std::io::stdin().is_terminal() && !is_dumb;
-        Ok(py.detach(|| {
-            if has_terminal {
-                top.show(|| has_any(&signals))
-            } else {
-                top.print(|| has_any(&signals))
-            }
-        })?)
+        let is_stopped = || has_any(&signals);
+        Ok(py.detach(|| if has_terminal { top.show(is_stopped) } else { top.print(is_stopped) })?)
     }
 }

@@ -1,5 +1,6 @@
 //! What the program marks its own work with: tags, captures and probes.
 
+use std::mem::take;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
@@ -63,12 +64,8 @@ impl TagBlock {
         if let Some(it) = opened {
             let _replaced = self.captures.lock().insert(it.capture.id, (it, is_abandoned.clone()));
         }
-        labels::enter(
-            py,
-            address(self),
-            Change::Tag { tag: self.tag.clone(), is_abandoned, capture },
-        )
-        .map(drop)
+        let change = Change::Tag { tag: self.tag.clone(), is_abandoned, capture };
+        labels::enter(py, address(self), change).map(drop)
     }
 
     #[pyo3(signature = (_kind, _error, _traceback, /))]
@@ -189,9 +186,7 @@ impl Capture {
     fn profile(&self) -> Fallible<Profile> {
         let mut outcome = self.outcome.lock();
         let profile = match &mut *outcome {
-            Outcome::Unassembled(share, clock) => {
-                std::mem::take(share).into_profile(*clock)?.into()
-            }
+            Outcome::Unassembled(share, clock) => take(share).into_profile(*clock)?.into(),
             Outcome::Assembled(profile) => profile.clone(),
         };
         *outcome = Outcome::Assembled(profile.clone());
@@ -255,12 +250,10 @@ impl Region {
 #[pyfunction]
 #[pyo3(signature = (target, /))]
 fn probe<'py>(target: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    match target.cast::<PyString>() {
-        Ok(name) => Region::named(name),
-        Err(_) => {
-            door::call(&door::import(target.py(), c"yappi_rs._probes", c"decorate")?, [target])
-        }
+    if let Ok(name) = target.cast::<PyString>() {
+        return Region::named(name);
     }
+    door::call(&door::import(target.py(), c"yappi_rs._probes", c"decorate")?, [target])
 }
 
 /// Reports a decorated function's calls. `call` is any number that tells unfinished calls apart.
@@ -271,13 +264,10 @@ struct Probed(probes::Probed);
 impl Probed {
     #[new]
     fn new(function: &Bound<'_, PyAny>) -> Fallible<Self> {
-        match probes::Probed::new(function) {
-            Some(probed) => Ok(Self(probed)),
-            None => Err(usage(format!(
-                "cannot probe {}: it is not a Python function",
-                door::repr(function)?
-            ))),
+        if let Some(probed) = probes::Probed::new(function) {
+            return Ok(Self(probed));
         }
+        Err(usage(format!("cannot probe {}: it is not a Python function", door::repr(function)?)))
     }
 
     fn enter(&self, py: Python<'_>) {

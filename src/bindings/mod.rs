@@ -28,7 +28,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     live::register(module)?;
     markers::register(module)?;
     profile::register(module)?;
-    sheet::register(module)?;
+    module.add_class::<sheet::Sheet>()?;
     module.add_class::<diff::Diff>()?;
     fill_once_locks(module)?;
     // The module is private, so has no public names to list.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::num::NonZero;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
@@ -93,6 +94,9 @@ fn participant_row(participant: &yrs_model::Participant) -> ParticipantRow {
 type FindingRow =
     (String, Option<Converted<Value>>, f64, String, Option<Converted<Value>>, Option<u32>, String);
 
+/// Tag, elapsed time, start time and profile.
+type SlowBlockRow = (Converted<Value>, f64, f64, Profile);
+
 /// As strings: making a `pathlib.Path` would import that module behind a once-lock.
 type Overlaps = Vec<(OsString, OsString)>;
 
@@ -110,9 +114,7 @@ fn query(question: &Bound<'_, PyDict>) -> Fallible<Query> {
         "imports" => View::Imports,
         "latency" => View::Latency,
         "waits" => View::Waits,
-        "slowest" => {
-            View::Slowest(argument.parse().ok().filter(|&it| it > 0).unwrap_or(usize::MAX))
-        }
+        "slowest" => View::Slowest(argument.parse().map_or(usize::MAX, NonZero::get)),
         "callers" => View::Callers(argument),
         "callees" => View::Callees(argument),
         "blocking" => View::Blocking(parse_duration(&argument)?),
@@ -121,14 +123,13 @@ fn query(question: &Bound<'_, PyDict>) -> Fallible<Query> {
     let sort = entry::<Option<String>>(question, "sort")?
         .map(|key| if key == "name" { Ok(Sort::Name) } else { key.parse().map(Sort::Largest) });
     let filter = CodeFilter { packages: entry(question, "only")?, mine: entry(question, "mine")? };
-    let (top, omits_notes) = (entry(question, "top")?, entry(question, "omits_notes")?);
     Ok(Query {
         view,
         filter,
         sort: sort.transpose()?,
-        top,
+        top: entry(question, "top")?,
         omits_gaps: false,
-        omits_notes,
+        omits_notes: entry(question, "omits_notes")?,
         omits_commands: entry(question, "omits_commands")?,
         is_logical: entry(question, "logical")?,
         focus: entry::<Option<Converted<_>>>(question, "focus")?.map(|it| it.0),
@@ -192,12 +193,10 @@ impl Profile {
     }
 
     fn with_clock(&self, clock: Converted<Clock>) -> Self {
-        let clock = clock.0;
-        if clock == self.0.clock {
-            self.clone()
-        } else {
-            yrs_model::Profile { clock, ..(*self.0).clone() }.into()
+        if clock.0 == self.0.clock {
+            return self.clone();
         }
+        yrs_model::Profile { clock: clock.0, ..(*self.0).clone() }.into()
     }
 
     fn is_partial(&self) -> bool {
@@ -225,8 +224,8 @@ impl Profile {
     fn contention(&self, cause: Option<Converted<Text>>) -> Fallible<Vec<ContentionRow>> {
         let cause = cause.map(|name| name.0.to_string().parse()).transpose()?;
         let row = |(it, tally): (Conflict, Tally)| {
-            let (waiter, holder) =
-                (participant_row(&it.waiter), it.holder.as_ref().map(participant_row));
+            let waiter = participant_row(&it.waiter);
+            let holder = it.holder.as_ref().map(participant_row);
             (it.cause.name(), seconds(tally.time.into()), tally.count, waiter, holder)
         };
         Ok(self.0.contention(cause).into_iter().map(row).collect())
@@ -236,30 +235,20 @@ impl Profile {
         let filter = CodeFilter { packages: only, mine: false };
         filter.check(&[&self.0])?;
         let row = |it: Finding| {
-            let (name, file) = it
-                .function
-                .as_ref()
-                .map(|it| {
-                    (Converted(Value::Text(it.name())), Converted(Value::Text(it.file.clone())))
-                })
-                .unzip();
+            let name = it.function.as_ref().map(|it| Converted(Value::Text(it.name())));
+            let file = it.function.as_ref().map(|it| Converted(Value::Text(it.file.clone())));
             let command = it.command(SOME_FILE);
             (it.kind.name(), name, it.gain / 1e9, it.text, file, it.line, command)
         };
         Ok(py.detach(|| find(&self.0, &filter)).into_iter().map(row).collect())
     }
 
-    /// For each block: tag, elapsed time, start time and profile.
-    fn slowest(&self) -> Fallible<Vec<(Converted<Value>, f64, f64, Self)>> {
+    fn slowest(&self) -> Fallible<Vec<SlowBlockRow>> {
         let row = |(tag, it): (&Tag, Slow)| {
             let profile =
                 yrs_model::Profile { clock: self.0.clock, ..format::open_slow(&self.0, &it)? };
-            Ok((
-                Converted(tag.into()),
-                seconds(it.elapsed.into()),
-                seconds(it.began_ns.into()),
-                profile.into(),
-            ))
+            let (elapsed, began) = (seconds(it.elapsed.into()), seconds(it.began_ns.into()));
+            Ok((Converted(tag.into()), elapsed, began, profile.into()))
         };
         self.0.slowest().into_iter().map(row).collect()
     }
@@ -267,18 +256,10 @@ impl Profile {
     /// For each session: id, source, host, pid, argv, Python version and start time.
     fn sessions<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyTuple>>> {
         let fields = |it: &yrs_model::Session| {
-            let (argv, started) =
-                (PyTuple::new(py, it.argv.iter().map(Converted))?, seconds(it.started_ns.into()));
-            (
-                it.id.to_string(),
-                it.source.name(),
-                Converted(&it.host),
-                it.pid,
-                argv,
-                Converted(&it.python),
-                started,
-            )
-                .into_pyobject(py)
+            let argv = PyTuple::new(py, it.argv.iter().map(Converted))?;
+            let (host, python) = (Converted(&it.host), Converted(&it.python));
+            let (id, started) = (it.id.to_string(), seconds(it.started_ns.into()));
+            (id, it.source.name(), host, it.pid, argv, python, started).into_pyobject(py)
         };
         self.0.sessions.iter().map(fields).collect()
     }
@@ -299,9 +280,8 @@ impl Profile {
             let parsed = u128::from_str_radix(&id.to_unicode(), 16).map(SessionId);
             parsed.map_err(|_| usage(format!("{id:?} is not a session id")))
         };
-        let session = session_id.map(parse).transpose()?;
         let selection = Selection {
-            session,
+            session: session_id.map(parse).transpose()?,
             context: ctx_id,
             context_name: ctx_name.map(|it| it.0),
             process: process.map(|it| it.0),
@@ -354,12 +334,12 @@ impl Profile {
         measure: &str,
         is_raw: bool,
     ) -> Fallible<Vec<String>> {
-        let (format, weight) =
-            (format.map_or_else(|| Format::of_path(&path.0), str::parse)?, measure.parse()?);
-        let mut notes = Vec::new();
+        let format = format.map_or_else(|| Format::of_path(&path.0), str::parse)?;
+        let (weight, mut notes) = (measure.parse()?, Vec::new());
         py.detach(|| {
             format::write_atomically(&path.0, |out| {
-                export::write(&self.0, format, (weight, is_raw), out).map(|it| notes = it)
+                notes = export::write(&self.0, format, (weight, is_raw), out)?;
+                Ok(())
             })
         })?;
         Ok(notes)

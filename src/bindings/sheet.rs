@@ -6,7 +6,7 @@ use pyo3::exceptions::{PyAttributeError, PyIndexError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use yrs_model::stats::tree;
-use yrs_model::{GroupKey, Partial};
+use yrs_model::{Group, GroupKey, Partial};
 use yrs_views::analysis::sheet::{self, Rows, Value};
 use yrs_views::table::{Style, stats};
 use yrs_views::units::plural;
@@ -15,10 +15,6 @@ use super::convert::Converted;
 use super::profile::Profile;
 use crate::hook::cpython::exceptions::{Fallible, usage};
 use crate::hook::cpython::{door, objects};
-
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<Sheet>()
-}
 
 /// With its twin that has bare file names, once a row has asked for that.
 #[pyclass(frozen, module = "yappi_rs._core")]
@@ -32,9 +28,7 @@ impl From<sheet::Sheet> for Sheet {
 
 impl Sheet {
     fn checked(&self, row: usize) -> Fallible<usize> {
-        (row < self.0.len())
-            .then_some(row)
-            .ok_or_else(|| PyIndexError::new_err("no such row").into())
+        if row < self.0.len() { Ok(row) } else { Err(PyIndexError::new_err("no such row").into()) }
     }
 }
 
@@ -44,14 +38,13 @@ impl Sheet {
     fn new(profile: &Profile, kind: &str) -> Fallible<Self> {
         let profile =
             &if kind == "logical" { profile.0.as_logical()?.into() } else { profile.0.clone() };
+        let is_tagged = |row: &Group| row.key != GroupKey::Tag(None);
         let rows = match kind {
             "function" => Rows::Functions(profile.function_rows()),
             "instance" => Rows::Instances(profile.instance_rows()),
             "line" => Rows::Lines(profile.line_rows()),
             "path" | "logical" => Rows::Paths(profile.call_tree()?.nodes),
-            "block" => Rows::Groups(
-                profile.tag_rows().into_iter().filter(|it| it.key != GroupKey::Tag(None)).collect(),
-            ),
+            "block" => Rows::Groups(profile.tag_rows().into_iter().filter(is_tagged).collect()),
             grouping => Rows::Groups(profile.groups_by_total(grouping.parse()?)),
         };
         Ok(sheet::Sheet::new(profile, rows).into())
@@ -83,12 +76,11 @@ impl Sheet {
     }
 
     fn field(&self, row: usize, name: &str) -> Fallible<Converted<Value>> {
-        match self.0.field(self.checked(row)?, name) {
-            _ if !self.0.field_names().contains(&name) => {
-                Err(PyAttributeError::new_err(format!("the row has no field {name:?}")).into())
-            }
-            value => Ok(Converted(value)),
+        let value = self.0.field(self.checked(row)?, name);
+        if !self.0.field_names().contains(&name) {
+            return Err(PyAttributeError::new_err(format!("the row has no field {name:?}")).into());
         }
+        Ok(Converted(value))
     }
 
     /// The rows in which each named field equals the value given.
@@ -123,10 +115,9 @@ impl Sheet {
         let keys: Vec<_> = names.iter().map(|name| PyString::new(py, name)).collect();
         let fields = |value: &dyn Fn(&str) -> Value| {
             let fields = PyDict::new(py);
-            names
-                .iter()
-                .zip(&keys)
-                .try_for_each(|(name, key)| fields.set_item(key, Converted(value(name))))?;
+            for (name, key) in names.iter().zip(&keys) {
+                fields.set_item(key, Converted(value(name)))?;
+            }
             PyResult::Ok(fields)
         };
         let whole = tree::sum_of_roots(nodes);

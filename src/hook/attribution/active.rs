@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use yrs_model::ContextId;
+use yrs_recorder::Recorder;
 
 use crate::hook::cpython::State;
 use crate::hook::state::{Finished, Live, Recording, Store, Thread, engine};
@@ -26,6 +27,18 @@ impl Active {
         let mut live = self.thread.lock(state.py);
         live.recording_in(&self.tables)?;
         live.listening().map(record)
+    }
+
+    /// As [`Self::record`], with the recorder and the wall time.
+    pub fn record_now<R>(
+        &self,
+        state: State<'_>,
+        record: impl FnOnce(&mut Recorder, u64) -> R,
+    ) -> Option<R> {
+        self.record(state, |recording| {
+            let (recorder, now) = recording.now();
+            record(recorder, now.wall)
+        })
     }
 
     /// As [`Self::record`], but also while paused or muted.

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use yrs_model::{Function, FunctionId};
-use yrs_recorder::Callee;
 use yrs_system::clock::Instant;
 
 use super::active::Active;
@@ -15,18 +14,8 @@ use crate::hook::state::engine;
 /// How long a thread waits for another to finish labelling an instance before doing so itself.
 const LABEL_PATIENCE: Duration = Duration::from_millis(500);
 
-/// What a call of `function` on `receiver` is booked to.
-pub fn callee(
-    state: State<'_>,
-    active: &Active,
-    function: FunctionId,
-    receiver: Option<Bound<'_, PyAny>>,
-) -> Callee {
-    let site = receiver.and_then(|receiver| site(state, active, function, &receiver));
-    Callee { site: site.unwrap_or(function), ..function.into() }
-}
-
-fn site(
+/// The id under which calls of `function` on `object` are booked. `None` if no rule splits the method.
+pub fn site(
     state: State<'_>,
     active: &Active,
     function: FunctionId,
@@ -53,10 +42,8 @@ fn site(
     let label = instance.label.get().cloned().unwrap_or_else(|| {
         let chosen =
             rule.label.as_ref().and_then(|label| label.call(state, Some(object), "a str", text));
-        instance
-            .label
-            .get_or_init(|| chosen.unwrap_or_else(|| instances.default_label(object)))
-            .clone()
+        let label = || chosen.unwrap_or_else(|| instances.default_label(object));
+        instance.label.get_or_init(label).clone()
     });
     let site = active.tables.catalog.functions.intern(Function { instance: Some(label), ..whole });
     instance.sites.lock().insert(function, site);
@@ -64,5 +51,9 @@ fn site(
 }
 
 fn on_freed(address: usize) {
-    engine().with_tables(|tables| tables.instances.note_freed(address));
+    engine().with_switched_off(|_, tables| {
+        if let Some(tables) = tables {
+            tables.instances.note_freed(address);
+        }
+    });
 }

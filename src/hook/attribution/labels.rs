@@ -74,7 +74,7 @@ impl Drop for Entered {
 #[pyclass(frozen, module = "yappi_rs._core", name = "_Marks")]
 #[derive(Clone, Default)]
 pub struct Stored {
-    labels: Labels,
+    pub labels: Labels,
     /// The innermost.
     pub entered: Option<Arc<Entered>>,
     job: Option<Arc<Job>>,
@@ -96,10 +96,6 @@ pub fn note_stop() {
 }
 
 impl Stored {
-    pub fn labels(&self) -> &Labels {
-        &self.labels
-    }
-
     /// A task that was started inside such a block keeps its tag, as with any other.
     #[inline]
     fn without_abandoned(&self, py: Python<'_>) -> &Self {
@@ -127,11 +123,8 @@ impl Stored {
         self.entered.take_if(|entered| entered.context != context);
         let labels = change.applied_to(&self.labels);
         let job = self.job.clone();
-        Self {
-            labels,
-            job,
-            entered: Some(Arc::new(Entered { block, context, change, began, before: self })),
-        }
+        let entered = Entered { block, context, change, began, before: self };
+        Self { labels, job, entered: Some(Arc::new(entered)) }
     }
 }
 

@@ -11,7 +11,7 @@ use super::active::Active;
 use crate::hook::cpython::objects::{class_name, imported, item, own_attribute, text, wide_int};
 use crate::hook::cpython::{State, strings};
 use crate::hook::state::{FIRST_STATE, Thread, wait_state};
-use crate::hook::tables::{Callbacks, Tables};
+use crate::hook::tables::Tables;
 
 /// Describes a live thread as it is named now.
 pub fn describe_thread(py: Python<'_>, tables: &Tables, thread: &Thread, greenlet_backend: bool) {
@@ -52,9 +52,7 @@ pub fn name_wait_state(tables: &Tables, thread: &Thread) -> Option<()> {
 #[cold]
 pub fn name_unrecorded_holders(py: Python<'_>) {
     for waits in wait_state::take_unnamed() {
-        let name = thread_object(py, waits.ident)
-            .and_then(|it| own_attribute(&it, &strings().thread_name));
-        match name.and_then(|name| text(&name)) {
+        match thread_object(py, waits.ident).and_then(|thread| name_of(&thread)) {
             Some(name) => waits.set_name(name),
             None => waits.set_stand_in_name(format!("native-{}", waits.native_id).into()),
         }
@@ -78,9 +76,12 @@ pub fn is_starting(state: State<'_>) -> bool {
     state.id() != FIRST_STATE && is_in_limbo() == Some(true)
 }
 
+fn name_of(thread: &Bound<'_, PyAny>) -> Option<Text> {
+    text(&own_attribute(thread, &strings().thread_name)?)
+}
+
 pub fn name_after(tables: &Tables, id: ContextId, thread: &Bound<'_, PyAny>) {
-    let name = own_attribute(thread, &strings().thread_name).and_then(|name| text(&name));
-    if let Some(name) = name.filter(|_| !tables.named.contains(&id)) {
+    if let Some(name) = name_of(thread).filter(|_| !tables.named.contains(&id)) {
         let class = class_name(thread);
         tables.catalog.describe(id, |context| {
             context.thread_name = name;
@@ -131,13 +132,8 @@ pub fn describe_custom(tables: &Tables, id: ContextId, thread: &Thread) {
 }
 
 /// Has the name callback name a context. Says whether the context needs no more asking about.
-pub fn ask_callback(
-    state: State<'_>,
-    callbacks: &Callbacks,
-    Active { tables, thread, .. }: &Active,
-    id: ContextId,
-    may_ask: bool,
-) -> bool {
+pub fn ask_callback(state: State<'_>, active: &Active, id: ContextId, may_ask: bool) -> bool {
+    let (tables, callbacks) = (&active.tables, &active.settings.callbacks);
     if !callbacks.has_context_name() || tables.named.contains(&id) {
         return true;
     }
@@ -146,6 +142,6 @@ pub fn ask_callback(
     };
     tables.named.insert(id);
     tables.catalog.describe(id, |it| (it.name, it.thread_name) = (name.clone(), name));
-    name_wait_state(tables, thread);
+    name_wait_state(tables, &active.thread);
     true
 }

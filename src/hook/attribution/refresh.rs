@@ -14,7 +14,7 @@ use super::steady::{apply_labels, follow_context};
 use super::{greenlets, names, threads};
 use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::{Position, State, greenlet};
-use crate::hook::state::{Live, Recording, engine, may_be_running};
+use crate::hook::state::{Live, Recording, may_be_running};
 use crate::hook::tables::{Answers, Greenlet, Settings};
 
 /// In place of a stack's id: the next refresh gives the running stack one.
@@ -62,15 +62,9 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         names::describe_custom(tables, whose.context, thread);
     }
     let stale_contexts = recording.take_stale_contexts();
-    let subscriptions = || subscriptions_for(state, settings, whose.greenlet, custom);
-    let has_other_subscriptions =
-        !recording.recorder().sums.current().subscriptions.iter().eq(subscriptions());
-    apply_labels(
-        recording,
-        state,
-        whose.context,
-        has_other_subscriptions.then(|| subscriptions().collect()),
-    );
+    let wanted = || subscriptions_for(state, settings, whose.greenlet, custom);
+    let have_changed = !recording.recorder().sums.current().subscriptions.iter().eq(wanted());
+    apply_labels(recording, state, whose.context, have_changed.then(|| wanted().collect()));
     if recording.recorder().sums.is_paused() {
         let (recorder, now) = recording.now();
         recorder.resume(now);
@@ -96,14 +90,14 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
     let is_crowded = recording.recorder().sums.is_crowded();
     live.set_steady_at(is_steady.then_some(whose.position.context_version));
     let wants_tracer = switched || settings.greenlet_backend || settings.callbacks.has_context_id();
-    let needs_tracer = wants_tracer && !live.traces_greenlets() && live.may_use_greenlet();
+    let needs_tracer = wants_tracer && !live.traces_greenlets && live.may_use_greenlet;
     drop(live);
 
     if needs_tracer && greenlet::is_imported(state.py) {
-        thread.lock(state.py).set_traces_greenlets(true);
+        thread.lock(state.py).traces_greenlets = true;
         greenlet::start_tracing(state.py, on_greenlet_switch);
     }
-    if is_crowded && let Some(store) = engine().store_of(tables) {
+    if is_crowded && let Some(store) = active.store() {
         store.relieve(state.py, thread);
     }
     for context in stale_contexts {
@@ -141,10 +135,8 @@ fn find_whose(state: State<'_>, active: &Active, before_call: bool) -> Option<Wh
     let (before, is_muted) = (recording.position(), recording.recorder().muted_by().is_some());
     let mut answers = recording.answers().clone();
     let has_switched = ![0, position.frame_storage].contains(&before.frame_storage);
-    if has_switched && !thread.is_dying {
-        live.allow_greenlet();
-    }
-    let may_use_greenlet = live.may_use_greenlet();
+    live.may_use_greenlet |= has_switched && !thread.is_dying;
+    let may_use_greenlet = live.may_use_greenlet;
     drop(live);
 
     let greenlet = settings.greenlet_backend.then(|| {
@@ -160,7 +152,7 @@ fn find_whose(state: State<'_>, active: &Active, before_call: bool) -> Option<Wh
         answers = settings.callbacks.ask(state, answers);
     }
     let context = answers.context.unwrap_or(greenlet.map_or(thread.context, |it| it.context));
-    let is_named = names::ask_callback(state, &settings.callbacks, active, context, may_ask);
+    let is_named = names::ask_callback(state, active, context, may_ask);
     Some(Whose { position, greenlet, context, answers, is_named })
 }
 
@@ -172,11 +164,9 @@ fn subscriptions_for<'a>(
     custom: Option<ContextId>,
 ) -> impl Iterator<Item = SubscriptionId> + use<'a> {
     let (state_id, greenlet) = (state.id(), greenlet.map_or(0, |greenlet| greenlet.address));
-    settings
-        .subscriptions
-        .iter()
-        .filter(move |it| it.covers(state_id, greenlet, custom))
-        .map(|subscription| subscription.id)
+    let covering =
+        settings.subscriptions.iter().filter(move |it| it.covers(state_id, greenlet, custom));
+    covering.map(|it| it.id)
 }
 
 /// Puts the running greenlet's stack in place, and says if that took a switch.
@@ -192,10 +182,8 @@ fn follow_stack(state: State<'_>, recording: &mut Recording, whose: &Whose) -> b
     let is_first_frame =
         whose.greenlet.is_none() && before == Position { frame_storage: 0, ..here };
     let is_unnamed = *recorder.stack_id() == UNNAMED_STACK;
-    if recorder.sums.is_paused()
-        || is_first_frame
-        || is_unnamed && before.frame_storage == here.frame_storage
-    {
+    let is_only_named = is_unnamed && before.frame_storage == here.frame_storage;
+    if recorder.sums.is_paused() || is_first_frame || is_only_named {
         *recorder.stack_id() = id;
         return false;
     }

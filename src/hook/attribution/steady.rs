@@ -58,9 +58,8 @@ pub fn apply_labels(
     new_subscriptions: Option<Subscriptions>,
 ) {
     labels::with_current(state.py, |labels| {
-        if !labels.has_closed_capture()
-            && (labels.tag.is_some() || recording.answers().tag.is_none())
-        {
+        let needs_no_callback_tag = labels.tag.is_some() || recording.answers().tag.is_none();
+        if !labels.has_closed_capture() && needs_no_callback_tag {
             return set_partition(recording, context, labels, new_subscriptions);
         }
         let tag = labels.effective_tag().or(recording.answers().tag.as_ref()).cloned();

@@ -91,7 +91,7 @@ pub fn attach(state: State<'_>) -> Option<Arc<Thread>> {
             thread
         }
     };
-    with_recent(|recent| recent.set(state, Some(thread.cell())));
+    with_recent(|recent| recent.set(state, Some(&thread.cell)));
     Some(thread)
 }
 
@@ -105,9 +105,8 @@ fn find_or_create(state: State<'_>, earlier: Option<Arc<Thread>>) -> Option<Arc<
     }
     thread_data::kept(state).or_else(|| {
         let waits = RegisteredThread::own();
-        let thread = engine()
-            .thread_registry
-            .find_or_add(state.id(), true, || Thread::new(state.ids(), waits, context(), false));
+        let new = || Thread::new(state.ids(), waits, context(), false);
+        let thread = engine().thread_registry.find_or_add(state.id(), true, new);
         thread_data::keep(state, &thread, end)?;
         if let Some(waits) = &thread.waits {
             waits.set_state(thread.state_address);
@@ -120,9 +119,8 @@ fn find_or_create(state: State<'_>, earlier: Option<Arc<Thread>>) -> Option<Arc<
 #[cfg(can_listen)]
 pub fn record_of(ids: crate::hook::cpython::Ids) -> Arc<Thread> {
     let waits = RegisteredThread::of(ids.ident, ids.native_id as u32);
-    engine()
-        .thread_registry
-        .find_or_add(ids.state_id, false, || Thread::new(ids, waits, next_context_id(), false))
+    let new = || Thread::new(ids, waits, next_context_id(), false);
+    engine().thread_registry.find_or_add(ids.state_id, false, new)
 }
 
 /// Ends the records that were made for threads which have since gone without an event.
@@ -142,7 +140,7 @@ pub fn join(state: State<'_>) -> Option<Active> {
     };
     let thread = attach(state)?;
     let mut live = thread.lock(state.py);
-    let known = live.settings().cloned().zip(live.recording().map(|it| it.tables().clone()));
+    let known = live.settings().cloned().zip(live.recording().map(|it| it.tables.clone()));
     drop(live);
     if let Some((settings, tables)) = known {
         return Some(Active { options: wanted(&settings)?, thread, tables, settings });
@@ -170,11 +168,8 @@ pub fn join(state: State<'_>) -> Option<Active> {
         }
         if let Some(recording) = live.recording() {
             let price = engine().event_price();
-            recording
-                .recorder()
-                .sums
-                .meter
-                .set_terms(price.unwrap_or(0), price.map(|_| WallClock::get()));
+            let clock = price.map(|_| WallClock::get());
+            recording.recorder().sums.meter.set_terms(price.unwrap_or(0), clock);
             recording.set_answers(settings.callbacks.still_valid(recording.answers().clone()));
         }
         drop(live);
@@ -224,7 +219,7 @@ fn end(state: State<'_>, thread: &Arc<Thread>) {
     let mut live = thread.lock(state.py);
     let _settings = live.replace_settings(None);
     let store = live.recording().and_then(|recording| {
-        let store = engine().store_of(recording.tables())?;
+        let store = engine().store_of(&recording.tables)?;
         let (recorder, now) = recording.now();
         store.adopt_orphans(recorder.finish(now));
         Some(store)

@@ -4,7 +4,7 @@ use pyo3::ffi;
 use yrs_model::error::Result;
 use yrs_model::format::pack_slow;
 use yrs_model::{Profile, Slow};
-use yrs_recorder::{Capture, Crossing, Labels, Recorder};
+use yrs_recorder::{Crossing, Labels, Recorder};
 use yrs_system::clock::{WallClock, since_epoch};
 
 use crate::hook::attribution::{if_steady, refresh};
@@ -21,7 +21,7 @@ fn with_recording<R>(state: State<'_>, mut record: impl FnMut(&mut Recording) ->
 
 /// Gives `record` the time, and returns that unless recording is off. A block's elapsed time must
 /// come from the same readings as its latency, since a thread may be preempted between any two.
-fn at_one_time(state: State<'_>, record: impl Fn(&mut Recorder, u64)) -> Option<u64> {
+pub fn at_one_time(state: State<'_>, record: impl Fn(&mut Recorder, u64)) -> Option<u64> {
     let recorded = with_recording(state, |recording| {
         let (recorder, now) = recording.now();
         record(recorder, now.wall);
@@ -31,34 +31,24 @@ fn at_one_time(state: State<'_>, record: impl Fn(&mut Recorder, u64)) -> Option<
 }
 
 /// Says when, unless recording is off.
-pub(super) fn cross(state: State<'_>, crossing: Crossing<'_>) -> Option<u64> {
+pub fn cross(state: State<'_>, crossing: Crossing<'_>) -> Option<u64> {
     let awaits = ffi::CO_COROUTINE | ffi::CO_ITERABLE_COROUTINE | ffi::CO_ASYNC_GENERATOR;
     let coroutine = state.frame().filter(|it| it.is_resumable() && it.has_flag(awaits));
     let coroutine = coroutine.map(|it| it.activation().frame);
     at_one_time(state, |recorder, now| recorder.tasks().cross(crossing, coroutine, now))
 }
 
-/// The request's response has ended.
-pub(super) fn answer(state: State<'_>, request: &Capture) {
-    at_one_time(state, |_, now| request.set_answered(now));
-}
-
-/// `None` if recording is off.
-pub(super) fn now(state: State<'_>) -> Option<u64> {
-    at_one_time(state, |_, _| {})
-}
-
 /// `None` for a block that is not to be counted.
-pub(super) fn between(began: Option<u64>, ended: Option<u64>) -> Option<u64> {
+pub fn between(began: Option<u64>, ended: Option<u64>) -> Option<u64> {
     ended?.checked_sub(began?)
 }
 
-pub(super) fn count(state: State<'_>, inside: &Labels, elapsed: u64) {
+pub fn count(state: State<'_>, inside: &Labels, elapsed: u64) {
     with_recording(state, |recording| recording.recorder().sums.count_block(inside, elapsed));
 }
 
 /// For a block that has just ended. `labels` have its tag.
-pub(super) fn keep(
+pub fn keep(
     state: State<'_>,
     labels: &Labels,
     profile: Profile,
@@ -67,8 +57,6 @@ pub(super) fn keep(
 ) -> Result<()> {
     let began_ns = since_epoch().saturating_sub(elapsed);
     let slow = Slow { among, elapsed, began_ns, profile: pack_slow(profile)? };
-    with_recording(state, |recording| {
-        recording.recorder().sums.keep_slow_block(labels, slow.clone())
-    });
+    with_recording(state, |it| it.recorder().sums.keep_slow_block(labels, slow.clone()));
     Ok(())
 }

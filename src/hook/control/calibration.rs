@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use yrs_model::Role;
-use yrs_recorder::ledger::Catalog;
 use yrs_recorder::work::LogicalPaths;
 use yrs_recorder::{Recorder, Shared, Waits};
 use yrs_system::clock::{Instant, SystemClocks, monotonic};
@@ -19,7 +18,7 @@ use yrs_system::memory;
 use super::lifecycle;
 use crate::hook::attribution::{names, threads};
 use crate::hook::cpython::exceptions::Fallible;
-use crate::hook::cpython::support::{self, Calibration};
+use crate::hook::cpython::support::calibration;
 use crate::hook::cpython::{Exclusive, State};
 use crate::hook::sources;
 use crate::hook::state::{Live, Recording, engine};
@@ -47,7 +46,7 @@ static IS_UNDER_WAY: AtomicBool = AtomicBool::new(false);
 /// Unless recording is on already, sets the price for a session with these options, if it can be had.
 pub fn set_price(state: State<'_>, options: &Options) -> Fallible<()> {
     let Some(_control) = engine().control(state.py) else { return Ok(()) };
-    if engine().settings().running.is_some() {
+    if engine().is_recording() {
         return Ok(());
     }
     // A signal handler may have come here in the middle of a calibration.
@@ -65,7 +64,7 @@ pub fn set_price(state: State<'_>, options: &Options) -> Fallible<()> {
             *latest = Some(Price { hooks, nanoseconds, found_at: Instant::now() });
         }
     }
-    if engine().settings().running.is_none() {
+    if !engine().is_recording() {
         engine().set_event_price(latest().map(|it| it.nanoseconds));
     }
     Ok(())
@@ -81,14 +80,13 @@ pub fn end_inherited(state: State<'_>) -> Fallible<()> {
 
 /// It leaves the hooks on.
 fn calibrate(state: State<'_>, (hook, builtins): (HookKind, bool)) -> Option<u64> {
-    let (calibration, is_off) =
-        (support::calibration(state.py), || engine().settings().running.is_none());
-    let plain = median_round(&calibration, || ()).filter(|_| is_off())?;
+    let is_off = || !engine().is_recording();
+    let plain = median_round(state, || ()).filter(|_| is_off())?;
     let only_thread = Some(state.id());
     let options = Options { hook, builtins, only_thread, skips_causes: true, ..Options::default() };
     state.untraced(|| sources::install(state, &options)).ok().filter(|()| is_off())?;
 
-    let live = Arc::new(Exclusive::new(Live::stand_in(stand_in(&calibration))));
+    let live = Arc::new(Exclusive::new(Live::new(Some(stand_in()))));
     // An alert stops the stand-in from hearing, until it has been dealt with.
     let prepare = || {
         names::name_unrecorded_holders(state.py);
@@ -96,19 +94,19 @@ fn calibrate(state: State<'_>, (hook, builtins): (HookKind, bool)) -> Option<u64
         live.lock(state.py).set_steady_at(version);
     };
     threads::stand_in(state, Some(&live));
-    let hooked = median_round(&calibration, prepare);
+    let hooked = median_round(state, prepare);
     threads::stand_in(state, None);
-    let (events, heard) =
-        (2 * calibration.calls, live.lock(state.py).recording()?.last().1.overhead);
+    let events = 2 * calibration().calls;
+    let heard = live.lock(state.py).recording()?.last().1.overhead;
     let added = hooked.filter(|_| heard > events * ROUNDS as u64)?.checked_sub(plain)?;
     Some((added + events / 2) / events)
 }
 
-fn median_round(calibration: &Calibration<'_>, prepare: impl Fn()) -> Option<u64> {
+fn median_round(state: State<'_>, prepare: impl Fn()) -> Option<u64> {
     let round = || {
         prepare();
         let began = monotonic();
-        calibration.run().map(|()| monotonic() - began)
+        calibration().run(state.py).map(|()| monotonic() - began)
     };
     let (mut times, warm_at) = ([0; ROUNDS], monotonic() + WARM_UP_NS);
     while monotonic() < warm_at {
@@ -121,18 +119,15 @@ fn median_round(calibration: &Calibration<'_>, prepare: impl Fn()) -> Option<u64
 }
 
 /// A recording that knows the calibration's code, and whose overhead counts its events.
-fn stand_in(calibration: &Calibration<'_>) -> Box<Recording> {
-    let tables = Tables::new(Arc::<Catalog>::default(), &Options::default());
-    for (function, code) in (1..).zip(calibration.codes) {
+fn stand_in() -> Box<Recording> {
+    let tables = Tables::default();
+    for (function, code) in (1..).zip(&calibration().codes) {
         tables.codes.slots.set(code.as_ptr() as usize, CodeInfo::new(function, Traits(0)));
     }
     let shared = Shared::new(LogicalPaths::new(|_| Role::None));
-    shared.budgets.change_limit(0, calibration.codes.len());
-    let mut recording = Recording::new(
-        tables.into(),
-        Recorder::new(0, 0, &shared, Waits::new(false, None)),
-        SystemClocks::for_this_thread(),
-    );
+    shared.budgets.change_limit(0, calibration().codes.len());
+    let recorder = Recorder::new(0, 0, &shared, Waits::new(false, None));
+    let mut recording = Recording::new(tables.into(), recorder, SystemClocks::for_this_thread());
     let (recorder, now) = recording.now();
     recorder.resume(now);
     recorder.sums.meter.set_terms(1, None);

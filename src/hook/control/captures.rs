@@ -5,13 +5,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use yrs_model::Tag;
-use yrs_model::error::Error;
 use yrs_recorder::ledger::CaptureWork;
 use yrs_recorder::{Capture, Labels};
 
 use super::{blocks, health, reading, subscriptions};
 use crate::hook::attribution::{follow_labels, labels, routing};
-use crate::hook::cpython::exceptions::Fallible;
+use crate::hook::cpython::exceptions::{Fallible, usage};
 use crate::hook::cpython::{State, door};
 use crate::hook::state::{engine, may_be_running};
 
@@ -47,22 +46,21 @@ fn slowest_to_keep() -> u32 {
 impl Opened {
     /// Work is not in it until it has been entered.
     pub fn new(py: Python<'_>, purpose: Purpose) -> Fallible<Self> {
-        let too_deep = || Error::Usage("captures cannot be nested more than 254 deep".into());
-        Ok(Self::unless_too_deep(py, purpose)?.ok_or_else(too_deep)?)
+        let too_deep = || usage("captures cannot be nested more than 254 deep");
+        Self::unless_too_deep(py, purpose)?.ok_or_else(too_deep)
     }
 
     /// `None` unless the slowest blocks are being kept.
     pub fn for_tag(py: Python<'_>, tag: &Tag) -> Fallible<Option<Self>> {
         if !may_be_running() || slowest_to_keep() == 0 {
-            Ok(None)
-        } else {
-            Self::unless_too_deep(py, Purpose::Tag(tag.clone()))
+            return Ok(None);
         }
+        Self::unless_too_deep(py, Purpose::Tag(tag.clone()))
     }
 
     fn unless_too_deep(py: Python<'_>, purpose: Purpose) -> Fallible<Option<Self>> {
-        let (outer, is_request) =
-            (labels::with_current(py, Labels::clone), matches!(purpose, Purpose::Request { .. }));
+        let outer = labels::with_current(py, Labels::clone);
+        let is_request = matches!(purpose, Purpose::Request { .. });
         let Some(capture) = Capture::inside(&outer, is_request) else { return Ok(None) };
         let among = match purpose {
             Purpose::Block => subscriptions::hold_for_block(py, capture.id).map(|()| 0)?,
@@ -107,13 +105,14 @@ impl Opened {
 
     /// A request's elapsed time ends here, though its work may go on.
     pub fn answer(&self, py: Python<'_>) {
-        blocks::answer(State::of(py), &self.capture);
+        blocks::at_one_time(State::of(py), |_, now| self.capture.set_answered(now));
     }
 
     /// The share is empty unless a profile was wanted.
     pub fn close(&self, py: Python<'_>) -> Fallible<CaptureWork> {
         let (state, Span { began, left }) = (State::of(py), *self.span.lock());
-        let ended = self.capture.answered_at().or(left).or_else(|| blocks::now(state));
+        let now = || blocks::at_one_time(state, |_, _| {});
+        let ended = self.capture.answered_at().or(left).or_else(now);
         let Some(elapsed) = blocks::between(began, ended) else {
             return self.end(state, self.wants_profile());
         };

@@ -18,10 +18,10 @@ const MOST_SUSPENDED: usize = 10_000;
 /// `None` if nothing is being recorded.
 pub fn records(with_suspended: bool) -> Result<Option<Records>> {
     let Some(store) = may_be_running().then(|| engine().store()).flatten() else { return Ok(None) };
-    let (detached_reader, mut threads, mut absent) =
-        (DetachedReader::arrive()?, Vec::new(), Vec::new());
+    let detached_reader = DetachedReader::arrive()?;
+    let (mut threads, mut absent) = (Vec::new(), Vec::new());
     for thread in store.threads().iter().filter(|it| !it.has_ended()) {
-        thread.cell().visit(Access::Outside(&detached_reader), |live| {
+        thread.cell.visit(Access::Outside(&detached_reader), |live| {
             if let Some(recording) = live.recording_in(&store.tables)
                 && !recording.recorder().sums.is_paused()
             {
@@ -35,13 +35,10 @@ pub fn records(with_suspended: bool) -> Result<Option<Records>> {
     }
     drop(detached_reader);
     absent.sort_by_key(|it| Reverse(it.away_for));
-    let (suspended_left_out, mut frames) =
-        (absent.len().saturating_sub(MOST_SUSPENDED), Frames::new(Memory::own()));
-    let suspended = absent
-        .iter()
-        .take(MOST_SUSPENDED)
-        .map(|it| describe_absent(&store, it, &mut frames))
-        .collect();
+    let suspended_left_out = absent.len().saturating_sub(MOST_SUSPENDED);
+    absent.truncate(MOST_SUSPENDED);
+    let mut frames = Frames::new(Memory::own());
+    let suspended = absent.iter().map(|it| describe_absent(&store, it, &mut frames)).collect();
     Ok(Some(Records { threads, suspended, suspended_left_out }))
 }
 
@@ -57,8 +54,8 @@ fn labels(labels: &Labels) -> DumpLabels {
     }
 }
 
-fn open_for(call: &OpenCall) -> Span {
-    if call.is_older { Span::AtLeast(call.elapsed) } else { Span::Exactly(call.elapsed) }
+fn span(time: u64, began_earlier: bool) -> Span {
+    if began_earlier { Span::AtLeast(time) } else { Span::Exactly(time) }
 }
 
 fn describe_thread(
@@ -68,12 +65,12 @@ fn describe_thread(
     wall: u64,
 ) -> RecordedThread {
     let quiet_for = recording.last_event().map(|then| wall.saturating_sub(then));
-    let (recorder, wait) =
-        (recording.recorder(), thread.waits.as_ref().and_then(|it| it.present_wait()));
+    let wait = thread.waits.as_ref().and_then(|it| it.present_wait());
+    let recorder = recording.recorder();
     let call = |it: &OpenCall| RecordedCall {
         addresses: (it.activation.frame, it.activation.code),
         began: it.began,
-        open_for: open_for(it),
+        open_for: span(it.elapsed, it.is_older),
     };
     RecordedThread {
         state_id: thread.state_id,
@@ -81,19 +78,15 @@ fn describe_thread(
         labels: labels(&recorder.sums.current().labels),
         calls: recorder.open_calls(wall).iter().map(call).collect(),
         quiet_for,
-        wait: wait.map(|it| {
-            (
-                it.cause.name().into(),
-                if it.is_presumed { Span::AtLeast(it.time) } else { Span::Exactly(it.time) },
-            )
-        }),
+        wait: wait.map(|it| (it.cause.name().into(), span(it.time, it.is_presumed))),
     }
 }
 
 fn describe_absent(store: &Store, absent: &Absent, frames: &mut Frames) -> Suspended {
     let frame = |id: FunctionId, line| Frame::of(store.tables.catalog.functions.get(id), line);
     let call = |it: &OpenCall| {
-        (frame(it.function, frames.line((it.activation.frame, it.activation.code))), open_for(it))
+        let line = frames.line((it.activation.frame, it.activation.code));
+        (frame(it.function, line), span(it.elapsed, it.is_older))
     };
     Suspended {
         is_greenlet: absent.is_greenlet,

@@ -1,5 +1,6 @@
 //! Warnings that the values are not all that was asked for.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
@@ -9,7 +10,7 @@ use crate::hook::cpython::support::warn;
 use crate::hook::cpython::{State, panics};
 use crate::hook::sources;
 use crate::hook::state::{Problem, Store, engine};
-use crate::hook::tables::{Class, Options};
+use crate::hook::tables::{Class, Options, Rule};
 
 /// Warns, once for each store, of anything that makes the values incomplete.
 pub fn check(state: State<'_>, store: &Store, every_thread: bool) {
@@ -21,7 +22,7 @@ pub fn check(state: State<'_>, store: &Store, every_thread: bool) {
 /// Marks as absent whatever measures are wanted and cannot be had. Call before each reading, and
 /// before their sources are switched off.
 pub fn note_lacks(py: Option<Python<'_>>, store: &Store) {
-    let is_unpriced = engine().settings().running.is_some() && engine().event_price().is_none();
+    let is_unpriced = engine().is_recording() && engine().event_price().is_none();
     for lack in sources::causes::lacks(py).into_iter().chain(is_unpriced.then(Lack::of_overhead)) {
         store.ledger().lose(&lack);
     }
@@ -29,8 +30,8 @@ pub fn note_lacks(py: Option<Python<'_>>, store: &Store) {
 
 pub fn report_problems(py: Python<'_>, store: &Store, displaced: bool) {
     note_problems(store, displaced);
-    for problem in store.problems.take_unreported() {
-        warn(py, &problem.warning());
+    for warning in store.problems.take_unreported() {
+        warn(py, warning);
     }
 }
 
@@ -49,19 +50,18 @@ pub fn note_problems(store: &Store, displaced: bool) {
 
 /// A warning for each target that nothing has matched. Each is given once.
 pub fn take_unused_targets(options: &Options) -> Vec<String> {
-    let lines = options.lines.named.iter().filter(|target| !target.was_used.swap(true, Relaxed));
-    let lines = lines.map(|target| {
+    let mut warnings = Vec::new();
+    for target in options.lines.named.iter().filter(|it| !it.was_used.swap(true, Relaxed)) {
         let (module, name) = (&target.module, &target.qualname);
         let colon = if name.is_empty() { "" } else { ":" };
-        format!("[unused-target] no Python function that ran matches {module}{colon}{name}")
-    });
-    let instances = options.instances.0.iter().filter_map(|rule| {
-        let (Class::Named { module, qualname }, pattern) = (&rule.class, &rule.pattern) else {
-            return None;
-        };
-        (!rule.was_used.swap(true, Relaxed)).then(|| {
-            format!("[unused-target] no method matching {pattern} ran on a {module}:{qualname}")
-        })
-    });
-    lines.chain(instances).collect()
+        warnings.push(format!("no Python function that ran matches {module}{colon}{name}"));
+    }
+    for Rule { pattern, class, was_used, .. } in options.instances.0.iter().map(Arc::as_ref) {
+        if let Class::Named { module, qualname } = class
+            && !was_used.swap(true, Relaxed)
+        {
+            warnings.push(format!("no method matching {pattern} ran on a {module}:{qualname}"));
+        }
+    }
+    warnings.iter().map(|it| format!("[unused-target] {it}")).collect()
 }

@@ -10,7 +10,7 @@ use yrs_model::Library;
 use yrs_model::text::Text;
 use yrs_recorder::Crossing;
 
-use super::blocks::{self, between};
+use super::blocks;
 use crate::hook::attribution::follow_labels;
 pub use crate::hook::attribution::labels::Change;
 use crate::hook::attribution::labels::{self, Entered, Stored};
@@ -32,10 +32,8 @@ pub fn enter(py: Python<'_>, block: usize, change: Change) -> Fallible<Option<u6
     if state.context() == 0 {
         labels::set(py, before.clone())?;
     }
-    let began = blocks::cross(
-        state,
-        if change.is_block() { Crossing::EnterBlock } else { Crossing::EnterCapture },
-    );
+    let crossing = if change.is_block() { Crossing::EnterBlock } else { Crossing::EnterCapture };
+    let began = blocks::cross(state, crossing);
     set(state, before.enter(block, state.context(), change, began)).map(|()| began)
 }
 
@@ -68,18 +66,15 @@ pub fn leave(py: Python<'_>, block: usize) -> Fallible<Option<(Arc<Entered>, Opt
         let again = |stored: Stored, it: Arc<Entered>| {
             stored.enter(it.block, it.context, it.change.clone(), it.began)
         };
-        let leaving = Crossing::LeaveBlock(entered.before.labels());
-        let ended = blocks::cross(
-            state,
-            if entered.change.is_block() { leaving } else { Crossing::LeaveCapture },
-        );
-        if let (Change::Tag { .. }, Some(elapsed)) =
-            (&entered.change, between(entered.began, ended))
-        {
+        let leaving = Crossing::LeaveBlock(&entered.before.labels);
+        let crossing = if entered.change.is_block() { leaving } else { Crossing::LeaveCapture };
+        let ended = blocks::cross(state, crossing);
+        let elapsed = blocks::between(entered.began, ended);
+        if let (Change::Tag { .. }, Some(elapsed)) = (&entered.change, elapsed) {
             blocks::count(state, &entered.labels_inside(), elapsed);
         }
-        return set(state, inner.into_iter().rev().fold(entered.before.clone(), again))
-            .map(|()| Some((entered, ended)));
+        set(state, inner.into_iter().rev().fold(entered.before.clone(), again))?;
+        return Ok(Some((entered, ended)));
     }
     Ok(None)
 }

@@ -81,10 +81,10 @@ pub fn follow_options(state: State<'_>) -> Fallible<()> {
     loop {
         match engine().settings().running.clone() {
             Some(it) if installed.as_ref().is_some_and(|done| Arc::ptr_eq(done, &it)) => {
-                return Ok(());
+                break Ok(());
             }
             Some(options) => sources::install(state, installed.insert(options))?,
-            None => return Ok(sources::remove(state).map(drop)?),
+            None => break Ok(sources::remove(state).map(drop)?),
         }
     }
 }
@@ -122,11 +122,7 @@ fn switch_off(state: State<'_>) -> Fallible<()> {
     let (py, engine) = (state.py, engine());
     let store = engine.store();
     // What a remote subscriber's profile lacks is said there, and is no concern of the program's.
-    let is_heard = engine
-        .settings()
-        .subscriptions
-        .iter()
-        .all(|subscription| subscription.kind != SubscriberKind::Remote);
+    let is_heard = !engine.settings().has_subscriber(SubscriberKind::Remote);
     engine.change(py, |settings| (settings.subscriptions, settings.running) = (Vec::new(), None));
     if let Some(store) = &store {
         store.pause(py);

@@ -10,7 +10,7 @@ use yrs_recorder::ledger::{Reading, SubscriberId};
 
 use super::health;
 use crate::hook::attribution::{follow_labels, names};
-use crate::hook::cpython::State;
+use crate::hook::cpython::{Access, State};
 use crate::hook::state::{Store, Thread, engine};
 
 /// So many records take about as long to assemble as getting the GIL back can.
@@ -33,7 +33,7 @@ pub fn name_contexts(
         names::describe_thread(py, &store.tables, &thread, greenlet_backend);
         let mut live = thread.lock(py);
         let recording = live.recording_in(&store.tables).filter(|_| with_greenlets);
-        let greenlets: Vec<_> = recording.into_iter().flat_map(|it| it.greenlets().all()).collect();
+        let greenlets: Vec<_> = recording.into_iter().flat_map(|it| it.greenlets.all()).collect();
         drop(live);
         for greenlet in greenlets {
             if let Some(object) = names::thread_object(py, greenlet.address as u64) {
@@ -57,10 +57,9 @@ pub fn read(
     };
     health::check(State::of(py), &store, true);
     name_contexts(py, &store, store.threads(), matches!(wanted, Wanted::All));
-    let has_stopped =
-        settings.subscriptions.iter().all(|subscription| subscription.subscriber != subscriber);
+    let has_stopped = settings.subscription_of(subscriber).is_none();
     let how = if how == Reading::Take && has_stopped { Reading::TakeAll } else { how };
-    let work = store.read(py.into(), subscriber, wanted, how)?;
+    let work = store.read(Access::Attached(py), subscriber, wanted, how)?;
     let profile = match work.records() {
         ..WORTH_DETACHING => work.assemble(),
         _ => py.detach(|| work.assemble()),

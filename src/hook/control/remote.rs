@@ -3,9 +3,9 @@
 //! A remote subscriber comes in the middle of things, so it is given the calls that are open and the threads that
 //! are blocked. Its subscription counts as the oldest, since every open call is then under it.
 
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -15,15 +15,15 @@ use yrs_recorder::{RunningFrame, SubscriptionId, Wanted, next_serial};
 use yrs_system::clock::SystemClocks;
 use yrs_system::linux::process::Process;
 
-use super::subscriptions;
+use super::subscriptions::{self, new_subscription};
 use crate::hook::attribution::{Active, UNNAMED_STACK, names, threads};
-use crate::hook::cpython::State;
 use crate::hook::cpython::exceptions::Fallible;
-use crate::hook::cpython::others::{Other, StoppedWorld};
+use crate::hook::cpython::others::{Other, OtherFrame, StoppedWorld};
 use crate::hook::cpython::remote::Wait;
+use crate::hook::cpython::{Access, State};
 use crate::hook::events::learning;
 use crate::hook::sources::blocking;
-use crate::hook::state::{Store, engine};
+use crate::hook::state::{Store, Thread, engine};
 use crate::hook::tables::{HookKind, Options, PROGRAM, SubscriberKind, Subscription, Traits};
 
 /// What `yrs run --paused` was asked to record.
@@ -43,11 +43,11 @@ fn watch_only(addresses: Vec<usize>) {
 
 /// Nothing else says that a sleep is over, or a wait that has timed out. It needs no GIL.
 pub fn end_presumed_waits_that_are_over() -> Option<()> {
-    let wait_states =
-        engine().store()?.threads().into_iter().filter_map(|thread| thread.waits.clone());
-    let presumed: Vec<_> = wait_states
-        .filter_map(|waits| Some((waits.present_wait().filter(|it| it.is_presumed)?, waits)))
-        .collect();
+    let presumed = |thread: Arc<Thread>| {
+        let waits = thread.waits.clone()?;
+        Some((waits.present_wait().filter(|it| it.is_presumed)?, waits))
+    };
+    let presumed: Vec<_> = engine().store()?.threads().into_iter().filter_map(presumed).collect();
     let process = (!presumed.is_empty()).then(Process::own)?.ok()?;
     let ids = process.threads();
     for (wait, waits) in presumed {
@@ -67,10 +67,6 @@ pub fn set_companion(subscriber: Option<SubscriberId>) {
     COMPANION.store(subscriber.unwrap_or(PROGRAM), Relaxed);
 }
 
-fn is_remote(subscription: &Subscription) -> bool {
-    subscription.kind == SubscriberKind::Remote
-}
-
 fn is_companions(subscription: &Subscription) -> bool {
     subscription.subscriber != PROGRAM && subscription.subscriber == COMPANION.load(Relaxed)
 }
@@ -78,13 +74,9 @@ fn is_companions(subscription: &Subscription) -> bool {
 pub use threads::leave_out as leave_this_thread_out;
 
 pub fn all() -> Vec<SubscriberId> {
-    engine()
-        .settings()
-        .subscriptions
-        .iter()
-        .filter(|it| is_remote(it))
-        .map(|it| it.subscriber)
-        .collect()
+    let settings = engine().settings();
+    let remote = settings.subscriptions.iter().filter(|it| it.kind == SubscriberKind::Remote);
+    remote.map(|it| it.subscriber).collect()
 }
 
 fn subscription_ids() -> Vec<SubscriptionId> {
@@ -104,18 +96,14 @@ pub fn admit(
         (options.limits, options.hook) = (running.limits, running.hook);
     }
     let before = subscription_ids();
-    subscriptions::begin(py, &options.clone(), |subscriptions| {
-        let companion = Some(COMPANION.load(Relaxed))
-            .filter(|&it| it != PROGRAM && !subscriptions.iter().any(is_companions));
-        let subscribers = [(subscriber, SubscriberKind::Remote)]
-            .into_iter()
-            .chain(companion.map(|it| (it, SubscriberKind::Command)));
-        subscriptions.splice(
-            ..0,
-            subscribers.map(|(subscriber, kind)| {
-                subscriptions::new_subscription(subscriber, options.clone(), kind)
-            }),
-        );
+    subscriptions::begin(py, &options, |subscriptions| {
+        let new = |subscriber, kind| new_subscription(subscriber, options.clone(), kind);
+        let companion = COMPANION.load(Relaxed);
+        let adds_companion = companion != PROGRAM && !subscriptions.iter().any(is_companions);
+        subscriptions.insert(0, new(subscriber, SubscriberKind::Remote));
+        if adds_companion {
+            subscriptions.insert(1, new(companion, SubscriberKind::Command));
+        }
         Ok(())
     })?;
     let added: Vec<_> = subscription_ids().into_iter().filter(|id| !before.contains(id)).collect();
@@ -128,7 +116,7 @@ pub fn admit(
 /// Throws away what a remote subscriber has so far.
 pub fn begin_afresh(py: Python<'_>, subscriber: SubscriberId) {
     if let Some(store) = engine().store() {
-        let _ = store.read(py.into(), subscriber, &Wanted::All, Reading::Take);
+        let _ = store.read(Access::Attached(py), subscriber, &Wanted::All, Reading::Take);
     }
 }
 
@@ -137,9 +125,8 @@ pub fn dismiss(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
     let _control = engine().control(py);
     let has_others = all().iter().any(|&it| it != subscriber);
     subscriptions::change(py, |subscriptions| {
-        subscriptions.retain(|subscription| {
-            subscription.subscriber != subscriber && (has_others || !is_companions(subscription))
-        });
+        subscriptions
+            .retain(|it| it.subscriber != subscriber && (has_others || !is_companions(it)));
         Ok(())
     })?;
     if !has_others {
@@ -171,16 +158,8 @@ fn take_over(
         let (thread, tables) = (threads::record_of(other.ids), store.tables.clone());
         let active =
             Active { thread, tables, settings: settings.clone(), options: options.clone() };
-        for frame in
-            other.frames.iter().filter(|it| store.tables.codes.get(it.activation.code).is_none())
-        {
-            learning::learn(
-                state,
-                &active,
-                frame.code.bind(py),
-                Some(frame.function.bind(py)),
-                None,
-            );
+        for frame in &other.frames {
+            learning::of_code(state, &active, frame.code.bind(py), Some(frame.function.bind(py)));
         }
     }
     let (waits, live) = (find_waits(), subscription_ids());
@@ -195,18 +174,14 @@ fn take_over(
         store.enrol(thread);
         let mut cell = thread.lock(py);
         if cell.recording_in(&store.tables).is_none() {
-            released.extend(cell.replace_recording(Some(
-                store.new_recording(thread, SystemClocks::for_thread(thread.native_id as u32)),
-            )));
+            let clocks = SystemClocks::for_thread(thread.native_id as u32);
+            released.extend(cell.replace_recording(Some(store.new_recording(thread, clocks))));
         }
         let Some(recording) = cell.recording() else { continue };
         let was_paused = recording.recorder().sums.is_paused();
         if was_paused {
-            let stack = if settings.greenlet_backend {
-                UNNAMED_STACK
-            } else {
-                other.position.frame_storage
-            };
+            let storage = other.position.frame_storage;
+            let stack = if settings.greenlet_backend { UNNAMED_STACK } else { storage };
             recording.begin_unseen(other.position, stack);
         }
         let is_reliable = !other.is_in_callback && (hears_returns || !was_paused);
@@ -232,17 +207,12 @@ fn take_over(
 
 /// Up to where our own code has switched events off.
 fn running_frames(store: &Store, other: &Other) -> Vec<RunningFrame> {
-    let known =
-        other.frames.iter().map(|it| (it.activation, store.tables.codes.get(it.activation.code)));
-    let heard = known.take_while(|(_, info)| info.is_none_or(|it| !it.traits().has(Traits::MUTES)));
-    heard
-        .map(|(activation, info)| RunningFrame {
-            activation,
-            callee: info
-                .filter(|it| !it.traits().has(Traits::HIDDEN))
-                .map(|it| it.function().into()),
-            is_resumable: info.is_some_and(|it| it.traits().has(Traits::RESUMABLE)),
-            awaits: info.is_some_and(|it| it.traits().has(Traits::AWAITS)),
-        })
-        .collect()
+    let running = |frame: &OtherFrame| {
+        let (activation, info) = (frame.activation, store.tables.codes.get(frame.activation.code));
+        let has = |traits| info.is_some_and(|it| it.traits().has(traits));
+        let callee = info.filter(|_| !has(Traits::HIDDEN)).map(|it| it.function().into());
+        let (is_resumable, awaits) = (has(Traits::RESUMABLE), has(Traits::AWAITS));
+        (!has(Traits::MUTES)).then_some(RunningFrame { activation, callee, is_resumable, awaits })
+    };
+    other.frames.iter().map_while(running).collect()
 }

@@ -23,18 +23,16 @@ pub fn restrict(py: Python<'_>, options: &mut Options, to_thread: bool, to_green
 /// Under `yrs run`, or with a remote subscriber alone, the program cannot know that there are stats, so it may
 /// change anything.
 fn refuse_if_in_use(settings: &Settings, what: &str) -> Result<(), Error> {
-    let has = |kind| settings.subscriptions.iter().any(|subscription| subscription.kind == kind);
     let is_in_use =
         engine().store().is_some_and(|it| it.ledger().subscribers().any(|it| it == PROGRAM))
-            || has(SubscriberKind::Plain)
+            || settings.has_subscriber(SubscriberKind::Plain)
             || !engine().blocks.lock().is_empty();
-    let is_under_command = has(SubscriberKind::Command);
-    match is_in_use && !is_under_command {
-        true => Err(Error::Usage(format!(
-            "the {what} cannot change while running or while stats exist; call stop() and clear_stats() first"
-        ))),
-        false => Ok(()),
+    if !is_in_use || settings.has_subscriber(SubscriberKind::Command) {
+        return Ok(());
     }
+    Err(Error::Usage(format!(
+        "the {what} cannot change while running or while stats exist; call stop() and clear_stats() first"
+    )))
 }
 
 pub fn set_clock(py: Python<'_>, clock: Clock) -> Result<(), Error> {

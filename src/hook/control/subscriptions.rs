@@ -10,14 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 use yrs_model::SessionId;
-use yrs_model::error::Error;
 use yrs_recorder::ledger::SubscriberId;
 use yrs_recorder::{Subscriptions, next_serial};
 
 use super::{calibration, health, lifecycle};
-use crate::hook::cpython::exceptions::Fallible;
+use crate::hook::cpython::exceptions::{Fallible, usage};
 use crate::hook::cpython::{State, support};
-use crate::hook::state::{Block, engine, new_session};
+use crate::hook::state::{Block, Store, engine, new_session};
 use crate::hook::tables::{Options, PROGRAM, SubscriberKind, Subscription};
 
 /// The serial number of the program's latest `stop()`.
@@ -26,7 +25,7 @@ static STOPPED_AT: AtomicU64 = AtomicU64::new(0);
 /// What the program is told. Its `stop()` ends no open capture, but hides it from the program.
 pub fn is_running() -> bool {
     let (settings, stopped_at) = (engine().settings(), STOPPED_AT.load(Relaxed));
-    settings.subscriptions.iter().any(|subscription| subscription.subscriber == PROGRAM)
+    settings.subscription_of(PROGRAM).is_some()
         || engine().blocks.lock().keys().next_back().is_some_and(|&newest| newest > stopped_at)
 }
 
@@ -49,11 +48,7 @@ pub(super) fn change(
     let mut subscriptions = before.subscriptions.clone();
     change(&mut subscriptions)?;
     if subscriptions.len() > Subscriptions::MOST {
-        return Err(Error::Usage(format!(
-            "more than {} subscribers are recording",
-            Subscriptions::MOST
-        ))
-        .into());
+        return Err(usage(format!("more than {} subscribers are recording", Subscriptions::MOST)));
     }
     let extents: Vec<_> = engine().blocks.lock().values().map(|block| block.extent).collect();
     let for_blocks = || (!extents.is_empty()).then(|| before.running.clone().unwrap_or_default());
@@ -63,8 +58,7 @@ pub(super) fn change(
     let had_accounts = subscribers();
     lifecycle::apply(state, subscriptions, options).or_else(|error| {
         lifecycle::apply(state, before.subscriptions.clone(), before.running.clone())?;
-        let mut opened =
-            subscribers().into_iter().filter(|subscriber| !had_accounts.contains(subscriber));
+        let mut opened = subscribers().into_iter().filter(|it| !had_accounts.contains(it));
         opened.try_for_each(|subscriber| discard(py, subscriber)).and(Err(error))
     })
 }
@@ -98,12 +92,8 @@ pub(super) fn new_subscription(
     kind: SubscriberKind,
 ) -> Subscription {
     let earlier = engine().store().and_then(|store| store.ledger().subscription_of(subscriber));
-    Subscription {
-        subscriber,
-        id: earlier.unwrap_or_else(next_serial),
-        options: Arc::new(options),
-        kind,
-    }
+    let id = earlier.unwrap_or_else(next_serial);
+    Subscription { subscriber, id, options: Arc::new(options), kind }
 }
 
 /// The program's `start()`. If it has inherited a subscription, it now makes that its own.
@@ -122,7 +112,7 @@ pub fn start(py: Python<'_>, options: Options) -> Fallible<()> {
             Some(_) if options.singles_out_code() => {
                 let message =
                     "already running; call stop() before choosing probes_only, lines or instances";
-                return Err(Error::Usage(message.into()).into());
+                return Err(usage(message));
             }
             Some(_) => {}
         }
@@ -140,11 +130,8 @@ pub fn stop(py: Python<'_>) -> Fallible<()> {
 pub fn acquire(py: Python<'_>, options: Options, kind: SubscriberKind) -> Fallible<SubscriberId> {
     let subscriber = next_serial();
     begin(py, &options.clone(), |subscriptions| {
-        let inherited = new_subscription(
-            PROGRAM,
-            options.without_targets(),
-            SubscriberKind::Inherited { from: subscriber },
-        );
+        let inherited_kind = SubscriberKind::Inherited { from: subscriber };
+        let inherited = new_subscription(PROGRAM, options.without_targets(), inherited_kind);
         let has_session = subscribers().contains(&PROGRAM);
         subscriptions.push(new_subscription(subscriber, options, kind));
         subscriptions.extend((!has_session).then_some(inherited));
@@ -172,24 +159,17 @@ fn set_before_program(before_program: bool) {
 
 /// Stops recording for a user, whose account stays.
 pub fn release(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
-    let mut ended = Vec::new();
+    let (mut ended, inherited) = (Vec::new(), SubscriberKind::Inherited { from: subscriber });
     change(py, |subscriptions| {
-        let ends = |it: &mut Subscription| {
-            it.subscriber == subscriber
-                || matches!(it.kind, SubscriberKind::Inherited { from } if from == subscriber)
-        };
+        let ends = |it: &mut Subscription| it.subscriber == subscriber || it.kind == inherited;
         ended.extend(subscriptions.extract_if(.., ends));
         Ok(())
     })?;
-    if ended
-        .iter()
-        .any(|subscription| subscription.kind == (SubscriberKind::Inherited { from: subscriber }))
-    {
+    if ended.iter().any(|it| it.kind == inherited) {
         forget_inherited(py);
     }
     // The command lets go only in a forked child, in a hook where no Python code may run.
-    let is_heard = !ended.is_empty()
-        && ended.iter().all(|subscription| subscription.kind != SubscriberKind::Command);
+    let is_heard = !ended.is_empty() && ended.iter().all(|it| it.kind != SubscriberKind::Command);
     if let Some(store) = engine().store().filter(|_| is_heard) {
         health::check(State::of(py), &store, true);
     }
@@ -211,7 +191,7 @@ pub fn discard(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
     let is_alone = store.ledger().subscribers().all(|it| it == subscriber);
     // A new store would know nothing of the calls that are open in a capture.
     let may_restart = subscriber == PROGRAM && engine().shares.is_empty();
-    if is_alone && (may_restart || engine().settings().running.is_none()) {
+    if is_alone && (may_restart || !engine().is_recording()) {
         return lifecycle::discard_store(py, &store);
     }
     if subscriber == PROGRAM {
@@ -221,11 +201,8 @@ pub fn discard(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
     store.close_account(py, subscriber)?;
     change(py, |subscriptions| {
         // Under a new id, the calls that are open now are not the user's.
-        let renewed = subscriptions
-            .extract_if(.., |subscription| subscription.subscriber == subscriber)
-            .next();
-        subscriptions
-            .extend(renewed.map(|subscription| Subscription { id: next_serial(), ..subscription }));
+        let renewed = subscriptions.extract_if(.., |it| it.subscriber == subscriber).next();
+        subscriptions.extend(renewed.map(|it| Subscription { id: next_serial(), ..it }));
         Ok(())
     })
 }
@@ -234,9 +211,8 @@ pub fn discard(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
 /// the work in the recorders, since it is also the other user's.
 fn forget_inherited(py: Python<'_>) {
     let _control = engine().control(py);
-    if engine().settings().subscriptions.iter().all(|it| it.subscriber != PROGRAM)
-        && let Some(store) = engine().store()
-    {
+    let has_stopped = engine().settings().subscription_of(PROGRAM).is_none();
+    if has_stopped && let Some(store) = engine().store() {
         store.ledger().close(PROGRAM);
     }
 }
@@ -245,9 +221,8 @@ fn forget_inherited(py: Python<'_>) {
 pub fn hold_for_block(py: Python<'_>, capture: u64) -> Fallible<()> {
     let Some(control) = engine().control(py) else { return Ok(()) };
     let settings = engine().settings();
-    let programs =
-        settings.subscriptions.iter().find(|subscription| subscription.subscriber == PROGRAM);
-    let extent = programs.map(|subscription| subscription.options.extent()).unwrap_or_default();
+    let extent =
+        settings.subscription_of(PROGRAM).map(|it| it.options.extent()).unwrap_or_default();
     let block = Block { extent, opened_by: std::thread::current().id() };
     engine().blocks.lock().insert(capture, block);
     if settings.running.as_ref().is_some_and(|running| running.extent().includes(extent)) {
@@ -261,22 +236,19 @@ pub fn hold_for_block(py: Python<'_>, capture: u64) -> Fallible<()> {
 pub fn let_go_for_block(py: Python<'_>, capture: u64) -> Fallible<()> {
     let Some(_control) = engine().control(py) else { return Ok(()) };
     let (ended, settings) = (engine().blocks.lock().remove(&capture), engine().settings());
+    let covers =
+        |extent| settings.subscriptions.iter().any(|it| it.options.extent().includes(extent));
     let changes_nothing = match settings.subscriptions.is_empty() {
         true => !engine().blocks.lock().is_empty(),
-        false => ended.is_none_or(|block| {
-            settings
-                .subscriptions
-                .iter()
-                .any(|subscription| subscription.options.extent().includes(block.extent))
-        }),
+        false => ended.is_none_or(|block| covers(block.extent)),
     };
     if changes_nothing {
         return Ok(());
     }
     change(py, |_| Ok(()))?;
     // A store that was made only for captures goes with the last of them.
-    let store = engine().store().filter(|store| {
-        engine().settings().running.is_none() && store.ledger().subscribers().next().is_none()
-    });
+    let is_unused =
+        |it: &Store| !engine().is_recording() && it.ledger().subscribers().next().is_none();
+    let store = engine().store().filter(|it| is_unused(it));
     store.map_or(Ok(()), |store| lifecycle::discard_store(py, &store))
 }

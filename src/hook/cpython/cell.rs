@@ -10,7 +10,7 @@ use pyo3::Python;
 use yrs_system::alert::Alert;
 use yrs_system::clock::Instant;
 
-use super::detached_reader::{Access, DetachedReader};
+use super::detached_reader::Access;
 
 /// How long a detached reader waits for a cell. Its thread may be in a signal handler that never returns.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -68,17 +68,10 @@ impl<T: Alerted> Exclusive<T> {
 
     /// `None` if a detached reader could not get in.
     pub fn visit<R>(&self, access: Access<'_>, work: impl FnOnce(&mut T) -> R) -> Option<R> {
-        match access {
-            Access::Attached(py) => Some(work(&mut self.lock(py))),
-            Access::Outside(detached_reader) => self.visit_from_outside(detached_reader, work),
-        }
-    }
-
-    fn visit_from_outside<R>(
-        &self,
-        detached_reader: &DetachedReader,
-        work: impl FnOnce(&mut T) -> R,
-    ) -> Option<R> {
+        let reader = match access {
+            Access::Attached(py) => return Some(work(&mut self.lock(py))),
+            Access::Outside(reader) => reader,
+        };
         struct Leave<'a>(&'a AtomicBool);
         impl Drop for Leave<'_> {
             fn drop(&mut self) {
@@ -94,7 +87,7 @@ impl<T: Alerted> Exclusive<T> {
                 true => self.try_take(),
                 false => !self.busy.load(Ordering::Acquire),
             };
-            is_free || detached_reader.awaits_stopped_thread()
+            is_free || reader.awaits_stopped_thread()
         };
         wait_until(try_to_enter, PATIENCE);
         if cfg!(Py_GIL_DISABLED) {
@@ -124,16 +117,15 @@ impl<T: Alerted> Guard<'_, T> {
 
 /// A long wait sleeps, so that it shows as one to a thread that is watching for a stall.
 #[cold]
-fn wait_until(mut is_done: impl FnMut() -> bool, patience: Duration) -> bool {
+fn wait_until(mut is_done: impl FnMut() -> bool, patience: Duration) {
     let (backoff, began) = (Backoff::new(), Instant::now());
     while !is_done() {
         match backoff.is_completed() {
             false => backoff.snooze(),
-            true if began.elapsed() > patience => return false,
+            true if began.elapsed() > patience => return,
             true => std::thread::sleep(Duration::from_micros(300)),
         }
     }
-    true
 }
 
 impl<T> Drop for Exclusive<T> {

@@ -45,9 +45,8 @@ impl DetachedReader {
         let began = Instant::now();
         while IS_TAKEN.swap(true, SeqCst) {
             if began.elapsed() > PATIENCE {
-                return Err(Error::Usage(
-                    "a save or another client is reading the recorders".into(),
-                ));
+                let message = "a save or another client is reading the recorders";
+                return Err(Error::Usage(message.into()));
             }
             std::thread::sleep(Duration::from_micros(200));
         }
@@ -106,11 +105,5 @@ impl Access<'_> {
         if let Self::Outside(_) = self {
             AWAITED.store(thread.unwrap_or(NOBODY), SeqCst);
         }
-    }
-}
-
-impl<'py> From<Python<'py>> for Access<'py> {
-    fn from(py: Python<'py>) -> Self {
-        Self::Attached(py)
     }
 }

@@ -1,6 +1,7 @@
 //! Notices the end of instances whose `__slots__` leave no room for a weak reference, by giving
 //! their class a C-level finalizer. Python code cannot see it, and it calls any that was there.
 
+use std::collections::BTreeMap;
 use std::ptr::fn_addr_eq;
 use std::sync::OnceLock;
 
@@ -8,7 +9,6 @@ use parking_lot::Mutex;
 use pyo3::ffi::{self, PyObject, PyTypeObject};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple, PyType};
-use rustc_hash::FxHashMap;
 
 use super::door;
 use super::panics::contain;
@@ -17,7 +17,7 @@ use super::panics::contain;
 static PLAIN_DEALLOCATOR: OnceLock<Option<ffi::destructor>> = OnceLock::new();
 static ON_FREED: OnceLock<fn(usize)> = OnceLock::new();
 /// The finalizer that each class had. A class at a reused address overwrites its entry.
-static REPLACED: Mutex<Option<FxHashMap<usize, ffi::destructor>>> = Mutex::new(None);
+static REPLACED: Mutex<BTreeMap<usize, ffi::destructor>> = Mutex::new(BTreeMap::new());
 
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
     let (name, bases, members) = (PyString::new(py, "Plain"), PyTuple::empty(py), PyDict::new(py));
@@ -54,7 +54,7 @@ pub fn watch(object: &Bound<'_, PyAny>, on_freed: fn(usize)) -> bool {
             _ if is_watched(object) => {}
             None => (*class).tp_finalize = Some(report),
             Some(theirs) => {
-                replaced.get_or_insert_default().insert(class as usize, theirs);
+                replaced.insert(class as usize, theirs);
                 (*class).tp_finalize = Some(finalize_and_report);
             }
         }
@@ -73,9 +73,7 @@ unsafe extern "C" fn finalize_and_report(object: *mut PyObject) {
     unsafe {
         let mut classes =
             std::iter::successors(ffi::Py_TYPE(object).as_ref(), |class| class.tp_base.as_ref());
-        let find = |class: &PyTypeObject| {
-            REPLACED.lock().as_ref()?.get(&(&raw const *class as usize)).copied()
-        };
+        let find = |class: &PyTypeObject| REPLACED.lock().get(&(&raw const *class).addr()).copied();
         if let Some(theirs) = classes.find_map(find) {
             door::pass1(theirs, object);
         }

@@ -79,11 +79,9 @@ impl<'py> Frame<'py> {
     /// One of the function's own, if it is set.
     pub fn variable(self, name: &str) -> Option<Bound<'py, PyAny>> {
         code_of(self.raw)?;
-        let names =
-            attribute(&self.code_object()?, &strings().co_varnames)?.cast_into::<PyTuple>().ok()?;
-        let position = names
-            .iter()
-            .position(|it| text(&it).is_some_and(|it| it.as_bytes() == name.as_bytes()))?;
+        let names = attribute(&self.code_object()?, &strings().co_varnames)?;
+        let is_named = |it| text(&it).is_some_and(|it| it.as_bytes() == name.as_bytes());
+        let position = names.cast::<PyTuple>().ok()?.iter().position(is_named)?;
         // SAFETY: those are the names of the first variables.
         unsafe { self.variable_at(position) }
     }

@@ -18,13 +18,12 @@ fn field<'py>(object: &Bound<'py, PyAny>, name: &Py<PyString>) -> Option<Bound<'
 /// For the running greenlet: the innermost frame that its starter has now, and the code that was running
 /// when it was started, innermost first. Both are addresses.
 pub fn starter(state: State<'_>) -> Option<(Option<usize>, Vec<usize>)> {
-    let (names, _) = (strings(), imported(state.py, &strings().gevent)?);
+    let names = strings();
+    imported(state.py, &names.gevent)?;
     let current = greenlet::current(state.py)?;
-    let frames = std::iter::successors(Some(field(&current, &names.spawning_stack)?), |it| {
-        field(it, &names.f_back)
-    });
-    let codes =
-        frames.filter_map(|frame| Some(field(&frame, &names.f_code)?.as_ptr().addr())).collect();
+    let innermost = field(&current, &names.spawning_stack)?;
+    let frames = std::iter::successors(Some(innermost), |it| field(it, &names.f_back));
+    let codes = frames.filter_map(|it| Some(field(&it, &names.f_code)?.as_ptr().addr())).collect();
     let starter = field(&current, &names.spawning_greenlet)
         .and_then(|it| it.cast::<PyWeakrefReference>().ok()?.upgrade());
     Some((starter.and_then(|it| greenlet::top_frame(&it)), codes))

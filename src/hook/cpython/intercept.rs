@@ -55,13 +55,7 @@ pub fn intercept<'py>(
     name: &CStr,
     interceptor: Interceptor,
 ) -> PyResult<Option<Bound<'py, PyAny>>> {
-    door::import(py, module, name).map_or(Ok(None), |it| intercept_object(&it, interceptor))
-}
-
-fn intercept_object<'py>(
-    function: &Bound<'py, PyAny>,
-    interceptor: Interceptor,
-) -> PyResult<Option<Bound<'py, PyAny>>> {
+    let Ok(function) = door::import(py, module, name) else { return Ok(None) };
     let Ok(function) = function.cast_exact::<PyCFunction>() else { return Ok(None) };
     let at = USED.fetch_add(1, Relaxed);
     let (plain, fast, with_keywords) =
@@ -80,7 +74,7 @@ fn intercept_object<'py>(
             _ => return Ok(None),
         };
         let twin = ffi::PyCFunction_NewEx((*object).m_ml, (*object).m_self, (*object).m_module);
-        let twin = Bound::from_owned_ptr_or_err(function.py(), twin)?;
+        let twin = Bound::from_owned_ptr_or_err(py, twin)?;
         let slot = Slot { original: original.ml_meth, flags: original.ml_flags, interceptor };
         let _ = SLOTS[at].set(slot);
         (*object).m_ml = Box::leak(Box::new(PyMethodDef { ml_meth, ..original }));

@@ -54,8 +54,8 @@ impl<'py> StoppedWorld<'py> {
         let (py, mut stack_traces) = (self.0, StackTraceCache::default());
         let describe = |state: State<'_>| {
             let frames = state.frames().filter(|it| it.is_a_functions()).filter_map(|it| {
-                let (code, function) =
-                    (it.code_object()?.unbind().into(), it.function()?.unbind().into());
+                let code = it.code_object()?.unbind().into();
+                let function = it.function()?.unbind().into();
                 Some(OtherFrame { activation: it.activation(), code, function })
             });
             let mut frames: Vec<_> = frames.collect();
@@ -101,10 +101,8 @@ pub fn detached_in_fork(work: impl FnOnce()) {
         if own.is_null() || own.addr() != attached_state() {
             return work();
         }
-        let is_other =
-            |it: &*mut RawState| ![own.addr(), OUR_STATE.load(SeqCst)].contains(&it.addr());
-        if cfg!(not(Py_GIL_DISABLED)) && all_states(Python::assume_attached()).iter().any(is_other)
-        {
+        let ours = |it: &*mut RawState| [own.addr(), OUR_STATE.load(SeqCst)].contains(&it.addr());
+        if cfg!(not(Py_GIL_DISABLED)) && !all_states(Python::assume_attached()).iter().all(ours) {
             return;
         }
         let state = ffi::PyEval_SaveThread();

@@ -51,11 +51,10 @@ impl Characters<&[u8]> {
                 [a, b, c, d] => u32::from_ne_bytes([a, b, c, d]),
                 _ => unit[0].into(),
             };
+            let surrogate = [0xed, 0x80 | (point >> 6) as u8 & 63, 0x80 | point as u8 & 63];
             match char::from_u32(point) {
                 Some(it) => bytes.extend(it.encode_utf8(&mut [0; 4]).as_bytes()),
-                None => {
-                    bytes.extend([0xed, 0x80 | (point >> 6) as u8 & 63, 0x80 | point as u8 & 63])
-                }
+                None => bytes.extend(surrogate),
             }
         }
         Text::new(&bytes)
@@ -82,10 +81,8 @@ impl StillFrame {
         let table = field!(self.code, line_table);
         // SAFETY: the field is a `bytes` that the code keeps alive.
         let table = unsafe {
-            std::slice::from_raw_parts(
-                ffi::PyBytes_AS_STRING(table).cast(),
-                ffi::Py_SIZE(table) as usize,
-            )
+            let length = ffi::Py_SIZE(table) as usize;
+            std::slice::from_raw_parts(ffi::PyBytes_AS_STRING(table).cast(), length)
         };
         let offset = field!(self.raw, instruction).addr().checked_sub(self.bytecode()?)?;
         line_at(table, self.first_line(), offset / 2)

@@ -24,9 +24,7 @@ struct Support {
     explain_failure: Py<PyAny>,
     source_lines: Py<PyAny>,
     describe_process: Py<PyAny>,
-    calibrate: Py<PyAny>,
-    calibration_codes: [Py<PyAny>; 2],
-    calibration_calls: u64,
+    calibration: Calibration,
     probing: Py<PyList>,
     package_folder: Text,
 }
@@ -40,9 +38,11 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         explain_failure: get(c"explain_failure")?.unbind(),
         source_lines: get(c"source_lines")?.unbind(),
         describe_process: get(c"describe_process")?.unbind(),
-        calibrate: get(c"calibrate")?.unbind(),
-        calibration_codes: get(c"CALIBRATION_CODES")?.extract()?,
-        calibration_calls: get(c"CALIBRATION_CALLS")?.extract()?,
+        calibration: Calibration {
+            function: get(c"calibrate")?.unbind(),
+            codes: get(c"CALIBRATION_CODES")?.extract()?,
+            calls: get(c"CALIBRATION_CALLS")?.extract()?,
+        },
         probing: get(c"probing")?.cast_into()?.unbind(),
         package_folder: text(&get(c"PACKAGE_FOLDER")?).unwrap_or_default(),
     });
@@ -186,21 +186,21 @@ pub fn describe_process(py: Python<'_>) -> PyResult<Process> {
 }
 
 /// Empty calls, for timing the hooks.
-pub struct Calibration<'py> {
-    py: Python<'py>,
-    pub codes: &'static [Py<PyAny>],
+pub struct Calibration {
+    function: Py<PyAny>,
+    pub codes: [Py<PyAny>; 2],
     /// In each run.
     pub calls: u64,
 }
 
-impl Calibration<'_> {
-    pub fn run(&self) -> Option<()> {
-        call_aside(support().calibrate.bind(self.py), []).ok().map(drop)
+impl Calibration {
+    pub fn run(&self, py: Python<'_>) -> Option<()> {
+        call_aside(self.function.bind(py), []).ok().map(drop)
     }
 }
 
-pub fn calibration(py: Python<'_>) -> Calibration<'_> {
-    Calibration { py, codes: &support().calibration_codes, calls: support().calibration_calls }
+pub fn calibration() -> &'static Calibration {
+    &support().calibration
 }
 
 /// Tells the wrappers behind `@probe` whether to report their calls.

@@ -14,22 +14,18 @@ use crate::hook::state::Recording;
 #[inline(always)]
 pub fn entry(state: State<'_>, builtin: Builtin<'_, '_>) -> Result<(), Raised> {
     let done = if_steady(state, |recording| {
-        let known = recording.builtins().get(builtin)?;
-        enter(state, recording, builtin, known);
+        let known = recording.builtins.get(builtin)?;
+        enter(state, recording, builtin.address(), known);
         Some(())
     });
     if done.is_some() { Ok(()) } else { slow_entry(state, builtin) }
 }
 
+/// `id` is `None` for one of our own builtins, which is not recorded.
 #[inline(always)]
-fn enter(
-    state: State<'_>,
-    recording: &mut Recording,
-    builtin: Builtin<'_, '_>,
-    id: Option<FunctionId>,
-) {
+fn enter(state: State<'_>, recording: &mut Recording, address: usize, id: Option<FunctionId>) {
     if let Some(id) = id {
-        recording.enter(id.into(), state.activation(builtin.address()));
+        recording.enter(id.into(), state.activation(address));
     }
 }
 
@@ -47,14 +43,14 @@ fn learn_and_enter(state: State<'_>, active: &Active, builtin: Builtin<'_, '_>) 
     if !active.options.builtins || active.tables.before_program.load(Relaxed) {
         return None;
     }
-    let known = active.record(state, |recording| recording.builtins().get(builtin))?;
+    let known = active.record(state, |recording| recording.builtins.get(builtin))?;
     let id =
         known.unwrap_or_else(|| Some(active.tables.catalog.functions.intern(builtin.describe()?)));
     active.record(state, |recording| {
         if known.is_none() {
-            recording.builtins().insert(builtin, id);
+            recording.builtins.insert(builtin, id);
         }
-        enter(state, recording, builtin, id);
+        enter(state, recording, builtin.address(), id);
     })
 }
 
@@ -64,7 +60,7 @@ pub fn exit(state: State<'_>, builtin: Builtin<'_, '_>) {
         let (activation, (recorder, now)) = (state.activation(builtin.address()), recording.now());
         // Looking for one of ours, which is never pushed, would cost a walk down the whole stack.
         if !recorder.exit_innermost(activation, now)
-            && recording.builtins().get(builtin) != Some(None)
+            && recording.builtins.get(builtin) != Some(None)
         {
             recording.recorder().exit(activation, now);
         }

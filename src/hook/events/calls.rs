@@ -113,10 +113,10 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
         if !traits.has(Traits::RESUMABLE) && state.frames().nth(1).is_none() {
             spawns::follow_greenlet(state, &active);
         }
-        let callee = match traits.has(Traits::BY_INSTANCE) {
-            true => instances::callee(state, &active, info.function(), frame.first_argument()),
-            false => info.function().into(),
-        };
+        let function = info.function();
+        let site = || instances::site(state, &active, function, &frame.first_argument()?);
+        let site = traits.has(Traits::BY_INSTANCE).then(site).flatten().unwrap_or(function);
+        let callee = Callee { site, ..function.into() };
         if active.has_lost_hook(&active.thread.lock(state.py)) {
             break;
         }
@@ -166,13 +166,8 @@ pub fn begin_anywhere(
         active.record(state, |it| (is_off(it) || begin(it, callee, traits, at, how), it.last().1));
     let Some((false, then)) = begun else { return begun.is_some() };
     // A generator that began while it was switched off is no new call.
-    let unseen = || {
-        active
-            .tables
-            .call_statistics
-            .has_been_off(callee.function)
-            .then(|| Progress::unknown(at.code, then.wall))
-    };
+    let has_been_off = || active.tables.call_statistics.has_been_off(callee.function);
+    let unseen = || has_been_off().then(|| Progress::unknown(at.code, then.wall));
     let progress = active.store().and_then(|store| store.claim(state.py, at, then)).or_else(unseen);
     let adopt = |recording: &mut Recording| {
         if !is_off(recording) {
@@ -244,11 +239,8 @@ pub fn watched_suspension(
             watch(recording);
             if let Some(now) = now {
                 let recorder = recording.recorder();
-                recorder.suspend(
-                    activation,
-                    awaited(recorder, traits.awaits_by_yielding(value), value),
-                    now,
-                );
+                let waiting = awaited(recorder, traits.awaits_by_yielding(value), value);
+                recorder.suspend(activation, waiting, now);
             }
             Some(())
         },
@@ -298,11 +290,8 @@ fn slow_end(
             (None, None) if recorder.exit_innermost(activation, now) => {}
             (None, None) => unusual_exit(recording, activation),
             (None, Some(is_awaiting)) => {
-                recorder.suspend(
-                    activation,
-                    yielded.and_then(|it| awaited(recorder, is_awaiting, it)),
-                    now,
-                );
+                let waiting = yielded.and_then(|it| awaited(recorder, is_awaiting, it));
+                recorder.suspend(activation, waiting, now);
             }
         }
     });

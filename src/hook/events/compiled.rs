@@ -16,8 +16,7 @@ static HAS_BEEN_SEEN: AtomicBool = AtomicBool::new(false);
 #[inline(never)]
 pub fn entry(state: State<'_>, code: &Bound<'_, PyAny>) -> Option<()> {
     let (active, address) = (refresh(state, true)?, code.as_ptr() as usize);
-    let known = active.tables.codes.get(address);
-    let info = known.or_else(|| learning::learn(state, &active, code, None, None))?;
+    let info = learning::of_code(state, &active, code, None)?;
     if info.traits().has(Traits::HIDDEN) {
         return None;
     }

@@ -13,6 +13,8 @@ use crate::hook::cpython::objects::{
     attribute, class_attribute, item, lineage, or_none, own_attribute, text, wide_int,
 };
 use crate::hook::cpython::support::{package_folder, source_lines};
+#[cfg(Py_3_12)]
+use crate::hook::cpython::tool;
 use crate::hook::cpython::{Frame, State, strings};
 use crate::hook::state::{Problem, SwitchedOff, engine};
 use crate::hook::tables::{CodeInfo, Tables, Traits};
@@ -32,8 +34,19 @@ pub fn of_frame(state: State<'_>, active: &Active, frame: Frame<'_>) -> Option<C
     })
 }
 
+/// For code that has no frame at hand. Compiled code has no `function` either.
+pub fn of_code(
+    state: State<'_>,
+    active: &Active,
+    code: &Bound<'_, PyAny>,
+    function: Option<&Bound<'_, PyAny>>,
+) -> Option<CodeInfo> {
+    let known = active.tables.codes.get(code.as_ptr() as usize);
+    known.or_else(|| learn(state, active, code, function, None))
+}
+
 /// `frame` is a running call of `function`, if there is one. Compiled code has neither.
-pub fn learn(
+fn learn(
     state: State<'_>,
     active: &Active,
     code: &Bound<'_, PyAny>,
@@ -118,7 +131,11 @@ pub fn learn(
         active.tables.spawns.triggers.insert(id, trigger);
     }
     if let Some(globals) = globals.filter(|_| by_line) {
-        state.untraced(|| watch_lines(active, id, code, &globals));
+        state.untraced(|| {
+            active.tables.catalog.add_source(id, source_lines(code, &globals));
+            #[cfg(Py_3_12)]
+            or_none(state.py, tool::watch_lines(code, !options.sees_every_call()));
+        });
     }
     let info = CodeInfo::new(id, traits);
     let (codes, address) = (&active.tables.codes, code.as_ptr().addr());
@@ -138,21 +155,6 @@ fn intern(active: &Active, function: Function) -> FunctionId {
         store.problems.note(Problem::CodeFolded);
     }
     catalog.functions.intern(stand_in.unwrap_or(function))
-}
-
-/// Chosen code is about to run for the first time: stores its source, and asks for its lines.
-fn watch_lines(
-    active: &Active,
-    id: FunctionId,
-    code: &Bound<'_, PyAny>,
-    globals: &Bound<'_, PyAny>,
-) {
-    active.tables.catalog.add_source(id, source_lines(code, globals));
-    #[cfg(Py_3_12)]
-    or_none(
-        code.py(),
-        crate::hook::cpython::tool::watch_lines(code, !active.options.sees_every_call()),
-    );
 }
 
 /// Generated methods share a file, a line and a name. Their generator usually renames the function

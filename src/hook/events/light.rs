@@ -63,7 +63,7 @@ fn examine(recording: &mut Recording, at: Activation, is_suspending: bool) -> Fi
         return Finding::Hidden;
     }
     let is_being_judged = info.traits().may_be_switched_off()
-        && recording.tables().call_statistics.of(info.function()).is_some();
+        && recording.tables.call_statistics.of(info.function()).is_some();
     match is_being_judged && give_verdict(recording, at, info) == Some(true) {
         true => Finding::FrequentAndTiny(info),
         false => Finding::Nothing,
@@ -75,14 +75,11 @@ fn examine(recording: &mut Recording, at: Activation, is_suspending: bool) -> Fi
 fn give_verdict(recording: &mut Recording, at: Activation, info: CodeInfo) -> Option<bool> {
     let (recorder, now) = recording.last();
     let (verdict, caller) = (recorder.verdict(at, now)?, recorder.caller_near_root());
-    let tables = recording.tables();
+    let tables = &recording.tables;
     // It is what a thread or a pool was given to do.
     let is_job = caller.is_some_and(|it| tables.catalog.functions.get(it).role() == Role::Runner);
-    Some(tables.call_statistics.of(info.function())?.hear(if is_job {
-        Verdict::Needed
-    } else {
-        verdict
-    }))
+    let verdict = if is_job { Verdict::Needed } else { verdict };
+    Some(tables.call_statistics.of(info.function())?.hear(verdict))
 }
 
 #[inline(always)]
@@ -114,10 +111,8 @@ fn switch_off(state: State<'_>, code: &Bound<'_, PyAny>, info: CodeInfo) -> Opti
     let (store, tables) = (active.store()?, &active.tables);
     // The store may be another than the one that held the trial.
     tables.codes.get(address).filter(|&it| it == info)?;
-    let (statistics, function) = (
-        tables.call_statistics.of(info.function())?,
-        tables.catalog.functions.get(info.function()),
-    );
+    let statistics = tables.call_statistics.of(info.function())?;
+    let function = tables.catalog.functions.get(info.function());
     if is_for_waiting(&function) {
         statistics.keep();
         return None;

@@ -21,14 +21,10 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
     };
     let calling_library = || Library::of_module(&caller()?.module);
     let start = |object, kind| {
-        let spawn = active.record(state, |it| {
-            let (recorder, now) = it.now();
-            recorder.tasks().spawn(kind, now.wall)
-        })?;
-        let labels = if let Trigger::Job(_) = trigger {
-            labels::with_current(state.py, Labels::clone)
-        } else {
-            Labels::default()
+        let spawn = active.record_now(state, |recorder, now| recorder.tasks().spawn(kind, now))?;
+        let labels = match trigger {
+            Trigger::Job(_) => labels::with_current(state.py, Labels::clone),
+            _ => Labels::default(),
         };
         active.tables.spawns.put(address(object), trigger, spawn, labels);
         Some(())
@@ -63,10 +59,7 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
         Trigger::EndJob => {
             caller()
                 .filter(|it| it.role() == Role::Runner && it.module.starts_with("concurrent."))?;
-            active.record(state, |it| {
-                let (recorder, now) = it.now();
-                recorder.tasks().end_job(now.wall);
-            });
+            active.record_now(state, |recorder, now| recorder.tasks().end_job(now));
             set_job_labels(state, Labels::default())
         }
     }
@@ -76,7 +69,7 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
 pub fn follow_task_steadily(state: State<'_>, frame: Frame<'_>) -> Option<()> {
     let (function, position) = if_steady(state, |recording| {
         let info = recording.code(frame.code()).filter(|it| it.traits().0 == Traits::WATCHED.0)?;
-        match *recording.tables().spawns.triggers.get(&info.function())? {
+        match *recording.tables.spawns.triggers.get(&info.function())? {
             Trigger::Task(position) => Some((info.function(), position)),
             _ => None,
         }
@@ -98,10 +91,7 @@ fn expect(state: State<'_>, active: &Active, spawn: Spawn) -> Option<()> {
 
 fn start_task(state: State<'_>, active: &Active, coroutine: &Bound<'_, PyAny>) -> Option<()> {
     let frame = coroutine_frame(coroutine)?;
-    active.record(state, |it| {
-        let (recorder, now) = it.now();
-        recorder.tasks().spawn_task(frame, now.wall);
-    })
+    active.record_now(state, |recorder, now| recorder.tasks().spawn_task(frame, now))
 }
 
 fn begin_job(state: State<'_>, active: &Active, item: &Bound<'_, PyAny>) -> Option<()> {
@@ -111,10 +101,8 @@ fn begin_job(state: State<'_>, active: &Active, item: &Bound<'_, PyAny>) -> Opti
         let future = own_attribute(item, &strings().future)?;
         Some(text(&own_attribute(&future, &strings().state)?)?.starts_with("CANCELLED"))
     };
-    set_job_labels(
-        state,
-        labels.filter(|it| it.is_any() && is_cancelled() != Some(true)).unwrap_or_default(),
-    );
+    let labels = labels.filter(|it| it.is_any() && is_cancelled() != Some(true));
+    set_job_labels(state, labels.unwrap_or_default());
     expect(state, active, spawn?)
 }
 
@@ -126,15 +114,12 @@ fn set_job_labels(state: State<'_>, job: Labels) -> Option<()> {
 
 /// `frame` is the first of a thread or a greenlet. gevent's `spawn` is compiled, but keeps its callers.
 pub fn follow_greenlet(state: State<'_>, active: &Active) -> Option<()> {
-    let may_ask = active.thread.lock(state.py).may_use_greenlet();
+    let may_ask = active.thread.lock(state.py).may_use_greenlet;
     let (top, codes) = may_ask.then(|| gevent::starter(state))??;
     let known = |code| {
         let info = active.tables.codes.get(code).filter(|it| !it.traits().has(Traits::HIDDEN))?;
         Some((code, info.function()))
     };
     let frames: Vec<_> = codes.into_iter().filter_map(known).collect();
-    active.record(state, |it| {
-        let (recorder, now) = it.now();
-        recorder.expect_greenlet(top, &frames, now.wall);
-    })
+    active.record_now(state, |recorder, now| recorder.expect_greenlet(top, &frames, now))
 }

@@ -34,9 +34,8 @@ unsafe extern "C" fn from_c<const BEGIN: bool>(name: *const c_char) {
         let [mut kind, mut value, mut traceback] = [std::ptr::null_mut(); 3];
         ffi::PyErr_Fetch(&mut kind, &mut value, &mut traceback);
         if state.is_in_main_interpreter() {
-            contain(
-                || if BEGIN { enter_region(state.py, name) } else { exit_region(state.py, name) },
-            );
+            let report = if BEGIN { enter_region } else { exit_region };
+            contain(|| report(state.py, name));
         }
         ffi::PyErr_Restore(kind, value, traceback);
     }
@@ -46,9 +45,7 @@ pub fn c_api(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
     // SAFETY: the table and the name are static and only read; the result is a new reference or null.
     unsafe {
         let table = (&raw const C_API).cast_mut().cast();
-        Bound::from_owned_ptr_or_err(
-            py,
-            ffi::PyCapsule_New(table, c"yappi_rs._core._C_API".as_ptr(), None),
-        )
+        let capsule = ffi::PyCapsule_New(table, c"yappi_rs._core._C_API".as_ptr(), None);
+        Bound::from_owned_ptr_or_err(py, capsule)
     }
 }

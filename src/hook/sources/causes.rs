@@ -39,16 +39,15 @@ pub fn switch(py: Python<'_>, options: Option<&Options>) {
 
 /// What is wanted now and is not being measured, as far as can be told with or without the GIL.
 pub fn lacks(py: Option<Python<'_>>) -> Vec<Lack> {
-    let look = || {
-        let is_removed = py.is_some_and(|py| !collector::is_installed(py));
-        let removed = || Lack::of_collections("the program removed our entry from gc.callbacks");
-        blocking::failure()
-            .map(Lack::of_causes)
-            .into_iter()
-            .chain(is_removed.then(removed))
-            .chain((DOUBTFUL_IO_NS.load(SeqCst) > MOST_DOUBT_NS).then(Lack::of_run_delay))
-            .collect()
-    };
+    if !IS_WATCHING.load(SeqCst) {
+        return Vec::new();
+    }
+    let is_removed = py.is_some_and(|py| !collector::is_installed(py));
+    let lacks = [
+        blocking::failure().map(Lack::of_causes),
+        is_removed.then(|| Lack::of_collections("the program removed our entry from gc.callbacks")),
+        (DOUBTFUL_IO_NS.load(SeqCst) > MOST_DOUBT_NS).then(Lack::of_run_delay),
+    ];
     // Another thread may switch them off while we look.
-    IS_WATCHING.load(SeqCst).then(look).filter(|_| IS_WATCHING.load(SeqCst)).unwrap_or_default()
+    if IS_WATCHING.load(SeqCst) { lacks.into_iter().flatten().collect() } else { Vec::new() }
 }

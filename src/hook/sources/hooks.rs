@@ -3,6 +3,8 @@
 use pyo3::prelude::*;
 
 use super::{causes, setprofile};
+#[cfg(Py_3_12)]
+use crate::hook::cpython::tool;
 use crate::hook::cpython::{State, support};
 use crate::hook::tables::{HookKind, Options};
 
@@ -45,7 +47,7 @@ pub fn remove(state: State<'_>) -> PyResult<bool> {
 #[cfg_attr(not(Py_3_12), allow(unused_variables))]
 pub fn end_silence(py: Python<'_>) -> PyResult<()> {
     #[cfg(Py_3_12)]
-    crate::hook::cpython::tool::end_silence(py)?;
+    tool::end_silence(py)?;
     Ok(())
 }
 
@@ -54,7 +56,6 @@ pub fn end_silence(py: Python<'_>) -> PyResult<()> {
 pub fn is_refused(options: &Options) -> bool {
     #[cfg(Py_3_12)]
     {
-        use crate::hook::cpython::tool;
         let is_own_hook_refused = options.hook == HookKind::SetProfile && tool::is_exhausted();
         options.needs_hooks() && (tool::lacks_events() || is_own_hook_refused)
     }
@@ -65,7 +66,7 @@ pub fn is_refused(options: &Options) -> bool {
 /// Call while none of ours is on.
 pub fn has_other_profiler(state: State<'_>) -> bool {
     #[cfg(Py_3_12)]
-    if crate::hook::cpython::tool::is_profilers_id_taken(state.py).unwrap_or(true) {
+    if tool::is_profilers_id_taken(state.py).unwrap_or(true) {
         return true;
     }
     state.profile_slot().function().is_some()
@@ -74,7 +75,7 @@ pub fn has_other_profiler(state: State<'_>) -> bool {
 /// Whether another tool has our place. Looking at `every_thread` can cost a visit to each.
 pub fn is_displaced(state: State<'_>, every_thread: bool) -> bool {
     #[cfg(Py_3_12)]
-    if crate::hook::cpython::tool::is_displaced(state.py).unwrap_or(true) {
+    if tool::is_displaced(state.py).unwrap_or(true) {
         return true;
     }
     setprofile::is_displaced(state, every_thread)

@@ -104,16 +104,15 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         (event::RESUME, callback!(|state, [it]| setprofile::scout(state, it, Resumed))),
         (event::THROW, callback!(|state, [code]| setprofile::scout(state, code, Thrown))),
     ];
+    let light_suspension =
+        callback!(try |state, [code, _, value]| Ok(light::suspension(state, code, &value)));
     // Throwing and unwinding cannot be silenced.
     let light = [
         (event::START, callback!(try |state, [code]| Ok(light::entry(state, code, First)))),
         (event::RESUME, callback!(try |state, [code]| Ok(light::entry(state, code, Resumed)))),
         (event::RETURN, callback!(try |state, [code]| Ok(light::exit(state, code)))),
         (event::UNWIND, callback!(|state, [code]| light::exit(state, code))),
-        (
-            event::YIELD,
-            callback!(try |state, [code, _, value]| Ok(light::suspension(state, code, &value))),
-        ),
+        (event::YIELD, light_suspension),
     ];
     let objects = |table: &[(u32, ffi::vectorcallfunc)]| -> PyResult<Vec<_>> {
         table.iter().map(|&(event, function)| Ok((event, direct_callable(py, function)?))).collect()

@@ -74,10 +74,8 @@ impl Probed {
     /// `None` unless `function` is written in Python.
     pub fn new(function: &Bound<'_, PyAny>) -> Option<Self> {
         function.cast::<pyo3::types::PyFunction>().ok()?;
-        Some(Self {
-            code: attribute(function, &strings().code)?.unbind(),
-            function: function.clone().unbind(),
-        })
+        let code = attribute(function, &strings().code)?.unbind();
+        Some(Self { code, function: function.clone().unbind() })
     }
 
     pub fn references(&self) -> [&Py<PyAny>; 2] {
@@ -86,10 +84,8 @@ impl Probed {
 
     /// Its code is unlike any hook's, so that no hook's event can end the call.
     fn activation(&self, state: State<'_>, call: Option<usize>) -> Activation {
-        Activation {
-            code: self.code.as_ptr() as usize + 1,
-            frame: call.unwrap_or(state.frame_address()),
-        }
+        let frame = call.unwrap_or(state.frame_address());
+        Activation { code: self.code.as_ptr() as usize + 1, frame }
     }
 
     /// `call` tells a generator's or coroutine's calls apart; a plain call goes by the wrapper's frame.
@@ -108,10 +104,9 @@ impl Probed {
             return Some(());
         }
         let active = refresh(state, true)?;
-        let learn = || {
-            learning::learn(state, &active, self.code.bind(py), Some(self.function.bind(py)), None)
-        };
-        let info = active.tables.codes.get(address).or_else(learn).filter(is_ours_to_report)?;
+        let info =
+            learning::of_code(state, &active, self.code.bind(py), Some(self.function.bind(py)));
+        let info = info.filter(is_ours_to_report)?;
         active.record(state, |recording| realign(state, recording));
         let traits = if call.is_some() { info.traits() } else { Traits(0) };
         calls::begin_anywhere(state, &active, info.function().into(), traits, at, how).then_some(())

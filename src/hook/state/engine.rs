@@ -40,6 +40,7 @@ pub struct Block {
     pub opened_by: ThreadId,
 }
 
+#[derive(Default)]
 pub struct Engine {
     /// Held by whoever starts, stops, clears or changes settings.
     control: ReentrantMutex<()>,
@@ -80,7 +81,7 @@ pub fn may_be_running() -> bool {
 
 pub fn initialize() {
     if ENGINE.get().is_none() {
-        ENGINE.replace(Engine::new(Current::default()));
+        ENGINE.replace(Engine::default());
         wait_state::start_afresh();
     }
 }
@@ -107,11 +108,6 @@ pub fn new_session(process: &Process) -> Session {
 }
 
 impl Engine {
-    fn new(current: Current) -> Self {
-        let (control, blocks, shares, thread_registry) = Default::default();
-        Self { control, current: Mutex::new(current), blocks, shares, thread_registry }
-    }
-
     /// The child keeps the settings and its one thread's blocks, and gets a store of its own when it
     /// first needs one.
     pub fn abandon(&self, _alone: &AloneInChild) {
@@ -119,11 +115,12 @@ impl Engine {
         let mut blocks = self.blocks.try_lock().map(|blocks| blocks.clone()).unwrap_or_default();
         blocks.retain(|_, block| block.opened_by == std::thread::current().id());
         wait_state::start_afresh();
-        let child = Self::new(Current { store: None, ..inherited });
+        let shares = Arc::<OpenCaptures>::default();
         for &capture in blocks.keys() {
-            child.shares.open(capture);
+            shares.open(capture);
         }
-        ENGINE.replace(Self { blocks: Mutex::new(blocks), ..child });
+        let current = Mutex::new(Current { store: None, ..inherited });
+        ENGINE.replace(Self { current, blocks: Mutex::new(blocks), shares, ..Self::default() });
     }
 
     /// Waits detached, because the holder may need the GIL to finish. Gives `None` once Python is
@@ -145,6 +142,10 @@ impl Engine {
 
     pub fn settings(&self) -> Arc<Settings> {
         self.current.lock().settings.clone()
+    }
+
+    pub fn is_recording(&self) -> bool {
+        self.settings().running.is_some()
     }
 
     /// Unlike a copy of the settings, this can never be left holding one of the program's objects.
@@ -172,12 +173,8 @@ impl Engine {
     pub fn store(&self) -> Option<Arc<Store>> {
         let mut current = self.current.lock();
         if let (None, Some(options)) = (&current.store, &current.settings.running) {
-            let store = Store::new(
-                new_session(&current.process),
-                &current.settings.subscriptions,
-                options,
-                self.shares.clone(),
-            );
+            let (session, shares) = (new_session(&current.process), self.shares.clone());
+            let store = Store::new(session, &current.settings.subscriptions, options, shares);
             *store.tables.catalog.switched_off.lock() = current.switched_off.functions.clone();
             current.store = Some(Arc::new(store));
         }
@@ -191,11 +188,6 @@ impl Engine {
 
     pub fn forget_store(&self, store: &Arc<Store>) {
         self.current.lock().store.take_if(|current| Arc::ptr_eq(current, store));
-    }
-
-    /// For a notice that an object has been freed. No Python code may run in `work`.
-    pub fn with_tables(&self, work: impl FnOnce(&Tables)) {
-        self.with_switched_off(|_, tables| tables.map(work));
     }
 
     /// The store stays the same meanwhile, and no Python code may run.

@@ -17,56 +17,17 @@ pub enum Problem {
     CodeFolded,
 }
 
-/// With the name that docs/messages.md gives each, and what it means.
-const ALL: [(Problem, &str, &str); 8] = [
-    (
-        Problem::HookDisplaced,
-        "hook-displaced",
-        "another tool replaced the profiler's hook for a time, so calls are missing from this session",
-    ),
-    (
-        Problem::LinesBlocked,
-        "lines-blocked",
-        "a debugger or coverage tool holds the trace function, so lines are missing",
-    ),
-    (
-        Problem::InternalError,
-        "internal-error",
-        "the profiler failed while handling an event, so its figures may be wrong; please report this",
-    ),
-    (
-        Problem::ThreadStuck,
-        "thread-stuck",
-        "a thread was held up in the middle of an event, so its work is missing",
-    ),
-    (
-        Problem::MemoryTight,
-        "memory-tight",
-        "memory ran short, so some call paths are folded; totals and edges are still exact",
-    ),
-    (
-        Problem::MemoryOut,
-        "memory-out",
-        "memory ran out, so recording paused: calls are missing, and open ones were cut short",
-    ),
-    (
-        Problem::HookRefused,
-        "hook-refused",
-        "this process has switched profilers on and off as often as Python allows, so calls are missing",
-    ),
-    (
-        Problem::CodeFolded,
-        "code-folded",
-        "so much code was generated and freed that later functions share rows, in the file <generated>",
-    ),
+/// In the order of [`Problem`]. Each starts with the name that docs/messages.md gives it.
+const WARNINGS: [&str; 8] = [
+    "[hook-displaced] another tool replaced the profiler's hook for a time, so calls are missing from this session",
+    "[lines-blocked] a debugger or coverage tool holds the trace function, so lines are missing",
+    "[internal-error] the profiler failed while handling an event, so its figures may be wrong; please report this",
+    "[thread-stuck] a thread was held up in the middle of an event, so its work is missing",
+    "[memory-tight] memory ran short, so some call paths are folded; totals and edges are still exact",
+    "[memory-out] memory ran out, so recording paused: calls are missing, and open ones were cut short",
+    "[hook-refused] this process has switched profilers on and off as often as Python allows, so calls are missing",
+    "[code-folded] so much code was generated and freed that later functions share rows, in the file <generated>",
 ];
-
-impl Problem {
-    pub fn warning(self) -> String {
-        let (_, name, meaning) = ALL[self as usize];
-        format!("[{name}] {meaning}")
-    }
-}
 
 #[derive(Default)]
 pub struct Problems {
@@ -74,8 +35,8 @@ pub struct Problems {
     reported: AtomicU8,
 }
 
-fn among(bits: u8) -> impl Iterator<Item = Problem> {
-    ALL.into_iter().map(|(problem, ..)| problem).filter(move |&it| bits >> it as u8 & 1 != 0)
+fn warnings(bits: u8) -> impl Iterator<Item = &'static str> {
+    (0..WARNINGS.len()).filter(move |bit| bits >> bit & 1 != 0).map(|bit| WARNINGS[bit])
 }
 
 impl Problems {
@@ -85,12 +46,14 @@ impl Problems {
 
     pub fn gaps(&self) -> Gaps {
         let mut gaps = Gaps::default();
-        among(self.noted.load(Relaxed)).for_each(|problem| gaps.note(problem.warning()));
+        for warning in warnings(self.noted.load(Relaxed)) {
+            gaps.note(warning);
+        }
         gaps
     }
 
-    pub fn take_unreported(&self) -> impl Iterator<Item = Problem> {
+    pub fn take_unreported(&self) -> impl Iterator<Item = &'static str> {
         let noted = self.noted.load(Relaxed);
-        among(noted & !self.reported.fetch_or(noted, Relaxed))
+        warnings(noted & !self.reported.fetch_or(noted, Relaxed))
     }
 }

@@ -21,14 +21,14 @@ pub struct Recording {
     /// The front of the code cache, one pointer nearer.
     codes: Slots,
     clocked: Clocked,
-    tables: Arc<Tables>,
+    pub tables: Arc<Tables>,
     /// Where the thread was when its partition was last worked out.
     position: Position,
     answers: Answers,
     /// The contexts that the id callback has named on this thread, oldest first.
     custom_contexts: IndexSet<ContextId, FxBuildHasher>,
-    greenlets: Greenlets,
-    builtins: BuiltinCache,
+    pub greenlets: Greenlets,
+    pub builtins: BuiltinCache,
     regions: FxHashMap<Box<[u8]>, FunctionId>,
     /// When a visit last read the clock, and when an event had last done so before that.
     visited: (u64, Option<u64>),
@@ -105,10 +105,6 @@ impl Recording {
         self.clocked.set_collecting(is_collecting);
     }
 
-    pub fn tables(&self) -> &Arc<Tables> {
-        &self.tables
-    }
-
     #[inline(always)]
     pub fn code(&self, address: usize) -> Option<CodeInfo> {
         self.codes.get(address).or_else(|| self.tables.codes.get(address))
@@ -148,21 +144,11 @@ impl Recording {
 
     /// The id callback's contexts that now count as finished.
     pub fn take_stale_contexts(&mut self) -> Vec<ContextId> {
-        match self.custom_contexts.len() {
-            count if count > MOST_CUSTOM_CONTEXTS => {
-                self.custom_contexts.drain(..count / 2).collect()
-            }
-            _ => Vec::new(),
+        let count = self.custom_contexts.len();
+        if count <= MOST_CUSTOM_CONTEXTS {
+            return Vec::new();
         }
-    }
-
-    pub fn greenlets(&mut self) -> &mut Greenlets {
-        &mut self.greenlets
-    }
-
-    #[inline(always)]
-    pub fn builtins(&mut self) -> &mut BuiltinCache {
-        &mut self.builtins
+        self.custom_contexts.drain(..count / 2).collect()
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
 use yrs_model::error::Result;
 use yrs_model::{ContextId, Session};
-use yrs_recorder::ledger::{Catalog, Ledger, OpenCaptures, Reading, SubscriberId, Unassembled};
+use yrs_recorder::ledger::{Ledger, OpenCaptures, Reading, SubscriberId, Unassembled};
 use yrs_recorder::{
     Activation, Capture, PartitionGroup, Progress, Recorder, Shared, SubscriptionId, Waits, Wanted,
     table_bytes,
@@ -59,11 +59,11 @@ impl Store {
         options: &Options,
         shares: Arc<OpenCaptures>,
     ) -> Self {
-        let catalog = Arc::<Catalog>::default();
-        let mut ledger = Ledger::new(session, catalog.clone(), shares);
+        let tables = Arc::new(Tables::new(options));
+        let mut ledger = Ledger::new(session, tables.catalog.clone(), shares);
         open(&mut ledger, subscriptions, options);
         Self {
-            tables: Arc::new(Tables::new(catalog, options)),
+            tables,
             shared: ledger.shared().clone(),
             ledger: Mutex::new(ledger),
             orphans: DashMap::default(),
@@ -100,19 +100,18 @@ impl Store {
     }
 
     /// Locks each thread in turn.
-    fn visit<'a>(
+    fn visit(
         &self,
-        access: impl Into<Access<'a>>,
+        access: Access<'_>,
         threads: Vec<Arc<Thread>>,
         mut visit: impl FnMut(&Thread, &mut Recording) -> Result<()>,
     ) -> Result<()> {
-        let access = access.into();
         threads.iter().try_for_each(|thread| {
             access.set_awaited(Some(thread.native_id));
-            let visited = thread.cell().visit(access, |live| {
+            let visited = thread.cell.visit(access, |live| {
                 access.set_awaited(None);
-                live.recording_in(&self.tables)
-                    .map_or(Ok(()), |it| it.visit(|it| visit(thread, it)))
+                let Some(recording) = live.recording_in(&self.tables) else { return Ok(()) };
+                recording.visit(|it| visit(thread, it))
             });
             visited.unwrap_or_else(|| {
                 self.problems.note(Problem::ThreadStuck);
@@ -160,11 +159,9 @@ impl Store {
         subscriptions: &[Subscription],
         options: &Options,
     ) -> Result<()> {
-        let (mut ledger, ids): (_, Vec<_>) =
-            (self.ledger(), subscriptions.iter().map(|it| it.id).collect());
-        let is_leaving = |subscriber: &SubscriberId| {
-            ledger.subscription_of(*subscriber).is_some_and(|id| !ids.contains(&id))
-        };
+        let mut ledger = self.ledger();
+        let ids: Vec<_> = subscriptions.iter().map(|it| it.id).collect();
+        let is_leaving = |&it: &_| ledger.subscription_of(it).is_some_and(|id| !ids.contains(&id));
         let leaving: Vec<_> = ledger.subscribers().filter(is_leaving).collect();
         if !leaving.is_empty() {
             self.flush_all_but(py, &mut ledger, &ids)?;
@@ -181,10 +178,8 @@ impl Store {
         let mut ledger = self.ledger();
         let was_in_recorders = ledger.subscription_of(subscriber).is_some();
         self.forget_names(ledger.close(subscriber));
-        let others: Vec<_> = ledger
-            .subscribers()
-            .filter_map(|subscriber| ledger.subscription_of(subscriber))
-            .collect();
+        let others: Vec<_> =
+            ledger.subscribers().filter_map(|it| ledger.subscription_of(it)).collect();
         if was_in_recorders { self.flush_all_but(py, &mut ledger, &others) } else { Ok(()) }
     }
 
@@ -195,13 +190,13 @@ impl Store {
         ledger: &mut Ledger,
         kept: &[SubscriptionId],
     ) -> Result<()> {
-        self.visit(py, self.threads(), |_, recording| {
+        self.visit(Access::Attached(py), self.threads(), |_, recording| {
             let (recorder, now) = recording.now();
             recorder.settle_works(kept.is_empty(), now.wall);
             let mut partitions = recorder.sums.partitions(&Wanted::All);
-            partitions.retain(|&id| {
-                recorder.sums.owner(id).subscriptions.iter().any(|it| !kept.contains(&it))
-            });
+            let is_kept =
+                |id| recorder.sums.owner(id).subscriptions.iter().all(|it| kept.contains(&it));
+            partitions.retain(|&id| !is_kept(id));
             ledger.flush((recorder, now), &partitions)
         })
     }
@@ -242,7 +237,7 @@ impl Store {
         let (mut ledger, mut work) = (self.ledger(), Vec::new());
         // With the ledger locked, nobody else absorbs its partitions before they have been copied.
         capture.close();
-        self.visit(py, self.threads_of(capture), |_, recording| {
+        self.visit(Access::Attached(py), self.threads_of(capture), |_, recording| {
             ledger.close_capture(capture, recording.now(), wants_share.then_some(&mut work))
         })?;
         if wants_share {
@@ -254,7 +249,8 @@ impl Store {
     /// Bounds the calling thread's partitions, unless someone is reading. Its cell must be unlocked.
     pub fn relieve(&self, py: Python<'_>, thread: &Arc<Thread>) {
         let Some(mut ledger) = self.ledger.try_lock() else { return };
-        if self.visit(py, vec![thread.clone()], |_, it| ledger.relieve(it.now())).is_err() {
+        let threads = vec![thread.clone()];
+        if self.visit(Access::Attached(py), threads, |_, it| ledger.relieve(it.now())).is_err() {
             note_failure();
         }
     }
@@ -296,15 +292,15 @@ impl Store {
         if let Wanted::Only(PartitionGroup::Context(id)) = wanted {
             contexts.push(id);
         } else {
-            contexts
-                .extend(recording.greenlets().all().map(|it| it.context).chain([thread.context]));
+            contexts.extend(recording.greenlets.all().map(|it| it.context).chain([thread.context]));
             ended.extend(live.replace_recording(None).map(|recording| *recording));
             self.threads.remove(&thread.serial);
         }
         drop(live);
-        contexts
-            .into_iter()
-            .try_for_each(|it| ledger.finish(it).map(|gone| self.forget_names(gone)))
+        for context in contexts {
+            self.forget_names(ledger.finish(context)?);
+        }
+        Ok(())
     }
 
     fn forget_names(&self, contexts: Vec<ContextId>) {

@@ -20,7 +20,7 @@ pub const FIRST_STATE: u64 = 1;
 const UNSTEADY: u64 = u64::MAX;
 
 pub struct Thread {
-    live: Arc<Exclusive<Live>>,
+    pub cell: Arc<Exclusive<Live>>,
     /// No other thread of this process has had it, nor another state of this thread.
     pub serial: u64,
     pub context: ContextId,
@@ -47,15 +47,9 @@ impl Thread {
     ) -> Arc<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let Ids { state_id, state_address, ident, native_id } = ids;
-        let live = Live {
-            steady_version: UNSTEADY,
-            recording: None,
-            settings: None,
-            may_use_greenlet: !is_dying && (!cfg!(Py_GIL_DISABLED) || state_id == FIRST_STATE),
-            traces_greenlets: false,
-        };
+        let may_use_greenlet = !is_dying && (!cfg!(Py_GIL_DISABLED) || state_id == FIRST_STATE);
         Arc::new(Self {
-            live: Arc::new(Exclusive::new(live)),
+            cell: Arc::new(Exclusive::new(Live { may_use_greenlet, ..Live::new(None) })),
             serial: SERIAL.fetch_add(1, Relaxed),
             context,
             ident,
@@ -72,11 +66,7 @@ impl Thread {
 
     #[inline]
     pub fn lock(&self, py: Python<'_>) -> Guard<'_, Live> {
-        self.live.lock(py)
-    }
-
-    pub fn cell(&self) -> &Arc<Exclusive<Live>> {
-        &self.live
+        self.cell.lock(py)
     }
 
     /// Whether it belongs to the process that this one was forked from.
@@ -104,8 +94,9 @@ pub struct Live {
     settings: Option<Arc<Settings>>,
     /// Whether we may call greenlet here, which gives the thread a main greenlet. Without a GIL,
     /// greenlet 3.5 can crash as such a thread ends, so there we wait until the program has made one.
-    may_use_greenlet: bool,
-    traces_greenlets: bool,
+    pub may_use_greenlet: bool,
+    /// Whether our greenlet trace function is installed on the thread.
+    pub traces_greenlets: bool,
 }
 
 impl Alerted for Live {
@@ -117,11 +108,14 @@ impl Alerted for Live {
 }
 
 impl Live {
-    /// One that is no thread's record, and has no settings.
-    pub fn stand_in(recording: Box<Recording>) -> Self {
-        let (settings, may_use_greenlet, traces_greenlets) = Default::default();
-        let (steady_version, recording) = (UNSTEADY, Some(recording));
-        Self { steady_version, recording, settings, may_use_greenlet, traces_greenlets }
+    pub fn new(recording: Option<Box<Recording>>) -> Self {
+        Self {
+            steady_version: UNSTEADY,
+            recording,
+            settings: None,
+            may_use_greenlet: false,
+            traces_greenlets: false,
+        }
     }
 
     #[inline(always)]
@@ -148,7 +142,7 @@ impl Live {
 
     /// The recording, if it belongs to the store that has these tables.
     pub fn recording_in(&mut self, tables: &Arc<Tables>) -> Option<&mut Recording> {
-        self.recording().filter(|recording| Arc::ptr_eq(recording.tables(), tables))
+        self.recording().filter(|recording| Arc::ptr_eq(&recording.tables, tables))
     }
 
     /// The recording, unless it is paused or the thread is inside our own code.
@@ -172,23 +166,6 @@ impl Live {
     pub fn replace_settings(&mut self, new: Option<Arc<Settings>>) -> Option<Arc<Settings>> {
         self.steady_version = UNSTEADY;
         std::mem::replace(&mut self.settings, new)
-    }
-
-    pub fn may_use_greenlet(&self) -> bool {
-        self.may_use_greenlet
-    }
-
-    pub fn allow_greenlet(&mut self) {
-        self.may_use_greenlet = true;
-    }
-
-    pub fn traces_greenlets(&self) -> bool {
-        self.traces_greenlets
-    }
-
-    /// Gives what it was before.
-    pub fn set_traces_greenlets(&mut self, traces: bool) -> bool {
-        std::mem::replace(&mut self.traces_greenlets, traces)
     }
 }
 

@@ -37,10 +37,7 @@ impl ThreadRegistry {
 
     #[cfg(can_listen)]
     pub fn remove_unadopted(&self, is_gone: impl Fn(u64) -> bool) -> Vec<Arc<Thread>> {
-        let mut entries = self.0.lock();
-        entries
-            .extract_if(|&id, it| !it.is_adopted && is_gone(id))
-            .map(|(_, it)| it.thread)
-            .collect()
+        let should_go = |&id: &u64, entry: &mut Entry| !entry.is_adopted && is_gone(id);
+        self.0.lock().extract_if(should_go).map(|(_, entry)| entry.thread).collect()
     }
 }

@@ -39,12 +39,8 @@ pub static LEAST_DRAWN: AtomicU64 = AtomicU64::new(0);
 
 static SHARED: Replaceable<Mutex<Shared>> = Replaceable::empty();
 
-local!(
-    static WAIT_STATE: RefCell<Option<Arc<RegisteredThread>>>;
-);
-local!(
-    static LABELS: RefCell<Labels>;
-);
+local! { static WAIT_STATE: RefCell<Option<Arc<RegisteredThread>>>; }
+local! { static LABELS: RefCell<Labels>; }
 thread_local!(static HAS_LOCK: Cell<bool> = const { Cell::new(false) });
 
 /// At import, and in a forked child.
@@ -168,8 +164,8 @@ impl RegisteredThread {
 
     /// The wait state may outlive its thread, whose id another can then get.
     fn give_up_id(&self, shared: &mut Shared) {
-        if shared.wait_states.get(&self.native_id).is_some_and(|it| std::ptr::eq(it.as_ptr(), self))
-        {
+        let is_this = |it: &Weak<Self>| std::ptr::eq(it.as_ptr(), self);
+        if shared.wait_states.get(&self.native_id).is_some_and(is_this) {
             shared.wait_states.remove(&self.native_id);
         }
     }
@@ -264,8 +260,8 @@ impl RegisteredThread {
             registry.end(self.id, outcome, monotonic());
         });
         let before = self.blockings_before.load(Relaxed);
-        self.timed_blockings
-            .fetch_add(count_blockings().unwrap_or(0).saturating_sub(before), Relaxed);
+        let blockings = count_blockings().unwrap_or(0).saturating_sub(before);
+        self.timed_blockings.fetch_add(blockings, Relaxed);
         self.blockings_before.store(NOT_BLOCKED, Relaxed);
     }
 
@@ -280,8 +276,8 @@ impl RegisteredThread {
                 return;
             }
             let labels = LABELS.try_with(|it| it.try_borrow().map(|it| it.clone()).ok());
-            let (thread_name, labels) =
-                (self.name().clone(), labels.ok().flatten().unwrap_or_default());
+            let labels = labels.ok().flatten().unwrap_or_default();
+            let thread_name = self.name().clone();
             if thread_name.get().is_none() && !self.is_queued.swap(true, Relaxed) {
                 unnamed.retain(|waits| waits.strong_count() > 0);
                 unnamed.push(Arc::downgrade(self));

@@ -24,10 +24,6 @@ impl Callback {
         Arc::new(Self { function: function.into(), kind, is_dropped: false.into() })
     }
 
-    fn is_in_use(&self) -> bool {
-        !self.is_dropped.load(Relaxed)
-    }
-
     /// `None` if there is no answer this time. The first failure is reported.
     pub fn call<T>(
         &self,
@@ -77,7 +73,7 @@ pub struct Callbacks {
 }
 
 fn in_use(callback: &Option<Arc<Callback>>) -> Option<&Callback> {
-    callback.as_deref().filter(|callback| callback.is_in_use())
+    callback.as_deref().filter(|callback| !callback.is_dropped.load(Relaxed))
 }
 
 pub fn parse_tag(object: &Bound<'_, PyAny>) -> Option<Tag> {
@@ -99,13 +95,10 @@ impl Callbacks {
 
     /// New answers, or the previous ones where a callback has none this time.
     pub fn ask(&self, state: State<'_>, previous: Answers) -> Answers {
-        let context = self.ask_context_id(state);
-        let tag =
-            in_use(&self.tag).and_then(|c| c.call(state, None, "a 64-bit int or a str", parse_tag));
-        self.still_valid(Answers {
-            context: context.or(previous.context),
-            tag: tag.or(previous.tag),
-        })
+        let context = self.ask_context_id(state).or(previous.context);
+        let ask_tag = |it: &Callback| it.call(state, None, "a 64-bit int or a str", parse_tag);
+        let tag = in_use(&self.tag).and_then(ask_tag).or(previous.tag);
+        self.still_valid(Answers { context, tag })
     }
 
     pub fn still_valid(&self, answers: Answers) -> Answers {

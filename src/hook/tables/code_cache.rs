@@ -52,6 +52,12 @@ impl CodeInfo {
 #[derive(Clone)]
 pub struct Slots(Arc<[AtomicU64; SLOTS]>);
 
+impl Default for Slots {
+    fn default() -> Self {
+        Self(memory::zeroed_atomics())
+    }
+}
+
 impl Slots {
     /// The slot, and the check value: never zero, so that an empty slot matches nothing.
     #[inline(always)]
@@ -75,6 +81,7 @@ impl Slots {
     }
 }
 
+#[derive(Default)]
 pub struct CodeCache {
     pub slots: Slots,
     all: DashMap<usize, CodeInfo, FxBuildHasher>,
@@ -84,15 +91,6 @@ pub struct CodeCache {
 }
 
 impl CodeCache {
-    pub fn new(rules: u64) -> Self {
-        Self {
-            slots: Slots(memory::zeroed_atomics()),
-            all: DashMap::default(),
-            learnt: 0.into(),
-            rules: rules.into(),
-        }
-    }
-
     #[inline(always)]
     pub fn get(&self, address: usize) -> Option<CodeInfo> {
         self.slots.get(address).or_else(|| self.refill(address))

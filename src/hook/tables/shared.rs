@@ -15,6 +15,7 @@ use super::instances::Instances;
 use super::options::Options;
 use super::spawns::Spawns;
 
+#[derive(Default)]
 pub struct Tables {
     pub catalog: Arc<Catalog>,
     pub codes: CodeCache,
@@ -31,21 +32,8 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn new(catalog: Arc<Catalog>, options: &Options) -> Self {
-        let (folding, instances, spawns, call_statistics, named, before_program, are_discarded) =
-            Default::default();
-        let codes = CodeCache::new(options.code_rules);
-        let tables = Self {
-            catalog,
-            codes,
-            folding,
-            instances,
-            spawns,
-            call_statistics,
-            named,
-            before_program,
-            are_discarded,
-        };
+    pub fn new(options: &Options) -> Self {
+        let tables = Self::default();
         tables.follow(options);
         tables
     }

@@ -24,8 +24,8 @@ pub struct Spawns {
 impl Spawns {
     pub fn put(&self, address: usize, trigger: Trigger, spawn: Spawn, labels: Labels) {
         self.has_contexts.fetch_or(matches!(trigger, Trigger::JobInContext(_)), Relaxed);
-        self.count
-            .fetch_add(self.unbegun.insert(address, (spawn, labels)).is_none().into(), Relaxed);
+        let is_new = self.unbegun.insert(address, (spawn, labels)).is_none();
+        self.count.fetch_add(is_new.into(), Relaxed);
     }
 
     #[inline(never)]

@@ -36,14 +36,12 @@ pub struct Subscription {
 
 impl Subscription {
     pub fn terms(&self) -> AccountOptions {
-        let minds_its_tags = self.subscriber == PROGRAM && self.kind == SubscriberKind::Plain;
-        let (limits, wants_causes) = (self.options.limits, !self.options.skips_causes);
         AccountOptions {
             subscriber: self.subscriber,
             subscription: self.id,
-            limits,
-            minds_its_tags,
-            wants_causes,
+            limits: self.options.limits,
+            minds_its_tags: self.subscriber == PROGRAM && self.kind == SubscriberKind::Plain,
+            wants_causes: !self.options.skips_causes,
             keeps_arguments: self.options.keeps_arguments,
             timeline: self.options.timeline,
         }
@@ -61,16 +59,13 @@ impl Subscription {
 impl Options {
     /// All that these subscriptions ask for; `None` if there are none. Recording that is on keeps its hook.
     pub fn covering(subscriptions: &[Subscription], running: Option<&Self>) -> Option<Self> {
-        let (first, all) = (
-            &subscriptions.first()?.options,
-            subscriptions.iter().map(|subscription| &subscription.options),
-        );
+        let first = &subscriptions.first()?.options;
+        let all = subscriptions.iter().map(|it| &it.options);
+        let have_same_thread = all.clone().all(|it| it.only_thread == first.only_thread);
         let mut sum = Self {
             hook: running.map_or(first.hook, |running| running.hook),
             builtins: all.clone().any(|it| it.builtins),
-            only_thread: first
-                .only_thread
-                .filter(|_| all.clone().all(|it| it.only_thread == first.only_thread)),
+            only_thread: first.only_thread.filter(|_| have_same_thread),
             probes_only: all.clone().all(|it| it.probes_only),
             skips_causes: all.clone().all(|it| it.skips_causes),
             timeline: all.clone().filter_map(|it| it.timeline).min(),
@@ -103,4 +98,14 @@ pub struct Settings {
     pub clock: Clock,
     pub greenlet_backend: bool,
     pub callbacks: Callbacks,
+}
+
+impl Settings {
+    pub fn subscription_of(&self, subscriber: SubscriberId) -> Option<&Subscription> {
+        self.subscriptions.iter().find(|it| it.subscriber == subscriber)
+    }
+
+    pub fn has_subscriber(&self, kind: SubscriberKind) -> bool {
+        self.subscriptions.iter().any(|it| it.kind == kind)
+    }
 }

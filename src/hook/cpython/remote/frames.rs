@@ -101,9 +101,8 @@ impl Frames {
             let object = Object::at(*memory, link.addresses.1).filter(|it| it.is_a("code"))?;
             let module = modules.entry(link.globals).or_insert_with(|| {
                 let globals = Object::at(*memory, link.globals).map(Object::items);
-                named(&globals.unwrap_or_default(), "__name__")
-                    .and_then(Object::text)
-                    .unwrap_or_default()
+                let name = named(&globals.unwrap_or_default(), "__name__");
+                name.and_then(Object::text).unwrap_or_default()
             });
             Code::read(object, module.clone()).map(Rc::new)
         };
@@ -198,13 +197,8 @@ impl Frame {
     pub fn variables(&self) -> Option<Vec<(Text, Object)>> {
         let names = self.code.object.field(offset_of!(RawCode, variable_names))?.texts()?;
         let values = self.slots(0, names.len());
-        Some(
-            names
-                .into_iter()
-                .zip(values)
-                .filter_map(|(name, it)| Some((name, out_of_cell(it?))))
-                .collect(),
-        )
+        let pairs = names.into_iter().zip(values);
+        Some(pairs.filter_map(|(name, value)| Some((name, out_of_cell(value?)))).collect())
     }
 
     pub fn globals(&self) -> Vec<(Object, Object)> {
@@ -213,37 +207,31 @@ impl Frame {
 
     /// Its whole stack of values, with whatever has been left above the top.
     pub fn operands(&self) -> Option<Vec<Option<Object>>> {
-        let code = self.code.object;
-        Some(self.slots(
-            code.int(offset_of!(RawCode, variable_count))?,
-            code.int(offset_of!(RawCode, stack_size))?,
-        ))
+        self.first_operands(self.code.object.int(offset_of!(RawCode, stack_size))?)
+    }
+
+    fn first_operands(&self, count: usize) -> Option<Vec<Option<Object>>> {
+        Some(self.slots(self.code.object.int(offset_of!(RawCode, variable_count))?, count))
     }
 
     /// The values that the `with` and `for` statements round its instruction are sure to keep.
     pub fn kept_operands(&self) -> Option<Vec<Option<Object>>> {
-        let offset = self.offset()?;
-        let inner =
-            self.code.handlers()?.into_iter().find(|it| (it.start..it.end).contains(&offset))?;
-        Some(self.slots(self.code.object.int(offset_of!(RawCode, variable_count))?, inner.depth))
+        let (offset, handlers) = (self.offset()?, self.code.handlers()?);
+        self.first_operands(handlers.iter().find(|it| (it.start..it.end).contains(&offset))?.depth)
     }
 
     /// Of the `with` that keeps so many values.
     pub fn line_of_with(&self, depth: usize) -> Option<u32> {
         let (offset, handlers) = (self.offset()?, self.code.handlers()?);
-        let handler = handlers
-            .iter()
-            .rfind(|it| it.depth == depth && it.gets_instruction && it.start <= offset)?;
-        self.line_at(handler.target)
+        let is_it = |it: &&Handler| it.depth == depth && it.gets_instruction && it.start <= offset;
+        self.line_at(handlers.iter().rfind(is_it)?.target)
     }
 }
 
 /// As [`Code::names`].
 pub fn names_in_function(function: Object) -> Option<Vec<Text>> {
-    function
-        .field(offset_of!(pyo3::ffi::PyFunctionObject, func_code))?
-        .field(offset_of!(RawCode, names))?
-        .texts()
+    let code = function.field(offset_of!(pyo3::ffi::PyFunctionObject, func_code))?;
+    code.field(offset_of!(RawCode, names))?.texts()
 }
 
 fn out_of_cell(value: Object) -> Object {

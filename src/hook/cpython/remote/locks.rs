@@ -105,15 +105,13 @@ fn may_release(frame: &Frame) -> bool {
     let releases = |names: Option<Vec<Text>>| {
         ["release", "release_lock", "__exit__"].iter().any(|it| uses(names.clone(), it))
     };
-    let helpers = |names: Vec<Text>| {
-        let globals = frame.globals().into_iter();
-        globals
-            .filter(move |(name, _)| name.text().is_some_and(|it| names.contains(&it)))
-            .map(|it| it.1)
-    };
     let is_through_helper = || {
-        helpers(frame.code.names().unwrap_or_default())
-            .any(|it| it.is_a("function") && releases(names_in_function(it)))
+        let names = frame.code.names().unwrap_or_default();
+        frame.globals().into_iter().any(|(name, value)| {
+            name.text().is_some_and(|it| names.contains(&it))
+                && value.is_a("function")
+                && releases(names_in_function(value))
+        })
     };
     !frame.code.is_in_module("threading") && (releases(frame.code.names()) || is_through_helper())
 }
@@ -132,9 +130,8 @@ pub fn awaited(memory: Memory, frames: &[Frame], semaphore: usize) -> Awaited {
         return Awaited::Lock(lock);
     }
     // A lock has a semaphore of its own, or else its waiter has, just after the address that it waits on.
-    let parked_on = memory
-        .word(semaphore.wrapping_sub(WORD))
-        .and_then(|it| Object::at(memory, it.wrapping_sub(HEAD)));
+    let parked_on = memory.word(semaphore.wrapping_sub(WORD));
+    let parked_on = parked_on.and_then(|it| Object::at(memory, it.wrapping_sub(HEAD)));
     let operands = innermost.operands().unwrap_or_default().into_iter().flatten();
     let mut locks = operands.filter_map(|it| Some(it).filter(is_lock).or_else(|| receiver(it)));
     let found = locks.find(|lock| lock.word(HEAD) == Some(semaphore));
@@ -156,11 +153,8 @@ fn import_lock(frame: &Frame) -> Option<Lock> {
         let lock = frame.first_argument()?;
         let module = lock.attribute("name")?.text()?;
         let name = Some(Text::join(&[b"for importing ", module.as_bytes()]));
-        return Some(Lock {
-            address: lock.address,
-            name,
-            owner: lock.attribute("owner")?.number(),
-        });
+        let owner = lock.attribute("owner")?.number();
+        return Some(Lock { address: lock.address, name, owner });
     }
     let class = named(&frame.globals(), IMPORT_CONTEXT)?;
     let lock = Lock { address: class.address, name: Some("for all imports".into()), owner: None };

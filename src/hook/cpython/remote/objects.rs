@@ -35,11 +35,6 @@ impl Object {
         Self::at(self.memory, self.word(offset)?)
     }
 
-    /// One that lies so many words before the object.
-    fn field_before(self, words: usize) -> Option<Self> {
-        self.field((words * WORD).wrapping_neg())
-    }
-
     pub fn class(self) -> Option<Self> {
         self.field(offset_of!(ffi::PyObject, ob_type))
     }
@@ -102,9 +97,8 @@ impl Object {
 
     /// A dictionary's keys and values.
     pub fn items(self) -> Vec<(Self, Self)> {
-        let keys = self
-            .field(HEAD + 2 * WORD)
-            .filter(|_| self.has_class_flag(ffi::Py_TPFLAGS_DICT_SUBCLASS));
+        let is_dictionary = self.has_class_flag(ffi::Py_TPFLAGS_DICT_SUBCLASS);
+        let keys = self.field(HEAD + 2 * WORD).filter(|_| is_dictionary);
         keys.and_then(|keys| keys.entries(self.field(HEAD + 3 * WORD))).unwrap_or_default()
     }
 
@@ -141,7 +135,7 @@ impl Object {
                     let size = class.word(offset_of!(ffi::PyTypeObject, tp_basicsize))?;
                     self.address.wrapping_add(if cfg!(Py_3_14) { size } else { HEAD })
                 }
-                0 if cfg!(not(Py_3_12)) => self.field_before(4)?.address,
+                0 if cfg!(not(Py_3_12)) => self.field((4 * WORD).wrapping_neg())?.address,
                 _ if slot & 1 == 1 => slot.wrapping_add(1),
                 _ => return Some(Self::at(self.memory, slot)?.items()),
             };

@@ -30,11 +30,10 @@ impl Build {
 
 impl fmt::Display for Build {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let suffix = if self.is_free_threaded { "t" } else { "" };
         match self.minor {
             0 => write!(out, "a Python before 3.11"),
-            minor => {
-                write!(out, "Python 3.{minor}{}", if self.is_free_threaded { "t" } else { "" })
-            }
+            minor => write!(out, "Python 3.{minor}{suffix}"),
         }
     }
 }
@@ -68,10 +67,8 @@ impl Runtime {
 
     fn in_object(process: &Process, mapping: &Mapping) -> io::Result<Option<Self>> {
         let Some(exports) = Exports::of(process.memory, mapping)? else { return Ok(None) };
-        let find = |name| exports.find(name);
-        let (Some(addresses), memory) = (find("_PyRuntime"), process.memory) else {
-            return Ok(None);
-        };
+        let (memory, find) = (process.memory, |name| exports.find(name));
+        let Some(addresses) = find("_PyRuntime") else { return Ok(None) };
         let mut version = [0; 4];
         find("Py_Version").map_or(Ok(()), |it| memory.read(it.start, &mut version))?;
         let minor = (u32::from_ne_bytes(version) >> 16) as u8;

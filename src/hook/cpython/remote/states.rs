@@ -40,9 +40,8 @@ fn read(runtime: &Runtime) -> Option<Vec<usize>> {
         let slots = found.filter(|&(_, word)| word > 4096 && links.is_state(word));
         slots.filter_map(|(at, _)| links.walk(interpreter + at * WORD)).max_by_key(Vec::len)
     };
-    words(runtime.addresses.start, RUNTIME_WORDS)
-        .filter(|it| runtime.addresses.contains(it))
-        .find_map(list)
+    let pointers = words(runtime.addresses.start, RUNTIME_WORDS);
+    pointers.filter(|it| runtime.addresses.contains(it)).find_map(list)
 }
 
 /// A state begins with a pointer to the next newer one, and one to the next older.

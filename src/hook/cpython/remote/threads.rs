@@ -158,9 +158,8 @@ fn doing(runtime: &Runtime, states: &[usize], activity: Activity, stack: &[Frame
         Activity::Futex { address } if runtime.addresses.contains(&address) => {
             let before = memory.words(address / WORD * WORD - GIL_WORDS * WORD, GIL_WORDS);
             let holder = before.unwrap_or_default().into_iter().rfind(|it| states.contains(it));
-            Doing::Gil(
-                holder.and_then(|it| Some(memory.word(it + offset_of!(RawState, id))? as u64)),
-            )
+            let id = holder.and_then(|it| memory.word(it + offset_of!(RawState, id)));
+            Doing::Gil(id.map(|id| id as u64))
         }
         Activity::Futex { .. } => Doing::Io(Some("futex".into())),
         Activity::Sleep => Doing::Sleep,

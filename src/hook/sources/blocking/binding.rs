@@ -76,9 +76,7 @@ pub fn bind() {
         // Whatever is there may be another tool's, which then goes on getting the calls.
         match slots[0].get() {
             ours if ours == import.wrapper => {}
-            unbound if bindings.interpreter.contains(&unbound) => {
-                import.real.store(*resolved, Relaxed)
-            }
+            lazy if bindings.interpreter.contains(&lazy) => import.real.store(*resolved, Relaxed),
             bound => import.real.store(bound, Relaxed),
         }
     }
@@ -104,11 +102,11 @@ pub fn failure() -> Option<&'static str> {
     let Some(bindings) = bindings() else {
         return Some("this build of Python does not import its blocking calls");
     };
-    match IS_TIMING.load(Relaxed) && bindings.slots().all(|(it, slot)| slot.get() == it.wrapper) {
-        true => None,
-        false if IS_REFUSED.load(Relaxed) => {
-            Some("the system does not let Python's imports be rebound")
-        }
-        false => Some("another tool has rebound Python's blocking calls"),
+    if IS_TIMING.load(Relaxed) && bindings.slots().all(|(it, slot)| slot.get() == it.wrapper) {
+        None
+    } else if IS_REFUSED.load(Relaxed) {
+        Some("the system does not let Python's imports be rebound")
+    } else {
+        Some("another tool has rebound Python's blocking calls")
     }
 }

@@ -7,7 +7,6 @@ mod handover;
 #[cfg(can_rebind)]
 mod wrappers;
 
-#[cfg(can_rebind)]
 pub use binding::{bind, failure, initialize, unbind};
 
 #[cfg(can_rebind)]
@@ -23,5 +22,3 @@ mod binding {
         Some("they need 64-bit Linux with glibc")
     }
 }
-#[cfg(not(can_rebind))]
-pub use binding::{bind, failure, initialize, unbind};

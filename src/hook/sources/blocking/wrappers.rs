@@ -163,10 +163,9 @@ fn is_the_gils(condition: *mut pthread_cond_t, distance: usize) -> bool {
 }
 
 fn gil_holder() -> usize {
+    let condition = GIL_CONDITION.load(Relaxed);
     // SAFETY: the address has been checked to lie well within the interpreter's static data.
-    Some(GIL_CONDITION.load(Relaxed))
-        .filter(|&it| it != 0)
-        .map_or(0, |it| unsafe { gil::last_holder(it) })
+    if condition == 0 { 0 } else { unsafe { gil::last_holder(condition) } }
 }
 
 pub struct Import {
@@ -272,7 +271,7 @@ wrappers! {
     // unless the machine is busy.
     #[cfg(Py_GIL_DISABLED)]
     c"sched_yield", false: fn() |call| {
-        use yrs_system::clock::{monotonic};
+        use yrs_system::clock::monotonic;
         const NOTICEABLE_NS: u64 = 50_000;
         let (began, result) = (monotonic(), call());
         if monotonic() - began > NOTICEABLE_NS && attached_state() != 0 && IS_TIMING.load(Relaxed) {

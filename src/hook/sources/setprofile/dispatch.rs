@@ -87,14 +87,14 @@ fn is_compiled_event(state: State<'_>, caller: usize, what: c_int) -> bool {
 /// Compiled code makes up a frame object for each of its calls.
 #[cold]
 fn made_up(state: State<'_>, frame: *mut PyFrameObject, what: c_int) {
+    if frame.is_null() {
+        return;
+    }
     // SAFETY: a profile function's frame is null or alive, and its code is a new reference.
-    let code = (!frame.is_null())
-        .then(|| unsafe { Bound::from_owned_ptr(state.py, ffi::PyFrame_GetCode(frame).cast()) });
-    match (what, code) {
-        (ffi::PyTrace_CALL, Some(code)) => _ = compiled::entry(state, &code),
-        (ffi::PyTrace_RETURN, Some(code)) => {
-            calls::exit(state, state.activation(code.as_ptr().addr()))
-        }
+    let code = unsafe { Bound::from_owned_ptr(state.py, ffi::PyFrame_GetCode(frame).cast()) };
+    match what {
+        ffi::PyTrace_CALL => _ = compiled::entry(state, &code),
+        ffi::PyTrace_RETURN => calls::exit(state, state.activation(code.as_ptr().addr())),
         _ => {}
     }
 }
@@ -169,10 +169,8 @@ mod steps {
     /// When a coroutine catches what was thrown in and returns, the one awaiting it carries on with no
     /// call event. It shows as the returning frame's caller while we still have it as suspended.
     pub fn announce_silent_resume(state: State<'_>, returned: bool) {
-        let Some(outer) = state.frames().nth(1).filter(|outer| returned && outer.is_resumable())
-        else {
-            return;
-        };
+        let outer = state.frames().nth(1).filter(|outer| returned && outer.is_resumable());
+        let Some(outer) = outer else { return };
         threads::if_recent(state, |live| {
             let (recording, at) = (live.listening()?, outer.activation());
             if !recording.recorder().is_suspended(at) {

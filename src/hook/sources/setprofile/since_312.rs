@@ -8,9 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::prelude::*;
 use yrs_recorder::Entry;
 
-use super::slot::{
-    self, is_hooked, is_wanted, new_hook, note_if_taken, previous_profiler, profile,
-};
+use super::slot::{self, is_hooked, is_wanted, profile};
 use crate::hook::cpython::{State, tool};
 use crate::hook::events::calls;
 use crate::hook::tables::Options;
@@ -35,7 +33,7 @@ pub fn install(state: State<'_>, options: &Options) {
 
 pub fn remove(state: State<'_>) {
     if slot::switch_off() && is_hooked(state.profile_slot()) {
-        let (function, object) = previous_profiler(state.profile_slot());
+        let (function, object) = slot::previous_profiler(state.profile_slot());
         state.set_profiler(function, object);
     }
 }
@@ -52,10 +50,10 @@ fn hook(state: State<'_>) -> bool {
         return false;
     }
     if was_hooked && slot.function().is_some() {
-        note_if_taken(slot);
+        slot::note_if_taken(slot);
         return false;
     }
-    let Some(object) = new_hook(slot) else { return false };
+    let Some(object) = slot::new_hook(slot) else { return false };
     state.set_profiler(Some(profile), Some(object));
     if was_hooked {
         calls::after_lapse(state);

@@ -130,12 +130,9 @@ pub fn previous_profiler(
     slot: ProfileSlot<'_>,
 ) -> (Option<Py_tracefunc>, Option<Bound<'_, PyAny>>) {
     let hook = slot.object().and_then(|object| object.cast_into_exact::<Hook>().ok());
-    match hook.as_ref().and_then(|hook| hook.get().previous.as_ref()) {
-        Some((function, object)) => {
-            (Some(*function), object.as_ref().map(|it| it.bind(slot.py).clone()))
-        }
-        None => (None, None),
-    }
+    let previous = hook.as_ref().and_then(|hook| hook.get().previous.as_ref());
+    let Some((function, object)) = previous else { return (None, None) };
+    (Some(*function), object.as_ref().map(|it| it.bind(slot.py).clone()))
 }
 
 /// Gives what a profile function must return.

@@ -14,10 +14,7 @@ use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 
 use super::lines;
-use super::slot::{
-    self, holds_our_object, is_hooked, is_wanted, new_hook, note_if_taken, previous_profiler,
-    profile,
-};
+use super::slot::{self, holds_our_object, is_hooked, is_wanted, profile};
 use crate::hook::cpython::panics::contain;
 use crate::hook::cpython::{ProfileSlot, State, door};
 use crate::hook::events::calls;
@@ -55,7 +52,7 @@ pub fn remove(state: State<'_>) {
     // SAFETY: the old objects, whose destructors could run Python code, are kept until the end.
     let hooked = unsafe { ProfileSlot::all(state.py) }.into_iter().filter(|slot| is_hooked(*slot));
     let restore = |slot| {
-        let (function, object) = previous_profiler(slot);
+        let (function, object) = slot::previous_profiler(slot);
         slot.replace(function, object)
     };
     let old_objects: Vec<_> = hooked.filter_map(restore).collect();
@@ -64,7 +61,7 @@ pub fn remove(state: State<'_>) {
 
 fn hook(slot: ProfileSlot<'_>) {
     let needs_hook = is_wanted(slot) && !is_hooked(slot);
-    if needs_hook && let Some(object) = new_hook(slot) {
+    if needs_hook && let Some(object) = slot::new_hook(slot) {
         slot.replace(Some(profile), Some(object));
     }
 }
@@ -83,13 +80,9 @@ pub fn is_displaced(state: State<'_>, every_thread: bool) -> bool {
     }
 }
 
-struct Allocator(ffi::PyObjectArenaAllocator);
-// SAFETY: it is only read, and is used under the GIL just as the interpreter would use it.
-unsafe impl Sync for Allocator {}
-// SAFETY: as above.
-unsafe impl Send for Allocator {}
-
-static WRAPPED: OnceLock<Allocator> = OnceLock::new();
+/// The arena allocator's `alloc` function from before we wrapped it.
+static WRAPPED: OnceLock<Option<extern "C" fn(*mut c_void, usize) -> *mut c_void>> =
+    OnceLock::new();
 
 /// Stays in place once set. It runs for each megabyte of objects and each 16 KB of frames.
 fn watch_new_threads() {
@@ -108,18 +101,15 @@ fn watch_new_threads() {
                 }
             });
         }
-        WRAPPED
-            .get()
-            .and_then(|wrapped| wrapped.0.alloc)
-            .map_or(std::ptr::null_mut(), |it| it(context, size))
+        WRAPPED.get().copied().flatten().map_or(std::ptr::null_mut(), |alloc| alloc(context, size))
     }
     if WRAPPED.get().is_none() {
         // SAFETY: the GIL is held. Ours allocates through the old allocator, with its context, so
         // the old `free` still fits every block.
         unsafe {
-            let mut allocator = std::mem::zeroed();
+            let mut allocator: ffi::PyObjectArenaAllocator = std::mem::zeroed();
             ffi::PyObject_GetArenaAllocator(&mut allocator);
-            WRAPPED.get_or_init(|| Allocator(allocator));
+            WRAPPED.get_or_init(|| allocator.alloc);
             allocator.alloc = Some(allocate);
             ffi::PyObject_SetArenaAllocator(&mut allocator);
         }
@@ -181,7 +171,7 @@ unsafe extern "C" fn evaluate(
         let is_waiting = displaced.contains(&state.id());
         drop(displaced);
         if is_waiting {
-            note_if_taken(state.profile_slot());
+            slot::note_if_taken(state.profile_slot());
         }
         if is_done || state.recursion_depth() > DEEPEST_EVALUATION {
             set_evaluator(false);
