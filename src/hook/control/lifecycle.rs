@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use yrs_model::FunctionKind;
 use yrs_recorder::Wanted;
 
-use super::{health, light, reading};
+use super::{health, reading};
 use crate::hook::attribution::{greenlets, labels, refresh, threads};
 use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::{State, code_watch};
@@ -51,14 +51,14 @@ fn switch_on(
     let before = engine.settings().running.clone();
     let has_same_hooks = before.as_ref().is_some_and(|before| before.needs_same_hooks(&options));
     if !has_same_hooks {
-        light::end(py, engine.store().as_deref())?;
+        end_light_mode(py, engine.store().as_deref())?;
     }
     if let Some(store) = engine.store() {
         store.follow(py, &subscriptions, &options)?;
     }
     engine.change(py, |it| (it.subscriptions, it.running) = (subscriptions, Some(options.clone())));
     if options.is_light {
-        light::begin();
+        engine.with_switched_off(|off, _| off.may_grow = true);
     }
     if !has_same_hooks {
         state.untraced(|| follow_options(state))?;
@@ -128,7 +128,7 @@ fn switch_off(state: State<'_>) -> Fallible<()> {
         store.pause(py);
     }
     labels::note_stop();
-    light::end(py, store.as_deref())?;
+    end_light_mode(py, store.as_deref())?;
     let displaced = sources::remove(state)?;
     greenlets::stop_tracing(state);
     if let Some(store) = store {
@@ -169,4 +169,19 @@ pub fn discard_store(py: Python<'_>, store: &Arc<Store>) -> Fallible<()> {
     }
     refresh(State::of(py), false);
     Ok(())
+}
+
+/// Switches on again all the code that light mode has switched off.
+fn end_light_mode(py: Python<'_>, store: Option<&Store>) -> Fallible<()> {
+    sources::end_silence(py)?;
+    engine().with_switched_off(|off, tables| {
+        let codes = std::mem::take(off).codes;
+        let Some(tables) = tables else { return };
+        for code in codes {
+            tables.codes.forget(code);
+        }
+    });
+    // The ledger may be in use for long.
+    let store = store.filter(|it| !it.tables.catalog.switched_off.lock().is_empty());
+    Ok(store.map_or(Ok(()), |store| store.ledger().note_that_all_is_on())?)
 }

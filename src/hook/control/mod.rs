@@ -9,7 +9,6 @@ pub mod dumping;
 pub mod health;
 pub mod labels;
 mod lifecycle;
-mod light;
 pub mod reading;
 #[cfg(can_listen)]
 pub mod remote;

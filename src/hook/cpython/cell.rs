@@ -1,7 +1,8 @@
-//! The lock round a thread's recording, which that thread takes at every event.
+//! The lock round a thread's recording, which that thread takes at every event, and a cache that finds it.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, compiler_fence, fence};
 use std::time::Duration;
 
@@ -11,6 +12,8 @@ use yrs_system::alert::Alert;
 use yrs_system::clock::Instant;
 
 use super::detached_reader::Access;
+use super::fork::AloneInChild;
+use super::state::State;
 
 /// How long a detached reader waits for a cell. Its thread may be in a signal handler that never returns.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -158,5 +161,52 @@ impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         self.0.busy.store(false, Ordering::Release);
+    }
+}
+
+/// The cell of the thread that had the latest event. With a GIL one of these serves all threads,
+/// which is faster than a thread-local and notices threads taking turns. Without, each needs its own.
+pub struct Recent<T> {
+    /// State ids start at one, so zero matches none.
+    state_id: Cell<u64>,
+    /// A counted reference, unless the id is zero.
+    cell: Cell<*const Exclusive<T>>,
+}
+
+#[cfg(not(Py_GIL_DISABLED))]
+// SAFETY: every method needs proof that the caller holds the GIL, or is the only thread.
+unsafe impl<T: Send> Sync for Recent<T> {}
+
+impl<T: Alerted> Recent<T> {
+    pub const fn empty() -> Self {
+        Self { state_id: Cell::new(0), cell: Cell::new(std::ptr::null()) }
+    }
+
+    pub fn is_for(&self, _attached: State<'_>, state_id: u64) -> bool {
+        self.state_id.get() == state_id
+    }
+
+    /// Locks the calling thread's cell, if this has it.
+    #[inline(always)]
+    pub fn lock<R>(&self, state: State<'_>, work: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
+        if self.state_id.get() != state.id() {
+            return None;
+        }
+        // SAFETY: we hold a count until `set` is next called, and a locked cell refuses to be freed.
+        let cell = unsafe { &*self.cell.get() };
+        work(&mut cell.lock(state.py))
+    }
+
+    pub fn set(&self, state: State<'_>, cell: Option<&Arc<Exclusive<T>>>) {
+        let old = self.cell.replace(cell.cloned().map_or(std::ptr::null(), Arc::into_raw));
+        if self.state_id.replace(cell.map_or(0, |_| state.id())) != 0 {
+            // SAFETY: we owned this count.
+            drop(unsafe { Arc::from_raw(old) });
+        }
+    }
+
+    /// The cell may be locked by a thread that no longer exists, so it is never touched again.
+    pub fn abandon(&self, _alone: &AloneInChild) {
+        self.state_id.set(0);
     }
 }

@@ -1,14 +1,14 @@
-//! The greenlet package, once the program has imported it.
+//! The greenlet and gevent packages, once the program has imported them.
 
 use std::sync::OnceLock;
 
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyFrame, PyTuple, PyType};
+use pyo3::types::{PyBool, PyFrame, PyString, PyTuple, PyType, PyWeakrefReference};
 
 use super::door;
 use super::layout::RawFrameObject;
-use super::objects::{class_attribute, imported, or_none, own_attribute};
+use super::objects::{class_attribute, imported, lineage, or_none, own_attribute, type_c_name};
 use super::panics::contain;
 use super::state::State;
 use super::strings::strings;
@@ -60,16 +60,13 @@ pub fn is_dead(greenlet: &Bound<'_, PyAny>) -> Option<bool> {
 }
 
 /// The address of the innermost frame of one that is switched out.
-pub(super) fn top_frame(greenlet: &Bound<'_, PyAny>) -> Option<usize> {
+fn top_frame(greenlet: &Bound<'_, PyAny>) -> Option<usize> {
     let object = read(greenlet, &api(greenlet.py())?.frame)?.cast_into::<PyFrame>().ok()?;
     // SAFETY: it is a live frame object, whose layout is verified.
     Some(unsafe { (*object.as_ptr().cast::<RawFrameObject>()).frame }.addr())
 }
 
-pub(super) fn read<'py>(
-    greenlet: &Bound<'py, PyAny>,
-    descriptor: &Py<PyAny>,
-) -> Option<Bound<'py, PyAny>> {
+fn read<'py>(greenlet: &Bound<'py, PyAny>, descriptor: &Py<PyAny>) -> Option<Bound<'py, PyAny>> {
     // SAFETY: both are alive, a descriptor checks its argument's type, and the result is a new
     // reference or null.
     or_none(greenlet.py(), unsafe {
@@ -150,4 +147,26 @@ unsafe extern "C" fn trace(previous: *mut PyObject, arguments: *mut PyObject) ->
     unsafe {
         door::pass3(ffi::PyObject_Call, previous.as_ptr(), arguments.as_ptr(), std::ptr::null_mut())
     }
+}
+
+/// Through the compiled class's own descriptor, so that none of the program's code runs.
+fn gevent_field<'py>(object: &Bound<'py, PyAny>, name: &Py<PyString>) -> Option<Bound<'py, PyAny>> {
+    let class = lineage(&object.get_type())
+        .find(|it| type_c_name(it).starts_with(b"gevent._gevent_cgreenlet."))?;
+    read(object, &class_attribute(&class, name)?.unbind()).filter(|it| !it.is_none())
+}
+
+/// For the running greenlet: the innermost frame that its starter has now, and the code that was running
+/// when it was started, innermost first. Both are addresses.
+pub fn gevent_spawner(state: State<'_>) -> Option<(Option<usize>, Vec<usize>)> {
+    let names = strings();
+    imported(state.py, &names.gevent)?;
+    let current = current(state.py)?;
+    let innermost = gevent_field(&current, &names.spawning_stack)?;
+    let frames = std::iter::successors(Some(innermost), |it| gevent_field(it, &names.f_back));
+    let codes =
+        frames.filter_map(|it| Some(gevent_field(&it, &names.f_code)?.as_ptr().addr())).collect();
+    let starter = gevent_field(&current, &names.spawning_greenlet)
+        .and_then(|it| it.cast::<PyWeakrefReference>().ok()?.upgrade());
+    Some((starter.and_then(|it| top_frame(&it)), codes))
 }

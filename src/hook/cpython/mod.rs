@@ -13,7 +13,6 @@ pub mod exceptions;
 pub mod finalizers;
 pub mod fork;
 mod frame;
-pub mod gevent;
 #[cfg(can_rebind)]
 pub mod gil;
 pub mod greenlet;
@@ -29,7 +28,6 @@ pub mod objects;
 pub mod others;
 pub mod panics;
 mod profile_slot;
-mod recent;
 #[cfg(can_listen)]
 pub mod remote;
 #[cfg_attr(not(can_rebind), allow(dead_code))]
@@ -44,13 +42,12 @@ pub mod tool;
 mod verify;
 
 pub use builtin::{Builtin, BuiltinKey};
-pub use cell::{Alerted, Exclusive, Guard};
+pub use cell::{Alerted, Exclusive, Guard, Recent};
 pub use detached_reader::{Access, DetachedReader};
 pub use frame::Frame;
 pub use profile_slot::ProfileSlot;
 use pyo3::panic::PanicException;
 use pyo3::prelude::*;
-pub use recent::Recent;
 #[cfg(can_rebind)]
 pub use state::attached_state;
 pub use state::{Ids, Position, State};

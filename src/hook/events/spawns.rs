@@ -8,7 +8,7 @@ use yrs_recorder::work::{Kind, Spawn};
 
 use crate::hook::attribution::{Active, follow_labels, if_steady, labels, routing};
 use crate::hook::cpython::objects::{coroutine_frame, own_attribute, text};
-use crate::hook::cpython::{Frame, State, gevent, strings};
+use crate::hook::cpython::{Frame, State, greenlet, strings};
 use crate::hook::tables::Traits;
 
 /// `frame` is about to be recorded.
@@ -115,7 +115,7 @@ fn set_job_labels(state: State<'_>, job: Labels) -> Option<()> {
 /// `frame` is the first of a thread or a greenlet. gevent's `spawn` is compiled, but keeps its callers.
 pub fn follow_greenlet(state: State<'_>, active: &Active) -> Option<()> {
     let may_ask = active.thread.lock(state.py).may_use_greenlet;
-    let (top, codes) = may_ask.then(|| gevent::starter(state))??;
+    let (top, codes) = may_ask.then(|| greenlet::gevent_spawner(state))??;
     let known = |code| {
         let info = active.tables.codes.get(code).filter(|it| !it.traits().has(Traits::HIDDEN))?;
         Some((code, info.function()))

@@ -9,18 +9,29 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use pyo3::prelude::*;
-use yrs_model::{Clock, MeasureSet, Session, SessionId, Source};
+use rustc_hash::FxHashSet;
+use yrs_model::{Clock, MeasureSet, PartialFunctions, Session, SessionId, Source};
 use yrs_recorder::ledger::OpenCaptures;
 use yrs_system::clock::since_epoch;
 
 use super::store::Store;
-use super::switched_off::SwitchedOff;
-use super::thread_registry::ThreadRegistry;
+use super::thread::ThreadRegistry;
 use super::wait_state;
 use crate::hook::cpython::door::{is_finalizing, release_dropped};
 use crate::hook::cpython::fork::{AloneInChild, Replaceable};
 use crate::hook::cpython::support::Process;
 use crate::hook::tables::{Extent, Settings, Tables};
+
+/// The code that light mode has switched off. The interpreter remembers a `DISABLE` until it is undone, so
+/// this outlives a store and a fork.
+#[derive(Clone, Default)]
+pub struct SwitchedOff {
+    /// Whether light mode is on. The settings change only after all has been switched on again.
+    pub may_grow: bool,
+    /// Their addresses.
+    pub codes: FxHashSet<usize>,
+    pub functions: PartialFunctions,
+}
 
 #[derive(Clone, Default)]
 struct Current {

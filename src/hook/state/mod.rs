@@ -4,16 +4,13 @@ mod engine;
 mod problems;
 mod recording;
 mod store;
-mod switched_off;
 mod thread;
-mod thread_registry;
 pub mod wait_source;
 #[cfg_attr(not(can_rebind), allow(dead_code))]
 pub mod wait_state;
 
-pub use engine::{Block, engine, initialize, may_be_running, new_session};
+pub use engine::{Block, SwitchedOff, engine, initialize, may_be_running, new_session};
 pub use problems::Problem;
 pub use recording::Recording;
 pub use store::{Finished, Store};
-pub use switched_off::SwitchedOff;
 pub use thread::{FIRST_STATE, Live, Thread, next_context_id};

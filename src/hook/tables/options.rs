@@ -7,8 +7,7 @@ use rustc_hash::FxBuildHasher;
 use yrs_model::ContextId;
 use yrs_recorder::ledger::Limits;
 
-use super::instance_rules::InstanceRules;
-use super::line_targets::LineTargets;
+use super::targets::{InstanceRules, LineTargets};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum HookKind {

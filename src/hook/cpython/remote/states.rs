@@ -1,6 +1,8 @@
 //! The main interpreter's list of thread states, which changes as it is read.
 
 use std::mem::offset_of;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 
 use yrs_system::linux::memory::{Memory, WORD};
@@ -73,5 +75,20 @@ impl Links {
             }
         }
         None
+    }
+}
+
+/// Cancels a pending `sys.remote_exec` of exactly this script. In a thread state, such a request is a flag of
+/// four bytes followed by the script's path.
+pub fn withdraw_request(runtime: &Runtime, script: &Path) {
+    // The request lies within so many bytes of the state's start.
+    const STATE_BYTES: usize = 1024;
+    let request = [&1_u32.to_le_bytes(), script.as_os_str().as_bytes(), &[0]].concat();
+    for state in states(runtime) {
+        let bytes = runtime.memory.bytes(state, STATE_BYTES).unwrap_or_default();
+        if let Some(offset) = bytes.windows(request.len()).position(|it| it == request) {
+            // SAFETY: the request is ours, and the interpreter clears the same flag as it takes one.
+            unsafe { runtime.memory.clear_byte(state + offset) };
+        }
     }
 }

@@ -3,8 +3,6 @@
 #[cfg(can_rebind)]
 mod binding;
 #[cfg(can_rebind)]
-mod handover;
-#[cfg(can_rebind)]
 mod wrappers;
 
 pub use binding::{bind, failure, initialize, unbind};

@@ -3,6 +3,7 @@
 //! Each behaves as the real one does, `errno` included. They run detached, and during finalization. A
 //! cancelled thread unwinds through them, so none holds anything across the real call.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,8 +14,8 @@ use libc::{clockid_t, pthread_cond_t, pthread_mutex_t, sem_t, timespec};
 use pyo3::ffi;
 use yrs_model::{Cause, StackTrace};
 use yrs_recorder::waits::Outcome;
+use yrs_system::clock::{CpuClock, count_blockings, monotonic};
 
-use super::handover;
 use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::panics::contain;
 use crate::hook::cpython::stack_traces::{StackTraceCache, StillStack};
@@ -28,6 +29,34 @@ static GIL_CONDITION: AtomicUsize = AtomicUsize::new(0);
 /// How many threads are blocked on the addresses with each hash, so that letting go of something
 /// that nobody waits for costs one load. A count may be too high, after a fork or a cancellation.
 static BLOCKED: [AtomicU32; 256] = [const { AtomicU32::new(0) }; _];
+
+/// The clocks of a thread as it released the GIL to a waiter. Such a thread often loses its processor to the
+/// thread that it wakes, before it can begin to wait for the GIL again. That time is part of the wait.
+#[derive(Clone, Copy)]
+struct Handover {
+    wall: u64,
+    cpu: u64,
+    blockings: Option<u64>,
+}
+
+thread_local!(static LATEST_HANDOVER: Cell<Option<Handover>> = const { Cell::new(None) });
+
+impl Handover {
+    fn now() -> Option<Self> {
+        let cpu = CpuClock::for_this_thread().now()?;
+        Some(Self { wall: monotonic(), cpu, blockings: count_blockings() })
+    }
+
+    /// When the calling thread released the GIL, if it has since been off the CPU without blocking or working.
+    fn take() -> Option<u64> {
+        // Waking a thread and coming back for the GIL takes less CPU time than this.
+        const MOST_CPU_NS: u64 = 100_000;
+        let then = LATEST_HANDOVER.take().filter(|then| monotonic() - then.wall > MOST_CPU_NS)?;
+        let now = Self::now()?;
+        let was_idle = now.cpu.wrapping_sub(then.cpu) < MOST_CPU_NS;
+        (was_idle && now.blockings == then.blockings).then_some(then.wall)
+    }
+}
 
 /// For a wait that no call of the interpreter's ends.
 const NO_ADDRESS: usize = 0;
@@ -70,7 +99,7 @@ fn begin(cause: Cause, address: usize, began: Option<u64>) {
         // SAFETY: it is this thread's, and whoever clears it must first wait for us to return.
         stack_traces.find(&unsafe { StillStack::at(state) })
     };
-    let began = || began.or_else(|| (cause == Cause::Gil).then(handover::take)?);
+    let began = || began.or_else(|| (cause == Cause::Gil).then(Handover::take)?);
     aside(|waits| waits.begin((cause, address), began(), waiter));
 }
 
@@ -107,7 +136,7 @@ fn release(address: usize, excluding: fn() -> usize) {
         aside(|waits| {
             waits.release(address, stack_trace);
             if address == GIL_CONDITION.load(Relaxed) {
-                handover::note();
+                LATEST_HANDOVER.set(Handover::now());
             }
         });
     }
@@ -271,7 +300,6 @@ wrappers! {
     // unless the machine is busy.
     #[cfg(Py_GIL_DISABLED)]
     c"sched_yield", false: fn() |call| {
-        use yrs_system::clock::monotonic;
         const NOTICEABLE_NS: u64 = 50_000;
         let (began, result) = (monotonic(), call());
         if monotonic() - began > NOTICEABLE_NS && attached_state() != 0 && IS_TIMING.load(Relaxed) {
