@@ -11,8 +11,7 @@ use yrs_system::streams::Stream;
 use super::control::options;
 use super::convert::{Converted, FileName, entry};
 use crate::agent::{self, Arrival, Output, Plan};
-use crate::hook::cpython::exceptions::Fallible;
-use crate::hook::cpython::startup;
+use crate::hook::cpython::{Fallible, startup};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(start_agent, module)?)?;

@@ -17,8 +17,7 @@ use yrs_views::analysis::sheet::Value;
 use super::convert::{Converted, entry};
 use super::profile::Profile;
 use crate::hook::control::{reading, settings, subscriptions};
-use crate::hook::cpython::exceptions::{Fallible, usage};
-use crate::hook::cpython::{Builtin, door};
+use crate::hook::cpython::{Builtin, Fallible, door, usage};
 use crate::hook::engine;
 use crate::hook::tables::{
     Callback, Class, HookKind, InstanceRules, LineTargets, NamedTarget, Options, PROGRAM, Rule,

@@ -11,7 +11,7 @@ use yrs_views::table::{self, Style};
 
 use super::convert::{Converted, FileName};
 use super::profile::{Profile, written};
-use crate::hook::cpython::exceptions::{Fallible, usage};
+use crate::hook::cpython::{Fallible, usage};
 
 #[pyclass(frozen, module = "yappi_rs._core")]
 pub struct Diff {

@@ -15,8 +15,7 @@ use super::convert::Converted;
 use super::profile::Profile;
 use crate::client::top::Top;
 use crate::client::{self, Channel, Watch, WatchOptions, attach, plain};
-use crate::hook::cpython::door;
-use crate::hook::cpython::exceptions::Fallible;
+use crate::hook::cpython::{Fallible, door};
 use crate::listener::{self, ListenMode};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

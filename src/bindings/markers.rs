@@ -18,8 +18,7 @@ use super::profile::Profile;
 use crate::hook::control::calibration;
 use crate::hook::control::captures::{Opened, Purpose};
 use crate::hook::control::labels::{self, Change};
-use crate::hook::cpython::exceptions::{Fallible, usage};
-use crate::hook::cpython::{State, door, objects};
+use crate::hook::cpython::{Fallible, State, door, objects, usage};
 use crate::hook::sources::probes;
 use crate::hook::{engine, may_be_running};
 

@@ -23,7 +23,7 @@ use yrs_views::table::findings::SOME_FILE;
 use yrs_views::table::{Style, markup, report};
 
 use super::convert::{Converted, FileName, entry};
-use crate::hook::cpython::exceptions::{Fallible, usage};
+use crate::hook::cpython::{Fallible, usage};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let kinds = [

@@ -13,8 +13,7 @@ use yrs_views::units::plural;
 
 use super::convert::Converted;
 use super::profile::Profile;
-use crate::hook::cpython::exceptions::{Fallible, usage};
-use crate::hook::cpython::{door, objects};
+use crate::hook::cpython::{Fallible, door, objects, usage};
 
 /// With its twin that has bare file names, once a row has asked for that.
 #[pyclass(frozen, module = "yappi_rs._core")]

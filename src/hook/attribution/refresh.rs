@@ -12,8 +12,7 @@ use yrs_system::memory;
 use super::active::Active;
 use super::steady::{apply_labels, follow_context};
 use super::{greenlets, names, threads};
-use crate::hook::cpython::door::is_finalizing;
-use crate::hook::cpython::{Position, State, greenlet};
+use crate::hook::cpython::{Position, State, greenlet, is_finalizing};
 use crate::hook::state::{Live, Recording, may_be_running};
 use crate::hook::tables::{Answers, Greenlet, Settings};
 

@@ -5,8 +5,7 @@ use yrs_recorder::{Labels, Subscriptions};
 use yrs_system::clock::OverheadKind;
 
 use super::{labels, threads};
-use crate::hook::cpython::State;
-use crate::hook::cpython::panics::note_failure;
+use crate::hook::cpython::{State, note_failure};
 use crate::hook::state::{Live, Recording, wait_state};
 
 /// Runs `record` if the calling thread can go straight to its recorder.

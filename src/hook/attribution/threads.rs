@@ -10,9 +10,8 @@ use yrs_system::local;
 
 use super::active::Active;
 use super::names;
-use crate::hook::cpython::door::is_finalizing;
 use crate::hook::cpython::fork::{self, AloneInChild};
-use crate::hook::cpython::{Exclusive, Recent, State, thread_data};
+use crate::hook::cpython::{Exclusive, Recent, State, is_finalizing, thread_data};
 use crate::hook::state::wait_state::{self, RegisteredThread};
 use crate::hook::state::{Finished, Live, Problem, Thread, engine, next_context_id};
 use crate::hook::tables::Settings;

@@ -17,9 +17,8 @@ use yrs_system::memory;
 
 use super::lifecycle;
 use crate::hook::attribution::{names, threads};
-use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::support::calibration;
-use crate::hook::cpython::{Exclusive, State};
+use crate::hook::cpython::{Exclusive, Fallible, State};
 use crate::hook::sources;
 use crate::hook::state::{Live, Recording, engine};
 use crate::hook::tables::{CodeInfo, HookKind, Options, Tables, Traits};

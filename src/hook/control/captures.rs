@@ -10,8 +10,7 @@ use yrs_recorder::{Capture, Labels};
 
 use super::{blocks, health, reading, subscriptions};
 use crate::hook::attribution::{follow_labels, labels, routing};
-use crate::hook::cpython::exceptions::{Fallible, usage};
-use crate::hook::cpython::{State, door};
+use crate::hook::cpython::{Fallible, State, door, usage};
 use crate::hook::state::{engine, may_be_running};
 
 #[derive(Clone, PartialEq, Eq)]

@@ -14,9 +14,8 @@ use super::blocks;
 use crate::hook::attribution::follow_labels;
 pub use crate::hook::attribution::labels::Change;
 use crate::hook::attribution::labels::{self, Entered, Stored};
-use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::objects::{attribute, item, text};
-use crate::hook::cpython::{Frame, State, strings};
+use crate::hook::cpython::{Fallible, Frame, State, strings};
 use crate::hook::state::engine;
 
 fn set(state: State<'_>, stored: Stored) -> Fallible<()> {

@@ -9,8 +9,7 @@ use yrs_recorder::Wanted;
 
 use super::{health, reading};
 use crate::hook::attribution::{greenlets, labels, refresh, threads};
-use crate::hook::cpython::exceptions::Fallible;
-use crate::hook::cpython::{State, code_watch};
+use crate::hook::cpython::{Fallible, State, code_watch};
 use crate::hook::sources::{self, probes};
 use crate::hook::state::{Problem, Store, engine};
 use crate::hook::tables::{Options, SubscriberKind, Subscription};

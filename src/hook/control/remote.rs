@@ -17,10 +17,9 @@ use yrs_system::linux::process::Process;
 
 use super::subscriptions::{self, new_subscription};
 use crate::hook::attribution::{Active, UNNAMED_STACK, names, threads};
-use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::others::{Other, OtherFrame, StoppedWorld};
 use crate::hook::cpython::remote::Wait;
-use crate::hook::cpython::{Access, State};
+use crate::hook::cpython::{Access, Fallible, State};
 use crate::hook::events::learning;
 use crate::hook::sources::blocking;
 use crate::hook::state::{Store, Thread, engine};

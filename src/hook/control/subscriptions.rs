@@ -14,8 +14,7 @@ use yrs_recorder::ledger::SubscriberId;
 use yrs_recorder::{Subscriptions, next_serial};
 
 use super::{calibration, health, lifecycle};
-use crate::hook::cpython::exceptions::{Fallible, usage};
-use crate::hook::cpython::{State, support};
+use crate::hook::cpython::{Fallible, State, support, usage};
 use crate::hook::state::{Block, Store, engine, new_session};
 use crate::hook::tables::{Options, PROGRAM, SubscriberKind, Subscription};
 

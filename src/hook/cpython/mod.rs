@@ -44,7 +44,10 @@ mod verify;
 pub use builtin::{Builtin, BuiltinKey};
 pub use cell::{Alerted, Exclusive, Guard, Recent};
 pub use detached_reader::{Access, DetachedReader};
+pub use door::is_finalizing;
+pub use exceptions::{Fallible, usage};
 pub use frame::Frame;
+pub use panics::{contain, note_failure};
 pub use profile_slot::ProfileSlot;
 use pyo3::panic::PanicException;
 use pyo3::prelude::*;
@@ -52,6 +55,7 @@ use pyo3::prelude::*;
 pub use state::attached_state;
 pub use state::{Ids, Position, State};
 pub use strings::strings;
+pub use support::Raised;
 
 /// Makes everything that is made only once, or says why this interpreter cannot be profiled.
 ///

@@ -6,8 +6,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 
 use super::probes::{enter_region, exit_region};
-use crate::hook::cpython::State;
-use crate::hook::cpython::panics::contain;
+use crate::hook::cpython::{State, contain};
 use crate::hook::state::may_be_running;
 
 /// Mirrors `yappi_rs/include/yappi_rs.h`. Later versions only append.

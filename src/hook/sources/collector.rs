@@ -9,8 +9,7 @@ use pyo3::types::{PyList, PyString};
 
 use crate::hook::attribution::threads;
 use crate::hook::cpython::objects::{direct_callable, or_none};
-use crate::hook::cpython::panics::contain;
-use crate::hook::cpython::{State, door};
+use crate::hook::cpython::{State, contain, door};
 use crate::hook::state::wait_source::IS_WATCHING;
 
 /// The list that the interpreter calls, and our entry.

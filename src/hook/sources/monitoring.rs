@@ -8,10 +8,8 @@ use yrs_recorder::Entry;
 
 use super::setprofile;
 use crate::hook::cpython::objects::direct_callable;
-use crate::hook::cpython::panics::contain;
-use crate::hook::cpython::support::Raised;
 use crate::hook::cpython::tool::{self, event};
-use crate::hook::cpython::{Builtin, State};
+use crate::hook::cpython::{Builtin, Raised, State, contain};
 use crate::hook::events::{builtins, calls, light};
 use crate::hook::tables::{HookKind, Options};
 

@@ -20,8 +20,7 @@ use super::problems::{Problem, Problems};
 use super::recording::Recording;
 use super::thread::Thread;
 use super::wait_source::ThreadWaitSource;
-use crate::hook::cpython::Access;
-use crate::hook::cpython::panics::note_failure;
+use crate::hook::cpython::{Access, note_failure};
 use crate::hook::tables::{Options, PROGRAM, Subscription, Tables};
 
 pub struct Store {

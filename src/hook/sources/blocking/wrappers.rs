@@ -16,10 +16,8 @@ use yrs_model::{Cause, StackTrace};
 use yrs_recorder::waits::Outcome;
 use yrs_system::clock::{CpuClock, count_blockings, monotonic};
 
-use crate::hook::cpython::door::is_finalizing;
-use crate::hook::cpython::panics::contain;
 use crate::hook::cpython::stack_traces::{StackTraceCache, StillStack};
-use crate::hook::cpython::{attached_state, gil};
+use crate::hook::cpython::{attached_state, contain, gil, is_finalizing};
 use crate::hook::state::wait_source::IS_TIMING;
 use crate::hook::state::wait_state::{LEAST_DRAWN, RegisteredThread};
 

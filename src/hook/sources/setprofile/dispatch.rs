@@ -8,8 +8,7 @@ use pyo3::ffi::{self, PyFrameObject};
 use pyo3::prelude::*;
 use steps::{entry, is_yielding};
 
-use crate::hook::cpython::support::Raised;
-use crate::hook::cpython::{Builtin, State};
+use crate::hook::cpython::{Builtin, Raised, State};
 use crate::hook::events::{builtins, calls, compiled};
 
 pub static BUILTINS: AtomicBool = AtomicBool::new(false);

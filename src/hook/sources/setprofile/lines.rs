@@ -8,8 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::ffi::{self, PyFrameObject, PyObject};
 
 use crate::hook::attribution::{refresh, threads};
-use crate::hook::cpython::panics::contain;
-use crate::hook::cpython::{Frame, State};
+use crate::hook::cpython::{Frame, State, contain};
 use crate::hook::events::{calls, learning};
 use crate::hook::tables::Traits;
 

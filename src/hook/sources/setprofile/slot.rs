@@ -10,8 +10,7 @@ use pyo3::prelude::*;
 
 use super::dispatch::{BUILTINS, dispatch, is_of_interest};
 use crate::hook::cpython::objects::or_none;
-use crate::hook::cpython::panics::contain;
-use crate::hook::cpython::{ProfileSlot, State, door};
+use crate::hook::cpython::{ProfileSlot, State, contain, door};
 use crate::hook::state::{Problem, engine};
 use crate::hook::tables::Options;
 

@@ -15,8 +15,7 @@ use pyo3::prelude::*;
 
 use super::lines;
 use super::slot::{self, holds_our_object, is_hooked, is_wanted, profile};
-use crate::hook::cpython::panics::contain;
-use crate::hook::cpython::{ProfileSlot, State, door};
+use crate::hook::cpython::{ProfileSlot, State, contain, door};
 use crate::hook::events::calls;
 use crate::hook::tables::Options;
 
