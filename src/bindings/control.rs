@@ -147,11 +147,11 @@ fn is_light() -> bool {
     engine().settings().running.as_ref().is_some_and(|options| options.is_light)
 }
 
-/// Recording for a user other than the program, with an account that only it can read or empty.
+/// Recording for a subscriber other than the program, with an account that only it can read or empty.
 #[pyclass(frozen, module = "yappi_rs._core")]
 struct Subscription(SubscriberId);
 
-/// Nobody can read its work any more, and a signal handler's exception may have skipped `close`.
+/// Nobody can read the subscription's work any more, and a signal handler's exception may have skipped `close`.
 impl Drop for Subscription {
     fn drop(&mut self) {
         door::when_freed(|py| Ok(self.close(py)?));

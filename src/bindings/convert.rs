@@ -14,7 +14,8 @@ use crate::hook::cpython::exceptions::{Exception, Fallible, usage};
 use crate::hook::cpython::{door, objects};
 use crate::hook::tables::parse_tag;
 
-/// Deriving this would intern each key behind a once-lock, which a fork can leave locked.
+/// Extracts one entry. Deriving `FromPyObject` instead would intern each key behind a once-lock, which a fork
+/// can leave locked.
 pub fn entry<'py, T>(dictionary: &Bound<'py, PyDict>, key: &str) -> PyResult<T>
 where
     T: for<'a> FromPyObject<'a, 'py, Error: Into<PyErr>>,

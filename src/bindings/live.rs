@@ -1,4 +1,4 @@
-//! Listening, and reaching a process that does.
+//! Listening for clients, and being the client of another process.
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -64,7 +64,7 @@ impl Drop for ListenerExit {
 #[pyclass(frozen, module = "yappi_rs._core")]
 struct Target(Process);
 
-/// Runs the signals' handlers, which add to the list.
+/// Runs pending signal handlers, which add to the list, and says whether any signal has come.
 fn has_any(signals: &Py<PyList>) -> bool {
     Python::attach(|py| py.check_signals().is_err() || !signals.bind(py).is_empty())
 }
@@ -132,7 +132,7 @@ impl Target {
         Ok(plain::why_not_started(&self.again()?))
     }
 
-    /// Without a style it is JSON.
+    /// Without a style the dump is JSON.
     fn dump(&self, style: Option<Converted<Style>>, keeps_arguments: bool) -> Fallible<String> {
         let dump = client::dump::take(self.again()?, keeps_arguments)?;
         Ok(style.map_or_else(|| json::render(&dump), |style| text::render(&dump, style.0)))
@@ -155,7 +155,7 @@ impl Target {
         Ok((profile.into(), length.as_secs_f64(), alerts))
     }
 
-    /// Gives a notice, if it has ended of its own accord.
+    /// Returns a notice if the display ended by itself.
     fn top(
         &self,
         py: Python<'_>,

@@ -40,7 +40,7 @@ type Ignored<'a, 'py> = &'a Bound<'py, PyAny>;
 #[pyclass(frozen, module = "yappi_rs._core", name = "tag")]
 struct TagBlock {
     tag: Tag,
-    /// The generators that are inside it, by frame. Python may close one from anywhere.
+    /// The generators that are inside the block, by frame. Python may close one from anywhere.
     generators: Mutex<FxHashMap<usize, Flag>>,
     /// By id, each with the flag of the generator that it is for.
     captures: Mutex<FxHashMap<u64, (Opened, Option<Flag>)>>,
@@ -82,7 +82,7 @@ impl TagBlock {
             let is_its = |_: &u64, (_, of): &mut (_, Option<Flag>)| {
                 of.as_ref().is_some_and(|it| Arc::ptr_eq(it, &flag))
             };
-            // They close as they are dropped, which must wait until the lock is free.
+            // The captures close as they are dropped, which must wait until the lock is free.
             let _abandoned: Vec<_> = self.captures.lock().extract_if(is_its).collect();
             return Ok(());
         };
@@ -181,7 +181,7 @@ impl Capture {
         Ok(())
     }
 
-    /// Call once it has closed. The first call assembles it.
+    /// Call once the capture has closed. The first call assembles the profile.
     fn profile(&self) -> Fallible<Profile> {
         let mut outcome = self.outcome.lock();
         let profile = match &mut *outcome {
@@ -199,7 +199,7 @@ struct Region {
     name: Py<PyString>,
 }
 
-/// By name. Finding one is quicker than making it.
+/// Regions by name. Finding one is quicker than making it.
 static REGIONS: OnceLock<Py<PyDict>> = OnceLock::new();
 const MOST_REGIONS_KEPT: usize = 1024;
 

@@ -321,11 +321,11 @@ impl Profile {
         Ok(self.0.of_test(&tag.0, &file.0)?.into())
     }
 
-    /// Gives notes on anything that the output leaves out.
     fn without_unasked_arguments(&self) -> Fallible<Self> {
         Ok(Self(format::without_unasked_arguments(&self.0)?))
     }
 
+    /// Returns notes on anything that the output leaves out.
     fn export(
         &self,
         py: Python<'_>,

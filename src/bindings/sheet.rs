@@ -15,7 +15,7 @@ use super::convert::Converted;
 use super::profile::Profile;
 use crate::hook::cpython::{Fallible, door, objects, usage};
 
-/// With its twin that has bare file names, once a row has asked for that.
+/// The second field caches a copy with bare file names, once a row has asked for one.
 #[pyclass(frozen, module = "yappi_rs._core")]
 pub struct Sheet(pub Arc<sheet::Sheet>, OnceLock<Arc<sheet::Sheet>>);
 
@@ -152,7 +152,7 @@ impl Sheet {
         Ok(stats::render(&self.0, &located(&rows)?, columns.as_deref(), style.0)?)
     }
 
-    /// The same for a notebook, which has left `more` rows out.
+    /// As `render`, for a notebook, which has left `more` rows out.
     fn html(&self, rows: Vec<(Bound<'_, Self>, usize)>, more: usize) -> Fallible<String> {
         let footnote =
             if more > 0 { format!("... and {}", plural(more, "more row")) } else { String::new() };

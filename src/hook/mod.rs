@@ -15,7 +15,7 @@
 //! Three rules hold throughout:
 //!
 //! 1. Every function here runs on a thread that is attached to the main interpreter, unless it
-//!    takes an `Access` or an `DetachedReader`.
+//!    takes an `Access` or a `DetachedReader`.
 //! 2. No Python code runs, and no thread detaches, while one of our locks is held. So our locks
 //!    cannot deadlock with the GIL or with stopping the world, and user code may call the API
 //!    from anywhere. The control lock, which is waited for detached, is the one exception.

@@ -1,4 +1,4 @@
-//! A thread that is recording, as an event that needs a closer look sees it.
+//! A thread that is recording, as the slow path of an event sees it.
 
 use std::sync::Arc;
 

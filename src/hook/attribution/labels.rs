@@ -11,14 +11,14 @@ use yrs_recorder::{Capture, Labels};
 use crate::hook::cpython::objects::or_none;
 use crate::hook::cpython::{State, context_variable};
 
-/// What entering a block does to the marks.
+/// What entering a block does to the labels.
 #[derive(Clone)]
 pub enum Change {
     Tag {
         tag: Tag,
-        /// A generator's, which is set if the generator is closed in another context.
+        /// Only in a generator: a flag that is set if the generator is closed in another context.
         is_abandoned: Option<Arc<AtomicBool>>,
-        /// In case the block turns out to be among the slowest.
+        /// Collects the block's profile, in case the block turns out to be among the slowest.
         capture: Option<Arc<Capture>>,
     },
     /// A request also starts without the tag.
@@ -47,7 +47,7 @@ impl Change {
 pub struct Entered {
     /// Any number that tells the block from others.
     pub block: usize,
-    /// The `contextvars` context that entered it. One that has been copied from that has not.
+    /// The `contextvars` context that entered the block. A copy of that context cannot leave it.
     pub context: usize,
     pub change: Change,
     /// By the wall clock, if recording was on.
@@ -62,7 +62,7 @@ impl Entered {
 }
 
 impl Drop for Entered {
-    /// One at a time, since there may be more than the stack has room for.
+    /// Unlinks the chain in a loop, since recursion could overflow the stack.
     fn drop(&mut self) {
         let mut outer = self.before.entered.take();
         while let Some(mut entered) = outer.and_then(Arc::into_inner) {
@@ -75,17 +75,17 @@ impl Drop for Entered {
 #[derive(Clone, Default)]
 pub struct Stored {
     pub labels: Labels,
-    /// The innermost.
+    /// The innermost open block.
     pub entered: Option<Arc<Entered>>,
     job: Option<Arc<Job>>,
 }
 
-/// What a pool's worker remembers while it is under a job's marks.
+/// What a pool's worker remembers while it is under a job's labels.
 struct Job {
     before: Stored,
     /// The worker's `contextvars` context.
     context: usize,
-    /// Its end may have been missed if recording has stopped since.
+    /// The count of stops as the job began. If recording has stopped since, the job's end may have been missed.
     stops: u64,
 }
 
@@ -96,7 +96,7 @@ pub fn note_stop() {
 }
 
 impl Stored {
-    /// A task that was started inside such a block keeps its tag, as with any other.
+    /// Skips abandoned blocks and a stale job. A task that was started inside such a block still keeps its tag.
     #[inline]
     fn without_abandoned(&self, py: Python<'_>) -> &Self {
         let is_abandoned = |entered: &&Entered| {
@@ -134,7 +134,7 @@ pub fn initialize(py: Python<'_>) {
     py.get_type::<Stored>();
 }
 
-/// Whether any have been set in this process.
+/// Whether any labels have been set in this process.
 #[inline]
 pub fn are_in_use() -> bool {
     IN_USE.load(Relaxed)
@@ -155,13 +155,13 @@ pub fn with_current<R>(py: Python<'_>, use_labels: impl FnOnce(&Labels) -> R) ->
     with_stored(py, |stored| use_labels(&stored.labels))
 }
 
-/// The thread's recorder has yet to be told.
+/// The caller must then tell the thread's recorder, with `follow_labels`.
 pub fn set(py: Python<'_>, stored: Stored) -> PyResult<()> {
     IN_USE.store(true, Relaxed);
     context_variable::set(Bound::new(py, stored)?.as_any())
 }
 
-/// Puts a pool's worker under a job's marks, or with none takes those off. `None` if nothing changes.
+/// Gives a pool's worker a job's labels, or with empty labels takes those off. `None` if nothing changes.
 pub fn set_for_job(py: Python<'_>, job: Labels) -> Option<()> {
     if !are_in_use() {
         return None;
@@ -183,8 +183,8 @@ pub fn set_for_job(py: Python<'_>, job: Labels) -> Option<()> {
     or_none(py, set(py, changed))
 }
 
-/// For the context that a pool's new thread is about to run in. Python may have copied that from
-/// whoever made the thread start, whose marks are not those of later jobs.
+/// Clears the labels in the context that a pool's new thread is about to run in. Python may have copied that
+/// context from whoever made the thread start, whose labels are not those of later jobs.
 pub fn clear_in(context: &Bound<'_, PyAny>) -> Option<()> {
     if !are_in_use() {
         return None;

@@ -41,7 +41,7 @@ pub fn describe_thread(py: Python<'_>, tables: &Tables, thread: &Thread, greenle
     name_wait_state(tables, thread);
 }
 
-/// So that those whom the thread makes wait know it by the name that its own row has.
+/// Copies the thread's name to its wait state, so that contention reports use the same name as its own row.
 pub fn name_wait_state(tables: &Tables, thread: &Thread) -> Option<()> {
     let name = tables.catalog.contexts.get(&thread.context)?.thread_name.clone();
     thread.waits.as_ref()?.set_name(name);
@@ -121,7 +121,7 @@ pub fn rename(active: &Active, thread: &Bound<'_, PyAny>, name: &Bound<'_, PyAny
     name_wait_state(&active.tables, &renamed)
 }
 
-/// A context from the id callback takes after the thread that it was first seen on.
+/// A context from the id callback gets the ids and class of the thread that it was first seen on.
 pub fn describe_custom(tables: &Tables, id: ContextId, thread: &Thread) {
     let class = tables.catalog.contexts.get(&thread.context).map(|context| context.name.clone());
     let is_named = tables.named.contains(&id);
@@ -131,7 +131,7 @@ pub fn describe_custom(tables: &Tables, id: ContextId, thread: &Thread) {
     });
 }
 
-/// Has the name callback name a context. Says whether the context needs no more asking about.
+/// Has the name callback name a context. Returns false if the callback must be asked again later.
 pub fn ask_callback(state: State<'_>, active: &Active, id: ContextId, may_ask: bool) -> bool {
     let (tables, callbacks) = (&active.tables, &active.settings.callbacks);
     if !callbacks.has_context_name() || tables.named.contains(&id) {

@@ -1,4 +1,4 @@
-//! The closer look: works out a thread's store, stack, context and marks afresh.
+//! The slow path: works out a thread's store, stack, context and labels afresh.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -49,7 +49,7 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
     let Active { thread, tables, settings, .. } = &active;
 
     let mut live = thread.lock(state.py);
-    // Finding that out can run Python code, during which the settings may have changed.
+    // Finding the attribution can run Python code, during which the settings may have changed.
     let has_current_settings = live.settings().is_some_and(|it| Arc::ptr_eq(it, settings));
     let recording = live.recording_in(tables)?;
     if !has_current_settings && recording.recorder().sums.is_paused() {
@@ -115,7 +115,7 @@ struct Whose {
     is_named: bool,
 }
 
-/// This is the part that runs Python code, so it holds no lock.
+/// This is the part of a refresh that runs Python code, so it holds no lock.
 fn find_whose(state: State<'_>, active: &Active, before_call: bool) -> Option<Whose> {
     let Active { thread, tables, settings, .. } = active;
     let (position, callbacks) = (state.position(), &settings.callbacks);
@@ -125,7 +125,7 @@ fn find_whose(state: State<'_>, active: &Active, before_call: bool) -> Option<Wh
         thread.has_started.store(!is_starting && state.frame().is_some(), Relaxed);
         is_starting
     };
-    // Nobody can say yet whose its work is.
+    // The id callback cannot be asked yet, so the work has no context.
     if is_starting && callbacks.has_context_id() {
         return None;
     }

@@ -18,7 +18,7 @@ pub fn initialize(py: Python<'_>) {
     let _ = REQUESTS.set(PyDict::new(py).unbind());
 }
 
-/// Only the first counts, since a view may make requests of its own.
+/// Only a capture's first request object is kept, since a view may make requests of its own.
 pub fn note(request: Bound<'_, PyAny>) -> Option<()> {
     let py = request.py();
     let id = labels::with_current(py, |it| it.request_without_route())?;

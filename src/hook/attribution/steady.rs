@@ -1,4 +1,4 @@
-//! The way to the recorder for a thread whose events need no closer look.
+//! The fast path to the recorder, for a thread whose events need no refresh.
 
 use yrs_model::ContextId;
 use yrs_recorder::{Labels, Subscriptions};

@@ -46,7 +46,7 @@ fn with_recent<R>(work: impl FnOnce(&Recent<Live>) -> R) -> R {
     }
 }
 
-/// Runs `work` on the calling thread's record if that is at hand. No Python code may run in it.
+/// Runs `work` on the calling thread's record if that is cached. No Python code may run in it.
 #[inline(always)]
 pub fn if_recent<R>(state: State<'_>, work: impl FnOnce(&mut Live) -> Option<R>) -> Option<R> {
     with_recent(
@@ -55,7 +55,7 @@ pub fn if_recent<R>(state: State<'_>, work: impl FnOnce(&mut Live) -> Option<R>)
     )
 }
 
-/// While recording is off, has the calling thread's events go to this instead of to its record.
+/// While recording is off, has the calling thread's events go to `live` instead of to its own record.
 pub fn stand_in(state: State<'_>, live: Option<&Arc<Exclusive<Live>>>) {
     with_recent(|recent| recent.set(state, live));
 }

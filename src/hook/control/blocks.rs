@@ -1,4 +1,4 @@
-//! A tag's blocks and a server's requests, each as a whole.
+//! Times whole blocks: each `with tag(...)`, and each web request.
 
 use pyo3::ffi;
 use yrs_model::error::Result;
@@ -30,7 +30,7 @@ pub fn at_one_time(state: State<'_>, record: impl Fn(&mut Recorder, u64)) -> Opt
     recorded.or_else(|| may_be_running().then(|| WallClock::get().now()))
 }
 
-/// Says when, unless recording is off.
+/// Tells the recorder that a block or capture is entered or left. Returns the time, unless recording is off.
 pub fn cross(state: State<'_>, crossing: Crossing<'_>) -> Option<u64> {
     let awaits = ffi::CO_COROUTINE | ffi::CO_ITERABLE_COROUTINE | ffi::CO_ASYNC_GENERATOR;
     let coroutine = state.frame().filter(|it| it.is_resumable() && it.has_flag(awaits));
@@ -38,7 +38,7 @@ pub fn cross(state: State<'_>, crossing: Crossing<'_>) -> Option<u64> {
     at_one_time(state, |recorder, now| recorder.tasks().cross(crossing, coroutine, now))
 }
 
-/// `None` for a block that is not to be counted.
+/// The elapsed time. `None` for a block that is not to be counted.
 pub fn between(began: Option<u64>, ended: Option<u64>) -> Option<u64> {
     ended?.checked_sub(began?)
 }
@@ -47,7 +47,7 @@ pub fn count(state: State<'_>, inside: &Labels, elapsed: u64) {
     with_recording(state, |recording| recording.recorder().sums.count_block(inside, elapsed));
 }
 
-/// For a block that has just ended. `labels` have its tag.
+/// Keeps the profile of a slow block that has just ended. `labels` have its tag.
 pub fn keep(
     state: State<'_>,
     labels: &Labels,

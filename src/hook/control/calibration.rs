@@ -1,7 +1,7 @@
 //! Finds what an event costs, by timing empty calls without the hooks and then with them.
 //!
 //! Most of that cost is the interpreter's, and cannot be seen from inside a hook. Recording is off
-//! throughout, so no event gets a closer look, and only the stand-in recording hears of any.
+//! throughout, so no event takes the slow path, and only a dummy recording receives them.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -25,9 +25,10 @@ use crate::hook::tables::{CodeInfo, HookKind, Options, Tables, Traits};
 
 /// Code that has not run for a while is slow at first, which would count against the hooks' cost.
 const WARM_UP_NS: u64 = 150_000;
-/// The median of these counts.
+/// The median of so many rounds is used.
 const ROUNDS: usize = 7;
-/// A machine's speed drifts, but a program may start and stop thousands of times a second.
+/// How long a result is reused. A machine's speed drifts, but a program may start and stop thousands of times
+/// a second.
 const GOOD_FOR: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy)]
@@ -37,7 +38,7 @@ struct Price {
     found_at: Instant,
 }
 
-/// Only the holder of the control lock uses it, so one that a fork left locked is just passed over.
+/// Only the holder of the control lock uses this, so if a fork has left it locked it is skipped.
 static LATEST: Mutex<Option<Price>> = Mutex::new(None);
 
 static IS_UNDER_WAY: AtomicBool = AtomicBool::new(false);
@@ -77,7 +78,7 @@ pub fn end_inherited(state: State<'_>) -> Fallible<()> {
     }
 }
 
-/// It leaves the hooks on.
+/// The cost of one event in nanoseconds. Leaves the hooks on.
 fn calibrate(state: State<'_>, (hook, builtins): (HookKind, bool)) -> Option<u64> {
     let is_off = || !engine().is_recording();
     let plain = median_round(state, || ()).filter(|_| is_off())?;
@@ -86,7 +87,7 @@ fn calibrate(state: State<'_>, (hook, builtins): (HookKind, bool)) -> Option<u64
     state.untraced(|| sources::install(state, &options)).ok().filter(|()| is_off())?;
 
     let live = Arc::new(Exclusive::new(Live::new(Some(stand_in()))));
-    // An alert stops the stand-in from hearing, until it has been dealt with.
+    // An alert keeps events from the dummy recording, until the alert has been dealt with.
     let prepare = || {
         names::name_unrecorded_holders(state.py);
         let version = memory::has_room().then(|| state.context_version());

@@ -26,12 +26,12 @@ pub enum Purpose {
 pub struct Opened {
     pub capture: Arc<Capture>,
     pub purpose: Purpose,
-    /// It is kept if it is among so many slowest.
+    /// The capture's profile is kept if it is among so many slowest.
     among: u32,
     span: Mutex<Span>,
 }
 
-/// From its first entry to its last exit. A streamed response is entered for each chunk.
+/// From a capture's first entry to its last exit. A streamed response is entered for each chunk.
 #[derive(Clone, Copy, Default)]
 struct Span {
     began: Option<u64>,
@@ -43,7 +43,7 @@ fn slowest_to_keep() -> u32 {
 }
 
 impl Opened {
-    /// Work is not in it until it has been entered.
+    /// Opens a capture. Work belongs to it only once it has been entered.
     pub fn new(py: Python<'_>, purpose: Purpose) -> Fallible<Self> {
         let too_deep = || usage("captures cannot be nested more than 254 deep");
         Self::unless_too_deep(py, purpose)?.ok_or_else(too_deep)
@@ -68,7 +68,8 @@ impl Opened {
         };
         let opened = Self { capture, purpose, among, span: Mutex::default() };
         if opened.has_share() {
-            // Not between a check that there are no shares and the discarding of the store.
+            // The lock keeps this from coming between a check that there are no shares and discarding the
+            // store.
             let _control = engine().control(py);
             engine().shares.open(opened.capture.id);
         }

@@ -11,7 +11,7 @@ use crate::hook::cpython::{Access, DetachedReader, State};
 use crate::hook::sources;
 use crate::hook::state::engine;
 
-/// Brings up to date what can be seen only from inside, for a reading from outside that follows.
+/// Updates what only an attached thread can see, such as names, ahead of a detached [`read`].
 pub fn look_round(py: Python<'_>) {
     let Some(store) = engine().store() else { return };
     if let Some(_control) = engine().try_control() {

@@ -1,4 +1,4 @@
-//! Warnings that the values are not all that was asked for.
+//! Warnings that a profile is incomplete.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

@@ -24,7 +24,7 @@ fn set(state: State<'_>, stored: Stored) -> Fallible<()> {
     Ok(())
 }
 
-/// `block` is any number that tells the block from others. Says when, unless recording is off.
+/// `block` is any number that tells the block from others. Returns the time, unless recording is off.
 pub fn enter(py: Python<'_>, block: usize, change: Change) -> Fallible<Option<u64>> {
     let (state, before) = (State::of(py), labels::with_stored(py, Stored::clone));
     // A thread gets its context when a variable is first set.
@@ -57,7 +57,7 @@ pub fn leave(py: Python<'_>, block: usize) -> Fallible<Option<(Arc<Entered>, Opt
             inner.push(entered);
             continue;
         }
-        // Blocks inside it are either a suspended generator's, which end with it, or the consumer's.
+        // Blocks inside this one are either a suspended generator's, which end with it, or the consumer's.
         let is_generator = |it: Frame<'_>| it.has_flag(ffi::CO_GENERATOR | ffi::CO_ASYNC_GENERATOR);
         if !inner.is_empty() && !state.frame().is_some_and(is_generator) {
             inner.clear();

@@ -120,7 +120,7 @@ fn narrow(py: Python<'_>, store: &Store, before: &Options, options: &Options) {
 fn switch_off(state: State<'_>) -> Fallible<()> {
     let (py, engine) = (state.py, engine());
     let store = engine.store();
-    // What a remote subscriber's profile lacks is said there, and is no concern of the program's.
+    // What a remote subscriber's profile lacks is noted in that profile, and is no concern of the program's.
     let is_heard = !engine.settings().has_subscriber(SubscriberKind::Remote);
     engine.change(py, |settings| (settings.subscriptions, settings.running) = (Vec::new(), None));
     if let Some(store) = &store {
@@ -180,7 +180,7 @@ fn end_light_mode(py: Python<'_>, store: Option<&Store>) -> Fallible<()> {
             tables.codes.forget(code);
         }
     });
-    // The ledger may be in use for long.
+    // A reader may hold the ledger for long, so lock it only if needed.
     let store = store.filter(|it| !it.tables.catalog.switched_off.lock().is_empty());
     Ok(store.map_or(Ok(()), |store| store.ledger().note_that_all_is_on())?)
 }

@@ -1,4 +1,4 @@
-//! What the bindings ask for: starting, stopping, marking and reading.
+//! What the bindings ask for: starting, stopping, labelling and reading.
 
 mod blocks;
 pub mod calibration;

@@ -1,4 +1,4 @@
-//! Reads a user's work out of the store.
+//! Reads a subscriber's work out of the store.
 
 use std::sync::Arc;
 
@@ -43,7 +43,7 @@ pub fn name_contexts(
     }
 }
 
-/// What is taken is removed from this user's account, and from no other.
+/// What is taken is removed from this subscriber's account, and from no other.
 pub fn read(
     py: Python<'_>,
     subscriber: SubscriberId,

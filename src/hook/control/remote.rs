@@ -1,6 +1,6 @@
 //! Recording for `yrs attach` and `yrs top`, which the program never learns of.
 //!
-//! A remote subscriber comes in the middle of things, so it is given the calls that are open and the threads that
+//! A remote subscriber joins a running program, so it is given the calls that are open and the threads that
 //! are blocked. Its subscription counts as the oldest, since every open call is then under it.
 
 use std::sync::atomic::AtomicU64;
@@ -27,11 +27,11 @@ use crate::hook::tables::{HookKind, Options, PROGRAM, SubscriberKind, Subscripti
 
 /// What `yrs run --paused` was asked to record.
 static STANDING_OPTIONS: OnceLock<Options> = OnceLock::new();
-/// Its user, if that is to record whenever a remote subscriber does. The program's id stands for none.
+/// The subscriber of `yrs run --paused`, if it records whenever a remote subscriber does. `PROGRAM` means none.
 static COMPANION: AtomicU64 = AtomicU64::new(PROGRAM);
 
-/// What threads were found waiting on. Only the holder of the control lock uses it, so one that a fork
-/// left locked is passed over.
+/// The addresses that threads were found waiting on. Only the holder of the control lock uses this, so if a
+/// fork has left it locked it is skipped.
 static WATCHED: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
 fn watch_only(addresses: Vec<usize>) {
@@ -40,7 +40,7 @@ fn watch_only(addresses: Vec<usize>) {
     blocking::watch(&std::mem::replace(&mut *watched, addresses), false);
 }
 
-/// Nothing else says that a sleep is over, or a wait that has timed out. It needs no GIL.
+/// Polls the kernel, since nothing reports that a presumed sleep or wait has timed out. Needs no GIL.
 pub fn end_presumed_waits_that_are_over() -> Option<()> {
     let presumed = |thread: Arc<Thread>| {
         let waits = thread.waits.clone()?;
@@ -82,7 +82,8 @@ fn subscription_ids() -> Vec<SubscriptionId> {
     engine().settings().subscriptions.iter().map(|subscription| subscription.id).collect()
 }
 
-/// `find_waits` says what threads are blocked in, by the system's ids. It may run no Python code.
+/// Starts recording for a new remote subscriber. `find_waits` says what threads are blocked in, by the
+/// system's ids. It may run no Python code.
 pub fn admit(
     py: Python<'_>,
     is_light: bool,
@@ -138,7 +139,7 @@ pub fn dismiss(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
     Ok(())
 }
 
-/// Stops, and throws its work away.
+/// Stops recording for a remote subscriber, and throws its work away.
 pub fn see_out(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
     dismiss(py, subscriber).and_then(|()| subscriptions::close(py, subscriber))
 }
@@ -204,7 +205,7 @@ fn take_over(
     threads::end_unadopted_except(state, &records);
 }
 
-/// Up to where our own code has switched events off.
+/// The thread's frames, outermost first, up to any of our own that mutes events.
 fn running_frames(store: &Store, other: &Other) -> Vec<RunningFrame> {
     let running = |frame: &OtherFrame| {
         let (activation, info) = (frame.activation, store.tables.codes.get(frame.activation.code));

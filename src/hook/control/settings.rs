@@ -1,4 +1,4 @@
-//! The settings that all users share.
+//! The settings that all subscribers share.
 
 use pyo3::prelude::*;
 use yrs_model::Clock;

@@ -1,8 +1,8 @@
 //! The one owner of whether recording is on.
 //!
-//! Each user holds a subscription while it records, and has an account of its own. Recording is on while
-//! there is a subscription or an open `capture()` block, and does all that the subscriptions ask for between them.
-//! `start()`, `run`, `@profile` and the middleware act for one user, the program.
+//! Each subscriber holds a subscription while it records, and has an account of its own. Recording is on
+//! while there is a subscription or an open `capture()` block, and does all that the subscriptions ask for
+//! between them. `start()`, `run`, `@profile` and the middleware act for one subscriber, the program.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -21,14 +21,15 @@ use crate::hook::tables::{Options, PROGRAM, SubscriberKind, Subscription};
 /// The serial number of the program's latest `stop()`.
 static STOPPED_AT: AtomicU64 = AtomicU64::new(0);
 
-/// What the program is told. Its `stop()` ends no open capture, but hides it from the program.
+/// Whether the program sees the profiler as running. Its `stop()` ends no open capture, but hides it from the
+/// program.
 pub fn is_running() -> bool {
     let (settings, stopped_at) = (engine().settings(), STOPPED_AT.load(Relaxed));
     settings.subscription_of(PROGRAM).is_some()
         || engine().blocks.lock().keys().next_back().is_some_and(|&newest| newest > stopped_at)
 }
 
-/// The program's. While it sees others record, that is the session that their work is in.
+/// The program's session id. While it sees others record, that is the session that their work is in.
 pub fn session_id() -> Option<SessionId> {
     let (store, is_running) = (engine().store()?, is_running());
     let ledger = store.ledger();
@@ -62,7 +63,7 @@ pub(super) fn change(
     })
 }
 
-/// Those who have an account.
+/// The subscribers that have an account.
 fn subscribers() -> Vec<SubscriberId> {
     engine().store().map_or_else(Vec::new, |store| store.ledger().subscribers().collect())
 }
@@ -84,7 +85,7 @@ pub(super) fn begin(
     })
 }
 
-/// A user that was the last to record takes up its subscription again, and so its partitions.
+/// A subscriber that was the last to record takes up its subscription again, and so its partitions.
 pub(super) fn new_subscription(
     subscriber: SubscriberId,
     options: Options,
@@ -125,7 +126,7 @@ pub fn stop(py: Python<'_>) -> Fallible<()> {
     release(py, PROGRAM)
 }
 
-/// Starts recording for a new user. A program that has no session finds the profiler running too.
+/// Starts recording for a new subscriber. A program that has no session finds the profiler running too.
 pub fn acquire(py: Python<'_>, options: Options, kind: SubscriberKind) -> Fallible<SubscriberId> {
     let subscriber = next_serial();
     begin(py, &options.clone(), |subscriptions| {
@@ -156,7 +157,7 @@ fn set_before_program(before_program: bool) {
     }
 }
 
-/// Stops recording for a user, whose account stays.
+/// Stops recording for a subscriber, whose account stays.
 pub fn release(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
     let (mut ended, inherited) = (Vec::new(), SubscriberKind::Inherited { from: subscriber });
     change(py, |subscriptions| {
@@ -167,7 +168,7 @@ pub fn release(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
     if ended.iter().any(|it| it.kind == inherited) {
         forget_inherited(py);
     }
-    // The command lets go only in a forked child, in a hook where no Python code may run.
+    // `yrs run` releases its subscription only in a forked child, in a hook where no Python code may run.
     let is_heard = !ended.is_empty() && ended.iter().all(|it| it.kind != SubscriberKind::Command);
     if let Some(store) = engine().store().filter(|_| is_heard) {
         health::check(State::of(py), &store, true);
@@ -175,7 +176,7 @@ pub fn release(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
     Ok(())
 }
 
-/// Stops recording for a user, and throws its work away. A second call does nothing.
+/// Stops recording for a subscriber, and throws its work away. A second call does nothing.
 pub fn close(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
     match subscribers().contains(&subscriber) {
         true => release(py, subscriber).and_then(|()| discard(py, subscriber)),
@@ -183,7 +184,7 @@ pub fn close(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
     }
 }
 
-/// Throws a user's work away. If it is recording, it goes on with an empty account.
+/// Throws a subscriber's work away. If it is recording, it goes on with an empty account.
 pub fn discard(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
     let Some(_control) = engine().control(py) else { return Ok(()) };
     let Some(store) = engine().store() else { return Ok(()) };
@@ -199,15 +200,15 @@ pub fn discard(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
     }
     store.close_account(py, subscriber)?;
     change(py, |subscriptions| {
-        // Under a new id, the calls that are open now are not the user's.
+        // Under a new id, the calls that are open now are not the subscriber's.
         let renewed = subscriptions.extract_if(.., |it| it.subscriber == subscriber).next();
         subscriptions.extend(renewed.map(|it| Subscription { id: next_serial(), ..it }));
         Ok(())
     })
 }
 
-/// Nobody will read the account that the program never asked for. Unlike [`discard`], this leaves
-/// the work in the recorders, since it is also the other user's.
+/// Closes the account that the program inherited and nobody will read. Unlike [`discard`], this leaves the
+/// work in the recorders, since it is also the other subscriber's.
 fn forget_inherited(py: Python<'_>) {
     let _control = engine().control(py);
     let has_stopped = engine().settings().subscription_of(PROGRAM).is_none();

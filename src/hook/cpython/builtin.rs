@@ -37,7 +37,7 @@ pub struct Builtin<'a, 'py> {
     is_descriptor: bool,
 }
 
-/// Two addresses that a builtin's name follows from, for as long as neither is freed.
+/// The two addresses that determine a builtin's name, for as long as neither is freed.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct BuiltinKey {
     definition: usize,
@@ -69,13 +69,13 @@ impl<'a, 'py> Builtin<'a, 'py> {
         }
     }
 
-    /// The same whether a method is bound or not, and whatever it is bound to.
+    /// The address of its `PyMethodDef`: the same whether or not a method is bound, and to whatever object.
     #[inline(always)]
     pub fn address(self) -> usize {
         self.definition as usize
     }
 
-    /// A descriptor's class, or else a function's module name and its receiver.
+    /// `[class, module name, receiver]`. A descriptor has only the first, and a function only the other two.
     #[inline(always)]
     fn parts(self) -> [Option<Borrowed<'a, 'py, PyAny>>; 3] {
         let (object, null) = (self.object.as_ptr(), std::ptr::null_mut());
@@ -90,7 +90,7 @@ impl<'a, 'py> Builtin<'a, 'py> {
         }
     }
 
-    /// The class or the module name that, with the definition, decides what it is called.
+    /// The class or the module name that, with the definition, decides the builtin's name.
     #[inline(always)]
     fn origin(self) -> Option<Borrowed<'a, 'py, PyAny>> {
         let [class, module, receiver] = self.parts();
@@ -107,8 +107,8 @@ impl<'a, 'py> Builtin<'a, 'py> {
         BuiltinKey { definition: self.address(), origin }
     }
 
-    /// Whether its key can never come to mean something else. That is so for the methods of static
-    /// types, whereas pybind11, cffi and PyO3 free a definition along with its function.
+    /// Whether the key can never be reused by another builtin. That holds for the methods of static types,
+    /// whereas pybind11, cffi and PyO3 free a definition along with its function.
     pub fn is_permanent(self) -> bool {
         // SAFETY: a descriptor's origin is a live type.
         let flags =
@@ -121,7 +121,7 @@ impl<'a, 'py> Builtin<'a, 'py> {
         unsafe { CStr::from_ptr((*self.definition).ml_name) }
     }
 
-    /// Gives `look` its own name and its origin's, which tell apart two builtins with one key.
+    /// Gives `look` the names of the builtin and of its origin, which tell apart two builtins with one key.
     #[inline]
     pub fn with_names<R>(self, look: impl FnOnce([&[u8]; 2]) -> R) -> R {
         let origin = self.origin();
@@ -136,7 +136,7 @@ impl<'a, 'py> Builtin<'a, 'py> {
         look([self.name().to_bytes(), origin.unwrap_or_default()])
     }
 
-    /// `None` for one of ours.
+    /// `None` for yappi_rs's own builtins.
     pub fn describe(self) -> Option<Function> {
         let [class, module, receiver] = self.parts();
         let class = class.and_then(|class| class.to_owned().cast_into().ok());

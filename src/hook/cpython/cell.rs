@@ -15,12 +15,12 @@ use super::detached_reader::Access;
 use super::fork::AloneInChild;
 use super::state::State;
 
-/// How long a detached reader waits for a cell. Its thread may be in a signal handler that never returns.
+/// How long a detached reader waits for a cell, whose thread may be in a signal handler that never returns.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// With a GIL, attached threads cannot contend, so they take it with a plain store. An
-/// [`DetachedReader`] pays for both sides: each participant sets its flag and then looks at the other's, and
-/// the detached reader's barrier stands in for the fence that the attached thread leaves out.
+/// With a GIL, attached threads cannot contend, so they take the lock with a plain store. A
+/// [`DetachedReader`](super::DetachedReader) pays for both sides: each side sets its flag and then reads the
+/// other's, and the reader's process-wide barrier replaces the fence that the attached thread leaves out.
 ///
 /// Without a GIL it is a spin lock, which only a reader ever contends for.
 #[repr(C, align(128))] // Two busy threads must never share a cache line.
@@ -35,7 +35,7 @@ unsafe impl<T: Send> Sync for Exclusive<T> {}
 
 pub struct Guard<'a, T>(&'a Exclusive<T>);
 
-/// What a cell holds. It hears of an alert when it is locked, at no further cost to an event.
+/// The value in a cell. It is told of a raised alert as the cell is locked, at no further cost to an event.
 pub trait Alerted {
     fn on_alert(&mut self);
 }
@@ -69,7 +69,7 @@ impl<T: Alerted> Exclusive<T> {
         !self.busy.load(Ordering::Relaxed) && !self.busy.swap(true, Ordering::Acquire)
     }
 
-    /// `None` if a detached reader could not get in.
+    /// `None` if a detached reader gave up waiting for the cell.
     pub fn visit<R>(&self, access: Access<'_>, work: impl FnOnce(&mut T) -> R) -> Option<R> {
         let reader = match access {
             Access::Attached(py) => return Some(work(&mut self.lock(py))),
@@ -102,7 +102,7 @@ impl<T: Alerted> Exclusive<T> {
 }
 
 impl<T: Alerted> Guard<'_, T> {
-    /// The value has not been touched yet, since a detached reader may have it.
+    /// Called before the value is touched, since a detached reader may be using it.
     #[cold]
     #[inline(never)]
     fn heed_alert(&mut self) {
@@ -118,7 +118,7 @@ impl<T: Alerted> Guard<'_, T> {
     }
 }
 
-/// A long wait sleeps, so that it shows as one to a thread that is watching for a stall.
+/// A long wait sleeps, so that a thread which watches for stalls sees this one as blocked.
 #[cold]
 fn wait_until(mut is_done: impl FnMut() -> bool, patience: Duration) {
     let (backoff, began) = (Backoff::new(), Instant::now());
@@ -164,8 +164,8 @@ impl<T> Drop for Guard<'_, T> {
     }
 }
 
-/// The cell of the thread that had the latest event. With a GIL one of these serves all threads,
-/// which is faster than a thread-local and notices threads taking turns. Without, each needs its own.
+/// Caches the cell of the thread that had the latest event. With a GIL one cache serves all threads, which is
+/// faster than a thread-local and also detects thread switches. Without a GIL each thread needs its own.
 pub struct Recent<T> {
     /// State ids start at one, so zero matches none.
     state_id: Cell<u64>,
@@ -186,7 +186,7 @@ impl<T: Alerted> Recent<T> {
         self.state_id.get() == state_id
     }
 
-    /// Locks the calling thread's cell, if this has it.
+    /// Locks the calling thread's cell, if that is the cached one.
     #[inline(always)]
     pub fn lock<R>(&self, state: State<'_>, work: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
         if self.state_id.get() != state.id() {

@@ -1,4 +1,4 @@
-//! Has the interpreter say when a code object is freed, before its address can be used again.
+//! Reports each code object that is freed, before its address can be used again.
 
 use std::sync::OnceLock;
 
@@ -10,7 +10,7 @@ pub use watching::watch;
 
 static ON_FREED: OnceLock<fn(usize)> = OnceLock::new();
 
-/// Only one thread at a time may call this, and only the first function given counts.
+/// Only one thread at a time may call this, and only the first `on_freed` is kept.
 pub fn start(py: Python<'_>, on_freed: fn(usize)) -> PyResult<()> {
     let _ = ON_FREED.set(on_freed);
     watching::start(py)

@@ -1,4 +1,4 @@
-//! Our one `contextvars` variable.
+//! The `contextvars` variable that holds the labels in force.
 
 use std::ptr::null_mut;
 use std::sync::OnceLock;

@@ -17,17 +17,17 @@ static IS_ALERT_PERMANENT: AtomicBool = AtomicBool::new(false);
 static IS_TAKEN: AtomicBool = AtomicBool::new(true);
 /// The system's id of the thread whose cell the detached reader is waiting for.
 static AWAITED: AtomicU64 = AtomicU64::new(NOBODY);
-/// The same for a thread that will never run again, and so never leave its cell.
+/// The system's id of a thread that will never run again, and so will never unlock its cell.
 static STOPPED: AtomicU64 = AtomicU64::new(NOBODY);
 const NOBODY: u64 = u64::MAX;
-/// How long one waits for another to finish.
+/// How long one detached reader waits for another to finish.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Proof that every thread now looks out for a visitor when it locks a cell. There is one at most.
+/// Proof that every thread now checks for a detached reader when it locks a cell. At most one exists.
 pub struct DetachedReader(());
 
 impl DetachedReader {
-    /// Call before any arrives. Holding the GIL, the caller knows that no event is under way.
+    /// Call before the first reader is acquired. Holding the GIL, the caller knows that no event is under way.
     pub fn allow(_attached: Python<'_>) {
         static IS_ALLOWED: AtomicBool = AtomicBool::new(false);
         if IS_ALLOWED.swap(true, SeqCst) {
@@ -40,7 +40,7 @@ impl DetachedReader {
         IS_TAKEN.store(false, SeqCst);
     }
 
-    /// It waits its turn, but not for ever.
+    /// Waits for any other reader to finish, up to a timeout.
     pub fn arrive() -> Result<Self> {
         let began = Instant::now();
         while IS_TAKEN.swap(true, SeqCst) {
@@ -60,7 +60,7 @@ impl DetachedReader {
         Ok(Self(()))
     }
 
-    /// Whether the calling thread is keeping it out of a cell. Signal-safe.
+    /// Whether the calling thread is keeping the detached reader out of a cell. Signal-safe.
     pub fn awaits_caller() -> bool {
         AWAITED.load(SeqCst) == u64::from(threads::id())
     }
@@ -70,13 +70,13 @@ impl DetachedReader {
         STOPPED.store(u64::from(threads::id()), SeqCst);
     }
 
-    /// Whether waiting for the cell is of no use.
+    /// Whether the awaited cell belongs to a thread that will never unlock it.
     pub fn awaits_stopped_thread(&self) -> bool {
         let stopped = STOPPED.load(SeqCst);
         stopped != NOBODY && stopped == AWAITED.load(SeqCst)
     }
 
-    /// One that was in the parent is not in the child.
+    /// Releases a reader that the parent had at the fork: its thread does not exist in the child.
     pub fn forget_inherited(_alone: &AloneInChild) {
         drop(Self(()));
     }
@@ -100,7 +100,7 @@ pub enum Access<'a> {
 }
 
 impl Access<'_> {
-    /// Says whose cell it is waiting for, by the system's id.
+    /// Publishes whose cell a detached reader is waiting for, by the system's thread id.
     pub fn set_awaited(self, thread: Option<u64>) {
         if let Self::Outside(_) = self {
             AWAITED.store(thread.unwrap_or(NOBODY), SeqCst);

@@ -117,14 +117,14 @@ pub fn file_system_path<'py>(path: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Py
     unsafe { Bound::from_owned_ptr_or_err(path.py(), pass1(ffi::PyOS_FSPath, path.as_ptr())) }
 }
 
-/// Lets go of an object that may be the program's, and so may have a finalizer.
+/// Drops a reference to an object that may be the program's, and so may have a finalizer.
 pub fn release(object: Bound<'_, PyAny>) {
     // SAFETY: the reference is ours to give up.
     unsafe { pass1(ffi::Py_DecRef, object.into_ptr()) }
 }
 
-/// One of the program's objects, kept where it cannot be known who will drop it, or under what lock.
-/// It is let go of at the next [`release_dropped`].
+/// One of the program's objects, stored where it may be dropped by any thread and under any lock. Dropping
+/// only queues the reference, which the next [`release_dropped`] releases.
 pub struct ProgramObject<T>(Option<Py<T>>);
 
 static DROPPED: Mutex<Vec<Py<PyAny>>> = Mutex::new(Vec::new());
@@ -161,8 +161,8 @@ pub fn release_dropped(py: Python<'_>) {
     }
 }
 
-/// For the destructor of one of our Python objects, which may be freed while an exception is on its
-/// way up. Nothing is done once Python is finalizing.
+/// For the destructor of one of our Python objects, which may be freed while an exception is propagating.
+/// Nothing is done once Python is finalizing.
 #[allow(deprecated)] // 3.11 has no other way to set an exception aside.
 pub fn when_freed(work: impl FnOnce(Python<'_>) -> PyResult<()>) {
     if is_finalizing() {

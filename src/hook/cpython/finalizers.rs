@@ -1,5 +1,5 @@
-//! Notices the end of instances whose `__slots__` leave no room for a weak reference, by giving
-//! their class a C-level finalizer. Python code cannot see it, and it calls any that was there.
+//! Notices the end of instances whose `__slots__` leave no room for a weak reference, by giving their class a
+//! C-level finalizer. Python code cannot see that finalizer, which calls any that the class had before.
 
 use std::collections::BTreeMap;
 use std::ptr::fn_addr_eq;
@@ -35,7 +35,7 @@ pub fn is_watched(object: &Bound<'_, PyAny>) -> bool {
     finalizer.is_some_and(|it| ours.into_iter().any(|ours| fn_addr_eq(it, ours)))
 }
 
-/// Says whether `on_freed` will get the object's address. Only the first function given counts.
+/// Says whether `on_freed` will get the object's address. Only the first `on_freed` is kept.
 pub fn watch(object: &Bound<'_, PyAny>, on_freed: fn(usize)) -> bool {
     let _ = ON_FREED.set(on_freed);
     let class = object.get_type();

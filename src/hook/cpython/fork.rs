@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 /// Proof that the caller is the only thread of a process that has just been forked.
 pub struct AloneInChild(PhantomData<*const ()>);
 
-/// Why the calling thread may be forking. The child finds it as it was.
+/// Why the calling thread may be forking. The child inherits the value.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Forking {
-    /// C code is, for all we know.
+    /// No fork has been announced, so any fork comes from C code.
     Unannounced,
     /// `os.fork`, which warns if the process has other threads.
     ForPython,
@@ -45,8 +45,8 @@ pub fn generation() -> u32 {
     GENERATION.load(Ordering::Relaxed)
 }
 
-/// Python's own fork hooks run too late: it first destroys the other threads' objects, which fires
-/// events. Only the first function given counts.
+/// Has `function` called in each forked child; only the first one given is kept. Python's own fork hooks run
+/// too late: Python first destroys the other threads' objects, which fires events.
 pub fn call_in_child(function: fn(&AloneInChild)) {
     #[cfg(unix)]
     extern "C" fn handler() {
@@ -67,14 +67,14 @@ pub fn call_in_child(function: fn(&AloneInChild)) {
 static AT_NEXT_EVENT: OnceLock<fn()> = OnceLock::new();
 static IS_EVENT_AWAITED: AtomicBool = AtomicBool::new(false);
 
-/// For a child that C code may have forked, of which Python knows nothing. Only the first function
-/// given counts. It must run no Python code, and may be called in later children too.
+/// Has `function` called at the next event, for a child that C code may have forked unknown to Python. Only
+/// the first one given is kept. It must run no Python code, and may be called in later children too.
 pub fn call_at_next_event(function: fn()) {
     let _ = AT_NEXT_EVENT.set(function);
     IS_EVENT_AWAITED.store(true, Ordering::Relaxed);
 }
 
-/// A thread is about to record. No lock may be held.
+/// Call when a thread is about to record, with no lock held.
 pub fn note_event() {
     if IS_EVENT_AWAITED.swap(false, Ordering::Relaxed)
         && let Some(function) = AT_NEXT_EVENT.get()

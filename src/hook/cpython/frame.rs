@@ -32,7 +32,7 @@ impl<'py> Frame<'py> {
         field!(self.raw, owner) == OWNED_BY_GENERATOR
     }
 
-    /// Whether its code has any of these `CO_` flags.
+    /// Whether the frame's code has any of these `CO_` flags.
     pub fn has_flag(self, flags: i32) -> bool {
         code_of(self.raw).is_some_and(|code| field!(code, flags) & flags != 0)
     }
@@ -76,7 +76,7 @@ impl<'py> Frame<'py> {
         unsafe { self.variable_at(position.into()) }
     }
 
-    /// One of the function's own, if it is set.
+    /// The value of a local variable, if it is set.
     pub fn variable(self, name: &str) -> Option<Bound<'py, PyAny>> {
         code_of(self.raw)?;
         let names = attribute(&self.code_object()?, &strings().co_varnames)?;

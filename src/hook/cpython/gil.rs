@@ -17,7 +17,7 @@ struct RawGil {
 
 pub const BEFORE_CONDITION: usize = size_of::<RawGil>();
 
-/// The address of the state that has it, or that had it last.
+/// The address of the thread state that holds the GIL, or that held it last.
 ///
 /// # Safety
 /// `condition` must be aligned, and have [`BEFORE_CONDITION`] bytes of static data before it.

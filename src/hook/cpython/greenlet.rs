@@ -59,7 +59,7 @@ pub fn is_dead(greenlet: &Bound<'_, PyAny>) -> Option<bool> {
     Some(read(greenlet, &api(greenlet.py())?.dead)?.cast::<PyBool>().ok()?.is_true())
 }
 
-/// The address of the innermost frame of one that is switched out.
+/// The address of the innermost frame of a greenlet that is switched out.
 fn top_frame(greenlet: &Bound<'_, PyAny>) -> Option<usize> {
     let object = read(greenlet, &api(greenlet.py())?.frame)?.cast_into::<PyFrame>().ok()?;
     // SAFETY: it is a live frame object, whose layout is verified.
@@ -76,7 +76,7 @@ fn read<'py>(greenlet: &Bound<'py, PyAny>, descriptor: &Py<PyAny>) -> Option<Bou
     })
 }
 
-/// Runs inside the greenlet that was switched to, and is given the one that was left.
+/// Runs inside the greenlet that was switched to, and is given the greenlet that was left.
 pub type OnSwitch = fn(State<'_>, &Bound<'_, PyAny>);
 
 static ON_SWITCH: OnceLock<OnSwitch> = OnceLock::new();
@@ -92,8 +92,8 @@ static TRACER: Definition = Definition(ffi::PyMethodDef {
     ml_doc: std::ptr::null(),
 });
 
-/// Installs our trace function on the calling thread, in front of any other. Only the first
-/// function given counts.
+/// Installs our trace function on the calling thread, in front of any other. Only the first `on_switch` is
+/// kept.
 pub fn start_tracing(py: Python<'_>, on_switch: OnSwitch) -> Option<()> {
     let _ = ON_SWITCH.set(on_switch);
     let previous = tracer(py).filter(|found| chained_by(found).is_none())?;
@@ -115,7 +115,7 @@ fn tracer(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
     call_aside(api(py)?.gettrace.bind(py), []).ok()
 }
 
-/// If `tracer` is ours, the one that it stands in front of.
+/// If `tracer` is ours, the previous trace function, to which ours forwards.
 fn chained_by<'py>(tracer: &Bound<'py, PyAny>) -> Option<Bound<'py, PyAny>> {
     // SAFETY: the cast follows a check of the type, and our function owns its `self`.
     unsafe {
@@ -149,15 +149,16 @@ unsafe extern "C" fn trace(previous: *mut PyObject, arguments: *mut PyObject) ->
     }
 }
 
-/// Through the compiled class's own descriptor, so that none of the program's code runs.
+/// Reads a field of a gevent object through the compiled class's own descriptor, so that none of the
+/// program's code runs.
 fn gevent_field<'py>(object: &Bound<'py, PyAny>, name: &Py<PyString>) -> Option<Bound<'py, PyAny>> {
     let class = lineage(&object.get_type())
         .find(|it| type_c_name(it).starts_with(b"gevent._gevent_cgreenlet."))?;
     read(object, &class_attribute(&class, name)?.unbind()).filter(|it| !it.is_none())
 }
 
-/// For the running greenlet: the innermost frame that its starter has now, and the code that was running
-/// when it was started, innermost first. Both are addresses.
+/// For the running gevent greenlet: the address of its spawner's innermost frame now, and the addresses of
+/// the code objects that were running when it was spawned, innermost first.
 pub fn gevent_spawner(state: State<'_>) -> Option<(Option<usize>, Vec<usize>)> {
     let names = strings();
     imported(state.py, &names.gevent)?;

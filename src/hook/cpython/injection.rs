@@ -12,8 +12,8 @@ use super::{door, others};
 /// Making a thread state takes a lock, which the borrowed thread may be holding.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// Runs the code on a new thread, since the one that the debugger has borrowed may be anywhere. Gives
-/// 0 if that thread has started, 1 if it could not be, and 2 if Python is not running.
+/// Runs `code` on a new thread, since the thread that the debugger has borrowed may be stopped anywhere.
+/// Returns 0 if the new thread has started, 1 if it could not be created, and 2 if Python is not running.
 ///
 /// It returns only once the new thread has a thread state. The main thread, if that is the borrowed
 /// one, cannot finalize Python meanwhile.

@@ -20,7 +20,7 @@ use super::panics::contain;
 
 const FAST_WITH_KEYWORDS: c_int = ffi::METH_FASTCALL | ffi::METH_KEYWORDS;
 
-/// It may call [`Call::proceed`]. If it does not, the call proceeds afterwards.
+/// An interceptor may call [`Call::proceed`]. If it does not, the original is called afterwards.
 pub type Interceptor = fn(&Call<'_>);
 
 struct Slot {
@@ -47,8 +47,8 @@ const ENTRIES: [Entries; 25] =
 static SLOTS: [OnceLock<Slot>; ENTRIES.len()] = [const { OnceLock::new() }; _];
 static USED: AtomicUsize = AtomicUsize::new(0);
 
-/// Gives a function that does what the builtin did. One that this Python lacks, or that the program
-/// has replaced, is left alone.
+/// Intercepts `module.name`, and returns a new function with the original behaviour. A builtin that this
+/// Python lacks, or that the program has replaced, is left alone.
 pub fn intercept<'py>(
     py: Python<'py>,
     module: &CStr,
@@ -152,7 +152,7 @@ impl<'py> Call<'py> {
         }
     }
 
-    /// Raises this in place of calling the original.
+    /// Raises `error` in place of calling the original.
     pub fn fail(&self, error: PyErr) {
         error.restore(self.py);
         self.outcome.set(Some(null_mut()));

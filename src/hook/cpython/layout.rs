@@ -1,7 +1,8 @@
 //! The few fields of CPython's thread states, frames and code that no function exposes, or none cheaply.
 //!
-//! Every reader of frames uses these: the hooks, stack traces, and dumps of another process. The layouts are fixed within a minor version. [`verify`](super::verify) checks them against
-//! the public API at import, so an interpreter that differs is refused instead of misread.
+//! Every reader of frames uses these: the hooks, stack traces, and dumps of another process. The layouts are
+//! fixed within a minor version. [`verify`](super::verify) checks them against the public API at import, so
+//! an interpreter that differs is refused instead of misread.
 
 use std::ffi::{c_int, c_ulong, c_void};
 

@@ -38,7 +38,7 @@ pub fn system_string(object: &Bound<'_, PyAny>) -> Option<OsString> {
     or_none(object.py(), object.cast::<PyString>().ok()?.extract())
 }
 
-/// An int that fits 64 bits, signed or unsigned.
+/// The value of an int that fits 64 bits, signed or unsigned.
 pub fn wide_int(object: &Bound<'_, PyAny>) -> Option<i128> {
     let (py, number) = (object.py(), object.cast::<PyInt>().ok()?);
     let signed = or_none(py, number.extract::<i64>()).map(i128::from);
@@ -121,7 +121,7 @@ pub fn lineage<'py>(
     class.mro().into_iter().filter_map(|base| base.cast_into().ok())
 }
 
-/// `None` if the object's type does not allow one.
+/// `None` if the object's type does not allow weak references.
 pub fn weak_reference(object: &Bound<'_, PyAny>) -> Option<Py<PyWeakrefReference>> {
     // SAFETY: `object` is alive, and the result is a new weak reference or null.
     or_none(object.py(), unsafe {
@@ -147,13 +147,13 @@ pub fn direct_callable(py: Python<'_>, function: ffi::vectorcallfunc) -> PyResul
     Ok(object.into_any().unbind())
 }
 
-/// The address that the frame of a coroutine has, which is inside it. Nothing is read from there.
+/// The address of a coroutine's frame, which is embedded in the coroutine. The frame is not read.
 pub fn coroutine_frame(object: &Bound<'_, PyAny>) -> Option<usize> {
     // SAFETY: a live object has a type, and a type has a size.
     let size = unsafe {
         (ffi::PyCoro_CheckExact(object.as_ptr()) != 0)
             .then(|| (*ffi::Py_TYPE(object.as_ptr())).tp_basicsize)
     }?;
-    // The size takes in the frame up to its variables.
+    // The type's size includes the frame up to its variables.
     Some(object.as_ptr().addr() + size as usize - std::mem::offset_of!(RawFrame, first_local))
 }

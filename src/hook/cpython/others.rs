@@ -1,4 +1,4 @@
-//! The other threads' stacks, read by one that is attached.
+//! The other threads' stacks, read by an attached thread.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -32,7 +32,7 @@ pub struct OtherFrame {
 pub struct Other {
     pub ids: Ids,
     pub position: Position,
-    /// Its innermost frames then have no events.
+    /// The thread is in a trace or profile callback, so its innermost frames have no events.
     pub is_in_callback: bool,
     /// Outermost first.
     pub frames: Vec<OtherFrame>,
@@ -49,7 +49,7 @@ impl<'py> StoppedWorld<'py> {
         Self(py)
     }
 
-    /// Those that are in Python code, oldest first.
+    /// The other threads that are in Python code, oldest first.
     pub fn others(&self) -> Vec<Other> {
         let (py, mut stack_traces) = (self.0, StackTraceCache::default());
         let describe = |state: State<'_>| {
@@ -114,7 +114,7 @@ pub fn detached_in_fork(work: impl FnOnce()) {
 /// Runs `work` attached, on a thread of ours, unless Python is ending.
 ///
 /// Python has no way to make that check and the new thread state one step. So the caller must hold
-/// finalization off until `on_checked` is called, which is told whether Python is running.
+/// finalization off until `on_checked` is called, with whether Python is running.
 pub fn attach(on_checked: impl FnOnce(bool), work: impl FnOnce(Python<'_>)) {
     // SAFETY: it only reads a flag.
     if door::is_finalizing() || unsafe { ffi::Py_IsInitialized() } == 0 {

@@ -18,7 +18,7 @@ pub fn note_failure() {
     FAILED.store(true, Relaxed);
 }
 
-/// Whether anything has failed since this was last asked.
+/// Whether anything has failed since the last call.
 pub fn take_failure() -> bool {
     FAILED.load(Relaxed) && FAILED.swap(false, Relaxed)
 }

@@ -55,7 +55,7 @@ impl<'py> ProfileSlot<'py> {
 
 #[cfg(not(Py_3_12))]
 impl<'py> ProfileSlot<'py> {
-    /// Those of every thread of this interpreter.
+    /// The slots of every thread of this interpreter.
     ///
     /// # Safety
     /// The caller must be done with these before it next lets Python code run.

@@ -19,7 +19,7 @@ use super::support::package_folder;
 
 /// A deeper stack keeps its innermost frames.
 const MOST_FRAMES: usize = 128;
-/// Each cache starts again once it has this many.
+/// The caches are emptied once either has this many entries.
 const MOST_CACHED: usize = 4096;
 
 /// The address of `__main__`'s globals.
@@ -123,10 +123,10 @@ impl StillStack {
 }
 
 struct KnownCode {
-    /// Nothing reports the end of such code, so these tell it from the next at its address.
+    /// Nothing reports when this code is freed, so its names tell it from later code at the same address.
     names: [Characters<Box<[u8]>>; 2],
     function: Arc<Function>,
-    /// `None` for our own.
+    /// `None` for yappi_rs's own code.
     interest: Option<u8>,
 }
 
@@ -152,11 +152,11 @@ impl KnownCode {
     }
 }
 
-/// Makes each stack trace once, as far as it has room.
+/// Interns stack traces, up to a limit.
 #[derive(Default)]
 pub struct StackTraceCache {
     codes: FxHashMap<usize, KnownCode>,
-    /// By the addresses of its functions, which it keeps alive, and its line.
+    /// Keyed by the addresses of a trace's functions, which the trace keeps alive, and then its line.
     stack_traces: FxHashMap<Vec<usize>, Arc<StackTrace>>,
     key: Vec<usize>,
 }

@@ -32,7 +32,7 @@ pub struct State<'py> {
     pub py: Python<'py>,
 }
 
-/// All that a thread state is known by.
+/// The identifiers of a thread state and its thread.
 #[derive(Clone, Copy)]
 pub struct Ids {
     pub state_id: u64,
@@ -41,7 +41,7 @@ pub struct Ids {
     pub native_id: u64,
 }
 
-/// Those of every thread of this interpreter, newest first.
+/// The states of every thread of this interpreter, newest first.
 ///
 /// # Safety
 /// No other thread may run Python code until the caller is done with these: Python's threads and
@@ -64,7 +64,7 @@ pub(super) unsafe fn all_states(_attached: Python<'_>) -> Vec<*mut RawState> {
     }
 }
 
-/// Where a thread is among tasks and greenlets. Neither changes without the version changing.
+/// Identifies the running task and greenlet. Neither changes without `context_version` changing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
     pub context_version: u64,

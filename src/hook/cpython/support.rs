@@ -1,8 +1,8 @@
 //! Python code that runs for the profiler's sake: the user's callbacks, and the helpers in
 //! `yappi_rs/_support.py`.
 //!
-//! Its failures are not the program's, and are not raised into it. But a signal handler can run in
-//! the middle of it, and what that raises is the program's: it is raised again once we are out.
+//! Exceptions from such code are not raised into the program. But a signal handler can run in the middle of
+//! the code, and what that raises is the program's: it is raised again once we are out.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_void};
@@ -148,7 +148,7 @@ fn explain(py: Python<'_>, error: PyErr) -> Failure {
     failure
 }
 
-/// Python's queue of pending calls has room for no more.
+/// Python's queue of pending calls has room for only this many.
 const MOST_HELD: usize = 31;
 
 /// How the file names of our own Python code start.
@@ -185,11 +185,11 @@ pub fn describe_process(py: Python<'_>) -> PyResult<Process> {
     Ok(Process { host, python, argv: command_line::with_name_first(argv, &original) })
 }
 
-/// Empty calls, for timing the hooks.
+/// A workload of empty calls, for timing the hooks.
 pub struct Calibration {
     function: Py<PyAny>,
     pub codes: [Py<PyAny>; 2],
-    /// In each run.
+    /// The number of calls in each run.
     pub calls: u64,
 }
 

@@ -168,12 +168,12 @@ pub fn is_exhausted() -> bool {
     IS_EXHAUSTED.load(Relaxed)
 }
 
-/// Whether calls go unreported for that reason.
+/// Whether calls go unreported because the interpreter has refused to switch events on.
 pub fn lacks_events() -> bool {
     LACKS_EVENTS.load(Relaxed)
 }
 
-/// Asks for a code object's lines, and with `steps` for its entries and exits too.
+/// Asks for a code object's line events, and with `steps` for its entries and exits too.
 pub fn watch_lines(code: &Bound<'_, PyAny>, steps: bool) -> PyResult<()> {
     let (py, Some(id)) = (code.py(), claimed()) else { return Ok(()) };
     ask!(py, set_local_events, id, code, event::LINE | if steps { event::STEPS } else { 0 })?;
@@ -212,7 +212,7 @@ pub fn end_silence(py: Python<'_>) -> PyResult<()> {
     if references.is_empty() {
         return Ok(());
     }
-    // The id's events are no longer ours to change. This tells other tools again of what they silenced.
+    // The id's events are no longer ours to change. Restarting also undoes other tools' `DISABLE`s.
     if is_displaced(py)? {
         return unless_exhausted(py, door::call(api().restart_events.bind(py), [])).map(drop);
     }
@@ -234,7 +234,7 @@ pub fn is_displaced(py: Python<'_>) -> PyResult<bool> {
         || ask!(py, get_events, id)?.extract::<u32>()? != GLOBAL_EVENTS.load(Relaxed))
 }
 
-/// Says whether another tool had interfered.
+/// Removes our callbacks and frees our id. Says whether another tool had interfered.
 pub fn release(
     py: Python<'_>,
     events: impl Iterator<Item = u32>,

@@ -51,7 +51,7 @@ fn status_matches(state: State<'_>) -> bool {
     }
 }
 
-/// Has a function and a generator call back, and compares their frames with the truth.
+/// Has a function and a generator call back, and compares their frames with what the public API says.
 fn frames_match(py: Python<'_>) -> PyResult<bool> {
     let check = PyCFunction::new_closure(py, None, None, |arguments, _| {
         let (function, is_generator) = (arguments.get_item(0)?, arguments.get_item(1)?.extract()?);

@@ -157,7 +157,7 @@ pub fn begin_anywhere(
     at: Activation,
     how: Entry,
 ) -> bool {
-    // Another thread may have switched it off since it was looked up.
+    // Another thread may have switched the code off since it was looked up.
     let is_off = |recording: &Recording| {
         active.options.is_light
             && recording.code(at.code).is_some_and(CodeInfo::is_programs_and_hidden)
@@ -250,7 +250,7 @@ pub fn watched_suspension(
     }
 }
 
-/// What a coroutine's awaiting this says of the work that its task has started.
+/// Whether awaiting `value` means that the coroutine waits for work that its task has started.
 #[inline(always)]
 fn awaited(recorder: &Recorder, is_awaiting: bool, value: &Bound<'_, PyAny>) -> Option<Waiting> {
     if !is_awaiting || !recorder.has_started_work() {
@@ -326,8 +326,8 @@ pub fn line(state: State<'_>, number: u32) {
     });
 }
 
-/// The hook was off for a while: lets go of the calls that ended meanwhile. gevent clears the hook
-/// round each job of its thread pool, which is too brief to be worth a warning.
+/// The hook was off for a while: closes the calls that ended meanwhile. gevent clears the hook round each job
+/// of its thread pool, which is too brief to be worth a warning.
 pub fn after_lapse(state: State<'_>) {
     const NOTABLE: Stamp = Stamp::new(100_000_000, 1_000_000);
     let Some(active) = refresh(state, false) else { return };

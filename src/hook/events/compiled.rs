@@ -1,5 +1,6 @@
-//! Compiled code that reports its calls, as Cython's does with `profile=True`. It has a code object
-//! but no frame, so its calls go by their caller's. Each step of a generator is a call, as in cProfile.
+//! Compiled code that reports its calls, as Cython's does with `profile=True`. It has a code object but no
+//! frame, so its calls are identified by their caller's frame. Each step of a generator is a call, as in
+//! cProfile.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;

@@ -76,7 +76,7 @@ fn give_verdict(recording: &mut Recording, at: Activation, info: CodeInfo) -> Op
     let (recorder, now) = recording.last();
     let (verdict, caller) = (recorder.verdict(at, now)?, recorder.caller_near_root());
     let tables = &recording.tables;
-    // It is what a thread or a pool was given to do.
+    // The function is the target of a thread or of a pool's job.
     let is_job = caller.is_some_and(|it| tables.catalog.functions.get(it).role() == Role::Runner);
     let verdict = if is_job { Verdict::Needed } else { verdict };
     Some(tables.call_statistics.of(info.function())?.hear(verdict))
@@ -99,7 +99,7 @@ fn is_off(code: &Bound<'_, PyAny>) -> bool {
     engine().with_switched_off(|off, _| off.may_grow && off.codes.contains(&code.as_ptr().addr()))
 }
 
-/// Latency goes by these, however many times they have found nothing to wait for.
+/// Latency analysis needs these functions, however often they have found nothing to wait for.
 fn is_for_waiting(function: &Function) -> bool {
     !matches!(function.role(), Role::None | Role::Internal)
         || function.module.as_bytes() == b"selectors"
@@ -109,7 +109,7 @@ fn is_for_waiting(function: &Function) -> bool {
 fn switch_off(state: State<'_>, code: &Bound<'_, PyAny>, info: CodeInfo) -> Option<()> {
     let (active, address) = (refresh(state, false)?, code.as_ptr().addr());
     let (store, tables) = (active.store()?, &active.tables);
-    // The store may be another than the one that held the trial.
+    // The store may have been replaced since the call statistics were gathered.
     tables.codes.get(address).filter(|&it| it == info)?;
     let statistics = tables.call_statistics.of(info.function())?;
     let function = tables.catalog.functions.get(info.function());

@@ -1,6 +1,6 @@
 //! What each event does, whichever source delivered it.
 //!
-//! The inlined functions are the steady state. Each falls back on a slow twin that can do anything.
+//! The inlined functions are the steady state. Each falls back on a slow path that handles every case.
 
 pub mod builtins;
 pub mod calls;

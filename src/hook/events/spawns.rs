@@ -65,7 +65,7 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
     }
 }
 
-/// Records a call that starts a task, without the closer look. `None` if it is no such call, or needs that.
+/// Records a call that starts a task, on the fast path. `None` if it is no such call, or needs the slow path.
 pub fn follow_task_steadily(state: State<'_>, frame: Frame<'_>) -> Option<()> {
     let (function, position) = if_steady(state, |recording| {
         let info = recording.code(frame.code()).filter(|it| it.traits().0 == Traits::WATCHED.0)?;
@@ -96,7 +96,7 @@ fn start_task(state: State<'_>, active: &Active, coroutine: &Bound<'_, PyAny>) -
 
 fn begin_job(state: State<'_>, active: &Active, item: &Bound<'_, PyAny>) -> Option<()> {
     let (spawn, labels) = active.tables.spawns.take(item.as_ptr().addr()).unzip();
-    // One that has been cancelled will give no result, which is where the marks would be taken off.
+    // A cancelled job sets no result, which is where its labels would be taken off.
     let is_cancelled = || {
         let future = own_attribute(item, &strings().future)?;
         Some(text(&own_attribute(&future, &strings().state)?)?.starts_with("CANCELLED"))
@@ -112,7 +112,8 @@ fn set_job_labels(state: State<'_>, job: Labels) -> Option<()> {
     Some(())
 }
 
-/// `frame` is the first of a thread or a greenlet. gevent's `spawn` is compiled, but keeps its callers.
+/// Call at the first frame of a thread or a greenlet. gevent's `spawn` is compiled and so has no event, but
+/// it saves its callers' stack.
 pub fn follow_greenlet(state: State<'_>, active: &Active) -> Option<()> {
     let may_ask = active.thread.lock(state.py).may_use_greenlet;
     let (top, codes) = may_ask.then(|| greenlet::gevent_spawner(state))??;

@@ -11,7 +11,7 @@ use crate::hook::state::wait_source::{DOUBTFUL_IO_NS, IS_TIMING, IS_WATCHING};
 use crate::hook::state::wait_state::LEAST_DRAWN;
 use crate::hook::tables::Options;
 
-/// With more time than this that may be either, I/O and preemption are not told apart at all.
+/// With more time than this that may be either I/O or preemption, the two are not told apart at all.
 const MOST_DOUBT_NS: u64 = 10_000_000;
 
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
@@ -48,6 +48,6 @@ pub fn lacks(py: Option<Python<'_>>) -> Vec<Lack> {
         is_removed.then(|| Lack::of_collections("the program removed our entry from gc.callbacks")),
         (DOUBTFUL_IO_NS.load(SeqCst) > MOST_DOUBT_NS).then(Lack::of_run_delay),
     ];
-    // Another thread may switch them off while we look.
+    // Another thread may switch the sources off while we look.
     if IS_WATCHING.load(SeqCst) { lacks.into_iter().flatten().collect() } else { Vec::new() }
 }

@@ -17,7 +17,7 @@ static CALLBACKS: OnceLock<(Py<PyList>, Py<PyAny>)> = OnceLock::new();
 
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
     let list = door::import(py, c"gc", c"callbacks")?.cast_into::<PyList>();
-    // A program that has put something else under that name has hidden the real one.
+    // A program that has put something else under that name has hidden the real list.
     if let Ok(list) = list {
         let _ = CALLBACKS.set((list.unbind(), direct_callable(py, on_collection)?));
     }

@@ -27,7 +27,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
     Ok(())
 }
 
-/// If some are on already, they stay on without a gap. The kind of hook must then be the same.
+/// Sources that are on already stay on without a gap. The kind of hook must then be the same.
 pub fn install(state: State<'_>, options: &Options) -> PyResult<()> {
     #[cfg(Py_3_12)]
     monitoring::install(state.py, options)?;
@@ -39,7 +39,7 @@ pub fn install(state: State<'_>, options: &Options) -> PyResult<()> {
     support::set_probing(state.py, options.probes_only)
 }
 
-/// Says whether another tool had interfered.
+/// Switches every source off. Says whether another tool had interfered.
 pub fn remove(state: State<'_>) -> PyResult<bool> {
     let displaced = setprofile::is_displaced(state, true);
     setprofile::remove(state);
@@ -70,7 +70,7 @@ pub fn is_refused(options: &Options) -> bool {
     false
 }
 
-/// Call while none of ours is on.
+/// Call while none of our hooks is on.
 pub fn has_other_profiler(state: State<'_>) -> bool {
     #[cfg(Py_3_12)]
     if tool::is_profilers_id_taken(state.py).unwrap_or(true) {
@@ -79,7 +79,7 @@ pub fn has_other_profiler(state: State<'_>) -> bool {
     state.profile_slot().function().is_some()
 }
 
-/// Whether another tool has our place. Looking at `every_thread` can cost a visit to each.
+/// Whether another tool has displaced our hook. Looking at `every_thread` can cost a visit to each.
 pub fn is_displaced(state: State<'_>, every_thread: bool) -> bool {
     #[cfg(Py_3_12)]
     if tool::is_displaced(state.py).unwrap_or(true) {

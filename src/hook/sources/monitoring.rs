@@ -16,9 +16,9 @@ use crate::hook::tables::{HookKind, Options};
 /// The interpreter calls callbacks through borrowed references, so these live for ever.
 struct Callbacks {
     usual: Vec<(u32, Py<PyAny>)>,
-    /// These take the place of the usual ones when the profile function does the recording.
+    /// These replace the usual callbacks when the profile function does the recording.
     scouts: Vec<(u32, Py<PyAny>)>,
-    /// These do so in light mode.
+    /// These replace the usual callbacks in light mode.
     light: Vec<(u32, Py<PyAny>)>,
 }
 

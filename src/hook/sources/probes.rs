@@ -82,7 +82,7 @@ impl Probed {
         [&self.function, &self.code]
     }
 
-    /// Its code is unlike any hook's, so that no hook's event can end the call.
+    /// The code address is odd, unlike that in any hook's event, so that no hook's event can end the call.
     fn activation(&self, state: State<'_>, call: Option<usize>) -> Activation {
         let frame = call.unwrap_or(state.frame_address());
         Activation { code: self.code.as_ptr() as usize + 1, frame }

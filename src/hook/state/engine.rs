@@ -26,9 +26,9 @@ use crate::hook::tables::{Extent, Settings, Tables};
 /// this outlives a store and a fork.
 #[derive(Clone, Default)]
 pub struct SwitchedOff {
-    /// Whether light mode is on. The settings change only after all has been switched on again.
+    /// Whether light mode is on. The settings change only after all code has been switched on again.
     pub may_grow: bool,
-    /// Their addresses.
+    /// The addresses of the code objects.
     pub codes: FxHashSet<usize>,
     pub functions: PartialFunctions,
 }
@@ -39,7 +39,7 @@ struct Current {
     store: Option<Arc<Store>>,
     /// Describes this process in each new session.
     process: Arc<Process>,
-    /// What an event costs under the hooks that were last switched on, if that is known.
+    /// What an event costs, in nanoseconds, under the hooks that were last switched on, if that is known.
     event_price: Option<u64>,
     switched_off: SwitchedOff,
 }
@@ -62,7 +62,7 @@ pub struct Engine {
     pub thread_registry: ThreadRegistry,
 }
 
-/// The control lock, held. Giving it up lets go of the program's objects that are no longer needed.
+/// The control lock, held. Dropping it releases the program's objects that are no longer needed.
 pub struct Control<'a, 'py> {
     guard: Option<ReentrantMutexGuard<'a, ()>>,
     py: Python<'py>,
@@ -201,7 +201,7 @@ impl Engine {
         self.current.lock().store.take_if(|current| Arc::ptr_eq(current, store));
     }
 
-    /// The store stays the same meanwhile, and no Python code may run.
+    /// The store cannot change during `work`, in which no Python code may run.
     pub fn with_switched_off<R>(
         &self,
         work: impl FnOnce(&mut SwitchedOff, Option<&Tables>) -> R,
@@ -216,7 +216,7 @@ impl Engine {
         let mut settings = Settings::clone(&current.settings);
         change(&mut settings);
         RUNNING.store(settings.running.is_some(), Relaxed);
-        // Dropping the old ones can free code objects, so it waits until no lock is held.
+        // Dropping the old settings can free code objects, so it waits until no lock is held.
         let _old = std::mem::replace(&mut current.settings, Arc::new(settings));
         let store = current.store.clone();
         drop(current);

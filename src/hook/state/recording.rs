@@ -18,7 +18,7 @@ const MOST_CUSTOM_CONTEXTS: usize = 4096;
 
 #[repr(C)] // Keeps what every event reads side by side.
 pub struct Recording {
-    /// The front of the code cache, one pointer nearer.
+    /// A copy of `tables.codes.slots`, which saves each event one pointer dereference.
     codes: Slots,
     clocked: Clocked,
     pub tables: Arc<Tables>,
@@ -30,7 +30,7 @@ pub struct Recording {
     pub greenlets: Greenlets,
     pub builtins: BuiltinCache,
     regions: FxHashMap<Box<[u8]>, FunctionId>,
-    /// When a visit last read the clock, and when an event had last done so before that.
+    /// The wall time at the end of the last `visit`, and that of the last event before it.
     visited: (u64, Option<u64>),
 }
 
@@ -73,14 +73,14 @@ impl Recording {
         self.clocked.recorder()
     }
 
-    /// For work that may read the clock, and is no event of the thread's.
+    /// Runs `work`, which may read the clock, without that counting as an event of the thread's.
     pub fn visit<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
         let (last_event, result) = (self.last_event(), work(self));
         self.visited = (self.last().1.wall, last_event);
         result
     }
 
-    /// Its wall time, if there has been one.
+    /// The wall time of the thread's last event, if it has had one.
     pub fn last_event(&mut self) -> Option<u64> {
         let (last, (visited_at, before)) = (self.last().1.wall, self.visited);
         if last == visited_at { before } else { Some(last) }
@@ -94,13 +94,12 @@ impl Recording {
         self.visited = (self.last().1.wall, None);
     }
 
-    /// The time since then has been ours. What came before the clock's latest reading is let off.
+    /// Counts the time since `wall` as profiler overhead, except for any before the clock's latest reading.
     pub fn charge_since(&mut self, wall: u64) {
         let (recorder, then) = self.last();
         recorder.sums.meter.charge_since(wall.max(then.wall));
     }
 
-    /// The garbage collector begins or ends.
     pub fn set_collecting(&mut self, is_collecting: bool) {
         self.clocked.set_collecting(is_collecting);
     }
@@ -136,7 +135,7 @@ impl Recording {
         &self.answers
     }
 
-    /// Says whether they name a context that is new to this thread.
+    /// Says whether the answers name a context that is new to this thread.
     pub fn set_answers(&mut self, answers: Answers) -> bool {
         self.answers = answers;
         self.answers.context.is_some_and(|id| self.custom_contexts.insert(id))
@@ -164,7 +163,7 @@ impl Recording {
         })
     }
 
-    /// Drops it, with no lock held.
+    /// Drops the recording. No lock may be held.
     pub fn release(self, py: Python<'_>) {
         self.greenlets.release(py);
     }

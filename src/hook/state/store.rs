@@ -151,7 +151,8 @@ impl Store {
         }
     }
 
-    /// Prepares for recording under these subscriptions. The recorders may then hold work of no others.
+    /// Prepares for recording under these subscriptions. The recorders are first emptied of any other
+    /// subscription's work.
     pub fn follow(
         &self,
         py: Python<'_>,
@@ -182,7 +183,7 @@ impl Store {
         if was_in_recorders { self.flush_all_but(py, &mut ledger, &others) } else { Ok(()) }
     }
 
-    /// Flushes each partition that has any subscription besides these.
+    /// Flushes each partition that has any subscription not in `kept`.
     fn flush_all_but(
         &self,
         py: Python<'_>,
@@ -245,7 +246,7 @@ impl Store {
         Ok(())
     }
 
-    /// Bounds the calling thread's partitions, unless someone is reading. Its cell must be unlocked.
+    /// Bounds the calling thread's partitions, unless someone is reading. The thread's cell must be unlocked.
     pub fn relieve(&self, py: Python<'_>, thread: &Arc<Thread>) {
         let Some(mut ledger) = self.ledger.try_lock() else { return };
         let threads = vec![thread.clone()];
@@ -254,7 +255,7 @@ impl Store {
         }
     }
 
-    /// Queues finished work, and files the queue unless someone is reading.
+    /// Queues finished work, and moves the queue to the ledger unless someone is reading.
     pub fn hand_over(&self, py: Python<'_>, finished: Finished) {
         self.finished.push(finished);
         let Some(mut ledger) = self.ledger.try_lock() else { return };

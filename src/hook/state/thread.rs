@@ -18,12 +18,12 @@ use crate::hook::tables::{Settings, Tables};
 /// The state id of the thread that initialized Python.
 pub const FIRST_STATE: u64 = 1;
 
-/// In [`Live::steady_version`]: every event needs a closer look.
+/// In [`Live::steady_version`]: every event takes the slow path.
 const UNSTEADY: u64 = u64::MAX;
 
 pub struct Thread {
     pub cell: Arc<Exclusive<Live>>,
-    /// No other thread of this process has had it, nor another state of this thread.
+    /// Unique in the process, even among the successive states of one thread.
     pub serial: u64,
     pub context: ContextId,
     pub ident: u64,
@@ -31,10 +31,10 @@ pub struct Thread {
     pub state_id: u64,
     pub state_address: usize,
     pub waits: Option<Arc<RegisteredThread>>,
-    /// It records destructors that run after the state's dictionary is gone. Nothing will announce
-    /// its end, so it ends whenever its stack is empty.
+    /// The record is for destructors that run after the state's dictionary is gone. Nothing will announce
+    /// such a thread's end, so the record ends whenever its stack is empty.
     pub is_dying: bool,
-    /// Whether it has been seen to be past the start-up code of `threading`.
+    /// Whether the thread has been seen to be past the start-up code of `threading`.
     pub has_started: AtomicBool,
     has_ended: AtomicBool,
     generation: u32,
@@ -71,7 +71,7 @@ impl Thread {
         self.cell.lock(py)
     }
 
-    /// Whether it belongs to the process that this one was forked from.
+    /// Whether the record was inherited from the parent process through a fork.
     pub fn is_inherited(&self) -> bool {
         self.generation != fork::generation()
     }
@@ -131,7 +131,7 @@ impl Live {
         self.steady_version != UNSTEADY
     }
 
-    /// With `None`, every event gets a closer look.
+    /// With `None`, every event takes the slow path.
     #[inline]
     pub fn set_steady_at(&mut self, context_version: Option<u64>) {
         self.steady_version = context_version.unwrap_or(UNSTEADY);
@@ -154,7 +154,7 @@ impl Live {
         (!recorder.sums.is_paused() && recorder.muted_by().is_none()).then_some(recording)
     }
 
-    /// Gives the old one, to be released once no lock is held.
+    /// Returns the old recording, to be released once no lock is held.
     pub fn replace_recording(&mut self, new: Option<Box<Recording>>) -> Option<Box<Recording>> {
         self.steady_version = UNSTEADY;
         std::mem::replace(&mut self.recording, new)
@@ -164,7 +164,7 @@ impl Live {
         self.settings.as_ref()
     }
 
-    /// Gives the old ones. Dropping those can run Python code, so must wait until no lock is held.
+    /// Returns the old settings. Dropping them can run Python code, so must wait until no lock is held.
     pub fn replace_settings(&mut self, new: Option<Arc<Settings>>) -> Option<Arc<Settings>> {
         self.steady_version = UNSTEADY;
         std::mem::replace(&mut self.settings, new)
@@ -178,7 +178,7 @@ pub fn next_context_id() -> ContextId {
 
 struct Entry {
     thread: Arc<Thread>,
-    /// Whether the thread itself has taken it up, so that its end will be reported.
+    /// Whether the thread itself has adopted the record, so that its end will be reported.
     is_adopted: bool,
 }
 

@@ -11,7 +11,7 @@ use yrs_system::scheduler;
 
 use super::wait_state::RegisteredThread;
 
-/// Whether anyone wants the causes of waiting, and whether the blocking calls are ours too.
+/// Whether anyone wants the causes of waiting, and whether the blocking calls are rebound to our wrappers.
 pub static IS_WATCHING: AtomicBool = AtomicBool::new(false);
 pub static IS_TIMING: AtomicBool = AtomicBool::new(false);
 
@@ -21,7 +21,7 @@ pub static DOUBTFUL_IO_NS: AtomicU64 = AtomicU64::new(0);
 pub struct ThreadWaitSource {
     waits: Arc<RegisteredThread>,
     other_blockings: Option<u64>,
-    /// Another thread found it blocked, which it may still be.
+    /// A reader on another thread found this thread blocked, which it may still be.
     was_blocked: bool,
     run_delay: Option<u64>,
     /// The thread's count of preemptions at the last reading. If it is unchanged, so is the run delay.
@@ -92,7 +92,7 @@ impl WaitSource for ThreadWaitSource {
         let thread = Some(self.waits.native_id).filter(|_| !self.waits.is_own());
         let now = scheduler::run_delay(thread);
         let before = std::mem::replace(&mut self.run_delay, now);
-        // Only the thread itself can ask. Whatever another cannot learn stays for its next gap.
+        // Only the thread itself can count its preemptions. What a reader misses is left for the next reading.
         let count = thread.is_none().then(count_preemptions).flatten();
         let earlier = count.and_then(|it| self.preemptions.replace(it));
         let delay = now.zip(before).map(|(now, before)| now.saturating_sub(before));

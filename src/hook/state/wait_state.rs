@@ -1,7 +1,7 @@
-//! Each thread's wait state at the process's one board of waits.
+//! Each thread's entry in the process's wait registry.
 //!
-//! The blocking calls come here detached, in signal handlers and during finalization. So nothing here
-//! calls into Python, and the board's lock is the last that is taken.
+//! The blocking calls come here detached, in signal handlers and during finalization. So nothing here calls
+//! into Python, and the registry's lock is the last that is taken.
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::Relaxed;
@@ -30,11 +30,11 @@ struct Shared {
     stack_traces: StackTraceCache,
     /// Holders that no recording has named.
     unnamed: Vec<Weak<RegisteredThread>>,
-    /// By the system's id, so that a thread finds one that another has made for it.
+    /// By the system's id, so that a thread finds an entry that another has made for it.
     wait_states: FxHashMap<u32, Weak<RegisteredThread>>,
 }
 
-/// Waits of so many nanoseconds go on a timeline. Zero while nobody wants one.
+/// Waits of at least this many nanoseconds go on a timeline. Zero while nobody wants one.
 pub static LEAST_DRAWN: AtomicU64 = AtomicU64::new(0);
 
 static SHARED: Replaceable<Mutex<Shared>> = Replaceable::empty();
@@ -63,7 +63,7 @@ fn with_shared<R>(work: impl FnOnce(&mut Shared) -> R) -> Option<R> {
     Some(work(&mut SHARED.get()?.lock().unwrap_or_else(PoisonError::into_inner)))
 }
 
-/// What the calling thread works under, for when it makes another wait.
+/// Notes the calling thread's labels, which are reported with it when it makes another thread wait.
 pub fn note_labels(labels: &Labels) {
     let _ = LABELS.try_with(|it| it.try_borrow_mut().map(|mut it| it.clone_from(labels)));
 }
@@ -79,23 +79,23 @@ pub struct RegisteredThread {
     generation: u32,
     pub ident: u64,
     pub native_id: u32,
-    /// Locked only under the board's lock. A new name is a new cell.
+    /// Locked only under the registry's lock. A new name is a new cell.
     name: Mutex<Arc<OnceLock<Text>>>,
     lookups: AtomicU8,
     is_queued: AtomicBool,
-    /// The address of its state, while that is sure to be told to us before it is freed. It is
-    /// changed only under the board's lock.
+    /// The address of the thread's Python state, or zero unless we are sure to be told before that is freed.
+    /// Changed only under the registry's lock.
     state: AtomicUsize,
     has_timed: AtomicBool,
-    /// How often it has blocked in timed waits, and how often in all when the present one began.
+    /// How often the thread has blocked in timed waits, and its total of blockings as the present wait began.
     timed_blockings: AtomicU64,
     blockings_before: AtomicU64,
-    /// When it last read its clocks for the timeline as the GIL changed hands.
+    /// When the thread last read its clocks for the timeline as the GIL changed hands.
     marked_at: AtomicU64,
 }
 
 impl RegisteredThread {
-    /// The calling thread's. `None` once that is being destroyed.
+    /// The calling thread's entry. `None` once its thread-locals are being destroyed.
     pub fn own() -> Option<Arc<Self>> {
         let own = |waits: &RefCell<Option<Arc<Self>>>| {
             let mut waits = waits.try_borrow_mut().ok()?;
@@ -183,7 +183,7 @@ impl RegisteredThread {
         });
     }
 
-    /// Names its work so far, and has the name looked up again next time.
+    /// Gives the thread's waits so far a placeholder name, and has the real name looked up again next time.
     pub fn set_stand_in_name(&self, text: Text) {
         self.with_shared(|_| {
             let mut name = self.name();
@@ -194,7 +194,7 @@ impl RegisteredThread {
         });
     }
 
-    /// Its clocks, and the length from which waits are drawn. `None` while none are.
+    /// The thread's clocks, and the shortest wait that goes on the timeline. `None` while there is no timeline.
     fn reading(&self) -> Option<(Reading, u64)> {
         let least = Some(LEAST_DRAWN.load(Relaxed)).filter(|&it| it != 0)?;
         #[cfg(can_listen)]
@@ -205,7 +205,7 @@ impl RegisteredThread {
         Some((Reading { wall: WallClock::get().now(), cpu, blockings }, least))
     }
 
-    /// The calling thread, whose wait state this is, lets go of the GIL or takes it.
+    /// The calling thread, whose wait state this is, releases the GIL or takes it.
     #[cfg(can_rebind)]
     pub fn note_handover(&self) {
         // A reading takes two system calls, and an eighth of the shortest wait is near enough.
@@ -224,8 +224,8 @@ impl RegisteredThread {
         self.reading().and_then(take).unwrap_or_default()
     }
 
-    /// The thread has been ready to run since the wait `began`, if that was earlier. `waiter` is given
-    /// the state's address, or zero. That is not freed until it returns.
+    /// Begins a wait. If it `began` earlier, the thread has been ready to run since then. `waiter` is given
+    /// the address of the thread's Python state, or zero; that state is not freed until `waiter` returns.
     pub fn begin(
         &self,
         on: (Cause, usize),
@@ -265,7 +265,7 @@ impl RegisteredThread {
         self.blockings_before.store(NOT_BLOCKED, Relaxed);
     }
 
-    /// The calling thread, whose wait state this is, lets go of what has this address.
+    /// The calling thread, whose wait state this is, releases the lock or condition at `address`.
     pub fn release(
         self: &Arc<Self>,
         address: usize,
@@ -321,7 +321,7 @@ impl RegisteredThread {
         self.has_timed().then(|| self.with_shared(take)).flatten().unwrap_or_default()
     }
 
-    /// How often it had blocked when its present timed wait began, if it is in one.
+    /// How often the thread had blocked when its present timed wait began, if it is in one.
     pub fn blockings_before(&self) -> Option<u64> {
         Some(self.blockings_before.load(Relaxed)).filter(|&count| count != NOT_BLOCKED)
     }

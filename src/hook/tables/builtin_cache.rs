@@ -10,9 +10,9 @@ use crate::hook::cpython::{Builtin, BuiltinKey};
 const MOST_ENTRIES: usize = 1 << 14;
 
 struct Entry {
-    /// `None` for one of ours.
+    /// `None` for yappi_rs's own builtins.
     id: Option<FunctionId>,
-    /// For a builtin that can be freed, after which another may have its key.
+    /// Only for a builtin that can be freed: the names tell it from a later one with the same key.
     names: Option<[Box<[u8]>; 2]>,
 }
 
@@ -20,7 +20,7 @@ struct Entry {
 pub struct BuiltinCache(FxHashMap<BuiltinKey, Entry>);
 
 impl BuiltinCache {
-    /// The inner `None` is for one of ours.
+    /// The inner `None` is for yappi_rs's own builtins.
     #[inline(always)]
     pub fn get(&self, builtin: Builtin<'_, '_>) -> Option<Option<FunctionId>> {
         let entry = self.0.get(&builtin.key())?;

@@ -11,12 +11,12 @@ use crate::hook::cpython::memory;
 
 const LEAST_CALLS: u64 = 1_000;
 const MOST_MEAN_NS: u64 = 10_000;
-/// One that had another call open is judged again after so many more. It is prime, so as not to
-/// fall in step with a recursion.
+/// A function that had another call open is judged again after so many more calls. The number is prime, so as
+/// not to fall in step with a recursion.
 const CALLS_BETWEEN_VERDICTS: u64 = 251;
 const MOST_CALLS: u64 = 60_000;
 
-/// Those with higher ids are kept.
+/// Functions with higher ids are never switched off.
 const FUNCTIONS: usize = 1 << 18;
 /// A tally has these two bits, the sum of the times, and in the lowest bits the count.
 const KEPT: u64 = 1 << 63;
@@ -48,7 +48,7 @@ impl AllCallStatistics {
 pub struct CallStatistics<'a>(&'a AtomicU64);
 
 impl CallStatistics<'_> {
-    /// Says whether it is now to be switched off, if that can be done.
+    /// Adds one call's verdict, and says whether the function should now be switched off.
     #[inline]
     pub fn hear(&self, verdict: Verdict) -> bool {
         let Verdict::Brief(time) = verdict else {
@@ -69,7 +69,8 @@ impl CallStatistics<'_> {
         self.0.fetch_or(KEPT, Relaxed);
     }
 
-    /// It has been switched off. Its other code objects begin again, as it will once it is back on.
+    /// The function has been switched off. Its tally restarts, for its other code objects and for when it is
+    /// back on.
     pub fn close(&self) {
         self.0.fetch_and(KEPT, Relaxed);
         self.0.fetch_or(HAS_BEEN_OFF, Relaxed);

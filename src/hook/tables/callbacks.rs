@@ -14,7 +14,7 @@ use crate::hook::cpython::{State, door};
 
 pub struct Callback {
     function: door::ProgramObject<PyAny>,
-    /// What messages call it.
+    /// The callback's name in warnings.
     kind: &'static str,
     is_dropped: AtomicBool,
 }

@@ -27,7 +27,7 @@ impl Traits {
     pub const HIDDEN: Self = Self(8);
     /// Our own code: nothing that it calls is recorded.
     pub const MUTES: Self = Self(16);
-    /// It names a thread, or is a [`Trigger`](yrs_model::Trigger).
+    /// The code names a thread, or is a [`Trigger`](yrs_model::Trigger).
     pub const WATCHED: Self = Self(32);
     pub const BY_INSTANCE: Self = Self(64);
     pub const BY_LINE: Self = Self(128);
@@ -63,7 +63,7 @@ impl Traits {
 }
 
 const SLOTS: usize = 1 << 16;
-/// A code object is larger than this, so no two live ones start in the same stretch.
+/// A code object is larger than this, so no two live ones start in the same granule.
 const STRETCH: usize = 128;
 
 /// A function id in 24 bits, and traits in 8. Never zero.
@@ -88,7 +88,7 @@ impl CodeInfo {
         Traits(self.0 as u8)
     }
 
-    /// As it is with probes alone, or once light mode has switched it off. Our own code has no id.
+    /// Whether the program's code is hidden, as with `probes_only` or by light mode. Our own code has id zero.
     #[inline(always)]
     pub fn is_programs_and_hidden(self) -> bool {
         self.traits().has(Traits::HIDDEN) && self.function() != 0
@@ -133,7 +133,7 @@ pub struct CodeCache {
     pub slots: Slots,
     all: DashMap<usize, CodeInfo, FxBuildHasher>,
     learnt: AtomicUsize,
-    /// What is learnt depends on the options. This says which ones the entries are right for.
+    /// The `Options::code_rules` under which the entries are valid.
     rules: AtomicU64,
 }
 

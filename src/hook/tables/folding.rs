@@ -25,7 +25,8 @@ pub struct Folding {
 }
 
 impl Folding {
-    /// The function that is to stand for this one, if any. `count_live` gives the number of code objects.
+    /// The shared function to record in place of `function`, if any. `count_live` gives the number of code
+    /// objects.
     pub fn stand_in(
         &self,
         function: &Function,

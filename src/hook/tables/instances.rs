@@ -17,7 +17,7 @@ use crate::hook::cpython::finalizers;
 use crate::hook::cpython::objects::{class_name, weak_reference};
 
 pub struct Instance {
-    /// `None` where the class allows none; its finalizer tells us instead.
+    /// `None` where the class allows no weak reference; its finalizer reports the end instead.
     alive: Option<Py<PyWeakrefReference>>,
     pub label: OnceLock<Text>,
     /// What each method is booked to on this instance.
@@ -62,8 +62,8 @@ impl Instances {
         instance.release(py);
     }
 
-    /// Gives the record, and whether this call created it.
-    /// If it allows no weak reference, `on_freed` must pass its address to [`Self::note_freed`].
+    /// Gives the record, and whether this call created it. If the object allows no weak reference, `on_freed`
+    /// must pass its address to [`Self::note_freed`].
     pub fn add(
         &self,
         object: &Bound<'_, PyAny>,

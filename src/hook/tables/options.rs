@@ -18,7 +18,7 @@ pub enum HookKind {
     SetProfile,
 }
 
-/// What one user has asked for, or all of them together.
+/// What one subscriber has asked for, or all of them together.
 #[derive(Clone, Default)]
 pub struct Options {
     pub hook: HookKind,
@@ -38,11 +38,11 @@ pub struct Options {
     pub keeps_arguments: bool,
     /// How many of each tag's slowest blocks keep their own profiles.
     pub keep_slowest: u32,
-    /// The length from which events go on a timeline.
+    /// The shortest event that goes on the timeline, in nanoseconds. `None` for no timeline.
     pub timeline: Option<u64>,
     pub lines: LineTargets,
     pub instances: InstanceRules,
-    /// Options with the same number make the same of every code object. One user's have a serial
+    /// Options with the same number classify every code object alike. One subscriber's options have a serial
     /// number if they name lines or instances, and otherwise zero.
     pub code_rules: u64,
     pub limits: Limits,
@@ -71,7 +71,7 @@ impl Options {
         Extent { only_thread: self.only_thread, probes_only: self.probes_only }
     }
 
-    /// These options, seeing at least that much.
+    /// These options, widened to include `extent`.
     pub fn widened(self: Arc<Self>, extent: Extent) -> Arc<Self> {
         if self.extent().includes(extent) {
             return self;
@@ -96,7 +96,7 @@ impl Options {
         needs(self) == needs(other)
     }
 
-    /// Whether these options change what is made of a code object.
+    /// Whether these options change how any code object is classified.
     pub fn singles_out_code(&self) -> bool {
         self.probes_only || !self.lines.is_empty() || !self.instances.is_empty()
     }

@@ -12,9 +12,9 @@ use yrs_recorder::work::Spawn;
 #[derive(Default)]
 pub struct Spawns {
     pub triggers: DashMap<FunctionId, Trigger, FxBuildHasher>,
-    /// By the address of what stands for it. One that never begins stays until that is used again.
+    /// By the address of the thread or job object. One that never begins stays until its address is reused.
     unbegun: DashMap<usize, (Spawn, Labels), FxBuildHasher>,
-    /// How many there are, which every switch of task asks.
+    /// The number of pending entries, which is checked at every task switch.
     count: AtomicUsize,
     has_contexts: AtomicBool,
     /// The addresses of the threads that pools are starting.

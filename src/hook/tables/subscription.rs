@@ -1,4 +1,4 @@
-//! One user's claim on recording.
+//! Each subscriber's request for recording, and the settings that they share.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -15,12 +15,12 @@ pub use yrs_recorder::ledger::PROGRAM;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SubscriberKind {
     Plain,
-    /// That of `yrs run`.
+    /// `yrs run`.
     Command,
-    /// That of `yrs attach` or `yrs top`.
+    /// `yrs attach` or `yrs top`.
     Remote,
-    /// The program's while another user records, until it calls `start()` itself. It ends with that
-    /// user's, and its work is forgotten then.
+    /// The program's subscription while another subscriber records, until the program calls `start()` itself.
+    /// It ends with that subscriber's, and its work is forgotten then.
     Inherited {
         from: SubscriberId,
     },

@@ -12,7 +12,7 @@ use super::objects::{HEAD, Object, named};
 use crate::hook::cpython::layout::{OWNED_BY_INTERPRETER, RawCode, RawFrame, bytecode_offset};
 use crate::hook::cpython::line_table::line_at;
 
-/// More than any recursion reaches, for a chain that has become a circle.
+/// Deeper than any real recursion. It stops a torn read that has turned the chain into a cycle.
 const MOST_FRAMES: usize = 200_000;
 
 /// What one read shows of a frame.
@@ -22,7 +22,7 @@ pub struct Link {
     previous: usize,
     globals: usize,
     instruction: usize,
-    /// Without a GIL, which copy of the bytecode it runs.
+    /// Without a GIL, which copy of the bytecode the frame runs.
     copy: usize,
     is_interpreters: bool,
 }
@@ -49,11 +49,11 @@ struct Handler {
     end: usize,
     target: usize,
     depth: usize,
-    /// That of a `with` is given the instruction that raised, and that of a `try` is not.
+    /// The handler of a `with` is given the instruction that raised, and the handler of a `try` is not.
     gets_instruction: bool,
 }
 
-/// Keeps what it has read of each code object, so it is for one moment only.
+/// Reads frames. It caches code objects by address, so must be used for one snapshot only.
 pub struct Frames {
     memory: Memory,
     codes: FxHashMap<(usize, usize), Option<Rc<Code>>>,
@@ -83,7 +83,7 @@ impl Frames {
         })
     }
 
-    /// Outermost first. `None` if it has come apart while it was being read.
+    /// Outermost first. `None` if the chain changed while it was being read.
     pub(super) fn chain(&self, innermost: usize) -> Option<Vec<Link>> {
         let (mut chain, mut next) = (Vec::new(), innermost);
         while next != 0 {
@@ -110,7 +110,7 @@ impl Frames {
         Some(Frame { memory: *memory, link, code })
     }
 
-    /// Of a frame that is suspended, if it still has this code.
+    /// The line of a suspended frame, if the frame still has this code.
     pub fn line(&mut self, addresses: Addresses) -> Option<u32> {
         self.frame(self.link(addresses.0).filter(|it| it.addresses == addresses)?)?.line()
     }
@@ -128,7 +128,7 @@ impl Code {
         })
     }
 
-    /// Whether it is that of the frame round a specialized `__init__`.
+    /// Whether this is the code of the shim frame round a specialized `__init__`.
     pub fn is_interpreters(&self) -> bool {
         self.file.as_bytes() == b"__init__" && self.qualname == self.file
     }
@@ -137,7 +137,7 @@ impl Code {
         self.module.as_bytes() == name.as_bytes()
     }
 
-    /// The attributes and globals that it uses.
+    /// The names of the attributes and globals that the code uses.
     pub fn names(&self) -> Option<Vec<Text>> {
         self.object.field(offset_of!(RawCode, names))?.texts()
     }
@@ -160,7 +160,7 @@ impl Code {
 }
 
 impl Frame {
-    /// Of its instruction, in code units.
+    /// The offset of the current instruction, in code units.
     fn offset(&self) -> Option<usize> {
         let (object, bytecode_at) = (self.code.object, bytecode_offset());
         let start = match self.link.copy {
@@ -205,7 +205,7 @@ impl Frame {
         Object::at(self.memory, self.link.globals).map(Object::items).unwrap_or_default()
     }
 
-    /// Its whole stack of values, with whatever has been left above the top.
+    /// The frame's whole operand stack, including stale values above the top.
     pub fn operands(&self) -> Option<Vec<Option<Object>>> {
         self.first_operands(self.code.object.int(offset_of!(RawCode, stack_size))?)
     }
@@ -214,13 +214,13 @@ impl Frame {
         Some(self.slots(self.code.object.int(offset_of!(RawCode, variable_count))?, count))
     }
 
-    /// The values that the `with` and `for` statements round its instruction are sure to keep.
+    /// The operands that are surely live: those that the enclosing `with` and `for` statements keep.
     pub fn kept_operands(&self) -> Option<Vec<Option<Object>>> {
         let (offset, handlers) = (self.offset()?, self.code.handlers()?);
         self.first_operands(handlers.iter().find(|it| (it.start..it.end).contains(&offset))?.depth)
     }
 
-    /// Of the `with` that keeps so many values.
+    /// The line of the `with` statement that keeps `depth` operands.
     pub fn line_of_with(&self, depth: usize) -> Option<u32> {
         let (offset, handlers) = (self.offset()?, self.code.handlers()?);
         let is_it = |it: &&Handler| it.depth == depth && it.gets_instruction && it.start <= offset;

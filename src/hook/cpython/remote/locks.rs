@@ -21,7 +21,7 @@ fn is_lock(object: &Object) -> bool {
     object.is_a("_thread.lock") || object.is_a(RECURSIVE)
 }
 
-/// The lock that this is a bound method of.
+/// The lock that `method` is bound to, if any.
 fn receiver(method: Object) -> Option<Object> {
     let is_builtin = method.is_a("builtin_function_or_method");
     method.field(offset_of!(ffi::PyCFunctionObject, m_self)).filter(|it| is_builtin && is_lock(it))
@@ -40,7 +40,7 @@ fn is_threadings(frame: &Frame, qualnames: &[&str]) -> bool {
         && qualnames.iter().any(|it| it.as_bytes() == frame.code.qualname.as_bytes())
 }
 
-/// The lock of the `with` whose operands end with these.
+/// The lock of the `with` whose operands end with `kept`.
 fn lock_in_with(kept: &[Option<Object>]) -> Option<Object> {
     // From 3.14 the method and its object lie side by side.
     let (method, manager) = match *kept {
@@ -95,12 +95,12 @@ fn has_given_up(frame: &Frame, lock: Object) -> bool {
     is_threadings(frame, &["Condition.wait"]) && its_lock().is_none_or(|it| it == lock.address)
 }
 
-/// Names that could not be read may be any.
+/// Names that could not be read are assumed to include `wanted`.
 fn uses(names: Option<Vec<Text>>, wanted: &str) -> bool {
     names.is_none_or(|names| names.iter().any(|it| it.as_bytes() == wanted.as_bytes()))
 }
 
-/// By itself, or through a function of its module that it names.
+/// Whether the frame's code may release a lock, directly or through a global function that it names.
 fn may_release(frame: &Frame) -> bool {
     let releases = |names: Option<Vec<Text>>| {
         ["release", "release_lock", "__exit__"].iter().any(|it| uses(names.clone(), it))
@@ -129,7 +129,7 @@ pub fn awaited(memory: Memory, frames: &[Frame], semaphore: usize) -> Awaited {
     if let Some(lock) = import_lock(innermost) {
         return Awaited::Lock(lock);
     }
-    // A lock has a semaphore of its own, or else its waiter has, just after the address that it waits on.
+    // Either the lock owns the semaphore, or the waiter does and stores the lock's address just before it.
     let parked_on = memory.word(semaphore.wrapping_sub(WORD));
     let parked_on = parked_on.and_then(|it| Object::at(memory, it.wrapping_sub(HEAD)));
     let operands = innermost.operands().unwrap_or_default().into_iter().flatten();
@@ -161,7 +161,7 @@ fn import_lock(frame: &Frame) -> Option<Lock> {
     uses(frame.code.names(), "acquire_lock").then_some(lock)
 }
 
-/// As a variable, a global, or an attribute of a variable.
+/// The name by which the frame knows the lock: as a global, a variable or an attribute of a variable.
 fn name_of(frame: &Frame, lock: Object) -> Option<Text> {
     let key = |entries: Vec<(Object, Object)>| {
         entries.iter().find(|it| it.1.address == lock.address)?.0.text()

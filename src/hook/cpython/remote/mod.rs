@@ -1,4 +1,5 @@
-//! Reads an interpreter from afar: this one without its GIL, or another process's of the same version.
+//! Reads an interpreter without its cooperation: this process's without its GIL, or another process's of the
+//! same version.
 //!
 //! Every read goes through the kernel, and nothing is stopped for it. So memory may change or be freed
 //! at any moment, and the worst that comes of that is an answer of `None`. Only `withdraw_request` writes.

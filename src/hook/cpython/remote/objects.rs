@@ -10,7 +10,7 @@ use crate::hook::cpython::stack_traces::Characters;
 
 pub const HEAD: usize = size_of::<ffi::PyObject>();
 
-/// What was once the address of an object.
+/// The address of an object, which may have been freed since.
 #[derive(Clone, Copy)]
 pub struct Object {
     memory: Memory,
@@ -39,13 +39,13 @@ impl Object {
         self.field(offset_of!(ffi::PyObject, ob_type))
     }
 
-    /// Whether this field points to that C string.
+    /// Whether the field at `offset` points to a C string equal to `text`.
     pub fn has_c_string(self, offset: usize, text: &str) -> bool {
         let found = self.word(offset).and_then(|at| self.memory.bytes(at, text.len() + 1));
         found.is_some_and(|it| it.strip_suffix(&[0]) == Some(text.as_bytes()))
     }
 
-    /// Whether its class, or a near base of that, has this name in C.
+    /// Whether the object's class, or one of its three nearest bases, has this `tp_name`.
     pub fn is_a(self, name: &str) -> bool {
         let base = |class: &Self| class.field(offset_of!(ffi::PyTypeObject, tp_base));
         let mut classes = std::iter::successors(self.class(), base).take(4);
@@ -78,14 +78,14 @@ impl Object {
         self.memory.bytes(self.address + HEAD + 2 * WORD, self.word(HEAD)?)
     }
 
-    /// Of a tuple of strings.
+    /// The items of a tuple of strings.
     pub fn texts(self) -> Option<Vec<Text>> {
         let first = self.address + offset_of!(ffi::PyTupleObject, ob_item);
         let items = self.memory.words(first, self.word(HEAD)?)?;
         items.into_iter().map(|it| Self::at(self.memory, it)?.text()).collect()
     }
 
-    /// Of an `int` that is not negative.
+    /// The value of an `int` that is not negative.
     pub fn number(self) -> Option<u64> {
         if !self.has_class_flag(ffi::Py_TPFLAGS_LONG_SUBCLASS) {
             return None;
@@ -102,7 +102,7 @@ impl Object {
         keys.and_then(|keys| keys.entries(self.field(HEAD + 3 * WORD))).unwrap_or_default()
     }
 
-    /// Of a table of keys, whose values may be kept apart from it.
+    /// The entries of a `PyDictKeysObject`. A split table keeps its `values` apart.
     fn entries(self, values: Option<Self>) -> Option<Vec<(Self, Self)>> {
         const HEADER: usize = 4 * WORD;
         const FIRST_VALUE: usize = if cfg!(Py_3_13) { WORD } else { 0 };
@@ -112,7 +112,7 @@ impl Object {
         let entries = self.memory.words(first, count.checked_mul(width)?)?;
         let entry = |(at, entry): (usize, &[usize])| {
             let value = match values {
-                // Those of an instance may end before the keys that its class has since gained.
+                // An instance's values may end before the keys that its class has since gained.
                 Some(values) if cfg!(Py_3_13) && at >= values.word(0)? & 255 => None,
                 Some(values) => values.field(FIRST_VALUE + at * WORD),
                 None => Self::at(self.memory, entry[width - 1]),
@@ -122,7 +122,7 @@ impl Object {
         Some(entries.chunks(width).enumerate().filter_map(entry).collect())
     }
 
-    /// Of an instance of a class that is written in Python.
+    /// The attributes of an instance of a class that is written in Python.
     pub fn attributes(self) -> Vec<(Self, Self)> {
         const HAS_INLINE_VALUES: std::ffi::c_ulong = 1 << 2;
         const HAS_MANAGED_DICTIONARY: std::ffi::c_ulong = 1 << 4;

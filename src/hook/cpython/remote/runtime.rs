@@ -43,7 +43,7 @@ pub struct Runtime {
     pub build: Build,
     /// The file that has the interpreter's code.
     pub file: PathBuf,
-    /// Of `_PyRuntime`, in which the main interpreter and its GIL lie.
+    /// The extent of `_PyRuntime`, in which the main interpreter and its GIL lie.
     pub addresses: Range<usize>,
 }
 
@@ -59,7 +59,7 @@ impl Runtime {
         found.filter_map(Result::transpose).next().transpose()
     }
 
-    /// It takes no lock of the loader's, which a thread that hangs may hold.
+    /// This process's runtime. Takes none of the loader's locks, which a hung thread may hold.
     pub fn own() -> Option<Self> {
         let (memory, addresses) = (Memory::own(), RUNTIME.get()?.clone());
         Some(Self { memory, build: Build::OURS, file: PathBuf::new(), addresses })

@@ -18,7 +18,7 @@ const MOST_STEPS_BACK: usize = 100;
 const READINGS: usize = 50;
 const PAUSE: Duration = Duration::from_millis(1);
 
-/// Oldest first. Every thread that lives throughout is among them, unless there are none.
+/// The states' addresses, oldest first. Unless the result is empty, it has every thread that lives throughout.
 pub fn states(runtime: &Runtime) -> Vec<usize> {
     let mut oldest = None;
     for _ in 0..READINGS {
@@ -32,7 +32,7 @@ pub fn states(runtime: &Runtime) -> Vec<usize> {
     Vec::new()
 }
 
-/// Where the list is differs between releases, so it is recognized by how its states point back.
+/// The list's offset differs between releases, so it is recognized by how its states point back.
 fn read(runtime: &Runtime) -> Option<Vec<usize>> {
     let memory = runtime.memory;
     let words = |start, count| memory.words(start, count).unwrap_or_default().into_iter();
@@ -57,7 +57,7 @@ impl Links {
         self.memory.word(state.wrapping_add(offset_of!(RawState, interp))) == Some(self.interpreter)
     }
 
-    /// `None` unless the slot points to the newest. It steps back from a link that has been undone.
+    /// `None` unless `slot` points to the newest state. The walk backtracks from a link that has been undone.
     fn walk(&self, slot: usize) -> Option<Vec<usize>> {
         let (mut states, mut steps_back) = (Vec::new(), 0);
         for _ in 0..MOST_STEPS {

@@ -17,9 +17,9 @@ use super::runtime::Runtime;
 use super::states::states;
 use crate::hook::cpython::layout::RawState;
 
-/// A thread that is running is read so many times over.
+/// The most readings that are taken of a running thread's stack.
 const READINGS: usize = 12;
-/// One that blocks somewhere else while it is read is read again, so many times at most.
+/// The most attempts at reading a thread that keeps blocking somewhere else meanwhile.
 const TRIES: usize = 4;
 /// A thread counts as still only if it stays blocked for this long, which no wait for the GIL does.
 const WATCH: Duration = Duration::from_millis(20);
@@ -59,7 +59,7 @@ pub fn look(process: &Process, runtime: &Runtime) -> io::Result<RemoteSnapshot> 
     let mut read = |(&state, &before): (&usize, &Option<Standing>)| {
         let ((links, is_cut_short), activity) =
             with_activity(|| standing(state), || stack(memory, &frames, state))?;
-        // One that cannot be read has just returned, and so have those inside it.
+        // A frame that cannot be read has just returned, and so have its callees.
         let mut stack: Vec<_> = links.iter().map_while(|&it| frames.frame(it)).collect();
         let is_cut_short = is_cut_short || stack.len() < links.len();
         stack.retain(|it| !it.code.is_interpreters());
@@ -96,7 +96,7 @@ pub fn look(process: &Process, runtime: &Runtime) -> io::Result<RemoteSnapshot> 
     Ok(threads.into_iter().map(finish).collect())
 }
 
-/// What a thread was doing throughout a reading. One that keeps moving meanwhile is running.
+/// What a thread was doing throughout a reading. A thread that keeps changing counts as running.
 fn with_activity<T>(
     standing: impl Fn() -> Option<Standing>,
     read: impl Fn() -> T,
@@ -123,7 +123,7 @@ fn innermost_frame(memory: Memory, state: usize) -> Option<usize> {
     }
 }
 
-/// As much as two readings in a row agree on, and whether there was more.
+/// The frames that two readings in a row agree on, and whether any were left out.
 fn stack(memory: Memory, frames: &Frames, state: usize) -> (Vec<Link>, bool) {
     let mut readings = (0..READINGS).filter_map(|_| frames.chain(innermost_frame(memory, state)?));
     let (mut best, mut last) = (Vec::new(), readings.next().unwrap_or_default());
@@ -140,7 +140,7 @@ fn stack(memory: Memory, frames: &Frames, state: usize) -> (Vec<Link>, bool) {
     (best, true)
 }
 
-/// That of the `Thread` whose method is at the bottom of the stack.
+/// The name of the `Thread` whose method is at the bottom of the stack.
 fn name(stack: &[Frame]) -> Option<Text> {
     let is_start = |it: &&Frame| {
         it.code.is_in_module("threading") && it.code.qualname.starts_with("Thread._bootstrap")

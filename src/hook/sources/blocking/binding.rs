@@ -14,7 +14,7 @@ use crate::hook::state::wait_source::IS_TIMING;
 struct Binding {
     import: Import,
     slots: Vec<Slot>,
-    /// What the loader would put in a slot that it has left for later.
+    /// What the loader would put in a slot that it binds lazily.
     resolved: usize,
 }
 
@@ -28,7 +28,7 @@ static IS_REFUSED: AtomicBool = AtomicBool::new(false);
 /// Another tool took a slot from us and may call our wrapper, which must then never call that tool.
 static WAS_DISPLACED: AtomicBool = AtomicBool::new(false);
 
-/// Changes nothing. It takes the loader's locks, as the import that calls it has just done.
+/// Only finds the slots. That takes the loader's locks, as importing this module has just done.
 pub fn initialize() {
     BINDINGS.get_or_init(find);
 }

@@ -21,11 +21,11 @@ use crate::hook::cpython::{attached_state, contain, gil, is_finalizing};
 use crate::hook::state::wait_source::IS_TIMING;
 use crate::hook::state::wait_state::{LEAST_DRAWN, RegisteredThread};
 
-/// The address of the one that is signalled when the GIL is let go, once a thread has waited.
+/// The address of the condition variable that is signalled when the GIL is released, once a thread has waited.
 static GIL_CONDITION: AtomicUsize = AtomicUsize::new(0);
 
-/// How many threads are blocked on the addresses with each hash, so that letting go of something
-/// that nobody waits for costs one load. A count may be too high, after a fork or a cancellation.
+/// How many threads are blocked on the addresses with each hash, so that releasing something that nobody
+/// waits for costs one load. A count may be too high, after a fork or a cancellation.
 static BLOCKED: [AtomicU32; 256] = [const { AtomicU32::new(0) }; _];
 
 /// The clocks of a thread as it released the GIL to a waiter. Such a thread often loses its processor to the
@@ -64,14 +64,14 @@ fn blocked_on(address: usize) -> &'static AtomicU32 {
     &BLOCKED[address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56]
 }
 
-/// Has the releasing of each of these addresses noticed, or no longer, as if a thread were blocked on it.
+/// Starts or stops noting each release of these addresses, as if a thread were blocked on them.
 pub fn watch(addresses: &[usize], is_watched: bool) {
     for count in addresses.iter().map(|&address| blocked_on(address)) {
         count.fetch_add(if is_watched { 1 } else { u32::MAX }, Relaxed);
     }
 }
 
-/// Our part of a call.
+/// Runs a wrapper's own bookkeeping, without disturbing `errno` or unwinding.
 fn aside(work: impl FnOnce(Arc<RegisteredThread>)) {
     let errno = errno::errno();
     contain(|| {
@@ -176,7 +176,7 @@ unsafe fn semaphore_wait(
     })
 }
 
-/// Whether the condition variable at this distance from the GIL's first is one of its two.
+/// Whether `condition` is the GIL's, lying `distance` bytes after the GIL's first condition variable.
 fn is_the_gils(condition: *mut pthread_cond_t, distance: usize) -> bool {
     let first = condition.addr().wrapping_sub(distance);
     let lies_within = |it: &Range<usize>| {
@@ -197,7 +197,7 @@ fn gil_holder() -> usize {
 
 pub struct Import {
     pub name: &'static CStr,
-    /// Whether an interpreter that lacks it must block in some way that we would not see.
+    /// Whether an interpreter that lacks this import must block in some way that we would not see.
     pub is_needed: bool,
     pub wrapper: usize,
     /// Set before the wrapper is bound.

@@ -38,7 +38,7 @@ pub fn dispatch(
         return Ok(());
     }
     match (what, argument) {
-        (ffi::PyTrace_CALL, _) if cfg!(Py_3_13) => {} // The scout has it.
+        (ffi::PyTrace_CALL, _) if cfg!(Py_3_13) => {} // `on_entry` has recorded it.
         #[cfg(not(Py_3_12))]
         (ffi::PyTrace_CALL, _) if steps::is_closed_unstarted(state, frame) => {}
         (ffi::PyTrace_CALL, _) => {
@@ -67,7 +67,7 @@ pub fn dispatch(
     Ok(())
 }
 
-/// From 3.13 compiled code's events come as its caller's. Handles such a one, and says so.
+/// From 3.13 compiled code's events come as its caller's. Handles such an event, and says whether this was one.
 #[cfg(Py_3_13)]
 #[cold]
 fn is_compiled_event(state: State<'_>, caller: usize, what: c_int) -> bool {

@@ -83,7 +83,7 @@ pub fn switch_on(options: &Options) {
     INSTALLED.store(true, Relaxed);
 }
 
-/// Says whether it was on.
+/// Says whether the hook was on.
 pub fn switch_off() -> bool {
     INSTALLED.swap(false, Relaxed)
 }
@@ -171,7 +171,7 @@ pub unsafe extern "C" fn profile(
     }
 }
 
-/// Where there was a profiler before us, or we are no longer wanted.
+/// The profile function's slow path: there was a profiler before ours, or ours is no longer wanted.
 ///
 /// # Safety
 /// The arguments must be those of a profile function.
