@@ -74,12 +74,12 @@ fn limit(seconds: Option<f64>) -> Option<Duration> {
 }
 
 impl Target {
-    fn again(&self) -> Result<Process> {
+    fn reopen(&self) -> Result<Process> {
         client::reopen(&self.0)
     }
 
     fn watch(&self, py: Python<'_>, options: WatchOptions) -> Result<Watch> {
-        py.detach(|| Watch::begin(self.again()?, options))
+        py.detach(|| Watch::begin(self.reopen()?, options))
     }
 }
 
@@ -96,15 +96,15 @@ impl Target {
     }
 
     fn is_listening(&self, waits_for_start: bool) -> Fallible<bool> {
-        Ok(Channel::to(self.again()?)?.is_listening(waits_for_start))
+        Ok(Channel::to(self.reopen()?)?.is_listening(waits_for_start))
     }
 
     fn check_alive(&self) -> Fallible<()> {
-        Ok(self.again().map(drop)?)
+        Ok(self.reopen().map(drop)?)
     }
 
     fn check_python(&self) -> Fallible<()> {
-        Ok(plain::check(&self.again()?)?)
+        Ok(plain::check(&self.reopen()?)?)
     }
 
     fn workers(&self) -> Vec<u32> {
@@ -112,29 +112,29 @@ impl Target {
     }
 
     fn nudge(&self) -> Fallible<bool> {
-        Ok(plain::nudge(&self.again()?)?)
+        Ok(plain::nudge(&self.reopen()?)?)
     }
 
     fn withdraw(&self, script: PathBuf) -> Fallible<()> {
-        Ok(plain::withdraw(&self.again()?, &script)?)
+        Ok(plain::withdraw(&self.reopen()?, &script)?)
     }
 
     fn borrowing_rules(&self) -> Fallible<(Vec<i64>, Vec<[usize; 2]>)> {
-        let (calls, code) = plain::borrowing_rules(&self.again()?)?;
+        let (calls, code) = plain::borrowing_rules(&self.reopen()?)?;
         Ok((calls, code.into_iter().map(|it| [it.start, it.end]).collect()))
     }
 
     fn c_functions(&self, names: Vec<String>) -> Fallible<Vec<usize>> {
-        Ok(plain::c_functions(&self.again()?, &names)?)
+        Ok(plain::c_functions(&self.reopen()?, &names)?)
     }
 
     fn why_not_started(&self) -> Fallible<String> {
-        Ok(plain::why_not_started(&self.again()?))
+        Ok(plain::why_not_started(&self.reopen()?))
     }
 
     /// Without a style the dump is JSON.
     fn dump(&self, style: Option<Converted<Style>>, keeps_arguments: bool) -> Fallible<String> {
-        let dump = client::dump::take(self.again()?, keeps_arguments)?;
+        let dump = client::dump::take(self.reopen()?, keeps_arguments)?;
         Ok(style.map_or_else(|| json::render(&dump), |style| text::render(&dump, style.0)))
     }
 

@@ -12,7 +12,7 @@ use crate::hook::cpython::objects::text;
 use crate::hook::state::engine;
 
 /// How long a thread waits for another to finish labelling an instance before doing so itself.
-const LABEL_PATIENCE: Duration = Duration::from_millis(500);
+const LABEL_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The id under which calls of `function` on `object` are booked. `None` if no rule splits the method.
 pub fn site(
@@ -35,7 +35,7 @@ pub fn site(
     }
     let (instance, is_new) =
         known.map(|it| (it, false)).or_else(|| instances.add(object, on_freed))?;
-    let deadline = Instant::now() + LABEL_PATIENCE;
+    let deadline = Instant::now() + LABEL_TIMEOUT;
     while !is_new && instance.label.get().is_none() && Instant::now() < deadline {
         state.py.detach(|| std::thread::sleep(Duration::from_micros(50)));
     }

@@ -54,7 +54,7 @@ pub fn name_unrecorded_holders(py: Python<'_>) {
     for waits in wait_state::take_unnamed() {
         match thread_object(py, waits.ident).and_then(|thread| name_of(&thread)) {
             Some(name) => waits.set_name(name),
-            None => waits.set_stand_in_name(format!("native-{}", waits.native_id).into()),
+            None => waits.set_placeholder_name(format!("native-{}", waits.native_id).into()),
         }
     }
 }

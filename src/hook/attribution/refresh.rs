@@ -45,7 +45,7 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         return None;
     }
     let active = threads::join(state)?;
-    let whose = find_whose(state, &active, before_call)?;
+    let found = find_attribution(state, &active, before_call)?;
     let Active { thread, tables, settings, .. } = &active;
 
     let mut live = thread.lock(state.py);
@@ -56,14 +56,14 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         return None;
     }
     recording.recorder().sums.set_timeline(active.options.timeline);
-    let (switched, custom) = (follow_stack(state, recording, &whose), whose.answers.context);
-    if recording.set_answers(whose.answers) {
-        names::describe_custom(tables, whose.context, thread);
+    let (switched, custom) = (follow_stack(state, recording, &found), found.answers.context);
+    if recording.set_answers(found.answers) {
+        names::describe_custom(tables, found.context, thread);
     }
     let stale_contexts = recording.take_stale_contexts();
-    let wanted = || subscriptions_for(state, settings, whose.greenlet, custom);
+    let wanted = || subscriptions_for(state, settings, found.greenlet, custom);
     let have_changed = !recording.recorder().sums.current().subscriptions.iter().eq(wanted());
-    apply_labels(recording, state, whose.context, have_changed.then(|| wanted().collect()));
+    apply_labels(recording, state, found.context, have_changed.then(|| wanted().collect()));
     if recording.recorder().sums.is_paused() {
         let (recorder, now) = recording.now();
         recorder.resume(now);
@@ -75,9 +75,9 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         // The next event must pick up the new settings.
         !has_current_settings,
         // The name callback is asked until it answers.
-        !whose.is_named,
+        !found.is_named,
         // Until it has storage, this stack cannot be told from another greenlet's.
-        whose.position.frame_storage == 0,
+        found.position.frame_storage == 0,
         // Any exit may be the thread's last.
         thread.is_dying,
         // These callbacks are asked before every call.
@@ -87,7 +87,7 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
     ];
     let is_steady = !reasons_to_look_again.contains(&true);
     let is_crowded = recording.recorder().sums.is_crowded();
-    live.set_steady_at(is_steady.then_some(whose.position.context_version));
+    live.set_steady_at(is_steady.then_some(found.position.context_version));
     let wants_tracer = switched || settings.greenlet_backend || settings.callbacks.has_context_id();
     let needs_tracer = wants_tracer && !live.traces_greenlets && live.may_use_greenlet;
     drop(live);
@@ -106,7 +106,7 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
 }
 
 /// Whose work the calling thread is doing.
-struct Whose {
+struct Attribution {
     position: Position,
     /// Under the greenlet backend.
     greenlet: Option<Greenlet>,
@@ -116,7 +116,7 @@ struct Whose {
 }
 
 /// This is the part of a refresh that runs Python code, so it holds no lock.
-fn find_whose(state: State<'_>, active: &Active, before_call: bool) -> Option<Whose> {
+fn find_attribution(state: State<'_>, active: &Active, before_call: bool) -> Option<Attribution> {
     let Active { thread, tables, settings, .. } = active;
     let (position, callbacks) = (state.position(), &settings.callbacks);
     let has_callbacks = callbacks.runs_before_each_call() || callbacks.has_context_name();
@@ -152,7 +152,7 @@ fn find_whose(state: State<'_>, active: &Active, before_call: bool) -> Option<Wh
     }
     let context = answers.context.unwrap_or(greenlet.map_or(thread.context, |it| it.context));
     let is_named = names::ask_callback(state, active, context, may_ask);
-    Some(Whose { position, greenlet, context, answers, is_named })
+    Some(Attribution { position, greenlet, context, answers, is_named })
 }
 
 /// The subscriptions that cover the calling thread, or the greenlet or custom context that it is running.
@@ -169,25 +169,25 @@ fn subscriptions_for<'a>(
 }
 
 /// Puts the running greenlet's stack in place, and says if that took a switch.
-fn follow_stack(state: State<'_>, recording: &mut Recording, whose: &Whose) -> bool {
-    let (before, here) = (recording.position(), whose.position);
+fn follow_stack(state: State<'_>, recording: &mut Recording, found: &Attribution) -> bool {
+    let (before, here) = (recording.position(), found.position);
     recording.move_to(here, state.context());
-    let id = whose.greenlet.map_or(here.frame_storage, |greenlet| greenlet.context as u64);
+    let id = found.greenlet.map_or(here.frame_storage, |greenlet| greenlet.context as u64);
     let recorder = recording.recorder();
     if *recorder.stack_id() == id {
         return false;
     }
     // Frame storage appears only with the first frame, and that is no switch.
     let is_first_frame =
-        whose.greenlet.is_none() && before == Position { frame_storage: 0, ..here };
+        found.greenlet.is_none() && before == Position { frame_storage: 0, ..here };
     let is_unnamed = *recorder.stack_id() == UNNAMED_STACK;
-    let is_only_named = is_unnamed && before.frame_storage == here.frame_storage;
-    if recorder.sums.is_paused() || is_first_frame || is_only_named {
+    let only_needs_id = is_unnamed && before.frame_storage == here.frame_storage;
+    if recorder.sums.is_paused() || is_first_frame || only_needs_id {
         *recorder.stack_id() = id;
         return false;
     }
     let (recorder, now) = recording.now();
-    recorder.switch_stack(id, whose.greenlet.is_some(), now);
+    recorder.switch_stack(id, found.greenlet.is_some(), now);
     if is_unnamed {
         recorder.discard_stack(UNNAMED_STACK);
     }

@@ -56,7 +56,7 @@ pub fn if_recent<R>(state: State<'_>, work: impl FnOnce(&mut Live) -> Option<R>)
 }
 
 /// While recording is off, has the calling thread's events go to `live` instead of to its own record.
-pub fn stand_in(state: State<'_>, live: Option<&Arc<Exclusive<Live>>>) {
+pub fn redirect(state: State<'_>, live: Option<&Arc<Exclusive<Live>>>) {
     with_recent(|recent| recent.set(state, live));
 }
 

@@ -29,7 +29,7 @@ const WARM_UP_NS: u64 = 150_000;
 const ROUNDS: usize = 7;
 /// How long a result is reused. A machine's speed drifts, but a program may start and stop thousands of times
 /// a second.
-const GOOD_FOR: Duration = Duration::from_millis(200);
+const VALID_FOR: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy)]
 struct Price {
@@ -50,12 +50,12 @@ pub fn set_price(state: State<'_>, options: &Options) -> Fallible<()> {
         return Ok(());
     }
     // A signal handler may have come here in the middle of a calibration.
-    threads::stand_in(state, None);
+    threads::redirect(state, None);
     let (hooks, has_hooks) = ((options.hook, options.builtins), options.needs_hooks());
     let latest = || LATEST.try_lock()?.filter(|it| has_hooks && it.hooks == hooks);
     // Another profiler would be told of the calls, and they would take its time too.
     let is_alone = !state.is_in_callback() && !sources::has_other_profiler(state);
-    if has_hooks && is_alone && latest().is_none_or(|it| it.found_at.elapsed() > GOOD_FOR) {
+    if has_hooks && is_alone && latest().is_none_or(|it| it.found_at.elapsed() > VALID_FOR) {
         IS_UNDER_WAY.store(true, Relaxed);
         let found = calibrate(state, hooks);
         lifecycle::follow_options(state)?;
@@ -86,19 +86,19 @@ fn calibrate(state: State<'_>, (hook, builtins): (HookKind, bool)) -> Option<u64
     let options = Options { hook, builtins, only_thread, skips_causes: true, ..Options::default() };
     state.untraced(|| sources::install(state, &options)).ok().filter(|()| is_off())?;
 
-    let live = Arc::new(Exclusive::new(Live::new(Some(stand_in()))));
+    let live = Arc::new(Exclusive::new(Live::new(Some(dummy_recording()))));
     // An alert keeps events from the dummy recording, until the alert has been dealt with.
     let prepare = || {
         names::name_unrecorded_holders(state.py);
         let version = memory::has_room().then(|| state.context_version());
         live.lock(state.py).set_steady_at(version);
     };
-    threads::stand_in(state, Some(&live));
+    threads::redirect(state, Some(&live));
     let hooked = median_round(state, prepare);
-    threads::stand_in(state, None);
+    threads::redirect(state, None);
     let events = 2 * calibration().calls;
-    let heard = live.lock(state.py).recording()?.last().1.overhead;
-    let added = hooked.filter(|_| heard > events * ROUNDS as u64)?.checked_sub(plain)?;
+    let counted = live.lock(state.py).recording()?.last().1.overhead;
+    let added = hooked.filter(|_| counted > events * ROUNDS as u64)?.checked_sub(plain)?;
     Some((added + events / 2) / events)
 }
 
@@ -119,7 +119,7 @@ fn median_round(state: State<'_>, prepare: impl Fn()) -> Option<u64> {
 }
 
 /// A recording that knows the calibration's code, and whose overhead counts its events.
-fn stand_in() -> Box<Recording> {
+fn dummy_recording() -> Box<Recording> {
     let tables = Tables::default();
     for (function, code) in (1..).zip(&calibration().codes) {
         tables.codes.slots.set(code.as_ptr() as usize, CodeInfo::new(function, Traits(0)));

@@ -24,10 +24,10 @@ pub fn look_round(py: Python<'_>) {
 pub fn read(subscriber: SubscriberId, how: Reading) -> Result<Profile> {
     let clock = engine().clock();
     let Some(store) = engine().store() else { return Ok(Profile { clock, ..Profile::default() }) };
-    let detached_reader = DetachedReader::arrive()?;
+    let detached_reader = DetachedReader::acquire()?;
     health::note_problems(&store, false);
     health::note_lacks(None, &store);
-    let work = store.read(Access::Outside(&detached_reader), subscriber, &Wanted::All, how)?;
+    let work = store.read(Access::Detached(&detached_reader), subscriber, &Wanted::All, how)?;
     drop(detached_reader);
     Ok(Profile { clock, ..work.assemble()? })
 }

@@ -18,10 +18,10 @@ const MOST_SUSPENDED: usize = 10_000;
 /// `None` if nothing is being recorded.
 pub fn records(with_suspended: bool) -> Result<Option<Records>> {
     let Some(store) = may_be_running().then(|| engine().store()).flatten() else { return Ok(None) };
-    let detached_reader = DetachedReader::arrive()?;
+    let detached_reader = DetachedReader::acquire()?;
     let (mut threads, mut absent) = (Vec::new(), Vec::new());
     for thread in store.threads().iter().filter(|it| !it.has_ended()) {
-        thread.cell.visit(Access::Outside(&detached_reader), |live| {
+        thread.cell.visit(Access::Detached(&detached_reader), |live| {
             if let Some(recording) = live.recording_in(&store.tables)
                 && !recording.recorder().sums.is_paused()
             {

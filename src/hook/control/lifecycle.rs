@@ -67,7 +67,7 @@ fn switch_on(
             store.problems.note(Problem::HookRefused);
         }
         if let Some((before, store)) = before.zip(engine.store()) {
-            narrow(py, &store, &before, &options);
+            end_unreported_calls(py, &store, &before, &options);
         }
     }
     refresh(state, false);
@@ -98,7 +98,7 @@ fn on_code_freed(address: usize) {
 }
 
 /// Recording goes on, but sees less than it did: ends the open calls whose exits it would miss.
-fn narrow(py: Python<'_>, store: &Store, before: &Options, options: &Options) {
+fn end_unreported_calls(py: Python<'_>, store: &Store, before: &Options, options: &Options) {
     let loses_builtins = before.builtins && !options.builtins;
     let loses_calls = options.probes_only && before.code_rules != options.code_rules;
     let is_unreported = |activation, function| match loses_calls {
@@ -121,7 +121,7 @@ fn switch_off(state: State<'_>) -> Fallible<()> {
     let (py, engine) = (state.py, engine());
     let store = engine.store();
     // What a remote subscriber's profile lacks is noted in that profile, and is no concern of the program's.
-    let is_heard = !engine.settings().has_subscriber(SubscriberKind::Remote);
+    let should_warn = !engine.settings().has_subscriber(SubscriberKind::Remote);
     engine.change(py, |settings| (settings.subscriptions, settings.running) = (Vec::new(), None));
     if let Some(store) = &store {
         store.pause(py);
@@ -132,7 +132,7 @@ fn switch_off(state: State<'_>) -> Fallible<()> {
     greenlets::stop_tracing(state);
     if let Some(store) = store {
         reading::name_contexts(py, &store, store.threads(), true);
-        if is_heard {
+        if should_warn {
             health::report_problems(py, &store, displaced);
         }
     }

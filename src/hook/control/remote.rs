@@ -17,7 +17,7 @@ use yrs_system::linux::process::Process;
 
 use super::subscriptions::{self, new_subscription};
 use crate::hook::attribution::{Active, UNNAMED_STACK, names, threads};
-use crate::hook::cpython::others::{Other, OtherFrame, StoppedWorld};
+use crate::hook::cpython::others::{OtherFrame, OtherThread, StoppedWorld};
 use crate::hook::cpython::remote::Wait;
 use crate::hook::cpython::{Access, Fallible, State};
 use crate::hook::events::learning;
@@ -26,7 +26,7 @@ use crate::hook::state::{Store, Thread, engine};
 use crate::hook::tables::{HookKind, Options, PROGRAM, SubscriberKind, Subscription, Traits};
 
 /// What `yrs run --paused` was asked to record.
-static STANDING_OPTIONS: OnceLock<Options> = OnceLock::new();
+static PAUSED_RUN_OPTIONS: OnceLock<Options> = OnceLock::new();
 /// The subscriber of `yrs run --paused`, if it records whenever a remote subscriber does. `PROGRAM` means none.
 static COMPANION: AtomicU64 = AtomicU64::new(PROGRAM);
 
@@ -59,14 +59,14 @@ pub fn end_presumed_waits_that_are_over() -> Option<()> {
 }
 
 pub fn set_options(options: Options) {
-    let _ = STANDING_OPTIONS.set(options);
+    let _ = PAUSED_RUN_OPTIONS.set(options);
 }
 
 pub fn set_companion(subscriber: Option<SubscriberId>) {
     COMPANION.store(subscriber.unwrap_or(PROGRAM), Relaxed);
 }
 
-fn is_companions(subscription: &Subscription) -> bool {
+fn is_companion(subscription: &Subscription) -> bool {
     subscription.subscriber != PROGRAM && subscription.subscriber == COMPANION.load(Relaxed)
 }
 
@@ -90,7 +90,7 @@ pub fn admit(
     find_waits: impl FnOnce() -> FxHashMap<u32, Wait>,
 ) -> Fallible<SubscriberId> {
     let (subscriber, _control) = (next_serial(), engine().control(py));
-    let mut options = STANDING_OPTIONS.get().cloned().unwrap_or_default();
+    let mut options = PAUSED_RUN_OPTIONS.get().cloned().unwrap_or_default();
     options.is_light |= is_light;
     if let Some(running) = &engine().settings().running {
         (options.limits, options.hook) = (running.limits, running.hook);
@@ -99,7 +99,7 @@ pub fn admit(
     subscriptions::begin(py, &options, |subscriptions| {
         let new = |subscriber, kind| new_subscription(subscriber, options.clone(), kind);
         let companion = COMPANION.load(Relaxed);
-        let adds_companion = companion != PROGRAM && !subscriptions.iter().any(is_companions);
+        let adds_companion = companion != PROGRAM && !subscriptions.iter().any(is_companion);
         subscriptions.insert(0, new(subscriber, SubscriberKind::Remote));
         if adds_companion {
             subscriptions.insert(1, new(companion, SubscriberKind::Command));
@@ -125,8 +125,7 @@ pub fn dismiss(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
     let _control = engine().control(py);
     let has_others = all().iter().any(|&it| it != subscriber);
     subscriptions::change(py, |subscriptions| {
-        subscriptions
-            .retain(|it| it.subscriber != subscriber && (has_others || !is_companions(it)));
+        subscriptions.retain(|it| it.subscriber != subscriber && (has_others || !is_companion(it)));
         Ok(())
     })?;
     if !has_others {
@@ -168,7 +167,7 @@ fn take_over(
     let others = stopped_world.others();
     let records: Vec<_> = others.iter().map(|it| threads::record_of(it.ids)).collect();
     // A profile function is then set only at a thread's next call, so a return before that is missed.
-    let hears_returns = cfg!(not(Py_3_12)) || options.hook != HookKind::SetProfile;
+    let sees_returns = cfg!(not(Py_3_12)) || options.hook != HookKind::SetProfile;
     let mut released = Vec::new();
     for (other, thread) in others.iter().zip(&records) {
         store.enrol(thread);
@@ -184,7 +183,7 @@ fn take_over(
             let stack = if settings.greenlet_backend { UNNAMED_STACK } else { storage };
             recording.begin_unseen(other.position, stack);
         }
-        let is_reliable = !other.is_in_callback && (hears_returns || !was_paused);
+        let is_reliable = !other.is_in_callback && (sees_returns || !was_paused);
         let frames = if is_reliable { running_frames(store, other) } else { Vec::new() };
         recording.visit(|recording| {
             let (recorder, now) = recording.now();
@@ -206,7 +205,7 @@ fn take_over(
 }
 
 /// The thread's frames, outermost first, up to any of our own that mutes events.
-fn running_frames(store: &Store, other: &Other) -> Vec<RunningFrame> {
+fn running_frames(store: &Store, other: &OtherThread) -> Vec<RunningFrame> {
     let running = |frame: &OtherFrame| {
         let (activation, info) = (frame.activation, store.tables.codes.get(frame.activation.code));
         let has = |traits| info.is_some_and(|it| it.traits().has(traits));

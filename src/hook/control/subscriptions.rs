@@ -169,8 +169,9 @@ pub fn release(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
         forget_inherited(py);
     }
     // `yrs run` releases its subscription only in a forked child, in a hook where no Python code may run.
-    let is_heard = !ended.is_empty() && ended.iter().all(|it| it.kind != SubscriberKind::Command);
-    if let Some(store) = engine().store().filter(|_| is_heard) {
+    let should_warn =
+        !ended.is_empty() && ended.iter().all(|it| it.kind != SubscriberKind::Command);
+    if let Some(store) = engine().store().filter(|_| should_warn) {
         health::check(State::of(py), &store, true);
     }
     Ok(())

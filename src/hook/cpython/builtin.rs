@@ -12,7 +12,7 @@ use yrs_model::Function;
 use yrs_model::text::Text;
 
 use super::door;
-use super::objects::{class_attribute, lineage, or_none, text, type_c_name};
+use super::objects::{class_attribute, mro, or_none, text, type_c_name};
 
 /// The static type of bound methods, which PyO3 does not declare.
 static METHOD_TYPE: AtomicPtr<PyTypeObject> = AtomicPtr::new(std::ptr::null_mut());
@@ -157,6 +157,6 @@ impl<'a, 'py> Builtin<'a, 'py> {
             let member = Builtin::of(member.as_borrowed());
             member.is_some_and(|it| it.is_descriptor && it.definition == self.definition)
         };
-        lineage(&receiver.get_type()).find(|class| class_attribute(class, name).is_some_and(is_it))
+        mro(&receiver.get_type()).find(|class| class_attribute(class, name).is_some_and(is_it))
     }
 }

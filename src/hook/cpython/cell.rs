@@ -16,7 +16,7 @@ use super::fork::AloneInChild;
 use super::state::State;
 
 /// How long a detached reader waits for a cell, whose thread may be in a signal handler that never returns.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// With a GIL, attached threads cannot contend, so they take the lock with a plain store. A
 /// [`DetachedReader`](super::DetachedReader) pays for both sides: each side sets its flag and then reads the
@@ -26,7 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 #[repr(C, align(128))] // Two busy threads must never share a cache line.
 pub struct Exclusive<T> {
     busy: AtomicBool,
-    is_visited: AtomicBool,
+    has_reader: AtomicBool,
     value: UnsafeCell<T>,
 }
 
@@ -42,8 +42,8 @@ pub trait Alerted {
 
 impl<T: Alerted> Exclusive<T> {
     pub const fn new(value: T) -> Self {
-        let (busy, is_visited) = (AtomicBool::new(false), AtomicBool::new(false));
-        Self { busy, is_visited, value: UnsafeCell::new(value) }
+        let (busy, has_reader) = (AtomicBool::new(false), AtomicBool::new(false));
+        Self { busy, has_reader, value: UnsafeCell::new(value) }
     }
 
     #[inline(always)]
@@ -60,7 +60,7 @@ impl<T: Alerted> Exclusive<T> {
         }
         let mut guard = Guard(self);
         if Alert::is_any_raised() {
-            guard.heed_alert();
+            guard.handle_alert();
         }
         guard
     }
@@ -73,7 +73,7 @@ impl<T: Alerted> Exclusive<T> {
     pub fn visit<R>(&self, access: Access<'_>, work: impl FnOnce(&mut T) -> R) -> Option<R> {
         let reader = match access {
             Access::Attached(py) => return Some(work(&mut self.lock(py))),
-            Access::Outside(reader) => reader,
+            Access::Detached(reader) => reader,
         };
         struct Leave<'a>(&'a AtomicBool);
         impl Drop for Leave<'_> {
@@ -81,8 +81,8 @@ impl<T: Alerted> Exclusive<T> {
                 self.0.store(false, Ordering::Release);
             }
         }
-        assert!(!self.is_visited.swap(true, Ordering::SeqCst), "the profiler was re-entered");
-        let _leave = Leave(&self.is_visited);
+        assert!(!self.has_reader.swap(true, Ordering::SeqCst), "the profiler was re-entered");
+        let _leave = Leave(&self.has_reader);
         fence(Ordering::SeqCst);
         let mut is_free = false;
         let try_to_enter = || {
@@ -92,11 +92,11 @@ impl<T: Alerted> Exclusive<T> {
             };
             is_free || reader.awaits_stopped_thread()
         };
-        wait_until(try_to_enter, PATIENCE);
+        wait_until(try_to_enter, TIMEOUT);
         if cfg!(Py_GIL_DISABLED) {
             return is_free.then(|| work(&mut Guard(self)));
         }
-        // SAFETY: no guard is in use, and whoever makes one waits in `heed_alert` until we leave.
+        // SAFETY: no guard is in use, and whoever makes one waits in `handle_alert` until we leave.
         is_free.then(|| work(unsafe { &mut *self.value.get() }))
     }
 }
@@ -105,12 +105,12 @@ impl<T: Alerted> Guard<'_, T> {
     /// Called before the value is touched, since a detached reader may be using it.
     #[cold]
     #[inline(never)]
-    fn heed_alert(&mut self) {
-        let Exclusive { busy, is_visited, .. } = self.0;
+    fn handle_alert(&mut self) {
+        let Exclusive { busy, has_reader, .. } = self.0;
         fence(Ordering::SeqCst);
-        while cfg!(not(Py_GIL_DISABLED)) && is_visited.load(Ordering::Acquire) {
+        while cfg!(not(Py_GIL_DISABLED)) && has_reader.load(Ordering::Acquire) {
             busy.store(false, Ordering::Release);
-            wait_until(|| !is_visited.load(Ordering::Relaxed), Duration::MAX);
+            wait_until(|| !has_reader.load(Ordering::Relaxed), Duration::MAX);
             busy.store(true, Ordering::Relaxed);
             fence(Ordering::SeqCst);
         }
@@ -120,12 +120,12 @@ impl<T: Alerted> Guard<'_, T> {
 
 /// A long wait sleeps, so that a thread which watches for stalls sees this one as blocked.
 #[cold]
-fn wait_until(mut is_done: impl FnMut() -> bool, patience: Duration) {
+fn wait_until(mut is_done: impl FnMut() -> bool, timeout: Duration) {
     let (backoff, began) = (Backoff::new(), Instant::now());
     while !is_done() {
         match backoff.is_completed() {
             false => backoff.snooze(),
-            true if began.elapsed() > patience => return,
+            true if began.elapsed() > timeout => return,
             true => std::thread::sleep(Duration::from_micros(300)),
         }
     }

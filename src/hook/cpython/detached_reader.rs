@@ -21,7 +21,7 @@ static AWAITED: AtomicU64 = AtomicU64::new(NOBODY);
 static STOPPED: AtomicU64 = AtomicU64::new(NOBODY);
 const NOBODY: u64 = u64::MAX;
 /// How long one detached reader waits for another to finish.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Proof that every thread now checks for a detached reader when it locks a cell. At most one exists.
 pub struct DetachedReader(());
@@ -41,10 +41,10 @@ impl DetachedReader {
     }
 
     /// Waits for any other reader to finish, up to a timeout.
-    pub fn arrive() -> Result<Self> {
+    pub fn acquire() -> Result<Self> {
         let began = Instant::now();
         while IS_TAKEN.swap(true, SeqCst) {
-            if began.elapsed() > PATIENCE {
+            if began.elapsed() > TIMEOUT {
                 let message = "a save or another client is reading the recorders";
                 return Err(Error::Usage(message.into()));
             }
@@ -96,13 +96,13 @@ impl Drop for DetachedReader {
 #[derive(Clone, Copy)]
 pub enum Access<'a> {
     Attached(Python<'a>),
-    Outside(&'a DetachedReader),
+    Detached(&'a DetachedReader),
 }
 
 impl Access<'_> {
     /// Publishes whose cell a detached reader is waiting for, by the system's thread id.
     pub fn set_awaited(self, thread: Option<u64>) {
-        if let Self::Outside(_) = self {
+        if let Self::Detached(_) = self {
             AWAITED.store(thread.unwrap_or(NOBODY), SeqCst);
         }
     }

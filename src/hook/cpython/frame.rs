@@ -57,7 +57,7 @@ impl<'py> Frame<'py> {
     }
 
     /// False for the frame that the interpreter puts round a specialized `__init__`.
-    pub fn is_a_functions(self) -> bool {
+    pub fn has_function(self) -> bool {
         code_of(self.raw).is_some()
     }
 

@@ -8,7 +8,7 @@ use pyo3::types::{PyBool, PyFrame, PyString, PyTuple, PyType, PyWeakrefReference
 
 use super::door;
 use super::layout::RawFrameObject;
-use super::objects::{class_attribute, imported, lineage, or_none, own_attribute, type_c_name};
+use super::objects::{class_attribute, imported, mro, or_none, own_attribute, type_c_name};
 use super::panics::contain;
 use super::state::State;
 use super::strings::strings;
@@ -152,7 +152,7 @@ unsafe extern "C" fn trace(previous: *mut PyObject, arguments: *mut PyObject) ->
 /// Reads a field of a gevent object through the compiled class's own descriptor, so that none of the
 /// program's code runs.
 fn gevent_field<'py>(object: &Bound<'py, PyAny>, name: &Py<PyString>) -> Option<Bound<'py, PyAny>> {
-    let class = lineage(&object.get_type())
+    let class = mro(&object.get_type())
         .find(|it| type_c_name(it).starts_with(b"gevent._gevent_cgreenlet."))?;
     read(object, &class_attribute(&class, name)?.unbind()).filter(|it| !it.is_none())
 }

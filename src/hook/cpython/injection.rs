@@ -10,7 +10,7 @@ use yrs_system::threads;
 use super::{door, others};
 
 /// Making a thread state takes a lock, which the borrowed thread may be holding.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Runs `code` on a new thread, since the thread that the debugger has borrowed may be stopped anywhere.
 /// Returns 0 if the new thread has started, 1 if it could not be created, and 2 if Python is not running.
@@ -32,7 +32,7 @@ pub unsafe extern "C" fn yappi_rs_inject(code: *const c_char) -> c_int {
     let run = move || others::attach(|is_so| _ = sender.send(is_so), run_code);
     match threads::without_signals(|| std::thread::Builder::new().spawn(run)) {
         Err(_) => 1,
-        Ok(_) if is_running.recv_timeout(PATIENCE) == Ok(false) => 2,
+        Ok(_) if is_running.recv_timeout(TIMEOUT) == Ok(false) => 2,
         Ok(_) => 0,
     }
 }

@@ -73,12 +73,13 @@ pub fn intercept<'py>(
             FAST_WITH_KEYWORDS => PyMethodDefPointer { PyCFunctionFastWithKeywords: with_keywords },
             _ => return Ok(None),
         };
-        let twin = ffi::PyCFunction_NewEx((*object).m_ml, (*object).m_self, (*object).m_module);
-        let twin = Bound::from_owned_ptr_or_err(py, twin)?;
+        let unwrapped =
+            ffi::PyCFunction_NewEx((*object).m_ml, (*object).m_self, (*object).m_module);
+        let unwrapped = Bound::from_owned_ptr_or_err(py, unwrapped)?;
         let slot = Slot { original: original.ml_meth, flags: original.ml_flags, interceptor };
         let _ = SLOTS[at].set(slot);
         (*object).m_ml = Box::leak(Box::new(PyMethodDef { ml_meth, ..original }));
-        Ok(Some(twin))
+        Ok(Some(unwrapped))
     }
 }
 

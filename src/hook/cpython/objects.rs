@@ -115,9 +115,7 @@ pub fn class_attribute<'py>(
 }
 
 /// The class and its bases, in the order that attributes are looked up.
-pub fn lineage<'py>(
-    class: &Bound<'py, PyType>,
-) -> impl Iterator<Item = Bound<'py, PyType>> + use<'py> {
+pub fn mro<'py>(class: &Bound<'py, PyType>) -> impl Iterator<Item = Bound<'py, PyType>> + use<'py> {
     class.mro().into_iter().filter_map(|base| base.cast_into().ok())
 }
 

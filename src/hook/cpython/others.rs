@@ -11,7 +11,7 @@ use yrs_recorder::Activation;
 
 use super::door::{self, ProgramObject};
 use super::layout::RawState;
-use super::stack_traces::{StackTraceCache, StillStack};
+use super::stack_traces::{FrozenStack, StackTraceCache};
 use super::state::{Ids, Position, State, all_states, attached_state};
 
 #[cfg(Py_GIL_DISABLED)]
@@ -29,7 +29,7 @@ pub struct OtherFrame {
     pub function: ProgramObject<PyAny>,
 }
 
-pub struct Other {
+pub struct OtherThread {
     pub ids: Ids,
     pub position: Position,
     /// The thread is in a trace or profile callback, so its innermost frames have no events.
@@ -50,23 +50,23 @@ impl<'py> StoppedWorld<'py> {
     }
 
     /// The other threads that are in Python code, oldest first.
-    pub fn others(&self) -> Vec<Other> {
+    pub fn others(&self) -> Vec<OtherThread> {
         let (py, mut stack_traces) = (self.0, StackTraceCache::default());
         let describe = |state: State<'_>| {
-            let frames = state.frames().filter(|it| it.is_a_functions()).filter_map(|it| {
+            let frames = state.frames().filter(|it| it.has_function()).filter_map(|it| {
                 let code = it.code_object()?.unbind().into();
                 let function = it.function()?.unbind().into();
                 Some(OtherFrame { activation: it.activation(), code, function })
             });
             let mut frames: Vec<_> = frames.collect();
             frames.reverse();
-            (!frames.is_empty() && !state.is_being_cleared()).then(|| Other {
+            (!frames.is_empty() && !state.is_being_cleared()).then(|| OtherThread {
                 ids: state.ids(),
                 position: state.position(),
                 is_in_callback: state.is_in_callback(),
                 frames,
                 // SAFETY: its thread stands still, so nothing changes or frees the state meanwhile.
-                stack_trace: stack_traces.find(&unsafe { StillStack::at(state.address()) }),
+                stack_trace: stack_traces.find(&unsafe { FrozenStack::at(state.address()) }),
             })
         };
         // SAFETY: no Python code runs here, and only fields of each state and its frames are read.

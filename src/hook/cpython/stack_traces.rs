@@ -31,9 +31,9 @@ pub fn note_main_module(py: Python<'_>) {
     MAIN_GLOBALS.store(globals.map_or(0, |it| it.as_ptr().addr()), Relaxed);
 }
 
-/// A frame that is on a [`StillStack`]. It keeps its code alive, and what is read of that never changes.
+/// A frame that is on a [`FrozenStack`]. It keeps its code alive, and what is read of that never changes.
 #[derive(Clone, Copy)]
-struct StillFrame {
+struct FrozenFrame {
     raw: *mut RawFrame,
     code: *mut RawCode,
 }
@@ -61,7 +61,7 @@ impl Characters<&[u8]> {
     }
 }
 
-impl StillFrame {
+impl FrozenFrame {
     /// The code's qualified name and file.
     fn names(&self) -> [Characters<&[u8]>; 2] {
         [field!(self.code, qualname), field!(self.code, file)].map(|string|
@@ -106,9 +106,9 @@ impl StillFrame {
 }
 
 /// A thread's frames, which nothing changes or frees while this exists.
-pub struct StillStack(*mut RawState);
+pub struct FrozenStack(*mut RawState);
 
-impl StillStack {
+impl FrozenStack {
     /// # Safety
     /// The address must be that of the calling thread's own state, or of one whose thread stands still.
     /// No other thread may clear that while the result exists.
@@ -117,8 +117,8 @@ impl StillStack {
     }
 
     /// Innermost first.
-    fn frames(&self) -> impl Iterator<Item = StillFrame> {
-        frames_of(self.0).filter_map(|raw| Some(StillFrame { raw, code: code_of(raw)? }))
+    fn frames(&self) -> impl Iterator<Item = FrozenFrame> {
+        frames_of(self.0).filter_map(|raw| Some(FrozenFrame { raw, code: code_of(raw)? }))
     }
 }
 
@@ -131,7 +131,7 @@ struct KnownCode {
 }
 
 impl KnownCode {
-    fn of(frame: StillFrame, names: [Characters<&[u8]>; 2]) -> Self {
+    fn of(frame: FrozenFrame, names: [Characters<&[u8]>; 2]) -> Self {
         let [qualname, file] = names.map(Characters::to_text);
         let is_main = file.starts_with("<")
             && field!(frame.raw, globals).addr() == MAIN_GLOBALS.load(Relaxed);
@@ -146,7 +146,7 @@ impl KnownCode {
         }
     }
 
-    fn is_of(&self, frame: StillFrame, names: [Characters<&[u8]>; 2]) -> bool {
+    fn is_of(&self, frame: FrozenFrame, names: [Characters<&[u8]>; 2]) -> bool {
         self.function.line == frame.first_line()
             && self.names.iter().zip(names).all(|(known, it)| Characters(known.0, &*known.1) == it)
     }
@@ -162,7 +162,7 @@ pub struct StackTraceCache {
 }
 
 impl StackTraceCache {
-    fn code(&mut self, frame: StillFrame) -> &KnownCode {
+    fn code(&mut self, frame: FrozenFrame) -> &KnownCode {
         let names = frame.names();
         let known =
             self.codes.entry(frame.code.addr()).or_insert_with(|| KnownCode::of(frame, names));
@@ -172,12 +172,12 @@ impl StackTraceCache {
         known
     }
 
-    pub fn find(&mut self, stack: &StillStack) -> Option<Arc<StackTrace>> {
+    pub fn find(&mut self, stack: &FrozenStack) -> Option<Arc<StackTrace>> {
         if self.codes.len().max(self.stack_traces.len()) > MOST_CACHED {
             *self = Self::default();
         }
         self.key.clear();
-        let mut focus: Option<(u8, usize, StillFrame)> = None;
+        let mut focus: Option<(u8, usize, FrozenFrame)> = None;
         for frame in stack.frames().take(MOST_FRAMES) {
             let KnownCode { function, interest: Some(interest), .. } = self.code(frame) else {
                 continue;

@@ -94,7 +94,7 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
         let info = learning::of_frame(state, &active, frame)?;
         let (traits, activation) = (info.traits(), frame.activation());
         if traits.has(Traits::WATCHED) {
-            watched_entry(state, &active, info, frame);
+            follow_watched_code(state, &active, info, frame);
         }
         if traits.has(Traits::MUTES) {
             let mut live = active.thread.lock(state.py);
@@ -131,7 +131,7 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
 }
 
 /// A trigger is called, or a method of `threading.Thread` that gives away the thread's name.
-fn watched_entry(
+fn follow_watched_code(
     state: State<'_>,
     active: &Active,
     info: CodeInfo,
@@ -160,7 +160,7 @@ pub fn begin_anywhere(
     // Another thread may have switched the code off since it was looked up.
     let is_off = |recording: &Recording| {
         active.options.is_light
-            && recording.code(at.code).is_some_and(CodeInfo::is_programs_and_hidden)
+            && recording.code(at.code).is_some_and(CodeInfo::is_hidden_user_code)
     };
     let begun =
         active.record(state, |it| (is_off(it) || begin(it, callee, traits, at, how), it.last().1));

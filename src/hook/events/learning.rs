@@ -10,7 +10,7 @@ use yrs_model::{Function, FunctionId, FunctionKind};
 
 use crate::hook::attribution::Active;
 use crate::hook::cpython::objects::{
-    attribute, class_attribute, item, lineage, or_none, own_attribute, text, wide_int,
+    attribute, class_attribute, item, mro, or_none, own_attribute, text, wide_int,
 };
 use crate::hook::cpython::support::{package_folder, source_lines};
 #[cfg(Py_3_12)]
@@ -148,13 +148,13 @@ fn learn(
 
 fn intern(active: &Active, function: Function) -> FunctionId {
     let Tables { catalog, codes, folding, .. } = &*active.tables;
-    let stand_in = folding.stand_in(&function, &catalog.functions, || codes.count());
-    if stand_in.is_some()
+    let substitute = folding.substitute(&function, &catalog.functions, || codes.count());
+    if substitute.is_some()
         && let Some(store) = active.store()
     {
         store.problems.note(Problem::CodeFolded);
     }
-    catalog.functions.intern(stand_in.unwrap_or(function))
+    catalog.functions.intern(substitute.unwrap_or(function))
 }
 
 /// Generated methods share a file, a line and a name. Their generator usually renames the function
@@ -172,8 +172,7 @@ fn generated_name(
         return renamed.filter(|_| own_attribute(function, &strings().wrapped).is_none());
     }
     let receiver = receiver.filter(|_| compiled_as.starts_with("__create_fn__."))?;
-    let owner =
-        lineage(&receiver.get_type()).find(|class| class_attribute(class, name).is_some())?;
+    let owner = mro(&receiver.get_type()).find(|class| class_attribute(class, name).is_some())?;
     let owner = text(or_none(function.py(), owner.qualname())?.as_any())?;
     Some(Text::join(&[owner.as_bytes(), b".", text(name)?.as_bytes()]))
 }

@@ -28,7 +28,7 @@ enum Finding {
 
 #[inline(always)]
 pub fn entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> bool {
-    let is_hidden = calls::entry(state, code, || how).is_some_and(CodeInfo::is_programs_and_hidden);
+    let is_hidden = calls::entry(state, code, || how).is_some_and(CodeInfo::is_hidden_user_code);
     CAN_SILENCE && is_hidden && is_off(&code)
 }
 
@@ -54,7 +54,7 @@ pub fn suspension(
 #[inline(always)]
 fn examine(recording: &mut Recording, at: Activation, is_suspending: bool) -> Finding {
     let Some(info) = recording.code(at.code) else { return Finding::Nothing };
-    if info.is_programs_and_hidden() {
+    if info.is_hidden_user_code() {
         // Without a GIL, a step can begin just as its code is hidden, and nothing else would end it.
         let (recorder, now) = recording.last();
         if is_suspending {
@@ -79,7 +79,7 @@ fn give_verdict(recording: &mut Recording, at: Activation, info: CodeInfo) -> Op
     // The function is the target of a thread or of a pool's job.
     let is_job = caller.is_some_and(|it| tables.catalog.functions.get(it).role() == Role::Runner);
     let verdict = if is_job { Verdict::Needed } else { verdict };
-    Some(tables.call_statistics.of(info.function())?.hear(verdict))
+    Some(tables.call_statistics.of(info.function())?.add_verdict(verdict))
 }
 
 #[inline(always)]

@@ -14,7 +14,7 @@ use crate::hook::tables::Traits;
 /// `frame` is about to be recorded.
 pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<'_>) -> Option<()> {
     let address = |object: Bound<'_, PyAny>| object.as_ptr().addr();
-    let calling_frame = || state.frames().skip(1).find(|it| it.is_a_functions());
+    let calling_frame = || state.frames().skip(1).find(|it| it.has_function());
     let caller = || -> Option<Function> {
         let info = active.tables.codes.get(calling_frame()?.code())?;
         Some(active.tables.catalog.functions.get(info.function()))

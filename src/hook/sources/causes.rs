@@ -8,7 +8,7 @@ use yrs_model::Lack;
 use super::{blocking, collector};
 use crate::hook::cpython::stack_traces;
 use crate::hook::state::wait_source::{DOUBTFUL_IO_NS, IS_TIMING, IS_WATCHING};
-use crate::hook::state::wait_state::LEAST_DRAWN;
+use crate::hook::state::wait_state::MIN_TIMELINE_NS;
 use crate::hook::tables::Options;
 
 /// With more time than this that may be either I/O or preemption, the two are not told apart at all.
@@ -34,7 +34,7 @@ pub fn switch(py: Python<'_>, options: Option<&Options>) {
         DOUBTFUL_IO_NS.store(0, SeqCst);
     }
     let timeline = options.and_then(|it| it.timeline).filter(|_| IS_TIMING.load(SeqCst));
-    LEAST_DRAWN.store(timeline.map_or(0, |least| least.max(1)), SeqCst);
+    MIN_TIMELINE_NS.store(timeline.map_or(0, |least| least.max(1)), SeqCst);
 }
 
 /// What is wanted now and is not being measured, as far as can be told with or without the GIL.

@@ -17,7 +17,7 @@ use crate::hook::tables::{HookKind, Options};
 struct Callbacks {
     usual: Vec<(u32, Py<PyAny>)>,
     /// These replace the usual callbacks when the profile function does the recording.
-    scouts: Vec<(u32, Py<PyAny>)>,
+    setprofile_entries: Vec<(u32, Py<PyAny>)>,
     /// These replace the usual callbacks in light mode.
     light: Vec<(u32, Py<PyAny>)>,
 }
@@ -97,10 +97,10 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         (event::C_RAISE, builtin_exit),
         (event::LINE, line),
     ];
-    let scouts = [
-        (event::START, callback!(|state, [code]| setprofile::scout(state, code, First))),
-        (event::RESUME, callback!(|state, [it]| setprofile::scout(state, it, Resumed))),
-        (event::THROW, callback!(|state, [code]| setprofile::scout(state, code, Thrown))),
+    let setprofile_entries = [
+        (event::START, callback!(|state, [code]| setprofile::on_entry(state, code, First))),
+        (event::RESUME, callback!(|state, [it]| setprofile::on_entry(state, it, Resumed))),
+        (event::THROW, callback!(|state, [code]| setprofile::on_entry(state, code, Thrown))),
     ];
     let light_suspension =
         callback!(try |state, [code, _, value]| Ok(light::suspension(state, code, &value)));
@@ -115,8 +115,9 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
     let objects = |table: &[(u32, ffi::vectorcallfunc)]| -> PyResult<Vec<_>> {
         table.iter().map(|&(event, function)| Ok((event, direct_callable(py, function)?))).collect()
     };
-    let (usual, scouts, light) = (objects(&usual)?, objects(&scouts)?, objects(&light)?);
-    let _ = CALLBACKS.set(Callbacks { usual, scouts, light });
+    let (usual, setprofile_entries, light) =
+        (objects(&usual)?, objects(&setprofile_entries)?, objects(&light)?);
+    let _ = CALLBACKS.set(Callbacks { usual, setprofile_entries, light });
     Ok(())
 }
 
@@ -129,16 +130,18 @@ pub fn install(py: Python<'_>, options: &Options) -> PyResult<()> {
     if !options.needs_hooks() {
         return remove(py).map(drop);
     }
-    let scouting = every_call && options.hook == HookKind::SetProfile;
+    let uses_setprofile = every_call && options.hook == HookKind::SetProfile;
     tool::claim(py)?;
-    let Callbacks { usual, scouts, light } = callbacks();
-    let others =
-        scouts.iter().filter(|_| scouting).chain(light.iter().filter(|_| options.is_light));
+    let Callbacks { usual, setprofile_entries, light } = callbacks();
+    let others = setprofile_entries
+        .iter()
+        .filter(|_| uses_setprofile)
+        .chain(light.iter().filter(|_| options.is_light));
     for (event, usual) in usual {
         let other = others.clone().find(|(its_event, _)| its_event == event);
         tool::register(*event, other.map_or(usual, |(_, it)| it).bind(py))?;
     }
-    let events = match (scouting, every_call) {
+    let events = match (uses_setprofile, every_call) {
         (true, _) => event::START | event::RESUME | event::THROW,
         (_, true) if options.builtins => event::STEPS | event::THROW | event::UNWIND | event::CALL,
         (_, true) => event::STEPS | event::THROW | event::UNWIND,
@@ -154,9 +157,9 @@ pub fn install(py: Python<'_>, options: &Options) -> PyResult<()> {
 
 /// Says whether another tool had interfered.
 pub fn remove(py: Python<'_>) -> PyResult<bool> {
-    let Callbacks { usual, scouts, light } = callbacks();
+    let Callbacks { usual, setprofile_entries, light } = callbacks();
     let is_ours = |found: &Bound<'_, PyAny>| {
-        usual.iter().chain(scouts).chain(light).any(|(_, it)| found.is(it))
+        usual.iter().chain(setprofile_entries).chain(light).any(|(_, it)| found.is(it))
     };
     tool::release(py, usual.iter().map(|(event, _)| *event), is_ours)
 }

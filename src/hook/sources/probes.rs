@@ -19,7 +19,7 @@ fn listening(py: Python<'_>) -> Option<State<'_>> {
 /// Without a hook nobody reports that a coroutine with an open region has suspended or resumed,
 /// so each probe compares such regions with the frames that are really running.
 #[inline]
-fn realign(state: State<'_>, recording: &mut Recording) {
+fn sync_regions(state: State<'_>, recording: &mut Recording) {
     if recording.recorder().has_floating_regions() {
         let resumable = state.frames().filter(|frame| frame.is_resumable());
         let running: Vec<usize> = resumable.map(|frame| frame.activation().frame).collect();
@@ -42,7 +42,7 @@ pub fn enter_region(py: Python<'_>, name: &[u8]) {
     });
     calls::record(state, true, |recording| {
         let region = recording.region(name);
-        realign(state, recording);
+        sync_regions(state, recording);
         let (recorder, now) = recording.now();
         recorder.enter_region(region, state.frame_address(), unreported, now);
     });
@@ -52,7 +52,7 @@ pub fn exit_region(py: Python<'_>, name: &[u8]) {
     let Some(state) = listening(py) else { return };
     calls::record(state, false, |recording| {
         if let Some(region) = recording.known_region(name) {
-            realign(state, recording);
+            sync_regions(state, recording);
             let (recorder, now) = recording.now();
             recorder.exit_region(region, now);
         }
@@ -93,10 +93,10 @@ impl Probed {
         let state = listening(py)?;
         let (address, at) = (self.code.as_ptr() as usize, self.activation(state, call));
         // Code that is not hidden gets real events, and must not be counted twice.
-        let is_ours_to_report = |info: &CodeInfo| info.is_programs_and_hidden();
+        let is_ours_to_report = |info: &CodeInfo| info.is_hidden_user_code();
         let plain = |recording: &mut Recording| {
             let info = recording.code(address).filter(is_ours_to_report)?;
-            realign(state, recording);
+            sync_regions(state, recording);
             recording.enter(info.function().into(), at);
             Some(())
         };
@@ -107,7 +107,7 @@ impl Probed {
         let info =
             learning::of_code(state, &active, self.code.bind(py), Some(self.function.bind(py)));
         let info = info.filter(is_ours_to_report)?;
-        active.record(state, |recording| realign(state, recording));
+        active.record(state, |recording| sync_regions(state, recording));
         let traits = if call.is_some() { info.traits() } else { Traits(0) };
         calls::begin_anywhere(state, &active, info.function().into(), traits, at, how).then_some(())
     }

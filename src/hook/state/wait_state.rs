@@ -35,7 +35,7 @@ struct Shared {
 }
 
 /// Waits of at least this many nanoseconds go on a timeline. Zero while nobody wants one.
-pub static LEAST_DRAWN: AtomicU64 = AtomicU64::new(0);
+pub static MIN_TIMELINE_NS: AtomicU64 = AtomicU64::new(0);
 
 static SHARED: Replaceable<Mutex<Shared>> = Replaceable::empty();
 
@@ -184,7 +184,7 @@ impl RegisteredThread {
     }
 
     /// Gives the thread's waits so far a placeholder name, and has the real name looked up again next time.
-    pub fn set_stand_in_name(&self, text: Text) {
+    pub fn set_placeholder_name(&self, text: Text) {
         self.with_shared(|_| {
             let mut name = self.name();
             if name.set(text).is_ok() && self.lookups.fetch_add(1, Relaxed) < MOST_LOOKUPS {
@@ -196,7 +196,7 @@ impl RegisteredThread {
 
     /// The thread's clocks, and the shortest wait that goes on the timeline. `None` while there is no timeline.
     fn reading(&self) -> Option<(Reading, u64)> {
-        let least = Some(LEAST_DRAWN.load(Relaxed)).filter(|&it| it != 0)?;
+        let least = Some(MIN_TIMELINE_NS.load(Relaxed)).filter(|&it| it != 0)?;
         #[cfg(can_listen)]
         let cpu = CpuClock::for_thread(self.native_id).now()?;
         #[cfg(not(can_listen))]
@@ -210,7 +210,7 @@ impl RegisteredThread {
     pub fn note_handover(&self) {
         // A reading takes two system calls, and an eighth of the shortest wait is near enough.
         let now = WallClock::get().now();
-        if now.saturating_sub(self.marked_at.load(Relaxed)) > LEAST_DRAWN.load(Relaxed) / 8
+        if now.saturating_sub(self.marked_at.load(Relaxed)) > MIN_TIMELINE_NS.load(Relaxed) / 8
             && let Some((reading, least)) = self.reading()
         {
             self.marked_at.store(now, Relaxed);

@@ -24,9 +24,9 @@ const HAS_BEEN_OFF: u64 = 1 << 62;
 const COUNT_BITS: u32 = 20;
 
 #[derive(Default)]
-pub struct AllCallStatistics(OnceLock<Arc<[AtomicU64; FUNCTIONS]>>);
+pub struct CallStatisticsTable(OnceLock<Arc<[AtomicU64; FUNCTIONS]>>);
 
-impl AllCallStatistics {
+impl CallStatisticsTable {
     /// Only light mode needs the memory.
     pub fn open(&self) {
         self.0.get_or_init(memory::zeroed_atomics);
@@ -50,13 +50,13 @@ pub struct CallStatistics<'a>(&'a AtomicU64);
 impl CallStatistics<'_> {
     /// Adds one call's verdict, and says whether the function should now be switched off.
     #[inline]
-    pub fn hear(&self, verdict: Verdict) -> bool {
+    pub fn add_verdict(&self, verdict: Verdict) -> bool {
         let Verdict::Brief(time) = verdict else {
             self.keep();
             return false;
         };
-        let heard = time << COUNT_BITS | 1;
-        let tally = self.0.fetch_add(heard, Relaxed) + heard;
+        let added = time << COUNT_BITS | 1;
+        let tally = self.0.fetch_add(added, Relaxed) + added;
         let (time, calls) = ((tally & !HAS_BEEN_OFF) >> COUNT_BITS, tally % (1 << COUNT_BITS));
         if time >= calls.max(LEAST_CALLS) * MOST_MEAN_NS || calls > MOST_CALLS {
             self.keep();

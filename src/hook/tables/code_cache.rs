@@ -64,7 +64,7 @@ impl Traits {
 
 const SLOTS: usize = 1 << 16;
 /// A code object is larger than this, so no two live ones start in the same granule.
-const STRETCH: usize = 128;
+const GRANULE: usize = 128;
 
 /// A function id in 24 bits, and traits in 8. Never zero.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,7 +90,7 @@ impl CodeInfo {
 
     /// Whether the program's code is hidden, as with `probes_only` or by light mode. Our own code has id zero.
     #[inline(always)]
-    pub fn is_programs_and_hidden(self) -> bool {
+    pub fn is_hidden_user_code(self) -> bool {
         self.traits().has(Traits::HIDDEN) && self.function() != 0
     }
 }
@@ -109,8 +109,8 @@ impl Slots {
     /// The slot, and the check value: never zero, so that an empty slot matches nothing.
     #[inline(always)]
     fn slot(&self, address: usize) -> (&AtomicU64, u64) {
-        let stretch = address / STRETCH;
-        (&self.0[stretch % SLOTS], (stretch / SLOTS) as u64 + 1)
+        let granule = address / GRANULE;
+        (&self.0[granule % SLOTS], (granule / SLOTS) as u64 + 1)
     }
 
     #[inline(always)]

@@ -27,7 +27,7 @@ pub struct Folding {
 impl Folding {
     /// The shared function to record in place of `function`, if any. `count_live` gives the number of code
     /// objects.
-    pub fn stand_in(
+    pub fn substitute(
         &self,
         function: &Function,
         known: &Functions,

@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use yrs_model::ContextId;
 use yrs_recorder::ledger::Catalog;
 
-use super::call_statistics::AllCallStatistics;
+use super::call_statistics::CallStatisticsTable;
 use super::code_cache::CodeCache;
 use super::folding::Folding;
 use super::instances::Instances;
@@ -22,7 +22,7 @@ pub struct Tables {
     pub folding: Folding,
     pub instances: Instances,
     pub spawns: Spawns,
-    pub call_statistics: AllCallStatistics,
+    pub call_statistics: CallStatisticsTable,
     /// Contexts that the name callback has named.
     pub named: DashSet<ContextId, FxBuildHasher>,
     /// The interpreter is still starting up, which is no part of the program.

@@ -13,7 +13,7 @@ use yrs_recorder::work::Spawn;
 pub struct Spawns {
     pub triggers: DashMap<FunctionId, Trigger, FxBuildHasher>,
     /// By the address of the thread or job object. One that never begins stays until its address is reused.
-    unbegun: DashMap<usize, (Spawn, Labels), FxBuildHasher>,
+    pending: DashMap<usize, (Spawn, Labels), FxBuildHasher>,
     /// The number of pending entries, which is checked at every task switch.
     count: AtomicUsize,
     has_contexts: AtomicBool,
@@ -24,13 +24,13 @@ pub struct Spawns {
 impl Spawns {
     pub fn put(&self, address: usize, trigger: Trigger, spawn: Spawn, labels: Labels) {
         self.has_contexts.fetch_or(matches!(trigger, Trigger::JobInContext(_)), Relaxed);
-        let is_new = self.unbegun.insert(address, (spawn, labels)).is_none();
+        let is_new = self.pending.insert(address, (spawn, labels)).is_none();
         self.count.fetch_add(is_new.into(), Relaxed);
     }
 
     #[inline(never)]
     pub fn take(&self, address: usize) -> Option<(Spawn, Labels)> {
-        let (_, found) = self.unbegun.remove(&address)?;
+        let (_, found) = self.pending.remove(&address)?;
         self.count.fetch_sub(1, Relaxed);
         Some(found)
     }
@@ -43,7 +43,7 @@ impl Spawns {
 
     pub fn clear(&self) {
         self.workers.clear();
-        let addresses: Vec<_> = self.unbegun.iter().map(|entry| *entry.key()).collect();
+        let addresses: Vec<_> = self.pending.iter().map(|entry| *entry.key()).collect();
         for address in addresses {
             self.take(address);
         }

@@ -12,7 +12,7 @@ use yrs_model::Function;
 use yrs_model::text::Text;
 
 use super::callbacks::Callback;
-use crate::hook::cpython::objects::{class_attribute, lineage, or_none, text, type_c_name};
+use crate::hook::cpython::objects::{class_attribute, mro, or_none, text, type_c_name};
 use crate::hook::cpython::{door, strings};
 
 /// For the command line, where the code has not been imported yet.
@@ -81,12 +81,12 @@ impl InstanceRules {
     /// The first rule that splits this method on this instance.
     pub fn find(&self, method: &Text, instance: &Bound<'_, PyAny>) -> Option<&Rule> {
         let class = instance.get_type();
-        let member = lineage(&class).find_map(|base| class_attribute(&base, &*method.to_unicode()));
+        let member = mro(&class).find_map(|base| class_attribute(&base, &*method.to_unicode()));
         if member.is_some_and(|member| type_c_name(&member.get_type()) == b"staticmethod") {
             return None;
         }
         let matching = self.0.iter().filter(|rule| {
-            rule.pattern.matches(&method.to_unicode()) && lineage(&class).any(|c| rule.class.is(&c))
+            rule.pattern.matches(&method.to_unicode()) && mro(&class).any(|c| rule.class.is(&c))
         });
         let used = matching.inspect(|rule| rule.was_used.store(true, Relaxed));
         used.reduce(|first, _| first).map(Arc::as_ref)

@@ -24,7 +24,7 @@ pub struct Link {
     instruction: usize,
     /// Without a GIL, which copy of the bytecode the frame runs.
     copy: usize,
-    is_interpreters: bool,
+    is_shim: bool,
 }
 
 pub struct Code {
@@ -79,7 +79,7 @@ impl Frames {
             globals: word(offset_of!(RawFrame, globals))?,
             instruction: word(offset_of!(RawFrame, instruction))?,
             copy,
-            is_interpreters: bytes[offset_of!(RawFrame, owner)] >= OWNED_BY_INTERPRETER,
+            is_shim: bytes[offset_of!(RawFrame, owner)] >= OWNED_BY_INTERPRETER,
         })
     }
 
@@ -92,7 +92,7 @@ impl Frames {
             chain.push(link);
             next = link.previous;
         }
-        Some(chain.into_iter().rev().filter(|it| !it.is_interpreters).collect())
+        Some(chain.into_iter().rev().filter(|it| !it.is_shim).collect())
     }
 
     pub(super) fn frame(&mut self, link: Link) -> Option<Frame> {
@@ -129,7 +129,7 @@ impl Code {
     }
 
     /// Whether this is the code of the shim frame round a specialized `__init__`.
-    pub fn is_interpreters(&self) -> bool {
+    pub fn is_shim(&self) -> bool {
         self.file.as_bytes() == b"__init__" && self.qualname == self.file
     }
 

@@ -35,7 +35,7 @@ fn is_exit(method: Object) -> bool {
     method.field(definition).is_some_and(|it| it.has_c_string(0, "__exit__"))
 }
 
-fn is_threadings(frame: &Frame, qualnames: &[&str]) -> bool {
+fn is_in_threading(frame: &Frame, qualnames: &[&str]) -> bool {
     frame.code.is_in_module("threading")
         && qualnames.iter().any(|it| it.as_bytes() == frame.code.qualname.as_bytes())
 }
@@ -92,7 +92,7 @@ pub fn claims(frames: &[Frame], awaited: Option<usize>) -> Vec<Claim> {
 /// A condition releases its lock while it waits.
 fn has_given_up(frame: &Frame, lock: Object) -> bool {
     let its_lock = || Some(frame.first_argument()?.attribute("_lock")?.address);
-    is_threadings(frame, &["Condition.wait"]) && its_lock().is_none_or(|it| it == lock.address)
+    is_in_threading(frame, &["Condition.wait"]) && its_lock().is_none_or(|it| it == lock.address)
 }
 
 /// Names that could not be read are assumed to include `wanted`.
@@ -119,11 +119,11 @@ fn may_release(frame: &Frame) -> bool {
 /// What a thread that is blocked on this semaphore waits for.
 pub fn awaited(memory: Memory, frames: &[Frame], semaphore: usize) -> Awaited {
     let Some(innermost) = frames.last() else { return Awaited::Unknown };
-    if is_threadings(innermost, &["Thread.join", "Thread._wait_for_tstate_lock"]) {
+    if is_in_threading(innermost, &["Thread.join", "Thread._wait_for_tstate_lock"]) {
         let ident = innermost.first_argument().and_then(|it| it.attribute("_ident")?.number());
         return ident.map_or(Awaited::Signal, Awaited::Thread);
     }
-    if is_threadings(innermost, &["Condition.wait", "_shutdown"]) {
+    if is_in_threading(innermost, &["Condition.wait", "_shutdown"]) {
         return Awaited::Signal;
     }
     if let Some(lock) = import_lock(innermost) {

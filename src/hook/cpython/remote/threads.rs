@@ -62,7 +62,7 @@ pub fn look(process: &Process, runtime: &Runtime) -> io::Result<RemoteSnapshot> 
         // A frame that cannot be read has just returned, and so have its callees.
         let mut stack: Vec<_> = links.iter().map_while(|&it| frames.frame(it)).collect();
         let is_cut_short = is_cut_short || stack.len() < links.len();
-        stack.retain(|it| !it.code.is_interpreters());
+        stack.retain(|it| !it.code.is_shim());
         let is_first = native_id(state) == first_id;
         if stack.is_empty() && !is_first && !is_cut_short {
             return None;

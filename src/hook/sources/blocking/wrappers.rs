@@ -16,10 +16,10 @@ use yrs_model::{Cause, StackTrace};
 use yrs_recorder::waits::Outcome;
 use yrs_system::clock::{CpuClock, count_blockings, monotonic};
 
-use crate::hook::cpython::stack_traces::{StackTraceCache, StillStack};
+use crate::hook::cpython::stack_traces::{FrozenStack, StackTraceCache};
 use crate::hook::cpython::{attached_state, contain, gil, is_finalizing};
 use crate::hook::state::wait_source::IS_TIMING;
-use crate::hook::state::wait_state::{LEAST_DRAWN, RegisteredThread};
+use crate::hook::state::wait_state::{MIN_TIMELINE_NS, RegisteredThread};
 
 /// The address of the condition variable that is signalled when the GIL is released, once a thread has waited.
 static GIL_CONDITION: AtomicUsize = AtomicUsize::new(0);
@@ -72,7 +72,7 @@ pub fn watch(addresses: &[usize], is_watched: bool) {
 }
 
 /// Runs a wrapper's own bookkeeping, without disturbing `errno` or unwinding.
-fn aside(work: impl FnOnce(Arc<RegisteredThread>)) {
+fn bookkeep(work: impl FnOnce(Arc<RegisteredThread>)) {
     let errno = errno::errno();
     contain(|| {
         if let Some(waits) = RegisteredThread::own() {
@@ -95,10 +95,10 @@ fn begin(cause: Cause, address: usize, began: Option<u64>) {
             return None;
         }
         // SAFETY: it is this thread's, and whoever clears it must first wait for us to return.
-        stack_traces.find(&unsafe { StillStack::at(state) })
+        stack_traces.find(&unsafe { FrozenStack::at(state) })
     };
     let began = || began.or_else(|| (cause == Cause::Gil).then(Handover::take)?);
-    aside(|waits| waits.begin((cause, address), began(), waiter));
+    bookkeep(|waits| waits.begin((cause, address), began(), waiter));
 }
 
 #[inline(always)]
@@ -114,7 +114,7 @@ fn timed(
     begin(cause, address, None);
     let result = call();
     let outcome = outcome(result);
-    aside(|waits| waits.end(outcome));
+    bookkeep(|waits| waits.end(outcome));
     blocked_on(address).fetch_sub(1, Relaxed);
     result
 }
@@ -128,10 +128,10 @@ fn release(address: usize, excluding: fn() -> usize) {
             return None;
         }
         // SAFETY: it is this thread's, and in use. Only finalization would clear it from outside.
-        stack_traces.find(&unsafe { StillStack::at(state) })
+        stack_traces.find(&unsafe { FrozenStack::at(state) })
     };
     if IS_TIMING.load(Relaxed) {
-        aside(|waits| {
+        bookkeep(|waits| {
             waits.release(address, stack_trace);
             if address == GIL_CONDITION.load(Relaxed) {
                 LATEST_HANDOVER.set(Handover::now());
@@ -177,16 +177,16 @@ unsafe fn semaphore_wait(
 }
 
 /// Whether `condition` is the GIL's, lying `distance` bytes after the GIL's first condition variable.
-fn is_the_gils(condition: *mut pthread_cond_t, distance: usize) -> bool {
+fn is_gil_condition(condition: *mut pthread_cond_t, distance: usize) -> bool {
     let first = condition.addr().wrapping_sub(distance);
     let lies_within = |it: &Range<usize>| {
         it.contains(&first.wrapping_sub(gil::BEFORE_CONDITION)) && it.contains(&condition.addr())
     };
-    let is_the_gils = gil::RUNTIME.get().is_some_and(lies_within);
-    if is_the_gils {
+    let is_gil_condition = gil::RUNTIME.get().is_some_and(lies_within);
+    if is_gil_condition {
         GIL_CONDITION.store(first, Relaxed);
     }
-    is_the_gils
+    is_gil_condition
 }
 
 fn gil_holder() -> usize {
@@ -232,7 +232,7 @@ wrappers! {
             true => Outcome::Unfinished,
             false => Outcome::Woken,
         };
-        match is_the_gils(condition, 0) {
+        match is_gil_condition(condition, 0) {
             true => timed((Cause::Gil, condition.addr()), call, outcome),
             false => call(),
         }
@@ -241,7 +241,7 @@ wrappers! {
     // A thread that was made to let go waits until another has taken over, and then for its next turn.
     c"pthread_cond_wait", true:
     fn(condition: *mut pthread_cond_t, mutex: *mut pthread_mutex_t) |call| {
-        match is_the_gils(condition, size_of::<pthread_cond_t>() + size_of::<pthread_mutex_t>()) {
+        match is_gil_condition(condition, size_of::<pthread_cond_t>() + size_of::<pthread_mutex_t>()) {
             true => timed((Cause::Gil, condition.addr()), call, |_| Outcome::Unfinished),
             false => call(),
         }
@@ -252,8 +252,8 @@ wrappers! {
         if blocked_on(condition.addr()).load(Relaxed) > 0 {
             release(condition.addr(), gil_holder);
         }
-        if LEAST_DRAWN.load(Relaxed) != 0 {
-            aside(|waits| waits.note_handover());
+        if MIN_TIMELINE_NS.load(Relaxed) != 0 {
+            bookkeep(|waits| waits.note_handover());
         }
         call()
     }
@@ -302,7 +302,7 @@ wrappers! {
         let (began, result) = (monotonic(), call());
         if monotonic() - began > NOTICEABLE_NS && attached_state() != 0 && IS_TIMING.load(Relaxed) {
             begin(Cause::Lock, NO_ADDRESS, Some(began));
-            aside(|waits| waits.end(Outcome::Unfinished));
+            bookkeep(|waits| waits.end(Outcome::Unfinished));
         }
         result
     }

@@ -30,7 +30,7 @@ pub fn dispatch(
     argument: Option<Borrowed<'_, '_, PyAny>>,
 ) -> Result<(), Raised> {
     let Some(frame) = state.event_frame(object) else {
-        made_up(state, object, what);
+        synthetic_frame_event(state, object, what);
         return Ok(());
     };
     #[cfg(Py_3_13)]
@@ -85,7 +85,7 @@ fn is_compiled_event(state: State<'_>, caller: usize, what: c_int) -> bool {
 
 /// Compiled code makes up a frame object for each of its calls.
 #[cold]
-fn made_up(state: State<'_>, frame: *mut PyFrameObject, what: c_int) {
+fn synthetic_frame_event(state: State<'_>, frame: *mut PyFrameObject, what: c_int) {
     if frame.is_null() {
         return;
     }

@@ -10,7 +10,7 @@ mod slot;
 mod until_311;
 
 #[cfg(Py_3_12)]
-pub use since_312::{initialize, install, is_displaced, remove, scout, take_blocked_lines};
+pub use since_312::{initialize, install, is_displaced, on_entry, remove, take_blocked_lines};
 #[cfg(not(Py_3_12))]
 pub use {
     lines::take_blocked_lines,

@@ -63,7 +63,7 @@ fn hook(state: State<'_>) -> bool {
 
 /// Profile functions are called before other tools, so a thread hooked now has missed this event.
 /// From 3.13 every entry is taken here: the profile function is given compiled code's as its caller's.
-pub fn scout(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) {
+pub fn on_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) {
     if hook(state) || cfg!(Py_3_13) && is_hooked(state.profile_slot()) {
         calls::entry(state, code, || how);
     }

@@ -16,7 +16,7 @@ use crate::hook::tables::Options;
 
 static INSTALLED: AtomicBool = AtomicBool::new(false);
 /// Whether any thread has had another profiler when we hooked it.
-static HAS_HAD_COMPANY: AtomicBool = AtomicBool::new(false);
+static HAS_BEEN_CHAINED: AtomicBool = AtomicBool::new(false);
 /// The id of the only thread state to hook, or zero.
 static ONLY_THREAD: AtomicU64 = AtomicU64::new(0);
 static ON_DROPPED: OnceLock<fn(u64)> = OnceLock::new();
@@ -119,7 +119,7 @@ pub fn note_if_taken(slot: ProfileSlot<'_>) {
 pub fn new_hook(slot: ProfileSlot<'_>) -> Option<Bound<'_, PyAny>> {
     let object = || slot.object().map(|object| object.unbind().into());
     let previous = slot.function().map(|function| (function, object()));
-    HAS_HAD_COMPANY.fetch_or(previous.is_some(), Relaxed);
+    HAS_BEEN_CHAINED.fetch_or(previous.is_some(), Relaxed);
     let hook = Bound::new(slot.py, Hook { previous, state_id: slot.state_id() });
     or_none(slot.py, hook).map(Bound::into_any)
 }
@@ -160,8 +160,8 @@ pub unsafe extern "C" fn profile(
 ) -> c_int {
     // SAFETY: the thread is attached, and the argument is null or alive.
     unsafe {
-        if HAS_HAD_COMPANY.load(Relaxed) || !is_installed() {
-            return profile_in_company(State::current(), frame, what, argument);
+        if HAS_BEEN_CHAINED.load(Relaxed) || !is_installed() {
+            return profile_chained(State::current(), frame, what, argument);
         }
         if is_of_interest(what) {
             let state = State::current();
@@ -176,7 +176,7 @@ pub unsafe extern "C" fn profile(
 /// # Safety
 /// The arguments must be those of a profile function.
 #[cold]
-unsafe fn profile_in_company(
+unsafe fn profile_chained(
     state: State<'_>,
     frame: *mut PyFrameObject,
     what: c_int,
