@@ -133,7 +133,9 @@ impl Sheet {
     }
 
     fn profile_of(&self, rows: Vec<usize>) -> Fallible<Profile> {
-        rows.iter().try_for_each(|&row| self.checked(row).map(drop))?;
+        for &row in &rows {
+            self.checked(row)?;
+        }
         Ok(self.0.profile_of(&rows)?.into())
     }
 

@@ -151,7 +151,9 @@ pub fn install(py: Python<'_>, options: &Options) -> PyResult<()> {
     // Code that was chosen by name is not known here, and keeps its events while any is.
     let lines = &options.lines;
     tool::unwatch_lines(py, |code| lines.named.is_empty() && !lines.codes.contains_key(&code))?;
-    lines.codes.values().try_for_each(|code| tool::watch_lines(code.bind(py), !every_call))?;
+    for code in lines.codes.values() {
+        tool::watch_lines(code.bind(py), !every_call)?;
+    }
     tool::set_events(py, events)
 }
 
