@@ -102,10 +102,13 @@ fn on_signal(signal: Signal, interrupted: Interrupted) {
 
 /// C code has called `_exit`. Signal-safe, so the profile is saved only if our thread is there to do it.
 pub fn on_immediate_exit(status: i32) {
-    if saver().is_some() && background().presence() == Presence::Running {
+    if saver().is_some() {
         DetachedReader::note_caller_stopped();
         Ending::Exit(status).begin();
-        threads::without_signals(|| hold(None));
+        background().wake();
+        if matches!(background().presence(), Presence::Running | Presence::Stopping) {
+            threads::without_signals(|| hold(None));
+        }
     }
 }
 
@@ -117,7 +120,6 @@ pub fn complete_ending() {
 }
 
 fn hold(interrupted: Option<Interrupted>) {
-    background().wake();
     ending::stop_other_threads();
     ending::hold(interrupted, POLL_INTERVAL);
 }
@@ -135,7 +137,8 @@ impl Saver {
             Presence::Running => hold((!is_crash).then_some(interrupted)),
             // Our thread is back in a moment, unless one of the program's fork hooks blocks.
             Presence::Paused if !is_crash && !is_repeated => signal.send_again_after(RESEND_AFTER),
-            Presence::Stopping if !is_crash => signal.send_again_after(RESEND_AFTER),
+            Presence::Stopping if is_crash => hold(None),
+            Presence::Stopping => signal.send_again_after(RESEND_AFTER),
             _ if self.is_finishing.load(SeqCst) && !is_crash && !is_repeated => {}
             state => {
                 notices::notify_verbatim(if state == Presence::Gone { NO_THREAD } else { PAUSED });

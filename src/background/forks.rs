@@ -31,13 +31,15 @@ pub fn register(py: Python<'_>, service: &'static dyn Service) -> PyResult<()> {
     let is_first = BACKGROUND.get().is_none();
     if is_first {
         BACKGROUND.replace(Background::default());
+    }
+    let _ = SERVICES[usize::from(!is_first)].set(service);
+    if is_first {
         DetachedReader::allow(py);
         processes::call_at_fork(before_fork, in_forking_parent, in_forked_child);
         for (module, name, interceptor) in INTERCEPTORS {
             intercept(py, module, name, interceptor)?;
         }
     }
-    let _ = SERVICES[usize::from(!is_first)].set(service);
     Ok(())
 }
 

@@ -1,4 +1,7 @@
 //! Starts, pauses and runs the background thread.
+//!
+//! To hand the thread work, even from a signal handler: record the work, call [`Background::wake`], and
+//! only then read [`Background::presence`]. A thread that is alive then cannot end without seeing the work.
 
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::SeqCst;
@@ -44,8 +47,9 @@ pub struct Background {
     /// The kernel's id of the thread.
     thread: AtomicU32,
     wakeup: Wakeup,
-    /// Whether the thread sleeps waiting for the wake signal, instead of on `wakeup`.
-    is_listening: AtomicBool,
+    /// The thread's id again, while it sleeps waiting for the wake signal instead of on `wakeup`. It is
+    /// zero once the thread has ended, since the signal would kill a thread that is given the id later.
+    listening_thread: AtomicU32,
     /// The process's main thread has ended, and ours must not keep the process alive.
     pub(super) is_orphaned: AtomicBool,
     pub helpers: Helpers,
@@ -91,8 +95,8 @@ impl Background {
         self.state.fetch_or(WOKEN, SeqCst);
         self.wakeup.wake();
         #[cfg(can_listen)]
-        if self.is_listening.load(SeqCst) {
-            let _ = wake_signal::send(std::process::id(), self.thread.load(SeqCst), 0);
+        if let thread @ 1.. = self.listening_thread.load(SeqCst) {
+            let _ = wake_signal::send(std::process::id(), thread, 0);
         }
     }
 
@@ -100,9 +104,13 @@ impl Background {
     pub fn update(&'static self) {
         self.wake();
         self.start_if_needed(0);
-        let has_right_name = || self.is_listening.load(SeqCst) == is_listening();
-        let is_settled = || self.presence() != Presence::Running || has_right_name();
+        let is_settled =
+            || self.presence() != Presence::Running || self.listens() == is_listening();
         helpers::wait_until(helpers::TIMEOUT, is_settled);
+    }
+
+    fn listens(&self) -> bool {
+        self.listening_thread.load(SeqCst) != 0
     }
 
     /// Leaves the process without any thread of ours until [`Self::resume`], unless one is stuck.
@@ -138,10 +146,12 @@ impl Background {
 
     fn start(&'static self) -> Option<()> {
         let (mut dormancy, table, listens) = (Dormancy::new()?, Table::private(), is_listening());
-        self.is_listening.store(listens, SeqCst);
         let thread = Bare::start(name(listens), STACK_BYTES, move || {
-            self.thread.store(threads::id(), SeqCst);
+            let id = threads::id();
+            self.thread.store(id, SeqCst);
+            self.listening_thread.store(if listens { id } else { 0 }, SeqCst);
             self.run(&mut dormancy);
+            let _ = self.listening_thread.compare_exchange(id, 0, SeqCst, SeqCst);
             // The last thread of a process runs its exit functions, so the table's thread must end first.
             drop(table);
         });
@@ -175,9 +185,9 @@ impl Background {
     /// Returns the number that a client has sent, if a client woke the thread.
     fn sleep(&self, delay: Duration) -> Option<u64> {
         let listens = is_listening();
-        if listens != self.is_listening.load(SeqCst) {
+        if listens != self.listens() {
             threads::set_name(name(listens));
-            self.is_listening.store(listens, SeqCst);
+            self.listening_thread.store(if listens { threads::id() } else { 0 }, SeqCst);
         }
         if self.state.load(SeqCst) & WOKEN != 0 {
             return None;

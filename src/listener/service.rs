@@ -168,8 +168,13 @@ impl Service for Listening {
             dormancy.end_for(|| contain(serve));
             wanted_at.store(monotonic(), SeqCst);
         }
-        if Duration::from_nanos(monotonic().saturating_sub(wanted_at.load(SeqCst))) > LINGER {
-            let _ = lifetime.compare_exchange(Lifetime::Temporary, Lifetime::Off);
+        let then = wanted_at.load(SeqCst);
+        if Duration::from_nanos(monotonic().saturating_sub(then)) > LINGER
+            && lifetime.compare_exchange(Lifetime::Temporary, Lifetime::Off).is_ok()
+            && wanted_at.load(SeqCst) != then
+        {
+            // `listen` has been called meanwhile.
+            let _ = lifetime.compare_exchange(Lifetime::Off, Lifetime::Temporary);
         }
         let is_waiting = has_sessions.load(SeqCst) || lifetime.load() == Lifetime::Temporary;
         if is_waiting { CLIENT_CHECK } else { Duration::MAX }

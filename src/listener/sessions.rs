@@ -268,7 +268,8 @@ impl ClientSessions {
     }
 
     pub fn release(&self) {
-        self.holds.fetch_sub(1, SeqCst);
+        // There was no hold if listening began in the middle of a fork.
+        let _ = self.holds.fetch_update(SeqCst, SeqCst, |holds| holds.checked_sub(1));
     }
 
     /// Call detached.

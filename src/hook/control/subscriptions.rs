@@ -48,7 +48,7 @@ pub(super) fn change(
     let mut subscriptions = before.subscriptions.clone();
     change(&mut subscriptions)?;
     if subscriptions.len() > Subscriptions::MOST {
-        return Err(usage(format!("more than {} subscribers are recording", Subscriptions::MOST)));
+        return Err(usage(format!("more than {} users are recording", Subscriptions::MOST)));
     }
     let extents: Vec<_> = engine().blocks.lock().values().map(|block| block.extent).collect();
     let for_blocks = || (!extents.is_empty()).then(|| before.running.clone().unwrap_or_default());
