@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::io::Read;
 use std::path::Path;
 
+use yrs_model::Text;
 use yrs_model::session::command_line::{self, is_python, python_options};
-use yrs_model::text::Text;
 
 /// The servers that multiprocessing, joblib and Celery start. They run none of the program, and
 /// outlive it.

@@ -7,9 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use yrs_model::error::Error;
-use yrs_model::format;
-use yrs_model::text::Text;
+use yrs_model::{Error, Text, format};
 use yrs_recorder::next_serial;
 use yrs_system::{guarding, processes, threads};
 
@@ -19,7 +17,8 @@ use super::notices;
 use super::plan::{Output, Plan, plan};
 use super::results::{HAS_HAD_CHILD, Results, Subject, version_of};
 use super::saver::{self, Saver, saver};
-use super::spool::{Fact, Spool, State::Running, instance_from_now};
+use super::spool::State::Running;
+use super::spool::{Fact, Spool, instance_from_now};
 use crate::background::{self, Dormancy, Service};
 #[cfg(can_listen)]
 use crate::hook::control::remote;

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use yrs_model::text::Text;
+use yrs_model::Text;
 use yrs_system::streams::Stream;
 
 use super::plan::{Output, plan};

@@ -11,9 +11,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxBuildHasher;
-use yrs_model::error::{Error, Result};
-use yrs_model::text::Text;
-use yrs_model::{Gap, Gaps, Measure, Merger, ProcessInstance, Profile, Weight, Windows, format};
+use yrs_model::{
+    Error, Gap, Gaps, Measure, Merger, ProcessInstance, Profile, Result, Text, Weight, Windows,
+    format,
+};
 use yrs_recorder::ledger::{Reading, SubscriberId};
 use yrs_system::file::{File, Mode};
 use yrs_system::signals::Kind;

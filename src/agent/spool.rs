@@ -9,8 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use yrs_model::text::Text;
-use yrs_model::{Gap, ProcessInstance};
+use yrs_model::{Gap, ProcessInstance, Text};
 use yrs_system::clock::{Instant, since_epoch};
 use yrs_system::file::{self, File, Mode};
 use yrs_system::{files, processes};

@@ -9,14 +9,14 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use yrs_system::descriptors::Table;
-#[cfg(can_listen)]
-use yrs_system::linux::wake_signal;
 use yrs_system::threads::{self, Bare, Wakeup};
 
 use super::dormancy::Dormancy;
 use super::helpers::{self, Helpers, STACK_BYTES};
 use super::service::{Service, services};
 use crate::hook::cpython::fork::Replaceable;
+#[cfg(can_listen)]
+use yrs_system::linux::wake_signal;
 
 /// How long a fork waits for a save to end.
 const PAUSE_TIMEOUT: Duration = Duration::from_secs(10);

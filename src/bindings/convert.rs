@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString};
-use yrs_model::text::Text;
-use yrs_model::{Clock, Pattern, Tag};
+use yrs_model::{Clock, Pattern, Tag, Text};
 use yrs_views::analysis::sheet::Value;
 use yrs_views::table::Style;
 

@@ -2,8 +2,7 @@
 
 use pyo3::prelude::*;
 use yrs_model::format::{without_unasked_arguments, write_atomically};
-use yrs_model::transform::overhead::pair_for_reading;
-use yrs_model::{CodeFilter, Weight};
+use yrs_model::{CodeFilter, Weight, pair_for_reading};
 use yrs_views::analysis::diff;
 use yrs_views::analysis::gate::{Rule, parse_duration};
 use yrs_views::export::{json, svg};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyList};
-use yrs_model::error::Result;
+use yrs_model::Result;
 use yrs_system::linux::process::Process;
 use yrs_views::dump::{json, text};
 use yrs_views::table::Style;

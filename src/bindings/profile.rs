@@ -7,12 +7,9 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyTuple};
-use yrs_model::error::Result;
-use yrs_model::measures::totals::seconds;
-use yrs_model::text::Text;
 use yrs_model::{
-    Clock, CodeFilter, Conflict, ContextId, Kinds, Measure, Pattern, Selection, SessionId, Slow,
-    Tag, Tally, Weight, format,
+    Clock, CodeFilter, Conflict, ContextId, Kinds, Measure, Pattern, Result, Selection, SessionId,
+    Slow, Tag, Tally, Text, Weight, format, seconds,
 };
 use yrs_views::analysis::gate::parse_duration;
 use yrs_views::analysis::query::{Query, Sort, View};

@@ -5,7 +5,6 @@ use std::sync::{Arc, OnceLock};
 use pyo3::exceptions::{PyAttributeError, PyIndexError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
-use yrs_model::stats::tree;
 use yrs_model::{Group, GroupKey, Partial};
 use yrs_views::analysis::sheet::{self, Rows, Value};
 use yrs_views::table::{Style, stats};
@@ -119,7 +118,7 @@ impl Sheet {
             }
             PyResult::Ok(fields)
         };
-        let whole = tree::sum_of_roots(nodes);
+        let whole = yrs_model::sum_of_roots(nodes);
         let root = fields(&|name| match name {
             "name" | "full_name" => Value::Text("<all>".into()),
             "spawned" => Value::Bool(false),

@@ -4,8 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use ratatui::crossterm::terminal::{self, Clear, ClearType};
-use yrs_model::error::Result;
-use yrs_model::{Measure, Merger, Profile};
+use yrs_model::{Measure, Merger, Profile, Result};
 use yrs_system::clock::Instant;
 use yrs_views::units::{count, plural};
 

@@ -4,8 +4,7 @@ use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
-use yrs_model::error::{Error, Result};
-use yrs_model::format;
+use yrs_model::{Error, Result, format};
 use yrs_system::clock::Instant;
 use yrs_system::linux::process::Process;
 use yrs_system::linux::sockets::{self, Peer};

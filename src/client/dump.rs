@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use yrs_model::error::Result;
+use yrs_model::Result;
 use yrs_system::linux::process::Process;
 use yrs_views::dump::{Doing, Dump, Records, RemoteSnapshot};
 

@@ -4,9 +4,8 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
-use yrs_model::error::Result;
 use yrs_model::session::command_line::without_arguments;
-use yrs_model::text::Text;
+use yrs_model::{Result, Text};
 use yrs_system::linux::activity::{Activity, Standing, WAITING_CALLS};
 use yrs_system::linux::exports::Exports;
 use yrs_system::linux::nudge;

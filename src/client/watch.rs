@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 use std::thread::Builder;
 use std::time::Duration;
 
-use yrs_model::error::Result;
-use yrs_model::text::Text;
-use yrs_model::{Gaps, Merger, Profile};
+use yrs_model::{Gaps, Merger, Profile, Result, Text};
 use yrs_system::clock::Instant;
 use yrs_system::linux::process::Process;
 use yrs_views::dump::alerts;

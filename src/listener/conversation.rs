@@ -3,8 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use yrs_model::error::Result;
-use yrs_model::format;
+use yrs_model::{Result, format};
 use yrs_system::linux::process::Process;
 use yrs_system::linux::sockets::{Connection, Peer};
 use yrs_views::dump::RemoteSnapshot;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
-use yrs_model::error::{Error, Result};
+use yrs_model::{Error, Result};
 use yrs_recorder::ledger::{Reading, SubscriberId};
 use yrs_system::clock::Instant;
 use yrs_system::descriptors;

@@ -5,22 +5,20 @@
 //! call trees are all views computed from them.
 
 mod code;
-pub mod error;
+mod error;
 pub mod format;
 mod libraries;
-pub mod measures;
-pub mod partition;
+mod measures;
+mod partition;
 mod profile;
 pub mod session;
-pub mod stats;
+mod stats;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
-pub mod text;
-pub mod transform;
+mod text;
+mod transform;
 
-use error::{Error, Result};
 use partition::records::{prune, remap};
-use text::Text;
 
 pub use code::function::{Function, FunctionId, FunctionKind};
 pub use code::stack_trace::{StackTrace, interest};
@@ -29,7 +27,6 @@ pub use measures::cause::Cause;
 pub use measures::histogram::{Histogram, LAST_BUCKET, LEAST_LONG_NS, Percentiles};
 pub use measures::measure::{COLUMNS, Combine, Kinds, Measure, MeasureSet, Origin, STORED};
 pub use measures::sparse::SparseValues;
-pub use measures::totals::{Clock, Totals};
 pub use measures::values::Values;
 pub use partition::canonical::Canonical;
 pub use partition::contention::{Blame, Contention, Participant, Tally};
@@ -47,11 +44,8 @@ pub use session::gaps::{Gap, Gaps, ProcessInstance, Windows};
 pub use session::partial::{Partial, PartialFunctions};
 pub use session::record::{Lack, Session, SessionId, Source};
 pub use stats::groups::{Group, GroupKey, Grouping};
-pub use stats::lines::LineRow;
 pub use stats::packages::PackageRow;
 pub use stats::rows::{Row, Span};
-pub use stats::tree::{CallTree, Fate, TreeNode, Weight};
-pub use stats::waits::Conflict;
 pub use transform::logical::StallRow;
 pub use transform::merge::Merger;
 pub use transform::naming::{Pattern, UNTAGGED};
@@ -59,3 +53,10 @@ pub use transform::select::{CodeFilter, Families, Selection};
 
 type FxIndexMap<K, V> = indexmap::IndexMap<K, V, rustc_hash::FxBuildHasher>;
 type FxIndexSet<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
+pub use error::{Error, Result};
+pub use measures::totals::{Clock, Totals, seconds};
+pub use stats::lines::{LineRow, add_line};
+pub use stats::tree::{CallTree, Fate, TreeNode, Weight, sum_of_roots};
+pub use stats::waits::{Conflict, ranked};
+pub use text::Text;
+pub use transform::overhead::pair_for_reading;

@@ -14,11 +14,11 @@ use std::cell::Cell;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicPtr, AtomicU32};
-// Unlike parking_lot's, these locks neither allocate nor use thread-locals.
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::threads::{self, Bare};
+// Unlike parking_lot's, these locks neither allocate nor use thread-locals.
 
 /// Includes room for the thread-locals of the program's libraries, which glibc puts on the stack.
 const STACK_BYTES: usize = 1 << 20;

@@ -7,6 +7,6 @@ pub mod findings;
 pub mod table;
 pub mod units;
 
-fn usage(message: impl Into<String>) -> yrs_model::error::Error {
-    yrs_model::error::Error::Usage(message.into())
+fn usage(message: impl Into<String>) -> yrs_model::Error {
+    yrs_model::Error::Usage(message.into())
 }

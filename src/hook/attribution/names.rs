@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use yrs_model::text::Text;
-use yrs_model::{ContextId, ContextKind};
+use yrs_model::{ContextId, ContextKind, Text};
 
 use super::active::Active;
 use crate::hook::cpython::objects::{class_name, imported, item, own_attribute, text, wide_int};

@@ -1,9 +1,8 @@
 //! Times whole blocks: each `with tag(...)`, and each web request.
 
 use pyo3::ffi;
-use yrs_model::error::Result;
 use yrs_model::format::pack_slow;
-use yrs_model::{Profile, Slow};
+use yrs_model::{Profile, Result, Slow};
 use yrs_recorder::{Crossing, Labels, Recorder};
 use yrs_system::clock::{WallClock, since_epoch};
 

@@ -1,8 +1,7 @@
 //! Reading for `yrs run` and for remote subscribers, which must not need the GIL and must run no Python code.
 
 use pyo3::prelude::*;
-use yrs_model::Profile;
-use yrs_model::error::Result;
+use yrs_model::{Profile, Result};
 use yrs_recorder::Wanted;
 use yrs_recorder::ledger::{Reading, SubscriberId};
 

@@ -2,9 +2,7 @@
 
 use std::cmp::Reverse;
 
-use yrs_model::error::Result;
-use yrs_model::text::Text;
-use yrs_model::{ContextId, FunctionId};
+use yrs_model::{ContextId, FunctionId, Result, Text};
 use yrs_recorder::{Absent, Labels, OpenCall};
 use yrs_system::linux::memory::Memory;
 use yrs_views::dump::{DumpLabels, Frame, RecordedCall, RecordedThread, Records, Span, Suspended};

@@ -6,8 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::ffi;
 use pyo3::prelude::*;
-use yrs_model::Library;
-use yrs_model::text::Text;
+use yrs_model::{Library, Text};
 use yrs_recorder::Crossing;
 
 use super::blocks;

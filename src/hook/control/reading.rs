@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use yrs_model::Profile;
-use yrs_model::error::Result;
+use yrs_model::{Profile, Result};
 use yrs_recorder::Wanted;
 use yrs_recorder::ledger::{Reading, SubscriberId};
 

@@ -1,8 +1,7 @@
 //! The settings that all subscribers share.
 
 use pyo3::prelude::*;
-use yrs_model::Clock;
-use yrs_model::error::Error;
+use yrs_model::{Clock, Error};
 
 use crate::hook::attribution::UNNAMED_STACK;
 use crate::hook::cpython::{State, greenlet};

@@ -8,8 +8,7 @@ use pyo3::ffi::{self, PyMethodDef, PyObject, PyTypeObject};
 use pyo3::prelude::*;
 use pyo3::types::string::PyStringData;
 use pyo3::types::{PyString, PyType};
-use yrs_model::Function;
-use yrs_model::text::Text;
+use yrs_model::{Function, Text};
 
 use super::door;
 use super::objects::{class_attribute, mro, or_none, text, type_c_name};

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use pyo3::Python;
-use yrs_model::error::{Error, Result};
+use yrs_model::{Error, Result};
 use yrs_system::alert::Alert;
 use yrs_system::clock::Instant;
 use yrs_system::{barrier, threads};

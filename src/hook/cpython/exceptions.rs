@@ -3,7 +3,7 @@
 use pyo3::create_exception;
 use pyo3::exceptions::{PyException, PyOSError};
 use pyo3::prelude::*;
-use yrs_model::error::Error;
+use yrs_model::Error;
 
 create_exception!(yappi_rs, YappiError, PyException, "The base of every error from yappi_rs.");
 create_exception!(

@@ -5,7 +5,7 @@ use std::ffi::{CStr, OsString};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyCFunction, PyDict, PyInt, PyString, PyType, PyWeakrefReference};
-use yrs_model::text::Text;
+use yrs_model::Text;
 
 use super::door;
 use super::layout::RawFrame;

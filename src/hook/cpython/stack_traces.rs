@@ -8,8 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
-use yrs_model::text::Text;
-use yrs_model::{Function, StackTrace, interest};
+use yrs_model::{Function, StackTrace, Text, interest};
 
 use super::layout::{RawCode, RawFrame, RawState, bytecode_offset, code_of, field, frames_of};
 use super::line_table::line_at;

@@ -12,8 +12,8 @@ use pyo3::exceptions::{PyMemoryError, PyRecursionError};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString};
+use yrs_model::Text;
 use yrs_model::session::command_line;
-use yrs_model::text::Text;
 use yrs_system::local;
 
 use super::door;

@@ -5,8 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyCode, PyFunction, PyTuple};
-use yrs_model::text::Text;
-use yrs_model::{Function, FunctionId, FunctionKind};
+use yrs_model::{Function, FunctionId, FunctionKind, Text};
 
 use crate::hook::attribution::Active;
 use crate::hook::cpython::objects::{

@@ -12,12 +12,13 @@ pub mod probes;
 mod setprofile;
 
 use pyo3::prelude::*;
+
+use super::cpython::{State, support};
+use super::tables::{HookKind, Options};
 pub use setprofile::take_blocked_lines;
 
 #[cfg(Py_3_12)]
-use crate::hook::cpython::tool;
-use crate::hook::cpython::{State, support};
-use crate::hook::tables::{HookKind, Options};
+use super::cpython::tool;
 
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
     setprofile::initialize(py);

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use pyo3::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use yrs_model::text::Text;
-use yrs_model::{ContextId, Function, FunctionId};
+use yrs_model::{ContextId, Function, FunctionId, Text};
 use yrs_recorder::{Activation, Callee, Clocked, Recorder, table_bytes};
 use yrs_system::clock::{Stamp, SystemClocks};
 

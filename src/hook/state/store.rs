@@ -7,8 +7,7 @@ use dashmap::DashMap;
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
-use yrs_model::error::Result;
-use yrs_model::{ContextId, Session};
+use yrs_model::{ContextId, Result, Session};
 use yrs_recorder::ledger::{Ledger, OpenCaptures, Reading, SubscriberId, Unassembled};
 use yrs_recorder::{
     Activation, Capture, PartitionGroup, Progress, Recorder, Shared, SubscriptionId, Waits, Wanted,

@@ -9,8 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
-use yrs_model::text::Text;
-use yrs_model::{Cause, Dropped, StackTrace};
+use yrs_model::{Cause, Dropped, StackTrace, Text};
 use yrs_recorder::waits::{Outcome, PresentWait, Reading, WaitRegistry, WaitStateId};
 use yrs_recorder::{Holder, Interval, Labels, Timed};
 use yrs_system::alert::Alert;

@@ -5,8 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
-use yrs_model::text::Text;
-use yrs_model::{ContextId, Tag};
+use yrs_model::{ContextId, Tag, Text};
 
 use crate::hook::cpython::objects::{class_name, text, wide_int};
 use crate::hook::cpython::support::{Failure, call_aside, warn};

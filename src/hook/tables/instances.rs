@@ -9,8 +9,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyWeakrefReference;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use yrs_model::FunctionId;
-use yrs_model::text::Text;
+use yrs_model::{FunctionId, Text};
 use yrs_recorder::table_bytes;
 
 use crate::hook::cpython::finalizers;

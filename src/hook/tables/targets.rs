@@ -8,8 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyType;
 use rustc_hash::FxHashMap;
 use wildmatch::WildMatch;
-use yrs_model::Function;
-use yrs_model::text::Text;
+use yrs_model::{Function, Text};
 
 use super::callbacks::Callback;
 use crate::hook::cpython::objects::{class_attribute, mro, or_none, text, type_c_name};

@@ -1,6 +1,9 @@
 //! anyio, and so Starlette's and FastAPI's tasks and thread pool.
 
-use super::entry::{IdleState::*, Library, Role::*, Trigger::*};
+use super::entry::IdleState::*;
+use super::entry::Library;
+use super::entry::Role::*;
+use super::entry::Trigger::*;
 
 pub const LIBRARY: Library = Library {
     package: "anyio",

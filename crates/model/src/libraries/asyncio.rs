@@ -1,7 +1,10 @@
 //! asyncio. uvloop's `create_task` is compiled, so the functions that call a loop's are triggers too.
 //! `_run_once` is all that is seen of a loop that was running before recording began.
 
-use super::entry::{IdleState::*, Library, Role::*, Trigger::*};
+use super::entry::IdleState::*;
+use super::entry::Library;
+use super::entry::Role::*;
+use super::entry::Trigger::*;
 
 pub const LIBRARY: Library = Library {
     package: "asyncio",

@@ -1,6 +1,9 @@
 //! The executors of `concurrent.futures`.
 
-use super::entry::{IdleState::*, Library, Role::*, Trigger::*};
+use super::entry::IdleState::*;
+use super::entry::Library;
+use super::entry::Role::*;
+use super::entry::Trigger::*;
 
 pub const LIBRARY: Library = Library {
     package: "concurrent",

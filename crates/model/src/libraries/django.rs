@@ -1,6 +1,7 @@
 //! Django's requests.
 
-use super::entry::{Library, Trigger::*};
+use super::entry::Library;
+use super::entry::Trigger::*;
 
 pub const LIBRARY: Library = Library {
     package: "django",

@@ -1,6 +1,8 @@
 //! gevent. Its `spawn` is compiled, so the hook asks a new greenlet who started it.
 
-use super::entry::{IdleState::*, Library, Role::*};
+use super::entry::IdleState::*;
+use super::entry::Library;
+use super::entry::Role::*;
 
 pub const LIBRARY: Library = Library {
     package: "gevent",

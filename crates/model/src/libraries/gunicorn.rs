@@ -1,6 +1,7 @@
 //! gunicorn's arbiter and workers.
 
-use super::entry::{IdleState::*, Library};
+use super::entry::IdleState::*;
+use super::entry::Library;
 
 pub const LIBRARY: Library =
     Library { package: "gunicorn", idle_states: &[(Serving, &["run", "*.run"])], ..Library::EMPTY };

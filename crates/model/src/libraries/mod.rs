@@ -19,8 +19,7 @@ mod uvloop;
 pub use entry::{IdleState, Library, Role, Trigger};
 use wildmatch::WildMatch;
 
-use crate::Function;
-use crate::text::Text;
+use crate::{Function, Text};
 
 pub const LIBRARIES: &[Library] = &[
     anyio::LIBRARY,

@@ -1,6 +1,7 @@
 //! Python's processes and their pools.
 
-use super::entry::{IdleState::*, Library};
+use super::entry::IdleState::*;
+use super::entry::Library;
 
 pub const LIBRARY: Library = Library {
     package: "multiprocessing",

@@ -1,6 +1,8 @@
 //! Queues between threads, through which anyio hands jobs to its workers.
 
-use super::entry::{Library, Role::*, Trigger::*};
+use super::entry::Library;
+use super::entry::Role::*;
+use super::entry::Trigger::*;
 
 pub const LIBRARY: Library = Library {
     package: "queue",

@@ -1,6 +1,9 @@
 //! trio's tasks and its cache of threads.
 
-use super::entry::{IdleState::*, Library, Role::*, Trigger::*};
+use super::entry::IdleState::*;
+use super::entry::Library;
+use super::entry::Role::*;
+use super::entry::Trigger::*;
 
 pub const LIBRARY: Library = Library {
     package: "trio",

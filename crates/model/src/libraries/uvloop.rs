@@ -1,6 +1,7 @@
 //! uvloop, of which only the entry point is written in Python.
 
-use super::entry::{Library, Role::*};
+use super::entry::Library;
+use super::entry::Role::*;
 
 pub const LIBRARY: Library = Library {
     package: "uvloop",

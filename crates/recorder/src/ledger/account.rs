@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use yrs_model::error::Result;
-use yrs_model::{ContextId, Partition, PartitionSum, Session, Tag};
+use yrs_model::{ContextId, Partition, PartitionSum, Result, Session, Tag};
 
 use super::archive::{Archive, Limits, Size};
 use super::catalog::OwnedPartition;

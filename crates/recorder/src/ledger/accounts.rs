@@ -5,9 +5,7 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use yrs_model::error::Result;
-use yrs_model::text::Text;
-use yrs_model::{ContextId, Gaps, Lack, Partition, Session, Tag};
+use yrs_model::{ContextId, Gaps, Lack, Partition, Result, Session, Tag, Text};
 use yrs_system::clock::Stamp;
 
 use super::account::{Account, AccountOptions, PROGRAM, SubscriberId};

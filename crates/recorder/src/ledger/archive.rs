@@ -4,9 +4,8 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use yrs_model::error::Result;
 use yrs_model::format::{pack_partition, unpack_partition};
-use yrs_model::{Contention, ContextId, FOLDED_CONTEXT, Partition, PartitionSum, Tag};
+use yrs_model::{Contention, ContextId, FOLDED_CONTEXT, Partition, PartitionSum, Result, Tag};
 
 use super::catalog::OwnedPartition;
 use crate::{OVERFLOW, PartitionGroup, Wanted, table_bytes};

@@ -7,11 +7,9 @@ use dashmap::DashMap;
 use indexmap::IndexSet;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxBuildHasher, FxHashSet};
-use yrs_model::stats::lines::add_line;
-use yrs_model::text::Text;
 use yrs_model::{
     Context, ContextId, ContextKind, FOLDED_CONTEXT, Function, FunctionId, PartialFunctions,
-    Partition, Session, Tag,
+    Partition, Session, Tag, Text, add_line,
 };
 
 use crate::{OVERFLOW, table_bytes};

@@ -2,8 +2,7 @@
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use yrs_model::error::Result;
-use yrs_model::{Clock, Merger, Profile};
+use yrs_model::{Clock, Merger, Profile, Result};
 
 use super::Unassembled;
 

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use yrs_model::error::Result;
-use yrs_model::stats::lines::add_line;
 use yrs_model::{
-    Context, ContextId, Gaps, Merger, PartialFunctions, PartitionKey, Profile, Session,
+    Context, ContextId, Gaps, Merger, PartialFunctions, PartitionKey, Profile, Result, Session,
+    add_line,
 };
 
 use super::catalog::{Catalog, OwnedPartition};

@@ -1,8 +1,7 @@
 //! Brings the sums up to date for a reader, and empties them afterwards.
 
 use rustc_hash::FxHashSet;
-use yrs_model::Measure;
-use yrs_model::error::Result;
+use yrs_model::{Measure, Result};
 use yrs_system::clock::Stamp;
 
 use super::Recorder;

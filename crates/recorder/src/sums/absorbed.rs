@@ -5,8 +5,7 @@ use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
-use yrs_model::error::Result;
-use yrs_model::{NONE, ORIGINS_KEPT};
+use yrs_model::{NONE, ORIGINS_KEPT, Result};
 
 use super::Enclosures;
 use super::values::{CommonValues, PathValues, RareValues};

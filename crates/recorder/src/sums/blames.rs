@@ -5,8 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
-use yrs_model::text::Text;
-use yrs_model::{Blame, Contention, Participant, StackTrace, Tally};
+use yrs_model::{Blame, Contention, Participant, StackTrace, Tally, Text};
 
 use crate::Labels;
 

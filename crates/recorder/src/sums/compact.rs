@@ -1,8 +1,7 @@
 //! Empties partitions, absorbs the partitions of closed captures, and eventually frees their memory.
 
 use rustc_hash::FxHashSet;
-use yrs_model::error::Result;
-use yrs_model::{NONE, Values};
+use yrs_model::{NONE, Result, Values};
 
 use super::Sums;
 use super::absorbed::Absorbed;

@@ -10,8 +10,7 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use yrs_model::error::Result;
-use yrs_model::{LEAST_LONG_NS, Measure, NONE};
+use yrs_model::{LEAST_LONG_NS, Measure, NONE, Result};
 use yrs_system::clock::Stamp;
 
 use super::absorbed::Absorbed;

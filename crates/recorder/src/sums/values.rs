@@ -2,8 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use yrs_model::error::Result;
-use yrs_model::{COLUMNS, Histogram, LEAST_LONG_NS, Measure, SparseValues, Values};
+use yrs_model::{COLUMNS, Histogram, LEAST_LONG_NS, Measure, Result, SparseValues, Values};
 use yrs_system::clock::Stamp;
 
 use super::Enclosures;

@@ -1,6 +1,7 @@
 //! How a wait is split, in cases that can be worked out by hand.
 
-use yrs_model::Cause::{self, *};
+use yrs_model::Cause::*;
+use yrs_model::Cause::{self};
 use yrs_model::{Clock, Grouping, Measure, Totals};
 
 use super::rig::{Reported, Rig, TICK, in_ticks};

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use yrs_model::Measure::{self, *};
+use yrs_model::Measure::*;
+use yrs_model::Measure::{self};
 use yrs_model::{Clock, Grouping, Profile, Weight};
 
 use super::rig::{Rig, TICK, totals};

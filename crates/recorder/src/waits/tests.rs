@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use yrs_model::Cause::{self, Gil, Lock};
-use yrs_model::text::Text;
+use yrs_model::Text;
 
 use super::{Outcome, WaitRegistry, WaitStateId};
 use crate::{Holder, Timed};

@@ -14,9 +14,9 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize
 
 use libc::{SIG_DFL, sighandler_t};
 
+use super::signals::{self, Interrupted, Signal};
 use crate::interposing::interpose;
 use crate::memory::Pages;
-use crate::unix::signals::{self, Interrupted, Signal};
 
 const SPARE_STACK_BYTES: usize = 1 << 20;
 

@@ -2,11 +2,9 @@
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use yrs_model::error::Result;
-use yrs_model::text::Text;
 use yrs_model::{
     Clock, CodeFilter, Function, FunctionId, FunctionKind, GroupKey, Kinds, Measure, MeasureSet,
-    Partial, Profile, Tag, Totals,
+    Partial, Profile, Result, Tag, Text, Totals,
 };
 
 use crate::usage;

@@ -3,8 +3,7 @@
 use std::str::FromStr;
 
 use rustc_hash::FxHashSet;
-use yrs_model::error::{Error, Result};
-use yrs_model::{LEAST_LONG_NS, Measure, Totals};
+use yrs_model::{Error, LEAST_LONG_NS, Measure, Result, Totals};
 
 use super::diff::{Change, Diff, MatchKey, check_shown};
 use crate::usage;

@@ -4,10 +4,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use yrs_model::error::{Error, Result};
 use yrs_model::{
-    CallTree, CodeFilter, Fate, Function, FunctionId, Group, Grouping, Kinds, LEAST_STALL_NS,
-    Measure, PackageRow, Pattern, Profile, Row, StallRow,
+    CallTree, CodeFilter, Error, Fate, Function, FunctionId, Group, Grouping, Kinds,
+    LEAST_STALL_NS, Measure, PackageRow, Pattern, Profile, Result, Row, StallRow,
 };
 
 use super::sheet::{Rows, Sheet};

@@ -4,11 +4,9 @@
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use yrs_model::error::Result;
-use yrs_model::text::Text;
 use yrs_model::{
     Clock, Function, FunctionId, FunctionKind, Group, Kinds, LineRow, Measure, NONE, Partial,
-    Participant, Profile, Row, Selection, Span, Tag, Totals, TreeNode,
+    Participant, Profile, Result, Row, Selection, Span, Tag, Text, Totals, TreeNode,
 };
 
 use crate::usage;

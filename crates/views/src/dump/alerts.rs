@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use indexmap::IndexMap;
-use yrs_model::text::Text;
+use yrs_model::Text;
 
 use super::model::Dump;
 use super::sources::{Frame, Span};

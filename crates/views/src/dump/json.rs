@@ -1,8 +1,7 @@
 //! A dump as JSON, which `yappi_rs/schema.json` describes.
 
 use serde_json::{Value as Json, json};
-use yrs_model::measures::totals::seconds;
-use yrs_model::text::Text;
+use yrs_model::{Text, seconds};
 
 use super::locks::Holder;
 use super::model::{Dump, Thread};

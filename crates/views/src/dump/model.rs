@@ -1,7 +1,7 @@
 //! Combines a remote snapshot and the recorders' records into a [`Dump`].
 
 use rustc_hash::FxHashMap;
-use yrs_model::text::Text;
+use yrs_model::Text;
 
 use super::locks::{self, Holder};
 use super::sources::{

@@ -1,8 +1,7 @@
 //! The inputs of a dump. Times are nanoseconds, up to the moment of reading.
 
 use serde::{Deserialize, Serialize};
-use yrs_model::text::Text;
-use yrs_model::{Function, Tag};
+use yrs_model::{Function, Tag, Text};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Frame {

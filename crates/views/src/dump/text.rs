@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use indexmap::IndexMap;
 use unicode_width::UnicodeWidthStr;
-use yrs_model::text::Text;
+use yrs_model::Text;
 
 use super::locks::Holder;
 use super::model::{Dump, Thread};

@@ -3,8 +3,7 @@
 use std::io::Write;
 
 use indexmap::IndexSet;
-use yrs_model::error::Result;
-use yrs_model::{Clock, Function, Measure, Profile, Row, Totals};
+use yrs_model::{Clock, Function, Measure, Profile, Result, Row, Totals};
 
 use crate::analysis::sheet::edges_by_caller;
 use crate::usage;

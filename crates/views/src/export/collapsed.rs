@@ -2,8 +2,7 @@
 
 use std::io::Write;
 
-use yrs_model::error::Result;
-use yrs_model::{Function, Profile, Weight};
+use yrs_model::{Function, Profile, Result, Weight};
 
 use super::stacks::{self, shortened};
 

@@ -4,12 +4,10 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use serde_json::{Map, Value as Json, json};
-use yrs_model::error::Result;
 use yrs_model::format::open_slow;
-use yrs_model::measures::totals::seconds;
 use yrs_model::{
-    Function, Grouping, Kinds, Measure, NONE, PackageRow, Partial, Participant, Profile, Slow,
-    StallRow, Tag,
+    Function, Grouping, Kinds, Measure, NONE, PackageRow, Partial, Participant, Profile, Result,
+    Slow, StallRow, Tag, seconds,
 };
 
 use crate::analysis::diff::{Change, Diff};

@@ -17,10 +17,8 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use yrs_model::error::{Error, Result};
 use yrs_model::format::pstats;
-use yrs_model::text::Text;
-use yrs_model::{Profile, Weight};
+use yrs_model::{Error, Profile, Result, Text, Weight};
 
 use crate::table::overhead_note;
 use crate::usage;

@@ -7,8 +7,7 @@ use flate2::write::GzEncoder;
 use indexmap::IndexSet;
 use prost::Message;
 use rustc_hash::FxHashMap;
-use yrs_model::error::Result;
-use yrs_model::{CallTree, Grouping, Measure, Profile, Weight};
+use yrs_model::{CallTree, Grouping, Measure, Profile, Result, Weight};
 
 use super::stacks;
 use crate::table::overhead_note;

@@ -3,8 +3,7 @@
 use std::io::Write;
 
 use serde_json::json;
-use yrs_model::error::Result;
-use yrs_model::{CallTree, Function, Grouping, Profile, Weight};
+use yrs_model::{CallTree, Function, Grouping, Profile, Result, Weight};
 
 use super::stacks;
 

@@ -4,8 +4,7 @@ use std::io::Write;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value as Json, json};
-use yrs_model::error::Result;
-use yrs_model::{Arrow, ContextKind, Event, Profile, Tag, What};
+use yrs_model::{Arrow, ContextKind, Event, Profile, Result, Tag, What};
 
 use super::lanes::{self, LaneKey, TaggedEvent, lanes};
 use crate::usage;

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use yrs_model::error::Result;
 use yrs_model::{
-    Cause, CodeFilter, ContextId, Group, GroupKey, Grouping, Measure, Profile, SessionId, Totals,
+    Cause, CodeFilter, ContextId, Group, GroupKey, Grouping, Measure, Profile, Result, SessionId,
+    Totals,
 };
 
 use super::groups::Groups;

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use yrs_model::error::Result;
-use yrs_model::{Cause, Grouping, LEAST_STALL_NS, Profile};
+use yrs_model::{Cause, Grouping, LEAST_STALL_NS, Profile, Result};
 
 use super::groups::Groups;
 use super::tree::Tree;

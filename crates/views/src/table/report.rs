@@ -3,9 +3,8 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use yrs_model::error::Result;
 use yrs_model::format::open_slow;
-use yrs_model::{Function, Grouping, Kinds, Measure, Profile, Row, Slow, Tag};
+use yrs_model::{Function, Grouping, Kinds, Measure, Profile, Result, Row, Slow, Tag};
 
 use super::findings::{self, SOME_FILE};
 use super::groups::Groups;

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use yrs_model::error::{Error, Result};
-use yrs_model::{FunctionKind, Grouping, Kinds, Measure, Profile, Totals};
+use yrs_model::{Error, FunctionKind, Grouping, Kinds, Measure, Profile, Result, Totals};
 
 use super::{
     ABSENT, Cell, Column, Grid, GridBuilder, Share, Style, TIMES, causes, count, occasional,

@@ -1,8 +1,6 @@
 //! Call paths as a table.
 
-use yrs_model::error::Result;
-use yrs_model::stats::tree::sum_of_roots;
-use yrs_model::{FunctionKind, Kinds, Measure, NONE, Profile, TreeNode};
+use yrs_model::{FunctionKind, Kinds, Measure, NONE, Profile, Result, TreeNode, sum_of_roots};
 
 use super::{
     Grid, GridBuilder, Style, TIMES, duration, location, notes, occasional, remainder, value,

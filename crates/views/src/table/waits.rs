@@ -1,7 +1,8 @@
 //! The parts of `yrs show --waits` that name the user's functions and lines.
 
-use yrs_model::stats::waits::ranked;
-use yrs_model::{Cause, CodeFilter, Conflict, Function, Measure, Participant, Profile, Tally};
+use yrs_model::{
+    Cause, CodeFilter, Conflict, Function, Measure, Participant, Profile, Tally, ranked,
+};
 
 use super::{
     Grid, GridBuilder, Share, Style, at_most, causes, count, duration, location, plural, remainder,

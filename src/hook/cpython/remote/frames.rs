@@ -4,7 +4,7 @@ use std::mem::offset_of;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use yrs_model::text::Text;
+use yrs_model::Text;
 use yrs_system::linux::memory::{Memory, WORD};
 use yrs_views::dump::{self, Addresses};
 

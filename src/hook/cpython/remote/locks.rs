@@ -6,7 +6,7 @@
 use std::mem::offset_of;
 
 use pyo3::ffi;
-use yrs_model::text::Text;
+use yrs_model::Text;
 use yrs_system::linux::memory::{Memory, WORD};
 use yrs_views::dump::{self, Awaited, Claim, Lock};
 

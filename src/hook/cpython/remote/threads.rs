@@ -4,8 +4,7 @@ use std::io;
 use std::mem::offset_of;
 use std::time::Duration;
 
-use yrs_model::Cause;
-use yrs_model::text::Text;
+use yrs_model::{Cause, Text};
 use yrs_system::linux::activity::{Activity, Standing, call_name};
 use yrs_system::linux::memory::{Memory, WORD};
 use yrs_system::linux::process::Process;

@@ -11,9 +11,8 @@ use std::io::Write;
 use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
-use yrs_model::error::Result;
 use yrs_model::format::open_slow;
-use yrs_model::{CodeFilter, Function, FunctionKind, Measure, Profile, Weight};
+use yrs_model::{CodeFilter, Function, FunctionKind, Measure, Profile, Result, Weight};
 
 use super::json;
 use super::palette::PARTS;

@@ -7,8 +7,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
-use yrs_model::error::Result;
-use yrs_model::{CallTree, Function, FunctionKind, NONE, Profile, TreeNode, Weight};
+use yrs_model::{CallTree, Function, FunctionKind, NONE, Profile, Result, TreeNode, Weight};
 
 use super::palette::{self, AWAITING, PARTS};
 use super::stacks::{self, shortened, weight_title};
