@@ -5,6 +5,7 @@ import functools
 import gc
 import importlib.util
 import io
+import runpy
 import sys
 import time
 
@@ -181,3 +182,13 @@ def test_lines_behind_a_plain_decorator_are_found_after_the_collector_has_frozen
     finally:
         gc.unfreeze()
     assert [it.nhits for it in yrs.snapshot().line_stats() if it.name == "Decorated.method"] == [1]
+
+
+def test_without_folders_no_file_shows_the_source_of_its_namesake(folder):
+    paths = [write(f"{name}/a.py", f"def {name}():\n    return {name!r}\n") for name in "xy"]
+    functions = [runpy.run_path(path)[name] for path, name in zip(paths, "xy", strict=True)]
+    with yrs.run(lines=functions):
+        [function() for function in functions]
+    stats = yrs.snapshot().line_stats()
+    assert sorted(it.source.strip() for it in stats) == ["return 'x'", "return 'y'"]
+    assert [it.source or "" for it in stats.strip_dirs()] == ["", ""]

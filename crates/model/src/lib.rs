@@ -18,7 +18,7 @@ pub mod testing;
 mod text;
 mod transform;
 
-use partition::records::{prune, remap};
+pub(crate) use partition::records::{prune, remap};
 
 pub use code::function::{Function, FunctionId, FunctionKind};
 pub use code::stack_trace::{StackTrace, interest};

@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::stats::lines::add_line;
 use crate::{
     Context, ContextId, Error, Function, FunctionId, Kin, Level, Merger, NONE, Nesting, Partition,
     PartitionKey, Pattern, Profile, Record, Result, SessionId, Tag, Text,
@@ -247,8 +248,9 @@ impl Profile {
         for function in &mut stripped.functions {
             function.file = function.file.file_name();
         }
-        let sources = std::mem::take(&mut stripped.sources).into_iter();
-        stripped.sources = sources.map(|((file, n), text)| ((file.file_name(), n), text)).collect();
+        for ((file, number), text) in std::mem::take(&mut stripped.sources) {
+            add_line(stripped.sources.entry((file.file_name(), number)), text);
+        }
         stripped
     }
 }

@@ -72,7 +72,8 @@ impl Writer<'_> {
 
     /// An arrow needs a slice at each end.
     fn arrow(&mut self, lane: LaneKey, event: &Event) -> Result<()> {
-        let (session, ended) = (self.profile.context(lane.0).session, event.began + event.length);
+        let (session, ended) =
+            (self.profile.context(lane.0).session, event.began.saturating_add(event.length));
         let (name, source, from, to) = match event.arrow {
             None => return Ok(()),
             Some(Arrow::Spawn(id, at)) => {
