@@ -9,7 +9,7 @@ use pyo3::types::{PyList, PyTuple};
 use crate::hook::cpython::door;
 use crate::hook::cpython::intercept::Call;
 use crate::hook::cpython::objects::{system_string, wide_int};
-use crate::hook::cpython::support::call_aside;
+use crate::hook::cpython::support::call_unseen;
 
 // These builtins are kept as they were before the program could replace them.
 static FSPATH: OnceLock<Py<PyAny>> = OnceLock::new();
@@ -25,11 +25,11 @@ pub fn initialize(py: Python<'_>, system: &CStr) -> PyResult<()> {
 /// These conversions return `None` if the builtin will refuse the argument.
 pub fn number(call: &Call<'_>, position: usize, name: &str) -> Option<i128> {
     let argument = call.argument(position, name)?;
-    wide_int(&call_aside(INDEX.get()?.bind(call.py), [&argument]).ok()?)
+    wide_int(&call_unseen(INDEX.get()?.bind(call.py), [&argument]).ok()?)
 }
 
 pub fn word(argument: &Bound<'_, PyAny>) -> Option<OsString> {
-    system_string(&call_aside(FSPATH.get()?.bind(argument.py()), [argument]).ok()?)
+    system_string(&call_unseen(FSPATH.get()?.bind(argument.py()), [argument]).ok()?)
 }
 
 pub fn words(argument: &Bound<'_, PyAny>) -> Option<Vec<OsString>> {

@@ -22,7 +22,7 @@ use crate::hook::cpython::door;
 use crate::hook::cpython::fork::Forking;
 use crate::hook::cpython::intercept::{Call, Interceptor, intercept};
 use crate::hook::cpython::objects::{or_none, wide_int};
-use crate::hook::cpython::support::call_aside;
+use crate::hook::cpython::support::call_unseen;
 
 const SYSTEM: &CStr = if cfg!(windows) { c"nt" } else { c"posix" };
 
@@ -66,7 +66,7 @@ fn environment(argument: Option<Bound<'_, PyAny>>) -> Option<Environment> {
         };
         return entries.iter().map(split).collect();
     }
-    let copy = call_aside(&argument.py().get_type::<PyDict>(), [&argument]).ok()?;
+    let copy = call_unseen(&argument.py().get_type::<PyDict>(), [&argument]).ok()?;
     let entries = copy.cast_into::<PyDict>().ok()?.into_iter();
     entries.map(|(name, value)| word(&name).zip(word(&value))).collect()
 }
@@ -86,7 +86,7 @@ fn program(call: &Call<'_>) -> Option<Program> {
 fn exit(call: &Call<'_>) {
     let Some(saver) = saver().filter(|_| call.len() == 1) else { return };
     if let Some(status) = number(call, 0, "status").and_then(|it| it.try_into().ok()) {
-        command::look_round(call.py);
+        command::prepare_to_read(call.py);
         saver.exit(status);
     }
 }
@@ -95,7 +95,7 @@ fn exec(call: &Call<'_>) {
     let Some(saver) = saver() else { return };
     // `os.execvp` tries each folder on the path in turn.
     let Some(program) = program(call).filter(|it| files::is_executable(&it.path)) else { return };
-    command::look_round(call.py);
+    command::prepare_to_read(call.py);
     let successor = Arc::new(program.as_successor());
     let shared = successor.clone();
     saver.run(move |results| results.before_exec(&shared));

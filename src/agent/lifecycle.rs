@@ -64,7 +64,7 @@ pub fn begin(
     #[cfg(can_listen)]
     if is_paused {
         remote::set_options(options.clone());
-        remote::set_companion(is_saved.then_some(subscriber));
+        remote::set_saving_subscriber(is_saved.then_some(subscriber));
     }
     let command = match words {
         [] => Command::new(&std::env::args_os().collect::<Vec<_>>()),
@@ -194,7 +194,7 @@ impl Service for Agent {
         match SUBJECT.get() {
             Some(subject) if !plan().children => {
                 #[cfg(can_listen)]
-                remote::set_companion(None);
+                remote::set_saving_subscriber(None);
                 subscriptions::close(py, subject.subscriber)
             }
             _ => Ok(()),
@@ -206,7 +206,7 @@ impl Service for Agent {
 pub fn at_python_exit(py: Python<'_>) {
     // A program may run its exit functions itself, and go on.
     if let Some(saver) = saver().filter(|_| State::of(py).frame().is_none()) {
-        command::look_round(py);
+        command::prepare_to_read(py);
         saver.run(Results::save_last);
     }
 }

@@ -225,7 +225,7 @@ impl Saver {
     }
 
     fn work(&self, job: impl FnOnce(&mut Results)) {
-        descriptors::apart(|| {
+        descriptors::with_own_table(|| {
             let mut results = self.results.lock();
             let earlier = ending::set_saver(threads::id());
             if catch_unwind(AssertUnwindSafe(|| job(&mut results))).is_err() {

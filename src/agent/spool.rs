@@ -182,19 +182,19 @@ impl Spool {
                 roster.saved += 1;
                 continue;
             } else if has_successor(instance) {
-                Fate::Replaced
+                Disposition::Replaced
             } else if may_save && processes::is_alive(instance.pid) {
-                Fate::Alive
+                Disposition::Alive
             } else {
-                Fate::Gone
+                Disposition::Gone
             };
             let has_saved = || files::read_note(&self.note_path(instance, State::Saved)).is_ok();
             match (state, fate) {
                 // A process that has just ended may have saved since the listing.
-                (_, Fate::Gone) if may_save && has_saved() => roster.saved += 1,
+                (_, Disposition::Gone) if may_save && has_saved() => roster.saved += 1,
                 // These instances ran none of the program.
-                (State::Expected, Fate::Gone | Fate::Replaced)
-                | (State::Unreached, Fate::Replaced) => {}
+                (State::Expected, Disposition::Gone | Disposition::Replaced)
+                | (State::Unreached, Disposition::Replaced) => {}
                 _ => roster.unsaved.push(Unsaved { instance, state, fate }),
             }
         }
@@ -206,7 +206,7 @@ impl Spool {
         let is_worth_waiting = |other: &Unsaved| {
             let stays = !plan().output.is_printed() && processes::is_detached(other.instance.pid);
             let is_short = other.state != State::Saving && (stays || ending::is_by_signal());
-            other.fate == Fate::Alive
+            other.fate == Disposition::Alive
                 && began.elapsed() < if is_short { SHORT_GRACE } else { GRACE }
         };
         while !ending::is_hurried() && self.roster(ours).unsaved.iter().any(is_worth_waiting) {
@@ -226,11 +226,11 @@ fn parse_note(name: &str) -> Option<(ProcessInstance, State)> {
 struct Unsaved {
     instance: ProcessInstance,
     state: State,
-    fate: Fate,
+    fate: Disposition,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
+enum Disposition {
     /// The process can still save.
     Alive,
     Gone,
@@ -255,7 +255,7 @@ impl Roster {
 
     /// Whether some process has yet to save, and still can.
     pub fn has_stragglers(&self) -> bool {
-        self.unsaved.iter().any(|other| other.fate == Fate::Alive)
+        self.unsaved.iter().any(|other| other.fate == Disposition::Alive)
     }
 
     pub fn gaps(&self) -> Vec<Gap> {
@@ -281,13 +281,13 @@ impl Roster {
         let text = match (state, fate) {
             (State::Unreached, _) => format!("process {pid} was not profiled: {note}"),
             (State::Failed, _) => format!("process {pid} did not save: {note}"),
-            (_, Fate::Alive) => {
+            (_, Disposition::Alive) => {
                 format!("process {pid} is still running, and has yet to save ({note})")
             }
-            (_, Fate::Gone) => format!("process {pid} did not save: {cause} ({note})"),
-            (_, Fate::Replaced) => replaced_from_c(pid),
+            (_, Disposition::Gone) => format!("process {pid} did not save: {cause} ({note})"),
+            (_, Disposition::Replaced) => replaced_from_c(pid),
         };
-        let may_close = state != State::Failed && fate != Fate::Replaced;
+        let may_close = state != State::Failed && fate != Disposition::Replaced;
         Gap { text: text.into(), awaits: may_close.then_some(instance) }
     }
 }

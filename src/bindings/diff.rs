@@ -92,7 +92,7 @@ impl Diff {
         rule.noise = parse_duration(noise_floor)?;
         if ignores_new {
             // An old function that is new to one tag is just what a gate is for.
-            rule.excused = self.diff.new_ones();
+            rule.excused = self.diff.only_in_head();
         }
         if !is_per_tag {
             return failures(&self.diff, &rule);

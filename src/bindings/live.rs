@@ -14,7 +14,7 @@ use yrs_views::table::Style;
 use super::convert::Converted;
 use super::profile::Profile;
 use crate::client::top::Top;
-use crate::client::{self, Channel, Watch, WatchOptions, attach, plain};
+use crate::client::{self, Channel, Watch, WatchOptions, attach, injection};
 use crate::hook::cpython::{Fallible, door};
 use crate::listener::{self, ListenMode};
 
@@ -104,32 +104,32 @@ impl Target {
     }
 
     fn check_python(&self) -> Fallible<()> {
-        Ok(plain::check(&self.reopen()?)?)
+        Ok(injection::check(&self.reopen()?)?)
     }
 
     fn workers(&self) -> Vec<u32> {
-        plain::workers(&self.0)
+        injection::workers(&self.0)
     }
 
     fn nudge(&self) -> Fallible<bool> {
-        Ok(plain::nudge(&self.reopen()?)?)
+        Ok(injection::nudge(&self.reopen()?)?)
     }
 
     fn withdraw(&self, script: PathBuf) -> Fallible<()> {
-        Ok(plain::withdraw(&self.reopen()?, &script)?)
+        Ok(injection::withdraw(&self.reopen()?, &script)?)
     }
 
     fn borrowing_rules(&self) -> Fallible<(Vec<i64>, Vec<[usize; 2]>)> {
-        let (calls, code) = plain::borrowing_rules(&self.reopen()?)?;
+        let (calls, code) = injection::borrowing_rules(&self.reopen()?)?;
         Ok((calls, code.into_iter().map(|it| [it.start, it.end]).collect()))
     }
 
     fn c_functions(&self, names: Vec<String>) -> Fallible<Vec<usize>> {
-        Ok(plain::c_functions(&self.reopen()?, &names)?)
+        Ok(injection::c_functions(&self.reopen()?, &names)?)
     }
 
     fn why_not_started(&self) -> Fallible<String> {
-        Ok(plain::why_not_started(&self.reopen()?))
+        Ok(injection::why_not_started(&self.reopen()?))
     }
 
     /// Without a style the dump is JSON.

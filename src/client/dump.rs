@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use yrs_model::Result;
 use yrs_system::linux::process::Process;
-use yrs_views::dump::{Doing, Dump, Records, RemoteSnapshot};
+use yrs_views::dump::{Dump, Records, RemoteSnapshot, ThreadActivity};
 
 use super::channel::{Channel, about};
-use super::plain;
+use super::injection;
 use crate::hook::cpython::remote;
 use crate::listener::wire::{Reply, Request};
 
@@ -18,7 +18,7 @@ const NOT_LISTENING: &str =
     "it does not listen; `yrs run` makes a program listen, and with `--children` its workers";
 
 fn from_outside(process: &Process) -> Result<RemoteSnapshot> {
-    let snapshot = remote::look(process, &plain::runtime(process)?);
+    let snapshot = remote::snapshot(process, &injection::runtime(process)?);
     snapshot.map_err(|error| about(process, format_args!("could not be read: {error}")))
 }
 
@@ -33,7 +33,9 @@ pub fn from_inside(channel: &mut Channel) -> Result<Dump> {
     let before = records(channel, false)?;
     let snapshot = match channel.ask(Request::RemoteSnapshot, TIMEOUT) {
         // A process that has changed its user may not ask the kernel about its own threads, but root may.
-        Ok(Reply::RemoteSnapshot(own)) if own.iter().any(|it| it.doing == Doing::Blocked) => {
+        Ok(Reply::RemoteSnapshot(own))
+            if own.iter().any(|it| it.doing == ThreadActivity::Blocked) =>
+        {
             from_outside(&channel.process).unwrap_or(own)
         }
         Ok(Reply::RemoteSnapshot(own)) => own,
@@ -59,15 +61,15 @@ pub fn take(process: Process, keeps_arguments: bool) -> Result<Dump> {
     if dump.threads.is_empty() {
         return Err(about(process, "has no interpreter running: it is starting or ending"));
     }
-    (dump.pid, dump.command) = (process.pid(), plain::command(process, keeps_arguments));
+    (dump.pid, dump.command) = (process.pid(), injection::command(process, keeps_arguments));
     if !dump.is_recording {
         dump.notes.push(format!("there are no times, tags or tasks, since {why}"));
     }
-    if dump.threads.iter().any(|it| it.doing == Doing::Blocked) {
+    if dump.threads.iter().any(|it| it.doing == ThreadActivity::Blocked) {
         let note = "only root may ask what its threads are blocked in, so no deadlock can be found";
         dump.notes.push(note.into());
     }
-    let workers: Vec<_> = plain::workers(process).iter().map(u32::to_string).collect();
+    let workers: Vec<_> = injection::workers(process).iter().map(u32::to_string).collect();
     if !workers.is_empty() {
         let more = if workers.len() > MAX_WORKERS_NAMED { " and more" } else { "" };
         let named = workers[..workers.len().min(MAX_WORKERS_NAMED)].join(", ");

@@ -6,14 +6,14 @@
 //! attach    recording for a while
 //! watch     a process and its workers, as they are recorded
 //! dump      one snapshot of a process
-//! plain     injection into a process that does not listen
+//! injection injection into a process that does not listen
 //! channel   requests to one process
 //! ```
 
 pub mod attach;
 mod channel;
 pub mod dump;
-pub mod plain;
+pub mod injection;
 pub mod top;
 mod watch;
 

@@ -11,7 +11,7 @@ use yrs_views::dump::alerts;
 use yrs_views::units::{duration, plural};
 
 use super::channel::{Channel, about};
-use super::{dump, plain};
+use super::{dump, injection};
 use crate::listener::wire::{Fetch, Phase, Request, Window};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -86,9 +86,10 @@ impl Member {
                 self.fetched_at = Instant::now();
                 return Ok(Some(window));
             }
-            Ok(Err(Phase::Starting)) if is_last => {
-                end(&format!("was not recorded: it {}", plain::why_not_started(&channel.process)))
-            }
+            Ok(Err(Phase::Starting)) if is_last => end(&format!(
+                "was not recorded: it {}",
+                injection::why_not_started(&channel.process)
+            )),
             Ok(Err(Phase::Starting)) => self.fetched_at = Instant::now(),
             Ok(Err(Phase::Failed(reason))) => end(&format!("was not recorded: {reason}")),
             _ if channel.exit_window.is_some() => {
@@ -111,7 +112,7 @@ impl Member {
 
 impl Watch {
     pub fn begin(process: Process, options: WatchOptions) -> Result<Self> {
-        let command = plain::command(&process, false);
+        let command = injection::command(&process, false);
         let members = vec![Member::begin(process, options)?];
         let (refused, gaps, silence) = Default::default();
         let mut watch =
@@ -127,7 +128,7 @@ impl Watch {
                 return Ok(watch);
             }
             Phase::Failed(reason) => format!("cannot be recorded: {reason}"),
-            Phase::Starting => plain::why_not_started(&first.channel.process),
+            Phase::Starting => injection::why_not_started(&first.channel.process),
             _ => "is ending".into(),
         };
         Err(about(&first.channel.process, reason))

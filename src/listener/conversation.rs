@@ -63,7 +63,7 @@ fn refusal(error: impl ToString) -> Reply {
 fn snapshot() -> io::Result<RemoteSnapshot> {
     let runtime =
         Runtime::own().ok_or_else(|| io::Error::other("its Python does not export _PyRuntime"))?;
-    remote::look(&Process::own()?, &runtime)
+    remote::snapshot(&Process::own()?, &runtime)
 }
 
 fn send_window(stream: &Connection, window: Result<Window>) -> io::Result<()> {

@@ -98,7 +98,8 @@ pub fn at_exit(py: Python<'_>) {
     // A program may run its exit functions itself, and go on.
     if State::of(py).frame().is_none() && sessions.is_open() {
         for client in sessions.clients() {
-            let _ = descriptors::apart(|| conversation::send_exit_window(client, sessions));
+            let _ =
+                descriptors::with_own_table(|| conversation::send_exit_window(client, sessions));
         }
         py.detach(|| sessions.close());
     }
@@ -123,7 +124,9 @@ impl Listener {
         let respond = move || {
             memory::adopt_thread();
             let ticket = Ticket::from_number(number);
-            contain(|| drop(descriptors::apart(|| conversation::answer(ticket, &self.sessions))));
+            contain(|| {
+                drop(descriptors::with_own_table(|| conversation::answer(ticket, &self.sessions)))
+            });
             self.being_answered.lock().remove(&number);
             self.has_sessions.store(true, SeqCst);
             background().wake();
@@ -225,7 +228,7 @@ impl Service for Listening {
     }
 
     fn after_python_fork(&self, py: Python<'_>) -> Fallible<()> {
-        let ended = remote::all().into_iter().try_for_each(|it| remote::see_out(py, it));
+        let ended = remote::all().into_iter().try_for_each(|it| remote::remove(py, it));
         self.start_in_child();
         ended
     }

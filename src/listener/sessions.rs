@@ -39,9 +39,11 @@ impl Step {
     /// Returns the session's remote subscriber after the step.
     fn carry_out(self, py: Python<'_>) -> Fallible<Option<SubscriberId>> {
         match self {
-            Self::Admit { is_light } => admit(py, is_light).map(Some),
-            Self::Dismiss(subscriber) => remote::dismiss(py, subscriber).map(|()| Some(subscriber)),
-            Self::SeeOut(subscriber) => remote::see_out(py, subscriber).map(|()| None),
+            Self::Admit { is_light } => subscribe(py, is_light).map(Some),
+            Self::Dismiss(subscriber) => {
+                remote::unsubscribe(py, subscriber).map(|()| Some(subscriber))
+            }
+            Self::SeeOut(subscriber) => remote::remove(py, subscriber).map(|()| None),
         }
     }
 }
@@ -284,7 +286,7 @@ impl ClientSessions {
     }
 }
 
-fn admit(py: Python<'_>, is_light: bool) -> Fallible<SubscriberId> {
+fn subscribe(py: Python<'_>, is_light: bool) -> Fallible<SubscriberId> {
     if is_light && cfg!(not(Py_3_12)) {
         return Err(Error::Usage("light mode needs Python 3.12 or later".into()).into());
     }
@@ -293,9 +295,10 @@ fn admit(py: Python<'_>, is_light: bool) -> Fallible<SubscriberId> {
         let wait = |(inner, id)| Some((inner, Wait::of(&process, id)?));
         Some(process.threads().into_iter().filter_map(wait).collect())
     };
-    let subscriber =
-        remote::admit(py, is_light, || descriptors::apart(find_waits).unwrap_or_default())?;
+    let subscriber = remote::subscribe(py, is_light, || {
+        descriptors::with_own_table(find_waits).unwrap_or_default()
+    })?;
     // What was recorded before every thread had been taken over would be uneven.
-    remote::begin_afresh(py, subscriber);
+    remote::discard_so_far(py, subscriber);
     Ok(subscriber)
 }

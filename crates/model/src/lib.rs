@@ -35,28 +35,28 @@ pub use partition::logical_path::{
 };
 pub use partition::owner::{Context, ContextId, ContextKind, FOLDED_CONTEXT, PartitionKey, Tag};
 pub use partition::records::{
-    Kin, Level, Line, NONE, Nesting, ORIGINS_KEPT, Partition, PartitionSum, Record,
+    Level, Line, NONE, Nesting, ORIGINS_KEPT, Partition, PartitionSum, Record, Relation,
 };
 pub use partition::slowest::{Slow, Slowest};
-pub use partition::timeline::{Arrow, Dropped, Event, MOST_EVENTS, Timeline, What};
+pub use partition::timeline::{Arrow, Dropped, Event, EventKind, MOST_EVENTS, Timeline};
 pub use profile::Profile;
 pub use session::gaps::{Gap, Gaps, ProcessInstance, Windows};
 pub use session::partial::{Partial, PartialFunctions};
-pub use session::record::{Lack, Session, SessionId, Source};
+pub use session::record::{MissingMeasures, Session, SessionId, Source};
 pub use stats::groups::{Group, GroupKey, Grouping};
 pub use stats::packages::PackageRow;
 pub use stats::rows::{Row, Span};
 pub use transform::logical::StallRow;
 pub use transform::merge::Merger;
 pub use transform::naming::{Pattern, UNTAGGED};
-pub use transform::select::{CodeFilter, Families, Selection};
+pub use transform::select::{CodeFilter, RelatedPartitions, Selection};
 
 type FxIndexMap<K, V> = indexmap::IndexMap<K, V, rustc_hash::FxBuildHasher>;
 type FxIndexSet<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
 pub use error::{Error, Result};
 pub use measures::totals::{Clock, Totals, seconds};
 pub use stats::lines::{LineRow, add_line};
-pub use stats::tree::{CallTree, Fate, TreeNode, Weight, sum_of_roots};
+pub use stats::tree::{CallTree, Disposition, TreeNode, Weight, sum_of_roots};
 pub use stats::waits::{Conflict, ranked};
 pub use text::Text;
 pub use transform::overhead::pair_for_reading;

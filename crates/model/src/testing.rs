@@ -56,7 +56,8 @@ fn random_values(random: &mut fastrand::Rng, rows: Kinds) -> Values {
 
 fn random_partition(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Partition {
     let record = |random: &mut fastrand::Rng, link| {
-        let elsewhere = Level::InOtherPartition(Kin { context: random.bool(), tag: random.bool() });
+        let elsewhere =
+            Level::InOtherPartition(Relation { context: random.bool(), tag: random.bool() });
         let level = [Level::Outermost, Level::Recursive, elsewhere][random.usize(..3)];
         Record {
             link,
@@ -94,7 +95,11 @@ fn random_partition(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Par
     let logical_paths = (0..5).map(logical).collect();
     let mut stalls = Stalls::default();
     stalls.note(random.u64(..99));
-    let whats = [What::Call(functions[2]), What::Await, What::Wait(Cause::Io, random.bool())];
+    let whats = [
+        EventKind::Call(functions[2]),
+        EventKind::Await,
+        EventKind::Wait(Cause::Io, random.bool()),
+    ];
     let arrows = [None, Some(Arrow::Spawn(-1, 5)), Some(Arrow::Release(7))];
     let (what, arrow) = (whats[random.usize(..3)], arrows[random.usize(..3)]);
     let events =

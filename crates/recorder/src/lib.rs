@@ -24,12 +24,12 @@ pub use call::{Activation, Callee, PartitionId};
 pub(crate) use call::{Call, Ending, Extra, NodeId, NodeRef, PathId, flag};
 pub use labels::{Capture, Labels, next_serial};
 pub use memory::table_bytes;
-pub use recorder::{Absent, Clocked, Entry, OpenCall, Recorder, RunningFrame, Unreported};
+pub use recorder::{Clocked, Entry, OpenCall, Recorder, RunningFrame, SuspendedWork, Unreported};
 pub use stack::Verdict;
 pub use subscriptions::{SubscriptionId, Subscriptions};
 pub use sums::{
     Detail, Holder, OVERFLOW, Owner, PartitionGroup, RawBlame, Reader, Shared, Sums, Wanted,
 };
 pub use suspensions::Progress;
-pub use tasks::Crossing;
+pub use tasks::Boundary;
 pub use waits::{Interval, Timed, WaitSource, Waits};

@@ -7,7 +7,7 @@
 //!
 //! The kernel fills a new table with copies, which keep the program's closed sockets open until the copies
 //! are closed too. So the table lasts as long as the background thread, and is made again only when that
-//! restarts, as after `os.fork`. Only Linux can make a table. Elsewhere, and outside [`apart`], each thread
+//! restarts, as after `os.fork`. Only Linux can make a table. Elsewhere, and outside [`with_own_table`], each thread
 //! makes its own calls.
 
 use std::cell::Cell;
@@ -196,7 +196,7 @@ impl Drop for Table {
 }
 
 /// Runs `work` with every signal blocked, and with the files that it opens in our own table.
-pub fn apart<R>(work: impl FnOnce() -> R) -> R {
+pub fn with_own_table<R>(work: impl FnOnce() -> R) -> R {
     struct Restore(Option<&'static Server>);
     impl Drop for Restore {
         fn drop(&mut self) {

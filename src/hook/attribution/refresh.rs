@@ -23,7 +23,7 @@ pub const UNNAMED_STACK: u64 = u64::MAX;
 pub fn follow_labels(state: State<'_>) {
     let follow = |live: &mut Live| {
         follow_context(live, state)?;
-        (!live.recording()?.recorder().sums.is_crowded()).then_some(())
+        (!live.recording()?.recorder().sums.has_too_many_partitions()).then_some(())
     };
     if threads::if_recent(state, follow).is_none() {
         refresh(state, false);
@@ -86,7 +86,7 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         recording.recorder().muted_by().is_some(),
     ];
     let is_steady = !reasons_to_look_again.contains(&true);
-    let is_crowded = recording.recorder().sums.is_crowded();
+    let has_too_many_partitions = recording.recorder().sums.has_too_many_partitions();
     live.set_steady_at(is_steady.then_some(found.position.context_version));
     let wants_tracer = switched || settings.greenlet_backend || settings.callbacks.has_context_id();
     let needs_tracer = wants_tracer && !live.traces_greenlets && live.may_use_greenlet;
@@ -96,8 +96,8 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         thread.lock(state.py).traces_greenlets = true;
         greenlet::start_tracing(state.py, on_greenlet_switch);
     }
-    if is_crowded && let Some(store) = active.store() {
-        store.relieve(state.py, thread);
+    if has_too_many_partitions && let Some(store) = active.store() {
+        store.archive_tagged(state.py, thread);
     }
     for context in stale_contexts {
         active.finish_context(state, context);

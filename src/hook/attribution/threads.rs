@@ -168,7 +168,7 @@ pub fn join(state: State<'_>) -> Option<Active> {
         if let Some(recording) = live.recording() {
             let price = engine().event_price();
             let clock = price.map(|_| WallClock::get());
-            recording.recorder().sums.meter.set_terms(price.unwrap_or(0), clock);
+            recording.recorder().sums.meter.set_price(price.unwrap_or(0), clock);
             recording.set_answers(settings.callbacks.still_valid(recording.answers().clone()));
         }
         drop(live);

@@ -3,7 +3,7 @@
 use pyo3::ffi;
 use yrs_model::format::pack_slow;
 use yrs_model::{Profile, Result, Slow};
-use yrs_recorder::{Crossing, Labels, Recorder};
+use yrs_recorder::{Boundary, Labels, Recorder};
 use yrs_system::clock::{WallClock, since_epoch};
 
 use crate::hook::attribution::{if_steady, refresh};
@@ -30,11 +30,11 @@ pub fn at_one_time(state: State<'_>, record: impl Fn(&mut Recorder, u64)) -> Opt
 }
 
 /// Tells the recorder that a block or capture is entered or left. Returns the time, unless recording is off.
-pub fn cross(state: State<'_>, crossing: Crossing<'_>) -> Option<u64> {
+pub fn cross(state: State<'_>, boundary: Boundary<'_>) -> Option<u64> {
     let awaits = ffi::CO_COROUTINE | ffi::CO_ITERABLE_COROUTINE | ffi::CO_ASYNC_GENERATOR;
     let coroutine = state.frame().filter(|it| it.is_resumable() && it.has_flag(awaits));
     let coroutine = coroutine.map(|it| it.activation().frame);
-    at_one_time(state, |recorder, now| recorder.tasks().cross(crossing, coroutine, now))
+    at_one_time(state, |recorder, now| recorder.tasks().cross(boundary, coroutine, now))
 }
 
 /// The elapsed time. `None` for a block that is not to be counted.

@@ -130,6 +130,6 @@ fn dummy_recording() -> Box<Recording> {
     let mut recording = Recording::new(tables.into(), recorder, SystemClocks::for_this_thread());
     let (recorder, now) = recording.now();
     recorder.resume(now);
-    recorder.sums.meter.set_terms(1, None);
+    recorder.sums.meter.set_price(1, None);
     recording
 }

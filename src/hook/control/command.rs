@@ -11,7 +11,7 @@ use crate::hook::sources;
 use crate::hook::state::engine;
 
 /// Updates what only an attached thread can see, such as names, ahead of a detached [`read`].
-pub fn look_round(py: Python<'_>) {
+pub fn prepare_to_read(py: Python<'_>) {
     let Some(store) = engine().store() else { return };
     if let Some(_control) = engine().try_control() {
         health::note_problems(&store, sources::is_displaced(State::of(py), true));

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use yrs_model::{ContextId, FunctionId, Result, Text};
-use yrs_recorder::{Absent, Labels, OpenCall};
+use yrs_recorder::{Labels, OpenCall, SuspendedWork};
 use yrs_system::linux::memory::Memory;
 use yrs_views::dump::{DumpLabels, Frame, RecordedCall, RecordedThread, Records, Span, Suspended};
 
@@ -26,13 +26,13 @@ pub fn records(with_suspended: bool) -> Result<Option<Records>> {
                 let wall = recording.visit(|it| it.now().1.wall);
                 threads.push(describe_thread(&store, thread, recording, wall));
                 if with_suspended {
-                    absent.extend(recording.recorder().absent_work(wall));
+                    absent.extend(recording.recorder().suspended_work(wall));
                 }
             }
         });
     }
     drop(detached_reader);
-    absent.sort_by_key(|it| Reverse(it.away_for));
+    absent.sort_by_key(|it| Reverse(it.suspended_for));
     let suspended_left_out = absent.len().saturating_sub(MOST_SUSPENDED);
     absent.truncate(MOST_SUSPENDED);
     let mut frames = Frames::new(Memory::own());
@@ -80,7 +80,7 @@ fn describe_thread(
     }
 }
 
-fn describe_absent(store: &Store, absent: &Absent, frames: &mut Frames) -> Suspended {
+fn describe_absent(store: &Store, absent: &SuspendedWork, frames: &mut Frames) -> Suspended {
     let frame = |id: FunctionId, line| Frame::of(store.tables.catalog.functions.get(id), line);
     let call = |it: &OpenCall| {
         let line = frames.line((it.activation.frame, it.activation.code));
@@ -92,6 +92,6 @@ fn describe_absent(store: &Store, absent: &Absent, frames: &mut Frames) -> Suspe
         labels: labels(&absent.labels),
         started_by: absent.started_by.iter().map(|&id| frame(id, None)).collect(),
         calls: absent.calls.iter().map(call).collect(),
-        suspended_for: absent.away_for,
+        suspended_for: absent.suspended_for,
     }
 }

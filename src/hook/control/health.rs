@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
-use yrs_model::Lack;
+use yrs_model::MissingMeasures;
 
 use crate::hook::cpython::support::warn;
 use crate::hook::cpython::{State, panics};
@@ -23,7 +23,9 @@ pub fn check(state: State<'_>, store: &Store, every_thread: bool) {
 /// before their sources are switched off.
 pub fn note_lacks(py: Option<Python<'_>>, store: &Store) {
     let is_unpriced = engine().is_recording() && engine().event_price().is_none();
-    for lack in sources::causes::lacks(py).into_iter().chain(is_unpriced.then(Lack::of_overhead)) {
+    for lack in
+        sources::causes::lacks(py).into_iter().chain(is_unpriced.then(MissingMeasures::of_overhead))
+    {
         store.ledger().lose(&lack);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use yrs_model::{Library, Text};
-use yrs_recorder::Crossing;
+use yrs_recorder::Boundary;
 
 use super::blocks;
 use crate::hook::attribution::follow_labels;
@@ -30,8 +30,8 @@ pub fn enter(py: Python<'_>, block: usize, change: Change) -> Fallible<Option<u6
     if state.context() == 0 {
         labels::set(py, before.clone())?;
     }
-    let crossing = if change.is_block() { Crossing::EnterBlock } else { Crossing::EnterCapture };
-    let began = blocks::cross(state, crossing);
+    let boundary = if change.is_block() { Boundary::EnterBlock } else { Boundary::EnterCapture };
+    let began = blocks::cross(state, boundary);
     set(state, before.enter(block, state.context(), change, began)).map(|()| began)
 }
 
@@ -64,9 +64,9 @@ pub fn leave(py: Python<'_>, block: usize) -> Fallible<Option<(Arc<Entered>, Opt
         let again = |stored: Stored, it: Arc<Entered>| {
             stored.enter(it.block, it.context, it.change.clone(), it.began)
         };
-        let leaving = Crossing::LeaveBlock(&entered.before.labels);
-        let crossing = if entered.change.is_block() { leaving } else { Crossing::LeaveCapture };
-        let ended = blocks::cross(state, crossing);
+        let leaving = Boundary::LeaveBlock(&entered.before.labels);
+        let boundary = if entered.change.is_block() { leaving } else { Boundary::LeaveCapture };
+        let ended = blocks::cross(state, boundary);
         let elapsed = blocks::between(entered.began, ended);
         if let (Change::Tag { .. }, Some(elapsed)) = (&entered.change, elapsed) {
             blocks::count(state, &entered.labels_inside(), elapsed);

@@ -28,7 +28,7 @@ use crate::hook::tables::{HookKind, Options, PROGRAM, SubscriberKind, Subscripti
 /// What `yrs run --paused` was asked to record.
 static PAUSED_RUN_OPTIONS: OnceLock<Options> = OnceLock::new();
 /// The subscriber of `yrs run --paused`, if it records whenever a remote subscriber does. `PROGRAM` means none.
-static COMPANION: AtomicU64 = AtomicU64::new(PROGRAM);
+static SAVING_SUBSCRIBER: AtomicU64 = AtomicU64::new(PROGRAM);
 
 /// The addresses that threads were found waiting on. Only the holder of the control lock uses this, so if a
 /// fork has left it locked it is skipped.
@@ -62,12 +62,12 @@ pub fn set_options(options: Options) {
     let _ = PAUSED_RUN_OPTIONS.set(options);
 }
 
-pub fn set_companion(subscriber: Option<SubscriberId>) {
-    COMPANION.store(subscriber.unwrap_or(PROGRAM), Relaxed);
+pub fn set_saving_subscriber(subscriber: Option<SubscriberId>) {
+    SAVING_SUBSCRIBER.store(subscriber.unwrap_or(PROGRAM), Relaxed);
 }
 
 fn is_companion(subscription: &Subscription) -> bool {
-    subscription.subscriber != PROGRAM && subscription.subscriber == COMPANION.load(Relaxed)
+    subscription.subscriber != PROGRAM && subscription.subscriber == SAVING_SUBSCRIBER.load(Relaxed)
 }
 
 pub use threads::leave_out as leave_this_thread_out;
@@ -84,7 +84,7 @@ fn subscription_ids() -> Vec<SubscriptionId> {
 
 /// Starts recording for a new remote subscriber. `find_waits` says what threads are blocked in, by the
 /// system's ids. It may run no Python code.
-pub fn admit(
+pub fn subscribe(
     py: Python<'_>,
     is_light: bool,
     find_waits: impl FnOnce() -> FxHashMap<u32, Wait>,
@@ -98,7 +98,7 @@ pub fn admit(
     let before = subscription_ids();
     subscriptions::begin(py, &options, |subscriptions| {
         let new = |subscriber, kind| new_subscription(subscriber, options.clone(), kind);
-        let companion = COMPANION.load(Relaxed);
+        let companion = SAVING_SUBSCRIBER.load(Relaxed);
         let adds_companion = companion != PROGRAM && !subscriptions.iter().any(is_companion);
         subscriptions.insert(0, new(subscriber, SubscriberKind::Remote));
         if adds_companion {
@@ -114,14 +114,14 @@ pub fn admit(
 }
 
 /// Throws away what a remote subscriber has so far.
-pub fn begin_afresh(py: Python<'_>, subscriber: SubscriberId) {
+pub fn discard_so_far(py: Python<'_>, subscriber: SubscriberId) {
     if let Some(store) = engine().store() {
         let _ = store.read(Access::Attached(py), subscriber, &Wanted::All, Reading::Take);
     }
 }
 
 /// Stops recording for a remote subscriber, whose account stays.
-pub fn dismiss(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
+pub fn unsubscribe(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
     let _control = engine().control(py);
     let has_others = all().iter().any(|&it| it != subscriber);
     subscriptions::change(py, |subscriptions| {
@@ -133,14 +133,16 @@ pub fn dismiss(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
     }
     if let Some(store) = engine().store() {
         let live = subscription_ids();
-        store.for_each_recorder(py, |_, recorder, now| recorder.hand_back(&live, has_others, now));
+        store.for_each_recorder(py, |_, recorder, now| {
+            recorder.end_takeover(&live, has_others, now)
+        });
     }
     Ok(())
 }
 
 /// Stops recording for a remote subscriber, and throws its work away.
-pub fn see_out(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
-    dismiss(py, subscriber).and_then(|()| subscriptions::close(py, subscriber))
+pub fn remove(py: Python<'_>, subscriber: SubscriberId) -> Fallible<()> {
+    unsubscribe(py, subscriber).and_then(|()| subscriptions::close(py, subscriber))
 }
 
 fn take_over(

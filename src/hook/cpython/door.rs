@@ -71,7 +71,7 @@ pub fn is_finalizing() -> bool {
     unsafe { _Py_IsFinalizing() != 0 }
 }
 
-/// For a caller that passes any exception on. Otherwise use [`super::support::call_aside`].
+/// For a caller that passes any exception on. Otherwise use [`super::support::call_unseen`].
 pub fn call<'py, const N: usize>(
     function: &Bound<'py, PyAny>,
     arguments: [&Bound<'_, PyAny>; N],

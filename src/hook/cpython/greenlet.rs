@@ -12,7 +12,7 @@ use super::objects::{class_attribute, imported, mro, or_none, own_attribute, typ
 use super::panics::contain;
 use super::state::State;
 use super::strings::strings;
-use super::support::call_aside;
+use super::support::call_unseen;
 
 /// The attributes are the base class's descriptors, because gevent overrides them in Python.
 struct Api {
@@ -48,7 +48,7 @@ pub fn is_imported(py: Python<'_>) -> bool {
 }
 
 pub fn current(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
-    call_aside(api(py)?.getcurrent.bind(py), []).ok()
+    call_unseen(api(py)?.getcurrent.bind(py), []).ok()
 }
 
 pub fn is_main(greenlet: &Bound<'_, PyAny>) -> Option<bool> {
@@ -102,17 +102,17 @@ pub fn start_tracing(py: Python<'_>, on_switch: OnSwitch) -> Option<()> {
         let definition = (&raw const TRACER.0).cast_mut();
         Bound::from_owned_ptr_or_err(py, ffi::PyCFunction_New(definition, previous.as_ptr()))
     })?;
-    call_aside(api(py)?.settrace.bind(py), [&ours]).ok().map(drop)
+    call_unseen(api(py)?.settrace.bind(py), [&ours]).ok().map(drop)
 }
 
 /// Takes our trace function off the calling thread.
 pub fn stop_tracing(py: Python<'_>) -> Option<()> {
     let previous = chained_by(&tracer(py)?)?;
-    call_aside(api(py)?.settrace.bind(py), [&previous]).ok().map(drop)
+    call_unseen(api(py)?.settrace.bind(py), [&previous]).ok().map(drop)
 }
 
 fn tracer(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
-    call_aside(api(py)?.gettrace.bind(py), []).ok()
+    call_unseen(api(py)?.gettrace.bind(py), []).ok()
 }
 
 /// If `tracer` is ours, the previous trace function, to which ours forwards.

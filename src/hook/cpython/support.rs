@@ -61,7 +61,7 @@ pub enum Failure {
 }
 
 thread_local! {
-    /// How many of [`call_aside`]'s calls are open.
+    /// How many of [`call_unseen`]'s calls are open.
     static DEPTH: Cell<u32> = const { Cell::new(0) };
     /// Whether a handler's exception has been queued since [`raise_queued`] last looked.
     static IS_QUEUED: Cell<bool> = const { Cell::new(false) };
@@ -73,7 +73,7 @@ local! {
 }
 
 /// Calls a function whose failure must not reach the program.
-pub fn call_aside<'py, const N: usize>(
+pub fn call_unseen<'py, const N: usize>(
     function: &Bound<'py, PyAny>,
     arguments: [&Bound<'_, PyAny>; N],
 ) -> Result<Bound<'py, PyAny>, Failure> {
@@ -158,12 +158,12 @@ pub fn package_folder() -> &'static Text {
 
 /// Shows a `ProfilerWarning`, and never raises.
 pub fn warn(py: Python<'_>, message: &str) {
-    let _ = call_aside(support().warn.bind(py), [&PyString::new(py, message)]);
+    let _ = call_unseen(support().warn.bind(py), [&PyString::new(py, message)]);
 }
 
 /// The lines of a code object by number; none if they cannot be had.
 pub fn source_lines(code: &Bound<'_, PyAny>, globals: &Bound<'_, PyAny>) -> Vec<(u32, Text)> {
-    let lines = call_aside(support().source_lines.bind(code.py()), [code, globals]).ok();
+    let lines = call_unseen(support().source_lines.bind(code.py()), [code, globals]).ok();
     let lines = lines.and_then(|it| or_none(it.py(), it.extract::<Vec<(u32, Bound<'_, _>)>>()));
     lines.into_iter().flatten().filter_map(|(number, line)| Some((number, text(&line)?))).collect()
 }
@@ -195,7 +195,7 @@ pub struct Calibration {
 
 impl Calibration {
     pub fn run(&self, py: Python<'_>) -> Option<()> {
-        call_aside(self.function.bind(py), []).ok().map(drop)
+        call_unseen(self.function.bind(py), []).ok().map(drop)
     }
 }
 

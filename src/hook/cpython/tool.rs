@@ -11,7 +11,7 @@ use pyo3::types::{PyDict, PyWeakrefReference};
 
 use super::door;
 use super::objects::{or_none, text, weak_reference};
-use super::support::call_aside;
+use super::support::call_unseen;
 
 const NAME: &str = "yappi_rs";
 /// Debuggers take 0, coverage tools the first free one from 1, and cProfile needs 2.
@@ -106,7 +106,7 @@ fn claimed() -> Option<i32> {
 fn try_to_use(py: Python<'_>, id: i32) -> PyResult<bool> {
     let arguments = [&id.into_bound_py_any(py)?, &NAME.into_bound_py_any(py)?];
     Ok(ask!(py, get_tool, id)?.is_none()
-        && call_aside(api().use_tool_id.bind(py), arguments).is_ok())
+        && call_unseen(api().use_tool_id.bind(py), arguments).is_ok())
 }
 
 fn is_ours(py: Python<'_>, id: i32) -> PyResult<bool> {

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use pyo3::prelude::*;
-use yrs_model::Lack;
+use yrs_model::MissingMeasures;
 
 use super::{blocking, collector};
 use crate::hook::cpython::stack_traces;
@@ -38,15 +38,17 @@ pub fn switch(py: Python<'_>, options: Option<&Options>) {
 }
 
 /// What is wanted now and is not being measured, as far as can be told with or without the GIL.
-pub fn lacks(py: Option<Python<'_>>) -> Vec<Lack> {
+pub fn lacks(py: Option<Python<'_>>) -> Vec<MissingMeasures> {
     if !IS_WATCHING.load(SeqCst) {
         return Vec::new();
     }
     let is_removed = py.is_some_and(|py| !collector::is_installed(py));
     let lacks = [
-        blocking::failure().map(Lack::of_causes),
-        is_removed.then(|| Lack::of_collections("the program removed our entry from gc.callbacks")),
-        (DOUBTFUL_IO_NS.load(SeqCst) > MOST_DOUBT_NS).then(Lack::of_run_delay),
+        blocking::failure().map(MissingMeasures::of_causes),
+        is_removed.then(|| {
+            MissingMeasures::of_collections("the program removed our entry from gc.callbacks")
+        }),
+        (DOUBTFUL_IO_NS.load(SeqCst) > MOST_DOUBT_NS).then(MissingMeasures::of_run_delay),
     ];
     // Another thread may switch the sources off while we look.
     if IS_WATCHING.load(SeqCst) { lacks.into_iter().flatten().collect() } else { Vec::new() }

@@ -209,7 +209,7 @@ impl Store {
     ) -> Result<Unassembled> {
         let (mut ledger, mut work) = (self.ledger(), Vec::new());
         if subscriber == PROGRAM {
-            ledger.trust_with_tags(subscriber);
+            ledger.note_takes_own_tags(subscriber);
         }
         self.visit(access, self.threads(), |_, recording| {
             // Reading the clock of a thread that has none of the work would be a system call wasted.
@@ -240,16 +240,19 @@ impl Store {
             ledger.close_capture(capture, recording.now(), wants_share.then_some(&mut work))
         })?;
         if wants_share {
-            ledger.complete_share(capture, work, self.problems.gaps());
+            ledger.complete_capture_work(capture, work, self.problems.gaps());
         }
         Ok(())
     }
 
     /// Bounds the calling thread's partitions, unless someone is reading. The thread's cell must be unlocked.
-    pub fn relieve(&self, py: Python<'_>, thread: &Arc<Thread>) {
+    pub fn archive_tagged(&self, py: Python<'_>, thread: &Arc<Thread>) {
         let Some(mut ledger) = self.ledger.try_lock() else { return };
         let threads = vec![thread.clone()];
-        if self.visit(Access::Attached(py), threads, |_, it| ledger.relieve(it.now())).is_err() {
+        if self
+            .visit(Access::Attached(py), threads, |_, it| ledger.archive_tagged(it.now()))
+            .is_err()
+        {
             note_failure();
         }
     }

@@ -99,7 +99,7 @@ impl WaitSource for ThreadWaitSource {
         delay.or((earlier == count).then_some(0))
     }
 
-    fn note_doubt(&mut self, time: u64) {
+    fn note_uncertain_io(&mut self, time: u64) {
         DOUBTFUL_IO_NS.fetch_add(time, Relaxed);
     }
 }

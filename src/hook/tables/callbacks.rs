@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use yrs_model::{ContextId, Tag, Text};
 
 use crate::hook::cpython::objects::{class_name, text, wide_int};
-use crate::hook::cpython::support::{Failure, call_aside, warn};
+use crate::hook::cpython::support::{Failure, call_unseen, warn};
 use crate::hook::cpython::{State, door};
 
 pub struct Callback {
@@ -34,8 +34,8 @@ impl Callback {
         let (py, function) = (state.py, self.function.bind(state.py));
         state.untraced(|| {
             let result = match argument {
-                Some(argument) => call_aside(function, [argument]),
-                None => call_aside(function, []),
+                Some(argument) => call_unseen(function, [argument]),
+                None => call_unseen(function, []),
             };
             let problem = match result {
                 Ok(answer) => {

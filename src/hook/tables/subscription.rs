@@ -40,7 +40,7 @@ impl Subscription {
             subscriber: self.subscriber,
             subscription: self.id,
             limits: self.options.limits,
-            minds_its_tags: self.subscriber == PROGRAM && self.kind == SubscriberKind::Plain,
+            takes_own_tags: self.subscriber == PROGRAM && self.kind == SubscriberKind::Plain,
             wants_causes: !self.options.skips_causes,
             keeps_arguments: self.options.keeps_arguments,
             timeline: self.options.timeline,

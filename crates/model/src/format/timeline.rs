@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::values::{Numbers, bounded, entry};
-use crate::{Arrow, Cause, Dropped, Error, Event, Result, Timeline, What};
+use crate::{Arrow, Cause, Dropped, Error, Event, EventKind, Result, Timeline};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct StoredTimeline {
@@ -16,9 +16,9 @@ pub struct StoredTimeline {
 
 fn to_row(event: &Event) -> Numbers<8> {
     let [kind, subject] = match event.what {
-        What::Call(function) => [0, function.into()],
-        What::Await => [1, 0],
-        What::Wait(cause, is_guess) => [2 + u64::from(is_guess), cause as u64],
+        EventKind::Call(function) => [0, function.into()],
+        EventKind::Await => [1, 0],
+        EventKind::Wait(cause, is_guess) => [2 + u64::from(is_guess), cause as u64],
     };
     let [arrow, source, at] = match event.arrow {
         None => [0; 3],
@@ -34,9 +34,9 @@ fn from_row(row: Numbers<8>) -> Result<Event> {
     let [began, length, lane, kind, subject, arrow, source, at] = row.0;
     let malformed = || Error::damaged("an event of the timeline is malformed");
     let what = match kind {
-        0 => What::Call(subject.try_into().map_err(|_| malformed())?),
-        1 => What::Await,
-        2 | 3 => What::Wait(*entry(&Cause::ALL, subject, "cause")?, kind == 3),
+        0 => EventKind::Call(subject.try_into().map_err(|_| malformed())?),
+        1 => EventKind::Await,
+        2 | 3 => EventKind::Wait(*entry(&Cause::ALL, subject, "cause")?, kind == 3),
         _ => return Err(malformed()),
     };
     let arrow = match arrow {

@@ -10,8 +10,8 @@ use serde::de::{self, IgnoredAny, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
-    Error, Histogram, Kin, Kinds, LAST_BUCKET, Level, Line, Measure, NONE, Nesting, Record, STORED,
-    SessionId, Slow, Values,
+    Error, Histogram, Kinds, LAST_BUCKET, Level, Line, Measure, NONE, Nesting, Record, Relation,
+    STORED, SessionId, Slow, Values,
 };
 
 /// The most entries in any one array.
@@ -82,7 +82,7 @@ pub fn index<E: de::Error>(value: u64) -> Result<u32, E> {
     value.try_into().map_err(|_| E::custom(format!("the index {value} is out of range")))
 }
 
-/// Each field of a [`Nesting`] takes two of the lowest six bits, and two of the next six for its [`Kin`]. The
+/// Each field of a [`Nesting`] takes two of the lowest six bits, and two of the next six for its [`Relation`]. The
 /// latter are zero for the same context under another tag, the only case in the earliest files.
 fn level_bits(level: Level) -> u64 {
     match level {
@@ -94,7 +94,7 @@ fn level_bits(level: Level) -> u64 {
 }
 
 fn level_of(bits: u64) -> Level {
-    let kin = Kin { context: bits >> 6 & 1 == 0, tag: bits >> 7 & 1 == 1 };
+    let kin = Relation { context: bits >> 6 & 1 == 0, tag: bits >> 7 & 1 == 1 };
     [Level::Outermost, Level::Recursive, Level::InOtherPartition(kin), Level::Uncounted]
         [bits as usize & 3]
 }

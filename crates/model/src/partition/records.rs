@@ -6,8 +6,8 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Contention, FunctionId, Histogram, LogicalPath, LogicalPathKey, Measure, Result, Slowest,
-    SparseValues, StallKey, Stalls, Timeline, Values, What,
+    Contention, EventKind, FunctionId, Histogram, LogicalPath, LogicalPathKey, Measure, Result,
+    Slowest, SparseValues, StallKey, Stalls, Timeline, Values,
 };
 
 /// In [`Record::link`]: no parent, or no caller.
@@ -50,21 +50,21 @@ pub enum Level {
     /// Inside such a call in the same partition.
     Recursive,
     /// Inside such a call in other partitions only: outermost once those are left out.
-    InOtherPartition(Kin),
+    InOtherPartition(Relation),
     /// The record plays no part in this view.
     Uncounted,
 }
 
 /// Whether the partitions of the enclosing calls share a record's context, and its tag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Kin {
+pub struct Relation {
     pub context: bool,
     pub tag: bool,
 }
 
 impl Level {
     /// The level within a selection. `is_selected` says whether that has the enclosing calls' partitions.
-    pub fn isolated_unless(self, is_selected: impl Fn(Kin) -> bool) -> Self {
+    pub fn isolated_unless(self, is_selected: impl Fn(Relation) -> bool) -> Self {
         match self {
             Self::InOtherPartition(kin) if !is_selected(kin) => Self::Outermost,
             _ => self,
@@ -170,7 +170,7 @@ impl Partition {
             line.function = new_id(line.function);
         }
         for event in &mut self.timeline.events {
-            if let What::Call(function) = &mut event.what {
+            if let EventKind::Call(function) = &mut event.what {
                 *function = new_id(*function);
             }
         }
@@ -190,7 +190,7 @@ impl Partition {
     }
 
     /// Makes a call outermost if its enclosing calls are in partitions that are not selected.
-    pub fn isolate_unless(&mut self, is_selected: impl Fn(Kin) -> bool) {
+    pub fn isolate_unless(&mut self, is_selected: impl Fn(Relation) -> bool) {
         for record in self.paths.iter_mut().chain(&mut self.edges) {
             record.nesting = record.nesting.map(|level| level.isolated_unless(&is_selected));
         }

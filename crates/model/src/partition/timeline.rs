@@ -6,7 +6,7 @@ use crate::{Cause, ContextId, FunctionId};
 pub const MOST_EVENTS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum What {
+pub enum EventKind {
     /// A call, or on a thread's lane one step of a call.
     Call(FunctionId),
     Await,
@@ -31,7 +31,7 @@ pub struct Event {
     pub began: u64,
     /// Zero for the context's own lane, or the number of a task or a greenlet on the context.
     pub lane: u32,
-    pub what: What,
+    pub what: EventKind,
     pub arrow: Option<Arrow>,
 }
 

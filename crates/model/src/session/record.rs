@@ -46,12 +46,12 @@ pub struct Session {
 
 /// Measures that cannot be recorded, and why.
 #[derive(Clone, Debug)]
-pub struct Lack {
+pub struct MissingMeasures {
     pub measures: MeasureSet,
     pub why: Text,
 }
 
-impl Lack {
+impl MissingMeasures {
     pub fn of_causes(why: &str) -> Self {
         let stored = Cause::ALL.into_iter().filter(|&cause| cause != Cause::Preempted);
         Self { measures: stored.flat_map(|it| [it.own(), it.total()]).collect(), why: why.into() }
@@ -109,7 +109,7 @@ impl Session {
         Text::new(path.strip_suffix(b"/__main__.py").unwrap_or(path)).file_name()
     }
 
-    pub fn lacking(&self, lack: &Lack) -> Self {
+    pub fn lacking(&self, lack: &MissingMeasures) -> Self {
         let mut absent = self.absent();
         absent.add(lack.measures);
         let why_lacking = self.why_lacking.clone().max(lack.why.clone());
@@ -118,7 +118,8 @@ impl Session {
 
     /// Combines two readings of one session. The result has only the measures that both have.
     pub fn and(&self, other: &Self) -> Self {
-        let lack = |it: &Self| Lack { measures: it.absent(), why: it.why_lacking.clone() };
+        let lack =
+            |it: &Self| MissingMeasures { measures: it.absent(), why: it.why_lacking.clone() };
         let greater = self.lacking(&lack(other)).max(other.lacking(&lack(self)));
         greater.with_partial(&self.partial).with_partial(&other.partial)
     }

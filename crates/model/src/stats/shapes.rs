@@ -4,7 +4,8 @@ use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    CallTree, Fate, Function, FunctionId, Measure, NONE, Pattern, Profile, Totals, TreeNode, remap,
+    CallTree, Disposition, Function, FunctionId, Measure, NONE, Pattern, Profile, Totals, TreeNode,
+    remap,
 };
 
 /// A library function keeps its own node if it has over a fifth of its run's time and 1% of all time.
@@ -21,9 +22,9 @@ impl CallTree {
         found
     }
 
-    fn with_fates(&self, fates: impl IntoIterator<Item = Fate>) -> Self {
+    fn with_fates(&self, fates: impl IntoIterator<Item = Disposition>) -> Self {
         let mut fates = fates.into_iter();
-        self.rebuild(|_, _| fates.next().unwrap_or(Fate::Splice))
+        self.rebuild(|_, _| fates.next().unwrap_or(Disposition::Splice))
     }
 
     /// The calls of the matching functions become the roots, summed over all of their callers.
@@ -35,7 +36,7 @@ impl CallTree {
             node.is_spawned &= inside.get(node.parent as usize) == Some(&true);
         }
         let fate = |(node, is_inside): (&TreeNode, bool)| {
-            if is_inside { Fate::Keep(node.function) } else { Fate::Splice }
+            if is_inside { Disposition::Keep(node.function) } else { Disposition::Splice }
         };
         self.with_fates(self.nodes.iter().zip(inside).map(fate))
     }
@@ -64,7 +65,11 @@ impl CallTree {
             if !importing[at] {
                 node.totals = Totals::lacking(node.totals.absent);
             }
-            fates.push(if is_kept { Fate::Keep(node.function) } else { Fate::Splice });
+            fates.push(if is_kept {
+                Disposition::Keep(node.function)
+            } else {
+                Disposition::Splice
+            });
         }
         self.with_fates(fates.into_iter().rev())
     }
@@ -105,12 +110,12 @@ impl CallTree {
             let threshold = || (times[&(entry, NONE)] / PART_OF_RUN).max(whole / PART_OF_WHOLE);
             let is_alone = entry as usize == at && !is_long[at];
             if entry == NONE || is_alone || times[&(entry, node.function)] > threshold() {
-                Fate::Keep(node.function)
+                Disposition::Keep(node.function)
             } else if entry as usize == at {
                 let title = functions[node.function as usize].package_title();
-                Fate::Keep((first + packages.insert_full(title).0) as FunctionId)
+                Disposition::Keep((first + packages.insert_full(title).0) as FunctionId)
             } else {
-                Fate::Splice
+                Disposition::Splice
             }
         };
         let tree = self.with_fates(self.nodes.iter().enumerate().map(fate));

@@ -194,13 +194,13 @@ impl CallTree {
             return self;
         }
         self.rebuild(|node, parent| match is_lead_in(node, parent) {
-            true => Fate::Splice,
-            false => Fate::Keep(node.function),
+            true => Disposition::Splice,
+            false => Disposition::Keep(node.function),
         })
     }
 
     /// A new tree with each node's fate decided from the node and its parent in the new tree.
-    pub fn rebuild(&self, mut fate: impl FnMut(&TreeNode, u32) -> Fate) -> Self {
+    pub fn rebuild(&self, mut fate: impl FnMut(&TreeNode, u32) -> Disposition) -> Self {
         let mut builder = Builder::default();
         let mut placed: Vec<u32> = Vec::with_capacity(self.nodes.len());
         // When the root of spawned work is spliced out, its children count as spawned.
@@ -210,10 +210,12 @@ impl CallTree {
             let is_spawned =
                 node.is_spawned || spliced_roots.get(node.parent as usize) == Some(&true);
             let fate = fate(node, parent);
-            spliced_roots.push(is_spawned && matches!(fate, Fate::Splice));
+            spliced_roots.push(is_spawned && matches!(fate, Disposition::Splice));
             let (target, totals) = match fate {
-                Fate::Keep(function) => (builder.child(parent, function, is_spawned), node.totals),
-                Fate::Splice => {
+                Disposition::Keep(function) => {
+                    (builder.child(parent, function, is_spawned), node.totals)
+                }
+                Disposition::Splice => {
                     let values = node.totals.values.own_times();
                     (parent, Totals { values, ..Totals::lacking(node.totals.absent) })
                 }
@@ -282,7 +284,7 @@ fn has_no_own_values(totals: &Totals) -> bool {
     own.is_zero()
 }
 
-pub enum Fate {
+pub enum Disposition {
     Keep(FunctionId),
     /// Removes the node. Its parent takes its own time and its children.
     Splice,

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use crate::{
-    Blame, CallTree, Cause, Fate, FunctionId, FxIndexMap, Measure, Participant, Profile, Tally,
-    Totals,
+    Blame, CallTree, Cause, Disposition, FunctionId, FxIndexMap, Measure, Participant, Profile,
+    Tally, Totals,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -43,7 +43,9 @@ impl Profile {
     /// Totals of the chosen functions, whose own times include those of unchosen callees.
     pub fn own_times_among(&self, is_chosen: &[bool], order: Measure) -> Vec<(FunctionId, Totals)> {
         let whole = self.whole_functions();
-        let fate = |id: usize| if is_chosen[id] { Fate::Keep(whole[id]) } else { Fate::Splice };
+        let fate = |id: usize| {
+            if is_chosen[id] { Disposition::Keep(whole[id]) } else { Disposition::Splice }
+        };
         let tree = CallTree::of(self, &self.partitions).rebuild(|it, _| fate(it.function as usize));
         let mut sums: FxIndexMap<FunctionId, Totals> = FxIndexMap::default();
         for node in &tree.nodes {

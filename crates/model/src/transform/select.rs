@@ -4,8 +4,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::stats::lines::add_line;
 use crate::{
-    Context, ContextId, Error, Function, FunctionId, Kin, Level, Merger, NONE, Nesting, Partition,
-    PartitionKey, Pattern, Profile, Record, Result, SessionId, Tag, Text,
+    Context, ContextId, Error, Function, FunctionId, Level, Merger, NONE, Nesting, Partition,
+    PartitionKey, Pattern, Profile, Record, Relation, Result, SessionId, Tag, Text,
 };
 
 /// A choice of partitions. Every condition that is set must hold.
@@ -142,14 +142,15 @@ impl Profile {
         });
         let mut chosen: Vec<_> = chosen.cloned().collect();
         if selection.narrows_partitions() {
-            Families::of(self).isolate(&mut chosen);
+            RelatedPartitions::of(self).isolate(&mut chosen);
         }
         Ok(Self { narrowed_to: selection.describe(), ..self.with_partitions(chosen)? })
     }
 
     /// A function that gives one tag's profile, faster than [`Self::select`] when called for every tag.
     pub fn by_tag(&self) -> impl Fn(&Tag) -> Result<Self> {
-        let (families, mut by_tag) = (Families::of(self), FxHashMap::<_, Vec<_>>::default());
+        let (families, mut by_tag) =
+            (RelatedPartitions::of(self), FxHashMap::<_, Vec<_>>::default());
         for entry in &self.partitions {
             by_tag.entry(entry.0.tag.clone()).or_default().push(entry);
         }
@@ -177,7 +178,7 @@ impl Profile {
         let mut chosen: Vec<_> =
             self.partitions.iter().filter(|it| is_wanted(&it.0)).cloned().collect();
         if chosen.len() < self.partitions.len() {
-            Families::of(self).isolate(&mut chosen);
+            RelatedPartitions::of(self).isolate(&mut chosen);
         }
         self.with_partitions(chosen)
     }
@@ -257,15 +258,15 @@ impl Profile {
 
 type TagTest<'a> = &'a dyn Fn(Option<&Tag>) -> bool;
 
-type SiblingKey = (Kin, u32, Option<u64>, Option<u32>, Option<Tag>);
+type SiblingKey = (Relation, u32, Option<u64>, Option<u32>, Option<Tag>);
 
-/// Counts the partitions that may hold calls enclosing each other's: those of one thread, grouped by [`Kin`].
-pub struct Families<'a> {
+/// Counts the partitions that may hold calls enclosing each other's: those of one thread, grouped by [`Relation`].
+pub struct RelatedPartitions<'a> {
     profile: &'a Profile,
     sizes: FxHashMap<SiblingKey, usize>,
 }
 
-impl<'a> Families<'a> {
+impl<'a> RelatedPartitions<'a> {
     pub fn of(profile: &'a Profile) -> Self {
         Self::among(profile, profile.partitions.iter().map(|(key, _)| key))
     }
@@ -285,19 +286,21 @@ impl<'a> Families<'a> {
         let thread = key.context.map(|index| self.profile.context(index).native_id);
         [(true, false), (false, true), (false, false)].map(|(context, tag)| {
             let shared = (key.context.filter(|_| context), key.tag.clone().filter(|_| tag));
-            (Kin { context, tag }, key.session, thread, shared.0, shared.1)
+            (Relation { context, tag }, key.session, thread, shared.0, shared.1)
         })
     }
 
-    /// For a `key` among the `chosen`: whether all partitions related to it by a [`Kin`] were chosen too.
-    pub fn are_kept(&self, chosen: &Self, key: &PartitionKey) -> impl Fn(Kin) -> bool + use<> {
+    /// For a `key` among the `chosen`: whether all partitions related to it by a [`Relation`] were chosen too.
+    pub fn are_kept(&self, chosen: &Self, key: &PartitionKey) -> impl Fn(Relation) -> bool + use<> {
         let [in_context, in_tag, in_thread] = self
             .of_partition(key)
             .map(|it| (chosen.sizes[&it], chosen.sizes[&it] == self.sizes[&it]));
         // An earlier selection may have removed the enclosing partition, so others than this one must remain.
         let is_there = |(size, is_whole): (usize, bool), least| is_whole && size > least;
         move |kin| match kin {
-            Kin { context: false, tag: false } => is_there(in_thread, in_context.0 + in_tag.0 - 1),
+            Relation { context: false, tag: false } => {
+                is_there(in_thread, in_context.0 + in_tag.0 - 1)
+            }
             _ => kin.context && is_there(in_context, 1) || kin.tag && is_there(in_tag, 1),
         }
     }

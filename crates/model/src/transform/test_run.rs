@@ -1,7 +1,7 @@
 //! The work of one test: everything that ran meanwhile, on any thread, less the test runner's own.
 
 use crate::{
-    Function, Kin, Latency, Level, Measure, NONE, Partition, PartitionKey, Profile, Result,
+    Function, Latency, Level, Measure, NONE, Partition, PartitionKey, Profile, Relation, Result,
     SparseValues, Spent, Tag, Text, prune, remap,
 };
 
@@ -109,8 +109,10 @@ impl Partition {
     fn join_tags(&mut self, elapsed: Option<u64>) {
         for record in self.paths.iter_mut().chain(&mut self.edges) {
             record.nesting = record.nesting.map(|level| match level {
-                Level::InOtherPartition(Kin { context: true, .. }) => Level::Recursive,
-                Level::InOtherPartition(kin) => Level::InOtherPartition(Kin { tag: true, ..kin }),
+                Level::InOtherPartition(Relation { context: true, .. }) => Level::Recursive,
+                Level::InOtherPartition(kin) => {
+                    Level::InOtherPartition(Relation { tag: true, ..kin })
+                }
                 level => level,
             });
         }

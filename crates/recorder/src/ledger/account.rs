@@ -20,7 +20,7 @@ pub struct AccountOptions {
     pub subscription: SubscriptionId,
     pub limits: Limits,
     /// Whether the subscriber can be relied on to take out the tags that it does not want kept.
-    pub minds_its_tags: bool,
+    pub takes_own_tags: bool,
     pub wants_causes: bool,
     pub keeps_arguments: bool,
     /// The minimum length of an event on the subscriber's timeline. `None` for no timeline.
@@ -40,7 +40,7 @@ pub struct Account {
     pub subscription: Option<SubscriptionId>,
     pub session: Arc<Session>,
     pub archive: Archive,
-    pub minds_its_tags: bool,
+    pub takes_own_tags: bool,
     /// Whether the account holds work under `<other>` for lack of room.
     pub has_folded_tags: bool,
     /// By request and context.

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use yrs_model::{ContextId, Gaps, Lack, Partition, Result, Session, Tag, Text};
+use yrs_model::{ContextId, Gaps, MissingMeasures, Partition, Result, Session, Tag, Text};
 use yrs_system::clock::Stamp;
 
 use super::account::{Account, AccountOptions, PROGRAM, SubscriberId};
@@ -70,7 +70,7 @@ impl Ledger {
     }
 
     /// Notes in every live session that these measures are missing from now on.
-    pub fn lose(&mut self, lack: &Lack) {
+    pub fn lose(&mut self, lack: &MissingMeasures) {
         let accounts = self.accounts.iter_mut().filter(|it| it.subscription.is_some());
         let shared = [&mut self.session, &mut self.capture_session];
         for session in accounts.map(|it| &mut it.session).chain(shared) {
@@ -89,7 +89,7 @@ impl Ledger {
     }
 
     pub fn note_that_causes_are_off(&mut self) {
-        self.capture_session = self.capture_session.lacking(&Lack::by_choice()).into();
+        self.capture_session = self.capture_session.lacking(&MissingMeasures::by_choice()).into();
     }
 
     /// The subscriber's session, or with `None` the session that a new account would get.
@@ -127,15 +127,15 @@ impl Ledger {
             (session.argv, session.keeps_arguments) = (self.argv.clone(), Some(true));
         }
         (account.subscription, account.archive.limits) = (Some(subscription), options.limits);
-        account.minds_its_tags |= options.minds_its_tags;
+        account.takes_own_tags |= options.takes_own_tags;
         if !options.wants_causes {
-            account.session = account.session.lacking(&Lack::by_choice()).into();
+            account.session = account.session.lacking(&MissingMeasures::by_choice()).into();
         }
     }
 
-    pub fn trust_with_tags(&mut self, subscriber: SubscriberId) {
+    pub fn note_takes_own_tags(&mut self, subscriber: SubscriberId) {
         if let Some(account) = account_mut(&mut self.accounts, subscriber) {
-            account.minds_its_tags = true;
+            account.takes_own_tags = true;
         }
     }
 
@@ -215,8 +215,8 @@ impl Ledger {
 
     /// Moves a recorder's tagged work to the accounts, which bound its size. Not needed while a subscriber
     /// minds its own tags, since that subscriber takes them out.
-    pub fn relieve(&mut self, (recorder, now): (&mut Recorder, Stamp)) -> Result<()> {
-        if !self.accounts.iter().any(|it| it.minds_its_tags && it.subscription.is_some()) {
+    pub fn archive_tagged(&mut self, (recorder, now): (&mut Recorder, Stamp)) -> Result<()> {
+        if !self.accounts.iter().any(|it| it.takes_own_tags && it.subscription.is_some()) {
             let mut partitions = recorder.sums.partitions(&Wanted::All);
             partitions.retain(|&id| recorder.sums.owner(id).labels.tag.is_some());
             self.flush((recorder, now), &partitions)?;
@@ -265,10 +265,10 @@ impl Ledger {
     /// The limit on tags for the account at index `at`, if any. A program that pops a tag for each request
     /// relies on that to free memory, so other accounts may hold only a fixed amount more than the program's.
     fn allowance(&self, at: usize) -> Option<Size> {
-        let Account { subscriber, minds_its_tags, .. } = self.accounts[at];
+        let Account { subscriber, takes_own_tags, .. } = self.accounts[at];
         let programs =
             self.account(PROGRAM).filter(|_| subscriber != PROGRAM).map(|it| it.archive.size());
-        (!minds_its_tags).then(|| programs.unwrap_or_default().and_unasked())
+        (!takes_own_tags).then(|| programs.unwrap_or_default().and_unasked())
     }
 
     /// Combines `from_recorders` with the wanted work in the subscriber's account.
@@ -342,7 +342,7 @@ impl Ledger {
     }
 
     /// Call after [`Self::close_capture`] on each of the capture's recorders.
-    pub fn complete_share(&self, capture: &Capture, work: Vec<OwnedPartition>, gaps: Gaps) {
+    pub fn complete_capture_work(&self, capture: &Capture, work: Vec<OwnedPartition>, gaps: Gaps) {
         let mut work = self.for_capture(work);
         work.gaps = gaps;
         self.shares.add_last(capture.id, work);

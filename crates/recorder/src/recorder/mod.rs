@@ -25,4 +25,4 @@ pub use clocked::Clocked;
 pub use regions::Unreported;
 pub use steps::Entry;
 pub use takeover::RunningFrame;
-pub use unfinished::{Absent, OpenCall};
+pub use unfinished::{OpenCall, SuspendedWork};

@@ -62,7 +62,7 @@ impl Recorder {
     }
 
     /// Keeps only the `live` subscriptions. Unless `keeps_older`, drops the calls that were taken over.
-    pub fn hand_back(&mut self, live: &[SubscriptionId], keeps_older: bool, now: Stamp) {
+    pub fn end_takeover(&mut self, live: &[SubscriptionId], keeps_older: bool, now: Stamp) {
         if !self.sums.is_paused() {
             self.change_subscriptions(Change { added: &[], live, keeps_older }, &[], now);
         }

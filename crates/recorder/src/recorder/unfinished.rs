@@ -23,14 +23,14 @@ pub struct OpenCall {
 }
 
 /// A task that is awaiting, or a greenlet that is parked.
-pub struct Absent {
+pub struct SuspendedWork {
     pub is_greenlet: bool,
     pub context: ContextId,
     pub labels: Labels,
     /// The logical path that started the work. Outermost first, as are `calls`.
     pub started_by: Vec<FunctionId>,
     pub calls: Vec<OpenCall>,
-    pub away_for: u64,
+    pub suspended_for: u64,
 }
 
 impl Recorder {
@@ -88,7 +88,7 @@ impl Recorder {
         root.map_or_else(Vec::new, |root| self.sums.shared.logical_paths.functions_above(root))
     }
 
-    pub fn absent_work(&self, wall: u64) -> Vec<Absent> {
+    pub fn suspended_work(&self, wall: u64) -> Vec<SuspendedWork> {
         let mut by_task: BTreeMap<_, Vec<_>> = BTreeMap::new();
         let awaiting = self.suspensions.by_frame.iter().filter(|(_, it)| it.is_accruing());
         for (frame, it) in awaiting.filter(|(_, it)| it.task != NONE) {
@@ -111,23 +111,23 @@ impl Recorder {
                 is_older: started_by.is_empty(),
             });
             let (calls, innermost) = (calls.collect(), chain.last()?.1);
-            Some(Absent {
+            Some(SuspendedWork {
                 is_greenlet: false,
                 context: self.sums.owner_of(innermost.place.node).context,
                 labels: self.sums.owner(away.partition).labels.clone(),
                 started_by,
                 calls,
-                away_for: wall.saturating_sub(away.began),
+                suspended_for: wall.saturating_sub(away.began),
             })
         });
         let parked = self.parked.by_id.values().filter(|it| !it.stack.calls.is_empty());
-        let greenlets = parked.map(|parked| Absent {
+        let greenlets = parked.map(|parked| SuspendedWork {
             is_greenlet: true,
             context: self.sums.owner(parked.partition).context,
             labels: self.sums.owner(parked.partition).labels.clone(),
             started_by: self.started_by(parked.stack.calls.iter().map(|call| call.path)),
             calls: self.calls_on(&parked.stack, wall),
-            away_for: wall.saturating_sub(parked.left_at.wall),
+            suspended_for: wall.saturating_sub(parked.left_at.wall),
         });
         tasks.chain(greenlets).collect()
     }

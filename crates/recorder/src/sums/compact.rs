@@ -9,7 +9,7 @@ use crate::{NodeRef, PartitionId, next_serial};
 
 /// Below this, compacting would cost more than it frees.
 const LEAST_WORTH_COMPACTING: usize = 64;
-const FEWEST_CROWDED: usize = 2_000;
+const MOST_NEW_PARTITIONS: usize = 2_000;
 
 /// Whatever holds the ids of nodes, paths and partitions while the sums are compacted.
 pub trait IdHolder {
@@ -31,11 +31,11 @@ impl Sums {
 
     /// Whether there are so many partitions that the tagged ones should go to the ledger.
     #[inline]
-    pub fn is_crowded(&self) -> bool {
-        self.partitions.len() > self.garbage.partitions_kept * 2 + FEWEST_CROWDED
+    pub fn has_too_many_partitions(&self) -> bool {
+        self.partitions.len() > self.garbage.partitions_kept * 2 + MOST_NEW_PARTITIONS
     }
 
-    /// Resets the baseline of `is_crowded`, so that partitions which cannot be moved do not trip it again.
+    /// Resets the baseline of `has_too_many_partitions`, so that partitions which cannot be moved do not trip it again.
     pub(crate) fn reset_crowding(&mut self) {
         self.garbage.partitions_kept = self.partitions.len();
     }

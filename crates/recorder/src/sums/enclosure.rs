@@ -3,7 +3,7 @@
 //! A call is recursive to a reader only if that reader also has the call that encloses it. A reader does
 //! not have an outer call that began before its capture opened or its subscription began.
 
-use yrs_model::{Kin, Level, Nesting};
+use yrs_model::{Level, Nesting, Relation};
 
 use crate::Subscriptions;
 
@@ -46,14 +46,14 @@ pub struct Enclosure {
     /// The enclosing calls with the same context and tag.
     pub in_partition: Reach,
     /// Whether enclosing calls in other partitions share the context or the tag.
-    pub kin: Kin,
+    pub kin: Relation,
 }
 
 /// By function, by edge and by instance. Each is packed in a word, which compares faster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Enclosures([u32; 3]);
 
-/// A count of subscriptions leaves this bit of its byte free for a flag of [`Kin`].
+/// A count of subscriptions leaves this bit of its byte free for a flag of [`Relation`].
 const KIN: u8 = 0x80;
 const _: () = assert!(Subscriptions::MOST < KIN as usize);
 
@@ -77,7 +77,7 @@ impl Enclosures {
             if in_partition.includes(reader) {
                 Level::Recursive
             } else if anywhere.includes(reader) {
-                Level::InOtherPartition(Kin { context: b & KIN != 0, tag: d & KIN != 0 })
+                Level::InOtherPartition(Relation { context: b & KIN != 0, tag: d & KIN != 0 })
             } else {
                 Level::Outermost
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use rustc_hash::FxHashMap;
-use yrs_model::{Arrow, ContextId, Event, LEAST_LONG_NS, Measure, NONE, Slow, What};
+use yrs_model::{Arrow, ContextId, Event, EventKind, LEAST_LONG_NS, Measure, NONE, Slow};
 use yrs_system::clock::{Meter, Stamp};
 
 use super::absorbed::Absorbed;
@@ -196,7 +196,7 @@ impl Sums {
     pub(crate) fn draw(
         &self,
         partition: PartitionId,
-        (lane, what): (u32, What),
+        (lane, what): (u32, EventKind),
         (began, ended): (u64, u64),
         arrow: Option<Arrow>,
     ) {

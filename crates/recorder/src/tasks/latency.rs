@@ -1,6 +1,6 @@
 //! Attributes each work's elapsed time to its long calls and its waits.
 
-use yrs_model::{Cause, LEAST_LONG_NS, NONE, Spent, What};
+use yrs_model::{Cause, EventKind, LEAST_LONG_NS, NONE, Spent};
 
 use super::TaskTracker;
 use crate::stack::{Away, ParkedStacks, Running};
@@ -107,8 +107,11 @@ impl TaskTracker<'_> {
     pub(super) fn spend_away(&mut self, running: &mut Running, partition: PartitionId, now: u64) {
         let Some(away) = &mut running.away else { return };
         let since = std::mem::replace(&mut away.since, now).min(now);
-        let what =
-            if running.work.is_task { What::Await } else { What::Wait(Cause::Parked, false) };
+        let what = if running.work.is_task {
+            EventKind::Await
+        } else {
+            EventKind::Wait(Cause::Parked, false)
+        };
         self.sums.draw(partition, (away.lane, what), (since, now), None);
         let sink = &mut self.sink(partition);
         running.work.spend(sink, (away.logical, Spent::Awaiting), away.waiting, (since, now));

@@ -5,6 +5,6 @@ mod latency;
 mod spawns;
 mod tracker;
 
-pub use blocks::Crossing;
+pub use blocks::Boundary;
 pub use spawns::CodeFrame;
 pub use tracker::{TaskTracker, Tasks};

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
-use yrs_model::{Arrow, Latency, NONE, What};
+use yrs_model::{Arrow, EventKind, Latency, NONE};
 
 use crate::dense_map::DenseMap;
 use crate::stack::{Running, Stack, WorkId};
@@ -79,7 +79,7 @@ impl TaskTracker<'_> {
     pub(super) fn draw_call(&self, running: &mut Running, depth: usize, ending: Ending, now: u64) {
         let (call, extra) = (&self.stack.calls[depth], self.stack.extra(depth));
         let partition = self.sums.tree[call.node].partition;
-        let what = What::Call(self.sums.tree.paths[call.path].site);
+        let what = EventKind::Call(self.sums.tree.paths[call.path].site);
         let is_task = running.work.is_task;
         let is_root = running.depth == Some(depth) && (ending == Ending::Call || !is_task);
         let mut arrow = running.from.take_if(|_| is_root).map(|from| Arrow::Spawn(from.0, from.1));

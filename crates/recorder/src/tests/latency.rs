@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use yrs_model::{Cause, FunctionId, FunctionKind, Measure, Profile, Tag, What};
+use yrs_model::{Cause, EventKind, FunctionId, FunctionKind, Measure, Profile, Tag};
 
 use super::rig::{Rig, TICK, select_tag};
 use crate::Entry::*;
 use crate::work::Kind;
-use crate::{Crossing, Labels};
+use crate::{Boundary, Labels};
 
 /// Each coroutine has the frame of its own number.
 impl Rig {
@@ -36,12 +36,12 @@ impl Rig {
     }
 
     fn enter(&mut self, tag: i128) -> &mut Self {
-        self.with(|it, now| it.tasks().cross(Crossing::EnterBlock, None, now.wall)).tag(Some(tag))
+        self.with(|it, now| it.tasks().cross(Boundary::EnterBlock, None, now.wall)).tag(Some(tag))
     }
 
     fn leave(&mut self, outer: Option<i128>) -> &mut Self {
         let outside = Labels { tag: outer.map(Tag::Int), capture: None };
-        self.with(|it, now| it.tasks().cross(Crossing::LeaveBlock(&outside), None, now.wall))
+        self.with(|it, now| it.tasks().cross(Boundary::LeaveBlock(&outside), None, now.wall))
             .tag(outer)
     }
 }
@@ -296,9 +296,9 @@ fn the_timeline_has_each_call_and_wait_that_is_long_enough() {
     // Reading moves them to the real clock, whose rate may differ by a thousandth.
     let ticks = |time: u64| (time + TICK / 2) / TICK;
     let described = events.iter().map(|it| {
-        let line = if let What::Call(id) = it.what { profile.function(id).line } else { 0 };
+        let line = if let EventKind::Call(id) = it.what { profile.function(id).line } else { 0 };
         (line, ticks(it.began - events[0].began), ticks(it.length))
     });
     assert_eq!(described.collect::<Vec<_>>(), [(1, 0, 43), (3, 3, 40), (0, 3, 40)]);
-    assert_eq!(events[2].what, What::Wait(Cause::Sleep, false));
+    assert_eq!(events[2].what, EventKind::Wait(Cause::Sleep, false));
 }

@@ -336,7 +336,7 @@ impl Scenario {
             self.rig.end_subscription(subscriber).read(subscriber, &Wanted::All, Reading::Copy);
         self.check(Who::Subscriber(subscriber), profile);
         if self.random.bool() {
-            self.rig.hand_back();
+            self.rig.end_takeover();
         }
     }
 

@@ -38,7 +38,7 @@ fn a_recursion_that_began_before_a_subscriber_is_still_whole_for_it_beside_a_rem
 fn the_calls_that_were_taken_over_go_with_the_remote_subscriber() {
     let mut rig = Rig::new(100);
     rig.call(2, 20).pass(1, 1).admit(REMOTE_SUBSCRIBER, &[(1, 10), (2, 20)]);
-    rig.pass(2, 2).end_subscription(REMOTE_SUBSCRIBER).hand_back().take();
+    rig.pass(2, 2).end_subscription(REMOTE_SUBSCRIBER).end_takeover().take();
     rig.pass(4, 4).call(3, 30).pass(8, 8).exit(3, 30).exit(2, 20).exit(1, 10);
     assert_eq!(values(&mut rig, FIRST_SUBSCRIBER), [(2, [0, 12, 4]), (3, [1, 8, 8])].into());
     assert_eq!(edges(&rig.profile()).into_keys().collect::<Vec<_>>(), [(2, 3)]);
@@ -55,8 +55,8 @@ fn a_reading_does_not_change_how_long_calls_have_been_open_or_away() {
             calls.iter().map(|it| (it.function, it.elapsed / TICK, it.is_older)).collect()
         };
         assert_eq!(times(&recorder.open_calls(now.wall)), [(1, 62, true), (2, 63, false)]);
-        let [task] = &recorder.absent_work(now.wall)[..] else { panic!("one task") };
+        let [task] = &recorder.suspended_work(now.wall)[..] else { panic!("one task") };
         assert_eq!(times(&task.calls), [(5, 60, true), (6, 56, true)]);
-        assert_eq!(task.away_for, 48 * TICK);
+        assert_eq!(task.suspended_for, 48 * TICK);
     });
 }

@@ -74,7 +74,7 @@ impl WaitSource for Arc<Mutex<Reported>> {
         Some(std::mem::take(&mut self.lock().run_delay))
     }
 
-    fn note_doubt(&mut self, _time: u64) {}
+    fn note_uncertain_io(&mut self, _time: u64) {}
 }
 
 pub struct Rig {
@@ -194,7 +194,7 @@ impl Rig {
         let mut share = Vec::new();
         capture.close();
         self.ledger.close_capture(capture, self.clocked.now(), Some(&mut share)).unwrap();
-        self.ledger.complete_share(capture, share, Gaps::default());
+        self.ledger.complete_capture_work(capture, share, Gaps::default());
         self.shares.close(capture.id).into_profile(Clock::Wall).unwrap()
     }
 
@@ -219,9 +219,9 @@ impl Rig {
         self.with(|recorder, now| recorder.take_over(&[subscriber], &live, &frames, now))
     }
 
-    pub fn hand_back(&mut self) -> &mut Self {
+    pub fn end_takeover(&mut self) -> &mut Self {
         let live = self.live();
-        self.with(|recorder, now| recorder.hand_back(&live, false, now))
+        self.with(|recorder, now| recorder.end_takeover(&live, false, now))
     }
 
     fn live(&mut self) -> Vec<SubscriptionId> {
@@ -233,7 +233,7 @@ impl Rig {
             subscriber,
             subscription: subscriber,
             limits: Limits::default(),
-            minds_its_tags: true,
+            takes_own_tags: true,
             wants_causes: true,
             keeps_arguments: false,
             timeline: Some(TICK),

@@ -1,6 +1,6 @@
 //! Books waits by their causes, and the time of collecting garbage.
 
-use yrs_model::{Arrow, Cause, What};
+use yrs_model::{Arrow, Cause, EventKind};
 use yrs_system::clock::Wait;
 
 use super::classifier::{Interval, WaitClassifier, WaitSource};
@@ -86,7 +86,7 @@ impl Waits {
             Cause::Io if split.waits[Cause::Io as usize] == 0 => Cause::Preempted,
             cause => cause,
         };
-        let what = What::Wait(cause, off_cpu < length - length / 10);
+        let what = EventKind::Wait(cause, off_cpu < length - length / 10);
         let arrow = holder.filter(|_| cause == Cause::Lock).map(Arrow::Release);
         sums.draw(sums.partition, (stack.lane, what), (ended - off_cpu, ended), arrow);
     }

@@ -56,7 +56,7 @@ pub trait WaitSource: Send {
     /// may have been preempted, and the kernel does not say for how long.
     fn take_run_delay(&mut self) -> Option<u64>;
     /// This much of the time that was booked as I/O may have been preemption.
-    fn note_doubt(&mut self, time: u64);
+    fn note_uncertain_io(&mut self, time: u64);
 }
 
 pub struct WaitClassifier {
@@ -125,7 +125,7 @@ impl WaitClassifier {
             let explained = std::mem::take(&mut self.explained_delay);
             let delay = self.source.take_run_delay();
             if delay.is_none() {
-                self.source.note_doubt(rest);
+                self.source.note_uncertain_io(rest);
             }
             let preempted = delay.unwrap_or(0).saturating_sub(explained);
             return self.owe_io(rest.saturating_sub(preempted));

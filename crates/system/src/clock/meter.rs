@@ -48,7 +48,7 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn set_terms(&mut self, event_price: u64, clock: Option<WallClock>) {
+    pub fn set_price(&mut self, event_price: u64, clock: Option<WallClock>) {
         (self.event_price, self.clock) = (event_price, clock);
     }
 

@@ -28,7 +28,7 @@ pub enum Activity {
 /// A sample of a thread's state. A thread that gives two equal ones, and is not running, was blocked
 /// throughout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct KernelState {
     pub activity: Activity,
     switches: Option<u64>,
 }
@@ -74,7 +74,7 @@ pub fn call_name(number: i64) -> Option<&'static str> {
     WAITING_CALLS.iter().chain(&others).find(|it| it.0 == number).map(|it| it.1)
 }
 
-impl Standing {
+impl KernelState {
     pub fn of(process: &Process, thread: u32) -> Option<Self> {
         let status = process.thread_status(thread)?;
         let activity = match process.system_call(thread) {

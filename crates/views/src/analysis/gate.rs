@@ -10,7 +10,7 @@ use crate::usage;
 
 impl Diff {
     /// The functions, or the tags, that only the head has.
-    pub fn new_ones(&self) -> FxHashSet<MatchKey> {
+    pub fn only_in_head(&self) -> FxHashSet<MatchKey> {
         let new = self.judged().iter().filter(|it| it.base.is_none());
         new.map(|it| self.matcher.key(&it.function)).collect()
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use yrs_model::{
-    CallTree, CodeFilter, Error, Fate, Function, FunctionId, Group, Grouping, Kinds,
+    CallTree, CodeFilter, Disposition, Error, Function, FunctionId, Group, Grouping, Kinds,
     LEAST_STALL_NS, Measure, PackageRow, Pattern, Profile, Result, Row, StallRow,
 };
 
@@ -234,7 +234,8 @@ impl Query {
         }
         if !self.filter.is_everything() {
             let shown: Vec<_> = profile.functions.iter().map(|f| self.filter.allows(f)).collect();
-            let fate = |id| if shown[id as usize] { Fate::Keep(id) } else { Fate::Splice };
+            let fate =
+                |id| if shown[id as usize] { Disposition::Keep(id) } else { Disposition::Splice };
             tree = tree.rebuild(|node, _| fate(node.function));
         }
         Ok(tree)

@@ -5,7 +5,7 @@ use yrs_model::{Text, seconds};
 
 use super::locks::Holder;
 use super::model::{Dump, Thread};
-use super::sources::{Awaited, Doing, Frame, Span, Suspended};
+use super::sources::{Awaited, Frame, Span, Suspended, ThreadActivity};
 use crate::export::json::{VERSION, printable, tag};
 
 fn text(text: &Text) -> Json {
@@ -35,10 +35,12 @@ fn frame(frame: &Frame, open_for: Option<Span>) -> Json {
 fn waits_for(dump: &Dump, thread: &Thread) -> Json {
     let name = |at: &usize| text(&dump.threads[*at].name);
     let (kind, what, has_timeout) = match &thread.doing {
-        Doing::Running | Doing::Sleep | Doing::Blocked => return Json::Null,
-        Doing::Gil(_) => ("gil", None, None),
-        Doing::Io(call) => ("call", call.as_deref().map(Text::from), None),
-        Doing::Lock { awaited, has_timeout } => match awaited {
+        ThreadActivity::Running | ThreadActivity::Sleep | ThreadActivity::Blocked => {
+            return Json::Null;
+        }
+        ThreadActivity::Gil(_) => ("gil", None, None),
+        ThreadActivity::Io(call) => ("call", call.as_deref().map(Text::from), None),
+        ThreadActivity::Lock { awaited, has_timeout } => match awaited {
             Awaited::Lock(lock) => ("lock", lock.name.clone(), Some(has_timeout)),
             Awaited::Thread(_) => ("thread", None, Some(has_timeout)),
             Awaited::Signal => ("signal", None, Some(has_timeout)),

@@ -1,6 +1,6 @@
 //! Finds the holder of what each thread waits for, and the deadlocks.
 
-use super::sources::{Awaited, Claim, Doing, Frame, Lock, SeenThread};
+use super::sources::{Awaited, Frame, HeldLock, Lock, ThreadActivity, ThreadSnapshot};
 
 /// Threads are indices into the snapshot.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,24 +14,26 @@ pub enum Holder {
     Unknown,
 }
 
-pub fn holder(threads: &[SeenThread], waiter: usize) -> Holder {
+pub fn holder(threads: &[ThreadSnapshot], waiter: usize) -> Holder {
     let known = |found: Option<usize>| found.map_or(Holder::Unknown, |at| Holder::Known(at, None));
     match &threads[waiter].doing {
-        Doing::Gil(state_id) => known(
+        ThreadActivity::Gil(state_id) => known(
             threads.iter().position(|it| Some(it.state_id) == *state_id).filter(|&at| at != waiter),
         ),
-        Doing::Lock { awaited: Awaited::Thread(ident), .. } => known(with_ident(threads, *ident)),
-        Doing::Lock { awaited: Awaited::Lock(lock), .. } => holder_of(threads, lock),
+        ThreadActivity::Lock { awaited: Awaited::Thread(ident), .. } => {
+            known(with_ident(threads, *ident))
+        }
+        ThreadActivity::Lock { awaited: Awaited::Lock(lock), .. } => holder_of(threads, lock),
         _ => Holder::Unknown,
     }
 }
 
-fn with_ident(threads: &[SeenThread], ident: u64) -> Option<usize> {
+fn with_ident(threads: &[ThreadSnapshot], ident: u64) -> Option<usize> {
     threads.iter().position(|it| it.ident == ident)
 }
 
-fn holder_of(threads: &[SeenThread], lock: &Lock) -> Holder {
-    let claims: Vec<(usize, &Claim)> = (threads.iter().enumerate())
+fn holder_of(threads: &[ThreadSnapshot], lock: &Lock) -> Holder {
+    let claims: Vec<(usize, &HeldLock)> = (threads.iter().enumerate())
         .flat_map(|(at, thread)| thread.claims.iter().map(move |claim| (at, claim)))
         .filter(|(_, claim)| claim.lock == lock.address)
         .collect();
@@ -51,9 +53,9 @@ fn holder_of(threads: &[SeenThread], lock: &Lock) -> Holder {
 }
 
 /// Cycles of threads, each waiting for the next with no timeout. A cycle starts with its oldest thread.
-pub fn deadlocks(threads: &[SeenThread], holders: &[Holder]) -> Vec<Vec<usize>> {
+pub fn deadlocks(threads: &[ThreadSnapshot], holders: &[Holder]) -> Vec<Vec<usize>> {
     let next = |at: usize| match (&threads[at].doing, &holders[at]) {
-        (Doing::Lock { has_timeout: false, .. }, Holder::Known(holder, _)) => {
+        (ThreadActivity::Lock { has_timeout: false, .. }, Holder::Known(holder, _)) => {
             threads[at].is_still.then_some(*holder)
         }
         _ => None,

@@ -5,14 +5,15 @@ use yrs_model::Text;
 
 use super::locks::{self, Holder};
 use super::sources::{
-    Doing, DumpLabels, Frame, RecordedThread, Records, RemoteSnapshot, SeenThread, Span, Suspended,
+    DumpLabels, Frame, RecordedThread, Records, RemoteSnapshot, Span, Suspended, ThreadActivity,
+    ThreadSnapshot,
 };
 
 pub struct Thread {
     pub name: Text,
     pub native_id: u32,
     pub labels: DumpLabels,
-    pub doing: Doing,
+    pub doing: ThreadActivity,
     pub doing_for: Option<Span>,
     pub holder: Holder,
     /// Outermost first, each with how long it has been open.
@@ -32,7 +33,7 @@ pub struct Dump {
     pub notes: Vec<String>,
 }
 
-impl Doing {
+impl ThreadActivity {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Running => "running",
@@ -58,7 +59,7 @@ impl Dump {
         let has_older_loop = snapshot.iter().any(|it| {
             by_state[1].get(&it.state_id).is_some_and(|record| runs_older_loop(it, record))
         });
-        let thread = |(seen, holder): (SeenThread, Holder)| {
+        let thread = |(seen, holder): (ThreadSnapshot, Holder)| {
             let [before, after] = by_state.each_ref().map(|it| it.get(&seen.state_id).copied());
             Thread::new(seen, holder, before.zip(after).map(Into::into))
         };
@@ -76,12 +77,12 @@ impl Dump {
 }
 
 impl Thread {
-    fn new(seen: SeenThread, holder: Holder, records: Option<[&RecordedThread; 2]>) -> Self {
+    fn new(seen: ThreadSnapshot, holder: Holder, records: Option<[&RecordedThread; 2]>) -> Self {
         let latest = records.map(|[_, after]| after);
         let times = records.map_or_else(Vec::new, |records| open_times(&seen, records));
         let doing_for = latest.and_then(|record| match &record.wait {
             Some((cause, time)) if cause == seen.doing.name() => Some(*time),
-            _ if seen.is_still || seen.doing == Doing::Running => {
+            _ if seen.is_still || seen.doing == ThreadActivity::Running => {
                 record.quiet_for.map(Span::AtMost)
             }
             _ => None,
@@ -102,7 +103,7 @@ impl Thread {
 }
 
 /// Whether the thread is in an event loop that began before recording did.
-fn runs_older_loop(seen: &SeenThread, record: &RecordedThread) -> bool {
+fn runs_older_loop(seen: &ThreadSnapshot, record: &RecordedThread) -> bool {
     let is_older = |addresses| {
         let mut calls = record.calls.iter();
         calls.any(|it| it.addresses == addresses && matches!(it.open_for, Span::AtLeast(_)))
@@ -113,7 +114,7 @@ fn runs_older_loop(seen: &SeenThread, record: &RecordedThread) -> bool {
 }
 
 /// How long each frame has been open. Only a call in both readings is surely the one in the snapshot.
-fn open_times(seen: &SeenThread, [before, after]: [&RecordedThread; 2]) -> Vec<Option<Span>> {
+fn open_times(seen: &ThreadSnapshot, [before, after]: [&RecordedThread; 2]) -> Vec<Option<Span>> {
     let lasting = after.calls.iter().zip(&before.calls);
     let lasting = lasting.take_while(|(a, b)| (a.addresses, a.began) == (b.addresses, b.began));
     let times: FxHashMap<_, _> = lasting.map(|(call, _)| (call.addresses, call.open_for)).collect();

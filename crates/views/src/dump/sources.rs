@@ -27,7 +27,7 @@ impl Frame {
 pub type Addresses = (usize, usize);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Doing {
+pub enum ThreadActivity {
     #[default]
     Running,
     /// Waiting for the GIL, with the holder's thread state id.
@@ -64,7 +64,7 @@ pub struct Lock {
 
 /// A thread is inside a `with` on a lock.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claim {
+pub struct HeldLock {
     pub lock: usize,
     pub statement: Frame,
     /// Whether the code running inside the `with` releases locks explicitly, so may have released this one.
@@ -72,7 +72,7 @@ pub struct Claim {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct SeenThread {
+pub struct ThreadSnapshot {
     pub state_id: u64,
     pub ident: u64,
     pub native_id: u32,
@@ -81,14 +81,14 @@ pub struct SeenThread {
     pub frames: Vec<(Addresses, Frame)>,
     /// Whether the stack has more frames, which changed too fast to be read.
     pub is_cut_short: bool,
-    pub doing: Doing,
-    pub claims: Vec<Claim>,
+    pub doing: ThreadActivity,
+    pub claims: Vec<HeldLock>,
     /// Whether the thread stayed blocked from before the first thread was read until after the last.
     pub is_still: bool,
 }
 
 /// The first thread is the oldest.
-pub type RemoteSnapshot = Vec<SeenThread>;
+pub type RemoteSnapshot = Vec<ThreadSnapshot>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Span {

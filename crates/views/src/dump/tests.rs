@@ -2,20 +2,20 @@ use super::locks::Holder;
 use super::*;
 
 /// A thread that is inside a `with` on each lock in `held`, and blocked on the lock `wanted`.
-fn thread(ident: u64, held: &[usize], wanted: usize) -> SeenThread {
-    let claim = |&lock| Claim { lock, statement: Frame::default(), is_doubtful: false };
+fn thread(ident: u64, held: &[usize], wanted: usize) -> ThreadSnapshot {
+    let claim = |&lock| HeldLock { lock, statement: Frame::default(), is_doubtful: false };
     let awaited = Awaited::Lock(Lock { address: wanted, ..Lock::default() });
-    SeenThread {
+    ThreadSnapshot {
         ident,
         state_id: ident,
-        doing: Doing::Lock { awaited, has_timeout: false },
+        doing: ThreadActivity::Lock { awaited, has_timeout: false },
         claims: held.iter().map(claim).collect(),
         is_still: true,
-        ..SeenThread::default()
+        ..ThreadSnapshot::default()
     }
 }
 
-fn deadlocks(snapshot: &[SeenThread]) -> Vec<Vec<usize>> {
+fn deadlocks(snapshot: &[ThreadSnapshot]) -> Vec<Vec<usize>> {
     Dump::new(snapshot.to_vec(), None).deadlocks
 }
 
@@ -29,13 +29,15 @@ fn a_cycle_leaves_out_those_that_only_queue_behind_it() {
 
 #[test]
 fn any_doubt_breaks_a_cycle() {
-    let doubts: [fn(&mut Vec<SeenThread>); 5] = [
+    let doubts: [fn(&mut Vec<ThreadSnapshot>); 5] = [
         |snapshot| snapshot[0].is_still = false,
         |snapshot| snapshot[0].claims[0].is_doubtful = true,
         |snapshot| snapshot[0].claims.clear(),
-        |snapshot| snapshot.push(SeenThread { doing: Doing::Sleep, ..thread(3, &[10], 0) }),
         |snapshot| {
-            if let Doing::Lock { has_timeout, .. } = &mut snapshot[0].doing {
+            snapshot.push(ThreadSnapshot { doing: ThreadActivity::Sleep, ..thread(3, &[10], 0) })
+        },
+        |snapshot| {
+            if let ThreadActivity::Lock { has_timeout, .. } = &mut snapshot[0].doing {
                 *has_timeout = true;
             }
         },
@@ -53,7 +55,10 @@ fn any_doubt_breaks_a_cycle() {
 fn an_owner_counts_for_more_than_a_with() {
     let waiter = |owner| {
         let awaited = Awaited::Lock(Lock { address: 10, name: None, owner: Some(owner) });
-        SeenThread { doing: Doing::Lock { awaited, has_timeout: false }, ..thread(1, &[], 0) }
+        ThreadSnapshot {
+            doing: ThreadActivity::Lock { awaited, has_timeout: false },
+            ..thread(1, &[], 0)
+        }
     };
     let holder = |owner| {
         let snapshot = vec![waiter(owner), thread(2, &[10], 0), thread(3, &[], 0)];
@@ -65,7 +70,7 @@ fn an_owner_counts_for_more_than_a_with() {
 #[test]
 fn a_time_is_given_only_to_the_call_that_was_seen() {
     let frames = (1..=4).map(|at| ((at, at), Frame::default())).collect();
-    let snapshot = vec![SeenThread { frames, ..thread(1, &[], 0) }];
+    let snapshot = vec![ThreadSnapshot { frames, ..thread(1, &[], 0) }];
     let records = |now: u64, last_began| {
         let call = |(at, began)| RecordedCall {
             addresses: (at, at),

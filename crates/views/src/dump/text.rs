@@ -9,7 +9,7 @@ use yrs_model::Text;
 
 use super::locks::Holder;
 use super::model::{Dump, Thread};
-use super::sources::{Awaited, Doing, DumpLabels, Frame, Lock, Span, Suspended};
+use super::sources::{Awaited, DumpLabels, Frame, Lock, Span, Suspended, ThreadActivity};
 use crate::table::{Style, notes};
 use crate::units::{duration, plural};
 
@@ -85,7 +85,7 @@ impl Dump {
     fn lock_title(&self, lock: &Lock) -> String {
         let title = lock.name.as_ref().map_or("a lock".into(), |it| format!("the lock {it}"));
         let is_namesake = |thread: &Thread| {
-            matches!(&thread.doing, Doing::Lock { awaited: Awaited::Lock(other), .. }
+            matches!(&thread.doing, ThreadActivity::Lock { awaited: Awaited::Lock(other), .. }
                 if other.name == lock.name && other.address != lock.address)
         };
         match self.threads.iter().any(is_namesake) {
@@ -123,18 +123,18 @@ impl Dump {
 
     fn doing(&self, thread: &Thread) -> String {
         match (&thread.doing, &thread.holder) {
-            (Doing::Running, _) => "running".into(),
-            (Doing::Gil(_), Holder::Known(at, _)) => {
+            (ThreadActivity::Running, _) => "running".into(),
+            (ThreadActivity::Gil(_), Holder::Known(at, _)) => {
                 format!("waiting for the GIL, which {} holds", self.name(*at))
             }
-            (Doing::Gil(_), _) => "waiting for the GIL".into(),
-            (Doing::Lock { awaited, has_timeout }, _) => {
+            (ThreadActivity::Gil(_), _) => "waiting for the GIL".into(),
+            (ThreadActivity::Lock { awaited, has_timeout }, _) => {
                 let limit = if *has_timeout { " with a timeout" } else { "" };
                 format!("waiting{limit} for {}", self.awaited(thread, awaited))
             }
-            (Doing::Sleep, _) => "sleeping".into(),
-            (Doing::Io(Some(call)), _) => format!("blocked in {call}"),
-            (Doing::Io(None) | Doing::Blocked, _) => "blocked".into(),
+            (ThreadActivity::Sleep, _) => "sleeping".into(),
+            (ThreadActivity::Io(Some(call)), _) => format!("blocked in {call}"),
+            (ThreadActivity::Io(None) | ThreadActivity::Blocked, _) => "blocked".into(),
         }
     }
 
@@ -160,7 +160,7 @@ impl Dump {
             threads.sort_by_key(|it| Reverse(it.doing_for.map(Span::nanoseconds)));
             let first = threads[0];
             let doing = match first.doing_for {
-                Some(time) if first.doing == Doing::Running => {
+                Some(time) if first.doing == ThreadActivity::Running => {
                     let time = duration(time.nanoseconds().into());
                     format!("{doing}, with no recorded call or return for {time}")
                 }

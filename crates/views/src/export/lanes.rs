@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use yrs_model::{Dropped, Event, Profile, Tag, What};
+use yrs_model::{Dropped, Event, EventKind, Profile, Tag};
 
 use crate::units::{count, duration};
 
@@ -43,7 +43,7 @@ pub fn lanes(profile: &Profile) -> Lanes<'_> {
 /// A lane's name. A task's lane is named after its longest call and its `thread`.
 pub fn name(profile: &Profile, lane: LaneKey, events: &[TaggedEvent], thread: &str) -> String {
     let call = |(it, _): &TaggedEvent| match it.what {
-        What::Call(id) => Some((it.length, id)),
+        EventKind::Call(id) => Some((it.length, id)),
         _ => None,
     };
     match (lane.1, events.iter().filter_map(call).max()) {

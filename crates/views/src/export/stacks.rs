@@ -2,7 +2,7 @@
 
 use std::io;
 
-use yrs_model::{CallTree, Fate, Function, FunctionId, Profile, Totals, Weight};
+use yrs_model::{CallTree, Disposition, Function, FunctionId, Profile, Totals, Weight};
 
 /// Calls below this depth become one marked frame.
 const MOST_DEPTH: u32 = 1000;
@@ -48,9 +48,9 @@ pub fn cut(profile: &Profile, tree: &CallTree) -> Option<CallTree> {
     let marker = profile.functions.len() as FunctionId;
     tree.nodes.iter().any(|node| node.depth >= MOST_DEPTH).then(|| {
         tree.rebuild(|node, _| match node.depth {
-            ..MOST_DEPTH => Fate::Keep(node.function),
-            MOST_DEPTH => Fate::Keep(marker),
-            _ => Fate::Splice,
+            ..MOST_DEPTH => Disposition::Keep(node.function),
+            MOST_DEPTH => Disposition::Keep(marker),
+            _ => Disposition::Splice,
         })
     })
 }

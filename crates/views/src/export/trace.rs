@@ -4,7 +4,7 @@ use std::io::Write;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value as Json, json};
-use yrs_model::{Arrow, ContextKind, Event, Profile, Result, Tag, What};
+use yrs_model::{Arrow, ContextKind, Event, EventKind, Profile, Result, Tag};
 
 use super::lanes::{self, LaneKey, TaggedEvent, lanes};
 use crate::usage;
@@ -51,12 +51,12 @@ impl Writer<'_> {
 
     fn slice(&mut self, lane: LaneKey, event: &Event, tag: Option<&Tag>) -> Result<()> {
         let (name, kind, mut details) = match event.what {
-            What::Call(id) => {
+            EventKind::Call(id) => {
                 let function = self.profile.function(id);
                 (function.title(), "call", json!({"where": function.location()}))
             }
-            What::Await => ("[await]".into(), "await", json!({})),
-            What::Wait(cause, is_guess) => {
+            EventKind::Await => ("[await]".into(), "await", json!({})),
+            EventKind::Wait(cause, is_guess) => {
                 let details = if is_guess { json!({"start": "estimated"}) } else { json!({}) };
                 (format!("[{}]", cause.name()), "wait", details)
             }

@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use pyo3::ffi;
 use yrs_model::Text;
 use yrs_system::linux::memory::{Memory, WORD};
-use yrs_views::dump::{self, Awaited, Claim, Lock};
+use yrs_views::dump::{self, Awaited, HeldLock, Lock};
 
 use super::frames::{Frame, names_in_function};
 use super::objects::{HEAD, Object, named};
@@ -61,7 +61,7 @@ fn lock_in_with(kept: &[Option<Object>]) -> Option<Object> {
 }
 
 /// `frames` are outermost first, and `awaited` is the lock that their thread is blocked on.
-pub fn claims(frames: &[Frame], awaited: Option<usize>) -> Vec<Claim> {
+pub fn claims(frames: &[Frame], awaited: Option<usize>) -> Vec<HeldLock> {
     let mut claims = Vec::new();
     for (at, frame) in frames.iter().enumerate() {
         let kept = frame.kept_operands().unwrap_or_default();
@@ -82,7 +82,7 @@ pub fn claims(frames: &[Frame], awaited: Option<usize>) -> Vec<Claim> {
                 };
                 let is_doubtful =
                     expects_release() || frames[at..].iter().filter(may_know_it).any(may_release);
-                claims.push(Claim { lock: lock.address, statement, is_doubtful });
+                claims.push(HeldLock { lock: lock.address, statement, is_doubtful });
             }
         }
     }

@@ -15,4 +15,4 @@ pub use frames::Frames;
 pub use objects::request_line;
 pub use runtime::{Build, Runtime};
 pub use states::withdraw_request;
-pub use threads::{Wait, look};
+pub use threads::{Wait, snapshot};

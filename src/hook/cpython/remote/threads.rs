@@ -5,10 +5,10 @@ use std::mem::offset_of;
 use std::time::Duration;
 
 use yrs_model::{Cause, Text};
-use yrs_system::linux::activity::{Activity, Standing, call_name};
+use yrs_system::linux::activity::{Activity, KernelState, call_name};
 use yrs_system::linux::memory::{Memory, WORD};
 use yrs_system::linux::process::Process;
-use yrs_views::dump::{Awaited, Doing, RemoteSnapshot, SeenThread};
+use yrs_views::dump::{Awaited, RemoteSnapshot, ThreadActivity, ThreadSnapshot};
 
 use super::frames::{Frame, Frames, Link};
 use super::locks;
@@ -34,7 +34,7 @@ pub struct Wait {
 
 impl Wait {
     pub fn of(process: &Process, thread: u32) -> Option<Self> {
-        match Standing::of(process, thread)?.activity {
+        match KernelState::of(process, thread)?.activity {
             Activity::Semaphore { address, .. } => Some(Self { cause: Cause::Lock, address }),
             Activity::Sleep => Some(Self { cause: Cause::Sleep, address: 0 }),
             _ => None,
@@ -42,7 +42,7 @@ impl Wait {
     }
 }
 
-pub fn look(process: &Process, runtime: &Runtime) -> io::Result<RemoteSnapshot> {
+pub fn snapshot(process: &Process, runtime: &Runtime) -> io::Result<RemoteSnapshot> {
     let (memory, ids) = (runtime.memory, process.threads());
     memory.read(runtime.addresses.start, &mut [0])?;
     let states = states(runtime);
@@ -52,12 +52,12 @@ pub fn look(process: &Process, runtime: &Runtime) -> io::Result<RemoteSnapshot> 
         // Early releases of 3.11 leave a forked child its parent's.
         if Some(&state) == states.first() && !ids.contains_key(&id) { first_id } else { id }
     };
-    let standing = |state| Standing::of(process, *ids.get(&native_id(state))?);
-    let before: Vec<_> = states.iter().map(|&state| standing(state)).collect();
+    let kernel_state = |state| KernelState::of(process, *ids.get(&native_id(state))?);
+    let before: Vec<_> = states.iter().map(|&state| kernel_state(state)).collect();
     let mut frames = Frames::new(memory);
-    let mut read = |(&state, &before): (&usize, &Option<Standing>)| {
+    let mut read = |(&state, &before): (&usize, &Option<KernelState>)| {
         let ((links, is_cut_short), activity) =
-            with_activity(|| standing(state), || stack(memory, &frames, state))?;
+            with_activity(|| kernel_state(state), || stack(memory, &frames, state))?;
         // A frame that cannot be read has just returned, and so have its callees.
         let mut stack: Vec<_> = links.iter().map_while(|&it| frames.frame(it)).collect();
         let is_cut_short = is_cut_short || stack.len() < links.len();
@@ -67,13 +67,14 @@ pub fn look(process: &Process, runtime: &Runtime) -> io::Result<RemoteSnapshot> 
             return None;
         }
         // A thread that has moved since may no longer have the operands that it was blocked with.
-        let frames_then = if before?.has_lasted_until(standing(state)?) { &stack[..] } else { &[] };
+        let frames_then =
+            if before?.has_lasted_until(kernel_state(state)?) { &stack[..] } else { &[] };
         let doing = doing(runtime, &states, activity, frames_then);
         let awaited = match &doing {
-            Doing::Lock { awaited: Awaited::Lock(lock), .. } => Some(lock.address),
+            ThreadActivity::Lock { awaited: Awaited::Lock(lock), .. } => Some(lock.address),
             _ => None,
         };
-        let thread = SeenThread {
+        let thread = ThreadSnapshot {
             state_id: memory.word(state + offset_of!(RawState, id))? as u64,
             ident: memory.word(state + offset_of!(RawState, thread_id))? as u64,
             native_id: *ids.get(&native_id(state))?,
@@ -88,8 +89,8 @@ pub fn look(process: &Process, runtime: &Runtime) -> io::Result<RemoteSnapshot> 
     };
     let threads: Vec<_> = states.iter().zip(&before).filter_map(&mut read).collect();
     std::thread::sleep(WATCH);
-    let finish = |(state, before, thread): (usize, Standing, SeenThread)| SeenThread {
-        is_still: standing(state).is_some_and(|it| before.has_lasted_until(it)),
+    let finish = |(state, before, thread): (usize, KernelState, ThreadSnapshot)| ThreadSnapshot {
+        is_still: kernel_state(state).is_some_and(|it| before.has_lasted_until(it)),
         ..thread
     };
     Ok(threads.into_iter().map(finish).collect())
@@ -97,12 +98,12 @@ pub fn look(process: &Process, runtime: &Runtime) -> io::Result<RemoteSnapshot> 
 
 /// What a thread was doing throughout a reading. A thread that keeps changing counts as running.
 fn with_activity<T>(
-    standing: impl Fn() -> Option<Standing>,
+    kernel_state: impl Fn() -> Option<KernelState>,
     read: impl Fn() -> T,
 ) -> Option<(T, Activity)> {
-    let mut before = standing()?;
+    let mut before = kernel_state()?;
     for _ in 0..TRIES {
-        let (reading, after) = (read(), standing()?);
+        let (reading, after) = (read(), kernel_state()?);
         if before == after || after.activity == Activity::Running {
             return Some((reading, after.activity));
         }
@@ -147,22 +148,27 @@ fn name(stack: &[Frame]) -> Option<Text> {
     stack.first().filter(is_start)?.first_argument()?.attribute("_name")?.text()
 }
 
-fn doing(runtime: &Runtime, states: &[usize], activity: Activity, stack: &[Frame]) -> Doing {
+fn doing(
+    runtime: &Runtime,
+    states: &[usize],
+    activity: Activity,
+    stack: &[Frame],
+) -> ThreadActivity {
     let memory = runtime.memory;
     match activity {
-        Activity::Running => Doing::Running,
+        Activity::Running => ThreadActivity::Running,
         Activity::Semaphore { address, has_timeout } => {
-            Doing::Lock { awaited: locks::awaited(memory, stack, address), has_timeout }
+            ThreadActivity::Lock { awaited: locks::awaited(memory, stack, address), has_timeout }
         }
         Activity::Futex { address } if runtime.addresses.contains(&address) => {
             let before = memory.words(address / WORD * WORD - GIL_WORDS * WORD, GIL_WORDS);
             let holder = before.unwrap_or_default().into_iter().rfind(|it| states.contains(it));
             let id = holder.and_then(|it| memory.word(it + offset_of!(RawState, id)));
-            Doing::Gil(id.map(|id| id as u64))
+            ThreadActivity::Gil(id.map(|id| id as u64))
         }
-        Activity::Futex { .. } => Doing::Io(Some("futex".into())),
-        Activity::Sleep => Doing::Sleep,
-        Activity::Call(number) => Doing::Io(call_name(number).map(Into::into)),
-        Activity::Blocked => Doing::Blocked,
+        Activity::Futex { .. } => ThreadActivity::Io(Some("futex".into())),
+        Activity::Sleep => ThreadActivity::Sleep,
+        Activity::Call(number) => ThreadActivity::Io(call_name(number).map(Into::into)),
+        Activity::Blocked => ThreadActivity::Blocked,
     }
 }

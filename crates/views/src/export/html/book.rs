@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde_json::{Value as Json, json};
 use yrs_model::{
-    CallTree, Combine, Families, Fate, FunctionId, Kin, Kinds, Level, Measure, NONE, Partition,
-    Profile, Record, STORED, Totals, Weight,
+    CallTree, Combine, Disposition, FunctionId, Kinds, Level, Measure, NONE, Partition, Profile,
+    Record, RelatedPartitions, Relation, STORED, Totals, Weight,
 };
 
 use super::choices::{Choice, Choices};
@@ -103,9 +103,9 @@ fn measures(profile: &Profile, by_choice: &IndexMap<Choice, ChoiceSums>) -> Vec<
 }
 
 /// For each partition and narrowing, whether `Profile::select` would keep the partitions of enclosing calls.
-fn kin_kept(profile: &Profile, choices: &[Choice]) -> Vec<Vec<impl Fn(Kin) -> bool>> {
+fn kin_kept(profile: &Profile, choices: &[Choice]) -> Vec<Vec<impl Fn(Relation) -> bool>> {
     let (all, mut found) =
-        (Families::of(profile), Vec::from_iter(choices.iter().map(|_| Vec::new())));
+        (RelatedPartitions::of(profile), Vec::from_iter(choices.iter().map(|_| Vec::new())));
     for [by_thread, by_tag] in NARROWINGS {
         let mut groups: FxHashMap<_, Vec<usize>> = FxHashMap::default();
         for (at, [thread, tag, _]) in choices.iter().enumerate() {
@@ -113,8 +113,10 @@ fn kin_kept(profile: &Profile, choices: &[Choice]) -> Vec<Vec<impl Fn(Kin) -> bo
             groups.entry(key).or_default().push(at);
         }
         for group in groups.values() {
-            let chosen =
-                Families::among(profile, group.iter().map(|&at| &profile.partitions[at].0));
+            let chosen = RelatedPartitions::among(
+                profile,
+                group.iter().map(|&at| &profile.partitions[at].0),
+            );
             for &at in group {
                 found[at].push(all.are_kept(&chosen, &profile.partitions[at].0));
             }
@@ -141,7 +143,7 @@ fn capped_tree(profile: &Profile, notes: &mut Vec<String>) -> CallTree {
     tree.rebuild(|node, _| {
         let size = node.totals[Measure::OnStack];
         let is_kept = size > least || size == least && room_for_ties.next().is_some();
-        if is_kept { Fate::Keep(node.function) } else { Fate::Splice }
+        if is_kept { Disposition::Keep(node.function) } else { Disposition::Splice }
     })
 }
 
@@ -152,7 +154,7 @@ impl ChoiceSums {
         partition: &Partition,
         idle: &[u64],
         ids: &[FunctionId],
-        are_kept: &[impl Fn(Kin) -> bool],
+        are_kept: &[impl Fn(Relation) -> bool],
     ) {
         let caller =
             |path: &Record| partition.paths.get(path.link as usize).map_or(NONE, |it| it.function);

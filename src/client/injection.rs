@@ -6,7 +6,7 @@ use std::path::Path;
 
 use yrs_model::session::command_line::without_arguments;
 use yrs_model::{Result, Text};
-use yrs_system::linux::activity::{Activity, Standing, WAITING_CALLS};
+use yrs_system::linux::activity::{Activity, KernelState, WAITING_CALLS};
 use yrs_system::linux::exports::Exports;
 use yrs_system::linux::nudge;
 use yrs_system::linux::process::{Mapping, Process};
@@ -86,7 +86,7 @@ pub fn check(process: &Process) -> Result<()> {
 pub fn why_not_started(process: &Process) -> String {
     let gil = runtime(process).map(|it| it.addresses).unwrap_or_default();
     let awaits_gil = |&thread: &u32| {
-        let activity = Standing::of(process, thread).map(|it| it.activity);
+        let activity = KernelState::of(process, thread).map(|it| it.activity);
         matches!(activity, Some(Activity::Futex { address }) if gil.contains(&address))
     };
     // A thread that waits for the GIL wakes every few milliseconds.
