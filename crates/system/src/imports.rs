@@ -1,4 +1,6 @@
 //! The slots through which a loaded object calls the functions that it imports.
+//!
+//! plt-rs finds them. Its own patching is not used, because that leaves a lazily bound table read-only.
 
 use std::ffi::{CStr, c_int};
 use std::io;
@@ -7,7 +9,6 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use plt_rs::{DynamicLibrary, LoadedLibrary};
-use rustix::mm::{MprotectFlags, mprotect};
 use rustix::param::page_size;
 
 /// `GLOB_DAT` and `JUMP_SLOT`.
@@ -111,9 +112,9 @@ pub unsafe fn write(changes: &[(Slot, usize)]) -> io::Result<()> {
     pages.sort_unstable();
     pages.dedup();
     let protect = |&(page, protection): &(usize, c_int), more: c_int| {
-        let flags = MprotectFlags::from_bits_retain((protection | more) as _);
-        // SAFETY: the page keeps every permission that it had.
-        unsafe { mprotect(page as _, page_size(), flags) }
+        // SAFETY: the page keeps every permission that it had. A sandbox may wrap libc's function to refuse.
+        let status = unsafe { libc::mprotect(page as _, page_size(), protection | more) };
+        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     };
     let opened = pages.iter().try_for_each(|page| protect(page, libc::PROT_WRITE));
     if opened.is_ok() {
@@ -124,7 +125,7 @@ pub unsafe fn write(changes: &[(Slot, usize)]) -> io::Result<()> {
     for page in &pages {
         let _ = protect(page, 0);
     }
-    Ok(opened?)
+    opened
 }
 
 /// What a lazy slot for this name would be bound to.
