@@ -36,12 +36,12 @@ pub enum Arrival {
     /// A process of the run has replaced itself with this Python.
     Exec,
     /// This Python is a child, or C code has replaced a process of the run with it.
-    Descent,
+    Child,
 }
 
 static SUBJECT: OnceLock<Subject> = OnceLock::new();
 /// This is a forked child that is to be saved, and has no saver yet.
-static IS_DUE: AtomicBool = AtomicBool::new(false);
+static NEEDS_START: AtomicBool = AtomicBool::new(false);
 
 /// `words` are the interpreter's command line; there are none if it is embedded.
 pub fn begin(
@@ -120,7 +120,7 @@ fn results_for(arrival: Arrival) -> Option<Results> {
         return Some(match arrival {
             Arrival::Launch => results(None),
             Arrival::Exec => results(None).inherit(Some(spool)),
-            Arrival::Descent => results(None).inherit(None),
+            Arrival::Child => results(None).inherit(None),
         });
     }
     let joined = match spool.exists() || !spool.has_first_ended() {
@@ -180,12 +180,12 @@ impl Service for Agent {
         ending::forget_inherited();
         plan().stdout.drop_copy();
         plan().stderr.drop_copy();
-        IS_DUE.store(plan().children && Forking::now() != Forking::ToExec, SeqCst);
+        NEEDS_START.store(plan().children && Forking::now() != Forking::ToExec, SeqCst);
     }
 
     fn start_in_child(&self) {
-        if IS_DUE.swap(false, SeqCst) {
-            join_run(Arrival::Descent);
+        if NEEDS_START.swap(false, SeqCst) {
+            join_run(Arrival::Child);
         }
     }
 

@@ -242,10 +242,10 @@ impl Saver {
             ending::set_saver(threads::id());
         }
         if let Some(ending) = Ending::current() {
-            dormancy.end_for(|| self.save_and_die(ending));
+            dormancy.allow_allocation(|| self.save_and_die(ending));
         }
         if self.has_jobs.swap(false, SeqCst) {
-            dormancy.end_for(|| self.do_jobs());
+            dormancy.allow_allocation(|| self.do_jobs());
         }
         if is_saving_window {
             return Duration::MAX;
@@ -255,12 +255,12 @@ impl Saver {
         *due = due.or_else(next_due);
         if self.wants_window.swap(false, SeqCst) || due.is_some_and(|it| it <= Instant::now()) {
             *due = None;
-            dormancy.end_for(|| self.save_window());
+            dormancy.allow_allocation(|| self.save_window());
         }
         due.map_or(Duration::MAX, |it| it - Instant::now())
     }
 
-    /// Saves on a helper thread, so that a slow disk keeps no client waiting. But not if address space is
+    /// Saves on a helper thread, so that a long save keeps no client waiting. But not if address space is
     /// limited, since a helper's malloc arena takes 64 MB that the program may need.
     fn save_window(&'static self) {
         self.is_saving_window.store(true, SeqCst);

@@ -15,7 +15,7 @@ impl Dormancy {
     }
 
     /// Whatever allocates or uses a thread-local must be done in `work`.
-    pub fn end_for<R>(&mut self, work: impl FnOnce() -> R) -> R {
+    pub fn allow_allocation<R>(&mut self, work: impl FnOnce() -> R) -> R {
         let is_first = self.0.take().is_some();
         awake(is_first, work)
     }

@@ -110,5 +110,6 @@ extern "C" fn in_forked_child() {
 
 /// For `os.register_at_fork`. May be called more than once.
 pub fn after_fork_in_child(py: Python<'_>) -> Fallible<()> {
-    services().try_for_each(|it| it.after_python_fork(py))
+    // One service's failure must not keep the other from its turn.
+    services().map(|it| it.after_python_fork(py)).fold(Ok(()), Result::and)
 }

@@ -70,7 +70,7 @@ fn start_agent(
     let arrival = match arrival {
         "launch" => Arrival::Launch,
         "exec" => Arrival::Exec,
-        _ => Arrival::Descent,
+        _ => Arrival::Child,
     };
     agent::begin(given.py(), (plan(given)?, options(request)?), arrival, &words)?;
     Ok(agent::install(given.py())?)

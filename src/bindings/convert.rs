@@ -22,7 +22,7 @@ where
     dictionary.as_any().get_item(key)?.extract().map_err(Into::into)
 }
 
-/// An argument that names a file. PyO3's own conversion would run `__fspath__` outside the door.
+/// An argument that names a file. PyO3's own conversion would run `__fspath__` without the guard of `door.rs`.
 pub struct FileName(pub PathBuf);
 
 impl FromPyObject<'_, '_> for FileName {

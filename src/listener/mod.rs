@@ -1,7 +1,8 @@
 //! The part of a process that answers `yrs dump`, `yrs top` and `yrs attach`.
 //!
-//! It keeps no socket open. A client binds one and signals the background thread, which has a helper
-//! connect to it, answer one request and end. Each file imports only from those after it:
+//! It keeps no socket open, since one could be closed, inherited, left behind or flooded. A client binds one
+//! and signals the background thread, which has a helper connect to it, answer one request and end.
+//! Each file imports only from those after it:
 //!
 //! ```text
 //! service       starting and stopping, in this process and its forks

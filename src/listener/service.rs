@@ -51,14 +51,14 @@ struct Listener {
     lifetime: AtomicCell<Lifetime>,
     /// When a client last came, or listening began, on the monotonic clock.
     wanted_at: AtomicU64,
-    /// The tickets in hand. A waiting client signals again, and a second helper would wait for a request in
+    /// The requests being answered. A waiting client signals again, and a second helper would wait for a request in
     /// vain.
     being_answered: Mutex<FxHashSet<u64>>,
     sessions: ClientSessions,
     /// Whether `sessions` may be non-empty. Waiting for its lock would end the thread's dormancy.
     has_sessions: AtomicBool,
     /// This is a forked child that has not started to listen yet.
-    is_due: AtomicBool,
+    needs_start: AtomicBool,
 }
 
 static LISTENER: Replaceable<Listener> = Replaceable::empty();
@@ -168,7 +168,7 @@ impl Service for Listening {
                 sessions.reconcile(&background().helpers);
                 has_sessions.fetch_or(!sessions.is_empty(), SeqCst);
             };
-            dormancy.end_for(|| contain(serve));
+            dormancy.allow_allocation(|| contain(serve));
             wanted_at.store(monotonic(), SeqCst);
         }
         let then = wanted_at.load(SeqCst);
@@ -188,7 +188,7 @@ impl Service for Listening {
     }
 
     fn before_fork(&self) {
-        let Listener { lifetime, sessions, is_due, .. } = listener();
+        let Listener { lifetime, sessions, needs_start, .. } = listener();
         // In a child that C code has forked, Python keeps the other threads' states. So the child would wait
         // for our helper to take the GIL, or to give it up.
         if Forking::now() == Forking::Unannounced && sessions.hold() {
@@ -198,7 +198,7 @@ impl Service for Listening {
             sessions.note_fork();
         }
         // A child that has yet to start listening passes on what it inherited.
-        if !is_due.load(SeqCst) {
+        if !needs_start.load(SeqCst) {
             INHERITED.store(match (MODE.load(), sessions.is_empty()) {
                 (ListenMode::WithoutForks, true) => Lifetime::Off,
                 (ListenMode::WithoutForks, false) => Lifetime::Temporary,
@@ -214,13 +214,13 @@ impl Service for Listening {
     }
 
     fn in_forked_child(&self) {
-        let is_due = (Forking::now() != Forking::ToExec).into();
-        LISTENER.replace(Listener { is_due, ..Listener::default() });
+        let needs_start = (Forking::now() != Forking::ToExec).into();
+        LISTENER.replace(Listener { needs_start, ..Listener::default() });
     }
 
     fn start_in_child(&self) {
         let listener = listener();
-        if listener.is_due.swap(false, SeqCst) {
+        if listener.needs_start.swap(false, SeqCst) {
             listener.sessions.end_inherited();
             listener.has_sessions.store(!listener.sessions.is_empty(), SeqCst);
             listener.start(INHERITED.load());

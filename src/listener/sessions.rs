@@ -1,7 +1,7 @@
 //! A session for each client that records, from its first request until it leaves, dies or falls silent.
 //!
 //! Switching recording on or off needs the GIL, which may be long in coming. So a request only queues a
-//! `Step`, and one helper thread carries the steps out.
+//! `Action`, and one helper thread carries the steps out.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -29,21 +29,21 @@ const LAPSE_AFTER: Duration = Duration::from_secs(10);
 const FORGET_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
-    Admit { is_light: bool },
-    Dismiss(SubscriberId),
-    SeeOut(SubscriberId),
+enum Action {
+    Subscribe { is_light: bool },
+    Unsubscribe(SubscriberId),
+    Remove(SubscriberId),
 }
 
-impl Step {
-    /// Returns the session's remote subscriber after the step.
+impl Action {
+    /// Returns the session's remote subscriber after the action.
     fn carry_out(self, py: Python<'_>) -> Fallible<Option<SubscriberId>> {
         match self {
-            Self::Admit { is_light } => subscribe(py, is_light).map(Some),
-            Self::Dismiss(subscriber) => {
+            Self::Subscribe { is_light } => subscribe(py, is_light).map(Some),
+            Self::Unsubscribe(subscriber) => {
                 remote::unsubscribe(py, subscriber).map(|()| Some(subscriber))
             }
-            Self::SeeOut(subscriber) => remote::remove(py, subscriber).map(|()| None),
+            Self::Remove(subscriber) => remote::remove(py, subscriber).map(|()| None),
         }
     }
 }
@@ -54,7 +54,7 @@ struct ClientSession {
     phase: Phase,
     subscriber: Option<SubscriberId>,
     /// What the switching helper has yet to do.
-    step: Option<Step>,
+    action: Option<Action>,
     heard_at: Instant,
     window_began: Instant,
     lapsed_at: Option<Instant>,
@@ -74,13 +74,13 @@ pub struct ClientSessions {
 }
 
 impl ClientSession {
-    fn new(pid: u32, step: Step) -> Self {
+    fn new(pid: u32, action: Action) -> Self {
         let (phase, now) = (Phase::Starting, Instant::now());
         Self {
             pid,
             phase,
             subscriber: None,
-            step: Some(step),
+            action: Some(action),
             heard_at: now,
             window_began: now,
             lapsed_at: None,
@@ -89,7 +89,7 @@ impl ClientSession {
     }
 
     fn end(&mut self) {
-        (self.phase, self.step) = (Phase::Ending, self.subscriber.map(Step::SeeOut));
+        (self.phase, self.action) = (Phase::Ending, self.subscriber.map(Action::Remove));
     }
 }
 
@@ -98,7 +98,7 @@ impl ClientSessions {
     /// clients.
     pub fn end_inherited(&self) {
         for subscriber in remote::all() {
-            let mut session = ClientSession::new(0, Step::SeeOut(subscriber));
+            let mut session = ClientSession::new(0, Action::Remove(subscriber));
             session.subscriber = Some(subscriber);
             session.end();
             self.all.lock().insert(u64::MAX - subscriber, session);
@@ -124,7 +124,7 @@ impl ClientSessions {
         if all.len() >= MAX_SESSIONS {
             return Phase::Failed(format!("{MAX_SESSIONS} clients are recording it already"));
         }
-        let new = || ClientSession::new(pid, Step::Admit { is_light });
+        let new = || ClientSession::new(pid, Action::Subscribe { is_light });
         all.entry(client).or_insert_with(new).phase.clone()
     }
 
@@ -174,7 +174,7 @@ impl ClientSessions {
         Some(profile.map(|profile| Window { profile, length, has_lapsed, forks }))
     }
 
-    /// Ends the sessions of clients that have gone, and starts the switching helper if any step is queued.
+    /// Ends the sessions of clients that have gone, and starts the switching helper if any action is queued.
     pub fn reconcile(&'static self, helpers: &'static Helpers) {
         let mut all = self.all.lock();
         if !self.is_open() {
@@ -187,12 +187,12 @@ impl ClientSessions {
             } else if let (true, Phase::Recording, Some(subscriber)) =
                 (silence > LAPSE_AFTER, &session.phase, session.subscriber)
             {
-                session.step = Some(Step::Dismiss(subscriber));
+                session.action = Some(Action::Unsubscribe(subscriber));
             }
         }
         let is_switching = self.is_switching.load(SeqCst);
         all.retain(|_, it| it.phase != Phase::Ending || it.subscriber.is_some() || is_switching);
-        if all.values().any(|it| it.step.is_some())
+        if all.values().any(|it| it.action.is_some())
             && self.holds.load(SeqCst) == 0
             && !self.is_switching.swap(true, SeqCst)
             && !helpers.start(|| self.switch())
@@ -200,41 +200,42 @@ impl ClientSessions {
             self.is_switching.store(false, SeqCst);
             for session in all.values_mut().filter(|it| it.phase == Phase::Starting) {
                 let reason = "it cannot start a thread; raise its limit on processes or memory";
-                (session.phase, session.step) = (Phase::Failed(reason.into()), None);
+                (session.phase, session.action) = (Phase::Failed(reason.into()), None);
             }
         }
     }
 
     fn switch(&self) {
         remote::leave_this_thread_out();
-        while self.take_a_step().is_some() {}
+        while self.take_an_action().is_some() {}
         self.is_switching.store(false, SeqCst);
     }
 
     /// The session's phase changes only once this thread has left Python. Returns `None` if the helper should
     /// end.
-    fn take_a_step(&self) -> Option<()> {
-        if !self.is_open() || self.all.lock().values().all(|it| it.step.is_none()) {
+    fn take_an_action(&self) -> Option<()> {
+        if !self.is_open() || self.all.lock().values().all(|it| it.action.is_none()) {
             return None;
         }
         let mut done = None;
         others::attach(drop, |py| {
-            // A fork is waiting for this thread to leave Python, in a state that no step may run in.
+            // A fork is waiting for this thread to leave Python, in a state that no action may run in.
             if self.holds.load(SeqCst) > 0 {
                 return;
             }
-            // The step is chosen only now, since a client may have left during the wait for the GIL.
-            let next = self.all.lock().iter_mut().find_map(|(&id, it)| Some((id, it.step.take()?)));
-            done = next.filter(|_| self.is_open()).map(|(client, step)| {
-                let outcome = step.carry_out(py).map_err(|error| error.0.value(py).to_string());
-                (client, step, outcome, Instant::now())
+            // The action is chosen only now, since a client may have left during the wait for the GIL.
+            let next =
+                self.all.lock().iter_mut().find_map(|(&id, it)| Some((id, it.action.take()?)));
+            done = next.filter(|_| self.is_open()).map(|(client, action)| {
+                let outcome = action.carry_out(py).map_err(|error| error.0.value(py).to_string());
+                (client, action, outcome, Instant::now())
             });
         });
-        let (client, step, outcome, now) = done?;
+        let (client, action, outcome, now) = done?;
         let mut all = self.all.lock();
         let session = all.get_mut(&client)?;
-        match (step, outcome) {
-            (Step::SeeOut(_), _) => drop(all.remove(&client)),
+        match (action, outcome) {
+            (Action::Remove(_), _) => drop(all.remove(&client)),
             (_, outcome) if session.phase == Phase::Ending => {
                 session.subscriber = outcome.unwrap_or(session.subscriber);
                 session.end();
@@ -246,7 +247,8 @@ impl ClientSessions {
             }
             (_, Ok(subscriber)) => {
                 session.subscriber = subscriber;
-                (session.phase, session.step, session.lapsed_at) = (Phase::Lapsed, None, Some(now));
+                (session.phase, session.action, session.lapsed_at) =
+                    (Phase::Lapsed, None, Some(now));
             }
         }
         Some(())

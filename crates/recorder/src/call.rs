@@ -31,7 +31,7 @@ impl From<FunctionId> for Callee {
     }
 }
 
-/// Identifies an open call. The code alone would not, under recursion.
+/// Identifies an open call. An exit can come without its entry, so under recursion the code alone would not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Activation {
     pub code: usize,

@@ -71,7 +71,7 @@ impl Drop for Entered {
     }
 }
 
-#[pyclass(frozen, module = "yappi_rs._core", name = "_Marks")]
+#[pyclass(frozen, module = "yappi_rs._core", name = "_Labels")]
 #[derive(Clone, Default)]
 pub struct Stored {
     pub labels: Labels,

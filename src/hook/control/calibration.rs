@@ -43,7 +43,7 @@ static LATEST: Mutex<Option<Price>> = Mutex::new(None);
 
 static IS_UNDER_WAY: AtomicBool = AtomicBool::new(false);
 
-/// Unless recording is on already, sets the price for a session with these options, if it can be had.
+/// Unless recording is on already, measures what an event costs under these options, if possible.
 pub fn set_price(state: State<'_>, options: &Options) -> Fallible<()> {
     let Some(_control) = engine().control(state.py) else { return Ok(()) };
     if engine().is_recording() {

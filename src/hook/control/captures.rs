@@ -68,8 +68,7 @@ impl Opened {
         };
         let opened = Self { capture, purpose, among, span: Mutex::default() };
         if opened.has_share() {
-            // The lock keeps this from coming between a check that there are no shares and discarding the
-            // store.
+            // Locked, so that the store is not discarded just as this capture is added.
             let _control = engine().control(py);
             engine().shares.open(opened.capture.id);
         }

@@ -98,11 +98,11 @@ pub fn subscribe(
     let before = subscription_ids();
     subscriptions::begin(py, &options, |subscriptions| {
         let new = |subscriber, kind| new_subscription(subscriber, options.clone(), kind);
-        let companion = SAVING_SUBSCRIBER.load(Relaxed);
-        let adds_companion = companion != PROGRAM && !subscriptions.iter().any(is_companion);
+        let saving = SAVING_SUBSCRIBER.load(Relaxed);
+        let adds_companion = saving != PROGRAM && !subscriptions.iter().any(is_companion);
         subscriptions.insert(0, new(subscriber, SubscriberKind::Remote));
         if adds_companion {
-            subscriptions.insert(1, new(companion, SubscriberKind::Command));
+            subscriptions.insert(1, new(saving, SubscriberKind::Command));
         }
         Ok(())
     })?;

@@ -79,7 +79,7 @@ pub(super) fn begin(
     let process = support::describe_process(py)?;
     change(py, |subscriptions| {
         engine().set_process(process);
-        // Whoever asks for recording is the program, though probes alone have not seen it begin.
+        // A request to record means that start-up is over, even if no event has shown that.
         set_before_program(false);
         add(subscriptions)
     })

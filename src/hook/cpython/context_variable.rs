@@ -13,7 +13,7 @@ static VARIABLE: OnceLock<Py<PyAny>> = OnceLock::new();
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
     // SAFETY: the name is a C string, and the result is a new reference or null.
     let variable = unsafe {
-        let variable = ffi::PyContextVar_New(c"yappi_rs.marks".as_ptr(), null_mut());
+        let variable = ffi::PyContextVar_New(c"yappi_rs.labels".as_ptr(), null_mut());
         Bound::from_owned_ptr_or_err(py, variable)
     };
     let _ = VARIABLE.set(variable?.unbind());

@@ -15,6 +15,7 @@ use super::state::State;
 pub fn verify(py: Python<'_>) -> PyResult<()> {
     let state = State::of(py);
     let matches = fields_match(state);
+    // Our statics would be shared between interpreters.
     if matches && !state.is_in_main_interpreter() {
         return Err(PyImportError::new_err(
             "yappi_rs profiles the main interpreter only, and cannot be imported in a subinterpreter",

@@ -20,7 +20,7 @@ use crate::hook::tables::CodeInfo;
 const CAN_SILENCE: bool = cfg!(not(Py_GIL_DISABLED));
 
 #[derive(Clone, Copy)]
-enum Finding {
+enum Outcome {
     Nothing,
     Hidden,
     FrequentAndTiny(CodeInfo),
@@ -34,7 +34,7 @@ pub fn entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> boo
 
 #[inline(always)]
 pub fn exit(state: State<'_>, code: Borrowed<'_, '_, PyAny>) -> bool {
-    let (at, found) = (state.activation(code.as_ptr().addr()), Cell::new(Finding::Nothing));
+    let (at, found) = (state.activation(code.as_ptr().addr()), Cell::new(Outcome::Nothing));
     calls::watched_exit(state, at, &|recording| found.set(examine(recording, at, false)));
     conclude(state, &code, found.get())
 }
@@ -45,28 +45,28 @@ pub fn suspension(
     code: Borrowed<'_, '_, PyAny>,
     value: &Bound<'_, PyAny>,
 ) -> bool {
-    let (at, found) = (state.activation(code.as_ptr().addr()), Cell::new(Finding::Nothing));
+    let (at, found) = (state.activation(code.as_ptr().addr()), Cell::new(Outcome::Nothing));
     calls::watched_suspension(state, at, value, &|it| found.set(examine(it, at, true)));
     conclude(state, &code, found.get())
 }
 
 /// A call or a step is about to end.
 #[inline(always)]
-fn examine(recording: &mut Recording, at: Activation, is_suspending: bool) -> Finding {
-    let Some(info) = recording.code(at.code) else { return Finding::Nothing };
+fn examine(recording: &mut Recording, at: Activation, is_suspending: bool) -> Outcome {
+    let Some(info) = recording.code(at.code) else { return Outcome::Nothing };
     if info.is_hidden_user_code() {
         // Without a GIL, a step can begin just as its code is hidden, and nothing else would end it.
         let (recorder, now) = recording.last();
         if is_suspending {
             recorder.exit_innermost(at, now);
         }
-        return Finding::Hidden;
+        return Outcome::Hidden;
     }
     let is_being_judged = info.traits().may_be_switched_off()
         && recording.tables.call_statistics.of(info.function()).is_some();
     match is_being_judged && give_verdict(recording, at, info) == Some(true) {
-        true => Finding::FrequentAndTiny(info),
-        false => Finding::Nothing,
+        true => Outcome::FrequentAndTiny(info),
+        false => Outcome::Nothing,
     }
 }
 
@@ -83,11 +83,11 @@ fn give_verdict(recording: &mut Recording, at: Activation, info: CodeInfo) -> Op
 }
 
 #[inline(always)]
-fn conclude(state: State<'_>, code: &Bound<'_, PyAny>, finding: Finding) -> bool {
+fn conclude(state: State<'_>, code: &Bound<'_, PyAny>, finding: Outcome) -> bool {
     match finding {
-        Finding::Nothing => false,
-        Finding::Hidden => CAN_SILENCE && is_off(code),
-        Finding::FrequentAndTiny(info) => {
+        Outcome::Nothing => false,
+        Outcome::Hidden => CAN_SILENCE && is_off(code),
+        Outcome::FrequentAndTiny(info) => {
             switch_off(state, code, info);
             false
         }

@@ -1,4 +1,4 @@
-//! The `sys.monitoring` hook.
+//! The `sys.monitoring` hook. Light mode has callbacks of its own, so the exact mode pays nothing for it.
 
 use std::sync::OnceLock;
 

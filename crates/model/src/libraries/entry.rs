@@ -20,7 +20,7 @@ pub struct Library {
     pub triggers: &'static [(Trigger, Names)],
     /// Whether the threads that it starts serve whoever submits work later, and not their starter.
     pub has_thread_pools: bool,
-    /// Modules whose forked workers do the same.
+    /// Modules whose forked workers serve later jobs, and so drop their starter's tag.
     pub process_pools: Names,
     /// Whether process pools fork through it.
     pub forks_for_pools: bool,

@@ -214,14 +214,14 @@ impl Ledger {
     }
 
     /// Moves a recorder's tagged work to the accounts, which bound its size. Not needed while a subscriber
-    /// minds its own tags, since that subscriber takes them out.
+    /// takes its tags out itself.
     pub fn archive_tagged(&mut self, (recorder, now): (&mut Recorder, Stamp)) -> Result<()> {
         if !self.accounts.iter().any(|it| it.takes_own_tags && it.subscription.is_some()) {
             let mut partitions = recorder.sums.partitions(&Wanted::All);
             partitions.retain(|&id| recorder.sums.owner(id).labels.tag.is_some());
             self.flush((recorder, now), &partitions)?;
         }
-        recorder.sums.reset_crowding();
+        recorder.sums.reset_partition_baseline();
         Ok(())
     }
 
@@ -390,13 +390,13 @@ const MOST_TAGS: usize = 10_000;
 pub struct SlowestBlocks(FxHashMap<Tag, BinaryHeap<Reverse<u64>>>);
 
 impl SlowestBlocks {
-    /// Returns whether a block is one of its tag's `among` slowest, and if so remembers it.
-    pub fn admit(&mut self, tag: &Tag, elapsed: u64, among: u32) -> bool {
+    /// Returns whether a block is one of its tag's `count` slowest, and if so remembers it.
+    pub fn admit(&mut self, tag: &Tag, elapsed: u64, count: u32) -> bool {
         if self.0.len() >= MOST_TAGS && !self.0.contains_key(tag) {
             return false;
         }
         let times = self.0.entry(tag.clone()).or_default();
         times.push(Reverse(elapsed));
-        times.len() <= among as usize || times.pop() != Some(Reverse(elapsed))
+        times.len() <= count as usize || times.pop() != Some(Reverse(elapsed))
     }
 }

@@ -237,11 +237,11 @@ impl Recorder {
             let &LineCursor { partition, slot, is_outermost, .. } = self.stack.cursors.last()?;
             suspension.line = Some(SuspendedLine { partition, slot, is_outermost });
         }
-        if let Some(directly) = awaited {
+        if let Some(by_default) = awaited {
             (suspension.task, suspension.progress.is_innermost) =
                 self.stack.begin_awaiting(now.wall);
             if suspension.task != NONE && suspension.progress.is_innermost {
-                self.tasks().send_away(directly, now.wall);
+                self.tasks().begin_wait(by_default, now.wall);
             }
             self.sums.partitions[self.sums.tree[suspension.place.node].partition].awaiting += 1;
         }

@@ -34,7 +34,7 @@ impl IdHolder for OpenWork<'_> {
     }
 
     fn partitions_in_use(&self) -> FxHashSet<PartitionId> {
-        let stacks = self.parked.and(self.stack);
+        let stacks = self.parked.chain(self.stack);
         let works = stacks.clone().flat_map(|stack| &stack.works);
         let works = works.chain(self.tasks.suspended.values());
         (stacks.flat_map(|stack| &stack.cursors).map(|cursor| cursor.partition))
@@ -81,7 +81,7 @@ impl Recorder {
 
     /// Lets `read` see the calls that are on a stack or awaiting as [`Measure::Open`].
     pub(crate) fn with_open_calls<R>(&mut self, read: impl FnOnce(&mut Self) -> R) -> R {
-        let calls = self.parked.and(&self.stack).flat_map(|stack| &stack.calls);
+        let calls = self.parked.chain(&self.stack).flat_map(|stack| &stack.calls);
         let awaiting = self.suspensions.iter().filter(|it| it.is_accruing());
         let nodes: Vec<_> =
             calls.map(|it| it.node).chain(awaiting.map(|it| it.place.node)).collect();
@@ -115,7 +115,7 @@ impl Recorder {
     pub fn drop_unwanted_if_due(&mut self) -> Result<()> {
         if let Some(unwanted) = self.sums.unwanted_if_due() {
             self.empty(&unwanted)?;
-            self.sums.reset_crowding();
+            self.sums.reset_partition_baseline();
         }
         Ok(())
     }
@@ -131,7 +131,7 @@ impl Recorder {
 
     pub fn heap_bytes(&self) -> usize {
         self.sums.heap_bytes()
-            + self.parked.and(&self.stack).map(Stack::heap_bytes).sum::<usize>()
+            + self.parked.chain(&self.stack).map(Stack::heap_bytes).sum::<usize>()
             + table_bytes::<(u64, Parked)>(self.parked.by_id.capacity())
             + self.tasks.suspended.slots() * size_of::<Running>()
             + self.suspensions.heap_bytes()

@@ -190,14 +190,14 @@ impl Recorder {
             return false;
         }
         let suspension = slot.insert(Suspension::of(&call, extra, awaited.is_some(), now.wall));
-        let Some(directly) = awaited else {
+        let Some(by_default) = awaited else {
             self.pop_known((call, extra), now, Ending::Yield);
             return true;
         };
         self.sums.partitions[self.sums.tree[call.node].partition].awaiting += 1;
         (suspension.task, suspension.progress.is_innermost) = self.stack.begin_awaiting(now.wall);
         if suspension.task != NONE && suspension.progress.is_innermost {
-            self.tasks().send_away(directly, now.wall);
+            self.tasks().begin_wait(by_default, now.wall);
         }
         self.pop_known((call, extra), now, Ending::Step);
         true

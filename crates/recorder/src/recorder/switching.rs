@@ -72,12 +72,12 @@ impl Recorder {
             stack
         });
         if !self.stack.calls.is_empty() {
-            self.tasks().send_away(Waiting::IfPrompt, now.wall);
+            self.tasks().begin_wait(Waiting::IfPrompt, now.wall);
         }
         let left = std::mem::replace(&mut self.stack, next);
         let left_id = std::mem::replace(&mut self.parked.running_id, id);
         self.stack.need_open_calls(now.wall);
-        self.tasks().come_back(now.wall);
+        self.tasks().end_wait(now.wall);
         self.parked.park(left_id, left, is_context, &mut self.sums, now);
     }
 

@@ -51,7 +51,7 @@ impl Recorder {
 
     /// Looks at the parked stacks too.
     pub fn has_open_call_of(&self, code: usize) -> bool {
-        let mut calls = self.parked.and(&self.stack).flat_map(|stack| &stack.calls);
+        let mut calls = self.parked.chain(&self.stack).flat_map(|stack| &stack.calls);
         calls.any(|call| call.activation.code == code && !call.has(flag::REGION))
     }
 

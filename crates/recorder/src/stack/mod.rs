@@ -11,5 +11,5 @@ mod verdict;
 pub use open_calls::{LineCursor, Stack};
 pub use parked::{Parked, ParkedStacks};
 pub use recursion::RecursionIndex;
-pub use running::{Away, Running, WorkId};
+pub use running::{OpenWait, Running, WorkId};
 pub use verdict::Verdict;

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use yrs_model::NONE;
 use yrs_system::clock::Stamp;
 
-use super::{Away, RecursionIndex, Running, WorkId};
+use super::{OpenWait, RecursionIndex, Running, WorkId};
 use crate::sums::{Partitions, Split, Sums, Tree, add_time};
 use crate::{Activation, Call, Ending, Extra, NodeId, NodeRef, PartitionId, flag};
 
@@ -119,7 +119,7 @@ impl Stack {
         // A caller that steps a coroutine by hand keeps running. A reading resets `in_callees` to zero.
         let in_callees = self.calls[depth].in_callees.wall;
         let follows =
-            |away: &&mut Away| away.next.0 == depth && [away.next.1, 0].contains(&in_callees);
+            |away: &&mut OpenWait| away.next.0 == depth && [away.next.1, 0].contains(&in_callees);
         let Some(away) = running.away.as_mut().filter(follows) else { return (running.id, true) };
         away.next = next;
         (running.id, false)

@@ -98,7 +98,7 @@ impl ParkedStacks {
     }
 
     /// The parked stacks, and then the running stack.
-    pub fn and<'a>(&'a self, running: &'a Stack) -> impl Iterator<Item = &'a Stack> + Clone {
+    pub fn chain<'a>(&'a self, running: &'a Stack) -> impl Iterator<Item = &'a Stack> + Clone {
         self.by_id.values().map(|parked| &parked.stack).chain([running])
     }
 }

@@ -1,4 +1,4 @@
-//! A task, job or thread as one recorder sees it. It moves with its stack between greenlets.
+//! A task, job or thread as one recorder sees it. It is parked with its greenlet's stack.
 
 use yrs_model::ContextId;
 
@@ -15,7 +15,7 @@ pub struct Running {
     pub depth: Option<usize>,
     /// The address of the root frame. The work ends when that frame does.
     pub root: usize,
-    pub away: Option<Away>,
+    pub away: Option<OpenWait>,
     /// The long calls of the current step.
     pub step: Option<Box<Step>>,
     /// The context that started the work and when, until the arrow for that is on the timeline.
@@ -31,7 +31,7 @@ impl Running {
 
 /// Where a task is awaiting, or a greenlet is parked.
 #[derive(Clone, Copy)]
-pub struct Away {
+pub struct OpenWait {
     pub logical: LogicalPathRef,
     pub waiting: Waiting,
     pub began: u64,

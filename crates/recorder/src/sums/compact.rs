@@ -36,7 +36,7 @@ impl Sums {
     }
 
     /// Resets the baseline of `has_too_many_partitions`, so that partitions which cannot be moved do not trip it again.
-    pub(crate) fn reset_crowding(&mut self) {
+    pub(crate) fn reset_partition_baseline(&mut self) {
         self.garbage.partitions_kept = self.partitions.len();
     }
 

@@ -1,5 +1,6 @@
 //! The call tree and the partitions, where time and counts are added up. Every call is booked to a node,
-//! of which there is one for each call path and partition.
+//! of which there is one for each call path and partition. Reading a tag, or ending a thread or a
+//! greenlet, costs a visit to its own partitions only.
 
 mod absorbed;
 mod blames;

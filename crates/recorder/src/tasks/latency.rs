@@ -3,7 +3,7 @@
 use yrs_model::{Cause, EventKind, LEAST_LONG_NS, NONE, Spent};
 
 use super::TaskTracker;
-use crate::stack::{Away, ParkedStacks, Running};
+use crate::stack::{OpenWait, ParkedStacks, Running};
 use crate::work::{LogicalPathRef, Waiting, Work};
 use crate::{Call, Ending, PartitionId, flag};
 
@@ -88,7 +88,7 @@ impl TaskTracker<'_> {
 
     /// The innermost call begins to await, or its greenlet is parked.
     #[inline(always)]
-    pub(super) fn go_away(&mut self, running: &mut Running, directly: Waiting, now: u64) {
+    pub(super) fn note_wait(&mut self, running: &mut Running, by_default: Waiting, now: u64) {
         let Some(depth) = self.stack.calls.len().checked_sub(1) else { return };
         if running.work.needs_cut() {
             self.cut(running, depth + 1, now);
@@ -96,15 +96,20 @@ impl TaskTracker<'_> {
         let lane = if running.work.is_task { running.id } else { self.stack.lane };
         let logical = self.logical_path_at(depth);
         let partition = self.sums.partition;
-        let waiting = logical.waiting(directly);
+        let waiting = logical.waiting(by_default);
         let next = self.stack.next_out(now);
         running.away =
-            Some(Away { logical, waiting, began: now, since: now, partition, lane, next });
+            Some(OpenWait { logical, waiting, began: now, since: now, partition, lane, next });
     }
 
     /// Books the time that a task has awaited, or a greenlet has been parked, so far.
     #[inline]
-    pub(super) fn spend_away(&mut self, running: &mut Running, partition: PartitionId, now: u64) {
+    pub(super) fn book_wait_so_far(
+        &mut self,
+        running: &mut Running,
+        partition: PartitionId,
+        now: u64,
+    ) {
         let Some(away) = &mut running.away else { return };
         let since = std::mem::replace(&mut away.since, now).min(now);
         let what = if running.work.is_task {
@@ -118,10 +123,10 @@ impl TaskTracker<'_> {
     }
 
     /// The running stack's greenlet has just been switched back in.
-    pub(crate) fn come_back(&mut self, now: u64) {
+    pub(crate) fn end_wait(&mut self, now: u64) {
         if let Some(mut running) = self.stack.works.pop() {
             let partition = running.away.map_or(self.sums.partition, |away| away.partition);
-            self.spend_away(&mut running, partition, now);
+            self.book_wait_so_far(&mut running, partition, now);
             running.away = None;
             self.stack.works.push(running);
         }
@@ -139,7 +144,7 @@ impl TaskTracker<'_> {
         let mut above = self.stack.calls.len();
         for running in works.iter_mut().rev() {
             // A reader on another thread may come between two of a task's suspensions.
-            self.spend_away(running, self.sums.partition, now);
+            self.book_wait_so_far(running, self.sums.partition, now);
             self.cut(running, above, now);
             running.work.settle(&mut self.sink(self.sums.partition), is_last);
             let first = running.depth.unwrap_or(0);
@@ -152,8 +157,8 @@ impl TaskTracker<'_> {
 
         let mut tasks = std::mem::take(&mut self.tasks.suspended);
         for running in parked.stacks_mut().flat_map(|it| &mut it.works).chain(tasks.values_mut()) {
-            if let Some(Away { partition, .. }) = running.away {
-                self.spend_away(running, partition, now);
+            if let Some(OpenWait { partition, .. }) = running.away {
+                self.book_wait_so_far(running, partition, now);
                 running.work.settle(&mut self.sink(partition), is_last);
             }
         }

@@ -123,7 +123,7 @@ impl TaskTracker<'_> {
     pub(crate) fn end_suspended(&mut self, id: WorkId, frame: usize, now: u64) {
         if let Some(mut running) = self.tasks.remove_rooted_at(id, frame) {
             let partition = running.away.map_or(self.sums.partition, |away| away.partition);
-            self.spend_away(&mut running, partition, now);
+            self.book_wait_so_far(&mut running, partition, now);
             running.work.end(&mut self.sink(partition), now);
         }
     }
@@ -179,7 +179,7 @@ impl TaskTracker<'_> {
             Some(mut running)
                 if is_thrown || running.root == self.stack.calls[depth].activation.frame =>
             {
-                self.spend_away(&mut running, self.sums.partition, now);
+                self.book_wait_so_far(&mut running, self.sums.partition, now);
                 running.work.wake(is_thrown, now);
                 (running.depth, running.away) = (Some(depth), None);
                 self.stack.works.push(running);
@@ -200,8 +200,8 @@ impl TaskTracker<'_> {
     }
 
     #[inline(never)]
-    pub(crate) fn send_away(&mut self, directly: Waiting, now: u64) {
-        self.with_work(|tracker, running| tracker.go_away(running, directly, now));
+    pub(crate) fn begin_wait(&mut self, by_default: Waiting, now: u64) {
+        self.with_work(|tracker, running| tracker.note_wait(running, by_default, now));
     }
 
     /// The work's outermost call on the stack is about to leave it.

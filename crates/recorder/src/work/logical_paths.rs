@@ -57,10 +57,10 @@ impl LogicalPathRef {
         Self { id, role, is_inside_wait, is_in_loop, is_inside_loop }
     }
 
-    /// `directly` is the answer for code outside the known concurrency libraries.
-    pub fn waiting(self, directly: Waiting) -> Waiting {
+    /// `by_default` is the answer for code outside the known concurrency libraries.
+    pub fn waiting(self, by_default: Waiting) -> Waiting {
         match self.role {
-            Role::None => directly,
+            Role::None => by_default,
             Role::Join => Waiting::Surely,
             Role::Signal => Waiting::IfPrompt,
             _ => Waiting::Never,

@@ -182,7 +182,7 @@ impl Work {
         self.router.blocks.push(now);
     }
 
-    /// `sink` is the partition inside the block. Returns the block's start, if the work is still timed.
+    /// `sink` books to the partition inside the block. Returns the block's start, if the work is still timed.
     pub fn leave_block(&mut self, sink: &mut impl LatencySink) -> Option<u64> {
         self.resolve(sink);
         self.router.blocks.pop().filter(|_| self.router.is_timed())

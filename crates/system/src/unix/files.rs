@@ -1,4 +1,4 @@
-//! Small files that take no descriptor to make or to read.
+//! Small files, as symbolic links: one is made in a single step, and takes no descriptor to make or read.
 
 use std::fs::{self, DirBuilder};
 use std::io;

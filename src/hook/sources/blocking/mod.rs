@@ -1,4 +1,7 @@
 //! Times the interpreter's own blocking calls, by rebinding its imports of them.
+//!
+//! A wrapper runs detached, so it may not touch the recorder. It notes the wait in the wait registry, from
+//! which the recorder takes it at the thread's next reading of the clock.
 
 #[cfg(can_rebind)]
 mod binding;
