@@ -173,6 +173,7 @@ impl Saver {
     /// Saves for the last time, in a process that is exiting of its own accord.
     pub fn finish(&'static self) {
         self.is_finishing.store(true, SeqCst);
+        background().outlast_exit();
         if plan().output.is_printed() {
             streams::flush_c_stdout();
         }

@@ -52,6 +52,8 @@ pub struct Background {
     listening_thread: AtomicU32,
     /// The process's main thread has ended, and ours must not keep the process alive.
     pub(super) is_orphaned: AtomicBool,
+    /// See [`Self::outlast_exit`].
+    is_permanent: AtomicBool,
     pub helpers: Helpers,
 }
 
@@ -107,6 +109,16 @@ impl Background {
         let is_settled =
             || self.presence() != Presence::Running || self.listens() == is_listening();
         helpers::wait_until(helpers::TIMEOUT, is_settled);
+    }
+
+    /// Call from an exit function, which the C library runs on the last thread to end, if the main thread has
+    /// ended. That thread's thread-locals are gone, so work needs ours again. Ours must then never end, or
+    /// the library would start to exit a second time.
+    pub fn outlast_exit(&'static self) {
+        if self.is_orphaned.load(SeqCst) {
+            self.is_permanent.store(true, SeqCst);
+            self.update();
+        }
     }
 
     fn listens(&self) -> bool {
@@ -169,7 +181,8 @@ impl Background {
                 delay = delay.min(ORPHAN_CHECK);
             }
             // The C library ends the process, and so has it saved, when the last thread ends.
-            let is_done = !is_needed() || is_orphaned && threads::are_all_ours();
+            let is_done = (!is_needed() || is_orphaned && threads::are_all_ours())
+                && !self.is_permanent.load(SeqCst);
             let may_pause = !services().any(|it| it.is_busy());
             let end = |state: u32| {
                 let ends = state & WOKEN == 0 && (is_done || may_pause && state >= PAUSE);

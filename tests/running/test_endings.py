@@ -307,8 +307,17 @@ def test_a_fork_hook_that_blocks_does_not_keep_sigterm_out(folder):
 
 
 @linux_only
-def test_a_main_thread_that_ends_by_itself(folder):
-    same_as_alone("import ctypes; ctypes.CDLL(None).pthread_exit(None)")
+@pytest.mark.parametrize("lingers_us", [1, 200_000], ids=["first", "last"])
+def test_a_main_thread_that_ends_by_itself(folder, lingers_us):
+    # A thread-local's destructor decides whether the main thread or ours is the last to end.
+    same_as_alone(f"""
+        import ctypes
+        libc, key = ctypes.CDLL(None), ctypes.c_ulong()
+        libc.pthread_key_create(ctypes.byref(key), libc.usleep)
+        libc.pthread_setspecific(key, ctypes.c_void_p({lingers_us}))
+        libc.puts(b"still in C's buffer")
+        libc.pthread_exit(None)
+    """)
     assert calls("leaf", saved()) == 1
 
 
