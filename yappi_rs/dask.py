@@ -36,7 +36,10 @@ class _Collector(distributed.SchedulerPlugin):
         self.reports[worker] = outcome
 
 
-def _take_reports(name: str, dask_scheduler: Any) -> dict[str, bytes | str]:
+async def _take_reports(name: str, dask_scheduler: Any) -> dict[str, bytes | str]:
+    # `unregister_worker_plugin` would stop waiting for the other workers as soon as one died.
+    dask_scheduler.worker_plugins.pop(name, None)
+    await dask_scheduler.broadcast(msg={"op": "plugin-remove", "name": name}, on_error="ignore")
     collector: _Collector = dask_scheduler.plugins[name]
     dask_scheduler.remove_plugin(name)
     del dask_scheduler.handlers[name]
@@ -115,10 +118,6 @@ class profile:
             warn(f"[worker-lost] the profile lacks {worker}: {why}")
 
     def _collect(self) -> dict[str, bytes | str]:
-        try:
-            self._client.unregister_worker_plugin(self._name)
-        except OSError:  # A worker died just now. Its report says so, and the others' are in.
-            pass
         reports: dict[str, bytes | str] = self._client.run_on_scheduler(_take_reports, self._name)
         return reports
 

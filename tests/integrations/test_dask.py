@@ -25,6 +25,24 @@ def run(source):
     return json.loads(execute(sys.executable, write("app.py", PRELUDE + source)).stdout)
 
 
+def test_a_worker_that_dies_as_the_block_ends_costs_no_other_its_profile(folder):
+    found = run("""
+def before_reporting(action, dask_worker):
+    remove = dask_worker.handlers["plugin-remove"]
+    dask_worker.handlers["plugin-remove"] = lambda name: action() or remove(name)
+if __name__ == "__main__":
+    import time
+    with cluster(n_workers=2) as workers, Client(workers) as client:
+        slow, dying = client.nthreads()
+        with warnings.catch_warnings(record=True), yrs.dask.profile(client) as result:
+            on(client, slow, 3)
+            client.run(before_reporting, lambda: time.sleep(2), workers=[slow])
+            client.run(before_reporting, lambda: os._exit(1), workers=[dying])
+        print(json.dumps([list(tasks_by_pid(result.profile).values()), [*result.lost] == [dying]]))
+""")
+    assert found == [[3], True]
+
+
 def test_late_joiners_and_retirees_count_and_the_dead_are_reported(folder):
     found = run("""
 if __name__ == "__main__":
