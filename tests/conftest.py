@@ -21,6 +21,18 @@ def pytest_itemcollected(item):
     item.add_marker(item.path.parent.name)
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--shard", default="0/1", metavar="I/N", help="run every Nth test from the Ith"
+    )
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    first, step = map(int, config.getoption("--shard").split("/"))
+    items[:] = items[first::step]
+
+
 @pytest.fixture(autouse=True)
 def clean_profiler(recwarn):
     yield
