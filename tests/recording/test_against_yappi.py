@@ -4,6 +4,7 @@ The exceptions are those in docs/migration.md, and each is undone here in so man
 """
 
 import json
+import os
 import sys
 
 import pytest
@@ -85,8 +86,8 @@ print(json.dumps({
 def test_counts_and_edges_agree(folder, name):
     write("program.py", PROGRAMS[name])
     write("driver.py", DRIVER)
-    theirs, ours = (
-        json.loads(execute(sys.executable, "driver.py", it).stdout) for it in ("yappi", "yappi_rs")
-    )
+    with_gil = os.environ | {"PYTHON_GIL": "1"}  # yappi's own counts are wrong without one.
+    theirs = json.loads(execute(sys.executable, "driver.py", "yappi", env=with_gil).stdout)
+    ours = json.loads(execute(sys.executable, "driver.py", "yappi_rs").stdout)
     assert ours == theirs
     assert len(ours) >= 4
