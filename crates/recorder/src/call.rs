@@ -32,7 +32,7 @@ impl From<FunctionId> for Callee {
 }
 
 /// Identifies an open call. An exit can come without its entry, so under recursion the code alone would not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Activation {
     pub code: usize,
     /// The address of the interpreter's frame. Builtins and regions give their caller's.

@@ -57,7 +57,11 @@ fn learn_and_enter(state: State<'_>, active: &Active, builtin: Builtin<'_, '_>) 
 #[inline(always)]
 pub fn exit(state: State<'_>, builtin: Builtin<'_, '_>) {
     calls::record(state, false, |recording| {
-        let (activation, (recorder, now)) = (state.activation(builtin.address()), recording.now());
+        let activation = state.activation(builtin.address());
+        if recording.exit_brief(activation) {
+            return;
+        }
+        let (recorder, now) = recording.now();
         // Looking for one of our own builtins, which is never pushed, would cost a walk down the whole stack.
         if !recorder.exit_innermost(activation, now)
             && recording.builtins.get(builtin) != Some(None)

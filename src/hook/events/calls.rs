@@ -181,26 +181,40 @@ pub fn begin_anywhere(
 /// A frame returns or unwinds.
 #[inline(always)]
 pub fn exit(state: State<'_>, activation: Activation) {
-    watched_exit(state, activation, &|_| {});
-}
-
-/// `watch` sees the recording once the clock has been read, with the call still open.
-#[inline(always)]
-pub fn watched_exit(state: State<'_>, activation: Activation, watch: &impl Fn(&mut Recording)) {
     let done = if_steady(
         state,
         #[inline(always)]
         |recording| {
-            let now = recording.now().1;
-            watch(recording);
-            if !recording.recorder().exit_innermost(activation, now) {
-                unusual_exit(recording, activation);
+            if !recording.exit_brief(activation) {
+                exit_from_stack(recording, activation, &|_| {});
             }
             Some(())
         },
     );
     if done.is_none() {
+        slow_end(state, activation, None, &|_| {});
+    }
+}
+
+/// `watch` sees the recording once the clock has been read, with the call still open.
+#[cfg(Py_3_12)]
+#[inline(always)]
+pub fn watched_exit(state: State<'_>, activation: Activation, watch: &impl Fn(&mut Recording)) {
+    let exit = |recording: &mut Recording| {
+        exit_from_stack(recording, activation, watch);
+        Some(())
+    };
+    if if_steady(state, exit).is_none() {
         slow_end(state, activation, None, watch);
+    }
+}
+
+#[inline(never)]
+fn exit_from_stack(recording: &mut Recording, at: Activation, watch: &impl Fn(&mut Recording)) {
+    let now = recording.now().1;
+    watch(recording);
+    if !recording.recorder().exit_innermost(at, now) {
+        unusual_exit(recording, at);
     }
 }
 
@@ -219,7 +233,7 @@ pub fn suspension(state: State<'_>, code: usize, value: &Bound<'_, PyAny>) {
     watched_suspension(state, state.activation(code), value, &|_| {});
 }
 
-/// See [`watched_exit`].
+/// `watch` sees the recording once the clock has been read, with the step still open.
 #[inline(always)]
 pub fn watched_suspension(
     state: State<'_>,

@@ -12,7 +12,7 @@ use yrs_model::{Function, Role};
 use yrs_recorder::{Activation, Entry, Verdict};
 
 use super::calls;
-use crate::hook::attribution::refresh;
+use crate::hook::attribution::{if_steady, refresh};
 use crate::hook::cpython::{State, tool};
 use crate::hook::state::{Recording, engine};
 use crate::hook::tables::CodeInfo;
@@ -35,6 +35,13 @@ pub fn entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> boo
 #[inline(always)]
 pub fn exit(state: State<'_>, code: Borrowed<'_, '_, PyAny>) -> bool {
     let (at, found) = (state.activation(code.as_ptr().addr()), Cell::new(Outcome::Nothing));
+    let exit_kept = |recording: &mut Recording| {
+        recording.code(at.code).filter(|&info| !is_being_judged(recording, info))?;
+        recording.exit_brief(at).then_some(())
+    };
+    if if_steady(state, exit_kept).is_some() {
+        return false;
+    }
     calls::watched_exit(state, at, &|recording| found.set(examine(recording, at, false)));
     conclude(state, &code, found.get())
 }
@@ -62,12 +69,16 @@ fn examine(recording: &mut Recording, at: Activation, is_suspending: bool) -> Ou
         }
         return Outcome::Hidden;
     }
-    let is_being_judged = info.traits().may_be_switched_off()
-        && recording.tables.call_statistics.of(info.function()).is_some();
-    match is_being_judged && give_verdict(recording, at, info) == Some(true) {
+    match is_being_judged(recording, info) && give_verdict(recording, at, info) == Some(true) {
         true => Outcome::FrequentAndTiny(info),
         false => Outcome::Nothing,
     }
+}
+
+#[inline(always)]
+fn is_being_judged(recording: &Recording, info: CodeInfo) -> bool {
+    info.traits().may_be_switched_off()
+        && recording.tables.call_statistics.of(info.function()).is_some()
 }
 
 /// Says whether the function is now to be switched off.

@@ -55,6 +55,12 @@ impl Recording {
         self.clocked.enter(callee, activation);
     }
 
+    /// See [`Clocked::exit_brief`].
+    #[inline(always)]
+    pub fn exit_brief(&mut self, activation: Activation) -> bool {
+        self.clocked.exit_brief(activation)
+    }
+
     /// The recorder, with the time now.
     #[inline(always)]
     pub fn now(&mut self) -> (&mut Recorder, Stamp) {

@@ -36,17 +36,24 @@ impl Histogram {
         &self.buckets
     }
 
+    pub fn clear(&mut self) {
+        self.short = 0;
+        self.buckets.clear();
+    }
+
     pub fn note(&mut self, length: u64) {
-        // Similar lengths fill consecutive buckets, so the offset from the first usually avoids a search.
-        let bucket = bucket(length);
-        let guess = bucket.wrapping_sub(self.buckets.first().map_or(0, |first| first.0));
-        match self.buckets.get_mut(usize::from(guess)) {
-            Some((found, count)) if *found == bucket => *count += 1,
-            _ => self.add_to_bucket(bucket, 1),
-        }
+        self.add_to_bucket(bucket(length), 1);
     }
 
     pub fn add_to_bucket(&mut self, bucket: u16, count: u64) {
+        // Similar lengths fill consecutive buckets, so the bucket is usually at its distance from the first, or
+        // just before.
+        const MOST_SKIPPED: usize = 4;
+        let distance = bucket.wrapping_sub(self.buckets.first().map_or(0, |first| first.0));
+        let nearest = self.buckets.iter_mut().take(usize::from(distance) + 1).rev();
+        if let Some((_, sum)) = nearest.take(MOST_SKIPPED).find(|it| it.0 == bucket) {
+            return *sum = sum.saturating_add(count);
+        }
         match self.buckets.binary_search_by_key(&bucket, |it| it.0) {
             Ok(at) => self.buckets[at].1 = self.buckets[at].1.saturating_add(count),
             Err(at) if count > 0 => self.buckets.insert(at, (bucket, count)),

@@ -66,34 +66,19 @@ impl Recorder {
         self.stack.locate(&mut self.sums, callee, partition)
     }
 
-    /// A call of an ordinary function. The clock is read last, so that its latency overlaps with that of
-    /// the memory loads, and so that the cost of a new node is not charged to the callee.
+    /// A call of an ordinary function, which goes straight onto the stack.
     #[inline(always)]
-    pub fn enter(&mut self, callee: Callee, at: Activation, now: impl FnOnce(&mut Self) -> Stamp) {
-        let parent = self.stack.parent_node();
-        match self.sums.tree.guess(parent, callee, self.sums.partition) {
-            Some(place) => self.enter_at(place, at, now),
-            None => self.enter_slow(callee, at, now),
-        }
-    }
-
-    #[inline(never)]
-    fn enter_slow(&mut self, callee: Callee, at: Activation, now: impl FnOnce(&mut Self) -> Stamp) {
+    pub(super) fn enter(&mut self, callee: Callee, at: Activation, now: Stamp) {
         if let Some(spawn) = self.tasks.expected.take() {
-            let now = now(self);
             return self.tasks().begin_spawned(spawn, callee, at, 0, now);
         }
-        let mark = self.sums.meter.begin(OverheadKind::Lookup);
-        let partition = self.sums.partition;
-        let place = self.stack.look_up(&mut self.sums, callee, partition);
-        self.sums.meter.end(OverheadKind::Lookup, mark);
+        let place = self.locate(callee);
         self.enter_at(place, at, now);
     }
 
     #[inline(always)]
-    fn enter_at(&mut self, place: NodeRef, at: Activation, now: impl FnOnce(&mut Self) -> Stamp) {
+    pub(super) fn enter_at(&mut self, place: NodeRef, at: Activation, now: Stamp) {
         self.sums.tree.count_call(place);
-        let now = now(self);
         if place.overflow == NONE {
             return self.stack.push(place, at, 0, now);
         }
@@ -134,14 +119,14 @@ impl Recorder {
         let Some(call) = self.stack.calls.last() else { return };
         let elapsed = self.stack.local(now) - call.since;
         if call.has(!flag::INDEXED)
-            || elapsed.wall >= self.sums.least_long
+            || elapsed.wall | elapsed.overhead >= self.sums.least_long
+            || elapsed.cpu != elapsed.wall
             || ending != Ending::Call
         {
             return self.pop_unusual(now, ending);
         }
-        self.sums.tree.add_time(call.node, elapsed, elapsed - call.in_callees);
-        self.sums.tree.note_duration(call.node, elapsed.wall, ending);
-        self.sums.tree.paths.pass(call.path, true);
+        let times = [elapsed, elapsed - call.in_callees].map(Stamp::packed);
+        self.sums.tree.end_short_call(call.node, times);
         self.stack.pop(elapsed);
     }
 
@@ -172,7 +157,7 @@ impl Recorder {
     pub(super) fn pop_known(&mut self, (call, extra): (Call, Extra), now: Stamp, ending: Ending) {
         let (depth, local) = (self.stack.calls.len() - 1, self.stack.local(now));
         let elapsed = self.sums.tree.book(&call, extra, local, ending);
-        self.sums.tree.paths.pass(call.path, true);
+        self.sums.tree.pass(call.node, true);
         let length = match ending {
             Ending::Call | Ending::Yield => now.wall - extra.began(),
             _ => now.wall - extra.step_began,

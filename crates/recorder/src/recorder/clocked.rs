@@ -1,39 +1,98 @@
 //! Pairs a recorder with the clock that gives it timestamps and reports waits to it.
+//!
+//! Brief calls are handled here. Whoever is given the recorder finds them on its stack like any others.
 
-use yrs_system::clock::{Clocks, Stamp, SystemClocks, ThreadClock};
+use yrs_model::NONE;
+use yrs_system::clock::{Clocks, OverheadKind, PackedStamp, Stamp, SystemClocks, ThreadClock};
 
 use super::Recorder;
-use crate::{Activation, Callee};
+use crate::stack::BriefCalls;
+use crate::{Activation, Callee, NodeId};
 
 #[repr(C)] // Keeps what every event reads side by side.
 pub struct Clocked<C = SystemClocks> {
     clock: ThreadClock<C>,
     recorder: Recorder,
+    brief: BriefCalls,
 }
 
 impl<C: Clocks> Clocked<C> {
     pub fn new(clocks: C, recorder: Recorder) -> Self {
-        Self { clock: ThreadClock::new(clocks), recorder }
+        Self { clock: ThreadClock::new(clocks), recorder, brief: BriefCalls::default() }
     }
 
-    /// A call of an ordinary function.
+    /// A call of an ordinary function. The clock is read after the node is found, so that the cost of a new
+    /// node is not charged to the callee.
     #[inline(always)]
-    pub fn enter(&mut self, callee: Callee, activation: Activation) {
-        let Self { clock, recorder } = self;
-        recorder.enter(
-            callee,
-            activation,
-            #[inline(always)]
-            |recorder| {
-                clock.now(recorder.sums.meter.charge_event(), |wait| recorder.book_wait(wait))
-            },
-        );
+    pub fn enter(&mut self, callee: Callee, at: Activation) {
+        let (parent, sums) = (self.brief.parent_node(&self.recorder.stack), &self.recorder.sums);
+        match sums.tree.guess(parent, callee, sums.partition) {
+            Some(node) => self.enter_at(node, at),
+            None => self.enter_unguessed(callee, at),
+        }
+    }
+
+    #[inline(always)]
+    fn enter_at(&mut self, node: NodeId, at: Activation) {
+        let Some(wall) = self.clock.peek().filter(|_| !self.brief.is_full()) else {
+            return self.enter_on_stack(node, at);
+        };
+        let sums = &mut self.recorder.sums;
+        let overhead = sums.meter.charge_event();
+        self.clock.accept(wall, overhead);
+        self.brief.push(node, at, PackedStamp::new(wall, overhead));
+        sums.tree.begin_call(node);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn enter_on_stack(&mut self, node: NodeId, at: Activation) {
+        let (recorder, now) = self.now();
+        recorder.enter_at(recorder.sums.tree.place_of(node), at, now);
+    }
+
+    #[inline(never)]
+    fn enter_unguessed(&mut self, callee: Callee, at: Activation) {
+        let Recorder { stack, sums, tasks, .. } = &mut self.recorder;
+        if tasks.expected.is_some() {
+            let (recorder, now) = self.now();
+            return recorder.enter(callee, at, now);
+        }
+        let (parent, partition) = (self.brief.parent_node(stack), sums.partition);
+        let mark = sums.meter.begin(OverheadKind::Lookup);
+        let from = (sums.tree.path_of(parent), parent);
+        let found = sums.tree.look_up(from, (callee, partition), &mut sums.partitions);
+        sums.meter.end(OverheadKind::Lookup, mark);
+        let place = found.unwrap_or_else(|path| {
+            let Recorder { stack, sums, .. } = self.recorder();
+            stack.create(sums, path, callee, partition)
+        });
+        if place.overflow == NONE {
+            return self.enter_at(place.node, at);
+        }
+        let (recorder, now) = self.now();
+        recorder.enter_at(place, at, now);
+    }
+
+    /// A return or an unwinding. Does nothing, and gives `false`, unless the call is the innermost and brief.
+    #[inline(always)]
+    pub fn exit_brief(&mut self, at: Activation) -> bool {
+        let Some(began) = self.brief.began(at) else { return false };
+        let Some(wall) = self.clock.peek() else { return false };
+        let sums = &mut self.recorder.sums;
+        if (PackedStamp::new(wall, 0) - began).wall() >= sums.least_long {
+            return false;
+        }
+        let overhead = sums.meter.charge_event();
+        self.clock.accept(wall, overhead);
+        self.brief.pop(PackedStamp::new(wall, overhead) - began, &mut sums.tree);
+        true
     }
 
     /// The recorder, with the time now.
     #[inline(always)]
     pub fn now(&mut self) -> (&mut Recorder, Stamp) {
-        let overhead = self.recorder.sums.meter.charge_event();
+        let overhead = self.recorder().sums.meter.charge_event();
         let now = self.clock.now(overhead, |wait| self.recorder.book_wait(wait));
         (&mut self.recorder, now)
     }
@@ -48,11 +107,14 @@ impl<C: Clocks> Clocked<C> {
     /// The recorder, with the time when the clock was last read.
     #[inline(always)]
     pub fn last(&mut self) -> (&mut Recorder, Stamp) {
-        (&mut self.recorder, self.clock.last())
+        let last = self.clock.last();
+        (self.recorder(), last)
     }
 
     #[inline(always)]
     pub fn recorder(&mut self) -> &mut Recorder {
+        let Recorder { stack, sums, .. } = &mut self.recorder;
+        self.brief.move_onto(stack, &sums.tree, || self.clock.last());
         &mut self.recorder
     }
 }

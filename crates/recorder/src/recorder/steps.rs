@@ -116,8 +116,8 @@ impl Recorder {
         let parent = self.stack.parent_node();
         let has_same_caller = left.overflow == NONE
             && !has_moved
-            && self.sums.tree.is_under(left.node, parent)
-            && self.sums.tree.paths[left.path].site == callee.site;
+            && self.sums.tree.parent(left.node) == parent
+            && self.sums.tree[left.node].site == callee.site;
         if partition == began_in && (has_same_caller || how == Entry::Thrown && awaits) {
             return left;
         }

@@ -89,7 +89,7 @@ impl Recorder {
         self.parked.by_id = all_parked;
         self.sums.subscriptions = change.applied_to(&self.sums.subscriptions);
         self.sums.partition = self.sums.under_current_subscriptions(self.sums.partition);
-        self.sums.tree.paths.forget_guess();
+        self.sums.tree.forget_guess();
     }
 
     fn changed(&mut self, partition: PartitionId, change: Change<'_>) -> PartitionId {

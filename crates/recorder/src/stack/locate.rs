@@ -3,42 +3,28 @@
 use yrs_model::NONE;
 
 use super::Stack;
-use crate::sums::{Enclosures, Key, Sums};
+use crate::sums::{Enclosures, Sums};
 use crate::{Callee, NodeRef, PartitionId, PathId};
 
 impl Stack {
     #[inline(always)]
     pub fn locate(&mut self, sums: &mut Sums, callee: Callee, partition: PartitionId) -> NodeRef {
         match sums.tree.guess(self.parent_node(), callee, partition) {
-            Some(place) => place,
+            Some(node) => sums.tree.place_of(node),
             None => self.locate_slow(sums, callee, partition),
         }
     }
 
     #[inline(never)]
     fn locate_slow(&mut self, sums: &mut Sums, callee: Callee, partition: PartitionId) -> NodeRef {
-        self.look_up(sums, callee, partition)
+        let from = self.innermost().map_or((NONE, NONE), |it| (it.path, it.node));
+        let found = sums.tree.look_up(from, (callee, partition), &mut sums.partitions);
+        found.unwrap_or_else(|path| self.create(sums, path, callee, partition))
     }
 
-    /// As [`Self::locate`], for a caller whose guess has failed.
-    #[inline(always)]
-    pub fn look_up(&mut self, sums: &mut Sums, callee: Callee, partition: PartitionId) -> NodeRef {
-        let (from, parent) = self.innermost().map_or((NONE, NONE), |it| (it.path, it.node));
-        let path = sums.tree.paths.follow(from, callee);
-        if let Some(path) = path {
-            let key = Key { path, parent, partition };
-            if let Some(node) = sums.tree.find(key) {
-                return NodeRef { path, node, overflow: NONE };
-            }
-            if let Some(node) = sums.tree.create_plain(key, &mut sums.partitions) {
-                return NodeRef { path, node, overflow: NONE };
-            }
-        }
-        self.create(sums, path, callee, partition)
-    }
-
+    /// Follows up a lookup that has failed.
     #[inline(never)]
-    fn create(
+    pub fn create(
         &mut self,
         sums: &mut Sums,
         path: Option<PathId>,

@@ -1,5 +1,6 @@
 //! The calls that are open, on the running stack and on those of parked greenlets.
 
+mod brief;
 mod lines;
 mod locate;
 mod open_calls;
@@ -8,6 +9,7 @@ mod recursion;
 mod running;
 mod verdict;
 
+pub use brief::BriefCalls;
 pub use open_calls::{LineCursor, Stack};
 pub use parked::{Parked, ParkedStacks};
 pub use recursion::RecursionIndex;

@@ -204,6 +204,11 @@ impl Stack {
     #[inline(always)]
     pub fn pop(&mut self, elapsed: Stamp) {
         self.calls.pop();
+        self.add_to_callees(elapsed);
+    }
+
+    #[inline(always)]
+    pub fn add_to_callees(&mut self, elapsed: Stamp) {
         if let Some(caller) = self.calls.last_mut() {
             caller.in_callees += elapsed;
         }

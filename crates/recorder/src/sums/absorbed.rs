@@ -81,7 +81,7 @@ impl Absorbed {
 
     pub fn add_all(&mut self, other: &Self) -> Result<()> {
         other.iter().try_for_each(|(path, enclosures, common, rare)| {
-            self.add(path, &enclosures, common, rare)
+            self.add(path, &enclosures, &common, rare)
         })
     }
 
@@ -97,7 +97,7 @@ impl Absorbed {
 
     pub fn iter(&self) -> impl Iterator<Item = PathValues<'_>> {
         let rare = |entry: &Entry| self.rare.get(entry.rare as usize);
-        self.entries.iter().map(move |it| (it.path, it.enclosures, &it.common, rare(it)))
+        self.entries.iter().map(move |it| (it.path, it.enclosures, it.common, rare(it)))
     }
 
     pub fn renumber(&mut self, new_ids: &[PathId]) {

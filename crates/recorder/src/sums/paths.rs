@@ -1,5 +1,4 @@
-//! The call paths that a thread has taken. All of its partitions share them, so that a new request
-//! benefits from the predictions that earlier requests have left.
+//! The call paths that a thread has taken. All of its partitions share them.
 
 use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
@@ -8,7 +7,7 @@ use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 use yrs_model::{FunctionId, NONE};
 
-use crate::{Callee, NodeId, PartitionId, PathId, table_bytes};
+use crate::{Callee, NodeId, PathId, table_bytes};
 
 /// The function id that stands for the paths that did not fit the budget.
 pub const OVERFLOW: FunctionId = 0;
@@ -22,27 +21,12 @@ pub enum Caller {
     Site(FunctionId),
 }
 
-/// A node, with the rest of its key.
-#[derive(Clone, Copy)]
-pub struct LatestNode {
-    pub parent: NodeId,
-    pub partition: PartitionId,
-    pub node: NodeId,
-}
-
-impl LatestNode {
-    pub const NONE: Self = Self { parent: NONE, partition: NONE, node: NONE };
-}
-
-#[repr(C)] // Keeps what every call reads side by side.
 pub struct Path {
     pub site: FunctionId,
     /// Inverted, so that this and `site` together are [`Callee::key`].
     not_logical: u32,
-    /// The node that was last used on this path. Usually the next call wants the same one.
-    pub(super) latest: LatestNode,
-    /// Predictions of the next path to be entered: after entering this path, and after leaving it.
-    guesses: [PathId; 2],
+    /// The node that was last looked up on this path, or [`NONE`]. Usually the next lookup wants the same one.
+    pub(super) latest: NodeId,
     pub function: FunctionId,
     caller: u32,
     is_edge: bool,
@@ -89,56 +73,15 @@ fn hash(caller: Caller, callee: Callee) -> u64 {
 }
 
 /// Parents come before their children.
-#[repr(C)]
+#[derive(Default)]
 pub struct Paths {
     all: Vec<Path>,
-    /// The predicted next path. Programs repeat themselves, so this usually saves the lookup.
-    guessed: PathId,
-    /// The path last entered or left, and which of its guesses applies.
-    passed: PathId,
-    has_left: bool,
     by_key: HashTable<PathId>,
-}
-
-impl Default for Paths {
-    fn default() -> Self {
-        let (all, by_key) = Default::default();
-        Self { all, guessed: NONE, passed: NONE, has_left: false, by_key }
-    }
 }
 
 impl Paths {
     pub fn len(&self) -> usize {
         self.all.len()
-    }
-
-    #[inline(always)]
-    pub(super) fn guess(&self) -> Option<(PathId, &Path)> {
-        Some((self.guessed, self.all.get(self.guessed as usize)?))
-    }
-
-    pub fn forget_guess(&mut self) {
-        self.guessed = NONE;
-    }
-
-    /// Finds the path that is being entered, and remembers it as the guess for next time.
-    #[inline(always)]
-    pub fn follow(&mut self, parent: PathId, callee: Callee) -> Option<PathId> {
-        let caller = Caller::Path(parent);
-        let guess = self.guess().filter(|(_, path)| path.is_of(callee) && path.caller() == caller);
-        if let Some((id, _)) = guess {
-            return Some(id);
-        }
-        let found = self.find(caller, callee)?;
-        self.guess_next_time(found);
-        Some(found)
-    }
-
-    #[inline(always)]
-    pub(super) fn guess_next_time(&mut self, path: PathId) {
-        if let Some(passed) = self.all.get_mut(self.passed as usize) {
-            passed.guesses[usize::from(self.has_left)] = path;
-        }
     }
 
     #[inline(always)]
@@ -162,18 +105,9 @@ impl Paths {
         let Callee { function, site, logical } = callee;
         let is_edge = matches!(caller, Caller::Site(_));
         let (Caller::Path(caller) | Caller::Site(caller)) = caller;
-        let (not_logical, latest, guesses) = (!logical, LatestNode::NONE, [NONE; 2]);
-        let path =
-            Path { site, not_logical, latest, guesses, function, caller, is_edge, is_recursive };
-        self.all.push(path);
+        let (not_logical, latest) = (!logical, NONE);
+        self.all.push(Path { site, not_logical, latest, function, caller, is_edge, is_recursive });
         id
-    }
-
-    /// Notes that a call on the path has begun, or has `left` the stack.
-    #[inline(always)]
-    pub fn pass(&mut self, path: PathId, left: bool) {
-        self.guessed = self[path].guesses[usize::from(left)];
-        (self.passed, self.has_left) = (path, left);
     }
 
     /// Keeps only the paths in `keep` and their ancestors. Returns the new ids, by old id.

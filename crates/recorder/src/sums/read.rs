@@ -150,7 +150,7 @@ impl Sums {
         let mut sums: IndexMap<_, (CommonValues, RareValues), FxBuildHasher> = IndexMap::default();
         self.entries(partition).try_for_each(|(id, enclosures, common, rare)| {
             let sum = sums.entry((self.tree.paths[id].site, enclosures)).or_default();
-            sum.0.add(common);
+            sum.0.add(&common);
             rare.map_or(Some(()), |rare| sum.1.add(rare).ok())
         })?;
         for ((function, enclosures), (common, rare)) in sums {

@@ -11,47 +11,25 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use yrs_model::{LEAST_LONG_NS, Measure, NONE, Result};
-use yrs_system::clock::Stamp;
+use yrs_system::clock::{PackedStamp, Stamp};
 
 use super::absorbed::Absorbed;
 use super::budget::{Budget, Reservation};
-use super::paths::{Caller, LatestNode, OVERFLOW, Paths};
+use super::node::{Key, Node};
+use super::paths::{Caller, OVERFLOW, Paths};
 use super::values::{CommonValues, PathValues, RareValues};
 use super::{Enclosures, Partitions};
 use crate::{Call, Callee, Ending, Extra, NodeId, NodeRef, PartitionId, PathId, flag, table_bytes};
-
-#[derive(Clone, Copy)]
-#[repr(C)] // Keeps what every call updates side by side.
-pub struct Node {
-    common: CommonValues,
-    pub partition: PartitionId,
-    /// An index into the table of rare values, or [`NONE`].
-    rare: u32,
-    pub(super) path: PathId,
-    /// Part of the key, because the callers' partitions decide the enclosures.
-    parent: NodeId,
-    enclosures: Enclosures,
-    is_displaced: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Key {
-    pub path: PathId,
-    pub parent: NodeId,
-    pub partition: PartitionId,
-}
-
-impl Node {
-    fn key(&self) -> Key {
-        Key { path: self.path, parent: self.parent, partition: self.partition }
-    }
-}
 
 /// Parents come before their children.
 #[derive(Default)]
 #[repr(C)]
 pub struct Tree {
     nodes: Vec<Node>,
+    /// The predicted next node. Programs repeat themselves, so this usually saves the lookup.
+    guessed: NodeId,
+    /// Twice the id of the node last entered or left, and one more if it was left.
+    passed: u32,
     pub paths: Paths,
     rare: Vec<RareValues>,
     /// Nodes that another has replaced as their path's latest. No other node needs looking up, so
@@ -66,25 +44,68 @@ pub struct Tree {
 
 impl Tree {
     pub fn new(budget: Arc<Budget>) -> Self {
-        Self { reservation: Reservation::new(budget), ..Self::default() }
+        Self {
+            reservation: Reservation::new(budget),
+            guessed: NONE,
+            passed: NONE,
+            ..Self::default()
+        }
     }
 
     pub fn len(&self) -> usize {
         self.nodes.len()
     }
 
+    /// The node for a call from `parent`, if it is the predicted one. The root of started work never is.
     #[inline(always)]
-    pub fn guess(&self, parent: NodeId, callee: Callee, partition: PartitionId) -> Option<NodeRef> {
-        let (id, path) = self.paths.guess()?;
-        (path.is_of(callee) && path.latest.parent == parent && path.latest.partition == partition)
-            .then_some(NodeRef { path: id, node: path.latest.node, overflow: NONE })
+    pub fn guess(&self, parent: NodeId, callee: Callee, partition: PartitionId) -> Option<NodeId> {
+        let node = self.nodes.get(self.guessed as usize)?;
+        let is_right = (node.parent, node.partition, node.site) == (parent, partition, callee.site);
+        (is_right && callee.logical == NONE).then_some(self.guessed)
+    }
+
+    pub fn forget_guess(&mut self) {
+        self.guessed = NONE;
+    }
+
+    /// Notes that a call has begun at the node, or has `left` the stack.
+    #[inline(always)]
+    pub fn pass(&mut self, node: NodeId, left: bool) {
+        self.guessed = self[node].guesses[usize::from(left)];
+        self.passed = 2 * node + u32::from(left);
     }
 
     #[inline(always)]
-    pub fn find(&mut self, key: Key) -> Option<NodeId> {
+    fn guess_next_time(&mut self, node: NodeId, callee: Callee) {
+        if let Some(passed) = self.nodes.get_mut(self.passed as usize / 2)
+            && callee.logical == NONE
+        {
+            passed.guesses[self.passed as usize % 2] = node;
+        }
+    }
+
+    /// The node for a call from the node `parent`, whose path is `from`. It is made if that takes no look at
+    /// the stack. Otherwise the error is the call's path, if that is known: follow up with [`Self::create`].
+    #[inline(always)]
+    pub fn look_up(
+        &mut self,
+        (from, parent): (PathId, NodeId),
+        (callee, partition): (Callee, PartitionId),
+        partitions: &mut Partitions,
+    ) -> std::result::Result<NodeRef, Option<PathId>> {
+        let path = self.paths.find(Caller::Path(from), callee).ok_or(None)?;
+        let key = Key { path, parent, partition };
+        let node =
+            self.find(key).or_else(|| self.create_plain(key, partitions)).ok_or(Some(path))?;
+        self.guess_next_time(node, callee);
+        Ok(NodeRef { path, node, overflow: NONE })
+    }
+
+    #[inline(always)]
+    fn find(&mut self, key: Key) -> Option<NodeId> {
         let latest = self.paths[key.path].latest;
-        if latest.parent == key.parent && latest.partition == key.partition {
-            return Some(latest.node);
+        if self.nodes.get(latest as usize).is_some_and(|it| it.key() == key) {
+            return Some(latest);
         }
         if self.displaced.is_empty() { None } else { self.find_displaced(key) }
     }
@@ -106,21 +127,32 @@ impl Tree {
     #[inline(always)]
     pub fn is_place_for(&self, at: NodeRef, from: (NodeId, PartitionId), callee: Callee) -> bool {
         let node = &self[at.node];
-        (node.parent, node.partition) == from && self.paths[at.path].site == callee.site
+        (node.parent, node.partition) == from && node.site == callee.site
     }
 
-    /// Whether a call from `parent` would be booked to this node.
-    #[inline]
-    pub fn is_under(&self, node: NodeId, parent: NodeId) -> bool {
-        self[node].parent == parent
+    /// The node of the call that this node's calls come from.
+    #[inline(always)]
+    pub fn parent(&self, node: NodeId) -> NodeId {
+        self[node].parent
+    }
+
+    /// For a node within the budget.
+    #[inline(always)]
+    pub fn place_of(&self, node: NodeId) -> NodeRef {
+        NodeRef { path: self[node].path, node, overflow: NONE }
+    }
+
+    /// [`NONE`] for [`NONE`].
+    #[inline(always)]
+    pub fn path_of(&self, node: NodeId) -> PathId {
+        self.nodes.get(node as usize).map_or(NONE, |it| it.path)
     }
 
     #[inline(always)]
-    fn make_latest(&mut self, Key { path, parent, partition }: Key, node: NodeId) {
-        let old =
-            std::mem::replace(&mut self.paths[path].latest, LatestNode { parent, partition, node });
-        if old.node != NONE && !self[old.node].is_displaced {
-            self.displace(old.node);
+    fn make_latest(&mut self, key: Key, node: NodeId) {
+        let old = std::mem::replace(&mut self.paths[key.path].latest, node);
+        if old != NONE && !self[old].is_displaced {
+            self.displace(old);
         }
     }
 
@@ -133,7 +165,7 @@ impl Tree {
 
     /// The fast path of [`Self::create`], for a known path that is not recursive.
     #[inline(always)]
-    pub fn create_plain(&mut self, key: Key, partitions: &mut Partitions) -> Option<NodeId> {
+    fn create_plain(&mut self, key: Key, partitions: &mut Partitions) -> Option<NodeId> {
         if self.paths[key.path].is_recursive || !self.reservation.take_one() {
             return None;
         }
@@ -157,13 +189,12 @@ impl Tree {
         }
         let path = path.unwrap_or_else(|| {
             let is_recursive = enclosures != Enclosures::default();
-            let path = self.paths.insert(Caller::Path(from.path), callee, is_recursive);
-            self.paths.guess_next_time(path);
-            path
+            self.paths.insert(Caller::Path(from.path), callee, is_recursive)
         });
         let key = Key { path, parent: from.node, partition };
         let node = self.push(key, enclosures, partitions);
         self.make_latest(key, node);
+        self.guess_next_time(node, callee);
         NodeRef { path, node, overflow: NONE }
     }
 
@@ -238,19 +269,32 @@ impl Tree {
 
     #[inline(always)]
     fn push(&mut self, key: Key, enclosures: Enclosures, partitions: &mut Partitions) -> NodeId {
-        let (Key { path, parent, partition }, id) = (key, self.nodes.len() as NodeId);
-        partitions[partition].nodes.push(id);
-        let (common, rare, is_displaced) = (CommonValues::default(), NONE, false);
-        self.nodes.push(Node { common, partition, rare, path, parent, enclosures, is_displaced });
+        let id = self.nodes.len() as NodeId;
+        partitions[key.partition].nodes.push(id);
+        self.nodes.push(Node::new(key, self.paths[key.path].site, enclosures));
         id
+    }
+
+    /// A call begins at a node within the budget.
+    #[inline(always)]
+    pub fn begin_call(&mut self, node: NodeId) {
+        self.pass(node, false);
+        self.add_call(node);
+    }
+
+    #[inline(always)]
+    fn add_call(&mut self, node: NodeId) {
+        self[node].calls += 1;
+        if self[node].calls == u32::MAX {
+            self.spill(node);
+        }
     }
 
     #[inline(always)]
     pub fn count_call(&mut self, place: NodeRef) {
-        self[place.node].common.calls += 1;
-        self.paths.pass(place.path, false);
+        self.begin_call(place.node);
         if place.overflow != NONE {
-            self[place.overflow].common.calls += 1;
+            self.add_call(place.overflow);
         }
     }
 
@@ -264,14 +308,52 @@ impl Tree {
     #[inline(always)]
     pub fn count_resume(&mut self, place: NodeRef) {
         self.rare(place.node)[Measure::Resumes] += 1;
-        self.paths.pass(place.path, false);
+        self.pass(place.node, false);
+    }
+
+    /// Books a whole call that was shorter than [`LEAST_LONG_NS`], and never off the CPU. `times` are its total
+    /// and own time. Returns the node's parent.
+    #[inline(always)]
+    pub fn end_short_call(&mut self, id: NodeId, times: [PackedStamp; 2]) -> NodeId {
+        #[cfg(test)]
+        self.finished_calls.push((self.paths[self[id].path].function, times[0].wall()));
+        self.pass(id, true);
+        let node = &mut self[id];
+        node.max_call = node.max_call.max(times[0].wall() as u16);
+        let parent = node.parent;
+        self.add_packed(id, times);
+        parent
     }
 
     #[inline(always)]
-    pub fn add_time(&mut self, node: NodeId, total: Stamp, own: Stamp) {
-        let common = &mut self[node].common;
-        common.total += total;
-        common.own += own;
+    fn add_packed(&mut self, id: NodeId, [total, own]: [PackedStamp; 2]) {
+        let times = &mut self[id].times;
+        *times = [times[0] + total, times[1] + own];
+        if PackedStamp::is_any_full(*times) {
+            self.spill(id);
+        }
+    }
+
+    #[cold]
+    fn spill(&mut self, node: NodeId) {
+        let common = self[node].common();
+        (self[node].calls, self[node].times) = Default::default();
+        self.rare(node).spill(common);
+    }
+
+    #[inline(always)]
+    fn add_time(&mut self, node: NodeId, total: Stamp, own: Stamp) {
+        if total.wall | total.overhead | own.wall | own.overhead < PackedStamp::LIMIT {
+            self.add_packed(node, [total.packed(), own.packed()]);
+        } else {
+            let (wall, overhead) = ([total.wall, own.wall], [total.overhead, own.overhead]);
+            self.rare(node).spill(CommonValues { wall, overhead, ..Default::default() });
+        }
+        if (total.cpu, own.cpu) != (total.wall, own.wall) {
+            let off_cpu = &mut self.rare(node).off_cpu;
+            off_cpu[0] += total.wall - total.cpu;
+            off_cpu[1] += own.wall - own.cpu;
+        }
     }
 
     /// Books the time of any call up to `local`, and gives that time.
@@ -305,8 +387,12 @@ impl Tree {
     /// A call has taken `wall` in all, over however many steps.
     #[inline(always)]
     pub fn note_duration(&mut self, node: NodeId, wall: u64, ending: Ending) {
-        let common = &mut self[node].common;
-        common.max_call = common.max_call.max(wall);
+        if let Ok(wall) = u16::try_from(wall) {
+            self[node].max_call = self[node].max_call.max(wall);
+        } else {
+            let longest = &mut self.rare(node)[Measure::MaxCall];
+            *longest = wall.max(*longest);
+        }
         if ending == Ending::Call {
             #[cfg(test)]
             self.finished_calls.push((self.paths[self[node].path].function, wall));
@@ -338,16 +424,16 @@ impl Tree {
 
     #[inline]
     pub fn entry(&self, node: NodeId) -> PathValues<'_> {
-        let Node { common, rare, path, enclosures, .. } = &self[node];
-        (*path, *enclosures, common, self.rare.get(*rare as usize))
+        let node = &self[node];
+        (node.path, node.enclosures, node.common(), self.rare.get(node.rare as usize))
     }
 
     #[inline]
     pub(super) fn empty(&mut self, node: NodeId) {
-        self[node].common = CommonValues::default();
+        self[node].clear();
         let rare = self[node].rare as usize;
         if let Some(rare) = self.rare.get_mut(rare) {
-            *rare = RareValues::default();
+            rare.clear();
         }
     }
 
@@ -355,16 +441,11 @@ impl Tree {
     /// of displacing them. If their own partition runs again, it gets duplicate nodes, which do no harm.
     pub(super) fn absorb(&mut self, nodes: &[NodeId], sum: &mut Absorbed) -> Result<()> {
         for &id in nodes {
-            let node = &mut self.nodes[id as usize];
-            let rare = self.rare.get_mut(node.rare as usize);
-            sum.add(node.path, &node.enclosures, &node.common, rare.as_deref())?;
-            node.common = CommonValues::default();
-            if let Some(rare) = rare {
-                *rare = RareValues::default();
-            }
-            let latest = &mut self.paths[node.path].latest;
-            if latest.node == id {
-                *latest = LatestNode::NONE;
+            let (path, enclosures, common, rare) = self.entry(id);
+            sum.add(path, &enclosures, &common, rare)?;
+            self.empty(id);
+            if self.paths[path].latest == id {
+                self.paths[path].latest = NONE;
             }
         }
         Ok(())
@@ -372,7 +453,7 @@ impl Tree {
 
     #[inline(always)]
     pub(super) fn is_empty(&self, node: &Node) -> bool {
-        node.common.is_zero() && self.rare.get(node.rare as usize).is_none_or(RareValues::is_zero)
+        node.is_zero() && self.rare.get(node.rare as usize).is_none_or(RareValues::is_zero)
     }
 
     /// Drops the nodes that hold nothing and that neither `keep` nor a kept node needs. Returns the
@@ -384,8 +465,8 @@ impl Tree {
                 if let Some(parent) = keep.get_mut(node.parent as usize) {
                     *parent = true;
                 }
-            } else if self.paths[node.path].latest.node == id as NodeId {
-                self.paths[node.path].latest = LatestNode::NONE;
+            } else if self.paths[node.path].latest == id as NodeId {
+                self.paths[node.path].latest = NONE;
             }
         }
         for partition in partitions.iter_mut() {
@@ -397,8 +478,8 @@ impl Tree {
             let mut node = self.nodes[old_id];
             node.parent = new_ids.get(node.parent as usize).copied().unwrap_or(NONE);
             let latest = &mut self.paths[node.path].latest;
-            if latest.node == old_id as NodeId {
-                *latest = LatestNode { parent: node.parent, partition: node.partition, node: kept };
+            if *latest == old_id as NodeId {
+                *latest = kept;
             }
             if let Some(rare) = old_rare.get_mut(node.rare as usize) {
                 node.rare = self.rare.len() as u32;
@@ -409,6 +490,10 @@ impl Tree {
             kept += 1;
         }
         self.nodes.truncate(kept as usize);
+        for guess in self.nodes.iter_mut().flat_map(|node| &mut node.guesses) {
+            *guess = new_ids.get(*guess as usize).copied().unwrap_or(NONE);
+        }
+        (self.guessed, self.passed) = (NONE, NONE);
         self.index_again();
         new_ids
     }

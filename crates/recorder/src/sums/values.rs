@@ -3,71 +3,87 @@
 use std::ops::{Index, IndexMut};
 
 use yrs_model::{COLUMNS, Histogram, LEAST_LONG_NS, Measure, Result, SparseValues, Values};
-use yrs_system::clock::Stamp;
+use yrs_system::clock::PackedStamp;
 
 use super::Enclosures;
 use crate::PathId;
 
 /// The values of a node, or of an absorbed entry, with what they are keyed by.
-pub type PathValues<'a> = (PathId, Enclosures, &'a CommonValues, Option<&'a RareValues>);
+pub type PathValues<'a> = (PathId, Enclosures, CommonValues, Option<&'a RareValues>);
 
+/// All of the wall time counts as CPU time, less [`RareValues::off_cpu`].
 #[derive(Clone, Copy, Default)]
-#[repr(C)]
 pub struct CommonValues {
     pub calls: u64,
     pub max_call: u64,
-    pub total: Stamp,
-    pub own: Stamp,
+    /// The total time, and then own time.
+    pub wall: [u64; 2],
+    pub overhead: [u64; 2],
 }
 
 impl CommonValues {
-    /// CPU time is part of wall time, so it need not be checked.
     #[inline(always)]
-    pub fn is_zero(&self) -> bool {
-        self.calls | self.max_call | self.total.wall | self.own.wall == 0
+    pub fn of(calls: u64, max_call: u64, times: [PackedStamp; 2]) -> Self {
+        let (wall, overhead) = (times.map(PackedStamp::wall), times.map(PackedStamp::overhead));
+        Self { calls, max_call, wall, overhead }
     }
 
     #[inline(always)]
     pub fn add(&mut self, other: &Self) {
         self.calls += other.calls;
         self.max_call = self.max_call.max(other.max_call);
-        self.total += other.total;
-        self.own += other.own;
+        for at in 0..2 {
+            self.wall[at] += other.wall[at];
+            self.overhead[at] += other.overhead[at];
+        }
     }
 
-    /// These values, with all other measures from `rare`.
+    #[inline(always)]
+    fn sums(&self) -> [(Measure, u64); 5] {
+        [
+            (Measure::Calls, self.calls),
+            (Measure::OnStack, self.wall[0]),
+            (Measure::WallOwn, self.wall[1]),
+            (Measure::OverheadTotal, self.overhead[0]),
+            (Measure::OverheadOwn, self.overhead[1]),
+        ]
+    }
+
+    /// These values, added to those in `rare`.
     #[inline(always)]
     pub fn with(&self, rare: Option<&RareValues>) -> SparseValues {
-        let common = [
-            (Measure::Calls, self.calls),
-            (Measure::MaxCall, self.max_call),
-            (Measure::OnStack, self.total.wall),
-            (Measure::CpuTotal, self.total.cpu),
-            (Measure::WallOwn, self.own.wall),
-            (Measure::CpuOwn, self.own.cpu),
-            (Measure::OverheadTotal, self.total.overhead),
-            (Measure::OverheadOwn, self.own.overhead),
-        ];
-        let Some(rare) = rare else { return SparseValues::of(common) };
+        let Some(rare) = rare else {
+            let [calls, total, own, overhead, own_overhead] = self.sums();
+            let cpu = [(Measure::CpuTotal, total.1), (Measure::CpuOwn, own.1)];
+            let longest = (Measure::MaxCall, self.max_call);
+            let all = [calls, total, own, overhead, own_overhead, cpu[0], cpu[1], longest];
+            return SparseValues::of(all);
+        };
         let mut values = rare.values();
-        for (measure, value) in common {
-            values[measure] = value;
+        for (measure, value) in self.sums() {
+            values[measure] += value;
         }
+        values[Measure::MaxCall] = values[Measure::MaxCall].max(self.max_call);
+        values[Measure::CpuTotal] = values[Measure::OnStack] - rare.off_cpu[0];
+        values[Measure::CpuOwn] = values[Measure::WallOwn] - rare.off_cpu[1];
         values.into()
     }
 }
 
-/// The measures that every generator or coroutine has. Other rare measures are allocated on first use.
-const OF_STEPS: [Measure; 5] = {
+/// The measures that every generator, coroutine or long call has: two maxima, and then sums. Other rare
+/// measures are allocated on first use.
+const INLINE: [Measure; 6] = {
     use Measure::*;
-    [MaxStep, Resumes, Ranked, Awaited, AwaitedOwn]
+    [MaxStep, MaxCall, Resumes, Ranked, Awaited, AwaitedOwn]
 };
-const PLACES: [Option<usize>; COLUMNS] = Measure::places_among(&OF_STEPS);
+const PLACES: [Option<usize>; COLUMNS] = Measure::places_among(&INLINE);
 
 /// Indexed by stored [`Measure`].
 #[derive(Clone, Default)]
 pub struct RareValues {
-    of_steps: [u64; OF_STEPS.len()],
+    inline: [u64; INLINE.len()],
+    /// Of the total time, and of own time.
+    pub off_cpu: [u64; 2],
     pub durations: Histogram,
     others: Option<Box<Values>>,
 }
@@ -79,29 +95,42 @@ impl RareValues {
         if wall < LEAST_LONG_NS { self.durations.short += 1 } else { self.durations.note(wall) }
     }
 
+    /// Takes over sums that are too large for a node.
+    #[cold]
+    pub fn spill(&mut self, common: CommonValues) {
+        for (measure, value) in common.sums() {
+            self[measure] += value;
+        }
+    }
+
     #[inline]
-    pub fn values(&self) -> Values {
+    fn values(&self) -> Values {
         let mut values = self.others.as_deref().copied().unwrap_or_default();
-        for (measure, value) in OF_STEPS.into_iter().zip(self.of_steps) {
+        for (measure, value) in INLINE.into_iter().zip(self.inline) {
             values[measure] = value;
         }
         values
     }
 
+    /// Time off the CPU is part of the wall time, so it need not be checked.
     #[inline]
     pub fn is_zero(&self) -> bool {
-        self.of_steps == [0; _]
-            && self.durations.is_empty()
-            && self.others.as_ref().is_none_or(|it| it.is_zero())
+        self.inline == [0; _] && self.durations.is_empty() && self.others.is_none()
     }
 
+    /// Keeps the histogram's memory, which the node is likely to need again.
+    #[inline]
+    pub fn clear(&mut self) {
+        (self.inline, self.off_cpu, self.others) = Default::default();
+        self.durations.clear();
+    }
+
+    #[inline]
     pub fn add(&mut self, other: &Self) -> Result<()> {
-        let [longest, sums @ ..] = &mut self.of_steps;
-        let [other_longest, more @ ..] = other.of_steps;
-        *longest = other_longest.max(*longest);
-        for (sum, more) in sums.iter_mut().zip(more) {
-            *sum = sum.saturating_add(more);
+        for (at, (ours, theirs)) in self.inline.iter_mut().zip(other.inline).enumerate() {
+            *ours = if at < 2 { theirs.max(*ours) } else { ours.saturating_add(theirs) };
         }
+        self.off_cpu = [0, 1].map(|at| self.off_cpu[at] + other.off_cpu[at]);
         self.durations.add(&other.durations);
         other.others.as_ref().map_or(Ok(()), |it| self.others.get_or_insert_default().add(it))
     }
@@ -112,7 +141,7 @@ impl Index<Measure> for RareValues {
     #[inline(always)]
     fn index(&self, measure: Measure) -> &u64 {
         match PLACES[measure.column()] {
-            Some(at) => &self.of_steps[at],
+            Some(at) => &self.inline[at],
             None => self.others.as_ref().map_or(&0, |others| &others[measure]),
         }
     }
@@ -122,7 +151,7 @@ impl IndexMut<Measure> for RareValues {
     #[inline(always)]
     fn index_mut(&mut self, measure: Measure) -> &mut u64 {
         match PLACES[measure.column()] {
-            Some(at) => &mut self.of_steps[at],
+            Some(at) => &mut self.inline[at],
             None => &mut self.others.get_or_insert_default()[measure],
         }
     }

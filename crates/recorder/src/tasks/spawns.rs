@@ -97,7 +97,7 @@ impl TaskTracker<'_> {
     #[inline(never)]
     pub fn expect(&mut self, spawn: Option<Spawn>) {
         if spawn.is_some() {
-            self.sums.tree.paths.forget_guess();
+            self.sums.tree.forget_guess();
         }
         self.tasks.expected = spawn;
     }

@@ -1,5 +1,6 @@
 //! Exact arithmetic on a fake clock, and agreement with a naive reference.
 
+mod brief;
 mod causes;
 mod exact;
 mod latency;

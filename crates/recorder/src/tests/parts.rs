@@ -49,8 +49,8 @@ fn the_stack_gives_a_node_to_each_path_and_books_open_calls_once() {
     for wall in [5, 9] {
         stack.settle(&mut sums, time(wall));
     }
-    let times = nodes.map(|it| *sums.tree.entry(it).2).map(|it| (it.total.wall, it.own.wall));
-    assert_eq!(times, [(9, 2), (7, 7)]);
+    let times = nodes.map(|it| sums.tree.entry(it).2.wall);
+    assert_eq!(times, [[9, 2], [7, 7]]);
     assert_eq!(nodes.map(|it| sums.tree.is_nested(it)), [false, true]);
 }
 

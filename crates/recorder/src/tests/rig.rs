@@ -144,6 +144,9 @@ impl Rig {
     }
 
     pub fn exit(&mut self, function: FunctionId, frame: usize) -> &mut Self {
+        if self.clocked.exit_brief(at(function, frame)) {
+            return self;
+        }
         self.with(|recorder, now| {
             if !recorder.exit_innermost(at(function, frame), now) {
                 recorder.exit(at(function, frame), now);

@@ -51,7 +51,10 @@ impl From<Stamp> for Reading {
 }
 
 pub struct CpuEstimate {
-    last: Stamp,
+    /// The latest reading, with its CPU time as a distance from its wall time, which a short gap leaves as it is.
+    wall: u64,
+    overhead: u64,
+    wall_less_cpu: u64,
     /// Until this wall time, a short gap simply counts as CPU time.
     trusted_until: u64,
     sync_due: u64,
@@ -68,7 +71,9 @@ impl CpuEstimate {
     pub fn new(now: Stamp) -> Self {
         let sync_due = now.wall + SYNC_INTERVAL_NS;
         Self {
-            last: now,
+            wall: now.wall,
+            overhead: now.overhead,
+            wall_less_cpu: now.wall.wrapping_sub(now.cpu),
             trusted_until: sync_due,
             sync_due,
             debt: 0,
@@ -80,24 +85,24 @@ impl CpuEstimate {
 
     #[inline(always)]
     pub fn last(&self) -> Stamp {
-        self.last
+        let cpu = self.wall.wrapping_sub(self.wall_less_cpu);
+        Stamp { wall: self.wall, cpu, overhead: self.overhead }
     }
 
-    /// Moves on to `wall` if that is the common case. Otherwise call [`Self::advance`].
+    /// Whether the time up to `wall` simply counts as CPU time. If not, call [`Self::advance`].
     #[inline(always)]
-    pub fn try_short_gap(&mut self, wall: u64, overhead: u64) -> Option<Stamp> {
+    pub fn is_short_gap(&self, wall: u64) -> bool {
         // A clock that stepped back wraps round to a long gap.
-        let gap = wall.wrapping_sub(self.last.wall);
-        if gap > SHORT_GAP_NS || wall >= self.trusted_until {
-            return None;
-        }
-        let now = Stamp { wall, cpu: self.last.cpu + gap, overhead };
-        self.last = now;
-        Some(now)
+        wall.wrapping_sub(self.wall) <= SHORT_GAP_NS && wall < self.trusted_until
+    }
+
+    #[inline(always)]
+    pub fn pass_short_gap(&mut self, wall: u64, overhead: u64) {
+        (self.wall, self.overhead) = (wall, overhead);
     }
 
     pub fn needs_kernel(&self, wall: u64) -> bool {
-        wall.wrapping_sub(self.last.wall) > SHORT_GAP_NS || wall >= self.sync_due
+        wall.wrapping_sub(self.wall) > SHORT_GAP_NS || wall >= self.sync_due
     }
 
     /// The CPU time that the estimate should reach if the gap has room, and the most that it can be.
@@ -111,7 +116,7 @@ impl CpuEstimate {
         match (has_blocked, step) {
             (false, _) => (most, most),
             // What is still owed from an earlier tick is not this gap's.
-            (true, 0) => (self.last.cpu, most),
+            (true, 0) => (self.last().cpu, most),
             (true, _) => (now.cpu, most),
         }
     }
@@ -122,29 +127,31 @@ impl CpuEstimate {
         (wall, overhead): (u64, u64),
         kernel: impl FnOnce() -> Option<Reading>,
     ) -> Option<Wait> {
-        let (before, gap) = (self.last, wall.checked_sub(self.last.wall)?);
+        let (from, gap) = (self.last(), wall.checked_sub(self.wall)?);
         let is_measured = self.needs_kernel(wall);
-        if !is_measured {
+        let until = if !is_measured {
             let repaid = self.debt.min(gap);
             self.debt -= repaid;
-            self.last = Stamp { wall, cpu: self.last.cpu + gap - repaid, overhead };
+            Stamp { wall, cpu: from.cpu + gap - repaid, overhead }
         } else {
-            let reading = kernel().unwrap_or(Stamp { wall, ..self.last }.into());
-            let gap = reading.now.wall.saturating_sub(self.last.wall);
+            let reading = kernel().unwrap_or(Stamp { wall, ..from }.into());
+            let gap = reading.now.wall.saturating_sub(from.wall);
             let (wanted, most) = self.bounds(reading);
-            let busy = wanted.saturating_sub(self.last.cpu).min(gap);
-            self.debt = self.last.cpu.saturating_sub(most);
+            let busy = wanted.saturating_sub(from.cpu).min(gap);
+            self.debt = from.cpu.saturating_sub(most);
             if let read_cost @ ..=LONGEST_READ_NS = reading.now.wall.saturating_sub(wall) {
                 self.read_cost = read_cost;
             }
             // For long gaps, cap the estimated overhead at the measured CPU time. For short ones the errors
             // even out.
-            let overhead = (overhead - self.last.overhead + self.read_cost).min(busy);
-            self.last += Stamp { wall: gap, cpu: busy, overhead };
-            self.sync_due = self.last.wall + SYNC_INTERVAL_NS;
-        }
+            let overhead = (overhead - from.overhead + self.read_cost).min(busy);
+            self.sync_due = from.wall + gap + SYNC_INTERVAL_NS;
+            from + Stamp { wall: gap, cpu: busy, overhead }
+        };
+        (self.wall, self.overhead) = (until.wall, until.overhead);
+        self.wall_less_cpu = until.wall.wrapping_sub(until.cpu);
         self.trusted_until = if self.debt == 0 { self.sync_due } else { 0 };
-        Some(Wait { from: before, until: self.last, is_measured, owed: self.debt })
+        Some(Wait { from, until, is_measured, owed: self.debt })
     }
 
     /// Has the next gap go to [`Self::advance`], however short.
@@ -164,7 +171,9 @@ mod tests {
         for (wall, cpu) in gaps {
             truth += Stamp::new(wall, cpu);
             let before = estimate.last();
-            if estimate.try_short_gap(truth.wall, 0).is_none() {
+            if estimate.is_short_gap(truth.wall) {
+                estimate.pass_short_gap(truth.wall, 0);
+            } else {
                 estimate.advance((truth.wall, 0), || {
                     reads += 1;
                     Some(truth.into())
@@ -254,7 +263,7 @@ mod tests {
     fn a_clock_that_steps_back_is_ignored() {
         let start = Stamp::new(1_000, 10);
         let mut estimate = CpuEstimate::new(start);
-        assert_eq!(estimate.try_short_gap(900, 0), None);
+        assert!(!estimate.is_short_gap(900));
         estimate.advance((900, 0), || None);
         assert_eq!(estimate.last(), start);
     }

@@ -79,11 +79,24 @@ impl<C: Clocks> ThreadClock<C> {
     #[inline(always)]
     pub fn now(&mut self, overhead: u64, on_wait: impl FnOnce(Wait) -> bool) -> Stamp {
         let wall = self.clocks.wall();
-        // Reading back what has just been stored, two fields at a time, would stall the processor.
-        self.estimate.try_short_gap(wall, overhead).unwrap_or_else(|| {
+        if self.estimate.is_short_gap(wall) {
+            self.estimate.pass_short_gap(wall, overhead);
+        } else {
             self.catch_up(wall, overhead, on_wait);
-            self.estimate.last()
-        })
+        }
+        self.estimate.last()
+    }
+
+    /// The wall time, if the thread counts as having been on the CPU since the previous reading. It is not a
+    /// reading until it is given to [`Self::accept`].
+    #[inline(always)]
+    pub fn peek(&self) -> Option<u64> {
+        Some(self.clocks.wall()).filter(|&wall| self.estimate.is_short_gap(wall))
+    }
+
+    #[inline(always)]
+    pub fn accept(&mut self, wall: u64, overhead: u64) {
+        self.estimate.pass_short_gap(wall, overhead);
     }
 
     #[cold]
