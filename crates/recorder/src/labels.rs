@@ -119,6 +119,11 @@ impl Labels {
         self.captures().filter(|_| self.tag.is_none()).find(|it| it.pending_tag.is_some())
     }
 
+    /// Whether there is a request, and no tag or other capture.
+    pub(crate) fn is_only_a_request(&self) -> bool {
+        self.tagger().is_some() && self.capture.as_ref().is_some_and(|it| it.outer.is_none())
+    }
+
     pub fn is_any(&self) -> bool {
         self.tag.is_some() || self.capture.is_some()
     }

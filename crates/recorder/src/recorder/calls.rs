@@ -100,7 +100,14 @@ impl Recorder {
     pub fn exit(&mut self, activation: Activation, now: Stamp) {
         let Some(depth) = self.stack.depth_of(activation) else {
             // The call was resumed without an event.
-            if let Some(Suspension { place, progress, .. }) = self.give_up(activation, now) {
+            if let Some(Suspension { mut place, progress, flags, .. }) =
+                self.give_up(activation, now)
+            {
+                // A generator works for its consumer, and its partition may be another request's by now.
+                let (callee, began_in) = self.sums.tree.key_of(place);
+                if flags & flag::AWAITS == 0 && began_in != self.sums.partition {
+                    place = self.locate(callee);
+                }
                 self.sums.tree.note_duration(place.node, progress.elapsed, Ending::Call);
                 self.sums.tree.rare(place.node).rank(progress.elapsed);
             }
@@ -228,8 +235,8 @@ impl Recorder {
             if suspension.task != NONE && suspension.progress.is_innermost {
                 self.tasks().begin_wait(by_default, now.wall);
             }
-            self.sums.partitions[self.sums.tree[suspension.place.node].partition].awaiting += 1;
         }
+        suspension.count(&mut self.sums);
         let ending = if awaited.is_some() { Ending::Step } else { Ending::Yield };
         self.pop_known((call, extra), now, ending);
         Some(suspension)

@@ -66,7 +66,7 @@ impl Recorder {
         if any(|partition| partition.parked > 0, sums) {
             parked.settle(sums, now.wall);
         }
-        if any(|partition| partition.awaiting > 0 || !partition.lines.is_empty(), sums) {
+        if any(|partition| partition.suspended > 0 || !partition.lines.is_empty(), sums) {
             for suspension in suspensions.iter_mut() {
                 suspension.book(sums, now.wall);
             }
@@ -103,10 +103,11 @@ impl Recorder {
         self.compact_if_due()
     }
 
-    /// Merges each partition whose capture has closed into the partition that lacks that capture.
+    /// Merges each of a closed capture's partitions into the partition that lacks that capture.
     pub(crate) fn absorb(&mut self, partitions: &[PartitionId]) -> Result<()> {
-        for &partition in partitions {
-            self.sums.absorb_if_closed(partition)?;
+        match *partitions {
+            [only] if !self.stack.refers_to(only, &self.sums.tree) => self.sums.recycle(only)?,
+            _ => partitions.iter().try_for_each(|&it| self.sums.absorb_if_closed(it))?,
         }
         self.compact_if_due()
     }

@@ -190,11 +190,11 @@ impl Recorder {
             return false;
         }
         let suspension = slot.insert(Suspension::of(&call, extra, awaited.is_some(), now.wall));
+        suspension.count(&mut self.sums);
         let Some(by_default) = awaited else {
             self.pop_known((call, extra), now, Ending::Yield);
             return true;
         };
-        self.sums.partitions[self.sums.tree[call.node].partition].awaiting += 1;
         (suspension.task, suspension.progress.is_innermost) = self.stack.begin_awaiting(now.wall);
         if suspension.task != NONE && suspension.progress.is_innermost {
             self.tasks().begin_wait(by_default, now.wall);
@@ -219,7 +219,7 @@ impl Recorder {
         }
         if let Some(suspension) = self.suspend_innermost(awaited, now) {
             if let Some(stale) = self.suspensions.by_frame.insert(activation.frame, suspension) {
-                stale.stop_accruing(&mut self.sums);
+                stale.uncount(&mut self.sums);
             }
             if awaiting && (is_in_chain || self.sums.tree.is_nested(suspension.place.node)) {
                 self.suspensions.chain.add(activation.frame, &self.stack);

@@ -95,6 +95,11 @@ impl Stack {
         self.works.last().map(|it| &**it).filter(|it| it.work.is_task)
     }
 
+    pub fn refers_to(&self, partition: PartitionId, tree: &Tree) -> bool {
+        self.calls.iter().any(|call| tree[call.node].partition == partition)
+            || self.works.iter().any(|it| it.away.is_some_and(|away| away.partition == partition))
+    }
+
     pub fn depth_of(&self, activation: Activation) -> Option<usize> {
         self.calls.iter().rposition(|call| call.activation == activation)
     }

@@ -16,6 +16,7 @@ pub struct Budgets {
 impl Budgets {
     /// Both budgets follow the user's limit on paths, which starts at zero.
     pub fn change_limit(&self, old: usize, new: usize) {
+        self.nodes.limit.store(new as isize, Relaxed);
         self.nodes.left.fetch_add(new as isize - old as isize, Relaxed);
         self.absorbed.left.fetch_add((new / 4) as isize - (old / 4) as isize, Relaxed);
     }
@@ -30,6 +31,7 @@ impl Budgets {
 #[derive(Default)]
 pub struct Budget {
     left: AtomicIsize,
+    limit: AtomicIsize,
     has_been_cut: AtomicBool,
 }
 
@@ -74,6 +76,10 @@ impl Reservation {
 
     pub fn count(&self) -> usize {
         self.count
+    }
+
+    pub fn is_half_left(&self) -> bool {
+        self.budget.left.load(Relaxed) > self.budget.limit.load(Relaxed) / 2 && !memory::is_tight()
     }
 
     /// Whether the budget is below zero, and this reservation holds some of it.

@@ -50,6 +50,11 @@ impl Sums {
             self.tree.empty(node);
         }
         self.garbage.paths += self.partitions[partition].nodes.len() + self.zero(partition);
+        self.count_as_garbage(partition);
+    }
+
+    pub(super) fn count_as_garbage(&mut self, emptied: PartitionId) {
+        self.garbage.emptied += self.partitions[emptied].nodes.len() + 1;
     }
 
     /// Resets a partition whose nodes have been emptied. Returns how many entries of absorbed work it had.
@@ -60,7 +65,6 @@ impl Sums {
         for line in partition.lines.values_mut() {
             line.values = Values::default();
         }
-        self.garbage.emptied += partition.nodes.len() + 1;
         let absorbed = partition.absorbed.take().map_or(0, |absorbed| absorbed.len());
         self.absorbed.set(self.absorbed.count() - absorbed);
         absorbed
@@ -73,11 +77,18 @@ impl Sums {
             self.discard_work(id);
             return Ok(());
         }
-        if !owner.labels.has_closed_capture() || !self.has_work(id) {
-            return Ok(());
+        if owner.labels.has_closed_capture() && self.has_work(id) {
+            self.absorb(id)?;
+            self.tree.abandon(&self.partitions[id].nodes);
+            self.count_as_garbage(id);
         }
+        Ok(())
+    }
+
+    /// The partition's capture must have closed. Returns how many of its nodes had values.
+    pub(super) fn absorb(&mut self, id: PartitionId) -> Result<usize> {
         let target = self.partitions.variant(id, |owner| owner.labels = owner.labels.still_open());
-        let Some([from, to]) = self.partitions.pair(id, target) else { return Ok(()) };
+        let Some([from, to]) = self.partitions.pair(id, target) else { return Ok(0) };
         to.values.add(&from.values)?;
         if let Some(blames) = from.blames.take() {
             to.blames.get_or_insert_default().add_all(*blames);
@@ -91,13 +102,13 @@ impl Sums {
         let sum = to.absorbed.get_or_insert_default();
         let before = sum.len();
         sum.note_origin(from.origin);
-        self.tree.absorb(&from.nodes, sum)?;
+        let used = self.tree.absorb(&from.nodes, sum)?;
         if let Some(earlier) = &from.absorbed {
             sum.add_all(earlier)?;
         }
         self.absorbed.set(self.absorbed.count() + sum.len() - before);
         self.zero(id);
-        Ok(())
+        Ok(used)
     }
 
     fn has_work(&self, partition: PartitionId) -> bool {
@@ -129,6 +140,7 @@ impl Sums {
 
     fn compact_nodes(&mut self, holder: &mut impl IdHolder) {
         self.garbage.emptied = 0;
+        self.spare_partitions.clear();
         let mut keep = vec![false; self.tree.len()];
         holder.for_each_place(&mut |place| {
             for node in [place.node, place.overflow].into_iter().filter(|&node| node != NONE) {

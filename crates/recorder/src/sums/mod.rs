@@ -11,6 +11,7 @@ mod node;
 mod open_partition;
 mod paths;
 mod read;
+mod recycling;
 mod split;
 mod timelines;
 mod totals;

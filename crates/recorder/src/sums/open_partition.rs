@@ -99,10 +99,12 @@ pub struct OpenPartition {
     pub values: Values,
     /// Changes whenever the partition is emptied, so that two readings share an origin only if they overlap.
     pub(super) origin: u64,
-    /// How many of the partition's coroutines are awaiting.
-    pub awaiting: u32,
+    /// How many of the partition's coroutines and regions are suspended.
+    pub suspended: u32,
     /// How many parked stacks were last running in this partition.
     pub parked: u32,
+    /// The partition is a request's. Those two counts cover all that refers to it, besides the running stack.
+    pub is_recyclable: bool,
     pub(super) nodes: Vec<NodeId>,
     pub(super) absorbed: Option<Box<Absorbed>>,
     pub lines: IndexMap<LineKey, LineSlot, FxBuildHasher>,
@@ -152,16 +154,26 @@ impl Partitions {
         Self { recorder, all, by_key, by_group }
     }
 
+    #[inline]
+    pub(super) fn find(
+        &self,
+        context: ContextId,
+        labels: &Labels,
+        subscriptions: &Subscriptions,
+    ) -> Option<PartitionId> {
+        let is_it = |&id: &PartitionId| {
+            self[id].owner.is(context, labels) && self[id].owner.subscriptions == *subscriptions
+        };
+        self.by_key.find(hash(context, labels, subscriptions), is_it).copied()
+    }
+
     pub fn intern(
         &mut self,
         context: ContextId,
         labels: &Labels,
         subscriptions: &Subscriptions,
     ) -> PartitionId {
-        let is_it = |&id: &PartitionId| {
-            self[id].owner.is(context, labels) && self[id].owner.subscriptions == *subscriptions
-        };
-        if let Some(&id) = self.by_key.find(hash(context, labels, subscriptions), is_it) {
+        if let Some(id) = self.find(context, labels, subscriptions) {
             return id;
         }
         for capture in labels.captures() {
@@ -171,8 +183,9 @@ impl Partitions {
             owner: Owner { context, labels: labels.clone(), subscriptions: subscriptions.clone() },
             values: Values::default(),
             origin: next_serial(),
-            awaiting: 0,
+            suspended: 0,
             parked: 0,
+            is_recyclable: false,
             nodes: Vec::new(),
             absorbed: None,
             lines: IndexMap::default(),
@@ -195,10 +208,34 @@ impl Partitions {
         self.all.get2_mut(a as usize, b as usize).map(Into::into)
     }
 
+    /// Keeps the only partition of a request from being found by its labels or its capture.
+    pub(super) fn unlist(&mut self, id: PartitionId) {
+        if let Ok(entry) = self.by_key.find_entry(self[id].hash(), |&it| it == id) {
+            entry.remove();
+        }
+        for capture in self.all[id as usize].owner.labels.captures() {
+            self.by_group.remove(&PartitionGroup::Capture(capture.id));
+        }
+    }
+
+    /// Gives an unlisted partition to another request.
+    pub(super) fn relabel(&mut self, id: PartitionId, labels: &Labels) {
+        self[id].owner.labels = labels.clone();
+        self.index_by_key(id);
+        for capture in labels.captures() {
+            capture.note_recorder(self.recorder);
+            self.by_group.entry(PartitionGroup::Capture(capture.id)).or_default().push(id);
+        }
+    }
+
+    fn index_by_key(&mut self, id: PartitionId) {
+        let hash = |&id: &PartitionId| self.all[id as usize].hash();
+        self.by_key.insert_unique(hash(&id), id, hash);
+    }
+
     fn index(&mut self, id: PartitionId) {
-        let (all, partition) = (&self.all, &self.all[id as usize]);
-        self.by_key.insert_unique(partition.hash(), id, |&id| all[id as usize].hash());
-        for group in partition.owner.groups() {
+        self.index_by_key(id);
+        for group in self.all[id as usize].owner.groups() {
             self.by_group.entry(group).or_default().push(id);
         }
     }

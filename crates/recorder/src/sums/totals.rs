@@ -52,6 +52,8 @@ pub struct Sums {
     /// One unit for each entry of absorbed work.
     pub(crate) absorbed: Reservation,
     pub(super) garbage: Garbage,
+    /// Finished requests' partitions, for the next requests. The latest is last.
+    pub(super) spare_partitions: Vec<PartitionId>,
 }
 
 /// Counts that say when compacting is worth its cost.
@@ -83,6 +85,7 @@ impl Sums {
             logical_paths: FxHashMap::default(),
             absorbed: Reservation::new(shared.budgets.absorbed.clone()),
             garbage: Garbage::default(),
+            spare_partitions: Vec::new(),
         }
     }
 
@@ -116,7 +119,7 @@ impl Sums {
         }
         self.book_partition(now);
         let switched = context != self.current().context && !self.is_paused();
-        self.partition = self.partitions.intern(context, labels, &self.subscriptions);
+        self.partition = self.partition_to_enter(context, labels);
         self.count_switches(switched.into());
     }
 
@@ -163,8 +166,11 @@ impl Sums {
     /// The time so far must have been booked.
     pub(crate) fn pause(&mut self) {
         self.booked_until = None;
+        while let Some(id) = self.spare_partitions.pop() {
+            self.count_as_garbage(id);
+        }
         for partition in self.partitions.iter_mut() {
-            (partition.awaiting, partition.parked) = (0, 0);
+            (partition.suspended, partition.parked, partition.is_recyclable) = (0, 0, false);
         }
     }
 

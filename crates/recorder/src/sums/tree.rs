@@ -437,18 +437,38 @@ impl Tree {
         }
     }
 
-    /// Moves the nodes' values to `sum`, and lets the next partition take their paths without the cost
-    /// of displacing them. If their own partition runs again, it gets duplicate nodes, which do no harm.
-    pub(super) fn absorb(&mut self, nodes: &[NodeId], sum: &mut Absorbed) -> Result<()> {
+    /// Moves the nodes' values to `sum`. Returns how many of them had any.
+    pub(super) fn absorb(&mut self, nodes: &[NodeId], sum: &mut Absorbed) -> Result<usize> {
+        let mut used = 0;
         for &id in nodes {
-            let (path, enclosures, common, rare) = self.entry(id);
-            sum.add(path, &enclosures, &common, rare)?;
-            self.empty(id);
-            if self.paths[path].latest == id {
-                self.paths[path].latest = NONE;
+            let node = &mut self.nodes[id as usize];
+            let rare = self.rare.get_mut(node.rare as usize).filter(|it| !it.is_zero());
+            if node.is_zero() && rare.is_none() {
+                continue;
+            }
+            sum.add(node.path, &node.enclosures, &node.common(), rare.as_deref())?;
+            node.clear();
+            if let Some(rare) = rare {
+                rare.clear();
+            }
+            used += 1;
+        }
+        Ok(used)
+    }
+
+    /// Lets the next partition take the nodes' paths without the cost of displacing them. If their own partition
+    /// runs again, it gets duplicate nodes, which do no harm.
+    pub(super) fn abandon(&mut self, nodes: &[NodeId]) {
+        for &id in nodes {
+            let latest = &mut self.paths[self.nodes[id as usize].path].latest;
+            if *latest == id {
+                *latest = NONE;
             }
         }
-        Ok(())
+    }
+
+    pub(super) fn has_budget_to_spare(&self) -> bool {
+        self.reservation.is_half_left()
     }
 
     #[inline(always)]

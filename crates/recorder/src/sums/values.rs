@@ -112,10 +112,11 @@ impl RareValues {
         values
     }
 
-    /// Time off the CPU is part of the wall time, so it need not be checked.
     #[inline]
     pub fn is_zero(&self) -> bool {
-        self.inline == [0; _] && self.durations.is_empty() && self.others.is_none()
+        (self.inline, self.off_cpu) == Default::default()
+            && self.durations.is_empty()
+            && self.others.is_none()
     }
 
     /// Keeps the histogram's memory, which the node is likely to need again.

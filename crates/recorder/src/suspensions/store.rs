@@ -43,10 +43,10 @@ impl Suspensions {
             return None;
         }
         sums.tree.count_resume(it.place);
+        it.uncount(sums);
         let mut earlier = it.progress.elapsed;
         if it.progress.awaiting {
             earlier += it.book_awaiting(&mut sums.tree, now.wall);
-            sums.partitions[sums.partition].awaiting -= 1;
             self.awaiter_resumed_at = if it.progress.is_innermost { 0 } else { now.wall };
         }
         stack.push_resumed(it.place, at, it.flags, (earlier, earlier - it.before_yield), now);
@@ -69,7 +69,7 @@ impl Suspensions {
             self.end_chain(sums);
         }
         let mut suspension = self.by_frame.remove(at.frame)?;
-        suspension.stop_accruing(sums);
+        suspension.uncount(sums);
         if suspension.progress.code != at.code {
             return None;
         }
@@ -86,7 +86,7 @@ impl Suspensions {
     pub fn discard(&mut self, frame: usize, sums: &mut Sums) -> Option<WorkId> {
         let stale = self.by_frame.remove(frame)?;
         for suspension in self.regions.remove(&frame).iter().flatten().chain([&stale]) {
-            suspension.stop_accruing(sums);
+            suspension.uncount(sums);
         }
         Some(stale.task)
     }
@@ -112,7 +112,7 @@ impl Suspensions {
     pub fn take_regions(&mut self, owner: usize, sums: &mut Sums, wall: u64) -> Vec<Suspension> {
         let mut regions = self.regions.remove(&owner).unwrap_or_default();
         for region in &mut regions {
-            region.stop_accruing(sums);
+            region.uncount(sums);
             region.book(sums, wall);
         }
         regions

@@ -95,11 +95,26 @@ impl Suspension {
         awaited
     }
 
-    /// Takes a suspension that is over out of its partition's count of awaiting calls.
-    #[inline]
-    pub fn stop_accruing(&self, sums: &mut Sums) {
-        if self.is_accruing() {
-            sums.partitions[sums.tree[self.place.node].partition].awaiting -= 1;
+    /// Whether the call counts as one of its partition's suspended ones. A generator does not, since it works
+    /// for whoever resumes it.
+    #[inline(always)]
+    fn is_counted(&self) -> bool {
+        (self.progress.awaiting || self.flags & (flag::AWAITS | flag::REGION) != 0) && !self.paused
+    }
+
+    /// Adds a new suspension to its partition's count.
+    #[inline(always)]
+    pub fn count(&self, sums: &mut Sums) {
+        if self.is_counted() {
+            sums.partitions[sums.tree[self.place.node].partition].suspended += 1;
+        }
+    }
+
+    /// Takes a suspension that is over out of its partition's count.
+    #[inline(always)]
+    pub fn uncount(&self, sums: &mut Sums) {
+        if self.is_counted() {
+            sums.partitions[sums.tree[self.place.node].partition].suspended -= 1;
         }
     }
 

@@ -96,6 +96,12 @@ impl TaskTracker<'_> {
         let lane = if running.work.is_task { running.id } else { self.stack.lane };
         let logical = self.logical_path_at(depth);
         let partition = self.sums.partition;
+        // The wait refers to the partition, and is counted there only through a suspended call.
+        if running.work.is_task
+            && self.sums.tree[self.stack.calls[depth].node].partition != partition
+        {
+            self.sums.partitions[partition].is_recyclable = false;
+        }
         let waiting = logical.waiting(by_default);
         let next = self.stack.next_out(now);
         running.away =

@@ -6,6 +6,7 @@ mod exact;
 mod latency;
 mod overhead;
 mod parts;
+mod recycling;
 mod reference;
 mod remote_subscribers;
 mod rig;

@@ -61,11 +61,11 @@ fn a_suspension_books_its_awaiting_unless_other_code_has_its_frame() {
         let place = push(&mut stack, &mut sums, 1, COROUTINE, 0);
         let mut all = Suspensions::default();
         all.by_frame.insert(1, Suspension::of(&stack.calls[0], stack.extra(0), true, 4));
-        sums.partitions[sums.partition].awaiting += 1;
+        sums.partitions[sums.partition].suspended += 1;
         let elapsed = all.take(at(function, 1), &mut sums, 10).map(|it| it.progress.elapsed);
         assert_eq!(elapsed, (function == 1).then_some(10));
         assert_eq!(sums.tree.rare(place.node)[Measure::Awaited], awaited);
-        assert_eq!((all.iter().count(), sums.partitions[sums.partition].awaiting), (0, 0));
+        assert_eq!((all.iter().count(), sums.partitions[sums.partition].suspended), (0, 0));
     }
 }
 

@@ -208,6 +208,8 @@ struct Scenario {
     rig: Rig,
     model: Reference,
     captures: Vec<Arc<Capture>>,
+    /// Whether the captures are requests, which are many and short, so that their partitions are recycled.
+    has_requests: bool,
     seed: u64,
 }
 
@@ -295,7 +297,7 @@ impl Scenario {
 
     fn open_capture(&mut self) {
         let labels = &mut self.model.greenlets[self.model.running].labels;
-        *labels = self.rig.open(labels, false);
+        *labels = self.rig.open(labels, self.has_requests);
         let capture = labels.capture.clone().unwrap();
         self.model.readers.insert(Who::Capture(capture.id), Expected::default());
         self.captures.push(capture);
@@ -303,6 +305,7 @@ impl Scenario {
 
     fn close_capture(&mut self) {
         let capture = self.captures.swap_remove(self.random.usize(..self.captures.len()));
+        capture.set_pending_tag(Tag::Int(self.random.i128(0..2)));
         let profile = self.rig.close(&capture);
         self.check(Who::Capture(capture.id), profile);
         self.set_labels(|_| {});
@@ -372,7 +375,13 @@ impl Scenario {
     fn run(mut self) {
         self.model.readers.insert(Who::Subscriber(FIRST_SUBSCRIBER), Expected::default());
         for number in 1..300 {
-            match self.random.u8(..40) {
+            match self.random.u8(..if self.has_requests { 52 } else { 40 }) {
+                40.. if self.captures.is_empty() => self.open_capture(),
+                40..44 => self.leave(),
+                44.. => {
+                    self.set_labels(|labels| *labels = Labels::default());
+                    self.close_capture();
+                }
                 0..11 => self.call(number),
                 11..14 if !self.model.suspended.is_empty() => self.resume(),
                 11..27 => self.leave(),
@@ -417,6 +426,7 @@ fn the_recorder_equals_a_naive_reference_on_random_events() {
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
         let rig = Rig::new([0, 5, 40, 10_000][random.usize(..4)]);
-        Scenario { random, rig, model: Reference::default(), captures: Vec::new(), seed }.run();
+        let (model, captures, has_requests) = (Reference::default(), Vec::new(), seed % 3 == 0);
+        Scenario { random, rig, model, captures, has_requests, seed }.run();
     }
 }
