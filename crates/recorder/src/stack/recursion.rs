@@ -3,38 +3,63 @@
 //! Recursion is a property of the path, so it is decided once, when a node is created. Ordinary calls
 //! and returns do no work for it: the index catches up with the stack only when it is queried.
 
-use rustc_hash::FxHashMap;
 use yrs_model::{FunctionId, NONE};
 
 use crate::sums::{Enclosure, Enclosures, Partitions, Reach, Tree};
-use crate::{Call, Callee, PartitionId, flag, table_bytes};
+use crate::{Call, Callee, PartitionId, flag};
 
+/// Two function ids. A call has a key for each of the three views of recursion.
 type Key = u64;
+const NO_KEY: Key = Key::MAX;
 
-/// A call's keys for the three views of recursion: by function, by edge and, if any, by instance.
-fn keys(caller: FunctionId, callee: Callee) -> [Option<Key>; 3] {
+/// By function, by edge and, if any, by instance.
+#[inline(always)]
+fn keys(caller: FunctionId, callee: Callee) -> [Key; 3] {
     let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
     [
-        Some(pair(NONE, callee.function)),
-        (caller != NONE).then(|| pair(caller, callee.function)),
-        (callee.site != callee.function).then(|| pair(NONE, callee.site)),
+        pair(NONE, callee.function),
+        if caller == NONE { NO_KEY } else { pair(caller, callee.function) },
+        if callee.site == callee.function { NO_KEY } else { pair(NONE, callee.site) },
     ]
 }
 
-/// A copy of the stack as of the last query, indexed by key.
-#[derive(Default)]
+const BUCKETS: usize = 256;
+
+#[inline(always)]
+fn bucket(key: Key) -> usize {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (Key::BITS - BUCKETS.ilog2())) as usize
+}
+
+/// A copy of the stack as of the last query, indexed by key. Entries leave in the reverse of their order, as in
+/// a compiler's table of scopes, so each bucket is a list that changes only at its head.
 pub struct RecursionIndex {
     calls: Vec<IndexedCall>,
-    innermost: FxHashMap<Key, u32>,
+    entries: Vec<Entry>,
+    /// Each bucket's latest entry, or [`NONE`].
+    heads: [u32; BUCKETS],
     /// The caller of the first of `calls`, if they are only part of a stack.
     first_caller: Option<FunctionId>,
 }
 
 struct IndexedCall {
     function: FunctionId,
+    first_entry: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    key: Key,
     partition: PartitionId,
-    /// Each key, with the depth of the next call outwards that has it.
-    links: [Option<(Key, u32)>; 3],
+    /// The bucket's previous entry.
+    previous: u32,
+    /// The bucket's latest earlier entry with another key, so that a search skips a long recursion in one step.
+    previous_other: u32,
+}
+
+impl Default for RecursionIndex {
+    fn default() -> Self {
+        Self { calls: Vec::new(), entries: Vec::new(), heads: [NONE; _], first_caller: None }
+    }
 }
 
 impl RecursionIndex {
@@ -44,8 +69,8 @@ impl RecursionIndex {
     }
 
     /// For a call of a function that no query will be about.
-    pub fn push_unindexed(&mut self, Callee { function, .. }: Callee, partition: PartitionId) {
-        self.calls.push(IndexedCall { function, partition, links: [None; 3] });
+    pub fn push_unindexed(&mut self, Callee { function, .. }: Callee) {
+        self.calls.push(IndexedCall { function, first_entry: self.entries.len() as u32 });
     }
 
     fn caller(&self) -> FunctionId {
@@ -53,34 +78,49 @@ impl RecursionIndex {
     }
 
     pub fn push(&mut self, callee: Callee, partition: PartitionId) {
-        let (depth, keys) = (self.calls.len() as u32, keys(self.caller(), callee));
-        let mut link = |key| (key, self.innermost.insert(key, depth).unwrap_or(NONE));
-        let links = keys.map(|key| key.map(&mut link));
-        self.calls.push(IndexedCall { function: callee.function, partition, links });
-    }
-
-    fn truncate(&mut self, depth: usize) {
-        for call in self.calls.drain(depth..).rev() {
-            for (key, outer) in call.links.into_iter().flatten() {
-                match outer {
-                    NONE => self.innermost.remove(&key),
-                    _ => self.innermost.insert(key, outer),
-                };
-            }
+        let keys = keys(self.caller(), callee);
+        self.push_unindexed(callee);
+        for key in keys.into_iter().filter(|&key| key != NO_KEY) {
+            let previous =
+                std::mem::replace(&mut self.heads[bucket(key)], self.entries.len() as u32);
+            let same = self.entries.get(previous as usize).filter(|it| it.key == key);
+            let previous_other = same.map_or(previous, |it| it.previous_other);
+            self.entries.push(Entry { key, partition, previous, previous_other });
         }
     }
 
-    fn enclosure(
-        &self,
-        view: usize,
-        key: Key,
-        partition: PartitionId,
-        partitions: &Partitions,
-    ) -> Enclosure {
-        let mut found = Enclosure::default();
-        let mut depth = self.innermost.get(&key).copied().unwrap_or(NONE);
-        while let Some(call) = self.calls.get(depth as usize) {
+    fn truncate(&mut self, depth: usize) {
+        let Some(first) = self.calls.get(depth).map(|it| it.first_entry as usize) else { return };
+        for entry in self.entries[first..].iter().rev() {
+            self.heads[bucket(entry.key)] = entry.previous;
+        }
+        self.entries.truncate(first);
+        self.calls.truncate(depth);
+    }
+
+    /// The latest entry with this key, from the entry `at` back.
+    #[inline(always)]
+    fn find(&self, key: Key, mut at: u32) -> Option<&Entry> {
+        loop {
+            let entry = self.entries.get(at as usize)?;
+            if entry.key == key {
+                return Some(entry);
+            }
+            at = entry.previous_other;
+        }
+    }
+
+    #[inline(always)]
+    fn enclosure(&self, key: Key, partition: PartitionId, partitions: &Partitions) -> Enclosure {
+        let (mut found, mut at) = (Enclosure::default(), self.heads[bucket(key)]);
+        while let Some(call) = self.find(key, at) {
             let (ours, theirs) = (&partitions[partition].owner, &partitions[call.partition].owner);
+            if call.partition == partition {
+                let reach = Reach::of_all_readers(&ours.labels, &ours.subscriptions);
+                found.anywhere.widen(reach);
+                found.in_partition.widen(reach);
+                break;
+            }
             let reach = Reach {
                 captures: ours.labels.shared_captures(&theirs.labels).saturating_add(1),
                 subscriptions: ours.subscriptions.shared_with(&theirs.subscriptions),
@@ -93,14 +133,12 @@ impl RecursionIndex {
                 (false, false) => {}
             }
             // Without this early exit, a recursion with a tag for each level would scan every level each time.
-            let has_every_reader = reach.captures > ours.labels.shared_captures(&ours.labels)
-                && reach.subscriptions == ours.subscriptions.shared_with(&ours.subscriptions);
-            let is_enough =
-                has_every_reader && found.kin.context && partitions.is_tag_unused(partition);
-            if call.partition == partition || is_enough {
+            let has_every_reader =
+                reach == Reach::of_all_readers(&ours.labels, &ours.subscriptions);
+            if has_every_reader && found.kin.context && partitions.is_tag_unused(partition) {
                 break;
             }
-            depth = call.links[view].map_or(NONE, |(_, outer)| outer);
+            at = call.previous;
         }
         found
     }
@@ -130,14 +168,18 @@ impl RecursionIndex {
         partition: PartitionId,
         partitions: &Partitions,
     ) -> Enclosures {
-        let keys = keys(self.caller(), callee);
-        let enclosure =
-            |view: usize| Some(self.enclosure(view, keys[view]?, partition, partitions));
-        Enclosures::new(std::array::from_fn(|view| enclosure(view).unwrap_or_default()))
+        let mut views = [Enclosure::default(); 3];
+        for (view, key) in views.iter_mut().zip(keys(self.caller(), callee)) {
+            if key != NO_KEY {
+                *view = self.enclosure(key, partition, partitions);
+            }
+        }
+        Enclosures::new(views)
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.calls.capacity() * size_of::<IndexedCall>()
-            + table_bytes::<(Key, u32)>(self.innermost.capacity())
+        size_of::<Self>()
+            + self.calls.capacity() * size_of::<IndexedCall>()
+            + self.entries.capacity() * size_of::<Entry>()
     }
 }

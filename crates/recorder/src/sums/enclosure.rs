@@ -5,7 +5,7 @@
 
 use yrs_model::{Level, Nesting, Relation};
 
-use crate::Subscriptions;
+use crate::{Labels, Subscriptions};
 
 /// Who a partition is being read for.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +18,7 @@ pub enum Reader {
 
 /// Which of a call's readers also have an enclosing call. Captures nest, and subscriptions are in order
 /// of age, so these readers are always a prefix of each list.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Reach {
     /// Zero if there is no enclosing call, otherwise one more than the number of captures.
     pub captures: u8,
@@ -26,6 +26,13 @@ pub struct Reach {
 }
 
 impl Reach {
+    /// The reach of an enclosing call that has the same labels and subscriptions.
+    #[inline]
+    pub fn of_all_readers(labels: &Labels, subscriptions: &Subscriptions) -> Self {
+        let captures = labels.capture.as_ref().map_or(0, |it| it.depth).saturating_add(1);
+        Self { captures, subscriptions: subscriptions.shared_with(subscriptions) }
+    }
+
     pub fn widen(&mut self, other: Self) {
         self.captures = self.captures.max(other.captures);
         self.subscriptions = self.subscriptions.max(other.subscriptions);

@@ -23,7 +23,7 @@ pub struct Chain {
     /// The call that would suspend next, and its callees' time, which changes if that call does anything else.
     next: Option<(Activation, u64)>,
     /// Kept only to reuse its memory.
-    recursion: RecursionIndex,
+    recursion: Option<Box<RecursionIndex>>,
 }
 
 fn next_on(stack: &Stack) -> Option<(Activation, u64)> {
@@ -60,7 +60,8 @@ impl Chain {
         held_regions: &mut HeldRegions,
         sums: &mut Sums,
     ) {
-        let (Self { frames, recursion: outer, .. }, Sums { tree, partitions, .. }) = (self, sums);
+        let (Self { frames, recursion, .. }, Sums { tree, partitions, .. }) = (self, sums);
+        let outer = recursion.get_or_insert_default();
         // Only calls of a nested call's function can enclose it. `nested` is a 64-bit filter of those.
         let bit = |path: PathId, tree: &Tree| 1_u64 << (tree.paths[path].function % 64);
         let regions = |frame| held_regions.get(&frame).into_iter().flatten();
@@ -80,7 +81,7 @@ impl Chain {
                 suspension.has_moved |= suspension.place.node != node;
             }
             match nested & bit(path, tree) {
-                0 => outer.push_unindexed(callee, partition),
+                0 => outer.push_unindexed(callee),
                 _ => outer.push(callee, partition),
             }
         };
