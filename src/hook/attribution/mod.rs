@@ -12,4 +12,4 @@ pub mod threads;
 
 pub use active::Active;
 pub use refresh::{UNNAMED_STACK, follow_labels, refresh};
-pub use steady::if_steady;
+pub use steady::{if_muted, if_steady};

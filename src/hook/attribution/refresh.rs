@@ -10,7 +10,7 @@ use yrs_system::alert::Alert;
 use yrs_system::memory;
 
 use super::active::Active;
-use super::steady::{apply_labels, follow_context};
+use super::steady::{apply_labels, follow_context, follow_current_labels};
 use super::{greenlets, names, threads};
 use crate::hook::cpython::{Position, State, greenlet, is_finalizing};
 use crate::hook::state::{Live, Recording, may_be_running};
@@ -22,7 +22,11 @@ pub const UNNAMED_STACK: u64 = u64::MAX;
 /// Takes note of a tag or capture that the calling thread has just set or reset.
 pub fn follow_labels(state: State<'_>) {
     let follow = |live: &mut Live| {
-        follow_context(live, state)?;
+        if !live.is_muted_at(state.context_version()) {
+            follow_context(live, state)?;
+        } else {
+            follow_current_labels(live.recording()?, state);
+        }
         (!live.recording()?.recorder().sums.has_too_many_partitions()).then_some(())
     };
     if threads::if_recent(state, follow).is_none() {
@@ -82,12 +86,14 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         thread.is_dying,
         // These callbacks are asked before every call.
         settings.callbacks.runs_before_each_call(),
-        // Events are ignored until our own frame exits.
-        recording.recorder().muted_by().is_some(),
     ];
     let is_steady = !reasons_to_look_again.contains(&true);
     let has_too_many_partitions = recording.recorder().sums.has_too_many_partitions();
-    live.set_steady_at(is_steady.then_some(found.position.context_version));
+    if is_steady && recording.recorder().muted_by().is_some() {
+        live.set_muted_at(found.position.context_version);
+    } else {
+        live.set_steady_at(is_steady.then_some(found.position.context_version));
+    }
     let wants_tracer = switched || settings.greenlet_backend || settings.callbacks.has_context_id();
     let needs_tracer = wants_tracer && !live.traces_greenlets && live.may_use_greenlet;
     drop(live);

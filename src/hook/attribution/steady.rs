@@ -26,6 +26,17 @@ pub fn if_steady<R>(
     )
 }
 
+/// As [`if_steady`], for a thread that is inside our own code.
+#[inline]
+pub fn if_muted<R>(
+    state: State<'_>,
+    record: impl FnOnce(&mut Recording) -> Option<R>,
+) -> Option<R> {
+    threads::if_recent(state, |live| {
+        if live.is_muted_at(state.context_version()) { record(live.recording()?) } else { None }
+    })
+}
+
 /// Follows a change of `contextvars` context, which happens twice in every step of a task. Gives
 /// `None` if more than that has changed.
 #[inline(never)]
@@ -40,12 +51,17 @@ pub fn follow_context(live: &mut Live, state: State<'_>) -> Option<()> {
     let mark = recording.recorder().sums.meter.begin(OverheadKind::Switching);
     recording.move_to(here, state.context());
     if labels::are_in_use() {
-        let context = recording.recorder().sums.current().context;
-        apply_labels(recording, state, context, None);
+        follow_current_labels(recording, state);
     }
     recording.recorder().sums.meter.end(OverheadKind::Switching, mark);
     live.set_steady_at(Some(here.context_version));
     Some(())
+}
+
+#[inline(never)]
+pub fn follow_current_labels(recording: &mut Recording, state: State<'_>) {
+    let context = recording.recorder().sums.current().context;
+    apply_labels(recording, state, context, None);
 }
 
 /// Books calls from now on to `context`, under the tag and captures in force.

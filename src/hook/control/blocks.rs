@@ -6,7 +6,7 @@ use yrs_model::{Profile, Result, Slow};
 use yrs_recorder::{Boundary, Labels, Recorder};
 use yrs_system::clock::{WallClock, since_epoch};
 
-use crate::hook::attribution::{if_steady, refresh};
+use crate::hook::attribution::{if_muted, if_steady, refresh};
 use crate::hook::cpython::State;
 use crate::hook::state::{Recording, may_be_running};
 
@@ -15,6 +15,7 @@ fn with_recording<R>(state: State<'_>, mut record: impl FnMut(&mut Recording) ->
     let mut unless_paused =
         |it: &mut Recording| (!it.recorder().sums.is_paused()).then(|| record(it));
     if_steady(state, &mut unless_paused)
+        .or_else(|| if_muted(state, &mut unless_paused))
         .or_else(|| refresh(state, false)?.visit(state, unless_paused)?)
 }
 

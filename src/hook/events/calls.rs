@@ -8,7 +8,7 @@ use yrs_recorder::work::Waiting;
 use yrs_recorder::{Activation, Callee, Entry, Progress, Recorder};
 use yrs_system::clock::{Stamp, WallClock};
 
-use super::{compiled, learning, spawns};
+use super::{compiled, learning, muting, spawns};
 use crate::hook::attribution::threads::end_if_dying;
 use crate::hook::attribution::{Active, if_steady, instances, names, refresh};
 use crate::hook::cpython::objects::type_c_name;
@@ -84,7 +84,9 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
         compiled::entry(state, &code);
         return None;
     };
-    if spawns::follow_task_steadily(state, frame).is_some() {
+    if muting::entry(state, frame.activation()).is_some()
+        || spawns::follow_task_steadily(state, frame).is_some()
+    {
         return None;
     }
     let began = WallClock::get().now();
@@ -284,6 +286,9 @@ fn slow_end(
     yielded: Option<&Bound<'_, PyAny>>,
     watch: &dyn Fn(&mut Recording),
 ) {
+    if muting::exit(state, activation).is_some() {
+        return;
+    }
     let began = WallClock::get().now();
     let Some(active) = refresh(state, false) else { return };
     // Compiled code has no frame, and its step is a whole call.

@@ -8,4 +8,5 @@ pub mod compiled;
 pub mod learning;
 #[cfg(Py_3_12)]
 pub mod light;
+mod muting;
 mod spawns;

@@ -92,6 +92,8 @@ pub struct Live {
     /// [`UNSTEADY`] whenever there is no recording, or a thread has no settings.
     steady_version: u64,
     recording: Option<Box<Recording>>,
+    /// Takes the place of `steady_version` while the thread is inside our own code, whose events are ignored.
+    muted_version: u64,
     /// `None` after a change, until the thread's next event.
     settings: Option<Arc<Settings>>,
     /// Whether we may call greenlet here, which gives the thread a main greenlet. Without a GIL,
@@ -104,7 +106,7 @@ pub struct Live {
 impl Alerted for Live {
     fn on_alert(&mut self) {
         if Alert::Memory.is_raised() || Alert::Unnamed.is_raised() {
-            self.steady_version = UNSTEADY;
+            self.set_steady_at(None);
         }
     }
 }
@@ -113,6 +115,7 @@ impl Live {
     pub fn new(recording: Option<Box<Recording>>) -> Self {
         Self {
             steady_version: UNSTEADY,
+            muted_version: UNSTEADY,
             recording,
             settings: None,
             may_use_greenlet: false,
@@ -134,7 +137,19 @@ impl Live {
     /// With `None`, every event takes the slow path.
     #[inline]
     pub fn set_steady_at(&mut self, context_version: Option<u64>) {
-        self.steady_version = context_version.unwrap_or(UNSTEADY);
+        (self.steady_version, self.muted_version) = (context_version.unwrap_or(UNSTEADY), UNSTEADY);
+    }
+
+    /// Whether the thread would be steady if it were not inside our own code.
+    #[inline]
+    pub fn is_muted_at(&mut self, context_version: u64) -> bool {
+        self.muted_version == context_version
+            && self.recording().is_some_and(|it| it.recorder().muted_by().is_some())
+    }
+
+    #[inline]
+    pub fn set_muted_at(&mut self, context_version: u64) {
+        (self.steady_version, self.muted_version) = (UNSTEADY, context_version);
     }
 
     #[inline(always)]
@@ -156,7 +171,7 @@ impl Live {
 
     /// Returns the old recording, to be released once no lock is held.
     pub fn replace_recording(&mut self, new: Option<Box<Recording>>) -> Option<Box<Recording>> {
-        self.steady_version = UNSTEADY;
+        self.set_steady_at(None);
         std::mem::replace(&mut self.recording, new)
     }
 
@@ -166,7 +181,7 @@ impl Live {
 
     /// Returns the old settings. Dropping them can run Python code, so must wait until no lock is held.
     pub fn replace_settings(&mut self, new: Option<Arc<Settings>>) -> Option<Arc<Settings>> {
-        self.steady_version = UNSTEADY;
+        self.set_steady_at(None);
         std::mem::replace(&mut self.settings, new)
     }
 }
