@@ -1,6 +1,8 @@
 //! Reports each code object that is freed, before its address can be used again.
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
@@ -9,6 +11,13 @@ use super::panics::contain;
 pub use watching::watch;
 
 static ON_FREED: OnceLock<fn(usize)> = OnceLock::new();
+static FREED: AtomicU64 = AtomicU64::new(0);
+
+/// While this count stays the same, an address stands for one code object. `None` on 3.11, which reports only
+/// the code that is watched. Call only after [`start`] has succeeded.
+pub fn freed_so_far() -> Option<u64> {
+    cfg!(Py_3_12).then(|| FREED.load(SeqCst))
+}
 
 /// Only one thread at a time may call this, and only the first `on_freed` is kept.
 pub fn start(py: Python<'_>, on_freed: fn(usize)) -> PyResult<()> {
@@ -17,6 +26,7 @@ pub fn start(py: Python<'_>, on_freed: fn(usize)) -> PyResult<()> {
 }
 
 fn report(code: *mut PyObject) {
+    FREED.fetch_add(1, SeqCst);
     if let Some(on_freed) = ON_FREED.get() {
         contain(|| on_freed(code as usize));
     }

@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
 use yrs_model::{Function, StackTrace, Text, interest};
 
+use super::code_watch;
 use super::layout::{RawCode, RawFrame, RawState, bytecode_offset, code_of, field, frames_of};
 use super::line_table::line_at;
 use super::objects::{imported, own_dictionary};
@@ -18,8 +19,10 @@ use super::support::package_folder;
 
 /// A deeper stack keeps its innermost frames.
 const MOST_FRAMES: usize = 128;
-/// The caches are emptied once either has this many entries.
+/// The caches are emptied once any has this many entries.
 const MOST_CACHED: usize = 4096;
+/// How many instructions of one stack's focus are cached.
+const MOST_OFFSETS: usize = 16;
 
 /// The address of `__main__`'s globals.
 static MAIN_GLOBALS: AtomicUsize = AtomicUsize::new(0);
@@ -83,8 +86,12 @@ impl FrozenFrame {
             let length = ffi::Py_SIZE(table) as usize;
             std::slice::from_raw_parts(ffi::PyBytes_AS_STRING(table).cast(), length)
         };
-        let offset = field!(self.raw, instruction).addr().checked_sub(self.bytecode()?)?;
-        line_at(table, self.first_line(), offset / 2)
+        line_at(table, self.first_line(), self.offset()? / 2)
+    }
+
+    /// Of the current instruction, in bytes.
+    fn offset(self) -> Option<usize> {
+        field!(self.raw, instruction).addr().checked_sub(self.bytecode()?)
     }
 
     fn bytecode(self) -> Option<usize> {
@@ -151,6 +158,13 @@ impl KnownCode {
     }
 }
 
+/// The traces of the stacks that have the same code in each frame.
+struct KnownStack {
+    /// The position of the frame whose line a trace has, from the innermost.
+    focus: usize,
+    by_offset: Vec<(Option<usize>, Arc<StackTrace>)>,
+}
+
 /// Interns stack traces, up to a limit.
 #[derive(Default)]
 pub struct StackTraceCache {
@@ -158,6 +172,10 @@ pub struct StackTraceCache {
     /// Keyed by the addresses of a trace's functions, which the trace keeps alive, and then its line.
     stack_traces: FxHashMap<Vec<usize>, Arc<StackTrace>>,
     key: Vec<usize>,
+    /// Keyed by the addresses of the frames' code, and so valid only while no code is freed.
+    stacks: FxHashMap<Vec<usize>, KnownStack>,
+    freed: Option<u64>,
+    addresses: Vec<usize>,
 }
 
 impl StackTraceCache {
@@ -172,26 +190,49 @@ impl StackTraceCache {
     }
 
     pub fn find(&mut self, stack: &FrozenStack) -> Option<Arc<StackTrace>> {
-        if self.codes.len().max(self.stack_traces.len()) > MOST_CACHED {
+        if self.codes.len().max(self.stack_traces.len()).max(self.stacks.len()) > MOST_CACHED {
             *self = Self::default();
         }
+        let Some(freed) = code_watch::freed_so_far() else { return Some(self.intern(stack)?.1) };
+        if self.freed.replace(freed) != Some(freed) {
+            self.stacks = FxHashMap::default();
+        }
+        self.addresses.clear();
+        self.addresses.extend(stack.frames().take(MOST_FRAMES + 1).map(|it| it.code.addr()));
+        if let Some(known) = self.stacks.get(&self.addresses) {
+            let offset = stack.frames().nth(known.focus)?.offset();
+            if let Some((_, stack_trace)) = known.by_offset.iter().find(|it| it.0 == offset) {
+                return Some(stack_trace.clone());
+            }
+        }
+        let (focus, stack_trace) = self.intern(stack)?;
+        let new = || KnownStack { focus, by_offset: Vec::new() };
+        let by_offset =
+            &mut self.stacks.entry(self.addresses.clone()).or_insert_with(new).by_offset;
+        by_offset.truncate(MOST_OFFSETS - 1);
+        by_offset.push((stack.frames().nth(focus)?.offset(), stack_trace.clone()));
+        Some(stack_trace)
+    }
+
+    /// Also returns the position of the frame whose line the trace has.
+    fn intern(&mut self, stack: &FrozenStack) -> Option<(usize, Arc<StackTrace>)> {
         self.key.clear();
-        let mut focus: Option<(u8, usize, FrozenFrame)> = None;
-        for frame in stack.frames().take(MOST_FRAMES) {
+        let mut focus: Option<(u8, usize, usize, FrozenFrame)> = None;
+        for (position, frame) in stack.frames().take(MOST_FRAMES).enumerate() {
             let KnownCode { function, interest: Some(interest), .. } = self.code(frame) else {
                 continue;
             };
             let (address, interest) = (Arc::as_ptr(function).addr(), *interest);
             if focus.is_none_or(|(highest, ..)| interest > highest) {
-                focus = Some((interest, self.key.len(), frame));
+                focus = Some((interest, self.key.len(), position, frame));
             }
             self.key.push(address);
         }
-        let (_, from_inside, frame) = focus?;
+        let (_, from_inside, position, frame) = focus?;
         let line = frame.line().unwrap_or(0);
         self.key.push(line as usize);
         if let Some(stack_trace) = self.stack_traces.get(&self.key) {
-            return Some(stack_trace.clone());
+            return Some((position, stack_trace.clone()));
         }
         let shown = |frame| {
             let known = self.code(frame);
@@ -202,6 +243,6 @@ impl StackTraceCache {
         path.reverse();
         let focus = path.len() - 1 - from_inside;
         let stack_trace = Arc::new(StackTrace::new(path.into(), focus, line)?);
-        Some(self.stack_traces.entry(self.key.clone()).or_insert(stack_trace).clone())
+        Some((position, self.stack_traces.entry(self.key.clone()).or_insert(stack_trace).clone()))
     }
 }
