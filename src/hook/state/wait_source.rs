@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use yrs_model::Dropped;
 use yrs_recorder::{Interval, Timed, WaitSource};
-use yrs_system::clock::{count_blockings, count_preemptions};
+use yrs_system::clock::{count_preemptions, monotonic};
 use yrs_system::scheduler;
 
 use super::wait_state::RegisteredThread;
@@ -75,7 +75,11 @@ impl WaitSource for ThreadWaitSource {
             return true;
         }
         let all = before_timed_wait.or_else(|| {
-            if is_own { count_blockings() } else { scheduler::blockings(waits.native_id) }
+            if is_own {
+                waits.blockings(monotonic())
+            } else {
+                scheduler::blockings(waits.native_id)
+            }
         });
         let count = all.map(|all| all.wrapping_sub(waits.timed_blockings()));
         let before = std::mem::replace(&mut self.other_blockings, count);

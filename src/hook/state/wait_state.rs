@@ -13,7 +13,7 @@ use yrs_model::{Cause, Dropped, StackTrace, Text};
 use yrs_recorder::waits::{Outcome, PresentWait, Reading, WaitRegistry, WaitStateId};
 use yrs_recorder::{Holder, Interval, Labels, Timed};
 use yrs_system::alert::Alert;
-use yrs_system::clock::{CpuClock, WallClock, count_blockings, monotonic};
+use yrs_system::clock::{CpuClock, Wait, WallClock, count_blockings, monotonic};
 use yrs_system::{local, threads};
 
 use crate::hook::cpython::fork::{self, Replaceable};
@@ -89,6 +89,9 @@ pub struct RegisteredThread {
     /// How often the thread has blocked in timed waits, and its total of blockings as the present wait began.
     timed_blockings: AtomicU64,
     blockings_before: AtomicU64,
+    /// The thread's latest count of its own blockings, or `NOT_BLOCKED` for none, and when it counted.
+    blockings: AtomicU64,
+    counted_at: AtomicU64,
     /// When the thread last read its clocks for the timeline as the GIL changed hands.
     marked_at: AtomicU64,
 }
@@ -132,6 +135,8 @@ impl RegisteredThread {
             has_timed: false.into(),
             timed_blockings: 0.into(),
             blockings_before: NOT_BLOCKED.into(),
+            blockings: NOT_BLOCKED.into(),
+            counted_at: 0.into(),
             marked_at: 0.into(),
         }
     }
@@ -193,6 +198,25 @@ impl RegisteredThread {
         });
     }
 
+    /// How often the calling thread, whose wait state this is, had blocked when it last asked the kernel.
+    pub fn last_blockings(&self) -> Option<u64> {
+        Some(self.blockings.load(Relaxed)).filter(|&count| count != NOT_BLOCKED)
+    }
+
+    fn count_blockings(&self, now: u64) -> Option<u64> {
+        self.blockings.store(count_blockings().unwrap_or(NOT_BLOCKED), Relaxed);
+        self.counted_at.store(now, Relaxed);
+        self.last_blockings()
+    }
+
+    /// As the clock does, this takes a thread to have stayed on the CPU for a moment, and saves a system call.
+    pub fn blockings(&self, now: u64) -> Option<u64> {
+        match Wait::is_noticeable(now.wrapping_sub(self.counted_at.load(Relaxed))) {
+            true => self.count_blockings(now),
+            false => self.last_blockings(),
+        }
+    }
+
     /// The thread's clocks, and the shortest wait that goes on the timeline. `None` while there is no timeline.
     fn reading(&self) -> Option<(Reading, u64)> {
         let least = Some(MIN_TIMELINE_NS.load(Relaxed)).filter(|&it| it != 0)?;
@@ -233,7 +257,7 @@ impl RegisteredThread {
     ) {
         let now = monotonic();
         let began = began.unwrap_or(now);
-        self.blockings_before.store(count_blockings().unwrap_or(NOT_BLOCKED), Relaxed);
+        self.blockings_before.store(self.blockings(now).unwrap_or(NOT_BLOCKED), Relaxed);
         let reading = self.reading();
         self.with_shared(|Shared { registry, stack_traces, .. }| {
             if let Some((reading, least)) = reading {
@@ -247,7 +271,7 @@ impl RegisteredThread {
     }
 
     pub fn end(&self, outcome: Outcome) {
-        let reading = self.reading();
+        let (reading, now) = (self.reading(), monotonic());
         self.with_shared(|Shared { registry, .. }| {
             if let Some((reading, least)) = reading {
                 let is_over = matches!(outcome, Outcome::Woken | Outcome::TimedOut(_));
@@ -256,10 +280,10 @@ impl RegisteredThread {
             } else {
                 registry.intervals(self.id).break_off();
             }
-            registry.end(self.id, outcome, monotonic());
+            registry.end(self.id, outcome, now);
         });
         let before = self.blockings_before.load(Relaxed);
-        let blockings = count_blockings().unwrap_or(0).saturating_sub(before);
+        let blockings = self.count_blockings(now).unwrap_or(0).saturating_sub(before);
         self.timed_blockings.fetch_add(blockings, Relaxed);
         self.blockings_before.store(NOT_BLOCKED, Relaxed);
     }

@@ -1,9 +1,11 @@
 //! Every thread's waits, so that a thread that releases a lock can be blamed for the waits on it.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
+use smallvec::SmallVec;
 use yrs_model::{Cause, StackTrace};
 
 use super::intervals::Intervals;
@@ -16,7 +18,7 @@ pub type WaitStateId = usize;
 pub struct WaitRegistry {
     states: Slab<WaitState>,
     /// The blocked threads, by the address that they are blocked on.
-    blocked: FxHashMap<usize, Vec<WaitStateId>>,
+    blocked: FxHashMap<usize, SmallVec<[WaitStateId; 2]>>,
 }
 
 impl WaitRegistry {
@@ -82,10 +84,10 @@ impl WaitRegistry {
     fn unblock(&mut self, state: WaitStateId) {
         let wait = self.states[state].wait.as_ref();
         let Some(address) = wait.and_then(|it| it.address) else { return };
-        let others = self.blocked.entry(address).or_default();
-        others.retain(|&other| other != state);
-        if others.is_empty() {
-            self.blocked.remove(&address);
+        let Entry::Occupied(mut others) = self.blocked.entry(address) else { return };
+        others.get_mut().retain(|other| *other != state);
+        if others.get().is_empty() {
+            others.remove();
         }
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 use yrs_model::{Cause, StackTrace, Tally};
 
 use super::intervals::Intervals;
@@ -51,7 +52,7 @@ pub struct OpenWait {
     /// When the thread could first have run again.
     woken_at: Option<u64>,
     /// The latest is last.
-    holders: Vec<(Arc<Holder>, Tally)>,
+    holders: SmallVec<[(Arc<Holder>, Tally); 2]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +76,7 @@ impl OpenWait {
             unblamed: 0,
             given: 0,
             woken_at: None,
-            holders: Vec::new(),
+            holders: SmallVec::new(),
         }
     }
 

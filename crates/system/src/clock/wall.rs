@@ -81,7 +81,8 @@ impl CheckedClock {
 
     /// Corrects a jump of the counter, and returns whether there was one.
     pub fn resync(&mut self) -> bool {
-        if self.clock.scale == 0 {
+        let is_recent = self.now().wrapping_sub(self.compared.wall) < MIN_JUMP_NS / 2;
+        if self.clock.scale == 0 || is_recent {
             return false;
         }
         let now = Comparison::of(self.clock);

@@ -14,7 +14,7 @@ use libc::{clockid_t, pthread_cond_t, pthread_mutex_t, sem_t, timespec};
 use pyo3::ffi;
 use yrs_model::{Cause, StackTrace};
 use yrs_recorder::waits::Outcome;
-use yrs_system::clock::{CpuClock, count_blockings, monotonic};
+use yrs_system::clock::{CpuClock, Wait, monotonic};
 
 use crate::hook::cpython::stack_traces::{FrozenStack, StackTraceCache};
 use crate::hook::cpython::{attached_state, contain, gil, is_finalizing};
@@ -40,19 +40,24 @@ struct Handover {
 thread_local!(static LATEST_HANDOVER: Cell<Option<Handover>> = const { Cell::new(None) });
 
 impl Handover {
-    fn now() -> Option<Self> {
-        let cpu = CpuClock::for_this_thread().now()?;
-        Some(Self { wall: monotonic(), cpu, blockings: count_blockings() })
+    /// The calling thread releases the GIL. An event loop does so every few microseconds, and a reading that
+    /// recent still holds. A count of blockings that is out of date can only make [`Self::take`] say no.
+    fn note(waits: &RegisteredThread) {
+        let (wall, blockings) = (monotonic(), waits.last_blockings());
+        let recent = LATEST_HANDOVER.get().filter(|it| !Wait::is_noticeable(wall - it.wall));
+        let read = || Some(Self { wall, cpu: CpuClock::for_this_thread().now()?, blockings });
+        LATEST_HANDOVER.set(recent.or_else(read));
     }
 
     /// When the calling thread released the GIL, if it has since been off the CPU without blocking or working.
-    fn take() -> Option<u64> {
+    fn take(waits: &RegisteredThread) -> Option<u64> {
         // Waking a thread and coming back for the GIL takes less CPU time than this.
         const MOST_CPU_NS: u64 = 100_000;
-        let then = LATEST_HANDOVER.take().filter(|then| monotonic() - then.wall > MOST_CPU_NS)?;
-        let now = Self::now()?;
-        let was_idle = now.cpu.wrapping_sub(then.cpu) < MOST_CPU_NS;
-        (was_idle && now.blockings == then.blockings).then_some(then.wall)
+        let (then, now) = (LATEST_HANDOVER.take()?, monotonic());
+        let was_idle = now - then.wall > MOST_CPU_NS
+            && waits.blockings(now) == then.blockings
+            && CpuClock::for_this_thread().now()?.wrapping_sub(then.cpu) < MOST_CPU_NS;
+        was_idle.then_some(then.wall)
     }
 }
 
@@ -72,11 +77,11 @@ pub fn watch(addresses: &[usize], is_watched: bool) {
 }
 
 /// Runs a wrapper's own bookkeeping, without disturbing `errno` or unwinding.
-fn bookkeep(work: impl FnOnce(Arc<RegisteredThread>)) {
+fn bookkeep(work: impl FnOnce(&Arc<RegisteredThread>)) {
     let errno = errno::errno();
     contain(|| {
         if let Some(waits) = RegisteredThread::own() {
-            work(waits);
+            work(&waits);
         }
     });
     errno::set_errno(errno);
@@ -97,8 +102,10 @@ fn begin(cause: Cause, address: usize, began: Option<u64>) {
         // SAFETY: it is this thread's, and whoever clears it must first wait for us to return.
         stack_traces.find(&unsafe { FrozenStack::at(state) })
     };
-    let began = || began.or_else(|| (cause == Cause::Gil).then(Handover::take)?);
-    bookkeep(|waits| waits.begin((cause, address), began(), waiter));
+    bookkeep(|waits| {
+        let began = began.or_else(|| (cause == Cause::Gil).then(|| Handover::take(waits))?);
+        waits.begin((cause, address), began, waiter);
+    });
 }
 
 #[inline(always)]
@@ -134,7 +141,7 @@ fn release(address: usize, excluding: fn() -> usize) {
         bookkeep(|waits| {
             waits.release(address, stack_trace);
             if address == GIL_CONDITION.load(Relaxed) {
-                LATEST_HANDOVER.set(Handover::now());
+                Handover::note(waits);
             }
         });
     }
