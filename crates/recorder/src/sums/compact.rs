@@ -61,7 +61,11 @@ impl Sums {
     fn zero(&mut self, partition: PartitionId) -> usize {
         let partition = &mut self.partitions[partition];
         (partition.values, partition.origin) = (Values::default(), next_serial());
-        (partition.blames, partition.notes) = (None, None);
+        partition.blames = None;
+        match &mut partition.notes {
+            Some(notes) if partition.is_recyclable => notes.clear(),
+            notes => *notes = None,
+        }
         for line in partition.lines.values_mut() {
             line.values = Values::default();
         }

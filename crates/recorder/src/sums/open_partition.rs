@@ -81,6 +81,20 @@ pub struct RareSums {
 }
 
 impl RareSums {
+    fn is_empty(&self) -> bool {
+        self.block_durations.is_empty()
+            && self.slowest.iter().next().is_none()
+            && self.latency.is_empty()
+            && self.stalls.is_empty()
+    }
+
+    /// Keeps the memory that every request needs.
+    pub(super) fn clear(&mut self) {
+        self.block_durations.clear();
+        self.latency.clear();
+        (self.slowest, self.stalls) = Default::default();
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.block_durations.add(&other.block_durations);
         self.slowest.add(other.slowest.iter().cloned());
@@ -124,7 +138,7 @@ impl OpenPartition {
     /// Whether the partition has any work besides what is in its nodes.
     pub(super) fn has_own_work(&self) -> bool {
         self.absorbed.is_some()
-            || self.notes.is_some()
+            || self.notes.as_ref().is_some_and(|it| !it.is_empty())
             || !self.values.is_zero()
             || self.lines.values().any(|line| !line.values.is_zero())
     }

@@ -59,12 +59,11 @@ impl TaskTracker<'_> {
                 tracker.draw_call(running, depth, ending, now);
             }
             if running.work.is_task && now - from >= LEAST_LONG_NS {
-                running.step.get_or_insert_default().note_call(logical.id, from, now, || {
-                    let is_coroutine = |it: &&Call| it.has(flag::AWAITS) && !it.has(flag::REGION);
-                    let coroutine = tracker.stack.calls[..=depth].iter().rfind(is_coroutine);
-                    let labels = tracker.sums.owner_of(call.node).labels.clone();
-                    (labels, coroutine.map_or(NONE, |it| tracker.sums.tree.paths[it.path].site))
-                });
+                let is_coroutine = |it: &&Call| it.has(flag::AWAITS) && !it.has(flag::REGION);
+                let coroutine = tracker.stack.calls[..=depth].iter().rfind(is_coroutine);
+                let coroutine = coroutine.map_or(NONE, |it| tracker.sums.tree[it.node].site);
+                let who = (tracker.sums.owner_of(call.node).labels.clone(), coroutine);
+                running.step.get_or_insert_default().note_call(logical.id, (from, now), who);
             }
             if running.work.needs_cut() {
                 tracker.cut(running, depth + 1, now);

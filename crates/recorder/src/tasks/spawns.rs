@@ -246,8 +246,8 @@ impl TaskTracker<'_> {
     fn end_step(&mut self, running: &mut Running, began: u64, now: u64) {
         if let Some(step) = running.step.take() {
             let length = step.length(began, now);
-            if let Some((logical, (labels, coroutine))) = step.culprit(length)
-                && length >= LEAST_STALL_NS
+            if length >= LEAST_STALL_NS
+                && let Some((logical, (labels, coroutine))) = step.culprit(length)
                 && ![logical, coroutine].contains(&NONE)
             {
                 let partition = self.sums.partition_with(&labels.still_open());

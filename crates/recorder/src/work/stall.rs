@@ -1,6 +1,5 @@
 //! Which function is to blame for a task's long step.
 
-use rustc_hash::FxHashMap;
 use yrs_model::FunctionId;
 
 use super::LogicalPathId;
@@ -9,10 +8,14 @@ use crate::Labels;
 /// The labels of a long call, and the innermost coroutine that it ran in.
 type Culprit = (Labels, FunctionId);
 
+/// As many as an await chain has in a web framework.
+const USUAL_CALLS: usize = 32;
+
 /// The long calls of one step.
 #[derive(Default)]
 pub struct Step {
-    calls: FxHashMap<LogicalPathId, (u64, Culprit)>,
+    /// Few steps stall, so a path's calls are added up only when they must be.
+    calls: Vec<(LogicalPathId, u64, Culprit)>,
     /// For each step of an eagerly started task: when it began, and the total time of the earlier such steps.
     others: Vec<(u64, u64)>,
     in_others: u64,
@@ -30,20 +33,27 @@ impl Step {
         self.in_others += now - from;
     }
 
-    pub fn note_call(
-        &mut self,
-        logical: LogicalPathId,
-        from: u64,
-        now: u64,
-        who: impl FnOnce() -> Culprit,
-    ) {
-        let length = self.length(from, now);
-        self.calls.entry(logical).or_insert_with(|| (0, who())).0 += length;
+    pub fn note_call(&mut self, logical: LogicalPathId, (from, now): (u64, u64), who: Culprit) {
+        if self.calls.len() == self.calls.capacity() {
+            self.add_up();
+            self.calls.reserve(self.calls.len().max(USUAL_CALLS));
+        }
+        self.calls.push((logical, self.length(from, now), who));
+    }
+
+    /// Leaves one entry for each path, in order. It has the culprit of the path's first call.
+    fn add_up(&mut self) {
+        self.calls.sort_by_key(|it| it.0);
+        self.calls.dedup_by(|next, kept| {
+            kept.1 += if next.0 == kept.0 { next.1 } else { 0 };
+            next.0 == kept.0
+        });
     }
 
     /// The innermost path that took at least half of the step. A path's id is greater than its callers'.
-    pub fn culprit(self, length: u64) -> Option<(LogicalPathId, Culprit)> {
-        let large = self.calls.into_iter().filter(|(_, (time, _))| 2 * time >= length);
-        large.map(|(logical, (_, who))| (logical, who)).max_by_key(|it| it.0)
+    pub fn culprit(mut self, length: u64) -> Option<(LogicalPathId, Culprit)> {
+        self.add_up();
+        let (logical, _, who) = self.calls.into_iter().rfind(|it| 2 * it.1 >= length)?;
+        Some((logical, who))
     }
 }
