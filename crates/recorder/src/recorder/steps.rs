@@ -6,7 +6,7 @@ use yrs_system::clock::{OverheadKind, Stamp};
 use super::Recorder;
 use crate::suspensions::{Progress, Suspension};
 use crate::work::Waiting;
-use crate::{Activation, Callee, Ending, NodeRef, flag};
+use crate::{Activation, Callee, NodeRef, flag};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entry {
@@ -167,62 +167,47 @@ impl Recorder {
     #[inline(always)]
     pub fn suspend(&mut self, activation: Activation, awaited: Option<Waiting>, now: Stamp) {
         let mark = self.sums.meter.begin(OverheadKind::Suspending);
-        if !self.suspend_fast(activation, awaited, now) {
-            self.suspend_any(activation, awaited, now);
+        let chain = &self.suspensions.chain;
+        if !(chain.is_empty() || awaited.is_some() && chain.may_go_on(&self.stack)) {
+            self.suspensions.end_chain(&mut self.sums);
+        }
+        if self.stack.is_innermost(activation) {
+            self.keep_innermost(activation.frame, awaited, false, now);
+        } else {
+            self.suspend_with_regions(activation, awaited, now);
         }
         self.sums.meter.end(OverheadKind::Suspending, mark);
     }
 
-    /// The fast path for most steps. Returns whether it applied.
-    #[inline(always)]
-    fn suspend_fast(&mut self, at: Activation, awaited: Option<Waiting>, now: Stamp) -> bool {
-        let Some(depth) = self.stack.calls.len().checked_sub(1) else { return false };
-        let (call, extra) = (self.stack.calls[depth], self.stack.extra(depth));
-        let is_plain = call.activation == at
-            && call.flags & (flag::ON_A_LINE | flag::HAS_SPLIT | flag::HAS_EXTRA)
-                == flag::HAS_EXTRA
-            && extra.overflow == NONE
-            && now.wall - extra.step_began < self.sums.least_long
-            && self.suspensions.chain.is_empty()
-            && !(awaited.is_some() && self.sums.tree.is_nested(call.node));
-        let slot = self.suspensions.by_frame.slot(at.frame);
-        if !is_plain || slot.is_some() {
-            return false;
-        }
-        let suspension = slot.insert(Suspension::of(&call, extra, awaited.is_some(), now.wall));
-        suspension.count(&mut self.sums);
-        let Some(by_default) = awaited else {
-            self.pop_known((call, extra), now, Ending::Yield);
-            return true;
-        };
-        (suspension.task, suspension.progress.is_innermost) = self.stack.begin_awaiting(now.wall);
-        if suspension.task != NONE && suspension.progress.is_innermost {
-            self.tasks().begin_wait(by_default, now.wall);
-        }
-        self.pop_known((call, extra), now, Ending::Step);
-        true
+    #[inline(never)]
+    fn suspend_with_regions(&mut self, at: Activation, awaited: Option<Waiting>, now: Stamp) {
+        let Some(depth) = self.stack.depth_of(at) else { return };
+        let is_nested =
+            self.stack.calls[depth..].iter().any(|it| self.sums.tree.is_nested(it.node));
+        self.hold_regions(depth + 1, at.frame, awaited, now);
+        self.keep_innermost(at.frame, awaited, is_nested, now);
     }
 
-    #[inline(never)]
-    fn suspend_any(&mut self, activation: Activation, awaited: Option<Waiting>, now: Stamp) {
-        let awaiting = awaited.is_some();
-        let chain = &self.suspensions.chain;
-        if !(chain.is_empty() || awaiting && chain.may_go_on(&self.stack)) {
-            self.suspensions.end_chain(&mut self.sums);
+    /// Suspends the innermost call, which has this frame, and keeps it until it resumes.
+    #[inline(always)]
+    fn keep_innermost(
+        &mut self,
+        frame: usize,
+        awaited: Option<Waiting>,
+        has_nested_region: bool,
+        now: Stamp,
+    ) {
+        let is_in_chain = has_nested_region || !self.suspensions.chain.is_empty();
+        let is_root = is_in_chain && self.stack.running_task().is_some_and(|it| it.root == frame);
+        let Some(suspension) = self.suspend_innermost(awaited, now) else { return };
+        let Self { stack, sums, suspensions, .. } = self;
+        if let Some(stale) = suspensions.by_frame.insert(frame, suspension) {
+            stale.uncount(sums);
         }
-        let mut is_in_chain = !self.suspensions.chain.is_empty();
-        if !self.stack.is_innermost(activation) {
-            let Some(depth) = self.stack.depth_of(activation) else { return };
-            is_in_chain |=
-                self.stack.calls[depth..].iter().any(|it| self.sums.tree.is_nested(it.node));
-            self.hold_regions(depth + 1, activation.frame, awaited, now);
-        }
-        if let Some(suspension) = self.suspend_innermost(awaited, now) {
-            if let Some(stale) = self.suspensions.by_frame.insert(activation.frame, suspension) {
-                stale.uncount(&mut self.sums);
-            }
-            if awaiting && (is_in_chain || self.sums.tree.is_nested(suspension.place.node)) {
-                self.suspensions.chain.add(activation.frame, &self.stack);
+        if awaited.is_some() && (is_in_chain || sums.tree.is_nested(suspension.place.node)) {
+            suspensions.chain.add(frame, suspension.place, stack, &sums.tree);
+            if is_root && !suspensions.has_regions() {
+                suspensions.chain.drop_if_whole(stack, &sums.tree);
             }
         }
     }

@@ -5,6 +5,7 @@
 //! suspensions are held as a chain until then.
 
 use rustc_hash::FxHashMap;
+use yrs_model::FunctionId;
 
 use super::Suspension;
 use crate::dense_map::DenseMap;
@@ -20,6 +21,8 @@ pub(super) type HeldRegions = FxHashMap<usize, Vec<Suspension>>;
 pub struct Chain {
     /// The coroutines' frames, innermost first.
     frames: Vec<usize>,
+    /// The functions of the chain's recursive calls.
+    nested: Vec<FunctionId>,
     /// The call that would suspend next, and its callees' time, which changes if that call does anything else.
     next: Option<(Activation, u64)>,
     /// Kept only to reuse its memory.
@@ -41,11 +44,23 @@ impl Chain {
         !self.is_empty() && self.next.is_some() && self.next == next_on(stack)
     }
 
-    /// The frame has just begun to await.
-    #[cold]
-    pub fn add(&mut self, frame: usize, stack: &Stack) {
+    /// The frame has just begun to await, from `place`.
+    #[inline]
+    pub fn add(&mut self, frame: usize, place: NodeRef, stack: &Stack, tree: &Tree) {
         self.frames.push(frame);
+        if tree.is_nested(place.node) && !self.nested.contains(&tree.paths[place.path].function) {
+            self.nested.push(tree.paths[place.path].function);
+        }
         self.keep_going(stack);
+    }
+
+    /// Forgets the chain if no call that encloses one of its calls is still on the stack. They all await together
+    /// then, as a whole task's calls do, so their nodes are right. There must be no held regions.
+    pub fn drop_if_whole(&mut self, stack: &Stack, tree: &Tree) {
+        if !stack.calls.iter().any(|it| self.nested.contains(&tree.paths[it.path].function)) {
+            self.frames.clear();
+            self.nested.clear();
+        }
     }
 
     pub fn keep_going(&mut self, stack: &Stack) {
@@ -60,6 +75,7 @@ impl Chain {
         held_regions: &mut HeldRegions,
         sums: &mut Sums,
     ) {
+        self.nested.clear();
         let (Self { frames, recursion, .. }, Sums { tree, partitions, .. }) = (self, sums);
         let outer = recursion.get_or_insert_default();
         // Only calls of a nested call's function can enclose it. `nested` is a 64-bit filter of those.
