@@ -46,12 +46,11 @@ impl Histogram {
     }
 
     pub fn add_to_bucket(&mut self, bucket: u16, count: u64) {
-        // Similar lengths fill consecutive buckets, so the bucket is usually at its distance from the first, or
-        // just before.
-        const MOST_SKIPPED: usize = 4;
-        let distance = bucket.wrapping_sub(self.buckets.first().map_or(0, |first| first.0));
-        let nearest = self.buckets.iter_mut().take(usize::from(distance) + 1).rev();
-        if let Some((_, sum)) = nearest.take(MOST_SKIPPED).find(|it| it.0 == bucket) {
+        // Similar lengths fill consecutive buckets, so the distance from the middle one usually avoids a search.
+        let middle = self.buckets.len() / 2;
+        let from_middle = self.buckets.get(middle).map_or(0, |it| it.0);
+        let guess = (middle + usize::from(bucket)).wrapping_sub(from_middle.into());
+        if let Some((_, sum)) = self.buckets.get_mut(guess).filter(|it| it.0 == bucket) {
             return *sum = sum.saturating_add(count);
         }
         match self.buckets.binary_search_by_key(&bucket, |it| it.0) {
