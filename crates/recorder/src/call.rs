@@ -51,8 +51,8 @@ pub mod flag {
     pub const ON_A_LINE: u8 = 16;
     /// The call is in the stack's recursion index.
     pub const INDEXED: u8 = 32;
-    /// The call has an [`Extra`](super::Extra). Each of the first four flags implies this one.
-    pub const HAS_EXTRA: u8 = 64;
+    /// The call is counted for percentiles, however short it turns out. Each of the first four flags implies this.
+    pub const RANKED: u8 = 64;
     /// The call or a callee has time in waits or garbage collection that is not booked yet.
     pub const HAS_SPLIT: u8 = 128;
 
@@ -73,17 +73,22 @@ impl NodeRef {
     pub const ROOT: Self = Self { path: NONE, node: NONE, overflow: NONE };
 }
 
-/// The state that every open call has.
+/// An open call on the stack.
 #[derive(Clone, Copy)]
 pub struct Call {
     pub activation: Activation,
-    pub path: PathId,
-    pub node: NodeId,
+    pub place: NodeRef,
     pub flags: u8,
     /// The call's time is booked up to here.
     pub since: Stamp,
     /// The time spent in callees after `since`.
     pub in_callees: Stamp,
+    /// The wall time at which this step began.
+    pub step_began: u64,
+    /// The wall time that the call had taken before this step.
+    pub earlier: u64,
+    /// The part of `earlier` since the last `yield`. It consists only of steps and awaits.
+    pub unbroken: u64,
 }
 
 impl Call {
@@ -91,23 +96,7 @@ impl Call {
     pub fn has(&self, any_of: u8) -> bool {
         self.flags & any_of != 0
     }
-}
 
-/// The state that only some open calls have: generators, coroutines, regions, calls past the node budget,
-/// and calls that were open during a reading.
-#[derive(Clone, Copy)]
-pub struct Extra {
-    /// The wall time at which this step began.
-    pub step_began: u64,
-    /// The wall time that the call had taken before this step.
-    pub earlier: u64,
-    /// The part of `earlier` since the last `yield`. It consists only of steps and awaits.
-    pub unbroken: u64,
-    /// See [`NodeRef::overflow`].
-    pub overflow: NodeId,
-}
-
-impl Extra {
     /// When the call began, or last resumed from a `yield`.
     #[inline(always)]
     pub fn began(&self) -> u64 {

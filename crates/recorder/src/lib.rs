@@ -21,7 +21,7 @@ pub mod waits;
 pub mod work;
 
 pub use call::{Activation, Callee, PartitionId};
-pub(crate) use call::{Call, Ending, Extra, NodeId, NodeRef, PathId, flag};
+pub(crate) use call::{Call, Ending, NodeId, NodeRef, PathId, flag};
 pub use labels::{Capture, Labels, next_serial};
 pub use memory::table_bytes;
 pub use recorder::{Clocked, Entry, OpenCall, Recorder, RunningFrame, SuspendedWork, Unreported};

@@ -9,7 +9,7 @@ use crate::suspensions::{SuspendedLine, Suspension, Suspensions};
 use crate::tasks::{TaskTracker, Tasks};
 use crate::waits::Waits;
 use crate::work::Waiting;
-use crate::{Activation, Call, Callee, Ending, Extra, NodeRef, flag};
+use crate::{Activation, Call, Callee, Ending, NodeRef, flag};
 
 /// No part calls the recorder. Suspensions, tasks and waits use only the stack and the sums, and the
 /// stack uses only the sums.
@@ -80,7 +80,7 @@ impl Recorder {
     pub(super) fn enter_at(&mut self, place: NodeRef, at: Activation, now: Stamp) {
         self.sums.tree.count_call(place);
         if place.overflow == NONE {
-            return self.stack.push(place, at, 0, now);
+            return self.stack.push(place, at, now);
         }
         self.sums.tree.count_as_ranked(place.node);
         self.stack.push_step(place, at, 0, 0, now);
@@ -108,8 +108,7 @@ impl Recorder {
                 if flags & flag::AWAITS == 0 && began_in != self.sums.partition {
                     place = self.locate(callee);
                 }
-                self.sums.tree.note_duration(place.node, progress.elapsed, Ending::Call);
-                self.sums.tree.rare(place.node).rank(progress.elapsed);
+                self.sums.tree.end_unseen_call(place.node, progress.elapsed);
             }
             return;
         };
@@ -133,7 +132,7 @@ impl Recorder {
             return self.pop_unusual(now, ending);
         }
         let times = [elapsed, elapsed - call.in_callees].map(Stamp::packed);
-        self.sums.tree.end_short_call(call.node, times);
+        self.sums.tree.end_short_call(call.place.node, times);
         self.stack.pop(elapsed);
     }
 
@@ -155,30 +154,25 @@ impl Recorder {
     /// Takes any call off the top of the stack, which must not be empty.
     #[inline(always)]
     pub(super) fn pop_any(&mut self, now: Stamp, ending: Ending) {
-        let depth = self.stack.calls.len() - 1;
-        self.pop_known((self.stack.calls[depth], self.stack.extra(depth)), now, ending);
-    }
-
-    /// As [`Self::pop_any`], for a caller that has read the innermost call already.
-    #[inline(always)]
-    pub(super) fn pop_known(&mut self, (call, extra): (Call, Extra), now: Stamp, ending: Ending) {
         let (depth, local) = (self.stack.calls.len() - 1, self.stack.local(now));
-        let elapsed = self.sums.tree.book(&call, extra, local, ending);
-        self.sums.tree.pass(call.node, true);
+        let call = &self.stack.calls[depth];
+        let elapsed = self.sums.tree.book(call, local, ending);
+        self.sums.tree.pass(call.place.node, true);
         let length = match ending {
-            Ending::Call | Ending::Yield => now.wall - extra.began(),
-            _ => now.wall - extra.step_began,
+            Ending::Call | Ending::Yield => now.wall - call.began(),
+            _ => now.wall - call.step_began,
         };
+        let (has_split, is_on_a_line) = (call.has(flag::HAS_SPLIT), call.has(flag::ON_A_LINE));
         if length >= self.sums.least_long {
             self.tasks().note_long(depth, ending, now.wall);
         }
         if self.stack.works.last().is_some_and(|it| it.depth == Some(depth)) {
             self.tasks().leave_work(depth, ending, now);
         }
-        if call.has(flag::HAS_SPLIT) {
+        if has_split {
             self.stack.book_split(depth, &mut self.sums.tree);
         }
-        if call.has(flag::ON_A_LINE) {
+        if is_on_a_line {
             self.stack.leave_line(&mut self.sums, local);
         }
         self.stack.pop(elapsed);
@@ -196,7 +190,7 @@ impl Recorder {
         for at in (depth..self.stack.calls.len()).rev() {
             let call = self.stack.calls[at];
             if goes_on(at, &call) {
-                let so_far = Suspension::of(&call, self.stack.extra(at), false, now.wall);
+                let so_far = Suspension::of(&call, false, now.wall);
                 lifted.push(Lifted { activation: call.activation, so_far });
                 self.pop(now, Ending::Step);
             } else {
@@ -222,9 +216,8 @@ impl Recorder {
         awaited: Option<Waiting>,
         now: Stamp,
     ) -> Option<Suspension> {
-        let depth = self.stack.calls.len().checked_sub(1)?;
-        let (call, extra) = (self.stack.calls[depth], self.stack.extra(depth));
-        let mut suspension = Suspension::of(&call, extra, awaited.is_some(), now.wall);
+        let call = self.stack.innermost()?;
+        let mut suspension = Suspension::of(call, awaited.is_some(), now.wall);
         if call.has(flag::ON_A_LINE) {
             let &LineCursor { partition, slot, is_outermost, .. } = self.stack.cursors.last()?;
             suspension.line = Some(SuspendedLine { partition, slot, is_outermost });
@@ -238,7 +231,7 @@ impl Recorder {
         }
         suspension.count(&mut self.sums);
         let ending = if awaited.is_some() { Ending::Step } else { Ending::Yield };
-        self.pop_known((call, extra), now, ending);
+        self.pop_any(now, ending);
         Some(suspension)
     }
 

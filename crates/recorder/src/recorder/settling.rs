@@ -84,7 +84,7 @@ impl Recorder {
         let calls = self.parked.chain(&self.stack).flat_map(|stack| &stack.calls);
         let awaiting = self.suspensions.iter().filter(|it| it.is_accruing());
         let nodes: Vec<_> =
-            calls.map(|it| it.node).chain(awaiting.map(|it| it.place.node)).collect();
+            calls.map(|it| it.place.node).chain(awaiting.map(|it| it.place.node)).collect();
         for &node in &nodes {
             self.sums.tree.rare(node)[Measure::Open] += 1;
         }

@@ -183,7 +183,7 @@ impl Recorder {
     fn suspend_with_regions(&mut self, at: Activation, awaited: Option<Waiting>, now: Stamp) {
         let Some(depth) = self.stack.depth_of(at) else { return };
         let is_nested =
-            self.stack.calls[depth..].iter().any(|it| self.sums.tree.is_nested(it.node));
+            self.stack.calls[depth..].iter().any(|it| self.sums.tree.is_nested(it.place.node));
         self.hold_regions(depth + 1, at.frame, awaited, now);
         self.keep_innermost(at.frame, awaited, is_nested, now);
     }

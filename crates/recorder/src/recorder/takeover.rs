@@ -3,7 +3,7 @@
 use yrs_system::clock::Stamp;
 
 use super::Recorder;
-use crate::{Activation, Call, Callee, Extra, PartitionId, SubscriptionId, Subscriptions, flag};
+use crate::{Activation, Callee, PartitionId, SubscriptionId, Subscriptions, flag};
 
 /// A frame that is running, whether or not its entry was seen.
 #[derive(Clone, Copy)]
@@ -100,9 +100,7 @@ impl Recorder {
     /// Moves the open calls to their nodes under the new subscriptions. Their time must have been booked.
     fn restack(&mut self, change: Change<'_>, frames: &[RunningFrame], now: Stamp) {
         let dropped = if change.keeps_older { 0 } else { self.stack.older_calls() };
-        let open: Vec<(Call, Extra)> = (dropped..self.stack.calls.len())
-            .map(|depth| (self.stack.calls[depth], self.stack.extra(depth)))
-            .collect();
+        let open = self.stack.calls.split_off(dropped);
         self.stack.calls.clear();
         for frame in frames {
             let Some(callee) = frame.callee else { continue };
@@ -117,11 +115,11 @@ impl Recorder {
             self.stack.taken_over_at = Some(now.wall);
         }
         self.stack.shift_depths(self.stack.calls.len() as isize - dropped as isize);
-        for (call, extra) in open {
-            let callee = self.sums.tree.paths[call.path].callee();
-            let partition = self.changed(self.sums.tree[call.node].partition, change);
+        for call in open {
+            let callee = self.sums.tree.paths[call.place.path].callee();
+            let partition = self.changed(self.sums.tree[call.place.node].partition, change);
             let place = self.stack.locate(&mut self.sums, callee, partition);
-            self.stack.push_again(place, call, extra);
+            self.stack.push_again(place, call);
         }
     }
 }

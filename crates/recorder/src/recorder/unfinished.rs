@@ -75,9 +75,9 @@ impl Recorder {
         let (older, calls) = (stack.older_calls(), stack.calls.iter().enumerate());
         let open = |(depth, call): (usize, &Call)| OpenCall {
             activation: call.activation,
-            function: self.sums.tree.paths[call.path].site,
-            began: stack.extra(depth).step_began,
-            elapsed: stack.extra(depth).call_time(wall),
+            function: self.sums.tree.paths[call.place.path].site,
+            began: call.step_began,
+            elapsed: call.call_time(wall),
             is_older: depth < older,
         };
         calls.filter(|(_, call)| !call.has(flag::REGION)).map(open).collect()
@@ -125,7 +125,7 @@ impl Recorder {
             is_greenlet: true,
             context: self.sums.owner(parked.partition).context,
             labels: self.sums.owner(parked.partition).labels.clone(),
-            started_by: self.started_by(parked.stack.calls.iter().map(|call| call.path)),
+            started_by: self.started_by(parked.stack.calls.iter().map(|call| call.place.path)),
             calls: self.calls_on(&parked.stack, wall),
             suspended_for: wall.saturating_sub(parked.left_at.wall),
         });

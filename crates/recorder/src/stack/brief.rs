@@ -83,7 +83,7 @@ impl BriefCalls {
         let (first, depth) = (stack.calls.len(), std::mem::take(&mut self.depth));
         for call in self.calls[1..=depth].iter().rev() {
             let since = last - (last.packed() - call.since).unpacked();
-            stack.push(tree.place_of(self.node), call.activation, 0, since);
+            stack.push(tree.place_of(self.node), call.activation, since);
             stack.add_to_callees(call.in_callees.unpacked());
             self.node = tree.parent(self.node);
         }

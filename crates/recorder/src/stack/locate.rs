@@ -17,7 +17,7 @@ impl Stack {
 
     #[inline(never)]
     fn locate_slow(&mut self, sums: &mut Sums, callee: Callee, partition: PartitionId) -> NodeRef {
-        let from = self.innermost().map_or((NONE, NONE), |it| (it.path, it.node));
+        let from = self.innermost().map_or((NONE, NONE), |it| (it.place.path, it.place.node));
         let found = sums.tree.look_up(from, (callee, partition), &mut sums.partitions);
         found.unwrap_or_else(|path| self.create(sums, path, callee, partition))
     }

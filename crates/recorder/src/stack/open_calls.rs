@@ -6,7 +6,7 @@ use yrs_system::clock::Stamp;
 
 use super::{OpenWait, RecursionIndex, Running, WorkId};
 use crate::sums::{Partitions, Split, Sums, Tree, add_time};
-use crate::{Activation, Call, Ending, Extra, NodeId, NodeRef, PartitionId, flag};
+use crate::{Activation, Call, Ending, NodeId, NodeRef, PartitionId, flag};
 
 /// The line that a call is on.
 pub struct LineCursor {
@@ -33,8 +33,6 @@ pub struct Stack {
     pub calls: Vec<Call>,
     /// The CPU time and overhead that the thread spent while this stack was parked. Its wall time is zero.
     pub(super) lag: Stamp,
-    /// By depth. An entry means something only while the call there has [`flag::HAS_EXTRA`].
-    extras: Vec<Extra>,
     /// The frame of the profiler's own code inside which calls are not to be recorded.
     pub muted_by: Option<Activation>,
     /// One for each call that is on a line, in the same order.
@@ -86,7 +84,7 @@ impl Stack {
     /// The node of the innermost call, or [`NONE`].
     #[inline(always)]
     pub fn parent_node(&self) -> NodeId {
-        self.innermost().map_or(NONE, |call| call.node)
+        self.innermost().map_or(NONE, |call| call.place.node)
     }
 
     /// The task that the innermost call belongs to.
@@ -96,7 +94,7 @@ impl Stack {
     }
 
     pub fn refers_to(&self, partition: PartitionId, tree: &Tree) -> bool {
-        self.calls.iter().any(|call| tree[call.node].partition == partition)
+        self.calls.iter().any(|call| tree[call.place.node].partition == partition)
             || self.works.iter().any(|it| it.away.is_some_and(|away| away.partition == partition))
     }
 
@@ -131,26 +129,8 @@ impl Stack {
     }
 
     #[inline(always)]
-    pub fn extra(&self, depth: usize) -> Extra {
-        match &self.calls[depth] {
-            call if call.has(flag::HAS_EXTRA) => self.extras[depth],
-            call => Extra { step_began: call.since.wall, earlier: 0, unbroken: 0, overflow: NONE },
-        }
-    }
-
-    #[inline(always)]
-    fn set_extra(&mut self, depth: usize, extra: Extra) {
-        self.calls[depth].flags |= flag::HAS_EXTRA;
-        match self.extras.get_mut(depth) {
-            Some(slot) => *slot = extra,
-            None => self.extras.resize(depth + 1, extra),
-        }
-    }
-
-    #[inline(always)]
     pub fn place(&self, depth: usize) -> NodeRef {
-        let Call { path, node, .. } = self.calls[depth];
-        NodeRef { path, node, overflow: self.extra(depth).overflow }
+        self.calls[depth].place
     }
 
     /// Pushes a step of a call that has `spent` this much wall time already.
@@ -159,7 +139,7 @@ impl Stack {
         self.push_resumed(place, at, flags, (spent, spent), now);
     }
 
-    /// See [`Extra`] for `earlier` and `unbroken`.
+    /// See [`Call`] for `earlier` and `unbroken`.
     #[inline(always)]
     pub fn push_resumed(
         &mut self,
@@ -169,30 +149,31 @@ impl Stack {
         (earlier, unbroken): (u64, u64),
         now: Stamp,
     ) {
-        self.push(place, at, flags, now);
-        let extra = Extra { step_began: now.wall, earlier, unbroken, overflow: place.overflow };
-        self.set_extra(self.calls.len() - 1, extra);
+        let call = self.new_call(place, at, now);
+        self.calls.push(Call { flags: flags | flag::RANKED, earlier, unbroken, ..call });
     }
 
-    /// Pushes a call with no [`Extra`], which is enough for an ordinary function within the node budget.
+    /// Pushes a call of an ordinary function, within the node budget.
     #[inline(always)]
-    pub fn push(&mut self, place: NodeRef, activation: Activation, flags: u8, now: Stamp) {
-        let NodeRef { path, node, .. } = place;
-        let (since, in_callees) = (self.local(now), Stamp::default());
-        self.calls.push(Call { activation, path, node, flags, since, in_callees });
+    pub fn push(&mut self, place: NodeRef, at: Activation, now: Stamp) {
+        self.calls.push(self.new_call(place, at, now));
+    }
+
+    #[inline(always)]
+    fn new_call(&self, place: NodeRef, activation: Activation, now: Stamp) -> Call {
+        let (since, step_began) = (self.local(now), now.wall);
+        let (flags, in_callees, earlier, unbroken) = Default::default();
+        Call { activation, place, flags, since, in_callees, step_began, earlier, unbroken }
     }
 
     /// Pushes back a call that was taken off with all of its time booked.
-    pub fn push_again(&mut self, place: NodeRef, call: Call, extra: Extra) {
-        let NodeRef { path, node, overflow } = place;
-        self.calls.push(Call { path, node, flags: call.flags & !flag::INDEXED, ..call });
-        self.set_extra(self.calls.len() - 1, Extra { overflow, ..extra });
+    pub fn push_again(&mut self, place: NodeRef, call: Call) {
+        self.calls.push(Call { place, flags: call.flags & !flag::INDEXED | flag::RANKED, ..call });
     }
 
     /// How many of the outermost calls began before they were recorded.
     pub fn older_calls(&self) -> usize {
-        let is_older = |&depth: &usize| Some(self.extra(depth).step_began) == self.taken_over_at;
-        (0..self.calls.len()).take_while(is_older).count()
+        self.calls.iter().take_while(|call| Some(call.step_began) == self.taken_over_at).count()
     }
 
     /// Adjusts stored depths after calls have been added to or removed from the bottom of the stack.
@@ -270,8 +251,8 @@ impl Stack {
         let (local, mut in_callee) = (self.local(now), Stamp::default());
         for depth in (0..self.calls.len()).rev() {
             self.calls[depth].in_callees += in_callee;
-            in_callee = tree.book(&self.calls[depth], self.extra(depth), local, Ending::SoFar);
-            self.set_extra(depth, self.extra(depth));
+            in_callee = tree.book(&self.calls[depth], local, Ending::SoFar);
+            self.calls[depth].flags |= flag::RANKED;
             self.book_split(depth, tree);
             (self.calls[depth].since, self.calls[depth].in_callees) = (local, Stamp::default());
         }
@@ -282,19 +263,13 @@ impl Stack {
 
     /// Lets `change` see, and renumber, each open call's place.
     pub fn for_each_place(&mut self, mut change: impl FnMut(&mut NodeRef)) {
-        for depth in 0..self.calls.len() {
-            let mut place = self.place(depth);
-            change(&mut place);
-            (self.calls[depth].path, self.calls[depth].node) = (place.path, place.node);
-            if place.overflow != NONE {
-                self.extras[depth].overflow = place.overflow;
-            }
+        for call in &mut self.calls {
+            change(&mut call.place);
         }
     }
 
     pub fn heap_bytes(&self) -> usize {
         self.calls.capacity() * size_of::<Call>()
-            + self.extras.capacity() * size_of::<Extra>()
             + self.splits.capacity() * size_of::<Unbooked>()
             + self.cursors.capacity() * size_of::<LineCursor>()
             + self.recursion.as_ref().map_or(0, |recursion| recursion.heap_bytes())

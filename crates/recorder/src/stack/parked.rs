@@ -49,7 +49,7 @@ impl ParkedStacks {
         if is_context || !stack.calls.is_empty() || stack.muted_by.is_some() {
             let (partition, since) = (sums.partition, now.wall);
             sums.partitions[partition].parked += 1;
-            let of_calls = stack.calls.iter().map(|call| sums.tree[call.node].partition);
+            let of_calls = stack.calls.iter().map(|call| sums.tree[call.place.node].partition);
             for uncounted in of_calls.filter(|&it| it != partition) {
                 sums.partitions[uncounted].is_recyclable = false;
             }

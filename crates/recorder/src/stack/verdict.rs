@@ -31,7 +31,7 @@ impl Stack {
     #[inline]
     pub fn verdict(&self, at: Activation, now: Stamp) -> Option<Verdict> {
         let call = self.innermost().filter(|call| call.activation == at)?;
-        let began = self.extra(self.calls.len() - 1).step_began;
+        let began = call.step_began;
         // Time that a reading has already booked is assumed to be CPU time.
         let unbooked = self.local(now) - call.since;
         let booked = call.since.wall - began;
@@ -44,6 +44,6 @@ impl Stack {
     pub fn caller_near_root(&self, sums: &Sums) -> Option<FunctionId> {
         let root = self.works.last().filter(|it| it.is_spawned && !it.work.is_task)?.depth?;
         let depth = self.calls.len().checked_sub(2).filter(|&it| it < root + MOST_RUNNERS)?;
-        Some(sums.tree.paths[self.calls[depth].path].function)
+        Some(sums.tree.paths[self.calls[depth].place.path].function)
     }
 }

@@ -29,3 +29,4 @@ pub use read::{Detail, Wanted};
 pub use split::Split;
 pub use totals::{Shared, Sums};
 pub use tree::Tree;
+pub use values::RareValues;

@@ -27,7 +27,7 @@ pub struct Node {
     pub(super) times: [PackedStamp; 2],
     /// Predictions of the next node to be entered: after entering this node, and after leaving it.
     pub(super) guesses: [NodeId; 2],
-    /// The longest of the calls that fit.
+    /// The longest of the calls that are not ranked.
     pub(super) max_call: u16,
     pub(super) is_displaced: bool,
     /// An index into the table of rare values, or [`NONE`].

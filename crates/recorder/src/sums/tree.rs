@@ -19,7 +19,7 @@ use super::node::{Key, Node};
 use super::paths::{Caller, OVERFLOW, Paths};
 use super::values::{CommonValues, PathValues, RareValues};
 use super::{Enclosures, Partitions};
-use crate::{Call, Callee, Ending, Extra, NodeId, NodeRef, PartitionId, PathId, flag, table_bytes};
+use crate::{Call, Callee, Ending, NodeId, NodeRef, PartitionId, PathId, flag, table_bytes};
 
 /// Parents come before their children.
 #[derive(Default)]
@@ -305,10 +305,13 @@ impl Tree {
         self.count_as_ranked(place.node);
     }
 
+    /// Returns the node's rare values.
     #[inline(always)]
-    pub fn count_resume(&mut self, place: NodeRef) {
-        self.rare(place.node)[Measure::Resumes] += 1;
+    pub fn count_resume(&mut self, place: NodeRef) -> &mut RareValues {
         self.pass(place.node, false);
+        let rare = self.rare(place.node);
+        rare[Measure::Resumes] += 1;
+        rare
     }
 
     /// Books a whole call that was shorter than [`LEAST_LONG_NS`], and never off the CPU. `times` are its total
@@ -358,45 +361,44 @@ impl Tree {
 
     /// Books the time of any call up to `local`, and gives that time.
     #[inline(always)]
-    pub fn book(&mut self, call: &Call, extra: Extra, local: Stamp, ending: Ending) -> Stamp {
-        let (elapsed, so_far) = (local - call.since, extra.call_time(local.wall));
-        let own = elapsed - call.in_callees;
-        self.add_time(call.node, elapsed, own);
-        self.note_duration(call.node, so_far, ending);
-        let (was_ranked, has_ended) = (call.has(flag::HAS_EXTRA), ending == Ending::Call);
-        let is_ranked = was_ranked || !has_ended || elapsed.wall >= LEAST_LONG_NS;
-        if call.has(flag::AWAITS) || is_ranked && (has_ended || !was_ranked) {
-            let rare = self.rare(call.node);
-            if !was_ranked {
-                rare[Measure::Ranked] += 1;
+    pub fn book(&mut self, call: &Call, local: Stamp, ending: Ending) -> Stamp {
+        let (elapsed, so_far) = (local - call.since, call.call_time(local.wall));
+        let (own, NodeRef { node, overflow, .. }) = (elapsed - call.in_callees, call.place);
+        self.add_time(node, elapsed, own);
+        let (was_ranked, has_ended) = (call.has(flag::RANKED), ending == Ending::Call);
+        if was_ranked || !has_ended || elapsed.wall >= LEAST_LONG_NS {
+            let rare = self.rare(node);
+            rare[Measure::Ranked] += u64::from(!was_ranked);
+            rare.raise(Measure::MaxCall, so_far);
+            if call.has(flag::AWAITS) {
+                rare.raise(Measure::MaxStep, local.wall - call.step_began);
             }
             if has_ended {
                 rare.rank(so_far);
             }
-            if call.has(flag::AWAITS) {
-                let longest = &mut rare[Measure::MaxStep];
-                *longest = (local.wall - extra.step_began).max(*longest);
-            }
+        } else {
+            self[node].max_call = self[node].max_call.max(so_far as u16);
         }
-        if extra.overflow != NONE {
-            self.add_time(extra.overflow, Stamp::default(), own);
+        #[cfg(test)]
+        self.finished_calls
+            .extend(has_ended.then_some((self.paths[self[node].path].function, so_far)));
+        if overflow != NONE {
+            self.add_overflow(overflow, own);
         }
         elapsed
     }
 
-    /// A call has taken `wall` in all, over however many steps.
-    #[inline(always)]
-    pub fn note_duration(&mut self, node: NodeId, wall: u64, ending: Ending) {
-        if let Ok(wall) = u16::try_from(wall) {
-            self[node].max_call = self[node].max_call.max(wall);
-        } else {
-            let longest = &mut self.rare(node)[Measure::MaxCall];
-            *longest = wall.max(*longest);
-        }
-        if ending == Ending::Call {
-            #[cfg(test)]
-            self.finished_calls.push((self.paths[self[node].path].function, wall));
-        }
+    #[cold]
+    fn add_overflow(&mut self, overflow: NodeId, own: Stamp) {
+        self.add_time(overflow, Stamp::default(), own);
+    }
+
+    /// A ranked call has ended with no last step, having taken `wall` in all.
+    pub fn end_unseen_call(&mut self, node: NodeId, wall: u64) {
+        #[cfg(test)]
+        self.finished_calls.push((self.paths[self[node].path].function, wall));
+        self.rare(node).raise(Measure::MaxCall, wall);
+        self.rare(node).rank(wall);
     }
 
     /// A call counts as short unless it is ranked. A ranked call needs [`RareValues::rank`] when it ends.

@@ -95,6 +95,12 @@ impl RareValues {
         if wall < LEAST_LONG_NS { self.durations.short += 1 } else { self.durations.note(wall) }
     }
 
+    /// For a measure that is a maximum.
+    #[inline(always)]
+    pub fn raise(&mut self, measure: Measure, value: u64) {
+        self[measure] = self[measure].max(value);
+    }
+
     /// Takes over sums that are too large for a node.
     #[cold]
     pub fn spill(&mut self, common: CommonValues) {

@@ -42,11 +42,11 @@ impl Suspensions {
         if !sums.tree.is_place_for(it.place, (stack.parent_node(), sums.partition), callee) {
             return None;
         }
-        sums.tree.count_resume(it.place);
         it.uncount(sums);
+        let values = sums.tree.count_resume(it.place);
         let mut earlier = it.progress.elapsed;
         if it.progress.awaiting {
-            earlier += it.book_awaiting(&mut sums.tree, now.wall);
+            earlier += it.book_awaiting(values, now.wall);
             self.awaiter_resumed_at = if it.progress.is_innermost { 0 } else { now.wall };
         }
         stack.push_resumed(it.place, at, it.flags, (earlier, earlier - it.before_yield), now);
@@ -120,8 +120,8 @@ impl Suspensions {
 
     /// Treats the generators and coroutines on a stack that is being dropped as having yielded.
     pub fn add_resumable_calls(&mut self, stack: &Stack, wall: u64) {
-        for (depth, call) in stack.calls.iter().enumerate().filter(|it| it.1.has(flag::RESUMABLE)) {
-            let suspension = Suspension::of(call, stack.extra(depth), false, wall);
+        for call in stack.calls.iter().filter(|it| it.has(flag::RESUMABLE)) {
+            let suspension = Suspension::of(call, false, wall);
             self.by_frame.insert(call.activation.frame, suspension);
         }
     }

@@ -3,8 +3,8 @@
 use yrs_model::{Measure, NONE};
 
 use crate::stack::WorkId;
-use crate::sums::{Sums, Tree};
-use crate::{Call, Ending, Extra, NodeRef, PartitionId, flag};
+use crate::sums::{RareValues, Sums};
+use crate::{Call, NodeRef, PartitionId, flag};
 
 /// What a thread needs to know to continue a call that another thread suspended.
 #[derive(Clone, Copy, Debug)]
@@ -52,13 +52,13 @@ pub struct Suspension {
 impl Suspension {
     /// For a call that is about to leave the stack.
     #[inline(always)]
-    pub fn of(call: &Call, extra: Extra, awaiting: bool, wall: u64) -> Self {
-        let elapsed = extra.call_time(wall);
+    pub fn of(call: &Call, awaiting: bool, wall: u64) -> Self {
+        let elapsed = call.call_time(wall);
         let code = call.activation.code;
         Self {
             progress: Progress { code, elapsed, since: wall, awaiting, is_innermost: false },
-            before_yield: if awaiting { extra.earlier - extra.unbroken } else { elapsed },
-            place: NodeRef { path: call.path, node: call.node, overflow: extra.overflow },
+            before_yield: if awaiting { call.earlier - call.unbroken } else { elapsed },
+            place: call.place,
             flags: call.flags & flag::LASTING,
             paused: false,
             has_moved: false,
@@ -82,16 +82,15 @@ impl Suspension {
         !self.paused && !self.has_moved && self.line.is_none() && self.place.overflow == NONE
     }
 
-    /// Books the time from `progress.since` to `wall` to the call's node, and returns that time.
+    /// Books the time from `progress.since` to `wall` to the values of the call's node, and returns that time.
     #[inline(always)]
-    pub(super) fn book_awaiting(&self, tree: &mut Tree, wall: u64) -> u64 {
+    pub(super) fn book_awaiting(&self, values: &mut RareValues, wall: u64) -> u64 {
         let awaited = wall.saturating_sub(self.progress.since);
-        let values = tree.rare(self.place.node);
         values[Measure::Awaited] = values[Measure::Awaited].saturating_add(awaited);
         if self.progress.is_innermost {
             values[Measure::AwaitedOwn] = values[Measure::AwaitedOwn].saturating_add(awaited);
         }
-        tree.note_duration(self.place.node, self.progress.elapsed + awaited, Ending::SoFar);
+        values.raise(Measure::MaxCall, self.progress.elapsed + awaited);
         awaited
     }
 
@@ -124,7 +123,7 @@ impl Suspension {
         if !self.is_accruing() {
             return;
         }
-        let awaited = self.book_awaiting(&mut sums.tree, wall);
+        let awaited = self.book_awaiting(sums.tree.rare(self.place.node), wall);
         self.progress.since += awaited;
         self.progress.elapsed += awaited;
         if let Some(SuspendedLine { partition, slot, is_outermost: true }) = self.line {

@@ -14,10 +14,9 @@ impl TaskTracker<'_> {
     /// Charges the call at `depth` with the unattributed time of its step, or with `is_whole` of all of it.
     fn spend(&mut self, work: &mut Work, depth: usize, is_whole: bool, now: u64) -> LogicalPathRef {
         let logical = self.logical_path_at(depth);
-        let extra = self.stack.extra(depth);
-        let awaits = self.stack.calls[depth].has(flag::AWAITS);
-        let from =
-            if awaits && work.is_task && is_whole { extra.began() } else { extra.step_began };
+        let call = &self.stack.calls[depth];
+        let awaits = call.has(flag::AWAITS);
+        let from = if awaits && work.is_task && is_whole { call.began() } else { call.step_began };
         let waiting = if awaits { Waiting::Never } else { logical.waiting(Waiting::Never) };
         if awaits || !logical.is_inside_wait {
             let sink = &mut self.sink(self.sums.partition);
@@ -32,7 +31,7 @@ impl TaskTracker<'_> {
         if depth == 0 || !self.stack.calls[depth].has(flag::AWAITS) {
             return false;
         }
-        let (ours, callers) = (self.stack.extra(depth), self.stack.extra(depth - 1));
+        let (ours, callers) = (&self.stack.calls[depth], &self.stack.calls[depth - 1]);
         let Some(running) = self.stack.works.last_mut() else { return false };
         running.work.is_task
             && running.depth < Some(depth)
@@ -54,15 +53,15 @@ impl TaskTracker<'_> {
     fn book_long(&mut self, depth: usize, ending: Ending, now: u64) {
         self.with_work(|tracker, running| {
             let logical = tracker.spend(&mut running.work, depth, ending != Ending::Step, now);
-            let (call, from) = (tracker.stack.calls[depth], tracker.stack.extra(depth).step_began);
+            let Call { place, step_began: from, .. } = tracker.stack.calls[depth];
             if tracker.sums.has_timeline() {
                 tracker.draw_call(running, depth, ending, now);
             }
             if running.work.is_task && now - from >= LEAST_LONG_NS {
                 let is_coroutine = |it: &&Call| it.has(flag::AWAITS) && !it.has(flag::REGION);
                 let coroutine = tracker.stack.calls[..=depth].iter().rfind(is_coroutine);
-                let coroutine = coroutine.map_or(NONE, |it| tracker.sums.tree[it.node].site);
-                let who = (tracker.sums.owner_of(call.node).labels.clone(), coroutine);
+                let coroutine = coroutine.map_or(NONE, |it| tracker.sums.tree[it.place.node].site);
+                let who = (tracker.sums.owner_of(place.node).labels.clone(), coroutine);
                 running.step.get_or_insert_default().note_call(logical.id, (from, now), who);
             }
             if running.work.needs_cut() {
@@ -78,7 +77,7 @@ impl TaskTracker<'_> {
                 return;
             }
             let is_root = Some(depth) == running.depth;
-            if is_root || self.stack.extra(depth).call_time(now) >= LEAST_LONG_NS {
+            if is_root || self.stack.calls[depth].call_time(now) >= LEAST_LONG_NS {
                 self.spend(&mut running.work, depth, true, now);
             }
         }
@@ -97,7 +96,7 @@ impl TaskTracker<'_> {
         let partition = self.sums.partition;
         // The wait refers to the partition, and is counted there only through a suspended call.
         if running.work.is_task
-            && self.sums.tree[self.stack.calls[depth].node].partition != partition
+            && self.sums.tree[self.stack.calls[depth].place.node].partition != partition
         {
             self.sums.partitions[partition].is_recyclable = false;
         }

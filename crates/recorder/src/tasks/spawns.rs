@@ -153,7 +153,7 @@ impl TaskTracker<'_> {
     fn begin_work(&mut self, work: Work, from: Option<(ContextId, u64)>) {
         let (depth, id) = (self.stack.calls.len() - 1, self.tasks.next_work());
         let root = self.stack.calls[depth].activation.frame;
-        self.stack.need_open_calls(self.stack.extra(depth).step_began);
+        self.stack.need_open_calls(self.stack.calls[depth].step_began);
         let mut running = Running::new(work, id, Some(depth), root);
         running.is_spawned = from.is_some();
         running.from = from.filter(|_| self.sums.has_timeline()).map(Box::new);
@@ -211,7 +211,7 @@ impl TaskTracker<'_> {
         running.away.take_if(|away| ending == Ending::Call || away.next.0 != depth.wrapping_sub(1));
         let is_root = running.root == self.stack.calls[depth].activation.frame;
         if running.work.is_task {
-            self.end_step(&mut running, self.stack.extra(depth).step_began, now.wall);
+            self.end_step(&mut running, self.stack.calls[depth].step_began, now.wall);
         }
         let is_step_over =
             is_root && running.work.is_task && (running.away.is_some() || running.is_spawned);

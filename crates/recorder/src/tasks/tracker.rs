@@ -77,16 +77,16 @@ impl TaskTracker<'_> {
 
     /// Draws a step on its thread's lane, and a coroutine's call, up to each `yield`, on its task's lane.
     pub(super) fn draw_call(&self, running: &mut Running, depth: usize, ending: Ending, now: u64) {
-        let (call, extra) = (&self.stack.calls[depth], self.stack.extra(depth));
-        let partition = self.sums.tree[call.node].partition;
-        let what = EventKind::Call(self.sums.tree.paths[call.path].site);
+        let call = &self.stack.calls[depth];
+        let partition = self.sums.tree[call.place.node].partition;
+        let what = EventKind::Call(self.sums.tree.paths[call.place.path].site);
         let is_task = running.work.is_task;
         let is_root = running.depth == Some(depth) && (ending == Ending::Call || !is_task);
         let mut arrow = running.from.take_if(|_| is_root).map(|from| Arrow::Spawn(from.0, from.1));
         if is_task && call.has(flag::AWAITS) && matches!(ending, Ending::Call | Ending::Yield) {
-            self.sums.draw(partition, (running.id, what), (extra.began(), now), arrow.take());
+            self.sums.draw(partition, (running.id, what), (call.began(), now), arrow.take());
         }
-        let began = extra.step_began.max(self.stack.drawn_until);
+        let began = call.step_began.max(self.stack.drawn_until);
         self.sums.draw(partition, (self.stack.lane, what), (began, now), arrow);
     }
 }

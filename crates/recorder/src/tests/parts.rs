@@ -60,7 +60,7 @@ fn a_suspension_books_its_awaiting_unless_other_code_has_its_frame() {
         let (mut stack, mut sums) = (Stack::default(), running_sums());
         let place = push(&mut stack, &mut sums, 1, COROUTINE, 0);
         let mut all = Suspensions::default();
-        all.by_frame.insert(1, Suspension::of(&stack.calls[0], stack.extra(0), true, 4));
+        all.by_frame.insert(1, Suspension::of(&stack.calls[0], true, 4));
         sums.partitions[sums.partition].suspended += 1;
         let elapsed = all.take(at(function, 1), &mut sums, 10).map(|it| it.progress.elapsed);
         assert_eq!(elapsed, (function == 1).then_some(10));
