@@ -73,7 +73,12 @@ fn begin(
         let (recorder, now) = if follows_at_once { (recorder, then) } else { recording.now() };
         return recorder.step(callee, at, traits.has(Traits::AWAITS), how, now);
     }
-    recording.enter(callee, at);
+    if traits.has(Traits::JUDGED) {
+        let (recorder, now) = recording.now();
+        recorder.enter(callee, at, now);
+    } else {
+        recording.enter(callee, at);
+    }
     true
 }
 

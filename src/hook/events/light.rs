@@ -15,7 +15,7 @@ use super::calls;
 use crate::hook::attribution::{if_steady, refresh};
 use crate::hook::cpython::{State, tool};
 use crate::hook::state::{Recording, engine};
-use crate::hook::tables::CodeInfo;
+use crate::hook::tables::{CodeInfo, Traits};
 
 const CAN_SILENCE: bool = cfg!(not(Py_GIL_DISABLED));
 
@@ -34,14 +34,19 @@ pub fn entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> boo
 
 #[inline(always)]
 pub fn exit(state: State<'_>, code: Borrowed<'_, '_, PyAny>) -> bool {
-    let (at, found) = (state.activation(code.as_ptr().addr()), Cell::new(Outcome::Nothing));
-    let exit_kept = |recording: &mut Recording| {
-        recording.code(at.code).filter(|&info| !is_being_judged(recording, info))?;
-        recording.exit_brief(at).then_some(())
-    };
-    if if_steady(state, exit_kept).is_some() {
-        return false;
-    }
+    let at = state.activation(code.as_ptr().addr());
+    // Only the calls of kept functions are brief.
+    let done = if_steady(
+        state,
+        #[inline(always)]
+        |recording| recording.exit_brief(at).then_some(()),
+    );
+    done.is_none() && exit_from_stack(state, code, at)
+}
+
+#[inline(never)]
+fn exit_from_stack(state: State<'_>, code: Borrowed<'_, '_, PyAny>, at: Activation) -> bool {
+    let found = Cell::new(Outcome::Nothing);
     calls::watched_exit(state, at, &|recording| found.set(examine(recording, at, false)));
     conclude(state, &code, found.get())
 }
@@ -69,21 +74,19 @@ fn examine(recording: &mut Recording, at: Activation, is_suspending: bool) -> Ou
         }
         return Outcome::Hidden;
     }
-    match is_being_judged(recording, info) && give_verdict(recording, at, info) == Some(true) {
+    match info.traits().has(Traits::JUDGED) && give_verdict(recording, at, info) == Some(true) {
         true => Outcome::FrequentAndTiny(info),
         false => Outcome::Nothing,
     }
 }
 
-#[inline(always)]
-fn is_being_judged(recording: &Recording, info: CodeInfo) -> bool {
-    info.traits().may_be_switched_off()
-        && recording.tables.call_statistics.of(info.function()).is_some()
-}
-
 /// Says whether the function is now to be switched off.
 #[inline(never)]
 fn give_verdict(recording: &mut Recording, at: Activation, info: CodeInfo) -> Option<bool> {
+    if recording.tables.call_statistics.of(info.function()).is_none() {
+        recording.tables.codes.keep(at.code);
+        return None;
+    }
     let (recorder, now) = recording.last();
     let (verdict, caller) = (recorder.verdict(at, now)?, recorder.caller_near_root());
     let tables = &recording.tables;

@@ -17,7 +17,7 @@ use crate::hook::cpython::{code_watch, memory};
 
 /// What the hook must know of a code object to handle its events, as bit flags.
 #[derive(Clone, Copy)]
-pub struct Traits(pub u8);
+pub struct Traits(pub u16);
 
 impl Traits {
     pub const RESUMABLE: Self = Self(1);
@@ -31,6 +31,9 @@ impl Traits {
     pub const WATCHED: Self = Self(32);
     pub const BY_INSTANCE: Self = Self(64);
     pub const BY_LINE: Self = Self(128);
+    /// Light mode has yet to decide whether to keep the code, which takes more than a brief call's state.
+    pub const JUDGED: Self = Self(256);
+    const BITS: u32 = 9;
     pub const NEEDS_ATTENTION: Self = Self(Self::MUTES.0 | Self::WATCHED.0 | Self::BY_INSTANCE.0);
 
     #[inline(always)]
@@ -44,8 +47,6 @@ impl Traits {
     }
 
     /// A function or a generator that nothing watches. Any coroutine may become the root of a task.
-    #[cfg(Py_3_12)]
-    #[inline(always)]
     pub fn may_be_switched_off(self) -> bool {
         self.0 & !Self::RESUMABLE.0 == 0
     }
@@ -66,26 +67,26 @@ const SLOTS: usize = 1 << 16;
 /// A code object is larger than this, so no two live ones start in the same granule.
 const GRANULE: usize = 128;
 
-/// A function id in 24 bits, and traits in 8. Never zero.
+/// A function id in the high bits, and traits in the low ones. Never zero.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct CodeInfo(u32);
 
 impl CodeInfo {
     pub fn new(function: FunctionId, traits: Traits) -> Self {
-        match function < 1 << 24 {
-            true => Self(function << 8 | u32::from(traits.0)),
+        match function < 1 << (u32::BITS - Traits::BITS) {
+            true => Self(function << Traits::BITS | u32::from(traits.0)),
             false => Self(Traits::HIDDEN.0.into()),
         }
     }
 
     #[inline(always)]
     pub fn function(self) -> FunctionId {
-        self.0 >> 8
+        self.0 >> Traits::BITS
     }
 
     #[inline(always)]
     pub fn traits(self) -> Traits {
-        Traits(self.0 as u8)
+        Traits((self.0 % (1 << Traits::BITS)) as u16)
     }
 
     /// Whether the program's code is hidden, as with `probes_only` or by light mode. Our own code has id zero.
@@ -133,7 +134,7 @@ pub struct CodeCache {
     pub slots: Slots,
     all: DashMap<usize, CodeInfo, FxBuildHasher>,
     learnt: AtomicUsize,
-    /// The `Options::code_rules` under which the entries are valid.
+    /// The `Options::learning_rules` under which the entries are valid.
     rules: AtomicU64,
 }
 
@@ -164,8 +165,17 @@ impl CodeCache {
     }
 
     pub fn hide(&self, address: usize) -> Option<CodeInfo> {
+        self.end_judging(address, Traits::HIDDEN)
+    }
+
+    #[cfg(Py_3_12)]
+    pub fn keep(&self, address: usize) {
+        self.end_judging(address, Traits(0));
+    }
+
+    fn end_judging(&self, address: usize, added: Traits) -> Option<CodeInfo> {
         let mut info = self.all.get_mut(&address)?;
-        info.0 |= u32::from(Traits::HIDDEN.0);
+        info.0 = info.0 & !u32::from(Traits::JUDGED.0) | u32::from(added.0);
         self.slots.set(address, *info);
         Some(*info)
     }

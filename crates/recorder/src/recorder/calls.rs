@@ -68,7 +68,7 @@ impl Recorder {
 
     /// A call of an ordinary function, which goes straight onto the stack.
     #[inline(always)]
-    pub(super) fn enter(&mut self, callee: Callee, at: Activation, now: Stamp) {
+    pub fn enter(&mut self, callee: Callee, at: Activation, now: Stamp) {
         if let Some(spawn) = self.tasks.expected.take() {
             return self.tasks().begin_spawned(spawn, callee, at, 0, now);
         }
