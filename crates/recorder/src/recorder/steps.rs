@@ -121,7 +121,7 @@ impl Recorder {
         if partition == began_in && (has_same_caller || how == Entry::Thrown && awaits) {
             return left;
         }
-        let logical = self.sums.tree.paths[left.path].logical();
+        let logical = self.sums.tree.paths.callee(left.path).logical;
         self.stack.locate(&mut self.sums, Callee { logical, ..callee }, partition)
     }
 

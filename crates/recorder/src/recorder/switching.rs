@@ -26,7 +26,7 @@ impl Recorder {
     /// Ends the open calls, on every stack, whose exits will no longer be reported. Regions stay.
     pub fn end_unreported(&mut self, is_lost: impl Fn(Activation, FunctionId) -> bool, now: Stamp) {
         self.on_each_stack(now, |recorder, now| {
-            let function = |call: &Call| recorder.sums.tree.paths[call.place.path].function;
+            let function = |call: &Call| recorder.sums.tree.paths.callee(call.place.path).function;
             let ends = |it: &Call| !it.has(flag::REGION) && is_lost(it.activation, function(it));
             let ending: Vec<bool> = recorder.stack.calls.iter().map(ends).collect();
             let Some(depth) = ending.iter().position(|&ends| ends) else { return };

@@ -116,7 +116,7 @@ impl Recorder {
         }
         self.stack.shift_depths(self.stack.calls.len() as isize - dropped as isize);
         for call in open {
-            let callee = self.sums.tree.paths[call.place.path].callee();
+            let callee = self.sums.tree.paths.callee(call.place.path);
             let partition = self.changed(self.sums.tree[call.place.node].partition, change);
             let place = self.stack.locate(&mut self.sums, callee, partition);
             self.stack.push_again(place, call);

@@ -84,7 +84,8 @@ impl Recorder {
     }
 
     fn started_by(&self, paths: impl Iterator<Item = PathId>) -> Vec<FunctionId> {
-        let root = paths.map(|path| self.sums.tree.paths[path].logical()).find(|&it| it != NONE);
+        let root =
+            paths.map(|path| self.sums.tree.paths.callee(path).logical).find(|&it| it != NONE);
         root.map_or_else(Vec::new, |root| self.sums.shared.logical_paths.functions_above(root))
     }
 

@@ -18,7 +18,7 @@ impl Stack {
         }
         let was_on_a_line = open.has(flag::ON_A_LINE);
         open.flags |= flag::ON_A_LINE;
-        let function = sums.tree.paths[open.place.path].function;
+        let function = sums.tree.paths.callee(open.place.path).function;
         let (key, now) = ((function, number), self.local(now));
         let is_only_cursor = self.cursors.len() == 1;
         match self.cursors.last_mut().filter(|_| was_on_a_line) {

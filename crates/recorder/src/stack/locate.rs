@@ -35,7 +35,7 @@ impl Stack {
         let mark = meter.mark();
         let from = self.calls.len().checked_sub(1).map_or(NodeRef::ROOT, |top| self.place(top));
         let enclosures = match path {
-            Some(path) if !tree.paths[path].is_recursive => Enclosures::default(),
+            Some(path) if !tree.paths[path].is_recursive() => Enclosures::default(),
             _ => {
                 let recursion = self.recursion.get_or_insert_default();
                 recursion.enclosures(&mut self.calls, (callee, partition), tree, partitions)

@@ -155,7 +155,7 @@ impl RecursionIndex {
             calls.iter().rposition(|call| call.has(flag::INDEXED)).map_or(0, |at| at + 1);
         self.truncate(unchanged);
         for call in &mut calls[unchanged..] {
-            self.push(tree.paths[call.place.path].callee(), tree[call.place.node].partition);
+            self.push(tree.paths.callee(call.place.path), tree[call.place.node].partition);
             call.flags |= flag::INDEXED;
         }
         self.around(callee, partition, partitions)

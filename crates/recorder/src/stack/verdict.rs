@@ -44,6 +44,6 @@ impl Stack {
     pub fn caller_near_root(&self, sums: &Sums) -> Option<FunctionId> {
         let root = self.works.last().filter(|it| it.is_spawned && !it.work.is_task)?.depth?;
         let depth = self.calls.len().checked_sub(2).filter(|&it| it < root + MOST_RUNNERS)?;
-        Some(sums.tree.paths[self.calls[depth].place.path].function)
+        Some(sums.tree.paths.callee(self.calls[depth].place.path).function)
     }
 }

@@ -23,45 +23,44 @@ pub enum Caller {
 
 pub struct Path {
     pub site: FunctionId,
-    /// Inverted, so that this and `site` together are [`Callee::key`].
-    not_logical: u32,
+    caller: u32,
     /// The node that was last looked up on this path, or [`NONE`]. Usually the next lookup wants the same one.
     pub(super) latest: NodeId,
-    pub function: FunctionId,
-    caller: u32,
-    is_edge: bool,
-    /// Whether any call on the path is inside another of the same function or along the same edge.
-    pub is_recursive: bool,
+    /// The flags below. The other bits are zero if the callee is a plain function, and otherwise one more than its
+    /// index among the unusual callees.
+    details: u32,
 }
 
+const IS_EDGE: u32 = 1 << 31;
+const IS_RECURSIVE: u32 = 1 << 30;
+
 impl Path {
+    /// Whether any call on the path is inside another of the same function or along the same edge.
     #[inline(always)]
-    pub fn callee(&self) -> Callee {
-        Callee { function: self.function, site: self.site, logical: self.logical() }
-    }
-
-    #[inline(always)]
-    pub fn logical(&self) -> u32 {
-        !self.not_logical
-    }
-
-    #[inline(always)]
-    pub fn is_of(&self, callee: Callee) -> bool {
-        self.callee().key() == callee.key()
+    pub fn is_recursive(&self) -> bool {
+        self.details & IS_RECURSIVE != 0
     }
 
     #[inline(always)]
     pub fn caller(&self) -> Caller {
-        if self.is_edge { Caller::Site(self.caller) } else { Caller::Path(self.caller) }
+        if self.details & IS_EDGE != 0 {
+            Caller::Site(self.caller)
+        } else {
+            Caller::Path(self.caller)
+        }
     }
 
     /// [`NONE`] for a root, and for a path past the node budget.
     pub fn parent(&self) -> PathId {
-        if self.is_edge { NONE } else { self.caller }
+        if self.details & IS_EDGE != 0 { NONE } else { self.caller }
     }
 
-    fn hash(&self) -> u64 {
-        hash(self.caller(), self.callee())
+    #[inline(always)]
+    fn callee(&self, unusual: &[Callee]) -> Callee {
+        match self.details % IS_RECURSIVE {
+            0 => self.site.into(),
+            number => unusual[number as usize - 1],
+        }
     }
 }
 
@@ -76,6 +75,8 @@ fn hash(caller: Caller, callee: Callee) -> u64 {
 #[derive(Default)]
 pub struct Paths {
     all: Vec<Path>,
+    /// The callees that are on an instance, or are the roots of started work.
+    unusual: Vec<Callee>,
     by_key: HashTable<PathId>,
 }
 
@@ -85,28 +86,39 @@ impl Paths {
     }
 
     #[inline(always)]
+    pub fn callee(&self, path: PathId) -> Callee {
+        self[path].callee(&self.unusual)
+    }
+
+    #[inline(always)]
     pub(super) fn find(&self, caller: Caller, callee: Callee) -> Option<PathId> {
-        let is_it = |&id: &PathId| self[id].is_of(callee) && self[id].caller() == caller;
+        let is_it =
+            |&id: &PathId| self[id].caller() == caller && self.callee(id).key() == callee.key();
         self.by_key.find(hash(caller, callee), is_it).copied()
     }
 
     /// For a path past the node budget, returns the calling site instead.
     pub fn calling_function(&self, path: PathId) -> Option<FunctionId> {
         match self[path].caller() {
-            Caller::Path(parent) => self.all.get(parent as usize).map(|parent| parent.function),
+            Caller::Path(parent) => (parent != NONE).then(|| self.callee(parent).function),
             Caller::Site(site) => Some(site),
         }
     }
 
     /// The path must not exist yet.
     pub fn insert(&mut self, caller: Caller, callee: Callee, is_recursive: bool) -> PathId {
-        let (id, all) = (self.all.len() as PathId, &self.all);
-        self.by_key.insert_unique(hash(caller, callee), id, |&id| all[id as usize].hash());
-        let Callee { function, site, logical } = callee;
-        let is_edge = matches!(caller, Caller::Site(_));
+        let (id, Self { all, unusual, by_key }) = (self.all.len() as PathId, self);
+        let rehash =
+            |&id: &PathId| hash(all[id as usize].caller(), all[id as usize].callee(unusual));
+        by_key.insert_unique(hash(caller, callee), id, rehash);
+        let mut details = IS_EDGE * u32::from(matches!(caller, Caller::Site(_)))
+            + IS_RECURSIVE * u32::from(is_recursive);
+        if callee != callee.site.into() {
+            unusual.push(callee);
+            details += unusual.len() as u32;
+        }
         let (Caller::Path(caller) | Caller::Site(caller)) = caller;
-        let (not_logical, latest) = (!logical, NONE);
-        self.all.push(Path { site, not_logical, latest, function, caller, is_edge, is_recursive });
+        all.push(Path { site: callee.site, caller, latest: NONE, details });
         id
     }
 
@@ -118,14 +130,15 @@ impl Paths {
             }
         }
         let mut new_ids: Vec<PathId> = Vec::with_capacity(keep.len());
-        for (path, keep) in std::mem::take(self).all.into_iter().zip(keep) {
+        let Self { all, unusual, .. } = std::mem::take(self);
+        for (path, keep) in all.into_iter().zip(keep) {
             let caller = match path.caller() {
                 Caller::Path(parent) if parent != NONE => Caller::Path(new_ids[parent as usize]),
                 caller => caller,
             };
             let mut id = NONE;
             if keep {
-                id = self.insert(caller, path.callee(), path.is_recursive);
+                id = self.insert(caller, path.callee(&unusual), path.is_recursive());
                 self[id].latest = path.latest;
             }
             new_ids.push(id);
@@ -134,7 +147,9 @@ impl Paths {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.all.capacity() * size_of::<Path>() + table_bytes::<PathId>(self.by_key.capacity())
+        self.all.capacity() * size_of::<Path>()
+            + self.unusual.capacity() * size_of::<Callee>()
+            + table_bytes::<PathId>(self.by_key.capacity())
     }
 }
 

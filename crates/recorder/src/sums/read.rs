@@ -125,7 +125,7 @@ impl Sums {
                 OVERFLOW => Nesting::UNCOUNTED,
                 _ => enclosures.nesting(reader),
             };
-            let (function, logical) = (path.site, path.logical());
+            let (function, logical) = (path.site, self.tree.paths.callee(id).logical);
             match path.caller() {
                 Caller::Site(link) => {
                     read.edges.push(Record { link, function, logical, nesting, values })
@@ -196,7 +196,7 @@ impl Sums {
             path = self.tree.paths[path].parent();
         }
         missing.into_iter().rev().fold(ids.get(path), |link, path| {
-            let Callee { site: function, logical, .. } = self.tree.paths[path].callee();
+            let Callee { site: function, logical, .. } = self.tree.paths.callee(path);
             records.push(Record { link, function, logical, ..Record::default() });
             ids.set(path, records.len() as u32 - 1);
             records.len() as u32 - 1

@@ -228,13 +228,13 @@ impl Sums {
         let (paths, cache) = (&self.tree.paths, &mut self.logical_paths);
         let table = &self.shared.logical_paths;
         let mut missing = Vec::new();
-        while path != NONE && !cache.contains_key(&path) && paths[path].logical() == NONE {
+        while path != NONE && !cache.contains_key(&path) && paths.callee(path).logical == NONE {
             missing.push(path);
             path = paths[path].parent();
         }
         let known = match path {
             NONE => LogicalPathRef::ROOT,
-            _ => *cache.entry(path).or_insert_with(|| table.get(paths[path].logical())),
+            _ => *cache.entry(path).or_insert_with(|| table.get(paths.callee(path).logical)),
         };
         missing.into_iter().rfold(known, |parent, path| {
             *cache.entry(path).or_insert(table.child(parent.id, paths[path].site, false))

@@ -121,7 +121,7 @@ impl Tree {
     /// What was called at this place, and in which partition.
     #[inline]
     pub fn key_of(&self, place: NodeRef) -> (Callee, PartitionId) {
-        (self.paths[place.path].callee(), self[place.node].partition)
+        (self.paths.callee(place.path), self[place.node].partition)
     }
 
     #[inline(always)]
@@ -166,7 +166,7 @@ impl Tree {
     /// The fast path of [`Self::create`], for a known path that is not recursive.
     #[inline(always)]
     fn create_plain(&mut self, key: Key, partitions: &mut Partitions) -> Option<NodeId> {
-        if self.paths[key.path].is_recursive || !self.reservation.take_one() {
+        if self.paths[key.path].is_recursive() || !self.reservation.take_one() {
             return None;
         }
         let node = self.push(key, Enclosures::default(), partitions);
@@ -319,7 +319,7 @@ impl Tree {
     #[inline(always)]
     pub fn end_short_call(&mut self, id: NodeId, times: [PackedStamp; 2]) -> NodeId {
         #[cfg(test)]
-        self.finished_calls.push((self.paths[self[id].path].function, times[0].wall()));
+        self.finished_calls.push((self.paths.callee(self[id].path).function, times[0].wall()));
         self.pass(id, true);
         let node = &mut self[id];
         node.max_call = node.max_call.max(times[0].wall() as u16);
@@ -381,7 +381,7 @@ impl Tree {
         }
         #[cfg(test)]
         self.finished_calls
-            .extend(has_ended.then_some((self.paths[self[node].path].function, so_far)));
+            .extend(has_ended.then_some((self.paths.callee(self[node].path).function, so_far)));
         if overflow != NONE {
             self.add_overflow(overflow, own);
         }
@@ -396,7 +396,7 @@ impl Tree {
     /// A ranked call has ended with no last step, having taken `wall` in all.
     pub fn end_unseen_call(&mut self, node: NodeId, wall: u64) {
         #[cfg(test)]
-        self.finished_calls.push((self.paths[self[node].path].function, wall));
+        self.finished_calls.push((self.paths.callee(self[node].path).function, wall));
         self.rare(node).raise(Measure::MaxCall, wall);
         self.rare(node).rank(wall);
     }

@@ -48,8 +48,10 @@ impl Chain {
     #[inline]
     pub fn add(&mut self, frame: usize, place: NodeRef, stack: &Stack, tree: &Tree) {
         self.frames.push(frame);
-        if tree.is_nested(place.node) && !self.nested.contains(&tree.paths[place.path].function) {
-            self.nested.push(tree.paths[place.path].function);
+        if tree.is_nested(place.node)
+            && !self.nested.contains(&tree.paths.callee(place.path).function)
+        {
+            self.nested.push(tree.paths.callee(place.path).function);
         }
         self.keep_going(stack);
     }
@@ -57,7 +59,11 @@ impl Chain {
     /// Forgets the chain if no call that encloses one of its calls is still on the stack. They all await together
     /// then, as a whole task's calls do, so their nodes are right. There must be no held regions.
     pub fn drop_if_whole(&mut self, stack: &Stack, tree: &Tree) {
-        if !stack.calls.iter().any(|it| self.nested.contains(&tree.paths[it.place.path].function)) {
+        if !stack
+            .calls
+            .iter()
+            .any(|it| self.nested.contains(&tree.paths.callee(it.place.path).function))
+        {
             self.frames.clear();
             self.nested.clear();
         }
@@ -79,7 +85,7 @@ impl Chain {
         let (Self { frames, recursion, .. }, Sums { tree, partitions, .. }) = (self, sums);
         let outer = recursion.get_or_insert_default();
         // Only calls of a nested call's function can enclose it. `nested` is a 64-bit filter of those.
-        let bit = |path: PathId, tree: &Tree| 1_u64 << (tree.paths[path].function % 64);
+        let bit = |path: PathId, tree: &Tree| 1_u64 << (tree.paths.callee(path).function % 64);
         let regions = |frame| held_regions.get(&frame).into_iter().flatten();
         let calls = |frame: &usize| suspended.get(*frame).into_iter().chain(regions(*frame));
         let nested = frames.iter().flat_map(calls).filter(|it| tree.is_nested(it.place.node));
