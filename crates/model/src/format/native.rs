@@ -104,7 +104,7 @@ struct StoredPartition<'a, Paths> {
 /// Writes the paths, each made as it is needed.
 impl Serialize for Canonical<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut out = serializer.serialize_seq(Some(self.paths().len()))?;
+        let mut out = serializer.serialize_seq(Some(self.count()))?;
         for path in self.paths() {
             out.serialize_element(&path.map_err(S::Error::custom)?)?;
         }

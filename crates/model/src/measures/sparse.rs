@@ -1,4 +1,4 @@
-//! A compact form of [`Values`] for the usual record: only the common measures, each within 32 bits.
+//! A compact form of [`Values`] for the usual record: only the common measures, each within 32 or 16 bits.
 
 use crate::{COLUMNS, Measure, Result, STORED, Values};
 
@@ -21,12 +21,36 @@ const USUAL: [Measure; 10] = {
 /// For each column, the position of its measure in [`USUAL`].
 const PLACES: [Option<usize>; COLUMNS] = Measure::places_among(&USUAL);
 
+/// The values of [`USUAL`]. The last two are narrower, which leaves room for the tag of [`Form`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Usual([u32; WIDE], [u16; 2]);
+
+const WIDE: usize = USUAL.len() - 2;
+
+impl Usual {
+    #[inline(always)]
+    fn get(&self, at: usize) -> u64 {
+        if at < WIDE { self.0[at].into() } else { self.1[at - WIDE].into() }
+    }
+
+    /// Returns whether the value fits.
+    #[inline(always)]
+    fn set(&mut self, at: usize, value: u64) -> bool {
+        if at < WIDE {
+            self.0[at] = value as u32
+        } else {
+            self.1[at - WIDE] = value as u16
+        }
+        self.get(at) == value
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SparseValues(Form);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Form {
-    Small([u32; USUAL.len()]),
+    Small(Usual),
     /// Used only when the values do not fit `Small`, so that equal values have equal forms.
     Large(Box<Values>),
 }
@@ -35,11 +59,10 @@ impl SparseValues {
     /// The given values, and zero for every other measure.
     #[inline(always)]
     pub fn of<const N: usize>(some: [(Measure, u64); N]) -> Self {
-        let mut usual = [0; _];
+        let mut usual = Usual::default();
         for (measure, value) in some {
-            match (PLACES[measure.column()], value.try_into()) {
-                (Some(at), Ok(value)) => usual[at] = value,
-                _ => return Values::of(some).into(),
+            if !PLACES[measure.column()].is_some_and(|at| usual.set(at, value)) {
+                return Values::of(some).into();
             }
         }
         Self(Form::Small(usual))
@@ -48,7 +71,7 @@ impl SparseValues {
     #[inline(always)]
     pub fn dense(&self) -> Values {
         match &self.0 {
-            Form::Small(usual) => Values(PLACES.map(|at| at.map_or(0, |at| usual[at].into()))),
+            Form::Small(usual) => Values(PLACES.map(|at| at.map_or(0, |at| usual.get(at)))),
             Form::Large(values) => **values,
         }
     }
@@ -56,7 +79,7 @@ impl SparseValues {
     #[inline(always)]
     pub fn get(&self, measure: Measure) -> u64 {
         match &self.0 {
-            Form::Small(usual) => PLACES[measure.column()].map_or(0, |at| usual[at].into()),
+            Form::Small(usual) => PLACES[measure.column()].map_or(0, |at| usual.get(at)),
             Form::Large(values) => values[measure],
         }
     }
@@ -65,9 +88,7 @@ impl SparseValues {
     #[inline(always)]
     pub fn for_each(&self, mut visit: impl FnMut(Measure, u64)) {
         match &self.0 {
-            Form::Small(usual) => {
-                (0..USUAL.len()).for_each(|at| visit(USUAL[at], usual[at].into()))
-            }
+            Form::Small(usual) => (0..USUAL.len()).for_each(|at| visit(USUAL[at], usual.get(at))),
             Form::Large(values) => {
                 (0..COLUMNS).for_each(|at| visit(STORED[at].measure, values.0[at]))
             }
@@ -80,7 +101,7 @@ impl SparseValues {
         match &mut self.0 {
             Form::Small(usual) => {
                 if let Some(at) = PLACES[measure.column()] {
-                    usual[at] = value as u32;
+                    usual.set(at, value);
                 }
             }
             Form::Large(values) => {
@@ -92,7 +113,7 @@ impl SparseValues {
 
     #[inline]
     pub fn is_zero(&self) -> bool {
-        matches!(self.0, Form::Small(usual) if usual == [0; _])
+        matches!(self.0, Form::Small(usual) if usual == Usual::default())
     }
 
     pub fn add(&mut self, other: &Self) -> Result<()> {
@@ -105,20 +126,17 @@ impl SparseValues {
 
 impl Default for SparseValues {
     fn default() -> Self {
-        Self(Form::Small([0; _]))
+        Self(Form::Small(Usual::default()))
     }
 }
 
 impl From<Values> for SparseValues {
     fn from(values: Values) -> Self {
-        let (mut usual, mut excess) = ([0; _], 0);
+        let (mut usual, mut fits) = (Usual::default(), true);
         for (value, place) in values.0.into_iter().zip(PLACES) {
-            if let Some(at) = place {
-                usual[at] = value as u32;
-            }
-            excess |= if place.is_some() { value >> u32::BITS } else { value };
+            fits &= place.map_or(value == 0, |at| usual.set(at, value));
         }
-        Self(if excess == 0 { Form::Small(usual) } else { Form::Large(values.into()) })
+        Self(if fits { Form::Small(usual) } else { Form::Large(values.into()) })
     }
 }
 
@@ -129,7 +147,7 @@ mod tests {
     #[test]
     fn every_value_of_any_size_comes_back() {
         for measure in STORED.map(|it| it.measure) {
-            for value in [0, 1, u32::MAX.into(), 1 << 32, u64::MAX] {
+            for value in [0, 1, u16::MAX.into(), 1 << 16, u32::MAX.into(), 1 << 32, u64::MAX] {
                 let sparse = SparseValues::from(Values::of([(measure, value)]));
                 assert_eq!(sparse, SparseValues::of([(measure, value)]));
                 assert_eq!(sparse.dense(), Values::of([(measure, value)]));

@@ -2,56 +2,63 @@
 //!
 //! Paths are sorted by index and built one at a time, so that a large partition is never copied.
 
+use yrs_system::memory::prefetch;
+
 use crate::{
     FunctionId, Latency, LogicalPath, LogicalPathKey, NONE, Partition, Record, Result, remap,
 };
 
+/// How many paths ahead to prefetch, since the canonical order jumps about in memory.
+const FETCHED_AHEAD: usize = 16;
+
 /// A tree's nodes in breadth-first order, with siblings of equal key grouped into one set.
 struct Order {
-    /// Indices of nodes.
+    /// Indices of nodes. Each set's are together.
     members: Vec<u32>,
-    /// For each set, where it ends in `members`, and the index of its parent's set.
-    sets: Vec<(u32, u32)>,
+    /// The index of each node's set.
+    set_of: Vec<u32>,
+    sets: u32,
 }
 
 impl Order {
     fn of<T, K: Ord>(nodes: &[T], parent: impl Fn(&T) -> u32, key: impl Fn(&T) -> K) -> Self {
-        // Linked lists of siblings: `first` by parent, with the roots' list last, and `next` by node.
+        // Linked lists of siblings: `first` by parent, with the roots' list last, and `next` by node. Once a
+        // node has its place, its entry in `next` is its set instead.
         let (mut first, mut next) = (vec![NONE; nodes.len() + 1], vec![NONE; nodes.len()]);
         for (index, node) in (0..).zip(nodes) {
             let list = &mut first[nodes.len().min(parent(node) as usize)];
             next[index as usize] = std::mem::replace(list, index);
         }
-        let present = |index: u32| (index != NONE).then_some(index);
-        let children = |of: u32| {
-            std::iter::successors(present(first[of as usize]), |&it| present(next[it as usize]))
-        };
         let key = |index: &u32| key(&nodes[*index as usize]);
-        let mut order = Self { members: Vec::with_capacity(nodes.len()), sets: Vec::new() };
-        let (mut siblings, mut link): (Vec<_>, _) = (children(nodes.len() as u32).collect(), NONE);
+        let (mut members, mut sets) = (Vec::with_capacity(nodes.len()), 0);
+        let (mut parents, mut visited) = (vec![nodes.len() as u32], 0);
         loop {
-            siblings.sort_unstable_by_key(key);
-            for set in siblings.chunk_by(|a, b| key(a) == key(b)) {
-                order.members.extend(set);
-                order.sets.push((order.members.len() as u32, link));
+            let placed = members.len();
+            for parent in parents.drain(..) {
+                let mut child = first[parent as usize];
+                while child != NONE {
+                    members.push(child);
+                    child = next[child as usize];
+                }
             }
-            link = link.wrapping_add(1);
-            if link as usize == order.sets.len() {
-                return order;
+            members[placed..].sort_unstable_by_key(key);
+            for set in members[placed..].chunk_by(|a, b| key(a) == key(b)) {
+                for &member in set {
+                    next[member as usize] = sets;
+                }
+                sets += 1;
             }
-            siblings.clear();
-            siblings.extend(order.set(link as usize).0.iter().flat_map(|&it| children(it)));
+            let mut unvisited =
+                members[visited..].chunk_by(|&a, &b| next[a as usize] == next[b as usize]);
+            let Some(set) = unvisited.next() else { return Self { members, set_of: next, sets } };
+            parents.extend(set);
+            visited += set.len();
         }
     }
 
-    fn set(&self, place: usize) -> (&[u32], u32) {
-        let start = place.checked_sub(1).map_or(0, |before| self.sets[before].0);
-        let (end, link) = self.sets[place];
-        (&self.members[start as usize..end as usize], link)
-    }
-
-    fn iter(&self) -> impl ExactSizeIterator<Item = (&[u32], u32)> {
-        (0..self.sets.len()).map(|place| self.set(place))
+    /// The members of each set.
+    fn iter(&self) -> impl Iterator<Item = &[u32]> {
+        self.members.chunk_by(|&a, &b| self.set_of[a as usize] == self.set_of[b as usize])
     }
 }
 
@@ -76,17 +83,17 @@ impl<'a> Canonical<'a> {
         rest.edges.sort_unstable_by_key(Record::key);
         rest.lines.sort_unstable_by_key(|line| (line.function, line.number));
 
-        let mut new_logical_paths = vec![NONE; old.len()];
         let order = Order::of(&old, |it| it.key.parent, |it| (it.key.function, it.key.is_spawned));
-        for (members, parent) in order.iter() {
+        for members in order.iter() {
+            let LogicalPath { key, .. } = old[members[0] as usize];
             let mut latency = Latency::default();
             for &index in members {
-                new_logical_paths[index as usize] = rest.logical_paths.len() as u32;
                 latency.add(old[index as usize].latency);
             }
-            let key = LogicalPathKey { parent, ..old[members[0] as usize].key };
+            let key = LogicalPathKey { parent: remap(&order.set_of, key.parent), ..key };
             rest.logical_paths.push(LogicalPath { key, latency });
         }
+        let new_logical_paths = order.set_of;
         rest.stalls = stalls;
         rest.change_stalls(|(logical, coroutine)| (new_logical_paths[logical as usize], coroutine));
 
@@ -97,22 +104,40 @@ impl<'a> Canonical<'a> {
         Ok(Self { rest, paths: &partition.paths, order, new_functions, new_logical_paths })
     }
 
-    fn logical_path_of(&self, members: &[u32]) -> u32 {
-        remap(&self.new_logical_paths, self.paths[members[0] as usize].logical)
-    }
-
+    /// [`Record::logical`] for each of [`Self::paths`].
     pub fn logical_paths_of_paths(&self) -> impl Iterator<Item = u32> {
-        self.order.iter().map(|(members, _)| self.logical_path_of(members))
+        let mut all = vec![NONE; self.count()];
+        for (path, &set) in
+            self.paths.iter().zip(&self.order.set_of).filter(|it| it.0.logical != NONE)
+        {
+            all[set as usize] = remap(&self.new_logical_paths, path.logical);
+        }
+        all.into_iter()
     }
 
-    pub fn paths(&self) -> impl ExactSizeIterator<Item = Result<Record>> {
-        self.order.iter().map(|(members, link)| {
+    /// The number of [`Self::paths`].
+    pub fn count(&self) -> usize {
+        self.order.sets as usize
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = Result<Record>> {
+        let mut ahead = self.order.members.iter().skip(FETCHED_AHEAD);
+        self.order.iter().map(move |members| {
+            for &later in ahead.by_ref().take(members.len()) {
+                prefetch(&self.paths[later as usize]);
+            }
             let mut sum = self.paths[members[0] as usize].clone();
             for &member in &members[1..] {
                 sum.values.add(&self.paths[member as usize].values)?;
             }
+            let link = remap(&self.order.set_of, sum.link);
             let function = self.new_functions[sum.function as usize];
-            Ok(Record { link, function, logical: self.logical_path_of(members), ..sum })
+            Ok(Record {
+                link,
+                function,
+                logical: remap(&self.new_logical_paths, sum.logical),
+                ..sum
+            })
         })
     }
 }
