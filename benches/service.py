@@ -1,4 +1,4 @@
-"""A FastAPI service under uvicorn, and a client that keeps it busy over loopback."""
+"""FastAPI under uvicorn, Django under gunicorn, and a client that keeps one busy over loopback."""
 
 import asyncio
 import contextlib
@@ -16,10 +16,17 @@ import pydantic
 import pyinstrument
 
 import yappi_rs as yrs
-from yappi_rs.asgi import ProfileMiddleware
+from yappi_rs import asgi, wsgi
 
 CONNECTIONS = 8
-ROUTES = ["/items/7?count=5", "/items/8?count=10", "/orders/9", "/report"]
+# Each service's server, and the paths that it is asked for.
+SERVICES = {
+    "FastAPI": (
+        "-m uvicorn --factory service:application --log-level error --fd {}",
+        ["/items/7?count=5", "/items/8?count=10", "/orders/9", "/report"],
+    ),
+    "Django": ("-m gunicorn service:site() --log-level error --bind fd://{}", ["/shelves/7"]),
+}
 
 
 _open = contextlib.ExitStack()
@@ -61,26 +68,42 @@ def application() -> object:
     def report() -> dict[str, int]:
         return {str(n): n for n in range(20)}
 
-    way = os.environ["SERVICE_WAY"]
-    STARTS[way]()
-    return ProfileMiddleware(app) if yrs.is_running() else app
+    return profiled(app, asgi.ProfileMiddleware)
+
+
+def site() -> object:
+    import sites  # Importing it sets Django up.
+
+    return profiled(sites.django_site(), wsgi.ProfileMiddleware)
+
+
+def profiled(app: object, middleware: type) -> object:
+    STARTS[os.environ["SERVICE_WAY"]]()
+    return middleware(app) if yrs.is_running() else app
 
 
 class Server:
-    def __init__(self, process: subprocess.Popen[bytes], address: tuple[str, int]) -> None:
-        self.process, self.address = process, address
+    def __init__(
+        self, process: subprocess.Popen[bytes], address: tuple[str, int], paths: list[str]
+    ) -> None:
+        self.process, self.address, self.paths = process, address, paths
 
     def rate(self, requests: int) -> float:
         """Makes so many requests, and gives how many were answered in a second."""
 
         async def client() -> None:
-            reader, writer = await asyncio.open_connection(*self.address)
+            writer = None
             for n in range(requests // CONNECTIONS):
-                writer.write(f"GET {ROUTES[n % len(ROUTES)]} HTTP/1.1\r\nHost: a\r\n\r\n".encode())
-                head = await reader.readuntil(b"\r\n\r\n")
-                assert head.startswith(b"HTTP/1.1 200")
+                if writer is None:
+                    reader, writer = await asyncio.open_connection(*self.address)
+                path = self.paths[n % len(self.paths)]
+                writer.write(f"GET {path} HTTP/1.1\r\nHost: a\r\n\r\n".encode())
+                head = (await reader.readuntil(b"\r\n\r\n")).lower()
+                assert head.startswith(b"http/1.1 200")
                 await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
-            writer.close()
+                if b"connection: close" in head or n + 1 == requests // CONNECTIONS:
+                    writer.close()
+                    writer = None
 
         async def clients() -> None:
             await asyncio.gather(*(client() for _ in range(CONNECTIONS)))
@@ -95,39 +118,38 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(way: str):
+def serving(way: str, name: str = "FastAPI"):
+    command, paths = SERVICES[name]
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        command = (
-            f"-m uvicorn --factory service:application --log-level error --fd {listener.fileno()}"
-        )
         process = subprocess.Popen(
-            [sys.executable, *command.split()],
+            [sys.executable, *command.format(listener.fileno()).split()],
             cwd=Path(__file__).parent,
             env=os.environ | {"SERVICE_WAY": way},
             pass_fds=[listener.fileno()],
         )
         try:
-            yield Server(process, listener.getsockname())
+            yield Server(process, listener.getsockname(), paths)
         finally:
             process.terminate()
             process.wait()
 
 
 def service(show) -> None:
-    """A FastAPI service's throughput: the median of 21 turns. yappi_rs has its middleware."""
-    with contextlib.ExitStack() as stack:
-        servers = {way: stack.enter_context(serving(way)) for way in STARTS}
-        servers["light"].rate(4000)
-        turns = [{way: it.rate(400) for way, it in servers.items()} for _ in range(22)][1:]
-    show("", "requests/s", "of plain")
-    for way in STARTS:
-        shares = (turn[way] / turn["plain"] for turn in turns)
-        show(way, statistics.median(turn[way] for turn in turns), statistics.median(shares))
+    """Each service's throughput: the median of 21 turns. yappi_rs has its middleware."""
+    for name in SERVICES:
+        with contextlib.ExitStack() as stack:
+            servers = {way: stack.enter_context(serving(way, name)) for way in STARTS}
+            servers["light"].rate(4000)
+            turns = [{way: it.rate(400) for way, it in servers.items()} for _ in range(22)][1:]
+        show(name, "requests/s", "slowdown")
+        for way in STARTS:
+            slowdown = statistics.median(turn["plain"] / turn[way] for turn in turns)
+            show(way, statistics.median(turn[way] for turn in turns), slowdown)
 
 
 def longevity(show) -> None:
-    """That service's megabytes, as requests go by."""
+    """The FastAPI service's megabytes, as requests go by."""
     show("", "10,000", "40,000", "70,000", "100,000")
     with serving(way := "keep_slowest and timeline") as server:
         show(way, *(server.rate(it) and server.megabytes() for it in [10_000, *[30_000] * 3]))
