@@ -73,7 +73,7 @@ fn begin(
         let (recorder, now) = if follows_at_once { (recorder, then) } else { recording.now() };
         return recorder.step(callee, at, traits.has(Traits::AWAITS), how, now);
     }
-    if traits.has(Traits::JUDGED) {
+    if traits.has(Traits::ON_TRIAL) {
         let (recorder, now) = recording.now();
         recorder.enter(callee, at, now);
     } else {

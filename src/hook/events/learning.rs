@@ -119,7 +119,7 @@ fn learn(
         .with(Traits::WATCHED, names_thread && takes_self || trigger.is_some())
         .with(Traits::BY_INSTANCE, by_instance)
         .with(Traits::BY_LINE, by_line);
-    let traits = traits.with(Traits::JUDGED, options.is_light && traits.may_be_switched_off());
+    let traits = traits.with(Traits::ON_TRIAL, options.is_light && traits.may_be_switched_off());
 
     let id = match own_file {
         Some(_) => 0,

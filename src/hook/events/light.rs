@@ -74,7 +74,7 @@ fn examine(recording: &mut Recording, at: Activation, is_suspending: bool) -> Ou
         }
         return Outcome::Hidden;
     }
-    match info.traits().has(Traits::JUDGED) && give_verdict(recording, at, info) == Some(true) {
+    match info.traits().has(Traits::ON_TRIAL) && give_verdict(recording, at, info) == Some(true) {
         true => Outcome::FrequentAndTiny(info),
         false => Outcome::Nothing,
     }

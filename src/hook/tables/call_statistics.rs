@@ -51,7 +51,7 @@ impl CallStatistics<'_> {
     /// Adds one call's verdict, and says whether the function should now be switched off.
     #[inline]
     pub fn add_verdict(&self, verdict: Verdict) -> bool {
-        let Verdict::Brief(time) = verdict else {
+        let Verdict::Tiny(time) = verdict else {
             self.keep();
             return false;
         };

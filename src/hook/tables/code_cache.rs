@@ -32,7 +32,7 @@ impl Traits {
     pub const BY_INSTANCE: Self = Self(64);
     pub const BY_LINE: Self = Self(128);
     /// Light mode has yet to decide whether to keep the code, which takes more than a brief call's state.
-    pub const JUDGED: Self = Self(256);
+    pub const ON_TRIAL: Self = Self(256);
     const BITS: u32 = 9;
     pub const NEEDS_ATTENTION: Self = Self(Self::MUTES.0 | Self::WATCHED.0 | Self::BY_INSTANCE.0);
 
@@ -175,7 +175,7 @@ impl CodeCache {
 
     fn end_judging(&self, address: usize, added: Traits) -> Option<CodeInfo> {
         let mut info = self.all.get_mut(&address)?;
-        info.0 = info.0 & !u32::from(Traits::JUDGED.0) | u32::from(added.0);
+        info.0 = info.0 & !u32::from(Traits::ON_TRIAL.0) | u32::from(added.0);
         self.slots.set(address, *info);
         Some(*info)
     }

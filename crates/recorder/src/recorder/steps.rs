@@ -207,7 +207,7 @@ impl Recorder {
         if awaited.is_some() && (is_in_chain || sums.tree.is_nested(suspension.place.node)) {
             suspensions.chain.add(frame, suspension.place, stack, &sums.tree);
             if is_root && !suspensions.has_regions() {
-                suspensions.chain.drop_if_whole(stack, &sums.tree);
+                suspensions.chain.drop_if_self_contained(stack, &sums.tree);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Judges each call for light mode, which switches off functions whose calls are all brief.
+//! Judges each call for light mode, which switches off functions whose calls are all tiny.
 
 use yrs_model::FunctionId;
 use yrs_system::clock::Stamp;
@@ -15,7 +15,7 @@ const MOST_RUNNERS: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// The call computed for this many nanoseconds, not counting the profiler's overhead.
-    Brief(u64),
+    Tiny(u64),
     /// The call has waited or run long, or a logical path, a block or a region goes through it.
     Needed,
 }
@@ -37,7 +37,7 @@ impl Stack {
         let booked = call.since.wall - began;
         let cpu = (booked + unbooked.cpu).saturating_sub(unbooked.overhead);
         let is_needed = cpu >= LONG_NS || self.needed_at >= Some(began);
-        Some(if is_needed { Verdict::Needed } else { Verdict::Brief(cpu) })
+        Some(if is_needed { Verdict::Needed } else { Verdict::Tiny(cpu) })
     }
 
     /// The innermost call's caller, if that is close enough to the root to be a thread's or job's runner.

@@ -78,7 +78,7 @@ impl Reservation {
         self.count
     }
 
-    pub fn is_half_left(&self) -> bool {
+    pub fn has_half_of_budget_left(&self) -> bool {
         self.budget.left.load(Relaxed) > self.budget.limit.load(Relaxed) / 2 && !memory::is_tight()
     }
 

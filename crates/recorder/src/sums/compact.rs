@@ -83,7 +83,7 @@ impl Sums {
         }
         if owner.labels.has_closed_capture() && self.has_work(id) {
             self.absorb(id)?;
-            self.tree.abandon(&self.partitions[id].nodes);
+            self.tree.release_paths(&self.partitions[id].nodes);
             self.count_as_garbage(id);
         }
         Ok(())

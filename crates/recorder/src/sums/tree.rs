@@ -29,7 +29,7 @@ pub struct Tree {
     /// The predicted next node. Programs repeat themselves, so this usually saves the lookup.
     guessed: NodeId,
     /// Twice the id of the node last entered or left, and one more if it was left.
-    passed: u32,
+    last_visit: u32,
     pub paths: Paths,
     rare: Vec<RareValues>,
     /// Nodes that another has replaced as their path's latest. No other node needs looking up, so
@@ -47,7 +47,7 @@ impl Tree {
         Self {
             reservation: Reservation::new(budget),
             guessed: NONE,
-            passed: NONE,
+            last_visit: NONE,
             ..Self::default()
         }
     }
@@ -72,15 +72,15 @@ impl Tree {
     #[inline(always)]
     pub fn pass(&mut self, node: NodeId, left: bool) {
         self.guessed = self[node].guesses[usize::from(left)];
-        self.passed = 2 * node + u32::from(left);
+        self.last_visit = 2 * node + u32::from(left);
     }
 
     #[inline(always)]
     fn guess_next_time(&mut self, node: NodeId, callee: Callee) {
-        if let Some(passed) = self.nodes.get_mut(self.passed as usize / 2)
+        if let Some(visited) = self.nodes.get_mut(self.last_visit as usize / 2)
             && callee.logical == NONE
         {
-            passed.guesses[self.passed as usize % 2] = node;
+            visited.guesses[self.last_visit as usize % 2] = node;
         }
     }
 
@@ -460,7 +460,7 @@ impl Tree {
 
     /// Lets the next partition take the nodes' paths without the cost of displacing them. If their own partition
     /// runs again, it gets duplicate nodes, which do no harm.
-    pub(super) fn abandon(&mut self, nodes: &[NodeId]) {
+    pub(super) fn release_paths(&mut self, nodes: &[NodeId]) {
         for &id in nodes {
             let latest = &mut self.paths[self.nodes[id as usize].path].latest;
             if *latest == id {
@@ -470,7 +470,7 @@ impl Tree {
     }
 
     pub(super) fn has_budget_to_spare(&self) -> bool {
-        self.reservation.is_half_left()
+        self.reservation.has_half_of_budget_left()
     }
 
     #[inline(always)]
@@ -515,7 +515,7 @@ impl Tree {
         for guess in self.nodes.iter_mut().flat_map(|node| &mut node.guesses) {
             *guess = new_ids.get(*guess as usize).copied().unwrap_or(NONE);
         }
-        (self.guessed, self.passed) = (NONE, NONE);
+        (self.guessed, self.last_visit) = (NONE, NONE);
         self.index_again();
         new_ids
     }
