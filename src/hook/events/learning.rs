@@ -118,8 +118,8 @@ fn learn(
         .with(Traits::MUTES, own_file.is_some() && !is_transparent)
         .with(Traits::WATCHED, names_thread && takes_self || trigger.is_some())
         .with(Traits::BY_INSTANCE, by_instance)
-        .with(Traits::BY_LINE, by_line);
-    let traits = traits.with(Traits::ON_TRIAL, options.is_light && traits.may_be_switched_off());
+        .with(Traits::BY_LINE, by_line)
+        .in_mode(options.is_light);
 
     let id = match own_file {
         Some(_) => 0,
@@ -139,7 +139,7 @@ fn learn(
     }
     let info = CodeInfo::new(id, traits);
     let (codes, address) = (&active.tables.codes, code.as_ptr().addr());
-    codes.learn(code, info, options.learning_rules());
+    codes.learn(code, info, options.code_rules);
     // It may have been switched off in an earlier store.
     let hide = |off: &mut SwitchedOff| off.codes.contains(&address).then(|| codes.hide(address))?;
     let hidden = options.is_light.then(|| engine().with_switched_off(|off, _| hide(off)));

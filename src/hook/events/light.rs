@@ -35,7 +35,7 @@ pub fn entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> boo
 #[inline(always)]
 pub fn exit(state: State<'_>, code: Borrowed<'_, '_, PyAny>) -> bool {
     let at = state.activation(code.as_ptr().addr());
-    // Only the calls of kept functions are brief.
+    // A brief call is of a function that is neither on trial nor switched off.
     let done = if_steady(
         state,
         #[inline(always)]

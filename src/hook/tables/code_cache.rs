@@ -4,7 +4,7 @@
 //! can be used again.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use dashmap::DashMap;
 use pyo3::prelude::*;
@@ -31,7 +31,7 @@ impl Traits {
     pub const WATCHED: Self = Self(32);
     pub const BY_INSTANCE: Self = Self(64);
     pub const BY_LINE: Self = Self(128);
-    /// Light mode has yet to decide whether to keep the code, which takes more than a brief call's state.
+    /// Light mode has yet to decide whether to keep the code. Its calls go on the stack, where they are judged.
     pub const ON_TRIAL: Self = Self(256);
     const BITS: u32 = 9;
     pub const NEEDS_ATTENTION: Self = Self(Self::MUTES.0 | Self::WATCHED.0 | Self::BY_INSTANCE.0);
@@ -46,9 +46,10 @@ impl Traits {
         self.0 & !Self::BY_LINE.0 == 0
     }
 
-    /// A function or a generator that nothing watches. Any coroutine may become the root of a task.
-    pub fn may_be_switched_off(self) -> bool {
-        self.0 & !Self::RESUMABLE.0 == 0
+    /// Light mode tries the functions and generators that nothing watches. Any coroutine may become the root of a
+    /// task.
+    pub fn in_mode(self, is_light: bool) -> Self {
+        self.with(Self::ON_TRIAL, is_light && self.0 & !Self::RESUMABLE.0 == 0)
     }
 
     pub fn with(self, other: Self, condition: bool) -> Self {
@@ -134,8 +135,9 @@ pub struct CodeCache {
     pub slots: Slots,
     all: DashMap<usize, CodeInfo, FxBuildHasher>,
     learnt: AtomicUsize,
-    /// The `Options::learning_rules` under which the entries are valid.
+    /// The `Options::code_rules` under which the entries are valid.
     rules: AtomicU64,
+    is_light: AtomicBool,
 }
 
 impl CodeCache {
@@ -165,15 +167,15 @@ impl CodeCache {
     }
 
     pub fn hide(&self, address: usize) -> Option<CodeInfo> {
-        self.end_judging(address, Traits::HIDDEN)
+        self.end_trial(address, Traits::HIDDEN)
     }
 
     #[cfg(Py_3_12)]
     pub fn keep(&self, address: usize) {
-        self.end_judging(address, Traits(0));
+        self.end_trial(address, Traits(0));
     }
 
-    fn end_judging(&self, address: usize, added: Traits) -> Option<CodeInfo> {
+    fn end_trial(&self, address: usize, added: Traits) -> Option<CodeInfo> {
         let mut info = self.all.get_mut(&address)?;
         info.0 = info.0 & !u32::from(Traits::ON_TRIAL.0) | u32::from(added.0);
         self.slots.set(address, *info);
@@ -198,6 +200,18 @@ impl CodeCache {
             for address in addresses {
                 self.forget(address);
             }
+        }
+    }
+
+    /// Puts the known code on trial as light mode begins, and takes it off as that ends.
+    pub fn follow_light_mode(&self, is_light: bool) {
+        if self.is_light.swap(is_light, Ordering::SeqCst) == is_light {
+            return;
+        }
+        for mut entry in self.all.iter_mut() {
+            let traits = Traits(entry.traits().0 & !Traits::ON_TRIAL.0).in_mode(is_light);
+            *entry = CodeInfo::new(entry.function(), traits);
+            self.slots.set(*entry.key(), *entry);
         }
     }
 

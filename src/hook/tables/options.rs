@@ -90,11 +90,6 @@ impl Options {
         Self { lines, instances, code_rules: 0, ..self.clone() }
     }
 
-    /// What is known of code holds while this stays the same.
-    pub fn learning_rules(&self) -> u64 {
-        self.code_rules << 1 | u64::from(self.is_light)
-    }
-
     pub fn needs_same_hooks(&self, other: &Self) -> bool {
         let needs =
             |it: &Self| (it.builtins, it.only_thread, it.code_rules, it.skips_causes, it.is_light);

@@ -40,7 +40,8 @@ impl Tables {
 
     /// Prepares for recording with these options.
     pub fn follow(&self, options: &Options) {
-        self.codes.follow(options.learning_rules());
+        self.codes.follow(options.code_rules);
+        self.codes.follow_light_mode(options.is_light);
         if options.is_light {
             self.call_statistics.open();
         }
