@@ -206,7 +206,10 @@ impl Recorder {
         }
         if awaited.is_some() && (is_in_chain || sums.tree.is_nested(suspension.place.node)) {
             suspensions.chain.add(frame, suspension.place, stack, &sums.tree);
-            if is_root && !suspensions.has_regions() {
+            // After a throw, a call keeps its node even if its callers are not those of that node.
+            let is_under_its_callers =
+                sums.tree.parent(suspension.place.node) == stack.parent_node();
+            if is_root && is_under_its_callers && !suspensions.has_regions() {
                 suspensions.chain.drop_if_self_contained(stack, &sums.tree);
             }
         }

@@ -117,7 +117,7 @@ pub struct OpenPartition {
     pub suspended: u32,
     /// How many parked stacks were last running in this partition.
     pub parked: u32,
-    /// The partition is a request's. Those two counts cover all that refers to it, besides the running stack.
+    /// The partition is a request's, and no parked stack or task refers to it without being in those two counts.
     pub is_recyclable: bool,
     pub(super) nodes: Vec<NodeId>,
     pub(super) absorbed: Option<Box<Absorbed>>,

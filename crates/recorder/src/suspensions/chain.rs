@@ -57,7 +57,8 @@ impl Chain {
     }
 
     /// Forgets the chain if no call that encloses one of its calls is still on the stack. They all await together
-    /// then, as a whole task's calls do, so their nodes are right. There must be no held regions.
+    /// then, as a whole task's calls do, so none need move. The stack must be the one that their nodes are under, and
+    /// there must be no held regions.
     pub fn drop_if_self_contained(&mut self, stack: &Stack, tree: &Tree) {
         if !stack
             .calls

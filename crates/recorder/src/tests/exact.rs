@@ -230,3 +230,15 @@ fn calls_whose_exits_will_be_missed_end_and_those_above_them_go_on() {
     let found = [1, 2, 3].map(|function| rig.totals(function)).map(|t| (t[Calls], t[OnStack]));
     assert_eq!(found, [(1, 16), (1, 10), (1, 15)]);
 }
+
+#[test]
+fn awaiting_counts_in_a_task_whose_eager_starter_of_the_same_function_has_returned() {
+    let mut rig = Rig::new(100);
+    rig.step(5, 1, true, Entry::First)
+        .with(|recorder, now| recorder.tasks().spawn_task(2, now.wall));
+    rig.call(1, 9).step(6, 2, true, Entry::First).step(5, 3, true, Entry::First);
+    rig.suspend(5, 3, true).suspend(6, 2, true).exit(1, 9).exit(5, 1);
+    rig.step(5, 3, true, Entry::Thrown).exit(5, 3).step(6, 2, true, Entry::Thrown);
+    rig.step(5, 4, true, Entry::First).suspend(5, 4, true).suspend(6, 2, true).pass(7, 0);
+    assert_eq!(rig.totals(5)[Measure::Awaited], 7);
+}
