@@ -129,7 +129,7 @@ impl FrozenStack {
 }
 
 struct KnownCode {
-    /// Nothing reports when this code is freed, so its names tell it from later code at the same address.
+    /// The entry is not removed when this code is freed, so its names tell it from later code at the same address.
     names: [Characters<Box<[u8]>>; 2],
     function: Arc<Function>,
     /// `None` for yappi_rs's own code.

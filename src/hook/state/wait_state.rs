@@ -199,7 +199,7 @@ impl RegisteredThread {
     }
 
     /// How often the calling thread, whose wait state this is, had blocked when it last asked the kernel.
-    pub fn last_blockings(&self) -> Option<u64> {
+    fn last_blockings(&self) -> Option<u64> {
         Some(self.blockings.load(Relaxed)).filter(|&count| count != NOT_BLOCKED)
     }
 
@@ -209,7 +209,7 @@ impl RegisteredThread {
         self.last_blockings()
     }
 
-    /// As the clock does, this takes a thread to have stayed on the CPU for a moment, and saves a system call.
+    /// Reuses a count from within a gap so short that the clock, too, counts it as time on the CPU.
     pub fn blockings(&self, now: u64) -> Option<u64> {
         match Wait::is_noticeable(now.wrapping_sub(self.counted_at.load(Relaxed))) {
             true => self.count_blockings(now),

@@ -41,11 +41,17 @@ thread_local!(static LATEST_HANDOVER: Cell<Option<Handover>> = const { Cell::new
 
 impl Handover {
     /// The calling thread releases the GIL. An event loop does so every few microseconds, and a reading that
-    /// recent still holds. A count of blockings that is out of date can only make [`Self::take`] say no.
+    /// recent still holds.
     fn note(waits: &RegisteredThread) {
-        let (wall, blockings) = (monotonic(), waits.last_blockings());
+        let wall = monotonic();
         let recent = LATEST_HANDOVER.get().filter(|it| !Wait::is_noticeable(wall - it.wall));
-        let read = || Some(Self { wall, cpu: CpuClock::for_this_thread().now()?, blockings });
+        let read = || {
+            Some(Self {
+                wall,
+                cpu: CpuClock::for_this_thread().now()?,
+                blockings: waits.blockings(wall),
+            })
+        };
         LATEST_HANDOVER.set(recent.or_else(read));
     }
 
