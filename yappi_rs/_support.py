@@ -4,6 +4,7 @@ import _signal  # type: ignore[import-not-found]
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -155,11 +156,22 @@ def _nothing() -> None:
     pass
 
 
-def calibrate() -> None:
+def _make_calls() -> None:
     # Past the cached ints, so that there is work between calls which the processor could overlap.
     for _ in range(1001, 1000 + CALIBRATION_CALLS):
         _nothing()
 
 
+def _steps() -> Iterator[int]:
+    for n in range(1002, 1000 + CALIBRATION_CALLS):  # noqa: UP028
+        yield n
+
+
+def _take_steps() -> None:
+    for _ in _steps():
+        pass
+
+
 CALIBRATION_CALLS = 128
-CALIBRATION_CODES = calibrate.__code__, _nothing.__code__
+CALIBRATION_WORKLOADS = _make_calls, _take_steps
+CALIBRATION_CODES = _steps.__code__, _take_steps.__code__, _make_calls.__code__, _nothing.__code__

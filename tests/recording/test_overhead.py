@@ -185,7 +185,7 @@ def test_another_profiler_is_not_told_of_the_calls_that_find_the_price():
         profile = profile_of(repeat, 5)
     finally:
         sys.setprofile(None)
-    assert "leaf" in seen and not seen & {"calibrate", "_nothing"}
+    assert "leaf" in seen and not seen & {"_make_calls", "_nothing", "_take_steps", "_steps"}
     assert row("leaf", profile.func_stats()).ncall == 5
 
 

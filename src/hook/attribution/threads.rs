@@ -166,9 +166,9 @@ pub fn join(state: State<'_>) -> Option<Active> {
             old_recording = live.replace_recording(Some(recording));
         }
         if let Some(recording) = live.recording() {
-            let price = engine().event_price();
-            let clock = price.map(|_| WallClock::get());
-            recording.recorder().sums.meter.set_price(price.unwrap_or(0), clock);
+            let prices = engine().prices();
+            let clock = prices.map(|_| WallClock::get());
+            recording.recorder().sums.meter.set_prices(prices.unwrap_or_default(), clock);
             recording.set_answers(settings.callbacks.still_valid(recording.answers().clone()));
         }
         drop(live);

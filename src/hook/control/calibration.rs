@@ -1,4 +1,4 @@
-//! Finds what an event costs, by timing empty calls without the hooks and then with them.
+//! Finds what an event costs, by timing empty calls and steps without the hooks and then with them.
 //!
 //! Most of that cost is the interpreter's, and cannot be seen from inside a hook. Recording is off
 //! throughout, so no event takes the slow path, and only a dummy recording receives them.
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use yrs_model::Role;
 use yrs_recorder::work::LogicalPaths;
 use yrs_recorder::{Recorder, Shared, Waits};
-use yrs_system::clock::{Instant, SystemClocks, monotonic};
+use yrs_system::clock::{Instant, Prices, SystemClocks, monotonic};
 use yrs_system::memory;
 
 use super::lifecycle;
@@ -32,14 +32,14 @@ const ROUNDS: usize = 7;
 const VALID_FOR: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy)]
-struct Price {
+struct Calibrated {
     hooks: (HookKind, bool),
-    nanoseconds: u64,
+    prices: Prices,
     found_at: Instant,
 }
 
 /// Only the holder of the control lock uses this, so if a fork has left it locked it is skipped.
-static LATEST: Mutex<Option<Price>> = Mutex::new(None);
+static LATEST: Mutex<Option<Calibrated>> = Mutex::new(None);
 
 static IS_UNDER_WAY: AtomicBool = AtomicBool::new(false);
 
@@ -60,12 +60,12 @@ pub fn set_price(state: State<'_>, options: &Options) -> Fallible<()> {
         let found = calibrate(state, hooks);
         lifecycle::follow_options(state)?;
         IS_UNDER_WAY.store(false, Relaxed);
-        if let Some((nanoseconds, mut latest)) = found.zip(LATEST.try_lock()) {
-            *latest = Some(Price { hooks, nanoseconds, found_at: Instant::now() });
+        if let Some((prices, mut latest)) = found.zip(LATEST.try_lock()) {
+            *latest = Some(Calibrated { hooks, prices, found_at: Instant::now() });
         }
     }
     if !engine().is_recording() {
-        engine().set_event_price(latest().map(|it| it.nanoseconds));
+        engine().set_prices(latest().map(|it| it.prices));
     }
     Ok(())
 }
@@ -78,8 +78,8 @@ pub fn end_inherited(state: State<'_>) -> Fallible<()> {
     }
 }
 
-/// The cost of one event in nanoseconds. Leaves the hooks on.
-fn calibrate(state: State<'_>, (hook, builtins): (HookKind, bool)) -> Option<u64> {
+/// Leaves the hooks on.
+fn calibrate(state: State<'_>, (hook, builtins): (HookKind, bool)) -> Option<Prices> {
     let is_off = || !engine().is_recording();
     let plain = median_round(state, || ()).filter(|_| is_off())?;
     let only_thread = Some(state.id());
@@ -98,31 +98,36 @@ fn calibrate(state: State<'_>, (hook, builtins): (HookKind, bool)) -> Option<u64
     threads::redirect(state, None);
     let events = 2 * calibration().calls;
     let counted = live.lock(state.py).recording()?.last().1.overhead;
-    let added = hooked.filter(|_| counted > events * ROUNDS as u64)?.checked_sub(plain)?;
-    Some((added + events / 2) / events)
+    let hooked = hooked.filter(|_| counted > 2 * events * ROUNDS as u64)?;
+    let each = |at: usize| Some((hooked[at].checked_sub(plain[at])? + events / 2) / events);
+    Some(Prices { event: each(0)?, step: each(1).unwrap_or(0) })
 }
 
-fn median_round(state: State<'_>, prepare: impl Fn()) -> Option<u64> {
-    let round = || {
+/// The nanoseconds that the calls take, and that the steps do.
+fn median_round(state: State<'_>, prepare: impl Fn()) -> Option<[u64; 2]> {
+    let round = |workload| {
         prepare();
         let began = monotonic();
-        calibration().run(state.py).map(|()| monotonic() - began)
+        calibration().run(state.py, workload).map(|()| monotonic() - began)
     };
-    let (mut times, warm_at) = ([0; ROUNDS], monotonic() + WARM_UP_NS);
+    let (mut times, warm_at) = ([[0; ROUNDS]; 2], monotonic() + WARM_UP_NS);
     while monotonic() < warm_at {
-        round()?;
+        round(0).and(round(1))?;
     }
-    for time in &mut times {
-        *time = round()?;
+    for (workload, times) in times.iter_mut().enumerate() {
+        for time in times {
+            *time = round(workload)?;
+        }
     }
-    Some(*times.select_nth_unstable(ROUNDS / 2).1)
+    Some(times.map(|mut it| *it.select_nth_unstable(ROUNDS / 2).1))
 }
 
 /// A recording that knows the calibration's code, and whose overhead counts its events.
 fn dummy_recording() -> Box<Recording> {
     let tables = Tables::default();
     for (function, code) in (1..).zip(&calibration().codes) {
-        tables.codes.slots.set(code.as_ptr() as usize, CodeInfo::new(function, Traits(0)));
+        let traits = Traits(0).with(Traits::RESUMABLE, function == 1);
+        tables.codes.slots.set(code.as_ptr() as usize, CodeInfo::new(function, traits));
     }
     let shared = Shared::new(LogicalPaths::new(|_| Role::None));
     shared.budgets.change_limit(0, calibration().codes.len());
@@ -130,6 +135,6 @@ fn dummy_recording() -> Box<Recording> {
     let mut recording = Recording::new(tables.into(), recorder, SystemClocks::for_this_thread());
     let (recorder, now) = recording.now();
     recorder.resume(now);
-    recorder.sums.meter.set_price(1, None);
+    recorder.sums.meter.set_prices(Prices { event: 1, step: 0 }, None);
     recording
 }

@@ -39,7 +39,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         source_lines: get(c"source_lines")?.unbind(),
         describe_process: get(c"describe_process")?.unbind(),
         calibration: Calibration {
-            function: get(c"calibrate")?.unbind(),
+            workloads: get(c"CALIBRATION_WORKLOADS")?.extract()?,
             codes: get(c"CALIBRATION_CODES")?.extract()?,
             calls: get(c"CALIBRATION_CALLS")?.extract()?,
         },
@@ -185,17 +185,18 @@ pub fn describe_process(py: Python<'_>) -> PyResult<Process> {
     Ok(Process { host, python, argv: command_line::with_name_first(argv, &original) })
 }
 
-/// A workload of empty calls, for timing the hooks.
+/// Two workloads for timing the hooks: empty calls, and a generator's empty steps.
 pub struct Calibration {
-    function: Py<PyAny>,
-    pub codes: [Py<PyAny>; 2],
-    /// The number of calls in each run.
+    workloads: [Py<PyAny>; 2],
+    /// All the code that they run. The first is the generator's.
+    pub codes: [Py<PyAny>; 4],
+    /// The number of calls or steps in each run.
     pub calls: u64,
 }
 
 impl Calibration {
-    pub fn run(&self, py: Python<'_>) -> Option<()> {
-        call_unseen(self.function.bind(py), []).ok().map(drop)
+    pub fn run(&self, py: Python<'_>, workload: usize) -> Option<()> {
+        call_unseen(self.workloads[workload].bind(py), []).ok().map(drop)
     }
 }
 

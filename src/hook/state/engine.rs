@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
 use yrs_model::{Clock, MeasureSet, PartialFunctions, Session, SessionId, Source};
 use yrs_recorder::ledger::OpenCaptures;
+use yrs_system::clock::Prices;
 use yrs_system::clock::since_epoch;
 
 use super::store::Store;
@@ -39,8 +40,8 @@ struct Current {
     store: Option<Arc<Store>>,
     /// Describes this process in each new session.
     process: Arc<Process>,
-    /// What an event costs, in nanoseconds, under the hooks that were last switched on, if that is known.
-    event_price: Option<u64>,
+    /// What events cost under the hooks that were last switched on, if that is known.
+    prices: Option<Prices>,
     switched_off: SwitchedOff,
 }
 
@@ -172,12 +173,12 @@ impl Engine {
         self.current.lock().process = Arc::new(process);
     }
 
-    pub fn event_price(&self) -> Option<u64> {
-        self.current.lock().event_price
+    pub fn prices(&self) -> Option<Prices> {
+        self.current.lock().prices
     }
 
-    pub fn set_event_price(&self, nanoseconds: Option<u64>) {
-        self.current.lock().event_price = nanoseconds;
+    pub fn set_prices(&self, prices: Option<Prices>) {
+        self.current.lock().prices = prices;
     }
 
     /// The store, which is created if recording is on and there is none.

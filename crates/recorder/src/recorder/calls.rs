@@ -72,7 +72,9 @@ impl Recorder {
         if let Some(spawn) = self.tasks.expected.take() {
             return self.tasks().begin_spawned(spawn, callee, at, 0, now);
         }
+        let mark = self.sums.meter.begin(OverheadKind::Lookup);
         let place = self.locate(callee);
+        self.sums.meter.end(OverheadKind::Lookup, mark);
         self.enter_at(place, at, now);
     }
 

@@ -114,7 +114,7 @@ impl<C: Clocks> Clocked<C> {
     #[inline(always)]
     pub fn recorder(&mut self) -> &mut Recorder {
         let Recorder { stack, sums, .. } = &mut self.recorder;
-        self.brief.move_onto(stack, &sums.tree, || self.clock.last());
+        self.brief.move_onto(stack, sums, || self.clock.last());
         &mut self.recorder
     }
 }

@@ -3,10 +3,10 @@
 //! Most calls end within microseconds, and never leave the CPU. They need less state than the stack's, so
 //! they are kept apart, above it. Any other event first moves them onto the stack.
 
-use yrs_system::clock::{PackedStamp, Stamp};
+use yrs_system::clock::{OverheadKind, PackedStamp, Stamp};
 
 use super::Stack;
-use crate::sums::Tree;
+use crate::sums::{Sums, Tree};
 use crate::{Activation, NodeId};
 
 /// A power of two, so that an index needs no bounds check.
@@ -69,17 +69,18 @@ impl BriefCalls {
 
     /// The thread must have been on the CPU from the start of the outermost call until `last`.
     #[inline(always)]
-    pub fn move_onto(&mut self, stack: &mut Stack, tree: &Tree, last: impl FnOnce() -> Stamp) {
+    pub fn move_onto(&mut self, stack: &mut Stack, sums: &mut Sums, last: impl FnOnce() -> Stamp) {
         if self.calls[0].in_callees != PackedStamp::default() {
             stack.add_to_callees(std::mem::take(&mut self.calls[0].in_callees).unpacked());
         }
         if self.depth != 0 {
-            self.move_calls(stack, tree, last());
+            self.move_calls(stack, sums, last());
         }
     }
 
     #[inline(never)]
-    fn move_calls(&mut self, stack: &mut Stack, tree: &Tree, last: Stamp) {
+    fn move_calls(&mut self, stack: &mut Stack, Sums { tree, meter, .. }: &mut Sums, last: Stamp) {
+        let mark = meter.begin(OverheadKind::Moving);
         let (first, depth) = (stack.calls.len(), std::mem::take(&mut self.depth));
         for call in self.calls[1..=depth].iter().rev() {
             let since = last - (last.packed() - call.since).unpacked();
@@ -88,5 +89,6 @@ impl BriefCalls {
             self.node = tree.parent(self.node);
         }
         stack.calls[first..].reverse();
+        meter.end(OverheadKind::Moving, mark);
     }
 }

@@ -240,5 +240,5 @@ fn awaiting_counts_in_a_task_whose_eager_starter_of_the_same_function_has_return
     rig.suspend(5, 3, true).suspend(6, 2, true).exit(1, 9).exit(5, 1);
     rig.step(5, 3, true, Entry::Thrown).exit(5, 3).step(6, 2, true, Entry::Thrown);
     rig.step(5, 4, true, Entry::First).suspend(5, 4, true).suspend(6, 2, true).pass(7, 0);
-    assert_eq!(rig.totals(5)[Measure::Awaited], 7);
+    assert_eq!(rig.totals(5)[Awaited], 7);
 }

@@ -16,9 +16,19 @@ pub enum OverheadKind {
     Ending,
     /// Following a switch of task.
     Switching,
+    /// Moving brief calls onto the stack.
+    Moving,
 }
 
-const KINDS: usize = OverheadKind::Switching as usize + 1;
+/// What calibration has found, in nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub struct Prices {
+    pub event: u64,
+    /// To begin or end the simplest step of a generator. It includes `event`.
+    pub step: u64,
+}
+
+const KINDS: usize = OverheadKind::Moving as usize + 1;
 /// A sample that takes longer has been interrupted, or has met something that is seldom done.
 const LONGEST_SAMPLE_NS: f32 = 2_000.0;
 /// An overhead kind's cost is about the mean of this many of its latest samples.
@@ -31,6 +41,8 @@ struct Rate {
     untimed: u32,
     samples: u32,
     mean: f32,
+    /// The least cost. A sample misses some of the work, which the processor overlaps with the clock's readings.
+    least: u32,
 }
 
 /// Where a timing began, on a clock that leaves out whatever is charged meanwhile.
@@ -48,8 +60,11 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn set_price(&mut self, event_price: u64, clock: Option<WallClock>) {
-        (self.event_price, self.clock) = (event_price, clock);
+    pub fn set_prices(&mut self, prices: Prices, clock: Option<WallClock>) {
+        (self.event_price, self.clock) = (prices.event, clock);
+        for kind in [OverheadKind::Resuming, OverheadKind::Suspending] {
+            self.rates[kind as usize].least = prices.step.saturating_sub(prices.event) as u32;
+        }
     }
 
     /// Returns the total charged so far.
@@ -116,7 +131,7 @@ impl Meter {
         if sample.abs() < LONGEST_SAMPLE_NS {
             rate.samples = SAMPLES_KEPT.min(rate.samples + 1);
             rate.mean += (sample - rate.mean) / rate.samples as f32;
-            rate.cost = rate.mean.round() as u32;
+            rate.cost = rate.least.max(rate.mean.round() as u32);
         }
     }
 }

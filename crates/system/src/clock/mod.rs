@@ -11,7 +11,7 @@ mod wall;
 pub use cpu::{CpuClock, count_blockings, count_preemptions};
 pub use estimate::Wait;
 pub use instant::{Instant, monotonic, since_epoch};
-pub use meter::{Meter, OverheadKind};
+pub use meter::{Meter, OverheadKind, Prices};
 pub use stamp::{PackedStamp, Stamp};
 pub use thread::{Clocks, SystemClocks, ThreadClock};
 pub use wall::WallClock;
