@@ -515,3 +515,22 @@ def test_the_command_is_light_unless_the_program_asks_for_more(folder, how, foun
     cli("run", "--light", "-o", "a.prof", write("main.py", PROGRAM), how)
     it = row("tiny", yrs.load("a.prof").func_stats())
     assert (it.ncall, it.is_partial) == found
+
+
+def test_a_job_that_outlasts_a_change_of_mode_takes_its_tag_off():
+    def job():
+        may_end.wait()
+        with call_budget(leaf, at_most=0):
+            pass
+
+    def afterwards(future):
+        pass
+
+    may_end = threading.Event()
+    with yrs.run(light=True), concurrent.futures.ThreadPoolExecutor(1) as pool:
+        with yrs.tag("job"):
+            future = pool.submit(job)
+        future.add_done_callback(afterwards)
+        may_end.set()
+    tagged = {it.name.rpartition(".")[2] for it in yrs.get_func_stats(tag="job")}
+    assert "job" in tagged and "afterwards" not in tagged and calls("afterwards") == 1
