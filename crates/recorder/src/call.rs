@@ -79,9 +79,10 @@ pub struct Call {
     pub activation: Activation,
     pub place: NodeRef,
     pub flags: u8,
-    /// The call's time is booked up to here.
+    /// The call's time is booked up to here, not counting any time that its task has been parked since.
     pub since: Stamp,
-    /// The time spent in callees after `since`.
+    /// The time spent in callees after `since`. The open callee's is not in it yet, and any of that which is from
+    /// earlier steps has been taken off in advance.
     pub in_callees: Stamp,
     /// The wall time at which this step began.
     pub step_began: u64,

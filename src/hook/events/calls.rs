@@ -34,6 +34,11 @@ pub fn entry(
                 recording.enter(info.function().into(), activation);
                 return Some(info);
             }
+            if info.traits().is_ordinary_coroutine() {
+                return recording
+                    .step(info.function().into(), activation, true, how())
+                    .then_some(info);
+            }
             unusual_entry(recording, info, activation, how()).map(|()| info)
         },
     );
@@ -65,13 +70,7 @@ fn begin(
     how: Entry,
 ) -> bool {
     if traits.has(Traits::RESUMABLE) {
-        let (recorder, then) = recording.last();
-        let follows_at_once = how == Entry::Resumed && recorder.has_just_resumed_awaiter(then);
-        if follows_at_once {
-            recorder.sums.meter.charge_event();
-        }
-        let (recorder, now) = if follows_at_once { (recorder, then) } else { recording.now() };
-        return recorder.step(callee, at, traits.has(Traits::AWAITS), how, now);
+        return recording.step(callee, at, traits.has(Traits::AWAITS), how);
     }
     if traits.has(Traits::ON_TRIAL) {
         let (recorder, now) = recording.now();
@@ -253,17 +252,11 @@ pub fn watched_suspension(
         #[inline(always)]
         |recording| {
             let traits = recording.code(activation.code)?.traits();
-            if !traits.has(Traits::RESUMABLE) {
-                return None;
+            if traits.is_ordinary_coroutine() && traits.awaits_by_yielding(value) {
+                recording.suspend_awaiting(activation, |recorder| waiting_for(recorder, value));
+                return Some(());
             }
-            let now = (!traits.has(Traits::HIDDEN)).then(|| recording.now().1);
-            watch(recording);
-            if let Some(now) = now {
-                let recorder = recording.recorder();
-                let waiting = awaited(recorder, traits.awaits_by_yielding(value), value);
-                recorder.suspend(activation, waiting, now);
-            }
-            Some(())
+            unusual_suspension(recording, (activation, traits), value, watch)
         },
     );
     if done.is_none() {
@@ -271,16 +264,36 @@ pub fn watched_suspension(
     }
 }
 
+#[inline(never)]
+fn unusual_suspension(
+    recording: &mut Recording,
+    (at, traits): (Activation, Traits),
+    value: &Bound<'_, PyAny>,
+    watch: &impl Fn(&mut Recording),
+) -> Option<()> {
+    if !traits.has(Traits::RESUMABLE) {
+        return None;
+    }
+    let now = (!traits.has(Traits::HIDDEN)).then(|| recording.now().1);
+    watch(recording);
+    if let Some(now) = now {
+        let recorder = recording.recorder();
+        let waiting = traits.awaits_by_yielding(value).then(|| waiting_for(recorder, value));
+        recorder.suspend(at, waiting, now);
+    }
+    Some(())
+}
+
 /// Whether awaiting `value` means that the coroutine waits for work that its task has started.
 #[inline(always)]
-fn awaited(recorder: &Recorder, is_awaiting: bool, value: &Bound<'_, PyAny>) -> Option<Waiting> {
-    if !is_awaiting || !recorder.has_started_work() {
-        return is_awaiting.then_some(Waiting::Never);
+fn waiting_for(recorder: &Recorder, value: &Bound<'_, PyAny>) -> Waiting {
+    if !recorder.has_started_work() {
+        return Waiting::Never;
     }
-    Some(match type_c_name(&value.get_type()) {
+    match type_c_name(&value.get_type()) {
         b"_asyncio.Task" | b"Task" | b"_GatheringFuture" => Waiting::Surely,
         _ => Waiting::ForFuture,
-    })
+    }
 }
 
 /// Ends a call, or with a `yielded` value a step.
@@ -314,7 +327,7 @@ fn slow_end(
             (None, None) if recorder.exit_innermost(activation, now) => {}
             (None, None) => unusual_exit(recording, activation),
             (None, Some(is_awaiting)) => {
-                let waiting = yielded.and_then(|it| awaited(recorder, is_awaiting, it));
+                let waiting = yielded.filter(|_| is_awaiting).map(|it| waiting_for(recorder, it));
                 recorder.suspend(activation, waiting, now);
             }
         }

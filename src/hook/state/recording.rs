@@ -6,7 +6,8 @@ use indexmap::IndexSet;
 use pyo3::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use yrs_model::{ContextId, Function, FunctionId, Text};
-use yrs_recorder::{Activation, Callee, Clocked, Recorder, table_bytes};
+use yrs_recorder::work::Waiting;
+use yrs_recorder::{Activation, Callee, Clocked, Entry, Recorder, table_bytes};
 use yrs_system::clock::{Stamp, SystemClocks};
 
 use crate::hook::cpython::Position;
@@ -59,6 +60,18 @@ impl Recording {
     #[inline(always)]
     pub fn exit_brief(&mut self, activation: Activation) -> bool {
         self.clocked.exit_brief(activation)
+    }
+
+    /// See [`Clocked::step`].
+    #[inline(always)]
+    pub fn step(&mut self, callee: Callee, at: Activation, awaits: bool, entry: Entry) -> bool {
+        self.clocked.step(callee, at, awaits, entry)
+    }
+
+    /// See [`Clocked::suspend_awaiting`].
+    #[inline(always)]
+    pub fn suspend_awaiting(&mut self, at: Activation, waiting: impl FnOnce(&Recorder) -> Waiting) {
+        self.clocked.suspend_awaiting(at, waiting);
     }
 
     /// The recorder, with the time now.

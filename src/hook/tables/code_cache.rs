@@ -46,6 +46,11 @@ impl Traits {
         self.0 & !Self::BY_LINE.0 == 0
     }
 
+    #[inline(always)]
+    pub fn is_ordinary_coroutine(self) -> bool {
+        self.0 & !Self::ASYNC_GENERATOR.0 == Self::RESUMABLE.0 | Self::AWAITS.0
+    }
+
     /// Light mode tries the functions and generators that nothing watches. Any coroutine may become the root of a
     /// task.
     pub fn in_mode(self, is_light: bool) -> Self {

@@ -1,24 +1,31 @@
 //! Pairs a recorder with the clock that gives it timestamps and reports waits to it.
 //!
-//! Brief calls are handled here. Whoever is given the recorder finds them on its stack like any others.
+//! Brief calls and await chains are handled here. Whoever is given the recorder finds it up to date with both.
 
 use yrs_model::NONE;
 use yrs_system::clock::{Clocks, OverheadKind, PackedStamp, Stamp, SystemClocks, ThreadClock};
 
-use super::Recorder;
+use super::await_chain::AwaitChain;
+use super::{Entry, Recorder};
 use crate::stack::BriefCalls;
+use crate::work::Waiting;
 use crate::{Activation, Callee, NodeId};
+
+/// A coroutine that suspends later than this after its callee has done something in between.
+const LONGEST_PASSING_NS: u64 = 2_000;
 
 #[repr(C)] // Keeps what every event reads side by side.
 pub struct Clocked<C = SystemClocks> {
     clock: ThreadClock<C>,
     recorder: Recorder,
+    chain: AwaitChain,
     brief: BriefCalls,
 }
 
 impl<C: Clocks> Clocked<C> {
     pub fn new(clocks: C, recorder: Recorder) -> Self {
-        Self { clock: ThreadClock::new(clocks), recorder, brief: BriefCalls::default() }
+        let (chain, brief) = Default::default();
+        Self { clock: ThreadClock::new(clocks), recorder, chain, brief }
     }
 
     /// A call of an ordinary function. The clock is read after the node is found, so that the cost of a new
@@ -54,7 +61,7 @@ impl<C: Clocks> Clocked<C> {
     #[inline(never)]
     fn enter_unguessed(&mut self, callee: Callee, at: Activation) {
         let Recorder { stack, sums, tasks, .. } = &mut self.recorder;
-        if tasks.expected.is_some() {
+        if tasks.expected.is_some() || self.chain.is_under_way() {
             let (recorder, now) = self.now();
             return recorder.enter(callee, at, now);
         }
@@ -89,12 +96,86 @@ impl<C: Clocks> Clocked<C> {
         true
     }
 
+    /// Begins a step. See [`Recorder::step`].
+    #[inline(always)]
+    pub fn step(&mut self, callee: Callee, at: Activation, awaits: bool, entry: Entry) -> bool {
+        if entry == Entry::Resumed && self.chain.is_next_in(at) {
+            self.recorder.sums.meter.charge_event();
+            self.chain.go_in(&mut self.recorder, || self.clock.last());
+            return true;
+        }
+        match entry {
+            Entry::First => self.begin_first_step(callee, at, awaits),
+            _ => self.begin_later_step(callee, at, awaits, entry),
+        }
+    }
+
+    #[inline(never)]
+    fn begin_first_step(&mut self, callee: Callee, at: Activation, awaits: bool) -> bool {
+        let (recorder, now) = self.now();
+        recorder.step(callee, at, awaits, Entry::First, now)
+    }
+
+    #[inline(never)]
+    fn begin_later_step(
+        &mut self,
+        callee: Callee,
+        at: Activation,
+        awaits: bool,
+        entry: Entry,
+    ) -> bool {
+        let (recorder, mut now) = self.last();
+        if entry == Entry::Resumed && recorder.suspensions.has_just_resumed_awaiter(now) {
+            recorder.sums.meter.charge_event();
+        } else {
+            now = self.read_clock();
+        }
+        let may_be_root = entry == Entry::Resumed && awaits;
+        may_be_root && self.chain.begin_going_in((callee, at), &mut self.recorder, now)
+            || self.recorder.step(callee, at, awaits, entry, now)
+    }
+
+    /// A coroutine suspends at an `await`. `waiting` is not asked if it only passes on that of its callee.
+    #[inline(always)]
+    pub fn suspend_awaiting(&mut self, at: Activation, waiting: impl FnOnce(&Recorder) -> Waiting) {
+        if self.chain.is_next_out(at, &self.recorder.stack)
+            && let Some(wall) = self.clock.peek()
+            && wall - self.clock.last().wall <= LONGEST_PASSING_NS
+        {
+            self.clock.accept(wall, self.recorder.sums.meter.charge_event());
+            return self.chain.go_out(&mut self.recorder, || self.clock.last());
+        }
+        self.begin_awaiting(at, waiting);
+    }
+
+    #[inline(never)]
+    fn begin_awaiting(&mut self, at: Activation, waiting: impl FnOnce(&Recorder) -> Waiting) {
+        let now = self.now().1;
+        let waiting = waiting(&self.recorder);
+        match self.chain.begin_going_out(at, waiting, &mut self.recorder) {
+            true => self.chain.go_out(&mut self.recorder, || now),
+            false => self.suspend_alone(at, waiting, now),
+        }
+    }
+
+    #[inline(never)]
+    fn suspend_alone(&mut self, at: Activation, waiting: Waiting, now: Stamp) {
+        self.recorder.suspend(at, Some(waiting), now);
+    }
+
     /// The recorder, with the time now.
     #[inline(always)]
     pub fn now(&mut self) -> (&mut Recorder, Stamp) {
-        let overhead = self.recorder().sums.meter.charge_event();
-        let now = self.clock.now(overhead, |wait| self.recorder.book_wait(wait));
+        self.recorder();
+        let now = self.read_clock();
         (&mut self.recorder, now)
+    }
+
+    /// The recorder must be up to date.
+    #[inline(always)]
+    fn read_clock(&mut self) -> Stamp {
+        let overhead = self.recorder.sums.meter.charge_event();
+        self.clock.now(overhead, |wait| self.recorder.book_wait(wait))
     }
 
     /// The garbage collector begins or ends.
@@ -115,6 +196,9 @@ impl<C: Clocks> Clocked<C> {
     pub fn recorder(&mut self) -> &mut Recorder {
         let Recorder { stack, sums, .. } = &mut self.recorder;
         self.brief.move_onto(stack, sums, || self.clock.last());
+        if self.chain.is_under_way() {
+            self.chain.replay(&mut self.recorder, self.clock.last());
+        }
         &mut self.recorder
     }
 }

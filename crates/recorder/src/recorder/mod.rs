@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! clocked     reads the clock for each event
+//! await_chain a task that suspends or resumes as a whole
 //! unfinished  questions about open calls
 //! takeover    a subscription that begins while calls are open
 //! switching   greenlets, and pausing
@@ -11,6 +12,7 @@
 //! calls       the recorder itself, and ordinary calls
 //! ```
 
+mod await_chain;
 mod calls;
 mod clocked;
 mod regions;

@@ -21,16 +21,16 @@ struct OpenWork<'a> {
 
 impl IdHolder for OpenWork<'_> {
     fn size(&self) -> usize {
-        self.suspensions.by_frame.slots() + self.parked.by_id.len()
+        self.suspensions.by_frame.slots()
+            + self.suspensions.parked.slots()
+            + self.parked.by_id.len()
     }
 
     fn for_each_place(&mut self, visit: &mut dyn FnMut(&mut NodeRef)) {
         for stack in self.parked.stacks_mut().chain([&mut *self.stack]) {
             stack.for_each_place(&mut *visit);
         }
-        for suspension in self.suspensions.iter_mut() {
-            visit(&mut suspension.place);
-        }
+        self.suspensions.for_each_place(visit);
     }
 
     fn partitions_in_use(&self) -> FxHashSet<PartitionId> {
@@ -67,6 +67,7 @@ impl Recorder {
             parked.settle(sums, now.wall);
         }
         if any(|partition| partition.suspended > 0 || !partition.lines.is_empty(), sums) {
+            suspensions.split_parked(sums);
             for suspension in suspensions.iter_mut() {
                 suspension.book(sums, now.wall);
             }
@@ -82,6 +83,7 @@ impl Recorder {
     /// Lets `read` see the calls that are on a stack or awaiting as [`Measure::Open`].
     pub(crate) fn with_open_calls<R>(&mut self, read: impl FnOnce(&mut Self) -> R) -> R {
         let calls = self.parked.chain(&self.stack).flat_map(|stack| &stack.calls);
+        let calls = calls.chain(self.suspensions.parked.values().flat_map(|task| &task.calls));
         let awaiting = self.suspensions.iter().filter(|it| it.is_accruing());
         let nodes: Vec<_> =
             calls.map(|it| it.place.node).chain(awaiting.map(|it| it.place.node)).collect();
@@ -125,6 +127,7 @@ impl Recorder {
         let Self { stack, sums, parked, suspensions, tasks, .. } = self;
         if sums.compact_if_due(&mut OpenWork { stack, parked, suspensions, tasks })? {
             suspensions.by_frame.shrink();
+            suspensions.parked.shrink();
             tasks.suspended.shrink();
         }
         Ok(())

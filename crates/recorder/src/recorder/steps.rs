@@ -34,6 +34,10 @@ impl Recorder {
     ) -> bool {
         let mark = self.sums.meter.begin(OverheadKind::Resuming);
         let mut is_known = true;
+        if entry == Entry::Thrown && awaits {
+            // A call in a parked task must come before any that has ended at its frame without an event.
+            self.suspensions.split_parked(&mut self.sums);
+        }
         if entry == Entry::First {
             self.begin_in_steps(callee, at, awaits, now);
         } else if let Some(task) =
@@ -52,7 +56,7 @@ impl Recorder {
     #[inline]
     fn begin_in_steps(&mut self, callee: Callee, activation: Activation, awaits: bool, now: Stamp) {
         // Frame addresses are reused at once, and some generators end without an event.
-        if self.suspensions.by_frame.get(activation.frame).is_some()
+        if self.suspensions.has_frame(activation.frame)
             && let Some(task) = self.suspensions.discard(activation.frame, &mut self.sums)
         {
             self.tasks.remove_rooted_at(task, activation.frame);
@@ -213,12 +217,6 @@ impl Recorder {
                 suspensions.chain.drop_if_self_contained(stack, &sums.tree);
             }
         }
-    }
-
-    /// Whether the last event resumed a coroutine that only resumes the coroutine that it awaits.
-    #[inline(always)]
-    pub fn has_just_resumed_awaiter(&mut self, last: Stamp) -> bool {
-        self.suspensions.has_just_resumed_awaiter(last)
     }
 
     /// Gives up a suspended call for another thread to continue, with its time booked up to `now`.

@@ -39,6 +39,7 @@ impl Recorder {
         self.stack.innermost().map(|call| call.activation)
     }
 
+    /// For the caller of a call that was thrown into. A throw splits the parked tasks.
     pub fn is_suspended(&self, activation: Activation) -> bool {
         self.suspensions.contains(activation)
     }
@@ -89,7 +90,8 @@ impl Recorder {
         root.map_or_else(Vec::new, |root| self.sums.shared.logical_paths.functions_above(root))
     }
 
-    pub fn suspended_work(&self, wall: u64) -> Vec<SuspendedWork> {
+    pub fn suspended_work(&mut self, wall: u64) -> Vec<SuspendedWork> {
+        self.suspensions.split_parked(&mut self.sums);
         let mut by_task: BTreeMap<_, Vec<_>> = BTreeMap::new();
         let awaiting = self.suspensions.by_frame.iter().filter(|(_, it)| it.is_accruing());
         for (frame, it) in awaiting.filter(|(_, it)| it.task != NONE) {

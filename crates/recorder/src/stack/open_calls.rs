@@ -106,7 +106,7 @@ impl Stack {
     #[inline(always)]
     pub fn next_out(&self, wall: u64) -> (usize, u64) {
         let time = match &self.calls[..] {
-            [.., caller, call] => caller.in_callees.wall + (wall - call.since.wall),
+            [.., caller, call] => caller.in_callees.wall.wrapping_add(wall - call.since.wall),
             _ => 0,
         };
         (self.calls.len().wrapping_sub(2), time)

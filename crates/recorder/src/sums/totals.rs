@@ -132,6 +132,13 @@ impl Sums {
         self.partitions.intern(context, labels, &self.subscriptions)
     }
 
+    /// Whether the partition differs from the current one in its labels at most.
+    #[inline]
+    pub(crate) fn is_recorded_as_current(&self, partition: PartitionId) -> bool {
+        let owner = self.owner(partition);
+        owner.context == self.current().context && owner.subscriptions == self.subscriptions
+    }
+
     /// The partition with the same context and labels, for a call that outlasts a change of subscriptions.
     #[inline]
     pub(crate) fn under_current_subscriptions(&mut self, partition: PartitionId) -> PartitionId {

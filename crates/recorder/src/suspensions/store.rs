@@ -4,11 +4,11 @@ use yrs_system::clock::Stamp;
 use yrs_system::memory::prefetch;
 
 use super::chain::{Chain, HeldRegions};
-use super::{Progress, Suspension};
+use super::{ParkedTask, Progress, Suspension};
 use crate::dense_map::DenseMap;
 use crate::stack::{Stack, WorkId};
 use crate::sums::Sums;
-use crate::{Activation, Callee, flag, table_bytes};
+use crate::{Activation, Call, Callee, NodeRef, flag, table_bytes};
 
 /// How many entries ahead to prefetch: more than most tasks have suspended at once.
 const FETCHED_AHEAD: usize = 8;
@@ -17,6 +17,8 @@ const FETCHED_AHEAD: usize = 8;
 pub struct Suspensions {
     /// Generators and coroutines, by frame address.
     pub by_frame: DenseMap<Suspension>,
+    /// By the frame address of their roots. Their calls are not in `by_frame`.
+    pub parked: DenseMap<ParkedTask>,
     regions: HeldRegions,
     pub chain: Chain,
     /// When a coroutine that awaits another coroutine was last resumed.
@@ -68,7 +70,10 @@ impl Suspensions {
         if !self.chain.is_empty() {
             self.end_chain(sums);
         }
-        let mut suspension = self.by_frame.remove(at.frame)?;
+        let mut suspension = self.by_frame.remove(at.frame).or_else(|| {
+            self.split_parked(sums);
+            self.by_frame.remove(at.frame)
+        })?;
         suspension.uncount(sums);
         if suspension.progress.code != at.code {
             return None;
@@ -81,9 +86,53 @@ impl Suspensions {
         Some(suspension)
     }
 
+    /// Removes the parked task whose root has this frame.
+    #[inline(always)]
+    pub fn unpark(&mut self, root: usize) -> Option<ParkedTask> {
+        let fetch = |next: &Option<ParkedTask>| {
+            next.iter().flat_map(|it| it.calls.iter().take(FETCHED_AHEAD)).for_each(prefetch);
+        };
+        self.parked.prefetching_slot(root, 1, fetch)?.take()
+    }
+
+    /// Turns all parked tasks into single suspensions. Each has to park again to be split again, so the
+    /// cost is no more than that of never parking.
+    #[inline]
+    pub fn split_parked(&mut self, sums: &mut Sums) {
+        if self.parked.slots() > 0 {
+            for task in std::mem::take(&mut self.parked).values() {
+                self.split(task, sums);
+            }
+        }
+    }
+
+    #[inline(never)]
+    pub fn split(&mut self, task: &ParkedTask, sums: &mut Sums) {
+        task.split(sums, |frame, suspension, sums| {
+            // Of two calls with one frame, the earlier has ended without an event.
+            let slot = self.by_frame.slot(frame);
+            let is_stale = slot.is_some_and(|it| it.progress.since > suspension.progress.since);
+            if let Some(stale) = if is_stale { Some(suspension) } else { slot.replace(suspension) }
+            {
+                stale.uncount(sums);
+            }
+        });
+    }
+
+    #[inline(always)]
+    pub fn has_frame(&self, frame: usize) -> bool {
+        self.by_frame.get(frame).is_some() || self.parked.get(frame).is_some()
+    }
+
     /// Forgets a call that ended without an event, and gives the task that it was in.
     #[cold]
     pub fn discard(&mut self, frame: usize, sums: &mut Sums) -> Option<WorkId> {
+        if let Some(task) = self.parked.remove(frame) {
+            // Closing a coroutine closes the one that it awaits.
+            task.split(sums, |_, stale, sums| stale.uncount(sums));
+            self.discard(frame, sums);
+            return Some(task.id);
+        }
         let stale = self.by_frame.remove(frame)?;
         for suspension in self.regions.remove(&frame).iter().flatten().chain([&stale]) {
             suspension.uncount(sums);
@@ -91,6 +140,7 @@ impl Suspensions {
         Some(stale.task)
     }
 
+    /// Parked tasks are left out.
     pub fn contains(&self, at: Activation) -> bool {
         self.by_frame.get(at.frame).is_some_and(|it| it.progress.code == at.code)
     }
@@ -138,6 +188,14 @@ impl Suspensions {
         }
     }
 
+    /// Lets `visit` see, and renumber, each call's place.
+    pub fn for_each_place(&mut self, visit: &mut dyn FnMut(&mut NodeRef)) {
+        self.iter_mut().for_each(|it| visit(&mut it.place));
+        let parked = self.parked.values_mut().flat_map(|it| &mut it.calls);
+        parked.for_each(|it| visit(&mut it.place));
+    }
+
+    /// Parked tasks are left out, here and in [`Self::iter_mut`].
     pub fn iter(&self) -> impl Iterator<Item = &Suspension> {
         self.by_frame.values().chain(self.regions.values().flatten())
     }
@@ -148,6 +206,8 @@ impl Suspensions {
 
     pub fn heap_bytes(&self) -> usize {
         self.by_frame.heap_bytes()
+            + self.parked.heap_bytes()
+            + self.parked.values().map(|it| it.calls.capacity() * size_of::<Call>()).sum::<usize>()
             + table_bytes::<(usize, Vec<Suspension>, Suspension)>(self.regions.capacity())
     }
 }

@@ -49,6 +49,21 @@ impl TaskTracker<'_> {
         }
     }
 
+    /// A long step of the calls from depth `root` up is about to end.
+    #[inline(never)]
+    pub(super) fn note_long_step(&mut self, root: usize, now: u64) {
+        for depth in (root..self.stack.calls.len()).rev() {
+            let began = self.stack.calls[depth].step_began;
+            if now - began >= self.sums.least_long {
+                self.book_long(depth, Ending::Step, now);
+                // The callers of a call that has taken the whole step have no time to be charged with.
+                if began == self.stack.calls[root].step_began && !self.sums.has_timeline() {
+                    break;
+                }
+            }
+        }
+    }
+
     #[inline(never)]
     fn book_long(&mut self, depth: usize, ending: Ending, now: u64) {
         self.with_work(|tracker, running| {

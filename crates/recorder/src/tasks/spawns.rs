@@ -204,6 +204,22 @@ impl TaskTracker<'_> {
         self.with_work(|tracker, running| tracker.note_wait(running, by_default, now));
     }
 
+    /// All the running task's calls, of which the outermost is at depth `root`, begin to await at once.
+    #[inline(always)]
+    pub(crate) fn suspend_task(&mut self, root: usize, by_default: Waiting, now: Stamp) {
+        self.with_work(|tracker, running| {
+            tracker.note_wait(running, by_default, now.wall);
+            if let Some(away) = &mut running.away {
+                away.next.0 = root.wrapping_sub(1);
+            }
+        });
+        let began = self.stack.calls[root].step_began;
+        if now.wall - began >= self.sums.least_long {
+            self.note_long_step(root, now.wall);
+        }
+        self.leave_work(root, Ending::Step, now);
+    }
+
     /// The work's outermost call on the stack is about to leave it.
     #[inline(never)]
     pub(crate) fn leave_work(&mut self, depth: usize, ending: Ending, now: Stamp) {

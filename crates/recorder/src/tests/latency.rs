@@ -46,8 +46,8 @@ impl Rig {
     }
 }
 
-/// Own ticks by path, in which `>` is a start, `~` is awaiting and `#` is another tag.
-fn widths(profile: &Profile) -> BTreeMap<String, u128> {
+/// Own time by path, in which `>` is a start, `~` is awaiting and `#` is another tag.
+pub fn widths_in_nanoseconds(profile: &Profile) -> BTreeMap<String, u128> {
     let (latency, mut names) = (profile.as_latency().unwrap(), Vec::<String>::new());
     let mut found = BTreeMap::new();
     for node in latency.call_tree().unwrap().nodes {
@@ -58,11 +58,20 @@ fn widths(profile: &Profile) -> BTreeMap<String, u128> {
             it => format!("{above}{}{}", if node.is_spawned { ">" } else { "" }, it.line),
         };
         let own = node.totals[Measure::WallOwn];
-        assert_eq!(own % u128::from(TICK), 0);
-        found.extend((own > 0).then(|| (name.clone(), own / u128::from(TICK))));
+        found.extend((own > 0).then(|| (name.clone(), own)));
         names.push(name);
     }
     found
+}
+
+/// In ticks.
+fn widths(profile: &Profile) -> BTreeMap<String, u128> {
+    let mut widths = widths_in_nanoseconds(profile);
+    for own in widths.values_mut() {
+        assert_eq!(*own % u128::from(TICK), 0);
+        *own /= u128::from(TICK);
+    }
+    widths
 }
 
 #[track_caller]

@@ -5,6 +5,7 @@ mod causes;
 mod exact;
 mod latency;
 mod overhead;
+mod parking;
 mod parts;
 mod recycling;
 mod reference;

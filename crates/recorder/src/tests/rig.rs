@@ -83,6 +83,8 @@ pub struct Rig {
     clocks: FakeClocks,
     clocked: Clocked<FakeClocks>,
     shares: Arc<OpenCaptures>,
+    /// Since a step last began.
+    has_time_passed: bool,
 }
 
 impl Rig {
@@ -97,7 +99,7 @@ impl Rig {
         let reported = Arc::<Mutex<Reported>>::default();
         let waits = Waits::new(true, Some(Box::new(reported.clone())));
         let clocked = Clocked::new(clocks.clone(), Recorder::new(0, 0, ledger.shared(), waits));
-        let mut rig = Self { reported, ledger, clocks, clocked, shares };
+        let mut rig = Self { reported, ledger, clocks, clocked, shares, has_time_passed: false };
         rig.subscribe(FIRST_SUBSCRIBER).with(Recorder::resume);
         rig
     }
@@ -118,6 +120,7 @@ impl Rig {
 
     pub fn pass_ns(&mut self, wall: u64, cpu: u64) -> &mut Self {
         self.clocks.0.set(self.clocks.0.get() + Stamp::new(wall, cpu));
+        self.has_time_passed |= wall > 0;
         self
     }
 
@@ -155,17 +158,22 @@ impl Rig {
     }
 
     pub fn step(&mut self, id: FunctionId, frame: usize, awaits: bool, how: Entry) -> &mut Self {
-        self.with(|recorder, now| {
-            if !recorder.step(id.into(), at(id, frame), awaits, how, now) {
-                recorder.adopt(id.into(), at(id, frame), awaits, None, now);
-            }
-        })
+        // A coroutine that resumes straight after its caller reads no clock.
+        if std::mem::take(&mut self.has_time_passed) && how == Entry::Resumed {
+            self.clocked.now();
+        }
+        if !self.clocked.step(id.into(), at(id, frame), awaits, how) {
+            self.with(|recorder, now| recorder.adopt(id.into(), at(id, frame), awaits, None, now));
+        }
+        self
     }
 
     pub fn suspend(&mut self, function: FunctionId, frame: usize, awaiting: bool) -> &mut Self {
-        self.with(|recorder, now| {
-            recorder.suspend(at(function, frame), awaiting.then_some(Waiting::IfPrompt), now)
-        })
+        if !awaiting {
+            return self.with(|recorder, now| recorder.suspend(at(function, frame), None, now));
+        }
+        self.clocked.suspend_awaiting(at(function, frame), |_| Waiting::IfPrompt);
+        self
     }
 
     pub fn line(&mut self, frame: usize, number: u32) -> &mut Self {

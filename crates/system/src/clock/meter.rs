@@ -12,6 +12,9 @@ pub enum OverheadKind {
     Lookup,
     Resuming,
     Suspending,
+    /// Taking a whole task off the stack, and putting it back.
+    Parking,
+    Unparking,
     /// Ending any call but a short and ordinary one.
     Ending,
     /// Following a switch of task.

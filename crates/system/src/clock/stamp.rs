@@ -16,20 +16,28 @@ impl Stamp {
         Self { wall, cpu, overhead: 0 }
     }
 
+    /// What takes this duration off a sum that will have it added later.
+    #[inline(always)]
+    pub fn negated(self) -> Self {
+        let [wall, cpu, overhead] = [self.wall, self.cpu, self.overhead].map(u64::wrapping_neg);
+        Self { wall, cpu, overhead }
+    }
+
     #[inline(always)]
     pub fn packed(self) -> PackedStamp {
         PackedStamp::new(self.wall, self.overhead)
     }
 }
 
+/// It wraps round, for the sake of [`Stamp::negated`].
 impl Add for Stamp {
     type Output = Self;
     #[inline(always)]
     fn add(self, other: Self) -> Self {
         Self {
-            wall: self.wall + other.wall,
-            cpu: self.cpu + other.cpu,
-            overhead: self.overhead + other.overhead,
+            wall: self.wall.wrapping_add(other.wall),
+            cpu: self.cpu.wrapping_add(other.cpu),
+            overhead: self.overhead.wrapping_add(other.overhead),
         }
     }
 }
