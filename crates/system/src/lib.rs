@@ -58,3 +58,8 @@ pub mod guarding {
 
     pub fn guard(_on_signal: fn(crate::signals::Signal, crate::signals::Interrupted)) {}
 }
+
+/// Tells the compiler to lay the calling branch out of the way of the usual one.
+#[cold]
+#[inline(always)]
+pub fn cold_path() {}

@@ -3,6 +3,7 @@
 use yrs_model::ContextId;
 use yrs_recorder::{Labels, Subscriptions};
 use yrs_system::clock::OverheadKind;
+use yrs_system::cold_path;
 
 use super::{labels, threads};
 use crate::hook::cpython::{State, note_failure};
@@ -19,6 +20,7 @@ pub fn if_steady<R>(
         #[inline(always)]
         |live| {
             if !live.is_steady_at(state.context_version()) {
+                cold_path();
                 follow_context(live, state)?;
             }
             record(live.recording()?)

@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 use yrs_recorder::work::Waiting;
 use yrs_recorder::{Activation, Callee, Entry, Progress, Recorder};
 use yrs_system::clock::{Stamp, WallClock};
+use yrs_system::cold_path;
 
 use super::{compiled, learning, muting, spawns};
 use crate::hook::attribution::threads::end_if_dying;
@@ -34,6 +35,7 @@ pub fn entry(
                 recording.enter(info.function().into(), activation);
                 return Some(info);
             }
+            cold_path();
             if info.traits().is_ordinary_coroutine() {
                 return recording
                     .step(info.function().into(), activation, true, how())
@@ -82,6 +84,7 @@ fn begin(
 }
 
 /// Gives what is known of the code, if it is hidden.
+#[cold]
 #[inline(never)]
 fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Option<CodeInfo> {
     let Some(frame) = state.frame().filter(|frame| frame.code() == code.as_ptr() as usize) else {
@@ -192,6 +195,7 @@ pub fn exit(state: State<'_>, activation: Activation) {
         #[inline(always)]
         |recording| {
             if !recording.exit_brief(activation) {
+                cold_path();
                 exit_from_stack(recording, activation, &|_| {});
             }
             Some(())
@@ -297,6 +301,7 @@ fn waiting_for(recorder: &Recorder, value: &Bound<'_, PyAny>) -> Waiting {
 }
 
 /// Ends a call, or with a `yielded` value a step.
+#[cold]
 #[inline(never)]
 fn slow_end(
     state: State<'_>,

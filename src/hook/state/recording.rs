@@ -124,7 +124,11 @@ impl Recording {
 
     #[inline(always)]
     pub fn code(&self, address: usize) -> Option<CodeInfo> {
-        self.codes.get(address).or_else(|| self.tables.codes.get(address))
+        if let Some(info) = self.codes.get(address) {
+            return Some(info);
+        }
+        yrs_system::cold_path();
+        self.tables.codes.get(address)
     }
 
     #[inline]

@@ -35,6 +35,7 @@ impl WallClock {
     #[inline(always)]
     pub fn now(self) -> u64 {
         if self.scale == 0 {
+            crate::cold_path();
             return monotonic();
         }
         let counted = (u128::from(counter::ticks() << 2) * u128::from(self.scale)) >> 64;
