@@ -2,8 +2,9 @@
 //!
 //! Brief calls and await chains are handled here. Whoever is given the recorder finds it up to date with both.
 
-use yrs_model::NONE;
+use yrs_model::{FunctionId, NONE};
 use yrs_system::clock::{Clocks, OverheadKind, PackedStamp, Stamp, SystemClocks, ThreadClock};
+use yrs_system::cold_path;
 
 use super::await_chain::AwaitChain;
 use super::{Entry, Recorder};
@@ -35,7 +36,10 @@ impl<C: Clocks> Clocked<C> {
         let (parent, sums) = (self.brief.parent_node(&self.recorder.stack), &self.recorder.sums);
         match sums.tree.guess(parent, callee, sums.partition) {
             Some(node) => self.enter_at(node, at),
-            None => self.enter_unguessed(callee, at),
+            None => {
+                cold_path();
+                self.enter_unguessed(callee.function, callee.site, at);
+            }
         }
     }
 
@@ -58,13 +62,33 @@ impl<C: Clocks> Clocked<C> {
         recorder.enter_at(recorder.sums.tree.place_of(node), at, now);
     }
 
+    /// The ids come apart so that they are passed in registers.
     #[inline(never)]
-    fn enter_unguessed(&mut self, callee: Callee, at: Activation) {
+    fn enter_unguessed(&mut self, function: FunctionId, site: FunctionId, at: Activation) {
+        let callee = Callee { site, ..function.into() };
         let Recorder { stack, sums, tasks, .. } = &mut self.recorder;
         if tasks.expected.is_some() || self.chain.is_under_way() {
-            let (recorder, now) = self.now();
-            return recorder.enter(callee, at, now);
+            return self.enter_slowly(callee, at);
         }
+        let mark = sums.meter.begin(OverheadKind::Recalling);
+        let found = sums.tree.recall(self.brief.parent_node(stack), callee, sums.partition);
+        sums.meter.end(OverheadKind::Recalling, mark);
+        match found {
+            Some(node) => self.enter_at(node, at),
+            None => self.enter_uncached(callee, at),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn enter_slowly(&mut self, callee: Callee, at: Activation) {
+        let (recorder, now) = self.now();
+        recorder.enter(callee, at, now);
+    }
+
+    #[inline(never)]
+    fn enter_uncached(&mut self, callee: Callee, at: Activation) {
+        let Recorder { stack, sums, .. } = &mut self.recorder;
         let (parent, partition) = (self.brief.parent_node(stack), sums.partition);
         let mark = sums.meter.begin(OverheadKind::Lookup);
         let from = (sums.tree.path_of(parent), parent);

@@ -18,6 +18,9 @@ impl Stack {
     #[inline(never)]
     fn locate_slow(&mut self, sums: &mut Sums, callee: Callee, partition: PartitionId) -> NodeRef {
         let from = self.innermost().map_or((NONE, NONE), |it| (it.place.path, it.place.node));
+        if let Some(node) = sums.tree.recall(from.1, callee, partition) {
+            return sums.tree.place_of(node);
+        }
         let found = sums.tree.look_up(from, (callee, partition), &mut sums.partitions);
         found.unwrap_or_else(|path| self.create(sums, path, callee, partition))
     }

@@ -8,6 +8,7 @@ mod budget;
 mod compact;
 mod enclosure;
 mod node;
+mod node_cache;
 mod open_partition;
 mod paths;
 mod read;

@@ -15,6 +15,14 @@ pub struct Key {
     pub partition: PartitionId,
 }
 
+/// What an event tells of its node. Only the root of started work needs more to tell it apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Origin {
+    pub parent: NodeId,
+    pub partition: PartitionId,
+    pub site: FunctionId,
+}
+
 /// The sums are narrow. Whatever outgrows them goes to the node's rare values.
 #[derive(Clone, Copy)]
 #[repr(C)] // Keeps what every call reads side by side.
@@ -62,6 +70,11 @@ impl Node {
     #[inline(always)]
     pub(super) fn key(&self) -> Key {
         Key { path: self.path, parent: self.parent, partition: self.partition }
+    }
+
+    #[inline(always)]
+    pub(super) fn origin(&self) -> Origin {
+        Origin { parent: self.parent, partition: self.partition, site: self.site }
     }
 
     #[inline(always)]

@@ -15,7 +15,8 @@ use yrs_system::clock::{PackedStamp, Stamp};
 
 use super::absorbed::Absorbed;
 use super::budget::{Budget, Reservation};
-use super::node::{Key, Node};
+use super::node::{Key, Node, Origin};
+use super::node_cache::NodeCache;
 use super::paths::{Caller, OVERFLOW, Paths};
 use super::values::{CommonValues, PathValues, RareValues};
 use super::{Enclosures, Partitions};
@@ -30,6 +31,7 @@ pub struct Tree {
     guessed: NodeId,
     /// Twice the id of the node last entered or left, and one more if it was left.
     last_visit: u32,
+    cache: NodeCache,
     pub paths: Paths,
     rare: Vec<RareValues>,
     /// Nodes that another has replaced as their path's latest. No other node needs looking up, so
@@ -59,9 +61,32 @@ impl Tree {
     /// The node for a call from `parent`, if it is the predicted one. The root of started work never is.
     #[inline(always)]
     pub fn guess(&self, parent: NodeId, callee: Callee, partition: PartitionId) -> Option<NodeId> {
-        let node = self.nodes.get(self.guessed as usize)?;
-        let is_right = (node.parent, node.partition, node.site) == (parent, partition, callee.site);
-        (is_right && callee.logical == NONE).then_some(self.guessed)
+        self.if_right(self.guessed, parent, callee, partition)
+    }
+
+    /// The node for a call from `parent`, if it is in the cache. It is predicted next time.
+    #[inline(always)]
+    pub fn recall(
+        &mut self,
+        parent: NodeId,
+        callee: Callee,
+        partition: PartitionId,
+    ) -> Option<NodeId> {
+        let cached = self.cache.get(Origin { parent, partition, site: callee.site });
+        self.if_right(cached, parent, callee, partition).inspect(|&it| self.guess_next_time(it))
+    }
+
+    #[inline(always)]
+    fn if_right(
+        &self,
+        id: NodeId,
+        parent: NodeId,
+        callee: Callee,
+        partition: PartitionId,
+    ) -> Option<NodeId> {
+        let is_right = self.nodes.get(id as usize)?.origin()
+            == Origin { parent, partition, site: callee.site };
+        (is_right && callee.logical == NONE).then_some(id)
     }
 
     pub fn forget_guess(&mut self) {
@@ -76,11 +101,17 @@ impl Tree {
     }
 
     #[inline(always)]
-    fn guess_next_time(&mut self, node: NodeId, callee: Callee) {
-        if let Some(visited) = self.nodes.get_mut(self.last_visit as usize / 2)
-            && callee.logical == NONE
-        {
+    fn guess_next_time(&mut self, node: NodeId) {
+        if let Some(visited) = self.nodes.get_mut(self.last_visit as usize / 2) {
             visited.guesses[self.last_visit as usize % 2] = node;
+        }
+    }
+
+    #[inline(always)]
+    fn remember(&mut self, node: NodeId, callee: Callee) {
+        if callee.logical == NONE {
+            self.guess_next_time(node);
+            self.cache.put(self[node].origin(), node);
         }
     }
 
@@ -97,7 +128,7 @@ impl Tree {
         let key = Key { path, parent, partition };
         let node =
             self.find(key).or_else(|| self.create_plain(key, partitions)).ok_or(Some(path))?;
-        self.guess_next_time(node, callee);
+        self.remember(node, callee);
         Ok(NodeRef { path, node, overflow: NONE })
     }
 
@@ -194,7 +225,7 @@ impl Tree {
         let key = Key { path, parent: from.node, partition };
         let node = self.push(key, enclosures, partitions);
         self.make_latest(key, node);
-        self.guess_next_time(node, callee);
+        self.remember(node, callee);
         NodeRef { path, node, overflow: NONE }
     }
 
@@ -515,7 +546,7 @@ impl Tree {
         for guess in self.nodes.iter_mut().flat_map(|node| &mut node.guesses) {
             *guess = new_ids.get(*guess as usize).copied().unwrap_or(NONE);
         }
-        (self.guessed, self.last_visit) = (NONE, NONE);
+        (self.guessed, self.last_visit, self.cache) = (NONE, NONE, NodeCache::default());
         self.index_again();
         new_ids
     }
@@ -553,6 +584,7 @@ impl Tree {
     pub fn heap_bytes(&self) -> usize {
         self.nodes.capacity() * size_of::<Node>()
             + self.rare.capacity() * size_of::<RareValues>()
+            + self.cache.heap_bytes()
             + self.paths.heap_bytes()
             + table_bytes::<NodeId>(self.displaced.capacity())
             + table_bytes::<(Key, Enclosures)>(self.edges.capacity())

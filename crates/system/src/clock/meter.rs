@@ -8,7 +8,8 @@ use super::WallClock;
 /// Work that is too short to be timed whenever it is done.
 #[derive(Clone, Copy)]
 pub enum OverheadKind {
-    /// Finding a call's node, where the guess was wrong.
+    /// Finding a call's node where the guess was wrong: in the cache, and failing that by its path.
+    Recalling,
     Lookup,
     Resuming,
     Suspending,
