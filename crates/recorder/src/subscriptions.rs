@@ -21,6 +21,11 @@ impl Subscriptions {
         self.0.is_empty()
     }
 
+    #[inline]
+    pub(crate) fn count(&self) -> u8 {
+        self.0.len() as u8
+    }
+
     pub fn position(&self, subscription: SubscriptionId) -> Option<u8> {
         self.0.iter().position(|&it| it == subscription).map(|at| at as u8)
     }

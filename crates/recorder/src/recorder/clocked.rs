@@ -94,10 +94,9 @@ impl<C: Clocks> Clocked<C> {
         let from = (sums.tree.path_of(parent), parent);
         let found = sums.tree.look_up(from, (callee, partition), &mut sums.partitions);
         sums.meter.end(OverheadKind::Lookup, mark);
-        let place = found.unwrap_or_else(|path| {
-            let Recorder { stack, sums, .. } = self.recorder();
-            stack.create(sums, path, callee, partition)
-        });
+        let brief = self.brief.innermost_and_count();
+        let place =
+            found.unwrap_or_else(|path| stack.create(sums, path, (callee, partition), brief));
         if place.overflow == NONE {
             return self.enter_at(place.node, at);
         }

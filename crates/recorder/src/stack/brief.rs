@@ -37,6 +37,12 @@ impl BriefCalls {
         if self.depth == 0 { stack.parent_node() } else { self.node }
     }
 
+    /// The innermost call's node, and the number of calls.
+    #[inline(always)]
+    pub fn innermost_and_count(&self) -> (NodeId, usize) {
+        (self.node, self.depth)
+    }
+
     #[inline(always)]
     pub fn is_full(&self) -> bool {
         self.depth >= SLOTS - 1

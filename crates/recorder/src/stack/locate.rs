@@ -4,7 +4,7 @@ use yrs_model::NONE;
 
 use super::Stack;
 use crate::sums::{Enclosures, Sums};
-use crate::{Callee, NodeRef, PartitionId, PathId};
+use crate::{Callee, NodeId, NodeRef, PartitionId, PathId};
 
 impl Stack {
     #[inline(always)]
@@ -22,26 +22,30 @@ impl Stack {
             return sums.tree.place_of(node);
         }
         let found = sums.tree.look_up(from, (callee, partition), &mut sums.partitions);
-        found.unwrap_or_else(|path| self.create(sums, path, callee, partition))
+        found.unwrap_or_else(|path| self.create(sums, path, (callee, partition), (NONE, 0)))
     }
 
-    /// Follows up a lookup that has failed.
+    /// Follows up a lookup that has failed. `brief` is the innermost brief call's node, and the number of such calls.
     #[inline(never)]
     pub fn create(
         &mut self,
         sums: &mut Sums,
         path: Option<PathId>,
-        callee: Callee,
-        partition: PartitionId,
+        (callee, partition): (Callee, PartitionId),
+        brief: (NodeId, usize),
     ) -> NodeRef {
         let Sums { tree, partitions, meter, .. } = sums;
         let mark = meter.mark();
-        let from = self.calls.len().checked_sub(1).map_or(NodeRef::ROOT, |top| self.place(top));
+        let from = match brief {
+            (_, 0) => self.innermost().map_or(NodeRef::ROOT, |it| it.place),
+            (node, _) => tree.place_of(node),
+        };
         let enclosures = match path {
             Some(path) if !tree.paths[path].is_recursive() => Enclosures::default(),
             _ => {
                 let recursion = self.recursion.get_or_insert_default();
-                recursion.enclosures(&mut self.calls, (callee, partition), tree, partitions)
+                recursion.catch_up(&mut self.calls, brief, tree);
+                recursion.around(callee, partition, partitions)
             }
         };
         let place = tree.create(from, path, (callee, partition), enclosures, partitions);

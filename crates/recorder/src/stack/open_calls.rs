@@ -266,6 +266,9 @@ impl Stack {
         for call in &mut self.calls {
             change(&mut call.place);
         }
+        if let Some(recursion) = &mut self.recursion {
+            recursion.forget_nodes();
+        }
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -6,7 +6,7 @@
 use yrs_model::{FunctionId, NONE};
 
 use crate::sums::{Enclosure, Enclosures, Partitions, Reach, Tree};
-use crate::{Call, Callee, PartitionId, flag};
+use crate::{Call, Callee, NodeId, PartitionId, flag};
 
 /// Two function ids. A call has a key for each of the three views of recursion.
 type Key = u64;
@@ -44,6 +44,8 @@ pub struct RecursionIndex {
 struct IndexedCall {
     function: FunctionId,
     first_entry: u32,
+    /// Only for a brief call, which has no flag to say that it is in the index. Otherwise [`NONE`].
+    node: NodeId,
 }
 
 #[derive(Clone, Copy)]
@@ -70,7 +72,8 @@ impl RecursionIndex {
 
     /// For a call of a function that no query will be about.
     pub fn push_unindexed(&mut self, Callee { function, .. }: Callee) {
-        self.calls.push(IndexedCall { function, first_entry: self.entries.len() as u32 });
+        let first_entry = self.entries.len() as u32;
+        self.calls.push(IndexedCall { function, first_entry, node: NONE });
     }
 
     fn caller(&self) -> FunctionId {
@@ -110,7 +113,7 @@ impl RecursionIndex {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn enclosure(&self, key: Key, partition: PartitionId, partitions: &Partitions) -> Enclosure {
         let (mut found, mut at) = (Enclosure::default(), self.heads[bucket(key)]);
         while let Some(call) = self.find(key, at) {
@@ -143,22 +146,36 @@ impl RecursionIndex {
         found
     }
 
-    /// The enclosures of a call of `callee` made from the innermost of `calls`.
-    pub fn enclosures(
-        &mut self,
-        calls: &mut [Call],
-        (callee, partition): (Callee, PartitionId),
-        tree: &Tree,
-        partitions: &Partitions,
-    ) -> Enclosures {
+    /// Catches up with the stack, and with the `count` brief calls above it, of which the innermost has this node.
+    pub fn catch_up(&mut self, calls: &mut [Call], (node, count): (NodeId, usize), tree: &Tree) {
         let unchanged =
             calls.iter().rposition(|call| call.has(flag::INDEXED)).map_or(0, |at| at + 1);
-        self.truncate(unchanged);
+        if unchanged < calls.len() {
+            self.truncate(unchanged);
+        }
         for call in &mut calls[unchanged..] {
             self.push(tree.paths.callee(call.place.path), tree[call.place.node].partition);
             call.flags |= flag::INDEXED;
         }
-        self.around(callee, partition, partitions)
+        self.catch_up_with_brief(node, calls.len(), calls.len() + count, tree);
+    }
+
+    /// Leaves `length` calls, of which the first `on_stack` are right already. A brief call's node stands for the
+    /// nodes of the brief calls beneath it too.
+    fn catch_up_with_brief(&mut self, node: NodeId, on_stack: usize, length: usize, tree: &Tree) {
+        if length == on_stack || self.calls.get(length - 1).is_some_and(|it| it.node == node) {
+            return self.truncate(length);
+        }
+        self.catch_up_with_brief(tree.parent(node), on_stack, length - 1, tree);
+        self.push(tree.paths.callee(tree[node].path), tree[node].partition);
+        self.calls[length - 1].node = node;
+    }
+
+    /// The nodes' ids are about to change.
+    pub fn forget_nodes(&mut self) {
+        for call in &mut self.calls {
+            call.node = NONE;
+        }
     }
 
     /// The enclosures of a call of `callee` made from the call that was pushed last.
@@ -168,13 +185,21 @@ impl RecursionIndex {
         partition: PartitionId,
         partitions: &Partitions,
     ) -> Enclosures {
-        let mut views = [Enclosure::default(); 3];
-        for (view, key) in views.iter_mut().zip(keys(self.caller(), callee)) {
-            if key != NO_KEY {
-                *view = self.enclosure(key, partition, partitions);
-            }
-        }
-        Enclosures::new(views)
+        let view = |key: Key| {
+            let nearest = self.find(key, self.heads[bucket(key)]).filter(|_| key != NO_KEY)?;
+            Some(match nearest.partition == partition {
+                true => Enclosure::by_own_partition(&partitions[partition].owner),
+                false => self.enclosure(key, partition, partitions),
+            })
+        };
+        let [function, edge, instance] = keys(self.caller(), callee);
+        // A call along the same edge, or on the same instance, is of the same function.
+        let Some(function) = view(function) else { return Enclosures::default() };
+        Enclosures::new([
+            function,
+            view(edge).unwrap_or_default(),
+            view(instance).unwrap_or_default(),
+        ])
     }
 
     pub fn heap_bytes(&self) -> usize {

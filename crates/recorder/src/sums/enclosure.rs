@@ -5,6 +5,7 @@
 
 use yrs_model::{Level, Nesting, Relation};
 
+use super::Owner;
 use crate::{Labels, Subscriptions};
 
 /// Who a partition is being read for.
@@ -30,7 +31,7 @@ impl Reach {
     #[inline]
     pub fn of_all_readers(labels: &Labels, subscriptions: &Subscriptions) -> Self {
         let captures = labels.capture.as_ref().map_or(0, |it| it.depth).saturating_add(1);
-        Self { captures, subscriptions: subscriptions.shared_with(subscriptions) }
+        Self { captures, subscriptions: subscriptions.count() }
     }
 
     pub fn widen(&mut self, other: Self) {
@@ -56,6 +57,15 @@ pub struct Enclosure {
     pub kin: Relation,
 }
 
+impl Enclosure {
+    /// For a call whose nearest enclosing call is in its own partition.
+    #[inline(always)]
+    pub fn by_own_partition(Owner { labels, subscriptions, .. }: &Owner) -> Self {
+        let reach = Reach::of_all_readers(labels, subscriptions);
+        Self { anywhere: reach, in_partition: reach, kin: Relation::default() }
+    }
+}
+
 /// By function, by edge and by instance. Each is packed in a word, which compares faster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Enclosures([u32; 3]);
@@ -65,6 +75,7 @@ const KIN: u8 = 0x80;
 const _: () = assert!(Subscriptions::MOST < KIN as usize);
 
 impl Enclosures {
+    #[inline(always)]
     pub fn new(views: [Enclosure; 3]) -> Self {
         Self(views.map(|Enclosure { anywhere, in_partition, kin }| {
             u32::from_ne_bytes([
