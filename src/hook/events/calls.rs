@@ -196,7 +196,7 @@ pub fn exit(state: State<'_>, activation: Activation) {
         |recording| {
             if !recording.exit_brief(activation) {
                 cold_path();
-                exit_from_stack(recording, activation, &|_| {});
+                exit_from_stack(recording, activation);
             }
             Some(())
         },
@@ -211,7 +211,11 @@ pub fn exit(state: State<'_>, activation: Activation) {
 #[inline(always)]
 pub fn watched_exit(state: State<'_>, activation: Activation, watch: &impl Fn(&mut Recording)) {
     let exit = |recording: &mut Recording| {
-        exit_from_stack(recording, activation, watch);
+        let now = recording.now().1;
+        watch(recording);
+        if !recording.recorder().exit_innermost(activation, now) {
+            unusual_exit(recording, activation);
+        }
         Some(())
     };
     if if_steady(state, exit).is_none() {
@@ -220,10 +224,9 @@ pub fn watched_exit(state: State<'_>, activation: Activation, watch: &impl Fn(&m
 }
 
 #[inline(never)]
-fn exit_from_stack(recording: &mut Recording, at: Activation, watch: &impl Fn(&mut Recording)) {
-    let now = recording.now().1;
-    watch(recording);
-    if !recording.recorder().exit_innermost(at, now) {
+fn exit_from_stack(recording: &mut Recording, at: Activation) {
+    let (recorder, now) = recording.now();
+    if !recorder.exit_innermost(at, now) {
         unusual_exit(recording, at);
     }
 }

@@ -139,11 +139,11 @@ impl Recording {
     /// A change of context means that a task suspended, which matters if nothing else reported it.
     #[inline(always)]
     pub fn move_to(&mut self, position: Position, context: usize) {
-        let before = std::mem::replace(&mut self.position, position);
-        if before.context_version != position.context_version {
+        let before = std::mem::replace(&mut self.position, position).context_version;
+        let (recorder, then) = self.clocked.last();
+        if before != position.context_version {
             let job = self.tables.spawns.take_for_context(context);
-            let (recorder, then) = self.last();
-            if before.context_version != u64::MAX {
+            if before != u64::MAX {
                 recorder.tasks().switch_context(job);
             }
             if recorder.has_floating_regions() {

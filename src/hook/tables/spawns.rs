@@ -35,10 +35,11 @@ impl Spawns {
         Some(found)
     }
 
-    #[inline]
-    pub fn take_for_context(&self, context: usize) -> Option<Spawn> {
+    /// Boxed, so that having none costs a task's step nothing to pass on.
+    #[inline(always)]
+    pub fn take_for_context(&self, context: usize) -> Option<Box<Spawn>> {
         let may_have_one = self.has_contexts.load(Relaxed) && self.count.load(Relaxed) != 0;
-        if may_have_one { Some(self.take(context)?.0) } else { None }
+        if may_have_one { Some(self.take(context)?.0.into()) } else { None }
     }
 
     pub fn clear(&self) {

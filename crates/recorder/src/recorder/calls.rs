@@ -92,8 +92,8 @@ impl Recorder {
     #[inline(always)]
     pub fn exit_innermost(&mut self, activation: Activation, now: Stamp) -> bool {
         let innermost = self.stack.is_innermost(activation);
-        if innermost {
-            self.pop(now, Ending::Call);
+        if innermost && !self.pop_short(now) {
+            self.pop_ended(now);
         }
         innermost
     }
@@ -122,35 +122,35 @@ impl Recorder {
         }
     }
 
-    #[inline(always)]
+    /// Takes any call off the top of the stack, off the fast path.
+    #[inline(never)]
     pub(super) fn pop(&mut self, now: Stamp, ending: Ending) {
-        let Some(call) = self.stack.calls.last() else { return };
+        if ending != Ending::Call || !self.pop_short(now) {
+            self.pop_any(now, ending);
+        }
+    }
+
+    /// Ends the innermost call. Does nothing, and gives `false`, unless it was ordinary, short and on the CPU.
+    #[inline(always)]
+    fn pop_short(&mut self, now: Stamp) -> bool {
+        let Some(call) = self.stack.calls.last().filter(|it| !it.has(!flag::INDEXED)) else {
+            return false;
+        };
         let elapsed = self.stack.local(now) - call.since;
-        if call.has(!flag::INDEXED)
-            || elapsed.wall | elapsed.overhead >= self.sums.least_long
-            || elapsed.cpu != elapsed.wall
-            || ending != Ending::Call
-        {
-            return self.pop_unusual(now, ending);
+        if elapsed.wall | elapsed.overhead >= self.sums.least_long || elapsed.cpu != elapsed.wall {
+            return false;
         }
         let times = [elapsed, elapsed - call.in_callees].map(Stamp::packed);
         self.sums.tree.end_short_call(call.place.node, times);
         self.stack.pop(elapsed);
+        true
     }
 
-    #[inline(never)]
-    fn pop_unusual(&mut self, now: Stamp, ending: Ending) {
-        if ending != Ending::Call {
-            return self.pop_unfinished(now, ending);
-        }
+    #[inline(always)]
+    fn pop_ended(&mut self, now: Stamp) {
         let mark = self.sums.meter.begin(OverheadKind::Ending);
         self.pop_any(now, Ending::Call);
         self.sums.meter.end(OverheadKind::Ending, mark);
-    }
-
-    #[cold]
-    fn pop_unfinished(&mut self, now: Stamp, ending: Ending) {
-        self.pop_any(now, ending);
     }
 
     /// Takes any call off the top of the stack, which must not be empty.

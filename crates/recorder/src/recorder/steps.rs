@@ -53,7 +53,7 @@ impl Recorder {
         is_known
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin_in_steps(&mut self, callee: Callee, activation: Activation, awaits: bool, now: Stamp) {
         // Frame addresses are reused at once, and some generators end without an event.
         if self.suspensions.has_frame(activation.frame)

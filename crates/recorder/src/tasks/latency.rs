@@ -41,7 +41,7 @@ impl TaskTracker<'_> {
     }
 
     /// The innermost call is long, and is about to leave the stack.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn note_long(&mut self, depth: usize, ending: Ending, now: u64) {
         let is_plain = ending == Ending::Call && !self.sums.has_timeline();
         if !is_plain || !self.pass_to_caller(depth, now) {

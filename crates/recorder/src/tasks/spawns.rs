@@ -84,12 +84,12 @@ impl TaskTracker<'_> {
     }
 
     /// The `contextvars` context has changed, maybe to one that stands for a pool's job.
-    #[inline]
-    pub fn switch_context(&mut self, job: Option<Spawn>) {
+    #[inline(always)]
+    pub fn switch_context(&mut self, job: Option<Box<Spawn>>) {
         self.tasks.has_new_context = true;
         if job.is_some() || self.tasks.expected.is_some() {
             // A cancelled job's context is freed, and its address is reused on the thread that made it.
-            self.expect(job.filter(|it| it.from.0 != self.sums.current().context));
+            self.expect(job.map(|it| *it).filter(|it| it.from.0 != self.sums.current().context));
         }
     }
 
