@@ -1,8 +1,8 @@
 //! A map for keys that are inserted and removed repeatedly, such as frame addresses.
 //!
 //! A key keeps its slot while it has no value, so most changes cost only a lookup. Slots are contiguous,
-//! in order of first use. Tasks tend to run in that order too, by which time their data has left the
-//! processor's cache, so the next task's slot can be prefetched while the current task runs.
+//! in order of first use. Tasks tend to run in that order too, so the slot that is wanted is often the latest or the
+//! next, which takes no hashing. By then its data has left the processor's cache, so it can be prefetched.
 
 use hashbrown::HashMap;
 use rustc_hash::FxBuildHasher;
@@ -14,27 +14,37 @@ const SPARE_SLOTS: usize = 256;
 
 pub struct DenseMap<V> {
     /// Not the standard library's, whose lookups are not inlined.
-    slots: HashMap<usize, usize, FxBuildHasher>,
-    values: Vec<Option<V>>,
+    by_key: HashMap<usize, usize, FxBuildHasher>,
+    slots: Vec<(usize, Option<V>)>,
+    /// The slot that was last changed.
+    latest: usize,
     /// The number of slots at which the empty ones are next dropped.
     most: usize,
 }
 
 impl<V> Default for DenseMap<V> {
     fn default() -> Self {
-        Self { slots: HashMap::default(), values: Vec::new(), most: SPARE_SLOTS }
+        Self { by_key: HashMap::default(), slots: Vec::new(), latest: 0, most: SPARE_SLOTS }
     }
 }
 
 impl<V> DenseMap<V> {
     /// The number of slots, which is the cost of iterating over the values.
     pub fn slots(&self) -> usize {
-        self.values.len()
+        self.slots.len()
     }
 
     #[inline(always)]
     pub fn get(&self, key: usize) -> Option<&V> {
-        self.values.get(*self.slots.get(&key)?)?.as_ref()
+        self.slots.get(*self.by_key.get(&key)?)?.1.as_ref()
+    }
+
+    #[inline(always)]
+    fn find(&self, key: usize, guess: usize) -> Option<usize> {
+        match self.slots.get(guess) {
+            Some((found, _)) if *found == key => Some(guess),
+            _ => self.by_key.get(&key).copied(),
+        }
     }
 
     /// The key's slot. Also passes `fetch` the slot that is `ahead` positions further on.
@@ -45,11 +55,11 @@ impl<V> DenseMap<V> {
         ahead: usize,
         fetch: impl FnOnce(&Option<V>),
     ) -> Option<&mut Option<V>> {
-        let slot = *self.slots.get(&key)?;
-        if let Some(later) = self.values.get(slot + ahead) {
+        self.latest = self.find(key, self.latest + 1)?;
+        if let Some((_, later)) = self.slots.get(self.latest + ahead) {
             fetch(later);
         }
-        self.values.get_mut(slot)
+        Some(&mut self.slots[self.latest].1)
     }
 
     pub fn get_mut(&mut self, key: usize) -> Option<&mut V> {
@@ -62,8 +72,8 @@ impl<V> DenseMap<V> {
 
     #[inline(always)]
     pub fn slot(&mut self, key: usize) -> &mut Option<V> {
-        let slot = self.slots.get(&key).copied().unwrap_or_else(|| self.add_slot(key));
-        &mut self.values[slot]
+        self.latest = self.find(key, self.latest).unwrap_or_else(|| self.add_slot(key));
+        &mut self.slots[self.latest].1
     }
 
     #[inline(always)]
@@ -73,42 +83,38 @@ impl<V> DenseMap<V> {
 
     #[inline(never)]
     fn add_slot(&mut self, key: usize) -> usize {
-        if self.values.len() >= self.most {
+        if self.slots.len() >= self.most {
             self.shrink();
         }
-        self.slots.insert(key, self.values.len());
-        self.values.push(None);
-        self.values.len() - 1
+        self.by_key.insert(key, self.slots.len());
+        self.slots.push((key, None));
+        self.slots.len() - 1
     }
 
     /// Drops the empty slots, if they are more than two thirds of all slots.
     pub fn shrink(&mut self) {
-        let count = self.values().count();
-        if 3 * count < self.values.len() {
-            let Self { slots, mut values, .. } = std::mem::take(self);
-            for (key, slot) in slots {
-                if let Some(value) = values[slot].take() {
-                    self.slots.insert(key, self.values.len());
-                    self.values.push(Some(value));
-                }
-            }
+        if 3 * self.values().count() < self.slots.len() {
+            self.slots.retain(|(_, value)| value.is_some());
+            self.slots.shrink_to_fit();
+            self.by_key = self.slots.iter().map(|(key, _)| *key).zip(0..).collect();
         }
-        self.most = 2 * self.values.len() + SPARE_SLOTS;
+        self.most = 2 * self.slots.len() + SPARE_SLOTS;
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (usize, &V)> {
-        self.slots.iter().filter_map(|(&key, &slot)| Some((key, self.values[slot].as_ref()?)))
+        self.slots.iter().filter_map(|(key, value)| Some((*key, value.as_ref()?)))
     }
 
     pub fn values(&self) -> impl Iterator<Item = &V> + Clone {
-        self.values.iter().flatten()
+        self.slots.iter().flat_map(|(_, value)| value)
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
-        self.values.iter_mut().flatten()
+        self.slots.iter_mut().flat_map(|(_, value)| value)
     }
 
     pub fn heap_bytes(&self) -> usize {
-        table_bytes::<[usize; 2]>(self.slots.capacity()) + self.values.capacity() * size_of::<V>()
+        table_bytes::<[usize; 2]>(self.by_key.capacity())
+            + self.slots.capacity() * size_of::<(usize, Option<V>)>()
     }
 }

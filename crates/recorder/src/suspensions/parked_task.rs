@@ -27,16 +27,19 @@ impl ParkedTask {
         let (below, calls) = stack.calls.split_at(root);
         let function = |call: &Call| tree.paths.callee(call.place.path).function;
         let mut parent = below.last().map_or(NONE, |it| it.place.node);
-        calls.iter().all(|call| {
+        for call in calls {
             let (node, caller) = (call.place.node, std::mem::replace(&mut parent, call.place.node));
             // An enclosing call that stays on the stack does not await, so this call's node would have to change.
             let is_enclosed_below =
                 || tree.is_nested(node) && below.iter().any(|it| function(it) == function(call));
-            call.flags & !flag::INDEXED == flag::RESUMABLE | flag::AWAITS | flag::RANKED
-                && call.place.overflow == NONE
-                && tree.parent(node) == caller
-                && !is_enclosed_below()
-        })
+            let is_plain = call.flags & !flag::INDEXED
+                == flag::RESUMABLE | flag::AWAITS | flag::RANKED
+                && call.place.overflow == NONE;
+            if !is_plain || tree.parent(node) != caller || is_enclosed_below() {
+                return false;
+            }
+        }
+        true
     }
 
     /// Takes the calls from depth `root` up off the stack. This value's memory is reused.

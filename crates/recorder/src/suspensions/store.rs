@@ -89,8 +89,9 @@ impl Suspensions {
     /// Removes the parked task whose root has this frame.
     #[inline(always)]
     pub fn unpark(&mut self, root: usize) -> Option<ParkedTask> {
+        // The processor fetches the rest of a long stack by itself.
         let fetch = |next: &Option<ParkedTask>| {
-            next.iter().flat_map(|it| it.calls.iter().take(FETCHED_AHEAD)).for_each(prefetch);
+            next.iter().for_each(|it| it.calls.iter().take(3).for_each(prefetch));
         };
         self.parked.prefetching_slot(root, 1, fetch)?.take()
     }
