@@ -1,5 +1,7 @@
 //! Log-linear histograms of durations, which merge exactly.
 
+use smallvec::SmallVec;
+
 /// A call that is shorter than this is counted, but its length is not kept.
 pub const LEAST_LONG_NS: u64 = 1 << 16;
 /// Buckets for each power of two. With 16, a bucket's middle is within 3.2% of every length in it.
@@ -23,8 +25,8 @@ pub type Percentiles = [Option<u64>; 3];
 pub struct Histogram {
     /// The number of durations too short to have a bucket.
     pub short: u64,
-    /// Bucket numbers and their counts, sorted. No count is zero.
-    buckets: Vec<(u16, u64)>,
+    /// Bucket numbers and their counts, sorted. No count is zero. One request has one call of most functions.
+    buckets: SmallVec<[(u16, u64); 1]>,
 }
 
 impl Histogram {

@@ -38,6 +38,8 @@ pub struct Node {
     /// The longest of the calls that are not ranked.
     pub(super) max_call: u16,
     pub(super) is_displaced: bool,
+    /// Unless this is set, the node's rare values are all zero, and need not be fetched to find that out.
+    pub(super) may_have_rare: bool,
     /// An index into the table of rare values, or [`NONE`].
     pub(super) rare: u32,
     pub path: PathId,
@@ -50,7 +52,7 @@ impl Node {
     #[inline(always)]
     pub(super) fn new(key: Key, site: FunctionId, enclosures: Enclosures) -> Self {
         let Key { path, parent, partition } = key;
-        let (calls, times, max_call, is_displaced) = Default::default();
+        let (calls, times, max_call, is_displaced, may_have_rare) = Default::default();
         let (guesses, rare) = ([NONE; 2], NONE);
         Self {
             parent,
@@ -61,6 +63,7 @@ impl Node {
             guesses,
             max_call,
             is_displaced,
+            may_have_rare,
             rare,
             path,
             enclosures,

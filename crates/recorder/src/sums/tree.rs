@@ -12,6 +12,7 @@ use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use yrs_model::{LEAST_LONG_NS, Measure, NONE, Result};
 use yrs_system::clock::{PackedStamp, Stamp};
+use yrs_system::memory::prefetch;
 
 use super::absorbed::Absorbed;
 use super::budget::{Budget, Reservation};
@@ -441,6 +442,7 @@ impl Tree {
     /// The node's values for the measures that most nodes never have.
     #[inline(always)]
     pub fn rare(&mut self, node: NodeId) -> &mut RareValues {
+        self[node].may_have_rare = true;
         let mut index = self[node].rare as usize;
         if index >= self.rare.len() {
             index = self.add_rare(node);
@@ -472,10 +474,16 @@ impl Tree {
 
     /// Moves the nodes' values to `sum`. Returns how many of them had any.
     pub(super) fn absorb(&mut self, nodes: &[NodeId], sum: &mut Absorbed) -> Result<usize> {
+        // A request's nodes have left the processor's cache. Fetching them all first lets the misses overlap.
+        for node in nodes.iter().map(|&id| &self.nodes[id as usize]) {
+            let rare = if node.may_have_rare { node.rare } else { 0 };
+            self.rare.get(rare as usize).inspect(|it| prefetch(*it));
+        }
         let mut used = 0;
         for &id in nodes {
             let node = &mut self.nodes[id as usize];
-            let rare = self.rare.get_mut(node.rare as usize).filter(|it| !it.is_zero());
+            let has_rare = std::mem::take(&mut node.may_have_rare);
+            let rare = self.rare.get_mut(node.rare as usize).filter(|it| has_rare && !it.is_zero());
             if node.is_zero() && rare.is_none() {
                 continue;
             }

@@ -120,7 +120,7 @@ impl RareValues {
 
     #[inline]
     pub fn is_zero(&self) -> bool {
-        (self.inline, self.off_cpu) == Default::default()
+        self.inline.iter().chain(&self.off_cpu).all(|&value| value == 0)
             && self.durations.is_empty()
             && self.others.is_none()
     }
