@@ -34,7 +34,7 @@ class Tagger:
         self.keep_slowest = _recording.count("keep_slowest", keep_slowest)
         self._failed: set[str] = set()
         self._max_tags, self._must_start = max_tags, start
-        self._tags: set[str | int] = set()
+        self.tags: set[str | int] = set()
 
     def begin(self, description: Description) -> "Request | None":
         """None if the request is not to be recorded."""
@@ -73,10 +73,12 @@ class Tagger:
             self._failed.add(subject)
             warn(f"{subject} raised {error!r}")
 
-    def bounded(self, tag: str | int) -> str | int:
-        if len(self._tags) < self._max_tags:
-            self._tags.add(tag)
-        return tag if tag in self._tags else "<other>"
+    def admit(self, new_tag: str | int) -> str | int:
+        """What stands for a tag that is not among `tags` yet."""
+        if len(self.tags) >= self._max_tags:
+            return "<other>"
+        self.tags.add(new_tag)
+        return new_tag
 
 
 class Request:
@@ -107,12 +109,14 @@ class Request:
             self._tagger.report(error, "[route-unknown] looking for a request's route")
             route = ""
         tag = f"{method} {route}" if route else self._tagger.call("tag", found)
-        self.capture.set_tag(self._tagger.bounded(f"{method} <no route>" if tag is None else tag))
+        tag = f"{method} <no route>" if tag is None else tag
+        self.capture.set_tag(tag if tag in self._tagger.tags else self._tagger.admit(tag))
 
     def finish(self) -> None:
         if not self._is_finished:
             self._is_finished = True
-            self.choose_tag()
+            if not self.is_tagged:
+                self.choose_tag()
             self.capture.close()
             if self._wants_profile:
                 self._tagger.call("on_profile", Profile(self.capture), self._description)

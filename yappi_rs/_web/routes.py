@@ -60,9 +60,8 @@ def _mounts(routes: Iterable[Any], prefix: str) -> list[tuple[str, Any]] | None:
 def _innermost_route(scope: Description, routes: Iterable[Any]) -> Any:
     """`routes` are those of the innermost mount."""
     route = scope.get("route")
-    if (included := scope.get("fastapi", {}).get("effective_route_context")) and any(
-        route is it for it in (included.original_route, included.starlette_route)
-    ):
+    included = scope.get("fastapi", {}).get("effective_route_context")
+    if included and (route is included.original_route or route is included.starlette_route):
         return included.starlette_route or included
     if route is not None and not hasattr(route, "routes"):
         return route
@@ -80,7 +79,7 @@ def _starlette_route(scope: Description, mounted_at: str) -> tuple[str, str]:
     """
     routes, root_path = getattr(scope.get("router"), "routes", ()), scope.get("root_path", "")
     taken = scope.get("app_root_path", root_path)
-    mounts = _mounts(routes, root_path.removeprefix(taken))
+    mounts = _mounts(routes, root_path.removeprefix(taken)) if taken != root_path else []
     if mounts is None:  # Its text may hold values, which must not become tags.
         return "/...", getattr(_innermost_route(scope, ()), "path", "")
     prefix = ""
