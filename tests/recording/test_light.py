@@ -10,6 +10,7 @@ import re
 import sys
 import threading
 import time
+import types
 import weakref
 
 import greenlet
@@ -17,6 +18,7 @@ import pytest
 from helpers import (
     calls,
     cli,
+    has_gil,
     in_thread,
     leaf,
     nodes,
@@ -268,6 +270,88 @@ def test_so_do_those_of_a_pool_that_has_seldom_been_waited_for(folder):
         (done := pool.submit(job)).result()
         repeat(MANY, done.result), repeat(MANY, job), request()
     assert width(widths(yrs.snapshot()), "request", "job") >= 0.05
+
+
+LIBRARY = """
+import asyncio
+
+async def fetch(future=None):
+    return await relay(future)
+
+async def relay(future):
+    return await receive(future)
+
+async def receive(future):
+    if future is None:
+        asyncio.get_running_loop().call_soon((future := asyncio.Future()).set_result, None)
+    return await future
+"""
+with_gil = pytest.mark.skipif(not has_gil(), reason="coroutines are kept without a GIL")
+
+
+@pytest.fixture
+def library():
+    namespace = {"__name__": "client"}
+    exec(compile(LIBRARY, "/lib/python3.13/site-packages/client.py", "exec"), namespace)
+    return types.SimpleNamespace(**namespace)
+
+
+@with_gil
+def test_a_coroutine_that_only_passes_an_await_on_inside_a_library_is_switched_off(library, folder):
+    async def mine():
+        await library.fetch()
+        await asyncio.sleep(0)
+
+    async def request():
+        for _ in range(MANY):
+            await mine()
+        with yrs.tag("request"):
+            asyncio.get_running_loop().call_later(0.05, (future := asyncio.Future()).set_result, 0)
+            await library.fetch(future)
+
+    profile = light(lambda: asyncio.run(request()))
+    assert partial(profile) & {"mine", "fetch", "relay", "receive", "sleep"} == {"relay"}
+    assert [calls(it, profile.func_stats()) for it in ("mine", "fetch", "receive")] == [
+        MANY,
+        MANY + 1,
+        MANY + 1,
+    ]
+    stacks = widths(profile)
+    assert profile.tag_stats()[0].elapsed >= 0.045 <= width(stacks, "request", "fetch", "receive")
+
+
+@with_gil
+def test_a_coroutine_that_is_suspended_as_it_is_switched_off_awaits_no_longer(library):
+    async def main():
+        early = asyncio.create_task(library.fetch(future := asyncio.Future()))
+        for _ in range(MANY):
+            await library.fetch()
+        future.set_result(7)
+        assert await early == 7
+        before = row("relay").ttot
+        await asyncio.sleep(0.02)
+        assert row("relay").ttot == before
+
+    yrs.set_clock_type("wall")
+    with yrs.run(light=True):
+        asyncio.run(main())
+    assert row("relay").is_partial and [calls("fetch"), calls("receive")] == [MANY + 1] * 2
+
+
+@with_gil
+def test_a_task_whose_root_is_off_is_the_wait_of_its_starter(library, folder):
+    async def request():
+        for _ in range(MANY):
+            await library.fetch()
+        with yrs.tag("request"):
+            asyncio.get_running_loop().call_later(0.05, (future := asyncio.Future()).set_result, 0)
+            await asyncio.create_task(library.relay(future))
+
+    with yrs.run(light=True):
+        asyncio.run(request())
+    (tag,) = yrs.snapshot().tag_stats()
+    assert "relay" in partial() and calls("receive") == MANY + 1
+    assert width(widths(yrs.pop_tag("request")), "request") == pytest.approx(tag.elapsed, abs=1e-3)
 
 
 def test_a_generator_that_began_while_off_is_no_new_call():

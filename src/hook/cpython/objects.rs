@@ -6,9 +6,10 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyCFunction, PyDict, PyInt, PyString, PyType, PyWeakrefReference};
 use yrs_model::Text;
+use yrs_recorder::Activation;
 
 use super::door;
-use super::layout::RawFrame;
+use super::layout::{RawFrame, field, untagged};
 
 /// Drops an error at once. In a hook PyO3 would put that off, keeping the traceback's frames alive.
 pub fn or_none<T>(py: Python<'_>, result: PyResult<T>) -> Option<T> {
@@ -145,13 +146,15 @@ pub fn direct_callable(py: Python<'_>, function: ffi::vectorcallfunc) -> PyResul
     Ok(object.into_any().unbind())
 }
 
-/// The address of a coroutine's frame, which is embedded in the coroutine. The frame is not read.
-pub fn coroutine_frame(object: &Bound<'_, PyAny>) -> Option<usize> {
+/// A coroutine's frame is embedded in it. Once it has finished, its code's address may be stale.
+pub fn coroutine_activation(object: &Bound<'_, PyAny>) -> Option<Activation> {
     // SAFETY: a live object has a type, and a type has a size.
     let size = unsafe {
         (ffi::PyCoro_CheckExact(object.as_ptr()) != 0)
             .then(|| (*ffi::Py_TYPE(object.as_ptr())).tp_basicsize)
     }?;
     // The type's size includes the frame up to its variables.
-    Some(object.as_ptr().addr() + size as usize - std::mem::offset_of!(RawFrame, first_local))
+    let offset = size as usize - std::mem::offset_of!(RawFrame, first_local);
+    let frame = object.as_ptr().wrapping_byte_add(offset).cast::<RawFrame>();
+    Some(Activation { code: untagged(field!(frame, code)).addr(), frame: frame.addr() })
 }

@@ -47,7 +47,7 @@ pub fn exit(state: State<'_>, code: Borrowed<'_, '_, PyAny>) -> bool {
 #[inline(never)]
 fn exit_from_stack(state: State<'_>, code: Borrowed<'_, '_, PyAny>, at: Activation) -> bool {
     let found = Cell::new(Outcome::Nothing);
-    calls::watched_exit(state, at, &|recording| found.set(examine(recording, at, false)));
+    calls::watched_exit(state, at, &|recording| found.set(examine(recording, at, None)));
     conclude(state, &code, found.get())
 }
 
@@ -58,23 +58,31 @@ pub fn suspension(
     value: &Bound<'_, PyAny>,
 ) -> bool {
     let (at, found) = (state.activation(code.as_ptr().addr()), Cell::new(Outcome::Nothing));
-    calls::watched_suspension(state, at, value, &|it| found.set(examine(it, at, true)));
+    calls::watched_suspension(state, at, value, &|it| found.set(examine(it, at, Some(value))));
     conclude(state, &code, found.get())
 }
 
-/// A call or a step is about to end.
+/// A call is about to end, or with a `yielded` value a step.
 #[inline(always)]
-fn examine(recording: &mut Recording, at: Activation, is_suspending: bool) -> Outcome {
+fn examine(
+    recording: &mut Recording,
+    at: Activation,
+    yielded: Option<&Bound<'_, PyAny>>,
+) -> Outcome {
     let Some(info) = recording.code(at.code) else { return Outcome::Nothing };
     if info.is_hidden_user_code() {
         // Without a GIL, a step can begin just as its code is hidden, and nothing else would end it.
         let (recorder, now) = recording.last();
-        if is_suspending {
+        if yielded.is_some() {
             recorder.exit_innermost(at, now);
         }
         return Outcome::Hidden;
     }
-    match info.traits().has(Traits::ON_TRIAL) && give_verdict(recording, at, info) == Some(true) {
+    let is_due = info.traits().has(Traits::ON_TRIAL)
+        && give_verdict(recording, (at, info), yielded.is_some_and(|it| !it.is_none()))
+            == Some(true);
+    // The recorder must not be disturbed between the suspensions of one task.
+    match is_due && !(info.traits().has(Traits::AWAITS) && yielded.is_some()) {
         true => Outcome::FrequentAndTiny(info),
         false => Outcome::Nothing,
     }
@@ -82,17 +90,28 @@ fn examine(recording: &mut Recording, at: Activation, is_suspending: bool) -> Ou
 
 /// Says whether the function is now to be switched off.
 #[inline(never)]
-fn give_verdict(recording: &mut Recording, at: Activation, info: CodeInfo) -> Option<bool> {
+fn give_verdict(
+    recording: &mut Recording,
+    (at, info): (Activation, CodeInfo),
+    hands_out_object: bool,
+) -> Option<bool> {
     if recording.tables.call_statistics.of(info.function()).is_none() {
         recording.tables.codes.keep(at.code);
         return None;
     }
     let (recorder, now) = recording.last();
-    let (verdict, caller) = (recorder.verdict(at, now)?, recorder.caller_near_root());
+    let verdict = recorder.verdict(at, hands_out_object, now)?;
+    let awaits = info.traits().has(Traits::AWAITS);
+    let caller = if awaits { recorder.caller() } else { recorder.caller_near_root() };
     let tables = &recording.tables;
-    // The function is the target of a thread or of a pool's job.
-    let is_job = caller.is_some_and(|it| tables.catalog.functions.get(it).role() == Role::Runner);
-    let verdict = if is_job { Verdict::Needed } else { verdict };
+    let function = |id| tables.catalog.functions.get(id);
+    let is_needed = match awaits {
+        // The user's coroutines, and those that they await, say what is awaited. They may become tasks, too.
+        true => !caller.into_iter().chain([info.function()]).all(|it| function(it).is_library()),
+        // The function is the target of a thread or of a pool's job.
+        false => caller.is_some_and(|it| function(it).role() == Role::Runner),
+    };
+    let verdict = if is_needed { Verdict::Needed } else { verdict };
     Some(tables.call_statistics.of(info.function())?.add_verdict(verdict))
 }
 
@@ -138,14 +157,21 @@ fn switch_off(state: State<'_>, code: &Bound<'_, PyAny>, info: CodeInfo) -> Opti
     if CAN_SILENCE {
         tool::note_silenced(code)?;
     }
-    engine().with_switched_off(|off, current| {
-        if off.may_grow && current.is_some_and(|it| std::ptr::eq(it, &**tables)) {
+    let is_off = engine().with_switched_off(|off, current| {
+        let is_allowed = off.may_grow && current.is_some_and(|it| std::ptr::eq(it, &**tables));
+        if is_allowed {
             off.codes.insert(address);
             off.functions.insert(function.clone());
             tables.catalog.switched_off.lock().insert(function);
             tables.codes.hide(address);
             statistics.close();
         }
+        is_allowed
     });
+    if is_off && info.traits().has(Traits::AWAITS) {
+        store.for_each_recorder(state.py, |_, recorder, now| {
+            recorder.end_suspended_calls_of(address, now)
+        });
+    }
     Some(())
 }

@@ -3,13 +3,14 @@
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use yrs_model::{Function, Library, Role, Trigger};
-use yrs_recorder::Labels;
 use yrs_recorder::work::{Kind, Spawn};
+use yrs_recorder::{Activation, Labels};
 
 use crate::hook::attribution::{Active, follow_labels, if_steady, labels, routing};
-use crate::hook::cpython::objects::{coroutine_frame, own_attribute, text};
+use crate::hook::cpython::objects::{coroutine_activation, own_attribute, text};
 use crate::hook::cpython::{Frame, State, greenlet, strings};
-use crate::hook::tables::Traits;
+use crate::hook::state::Recording;
+use crate::hook::tables::{CodeInfo, Traits};
 
 /// `frame` is about to be recorded.
 pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<'_>) -> Option<()> {
@@ -74,13 +75,12 @@ pub fn follow_task_steadily(state: State<'_>, frame: Frame<'_>) -> Option<()> {
             _ => None,
         }
     })?;
-    let coroutine = coroutine_frame(&frame.argument(position)?)?;
+    let coroutine = coroutine_activation(&frame.argument(position)?)?;
     if_steady(state, |recording| {
         // Without a GIL the store may have changed meanwhile.
         recording.code(frame.code()).filter(|it| it.function() == function)?;
         recording.enter(function.into(), frame.activation());
-        let (recorder, now) = recording.last();
-        recorder.tasks().spawn_task(coroutine, now.wall);
+        spawn_task(recording, coroutine);
         Some(())
     })
 }
@@ -90,8 +90,19 @@ fn expect(state: State<'_>, active: &Active, spawn: Spawn) -> Option<()> {
 }
 
 fn start_task(state: State<'_>, active: &Active, coroutine: &Bound<'_, PyAny>) -> Option<()> {
-    let frame = coroutine_frame(coroutine)?;
-    active.record_now(state, |recorder, now| recorder.tasks().spawn_task(frame, now))
+    let coroutine = coroutine_activation(coroutine)?;
+    active.record(state, |recording| {
+        recording.now();
+        spawn_task(recording, coroutine);
+    })
+}
+
+/// A root that light mode has switched off has no first step, and would leave its spawn to another task.
+fn spawn_task(recording: &mut Recording, root: Activation) {
+    if !recording.code(root.code).is_some_and(CodeInfo::is_hidden_user_code) {
+        let (recorder, now) = recording.last();
+        recorder.tasks().spawn_task(root.frame, now.wall);
+    }
 }
 
 fn begin_job(state: State<'_>, active: &Active, item: &Bound<'_, PyAny>) -> Option<()> {

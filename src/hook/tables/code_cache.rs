@@ -51,10 +51,11 @@ impl Traits {
         self.0 & !Self::ASYNC_GENERATOR.0 == Self::RESUMABLE.0 | Self::AWAITS.0
     }
 
-    /// Light mode tries the functions and generators that nothing watches. Any coroutine may become the root of a
-    /// task.
+    /// Light mode tries the code that nothing watches, except for async generators. Without a GIL a coroutine could
+    /// suspend just as it is switched off, and would then seem to await for ever.
     pub fn in_mode(self, is_light: bool) -> Self {
-        self.with(Self::ON_TRIAL, is_light && self.0 & !Self::RESUMABLE.0 == 0)
+        let awaits = if cfg!(Py_GIL_DISABLED) { 0 } else { Self::AWAITS.0 };
+        self.with(Self::ON_TRIAL, is_light && self.0 & !(Self::RESUMABLE.0 | awaits) == 0)
     }
 
     pub fn with(self, other: Self, condition: bool) -> Self {

@@ -219,6 +219,15 @@ impl Recorder {
         }
     }
 
+    /// Ends the suspended calls of code whose events will no longer be reported.
+    pub fn end_suspended_calls_of(&mut self, code: usize, now: Stamp) {
+        self.suspensions.split_parked(&mut self.sums);
+        let calls = self.suspensions.by_frame.iter().filter(|(_, it)| it.progress.code == code);
+        for frame in calls.map(|(frame, _)| frame).collect::<Vec<_>>() {
+            self.give_up(Activation { code, frame }, now);
+        }
+    }
+
     /// Gives up a suspended call for another thread to continue, with its time booked up to `now`.
     pub fn release(&mut self, activation: Activation, now: Stamp) -> Option<Progress> {
         self.give_up(activation, now).map(|suspension| suspension.handed_over())

@@ -58,8 +58,13 @@ impl Recorder {
 
     /// Judges the innermost call for light mode.
     #[inline]
-    pub fn verdict(&self, at: Activation, now: Stamp) -> Option<Verdict> {
-        self.stack.verdict(at, now)
+    pub fn verdict(&self, at: Activation, hands_out_object: bool, now: Stamp) -> Option<Verdict> {
+        self.stack.verdict(at, hands_out_object, now)
+    }
+
+    /// The innermost call's caller.
+    pub fn caller(&self) -> Option<FunctionId> {
+        self.stack.caller(&self.sums)
     }
 
     /// The innermost call's caller, if that is close enough to the root to be a thread's or job's runner.

@@ -4,8 +4,8 @@ use yrs_model::FunctionId;
 use yrs_system::clock::Stamp;
 
 use super::Stack;
-use crate::Activation;
 use crate::sums::Sums;
+use crate::{Activation, Call, flag};
 
 /// A call or a step that computes for this long is worth seeing every time.
 const LONG_NS: u64 = 500_000;
@@ -27,10 +27,14 @@ impl Stack {
         self.needed_at = Some(wall);
     }
 
-    /// For a call or a step that is about to end. `None` unless `at` is the innermost call.
+    /// For a call or a step that is about to end. `None` unless `at` is the innermost call. `hands_out_object` if it is
+    /// suspending with any value but `None`, which only gives an event loop a turn.
     #[inline]
-    pub fn verdict(&self, at: Activation, now: Stamp) -> Option<Verdict> {
+    pub fn verdict(&self, at: Activation, hands_out_object: bool, now: Stamp) -> Option<Verdict> {
         let call = self.innermost().filter(|call| call.activation == at)?;
+        if call.has(flag::AWAITS) {
+            return Some(self.verdict_on_coroutine(call, hands_out_object, now));
+        }
         let began = call.step_began;
         // Time that a reading has already booked is assumed to be CPU time.
         let unbooked = self.local(now) - call.since;
@@ -40,10 +44,26 @@ impl Stack {
         Some(if is_needed { Verdict::Needed } else { Verdict::Tiny(cpu) })
     }
 
+    /// A coroutine is judged by its own time, since it is tiny if it only passes on what its callee awaits.
+    fn verdict_on_coroutine(&self, call: &Call, hands_out_object: bool, now: Stamp) -> Verdict {
+        let own = self.local(now) - call.since - call.in_callees;
+        let only_passes_on = self.running_task().is_some_and(|task| {
+            task.root != call.activation.frame && (task.away.is_some() || !hands_out_object)
+        });
+        match only_passes_on && own.wall < LONG_NS {
+            true => Verdict::Tiny(own.cpu.saturating_sub(own.overhead)),
+            false => Verdict::Needed,
+        }
+    }
+
+    /// The innermost call's caller.
+    pub fn caller(&self, sums: &Sums) -> Option<FunctionId> {
+        Some(sums.tree.paths.callee(self.calls.iter().nth_back(1)?.place.path).function)
+    }
+
     /// The innermost call's caller, if that is close enough to the root to be a thread's or job's runner.
     pub fn caller_near_root(&self, sums: &Sums) -> Option<FunctionId> {
         let root = self.works.last().filter(|it| it.is_spawned && !it.work.is_task)?.depth?;
-        let depth = self.calls.len().checked_sub(2).filter(|&it| it < root + MOST_RUNNERS)?;
-        Some(sums.tree.paths.callee(self.calls[depth].place.path).function)
+        self.caller(sums).filter(|_| self.calls.len() < root + MOST_RUNNERS + 2)
     }
 }
