@@ -50,12 +50,12 @@ pub fn follow_context(live: &mut Live, state: State<'_>) -> Option<()> {
     if recording.position().frame_storage != here.frame_storage {
         return None;
     }
-    let mark = recording.recorder().sums.meter.begin(OverheadKind::Switching);
+    let mark = recording.meter().begin(OverheadKind::Switching);
     recording.move_to(here, state.context());
     if labels::are_in_use() {
         follow_current_labels(recording, state);
     }
-    recording.recorder().sums.meter.end(OverheadKind::Switching, mark);
+    recording.meter().end(OverheadKind::Switching, mark);
     live.set_steady_at(Some(here.context_version));
     Some(())
 }

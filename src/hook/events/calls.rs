@@ -17,14 +17,10 @@ use crate::hook::cpython::{Frame, State};
 use crate::hook::state::{Problem, Recording};
 use crate::hook::tables::{CodeInfo, Traits};
 
-/// A frame starts or resumes. `how` is asked only about generators and coroutines. Gives what is
-/// known of the code.
+/// A frame starts or resumes. `how` is asked only about generators and coroutines. Says whether the
+/// code is the program's, and hidden.
 #[inline(always)]
-pub fn entry(
-    state: State<'_>,
-    object: Borrowed<'_, '_, PyAny>,
-    how: impl Fn() -> Entry,
-) -> Option<CodeInfo> {
+pub fn entry(state: State<'_>, object: Borrowed<'_, '_, PyAny>, how: impl Fn() -> Entry) -> bool {
     let code = object.as_ptr() as usize;
     let done = if_steady(
         state,
@@ -33,18 +29,20 @@ pub fn entry(
             let (info, activation) = (recording.code(code)?, state.activation(code));
             if info.traits().is_ordinary() {
                 recording.enter(info.function().into(), activation);
-                return Some(info);
+                return Some(false);
             }
             cold_path();
             if info.traits().is_ordinary_coroutine() {
                 return recording
                     .step(info.function().into(), activation, true, how())
-                    .then_some(info);
+                    .then_some(false);
             }
-            unusual_entry(recording, info, activation, how()).map(|()| info)
+            unusual_entry(recording, info, activation, how()).map(|()| info.is_hidden_user_code())
         },
     );
-    done.or_else(|| slow_entry(state, object, how()))
+    done.unwrap_or_else(|| {
+        slow_entry(state, object, how()).is_some_and(CodeInfo::is_hidden_user_code)
+    })
 }
 
 #[inline(never)]
@@ -224,7 +222,7 @@ pub fn watched_exit(state: State<'_>, activation: Activation, watch: &impl Fn(&m
 }
 
 #[inline(never)]
-fn exit_from_stack(recording: &mut Recording, at: Activation) {
+pub fn exit_from_stack(recording: &mut Recording, at: Activation) {
     let (recorder, now) = recording.now();
     if !recorder.exit_innermost(at, now) {
         unusual_exit(recording, at);

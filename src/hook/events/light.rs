@@ -28,8 +28,7 @@ enum Outcome {
 
 #[inline(always)]
 pub fn entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> bool {
-    let is_hidden = calls::entry(state, code, || how).is_some_and(CodeInfo::is_hidden_user_code);
-    CAN_SILENCE && is_hidden && is_off(&code)
+    calls::entry(state, code, || how) && CAN_SILENCE && is_off(&code)
 }
 
 #[inline(always)]
@@ -39,13 +38,25 @@ pub fn exit(state: State<'_>, code: Borrowed<'_, '_, PyAny>) -> bool {
     let done = if_steady(
         state,
         #[inline(always)]
-        |recording| recording.exit_brief(at).then_some(()),
+        |recording| (recording.exit_brief(at) || exit_if_kept(recording, at)).then_some(()),
     );
-    done.is_none() && exit_from_stack(state, code, at)
+    done.is_none() && examine_exit(state, code, at)
 }
 
+#[cold]
 #[inline(never)]
-fn exit_from_stack(state: State<'_>, code: Borrowed<'_, '_, PyAny>, at: Activation) -> bool {
+fn exit_if_kept(recording: &mut Recording, at: Activation) -> bool {
+    let is_kept = |it: Traits| !it.has(Traits::ON_TRIAL) && !it.has(Traits::HIDDEN);
+    let is_kept = recording.code(at.code).map(CodeInfo::traits).is_some_and(is_kept);
+    if is_kept {
+        calls::exit_from_stack(recording, at);
+    }
+    is_kept
+}
+
+#[cold]
+#[inline(never)]
+fn examine_exit(state: State<'_>, code: Borrowed<'_, '_, PyAny>, at: Activation) -> bool {
     let found = Cell::new(Outcome::Nothing);
     calls::watched_exit(state, at, &|recording| found.set(examine(recording, at, None)));
     conclude(state, &code, found.get())

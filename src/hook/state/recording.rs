@@ -8,7 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use yrs_model::{ContextId, Function, FunctionId, Text};
 use yrs_recorder::work::Waiting;
 use yrs_recorder::{Activation, Callee, Clocked, Entry, Recorder, table_bytes};
-use yrs_system::clock::{Stamp, SystemClocks};
+use yrs_system::clock::{Meter, Stamp, SystemClocks};
 
 use crate::hook::cpython::Position;
 use crate::hook::tables::{Answers, BuiltinCache, CodeInfo, Greenlets, Slots, Tables};
@@ -89,6 +89,12 @@ impl Recording {
     #[inline(always)]
     pub fn recorder(&mut self) -> &mut Recorder {
         self.clocked.recorder()
+    }
+
+    /// Unlike the rest of the recorder, it needs no bringing up to date.
+    #[inline(always)]
+    pub fn meter(&mut self) -> &mut Meter {
+        self.clocked.meter()
     }
 
     /// Runs `work`, which may read the clock, without that counting as an event of the thread's.

@@ -3,7 +3,9 @@
 //! Brief calls and await chains are handled here. Whoever is given the recorder finds it up to date with both.
 
 use yrs_model::{FunctionId, NONE};
-use yrs_system::clock::{Clocks, OverheadKind, PackedStamp, Stamp, SystemClocks, ThreadClock};
+use yrs_system::clock::{
+    Clocks, Meter, OverheadKind, PackedStamp, Stamp, SystemClocks, ThreadClock,
+};
 use yrs_system::cold_path;
 
 use super::await_chain::AwaitChain;
@@ -206,6 +208,11 @@ impl<C: Clocks> Clocked<C> {
         let Recorder { stack, sums, .. } = self.now().0;
         stack.collecting_at = (is_collecting && !sums.is_paused()).then_some(stack.calls.len());
         self.clock.report_next_gap();
+    }
+
+    #[inline(always)]
+    pub fn meter(&mut self) -> &mut Meter {
+        &mut self.recorder.sums.meter
     }
 
     /// The recorder, with the time when the clock was last read.

@@ -205,7 +205,7 @@ impl Sums {
         self.least_long = self.least_drawn.min(LEAST_LONG_NS);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn draw(
         &self,
         partition: PartitionId,
@@ -215,11 +215,16 @@ impl Sums {
     ) {
         let length = ended.saturating_sub(began);
         if length >= self.least_drawn {
-            let event = Event { length, began, lane, what, arrow };
-            self.shared.timelines.add(event, self.owner(partition));
+            self.add_to_timeline(partition, Event { length, began, lane, what, arrow });
         }
     }
 
+    #[inline(never)]
+    fn add_to_timeline(&self, partition: PartitionId, event: Event) {
+        self.shared.timelines.add(event, self.owner(partition));
+    }
+
+    #[inline]
     pub(crate) fn has_timeline(&self) -> bool {
         self.least_drawn != u64::MAX
     }

@@ -82,16 +82,19 @@ impl ParkedTask {
     ) -> bool {
         let (root, local) = (&self.calls[0], stack.local(now));
         let mut valid = sums.partition;
+        for call in &self.calls {
+            let partition = sums.tree[call.place.node].partition;
+            if partition != valid && !sums.is_recorded_as_current(partition) {
+                return false;
+            }
+            valid = partition;
+        }
         root.activation == at
             && sums.tree[root.place.node].site == callee.site
             && sums.tree.parent(root.place.node) == stack.parent_node()
             // Another greenlet's time may be behind.
             && local.cpu >= self.left_at.cpu
             && local.overhead >= self.left_at.overhead
-            && self.calls.iter().all(|call| {
-                let partition = sums.tree[call.place.node].partition;
-                std::mem::replace(&mut valid, partition) == partition || sums.is_recorded_as_current(partition)
-            })
     }
 
     /// Books the await, and readies the calls to be pushed on the stack for a step that begins `now`.
