@@ -109,7 +109,8 @@ impl EventLoop {
             (fastrand::Rng::with_seed(seed), Rig::new([30, 99_999][seed as usize % 2]));
         let (tasks, windows, most_parked) = Default::default();
         let mut it = Self { random, rig, is_watched, tasks, windows, most_parked };
-        it.rig.with(|recorder, _| recorder.sums.set_timeline((seed % 5 == 0).then_some(TICK)));
+        it.rig
+            .with(|recorder, _| recorder.sums.set_timeline(seed.is_multiple_of(5).then_some(TICK)));
         for _ in 0..300 {
             let task = it.random.usize(..it.tasks.len());
             it.rig.call(LOOP, 1);
