@@ -104,14 +104,14 @@ fn examine(
 fn give_verdict(
     recording: &mut Recording,
     (at, info): (Activation, CodeInfo),
-    hands_out_object: bool,
+    yields_future: bool,
 ) -> Option<bool> {
     if recording.tables.call_statistics.of(info.function()).is_none() {
         recording.tables.codes.keep(at.code);
         return None;
     }
     let (recorder, now) = recording.last();
-    let verdict = recorder.verdict(at, hands_out_object, now)?;
+    let verdict = recorder.verdict(at, yields_future, now)?;
     let awaits = info.traits().has(Traits::AWAITS);
     let caller = if awaits { recorder.caller() } else { recorder.caller_near_root() };
     let tables = &recording.tables;

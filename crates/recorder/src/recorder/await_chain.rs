@@ -53,7 +53,7 @@ impl AwaitChain {
         else {
             return false;
         };
-        if !stack.is_innermost(at) || !suspensions.chain.is_empty() {
+        if !stack.is_innermost(at) || !suspensions.recursive.is_empty() {
             return false;
         }
         (self.direction, self.passed) = (Direction::Out(root, waiting), 0);
@@ -90,7 +90,7 @@ impl AwaitChain {
         let Recorder { stack, sums, suspensions, .. } = recorder;
         let frame = stack.calls[root].activation.frame;
         let task = std::mem::take(&mut self.task).leave(id, root, stack, sums, now);
-        if let Some(stale) = suspensions.parked.insert(frame, task) {
+        if let Some(stale) = suspensions.parked_tasks.insert(frame, task) {
             stale.split(sums, |_, it, sums| it.uncount(sums));
         }
         sums.meter.end(OverheadKind::Parking, mark);

@@ -22,7 +22,7 @@ struct OpenWork<'a> {
 impl IdHolder for OpenWork<'_> {
     fn size(&self) -> usize {
         self.suspensions.by_frame.slots()
-            + self.suspensions.parked.slots()
+            + self.suspensions.parked_tasks.slots()
             + self.parked.by_id.len()
     }
 
@@ -54,11 +54,11 @@ impl Recorder {
         }
         sums.book_partition(now);
         // A reader on another thread may come between two of a chain's suspensions.
-        if !suspensions.chain.may_go_on(stack) {
-            suspensions.end_chain(sums);
+        if !suspensions.recursive.may_go_on(stack) {
+            suspensions.end_recursive_awaits(sums);
         }
         stack.settle(sums, now);
-        suspensions.chain.keep_going(stack);
+        suspensions.recursive.keep_going(stack);
         // Reading one request must not cost a visit to every other request's greenlets and tasks.
         let any = |test: fn(&OpenPartition) -> bool, sums: &Sums| {
             partitions.is_none_or(|ids| ids.iter().any(|&id| test(&sums.partitions[id])))
@@ -67,7 +67,7 @@ impl Recorder {
             parked.settle(sums, now.wall);
         }
         if any(|partition| partition.suspended > 0 || !partition.lines.is_empty(), sums) {
-            suspensions.split_parked(sums);
+            suspensions.split_parked_tasks(sums);
             for suspension in suspensions.iter_mut() {
                 suspension.book(sums, now.wall);
             }
@@ -83,7 +83,8 @@ impl Recorder {
     /// Lets `read` see the calls that are on a stack or awaiting as [`Measure::Open`].
     pub(crate) fn with_open_calls<R>(&mut self, read: impl FnOnce(&mut Self) -> R) -> R {
         let calls = self.parked.chain(&self.stack).flat_map(|stack| &stack.calls);
-        let calls = calls.chain(self.suspensions.parked.values().flat_map(|task| &task.calls));
+        let calls =
+            calls.chain(self.suspensions.parked_tasks.values().flat_map(|task| &task.calls));
         let awaiting = self.suspensions.iter().filter(|it| it.is_accruing());
         let nodes: Vec<_> =
             calls.map(|it| it.place.node).chain(awaiting.map(|it| it.place.node)).collect();
@@ -127,7 +128,7 @@ impl Recorder {
         let Self { stack, sums, parked, suspensions, tasks, .. } = self;
         if sums.compact_if_due(&mut OpenWork { stack, parked, suspensions, tasks })? {
             suspensions.by_frame.shrink();
-            suspensions.parked.shrink();
+            suspensions.parked_tasks.shrink();
             tasks.suspended.shrink();
         }
         Ok(())

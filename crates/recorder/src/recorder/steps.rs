@@ -36,7 +36,7 @@ impl Recorder {
         let mut is_known = true;
         if entry == Entry::Thrown && awaits {
             // A call in a parked task must come before any that has ended at its frame without an event.
-            self.suspensions.split_parked(&mut self.sums);
+            self.suspensions.split_parked_tasks(&mut self.sums);
         }
         if entry == Entry::First {
             self.begin_in_steps(callee, at, awaits, now);
@@ -171,9 +171,9 @@ impl Recorder {
     #[inline(always)]
     pub fn suspend(&mut self, activation: Activation, awaited: Option<Waiting>, now: Stamp) {
         let mark = self.sums.meter.begin(OverheadKind::Suspending);
-        let chain = &self.suspensions.chain;
-        if !(chain.is_empty() || awaited.is_some() && chain.may_go_on(&self.stack)) {
-            self.suspensions.end_chain(&mut self.sums);
+        let recursive = &self.suspensions.recursive;
+        if !(recursive.is_empty() || awaited.is_some() && recursive.may_go_on(&self.stack)) {
+            self.suspensions.end_recursive_awaits(&mut self.sums);
         }
         if self.stack.is_innermost(activation) {
             self.keep_innermost(activation.frame, awaited, false, now);
@@ -201,27 +201,27 @@ impl Recorder {
         has_nested_region: bool,
         now: Stamp,
     ) {
-        let is_in_chain = has_nested_region || !self.suspensions.chain.is_empty();
-        let is_root = is_in_chain && self.stack.running_task().is_some_and(|it| it.root == frame);
+        let is_recursive = has_nested_region || !self.suspensions.recursive.is_empty();
+        let is_root = is_recursive && self.stack.running_task().is_some_and(|it| it.root == frame);
         let Some(suspension) = self.suspend_innermost(awaited, now) else { return };
         let Self { stack, sums, suspensions, .. } = self;
         if let Some(stale) = suspensions.by_frame.insert(frame, suspension) {
             stale.uncount(sums);
         }
-        if awaited.is_some() && (is_in_chain || sums.tree.is_nested(suspension.place.node)) {
-            suspensions.chain.add(frame, suspension.place, stack, &sums.tree);
+        if awaited.is_some() && (is_recursive || sums.tree.is_nested(suspension.place.node)) {
+            suspensions.recursive.add(frame, suspension.place, stack, &sums.tree);
             // After a throw, a call keeps its node even if its callers are not those of that node.
             let is_under_its_callers =
                 sums.tree.parent(suspension.place.node) == stack.parent_node();
             if is_root && is_under_its_callers && !suspensions.has_regions() {
-                suspensions.chain.drop_if_self_contained(stack, &sums.tree);
+                suspensions.recursive.drop_if_self_contained(stack, &sums.tree);
             }
         }
     }
 
     /// Ends the suspended calls of code whose events will no longer be reported.
     pub fn end_suspended_calls_of(&mut self, code: usize, now: Stamp) {
-        self.suspensions.split_parked(&mut self.sums);
+        self.suspensions.split_parked_tasks(&mut self.sums);
         let calls = self.suspensions.by_frame.iter().filter(|(_, it)| it.progress.code == code);
         for frame in calls.map(|(frame, _)| frame).collect::<Vec<_>>() {
             self.give_up(Activation { code, frame }, now);

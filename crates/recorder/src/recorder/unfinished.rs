@@ -58,8 +58,8 @@ impl Recorder {
 
     /// Judges the innermost call for light mode.
     #[inline]
-    pub fn verdict(&self, at: Activation, hands_out_object: bool, now: Stamp) -> Option<Verdict> {
-        self.stack.verdict(at, hands_out_object, now)
+    pub fn verdict(&self, at: Activation, yields_future: bool, now: Stamp) -> Option<Verdict> {
+        self.stack.verdict(at, yields_future, now)
     }
 
     /// The innermost call's caller.
@@ -96,7 +96,7 @@ impl Recorder {
     }
 
     pub fn suspended_work(&mut self, wall: u64) -> Vec<SuspendedWork> {
-        self.suspensions.split_parked(&mut self.sums);
+        self.suspensions.split_parked_tasks(&mut self.sums);
         let mut by_task: BTreeMap<_, Vec<_>> = BTreeMap::new();
         let awaiting = self.suspensions.by_frame.iter().filter(|(_, it)| it.is_accruing());
         for (frame, it) in awaiting.filter(|(_, it)| it.task != NONE) {

@@ -27,13 +27,13 @@ impl Stack {
         self.needed_at = Some(wall);
     }
 
-    /// For a call or a step that is about to end. `None` unless `at` is the innermost call. `hands_out_object` if it is
+    /// For a call or a step that is about to end. `None` unless `at` is the innermost call. `yields_future` if it is
     /// suspending with any value but `None`, which only gives an event loop a turn.
     #[inline]
-    pub fn verdict(&self, at: Activation, hands_out_object: bool, now: Stamp) -> Option<Verdict> {
+    pub fn verdict(&self, at: Activation, yields_future: bool, now: Stamp) -> Option<Verdict> {
         let call = self.innermost().filter(|call| call.activation == at)?;
         if call.has(flag::AWAITS) {
-            return Some(self.verdict_on_coroutine(call, hands_out_object, now));
+            return Some(self.verdict_on_coroutine(call, yields_future, now));
         }
         let began = call.step_began;
         // Time that a reading has already booked is assumed to be CPU time.
@@ -45,10 +45,10 @@ impl Stack {
     }
 
     /// A coroutine is judged by its own time, since it is tiny if it only passes on what its callee awaits.
-    fn verdict_on_coroutine(&self, call: &Call, hands_out_object: bool, now: Stamp) -> Verdict {
+    fn verdict_on_coroutine(&self, call: &Call, yields_future: bool, now: Stamp) -> Verdict {
         let own = self.local(now) - call.since - call.in_callees;
         let only_passes_on = self.running_task().is_some_and(|task| {
-            task.root != call.activation.frame && (task.away.is_some() || !hands_out_object)
+            task.root != call.activation.frame && (task.away.is_some() || !yields_future)
         });
         match only_passes_on && own.wall < LONG_NS {
             true => Verdict::Tiny(own.cpu.saturating_sub(own.overhead)),

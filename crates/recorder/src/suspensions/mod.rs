@@ -1,7 +1,7 @@
 //! Generators, coroutines and regions between two steps.
 
-mod chain;
 mod parked_task;
+mod recursive_awaits;
 mod store;
 mod suspension;
 

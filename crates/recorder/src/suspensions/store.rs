@@ -3,7 +3,7 @@
 use yrs_system::clock::Stamp;
 use yrs_system::memory::prefetch;
 
-use super::chain::{Chain, HeldRegions};
+use super::recursive_awaits::{HeldRegions, RecursiveAwaits};
 use super::{ParkedTask, Progress, Suspension};
 use crate::dense_map::DenseMap;
 use crate::stack::{Stack, WorkId};
@@ -18,9 +18,9 @@ pub struct Suspensions {
     /// Generators and coroutines, by frame address.
     pub by_frame: DenseMap<Suspension>,
     /// By the frame address of their roots. Their calls are not in `by_frame`.
-    pub parked: DenseMap<ParkedTask>,
+    pub parked_tasks: DenseMap<ParkedTask>,
     regions: HeldRegions,
-    pub chain: Chain,
+    pub recursive: RecursiveAwaits,
     /// When a coroutine that awaits another coroutine was last resumed.
     awaiter_resumed_at: u64,
 }
@@ -37,7 +37,7 @@ impl Suspensions {
         sums: &mut Sums,
         now: Stamp,
     ) -> Option<WorkId> {
-        let is_simple = self.chain.is_empty() && self.regions.is_empty();
+        let is_simple = self.recursive.is_empty() && self.regions.is_empty();
         let slot = self.by_frame.prefetching_slot(at.frame, FETCHED_AHEAD, prefetch)?;
         let it =
             slot.as_ref().filter(|it| is_simple && it.is_plain() && it.progress.code == at.code)?;
@@ -67,11 +67,11 @@ impl Suspensions {
     /// Ends a call's suspension, with its awaiting booked up to `wall`.
     #[inline(always)]
     pub fn take(&mut self, at: Activation, sums: &mut Sums, wall: u64) -> Option<Suspension> {
-        if !self.chain.is_empty() {
-            self.end_chain(sums);
+        if !self.recursive.is_empty() {
+            self.end_recursive_awaits(sums);
         }
         let mut suspension = self.by_frame.remove(at.frame).or_else(|| {
-            self.split_parked(sums);
+            self.split_parked_tasks(sums);
             self.by_frame.remove(at.frame)
         })?;
         suspension.uncount(sums);
@@ -93,15 +93,15 @@ impl Suspensions {
         let fetch = |next: &Option<ParkedTask>| {
             next.iter().for_each(|it| it.calls.iter().take(3).for_each(prefetch));
         };
-        self.parked.prefetching_slot(root, 1, fetch)?.take()
+        self.parked_tasks.prefetching_slot(root, 1, fetch)?.take()
     }
 
     /// Turns all parked tasks into single suspensions. Each has to park again to be split again, so the
     /// cost is no more than that of never parking.
     #[inline]
-    pub fn split_parked(&mut self, sums: &mut Sums) {
-        if self.parked.slots() > 0 {
-            for task in std::mem::take(&mut self.parked).values() {
+    pub fn split_parked_tasks(&mut self, sums: &mut Sums) {
+        if self.parked_tasks.slots() > 0 {
+            for task in std::mem::take(&mut self.parked_tasks).values() {
                 self.split(task, sums);
             }
         }
@@ -122,13 +122,13 @@ impl Suspensions {
 
     #[inline(always)]
     pub fn has_frame(&self, frame: usize) -> bool {
-        self.by_frame.get(frame).is_some() || self.parked.get(frame).is_some()
+        self.by_frame.get(frame).is_some() || self.parked_tasks.get(frame).is_some()
     }
 
     /// Forgets a call that ended without an event, and gives the task that it was in.
     #[cold]
     pub fn discard(&mut self, frame: usize, sums: &mut Sums) -> Option<WorkId> {
-        if let Some(task) = self.parked.remove(frame) {
+        if let Some(task) = self.parked_tasks.remove(frame) {
             // Closing a coroutine closes the one that it awaits.
             task.split(sums, |_, stale, sums| stale.uncount(sums));
             self.discard(frame, sums);
@@ -146,8 +146,8 @@ impl Suspensions {
         self.by_frame.get(at.frame).is_some_and(|it| it.progress.code == at.code)
     }
 
-    pub fn end_chain(&mut self, sums: &mut Sums) {
-        self.chain.end(&mut self.by_frame, &mut self.regions, sums);
+    pub fn end_recursive_awaits(&mut self, sums: &mut Sums) {
+        self.recursive.end(&mut self.by_frame, &mut self.regions, sums);
     }
 
     #[inline]
@@ -192,7 +192,7 @@ impl Suspensions {
     /// Lets `visit` see, and renumber, each call's place.
     pub fn for_each_place(&mut self, visit: &mut dyn FnMut(&mut NodeRef)) {
         self.iter_mut().for_each(|it| visit(&mut it.place));
-        let parked = self.parked.values_mut().flat_map(|it| &mut it.calls);
+        let parked = self.parked_tasks.values_mut().flat_map(|it| &mut it.calls);
         parked.for_each(|it| visit(&mut it.place));
     }
 
@@ -207,8 +207,12 @@ impl Suspensions {
 
     pub fn heap_bytes(&self) -> usize {
         self.by_frame.heap_bytes()
-            + self.parked.heap_bytes()
-            + self.parked.values().map(|it| it.calls.capacity() * size_of::<Call>()).sum::<usize>()
+            + self.parked_tasks.heap_bytes()
+            + self
+                .parked_tasks
+                .values()
+                .map(|it| it.calls.capacity() * size_of::<Call>())
+                .sum::<usize>()
             + table_bytes::<(usize, Vec<Suspension>, Suspension)>(self.regions.capacity())
     }
 }

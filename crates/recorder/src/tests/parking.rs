@@ -30,7 +30,7 @@ impl EventLoop {
     fn after_event(&mut self) {
         if self.is_watched {
             let recorder = self.rig.recorder();
-            recorder.suspensions.split_parked(&mut recorder.sums);
+            recorder.suspensions.split_parked_tasks(&mut recorder.sums);
         }
     }
 
@@ -121,7 +121,7 @@ impl EventLoop {
             }
             it.rig.exit(LOOP, 1).pass(1, 0);
             it.most_parked =
-                it.most_parked.max(it.rig.recorder().suspensions.parked.values().count());
+                it.most_parked.max(it.rig.recorder().suspensions.parked_tasks.values().count());
         }
         it.windows.push(it.rig.profile());
         it
@@ -156,7 +156,7 @@ fn parked_for_two_ticks() -> Rig {
     let mut rig = Rig::new(100);
     rig.step(3, 3, true, Entry::First).pass(1, 1).step(4, 4, true, Entry::First).pass(4, 4);
     rig.suspend(4, 4, true).suspend(3, 3, true).pass(2, 0);
-    assert_eq!(rig.recorder().suspensions.parked.values().count(), 1);
+    assert_eq!(rig.recorder().suspensions.parked_tasks.values().count(), 1);
     rig
 }
 

@@ -18,7 +18,7 @@ pub(super) type HeldRegions = FxHashMap<usize, Vec<Suspension>>;
 
 /// Coroutines that have suspended one straight after the other, the first of them inside a recursion.
 #[derive(Default)]
-pub struct Chain {
+pub struct RecursiveAwaits {
     /// The coroutines' frames, innermost first.
     frames: Vec<usize>,
     /// The functions of the chain's recursive calls.
@@ -33,7 +33,7 @@ fn next_on(stack: &Stack) -> Option<(Activation, u64)> {
     stack.innermost().map(|call| (call.activation, call.in_callees.wall))
 }
 
-impl Chain {
+impl RecursiveAwaits {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.frames.is_empty()
