@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import functools
 import gc
 import io
 import pickle
@@ -285,6 +286,26 @@ async def receive(future):
     if future is None:
         asyncio.get_running_loop().call_soon((future := asyncio.Future()).set_result, None)
     return await future
+
+async def through(middle, *args):
+    return await middle(*args)
+
+async def passer(inner, argument):
+    return await inner(argument)
+
+async def enter(block):
+    with block:
+        await receive(None)
+
+async def start(coroutine):
+    await asyncio.wait([asyncio.create_task(coroutine)])
+
+async def stall(function):
+    function()
+    await receive(None)
+
+async def at_once():
+    pass
 """
 with_gil = pytest.mark.skipif(not has_gil(), reason="coroutines are kept without a GIL")
 
@@ -318,6 +339,39 @@ def test_a_coroutine_that_only_passes_an_await_on_inside_a_library_is_switched_o
     ]
     stacks = widths(profile)
     assert profile.tag_stats()[0].elapsed >= 0.045 <= width(stacks, "request", "fetch", "receive")
+
+
+@with_gil
+@pytest.mark.parametrize(
+    ("name", "argument"),
+    [
+        ("enter", lambda: yrs.probe("region")),
+        ("enter", lambda: yrs.tag("tag")),
+        ("start", lambda: asyncio.sleep(0)),
+        ("stall", lambda: functools.partial(time.sleep, 0.00001)),
+    ],
+)
+def test_a_coroutine_is_kept_for_what_it_does_itself_and_its_awaiter_is_not(
+    library, name, argument
+):
+    async def main():
+        for _ in range(1500):
+            await library.through(library.passer, getattr(library, name), argument())
+
+    profile = light(lambda: asyncio.run(main()))
+    assert calls(name, profile.func_stats()) == 1500
+    assert name not in partial(profile) and "passer" in partial(profile)
+
+
+@with_gil
+def test_a_coroutine_stays_on_until_its_task_has_begun(library):
+    async def main():
+        task = asyncio.create_task(library.at_once())
+        for _ in range(MANY):
+            await library.through(library.at_once)
+        await task
+
+    assert calls("at_once", light(lambda: asyncio.run(main())).func_stats()) == MANY + 1
 
 
 @with_gil

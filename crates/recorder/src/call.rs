@@ -79,10 +79,12 @@ pub struct Call {
     pub activation: Activation,
     pub place: NodeRef,
     pub flags: u8,
+    /// Light mode must keep this coroutine. See [`Stack::need_open_calls`](crate::stack::Stack::need_open_calls).
+    pub is_needed: bool,
     /// The call's time is booked up to here, not counting any time that its task has been parked since.
     pub since: Stamp,
-    /// The time spent in callees after `since`. The open callee's is not in it yet, and any of that which is from
-    /// earlier steps has been taken off in advance.
+    /// The time spent in callees after `since`, without the open callee's. It may have wrapped below zero: when a
+    /// parked task returns, its root's earlier steps are subtracted here, since they are added again as the root leaves.
     pub in_callees: Stamp,
     /// The wall time at which this step began.
     pub step_began: u64,

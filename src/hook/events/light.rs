@@ -92,7 +92,7 @@ fn examine(
     let is_due = info.traits().has(Traits::ON_TRIAL)
         && give_verdict(recording, (at, info), yielded.is_some_and(|it| !it.is_none()))
             == Some(true);
-    // The recorder must not be disturbed between the suspensions of one task.
+    // A coroutine is switched off only as it returns. Between two of a task's suspensions, that would end their chain.
     match is_due && !(info.traits().has(Traits::AWAITS) && yielded.is_some()) {
         true => Outcome::FrequentAndTiny(info),
         false => Outcome::Nothing,
@@ -117,7 +117,7 @@ fn give_verdict(
     let tables = &recording.tables;
     let function = |id| tables.catalog.functions.get(id);
     let is_needed = match awaits {
-        // The user's coroutines, and those that they await, say what is awaited. They may become tasks, too.
+        // The user's coroutines, and those that they await directly, name the wait and may become tasks.
         true => !caller.into_iter().chain([info.function()]).all(|it| function(it).is_library()),
         // The function is the target of a thread or of a pool's job.
         false => caller.is_some_and(|it| function(it).role() == Role::Runner),

@@ -97,11 +97,12 @@ fn start_task(state: State<'_>, active: &Active, coroutine: &Bound<'_, PyAny>) -
     })
 }
 
-/// A root that light mode has switched off has no first step, and would leave its spawn to another task.
 fn spawn_task(recording: &mut Recording, root: Activation) {
-    if !recording.code(root.code).is_some_and(CodeInfo::is_hidden_user_code) {
-        let (recorder, now) = recording.last();
-        recorder.tasks().spawn_task(root.frame, now.wall);
+    let is_off = recording.code(root.code).is_some_and(CodeInfo::is_hidden_user_code);
+    let (recorder, now) = recording.last();
+    match is_off {
+        true => recorder.tasks().spawn_unreported_task(now.wall),
+        false => recorder.tasks().spawn_task(root, now.wall),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Questions about the calls that have not ended. Nothing here books anything.
+//! Questions about the calls that have not ended. Nothing here changes any sum, except to book a parked task's earlier steps.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -39,7 +39,7 @@ impl Recorder {
         self.stack.innermost().map(|call| call.activation)
     }
 
-    /// For the caller of a call that was thrown into. A throw splits the parked tasks.
+    /// For the caller of a call that was thrown into. Parked tasks are left out, since the throw has split them.
     pub fn is_suspended(&self, activation: Activation) -> bool {
         self.suspensions.contains(activation)
     }
@@ -50,10 +50,11 @@ impl Recorder {
         self.stack.running_task().is_some_and(|it| it.work.has_children())
     }
 
-    /// Looks at the parked stacks too.
+    /// Looks at parked greenlets too, and at tasks that are about to begin.
     pub fn has_open_call_of(&self, code: usize) -> bool {
         let mut calls = self.parked.chain(&self.stack).flat_map(|stack| &stack.calls);
         calls.any(|call| call.activation.code == code && !call.has(flag::REGION))
+            || self.tasks.has_unbegun_task_of(code)
     }
 
     /// Judges the innermost call for light mode.

@@ -162,8 +162,18 @@ impl Stack {
     #[inline(always)]
     fn new_call(&self, place: NodeRef, activation: Activation, now: Stamp) -> Call {
         let (since, step_began) = (self.local(now), now.wall);
-        let (flags, in_callees, earlier, unbroken) = Default::default();
-        Call { activation, place, flags, since, in_callees, step_began, earlier, unbroken }
+        let (flags, is_needed, in_callees, earlier, unbroken) = Default::default();
+        Call {
+            activation,
+            place,
+            flags,
+            is_needed,
+            since,
+            in_callees,
+            step_began,
+            earlier,
+            unbroken,
+        }
     }
 
     /// Pushes back a call that was taken off with all of its time booked.

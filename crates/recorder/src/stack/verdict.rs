@@ -21,14 +21,21 @@ pub enum Verdict {
 }
 
 impl Stack {
-    /// Marks the calls that are open now, and one that begins now, as needed by light mode.
+    /// Marks the functions that are open now, and one that begins now, as needed by light mode. Of the coroutines,
+    /// only the innermost is needed: the others just await it.
     #[inline]
     pub(crate) fn need_open_calls(&mut self, wall: u64) {
-        self.needed_at = Some(wall);
+        // An earlier mark has dealt with whatever is below a function that was open then.
+        let earlier = self.needed_at.replace(wall);
+        let is_unmarked = |it: &&mut Call| it.has(flag::AWAITS) || Some(it.step_began) > earlier;
+        let mut calls = self.calls.iter_mut().rev().take_while(is_unmarked);
+        if let Some(coroutine) = calls.find(|it| it.has(flag::AWAITS) && !it.has(flag::REGION)) {
+            coroutine.is_needed = true;
+        }
     }
 
-    /// For a call or a step that is about to end. `None` unless `at` is the innermost call. `yields_future` if it is
-    /// suspending with any value but `None`, which only gives an event loop a turn.
+    /// For a call or a step that is about to end. `None` unless `at` is the innermost call. `yields_future` if it
+    /// suspends with a value other than `None`: a bare `None`, as from `sleep(0)`, waits for nothing.
     #[inline]
     pub fn verdict(&self, at: Activation, yields_future: bool, now: Stamp) -> Option<Verdict> {
         let call = self.innermost().filter(|call| call.activation == at)?;
@@ -47,13 +54,12 @@ impl Stack {
     /// A coroutine is judged by its own time, since it is tiny if it only passes on what its callee awaits.
     fn verdict_on_coroutine(&self, call: &Call, yields_future: bool, now: Stamp) -> Verdict {
         let own = self.local(now) - call.since - call.in_callees;
+        let cpu = own.cpu.saturating_sub(own.overhead);
         let only_passes_on = self.running_task().is_some_and(|task| {
             task.root != call.activation.frame && (task.away.is_some() || !yields_future)
         });
-        match only_passes_on && own.wall < LONG_NS {
-            true => Verdict::Tiny(own.cpu.saturating_sub(own.overhead)),
-            false => Verdict::Needed,
-        }
+        let is_needed = call.is_needed || !only_passes_on || cpu >= LONG_NS;
+        if is_needed { Verdict::Needed } else { Verdict::Tiny(cpu) }
     }
 
     /// The innermost call's caller.

@@ -73,14 +73,21 @@ impl TaskTracker<'_> {
         self.spawn_from(running, logical, Kind::Thread, now)
     }
 
-    /// The coroutine that has this frame is to be a task.
-    pub fn spawn_task(&mut self, frame: usize, now: u64) {
+    /// The coroutine `root` is to be a task.
+    pub fn spawn_task(&mut self, root: Activation, now: u64) {
         // One spawn may be reported twice, as when `ensure_future` calls `create_task`. The outer call counts.
         let caller = self.stack.calls.iter().nth_back(1).map(|call| call.since.wall);
-        if self.tasks.unbegun.get(&frame).is_none_or(|known| Some(known.from.1) != caller) {
+        if self.tasks.unbegun.get(&root.frame).is_none_or(|(_, known)| Some(known.from.1) != caller)
+        {
             let spawn = self.spawn(Kind::Task, now);
-            self.tasks.unbegun.insert(frame, spawn);
+            self.tasks.unbegun.insert(root.frame, (root.code, spawn));
         }
+    }
+
+    /// The running code starts a task whose root light mode has switched off. That has no first step, so a spawn
+    /// would be left for another task to take.
+    pub fn spawn_unreported_task(&mut self, now: u64) {
+        self.stack.need_open_calls(now);
     }
 
     /// The `contextvars` context has changed, maybe to one that stands for a pool's job.
@@ -111,7 +118,7 @@ impl TaskTracker<'_> {
             return None;
         }
         let is_awaited = self.stack.innermost().is_some_and(|it| it.has(flag::AWAITS));
-        self.tasks.unbegun.remove(&frame).filter(|_| awaits && !is_awaited)
+        self.tasks.unbegun.remove(&frame).filter(|_| awaits && !is_awaited).map(|(_, spawn)| spawn)
     }
 
     /// Whether the coroutine with this frame has been made a task, and has had no step.

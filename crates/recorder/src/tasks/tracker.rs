@@ -15,8 +15,8 @@ use crate::{Ending, PartitionId, Subscriptions, flag};
 pub struct Tasks {
     /// Work whose root will be the next call.
     pub expected: Option<Spawn>,
-    /// Tasks that have had no step, by frame address.
-    pub(super) unbegun: FxHashMap<usize, Spawn>,
+    /// Tasks that have had no step, each with its root's code, by its root's frame.
+    pub(super) unbegun: FxHashMap<usize, (usize, Spawn)>,
     /// Tasks between two steps, by id.
     pub suspended: DenseMap<Box<Running>>,
     last_work: WorkId,
@@ -27,6 +27,10 @@ pub struct Tasks {
 }
 
 impl Tasks {
+    pub fn has_unbegun_task_of(&self, code: usize) -> bool {
+        self.unbegun.values().any(|&(root, _)| root == code)
+    }
+
     /// A new id, which is neither zero nor [`NONE`].
     pub fn next_work(&mut self) -> WorkId {
         self.last_work = self.last_work % (NONE - 1) + 1;

@@ -3,7 +3,7 @@
 use yrs_model::Measure::*;
 use yrs_model::{Grouping, Selection, Tag};
 
-use super::rig::{FIRST_SUBSCRIBER, Rig, edges, in_ticks, select_tag, totals};
+use super::rig::{FIRST_SUBSCRIBER, Rig, at, edges, in_ticks, select_tag, totals};
 use crate::ledger::Reading;
 use crate::*;
 
@@ -235,7 +235,7 @@ fn calls_whose_exits_will_be_missed_end_and_those_above_them_go_on() {
 fn awaiting_counts_in_a_task_whose_eager_starter_of_the_same_function_has_returned() {
     let mut rig = Rig::new(100);
     rig.step(5, 1, true, Entry::First)
-        .with(|recorder, now| recorder.tasks().spawn_task(2, now.wall));
+        .with(|recorder, now| recorder.tasks().spawn_task(at(6, 2), now.wall));
     rig.call(1, 9).step(6, 2, true, Entry::First).step(5, 3, true, Entry::First);
     rig.suspend(5, 3, true).suspend(6, 2, true).exit(1, 9).exit(5, 1);
     rig.step(5, 3, true, Entry::Thrown).exit(5, 3).step(6, 2, true, Entry::Thrown);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use yrs_model::{Cause, EventKind, FunctionId, FunctionKind, Measure, Profile, Tag};
 
-use super::rig::{Rig, TICK, select_tag};
+use super::rig::{Rig, TICK, at, select_tag};
 use crate::Entry::*;
 use crate::work::Kind;
 use crate::{Boundary, Labels};
@@ -28,7 +28,7 @@ impl Rig {
     }
 
     fn start(&mut self, function: FunctionId) -> &mut Self {
-        self.with(|it, now| it.tasks().spawn_task(function as usize, now.wall))
+        self.with(|it, now| it.tasks().spawn_task(at(function, function as usize), now.wall))
     }
 
     fn work(&mut self, ticks: u64) -> &mut Self {

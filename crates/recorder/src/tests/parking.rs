@@ -81,7 +81,8 @@ impl EventLoop {
 
     fn step(&mut self, task: usize) {
         if self.tasks[task].is_empty() {
-            self.rig.with(|recorder, now| recorder.tasks().spawn_task(frame(task, 0), now.wall));
+            self.rig
+                .with(|recorder, now| recorder.tasks().spawn_task(at(0, frame(task, 0)), now.wall));
             self.begin_coroutine(task);
         } else {
             for depth in 0..self.tasks[task].len() {

@@ -75,7 +75,7 @@ fn a_task_is_known_by_its_frame_unless_a_coroutine_awaits_that_directly() {
     for (flags, is_task) in [(0, true), (COROUTINE, false)] {
         push(&mut stack, &mut sums, 1, flags, 0);
         let mut tracker = TaskTracker { tasks: &mut tasks, stack: &mut stack, sums: &mut sums };
-        tracker.spawn_task(7, 5);
+        tracker.spawn_task(at(1, 7), 5);
         let spawn = tracker.take_spawn(7, true).filter(|it| it.starter != NONE);
         assert_eq!(spawn.map(|it| it.from), is_task.then_some((0, 5)));
         assert!(!tracker.is_unbegun(7));
