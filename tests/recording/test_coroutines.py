@@ -223,3 +223,34 @@ def test_what_is_dropped_or_closed_before_its_first_step_is_no_call(recording):
     with recording():
         generator(), generator().close(), coroutine(), coroutine().close(), asynchronous()
     assert [calls(it) for it in ("generator", "coroutine", "asynchronous")] == [0, 0, 0]
+
+
+def test_a_coroutine_carries_on_after_a_plain_generator_has_caught_its_cancellation():
+    def wait(future):
+        try:
+            yield from future
+        except asyncio.CancelledError:
+            return
+
+    class Awaitable:
+        def __await__(self):
+            return wait(asyncio.Future())
+
+    async def inner():
+        await Awaitable()
+        leaf()
+
+    async def root():
+        await inner()
+
+    async def main():
+        task = asyncio.create_task(root())
+        await asyncio.sleep(0)
+        task.cancel()
+        await task
+
+    with yrs.run():
+        asyncio.run(main())
+    (path,) = (it for it in paths(yrs.snapshot().call_tree()) if it.endswith("leaf"))
+    assert path.endswith("inner > leaf")
+    assert calls("inner") == calls("root") == 1

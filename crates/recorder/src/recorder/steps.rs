@@ -34,8 +34,9 @@ impl Recorder {
     ) -> bool {
         let mark = self.sums.meter.begin(OverheadKind::Resuming);
         let mut is_known = true;
-        if entry == Entry::Thrown && awaits {
-            // A call in a parked task must come before any that has ended at its frame without an event.
+        // A throw into a task enters its innermost frame, which may be a plain generator's. Parked tasks are found
+        // only by their roots, so they are split first. Then no stale suspension at that frame is used either.
+        if entry == Entry::Thrown && (awaits || self.stack.running_task().is_none()) {
             self.suspensions.split_parked_tasks(&mut self.sums);
         }
         if entry == Entry::First {

@@ -101,9 +101,11 @@ impl Suspensions {
     #[inline]
     pub fn split_parked_tasks(&mut self, sums: &mut Sums) {
         if self.parked_tasks.slots() > 0 {
+            let mark = sums.meter.mark();
             for task in std::mem::take(&mut self.parked_tasks).values() {
                 self.split(task, sums);
             }
+            sums.meter.charge_from(mark);
         }
     }
 
