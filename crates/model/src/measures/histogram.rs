@@ -25,7 +25,8 @@ pub type Percentiles = [Option<u64>; 3];
 pub struct Histogram {
     /// The number of durations too short to have a bucket.
     pub short: u64,
-    /// Bucket numbers and their counts, sorted. No count is zero. One request has one call of most functions.
+    /// Bucket numbers and their counts, sorted. No count is zero. One is stored inline, since a request
+    /// calls most functions once.
     buckets: SmallVec<[(u16, u64); 1]>,
 }
 

@@ -1,6 +1,6 @@
 //! Follows an `await` out through a task's coroutines, and a resumption in through them.
 //!
-//! The interpreter reports each coroutine in turn. These events are only counted, and after the last the task is
+//! The interpreter reports each coroutine in turn. These events are deferred, and after the last the task is
 //! parked or put back as a whole. If anything else comes first, they are replayed as single steps.
 
 use yrs_model::NONE;
@@ -142,7 +142,7 @@ impl AwaitChain {
         recorder.sums.meter.end(OverheadKind::Unparking, mark);
     }
 
-    /// Gives the recorder the events that have only been counted. `now` is the time of the last.
+    /// Gives the recorder the events that have been deferred. `now` is the time of the last.
     #[cold]
     pub fn replay(&mut self, recorder: &mut Recorder, now: Stamp) {
         match std::mem::take(&mut self.direction) {

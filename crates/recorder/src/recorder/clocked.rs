@@ -14,7 +14,7 @@ use crate::stack::BriefCalls;
 use crate::work::Waiting;
 use crate::{Activation, Callee, NodeId};
 
-/// A coroutine that suspends later than this after its callee has done something in between.
+/// If a coroutine suspends more than this long after its callee did, it ran code of its own in between.
 const LONGEST_PASSING_NS: u64 = 2_000;
 
 #[repr(C)] // Keeps what every event reads side by side.
@@ -64,7 +64,7 @@ impl<C: Clocks> Clocked<C> {
         recorder.enter_at(recorder.sums.tree.place_of(node), at, now);
     }
 
-    /// The ids come apart so that they are passed in registers.
+    /// Takes two ids, not a `Callee`, so that they are passed in registers.
     #[inline(never)]
     fn enter_unguessed(&mut self, function: FunctionId, site: FunctionId, at: Activation) {
         let callee = Callee { site, ..function.into() };
@@ -160,7 +160,7 @@ impl<C: Clocks> Clocked<C> {
             || self.recorder.step(callee, at, awaits, entry, now)
     }
 
-    /// A coroutine suspends at an `await`. `waiting` is not asked if it only passes on that of its callee.
+    /// A coroutine suspends at an `await`. `waiting` is called only for the first coroutine of a chain to suspend.
     #[inline(always)]
     pub fn suspend_awaiting(&mut self, at: Activation, waiting: impl FnOnce(&Recorder) -> Waiting) {
         if self.chain.is_next_out(at, &self.recorder.stack)

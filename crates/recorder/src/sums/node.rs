@@ -15,7 +15,7 @@ pub struct Key {
     pub partition: PartitionId,
 }
 
-/// What an event tells of its node. Only the root of started work needs more to tell it apart.
+/// Identifies a node, except for the root of started work, which also needs its logical path.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Origin {
     pub parent: NodeId,

@@ -476,6 +476,7 @@ impl Tree {
     pub(super) fn absorb(&mut self, nodes: &[NodeId], sum: &mut Absorbed) -> Result<usize> {
         // A request's nodes have left the processor's cache. Fetching them all first lets the misses overlap.
         for node in nodes.iter().map(|&id| &self.nodes[id as usize]) {
+            // Fetching entry zero instead saves a branch.
             let rare = if node.may_have_rare { node.rare } else { 0 };
             self.rare.get(rare as usize).inspect(|it| prefetch(*it));
         }

@@ -16,7 +16,7 @@ impl Stamp {
         Self { wall, cpu, overhead: 0 }
     }
 
-    /// What takes this duration off a sum that will have it added later.
+    /// The wrapping negative: adding it subtracts this duration.
     #[inline(always)]
     pub fn negated(self) -> Self {
         let [wall, cpu, overhead] = [self.wall, self.cpu, self.overhead].map(u64::wrapping_neg);
