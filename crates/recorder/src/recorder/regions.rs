@@ -69,6 +69,7 @@ impl Recorder {
     /// Continues the regions that were open when the frame at `owner` suspended.
     pub fn resume_regions(&mut self, owner: usize, now: Stamp) {
         for region in self.suspensions.take_regions(owner, &mut self.sums, now.wall).iter().rev() {
+            self.stack.need_open_calls(now.wall);
             let (callee, partition) = self.sums.tree.key_of(region.place);
             let partition = self.sums.under_current_subscriptions(partition);
             let place = self.stack.locate(&mut self.sums, callee, partition);
