@@ -408,6 +408,15 @@ def test_a_task_whose_root_is_off_is_the_wait_of_its_starter(library, folder):
     assert width(widths(yrs.pop_tag("request")), "request") == pytest.approx(tag.elapsed, abs=1e-3)
 
 
+def test_a_generator_that_holds_a_region_across_a_yield_is_kept():
+    def holder():
+        with yrs.probe("region"):
+            yield
+
+    stats = light(lambda: [list(holder()) for _ in range(MANY)]).func_stats()
+    assert calls("holder", stats) == calls("region", stats) == MANY
+
+
 def test_a_generator_that_began_while_off_is_no_new_call():
     with yrs.run(light=True):
         sum(numbers(MANY))
