@@ -158,6 +158,30 @@ def test_a_stall_does_not_explain_the_awaiting_before_it():
     assert {it.kind for it in found_in(lambda: asyncio.run(main()))} == {"blocking", "await"}
 
 
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (time.sleep, r"^request \(\S+\) blocked the event loop in client\.call "),
+        (nap, r"nap \(\S+\), called from client\.call, blocked the event loop for"),
+    ],
+)
+def test_a_stall_names_the_librarys_coroutine_on_the_right_side_of_the_users_function(
+    function, expected
+):
+    library = {"__name__": "client"}
+    source = "async def call(function): function(0.15)"
+    exec(compile(source, "/lib/python3.13/site-packages/client.py", "exec"), library)
+
+    async def request():
+        await library["call"](function)
+
+    async def main():
+        await asyncio.create_task(request())
+
+    (found,) = (it for it in found_in(lambda: asyncio.run(main())) if it.kind == "blocking")
+    assert re.search(expected, found.text)
+
+
 @times_waits
 def test_like_threads_gain_the_time_of_one():
     def work():

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
-use yrs_model::{Cause, Function, FunctionId, Measure, NONE, Partial, Profile, Stalls};
+use yrs_model::{Cause, Function, FunctionId, Measure, NONE, Partial, Partition, Profile, Stalls};
 
 use super::finding::{Finding, Kind, LEAST_STALL_MS, MILLISECOND};
 use super::survey::{Sums, Survey, WeightedPath, time};
@@ -23,11 +23,26 @@ type Table<K, V> = IndexMap<K, V, FxBuildHasher>;
 #[derive(Default)]
 struct Blocker {
     stalls: Stalls,
+    /// Stall time by the coroutine that called the blocker, or else by the blocker.
     coroutines: Sums<FunctionId>,
-    /// Stall time by the library function that the blocker called.
+    /// Stall time by the library function or coroutine that the blocker called.
     entries: Sums<FunctionId>,
     /// Stall time that overlapped awaits which other findings count. See [`Finding::delay`].
     delay: f64,
+}
+
+/// Whether `function` is on the logical path, with none of the user's functions at or beneath it.
+fn is_beneath_owner(
+    survey: &Survey,
+    partition: &Partition,
+    logical: u32,
+    function: FunctionId,
+) -> bool {
+    let key = |id: u32| partition.logical_paths.get(id as usize).map(|it| it.key);
+    std::iter::successors(key(logical), |it| key(it.parent))
+        .map(|it| survey.functions.of(it.function))
+        .take_while(|it| !it.is_own)
+        .any(|it| it.whole == function)
 }
 
 pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
@@ -44,8 +59,10 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
                 (infos.logical_paths[logical as usize], stalls.lengths.sum_from(least));
             let it = blockers.entry(info.owner).or_default();
             it.stalls.add(stalls);
-            it.coroutines.add(survey.functions.of(coroutine).whole, spent);
-            it.entries.add(info.entry, spent);
+            let coroutine = survey.functions.of(coroutine).whole;
+            let is_beneath = is_beneath_owner(survey, partition, logical, coroutine);
+            it.coroutines.add(if is_beneath { info.owner } else { coroutine }, spent);
+            it.entries.add(if is_beneath { coroutine } else { info.entry }, spent);
             // A script has one critical path, which cannot be in a stall and in an await at once.
             let has_many_paths = key.tag.is_some() || survey.is_kept_alive || info.is_unawaited;
             it.delay += spent * if has_many_paths { 1.0 } else { 1.0 - survey.share(info) };
