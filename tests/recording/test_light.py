@@ -306,6 +306,9 @@ async def stall(function):
 
 async def at_once():
     pass
+
+def run_job(function):
+    function()
 """
 with_gil = pytest.mark.skipif(not has_gil(), reason="coroutines are kept without a GIL")
 
@@ -364,14 +367,34 @@ def test_a_coroutine_is_kept_for_what_it_does_itself_and_its_awaiter_is_not(
 
 
 @with_gil
-def test_a_coroutine_stays_on_until_its_task_has_begun(library):
+def test_a_coroutine_that_never_awaits_is_kept(library):
     async def main():
-        task = asyncio.create_task(library.at_once())
         for _ in range(MANY):
             await library.through(library.at_once)
+
+    assert calls("at_once", light(lambda: asyncio.run(main())).func_stats()) == MANY
+
+
+@with_gil
+def test_a_coroutine_stays_on_until_its_task_has_begun(library):
+    async def main():
+        await library.fetch()
+        (done := asyncio.Future()).set_result(None)
+        task = asyncio.create_task(library.relay(done))
+        for _ in range(MANY):
+            await library.fetch(done)
         await task
 
-    assert calls("at_once", light(lambda: asyncio.run(main())).func_stats()) == MANY + 1
+    assert calls("relay", light(lambda: asyncio.run(main())).func_stats()) == MANY + 2
+
+
+def test_a_job_that_a_library_wraps_is_kept(library):
+    def main():
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            for _ in range(1500):
+                pool.submit(library.run_job, tiny)
+
+    assert calls("tiny", light(main).func_stats()) == 1500
 
 
 @with_gil

@@ -90,8 +90,7 @@ fn examine(
         return Outcome::Hidden;
     }
     let is_due = info.traits().has(Traits::ON_TRIAL)
-        && give_verdict(recording, (at, info), yielded.is_some_and(|it| !it.is_none()))
-            == Some(true);
+        && give_verdict(recording, (at, info), yielded) == Some(true);
     // A coroutine is switched off only as it returns. Between two of a task's suspensions, that would end their chain.
     match is_due && !(info.traits().has(Traits::AWAITS) && yielded.is_some()) {
         true => Outcome::FrequentAndTiny(info),
@@ -104,14 +103,14 @@ fn examine(
 fn give_verdict(
     recording: &mut Recording,
     (at, info): (Activation, CodeInfo),
-    yields_future: bool,
+    yielded: Option<&Bound<'_, PyAny>>,
 ) -> Option<bool> {
     if recording.tables.call_statistics.of(info.function()).is_none() {
         recording.tables.codes.keep(at.code);
         return None;
     }
     let (recorder, now) = recording.last();
-    let verdict = recorder.verdict(at, yields_future, now)?;
+    let verdict = recorder.verdict(at, yielded.is_some_and(|it| !it.is_none()), now)?;
     let awaits = info.traits().has(Traits::AWAITS);
     let caller = if awaits { recorder.caller() } else { recorder.caller_near_root() };
     let tables = &recording.tables;
@@ -119,11 +118,17 @@ fn give_verdict(
     let is_needed = match awaits {
         // The user's coroutines, and those that they await directly, name the wait and may become tasks.
         true => !caller.into_iter().chain([info.function()]).all(|it| function(it).is_library()),
-        // The function is the target of a thread or of a pool's job.
-        false => caller.is_some_and(|it| function(it).role() == Role::Runner),
+        // The function is the target of a thread or of a pool's job, which a library may have wrapped.
+        false => caller.map(function).is_some_and(|it| {
+            it.role() == Role::Runner || it.is_library() && !function(info.function()).is_library()
+        }),
     };
     let verdict = if is_needed { Verdict::Needed } else { verdict };
-    Some(tables.call_statistics.of(info.function())?.add_verdict(verdict))
+    let statistics = tables.call_statistics.of(info.function())?;
+    Some(match awaits {
+        true => statistics.add_coroutine_verdict(verdict, yielded.is_some()),
+        false => statistics.add_verdict(verdict),
+    })
 }
 
 #[inline(always)]

@@ -18,9 +18,10 @@ const MOST_CALLS: u64 = 60_000;
 
 /// Functions with higher ids are never switched off.
 const FUNCTIONS: usize = 1 << 18;
-/// A tally has these two bits, the sum of the times, and in the lowest bits the count.
+/// A tally has these three bits, the sum of the times, and in the lowest bits the count.
 const KEPT: u64 = 1 << 63;
 const HAS_BEEN_OFF: u64 = 1 << 62;
+const HAS_AWAITED: u64 = 1 << 61;
 const COUNT_BITS: u32 = 20;
 
 #[derive(Default)]
@@ -57,12 +58,24 @@ impl CallStatistics<'_> {
         };
         let added = time << COUNT_BITS | 1;
         let tally = self.0.fetch_add(added, Relaxed) + added;
-        let (time, calls) = ((tally & !HAS_BEEN_OFF) >> COUNT_BITS, tally % (1 << COUNT_BITS));
+        let (time, calls) = ((tally % HAS_AWAITED) >> COUNT_BITS, tally % (1 << COUNT_BITS));
         if time >= calls.max(LEAST_CALLS) * MOST_MEAN_NS || calls > MOST_CALLS {
             self.keep();
             return false;
         }
         calls.checked_sub(LEAST_CALLS).is_some_and(|more| more % CALLS_BETWEEN_VERDICTS == 0)
+    }
+
+    /// As [`Self::add_verdict`], for a coroutine's step. One that never awaits does some work of its own, and is kept
+    /// so that a stall in that work is not blamed on the layers above it.
+    pub fn add_coroutine_verdict(&self, verdict: Verdict, is_awaiting: bool) -> bool {
+        let earlier = self.0.fetch_or(HAS_AWAITED * u64::from(is_awaiting), Relaxed);
+        let is_due = self.add_verdict(verdict);
+        if is_due && earlier & HAS_AWAITED == 0 {
+            self.keep();
+            return false;
+        }
+        is_due
     }
 
     pub fn keep(&self) {
