@@ -187,8 +187,9 @@ impl RecursionIndex {
     ) -> Enclosures {
         let view = |key: Key| {
             let nearest = self.find(key, self.heads[bucket(key)]).filter(|_| key != NO_KEY)?;
+            let owner = &partitions[partition].owner;
             Some(match nearest.partition == partition {
-                true => Enclosure::by_own_partition(&partitions[partition].owner),
+                true => Enclosure::by_own_partition(&owner.labels, &owner.subscriptions),
                 false => self.enclosure(key, partition, partitions),
             })
         };

@@ -5,7 +5,6 @@
 
 use yrs_model::{Level, Nesting, Relation};
 
-use super::Owner;
 use crate::{Labels, Subscriptions};
 
 /// Who a partition is being read for.
@@ -60,7 +59,7 @@ pub struct Enclosure {
 impl Enclosure {
     /// For a call whose nearest enclosing call is in its own partition.
     #[inline(always)]
-    pub fn by_own_partition(Owner { labels, subscriptions, .. }: &Owner) -> Self {
+    pub fn by_own_partition(labels: &Labels, subscriptions: &Subscriptions) -> Self {
         let reach = Reach::of_all_readers(labels, subscriptions);
         Self { anywhere: reach, in_partition: reach, kin: Relation::default() }
     }
