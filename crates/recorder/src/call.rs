@@ -100,6 +100,12 @@ impl Call {
         self.flags & any_of != 0
     }
 
+    /// A region inside a coroutine awaits too, but is not one.
+    #[inline(always)]
+    pub fn is_coroutine(&self) -> bool {
+        self.has(flag::AWAITS) && !self.has(flag::REGION)
+    }
+
     /// When the call began, or last resumed from a `yield`.
     #[inline(always)]
     pub fn began(&self) -> u64 {

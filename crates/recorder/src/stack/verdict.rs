@@ -29,7 +29,7 @@ impl Stack {
         let earlier = self.needed_at.replace(wall);
         let is_unmarked = |it: &&mut Call| it.has(flag::AWAITS) || Some(it.step_began) > earlier;
         let mut calls = self.calls.iter_mut().rev().take_while(is_unmarked);
-        if let Some(coroutine) = calls.find(|it| it.has(flag::AWAITS) && !it.has(flag::REGION)) {
+        if let Some(coroutine) = calls.find(|it| it.is_coroutine()) {
             coroutine.is_needed = true;
         }
     }

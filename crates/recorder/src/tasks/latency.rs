@@ -73,8 +73,7 @@ impl TaskTracker<'_> {
                 tracker.draw_call(running, depth, ending, now);
             }
             if running.work.is_task && now - from >= LEAST_LONG_NS {
-                let is_coroutine = |it: &&Call| it.has(flag::AWAITS) && !it.has(flag::REGION);
-                let coroutine = tracker.stack.calls[..=depth].iter().rfind(is_coroutine);
+                let coroutine = tracker.stack.calls[..=depth].iter().rfind(|it| it.is_coroutine());
                 let coroutine = coroutine.map_or(NONE, |it| tracker.sums.tree[it.place.node].site);
                 let who = (tracker.sums.owner_of(place.node).labels.clone(), coroutine);
                 running.step.get_or_insert_default().note_call(logical.id, (from, now), who);
