@@ -17,8 +17,8 @@ use crate::hook::cpython::{Frame, State};
 use crate::hook::state::{Problem, Recording};
 use crate::hook::tables::{CodeInfo, Traits};
 
-/// A frame starts or resumes. `how` is asked only about generators and coroutines. Says whether the
-/// code is the program's, and hidden.
+/// A frame starts or resumes. `how` is asked only about generators and coroutines. Returns whether the
+/// code is the program's and is not being recorded.
 #[inline(always)]
 pub fn entry(state: State<'_>, object: Borrowed<'_, '_, PyAny>, how: impl Fn() -> Entry) -> bool {
     let code = object.as_ptr() as usize;

@@ -91,7 +91,7 @@ impl Recording {
         self.clocked.recorder()
     }
 
-    /// Unlike the rest of the recorder, it needs no bringing up to date.
+    /// Unlike [`Self::recorder`], this leaves brief calls and deferred events as they are.
     #[inline(always)]
     pub fn meter(&mut self) -> &mut Meter {
         self.clocked.meter()

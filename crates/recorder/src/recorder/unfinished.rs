@@ -1,4 +1,4 @@
-//! Questions about the calls that have not ended. Nothing here changes any sum, except to book a parked task's earlier steps.
+//! Questions about the calls that have not ended. Only `suspended_work` books any time, as it splits parked tasks.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

@@ -25,7 +25,7 @@ impl Stack {
     /// only the innermost is needed: the others just await it.
     #[inline]
     pub(crate) fn need_open_calls(&mut self, wall: u64) {
-        // An earlier mark has dealt with whatever is below a function that was open then.
+        // The search stops at a function that was open at the previous mark: its coroutine was marked then.
         let earlier = self.needed_at.replace(wall);
         let is_unmarked = |it: &&mut Call| it.has(flag::AWAITS) || Some(it.step_began) > earlier;
         let mut calls = self.calls.iter_mut().rev().take_while(is_unmarked);

@@ -84,8 +84,8 @@ impl TaskTracker<'_> {
         }
     }
 
-    /// The running code starts a task whose root light mode has switched off. That has no first step, so a spawn
-    /// would be left for another task to take.
+    /// The running code starts a task whose root light mode has switched off. The root's first step will not be
+    /// reported, so no spawn is kept: a later task with the same frame address would take it.
     pub fn spawn_unreported_task(&mut self, now: u64) {
         self.stack.need_open_calls(now);
     }

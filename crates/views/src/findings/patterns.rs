@@ -23,7 +23,7 @@ type Table<K, V> = IndexMap<K, V, FxBuildHasher>;
 #[derive(Default)]
 struct Blocker {
     stalls: Stalls,
-    /// Stall time by the coroutine that called the blocker, or else by the blocker.
+    /// Stall time by the coroutine that called the blocker. The key is the blocker itself if it awaited the coroutine.
     coroutines: Sums<FunctionId>,
     /// Stall time by the library function or coroutine that the blocker called.
     entries: Sums<FunctionId>,
