@@ -77,6 +77,7 @@ pub struct Paths {
     all: Vec<Path>,
     /// The callees that are on an instance, or are the roots of started work.
     unusual: Vec<Callee>,
+    /// A path that comes straight after its parent, as a first callee does, is found there and is not in here.
     by_key: HashTable<PathId>,
 }
 
@@ -94,7 +95,15 @@ impl Paths {
     pub(super) fn find(&self, caller: Caller, callee: Callee) -> Option<PathId> {
         let is_it =
             |&id: &PathId| self[id].caller() == caller && self.callee(id).key() == callee.key();
-        self.by_key.find(hash(caller, callee), is_it).copied()
+        let next = match caller {
+            Caller::Path(parent) => parent.wrapping_add(1),
+            Caller::Site(_) => NONE,
+        };
+        if next as usize == self.all.len() {
+            return None;
+        }
+        let if_next = Some(next).filter(|&it| it != NONE && is_it(&it));
+        if_next.or_else(|| self.by_key.find(hash(caller, callee), is_it).copied())
     }
 
     /// For a path past the node budget, returns the calling site instead.
@@ -110,7 +119,9 @@ impl Paths {
         let (id, Self { all, unusual, by_key }) = (self.all.len() as PathId, self);
         let rehash =
             |&id: &PathId| hash(all[id as usize].caller(), all[id as usize].callee(unusual));
-        by_key.insert_unique(hash(caller, callee), id, rehash);
+        if caller != Caller::Path(id.wrapping_sub(1)) {
+            by_key.insert_unique(hash(caller, callee), id, rehash);
+        }
         let mut details = IS_EDGE * u32::from(matches!(caller, Caller::Site(_)))
             + IS_RECURSIVE * u32::from(is_recursive);
         if callee != callee.site.into() {
