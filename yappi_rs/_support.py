@@ -4,7 +4,6 @@ import _signal  # type: ignore[import-not-found]
 import os
 import sys
 import warnings
-from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -162,16 +161,6 @@ def _make_calls() -> None:
         _nothing()
 
 
-def _steps() -> Iterator[int]:
-    for n in range(1002, 1000 + CALIBRATION_CALLS):  # noqa: UP028
-        yield n
-
-
-def _take_steps() -> None:
-    for _ in _steps():
-        pass
-
-
 CALIBRATION_CALLS = 128
-CALIBRATION_WORKLOADS = _make_calls, _take_steps
-CALIBRATION_CODES = _steps.__code__, _take_steps.__code__, _make_calls.__code__, _nothing.__code__
+CALIBRATION_WORKLOAD = _make_calls
+CALIBRATION_CODES = _make_calls.__code__, _nothing.__code__

@@ -2,10 +2,12 @@
 
 import asyncio
 import gc
+import itertools
 import sys
 import time
 import types
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trio
@@ -171,6 +173,23 @@ def test_a_coroutine_resumed_on_another_thread_is_one_call(recording, first_thre
     it = row("job")
     assert (it.ncall, it.nresume, it.ctx_id) == (1, 2, None)
     assert NAP <= it.await_ttot < it.tmax == pytest.approx(it.wall_ttot)
+
+
+def test_generators_that_two_threads_step_by_turns_are_one_call_each(recording):
+    def steps():
+        yield from range(4)
+
+    # Each generator takes the memory of an earlier one, which the other thread may have begun.
+    with recording(), ThreadPoolExecutor(1) as other:
+        for turns in itertools.product([False, True], repeat=5):
+            generator = steps()
+            for is_others_turn in turns:
+                if is_others_turn:
+                    other.submit(next, generator, None).result()
+                else:
+                    next(generator, None)
+            del generator
+    assert (row("steps").ncall, row("steps").nresume) == (32, 32 * 4)
 
 
 def test_a_coroutine_begun_earlier_or_spanning_a_stop_is_one_call(recording):

@@ -6,9 +6,11 @@
 
 mod call;
 mod dense_map;
+mod event;
 mod labels;
 pub mod ledger;
 mod memory;
+mod meter;
 mod recorder;
 mod stack;
 mod subscriptions;
@@ -22,6 +24,7 @@ pub mod work;
 
 pub use call::{Activation, Callee, PartitionId};
 pub(crate) use call::{Call, Ending, NodeId, NodeRef, PathId, flag};
+pub use event::{Event, EventKind};
 pub use labels::{Capture, Labels, next_serial};
 pub use memory::table_bytes;
 pub use recorder::{Clocked, Entry, OpenCall, Recorder, RunningFrame, SuspendedWork, Unreported};

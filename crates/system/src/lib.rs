@@ -63,3 +63,10 @@ pub mod guarding {
 #[cold]
 #[inline(always)]
 pub fn cold_path() {}
+
+/// `false`, on a path that is seldom taken.
+#[inline(always)]
+pub fn refuse() -> bool {
+    cold_path();
+    false
+}

@@ -2,7 +2,6 @@
 
 use yrs_model::ContextId;
 use yrs_recorder::{Labels, Subscriptions};
-use yrs_system::clock::OverheadKind;
 use yrs_system::cold_path;
 
 use super::{labels, threads};
@@ -28,6 +27,53 @@ pub fn if_steady<R>(
     )
 }
 
+/// How often an event is the first after a switch of task. Only where that is common is it worth the code to follow one.
+#[cfg(Py_3_12)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TaskSwitch {
+    Rare,
+    Common,
+}
+
+/// As [`if_steady`], but gives `false` wherever that would call anything.
+#[cfg(Py_3_12)]
+#[inline(always)]
+pub fn if_steady_at_once(
+    state: State<'_>,
+    switch: TaskSwitch,
+    record: impl FnOnce(&mut Recording) -> bool,
+) -> bool {
+    threads::if_recent_and_free(
+        state,
+        #[inline(always)]
+        |live| {
+            let is_steady = live.is_steady_at(state.context_version())
+                || switch == TaskSwitch::Common && follow_plain_context(live, state);
+            match live.recording() {
+                Some(recording) if is_steady => record(recording),
+                _ => yrs_system::refuse(),
+            }
+        },
+    )
+}
+
+/// As [`follow_context`], where the new context can have no labels and stand for no job.
+#[cfg(Py_3_12)]
+#[inline(always)]
+fn follow_plain_context(live: &mut Live, state: State<'_>) -> bool {
+    cold_path();
+    let is_followed = !labels::are_in_use()
+        && live.was_steady()
+        && match live.recording() {
+            Some(recording) => recording.try_move_to(state.shallow_position()),
+            None => false,
+        };
+    if is_followed {
+        live.set_steady_at(Some(state.context_version()));
+    }
+    is_followed
+}
+
 /// As [`if_steady`], for a thread that is inside our own code.
 #[inline]
 pub fn if_muted<R>(
@@ -50,12 +96,10 @@ pub fn follow_context(live: &mut Live, state: State<'_>) -> Option<()> {
     if recording.position().frame_storage != here.frame_storage {
         return None;
     }
-    let mark = recording.meter().begin(OverheadKind::Switching);
     recording.move_to(here, state.context());
     if labels::are_in_use() {
         follow_current_labels(recording, state);
     }
-    recording.meter().end(OverheadKind::Switching, mark);
     live.set_steady_at(Some(here.context_version));
     Some(())
 }

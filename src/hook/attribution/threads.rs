@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use yrs_recorder::Labels;
-use yrs_system::clock::{SystemClocks, WallClock};
+use yrs_system::clock::SystemClocks;
 use yrs_system::local;
 
 use super::active::Active;
@@ -14,7 +14,7 @@ use crate::hook::cpython::fork::{self, AloneInChild};
 use crate::hook::cpython::{Exclusive, Recent, State, is_finalizing, thread_data};
 use crate::hook::state::wait_state::{self, RegisteredThread};
 use crate::hook::state::{Finished, Live, Problem, Thread, engine, next_context_id};
-use crate::hook::tables::Settings;
+use crate::hook::tables::{FrameOwner, Settings};
 
 local! {
     /// The record of the state that this OS thread last used, even if that has ended.
@@ -52,6 +52,16 @@ pub fn if_recent<R>(state: State<'_>, work: impl FnOnce(&mut Live) -> Option<R>)
     with_recent(
         #[inline(always)]
         |recent| recent.lock(state, work),
+    )
+}
+
+/// See [`Recent::try_lock`].
+#[cfg(Py_3_12)]
+#[inline(always)]
+pub fn if_recent_and_free(state: State<'_>, work: impl FnOnce(&mut Live) -> bool) -> bool {
+    with_recent(
+        #[inline(always)]
+        |recent| recent.try_lock(state, work),
     )
 }
 
@@ -166,9 +176,9 @@ pub fn join(state: State<'_>) -> Option<Active> {
             old_recording = live.replace_recording(Some(recording));
         }
         if let Some(recording) = live.recording() {
-            let prices = engine().prices();
-            let clock = prices.map(|_| WallClock::get());
-            recording.recorder().sums.meter.set_prices(prices.unwrap_or_default(), clock);
+            // Calls may have begun unseen meanwhile, at addresses that the recording has owned.
+            recording.frame_owner = FrameOwner::unique();
+            recording.clocked.set_price(engine().price());
             recording.set_answers(settings.callbacks.still_valid(recording.answers().clone()));
         }
         drop(live);

@@ -1,4 +1,4 @@
-//! Finds what an event costs, by timing empty calls and steps without the hooks and then with them.
+//! Finds what an event costs, by timing empty calls without the hooks and then with them.
 //!
 //! Most of that cost is the interpreter's, and cannot be seen from inside a hook. Recording is off
 //! throughout, so no event takes the slow path, and only a dummy recording receives them.
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use yrs_model::Role;
 use yrs_recorder::work::LogicalPaths;
 use yrs_recorder::{Recorder, Shared, Waits};
-use yrs_system::clock::{Instant, Prices, SystemClocks, monotonic};
+use yrs_system::clock::{Instant, SystemClocks, monotonic};
 use yrs_system::memory;
 
 use super::lifecycle;
@@ -34,7 +34,7 @@ const VALID_FOR: Duration = Duration::from_millis(200);
 #[derive(Clone, Copy)]
 struct Calibrated {
     hooks: (HookKind, bool),
-    prices: Prices,
+    price: u64,
     found_at: Instant,
 }
 
@@ -60,12 +60,12 @@ pub fn set_price(state: State<'_>, options: &Options) -> Fallible<()> {
         let found = calibrate(state, hooks);
         lifecycle::follow_options(state)?;
         IS_UNDER_WAY.store(false, Relaxed);
-        if let Some((prices, mut latest)) = found.zip(LATEST.try_lock()) {
-            *latest = Some(Calibrated { hooks, prices, found_at: Instant::now() });
+        if let Some((price, mut latest)) = found.zip(LATEST.try_lock()) {
+            *latest = Some(Calibrated { hooks, price, found_at: Instant::now() });
         }
     }
     if !engine().is_recording() {
-        engine().set_prices(latest().map(|it| it.prices));
+        engine().set_price(latest().map(|it| it.price));
     }
     Ok(())
 }
@@ -79,9 +79,9 @@ pub fn end_inherited(state: State<'_>) -> Fallible<()> {
 }
 
 /// Leaves the hooks on.
-fn calibrate(state: State<'_>, (hook, builtins): (HookKind, bool)) -> Option<Prices> {
+fn calibrate(state: State<'_>, (hook, builtins): (HookKind, bool)) -> Option<u64> {
     let is_off = || !engine().is_recording();
-    let plain = median_round(state, || ()).filter(|_| is_off())?;
+    let plain = median_round(state, || (), || Some(0)).filter(|_| is_off())?;
     let only_thread = Some(state.id());
     let options = Options { hook, builtins, only_thread, skips_causes: true, ..Options::default() };
     state.untraced(|| sources::install(state, &options)).ok().filter(|()| is_off())?;
@@ -94,40 +94,43 @@ fn calibrate(state: State<'_>, (hook, builtins): (HookKind, bool)) -> Option<Pri
         live.lock(state.py).set_steady_at(version);
     };
     threads::redirect(state, Some(&live));
-    let hooked = median_round(state, prepare);
+    let timed_work = || Some(live.lock(state.py).recording()?.now().1.overhead);
+    let hooked = median_round(state, prepare, timed_work);
     threads::redirect(state, None);
     let events = 2 * calibration().calls;
-    let counted = live.lock(state.py).recording()?.last().1.overhead;
-    let hooked = hooked.filter(|_| counted > 2 * events * ROUNDS as u64)?;
-    let each = |at: usize| Some((hooked[at].checked_sub(plain[at])? + events / 2) / events);
-    Some(Prices { event: each(0)?, step: each(1).unwrap_or(0) })
+    let counted = live.lock(state.py).recording()?.recorder().sums.count_of_calls();
+    let hooked = hooked.filter(|_| counted > calibration().calls * ROUNDS as u64)?;
+    Some((hooked.checked_sub(plain)? + events / 2) / events)
 }
 
-/// The nanoseconds that the calls take, and that the steps do.
-fn median_round(state: State<'_>, prepare: impl Fn()) -> Option<[u64; 2]> {
-    let round = |workload| {
+/// The nanoseconds that the calls take, less the work that the recorder has timed by itself.
+fn median_round(
+    state: State<'_>,
+    prepare: impl Fn(),
+    timed_work: impl Fn() -> Option<u64>,
+) -> Option<u64> {
+    let round = || {
         prepare();
-        let began = monotonic();
-        calibration().run(state.py, workload).map(|()| monotonic() - began)
+        let (before, began) = (timed_work()?, monotonic());
+        calibration().run(state.py)?;
+        let timed = timed_work()? - before;
+        Some((monotonic() - began).saturating_sub(timed))
     };
-    let (mut times, warm_at) = ([[0; ROUNDS]; 2], monotonic() + WARM_UP_NS);
+    let (mut times, warm_at) = ([0; ROUNDS], monotonic() + WARM_UP_NS);
     while monotonic() < warm_at {
-        round(0).and(round(1))?;
+        round()?;
     }
-    for (workload, times) in times.iter_mut().enumerate() {
-        for time in times {
-            *time = round(workload)?;
-        }
+    for time in &mut times {
+        *time = round()?;
     }
-    Some(times.map(|mut it| *it.select_nth_unstable(ROUNDS / 2).1))
+    Some(*times.select_nth_unstable(ROUNDS / 2).1)
 }
 
-/// A recording that knows the calibration's code, and whose overhead counts its events.
+/// A recording that knows the calibration's code. Its events are free, so its overhead is only the timed work.
 fn dummy_recording() -> Box<Recording> {
     let tables = Tables::default();
     for (function, code) in (1..).zip(&calibration().codes) {
-        let traits = Traits(0).with(Traits::RESUMABLE, function == 1);
-        tables.codes.slots.set(code.as_ptr() as usize, CodeInfo::new(function, traits));
+        tables.codes.slots.set(code.as_ptr() as usize, CodeInfo::new(function, Traits(0)));
     }
     let shared = Shared::new(LogicalPaths::new(|_| Role::None));
     shared.budgets.change_limit(0, calibration().codes.len());
@@ -135,6 +138,6 @@ fn dummy_recording() -> Box<Recording> {
     let mut recording = Recording::new(tables.into(), recorder, SystemClocks::for_this_thread());
     let (recorder, now) = recording.now();
     recorder.resume(now);
-    recorder.sums.meter.set_prices(Prices { event: 1, step: 0 }, None);
+    recording.clocked.set_price(Some(0));
     recording
 }

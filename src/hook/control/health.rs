@@ -22,7 +22,7 @@ pub fn check(state: State<'_>, store: &Store, every_thread: bool) {
 /// Marks as absent whatever measures are wanted and cannot be had. Call before each reading, and
 /// before their sources are switched off.
 pub fn note_lacks(py: Option<Python<'_>>, store: &Store) {
-    let is_unpriced = engine().is_recording() && engine().prices().is_none();
+    let is_unpriced = engine().is_recording() && engine().price().is_none();
     for lack in
         sources::causes::lacks(py).into_iter().chain(is_unpriced.then(MissingMeasures::of_overhead))
     {

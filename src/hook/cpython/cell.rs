@@ -10,6 +10,8 @@ use crossbeam::utils::Backoff;
 use pyo3::Python;
 use yrs_system::alert::Alert;
 use yrs_system::clock::Instant;
+#[cfg(Py_3_12)]
+use yrs_system::{cold_path, refuse};
 
 use super::detached_reader::Access;
 use super::fork::AloneInChild;
@@ -63,6 +65,28 @@ impl<T: Alerted> Exclusive<T> {
             guard.handle_alert();
         }
         guard
+    }
+
+    /// `None` where [`Self::lock`] would wait, or would handle an alert.
+    #[cfg(Py_3_12)]
+    #[inline(always)]
+    fn try_lock(&self, _attached: Python<'_>) -> Option<Guard<'_, T>> {
+        let is_busy = match cfg!(Py_GIL_DISABLED) {
+            true => self.busy.swap(true, Ordering::Acquire),
+            false => self.busy.load(Ordering::Relaxed),
+        };
+        if is_busy {
+            cold_path();
+            return None;
+        }
+        self.busy.store(true, Ordering::Relaxed);
+        compiler_fence(Ordering::SeqCst);
+        let guard = Guard(self);
+        if Alert::is_any_raised() {
+            cold_path();
+            return None;
+        }
+        Some(guard)
     }
 
     fn try_take(&self) -> bool {
@@ -195,6 +219,19 @@ impl<T: Alerted> Recent<T> {
         // SAFETY: we hold a count until `set` is next called, and a locked cell refuses to be freed.
         let cell = unsafe { &*self.cell.get() };
         work(&mut cell.lock(state.py))
+    }
+
+    /// As [`Self::lock`], but gives `false` at once if the cell is busy or an alert is raised.
+    #[cfg(Py_3_12)]
+    #[inline(always)]
+    pub fn try_lock(&self, state: State<'_>, work: impl FnOnce(&mut T) -> bool) -> bool {
+        if self.state_id.get() != state.id() {
+            return refuse();
+        }
+        // SAFETY: as for `lock`.
+        let cell = unsafe { &*self.cell.get() };
+        let Some(mut guard) = cell.try_lock(state.py) else { return refuse() };
+        work(&mut guard)
     }
 
     pub fn set(&self, state: State<'_>, cell: Option<&Arc<Exclusive<T>>>) {

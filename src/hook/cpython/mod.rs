@@ -5,6 +5,8 @@
 
 mod builtin;
 mod cell;
+#[cfg(Py_3_12)]
+pub mod cheap_state;
 pub mod code_watch;
 pub mod context_variable;
 mod detached_reader;
@@ -63,6 +65,8 @@ pub use support::Raised;
 /// for the GIL, stays locked for ever in a child that another thread forks meanwhile.
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
     verify::verify(py)?;
+    #[cfg(Py_3_12)]
+    cheap_state::initialize(State::of(py));
     py.get_type::<PanicException>();
     strings::initialize(py);
     builtin::initialize(py)?;

@@ -161,6 +161,14 @@ impl<'py> State<'py> {
         Position { context_version: self.context_version(), frame_storage: self.frame_storage() }
     }
 
+    /// As [`Self::position`] while the frames fit in one chunk of storage. Otherwise it matches no position.
+    #[cfg(Py_3_12)]
+    #[inline(always)]
+    pub fn shallow_position(self) -> Position {
+        let frame_storage = field!(self.raw, datastack_chunk) as u64;
+        Position { context_version: self.context_version(), frame_storage }
+    }
+
     #[inline(always)]
     pub(super) fn raw_frame(self) -> *mut RawFrame {
         innermost_frame(self.raw)
@@ -169,6 +177,14 @@ impl<'py> State<'py> {
     #[inline(always)]
     pub fn frame_address(self) -> usize {
         self.raw_frame() as usize
+    }
+
+    /// The frame below the running one. It is one of the interpreter's own if the call came through C.
+    #[cfg(Py_3_12)]
+    #[inline(always)]
+    pub fn calling_frame_address(self) -> usize {
+        let frame = self.raw_frame();
+        if frame.is_null() { 0 } else { field!(frame, previous).addr() }
     }
 
     #[inline(always)]

@@ -39,7 +39,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         source_lines: get(c"source_lines")?.unbind(),
         describe_process: get(c"describe_process")?.unbind(),
         calibration: Calibration {
-            workloads: get(c"CALIBRATION_WORKLOADS")?.extract()?,
+            workload: get(c"CALIBRATION_WORKLOAD")?.unbind(),
             codes: get(c"CALIBRATION_CODES")?.extract()?,
             calls: get(c"CALIBRATION_CALLS")?.extract()?,
         },
@@ -187,16 +187,16 @@ pub fn describe_process(py: Python<'_>) -> PyResult<Process> {
 
 /// Two workloads for timing the hooks: empty calls, and a generator's empty steps.
 pub struct Calibration {
-    workloads: [Py<PyAny>; 2],
-    /// All the code that they run. The first is the generator's.
-    pub codes: [Py<PyAny>; 4],
-    /// The number of calls or steps in each run.
+    workload: Py<PyAny>,
+    /// All the code that it runs.
+    pub codes: [Py<PyAny>; 2],
+    /// The number of calls in each run.
     pub calls: u64,
 }
 
 impl Calibration {
-    pub fn run(&self, py: Python<'_>, workload: usize) -> Option<()> {
-        call_unseen(self.workloads[workload].bind(py), []).ok().map(drop)
+    pub fn run(&self, py: Python<'_>) -> Option<()> {
+        call_unseen(self.workload.bind(py), []).ok().map(drop)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use yrs_model::FunctionId;
+use yrs_recorder::{Event, EventKind};
 
 use super::calls;
 use crate::hook::attribution::{Active, if_steady, refresh};
@@ -57,16 +58,11 @@ fn learn_and_enter(state: State<'_>, active: &Active, builtin: Builtin<'_, '_>) 
 #[inline(always)]
 pub fn exit(state: State<'_>, builtin: Builtin<'_, '_>) {
     calls::record(state, false, |recording| {
-        let activation = state.activation(builtin.address());
-        if recording.exit_brief(activation) {
-            return;
-        }
-        let (recorder, now) = recording.now();
         // Looking for one of our own builtins, which is never pushed, would cost a walk down the whole stack.
-        if !recorder.exit_innermost(activation, now)
-            && recording.builtins.get(builtin) != Some(None)
-        {
-            recording.recorder().exit(activation, now);
+        if recording.builtins.get(builtin) != Some(None) {
+            recording
+                .clocked
+                .record(Event::of(EventKind::Exit, state.activation(builtin.address())));
         }
     });
 }

@@ -1,11 +1,11 @@
-//! Python frames that start, resume, suspend and end, and the lines that they reach.
+//! Python frames that start, resume, suspend and end, and the lines that they reach. `fast` has shortcuts for most.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
 use yrs_recorder::work::Waiting;
-use yrs_recorder::{Activation, Callee, Entry, Progress, Recorder};
+use yrs_recorder::{Activation, Callee, Entry, Event, EventKind, Progress};
 use yrs_system::clock::{Stamp, WallClock};
 use yrs_system::cold_path;
 
@@ -31,12 +31,13 @@ pub fn entry(state: State<'_>, object: Borrowed<'_, '_, PyAny>, how: impl Fn() -
                 recording.enter(info.function().into(), activation);
                 return Some(false);
             }
-            cold_path();
-            if info.traits().is_ordinary_coroutine() {
+            if info.traits().is_ordinary_resumable() {
+                let awaits = info.traits().has(Traits::AWAITS);
                 return recording
-                    .step(info.function().into(), activation, true, how())
+                    .step(info.function().into(), activation, awaits, how())
                     .then_some(false);
             }
+            cold_path();
             unusual_entry(recording, info, activation, how()).map(|()| info.is_hidden_user_code())
         },
     );
@@ -72,12 +73,7 @@ fn begin(
     if traits.has(Traits::RESUMABLE) {
         return recording.step(callee, at, traits.has(Traits::AWAITS), how);
     }
-    if traits.has(Traits::ON_TRIAL) {
-        let (recorder, now) = recording.now();
-        recorder.enter(callee, at, now);
-    } else {
-        recording.enter(callee, at);
-    }
+    recording.enter(callee, at);
     true
 }
 
@@ -127,7 +123,7 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
         if active.has_lost_hook(&active.thread.lock(state.py)) {
             break;
         }
-        active.record(state, |recording| recording.charge_since(began));
+        active.record(state, |recording| recording.clocked.charge_since(began));
         if begin_anywhere(state, &active, callee, traits, activation, how)
             || !active.tables.are_discarded.load(Relaxed)
         {
@@ -178,6 +174,7 @@ pub fn begin_anywhere(
     let progress = active.store().and_then(|store| store.claim(state.py, at, then)).or_else(unseen);
     let adopt = |recording: &mut Recording| {
         if !is_off(recording) {
+            recording.frame_owner.take(at.frame);
             let (recorder, now) = recording.now();
             recorder.adopt(callee, at, traits.has(Traits::AWAITS), progress, now);
         }
@@ -192,10 +189,7 @@ pub fn exit(state: State<'_>, activation: Activation) {
         state,
         #[inline(always)]
         |recording| {
-            if !recording.exit_brief(activation) {
-                cold_path();
-                exit_from_stack(recording, activation);
-            }
+            recording.clocked.record(Event::of(EventKind::Exit, activation));
             Some(())
         },
     );
@@ -218,14 +212,6 @@ pub fn watched_exit(state: State<'_>, activation: Activation, watch: &impl Fn(&m
     };
     if if_steady(state, exit).is_none() {
         slow_end(state, activation, None, watch);
-    }
-}
-
-#[inline(never)]
-pub fn exit_from_stack(recording: &mut Recording, at: Activation) {
-    let (recorder, now) = recording.now();
-    if !recorder.exit_innermost(at, now) {
-        unusual_exit(recording, at);
     }
 }
 
@@ -257,8 +243,13 @@ pub fn watched_suspension(
         #[inline(always)]
         |recording| {
             let traits = recording.code(activation.code)?.traits();
-            if traits.is_ordinary_coroutine() && traits.awaits_by_yielding(value) {
-                recording.suspend_awaiting(activation, |recorder| waiting_for(recorder, value));
+            if traits.is_ordinary_resumable() {
+                let kind = match traits.awaits_by_yielding(value).then(|| waiting_for(value)) {
+                    Some(Waiting::Surely) => EventKind::AwaitTask,
+                    Some(_) => EventKind::AwaitFuture,
+                    None => EventKind::Yield,
+                };
+                recording.clocked.record(Event::of(kind, activation));
                 return Some(());
             }
             unusual_suspension(recording, (activation, traits), value, watch)
@@ -283,7 +274,7 @@ fn unusual_suspension(
     watch(recording);
     if let Some(now) = now {
         let recorder = recording.recorder();
-        let waiting = traits.awaits_by_yielding(value).then(|| waiting_for(recorder, value));
+        let waiting = traits.awaits_by_yielding(value).then(|| waiting_for(value));
         recorder.suspend(at, waiting, now);
     }
     Some(())
@@ -291,10 +282,7 @@ fn unusual_suspension(
 
 /// Whether awaiting `value` means that the coroutine waits for work that its task has started.
 #[inline(always)]
-fn waiting_for(recorder: &Recorder, value: &Bound<'_, PyAny>) -> Waiting {
-    if !recorder.has_started_work() {
-        return Waiting::Never;
-    }
+fn waiting_for(value: &Bound<'_, PyAny>) -> Waiting {
     match type_c_name(&value.get_type()) {
         b"_asyncio.Task" | b"Task" | b"_GatheringFuture" => Waiting::Surely,
         _ => Waiting::ForFuture,
@@ -323,7 +311,7 @@ fn slow_end(
         info.is_some_and(|info| info.traits().awaits_by_yielding(value))
     });
     active.visit(state, |recording| {
-        recording.charge_since(began);
+        recording.clocked.charge_since(began);
         let now = recording.now().1;
         watch(recording);
         let recorder = recording.recorder();
@@ -333,7 +321,7 @@ fn slow_end(
             (None, None) if recorder.exit_innermost(activation, now) => {}
             (None, None) => unusual_exit(recording, activation),
             (None, Some(is_awaiting)) => {
-                let waiting = yielded.filter(|_| is_awaiting).map(|it| waiting_for(recorder, it));
+                let waiting = yielded.filter(|_| is_awaiting).map(waiting_for);
                 recorder.suspend(activation, waiting, now);
             }
         }

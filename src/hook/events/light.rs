@@ -9,7 +9,7 @@ use std::cell::Cell;
 
 use pyo3::prelude::*;
 use yrs_model::{Function, Role};
-use yrs_recorder::{Activation, Entry, Verdict};
+use yrs_recorder::{Activation, Entry, Event, EventKind, Verdict};
 
 use super::calls;
 use crate::hook::attribution::{if_steady, refresh};
@@ -34,32 +34,27 @@ pub fn entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> boo
 #[inline(always)]
 pub fn exit(state: State<'_>, code: Borrowed<'_, '_, PyAny>) -> bool {
     let at = state.activation(code.as_ptr().addr());
-    // A brief call is of a function that is neither on trial nor switched off.
-    let done = if_steady(
-        state,
-        #[inline(always)]
-        |recording| (recording.exit_brief(at) || exit_if_kept(recording, at)).then_some(()),
-    );
-    done.is_none() && examine_exit(state, code, at)
-}
-
-#[cold]
-#[inline(never)]
-fn exit_if_kept(recording: &mut Recording, at: Activation) -> bool {
-    let is_kept = |it: Traits| !it.has(Traits::ON_TRIAL) && !it.has(Traits::HIDDEN);
-    let is_kept = recording.code(at.code).map(CodeInfo::traits).is_some_and(is_kept);
-    if is_kept {
-        calls::exit_from_stack(recording, at);
+    if let Some(outcome) = if_steady(state, |recording| buffer_exit(recording, at)) {
+        return conclude(state, &code, outcome);
     }
-    is_kept
-}
-
-#[cold]
-#[inline(never)]
-fn examine_exit(state: State<'_>, code: Borrowed<'_, '_, PyAny>, at: Activation) -> bool {
     let found = Cell::new(Outcome::Nothing);
     calls::watched_exit(state, at, &|recording| found.set(examine(recording, at, None)));
     conclude(state, &code, found.get())
+}
+
+/// Buffers an exit, unless the call must be examined on the stack.
+#[inline(always)]
+fn buffer_exit(recording: &mut Recording, at: Activation) -> Option<Outcome> {
+    let info = recording.code(at.code).filter(|it| !it.traits().has(Traits::HIDDEN))?;
+    let mut outcome = Outcome::Nothing;
+    if info.traits().has(Traits::ON_TRIAL) {
+        let statistics = recording.tables.call_statistics.of(info.function())?;
+        if statistics.add_verdict(Verdict::Tiny(recording.clocked.time_if_tiny(at)?)) {
+            outcome = Outcome::FrequentAndTiny(info);
+        }
+    }
+    recording.clocked.record(Event::of(EventKind::Exit, at));
+    Some(outcome)
 }
 
 #[inline(always)]
@@ -115,7 +110,7 @@ fn give_verdict(
     let caller = if awaits { recorder.caller() } else { recorder.caller_near_root() };
     let tables = &recording.tables;
     let function = |id| tables.catalog.functions.get(id);
-    let is_needed = match awaits {
+    let is_needed = || match awaits {
         // The user's coroutines, and those that they await directly, name the wait and may become tasks.
         true => !caller.into_iter().chain([info.function()]).all(|it| function(it).is_library()),
         // The function is the target of a thread or of a pool's job, which a library may have wrapped.
@@ -123,6 +118,8 @@ fn give_verdict(
             it.role() == Role::Runner || it.is_library() && !function(info.function()).is_library()
         }),
     };
+    let is_needed = (awaits || caller.is_some())
+        && tables.call_statistics.is_needed_under(caller, info.function(), is_needed);
     let verdict = if is_needed { Verdict::Needed } else { verdict };
     let statistics = tables.call_statistics.of(info.function())?;
     Some(match awaits {

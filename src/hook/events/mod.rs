@@ -5,6 +5,8 @@
 pub mod builtins;
 pub mod calls;
 pub mod compiled;
+#[cfg(Py_3_12)]
+pub mod fast;
 pub mod learning;
 #[cfg(Py_3_12)]
 pub mod light;

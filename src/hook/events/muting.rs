@@ -14,7 +14,7 @@ pub fn entry(state: State<'_>, at: Activation) -> Option<()> {
         let recording = live.recording()?;
         let traits = recording.code(at.code)?.traits();
         if is_muted && !traits.has(Traits::WATCHED) {
-            recording.meter().charge_event();
+            recording.clocked.charge_event();
         } else if is_steady && traits.has(Traits::MUTES) {
             *recording.now().0.muted_by() = Some(at);
             live.set_muted_at(version);
@@ -34,7 +34,7 @@ pub fn exit(state: State<'_>, at: Activation) -> Option<()> {
             *recording.now().0.muted_by() = None;
             live.set_steady_at(Some(version));
         } else {
-            recording.meter().charge_event();
+            recording.clocked.charge_event();
         }
         Some(())
     })

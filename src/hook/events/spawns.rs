@@ -86,7 +86,10 @@ pub fn follow_task_steadily(state: State<'_>, frame: Frame<'_>) -> Option<()> {
 }
 
 fn expect(state: State<'_>, active: &Active, spawn: Spawn) -> Option<()> {
-    active.record(state, |it| it.recorder().tasks().expect(Some(spawn)))
+    active.record(state, |recording| {
+        recording.recorder().tasks().expect(Some(spawn));
+        recording.clocked.expect_job();
+    })
 }
 
 fn start_task(state: State<'_>, active: &Active, coroutine: &Bound<'_, PyAny>) -> Option<()> {

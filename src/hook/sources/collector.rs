@@ -43,7 +43,7 @@ unsafe extern "C" fn on_collection(
             && let Some(thread) = threads::known(state)
             && let Some(recording) = thread.lock(state.py).recording()
         {
-            recording.set_collecting(is_start);
+            recording.clocked.set_collecting(is_start);
         }
     });
     state.py.None().into_ptr()

@@ -10,6 +10,8 @@ mod collector;
 mod monitoring;
 pub mod probes;
 mod setprofile;
+#[cfg(Py_3_12)]
+mod vectorcall;
 
 use pyo3::prelude::*;
 

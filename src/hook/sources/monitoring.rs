@@ -7,10 +7,11 @@ use pyo3::prelude::*;
 use yrs_recorder::Entry;
 
 use super::setprofile;
+use super::vectorcall::{callback, given, with_fast_path};
 use crate::hook::cpython::objects::direct_callable;
 use crate::hook::cpython::tool::{self, event};
-use crate::hook::cpython::{Builtin, Raised, State, contain};
-use crate::hook::events::{builtins, calls, light};
+use crate::hook::cpython::{Builtin, Raised, State, cheap_state, contain};
+use crate::hook::events::{builtins, calls, fast, light};
 use crate::hook::tables::{HookKind, Options};
 
 /// The interpreter calls callbacks through borrowed references, so these live for ever.
@@ -24,45 +25,6 @@ struct Callbacks {
 
 static CALLBACKS: OnceLock<Callbacks> = OnceLock::new();
 
-/// A callback that hands the interpreter's first `N` arguments to `$body`. After `try`, that gives
-/// whether the event is to be silenced, or says that it has set an exception.
-macro_rules! callback {
-    (|$state:ident, $arguments:pat_param| $body:expr) => {
-        callback!(try |$state, $arguments| {
-            $body;
-            Ok(false)
-        })
-    };
-    (try |$state:ident, $arguments:pat_param| $body:expr) => {{
-        unsafe extern "C" fn vectorcall(
-            _callable: *mut PyObject,
-            arguments: *const *mut PyObject,
-            count: usize,
-            _keywords: *mut PyObject,
-        ) -> *mut PyObject {
-            // SAFETY: vectorcall's contract: the thread is attached, and there are `count` live
-            // arguments. `Borrowed` is a transparent pointer. `None` is immortal, so needs no new
-            // reference.
-            let ($state, arguments, none) = unsafe {
-                let count = ffi::PyVectorcall_NARGS(count) as usize;
-                let first = arguments.cast::<Borrowed<'_, '_, PyAny>>();
-                let given = if count == 0 { &[] } else { std::slice::from_raw_parts(first, count) };
-                (State::current(), given, ffi::Py_None())
-            };
-            let mut outcome = Ok::<_, Raised>(false);
-            if let Some(&$arguments) = arguments.first_chunk() {
-                contain(|| outcome = $body);
-            }
-            match outcome {
-                Ok(false) => none,
-                Ok(true) => tool::disable($state.py).into_ptr(),
-                Err(Raised) => std::ptr::null_mut(),
-            }
-        }
-        vectorcall as ffi::vectorcallfunc
-    }};
-}
-
 #[inline(always)]
 fn address(code: Borrowed<'_, '_, PyAny>) -> usize {
     code.as_ptr() as usize
@@ -70,7 +32,22 @@ fn address(code: Borrowed<'_, '_, PyAny>) -> usize {
 
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
     use Entry::*;
-    let exit = callback!(|state, [code]| calls::exit(state, state.activation(address(code))));
+    let start = with_fast_path!(
+        fast::start,
+        callback!(|state, [code]| calls::entry(state, code, || First))
+    );
+    let resume = with_fast_path!(
+        fast::resume,
+        callback!(|state, [code]| calls::entry(state, code, || Resumed))
+    );
+    let exit = with_fast_path!(
+        fast::exit,
+        callback!(|state, [code]| calls::exit(state, state.activation(address(code))))
+    );
+    let suspension = with_fast_path!(
+        fast::suspension,
+        callback!(|state, [code, _, value]| calls::suspension(state, address(code), &value))
+    );
     let builtin_entry = callback!(try |state, [_, _, callable]| {
         Builtin::of(callable).map_or(Ok(()), |it| builtins::entry(state, it)).map(|()| false)
     });
@@ -79,15 +56,13 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
             builtins::exit(state, builtin);
         }
     });
-    let suspension =
-        callback!(|state, [code, _, value]| calls::suspension(state, address(code), &value));
     let line = callback!(|state, [_, line]| {
         // SAFETY: the argument is alive, and the interpreter passes an int.
         calls::line(state, unsafe { ffi::PyLong_AsLong(line.as_ptr()) } as u32);
     });
     let usual = [
-        (event::START, callback!(|state, [code]| calls::entry(state, code, || First))),
-        (event::RESUME, callback!(|state, [code]| calls::entry(state, code, || Resumed))),
+        (event::START, start),
+        (event::RESUME, resume),
         (event::THROW, callback!(|state, [code]| calls::entry(state, code, || Thrown))),
         (event::RETURN, exit),
         (event::UNWIND, exit),
@@ -102,13 +77,27 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         (event::RESUME, callback!(|state, [it]| setprofile::on_entry(state, it, Resumed))),
         (event::THROW, callback!(|state, [code]| setprofile::on_entry(state, code, Thrown))),
     ];
-    let light_suspension =
-        callback!(try |state, [code, _, value]| Ok(light::suspension(state, code, &value)));
+    let light_start = with_fast_path!(
+        fast::start,
+        callback!(try |state, [code]| Ok(light::entry(state, code, First)))
+    );
+    let light_resume = with_fast_path!(
+        fast::resume,
+        callback!(try |state, [code]| Ok(light::entry(state, code, Resumed)))
+    );
+    let light_exit = with_fast_path!(
+        fast::exit_if_kept,
+        callback!(try |state, [code]| Ok(light::exit(state, code)))
+    );
+    let light_suspension = with_fast_path!(
+        fast::suspension,
+        callback!(try |state, [code, _, value]| Ok(light::suspension(state, code, &value)))
+    );
     // Throwing and unwinding cannot be silenced.
     let light = [
-        (event::START, callback!(try |state, [code]| Ok(light::entry(state, code, First)))),
-        (event::RESUME, callback!(try |state, [code]| Ok(light::entry(state, code, Resumed)))),
-        (event::RETURN, callback!(try |state, [code]| Ok(light::exit(state, code)))),
+        (event::START, light_start),
+        (event::RESUME, light_resume),
+        (event::RETURN, light_exit),
         (event::UNWIND, callback!(|state, [code]| light::exit(state, code))),
         (event::YIELD, light_suspension),
     ];

@@ -12,7 +12,6 @@ use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
 use yrs_model::{Clock, MeasureSet, PartialFunctions, Session, SessionId, Source};
 use yrs_recorder::ledger::OpenCaptures;
-use yrs_system::clock::Prices;
 use yrs_system::clock::since_epoch;
 
 use super::store::Store;
@@ -41,7 +40,7 @@ struct Current {
     /// Describes this process in each new session.
     process: Arc<Process>,
     /// What events cost under the hooks that were last switched on, if that is known.
-    prices: Option<Prices>,
+    price: Option<u64>,
     switched_off: SwitchedOff,
 }
 
@@ -173,12 +172,12 @@ impl Engine {
         self.current.lock().process = Arc::new(process);
     }
 
-    pub fn prices(&self) -> Option<Prices> {
-        self.current.lock().prices
+    pub fn price(&self) -> Option<u64> {
+        self.current.lock().price
     }
 
-    pub fn set_prices(&self, prices: Option<Prices>) {
-        self.current.lock().prices = prices;
+    pub fn set_price(&self, price: Option<u64>) {
+        self.current.lock().price = price;
     }
 
     /// The store, which is created if recording is on and there is none.

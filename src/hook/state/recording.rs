@@ -6,12 +6,13 @@ use indexmap::IndexSet;
 use pyo3::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use yrs_model::{ContextId, Function, FunctionId, Text};
-use yrs_recorder::work::Waiting;
-use yrs_recorder::{Activation, Callee, Clocked, Entry, Recorder, table_bytes};
-use yrs_system::clock::{Meter, Stamp, SystemClocks};
+use yrs_recorder::{Activation, Callee, Clocked, Entry, Event, EventKind, Recorder, table_bytes};
+use yrs_system::clock::{Stamp, SystemClocks};
 
 use crate::hook::cpython::Position;
-use crate::hook::tables::{Answers, BuiltinCache, CodeInfo, Greenlets, Slots, Tables};
+use crate::hook::tables::{
+    Answers, BuiltinCache, CodeInfo, FrameOwner, Greenlets, Slots, Tables, Traits,
+};
 
 /// Past this many contexts from the id callback on one thread, the older half count as finished.
 const MOST_CUSTOM_CONTEXTS: usize = 4096;
@@ -20,7 +21,8 @@ const MOST_CUSTOM_CONTEXTS: usize = 4096;
 pub struct Recording {
     /// A copy of `tables.codes.slots`, which saves each event one pointer dereference.
     codes: Slots,
-    clocked: Clocked,
+    pub frame_owner: FrameOwner,
+    pub clocked: Clocked,
     pub tables: Arc<Tables>,
     /// Where the thread was when its partition was last worked out.
     position: Position,
@@ -36,9 +38,13 @@ pub struct Recording {
 
 impl Recording {
     pub fn new(tables: Arc<Tables>, recorder: Recorder, clocks: SystemClocks) -> Box<Self> {
+        let codes = tables.codes.slots.clone();
+        let is_hidden =
+            move |code| codes.get(code).is_some_and(|it| it.traits().has(Traits::HIDDEN));
         Box::new(Self {
             codes: tables.codes.slots.clone(),
-            clocked: Clocked::new(clocks, recorder),
+            frame_owner: FrameOwner::unique(),
+            clocked: Clocked::new(clocks, recorder, Box::new(is_hidden)),
             tables,
             position: Position { context_version: u64::MAX, frame_storage: 0 },
             answers: Answers::default(),
@@ -52,26 +58,34 @@ impl Recording {
 
     /// A call of an ordinary function.
     #[inline(always)]
-    pub fn enter(&mut self, callee: Callee, activation: Activation) {
-        self.clocked.enter(callee, activation);
+    pub fn enter(&mut self, callee: Callee, at: Activation) {
+        if callee.site == callee.function {
+            return self.clocked.record(Event {
+                kind: EventKind::Call,
+                function: callee.function,
+                at,
+            });
+        }
+        let (recorder, now) = self.now();
+        recorder.enter(callee, at, now);
     }
 
-    /// See [`Clocked::exit_brief`].
-    #[inline(always)]
-    pub fn exit_brief(&mut self, activation: Activation) -> bool {
-        self.clocked.exit_brief(activation)
-    }
-
-    /// See [`Clocked::step`].
+    /// Begins a step. Gives `false` for a resumed call that this thread has not seen, which must be adopted.
     #[inline(always)]
     pub fn step(&mut self, callee: Callee, at: Activation, awaits: bool, entry: Entry) -> bool {
-        self.clocked.step(callee, at, awaits, entry)
-    }
-
-    /// See [`Clocked::suspend_awaiting`].
-    #[inline(always)]
-    pub fn suspend_awaiting(&mut self, at: Activation, waiting: impl FnOnce(&Recorder) -> Waiting) {
-        self.clocked.suspend_awaiting(at, waiting);
+        let Callee { function, site, .. } = callee;
+        match entry {
+            Entry::First if site == function => {
+                self.clocked.record(Event { kind: EventKind::start(awaits), function, at })
+            }
+            Entry::Resumed if site == function && self.frame_owner.owns(at.frame) => {
+                self.clocked.record(Event { kind: EventKind::resume(awaits), function, at });
+            }
+            _ if self.clocked.step(callee, at, awaits, entry) => {}
+            _ => return false,
+        }
+        self.frame_owner.take(at.frame);
+        true
     }
 
     /// The recorder, with the time now.
@@ -89,12 +103,6 @@ impl Recording {
     #[inline(always)]
     pub fn recorder(&mut self) -> &mut Recorder {
         self.clocked.recorder()
-    }
-
-    /// Unlike [`Self::recorder`], this leaves brief calls and deferred events as they are.
-    #[inline(always)]
-    pub fn meter(&mut self) -> &mut Meter {
-        self.clocked.meter()
     }
 
     /// Runs `work`, which may read the clock, without that counting as an event of the thread's.
@@ -118,14 +126,11 @@ impl Recording {
         self.visited = (self.last().1.wall, None);
     }
 
-    /// Counts the time since `wall` as profiler overhead, except for any before the clock's latest reading.
-    pub fn charge_since(&mut self, wall: u64) {
-        let (recorder, then) = self.last();
-        recorder.sums.meter.charge_since(wall.max(then.wall));
-    }
-
-    pub fn set_collecting(&mut self, is_collecting: bool) {
-        self.clocked.set_collecting(is_collecting);
+    /// As [`Self::code`], but looks only in the cache.
+    #[cfg(Py_3_12)]
+    #[inline(always)]
+    pub fn cached_code(&self, address: usize) -> Option<CodeInfo> {
+        self.codes.get(address)
     }
 
     #[inline(always)]
@@ -142,20 +147,37 @@ impl Recording {
         self.position
     }
 
-    /// A change of context means that a task suspended, which matters if nothing else reported it.
     #[inline(always)]
     pub fn move_to(&mut self, position: Position, context: usize) {
         let before = std::mem::replace(&mut self.position, position).context_version;
-        let (recorder, then) = self.clocked.last();
-        if before != position.context_version {
-            let job = self.tables.spawns.take_for_context(context);
-            if before != u64::MAX {
-                recorder.tasks().switch_context(job);
-            }
-            if recorder.has_floating_regions() {
-                recorder.hold_floating_regions(|_| true, then);
-            }
+        if before == position.context_version {
+            return;
         }
+        let job = self.tables.spawns.take_for_context(context);
+        if job.is_none() && before != u64::MAX && self.clocked.try_change_context() {
+            return;
+        }
+        if job.is_some() {
+            self.clocked.expect_job();
+        }
+        let (recorder, then) = self.last();
+        match before {
+            u64::MAX => recorder.hold_floating_regions(|_| true, then),
+            _ => recorder.change_context(job, then),
+        }
+    }
+
+    /// As [`Self::move_to`] for a thread that was steady, if that takes no call. Otherwise gives `false`.
+    #[cfg(Py_3_12)]
+    #[inline(always)]
+    pub fn try_move_to(&mut self, position: Position) -> bool {
+        let is_done = position.frame_storage == self.position.frame_storage
+            && !self.tables.spawns.may_have_contexts()
+            && self.clocked.try_change_context();
+        if is_done {
+            self.position.context_version = position.context_version;
+        }
+        is_done
     }
 
     #[inline]
@@ -198,7 +220,7 @@ impl Recording {
 
     pub fn heap_bytes(&mut self) -> usize {
         size_of::<Self>()
-            + self.recorder().heap_bytes()
+            + self.clocked.heap_bytes()
             + self.greenlets.heap_bytes()
             + self.builtins.heap_bytes()
             + table_bytes::<[ContextId; 2]>(self.custom_contexts.capacity())

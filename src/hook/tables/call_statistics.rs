@@ -4,6 +4,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
+use dashmap::DashMap;
+use rustc_hash::FxBuildHasher;
 use yrs_model::FunctionId;
 use yrs_recorder::Verdict;
 
@@ -25,23 +27,42 @@ const HAS_AWAITED: u64 = 1 << 61;
 const COUNT_BITS: u32 = 20;
 
 #[derive(Default)]
-pub struct CallStatisticsTable(OnceLock<Arc<[AtomicU64; FUNCTIONS]>>);
+pub struct CallStatisticsTable {
+    tallies: OnceLock<Arc<[AtomicU64; FUNCTIONS]>>,
+    /// By caller and callee. Working this out takes their names.
+    needed_under: DashMap<(Option<FunctionId>, FunctionId), bool, FxBuildHasher>,
+}
 
 impl CallStatisticsTable {
     /// Only light mode needs the memory.
     pub fn open(&self) {
-        self.0.get_or_init(memory::zeroed_atomics);
+        self.tallies.get_or_init(memory::zeroed_atomics);
     }
 
     pub fn has_been_off(&self, function: FunctionId) -> bool {
-        let tally = self.0.get().and_then(|all| all.get(function as usize));
+        let tally = self.tallies.get().and_then(|all| all.get(function as usize));
         tally.is_some_and(|it| it.load(Relaxed) & HAS_BEEN_OFF != 0)
+    }
+
+    /// Whether a call from `caller` is reason enough to keep the function. `find` is asked once for each pair.
+    pub fn is_needed_under(
+        &self,
+        caller: Option<FunctionId>,
+        function: FunctionId,
+        find: impl FnOnce() -> bool,
+    ) -> bool {
+        let known = self.needed_under.get(&(caller, function)).map(|it| *it);
+        known.unwrap_or_else(|| {
+            let is_needed = find();
+            self.needed_under.insert((caller, function), is_needed);
+            is_needed
+        })
     }
 
     /// `None` for a function that is kept.
     #[inline]
     pub fn of(&self, function: FunctionId) -> Option<CallStatistics<'_>> {
-        let tally = self.0.get()?.get(function as usize)?;
+        let tally = self.tallies.get()?.get(function as usize)?;
         (tally.load(Relaxed) & KEPT == 0).then_some(CallStatistics(tally))
     }
 }

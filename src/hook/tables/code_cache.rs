@@ -31,7 +31,7 @@ impl Traits {
     pub const WATCHED: Self = Self(32);
     pub const BY_INSTANCE: Self = Self(64);
     pub const BY_LINE: Self = Self(128);
-    /// Light mode has yet to decide whether to keep the code. Its calls go on the stack, where they are judged.
+    /// Light mode has yet to decide whether to keep the code. Each of its calls is judged as it ends.
     pub const ON_TRIAL: Self = Self(256);
     const BITS: u32 = 9;
     pub const NEEDS_ATTENTION: Self = Self(Self::MUTES.0 | Self::WATCHED.0 | Self::BY_INSTANCE.0);
@@ -46,9 +46,22 @@ impl Traits {
         self.0 & !Self::BY_LINE.0 == 0
     }
 
+    #[cfg(Py_3_12)]
     #[inline(always)]
     pub fn is_ordinary_coroutine(self) -> bool {
-        self.0 & !Self::ASYNC_GENERATOR.0 == Self::RESUMABLE.0 | Self::AWAITS.0
+        self.0 == Self::RESUMABLE.0 | Self::AWAITS.0
+    }
+
+    #[inline(always)]
+    pub fn is_ordinary_resumable(self) -> bool {
+        self.0 & !(Self::AWAITS.0 | Self::ASYNC_GENERATOR.0) == Self::RESUMABLE.0
+    }
+
+    /// Whether the code is recorded, and light mode has nothing to decide about it.
+    #[cfg(Py_3_12)]
+    #[inline(always)]
+    pub fn is_kept(self) -> bool {
+        self.0 & (Self::HIDDEN.0 | Self::ON_TRIAL.0) == 0
     }
 
     /// Light mode tries the code that nothing watches, except for async generators. Without a GIL a coroutine could
@@ -60,6 +73,12 @@ impl Traits {
 
     pub fn with(self, other: Self, condition: bool) -> Self {
         Self(self.0 | if condition { other.0 } else { 0 })
+    }
+
+    #[cfg(Py_3_12)]
+    #[inline(always)]
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
     }
 
     /// Whether handing out `value` is an `await`. An async generator's own `yield` is not.

@@ -35,11 +35,16 @@ impl Spawns {
         Some(found)
     }
 
+    /// Whether some `contextvars` context may stand for a job.
+    #[inline(always)]
+    pub fn may_have_contexts(&self) -> bool {
+        self.has_contexts.load(Relaxed) && self.count.load(Relaxed) != 0
+    }
+
     /// Boxed, so that having none costs a task's step nothing to pass on.
     #[inline(always)]
     pub fn take_for_context(&self, context: usize) -> Option<Box<Spawn>> {
-        let may_have_one = self.has_contexts.load(Relaxed) && self.count.load(Relaxed) != 0;
-        if may_have_one { Some(self.take(context)?.0.into()) } else { None }
+        if self.may_have_contexts() { Some(self.take(context)?.0.into()) } else { None }
     }
 
     pub fn clear(&self) {

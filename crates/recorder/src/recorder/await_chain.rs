@@ -1,166 +1,87 @@
 //! Follows an `await` out through a task's coroutines, and a resumption in through them.
 //!
-//! The interpreter reports each coroutine in turn. These events are deferred, and after the last the task is
-//! parked or put back as a whole. If anything else comes first, they are replayed as single steps.
+//! The interpreter reports each coroutine in turn. Where the buffer has all of those events, the task is parked or
+//! put back as a whole. Otherwise they are applied as single steps.
 
 use yrs_model::NONE;
-use yrs_system::clock::{OverheadKind, Stamp};
+use yrs_system::clock::Stamp;
 
-use super::{Entry, Recorder};
-use crate::stack::Stack;
+use super::Recorder;
+use crate::event::BufferedEvent;
 use crate::suspensions::ParkedTask;
 use crate::work::Waiting;
-use crate::{Activation, Callee};
+use crate::{Call, Callee, EventKind};
 
-#[derive(Clone, Copy, Default)]
-enum Direction {
-    #[default]
-    Neither,
-    /// The calls are still on the stack. The task's root is at this depth.
-    Out(usize, Waiting),
-    /// The calls are still in `AwaitChain::task`.
-    In,
-}
-
-#[derive(Default)]
-#[repr(C)]
-pub struct AwaitChain {
-    direction: Direction,
-    /// How many of the calls have had their events.
-    passed: usize,
-    /// The task that is resuming. Otherwise it is kept only to reuse its memory.
-    task: ParkedTask,
-}
-
-impl AwaitChain {
+impl Recorder {
+    /// The leading events, if they suspend all of the running task's calls, and the task can be parked.
     #[inline(always)]
-    pub fn is_under_way(&self) -> bool {
-        !matches!(self.direction, Direction::Neither)
-    }
-
-    /// A call begins to await. Does nothing, and gives `false`, unless it is the innermost of a task that may be
-    /// parked. Follow it with [`Self::go_out`].
-    #[inline(always)]
-    pub fn begin_going_out(
-        &mut self,
-        at: Activation,
-        waiting: Waiting,
-        recorder: &mut Recorder,
-    ) -> bool {
-        let Recorder { stack, sums, suspensions, .. } = recorder;
-        let Some(task) = stack.running_task().filter(|it| it.away.is_none()) else { return false };
-        let Some(root) = task.depth.filter(|&it| stack.calls[it].activation.frame == task.root)
-        else {
-            return false;
+    pub(super) fn chain_of_awaits<'a>(
+        &self,
+        events: &'a [BufferedEvent],
+    ) -> Option<&'a [BufferedEvent]> {
+        let task = self.stack.running_task().filter(|it| it.away.is_none())?;
+        let root = task.depth?;
+        let calls =
+            self.stack.calls.get(root..).filter(|it| it[0].activation.frame == task.root)?;
+        let chain = events.get(..calls.len())?;
+        let suspends = |(event, call): (&BufferedEvent, &Call)| {
+            event.is_await() && event.at == call.activation
         };
-        if !stack.is_innermost(at) || !suspensions.recursive.is_empty() {
-            return false;
-        }
-        (self.direction, self.passed) = (Direction::Out(root, waiting), 0);
-        sums.tree.forget_guess();
-        true
+        let is_whole = chain.iter().zip(calls.iter().rev()).all(suspends)
+            && chain.iter().skip(1).all(|it| it.follows_at_once())
+            && self.suspensions.recursive.is_empty()
+            && ParkedTask::is_possible(&self.stack, root, &self.sums);
+        is_whole.then_some(chain)
     }
 
+    /// Takes the running task's `count` calls off the stack. See [`Self::chain_of_awaits`].
     #[inline(always)]
-    pub fn is_next_out(&self, at: Activation, stack: &Stack) -> bool {
-        matches!(self.direction, Direction::Out(..))
-            && stack.calls.iter().nth_back(self.passed).is_some_and(|it| it.activation == at)
-    }
-
-    /// The next call has suspended.
-    #[inline(always)]
-    pub fn go_out(&mut self, recorder: &mut Recorder, now: impl FnOnce() -> Stamp) {
-        self.passed += 1;
-        if let Direction::Out(root, waiting) = self.direction
-            && root + self.passed == recorder.stack.calls.len()
-        {
-            self.park(root, waiting, recorder, now());
-        }
-    }
-
-    #[inline(never)]
-    fn park(&mut self, root: usize, waiting: Waiting, recorder: &mut Recorder, now: Stamp) {
-        if !ParkedTask::is_possible(&recorder.stack, root, &recorder.sums) {
-            return self.replay(recorder, now);
-        }
-        let mark = recorder.sums.meter.begin(OverheadKind::Parking);
-        self.direction = Direction::Neither;
-        let id = recorder.stack.running_task().map_or(NONE, |it| it.id);
-        recorder.tasks().suspend_task(root, waiting, now);
-        let Recorder { stack, sums, suspensions, .. } = recorder;
+    pub(super) fn park_task(&mut self, count: usize, waiting: Waiting, now: Stamp) {
+        let (root, id) =
+            (self.stack.calls.len() - count, self.stack.running_task().map_or(NONE, |it| it.id));
+        self.tasks().suspend_task(root, waiting, now);
+        let Self { stack, sums, suspensions, .. } = self;
         let frame = stack.calls[root].activation.frame;
-        let task = std::mem::take(&mut self.task).leave(id, root, stack, sums, now);
+        let task = ParkedTask::leave(
+            id,
+            root,
+            std::mem::take(&mut suspensions.spare_calls),
+            stack,
+            sums,
+            now,
+        );
         if let Some(stale) = suspensions.parked_tasks.insert(frame, task) {
             stale.split(sums, |_, it, sums| it.uncount(sums));
         }
-        sums.meter.end(OverheadKind::Parking, mark);
     }
 
-    /// A coroutine resumes. Gives `false` unless it is the root of a parked task that can go back on the stack.
+    /// If the leading events resume all the calls of a parked task, puts it back on the stack and returns their
+    /// number. All resume at the time that the `root` does.
     #[inline(always)]
-    pub fn begin_going_in(
+    pub(super) fn unpark_task(
         &mut self,
-        root: (Callee, Activation),
-        recorder: &mut Recorder,
+        root: Callee,
+        events: &[BufferedEvent],
         now: Stamp,
-    ) -> bool {
-        let Recorder { stack, sums, suspensions, .. } = recorder;
-        let Some(task) = suspensions.unpark(root.1.frame) else { return false };
-        if !task.can_return(root, stack, sums, now) {
+    ) -> Option<usize> {
+        let Self { stack, sums, suspensions, .. } = self;
+        let task = suspensions.unpark(events.first()?.at.frame)?;
+        let resumes = |(event, call): (&BufferedEvent, &Call)| {
+            event.is(EventKind::ResumeCoroutine) && event.at == call.activation
+        };
+        let count = task.calls.len();
+        if count > events.len()
+            || !events.iter().zip(&task.calls).all(resumes)
+            || !events[1..count].iter().all(BufferedEvent::follows_at_once)
+            || !task.can_return(root, stack, sums, now)
+        {
             suspensions.split(&task, sums);
-            return false;
+            return None;
         }
-        (self.direction, self.passed, self.task) = (Direction::In, 0, task);
-        sums.tree.forget_guess();
-        self.go_in(recorder, || now);
-        true
-    }
-
-    #[inline(always)]
-    pub fn is_next_in(&self, at: Activation) -> bool {
-        matches!(self.direction, Direction::In)
-            && self.task.calls.get(self.passed).is_some_and(|it| it.activation == at)
-    }
-
-    /// The next call has resumed. All do so at the time that the root did.
-    #[inline(always)]
-    pub fn go_in(&mut self, recorder: &mut Recorder, now: impl FnOnce() -> Stamp) {
-        self.passed += 1;
-        if self.passed == self.task.calls.len() {
-            self.put_back(recorder, now());
-        }
-    }
-
-    #[inline(never)]
-    fn put_back(&mut self, recorder: &mut Recorder, now: Stamp) {
-        let mark = recorder.sums.meter.begin(OverheadKind::Unparking);
-        self.direction = Direction::Neither;
-        self.task.prepare_to_return(&mut recorder.stack, &mut recorder.sums, now);
-        recorder.stack.calls.push(self.task.calls[0]);
-        recorder.tasks().enter_task(self.task.id, false, now.wall);
-        recorder.stack.calls.extend_from_slice(&self.task.calls[1..]);
-        recorder.sums.meter.end(OverheadKind::Unparking, mark);
-    }
-
-    /// Gives the recorder the events that have been deferred. `now` is the time of the last.
-    #[cold]
-    pub fn replay(&mut self, recorder: &mut Recorder, now: Stamp) {
-        match std::mem::take(&mut self.direction) {
-            Direction::Neither => {}
-            Direction::Out(_, waiting) => {
-                for _ in 0..self.passed {
-                    let Some(at) = recorder.innermost() else { break };
-                    recorder.suspend(at, Some(waiting), now);
-                }
-            }
-            Direction::In => {
-                recorder.suspensions.split(&self.task, &mut recorder.sums);
-                for call in &self.task.calls[..self.passed] {
-                    let callee = recorder.sums.tree.paths.callee(call.place.path);
-                    let callee = Callee { logical: NONE, ..callee };
-                    recorder.step(callee, call.activation, true, Entry::Resumed, now);
-                }
-            }
-        }
+        let depth = stack.calls.len();
+        task.put_back(stack, sums, now);
+        self.tasks().enter_parked_task(task.id, depth, now.wall);
+        self.suspensions.spare_calls = task.calls;
+        Some(count)
     }
 }

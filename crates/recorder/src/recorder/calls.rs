@@ -1,7 +1,7 @@
 //! The recorder, and its handling of ordinary calls.
 
 use yrs_model::{ContextId, NONE};
-use yrs_system::clock::{OverheadKind, Stamp, Wait};
+use yrs_system::clock::{Stamp, Wait};
 
 use crate::stack::{LineCursor, ParkedStacks, Stack};
 use crate::sums::{Shared, Sums};
@@ -72,9 +72,7 @@ impl Recorder {
         if let Some(spawn) = self.tasks.expected.take() {
             return self.tasks().begin_spawned(spawn, callee, at, 0, now);
         }
-        let mark = self.sums.meter.begin(OverheadKind::Lookup);
         let place = self.locate(callee);
-        self.sums.meter.end(OverheadKind::Lookup, mark);
         self.enter_at(place, at, now);
     }
 
@@ -93,7 +91,7 @@ impl Recorder {
     pub fn exit_innermost(&mut self, activation: Activation, now: Stamp) -> bool {
         let innermost = self.stack.is_innermost(activation);
         if innermost && !self.pop_short(now) {
-            self.pop_ended(now);
+            self.pop_any(now, Ending::Call);
         }
         innermost
     }
@@ -144,13 +142,6 @@ impl Recorder {
         self.sums.tree.end_short_call(call.place.node, times);
         self.stack.pop(elapsed);
         true
-    }
-
-    #[inline(always)]
-    fn pop_ended(&mut self, now: Stamp) {
-        let mark = self.sums.meter.begin(OverheadKind::Ending);
-        self.pop_any(now, Ending::Call);
-        self.sums.meter.end(OverheadKind::Ending, mark);
     }
 
     /// Takes any call off the top of the stack, which must not be empty.

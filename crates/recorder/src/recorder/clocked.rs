@@ -1,206 +1,224 @@
 //! Pairs a recorder with the clock that gives it timestamps and reports waits to it.
 //!
-//! Brief calls and await chains are handled here. Whoever is given the recorder finds it up to date with both.
+//! Most events are only buffered. Whoever is given the recorder finds that they have been applied.
 
-use yrs_model::{FunctionId, NONE};
-use yrs_system::clock::{
-    Clocks, Meter, OverheadKind, PackedStamp, Stamp, SystemClocks, ThreadClock,
-};
-use yrs_system::cold_path;
+use yrs_model::LEAST_LONG_NS;
+use yrs_system::clock::{Clocks, Stamp, SystemClocks, ThreadClock};
+use yrs_system::refuse;
 
-use super::await_chain::AwaitChain;
+use super::batch::{BatchedRecorder, HiddenCodeTest};
 use super::{Entry, Recorder};
-use crate::stack::BriefCalls;
-use crate::work::Waiting;
-use crate::{Activation, Callee, NodeId};
+use crate::event::EventBuffer;
+use crate::{Activation, Callee, Event, EventKind};
 
-/// If a coroutine suspends more than this long after its callee did, it ran code of its own in between.
-const LONGEST_PASSING_NS: u64 = 2_000;
+/// If applying the buffer takes longer, the thread may have been off the CPU meanwhile.
+const LONGEST_FLUSH_NS: u64 = 200_000;
 
 #[repr(C)] // Keeps what every event reads side by side.
 pub struct Clocked<C = SystemClocks> {
     clock: ThreadClock<C>,
-    recorder: Recorder,
-    chain: AwaitChain,
-    brief: BriefCalls,
+    buffer: EventBuffer,
+    batched: BatchedRecorder,
 }
 
 impl<C: Clocks> Clocked<C> {
-    pub fn new(clocks: C, recorder: Recorder) -> Self {
-        let (chain, brief) = Default::default();
-        Self { clock: ThreadClock::new(clocks), recorder, chain, brief }
+    pub fn new(clocks: C, recorder: Recorder, is_hidden: HiddenCodeTest) -> Self {
+        let clock = ThreadClock::new(clocks);
+        let batched = BatchedRecorder::new(recorder, is_hidden, clock.last());
+        Self { clock, buffer: EventBuffer::default(), batched }
     }
 
-    /// A call of an ordinary function. The clock is read after the node is found, so that the cost of a new
-    /// node is not charged to the callee.
+    /// Does nothing, and gives `false`, if the event must be applied now, or the thread may have been off the CPU.
     #[inline(always)]
-    pub fn enter(&mut self, callee: Callee, at: Activation) {
-        let (parent, sums) = (self.brief.parent_node(&self.recorder.stack), &self.recorder.sums);
-        match sums.tree.guess(parent, callee, sums.partition) {
-            Some(node) => self.enter_at(node, at),
-            None => {
-                cold_path();
-                self.enter_unguessed(callee.function, callee.site, at);
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn enter_at(&mut self, node: NodeId, at: Activation) {
-        let Some(wall) = self.clock.peek().filter(|_| !self.brief.is_full()) else {
-            return self.enter_on_stack(node, at);
+    fn try_buffer(&mut self, event: Event, wall: u64) -> bool {
+        let Some(gap) = self.clock.short_gap(wall).filter(|_| !self.ends_job(event)) else {
+            return refuse();
         };
-        let sums = &mut self.recorder.sums;
-        let overhead = sums.meter.charge_event();
-        self.clock.accept(wall, overhead);
-        self.brief.push(node, at, PackedStamp::new(wall, overhead));
-        sums.tree.begin_call(node);
+        let is_done = self.buffer.push(event, gap);
+        if is_done {
+            self.clock.pass_short_gap(wall);
+        }
+        is_done
+    }
+
+    /// Another thread may be waiting for the job, and must find that it has ended even if this one now goes idle.
+    #[inline(always)]
+    fn ends_job(&self, event: Event) -> bool {
+        event.kind == EventKind::Exit && event.at.frame == self.batched.tasks().job_root
+    }
+
+    /// As [`Self::record`], if that takes no call. Otherwise does nothing, and gives `false`.
+    #[inline(always)]
+    pub fn try_record(&mut self, event: Event) -> bool {
+        let Some(wall) = self.clock.wall_if_cheap() else { return refuse() };
+        self.try_buffer(event, wall)
+    }
+
+    /// As [`Self::try_record`], for a coroutine that resumes. If it does so as the callee of a coroutine that has
+    /// just resumed, no time has passed, and the clock is not read.
+    #[inline(always)]
+    pub fn try_resume_coroutine(&mut self, event: Event, calling_frame: usize) -> bool {
+        match self.buffer.latest() {
+            Some(it) if it.is(EventKind::ResumeCoroutine) && it.at.frame == calling_frame => {
+                self.buffer.push(event, 0)
+            }
+            _ => self.try_record(event),
+        }
+    }
+
+    #[inline(always)]
+    pub fn record(&mut self, event: Event) {
+        let wall = self.clock.wall();
+        if !self.try_buffer(event, wall) {
+            self.record_slowly(event, wall);
+        }
     }
 
     #[cold]
     #[inline(never)]
-    fn enter_on_stack(&mut self, node: NodeId, at: Activation) {
-        let (recorder, now) = self.now();
-        recorder.enter_at(recorder.sums.tree.place_of(node), at, now);
+    fn record_slowly(&mut self, event: Event, wall: u64) {
+        let Some(gap) = self.clock.short_gap(wall) else { return self.record_after_wait(event) };
+        self.apply_buffered();
+        self.buffer.push(event, gap);
+        self.apply_buffered();
+        let until = self.clock.wall();
+        if until.wrapping_sub(wall) > LONGEST_FLUSH_NS {
+            // Reading the clock now makes the kernel's CPU time cap this work, apart from what the program does next.
+            self.clock.pass_short_gap(wall);
+            self.batched.meter.charge_work(wall, until);
+            return self.read_clock_for_free();
+        }
+        self.batched.pass_work(until);
+        self.clock.pass_short_gap(until);
+        self.clock.set_overhead(self.batched.latest().overhead);
     }
 
-    /// Takes two ids, not a `Callee`, so that they are passed in registers.
+    fn read_clock_for_free(&mut self) {
+        self.batched.meter.refund_event();
+        self.read_clock();
+    }
+
+    fn record_after_wait(&mut self, event: Event) {
+        self.flush();
+        self.read_clock();
+        // The gap has been booked with the event's price in it, and applying the event charges that again.
+        self.batched.meter.refund_event();
+        self.buffer.push(event, 0);
+        // Any other event may begin an await chain, which must be in the buffer as a whole.
+        if self.ends_job(event) || self.batched.tasks().expected.is_some() {
+            self.flush();
+        }
+    }
+
+    /// Begins a step at once. See [`Recorder::step`].
     #[inline(never)]
-    fn enter_unguessed(&mut self, function: FunctionId, site: FunctionId, at: Activation) {
-        let callee = Callee { site, ..function.into() };
-        let Recorder { stack, sums, tasks, .. } = &mut self.recorder;
-        if tasks.expected.is_some() || self.chain.is_under_way() {
-            return self.enter_slowly(callee, at);
-        }
-        let mark = sums.meter.begin(OverheadKind::Recalling);
-        let found = sums.tree.recall(self.brief.parent_node(stack), callee, sums.partition);
-        sums.meter.end(OverheadKind::Recalling, mark);
-        match found {
-            Some(node) => self.enter_at(node, at),
-            None => self.enter_uncached(callee, at),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn enter_slowly(&mut self, callee: Callee, at: Activation) {
-        let (recorder, now) = self.now();
-        recorder.enter(callee, at, now);
-    }
-
-    #[inline(never)]
-    fn enter_uncached(&mut self, callee: Callee, at: Activation) {
-        let Recorder { stack, sums, .. } = &mut self.recorder;
-        let (parent, partition) = (self.brief.parent_node(stack), sums.partition);
-        let mark = sums.meter.begin(OverheadKind::Lookup);
-        let from = (sums.tree.path_of(parent), parent);
-        let found = sums.tree.look_up(from, (callee, partition), &mut sums.partitions);
-        sums.meter.end(OverheadKind::Lookup, mark);
-        let brief = self.brief.innermost_and_count();
-        let place =
-            found.unwrap_or_else(|path| stack.create(sums, path, (callee, partition), brief));
-        if place.overflow == NONE {
-            return self.enter_at(place.node, at);
-        }
-        let (recorder, now) = self.now();
-        recorder.enter_at(place, at, now);
-    }
-
-    /// A return or an unwinding. Does nothing, and gives `false`, unless the call is the innermost and brief.
-    #[inline(always)]
-    pub fn exit_brief(&mut self, at: Activation) -> bool {
-        let Some(began) = self.brief.began(at) else { return false };
-        let Some(wall) = self.clock.peek() else { return false };
-        let sums = &mut self.recorder.sums;
-        if (PackedStamp::new(wall, 0) - began).wall() >= sums.least_long {
-            return false;
-        }
-        let overhead = sums.meter.charge_event();
-        self.clock.accept(wall, overhead);
-        self.brief.pop(PackedStamp::new(wall, overhead) - began, &mut sums.tree);
-        true
-    }
-
-    /// Begins a step. See [`Recorder::step`].
-    #[inline(always)]
     pub fn step(&mut self, callee: Callee, at: Activation, awaits: bool, entry: Entry) -> bool {
-        if entry == Entry::Resumed && self.chain.is_next_in(at) {
-            self.recorder.sums.meter.charge_event();
-            self.chain.go_in(&mut self.recorder, || self.clock.last());
-            return true;
-        }
-        match entry {
-            Entry::First => self.begin_first_step(callee, at, awaits),
-            _ => self.begin_later_step(callee, at, awaits, entry),
-        }
+        let (recorder, latest) = self.last();
+        let has_same_time =
+            entry == Entry::Resumed && recorder.suspensions.has_just_resumed_awaiter(latest);
+        let (recorder, now) = if has_same_time { self.last() } else { self.now() };
+        let is_known = recorder.step(callee, at, awaits, entry, now);
+        self.charge_since(now.wall);
+        is_known
     }
 
-    #[inline(never)]
-    fn begin_first_step(&mut self, callee: Callee, at: Activation, awaits: bool) -> bool {
-        let (recorder, now) = self.now();
-        recorder.step(callee, at, awaits, Entry::First, now)
-    }
-
-    #[inline(never)]
-    fn begin_later_step(
-        &mut self,
-        callee: Callee,
-        at: Activation,
-        awaits: bool,
-        entry: Entry,
-    ) -> bool {
-        let (recorder, mut now) = self.last();
-        if entry == Entry::Resumed && recorder.suspensions.has_just_resumed_awaiter(now) {
-            recorder.sums.meter.charge_event();
-        } else {
-            now = self.read_clock();
-        }
-        let may_be_root = entry == Entry::Resumed && awaits;
-        may_be_root && self.chain.begin_going_in((callee, at), &mut self.recorder, now)
-            || self.recorder.step(callee, at, awaits, entry, now)
-    }
-
-    /// A coroutine suspends at an `await`. `waiting` is called only for the first coroutine of a chain to suspend.
+    /// The kind of the previous event, if that is an await and is still in the buffer.
     #[inline(always)]
-    pub fn suspend_awaiting(&mut self, at: Activation, waiting: impl FnOnce(&Recorder) -> Waiting) {
-        if self.chain.is_next_out(at, &self.recorder.stack)
-            && let Some(wall) = self.clock.peek()
-            && wall - self.clock.last().wall <= LONGEST_PASSING_NS
-        {
-            self.clock.accept(wall, self.recorder.sums.meter.charge_event());
-            return self.chain.go_out(&mut self.recorder, || self.clock.last());
+    pub fn latest_await(&self) -> Option<EventKind> {
+        let latest = self.buffer.latest()?;
+        [EventKind::AwaitFuture, EventKind::AwaitTask].into_iter().find(|&it| latest.is(it))
+    }
+
+    /// Call when the recorder is told to expect a job. Its root is then applied at once, so that its exit is known.
+    pub fn expect_job(&mut self) {
+        self.clock.report_next_gap();
+    }
+
+    /// As [`Recorder::change_context`] with no job. Does nothing, and gives `false`, if the buffer is full.
+    #[inline(always)]
+    pub fn try_change_context(&mut self) -> bool {
+        self.buffer.push(Event::of(EventKind::ContextChange, Activation::default()), 0)
+    }
+
+    /// The time for a [`Verdict::Tiny`](crate::Verdict::Tiny) on the call that is about to end, if the buffer alone
+    /// shows that to be the verdict. It cannot in a thread or a job, where the call's place on the stack matters.
+    pub fn time_if_tiny(&self, at: Activation) -> Option<u64> {
+        if self.batched.may_be_in_started_thread() {
+            return None;
         }
-        self.begin_awaiting(at, waiting);
+        let (events, time) = self.buffer.since_call(at)?;
+        let time = time + u64::from(self.clock.short_gap(self.clock.wall())?);
+        Some(time.saturating_sub(events * self.batched.meter.price))
+            .filter(|&it| it < LEAST_LONG_NS)
+    }
+
+    /// Whether the call was suspended, and not in a parked task, when the buffer was last applied.
+    pub fn was_suspended(&self, at: Activation) -> bool {
+        self.batched.is_suspended(at)
+    }
+
+    #[inline(always)]
+    fn flush_if_any(&mut self) {
+        if !self.buffer.is_empty() {
+            self.flush();
+        }
     }
 
     #[inline(never)]
-    fn begin_awaiting(&mut self, at: Activation, waiting: impl FnOnce(&Recorder) -> Waiting) {
-        let now = self.now().1;
-        let waiting = waiting(&self.recorder);
-        match self.chain.begin_going_out(at, waiting, &mut self.recorder) {
-            true => self.chain.go_out(&mut self.recorder, || now),
-            false => self.suspend_alone(at, waiting, now),
-        }
+    fn flush(&mut self) {
+        let began = self.clock.wall();
+        self.apply_buffered();
+        // A long gap may be open, in which the CPU time that the program took would not cap a preempted flush.
+        let until = self.clock.wall().min(began.saturating_add(LONGEST_FLUSH_NS));
+        self.batched.meter.charge_work(began, until);
     }
 
-    #[inline(never)]
-    fn suspend_alone(&mut self, at: Activation, waiting: Waiting, now: Stamp) {
-        self.recorder.suspend(at, Some(waiting), now);
+    #[inline(always)]
+    fn apply_buffered(&mut self) {
+        self.batched.apply(self.buffer.events());
+        self.clock.set_overhead(self.batched.latest().overhead);
+        self.buffer.clear();
+    }
+
+    /// Counts the time since `wall` as profiler overhead, except for any before the latest event.
+    #[inline(always)]
+    pub fn charge_since(&mut self, wall: u64) {
+        self.batched.meter.charge_work(wall.max(self.batched.latest().wall), self.clock.wall());
+    }
+
+    /// Charges for an event that is not recorded. The buffer must be empty.
+    #[inline(always)]
+    pub fn charge_event(&mut self) {
+        self.batched.meter.charge_events(1);
+    }
+
+    /// What each event costs from now on, in nanoseconds. Without a price, no time counts as overhead.
+    pub fn set_price(&mut self, price: Option<u64>) {
+        self.recorder();
+        self.batched.meter.set_price(price);
     }
 
     /// The recorder, with the time now.
     #[inline(always)]
     pub fn now(&mut self) -> (&mut Recorder, Stamp) {
-        self.recorder();
+        self.flush_if_any();
         let now = self.read_clock();
-        (&mut self.recorder, now)
+        (self.batched.recorder(), now)
     }
 
-    /// The recorder must be up to date.
+    /// The buffer must be empty.
     #[inline(always)]
     fn read_clock(&mut self) -> Stamp {
-        let overhead = self.recorder.sums.meter.charge_event();
-        self.clock.now(overhead, |wait| self.recorder.book_wait(wait))
+        let batched = &mut self.batched;
+        batched.recorder();
+        let overhead = batched.meter.charge_events(1);
+        let now = self.clock.now(overhead, |wait| {
+            // The kernel's CPU clock may have capped the overhead.
+            batched.meter.spent = wait.until.overhead;
+            batched.recorder().book_wait(wait) || batched.tasks().expected.is_some()
+        });
+        batched.set_latest(now);
+        now
     }
 
     /// The garbage collector begins or ends.
@@ -210,25 +228,21 @@ impl<C: Clocks> Clocked<C> {
         self.clock.report_next_gap();
     }
 
-    #[inline(always)]
-    pub fn meter(&mut self) -> &mut Meter {
-        &mut self.recorder.sums.meter
-    }
-
-    /// The recorder, with the time when the clock was last read.
+    /// The recorder, with the time of the latest event.
     #[inline(always)]
     pub fn last(&mut self) -> (&mut Recorder, Stamp) {
-        let last = self.clock.last();
-        (self.recorder(), last)
+        self.flush_if_any();
+        let latest = self.batched.latest();
+        (self.batched.recorder(), latest)
     }
 
     #[inline(always)]
     pub fn recorder(&mut self) -> &mut Recorder {
-        let Recorder { stack, sums, .. } = &mut self.recorder;
-        self.brief.move_onto(stack, sums, || self.clock.last());
-        if self.chain.is_under_way() {
-            self.chain.replay(&mut self.recorder, self.clock.last());
-        }
-        &mut self.recorder
+        self.flush_if_any();
+        self.batched.recorder()
+    }
+
+    pub fn heap_bytes(&mut self) -> usize {
+        self.recorder().heap_bytes() + self.buffer.heap_bytes()
     }
 }

@@ -1,7 +1,8 @@
 //! Turns each event into operations on the recorder's parts. Each file calls only those after it:
 //!
 //! ```text
-//! clocked     reads the clock for each event
+//! clocked     reads the clock for each event, and buffers it
+//! batch       applies buffered events
 //! await_chain a task that suspends or resumes as a whole
 //! unfinished  questions about open calls
 //! takeover    a subscription that begins while calls are open
@@ -13,6 +14,7 @@
 //! ```
 
 mod await_chain;
+mod batch;
 mod calls;
 mod clocked;
 mod regions;

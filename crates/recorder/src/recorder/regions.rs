@@ -4,7 +4,7 @@ use yrs_model::FunctionId;
 use yrs_system::clock::Stamp;
 
 use super::Recorder;
-use crate::work::Waiting;
+use crate::work::{Spawn, Waiting};
 use crate::{Activation, Call, Ending, flag};
 
 /// Describes a region's owner that is a generator or coroutine whose steps are not reported.
@@ -76,6 +76,16 @@ impl Recorder {
             self.sums.tree.count_resume(place);
             let activation = Activation { code: region.progress.code, frame: owner };
             self.stack.push_step(place, activation, region.flags, region.progress.elapsed, now);
+        }
+    }
+
+    /// The `contextvars` context has changed, maybe to one that stands for a pool's job. That means that a task
+    /// has suspended, which matters if nothing else reported it. `then` is the time of the previous event.
+    #[inline(always)]
+    pub fn change_context(&mut self, job: Option<Box<Spawn>>, then: Stamp) {
+        self.tasks().switch_context(job);
+        if self.has_floating_regions() {
+            self.hold_floating_regions(|_| true, then);
         }
     }
 

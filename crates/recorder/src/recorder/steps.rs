@@ -1,7 +1,7 @@
 //! Generators and coroutines: one call made of several steps.
 
 use yrs_model::{Measure, NONE};
-use yrs_system::clock::{OverheadKind, Stamp};
+use yrs_system::clock::Stamp;
 
 use super::Recorder;
 use crate::suspensions::{Progress, Suspension};
@@ -32,8 +32,6 @@ impl Recorder {
         entry: Entry,
         now: Stamp,
     ) -> bool {
-        let mark = self.sums.meter.begin(OverheadKind::Resuming);
-        let mut is_known = true;
         // A throw into a task enters its innermost frame, which may be a plain generator's. Parked tasks are found
         // only by their roots, so they are split first. Then no stale suspension at that frame is used either.
         if entry == Entry::Thrown && (awaits || self.stack.running_task().is_none()) {
@@ -48,10 +46,9 @@ impl Recorder {
                 self.tasks().enter_task(task, entry == Entry::Thrown, now.wall);
             }
         } else {
-            is_known = self.resume_call(callee, at, awaits, entry, now);
+            return self.resume_call(callee, at, awaits, entry, now);
         }
-        self.sums.meter.end(OverheadKind::Resuming, mark);
-        is_known
+        true
     }
 
     #[inline(always)]
@@ -171,7 +168,6 @@ impl Recorder {
     /// Ends a step that is not the last. `awaited` is `None` for a `yield`.
     #[inline(always)]
     pub fn suspend(&mut self, activation: Activation, awaited: Option<Waiting>, now: Stamp) {
-        let mark = self.sums.meter.begin(OverheadKind::Suspending);
         let recursive = &self.suspensions.recursive;
         if !(recursive.is_empty() || awaited.is_some() && recursive.may_go_on(&self.stack)) {
             self.suspensions.end_recursive_awaits(&mut self.sums);
@@ -181,7 +177,6 @@ impl Recorder {
         } else {
             self.suspend_with_regions(activation, awaited, now);
         }
-        self.sums.meter.end(OverheadKind::Suspending, mark);
     }
 
     #[inline(never)]

@@ -44,12 +44,6 @@ impl Recorder {
         self.suspensions.contains(activation)
     }
 
-    /// Whether the running task has started other work, and so may be awaiting that work.
-    #[inline]
-    pub fn has_started_work(&self) -> bool {
-        self.stack.running_task().is_some_and(|it| it.work.has_children())
-    }
-
     /// Looks at parked greenlets too, and at tasks that are about to begin.
     pub fn has_open_call_of(&self, code: usize) -> bool {
         let mut calls = self.parked.chain(&self.stack).flat_map(|stack| &stack.calls);

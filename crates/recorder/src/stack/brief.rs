@@ -3,11 +3,13 @@
 //! Most calls end within microseconds, and never leave the CPU. They need less state than the stack's, so
 //! they are kept apart, above it. Any other event first moves them onto the stack.
 
-use yrs_system::clock::{OverheadKind, PackedStamp, Stamp};
+use yrs_model::{FunctionId, NONE};
+use yrs_system::clock::{PackedStamp, Stamp};
 
 use super::Stack;
+use crate::event::BufferedEvent;
 use crate::sums::{Sums, Tree};
-use crate::{Activation, NodeId};
+use crate::{Activation, EventKind, NodeId};
 
 /// A power of two, so that an index needs no bounds check.
 const SLOTS: usize = 32;
@@ -31,70 +33,141 @@ pub struct BriefCalls {
 }
 
 impl BriefCalls {
-    /// The node of the innermost call, be it here or on the stack.
     #[inline(always)]
-    pub fn parent_node(&self, stack: &Stack) -> NodeId {
-        if self.depth == 0 { stack.parent_node() } else { self.node }
+    pub fn is_empty(&self) -> bool {
+        self.depth == 0
     }
 
-    /// The innermost call's node, and the number of calls.
+    /// Applies the leading events, for as long as they begin and end brief calls. `now` is the time before the
+    /// first, and each costs `price`. Returns their number, and the time of the last.
     #[inline(always)]
-    pub fn innermost_and_count(&self) -> (NodeId, usize) {
-        (self.node, self.depth)
+    pub fn apply(
+        &mut self,
+        events: &[BufferedEvent],
+        stack: &mut Stack,
+        sums: &mut Sums,
+        mut now: PackedStamp,
+        price: u64,
+    ) -> (usize, PackedStamp) {
+        if self.depth == 0 {
+            self.node = stack.parent_node();
+        }
+        let mut rest = events;
+        loop {
+            let left;
+            (left, now) = self.apply_known(rest, sums, now, PackedStamp::new(0, price));
+            rest = &rest[rest.len() - left..];
+            let is_call = |it: &&BufferedEvent| it.is(EventKind::Call) && !self.is_full();
+            if !rest
+                .first()
+                .filter(is_call)
+                .is_some_and(|it| self.find_node(it.function(), stack, sums))
+            {
+                return (events.len() - left, now);
+            }
+        }
     }
 
     #[inline(always)]
-    pub fn is_full(&self) -> bool {
+    fn is_full(&self) -> bool {
         self.depth >= SLOTS - 1
     }
 
-    /// The node's parent must be [`Self::parent_node`].
-    #[inline(always)]
-    pub fn push(&mut self, node: NodeId, activation: Activation, since: PackedStamp) {
-        (self.depth, self.node) = (self.depth + 1, node);
-        let in_callees = PackedStamp::default();
-        self.calls[self.depth % SLOTS] = BriefCall { activation, since, in_callees };
+    /// As [`Self::apply`], but stops at a call whose node is neither predicted nor cached, and returns the number of
+    /// events that are left. This is the profiler's innermost loop. It calls nothing, so that its state stays in
+    /// registers.
+    #[inline(never)]
+    fn apply_known(
+        &mut self,
+        events: &[BufferedEvent],
+        sums: &mut Sums,
+        mut latest: PackedStamp,
+        price: PackedStamp,
+    ) -> (usize, PackedStamp) {
+        let (mut depth, mut rest) = (self.depth % SLOTS, events.iter());
+        let (least_long, mut walk) =
+            (sums.least_long as u32, sums.tree.walk(self.node, sums.partition));
+        while let Some(event) = rest.as_slice().first() {
+            let now = latest + price + PackedStamp::new(event.gap(), 0);
+            if event.is(EventKind::Call) {
+                if depth >= SLOTS - 1 || !walk.begin_call(event.function()) {
+                    break;
+                }
+                depth += 1;
+                self.calls[depth] = BriefCall {
+                    activation: event.at,
+                    since: now,
+                    in_callees: PackedStamp::default(),
+                };
+            } else {
+                let Some([caller, call]) =
+                    self.calls.get_mut(depth.wrapping_sub(1)..).and_then(<[_]>::first_chunk_mut)
+                else {
+                    break;
+                };
+                let elapsed = now - call.since;
+                let is_brief = event.is(EventKind::Exit)
+                    && call.activation == event.at
+                    && (elapsed.wall() as u32) < least_long;
+                if !is_brief || !walk.end_call(elapsed, elapsed - call.in_callees) {
+                    break;
+                }
+                (depth, caller.in_callees) = (depth - 1, caller.in_callees + elapsed);
+            }
+            latest = now;
+            rest.next();
+        }
+        (self.depth, self.node) = (depth, walk.node());
+        (rest.len(), latest)
     }
 
-    /// When the call began, if it is the innermost.
-    #[inline(always)]
-    pub fn began(&self, activation: Activation) -> Option<PackedStamp> {
-        let call = &self.calls[self.depth % SLOTS];
-        (self.depth != 0 && call.activation == activation).then_some(call.since)
+    /// Finds or creates the node for a call from the innermost. Says whether that is a new prediction.
+    #[inline(never)]
+    fn find_node(&mut self, function: FunctionId, stack: &mut Stack, sums: &mut Sums) -> bool {
+        let (from, to) =
+            ((sums.tree.path_of(self.node), self.node), (function.into(), sums.partition));
+        let found = sums.tree.look_up(from, to, &mut sums.partitions);
+        let place =
+            found.unwrap_or_else(|path| stack.create(sums, path, to, (self.node, self.depth)));
+        place.overflow == NONE && sums.tree.predict(place.node)
     }
 
-    /// Ends the innermost call, which must have been short.
+    /// This much time has passed that is none of these calls'. It falls to the stack's innermost call.
+    pub fn leave_out(&mut self, time: PackedStamp) {
+        for call in &mut self.calls[1..=self.depth] {
+            call.since = call.since + time;
+        }
+    }
+
     #[inline(always)]
-    pub fn pop(&mut self, elapsed: PackedStamp, tree: &mut Tree) {
-        let own = elapsed - self.calls[self.depth % SLOTS].in_callees;
-        self.depth -= 1;
-        let caller = &mut self.calls[self.depth % SLOTS];
-        caller.in_callees = caller.in_callees + elapsed;
-        self.node = tree.end_short_call(self.node, [elapsed, own]);
+    pub fn has_any_to_move(&self) -> bool {
+        self.depth != 0 || self.calls[0].in_callees != PackedStamp::default()
     }
 
     /// The thread must have been on the CPU from the start of the outermost call until `last`.
     #[inline(always)]
-    pub fn move_onto(&mut self, stack: &mut Stack, sums: &mut Sums, last: impl FnOnce() -> Stamp) {
+    pub fn move_onto(&mut self, stack: &mut Stack, tree: &Tree, last: Stamp) {
         if self.calls[0].in_callees != PackedStamp::default() {
             stack.add_to_callees(std::mem::take(&mut self.calls[0].in_callees).unpacked());
         }
         if self.depth != 0 {
-            self.move_calls(stack, sums, last());
+            self.move_calls(stack, tree, last);
         }
     }
 
-    #[inline(never)]
-    fn move_calls(&mut self, stack: &mut Stack, Sums { tree, meter, .. }: &mut Sums, last: Stamp) {
-        let mark = meter.begin(OverheadKind::Moving);
+    #[inline(always)]
+    fn move_calls(&mut self, stack: &mut Stack, tree: &Tree, last: Stamp) {
         let (first, depth) = (stack.calls.len(), std::mem::take(&mut self.depth));
         for call in self.calls[1..=depth].iter().rev() {
             let since = last - (last.packed() - call.since).unpacked();
-            stack.push(tree.place_of(self.node), call.activation, since);
-            stack.add_to_callees(call.in_callees.unpacked());
+            stack.push_with_callees(
+                tree.place_of(self.node),
+                call.activation,
+                since,
+                call.in_callees.unpacked(),
+            );
             self.node = tree.parent(self.node);
         }
         stack.calls[first..].reverse();
-        meter.end(OverheadKind::Moving, mark);
     }
 }

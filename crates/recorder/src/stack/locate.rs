@@ -34,8 +34,7 @@ impl Stack {
         (callee, partition): (Callee, PartitionId),
         brief: (NodeId, usize),
     ) -> NodeRef {
-        let Sums { tree, partitions, meter, .. } = sums;
-        let mark = meter.mark();
+        let Sums { tree, partitions, .. } = sums;
         let from = match brief {
             (_, 0) => self.innermost().map_or(NodeRef::ROOT, |it| it.place),
             (node, _) => tree.place_of(node),
@@ -48,8 +47,6 @@ impl Stack {
                 recursion.around(callee, partition, partitions)
             }
         };
-        let place = tree.create(from, path, (callee, partition), enclosures, partitions);
-        meter.charge_from(mark);
-        place
+        tree.create(from, path, (callee, partition), enclosures, partitions)
     }
 }

@@ -159,6 +159,18 @@ impl Stack {
         self.calls.push(self.new_call(place, at, now));
     }
 
+    /// As [`Self::push`], for a call that began at `since`, and whose callees have taken some time already.
+    #[inline(always)]
+    pub fn push_with_callees(
+        &mut self,
+        place: NodeRef,
+        at: Activation,
+        since: Stamp,
+        in_callees: Stamp,
+    ) {
+        self.calls.push(Call { in_callees, ..self.new_call(place, at, since) });
+    }
+
     #[inline(always)]
     fn new_call(&self, place: NodeRef, activation: Activation, now: Stamp) -> Call {
         let (since, step_began) = (self.local(now), now.wall);

@@ -20,12 +20,25 @@ pub struct Running {
     pub step: Option<Box<Step>>,
     /// The context that started the work and when, until the arrow for that is on the timeline.
     pub from: Option<Box<(ContextId, u64)>>,
+    /// For a job, the root frame of the job that it runs inside, or zero.
+    pub outer_job_root: Option<usize>,
     pub work: Work,
 }
 
 impl Running {
     pub fn new(work: Work, id: WorkId, depth: Option<usize>, root: usize) -> Box<Self> {
-        Self { work, id, depth, root, from: None, is_spawned: false, away: None, step: None }.into()
+        Self {
+            work,
+            id,
+            depth,
+            root,
+            from: None,
+            is_spawned: false,
+            away: None,
+            step: None,
+            outer_job_root: None,
+        }
+        .into()
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use rustc_hash::FxHashMap;
 use yrs_model::{Arrow, ContextId, Event, EventKind, LEAST_LONG_NS, Measure, NONE, Slow};
-use yrs_system::clock::{Meter, Stamp};
+use yrs_system::clock::Stamp;
 
 use super::absorbed::Absorbed;
 use super::budget::{Budgets, Reservation};
@@ -36,7 +36,6 @@ pub struct Sums {
     pub(crate) partition: PartitionId,
     /// A call at least this long also counts for latency, percentiles and the timeline.
     pub(crate) least_long: u64,
-    pub meter: Meter,
     pub(crate) tree: Tree,
     pub(crate) partitions: Partitions,
     /// The current partition's subscriptions.
@@ -68,13 +67,17 @@ pub(super) struct Garbage {
 }
 
 impl Sums {
+    /// Over all nodes.
+    pub fn count_of_calls(&self) -> u64 {
+        (0..self.tree.len()).map(|node| self.tree.entry(node as NodeId).2.calls).sum()
+    }
+
     /// Starts paused, and under no subscription. Captures will know the recorder by `id`.
     pub(crate) fn new(id: u64, context: ContextId, shared: &Shared) -> Self {
         let (mut partitions, subscriptions) = (Partitions::new(id), Subscriptions::default());
         Self {
             partition: partitions.intern(context, &Labels::default(), &subscriptions),
             least_long: LEAST_LONG_NS,
-            meter: Meter::default(),
             tree: Tree::new(shared.budgets.nodes.clone()),
             partitions,
             subscriptions,

@@ -5,6 +5,7 @@
 //! under the last real one, so that the tree still adds up.
 
 mod booking;
+mod walk;
 
 use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
@@ -89,6 +90,12 @@ impl Tree {
         let is_right = self.nodes.get(id as usize)?.origin()
             == Origin { parent, partition, site: callee.site };
         (is_right && callee.logical == NONE).then_some(id)
+    }
+
+    /// Makes this the predicted node. Says whether it was not already.
+    #[inline(always)]
+    pub fn predict(&mut self, node: NodeId) -> bool {
+        std::mem::replace(&mut self.guessed, node) != node
     }
 
     pub fn forget_guess(&mut self) {

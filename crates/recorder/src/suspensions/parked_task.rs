@@ -8,16 +8,17 @@ use yrs_system::clock::Stamp;
 
 use super::Suspension;
 use crate::stack::{Stack, WorkId};
-use crate::sums::Sums;
-use crate::{Activation, Call, Callee, Ending, flag};
+use crate::sums::{Sums, Tree};
+use crate::{Call, Callee, Ending, PartitionId, flag};
 
-#[derive(Default)]
 pub struct ParkedTask {
     pub id: WorkId,
     /// The root first.
     pub calls: Vec<Call>,
     /// In the time of the stack that it left.
     left_at: Stamp,
+    /// The partition that all the calls are in, or [`NONE`].
+    only_partition: PartitionId,
 }
 
 impl ParkedTask {
@@ -42,27 +43,53 @@ impl ParkedTask {
         true
     }
 
-    /// Takes the calls from depth `root` up off the stack. This value's memory is reused.
+    /// Takes the calls from depth `root` up off the stack. The memory of `calls` is reused.
     #[inline(always)]
     pub fn leave(
-        mut self,
         id: WorkId,
         root: usize,
+        mut calls: Vec<Call>,
         stack: &mut Stack,
         sums: &mut Sums,
         now: Stamp,
     ) -> Self {
-        (self.id, self.left_at) = (id, stack.local(now));
-        self.calls.clear();
-        self.calls.reserve_exact(stack.calls.len() - root);
-        self.calls.extend_from_slice(&stack.calls[root..]);
+        calls.clear();
+        calls.reserve_exact(stack.calls.len() - root);
+        calls.extend_from_slice(&stack.calls[root..]);
+        let left_at = stack.local(now);
+        let (unbooked, node) = (left_at - stack.calls[root].since, stack.calls[root].place.node);
+        let partition = sums.tree[node].partition;
+        let is_uniform = stack.calls[root + 1..]
+            .iter()
+            .all(|it| sums.tree[it.place.node].partition == partition);
         stack.calls.truncate(root);
-        stack.add_to_callees(self.unbooked());
-        for call in &self.calls {
-            sums.partitions[sums.tree[call.place.node].partition].suspended += 1;
+        stack.add_to_callees(unbooked);
+        sums.tree.pass(node, true);
+        let task =
+            Self { id, calls, left_at, only_partition: if is_uniform { partition } else { NONE } };
+        task.count(sums, 1);
+        task
+    }
+
+    /// Whether `visit` holds for each partition that has a call. It may be given one several times.
+    #[inline(always)]
+    fn all_partitions(&self, tree: &Tree, mut visit: impl FnMut(PartitionId) -> bool) -> bool {
+        if self.only_partition != NONE {
+            return visit(self.only_partition);
         }
-        sums.tree.pass(self.calls[0].place.node, true);
-        self
+        let mut previous = NONE;
+        let mut partitions = self.calls.iter().map(|call| tree[call.place.node].partition);
+        partitions.all(|it| std::mem::replace(&mut previous, it) == it || visit(it))
+    }
+
+    /// Changes the partitions' counts of suspended calls, of which it matters only whether they are zero.
+    #[inline(always)]
+    fn count(&self, Sums { tree, partitions, .. }: &mut Sums, change: i32) {
+        self.all_partitions(tree, |partition| {
+            let count = &mut partitions[partition].suspended;
+            *count = count.wrapping_add_signed(change);
+            true
+        });
     }
 
     /// The root's time that is not booked yet. Its callers have had that time as their callees' already.
@@ -73,23 +100,9 @@ impl ParkedTask {
 
     /// Whether this step of the root can take all the calls back to their nodes.
     #[inline(always)]
-    pub fn can_return(
-        &self,
-        (callee, at): (Callee, Activation),
-        stack: &Stack,
-        sums: &Sums,
-        now: Stamp,
-    ) -> bool {
+    pub fn can_return(&self, callee: Callee, stack: &Stack, sums: &Sums, now: Stamp) -> bool {
         let (root, local) = (&self.calls[0], stack.local(now));
-        let mut valid = sums.partition;
-        for call in &self.calls {
-            let partition = sums.tree[call.place.node].partition;
-            if partition != valid && !sums.is_recorded_as_current(partition) {
-                return false;
-            }
-            valid = partition;
-        }
-        root.activation == at
+        self.all_partitions(&sums.tree, |it| it == sums.partition || sums.is_recorded_as_current(it))
             && sums.tree[root.place.node].site == callee.site
             && sums.tree.parent(root.place.node) == stack.parent_node()
             // Another greenlet's time may be behind.
@@ -97,24 +110,28 @@ impl ParkedTask {
             && local.overhead >= self.left_at.overhead
     }
 
-    /// Books the await, and readies the calls to be pushed on the stack for a step that begins `now`.
+    /// Books the await, and pushes the calls on the stack for a step that begins `now`.
     #[inline(always)]
-    pub fn prepare_to_return(&mut self, stack: &mut Stack, sums: &mut Sums, now: Stamp) {
+    pub fn put_back(&self, stack: &mut Stack, sums: &mut Sums, now: Stamp) {
         let (away, left) = (stack.local(now) - self.left_at, self.left_at.wall);
         stack.add_to_callees(self.unbooked().negated());
+        self.count(sums, -1);
         let mut innermost = NONE;
-        for call in &mut self.calls {
+        for call in &self.calls {
             innermost = call.place.node;
-            sums.partitions[sums.tree[innermost].partition].suspended -= 1;
             let values = sums.tree.rare(innermost);
             values[Measure::Resumes] += 1;
             values[Measure::Awaited] = values[Measure::Awaited].saturating_add(away.wall);
             values.raise(Measure::MaxStep, left - call.step_began);
-            let since_step_began = now.wall - std::mem::replace(&mut call.step_began, now.wall);
-            call.earlier += since_step_began;
-            call.unbroken += since_step_began;
-            call.since += away;
-            call.flags &= !flag::INDEXED;
+            let since_step_began = now.wall - call.step_began;
+            stack.calls.push(Call {
+                flags: call.flags & !flag::INDEXED,
+                since: call.since + away,
+                step_began: now.wall,
+                earlier: call.earlier + since_step_began,
+                unbroken: call.unbroken + since_step_began,
+                ..*call
+            });
         }
         let own = &mut sums.tree.rare(innermost)[Measure::AwaitedOwn];
         *own = own.saturating_add(away.wall);
@@ -123,12 +140,14 @@ impl ParkedTask {
 
     /// Books the calls' time on the stack, and passes `keep` each call's frame and suspension.
     pub fn split(&self, sums: &mut Sums, mut keep: impl FnMut(usize, Suspension, &mut Sums)) {
+        self.count(sums, -1);
         let mut in_callee = Stamp::default();
         for (from_inside, mut call) in self.calls.iter().copied().rev().enumerate() {
             call.in_callees += in_callee;
             in_callee = sums.tree.book(&call, self.left_at, Ending::Step);
             let mut suspension = Suspension::of(&call, true, self.left_at.wall);
             (suspension.task, suspension.progress.is_innermost) = (self.id, from_inside == 0);
+            suspension.count(sums);
             keep(call.activation.frame, suspension, sums);
         }
     }

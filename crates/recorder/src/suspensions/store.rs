@@ -19,6 +19,8 @@ pub struct Suspensions {
     pub by_frame: DenseMap<Suspension>,
     /// By the frame address of their roots. Their calls are not in `by_frame`.
     pub parked_tasks: DenseMap<ParkedTask>,
+    /// The memory of the task that was last put back, for the next to be parked.
+    pub spare_calls: Vec<Call>,
     regions: HeldRegions,
     pub recursive: RecursiveAwaits,
     /// When a coroutine that awaits another coroutine was last resumed.
@@ -71,7 +73,10 @@ impl Suspensions {
             self.end_recursive_awaits(sums);
         }
         let mut suspension = self.by_frame.remove(at.frame).or_else(|| {
-            self.split_parked_tasks(sums);
+            match self.unpark(at.frame) {
+                Some(task) => self.split(&task, sums),
+                None => self.split_parked_tasks(sums),
+            }
             self.by_frame.remove(at.frame)
         })?;
         suspension.uncount(sums);
@@ -101,11 +106,9 @@ impl Suspensions {
     #[inline]
     pub fn split_parked_tasks(&mut self, sums: &mut Sums) {
         if self.parked_tasks.slots() > 0 {
-            let mark = sums.meter.mark();
             for task in std::mem::take(&mut self.parked_tasks).values() {
                 self.split(task, sums);
             }
-            sums.meter.charge_from(mark);
         }
     }
 

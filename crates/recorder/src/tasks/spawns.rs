@@ -151,14 +151,17 @@ impl TaskTracker<'_> {
         let place = self.stack.locate(self.sums, callee, self.sums.partition);
         self.sums.tree.count_call_in_steps(place);
         self.stack.push_step(place, at, flags, 0, now);
-        let from = Some(spawn.from);
+        let (from, is_job) = (Some(spawn.from), spawn.kind == Kind::Job);
         let work = Work::started_by(spawn, logical, flags & flag::AWAITS != 0, now.wall);
-        self.begin_work(work, from);
+        self.begin_work(work, self.stack.calls.len() - 1, from);
+        if let Some(running) = self.stack.works.last_mut().filter(|_| is_job) {
+            running.outer_job_root = Some(std::mem::replace(&mut self.tasks.job_root, at.frame));
+        }
     }
 
-    /// Begins work whose root is the innermost call.
-    fn begin_work(&mut self, work: Work, from: Option<(ContextId, u64)>) {
-        let (depth, id) = (self.stack.calls.len() - 1, self.tasks.next_work());
+    /// Begins work whose root is the call at `depth`.
+    fn begin_work(&mut self, work: Work, depth: usize, from: Option<(ContextId, u64)>) {
+        let id = self.tasks.next_work();
         let root = self.stack.calls[depth].activation.frame;
         self.stack.need_open_calls(self.stack.calls[depth].step_began);
         let mut running = Running::new(work, id, Some(depth), root);
@@ -172,14 +175,21 @@ impl TaskTracker<'_> {
     pub(crate) fn enter_task(&mut self, task: WorkId, is_thrown: bool, now: u64) {
         match self.stack.running_task() {
             Some(running) if task == NONE || task == running.id => {}
-            _ => self.enter_other_task(task, is_thrown, now),
+            _ => self.enter_other_task(task, self.stack.calls.len() - 1, is_thrown, now),
+        }
+    }
+
+    /// A parked task's calls have just been pushed, from `depth` up.
+    #[inline(always)]
+    pub(crate) fn enter_parked_task(&mut self, task: WorkId, depth: usize, now: u64) {
+        if self.stack.running_task().is_none_or(|running| running.id != task) {
+            self.enter_other_task(task, depth, false, now);
         }
     }
 
     /// An exception is thrown into the innermost frame first, with the root not on the stack.
     #[inline(never)]
-    fn enter_other_task(&mut self, task: WorkId, is_thrown: bool, now: u64) {
-        let depth = self.stack.calls.len() - 1;
+    fn enter_other_task(&mut self, task: WorkId, depth: usize, is_thrown: bool, now: u64) {
         let fetch = |next: &Option<Box<Running>>| next.as_deref().map_or((), prefetch);
         match self.tasks.suspended.prefetching_slot(task as usize, 1, fetch).and_then(Option::take)
         {
@@ -200,7 +210,7 @@ impl TaskTracker<'_> {
                     if std::mem::take(&mut self.tasks.is_next_task_a_block) {
                         work.enter_block(&mut self.sink(self.sums.partition), now);
                     }
-                    self.begin_work(work, None);
+                    self.begin_work(work, depth, None);
                 }
             }
         }
@@ -241,6 +251,7 @@ impl TaskTracker<'_> {
         if running.away.is_some() || !is_root {
             self.tasks.suspended.insert(running.id as usize, running);
         } else {
+            self.tasks.job_root = running.outer_job_root.unwrap_or(self.tasks.job_root);
             self.cut(&mut running, depth + 1, now.wall);
             running.work.end(&mut self.sink(self.sums.partition), now.wall);
         }

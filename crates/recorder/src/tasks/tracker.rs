@@ -19,6 +19,8 @@ pub struct Tasks {
     pub(super) unbegun: FxHashMap<usize, (usize, Spawn)>,
     /// Tasks between two steps, by id.
     pub suspended: DenseMap<Box<Running>>,
+    /// The root frame of the pool's job that is running, or zero.
+    pub job_root: usize,
     last_work: WorkId,
     /// An unrecorded coroutine has entered a block, which belongs to the coroutine that it awaits.
     pub(super) is_next_task_a_block: bool,

@@ -1,7 +1,6 @@
 //! Brief calls, and sums that outgrow a node.
 
 use yrs_model::{Measure, Profile};
-use yrs_system::clock::Prices;
 
 use super::rig::{Rig, at};
 use crate::Entry;
@@ -10,7 +9,7 @@ use crate::Entry;
 fn play(seed: u64, on_stack: bool) -> (Profile, Vec<(u32, u64)>) {
     let (mut random, mut rig) =
         (fastrand::Rng::with_seed(seed), Rig::new([9, 9_999][seed as usize % 2]));
-    rig.recorder().sums.meter.set_prices(Prices { event: 30, step: 0 }, None);
+    rig.set_price(30);
     let (mut open, mut windows) = (Vec::new(), Vec::new());
     for frame in 1..2_000 {
         // The stack grows deeper than the brief calls go, and shrinks again.

@@ -1,6 +1,7 @@
 //! Exact arithmetic on a fake clock, and agreement with a naive reference.
 
 mod brief;
+mod buffer;
 mod causes;
 mod exact;
 mod latency;

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use yrs_model::Measure::*;
 use yrs_model::Measure::{self};
 use yrs_model::{Clock, Grouping, Profile, Weight};
-use yrs_system::clock::Prices;
 
 use super::rig::{Rig, TICK, totals};
 use crate::Entry;
 
 fn priced(paths: usize) -> Rig {
     let mut rig = Rig::new(paths);
-    rig.recorder().sums.meter.set_prices(Prices { event: TICK, step: 0 }, None);
+    rig.set_price(TICK);
     rig
 }
 
@@ -52,7 +51,7 @@ fn taking_overhead_off_leaves_the_waits_and_a_tree_that_adds_up() {
 #[test]
 fn less_is_charged_than_was_computed() {
     let mut rig = priced(100);
-    rig.recorder().sums.meter.set_prices(Prices { event: 9 * TICK, step: 0 }, None);
+    rig.set_price(9 * TICK);
     rig.pass(9, 9).call(1, 1).pass(90, 5).call(2, 2).pass(16, 16).exit(2, 2).pass(3, 3).exit(1, 1);
     let profile = Arc::new(rig.profile());
     assert_eq!(values(&profile, 1, [OverheadOwn, OverheadTotal]), [7, 16]);

@@ -1,7 +1,7 @@
 //! A recorder and a ledger, under clocks that the test moves.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -13,26 +13,33 @@ use yrs_model::{
 use yrs_system::clock::{Clocks, Stamp};
 
 use crate::ledger::{AccountOptions, Catalog, Ledger, Limits, OpenCaptures, Reading, SubscriberId};
-use crate::work::Waiting;
+use crate::work::Spawn;
 use crate::*;
 
 /// Functions are numbered from one.
 pub const FUNCTIONS: u32 = 8;
+/// A function whose exits are reported, though its calls are not.
+pub const HIDDEN: u32 = 99;
 /// The tests' unit of time. It is long enough that the kernel's CPU clock is read after each tick.
 pub const TICK: u64 = 1_000_000;
 /// The subscriber that records from the start.
 pub const FIRST_SUBSCRIBER: SubscriberId = 0;
 
 #[derive(Clone, Default)]
-struct FakeClocks(Rc<Cell<Stamp>>);
+struct FakeClocks {
+    now: Rc<Cell<Stamp>>,
+    /// Time that is to pass before each of the next readings of the wall clock.
+    delays: Rc<RefCell<VecDeque<Stamp>>>,
+}
 
 impl Clocks for FakeClocks {
     fn wall(&self) -> u64 {
-        self.0.get().wall
+        self.now.set(self.now.get() + self.delays.borrow_mut().pop_front().unwrap_or_default());
+        self.now.get().wall
     }
 
     fn cpu(&self) -> Option<u64> {
-        Some(self.0.get().cpu)
+        Some(self.now.get().cpu)
     }
 }
 
@@ -83,8 +90,6 @@ pub struct Rig {
     clocks: FakeClocks,
     clocked: Clocked<FakeClocks>,
     shares: Arc<OpenCaptures>,
-    /// Since a step last began.
-    has_time_passed: bool,
 }
 
 impl Rig {
@@ -98,8 +103,12 @@ impl Rig {
         ledger.set_most_paths(paths);
         let reported = Arc::<Mutex<Reported>>::default();
         let waits = Waits::new(true, Some(Box::new(reported.clone())));
-        let clocked = Clocked::new(clocks.clone(), Recorder::new(0, 0, ledger.shared(), waits));
-        let mut rig = Self { reported, ledger, clocks, clocked, shares, has_time_passed: false };
+        let clocked = Clocked::new(
+            clocks.clone(),
+            Recorder::new(0, 0, ledger.shared(), waits),
+            Box::new(|code| code == HIDDEN as usize),
+        );
+        let mut rig = Self { reported, ledger, clocks, clocked, shares };
         rig.subscribe(FIRST_SUBSCRIBER).with(Recorder::resume);
         rig
     }
@@ -119,15 +128,14 @@ impl Rig {
     }
 
     pub fn pass_ns(&mut self, wall: u64, cpu: u64) -> &mut Self {
-        self.clocks.0.set(self.clocks.0.get() + Stamp::new(wall, cpu));
-        self.has_time_passed |= wall > 0;
+        self.clocks.now.set(self.clocks.now.get() + Stamp::new(wall, cpu));
         self
     }
 
     /// A blocking call has been timed. The time itself has yet to pass.
     pub fn timed(&mut self, cause: Cause, nanoseconds: u64) -> &mut Self {
         let blame = RawBlame { cause, waiter: None, holder: None };
-        let (began, mut reported) = (self.clocks.0.get().wall, self.reported.lock());
+        let (began, mut reported) = (self.clocks.now.get().wall, self.reported.lock());
         reported.timed.parts.push((blame, Tally { time: nanoseconds, count: 1 }));
         let ended = began + nanoseconds;
         let interval = Interval { cause, began, ended, off_cpu: nanoseconds, holder: None };
@@ -142,37 +150,56 @@ impl Rig {
     }
 
     pub fn call(&mut self, function: FunctionId, frame: usize) -> &mut Self {
-        self.clocked.enter(function.into(), at(function, frame));
-        self
+        self.record(EventKind::Call, function, frame)
     }
 
     pub fn exit(&mut self, function: FunctionId, frame: usize) -> &mut Self {
-        if self.clocked.exit_brief(at(function, frame)) {
-            return self;
-        }
-        self.with(|recorder, now| {
-            if !recorder.exit_innermost(at(function, frame), now) {
-                recorder.exit(at(function, frame), now);
-            }
-        })
+        self.record(EventKind::Exit, function, frame)
     }
 
     pub fn step(&mut self, id: FunctionId, frame: usize, awaits: bool, how: Entry) -> &mut Self {
-        // A coroutine that resumes straight after its caller reads no clock.
-        if std::mem::take(&mut self.has_time_passed) && how == Entry::Resumed {
-            self.clocked.now();
+        match how {
+            Entry::First => self.record(EventKind::start(awaits), id, frame),
+            Entry::Resumed => self.record(EventKind::resume(awaits), id, frame),
+            Entry::Thrown if self.clocked.step(id.into(), at(id, frame), awaits, how) => self,
+            Entry::Thrown => {
+                self.with(|it, now| it.adopt(id.into(), at(id, frame), awaits, None, now))
+            }
         }
-        if !self.clocked.step(id.into(), at(id, frame), awaits, how) {
-            self.with(|recorder, now| recorder.adopt(id.into(), at(id, frame), awaits, None, now));
-        }
-        self
     }
 
     pub fn suspend(&mut self, function: FunctionId, frame: usize, awaiting: bool) -> &mut Self {
-        if !awaiting {
-            return self.with(|recorder, now| recorder.suspend(at(function, frame), None, now));
-        }
-        self.clocked.suspend_awaiting(at(function, frame), |_| Waiting::IfPrompt);
+        self.record(
+            if awaiting { EventKind::AwaitFuture } else { EventKind::Yield },
+            function,
+            frame,
+        )
+    }
+
+    fn record(&mut self, kind: EventKind, function: FunctionId, frame: usize) -> &mut Self {
+        self.clocked.record(Event { kind, function, at: at(function, frame) });
+        self
+    }
+
+    /// If the next event finds the buffer full, applying that takes this long. Says whether it did.
+    pub fn with_slow_flush(&mut self, wall: u64, cpu: u64, event: impl FnOnce(&mut Self)) -> bool {
+        self.clocks.delays.replace([Stamp::default(), Stamp::new(wall, cpu)].into());
+        event(self);
+        self.clocks.delays.take().is_empty()
+    }
+
+    pub fn time_if_tiny(&self, function: FunctionId, frame: usize) -> Option<u64> {
+        self.clocked.time_if_tiny(at(function, frame))
+    }
+
+    pub fn expect_job(&mut self, job: Spawn) -> &mut Self {
+        self.recorder().tasks().expect(Some(job));
+        self.clocked.expect_job();
+        self
+    }
+
+    pub fn set_price(&mut self, price: u64) -> &mut Self {
+        self.clocked.set_price(Some(price));
         self
     }
 

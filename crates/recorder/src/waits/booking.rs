@@ -28,7 +28,6 @@ impl Waits {
     /// Books the gap between the previous event and the one now being handled. The stack is still
     /// as it was during the gap. Returns whether the next gap must be reported too, however short.
     pub(crate) fn book(&mut self, wait: Wait, stack: &mut Stack, sums: &mut Sums) -> bool {
-        sums.meter.correct(wait.until.overhead);
         if sums.is_paused() {
             return false;
         }

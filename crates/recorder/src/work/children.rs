@@ -98,8 +98,9 @@ impl Children {
         Arc::downgrade(&self.ended)
     }
 
-    pub fn has_all_ended(&self) -> bool {
-        Arc::weak_count(&self.ended) == 0
+    /// An event may be applied some time after it came, and children on other threads may have ended meanwhile.
+    pub fn have_all_ended_by(&self, time: u64) -> bool {
+        Arc::weak_count(&self.ended) == 0 && self.ended.lock().iter().all(|it| it.ended <= time)
     }
 
     pub fn is_full(&self) -> bool {
@@ -122,8 +123,10 @@ impl Children {
     /// Works backwards in time. A child that a wait was for also gets the earlier waits that it ran through,
     /// since ending those sooner would have gained nothing. The exception is a child that its starter or a
     /// sibling ended.
-    pub fn resolve(&mut self, mut keep: impl FnMut(Segment)) -> Vec<Child> {
-        let mut children = std::mem::take(&mut *self.ended.lock());
+    ///
+    /// Children that ended after `now` are left for later.
+    pub fn resolve(&mut self, now: u64, mut keep: impl FnMut(Segment)) -> Vec<Child> {
+        let mut children: Vec<_> = self.ended.lock().extract_if(.., |it| it.ended <= now).collect();
         children.sort_by_key(|child| child.ended);
         self.waits.sort_by_key(|(wait, _)| wait.from);
         let mut critical: Option<usize> = None;

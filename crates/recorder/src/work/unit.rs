@@ -90,10 +90,6 @@ impl Work {
         Self { router, ..Self::new(is_task, now) }
     }
 
-    pub fn has_children(&self) -> bool {
-        self.children.is_some()
-    }
-
     /// Whether running an event loop counts as this work waiting for the tasks that it starts.
     pub fn waits_for_loop(&self) -> bool {
         self.router.is_timed()
@@ -144,9 +140,9 @@ impl Work {
                 _ => router.keep(sink, segment),
             }
         });
-        let is_due = |it: &Children| it.has_all_ended() || it.is_full();
+        let is_due = |it: &Children| it.have_all_ended_by(now) || it.is_full();
         if waiting != Waiting::Never && children.as_ref().is_some_and(is_due) {
-            self.resolve(sink);
+            self.resolve_until(sink, now);
         }
     }
 
@@ -160,9 +156,13 @@ impl Work {
     }
 
     fn resolve(&mut self, sink: &mut impl LatencySink) {
+        self.resolve_until(sink, u64::MAX);
+    }
+
+    fn resolve_until(&mut self, sink: &mut impl LatencySink, now: u64) {
         let Some(children) = &mut self.children else { return };
-        let is_over = children.has_all_ended();
-        for mut child in children.resolve(|segment| self.router.keep(sink, segment)) {
+        let is_over = children.have_all_ended_by(now);
+        for mut child in children.resolve(now, |segment| self.router.keep(sink, segment)) {
             if !sink.is_in_block() {
                 book_standalone(sink, &mut child);
             }

@@ -10,6 +10,7 @@
 use super::Stamp;
 
 const SHORT_GAP_NS: u64 = 15_000;
+const _: () = assert!(SHORT_GAP_NS <= u16::MAX as u64);
 const SYNC_INTERVAL_NS: u64 = 1_000_000;
 const LONGEST_TICK_NS: u64 = 20_000_000;
 /// Reading the CPU clock makes the kernel notice that a time slice is over, so a longer read was preempted.
@@ -89,16 +90,27 @@ impl CpuEstimate {
         Stamp { wall: self.wall, cpu, overhead: self.overhead }
     }
 
-    /// Whether the time up to `wall` simply counts as CPU time. If not, call [`Self::advance`].
+    /// The time up to `wall`, if it simply counts as CPU time. If not, call [`Self::advance`].
     #[inline(always)]
-    pub fn is_short_gap(&self, wall: u64) -> bool {
+    pub fn short_gap(&self, wall: u64) -> Option<u16> {
         // A clock that stepped back wraps round to a long gap.
-        wall.wrapping_sub(self.wall) <= SHORT_GAP_NS && wall < self.trusted_until
+        let gap = wall.wrapping_sub(self.wall);
+        if gap > SHORT_GAP_NS || wall >= self.trusted_until {
+            crate::cold_path();
+            return None;
+        }
+        Some(gap as u16)
     }
 
     #[inline(always)]
-    pub fn pass_short_gap(&mut self, wall: u64, overhead: u64) {
-        (self.wall, self.overhead) = (wall, overhead);
+    pub fn pass_short_gap(&mut self, wall: u64) {
+        self.wall = wall;
+    }
+
+    /// Sets the overhead of the latest reading.
+    #[inline(always)]
+    pub fn set_overhead(&mut self, overhead: u64) {
+        self.overhead = overhead;
     }
 
     pub fn needs_kernel(&self, wall: u64) -> bool {
@@ -171,8 +183,8 @@ mod tests {
         for (wall, cpu) in gaps {
             truth += Stamp::new(wall, cpu);
             let before = estimate.last();
-            if estimate.is_short_gap(truth.wall) {
-                estimate.pass_short_gap(truth.wall, 0);
+            if estimate.short_gap(truth.wall).is_some() {
+                estimate.pass_short_gap(truth.wall);
             } else {
                 estimate.advance((truth.wall, 0), || {
                     reads += 1;
@@ -263,7 +275,7 @@ mod tests {
     fn a_clock_that_steps_back_is_ignored() {
         let start = Stamp::new(1_000, 10);
         let mut estimate = CpuEstimate::new(start);
-        assert!(!estimate.is_short_gap(900));
+        assert_eq!(estimate.short_gap(900), None);
         estimate.advance((900, 0), || None);
         assert_eq!(estimate.last(), start);
     }

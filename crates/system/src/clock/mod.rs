@@ -3,7 +3,6 @@
 mod cpu;
 mod estimate;
 mod instant;
-mod meter;
 mod stamp;
 mod thread;
 mod wall;
@@ -11,7 +10,6 @@ mod wall;
 pub use cpu::{CpuClock, count_blockings, count_preemptions};
 pub use estimate::Wait;
 pub use instant::{Instant, monotonic, since_epoch};
-pub use meter::{Meter, OverheadKind, Prices};
 pub use stamp::{PackedStamp, Stamp};
 pub use thread::{Clocks, SystemClocks, ThreadClock};
 pub use wall::WallClock;

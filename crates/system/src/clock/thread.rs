@@ -8,6 +8,13 @@ use super::{CpuClock, Stamp};
 /// Where the time comes from. Tests have their own.
 pub trait Clocks {
     fn wall(&self) -> u64;
+
+    /// The wall time, unless reading it takes a call.
+    #[inline(always)]
+    fn wall_if_cheap(&self) -> Option<u64> {
+        Some(self.wall())
+    }
+
     /// Costly. `None` once the thread is gone.
     fn cpu(&self) -> Option<u64>;
 
@@ -48,6 +55,11 @@ impl Clocks for SystemClocks {
         self.wall.now()
     }
 
+    #[inline(always)]
+    fn wall_if_cheap(&self) -> Option<u64> {
+        self.wall.counted()
+    }
+
     fn cpu(&self) -> Option<u64> {
         self.cpu.now()
     }
@@ -79,24 +91,43 @@ impl<C: Clocks> ThreadClock<C> {
     #[inline(always)]
     pub fn now(&mut self, overhead: u64, on_wait: impl FnOnce(Wait) -> bool) -> Stamp {
         let wall = self.clocks.wall();
-        if self.estimate.is_short_gap(wall) {
-            self.estimate.pass_short_gap(wall, overhead);
+        if self.short_gap(wall).is_some() {
+            self.pass_short_gap(wall);
+            self.set_overhead(overhead);
         } else {
             self.catch_up(wall, overhead, on_wait);
         }
         self.estimate.last()
     }
 
-    /// The wall time, if the thread counts as having been on the CPU since the previous reading. It is not a
-    /// reading until it is given to [`Self::accept`].
+    /// The wall time. It is not a reading until it is given to [`Self::pass_short_gap`].
     #[inline(always)]
-    pub fn peek(&self) -> Option<u64> {
-        Some(self.clocks.wall()).filter(|&wall| self.estimate.is_short_gap(wall))
+    pub fn wall(&self) -> u64 {
+        self.clocks.wall()
     }
 
+    /// See [`Clocks::wall_if_cheap`].
     #[inline(always)]
-    pub fn accept(&mut self, wall: u64, overhead: u64) {
-        self.estimate.pass_short_gap(wall, overhead);
+    pub fn wall_if_cheap(&self) -> Option<u64> {
+        self.clocks.wall_if_cheap()
+    }
+
+    /// The time from the latest reading to `wall`, if the thread counts as having been on the CPU for all of it.
+    #[inline(always)]
+    pub fn short_gap(&self, wall: u64) -> Option<u16> {
+        self.estimate.short_gap(wall)
+    }
+
+    /// Makes `wall` the latest reading. See [`Self::short_gap`].
+    #[inline(always)]
+    pub fn pass_short_gap(&mut self, wall: u64) {
+        self.estimate.pass_short_gap(wall);
+    }
+
+    /// Sets the overhead of the latest reading.
+    #[inline(always)]
+    pub fn set_overhead(&mut self, overhead: u64) {
+        self.estimate.set_overhead(overhead);
     }
 
     #[cold]

@@ -34,12 +34,20 @@ impl WallClock {
     /// Nanoseconds since an arbitrary moment.
     #[inline(always)]
     pub fn now(self) -> u64 {
-        if self.scale == 0 {
+        self.counted().unwrap_or_else(|| {
             crate::cold_path();
-            return monotonic();
+            monotonic()
+        })
+    }
+
+    /// As [`Self::now`], but `None` where that would call the system.
+    #[inline(always)]
+    fn counted(self) -> Option<u64> {
+        if self.scale == 0 {
+            return None;
         }
         let counted = (u128::from(counter::ticks() << 2) * u128::from(self.scale)) >> 64;
-        (counted as u64).wrapping_add(self.offset)
+        Some((counted as u64).wrapping_add(self.offset))
     }
 }
 
@@ -78,6 +86,11 @@ impl CheckedClock {
     #[inline(always)]
     pub fn now(&self) -> u64 {
         self.clock.now()
+    }
+
+    #[inline(always)]
+    pub fn counted(&self) -> Option<u64> {
+        self.clock.counted()
     }
 
     /// Corrects a jump of the counter, and returns whether there was one.

@@ -171,7 +171,10 @@ mod steps {
         let outer = state.frames().nth(1).filter(|outer| returned && outer.is_resumable());
         let Some(outer) = outer else { return };
         threads::if_recent(state, |live| {
-            let (recording, at) = (live.listening()?, outer.activation());
+            // The buffer was applied at the throw, so most returns need not apply it again to be ruled out.
+            let at = outer.activation();
+            live.recording().filter(|it| it.clocked.was_suspended(at))?;
+            let recording = live.listening()?;
             if !recording.recorder().is_suspended(at) {
                 return None;
             }

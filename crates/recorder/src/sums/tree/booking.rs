@@ -48,17 +48,15 @@ impl Tree {
     }
 
     /// Books a whole call that was shorter than [`LEAST_LONG_NS`], and never off the CPU. `times` are its total
-    /// and own time. Returns the node's parent.
+    /// and own time.
     #[inline(always)]
-    pub fn end_short_call(&mut self, id: NodeId, times: [PackedStamp; 2]) -> NodeId {
+    pub fn end_short_call(&mut self, id: NodeId, times: [PackedStamp; 2]) {
         #[cfg(test)]
         self.finished_calls.push((self.paths.callee(self[id].path).function, times[0].wall()));
         self.pass(id, true);
         let node = &mut self[id];
         node.max_call = node.max_call.max(times[0].wall() as u16);
-        let parent = node.parent;
         self.add_packed(id, times);
-        parent
     }
 
     #[inline(always)]

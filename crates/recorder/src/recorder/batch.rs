@@ -1,0 +1,222 @@
+//! Applies buffered events to the recorder, by way of brief calls and await chains where it can.
+
+use std::slice;
+
+use yrs_system::clock::{PackedStamp, Stamp};
+
+use super::{Entry, Recorder};
+use crate::event::BufferedEvent;
+use crate::meter::Meter;
+use crate::stack::BriefCalls;
+use crate::tasks::Tasks;
+use crate::work::Waiting;
+use crate::{Activation, EventKind};
+
+/// Says whether the code at an address is known to have its calls left out, though their exits are reported.
+pub type HiddenCodeTest = Box<dyn Fn(usize) -> bool + Send>;
+
+/// A recorder, and the brief calls that it has yet to be given.
+pub struct BatchedRecorder {
+    recorder: Recorder,
+    brief: BriefCalls,
+    is_hidden: HiddenCodeTest,
+    pub meter: Meter,
+    /// The time of the latest event that has been applied. Its CPU time is kept as a distance from its wall time,
+    /// which no buffered event changes.
+    wall: u64,
+    wall_less_cpu: u64,
+    overhead: u64,
+    /// The gaps of any later events that were given the same time as that one.
+    skipped: u64,
+}
+
+impl BatchedRecorder {
+    pub fn new(recorder: Recorder, is_hidden: HiddenCodeTest, latest: Stamp) -> Self {
+        let (brief, meter, wall, wall_less_cpu, overhead, skipped) = Default::default();
+        let mut new =
+            Self { recorder, brief, is_hidden, meter, wall, wall_less_cpu, overhead, skipped };
+        new.set_latest(latest);
+        new
+    }
+
+    #[inline(always)]
+    pub fn latest(&self) -> Stamp {
+        Stamp {
+            wall: self.wall,
+            cpu: self.wall.wrapping_sub(self.wall_less_cpu),
+            overhead: self.overhead,
+        }
+    }
+
+    #[inline(always)]
+    pub fn set_latest(&mut self, Stamp { wall, cpu, overhead }: Stamp) {
+        (self.wall, self.wall_less_cpu) = (wall, wall.wrapping_sub(cpu));
+        (self.overhead, self.skipped) = (overhead, 0);
+    }
+
+    /// Moves the time on to the last of these events.
+    #[inline(always)]
+    fn advance(&mut self, events: &[BufferedEvent]) -> Stamp {
+        self.skip(events);
+        (self.wall, self.overhead) =
+            (self.wall + std::mem::take(&mut self.skipped), self.meter.spent);
+        self.latest()
+    }
+
+    /// These events count as having come at the same time as the latest.
+    #[inline(always)]
+    fn skip(&mut self, events: &[BufferedEvent]) {
+        self.skipped += events.iter().map(|it| it.gap()).sum::<u64>();
+        self.meter.charge_events(events.len());
+    }
+
+    /// The thread has done the profiler's work from the latest event until `wall`. Brief calls are not charged with
+    /// that time, which could be many times their own.
+    pub fn pass_work(&mut self, wall: u64) {
+        let (from, spent) = (self.wall + std::mem::take(&mut self.skipped), self.meter.spent);
+        self.meter.charge_work(from, wall);
+        self.brief.leave_out(PackedStamp::new(wall - from, self.meter.spent - spent));
+        (self.wall, self.overhead) = (wall, self.meter.spent);
+    }
+
+    pub fn is_suspended(&self, at: Activation) -> bool {
+        self.recorder.is_suspended(at)
+    }
+
+    pub fn tasks(&self) -> &Tasks {
+        &self.recorder.tasks
+    }
+
+    /// Whether the next events may be of a thread or a job whose start was seen.
+    pub fn may_be_in_started_thread(&self) -> bool {
+        let Recorder { stack, tasks, .. } = &self.recorder;
+        tasks.expected.is_some() || stack.works.iter().any(|it| it.is_spawned && !it.work.is_task)
+    }
+
+    /// The recorder, up to date with all that has been applied.
+    #[inline(always)]
+    pub fn recorder(&mut self) -> &mut Recorder {
+        if self.brief.has_any_to_move() {
+            self.move_brief_calls();
+        }
+        &mut self.recorder
+    }
+
+    #[inline(never)]
+    fn move_brief_calls(&mut self) {
+        let (latest, Recorder { stack, sums, .. }) = (self.latest(), &mut self.recorder);
+        self.brief.move_onto(stack, &sums.tree, latest);
+    }
+
+    #[inline(never)]
+    pub fn apply(&mut self, mut events: &[BufferedEvent]) {
+        use EventKind::{Call, Exit};
+        while let [next, rest @ ..] = events {
+            let may_be_brief = match next.is(Call) {
+                // A call that would be moved at the very next event goes straight onto the stack.
+                true => {
+                    self.recorder.tasks.expected.is_none()
+                        && rest.first().is_none_or(|it| it.is(Call) || it.is(Exit))
+                }
+                false => next.is(Exit) && !self.brief.is_empty(),
+            };
+            let mut applied = if may_be_brief { self.apply_brief(events) } else { 0 };
+            if applied == 0 {
+                applied = self.apply_first(events);
+            }
+            events = &events[applied..];
+        }
+    }
+
+    /// This and the following methods return how many of the events they have applied.
+    #[inline(always)]
+    fn apply_brief(&mut self, events: &[BufferedEvent]) -> usize {
+        let Recorder { stack, sums, .. } = &mut self.recorder;
+        let before = PackedStamp::new(self.wall + self.skipped, self.meter.spent);
+        let (applied, after) = self.brief.apply(events, stack, sums, before, self.meter.price);
+        if applied > 0 {
+            self.wall += std::mem::take(&mut self.skipped) + (after - before).wall();
+            self.overhead = self.meter.charge_events(applied);
+        }
+        applied
+    }
+
+    #[inline(always)]
+    fn apply_first(&mut self, events: &[BufferedEvent]) -> usize {
+        use EventKind::*;
+        self.recorder();
+        let event = &events[0];
+        match event.kind() {
+            Call => self.call(event),
+            Exit => self.exit(event),
+            StartGenerator | StartCoroutine => self.start(event),
+            ResumeGenerator | ResumeCoroutine => return self.resume(events),
+            Yield => self.suspend(event, None),
+            AwaitTask => return self.suspend_awaiting(events, Waiting::Surely),
+            AwaitFuture => return self.suspend_awaiting(events, Waiting::ForFuture),
+            ContextChange => self.recorder.change_context(None, self.latest()),
+        }
+        1
+    }
+
+    #[inline(never)]
+    fn call(&mut self, event: &BufferedEvent) {
+        let now = self.advance(slice::from_ref(event));
+        self.recorder.enter(event.function().into(), event.at, now);
+    }
+
+    #[inline(always)]
+    fn exit(&mut self, event: &BufferedEvent) {
+        let now = self.advance(slice::from_ref(event));
+        // Looking for a call that was never pushed would cost a walk down the whole stack.
+        if !self.recorder.exit_innermost(event.at, now) && !(self.is_hidden)(event.at.code) {
+            self.recorder.exit(event.at, self.latest());
+        }
+    }
+
+    #[inline(always)]
+    fn start(&mut self, event: &BufferedEvent) {
+        let (now, awaits) =
+            (self.advance(slice::from_ref(event)), event.is(EventKind::StartCoroutine));
+        self.recorder.step(event.function().into(), event.at, awaits, Entry::First, now);
+    }
+
+    #[inline(never)]
+    fn suspend(&mut self, event: &BufferedEvent, awaited: Option<Waiting>) {
+        let now = self.advance(slice::from_ref(event));
+        self.recorder.suspend(event.at, awaited, now);
+    }
+
+    #[inline(never)]
+    fn resume(&mut self, events: &[BufferedEvent]) -> usize {
+        let (kind, function, at) = (events[0].kind(), events[0].function(), events[0].at);
+        // A coroutine that is resumed by its awaiter resumes at the time that the awaiter did.
+        match self.recorder.suspensions.has_just_resumed_awaiter(self.latest())
+            && events[0].follows_at_once()
+        {
+            true => self.skip(&events[..1]),
+            false => _ = self.advance(&events[..1]),
+        }
+        let (now, awaits) = (self.latest(), kind == EventKind::ResumeCoroutine);
+        if awaits && let Some(count) = self.recorder.unpark_task(function.into(), events, now) {
+            self.skip(&events[1..count]);
+            return count;
+        }
+        // The call may have begun before recording did.
+        if !self.recorder.step(function.into(), at, awaits, Entry::Resumed, now) {
+            self.recorder.adopt(function.into(), at, awaits, None, self.latest());
+        }
+        1
+    }
+
+    #[inline(never)]
+    fn suspend_awaiting(&mut self, events: &[BufferedEvent], waiting: Waiting) -> usize {
+        let Some(chain) = self.recorder.chain_of_awaits(events) else {
+            self.suspend(&events[0], Some(waiting));
+            return 1;
+        };
+        let now = self.advance(chain);
+        self.recorder.park_task(chain.len(), waiting, now);
+        chain.len()
+    }
+}

@@ -1,0 +1,122 @@
+//! The events that need only be buffered, which are nearly all. Each function gives `false` for any other, having
+//! recorded nothing. They call nothing, so a callback that is done after one has few registers to save.
+
+use pyo3::prelude::*;
+use yrs_recorder::{Activation, Event, EventKind};
+use yrs_system::{cold_path, refuse};
+
+use crate::hook::attribution::{TaskSwitch, if_steady_at_once};
+use crate::hook::cpython::State;
+use crate::hook::state::Recording;
+use crate::hook::tables::{CodeInfo, Traits};
+
+/// The interpreter's first arguments to a callback, of which the first is the code.
+type Arguments<'a, const N: usize> = [Borrowed<'a, 'a, PyAny>; N];
+
+#[inline(always)]
+fn if_known(
+    state: State<'_>,
+    code: &Bound<'_, PyAny>,
+    switch: TaskSwitch,
+    record: impl FnOnce(&mut Recording, CodeInfo, Activation) -> bool,
+) -> bool {
+    let code = code.as_ptr().addr();
+    if_steady_at_once(
+        state,
+        switch,
+        #[inline(always)]
+        |recording| match recording.cached_code(code) {
+            Some(info) => record(recording, info, state.activation(code)),
+            None => refuse(),
+        },
+    )
+}
+
+#[inline(always)]
+pub fn start(state: State<'_>, [code]: &Arguments<'_, 1>) -> bool {
+    if_known(state, code, TaskSwitch::Rare, buffer_start)
+}
+
+#[inline(always)]
+fn buffer_start(recording: &mut Recording, info: CodeInfo, at: Activation) -> bool {
+    let (function, traits) = (info.function(), info.traits().without(Traits::ON_TRIAL));
+    if traits.is_ordinary() {
+        return recording.clocked.try_record(Event { kind: EventKind::Call, function, at });
+    }
+    cold_path();
+    if !traits.is_ordinary_resumable() {
+        return false;
+    }
+    recording.frame_owner.take(at.frame);
+    let kind = EventKind::start(traits.has(Traits::AWAITS));
+    recording.clocked.try_record(Event { kind, function, at })
+}
+
+#[inline(always)]
+pub fn resume(state: State<'_>, [code]: &Arguments<'_, 1>) -> bool {
+    if_known(
+        state,
+        code,
+        TaskSwitch::Common,
+        #[inline(always)]
+        |Recording { clocked, frame_owner, .. }, info, at| {
+            let (function, traits) = (info.function(), info.traits().without(Traits::ON_TRIAL));
+            if !traits.is_ordinary_resumable() || !frame_owner.owns(at.frame) {
+                return false;
+            }
+            let event = Event { kind: EventKind::resume(traits.has(Traits::AWAITS)), function, at };
+            match traits.is_ordinary_coroutine() {
+                true => clocked.try_resume_coroutine(event, state.calling_frame_address()),
+                false => clocked.try_record(event),
+            }
+        },
+    )
+}
+
+/// A frame returns or unwinds.
+#[inline(always)]
+pub fn exit(state: State<'_>, [code]: &Arguments<'_, 1>) -> bool {
+    let code = code.as_ptr().addr();
+    if_steady_at_once(
+        state,
+        TaskSwitch::Common,
+        #[inline(always)]
+        |it| it.clocked.try_record(Event::of(EventKind::Exit, state.activation(code))),
+    )
+}
+
+/// As [`exit`], for light mode.
+#[inline(always)]
+pub fn exit_if_kept(state: State<'_>, [code]: &Arguments<'_, 1>) -> bool {
+    if_known(
+        state,
+        code,
+        TaskSwitch::Common,
+        #[inline(always)]
+        |recording, info, at| {
+            info.traits().is_kept() && recording.clocked.try_record(Event::of(EventKind::Exit, at))
+        },
+    )
+}
+
+/// A generator or coroutine suspends, handing out `value`.
+#[inline(always)]
+pub fn suspension(state: State<'_>, [code, _, value]: &Arguments<'_, 3>) -> bool {
+    if_known(
+        state,
+        code,
+        TaskSwitch::Rare,
+        #[inline(always)]
+        |Recording { clocked, .. }, info, at| {
+            let traits = info.traits();
+            let kind = if traits.is_ordinary_coroutine() {
+                // Each coroutine of a chain hands on the value that the first has handed out.
+                if value.is_none() { Some(EventKind::AwaitFuture) } else { clocked.latest_await() }
+            } else {
+                (traits.0 == Traits::RESUMABLE.0).then_some(EventKind::Yield)
+            };
+            let Some(kind) = kind else { return false };
+            clocked.try_record(Event::of(kind, at))
+        },
+    )
+}
