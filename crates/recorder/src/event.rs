@@ -2,6 +2,7 @@
 
 use yrs_model::FunctionId;
 
+use yrs_system::clock::SHORT_GAP_NS;
 use yrs_system::refuse;
 
 use crate::Activation;
@@ -75,10 +76,13 @@ pub struct BufferedEvent {
     pub at: Activation,
 }
 
+const _: () = assert!(SHORT_GAP_NS <= u16::MAX as u64);
+
 impl BufferedEvent {
+    /// The gap must be short.
     #[inline(always)]
-    pub fn new(Event { kind, function, at }: Event, gap: u16) -> Self {
-        Self { word: u64::from(gap) | (kind as u64) << 16 | u64::from(function) << 32, at }
+    pub fn new(Event { kind, function, at }: Event, gap: u64) -> Self {
+        Self { word: gap | (kind as u64) << 16 | u64::from(function) << 32, at }
     }
 
     /// The nanoseconds since the previous event, for all of which the thread was on the CPU.
@@ -170,7 +174,7 @@ impl EventBuffer {
 
     /// Does nothing, and gives `false`, if there is no room.
     #[inline(always)]
-    pub fn push(&mut self, event: Event, gap: u16) -> bool {
+    pub fn push(&mut self, event: Event, gap: u64) -> bool {
         let kind = event.kind;
         let is_allowed =
             self.len < self.limit || kind.is_await() || kind == EventKind::ResumeCoroutine;
@@ -214,11 +218,8 @@ mod tests {
             [Call, Exit, Yield, AwaitTask, AwaitFuture, ContextChange].into_iter().chain(steps)
         {
             let event = Event { kind, function: FunctionId::MAX, at: Activation::default() };
-            let it = BufferedEvent::new(event, u16::MAX);
-            assert_eq!(
-                (it.kind(), it.function(), it.gap()),
-                (kind, FunctionId::MAX, u16::MAX.into())
-            );
+            let it = BufferedEvent::new(event, SHORT_GAP_NS);
+            assert_eq!((it.kind(), it.function(), it.gap()), (kind, FunctionId::MAX, SHORT_GAP_NS));
         }
     }
 }

@@ -34,22 +34,28 @@ fn if_known(
 
 #[inline(always)]
 pub fn start(state: State<'_>, [code]: &Arguments<'_, 1>) -> bool {
-    if_known(state, code, TaskSwitch::Rare, buffer_start)
-}
-
-#[inline(always)]
-fn buffer_start(recording: &mut Recording, info: CodeInfo, at: Activation) -> bool {
-    let (function, traits) = (info.function(), info.traits().without(Traits::ON_TRIAL));
-    if traits.is_ordinary() {
-        return recording.clocked.try_record(Event { kind: EventKind::Call, function, at });
-    }
-    cold_path();
-    if !traits.is_ordinary_resumable() {
-        return false;
-    }
-    recording.frame_owner.take(at.frame);
-    let kind = EventKind::start(traits.has(Traits::AWAITS));
-    recording.clocked.try_record(Event { kind, function, at })
+    if_known(
+        state,
+        code,
+        TaskSwitch::Rare,
+        #[inline(always)]
+        |Recording { clocked, frame_owner, .. }, info, at| {
+            let (function, traits) = (info.function(), info.traits().without(Traits::ON_TRIAL));
+            if traits.is_ordinary() {
+                return clocked.try_record(Event { kind: EventKind::Call, function, at });
+            }
+            cold_path();
+            if !traits.is_ordinary_resumable() {
+                return false;
+            }
+            frame_owner.take(at.frame);
+            clocked.try_record(Event {
+                kind: EventKind::start(traits.has(Traits::AWAITS)),
+                function,
+                at,
+            })
+        },
+    )
 }
 
 #[inline(always)]

@@ -31,9 +31,10 @@ impl<C: Clocks> Clocked<C> {
     /// Does nothing, and gives `false`, if the event must be applied now, or the thread may have been off the CPU.
     #[inline(always)]
     fn try_buffer(&mut self, event: Event, wall: u64) -> bool {
-        let Some(gap) = self.clock.short_gap(wall).filter(|_| !self.ends_job(event)) else {
+        let Some(gap) = self.clock.short_gap(wall) else { return refuse() };
+        if self.ends_job(event) {
             return refuse();
-        };
+        }
         let is_done = self.buffer.push(event, gap);
         if is_done {
             self.clock.pass_short_gap(wall);
@@ -147,7 +148,7 @@ impl<C: Clocks> Clocked<C> {
             return None;
         }
         let (events, time) = self.buffer.since_call(at)?;
-        let time = time + u64::from(self.clock.short_gap(self.clock.wall())?);
+        let time = time + self.clock.short_gap(self.clock.wall())?;
         Some(time.saturating_sub(events * self.batched.meter.price))
             .filter(|&it| it < LEAST_LONG_NS)
     }

@@ -9,8 +9,7 @@
 
 use super::Stamp;
 
-const SHORT_GAP_NS: u64 = 15_000;
-const _: () = assert!(SHORT_GAP_NS <= u16::MAX as u64);
+pub const SHORT_GAP_NS: u64 = 15_000;
 const SYNC_INTERVAL_NS: u64 = 1_000_000;
 const LONGEST_TICK_NS: u64 = 20_000_000;
 /// Reading the CPU clock makes the kernel notice that a time slice is over, so a longer read was preempted.
@@ -92,14 +91,14 @@ impl CpuEstimate {
 
     /// The time up to `wall`, if it simply counts as CPU time. If not, call [`Self::advance`].
     #[inline(always)]
-    pub fn short_gap(&self, wall: u64) -> Option<u16> {
+    pub fn short_gap(&self, wall: u64) -> Option<u64> {
         // A clock that stepped back wraps round to a long gap.
         let gap = wall.wrapping_sub(self.wall);
         if gap > SHORT_GAP_NS || wall >= self.trusted_until {
             crate::cold_path();
             return None;
         }
-        Some(gap as u16)
+        Some(gap)
     }
 
     #[inline(always)]

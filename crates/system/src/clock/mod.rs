@@ -8,7 +8,7 @@ mod thread;
 mod wall;
 
 pub use cpu::{CpuClock, count_blockings, count_preemptions};
-pub use estimate::Wait;
+pub use estimate::{SHORT_GAP_NS, Wait};
 pub use instant::{Instant, monotonic, since_epoch};
 pub use stamp::{PackedStamp, Stamp};
 pub use thread::{Clocks, SystemClocks, ThreadClock};

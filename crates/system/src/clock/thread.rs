@@ -114,7 +114,7 @@ impl<C: Clocks> ThreadClock<C> {
 
     /// The time from the latest reading to `wall`, if the thread counts as having been on the CPU for all of it.
     #[inline(always)]
-    pub fn short_gap(&self, wall: u64) -> Option<u16> {
+    pub fn short_gap(&self, wall: u64) -> Option<u64> {
         self.estimate.short_gap(wall)
     }
 
