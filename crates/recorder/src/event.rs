@@ -3,12 +3,14 @@
 use yrs_model::FunctionId;
 
 use yrs_system::clock::SHORT_GAP_NS;
-use yrs_system::refuse;
+use yrs_system::cold_false;
 
 use crate::Activation;
 
 /// Only awaits and resumptions may take the last places, so that an await chain is seldom cut in two.
 const KEPT_FOR_CHAINS: usize = 24;
+/// If a coroutine suspends or resumes later than this after its neighbour in a chain, code has run in between.
+const LONGEST_PASSING_NS: u64 = 2_000;
 const FIRST_CAPACITY: usize = 32;
 /// A larger buffer is a little faster, but the time to apply it would show in the length of a call.
 const MOST_CAPACITY: usize = 1024;
@@ -91,10 +93,10 @@ impl BufferedEvent {
         (self.word as u16).into()
     }
 
-    /// If a coroutine suspends or resumes later than this after its neighbour in a chain, it ran code in between.
+    /// Whether the event may be the same `await` or resumption as the previous one, passed on to the next coroutine.
     #[inline(always)]
     pub fn follows_at_once(&self) -> bool {
-        self.gap() <= 2_000
+        self.gap() <= LONGEST_PASSING_NS
     }
 
     #[inline(always)]
@@ -179,7 +181,7 @@ impl EventBuffer {
         let is_allowed =
             self.len < self.limit || kind.is_await() || kind == EventKind::ResumeCoroutine;
         let Some(slot) = self.slots.get_mut(self.len).filter(|_| is_allowed) else {
-            return refuse();
+            return cold_false();
         };
         *slot = BufferedEvent::new(event, gap);
         self.len += 1;

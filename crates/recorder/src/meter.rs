@@ -1,6 +1,6 @@
 //! Adds up the time that the profiler has cost one thread.
 //!
-//! Every event has one price, most of which is the interpreter's. The recorder's own work is timed, since it
+//! Every event has one price, most of which is the interpreter's. Applying the events is timed, since that
 //! depends on the program and on what is in the processor's caches.
 
 #[derive(Default)]
@@ -8,9 +8,9 @@ pub struct Meter {
     pub spent: u64,
     /// In nanoseconds.
     pub price: u64,
-    /// Without a price, work is not charged either.
+    /// Without a price, time is not charged either.
     is_priced: bool,
-    /// Work has been timed up to this wall time.
+    /// Time has been charged up to this wall time.
     timed_until: u64,
 }
 
@@ -33,7 +33,7 @@ impl Meter {
 
     /// Charges the wall time `from..until`, except for any before the end of what was last charged.
     #[inline(always)]
-    pub fn charge_work(&mut self, from: u64, until: u64) {
+    pub fn charge_time(&mut self, from: u64, until: u64) {
         if self.is_priced {
             self.spent = self.spent.wrapping_add(until.saturating_sub(from.max(self.timed_until)));
             self.timed_until = until;

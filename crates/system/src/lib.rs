@@ -66,7 +66,7 @@ pub fn cold_path() {}
 
 /// `false`, on a path that is seldom taken.
 #[inline(always)]
-pub fn refuse() -> bool {
+pub fn cold_false() -> bool {
     cold_path();
     false
 }

@@ -13,5 +13,5 @@ pub mod threads;
 pub use active::Active;
 pub use refresh::{UNNAMED_STACK, follow_labels, refresh};
 #[cfg(Py_3_12)]
-pub use steady::{TaskSwitch, if_steady_at_once};
+pub use steady::{TaskSwitch, if_steady_without_calls};
 pub use steady::{if_muted, if_steady};

@@ -38,7 +38,7 @@ pub enum TaskSwitch {
 /// As [`if_steady`], but gives `false` wherever that would call anything.
 #[cfg(Py_3_12)]
 #[inline(always)]
-pub fn if_steady_at_once(
+pub fn if_steady_without_calls(
     state: State<'_>,
     switch: TaskSwitch,
     record: impl FnOnce(&mut Recording) -> bool,
@@ -51,7 +51,7 @@ pub fn if_steady_at_once(
                 || switch == TaskSwitch::Common && follow_plain_context(live, state);
             match live.recording() {
                 Some(recording) if is_steady => record(recording),
-                _ => yrs_system::refuse(),
+                _ => yrs_system::cold_false(),
             }
         },
     )

@@ -94,8 +94,8 @@ fn calibrate(state: State<'_>, (hook, builtins): (HookKind, bool)) -> Option<u64
         live.lock(state.py).set_steady_at(version);
     };
     threads::redirect(state, Some(&live));
-    let timed_work = || Some(live.lock(state.py).recording()?.now().1.overhead);
-    let hooked = median_round(state, prepare, timed_work);
+    let timed_overhead = || Some(live.lock(state.py).recording()?.now().1.overhead);
+    let hooked = median_round(state, prepare, timed_overhead);
     threads::redirect(state, None);
     let events = 2 * calibration().calls;
     let counted = live.lock(state.py).recording()?.recorder().sums.count_of_calls();
@@ -107,13 +107,13 @@ fn calibrate(state: State<'_>, (hook, builtins): (HookKind, bool)) -> Option<u64
 fn median_round(
     state: State<'_>,
     prepare: impl Fn(),
-    timed_work: impl Fn() -> Option<u64>,
+    timed_overhead: impl Fn() -> Option<u64>,
 ) -> Option<u64> {
     let round = || {
         prepare();
-        let (before, began) = (timed_work()?, monotonic());
+        let (before, began) = (timed_overhead()?, monotonic());
         calibration().run(state.py)?;
-        let timed = timed_work()? - before;
+        let timed = timed_overhead()? - before;
         Some((monotonic() - began).saturating_sub(timed))
     };
     let (mut times, warm_at) = ([0; ROUNDS], monotonic() + WARM_UP_NS);

@@ -11,7 +11,7 @@ use pyo3::Python;
 use yrs_system::alert::Alert;
 use yrs_system::clock::Instant;
 #[cfg(Py_3_12)]
-use yrs_system::{cold_path, refuse};
+use yrs_system::{cold_false, cold_path};
 
 use super::detached_reader::Access;
 use super::fork::AloneInChild;
@@ -226,11 +226,11 @@ impl<T: Alerted> Recent<T> {
     #[inline(always)]
     pub fn try_lock(&self, state: State<'_>, work: impl FnOnce(&mut T) -> bool) -> bool {
         if self.state_id.get() != state.id() {
-            return refuse();
+            return cold_false();
         }
         // SAFETY: as for `lock`.
         let cell = unsafe { &*self.cell.get() };
-        let Some(mut guard) = cell.try_lock(state.py) else { return refuse() };
+        let Some(mut guard) = cell.try_lock(state.py) else { return cold_false() };
         work(&mut guard)
     }
 

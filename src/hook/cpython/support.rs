@@ -185,7 +185,7 @@ pub fn describe_process(py: Python<'_>) -> PyResult<Process> {
     Ok(Process { host, python, argv: command_line::with_name_first(argv, &original) })
 }
 
-/// Two workloads for timing the hooks: empty calls, and a generator's empty steps.
+/// The empty calls by which the hooks are timed.
 pub struct Calibration {
     workload: Py<PyAny>,
     /// All the code that it runs.

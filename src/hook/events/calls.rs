@@ -58,6 +58,10 @@ fn unusual_entry(
         return None;
     }
     let skip = traits.has(Traits::HIDDEN);
+    if skip && how == Entry::Thrown {
+        // On 3.11 a coroutine may now resume without an event, which is looked for among the applied suspensions.
+        recording.recorder();
+    }
     (skip || begin(recording, info.function().into(), traits, at, how)).then_some(())
 }
 
@@ -230,7 +234,7 @@ pub fn suspension(state: State<'_>, code: usize, value: &Bound<'_, PyAny>) {
     watched_suspension(state, state.activation(code), value, &|_| {});
 }
 
-/// `watch` sees the recording once the clock has been read, with the step still open.
+/// Unless the event is only buffered, `watch` sees the recording once the clock has been read, with the step still open.
 #[inline(always)]
 pub fn watched_suspension(
     state: State<'_>,

@@ -1,11 +1,11 @@
-//! The events that need only be buffered, which are nearly all. Each function gives `false` for any other, having
-//! recorded nothing. They call nothing, so a callback that is done after one has few registers to save.
+//! The events that need only be buffered, which are nearly all. Each function gives `false` for any other, which
+//! must then go to [`calls`](super::calls). They make no calls, so they have few registers to save.
 
 use pyo3::prelude::*;
 use yrs_recorder::{Activation, Event, EventKind};
-use yrs_system::{cold_path, refuse};
+use yrs_system::{cold_false, cold_path};
 
-use crate::hook::attribution::{TaskSwitch, if_steady_at_once};
+use crate::hook::attribution::{TaskSwitch, if_steady_without_calls};
 use crate::hook::cpython::State;
 use crate::hook::state::Recording;
 use crate::hook::tables::{CodeInfo, Traits};
@@ -21,13 +21,13 @@ fn if_known(
     record: impl FnOnce(&mut Recording, CodeInfo, Activation) -> bool,
 ) -> bool {
     let code = code.as_ptr().addr();
-    if_steady_at_once(
+    if_steady_without_calls(
         state,
         switch,
         #[inline(always)]
         |recording| match recording.cached_code(code) {
             Some(info) => record(recording, info, state.activation(code)),
-            None => refuse(),
+            None => cold_false(),
         },
     )
 }
@@ -83,7 +83,7 @@ pub fn resume(state: State<'_>, [code]: &Arguments<'_, 1>) -> bool {
 #[inline(always)]
 pub fn exit(state: State<'_>, [code]: &Arguments<'_, 1>) -> bool {
     let code = code.as_ptr().addr();
-    if_steady_at_once(
+    if_steady_without_calls(
         state,
         TaskSwitch::Common,
         #[inline(always)]

@@ -88,7 +88,7 @@ pub fn follow_task_steadily(state: State<'_>, frame: Frame<'_>) -> Option<()> {
 fn expect(state: State<'_>, active: &Active, spawn: Spawn) -> Option<()> {
     active.record(state, |recording| {
         recording.recorder().tasks().expect(Some(spawn));
-        recording.clocked.expect_job();
+        recording.clocked.expect_root();
     })
 }
 

@@ -158,7 +158,7 @@ impl Recording {
             return;
         }
         if job.is_some() {
-            self.clocked.expect_job();
+            self.clocked.expect_root();
         }
         let (recorder, then) = self.last();
         match before {

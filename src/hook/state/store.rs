@@ -108,7 +108,7 @@ impl Store {
             access.set_awaited(Some(thread.native_id));
             let visited = thread.cell.visit(access, |live| {
                 access.set_awaited(None);
-                let Some(recording) = live.recording_in(&self.tables) else { return Ok(()) };
+                let Some(recording) = live.visit_recording_in(&self.tables) else { return Ok(()) };
                 recording.visit(|it| visit(thread, it))
             });
             visited.unwrap_or_else(|| {
@@ -124,7 +124,7 @@ impl Store {
         mut visit: impl FnMut(&Thread, &mut Recorder, Stamp),
     ) {
         for thread in self.threads() {
-            if let Some(recording) = thread.lock(py).recording_in(&self.tables) {
+            if let Some(recording) = thread.lock(py).visit_recording_in(&self.tables) {
                 recording.visit(|recording| {
                     let (recorder, now) = recording.now();
                     visit(&thread, recorder, now);
@@ -138,7 +138,8 @@ impl Store {
     pub fn has_open_call_of(&self, py: Python<'_>, code: usize) -> bool {
         self.threads().iter().any(|thread| {
             let mut live = thread.lock(py);
-            live.recording_in(&self.tables).is_some_and(|it| it.recorder().has_open_call_of(code))
+            live.visit_recording_in(&self.tables)
+                .is_some_and(|it| it.recorder().has_open_call_of(code))
         })
     }
 
@@ -234,6 +235,8 @@ impl Store {
         wants_share: bool,
     ) -> Result<()> {
         let (mut ledger, mut work) = (self.ledger(), Vec::new());
+        // A visit applies the buffered events, which came while the capture was open.
+        self.visit(Access::Attached(py), self.threads_of(capture), |_, _| Ok(()))?;
         // With the ledger locked, nobody else absorbs its partitions before they have been copied.
         capture.close();
         self.visit(Access::Attached(py), self.threads_of(capture), |_, recording| {
@@ -321,7 +324,7 @@ impl Store {
     /// Takes over a call that was suspended on another thread. The caller's cell must be unlocked.
     pub fn claim(&self, py: Python<'_>, activation: Activation, now: Stamp) -> Option<Progress> {
         let from_thread = |thread: &Arc<Thread>| {
-            thread.lock(py).recording_in(&self.tables)?.recorder().release(activation, now)
+            thread.lock(py).visit_recording_in(&self.tables)?.recorder().release(activation, now)
         };
         self.threads().iter().find_map(from_thread).or_else(|| {
             let (_, orphan) = self.orphans.remove(&activation.frame)?;

@@ -162,6 +162,13 @@ impl Live {
         self.recording().filter(|recording| Arc::ptr_eq(&recording.tables, tables))
     }
 
+    /// As [`Self::recording_in`], for a caller that may be another thread.
+    pub fn visit_recording_in(&mut self, tables: &Arc<Tables>) -> Option<&mut Recording> {
+        let recording = self.recording_in(tables)?;
+        recording.clocked.apply_for_visitor();
+        Some(recording)
+    }
+
     /// The recording, unless it is paused or the thread is inside our own code.
     pub fn listening(&mut self) -> Option<&mut Recording> {
         let recording = self.recording()?;

@@ -15,7 +15,7 @@ const ADDRESS_BITS: u32 = 48;
 /// Each slot has a frame's address, with its owner's key added by exclusive or.
 static OWNERS: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
 
-/// The key has only the bits of an address that its slot implies, and those above all addresses.
+/// The key has the owner's number in the address bits that a slot already determines, and in bits 48 and up.
 #[derive(Clone, Copy)]
 pub struct FrameOwner(u64);
 

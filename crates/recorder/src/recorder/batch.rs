@@ -12,6 +12,9 @@ use crate::tasks::Tasks;
 use crate::work::Waiting;
 use crate::{Activation, EventKind};
 
+/// A batch that takes longer, as one of new paths may, would make a tiny call look long.
+const MOST_IN_BRIEF_CALL_NS: u64 = 30_000;
+
 /// Says whether the code at an address is known to have its calls left out, though their exits are reported.
 pub type HiddenCodeTest = Box<dyn Fn(usize) -> bool + Send>;
 
@@ -27,14 +30,14 @@ pub struct BatchedRecorder {
     wall_less_cpu: u64,
     overhead: u64,
     /// The gaps of any later events that were given the same time as that one.
-    skipped: u64,
+    pending_ns: u64,
 }
 
 impl BatchedRecorder {
     pub fn new(recorder: Recorder, is_hidden: HiddenCodeTest, latest: Stamp) -> Self {
-        let (brief, meter, wall, wall_less_cpu, overhead, skipped) = Default::default();
+        let (brief, meter, wall, wall_less_cpu, overhead, pending_ns) = Default::default();
         let mut new =
-            Self { recorder, brief, is_hidden, meter, wall, wall_less_cpu, overhead, skipped };
+            Self { recorder, brief, is_hidden, meter, wall, wall_less_cpu, overhead, pending_ns };
         new.set_latest(latest);
         new
     }
@@ -51,31 +54,33 @@ impl BatchedRecorder {
     #[inline(always)]
     pub fn set_latest(&mut self, Stamp { wall, cpu, overhead }: Stamp) {
         (self.wall, self.wall_less_cpu) = (wall, wall.wrapping_sub(cpu));
-        (self.overhead, self.skipped) = (overhead, 0);
+        (self.overhead, self.pending_ns) = (overhead, 0);
     }
 
     /// Moves the time on to the last of these events.
     #[inline(always)]
     fn advance(&mut self, events: &[BufferedEvent]) -> Stamp {
-        self.skip(events);
+        self.hold_time(events);
         (self.wall, self.overhead) =
-            (self.wall + std::mem::take(&mut self.skipped), self.meter.spent);
+            (self.wall + std::mem::take(&mut self.pending_ns), self.meter.spent);
         self.latest()
     }
 
-    /// These events count as having come at the same time as the latest.
+    /// Charges for these events, which count as having come at the same time as the latest.
     #[inline(always)]
-    fn skip(&mut self, events: &[BufferedEvent]) {
-        self.skipped += events.iter().map(|it| it.gap()).sum::<u64>();
+    fn hold_time(&mut self, events: &[BufferedEvent]) {
+        self.pending_ns += events.iter().map(|it| it.gap()).sum::<u64>();
         self.meter.charge_events(events.len());
     }
 
-    /// The thread has done the profiler's work from the latest event until `wall`. Brief calls are not charged with
-    /// that time, which could be many times their own.
-    pub fn pass_work(&mut self, wall: u64) {
-        let (from, spent) = (self.wall + std::mem::take(&mut self.skipped), self.meter.spent);
-        self.meter.charge_work(from, wall);
-        self.brief.leave_out(PackedStamp::new(wall - from, self.meter.spent - spent));
+    /// The thread has been applying events from the latest one until `wall`. That time falls to the innermost call,
+    /// so each function gets a share by its number of events.
+    pub fn pass_batch_time(&mut self, wall: u64) {
+        let (from, spent) = (self.wall + std::mem::take(&mut self.pending_ns), self.meter.spent);
+        self.meter.charge_time(from, wall);
+        if wall - from > MOST_IN_BRIEF_CALL_NS {
+            self.brief.leave_out(PackedStamp::new(wall - from, self.meter.spent - spent));
+        }
         (self.wall, self.overhead) = (wall, self.meter.spent);
     }
 
@@ -132,10 +137,10 @@ impl BatchedRecorder {
     #[inline(always)]
     fn apply_brief(&mut self, events: &[BufferedEvent]) -> usize {
         let Recorder { stack, sums, .. } = &mut self.recorder;
-        let before = PackedStamp::new(self.wall + self.skipped, self.meter.spent);
+        let before = PackedStamp::new(self.wall + self.pending_ns, self.meter.spent);
         let (applied, after) = self.brief.apply(events, stack, sums, before, self.meter.price);
         if applied > 0 {
-            self.wall += std::mem::take(&mut self.skipped) + (after - before).wall();
+            self.wall += std::mem::take(&mut self.pending_ns) + (after - before).wall();
             self.overhead = self.meter.charge_events(applied);
         }
         applied
@@ -194,12 +199,12 @@ impl BatchedRecorder {
         match self.recorder.suspensions.has_just_resumed_awaiter(self.latest())
             && events[0].follows_at_once()
         {
-            true => self.skip(&events[..1]),
+            true => self.hold_time(&events[..1]),
             false => _ = self.advance(&events[..1]),
         }
         let (now, awaits) = (self.latest(), kind == EventKind::ResumeCoroutine);
         if awaits && let Some(count) = self.recorder.unpark_task(function.into(), events, now) {
-            self.skip(&events[1..count]);
+            self.hold_time(&events[1..count]);
             return count;
         }
         // The call may have begun before recording did.

@@ -73,11 +73,6 @@ impl Recorder {
             return self.tasks().begin_spawned(spawn, callee, at, 0, now);
         }
         let place = self.locate(callee);
-        self.enter_at(place, at, now);
-    }
-
-    #[inline(always)]
-    pub(super) fn enter_at(&mut self, place: NodeRef, at: Activation, now: Stamp) {
         self.sums.tree.count_call(place);
         if place.overflow == NONE {
             return self.stack.push(place, at, now);

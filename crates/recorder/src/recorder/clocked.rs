@@ -4,7 +4,7 @@
 
 use yrs_model::LEAST_LONG_NS;
 use yrs_system::clock::{Clocks, Stamp, SystemClocks, ThreadClock};
-use yrs_system::refuse;
+use yrs_system::cold_false;
 
 use super::batch::{BatchedRecorder, HiddenCodeTest};
 use super::{Entry, Recorder};
@@ -12,7 +12,7 @@ use crate::event::EventBuffer;
 use crate::{Activation, Callee, Event, EventKind};
 
 /// If applying the buffer takes longer, the thread may have been off the CPU meanwhile.
-const LONGEST_FLUSH_NS: u64 = 200_000;
+const LONGEST_BATCH_NS: u64 = 200_000;
 
 #[repr(C)] // Keeps what every event reads side by side.
 pub struct Clocked<C = SystemClocks> {
@@ -31,9 +31,9 @@ impl<C: Clocks> Clocked<C> {
     /// Does nothing, and gives `false`, if the event must be applied now, or the thread may have been off the CPU.
     #[inline(always)]
     fn try_buffer(&mut self, event: Event, wall: u64) -> bool {
-        let Some(gap) = self.clock.short_gap(wall) else { return refuse() };
+        let Some(gap) = self.clock.short_gap(wall) else { return cold_false() };
         if self.ends_job(event) {
-            return refuse();
+            return cold_false();
         }
         let is_done = self.buffer.push(event, gap);
         if is_done {
@@ -45,13 +45,13 @@ impl<C: Clocks> Clocked<C> {
     /// Another thread may be waiting for the job, and must find that it has ended even if this one now goes idle.
     #[inline(always)]
     fn ends_job(&self, event: Event) -> bool {
-        event.kind == EventKind::Exit && event.at.frame == self.batched.tasks().job_root
+        event.kind == EventKind::Exit && event.at == self.batched.tasks().job_root
     }
 
     /// As [`Self::record`], if that takes no call. Otherwise does nothing, and gives `false`.
     #[inline(always)]
     pub fn try_record(&mut self, event: Event) -> bool {
-        let Some(wall) = self.clock.wall_if_cheap() else { return refuse() };
+        let Some(wall) = self.clock.wall_if_cheap() else { return cold_false() };
         self.try_buffer(event, wall)
     }
 
@@ -83,40 +83,41 @@ impl<C: Clocks> Clocked<C> {
         self.buffer.push(event, gap);
         self.apply_buffered();
         let until = self.clock.wall();
-        if until.wrapping_sub(wall) > LONGEST_FLUSH_NS {
-            // Reading the clock now makes the kernel's CPU time cap this work, apart from what the program does next.
+        if until.wrapping_sub(wall) > LONGEST_BATCH_NS {
+            // Reading the clock now makes the kernel's CPU time cap this overhead, apart from what the program does next.
             self.clock.pass_short_gap(wall);
-            self.batched.meter.charge_work(wall, until);
-            return self.read_clock_for_free();
+            self.batched.meter.charge_time(wall, until);
+            return self.read_clock_without_event();
         }
-        self.batched.pass_work(until);
+        self.batched.pass_batch_time(until);
         self.clock.pass_short_gap(until);
         self.clock.set_overhead(self.batched.latest().overhead);
     }
 
-    fn read_clock_for_free(&mut self) {
+    fn read_clock_without_event(&mut self) {
         self.batched.meter.refund_event();
         self.read_clock();
     }
 
     fn record_after_wait(&mut self, event: Event) {
-        self.flush();
+        self.apply_and_charge();
         self.read_clock();
         // The gap has been booked with the event's price in it, and applying the event charges that again.
         self.batched.meter.refund_event();
         self.buffer.push(event, 0);
         // Any other event may begin an await chain, which must be in the buffer as a whole.
         if self.ends_job(event) || self.batched.tasks().expected.is_some() {
-            self.flush();
+            self.apply_and_charge();
         }
     }
 
     /// Begins a step at once. See [`Recorder::step`].
     #[inline(never)]
     pub fn step(&mut self, callee: Callee, at: Activation, awaits: bool, entry: Entry) -> bool {
+        let is_prompt =
+            entry == Entry::Resumed && self.clock.short_gap(self.clock.wall()).is_some();
         let (recorder, latest) = self.last();
-        let has_same_time =
-            entry == Entry::Resumed && recorder.suspensions.has_just_resumed_awaiter(latest);
+        let has_same_time = recorder.suspensions.has_just_resumed_awaiter(latest) && is_prompt;
         let (recorder, now) = if has_same_time { self.last() } else { self.now() };
         let is_known = recorder.step(callee, at, awaits, entry, now);
         self.charge_since(now.wall);
@@ -130,8 +131,8 @@ impl<C: Clocks> Clocked<C> {
         [EventKind::AwaitFuture, EventKind::AwaitTask].into_iter().find(|&it| latest.is(it))
     }
 
-    /// Call when the recorder is told to expect a job. Its root is then applied at once, so that its exit is known.
-    pub fn expect_job(&mut self) {
+    /// Call when the recorder is told to expect work. The root is then applied at once, so that a job's exit is known.
+    pub fn expect_root(&mut self) {
         self.clock.report_next_gap();
     }
 
@@ -158,20 +159,25 @@ impl<C: Clocks> Clocked<C> {
         self.batched.is_suspended(at)
     }
 
-    #[inline(always)]
-    fn flush_if_any(&mut self) {
+    /// Applies the buffer for another thread, whose time is no overhead of this one's.
+    pub fn apply_for_visitor(&mut self) {
         if !self.buffer.is_empty() {
-            self.flush();
+            self.apply_buffered();
+        }
+    }
+
+    #[inline(always)]
+    fn apply_if_any(&mut self) {
+        if !self.buffer.is_empty() {
+            self.apply_and_charge();
         }
     }
 
     #[inline(never)]
-    fn flush(&mut self) {
+    fn apply_and_charge(&mut self) {
         let began = self.clock.wall();
         self.apply_buffered();
-        // A long gap may be open, in which the CPU time that the program took would not cap a preempted flush.
-        let until = self.clock.wall().min(began.saturating_add(LONGEST_FLUSH_NS));
-        self.batched.meter.charge_work(began, until);
+        self.charge_since(began);
     }
 
     #[inline(always)]
@@ -184,7 +190,7 @@ impl<C: Clocks> Clocked<C> {
     /// Counts the time since `wall` as profiler overhead, except for any before the latest event.
     #[inline(always)]
     pub fn charge_since(&mut self, wall: u64) {
-        self.batched.meter.charge_work(wall.max(self.batched.latest().wall), self.clock.wall());
+        self.batched.meter.charge_time(wall.max(self.batched.latest().wall), self.clock.wall());
     }
 
     /// Charges for an event that is not recorded. The buffer must be empty.
@@ -202,7 +208,7 @@ impl<C: Clocks> Clocked<C> {
     /// The recorder, with the time now.
     #[inline(always)]
     pub fn now(&mut self) -> (&mut Recorder, Stamp) {
-        self.flush_if_any();
+        self.apply_if_any();
         let now = self.read_clock();
         (self.batched.recorder(), now)
     }
@@ -232,14 +238,14 @@ impl<C: Clocks> Clocked<C> {
     /// The recorder, with the time of the latest event.
     #[inline(always)]
     pub fn last(&mut self) -> (&mut Recorder, Stamp) {
-        self.flush_if_any();
+        self.apply_if_any();
         let latest = self.batched.latest();
         (self.batched.recorder(), latest)
     }
 
     #[inline(always)]
     pub fn recorder(&mut self) -> &mut Recorder {
-        self.flush_if_any();
+        self.apply_if_any();
         self.batched.recorder()
     }
 

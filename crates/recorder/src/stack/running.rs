@@ -2,8 +2,8 @@
 
 use yrs_model::ContextId;
 
-use crate::PartitionId;
 use crate::work::{LogicalPathRef, Step, Waiting, Work};
+use crate::{Activation, PartitionId};
 
 pub type WorkId = u32;
 
@@ -20,8 +20,8 @@ pub struct Running {
     pub step: Option<Box<Step>>,
     /// The context that started the work and when, until the arrow for that is on the timeline.
     pub from: Option<Box<(ContextId, u64)>>,
-    /// For a job, the root frame of the job that it runs inside, or zero.
-    pub outer_job_root: Option<usize>,
+    /// For a job, what [`Tasks::job_root`](crate::tasks::Tasks) was before it began.
+    pub outer_job_root: Option<Box<Activation>>,
     pub work: Work,
 }
 

@@ -101,11 +101,7 @@ impl TaskTracker<'_> {
     }
 
     /// The next call is the root of this work, if there is any.
-    #[inline(never)]
     pub fn expect(&mut self, spawn: Option<Spawn>) {
-        if spawn.is_some() {
-            self.sums.tree.forget_guess();
-        }
         self.tasks.expected = spawn;
     }
 
@@ -155,7 +151,7 @@ impl TaskTracker<'_> {
         let work = Work::started_by(spawn, logical, flags & flag::AWAITS != 0, now.wall);
         self.begin_work(work, self.stack.calls.len() - 1, from);
         if let Some(running) = self.stack.works.last_mut().filter(|_| is_job) {
-            running.outer_job_root = Some(std::mem::replace(&mut self.tasks.job_root, at.frame));
+            running.outer_job_root = Some(std::mem::replace(&mut self.tasks.job_root, at).into());
         }
     }
 
@@ -251,7 +247,9 @@ impl TaskTracker<'_> {
         if running.away.is_some() || !is_root {
             self.tasks.suspended.insert(running.id as usize, running);
         } else {
-            self.tasks.job_root = running.outer_job_root.unwrap_or(self.tasks.job_root);
+            if let Some(outer) = &running.outer_job_root {
+                self.tasks.job_root = **outer;
+            }
             self.cut(&mut running, depth + 1, now.wall);
             running.work.end(&mut self.sink(self.sums.partition), now.wall);
         }

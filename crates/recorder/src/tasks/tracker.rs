@@ -9,7 +9,7 @@ use crate::dense_map::DenseMap;
 use crate::stack::{Running, Stack, WorkId};
 use crate::sums::{Owner, Sums};
 use crate::work::{LatencySink, LogicalPathRef, LogicalPaths, Segment, Spawn, Work};
-use crate::{Ending, PartitionId, Subscriptions, flag};
+use crate::{Activation, Ending, PartitionId, Subscriptions, flag};
 
 #[derive(Default)]
 pub struct Tasks {
@@ -19,8 +19,8 @@ pub struct Tasks {
     pub(super) unbegun: FxHashMap<usize, (usize, Spawn)>,
     /// Tasks between two steps, by id.
     pub suspended: DenseMap<Box<Running>>,
-    /// The root frame of the pool's job that is running, or zero.
-    pub job_root: usize,
+    /// The root of the pool's job that is running, or the default.
+    pub job_root: Activation,
     last_work: WorkId,
     /// An unrecorded coroutine has entered a block, which belongs to the coroutine that it awaits.
     pub(super) is_next_task_a_block: bool,

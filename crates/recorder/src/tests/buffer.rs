@@ -14,24 +14,33 @@ fn values<const N: usize>(rig: &mut Rig, function: u32, of: [Measure; N]) -> [u1
 }
 
 /// 1 is on the stack, and has called 2 briefly. That calls 3, which takes no time, until the buffer is applied.
-fn flushed_in_a_brief_call(wall: u64, cpu: u64) -> Rig {
+fn applied_in_a_brief_call(wall: u64, cpu: u64) -> Rig {
     let mut rig = Rig::new(100);
     rig.set_price(0).call(1, 1).recorder();
     rig.call(2, 2).pass_ns(700, 700);
-    let has_flushed = (0..100).any(|_| {
-        let flushes = [
-            rig.with_slow_flush(wall, cpu, |it| _ = it.call(3, 3)),
-            rig.with_slow_flush(wall, cpu, |it| _ = it.exit(3, 3)),
+    let has_applied = (0..100).any(|_| {
+        let applied = [
+            rig.with_slow_batch(wall, cpu, |it| _ = it.call(3, 3)),
+            rig.with_slow_batch(wall, cpu, |it| _ = it.exit(3, 3)),
         ];
-        flushes.contains(&true)
+        applied.contains(&true)
     });
-    assert!(has_flushed);
+    assert!(has_applied);
     rig
 }
 
 #[test]
-fn applying_a_full_buffer_is_overhead_that_no_brief_call_pays_for() {
-    let mut rig = flushed_in_a_brief_call(40_000, 40_000);
+fn applying_a_full_buffer_is_overhead_of_the_innermost_call() {
+    let mut rig = applied_in_a_brief_call(4_000, 4_000);
+    rig.exit(2, 2).exit(1, 1);
+    let of = [OnStack, OverheadTotal];
+    assert_eq!([1, 2].map(|it| values(&mut rig, it, of)), [[4_700, 4_000]; 2]);
+    assert_eq!(values(&mut rig, 1, [WallOwn]), [0]);
+}
+
+#[test]
+fn a_long_batch_makes_no_brief_call_long() {
+    let mut rig = applied_in_a_brief_call(40_000, 40_000);
     rig.exit(2, 2).pass_ns(90_000, 90_000).exit(1, 1);
     let of = [OnStack, CpuTotal, OverheadOwn, MaxCall];
     assert_eq!(values(&mut rig, 1, of), [130_700, 130_700, 40_000, 130_700]);
@@ -41,7 +50,7 @@ fn applying_a_full_buffer_is_overhead_that_no_brief_call_pays_for() {
 
 #[test]
 fn being_preempted_while_applying_the_buffer_takes_nothing_off_what_the_program_computes_next() {
-    let mut rig = flushed_in_a_brief_call(9_000_000, 30_000);
+    let mut rig = applied_in_a_brief_call(9_000_000, 30_000);
     rig.pass_ns(20_000_000, 20_000_000).exit(2, 2).exit(1, 1);
     let of = [OnStack, CpuTotal, OverheadTotal];
     assert_eq!(values(&mut rig, 1, of), [29_000_700, 20_030_700, 30_000]);
@@ -107,7 +116,7 @@ fn a_job_reports_its_end_even_if_its_thread_has_no_further_event() {
         let ended = job.children.as_ref().unwrap().upgrade().unwrap();
         let before = ended.lock().len();
         let mut worker = Rig::new(100);
-        worker.call(1, 1).expect_job(job).tag(Some(1)).call(2, 2).call(3, 3).exit(3, 3);
+        worker.call(1, 1).expect_root(job).tag(Some(1)).call(2, 2).call(3, 3).exit(3, 3);
         worker.pass_ns(pause, 0).exit(2, 2);
         assert_eq!(ended.lock().len(), before + 1);
     }

@@ -182,7 +182,7 @@ impl Rig {
     }
 
     /// If the next event finds the buffer full, applying that takes this long. Says whether it did.
-    pub fn with_slow_flush(&mut self, wall: u64, cpu: u64, event: impl FnOnce(&mut Self)) -> bool {
+    pub fn with_slow_batch(&mut self, wall: u64, cpu: u64, event: impl FnOnce(&mut Self)) -> bool {
         self.clocks.delays.replace([Stamp::default(), Stamp::new(wall, cpu)].into());
         event(self);
         self.clocks.delays.take().is_empty()
@@ -192,9 +192,9 @@ impl Rig {
         self.clocked.time_if_tiny(at(function, frame))
     }
 
-    pub fn expect_job(&mut self, job: Spawn) -> &mut Self {
+    pub fn expect_root(&mut self, job: Spawn) -> &mut Self {
         self.recorder().tasks().expect(Some(job));
-        self.clocked.expect_job();
+        self.clocked.expect_root();
         self
     }
 

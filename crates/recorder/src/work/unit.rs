@@ -213,6 +213,8 @@ impl Work {
 
     /// Nothing that the work does from now on counts.
     pub fn end(&mut self, sink: &mut impl LatencySink, now: u64) {
+        // Children that have ended since were not waited for.
+        self.resolve_until(sink, now);
         self.resolve(sink);
         self.router.has_ended = true;
         let Some((mut child, children)) = self.router.as_child.take() else { return };
