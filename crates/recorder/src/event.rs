@@ -15,11 +15,10 @@ const FIRST_CAPACITY: usize = 32;
 /// A larger buffer is a little faster, but the time to apply it would show in the length of a call.
 const MOST_CAPACITY: usize = 1024;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u16)]
 pub enum EventKind {
     /// A call of an ordinary function.
-    #[default]
     Call,
     /// A return or an unwinding.
     Exit,
@@ -55,7 +54,7 @@ impl EventKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Event {
     pub kind: EventKind,
     /// Only for the kinds that begin a call or a step.

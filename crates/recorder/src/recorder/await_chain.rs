@@ -80,7 +80,7 @@ impl Recorder {
         }
         let depth = stack.calls.len();
         task.put_back(stack, sums, now);
-        self.tasks().enter_parked_task(task.id, depth, now.wall);
+        self.tasks().enter_task_at(task.id, depth, false, now.wall);
         self.suspensions.spare_calls = task.calls;
         Some(count)
     }

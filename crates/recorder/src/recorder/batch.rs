@@ -133,7 +133,7 @@ impl BatchedRecorder {
         }
     }
 
-    /// This and the following methods return how many of the events they have applied.
+    /// Returns how many of the events it has applied, as do the other methods that take several.
     #[inline(always)]
     fn apply_brief(&mut self, events: &[BufferedEvent]) -> usize {
         let Recorder { stack, sums, .. } = &mut self.recorder;

@@ -84,7 +84,7 @@ impl<C: Clocks> Clocked<C> {
         self.apply_buffered();
         let until = self.clock.wall();
         if until.wrapping_sub(wall) > LONGEST_BATCH_NS {
-            // Reading the clock now makes the kernel's CPU time cap this overhead, apart from what the program does next.
+            // The thread may have been preempted. Asking the kernel now caps the overhead at the batch's own CPU time.
             self.clock.pass_short_gap(wall);
             self.batched.meter.charge_time(wall, until);
             return self.read_clock_without_event();
@@ -105,7 +105,7 @@ impl<C: Clocks> Clocked<C> {
         // The gap has been booked with the event's price in it, and applying the event charges that again.
         self.batched.meter.refund_event();
         self.buffer.push(event, 0);
-        // Any other event may begin an await chain, which must be in the buffer as a whole.
+        // The roots and exits of jobs cannot wait. Other events stay buffered, since they may begin an await chain.
         if self.ends_job(event) || self.batched.tasks().expected.is_some() {
             self.apply_and_charge();
         }
@@ -131,7 +131,8 @@ impl<C: Clocks> Clocked<C> {
         [EventKind::AwaitFuture, EventKind::AwaitTask].into_iter().find(|&it| latest.is(it))
     }
 
-    /// Call when the recorder is told to expect work. The root is then applied at once, so that a job's exit is known.
+    /// Call when the recorder is told to expect work. The root is then applied at once, so that [`Self::ends_job`]
+    /// can recognize its exit.
     pub fn expect_root(&mut self) {
         self.clock.report_next_gap();
     }

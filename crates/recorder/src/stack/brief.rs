@@ -121,7 +121,8 @@ impl BriefCalls {
         (rest.len(), latest)
     }
 
-    /// Finds or creates the node for a call from the innermost. Says whether that is a new prediction.
+    /// Finds or creates the node for a call from the innermost. Gives `false` if [`Self::apply_known`] would still
+    /// refuse the call: its node is past the budget, or was already the predicted one.
     #[inline(never)]
     fn find_node(&mut self, function: FunctionId, stack: &mut Stack, sums: &mut Sums) -> bool {
         let (from, to) =
@@ -132,7 +133,7 @@ impl BriefCalls {
         place.overflow == NONE && sums.tree.predict(place.node)
     }
 
-    /// This much time has passed that is none of these calls'. It falls to the stack's innermost call.
+    /// Takes `time` off each of these calls, so that it is booked to the stack's innermost call instead.
     pub fn leave_out(&mut self, time: PackedStamp) {
         for call in &mut self.calls[1..=self.depth] {
             call.since = call.since + time;
@@ -150,13 +151,6 @@ impl BriefCalls {
         if self.calls[0].in_callees != PackedStamp::default() {
             stack.add_to_callees(std::mem::take(&mut self.calls[0].in_callees).unpacked());
         }
-        if self.depth != 0 {
-            self.move_calls(stack, tree, last);
-        }
-    }
-
-    #[inline(always)]
-    fn move_calls(&mut self, stack: &mut Stack, tree: &Tree, last: Stamp) {
         let (first, depth) = (stack.calls.len(), std::mem::take(&mut self.depth));
         for call in self.calls[1..=depth].iter().rev() {
             let since = last - (last.packed() - call.since).unpacked();

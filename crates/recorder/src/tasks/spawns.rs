@@ -169,17 +169,15 @@ impl TaskTracker<'_> {
     /// A coroutine has just been pushed. `task` is the task that it suspended in, or [`NONE`].
     #[inline(always)]
     pub(crate) fn enter_task(&mut self, task: WorkId, is_thrown: bool, now: u64) {
-        match self.stack.running_task() {
-            Some(running) if task == NONE || task == running.id => {}
-            _ => self.enter_other_task(task, self.stack.calls.len() - 1, is_thrown, now),
-        }
+        self.enter_task_at(task, self.stack.calls.len() - 1, is_thrown, now);
     }
 
-    /// A parked task's calls have just been pushed, from `depth` up.
+    /// As [`Self::enter_task`], for coroutines that have been pushed from `depth` up.
     #[inline(always)]
-    pub(crate) fn enter_parked_task(&mut self, task: WorkId, depth: usize, now: u64) {
-        if self.stack.running_task().is_none_or(|running| running.id != task) {
-            self.enter_other_task(task, depth, false, now);
+    pub(crate) fn enter_task_at(&mut self, task: WorkId, depth: usize, is_thrown: bool, now: u64) {
+        match self.stack.running_task() {
+            Some(running) if task == NONE || task == running.id => {}
+            _ => self.enter_other_task(task, depth, is_thrown, now),
         }
     }
 

@@ -19,7 +19,7 @@ pub struct Tasks {
     pub(super) unbegun: FxHashMap<usize, (usize, Spawn)>,
     /// Tasks between two steps, by id.
     pub suspended: DenseMap<Box<Running>>,
-    /// The root of the pool's job that is running, or the default.
+    /// The root call of the pool's job that is running. With no job it is all zeros, which matches no call.
     pub job_root: Activation,
     last_work: WorkId,
     /// An unrecorded coroutine has entered a block, which belongs to the coroutine that it awaits.

@@ -46,13 +46,9 @@ impl Walk<'_> {
 
     #[inline(always)]
     fn begin_if_right(&mut self, id: NodeId, origin: Origin) -> bool {
-        let is_right = |it: &&mut super::Node| {
-            (it.parent, it.partition, it.site) == (origin.parent, origin.partition, origin.site)
-        };
-        let Some(node) = self.tree.nodes.get_mut(id as usize).filter(is_right) else {
-            return false;
-        };
-        // No call takes less than a nanosecond, so the time fills up, and both are spilled, before this overflows.
+        let node = self.tree.nodes.get_mut(id as usize);
+        let Some(node) = node.filter(|it| it.origin() == origin) else { return false };
+        // The count cannot overflow: each call takes a nanosecond or more, and a full time is spilled with its count.
         node.calls += 1;
         (self.node, self.guessed, self.last_visit) = (id, node.guesses[0], 2 * id);
         true
@@ -62,7 +58,7 @@ impl Walk<'_> {
     #[inline(always)]
     pub fn end_call(&mut self, total: PackedStamp, own: PackedStamp) -> bool {
         let Some(node) = self.tree.nodes.get_mut(self.node as usize) else { return false };
-        // The own time is a part of the total, so it is never the fuller.
+        // The own time is a part of the total, so only the total need be checked.
         let sum = node.times[0] + total;
         if PackedStamp::is_any_full([sum, sum]) {
             return false;
