@@ -44,10 +44,12 @@ impl Histogram {
         self.buckets.clear();
     }
 
+    #[inline]
     pub fn note(&mut self, length: u64) {
         self.add_to_bucket(bucket(length), 1);
     }
 
+    #[inline]
     pub fn add_to_bucket(&mut self, bucket: u16, count: u64) {
         // Similar lengths fill consecutive buckets, so the distance from the middle one usually avoids a search.
         let middle = self.buckets.len() / 2;
@@ -56,6 +58,11 @@ impl Histogram {
         if let Some((_, sum)) = self.buckets.get_mut(guess).filter(|it| it.0 == bucket) {
             return *sum = sum.saturating_add(count);
         }
+        self.search_and_add(bucket, count);
+    }
+
+    #[inline(never)]
+    fn search_and_add(&mut self, bucket: u16, count: u64) {
         match self.buckets.binary_search_by_key(&bucket, |it| it.0) {
             Ok(at) => self.buckets[at].1 = self.buckets[at].1.saturating_add(count),
             Err(at) if count > 0 => self.buckets.insert(at, (bucket, count)),
