@@ -97,7 +97,9 @@ impl Probed {
         let plain = |recording: &mut Recording| {
             let info = recording.code(address).filter(is_ours_to_report)?;
             sync_regions(state, recording);
-            recording.enter(info.function().into(), at);
+            // The exit is applied at once, so buffering the entry would gain nothing.
+            let (recorder, now) = recording.now();
+            recorder.enter(info.function().into(), at, now);
             Some(())
         };
         if call.is_none() && if_steady(state, plain).is_some() {
