@@ -9,20 +9,29 @@ use crate::{Callee, NodeId, NodeRef, PartitionId, PathId};
 impl Stack {
     #[inline(always)]
     pub fn locate(&mut self, sums: &mut Sums, callee: Callee, partition: PartitionId) -> NodeRef {
-        match sums.tree.guess(self.parent_node(), callee, partition) {
-            Some(node) => sums.tree.place_of(node),
+        let (node, overflow) = match sums.tree.guess(self.parent_node(), callee, partition) {
+            Some(node) => (node, NONE),
             None => self.locate_slow(sums, callee, partition),
-        }
+        };
+        NodeRef { overflow, ..sums.tree.place_of(node) }
     }
 
+    /// Gives the node and the overflow node. A pair comes back in registers, as a whole [`NodeRef`] would not.
     #[inline(never)]
-    fn locate_slow(&mut self, sums: &mut Sums, callee: Callee, partition: PartitionId) -> NodeRef {
+    fn locate_slow(
+        &mut self,
+        sums: &mut Sums,
+        callee: Callee,
+        partition: PartitionId,
+    ) -> (NodeId, NodeId) {
         let from = self.innermost().map_or((NONE, NONE), |it| (it.place.path, it.place.node));
         if let Some(node) = sums.tree.recall(from.1, callee, partition) {
-            return sums.tree.place_of(node);
+            return (node, NONE);
         }
         let found = sums.tree.look_up(from, (callee, partition), &mut sums.partitions);
-        found.unwrap_or_else(|path| self.create(sums, path, (callee, partition), (NONE, 0)))
+        let place =
+            found.unwrap_or_else(|path| self.create(sums, path, (callee, partition), (NONE, 0)));
+        (place.node, place.overflow)
     }
 
     /// Follows up a lookup that has failed. `brief` is the innermost brief call's node, and the number of such calls.

@@ -5,6 +5,7 @@ use yrs_model::{NONE, Result, Values};
 
 use super::Sums;
 use super::absorbed::Absorbed;
+use crate::work::LogicalPathRef;
 use crate::{NodeRef, PartitionId, next_serial};
 
 /// Below this, compacting would cost more than it frees.
@@ -163,6 +164,7 @@ impl Sums {
     fn compact_paths(&mut self, holder: &mut impl IdHolder) {
         self.garbage.paths = 0;
         self.logical_paths.clear();
+        self.last_logical_path = (NONE, LogicalPathRef::ROOT);
         let mut keep = vec![false; self.tree.paths.len()];
         let absorbed = self.partitions.iter_mut().filter_map(|it| it.absorbed.as_deref());
         for (path, ..) in absorbed.flat_map(Absorbed::iter) {

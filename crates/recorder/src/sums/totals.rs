@@ -48,6 +48,8 @@ pub struct Sums {
     pub(crate) shared: Shared,
     /// The logical path of each call path that has needed one.
     pub(super) logical_paths: FxHashMap<PathId, LogicalPathRef>,
+    /// The entry that was last looked up there. Tasks mostly wait in a few places.
+    pub(super) last_logical_path: (PathId, LogicalPathRef),
     /// One unit for each entry of absorbed work.
     pub(crate) absorbed: Reservation,
     pub(super) garbage: Garbage,
@@ -86,6 +88,7 @@ impl Sums {
             least_drawn: u64::MAX,
             shared: shared.clone(),
             logical_paths: FxHashMap::default(),
+            last_logical_path: (NONE, LogicalPathRef::ROOT),
             absorbed: Reservation::new(shared.budgets.absorbed.clone()),
             garbage: Garbage::default(),
             spare_partitions: Vec::new(),
@@ -235,11 +238,19 @@ impl Sums {
     #[inline]
     pub(crate) fn logical_path_of(&mut self, place: NodeRef) -> LogicalPathRef {
         let path = if place.overflow == NONE { place.path } else { self.tree[place.overflow].path };
-        self.logical_paths.get(&path).copied().unwrap_or_else(|| self.find_logical_path(path))
+        if self.last_logical_path.0 != path {
+            self.last_logical_path = (path, self.find_logical_path(path));
+        }
+        self.last_logical_path.1
+    }
+
+    #[inline]
+    fn find_logical_path(&mut self, path: PathId) -> LogicalPathRef {
+        self.logical_paths.get(&path).copied().unwrap_or_else(|| self.add_logical_path(path))
     }
 
     #[cold]
-    fn find_logical_path(&mut self, mut path: u32) -> LogicalPathRef {
+    fn add_logical_path(&mut self, mut path: u32) -> LogicalPathRef {
         let (paths, cache) = (&self.tree.paths, &mut self.logical_paths);
         let table = &self.shared.logical_paths;
         let mut missing = Vec::new();
