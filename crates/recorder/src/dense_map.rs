@@ -109,6 +109,10 @@ impl<V> DenseMap<V> {
         self.slots.iter().flat_map(|(_, value)| value)
     }
 
+    pub fn into_values(self) -> impl Iterator<Item = V> {
+        self.slots.into_iter().flat_map(|(_, value)| value)
+    }
+
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
         self.slots.iter_mut().flat_map(|(_, value)| value)
     }

@@ -46,15 +46,13 @@ pub fn exit(state: State<'_>, code: Borrowed<'_, '_, PyAny>) -> bool {
 #[inline(always)]
 fn buffer_exit(recording: &mut Recording, at: Activation) -> Option<Outcome> {
     let info = recording.code(at.code).filter(|it| !it.traits().has(Traits::HIDDEN))?;
-    let mut outcome = Outcome::Nothing;
-    if info.traits().has(Traits::ON_TRIAL) {
-        let statistics = recording.tables.call_statistics.of(info.function())?;
-        if statistics.add_verdict(Verdict::Tiny(recording.clocked.time_if_tiny(at)?)) {
-            outcome = Outcome::FrequentAndTiny(info);
-        }
+    if !info.traits().has(Traits::ON_TRIAL) {
+        recording.clocked.record(Event::of(EventKind::Exit, at));
+        return Some(Outcome::Nothing);
     }
-    recording.clocked.record(Event::of(EventKind::Exit, at));
-    Some(outcome)
+    let statistics = recording.tables.call_statistics.of(info.function())?;
+    let is_due = statistics.add_verdict(Verdict::Tiny(recording.clocked.try_exit_tiny_call(at)?));
+    Some(if is_due { Outcome::FrequentAndTiny(info) } else { Outcome::Nothing })
 }
 
 #[inline(always)]

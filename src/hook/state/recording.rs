@@ -167,13 +167,13 @@ impl Recording {
         }
     }
 
-    /// As [`Self::move_to`] for a thread that was steady, if that takes no call. Otherwise gives `false`.
+    /// As [`Self::move_to`] for a thread that was steady and has no labels, if that takes no call. Otherwise gives `false`.
     #[cfg(Py_3_12)]
     #[inline(always)]
     pub fn try_move_to(&mut self, position: Position) -> bool {
         let is_done = position.frame_storage == self.position.frame_storage
             && !self.tables.spawns.may_have_contexts()
-            && self.clocked.try_change_context();
+            && self.clocked.try_change_unlabelled_context();
         if is_done {
             self.position.context_version = position.context_version;
         }

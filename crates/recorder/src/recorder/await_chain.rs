@@ -3,7 +3,6 @@
 //! The interpreter reports each coroutine in turn. Where the buffer has all of those events, the task is parked or
 //! put back as a whole. Otherwise they are applied as single steps.
 
-use yrs_model::NONE;
 use yrs_system::clock::Stamp;
 
 use super::Recorder;
@@ -12,76 +11,84 @@ use crate::suspensions::ParkedTask;
 use crate::work::Waiting;
 use crate::{Call, Callee, EventKind};
 
-impl Recorder {
-    /// The leading events, if they suspend all of the running task's calls, and the task can be parked.
+/// The leading events of a buffer, one for each of a task's calls.
+#[derive(Clone, Copy)]
+pub(super) struct Chain {
+    pub events: usize,
+    /// From the first event to the last.
+    pub duration: u64,
+}
+
+impl Chain {
+    /// `None` unless the events are of these calls, in order, and each after the first is of the wanted kind and follows at once.
     #[inline(always)]
-    pub(super) fn chain_of_awaits<'a>(
-        &self,
-        events: &'a [BufferedEvent],
-    ) -> Option<&'a [BufferedEvent]> {
+    fn of<'a>(
+        events: &[BufferedEvent],
+        mut calls: impl ExactSizeIterator<Item = &'a Call>,
+        is_wanted: impl Fn(&BufferedEvent) -> bool,
+    ) -> Option<Self> {
+        let mut chain = Self { events: calls.len(), duration: 0 };
+        let (first, rest) = events.get(..chain.events)?.split_first()?;
+        calls.next().filter(|call| call.activation == first.at)?;
+        for (event, call) in rest.iter().zip(calls) {
+            if !(is_wanted(event) && event.follows_at_once() && event.at == call.activation) {
+                return None;
+            }
+            chain.duration += event.gap();
+        }
+        Some(chain)
+    }
+}
+
+impl Recorder {
+    /// The first event is an await. Gives the chain that it begins, if that suspends all of the running task's calls,
+    /// and the task can be parked.
+    #[inline(always)]
+    pub(super) fn chain_of_awaits(&self, events: &[BufferedEvent]) -> Option<Chain> {
         let task = self.stack.running_task().filter(|it| it.away.is_none())?;
         let root = task.depth?;
-        let calls =
-            self.stack.calls.get(root..).filter(|it| it[0].activation.frame == task.root)?;
-        let chain = events.get(..calls.len())?;
-        let suspends = |(event, call): (&BufferedEvent, &Call)| {
-            event.is_await() && event.at == call.activation
-        };
-        let is_whole = chain.iter().zip(calls.iter().rev()).all(suspends)
-            && chain.iter().skip(1).all(|it| it.follows_at_once())
-            && self.suspensions.recursive.is_empty()
+        let calls = self.stack.calls.get(root..)?;
+        calls.first().filter(|it| it.activation.frame == task.root)?;
+        let chain = Chain::of(events, calls.iter().rev(), BufferedEvent::is_await)?;
+        let can_park = self.suspensions.recursive.is_empty()
             && ParkedTask::is_possible(&self.stack, root, &self.sums);
-        is_whole.then_some(chain)
+        can_park.then_some(chain)
     }
 
-    /// Takes the running task's `count` calls off the stack. See [`Self::chain_of_awaits`].
+    /// Takes the running task's calls off the stack. See [`Self::chain_of_awaits`].
     #[inline(always)]
-    pub(super) fn park_task(&mut self, count: usize, waiting: Waiting, now: Stamp) {
-        let (root, id) =
-            (self.stack.calls.len() - count, self.stack.running_task().map_or(NONE, |it| it.id));
-        self.tasks().suspend_task(root, waiting, now);
+    pub(super) fn park_task(&mut self, chain: Chain, waiting: Waiting, now: Stamp) {
+        let root = self.stack.calls.len() - chain.events;
+        let Some(id) = self.tasks().suspend_task(root, waiting, now) else { return };
         let Self { stack, sums, suspensions, .. } = self;
-        let frame = stack.calls[root].activation.frame;
-        let task = ParkedTask::leave(
-            id,
-            root,
-            std::mem::take(&mut suspensions.spare_calls),
-            stack,
-            sums,
-            now,
-        );
-        if let Some(stale) = suspensions.parked_tasks.insert(frame, task) {
-            stale.split(sums, |_, it, sums| it.uncount(sums));
+        let slot = suspensions.parked_tasks.slot(stack.calls[root].activation.frame);
+        if let Some(stale) = slot {
+            stale.discard(sums);
         }
+        let memory = std::mem::take(&mut suspensions.spare_calls);
+        *slot = Some(ParkedTask::leave(id, root, memory, stack, sums, now));
     }
 
-    /// If the leading events resume all the calls of a parked task, puts it back on the stack and returns their
-    /// number. All resume at the time that the `root` does.
+    /// The first event resumes the coroutine `root`. If it begins a chain that resumes all the calls of a parked
+    /// task, puts that back on the stack. All resume at the time that the root does.
     #[inline(always)]
     pub(super) fn unpark_task(
         &mut self,
         root: Callee,
         events: &[BufferedEvent],
         now: Stamp,
-    ) -> Option<usize> {
+    ) -> Option<Chain> {
         let Self { stack, sums, suspensions, .. } = self;
         let task = suspensions.unpark(events.first()?.at.frame)?;
-        let resumes = |(event, call): (&BufferedEvent, &Call)| {
-            event.is(EventKind::ResumeCoroutine) && event.at == call.activation
-        };
-        let count = task.calls.len();
-        if count > events.len()
-            || !events.iter().zip(&task.calls).all(resumes)
-            || !events[1..count].iter().all(BufferedEvent::follows_at_once)
-            || !task.can_return(root, stack, sums, now)
-        {
-            suspensions.split(&task, sums);
+        let chain = Chain::of(events, task.calls.iter(), |it| it.is(EventKind::ResumeCoroutine));
+        if chain.is_none() || !task.can_return(root, stack, sums, now) {
+            suspensions.split(task, sums);
             return None;
         }
         let depth = stack.calls.len();
         task.put_back(stack, sums, now);
+        suspensions.spare_calls = task.calls;
         self.tasks().enter_task_at(task.id, depth, false, now.wall);
-        self.suspensions.spare_calls = task.calls;
-        Some(count)
+        chain
     }
 }

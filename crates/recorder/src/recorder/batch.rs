@@ -1,7 +1,5 @@
 //! Applies buffered events to the recorder, by way of brief calls and await chains where it can.
 
-use std::slice;
-
 use yrs_system::clock::{PackedStamp, Stamp};
 
 use super::{Entry, Recorder};
@@ -57,20 +55,20 @@ impl BatchedRecorder {
         (self.overhead, self.pending_ns) = (overhead, 0);
     }
 
-    /// Moves the time on to the last of these events.
+    /// Moves the time on to this event.
     #[inline(always)]
-    fn advance(&mut self, events: &[BufferedEvent]) -> Stamp {
-        self.hold_time(events);
+    fn advance(&mut self, event: &BufferedEvent) -> Stamp {
+        self.hold_time(1, event.gap());
         (self.wall, self.overhead) =
             (self.wall + std::mem::take(&mut self.pending_ns), self.meter.spent);
         self.latest()
     }
 
-    /// Charges for these events, which count as having come at the same time as the latest.
+    /// Charges for a number of events that took `duration`, and that count as having come at the same time as the latest.
     #[inline(always)]
-    fn hold_time(&mut self, events: &[BufferedEvent]) {
-        self.pending_ns += events.iter().map(|it| it.gap()).sum::<u64>();
-        self.meter.charge_events(events.len());
+    fn hold_time(&mut self, events: usize, duration: u64) {
+        self.pending_ns += duration;
+        self.meter.charge_events(events);
     }
 
     /// The thread has been applying events from the latest one until `wall`. That time falls to the innermost call,
@@ -90,6 +88,12 @@ impl BatchedRecorder {
 
     pub fn tasks(&self) -> &Tasks {
         &self.recorder.tasks
+    }
+
+    /// Whether a change of context could end a floating region's step, or cancel an expected job.
+    #[inline(always)]
+    pub fn needs_context_changes(&self) -> bool {
+        self.recorder.suspensions.has_had_floating_region || self.tasks().expected.is_some()
     }
 
     /// Whether the next events may be of a thread or a job whose start was seen.
@@ -115,28 +119,37 @@ impl BatchedRecorder {
 
     #[inline(never)]
     pub fn apply(&mut self, mut events: &[BufferedEvent]) {
-        use EventKind::{Call, Exit};
-        while let [next, rest @ ..] = events {
-            let may_be_brief = match next.is(Call) {
-                // A call that would be moved at the very next event goes straight onto the stack.
-                true => {
-                    self.recorder.tasks.expected.is_none()
-                        && rest.first().is_none_or(|it| it.is(Call) || it.is(Exit))
-                }
-                false => next.is(Exit) && !self.brief.is_empty(),
-            };
-            let mut applied = if may_be_brief { self.apply_brief(events) } else { 0 };
-            if applied == 0 {
-                applied = self.apply_first(events);
+        loop {
+            events = &events[self.apply_brief(events)..];
+            if events.is_empty() {
+                return;
             }
-            events = &events[applied..];
+            self.recorder();
+            loop {
+                events = &events[self.apply_first(events)..];
+                if events.is_empty() || self.begins_brief_call(events) {
+                    break;
+                }
+            }
         }
+    }
+
+    /// A call that would be moved at the very next event goes straight onto the stack.
+    #[inline(always)]
+    fn begins_brief_call(&self, events: &[BufferedEvent]) -> bool {
+        use EventKind::{Call, Exit};
+        events.first().is_some_and(|it| it.is(Call))
+            && events.get(1).is_none_or(|it| it.is(Call) || it.is(Exit))
+            && self.recorder.tasks.expected.is_none()
     }
 
     /// Returns how many of the events it has applied, as do the other methods that take several.
     #[inline(always)]
     fn apply_brief(&mut self, events: &[BufferedEvent]) -> usize {
-        let Recorder { stack, sums, .. } = &mut self.recorder;
+        let Recorder { stack, sums, tasks, .. } = &mut self.recorder;
+        if tasks.expected.is_some() {
+            return 0;
+        }
         let before = PackedStamp::new(self.wall + self.pending_ns, self.meter.spent);
         let (applied, after) = self.brief.apply(events, stack, sums, before, self.meter.price);
         if applied > 0 {
@@ -146,10 +159,10 @@ impl BatchedRecorder {
         applied
     }
 
+    /// There must be no brief calls.
     #[inline(always)]
     fn apply_first(&mut self, events: &[BufferedEvent]) -> usize {
         use EventKind::*;
-        self.recorder();
         let event = &events[0];
         match event.kind() {
             Call => self.call(event),
@@ -164,15 +177,15 @@ impl BatchedRecorder {
         1
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn call(&mut self, event: &BufferedEvent) {
-        let now = self.advance(slice::from_ref(event));
+        let now = self.advance(event);
         self.recorder.enter(event.function().into(), event.at, now);
     }
 
     #[inline(always)]
     fn exit(&mut self, event: &BufferedEvent) {
-        let now = self.advance(slice::from_ref(event));
+        let now = self.advance(event);
         // Looking for a call that was never pushed would cost a walk down the whole stack.
         if !self.recorder.exit_innermost(event.at, now) && !(self.is_hidden)(event.at.code) {
             self.recorder.exit(event.at, self.latest());
@@ -181,14 +194,13 @@ impl BatchedRecorder {
 
     #[inline(always)]
     fn start(&mut self, event: &BufferedEvent) {
-        let (now, awaits) =
-            (self.advance(slice::from_ref(event)), event.is(EventKind::StartCoroutine));
+        let (now, awaits) = (self.advance(event), event.is(EventKind::StartCoroutine));
         self.recorder.step(event.function().into(), event.at, awaits, Entry::First, now);
     }
 
     #[inline(never)]
     fn suspend(&mut self, event: &BufferedEvent, awaited: Option<Waiting>) {
-        let now = self.advance(slice::from_ref(event));
+        let now = self.advance(event);
         self.recorder.suspend(event.at, awaited, now);
     }
 
@@ -199,13 +211,13 @@ impl BatchedRecorder {
         match self.recorder.suspensions.has_just_resumed_awaiter(self.latest())
             && events[0].follows_at_once()
         {
-            true => self.hold_time(&events[..1]),
-            false => _ = self.advance(&events[..1]),
+            true => self.hold_time(1, events[0].gap()),
+            false => _ = self.advance(&events[0]),
         }
         let (now, awaits) = (self.latest(), kind == EventKind::ResumeCoroutine);
-        if awaits && let Some(count) = self.recorder.unpark_task(function.into(), events, now) {
-            self.hold_time(&events[1..count]);
-            return count;
+        if awaits && let Some(chain) = self.recorder.unpark_task(function.into(), events, now) {
+            self.hold_time(chain.events - 1, chain.duration);
+            return chain.events;
         }
         // The call may have begun before recording did.
         if !self.recorder.step(function.into(), at, awaits, Entry::Resumed, now) {
@@ -220,8 +232,9 @@ impl BatchedRecorder {
             self.suspend(&events[0], Some(waiting));
             return 1;
         };
-        let now = self.advance(chain);
-        self.recorder.park_task(chain.len(), waiting, now);
-        chain.len()
+        self.hold_time(chain.events - 1, chain.duration);
+        let now = self.advance(&events[0]);
+        self.recorder.park_task(chain, waiting, now);
+        chain.events
     }
 }

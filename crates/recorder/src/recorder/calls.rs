@@ -150,6 +150,9 @@ impl Recorder {
             Ending::Call | Ending::Yield => now.wall - call.began(),
             _ => now.wall - call.step_began,
         };
+        if ending == Ending::Call && call.has(flag::RESUMABLE) {
+            self.suspensions.last_ended_frame = call.activation.frame;
+        }
         let (has_split, is_on_a_line) = (call.has(flag::HAS_SPLIT), call.has(flag::ON_A_LINE));
         if length >= self.sums.least_long {
             self.tasks().note_long(depth, ending, now.wall);

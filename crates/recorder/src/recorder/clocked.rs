@@ -143,16 +143,24 @@ impl<C: Clocks> Clocked<C> {
         self.buffer.push(Event::of(EventKind::ContextChange, Activation::default()), 0)
     }
 
-    /// The time for a [`Verdict::Tiny`](crate::Verdict::Tiny) on the call that is about to end, if the buffer alone
-    /// shows that to be the verdict. It cannot in a thread or a job, where the call's place on the stack matters.
-    pub fn time_if_tiny(&self, at: Activation) -> Option<u64> {
+    /// As [`Self::try_change_context`], in a program that has no labels. Few recorders then need to be told.
+    #[inline(always)]
+    pub fn try_change_unlabelled_context(&mut self) -> bool {
+        !self.batched.needs_context_changes() || self.try_change_context()
+    }
+
+    /// Buffers a call's exit, if the buffer alone shows that the call has a [`Verdict::Tiny`](crate::Verdict::Tiny),
+    /// and returns the time for that. It cannot in a thread or a job, where the call's place on the stack matters.
+    pub fn try_exit_tiny_call(&mut self, at: Activation) -> Option<u64> {
         if self.batched.may_be_in_started_thread() {
             return None;
         }
+        let wall = self.clock.wall();
         let (events, time) = self.buffer.since_call(at)?;
-        let time = time + self.clock.short_gap(self.clock.wall())?;
-        Some(time.saturating_sub(events * self.batched.meter.price))
-            .filter(|&it| it < LEAST_LONG_NS)
+        let time = time + self.clock.short_gap(wall)?;
+        let time = time.saturating_sub(events * self.batched.meter.price);
+        (time < LEAST_LONG_NS && self.try_buffer(Event::of(EventKind::Exit, at), wall))
+            .then_some(time)
     }
 
     /// Whether the call was suspended, and not in a parked task, when the buffer was last applied.

@@ -28,6 +28,7 @@ impl Recorder {
             Some(_) => flag::FLOATING,
             None => self.stack.innermost().map_or(0, |call| call.flags & flag::AWAITS),
         };
+        self.suspensions.has_had_floating_region |= unreported.is_some();
         self.stack.need_open_calls(now.wall);
         let place = self.locate(region.into());
         self.sums.tree.count_call_in_steps(place);

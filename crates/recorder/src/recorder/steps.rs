@@ -137,6 +137,7 @@ impl Recorder {
         progress: Option<Progress>,
         now: Stamp,
     ) {
+        self.suspensions.last_ended_frame = 0;
         // A task that is cancelled before it starts has a single step, which begins with a throw.
         let spawn = self.tasks().take_spawn(activation.frame, awaits);
         if let Some(spawn) = spawn.filter(|_| progress.is_none()) {

@@ -33,11 +33,6 @@ pub struct BriefCalls {
 }
 
 impl BriefCalls {
-    #[inline(always)]
-    pub fn is_empty(&self) -> bool {
-        self.depth == 0
-    }
-
     /// Applies the leading events, for as long as they begin and end brief calls. `now` is the time before the
     /// first, and each costs `price`. Returns their number, and the time of the last.
     #[inline(always)]

@@ -8,7 +8,7 @@ use yrs_system::clock::Stamp;
 
 use super::Suspension;
 use crate::stack::{Stack, WorkId};
-use crate::sums::{Sums, Tree};
+use crate::sums::{RareValues, Sums, Tree};
 use crate::{Call, Callee, Ending, PartitionId, flag};
 
 pub struct ParkedTask {
@@ -71,25 +71,24 @@ impl ParkedTask {
         task
     }
 
-    /// Whether `visit` holds for each partition that has a call. It may be given one several times.
-    #[inline(always)]
-    fn all_partitions(&self, tree: &Tree, mut visit: impl FnMut(PartitionId) -> bool) -> bool {
-        if self.only_partition != NONE {
-            return visit(self.only_partition);
-        }
+    /// The partitions that the calls are in, some of them perhaps several times.
+    fn partitions<'a>(&'a self, tree: &'a Tree) -> impl Iterator<Item = PartitionId> + 'a {
         let mut previous = NONE;
-        let mut partitions = self.calls.iter().map(|call| tree[call.place.node].partition);
-        partitions.all(|it| std::mem::replace(&mut previous, it) == it || visit(it))
+        let all = self.calls.iter().map(|call| tree[call.place.node].partition);
+        all.filter(move |&it| std::mem::replace(&mut previous, it) != it)
     }
 
     /// Changes the partitions' counts of suspended calls, of which it matters only whether they are zero.
     #[inline(always)]
     fn count(&self, Sums { tree, partitions, .. }: &mut Sums, change: i32) {
-        self.all_partitions(tree, |partition| {
+        if self.only_partition != NONE {
+            let count = &mut partitions[self.only_partition].suspended;
+            return *count = count.wrapping_add_signed(change);
+        }
+        for partition in self.partitions(tree) {
             let count = &mut partitions[partition].suspended;
             *count = count.wrapping_add_signed(change);
-            true
-        });
+        }
     }
 
     /// The root's time that is not booked yet. Its callers have had that time as their callees' already.
@@ -102,7 +101,11 @@ impl ParkedTask {
     #[inline(always)]
     pub fn can_return(&self, callee: Callee, stack: &Stack, sums: &Sums, now: Stamp) -> bool {
         let (root, local) = (&self.calls[0], stack.local(now));
-        self.all_partitions(&sums.tree, |it| it == sums.partition || sums.is_recorded_as_current(it))
+        let is_recorded_as_before = match self.only_partition {
+            NONE => self.partitions(&sums.tree).all(|it| sums.is_recorded_as_current(it)),
+            only => only == sums.partition || sums.is_recorded_as_current(only),
+        };
+        is_recorded_as_before
             && sums.tree[root.place.node].site == callee.site
             && sums.tree.parent(root.place.node) == stack.parent_node()
             // Another greenlet's time may be behind.
@@ -116,26 +119,22 @@ impl ParkedTask {
         let (away, left) = (stack.local(now) - self.left_at, self.left_at.wall);
         stack.add_to_callees(self.unbooked().negated());
         self.count(sums, -1);
-        let mut innermost = NONE;
-        for call in &self.calls {
-            innermost = call.place.node;
-            let values = sums.tree.rare(innermost);
-            values[Measure::Resumes] += 1;
-            values[Measure::Awaited] = values[Measure::Awaited].saturating_add(away.wall);
-            values.raise(Measure::MaxStep, left - call.step_began);
-            let since_step_began = now.wall - call.step_began;
-            stack.calls.push(Call {
-                flags: call.flags & !flag::INDEXED,
-                since: call.since + away,
-                step_began: now.wall,
-                earlier: call.earlier + since_step_began,
-                unbroken: call.unbroken + since_step_began,
-                ..*call
-            });
+        let root = stack.calls.len();
+        stack.calls.extend_from_slice(&self.calls);
+        let Some((innermost, outer)) = stack.calls[root..].split_last_mut() else { return };
+        for call in outer {
+            resume(call, sums.tree.rare(call.place.node), left, away);
         }
-        let own = &mut sums.tree.rare(innermost)[Measure::AwaitedOwn];
-        *own = own.saturating_add(away.wall);
-        sums.tree.pass(innermost, false);
+        sums.tree.pass(innermost.place.node, false);
+        let values = sums.tree.rare(innermost.place.node);
+        values[Measure::AwaitedOwn] = values[Measure::AwaitedOwn].saturating_add(away.wall);
+        resume(innermost, values, left, away);
+    }
+
+    /// For a task that has ended without an event. Its time on the stack is booked, and it awaits no longer.
+    #[cold]
+    pub fn discard(&self, sums: &mut Sums) {
+        self.split(sums, |_, stale, sums| stale.uncount(sums));
     }
 
     /// Books the calls' time on the stack, and passes `keep` each call's frame and suspension.
@@ -151,4 +150,17 @@ impl ParkedTask {
             keep(call.activation.frame, suspension, sums);
         }
     }
+}
+
+/// Books the await of a call that `left` the stack at that wall time, and moves the call on by its time `away`.
+#[inline(always)]
+fn resume(call: &mut Call, values: &mut RareValues, left: u64, away: Stamp) {
+    let step = left - std::mem::replace(&mut call.step_began, left + away.wall);
+    values[Measure::Resumes] += 1;
+    values[Measure::Awaited] = values[Measure::Awaited].saturating_add(away.wall);
+    values.raise(Measure::MaxStep, step);
+    call.flags &= !flag::INDEXED;
+    call.since += away;
+    call.earlier += step + away.wall;
+    call.unbroken += step + away.wall;
 }

@@ -22,6 +22,9 @@ pub struct Suspensions {
     /// The memory of the task that was last put back, for the next to be parked.
     pub spare_calls: Vec<Call>,
     regions: HeldRegions,
+    pub has_had_floating_region: bool,
+    /// The frame of a generator or coroutine that has been seen to end, if none has begun since. Otherwise zero.
+    pub last_ended_frame: usize,
     pub recursive: RecursiveAwaits,
     /// When a coroutine that awaits another coroutine was last resumed.
     awaiter_resumed_at: u64,
@@ -74,7 +77,7 @@ impl Suspensions {
         }
         let mut suspension = self.by_frame.remove(at.frame).or_else(|| {
             match self.unpark(at.frame) {
-                Some(task) => self.split(&task, sums),
+                Some(task) => self.split(task, sums),
                 None => self.split_parked_tasks(sums),
             }
             self.by_frame.remove(at.frame)
@@ -106,14 +109,14 @@ impl Suspensions {
     #[inline]
     pub fn split_parked_tasks(&mut self, sums: &mut Sums) {
         if self.parked_tasks.slots() > 0 {
-            for task in std::mem::take(&mut self.parked_tasks).values() {
+            for task in std::mem::take(&mut self.parked_tasks).into_values() {
                 self.split(task, sums);
             }
         }
     }
 
     #[inline(never)]
-    pub fn split(&mut self, task: &ParkedTask, sums: &mut Sums) {
+    pub fn split(&mut self, task: ParkedTask, sums: &mut Sums) {
         task.split(sums, |frame, suspension, sums| {
             // Of two calls with one frame, the earlier has ended without an event.
             let slot = self.by_frame.slot(frame);
@@ -125,9 +128,11 @@ impl Suspensions {
         });
     }
 
+    /// For a call that is about to begin. Most get the frame that was last freed, which saves the lookups.
     #[inline(always)]
-    pub fn has_frame(&self, frame: usize) -> bool {
-        self.by_frame.get(frame).is_some() || self.parked_tasks.get(frame).is_some()
+    pub fn has_frame(&mut self, frame: usize) -> bool {
+        std::mem::take(&mut self.last_ended_frame) != frame
+            && (self.by_frame.get(frame).is_some() || self.parked_tasks.get(frame).is_some())
     }
 
     /// Forgets a call that ended without an event, and gives the task that it was in.
@@ -135,7 +140,7 @@ impl Suspensions {
     pub fn discard(&mut self, frame: usize, sums: &mut Sums) -> Option<WorkId> {
         if let Some(task) = self.parked_tasks.remove(frame) {
             // Closing a coroutine closes the one that it awaits.
-            task.split(sums, |_, stale, sums| stale.uncount(sums));
+            task.discard(sums);
             self.discard(frame, sums);
             return Some(task.id);
         }

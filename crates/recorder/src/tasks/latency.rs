@@ -98,9 +98,15 @@ impl TaskTracker<'_> {
         running.work.covered.cover_all(now);
     }
 
-    /// The innermost call begins to await, or its greenlet is parked.
+    /// The innermost call begins to await, or its greenlet is parked. See [`OpenWait`] for `next`.
     #[inline(always)]
-    pub(super) fn note_wait(&mut self, running: &mut Running, by_default: Waiting, now: u64) {
+    pub(super) fn note_wait(
+        &mut self,
+        running: &mut Running,
+        by_default: Waiting,
+        next: (usize, u64),
+        now: u64,
+    ) {
         let Some(depth) = self.stack.calls.len().checked_sub(1) else { return };
         if running.work.needs_cut() {
             self.cut(running, depth + 1, now);
@@ -115,13 +121,12 @@ impl TaskTracker<'_> {
             self.sums.partitions[partition].is_recyclable = false;
         }
         let waiting = logical.waiting(by_default);
-        let next = self.stack.next_out(now);
         running.away =
             Some(OpenWait { logical, waiting, began: now, since: now, partition, lane, next });
     }
 
     /// Books the time that a task has awaited, or a greenlet has been parked, so far.
-    #[inline]
+    #[inline(always)]
     pub(super) fn book_wait_so_far(
         &mut self,
         running: &mut Running,

@@ -212,23 +212,30 @@ impl TaskTracker<'_> {
 
     #[inline(never)]
     pub(crate) fn begin_wait(&mut self, by_default: Waiting, now: u64) {
-        self.with_work(|tracker, running| tracker.note_wait(running, by_default, now));
+        let next = self.stack.next_out(now);
+        self.with_work(|tracker, running| tracker.note_wait(running, by_default, next, now));
     }
 
-    /// All the running task's calls, of which the outermost is at depth `root`, begin to await at once.
+    /// All the running task's calls, of which the outermost is its root at depth `root`, begin to await at once.
+    /// Returns the task's id.
     #[inline(always)]
-    pub(crate) fn suspend_task(&mut self, root: usize, by_default: Waiting, now: Stamp) {
-        self.with_work(|tracker, running| {
-            tracker.note_wait(running, by_default, now.wall);
-            if let Some(away) = &mut running.away {
-                away.next.0 = root.wrapping_sub(1);
-            }
-        });
+    pub(crate) fn suspend_task(
+        &mut self,
+        root: usize,
+        by_default: Waiting,
+        now: Stamp,
+    ) -> Option<WorkId> {
         let began = self.stack.calls[root].step_began;
         if now.wall - began >= self.sums.least_long {
             self.note_long_step(root, now.wall);
         }
-        self.leave_work(root, Ending::Step, now);
+        let mut running = self.stack.works.pop()?;
+        let id = running.id;
+        self.note_wait(&mut running, by_default, (root.wrapping_sub(1), 0), now.wall);
+        self.end_step(&mut running, began, now.wall);
+        self.tasks.suspended.insert(id as usize, running);
+        self.return_to_loop(root, now);
+        Some(id)
     }
 
     /// The work's outermost call on the stack is about to leave it.
@@ -251,17 +258,21 @@ impl TaskTracker<'_> {
             self.cut(&mut running, depth + 1, now.wall);
             running.work.end(&mut self.sink(self.sums.partition), now.wall);
         }
-        if is_step_over && std::mem::take(&mut self.tasks.has_new_context) {
+        if is_step_over {
             self.return_to_loop(depth, now);
         }
     }
 
     /// Restores the loop's labels: a compiled event loop goes idle with no event for leaving a context.
-    #[inline]
+    #[inline(always)]
     fn return_to_loop(&mut self, depth: usize, now: Stamp) {
-        if !self.sums.current().labels.is_any() {
-            return;
+        if std::mem::take(&mut self.tasks.has_new_context) && self.sums.current().labels.is_any() {
+            self.take_labels_of_loop(depth, now);
         }
+    }
+
+    #[inline(never)]
+    fn take_labels_of_loop(&mut self, depth: usize, now: Stamp) {
         let sums = &mut *self.sums;
         let partition = match depth.checked_sub(1).map(|below| self.stack.place(below)) {
             Some(place) if sums.logical_path_of(place).role != Role::Loop => return,
@@ -272,8 +283,15 @@ impl TaskTracker<'_> {
         sums.partition = partition;
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_step(&mut self, running: &mut Running, began: u64, now: u64) {
+        if running.step.is_some() || self.stack.running_task().is_some() {
+            self.end_long_or_eager_step(running, began, now);
+        }
+    }
+
+    #[inline(never)]
+    fn end_long_or_eager_step(&mut self, running: &mut Running, began: u64, now: u64) {
         if let Some(step) = running.step.take() {
             let length = step.length(began, now);
             if length >= LEAST_STALL_NS

@@ -102,10 +102,10 @@ fn the_buffer_shows_a_call_to_be_tiny_only_if_nothing_else_has_happened_in_it() 
         rig.exit(3, 3).pass_ns(400, 400);
         rig
     };
-    assert_eq!(begun().time_if_tiny(2, 2), Some(670));
-    assert_eq!(begun().pass_ns(20_000, 0).time_if_tiny(2, 2), None);
-    assert_eq!(begun().tag(Some(1)).time_if_tiny(2, 2), None);
-    assert_eq!(begun().step(4, 4, true, Entry::First).exit(4, 4).time_if_tiny(2, 2), None);
+    assert_eq!(begun().exit_if_tiny(2, 2), Some(670));
+    assert_eq!(begun().pass_ns(20_000, 0).exit_if_tiny(2, 2), None);
+    assert_eq!(begun().tag(Some(1)).exit_if_tiny(2, 2), None);
+    assert_eq!(begun().step(4, 4, true, Entry::First).exit(4, 4).exit_if_tiny(2, 2), None);
 }
 
 #[test]

@@ -188,8 +188,8 @@ impl Rig {
         self.clocks.delays.take().is_empty()
     }
 
-    pub fn time_if_tiny(&self, function: FunctionId, frame: usize) -> Option<u64> {
-        self.clocked.time_if_tiny(at(function, frame))
+    pub fn exit_if_tiny(&mut self, function: FunctionId, frame: usize) -> Option<u64> {
+        self.clocked.try_exit_tiny_call(at(function, frame))
     }
 
     pub fn expect_root(&mut self, job: Spawn) -> &mut Self {

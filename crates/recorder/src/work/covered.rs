@@ -32,6 +32,16 @@ impl Covered {
         *self = Self::up_to(now);
     }
 
+    /// Covers `from..now`, if that comes after all that is covered. Otherwise does nothing, and gives `false`.
+    #[inline(always)]
+    pub fn append(&mut self, from: u64, now: u64) -> bool {
+        let is_later = self.0.last().is_some_and(|it| it.until < from) && from <= now;
+        if is_later {
+            self.0.push(Stretch { from, until: now, time: 0 });
+        }
+        is_later
+    }
+
     /// Covers `from..now`, and passes `gap` each part that was uncovered, the latest first.
     #[inline]
     pub fn fill(&mut self, from: u64, now: u64, mut gap: impl FnMut(Stretch)) {

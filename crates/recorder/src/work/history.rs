@@ -31,6 +31,17 @@ impl Segment {
         (self.logical, self.spent)
     }
 
+    /// Whether joining the two would move no more than a little time.
+    #[inline(always)]
+    fn may_join(&self, other: &Self) -> bool {
+        let is_dense = |it: &Self| (it.until - it.from).saturating_sub(it.time) < MOST_SPREAD_NS;
+        let gap = other.from.saturating_sub(self.until).max(self.from.saturating_sub(other.until));
+        self.key() == other.key()
+            && (gap < LEAST_LONG_NS && is_dense(self) && is_dense(other)
+                || self.time + other.time < MOST_SPREAD_NS)
+    }
+
+    #[inline(always)]
     pub(super) fn join(&mut self, other: &Self) {
         (self.from, self.until) = (self.from.min(other.from), self.until.max(other.until));
         self.time += other.time;
@@ -45,24 +56,20 @@ pub struct History {
 }
 
 impl History {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, segment: Segment) {
-        let is_dense = |it: &Segment| (it.until - it.from).saturating_sub(it.time) < MOST_SPREAD_NS;
-        let may_join = |it: &&mut Segment| {
-            let gap =
-                segment.from.saturating_sub(it.until).max(it.from.saturating_sub(segment.until));
-            it.key() == segment.key()
-                && (gap < LEAST_LONG_NS && is_dense(it) && is_dense(&segment)
-                    || it.time + segment.time < MOST_SPREAD_NS)
-        };
-        match self.segments.iter_mut().rev().take(4).find(may_join) {
-            Some(recent) => recent.join(&segment),
-            None => self.push(segment),
+        match self.segments.last_mut() {
+            Some(last) if last.may_join(&segment) => last.join(&segment),
+            _ => self.join_or_push(segment),
         }
     }
 
     #[inline(never)]
-    fn push(&mut self, segment: Segment) {
+    fn join_or_push(&mut self, segment: Segment) {
+        let mut recent = self.segments.iter_mut().rev().take(4);
+        if let Some(recent) = recent.find(|it| it.may_join(&segment)) {
+            return recent.join(&segment);
+        }
         self.segments.push(segment);
         if self.segments.len() > MOST_SEGMENTS + 2 * self.least {
             self.join_older();

@@ -116,8 +116,25 @@ impl Work {
     }
 
     /// Attributes to a logical path the part of `from..now` that no other path has.
-    #[inline]
+    #[inline(always)]
     pub fn spend(
+        &mut self,
+        sink: &mut impl LatencySink,
+        (logical, spent): (LogicalPathRef, Spent),
+        waiting: Waiting,
+        (from, now): (u64, u64),
+    ) {
+        // This is how nearly every await ends.
+        if self.is_task && self.children.is_none() && self.covered.append(from, now) {
+            let segment =
+                Segment { logical: logical.id, spent, from, until: now, time: now - from };
+            return self.router.keep(sink, segment);
+        }
+        self.spend_in_gaps(sink, (logical, spent), waiting, (from, now));
+    }
+
+    #[inline(never)]
+    fn spend_in_gaps(
         &mut self,
         sink: &mut impl LatencySink,
         (logical, spent): (LogicalPathRef, Spent),
