@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 
 import pytest
@@ -26,6 +27,15 @@ def test_a_killed_run_leaves_no_earlier_file_in_its_place_and_loses_none(folder,
     assert not os.path.exists(name)
     cli("run", "-o", name, "-c", LEAF)
     assert os.listdir() == [name] and os.stat(name).st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("words", [["-m", "typo.x", "a"], ["-mtypo"], [sys.executable, "-Bmtypo"]])
+def test_a_mistyped_module_leaves_the_earlier_file_alone(folder, words):
+    write("leaves.py", LEAF)
+    cli("run", "-o", "a.prof", "-m", "leaves")
+    earlier = (folder / "a.prof").read_bytes()
+    assert "No module named 'typo'" in cli("run", "-o", "a.prof", *words, status=1).stderr
+    assert (folder / "a.prof").read_bytes() == earlier
 
 
 def test_a_directory_says_that_a_killed_runs_file_is_missing(folder):

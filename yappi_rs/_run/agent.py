@@ -24,11 +24,31 @@ def _unshadow(imported_before: set[str]) -> None:
             del sys.modules[name]
 
 
+def _missing_module() -> str | None:
+    """The top-level name in `python -m NAME`, if Python is about to find no such module."""
+    if sys.argv[:1] != ["-m"]:
+        return None
+    from importlib.util import find_spec  # Python is about to import this in any case.
+
+    word = sys.orig_argv[-len(sys.argv)]
+    name = (word.partition("m")[2] if word.startswith("-") else word).partition(".")[0]
+    path = sys.path[:]
+    sys.path[:0] = [] if sys.flags.safe_path else [""]
+    try:
+        return name if name and not find_spec(name) else None
+    finally:
+        sys.path[:] = path
+
+
 def start(plan: dict[str, Any], arrival: str, imported_before: set[str]) -> None:
     if arrival == "launch":
         for flag in plan["flags"]:
             _core.set_flag(sys.flags, list(sys.flags.__match_args__).index(flag))
         sys.orig_argv = plan["command_line"] or sys.orig_argv
+        # A run that never begins must not replace an earlier profile.
+        if name := _missing_module():
+            os.write(2, os.fsencode(f"yrs: No module named {name!r}\n"))
+            os._exit(1)
     if not _core.session_id():
         _core.set_clock(plan["clock"] or "cpu")
         _core.set_backend(plan["greenlets"])
