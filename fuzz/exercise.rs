@@ -27,6 +27,7 @@ pub fn exercise(bytes: &[u8]) {
                 View::Imports,
                 View::Packages,
                 View::Groups(Grouping::Process),
+                View::Breakdown,
                 View::Latency,
                 View::Waits,
                 View::Slowest(3),

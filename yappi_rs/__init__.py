@@ -25,6 +25,7 @@ except ModuleNotFoundError as error:
         "in place with `pip install -e .`"
     ) from None
 
+from ._breakdown import BreakdownRow
 from ._contention import Contention, Party
 from ._core import CrossSessionError, FormatError, YappiError, probe, tag
 from ._diff import Change, Diff, TagChange, diff
@@ -116,6 +117,7 @@ __all__ = [
     "SORT_ORDERS",
     "SORT_TYPES_CHILDFUNCSTATS",
     "SORT_TYPES_FUNCSTATS",
+    "BreakdownRow",
     "CallTree",
     "Change",
     "Contention",

@@ -14,7 +14,7 @@ class Finding(NamedTuple):
     text: str
     #: That function's file.
     module: str | None
-    #: For a lock, where it was released. Otherwise the function's first line.
+    #: The line that made the call or released the lock, or else the function's first.
     lineno: int | None
     #: What shows more, with FILE for the saved profile.
     command: str

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-from . import _contention, _core
+from . import _breakdown, _contention, _core
 from ._findings import Finding, Findings
 from ._output import StrPath, Writable, emit
 from ._tags import TagStats
@@ -239,6 +239,16 @@ class Profile:
         wanted = merge_filters(None, ctx_id=ctx_id, tag=tag, session_id=session_id)
         packages = [only] if isinstance(only, str) else list(only)
         return Findings(Finding(*row) for row in select(self._data, wanted).findings(packages))
+
+    def breakdown(
+        self,
+        tag: int | str | None = None,
+        ctx_id: int | None = None,
+        session_id: str | None = None,
+    ) -> list[_breakdown.BreakdownRow]:
+        """Where a tag's elapsed time went, or without a tag the main thread's, largest first."""
+        wanted = merge_filters(None, ctx_id=ctx_id, tag=tag, session_id=session_id)
+        return _breakdown.rows(select(self._data, wanted).breakdown())
 
     def contention(
         self,

@@ -15,7 +15,7 @@ use yrs_views::analysis::gate::parse_duration;
 use yrs_views::analysis::query::{Query, Sort, View};
 use yrs_views::analysis::sheet::{ParticipantFields, Value, participant_fields};
 use yrs_views::export::{self, Format, json};
-use yrs_views::findings::{Finding, find};
+use yrs_views::findings::{BreakdownRow, Finding, breakdown, find};
 use yrs_views::table::findings::SOME_FILE;
 use yrs_views::table::{Style, markup, report};
 
@@ -91,6 +91,17 @@ fn participant_row(participant: &yrs_model::Participant) -> ParticipantRow {
 type FindingRow =
     (String, Option<Converted<Value>>, f64, String, Option<Converted<Value>>, Option<u32>, String);
 
+/// Kind, seconds, share, function, file, line and holder.
+type BreakdownTuple = (
+    &'static str,
+    f64,
+    f64,
+    Option<Converted<Value>>,
+    Option<Converted<Value>>,
+    Option<u32>,
+    Option<ParticipantRow>,
+);
+
 /// Tag, elapsed time, start time and profile.
 type SlowBlockRow = (Converted<Value>, f64, f64, Profile);
 
@@ -109,6 +120,7 @@ fn query(question: &Bound<'_, PyDict>) -> Fallible<Query> {
         "package" => View::Packages,
         "tree" => View::Tree,
         "imports" => View::Imports,
+        "breakdown" => View::Breakdown,
         "latency" => View::Latency,
         "waits" => View::Waits,
         "slowest" => View::Slowest(argument.parse().map_or(usize::MAX, NonZero::get)),
@@ -238,6 +250,17 @@ impl Profile {
             (it.kind.name(), name, it.gain / 1e9, it.text, file, it.line, command)
         };
         Ok(py.detach(|| find(&self.0, &filter)).into_iter().map(row).collect())
+    }
+
+    fn breakdown(&self, py: Python<'_>) -> Fallible<Vec<BreakdownTuple>> {
+        let row = |it: BreakdownRow| {
+            let name = it.function.as_ref().map(|it| Converted(Value::Text(it.name())));
+            let file = it.function.as_ref().map(|it| Converted(Value::Text(it.file.clone())));
+            let holder = it.holder.as_ref().map(participant_row);
+            (it.kind.name(), it.time / 1e9, it.share, name, file, it.line, holder)
+        };
+        let rows = py.detach(|| breakdown(&self.0, &CodeFilter::default()))?;
+        Ok(rows.into_iter().map(row).collect())
     }
 
     fn slowest(&self) -> Fallible<Vec<SlowBlockRow>> {

@@ -5,7 +5,6 @@ import cProfile
 import os
 import re
 import shlex
-import sys
 import threading
 import time
 
@@ -233,11 +232,11 @@ def test_a_slow_import_is_followed_through_the_users_modules(folder):
 
 
 def test_having_none_is_explained(folder):
-    profile_of(threading.Event().wait, 0.2).save("idle.prof")
-    profile_of(nap, 0.2, waits=False).save("plain.prof")
-    assert "not recorded" in cli("show", "plain.prof", "--findings").stdout
-    if sys.platform == "linux":
-        assert "waiting is idle" in cli("show", "idle.prof", "--findings").stdout
+    loop = asyncio.new_event_loop()
+    loop.call_later(0.2, loop.stop)
+    profile_of(loop.run_forever).save("idle.prof")
+    loop.close()
+    assert "waiting is idle" in cli("show", "idle.prof", "--findings").stdout
     assert yrs.Profile().findings() == []
     profile_of(leaf).save("short.prof")
     assert "nothing took long enough" in cli("show", "short.prof", "--findings").stdout

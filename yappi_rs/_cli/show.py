@@ -23,7 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     view.add_argument("--findings", action="store_true", help="what is most worth looking at")
     view.add_argument("--tree", action="store_true", help="the call paths")
     view.add_argument("--imports", action="store_true", help="what each import took")
-    view.add_argument("--latency", action="store_true", help="where elapsed time goes")
+    view.add_argument("--breakdown", action="store_true", help="what elapsed time was spent on")
+    view.add_argument("--latency", action="store_true", help="the same, by call path")
     view.add_argument("--waits", action="store_true", help="why threads wait, and for whom")
     view.add_argument(
         "--slowest", type=common.count, metavar="N", help="the call trees of the slowest requests"
@@ -65,7 +66,7 @@ def _inputs(options: argparse.Namespace) -> str:
 
 def execute(options: argparse.Namespace) -> None:
     profile = common.as_shown(common.select(common.load(options.inputs), options), options)
-    views = "findings", "tree", "imports", "latency", "waits"
+    views = "findings", "breakdown", "tree", "imports", "latency", "waits"
     view = next((it for it in views if getattr(options, it)), options.by)
     argument = ""
     for name in "callers", "callees", "blocking", "slowest":

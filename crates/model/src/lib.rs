@@ -22,12 +22,13 @@ pub(crate) use partition::records::{prune, remap};
 
 pub use code::function::{Function, FunctionId, FunctionKind};
 pub use code::stack_trace::{StackTrace, interest};
-pub use libraries::{IdleEffect, IdleState, LIBRARIES, Library, Role, Trigger};
+pub use libraries::{End, IdleEffect, IdleState, LIBRARIES, Library, MethodTrigger, Role, Trigger};
 pub use measures::cause::Cause;
 pub use measures::histogram::{Histogram, LAST_BUCKET, LEAST_LONG_NS, Percentiles};
 pub use measures::measure::{COLUMNS, Combine, Kinds, Measure, MeasureSet, Origin, STORED};
 pub use measures::sparse::SparseValues;
 pub use measures::values::Values;
+pub use partition::breakdown::{Breakdown, MOST_HELD_PARTS, Part, Scope, TimeKind};
 pub use partition::canonical::Canonical;
 pub use partition::contention::{Blame, Contention, Participant, Tally};
 pub use partition::logical_path::{

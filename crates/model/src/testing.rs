@@ -118,7 +118,26 @@ fn random_partition(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Par
         edges: vec![record(random, NONE), record(random, functions[1])],
         lines: vec![line],
         contention: random_contention(random),
+        breakdown: random_breakdown(random),
     }
+}
+
+fn random_breakdown(random: &mut fastrand::Rng) -> Breakdown {
+    let mut breakdown = Breakdown::default();
+    for _ in 0..4 {
+        let stack_trace = stack_trace(&[random.u32(1..3)]);
+        let part = Part {
+            scope: Scope::ALL[random.usize(..3)],
+            logical: random.u32(..=5).wrapping_sub(1),
+            line: random.u32(..2),
+            kind: TimeKind::ALL[random.usize(..10)],
+            is_awaiting: random.bool(),
+            is_in_inner_tag: random.bool(),
+            holder: random.bool().then(|| Participant { stack_trace, ..Participant::default() }),
+        };
+        breakdown.add(part, random.u64(1..90_000_000));
+    }
+    breakdown
 }
 
 /// A stack of nameless functions with these first lines, stopped at the innermost's first line.

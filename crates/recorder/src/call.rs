@@ -81,6 +81,8 @@ pub struct Call {
     pub flags: u8,
     /// Light mode must keep this coroutine. See [`Stack::need_open_calls`](crate::stack::Stack::need_open_calls).
     pub is_needed: bool,
+    /// The line that the caller is at, for a long call from the user's code into a library. Otherwise zero.
+    pub called_at: u16,
     /// The call's time is booked up to here, not counting any time that its task has been parked since.
     pub since: Stamp,
     /// The time spent in callees after `since`, without the open callee's. It may have wrapped below zero: when a

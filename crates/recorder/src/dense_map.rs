@@ -105,7 +105,7 @@ impl<V> DenseMap<V> {
         self.slots.iter().filter_map(|(key, value)| Some((*key, value.as_ref()?)))
     }
 
-    pub fn values(&self) -> impl Iterator<Item = &V> + Clone {
+    pub fn values(&self) -> impl DoubleEndedIterator<Item = &V> + Clone {
         self.slots.iter().flat_map(|(_, value)| value)
     }
 

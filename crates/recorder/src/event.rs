@@ -29,10 +29,10 @@ pub enum EventKind {
     ResumeGenerator,
     ResumeCoroutine,
     Yield,
-    /// A coroutine suspends. What it awaits is surely work that its task has started.
-    AwaitTask,
+    /// A coroutine suspends. It awaits nothing but its next turn.
+    AwaitTurn,
     /// A coroutine suspends to await anything else.
-    AwaitFuture,
+    AwaitOther,
     /// The `contextvars` context has changed. This is noticed at the next event, so it has no time of its own.
     ContextChange,
 }
@@ -50,7 +50,7 @@ impl EventKind {
 
     #[inline(always)]
     pub fn is_await(self) -> bool {
-        matches!(self, Self::AwaitTask | Self::AwaitFuture)
+        matches!(self, Self::AwaitTurn | Self::AwaitOther)
     }
 }
 
@@ -105,7 +105,7 @@ impl BufferedEvent {
 
     #[inline(always)]
     pub fn is_await(&self) -> bool {
-        self.is(EventKind::AwaitFuture) || self.is(EventKind::AwaitTask)
+        self.is(EventKind::AwaitOther) || self.is(EventKind::AwaitTurn)
     }
 
     #[inline(always)]
@@ -119,8 +119,8 @@ impl BufferedEvent {
             4 => ResumeGenerator,
             5 => ResumeCoroutine,
             6 => Yield,
-            7 => AwaitTask,
-            8 => AwaitFuture,
+            7 => AwaitTurn,
+            8 => AwaitOther,
             _ => ContextChange,
         }
     }
@@ -216,7 +216,7 @@ mod tests {
     fn an_event_is_read_as_it_was_buffered() {
         let steps = [StartGenerator, StartCoroutine, ResumeGenerator, ResumeCoroutine];
         for kind in
-            [Call, Exit, Yield, AwaitTask, AwaitFuture, ContextChange].into_iter().chain(steps)
+            [Call, Exit, Yield, AwaitTurn, AwaitOther, ContextChange].into_iter().chain(steps)
         {
             let event = Event { kind, function: FunctionId::MAX, at: Activation::default() };
             let it = BufferedEvent::new(event, SHORT_GAP_NS);

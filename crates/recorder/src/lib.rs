@@ -28,11 +28,11 @@ pub use event::{Event, EventKind};
 pub use labels::{Capture, Labels, next_serial};
 pub use memory::table_bytes;
 pub use recorder::{Clocked, Entry, OpenCall, Recorder, RunningFrame, SuspendedWork, Unreported};
-pub use stack::Verdict;
+pub use stack::{Awaited, Verdict};
 pub use subscriptions::{SubscriptionId, Subscriptions};
 pub use sums::{
     Detail, Holder, OVERFLOW, Owner, PartitionGroup, RawBlame, Reader, Shared, Sums, Wanted,
 };
 pub use suspensions::Progress;
-pub use tasks::Boundary;
+pub use tasks::{Boundary, CallerFrame, OwnThread, WaitOn};
 pub use waits::{Interval, Timed, WaitSource, Waits};

@@ -31,7 +31,7 @@ pub fn at_one_time(state: State<'_>, record: impl Fn(&mut Recorder, u64)) -> Opt
 }
 
 /// Tells the recorder that a block or capture is entered or left. Returns the time, unless recording is off.
-pub fn cross(state: State<'_>, boundary: Boundary<'_>) -> Option<u64> {
+pub fn cross(state: State<'_>, boundary: Boundary) -> Option<u64> {
     let awaits = ffi::CO_COROUTINE | ffi::CO_ITERABLE_COROUTINE | ffi::CO_ASYNC_GENERATOR;
     let coroutine = state.frame().filter(|it| it.is_resumable() && it.has_flag(awaits));
     let coroutine = coroutine.map(|it| it.activation().frame);

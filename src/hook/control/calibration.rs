@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use yrs_model::Role;
+use yrs_model::Function;
 use yrs_recorder::work::LogicalPaths;
 use yrs_recorder::{Recorder, Shared, Waits};
 use yrs_system::clock::{Instant, SystemClocks, monotonic};
@@ -132,7 +132,7 @@ fn dummy_recording() -> Box<Recording> {
     for (function, code) in (1..).zip(&calibration().codes) {
         tables.codes.slots.set(code.as_ptr() as usize, CodeInfo::new(function, Traits(0)));
     }
-    let shared = Shared::new(LogicalPaths::new(|_| Role::None));
+    let shared = Shared::new(LogicalPaths::new(|_| Function::default()));
     shared.budgets.change_limit(0, calibration().codes.len());
     let recorder = Recorder::new(0, 0, &shared, Waits::new(false, None));
     let mut recording = Recording::new(tables.into(), recorder, SystemClocks::for_this_thread());

@@ -64,8 +64,8 @@ pub fn leave(py: Python<'_>, block: usize) -> Fallible<Option<(Arc<Entered>, Opt
         let again = |stored: Stored, it: Arc<Entered>| {
             stored.enter(it.block, it.context, it.change.clone(), it.began)
         };
-        let leaving = Boundary::LeaveBlock(&entered.before.labels);
-        let boundary = if entered.change.is_block() { leaving } else { Boundary::LeaveCapture };
+        let boundary =
+            if entered.change.is_block() { Boundary::LeaveBlock } else { Boundary::LeaveCapture };
         let ended = blocks::cross(state, boundary);
         let elapsed = blocks::between(entered.began, ended);
         if let (Change::Tag { .. }, Some(elapsed)) = (&entered.change, elapsed) {

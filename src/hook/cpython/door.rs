@@ -58,6 +58,7 @@ pass!(pass1(a: A));
 pass!(pass2(a: A, b: B));
 pass!(pass3(a: A, b: B, c: C));
 pass!(pass4(a: A, b: B, c: C, d: D));
+pass!(pass5(a: A, b: B, c: C, d: D, e: E));
 
 #[cfg(not(Py_3_13))]
 unsafe extern "C" {

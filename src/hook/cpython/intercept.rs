@@ -1,7 +1,8 @@
-//! Wraps a C builtin by replacing its `PyMethodDef`.
+//! Wraps a C builtin or a compiled method, through its `PyMethodDef`.
 //!
-//! The function object stays the same and gets a copy of its definition, with our code in it. So its
-//! identity, its signature and the tracebacks through it are as they were; only its hash changes.
+//! A builtin stays the same object and gets a copy of its definition, with our code in it. So its identity, its
+//! signature and the tracebacks through it are as they were; only its hash changes. A method's definition is changed in
+//! place, so that bound methods from before and after are still equal.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int};
@@ -13,12 +14,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::ffi::{self, Py_ssize_t, PyMethodDef, PyMethodDefPointer, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyCFunction, PyTuple};
+use pyo3::types::{PyCFunction, PyTuple, PyType};
 
 use super::door;
+use super::objects::{class_attribute, type_c_name};
 use super::panics::contain;
 
 const FAST_WITH_KEYWORDS: c_int = ffi::METH_FASTCALL | ffi::METH_KEYWORDS;
+const WITH_CLASS: c_int = ffi::METH_METHOD | FAST_WITH_KEYWORDS;
 
 /// An interceptor may call [`Call::proceed`]. If it does not, the original is called afterwards.
 pub type Interceptor = fn(&Call<'_>);
@@ -35,15 +38,16 @@ unsafe impl Send for Slot {}
 unsafe impl Sync for Slot {}
 
 /// One function for each calling convention.
-type Entries = (ffi::PyCFunction, ffi::PyCFunctionFast, ffi::PyCFunctionFastWithKeywords);
+type Entries =
+    (ffi::PyCFunction, ffi::PyCFunctionFast, ffi::PyCFunctionFastWithKeywords, ffi::PyCMethod);
 
 macro_rules! entries {
-    ($($slot:literal)*) => { [$((plain::<$slot>, fast::<$slot>, with_keywords::<$slot>)),*] };
+    ($($slot:literal)*) => { [$((plain::<$slot>, fast::<$slot>, with_keywords::<$slot>, with_class::<$slot>)),*] };
 }
 
 /// A C function has no closure, so each slot has functions of its own.
-const ENTRIES: [Entries; 25] =
-    entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24);
+const ENTRIES: [Entries; 45] = entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24
+        25 26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44);
 static SLOTS: [OnceLock<Slot>; ENTRIES.len()] = [const { OnceLock::new() }; _];
 static USED: AtomicUsize = AtomicUsize::new(0);
 
@@ -57,37 +61,86 @@ pub fn intercept<'py>(
 ) -> PyResult<Option<Bound<'py, PyAny>>> {
     let Ok(function) = door::import(py, module, name) else { return Ok(None) };
     let Ok(function) = function.cast_exact::<PyCFunction>() else { return Ok(None) };
-    let at = USED.fetch_add(1, Relaxed);
-    let (plain, fast, with_keywords) =
-        *ENTRIES.get(at).ok_or_else(|| PyRuntimeError::new_err("too many interceptions"))?;
     // SAFETY: the object is a builtin, whose definition outlives it. The copy has a function of the
     // same convention, and is never freed. A thread that is reading the pointer gets one or the other.
     unsafe {
         let object = function.as_ptr().cast::<ffi::PyCFunctionObject>();
         let original: PyMethodDef = *(*object).m_ml;
-        let ml_meth = match original.ml_flags {
-            ffi::METH_NOARGS | ffi::METH_O | ffi::METH_VARARGS => {
-                PyMethodDefPointer { PyCFunction: plain }
-            }
-            ffi::METH_FASTCALL => PyMethodDefPointer { PyCFunctionFast: fast },
-            FAST_WITH_KEYWORDS => PyMethodDefPointer { PyCFunctionFastWithKeywords: with_keywords },
-            _ => return Ok(None),
-        };
         let unwrapped =
             ffi::PyCFunction_NewEx((*object).m_ml, (*object).m_self, (*object).m_module);
         let unwrapped = Bound::from_owned_ptr_or_err(py, unwrapped)?;
-        let slot = Slot { original: original.ml_meth, flags: original.ml_flags, interceptor };
-        let _ = SLOTS[at].set(slot);
+        let Some(ml_meth) = wrapper_of(&original, interceptor)? else { return Ok(None) };
         (*object).m_ml = Box::leak(Box::new(PyMethodDef { ml_meth, ..original }));
         Ok(Some(unwrapped))
     }
+}
+
+/// The definition of a class's own method, if that is written in C or Cython.
+pub struct CompiledMethod(*mut PyMethodDef);
+
+impl CompiledMethod {
+    pub fn of(class: &Bound<'_, PyType>, name: &str) -> Option<Self> {
+        let method = class_attribute(class, name)?;
+        let (object, kind) = (method.as_ptr(), method.get_type());
+        // SAFETY: each object is read as what its type says that it is. Cython's functions begin as builtins do, unless
+        // they are built for the limited API, which puts the pointer to their entry elsewhere.
+        let definition = unsafe {
+            let entry_offset = (*kind.as_type_ptr()).tp_vectorcall_offset as usize;
+            if kind.as_type_ptr() == &raw mut ffi::PyMethodDescr_Type {
+                (*object.cast::<ffi::PyMethodDescrObject>()).d_method
+            } else if type_c_name(&kind).ends_with(b"cython_function_or_method")
+                && entry_offset == std::mem::offset_of!(ffi::PyCFunctionObject, vectorcall)
+            {
+                (*object.cast::<ffi::PyCFunctionObject>()).m_ml
+            } else {
+                return None;
+            }
+        };
+        Some(Self(definition))
+    }
+
+    /// This lasts for the life of the process, and holds in every interpreter.
+    pub fn intercept(self, interceptor: Interceptor) -> PyResult<()> {
+        // SAFETY: a definition is static data that the C API takes as mutable, and its module is never unloaded. The
+        // wrapper has the same convention. A thread that is reading the pointer gets one function or the other.
+        unsafe {
+            if let Some(wrapper) = wrapper_of(&*self.0, interceptor)? {
+                (&raw mut (*self.0).ml_meth).write_volatile(wrapper);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A function that calls the interceptor round the original. `None` for a convention that has no such function.
+fn wrapper_of(
+    original: &PyMethodDef,
+    interceptor: Interceptor,
+) -> PyResult<Option<PyMethodDefPointer>> {
+    let at = USED.fetch_add(1, Relaxed);
+    let (plain, fast, with_keywords, with_class) =
+        *ENTRIES.get(at).ok_or_else(|| PyRuntimeError::new_err("too many interceptions"))?;
+    let flags = original.ml_flags & !ffi::METH_COEXIST;
+    let _ = SLOTS[at].set(Slot { original: original.ml_meth, flags, interceptor });
+    Ok(Some(match flags {
+        ffi::METH_NOARGS | ffi::METH_O | ffi::METH_VARARGS => {
+            PyMethodDefPointer { PyCFunction: plain }
+        }
+        ffi::METH_FASTCALL => PyMethodDefPointer { PyCFunctionFast: fast },
+        FAST_WITH_KEYWORDS => PyMethodDefPointer { PyCFunctionFastWithKeywords: with_keywords },
+        WITH_CLASS => PyMethodDefPointer { PyCMethod: with_class },
+        _ => return Ok(None),
+    }))
 }
 
 /// A call that has been intercepted. Its pointers are the caller's, and live until it returns.
 pub struct Call<'py> {
     pub py: Python<'py>,
     slot: &'static Slot,
+    /// A builtin's module, or a method's object.
     module: *mut PyObject,
+    /// The class that defines a method, under the one convention that has it.
+    class: *mut ffi::PyTypeObject,
     /// Under the plain convention the argument or a tuple of them, and otherwise the keywords' names.
     /// It may be null.
     tuple: *mut PyObject,
@@ -102,6 +155,11 @@ impl<'py> Call<'py> {
         // SAFETY: it is null or a live object.
         let object = unsafe { Bound::from_borrowed_ptr_or_opt(self.py, self.tuple) }?;
         object.cast_into().ok().filter(|_| self.slot.flags != ffi::METH_O)
+    }
+
+    /// The address of the object that a method is called on.
+    pub fn receiver(&self) -> usize {
+        self.module.addr()
     }
 
     /// The argument at this position, or else the one given under `name`.
@@ -132,7 +190,9 @@ impl<'py> Call<'py> {
     /// Calls the original, again if it has returned before. Gives `None` if it has raised: the
     /// exception stays set for the caller, so nothing more may be asked of Python.
     pub fn proceed(&self) -> Option<Bound<'py, PyAny>> {
-        let Self { slot: Slot { original, flags, .. }, module, tuple, values, count, .. } = *self;
+        let Self {
+            slot: Slot { original, flags, .. }, module, class, tuple, values, count, ..
+        } = *self;
         // SAFETY: the flags say which convention the function has, and the arguments are those that
         // the interpreter gave for it. An outcome that is not null is a reference of ours.
         unsafe {
@@ -146,11 +206,35 @@ impl<'py> Call<'py> {
                 FAST_WITH_KEYWORDS => {
                     door::pass4(original.PyCFunctionFastWithKeywords, module, values, count, tuple)
                 }
+                WITH_CLASS => door::pass5(original.PyCMethod, module, class, values, count, tuple),
                 _ => door::pass2(original.PyCFunction, module, tuple),
             };
             self.outcome.set(Some(outcome));
             Bound::from_borrowed_ptr_or_opt(self.py, outcome)
         }
+    }
+
+    /// Lets `work` ask things of Python after the original has raised.
+    pub fn with_exception_aside<R>(&self, work: impl FnOnce() -> R) -> R {
+        struct Restore([*mut PyObject; 3]);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                let [class, value, traceback] = self.0;
+                // SAFETY: the thread is attached, and these are the references that were taken below.
+                #[allow(deprecated)]
+                unsafe {
+                    ffi::PyErr_Restore(class, value, traceback)
+                }
+            }
+        }
+        let mut aside = Restore([null_mut(); 3]);
+        let [class, value, traceback] = &mut aside.0;
+        // SAFETY: the thread is attached, and each is a place for a reference.
+        #[allow(deprecated)]
+        unsafe {
+            ffi::PyErr_Fetch(class, value, traceback)
+        };
+        work()
     }
 
     /// Raises `error` in place of calling the original.
@@ -183,10 +267,21 @@ unsafe extern "C" fn with_keywords<const AT: usize>(
     count: Py_ssize_t,
     tuple: *mut PyObject,
 ) -> *mut PyObject {
+    // SAFETY: the interpreter is calling.
+    unsafe { with_class::<AT>(module, null_mut(), values, count, tuple) }
+}
+
+unsafe extern "C" fn with_class<const AT: usize>(
+    module: *mut PyObject,
+    class: *mut ffi::PyTypeObject,
+    values: *const *mut PyObject,
+    count: Py_ssize_t,
+    tuple: *mut PyObject,
+) -> *mut PyObject {
     let Some(slot) = SLOTS[AT].get() else { return null_mut() };
     // SAFETY: the interpreter calls a builtin attached.
     let py = unsafe { Python::assume_attached() };
-    finish(&Call { py, slot, module, tuple, values, count, outcome: Cell::new(None) })
+    finish(&Call { py, slot, module, class, tuple, values, count, outcome: Cell::new(None) })
 }
 
 #[inline(never)]

@@ -80,12 +80,22 @@ pub fn own_dictionary<'py>(object: &Bound<'py, PyAny>) -> Option<Bound<'py, PyAn
 
 /// A module that the program has already imported. A hook must never import one.
 pub fn imported<'py>(py: Python<'py>, name: &Py<PyString>) -> Option<Bound<'py, PyAny>> {
+    item(modules(py)?.as_any(), name)
+}
+
+pub fn modules(py: Python<'_>) -> Option<Bound<'_, PyDict>> {
     if door::is_finalizing() {
         return None;
     }
     // SAFETY: the interpreter keeps its dictionary of modules until it finalizes.
     let modules = unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyImport_GetModuleDict()) }?;
-    item(&modules, name)
+    modules.cast_into().ok()
+}
+
+/// The item at one end of a list or a deque.
+pub fn end_item<'py>(items: &Bound<'py, PyAny>, is_last: bool) -> Option<Bound<'py, PyAny>> {
+    let is_plain = matches!(type_c_name(&items.get_type()), b"list" | b"collections.deque");
+    is_plain.then(|| or_none(items.py(), items.get_item(-isize::from(is_last))))?
 }
 
 /// The C-level name of a type, which for a built-in one includes its module.

@@ -9,11 +9,13 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
 use yrs_model::{Function, StackTrace, Text, interest};
+use yrs_recorder::Activation;
 
 use super::code_watch;
 use super::layout::{RawCode, RawFrame, RawState, bytecode_offset, code_of, field, frames_of};
 use super::line_table::line_at;
 use super::objects::{imported, own_dictionary};
+use super::state::attached_state;
 use super::strings::strings;
 use super::support::package_folder;
 
@@ -120,6 +122,18 @@ impl FrozenStack {
     /// No other thread may clear that while the result exists.
     pub unsafe fn at(state: usize) -> Self {
         Self(state as _)
+    }
+
+    /// The address of the innermost frame, and the line that it is at.
+    pub fn innermost_line(&self) -> Option<(usize, u32)> {
+        let frame = self.frames().next()?;
+        Some((frame.raw.addr(), frame.line()?))
+    }
+
+    /// The line that a frame is at, if it is on this stack.
+    pub fn line_of(&self, at: Activation) -> Option<u32> {
+        let raw = frames_of(self.0).find(|it| it.addr() == at.frame)?;
+        FrozenFrame { raw, code: code_of(raw).filter(|it| it.addr() == at.code)? }.line()
     }
 
     /// Innermost first.
@@ -245,4 +259,15 @@ impl StackTraceCache {
         let stack_trace = Arc::new(StackTrace::new(path.into(), focus, line)?);
         Some((position, self.stack_traces.entry(self.key.clone()).or_insert(stack_trace).clone()))
     }
+}
+
+/// The line that a frame is at, if the calling thread is attached with the state at `state` and is running that frame.
+pub fn own_line_of(state: usize, at: Activation) -> Option<u32> {
+    // SAFETY: it only reads a value of this thread's, and gives null once Python has finalized.
+    let is_own = state == unsafe { ffi::PyGILState_GetThisThreadState() }.addr();
+    if !is_own || state == 0 || state != attached_state() {
+        return None;
+    }
+    // SAFETY: the state is this thread's, and is attached, so nothing clears it.
+    unsafe { FrozenStack::at(state) }.line_of(at)
 }

@@ -18,7 +18,6 @@ unsafe extern "C" {
 use ffi::PyThreadState_GetUnchecked as _PyThreadState_UncheckedGet;
 
 /// The address of the calling thread's state if it is attached, or on 3.11 that of whichever is.
-#[cfg(can_rebind)]
 pub fn attached_state() -> usize {
     // SAFETY: it only reads a pointer, and needs no state.
     unsafe { _PyThreadState_UncheckedGet() }.addr()

@@ -20,10 +20,12 @@ strings! {
     // The text of each of these is its own name.
     [
         co_argcount, co_filename, co_firstlineno, co_flags, co_name, co_qualname, co_varnames,
-        dead, f_back, f_code, future, getcurrent, gettrace, gevent, gr_frame, greenlet, name, parent,
+        coro, dead, f_back, f_code, future, getcurrent, gettrace, gevent, gr_frame, greenlet, name, parent,
         settrace, spawning_greenlet, spawning_stack, threading
     ]
     active: "_active",
+    bound_function: "__func__",
+    bound_to: "__self__",
     code: "__code__",
     context: "_context",
     dunder_module: "__module__",
@@ -37,6 +39,7 @@ strings! {
     qualname: "__qualname__",
     state: "_state",
     state_key: "yappi_rs.thread",
+    task_coroutine: "_coro",
     thread_name: "_name",
     wrapped: "__wrapped__",
 }

@@ -2,17 +2,16 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use pyo3::ffi;
 use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
-use yrs_recorder::work::Waiting;
-use yrs_recorder::{Activation, Callee, Entry, Event, EventKind, Progress};
+use yrs_recorder::{Activation, Awaited, Callee, Entry, Event, EventKind, Progress};
 use yrs_system::clock::{Stamp, WallClock};
 use yrs_system::cold_path;
 
-use super::{compiled, learning, muting, spawns};
+use super::{compiled, learning, muting, spawns, wakeups};
 use crate::hook::attribution::threads::end_if_dying;
 use crate::hook::attribution::{Active, if_steady, instances, names, refresh};
-use crate::hook::cpython::objects::type_c_name;
 use crate::hook::cpython::{Frame, State};
 use crate::hook::state::{Problem, Recording};
 use crate::hook::tables::{CodeInfo, Traits};
@@ -90,7 +89,7 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
         return None;
     };
     if muting::entry(state, frame.activation()).is_some()
-        || spawns::follow_task_steadily(state, frame).is_some()
+        || spawns::follow_steadily(state, frame).is_some()
     {
         return None;
     }
@@ -242,15 +241,18 @@ pub fn watched_suspension(
     value: &Bound<'_, PyAny>,
     watch: &impl Fn(&mut Recording),
 ) {
+    if !value.is_none() {
+        announce_if_new_await(state, activation.code, value);
+    }
     let done = if_steady(
         state,
         #[inline(always)]
         |recording| {
             let traits = recording.code(activation.code)?.traits();
             if traits.is_ordinary_resumable() {
-                let kind = match traits.awaits_by_yielding(value).then(|| waiting_for(value)) {
-                    Some(Waiting::Surely) => EventKind::AwaitTask,
-                    Some(_) => EventKind::AwaitFuture,
+                let kind = match traits.awaits_by_yielding(value).then(|| wakeups::awaited(value)) {
+                    Some(Awaited::Turn) => EventKind::AwaitTurn,
+                    Some(Awaited::Other) => EventKind::AwaitOther,
                     None => EventKind::Yield,
                 };
                 recording.clocked.record(Event::of(kind, activation));
@@ -278,18 +280,26 @@ fn unusual_suspension(
     watch(recording);
     if let Some(now) = now {
         let recorder = recording.recorder();
-        let waiting = traits.awaits_by_yielding(value).then(|| waiting_for(value));
+        let waiting = traits.awaits_by_yielding(value).then(|| wakeups::awaited(value));
         recorder.suspend(at, waiting, now);
     }
     Some(())
 }
 
-/// Whether awaiting `value` means that the coroutine waits for work that its task has started.
+/// Each coroutine of a task hands on the value that the innermost has handed out, so only that one's counts.
 #[inline(always)]
-fn waiting_for(value: &Bound<'_, PyAny>) -> Waiting {
-    match type_c_name(&value.get_type()) {
-        b"_asyncio.Task" | b"Task" | b"_GatheringFuture" => Waiting::Surely,
-        _ => Waiting::ForFuture,
+fn announce_if_new_await(state: State<'_>, code: usize, value: &Bound<'_, PyAny>) {
+    let is_new = |recording: &mut Recording| {
+        let awaits = recording.code(code)?.traits().awaits_by_yielding(value);
+        Some(awaits && recording.clocked.latest_await().is_none())
+    };
+    let is_coroutine = || {
+        state.frame().is_some_and(|it| it.has_flag(ffi::CO_COROUTINE | ffi::CO_ITERABLE_COROUTINE))
+    };
+    if if_steady(state, is_new).unwrap_or_else(is_coroutine)
+        && wakeups::awaited(value) == Awaited::Other
+    {
+        wakeups::announce_await(state, value);
     }
 }
 
@@ -325,7 +335,7 @@ fn slow_end(
             (None, None) if recorder.exit_innermost(activation, now) => {}
             (None, None) => unusual_exit(recording, activation),
             (None, Some(is_awaiting)) => {
-                let waiting = yielded.filter(|_| is_awaiting).map(waiting_for);
+                let waiting = yielded.filter(|_| is_awaiting).map(wakeups::awaited);
                 recorder.suspend(activation, waiting, now);
             }
         }

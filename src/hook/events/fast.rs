@@ -117,7 +117,7 @@ pub fn suspension(state: State<'_>, [code, _, value]: &Arguments<'_, 3>) -> bool
             let traits = info.traits();
             let kind = if traits.is_ordinary_coroutine() {
                 // Each coroutine of a chain hands on the value that the first has handed out.
-                if value.is_none() { Some(EventKind::AwaitFuture) } else { clocked.latest_await() }
+                if value.is_none() { Some(EventKind::AwaitTurn) } else { clocked.latest_await() }
             } else {
                 (traits.0 == Traits::RESUMABLE.0).then_some(EventKind::Yield)
             };

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCode, PyFunction, PyTuple};
 use yrs_model::{Function, FunctionId, FunctionKind, Text};
 
+use super::methods;
 use crate::hook::attribution::Active;
 use crate::hook::cpython::objects::{
     attribute, class_attribute, item, mro, or_none, own_attribute, text, wide_int,
@@ -96,6 +97,9 @@ fn learn(
             return None;
         }
         active.tables.before_program.store(false, Relaxed);
+    }
+    if options.sees_every_call() {
+        methods::intercept_imported(state.py);
     }
     let awaits =
         flags & (ffi::CO_COROUTINE | ffi::CO_ITERABLE_COROUTINE | ffi::CO_ASYNC_GENERATOR) != 0;

@@ -10,5 +10,7 @@ pub mod fast;
 pub mod learning;
 #[cfg(Py_3_12)]
 pub mod light;
+pub mod methods;
 mod muting;
 mod spawns;
+mod wakeups;

@@ -6,6 +6,7 @@ use yrs_model::{Function, Library, Role, Trigger};
 use yrs_recorder::work::{Kind, Spawn};
 use yrs_recorder::{Activation, Labels};
 
+use super::wakeups;
 use crate::hook::attribution::{Active, follow_labels, if_steady, labels, routing};
 use crate::hook::cpython::objects::{coroutine_activation, own_attribute, text};
 use crate::hook::cpython::{Frame, State, greenlet, strings};
@@ -63,24 +64,33 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
             active.record_now(state, |recorder, now| recorder.tasks().end_job(now));
             set_job_labels(state, Labels::default())
         }
+        Trigger::BeginInlineJob => begin(frame.first_argument()?),
+        _ => wakeups::follow(state, trigger, frame),
     }
 }
 
-/// Records a call that starts a task, on the fast path. `None` if it is no such call, or needs the slow path.
-pub fn follow_task_steadily(state: State<'_>, frame: Frame<'_>) -> Option<()> {
-    let (function, position) = if_steady(state, |recording| {
+/// Records a call that starts a task, or that waits or wakes, on the fast path. `None` if it is no such call, or needs
+/// the slow path.
+pub fn follow_steadily(state: State<'_>, frame: Frame<'_>) -> Option<()> {
+    let (function, trigger) = if_steady(state, |recording| {
         let info = recording.code(frame.code()).filter(|it| it.traits().0 == Traits::WATCHED.0)?;
-        match *recording.tables.spawns.triggers.get(&info.function())? {
-            Trigger::Task(position) => Some((info.function(), position)),
-            _ => None,
-        }
+        Some((info.function(), *recording.tables.spawns.triggers.get(&info.function())?))
     })?;
-    let coroutine = coroutine_activation(&frame.argument(position)?)?;
+    let coroutine = match trigger {
+        Trigger::Task(position) => Some(coroutine_activation(&frame.argument(position)?)?),
+        _ if wakeups::is_about_waits(trigger) => {
+            wakeups::follow(state, trigger, frame);
+            None
+        }
+        _ => return None,
+    };
     if_steady(state, |recording| {
         // Without a GIL the store may have changed meanwhile.
         recording.code(frame.code()).filter(|it| it.function() == function)?;
         recording.enter(function.into(), frame.activation());
-        spawn_task(recording, coroutine);
+        if let Some(coroutine) = coroutine {
+            spawn_task(recording, coroutine);
+        }
         Some(())
     })
 }

@@ -13,6 +13,8 @@ mod setprofile;
 #[cfg(Py_3_12)]
 mod vectorcall;
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use pyo3::prelude::*;
 
 use super::cpython::{State, support};
@@ -21,6 +23,7 @@ pub use setprofile::take_blocked_lines;
 
 #[cfg(Py_3_12)]
 use super::cpython::tool;
+use super::events::methods;
 
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
     setprofile::initialize(py);
@@ -35,6 +38,7 @@ pub fn install(state: State<'_>, options: &Options) -> PyResult<()> {
     #[cfg(Py_3_12)]
     monitoring::install(state.py, options)?;
     causes::switch(state.py, Some(options));
+    methods::ARE_WANTED.store(options.sees_every_call(), Relaxed);
     match options.sees_every_call() && options.hook == HookKind::SetProfile {
         true => setprofile::install(state, options),
         false => setprofile::remove(state),

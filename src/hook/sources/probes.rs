@@ -1,8 +1,7 @@
 //! Probes: events that the program reports itself.
 
 use pyo3::prelude::*;
-use yrs_recorder::work::Waiting;
-use yrs_recorder::{Activation, Entry, Unreported};
+use yrs_recorder::{Activation, Awaited, Entry, Unreported};
 
 use crate::hook::attribution::{if_steady, refresh};
 use crate::hook::cpython::objects::attribute;
@@ -121,7 +120,7 @@ impl Probed {
         calls::record(state, false, |recording| {
             let (recorder, now) = recording.now();
             match awaiting {
-                Some(awaiting) => recorder.suspend(at, awaiting.then_some(Waiting::IfPrompt), now),
+                Some(awaiting) => recorder.suspend(at, awaiting.then_some(Awaited::Other), now),
                 None => recorder.exit(at, now),
             }
         });

@@ -1,6 +1,7 @@
 //! What the profiler keeps: for the process, for the work recorded so far, and for each thread.
 
 mod engine;
+pub mod own_thread;
 mod problems;
 mod recording;
 mod store;

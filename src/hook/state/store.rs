@@ -15,6 +15,7 @@ use yrs_recorder::{
 };
 use yrs_system::clock::{Stamp, SystemClocks};
 
+use super::own_thread::RecordedThread;
 use super::problems::{Problem, Problems};
 use super::recording::Recording;
 use super::thread::Thread;
@@ -84,7 +85,13 @@ impl Store {
         let counts_waits = cfg!(Py_GIL_DISABLED);
         let source = thread.waits.clone().map(|waits| Box::new(ThreadWaitSource::new(waits)) as _);
         let waits = Waits::new(counts_waits, source);
-        let recorder = Recorder::new(thread.serial, thread.context, &self.shared, waits);
+        let mut recorder = Recorder::new(thread.serial, thread.context, &self.shared, waits);
+        let Thread { ident, state_address, .. } = *thread;
+        recorder.set_thread(Box::new(RecordedThread {
+            ident,
+            state_address,
+            waits: thread.waits.clone(),
+        }));
         Recording::new(self.tables.clone(), recorder, clocks)
     }
 

@@ -52,6 +52,10 @@ impl WaitSource for ThreadWaitSource {
         IS_WATCHING.load(Relaxed)
     }
 
+    fn is_timing(&self) -> bool {
+        IS_TIMING.load(Relaxed)
+    }
+
     fn has_timed(&self) -> bool {
         self.waits.has_timed()
     }

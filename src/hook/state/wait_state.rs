@@ -178,6 +178,11 @@ impl RegisteredThread {
         self.name.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// It is filled in later if the thread has no name yet.
+    pub fn shared_name(&self) -> Option<Arc<OnceLock<Text>>> {
+        self.with_shared(|_| self.name().clone())
+    }
+
     pub fn set_name(&self, text: Text) {
         self.with_shared(|_| {
             let mut name = self.name();

@@ -1,4 +1,4 @@
-//! How the native file holds contention: in tables of its own, which each partition's rows refer to.
+//! How the native file holds contention and breakdowns: as rows that refer to tables of stack traces and holders.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::values::{Numbers, bounded, entry};
 use crate::{
-    Blame, Cause, Contention, Error, Function, FunctionKind, FxIndexSet, Participant, Profile,
-    Result, StackTrace, Tag, Tally, Text,
+    Blame, Breakdown, Cause, Contention, Error, Function, FunctionKind, FxIndexSet, Part,
+    Participant, Result, Scope, StackTrace, Tag, Tally, Text, TimeKind,
 };
 
 /// Cause, waiter (a stack trace's index + 1), holder (a participant's index + 1), time and count.
 pub type Row = Numbers<5>;
+/// Scope, logical path + 1, line, kind, whether it is awaiting, whether it is in an inner tag, holder + 1, and time.
+pub type PartRow = Numbers<8>;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct StoredParticipants {
@@ -30,7 +32,7 @@ pub struct StoredParticipants {
 #[derive(Serialize, Deserialize)]
 struct StoredStackTrace(#[serde(deserialize_with = "bounded")] Vec<u32>, u32, u32);
 
-/// The distinct stack traces and holders that a profile's contention refers to.
+/// The distinct stack traces and holders that a profile refers to.
 #[derive(Default)]
 pub struct Participants {
     stack_traces: FxIndexSet<Arc<StackTrace>>,
@@ -39,13 +41,18 @@ pub struct Participants {
 
 impl Participants {
     /// The tables are sorted, so that they do not depend on the profile's order.
-    pub fn of(profile: &Profile) -> Self {
+    pub fn of<'a>(
+        contentions: impl IntoIterator<Item = &'a Contention>,
+        breakdowns: impl IntoIterator<Item = &'a Breakdown>,
+    ) -> Self {
         let mut all = Self::default();
-        for (blame, _) in profile.partitions.iter().flat_map(|(_, it)| it.contention.iter()) {
-            let held_at = blame.holder.iter().flat_map(|holder| &holder.stack_trace);
-            all.stack_traces.extend(blame.waiter.iter().chain(held_at).cloned());
+        for (blame, _) in contentions.into_iter().flat_map(Contention::iter) {
+            all.stack_traces.extend(blame.waiter.clone());
             all.holders.extend(blame.holder.clone());
         }
+        let parts = breakdowns.into_iter().flat_map(Breakdown::iter);
+        all.holders.extend(parts.filter_map(|(part, _)| part.holder.clone()));
+        all.stack_traces.extend(all.holders.iter().filter_map(|it| it.stack_trace.clone()));
         all.stack_traces.sort_unstable();
         all.holders.sort_unstable();
         all
@@ -79,10 +86,25 @@ impl Participants {
     pub fn rows(&self, contention: &Contention) -> Vec<Row> {
         let row = |(blame, Tally { time, count }): (&Blame, Tally)| {
             let waiter = self.stack_trace_index(&blame.waiter).map_or(0, |at| u64::from(at) + 1);
-            let holder = blame.holder.as_ref().and_then(|it| self.holders.get_index_of(it));
-            [blame.cause as u64, waiter, holder.map_or(0, |at| at as u64 + 1), time, count]
+            [blame.cause as u64, waiter, self.holder_number(&blame.holder), time, count]
         };
         contention.iter().map(row).collect::<BTreeSet<_>>().into_iter().map(Numbers).collect()
+    }
+
+    pub fn part_rows(&self, breakdown: &Breakdown) -> Vec<PartRow> {
+        let row = |(part, time): (&Part, u64)| {
+            let [logical, line] = [part.logical.wrapping_add(1), part.line].map(u64::from);
+            let [awaiting, inner] = [part.is_awaiting, part.is_in_inner_tag].map(u64::from);
+            let holder = self.holder_number(&part.holder);
+            [part.scope as u64, logical, line, part.kind as u64, awaiting, inner, holder, time]
+        };
+        breakdown.iter().map(row).collect::<BTreeSet<_>>().into_iter().map(Numbers).collect()
+    }
+
+    /// The holder's index + 1, or zero.
+    fn holder_number(&self, holder: &Option<Participant>) -> u64 {
+        let index = holder.as_ref().and_then(|it| self.holders.get_index_of(it));
+        index.map_or(0, |at| at as u64 + 1)
     }
 }
 
@@ -122,6 +144,27 @@ impl LoadedParticipants {
             contention.add(Blame { cause, waiter, holder }, Tally { time, count });
         }
         Ok(contention)
+    }
+
+    /// For a partition that has this many logical paths.
+    pub fn breakdown(&self, rows: &[PartRow], logical_paths: usize) -> Result<Breakdown> {
+        let mut breakdown = Breakdown::default();
+        for &Numbers([scope, logical, line, kind, awaiting, inner, holder, time]) in rows {
+            if logical > logical_paths as u64 {
+                return Err(Error::damaged("a logical path is out of place"));
+            }
+            let part = Part {
+                scope: *entry(&Scope::ALL, scope, "scope")?,
+                logical: (logical as u32).wrapping_sub(1),
+                line: line.try_into().map_err(|_| Error::damaged("a line number is too large"))?,
+                kind: *entry(&TimeKind::ALL, kind, "kind of time")?,
+                is_awaiting: awaiting == 1,
+                is_in_inner_tag: inner == 1,
+                holder: optional(&self.holders, holder.checked_sub(1), "holder")?,
+            };
+            breakdown.add(part, time);
+        }
+        Ok(breakdown)
     }
 }
 

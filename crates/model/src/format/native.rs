@@ -99,6 +99,8 @@ struct StoredPartition<'a, Paths> {
     logical_paths: Option<StoredLogicalPaths>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     timeline: Option<StoredTimeline>,
+    #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
+    breakdown: Vec<contention::PartRow>,
 }
 
 /// Writes the paths, each made as it is needed.
@@ -125,6 +127,7 @@ impl<'a, Paths> StoredPartition<'a, Paths> {
         partition: &'a Partition,
         paths: Paths,
         roots: impl Iterator<Item = u32>,
+        participants: &Participants,
     ) -> Self {
         let Numbers([wall, cpu, switches, more @ ..]) =
             to_row::<THREAD_COLUMNS>(&[], &partition.values, Kinds::THREADS);
@@ -142,6 +145,7 @@ impl<'a, Paths> StoredPartition<'a, Paths> {
             lines: Cow::from(&partition.lines),
             more: more.iter().any(|&value| value != 0).then_some(Numbers(more)),
             contention: Vec::new(),
+            breakdown: participants.part_rows(&partition.breakdown),
             durations: partition.durations.clone().into_iter().collect(),
             block_durations: partition.block_durations.clone(),
             timeline: StoredTimeline::of(&partition.timeline),
@@ -152,7 +156,7 @@ impl<'a, Paths> StoredPartition<'a, Paths> {
 }
 
 impl LoadedPartition {
-    fn into_partition(self) -> Result<Partition> {
+    fn into_partition(self, participants: &LoadedParticipants) -> Result<Partition> {
         let more = self.more.map_or([0; _], |more| more.0);
         let values = [&[self.wall, self.cpu, self.switches], &more[..]].concat();
         let mut partition = Partition {
@@ -165,10 +169,13 @@ impl LoadedPartition {
             durations: self.durations.into_iter().collect(),
             block_durations: self.block_durations,
             timeline: self.timeline.unwrap_or_default().read()?,
+            contention: participants.contention(&self.contention)?,
             ..Partition::default()
         };
         partition.slowest.add(self.slowest);
-        self.logical_paths.unwrap_or_default().add_to(&mut partition).map(|()| partition)
+        self.logical_paths.unwrap_or_default().add_to(&mut partition)?;
+        let breakdown = participants.breakdown(&self.breakdown, partition.logical_paths.len())?;
+        Ok(Partition { breakdown, ..partition })
     }
 }
 
@@ -177,12 +184,16 @@ type StoredKey = (u32, Option<u32>, Option<u32>);
 /// A partition in few bytes, for keeping in memory. Its contention is left out.
 pub fn pack_partition(partition: &Partition) -> Result<Box<[u8]>> {
     let roots = partition.paths.iter().map(|path| path.logical);
-    let stored = StoredPartition::new(StoredKey::default(), partition, &partition.paths, roots);
-    Ok(rmp_serde::to_vec_named(&stored).map_err(Error::damaged)?.as_slice().into())
+    let (key, holders) = (StoredKey::default(), Participants::of([], [&partition.breakdown]));
+    let stored = StoredPartition::new(key, partition, &partition.paths, roots, &holders);
+    let packed = rmp_serde::to_vec_named(&(stored, holders.stored())).map_err(Error::damaged)?;
+    Ok(packed.as_slice().into())
 }
 
 pub fn unpack_partition(bytes: &[u8]) -> Result<Partition> {
-    decode::<LoadedPartition>(bytes).map_err(Error::damaged)?.into_partition()
+    let (partition, holders): (LoadedPartition, Option<_>) =
+        decode(bytes).map_err(Error::damaged)?;
+    partition.into_partition(&LoadedParticipants::new(holders.unwrap_or_default())?)
 }
 
 /// The table's entries sorted by `key`, and the new index of each original entry.
@@ -210,7 +221,8 @@ impl Serialize for PartitionWriter<'_> {
             let partition =
                 Canonical::of(partition, &self.function_places).map_err(S::Error::custom)?;
             let roots = partition.logical_paths_of_paths();
-            let mut stored = StoredPartition::new(key, &partition.rest, &partition, roots);
+            let mut stored =
+                StoredPartition::new(key, &partition.rest, &partition, roots, &self.participants);
             stored.contention = self.participants.rows(&partition.rest.contention);
             out.serialize_element(&stored)?;
         }
@@ -252,7 +264,10 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> Result<()> {
     partitions.sort_by_key(|(key, _)| *key);
 
     let in_place = |c: &Context| Context { session: session_place(c.session), ..c.clone() };
-    let participants = Participants::of(profile);
+    let participants = {
+        let all = profile.partitions.iter().map(|(_, partition)| partition);
+        Participants::of(all.clone().map(|it| &it.contention), all.map(|it| &it.breakdown))
+    };
     let document = Document {
         participants: participants.stored(),
         format: NAME.into(),
@@ -347,8 +362,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     for stored in document.partitions.0 {
         let tag = stored.tag.map(|index| entry(&tags, index, "tag").cloned()).transpose()?;
         let key = PartitionKey { session: stored.session, context: stored.context, tag };
-        let contention = participants.contention(&stored.contention)?;
-        profile.partitions.push((key, Partition { contention, ..stored.into_partition()? }));
+        profile.partitions.push((key, stored.into_partition(&participants)?));
     }
     profile.gaps.known.extend(document.gaps);
     for windows in document.windows {

@@ -1,6 +1,5 @@
 //! anyio, and so Starlette's and FastAPI's tasks and thread pool.
 
-use super::entry::IdleState::*;
 use super::entry::Library;
 use super::entry::Role::*;
 use super::entry::Trigger::*;
@@ -10,12 +9,13 @@ pub const LIBRARY: Library = Library {
     roles: &[
         (Loop, &["run", "WorkerThread.run"]),
         (Runner, &["*._run_coro", "*.wrapper"]),
-        (Outside, &["sleep*", "*.sleep*", "*Socket*", "*socket*:*"]),
+        (Timer, &["sleep*", "*.sleep*"]),
+        (Outside, &["*Socket*", "*socket*:*"]),
         (Join, &["as_completed", "run_sync", "*.exception", "*.__aexit__"]),
-        (Signal, &["*.wait", "*.wait_for", "*.get", "*.receive"]),
+        (Receive, &["*.receive"]),
+        (Signal, &["*.wait", "*.wait_for"]),
     ],
-    idle_states: &[(Acquiring, &["*.acquire"])],
-    producers: &["*.send", "*.send_nowait"],
+    lock_waits: &["*.acquire", "*.acquire_on_behalf_of"],
     triggers: &[(
         TaskOfCaller(&["wrapper_coro", "coro"]),
         &["anyio._backends._asyncio:TaskState.__init__"],

@@ -2,15 +2,16 @@
 //! `_run_once` is all that is seen of a loop that was running before recording began.
 
 use super::entry::IdleState::*;
-use super::entry::Library;
 use super::entry::Role::*;
 use super::entry::Trigger::*;
+use super::entry::{End, Library, MethodTrigger};
 
 pub const LIBRARY: Library = Library {
     package: "asyncio",
     roles: &[
         (Loop, &["run", "Runner.run", "Runner.close", "*.run_forever", "*.run_until_complete"]),
-        (Outside, &["sleep", "*Socket*", "asyncio.streams:*"]),
+        (Timer, &["sleep"]),
+        (Outside, &["*Socket*", "*.sock_*", "asyncio.streams:*", "asyncio.subprocess:*"]),
         (
             Join,
             &[
@@ -24,15 +25,21 @@ pub const LIBRARY: Library = Library {
                 "*.__aexit__",
             ],
         ),
-        (Signal, &["wait_for", "*.wait", "*.wait_for", "*.get"]),
+        (Receive, &["*.get"]),
+        (Signal, &["*.wait", "*.wait_for"]),
     ],
-    idle_states: &[
-        (Serving, &["*._run_once"]),
-        (Working, &["*._run"]),
-        (Acquiring, &["*.acquire"]),
-    ],
-    producers: &["*.put", "*.put_nowait", "*.send"],
+    idle_states: &[(Serving, &["*._run_once"]), (Working, &["*._run"]), (Expecting, &["wait_for"])],
+    lock_waits: &["Lock.acquire"],
+    methods: &[(
+        MethodTrigger::Complete,
+        &["_asyncio:Future.set_result", "_asyncio:Future.set_exception"],
+    )],
     triggers: &[
+        (Schedule, &["asyncio.base_events:BaseEventLoop.call_soon_threadsafe"]),
+        // `acquire` calls this first. Watching a coroutine would slow each of its steps.
+        (TakeToken, &["asyncio.locks:Semaphore.locked"]),
+        (TakeItem("_queue", End::First), &["asyncio.queues:Queue._get"]),
+        (TakeItem("_queue", End::Last), &["asyncio.queues:LifoQueue._get"]),
         (
             Task(0),
             &[

@@ -11,10 +11,9 @@ pub const LIBRARY: Library = Library {
         (Loop, &["_worker"]),
         (Runner, &["_WorkItem.run", "WorkerContext.run"]),
         (Join, &["wait", "as_completed", "*.result", "*.exception"]),
-        (Signal, &["*.get"]),
+        (Receive, &["*.get"]),
     ],
     idle_states: &[(Serving, &["_process_worker", "*.wait_result_broken_or_wakeup"])],
-    producers: &["*.put", "*.put_nowait"],
     triggers: &[
         (Job(0), &["concurrent.futures.thread:_WorkItem.__init__"]),
         (BeginJob, &["concurrent.futures.thread:_WorkItem.run"]),

@@ -14,10 +14,14 @@ pub struct Library {
     pub idle_states: &'static [(IdleState, Names)],
     /// Whether its other functions leave their caller's idle state as it is. Having roles implies that.
     pub keeps_idle_state: bool,
-    /// Functions that put something in a queue.
-    pub producers: Names,
+    /// Functions in which a wait is for a lock, or for something from a pool.
+    pub lock_waits: Names,
+    /// Functions that give something back to a pool, where the waiter's own path would not show a lock wait.
+    pub lock_releases: Names,
     /// These need a module, and no wildcards.
     pub triggers: &'static [(Trigger, Names)],
+    /// Methods written in C or Cython, which report no calls, as `module:Class.method`.
+    pub methods: &'static [(MethodTrigger, Names)],
     /// Whether the threads that it starts serve whoever submits work later, and not their starter.
     pub has_thread_pools: bool,
     /// Modules whose forked workers serve later jobs, and so drop their starter's tag.
@@ -32,7 +36,9 @@ impl Library {
         roles: &[],
         idle_states: &[],
         keeps_idle_state: false,
-        producers: &[],
+        lock_waits: &[],
+        lock_releases: &[],
+        methods: &[],
         triggers: &[],
         has_thread_pools: false,
         process_pools: &[],
@@ -44,7 +50,7 @@ impl Library {
         let lists = (self.roles.iter().map(|it| it.1))
             .chain(self.idle_states.iter().map(|it| it.1))
             .chain(self.triggers.iter().map(|it| it.1));
-        lists.chain([self.producers]).flatten().copied()
+        lists.chain([self.lock_waits, self.lock_releases]).flatten().copied()
     }
 }
 
@@ -62,8 +68,17 @@ pub enum Role {
     Join,
     /// Waits for something that other work may do.
     Signal,
-    /// Waits for a timer or the network.
+    /// Waits for the next item of a queue.
+    Receive,
+    Timer,
+    /// Waits for the network.
     Outside,
+}
+
+impl Role {
+    pub fn is_wait(self) -> bool {
+        matches!(self, Self::Join | Self::Signal | Self::Receive | Self::Timer | Self::Outside)
+    }
 }
 
 /// What the waits on a call path are for.
@@ -97,6 +112,8 @@ pub enum Trigger {
     Thread,
     /// The first argument stands for a job that begins here, under its submitter's tag.
     BeginJob,
+    /// The first argument stands for a job that begins here, inside a call that waits for the job's submitter.
+    BeginInlineJob,
     /// If a runner of `concurrent.futures` is the caller, its job is giving its result.
     EndJob,
     /// The function object itself stands for a job that begins here.
@@ -104,4 +121,43 @@ pub enum Trigger {
     BeginThread,
     /// The second argument is a web framework's request, which is about to be given its route.
     Routing,
+    /// The caller is about to wait on the first argument.
+    Wait,
+    /// Wakes those who wait on the first argument. The second argument is their number.
+    Wake,
+    /// The second argument is a task of trio's, which is woken with the outcome in the third.
+    Reschedule,
+    /// The second argument is a callback that another thread's loop will call, with the tuple that follows.
+    Schedule,
+    /// The first argument is how many seconds a greenlet is about to sleep.
+    Sleep,
+    /// The caller takes a token from the semaphore that is the first argument.
+    TakeToken,
+    /// The caller takes the next item from the queue that is the first argument. The items are in this attribute.
+    TakeItem(&'static str, End),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    First,
+    Last,
+}
+
+/// What the hook learns from a call of a compiled method.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MethodTrigger {
+    /// The caller may wait on the object, and the role says what for.
+    Wait(Role),
+    /// The caller may wait for the object, which is a lock.
+    Acquire,
+    /// The object is a lock that is given back, and that whoever runs next may take.
+    Release,
+    WakeOne,
+    WakeAll,
+    /// The object is a future that is given its result.
+    Complete,
+    /// The first argument is a callback that another thread's loop will call, with the others.
+    Schedule,
+    /// As `Schedule`, for a timer, and after an argument that is the delay.
+    ScheduleLater,
 }

@@ -1,19 +1,42 @@
 //! gevent. Its `spawn` is compiled, so the hook asks a new greenlet who started it.
 
-use super::entry::IdleState::*;
-use super::entry::Library;
+use super::entry::MethodTrigger::*;
 use super::entry::Role::*;
+use super::entry::{Library, Trigger};
 
 pub const LIBRARY: Library = Library {
     package: "gevent",
     roles: &[
         (Loop, &["run", "Hub.run"]),
-        (Outside, &["sleep", "*.sleep*", "*Socket*", "*socket*:*"]),
+        (Timer, &["sleep", "*.sleep*"]),
+        (Outside, &["*Socket*", "*socket*:*", "gevent.select*:*", "gevent.ssl:*"]),
         (Join, &["*.join", "*.result", "*.exception"]),
         (Signal, &["*.wait", "*.get"]),
     ],
-    idle_states: &[(Acquiring, &["*.acquire"])],
-    producers: &["*.put", "*.put_nowait", "*.send"],
+    lock_waits: &["*.acquire"],
+    triggers: &[(Trigger::Sleep, &["gevent.hub:sleep"])],
+    methods: &[
+        (Acquire, &["gevent.lock:Semaphore.acquire", "gevent.lock:Semaphore.__enter__"]),
+        (
+            Wait(Signal),
+            &[
+                "gevent.event:Event.wait",
+                "gevent.event:AsyncResult.get",
+                "gevent.event:AsyncResult.wait",
+            ],
+        ),
+        (Wait(Receive), &["gevent.queue:SimpleQueue.get"]),
+        (
+            Release,
+            &[
+                "gevent.lock:Semaphore.release",
+                "gevent.lock:Semaphore.__exit__",
+                "gevent.lock:BoundedSemaphore.release",
+            ],
+        ),
+        (WakeOne, &["gevent.queue:SimpleQueue.put", "gevent.queue:SimpleQueue.put_nowait"]),
+        (WakeAll, &["gevent.event:Event.set", "gevent.event:AsyncResult.set"]),
+    ],
     has_thread_pools: true,
     ..Library::EMPTY
 };

@@ -1,41 +1,61 @@
 //! What the functions of well-known libraries mean. Each library has a file, and a line in [`LIBRARIES`].
 
 mod anyio;
+mod asgiref;
 mod asyncio;
+mod asyncpg;
 mod billiard;
+mod celery;
 mod concurrent;
 mod django;
 mod entry;
 mod flask;
 mod gevent;
 mod gunicorn;
+mod httpcore;
 mod multiprocessing;
+mod psycopg_pool;
 mod queue;
+mod redis;
 mod selectors;
+mod sqlalchemy;
 mod threading;
 mod trio;
+mod twisted;
+mod urllib3;
 mod uvloop;
+mod waitress;
 
-pub use entry::{IdleState, Library, Role, Trigger};
+pub use entry::{End, IdleState, Library, MethodTrigger, Role, Trigger};
 use wildmatch::WildMatch;
 
 use crate::{Function, Text};
 
 pub const LIBRARIES: &[Library] = &[
     anyio::LIBRARY,
+    asgiref::LIBRARY,
     asyncio::LIBRARY,
+    asyncpg::LIBRARY,
     billiard::LIBRARY,
+    celery::LIBRARY,
     concurrent::LIBRARY,
     django::LIBRARY,
     flask::LIBRARY,
     gevent::LIBRARY,
     gunicorn::LIBRARY,
+    httpcore::LIBRARY,
     multiprocessing::LIBRARY,
+    psycopg_pool::LIBRARY,
     queue::LIBRARY,
+    redis::LIBRARY,
     selectors::LIBRARY,
+    sqlalchemy::LIBRARY,
     threading::LIBRARY,
     trio::LIBRARY,
+    twisted::LIBRARY,
+    urllib3::LIBRARY,
     uvloop::LIBRARY,
+    waitress::LIBRARY,
 ];
 
 /// In any library, a function of such a name waits for work to arrive.
@@ -97,9 +117,12 @@ impl Function {
         self.look_up(Library::of_module(&self.module)?.triggers)
     }
 
-    pub fn is_producer(&self) -> bool {
-        self.library().is_some_and(|it| self.is_among(it.producers))
-            && self.role() == Role::Internal
+    pub fn is_lock_wait(&self) -> bool {
+        self.library().is_some_and(|it| self.is_among(it.lock_waits))
+    }
+
+    pub fn is_lock_release(&self) -> bool {
+        self.library().is_some_and(|it| self.is_among(it.lock_releases))
     }
 
     pub fn idle_effect(&self) -> IdleEffect {
@@ -113,13 +136,14 @@ impl Function {
         let library = self.library().unwrap_or(&Library::EMPTY);
         IdleEffect::Starts(match (self.look_up(library.idle_states), self.role()) {
             (Some(state), _) => state,
+            _ if self.is_lock_wait() => IdleState::Acquiring,
             (_, Role::Loop) => IdleState::Serving,
             (_, Role::Runner) => IdleState::Working,
             (_, Role::Join) => IdleState::Joining,
-            (_, Role::Signal) => IdleState::Expecting,
+            (_, Role::Signal | Role::Receive) => IdleState::Expecting,
             (_, Role::Internal) => return IdleEffect::Keeps,
             _ if library.keeps_idle_state => return IdleEffect::Keeps,
-            (_, Role::None | Role::Outside) => return IdleEffect::Library,
+            (_, Role::None | Role::Timer | Role::Outside) => return IdleEffect::Library,
         })
     }
 }

@@ -10,6 +10,7 @@ pub const LIBRARY: Library = Library {
             Serving,
             &["worker", "*._feed", "*._handle_workers", "*._handle_tasks", "*._handle_results"],
         ),
+        (Working, &["mapstar", "starmapstar"]),
         (Joining, &["wait", "*.join", "*.get", "*.wait", "*.next"]),
     ],
     keeps_idle_state: true,

@@ -14,6 +14,9 @@ pub const LIBRARY: Library = Library {
     ],
     idle_states: &[(Joining, &["Barrier.wait"]), (Acquiring, &["*.acquire"])],
     triggers: &[
+        (Wait, &["threading:Condition.wait"]),
+        (Wake, &["threading:Condition.notify"]),
+        (TakeToken, &["threading:Semaphore.acquire"]),
         (Thread, &["threading:Thread.start"]),
         (BeginThread, &["threading:Thread._bootstrap"]),
     ],

@@ -1,6 +1,5 @@
 //! trio's tasks and its cache of threads.
 
-use super::entry::IdleState::*;
 use super::entry::Library;
 use super::entry::Role::*;
 use super::entry::Trigger::*;
@@ -8,15 +7,28 @@ use super::entry::Trigger::*;
 pub const LIBRARY: Library = Library {
     package: "trio",
     roles: &[
-        (Loop, &["run", "unrolled_run", "Runner.init", "Runner.close", "WorkerThread._work"]),
+        (
+            Loop,
+            &[
+                "run",
+                "unrolled_run",
+                "Runner.init",
+                "Runner.close",
+                "WorkerThread._work",
+                "EntryQueue.task",
+            ],
+        ),
         (Runner, &["*.worker_fn", "*.wrapper"]),
-        (Outside, &["sleep*", "*Socket*", "*socket*:*"]),
+        (Timer, &["sleep", "sleep_until"]),
+        (Outside, &["*Socket*", "*socket*:*", "*.wait_readable", "*.wait_writable"]),
         (Join, &["to_thread_run_sync", "*.__aexit__"]),
-        (Signal, &["*.wait", "*.get", "*.receive"]),
+        (Receive, &["*.get", "*.receive"]),
+        (Signal, &["*.wait"]),
     ],
-    idle_states: &[(Acquiring, &["*.acquire"])],
-    producers: &["*.send", "*.send_nowait", "*.put_nowait"],
+    lock_waits: &["*.acquire", "*.acquire_on_behalf_of"],
     triggers: &[
+        (Reschedule, &["trio._core._run:Runner.reschedule"]),
+        (Schedule, &["trio._core._entry_queue:TrioToken.run_sync_soon"]),
         (TaskOfCaller(&["wrapper_coro", "coro"]), &["trio._util:NoPublicConstructor._create"]),
         (Job(1), &["trio._core._thread_cache:ThreadCache.start_thread_soon"]),
         (BeginClosure, &["trio._threads:to_thread_run_sync.<locals>.worker_fn"]),

@@ -77,7 +77,7 @@ impl<'a> Canonical<'a> {
         let mut rest = partition.without_paths();
         rest.renumber(function);
         let old = std::mem::take(&mut rest.logical_paths);
-        let stalls = std::mem::take(&mut rest.stalls);
+        let on_old = (std::mem::take(&mut rest.stalls), std::mem::take(&mut rest.breakdown));
         rest = rest.deduplicated()?;
         rest.timeline.trim();
         rest.edges.sort_unstable_by_key(Record::key);
@@ -94,8 +94,8 @@ impl<'a> Canonical<'a> {
             rest.logical_paths.push(LogicalPath { key, latency });
         }
         let new_logical_paths = order.set_of;
-        rest.stalls = stalls;
-        rest.change_stalls(|(logical, coroutine)| (new_logical_paths[logical as usize], coroutine));
+        (rest.stalls, rest.breakdown) = on_old;
+        rest.move_logical_paths(&new_logical_paths);
 
         let key = |it: &Record| {
             (function(it.function), remap(&new_logical_paths, it.logical), it.nesting)

@@ -1,5 +1,6 @@
 //! The recorded data of one context under one tag.
 
+pub mod breakdown;
 pub mod canonical;
 pub mod contention;
 pub mod logical_path;

@@ -6,8 +6,8 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Contention, EventKind, FunctionId, Histogram, LogicalPath, LogicalPathKey, Measure, Result,
-    Slowest, SparseValues, StallKey, Stalls, Timeline, Values,
+    Breakdown, Contention, EventKind, FunctionId, Histogram, LogicalPath, LogicalPathKey, Measure,
+    Part, Result, Slowest, SparseValues, StallKey, Stalls, Timeline, Values,
 };
 
 /// In [`Record::link`]: no parent, or no caller.
@@ -144,6 +144,7 @@ pub struct Partition {
     pub slowest: Slowest,
     pub logical_paths: Vec<LogicalPath>,
     pub stalls: BTreeMap<StallKey, Stalls>,
+    pub breakdown: Breakdown,
     pub timeline: Timeline,
 }
 
@@ -183,10 +184,16 @@ impl Partition {
         }
     }
 
-    pub(crate) fn change_stalls(&mut self, mut change: impl FnMut(StallKey) -> StallKey) {
+    fn change_stalls(&mut self, mut change: impl FnMut(StallKey) -> StallKey) {
         for (key, stalls) in std::mem::take(&mut self.stalls) {
             self.stalls.entry(change(key)).or_default().add(&stalls);
         }
+    }
+
+    /// Follows the logical paths to their new indices.
+    pub(crate) fn move_logical_paths(&mut self, new_indices: &[u32]) {
+        self.change_stalls(|(logical, coroutine)| (remap(new_indices, logical), coroutine));
+        self.breakdown.change(|it| Some(Part { logical: remap(new_indices, it.logical), ..it }));
     }
 
     /// Makes a call outermost if its enclosing calls are in partitions that are not selected.
@@ -239,6 +246,7 @@ impl Partition {
             slowest: self.slowest.clone(),
             logical_paths: self.logical_paths.clone(),
             stalls: self.stalls.clone(),
+            breakdown: self.breakdown.clone(),
             timeline: self.timeline.clone(),
         }
     }
@@ -302,6 +310,10 @@ impl PartitionSum {
         }
         for (&(logical, coroutine), stalls) in &other.stalls {
             sum.stalls.entry((logical_paths[logical as usize], coroutine)).or_default().add(stalls);
+        }
+        for (part, time) in other.breakdown.iter() {
+            let logical = remap(&logical_paths, part.logical);
+            sum.breakdown.add(Part { logical, ..part.clone() }, time);
         }
 
         let mut moved_to: Vec<u32> = Vec::with_capacity(other.paths.len());

@@ -1,8 +1,8 @@
 //! The work of one test: everything that ran meanwhile, on any thread, less the test runner's own.
 
 use crate::{
-    Function, Latency, Level, Measure, NONE, Partition, PartitionKey, Profile, Relation, Result,
-    SparseValues, Spent, Tag, Text, prune, remap,
+    Function, Latency, Level, Measure, NONE, Part, Partition, PartitionKey, Profile, Relation,
+    Result, Scope, SparseValues, Spent, Tag, Text, prune, remap,
 };
 
 /// pytest, and the packages that it uses to report and to distribute tests.
@@ -54,6 +54,7 @@ impl Profile {
             let (is_main, mut partition) = (Some(key) == main, partition.clone());
             partition.drop_runner(&owners);
             partition.join_tags(is_main.then_some(elapsed));
+            partition.make_test_a_block(Some(key.context) == main.map(|it| it.context));
             let key = PartitionKey { tag: Some(tag.clone()), ..key.clone() };
             let has_work = partition.calls().any(|(_, it)| !is_runners(it.function));
             (is_main || has_work).then_some((key, partition))
@@ -94,6 +95,11 @@ impl Partition {
         for (logical, _) in self.logical_paths.iter_mut().zip(&is_needed).filter(|it| !it.1) {
             logical.latency = Latency::default();
         }
+        let is_tests = |logical: u32| is_needed.get(logical as usize) == Some(&true);
+        self.breakdown.change(|part| match is_tests(part.logical) {
+            true => Some(part),
+            false => Some(Part { logical: NONE, line: 0, ..part }),
+        });
         let used = self.paths.iter().map(|it| it.logical).chain(self.stalls.keys().map(|it| it.0));
         for logical in used.filter(|&it| it != NONE) {
             is_needed[logical as usize] = true;
@@ -102,7 +108,18 @@ impl Partition {
         for path in &mut self.paths {
             path.logical = remap(&places, path.logical);
         }
-        self.change_stalls(|(logical, coroutine)| (remap(&places, logical), coroutine));
+        self.move_logical_paths(&places);
+    }
+
+    /// The test's critical path is its thread's, which includes any blocks that the test entered.
+    fn make_test_a_block(&mut self, is_on_its_thread: bool) {
+        self.breakdown.change(|part| match part.scope {
+            Scope::Thread if is_on_its_thread => {
+                Some(Part { scope: Scope::Block, is_in_inner_tag: false, ..part })
+            }
+            Scope::Block => None,
+            _ => Some(part),
+        });
     }
 
     /// Prepares the partition to be added to its context's others. One gets `elapsed`: the test as a block.

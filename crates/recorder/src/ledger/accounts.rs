@@ -38,7 +38,7 @@ pub struct Ledger {
 impl Ledger {
     pub fn new(session: Session, catalog: Arc<Catalog>, shares: Arc<OpenCaptures>) -> Self {
         let known = catalog.clone();
-        let logical_paths = LogicalPaths::new(move |id| known.functions.get(id).role());
+        let logical_paths = LogicalPaths::new(move |id| known.functions.get(id));
         let mut ledger = Self {
             catalog,
             shares,

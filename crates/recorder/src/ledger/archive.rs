@@ -70,7 +70,9 @@ impl PackedPartition {
         self.contention.add_all(&partition.contention);
         self.contention.fold_if_due();
         if self.bytes > 3 * self.packs[0].len() {
-            let pack = pack_partition(&self.sum()?.cap_paths(path_limit, OVERFLOW)?)?;
+            let mut sum = self.sum()?.cap_paths(path_limit, OVERFLOW)?;
+            sum.breakdown.fold_if_due();
+            let pack = pack_partition(&sum)?;
             (self.bytes, self.packs) = (pack.len(), vec![pack]);
         }
         Ok(())

@@ -7,8 +7,8 @@ use yrs_system::clock::Stamp;
 
 use super::Recorder;
 use crate::event::BufferedEvent;
+use crate::stack::Awaited;
 use crate::suspensions::ParkedTask;
-use crate::work::Waiting;
 use crate::{Call, Callee, EventKind};
 
 /// The leading events of a buffer, one for each of a task's calls.
@@ -57,9 +57,9 @@ impl Recorder {
 
     /// Takes the running task's calls off the stack. See [`Self::chain_of_awaits`].
     #[inline(always)]
-    pub(super) fn park_task(&mut self, chain: Chain, waiting: Waiting, now: Stamp) {
+    pub(super) fn park_task(&mut self, chain: Chain, awaited: Awaited, now: Stamp) {
         let root = self.stack.calls.len() - chain.events;
-        let Some(id) = self.tasks().suspend_task(root, waiting, now) else { return };
+        let Some(id) = self.tasks().suspend_task(root, awaited, now) else { return };
         let Self { stack, sums, suspensions, .. } = self;
         let slot = suspensions.parked_tasks.slot(stack.calls[root].activation.frame);
         if let Some(stale) = slot {

@@ -5,9 +5,10 @@ use yrs_system::clock::{PackedStamp, Stamp};
 use super::{Entry, Recorder};
 use crate::event::BufferedEvent;
 use crate::meter::Meter;
+use crate::stack::Awaited;
 use crate::stack::BriefCalls;
 use crate::tasks::Tasks;
-use crate::work::Waiting;
+use crate::work::Wakeups;
 use crate::{Activation, EventKind};
 
 /// A batch that takes longer, as one of new paths may, would make a tiny call look long.
@@ -84,6 +85,10 @@ impl BatchedRecorder {
 
     pub fn is_suspended(&self, at: Activation) -> bool {
         self.recorder.is_suspended(at)
+    }
+
+    pub fn wakeups(&self) -> &Wakeups {
+        &self.recorder.sums.shared.wakeups
     }
 
     pub fn tasks(&self) -> &Tasks {
@@ -170,8 +175,8 @@ impl BatchedRecorder {
             StartGenerator | StartCoroutine => self.start(event),
             ResumeGenerator | ResumeCoroutine => return self.resume(events),
             Yield => self.suspend(event, None),
-            AwaitTask => return self.suspend_awaiting(events, Waiting::Surely),
-            AwaitFuture => return self.suspend_awaiting(events, Waiting::ForFuture),
+            AwaitTurn => return self.suspend_awaiting(events, Awaited::Turn),
+            AwaitOther => return self.suspend_awaiting(events, Awaited::Other),
             ContextChange => self.recorder.change_context(None, self.latest()),
         }
         1
@@ -199,7 +204,7 @@ impl BatchedRecorder {
     }
 
     #[inline(never)]
-    fn suspend(&mut self, event: &BufferedEvent, awaited: Option<Waiting>) {
+    fn suspend(&mut self, event: &BufferedEvent, awaited: Option<Awaited>) {
         let now = self.advance(event);
         self.recorder.suspend(event.at, awaited, now);
     }
@@ -227,14 +232,14 @@ impl BatchedRecorder {
     }
 
     #[inline(never)]
-    fn suspend_awaiting(&mut self, events: &[BufferedEvent], waiting: Waiting) -> usize {
+    fn suspend_awaiting(&mut self, events: &[BufferedEvent], awaited: Awaited) -> usize {
         let Some(chain) = self.recorder.chain_of_awaits(events) else {
-            self.suspend(&events[0], Some(waiting));
+            self.suspend(&events[0], Some(awaited));
             return 1;
         };
         self.hold_time(chain.events - 1, chain.duration);
         let now = self.advance(&events[0]);
-        self.recorder.park_task(chain, waiting, now);
+        self.recorder.park_task(chain, awaited, now);
         chain.events
     }
 }

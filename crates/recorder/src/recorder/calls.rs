@@ -3,12 +3,12 @@
 use yrs_model::{ContextId, NONE};
 use yrs_system::clock::{Stamp, Wait};
 
+use crate::stack::Awaited;
 use crate::stack::{LineCursor, ParkedStacks, Stack};
 use crate::sums::{Shared, Sums};
 use crate::suspensions::{SuspendedLine, Suspension, Suspensions};
-use crate::tasks::{TaskTracker, Tasks};
+use crate::tasks::{OwnThread, TaskTracker, Tasks};
 use crate::waits::Waits;
-use crate::work::Waiting;
 use crate::{Activation, Call, Callee, Ending, NodeRef, flag};
 
 /// No part calls the recorder. Suspensions, tasks and waits use only the stack and the sums, and the
@@ -41,6 +41,10 @@ impl Recorder {
         TaskTracker { tasks: &mut self.tasks, stack: &mut self.stack, sums: &mut self.sums }
     }
 
+    pub fn set_thread(&mut self, thread: Box<dyn OwnThread>) {
+        self.tasks.thread = Some(thread);
+    }
+
     /// The frame of the profiler's own code inside which calls are not to be recorded.
     #[inline]
     pub fn muted_by(&mut self) -> &mut Option<Activation> {
@@ -56,7 +60,12 @@ impl Recorder {
     /// Books the gap before this event. Returns whether the next gap must be reported too, however short.
     #[inline(never)]
     pub(super) fn book_wait(&mut self, wait: Wait) -> bool {
-        self.waits.book(wait, &mut self.stack, &mut self.sums)
+        if self.sums.is_paused() {
+            return false;
+        }
+        let parts = self.waits.book(wait, &mut self.stack, &mut self.sums);
+        self.tasks().spend_gap(wait, parts);
+        self.stack.collecting_at.is_some()
     }
 
     /// Where a call from the top of the stack is booked, in the current partition.
@@ -204,7 +213,7 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn suspend_innermost(
         &mut self,
-        awaited: Option<Waiting>,
+        awaited: Option<Awaited>,
         now: Stamp,
     ) -> Option<Suspension> {
         let call = self.stack.innermost()?;
@@ -213,11 +222,11 @@ impl Recorder {
             let &LineCursor { partition, slot, is_outermost, .. } = self.stack.cursors.last()?;
             suspension.line = Some(SuspendedLine { partition, slot, is_outermost });
         }
-        if let Some(by_default) = awaited {
+        if let Some(what) = awaited {
             (suspension.task, suspension.progress.is_innermost) =
                 self.stack.begin_awaiting(now.wall);
             if suspension.task != NONE && suspension.progress.is_innermost {
-                self.tasks().begin_wait(by_default, now.wall);
+                self.tasks().begin_wait(what, now.wall);
             }
         }
         suspension.count(&mut self.sums);

@@ -9,6 +9,7 @@ use yrs_system::cold_false;
 use super::batch::{BatchedRecorder, HiddenCodeTest};
 use super::{Entry, Recorder};
 use crate::event::EventBuffer;
+use crate::work::Woken;
 use crate::{Activation, Callee, Event, EventKind};
 
 /// If applying the buffer takes longer, the thread may have been off the CPU meanwhile.
@@ -128,7 +129,7 @@ impl<C: Clocks> Clocked<C> {
     #[inline(always)]
     pub fn latest_await(&self) -> Option<EventKind> {
         let latest = self.buffer.latest()?;
-        [EventKind::AwaitFuture, EventKind::AwaitTask].into_iter().find(|&it| latest.is(it))
+        [EventKind::AwaitOther, EventKind::AwaitTurn].into_iter().find(|&it| latest.is(it))
     }
 
     /// Call when the recorder is told to expect work. The root is then applied at once, so that [`Self::ends_job`]
@@ -161,6 +162,11 @@ impl<C: Clocks> Clocked<C> {
         let time = time.saturating_sub(events * self.batched.meter.price);
         (time < LEAST_LONG_NS && self.try_buffer(Event::of(EventKind::Exit, at), wall))
             .then_some(time)
+    }
+
+    /// Whether any work is waiting on the object at this address.
+    pub fn is_awaited(&self, object: usize) -> bool {
+        self.batched.wakeups().demand(object, Woken::Next(1)).is_some()
     }
 
     /// Whether the call was suspended, and not in a parked task, when the buffer was last applied.

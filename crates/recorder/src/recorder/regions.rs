@@ -4,7 +4,8 @@ use yrs_model::FunctionId;
 use yrs_system::clock::Stamp;
 
 use super::Recorder;
-use crate::work::{Spawn, Waiting};
+use crate::stack::Awaited;
+use crate::work::Spawn;
 use crate::{Activation, Call, Ending, flag};
 
 /// Describes a region's owner that is a generator or coroutine whose steps are not reported.
@@ -55,7 +56,7 @@ impl Recorder {
         &mut self,
         depth: usize,
         owner: usize,
-        awaited: Option<Waiting>,
+        awaited: Option<Awaited>,
         now: Stamp,
     ) {
         while let Some(call) = self.stack.calls[depth..].last() {
@@ -106,7 +107,7 @@ impl Recorder {
         while let Some(region) = self.floating_region()
             && has_suspended(region.activation.frame)
         {
-            let awaited = region.has(flag::AWAITS).then_some(Waiting::Never);
+            let awaited = region.has(flag::AWAITS).then_some(Awaited::Other);
             self.hold_regions(self.stack.calls.len() - 1, region.activation.frame, awaited, then);
         }
     }

@@ -7,7 +7,6 @@ use super::Recorder;
 use crate::stack::Stack;
 use crate::suspensions::Progress;
 use crate::tasks::{CodeFrame, TaskTracker};
-use crate::work::Waiting;
 use crate::{Activation, Call, flag};
 
 impl Recorder {
@@ -66,18 +65,19 @@ impl Recorder {
     /// Parks the running stack and switches to stack `id`. With `is_context`, the stack being left
     /// is a context of its own, whose parked time counts as waiting.
     pub fn switch_stack(&mut self, id: u64, is_context: bool, now: Stamp) {
-        let next = self.parked.unpark(id, &mut self.sums, now).unwrap_or_else(|| {
+        let next = self.parked.unpark(id, &mut self.sums, now);
+        let waker = self.tasks().park_stack(next.is_some(), now.wall);
+        let next = next.unwrap_or_else(|| {
             let mut stack = Stack::default();
             stack.lane = if is_context { 0 } else { self.tasks.next_work() };
+            stack.is_greenlet = id != self.parked.first_id.unwrap_or(self.parked.running_id);
             stack
         });
-        if !self.stack.calls.is_empty() {
-            self.tasks().begin_wait(Waiting::IfPrompt, now.wall);
-        }
+        self.parked.first_id.get_or_insert(self.parked.running_id);
         let left = std::mem::replace(&mut self.stack, next);
         let left_id = std::mem::replace(&mut self.parked.running_id, id);
         self.stack.need_open_calls(now.wall);
-        self.tasks().end_wait(now.wall);
+        self.tasks().unpark_stack(waker, now.wall);
         self.parked.park(left_id, left, is_context, &mut self.sums, now);
     }
 

@@ -47,6 +47,8 @@ pub struct Stack {
     /// The work that the calls belong to, innermost last.
     #[allow(clippy::vec_box)] // They move in and out at every step.
     pub works: Vec<Box<Running>>,
+    /// Whether this is another stack than the one that its thread was first seen on.
+    pub is_greenlet: bool,
     /// The stack's row on the timeline.
     pub lane: u32,
     /// A reading has put the open calls on the timeline up to this time.
@@ -174,12 +176,13 @@ impl Stack {
     #[inline(always)]
     fn new_call(&self, place: NodeRef, activation: Activation, now: Stamp) -> Call {
         let (since, step_began) = (self.local(now), now.wall);
-        let (flags, is_needed, in_callees, earlier, unbroken) = Default::default();
+        let (flags, is_needed, called_at, in_callees, earlier, unbroken) = Default::default();
         Call {
             activation,
             place,
             flags,
             is_needed,
+            called_at,
             since,
             in_callees,
             step_began,

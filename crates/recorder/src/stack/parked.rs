@@ -35,6 +35,8 @@ impl Parked {
 pub struct ParkedStacks {
     /// The id of the one stack that is not parked.
     pub running_id: u64,
+    /// The id of the stack that the thread was first seen on, once it has left that.
+    pub first_id: Option<u64>,
     pub by_id: FxHashMap<u64, Parked>,
     /// Stack ids, by the address of the innermost frame.
     by_frame: FxHashMap<usize, u64>,

@@ -13,7 +13,7 @@ use crate::Labels;
 const MOST_RAW: usize = 256;
 
 /// A thread that made another wait, as it was when it released the lock.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Holder {
     /// Filled in by another thread if the holder is not being recorded. `None` for many brief holders summed.
     pub thread_name: Option<Arc<OnceLock<Text>>>,
@@ -32,7 +32,13 @@ impl Holder {
             && self.labels.awaited_request().is_none()
     }
 
-    fn participant(&self) -> Participant {
+    /// The same holder without its captures, which tell requests apart. `None` while its route may still come.
+    pub(super) fn with_tag_only(&self) -> Option<Self> {
+        let labels = Labels { tag: self.labels.effective_tag().cloned(), capture: None };
+        self.labels.awaited_request().is_none().then(|| Self { labels, ..self.clone() })
+    }
+
+    pub(super) fn participant(&self) -> Participant {
         Participant {
             thread_name: self.thread_name.as_ref().and_then(|it| it.get()).cloned(),
             tag: self.labels.effective_tag().cloned(),

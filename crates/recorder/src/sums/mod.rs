@@ -6,6 +6,7 @@ mod absorbed;
 mod blames;
 mod budget;
 mod compact;
+mod critical_path;
 mod enclosure;
 mod node;
 mod node_cache;

@@ -8,13 +8,13 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use slab::Slab;
 use yrs_model::{
-    ContextId, FunctionId, Histogram, Latency, Measure, Slowest, StallKey, Stalls, Tag, Values,
+    ContextId, FunctionId, Histogram, Measure, Slowest, StallKey, Stalls, Tag, Values,
 };
 use yrs_system::clock::Stamp;
 
 use super::absorbed::Absorbed;
 use super::blames::Blames;
-use crate::work::LogicalPathId;
+use super::critical_path::CriticalPathSums;
 use crate::{
     Labels, NodeId, PartitionId, Reader, SubscriptionId, Subscriptions, next_serial, table_bytes,
 };
@@ -76,7 +76,7 @@ fn hash(context: ContextId, labels: &Labels, subscriptions: &Subscriptions) -> u
 pub struct RareSums {
     pub block_durations: Histogram,
     pub slowest: Slowest,
-    pub latency: FxHashMap<LogicalPathId, Latency>,
+    pub critical_path: CriticalPathSums,
     pub stalls: FxHashMap<StallKey, Stalls>,
 }
 
@@ -84,23 +84,21 @@ impl RareSums {
     fn is_empty(&self) -> bool {
         self.block_durations.is_empty()
             && self.slowest.iter().next().is_none()
-            && self.latency.is_empty()
+            && self.critical_path.is_empty()
             && self.stalls.is_empty()
     }
 
     /// Keeps the memory that every request needs.
     pub(super) fn clear(&mut self) {
         self.block_durations.clear();
-        self.latency.clear();
+        self.critical_path.clear();
         (self.slowest, self.stalls) = Default::default();
     }
 
     pub fn add(&mut self, other: &Self) {
         self.block_durations.add(&other.block_durations);
         self.slowest.add(other.slowest.iter().cloned());
-        for (&logical, &latency) in &other.latency {
-            self.latency.entry(logical).or_default().add(latency);
-        }
+        self.critical_path.add_all(&other.critical_path);
         for (&key, stalls) in &other.stalls {
             self.stalls.entry(key).or_default().add(stalls);
         }

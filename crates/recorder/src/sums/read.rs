@@ -1,7 +1,5 @@
 //! Reads partitions out of the sums.
 
-use std::collections::BTreeMap;
-
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use yrs_model::{FunctionId, Level, Line, NONE, Nesting, ORIGINS_KEPT, Partition, Record};
@@ -68,11 +66,7 @@ impl Sums {
             path.logical = place(path.logical, &mut read.logical_paths);
         }
         if let Some(notes) = &partition.notes {
-            let callers_first: BTreeMap<_, _> = notes.latency.iter().collect();
-            for (&id, &latency) in callers_first {
-                let at = place(id, &mut read.logical_paths);
-                read.logical_paths[at as usize].latency = latency;
-            }
+            notes.critical_path.read_into(&mut read, &mut place);
             for (&(id, coroutine), stalls) in &notes.stalls {
                 read.stalls.insert((place(id, &mut read.logical_paths), coroutine), stalls.clone());
             }

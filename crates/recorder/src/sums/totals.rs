@@ -11,13 +11,14 @@ use super::absorbed::Absorbed;
 use super::budget::{Budgets, Reservation};
 use super::timelines::Timelines;
 use super::{OpenPartition, Owner, Partitions, Tree, add_time};
-use crate::work::{LogicalPathRef, LogicalPaths};
+use crate::work::{LogicalPathRef, LogicalPaths, Wakeups};
 use crate::{Labels, NodeId, NodeRef, PartitionId, PathId, Subscriptions, table_bytes};
 
 #[derive(Clone)]
 pub struct Shared {
     pub budgets: Budgets,
     pub logical_paths: Arc<LogicalPaths>,
+    pub wakeups: Arc<Wakeups>,
     pub(crate) timelines: Arc<Timelines>,
     /// Whether any tag's block or request has been entered.
     pub(crate) has_blocks: Arc<AtomicBool>,
@@ -25,8 +26,8 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(logical_paths: LogicalPaths) -> Self {
-        let (budgets, timelines, has_blocks) = Default::default();
-        Self { budgets, logical_paths: logical_paths.into(), timelines, has_blocks }
+        let (budgets, wakeups, timelines, has_blocks) = Default::default();
+        Self { budgets, logical_paths: logical_paths.into(), wakeups, timelines, has_blocks }
     }
 }
 

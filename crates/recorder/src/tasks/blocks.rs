@@ -2,25 +2,21 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use yrs_model::NONE;
-
 use super::TaskTracker;
-use crate::Labels;
 
 /// What the running code is about to do.
-#[derive(Clone, Copy)]
-pub enum Boundary<'a> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Boundary {
     EnterCapture,
     LeaveCapture,
     EnterBlock,
-    /// Holds the labels that will be in force after the block.
-    LeaveBlock(&'a Labels),
+    LeaveBlock,
 }
 
 impl TaskTracker<'_> {
     /// `coroutine` is the frame that is crossing, if it is a coroutine. If the coroutine began before
     /// recording did, its task is not known until its next step.
-    pub fn cross(&mut self, boundary: Boundary<'_>, coroutine: Option<usize>, now: u64) {
+    pub fn cross(&mut self, boundary: Boundary, coroutine: Option<usize>, now: u64) {
         if matches!(boundary, Boundary::EnterBlock) && !self.sums.shared.has_blocks.load(Relaxed) {
             self.sums.shared.has_blocks.store(true, Relaxed);
         }
@@ -34,18 +30,14 @@ impl TaskTracker<'_> {
         self.with_work(|tracker, running| {
             let above = tracker.stack.calls.len();
             tracker.cut(running, above, now);
+            tracker.end_unfinished_wait(running);
+            let entering = matches!(boundary, Boundary::EnterBlock)
+                .then(|| (tracker.innermost_path().id, tracker.sums.current().labels.clone()));
             let (work, sink) = (&mut running.work, &mut tracker.sink(tracker.sums.partition));
-            match boundary {
-                Boundary::EnterCapture => work.cross_capture(sink, true),
-                Boundary::LeaveCapture => work.cross_capture(sink, false),
-                Boundary::EnterBlock => work.enter_block(sink, now),
-                Boundary::LeaveBlock(outside) => {
-                    let Some(began) = work.leave_block(sink) else { return };
-                    let top = above.checked_sub(1);
-                    let logical = top.map_or(NONE, |top| tracker.logical_path_at(top).id);
-                    let partition = tracker.sums.partition_under(&outside.still_open());
-                    work.spend_in_block(&mut tracker.sink(partition), logical, began, now);
-                }
+            match (boundary, entering) {
+                (_, Some((path, outside))) => work.enter_block(sink, path, outside, now),
+                (Boundary::LeaveBlock, _) => work.leave_block(sink, now),
+                _ => work.cross_capture(sink, boundary == Boundary::EnterCapture, now),
             }
         });
     }

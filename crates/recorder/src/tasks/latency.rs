@@ -1,26 +1,38 @@
-//! Attributes each work's elapsed time to its long calls and its waits.
+//! Attributes each work's time on the stack to its long calls.
 
-use yrs_model::{Cause, EventKind, LEAST_LONG_NS, NONE, Spent};
+use yrs_model::{LEAST_LONG_NS, Role, TimeKind};
 
 use super::TaskTracker;
 use crate::stack::{OpenWait, ParkedStacks, Running};
-use crate::work::{LogicalPathRef, Waiting, Work};
-use crate::{Call, Ending, PartitionId, flag};
+use crate::work::{Activity, Kind, LogicalPathRef, Work, WorkWait};
+use crate::{Ending, flag};
 
 /// A coroutine with less own time than this only passes an `await` through.
 const PASS_THROUGH_NS: u64 = 5_000;
 
 impl TaskTracker<'_> {
-    /// Charges the call at `depth` with the unattributed time of its step, or with `is_whole` of all of it.
+    /// Charges the call at `depth` with the unattributed time of its step, or with `is_whole` of all of it. Every wait
+    /// has been attributed as it ended, so this is computing.
     fn spend(&mut self, work: &mut Work, depth: usize, is_whole: bool, now: u64) -> LogicalPathRef {
         let logical = self.logical_path_at(depth);
         let call = &self.stack.calls[depth];
         let awaits = call.has(flag::AWAITS);
         let from = if awaits && work.is_task && is_whole { call.began() } else { call.step_began };
-        let waiting = if awaits { Waiting::Never } else { logical.waiting(Waiting::Never) };
-        if awaits || !logical.is_inside_wait {
-            let sink = &mut self.sink(self.sums.partition);
-            work.spend(sink, (logical, Spent::OnStack), waiting, (from, now));
+        let line = self.noted_line(depth, logical).into();
+        let (stalls, sink) = &mut self.stalls_and_sink(self.sums.partition);
+        let is_loops = logical.is_in_loop && !work.is_task;
+        if is_loops && !work.is_timed() {
+            work.covered.fill(from, now);
+        } else if is_loops && work.has_started_any() {
+            // All of the loop is one wait, for the tasks that the work has started.
+            if !logical.is_inside_loop {
+                let place = logical.with_role(Role::Join);
+                let wait =
+                    WorkWait { place, line, from, until: now, deadline: None, is_awaiting: false };
+                work.spend_waiting(sink, stalls, wait, None);
+            }
+        } else if awaits || !logical.is_inside_wait {
+            work.spend(sink, &Activity::new(logical.id, line, TimeKind::Cpu, false), (from, now));
         }
         logical
     }
@@ -68,15 +80,11 @@ impl TaskTracker<'_> {
     fn book_long(&mut self, depth: usize, ending: Ending, now: u64) {
         self.with_work(|tracker, running| {
             let logical = tracker.spend(&mut running.work, depth, ending != Ending::Step, now);
-            let Call { place, step_began: from, .. } = tracker.stack.calls[depth];
             if tracker.sums.has_timeline() {
                 tracker.draw_call(running, depth, ending, now);
             }
-            if running.work.is_task && now - from >= LEAST_LONG_NS {
-                let coroutine = tracker.stack.calls[..=depth].iter().rfind(|it| it.is_coroutine());
-                let coroutine = coroutine.map_or(NONE, |it| tracker.sums.tree[it.place.node].site);
-                let who = (tracker.sums.owner_of(place.node).labels.clone(), coroutine);
-                running.step.get_or_insert_default().note_call(logical.id, (from, now), who);
+            if running.work.is_task || running.work.identity.kind == Kind::Greenlet {
+                tracker.note_call_in_step(running, depth, logical.id, now);
             }
             if running.work.needs_cut() {
                 tracker.cut(running, depth + 1, now);
@@ -98,63 +106,6 @@ impl TaskTracker<'_> {
         running.work.covered.cover_all(now);
     }
 
-    /// The innermost call begins to await, or its greenlet is parked. See [`OpenWait`] for `next`.
-    #[inline(always)]
-    pub(super) fn note_wait(
-        &mut self,
-        running: &mut Running,
-        by_default: Waiting,
-        next: (usize, u64),
-        now: u64,
-    ) {
-        let Some(depth) = self.stack.calls.len().checked_sub(1) else { return };
-        if running.work.needs_cut() {
-            self.cut(running, depth + 1, now);
-        }
-        let lane = if running.work.is_task { running.id } else { self.stack.lane };
-        let logical = self.logical_path_at(depth);
-        let partition = self.sums.partition;
-        // The wait refers to the partition, and is counted there only through a suspended call.
-        if running.work.is_task
-            && self.sums.tree[self.stack.calls[depth].place.node].partition != partition
-        {
-            self.sums.partitions[partition].is_recyclable = false;
-        }
-        let waiting = logical.waiting(by_default);
-        running.away =
-            Some(OpenWait { logical, waiting, began: now, since: now, partition, lane, next });
-    }
-
-    /// Books the time that a task has awaited, or a greenlet has been parked, so far.
-    #[inline(always)]
-    pub(super) fn book_wait_so_far(
-        &mut self,
-        running: &mut Running,
-        partition: PartitionId,
-        now: u64,
-    ) {
-        let Some(away) = &mut running.away else { return };
-        let since = std::mem::replace(&mut away.since, now).min(now);
-        let what = if running.work.is_task {
-            EventKind::Await
-        } else {
-            EventKind::Wait(Cause::Parked, false)
-        };
-        self.sums.draw(partition, (away.lane, what), (since, now), None);
-        let sink = &mut self.sink(partition);
-        running.work.spend(sink, (away.logical, Spent::Awaiting), away.waiting, (since, now));
-    }
-
-    /// The running stack's greenlet has just been switched back in.
-    pub(crate) fn end_wait(&mut self, now: u64) {
-        if let Some(mut running) = self.stack.works.pop() {
-            let partition = running.away.map_or(self.sums.partition, |away| away.partition);
-            self.book_wait_so_far(&mut running, partition, now);
-            running.away = None;
-            self.stack.works.push(running);
-        }
-    }
-
     /// Books the latency so far of all work.
     pub(crate) fn settle(&mut self, parked: &mut ParkedStacks, is_last: bool, now: u64) {
         if self.sums.is_paused() {
@@ -167,9 +118,12 @@ impl TaskTracker<'_> {
         let mut above = self.stack.calls.len();
         for running in works.iter_mut().rev() {
             // A reader on another thread may come between two of a task's suspensions.
-            self.book_wait_so_far(running, self.sums.partition, now);
+            self.book_open_wait(running, self.sums.partition, true, now);
             self.cut(running, above, now);
-            running.work.settle(&mut self.sink(self.sums.partition), is_last);
+            if is_last {
+                self.end_unfinished_wait(running);
+            }
+            running.work.settle(&mut self.sink(self.sums.partition), now);
             let first = running.depth.unwrap_or(0);
             for depth in (first..above).filter(|_| self.sums.has_timeline()) {
                 self.draw_call(running, depth, Ending::SoFar, now);
@@ -181,8 +135,8 @@ impl TaskTracker<'_> {
         let mut tasks = std::mem::take(&mut self.tasks.suspended);
         for running in parked.stacks_mut().flat_map(|it| &mut it.works).chain(tasks.values_mut()) {
             if let Some(OpenWait { partition, .. }) = running.away {
-                self.book_wait_so_far(running, partition, now);
-                running.work.settle(&mut self.sink(partition), is_last);
+                self.book_open_wait(running, partition, is_last, now);
+                running.work.settle(&mut self.sink(partition), now);
             }
         }
         self.tasks.suspended = tasks;

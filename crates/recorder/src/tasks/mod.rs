@@ -1,10 +1,15 @@
-//! Tasks, jobs and threads: who started them, and where their elapsed time goes.
+//! Tasks, jobs and threads: who started them, who wakes them, and where their elapsed time goes.
 
+mod awaiting;
+mod blocked;
 mod blocks;
 mod latency;
 mod spawns;
+mod stalls;
 mod tracker;
+mod waking;
 
 pub use blocks::Boundary;
 pub use spawns::CodeFrame;
-pub use tracker::{TaskTracker, Tasks};
+pub use tracker::{OwnThread, TaskTracker, Tasks};
+pub use waking::{CallerFrame, WaitOn};

@@ -1,14 +1,15 @@
 //! Work that is started in one place and runs in another: where it begins, suspends and ends.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use yrs_model::{ContextId, FunctionId, LEAST_STALL_NS, NONE, Role};
+use yrs_model::{ContextId, FunctionId, LEAST_LONG_NS, NONE, Role, Scope, TimeKind};
 use yrs_system::clock::Stamp;
 use yrs_system::memory::prefetch;
 
 use super::TaskTracker;
-use crate::stack::{Running, Stack, WorkId};
-use crate::work::{Kind, LogicalPathId, Spawn, Waiting, Work};
+use crate::stack::{Announced, Awaited, Running, Stack, WorkId};
+use crate::work::{Activity, Demand, Kind, LogicalPathId, Spawn, Wake, Waker, Work, WorkWait};
 use crate::{Activation, Callee, Ending, Labels, NodeRef, flag};
 
 /// The address of a frame's code, and its function.
@@ -26,7 +27,15 @@ impl TaskTracker<'_> {
                     logical.role == Role::None || tracker.stack.calls[depth].has(flag::AWAITS);
                 (is_kept || Some(depth) == running.depth).then_some(logical.id)
             });
-            tracker.spawn_from(running, starter.unwrap_or(NONE), kind, now)
+            let starter = starter.unwrap_or(NONE);
+            let mut spawn = tracker.spawn_from(running, starter, kind, now);
+            if kind == Kind::Task && spawn.children.is_none() && running.work.stands_for_thread() {
+                // The loop's entry point, such as `asyncio.run`, starts the task that the thread will wait for.
+                let is_entering_loop = tracker.innermost_path().is_in_loop
+                    && !tracker.sums.shared.logical_paths.get(starter).is_in_loop;
+                spawn.stands_for_thread = is_entering_loop || running.work.is_task;
+            }
+            spawn
         })
     }
 
@@ -38,16 +47,15 @@ impl TaskTracker<'_> {
         now: u64,
     ) -> Spawn {
         let partition = running.away.map_or(self.sums.partition, |away| away.partition);
-        let may_wait = match running.work.is_task {
-            _ if kind != Kind::Task => true,
-            true => self.sums.shared.logical_paths.get(logical).role != Role::Loop,
-            false => running.work.waits_for_loop(),
-        };
-        let children = may_wait.then(|| running.work.start_child(&mut self.sink(partition)));
+        // A thread waits for tasks only by running their loop, which counts only where all of its time must.
+        let may_wait = kind != Kind::Task || running.work.is_task || running.work.is_timed();
+        let children =
+            may_wait.then(|| running.work.start_child(&mut self.sink(partition))).flatten();
         let starter = self.sums.shared.logical_paths.starter(logical);
         let owner = self.sums.owner(partition);
         let is_tagged = owner.labels.is_tagged() && self.sums.shared.has_blocks.load(Relaxed);
-        Spawn { starter, kind, from: (owner.context, now), is_tagged, children }
+        let (starting_work, from) = (running.work.serial_as_starter(), (owner.context, now));
+        Spawn { starter, starting_work, kind, from, is_tagged, stands_for_thread: false, children }
     }
 
     /// For a greenlet whose start was not seen. `frames` were running at that start, innermost
@@ -68,9 +76,10 @@ impl TaskTracker<'_> {
         let child =
             |parent, it: &(_, _)| self.sums.shared.logical_paths.child(parent, it.1, false).id;
         let logical = frames[..ended].iter().rfold(open, child);
-        let mut unknown = Running::new(Work::new(false, now), NONE, None, 0);
+        let mut unknown =
+            Running::new(Work::new(Kind::Thread, Scope::Unawaited, now), NONE, None, 0);
         let running = starter.and_then(|it| it.works.last_mut()).unwrap_or(&mut unknown);
-        self.spawn_from(running, logical, Kind::Thread, now)
+        self.spawn_from(running, logical, Kind::Greenlet, now)
     }
 
     /// The coroutine `root` is to be a task.
@@ -126,7 +135,7 @@ impl TaskTracker<'_> {
     pub(crate) fn end_suspended(&mut self, id: WorkId, frame: usize, now: u64) {
         if let Some(mut running) = self.tasks.remove_rooted_at(id, frame) {
             let partition = running.away.map_or(self.sums.partition, |away| away.partition);
-            self.book_wait_so_far(&mut running, partition, now);
+            self.end_wait(&mut running, partition, None, now);
             running.work.end(&mut self.sink(partition), now);
         }
     }
@@ -141,17 +150,55 @@ impl TaskTracker<'_> {
         flags: u8,
         now: Stamp,
     ) {
-        let logical = self.sums.shared.logical_paths.child(spawn.starter, callee.site, true).id;
+        let root = self.sums.shared.logical_paths.child(spawn.starter, callee.site, true);
         let callee =
-            Callee { logical: if logical == spawn.starter { NONE } else { logical }, ..callee };
+            Callee { logical: if root.id == spawn.starter { NONE } else { root.id }, ..callee };
         let place = self.stack.locate(self.sums, callee, self.sums.partition);
         self.sums.tree.count_call_in_steps(place);
         self.stack.push_step(place, at, flags, 0, now);
-        let (from, is_job) = (Some(spawn.from), spawn.kind == Kind::Job);
-        let work = Work::started_by(spawn, logical, flags & flag::AWAITS != 0, now.wall);
+        let (from, kind) = (Some(spawn.from), spawn.kind);
+        let mut work = Work::started_by(spawn, root.id, flags & flag::AWAITS != 0, now.wall);
+        match kind {
+            Kind::Task if root.role == Role::Loop => work.silence(),
+            Kind::Job => self.spend_queued(&mut work),
+            _ => {}
+        }
         self.begin_work(work, self.stack.calls.len() - 1, from);
-        if let Some(running) = self.stack.works.last_mut().filter(|_| is_job) {
-            running.outer_job_root = Some(std::mem::replace(&mut self.tasks.job_root, at).into());
+        let Some(running) = self.stack.works.last_mut() else { return };
+        match kind {
+            Kind::Job => {
+                running.details().outer_job_root =
+                    Some(std::mem::replace(&mut self.tasks.job_root, at))
+            }
+            Kind::Greenlet => running.details().resumed_at = now.wall,
+            _ => {}
+        }
+    }
+
+    /// Blames the time from a job's submission to its beginning on the job that its worker ran before. Where that one
+    /// was itself queued, the time goes to the jobs that were in its way.
+    fn spend_queued(&mut self, job: &mut Work) {
+        let (submitted, began) = (job.identity.started, job.identity.began);
+        let queued =
+            |holder| Activity { holder, ..Activity::new(NONE, 0, TimeKind::Queued, false) };
+        let (mut segments, mut reached) = (Vec::new(), submitted);
+        if let Some((earlier, labels)) =
+            self.tasks.last_job.as_ref().filter(|it| it.0.at > submitted)
+        {
+            let its_wait = earlier
+                .segments
+                .iter()
+                .filter(|it| it.activity.kind == TimeKind::Queued && it.activity.logical == NONE);
+            segments.extend(its_wait.filter_map(|it| it.within(submitted, began)));
+            let from = submitted + segments.iter().map(|it| it.time).sum::<u64>();
+            reached = earlier.at.min(began).max(from);
+            let activity = earlier.main_activity(from, reached);
+            let holder = activity.map(|it| self.holder(it.logical, it.line, labels.clone()));
+            segments.push(queued(holder).during(from, reached));
+        }
+        segments.push(queued(None).during(reached.min(began), began));
+        for segment in segments {
+            job.keep(&mut self.sink(self.sums.partition), segment);
         }
     }
 
@@ -162,7 +209,9 @@ impl TaskTracker<'_> {
         self.stack.need_open_calls(self.stack.calls[depth].step_began);
         let mut running = Running::new(work, id, Some(depth), root);
         running.is_spawned = from.is_some();
-        running.from = from.filter(|_| self.sums.has_timeline()).map(Box::new);
+        if self.sums.has_timeline() {
+            running.details().from = from;
+        }
         self.stack.works.push(running);
     }
 
@@ -190,9 +239,9 @@ impl TaskTracker<'_> {
             Some(mut running)
                 if is_thrown || running.root == self.stack.calls[depth].activation.frame =>
             {
-                self.book_wait_so_far(&mut running, self.sums.partition, now);
-                running.work.wake(is_thrown, now);
-                (running.depth, running.away) = (Some(depth), None);
+                let waker = if is_thrown { Some(&Waker::Cancelled) } else { None };
+                self.end_wait(&mut running, self.sums.partition, waker, now);
+                running.depth = Some(depth);
                 self.stack.works.push(running);
             }
             other => {
@@ -200,20 +249,19 @@ impl TaskTracker<'_> {
                     self.tasks.suspended.insert(task as usize, running);
                 }
                 if self.stack.running_task().is_none() {
-                    let mut work = Work::new(true, now);
+                    let mut work = Work::new(Kind::Task, Scope::Unawaited, now);
                     if std::mem::take(&mut self.tasks.is_next_task_a_block) {
-                        work.enter_block(&mut self.sink(self.sums.partition), now);
+                        work.enter_block(
+                            &mut self.sink(self.sums.partition),
+                            NONE,
+                            Labels::default(),
+                            now,
+                        );
                     }
                     self.begin_work(work, depth, None);
                 }
             }
         }
-    }
-
-    #[inline(never)]
-    pub(crate) fn begin_wait(&mut self, by_default: Waiting, now: u64) {
-        let next = self.stack.next_out(now);
-        self.with_work(|tracker, running| tracker.note_wait(running, by_default, next, now));
     }
 
     /// All the running task's calls, of which the outermost is its root at depth `root`, begin to await at once.
@@ -222,7 +270,7 @@ impl TaskTracker<'_> {
     pub(crate) fn suspend_task(
         &mut self,
         root: usize,
-        by_default: Waiting,
+        awaited: Awaited,
         now: Stamp,
     ) -> Option<WorkId> {
         let began = self.stack.calls[root].step_began;
@@ -231,8 +279,8 @@ impl TaskTracker<'_> {
         }
         let mut running = self.stack.works.pop()?;
         let id = running.id;
-        self.note_wait(&mut running, by_default, (root.wrapping_sub(1), 0), now.wall);
-        self.end_step(&mut running, began, now.wall);
+        self.note_wait(&mut running, awaited, (root.wrapping_sub(1), 0), now.wall);
+        self.end_step(&mut running, root, now.wall);
         self.tasks.suspended.insert(id as usize, running);
         self.return_to_loop(root, now);
         Some(id)
@@ -245,18 +293,24 @@ impl TaskTracker<'_> {
         running.away.take_if(|away| ending == Ending::Call || away.next.0 != depth.wrapping_sub(1));
         let is_root = running.root == self.stack.calls[depth].activation.frame;
         if running.work.is_task {
-            self.end_step(&mut running, self.stack.calls[depth].step_began, now.wall);
+            self.end_step(&mut running, depth, now.wall);
+        } else if running.work.identity.kind == Kind::Greenlet {
+            let began = running.details().resumed_at;
+            self.book_stall(&mut running, began, now.wall);
         }
         let is_step_over =
             is_root && running.work.is_task && (running.away.is_some() || running.is_spawned);
         if running.away.is_some() || !is_root {
             self.tasks.suspended.insert(running.id as usize, running);
         } else {
-            if let Some(outer) = &running.outer_job_root {
-                self.tasks.job_root = **outer;
+            if let Some(outer) = running.details.as_ref().and_then(|it| it.outer_job_root) {
+                self.tasks.job_root = outer;
             }
-            self.cut(&mut running, depth + 1, now.wall);
-            running.work.end(&mut self.sink(self.sums.partition), now.wall);
+            if let Some(wake) = self.end_work(&mut running, depth + 1, now.wall)
+                && running.work.identity.kind == Kind::Job
+            {
+                self.follow_inline_work(wake, depth, now.wall);
+            }
         }
         if is_step_over {
             self.return_to_loop(depth, now);
@@ -283,32 +337,98 @@ impl TaskTracker<'_> {
         sums.partition = partition;
     }
 
+    /// A step of the task whose outermost call on the stack is at `depth` is about to end.
     #[inline(always)]
-    fn end_step(&mut self, running: &mut Running, began: u64, now: u64) {
-        if running.step.is_some() || self.stack.running_task().is_some() {
-            self.end_long_or_eager_step(running, began, now);
+    fn end_step(&mut self, running: &mut Running, depth: usize, now: u64) {
+        if running.step.is_some() {
+            self.end_long_step(running, depth, now);
         }
     }
 
     #[inline(never)]
-    fn end_long_or_eager_step(&mut self, running: &mut Running, began: u64, now: u64) {
-        if let Some(step) = running.step.take() {
-            let length = step.length(began, now);
-            if length >= LEAST_STALL_NS
-                && let Some((logical, (labels, coroutine))) = step.culprit(length)
-                && ![logical, coroutine].contains(&NONE)
-            {
-                let partition = self.sums.partition_with(&labels.still_open());
-                partition.notes().stalls.entry((logical, coroutine)).or_default().note(length);
-            }
-        }
+    fn end_long_step(&mut self, running: &mut Running, depth: usize, now: u64) {
+        let began = self.stack.calls[depth].step_began;
+        self.book_stall(running, began, now);
         // A task that runs inside another was started eagerly, so its starter has been waiting for it.
         if self.stack.running_task().is_some() {
-            self.with_work(|tracker, outer| {
-                let logical = tracker.logical_path_at(running.depth.unwrap_or(0).saturating_sub(1));
-                outer.step.get_or_insert_default().note_other(began, now);
-                outer.work.defer(logical, began, now);
-            });
+            self.with_work(|_, outer| outer.step.get_or_insert_default().note_other(began, now));
+            let demand = Demand::since(began);
+            if let Some(wake) = self.wake_of(running, demand, &[], now) {
+                self.follow_inline_work(wake, depth, now);
+            }
+        }
+    }
+
+    /// Other work has run on this stack from `depth` up, and is about to leave it. That was a wait for the work beneath.
+    fn follow_inline_work(&mut self, wake: Arc<Wake>, depth: usize, now: u64) {
+        let from = self.stack.calls[depth].step_began;
+        let Some(caller) = depth.checked_sub(1).filter(|_| now - from >= LEAST_LONG_NS) else {
+            return;
+        };
+        self.with_work(|tracker, outer| {
+            let place = tracker.logical_path_at(caller);
+            if outer.work.is_task || !place.is_in_loop {
+                let line = tracker.noted_line(caller, place).into();
+                let wait =
+                    WorkWait { place, line, from, until: now, deadline: None, is_awaiting: false };
+                let (stalls, sink) = &mut tracker.stalls_and_sink(tracker.sums.partition);
+                outer.work.spend_waiting(sink, stalls, wait, Some(&Waker::Work(wake)));
+            }
+        });
+    }
+
+    /// Ends the work, whose calls are those below depth `above`, and wakes whoever awaits it.
+    fn end_work(&mut self, running: &mut Running, above: usize, now: u64) -> Option<Arc<Wake>> {
+        self.cut(running, above, now);
+        self.end_unfinished_wait(running);
+        let wake = running.work.end(&mut self.sink(self.sums.partition), now)?;
+        if running.work.is_task {
+            self.note_completed(running.root, Waker::Work(wake.clone()));
+        } else if wake.work.kind == Kind::Job {
+            self.tasks.last_job = Some((wake.clone(), self.sums.current().labels.clone()));
+        }
+        Some(wake)
+    }
+
+    /// The running stack is about to be parked, for one that is `known` or new. Returns the waker of that one's wait, if
+    /// this is a task's helper.
+    pub(crate) fn park_stack(&mut self, is_known: bool, now: u64) -> Option<Waker> {
+        if self.stack.calls.is_empty() {
+            return None;
+        }
+        let is_task = self.stack.running_task().is_some();
+        if is_task && !is_known {
+            self.tasks.expected = Some(self.spawn(Kind::Helper, now));
+        }
+        let next = self.stack.next_out(now);
+        self.with_work(|tracker, running| {
+            let (kind, since) = (running.work.identity.kind, running.details().resumed_at);
+            if kind == Kind::Greenlet {
+                tracker.end_greenlet_step(running, now);
+            }
+            let demand = Demand::since(since);
+            let wake = (kind == Kind::Helper).then(|| tracker.wake_of(running, demand, &[], now));
+            let place = tracker.innermost_path();
+            if is_task {
+                let (role, line) = (Some(Role::Join), tracker.present_line(place));
+                let wait =
+                    Announced { interest: None, role, is_for_lock: false, line, deadline: None };
+                running.details().announced = Some(wait);
+            }
+            tracker.note_wait(running, Awaited::Other, next, now);
+            wake.flatten().map(Waker::Work)
+        })
+    }
+
+    /// The running stack's greenlet has just been switched back in.
+    pub(crate) fn unpark_stack(&mut self, waker: Option<Waker>, now: u64) {
+        if let Some(mut running) = self.stack.works.pop() {
+            let partition = running.away.map_or(self.sums.partition, |away| away.partition);
+            self.end_wait(&mut running, partition, waker.as_ref(), now);
+            if !running.work.is_task {
+                running.details().resumed_at = now;
+            }
+            self.stack.works.push(running);
         }
     }
 
@@ -316,8 +436,8 @@ impl TaskTracker<'_> {
     pub fn end_job(&mut self, now: u64) {
         self.with_work(|tracker, running| {
             if running.depth.is_some() && !running.work.is_task {
-                tracker.cut(running, tracker.stack.calls.len(), now);
-                running.work.end(&mut tracker.sink(tracker.sums.partition), now);
+                let wake = tracker.end_work(running, tracker.stack.calls.len(), now);
+                running.details().ending = wake.or(running.details().ending.take());
             }
         });
     }

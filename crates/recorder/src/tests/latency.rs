@@ -2,49 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use yrs_model::{Cause, EventKind, FunctionId, FunctionKind, Measure, Profile, Tag};
+use yrs_model::{Cause, EventKind, FunctionKind, Measure, Profile, Tag};
 
-use super::rig::{Rig, TICK, at, select_tag};
+use super::rig::{Rig, TICK, select_tag};
 use crate::Entry::*;
+use crate::Labels;
 use crate::work::Kind;
-use crate::{Boundary, Labels};
-
-/// Each coroutine has the frame of its own number.
-impl Rig {
-    fn begin(&mut self, function: FunctionId) -> &mut Self {
-        self.step(function, function as usize, true, First)
-    }
-
-    fn wake(&mut self, function: FunctionId) -> &mut Self {
-        self.step(function, function as usize, true, Resumed)
-    }
-
-    fn wait(&mut self, function: FunctionId) -> &mut Self {
-        self.suspend(function, function as usize, true)
-    }
-
-    fn end(&mut self, function: FunctionId) -> &mut Self {
-        self.exit(function, function as usize)
-    }
-
-    fn start(&mut self, function: FunctionId) -> &mut Self {
-        self.with(|it, now| it.tasks().spawn_task(at(function, function as usize), now.wall))
-    }
-
-    fn work(&mut self, ticks: u64) -> &mut Self {
-        self.pass(ticks, ticks)
-    }
-
-    fn enter(&mut self, tag: i128) -> &mut Self {
-        self.with(|it, now| it.tasks().cross(Boundary::EnterBlock, None, now.wall)).tag(Some(tag))
-    }
-
-    fn leave(&mut self, outer: Option<i128>) -> &mut Self {
-        let outside = Labels { tag: outer.map(Tag::Int), capture: None };
-        self.with(|it, now| it.tasks().cross(Boundary::LeaveBlock(&outside), None, now.wall))
-            .tag(outer)
-    }
-}
 
 /// Own time by path, in which `>` is a start, `~` is awaiting and `#` is another tag.
 pub fn widths_in_nanoseconds(profile: &Profile) -> BTreeMap<String, u128> {
@@ -81,7 +44,7 @@ fn assert_widths(profile: &Profile, expected: &[(&str, u128)]) {
 
 /// 1 starts 2 and 3, which await for 20 and for 100, and waits for both.
 fn gather(rig: &mut Rig) -> &mut Rig {
-    rig.begin(1).work(2).start(2).start(3).wait(1).pass(1, 0);
+    rig.begin(1).work(2).start(2).start(3).join(1).pass(1, 0);
     rig.begin(2).work(3).wait(2).begin(3).work(4).wait(3);
     rig.pass(16, 0).wake(2).work(1).end(2).pass(83, 0).wake(3).work(5).end(3);
     rig.pass(1, 0).wake(1).work(6).end(1)
@@ -99,8 +62,8 @@ fn a_wait_goes_to_the_task_that_finished_last() {
 #[test]
 fn waits_one_after_the_other_each_go_to_their_own_task() {
     let mut rig = Rig::new(100);
-    rig.begin(1).start(2).wait(1).begin(2).wait(2).pass(30, 0).wake(2).end(2);
-    rig.wake(1).start(3).wait(1).begin(3).begin(4).wait(4).wait(3).pass(50, 0);
+    rig.begin(1).start(2).join(1).begin(2).wait(2).pass(30, 0).wake(2).end(2);
+    rig.wake(1).start(3).join(1).begin(3).begin(4).wait(4).wait(3).pass(50, 0);
     rig.wake(3).wake(4).work(2).end(4).end(3).wake(1).end(1);
     assert_widths(&rig.profile(), &[("1>2~", 30), ("1>34", 2), ("1>34~", 50)]);
 }
@@ -108,15 +71,15 @@ fn waits_one_after_the_other_each_go_to_their_own_task() {
 #[test]
 fn a_task_that_ran_through_an_earlier_wait_has_that_too() {
     let mut rig = Rig::new(100);
-    rig.begin(1).start(2).start(3).wait(1).begin(2).wait(2).begin(3).wait(3);
-    rig.pass(30, 0).wake(2).end(2).wake(1).wait(1).pass(70, 0).wake(3).end(3).wake(1).end(1);
+    rig.begin(1).start(2).start(3).join(1).begin(2).wait(2).begin(3).wait(3);
+    rig.pass(30, 0).wake(2).end(2).wake(1).join(1).pass(70, 0).wake(3).end(3).wake(1).end(1);
     assert_widths(&rig.profile(), &[("1>3~", 100)]);
 }
 
 #[test]
 fn the_path_goes_on_through_a_grandchild() {
     let mut rig = Rig::new(100);
-    rig.begin(1).start(2).wait(1).begin(2).work(1).start(3).wait(2).begin(3).wait(3).pass(40, 0);
+    rig.begin(1).start(2).join(1).begin(2).work(1).start(3).join(2).begin(3).wait(3).pass(40, 0);
     rig.wake(3).work(2).end(3).wake(2).work(3).end(2).wake(1).end(1);
     assert_widths(&rig.profile(), &[("1>2", 4), ("1>2>3", 2), ("1>2>3~", 40)]);
 }
@@ -131,59 +94,41 @@ fn a_task_that_ended_long_before_the_wait_did_stands_alone() {
 #[test]
 fn a_task_that_its_starter_cancelled_has_only_its_last_moments() {
     let mut rig = Rig::new(100);
-    rig.begin(1).enter(1).start(2).start(3).wait(1).begin(2).wait(2).begin(3).wait(3).pass(90, 0);
-    rig.wake(2).end(2).wake(1).wait(1).step(3, 3, true, Thrown).work(4).end(3).wake(1).leave(None);
+    rig.begin(1).enter(1).start(2).start(3).join(1).begin(2).wait(2).begin(3).wait(3).pass(90, 0);
+    rig.wake(2).end(2).wake(1).join(1).step(3, 3, true, Thrown).work(4).end(3).wake(1).leave(None);
     assert_widths(&rig.profile(), &[("1>2~", 90), ("1>3", 4)]);
 }
 
 #[test]
 fn a_task_that_a_siblings_end_cancelled_has_only_its_last_moments() {
     let mut rig = Rig::new(100);
-    rig.begin(1).enter(1).start(2).start(3).wait(1).begin(2).wait(2).begin(3).wait(3).pass(90, 0);
+    rig.begin(1).enter(1).start(2).start(3).join(1).begin(2).wait(2).begin(3).wait(3).pass(90, 0);
     rig.wake(2).end(2).pass(1, 0).step(3, 3, true, Thrown).work(4).end(3).wake(1).leave(None);
     assert_widths(&rig.profile(), &[("1>2~", 90), ("1>3", 4), ("1>3~", 1)]);
 }
 
 #[test]
-fn a_task_that_hands_over_a_result_and_goes_on_has_the_wait_for_that() {
-    let mut rig = Rig::new(100);
-    rig.begin(1).enter(1).start(2).wait(1).begin(2).begin(3).wait(3).wait(2).pass(90, 0);
-    rig.wake(2).wake(3).end(3).wait(2).wake(1).work(2).wait(1).wake(2).end(2).wake(1).leave(None);
-    assert_widths(&rig.profile(), &[("1", 2), ("1>23~", 90)]);
-}
-
-#[test]
-fn a_task_whose_result_is_held_up_by_a_busy_loop_still_has_the_wait() {
-    for (delay, is_its) in [(7, true), (22, true), (23, false)] {
+fn a_task_that_hands_over_a_result_and_goes_on_has_the_wait_however_late_the_loop_is() {
+    for delay in [0, 7, 500] {
         let mut rig = Rig::new(100);
-        rig.begin(1).enter(1).start(2).wait(1).begin(2);
-        for _ in 0..9 {
-            rig.begin(3).wait(3).wait(2).pass(10, 0).wake(2).wake(3).end(3).work(1);
-        }
-        rig.wait(2).pass(delay - 1, 0).wake(1).work(1).wait(1).wake(2).end(2).wake(1).leave(None);
-        let delay = u128::from(delay);
-        let its = [("1", 1), ("1>2", 9), ("1>23~", 90), ("1>2~", delay - 1)];
-        let nobodys = [("1", 1), ("1~", 98 + delay)];
-        assert_widths(&rig.profile(), if is_its { &its } else { &nobodys });
+        rig.begin(1).enter(1).start(2).on(9).wait(1).begin(2).begin(3).wait(3).wait(2).pass(90, 0);
+        rig.wake(2).wake(3).end(3).complete(9).wait(2).pass(delay, 0).wake(1).work(2).leave(None);
+        let expected = [("1", 2), ("1>23~", 90), ("1~", delay.into())];
+        assert_widths(&rig.profile(), &expected[..if delay == 0 { 2 } else { 3 }]);
     }
 }
 
 #[test]
-fn a_heartbeat_task_is_not_taken_for_the_cause_of_a_wait() {
+fn a_task_that_acts_just_before_a_wait_ends_is_not_taken_for_its_cause() {
     let mut rig = Rig::new(100);
-    rig.begin(1).enter(1).start(2).wait(1).begin(2);
-    for _ in 0..2 {
-        rig.wait(2).pass(50, 0).wake(2).work(1);
-    }
-    rig.wait(2).pass(8, 0).wake(1).work(1).wait(1);
-    rig.step(2, 2, true, Thrown).end(2).wake(1).leave(None);
-    assert_widths(&rig.profile(), &[("1", 1), ("1~", 110)]);
+    rig.begin(1).enter(1).start(2).on(9).wait(1).begin(2).wait(2).pass(50, 0).wake(2).end(2);
+    assert_widths(&rig.complete(9).wake(1).leave(None).profile(), &[("1~", 50)]);
 }
 
 #[test]
 fn an_inner_tags_time_counts_once_in_the_whole_and_once_in_the_outer_tag() {
     let mut rig = Rig::new(100);
-    rig.begin(1).enter(1).work(2).start(2).wait(1).begin(2).enter(2).wait(2).tag(None).pass(50, 0);
+    rig.begin(1).enter(1).work(2).start(2).join(1).begin(2).enter(2).wait(2).tag(None).pass(50, 0);
     rig.tag(Some(2)).wake(2).leave(Some(1)).end(2).wake(1).leave(None);
     let whole = rig.profile();
     assert_widths(&whole, &[("1", 2), ("1>2~", 50)]);
@@ -193,7 +138,7 @@ fn an_inner_tags_time_counts_once_in_the_whole_and_once_in_the_outer_tag() {
 #[test]
 fn a_loop_of_thin_awaits_adds_up() {
     let mut rig = Rig::new(100);
-    rig.begin(1).start(2).wait(1).begin(2);
+    rig.begin(1).start(2).join(1).begin(2);
     for _ in 0..375 {
         rig.pass_ns(30_000, 30_000).begin(3).pass_ns(1_000, 1_000).wait(3).wait(2).pass(1, 0);
         rig.wake(2).wake(3).pass_ns(1_000, 1_000).end(3);
@@ -205,7 +150,7 @@ fn a_loop_of_thin_awaits_adds_up() {
 fn a_job_has_the_wait_from_when_it_began() {
     let (mut rig, mut job) = (Rig::new(100), None);
     rig.begin(1).with(|it, now| job = Some(it.tasks().spawn(Kind::Job, now.wall)));
-    rig.wait(1).pass(7, 0);
+    rig.join(1).pass(7, 0);
     rig.with(|it, _| it.tasks().expect(job)).call(2, 2).work(1).call(3, 3).pass(20, 0).exit(3, 3);
     rig.exit(2, 2).wake(1).end(1);
     assert_widths(&rig.profile(), &[("1~", 7), ("1>2", 1), ("1>23", 20)]);
@@ -215,7 +160,7 @@ fn a_job_has_the_wait_from_when_it_began() {
 fn a_tags_widths_are_the_same_in_any_windows() {
     for cut in 0..=80 {
         let mut rig = Rig::new(100);
-        rig.begin(1).enter(1).work(2).start(2).start(3).wait(1).begin(2).wait(2).begin(3).wait(3);
+        rig.begin(1).enter(1).work(2).start(2).start(3).join(1).begin(2).wait(2).begin(3).wait(3);
         let first = rig.pass(20, 0).wake(2).end(2).pass(cut, 0).take();
         let second = rig.pass(80 - cut, 0).wake(3).end(3).wake(1).end(1).take();
         assert_widths(&Profile::merge([first, second]).unwrap(), &[("1", 2), ("1>3~", 100)]);

@@ -1,5 +1,6 @@
 //! Exact arithmetic on a fake clock, and agreement with a naive reference.
 
+mod breakdown;
 mod brief;
 mod buffer;
 mod causes;
@@ -12,3 +13,4 @@ mod recycling;
 mod reference;
 mod remote_subscribers;
 mod rig;
+mod scenes;

@@ -1,6 +1,6 @@
 //! Each of the recorder's parts by itself, with given timestamps.
 
-use yrs_model::{Cause, Measure, NONE, Role, Tag};
+use yrs_model::{Cause, Function, Measure, NONE, Tag};
 use yrs_system::clock::{Stamp, Wait};
 
 use super::rig::{Reported, at};
@@ -17,7 +17,7 @@ fn time(wall: u64) -> Stamp {
 }
 
 fn running_sums() -> Sums {
-    let shared = Shared::new(LogicalPaths::new(|_| Role::None));
+    let shared = Shared::new(LogicalPaths::new(|_| Function::default()));
     shared.budgets.change_limit(0, 100);
     let mut sums = Sums::new(0, 0, &shared);
     sums.resume(time(0));

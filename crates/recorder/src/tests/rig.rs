@@ -61,6 +61,10 @@ impl WaitSource for Arc<Mutex<Reported>> {
         true
     }
 
+    fn is_timing(&self) -> bool {
+        true
+    }
+
     fn has_timed(&self) -> bool {
         !self.lock().timed.parts.is_empty()
     }
@@ -170,13 +174,13 @@ impl Rig {
 
     pub fn suspend(&mut self, function: FunctionId, frame: usize, awaiting: bool) -> &mut Self {
         self.record(
-            if awaiting { EventKind::AwaitFuture } else { EventKind::Yield },
+            if awaiting { EventKind::AwaitOther } else { EventKind::Yield },
             function,
             frame,
         )
     }
 
-    fn record(&mut self, kind: EventKind, function: FunctionId, frame: usize) -> &mut Self {
+    pub fn record(&mut self, kind: EventKind, function: FunctionId, frame: usize) -> &mut Self {
         self.clocked.record(Event { kind, function, at: at(function, frame) });
         self
     }

@@ -1,11 +1,41 @@
 //! Books waits by their causes, and the time of collecting garbage.
 
-use yrs_model::{Arrow, Cause, EventKind};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use yrs_model::{Arrow, Cause, EventKind, Tally, TimeKind};
 use yrs_system::clock::Wait;
 
 use super::classifier::{Interval, WaitClassifier, WaitSource};
 use crate::stack::Stack;
-use crate::sums::{Split, Sums};
+use crate::sums::{Holder, RawBlame, Split, Sums};
+
+/// Some of a gap's time that was not spent computing.
+#[derive(Clone)]
+pub struct GapPart {
+    pub kind: TimeKind,
+    pub time: u64,
+    /// Where the user's code was, if the wait has a stack trace. Otherwise zero.
+    pub line: u32,
+    pub holder: Option<Arc<Holder>>,
+    /// The wait is over, and nobody ended it.
+    pub has_timed_out: bool,
+}
+
+impl GapPart {
+    pub fn new(kind: TimeKind, time: u64) -> Self {
+        Self { kind, time, line: 0, holder: None, has_timed_out: false }
+    }
+
+    fn of(RawBlame { cause, waiter, holder }: &RawBlame, tally: Tally) -> Self {
+        let line = waiter.as_ref().filter(|it| it.is_users()).and_then(|it| it.line());
+        let has_timed_out = holder.is_none() && tally.count > 0;
+        let part = Self::new((*cause).into(), tally.time);
+        Self { line: line.unwrap_or(0), holder: holder.clone(), has_timed_out, ..part }
+    }
+}
+
+pub type GapParts = SmallVec<[GapPart; 3]>;
 
 pub struct Waits {
     /// Whether coming back from a wait counts as a switch.
@@ -26,20 +56,22 @@ impl Waits {
     }
 
     /// Books the gap between the previous event and the one now being handled. The stack is still
-    /// as it was during the gap. Returns whether the next gap must be reported too, however short.
-    pub(crate) fn book(&mut self, wait: Wait, stack: &mut Stack, sums: &mut Sums) -> bool {
-        if sums.is_paused() {
-            return false;
-        }
+    /// as it was during the gap. Returns its parts, which add up to its time off the CPU and in the collector.
+    pub(crate) fn book(&mut self, wait: Wait, stack: &mut Stack, sums: &mut Sums) -> GapParts {
         sums.count_switches((self.are_switches && Wait::is_noticeable(wait.off_cpu())).into());
         let is_explained = self.classifier.as_ref().is_some_and(|it| it.source.is_watching());
         if !is_explained && Wait::is_noticeable(wait.off_cpu()) {
             stack.need_open_calls(wait.from.wall);
         }
-        let Some(classifier) = &mut self.classifier else { return false };
+        let mut parts = GapParts::new();
+        let Some(classifier) = &mut self.classifier else {
+            parts.push(GapPart::new(TimeKind::Unknown, wait.off_cpu()));
+            return parts;
+        };
         let (partition, mut split) = (&mut sums.partitions[sums.partition], Split::default());
         let settled = classifier.explain(wait, |blame, tally| {
             split.waits[blame.cause as usize] += tally.time;
+            parts.push(GapPart::of(&blame, tally));
             if Cause::HELD.contains(&blame.cause) {
                 partition.blames.get_or_insert_default().add(blame, tally);
             }
@@ -72,7 +104,12 @@ impl Waits {
                 Self::draw(stack, sums, interval, wait, &split);
             }
         }
-        stack.collecting_at.is_some()
+        let rest =
+            if classifier.source.is_timing() { TimeKind::Preempted } else { TimeKind::Unknown };
+        parts.push(GapPart::new(rest, wait.off_cpu() - split.waits.iter().sum::<u64>()));
+        parts.push(GapPart::new(TimeKind::Gc, split.collecting));
+        parts.retain(|it| it.time > 0);
+        parts
     }
 
     /// Draws the part of an interval that lies in `gap`. `split` has the totals of the gap's waits.

@@ -44,6 +44,8 @@ pub trait WaitSource: Send {
     fn start_again(&mut self);
     /// Whether any subscriber wants the causes of waits.
     fn is_watching(&self) -> bool;
+    /// Whether the blocking calls are being timed, which some platforms do not allow.
+    fn is_timing(&self) -> bool;
     /// A cheap check of whether [`Self::take_timed`] may return anything.
     fn has_timed(&self) -> bool;
     /// The waits timed since the last call. A wait in progress gives its time so far.

@@ -8,7 +8,7 @@ mod registry;
 mod tests;
 mod wait_state;
 
-pub use booking::Waits;
+pub use booking::{GapPart, GapParts, Waits};
 pub use classifier::{Interval, Timed, WaitSource};
 pub use intervals::Reading;
 pub use registry::{WaitRegistry, WaitStateId};

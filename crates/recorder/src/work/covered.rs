@@ -42,26 +42,37 @@ impl Covered {
         is_later
     }
 
-    /// Covers `from..now`, and passes `gap` each part that was uncovered, the latest first.
+    /// Covers `from..now`, and returns each part that was uncovered, the latest first.
     #[inline]
-    pub fn fill(&mut self, from: u64, now: u64, mut gap: impl FnMut(Stretch)) {
+    pub fn fill(&mut self, from: u64, now: u64) -> SmallVec<[Stretch; 3]> {
+        let mut gaps = SmallVec::new();
         let mut whole = Stretch { from: now, until: now, time: 0 };
         while let Some(&last) = self.0.last().filter(|it| it.until >= from) {
             self.0.pop();
             if last.until < whole.from {
-                gap(Stretch { from: last.until, until: whole.from, time: whole.from - last.until });
+                gaps.push(Stretch {
+                    from: last.until,
+                    until: whole.from,
+                    time: whole.from - last.until,
+                });
             }
             if last.from < from {
                 whole.time = last.time;
             } else if last.time > 0 {
-                gap(last);
+                gaps.push(last);
             }
             whole.from = whole.from.min(last.from);
         }
         if from < whole.from {
-            gap(Stretch { from, until: whole.from, time: whole.from - from });
+            gaps.push(Stretch { from, until: whole.from, time: whole.from - from });
         }
         self.0.push(Stretch { from: from.min(whole.from), ..whole });
+        gaps
+    }
+
+    /// Whether nothing after this moment is covered.
+    pub fn ends_by(&self, moment: u64) -> bool {
+        self.0.last().is_some_and(|it| it.until <= moment)
     }
 
     /// If less than `least` of a call is uncovered, leaves that time to its caller and returns `true`.

@@ -1,34 +1,79 @@
-//! Which logical path a work was on at each time, in bounded space.
+//! What a work was doing at each time, in bounded space.
 
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
-use yrs_model::{LEAST_LONG_NS, Spent};
+use yrs_model::{LEAST_LONG_NS, NONE, TimeKind};
 
 use super::LogicalPathId;
+use crate::Holder;
 
 const MOST_SEGMENTS: usize = 256;
 /// An amount of time so small that its position within a longer stretch does not matter.
 pub const MOST_SPREAD_NS: u64 = 250_000;
 
-/// An amount of `time` on one logical path, spread evenly over `from..until`.
-#[derive(Clone, Copy, Debug)]
-pub struct Segment {
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Activity {
+    /// [`NONE`] outside all recorded calls. Whoever waited for that time has it at the place of the wait.
     pub logical: LogicalPathId,
-    pub spent: Spent,
+    /// The path that entered the tag's block that this was in, or [`NONE`].
+    pub block: LogicalPathId,
+    /// That block is the work's own, whose partition has the time as if it were in none.
+    pub is_own_block: bool,
+    /// See [`Part::line`](yrs_model::Part::line).
+    pub line: u32,
+    pub kind: TimeKind,
+    pub is_awaiting: bool,
+    /// This is other work's time, which fills a wait for that work.
+    pub is_followed: bool,
+    pub holder: Option<Arc<Holder>>,
+}
+
+impl Activity {
+    #[inline(always)]
+    pub fn new(logical: LogicalPathId, line: u32, kind: TimeKind, is_awaiting: bool) -> Self {
+        Self {
+            logical,
+            block: NONE,
+            is_own_block: false,
+            line,
+            kind,
+            is_awaiting,
+            is_followed: false,
+            holder: None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn during(self, from: u64, until: u64) -> Segment {
+        Segment { activity: self, from, until, time: until - from }
+    }
+}
+
+/// An amount of `time` in one activity, spread evenly over `from..until`.
+#[derive(Clone, Debug)]
+pub struct Segment {
+    pub activity: Activity,
     pub from: u64,
     pub until: u64,
     pub time: u64,
 }
 
 impl Segment {
-    pub fn within(self, from: u64, until: u64) -> Option<Self> {
+    /// The times of neighbouring periods add up exactly.
+    pub fn within(&self, from: u64, until: u64) -> Option<Self> {
         let (from, until) = (from.max(self.from), until.min(self.until));
-        let length = u128::from(until.checked_sub(from).filter(|&it| it > 0)?);
-        let time = (u128::from(self.time) * length / u128::from(self.until - self.from)) as u64;
-        Some(Self { from, until, time, ..self })
-    }
-
-    pub(super) fn key(&self) -> (LogicalPathId, Spent) {
-        (self.logical, self.spent)
+        let time_before = |moment: u64| {
+            if moment == self.from || moment == self.until {
+                return if moment == self.from { 0 } else { self.time };
+            }
+            let [part, whole] = [moment, self.until].map(|it| u128::from(it - self.from));
+            (u128::from(self.time) * part / whole) as u64
+        };
+        let time = (from < until).then(|| time_before(until) - time_before(from))?;
+        Some(Self { activity: self.activity.clone(), from, until, time })
     }
 
     /// Whether joining the two would move no more than a little time.
@@ -36,23 +81,32 @@ impl Segment {
     fn may_join(&self, other: &Self) -> bool {
         let is_dense = |it: &Self| (it.until - it.from).saturating_sub(it.time) < MOST_SPREAD_NS;
         let gap = other.from.saturating_sub(self.until).max(self.from.saturating_sub(other.until));
-        self.key() == other.key()
+        self.activity == other.activity
             && (gap < LEAST_LONG_NS && is_dense(self) && is_dense(other)
                 || self.time + other.time < MOST_SPREAD_NS)
     }
 
     #[inline(always)]
-    pub(super) fn join(&mut self, other: &Self) {
+    fn join(&mut self, other: &Self) {
         (self.from, self.until) = (self.from.min(other.from), self.until.max(other.until));
         self.time += other.time;
     }
 }
 
+pub type Segments = SmallVec<[Segment; 2]>;
+
+/// The parts of `segments` that lie in a period.
+pub fn within(segments: &[Segment], from: u64, until: u64) -> impl Iterator<Item = Segment> {
+    segments.iter().filter(move |it| it.until > from).filter_map(move |it| it.within(from, until))
+}
+
 #[derive(Default)]
 pub struct History {
-    pub segments: SmallVec<[Segment; 2]>,
+    pub segments: Segments,
     /// How many older segments were left after they were last joined.
-    least: usize,
+    least: u32,
+    /// Whether the segments are booked already, and are kept only for those whom the work wakes.
+    pub may_forget: bool,
 }
 
 impl History {
@@ -71,25 +125,45 @@ impl History {
             return recent.join(&segment);
         }
         self.segments.push(segment);
-        if self.segments.len() > MOST_SEGMENTS + 2 * self.least {
+        if self.segments.len() > MOST_SEGMENTS + 2 * self.least as usize {
             self.join_older();
         }
     }
 
-    /// Joins the older segments by key. Waits are for a work's end, so the latest segments keep their times.
+    /// Joins the older segments by activity. Most waits are for the latest ones, so those keep their times.
     #[cold]
     fn join_older(&mut self) {
-        let latest: Vec<_> =
-            self.segments.drain(self.segments.len() - MOST_SEGMENTS / 2..).collect();
-        self.segments.sort_unstable_by_key(Segment::key);
-        self.segments.dedup_by(|next, kept| {
-            let is_same = next.key() == kept.key();
-            if is_same {
-                kept.join(next);
-            }
-            is_same
+        let mut older = IndexMap::<_, Segment, FxBuildHasher>::default();
+        for mut segment in self.segments.drain(..self.segments.len() - MOST_SEGMENTS / 2) {
+            // Each request is a holder of its own, so there is no other limit to their number.
+            segment.activity.holder.take_if(|_| older.len() > 4 * MOST_SEGMENTS);
+            let known = older.entry(segment.activity.clone());
+            known.and_modify(|it| it.join(&segment)).or_insert(segment);
+        }
+        if self.may_forget {
+            older.sort_unstable_by(|_, a, _, b| b.time.cmp(&a.time));
+            older.truncate(MOST_SEGMENTS / 4);
+        }
+        self.least = older.len() as u32;
+        self.segments.insert_many(0, older.into_values());
+    }
+
+    /// Removes and returns what there is after a moment, of the segments that `is_wanted` accepts.
+    pub fn take_after(
+        &mut self,
+        moment: u64,
+        is_wanted: impl Fn(&Segment) -> bool,
+    ) -> Vec<Segment> {
+        let mut taken = Vec::new();
+        self.segments.retain_mut(|it| {
+            let is_taken = it.until > moment && is_wanted(it);
+            let Some(later) = is_taken.then(|| it.within(moment, u64::MAX)).flatten() else {
+                return true;
+            };
+            (it.until, it.time) = (later.from, it.time - later.time);
+            taken.push(later);
+            it.time > 0
         });
-        self.least = self.segments.len();
-        self.segments.extend(latest);
+        taken
     }
 }

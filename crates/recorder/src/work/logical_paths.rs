@@ -1,70 +1,88 @@
 //! The logical paths of a store, which all its threads share.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use yrs_model::{FunctionId, LogicalPath, LogicalPathKey, NONE, Role};
+use yrs_model::{
+    Function, FunctionId, LogicalPath, LogicalPathKey, NONE, Role, StackTrace, interest,
+};
 use yrs_system::memory;
 
 const MOST_LOGICAL_PATHS: usize = 1 << 18;
 /// Work with this many starters above it becomes a sibling of its starter instead of a child.
 const MOST_GENERATIONS: usize = 16;
 
+const MOST_STACK_TRACES: usize = 1024;
+const MOST_FRAMES: usize = 128;
+
 pub type LogicalPathId = u32;
 
-/// Whether a wait is for work that the waiter started, given that such work ended meanwhile.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Waiting {
-    Never,
-    /// If the wait ended soon afterwards.
-    IfPrompt,
-    /// As `IfPrompt`, or if the work was a pool's job.
-    ForFuture,
-    Surely,
-}
+/// In [`LogicalPathRef::library_calls`]: the work has called none of the user's functions.
+const NO_USERS: u16 = u16::MAX;
 
 #[derive(Clone, Copy, Debug)]
 pub struct LogicalPathRef {
     pub id: LogicalPathId,
+    /// The innermost of the user's functions, which may be in the work's starter. Otherwise [`NONE`].
+    pub owner: LogicalPathId,
+    /// How many calls there are beneath that function. See [`Self::calls_beneath_users`].
+    library_calls: u16,
     /// The function's role, or the role of the wait that the call is part of.
     pub role: Role,
     pub is_inside_wait: bool,
+    /// A wait here is for a lock, or for something from a pool.
+    pub is_lock_wait: bool,
+    pub is_lock_release: bool,
     /// The call is in an event loop's or a pool's own code, whose time belongs to the tasks or to nobody.
-    pub(super) is_in_loop: bool,
+    pub is_in_loop: bool,
     /// Both the call and its caller are in such code.
-    pub(super) is_inside_loop: bool,
+    pub is_inside_loop: bool,
 }
 
 impl LogicalPathRef {
     pub const ROOT: Self = Self {
         id: NONE,
+        owner: NONE,
+        library_calls: NO_USERS,
         role: Role::None,
         is_inside_wait: false,
+        is_lock_wait: false,
+        is_lock_release: false,
         is_in_loop: false,
         is_inside_loop: false,
     };
 
-    fn child(self, id: LogicalPathId, role: Role, is_spawned: bool) -> Self {
-        let above = if is_spawned { Self::ROOT } else { self };
-        let is_inside_wait = matches!(above.role, Role::Join | Role::Signal | Role::Outside)
-            && !matches!(role, Role::None | Role::Outside);
+    fn child(self, id: LogicalPathId, function: &Function, is_spawned: bool) -> Self {
+        let above = if is_spawned { Self { owner: self.owner, ..Self::ROOT } } else { self };
+        let (role, is_users) = (function.role(), function.is_python() && !function.is_library());
+        let is_inside_wait =
+            above.role.is_wait() && !matches!(role, Role::None | Role::Timer | Role::Outside);
         let is_in_loop = role == Role::Loop || above.is_in_loop && role != Role::Runner;
-        let is_inside_loop = is_in_loop && above.is_in_loop;
-        let role = if is_inside_wait { above.role } else { role };
-        Self { id, role, is_inside_wait, is_in_loop, is_inside_loop }
+        Self {
+            id,
+            owner: if is_users { id } else { above.owner },
+            library_calls: if is_users { 0 } else { above.library_calls.saturating_add(1) },
+            role: if is_inside_wait { above.role } else { role },
+            is_inside_wait,
+            is_lock_wait: !is_users && (above.is_lock_wait || function.is_lock_wait()),
+            is_lock_release: !is_users && (above.is_lock_release || function.is_lock_release()),
+            is_in_loop,
+            is_inside_loop: is_in_loop && above.is_in_loop,
+        }
     }
 
-    /// `by_default` is the answer for code outside the known concurrency libraries.
-    pub fn waiting(self, by_default: Waiting) -> Waiting {
-        match self.role {
-            Role::None => by_default,
-            Role::Join => Waiting::Surely,
-            Role::Signal => Waiting::IfPrompt,
-            _ => Waiting::Never,
-        }
+    pub fn with_role(self, role: Role) -> Self {
+        Self { role, ..self }
+    }
+
+    /// How many calls the path has beneath the innermost of the user's functions in the same work, if there is one.
+    #[inline(always)]
+    pub fn calls_beneath_users(self) -> Option<usize> {
+        (self.library_calls != NO_USERS).then_some(self.library_calls.into())
     }
 }
 
@@ -72,6 +90,7 @@ impl LogicalPathRef {
 struct Table {
     all: IndexMap<LogicalPathKey, LogicalPathRef, FxBuildHasher>,
     starters: FxHashMap<LogicalPathId, LogicalPathId>,
+    stack_traces: FxHashMap<(LogicalPathId, u32), Option<Arc<StackTrace>>>,
 }
 
 impl Table {
@@ -99,13 +118,17 @@ impl Table {
 
 pub struct LogicalPaths {
     table: Mutex<Table>,
-    role_of: Box<dyn Fn(FunctionId) -> Role + Send + Sync>,
+    function_of: Box<dyn Fn(FunctionId) -> Function + Send + Sync>,
     have_been_cut: AtomicBool,
 }
 
 impl LogicalPaths {
-    pub fn new(role_of: impl Fn(FunctionId) -> Role + Send + Sync + 'static) -> Self {
-        Self { table: Mutex::default(), role_of: Box::new(role_of), have_been_cut: false.into() }
+    pub fn new(function_of: impl Fn(FunctionId) -> Function + Send + Sync + 'static) -> Self {
+        Self {
+            table: Mutex::default(),
+            function_of: Box::new(function_of),
+            have_been_cut: false.into(),
+        }
     }
 
     /// Returns the parent itself once the table is full or memory is tight.
@@ -124,8 +147,11 @@ impl LogicalPaths {
             self.have_been_cut.store(true, Relaxed);
             return parent;
         }
-        let child =
-            parent.child(table.all.len() as LogicalPathId, (self.role_of)(function), is_spawned);
+        let child = parent.child(
+            table.all.len() as LogicalPathId,
+            &(self.function_of)(function),
+            is_spawned,
+        );
         *table.all.entry(key).or_insert(child)
     }
 
@@ -148,26 +174,61 @@ impl LogicalPaths {
         })
     }
 
-    /// The same path without the part above `root`. `moved` caches the results for that root.
-    pub(super) fn cut_at(
+    /// The owner of the path that started the work with this root.
+    pub(super) fn starting_owner(&self, root: LogicalPathId) -> LogicalPathId {
+        let table = self.table.lock();
+        let starter = table.get(root).and_then(|(key, _)| table.get(key.parent));
+        starter.map_or(NONE, |(_, it)| it.owner)
+    }
+
+    /// Whether a path has one of the user's functions at or beneath its ancestor `root`.
+    pub(super) fn has_users_below(&self, id: LogicalPathId, root: LogicalPathId) -> bool {
+        self.get(id).owner != self.starting_owner(root)
+    }
+
+    /// The path's functions, as if a thread had been stopped there with its owner at `line`.
+    pub fn stack_trace(&self, id: LogicalPathId, line: u32) -> Option<Arc<StackTrace>> {
+        let mut table = self.table.lock();
+        if let Some(known) = table.stack_traces.get(&(id, line)) {
+            return known.clone();
+        }
+        let functions = table.outwards(id).map(|(_, key)| (self.function_of)(key.function));
+        let functions = functions.filter(Function::is_python).take(MOST_FRAMES);
+        let mut path: Vec<_> = functions.map(|it| Arc::new(it.without_instance())).collect();
+        path.reverse();
+        let focus = (0..path.len()).max_by_key(|&at| interest(&path[at]));
+        let found = focus.and_then(|at| StackTrace::new(path.into(), at, line)).map(Arc::new);
+        if table.stack_traces.len() >= MOST_STACK_TRACES {
+            table.stack_traces.clear();
+        }
+        table.stack_traces.entry((id, line)).or_insert(found).clone()
+    }
+
+    /// The part of a path from `root` on, as work that was started `under` another path, or under none. A work with no
+    /// known root is moved whole. `moved` caches the results for that root and that place.
+    pub(super) fn moved(
         &self,
         id: LogicalPathId,
         root: LogicalPathId,
+        under: LogicalPathId,
         moved: &mut FxHashMap<LogicalPathId, LogicalPathId>,
     ) -> LogicalPathId {
-        let (mut missing, mut above) = (Vec::new(), NONE);
+        let (mut missing, mut above, mut generations) = (Vec::new(), under, 0);
         for (id, key) in self.table.lock().outwards(id) {
             if let Some(&known) = moved.get(&id) {
                 above = known;
                 break;
             }
-            missing.push((id, key));
-            if id == root {
+            generations += usize::from(key.is_spawned);
+            // Works that wake each other in a ring would otherwise nest ever deeper.
+            let is_root = id == root || key.parent == NONE || generations > MOST_GENERATIONS;
+            missing.push((id, key.function, key.is_spawned || is_root));
+            if is_root {
                 break;
             }
         }
-        missing.into_iter().rfold(above, |parent, (id, key)| {
-            *moved.entry(id).or_insert(self.child(parent, key.function, key.is_spawned).id)
+        missing.into_iter().rfold(above, |parent, (id, function, is_spawned)| {
+            *moved.entry(id).or_insert(self.child(parent, function, is_spawned).id)
         })
     }
 

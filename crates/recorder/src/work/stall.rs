@@ -1,9 +1,13 @@
-//! Which function is to blame for a task's long step.
+//! Which function is to blame for a long step of a task or a greenlet, and which steps have held up the loop.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
 
 use yrs_model::FunctionId;
 
 use super::LogicalPathId;
-use crate::Labels;
+use super::wake::Serial;
+use crate::{Holder, Labels};
 
 /// The labels of a long call, and the innermost coroutine that it ran in.
 type Culprit = (Labels, FunctionId);
@@ -55,5 +59,56 @@ impl Step {
         self.add_up();
         let (logical, _, who) = self.calls.into_iter().rfind(|it| 2 * it.1 >= length)?;
         Some((logical, who))
+    }
+}
+
+const MOST_RECENT: usize = 128;
+/// A loop that is free for longer than this between two stalls has polled its sockets and its timers.
+const LONGEST_BREAK_NS: u64 = 1_000_000;
+
+struct Stall {
+    from: u64,
+    until: u64,
+    work: Serial,
+    holder: Arc<Holder>,
+}
+
+/// A thread's latest stalls, oldest first.
+#[derive(Default)]
+pub struct RecentStalls {
+    /// When the latest one ended.
+    pub until: u64,
+    all: VecDeque<Stall>,
+}
+
+impl RecentStalls {
+    pub fn add(&mut self, (from, until): (u64, u64), work: Serial, holder: Arc<Holder>) {
+        if self.all.len() == MOST_RECENT {
+            self.all.pop_front();
+        }
+        // An eagerly started task stalls inside its starter's step.
+        self.all.push_back(Stall { from: from.max(self.until).min(until), until, work, holder });
+        self.until = until;
+    }
+
+    /// The parts of stalls that lie in a period, the latest first.
+    pub fn within(&self, from: u64, until: u64) -> impl Iterator<Item = (u64, u64, &Arc<Holder>)> {
+        let later = self.all.iter().rev().take_while(move |it| it.until > from);
+        let parts = later.map(move |it| (it.from.max(from), it.until.min(until), &it.holder));
+        parts.filter(|it| it.0 < it.1)
+    }
+
+    /// The start of the stalls that lead up to a moment with no poll of the loop between them, or else that moment.
+    /// A work that has stalled twice has let the loop poll.
+    pub fn busy_since(&self, moment: u64) -> u64 {
+        let (mut since, mut works) = (moment, Vec::new());
+        for stall in self.all.iter().rev().skip_while(|it| it.from >= moment) {
+            if stall.until + LONGEST_BREAK_NS < since || works.contains(&stall.work) {
+                break;
+            }
+            since = stall.from;
+            works.push(stall.work);
+        }
+        since
     }
 }

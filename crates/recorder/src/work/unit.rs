@@ -1,106 +1,96 @@
 //! One task, job, thread or greenlet.
 
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
-use rustc_hash::FxHashMap;
-use yrs_model::Spent;
+use yrs_model::{NONE, Role, Scope};
 
 use super::children::{Child, Children, Ended, Spawn};
 use super::covered::{Covered, Stretch};
-use super::{LogicalPathId, LogicalPathRef, LogicalPaths, Segment, Waiting};
+use super::history::{History, Segments, within};
+use super::router::{Block, Router, book_standalone};
+use super::wake::{Identity, Serial};
+use super::{Activity, Booking, Kind, LogicalPathId, Segment, Sink, Wake};
+use crate::{Holder, Labels, next_serial};
 
-/// Where latency goes once it is known to be on a critical path.
-pub trait LatencySink {
-    fn add(&mut self, segment: Segment);
-    fn add_for_captures_only(&mut self, segment: Segment);
-    /// Whether the sink belongs to a tag's block or to a request.
-    fn is_in_block(&self) -> bool;
-    fn logical_paths(&self) -> &LogicalPaths;
-}
-
-/// Books a child as a root of the latency graph, so that it adds nothing to its starter's latency.
-fn book_standalone(sink: &mut impl LatencySink, child: &mut Child) {
-    let mut moved = FxHashMap::default();
-    for segment in child.history.segments.drain(..).filter(|_| child.may_stand_alone) {
-        let logical = sink.logical_paths().cut_at(segment.logical, child.root, &mut moved);
-        sink.add(Segment { logical, ..segment });
-    }
-}
-
-/// Decides where a work's segments go. A tag's latency must add up to its blocks' elapsed time, so only the
-/// work that entered a block books to the tag. Other work under the tag counts only where it was waited for.
-#[derive(Default)]
-struct Router {
-    /// When the work entered each block that it is in.
-    blocks: Vec<u64>,
-    /// How many captures the work has entered.
-    captures: u32,
-    has_ended: bool,
-    /// The work's record as a child, and where to deliver it, if its starter may wait for it.
-    as_child: Option<(Child, Weak<Ended>)>,
-}
-
-impl Router {
-    /// Whether a block or a starter needs all of the work's time to be accounted for.
-    fn is_timed(&self) -> bool {
-        !self.blocks.is_empty() || self.as_child.is_some()
-    }
-
-    #[inline(always)]
-    fn keep(&mut self, sink: &mut impl LatencySink, segment: Segment) {
-        match &mut self.as_child {
-            _ if self.has_ended || segment.time == 0 => return,
-            _ if !self.blocks.is_empty() => return sink.add(segment),
-            Some((child, _)) => child.history.add(segment),
-            None if !sink.is_in_block() => return sink.add(segment),
-            None => {}
-        }
-        if self.captures > 0 {
-            sink.add_for_captures_only(segment);
-        }
-    }
-}
-
+#[repr(C)] // Keeps what every step reads side by side.
 pub struct Work {
     pub is_task: bool,
+    /// Nothing that the work does counts: it has ended, or is a part of its event loop.
+    is_silent: bool,
+    may_stand_alone: bool,
+    pub(super) router: Router,
     pub covered: Covered,
-    children: Option<Children>,
-    router: Router,
+    pub(super) history: History,
+    pub identity: Identity,
+    /// Where to report its end, if its starter may wait for it.
+    starter: Option<Weak<Ended>>,
+    /// What only a work that waits for others has.
+    pub(super) waits: Option<Box<Waits>>,
+}
+
+#[derive(Default)]
+pub(super) struct Waits {
+    pub children: Option<Children>,
+    /// Earlier time may have been read, or booked under other labels, so it is never taken back.
+    pub settled_until: u64,
+    /// When the latest wait for a queue ended.
+    pub received_at: Option<u64>,
+    pub cancelled_at: Option<u64>,
+    pub woken_by: Serial,
 }
 
 impl Work {
-    pub fn new(is_task: bool, now: u64) -> Self {
-        Self { is_task, covered: Covered::up_to(now), children: None, router: Router::default() }
+    /// For work whose start was not seen.
+    pub fn new(kind: Kind, scope: Scope, now: u64) -> Self {
+        let serial = next_serial();
+        let identity = Identity { serial, starter: 0, kind, root: NONE, started: now, began: now };
+        let mut history = History::default();
+        history.may_forget = true;
+        Self {
+            is_task: kind == Kind::Task,
+            is_silent: false,
+            may_stand_alone: false,
+            router: Router { scope: Some(scope), ..Router::default() },
+            covered: Covered::up_to(now),
+            history,
+            identity,
+            starter: None,
+            waits: None,
+        }
     }
 
     pub fn started_by(spawn: Spawn, root: LogicalPathId, is_task: bool, now: u64) -> Self {
-        let Spawn { kind, is_tagged, children, .. } = spawn;
-        let child = Child {
-            root,
-            kind,
-            began: now,
-            ended: now,
-            woke: now,
-            was_thrown: false,
-            history: Default::default(),
-            may_stand_alone: !is_tagged,
-        };
-        let as_child = children.map(|children| (child, children));
-        let router = Router { as_child, ..Router::default() };
-        Self { router, ..Self::new(is_task, now) }
-    }
-
-    /// Whether running an event loop counts as this work waiting for the tasks that it starts.
-    pub fn waits_for_loop(&self) -> bool {
-        self.router.is_timed()
-    }
-
-    #[inline]
-    pub fn wake(&mut self, is_thrown: bool, now: u64) {
-        let Some((child, _)) = &mut self.router.as_child else { return };
-        if is_thrown || !child.was_thrown {
-            (child.woke, child.was_thrown) = (now, is_thrown);
+        let scope = if spawn.stands_for_thread { Scope::Thread } else { Scope::Unawaited };
+        let mut work = Self { is_task, ..Self::new(spawn.kind, scope, now) };
+        let (starter, started) = (spawn.starting_work, spawn.from.1.min(now));
+        work.identity = Identity { starter, root, started, ..work.identity };
+        if spawn.children.is_some() {
+            (work.router.scope, work.history.may_forget) = (None, false);
         }
+        work.may_stand_alone = !spawn.is_tagged && spawn.kind != Kind::Helper;
+        Self { starter: spawn.children, ..work }
+    }
+
+    /// Whether a block or a starter needs all of the work's time to be accounted for.
+    pub fn is_timed(&self) -> bool {
+        self.is_in_own_block() || self.starter.is_some()
+    }
+
+    pub fn is_in_own_block(&self) -> bool {
+        !self.router.blocks.is_empty()
+    }
+
+    pub fn stands_for_thread(&self) -> bool {
+        self.router.scope == Some(Scope::Thread)
+    }
+
+    pub fn is_silent(&self) -> bool {
+        self.is_silent
+    }
+
+    /// For a task that is a part of its event loop. The tasks that it starts take its place.
+    pub fn silence(&mut self) {
+        self.is_silent = true;
     }
 
     /// Whether the open calls should be charged their time so far, to bound the size of `covered`.
@@ -108,137 +98,145 @@ impl Work {
         self.covered.stretches() > 64
     }
 
-    pub fn start_child(&mut self, sink: &mut impl LatencySink) -> Weak<Ended> {
-        if self.children.as_ref().is_some_and(Children::is_full) {
-            self.resolve(sink);
-        }
-        self.children.get_or_insert_default().for_child()
+    pub(super) fn children(&mut self) -> Option<&mut Children> {
+        self.waits.as_mut()?.children.as_mut()
     }
 
-    /// Attributes to a logical path the part of `from..now` that no other path has.
+    pub fn has_started_any(&mut self) -> bool {
+        self.children().is_some()
+    }
+
+    pub fn serial_as_starter(&self) -> Serial {
+        if self.is_silent { self.identity.starter } else { self.identity.serial }
+    }
+
+    /// Where a new child is to report its end.
+    pub fn start_child(&mut self, sink: &mut impl Sink) -> Option<Weak<Ended>> {
+        if self.is_silent {
+            return self.starter.clone();
+        }
+        if self.children().is_some_and(|it| it.is_full()) {
+            self.book_unawaited_children(sink);
+        }
+        Some(self.waits.get_or_insert_default().children.get_or_insert_default().for_child())
+    }
+
+    /// Adds a segment to the work's critical path. Its time must have been marked as covered.
     #[inline(always)]
-    pub fn spend(
-        &mut self,
-        sink: &mut impl LatencySink,
-        (logical, spent): (LogicalPathRef, Spent),
-        waiting: Waiting,
-        (from, now): (u64, u64),
-    ) {
-        // This is how nearly every await ends.
-        if self.is_task && self.children.is_none() && self.covered.append(from, now) {
-            let segment =
-                Segment { logical: logical.id, spent, from, until: now, time: now - from };
-            return self.router.keep(sink, segment);
+    pub fn keep(&mut self, sink: &mut impl Sink, mut segment: Segment) {
+        if self.is_silent || segment.time == 0 {
+            return;
         }
-        self.spend_in_gaps(sink, (logical, spent), waiting, (from, now));
+        if self.router.books_any() {
+            self.router.book(sink, &segment, Booking::Add);
+            if let Some(outermost) =
+                self.router.blocks.first().filter(|_| segment.activity.block == NONE)
+            {
+                (segment.activity.block, segment.activity.is_own_block) = (outermost.path, true);
+            }
+        }
+        self.history.add(segment);
     }
 
+    /// Attributes to an activity the part of `from..now` that no other has.
     #[inline(never)]
-    fn spend_in_gaps(
-        &mut self,
-        sink: &mut impl LatencySink,
-        (logical, spent): (LogicalPathRef, Spent),
-        mut waiting: Waiting,
-        (from, now): (u64, u64),
-    ) {
-        let Self { is_task, covered, children, router } = self;
-        if logical.is_in_loop && !*is_task {
-            match children {
-                _ if !router.is_timed() => return covered.fill(from, now, |_| {}),
-                // All of the loop is one wait.
-                Some(_) if logical.is_inside_loop => return,
-                _ => waiting = Waiting::Surely,
-            }
-        }
-        covered.fill(from, now, |Stretch { from, until, time }| {
-            let segment = Segment { logical: logical.id, spent, from, until, time };
-            match children {
-                Some(children) if waiting != Waiting::Never => children.add_wait(segment, waiting),
-                _ => router.keep(sink, segment),
-            }
-        });
-        let is_due = |it: &Children| it.have_all_ended_by(now) || it.is_full();
-        if waiting != Waiting::Never && children.as_ref().is_some_and(is_due) {
-            self.resolve_until(sink, now);
+    pub fn spend(&mut self, sink: &mut impl Sink, activity: &Activity, (from, now): (u64, u64)) {
+        for Stretch { from, until, time } in self.covered.fill(from, now) {
+            self.keep(sink, Segment { activity: activity.clone(), from, until, time });
         }
     }
 
-    /// Treats a child's step that this work ran itself as a wait for that child.
-    pub fn defer(&mut self, logical: LogicalPathRef, from: u64, now: u64) {
-        let Some(children) = &mut self.children else { return };
-        self.covered.fill(from, now, |Stretch { from, until, time }| {
-            let segment = Segment { logical: logical.id, spent: Spent::OnStack, from, until, time };
-            children.add_wait(segment, Waiting::Surely);
-        });
+    /// The work wakes another, which has waited `since` then. Its time must be covered up to now.
+    pub fn wake(&mut self, since: u64, holder: Option<Arc<Holder>>, now: u64) -> Wake {
+        let segments = within(&self.history.segments, since, now).collect();
+        Wake { holder, ..self.wake_with(segments, now) }
     }
 
-    fn resolve(&mut self, sink: &mut impl LatencySink) {
-        self.resolve_until(sink, u64::MAX);
+    /// How far back a waker's history may be needed, for a wait with this role that begins now.
+    pub fn history_wanted_since(&self, role: Role, now: u64) -> u64 {
+        let received_at = self.waits.as_ref().and_then(|it| it.received_at);
+        received_at.filter(|_| role == Role::Receive).unwrap_or(now)
     }
 
-    fn resolve_until(&mut self, sink: &mut impl LatencySink, now: u64) {
-        let Some(children) = &mut self.children else { return };
-        let is_over = children.have_all_ended_by(now);
-        for mut child in children.resolve(now, |segment| self.router.keep(sink, segment)) {
+    fn wake_with(&self, segments: Segments, at: u64) -> Wake {
+        let (cancelled_at, woken_by) =
+            self.waits.as_ref().map_or((None, 0), |it| (it.cancelled_at, it.woken_by));
+        let (work, has_ended) = (self.identity, false);
+        Wake { work, at, has_ended, cancelled_at, woken_by, holder: None, segments }
+    }
+
+    /// The line of the longest segment since a moment, among those that `is_wanted` accepts.
+    pub fn main_line(&self, since: u64, is_wanted: impl Fn(LogicalPathId) -> bool) -> u32 {
+        let longest = within(&self.history.segments, since, u64::MAX).max_by_key(|it| it.time);
+        longest.filter(|it| is_wanted(it.activity.logical)).map_or(0, |it| it.activity.line)
+    }
+
+    fn book_unawaited_children(&mut self, sink: &mut impl Sink) {
+        let Some(children) = self.children() else { return };
+        for child in children.take_unawaited() {
             if !sink.is_in_block() {
-                book_standalone(sink, &mut child);
+                book_standalone(sink, child.work.root, &child.segments);
             }
         }
-        self.children.take_if(|_| is_over);
     }
 
-    /// The work's time must be covered up to now. The same holds for entering and leaving a block.
-    pub fn cross_capture(&mut self, sink: &mut impl LatencySink, is_entering: bool) {
-        self.resolve(sink);
+    /// What has been booked up to now stays as it is. The work's time must be covered up to now, as it must for the
+    /// methods below.
+    fn fix_past(&mut self, sink: &mut impl Sink, now: u64) {
+        self.book_unawaited_children(sink);
+        self.waits.get_or_insert_default().settled_until = now;
+    }
+
+    pub fn cross_capture(&mut self, sink: &mut impl Sink, is_entering: bool, now: u64) {
+        self.fix_past(sink, now);
         let captures = &mut self.router.captures;
         *captures = captures.saturating_add_signed(if is_entering { 1 } else { -1 });
     }
 
-    pub fn enter_block(&mut self, sink: &mut impl LatencySink, now: u64) {
-        self.resolve(sink);
-        self.router.blocks.push(now);
-    }
-
-    /// `sink` books to the partition inside the block. Returns the block's start, if the work is still timed.
-    pub fn leave_block(&mut self, sink: &mut impl LatencySink) -> Option<u64> {
-        self.resolve(sink);
-        self.router.blocks.pop().filter(|_| self.router.is_timed())
-    }
-
-    /// Accounts for a block that the work has left. `sink` is the partition outside the block.
-    pub fn spend_in_block(
+    pub fn enter_block(
         &mut self,
-        sink: &mut impl LatencySink,
-        logical: LogicalPathId,
-        from: u64,
-        until: u64,
+        sink: &mut impl Sink,
+        path: LogicalPathId,
+        outside: Labels,
+        now: u64,
     ) {
-        let segment = Segment { logical, spent: Spent::InTag, from, until, time: until - from };
-        self.router.keep(sink, segment);
+        self.fix_past(sink, now);
+        self.router.blocks.push(Block { path, outside });
     }
 
-    /// Books the latency so far. A tag's waits are left for the block's end, unless recording stops first.
-    pub fn settle(&mut self, sink: &mut impl LatencySink, is_last: bool) {
-        if is_last || !sink.is_in_block() {
-            self.resolve(sink);
+    /// `sink` books to the partition inside the block.
+    pub fn leave_block(&mut self, sink: &mut impl Sink, now: u64) {
+        self.fix_past(sink, now);
+        self.router.blocks.pop();
+    }
+
+    /// A reader is about to take what is booked. A child that is still running stands alone so far.
+    pub fn settle(&mut self, sink: &mut impl Sink, now: u64) {
+        if !sink.is_in_block() {
+            self.book_unawaited_children(sink);
         }
-        let Some((child, _)) = &mut self.router.as_child else { return };
-        if child.may_stand_alone && !sink.is_in_block() {
-            book_standalone(sink, child);
+        if let Some(waits) = &mut self.waits {
+            waits.settled_until = now;
+        }
+        if self.starter.is_some() && self.may_stand_alone && !sink.is_in_block() {
+            book_standalone(sink, self.identity.root, &std::mem::take(&mut self.history.segments));
         }
     }
 
-    /// Nothing that the work does from now on counts.
-    pub fn end(&mut self, sink: &mut impl LatencySink, now: u64) {
-        // Children that have ended since were not waited for.
-        self.resolve_until(sink, now);
-        self.resolve(sink);
-        self.router.has_ended = true;
-        let Some((mut child, children)) = self.router.as_child.take() else { return };
-        child.ended = now.max(child.began + 1);
-        match children.upgrade() {
-            Some(ended) => ended.lock().push(child),
-            None => book_standalone(sink, &mut child),
+    /// Nothing that the work does from now on counts. `None` if nothing did before.
+    pub fn end(&mut self, sink: &mut impl Sink, now: u64) -> Option<Arc<Wake>> {
+        if std::mem::replace(&mut self.is_silent, true) {
+            return None;
         }
+        self.book_unawaited_children(sink);
+        let segments = std::mem::take(&mut self.history.segments);
+        let wake = Arc::new(Wake { has_ended: true, ..self.wake_with(segments, now) });
+        let may_stand_alone = self.may_stand_alone;
+        match self.starter.take().map(|it| it.upgrade()) {
+            Some(Some(ended)) => ended.lock().push(Child { wake: wake.clone(), may_stand_alone }),
+            Some(None) if may_stand_alone => book_standalone(sink, wake.work.root, &wake.segments),
+            _ => {}
+        }
+        Some(wake)
     }
 }

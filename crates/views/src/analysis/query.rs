@@ -18,6 +18,8 @@ pub enum View {
     #[default]
     Summary,
     Findings,
+    /// Where the elapsed time of a tag or a script went.
+    Breakdown,
     Functions,
     Instances,
     Lines,
@@ -94,6 +96,7 @@ impl Query {
         };
         match (&self.view, self.sort) {
             (View::Findings, Some(_)) => Err(usage("findings have one order; use --top")),
+            (View::Breakdown, Some(_)) => Err(usage("the breakdown has one order; use --top")),
             (View::Latency, Some(_)) => Err(usage("latency has one order; use --top")),
             (View::Lines, Some(_)) => Err(usage("lines keep the order of their source; use --top")),
             (View::Packages, Some(Sort::Largest(it))) if !PackageRow::has(it) => {

@@ -13,7 +13,7 @@ use yrs_model::{
 use crate::analysis::diff::{Change, Diff};
 use crate::analysis::query::{Query, View};
 use crate::analysis::sheet::{Rows, Sheet, Value, participant_fields};
-use crate::findings::find;
+use crate::findings::{BreakdownRow, breakdown, find};
 use crate::table::findings::SOME_FILE;
 
 pub const VERSION: u32 = 1;
@@ -69,19 +69,20 @@ pub(crate) fn tag(tag: &Tag) -> Json {
     value(tag.into())
 }
 
+fn participant(participant: &Participant) -> Json {
+    let (thread_name, tag, path, lineno, function, module) = participant_fields(participant);
+    json!({
+        "thread_name": value(thread_name),
+        "tag": value(tag),
+        "path": path.into_iter().map(value).collect::<Vec<_>>(),
+        "lineno": lineno,
+        "function": value(function),
+        "module": value(module),
+    })
+}
+
 fn contention(profile: &Profile) -> impl Iterator<Item = Json> {
-    let participant = |participant: &Participant| {
-        let (thread_name, tag, path, lineno, function, module) = participant_fields(participant);
-        json!({
-            "thread_name": value(thread_name),
-            "tag": value(tag),
-            "path": path.into_iter().map(value).collect::<Vec<_>>(),
-            "lineno": lineno,
-            "function": value(function),
-            "module": value(module),
-        })
-    };
-    profile.contention(None).into_iter().map(move |(conflict, tally)| {
+    profile.contention(None).into_iter().map(|(conflict, tally)| {
         json!({
             "cause": conflict.cause.name(),
             "time": seconds(tally.time.into()),
@@ -140,6 +141,20 @@ fn findings(profile: &Arc<Profile>, query: &Query) -> impl Iterator<Item = Json>
             "lineno": it.line,
             "command": it.command(query.inputs.as_deref().unwrap_or(SOME_FILE)),
         })
+    })
+}
+
+fn breakdown_row(row: BreakdownRow) -> Json {
+    let function = row.function.as_ref();
+    json!({
+        "kind": row.kind.name(),
+        "seconds": row.time / 1e9,
+        "share": row.share,
+        "function": function.map(|it| it.name().to_unicode().into_owned()),
+        "module": function.map(|it| it.file.to_unicode()),
+        "lineno": row.line,
+        "operation": null,
+        "holder": row.holder.as_ref().map(participant),
     })
 }
 
@@ -205,6 +220,8 @@ pub fn write_everything(profile: &Arc<Profile>, out: &mut dyn Write) -> Result<(
     document.list("contention", contention(profile))?;
     if profile.require_paths().is_ok() {
         document.sheet("paths", &query.tree(profile)?, usize::MAX)?;
+        document
+            .list("breakdown", breakdown(profile, &query.filter)?.into_iter().map(breakdown_row))?;
     }
     if let Ok(source) = profile.as_latency() {
         document.list("latency", latency(&query.tree(&source.into())?))?;
@@ -219,6 +236,10 @@ pub fn write_answer(profile: &Arc<Profile>, query: &Query, out: &mut dyn Write) 
     match &query.view {
         View::Summary => summary(&mut document, profile, query)?,
         View::Findings => document.list("findings", findings(profile, query))?,
+        View::Breakdown => {
+            let rows = breakdown(profile, &query.filter)?.into_iter().take(limit);
+            document.list("breakdown", rows.map(breakdown_row))?;
+        }
         View::Functions | View::Blocking(_) => {
             document.sheet("functions", &query.functions(profile)?, limit)?;
             if let (Some(rows), View::Blocking(least)) = (query.stalls(profile), &query.view) {

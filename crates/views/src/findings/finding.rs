@@ -11,14 +11,17 @@ pub enum Kind {
     Gil,
     Lock,
     Blocking,
+    Queued,
     Imports,
     Repeated,
+    Sequential,
     Imbalance,
     Cpu,
     Gc,
     Io,
     Sleep,
     Await,
+    Unknown,
     Preempted,
 }
 
@@ -31,11 +34,12 @@ impl Kind {
     /// that every program has a little of get a higher threshold.
     pub(super) fn least(self, whole: f64) -> f64 {
         let (share, milliseconds) = match self {
-            Self::Cpu | Self::Io | Self::Sleep | Self::Await => (0.1, 10.0),
+            Self::Cpu | Self::Io | Self::Sleep | Self::Await | Self::Unknown => (0.1, 10.0),
             Self::Blocking => (0.02, 20.0),
-            Self::Lock => (0.1, 20.0),
+            Self::Lock | Self::Queued => (0.1, 20.0),
             Self::Gil | Self::Gc | Self::Imbalance => (0.15, 50.0),
             Self::Repeated => (0.25, 20.0),
+            Self::Sequential => (0.25, 50.0),
             Self::Imports | Self::Preempted => (0.25, 100.0),
         };
         (whole * share).max(milliseconds * MILLISECOND)
@@ -55,37 +59,36 @@ pub struct Finding {
     pub options: String,
     /// The functions whose CPU or waiting time this finding explains, so that it is not reported twice.
     pub(super) explains: FxHashSet<FunctionId>,
-    /// How much the problem may have lengthened any function's awaits, as a blocked event loop does.
-    pub(super) delay: f64,
 }
 
 impl Finding {
     pub(super) fn new(kind: Kind, function: Option<Function>, gain: f64, text: String) -> Self {
         let options = match (kind, &function) {
-            (Kind::Gil | Kind::Lock | Kind::Preempted, _) => "--waits".into(),
+            (Kind::Gil | Kind::Preempted, _) => "--waits".into(),
+            (Kind::Lock | Kind::Queued | Kind::Unknown, _) => "--breakdown".into(),
             (Kind::Blocking, _) => format!("--blocking {LEAST_STALL_MS}ms"),
             (Kind::Imports, _) => "--imports".into(),
             (Kind::Gc, _) => "--by function --sort gc".into(),
-            (Kind::Await, _) => "--latency".into(),
+            (Kind::Await | Kind::Sequential, _) => "--latency".into(),
             (_, None) => "--by package".into(),
             (_, Some(it)) if it.name().starts_with("<") => focus_on(&it.location()),
             (_, Some(it)) => focus_on(&it.title()),
         };
         let (line, explains) = (function.as_ref().map(|it| it.line), FxHashSet::default());
-        Self { kind, function, line, gain, text, options, explains, delay: 0.0 }
+        Self { kind, function, line, gain, text, options, explains }
     }
 
     pub(super) fn explaining(self, functions: impl IntoIterator<Item = FunctionId>) -> Self {
         Self { explains: functions.into_iter().collect(), ..self }
     }
 
-    /// How much of `function`'s time of `kind` this finding explains.
-    pub(super) fn explained(&self, kind: Kind, function: FunctionId) -> f64 {
-        match self.explains.contains(&function) {
-            true => self.gain,
-            false if kind == Kind::Await => self.delay,
-            false => 0.0,
-        }
+    pub(super) fn at_line(self, line: Option<u32>) -> Self {
+        Self { line: self.line.map(|first| line.unwrap_or(first)), ..self }
+    }
+
+    /// How much of `function`'s time this finding explains.
+    pub(super) fn explained(&self, function: FunctionId) -> f64 {
+        if self.explains.contains(&function) { self.gain } else { 0.0 }
     }
 
     pub fn command(&self, inputs: &str) -> String {

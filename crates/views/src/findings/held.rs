@@ -1,11 +1,13 @@
-//! Findings that name who held the GIL or a lock.
+//! Findings that name who held the GIL, a lock, a worker or an event loop.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use yrs_model::{Blame, Cause, Function, FunctionId, IdleState, Measure, NONE, StackTrace};
+use yrs_model::{Cause, Function, FunctionId, Measure, NONE, StackTrace, Tag, TimeKind};
 
+use super::basis::Basis;
 use super::finding::{Finding, Kind};
 use super::path_info::is_own;
+use super::slices::Slice;
 use super::survey::{Sums, Survey, named, time};
 use crate::units::plural;
 
@@ -17,7 +19,13 @@ struct Holding {
     threads: Sums<(u32, Option<u32>)>,
     lines: Sums<Option<u32>>,
     callers: Sums<FunctionId>,
-    waiters: Sums<FunctionId>,
+    /// By owner, line, and the library function that it called.
+    waiters: Sums<(FunctionId, u32, FunctionId)>,
+    /// By the holder's tag, as an index into `tags`.
+    by_tag: Sums<usize>,
+    tags: IndexSet<Option<Tag>, FxBuildHasher>,
+    /// The library function to name, for a holder that ran none of the user's.
+    library: Option<Function>,
 }
 
 impl Holding {
@@ -28,107 +36,113 @@ impl Holding {
     }
 }
 
-type Holdings = IndexMap<(FunctionId, bool), Holding, FxBuildHasher>;
+type Holdings = IndexMap<FunctionId, Holding, FxBuildHasher>;
 
-struct Blamer<'a> {
+pub struct Blamer<'a> {
     survey: &'a Survey<'a>,
+    basis: &'a Basis<'a>,
     ids: FxHashMap<Function, FunctionId>,
     /// Each thread's time on the stack, keyed by session and context.
     thread_times: Sums<(u32, Option<u32>)>,
 }
 
-/// A stack trace reduced to the user's own functions.
+/// A stack trace reduced to the user's own functions, innermost first.
 struct OwnStack {
-    /// Innermost first.
     path: Vec<FunctionId>,
-    line: Option<u32>,
 }
 
 impl OwnStack {
     fn at(&self, depth: usize) -> FunctionId {
         self.path.get(depth).copied().unwrap_or(NONE)
     }
-
-    fn innermost(&self) -> impl Iterator<Item = &FunctionId> {
-        self.path.iter().take(2)
-    }
 }
 
-pub fn findings(survey: &Survey) -> Vec<Finding> {
-    let functions = 0..survey.profile.functions.len() as FunctionId;
-    let own = functions.filter(|&id| survey.functions.of(id).is_own);
-    let ids = own.filter_map(|id| Some((survey.function(id)?, survey.functions.of(id).whole)));
-    let mut thread_times = Sums::default();
-    for (key, partition) in &survey.profile.partitions {
-        thread_times.add((key.session, key.context), partition.values[Measure::OnStack] as f64);
+impl<'a> Blamer<'a> {
+    pub fn new(survey: &'a Survey<'a>, basis: &'a Basis<'a>) -> Self {
+        let functions = 0..survey.profile.functions.len() as FunctionId;
+        let own = functions.filter(|&id| survey.functions.of(id).is_own);
+        let ids = own.filter_map(|id| Some((survey.function(id)?, survey.functions.of(id).whole)));
+        let mut thread_times = Sums::default();
+        for (key, partition) in &survey.profile.partitions {
+            thread_times.add((key.session, key.context), partition.values[Measure::OnStack] as f64);
+        }
+        Self { survey, basis, ids: ids.collect(), thread_times }
     }
-    let blamer = Blamer { survey, ids: ids.collect(), thread_times };
-    let locks = blamer.holdings(Cause::Lock, &[]);
-    let locks = locks.iter().map(|(&(holder, is_known), it)| blamer.lock(holder, is_known, it));
-    locks.chain(blamer.gil()).collect()
-}
 
-impl Blamer<'_> {
     fn own(&self, stack_trace: Option<&StackTrace>) -> OwnStack {
         let functions = stack_trace.iter().flat_map(|stack_trace| stack_trace.path().iter().rev());
         let functions = functions.filter(|it| is_own(it, self.survey.filter));
-        let path: Vec<_> = functions.filter_map(|it| self.ids.get(&**it).copied()).collect();
-        let focused = stack_trace.filter(|it| self.ids.get(it.function()) == path.first());
-        let line = focused.and_then(StackTrace::line);
-        OwnStack { path, line }
+        OwnStack { path: functions.filter_map(|it| self.ids.get(&**it).copied()).collect() }
     }
 
-    /// Waiting on a condition or a queue is idle, unless the thread that ends the wait is running the same
-    /// code. Then the two are competing for a resource, such as a pool's connections.
-    fn is_contention(blame: &Blame, waiter: &OwnStack, holder: &OwnStack) -> bool {
-        let path = blame.waiter.iter().flat_map(|stack_trace| stack_trace.path());
-        match IdleState::of_path(path.map(|it| &**it)) {
-            IdleState::Expecting => waiter.innermost().any(|a| holder.innermost().any(|b| a == b)),
-            idle_state => !idle_state.is_idle() && (waiter.at(0) != NONE || holder.at(0) != NONE),
-        }
-    }
-
-    /// Sums the waits by holder and by whether the holder is known; if it is not, the waiter is blamed. Blame
-    /// for the `excused` functions passes to their callers.
-    fn holdings(&self, cause: Cause, excused: &[FunctionId]) -> Holdings {
+    /// Sums the waits for the GIL by holder. Blame for the `excused` functions passes to their callers.
+    fn holdings(&self, excused: &[FunctionId]) -> Holdings {
         let survey = self.survey;
         let mut holdings = Holdings::default();
         let partitions = survey.profile.partitions.iter().enumerate();
         for (index, (key, partition)) in partitions.filter(|it| !it.1.1.contention.is_empty()) {
-            let (mut times, mut gains, mut gains_at_rest) =
-                (Sums::default(), Sums::default(), Sums::default());
+            let (mut times, mut gains) = (Sums::default(), Sums::default());
+            let counts = !survey.has_requests || key.tag.is_some();
             for path in survey.paths_in(index) {
-                let (waited, info) = (path.get(cause.own()), path.info);
+                let (waited, info) = (path.get(Cause::Gil.own()), path.info);
                 for owner in [Some(info.owner), None] {
                     times.add(owner, waited);
-                    gains.add(owner, waited * survey.share(info));
-                    gains_at_rest.add(owner, waited * survey.share_of_rest(info, index));
+                    gains.add(owner, if counts { waited * survey.share(info) } else { 0.0 });
                 }
             }
-            for (blame, tally) in partition.contention.iter().filter(|(it, _)| it.cause == cause) {
+            for (blame, tally) in
+                partition.contention.iter().filter(|(it, _)| it.cause == Cause::Gil)
+            {
                 let held_at = blame.holder.as_ref().and_then(|it| it.stack_trace.as_deref());
                 let (waiter, mut holder) = (self.own(blame.waiter.as_deref()), self.own(held_at));
                 while holder.path.len() > 1 && excused.contains(&holder.at(0)) {
                     holder.path.remove(0);
                 }
-                if cause == Cause::Lock && !Self::is_contention(blame, &waiter, &holder) {
-                    continue;
-                }
-                let is_known = cause == Cause::Gil || holder.at(0) != NONE;
-                let (blamed, gains) =
-                    if is_known { (&holder, &gains) } else { (&waiter, &gains_at_rest) };
                 let owner = Some(waiter.at(0)).filter(|&it| times.get(Some(it)) > 0.0);
                 let waited = tally.time as f64;
-                let holding = holdings.entry((blamed.at(0), is_known)).or_default();
+                let holding = holdings.entry(holder.at(0)).or_default();
                 holding.gain += waited * gains.get(owner) / times.get(owner).max(1.0);
                 holding.threads.add((key.session, key.context), waited);
-                holding.lines.add(blamed.line, waited);
-                holding.callers.add(blamed.at(1), waited);
-                holding.waiters.add(waiter.at(0), waited);
+                holding.callers.add(holder.at(1), waited);
+                holding.library =
+                    holding.library.take().or(held_at.map(|it| it.function().clone()));
             }
         }
         for holding in holdings.values_mut() {
             holding.gain = holding.gain.max(self.starvation(holding));
+        }
+        holdings
+    }
+
+    /// The waits of a kind, by the function that is to blame. That need not be in the profile, if its work was filtered out.
+    fn by_holder(&self, kind: TimeKind) -> IndexMap<Option<Function>, Holding, FxBuildHasher> {
+        let mut holdings = IndexMap::<_, Holding, _>::default();
+        for slice in self.basis.slices.iter().filter(|it| it.kind == kind) {
+            let Slice { info, line, holder, time, .. } = *slice;
+            let held_at = holder.and_then(|it| it.stack_trace.as_deref());
+            let mut own = held_at
+                .iter()
+                .flat_map(|it| it.path().iter().rev())
+                .filter(|it| is_own(it, self.survey.filter));
+            let (function, caller) = (own.next().map(|it| Function::clone(it)), own.next());
+            let line_held = held_at
+                .filter(|it| Some(it.function()) == function.as_ref())
+                .and_then(StackTrace::line);
+            let holding = holdings.entry(function).or_default();
+            holding.gain += time;
+            holding.lines.add(line_held, time);
+            holding
+                .callers
+                .add(caller.and_then(|it| self.ids.get(&**it)).copied().unwrap_or(NONE), time);
+            let waiter = if info.owner == NONE {
+                (info.library, 0, NONE)
+            } else {
+                (info.owner, line, info.entry)
+            };
+            holding.waiters.add(waiter, time);
+            let tag = holding.tags.insert_full(holder.and_then(|it| it.tag.clone())).0;
+            holding.by_tag.add(tag, time);
+            holding.library = holding.library.take().or(held_at.map(|it| it.function().clone()));
         }
         holdings
     }
@@ -141,34 +155,101 @@ impl Blamer<'_> {
         holding.threads.iter().filter(is_starved).map(|it| it.1).fold(0.0, f64::max)
     }
 
-    fn finding(&self, kind: Kind, id: FunctionId, holding: &Holding, did: String) -> Finding {
-        let function = self.survey.function(id);
-        // A thread lets go of the GIL on whatever line it happens to be.
-        let line = holding.lines.largest().and_then(|it| it.0).filter(|_| kind == Kind::Lock);
-        let line = line.or(function.as_ref().map(|it| it.line));
-        let subject = function.as_ref().zip(line).map(|(it, line)| named(it, line));
+    fn finding(
+        &self,
+        kind: Kind,
+        function: Option<Function>,
+        holding: &Holding,
+        did: String,
+    ) -> Finding {
+        let line =
+            holding.lines.largest().and_then(|it| it.0).or(function.as_ref().map(|it| it.line));
+        let subject = match (function.as_ref().zip(line), &holding.library) {
+            (Some((it, line)), _) => named(it, line),
+            (None, Some(library)) => format!("{} of {}", library.name(), library.package()),
+            (None, None) => "Code that was not seen".into(),
+        };
         let caller = holding.callers.majority().and_then(|it| self.survey.function(it));
         let caller = caller.filter(|it| !it.is_module() && Some(it) != function.as_ref());
-        let caller = caller.map_or(String::new(), |it| format!(", called from {},", it.title()));
-        let text = format!("{}{caller} {did}.", subject.unwrap_or("Library code".into()));
-        Finding { line, ..Finding::new(kind, function, holding.gain, text) }
+        let caller = caller.map(|it| format!(", called from {},", it.title()));
+        let tag = holding
+            .by_tag
+            .majority()
+            .and_then(|at| holding.tags[at].as_ref())
+            .map(|it| format!(", in {it},"));
+        let text = format!("{subject}{} {did}.", tag.or(caller).unwrap_or_default());
+        let id = function.as_ref().and_then(|it| self.ids.get(it)).copied();
+        Finding::new(kind, function, holding.gain, text).at_line(line).explaining(id)
     }
 
-    fn lock(&self, id: FunctionId, is_known: bool, holding: &Holding) -> Finding {
-        let (threads, waited) = (holding.waiting_threads(), time(holding.threads.total()));
-        let waiter = holding.waiters.majority().filter(|&it| it != NONE && it != id);
-        let waiter = waiter.map_or(String::new(), |it| format!(" in {}", self.survey.subject(it)));
-        let did = match is_known {
-            true => format!("held a lock while {threads} waited {waited} for it{waiter}"),
-            false => {
-                format!("waited {waited} for a lock that none of your code was seen to release")
-            }
+    /// Findings about the waits for a lock, or for a worker.
+    pub fn findings(&self, kind: TimeKind) -> Vec<Finding> {
+        let (found, verb, thing) = match kind {
+            TimeKind::Lock => (Kind::Lock, "held", "a lock or something from a pool"),
+            _ => (Kind::Queued, "occupied", "a worker"),
         };
-        self.finding(Kind::Lock, id, holding, did).explaining([id])
+        let finding = |(function, holding): (Option<Function>, Holding)| {
+            let (waited, share) = (time(holding.gain), self.basis.share(holding.gain));
+            let (waiter, line, entry) = holding.waiters.largest()?.0;
+            let line = Some(line).filter(|&it| it != 0);
+            let name = self.survey.subject_at(waiter, line);
+            let entry = if entry == NONE {
+                String::new()
+            } else {
+                format!(" in {}", self.survey.callee(entry))
+            };
+            if function.is_none() && holding.library.is_none() {
+                let text = format!(
+                    "{name} waited {waited} for {thing}{entry} {share}; what had it was not seen."
+                );
+                let own = self.survey.function(waiter).filter(|it| is_own(it, self.survey.filter));
+                return Some(Finding::new(found, own, holding.gain, text).at_line(line));
+            }
+            let others = if holding.waiters.majority().is_some() { "" } else { " and others" };
+            let did = format!(
+                "{verb} {thing} while {name}{others} waited {waited} for it{entry} {share}"
+            );
+            Some(self.finding(found, function, &holding, did))
+        };
+        self.by_holder(kind).into_iter().filter_map(finding).collect()
+    }
+
+    /// Adds the waits for an event loop to the findings about stalls, or makes new ones if the stalls were filtered out.
+    /// Returns the waiting that is left, which was for short steps.
+    pub fn add_waits_for_loops(&self, stalls: &mut Vec<Finding>) -> f64 {
+        let mut left = 0.0;
+        for (function, holding) in self.by_holder(TimeKind::Loop) {
+            let (waited, share) = (time(holding.gain), self.basis.share(holding.gain));
+            let is_filtered_out = function.as_ref().is_some_and(|it| !self.has_stalled(it));
+            match stalls.iter_mut().find(|it| function.is_some() && it.function == function) {
+                Some(known) if holding.gain > known.gain => {
+                    known.gain = holding.gain;
+                    known.text += &format!(" Other work waited {waited} for it {share}.");
+                }
+                Some(_) => {}
+                None if is_filtered_out && holding.gain > self.basis.whole / 10.0 => {
+                    let did = format!(
+                        "kept the event loop busy while this work waited {waited} for it {share}"
+                    );
+                    stalls.push(self.finding(Kind::Blocking, function, &holding, did));
+                }
+                None => left += holding.gain,
+            }
+        }
+        left
+    }
+
+    fn has_stalled(&self, function: &Function) -> bool {
+        let (id, mut partitions) =
+            (self.ids.get(function), self.survey.profile.partitions.iter().zip(&self.survey.infos));
+        partitions.any(|((_, it), infos)| {
+            it.stalls.keys().any(|key| Some(&infos.logical_paths[key.0 as usize].owner) == id)
+        })
     }
 
     /// The GIL's holder is sampled only on release, which in regular work can fall in the same brief function
-    /// every time. So a function that ran for much less time than a thread waited is excused.
+    /// every time. So a function that ran for much less time than a thread waited is excused. One that has no
+    /// time here has been filtered out.
     fn gil_holdings(&self) -> Holdings {
         let mut ran = Sums::default();
         for path in self.survey.paths() {
@@ -178,10 +259,10 @@ impl Blamer<'_> {
         }
         let mut excused = Vec::new();
         loop {
-            let (holdings, before) = (self.holdings(Cause::Gil, &excused), excused.len());
-            for (&(id, _), holding) in &holdings {
+            let (holdings, before) = (self.holdings(&excused), excused.len());
+            for (&id, holding) in &holdings {
                 let longest = holding.threads.largest().map_or(0.0, |it| it.1);
-                if ran.get(id) < longest * 0.7 && !excused.contains(&id) {
+                if (1.0..longest * 0.7).contains(&ran.get(id)) && !excused.contains(&id) {
                     excused.push(id);
                 }
             }
@@ -191,9 +272,9 @@ impl Blamer<'_> {
         }
     }
 
-    fn gil(&self) -> Option<Finding> {
+    pub fn gil(&self) -> Option<Finding> {
         let holdings = self.gil_holdings();
-        let (&(id, _), largest) = holdings.iter().max_by(|a, b| a.1.gain.total_cmp(&b.1.gain))?;
+        let (&id, largest) = holdings.iter().max_by(|a, b| a.1.gain.total_cmp(&b.1.gain))?;
         let (waited, all) =
             (largest.threads.total(), holdings.values().map(|it| it.threads.total()).sum::<f64>());
         let threads = largest.waiting_threads();
@@ -202,6 +283,6 @@ impl Blamer<'_> {
             did += &format!("; other code caused {} more of such waiting", time(all - waited));
         }
         let gain = holdings.values().map(|it| it.gain).sum();
-        Some(Finding { gain, ..self.finding(Kind::Gil, id, largest, did).explaining([id]) })
+        Some(Finding { gain, ..self.finding(Kind::Gil, self.survey.function(id), largest, did) })
     }
 }

@@ -1,23 +1,29 @@
 //! Findings: the few things in a profile that are most worth looking at, each as a sentence.
 //!
-//! The [`Survey`] attributes all time to the user's functions, and weighs it by how much of it was on a
-//! critical path. Each rule sums those weights in its own way.
+//! The [`Survey`] attributes each path to one of the user's functions. The [`Basis`] is the time that somebody waited for,
+//! in the slices that the breakdown is also made of. Each rule sums those in its own way.
 
+mod basis;
+mod breakdown;
 mod finding;
 mod held;
 mod path_info;
 mod patterns;
+mod slices;
 mod spent;
-mod stages;
 mod survey;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use yrs_model::{Cause, Clock, CodeFilter, Measure, Profile};
+use yrs_model::{Clock, CodeFilter, Measure, NONE, Profile, TimeKind};
 
-use survey::Survey;
+use basis::Basis;
+use slices::Slice;
+use spent::TimeSpent;
+use survey::{Sums, Survey, time};
 
+pub use breakdown::{BreakdownRow, breakdown};
 pub use finding::{Finding, Kind};
 
 const MOST_FINDINGS: usize = 5;
@@ -27,15 +33,28 @@ const NOTABLE_WAIT_NS: u128 = 100_000_000;
 pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     let profile = profile.for_reading(false);
     let survey = Survey::new(&profile, filter);
-    let spent = spent::TimeSpent::new(&survey);
-    let is_enough = |it: &Finding| it.gain >= it.kind.least(spent.whole);
-    let mut found = held::findings(&survey);
-    found.extend(patterns::blocking(&survey, spent.whole));
-    found.extend(patterns::repeated(&survey));
-    found.extend(patterns::imbalance(&survey));
-    found.extend(spent.overall());
+    let basis = Basis::new(&survey);
+    let blamer = held::Blamer::new(&survey, &basis);
+    let mut found = patterns::blocking(&survey, basis.whole);
+    let for_short_steps = blamer.add_waits_for_loops(&mut found);
+    let in_the_way = computing_in_the_way(&survey, &basis, for_short_steps);
+    found.extend(busy_loop(
+        &basis,
+        for_short_steps - in_the_way.iter().map(|it| it.time).sum::<f64>(),
+    ));
+    let spent = TimeSpent::new(&survey, &basis, &[&basis.slices[..], &in_the_way].concat());
+    found.extend([TimeKind::Lock, TimeKind::Queued].into_iter().flat_map(|it| blamer.findings(it)));
+    found.extend(blamer.gil());
+    found.extend(
+        [patterns::repeated, patterns::sequential, patterns::imbalance]
+            .map(|rule| rule(&survey))
+            .into_iter()
+            .flatten(),
+    );
+    found.extend([Kind::Gc, Kind::Imports].into_iter().filter_map(|it| spent.overall(it)));
+    let is_enough = |it: &Finding| it.gain >= it.kind.least(basis.whole);
     found.retain(is_enough);
-    let explained = |kind, function| found.iter().map(|it| it.explained(kind, function)).sum();
+    let explained = |function| found.iter().map(|it| it.explained(function)).sum();
     // An imbalance finding already says how long its function took.
     let is_news = |plain: &Finding| {
         !found.iter().any(|it| it.kind == Kind::Imbalance && it.function == plain.function)
@@ -43,12 +62,47 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     let plain: Vec<_> =
         spent.by_function(explained).into_iter().filter(is_enough).filter(is_news).collect();
     found.extend(plain);
-    found.sort_by_key(|it| (Reverse(it.gain as u128), it.kind));
-    found.truncate(MOST_FINDINGS);
+    found.sort_by_key(|it| (Reverse(it.gain.min(basis.whole) as u128), it.kind));
     for finding in &mut found {
-        finding.gain = finding.gain.min(spent.whole);
+        finding.gain = finding.gain.min(basis.whole);
     }
+    // These say nothing about what the program's work is slowed by, so they come last.
+    let start_up = TimeSpent::new(&survey, &basis, &basis.start_up).overall(Kind::Imports);
+    let start_up =
+        start_up.map(|it| Finding { text: format!("Outside requests: {}", it.text), ..it });
+    found.extend(start_up.into_iter().chain(spent.overall(Kind::Preempted)).filter(is_enough));
+    found.truncate(MOST_FINDINGS);
     found
+}
+
+/// Work that `waited` for many short steps of its loop was held up by the computing that is on no critical path.
+fn computing_in_the_way<'a>(survey: &Survey<'a>, basis: &Basis<'a>, waited: f64) -> Vec<Slice<'a>> {
+    let (mut counted, mut all) = (Sums::default(), Sums::default());
+    for slice in basis.slices.iter().filter(|it| it.kind == TimeKind::Cpu) {
+        counted.add(slice.info.owner, slice.time);
+    }
+    let on_loops =
+        survey.paths().filter(|it| waited > 0.0 && (it.info.work != NONE || it.info.is_in_server));
+    let mut slices: Vec<_> = on_loops
+        .flat_map(|it| slices::of_path(survey, &it))
+        .filter(|it| it.kind == TimeKind::Cpu)
+        .collect();
+    for slice in &slices {
+        all.add(slice.info.owner, slice.time);
+    }
+    for slice in &mut slices {
+        slice.time *= (1.0 - counted.get(slice.info.owner) / all.get(slice.info.owner)).max(0.0);
+    }
+    let share = (waited / slices.iter().map(|it| it.time).sum::<f64>().max(1.0)).min(1.0);
+    slices.into_iter().map(|it| it.scaled(share)).collect()
+}
+
+fn busy_loop(basis: &Basis, waited: f64) -> Option<Finding> {
+    let (spent, share) = (time(waited), basis.share(waited));
+    let text = format!(
+        "Work waited {spent} for its turn on a busy event loop {share}; no one step was long."
+    );
+    (waited > basis.whole / 2.0).then(|| Finding::new(Kind::Queued, None, waited, text))
 }
 
 /// The sentence to show when there are no findings.
@@ -59,10 +113,9 @@ pub fn why_none(profile: &Profile) -> String {
         None if total_wait(profile) < NOTABLE_WAIT_NS => {
             "No findings: nothing took long enough to stand out."
         }
-        None if !profile.has(Cause::Io.own()) => {
-            "No findings, but the causes of its waiting were not recorded."
+        None => {
+            "No findings: the waiting is idle, as a worker's is between jobs. The tree shows where."
         }
-        None => "No findings: the waiting is idle, or not in your code. The tree shows where.",
     };
     text.into()
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use yrs_model::{
     CodeFilter, Function, FunctionId, IdleEffect, IdleState, Measure, NONE, Partition, Profile,
-    Record,
+    Record, Role,
 };
 
 /// In [`PathInfo::work`]: the work was spawned, but the path has only reached a library's runner.
@@ -17,6 +17,8 @@ pub struct PathInfo {
     pub caller: FunctionId,
     /// The outermost library function beneath the owner.
     pub entry: FunctionId,
+    /// The function to name where there is no owner: the innermost of an installed package, or else the innermost.
+    pub library: FunctionId,
     /// The function of the thread, job or task. [`NONE`] for work that nothing is known to have started.
     pub work: FunctionId,
     pub idle_state: IdleState,
@@ -25,6 +27,11 @@ pub struct PathInfo {
     pub is_long_lived: bool,
     /// Whether the logical path begins with spawned work, which means that nobody waited for the work.
     pub is_unawaited: bool,
+    /// Whether a server's or a worker's loop is among the path's callers.
+    pub is_in_server: bool,
+    pub is_in_job: bool,
+    /// Whether the path is that of work which a long-lived call waited for at a queue, an event or a condition.
+    pub feeds_worker: bool,
     pub import: Option<Import>,
 }
 
@@ -38,14 +45,18 @@ pub struct Import {
     pub is_in_function: bool,
 }
 
-const ROOT: PathInfo = PathInfo {
+pub const ROOT: PathInfo = PathInfo {
     owner: NONE,
     caller: NONE,
     entry: NONE,
+    library: NONE,
     work: NONE,
     idle_state: IdleState::Working,
     is_long_lived: false,
     is_unawaited: false,
+    is_in_server: false,
+    is_in_job: false,
+    feeds_worker: false,
     import: None,
 };
 
@@ -61,8 +72,9 @@ pub struct FunctionInfo {
     pub effect: IdleEffect,
     pub is_own: bool,
     pub is_long_lived: bool,
-    /// Whether the function puts items in a queue.
-    pub is_producer: bool,
+    /// Whether the function calls a pool's job.
+    runs_job: bool,
+    is_installed: bool,
     is_module: bool,
     is_importer: bool,
 }
@@ -94,7 +106,8 @@ impl FunctionTable {
                 effect: if is_own { IdleEffect::UserCode } else { function.idle_effect() },
                 is_own,
                 is_long_lived: false,
-                is_producer: function.is_producer(),
+                runs_job: function.role() == Role::Runner && function.package() != "threading",
+                is_installed: function.is_installed(),
                 is_module: function.is_module(),
                 is_importer: function.is_importer(),
             }
@@ -133,9 +146,17 @@ impl FunctionTable {
         if is_spawned {
             let PathInfo { owner, caller, .. } = info;
             let is_unawaited = above.is_none_or(|it| it.is_unawaited);
-            info = PathInfo { owner, caller, work: UNNAMED, is_unawaited, ..ROOT };
+            let is_worker = info.is_long_lived || owner == NONE;
+            let feeds_worker =
+                info.feeds_worker || is_worker && info.idle_state == IdleState::Expecting;
+            info = PathInfo { owner, caller, work: UNNAMED, is_unawaited, feeds_worker, ..ROOT };
         }
         info.idle_state = info.idle_state.then(it.effect);
+        info.is_in_server |= info.idle_state == IdleState::Serving;
+        info.is_in_job |= it.runs_job;
+        if it.is_installed || info.library == NONE || !self.of(info.library).is_installed {
+            info.library = it.whole;
+        }
         let is_runner = !matches!(it.effect, IdleEffect::UserCode | IdleEffect::Library);
         if info.work == UNNAMED && !is_runner {
             (info.work, info.is_long_lived) = (it.whole, it.is_long_lived);

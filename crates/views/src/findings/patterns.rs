@@ -2,7 +2,9 @@
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
-use yrs_model::{Cause, Function, FunctionId, Measure, NONE, Partial, Partition, Profile, Stalls};
+use yrs_model::{
+    Cause, Function, FunctionId, Measure, NONE, Partial, Partition, Profile, Role, Stalls,
+};
 
 use super::finding::{Finding, Kind, LEAST_STALL_MS, MILLISECOND};
 use super::survey::{Sums, Survey, WeightedPath, time};
@@ -14,8 +16,20 @@ const LONG_STALL_MS: f64 = 100.0;
 const MANY: u64 = 10;
 /// Calls that take less than this are just a loop's body.
 const LEAST_REPEATED_NS: f64 = 5_000.0;
+/// Shorter awaits are not worth overlapping.
+const LEAST_AWAIT_NS: f64 = 10.0 * MILLISECOND;
 /// A call into these is a round trip, even where the database runs in the process.
-const DATABASES: [&str; 6] = ["sqlite3", "_sqlite3", "sqlalchemy", "peewee", "duckdb", "pony"];
+const DATABASES: [&str; 9] = [
+    "aiosqlite",
+    "asyncpg",
+    "psycopg",
+    "sqlite3",
+    "_sqlite3",
+    "sqlalchemy",
+    "peewee",
+    "duckdb",
+    "pony",
+];
 
 type Table<K, V> = IndexMap<K, V, FxBuildHasher>;
 
@@ -27,8 +41,6 @@ struct Blocker {
     coroutines: Sums<FunctionId>,
     /// Stall time by the library function or coroutine that the blocker called.
     entries: Sums<FunctionId>,
-    /// Stall time that overlapped awaits which other findings count. See [`Finding::delay`].
-    delay: f64,
 }
 
 /// Whether `function` is on the logical path, with none of the user's functions at or beneath it.
@@ -48,12 +60,13 @@ fn is_beneath_owner(
 pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
     let tasks =
         survey.paths().filter(|it| it.record.logical != NONE && it.get(Measure::MaxStep) > 0.0);
-    if tasks.map(|it| it.get(Measure::Calls)).sum::<f64>() < 2.0 {
+    let has_greenlets = survey.paths().any(|it| it.get(Cause::Parked.own()) > 0.0);
+    if tasks.map(|it| it.get(Measure::Calls)).sum::<f64>() < 2.0 && !has_greenlets {
         return Vec::new();
     }
     let least = LEAST_STALL_MS * MILLISECOND as u64;
     let mut blockers: Table<FunctionId, Blocker> = Table::default();
-    for ((key, partition), infos) in survey.profile.partitions.iter().zip(&survey.infos) {
+    for ((_, partition), infos) in survey.profile.partitions.iter().zip(&survey.infos) {
         for (&(logical, coroutine), stalls) in &partition.stalls {
             let (info, spent) =
                 (infos.logical_paths[logical as usize], stalls.lengths.sum_from(least));
@@ -63,12 +76,9 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
             let is_beneath = is_beneath_owner(survey, partition, logical, coroutine);
             it.coroutines.add(if is_beneath { info.owner } else { coroutine }, spent);
             it.entries.add(if is_beneath { coroutine } else { info.entry }, spent);
-            // A script has one critical path, which cannot be in a stall and in an await at once.
-            let has_many_paths = key.tag.is_some() || survey.is_kept_alive || info.is_unawaited;
-            it.delay += spent * if has_many_paths { 1.0 } else { 1.0 - survey.share(info) };
         }
     }
-    let finding = |(owner, Blocker { stalls, coroutines, entries, delay })| {
+    let finding = |(owner, Blocker { stalls, coroutines, entries })| {
         let (times, longest) = (stalls.lengths.count_from(least), stalls.longest as f64);
         let spent = coroutines.total().min(longest * times as f64);
         let coroutine = coroutines.majority().filter(|&it| it != owner);
@@ -85,8 +95,7 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
         let [coroutine, entry] = [coroutine, entry].map(Option::unwrap_or_default);
         let subject = survey.subject(owner);
         let text = format!("{subject}{coroutine} blocked the event loop{entry} {how_long}.");
-        let mut found = Finding::new(Kind::Blocking, survey.function(owner), spent, text);
-        found.delay = delay;
+        let found = Finding::new(Kind::Blocking, survey.function(owner), spent, text);
         let is_felt = spent > whole * 0.1 || longest > LONG_STALL_MS * MILLISECOND;
         is_felt.then(|| found.explaining([owner]))
     };
@@ -121,6 +130,13 @@ struct Repetition {
     owners: FxHashSet<FunctionId>,
 }
 
+/// By function id, whether it is a database library's.
+fn databases(profile: &Profile) -> Vec<bool> {
+    let is_database =
+        |it: &Function| DATABASES.contains(&&*it.package()) || it.module.starts_with("django.db.");
+    profile.functions.iter().map(is_database).collect()
+}
+
 fn subtrees(survey: &Survey, partition: usize, is_database: &[bool]) -> Vec<Subtree> {
     let mut sums = vec![Subtree::default(); survey.infos[partition].paths.len()];
     for path in survey.paths_in(partition).rev().filter(|it| !it.info.idle_state.is_idle()) {
@@ -144,9 +160,7 @@ fn subtrees(survey: &Survey, partition: usize, is_database: &[bool]) -> Vec<Subt
 
 pub fn repeated(survey: &Survey) -> Option<Finding> {
     let (profile, partial) = (survey.profile, survey.profile.partial_by_id());
-    let is_database =
-        |it: &Function| DATABASES.contains(&&*it.package()) || it.module.starts_with("django.db.");
-    let is_database: Vec<_> = profile.functions.iter().map(is_database).collect();
+    let is_database = databases(profile);
     let mut all: Table<(FunctionId, FunctionId), Repetition> = Table::default();
     for (index, (key, partition)) in profile.partitions.iter().enumerate() {
         let sums = subtrees(survey, index, &is_database);
@@ -212,6 +226,72 @@ pub fn repeated(survey: &Survey) -> Option<Finding> {
     let mut found = Finding::new(Kind::Repeated, survey.function(owner), gain, text);
     found.options += " --unfold"; // The counts are those of a library's calls.
     Some(found.explaining(explained))
+}
+
+/// One call's awaits of its callees, each of which is long enough to be worth overlapping.
+#[derive(Default)]
+struct Awaits {
+    count: f64,
+    time: f64,
+    gain: f64,
+    /// The mean of the slowest callee.
+    longest: f64,
+    owners: FxHashSet<FunctionId>,
+}
+
+/// A coroutine that awaits a few slow things one after another. More than a few are [`repeated`].
+pub fn sequential(survey: &Survey) -> Option<Finding> {
+    let is_database = databases(survey.profile);
+    let mut best: Option<(f64, f64, FunctionId, Awaits)> = None;
+    for index in 0..survey.profile.partitions.len() {
+        let paths: Vec<_> = survey.paths_in(index).collect();
+        // A sleep paces its caller, a wait for other work overlaps already, and one connection takes queries in turn.
+        let mut is_in_turn = vec![false; paths.len()];
+        let mut callers: Table<usize, Awaits> = Table::default();
+        for path in paths.iter().rev() {
+            let function = survey.profile.function(path.record.function);
+            is_in_turn[path.index] |= is_database[path.record.function as usize]
+                || function.is_lock_wait()
+                    && path.get(Measure::Awaited) > path.get(Measure::Calls) * LEAST_AWAIT_NS;
+            let Some(caller) =
+                paths.get(path.record.link as usize).filter(|_| path.record.logical == NONE)
+            else {
+                continue;
+            };
+            is_in_turn[caller.index] |= is_in_turn[path.index];
+            let (calls, awaited) = (path.get(Measure::Calls), path.get(Measure::Awaited));
+            let is_plain = function.role() == Role::None || function.role() == Role::Outside;
+            if is_plain
+                && !is_in_turn[path.index]
+                && calls > 0.0
+                && awaited > calls * LEAST_AWAIT_NS
+            {
+                let it = callers.entry(caller.index).or_default();
+                (it.count, it.time, it.longest) =
+                    (it.count + calls, it.time + awaited, it.longest.max(awaited / calls));
+                it.owners.insert(path.info.owner);
+            }
+        }
+        for (caller, mut it) in callers.into_iter().map(|(at, it)| (&paths[at], it)) {
+            let (rounds, function) =
+                (caller.get(Measure::Calls), survey.functions.of(caller.record.function));
+            it.gain = (it.time - rounds * it.longest) * survey.share_of_awaiting(caller.info);
+            let is_few = (3.0..MANY as f64).contains(&(it.count / rounds));
+            if function.is_own && is_few && best.as_ref().is_none_or(|best| it.gain > best.3.gain) {
+                best = Some((it.count / rounds, it.time / rounds, function.whole, it));
+            }
+        }
+    }
+    let (each, spent, owner, it) = best?;
+    let text = format!(
+        "{} awaited {each:.0} calls one after another, for {} in each of its own. If they are independent, overlapping them would leave {}.",
+        survey.subject(owner),
+        time(spent),
+        time(it.longest),
+    );
+    Some(
+        Finding::new(Kind::Sequential, survey.function(owner), it.gain, text).explaining(it.owners),
+    )
 }
 
 #[derive(Default)]

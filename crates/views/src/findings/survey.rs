@@ -5,12 +5,11 @@
 
 use rustc_hash::FxHashMap;
 use yrs_model::{
-    Cause, Clock, CodeFilter, Function, FunctionId, IdleState, Measure, NONE, Profile, Record,
-    Spent, Totals,
+    Cause, Clock, CodeFilter, Function, FunctionId, Measure, NONE, PartitionKey, Profile, Record,
+    Scope, Spent, Totals,
 };
 
 use super::path_info::{FunctionTable, PathInfo, PathInfos};
-use super::stages::{Pipeline, Stage, pipeline};
 
 /// The summed times of all threads, jobs or tasks that run one function, without idle waiting.
 #[derive(Clone, Copy, Default)]
@@ -67,11 +66,14 @@ pub struct Survey<'a> {
     /// By partition.
     pub infos: Vec<PathInfos>,
     works: FxHashMap<FunctionId, Work>,
-    pipeline: Option<Pipeline>,
+    /// By session.
+    main_threads: FxHashMap<u32, u32>,
     has_latency: bool,
     /// Whether long-lived waits only keep the program alive while other work goes on, as in a server.
     pub is_kept_alive: bool,
-    has_own_code: bool,
+    /// Whether the tagged blocks are requests, and not the steps of a script.
+    pub has_requests: bool,
+    pub has_own_code: bool,
 }
 
 impl<'a> Survey<'a> {
@@ -80,42 +82,25 @@ impl<'a> Survey<'a> {
         let mut survey = Self {
             infos: profile.partitions.iter().map(|it| functions.infos(&it.1)).collect(),
             has_own_code: (0..profile.functions.len() as u32).any(|id| functions.of(id).is_own),
-            has_latency: profile.has(Measure::AwaitedOwn),
+            has_latency: profile
+                .partitions
+                .iter()
+                .flat_map(|it| &it.1.logical_paths)
+                .any(|it| it.latency != Default::default()),
             works: FxHashMap::default(),
-            pipeline: None,
+            main_threads: main_threads(profile),
+            has_requests: false,
             is_kept_alive: false,
             profile,
             filter,
             functions,
         };
         survey.works = survey.sum_works();
-        survey.is_kept_alive = survey.has_requests()
+        survey.has_requests = survey.blocks_are_requests();
+        survey.is_kept_alive = survey.has_requests
             || survey.has_work_beside_its_waits()
             || survey.has_work_beside_older_waits();
-        survey.pipeline = pipeline(&survey.stages()).filter(|_| !survey.is_kept_alive);
         survey
-    }
-
-    fn stages(&self) -> FxHashMap<FunctionId, Stage> {
-        let mut stages: FxHashMap<FunctionId, Stage> = FxHashMap::default();
-        for path in self.paths().filter(|it| self.functions.is_long_lived(it.info.work)) {
-            let (info, it) = (path.info, self.functions.of(path.record.function));
-            let stage = stages.entry(info.work).or_default();
-            stage.feeds |= it.is_producer;
-            stage.workers += if it.whole == info.work { path.get(Measure::Calls) } else { 0.0 };
-            let times = [Measure::WallOwn, Measure::OverheadOwn, Measure::AwaitedOwn];
-            let time: f64 = times.map(|it| path.get(it)).iter().sum();
-            stage.busy += if info.idle_state.is_idle() { 0.0 } else { time };
-        }
-        for (info, [on_stack, awaiting], ..) in self.latencies().filter(|it| !it.0.is_unawaited) {
-            let Some(stage) = stages.get_mut(&info.work) else { continue };
-            if info.idle_state == IdleState::Expecting {
-                stage.starved_on_path += on_stack + awaiting;
-            } else if !info.idle_state.is_idle() {
-                stage.busy_on_path += on_stack + awaiting;
-            }
-        }
-        stages
     }
 
     fn sum_works(&self) -> FxHashMap<FunctionId, Work> {
@@ -141,23 +126,33 @@ impl<'a> Survey<'a> {
         works
     }
 
-    /// Whether the tagged blocks are requests. Blocks that a script enters or awaits are just its steps.
-    fn has_requests(&self) -> bool {
-        let blocks = self.profile.partitions.iter().map(|(_, it)| it.values[Measure::Blocks]);
-        let untagged = self.profile.partitions.iter().filter(|(key, _)| key.tag.is_none());
-        let mut in_started_work = Sums::default();
-        for path in self.paths().filter(|it| self.is_tagged(it.partition)) {
-            in_started_work.add(path.info.work != NONE, path.get(Measure::WallOwn));
+    /// Blocks that a script enters or awaits are just its steps. So are a block or two beside a busy main thread.
+    fn blocks_are_requests(&self) -> bool {
+        let (mut count, mut in_blocks, mut in_script, mut beside) = (0u64, 0.0, 0.0, 0.0);
+        for ((key, partition), infos) in self.profile.partitions.iter().zip(&self.infos) {
+            count = count.saturating_add(partition.values[Measure::Blocks]);
+            for (part, time) in partition.breakdown.iter() {
+                let info = infos.logical_paths.get(part.logical as usize);
+                let is_scripts =
+                    self.is_main_thread(key) && info.is_some_and(|it| !it.is_in_server);
+                match part.scope {
+                    Scope::Block => in_blocks += time as f64,
+                    Scope::Thread if is_scripts && part.is_in_inner_tag => in_script += time as f64,
+                    Scope::Thread
+                        if is_scripts && info.is_some_and(|it| !it.idle_state.is_idle()) =>
+                    {
+                        beside += time as f64
+                    }
+                    _ => {}
+                }
+            }
         }
-        let partitions = self.profile.partitions.iter().zip(&self.infos);
-        let mut paths =
-            partitions.flat_map(|(it, of)| it.1.logical_paths.iter().zip(&of.logical_paths));
-        let are_awaited =
-            paths.any(|(it, info)| it.latency[Spent::InTag] > 0 && !info.is_unawaited);
-        blocks.fold(0, u64::saturating_add) > 2
-            && untagged.count() > 0
-            && in_started_work.majority() == Some(true)
-            && !are_awaited
+        in_blocks > 0.0 && in_script == 0.0 && (count > 2 || in_blocks > beside)
+    }
+
+    /// Whether the partition is its process's main thread's.
+    pub fn is_main_thread(&self, key: &PartitionKey) -> bool {
+        key.context.is_some_and(|it| self.main_threads.get(&key.session) == Some(&it))
     }
 
     fn has_work_beside_its_waits(&self) -> bool {
@@ -196,7 +191,7 @@ impl<'a> Survey<'a> {
         has_older && beside.map(|it| it.1).sum::<f64>() > longest_wait / 20.0
     }
 
-    fn is_tagged(&self, partition: usize) -> bool {
+    pub fn is_tagged(&self, partition: usize) -> bool {
         self.profile.partitions[partition].0.tag.is_some()
     }
 
@@ -235,15 +230,10 @@ impl<'a> Survey<'a> {
         self.is_kept_alive && self.functions.is_long_lived(info.work)
     }
 
-    /// The share of work that counts even off the critical path: served work, or the slowest stage.
-    pub fn share_off_path(&self, info: PathInfo) -> Option<f64> {
-        let slowest = self.pipeline.filter(|it| it.slowest == info.work);
-        slowest.map(|it| it.slowest_share).or(self.is_served(info).then_some(1.0))
-    }
-
-    /// The fraction of a path's time on the critical path that there is to gain.
-    pub fn share_on_path(&self, info: PathInfo) -> f64 {
-        self.pipeline.filter(|it| it.last == info.work).map_or(1.0, |it| it.last_share)
+    /// The fraction of a path's time that counts though it is on no critical path.
+    pub fn share_off_path(&self, info: PathInfo) -> f64 {
+        let work = self.works.get(&info.work).filter(|_| self.is_served(info));
+        work.map_or(0.0, |it| 1.0 - it.share(it.awaited + it.unawaited))
     }
 
     /// The fraction of a path's time that there is to gain.
@@ -259,25 +249,7 @@ impl<'a> Survey<'a> {
     /// `on_path` gives the fraction of a work's time that is on the critical path.
     fn share_by(&self, info: PathInfo, on_path: impl Fn(&Work) -> f64) -> f64 {
         let on_path = self.works.get(&info.work).filter(|_| self.has_latency).map_or(1.0, on_path);
-        self.share_off_path(info).unwrap_or(on_path * self.share_on_path(info))
-    }
-
-    /// Whether a path's sleeping, blocking and awaiting can have delayed anything.
-    pub fn counts_rest(&self, info: PathInfo, partition: usize) -> bool {
-        let is_pacing = info.is_long_lived && (self.is_kept_alive || info.is_unawaited);
-        let is_unowned = info.owner == NONE && self.has_own_code;
-        !info.idle_state.is_idle() && (self.is_tagged(partition) || !is_pacing && !is_unowned)
-    }
-
-    /// As [`Self::share`], for the path's sleeping, blocking and awaiting.
-    pub fn share_of_rest(&self, info: PathInfo, partition: usize) -> f64 {
-        if !self.counts_rest(info, partition) {
-            0.0
-        } else if info.is_long_lived && !self.is_tagged(partition) {
-            self.share_by(info, |work| work.share(work.awaited))
-        } else {
-            self.share(info)
-        }
+        if self.is_served(info) { 1.0 } else { on_path }
     }
 
     /// How long anybody waited for this work.
@@ -291,7 +263,15 @@ impl<'a> Survey<'a> {
 
     /// A function's name and location, as the subject of a sentence.
     pub fn subject(&self, id: FunctionId) -> String {
-        self.function(id).map_or("Library code".into(), |it| named(&it, it.line))
+        self.subject_at(id, None)
+    }
+
+    pub fn subject_at(&self, id: FunctionId, line: Option<u32>) -> String {
+        match self.function(id) {
+            Some(it) if self.functions.of(id).is_own => named(&it, line.unwrap_or(it.line)),
+            Some(_) => self.callee(id),
+            None => "Code that was running before recording began".into(),
+        }
     }
 
     /// A function's name, with its module if it belongs to a library.
@@ -305,6 +285,20 @@ impl<'a> Survey<'a> {
             found => found.map(|it| it.title()).unwrap_or_default(),
         }
     }
+}
+
+/// Each session's main context: the oldest that runs on the thread which has its process's id, or is named as that is.
+fn main_threads(profile: &Profile) -> FxHashMap<u32, u32> {
+    let mut found = FxHashMap::default();
+    let mut contexts: Vec<_> = (0..).zip(&profile.contexts).collect();
+    contexts.sort_by_key(|(_, it)| it.id);
+    for (index, it) in contexts {
+        let is_first = it.native_id == u64::from(profile.session(it.session).pid);
+        if is_first || it.thread_name.as_bytes() == b"MainThread" {
+            found.entry(it.session).or_insert(index);
+        }
+    }
+    found
 }
 
 pub fn named(function: &Function, line: u32) -> String {

@@ -1,6 +1,7 @@
 //! Profiles as text. Tables fit the terminal by shortening paths and dropping lesser columns;
 //! a number or a name is never cut.
 
+mod breakdown;
 pub mod diff;
 pub mod findings;
 mod groups;

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::analysis::query::{Query, Sort, View};
 use crate::analysis::sheet::{Rows, Sheet};
-use crate::findings::{find, why_none};
+use crate::findings::{breakdown, find, why_none};
 use crate::usage;
 
 const SUMMARY_FINDINGS: usize = 3;
@@ -38,6 +38,11 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
     let sections = match &query.view {
         View::Summary => report.summary()?,
         View::Findings => vec![report.findings(query.limit(usize::MAX))],
+        View::Breakdown => {
+            let rows = breakdown(profile, &query.filter)?;
+            let table = super::breakdown::grid(at_most(&rows, listed)).render(style);
+            vec![table + &remainder(listed, rows.len(), "row")]
+        }
         View::Functions => vec![report.functions("function", &query.functions(profile)?, listed)],
         View::Blocking(least) => vec![report.blocking(*least, listed)?],
         View::Instances => {
@@ -71,8 +76,10 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
         return Ok(sections.join("\n"));
     }
     let gaps = if query.omits_gaps { Vec::new() } else { profile.gaps.describe() };
-    let shows_causes =
-        matches!(query.view, View::Summary | View::Findings | View::Groups(_) | View::Waits);
+    let shows_causes = matches!(
+        query.view,
+        View::Summary | View::Findings | View::Breakdown | View::Groups(_) | View::Waits
+    );
     let lacks = if shows_causes { profile.cause_caveats() } else { Vec::new() };
     let overhead = overhead_note(profile).filter(|_| !query.omits_commands);
     Ok(sections.join("\n") + &notes([Vec::from_iter(overhead), gaps, lacks].concat()))

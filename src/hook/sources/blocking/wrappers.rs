@@ -18,6 +18,7 @@ use yrs_system::clock::{CpuClock, Wait, monotonic};
 
 use crate::hook::cpython::stack_traces::{FrozenStack, StackTraceCache};
 use crate::hook::cpython::{attached_state, contain, gil, is_finalizing};
+use crate::hook::state::own_thread;
 use crate::hook::state::wait_source::IS_TIMING;
 use crate::hook::state::wait_state::{MIN_TIMELINE_NS, RegisteredThread};
 
@@ -208,6 +209,31 @@ fn gil_holder() -> usize {
     if condition == 0 { 0 } else { unsafe { gil::last_holder(condition) } }
 }
 
+/// The GIL has one condition variable for its release, and this much later another for its being taken.
+const BETWEEN_GIL_CONDITIONS: usize = size_of::<pthread_cond_t>() + size_of::<pthread_mutex_t>();
+
+/// Times the calling thread from signalling the first of the GIL's condition variables to signalling the second.
+#[inline(always)]
+fn note_detached_line(condition: usize) {
+    thread_local!(static PREVIOUS: Cell<usize> = const { Cell::new(0) });
+    let first = PREVIOUS.replace(condition);
+    let place = || {
+        let state = own_state();
+        // SAFETY: both conditions have been checked to lie within the interpreter's static data, so they are the GIL's.
+        let has_gil = state != 0 && state == unsafe { gil::last_holder(first) } && !is_finalizing();
+        // SAFETY: it is this thread's, and in use. Only finalization would clear it from outside.
+        has_gil.then(|| unsafe { FrozenStack::at(state) }.innermost_line())?
+    };
+    if condition != first.wrapping_add(BETWEEN_GIL_CONDITIONS) {
+        own_thread::note_detached();
+    } else if gil::RUNTIME
+        .get()
+        .is_some_and(|it| it.contains(&(first - gil::BEFORE_CONDITION)) && it.contains(&condition))
+    {
+        contain(|| own_thread::note_attached(place));
+    }
+}
+
 pub struct Import {
     pub name: &'static CStr,
     /// Whether an interpreter that lacks this import must block in some way that we would not see.
@@ -254,7 +280,7 @@ wrappers! {
     // A thread that was made to let go waits until another has taken over, and then for its next turn.
     c"pthread_cond_wait", true:
     fn(condition: *mut pthread_cond_t, mutex: *mut pthread_mutex_t) |call| {
-        match is_gil_condition(condition, size_of::<pthread_cond_t>() + size_of::<pthread_mutex_t>()) {
+        match is_gil_condition(condition, BETWEEN_GIL_CONDITIONS) {
             true => timed((Cause::Gil, condition.addr()), call, |_| Outcome::Unfinished),
             false => call(),
         }
@@ -268,6 +294,7 @@ wrappers! {
         if MIN_TIMELINE_NS.load(Relaxed) != 0 {
             bookkeep(|waits| waits.note_handover());
         }
+        note_detached_line(condition.addr());
         call()
     }
 

@@ -1,0 +1,237 @@
+//! Who waits on each future, condition, queue or lock, and who wakes them. Objects are known by their addresses, and a
+//! task by that of its root frame.
+
+use std::sync::Arc;
+
+use yrs_model::{LEAST_LONG_NS, Role};
+
+use super::TaskTracker;
+use crate::Holder;
+use crate::stack::{Announced, Running};
+use crate::work::{Callback, Demand, Kind, Wake, Waker, Woken};
+
+/// Callbacks are told of a future's result within one turn of their loop.
+const MOST_COMPLETED: usize = 64;
+const MOST_TAKEN: usize = 8;
+/// How much of its history a work leaves with a future that nobody is awaiting directly.
+const UNAWAITED_HISTORY_NS: u64 = 60_000_000_000;
+
+/// A wait that the running code is about to begin.
+#[derive(Clone, Copy, Default)]
+pub struct WaitOn {
+    /// `None` for a wait that only a timer ends. Zero stands for the running task itself.
+    pub object: Option<usize>,
+    /// These add to what the place of the wait says.
+    pub role: Option<Role>,
+    pub is_for_lock: bool,
+    /// In nanoseconds. It counts only if the place is a library's sleep.
+    pub delay: Option<u64>,
+}
+
+/// One of the innermost running frames of work that wakes another.
+#[derive(Clone, Copy, Default)]
+pub struct CallerFrame {
+    pub code: usize,
+    /// The first few. Zero for none.
+    pub arguments: [usize; 3],
+    /// The frame runs an event loop's timer.
+    pub is_timer: bool,
+}
+
+impl TaskTracker<'_> {
+    pub fn wait_on(&mut self, wait: WaitOn, now: u64) {
+        self.with_work(|tracker, running| {
+            let object = wait.object.map(|it| if it == 0 { running.root } else { it });
+            let known = running.announced().and_then(|it| it.interest.as_ref()).zip(object);
+            // Each coroutine of a task hands on the future that the innermost has handed out.
+            if running.away.is_some() && known.is_some_and(|(it, object)| it.is_in(object)) {
+                return;
+            }
+            let place = tracker.innermost_path();
+            running.details.as_mut().map(|it| it.announced.take());
+            if running.work.is_silent() || !running.work.is_task && tracker.is_between_jobs(running)
+            {
+                return;
+            }
+            let role = wait.role.filter(|_| !place.role.is_wait());
+            let is_for_lock = wait.is_for_lock || place.is_lock_wait;
+            let since = running.work.history_wanted_since(role.unwrap_or(place.role), now);
+            let demand = Demand { since, began: now, is_for_lock };
+            let serial = running.work.identity.serial;
+            running.details().announced = Some(Announced {
+                interest: object.map(|it| tracker.sums.shared.wakeups.wait_on(it, serial, demand)),
+                role,
+                is_for_lock,
+                line: tracker.present_line(place),
+                deadline: wait
+                    .delay
+                    .filter(|_| role.unwrap_or(place.role) == Role::Timer)
+                    .map(|it| now.saturating_add(it)),
+            });
+        });
+    }
+
+    /// A call that might have waited has returned.
+    pub fn stop_waiting(&mut self) {
+        if let Some(details) = self.stack.works.last_mut().and_then(|it| it.details.as_mut()) {
+            details.announced = None;
+        }
+    }
+
+    /// Whether the work is a loop's or a pool's own, or that of a thread that seems to be one.
+    pub(super) fn is_between_jobs(&mut self, running: &Running) -> bool {
+        let place = self.innermost_path();
+        !running.work.is_timed() && (place.is_in_loop || place.calls_beneath_users().is_none())
+    }
+
+    /// The running code takes a token from a semaphore, with zero for `item`, or an item from a queue.
+    pub fn take(&mut self, object: usize, item: usize) {
+        self.with_work(|_, running| {
+            let taken = &mut running.details().taken;
+            // A consumer's earlier items have been freed, and new ones may have their addresses.
+            taken.retain(|it| it.0 != object);
+            if taken.len() == MOST_TAKEN {
+                taken.remove(0);
+            }
+            taken.push((object, item));
+        });
+    }
+
+    /// The running code wakes those who wait on an object.
+    pub fn wake(&mut self, object: usize, woken: Woken, frames: &[CallerFrame], now: u64) {
+        if let Some(demand) = self.sums.shared.wakeups.demand(object, woken)
+            && let Some(waker) = self.find_waker(object, demand, frames, now)
+        {
+            self.sums.shared.wakeups.wake(object, woken, &waker);
+        }
+    }
+
+    pub fn cancel(&mut self, object: usize) {
+        self.sums.shared.wakeups.wake(object, Woken::Next(1), &Waker::Cancelled);
+    }
+
+    /// As [`Self::complete`], if a task is ending a wait that is too short to be worth following. Returns whether it is.
+    pub fn complete_promptly(&mut self, future: usize, now: u64) -> bool {
+        let is_short = |it: Demand| !it.is_for_lock && now.saturating_sub(it.began) < LEAST_LONG_NS;
+        let is_prompt = self.stack.running_task().is_some()
+            && self.sums.shared.wakeups.demand(future, Woken::ALL).is_some_and(is_short);
+        if is_prompt {
+            self.note_completed(future, Waker::Unfollowed { at: now });
+        }
+        is_prompt
+    }
+
+    /// The running code gives a future its result. A callback may pass that on to another future.
+    pub fn complete(&mut self, future: usize, frames: &[CallerFrame], now: u64) {
+        let awaited = self.sums.shared.wakeups.demand(future, Woken::ALL);
+        let since = now.saturating_sub(UNAWAITED_HISTORY_NS);
+        let demand = awaited.unwrap_or(Demand::since(since));
+        if let Some(waker) = self.find_waker(future, demand, frames, now) {
+            self.note_completed(future, waker);
+        }
+    }
+
+    pub(super) fn note_completed(&mut self, object: usize, waker: Waker) {
+        self.sums.shared.wakeups.wake(object, Woken::ALL, &waker);
+        if self.tasks.completed.len() == MOST_COMPLETED {
+            self.tasks.completed.pop_front();
+        }
+        self.tasks.completed.push_back((object, waker));
+    }
+
+    /// The running code has an event loop call `callback` soon, or with `is_timer` after a delay.
+    pub fn schedule(&mut self, callback: Callback, is_timer: bool, now: u64) {
+        let waker = match is_timer {
+            true => Some(Waker::Timer),
+            false => self.with_work(|tracker, running| {
+                let demand = Demand::since(0);
+                let last_job = tracker.tasks.last_job.as_ref().map(|it| it.0.clone());
+                // A pool's worker reports a job's result once the job has left the stack.
+                match last_job.filter(|_| !running.is_spawned && tracker.is_between_jobs(running)) {
+                    Some(job) => Some(job),
+                    None => tracker.wake_of(running, demand, &[], now),
+                }
+                .map(Waker::Work)
+            }),
+        };
+        if let Some(waker) = waker {
+            self.sums.shared.wakeups.schedule(callback, waker);
+        }
+    }
+
+    fn find_waker(
+        &mut self,
+        object: usize,
+        demand: Demand,
+        frames: &[CallerFrame],
+        now: u64,
+    ) -> Option<Waker> {
+        let by_work = self.with_work(|tracker, running| {
+            // A thread that has tasks, and is running none of them, is in a callback of its loop.
+            let is_callback = match running.work.is_task {
+                true => running.work.is_silent(),
+                false => {
+                    running.work.identity.kind != Kind::Helper && tracker.tasks.has_suspended()
+                }
+            };
+            (!is_callback).then(|| tracker.wake_of(running, demand, frames, now))
+        });
+        match by_work {
+            Some(wake) => wake.map(Waker::Work),
+            None => match self.waker_of_callback(object, frames)? {
+                Waker::Work(wake) if demand.is_for_lock && wake.holder.is_none() => {
+                    Some(Waker::Work(self.as_holder(&wake, demand.since)))
+                }
+                waker => Some(waker),
+            },
+        }
+    }
+
+    /// For work whose lock a callback gives back, as anyio's does for a job. Its thread and its tag are not known.
+    fn as_holder(&self, wake: &Wake, since: u64) -> Arc<Wake> {
+        let paths = &self.sums.shared.logical_paths;
+        let activity = wake.main_activity(since, wake.at);
+        let stack_trace = activity.and_then(|it| paths.stack_trace(it.logical, it.line));
+        let holder = Some(Arc::new(Holder { stack_trace, ..Holder::default() }));
+        Arc::new(Wake { holder, ..wake.clone() })
+    }
+
+    /// A callback acts for whoever scheduled it, or for whoever completed the future that it was called with.
+    fn waker_of_callback(&mut self, object: usize, frames: &[CallerFrame]) -> Option<Waker> {
+        let callbacks = frames.iter().map(|it| (it.code, it.arguments[0]));
+        let scheduler =
+            self.sums.shared.wakeups.take_scheduler([(0, object)].into_iter().chain(callbacks));
+        let completer = || {
+            let arguments = || frames.iter().flat_map(|it| it.arguments).filter(|&it| it != object);
+            let mut latest = self.tasks.completed.iter().rev();
+            Some(latest.find(|(completed, _)| arguments().any(|it| it == *completed))?.1.clone())
+        };
+        let is_timer = frames.iter().any(|it| it.is_timer);
+        scheduler.or_else(completer).or(Some(if is_timer { Waker::Timer } else { Waker::Network }))
+    }
+
+    /// The running work as a waker. `None` if nothing that it does counts.
+    pub(super) fn wake_of(
+        &mut self,
+        running: &mut Running,
+        demand: Demand,
+        frames: &[CallerFrame],
+        now: u64,
+    ) -> Option<Arc<Wake>> {
+        if running.work.is_silent() {
+            return running.details.as_ref()?.ending.clone();
+        }
+        self.cut(running, self.stack.calls.len(), now);
+        let place = self.innermost_path();
+        let taken = running.details.as_ref().map_or(&[][..], |it| &it.taken);
+        let gives_back =
+            frames.iter().any(|CallerFrame { arguments: [object, item, _], .. }| {
+                taken.iter().any(|it| it.0 == *object && [0, *item].contains(&it.1))
+            });
+        let holder = (demand.is_for_lock || place.is_lock_release || gives_back).then(|| {
+            let line = self.present_line(place);
+            self.holder(place.id, line, self.sums.current().labels.clone())
+        });
+        Some(Arc::new(running.work.wake(demand.since, holder, now)))
+    }
+}

@@ -1,0 +1,145 @@
+//! Carries each [`Waker`] to its waiter, which may be on another thread. Objects are known by their addresses.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::Waker;
+use super::wake::Serial;
+
+/// A callback that has not been called after so many others were scheduled is forgotten.
+const MOST_SCHEDULED: usize = 4096;
+
+/// The addresses of a callback's code and of its first argument. A method written in C has zero for code.
+pub type Callback = (usize, usize);
+
+struct Waiter {
+    work: Serial,
+    demand: Demand,
+    waker: Option<Waker>,
+}
+
+/// What waiters need to be told by the work that wakes them.
+#[derive(Clone, Copy)]
+pub struct Demand {
+    /// Its history from this time on.
+    pub since: u64,
+    /// When the wait began, which may be later.
+    pub began: u64,
+    /// Who it is, since it is releasing a lock.
+    pub is_for_lock: bool,
+}
+
+/// Which of an object's waiters are woken.
+#[derive(Clone, Copy)]
+pub enum Woken {
+    /// This many of those that have not been woken yet, in the order that they came.
+    Next(usize),
+    /// Any one of them may get the lock, and the others wait on. So each keeps the latest waker.
+    Contenders,
+}
+
+impl Demand {
+    pub fn since(since: u64) -> Self {
+        Self { since, began: since, is_for_lock: false }
+    }
+}
+
+impl Woken {
+    pub const ALL: Self = Self::Next(usize::MAX);
+
+    fn among(self, waiters: &mut VecDeque<Waiter>) -> impl Iterator<Item = &mut Waiter> {
+        let (count, is_again) = match self {
+            Self::Next(count) => (count, false),
+            Self::Contenders => (usize::MAX, true),
+        };
+        waiters.iter_mut().filter(move |it| is_again || it.waker.is_none()).take(count)
+    }
+}
+
+#[derive(Default)]
+pub struct Wakeups {
+    /// By the object that they wait on, in the order that they came.
+    waiters: Mutex<FxHashMap<usize, VecDeque<Waiter>>>,
+    /// Who scheduled each callback: the newer ones, and the older.
+    scheduled: Mutex<[FxHashMap<Callback, Waker>; 2]>,
+}
+
+/// A work's place among an object's waiters, which it gives up as this is dropped.
+pub struct Interest {
+    wakeups: Arc<Wakeups>,
+    object: usize,
+    work: Serial,
+}
+
+impl Wakeups {
+    pub fn wait_on(self: &Arc<Self>, object: usize, work: Serial, demand: Demand) -> Interest {
+        let waiter = Waiter { work, demand, waker: None };
+        self.waiters.lock().entry(object).or_default().push_back(waiter);
+        Interest { wakeups: self.clone(), object, work }
+    }
+
+    /// `None` if nobody is waiting.
+    pub fn demand(&self, object: usize, woken: Woken) -> Option<Demand> {
+        let mut waiters = self.waiters.lock();
+        let next = woken.among(waiters.get_mut(&object)?);
+        next.map(|it| it.demand).reduce(|first, other| Demand {
+            since: first.since.min(other.since),
+            began: first.began.min(other.began),
+            is_for_lock: first.is_for_lock | other.is_for_lock,
+        })
+    }
+
+    pub fn wake(&self, object: usize, woken: Woken, waker: &Waker) {
+        let mut waiters = self.waiters.lock();
+        for waiter in waiters.get_mut(&object).into_iter().flat_map(|it| woken.among(it)) {
+            waiter.waker = Some(waker.clone());
+        }
+    }
+
+    pub fn schedule(&self, callback: Callback, waker: Waker) {
+        let [newer, older] = &mut *self.scheduled.lock();
+        if newer.len() >= MOST_SCHEDULED {
+            *older = std::mem::take(newer);
+        }
+        newer.insert(callback, waker);
+    }
+
+    /// Who scheduled the first of these that anybody did. That is then forgotten, since addresses are reused.
+    pub fn take_scheduler(&self, mut callbacks: impl Iterator<Item = Callback>) -> Option<Waker> {
+        let [newer, older] = &mut *self.scheduled.lock();
+        callbacks.find_map(|it| newer.remove(&it).or_else(|| older.remove(&it)))
+    }
+}
+
+impl Interest {
+    pub fn is_in(&self, object: usize) -> bool {
+        self.object == object
+    }
+
+    /// Ends the wait, and says what woke it.
+    pub fn end(mut self) -> Option<Waker> {
+        self.leave()
+    }
+
+    fn leave(&mut self) -> Option<Waker> {
+        let work = Some(std::mem::take(&mut self.work)).filter(|&it| it != 0)?;
+        let mut waiters = self.wakeups.waiters.lock();
+        let Entry::Occupied(mut queue) = waiters.entry(self.object) else { return None };
+        let at = queue.get().iter().position(|it| it.work == work)?;
+        let waiter = queue.get_mut().remove(at)?;
+        if queue.get().is_empty() {
+            queue.remove();
+        }
+        waiter.waker
+    }
+}
+
+impl Drop for Interest {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}

@@ -1,0 +1,149 @@
+//! A profile's time in slices, each of one kind at one place.
+//!
+//! They come from the recorded critical paths. Where a thread has none, because it was waited for or because its file is
+//! older, they come from its calls' own times instead.
+
+use rustc_hash::FxHashMap;
+use yrs_model::{Cause, FunctionId, IdleState, Measure, Participant, Scope, TimeKind};
+
+use super::path_info::{PathInfo, ROOT};
+use super::survey::{Survey, WeightedPath};
+
+#[derive(Clone, Copy)]
+pub struct Slice<'a> {
+    pub partition: usize,
+    pub info: PathInfo,
+    /// In the owner. Zero if it is not known.
+    pub line: u32,
+    pub kind: TimeKind,
+    pub is_awaiting: bool,
+    pub is_in_inner_tag: bool,
+    pub holder: Option<&'a Participant>,
+    /// In nanoseconds.
+    pub time: f64,
+}
+
+impl Slice<'_> {
+    pub fn scaled(self, by: f64) -> Self {
+        Self { time: self.time * by, ..self }
+    }
+}
+
+/// The slices of the critical paths that have this scope. The profiler's overhead is in their computing.
+pub fn recorded<'a>(survey: &Survey<'a>, scope: Scope) -> impl Iterator<Item = Slice<'a>> {
+    let partitions = survey.profile.partitions.iter().zip(&survey.infos).enumerate();
+    // The recorder's lines are those of functions outside the libraries.
+    let has_lines = survey.filter.packages.is_empty();
+    partitions.flat_map(move |(partition, ((_, records), infos))| {
+        records.breakdown.iter().filter(move |it| it.0.scope == scope).map(move |(part, time)| {
+            Slice {
+                partition,
+                info: infos.logical_paths.get(part.logical as usize).copied().unwrap_or(ROOT),
+                line: if has_lines { part.line } else { 0 },
+                kind: part.kind,
+                is_awaiting: part.is_awaiting,
+                is_in_inner_tag: part.is_in_inner_tag,
+                holder: part.holder.as_ref(),
+                time: time as f64,
+            }
+        })
+    })
+}
+
+/// The slices of one call path's own time on the stack, and with `is_awaiting` set, of its time suspended.
+pub fn of_path<'a>(survey: &Survey<'a>, path: &WeightedPath<'a>) -> Vec<Slice<'a>> {
+    let WeightedPath { partition, info, .. } = *path;
+    let (line, is_awaiting, is_in_inner_tag, holder) = Default::default();
+    let slice = |kind, time| Slice {
+        partition,
+        info,
+        line,
+        kind,
+        is_awaiting,
+        is_in_inner_tag,
+        holder,
+        time,
+    };
+    let [cpu, gc] = [Measure::CpuOwn, Measure::GcOwn].map(|it| path.get(it));
+    let mut slices = vec![slice(TimeKind::Cpu, (cpu - gc).max(0.0)), slice(TimeKind::Gc, gc)];
+    let mut unexplained = path.get(Measure::WaitOwn);
+    for cause in Cause::ALL {
+        let time = path.get(cause.own());
+        unexplained -= time;
+        match cause {
+            _ if time == 0.0 => {}
+            // Nobody holds the lock that a queue, an event or a join is blocked on.
+            Cause::Lock
+                if matches!(
+                    info.idle_state,
+                    IdleState::Expecting | IdleState::Joining | IdleState::Serving
+                ) =>
+            {
+                unexplained += time
+            }
+            Cause::Lock | Cause::Gil => {
+                slices.extend(by_holder(survey, cause, slice(cause.into(), time)))
+            }
+            Cause::Parked => {}
+            _ => slices.push(slice(cause.into(), time)),
+        }
+    }
+    slices.push(slice(TimeKind::Unknown, unexplained));
+    slices.push(Slice { is_awaiting: true, ..slice(TimeKind::Unknown, path.awaiting()) });
+    slices.retain(|it| it.time > 0.0);
+    slices
+}
+
+/// Divides a wait among the holders that its owner has waited for.
+fn by_holder<'a>(survey: &Survey<'a>, cause: Cause, wait: Slice<'a>) -> Vec<Slice<'a>> {
+    let owner = survey.function(wait.info.owner);
+    let rows = || {
+        survey.profile.partitions[wait.partition].1.contention.iter().filter(|(blame, _)| {
+            let waiter = blame.waiter.as_ref().filter(|it| it.is_users());
+            blame.cause == cause && waiter.map(|it| it.function()) == owner.as_ref()
+        })
+    };
+    let whole: f64 = rows().map(|it| it.1.time as f64).sum();
+    if whole == 0.0 {
+        return vec![wait];
+    }
+    let part = |(blame, tally): (&'a yrs_model::Blame, yrs_model::Tally)| {
+        let line =
+            blame.waiter.as_ref().and_then(|it| it.line()).filter(|_| owner.is_some()).unwrap_or(0);
+        Slice { line, holder: blame.holder.as_ref(), ..wait.scaled(tally.time as f64 / whole) }
+    };
+    rows().map(part).collect()
+}
+
+/// How much of the computing at each place was the profiler's own, from 0 to 1.
+pub struct OverheadShares(FxHashMap<(FunctionId, FunctionId), [f64; 2]>);
+
+impl OverheadShares {
+    pub fn new(survey: &Survey) -> Self {
+        let mut sums = FxHashMap::<_, [f64; 2]>::default();
+        for (index, (_, partition)) in survey.profile.partitions.iter().enumerate() {
+            // A short call counts as its caller's own time, so its overhead must too.
+            let mut places = Vec::with_capacity(partition.paths.len());
+            for path in survey.paths_in(index) {
+                let is_long = path.get(Measure::MaxCall) >= yrs_model::LEAST_LONG_NS as f64
+                    || path.get(Measure::Calls) == 0.0;
+                let caller = places.get(path.record.link as usize).copied().filter(|_| !is_long);
+                places.push(caller.unwrap_or((path.info.owner, path.info.entry)));
+                let sum = sums.entry(places[path.index]).or_default();
+                *sum = [
+                    sum[0] + path.get(Measure::OverheadOwn),
+                    sum[1] + path.get(Measure::CpuOwn) - path.get(Measure::GcOwn),
+                ];
+            }
+        }
+        Self(sums)
+    }
+
+    pub fn of(&self, slice: &Slice) -> f64 {
+        let sums = self
+            .0
+            .get(&(slice.info.owner, slice.info.entry))
+            .filter(|_| slice.kind == TimeKind::Cpu);
+        sums.map_or(0.0, |&[overhead, cpu]| overhead / (overhead + cpu.max(0.0)).max(1.0))
+    }
+}

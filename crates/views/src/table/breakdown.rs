@@ -1,0 +1,29 @@
+//! The table of where elapsed time went.
+
+use yrs_model::{Function, Participant};
+
+use super::{Grid, GridBuilder, duration, location};
+use crate::findings::BreakdownRow;
+
+fn describe(holder: &Participant) -> String {
+    let function = holder.stack_trace.as_ref().map(|it| it.function().title());
+    let name = function.or_else(|| holder.thread_name.as_ref().map(ToString::to_string));
+    let tag = holder.tag.as_ref().map(|it| format!(" in {it}"));
+    name.unwrap_or_default() + &tag.unwrap_or_default()
+}
+
+pub fn grid(rows: &[BreakdownRow]) -> Grid {
+    let mut table = GridBuilder::new(rows);
+    table.number("time", 0, |row| duration(row.time as u128));
+    table.number("share", 0, |row| format!("{:.0}%", row.share * 100.0));
+    table.text("kind", 0, |row| row.kind.name());
+    table.text("function", 0, |row| row.function.as_ref().map(Function::title).unwrap_or_default());
+    table.text("where", 2, |row| match row.function.clone().zip(row.line) {
+        Some((function, line)) => location(&Function { line, ..function }),
+        None => String::new().into(),
+    });
+    if rows.iter().any(|row| row.holder.is_some()) {
+        table.text("held by", 1, |row| row.holder.as_ref().map(describe).unwrap_or_default());
+    }
+    table.grid
+}
