@@ -1,0 +1,114 @@
+"""PostgreSQL, Redis and a slow HTTP service, on loopback."""
+
+import contextlib
+import glob
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from helpers import launcher, tool, wait_until
+
+SCHEMA = """
+create table author (id serial primary key, name text);
+create table book (id serial primary key, author_id integer references author);
+insert into author (name) select 'author ' || n from generate_series(1, 100) n;
+insert into book (author_id) select id from author;
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextlib.contextmanager
+def running(*command, stop_with, **settings):
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, **settings) as process:
+        try:
+            yield
+        finally:
+            process.send_signal(stop_with)
+
+
+@contextlib.contextmanager
+def postgresql():
+    import psycopg
+
+    def program(name):
+        return tool(name, *glob.glob(f"/usr/lib/postgresql/*/bin/{name}"))
+
+    def connect():
+        with contextlib.suppress(psycopg.OperationalError), psycopg.connect(url) as connection:
+            return connection.execute(SCHEMA)
+
+    # It refuses to run as root, and pytest's folders are closed to other users.
+    user, port = "nobody" if os.geteuid() == 0 else None, free_port()
+    url = f"postgresql://shop@127.0.0.1:{port}/postgres"
+    with tempfile.TemporaryDirectory() as data:
+        if user:
+            shutil.chown(data, user)
+        settings = {"user": user, "cwd": data}
+        create = [program("initdb"), "--no-sync", "--auth=trust", "--username=shop", data]
+        subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **settings)
+        options = "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F", "-D", data
+        with running(program("postgres"), *options, stop_with=signal.SIGINT, **settings):
+            wait_until(connect)
+            yield url
+
+
+@contextlib.contextmanager
+def redis():
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    port = free_port()
+    options = "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--hz", "100"
+    with running(tool("redis-server"), *options, stop_with=signal.SIGTERM):
+        wait_until(is_listening)
+        yield f"redis://127.0.0.1:{port}"
+
+
+class Delayed(BaseHTTPRequestHandler):
+    """Answers /SECONDS after that long."""
+
+    def do_GET(self):
+        time.sleep(float(self.path[1:]))
+        self.send_response(204)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+class Upstream(ThreadingHTTPServer):
+    request_queue_size = 128
+    daemon_threads = False
+
+
+@contextlib.contextmanager
+def upstream():
+    with Upstream(("127.0.0.1", 0), Delayed) as server:
+        (thread := threading.Thread(target=server.serve_forever, args=[0.05])).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown(), thread.join()
+
+
+@pytest.fixture(scope="module")
+def backends():
+    """The environment in which a service finds them."""
+    launcher("psycopg")
+    with postgresql() as database, redis() as cache, upstream() as partner:
+        folder = os.path.join(os.path.dirname(__file__), "services")
+        path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+        urls = {"DATABASE": database, "CACHE": cache, "PARTNER": partner}
+        yield os.environ | urls | {"PYTHONPATH": path, "NO_PROXY": "127.0.0.1"}

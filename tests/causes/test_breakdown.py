@@ -1,0 +1,243 @@
+"""A wait is explained by what ended it, and a breakdown's rows add up."""
+
+import asyncio
+import queue
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from helpers import cli, leaf, profile_of, python, show, spin, times_waits
+
+import yappi_rs as yrs
+
+pytestmark = times_waits
+
+
+def on_uvloop(main):
+    pytest.importorskip("uvloop").run(main)
+
+
+@pytest.fixture(params=[asyncio.run, on_uvloop])
+def run(request):
+    return lambda main: profile_of(lambda: request.param(main()))
+
+
+def largest(profile, tag="request"):
+    """Its kind, and the last names of its function and of its holder's."""
+    row = next(it for it in profile.breakdown(tag) if it.kind != "preempted")
+    names = row.function, row.holder and row.holder.function
+    return row.kind, *(it and it.rpartition(".")[2] for it in names)
+
+
+@pytest.mark.parametrize("make", [asyncio.Lock, asyncio.Semaphore])
+def test_an_async_lock_has_a_holder(run, make):
+    async def hold(lock):
+        async with lock:
+            await asyncio.sleep(0.3)
+
+    async def request(lock):
+        with yrs.tag("request"):
+            async with lock:
+                pass
+
+    async def main():
+        lock = make()
+        await asyncio.gather(hold(lock), request(lock))
+
+    assert largest(run(main)) == ("lock", "request", "hold")
+
+
+def test_an_event_leads_through_a_reader_task_to_the_network(run):
+    async def serve(_, writer):
+        await asyncio.sleep(0.3)
+        writer.write(b"!")
+        writer.close()
+
+    async def read_replies(reader, arrived):
+        await reader.read(1)
+        arrived.set()
+
+    async def main():
+        async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+            reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+            task = asyncio.create_task(read_replies(reader, arrived := asyncio.Event()))
+            with yrs.tag("request"):
+                await arrived.wait()
+            await task
+            writer.close()
+
+    assert largest(run(main)) == ("io", "read_replies", None)
+
+
+def test_a_thread_is_followed_into_another_threads_loop(run):
+    async def fetch():
+        await asyncio.sleep(0.3)
+
+    def request(loop):
+        with yrs.tag("request"):
+            asyncio.run_coroutine_threadsafe(fetch(), loop).result()
+
+    async def main():
+        await asyncio.to_thread(request, asyncio.get_running_loop())
+
+    assert largest(run(main)) == ("sleep", "fetch", None)
+
+
+def test_a_stall_is_in_the_way_of_a_timer(run):
+    async def stall():
+        time.sleep(0.3)
+
+    async def request():
+        with yrs.tag("request"):
+            await asyncio.sleep(0.01)
+
+    async def main():
+        await asyncio.gather(request(), stall())
+
+    assert largest(run(main)) == ("loop", "request", "stall")
+
+
+def test_a_trio_lock_has_a_holder():
+    trio = pytest.importorskip("trio")
+
+    async def hold(lock, task_status):
+        async with lock:
+            task_status.started()
+            await trio.sleep(0.3)
+
+    async def request():
+        async with trio.open_nursery() as nursery:
+            await nursery.start(hold, lock := trio.Lock())
+            with yrs.tag("request"):
+                async with lock:
+                    pass
+
+    assert largest(profile_of(trio.run, request)) == ("lock", "request", "hold")
+
+
+@pytest.mark.parametrize("make", [queue.Queue, queue.SimpleQueue])
+def test_a_hand_over_through_a_queue_is_no_held_lock(make):
+    def produce(items):
+        time.sleep(0.3)
+        items.put(None)
+
+    def main():
+        (thread := threading.Thread(target=produce, args=[items := make()])).start()
+        with yrs.tag("request"):
+            items.get()
+        thread.join()
+
+    assert largest(profile_of(main)) == ("sleep", "produce", None)
+
+
+def test_a_job_is_queued_behind_the_one_that_has_the_worker():
+    def occupy():
+        time.sleep(0.3)
+
+    def request():
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(occupy)
+            with yrs.tag("request"):
+                pool.submit(leaf).result()
+
+    kind, _, holder = largest(profile_of(request))
+    assert (kind, holder) == ("queued", "occupy")
+
+
+def test_rows_have_the_calling_lines_in_every_form(folder):
+    def request():
+        with yrs.tag("request"):
+            threading.Event().wait(0.4)
+            queue.Queue().join()
+            asyncio.run(asyncio.sleep(0.2))
+
+    profile_of(request).save("a.prof")
+    profile, first = yrs.load("a.prof"), request.__code__.co_firstlineno
+    rows = [it for it in profile.breakdown("request") if it.seconds > 0.15]
+    assert sorted(it.lineno - first for it in rows if it.kind != "preempted") == [2, 4]
+    options = "a.prof", "--breakdown", "--tag", "request"
+    assert f"test_breakdown.py:{first + 2}" in cli("show", *options).stdout
+    exported = show(*options)["breakdown"]
+    assert (exported[0]["kind"], exported[0]["lineno"]) == (rows[0].kind, rows[0].lineno)
+
+
+def test_waits_have_findings_without_their_causes():
+    def poll():
+        time.sleep(0.3)
+
+    first = profile_of(poll, waits=False).findings()[0]
+    assert (first.kind, first.function.rpartition(".")[2]) == ("unknown", "poll")
+
+
+async def random_work(chance, lock, depth):
+    async def nested():
+        await random_work(chance, lock, depth - 1)
+
+    async def locked():
+        async with lock:
+            await asyncio.sleep(0.001)
+
+    async def stall():
+        chance.choice([spin, time.sleep])(0.002)
+
+    async def race():
+        tasks = [asyncio.create_task(nested()) for _ in range(2)]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        [it.cancel() for it in tasks]
+
+    async def give_up():
+        await asyncio.gather(asyncio.wait_for(nested(), 0.002), return_exceptions=True)
+
+    async def tagged():
+        with yrs.tag("inner"):
+            await nested()
+
+    steps = [locked, stall, lambda: asyncio.sleep(0), lambda: asyncio.to_thread(time.sleep, 0.002)]
+    steps += [race, give_up, tagged, lambda: asyncio.gather(nested(), nested())] * (depth > 0)
+    for step in chance.choices(steps, k=3):
+        await step()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_random_programs_rows_add_up(run, seed):
+    async def request(tag, lock):
+        with yrs.tag(tag):
+            await random_work(random.Random(f"{seed} {tag}"), lock, 2)
+
+    async def main():
+        lock = asyncio.Lock()
+        await asyncio.gather(*[request(tag, lock) for tag in "abc"])
+
+    profile = run(main)
+    for stats in profile.tag_stats():
+        rows = profile.breakdown(stats.tag)
+        assert sum(it.seconds for it in rows) == pytest.approx(stats.elapsed, rel=0.01)
+        # The view shows time that is missing as a row with no function.
+        assert sum(it.share for it in rows if it.function is None) < 0.01, rows
+
+
+def test_wrapped_methods_are_as_they_were():
+    python(
+        """
+        import asyncio, queue, yappi_rs as yrs
+
+        def look(items, future):
+            errors = []
+            for call in items.get_nowait, items.put, future.set_result, lambda: items.get(0, 0, 0):
+                try:
+                    call()
+                except Exception as error:
+                    errors.append(repr(error))
+            methods = items.get, items.put, future.set_result, queue.SimpleQueue.get
+            texts = [(repr(it), it.__doc__, it.__text_signature__) for it in methods]
+            return errors, methods, texts
+
+        objects = queue.SimpleQueue(), asyncio.new_event_loop().create_future()
+        before = look(*objects)
+        with yrs.run():
+            assert look(*objects) == before and len(before[0]) == 4
+        assert look(*objects) == before
+        """
+    )

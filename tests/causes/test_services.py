@@ -1,0 +1,198 @@
+"""Faults planted in services on real stacks lead their findings. Healthy routes raise no alarm."""
+
+import contextlib
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from helpers import YRS, execute, has_gil, times_waits
+
+import yappi_rs as yrs
+
+pytestmark = times_waits
+ALARMS = {"blocking", "gc", "gil", "imbalance", "lock", "queued", "repeated", "sequential"}
+
+
+class Fault(NamedTuple):
+    """`clients` request `route` at once, while one more keeps requesting each of `beside`."""
+
+    route: str
+    #: Of the first finding. None for a route that is healthy.
+    kind: str | None = None
+    function: str | None = None
+    clients: int = 1
+    beside: tuple[str, ...] = ()
+    #: What the largest row of the breakdown is, if that is not `kind`.
+    mostly: str | None = None
+
+
+FASTAPI = [
+    Fault("ping"),
+    Fault("books"),
+    Fault("overlapped"),
+    Fault("rates", "await", "rates", mostly="io"),
+    Fault("dashboard", "await", "dashboard", mostly="io"),
+    Fault("next_event", "await", "next_event", mostly="io"),
+    Fault("gives_up", "await", "gives_up", mostly="io"),
+    Fault("in_turn", "sequential", "in_turn", mostly="io"),
+    Fault("sync_report", "io", "sync_report"),
+    Fault("orders", "lock", "orders", clients=6),
+    Fault("stock", "lock", "stock", clients=6),
+    Fault("shipping", "lock", "shipping", clients=6),
+    Fault("read_token", "lock", "refresh_token", beside=("refresh_token",) * 2),
+    Fault("cached", "blocking", "legacy", beside=("legacy",) * 2, mostly="loop"),
+    Fault("sync_ping", "queued", "export", beside=("export",) * 4),
+    Fault("layered/thumbnail", "cpu", "compute"),
+]
+DJANGO = [
+    Fault("ping"),
+    Fault("joined"),
+    Fault("book_list", "repeated", "book_list", mostly="any"),
+    Fault("report", "io", "report"),
+    Fault("reserve", "io", "reserve", beside=("rename",) * 2),
+    Fault("pay", "io", "pay"),
+    Fault("read_cache", "lock", "refresh_cache", beside=("refresh_cache",) * 2),
+    Fault("notify", "await", "notify", mostly="sleep"),
+]
+# A generic view has no function of the user's, other than a middleware's.
+DJANGO_ON_THREADS = [*DJANGO, Fault("page", "cpu", None)]
+DJANGO_UNDER_ASGI = [*DJANGO, Fault("page", "cpu", "<lambda>")]
+FLASK_ON_THREADS = [
+    Fault("ping"),
+    Fault("overlapped"),
+    Fault("orders", "lock", "orders", clients=6),
+    Fault("stock", "lock", "stock", clients=6),
+    Fault("shipping", "lock", "shipping", clients=6),
+    Fault("next_event", "lock", "next_event", clients=6),
+    Fault("confirm", "queued", "send_newsletter", beside=("subscribe",) * 2),
+    *[Fault("cached", "gil", "compute", beside=("render",) * 2)] * has_gil(),
+]
+FLASK_ON_GREENLETS = [
+    Fault("ping"),
+    Fault("pay", "await", "pay", clients=3, mostly="io"),
+    Fault("orders", "lock", "orders", clients=6),
+    Fault("read_rates", "lock", "refresh_rates", beside=("refresh_rates",) * 2),
+    Fault("cached", "blocking", "legacy", beside=("legacy",) * 2, mostly="loop"),
+]
+UVICORN = "-m uvicorn --no-access-log --fd {fd}"
+GUNICORN = "-m gunicorn --bind fd://{fd}"
+SERVICES = {
+    "fastapi on uvloop": (f"{UVICORN} --loop uvloop fastapi_shop:app", FASTAPI),
+    "fastapi on asyncio": (f"{UVICORN} --loop asyncio fastapi_shop:app", FASTAPI),
+    "django on threads": (f"{GUNICORN} --threads 8 django_shop:app", DJANGO_ON_THREADS),
+    "django under asgi": (f"{UVICORN} --lifespan off django_shop:async_app", DJANGO_UNDER_ASGI),
+    "flask on threads": (f"{GUNICORN} --threads 8 flask_shop:app", FLASK_ON_THREADS),
+    "flask on greenlets": (f"{GUNICORN} -k gevent flask_shop:app", FLASK_ON_GREENLETS),
+}
+
+
+@contextlib.contextmanager
+def profiled(command, environment, **settings):
+    """Saves a.prof as it ends."""
+    words = [*YRS, "run", "--children", "-o", "a.prof", *command.split()]
+    with subprocess.Popen(
+        words, env=environment | {"HOME": str(Path.cwd())}, **settings
+    ) as process:
+        try:
+            yield
+        finally:
+            process.send_signal(signal.SIGTERM)
+
+
+def get(port, route):
+    with contextlib.closing(HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
+        connection.request("GET", f"/{route}")
+        assert connection.getresponse().status == 200
+
+
+def load(port, fault):
+    def keep_requesting(route):
+        while not is_over:
+            get(port, route)
+
+    def request():
+        for _ in range(3 if fault.kind else 20):
+            get(port, fault.route)
+
+    is_over = False
+    with ThreadPoolExecutor(16) as pool:
+        others = [pool.submit(keep_requesting, it) for it in fault.beside]
+        time.sleep(0.15 * bool(others))
+        try:
+            [it.result() for it in [pool.submit(request) for _ in range(fault.clients)]]
+        finally:
+            is_over = True
+        [it.result() for it in others]
+
+
+def source_line(finding):
+    return Path(finding.module).read_text().splitlines()[finding.lineno - 1]
+
+
+def check(profile, fault):
+    tag = f"GET /{fault.route}"
+    found = [it for it in profile.findings(tag=tag) if it.kind not in ("preempted", "imports")]
+    rows, (stats,) = profile.breakdown(tag), [it for it in profile.tag_stats() if it.tag == tag]
+    assert sum(it.seconds for it in rows) == pytest.approx(stats.elapsed, rel=0.001)
+    assert all(it.seconds <= stats.elapsed * 1.001 for it in found)
+    if not fault.kind:
+        assert [it for it in found if it.kind in ALARMS] == []
+        return
+    assert (found[0].kind, found[0].function) == (fault.kind, fault.function), found
+    assert sum(it.share for it in rows if it.kind == "unknown") < 0.1, rows[:3]
+    largest = next(it for it in rows if it.kind != "preempted")
+    assert fault.mostly in ("any", largest.kind) or largest.kind == fault.kind, rows[:3]
+    if fault.kind in ("io", "await"):
+        assert "The culprit" in source_line(found[0]), found
+    elif largest.kind in ("lock", "queued", "loop"):
+        assert largest.holder.function == fault.function, rows[:3]
+    elif fault.route == "page":
+        assert "django." in found[0].text
+
+
+@pytest.mark.parametrize("name", SERVICES)
+def test_each_route_has_its_own_cause_first(folder, backends, name):
+    command, faults = SERVICES[name]
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        fd, port = listener.fileno(), listener.getsockname()[1]
+        with profiled(command.format(fd=fd), backends, pass_fds=[fd]):
+            for fault in faults:
+                load(port, fault)
+    profile, missed = yrs.load("a.prof"), {}
+    for fault in faults:
+        try:
+            check(profile, fault)
+        except (AssertionError, IndexError) as error:
+            missed[fault.route] = str(error)[:900] or "no findings"
+    assert not missed, "\n".join(f"{route}: {why}" for route, why in missed.items())
+    first = profile.findings()[0]
+    assert first.kind in {it.kind for it in faults} | {"sleep"} and "requests' time" in first.text
+
+
+@pytest.mark.parametrize(
+    ("pool", "task", "expected"),
+    [
+        ("prefork", "reconcile", ("io", "reconcile")),
+        ("threads", "resize", ("cpu", "compute")),
+        ("prefork", "ping", None),
+        ("threads", "ping", None),
+    ],
+)
+def test_a_celery_worker_is_idle_only_between_its_tasks(folder, backends, pool, task, expected):
+    worker = "-m celery -A celery_shop worker --without-gossip --without-mingle -c 2"
+    with profiled(f"{worker} --pool {pool}", backends | {"C_FORCE_ROOT": "1"}):
+        ask = f"import celery_shop\nfor _ in range(2): celery_shop.{task}.delay().get(120)"
+        execute(sys.executable, "-c", ask, env=backends)
+        time.sleep(2)
+    found = [it for it in yrs.load("a.prof").findings() if it.kind not in ("preempted", "imports")]
+    if expected:
+        assert (found[0].kind, found[0].function) == expected, found
+    else:
+        assert [it for it in found if it.kind != "cpu" and it.seconds > 1.5] == []
