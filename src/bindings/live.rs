@@ -133,8 +133,13 @@ impl Target {
     }
 
     /// Without a style the dump is JSON.
-    fn dump(&self, style: Option<Converted<Style>>, keeps_arguments: bool) -> Fallible<String> {
-        let dump = client::dump::take(self.reopen()?, keeps_arguments)?;
+    fn dump(
+        &self,
+        style: Option<Converted<Style>>,
+        keeps_arguments: bool,
+        follows_children: bool,
+    ) -> Fallible<String> {
+        let dump = client::dump::take(self.reopen()?, keeps_arguments, follows_children)?;
         Ok(style.map_or_else(|| json::render(&dump), |style| text::render(&dump, style.0)))
     }
 

@@ -57,7 +57,7 @@ pub fn record(
             show_progress("");
             let mut profile = sum.finish();
             profile.gaps.add(watch.gaps());
-            return Ok(Recorded { profile, length: now - began, alerts: watch.alerts() });
+            return Ok(Recorded { profile, length: now - began, alerts: watch.alerts(true) });
         }
         let of = limit.map(|it| format!(" of {:.1}", it.as_secs_f64())).unwrap_or_default();
         let processes = plural(watch.processes(), "process");

@@ -112,7 +112,7 @@ impl Top {
     fn look_for_alerts(&mut self) {
         let now = Instant::now();
         if self.view.alerts_due.is_none_or(|due| now >= due) {
-            self.view.alerts = self.watch.alerts();
+            self.view.alerts = self.watch.alerts(false);
             self.view.alerts_due = Some(now + now.elapsed() * TIME_DIVISOR);
         }
     }

@@ -218,11 +218,14 @@ impl Watch {
     }
 
     /// What is stuck just now. Taking a dump is mostly waiting, so all are taken in parallel.
-    pub fn alerts(&mut self) -> Vec<String> {
+    pub fn alerts(&mut self, with_tasks: bool) -> Vec<String> {
         let lines = self.members.iter_mut().filter(|it| !it.is_done).map(|it| &mut it.channel);
         let dumps: Vec<_> = std::thread::scope(|scope| {
-            let start =
-                |channel| Builder::new().spawn_scoped(scope, || dump::from_inside(channel)).ok();
+            let start = |channel| {
+                Builder::new()
+                    .spawn_scoped(scope, move || dump::from_inside(channel, with_tasks))
+                    .ok()
+            };
             let threads: Vec<_> = lines.filter_map(start).collect();
             threads.into_iter().filter_map(|it| it.join().ok()?.ok()).collect()
         });

@@ -32,7 +32,9 @@ fn greet(ticket: Ticket, timeout: Duration) -> io::Result<(Connection, Peer)> {
 pub fn answer(ticket: Ticket, sessions: &ClientSessions) -> io::Result<()> {
     let ((stream, peer), client) = (greet(ticket, TIMEOUT)?, ticket.client);
     let reply = match wire::receive(&stream, wire::LONGEST_REQUEST)? {
-        Request::RemoteSnapshot => snapshot().map_or_else(refusal, Reply::RemoteSnapshot),
+        Request::RemoteSnapshot { with_tasks } => {
+            snapshot(with_tasks).map_or_else(refusal, Reply::RemoteSnapshot)
+        }
         Request::Records { with_suspended } => {
             dumping::records(with_suspended).map_or_else(refusal, Reply::Records)
         }
@@ -60,10 +62,10 @@ fn refusal(error: impl ToString) -> Reply {
     Reply::Refusal(error.to_string())
 }
 
-fn snapshot() -> io::Result<RemoteSnapshot> {
+fn snapshot(with_tasks: bool) -> io::Result<RemoteSnapshot> {
     let runtime =
         Runtime::own().ok_or_else(|| io::Error::other("its Python does not export _PyRuntime"))?;
-    remote::snapshot(&Process::own()?, &runtime)
+    remote::snapshot(&Process::own()?, &runtime, with_tasks)
 }
 
 fn send_window(stream: &Connection, window: Result<Window>) -> io::Result<()> {

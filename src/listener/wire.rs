@@ -11,7 +11,7 @@ use yrs_model::Profile;
 use yrs_views::dump::{Records, RemoteSnapshot};
 
 /// Raise this when any of these types changes. It is the first value sent.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 pub const LONGEST_REQUEST: u64 = 64;
 pub const LONGEST_REPLY: u64 = 1 << 32;
 
@@ -51,7 +51,9 @@ pub struct Greeting {
 /// All that can be asked of a process.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Request {
-    RemoteSnapshot,
+    RemoteSnapshot {
+        with_tasks: bool,
+    },
     Records {
         with_suspended: bool,
     },

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from helpers import cli, has_gil, wait_until
-from targets import attached, can_listen, dump, dump_when, names, needs_debugger, running
+from targets import can_listen, dump, dump_when, names, needs_debugger, running
 
 from yappi_rs import _core
 
@@ -65,7 +65,7 @@ def test_a_deadlock_has_its_threads_locks_and_lines(how):
             in text
         )
     assert found["by_name"]["queue_up"]["waits_for"]["holder"] == "transfer"
-    assert found["is_recording"] == (how == "run") == (found["tasks"] is not None)
+    assert found["is_recording"] == (how == "run")
 
 
 def test_circles_through_rlocks_conditions_joins_and_oneself():
@@ -295,16 +295,57 @@ def test_tasks_come_under_what_started_them_and_a_request_has_its_path():
     assert "3 tasks, request GET /users/7" in text
 
 
-@pytest.mark.parametrize("how", ["run", "paused"])
-def test_it_says_when_tasks_may_be_missing(how):
-    source = (
-        "import asyncio\nasync def main(): ready(), await asyncio.Future()\nasyncio.run(main())"
-    )
-    with running(source, how) as target:
+HUNG_TASKS = """
+    import asyncio
+    async def rows():
+        yield await asyncio.Future()  # hangs
+    async def reserve():
+        async for _ in rows():
+            pass
+    async def order():
+        for _ in (it for it in range(2)):
+            await reserve()
+    async def main():
+        await (done := asyncio.create_task(asyncio.sleep(0)))
+        tasks = [asyncio.create_task(order()) for _ in range(3)]
+        await asyncio.sleep(0), ready(), await asyncio.gather(*tasks)
+"""
+
+
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_hung_tasks_are_shown_once_whether_or_not_they_were_recorded(how, loop):
+    pytest.importorskip(loop)
+    with running(f"{HUNG_TASKS}\n    __import__({loop!r}).run(main())", how) as target:
+        tasks = dump_when(target.pid, MainThread="io")["tasks"]
+        text = cli("dump", target.pid).stdout
+    hung = [it for it in tasks if "main" not in names(it)]
+    assert [names(it) for it in hung] == [["order", "reserve", "rows"]] * 3 and len(tasks) == 4
+    assert hung[0]["stack"][-1]["lineno"] == target.line("hangs") and "3 tasks" in text
+    assert (hung[0]["suspended_for"] is not None) == (how == "run")
+
+
+def test_attach_names_the_tasks_that_it_missed():
+    with running(f"{HUNG_TASKS}\n    asyncio.run(main())", "paused") as target:
         dump_when(target.pid, MainThread="io")
-        with attached(target.pid):
-            found = dump(target.pid)
-    assert (len(found["tasks"]), len(found["notes"])) == ((1, 0) if how == "run" else (0, 1))
+        done = cli("attach", target.pid, "--duration", "0.2")
+    assert f"3 tasks in rows (app.py:{target.line('hangs')})" in done.stdout + done.stderr
+
+
+def test_it_covers_a_servers_workers(how):
+    source = """
+        def work():
+            ready(), os.read(reader, 1)
+        reader, writer = os.pipe()
+        if os.fork() == 0:
+            os.close(writer), work(), os._exit(0)
+        os.wait()
+    """
+    needs_debugger()
+    with running(source, how) as target:
+        (worker,) = dump(target.pid)["workers"]
+        alone, both = (cli("dump", target.pid, *it).stdout for it in (["--no-children"], []))
+    assert "work" in names(worker["threads"][0])
+    assert [f"process {worker['pid']}:" in it for it in (alone, both)] == [False, True]
 
 
 @pytest.mark.skipif(not has_gil(), reason="gevent would turn the GIL on")

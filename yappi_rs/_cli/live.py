@@ -22,7 +22,11 @@ def add_recording(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--duration", type=common.seconds, metavar="SECONDS", help="end after this long")
     add("--light", action="store_true", help="stop timing functions that prove frequent and tiny")
-    add(
+    add_children(parser)
+
+
+def add_children(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--no-children",
         dest="children",
         action="store_false",

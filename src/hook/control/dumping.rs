@@ -84,7 +84,7 @@ fn describe_absent(store: &Store, absent: &SuspendedWork, frames: &mut Frames) -
     let frame = |id: FunctionId, line| Frame::of(store.tables.catalog.functions.get(id), line);
     let call = |it: &OpenCall| {
         let line = frames.line((it.activation.frame, it.activation.code));
-        (frame(it.function, line), span(it.elapsed, it.is_older))
+        (frame(it.function, line), Some(span(it.elapsed, it.is_older)))
     };
     Suspended {
         is_greenlet: absent.is_greenlet,
@@ -92,6 +92,11 @@ fn describe_absent(store: &Store, absent: &SuspendedWork, frames: &mut Frames) -
         labels: labels(&absent.labels),
         started_by: absent.started_by.iter().map(|&id| frame(id, None)).collect(),
         calls: absent.calls.iter().map(call).collect(),
-        suspended_for: absent.suspended_for,
+        addresses: absent
+            .calls
+            .iter()
+            .map(|it| (it.activation.frame, it.activation.code))
+            .collect(),
+        suspended_for: Some(absent.suspended_for),
     }
 }

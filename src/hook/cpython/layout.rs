@@ -105,9 +105,9 @@ pub struct RawFrame {
     pub object: *mut ffi::PyFrameObject,
     pub instruction: *const [u8; 2],
     #[cfg(not(Py_3_14))]
-    _stack_top: c_int,
+    pub stack_top: c_int,
     #[cfg(Py_3_14)]
-    _stack_pointer: Pointer,
+    pub stack_pointer: Pointer,
     #[cfg(all(Py_3_14, Py_GIL_DISABLED))]
     pub bytecode_index: i32,
     _return_offset: u16,
@@ -125,7 +125,7 @@ pub struct RawFrame {
     pub object: *mut ffi::PyFrameObject,
     pub previous: *mut RawFrame,
     pub instruction: *const [u8; 2],
-    _stack_top: c_int,
+    pub stack_top: c_int,
     _is_entry: bool,
     pub owner: u8,
     pub first_local: *mut PyObject,

@@ -8,9 +8,10 @@ use yrs_model::Text;
 use super::model::Dump;
 use super::sources::{Frame, Span};
 use super::text::{at, most_relevant, names};
-use crate::units::duration;
+use crate::units::{duration, plural};
 
 const LONG_NS: u64 = 1_000_000_000;
+const MOST_PLACES: usize = 3;
 
 /// A thread or task of a request, which has neither called nor returned for a while.
 struct Stuck<'a> {
@@ -29,16 +30,30 @@ impl Dump {
         });
         let tasks = self.suspended.iter().filter_map(|it| {
             let frame = most_relevant(it.calls.iter().map(|it| &it.0))?;
-            Some(Stuck { request: it.labels.request.as_ref()?, frame, time: it.suspended_for })
+            Some(Stuck { request: it.labels.request.as_ref()?, frame, time: it.suspended_for? })
         });
         let has_thread = |stuck: &Stuck| {
             self.threads.iter().any(|it| it.labels.request.as_ref() == Some(stuck.request))
         };
         threads.chain(tasks.filter(move |it| !has_thread(it))).filter(|it| it.time >= LONG_NS)
     }
+
+    /// The frames of the user's in which the most tasks have had no recorded step, with their numbers.
+    fn unrecorded_tasks(&self) -> IndexMap<&Frame, usize> {
+        let tasks = self.suspended.iter().filter(|it| it.suspended_for.is_none());
+        let frames = tasks.filter_map(|it| most_relevant(it.calls.iter().map(|it| &it.0)));
+        let mut counts = IndexMap::new();
+        for frame in frames.filter(|it| !it.function().is_library()) {
+            *counts.entry(frame).or_insert(0) += 1;
+        }
+        counts.sort_by_key(|_, &count| Reverse(count));
+        counts.truncate(MOST_PLACES);
+        counts
+    }
 }
 
-/// The deadlocks, then the frames in which requests are stuck, those in user code first.
+/// The deadlocks, then the frames in which requests are stuck, those in user code first. Last come tasks that
+/// the recording has missed.
 pub fn list(dumps: &[Dump]) -> Vec<String> {
     let see = |dump: &Dump| format!("see `yrs dump {}`", dump.pid);
     let mut alerts = Vec::new();
@@ -62,5 +77,14 @@ pub fn list(dumps: &[Dump]) -> Vec<String> {
         let (place, time) = (at(frame), duration((*time).into()));
         format!("{request} has been in {place} for {time}{others}; {}", see(dump))
     }));
+    for dump in dumps {
+        alerts.extend(dump.unrecorded_tasks().into_iter().map(|(frame, count)| {
+            let (tasks, place) = (plural(count, "task"), at(frame));
+            format!(
+                "Suspended throughout, and so not in the profile: {tasks} in {place}; {}",
+                see(dump)
+            )
+        }));
+    }
     alerts
 }

@@ -81,18 +81,18 @@ fn task(task: &Suspended) -> Json {
     json!({
         "kind": if task.is_greenlet { "greenlet" } else { "task" },
         "thread_name": text(&task.thread_name),
-        "suspended_for": span(Some(Span::Exactly(task.suspended_for))),
+        "suspended_for": span(task.suspended_for.map(Span::Exactly)),
         "tag": task.labels.tag.as_ref().map(tag),
         "request": task.labels.request.as_ref().map(text),
         "started_by": task.started_by.iter().map(|it| frame(it, None)).collect::<Json>(),
-        "stack": task.calls.iter().map(|(it, open)| frame(it, Some(*open))).collect::<Json>(),
+        "stack": task.calls.iter().map(|(it, open)| frame(it, *open)).collect::<Json>(),
     })
 }
 
-pub fn render(dump: &Dump) -> String {
+fn process(dump: &Dump) -> Json {
     let name = |&at: &usize| text(&dump.threads[at].name);
     let names = |cycle: &Vec<usize>| cycle.iter().map(name).collect::<Json>();
-    let document = json!({
+    json!({
         "kind": "dump",
         "version": VERSION,
         "pid": dump.pid,
@@ -100,8 +100,12 @@ pub fn render(dump: &Dump) -> String {
         "is_recording": dump.is_recording,
         "threads": dump.threads.iter().map(|it| thread(dump, it)).collect::<Json>(),
         "deadlocks": dump.deadlocks.iter().map(names).collect::<Json>(),
-        "tasks": dump.is_recording.then(|| dump.suspended.iter().map(task).collect::<Json>()),
+        "tasks": dump.suspended.iter().map(task).collect::<Json>(),
         "notes": dump.notes,
-    });
-    printable(&document) + "\n"
+        "workers": dump.workers.iter().map(process).collect::<Json>(),
+    })
+}
+
+pub fn render(dump: &Dump) -> String {
+    printable(&process(dump)) + "\n"
 }

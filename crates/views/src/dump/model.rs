@@ -1,12 +1,12 @@
 //! Combines a remote snapshot and the recorders' records into a [`Dump`].
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use yrs_model::Text;
 
 use super::locks::{self, Holder};
 use super::sources::{
-    DumpLabels, Frame, RecordedThread, Records, RemoteSnapshot, Span, Suspended, ThreadActivity,
-    ThreadSnapshot,
+    DumpLabels, Frame, RecordedThread, Records, RemoteSnapshot, Span, Stack, Suspended,
+    ThreadActivity, ThreadSnapshot,
 };
 
 pub struct Thread {
@@ -31,6 +31,7 @@ pub struct Dump {
     pub deadlocks: Vec<Vec<usize>>,
     pub suspended: Vec<Suspended>,
     pub notes: Vec<String>,
+    pub workers: Vec<Dump>,
 }
 
 impl ThreadActivity {
@@ -56,22 +57,33 @@ impl Dump {
         let by_state = [&before, &after].map(|records| {
             records.threads.iter().map(|it| (it.state_id, it)).collect::<FxHashMap<_, _>>()
         });
-        let has_older_loop = snapshot.iter().any(|it| {
-            by_state[1].get(&it.state_id).is_some_and(|record| runs_older_loop(it, record))
+        let has_older_hub = snapshot.iter().any(|it| {
+            by_state[1].get(&it.state_id).is_some_and(|record| runs_older_hub(it, record))
         });
-        let thread = |(seen, holder): (ThreadSnapshot, Holder)| {
+        let has_more_tasks = snapshot.iter().any(|it| it.has_more_tasks);
+        let recorded = before.suspended.iter().chain(&after.suspended);
+        let recorded: FxHashSet<_> = recorded.flat_map(|it| &it.addresses).collect();
+        let mut unrecorded = Vec::new();
+        let thread = |(mut seen, holder): (ThreadSnapshot, Holder)| {
             let [before, after] = by_state.each_ref().map(|it| it.get(&seen.state_id).copied());
-            Thread::new(seen, holder, before.zip(after).map(Into::into))
+            let mut tasks = std::mem::take(&mut seen.tasks);
+            tasks.retain(|stack| !stack.iter().any(|it| recorded.contains(&it.0)));
+            let thread = Thread::new(seen, holder, before.zip(after).map(Into::into));
+            unrecorded.extend(tasks.into_iter().map(|it| unrecorded_task(&thread, it)));
+            thread
         };
         let threads = snapshot.into_iter().zip(holders).map(thread).collect();
         let mut notes = Vec::new();
         if let count @ 1.. = after.suspended_left_out {
             notes.push(format!("{count} more tasks, which are newer, are left out"));
         }
-        if has_older_loop {
-            notes.push("tasks that have not run since recording began are missing".into());
+        if has_more_tasks {
+            notes.push("there are too many tasks to read, so some that have had no recorded step may be missing".into());
         }
-        let suspended = after.suspended;
+        if has_older_hub {
+            notes.push("greenlets that have not run since recording began are missing".into());
+        }
+        let suspended = [unrecorded, after.suspended].concat();
         Self { is_recording, threads, deadlocks, suspended, notes, ..Self::default() }
     }
 }
@@ -102,14 +114,18 @@ impl Thread {
     }
 }
 
-/// Whether the thread is in an event loop that began before recording did.
-fn runs_older_loop(seen: &ThreadSnapshot, record: &RecordedThread) -> bool {
+fn unrecorded_task(thread: &Thread, stack: Stack) -> Suspended {
+    let (addresses, calls) = stack.into_iter().map(|(at, frame)| (at, (frame, None))).unzip();
+    Suspended { thread_name: thread.name.clone(), calls, addresses, ..Suspended::default() }
+}
+
+/// Whether the thread is in a hub of gevent's that began before recording did.
+fn runs_older_hub(seen: &ThreadSnapshot, record: &RecordedThread) -> bool {
     let is_older = |addresses| {
         let mut calls = record.calls.iter();
         calls.any(|it| it.addresses == addresses && matches!(it.open_for, Span::AtLeast(_)))
     };
-    let is_in_loop =
-        |frame: &Frame| ["asyncio.", "gevent."].iter().any(|it| frame.module.starts_with(it));
+    let is_in_loop = |frame: &Frame| frame.module.starts_with("gevent.");
     seen.frames.iter().any(|(addresses, frame)| is_in_loop(frame) && is_older(*addresses))
 }
 

@@ -26,6 +26,9 @@ impl Frame {
 /// The addresses of a frame and of its code.
 pub type Addresses = (usize, usize);
 
+/// Outermost first.
+pub type Stack = Vec<(Addresses, Frame)>;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ThreadActivity {
     #[default]
@@ -77,14 +80,16 @@ pub struct ThreadSnapshot {
     pub ident: u64,
     pub native_id: u32,
     pub name: Option<Text>,
-    /// Outermost first.
-    pub frames: Vec<(Addresses, Frame)>,
+    pub frames: Stack,
     /// Whether the stack has more frames, which changed too fast to be read.
     pub is_cut_short: bool,
     pub doing: ThreadActivity,
     pub claims: Vec<HeldLock>,
     /// Whether the thread stayed blocked from before the first thread was read until after the last.
     pub is_still: bool,
+    /// The tasks of its asyncio loop that stayed suspended in one place meanwhile, if those were asked for.
+    pub tasks: Vec<Stack>,
+    pub has_more_tasks: bool,
 }
 
 /// The first thread is the oldest.
@@ -133,15 +138,18 @@ pub struct RecordedThread {
 }
 
 /// A task that is awaiting, or a greenlet that is switched out.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Suspended {
     pub is_greenlet: bool,
     pub thread_name: Text,
     pub labels: DumpLabels,
     /// The call path that started the work: outermost first, without lines. Empty if the start was not seen.
     pub started_by: Vec<Frame>,
-    pub calls: Vec<(Frame, Span)>,
-    pub suspended_for: u64,
+    pub calls: Vec<(Frame, Option<Span>)>,
+    /// Those of the calls, by which the work is recognized in a snapshot.
+    pub addresses: Vec<Addresses>,
+    /// `None` if it has had no recorded step.
+    pub suspended_for: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -182,7 +182,10 @@ impl Dump {
         for task in &self.suspended {
             let frames: Vec<_> = task.calls.iter().map(|it| &it.0).collect();
             let started = by_starter.entry((&task.thread_name, &task.started_by)).or_default();
-            started.entry((&task.labels, frames)).or_default().push(task);
+            started
+                .entry((&task.labels, task.suspended_for.is_some(), frames))
+                .or_default()
+                .push(task);
         }
         by_starter.into_iter().map(move |((thread, starter), kinds)| {
             let title = |frame: &Frame| {
@@ -199,10 +202,15 @@ impl Dump {
                 let (first, longest) = (tasks[0], if tasks.len() > 1 { "up to " } else { "" });
                 let count =
                     plural(tasks.len(), if first.is_greenlet { "greenlet" } else { "task" });
-                let time = duration(first.suspended_for.into());
-                _ = writeln!(text, "  {count}{}: for {longest}{time}", labels(&first.labels));
-                text +=
-                    &stack(first.calls.iter().map(|(frame, open)| (frame, Some(*open))), "    ");
+                let time =
+                    first.suspended_for.map(|it| format!(": for {longest}{}", duration(it.into())));
+                _ = writeln!(
+                    text,
+                    "  {count}{}{}",
+                    labels(&first.labels),
+                    time.unwrap_or_default()
+                );
+                text += &stack(first.calls.iter().map(|(frame, open)| (frame, *open)), "    ");
             }
             text
         })
@@ -216,5 +224,6 @@ pub fn render(dump: &Dump, style: Style) -> String {
     if !dump.notes.is_empty() {
         sections.push(notes(&dump.notes));
     }
+    sections.extend(dump.workers.iter().map(|it| render(it, style)));
     sections.join("\n")
 }

@@ -110,6 +110,10 @@ impl Frames {
         Some(Frame { memory: *memory, link, code })
     }
 
+    pub(super) fn at(&mut self, address: usize) -> Option<Frame> {
+        self.frame(self.link(address)?)
+    }
+
     /// The line of a suspended frame, if the frame still has this code.
     pub fn line(&mut self, addresses: Addresses) -> Option<u32> {
         self.frame(self.link(addresses.0).filter(|it| it.addresses == addresses)?)?.line()
@@ -218,6 +222,23 @@ impl Frame {
     pub fn kept_operands(&self) -> Option<Vec<Option<Object>>> {
         let (offset, handlers) = (self.offset()?, self.code.handlers()?);
         self.first_operands(handlers.iter().find(|it| (it.start..it.end).contains(&offset))?.depth)
+    }
+
+    /// For a frame that is suspended in an `await`, the operands that may be what it awaits. That is the top one, except
+    /// that 3.15 keeps another above it.
+    pub fn awaited_candidates(&self) -> Vec<Object> {
+        let frame = Object::at(self.memory, self.link.addresses.0);
+        #[cfg(Py_3_14)]
+        let end = frame.and_then(|it| it.word(offset_of!(RawFrame, stack_pointer)));
+        #[cfg(not(Py_3_14))]
+        let end = frame.and_then(|it| {
+            let height = it.int(offset_of!(RawFrame, stack_top))?;
+            Some(it.address + offset_of!(RawFrame, first_local) + height * WORD)
+        });
+        let operand = |depth: usize| {
+            Object::at(self.memory, self.memory.word(end?.wrapping_sub(depth * WORD))?)
+        };
+        (1..=if cfg!(Py_3_15) { 2 } else { 1 }).filter_map(operand).collect()
     }
 
     /// The line of the `with` statement that keeps `depth` operands.

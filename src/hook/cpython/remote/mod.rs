@@ -9,6 +9,7 @@ mod locks;
 mod objects;
 mod runtime;
 mod states;
+mod tasks;
 mod threads;
 
 pub use frames::Frames;

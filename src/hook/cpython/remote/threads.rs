@@ -8,12 +8,14 @@ use yrs_model::{Cause, Text};
 use yrs_system::linux::activity::{Activity, KernelState, call_name};
 use yrs_system::linux::memory::{Memory, WORD};
 use yrs_system::linux::process::Process;
-use yrs_views::dump::{Awaited, RemoteSnapshot, ThreadActivity, ThreadSnapshot};
+use yrs_views::dump::{Awaited, RemoteSnapshot, Stack, ThreadActivity, ThreadSnapshot};
 
 use super::frames::{Frame, Frames, Link};
 use super::locks;
+use super::objects::Object;
 use super::runtime::Runtime;
 use super::states::states;
+use super::tasks::{self, MOST_TASKS};
 use crate::hook::cpython::layout::RawState;
 
 /// The most readings that are taken of a running thread's stack.
@@ -42,7 +44,11 @@ impl Wait {
     }
 }
 
-pub fn snapshot(process: &Process, runtime: &Runtime) -> io::Result<RemoteSnapshot> {
+pub fn snapshot(
+    process: &Process,
+    runtime: &Runtime,
+    with_tasks: bool,
+) -> io::Result<RemoteSnapshot> {
     let (memory, ids) = (runtime.memory, process.threads());
     memory.read(runtime.addresses.start, &mut [0])?;
     let states = states(runtime);
@@ -74,26 +80,39 @@ pub fn snapshot(process: &Process, runtime: &Runtime) -> io::Result<RemoteSnapsh
             ThreadActivity::Lock { awaited: Awaited::Lock(lock), .. } => Some(lock.address),
             _ => None,
         };
+        let roots = if with_tasks { tasks::roots(memory, state, &stack) } else { Vec::new() };
         let thread = ThreadSnapshot {
             state_id: memory.word(state + offset_of!(RawState, id))? as u64,
             ident: memory.word(state + offset_of!(RawState, thread_id))? as u64,
             native_id: *ids.get(&native_id(state))?,
             name: name(&stack).or(is_first.then(|| "MainThread".into())),
-            frames: stack.iter().map(|it| (it.link.addresses, it.described())).collect(),
+            frames: described(&stack),
             is_cut_short,
             doing,
             claims: locks::claims(&stack, awaited),
             is_still: false,
+            tasks: roots.iter().map(|&it| task(&mut frames, it)).collect(),
+            has_more_tasks: roots.len() >= MOST_TASKS,
         };
-        Some((state, before?, thread))
+        Some((state, before?, roots, thread))
     };
     let threads: Vec<_> = states.iter().zip(&before).filter_map(&mut read).collect();
     std::thread::sleep(WATCH);
-    let finish = |(state, before, thread): (usize, KernelState, ThreadSnapshot)| ThreadSnapshot {
-        is_still: kernel_state(state).is_some_and(|it| before.has_lasted_until(it)),
-        ..thread
+    let finish = |(state, before, roots, mut thread): (_, KernelState, Vec<_>, ThreadSnapshot)| {
+        thread.is_still = kernel_state(state).is_some_and(|it| before.has_lasted_until(it));
+        let mut again = roots.into_iter().map(|it| task(&mut frames, it));
+        thread.tasks.retain(|it| again.next().as_ref() == Some(it) && !it.is_empty());
+        thread
     };
     Ok(threads.into_iter().map(finish).collect())
+}
+
+fn task(frames: &mut Frames, root: Object) -> Stack {
+    described(&tasks::await_chain(frames, root))
+}
+
+fn described(stack: &[Frame]) -> Stack {
+    stack.iter().map(|it| (it.link.addresses, it.described())).collect()
 }
 
 /// What a thread was doing throughout a reading. A thread that keeps changing counts as running.
