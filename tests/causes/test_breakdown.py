@@ -71,6 +71,22 @@ def test_an_event_leads_through_a_reader_task_to_the_network(run):
     assert largest(run(main)) == ("io", "read_replies", None)
 
 
+def test_tasks_that_wake_each_other_promptly_wait_for_the_loop(run):
+    async def answer(questions, answers):
+        while True:
+            answers.put_nowait(await questions.get())
+
+    async def main():
+        task = asyncio.create_task(answer(questions := asyncio.Queue(), answers := asyncio.Queue()))
+        with yrs.tag("request"):
+            for _ in range(2000):
+                questions.put_nowait(None), await answers.get()
+        task.cancel()
+
+    rows = run(main).breakdown("request")
+    assert sum(it.share for it in rows if it.kind in ("unknown", "io", "lock")) < 0.05, rows
+
+
 def test_a_thread_is_followed_into_another_threads_loop(run):
     async def fetch():
         await asyncio.sleep(0.3)
@@ -169,6 +185,26 @@ def test_waits_have_findings_without_their_causes():
 
     first = profile_of(poll, waits=False).findings()[0]
     assert (first.kind, first.function.rpartition(".")[2]) == ("unknown", "poll")
+
+
+@pytest.mark.parametrize(("misses", "expected"), [({7, 19}, ["refill"]), ({0}, [])])
+def test_an_outlier_is_what_the_slowest_requests_do_besides(misses, expected):
+    def refill():
+        time.sleep(0.6)
+
+    def lookup(number):
+        time.sleep(0.02)
+        if number in misses:
+            refill()
+
+    def serve():
+        for number in range(20):
+            with yrs.tag("request"):
+                lookup(number)
+
+    found = [it for it in profile_of(serve).findings(tag="request") if it.kind == "outlier"]
+    assert [it.function.rpartition(".")[2] for it in found] == expected
+    assert all(it.text.startswith("2 of 20 requests of request") for it in found)
 
 
 async def random_work(chance, lock, depth):

@@ -22,6 +22,7 @@ pub enum Kind {
     Sleep,
     Await,
     Unknown,
+    Outlier,
     Preempted,
 }
 
@@ -39,7 +40,7 @@ impl Kind {
             Self::Lock | Self::Queued => (0.1, 20.0),
             Self::Gil | Self::Gc | Self::Imbalance => (0.15, 50.0),
             Self::Repeated => (0.25, 20.0),
-            Self::Sequential => (0.25, 50.0),
+            Self::Sequential | Self::Outlier => (0.25, 50.0),
             Self::Imports | Self::Preempted => (0.25, 100.0),
         };
         (whole * share).max(milliseconds * MILLISECOND)
@@ -67,6 +68,7 @@ impl Finding {
             (Kind::Gil | Kind::Preempted, _) => "--waits".into(),
             (Kind::Lock | Kind::Queued | Kind::Unknown, _) => "--breakdown".into(),
             (Kind::Blocking, _) => format!("--blocking {LEAST_STALL_MS}ms"),
+            (Kind::Outlier, _) => "--by tag".into(),
             (Kind::Imports, _) => "--imports".into(),
             (Kind::Gc, _) => "--by function --sort gc".into(),
             (Kind::Await | Kind::Sequential, _) => "--latency".into(),

@@ -7,6 +7,7 @@ mod basis;
 mod breakdown;
 mod finding;
 mod held;
+mod outliers;
 mod path_info;
 mod patterns;
 mod slices;
@@ -63,6 +64,13 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
         spent.by_function(explained).into_iter().filter(is_enough).filter(is_news).collect();
     found.extend(plain);
     found.sort_by_key(|it| (Reverse(it.gain.min(basis.whole) as u128), it.kind));
+    // An outlier says when the time goes, so it follows the first finding, which says on what.
+    let outliers = outliers::outliers(&survey).into_iter().filter(is_enough);
+    if let Some(outlier) = outliers.max_by(|a, b| a.gain.total_cmp(&b.gain)) {
+        let after = found.iter().filter(|it| it.gain >= outlier.gain).count().max(1);
+        let gain = found.first().map_or(outlier.gain, |it| it.gain.min(outlier.gain));
+        found.insert(after.min(found.len()), Finding { gain, ..outlier });
+    }
     for finding in &mut found {
         finding.gain = finding.gain.min(basis.whole);
     }
