@@ -1,8 +1,9 @@
 //! Wraps a C builtin or a compiled method, through its `PyMethodDef`.
 //!
 //! A builtin stays the same object and gets a copy of its definition, with our code in it. So its identity, its
-//! signature and the tracebacks through it are as they were; only its hash changes. A method's definition is changed in
-//! place, so that bound methods from before and after are still equal.
+//! signature and the tracebacks through it are as they were. A method's definition is changed in place, so that bound
+//! methods from before and after are still equal. The hash of either includes the address of its code, so
+//! [`hash_as_before`] stands in for that.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int};
@@ -28,11 +29,12 @@ pub type Interceptor = fn(&Call<'_>);
 
 struct Slot {
     original: PyMethodDefPointer,
+    wrapper: PyMethodDefPointer,
     flags: c_int,
     interceptor: Interceptor,
 }
 
-// SAFETY: the pointer is to a function.
+// SAFETY: the pointers are to functions.
 unsafe impl Send for Slot {}
 // SAFETY: as above.
 unsafe impl Sync for Slot {}
@@ -121,8 +123,7 @@ fn wrapper_of(
     let (plain, fast, with_keywords, with_class) =
         *ENTRIES.get(at).ok_or_else(|| PyRuntimeError::new_err("too many interceptions"))?;
     let flags = original.ml_flags & !ffi::METH_COEXIST;
-    let _ = SLOTS[at].set(Slot { original: original.ml_meth, flags, interceptor });
-    Ok(Some(match flags {
+    let wrapper = match flags {
         ffi::METH_NOARGS | ffi::METH_O | ffi::METH_VARARGS => {
             PyMethodDefPointer { PyCFunction: plain }
         }
@@ -130,7 +131,44 @@ fn wrapper_of(
         FAST_WITH_KEYWORDS => PyMethodDefPointer { PyCFunctionFastWithKeywords: with_keywords },
         WITH_CLASS => PyMethodDefPointer { PyCMethod: with_class },
         _ => return Ok(None),
-    }))
+    };
+    let _ = SLOTS[at].set(Slot { original: original.ml_meth, wrapper, flags, interceptor });
+    keep_hashes();
+    Ok(Some(wrapper))
+}
+
+static OWN_HASH: OnceLock<Option<ffi::hashfunc>> = OnceLock::new();
+
+fn keep_hashes() {
+    // SAFETY: the two types are static, and share one hash function, which is kept before either is given ours. A thread
+    // that is reading a pointer gets one function or the other.
+    unsafe {
+        OWN_HASH.get_or_init(|| (&raw const ffi::PyCFunction_Type.tp_hash).read());
+        for class in [&raw mut ffi::PyCFunction_Type, &raw mut ffi::PyCMethod_Type] {
+            (&raw mut (*class).tp_hash).write_volatile(Some(hash_as_before));
+        }
+    }
+}
+
+/// Hashes a copy of a wrapped builtin that has the original's code, so that it stays in the sets that it is in.
+unsafe extern "C" fn hash_as_before(object: *mut PyObject) -> ffi::Py_hash_t {
+    let Some(&Some(own_hash)) = OWN_HASH.get() else { return 0 };
+    // SAFETY: the interpreter passes a live builtin. Its hash function only reads the addresses of the receiver and of
+    // the code, so the copies need no reference counts.
+    unsafe {
+        let builtin = object.cast::<ffi::PyCFunctionObject>();
+        let definition = *(*builtin).m_ml;
+        let mut slots =
+            SLOTS[..USED.load(Relaxed).min(SLOTS.len())].iter().filter_map(OnceLock::get);
+        let Some(slot) = slots.find(|it| it.wrapper == definition.ml_meth) else {
+            return own_hash(object);
+        };
+        let mut definition = PyMethodDef { ml_meth: slot.original, ..definition };
+        let mut copy: ffi::PyCFunctionObject = std::mem::zeroed();
+        (copy.m_ml, copy.m_self) = (&raw mut definition, (*builtin).m_self);
+        copy.ob_base.ob_type = ffi::Py_TYPE(object);
+        own_hash((&raw mut copy).cast())
+    }
 }
 
 /// A call that has been intercepted. Its pointers are the caller's, and live until it returns.
