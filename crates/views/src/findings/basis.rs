@@ -1,5 +1,6 @@
 //! Chooses the time that findings are drawn from: what somebody waited for, with nothing idle.
 
+use rustc_hash::FxHashMap;
 use yrs_model::{IdleState, Measure, NONE, Participant, Scope, TimeKind};
 
 use super::slices::{self, OverheadShares, Slice};
@@ -46,6 +47,7 @@ impl<'a> Basis<'a> {
         if !is_of_tags && !survey.has_requests {
             slices.extend(of_calls(survey, |it| survey.share_off_path(it.info)));
             drop_waits_for_running_work(&mut slices);
+            count_overlaps_once(survey, &mut slices);
         }
         let has_any = partitions.iter().any(|it| !it.1.breakdown.is_empty());
         if !has_any {
@@ -141,4 +143,24 @@ fn drop_waits_for_running_work(slices: &mut Vec<Slice>) {
     let running: f64 =
         slices.iter().filter(|it| it.info.is_unawaited && !is_open(it)).map(|it| it.time).sum();
     slices.retain(|it| !is_open(it) || running < waiting / 10.0);
+}
+
+/// Work that nobody was seen to wait for may have run side by side. Together it costs no more than its process's time.
+fn count_overlaps_once(survey: &Survey, slices: &mut [Slice]) {
+    let partitions = &survey.profile.partitions;
+    let (mut threads, mut unawaited) = (Sums::default(), Sums::default());
+    for (key, partition) in partitions {
+        threads.add((key.session, key.context), partition.values[Measure::OnStack] as f64);
+    }
+    let mut elapsed = FxHashMap::default();
+    for ((session, _), time) in threads.iter() {
+        elapsed.entry(session).and_modify(|it: &mut f64| *it = it.max(time)).or_insert(time);
+    }
+    let session = |it: &Slice| partitions[it.partition].0.session;
+    for slice in slices.iter().filter(|it| it.info.is_unawaited) {
+        unawaited.add(session(slice), slice.time);
+    }
+    for slice in slices.iter_mut().filter(|it| it.info.is_unawaited) {
+        slice.time *= (elapsed[&session(slice)] / unawaited.get(session(slice)).max(1.0)).min(1.0);
+    }
 }

@@ -26,6 +26,8 @@ struct Holding {
     tags: IndexSet<Option<Tag>, FxBuildHasher>,
     /// The library function to name, for a holder that ran none of the user's.
     library: Option<Function>,
+    /// The time for which the GIL was held by callees that are not in the profile, since their work was filtered out.
+    absent: IndexMap<Function, f64, FxBuildHasher>,
 }
 
 impl Holding {
@@ -103,7 +105,14 @@ impl<'a> Blamer<'a> {
                 let holding = holdings.entry(holder.at(0)).or_default();
                 holding.gain += waited * gains.get(owner) / times.get(owner).max(1.0);
                 holding.threads.add((key.session, key.context), waited);
-                holding.callers.add(holder.at(1), waited);
+                let mut path = held_at.iter().flat_map(|it| it.path().iter().rev());
+                match path
+                    .find(|it| is_own(it, survey.filter))
+                    .filter(|it| !self.ids.contains_key(&***it))
+                {
+                    Some(it) => *holding.absent.entry(Function::clone(it)).or_default() += waited,
+                    None => holding.callers.add(holder.at(1), waited),
+                }
                 holding.library =
                     holding.library.take().or(held_at.map(|it| it.function().clone()));
             }
@@ -248,8 +257,7 @@ impl<'a> Blamer<'a> {
     }
 
     /// The GIL's holder is sampled only on release, which in regular work can fall in the same brief function
-    /// every time. So a function that ran for much less time than a thread waited is excused. One that has no
-    /// time here has been filtered out.
+    /// every time. So a function that ran for much less time than a thread waited is excused.
     fn gil_holdings(&self) -> Holdings {
         let mut ran = Sums::default();
         for path in self.survey.paths() {
@@ -262,7 +270,7 @@ impl<'a> Blamer<'a> {
             let (holdings, before) = (self.holdings(&excused), excused.len());
             for (&id, holding) in &holdings {
                 let longest = holding.threads.largest().map_or(0.0, |it| it.1);
-                if (1.0..longest * 0.7).contains(&ran.get(id)) && !excused.contains(&id) {
+                if ran.get(id) < longest * 0.7 && !excused.contains(&id) {
                     excused.push(id);
                 }
             }
@@ -283,6 +291,8 @@ impl<'a> Blamer<'a> {
             did += &format!("; other code caused {} more of such waiting", time(all - waited));
         }
         let gain = holdings.values().map(|it| it.gain).sum();
-        Some(Finding { gain, ..self.finding(Kind::Gil, self.survey.function(id), largest, did) })
+        let absent = largest.absent.iter().find(|it| *it.1 > waited / 2.0).map(|it| it.0.clone());
+        let function = absent.or_else(|| self.survey.function(id));
+        Some(Finding { gain, ..self.finding(Kind::Gil, function, largest, did) })
     }
 }

@@ -1,10 +1,13 @@
 //! Finds tags whose slowest requests take far longer than their usual ones, and what those are slow in.
 
+use std::ops::RangeInclusive;
+
 use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
-use yrs_model::{FunctionId, Histogram, LEAST_LONG_NS, Measure, Tag};
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use yrs_model::{FunctionId, Histogram, LEAST_LONG_NS, Measure, Scope, Tag};
 
 use super::finding::{Finding, Kind};
+use super::slices;
 use super::survey::{Survey, time};
 use crate::units::count;
 
@@ -35,7 +38,8 @@ pub fn outliers(survey: &Survey) -> Vec<Finding> {
 
 fn finding(survey: &Survey, tag: &Tag, requests: &Requests) -> Option<Finding> {
     let Requests { lengths, longest, partitions } = requests;
-    let usual = lengths.percentiles(0, (*longest).into())[0].unwrap_or(LEAST_LONG_NS);
+    let median = lengths.percentiles(0, (*longest).into())[0];
+    let usual = median.unwrap_or(LEAST_LONG_NS);
     let least = usual.saturating_mul(FACTOR);
     let (all, slow) =
         (lengths.count_from(0) + u128::from(lengths.short), lengths.count_from(least));
@@ -43,13 +47,14 @@ fn finding(survey: &Survey, tag: &Tag, requests: &Requests) -> Option<Finding> {
         return None;
     }
     let mut text = format!(
-        "{} of {} requests of {tag} took over {FACTOR} times the usual {}, and up to {}.",
+        "{} of {} requests of {tag} took over {FACTOR} times the usual {}{}, and up to {}.",
         count(slow),
         count(all),
         time(usual as f64),
+        if median.is_some() { "" } else { " or less" },
         time(*longest as f64),
     );
-    let call = long_call(survey, partitions, least.max(longest / 2) as f64);
+    let call = long_call(survey, partitions, least.max(longest / 2) as f64..=*longest as f64);
     if let Some((function, length)) = call {
         text += &format!(" In those, {} took up to {}.", survey.subject(function), time(length));
     }
@@ -57,14 +62,22 @@ fn finding(survey: &Survey, tag: &Tag, requests: &Requests) -> Option<Finding> {
     Some(Finding::new(Kind::Outlier, call.and_then(|it| survey.function(it.0)), gain, text))
 }
 
-/// Of the user's functions that had a call of at least this length, the innermost, whose call is the shortest. No usual
+/// Of the user's functions that requests waited for and that had a call of such a length, the innermost, whose call is the shortest. No usual
 /// request has room for such a call.
-fn long_call(survey: &Survey, partitions: &[usize], least: f64) -> Option<(FunctionId, f64)> {
+fn long_call(
+    survey: &Survey,
+    partitions: &[usize],
+    lengths: RangeInclusive<f64>,
+) -> Option<(FunctionId, f64)> {
+    let on_path =
+        slices::recorded(survey, Scope::Block).filter(|it| partitions.contains(&it.partition));
+    let waited_for: FxHashSet<_> = on_path.flat_map(|it| [it.info.owner, it.info.caller]).collect();
     let paths = partitions.iter().flat_map(|&it| survey.paths_in(it));
     let calls = paths.filter_map(|path| {
         let (function, length) =
             (survey.functions.of(path.record.function), path.get(Measure::MaxCall));
-        (function.is_own && length >= least).then_some((function.whole, length))
+        (function.is_own && lengths.contains(&length) && waited_for.contains(&function.whole))
+            .then_some((function.whole, length))
     });
     calls.min_by(|a, b| a.1.total_cmp(&b.1))
 }
