@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import cli, leaf, profile_of, python, show, spin, times_waits
+from helpers import cli, has_gil, leaf, profile_of, python, show, spin, times_waits
 
 import yappi_rs as yrs
 
@@ -148,6 +148,43 @@ def test_a_hand_over_through_a_queue_is_no_held_lock(make):
     assert largest(profile_of(main)) == ("sleep", "produce", None)
 
 
+@pytest.mark.skipif(not has_gil(), reason="gevent would turn the GIL on")
+def test_each_holder_of_a_gevent_lock_is_seen():
+    gevent, locks = pytest.importorskip("gevent"), pytest.importorskip("gevent.lock")
+
+    def hold(lock):
+        with lock:
+            gevent.sleep(0.1)
+
+    def request(lock):
+        with yrs.tag("request"), lock:
+            pass
+
+    def main():
+        lock = locks.Semaphore()
+        gevent.joinall([gevent.spawn(it, lock) for it in (hold, hold, hold, request)])
+
+    row = profile_of(main).breakdown("request")[0]
+    assert row.kind == "lock" and row.seconds > 0.25 and row.holder.function.endswith("hold")
+
+
+def test_a_wait_that_did_not_block_explains_no_later_one():
+    def hold(lock, taken):
+        with lock:
+            taken.set(), time.sleep(0.3)
+
+    def request():
+        lock, taken = threading.Lock(), threading.Event()
+        (thread := threading.Thread(target=hold, args=[lock, taken])).start(), taken.wait()
+        with yrs.tag("request"):
+            threading.Event().wait(0)
+            with lock:
+                pass
+        thread.join()
+
+    assert largest(profile_of(request)) == ("lock", "request", "hold")
+
+
 def test_a_job_is_queued_behind_the_one_that_has_the_worker():
     def occupy():
         time.sleep(0.3)
@@ -207,6 +244,53 @@ def test_an_outlier_is_what_the_slowest_requests_do_besides(misses, expected):
     assert all(it.text.startswith("2 of 20 requests of request") for it in found)
 
 
+def test_a_background_task_that_is_waited_for_counts_once(run):
+    async def write(rows):
+        while await rows.get():
+            await asyncio.sleep(0.03)
+
+    async def main():
+        tasks.append(asyncio.create_task(write(rows := asyncio.Queue(1))))
+        for _ in range(10):
+            await rows.put("row")
+
+    tasks, began = [], time.perf_counter()
+    first = run(main).findings()[0]
+    assert first.function.endswith("write") and first.seconds < time.perf_counter() - began
+
+
+def test_work_that_nobody_waits_for_gains_no_more_than_the_run_took():
+    async def poll():
+        await asyncio.sleep(0.1)
+
+    async def main():
+        tasks = [asyncio.create_task(poll()) for _ in range(20)]
+        while not all(it.done() for it in tasks):
+            await asyncio.sleep(0.05)
+
+    began = time.perf_counter()
+    found = profile_of(asyncio.run, main()).findings()
+    assert max(it.seconds for it in found) < time.perf_counter() - began
+
+
+@pytest.mark.parametrize("loop", [asyncio.run, on_uvloop])
+def test_a_recording_that_begins_inside_a_task_has_each_wait_once(loop):
+    async def handle():
+        await asyncio.sleep(0.4)
+        time.sleep(0.2)
+        await asyncio.gather(asyncio.sleep(0.1))
+
+    async def main():
+        with yrs.run():
+            await handle()
+
+    began, _ = time.perf_counter(), loop(main())
+    found = [it for it in yrs.snapshot().findings() if it.kind in ("await", "sleep", "cpu", "io")]
+    assert [(it.kind, it.function.rpartition(".")[2]) for it in found[:1]] == [("await", "handle")]
+    assert sum(it.seconds for it in found) < time.perf_counter() - began
+    assert largest(yrs.snapshot(), None) == ("sleep", "handle", None)
+
+
 async def random_work(chance, lock, depth):
     async def nested():
         await random_work(chance, lock, depth - 1)
@@ -257,7 +341,7 @@ def test_a_random_programs_rows_add_up(run, seed):
 def test_wrapped_methods_are_as_they_were():
     python(
         """
-        import asyncio, queue, yappi_rs as yrs
+        import asyncio, os, queue, yappi_rs as yrs
 
         def look(items, future):
             errors = []
@@ -268,7 +352,7 @@ def test_wrapped_methods_are_as_they_were():
                     errors.append(repr(error))
             methods = items.get, items.put, future.set_result, queue.SimpleQueue.get
             texts = [(repr(it), it.__doc__, it.__text_signature__) for it in methods]
-            return errors, methods, texts
+            return errors, methods, texts, [hash(it) for it in (*methods, os._exit)]
 
         objects = queue.SimpleQueue(), asyncio.new_event_loop().create_future()
         before = look(*objects)

@@ -85,12 +85,9 @@ pub fn stop_waiting(state: State<'_>) -> Option<()> {
     with_recorder(state, |recorder, _| recorder.tasks().stop_waiting())
 }
 
-fn is_awaited(state: State<'_>, object: usize) -> bool {
-    with_recording(state, |it| it.clocked.is_awaited(object)) == Some(true)
-}
-
 pub fn wake(state: State<'_>, object: usize, woken: Woken) -> Option<()> {
-    let frames = is_awaited(state, object).then(|| caller_frames(state))?;
+    let is_awaited = with_recording(state, |it| it.clocked.is_awaited(object, woken))?;
+    let frames = is_awaited.then(|| caller_frames(state))?;
     with_recorder(state, |recorder, now| recorder.tasks().wake(object, woken, &frames, now))
 }
 

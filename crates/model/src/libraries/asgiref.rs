@@ -6,7 +6,10 @@ use super::entry::Trigger::*;
 
 pub const LIBRARY: Library = Library {
     package: "asgiref",
-    roles: &[(Runner, &["_WorkItem.run", "*.thread_handler"]), (Join, &["*.run_until_future"])],
+    roles: &[
+        (Runner, &["_WorkItem.run", "*.thread_handler", "*.func", "*.run_child"]),
+        (Join, &["*.run_until_future"]),
+    ],
     triggers: &[
         (Job(0), &["asgiref.current_thread_executor:_WorkItem.__init__"]),
         (BeginInlineJob, &["asgiref.current_thread_executor:_WorkItem.run"]),

@@ -9,7 +9,17 @@ use super::entry::{End, Library, MethodTrigger};
 pub const LIBRARY: Library = Library {
     package: "asyncio",
     roles: &[
-        (Loop, &["run", "Runner.run", "Runner.close", "*.run_forever", "*.run_until_complete"]),
+        (
+            Loop,
+            &[
+                "run",
+                "Runner.run",
+                "Runner.close",
+                "*.run_forever",
+                "*.run_until_complete",
+                "*._run_once",
+            ],
+        ),
         (Timer, &["sleep"]),
         (Outside, &["*Socket*", "*.sock_*", "asyncio.streams:*", "asyncio.subprocess:*"]),
         (
@@ -28,7 +38,7 @@ pub const LIBRARY: Library = Library {
         (Receive, &["*.get"]),
         (Signal, &["*.wait", "*.wait_for"]),
     ],
-    idle_states: &[(Serving, &["*._run_once"]), (Working, &["*._run"]), (Expecting, &["wait_for"])],
+    idle_states: &[(Working, &["*._run"]), (Expecting, &["wait_for"])],
     lock_waits: &["Lock.acquire"],
     methods: &[(
         MethodTrigger::Complete,

@@ -165,8 +165,8 @@ impl<C: Clocks> Clocked<C> {
     }
 
     /// Whether any work is waiting on the object at this address.
-    pub fn is_awaited(&self, object: usize) -> bool {
-        self.batched.wakeups().demand(object, Woken::Next(1)).is_some()
+    pub fn is_awaited(&self, object: usize, woken: Woken) -> bool {
+        self.batched.wakeups().demand(object, woken).is_some()
     }
 
     /// Whether the call was suspended, and not in a parked task, when the buffer was last applied.

@@ -100,5 +100,13 @@ impl CriticalPathSums {
 }
 
 fn key(scope: Scope, activity: &Activity) -> (Scope, Activity) {
-    (scope, Activity { is_followed: false, is_own_block: false, ..activity.clone() })
+    (
+        scope,
+        Activity {
+            is_followed: false,
+            is_waited_for: false,
+            is_own_block: false,
+            ..activity.clone()
+        },
+    )
 }

@@ -6,7 +6,7 @@ use yrs_system::clock::Wait;
 
 use super::TaskTracker;
 use super::awaiting::LONGEST_UNEXPLAINED_NS;
-use crate::stack::Running;
+use crate::stack::{Announced, Running};
 use crate::waits::{GapPart, GapParts};
 use crate::work::{Activity, LogicalPathRef, Segment, Waker, WorkWait};
 
@@ -23,7 +23,9 @@ impl TaskTracker<'_> {
             let is_unfinished = running.details.as_ref().is_some_and(|it| it.unfinished.is_some());
             // Other computing goes to its call as that ends.
             let is_placeless = logical.id == yrs_model::NONE && until - from >= LEAST_LONG_NS;
-            let is_loops = logical.is_in_loop
+            // A compiled loop that began before recording did has no calls, and shows only by its tasks.
+            let is_loops = (logical.is_in_loop
+                || logical.id == yrs_model::NONE && tracker.tasks.has_suspended())
                 && !running.work.is_task
                 && (!running.work.is_timed() || running.work.has_started_any());
             if !(has_parts || is_unfinished || is_placeless || !lines.is_empty())
@@ -85,14 +87,18 @@ impl TaskTracker<'_> {
         let WorkWait { place, from, until, .. } = gap;
         let computing = (until - from).saturating_sub(parts.iter().map(|it| it.time).sum());
         // A wait on a condition or a queue is blocked on a lock that nobody holds.
-        let is_for_work = running.announced().is_some_and(|it| it.interest.is_some())
+        // A condition's wait that did not block leaves its announcement behind, so that counts only at a place that waits.
+        let is_announced =
+            |it: &Announced| it.interest.is_some() && (it.role.is_some() || place.role.is_wait());
+        let is_for_work = running.announced().is_some_and(is_announced)
             || matches!(place.role, Role::Join | Role::Signal | Role::Receive);
         let is_that_wait =
             |it: &GapPart| is_for_work && matches!(it.kind, TimeKind::Lock | TimeKind::Unknown);
         let waited: u64 = parts.iter().filter(|it| is_that_wait(it)).map(|it| it.time).sum();
-        let held: GapParts = parts.iter().filter(|it| is_that_wait(it)).cloned().collect();
+        let has_timed_out =
+            waited > 0 && parts.iter().filter(|it| is_that_wait(it)).all(|it| it.has_timed_out);
         parts.retain(|it| !is_that_wait(it));
-        self.wait_for_work(running, WorkWait { until: from + waited, ..gap }, &held);
+        self.wait_for_work(running, WorkWait { until: from + waited, ..gap }, has_timed_out);
 
         parts.push(GapPart::new(TimeKind::Cpu, computing));
         // Which line had which kind of time is not known, unless one of them had nearly all.
@@ -101,24 +107,13 @@ impl TaskTracker<'_> {
             parts.iter().any(|it| is_most(it.time)) || lines.iter().any(|it| is_most(it.1));
         let sink = &mut self.sink(self.sums.partition);
         for GapPart { kind, mut time, line, holder, .. } in parts {
-            let (mut give, whole) = (
-                |line, time| {
-                    let activity = Activity {
-                        holder: holder.clone(),
-                        ..Activity::new(place.id, line, kind, false)
-                    };
-                    running.work.keep(
-                        sink,
-                        Segment {
-                            activity,
-                            from: from + waited.min(until - from - 1),
-                            until,
-                            time,
-                        },
-                    );
-                },
-                time,
-            );
+            let whole = time;
+            let mut give = |line, time| {
+                let activity = Activity::new(place.id, line, kind, false);
+                let activity = Activity { holder: holder.clone(), ..activity };
+                let from = from + waited.min((until - from).saturating_sub(1));
+                running.work.keep(sink, Segment { activity, from, until, time });
+            };
             for &(detached_at, detached) in lines.iter().filter(|_| can_share && line == 0) {
                 let share = u128::from(whole) * u128::from(detached) / u128::from(until - from);
                 let share = if is_most(detached) && lines.len() == 1 {
@@ -129,19 +124,12 @@ impl TaskTracker<'_> {
                 time -= share;
                 give(detached_at, share);
             }
-            give(
-                if gap.line == 0 && place.calls_beneath_users() == Some(0) {
-                    line
-                } else {
-                    gap.line
-                },
-                time,
-            );
+            let is_users_line = gap.line == 0 && place.calls_beneath_users() == Some(0);
+            give(if is_users_line { line } else { gap.line }, time);
         }
     }
 
-    /// `held` is what the wrappers of the blocking calls have found out about the wait.
-    fn wait_for_work(&mut self, running: &mut Running, wait: WorkWait, held: &[GapPart]) {
+    fn wait_for_work(&mut self, running: &mut Running, wait: WorkWait, has_timed_out: bool) {
         let (mut wait, mut time) =
             (running.announced().map_or(wait, |it| it.describe(wait)), wait.until - wait.from);
         if let Some((earlier, its_time)) =
@@ -160,8 +148,8 @@ impl TaskTracker<'_> {
         }
         let announced = running.details.as_mut().and_then(|it| it.announced.take_if(|_| is_over));
         let mut waker = announced.and_then(|it| it.interest?.end());
-        let has_timed_out = is_over && !held.is_empty() && held.iter().all(|it| it.has_timed_out);
         if waker.is_none()
+            && is_over
             && has_timed_out
             && matches!(wait.place.role, Role::Signal | Role::Receive)
             && !wait.place.is_lock_wait

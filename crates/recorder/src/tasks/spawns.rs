@@ -196,7 +196,15 @@ impl TaskTracker<'_> {
             let holder = activity.map(|it| self.holder(it.logical, it.line, labels.clone()));
             segments.push(queued(holder).during(from, reached));
         }
-        segments.push(queued(None).during(reached.min(began), began));
+        // The rest is only the worker's waking or starting, unless it may have been in a job that was not seen.
+        let is_new = self.stack.calls.first().is_some_and(|it| it.step_began >= submitted)
+            && self.stack.calls.len() > 1;
+        let kind = if is_new || self.tasks.last_job.is_some() {
+            TimeKind::Preempted
+        } else {
+            TimeKind::Queued
+        };
+        segments.push(Activity { kind, ..queued(None) }.during(reached.min(began), began));
         for segment in segments {
             job.keep(&mut self.sink(self.sums.partition), segment);
         }
@@ -240,6 +248,9 @@ impl TaskTracker<'_> {
                 if is_thrown || running.root == self.stack.calls[depth].activation.frame =>
             {
                 let waker = if is_thrown { Some(&Waker::Cancelled) } else { None };
+                if !running.is_spawned && !is_thrown && self.stack.running_task().is_some() {
+                    return self.resume_under_older_calls(running, depth, now);
+                }
                 self.end_wait(&mut running, self.sums.partition, waker, now);
                 running.depth = Some(depth);
                 self.stack.works.push(running);
@@ -262,6 +273,23 @@ impl TaskTracker<'_> {
                 }
             }
         }
+    }
+
+    /// Where recording began inside a task, the task's outer coroutines are first seen as they resume the inner ones, and
+    /// have just been taken for a new task. The two are one, and that is the thread's main line of work.
+    #[cold]
+    fn resume_under_older_calls(&mut self, mut running: Box<Running>, depth: usize, now: u64) {
+        let outer = self.stack.works.pop_if(|it| !it.is_spawned && it.work.is_blank());
+        let resumed = outer.as_ref().map_or(now, |it| it.work.identity.began);
+        if outer.is_some() && !self.sums.current().labels.is_any() {
+            running.work.stand_for_thread();
+        }
+        self.end_wait(&mut running, self.sums.partition, None, resumed);
+        running.depth = Some(depth);
+        if let Some(outer) = outer {
+            (running.depth, running.root) = (outer.depth, outer.root);
+        }
+        self.stack.works.push(running);
     }
 
     /// All the running task's calls, of which the outermost is its root at depth `root`, begin to await at once.

@@ -56,7 +56,7 @@ impl TaskTracker<'_> {
             let role = wait.role.filter(|_| !place.role.is_wait());
             let is_for_lock = wait.is_for_lock || place.is_lock_wait;
             let since = running.work.history_wanted_since(role.unwrap_or(place.role), now);
-            let demand = Demand { since, began: now, is_for_lock };
+            let demand = Demand { since, began: Some(now), is_for_lock };
             let serial = running.work.identity.serial;
             running.details().announced = Some(Announced {
                 interest: object.map(|it| tracker.sums.shared.wakeups.wait_on(it, serial, demand)),
@@ -80,8 +80,13 @@ impl TaskTracker<'_> {
 
     /// Whether the work is a loop's or a pool's own, or that of a thread that seems to be one.
     pub(super) fn is_between_jobs(&mut self, running: &Running) -> bool {
+        !running.work.is_timed() && self.is_outside_users_code()
+    }
+
+    /// Whether the innermost call is in a loop's or a pool's own work, or has none of the user's functions above it.
+    fn is_outside_users_code(&mut self) -> bool {
         let place = self.innermost_path();
-        !running.work.is_timed() && (place.is_in_loop || place.calls_beneath_users().is_none())
+        place.is_in_loop || place.calls_beneath_users().is_none()
     }
 
     /// The running code takes a token from a semaphore, with zero for `item`, or an item from a queue.
@@ -112,7 +117,8 @@ impl TaskTracker<'_> {
 
     /// As [`Self::complete`], if a task is ending a wait that is too short to be worth following. Returns whether it is.
     pub fn complete_promptly(&mut self, future: usize, now: u64) -> bool {
-        let is_short = |it: Demand| !it.is_for_lock && now.saturating_sub(it.began) < LEAST_LONG_NS;
+        let is_short =
+            |it: Demand| !it.is_for_lock && it.began.is_some_and(|at| now < at + LEAST_LONG_NS);
         let is_prompt = self.stack.running_task().is_some()
             && self.sums.shared.wakeups.demand(future, Woken::ALL).is_some_and(is_short);
         if is_prompt {
@@ -171,14 +177,16 @@ impl TaskTracker<'_> {
             let is_callback = match running.work.is_task {
                 true => running.work.is_silent(),
                 false => {
-                    running.work.identity.kind != Kind::Helper && tracker.tasks.has_suspended()
+                    running.work.identity.kind != Kind::Helper
+                        && tracker.tasks.has_suspended()
+                        && tracker.is_outside_users_code()
                 }
             };
             (!is_callback).then(|| tracker.wake_of(running, demand, frames, now))
         });
         match by_work {
             Some(wake) => wake.map(Waker::Work),
-            None => match self.waker_of_callback(object, frames)? {
+            None => match self.waker_of_callback(object, demand, frames) {
                 Waker::Work(wake) if demand.is_for_lock && wake.holder.is_none() => {
                     Some(Waker::Work(self.as_holder(&wake, demand.since)))
                 }
@@ -197,17 +205,19 @@ impl TaskTracker<'_> {
     }
 
     /// A callback acts for whoever scheduled it, or for whoever completed the future that it was called with.
-    fn waker_of_callback(&mut self, object: usize, frames: &[CallerFrame]) -> Option<Waker> {
+    fn waker_of_callback(&self, object: usize, demand: Demand, frames: &[CallerFrame]) -> Waker {
+        // Addresses are reused, so what happened before the wait is passed over.
+        let began = demand.began.unwrap_or(0);
         let callbacks = frames.iter().map(|it| (it.code, it.arguments[0]));
         let scheduler =
-            self.sums.shared.wakeups.take_scheduler([(0, object)].into_iter().chain(callbacks));
+            self.sums.shared.wakeups.scheduler([(0, object)].into_iter().chain(callbacks), began);
         let completer = || {
             let arguments = || frames.iter().flat_map(|it| it.arguments).filter(|&it| it != object);
-            let mut latest = self.tasks.completed.iter().rev();
+            let mut latest = self.tasks.completed.iter().rev().filter(|it| !it.1.is_before(began));
             Some(latest.find(|(completed, _)| arguments().any(|it| it == *completed))?.1.clone())
         };
         let is_timer = frames.iter().any(|it| it.is_timer);
-        scheduler.or_else(completer).or(Some(if is_timer { Waker::Timer } else { Waker::Network }))
+        scheduler.or_else(completer).unwrap_or(if is_timer { Waker::Timer } else { Waker::Network })
     }
 
     /// The running work as a waker. `None` if nothing that it does counts.
@@ -232,6 +242,10 @@ impl TaskTracker<'_> {
             let line = self.present_line(place);
             self.holder(place.id, line, self.sums.current().labels.clone())
         });
-        Some(Arc::new(running.work.wake(demand.since, holder, now)))
+        let wake = running.work.wake(demand.since, holder, now);
+        if let Some(began) = demand.began.filter(|_| wake.holder.is_none()) {
+            running.work.note_waited_for(began);
+        }
+        Some(Arc::new(wake))
     }
 }

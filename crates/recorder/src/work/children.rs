@@ -27,6 +27,9 @@ pub struct Spawn {
     pub children: Option<Weak<Ended>>,
 }
 
+/// A starter that does not look at its children, as a thread does not while it runs a loop, keeps no more than this.
+pub const MOST_UNSEEN: usize = 16 * MOST_ENDED;
+
 pub type Ended = Mutex<Vec<Child>>;
 
 pub struct Child {

@@ -28,6 +28,8 @@ pub struct Activity {
     pub is_awaiting: bool,
     /// This is other work's time, which fills a wait for that work.
     pub is_followed: bool,
+    /// Other work has waited for this time, and has it on its own critical path.
+    pub is_waited_for: bool,
     pub holder: Option<Arc<Holder>>,
 }
 
@@ -42,6 +44,7 @@ impl Activity {
             kind,
             is_awaiting,
             is_followed: false,
+            is_waited_for: false,
             holder: None,
         }
     }
@@ -104,7 +107,7 @@ pub fn within(segments: &[Segment], from: u64, until: u64) -> impl Iterator<Item
 pub struct History {
     pub segments: Segments,
     /// How many older segments were left after they were last joined.
-    least: u32,
+    joined_count: u32,
     /// Whether the segments are booked already, and are kept only for those whom the work wakes.
     pub may_forget: bool,
 }
@@ -125,7 +128,7 @@ impl History {
             return recent.join(&segment);
         }
         self.segments.push(segment);
-        if self.segments.len() > MOST_SEGMENTS + 2 * self.least as usize {
+        if self.segments.len() > MOST_SEGMENTS + 2 * self.joined_count as usize {
             self.join_older();
         }
     }
@@ -144,7 +147,7 @@ impl History {
             older.sort_unstable_by(|_, a, _, b| b.time.cmp(&a.time));
             older.truncate(MOST_SEGMENTS / 4);
         }
-        self.least = older.len() as u32;
+        self.joined_count = older.len() as u32;
         self.segments.insert_many(0, older.into_values());
     }
 

@@ -95,10 +95,13 @@ impl Router {
     }
 }
 
-/// Books a work's segments as a root of the latency graph, so that they add nothing to its starter's latency.
+/// Books a work's segments as a root of the latency graph, so that they add nothing to its starter's latency. Those that
+/// other work has waited for are booked there.
 pub fn book_standalone(sink: &mut impl Sink, root: LogicalPathId, segments: &[Segment]) {
     let mut moved = FxHashMap::default();
-    for segment in segments.iter().filter(|it| it.activity.logical != NONE) {
+    for segment in
+        segments.iter().filter(|it| it.activity.logical != NONE && !it.activity.is_waited_for)
+    {
         let Activity { logical, block, .. } = segment.activity;
         let [logical, block] = [logical, block].map(|it| match it {
             NONE => NONE,

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use yrs_model::{NONE, Role, Scope};
 
-use super::children::{Child, Children, Ended, Spawn};
+use super::children::{Child, Children, Ended, MOST_UNSEEN, Spawn};
 use super::covered::{Covered, Stretch};
 use super::history::{History, Segments, within};
 use super::router::{Block, Router, book_standalone};
@@ -80,6 +80,17 @@ impl Work {
         !self.router.blocks.is_empty()
     }
 
+    /// Whether it has no time, children or blocks yet.
+    pub fn is_blank(&self) -> bool {
+        self.history.segments.is_empty() && self.waits.is_none()
+    }
+
+    pub fn stand_for_thread(&mut self) {
+        if !self.is_timed() {
+            self.router.scope = Some(Scope::Thread);
+        }
+    }
+
     pub fn stands_for_thread(&self) -> bool {
         self.router.scope == Some(Scope::Thread)
     }
@@ -150,6 +161,16 @@ impl Work {
     pub fn wake(&mut self, since: u64, holder: Option<Arc<Holder>>, now: u64) -> Wake {
         let segments = within(&self.history.segments, since, now).collect();
         Wake { holder, ..self.wake_with(segments, now) }
+    }
+
+    /// Other work has waited for all that this one has done since a moment.
+    pub fn note_waited_for(&mut self, since: u64) {
+        if self.starter.is_some() && self.may_stand_alone {
+            for mut segment in self.history.take_after(since, |it| !it.activity.is_waited_for) {
+                segment.activity.is_waited_for = true;
+                self.history.add(segment);
+            }
+        }
     }
 
     /// How far back a waker's history may be needed, for a wait with this role that begins now.
@@ -233,7 +254,16 @@ impl Work {
         let wake = Arc::new(Wake { has_ended: true, ..self.wake_with(segments, now) });
         let may_stand_alone = self.may_stand_alone;
         match self.starter.take().map(|it| it.upgrade()) {
-            Some(Some(ended)) => ended.lock().push(Child { wake: wake.clone(), may_stand_alone }),
+            Some(Some(ended)) => {
+                let mut ended = ended.lock();
+                let oldest = (ended.len() >= MOST_UNSEEN)
+                    .then(|| Vec::from_iter(ended.drain(..MOST_UNSEEN / 2)));
+                ended.push(Child { wake: wake.clone(), may_stand_alone });
+                drop(ended);
+                for child in oldest.into_iter().flatten().filter(|it| it.may_stand_alone) {
+                    book_standalone(sink, child.wake.work.root, &child.wake.segments);
+                }
+            }
             Some(None) if may_stand_alone => book_standalone(sink, wake.work.root, &wake.segments),
             _ => {}
         }

@@ -344,7 +344,8 @@ impl<S: Sink> Filler<'_, S> {
             if activity.line == 0 && line != 0 && paths.get(activity.logical).owner == place.owner {
                 activity.line = line;
             }
-            (activity.is_followed, activity.is_own_block) = (true, false);
+            (activity.is_followed, activity.is_own_block, activity.is_waited_for) =
+                (true, false, false);
             self.give(segment);
         }
     }

@@ -60,6 +60,17 @@ impl Wake {
     }
 }
 
+impl Waker {
+    /// Whether it acted before a wait that began then, and so cannot be what ends that.
+    pub fn is_before(&self, began: u64) -> bool {
+        match self {
+            Self::Work(wake) => wake.at < began,
+            Self::Unfollowed { at } => *at < began,
+            Self::Timer | Self::Network | Self::Cancelled => false,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub enum Waker {
     Work(Arc<Wake>),

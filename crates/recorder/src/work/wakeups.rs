@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 use super::Waker;
 use super::wake::Serial;
 
-/// A callback that has not been called after so many others were scheduled is forgotten.
-const MOST_SCHEDULED: usize = 4096;
+/// A callback's scheduler is forgotten once later ones have so many segments of history, counting one more for each.
+const MOST_SCHEDULED: usize = 32_768;
 
 /// The addresses of a callback's code and of its first argument. A method written in C has zero for code.
 pub type Callback = (usize, usize);
@@ -27,8 +27,8 @@ struct Waiter {
 pub struct Demand {
     /// Its history from this time on.
     pub since: u64,
-    /// When the wait began, which may be later.
-    pub began: u64,
+    /// When the wait began, which may be later. `None` if nobody is known to be waiting.
+    pub began: Option<u64>,
     /// Who it is, since it is releasing a lock.
     pub is_for_lock: bool,
 }
@@ -44,7 +44,7 @@ pub enum Woken {
 
 impl Demand {
     pub fn since(since: u64) -> Self {
-        Self { since, began: since, is_for_lock: false }
+        Self { since, began: None, is_for_lock: false }
     }
 }
 
@@ -64,8 +64,16 @@ impl Woken {
 pub struct Wakeups {
     /// By the object that they wait on, in the order that they came.
     waiters: Mutex<FxHashMap<usize, VecDeque<Waiter>>>,
-    /// Who scheduled each callback: the newer ones, and the older.
-    scheduled: Mutex<[FxHashMap<Callback, Waker>; 2]>,
+    scheduled: Mutex<Schedulers>,
+}
+
+/// Who scheduled each callback.
+#[derive(Default)]
+struct Schedulers {
+    newer: FxHashMap<Callback, Waker>,
+    older: FxHashMap<Callback, Waker>,
+    /// Of the newer ones, as [`MOST_SCHEDULED`] counts.
+    size: usize,
 }
 
 /// A work's place among an object's waiters, which it gives up as this is dropped.
@@ -101,17 +109,31 @@ impl Wakeups {
     }
 
     pub fn schedule(&self, callback: Callback, waker: Waker) {
-        let [newer, older] = &mut *self.scheduled.lock();
-        if newer.len() >= MOST_SCHEDULED {
-            *older = std::mem::take(newer);
+        let Schedulers { newer, older, size } = &mut *self.scheduled.lock();
+        if *size >= MOST_SCHEDULED {
+            (*older, *size) = (std::mem::take(newer), 0);
         }
+        *size += if let Waker::Work(it) = &waker { it.segments.len() + 1 } else { 1 };
+        older.remove(&callback);
         newer.insert(callback, waker);
     }
 
-    /// Who scheduled the first of these that anybody did. That is then forgotten, since addresses are reused.
-    pub fn take_scheduler(&self, mut callbacks: impl Iterator<Item = Callback>) -> Option<Waker> {
-        let [newer, older] = &mut *self.scheduled.lock();
-        callbacks.find_map(|it| newer.remove(&it).or_else(|| older.remove(&it)))
+    /// Who last scheduled the first of these that anybody did since a wait `began`. Work is remembered, since it may have scheduled the same
+    /// callback several times. A timer has no time by which it could be told to be stale, so it is forgotten.
+    pub fn scheduler(
+        &self,
+        callbacks: impl Iterator<Item = Callback>,
+        began: u64,
+    ) -> Option<Waker> {
+        let Schedulers { newer, older, .. } = &mut *self.scheduled.lock();
+        let find = |callback| {
+            let all = if newer.contains_key(&callback) { &mut *newer } else { &mut *older };
+            match all.get(&callback)? {
+                Waker::Timer => all.remove(&callback),
+                waker => Some(waker.clone()),
+            }
+        };
+        callbacks.filter_map(find).find(|it| !it.is_before(began))
     }
 }
 
