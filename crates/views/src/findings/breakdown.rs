@@ -61,18 +61,8 @@ fn total(slices: &[Slice]) -> f64 {
 
 /// Adds the time that no slice accounts for, so that it is shown.
 fn pad(slices: &mut Vec<Slice>, whole: f64) {
-    let (time, kind) = (whole - total(slices), TimeKind::Unknown);
-    let (partition, line, is_awaiting, is_in_inner_tag, holder) = Default::default();
-    slices.push(Slice {
-        partition,
-        info: ROOT,
-        line,
-        kind,
-        is_awaiting,
-        is_in_inner_tag,
-        holder,
-        time,
-    });
+    let missing = whole - total(slices);
+    slices.push(Slice::new(0, ROOT, TimeKind::Unknown, missing));
 }
 
 /// A block that is still open has slices, though it has no elapsed time yet.

@@ -24,6 +24,12 @@ pub struct Slice<'a> {
 }
 
 impl Slice<'_> {
+    /// On the stack, with no line and no holder.
+    pub fn new(partition: usize, info: PathInfo, kind: TimeKind, time: f64) -> Self {
+        let (line, is_awaiting, is_in_inner_tag, holder) = Default::default();
+        Self { partition, info, line, kind, is_awaiting, is_in_inner_tag, holder, time }
+    }
+
     pub fn scaled(self, by: f64) -> Self {
         Self { time: self.time * by, ..self }
     }
@@ -53,17 +59,7 @@ pub fn recorded<'a>(survey: &Survey<'a>, scope: Scope) -> impl Iterator<Item = S
 /// The slices of one call path's own time on the stack, and with `is_awaiting` set, of its time suspended.
 pub fn of_path<'a>(survey: &Survey<'a>, path: &WeightedPath<'a>) -> Vec<Slice<'a>> {
     let WeightedPath { partition, info, .. } = *path;
-    let (line, is_awaiting, is_in_inner_tag, holder) = Default::default();
-    let slice = |kind, time| Slice {
-        partition,
-        info,
-        line,
-        kind,
-        is_awaiting,
-        is_in_inner_tag,
-        holder,
-        time,
-    };
+    let slice = |kind, time| Slice::new(partition, info, kind, time);
     let [cpu, gc] = [Measure::CpuOwn, Measure::GcOwn].map(|it| path.get(it));
     let mut slices = vec![slice(TimeKind::Cpu, (cpu - gc).max(0.0)), slice(TimeKind::Gc, gc)];
     let mut unexplained = path.get(Measure::WaitOwn);
