@@ -6,6 +6,7 @@ mod blocks;
 mod latency;
 mod spawns;
 mod stalls;
+mod stepping;
 mod tracker;
 mod waking;
 
