@@ -268,7 +268,7 @@ from yappi_rs import _core
 target = _core.Target(int(sys.argv[1]))
 for number, line in enumerate(sys.stdin):
     for _ in range(3):
-        assert '"threads"' in target.dump(None, False)
+        assert '"threads"' in target.dump(None, False, False)
         light = sys.version_info >= (3, 12) and number % 3 == 0
         profile, *_ = target.record(0.05, light, False, [], lambda _: None)
         assert "internal-error" not in str(profile.gaps())

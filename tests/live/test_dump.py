@@ -397,7 +397,7 @@ def test_no_thread_is_lost_among_those_that_come_and_go():
         reader = _core.Target(target.pid)  # A command for each would take too long.
         for _ in range(100):
             expected = {"MainThread", *target.ask("list(stayed), turns.release()")[0]}
-            threads = json.loads(reader.dump(None, False))["threads"]
+            threads = json.loads(reader.dump(None, False, False))["threads"]
             assert expected <= {it["thread_name"] for it in threads}
 
 

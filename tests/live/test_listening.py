@@ -79,7 +79,7 @@ def test_garbage_gets_no_answer_and_stalled_clients_hold_nobody_up():
     garbage += [framed(chance.randbytes(chance.randrange(9, 64))) for _ in range(100)]
     with running("serve()") as target, own_socket() as listener:
         assert b"MainThread" in exchange(
-            target.pid, listener, framed(msgpack.packb("RemoteSnapshot"))
+            target.pid, listener, framed(msgpack.packb({"RemoteSnapshot": [False]}))
         )
         assert all(len(exchange(target.pid, listener, it)) < 999 for it in garbage[4:])
         assert {exchange(target.pid, listener, it) for it in garbage[:4]} == {b""}
@@ -260,7 +260,7 @@ def test_a_client_never_takes_another_process_for_one_that_has_ended():
     with running("serve()") as target:
         held = yrs._core.Target(target.pid)
     with pytest.raises(yrs.YappiError, match="has ended"):
-        held.dump(None, False)
+        held.dump(None, False, False)
 
 
 def test_it_can_be_turned_off():
