@@ -16,6 +16,8 @@ const MIN_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_INTERVAL: Duration = Duration::from_secs(4);
 /// Fetching takes at most 1/N of the time, within the intervals above.
 const TIME_DIVISOR: u32 = 20;
+/// That a task has had no step in a shorter recording says nothing.
+const LEAST_FOR_IDLE_TASKS: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Leaves room for the echo of Ctrl-C, which must not begin a new line.
@@ -57,7 +59,8 @@ pub fn record(
             show_progress("");
             let mut profile = sum.finish();
             profile.gaps.add(watch.gaps());
-            return Ok(Recorded { profile, length: now - began, alerts: watch.alerts(true) });
+            let alerts = watch.alerts(now - began >= LEAST_FOR_IDLE_TASKS);
+            return Ok(Recorded { profile, length: now - began, alerts });
         }
         let of = limit.map(|it| format!(" of {:.1}", it.as_secs_f64())).unwrap_or_default();
         let processes = plural(watch.processes(), "process");

@@ -327,7 +327,7 @@ def test_hung_tasks_are_shown_once_whether_or_not_they_were_recorded(how, loop):
 def test_attach_names_the_tasks_that_it_missed():
     with running(f"{HUNG_TASKS}\n    asyncio.run(main())", "paused") as target:
         dump_when(target.pid, MainThread="io")
-        done = cli("attach", target.pid, "--duration", "0.2")
+        done = cli("attach", target.pid, "--duration", "1")
     assert f"3 tasks in rows (app.py:{target.line('hangs')})" in done.stdout + done.stderr
 
 
