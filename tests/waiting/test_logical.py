@@ -185,7 +185,7 @@ def test_in_each_library_the_last_work_has_nearly_all_of_the_wait(folder, run, h
     elapsed = row(name, profile.func_stats()).wall_ttot
     assert width(stacks, name) == pytest.approx(elapsed, rel=0.02)
     assert width(stacks, name, "slow") > SLOW * 0.9
-    assert width(stacks, "quick") < QUICK / 2
+    assert width(stacks, "quick") < QUICK / 2 and width(stacks, "slow") < elapsed * 1.02
 
 
 def test_tasks_are_followed_once_the_interpreter_has_specialized_their_start(recording):

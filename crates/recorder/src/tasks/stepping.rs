@@ -184,7 +184,13 @@ impl TaskTracker<'_> {
         };
         self.with_work(|tracker, outer| {
             let place = tracker.logical_path_at(caller);
-            if outer.work.is_task || !place.is_in_loop {
+            // A pool's worker whose loop began before recording did waits for nothing either.
+            if !outer.work.is_task
+                && !outer.work.is_timed()
+                && place.calls_beneath_users().is_none()
+            {
+                outer.work.covered.fill(from, now);
+            } else if outer.work.is_task || !place.is_in_loop {
                 let line = tracker.noted_line(caller, place).into();
                 let wait =
                     WorkWait { place, line, from, until: now, deadline: None, is_awaiting: false };
