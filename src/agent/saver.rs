@@ -102,14 +102,19 @@ fn on_signal(signal: Signal, interrupted: Interrupted) {
 
 /// C code has called `_exit`. Signal-safe, so the profile is saved only if our thread is there to do it.
 pub fn on_immediate_exit(status: i32) {
-    if saver().is_some() {
+    if saver().is_none() {
+        return;
+    }
+    // The caller may be a handler on a small stack, which has no room for the signal that stops threads.
+    // The saver sends that as soon as it hears of the ending.
+    threads::without_signals(|| {
         DetachedReader::note_caller_stopped();
         Ending::Exit(status).begin();
         background().wake();
         if matches!(background().presence(), Presence::Running | Presence::Stopping) {
-            threads::without_signals(|| hold(None));
+            hold(None);
         }
-    }
+    });
 }
 
 /// Does not return if the process is being saved and is ending.

@@ -216,7 +216,15 @@ def test_a_handler_on_a_small_stack_can_exit(folder):
         }
     """
     path = library("quitter", quitter, "-Wl,-z,now")
-    source = f"import ctypes; ctypes.CDLL({path!r}).install(); signal.raise_signal(signal.SIGTERM)"
+    # On one processor and at the lowest priority, the handler is overtaken by any thread that it wakes.
+    source = f"""
+        import ctypes
+        ctypes.CDLL({path!r}).install()
+        for thread in os.listdir("/proc/self/task"):
+            os.sched_setaffinity(int(thread), [min(os.sched_getaffinity(0))])
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        signal.raise_signal(signal.SIGTERM)
+    """
     assert same_as_alone(source) == []
     assert calls("leaf", saved()) == 1
 
