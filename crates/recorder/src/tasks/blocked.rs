@@ -97,8 +97,12 @@ impl TaskTracker<'_> {
         let waited: u64 = parts.iter().filter(|it| is_that_wait(it)).map(|it| it.time).sum();
         let has_timed_out =
             waited > 0 && parts.iter().filter(|it| is_that_wait(it)).all(|it| it.has_timed_out);
+        // The thread may have lost its processor or the GIL both before that wait and after it.
+        let ended = parts.iter().filter(|it| is_that_wait(it)).find_map(|it| it.ended);
+        let ended = ended.unwrap_or(until).max(from + waited).min(until);
         parts.retain(|it| !is_that_wait(it));
-        self.wait_for_work(running, WorkWait { until: from + waited, ..gap }, has_timed_out);
+        let wait = WorkWait { from: ended.saturating_sub(waited), until: ended, ..gap };
+        self.wait_for_work(running, wait, has_timed_out);
 
         parts.push(GapPart::new(TimeKind::Cpu, computing));
         // Which line had which kind of time is not known, unless one of them had nearly all.

@@ -6,7 +6,7 @@ use yrs_model::{Cause, NONE, Profile, Role, Scope, TimeKind};
 
 use super::rig::{Rig, TICK, select_tag};
 use crate::Entry::Thrown;
-use crate::work::Kind;
+use crate::work::{Activity, Kind, Waker, Woken, Work};
 use crate::{CallerFrame, WaitOn};
 
 /// The time in a scope by kind, innermost function and holder's innermost function, as in `lock 2 by 3`.
@@ -52,6 +52,19 @@ fn a_threads_time_is_split_by_its_causes() {
     let inside = [("cpu 1", 2), ("gc 1", 5), ("cpu 2", 3), ("sleep 2", 30), ("preempted 2", 4)];
     assert_parts(&mut rig, 1, &inside);
     assert_eq!(parts(&rig.profile(), Scope::Thread).values().sum::<u64>(), 53 * TICK);
+}
+
+#[test]
+fn a_threads_wait_is_where_it_was_timed_whatever_came_before_and_after() {
+    let mut rig = Rig::new(100);
+    let signal = WaitOn { object: Some(10), role: Some(Role::Signal), ..WaitOn::default() };
+    rig.call(1, 1).enter(1).announce(signal).pass(5, 0).timed(Cause::Lock, 30 * TICK);
+    let mut waker = Work::new(Kind::Thread, Scope::Unawaited, 0).wake(0, None, 35 * TICK);
+    let activity = |kind| Activity::new(NONE, 0, kind, false);
+    waker.segments.push(activity(TimeKind::Cpu).during(0, 5 * TICK));
+    waker.segments.push(activity(TimeKind::Io).during(5 * TICK, 35 * TICK));
+    rig.ledger.shared().wakeups.wake(10, Woken::ALL, &Waker::Work(waker.into()));
+    assert_parts(rig.pass(32, 0).leave(None), 1, &[("io 1", 30), ("preempted 1", 7)]);
 }
 
 #[test]

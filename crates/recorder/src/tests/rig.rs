@@ -142,6 +142,7 @@ impl Rig {
         let (began, mut reported) = (self.clocks.now.get().wall, self.reported.lock());
         reported.timed.parts.push((blame, Tally { time: nanoseconds, count: 1 }));
         let ended = began + nanoseconds;
+        reported.timed.unlocked_at = (cause == Cause::Lock).then_some(ended);
         let interval = Interval { cause, began, ended, off_cpu: nanoseconds, holder: None };
         reported.intervals.push(interval);
         drop(reported);

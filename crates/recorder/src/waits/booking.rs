@@ -20,11 +20,13 @@ pub struct GapPart {
     pub holder: Option<Arc<Holder>>,
     /// The wait is over, and nobody ended it.
     pub has_timed_out: bool,
+    /// When a wait on a lock ended, if that is known.
+    pub ended: Option<u64>,
 }
 
 impl GapPart {
     pub fn new(kind: TimeKind, time: u64) -> Self {
-        Self { kind, time, line: 0, holder: None, has_timed_out: false }
+        Self { kind, time, line: 0, holder: None, has_timed_out: false, ended: None }
     }
 
     fn of(RawBlame { cause, waiter, holder }: &RawBlame, tally: Tally) -> Self {
@@ -76,6 +78,9 @@ impl Waits {
                 partition.blames.get_or_insert_default().add(blame, tally);
             }
         });
+        for part in parts.iter_mut().filter(|it| it.kind == TimeKind::Lock) {
+            part.ended = classifier.unlocked_at;
+        }
         if let Some(blames) = &mut partition.blames {
             for (blame, tally) in settled {
                 blames.find_holder(blame, tally);

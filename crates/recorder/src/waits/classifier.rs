@@ -24,6 +24,8 @@ pub struct Timed {
     pub settled: Vec<Part>,
     /// How much of the waits came after the thread could have run again.
     pub late: u64,
+    /// When the latest wait on a lock ended. `None` if there was none, or it goes on.
+    pub unlocked_at: Option<u64>,
 }
 
 /// A stretch of wall time in which a thread waited.
@@ -67,11 +69,13 @@ pub struct WaitClassifier {
     owed: VecDeque<Part>,
     /// An upper bound on how much of the next run delay belongs to waits that are already explained.
     explained_delay: u64,
+    /// As in the latest [`Timed`].
+    pub unlocked_at: Option<u64>,
 }
 
 impl WaitClassifier {
     pub fn new(source: Box<dyn WaitSource>) -> Self {
-        Self { source, owed: VecDeque::new(), explained_delay: 0 }
+        Self { source, owed: VecDeque::new(), explained_delay: 0, unlocked_at: None }
     }
 
     pub fn start_again(&mut self) {
@@ -87,7 +91,7 @@ impl WaitClassifier {
         if wait.is_measured && (Wait::is_noticeable(found) || self.source.has_timed()) {
             let timed = self.source.take_timed();
             self.find_causes(found, timed.parts, timed.late);
-            settled = timed.settled;
+            (settled, self.unlocked_at) = (timed.settled, timed.unlocked_at);
         }
         let mut left = wait.off_cpu();
         while let Some((blame, mut tally)) = self.owed.pop_front() {

@@ -158,6 +158,7 @@ struct Pending {
     parts: IndexMap<RawBlame, Tally, FxBuildHasher>,
     settled: Vec<(RawBlame, Tally)>,
     late: u64,
+    unlocked_at: Option<u64>,
 }
 
 impl Pending {
@@ -287,6 +288,9 @@ impl WaitState {
         wait.address = None;
         wait.unblamed += now.saturating_sub(std::mem::replace(&mut wait.since, now));
         self.pending.late += wait.woken_at.take().map_or(0, |woken| now.saturating_sub(woken));
+        if wait.cause == Cause::Lock {
+            self.pending.unlocked_at = Some(now);
+        }
         match outcome {
             Outcome::Woken => self.close(),
             Outcome::TimedOut(late) => {
@@ -321,9 +325,10 @@ impl WaitState {
         if let Some(wait) = &mut self.wait {
             let blocked = wait.address.map_or(0, |_| now.saturating_sub(wait.since));
             self.pending.add_so_far(wait, wait.unblamed + blocked, 0);
+            self.pending.unlocked_at.take_if(|_| wait.cause == Cause::Lock && blocked > 0);
         }
-        let Pending { parts, settled, late } = &mut self.pending;
+        let Pending { parts, settled, late, unlocked_at } = &mut self.pending;
         let (settled, late) = (std::mem::take(settled), std::mem::take(late));
-        Timed { parts: parts.drain(..).collect(), settled, late }
+        Timed { parts: parts.drain(..).collect(), settled, late, unlocked_at: unlocked_at.take() }
     }
 }
