@@ -216,7 +216,7 @@ def test_a_handler_on_a_small_stack_can_exit(folder):
         }
     """
     path = library("quitter", quitter, "-Wl,-z,now")
-    # On one processor and at the lowest priority, the handler is overtaken by any thread that it wakes.
+    # On one processor, at the lowest priority, the handler is overtaken by a thread that it wakes.
     source = f"""
         import ctypes
         ctypes.CDLL({path!r}).install()
