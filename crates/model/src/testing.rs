@@ -133,7 +133,7 @@ fn random_breakdown(random: &mut fastrand::Rng) -> Breakdown {
             kind: TimeKind::ALL[random.usize(..10)],
             is_awaiting: random.bool(),
             is_in_inner_tag: random.bool(),
-            holder: random.bool().then(|| Participant { stack_trace, ..Participant::default() }),
+            holder: random.bool().then(|| Participant { stack_trace, ..Participant::default() }.into()),
         };
         breakdown.add(part, random.u64(1..90_000_000));
     }

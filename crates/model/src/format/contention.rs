@@ -51,7 +51,7 @@ impl Participants {
             all.holders.extend(blame.holder.clone());
         }
         let parts = breakdowns.into_iter().flat_map(Breakdown::iter);
-        all.holders.extend(parts.filter_map(|(part, _)| part.holder.clone()));
+        all.holders.extend(parts.filter_map(|(part, _)| part.holder.as_deref().cloned()));
         all.stack_traces.extend(all.holders.iter().filter_map(|it| it.stack_trace.clone()));
         all.stack_traces.sort_unstable();
         all.holders.sort_unstable();
@@ -86,7 +86,7 @@ impl Participants {
     pub fn rows(&self, contention: &Contention) -> Vec<Row> {
         let row = |(blame, Tally { time, count }): (&Blame, Tally)| {
             let waiter = self.stack_trace_index(&blame.waiter).map_or(0, |at| u64::from(at) + 1);
-            [blame.cause as u64, waiter, self.holder_number(&blame.holder), time, count]
+            [blame.cause as u64, waiter, self.holder_number(blame.holder.as_ref()), time, count]
         };
         contention.iter().map(row).collect::<BTreeSet<_>>().into_iter().map(Numbers).collect()
     }
@@ -95,15 +95,17 @@ impl Participants {
         let row = |(part, time): (&Part, u64)| {
             let [logical, line] = [part.logical.wrapping_add(1), part.line].map(u64::from);
             let [awaiting, inner] = [part.is_awaiting, part.is_in_inner_tag].map(u64::from);
-            let holder = self.holder_number(&part.holder);
+            let holder = self.holder_number(part.holder.as_deref());
             [part.scope as u64, logical, line, part.kind as u64, awaiting, inner, holder, time]
         };
-        breakdown.iter().map(row).collect::<BTreeSet<_>>().into_iter().map(Numbers).collect()
+        let mut rows: Vec<_> = breakdown.iter().map(row).map(Numbers).collect();
+        rows.sort_unstable_by_key(|it| it.0);
+        rows
     }
 
     /// The holder's index + 1, or zero.
-    fn holder_number(&self, holder: &Option<Participant>) -> u64 {
-        let index = holder.as_ref().and_then(|it| self.holders.get_index_of(it));
+    fn holder_number(&self, holder: Option<&Participant>) -> u64 {
+        let index = holder.and_then(|it| self.holders.get_index_of(it));
         index.map_or(0, |at| at as u64 + 1)
     }
 }
@@ -160,7 +162,7 @@ impl LoadedParticipants {
                 kind: *entry(&TimeKind::ALL, kind, "kind of time")?,
                 is_awaiting: awaiting == 1,
                 is_in_inner_tag: inner == 1,
-                holder: optional(&self.holders, holder.checked_sub(1), "holder")?,
+                holder: optional(&self.holders, holder.checked_sub(1), "holder")?.map(Box::new),
             };
             breakdown.add(part, time);
         }

@@ -79,8 +79,8 @@ pub struct Part {
     pub is_awaiting: bool,
     /// The time was in another tag's block, whose partition has it too.
     pub is_in_inner_tag: bool,
-    /// What had the lock, the GIL, the worker or the loop meanwhile.
-    pub holder: Option<Participant>,
+    /// What had the lock, the GIL, the worker or the loop meanwhile. Most parts have none, so it is out of line.
+    pub holder: Option<Box<Participant>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -132,10 +132,10 @@ mod tests {
             kind: TimeKind::Lock,
             is_awaiting: false,
             is_in_inner_tag: false,
-            holder: Some(Participant {
+            holder: Some(Box::new(Participant {
                 thread_name: Some(thread.to_string().into()),
                 ..Participant::default()
-            }),
+            })),
         };
         let mut breakdown = Breakdown::default();
         for thread in 0..2_000 {

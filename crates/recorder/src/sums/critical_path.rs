@@ -91,7 +91,7 @@ impl CriticalPathSums {
             if let Some(path) = partition.logical_paths.get_mut(at as usize) {
                 path.latency.0[spent as usize] += time;
             }
-            let holder = activity.holder.as_ref().map(|it| it.participant());
+            let holder = activity.holder.as_ref().map(|it| it.participant().into());
             let is_in_inner_tag = block != NONE;
             let part = Part { scope, logical, line, kind, is_awaiting, is_in_inner_tag, holder };
             partition.breakdown.add(part, time);

@@ -49,7 +49,7 @@ pub fn recorded<'a>(survey: &Survey<'a>, scope: Scope) -> impl Iterator<Item = S
                 kind: part.kind,
                 is_awaiting: part.is_awaiting,
                 is_in_inner_tag: part.is_in_inner_tag,
-                holder: part.holder.as_ref(),
+                holder: part.holder.as_deref(),
                 time: time as f64,
             }
         })
