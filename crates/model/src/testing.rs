@@ -56,8 +56,7 @@ fn random_values(random: &mut fastrand::Rng, rows: Kinds) -> Values {
 
 fn random_partition(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Partition {
     let record = |random: &mut fastrand::Rng, link| {
-        let elsewhere =
-            Level::InOtherPartition(Relation { context: random.bool(), tag: random.bool() });
+        let elsewhere = Level::InOtherPartition(Relation::new(random.bool(), random.bool()));
         let level = [Level::Outermost, Level::Recursive, elsewhere][random.usize(..3)];
         Record {
             link,
@@ -133,7 +132,9 @@ fn random_breakdown(random: &mut fastrand::Rng) -> Breakdown {
             kind: TimeKind::ALL[random.usize(..10)],
             is_awaiting: random.bool(),
             is_in_inner_tag: random.bool(),
-            holder: random.bool().then(|| Participant { stack_trace, ..Participant::default() }.into()),
+            holder: random
+                .bool()
+                .then(|| Participant { stack_trace, ..Participant::default() }.into()),
         };
         breakdown.add(part, random.u64(1..90_000_000));
     }

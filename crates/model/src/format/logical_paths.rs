@@ -4,8 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::values::{Numbers, bounded};
 use crate::{
-    Error, FunctionId, Histogram, Latency, LogicalPath, LogicalPathKey, NONE, Partition, Result,
-    Stalls,
+    Error, FunctionId, Histogram, Latency, LogicalPath, LogicalPathKey, Partition, Result, Stalls,
 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -22,8 +21,8 @@ pub struct StoredLogicalPaths {
 }
 
 impl StoredLogicalPaths {
-    /// `roots` is [`Record::logical`](crate::Record::logical) for each path, in the order of writing.
-    pub fn of(partition: &Partition, roots: impl Iterator<Item = u32>) -> Option<Self> {
+    /// The indices in `roots` are those of the paths in the order of writing.
+    pub fn of(partition: &Partition, roots: Vec<(u32, u32)>) -> Option<Self> {
         let row = |&LogicalPath { key, latency: Latency([on_stack, awaiting, in_tag]) }: &_| {
             let (parent, function) = (key.parent.wrapping_add(1).into(), key.function.into());
             Numbers([parent, function, key.is_spawned.into(), on_stack, awaiting, in_tag])
@@ -32,7 +31,7 @@ impl StoredLogicalPaths {
             partition.stalls.iter().map(|(key, it)| (key.0, key.1, it.longest, it.lengths.clone()));
         (!partition.logical_paths.is_empty()).then(|| Self {
             rows: partition.logical_paths.iter().map(row).collect(),
-            roots: (0..).zip(roots).filter(|&(_, logical)| logical != NONE).collect(),
+            roots,
             stalls: stalls.collect(),
         })
     }

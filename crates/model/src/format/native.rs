@@ -121,12 +121,12 @@ fn owned<'de, 'a, D: Deserializer<'de>, T: Deserialize<'de> + Clone>(
 }
 
 impl<'a, Paths> StoredPartition<'a, Paths> {
-    /// Leaves out the contention. `roots` is [`Record::logical`] for each of `paths`.
+    /// Leaves out the contention. `roots` is as for [`StoredLogicalPaths::of`].
     fn new(
         (session, context, tag): StoredKey,
         partition: &'a Partition,
         paths: Paths,
-        roots: impl Iterator<Item = u32>,
+        roots: Vec<(u32, u32)>,
         participants: &Participants,
     ) -> Self {
         let Numbers([wall, cpu, switches, more @ ..]) =
@@ -183,7 +183,8 @@ type StoredKey = (u32, Option<u32>, Option<u32>);
 
 /// A partition in few bytes, for keeping in memory. Its contention is left out.
 pub fn pack_partition(partition: &Partition) -> Result<Box<[u8]>> {
-    let roots = partition.paths.iter().map(|path| path.logical);
+    let logical_paths = (0..).zip(partition.paths.iter().map(|path| path.logical));
+    let roots = logical_paths.filter(|&(_, logical)| logical != NONE).collect();
     let (key, holders) = (StoredKey::default(), Participants::of([], [&partition.breakdown]));
     let stored = StoredPartition::new(key, partition, &partition.paths, roots, &holders);
     let packed = rmp_serde::to_vec_named(&(stored, holders.stored())).map_err(Error::damaged)?;
@@ -220,7 +221,7 @@ impl Serialize for PartitionWriter<'_> {
         for &(key, partition) in &self.partitions {
             let partition =
                 Canonical::of(partition, &self.function_places).map_err(S::Error::custom)?;
-            let roots = partition.logical_paths_of_paths();
+            let roots = partition.roots();
             let mut stored =
                 StoredPartition::new(key, &partition.rest, &partition, roots, &self.participants);
             stored.contention = self.participants.rows(&partition.rest.contention);

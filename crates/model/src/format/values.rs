@@ -88,13 +88,15 @@ fn level_bits(level: Level) -> u64 {
     match level {
         Level::Outermost => 0,
         Level::Recursive => 1,
-        Level::InOtherPartition(kin) => 2 | u64::from(!kin.context) << 6 | u64::from(kin.tag) << 7,
+        Level::InOtherPartition(kin) => {
+            2 | u64::from(!kin.shares_context()) << 6 | u64::from(kin.shares_tag()) << 7
+        }
         Level::Uncounted => 3,
     }
 }
 
 fn level_of(bits: u64) -> Level {
-    let kin = Relation { context: bits >> 6 & 1 == 0, tag: bits >> 7 & 1 == 1 };
+    let kin = Relation::new(bits >> 6 & 1 == 0, bits >> 7 & 1 == 1);
     [Level::Outermost, Level::Recursive, Level::InOtherPartition(kin), Level::Uncounted]
         [bits as usize & 3]
 }

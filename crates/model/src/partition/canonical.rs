@@ -2,6 +2,8 @@
 //!
 //! Paths are sorted by index and built one at a time, so that a large partition is never copied.
 
+use std::collections::BTreeMap;
+
 use yrs_system::memory::prefetch;
 
 use crate::{
@@ -104,15 +106,12 @@ impl<'a> Canonical<'a> {
         Ok(Self { rest, paths: &partition.paths, order, new_functions, new_logical_paths })
     }
 
-    /// [`Record::logical`] for each of [`Self::paths`].
-    pub fn logical_paths_of_paths(&self) -> impl Iterator<Item = u32> {
-        let mut all = vec![NONE; self.count()];
-        for (path, &set) in
-            self.paths.iter().zip(&self.order.set_of).filter(|it| it.0.logical != NONE)
-        {
-            all[set as usize] = remap(&self.new_logical_paths, path.logical);
-        }
-        all.into_iter()
+    /// The index of each of [`Self::paths`] that has a [`Record::logical`], and that logical path.
+    pub fn roots(&self) -> Vec<(u32, u32)> {
+        let roots = self.paths.iter().zip(&self.order.set_of).filter(|it| it.0.logical != NONE);
+        let renumbered = |path: &Record| remap(&self.new_logical_paths, path.logical);
+        let in_order: BTreeMap<_, _> = roots.map(|(path, &set)| (set, renumbered(path))).collect();
+        in_order.into_iter().collect()
     }
 
     /// The number of [`Self::paths`].

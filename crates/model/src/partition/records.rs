@@ -57,9 +57,31 @@ pub enum Level {
 
 /// Whether the partitions of the enclosing calls share a record's context, and its tag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Relation {
-    pub context: bool,
-    pub tag: bool,
+pub enum Relation {
+    #[default]
+    Neither,
+    Tag,
+    Context,
+    Both,
+}
+
+impl Relation {
+    pub fn new(shares_context: bool, shares_tag: bool) -> Self {
+        match (shares_context, shares_tag) {
+            (false, false) => Self::Neither,
+            (false, true) => Self::Tag,
+            (true, false) => Self::Context,
+            (true, true) => Self::Both,
+        }
+    }
+
+    pub fn shares_context(self) -> bool {
+        matches!(self, Self::Context | Self::Both)
+    }
+
+    pub fn shares_tag(self) -> bool {
+        matches!(self, Self::Tag | Self::Both)
+    }
 }
 
 impl Level {
@@ -100,6 +122,9 @@ pub struct Record {
     pub nesting: Nesting,
     pub values: SparseValues,
 }
+
+// A large program's records are most of the memory that saving takes.
+const _: () = assert!(size_of::<Record>() <= 56);
 
 impl Default for Record {
     fn default() -> Self {

@@ -286,7 +286,7 @@ impl<'a> RelatedPartitions<'a> {
         let thread = key.context.map(|index| self.profile.context(index).native_id);
         [(true, false), (false, true), (false, false)].map(|(context, tag)| {
             let shared = (key.context.filter(|_| context), key.tag.clone().filter(|_| tag));
-            (Relation { context, tag }, key.session, thread, shared.0, shared.1)
+            (Relation::new(context, tag), key.session, thread, shared.0, shared.1)
         })
     }
 
@@ -298,10 +298,11 @@ impl<'a> RelatedPartitions<'a> {
         // An earlier selection may have removed the enclosing partition, so others than this one must remain.
         let is_there = |(size, is_whole): (usize, bool), least| is_whole && size > least;
         move |kin| match kin {
-            Relation { context: false, tag: false } => {
-                is_there(in_thread, in_context.0 + in_tag.0 - 1)
+            Relation::Neither => is_there(in_thread, in_context.0 + in_tag.0 - 1),
+            _ => {
+                kin.shares_context() && is_there(in_context, 1)
+                    || kin.shares_tag() && is_there(in_tag, 1)
             }
-            _ => kin.context && is_there(in_context, 1) || kin.tag && is_there(in_tag, 1),
         }
     }
 

@@ -126,10 +126,8 @@ impl Partition {
     fn join_tags(&mut self, elapsed: Option<u64>) {
         for record in self.paths.iter_mut().chain(&mut self.edges) {
             record.nesting = record.nesting.map(|level| match level {
-                Level::InOtherPartition(Relation { context: true, .. }) => Level::Recursive,
-                Level::InOtherPartition(kin) => {
-                    Level::InOtherPartition(Relation { tag: true, ..kin })
-                }
+                Level::InOtherPartition(Relation::Context | Relation::Both) => Level::Recursive,
+                Level::InOtherPartition(_) => Level::InOtherPartition(Relation::Tag),
                 level => level,
             });
         }

@@ -3,7 +3,7 @@
 //! Recursion is a property of the path, so it is decided once, when a node is created. Ordinary calls
 //! and returns do no work for it: the index catches up with the stack only when it is queried.
 
-use yrs_model::{FunctionId, NONE};
+use yrs_model::{FunctionId, NONE, Relation};
 
 use crate::sums::{Enclosure, Enclosures, Partitions, Reach, Tree};
 use crate::{Call, Callee, NodeId, PartitionId, flag};
@@ -131,14 +131,15 @@ impl RecursionIndex {
             found.anywhere.widen(reach);
             match (ours.context == theirs.context, ours.labels.has_same_tag(&theirs.labels)) {
                 (true, true) => found.in_partition.widen(reach),
-                (true, false) => found.kin.context = true,
-                (false, true) => found.kin.tag = true,
+                (true, false) => found.kin = Relation::new(true, found.kin.shares_tag()),
+                (false, true) => found.kin = Relation::new(found.kin.shares_context(), true),
                 (false, false) => {}
             }
             // Without this early exit, a recursion with a tag for each level would scan every level each time.
             let has_every_reader =
                 reach == Reach::of_all_readers(&ours.labels, &ours.subscriptions);
-            if has_every_reader && found.kin.context && partitions.is_tag_unused(partition) {
+            if has_every_reader && found.kin.shares_context() && partitions.is_tag_unused(partition)
+            {
                 break;
             }
             at = call.previous;

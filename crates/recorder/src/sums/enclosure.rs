@@ -79,9 +79,9 @@ impl Enclosures {
         Self(views.map(|Enclosure { anywhere, in_partition, kin }| {
             u32::from_ne_bytes([
                 anywhere.captures,
-                anywhere.subscriptions | (KIN * u8::from(kin.context)),
+                anywhere.subscriptions | (KIN * u8::from(kin.shares_context())),
                 in_partition.captures,
-                in_partition.subscriptions | (KIN * u8::from(kin.tag)),
+                in_partition.subscriptions | (KIN * u8::from(kin.shares_tag())),
             ])
         }))
     }
@@ -94,7 +94,7 @@ impl Enclosures {
             if in_partition.includes(reader) {
                 Level::Recursive
             } else if anywhere.includes(reader) {
-                Level::InOtherPartition(Relation { context: b & KIN != 0, tag: d & KIN != 0 })
+                Level::InOtherPartition(Relation::new(b & KIN != 0, d & KIN != 0))
             } else {
                 Level::Outermost
             }
