@@ -1,5 +1,6 @@
 //! What a work was doing at each time, in bounded space.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -14,7 +15,7 @@ const MOST_SEGMENTS: usize = 256;
 /// An amount of time so small that its position within a longer stretch does not matter.
 pub const MOST_SPREAD_NS: u64 = 250_000;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Activity {
     /// [`NONE`] outside all recorded calls. Whoever waited for that time has it at the place of the wait.
     pub logical: LogicalPathId,
@@ -31,6 +32,18 @@ pub struct Activity {
     /// Other work has waited for this time, and has it on its own critical path.
     pub is_waited_for: bool,
     pub holder: Option<Arc<Holder>>,
+}
+
+/// Each long call of a request is hashed, so this takes only the fields that tell most activities apart.
+impl Hash for Activity {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let place = u64::from(self.logical) << 32 | u64::from(self.line ^ self.block << 16);
+        state.write_u64(place << 4 | self.kind as u64);
+        if let Some(holder) = &self.holder {
+            holder.hash(state);
+        }
+    }
 }
 
 impl Activity {
