@@ -272,9 +272,14 @@ pub fn sequential(survey: &Survey) -> Option<Finding> {
                 it.owners.insert(path.info.owner);
             }
         }
+        let blocks = &survey.profile.partitions[index].1.values;
         for (caller, mut it) in callers.into_iter().map(|(at, it)| (&paths[at], it)) {
-            let (rounds, function) =
+            let (mut rounds, function) =
                 (caller.get(Measure::Calls), survey.functions.of(caller.record.function));
+            // A caller that outlasts every block is the loop that enters them, and its awaits are in different ones.
+            if blocks[Measure::Blocks] > 0 && it.time > rounds * blocks[Measure::MaxBlock] as f64 {
+                rounds = blocks[Measure::Blocks] as f64;
+            }
             it.gain = (it.time - rounds * it.longest) * survey.share_of_awaiting(caller.info);
             let is_few = (3.0..MANY as f64).contains(&(it.count / rounds));
             if function.is_own && is_few && best.as_ref().is_none_or(|best| it.gain > best.3.gain) {
