@@ -207,14 +207,15 @@ impl<'a> Blamer<'a> {
             } else {
                 format!(" in {}", self.survey.callee(entry))
             };
+            let is_alone = holding.waiters.largest()?.1 > holding.gain * 0.9;
+            let others = if is_alone { "" } else { " and others" };
             if function.is_none() && holding.library.is_none() {
                 let text = format!(
-                    "{name} waited {waited} for {thing}{entry} {share}; what had it was not seen."
+                    "{name}{others} waited {waited} for {thing}{entry} {share}; what had it was not seen."
                 );
                 let own = self.survey.function(waiter).filter(|it| is_own(it, self.survey.filter));
                 return Some(Finding::new(found, own, holding.gain, text).at_line(line));
             }
-            let others = if holding.waiters.majority().is_some() { "" } else { " and others" };
             let did = format!(
                 "{verb} {thing} while {name}{others} waited {waited} for it{entry} {share}"
             );
