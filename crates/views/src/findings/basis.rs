@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use yrs_model::{IdleState, Measure, NONE, Participant, Scope, TimeKind};
 
-use super::slices::{self, OverheadShares, Slice};
+use super::slices::{self, OverheadShares, Slice, total};
 use super::survey::{Sums, Survey};
 
 pub struct Basis<'a> {
@@ -73,10 +73,6 @@ impl<'a> Basis<'a> {
     }
 }
 
-fn total(slices: &[Slice]) -> f64 {
-    slices.iter().map(|it| it.time).sum()
-}
-
 /// The slices of the calls' own times that are not idle, each scaled by its `share`.
 fn of_calls<'a>(survey: &Survey<'a>, share: impl Fn(&Slice) -> f64) -> Vec<Slice<'a>> {
     let all = survey.paths().flat_map(|path| slices::of_path(survey, &path));
@@ -114,6 +110,10 @@ fn is_idle(survey: &Survey, scope: Scope, slice: &Slice) -> bool {
     let is_main_line = scope == Scope::Thread
         && survey.is_main_thread(&survey.profile.partitions[partition].0)
         && !survey.is_kept_alive;
+    // A wait for a process pool is explained by the workers, if they are in the profile.
+    if info.brings_result && is_main_line && survey.profile.sessions.len() == 1 {
+        return false;
+    }
     if info.feeds_worker && !is_main_line {
         return true;
     }

@@ -9,7 +9,7 @@ use yrs_model::{
 };
 
 use super::path_info::ROOT;
-use super::slices::{self, OverheadShares, Slice};
+use super::slices::{self, OverheadShares, Slice, total};
 use super::survey::Survey;
 
 #[derive(Clone, Debug)]
@@ -53,10 +53,6 @@ pub fn breakdown(profile: &Arc<Profile>, filter: &CodeFilter) -> Result<Vec<Brea
         BreakdownRow { kind, time, share: time / whole, function, line, holder }
     };
     Ok(sums.into_iter().map(row).collect())
-}
-
-fn total(slices: &[Slice]) -> f64 {
-    slices.iter().map(|it| it.time).sum()
 }
 
 /// Adds the time that no slice accounts for, so that it is shown.

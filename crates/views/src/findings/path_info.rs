@@ -32,6 +32,8 @@ pub struct PathInfo {
     pub is_in_job: bool,
     /// Whether the path is that of work which a long-lived call waited for at a queue, an event or a condition.
     pub feeds_worker: bool,
+    /// Whether the path is that of a library's own thread, which has brought its waiter the result of a job.
+    pub brings_result: bool,
     pub import: Option<Import>,
 }
 
@@ -57,6 +59,7 @@ pub const ROOT: PathInfo = PathInfo {
     is_in_server: false,
     is_in_job: false,
     feeds_worker: false,
+    brings_result: false,
     import: None,
 };
 
@@ -149,7 +152,10 @@ impl FunctionTable {
             let is_worker = info.is_long_lived || owner == NONE;
             let feeds_worker =
                 info.feeds_worker || is_worker && info.idle_state == IdleState::Expecting;
-            info = PathInfo { owner, caller, work: UNNAMED, is_unawaited, feeds_worker, ..ROOT };
+            let brings_result = info.idle_state == IdleState::Joining;
+            let work = UNNAMED;
+            info =
+                PathInfo { owner, caller, work, is_unawaited, feeds_worker, brings_result, ..ROOT };
         }
         info.idle_state = info.idle_state.then(it.effect);
         info.is_in_server |= info.idle_state == IdleState::Serving;

@@ -35,6 +35,10 @@ impl Slice<'_> {
     }
 }
 
+pub fn total(slices: &[Slice]) -> f64 {
+    slices.iter().map(|it| it.time).sum()
+}
+
 /// The slices of the critical paths that have this scope. The profiler's overhead is in their computing.
 pub fn recorded<'a>(survey: &Survey<'a>, scope: Scope) -> impl Iterator<Item = Slice<'a>> {
     let partitions = survey.profile.partitions.iter().zip(&survey.infos).enumerate();
