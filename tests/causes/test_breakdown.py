@@ -5,10 +5,10 @@ import queue
 import random
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
-from helpers import cli, has_gil, leaf, profile_of, python, show, spin, times_waits
+from helpers import cli, has_gil, leaf, profile_of, python, show, spin, times_waits, write
 
 import yappi_rs as yrs
 
@@ -115,6 +115,62 @@ def test_a_stall_is_in_the_way_of_a_timer(run):
     assert largest(run(main)) == ("loop", "request", "stall")
 
 
+@pytest.mark.parametrize("is_direct", [True, False])
+def test_a_callback_acts_for_the_task_that_scheduled_it(run, is_direct):
+    async def work(future):
+        await asyncio.sleep(0.3)
+        finish = future.set_result if is_direct else lambda it: future.set_result(it)
+        asyncio.get_running_loop().call_soon(finish, None)
+
+    async def main():
+        task = asyncio.create_task(work(future := asyncio.Future()))
+        with yrs.tag("request"):
+            await future
+        await task
+
+    assert largest(run(main)) == ("sleep", "work", None)
+
+
+def test_hundreds_of_tasks_that_end_in_one_turn_are_each_followed(run):
+    async def work():
+        await asyncio.sleep(0.3)
+
+    async def request():
+        with yrs.tag("request"):
+            await asyncio.shield(work())
+
+    async def main():
+        await asyncio.gather(*(request() for _ in range(500)))
+
+    assert "io" not in [it.kind for it in run(main).breakdown("request")]
+
+
+def test_awaits_in_different_requests_are_not_sequential():
+    async def fetch():
+        await asyncio.sleep(0.1)
+
+    async def main():
+        with yrs.run():
+            for _ in range(5):
+                with yrs.tag("request"):
+                    await fetch()
+
+    asyncio.run(main())
+    assert yrs.snapshot().findings(tag="request")[0].kind == "await"
+
+
+def test_a_wait_for_a_process_pool_that_is_not_profiled_is_a_finding(folder):
+    source = """
+    import multiprocessing, time
+    def main():
+        with multiprocessing.Pool(2) as pool: pool.map(time.sleep, [0.6] * 2)
+    if __name__ == "__main__": main()
+    """
+    cli("run", "-o", "a.prof", write("app.py", source))
+    first = yrs.load("a.prof").findings()[0]
+    assert (first.kind, first.function) == ("io", "main") and first.seconds > 0.5
+
+
 def test_a_trio_lock_has_a_holder():
     trio = pytest.importorskip("trio")
 
@@ -166,6 +222,89 @@ def test_each_holder_of_a_gevent_lock_is_seen():
 
     row = profile_of(main).breakdown("request")[0]
     assert row.kind == "lock" and row.seconds > 0.25 and row.holder.function.endswith("hold")
+
+
+def slow():
+    time.sleep(0.4)
+
+
+def poll_thread():
+    (thread := threading.Thread(target=slow)).start()
+    while thread.is_alive():
+        thread.join(0.03)
+
+
+def poll_job():
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(slow)
+        while not wait([job], timeout=0.03).done:
+            pass
+
+
+def poll_task():
+    async def main():
+        task = asyncio.create_task(asyncio.to_thread(slow))
+        while not task.done():
+            await asyncio.wait([task], timeout=0.03)
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("poll", [poll_thread, poll_job, poll_task])
+def test_joins_that_time_out_are_for_the_work_that_the_last_one_sees_end(poll):
+    assert largest(profile_of(poll), None) == ("sleep", "slow", None)
+
+
+def test_a_join_that_times_out_is_not_for_another_child():
+    def request():
+        threading.Thread(target=time.sleep, args=[0.05]).start()
+        (stuck := threading.Thread(target=done.wait)).start()
+        stuck.join(0.4)
+
+    done = threading.Event()
+    rows = profile_of(request).breakdown()
+    done.set()
+    assert rows[0].kind == "unknown" and rows[0].seconds > 0.35, rows
+
+
+@pytest.mark.parametrize("call", ["pool.map(job, 'abcdef')", "list(pool.imap(job, 'abcdef'))"])
+def test_a_gevent_pool_is_followed_to_its_jobs(folder, call):
+    source = f"""
+    import gevent.pool
+    def job(_): gevent.sleep(0.2)
+    pool = gevent.pool.Pool(3)
+    {call}
+    """
+    cli("run", "-o", "a.prof", write("app.py", source))
+    assert largest(yrs.load("a.prof"), None) == ("sleep", "job", None)
+
+
+def test_a_greenlet_that_a_socket_wakes_was_not_waiting_for_its_child(folder):
+    source = """
+    import gevent.socket, socket, threading
+    near, far = socket.socketpair()
+    def child(): gevent.sleep(0.35)
+    gevent.spawn(child), threading.Timer(0.4, far.send, [b"!"]).start()
+    gevent.socket.wait_read(near.fileno())
+    """
+    cli("run", "-o", "a.prof", write("app.py", source))
+    assert "child" not in [it.function for it in yrs.load("a.prof").breakdown()]
+
+
+def test_a_trio_limiter_has_a_holder():
+    trio = pytest.importorskip("trio")
+
+    async def request(limiter):
+        await trio.sleep(0.02)
+        with yrs.tag("request"):
+            await trio.to_thread.run_sync(leaf, limiter=limiter)
+
+    async def main():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(request, limiter := trio.CapacityLimiter(1))
+            await trio.to_thread.run_sync(slow, limiter=limiter)
+
+    assert largest(profile_of(trio.run, main)) == ("queued", "request", "slow")
 
 
 def test_a_wait_that_did_not_block_explains_no_later_one():

@@ -159,15 +159,20 @@ fn gevent_field<'py>(object: &Bound<'py, PyAny>, name: &Py<PyString>) -> Option<
 
 /// For the running gevent greenlet: the address of its spawner's innermost frame now, and the addresses of
 /// the code objects that were running when it was spawned, innermost first.
-pub fn gevent_spawner(state: State<'_>) -> Option<(Option<usize>, Vec<usize>)> {
+pub fn gevent_spawner<'py>(state: State<'py>) -> Option<(Option<usize>, Vec<usize>)> {
     let names = strings();
     imported(state.py, &names.gevent)?;
+    let starter_of = |it: &Bound<'py, PyAny>| {
+        gevent_field(it, &names.spawning_greenlet)?.cast::<PyWeakrefReference>().ok()?.upgrade()
+    };
+    // A pool's `map` leaves the spawning to a greenlet that has no frames of its own.
+    let is_mapper =
+        |it: &Bound<'_, PyAny>| type_c_name(&it.get_type()).starts_with(b"gevent._gevent_c_imap.");
     let current = current(state.py)?;
+    let current = starter_of(&current).filter(is_mapper).unwrap_or(current);
     let innermost = gevent_field(&current, &names.spawning_stack)?;
     let frames = std::iter::successors(Some(innermost), |it| gevent_field(it, &names.f_back));
     let codes =
         frames.filter_map(|it| Some(gevent_field(&it, &names.f_code)?.as_ptr().addr())).collect();
-    let starter = gevent_field(&current, &names.spawning_greenlet)
-        .and_then(|it| it.cast::<PyWeakrefReference>().ok()?.upgrade());
-    Some((starter.and_then(|it| top_frame(&it)), codes))
+    Some((starter_of(&current).and_then(|it| top_frame(&it)), codes))
 }

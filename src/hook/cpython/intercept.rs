@@ -15,10 +15,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::ffi::{self, Py_ssize_t, PyMethodDef, PyMethodDefPointer, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyCFunction, PyTuple, PyType};
+use pyo3::types::{PyCFunction, PyTuple};
 
 use super::door;
-use super::objects::{class_attribute, type_c_name};
+use super::objects::type_c_name;
 use super::panics::contain;
 
 const FAST_WITH_KEYWORDS: c_int = ffi::METH_FASTCALL | ffi::METH_KEYWORDS;
@@ -77,12 +77,11 @@ pub fn intercept<'py>(
     }
 }
 
-/// The definition of a class's own method, if that is written in C or Cython.
+/// The definition of a method or a function, if that is written in C or Cython.
 pub struct CompiledMethod(*mut PyMethodDef);
 
 impl CompiledMethod {
-    pub fn of(class: &Bound<'_, PyType>, name: &str) -> Option<Self> {
-        let method = class_attribute(class, name)?;
+    pub fn of(method: &Bound<'_, PyAny>) -> Option<Self> {
         let (object, kind) = (method.as_ptr(), method.get_type());
         // SAFETY: each object is read as what its type says that it is. Cython's functions begin as builtins do, unless
         // they are built for the limited API, which puts the pointer to their entry elsewhere.
@@ -90,8 +89,9 @@ impl CompiledMethod {
             let entry_offset = (*kind.as_type_ptr()).tp_vectorcall_offset as usize;
             if kind.as_type_ptr() == &raw mut ffi::PyMethodDescr_Type {
                 (*object.cast::<ffi::PyMethodDescrObject>()).d_method
-            } else if type_c_name(&kind).ends_with(b"cython_function_or_method")
-                && entry_offset == std::mem::offset_of!(ffi::PyCFunctionObject, vectorcall)
+            } else if method.is_exact_instance_of::<PyCFunction>()
+                || type_c_name(&kind).ends_with(b"cython_function_or_method")
+                    && entry_offset == std::mem::offset_of!(ffi::PyCFunctionObject, vectorcall)
             {
                 (*object.cast::<ffi::PyCFunctionObject>()).m_ml
             } else {
@@ -176,12 +176,12 @@ pub struct Call<'py> {
     pub py: Python<'py>,
     slot: &'static Slot,
     /// A builtin's module, or a method's object.
-    module: *mut PyObject,
+    receiver: *mut PyObject,
     /// The class that defines a method, under the one convention that has it.
     class: *mut ffi::PyTypeObject,
     /// Under the plain convention the argument or a tuple of them, and otherwise the keywords' names.
     /// It may be null.
-    tuple: *mut PyObject,
+    packed: *mut PyObject,
     values: *const *mut PyObject,
     count: Py_ssize_t,
     /// A new reference, or null with an exception set.
@@ -191,13 +191,13 @@ pub struct Call<'py> {
 impl<'py> Call<'py> {
     fn tuple(&self) -> Option<Bound<'py, PyTuple>> {
         // SAFETY: it is null or a live object.
-        let object = unsafe { Bound::from_borrowed_ptr_or_opt(self.py, self.tuple) }?;
+        let object = unsafe { Bound::from_borrowed_ptr_or_opt(self.py, self.packed) }?;
         object.cast_into().ok().filter(|_| self.slot.flags != ffi::METH_O)
     }
 
     /// The address of the object that a method is called on.
     pub fn receiver(&self) -> usize {
-        self.module.addr()
+        self.receiver.addr()
     }
 
     /// The argument at this position, or else the one given under `name`.
@@ -205,7 +205,7 @@ impl<'py> Call<'py> {
         if self.slot.flags == ffi::METH_O {
             // SAFETY: under this convention the pointer is the one argument.
             return (position == 0)
-                .then(|| unsafe { Bound::from_borrowed_ptr(self.py, self.tuple) });
+                .then(|| unsafe { Bound::from_borrowed_ptr(self.py, self.packed) });
         }
         if self.slot.flags & ffi::METH_FASTCALL == 0 {
             return self.tuple()?.iter().nth(position);
@@ -229,7 +229,7 @@ impl<'py> Call<'py> {
     /// exception stays set for the caller, so nothing more may be asked of Python.
     pub fn proceed(&self) -> Option<Bound<'py, PyAny>> {
         let Self {
-            slot: Slot { original, flags, .. }, module, class, tuple, values, count, ..
+            slot: Slot { original, flags, .. }, receiver, class, packed, values, count, ..
         } = *self;
         // SAFETY: the flags say which convention the function has, and the arguments are those that
         // the interpreter gave for it. An outcome that is not null is a reference of ours.
@@ -239,13 +239,19 @@ impl<'py> Call<'py> {
             }
             let outcome = match *flags {
                 ffi::METH_FASTCALL => {
-                    door::pass3(original.PyCFunctionFast, module, values.cast_mut(), count)
+                    door::pass3(original.PyCFunctionFast, receiver, values.cast_mut(), count)
                 }
-                FAST_WITH_KEYWORDS => {
-                    door::pass4(original.PyCFunctionFastWithKeywords, module, values, count, tuple)
+                FAST_WITH_KEYWORDS => door::pass4(
+                    original.PyCFunctionFastWithKeywords,
+                    receiver,
+                    values,
+                    count,
+                    packed,
+                ),
+                WITH_CLASS => {
+                    door::pass5(original.PyCMethod, receiver, class, values, count, packed)
                 }
-                WITH_CLASS => door::pass5(original.PyCMethod, module, class, values, count, tuple),
-                _ => door::pass2(original.PyCFunction, module, tuple),
+                _ => door::pass2(original.PyCFunction, receiver, packed),
             };
             self.outcome.set(Some(outcome));
             Bound::from_borrowed_ptr_or_opt(self.py, outcome)
@@ -283,43 +289,43 @@ impl<'py> Call<'py> {
 }
 
 unsafe extern "C" fn plain<const AT: usize>(
-    module: *mut PyObject,
-    tuple: *mut PyObject,
+    receiver: *mut PyObject,
+    packed: *mut PyObject,
 ) -> *mut PyObject {
     // SAFETY: the interpreter is calling.
-    unsafe { with_keywords::<AT>(module, std::ptr::null(), 0, tuple) }
+    unsafe { with_keywords::<AT>(receiver, std::ptr::null(), 0, packed) }
 }
 
 unsafe extern "C" fn fast<const AT: usize>(
-    module: *mut PyObject,
+    receiver: *mut PyObject,
     values: *mut *mut PyObject,
     count: Py_ssize_t,
 ) -> *mut PyObject {
     // SAFETY: the interpreter is calling.
-    unsafe { with_keywords::<AT>(module, values, count, null_mut()) }
+    unsafe { with_keywords::<AT>(receiver, values, count, null_mut()) }
 }
 
 unsafe extern "C" fn with_keywords<const AT: usize>(
-    module: *mut PyObject,
+    receiver: *mut PyObject,
     values: *const *mut PyObject,
     count: Py_ssize_t,
-    tuple: *mut PyObject,
+    packed: *mut PyObject,
 ) -> *mut PyObject {
     // SAFETY: the interpreter is calling.
-    unsafe { with_class::<AT>(module, null_mut(), values, count, tuple) }
+    unsafe { with_class::<AT>(receiver, null_mut(), values, count, packed) }
 }
 
 unsafe extern "C" fn with_class<const AT: usize>(
-    module: *mut PyObject,
+    receiver: *mut PyObject,
     class: *mut ffi::PyTypeObject,
     values: *const *mut PyObject,
     count: Py_ssize_t,
-    tuple: *mut PyObject,
+    packed: *mut PyObject,
 ) -> *mut PyObject {
     let Some(slot) = SLOTS[AT].get() else { return null_mut() };
     // SAFETY: the interpreter calls a builtin attached.
     let py = unsafe { Python::assume_attached() };
-    finish(&Call { py, slot, module, class, tuple, values, count, outcome: Cell::new(None) })
+    finish(&Call { py, slot, receiver, class, packed, values, count, outcome: Cell::new(None) })
 }
 
 #[inline(never)]

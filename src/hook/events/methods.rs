@@ -6,13 +6,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use pyo3::prelude::*;
 use pyo3::types::PyBool;
 use yrs_model::{LIBRARIES, MethodTrigger, Role};
-use yrs_recorder::WaitOn;
 use yrs_recorder::work::Woken;
+use yrs_recorder::{Scheduling, WaitOn};
 
 use super::wakeups;
-use crate::hook::cpython::State;
 use crate::hook::cpython::intercept::{Call, CompiledMethod, Interceptor};
-use crate::hook::cpython::objects::{item, modules, or_none, own_dictionary};
+use crate::hook::cpython::objects::{
+    attribute, class_attribute, item, modules, or_none, own_dictionary, text,
+};
+use crate::hook::cpython::{State, strings};
 use crate::hook::state::may_be_running;
 
 /// Whether every call is being recorded. Without that there are no waits to explain.
@@ -29,16 +31,14 @@ pub fn intercept_imported(py: Python<'_>) -> Option<()> {
     let methods = lists.flat_map(|&(trigger, names)| names.iter().map(move |name| (trigger, name)));
     let mut is_settled = true;
     for (bit, (trigger, name)) in (0..u64::BITS).map(|at| 1 << at).zip(methods) {
-        let (module, (class, method)) =
-            name.split_once(':').and_then(|it| Some((it.0, it.1.split_once('.')?)))?;
+        let (module, name) = name.split_once(':')?;
         let is_new = INTERCEPTED.load(Relaxed) & bit == 0;
         let Some(module) = is_new.then(|| item(modules.as_any(), module)).flatten() else {
             continue;
         };
         // Cython replaces a class's methods as its module is imported.
         let names = own_dictionary(&module).filter(|it| is_being_imported(it) != Some(true));
-        let class = names.and_then(|it| item(&it, class)?.cast_into().ok());
-        match class.and_then(|it| CompiledMethod::of(&it, method)) {
+        match names.and_then(|it| find(&it, name)) {
             Some(method) if INTERCEPTED.fetch_or(bit, Relaxed) & bit == 0 => {
                 or_none(py, method.intercept(interceptor(trigger)));
             }
@@ -47,6 +47,14 @@ pub fn intercept_imported(py: Python<'_>) -> Option<()> {
         }
     }
     is_settled.then(|| MODULES_SEEN.store(modules.len(), Relaxed))
+}
+
+/// Finds `function` or `Class.method` in a module's dictionary.
+fn find(names: &Bound<'_, PyAny>, name: &str) -> Option<CompiledMethod> {
+    CompiledMethod::of(&match name.split_once('.') {
+        Some((class, method)) => class_attribute(&item(names, class)?.cast_into().ok()?, method)?,
+        None => item(names, name)?,
+    })
 }
 
 /// `names` is a module's dictionary.
@@ -66,8 +74,15 @@ fn interceptor(trigger: MethodTrigger) -> Interceptor {
         MethodTrigger::Complete => {
             |call| _ = listening(call).map(|it| wakeups::complete(it, call.receiver()))
         }
-        MethodTrigger::Schedule => |call| _ = schedule(call, 0, false),
-        MethodTrigger::ScheduleLater => |call| _ = schedule(call, 1, true),
+        MethodTrigger::Schedule => |call| _ = schedule(call, 0, Scheduling::FromThread),
+        MethodTrigger::ScheduleLater => |call| _ = schedule(call, 1, Scheduling::Timer),
+        MethodTrigger::ScheduleSoon => |call| {
+            // Tasks and futures schedule their own callbacks, always with a context.
+            if call.argument(usize::MAX, "context").is_none() {
+                schedule(call, 0, Scheduling::Soon { library_calls: 0 });
+            }
+        },
+        MethodTrigger::CopyContext => |call| _ = schedule_if_in_call_soon(call),
     }
 }
 
@@ -90,7 +105,16 @@ fn wait(call: &Call<'_>, role: Role, is_for_lock: bool) -> Option<()> {
 }
 
 /// The callback is at this position.
-fn schedule(call: &Call<'_>, position: usize, is_timer: bool) -> Option<()> {
+fn schedule(call: &Call<'_>, position: usize, how: Scheduling) -> Option<()> {
     let (state, callback) = (listening(call)?, call.argument(position, "callback")?);
-    wakeups::schedule(state, &callback, call.argument(position + 1, "args"), is_timer)
+    wakeups::schedule(state, &callback, call.argument(position + 1, "args"), how)
+}
+
+/// asyncio's `call_soon` calls `_call_soon`, which makes a `Handle`, which copies the context unless it is given one.
+fn schedule_if_in_call_soon(call: &Call<'_>) -> Option<()> {
+    let state = listening(call)?;
+    let frame = state.frames().nth(2)?;
+    let name = text(&attribute(&frame.code_object()?, &strings().co_qualname)?)?;
+    (name.as_bytes() == b"BaseEventLoop.call_soon").then_some(())?;
+    wakeups::schedule_from(state, frame, Scheduling::Soon { library_calls: 3 })
 }

@@ -147,5 +147,6 @@ pub fn follow_greenlet(state: State<'_>, active: &Active) -> Option<()> {
         Some((code, info.function()))
     };
     let frames: Vec<_> = codes.into_iter().filter_map(known).collect();
-    active.record_now(state, |recorder, now| recorder.expect_greenlet(top, &frames, now))
+    let address = greenlet::current(state.py)?.as_ptr().addr();
+    active.record_now(state, |recorder, now| recorder.expect_greenlet(address, top, &frames, now))
 }

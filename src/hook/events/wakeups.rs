@@ -5,7 +5,7 @@ use pyo3::types::{PyCFunction, PyFloat, PyFunction, PyTuple, PyType};
 use smallvec::SmallVec;
 use yrs_model::{End, Role, Trigger};
 use yrs_recorder::work::{Callback, Woken};
-use yrs_recorder::{Awaited, CallerFrame, Recorder, WaitOn};
+use yrs_recorder::{Awaited, CallerFrame, Recorder, Scheduling, WaitOn};
 
 use crate::hook::attribution::{if_steady, refresh};
 use crate::hook::cpython::objects::{
@@ -15,7 +15,7 @@ use crate::hook::cpython::{Frame, State, strings};
 use crate::hook::state::Recording;
 
 /// Enough to reach from a library's innermost call out to a callback, or to `put` or `release`.
-const MOST_FRAMES: usize = 6;
+const MOST_FRAMES: usize = 8;
 
 /// Runs `work` on the calling thread's recording, if that is of every call.
 fn with_recording<R>(state: State<'_>, mut work: impl FnMut(&mut Recording) -> R) -> Option<R> {
@@ -104,10 +104,18 @@ pub fn schedule(
     state: State<'_>,
     callback: &Bound<'_, PyAny>,
     first: Option<Bound<'_, PyAny>>,
-    is_timer: bool,
+    how: Scheduling,
 ) -> Option<()> {
     let callback = identify(callback, first)?;
-    with_recorder(state, |recorder, now| recorder.tasks().schedule(callback, is_timer, now))
+    let is_on_loop = matches!(how, Scheduling::Soon { .. });
+    let frames = if is_on_loop { caller_frames(state) } else { SmallVec::new() };
+    with_recorder(state, |recorder, now| recorder.tasks().schedule(callback, how, &frames, now))
+}
+
+/// `frame` is an event loop's method, whose second argument is a callback and whose `args` are the callback's.
+pub fn schedule_from(state: State<'_>, frame: Frame<'_>, how: Scheduling) -> Option<()> {
+    let arguments = frame.variable("args")?.cast_into_exact::<PyTuple>().ok()?;
+    schedule(state, &frame.argument(1)?, arguments.iter().next(), how)
 }
 
 /// What the callback's frame will be recognized by.
@@ -145,10 +153,7 @@ pub fn follow(state: State<'_>, trigger: Trigger, frame: Frame<'_>) -> Option<()
                 false => wake(state, task, Woken::Next(1)),
             }
         }
-        Trigger::Schedule => {
-            let arguments = frame.variable("args")?.cast_into_exact::<PyTuple>().ok()?;
-            schedule(state, &frame.argument(1)?, arguments.iter().next(), false)
-        }
+        Trigger::Schedule => schedule_from(state, frame, Scheduling::FromThread),
         Trigger::Sleep => wait_on(
             state,
             WaitOn { role: Some(Role::Timer), delay: nanoseconds(&first), ..WaitOn::default() },

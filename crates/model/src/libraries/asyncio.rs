@@ -40,10 +40,10 @@ pub const LIBRARY: Library = Library {
     ],
     idle_states: &[(Working, &["*._run"]), (Expecting, &["wait_for"])],
     lock_waits: &["Lock.acquire"],
-    methods: &[(
-        MethodTrigger::Complete,
-        &["_asyncio:Future.set_result", "_asyncio:Future.set_exception"],
-    )],
+    methods: &[
+        (MethodTrigger::Complete, &["_asyncio:Future.set_result", "_asyncio:Future.set_exception"]),
+        (MethodTrigger::CopyContext, &["_contextvars:copy_context"]),
+    ],
     triggers: &[
         (Schedule, &["asyncio.base_events:BaseEventLoop.call_soon_threadsafe"]),
         // `acquire` calls this first. Watching a coroutine would slow each of its steps.

@@ -20,7 +20,7 @@ pub struct Library {
     pub lock_releases: Names,
     /// These need a module, and no wildcards.
     pub triggers: &'static [(Trigger, Names)],
-    /// Methods written in C or Cython, which report no calls, as `module:Class.method`.
+    /// Methods written in C or Cython, which report no calls, as `module:Class.method` or `module:function`.
     pub methods: &'static [(MethodTrigger, Names)],
     /// Whether the threads that it starts serve whoever submits work later, and not their starter.
     pub has_thread_pools: bool,
@@ -160,4 +160,9 @@ pub enum MethodTrigger {
     Schedule,
     /// As `Schedule`, for a timer, and after an argument that is the delay.
     ScheduleLater,
+    /// As `Schedule`, on the loop's own thread.
+    ScheduleSoon,
+    /// The `contextvars` context is copied. That shows a call of asyncio's `call_soon` by other code than a task's or
+    /// a future's, at no cost to those.
+    CopyContext,
 }

@@ -9,6 +9,7 @@ pub const LIBRARY: Library = Library {
     roles: &[(Loop, &["run"]), (Runner, &["*.wrapper"])],
     methods: &[
         (Schedule, &["uvloop.loop:Loop.call_soon_threadsafe"]),
+        (ScheduleSoon, &["uvloop.loop:Loop.call_soon"]),
         (ScheduleLater, &["uvloop.loop:Loop.call_later"]),
     ],
     ..Library::EMPTY

@@ -7,6 +7,7 @@ use super::Recorder;
 use crate::stack::Stack;
 use crate::suspensions::Progress;
 use crate::tasks::{CodeFrame, TaskTracker};
+use crate::work::Spawn;
 use crate::{Activation, Call, flag};
 
 impl Recorder {
@@ -86,14 +87,20 @@ impl Recorder {
         self.parked.remove(id, &mut self.sums);
     }
 
-    /// The next call is the root of a greenlet whose start was not seen. `frames` were running at that start,
+    /// The next call is the root of the `greenlet` at this address, whose start was not seen. `frames` were running at that start,
     /// innermost first, and `top` is the starter's innermost frame now.
-    pub fn expect_greenlet(&mut self, top: Option<usize>, frames: &[CodeFrame], now: u64) {
+    pub fn expect_greenlet(
+        &mut self,
+        greenlet: usize,
+        top: Option<usize>,
+        frames: &[CodeFrame],
+        now: u64,
+    ) {
         let Self { stack, sums, parked, tasks, .. } = self;
         let starter = top.and_then(|top| parked.with_innermost_frame(top));
         let mut tracker = TaskTracker { tasks, stack, sums };
         let spawn = tracker.spawn_from_parked(starter, frames, now);
-        tracker.expect(Some(spawn));
+        tracker.expect(Some(Spawn { greenlet: Some(greenlet), ..spawn }));
     }
 
     pub fn resume(&mut self, now: Stamp) {

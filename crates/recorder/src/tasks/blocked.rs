@@ -6,6 +6,7 @@ use yrs_system::clock::Wait;
 
 use super::TaskTracker;
 use super::awaiting::LONGEST_UNEXPLAINED_NS;
+use crate::WaitEnd;
 use crate::stack::{Announced, Running};
 use crate::waits::{GapPart, GapParts};
 use crate::work::{Activity, LogicalPathRef, Segment, Waker, WorkWait};
@@ -24,10 +25,13 @@ impl TaskTracker<'_> {
             // Other computing goes to its call as that ends.
             let is_placeless = logical.id == yrs_model::NONE && until - from >= LEAST_LONG_NS;
             // A compiled loop that began before recording did has no calls, and shows only by its tasks.
-            let is_loops = (logical.is_in_loop
-                || logical.id == yrs_model::NONE && tracker.tasks.has_suspended())
+            let may_be_loop = tracker.tasks.has_suspended() || tracker.stack.is_greenlet;
+            let is_loops = (logical.is_in_loop || logical.id == yrs_model::NONE && may_be_loop)
                 && !running.work.is_task
                 && (!running.work.is_timed() || running.work.has_started_any());
+            if is_loops && parts.iter().any(|it| it.is_blocked()) {
+                tracker.tasks.stalls.idle_until = until;
+            }
             if !(has_parts || is_unfinished || is_placeless || !lines.is_empty())
                 || is_loops
                 || running.away.is_some()
@@ -95,14 +99,12 @@ impl TaskTracker<'_> {
         let is_that_wait =
             |it: &GapPart| is_for_work && matches!(it.kind, TimeKind::Lock | TimeKind::Unknown);
         let waited: u64 = parts.iter().filter(|it| is_that_wait(it)).map(|it| it.time).sum();
-        let has_timed_out =
-            waited > 0 && parts.iter().filter(|it| is_that_wait(it)).all(|it| it.has_timed_out);
+        let end = parts.iter().filter(|it| is_that_wait(it)).find_map(|it| it.end);
         // The thread may have lost its processor or the GIL both before that wait and after it.
-        let ended = parts.iter().filter(|it| is_that_wait(it)).find_map(|it| it.ended);
-        let ended = ended.unwrap_or(until).max(from + waited).min(until);
+        let ended = end.map_or(until, |it| it.at).max(from + waited).min(until);
         parts.retain(|it| !is_that_wait(it));
         let wait = WorkWait { from: ended.saturating_sub(waited), until: ended, ..gap };
-        self.wait_for_work(running, wait, has_timed_out);
+        self.wait_for_work(running, wait, end);
 
         parts.push(GapPart::new(TimeKind::Cpu, computing));
         // Which line had which kind of time is not known, unless one of them had nearly all.
@@ -133,7 +135,7 @@ impl TaskTracker<'_> {
         }
     }
 
-    fn wait_for_work(&mut self, running: &mut Running, wait: WorkWait, has_timed_out: bool) {
+    fn wait_for_work(&mut self, running: &mut Running, wait: WorkWait, end: Option<WaitEnd>) {
         let (mut wait, mut time) =
             (running.announced().map_or(wait, |it| it.describe(wait)), wait.until - wait.from);
         if let Some((earlier, its_time)) =
@@ -151,15 +153,11 @@ impl TaskTracker<'_> {
             return;
         }
         let announced = running.details.as_mut().and_then(|it| it.announced.take_if(|_| is_over));
-        let mut waker = announced.and_then(|it| it.interest?.end());
-        if waker.is_none()
-            && is_over
-            && has_timed_out
-            && matches!(wait.place.role, Role::Signal | Role::Receive)
-            && !wait.place.is_lock_wait
-        {
-            waker = Some(Waker::Timer);
-        }
+        let waker = announced.and_then(|it| it.interest?.end()).or(match end {
+            Some(WaitEnd { has_timed_out: true, .. }) if is_over => Some(Waker::Timer),
+            Some(_) => None,
+            None => Some(Waker::Cancelled),
+        });
         let (stalls, sink) = &mut self.stalls_and_sink(self.sums.partition);
         running.work.fill_wait(sink, stalls, wait, time, waker.as_ref());
     }

@@ -3,6 +3,7 @@
 mod awaiting;
 mod blocked;
 mod blocks;
+mod completions;
 mod latency;
 mod spawns;
 mod stalls;
@@ -13,4 +14,4 @@ mod waking;
 pub use blocks::Boundary;
 pub use spawns::CodeFrame;
 pub use tracker::{OwnThread, TaskTracker, Tasks};
-pub use waking::{CallerFrame, WaitOn};
+pub use waking::{CallerFrame, Scheduling, WaitOn};

@@ -206,7 +206,9 @@ impl TaskTracker<'_> {
         self.end_unfinished_wait(running);
         let wake = running.work.end(&mut self.sink(self.sums.partition), now)?;
         if running.work.is_task {
-            self.note_completed(running.root, Waker::Work(wake.clone()));
+            self.note_completed(running.root, Waker::Work(wake.clone()), now);
+        } else if let Some(greenlet) = running.details.as_ref().and_then(|it| it.greenlet) {
+            self.note_completed(greenlet, Waker::Work(wake.clone()), now);
         } else if wake.work.kind == Kind::Job {
             self.tasks.last_job = Some((wake.clone(), self.sums.current().labels.clone()));
         }

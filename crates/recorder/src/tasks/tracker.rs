@@ -1,6 +1,5 @@
 //! The tasks that are not on a stack, and the view through which all work is followed.
 
-use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
@@ -8,12 +7,13 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use yrs_model::{Arrow, EventKind, NONE, Scope, Text};
 
+use super::completions::Completions;
 use crate::dense_map::DenseMap;
 use crate::stack::{Running, Stack, WorkId};
 use crate::sums::{Owner, Sums};
 use crate::work::{
     Booking, Kind, LogicalPathId, LogicalPathRef, LogicalPaths, RecentStalls, Segment, Sink, Spawn,
-    Target, Wake, Waker, Work,
+    Target, Wake, Work,
 };
 use crate::{Activation, Ending, Holder, Labels, PartitionId, Subscriptions, flag};
 
@@ -43,8 +43,7 @@ pub struct Tasks {
     /// The `contextvars` context has changed since a task's step last ended.
     pub(super) has_new_context: bool,
     pub(super) stalls: RecentStalls,
-    /// The tasks that have lately ended and the futures that have been given results, with who did that. Oldest first.
-    pub(super) completed: VecDeque<(usize, Waker)>,
+    pub(super) completed: Completions,
     /// The job that ended last, and its labels.
     pub(super) last_job: Option<(Arc<Wake>, Labels)>,
     pub thread: Option<Box<dyn OwnThread>>,

@@ -10,8 +10,6 @@ use crate::Holder;
 use crate::stack::{Announced, Running};
 use crate::work::{Callback, Demand, Kind, Wake, Waker, Woken};
 
-/// Callbacks are told of a future's result within one turn of their loop.
-const MOST_COMPLETED: usize = 64;
 const MOST_TAKEN: usize = 8;
 /// How much of its history a work leaves with a future that nobody is awaiting directly.
 const UNAWAITED_HISTORY_NS: u64 = 60_000_000_000;
@@ -26,6 +24,17 @@ pub struct WaitOn {
     pub is_for_lock: bool,
     /// In nanoseconds. It counts only if the place is a library's sleep.
     pub delay: Option<u64>,
+}
+
+/// How a callback is given to an event loop.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scheduling {
+    /// On the loop's own thread. The loop has made this many calls of its own since it was asked.
+    Soon {
+        library_calls: usize,
+    },
+    FromThread,
+    Timer,
 }
 
 /// One of the innermost running frames of work that wakes another.
@@ -122,7 +131,7 @@ impl TaskTracker<'_> {
         let is_prompt = self.stack.running_task().is_some()
             && self.sums.shared.wakeups.demand(future, Woken::ALL).is_some_and(is_short);
         if is_prompt {
-            self.note_completed(future, Waker::Unfollowed { at: now });
+            self.note_completed(future, Waker::Unfollowed { at: now }, now);
         }
         is_prompt
     }
@@ -133,35 +142,54 @@ impl TaskTracker<'_> {
         let since = now.saturating_sub(UNAWAITED_HISTORY_NS);
         let demand = awaited.unwrap_or(Demand::since(since));
         if let Some(waker) = self.find_waker(future, demand, frames, now) {
-            self.note_completed(future, waker);
+            self.note_completed(future, waker, now);
         }
     }
 
-    pub(super) fn note_completed(&mut self, object: usize, waker: Waker) {
+    pub(super) fn note_completed(&mut self, object: usize, waker: Waker, now: u64) {
         self.sums.shared.wakeups.wake(object, Woken::ALL, &waker);
-        if self.tasks.completed.len() == MOST_COMPLETED {
-            self.tasks.completed.pop_front();
-        }
-        self.tasks.completed.push_back((object, waker));
+        self.tasks.completed.add(object, waker, self.tasks.suspended.slots(), now);
     }
 
-    /// The running code has an event loop call `callback` soon, or with `is_timer` after a delay.
-    pub fn schedule(&mut self, callback: Callback, is_timer: bool, now: u64) {
-        let waker = match is_timer {
-            true => Some(Waker::Timer),
-            false => self.with_work(|tracker, running| {
-                let demand = Demand::since(0);
+    /// The running code gives an event loop a callback.
+    pub fn schedule(
+        &mut self,
+        callback: Callback,
+        how: Scheduling,
+        frames: &[CallerFrame],
+        now: u64,
+    ) {
+        let demand = Demand::since(now.saturating_sub(UNAWAITED_HISTORY_NS));
+        let waker = match how {
+            Scheduling::Timer => Some(Waker::Timer),
+            // A library's own callbacks pass on what the network has done.
+            Scheduling::Soon { library_calls } => {
+                let calls = self.innermost_path().calls_beneath_users();
+                let is_users = calls.is_some_and(|it| it <= library_calls);
+                is_users.then(|| self.find_waker(0, demand, frames, now)).flatten()
+            }
+            Scheduling::FromThread => self.with_work(|tracker, running| {
                 let last_job = tracker.tasks.last_job.as_ref().map(|it| it.0.clone());
                 // A pool's worker reports a job's result once the job has left the stack.
                 match last_job.filter(|_| !running.is_spawned && tracker.is_between_jobs(running)) {
                     Some(job) => Some(job),
-                    None => tracker.wake_of(running, demand, &[], now),
+                    None => tracker.wake_of(running, Demand::since(0), &[], now),
                 }
                 .map(Waker::Work)
             }),
         };
         if let Some(waker) = waker {
             self.sums.shared.wakeups.schedule(callback, waker);
+        }
+    }
+
+    /// Whether the running code is a callback of an event loop or of gevent's hub, and so acts for other work.
+    fn is_in_callback(&mut self, running: &Running) -> bool {
+        let has_loop = self.tasks.has_suspended() || self.stack.is_greenlet && !running.is_spawned;
+        match running.work.identity.kind {
+            _ if running.work.is_task => running.work.is_silent(),
+            Kind::Helper => false,
+            _ => has_loop && self.is_outside_users_code(),
         }
     }
 
@@ -173,20 +201,12 @@ impl TaskTracker<'_> {
         now: u64,
     ) -> Option<Waker> {
         let by_work = self.with_work(|tracker, running| {
-            // A thread that has tasks, and is running none of them, is in a callback of its loop.
-            let is_callback = match running.work.is_task {
-                true => running.work.is_silent(),
-                false => {
-                    running.work.identity.kind != Kind::Helper
-                        && tracker.tasks.has_suspended()
-                        && tracker.is_outside_users_code()
-                }
-            };
+            let is_callback = tracker.is_in_callback(running);
             (!is_callback).then(|| tracker.wake_of(running, demand, frames, now))
         });
         match by_work {
             Some(wake) => wake.map(Waker::Work),
-            None => match self.waker_of_callback(object, demand, frames) {
+            None => match self.waker_of_callback(object, demand, frames)? {
                 Waker::Work(wake) if demand.is_for_lock && wake.holder.is_none() => {
                     Some(Waker::Work(self.as_holder(&wake, demand.since)))
                 }
@@ -205,19 +225,25 @@ impl TaskTracker<'_> {
     }
 
     /// A callback acts for whoever scheduled it, or for whoever completed the future that it was called with.
-    fn waker_of_callback(&self, object: usize, demand: Demand, frames: &[CallerFrame]) -> Waker {
+    fn waker_of_callback(
+        &self,
+        object: usize,
+        demand: Demand,
+        frames: &[CallerFrame],
+    ) -> Option<Waker> {
         // Addresses are reused, so what happened before the wait is passed over.
         let began = demand.began.unwrap_or(0);
         let callbacks = frames.iter().map(|it| (it.code, it.arguments[0]));
         let scheduler =
             self.sums.shared.wakeups.scheduler([(0, object)].into_iter().chain(callbacks), began);
-        let completer = || {
-            let arguments = || frames.iter().flat_map(|it| it.arguments).filter(|&it| it != object);
-            let mut latest = self.tasks.completed.iter().rev().filter(|it| !it.1.is_before(began));
-            Some(latest.find(|(completed, _)| arguments().any(|it| it == *completed))?.1.clone())
-        };
-        let is_timer = frames.iter().any(|it| it.is_timer);
-        scheduler.or_else(completer).unwrap_or(if is_timer { Waker::Timer } else { Waker::Network })
+        let arguments = frames.iter().flat_map(|it| it.arguments);
+        let arguments = arguments.filter(|&it| it != 0 && it != object);
+        scheduler.or_else(|| self.tasks.completed.latest(arguments, began).cloned()).or_else(|| {
+            let is_timer = frames.iter().any(|it| it.is_timer);
+            // gevent's hub does not show which of its callbacks are timers'.
+            let is_hub = !self.tasks.has_suspended() && self.stack.running_task().is_none();
+            (!is_hub).then_some(if is_timer { Waker::Timer } else { Waker::Network })
+        })
     }
 
     /// The running work as a waker. `None` if nothing that it does counts.

@@ -142,7 +142,8 @@ impl Rig {
         let (began, mut reported) = (self.clocks.now.get().wall, self.reported.lock());
         reported.timed.parts.push((blame, Tally { time: nanoseconds, count: 1 }));
         let ended = began + nanoseconds;
-        reported.timed.unlocked_at = (cause == Cause::Lock).then_some(ended);
+        let end = WaitEnd { at: ended, has_timed_out: false };
+        reported.timed.lock_end = (cause == Cause::Lock).then_some(end);
         let interval = Interval { cause, began, ended, off_cpu: nanoseconds, holder: None };
         reported.intervals.push(interval);
         drop(reported);

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use yrs_model::{Arrow, Cause, EventKind, Tally, TimeKind};
 use yrs_system::clock::Wait;
 
-use super::classifier::{Interval, WaitClassifier, WaitSource};
+use super::classifier::{Interval, WaitClassifier, WaitEnd, WaitSource};
 use crate::stack::Stack;
 use crate::sums::{Holder, RawBlame, Split, Sums};
 
@@ -18,22 +18,25 @@ pub struct GapPart {
     /// Where the user's code was, if the wait has a stack trace. Otherwise zero.
     pub line: u32,
     pub holder: Option<Arc<Holder>>,
-    /// The wait is over, and nobody ended it.
-    pub has_timed_out: bool,
-    /// When a wait on a lock ended, if that is known.
-    pub ended: Option<u64>,
+    /// Known only for a wait on a lock that is over.
+    pub end: Option<WaitEnd>,
 }
 
 impl GapPart {
     pub fn new(kind: TimeKind, time: u64) -> Self {
-        Self { kind, time, line: 0, holder: None, has_timed_out: false, ended: None }
+        Self { kind, time, line: 0, holder: None, end: None }
+    }
+
+    /// Whether the thread could not have run, even with a processor and the GIL.
+    pub fn is_blocked(&self) -> bool {
+        matches!(self.kind, TimeKind::Io | TimeKind::Sleep | TimeKind::Unknown)
+            && Wait::is_noticeable(self.time)
     }
 
     fn of(RawBlame { cause, waiter, holder }: &RawBlame, tally: Tally) -> Self {
         let line = waiter.as_ref().filter(|it| it.is_users()).and_then(|it| it.line());
-        let has_timed_out = holder.is_none() && tally.count > 0;
         let part = Self::new((*cause).into(), tally.time);
-        Self { line: line.unwrap_or(0), holder: holder.clone(), has_timed_out, ..part }
+        Self { line: line.unwrap_or(0), holder: holder.clone(), ..part }
     }
 }
 
@@ -79,7 +82,7 @@ impl Waits {
             }
         });
         for part in parts.iter_mut().filter(|it| it.kind == TimeKind::Lock) {
-            part.ended = classifier.unlocked_at;
+            part.end = classifier.lock_end;
         }
         if let Some(blames) = &mut partition.blames {
             for (blame, tally) in settled {

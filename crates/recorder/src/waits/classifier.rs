@@ -24,8 +24,14 @@ pub struct Timed {
     pub settled: Vec<Part>,
     /// How much of the waits came after the thread could have run again.
     pub late: u64,
-    /// When the latest wait on a lock ended. `None` if there was none, or it goes on.
-    pub unlocked_at: Option<u64>,
+    /// Of the latest wait on a lock. `None` if there was none, or it goes on.
+    pub lock_end: Option<WaitEnd>,
+}
+
+#[derive(Clone, Copy)]
+pub struct WaitEnd {
+    pub at: u64,
+    pub has_timed_out: bool,
 }
 
 /// A stretch of wall time in which a thread waited.
@@ -70,12 +76,12 @@ pub struct WaitClassifier {
     /// An upper bound on how much of the next run delay belongs to waits that are already explained.
     explained_delay: u64,
     /// As in the latest [`Timed`].
-    pub unlocked_at: Option<u64>,
+    pub lock_end: Option<WaitEnd>,
 }
 
 impl WaitClassifier {
     pub fn new(source: Box<dyn WaitSource>) -> Self {
-        Self { source, owed: VecDeque::new(), explained_delay: 0, unlocked_at: None }
+        Self { source, owed: VecDeque::new(), explained_delay: 0, lock_end: None }
     }
 
     pub fn start_again(&mut self) {
@@ -91,7 +97,7 @@ impl WaitClassifier {
         if wait.is_measured && (Wait::is_noticeable(found) || self.source.has_timed()) {
             let timed = self.source.take_timed();
             self.find_causes(found, timed.parts, timed.late);
-            (settled, self.unlocked_at) = (timed.settled, timed.unlocked_at);
+            (settled, self.lock_end) = (timed.settled, timed.lock_end);
         }
         let mut left = wait.off_cpu();
         while let Some((blame, mut tally)) = self.owed.pop_front() {

@@ -9,7 +9,7 @@ mod tests;
 mod wait_state;
 
 pub use booking::{GapPart, GapParts, Waits};
-pub use classifier::{Interval, Timed, WaitSource};
+pub use classifier::{Interval, Timed, WaitEnd, WaitSource};
 pub use intervals::Reading;
 pub use registry::{WaitRegistry, WaitStateId};
 pub use wait_state::{Outcome, PresentWait};

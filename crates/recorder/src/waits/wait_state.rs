@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use yrs_model::{Cause, StackTrace, Tally};
 
 use super::intervals::Intervals;
-use crate::{Holder, RawBlame, Timed};
+use crate::{Holder, RawBlame, Timed, WaitEnd};
 
 /// Past this many holders of one wait, the brief ones are known only by their stack traces.
 const MOST_NAMED: usize = 16;
@@ -158,7 +158,7 @@ struct Pending {
     parts: IndexMap<RawBlame, Tally, FxBuildHasher>,
     settled: Vec<(RawBlame, Tally)>,
     late: u64,
-    unlocked_at: Option<u64>,
+    lock_end: Option<WaitEnd>,
 }
 
 impl Pending {
@@ -289,7 +289,8 @@ impl WaitState {
         wait.unblamed += now.saturating_sub(std::mem::replace(&mut wait.since, now));
         self.pending.late += wait.woken_at.take().map_or(0, |woken| now.saturating_sub(woken));
         if wait.cause == Cause::Lock {
-            self.pending.unlocked_at = Some(now);
+            let has_timed_out = matches!(outcome, Outcome::TimedOut(_));
+            self.pending.lock_end = Some(WaitEnd { at: now, has_timed_out });
         }
         match outcome {
             Outcome::Woken => self.close(),
@@ -325,10 +326,10 @@ impl WaitState {
         if let Some(wait) = &mut self.wait {
             let blocked = wait.address.map_or(0, |_| now.saturating_sub(wait.since));
             self.pending.add_so_far(wait, wait.unblamed + blocked, 0);
-            self.pending.unlocked_at.take_if(|_| wait.cause == Cause::Lock && blocked > 0);
+            self.pending.lock_end.take_if(|_| wait.cause == Cause::Lock && blocked > 0);
         }
-        let Pending { parts, settled, late, unlocked_at } = &mut self.pending;
+        let Pending { parts, settled, late, lock_end } = &mut self.pending;
         let (settled, late) = (std::mem::take(settled), std::mem::take(late));
-        Timed { parts: parts.drain(..).collect(), settled, late, unlocked_at: unlocked_at.take() }
+        Timed { parts: parts.drain(..).collect(), settled, late, lock_end: lock_end.take() }
     }
 }

@@ -78,6 +78,8 @@ struct Stall {
 pub struct RecentStalls {
     /// When the latest one ended.
     pub until: u64,
+    /// When the thread's loop or hub last woke. It had run all its callbacks before it slept.
+    pub idle_until: u64,
     all: VecDeque<Stall>,
 }
 

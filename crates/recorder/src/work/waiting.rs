@@ -13,8 +13,6 @@ use crate::Holder;
 
 /// Of two paths that differ by less than one part in this many, either may pass for the critical one.
 const NEAR_TIE: u64 = 8;
-/// gevent's joins report no waker. One that ends this soon after a child is taken to have been for that child.
-const PROMPT_NS: u64 = 6_000_000;
 
 /// One wait of a work.
 #[derive(Clone, Copy)]
@@ -79,7 +77,8 @@ impl Work {
         time: u64,
         waker: Option<&Waker>,
     ) {
-        let cancelled_at = matches!(waker, Some(Waker::Cancelled)).then_some(wait.until);
+        let is_cancelled = wait.is_awaiting && matches!(waker, Some(Waker::Cancelled));
+        let cancelled_at = is_cancelled.then_some(wait.until);
         let woken_by = if let Some(Waker::Work(it)) = waker { it.work.serial } else { 0 };
         Filler { work: self, sink, stalls, wait, left: time }.fill(waker);
         let is_for_queue = wait.place.role == Role::Receive;
@@ -137,11 +136,11 @@ impl<S: Sink> Filler<'_, S> {
             Some(Waker::Work(wake)) => self.follow(wake),
             Some(&Waker::Unfollowed { at }) if at < from + LEAST_LONG_NS => self.ready(from, until),
             Some(&Waker::Unfollowed { at }) => self.ready(at.min(until), until),
+            // A wait for work that times out says nothing of that work, until a later one sees it end.
+            Some(Waker::Timer) if place.role == Role::Join => {}
             // A child may have cancelled the wait as it ended, as in a race.
             Some(Waker::Cancelled)
-                if self
-                    .last_child_end()
-                    .is_none_or(|at| (until - at) * NEAR_TIE > until - from) => {}
+                if !self.last_child_end().is_some_and(|at| self.is_near_end(at)) => {}
             _ if self.may_be_for_children(kind) => self.follow_last_children(),
             Some(Waker::Cancelled) => {}
             _ if place.is_lock_wait => {}
@@ -161,15 +160,23 @@ impl<S: Sink> Filler<'_, S> {
         wake.has_ended && wake.work.starter == self.work.identity.serial
     }
 
-    /// For a wait that no work was seen to end.
+    /// For a wait that no work was seen to end. gevent's joins show only as its hub's switching back to the greenlet.
     fn may_be_for_children(&self, kind: TimeKind) -> bool {
-        let WorkWait { from, until, place, is_awaiting, .. } = self.wait;
-        let is_greenlet = is_awaiting && !self.work.is_task && place.role == Role::None;
-        if kind != TimeKind::Unknown || place.role != Role::Join && !is_greenlet {
+        let WorkWait { place, is_awaiting, .. } = self.wait;
+        let Some(ended) = self.last_child_end().filter(|_| kind == TimeKind::Unknown) else {
             return false;
+        };
+        let has_loop_slept = is_awaiting && self.stalls.idle_until > ended;
+        match place.role {
+            // A job's end wakes a loop that is asleep.
+            Role::Join => !has_loop_slept || self.is_near_end(ended),
+            Role::None | Role::Internal => is_awaiting && !self.work.is_task && !has_loop_slept,
+            _ => false,
         }
-        let is_prompt = |at| until - at <= PROMPT_NS.max((until - from) / 4);
-        self.last_child_end().is_some_and(|at| !is_greenlet || is_prompt(at))
+    }
+
+    fn is_near_end(&self, moment: u64) -> bool {
+        (self.wait.until - moment) * NEAR_TIE <= self.wait.until - self.wait.from
     }
 
     /// Of the children that have ended during the wait.
@@ -258,8 +265,14 @@ impl<S: Sink> Filler<'_, S> {
             self.copy(&child, reached, end);
             ended.retain(|it| it.at <= reached);
         }
+        let Some(last) = last.filter(|it| it.cancelled_at.is_none()) else { return };
+        // A loop that joins with a timeout has been waiting for the child all along.
+        let place = self.wait.place.id;
+        self.replace_past(&last, last.work.began, |Segment { activity, .. }| {
+            activity.logical == place && activity.kind == TimeKind::Unknown && !activity.is_followed
+        });
         // Ending the earlier waits that the child ran through any sooner would have gained nothing.
-        if let Some(last) = last.filter(|it| it.cancelled_at.is_none()) {
+        if self.is_notable_since(last.work.began) {
             self.replace_past(&last, last.work.began, |it| it.activity.is_followed);
         }
     }
@@ -280,6 +293,7 @@ impl<S: Sink> Filler<'_, S> {
         let paths = self.sink.logical_paths();
         if let Some(received_at) = received_at.filter(|_| place.role == Role::Receive)
             && wake.woken_by != self.work.identity.serial
+            && self.is_notable_since(received_at.max(wake.work.began))
             && wake
                 .main_activity(from, woken)
                 .is_some_and(|it| paths.has_users_below(it.logical, wake.work.root))
@@ -288,12 +302,21 @@ impl<S: Sink> Filler<'_, S> {
         }
     }
 
+    fn settled_until(&self) -> u64 {
+        self.work.waits.as_ref().map_or(0, |it| it.settled_until)
+    }
+
+    /// Whether the wait is more than a near tie, as a part of the time since a moment.
+    fn is_notable_since(&self, moment: u64) -> bool {
+        let WorkWait { from, until, .. } = self.wait;
+        (until - from) * NEAR_TIE >= until.saturating_sub(moment.max(self.settled_until()))
+    }
+
     /// Gives `wake` the time from `since` to this wait that the segments which `is_replaced` accepts have had.
     fn replace_past(&mut self, wake: &Wake, since: u64, is_replaced: impl Fn(&Segment) -> bool) {
-        let WorkWait { from, until, .. } = self.wait;
-        let settled_until = self.work.waits.as_ref().map_or(0, |it| it.settled_until);
+        let (from, settled_until) = (self.wait.from, self.settled_until());
         let since = since.max(settled_until);
-        if since >= from || (until - from) * NEAR_TIE < until - since {
+        if since >= from {
             return;
         }
         // A segment that began earlier does not say how much of it has been settled.

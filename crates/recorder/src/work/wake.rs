@@ -81,6 +81,6 @@ pub enum Waker {
     Timer,
     /// An event loop's callback that no work and no timer scheduled, which is how a loop reports I/O.
     Network,
-    /// The wait was cut short, so it is not known what would have ended it.
+    /// The wait was cut short, or may have been, so it is not known what would have ended it.
     Cancelled,
 }

@@ -119,7 +119,7 @@ impl Wakeups {
     }
 
     /// Who last scheduled the first of these that anybody did since a wait `began`. Work is remembered, since it may have scheduled the same
-    /// callback several times. A timer has no time by which it could be told to be stale, so it is forgotten.
+    /// callback several times. A timer or the network has no time by which it could be told to be stale, so it is forgotten.
     pub fn scheduler(
         &self,
         callbacks: impl Iterator<Item = Callback>,
@@ -129,7 +129,7 @@ impl Wakeups {
         let find = |callback| {
             let all = if newer.contains_key(&callback) { &mut *newer } else { &mut *older };
             match all.get(&callback)? {
-                Waker::Timer => all.remove(&callback),
+                Waker::Timer | Waker::Network => all.remove(&callback),
                 waker => Some(waker.clone()),
             }
         };
