@@ -1,17 +1,11 @@
-"""Light mode: what is switched off, what never is, and how a partial row is shown."""
+"""Light mode: what is switched off, and what never is."""
 
 import asyncio
 import concurrent.futures
-import functools
 import gc
-import io
-import pickle
-import pstats
-import re
 import sys
 import threading
 import time
-import types
 import weakref
 
 import greenlet
@@ -19,7 +13,6 @@ import pytest
 from helpers import (
     calls,
     cli,
-    has_gil,
     in_thread,
     leaf,
     nodes,
@@ -29,41 +22,15 @@ from helpers import (
     python,
     repeat,
     row,
-    show,
     spin,
     width,
     widths,
     write,
 )
+from light_mode import MANY, light, numbers, partial, tiny, work
 
 import yappi_rs as yrs
 from yappi_rs.testing import call_budget
-
-MANY = 5000
-
-if sys.version_info < (3, 12):
-    pytest.skip("needs sys.monitoring", allow_module_level=True)
-
-
-def tiny():
-    pass
-
-
-def numbers(times):
-    yield from range(times)
-
-
-def partial(profile=None):
-    return {it.name for it in (profile or yrs.snapshot()).func_stats() if it.is_partial}
-
-
-def light(function, *args, **options):
-    return profile_of(function, *args, light=True, **options)
-
-
-def work():
-    repeat(MANY, tiny)
-    repeat(900)
 
 
 def test_a_frequent_tiny_function_is_switched_off_and_the_rest_stay_exact():
@@ -273,164 +240,6 @@ def test_so_do_those_of_a_pool_that_has_seldom_been_waited_for(folder):
     assert width(widths(yrs.snapshot()), "request", "job") >= 0.05
 
 
-LIBRARY = """
-import asyncio
-
-async def fetch(future=None):
-    return await relay(future)
-
-async def relay(future):
-    return await receive(future)
-
-async def receive(future):
-    if future is None:
-        asyncio.get_running_loop().call_soon((future := asyncio.Future()).set_result, None)
-    return await future
-
-async def through(middle, *args):
-    return await middle(*args)
-
-async def passer(inner, argument):
-    return await inner(argument)
-
-async def enter(block):
-    with block:
-        await receive(None)
-
-async def start(coroutine):
-    await asyncio.wait([asyncio.create_task(coroutine)])
-
-async def stall(function):
-    function()
-    await receive(None)
-
-async def at_once():
-    pass
-
-def run_job(function):
-    function()
-"""
-with_gil = pytest.mark.skipif(not has_gil(), reason="coroutines are kept without a GIL")
-
-
-@pytest.fixture
-def library():
-    namespace = {"__name__": "client"}
-    exec(compile(LIBRARY, "/lib/python3.13/site-packages/client.py", "exec"), namespace)
-    return types.SimpleNamespace(**namespace)
-
-
-@with_gil
-def test_a_coroutine_that_only_passes_an_await_on_inside_a_library_is_switched_off(library, folder):
-    async def mine():
-        await library.fetch()
-        await asyncio.sleep(0)
-
-    async def request():
-        for _ in range(MANY):
-            await mine()
-        with yrs.tag("request"):
-            asyncio.get_running_loop().call_later(0.05, (future := asyncio.Future()).set_result, 0)
-            await library.fetch(future)
-
-    profile = light(lambda: asyncio.run(request()))
-    assert partial(profile) & {"mine", "fetch", "relay", "receive", "sleep"} == {"relay"}
-    assert [calls(it, profile.func_stats()) for it in ("mine", "fetch", "receive")] == [
-        MANY,
-        MANY + 1,
-        MANY + 1,
-    ]
-    stacks = widths(profile)
-    assert profile.tag_stats()[0].elapsed >= 0.045 <= width(stacks, "request", "fetch", "receive")
-
-
-@with_gil
-@pytest.mark.parametrize(
-    ("name", "argument"),
-    [
-        ("enter", lambda: yrs.probe("region")),
-        ("enter", lambda: yrs.tag("tag")),
-        ("start", lambda: asyncio.sleep(0)),
-        ("stall", lambda: functools.partial(time.sleep, 0.00001)),
-    ],
-)
-def test_a_coroutine_is_kept_for_what_it_does_itself_and_its_awaiter_is_not(
-    library, name, argument
-):
-    async def main():
-        for _ in range(1500):
-            await library.through(library.passer, getattr(library, name), argument())
-
-    profile = light(lambda: asyncio.run(main()))
-    assert calls(name, profile.func_stats()) == 1500
-    assert name not in partial(profile) and "passer" in partial(profile)
-
-
-@with_gil
-def test_a_coroutine_that_never_awaits_is_kept(library):
-    async def main():
-        for _ in range(MANY):
-            await library.through(library.at_once)
-
-    assert calls("at_once", light(lambda: asyncio.run(main())).func_stats()) == MANY
-
-
-@with_gil
-def test_a_coroutine_stays_on_until_its_task_has_begun(library):
-    async def main():
-        await library.fetch()
-        (done := asyncio.Future()).set_result(None)
-        task = asyncio.create_task(library.relay(done))
-        for _ in range(MANY):
-            await library.fetch(done)
-        await task
-
-    assert calls("relay", light(lambda: asyncio.run(main())).func_stats()) == MANY + 2
-
-
-def test_a_job_that_a_library_wraps_is_kept(library):
-    def main():
-        with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            for _ in range(1500):
-                pool.submit(library.run_job, tiny)
-
-    assert calls("tiny", light(main).func_stats()) == 1500
-
-
-@with_gil
-def test_a_coroutine_that_is_suspended_as_it_is_switched_off_awaits_no_longer(library):
-    async def main():
-        early = asyncio.create_task(library.fetch(future := asyncio.Future()))
-        for _ in range(MANY):
-            await library.fetch()
-        future.set_result(7)
-        assert await early == 7
-        before = row("relay").ttot
-        await asyncio.sleep(0.02)
-        assert row("relay").ttot == before
-
-    yrs.set_clock_type("wall")
-    with yrs.run(light=True):
-        asyncio.run(main())
-    assert row("relay").is_partial and [calls("fetch"), calls("receive")] == [MANY + 1] * 2
-
-
-@with_gil
-def test_a_task_whose_root_is_off_is_the_wait_of_its_starter(library, folder):
-    async def request():
-        for _ in range(MANY):
-            await library.fetch()
-        with yrs.tag("request"):
-            asyncio.get_running_loop().call_later(0.05, (future := asyncio.Future()).set_result, 0)
-            await asyncio.create_task(library.relay(future))
-
-    with yrs.run(light=True):
-        asyncio.run(request())
-    (tag,) = yrs.snapshot().tag_stats()
-    assert "relay" in partial() and calls("receive") == MANY + 1
-    assert width(widths(yrs.pop_tag("request")), "request") == pytest.approx(tag.elapsed, abs=1e-3)
-
-
 def test_a_generator_that_holds_a_region_across_a_yield_is_kept():
     def holder():
         with yrs.probe("region"):
@@ -590,79 +399,6 @@ def test_a_forked_child_knows_what_is_off():
         os.wait()
         """
     assert python(source).stdout.splitlines() == ["[] 1", "[(5000, False)] 0"]
-
-
-@pytest.fixture
-def saved(folder):
-    def tagged():
-        with yrs.tag("request"):
-            work()
-
-    profile_of(tagged).save("exact.prof")
-    light(tagged).save("light.prof")
-    return yrs.load("light.prof")
-
-
-def test_it_stays_partial_however_it_is_handled(saved):
-    stats = saved.func_stats()
-    saved.func_stats(filter={"name": "tiny"}).save("one.prof")
-    stripped = saved.func_stats().strip_dirs()
-    it = row("tiny", stats)
-    rows = [
-        it,
-        it + it,
-        pickle.loads(pickle.dumps(it)),
-        row("tiny", stripped) + row("tiny", stripped),
-    ]
-    rows += [row("tiny", saved.func_stats(tag="request")), *yrs.load("one.prof").func_stats()]
-    rows += [row("tiny", yrs.merge(["exact.prof", "light.prof"]).func_stats())]
-    assert [it.is_partial for it in (*rows, *saved.thread_stats(), *saved.tag_stats())] == [
-        True
-    ] * 9
-
-
-def test_tables_show_lower_bounds(saved):
-    for view in [], ["--tree"], ["--callees", "repeat"]:
-        lines = cli("show", "light.prof", *view).stdout.splitlines()
-        for name, count in ("tiny", "1,000+"), ("leaf", "900"):
-            assert any({name, count} <= set(line.split()) for line in lines)
-        assert lines[-1].startswith("note: light mode")
-    summary = cli("show", "light.prof").stdout
-    assert "\nat least 1,904 calls" in summary and "1,904+" in summary
-    saved.func_stats().print_all(out := io.StringIO())
-    assert " 1000+ " in out.getvalue() and " 900 " in out.getvalue()
-    assert [it["name"] for it in show("light.prof")["functions"] if it["is_partial"]] == ["tiny"]
-
-
-def test_exports_say_it_in_the_name(saved, folder):
-    for name in "a.html", "a.svg", "a.folded", "a.speedscope.json", "a.callgrind":
-        cli("export", "light.prof", "-o", name)
-        text = (folder / name).read_text()
-        assert "tiny [partial]" in text and "leaf [partial]" not in text
-    assert "light mode" in cli("export", "light.prof", "-o", "a.pstats").stderr
-    assert "tiny [partial]" in {name for *_, name in pstats.Stats("a.pstats").stats}
-    assert partial(yrs.load("a.pstats")) == {"tiny"}
-    cli("diff", "exact.prof", "a.pstats", "--fail-on", "ncall<-50%", status=2)
-    yrs.diff("light.prof", "exact.prof").save_flamegraph("a.svg")
-    labels = re.findall(r">(tiny[^<]*)</text>", (folder / "a.svg").read_text())
-    assert set(labels) == {"tiny [partial]  not compared"}
-
-
-@pytest.mark.parametrize("sides", ["exact light", "light exact", "light light"])
-def test_a_diff_does_not_compare_it_and_a_gate_is_refused(saved, sides):
-    inputs = [f"{side}.prof" for side in sides.split()]
-    comparison = yrs.diff(*inputs)
-    changes = {it.name: (it.status, it.change["ncall"]) for it in comparison}
-    assert (changes["tiny"], changes["leaf"]) == (("partial", None), ("both", 0))
-    assert "1,000+" in comparison.render("text").partition("Partial, so not compared")[2]
-    for rule in "ncall>+10%", "cpu_tsub<-1s":
-        with pytest.raises(yrs.YappiError, match="light mode left that of tiny"):
-            comparison.failures(rule)
-    done = cli("diff", *inputs, "--fail-on", "ncall<-10%", status=2)
-    assert "cannot check ncall" in done.stderr
-    cli("diff", *inputs, "--fail-on", "ncall>+0", "--only", "helpers")
-    cli("diff", *inputs, "--by", "tag", "--fail-on", "count>+0")
-    cli("diff", *inputs, "--by", "tag", "--fail-on", "ncall>+0", status=2)
 
 
 PROGRAM = """
