@@ -39,7 +39,7 @@ pub use partition::records::{
     Level, Line, NONE, Nesting, ORIGINS_KEPT, Partition, PartitionSum, Record, Relation,
 };
 pub use partition::slowest::{Slow, Slowest};
-pub use partition::timeline::{Arrow, Dropped, Event, EventKind, MOST_EVENTS, Timeline};
+pub use partition::timeline::{Arrow, Dropped, MOST_EVENTS, Timeline, TimelineEvent, TimelineKind};
 pub use profile::Profile;
 pub use session::gaps::{Gap, Gaps, ProcessInstance, Windows};
 pub use session::partial::{Partial, PartialFunctions};

@@ -95,14 +95,19 @@ fn random_partition(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Par
     let mut stalls = Stalls::default();
     stalls.note(random.u64(..99));
     let whats = [
-        EventKind::Call(functions[2]),
-        EventKind::Await,
-        EventKind::Wait(Cause::Io, random.bool()),
+        TimelineKind::Call(functions[2]),
+        TimelineKind::Await,
+        TimelineKind::Wait(Cause::Io, random.bool()),
     ];
     let arrows = [None, Some(Arrow::Spawn(-1, 5)), Some(Arrow::Release(7))];
     let (what, arrow) = (whats[random.usize(..3)], arrows[random.usize(..3)]);
-    let events =
-        vec![Event { length: random.u64(..3), began: 9, lane: random.u32(..2), what, arrow }];
+    let events = vec![TimelineEvent {
+        length: random.u64(..3),
+        began: 9,
+        lane: random.u32(..2),
+        what,
+        arrow,
+    }];
     Partition {
         timeline: Timeline { events, dropped: Dropped { count: random.u64(..2), longest: 1 } },
         logical_paths,

@@ -28,7 +28,7 @@ pub use event::{Event, EventKind};
 pub use labels::{Capture, Labels, next_serial};
 pub use memory::table_bytes;
 pub use recorder::{Clocked, Entry, OpenCall, Recorder, RunningFrame, SuspendedWork, Unreported};
-pub use stack::{Awaited, Verdict};
+pub use stack::{AwaitKind, Verdict};
 pub use subscriptions::{SubscriptionId, Subscriptions};
 pub use sums::{
     Detail, Holder, OVERFLOW, Owner, PartitionGroup, RawBlame, Reader, Shared, Sums, Wanted,

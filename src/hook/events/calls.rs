@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
-use yrs_recorder::{Activation, Awaited, Callee, Entry, Event, EventKind, Progress};
+use yrs_recorder::{Activation, AwaitKind, Callee, Entry, Event, EventKind, Progress};
 use yrs_system::clock::{Stamp, WallClock};
 use yrs_system::cold_path;
 
@@ -251,8 +251,8 @@ pub fn watched_suspension(
             let traits = recording.code(activation.code)?.traits();
             if traits.is_ordinary_resumable() {
                 let kind = match traits.awaits_by_yielding(value).then(|| wakeups::awaited(value)) {
-                    Some(Awaited::Turn) => EventKind::AwaitTurn,
-                    Some(Awaited::Other) => EventKind::AwaitOther,
+                    Some(AwaitKind::Turn) => EventKind::AwaitTurn,
+                    Some(AwaitKind::Other) => EventKind::AwaitOther,
                     None => EventKind::Yield,
                 };
                 recording.clocked.record(Event::of(kind, activation));
@@ -297,7 +297,7 @@ fn announce_if_new_await(state: State<'_>, code: usize, value: &Bound<'_, PyAny>
         state.frame().is_some_and(|it| it.has_flag(ffi::CO_COROUTINE | ffi::CO_ITERABLE_COROUTINE))
     };
     if if_steady(state, is_new).unwrap_or_else(is_coroutine)
-        && wakeups::awaited(value) == Awaited::Other
+        && wakeups::awaited(value) == AwaitKind::Other
     {
         wakeups::announce_await(state, value);
     }

@@ -5,7 +5,7 @@ use pyo3::types::{PyCFunction, PyFloat, PyFunction, PyTuple, PyType};
 use smallvec::SmallVec;
 use yrs_model::{End, Role, Trigger};
 use yrs_recorder::work::{Callback, Woken};
-use yrs_recorder::{Awaited, CallerFrame, Recorder, Scheduling, WaitOn};
+use yrs_recorder::{AwaitKind, CallerFrame, Recorder, Scheduling, WaitOn};
 
 use crate::hook::attribution::{if_steady, refresh};
 use crate::hook::cpython::objects::{
@@ -58,15 +58,15 @@ fn caller_frames(state: State<'_>) -> SmallVec<[CallerFrame; MOST_FRAMES]> {
 }
 
 /// What a coroutine suspends for, given the value that it hands out.
-pub fn awaited(value: &Bound<'_, PyAny>) -> Awaited {
+pub fn awaited(value: &Bound<'_, PyAny>) -> AwaitKind {
     let class = value.cast::<PyType>().map_or_else(|_| value.get_type(), Bound::clone);
     match type_c_name(&class) {
-        b"NoneType" | b"CancelShieldedCheckpoint" => Awaited::Turn,
-        _ => Awaited::Other,
+        b"NoneType" | b"CancelShieldedCheckpoint" => AwaitKind::Turn,
+        _ => AwaitKind::Other,
     }
 }
 
-/// The running coroutine is about to hand out `value`, for which [`awaited`] gives [`Awaited::Other`].
+/// The running coroutine is about to hand out `value`, for which [`awaited`] gives [`AwaitKind::Other`].
 pub fn announce_await(state: State<'_>, value: &Bound<'_, PyAny>) {
     let (object, role) = match type_c_name(&value.get_type()) {
         b"WaitTaskRescheduled" => (0, None),

@@ -1,7 +1,7 @@
 //! Probes: events that the program reports itself.
 
 use pyo3::prelude::*;
-use yrs_recorder::{Activation, Awaited, Entry, Unreported};
+use yrs_recorder::{Activation, AwaitKind, Entry, Unreported};
 
 use crate::hook::attribution::{if_steady, refresh};
 use crate::hook::cpython::objects::attribute;
@@ -120,7 +120,7 @@ impl Probed {
         calls::record(state, false, |recording| {
             let (recorder, now) = recording.now();
             match awaiting {
-                Some(awaiting) => recorder.suspend(at, awaiting.then_some(Awaited::Other), now),
+                Some(awaiting) => recorder.suspend(at, awaiting.then_some(AwaitKind::Other), now),
                 None => recorder.exit(at, now),
             }
         });

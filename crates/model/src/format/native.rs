@@ -14,9 +14,9 @@ use super::logical_paths::StoredLogicalPaths;
 use super::timeline::StoredTimeline;
 use super::values::{Numbers, bounded, entry, from_row, to_row};
 use crate::{
-    Canonical, Clock, Context, Error, Event, EventKind, Function, FunctionId, FunctionKind,
-    FxIndexSet, Gap, Histogram, Kinds, Line, NONE, Partition, PartitionKey, Profile, Record,
-    Result, Session, Slow, Tag, Text, Windows,
+    Canonical, Clock, Context, Error, Function, FunctionId, FunctionKind, FxIndexSet, Gap,
+    Histogram, Kinds, Line, NONE, Partition, PartitionKey, Profile, Record, Result, Session, Slow,
+    Tag, Text, TimelineEvent, TimelineKind, Windows,
 };
 
 const NAME: &str = "yappi_rs";
@@ -396,8 +396,8 @@ fn validate(profile: &Profile) -> Result<()> {
         }
         let callees = partition.paths.iter().chain(&partition.edges).map(|record| record.function);
         let callers = partition.edges.iter().map(|edge| edge.link).filter(|&link| link != NONE);
-        let called = |it: &Event| {
-            if let EventKind::Call(function) = it.what { Some(function) } else { None }
+        let called = |it: &TimelineEvent| {
+            if let TimelineKind::Call(function) = it.what { Some(function) } else { None }
         };
         let functions = callees
             .chain(callers)

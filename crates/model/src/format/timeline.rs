@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::values::{Numbers, bounded, entry};
-use crate::{Arrow, Cause, Dropped, Error, Event, EventKind, Result, Timeline};
+use crate::{Arrow, Cause, Dropped, Error, Result, Timeline, TimelineEvent, TimelineKind};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct StoredTimeline {
@@ -14,11 +14,11 @@ pub struct StoredTimeline {
     longest_dropped: u64,
 }
 
-fn to_row(event: &Event) -> Numbers<8> {
+fn to_row(event: &TimelineEvent) -> Numbers<8> {
     let [kind, subject] = match event.what {
-        EventKind::Call(function) => [0, function.into()],
-        EventKind::Await => [1, 0],
-        EventKind::Wait(cause, is_guess) => [2 + u64::from(is_guess), cause as u64],
+        TimelineKind::Call(function) => [0, function.into()],
+        TimelineKind::Await => [1, 0],
+        TimelineKind::Wait(cause, is_guess) => [2 + u64::from(is_guess), cause as u64],
     };
     let [arrow, source, at] = match event.arrow {
         None => [0; 3],
@@ -30,13 +30,13 @@ fn to_row(event: &Event) -> Numbers<8> {
     Numbers([event.began, event.length, event.lane.into(), kind, subject, arrow, source, at])
 }
 
-fn from_row(row: Numbers<8>) -> Result<Event> {
+fn from_row(row: Numbers<8>) -> Result<TimelineEvent> {
     let [began, length, lane, kind, subject, arrow, source, at] = row.0;
     let malformed = || Error::damaged("an event of the timeline is malformed");
     let what = match kind {
-        0 => EventKind::Call(subject.try_into().map_err(|_| malformed())?),
-        1 => EventKind::Await,
-        2 | 3 => EventKind::Wait(*entry(&Cause::ALL, subject, "cause")?, kind == 3),
+        0 => TimelineKind::Call(subject.try_into().map_err(|_| malformed())?),
+        1 => TimelineKind::Await,
+        2 | 3 => TimelineKind::Wait(*entry(&Cause::ALL, subject, "cause")?, kind == 3),
         _ => return Err(malformed()),
     };
     let arrow = match arrow {
@@ -46,7 +46,7 @@ fn from_row(row: Numbers<8>) -> Result<Event> {
         _ => None,
     };
     let lane = lane.try_into().ok().filter(|_| began.checked_add(length).is_some());
-    Ok(Event { length, began, lane: lane.ok_or_else(malformed)?, what, arrow })
+    Ok(TimelineEvent { length, began, lane: lane.ok_or_else(malformed)?, what, arrow })
 }
 
 impl StoredTimeline {

@@ -6,8 +6,8 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Breakdown, Contention, EventKind, FunctionId, Histogram, LogicalPath, LogicalPathKey, Measure,
-    Part, Result, Slowest, SparseValues, StallKey, Stalls, Timeline, Values,
+    Breakdown, Contention, FunctionId, Histogram, LogicalPath, LogicalPathKey, Measure, Part,
+    Result, Slowest, SparseValues, StallKey, Stalls, Timeline, TimelineKind, Values,
 };
 
 /// In [`Record::link`]: no parent, or no caller.
@@ -196,7 +196,7 @@ impl Partition {
             line.function = new_id(line.function);
         }
         for event in &mut self.timeline.events {
-            if let EventKind::Call(function) = &mut event.what {
+            if let TimelineKind::Call(function) = &mut event.what {
                 *function = new_id(*function);
             }
         }

@@ -6,7 +6,7 @@ use crate::{Cause, ContextId, FunctionId};
 pub const MOST_EVENTS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum EventKind {
+pub enum TimelineKind {
     /// A call, or on a thread's lane one step of a call.
     Call(FunctionId),
     Await,
@@ -25,13 +25,13 @@ pub enum Arrow {
 
 /// `length` comes first so that events sort by it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Event {
+pub struct TimelineEvent {
     pub length: u64,
     /// In a profile, nanoseconds since the Unix epoch.
     pub began: u64,
     /// Zero for the context's own lane, or the number of a task or a greenlet on the context.
     pub lane: u32,
-    pub what: EventKind,
+    pub what: TimelineKind,
     pub arrow: Option<Arrow>,
 }
 
@@ -50,7 +50,7 @@ impl Dropped {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Timeline {
-    pub events: Vec<Event>,
+    pub events: Vec<TimelineEvent>,
     pub dropped: Dropped,
 }
 

@@ -7,7 +7,7 @@ use yrs_system::clock::Stamp;
 
 use super::Recorder;
 use crate::event::BufferedEvent;
-use crate::stack::Awaited;
+use crate::stack::AwaitKind;
 use crate::suspensions::ParkedTask;
 use crate::{Call, Callee, EventKind};
 
@@ -57,7 +57,7 @@ impl Recorder {
 
     /// Takes the running task's calls off the stack. See [`Self::chain_of_awaits`].
     #[inline(always)]
-    pub(super) fn park_task(&mut self, chain: Chain, awaited: Awaited, now: Stamp) {
+    pub(super) fn park_task(&mut self, chain: Chain, awaited: AwaitKind, now: Stamp) {
         let root = self.stack.calls.len() - chain.events;
         let Some(id) = self.tasks().suspend_task(root, awaited, now) else { return };
         let Self { stack, sums, suspensions, .. } = self;

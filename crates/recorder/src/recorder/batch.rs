@@ -5,7 +5,7 @@ use yrs_system::clock::{PackedStamp, Stamp};
 use super::{Entry, Recorder};
 use crate::event::BufferedEvent;
 use crate::meter::Meter;
-use crate::stack::Awaited;
+use crate::stack::AwaitKind;
 use crate::stack::BriefCalls;
 use crate::tasks::Tasks;
 use crate::work::Wakeups;
@@ -175,8 +175,8 @@ impl BatchedRecorder {
             StartGenerator | StartCoroutine => self.start(event),
             ResumeGenerator | ResumeCoroutine => return self.resume(events),
             Yield => self.suspend(event, None),
-            AwaitTurn => return self.suspend_awaiting(events, Awaited::Turn),
-            AwaitOther => return self.suspend_awaiting(events, Awaited::Other),
+            AwaitTurn => return self.suspend_awaiting(events, AwaitKind::Turn),
+            AwaitOther => return self.suspend_awaiting(events, AwaitKind::Other),
             ContextChange => self.recorder.change_context(None, self.latest()),
         }
         1
@@ -204,7 +204,7 @@ impl BatchedRecorder {
     }
 
     #[inline(never)]
-    fn suspend(&mut self, event: &BufferedEvent, awaited: Option<Awaited>) {
+    fn suspend(&mut self, event: &BufferedEvent, awaited: Option<AwaitKind>) {
         let now = self.advance(event);
         self.recorder.suspend(event.at, awaited, now);
     }
@@ -232,7 +232,7 @@ impl BatchedRecorder {
     }
 
     #[inline(never)]
-    fn suspend_awaiting(&mut self, events: &[BufferedEvent], awaited: Awaited) -> usize {
+    fn suspend_awaiting(&mut self, events: &[BufferedEvent], awaited: AwaitKind) -> usize {
         let Some(chain) = self.recorder.chain_of_awaits(events) else {
             self.suspend(&events[0], Some(awaited));
             return 1;

@@ -3,7 +3,7 @@
 use yrs_model::{ContextId, NONE};
 use yrs_system::clock::{Stamp, Wait};
 
-use crate::stack::Awaited;
+use crate::stack::AwaitKind;
 use crate::stack::{LineCursor, ParkedStacks, Stack};
 use crate::sums::{Shared, Sums};
 use crate::suspensions::{SuspendedLine, Suspension, Suspensions};
@@ -213,7 +213,7 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn suspend_innermost(
         &mut self,
-        awaited: Option<Awaited>,
+        awaited: Option<AwaitKind>,
         now: Stamp,
     ) -> Option<Suspension> {
         let call = self.stack.innermost()?;

@@ -4,7 +4,7 @@ use yrs_model::FunctionId;
 use yrs_system::clock::Stamp;
 
 use super::Recorder;
-use crate::stack::Awaited;
+use crate::stack::AwaitKind;
 use crate::work::Spawn;
 use crate::{Activation, Call, Ending, flag};
 
@@ -56,7 +56,7 @@ impl Recorder {
         &mut self,
         depth: usize,
         owner: usize,
-        awaited: Option<Awaited>,
+        awaited: Option<AwaitKind>,
         now: Stamp,
     ) {
         while let Some(call) = self.stack.calls[depth..].last() {
@@ -107,7 +107,7 @@ impl Recorder {
         while let Some(region) = self.floating_region()
             && has_suspended(region.activation.frame)
         {
-            let awaited = region.has(flag::AWAITS).then_some(Awaited::Other);
+            let awaited = region.has(flag::AWAITS).then_some(AwaitKind::Other);
             self.hold_regions(self.stack.calls.len() - 1, region.activation.frame, awaited, then);
         }
     }

@@ -4,7 +4,7 @@ use yrs_model::{Measure, NONE};
 use yrs_system::clock::Stamp;
 
 use super::Recorder;
-use crate::stack::Awaited;
+use crate::stack::AwaitKind;
 use crate::suspensions::{Progress, Suspension};
 use crate::{Activation, Callee, NodeRef, flag};
 
@@ -168,7 +168,7 @@ impl Recorder {
 
     /// Ends a step that is not the last. `awaited` is `None` for a `yield`.
     #[inline(always)]
-    pub fn suspend(&mut self, activation: Activation, awaited: Option<Awaited>, now: Stamp) {
+    pub fn suspend(&mut self, activation: Activation, awaited: Option<AwaitKind>, now: Stamp) {
         let recursive = &self.suspensions.recursive;
         if !(recursive.is_empty() || awaited.is_some() && recursive.may_go_on(&self.stack)) {
             self.suspensions.end_recursive_awaits(&mut self.sums);
@@ -181,7 +181,7 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn suspend_with_regions(&mut self, at: Activation, awaited: Option<Awaited>, now: Stamp) {
+    fn suspend_with_regions(&mut self, at: Activation, awaited: Option<AwaitKind>, now: Stamp) {
         let Some(depth) = self.stack.depth_of(at) else { return };
         let is_nested =
             self.stack.calls[depth..].iter().any(|it| self.sums.tree.is_nested(it.place.node));
@@ -194,7 +194,7 @@ impl Recorder {
     fn keep_innermost(
         &mut self,
         frame: usize,
-        awaited: Option<Awaited>,
+        awaited: Option<AwaitKind>,
         has_nested_region: bool,
         now: Stamp,
     ) {

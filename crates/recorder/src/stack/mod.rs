@@ -13,5 +13,5 @@ pub use brief::BriefCalls;
 pub use open_calls::{LineCursor, Stack};
 pub use parked::{Parked, ParkedStacks};
 pub use recursion::RecursionIndex;
-pub use running::{Announced, Awaited, OpenWait, Running, WorkId};
+pub use running::{Announced, AwaitKind, OpenWait, Running, WorkId};
 pub use verdict::Verdict;

@@ -74,7 +74,7 @@ impl Running {
 
 /// What a coroutine hands out as it suspends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Awaited {
+pub enum AwaitKind {
     /// Nothing: it only lets the loop's other tasks have a turn.
     Turn,
     Other,
@@ -84,7 +84,7 @@ pub enum Awaited {
 #[derive(Clone, Copy)]
 pub struct OpenWait {
     pub logical: LogicalPathRef,
-    pub awaited: Awaited,
+    pub awaited: AwaitKind,
     pub line: u16,
     pub began: u64,
     /// The wait is booked up to here.

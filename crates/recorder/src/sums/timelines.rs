@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use yrs_model::{Arrow, ContextId, Dropped, Event, MOST_EVENTS, Tag, Timeline};
+use yrs_model::{Arrow, ContextId, Dropped, MOST_EVENTS, Tag, Timeline, TimelineEvent};
 use yrs_system::clock::{WallClock, since_epoch};
 use yrs_system::memory;
 
@@ -15,7 +15,7 @@ use crate::{Labels, SubscriptionId};
 type TimelineKey = (ContextId, Option<Tag>);
 
 /// Ordered by decreasing length, so that a max-heap pops the shortest event.
-struct Kept(Event, ContextId, Labels);
+struct Kept(TimelineEvent, ContextId, Labels);
 
 impl Ord for Kept {
     fn cmp(&self, other: &Self) -> Ordering {
@@ -90,7 +90,7 @@ impl Timelines {
         self.0.lock().remove(&subscriber);
     }
 
-    pub(crate) fn add(&self, event: Event, owner: &Owner) {
+    pub(crate) fn add(&self, event: TimelineEvent, owner: &Owner) {
         let is_for = |it: &&mut Buffer| {
             event.length >= it.least && owner.subscriptions.position(it.subscription).is_some()
         };
@@ -126,7 +126,7 @@ impl Timelines {
             });
             let (began, ended) = (convert(event.began), convert(event.began + event.length));
             let timeline = found.entry((*context, labels.effective_tag().cloned())).or_default();
-            timeline.events.push(Event { began, length: ended - began, arrow, ..*event });
+            timeline.events.push(TimelineEvent { began, length: ended - began, arrow, ..*event });
         }
         if let Some(timeline) = found.values_mut().next() {
             timeline.dropped = buffer.dropped;

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use rustc_hash::FxHashMap;
-use yrs_model::{Arrow, ContextId, Event, EventKind, LEAST_LONG_NS, Measure, NONE, Slow};
+use yrs_model::{
+    Arrow, ContextId, LEAST_LONG_NS, Measure, NONE, Slow, TimelineEvent, TimelineKind,
+};
 use yrs_system::clock::Stamp;
 
 use super::absorbed::Absorbed;
@@ -216,18 +218,18 @@ impl Sums {
     pub(crate) fn draw(
         &self,
         partition: PartitionId,
-        (lane, what): (u32, EventKind),
+        (lane, what): (u32, TimelineKind),
         (began, ended): (u64, u64),
         arrow: Option<Arrow>,
     ) {
         let length = ended.saturating_sub(began);
         if length >= self.least_drawn {
-            self.add_to_timeline(partition, Event { length, began, lane, what, arrow });
+            self.add_to_timeline(partition, TimelineEvent { length, began, lane, what, arrow });
         }
     }
 
     #[inline(never)]
-    fn add_to_timeline(&self, partition: PartitionId, event: Event) {
+    fn add_to_timeline(&self, partition: PartitionId, event: TimelineEvent) {
         self.shared.timelines.add(event, self.owner(partition));
     }
 

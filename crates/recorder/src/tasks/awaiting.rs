@@ -1,10 +1,10 @@
 //! The waits of tasks and greenlets, which are spent off the stack.
 
-use yrs_model::{Cause, EventKind, TimeKind};
+use yrs_model::{Cause, TimeKind, TimelineKind};
 
 use super::TaskTracker;
 use crate::PartitionId;
-use crate::stack::{Announced, Awaited, OpenWait, Running};
+use crate::stack::{Announced, AwaitKind, OpenWait, Running};
 use crate::work::{Activity, Waker, WorkWait};
 
 /// A reader leaves a request's wait for its waker to explain, unless the wait has lasted this long.
@@ -24,7 +24,7 @@ impl TaskTracker<'_> {
     pub(super) fn note_wait(
         &mut self,
         running: &mut Running,
-        awaited: Awaited,
+        awaited: AwaitKind,
         next: (usize, u64),
         now: u64,
     ) {
@@ -55,7 +55,7 @@ impl TaskTracker<'_> {
     }
 
     #[inline(never)]
-    pub(crate) fn begin_wait(&mut self, awaited: Awaited, now: u64) {
+    pub(crate) fn begin_wait(&mut self, awaited: AwaitKind, now: u64) {
         let next = self.stack.next_out(now);
         self.with_work(|tracker, running| tracker.note_wait(running, awaited, next, now));
     }
@@ -70,7 +70,7 @@ impl TaskTracker<'_> {
         now: u64,
     ) {
         let Some(away) = &running.away else { return };
-        let is_plain_turn = away.awaited == Awaited::Turn
+        let is_plain_turn = away.awaited == AwaitKind::Turn
             && waker.is_none()
             && away.since >= self.tasks.stalls.until
             && !self.sums.has_timeline();
@@ -125,13 +125,16 @@ impl TaskTracker<'_> {
     ) {
         let (Some(away), work) = (&mut running.away, &mut running.work) else { return };
         away.since = wait.until;
-        let what =
-            if work.is_task { EventKind::Await } else { EventKind::Wait(Cause::Parked, false) };
+        let what = if work.is_task {
+            TimelineKind::Await
+        } else {
+            TimelineKind::Wait(Cause::Parked, false)
+        };
         self.sums.draw(partition, (away.lane, what), (wait.from, wait.until), None);
         let (stalls, sink) = &mut self.stalls_and_sink(partition);
         if wait.place.is_in_loop && !work.is_task && !work.is_timed() {
             work.covered.fill(wait.from, wait.until);
-        } else if away.awaited == Awaited::Turn {
+        } else if away.awaited == AwaitKind::Turn {
             work.spend_ready(sink, stalls, wait);
         } else {
             work.spend_waiting(sink, stalls, wait, waker);

@@ -7,7 +7,7 @@ use yrs_system::clock::Stamp;
 use yrs_system::memory::prefetch;
 
 use super::TaskTracker;
-use crate::stack::{Announced, Awaited, Running, WorkId};
+use crate::stack::{Announced, AwaitKind, Running, WorkId};
 use crate::work::{Demand, Kind, Wake, Waker, Work, WorkWait};
 use crate::{Ending, Labels};
 
@@ -87,7 +87,7 @@ impl TaskTracker<'_> {
     pub(crate) fn suspend_task(
         &mut self,
         root: usize,
-        awaited: Awaited,
+        awaited: AwaitKind,
         now: Stamp,
     ) -> Option<WorkId> {
         let began = self.stack.calls[root].step_began;
@@ -240,7 +240,7 @@ impl TaskTracker<'_> {
                     Announced { interest: None, role, is_for_lock: false, line, deadline: None };
                 running.details().announced = Some(wait);
             }
-            tracker.note_wait(running, Awaited::Other, next, now);
+            tracker.note_wait(running, AwaitKind::Other, next, now);
             wake.flatten().map(Waker::Work)
         })
     }

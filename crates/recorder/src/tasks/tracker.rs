@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use yrs_model::{Arrow, EventKind, NONE, Scope, Text};
+use yrs_model::{Arrow, NONE, Scope, Text, TimelineKind};
 
 use super::completions::Completions;
 use crate::dense_map::DenseMap;
@@ -167,7 +167,7 @@ impl TaskTracker<'_> {
     pub(super) fn draw_call(&self, running: &mut Running, depth: usize, ending: Ending, now: u64) {
         let call = &self.stack.calls[depth];
         let partition = self.sums.tree[call.place.node].partition;
-        let what = EventKind::Call(self.sums.tree.paths[call.place.path].site);
+        let what = TimelineKind::Call(self.sums.tree.paths[call.place.path].site);
         let is_task = running.work.is_task;
         let is_root = running.depth == Some(depth) && (ending == Ending::Call || !is_task);
         let from = running.details.as_mut().and_then(|it| it.from.take_if(|_| is_root));

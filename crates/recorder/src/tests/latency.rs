@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use yrs_model::{Cause, EventKind, FunctionKind, Measure, Profile, Tag};
+use yrs_model::{Cause, FunctionKind, Measure, Profile, Tag, TimelineKind};
 
 use super::rig::{Rig, TICK, select_tag};
 use crate::Entry::*;
@@ -250,9 +250,9 @@ fn the_timeline_has_each_call_and_wait_that_is_long_enough() {
     // Reading moves them to the real clock, whose rate may differ by a thousandth.
     let ticks = |time: u64| (time + TICK / 2) / TICK;
     let described = events.iter().map(|it| {
-        let line = if let EventKind::Call(id) = it.what { profile.function(id).line } else { 0 };
+        let line = if let TimelineKind::Call(id) = it.what { profile.function(id).line } else { 0 };
         (line, ticks(it.began - events[0].began), ticks(it.length))
     });
     assert_eq!(described.collect::<Vec<_>>(), [(1, 0, 43), (3, 3, 40), (0, 3, 40)]);
-    assert_eq!(events[2].what, EventKind::Wait(Cause::Sleep, false));
+    assert_eq!(events[2].what, TimelineKind::Wait(Cause::Sleep, false));
 }

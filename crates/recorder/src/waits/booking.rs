@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use yrs_model::{Arrow, Cause, EventKind, Tally, TimeKind};
+use yrs_model::{Arrow, Cause, Tally, TimeKind, TimelineKind};
 use yrs_system::clock::Wait;
 
 use super::classifier::{Interval, WaitClassifier, WaitEnd, WaitSource};
@@ -130,7 +130,7 @@ impl Waits {
             Cause::Io if split.waits[Cause::Io as usize] == 0 => Cause::Preempted,
             cause => cause,
         };
-        let what = EventKind::Wait(cause, off_cpu < length - length / 10);
+        let what = TimelineKind::Wait(cause, off_cpu < length - length / 10);
         let arrow = holder.filter(|_| cause == Cause::Lock).map(Arrow::Release);
         sums.draw(sums.partition, (stack.lane, what), (ended - off_cpu, ended), arrow);
     }

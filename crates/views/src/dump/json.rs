@@ -5,7 +5,7 @@ use yrs_model::{Text, seconds};
 
 use super::locks::Holder;
 use super::model::{Dump, Thread};
-use super::sources::{Awaited, Frame, Span, Suspended, ThreadActivity};
+use super::sources::{AwaitTarget, Frame, Span, Suspended, ThreadActivity};
 use crate::export::json::{VERSION, printable, tag};
 
 fn text(text: &Text) -> Json {
@@ -41,10 +41,10 @@ fn waits_for(dump: &Dump, thread: &Thread) -> Json {
         ThreadActivity::Gil(_) => ("gil", None, None),
         ThreadActivity::Io(call) => ("call", call.as_deref().map(Text::from), None),
         ThreadActivity::Lock { awaited, has_timeout } => match awaited {
-            Awaited::Lock(lock) => ("lock", lock.name.clone(), Some(has_timeout)),
-            Awaited::Thread(_) => ("thread", None, Some(has_timeout)),
-            Awaited::Signal => ("signal", None, Some(has_timeout)),
-            Awaited::Unknown => ("unknown", None, Some(has_timeout)),
+            AwaitTarget::Lock(lock) => ("lock", lock.name.clone(), Some(has_timeout)),
+            AwaitTarget::Thread(_) => ("thread", None, Some(has_timeout)),
+            AwaitTarget::Signal => ("signal", None, Some(has_timeout)),
+            AwaitTarget::Unknown => ("unknown", None, Some(has_timeout)),
         },
     };
     let (holder, taken_at, possible) = match &thread.holder {

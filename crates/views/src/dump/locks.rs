@@ -1,6 +1,6 @@
 //! Finds the holder of what each thread waits for, and the deadlocks.
 
-use super::sources::{Awaited, Frame, HeldLock, Lock, ThreadActivity, ThreadSnapshot};
+use super::sources::{AwaitTarget, Frame, HeldLock, Lock, ThreadActivity, ThreadSnapshot};
 
 /// Threads are indices into the snapshot.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,10 +20,10 @@ pub fn holder(threads: &[ThreadSnapshot], waiter: usize) -> Holder {
         ThreadActivity::Gil(state_id) => known(
             threads.iter().position(|it| Some(it.state_id) == *state_id).filter(|&at| at != waiter),
         ),
-        ThreadActivity::Lock { awaited: Awaited::Thread(ident), .. } => {
+        ThreadActivity::Lock { awaited: AwaitTarget::Thread(ident), .. } => {
             known(with_ident(threads, *ident))
         }
-        ThreadActivity::Lock { awaited: Awaited::Lock(lock), .. } => holder_of(threads, lock),
+        ThreadActivity::Lock { awaited: AwaitTarget::Lock(lock), .. } => holder_of(threads, lock),
         _ => Holder::Unknown,
     }
 }

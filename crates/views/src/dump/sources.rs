@@ -36,7 +36,7 @@ pub enum ThreadActivity {
     /// Waiting for the GIL, with the holder's thread state id.
     Gil(Option<u64>),
     Lock {
-        awaited: Awaited,
+        awaited: AwaitTarget,
         has_timeout: bool,
     },
     Sleep,
@@ -47,7 +47,7 @@ pub enum ThreadActivity {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Awaited {
+pub enum AwaitTarget {
     Lock(Lock),
     /// The end of the thread that has this ident.
     Thread(u64),

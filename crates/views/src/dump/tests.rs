@@ -4,7 +4,7 @@ use super::*;
 /// A thread that is inside a `with` on each lock in `held`, and blocked on the lock `wanted`.
 fn thread(ident: u64, held: &[usize], wanted: usize) -> ThreadSnapshot {
     let claim = |&lock| HeldLock { lock, statement: Frame::default(), is_doubtful: false };
-    let awaited = Awaited::Lock(Lock { address: wanted, ..Lock::default() });
+    let awaited = AwaitTarget::Lock(Lock { address: wanted, ..Lock::default() });
     ThreadSnapshot {
         ident,
         state_id: ident,
@@ -54,7 +54,7 @@ fn any_doubt_breaks_a_cycle() {
 #[test]
 fn an_owner_counts_for_more_than_a_with() {
     let waiter = |owner| {
-        let awaited = Awaited::Lock(Lock { address: 10, name: None, owner: Some(owner) });
+        let awaited = AwaitTarget::Lock(Lock { address: 10, name: None, owner: Some(owner) });
         ThreadSnapshot {
             doing: ThreadActivity::Lock { awaited, has_timeout: false },
             ..thread(1, &[], 0)

@@ -9,7 +9,7 @@ use yrs_model::Text;
 
 use super::locks::Holder;
 use super::model::{Dump, Thread};
-use super::sources::{Awaited, DumpLabels, Frame, Lock, Span, Suspended, ThreadActivity};
+use super::sources::{AwaitTarget, DumpLabels, Frame, Lock, Span, Suspended, ThreadActivity};
 use crate::table::{Style, notes};
 use crate::units::{duration, plural};
 
@@ -85,7 +85,7 @@ impl Dump {
     fn lock_title(&self, lock: &Lock) -> String {
         let title = lock.name.as_ref().map_or("a lock".into(), |it| format!("the lock {it}"));
         let is_namesake = |thread: &Thread| {
-            matches!(&thread.doing, ThreadActivity::Lock { awaited: Awaited::Lock(other), .. }
+            matches!(&thread.doing, ThreadActivity::Lock { awaited: AwaitTarget::Lock(other), .. }
                 if other.name == lock.name && other.address != lock.address)
         };
         match self.threads.iter().any(is_namesake) {
@@ -95,15 +95,15 @@ impl Dump {
     }
 
     /// Describes what the thread waits for, and what is known of the holder.
-    fn awaited(&self, thread: &Thread, awaited: &Awaited) -> String {
+    fn awaited(&self, thread: &Thread, awaited: &AwaitTarget) -> String {
         let lock = match (awaited, &thread.holder) {
-            (Awaited::Lock(lock), _) => self.lock_title(lock),
-            (Awaited::Thread(_), Holder::Known(at, _)) => {
+            (AwaitTarget::Lock(lock), _) => self.lock_title(lock),
+            (AwaitTarget::Thread(_), Holder::Known(at, _)) => {
                 return format!("{} to end", self.name(*at));
             }
-            (Awaited::Thread(_), _) => return "a thread to end".into(),
-            (Awaited::Signal, _) => return "another thread to wake it".into(),
-            (Awaited::Unknown, _) => return "a lock or a queue".into(),
+            (AwaitTarget::Thread(_), _) => return "a thread to end".into(),
+            (AwaitTarget::Signal, _) => return "another thread to wake it".into(),
+            (AwaitTarget::Unknown, _) => return "a lock or a queue".into(),
         };
         match &thread.holder {
             Holder::Known(holder, Some(statement)) => {

@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use yrs_model::{Dropped, Event, EventKind, Profile, Tag};
+use yrs_model::{Dropped, Profile, Tag, TimelineEvent, TimelineKind};
 
 use crate::units::{count, duration};
 
 /// A context's index, and a lane number in that context. Lane 0 is the thread itself; the others are tasks.
 pub type LaneKey = (u32, u32);
-pub type TaggedEvent<'a> = (&'a Event, Option<&'a Tag>);
+pub type TaggedEvent<'a> = (&'a TimelineEvent, Option<&'a Tag>);
 type Lanes<'a> = BTreeMap<LaneKey, Vec<TaggedEvent<'a>>>;
 
 pub fn dropped_note(profile: &Profile) -> Option<String> {
@@ -43,7 +43,7 @@ pub fn lanes(profile: &Profile) -> Lanes<'_> {
 /// A lane's name. A task's lane is named after its longest call and its `thread`.
 pub fn name(profile: &Profile, lane: LaneKey, events: &[TaggedEvent], thread: &str) -> String {
     let call = |(it, _): &TaggedEvent| match it.what {
-        EventKind::Call(id) => Some((it.length, id)),
+        TimelineKind::Call(id) => Some((it.length, id)),
         _ => None,
     };
     match (lane.1, events.iter().filter_map(call).max()) {

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value as Json, json};
-use yrs_model::{Arrow, ContextKind, Event, EventKind, Profile, Result, Tag};
+use yrs_model::{Arrow, ContextKind, Profile, Result, Tag, TimelineEvent, TimelineKind};
 
 use super::lanes::{self, LaneKey, TaggedEvent, lanes};
 use crate::usage;
@@ -49,14 +49,14 @@ impl Writer<'_> {
         self.put(lane, json!({"ph": "M", "name": "thread_name", "args": {"name": name}}))
     }
 
-    fn slice(&mut self, lane: LaneKey, event: &Event, tag: Option<&Tag>) -> Result<()> {
+    fn slice(&mut self, lane: LaneKey, event: &TimelineEvent, tag: Option<&Tag>) -> Result<()> {
         let (name, kind, mut details) = match event.what {
-            EventKind::Call(id) => {
+            TimelineKind::Call(id) => {
                 let function = self.profile.function(id);
                 (function.title(), "call", json!({"where": function.location()}))
             }
-            EventKind::Await => ("[await]".into(), "await", json!({})),
-            EventKind::Wait(cause, is_guess) => {
+            TimelineKind::Await => ("[await]".into(), "await", json!({})),
+            TimelineKind::Wait(cause, is_guess) => {
                 let details = if is_guess { json!({"start": "estimated"}) } else { json!({}) };
                 (format!("[{}]", cause.name()), "wait", details)
             }
@@ -71,7 +71,7 @@ impl Writer<'_> {
     }
 
     /// An arrow needs a slice at each end.
-    fn arrow(&mut self, lane: LaneKey, event: &Event) -> Result<()> {
+    fn arrow(&mut self, lane: LaneKey, event: &TimelineEvent) -> Result<()> {
         let (session, ended) =
             (self.profile.context(lane.0).session, event.began.saturating_add(event.length));
         let (name, source, from, to) = match event.arrow {
@@ -96,7 +96,7 @@ impl Writer<'_> {
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> Result<()> {
     let lanes = lanes(profile);
-    let first = |(it, _): &(&Event, _)| {
+    let first = |(it, _): &(&TimelineEvent, _)| {
         if let Some(Arrow::Spawn(_, at)) = it.arrow { at } else { it.began }
     };
     let Some(start) = lanes.values().flatten().map(first).min() else {

@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use pyo3::ffi;
 use yrs_model::Text;
 use yrs_system::linux::memory::{Memory, WORD};
-use yrs_views::dump::{self, Awaited, HeldLock, Lock};
+use yrs_views::dump::{self, AwaitTarget, HeldLock, Lock};
 
 use super::frames::{Frame, names_in_function};
 use super::objects::{HEAD, Object, named};
@@ -117,17 +117,17 @@ fn may_release(frame: &Frame) -> bool {
 }
 
 /// What a thread that is blocked on this semaphore waits for.
-pub fn awaited(memory: Memory, frames: &[Frame], semaphore: usize) -> Awaited {
-    let Some(innermost) = frames.last() else { return Awaited::Unknown };
+pub fn awaited(memory: Memory, frames: &[Frame], semaphore: usize) -> AwaitTarget {
+    let Some(innermost) = frames.last() else { return AwaitTarget::Unknown };
     if is_in_threading(innermost, &["Thread.join", "Thread._wait_for_tstate_lock"]) {
         let ident = innermost.first_argument().and_then(|it| it.attribute("_ident")?.number());
-        return ident.map_or(Awaited::Signal, Awaited::Thread);
+        return ident.map_or(AwaitTarget::Signal, AwaitTarget::Thread);
     }
     if is_in_threading(innermost, &["Condition.wait", "_shutdown"]) {
-        return Awaited::Signal;
+        return AwaitTarget::Signal;
     }
     if let Some(lock) = import_lock(innermost) {
-        return Awaited::Lock(lock);
+        return AwaitTarget::Lock(lock);
     }
     // Either the lock owns the semaphore, or the waiter does and stores the lock's address just before it.
     let parked_on = memory.word(semaphore.wrapping_sub(WORD));
@@ -136,11 +136,11 @@ pub fn awaited(memory: Memory, frames: &[Frame], semaphore: usize) -> Awaited {
     let mut locks = operands.filter_map(|it| Some(it).filter(is_lock).or_else(|| receiver(it)));
     let found = locks.find(|lock| lock.word(HEAD) == Some(semaphore));
     let Some(lock) = found.or(parked_on.filter(|it| cfg!(Py_3_13) && is_lock(it))) else {
-        return Awaited::Unknown;
+        return AwaitTarget::Unknown;
     };
     let owner = lock.word(HEAD + WORD).filter(|&ident| ident != 0 && lock.is_a(RECURSIVE));
     let name = name_of(innermost, lock).filter(|_| !innermost.code.is_in_module("threading"));
-    Awaited::Lock(Lock { address: lock.address, name, owner: owner.map(|it| it as u64) })
+    AwaitTarget::Lock(Lock { address: lock.address, name, owner: owner.map(|it| it as u64) })
 }
 
 /// The lock that a blocked frame of importlib waits for: a module's, or the interpreter's own.

@@ -8,7 +8,7 @@ use yrs_model::{Cause, Text};
 use yrs_system::linux::activity::{Activity, KernelState, call_name};
 use yrs_system::linux::memory::{Memory, WORD};
 use yrs_system::linux::process::Process;
-use yrs_views::dump::{Awaited, RemoteSnapshot, Stack, ThreadActivity, ThreadSnapshot};
+use yrs_views::dump::{AwaitTarget, RemoteSnapshot, Stack, ThreadActivity, ThreadSnapshot};
 
 use super::frames::{Frame, Frames, Link};
 use super::locks;
@@ -77,7 +77,7 @@ pub fn snapshot(
             if before?.has_lasted_until(kernel_state(state)?) { &stack[..] } else { &[] };
         let doing = doing(runtime, &states, activity, frames_then);
         let awaited = match &doing {
-            ThreadActivity::Lock { awaited: Awaited::Lock(lock), .. } => Some(lock.address),
+            ThreadActivity::Lock { awaited: AwaitTarget::Lock(lock), .. } => Some(lock.address),
             _ => None,
         };
         let roots = if with_tasks { tasks::roots(memory, state, &stack) } else { Vec::new() };

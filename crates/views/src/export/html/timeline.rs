@@ -1,7 +1,7 @@
 //! The timeline's lanes, cut down to what a page can draw.
 
 use serde_json::{Value as Json, json};
-use yrs_model::{Event, EventKind, Profile};
+use yrs_model::{Profile, TimelineEvent, TimelineKind};
 
 use super::choices::Choices;
 use crate::export::lanes;
@@ -32,7 +32,7 @@ pub fn data(profile: &Profile, choices: &Choices) -> Option<Json> {
     }
     let is_own: Vec<_> = profile.functions.iter().map(|it| !it.is_library()).collect();
     let is_own_call =
-        |event: &Event| matches!(event.what, EventKind::Call(id) if is_own[id as usize]);
+        |event: &TimelineEvent| matches!(event.what, TimelineKind::Call(id) if is_own[id as usize]);
     let lanes = all.iter().filter_map(|(key, events)| {
         let (thread, title) = choices.thread(key.0)?;
         let has_own = events.iter().any(|it| is_own_call(it.0));
@@ -40,10 +40,10 @@ pub fn data(profile: &Profile, choices: &Choices) -> Option<Json> {
         for (event, _) in events.iter().filter(|it| it.0.length >= least) {
             let (began, length) = (event.began - start, event.length);
             match event.what {
-                EventKind::Await => waits.push(json!([began, length, "await"])),
-                EventKind::Wait(cause, is_guess) => waits.push(json!([began, length, cause.name(), is_guess])),
-                EventKind::Call(_) if has_own && !is_own_call(event) => {}
-                EventKind::Call(id) => {
+                TimelineKind::Await => waits.push(json!([began, length, "await"])),
+                TimelineKind::Wait(cause, is_guess) => waits.push(json!([began, length, cause.name(), is_guess])),
+                TimelineKind::Call(_) if has_own && !is_own_call(event) => {}
+                TimelineKind::Call(id) => {
                     ends.truncate(ends.partition_point(|&end| end > began));
                     if ends.len() < MOST_DEPTH {
                         calls.push(json!([began, length, id, ends.len()]));
