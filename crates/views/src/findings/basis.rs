@@ -1,6 +1,5 @@
 //! Chooses the time that findings are drawn from: what somebody waited for, with nothing idle.
 
-use rustc_hash::FxHashMap;
 use yrs_model::{IdleState, Measure, NONE, Participant, Scope, TimeKind};
 
 use super::slices::{self, OverheadShares, Slice, total};
@@ -148,19 +147,14 @@ fn drop_waits_for_running_work(slices: &mut Vec<Slice>) {
 /// Work that nobody was seen to wait for may have run side by side. Together it costs no more than its process's time.
 fn count_overlaps_once(survey: &Survey, slices: &mut [Slice]) {
     let partitions = &survey.profile.partitions;
-    let (mut threads, mut unawaited) = (Sums::default(), Sums::default());
-    for (key, partition) in partitions {
-        threads.add((key.session, key.context), partition.values[Measure::OnStack] as f64);
-    }
-    let mut elapsed = FxHashMap::default();
-    for ((session, _), time) in threads.iter() {
-        elapsed.entry(session).and_modify(|it: &mut f64| *it = it.max(time)).or_insert(time);
-    }
+    let mut unawaited = Sums::default();
     let session = |it: &Slice| partitions[it.partition].0.session;
     for slice in slices.iter().filter(|it| it.info.is_unawaited) {
         unawaited.add(session(slice), slice.time);
     }
     for slice in slices.iter_mut().filter(|it| it.info.is_unawaited) {
-        slice.time *= (elapsed[&session(slice)] / unawaited.get(session(slice)).max(1.0)).min(1.0);
+        slice.time *= (survey.run_times[session(slice) as usize]
+            / unawaited.get(session(slice)).max(1.0))
+        .min(1.0);
     }
 }

@@ -44,8 +44,6 @@ pub struct Blamer<'a> {
     survey: &'a Survey<'a>,
     basis: &'a Basis<'a>,
     ids: FxHashMap<Function, FunctionId>,
-    /// Each thread's time on the stack, keyed by session and context.
-    thread_times: Sums<(u32, Option<u32>)>,
 }
 
 /// A stack trace reduced to the user's own functions, innermost first.
@@ -64,11 +62,7 @@ impl<'a> Blamer<'a> {
         let functions = 0..survey.profile.functions.len() as FunctionId;
         let own = functions.filter(|&id| survey.functions.of(id).is_own);
         let ids = own.filter_map(|id| Some((survey.function(id)?, survey.functions.of(id).whole)));
-        let mut thread_times = Sums::default();
-        for (key, partition) in &survey.profile.partitions {
-            thread_times.add((key.session, key.context), partition.values[Measure::OnStack] as f64);
-        }
-        Self { survey, basis, ids: ids.collect(), thread_times }
+        Self { survey, basis, ids: ids.collect() }
     }
 
     fn own(&self, stack_trace: Option<&StackTrace>) -> OwnStack {
@@ -160,7 +154,7 @@ impl<'a> Blamer<'a> {
     /// path, which follows the holder if that is stopped and joined only once the waiters are done.
     fn starvation(&self, holding: &Holding) -> f64 {
         let is_starved =
-            |&(thread, waited): &(_, f64)| waited > self.thread_times.get(thread) / 2.0;
+            |&(thread, waited): &(_, f64)| waited > self.survey.thread_times.get(thread) / 2.0;
         holding.threads.iter().filter(is_starved).map(|it| it.1).fold(0.0, f64::max)
     }
 

@@ -1,6 +1,5 @@
 //! Classifies each call path: which user function owns it, in which work, and whether it is idle.
 
-use rustc_hash::FxHashMap;
 use yrs_model::{
     CodeFilter, Function, FunctionId, IdleEffect, IdleState, Measure, NONE, Partition, Profile,
     Record, Role,
@@ -101,7 +100,8 @@ fn longest_call(path: &Record) -> u64 {
 }
 
 impl FunctionTable {
-    pub fn new(profile: &Profile, filter: &CodeFilter) -> Self {
+    /// `run_times` is by session.
+    pub fn new(profile: &Profile, filter: &CodeFilter, run_times: &[f64]) -> Self {
         let info = |(function, whole): (&Function, FunctionId)| {
             let is_own = is_own(function, filter);
             FunctionInfo {
@@ -117,17 +117,8 @@ impl FunctionTable {
         };
         let mut all: Vec<_> =
             profile.functions.iter().zip(profile.whole_functions()).map(info).collect();
-        let mut thread_times: FxHashMap<_, u64> = FxHashMap::default();
         for (key, partition) in &profile.partitions {
-            let thread_time = thread_times.entry((key.session, key.context)).or_default();
-            *thread_time = thread_time.saturating_add(partition.values[Measure::OnStack]);
-        }
-        let mut runs = vec![0; profile.sessions.len()];
-        for ((session, _), thread_time) in thread_times {
-            runs[session as usize] = thread_time.max(runs[session as usize]);
-        }
-        for (key, partition) in &profile.partitions {
-            let is_long = |length| length > runs[key.session as usize] / 2;
+            let is_long = |length| length as f64 > run_times[key.session as usize] / 2.0;
             for path in partition.paths.iter().filter(|it| is_long(longest_call(it))) {
                 let whole = all[path.function as usize].whole;
                 all[whole as usize].is_long_lived = true;

@@ -65,6 +65,10 @@ pub struct Survey<'a> {
     pub functions: FunctionTable,
     /// By partition.
     pub infos: Vec<PathInfos>,
+    /// Each thread's time on the stack, by session and context.
+    pub thread_times: Sums<(u32, Option<u32>)>,
+    /// By session, the longest of those.
+    pub run_times: Vec<f64>,
     works: FxHashMap<FunctionId, Work>,
     /// By session.
     main_threads: FxHashMap<u32, u32>,
@@ -78,7 +82,15 @@ pub struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     pub fn new(profile: &'a Profile, filter: &'a CodeFilter) -> Self {
-        let functions = FunctionTable::new(profile, filter);
+        let (mut thread_times, mut run_times) =
+            (Sums::default(), vec![0.0; profile.sessions.len()]);
+        for (key, partition) in &profile.partitions {
+            thread_times.add((key.session, key.context), partition.values[Measure::OnStack] as f64);
+        }
+        for ((session, _), time) in thread_times.iter() {
+            run_times[session as usize] = time.max(run_times[session as usize]);
+        }
+        let functions = FunctionTable::new(profile, filter, &run_times);
         let mut survey = Self {
             infos: profile.partitions.iter().map(|it| functions.infos(&it.1)).collect(),
             has_own_code: (0..profile.functions.len() as u32).any(|id| functions.of(id).is_own),
@@ -94,6 +106,8 @@ impl<'a> Survey<'a> {
             profile,
             filter,
             functions,
+            thread_times,
+            run_times,
         };
         survey.works = survey.sum_works();
         survey.has_requests = survey.blocks_are_requests();
