@@ -37,13 +37,15 @@ pub fn intercept_imported(py: Python<'_>) -> Option<()> {
             continue;
         };
         // Cython replaces a class's methods as its module is imported.
-        let names = own_dictionary(&module).filter(|it| is_being_imported(it) != Some(true));
-        match names.and_then(|it| find(&it, name)) {
-            Some(method) if INTERCEPTED.fetch_or(bit, Relaxed) & bit == 0 => {
-                or_none(py, method.intercept(interceptor(trigger)));
-            }
-            Some(_) => {}
-            None => is_settled = false,
+        let names = own_dictionary(&module);
+        if names.as_ref().and_then(is_being_imported) == Some(true) {
+            is_settled = false;
+            continue;
+        }
+        if let Some(method) = names.and_then(|it| find(&it, name))
+            && INTERCEPTED.fetch_or(bit, Relaxed) & bit == 0
+        {
+            or_none(py, method.intercept(interceptor(trigger)));
         }
     }
     is_settled.then(|| MODULES_SEEN.store(modules.len(), Relaxed))
