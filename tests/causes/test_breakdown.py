@@ -459,6 +459,8 @@ async def random_work(chance, lock, depth):
         await step()
 
 
+# A timeout may cancel a `wait_for` before it has begun what it was given.
+@pytest.mark.filterwarnings("ignore:coroutine .*nested. was never awaited")
 @pytest.mark.parametrize("seed", range(8))
 def test_a_random_programs_rows_add_up(run, seed):
     async def request(tag, lock):

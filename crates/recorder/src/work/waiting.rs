@@ -134,8 +134,10 @@ impl<S: Sink> Filler<'_, S> {
                 self.follow_children(ended);
             }
             Some(Waker::Work(wake)) => self.follow(wake),
-            Some(&Waker::Unfollowed { at }) if at < from + LEAST_LONG_NS => self.ready(from, until),
-            Some(&Waker::Unfollowed { at }) => self.ready(at.min(until), until),
+            // A waker may have come promptly for another waiter, and long after this one began to wait.
+            Some(&Waker::Unfollowed { at }) => {
+                self.ready(if at < from + LEAST_LONG_NS { from } else { at.min(until) }, until)
+            }
             // A wait for work that times out says nothing of that work, until a later one sees it end.
             Some(Waker::Timer) if place.role == Role::Join => {}
             // A child may have cancelled the wait as it ended, as in a race.
