@@ -356,6 +356,7 @@ impl Ledger {
         self.accounts.iter().map(|account| account.archive.heap_bytes()).sum::<usize>()
             + self.shared.logical_paths.heap_bytes()
             + self.shared.timelines.heap_bytes()
+            + self.shared.wakeups.heap_bytes()
     }
 }
 

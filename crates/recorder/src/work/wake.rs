@@ -61,6 +61,11 @@ impl Wake {
 }
 
 impl Waker {
+    pub fn heap_bytes(&self) -> usize {
+        let Self::Work(wake) = self else { return 0 };
+        size_of::<Wake>() + usize::from(wake.segments.spilled()) * size_of_val(&wake.segments[..])
+    }
+
     /// Whether it acted before a wait that began then, and so cannot be what ends that.
     pub fn is_before(&self, began: u64) -> bool {
         match self {

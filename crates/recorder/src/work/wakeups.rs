@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::Waker;
 use super::wake::Serial;
+use crate::table_bytes;
 
 /// A callback's scheduler is forgotten once later ones have so many segments of history, counting one more for each.
 const MOST_SCHEDULED: usize = 32_768;
@@ -134,6 +135,15 @@ impl Wakeups {
             }
         };
         callbacks.filter_map(find).find(|it| !it.is_before(began))
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let Schedulers { newer, older, .. } = &*self.scheduled.lock();
+        let wakes = newer.values().chain(older.values()).map(Waker::heap_bytes).sum::<usize>();
+        let waiters: usize = self.waiters.lock().values().map(VecDeque::capacity).sum();
+        wakes
+            + table_bytes::<(Callback, Waker)>(newer.capacity() + older.capacity())
+            + waiters * size_of::<Waiter>()
     }
 }
 
