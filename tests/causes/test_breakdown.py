@@ -447,7 +447,10 @@ async def random_work(chance, lock, depth):
         [it.cancel() for it in tasks]
 
     async def give_up():
-        await asyncio.gather(asyncio.wait_for(nested(), 0.002), return_exceptions=True)
+        async def attempt():
+            await asyncio.wait_for(nested(), 0.002)
+
+        await asyncio.gather(attempt(), return_exceptions=True)
 
     async def tagged():
         with yrs.tag("inner"):
@@ -459,8 +462,6 @@ async def random_work(chance, lock, depth):
         await step()
 
 
-# A timeout may cancel a `wait_for` before it has begun what it was given.
-@pytest.mark.filterwarnings("ignore:coroutine .*nested. was never awaited")
 @pytest.mark.parametrize("seed", range(8))
 def test_a_random_programs_rows_add_up(run, seed):
     async def request(tag, lock):
