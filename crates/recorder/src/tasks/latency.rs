@@ -5,10 +5,16 @@ use yrs_model::{LEAST_LONG_NS, Role, TimeKind};
 use super::TaskTracker;
 use crate::stack::{OpenWait, ParkedStacks, Running};
 use crate::work::{Activity, Kind, LogicalPathRef, Work, WorkWait};
-use crate::{Ending, flag};
+use crate::{Call, Ending, flag};
 
-/// A coroutine with less own time than this only passes an `await` through.
+/// A long call with less own time than this only passes on an `await`, or a call of its own.
 const PASS_THROUGH_NS: u64 = 5_000;
+
+/// The earliest that a call's unattributed time can be. Only a task's coroutines answer for their earlier steps.
+#[inline(always)]
+fn uncovered_from(call: &Call, with_earlier_steps: bool) -> u64 {
+    if with_earlier_steps && call.has(flag::AWAITS) { call.began() } else { call.step_began }
+}
 
 impl TaskTracker<'_> {
     /// Charges the call at `depth` with the unattributed time of its step, or with `is_whole` of all of it. Every wait
@@ -17,7 +23,7 @@ impl TaskTracker<'_> {
         let logical = self.logical_path_at(depth);
         let call = &self.stack.calls[depth];
         let awaits = call.has(flag::AWAITS);
-        let from = if awaits && work.is_task && is_whole { call.began() } else { call.step_began };
+        let from = uncovered_from(call, work.is_task && is_whole);
         let line = self.noted_line(depth, logical).into();
         let (stalls, sink) = &mut self.stalls_and_sink(self.sums.partition);
         let is_loops = logical.is_in_loop && !work.is_task;
@@ -52,6 +58,23 @@ impl TaskTracker<'_> {
             && running.work.covered.pass_on((ours.began(), now), PASS_THROUGH_NS, callers.began())
     }
 
+    /// Leaves to its caller the time of a library's call that is long only for its callees, as a framework's layers
+    /// are. Returns whether the call was one.
+    #[inline(always)]
+    fn pass_layer_to_caller(&mut self, depth: usize, ending: Ending, now: u64) -> bool {
+        // Findings name the user's function, and the library function that it has called.
+        let is_named = self.logical_path_at(depth).calls_beneath_users().is_some_and(|it| it < 2);
+        let Some(running) = self.stack.works.last_mut().filter(|_| depth > 0 && !is_named) else {
+            return false;
+        };
+        let is_task = running.work.is_task;
+        let from = uncovered_from(&self.stack.calls[depth], is_task && ending != Ending::Step);
+        let caller_began = uncovered_from(&self.stack.calls[depth - 1], is_task);
+        running.depth < Some(depth)
+            && !running.work.needs_cut()
+            && running.work.covered.pass_on((from, now), PASS_THROUGH_NS, caller_began)
+    }
+
     /// The innermost call is long, and is about to leave the stack.
     #[inline(always)]
     pub(crate) fn note_long(&mut self, depth: usize, ending: Ending, now: u64) {
@@ -78,6 +101,9 @@ impl TaskTracker<'_> {
 
     #[inline(never)]
     fn book_long(&mut self, depth: usize, ending: Ending, now: u64) {
+        if !self.sums.has_timeline() && self.pass_layer_to_caller(depth, ending, now) {
+            return;
+        }
         self.with_work(|tracker, running| {
             let logical = tracker.spend(&mut running.work, depth, ending != Ending::Step, now);
             if tracker.sums.has_timeline() {
