@@ -115,14 +115,16 @@ pub fn suspension(state: State<'_>, [code, _, value]: &Arguments<'_, 3>) -> bool
         #[inline(always)]
         |Recording { clocked, .. }, info, at| {
             let traits = info.traits();
-            let kind = if traits.is_ordinary_coroutine() {
-                // Each coroutine of a chain hands on the value that the first has handed out.
-                if value.is_none() { Some(EventKind::AwaitTurn) } else { clocked.latest_await() }
-            } else {
-                (traits.0 == Traits::RESUMABLE.0).then_some(EventKind::Yield)
-            };
-            let Some(kind) = kind else { return false };
-            clocked.try_record(Event::of(kind, at))
+            if !traits.is_ordinary_coroutine() {
+                return traits.0 == Traits::RESUMABLE.0
+                    && clocked.try_record(Event::of(EventKind::Yield, at));
+            }
+            // Each coroutine of a chain hands on the value that the first has handed out.
+            let kind =
+                if value.is_none() { Some(EventKind::AwaitTurn) } else { clocked.latest_await() };
+            kind.is_some_and(|it| {
+                clocked.try_await(Event::of(it, at), state.calling_frame_address())
+            })
         },
     )
 }

@@ -19,6 +19,8 @@ const LONGEST_BATCH_NS: u64 = 200_000;
 pub struct Clocked<C = SystemClocks> {
     clock: ThreadClock<C>,
     buffer: EventBuffer,
+    /// The `calling_frame` of the latest [`Self::try_await`], or zero if a slower path has been taken since.
+    awaiter: usize,
     batched: BatchedRecorder,
 }
 
@@ -26,7 +28,7 @@ impl<C: Clocks> Clocked<C> {
     pub fn new(clocks: C, recorder: Recorder, is_hidden: HiddenCodeTest) -> Self {
         let clock = ThreadClock::new(clocks);
         let batched = BatchedRecorder::new(recorder, is_hidden, clock.last());
-        Self { clock, buffer: EventBuffer::default(), batched }
+        Self { clock, buffer: EventBuffer::default(), awaiter: 0, batched }
     }
 
     /// Does nothing, and gives `false`, if the event must be applied now, or the thread may have been off the CPU.
@@ -68,8 +70,20 @@ impl<C: Clocks> Clocked<C> {
         }
     }
 
+    /// As [`Self::try_record`], for a coroutine that awaits. `calling_frame` is the frame that the interpreter goes
+    /// straight back to. If that awaits in turn, no time has passed, and the clock is not read.
+    #[inline(always)]
+    pub fn try_await(&mut self, event: Event, calling_frame: usize) -> bool {
+        let awaiter = std::mem::replace(&mut self.awaiter, calling_frame);
+        match awaiter == event.at.frame && self.latest_await().is_some() {
+            true => self.buffer.push(event, 0),
+            false => self.try_record(event),
+        }
+    }
+
     #[inline(always)]
     pub fn record(&mut self, event: Event) {
+        self.awaiter = 0;
         let wall = self.clock.wall();
         if !self.try_buffer(event, wall) {
             self.record_slowly(event, wall);
