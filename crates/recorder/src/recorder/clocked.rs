@@ -48,7 +48,7 @@ impl<C: Clocks> Clocked<C> {
     /// Another thread may be waiting for the job, and must find that it has ended even if this one now goes idle.
     #[inline(always)]
     fn ends_job(&self, event: Event) -> bool {
-        event.kind == EventKind::Exit && event.at == self.batched.tasks().job_root
+        event.kind == EventKind::Exit && event.at.frame == self.batched.tasks().job_root.frame
     }
 
     /// As [`Self::record`], if that takes no call. Otherwise does nothing, and gives `false`.

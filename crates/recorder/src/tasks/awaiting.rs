@@ -5,7 +5,7 @@ use yrs_model::{Cause, TimeKind, TimelineKind};
 use super::TaskTracker;
 use crate::PartitionId;
 use crate::stack::{Announced, AwaitKind, OpenWait, Running};
-use crate::work::{Activity, Waker, WorkWait};
+use crate::work::{Waker, WorkWait};
 
 /// A reader leaves a request's wait for its waker to explain, unless the wait has lasted this long.
 pub(super) const LONGEST_UNEXPLAINED_NS: u64 = 2_000_000_000;
@@ -75,8 +75,8 @@ impl TaskTracker<'_> {
             && away.since >= self.tasks.stalls.until
             && !self.sums.has_timeline();
         if is_plain_turn && running.work.covered.append(away.since, now) {
-            let activity = Activity::new(away.logical.id, away.line.into(), TimeKind::Loop, true);
-            running.work.keep(&mut self.sink(partition), activity.during(away.since, now));
+            let place = (away.logical.id, away.line.into());
+            running.work.keep_turn(&mut self.sink(partition), place, away.since, now);
         } else {
             self.end_any_wait(running, partition, waker, now);
         }

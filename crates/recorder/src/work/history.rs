@@ -126,6 +126,29 @@ pub struct History {
 }
 
 impl History {
+    /// As [`Self::add`], for a task's own wait for its turn, if the latest segment is another such. Says whether it is.
+    #[inline(always)]
+    pub fn extend_turns(
+        &mut self,
+        (logical, line): (LogicalPathId, u32),
+        from: u64,
+        until: u64,
+    ) -> bool {
+        let Some(last) = self.segments.last_mut() else { return false };
+        let it = &last.activity;
+        let is_same = (it.logical, it.line, it.kind, it.block)
+            == (logical, line, TimeKind::Loop, NONE)
+            && !(it.is_followed || it.is_waited_for)
+            && it.holder.is_none();
+        let is_joined = is_same
+            && from.wrapping_sub(last.until) < LEAST_LONG_NS
+            && (last.until - last.from).saturating_sub(last.time) < MOST_SPREAD_NS;
+        if is_joined {
+            (last.until, last.time) = (until, last.time + (until - from));
+        }
+        is_joined
+    }
+
     #[inline(always)]
     pub fn add(&mut self, segment: Segment) {
         match self.segments.last_mut() {

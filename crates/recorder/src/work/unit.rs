@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use yrs_model::{NONE, Role, Scope};
+use yrs_model::{NONE, Role, Scope, TimeKind};
 
 use super::children::{Child, Children, Ended, MOST_UNSEEN, Spawn};
 use super::covered::{Covered, Stretch};
@@ -147,6 +147,26 @@ impl Work {
             }
         }
         self.history.add(segment);
+    }
+
+    /// As [`Self::keep`], for a wait for the loop's next turn at this path and line, which many tasks make at every step.
+    #[inline(always)]
+    pub fn keep_turn(
+        &mut self,
+        sink: &mut impl Sink,
+        place: (LogicalPathId, u32),
+        from: u64,
+        until: u64,
+    ) {
+        if self.is_silent
+            || self.router.books_any()
+            || !self.history.extend_turns(place, from, until)
+        {
+            self.keep(
+                sink,
+                Activity::new(place.0, place.1, TimeKind::Loop, true).during(from, until),
+            );
+        }
     }
 
     /// Attributes to an activity the part of `from..now` that no other has.
