@@ -346,7 +346,14 @@ impl RegisteredThread {
             }
             shared.registry.take(self.id, monotonic())
         };
-        self.has_timed().then(|| self.with_shared(take)).flatten().unwrap_or_default()
+        let mut timed =
+            self.has_timed().then(|| self.with_shared(take)).flatten().unwrap_or_default();
+        // Waits are timed by the system's clock, and the recorder's has another epoch.
+        if let Some(end) = &mut timed.lock_end {
+            let ago = monotonic().saturating_sub(end.at);
+            end.at = WallClock::get().now().saturating_sub(ago);
+        }
+        timed
     }
 
     /// How often the thread had blocked when its present timed wait began, if it is in one.
