@@ -119,6 +119,8 @@ def test_a_stall_is_in_the_way_of_a_timer(run):
 def test_a_callback_acts_for_the_task_that_scheduled_it(run, is_direct):
     async def work(future):
         await asyncio.sleep(0.3)
+        for _ in range(100):  # The interpreter specializes what it has run often.
+            asyncio.get_running_loop().call_soon(int)
         finish = future.set_result if is_direct else lambda it: future.set_result(it)
         asyncio.get_running_loop().call_soon(finish, None)
 
@@ -129,6 +131,52 @@ def test_a_callback_acts_for_the_task_that_scheduled_it(run, is_direct):
         await task
 
     assert largest(run(main)) == ("sleep", "work", None)
+
+
+def test_a_timer_is_the_cause_of_all_that_its_callback_wakes(run):
+    def ring(first, second):
+        asyncio.get_running_loop().call_soon(leaf)
+        first.set_result(None), second.set_result(None)
+
+    async def main():
+        asyncio.get_running_loop().call_later(0.3, ring, asyncio.Future(), last := asyncio.Future())
+        with yrs.tag("request"):
+            await last
+
+    assert largest(run(main)) == ("sleep", "main", None)
+
+
+def test_having_a_semaphore_for_an_argument_is_not_releasing_it(run):
+    async def fetch(limit, results):
+        async with limit:
+            await asyncio.sleep(0.3)
+        results.put_nowait(None)
+
+    async def main():
+        task = asyncio.create_task(fetch(asyncio.Semaphore(), results := asyncio.Queue()))
+        with yrs.tag("request"):
+            await results.get()
+        await task
+
+    assert largest(run(main)) == ("sleep", "fetch", None)
+
+
+def test_scheduling_a_callback_calls_no_audit_hook():
+    python(
+        """
+        import asyncio, sys, yappi_rs as yrs
+
+        async def main():
+            def callback(): pass
+            sys.addaudithook(lambda *event: events.append(event))
+            asyncio.get_running_loop().call_soon(callback)
+            assert not [it for it in events if callback in it[1]], events
+
+        events = []
+        with yrs.run():
+            asyncio.run(main())
+        """
+    )
 
 
 def test_hundreds_of_tasks_that_end_in_one_turn_are_each_followed(run):
@@ -265,6 +313,20 @@ def test_a_join_that_times_out_is_not_for_another_child():
     rows = profile_of(request).breakdown()
     done.set()
     assert rows[0].kind == "unknown" and rows[0].seconds > 0.35, rows
+
+
+def test_a_join_is_for_its_own_thread_whoever_started_that():
+    def request(thread):
+        threading.Thread(target=time.sleep, args=[0.05]).start()
+        with yrs.tag("request"):
+            thread.join()
+
+    def main():
+        (thread := threading.Thread(target=slow)).start()
+        (joiner := threading.Thread(target=request, args=[thread])).start()
+        joiner.join()
+
+    assert largest(profile_of(main)) == ("sleep", "slow", None)
 
 
 @pytest.mark.parametrize("call", ["pool.map(job, 'abcdef')", "list(pool.imap(job, 'abcdef'))"])

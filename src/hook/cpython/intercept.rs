@@ -1,7 +1,7 @@
 //! Wraps a C builtin or a compiled method, through its `PyMethodDef`.
 //!
 //! A builtin stays the same object and gets a copy of its definition, with our code in it. So its identity, its
-//! signature and the tracebacks through it are as they were. A method's definition is changed in place, so that bound
+//! signature and the tracebacks through it are as they were. The definition of what the table of libraries names is changed in place, so that bound
 //! methods from before and after are still equal. The hash of either includes the address of its code, so
 //! [`hash_as_before`] stands in for that.
 

@@ -4,7 +4,9 @@ use std::ffi::{CStr, OsString};
 
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyCFunction, PyDict, PyInt, PyString, PyType, PyWeakrefReference};
+use pyo3::types::{
+    PyBytes, PyCFunction, PyDict, PyFunction, PyInt, PyString, PyType, PyWeakrefReference,
+};
 use yrs_model::Text;
 use yrs_recorder::Activation;
 
@@ -44,6 +46,12 @@ pub fn wide_int(object: &Bound<'_, PyAny>) -> Option<i128> {
     let (py, number) = (object.py(), object.cast::<PyInt>().ok()?);
     let signed = or_none(py, number.extract::<i64>()).map(i128::from);
     signed.or_else(|| or_none(py, number.extract::<u64>()).map(i128::from))
+}
+
+/// Reading `__code__` would call the program's audit hooks.
+pub fn code_address(function: &Bound<'_, PyFunction>) -> usize {
+    // SAFETY: it is a live function, and the result is only borrowed.
+    unsafe { ffi::PyFunction_GetCode(function.as_ptr()) }.addr()
 }
 
 /// For objects of the interpreter's own types only, whose attributes are plain data.

@@ -115,7 +115,7 @@ fn schedule(call: &Call<'_>, position: usize, how: Scheduling) -> Option<()> {
 /// asyncio's `call_soon` calls `_call_soon`, which makes a `Handle`, which copies the context unless it is given one.
 fn schedule_if_in_call_soon(call: &Call<'_>) -> Option<()> {
     let state = listening(call)?;
-    let frame = state.frames().nth(2)?;
+    let frame = state.frames().filter(|it| it.has_function()).nth(2)?;
     let name = text(&attribute(&frame.code_object()?, &strings().co_qualname)?)?;
     (name.as_bytes() == b"BaseEventLoop.call_soon").then_some(())?;
     wakeups::schedule_from(state, frame, Scheduling::Soon { library_calls: 3 })

@@ -22,8 +22,10 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
         Some(active.tables.catalog.functions.get(info.function()))
     };
     let calling_library = || Library::of_module(&caller()?.module);
-    let start = |object, kind| {
+    let start = |object: Bound<'_, PyAny>, kind| {
         let spawn = active.record_now(state, |recorder, now| recorder.tasks().spawn(kind, now))?;
+        let spawn =
+            Spawn { object: (kind == Kind::Thread).then(|| object.as_ptr().addr()), ..spawn };
         let labels = match trigger {
             Trigger::Job(_) => labels::with_current(state.py, Labels::clone),
             _ => Labels::default(),

@@ -9,7 +9,8 @@ use yrs_recorder::{AwaitKind, CallerFrame, Recorder, Scheduling, WaitOn};
 
 use crate::hook::attribution::{if_steady, refresh};
 use crate::hook::cpython::objects::{
-    attribute, coroutine_activation, end_item, item, own_dictionary, type_c_name, wide_int,
+    attribute, code_address, coroutine_activation, end_item, item, own_dictionary, type_c_name,
+    wide_int,
 };
 use crate::hook::cpython::{Frame, State, strings};
 use crate::hook::state::Recording;
@@ -54,7 +55,7 @@ fn caller_frames(state: State<'_>) -> SmallVec<[CallerFrame; MOST_FRAMES]> {
         let arguments = arguments.map(|it| it.as_ref().map_or(0, key_of));
         CallerFrame { code: frame.code(), arguments, is_timer }
     };
-    state.frames().take(MOST_FRAMES).map(describe).collect()
+    state.frames().filter(|it| it.has_function()).take(MOST_FRAMES).map(describe).collect()
 }
 
 /// What a coroutine suspends for, given the value that it hands out.
@@ -126,8 +127,7 @@ fn identify(callback: &Bound<'_, PyAny>, first: Option<Bound<'_, PyAny>>) -> Opt
         b"method" => (attribute(callback, &strings().bound_function)?, receiver()),
         _ => (callback.clone(), first),
     };
-    let code = attribute(function.cast::<PyFunction>().ok()?, &strings().code)?;
-    Some((code.as_ptr().addr(), first.as_ref().map_or(0, key_of)))
+    Some((code_address(function.cast::<PyFunction>().ok()?), first.as_ref().map_or(0, key_of)))
 }
 
 pub fn is_about_waits(trigger: Trigger) -> bool {

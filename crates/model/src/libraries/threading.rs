@@ -14,7 +14,7 @@ pub const LIBRARY: Library = Library {
     ],
     idle_states: &[(Joining, &["Barrier.wait"]), (Acquiring, &["*.acquire"])],
     triggers: &[
-        (Wait, &["threading:Condition.wait"]),
+        (Wait, &["threading:Condition.wait", "threading:Thread.join"]),
         (Wake, &["threading:Condition.notify"]),
         (TakeToken, &["threading:Semaphore.acquire"]),
         (Thread, &["threading:Thread.start"]),

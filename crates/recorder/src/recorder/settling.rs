@@ -139,6 +139,7 @@ impl Recorder {
             + self.parked.chain(&self.stack).map(Stack::heap_bytes).sum::<usize>()
             + table_bytes::<(u64, Parked)>(self.parked.by_id.capacity())
             + self.tasks.suspended.slots() * size_of::<Running>()
+            + self.tasks.completed.heap_bytes()
             + self.suspensions.heap_bytes()
     }
 }

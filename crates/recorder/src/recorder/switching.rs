@@ -100,7 +100,7 @@ impl Recorder {
         let starter = top.and_then(|top| parked.with_innermost_frame(top));
         let mut tracker = TaskTracker { tasks, stack, sums };
         let spawn = tracker.spawn_from_parked(starter, frames, now);
-        tracker.expect(Some(Spawn { greenlet: Some(greenlet), ..spawn }));
+        tracker.expect(Some(Spawn { object: Some(greenlet), ..spawn }));
     }
 
     pub fn resume(&mut self, now: Stamp) {

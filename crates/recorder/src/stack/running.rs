@@ -38,8 +38,8 @@ pub struct Details {
     pub unfinished: Option<(WorkWait, u64)>,
     /// What the work has lately taken from semaphores and queues: the address of each, and of its item or zero.
     pub taken: SmallVec<[(usize, usize); 2]>,
-    /// The address of a gevent greenlet, which its hub's callbacks are given when it ends.
-    pub greenlet: Option<usize>,
+    /// See [`Spawn::object`](crate::work::Spawn::object).
+    pub object: Option<usize>,
     /// For a greenlet, when it was last switched in.
     pub resumed_at: u64,
     /// A job is still on the stack as it gives its result.

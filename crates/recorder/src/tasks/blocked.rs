@@ -30,7 +30,7 @@ impl TaskTracker<'_> {
                 && !running.work.is_task
                 && (!running.work.is_timed() || running.work.has_started_any());
             if is_loops && parts.iter().any(|it| it.is_blocked()) {
-                tracker.tasks.stalls.idle_until = until;
+                tracker.tasks.stalls.loop_woke_at = until;
             }
             if !(has_parts || is_unfinished || is_placeless || !lines.is_empty())
                 || is_loops
@@ -112,13 +112,24 @@ impl TaskTracker<'_> {
         let can_share =
             parts.iter().any(|it| is_most(it.time)) || lines.iter().any(|it| is_most(it.1));
         let sink = &mut self.sink(self.sums.partition);
+        // The other parts are spread over what the wait leaves of the gap.
+        let (early_until, late_from) =
+            if waited == 0 { (from, from) } else { (wait.from.max(from), ended) };
+        let (before, rest) =
+            (early_until - from, (early_until - from + (until - late_from)).max(1));
         for GapPart { kind, mut time, line, holder, .. } in parts {
             let whole = time;
             let mut give = |line, time| {
                 let activity = Activity::new(place.id, line, kind, false);
                 let activity = Activity { holder: holder.clone(), ..activity };
-                let from = from + waited.min((until - from).saturating_sub(1));
-                running.work.keep(sink, Segment { activity, from, until, time });
+                let early = (u128::from(time) * u128::from(before) / u128::from(rest)) as u64;
+                for (from, until, time) in
+                    [(from, early_until, early), (late_from, until, time - early)]
+                {
+                    running
+                        .work
+                        .keep(sink, Segment { activity: activity.clone(), from, until, time });
+                }
             };
             for &(detached_at, detached) in lines.iter().filter(|_| can_share && line == 0) {
                 let share = u128::from(whole) * u128::from(detached) / u128::from(until - from);
@@ -156,7 +167,7 @@ impl TaskTracker<'_> {
         let waker = announced.and_then(|it| it.interest?.end()).or(match end {
             Some(WaitEnd { has_timed_out: true, .. }) if is_over => Some(Waker::Timer),
             Some(_) => None,
-            None => Some(Waker::Cancelled),
+            None => Some(Waker::Unseen),
         });
         let (stalls, sink) = &mut self.stalls_and_sink(self.sums.partition);
         running.work.fill_wait(sink, stalls, wait, time, waker.as_ref());

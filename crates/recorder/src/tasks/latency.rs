@@ -63,8 +63,10 @@ impl TaskTracker<'_> {
     #[inline(always)]
     fn pass_layer_to_caller(&mut self, depth: usize, ending: Ending, now: u64) -> bool {
         // Findings name the user's function, and the library function that it has called.
-        let is_named = self.logical_path_at(depth).calls_beneath_users().is_some_and(|it| it < 2);
-        let Some(running) = self.stack.works.last_mut().filter(|_| depth > 0 && !is_named) else {
+        let is_in_findings =
+            self.logical_path_at(depth).calls_beneath_users().is_some_and(|it| it < 2);
+        let Some(running) = self.stack.works.last_mut().filter(|_| depth > 0 && !is_in_findings)
+        else {
             return false;
         };
         let is_task = running.work.is_task;
@@ -90,19 +92,23 @@ impl TaskTracker<'_> {
         for depth in (root..self.stack.calls.len()).rev() {
             let began = self.stack.calls[depth].step_began;
             if now - began >= self.sums.least_long {
-                self.book_long(depth, Ending::Step, now);
+                let is_booked = self.book_long(depth, Ending::Step, now);
                 // The callers of a call that has taken the whole step have no time to be charged with.
-                if began == self.stack.calls[root].step_began && !self.sums.has_timeline() {
+                if is_booked
+                    && began == self.stack.calls[root].step_began
+                    && !self.sums.has_timeline()
+                {
                     break;
                 }
             }
         }
     }
 
+    /// Gives `false` if the call's time is left to its caller.
     #[inline(never)]
-    fn book_long(&mut self, depth: usize, ending: Ending, now: u64) {
+    fn book_long(&mut self, depth: usize, ending: Ending, now: u64) -> bool {
         if !self.sums.has_timeline() && self.pass_layer_to_caller(depth, ending, now) {
-            return;
+            return false;
         }
         self.with_work(|tracker, running| {
             let logical = tracker.spend(&mut running.work, depth, ending != Ending::Step, now);
@@ -116,6 +122,7 @@ impl TaskTracker<'_> {
                 tracker.cut(running, depth + 1, now);
             }
         });
+        true
     }
 
     /// Charges the work's calls below depth `above` their time so far. Short calls count as their callers.

@@ -53,17 +53,8 @@ impl TaskTracker<'_> {
         let owner = self.sums.owner(partition);
         let is_tagged = owner.labels.is_tagged() && self.sums.shared.has_blocks.load(Relaxed);
         let (starting_work, from) = (running.work.serial_as_starter(), (owner.context, now));
-        let (stands_for_thread, greenlet) = (false, None);
-        Spawn {
-            starter,
-            starting_work,
-            kind,
-            from,
-            is_tagged,
-            stands_for_thread,
-            greenlet,
-            children,
-        }
+        let (stands_for_thread, object) = (false, None);
+        Spawn { starter, starting_work, kind, from, is_tagged, stands_for_thread, object, children }
     }
 
     /// For a greenlet whose start was not seen. `frames` were running at that start, innermost
@@ -164,7 +155,7 @@ impl TaskTracker<'_> {
         let place = self.stack.locate(self.sums, callee, self.sums.partition);
         self.sums.tree.count_call_in_steps(place);
         self.stack.push_step(place, at, flags, 0, now);
-        let (from, kind, greenlet) = (Some(spawn.from), spawn.kind, spawn.greenlet);
+        let (from, kind, object) = (Some(spawn.from), spawn.kind, spawn.object);
         let mut work = Work::started_by(spawn, root.id, flags & flag::AWAITS != 0, now.wall);
         match kind {
             Kind::Task if root.role == Role::Loop => work.silence(),
@@ -179,8 +170,10 @@ impl TaskTracker<'_> {
                     Some(std::mem::replace(&mut self.tasks.job_root, at))
             }
             Kind::Greenlet => {
-                (running.details().resumed_at, running.details().greenlet) = (now.wall, greenlet)
+                (running.details().resumed_at, running.details().object) = (now.wall, object);
+                self.tasks.greenlets += 1;
             }
+            Kind::Thread => running.details().object = object,
             _ => {}
         }
     }

@@ -207,8 +207,10 @@ impl TaskTracker<'_> {
         let wake = running.work.end(&mut self.sink(self.sums.partition), now)?;
         if running.work.is_task {
             self.note_completed(running.root, Waker::Work(wake.clone()), now);
-        } else if let Some(greenlet) = running.details.as_ref().and_then(|it| it.greenlet) {
-            self.note_completed(greenlet, Waker::Work(wake.clone()), now);
+        } else if let Some(object) = running.details.as_ref().and_then(|it| it.object) {
+            self.note_completed(object, Waker::Work(wake.clone()), now);
+            self.tasks.greenlets -=
+                usize::from(wake.work.kind == Kind::Greenlet).min(self.tasks.greenlets);
         } else if wake.work.kind == Kind::Job {
             self.tasks.last_job = Some((wake.clone(), self.sums.current().labels.clone()));
         }

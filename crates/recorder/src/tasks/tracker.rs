@@ -43,7 +43,11 @@ pub struct Tasks {
     /// The `contextvars` context has changed since a task's step last ended.
     pub(super) has_new_context: bool,
     pub(super) stalls: RecentStalls,
-    pub(super) completed: Completions,
+    pub completed: Completions,
+    /// How many of gevent's greenlets have begun and not ended.
+    pub(super) greenlets: usize,
+    /// The code of a compiled loop's callback that has been found to be a timer's, and when that was.
+    pub(super) timer_callback: (usize, u64),
     /// The job that ended last, and its labels.
     pub(super) last_job: Option<(Arc<Wake>, Labels)>,
     pub thread: Option<Box<dyn OwnThread>>,

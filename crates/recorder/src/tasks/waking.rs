@@ -29,7 +29,7 @@ pub struct WaitOn {
 /// How a callback is given to an event loop.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scheduling {
-    /// On the loop's own thread. The loop has made this many calls of its own since it was asked.
+    /// On the loop's own thread. There are at most this many library frames between the user's call and this point.
     Soon {
         library_calls: usize,
     },
@@ -138,17 +138,22 @@ impl TaskTracker<'_> {
 
     /// The running code gives a future its result. A callback may pass that on to another future.
     pub fn complete(&mut self, future: usize, frames: &[CallerFrame], now: u64) {
-        let awaited = self.sums.shared.wakeups.demand(future, Woken::ALL);
-        let since = now.saturating_sub(UNAWAITED_HISTORY_NS);
-        let demand = awaited.unwrap_or(Demand::since(since));
+        let demand = self.demand_for(future, now);
         if let Some(waker) = self.find_waker(future, demand, frames, now) {
             self.note_completed(future, waker, now);
         }
     }
 
+    /// A future that nobody awaits directly may have its result passed on to one that somebody does.
+    fn demand_for(&self, future: usize, now: u64) -> Demand {
+        let awaited = self.sums.shared.wakeups.demand(future, Woken::ALL);
+        awaited.unwrap_or(Demand::since(now.saturating_sub(UNAWAITED_HISTORY_NS)))
+    }
+
     pub(super) fn note_completed(&mut self, object: usize, waker: Waker, now: u64) {
         self.sums.shared.wakeups.wake(object, Woken::ALL, &waker);
-        self.tasks.completed.add(object, waker, self.tasks.suspended.slots(), now);
+        let waiting = self.tasks.suspended.slots() + self.tasks.greenlets;
+        self.tasks.completed.add(object, waker, waiting, now);
     }
 
     /// The running code gives an event loop a callback.
@@ -159,14 +164,15 @@ impl TaskTracker<'_> {
         frames: &[CallerFrame],
         now: u64,
     ) {
-        let demand = Demand::since(now.saturating_sub(UNAWAITED_HISTORY_NS));
         let waker = match how {
             Scheduling::Timer => Some(Waker::Timer),
             // A library's own callbacks pass on what the network has done.
             Scheduling::Soon { library_calls } => {
                 let calls = self.innermost_path().calls_beneath_users();
                 let is_users = calls.is_some_and(|it| it <= library_calls);
-                is_users.then(|| self.find_waker(0, demand, frames, now)).flatten()
+                // The callback may be a future's own `set_result`.
+                let find = || self.find_waker(0, self.demand_for(callback.1, now), frames, now);
+                is_users.then(find).flatten()
             }
             Scheduling::FromThread => self.with_work(|tracker, running| {
                 let last_job = tracker.tasks.last_job.as_ref().map(|it| it.0.clone());
@@ -206,7 +212,7 @@ impl TaskTracker<'_> {
         });
         match by_work {
             Some(wake) => wake.map(Waker::Work),
-            None => match self.waker_of_callback(object, demand, frames)? {
+            None => match self.waker_of_callback(object, demand, frames, now)? {
                 Waker::Work(wake) if demand.is_for_lock && wake.holder.is_none() => {
                     Some(Waker::Work(self.as_holder(&wake, demand.since)))
                 }
@@ -226,24 +232,37 @@ impl TaskTracker<'_> {
 
     /// A callback acts for whoever scheduled it, or for whoever completed the future that it was called with.
     fn waker_of_callback(
-        &self,
+        &mut self,
         object: usize,
         demand: Demand,
         frames: &[CallerFrame],
+        now: u64,
     ) -> Option<Waker> {
         // Addresses are reused, so what happened before the wait is passed over.
         let began = demand.began.unwrap_or(0);
         let callbacks = frames.iter().map(|it| (it.code, it.arguments[0]));
         let scheduler =
             self.sums.shared.wakeups.scheduler([(0, object)].into_iter().chain(callbacks), began);
+        if let Some(((code, _), Waker::Timer)) = scheduler {
+            self.tasks.timer_callback = (code, now);
+        }
         let arguments = frames.iter().flat_map(|it| it.arguments);
         let arguments = arguments.filter(|&it| it != 0 && it != object);
-        scheduler.or_else(|| self.tasks.completed.latest(arguments, began).cloned()).or_else(|| {
-            let is_timer = frames.iter().any(|it| it.is_timer);
-            // gevent's hub does not show which of its callbacks are timers'.
-            let is_hub = !self.tasks.has_suspended() && self.stack.running_task().is_none();
-            (!is_hub).then_some(if is_timer { Waker::Timer } else { Waker::Network })
-        })
+        scheduler
+            .map(|it| it.1)
+            .or_else(|| self.tasks.completed.latest(arguments, began).cloned())
+            .or_else(|| {
+                let is_timer = frames.iter().any(|it| it.is_timer) || self.is_in_known_timer();
+                // gevent's hub does not show which of its callbacks are timers'.
+                let is_hub = !self.tasks.has_suspended() && self.stack.running_task().is_none();
+                (!is_hub).then_some(if is_timer { Waker::Timer } else { Waker::Network })
+            })
+    }
+
+    /// A timer is forgotten as its callback first wakes something, but that call may go on to wake more.
+    fn is_in_known_timer(&self) -> bool {
+        let (code, found_at) = self.tasks.timer_callback;
+        self.stack.calls.iter().any(|it| it.activation.code == code && it.step_began <= found_at)
     }
 
     /// The running work as a waker. `None` if nothing that it does counts.
@@ -260,10 +279,13 @@ impl TaskTracker<'_> {
         self.cut(running, self.stack.calls.len(), now);
         let place = self.innermost_path();
         let taken = running.details.as_ref().map_or(&[][..], |it| &it.taken);
-        let gives_back =
-            frames.iter().any(|CallerFrame { arguments: [object, item, _], .. }| {
-                taken.iter().any(|it| it.0 == *object && [0, *item].contains(&it.1))
-            });
+        // The user's own function may have a semaphore for an argument too.
+        let users = place.calls_beneath_users().and_then(|it| self.stack.calls.iter().nth_back(it));
+        let mut in_library =
+            frames.iter().take_while(|it| users.is_none_or(|call| call.activation.code != it.code));
+        let gives_back = in_library.any(|CallerFrame { arguments: [object, item, _], .. }| {
+            taken.iter().any(|it| it.0 == *object && [0, *item].contains(&it.1))
+        });
         let holder = (demand.is_for_lock || place.is_lock_release || gives_back).then(|| {
             let line = self.present_line(place);
             self.holder(place.id, line, self.sums.current().labels.clone())

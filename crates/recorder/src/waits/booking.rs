@@ -27,7 +27,7 @@ impl GapPart {
         Self { kind, time, line: 0, holder: None, end: None }
     }
 
-    /// Whether the thread could not have run, even with a processor and the GIL.
+    /// Whether the thread was blocked, or where waits are not timed, may have been.
     pub fn is_blocked(&self) -> bool {
         matches!(self.kind, TimeKind::Io | TimeKind::Sleep | TimeKind::Unknown)
             && Wait::is_noticeable(self.time)

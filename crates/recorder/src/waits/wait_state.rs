@@ -290,7 +290,8 @@ impl WaitState {
         self.pending.late += wait.woken_at.take().map_or(0, |woken| now.saturating_sub(woken));
         if wait.cause == Cause::Lock {
             let has_timed_out = matches!(outcome, Outcome::TimedOut(_));
-            self.pending.lock_end = Some(WaitEnd { at: now, has_timed_out });
+            let is_over = has_timed_out || outcome == Outcome::Woken;
+            self.pending.lock_end = is_over.then_some(WaitEnd { at: now, has_timed_out });
         }
         match outcome {
             Outcome::Woken => self.close(),

@@ -23,8 +23,8 @@ pub struct Spawn {
     pub is_tagged: bool,
     /// The work is the task that its thread runs a loop for, so its time is that thread's own.
     pub stands_for_thread: bool,
-    /// The address of the work, if it is one of gevent's greenlets.
-    pub greenlet: Option<usize>,
+    /// The address of the `Thread`, or of gevent's `Greenlet`, which is what others join.
+    pub object: Option<usize>,
     /// Where the work reports its end. `None` if nobody can wait for it.
     pub children: Option<Weak<Ended>>,
 }

@@ -79,7 +79,7 @@ pub struct RecentStalls {
     /// When the latest one ended.
     pub until: u64,
     /// When the thread's loop or hub last woke. It had run all its callbacks before it slept.
-    pub idle_until: u64,
+    pub loop_woke_at: u64,
     all: VecDeque<Stall>,
 }
 

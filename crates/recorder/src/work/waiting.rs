@@ -77,8 +77,7 @@ impl Work {
         time: u64,
         waker: Option<&Waker>,
     ) {
-        let is_cancelled = wait.is_awaiting && matches!(waker, Some(Waker::Cancelled));
-        let cancelled_at = is_cancelled.then_some(wait.until);
+        let cancelled_at = matches!(waker, Some(Waker::Cancelled)).then_some(wait.until);
         let woken_by = if let Some(Waker::Work(it)) = waker { it.work.serial } else { 0 };
         Filler { work: self, sink, stalls, wait, left: time }.fill(waker);
         let is_for_queue = wait.place.role == Role::Receive;
@@ -123,7 +122,9 @@ impl<S: Sink> Filler<'_, S> {
             }
             // `gather` has lost track of which child ended last by the time that it wakes its caller.
             Some(Waker::Work(wake))
-                if place.role == Role::Join && self.last_child_end() > Some(wake.at.max(from)) =>
+                if place.role == Role::Join
+                    && self.wait.is_awaiting
+                    && self.last_child_end() > Some(wake.at.max(from)) =>
             {
                 self.follow_last_children()
             }
@@ -144,7 +145,7 @@ impl<S: Sink> Filler<'_, S> {
             Some(Waker::Cancelled)
                 if !self.last_child_end().is_some_and(|at| self.is_near_end(at)) => {}
             _ if self.may_be_for_children(kind) => self.follow_last_children(),
-            Some(Waker::Cancelled) => {}
+            Some(Waker::Cancelled | Waker::Unseen) => {}
             _ if place.is_lock_wait => {}
             _ if place.role == Role::Timer => self.wait_for_loop(kind),
             Some(Waker::Timer) => self.wait_for_loop(TimeKind::Sleep),
@@ -168,8 +169,10 @@ impl<S: Sink> Filler<'_, S> {
         let Some(ended) = self.last_child_end().filter(|_| kind == TimeKind::Unknown) else {
             return false;
         };
-        let has_loop_slept = is_awaiting && self.stalls.idle_until > ended;
+        let has_loop_slept = self.stalls.loop_woke_at > ended;
         match place.role {
+            // A thread that runs a loop waits for the tasks that it has started, and then closes the loop.
+            Role::Join if !is_awaiting => place.is_in_loop || self.is_near_end(ended),
             // A job's end wakes a loop that is asleep.
             Role::Join => !has_loop_slept || self.is_near_end(ended),
             Role::None | Role::Internal => is_awaiting && !self.work.is_task && !has_loop_slept,

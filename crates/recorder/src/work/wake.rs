@@ -71,7 +71,7 @@ impl Waker {
         match self {
             Self::Work(wake) => wake.at < began,
             Self::Unfollowed { at } => *at < began,
-            Self::Timer | Self::Network | Self::Cancelled => false,
+            Self::Timer | Self::Network | Self::Cancelled | Self::Unseen => false,
         }
     }
 }
@@ -86,6 +86,8 @@ pub enum Waker {
     Timer,
     /// An event loop's callback that no work and no timer scheduled, which is how a loop reports I/O.
     Network,
-    /// The wait was cut short, or may have been, so it is not known what would have ended it.
+    /// The wait was cut short, so it is not known what would have ended it.
     Cancelled,
+    /// A thread's wait goes on, or it is not known how it ended.
+    Unseen,
 }

@@ -125,16 +125,16 @@ impl Wakeups {
         &self,
         callbacks: impl Iterator<Item = Callback>,
         began: u64,
-    ) -> Option<Waker> {
+    ) -> Option<(Callback, Waker)> {
         let Schedulers { newer, older, .. } = &mut *self.scheduled.lock();
         let find = |callback| {
             let all = if newer.contains_key(&callback) { &mut *newer } else { &mut *older };
             match all.get(&callback)? {
-                Waker::Timer | Waker::Network => all.remove(&callback),
-                waker => Some(waker.clone()),
+                Waker::Timer | Waker::Network => all.remove_entry(&callback),
+                waker => Some((callback, waker.clone())),
             }
         };
-        callbacks.filter_map(find).find(|it| !it.is_before(began))
+        callbacks.filter_map(find).find(|it| !it.1.is_before(began))
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -110,7 +110,7 @@ fn is_idle(survey: &Survey, scope: Scope, slice: &Slice) -> bool {
         && survey.is_main_thread(&survey.profile.partitions[partition].0)
         && !survey.is_kept_alive;
     // A wait for a process pool is explained by the workers, if they are in the profile.
-    if info.brings_result && is_main_line && survey.profile.sessions.len() == 1 {
+    if info.ends_join && is_main_line && survey.profile.sessions.len() == 1 {
         return false;
     }
     if info.feeds_worker && !is_main_line {

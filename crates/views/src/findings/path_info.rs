@@ -31,8 +31,8 @@ pub struct PathInfo {
     pub is_in_job: bool,
     /// Whether the path is that of work which a long-lived call waited for at a queue, an event or a condition.
     pub feeds_worker: bool,
-    /// Whether the path is that of a library's own thread, which has brought its waiter the result of a job.
-    pub brings_result: bool,
+    /// Whether the path is that of work which ended a join, as a process pool's own thread does when it brings a result.
+    pub ends_join: bool,
     pub import: Option<Import>,
 }
 
@@ -58,7 +58,7 @@ pub const ROOT: PathInfo = PathInfo {
     is_in_server: false,
     is_in_job: false,
     feeds_worker: false,
-    brings_result: false,
+    ends_join: false,
     import: None,
 };
 
@@ -143,10 +143,9 @@ impl FunctionTable {
             let is_worker = info.is_long_lived || owner == NONE;
             let feeds_worker =
                 info.feeds_worker || is_worker && info.idle_state == IdleState::Expecting;
-            let brings_result = info.idle_state == IdleState::Joining;
+            let ends_join = info.idle_state == IdleState::Joining;
             let work = UNNAMED;
-            info =
-                PathInfo { owner, caller, work, is_unawaited, feeds_worker, brings_result, ..ROOT };
+            info = PathInfo { owner, caller, work, is_unawaited, feeds_worker, ends_join, ..ROOT };
         }
         info.idle_state = info.idle_state.then(it.effect);
         info.is_in_server |= info.idle_state == IdleState::Serving;
