@@ -46,6 +46,7 @@ impl<'a> Basis<'a> {
         if !is_of_tags && !survey.has_requests {
             slices.extend(of_calls(survey, |it| survey.share_off_path(it.info)));
             drop_waits_for_running_work(&mut slices);
+            drop_work_beside_its_like(survey, &mut slices);
             count_overlaps_once(survey, &mut slices);
         }
         let has_any = partitions.iter().any(|it| !it.1.breakdown.is_empty());
@@ -142,6 +143,26 @@ fn drop_waits_for_running_work(slices: &mut Vec<Slice>) {
     let running: f64 =
         slices.iter().filter(|it| it.info.is_unawaited && !is_open(it)).map(|it| it.time).sum();
     slices.retain(|it| !is_open(it) || running < waiting / 10.0);
+}
+
+/// Where a main thread has waited for a function, the same function's calls beside that wait cost it nothing more.
+fn drop_work_beside_its_like(survey: &Survey, slices: &mut Vec<Slice>) {
+    let key = |it: &Slice| &survey.profile.partitions[it.partition].0;
+    let is_on_main_line = |it: &Slice| survey.is_main_thread(key(it)) && !it.info.is_unawaited;
+    let place = |it: &Slice| (key(it).session, it.info.owner, it.kind);
+    let (mut waited_for, mut beside) = (Sums::default(), Sums::default());
+    for slice in slices.iter().filter(|it| it.info.owner != NONE) {
+        match is_on_main_line(slice) {
+            true if slice.info.work != NONE => waited_for.add(place(slice), slice.time),
+            true => {}
+            false => beside.add(place(slice), slice.time),
+        }
+    }
+    let is_counted = |it: &Slice| {
+        let run_time = survey.run_times[key(it).session as usize];
+        waited_for.get(place(it)) > beside.get(place(it)).min(run_time) / 2.0
+    };
+    slices.retain(|it| is_on_main_line(it) || !is_counted(it));
 }
 
 /// Work that nobody was seen to wait for may have run side by side. Together it costs no more than its process's time.

@@ -33,6 +33,8 @@ pub struct PathInfo {
     pub feeds_worker: bool,
     /// Whether the path is that of work which ended a join, as a process pool's own thread does when it brings a result.
     pub ends_join: bool,
+    /// The owner has only waited for this work, and so is not the caller of the work's own functions.
+    is_owner_waiting: bool,
     pub import: Option<Import>,
 }
 
@@ -59,6 +61,7 @@ pub const ROOT: PathInfo = PathInfo {
     is_in_job: false,
     feeds_worker: false,
     ends_join: false,
+    is_owner_waiting: false,
     import: None,
 };
 
@@ -141,11 +144,22 @@ impl FunctionTable {
             let PathInfo { owner, caller, .. } = info;
             let is_unawaited = above.is_none_or(|it| it.is_unawaited);
             let is_worker = info.is_long_lived || owner == NONE;
-            let feeds_worker =
-                info.feeds_worker || is_worker && info.idle_state == IdleState::Expecting;
+            let feeds_worker = info.feeds_worker
+                || is_worker
+                    && matches!(info.idle_state, IdleState::Expecting | IdleState::Serving);
             let ends_join = info.idle_state == IdleState::Joining;
-            let work = UNNAMED;
-            info = PathInfo { owner, caller, work, is_unawaited, feeds_worker, ends_join, ..ROOT };
+            let (work, is_owner_waiting) =
+                (UNNAMED, info.is_owner_waiting || info.idle_state.is_idle());
+            info = PathInfo {
+                owner,
+                caller,
+                work,
+                is_unawaited,
+                feeds_worker,
+                ends_join,
+                is_owner_waiting,
+                ..ROOT
+            };
         }
         info.idle_state = info.idle_state.then(it.effect);
         info.is_in_server |= info.idle_state == IdleState::Serving;
@@ -171,7 +185,9 @@ impl FunctionTable {
             }
         }
         if it.is_own {
-            if info.owner != it.whole {
+            if std::mem::take(&mut info.is_owner_waiting) {
+                info.caller = NONE;
+            } else if info.owner != it.whole {
                 info.caller = info.owner;
             }
             (info.owner, info.entry, info.is_long_lived) = (it.whole, NONE, it.is_long_lived);

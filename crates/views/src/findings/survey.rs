@@ -185,7 +185,8 @@ impl<'a> Survey<'a> {
         let all: f64 = awaits.map(|it| it.awaiting()).sum();
         let on_path = self.critical_path().filter(|(it, ..)| !it.is_long_lived && !it.is_unawaited);
         beside += (all - on_path.map(|(_, [_, awaiting], ..)| awaiting).sum::<f64>()).max(0.0);
-        waits > beside / 20.0 && beside > waits / 2.0
+        let run_time = self.run_times.iter().copied().fold(0.0, f64::max);
+        waits > beside.max(run_time) / 20.0 && beside > waits / 2.0
     }
 
     /// As [`Self::has_work_beside_its_waits`], for threads that were running before recording began, so that
@@ -324,8 +325,13 @@ pub fn time(nanoseconds: f64) -> String {
 }
 
 /// Sums by key, in order of insertion.
-#[derive(Default)]
 pub struct Sums<K>(indexmap::IndexMap<K, f64, rustc_hash::FxBuildHasher>);
+
+impl<K> Default for Sums<K> {
+    fn default() -> Self {
+        Self(Default::default())
+    }
+}
 
 impl<K: std::hash::Hash + Eq + Copy> Sums<K> {
     pub fn add(&mut self, key: K, amount: f64) {
