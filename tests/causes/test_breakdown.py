@@ -1,11 +1,13 @@
 """A wait is explained by what ended it, and a breakdown's rows add up."""
 
 import asyncio
+import contextlib
 import queue
 import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from multiprocessing.pool import ThreadPool
 
 import pytest
 from helpers import cli, has_gil, leaf, profile_of, python, show, spin, times_waits, write
@@ -289,6 +291,21 @@ def poll_job():
             pass
 
 
+def poll_queue():
+    items = queue.Queue()
+    threading.Thread(target=lambda: items.put(slow())).start()
+    while True:
+        with contextlib.suppress(queue.Empty):
+            return items.get(timeout=0.03)
+
+
+def poll_event():
+    done = threading.Event()
+    threading.Thread(target=lambda: (slow(), done.set())).start()
+    while not done.wait(0.03):
+        pass
+
+
 def poll_task():
     async def main():
         task = asyncio.create_task(asyncio.to_thread(slow))
@@ -298,9 +315,40 @@ def poll_task():
     asyncio.run(main())
 
 
-@pytest.mark.parametrize("poll", [poll_thread, poll_job, poll_task])
-def test_joins_that_time_out_are_for_the_work_that_the_last_one_sees_end(poll):
+@pytest.mark.parametrize("poll", [poll_thread, poll_job, poll_queue, poll_event, poll_task])
+def test_waits_that_time_out_are_for_the_work_that_ends_the_last_one(poll):
     assert largest(profile_of(poll), None) == ("sleep", "slow", None)
+
+
+def test_a_wait_for_multiprocessings_thread_pool_is_for_its_jobs():
+    def main():
+        with ThreadPool(2) as pool:
+            pool.starmap(slow, [()] * 4, 1)
+
+    profile = profile_of(main)
+    first = profile.findings()[0]
+    assert largest(profile, None) == ("sleep", "slow", None)
+    assert (first.kind, first.function) == ("sleep", "slow") and 0.7 < first.seconds < 1.1
+
+
+def test_a_producer_that_a_full_stream_holds_back_waits_for_the_consumer(folder):
+    source = """
+    import anyio
+    async def store(): await anyio.sleep(0.03)
+    async def consume(items):
+        async for _ in items: await store()
+    async def main():
+        sender, items = anyio.create_memory_object_stream(1)
+        async with anyio.create_task_group() as group, sender:
+            group.start_soon(consume, items)
+            for item in range(20): await sender.send(item)
+    anyio.run(main)
+    """
+    cli("run", "-o", "a.prof", write("app.py", source))
+    profile = yrs.load("a.prof")
+    first = profile.findings()[0]
+    assert first.function == "store" and first.seconds > 0.55
+    assert sum(it.share for it in profile.breakdown() if it.kind == "unknown") < 0.02
 
 
 def test_a_join_that_times_out_is_not_for_another_child():

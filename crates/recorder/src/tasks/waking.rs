@@ -58,8 +58,13 @@ impl TaskTracker<'_> {
             }
             let place = tracker.innermost_path();
             running.details.as_mut().map(|it| it.announced.take());
-            if running.work.is_silent() || !running.work.is_task && tracker.is_between_jobs(running)
-            {
+            // A library's thread that is seen from its root, and runs no loop, may be passing results on.
+            let is_whole =
+                !tracker.stack.calls.is_empty() && tracker.logical_path_at(0).role == Role::Runner;
+            let is_idle = !running.work.is_task
+                && tracker.is_between_jobs(running)
+                && (place.is_in_loop || !is_whole);
+            if running.work.is_silent() || is_idle {
                 return;
             }
             let role = wait.role.filter(|_| !place.role.is_wait());

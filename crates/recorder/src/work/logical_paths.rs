@@ -61,7 +61,8 @@ impl LogicalPathRef {
         let (role, is_users) = (function.role(), function.is_python() && !function.is_library());
         let is_inside_wait =
             above.role.is_wait() && !matches!(role, Role::None | Role::Timer | Role::Outside);
-        let is_in_loop = role == Role::Loop || above.is_in_loop && role != Role::Runner;
+        let is_in_loop = role == Role::Loop
+            || above.is_in_loop && role != Role::Runner && !function.is_importer();
         Self {
             id,
             owner: if is_users { id } else { above.owner },

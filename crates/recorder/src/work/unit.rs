@@ -35,6 +35,8 @@ pub(super) struct Waits {
     pub settled_until: u64,
     /// When the latest wait for a queue ended.
     pub received_at: Option<u64>,
+    /// When the first of the latest waits began, if all of them have timed out.
+    pub polling_since: Option<u64>,
     pub cancelled_at: Option<u64>,
     pub woken_by: Serial,
 }
@@ -195,8 +197,9 @@ impl Work {
 
     /// How far back a waker's history may be needed, for a wait with this role that begins now.
     pub fn history_wanted_since(&self, role: Role, now: u64) -> u64 {
-        let received_at = self.waits.as_ref().and_then(|it| it.received_at);
-        received_at.filter(|_| role == Role::Receive).unwrap_or(now)
+        let Some(waits) = &self.waits else { return now };
+        let received_at = waits.received_at.filter(|_| role == Role::Receive);
+        received_at.into_iter().chain(waits.polling_since).fold(now, u64::min)
     }
 
     fn wake_with(&self, segments: Segments, at: u64) -> Wake {

@@ -81,10 +81,24 @@ impl Work {
         let woken_by = if let Some(Waker::Work(it)) = waker { it.work.serial } else { 0 };
         Filler { work: self, sink, stalls, wait, left: time }.fill(waker);
         let is_for_queue = wait.place.role == Role::Receive;
-        if self.waits.is_some() || cancelled_at.is_some() || woken_by != 0 || is_for_queue {
+        let has_timed_out = matches!(waker, Some(Waker::Timer | Waker::Cancelled))
+            && matches!(wait.place.role, Role::Join | Role::Signal | Role::Receive);
+        if self.waits.is_some()
+            || cancelled_at.is_some()
+            || woken_by != 0
+            || is_for_queue
+            || has_timed_out
+        {
             let waits = self.waits.get_or_insert_default();
             (waits.cancelled_at, waits.woken_by) = (cancelled_at, woken_by);
-            waits.received_at = is_for_queue.then_some(wait.until).or(waits.received_at);
+            match waker {
+                _ if has_timed_out => _ = waits.polling_since.get_or_insert(wait.from),
+                Some(Waker::Work(_) | Waker::Unfollowed { .. }) => waits.polling_since = None,
+                _ => {}
+            }
+            if is_for_queue && !has_timed_out {
+                waits.received_at = Some(wait.until);
+            }
         }
     }
 
@@ -271,11 +285,7 @@ impl<S: Sink> Filler<'_, S> {
             ended.retain(|it| it.at <= reached);
         }
         let Some(last) = last.filter(|it| it.cancelled_at.is_none()) else { return };
-        // A loop that joins with a timeout has been waiting for the child all along.
-        let place = self.wait.place.id;
-        self.replace_past(&last, last.work.began, |Segment { activity, .. }| {
-            activity.logical == place && activity.kind == TimeKind::Unknown && !activity.is_followed
-        });
+        self.replace_polls(&last);
         // Ending the earlier waits that the child ran through any sooner would have gained nothing.
         if self.is_notable_since(last.work.began) {
             self.replace_past(&last, last.work.began, |it| it.activity.is_followed);
@@ -292,6 +302,7 @@ impl<S: Sink> Filler<'_, S> {
         {
             children.note_followed(wake.work.serial);
         }
+        self.replace_polls(wake);
         // In a pipeline, what a stage does between two waits for its queue is off the critical path. That is not so
         // where it asks for each item, or where a library only passes on what the network has sent.
         let received_at = self.work.waits.as_ref().and_then(|it| it.received_at);
@@ -305,6 +316,16 @@ impl<S: Sink> Filler<'_, S> {
         {
             self.replace_past(wake, received_at.max(wake.work.began), |_| true);
         }
+    }
+
+    /// A loop that waits with a timeout has been waiting for its waker all along.
+    fn replace_polls(&mut self, wake: &Wake) {
+        let Some(since) = self.work.waits.as_ref().and_then(|it| it.polling_since) else { return };
+        let place = self.wait.place.id;
+        self.replace_past(wake, since.max(wake.work.began), |Segment { activity, .. }| {
+            matches!(activity.kind, TimeKind::Unknown | TimeKind::Sleep)
+                && (activity.logical, activity.is_followed) == (place, false)
+        });
     }
 
     fn settled_until(&self) -> u64 {
