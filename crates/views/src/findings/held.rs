@@ -226,11 +226,10 @@ impl<'a> Blamer<'a> {
             let (waited, share) = (time(holding.gain), self.basis.share(holding.gain));
             let is_filtered_out = function.as_ref().is_some_and(|it| !self.has_stalled(it));
             match stalls.iter_mut().find(|it| function.is_some() && it.function == function) {
-                Some(known) if holding.gain > known.gain => {
-                    known.gain = holding.gain;
+                Some(known) => {
+                    known.gain = known.gain.max(holding.gain);
                     known.text += &format!(" Other work waited {waited} for it {share}.");
                 }
-                Some(_) => {}
                 None if is_filtered_out && holding.gain > self.basis.whole / 10.0 => {
                     let did = format!(
                         "kept the event loop busy while this work waited {waited} for it {share}"
