@@ -12,6 +12,10 @@ use super::path_info::ROOT;
 use super::slices::{self, OverheadShares, Slice, total};
 use super::survey::Survey;
 
+/// Brief activities are joined, so a little of what follows a request's answer is counted before it. Any more time than
+/// this over the blocks' own is that of open blocks.
+const MOST_MISPLACED: f64 = 1.01;
+
 #[derive(Clone, Debug)]
 pub struct BreakdownRow {
     pub kind: TimeKind,
@@ -68,6 +72,10 @@ fn of_blocks<'a>(survey: &Survey<'a>) -> Option<Vec<Slice<'a>>> {
     let elapsed: f64 = partitions.iter().map(|it| it.1.values[Measure::Elapsed] as f64).sum();
     let is_of_blocks =
         partitions.iter().all(|it| it.0.tag.is_some()) && (elapsed > 0.0 || !slices.is_empty());
+    let excess = total(&slices) / elapsed;
+    if (1.0..MOST_MISPLACED).contains(&excess) {
+        slices.iter_mut().for_each(|it| it.time /= excess);
+    }
     pad(&mut slices, elapsed);
     is_of_blocks.then_some(slices)
 }
