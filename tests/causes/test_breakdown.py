@@ -209,6 +209,29 @@ def test_awaits_in_different_requests_are_not_sequential():
     assert yrs.snapshot().findings(tag="request")[0].kind == "await"
 
 
+@pytest.mark.parametrize("count", [5, 12])
+def test_awaits_that_a_stall_makes_slow_are_blamed_on_it_however_many(run, count):
+    async def fetch():
+        await asyncio.sleep(0.001)
+
+    async def request():
+        for _ in range(count):
+            await fetch()
+
+    async def serve():
+        for _ in range(3):
+            with yrs.tag("request"):
+                await request()
+
+    async def main():
+        server = asyncio.create_task(serve())
+        while not server.done():
+            time.sleep(0.025), await asyncio.sleep(0)
+
+    found = run(main).findings(tag="request")
+    assert [it.kind for it in found if it.kind != "preempted"] == ["blocking"], found
+
+
 def test_a_wait_for_a_process_pool_that_is_not_profiled_is_a_finding(folder):
     source = """
     import multiprocessing, time
