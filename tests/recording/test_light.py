@@ -232,12 +232,13 @@ def test_so_do_those_of_a_pool_that_has_seldom_been_waited_for(folder):
 
     def request():
         with yrs.tag("request"):
-            pool.submit(job, 0.05).result()
+            pool.submit(job, 0.2).result()
 
     with yrs.run(light=True), concurrent.futures.ThreadPoolExecutor(1) as pool:
         (done := pool.submit(job)).result()
         repeat(MANY, done.result), repeat(MANY, job), request()
-    assert width(widths(yrs.snapshot()), "request", "job") >= 0.05
+    # The job may begin before the wait for it does.
+    assert width(widths(yrs.snapshot()), "request", "job") > 0.1
 
 
 def test_a_generator_that_holds_a_region_across_a_yield_is_kept():
