@@ -209,6 +209,21 @@ def test_awaits_in_different_requests_are_not_sequential():
     assert yrs.snapshot().findings(tag="request")[0].kind == "await"
 
 
+@pytest.mark.parametrize(("failures", "expected"), [(0, "sequential"), (3, "await"), (4, "await")])
+def test_retries_are_not_awaits_that_could_overlap(failures, expected):
+    async def fetch(attempt):
+        await asyncio.sleep(0.1)
+        if attempt < failures:
+            raise ConnectionError
+
+    async def main():
+        for attempt in range(4):
+            with contextlib.suppress(ConnectionError):
+                await fetch(attempt)
+
+    assert profile_of(asyncio.run, main()).findings()[0].kind == expected
+
+
 @pytest.mark.parametrize("count", [5, 12])
 def test_awaits_that_a_stall_makes_slow_are_blamed_on_it_however_many(run, count):
     async def fetch():

@@ -201,6 +201,14 @@ pub fn exit(state: State<'_>, activation: Activation) {
     }
 }
 
+/// Call before the exit of a frame that unwinds. Only a coroutine's is counted, to tell retries from other awaits.
+pub fn note_raise(state: State<'_>, activation: Activation) {
+    if_steady(state, |recording| {
+        let awaits = recording.code(activation.code)?.traits().has(Traits::AWAITS);
+        awaits.then(|| recording.recorder().count_raise(activation))
+    });
+}
+
 /// `watch` sees the recording once the clock has been read, with the call still open.
 #[cfg(Py_3_12)]
 #[inline(always)]

@@ -79,7 +79,7 @@ pub fn resume(state: State<'_>, [code]: &Arguments<'_, 1>) -> bool {
     )
 }
 
-/// A frame returns or unwinds.
+/// A frame returns.
 #[inline(always)]
 pub fn exit(state: State<'_>, [code]: &Arguments<'_, 1>) -> bool {
     let code = code.as_ptr().addr();

@@ -44,6 +44,10 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         fast::exit,
         callback!(|state, [code]| calls::exit(state, state.activation(address(code))))
     );
+    let unwind = callback!(|state, [code]| {
+        calls::note_raise(state, state.activation(address(code)));
+        calls::exit(state, state.activation(address(code)));
+    });
     let suspension = with_fast_path!(
         fast::suspension,
         callback!(|state, [code, _, value]| calls::suspension(state, address(code), &value))
@@ -65,7 +69,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         (event::RESUME, resume),
         (event::THROW, callback!(|state, [code]| calls::entry(state, code, || Thrown))),
         (event::RETURN, exit),
-        (event::UNWIND, exit),
+        (event::UNWIND, unwind),
         (event::YIELD, suspension),
         (event::CALL, builtin_entry),
         (event::C_RETURN, builtin_exit),
@@ -94,11 +98,15 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         callback!(try |state, [code, _, value]| Ok(light::suspension(state, code, &value)))
     );
     // Throwing and unwinding cannot be silenced.
+    let light_unwind = callback!(|state, [code]| {
+        calls::note_raise(state, state.activation(address(code)));
+        light::exit(state, code);
+    });
     let light = [
         (event::START, light_start),
         (event::RESUME, light_resume),
         (event::RETURN, light_exit),
-        (event::UNWIND, callback!(|state, [code]| light::exit(state, code))),
+        (event::UNWIND, light_unwind),
         (event::YIELD, light_suspension),
     ];
     let objects = |table: &[(u32, ffi::vectorcallfunc)]| -> PyResult<Vec<_>> {

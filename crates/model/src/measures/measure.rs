@@ -155,6 +155,7 @@ measures! {
     Elapsed:        "elapsed",        Time,  BLOCKS,             stored(27, Sum, THREADS), None;
     MaxBlock:       "max_block",      Time,  NOWHERE,            stored(28, Max, THREADS), None;
     AwaitedOwn:     "await_tsub",     Time,  CALLS,              stored(29, Sum, CALLS), None;
+    Raised:         "nraised",        Count, NOWHERE,            stored(30, Sum, CALLS), None;
     P50:            "p50",            Time,  FUNCTIONS.and(BLOCKS), Special, None;
     P90:            "p90",            Time,  FUNCTIONS.and(BLOCKS), Special, None;
     P99:            "p99",            Time,  FUNCTIONS.and(BLOCKS), Special, None;

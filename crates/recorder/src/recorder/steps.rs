@@ -216,6 +216,13 @@ impl Recorder {
         }
     }
 
+    /// A coroutine is about to end by an exception.
+    pub fn count_raise(&mut self, activation: Activation) {
+        if let Some(call) = self.stack.innermost().filter(|it| it.activation == activation) {
+            self.sums.tree.rare(call.place.node)[Measure::Raised] += 1;
+        }
+    }
+
     /// Ends the suspended calls of code whose events will no longer be reported.
     pub fn end_suspended_calls_of(&mut self, code: usize, now: Stamp) {
         self.suspensions.split_parked_tasks(&mut self.sums);

@@ -46,7 +46,7 @@ impl<'a> Basis<'a> {
         if !is_of_tags && !survey.has_requests {
             slices.extend(of_calls(survey, |it| survey.share_off_path(it.info)));
             drop_waits_for_running_work(&mut slices);
-            drop_work_beside_its_like(survey, &mut slices);
+            drop_parallel_copies_of_awaited_work(survey, &mut slices);
             count_overlaps_once(survey, &mut slices);
         }
         let has_any = partitions.iter().any(|it| !it.1.breakdown.is_empty());
@@ -145,8 +145,9 @@ fn drop_waits_for_running_work(slices: &mut Vec<Slice>) {
     slices.retain(|it| !is_open(it) || running < waiting / 10.0);
 }
 
-/// Where a main thread has waited for a function, the same function's calls beside that wait cost it nothing more.
-fn drop_work_beside_its_like(survey: &Survey, slices: &mut Vec<Slice>) {
+/// If the main thread waits for one of eight like jobs, that one is on its critical path, and the other seven, which ran
+/// meanwhile, have cost it nothing more.
+fn drop_parallel_copies_of_awaited_work(survey: &Survey, slices: &mut Vec<Slice>) {
     let key = |it: &Slice| &survey.profile.partitions[it.partition].0;
     let is_on_main_line = |it: &Slice| survey.is_main_thread(key(it)) && !it.info.is_unawaited;
     let place = |it: &Slice| (key(it).session, it.info.owner, it.kind);

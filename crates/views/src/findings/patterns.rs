@@ -137,20 +137,9 @@ fn databases(profile: &Profile) -> Vec<bool> {
     profile.functions.iter().map(is_database).collect()
 }
 
-/// The fraction of a partition's awaiting that was for the thing awaited. The rest has a holder to blame, and would be
-/// no reason to make fewer calls or to overlap them.
-fn share_unheld(partition: &Partition) -> f64 {
-    let (mut held, mut all) = (0.0, 0.0);
-    for (part, time) in partition.breakdown.iter().filter(|it| it.0.is_awaiting) {
-        held += if part.holder.is_some() { time as f64 } else { 0.0 };
-        all += time as f64;
-    }
-    1.0 - held / f64::max(all, 1.0)
-}
-
 fn subtrees(survey: &Survey, partition: usize, is_database: &[bool]) -> Vec<Subtree> {
     let mut sums = vec![Subtree::default(); survey.infos[partition].paths.len()];
-    let unheld = share_unheld(&survey.profile.partitions[partition].1);
+    let without_holder = survey.awaiting_without_holder[partition];
     for path in survey.paths_in(partition).rev().filter(|it| !it.info.idle_state.is_idle()) {
         let awaited = path.get(Measure::AwaitedOwn);
         let spent = path.get(Measure::WallOwn) + awaited;
@@ -158,7 +147,7 @@ fn subtrees(survey: &Survey, partition: usize, is_database: &[bool]) -> Vec<Subt
         let remote = if is_remote { spent } else { path.resting() + awaited };
         sums[path.index].add(Subtree {
             gain: (spent - path.awaiting()) * survey.share(path.info)
-                + path.awaiting() * survey.share_of_awaiting(path.info) * unheld,
+                + path.awaiting() * survey.share_of_awaiting(path.info) * without_holder,
             time: spent,
             remote,
         });
@@ -251,6 +240,11 @@ struct Awaits {
     owners: FxHashSet<FunctionId>,
 }
 
+/// Whether half of the calls or more have failed, so that each of the others may have waited for a failure.
+fn is_retried(path: &WeightedPath) -> bool {
+    path.get(Measure::Raised) * 2.0 >= path.get(Measure::Calls)
+}
+
 /// A coroutine that awaits a few slow things one after another. More than a few are [`repeated`].
 pub fn sequential(survey: &Survey) -> Option<Finding> {
     let is_database = databases(survey.profile);
@@ -275,6 +269,7 @@ pub fn sequential(survey: &Survey) -> Option<Finding> {
             let is_plain = function.role() == Role::None || function.role() == Role::Outside;
             if is_plain
                 && !is_in_turn[path.index]
+                && !is_retried(path)
                 && calls > 0.0
                 && awaited > calls * LEAST_AWAIT_NS
             {
@@ -284,8 +279,8 @@ pub fn sequential(survey: &Survey) -> Option<Finding> {
                 it.owners.insert(path.info.owner);
             }
         }
-        let partition = &survey.profile.partitions[index].1;
-        let (blocks, unheld) = (&partition.values, share_unheld(partition));
+        let blocks = &survey.profile.partitions[index].1.values;
+        let without_holder = survey.awaiting_without_holder[index];
         for (caller, mut it) in callers.into_iter().map(|(at, it)| (&paths[at], it)) {
             let (mut rounds, function) =
                 (caller.get(Measure::Calls), survey.functions.of(caller.record.function));
@@ -293,8 +288,9 @@ pub fn sequential(survey: &Survey) -> Option<Finding> {
             if blocks[Measure::Blocks] > 0 && it.time > rounds * blocks[Measure::MaxBlock] as f64 {
                 rounds = blocks[Measure::Blocks] as f64;
             }
-            it.gain =
-                (it.time - rounds * it.longest) * survey.share_of_awaiting(caller.info) * unheld;
+            it.gain = (it.time - rounds * it.longest)
+                * survey.share_of_awaiting(caller.info)
+                * without_holder;
             let is_few = (3.0..MANY as f64).contains(&(it.count / rounds));
             if function.is_own && is_few && best.as_ref().is_none_or(|best| it.gain > best.3.gain) {
                 best = Some((it.count / rounds, it.time / rounds, function.whole, it));

@@ -5,8 +5,8 @@
 
 use rustc_hash::FxHashMap;
 use yrs_model::{
-    Cause, Clock, CodeFilter, Function, FunctionId, Measure, NONE, PartitionKey, Profile, Record,
-    Scope, Spent, Totals,
+    Cause, Clock, CodeFilter, Function, FunctionId, Measure, NONE, Partition, PartitionKey,
+    Profile, Record, Scope, Spent, Totals,
 };
 
 use super::path_info::{FunctionTable, PathInfo, PathInfos};
@@ -65,6 +65,9 @@ pub struct Survey<'a> {
     pub functions: FunctionTable,
     /// By partition.
     pub infos: Vec<PathInfos>,
+    /// By partition, the fraction of its awaiting that has no holder. Waits for a lock or a stalled loop are the
+    /// holder's fault, and no reason to make fewer calls or to overlap them.
+    pub awaiting_without_holder: Vec<f64>,
     /// Each thread's time on the stack, by session and context.
     pub thread_times: Sums<(u32, Option<u32>)>,
     /// By session, the longest of those.
@@ -93,6 +96,11 @@ impl<'a> Survey<'a> {
         let functions = FunctionTable::new(profile, filter, &run_times);
         let mut survey = Self {
             infos: profile.partitions.iter().map(|it| functions.infos(&it.1)).collect(),
+            awaiting_without_holder: profile
+                .partitions
+                .iter()
+                .map(|it| awaiting_without_holder(&it.1))
+                .collect(),
             has_own_code: (0..profile.functions.len() as u32).any(|id| functions.of(id).is_own),
             has_latency: profile
                 .partitions
@@ -300,6 +308,15 @@ impl<'a> Survey<'a> {
             found => found.map(|it| it.title()).unwrap_or_default(),
         }
     }
+}
+
+fn awaiting_without_holder(partition: &Partition) -> f64 {
+    let (mut held, mut all) = (0.0, 0.0);
+    for (part, time) in partition.breakdown.iter().filter(|it| it.0.is_awaiting) {
+        held += if part.holder.is_some() { time as f64 } else { 0.0 };
+        all += time as f64;
+    }
+    1.0 - held / f64::max(all, 1.0)
 }
 
 /// Each session's main context: the oldest that runs on the thread which has its process's id, or is named as that is.

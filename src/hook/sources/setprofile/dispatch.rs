@@ -49,6 +49,9 @@ pub fn dispatch(
             calls::suspension(state, frame.code(), &value);
         }
         (ffi::PyTrace_RETURN, _) => {
+            if argument.is_none() {
+                calls::note_raise(state, frame.activation());
+            }
             calls::exit(state, frame.activation());
             #[cfg(not(Py_3_12))]
             steps::announce_silent_resume(state, argument.is_some());
