@@ -19,13 +19,14 @@ macro_rules! strings {
 strings! {
     // The text of each of these is its own name.
     [
-        co_argcount, co_filename, co_firstlineno, co_flags, co_name, co_qualname, co_varnames,
-        coro, dead, f_back, f_code, future, getcurrent, gettrace, gevent, gr_frame, greenlet, name, parent,
+        args, co_argcount, co_filename, co_firstlineno, co_flags, co_name, co_qualname, co_varnames,
+        coro, dead, f_back, f_code, func, future, getcurrent, gettrace, gevent, gr_frame, greenlet, name, parent,
         settrace, spawning_greenlet, spawning_stack, threading
     ]
     active: "_active",
     bound_function: "__func__",
     bound_to: "__self__",
+    call: "__call__",
     code: "__code__",
     context: "_context",
     dunder_module: "__module__",

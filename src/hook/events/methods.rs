@@ -79,8 +79,7 @@ fn interceptor(trigger: MethodTrigger) -> Interceptor {
         MethodTrigger::Schedule => |call| _ = schedule(call, 0, Scheduling::FromThread),
         MethodTrigger::ScheduleLater => |call| _ = schedule(call, 1, Scheduling::Timer),
         MethodTrigger::ScheduleSoon => |call| {
-            // Tasks and futures schedule their own callbacks, always with a context.
-            if call.argument(usize::MAX, "context").is_none() {
+            if call.argument(0, "callback").is_some_and(|it| !wakeups::is_step_of_task(&it)) {
                 schedule(call, 0, Scheduling::Soon { library_calls: 0 });
             }
         },

@@ -5,12 +5,12 @@ use pyo3::types::{PyCFunction, PyFloat, PyFunction, PyTuple, PyType};
 use smallvec::SmallVec;
 use yrs_model::{End, Role, Trigger};
 use yrs_recorder::work::{Callback, Woken};
-use yrs_recorder::{AwaitKind, CallerFrame, Recorder, Scheduling, WaitOn};
+use yrs_recorder::{AwaitKind, CallerFrame, Handle, Recorder, Scheduling, WaitOn};
 
 use crate::hook::attribution::{if_steady, refresh};
 use crate::hook::cpython::objects::{
-    attribute, code_address, coroutine_activation, end_item, item, own_dictionary, type_c_name,
-    wide_int,
+    attribute, class_attribute, code_address, coroutine_activation, end_item, item, mro,
+    own_dictionary, type_c_name, wide_int,
 };
 use crate::hook::cpython::{Frame, State, strings};
 use crate::hook::state::Recording;
@@ -50,10 +50,13 @@ fn nanoseconds(seconds: &Bound<'_, PyAny>) -> Option<u64> {
 fn caller_frames(state: State<'_>) -> SmallVec<[CallerFrame; MOST_FRAMES]> {
     let describe = |frame: Frame<'_>| {
         let arguments = [0, 1, 2].map(|position| frame.argument(position));
-        let is_timer =
-            arguments[0].as_ref().is_some_and(|it| type_c_name(&it.get_type()) == b"TimerHandle");
+        let handle = arguments[0].as_ref().and_then(|it| match type_c_name(&it.get_type()) {
+            b"TimerHandle" => Some(Handle::Timer),
+            b"Handle" => Some(Handle::Other),
+            _ => None,
+        });
         let arguments = arguments.map(|it| it.as_ref().map_or(0, key_of));
-        CallerFrame { code: frame.code(), arguments, is_timer }
+        CallerFrame { code: frame.code(), arguments, handle }
     };
     state.frames().filter(|it| it.has_function()).take(MOST_FRAMES).map(describe).collect()
 }
@@ -87,7 +90,8 @@ pub fn stop_waiting(state: State<'_>) -> Option<()> {
 }
 
 pub fn wake(state: State<'_>, object: usize, woken: Woken) -> Option<()> {
-    let is_awaited = with_recording(state, |it| it.clocked.is_awaited(object, woken))?;
+    let is_awaited =
+        with_recording(state, |it| it.clocked.wakeups().demand(object, woken).is_some())?;
     let frames = is_awaited.then(|| caller_frames(state))?;
     with_recorder(state, |recorder, now| recorder.tasks().wake(object, woken, &frames, now))
 }
@@ -113,6 +117,11 @@ pub fn schedule(
     with_recorder(state, |recorder, now| recorder.tasks().schedule(callback, how, &frames, now))
 }
 
+fn watch_descriptor(state: State<'_>, callback: &Bound<'_, PyAny>) -> Option<()> {
+    let code = identify(callback, None).map_or(0, |it| it.0);
+    with_recording(state, |it| it.clocked.wakeups().add_io_callback(code))
+}
+
 /// `frame` is an event loop's method, whose second argument is a callback and whose `args` are the callback's.
 pub fn schedule_from(state: State<'_>, frame: Frame<'_>, how: Scheduling) -> Option<()> {
     let arguments = frame.variable("args")?.cast_into_exact::<PyTuple>().ok()?;
@@ -121,18 +130,40 @@ pub fn schedule_from(state: State<'_>, frame: Frame<'_>, how: Scheduling) -> Opt
 
 /// What the callback's frame will be recognized by.
 fn identify(callback: &Bound<'_, PyAny>, first: Option<Bound<'_, PyAny>>) -> Option<Callback> {
-    let receiver = || attribute(callback, &strings().bound_to);
-    let (function, first) = match type_c_name(&callback.get_type()) {
+    let (receiver, class) = (|| attribute(callback, &strings().bound_to), callback.get_type());
+    let (function, first) = match type_c_name(&class) {
         _ if callback.cast::<PyCFunction>().is_ok() => return Some((0, key_of(&receiver()?))),
+        b"function" => (callback.clone(), first),
         b"method" => (attribute(callback, &strings().bound_function)?, receiver()),
-        _ => (callback.clone(), first),
+        b"functools.partial" => {
+            let given = attribute(callback, &strings().args)?.cast_into::<PyTuple>().ok()?;
+            let inner =
+                attribute(callback, &strings().func).filter(|it| !it.get_type().is(&class))?;
+            return identify(&inner, given.iter().next().or(first));
+        }
+        _ => (
+            mro(&class).find_map(|it| class_attribute(&it, &strings().call))?,
+            Some(callback.clone()),
+        ),
     };
     Some((code_address(function.cast::<PyFunction>().ok()?), first.as_ref().map_or(0, key_of)))
 }
 
+/// Whether this is what a task gives its loop to take its next step.
+pub fn is_step_of_task(callback: &Bound<'_, PyAny>) -> bool {
+    let is_task = |it: Bound<'_, PyAny>| type_c_name(&it.get_type()) == b"_asyncio.Task";
+    match callback.cast::<PyCFunction>() {
+        Ok(_) => attribute(callback, &strings().bound_to).is_some_and(is_task),
+        Err(_) => type_c_name(&callback.get_type()).ends_with(b"TaskStepMethWrapper"),
+    }
+}
+
 pub fn is_about_waits(trigger: Trigger) -> bool {
     use Trigger::*;
-    matches!(trigger, Wait | Wake | Reschedule | Schedule | Sleep | TakeToken | TakeItem(..))
+    matches!(
+        trigger,
+        Wait | Wake | Reschedule | Schedule | WatchDescriptor | Sleep | TakeToken | TakeItem(..)
+    )
 }
 
 /// `frame` is about to be recorded, and [`is_about_waits`] holds for its trigger.
@@ -154,6 +185,7 @@ pub fn follow(state: State<'_>, trigger: Trigger, frame: Frame<'_>) -> Option<()
             }
         }
         Trigger::Schedule => schedule_from(state, frame, Scheduling::FromThread),
+        Trigger::WatchDescriptor => watch_descriptor(state, &frame.argument(2)?),
         Trigger::Sleep => wait_on(
             state,
             WaitOn { role: Some(Role::Timer), delay: nanoseconds(&first), ..WaitOn::default() },

@@ -46,6 +46,13 @@ pub const LIBRARY: Library = Library {
     ],
     triggers: &[
         (Schedule, &["asyncio.base_events:BaseEventLoop.call_soon_threadsafe"]),
+        (
+            WatchDescriptor,
+            &[
+                "asyncio.selector_events:BaseSelectorEventLoop.add_reader",
+                "asyncio.selector_events:BaseSelectorEventLoop.add_writer",
+            ],
+        ),
         // `acquire` calls this first. Watching a coroutine would slow each of its steps.
         (TakeToken, &["asyncio.locks:Semaphore.locked"]),
         (TakeItem("_queue", End::First), &["asyncio.queues:Queue._get"]),

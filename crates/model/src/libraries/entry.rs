@@ -129,6 +129,8 @@ pub enum Trigger {
     Reschedule,
     /// The second argument is a callback that another thread's loop will call, with the tuple that follows.
     Schedule,
+    /// The third argument is a callback that a loop will call whenever a descriptor is ready.
+    WatchDescriptor,
     /// The first argument is how many seconds a greenlet is about to sleep.
     Sleep,
     /// The caller takes a token from the semaphore that is the first argument.

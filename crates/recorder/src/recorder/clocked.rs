@@ -9,7 +9,7 @@ use yrs_system::cold_false;
 use super::batch::{BatchedRecorder, HiddenCodeTest};
 use super::{Entry, Recorder};
 use crate::event::EventBuffer;
-use crate::work::Woken;
+use crate::work::Wakeups;
 use crate::{Activation, Callee, Event, EventKind};
 
 /// If applying the buffer takes longer, the thread may have been off the CPU meanwhile.
@@ -178,9 +178,9 @@ impl<C: Clocks> Clocked<C> {
             .then_some(time)
     }
 
-    /// Whether any work is waiting on the object at this address.
-    pub fn is_awaited(&self, object: usize, woken: Woken) -> bool {
-        self.batched.wakeups().demand(object, woken).is_some()
+    /// This does not depend on the buffered events.
+    pub fn wakeups(&self) -> &Wakeups {
+        self.batched.wakeups()
     }
 
     /// Whether the call was suspended, and not in a parked task, when the buffer was last applied.

@@ -14,4 +14,4 @@ mod waking;
 pub use blocks::Boundary;
 pub use spawns::CodeFrame;
 pub use tracker::{OwnThread, TaskTracker, Tasks};
-pub use waking::{CallerFrame, Scheduling, WaitOn};
+pub use waking::{CallerFrame, Handle, Scheduling, WaitOn};

@@ -43,8 +43,15 @@ pub struct CallerFrame {
     pub code: usize,
     /// The first few. Zero for none.
     pub arguments: [usize; 3],
-    /// The frame runs an event loop's timer.
-    pub is_timer: bool,
+    /// `Some` if this is the frame through which asyncio's loop calls a callback.
+    pub handle: Option<Handle>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Handle {
+    Timer,
+    /// For a descriptor, or from `call_soon`.
+    Other,
 }
 
 impl TaskTracker<'_> {
@@ -59,11 +66,11 @@ impl TaskTracker<'_> {
             let place = tracker.innermost_path();
             running.details.as_mut().map(|it| it.announced.take());
             // A library's thread that is seen from its root, and runs no loop, may be passing results on.
-            let is_whole =
-                !tracker.stack.calls.is_empty() && tracker.logical_path_at(0).role == Role::Runner;
             let is_idle = !running.work.is_task
                 && tracker.is_between_jobs(running)
-                && (place.is_in_loop || !is_whole);
+                && (place.is_in_loop
+                    || tracker.stack.calls.is_empty()
+                    || tracker.logical_path_at(0).role != Role::Runner);
             if running.work.is_silent() || is_idle {
                 return;
             }
@@ -256,12 +263,28 @@ impl TaskTracker<'_> {
         scheduler
             .map(|it| it.1)
             .or_else(|| self.tasks.completed.latest(arguments, began).cloned())
-            .or_else(|| {
-                let is_timer = frames.iter().any(|it| it.is_timer) || self.is_in_known_timer();
-                // gevent's hub does not show which of its callbacks are timers'.
-                let is_hub = !self.tasks.has_suspended() && self.stack.running_task().is_none();
-                (!is_hub).then_some(if is_timer { Waker::Timer } else { Waker::Network })
-            })
+            .or_else(|| self.waker_of_unscheduled(frames))
+    }
+
+    /// For a callback that nobody was seen to schedule.
+    fn waker_of_unscheduled(&mut self, frames: &[CallerFrame]) -> Option<Waker> {
+        // gevent's hub does not show which of its callbacks are timers'.
+        if !self.tasks.has_suspended() && self.stack.running_task().is_none() {
+            return None;
+        }
+        if frames.iter().any(|it| it.handle == Some(Handle::Timer)) || self.is_in_known_timer() {
+            return Some(Waker::Timer);
+        }
+        // asyncio's `call_soon` is not seen if it is given a context. Libraries' callbacks pass on what the network
+        // has done however they come, but the user's do so only if they are registered for a descriptor.
+        let Some(handle) = frames.iter().position(|it| it.handle.is_some()) else {
+            return Some(Waker::Network);
+        };
+        let code = frames[..handle].last().map_or(0, |it| it.code);
+        let depth = self.stack.calls.iter().rposition(|it| it.activation.code == code);
+        let is_users = code == 0
+            || depth.is_some_and(|it| self.logical_path_at(it).calls_beneath_users() == Some(0));
+        (!is_users || self.sums.shared.wakeups.is_io_callback(code)).then_some(Waker::Network)
     }
 
     /// A timer is forgotten as its callback first wakes something, but that call may go on to wake more.

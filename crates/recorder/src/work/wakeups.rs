@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Waker;
 use super::wake::Serial;
@@ -13,6 +13,7 @@ use crate::table_bytes;
 
 /// A callback's scheduler is forgotten once later ones have so many segments of history, counting one more for each.
 const MOST_SCHEDULED: usize = 32_768;
+const MOST_IO_CALLBACKS: usize = 1024;
 
 /// The addresses of a callback's code and of its first argument. A method written in C has zero for code.
 pub type Callback = (usize, usize);
@@ -66,6 +67,8 @@ pub struct Wakeups {
     /// By the object that they wait on, in the order that they came.
     waiters: Mutex<FxHashMap<usize, VecDeque<Waiter>>>,
     scheduled: Mutex<Schedulers>,
+    /// The code of the callbacks that have been registered for a descriptor, as in a [`Callback`].
+    io_callbacks: Mutex<FxHashSet<usize>>,
 }
 
 /// Who scheduled each callback.
@@ -135,6 +138,17 @@ impl Wakeups {
             }
         };
         callbacks.filter_map(find).find(|it| !it.1.is_before(began))
+    }
+
+    pub fn add_io_callback(&self, code: usize) {
+        let mut known = self.io_callbacks.lock();
+        if known.len() < MOST_IO_CALLBACKS {
+            known.insert(code);
+        }
+    }
+
+    pub fn is_io_callback(&self, code: usize) -> bool {
+        self.io_callbacks.lock().contains(&code)
     }
 
     pub fn heap_bytes(&self) -> usize {
