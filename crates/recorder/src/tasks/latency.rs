@@ -62,10 +62,6 @@ impl TaskTracker<'_> {
     /// are. Returns whether the call was one.
     #[inline(always)]
     fn pass_layer_to_caller(&mut self, depth: usize, ending: Ending, now: u64) -> bool {
-        // A request's time ends with its answer, and time that is passed on has no exact place before or after that.
-        if self.sums.current().labels.tagger().is_some_and(|it| it.answered_at().is_some()) {
-            return false;
-        }
         // Findings name the user's function, and the library function that it has called.
         let is_in_findings =
             self.logical_path_at(depth).calls_beneath_users().is_some_and(|it| it < 2);
@@ -141,6 +137,11 @@ impl TaskTracker<'_> {
             }
         }
         running.work.covered.cover_all(now);
+    }
+
+    /// Books the running work's time, so that nothing before this moment is joined with anything after it.
+    pub fn book_so_far(&mut self, now: u64) {
+        self.with_work(|tracker, running| tracker.cut(running, tracker.stack.calls.len(), now));
     }
 
     /// Books the latency so far of all work.
