@@ -11,6 +11,8 @@ class BreakdownRow(NamedTuple):
     #: "cpu", "gc", "io", "sleep", "gil", "preempted", "lock", "queued", "loop" or "unknown".
     kind: str
     seconds: float
+    #: An estimate of how many of those seconds the profiler itself has cost.
+    overhead: float | None
     #: Of all the rows' time, from 0 to 1.
     share: float
     #: Your innermost function, or with none on the path a library's.

@@ -91,10 +91,11 @@ fn participant_row(participant: &yrs_model::Participant) -> ParticipantRow {
 type FindingRow =
     (String, Option<Converted<Value>>, f64, String, Option<Converted<Value>>, Option<u32>, String);
 
-/// Kind, seconds, share, function, file, line and holder.
+/// Kind, seconds, overhead, share, function, file, line and holder.
 type BreakdownTuple = (
     &'static str,
     f64,
+    Option<f64>,
     f64,
     Option<Converted<Value>>,
     Option<Converted<Value>>,
@@ -257,7 +258,16 @@ impl Profile {
             let name = it.function.as_ref().map(|it| Converted(Value::Text(it.name())));
             let file = it.function.as_ref().map(|it| Converted(Value::Text(it.file.clone())));
             let holder = it.holder.as_ref().map(participant_row);
-            (it.kind.name(), it.time / 1e9, it.share, name, file, it.line, holder)
+            (
+                it.kind.name(),
+                it.time / 1e9,
+                it.overhead.map(|it| it / 1e9),
+                it.share,
+                name,
+                file,
+                it.line,
+                holder,
+            )
         };
         let rows = py.detach(|| breakdown(&self.0, &CodeFilter::default()))?;
         Ok(rows.into_iter().map(row).collect())

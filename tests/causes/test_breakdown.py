@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import contextvars
+import functools
 import queue
 import random
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -117,14 +120,33 @@ def test_a_stall_is_in_the_way_of_a_timer(run):
     assert largest(run(main)) == ("loop", "request", "stall")
 
 
-@pytest.mark.parametrize("is_direct", [True, False])
-def test_a_callback_acts_for_the_task_that_scheduled_it(run, is_direct):
+class Finisher:
+    def __init__(self, future):
+        self.future = future
+
+    def __call__(self, result):
+        self.future.set_result(result)
+
+
+CALLBACKS = {
+    "builtin": lambda future: future.set_result,
+    "function": lambda future: lambda result: future.set_result(result),
+    "partial of a builtin": lambda future: functools.partial(future.set_result),
+    "partial of a function": lambda future: functools.partial(lambda a, b: a.set_result(b), future),
+    "object": Finisher,
+}
+
+
+@pytest.mark.parametrize("has_context", [False, True])
+@pytest.mark.parametrize("form", CALLBACKS)
+def test_a_callback_acts_for_the_task_that_scheduled_it(run, form, has_context):
     async def work(future):
-        await asyncio.sleep(0.3)
+        await asyncio.sleep(0.15)
+        loops.append(loop := asyncio.get_running_loop())
         for _ in range(100):  # The interpreter specializes what it has run often.
-            asyncio.get_running_loop().call_soon(int)
-        finish = future.set_result if is_direct else lambda it: future.set_result(it)
-        asyncio.get_running_loop().call_soon(finish, None)
+            loop.call_soon(int)
+        options = {"context": contextvars.Context()} if has_context else {}
+        loop.call_soon(CALLBACKS[form](future), None, **options)
 
     async def main():
         task = asyncio.create_task(work(future := asyncio.Future()))
@@ -132,7 +154,28 @@ def test_a_callback_acts_for_the_task_that_scheduled_it(run, is_direct):
             await future
         await task
 
-    assert largest(run(main)) == ("sleep", "work", None)
+    loops = []
+    found = largest(run(main))
+    is_unseen = has_context and isinstance(loops[0], asyncio.BaseEventLoop)
+    assert found == (("unknown", "main", None) if is_unseen else ("sleep", "work", None))
+
+
+@pytest.mark.parametrize("form", CALLBACKS)
+def test_a_callback_for_a_descriptor_is_the_network(run, form):
+    async def main():
+        loop, future, (near, far) = (
+            asyncio.get_running_loop(),
+            asyncio.Future(),
+            socket.socketpair(),
+        )
+        with near, far:
+            loop.add_reader(near, CALLBACKS[form](future), None)
+            threading.Timer(0.15, far.send, [b"!"]).start()
+            with yrs.tag("request"):
+                await future
+            loop.remove_reader(near)
+
+    assert largest(run(main)) == ("io", "main", None)
 
 
 def test_a_timer_is_the_cause_of_all_that_its_callback_wakes(run):
@@ -501,6 +544,23 @@ def test_rows_have_the_calling_lines_in_every_form(folder):
     assert f"test_breakdown.py:{first + 2}" in cli("show", *options).stdout
     exported = show(*options)["breakdown"]
     assert (exported[0]["kind"], exported[0]["lineno"]) == (rows[0].kind, rows[0].lineno)
+
+
+@pytest.mark.parametrize("tag", [None, "request"])
+def test_the_profilers_cost_in_awaited_work_is_shown_as_that(folder, tag):
+    def score():
+        for _ in range(300_000):
+            leaf()
+
+    def main():
+        with ThreadPoolExecutor(1) as pool, yrs.tag("request"):
+            pool.submit(score).result()
+
+    (profile := profile_of(main)).save("a.prof")
+    row = next(it for it in profile.breakdown(tag) if it.kind == "cpu")
+    [stats] = [it for it in profile.func_stats() if it.name == "score"]
+    assert row.overhead == pytest.approx(stats.overhead_ttot, rel=0.2)
+    assert "profiler's" in cli("show", "a.prof", "--breakdown").stdout
 
 
 def test_waits_have_findings_without_their_causes():

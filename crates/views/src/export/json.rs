@@ -149,6 +149,7 @@ fn breakdown_row(row: BreakdownRow) -> Json {
     json!({
         "kind": row.kind.name(),
         "seconds": row.time / 1e9,
+        "overhead": row.overhead.map(|it| it / 1e9),
         "share": row.share,
         "function": function.map(|it| it.name().to_unicode().into_owned()),
         "module": function.map(|it| it.file.to_unicode()),

@@ -12,15 +12,13 @@ use super::path_info::ROOT;
 use super::slices::{self, OverheadShares, Slice, total};
 use super::survey::Survey;
 
-/// Brief activities are joined, so a little of what follows a request's answer is counted before it. Any more time than
-/// this over the blocks' own is that of open blocks.
-const MOST_MISPLACED: f64 = 1.01;
-
 #[derive(Clone, Debug)]
 pub struct BreakdownRow {
     pub kind: TimeKind,
     /// In nanoseconds.
     pub time: f64,
+    /// An estimate of how much of that the profiler itself has cost.
+    pub overhead: Option<f64>,
     /// Of all the rows' time, from 0 to 1.
     pub share: f64,
     /// The user's innermost function, or with none on the path a library's. `None` outside all recorded calls.
@@ -35,28 +33,28 @@ pub fn breakdown(profile: &Arc<Profile>, filter: &CodeFilter) -> Result<Vec<Brea
     profile.require_paths()?;
     let profile = profile.for_reading(false);
     let survey = Survey::new(&profile, filter);
-    let slices = of_blocks(&survey).unwrap_or_else(|| of_threads(&survey));
-    let mut sums = IndexMap::<_, (f64, Option<Participant>), FxBuildHasher>::default();
-    for Slice { info, line, kind, holder, time, .. } in
-        slices.into_iter().filter(|it| it.time > 0.0)
-    {
-        let place = if info.owner == NONE { (info.library, 0) } else { (info.owner, line) };
+    let mut slices = of_blocks(&survey).unwrap_or_else(|| of_threads(&survey));
+    slices.retain(|it| it.time > 0.0);
+    let (whole, has_overhead) = (total(&slices), profile.has(Measure::OverheadOwn));
+    let mut rows = IndexMap::<_, BreakdownRow, FxBuildHasher>::default();
+    for Slice { info, line, kind, holder, time, overhead, .. } in slices {
+        let (id, line) = if info.owner == NONE { (info.library, 0) } else { (info.owner, line) };
         // The threads of a pool that hold a thing at one place are one holder.
-        let key = (kind, place, holder.map(|it| (&it.tag, &it.stack_trace)));
-        let (sum, known) = sums.entry(key).or_insert_with(|| (0.0, holder.cloned()));
-        *sum += time;
-        if let Some((known, holder)) = known.as_mut().zip(holder) {
+        let key = (kind, id, line, holder.map(|it| (&it.tag, &it.stack_trace)));
+        let row = rows.entry(key).or_insert_with(|| {
+            let function = survey.function(id);
+            let line = function.as_ref().map(|it| if line == 0 { it.line } else { line });
+            let (overhead, holder) = (has_overhead.then_some(0.0), holder.cloned());
+            BreakdownRow { kind, time: 0.0, overhead, share: 0.0, function, line, holder }
+        });
+        row.time += time;
+        (row.share, row.overhead) = (row.time / whole, row.overhead.map(|it| it + overhead));
+        if let Some((known, holder)) = row.holder.as_mut().zip(holder) {
             known.thread_name.take_if(|it| Some(&*it) != holder.thread_name.as_ref());
         }
     }
-    sums.sort_by(|_, a, _, b| b.0.total_cmp(&a.0));
-    let whole: f64 = sums.values().map(|it| it.0).sum();
-    let row = |((kind, (id, line), _), (time, holder)): (_, (f64, _))| {
-        let function = survey.function(id);
-        let line = function.as_ref().map(|it| if line == 0 { it.line } else { line });
-        BreakdownRow { kind, time, share: time / whole, function, line, holder }
-    };
-    Ok(sums.into_iter().map(row).collect())
+    rows.sort_by(|_, a, _, b| b.time.total_cmp(&a.time));
+    Ok(rows.into_values().collect())
 }
 
 /// Adds the time that no slice accounts for, so that it is shown.
@@ -72,10 +70,7 @@ fn of_blocks<'a>(survey: &Survey<'a>) -> Option<Vec<Slice<'a>>> {
     let elapsed: f64 = partitions.iter().map(|it| it.1.values[Measure::Elapsed] as f64).sum();
     let is_of_blocks =
         partitions.iter().all(|it| it.0.tag.is_some()) && (elapsed > 0.0 || !slices.is_empty());
-    let excess = total(&slices) / elapsed;
-    if (1.0..MOST_MISPLACED).contains(&excess) {
-        slices.iter_mut().for_each(|it| it.time /= excess);
-    }
+    OverheadShares::new(survey).estimate(&mut slices);
     pad(&mut slices, elapsed);
     is_of_blocks.then_some(slices)
 }
@@ -111,13 +106,16 @@ fn of_threads<'a>(survey: &Survey<'a>) -> Vec<Slice<'a>> {
                 .filter(|it| !it.is_awaiting)
                 .collect();
         } else {
-            // The thread's wall time is without the profiler's overhead.
-            let estimated: f64 = slices.iter().map(|it| it.time * overhead_shares.of(it)).sum();
-            let taken = (overhead / estimated.max(1.0)).min(1.0);
-            slices.iter_mut().for_each(|it| it.time *= 1.0 - taken * overhead_shares.of(it));
+            // The thread's wall time is without its own overhead, but has that of the work that it waited for.
+            overhead_shares.estimate(&mut slices);
+            let estimated: f64 = slices.iter().map(|it| it.overhead).sum();
+            for slice in &mut slices {
+                let own = slice.overhead * (overhead / estimated.max(1.0)).min(1.0);
+                (slice.time, slice.overhead) = (slice.time - own, slice.overhead - own);
+            }
         }
         let excess = (total(&slices) / wall.max(1.0)).max(1.0);
-        slices.iter_mut().for_each(|it| it.time /= excess);
+        slices.iter_mut().for_each(|it| *it = it.scaled(1.0 / excess));
         pad(&mut slices, wall);
         slices
     };

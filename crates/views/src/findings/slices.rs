@@ -21,17 +21,29 @@ pub struct Slice<'a> {
     pub holder: Option<&'a Participant>,
     /// In nanoseconds.
     pub time: f64,
+    /// The part of that which is estimated to be the profiler's own cost, once that has been worked out.
+    pub overhead: f64,
 }
 
 impl Slice<'_> {
     /// On the stack, with no line and no holder.
     pub fn new(partition: usize, info: PathInfo, kind: TimeKind, time: f64) -> Self {
         let (line, is_awaiting, is_in_inner_tag, holder) = Default::default();
-        Self { partition, info, line, kind, is_awaiting, is_in_inner_tag, holder, time }
+        Self {
+            partition,
+            info,
+            line,
+            kind,
+            is_awaiting,
+            is_in_inner_tag,
+            holder,
+            time,
+            overhead: 0.0,
+        }
     }
 
     pub fn scaled(self, by: f64) -> Self {
-        Self { time: self.time * by, ..self }
+        Self { time: self.time * by, overhead: self.overhead * by, ..self }
     }
 }
 
@@ -55,6 +67,7 @@ pub fn recorded<'a>(survey: &Survey<'a>, scope: Scope) -> impl Iterator<Item = S
                 is_in_inner_tag: part.is_in_inner_tag,
                 holder: part.holder.as_deref(),
                 time: time as f64,
+                overhead: 0.0,
             }
         })
     })
@@ -137,6 +150,11 @@ impl OverheadShares {
             }
         }
         Self(sums)
+    }
+
+    /// Sets each slice's `overhead`.
+    pub fn estimate(&self, slices: &mut [Slice]) {
+        slices.iter_mut().for_each(|it| it.overhead = it.time * self.of(it));
     }
 
     pub fn of(&self, slice: &Slice) -> f64 {

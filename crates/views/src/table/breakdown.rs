@@ -16,6 +16,11 @@ pub fn grid(rows: &[BreakdownRow]) -> Grid {
     let mut table = GridBuilder::new(rows);
     table.number("time", 0, |row| duration(row.time as u128));
     table.number("share", 0, |row| format!("{:.0}%", row.share * 100.0));
+    let notable_overhead = |row: &BreakdownRow| row.overhead.filter(|&it| it > row.time / 20.0);
+    if rows.iter().any(|row| notable_overhead(row).is_some() && row.share > 0.01) {
+        let text = |it| format!("~{}", duration(it as u128));
+        table.number("profiler's", 0, |row| notable_overhead(row).map(text).unwrap_or_default());
+    }
     table.text("kind", 0, |row| row.kind.name());
     table.text("function", 0, |row| row.function.as_ref().map(Function::title).unwrap_or_default());
     table.text("where", 2, |row| match row.function.clone().zip(row.line) {

@@ -81,7 +81,7 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
         View::Summary | View::Findings | View::Breakdown | View::Groups(_) | View::Waits
     );
     let lacks = if shows_causes { profile.cause_caveats() } else { Vec::new() };
-    // A breakdown adds up to an elapsed time, which has the profiler's cost in the work that was waited for.
+    // A breakdown adds up to an elapsed time, so it has the profiler's cost in a column instead.
     let is_adjusted = !matches!(query.view, View::Breakdown);
     let overhead = overhead_note(profile).filter(|_| is_adjusted && !query.omits_commands);
     Ok(sections.join("\n") + &notes([Vec::from_iter(overhead), gaps, lacks].concat()))
