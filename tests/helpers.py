@@ -207,3 +207,14 @@ def checked_json(text):
     document = json.loads(text)
     jsonschema.validate(document, json.loads(files("yappi_rs").joinpath("schema.json").read_text()))
     return document
+
+
+def on_uvloop(main):
+    pytest.importorskip("uvloop").run(main)
+
+
+def largest(profile, tag="request"):
+    """The kind of a breakdown's largest row, and the last names of its function and of its holder's."""
+    row = next(it for it in profile.breakdown(tag) if it.kind != "preempted")
+    names = row.function, row.holder and row.holder.function
+    return row.kind, *(it and it.rpartition(".")[2] for it in names)

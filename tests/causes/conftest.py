@@ -1,5 +1,6 @@
-"""PostgreSQL, Redis and a slow HTTP service, on loopback."""
+"""Event loops, and PostgreSQL, Redis and a slow HTTP service on loopback."""
 
+import asyncio
 import contextlib
 import glob
 import os
@@ -13,7 +14,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from helpers import launcher, tool, wait_until
+from helpers import launcher, on_uvloop, profile_of, tool, wait_until
 
 SCHEMA = """
 create table author (id serial primary key, name text);
@@ -112,3 +113,9 @@ def backends():
         path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
         urls = {"DATABASE": database, "CACHE": cache, "PARTNER": partner}
         yield os.environ | urls | {"PYTHONPATH": path, "NO_PROXY": "127.0.0.1"}
+
+
+@pytest.fixture(params=[asyncio.run, on_uvloop])
+def run(request):
+    """Profiles a coroutine function, on each kind of loop."""
+    return lambda main: profile_of(lambda: request.param(main()))
