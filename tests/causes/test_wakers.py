@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import copy
 import functools
 import queue
 import socket
@@ -96,6 +97,20 @@ def test_a_thread_is_followed_into_another_threads_loop(run):
         await asyncio.to_thread(request, asyncio.get_running_loop())
 
     assert largest(run(main)) == ("sleep", "fetch", None)
+
+
+def test_a_stall_deep_in_a_library_is_its_callers(run):
+    async def stall():
+        copy.deepcopy([[[[number] for number in range(100_000)]]])
+
+    async def request():
+        with yrs.tag("request"):
+            await asyncio.sleep(0.01)
+
+    async def main():
+        await asyncio.gather(request(), stall())
+
+    assert largest(run(main)) == ("loop", "request", "stall")
 
 
 def test_a_stall_is_in_the_way_of_a_timer(run):
@@ -480,3 +495,16 @@ def test_wrapped_methods_are_as_they_were():
         assert look(*objects) == before
         """
     )
+
+
+def test_hundreds_of_greenlets_that_end_in_one_turn_are_each_followed(folder):
+    source = """
+    import gevent, yappi_rs as yrs
+    def work(): gevent.sleep(0.5)
+    def request():
+        with yrs.tag("request"): gevent.spawn(work).get()
+    gevent.joinall([gevent.spawn(request) for _ in range(200)])
+    """
+    cli("run", "-o", "a.prof", write("app.py", source))
+    rows = yrs.load("a.prof").breakdown("request")
+    assert sum(it.share for it in rows if it.kind == "unknown") < 0.05, rows[:3]

@@ -2,48 +2,29 @@
 //!
 //! A loop tells their callbacks within one turn, and a callback that wakes other work acts for whoever did that.
 
-use rustc_hash::FxHashMap;
-
-use crate::table_bytes;
-use crate::work::Waker;
+use crate::work::{Generations, Waker};
 
 const LEAST_KEPT: usize = 32;
-/// For each half, however many works are waiting.
-const MOST_BYTES: usize = 8 << 20;
 
-/// When it happened, and who did it.
-type Completion = (u64, Waker);
-
-/// By address. The older half is dropped as the newer one fills.
+/// By address: when it happened, and who did it.
 #[derive(Default)]
-pub struct Completions {
-    newer: FxHashMap<usize, Completion>,
-    older: FxHashMap<usize, Completion>,
-    /// What the wakers of the newer half take, and those of the older.
-    bytes: [usize; 2],
-}
+pub struct Completions(Generations<usize, (u64, Waker)>);
 
 impl Completions {
     /// `waiting` is about how many works may be waiting, and so how many completions one turn of the loop may have.
     pub fn add(&mut self, object: usize, waker: Waker, waiting: usize, now: u64) {
-        if self.newer.len() >= LEAST_KEPT + 2 * waiting || self.bytes[0] > MOST_BYTES {
-            std::mem::swap(&mut self.newer, &mut self.older);
-            self.newer.clear();
-            self.bytes = [0, self.bytes[0]];
-        }
-        self.bytes[0] += waker.heap_bytes();
-        self.newer.insert(object, (now, waker));
+        let bytes = waker.heap_bytes();
+        self.0.insert(object, (now, waker), bytes, LEAST_KEPT + 2 * waiting);
     }
 
     /// Who was the last to complete any of these, if that was not before a moment.
     pub fn latest(&self, objects: impl Iterator<Item = usize>, since: u64) -> Option<&Waker> {
-        let found = objects.filter_map(|it| self.newer.get(&it).or_else(|| self.older.get(&it)));
+        let found = objects.filter_map(|it| self.0.get(&it));
         let (at, waker) = found.max_by_key(|it| it.0)?;
         (*at >= since && !waker.is_before(since)).then_some(waker)
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let entries = self.newer.capacity() + self.older.capacity();
-        table_bytes::<(usize, Completion)>(entries) + self.bytes[0] + self.bytes[1]
+        self.0.heap_bytes()
     }
 }

@@ -7,6 +7,7 @@
 
 mod children;
 mod covered;
+mod generations;
 mod history;
 mod logical_paths;
 mod router;
@@ -17,6 +18,7 @@ mod wake;
 mod wakeups;
 
 pub use children::Spawn;
+pub(crate) use generations::Generations;
 pub use history::{Activity, Segment};
 pub use logical_paths::{LogicalPathId, LogicalPathRef, LogicalPaths};
 pub use router::{Booking, Sink, Target};

@@ -7,12 +7,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Waker;
 use super::wake::Serial;
-use crate::table_bytes;
+use super::{Generations, Waker};
 
-/// A callback's scheduler is forgotten once later ones have so many segments of history, counting one more for each.
-const MOST_SCHEDULED: usize = 32_768;
+/// How many callbacks' schedulers are remembered.
+const LEAST_SCHEDULED: usize = 16_384;
 const MOST_IO_CALLBACKS: usize = 1024;
 
 /// The addresses of a callback's code and of its first argument. A method written in C has zero for code.
@@ -66,18 +65,10 @@ impl Woken {
 pub struct Wakeups {
     /// By the object that they wait on, in the order that they came.
     waiters: Mutex<FxHashMap<usize, VecDeque<Waiter>>>,
-    scheduled: Mutex<Schedulers>,
+    /// Who scheduled each callback.
+    scheduled: Mutex<Generations<Callback, Waker>>,
     /// The code of the callbacks that have been registered for a descriptor, as in a [`Callback`].
     io_callbacks: Mutex<FxHashSet<usize>>,
-}
-
-/// Who scheduled each callback.
-#[derive(Default)]
-struct Schedulers {
-    newer: FxHashMap<Callback, Waker>,
-    older: FxHashMap<Callback, Waker>,
-    /// Of the newer ones, as [`MOST_SCHEDULED`] counts.
-    size: usize,
 }
 
 /// A work's place among an object's waiters, which it gives up as this is dropped.
@@ -113,13 +104,8 @@ impl Wakeups {
     }
 
     pub fn schedule(&self, callback: Callback, waker: Waker) {
-        let Schedulers { newer, older, size } = &mut *self.scheduled.lock();
-        if *size >= MOST_SCHEDULED {
-            (*older, *size) = (std::mem::take(newer), 0);
-        }
-        *size += if let Waker::Work(it) = &waker { it.segments.len() + 1 } else { 1 };
-        older.remove(&callback);
-        newer.insert(callback, waker);
+        let bytes = waker.heap_bytes();
+        self.scheduled.lock().insert(callback, waker, bytes, LEAST_SCHEDULED);
     }
 
     /// Who last scheduled the first of these that anybody did since a wait `began`. Work is remembered, since it may have scheduled the same
@@ -129,13 +115,13 @@ impl Wakeups {
         callbacks: impl Iterator<Item = Callback>,
         began: u64,
     ) -> Option<(Callback, Waker)> {
-        let Schedulers { newer, older, .. } = &mut *self.scheduled.lock();
+        let mut scheduled = self.scheduled.lock();
         let find = |callback| {
-            let all = if newer.contains_key(&callback) { &mut *newer } else { &mut *older };
-            match all.get(&callback)? {
-                Waker::Timer | Waker::Network => all.remove_entry(&callback),
-                waker => Some((callback, waker.clone())),
+            let waker = scheduled.get(&callback)?.clone();
+            if matches!(waker, Waker::Timer | Waker::Network) {
+                scheduled.remove(&callback);
             }
+            Some((callback, waker))
         };
         callbacks.filter_map(find).find(|it| !it.1.is_before(began))
     }
@@ -152,12 +138,8 @@ impl Wakeups {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let Schedulers { newer, older, .. } = &*self.scheduled.lock();
-        let wakes = newer.values().chain(older.values()).map(Waker::heap_bytes).sum::<usize>();
         let waiters: usize = self.waiters.lock().values().map(VecDeque::capacity).sum();
-        wakes
-            + table_bytes::<(Callback, Waker)>(newer.capacity() + older.capacity())
-            + waiters * size_of::<Waiter>()
+        self.scheduled.lock().heap_bytes() + waiters * size_of::<Waiter>()
     }
 }
 
