@@ -214,7 +214,7 @@ def on_uvloop(main):
 
 
 def largest(profile, tag="request"):
-    """The kind of a breakdown's largest row, and the last names of its function and of its holder's."""
+    """The largest row's kind, and the last names of its function and of its holder's."""
     row = next(it for it in profile.breakdown(tag) if it.kind != "preempted")
     names = row.function, row.holder and row.holder.function
     return row.kind, *(it and it.rpartition(".")[2] for it in names)
