@@ -215,6 +215,11 @@ impl Sink for PartitionSink<'_> {
             && self.sums.shared.has_blocks.load(Relaxed)
     }
 
+    fn is_answered(&self) -> bool {
+        let labels = &self.sums.partitions[self.partition].owner.labels;
+        labels.tagger().is_some_and(|it| it.answered_at().is_some())
+    }
+
     fn logical_paths(&self) -> &LogicalPaths {
         &self.sums.shared.logical_paths
     }

@@ -163,6 +163,10 @@ impl History {
         if let Some(recent) = recent.find(|it| it.may_join(&segment)) {
             return recent.join(&segment);
         }
+        self.push(segment);
+    }
+
+    pub fn push(&mut self, segment: Segment) {
         self.segments.push(segment);
         if self.segments.len() > MOST_SEGMENTS + 2 * self.joined_count as usize {
             self.join_older();

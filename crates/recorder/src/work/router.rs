@@ -34,6 +34,8 @@ pub trait Sink {
     fn book(&mut self, target: Target<'_>, scope: Scope, segment: &Segment, booking: Booking);
     /// Whether the current partition belongs to a tag's block or to a request.
     fn is_in_block(&self) -> bool;
+    /// Whether it belongs to a request whose response has ended.
+    fn is_answered(&self) -> bool;
     fn logical_paths(&self) -> &LogicalPaths;
 }
 

@@ -148,7 +148,8 @@ impl Work {
                 (segment.activity.block, segment.activity.is_own_block) = (outermost.path, true);
             }
         }
-        self.history.add(segment);
+        // Joining would move time across the answer, where the request's own time ends.
+        if sink.is_answered() { self.history.push(segment) } else { self.history.add(segment) }
     }
 
     /// As [`Self::keep`], for a wait for the loop's next turn at this path and line, which many tasks make at every step.
