@@ -50,9 +50,9 @@ def test_the_profilers_cost_in_awaited_work_is_shown_as_that(folder, tag):
             pool.submit(score).result()
 
     (profile := profile_of(main)).save("a.prof")
-    row = next(it for it in profile.breakdown(tag) if it.kind == "cpu")
+    rows = [it for it in profile.breakdown(tag) if it.kind == "cpu"]
     [stats] = [it for it in profile.func_stats() if it.name == "score"]
-    assert row.overhead == pytest.approx(stats.overhead_ttot, rel=0.2)
+    assert sum(it.overhead for it in rows) == pytest.approx(stats.overhead_ttot, rel=0.2)
     assert "profiler's" in cli("show", "a.prof", "--breakdown").stdout
 
 

@@ -4,7 +4,9 @@
 //! older, they come from its calls' own times instead.
 
 use rustc_hash::FxHashMap;
-use yrs_model::{Cause, FunctionId, IdleState, Measure, Participant, Scope, TimeKind};
+use yrs_model::{
+    Cause, FunctionId, IdleState, LEAST_LONG_NS, Measure, Participant, Scope, TimeKind,
+};
 
 use super::path_info::{PathInfo, ROOT};
 use super::survey::{Survey, WeightedPath};
@@ -135,18 +137,22 @@ impl OverheadShares {
     pub fn new(survey: &Survey) -> Self {
         let mut sums = FxHashMap::<_, [f64; 2]>::default();
         for (index, (_, partition)) in survey.profile.partitions.iter().enumerate() {
-            // A short call counts as its caller's own time, so its overhead must too.
+            // A short call counts as its caller's own time, so its overhead must too. A few long ones do not change that.
             let mut places = Vec::with_capacity(partition.paths.len());
             for path in survey.paths_in(index) {
-                let is_long = path.get(Measure::MaxCall) >= yrs_model::LEAST_LONG_NS as f64
-                    || path.get(Measure::Calls) == 0.0;
-                let caller = places.get(path.record.link as usize).copied().filter(|_| !is_long);
-                places.push(caller.unwrap_or((path.info.owner, path.info.entry)));
-                let sum = sums.entry(places[path.index]).or_default();
-                *sum = [
-                    sum[0] + path.get(Measure::OverheadOwn),
-                    sum[1] + path.get(Measure::CpuOwn) - path.get(Measure::GcOwn),
-                ];
+                let time = path.get(Measure::WallTotal) + path.get(Measure::OverheadTotal);
+                let is_mostly_short = time < path.get(Measure::Calls) * LEAST_LONG_NS as f64;
+                let own_place = (path.info.owner, path.info.entry);
+                let callers_place = places.get(path.record.link as usize).copied();
+                let place = callers_place.filter(|_| is_mostly_short).unwrap_or(own_place);
+                places.push(place);
+                for place in
+                    [Some(place), (place != own_place).then_some(own_place)].into_iter().flatten()
+                {
+                    let sum = sums.entry(place).or_default();
+                    sum[0] += path.get(Measure::OverheadOwn);
+                    sum[1] += path.get(Measure::CpuOwn) - path.get(Measure::GcOwn);
+                }
             }
         }
         Self(sums)
