@@ -9,6 +9,7 @@ mod error;
 pub mod format;
 mod libraries;
 mod measures;
+pub mod operations;
 mod partition;
 mod profile;
 pub mod session;
@@ -22,7 +23,10 @@ pub(crate) use partition::records::{prune, remap};
 
 pub use code::function::{Function, FunctionId, FunctionKind};
 pub use code::stack_trace::{StackTrace, interest};
-pub use libraries::{End, IdleEffect, IdleState, LIBRARIES, Library, MethodTrigger, Role, Trigger};
+pub use libraries::{
+    End, IdleEffect, IdleState, LIBRARIES, Library, MethodTrigger, 
+    Role, Trigger,
+};
 pub use measures::cause::Cause;
 pub use measures::histogram::{Histogram, LAST_BUCKET, LEAST_LONG_NS, Percentiles};
 pub use measures::measure::{COLUMNS, Combine, Kinds, Measure, MeasureSet, Origin, STORED};

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::operations::{OperationKey, OperationSums, TemplateLine};
 use crate::*;
 
 /// Names and ids come from small pools, so that any two profiles have much in common.
@@ -108,7 +109,14 @@ fn random_partition(random: &mut fastrand::Rng, functions: &[FunctionId]) -> Par
         what,
         arrow,
     }];
+    let template = random.bool().then(|| TemplateLine { name: "a.html".into(), line: 2 });
+    let (logical, caller) =
+        (random.u32(..6).wrapping_sub(1), [NONE, functions[0]][random.usize(..2)]);
+    let operation = OperationKey { operation: functions[2], logical, caller, line: 1, template };
+    let sums =
+        OperationSums { calls: 1, time: random.u64(..9), longest: 8, durations: durations.clone() };
     Partition {
+        operations: [(operation, sums)].into(),
         timeline: Timeline { events, dropped: Dropped { count: random.u64(..2), longest: 1 } },
         logical_paths,
         stalls: [((random.u32(..5), functions[1]), stalls)].into(),

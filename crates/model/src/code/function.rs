@@ -15,6 +15,8 @@ pub enum FunctionKind {
     Probe,
     /// Stands in for the paths that did not fit the budget.
     Overflow,
+    /// A frame of logical paths and of the timeline. See [`Function::operation`].
+    Operation,
     /// Stands for awaiting, in the graph of latency. It is never saved.
     Awaiting,
     /// Stands for time in another tag's blocks, in the graph of latency. It is never saved.
@@ -37,6 +39,9 @@ pub struct Function {
 }
 
 impl Function {
+    /// The module of the code that Jinja generates. That has the template's file, but not its lines.
+    pub const JINJA_TEMPLATE: &str = "jinja2.<template>";
+
     pub fn builtin(module: Text, name: Text) -> Self {
         let (kind, file) = (FunctionKind::Builtin, module.clone());
         Self { kind, file, line: 0, qualname: name, module, ..Self::default() }
@@ -54,7 +59,7 @@ impl Function {
     /// One file can be imported under several names, so the module only tells functions apart
     /// when they have no real file, as generated methods do not.
     pub fn identity(&self) -> impl Hash + Ord {
-        let module = self.file.starts_with("<").then_some(&self.module);
+        let module = (self.file.starts_with("<") || self.is_operation()).then_some(&self.module);
         (self.kind, &self.file, self.line, &self.qualname, module, &self.instance)
     }
 
@@ -70,6 +75,12 @@ impl Function {
     /// Whether this is a module's top-level code.
     pub fn is_module(&self) -> bool {
         self.is_python() && self.qualname.as_bytes() == b"<module>"
+    }
+
+    /// Whether this is a part of another function's source that Python runs as a function.
+    pub fn is_comprehension(&self) -> bool {
+        let name = self.qualname.as_bytes();
+        name.ends_with(b"comp>") || name.ends_with(b"<genexpr>")
     }
 
     /// Whether the code was compiled from a string. Frozen modules do not count.
@@ -136,12 +147,16 @@ impl Function {
         let file = self.file.as_bytes();
         match self.kind {
             FunctionKind::Builtin => Text::join(&[file, b".", name.as_bytes()]),
+            FunctionKind::Operation => Text::join(&[self.module.as_bytes(), b" ", name.as_bytes()]),
             _ => Text::join(&[file, format!(":{} ", self.line).as_bytes(), name.as_bytes()]),
         }
     }
 
     /// The name for reports: escaped, with the instance if there is one.
     pub fn title(&self) -> String {
+        if self.is_operation() {
+            return self.operation_title();
+        }
         let has_module = self.kind == FunctionKind::Builtin && self.file.as_bytes() != b"builtins";
         let module = if has_module { format!("{}.", self.file) } else { String::new() };
         match &self.instance {
@@ -157,6 +172,7 @@ impl Function {
             FunctionKind::Builtin => "builtin".into(),
             FunctionKind::Probe => "probe".into(),
             FunctionKind::Overflow => "folded".into(),
+            FunctionKind::Operation => self.module.to_string(),
             FunctionKind::Awaiting => "suspended".into(),
             FunctionKind::InnerTag => "under another tag".into(),
         }
@@ -181,12 +197,14 @@ impl Function {
         // Includes frozen modules. Code from `-c` or a notebook has no file either, but is the user's.
         let is_generated =
             self.is_python() && path.starts_with('<') && self.module.as_bytes() != b"__main__";
+        let is_template = self.module.as_bytes() == Self::JINJA_TEMPLATE.as_bytes();
         let is_launcher = self.qualname.as_bytes() == b"<module>"
             && path.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['.', '/']));
         self.kind == FunctionKind::Builtin
             || is_launcher
             || in_python_lib
             || is_generated
+            || is_template
             || path.contains("/Lib/")
             || self.is_installed()
     }

@@ -10,6 +10,7 @@ mod marshal;
 mod native;
 mod objects;
 mod old_arguments;
+mod operations;
 mod pickle;
 pub mod pstats;
 mod timeline;

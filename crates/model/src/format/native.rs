@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::contention::{self, LoadedParticipants, Participants, StoredParticipants};
 use super::logical_paths::StoredLogicalPaths;
+use super::operations;
 use super::timeline::StoredTimeline;
 use super::values::{Numbers, bounded, entry, from_row, to_row};
 use crate::{
@@ -23,8 +24,13 @@ const NAME: &str = "yappi_rs";
 const VERSION: u64 = 1;
 const MOST_DEPTH: usize = 32;
 const THREAD_COLUMNS: usize = Kinds::THREADS.columns();
-const KINDS: [FunctionKind; 4] =
-    [FunctionKind::Python, FunctionKind::Builtin, FunctionKind::Probe, FunctionKind::Overflow];
+const KINDS: [FunctionKind; 5] = [
+    FunctionKind::Python,
+    FunctionKind::Builtin,
+    FunctionKind::Probe,
+    FunctionKind::Overflow,
+    FunctionKind::Operation,
+];
 
 #[derive(Deserialize)]
 struct Header {
@@ -101,6 +107,8 @@ struct StoredPartition<'a, Paths> {
     timeline: Option<StoredTimeline>,
     #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
     breakdown: Vec<contention::PartRow>,
+    #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
+    operations: Vec<operations::Row>,
 }
 
 /// Writes the paths, each made as it is needed.
@@ -146,6 +154,7 @@ impl<'a, Paths> StoredPartition<'a, Paths> {
             more: more.iter().any(|&value| value != 0).then_some(Numbers(more)),
             contention: Vec::new(),
             breakdown: participants.part_rows(&partition.breakdown),
+            operations: operations::rows(&partition.operations),
             durations: partition.durations.clone().into_iter().collect(),
             block_durations: partition.block_durations.clone(),
             timeline: StoredTimeline::of(&partition.timeline),
@@ -175,7 +184,8 @@ impl LoadedPartition {
         partition.slowest.add(self.slowest);
         self.logical_paths.unwrap_or_default().add_to(&mut partition)?;
         let breakdown = participants.breakdown(&self.breakdown, partition.logical_paths.len())?;
-        Ok(Partition { breakdown, ..partition })
+        let operations = operations::read(self.operations, partition.logical_paths.len())?;
+        Ok(Partition { breakdown, operations, ..partition })
     }
 }
 
@@ -405,6 +415,8 @@ fn validate(profile: &Profile) -> Result<()> {
             .chain(partition.durations.keys().copied())
             .chain(partition.logical_paths.iter().map(|it| it.key.function))
             .chain(partition.stalls.keys().map(|key| key.1))
+            .chain(partition.operations.keys().map(|it| it.operation))
+            .chain(partition.operations.keys().map(|it| it.caller).filter(|&it| it != NONE))
             .chain(partition.timeline.events.iter().filter_map(called));
         for function in functions {
             entry(&profile.functions, function, "function")?;

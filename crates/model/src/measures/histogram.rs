@@ -49,6 +49,18 @@ impl Histogram {
         self.add_to_bucket(bucket(length), 1);
     }
 
+    /// Takes back one duration, and says whether there was any like it.
+    pub fn remove(&mut self, length: u64) -> bool {
+        let Ok(at) = self.buckets.binary_search_by_key(&bucket(length), |it| it.0) else {
+            return false;
+        };
+        self.buckets[at].1 -= 1;
+        if self.buckets[at].1 == 0 {
+            self.buckets.remove(at);
+        }
+        true
+    }
+
     #[inline]
     pub fn add_to_bucket(&mut self, bucket: u16, count: u64) {
         // Similar lengths fill consecutive buckets, so the distance from the middle one usually avoids a search.

@@ -156,6 +156,7 @@ measures! {
     MaxBlock:       "max_block",      Time,  NOWHERE,            stored(28, Max, THREADS), None;
     AwaitedOwn:     "await_tsub",     Time,  CALLS,              stored(29, Sum, CALLS), None;
     Raised:         "nraised",        Count, NOWHERE,            stored(30, Sum, CALLS), None;
+    Queries:        "nqueries",       Count, BLOCKS,             stored(31, Sum, THREADS), None;
     P50:            "p50",            Time,  FUNCTIONS.and(BLOCKS), Special, None;
     P90:            "p90",            Time,  FUNCTIONS.and(BLOCKS), Special, None;
     P99:            "p99",            Time,  FUNCTIONS.and(BLOCKS), Special, None;

@@ -79,7 +79,11 @@ impl<'a> Canonical<'a> {
         let mut rest = partition.without_paths();
         rest.renumber(function);
         let old = std::mem::take(&mut rest.logical_paths);
-        let on_old = (std::mem::take(&mut rest.stalls), std::mem::take(&mut rest.breakdown));
+        let on_old = (
+            std::mem::take(&mut rest.stalls),
+            std::mem::take(&mut rest.breakdown),
+            std::mem::take(&mut rest.operations),
+        );
         rest = rest.deduplicated()?;
         rest.timeline.trim();
         rest.edges.sort_unstable_by_key(Record::key);
@@ -96,7 +100,7 @@ impl<'a> Canonical<'a> {
             rest.logical_paths.push(LogicalPath { key, latency });
         }
         let new_logical_paths = order.set_of;
-        (rest.stalls, rest.breakdown) = on_old;
+        (rest.stalls, rest.breakdown, rest.operations) = on_old;
         rest.move_logical_paths(&new_logical_paths);
 
         let key = |it: &Record| {

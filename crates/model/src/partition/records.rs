@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
+use crate::operations::{OperationKey, Operations};
 use crate::{
     Breakdown, Contention, FunctionId, Histogram, LogicalPath, LogicalPathKey, Measure, Part,
     Result, Slowest, SparseValues, StallKey, Stalls, Timeline, TimelineKind, Values,
@@ -170,6 +171,7 @@ pub struct Partition {
     pub logical_paths: Vec<LogicalPath>,
     pub stalls: BTreeMap<StallKey, Stalls>,
     pub breakdown: Breakdown,
+    pub operations: Operations,
     pub timeline: Timeline,
 }
 
@@ -204,6 +206,10 @@ impl Partition {
             logical.key.function = new_id(logical.key.function);
         }
         self.change_stalls(|(logical, coroutine)| (logical, new_id(coroutine)));
+        self.change_operations(|key| {
+            let caller = if key.caller == NONE { NONE } else { new_id(key.caller) };
+            OperationKey { operation: new_id(key.operation), caller, ..key }
+        });
         for (function, durations) in std::mem::take(&mut self.durations) {
             self.durations.entry(new_id(function)).or_default().add(&durations);
         }
@@ -215,9 +221,16 @@ impl Partition {
         }
     }
 
+    fn change_operations(&mut self, mut change: impl FnMut(OperationKey) -> OperationKey) {
+        for (key, sums) in std::mem::take(&mut self.operations) {
+            self.operations.entry(change(key)).or_default().add(&sums);
+        }
+    }
+
     /// Follows the logical paths to their new indices.
     pub(crate) fn move_logical_paths(&mut self, new_indices: &[u32]) {
         self.change_stalls(|(logical, coroutine)| (remap(new_indices, logical), coroutine));
+        self.change_operations(|it| OperationKey { logical: remap(new_indices, it.logical), ..it });
         self.breakdown.change(|it| Some(Part { logical: remap(new_indices, it.logical), ..it }));
     }
 
@@ -272,6 +285,7 @@ impl Partition {
             logical_paths: self.logical_paths.clone(),
             stalls: self.stalls.clone(),
             breakdown: self.breakdown.clone(),
+            operations: self.operations.clone(),
             timeline: self.timeline.clone(),
         }
     }
@@ -339,6 +353,10 @@ impl PartitionSum {
         for (part, time) in other.breakdown.iter() {
             let logical = remap(&logical_paths, part.logical);
             sum.breakdown.add(Part { logical, ..part.clone() }, time);
+        }
+        for (key, sums) in &other.operations {
+            let key = OperationKey { logical: remap(&logical_paths, key.logical), ..key.clone() };
+            sum.operations.entry(key).or_default().add(sums);
         }
 
         let mut moved_to: Vec<u32> = Vec::with_capacity(other.paths.len());

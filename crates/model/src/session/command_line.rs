@@ -46,6 +46,8 @@ pub fn with_name_first(argv: Vec<Text>, original: &[Text]) -> Vec<Text> {
     let Some(first) = argv.first().map(Text::to_unicode) else { return argv };
     let arguments = match name[..] {
         ["-m", _] if first == "-m" => &argv[1..],
+        // A worker of `multiprocessing` takes its parent's `sys.argv`.
+        ["-c"] if original.last().is_some_and(|it| it == "--multiprocessing-fork") => return argv,
         [script] if first == script => return argv,
         _ if words.any(|it| it == first) => &argv[..],
         _ => return argv,

@@ -72,6 +72,11 @@ impl MissingMeasures {
         Self { measures, why: Text::default() }
     }
 
+    /// The count of queries stands for all that is recorded of operations.
+    pub fn of_operations() -> Self {
+        Self { measures: [Measure::Queries].into_iter().collect(), why: Text::default() }
+    }
+
     pub fn by_choice() -> Self {
         let mut lack = Self::of_causes("they were turned off");
         lack.measures.add(Self::of_collections("").measures);

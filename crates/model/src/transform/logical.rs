@@ -65,6 +65,23 @@ impl Profile {
         self.with_paths(|partition| {
             let mut paths = as_records(partition);
             let first = paths.len() as u32;
+            let mut operations = Vec::new();
+            // The calls that made an operation have its time on the stack, so its own frame has that as awaited.
+            for (key, sums) in &partition.operations {
+                let Some(path) = paths.get(key.logical as usize) else { continue };
+                let (link, function) = (path.link, path.function);
+                let values = Values::of([
+                    (Measure::Calls, sums.calls),
+                    (Measure::Awaited, sums.time),
+                    (Measure::MaxCall, sums.longest),
+                ]);
+                operations.push(Record {
+                    link,
+                    function,
+                    values: values.into(),
+                    ..Record::default()
+                });
+            }
             for path in &partition.paths {
                 let (link, logical) = match partition.logical_paths.get(path.logical as usize) {
                     Some(logical) => (logical.key.parent, SPAWNED),
@@ -72,6 +89,7 @@ impl Profile {
                 };
                 paths.push(Record { link, logical, ..path.clone() });
             }
+            paths.extend(operations);
             paths
         })
     }
@@ -86,6 +104,9 @@ impl Profile {
         let mut is_recorded = vec![false; self.functions.len()];
         for (_, record) in self.partitions.iter().flat_map(|(_, partition)| partition.calls()) {
             is_recorded[record.function as usize] = true;
+        }
+        for (id, function) in self.functions.iter().enumerate() {
+            is_recorded[id] |= function.is_operation();
         }
         let mut latency = self.with_paths(|partition| {
             let (mut paths, mut is_lead_in) = (as_records(partition), Vec::new());
@@ -150,8 +171,8 @@ impl Profile {
                     let parent = logical_paths.get(it.parent as usize)?;
                     (it.function != coroutine).then_some(parent.key)
                 });
-                let own =
-                    outwards.map(|it| it.function).find(|&it| !self.function(it).is_library());
+                let is_users = |it: &Function| it.is_code() && !it.is_library();
+                let own = outwards.map(|it| it.function).find(|&it| is_users(self.function(it)));
                 sums.entry((coroutine, culprit.function, own)).or_default().add(stalls);
             }
         }

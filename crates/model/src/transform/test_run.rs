@@ -34,7 +34,7 @@ fn owner_of(function: &Function, test_file: &Text) -> Owner {
         let calls_tests = TEST_CALLERS.contains(&&*function.name().after_last(".").to_unicode());
         return if calls_tests { Owner::Tests } else { Owner::Runner };
     }
-    let is_standard = function.is_library() && !function.is_installed();
+    let is_standard = function.is_library() && !function.is_installed() || function.is_operation();
     if is_standard && function.file != *test_file { Owner::Library } else { Owner::Tests }
 }
 
@@ -101,6 +101,7 @@ impl Partition {
             false => Some(Part { logical: NONE, line: 0, ..part }),
         });
         let used = self.paths.iter().map(|it| it.logical).chain(self.stalls.keys().map(|it| it.0));
+        let used = used.chain(self.operations.keys().map(|it| it.logical));
         for logical in used.filter(|&it| it != NONE) {
             is_needed[logical as usize] = true;
         }
