@@ -27,10 +27,11 @@ except ModuleNotFoundError as error:
 
 from ._breakdown import BreakdownRow
 from ._contention import Contention, Party
-from ._core import CrossSessionError, FormatError, YappiError, probe, tag
-from ._diff import Change, Diff, TagChange, diff
+from ._core import CrossSessionError, FormatError, YappiError, operation, probe, tag
+from ._diff import Change, Diff, OperationChange, TagChange, diff
 from ._findings import Finding, Findings
 from ._listening import listen
+from ._operations import Operation
 from ._probes import get_include
 from ._profile import CallTree, Profile, Session, SlowBlock, export, load, merge
 from ._reading import (
@@ -43,6 +44,7 @@ from ._reading import (
 )
 from ._support import ProfilerWarning
 from ._tags import TagStat, TagStats
+from ._web import automatic as _automatic
 from ._yappi import recipes as _recipes
 from ._yappi import rows as _rows
 from ._yappi import stats as _stats
@@ -88,6 +90,8 @@ from ._yappi.stats import (
     convert2pstats,
 )
 
+_automatic.register()
+
 # Pickles name these two modules by where they once were.
 _sys.modules[f"{__name__}._rows"] = _rows
 _sys.modules[f"{__name__}._stats"] = _stats
@@ -128,6 +132,8 @@ __all__ = [
     "FormatError",
     "LineStat",
     "LineStats",
+    "Operation",
+    "OperationChange",
     "Party",
     "Profile",
     "ProfilerWarning",
@@ -169,6 +175,7 @@ __all__ = [
     "load_ipython_extension",
     "merge",
     "module_matches",
+    "operation",
     "pop_tag",
     "probe",
     "profile",

@@ -21,13 +21,11 @@ class BreakdownRow(NamedTuple):
     module: str | None
     #: The line that made the call, or if that is not known the function's first.
     lineno: int | None
-    #: The query or outside call that the time went in. None, since those are not recorded.
+    #: The query or outside call that the time went in.
     operation: str | None
     #: What had the GIL, the lock, the worker or the loop meanwhile.
     holder: Party | None
 
 
 def rows(found: list[tuple[Any, ...]]) -> list[BreakdownRow]:
-    return [
-        BreakdownRow._make([*fields, None, holder and Party(*holder)]) for *fields, holder in found
-    ]
+    return [BreakdownRow._make([*fields, holder and Party(*holder)]) for *fields, holder in found]

@@ -37,6 +37,17 @@ class TagChange(NamedTuple):
     change: dict[str, Any]
 
 
+class OperationChange(NamedTuple):
+    """The operations of one kind and text, in the same way."""
+
+    kind: str
+    text: str
+    status: str
+    base: dict[str, Any]
+    head: dict[str, Any]
+    change: dict[str, Any]
+
+
 class Diff:
     """Made by `diff()`. Iterates over `functions`."""
 
@@ -49,6 +60,7 @@ class Diff:
 
         document = json.loads(self.render("json"))
         kinds = {"functions": Change, "instances": Change, "lines": Change, "tags": TagChange}
+        kinds["operations"] = OperationChange
         return {kind: [make(**row) for row in document[kind]] for kind, make in kinds.items()}
 
     @property
@@ -67,6 +79,10 @@ class Diff:
     @property
     def tags(self) -> list[TagChange]:
         return self._changes["tags"]
+
+    @property
+    def operations(self) -> list[OperationChange]:
+        return self._changes["operations"]
 
     def __iter__(self) -> Iterator[Change]:
         return iter(self.functions)
@@ -109,11 +125,9 @@ def diff(
 ) -> Diff:
     """Compare profiles, files or directories, matching functions by module and qualified name.
 
-    With `by="tag"`, the tables and `failures()` are about tags. With `raw`, the tables and the
-    flame graph have the profiler's own cost left in.
+    With `by="tag"` or `by="operation"`, the tables and `failures()` are about those. With `raw`,
+    the tables and the flame graph have the profiler's own cost left in.
     """
-    if by not in ("function", "tag"):
-        raise _core.YappiError(f"by must be 'function' or 'tag', not {by!r}")
     packages = [only] if isinstance(only, str) else list(only)
     before, after = merge(base)._data, merge(head)._data
-    return Diff(_core.Diff(before, after, packages, mine, sort, by == "tag", bool(raw)))
+    return Diff(_core.Diff(before, after, packages, mine, sort, by, bool(raw)))

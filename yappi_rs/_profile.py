@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from . import _breakdown, _contention, _core
 from ._findings import Finding, Findings
+from ._operations import Operation
 from ._output import StrPath, Writable, emit
 from ._tags import TagStats
 from ._yappi.rows import YFuncStat
@@ -249,6 +250,18 @@ class Profile:
         """Where a tag's elapsed time went, or without a tag the main thread's, largest first."""
         wanted = merge_filters(None, ctx_id=ctx_id, tag=tag, session_id=session_id)
         return _breakdown.rows(select(self._data, wanted).breakdown())
+
+    def operations(
+        self,
+        kind: str | None = None,
+        tag: int | str | None = None,
+        ctx_id: int | None = None,
+        session_id: str | None = None,
+    ) -> list[Operation]:
+        """Queries and other outside calls, a row for each kind and text, most time first."""
+        wanted = merge_filters(None, ctx_id=ctx_id, tag=tag, session_id=session_id)
+        rows = map(Operation._make, select(self._data, wanted).operations())
+        return [it for it in rows if kind in (None, it.kind)]
 
     def contention(
         self,

@@ -7,16 +7,6 @@ from ._web import requests as _requests
 
 __all__ = ["ProfileMiddleware"]
 
-# The messages that end a response, each with the key that says that more follows, if it has one.
-_ENDINGS = {
-    "http.response.body": "more_body",
-    "http.response.pathsend": None,
-    "http.response.trailers": "more_trailers",
-    "http.response.zerocopysend": "more_body",
-    "websocket.close": None,
-    "websocket.http.response.body": "more_body",
-}
-
 
 class ProfileMiddleware:
     """Book each request's work to a tag such as `GET /users/{id}`. See docs/servers.md.
@@ -54,7 +44,7 @@ class ProfileMiddleware:
             await send(message)
             if (kind := message.get("type")) == "http.response.start":
                 has_trailers = message.get("trailers", False)
-            elif kind in _ENDINGS and not message.get(_ENDINGS[kind]):
+            elif _requests.ends_response(message):
                 is_last = not has_trailers or kind == "http.response.trailers"
                 if is_last:
                     request.capture.answer()

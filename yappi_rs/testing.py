@@ -1,14 +1,23 @@
-"""Assertions about calls, for pytest or any other test runner."""
+"""Assertions about calls and queries, for pytest or any other test runner."""
 
 import sys
 from collections.abc import Callable
 
 from . import _core, _recording, _targets
+from ._operations import Operation
 from ._profile import Profile
 from ._yappi import matching as _matching
 from ._yappi.rows import YFuncStat
 
-__all__ = ["call_budget"]
+__all__ = ["call_budget", "operation_budget"]
+
+
+def _finish(subscription: _core.Subscription) -> Profile:
+    try:
+        subscription.stop()
+        return Profile(subscription.read(False))
+    finally:
+        subscription.close()
 
 
 class call_budget:
@@ -40,11 +49,7 @@ class call_budget:
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         __tracebackhide__ = True
-        try:
-            self._subscription.stop()
-            stats = Profile(self._subscription.read(False)).func_stats()
-        finally:
-            self._subscription.close()
+        stats = _finish(self._subscription).func_stats()
         self.calls = sum(row.ncall for row in stats if self._is_target(row))
         if failure is None and self.calls > self._at_most:
             edges = ((row, it) for row in stats for it in row.children if self._is_target(it))
@@ -56,3 +61,37 @@ class call_budget:
             raise AssertionError(
                 f"{self._name} was called {self.calls} times; the budget is {self._at_most}{lines}"
             )
+
+
+class operation_budget:
+    """Fail if a `with` block makes more than `at_most` operations of a kind, on any thread.
+
+    with operation_budget("sql", at_most=3):
+        client.get("/books")
+    """
+
+    def __init__(self, kind: str, *, at_most: int) -> None:
+        if not isinstance(kind, str) or not kind:
+            raise _core.YappiError(f"the kind must be a str such as 'sql', not {kind!r}")
+        self._kind, self._at_most = kind, _recording.count("at_most", at_most)
+        #: The number of operations, once the block has ended.
+        self.calls = 0
+
+    def __enter__(self) -> "operation_budget":
+        self._subscription = _core.Subscription(_recording.request())
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        __tracebackhide__ = True
+        rows = _finish(self._subscription).operations(self._kind)
+        self.calls = sum(row.ncall for row in rows)
+        if failure is None and self.calls > self._at_most:
+            lines = "".join(map(_describe, sorted(rows, key=lambda row: -row.ncall)))
+            made = f"{self.calls} {self._kind} operations were made"
+            raise AssertionError(f"{made}; the budget is {self._at_most}{lines}")
+
+
+def _describe(row: Operation) -> str:
+    caller = f", from {row.function} ({row.module}:{row.lineno})" if row.function else ""
+    template = f", in the template {row.template}" if row.template else ""
+    return f"\n  {row.ncall} of {row.text}{caller}{template}"

@@ -95,6 +95,8 @@ pub fn options(request: &Bound<'_, PyDict>) -> Fallible<Options> {
         probes_only: flag("probes_only")?,
         is_light: flag("light")? && !flag("probes_only")?,
         skips_causes: !flag("waits")?,
+        skips_operations: !flag("operations")?,
+        finds_requests: flag("requests")?,
         keeps_arguments: flag("keep_arguments")?,
         keep_slowest: entry(request, "keep_slowest")?,
         timeline: entry(request, "timeline")?,

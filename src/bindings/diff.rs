@@ -35,7 +35,7 @@ impl Diff {
         base: &yrs_model::Profile,
         head: &yrs_model::Profile,
     ) -> Fallible<diff::Diff> {
-        Ok(diff::Diff::new(base, head, &self.filter, self.diff.order, self.diff.is_by_tag)?)
+        Ok(diff::Diff::new(base, head, &self.filter, self.diff.order, self.diff.subject)?)
     }
 }
 
@@ -60,12 +60,12 @@ impl Diff {
         only: Vec<String>,
         mine: bool,
         sort: &str,
-        is_by_tag: bool,
+        subject: &str,
         is_raw: bool,
     ) -> Fallible<Self> {
         let filter = CodeFilter { packages: only, mine };
         filter.check(&[&base.0, &head.0])?;
-        let diff = diff::Diff::new(&base.0, &head.0, &filter, sort.parse()?, is_by_tag)?;
+        let diff = diff::Diff::new(&base.0, &head.0, &filter, sort.parse()?, subject.parse()?)?;
         Ok(Self { diff, base, head, filter, is_raw })
     }
 

@@ -15,6 +15,7 @@ use super::convert::Converted;
 use super::profile::Profile;
 use crate::client::top::Top;
 use crate::client::{self, Channel, Watch, WatchOptions, attach, injection};
+use crate::hook::control::remote::Wishes;
 use crate::hook::cpython::{Fallible, door};
 use crate::listener::{self, ListenMode};
 
@@ -147,13 +148,13 @@ impl Target {
     fn record(
         &self,
         seconds: Option<f64>,
-        is_light: bool,
+        wishes: Wishes,
         follows_children: bool,
         signals: Py<PyList>,
         on_start: &Bound<'_, PyAny>,
     ) -> Fallible<(Profile, f64, Vec<String>)> {
         let py = on_start.py();
-        let watch = self.watch(py, WatchOptions { is_light, follows_children })?;
+        let watch = self.watch(py, WatchOptions { wishes, follows_children })?;
         door::call(on_start, [PyInt::new(py, watch.processes()).as_any()])?;
         let attach::Recorded { profile, length, alerts } =
             py.detach(|| attach::record(watch, limit(seconds), || has_any(&signals)))?;
@@ -165,11 +166,11 @@ impl Target {
         &self,
         py: Python<'_>,
         seconds: Option<f64>,
-        is_light: bool,
+        wishes: Wishes,
         follows_children: bool,
         signals: Py<PyList>,
     ) -> Fallible<Option<String>> {
-        let watch = self.watch(py, WatchOptions { is_light, follows_children })?;
+        let watch = self.watch(py, WatchOptions { wishes, follows_children })?;
         let top = Top::new(watch, limit(seconds));
         let is_dumb = std::env::var_os("TERM").is_some_and(|it| it == "dumb");
         let has_terminal =

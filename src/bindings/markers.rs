@@ -1,4 +1,4 @@
-//! What the program marks its own work with: tags, captures and probes.
+//! What the program marks its own work with: tags, captures, operations and probes.
 
 use std::mem::take;
 use std::sync::atomic::AtomicBool;
@@ -19,6 +19,7 @@ use crate::hook::control::calibration;
 use crate::hook::control::captures::{Opened, Purpose};
 use crate::hook::control::labels::{self, Change};
 use crate::hook::cpython::{Fallible, State, door, objects, usage};
+use crate::hook::events::{operations, requests};
 use crate::hook::sources::probes;
 use crate::hook::{engine, may_be_running};
 
@@ -26,7 +27,9 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let _ = REGIONS.set(PyDict::new(module.py()).unbind());
     module.add_class::<TagBlock>()?;
     module.add_class::<Capture>()?;
+    module.add_class::<OperationBlock>()?;
     module.add_class::<Region>()?;
+    module.add_function(wrap_pyfunction!(set_request_handlers, module)?)?;
     module.add_class::<Probed>()?;
     module.add_function(wrap_pyfunction!(tidy_forked_child, module)?)?;
     module.add_function(wrap_pyfunction!(probe, module)?)
@@ -151,9 +154,24 @@ impl Capture {
         labels::is_within_request(py)
     }
 
-    fn enter(&self, py: Python<'_>) -> Fallible<()> {
-        let is_request = self.opened.purpose != Purpose::Block;
-        let change = Change::Capture { capture: self.opened.capture.clone(), is_request };
+    /// Of the captures that the caller works for, innermost first.
+    #[staticmethod]
+    fn current_ids(py: Python<'_>) -> Vec<u64> {
+        labels::current_captures(py)
+    }
+
+    #[getter]
+    fn id(&self) -> u64 {
+        self.opened.capture.id
+    }
+
+    /// With `by_hook`, the capture is left by itself if the hook goes off first.
+    #[pyo3(signature = (by_hook = false))]
+    fn enter(&self, py: Python<'_>, by_hook: bool) -> Fallible<()> {
+        let (capture, is_request) =
+            (self.opened.capture.clone(), self.opened.purpose != Purpose::Block);
+        let is_abandoned = by_hook.then(requests::abandonment).flatten();
+        let change = Change::Capture { capture, is_request, is_abandoned };
         self.opened.note_entry(labels::enter(py, address(self), change)?);
         Ok(())
     }
@@ -190,6 +208,41 @@ impl Capture {
         };
         *outcome = Outcome::Assembled(profile.clone());
         Ok(profile)
+    }
+}
+
+#[pyfunction]
+fn set_request_handlers(begin: Py<PyAny>, end: Py<PyAny>, sent: Py<PyAny>, open: Py<PyDict>) {
+    let _ = requests::HANDLERS.set(requests::Handlers { begin, end, sent, open });
+}
+
+/// Records a `with` block as one call to something outside the process. `text` is kept as it is, so it should hold
+/// none of the program's data.
+#[pyclass(frozen, module = "yappi_rs._core", name = "operation")]
+struct OperationBlock {
+    kind: String,
+    text: String,
+}
+
+#[pymethods]
+impl OperationBlock {
+    #[new]
+    fn new(kind: &Bound<'_, PyAny>, text: &Bound<'_, PyAny>) -> Fallible<Self> {
+        match [kind, text].map(|it| objects::text(it).filter(|it| !it.is_empty())) {
+            [Some(kind), Some(text)] => {
+                Ok(Self { kind: kind.to_unicode().into(), text: text.to_unicode().into() })
+            }
+            _ => Err(usage("an operation's kind and text must each be a str that is not empty")),
+        }
+    }
+
+    fn __enter__(&self, py: Python<'_>) {
+        operations::begin_users(py, &self.kind, &self.text, address(self));
+    }
+
+    #[pyo3(signature = (_kind, _error, _traceback, /))]
+    fn __exit__(&self, py: Python<'_>, _kind: Ignored, _error: Ignored, _traceback: Ignored) {
+        operations::end_users(py, address(self));
     }
 }
 

@@ -12,6 +12,7 @@ use yrs_model::{
     Slow, Tag, Tally, Text, Weight, format, seconds,
 };
 use yrs_views::analysis::gate::parse_duration;
+use yrs_views::analysis::operations;
 use yrs_views::analysis::query::{Query, Sort, View};
 use yrs_views::analysis::sheet::{ParticipantFields, Value, participant_fields};
 use yrs_views::export::{self, Format, json};
@@ -52,7 +53,8 @@ fn library_names() -> BTreeMap<&'static str, Vec<String>> {
         let modules = it.process_pools.iter().map(|module| format!("{module}:*"));
         (it.package, it.names().map(String::from).chain(modules).collect())
     };
-    yrs_model::LIBRARIES.iter().map(names).collect()
+    let all = yrs_model::LIBRARIES.iter().map(names);
+    all.filter(|(_, names): &(_, Vec<_>)| !names.is_empty()).collect()
 }
 
 /// From text such as `20ms`.
@@ -91,7 +93,7 @@ fn participant_row(participant: &yrs_model::Participant) -> ParticipantRow {
 type FindingRow =
     (String, Option<Converted<Value>>, f64, String, Option<Converted<Value>>, Option<u32>, String);
 
-/// Kind, seconds, overhead, share, function, file, line and holder.
+/// Kind, seconds, overhead, share, function, file, line, operation and holder.
 type BreakdownTuple = (
     &'static str,
     f64,
@@ -100,6 +102,7 @@ type BreakdownTuple = (
     Option<Converted<Value>>,
     Option<Converted<Value>>,
     Option<u32>,
+    Option<Converted<Value>>,
     Option<ParticipantRow>,
 );
 
@@ -116,6 +119,7 @@ fn query(question: &Bound<'_, PyDict>) -> Fallible<Query> {
         "summary" => View::Summary,
         "findings" => View::Findings,
         "function" => View::Functions,
+        "operation" => View::Operations,
         "instance" => View::Instances,
         "line" => View::Lines,
         "package" => View::Packages,
@@ -266,11 +270,18 @@ impl Profile {
                 name,
                 file,
                 it.line,
+                it.operation.map(|it| Converted(Value::Text(it.qualname))),
                 holder,
             )
         };
         let rows = py.detach(|| breakdown(&self.0, &CodeFilter::default()))?;
         Ok(rows.into_iter().map(row).collect())
+    }
+
+    fn operations(&self) -> Vec<Vec<Converted<Value>>> {
+        let fields =
+            |row| operations::fields(&self.0, row).into_iter().map(|it| Converted(it.1)).collect();
+        self.0.operation_rows().iter().map(fields).collect()
     }
 
     fn slowest(&self) -> Fallible<Vec<SlowBlockRow>> {

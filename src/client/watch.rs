@@ -12,6 +12,7 @@ use yrs_views::units::{duration, plural};
 
 use super::channel::{Channel, about};
 use super::{dump, injection};
+use crate::hook::control::remote::Wishes;
 use crate::listener::wire::{Fetch, Phase, Request, Window};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -21,7 +22,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy)]
 pub struct WatchOptions {
-    pub is_light: bool,
+    pub wishes: Wishes,
     pub follows_children: bool,
 }
 
@@ -53,7 +54,7 @@ pub struct Watch {
 impl Member {
     fn begin(process: Process, options: WatchOptions) -> Result<Self> {
         let mut channel = Channel::to(process)?;
-        channel.phase(Request::Begin { is_light: options.is_light }, TIMEOUT)?;
+        channel.phase(Request::Begin(options.wishes), TIMEOUT)?;
         Ok(Self { channel, fetched_at: Instant::now(), is_done: false, has_exited: false })
     }
 

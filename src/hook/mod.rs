@@ -25,7 +25,7 @@ mod attribution;
 pub mod control;
 #[allow(unsafe_code)]
 pub mod cpython;
-mod events;
+pub mod events;
 #[allow(unsafe_code)]
 pub mod sources;
 mod state;

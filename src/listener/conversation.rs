@@ -38,7 +38,7 @@ pub fn answer(ticket: Ticket, sessions: &ClientSessions) -> io::Result<()> {
         Request::Records { with_suspended } => {
             dumping::records(with_suspended).map_or_else(refusal, Reply::Records)
         }
-        Request::Begin { is_light } => Reply::Phase(sessions.begin(client, peer.pid, is_light)),
+        Request::Begin(wishes) => Reply::Phase(sessions.begin(client, peer.pid, wishes)),
         Request::Window(fetch) => match sessions.window(client, fetch) {
             Some(window) => return send_window(&stream, window),
             None => Reply::Phase(sessions.phase(client)),

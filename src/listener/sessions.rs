@@ -30,7 +30,7 @@ const FORGET_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Action {
-    Subscribe { is_light: bool },
+    Subscribe(remote::Wishes),
     Unsubscribe(SubscriberId),
     Remove(SubscriberId),
 }
@@ -39,7 +39,7 @@ impl Action {
     /// Returns the session's remote subscriber after the action.
     fn carry_out(self, py: Python<'_>) -> Fallible<Option<SubscriberId>> {
         match self {
-            Self::Subscribe { is_light } => subscribe(py, is_light).map(Some),
+            Self::Subscribe(wishes) => subscribe(py, wishes).map(Some),
             Self::Unsubscribe(subscriber) => {
                 remote::unsubscribe(py, subscriber).map(|()| Some(subscriber))
             }
@@ -119,12 +119,12 @@ impl ClientSessions {
         }
     }
 
-    pub fn begin(&self, client: u64, pid: u32, is_light: bool) -> Phase {
+    pub fn begin(&self, client: u64, pid: u32, wishes: remote::Wishes) -> Phase {
         let mut all = self.all.lock();
         if all.len() >= MAX_SESSIONS {
             return Phase::Failed(format!("{MAX_SESSIONS} clients are recording it already"));
         }
-        let new = || ClientSession::new(pid, Action::Subscribe { is_light });
+        let new = || ClientSession::new(pid, Action::Subscribe(wishes));
         all.entry(client).or_insert_with(new).phase.clone()
     }
 
@@ -288,8 +288,8 @@ impl ClientSessions {
     }
 }
 
-fn subscribe(py: Python<'_>, is_light: bool) -> Fallible<SubscriberId> {
-    if is_light && cfg!(not(Py_3_12)) {
+fn subscribe(py: Python<'_>, wishes: remote::Wishes) -> Fallible<SubscriberId> {
+    if wishes.is_light && cfg!(not(Py_3_12)) {
         return Err(Error::Usage("light mode needs Python 3.12 or later".into()).into());
     }
     let find_waits = || {
@@ -297,7 +297,7 @@ fn subscribe(py: Python<'_>, is_light: bool) -> Fallible<SubscriberId> {
         let wait = |(inner, id)| Some((inner, Wait::of(&process, id)?));
         Some(process.threads().into_iter().filter_map(wait).collect())
     };
-    let subscriber = remote::subscribe(py, is_light, || {
+    let subscriber = remote::subscribe(py, wishes, || {
         descriptors::with_own_table(find_waits).unwrap_or_default()
     })?;
     // What was recorded before every thread had been taken over would be uneven.

@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 use yrs_model::Profile;
 use yrs_views::dump::{Records, RemoteSnapshot};
 
+use crate::hook::control::remote::Wishes;
+
 /// Raise this when any of these types changes. It is the first value sent.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 pub const LONGEST_REQUEST: u64 = 64;
 pub const LONGEST_REPLY: u64 = 1 << 32;
 
@@ -58,9 +60,7 @@ pub enum Request {
         with_suspended: bool,
     },
     /// Begins a client session, unless there is one.
-    Begin {
-        is_light: bool,
-    },
+    Begin(Wishes),
     /// The work since the last window.
     Window(Fetch),
     End,

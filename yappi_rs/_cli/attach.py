@@ -41,7 +41,7 @@ def execute(options: argparse.Namespace) -> None:
             common.notify(f"recording process {target.pid}{others} {until}")
 
     profile, seconds, alerts = target.record(
-        options.duration, options.light, options.children, live.note_signals(), announce
+        options.duration, live.wishes(options), options.children, live.note_signals(), announce
     )
     if output is None:
         summary = question("summary", raw=options.raw)

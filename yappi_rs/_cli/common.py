@@ -97,6 +97,14 @@ def add_measure(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_operations_and_requests(parser: argparse.ArgumentParser) -> None:
+    for name, help in [
+        ("operations", "do not record queries and other outside calls"),
+        ("requests", "tag no requests or jobs but those that a middleware tags"),
+    ]:
+        parser.add_argument(f"--no-{name}", dest=name, action="store_false", help=help)
+
+
 def add_raw(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--raw", action="store_true", help="show times as measured, with the profiler's own cost"

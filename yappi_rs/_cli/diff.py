@@ -15,7 +15,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("base", metavar="BASE", help="a file, or a directory to add up")
     parser.add_argument("head", metavar="HEAD", help="the same, after the change")
     parser.add_argument(
-        "--by", choices=["function", "tag"], default="function", help="what to compare and check"
+        "--by",
+        choices=["function", "operation", "tag"],
+        default="function",
+        help="what to compare and check",
     )
     parser.add_argument("--format", choices=["text", "markdown", "json"], default="text")
     parser.add_argument(
@@ -60,9 +63,8 @@ def execute(options: argparse.Namespace) -> int:
         for gap in profile.gaps():
             common.notify(f"warning: {name}: {gap}")
     measure = None if options.flamegraph else options.measure
-    is_by_tag = options.by == "tag"
-    order = options.sort or common.sort_key(measure or ("p99" if is_by_tag else "ncall"))
-    diff = _core.Diff(base, head, options.only, options.mine, order, is_by_tag, options.raw)
+    order = options.sort or common.sort_key(measure or ("p99" if options.by == "tag" else "ncall"))
+    diff = _core.Diff(base, head, options.only, options.mine, order, options.by, options.raw)
     how = options.noise_floor, options.ignore_new, options.per_tag
     failures = [f"{rule}: {line}" for rule in options.fail_on for line in diff.failures(rule, *how)]
     if options.flamegraph:

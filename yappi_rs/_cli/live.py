@@ -22,7 +22,16 @@ def add_recording(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--duration", type=common.seconds, metavar="SECONDS", help="end after this long")
     add("--light", action="store_true", help="stop timing functions that prove frequent and tiny")
+    common.add_operations_and_requests(parser)
     add_children(parser)
+
+
+def wishes(options: argparse.Namespace) -> dict[str, bool]:
+    return {
+        "is_light": options.light,
+        "records_operations": options.operations,
+        "finds_requests": options.requests,
+    }
 
 
 def add_children(parser: argparse.ArgumentParser) -> None:

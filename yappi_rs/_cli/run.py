@@ -75,6 +75,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_false",
         help="leave out the causes of waiting, and the garbage collector's time",
     )
+    common.add_operations_and_requests(parser)
     add(
         "--keep-slowest",
         type=common.count,
@@ -137,7 +138,7 @@ def execute(options: argparse.Namespace) -> None:
         return "__main__" if target[0] == main else target[0], target[1]
 
     copied = ["builtins", "hook", "light", "probes_only", "waits", "keep_slowest", "max_paths"]
-    copied += ["keep_arguments"]
+    copied += ["keep_arguments", "operations", "requests"]
     format = _core.format_of(options.output or "")
     least = options.timeline or ("1ms" if format == "trace" else None)
     settings = {name: getattr(options, name) for name in copied}

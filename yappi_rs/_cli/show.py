@@ -9,7 +9,17 @@ from .._output import one_line
 from .._profile import question
 from . import common
 
-_TABLES = "function", "package", "thread", "thread-name", "tag", "process", "instance", "line"
+_TABLES = (
+    "function",
+    "operation",
+    "package",
+    "thread",
+    "thread-name",
+    "tag",
+    "process",
+    "instance",
+    "line",
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

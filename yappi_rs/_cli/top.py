@@ -12,5 +12,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     common.require_stdout()
     target, signals = live.reach(options), live.note_signals()
-    if notice := target.top(options.duration, options.light, options.children, signals):
+    if notice := target.top(options.duration, live.wishes(options), options.children, signals):
         common.notify(notice)

@@ -15,6 +15,29 @@ ProfileCallback = Callable[[Profile, Description], object]
 DEFAULT_MAX_TAGS = 500
 _METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "WEBSOCKET"}
 
+# The messages that end a response, each with the key that says that more follows, if it has one.
+_ENDINGS = {
+    "http.response.body": "more_body",
+    "http.response.pathsend": None,
+    "http.response.trailers": "more_trailers",
+    "http.response.zerocopysend": "more_body",
+    "websocket.close": None,
+    "websocket.http.response.body": "more_body",
+}
+
+#: The open requests that the hook has found, each by its capture's id and by the negated address of
+#: the frame that serves it. The hook empties this as it goes off.
+found_by_hook: "dict[int, Request]" = {}
+
+
+def ends_response(message: Any) -> bool:
+    kind = message.get("type")
+    return kind in _ENDINGS and not message.get(_ENDINGS[kind])
+
+
+def current_found_by_hook() -> "Request | None":
+    return next(filter(None, map(found_by_hook.get, _core.Capture.current_ids())), None)
+
 
 class Tagger:
     """One middleware's settings, and the tags that it has given."""
@@ -46,6 +69,8 @@ class Tagger:
                 return None
             wants_profile = self._functions["on_profile"] is not None and _core.is_running()
             is_inner = _core.Capture.is_within_request()
+            if is_inner and (outer := current_found_by_hook()):
+                outer.hand_over_to(self)
             if is_inner and not wants_profile:
                 return None
             return Request(self, description, wants_profile, is_inner)
@@ -97,6 +122,18 @@ class Request:
             else _core.Capture.for_request(description, wants_profile, tagger.keep_slowest)
         )
 
+    def hand_over_to(self, middleware: Tagger) -> None:
+        """A middleware has the last word on a request that the hook has found."""
+        self._tagger.keep_slowest = max(self._tagger.keep_slowest, middleware.keep_slowest)
+        self._tagger = middleware
+
+    def route(self) -> str:
+        return template(self._description, self._arrived, self.capture.framework_request())
+
+    def set_tag(self, tag: str | int) -> None:
+        self.is_tagged = True
+        self.capture.set_tag(tag if tag in self._tagger.tags else self._tagger.admit(tag))
+
     def choose_tag(self) -> None:
         if self.is_tagged:
             return
@@ -104,13 +141,12 @@ class Request:
         method = found.get("REQUEST_METHOD") or found.get("method") or "WEBSOCKET"
         method = method if method in _METHODS else "OTHER"
         try:
-            route = template(found, self._arrived, self.capture.framework_request())
+            route = self.route()
         except Exception as error:
             self._tagger.report(error, "[route-unknown] looking for a request's route")
             route = ""
         tag = f"{method} {route}" if route else self._tagger.call("tag", found)
-        tag = f"{method} <no route>" if tag is None else tag
-        self.capture.set_tag(tag if tag in self._tagger.tags else self._tagger.admit(tag))
+        self.set_tag(f"{method} <no route>" if tag is None else tag)
 
     def finish(self) -> None:
         if not self._is_finished:

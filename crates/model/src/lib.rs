@@ -24,8 +24,8 @@ pub(crate) use partition::records::{prune, remap};
 pub use code::function::{Function, FunctionId, FunctionKind};
 pub use code::stack_trace::{StackTrace, interest};
 pub use libraries::{
-    End, IdleEffect, IdleState, LIBRARIES, Library, MethodTrigger, 
-    Role, Trigger,
+    DriverCall, End, IdleEffect, IdleState, LIBRARIES, Library, Lookups, MethodTrigger, Protocol,
+    RequestKind, Role, Trigger,
 };
 pub use measures::cause::Cause;
 pub use measures::histogram::{Histogram, LAST_BUCKET, LEAST_LONG_NS, Percentiles};

@@ -41,23 +41,27 @@ pub struct Activation {
 
 pub mod flag {
     /// A generator or coroutine.
-    pub const RESUMABLE: u8 = 1;
+    pub const RESUMABLE: u16 = 1;
     /// A coroutine, or a region in one: its steps block an event loop.
-    pub const AWAITS: u8 = 2;
-    pub const REGION: u8 = 4;
+    pub const AWAITS: u16 = 2;
+    pub const REGION: u16 = 4;
     /// A region in a generator or coroutine whose suspensions are not reported.
-    pub const FLOATING: u8 = 8;
+    pub const FLOATING: u16 = 8;
     /// The call has an entry in the stack's line cursors.
-    pub const ON_A_LINE: u8 = 16;
+    pub const ON_A_LINE: u16 = 16;
     /// The call is in the stack's recursion index.
-    pub const INDEXED: u8 = 32;
+    pub const INDEXED: u16 = 32;
     /// The call is counted for percentiles, however short it turns out. Each of the first four flags implies this.
-    pub const RANKED: u8 = 64;
+    pub const RANKED: u16 = 64;
     /// The call or a callee has time in waits or garbage collection that is not booked yet.
-    pub const HAS_SPLIT: u8 = 128;
+    pub const HAS_SPLIT: u16 = 128;
+    /// Light mode must keep this coroutine. See [`Stack::need_open_calls`](crate::stack::Stack::need_open_calls).
+    pub const NEEDED: u16 = 256;
+    /// An operation has begun in this call.
+    pub const OPERATION: u16 = 512;
 
     /// The flags that hold for all of a call's steps.
-    pub const LASTING: u8 = RESUMABLE | AWAITS | REGION | FLOATING;
+    pub const LASTING: u16 = RESUMABLE | AWAITS | REGION | FLOATING | OPERATION;
 }
 
 /// Where a call is booked.
@@ -78,9 +82,7 @@ impl NodeRef {
 pub struct Call {
     pub activation: Activation,
     pub place: NodeRef,
-    pub flags: u8,
-    /// Light mode must keep this coroutine. See [`Stack::need_open_calls`](crate::stack::Stack::need_open_calls).
-    pub is_needed: bool,
+    pub flags: u16,
     /// The line that the caller is at, for a long call from the user's code into a library. Otherwise zero.
     pub called_at: u16,
     /// The call's time is booked up to here, not counting any time that its task has been parked since.
@@ -98,7 +100,7 @@ pub struct Call {
 
 impl Call {
     #[inline(always)]
-    pub fn has(&self, any_of: u8) -> bool {
+    pub fn has(&self, any_of: u16) -> bool {
         self.flags & any_of != 0
     }
 

@@ -34,5 +34,7 @@ pub use sums::{
     Detail, Holder, OVERFLOW, Owner, PartitionGroup, RawBlame, Reader, Shared, Sums, Wanted,
 };
 pub use suspensions::Progress;
-pub use tasks::{Boundary, CallerFrame, Handle, OwnThread, Scheduling, WaitOn};
+pub use tasks::{
+    Boundary, CallerFrame, Handle, NewOperation, OwnThread, Scheduling, Until, WaitOn,
+};
 pub use waits::{Interval, Timed, WaitEnd, WaitSource, Waits};

@@ -22,7 +22,12 @@ pub enum Change {
         capture: Option<Arc<Capture>>,
     },
     /// A request also starts without the tag.
-    Capture { capture: Arc<Capture>, is_request: bool },
+    Capture {
+        capture: Arc<Capture>,
+        is_request: bool,
+        /// Only for a request that the hook has found: a flag that is set if the hook will not see its end.
+        is_abandoned: Option<Arc<AtomicBool>>,
+    },
 }
 
 impl Change {
@@ -35,7 +40,7 @@ impl Change {
             Self::Tag { tag, capture, .. } => {
                 Labels { tag: Some(tag), capture: capture.or_else(|| labels.capture.clone()) }
             }
-            Self::Capture { capture, is_request } => {
+            Self::Capture { capture, is_request, .. } => {
                 Labels { tag: labels.tag.clone().filter(|_| !is_request), capture: Some(capture) }
             }
         }
@@ -100,7 +105,9 @@ impl Stored {
     #[inline]
     fn without_abandoned(&self, py: Python<'_>) -> &Self {
         let is_abandoned = |entered: &&Entered| {
-            matches!(&entered.change, Change::Tag { is_abandoned: Some(flag), .. } if flag.load(Relaxed))
+            let (Change::Tag { is_abandoned, .. } | Change::Capture { is_abandoned, .. }) =
+                &entered.change;
+            is_abandoned.as_ref().is_some_and(|flag| flag.load(Relaxed))
                 && entered.context == State::of(py).context()
         };
         let mut stored = self;

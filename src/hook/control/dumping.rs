@@ -26,17 +26,22 @@ pub fn records(with_suspended: bool) -> Result<Option<Records>> {
                 let wall = recording.visit(|it| it.now().1.wall);
                 threads.push(describe_thread(&store, thread, recording, wall));
                 if with_suspended {
-                    absent.extend(recording.recorder().suspended_work(wall));
+                    let recorder = recording.recorder();
+                    let works = recorder.suspended_work(wall).into_iter();
+                    absent.extend(works.map(|it| (recorder.operation_in(&it.calls), it)));
                 }
             }
         });
     }
     drop(detached_reader);
-    absent.sort_by_key(|it| Reverse(it.suspended_for));
+    absent.sort_by_key(|it| Reverse(it.1.suspended_for));
     let suspended_left_out = absent.len().saturating_sub(MOST_SUSPENDED);
     absent.truncate(MOST_SUSPENDED);
     let mut frames = Frames::new(Memory::own());
-    let suspended = absent.iter().map(|it| describe_absent(&store, it, &mut frames)).collect();
+    let suspended = absent
+        .iter()
+        .map(|(operation, it)| describe_absent(&store, it, *operation, &mut frames))
+        .collect();
     Ok(Some(Records { threads, suspended, suspended_left_out }))
 }
 
@@ -44,11 +49,14 @@ fn name(store: &Store, context: ContextId) -> Text {
     store.tables.catalog.contexts.get(&context).map(|it| it.thread_name.clone()).unwrap_or_default()
 }
 
-fn labels(labels: &Labels) -> DumpLabels {
+fn labels(store: &Store, labels: &Labels, operation: Option<FunctionId>) -> DumpLabels {
     let request = labels.captures().filter(|it| it.is_open()).find_map(|it| it.description());
     DumpLabels {
         tag: labels.effective_tag().cloned(),
         request: request.and_then(|it| request_line(Memory::own(), it)),
+        operation: operation
+            .map(|id| store.tables.catalog.functions.get(id))
+            .map(|it| (it.module, it.qualname)),
     }
 }
 
@@ -70,17 +78,23 @@ fn describe_thread(
         began: it.began,
         open_for: span(it.elapsed, it.is_older),
     };
+    let calls = recorder.open_calls(wall);
     RecordedThread {
         state_id: thread.state_id,
         name: name(store, thread.context),
-        labels: labels(&recorder.sums.current().labels),
-        calls: recorder.open_calls(wall).iter().map(call).collect(),
+        labels: labels(store, &recorder.sums.current().labels, recorder.operation_in(&calls)),
+        calls: calls.iter().map(call).collect(),
         quiet_for,
         wait: wait.map(|it| (it.cause.name().into(), span(it.time, it.is_presumed))),
     }
 }
 
-fn describe_absent(store: &Store, absent: &SuspendedWork, frames: &mut Frames) -> Suspended {
+fn describe_absent(
+    store: &Store,
+    absent: &SuspendedWork,
+    operation: Option<FunctionId>,
+    frames: &mut Frames,
+) -> Suspended {
     let frame = |id: FunctionId, line| Frame::of(store.tables.catalog.functions.get(id), line);
     let call = |it: &OpenCall| {
         let line = frames.line((it.activation.frame, it.activation.code));
@@ -89,7 +103,7 @@ fn describe_absent(store: &Store, absent: &SuspendedWork, frames: &mut Frames) -
     Suspended {
         is_greenlet: absent.is_greenlet,
         thread_name: name(store, absent.context),
-        labels: labels(&absent.labels),
+        labels: labels(store, &absent.labels, operation),
         started_by: absent.started_by.iter().map(|&id| frame(id, None)).collect(),
         calls: absent.calls.iter().map(call).collect(),
         addresses: absent

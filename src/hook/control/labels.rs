@@ -102,3 +102,8 @@ pub fn leave_all_if_pool_worker(py: Python<'_>) -> Fallible<()> {
 pub fn is_within_request(py: Python<'_>) -> bool {
     labels::with_current(py, |it| it.request_without_route()).is_some()
 }
+
+/// Innermost first.
+pub fn current_captures(py: Python<'_>) -> Vec<u64> {
+    labels::with_current(py, |it| it.captures().map(|capture| capture.id).collect())
+}

@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use yrs_recorder::ledger::{Reading, SubscriberId};
 use yrs_recorder::{RunningFrame, SubscriptionId, Wanted, next_serial};
 use yrs_system::clock::SystemClocks;
@@ -24,6 +25,15 @@ use crate::hook::events::learning;
 use crate::hook::sources::blocking;
 use crate::hook::state::{Store, Thread, engine};
 use crate::hook::tables::{HookKind, Options, PROGRAM, SubscriberKind, Subscription, Traits};
+
+/// What a remote subscriber may choose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Wishes {
+    pub is_light: bool,
+    pub records_operations: bool,
+    pub finds_requests: bool,
+}
 
 /// What `yrs run --paused` was asked to record.
 static PAUSED_RUN_OPTIONS: OnceLock<Options> = OnceLock::new();
@@ -86,12 +96,15 @@ fn subscription_ids() -> Vec<SubscriptionId> {
 /// system's ids. It may run no Python code.
 pub fn subscribe(
     py: Python<'_>,
-    is_light: bool,
+    wishes: Wishes,
     find_waits: impl FnOnce() -> FxHashMap<u32, Wait>,
 ) -> Fallible<SubscriberId> {
     let (subscriber, _control) = (next_serial(), engine().control(py));
     let mut options = PAUSED_RUN_OPTIONS.get().cloned().unwrap_or_default();
-    options.is_light |= is_light;
+    options.is_light |= wishes.is_light;
+    options.skips_operations |= !wishes.records_operations;
+    options.finds_requests =
+        wishes.finds_requests && PAUSED_RUN_OPTIONS.get().is_none_or(|it| it.finds_requests);
     if let Some(running) = &engine().settings().running {
         (options.limits, options.hook) = (running.limits, running.hook);
     }

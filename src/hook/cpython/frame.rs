@@ -2,11 +2,11 @@
 
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyString, PyTuple};
 use yrs_recorder::Activation;
 
 use super::layout::{OWNED_BY_GENERATOR, RawFrame, code_of, field, untagged};
-use super::objects::{attribute, text};
+use super::objects::attribute;
 use super::strings::strings;
 
 /// A frame on the calling thread's stack, valid until the event being handled is over.
@@ -76,11 +76,16 @@ impl<'py> Frame<'py> {
         unsafe { self.variable_at(position.into()) }
     }
 
+    /// The line that the frame is at.
+    pub fn line(self, state_address: usize) -> Option<u32> {
+        super::stack_traces::own_line_of(state_address, self.activation())
+    }
+
     /// The value of a local variable, if it is set.
     pub fn variable(self, name: &str) -> Option<Bound<'py, PyAny>> {
         code_of(self.raw)?;
         let names = attribute(&self.code_object()?, &strings().co_varnames)?;
-        let is_named = |it| text(&it).is_some_and(|it| it.as_bytes() == name.as_bytes());
+        let is_named = |it: Bound<'_, PyAny>| it.cast::<PyString>().is_ok_and(|it| it == name);
         let position = names.cast::<PyTuple>().ok()?.iter().position(is_named)?;
         // SAFETY: those are the names of the first variables.
         unsafe { self.variable_at(position) }

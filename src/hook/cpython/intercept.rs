@@ -18,10 +18,13 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCFunction, PyTuple};
 
 use super::door;
-use super::objects::type_c_name;
+use super::objects::{item, type_c_name};
 use super::panics::contain;
 
 const FAST_WITH_KEYWORDS: c_int = ffi::METH_FASTCALL | ffi::METH_KEYWORDS;
+const WITH_DICTIONARY: c_int = ffi::METH_VARARGS | ffi::METH_KEYWORDS;
+/// Stands for the convention of a type's `tp_iternext`, which has no flags.
+const NEXT_ITEM: c_int = -1;
 const WITH_CLASS: c_int = ffi::METH_METHOD | FAST_WITH_KEYWORDS;
 
 /// An interceptor may call [`Call::proceed`]. If it does not, the original is called afterwards.
@@ -32,6 +35,8 @@ struct Slot {
     wrapper: PyMethodDefPointer,
     flags: c_int,
     interceptor: Interceptor,
+    /// See [`Call::entry`].
+    entry: usize,
 }
 
 // SAFETY: the pointers are to functions.
@@ -40,16 +45,25 @@ unsafe impl Send for Slot {}
 unsafe impl Sync for Slot {}
 
 /// One function for each calling convention.
-type Entries =
-    (ffi::PyCFunction, ffi::PyCFunctionFast, ffi::PyCFunctionFastWithKeywords, ffi::PyCMethod);
+type Entries = (
+    ffi::PyCFunction,
+    ffi::PyCFunctionFast,
+    ffi::PyCFunctionFastWithKeywords,
+    ffi::PyCMethod,
+    ffi::PyCFunctionWithKeywords,
+    ffi::iternextfunc,
+);
 
 macro_rules! entries {
-    ($($slot:literal)*) => { [$((plain::<$slot>, fast::<$slot>, with_keywords::<$slot>, with_class::<$slot>)),*] };
+    ($($at:literal)*) => {
+        [$((plain::<$at>, fast::<$at>, with_keywords::<$at>, with_class::<$at>, with_dictionary::<$at>, next_item::<$at>)),*]
+    };
 }
 
 /// A C function has no closure, so each slot has functions of its own.
-const ENTRIES: [Entries; 45] = entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24
-        25 26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44);
+const ENTRIES: [Entries; 68] = entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24
+        25 26 27 28 29 30 31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49
+        50 51 52 53 54 55 56 57 58 59 60 61 62 63 64 65 66 67);
 static SLOTS: [OnceLock<Slot>; ENTRIES.len()] = [const { OnceLock::new() }; _];
 static USED: AtomicUsize = AtomicUsize::new(0);
 
@@ -71,14 +85,20 @@ pub fn intercept<'py>(
         let unwrapped =
             ffi::PyCFunction_NewEx((*object).m_ml, (*object).m_self, (*object).m_module);
         let unwrapped = Bound::from_owned_ptr_or_err(py, unwrapped)?;
-        let Some(ml_meth) = wrapper_of(&original, interceptor)? else { return Ok(None) };
+        let Some(ml_meth) = wrapper_of(original.ml_meth, original.ml_flags, interceptor, 0)? else {
+            return Ok(None);
+        };
         (*object).m_ml = Box::leak(Box::new(PyMethodDef { ml_meth, ..original }));
         Ok(Some(unwrapped))
     }
 }
 
-/// The definition of a method or a function, if that is written in C or Cython.
-pub struct CompiledMethod(*mut PyMethodDef);
+/// A method or a function that is written in C or Cython.
+pub enum CompiledMethod {
+    Defined(*mut PyMethodDef),
+    /// The `__next__` of this type.
+    NextItem(*mut ffi::PyTypeObject),
+}
 
 impl CompiledMethod {
     pub fn of(method: &Bound<'_, PyAny>) -> Option<Self> {
@@ -94,35 +114,68 @@ impl CompiledMethod {
                     && entry_offset == std::mem::offset_of!(ffi::PyCFunctionObject, vectorcall)
             {
                 (*object.cast::<ffi::PyCFunctionObject>()).m_ml
+            } else if kind.as_type_ptr() == &raw mut ffi::PyWrapperDescr_Type {
+                let ffi::PyDescrObject { d_type, d_name, .. } = *object.cast();
+                let is_next =
+                    ffi::PyUnicode_CompareWithASCIIString(d_name, c"__next__".as_ptr()) == 0;
+                return is_next.then_some(Self::NextItem(d_type));
             } else {
                 return None;
             }
         };
-        Some(Self(definition))
+        Some(Self::Defined(definition))
     }
 
-    /// This lasts for the life of the process, and holds in every interpreter.
-    pub fn intercept(self, interceptor: Interceptor) -> PyResult<()> {
-        // SAFETY: a definition is static data that the C API takes as mutable, and its module is never unloaded. The
-        // wrapper has the same convention. A thread that is reading the pointer gets one function or the other.
+    /// This lasts for the life of the process. See [`Call::entry`] for `entry`.
+    pub fn intercept(self, interceptor: Interceptor, entry: usize) -> PyResult<()> {
+        // SAFETY: a definition is static data that the C API takes as mutable, and its module is never unloaded. A type
+        // is kept alive by the caller's method. The wrapper has the same convention. A thread that is reading the
+        // pointer gets one function or the other.
         unsafe {
-            if let Some(wrapper) = wrapper_of(&*self.0, interceptor)? {
-                (&raw mut (*self.0).ml_meth).write_volatile(wrapper);
+            match self {
+                Self::Defined(it) => {
+                    if let Some(wrapper) =
+                        wrapper_of((*it).ml_meth, (*it).ml_flags, interceptor, entry)?
+                    {
+                        (&raw mut (*it).ml_meth).write_volatile(wrapper);
+                    }
+                }
+                Self::NextItem(class) => {
+                    let Some(original) = (*class).tp_iternext else { return Ok(()) };
+                    let original = of_next_item(original);
+                    if let Some(wrapper) = wrapper_of(original, NEXT_ITEM, interceptor, entry)? {
+                        (&raw mut (*class).tp_iternext).write_volatile(Some(as_next_item(wrapper)));
+                    }
+                }
             }
         }
         Ok(())
     }
 }
 
+/// # Safety
+/// The pointer must be to a function of the convention [`NEXT_ITEM`].
+unsafe fn as_next_item(function: PyMethodDefPointer) -> ffi::iternextfunc {
+    // SAFETY: the caller's promise.
+    unsafe { std::mem::transmute::<PyMethodDefPointer, ffi::iternextfunc>(function) }
+}
+
+fn of_next_item(function: ffi::iternextfunc) -> PyMethodDefPointer {
+    // SAFETY: the union is one pointer to a function of any type.
+    unsafe { std::mem::transmute::<ffi::iternextfunc, PyMethodDefPointer>(function) }
+}
+
 /// A function that calls the interceptor round the original. `None` for a convention that has no such function.
 fn wrapper_of(
-    original: &PyMethodDef,
+    original: PyMethodDefPointer,
+    flags: c_int,
     interceptor: Interceptor,
+    entry: usize,
 ) -> PyResult<Option<PyMethodDefPointer>> {
     let at = USED.fetch_add(1, Relaxed);
-    let (plain, fast, with_keywords, with_class) =
+    let (plain, fast, with_keywords, with_class, with_dictionary, next_item) =
         *ENTRIES.get(at).ok_or_else(|| PyRuntimeError::new_err("too many interceptions"))?;
-    let flags = original.ml_flags & !ffi::METH_COEXIST;
+    let flags = if flags == NEXT_ITEM { flags } else { flags & !ffi::METH_COEXIST };
     let wrapper = match flags {
         ffi::METH_NOARGS | ffi::METH_O | ffi::METH_VARARGS => {
             PyMethodDefPointer { PyCFunction: plain }
@@ -130,9 +183,11 @@ fn wrapper_of(
         ffi::METH_FASTCALL => PyMethodDefPointer { PyCFunctionFast: fast },
         FAST_WITH_KEYWORDS => PyMethodDefPointer { PyCFunctionFastWithKeywords: with_keywords },
         WITH_CLASS => PyMethodDefPointer { PyCMethod: with_class },
+        WITH_DICTIONARY => PyMethodDefPointer { PyCFunctionWithKeywords: with_dictionary },
+        NEXT_ITEM => of_next_item(next_item),
         _ => return Ok(None),
     };
-    let _ = SLOTS[at].set(Slot { original: original.ml_meth, wrapper, flags, interceptor });
+    let _ = SLOTS[at].set(Slot { original, wrapper, flags, interceptor, entry });
     keep_hashes();
     Ok(Some(wrapper))
 }
@@ -182,6 +237,8 @@ pub struct Call<'py> {
     /// Under the plain convention the argument or a tuple of them, and otherwise the keywords' names.
     /// It may be null.
     packed: *mut PyObject,
+    /// The dictionary of keywords, under the one convention that has it. It may be null.
+    keywords: *mut PyObject,
     values: *const *mut PyObject,
     count: Py_ssize_t,
     /// A new reference, or null with an exception set.
@@ -200,6 +257,16 @@ impl<'py> Call<'py> {
         self.receiver.addr()
     }
 
+    pub fn receiver_object(&self) -> Option<Bound<'py, PyAny>> {
+        // SAFETY: it is null or a live object.
+        unsafe { Bound::from_borrowed_ptr_or_opt(self.py, self.receiver) }
+    }
+
+    /// The number that the method was intercepted with, which tells apart the methods of one interceptor.
+    pub fn entry(&self) -> usize {
+        self.slot.entry
+    }
+
     /// The argument at this position, or else the one given under `name`.
     pub fn argument(&self, position: usize, name: &str) -> Option<Bound<'py, PyAny>> {
         if self.slot.flags == ffi::METH_O {
@@ -207,8 +274,10 @@ impl<'py> Call<'py> {
             return (position == 0)
                 .then(|| unsafe { Bound::from_borrowed_ptr(self.py, self.packed) });
         }
-        if self.slot.flags & ffi::METH_FASTCALL == 0 {
-            return self.tuple()?.iter().nth(position);
+        if self.slot.flags == NEXT_ITEM || self.slot.flags & ffi::METH_FASTCALL == 0 {
+            // SAFETY: it is null or a live dictionary.
+            let keywords = unsafe { Bound::from_borrowed_ptr_or_opt(self.py, self.keywords) };
+            return self.tuple()?.iter().nth(position).or_else(|| item(&keywords?, name));
         }
         let is_named = |it: Bound<'_, PyAny>| it.extract::<&str>().is_ok_and(|it| it == name);
         let at = match position < self.count as usize {
@@ -251,6 +320,10 @@ impl<'py> Call<'py> {
                 WITH_CLASS => {
                     door::pass5(original.PyCMethod, receiver, class, values, count, packed)
                 }
+                WITH_DICTIONARY => {
+                    door::pass3(original.PyCFunctionWithKeywords, receiver, packed, self.keywords)
+                }
+                NEXT_ITEM => door::pass1(as_next_item(*original), receiver),
                 _ => door::pass2(original.PyCFunction, receiver, packed),
             };
             self.outcome.set(Some(outcome));
@@ -325,7 +398,25 @@ unsafe extern "C" fn with_class<const AT: usize>(
     let Some(slot) = SLOTS[AT].get() else { return null_mut() };
     // SAFETY: the interpreter calls a builtin attached.
     let py = unsafe { Python::assume_attached() };
-    finish(&Call { py, slot, receiver, class, packed, values, count, outcome: Cell::new(None) })
+    let (keywords, outcome) = (null_mut(), Cell::new(None));
+    finish(&Call { py, slot, receiver, class, packed, keywords, values, count, outcome })
+}
+
+unsafe extern "C" fn with_dictionary<const AT: usize>(
+    receiver: *mut PyObject,
+    packed: *mut PyObject,
+    keywords: *mut PyObject,
+) -> *mut PyObject {
+    let Some(slot) = SLOTS[AT].get() else { return null_mut() };
+    // SAFETY: the interpreter calls a builtin attached.
+    let py = unsafe { Python::assume_attached() };
+    let (class, values, outcome) = (null_mut(), std::ptr::null(), Cell::new(None));
+    finish(&Call { py, slot, receiver, class, packed, keywords, values, count: 0, outcome })
+}
+
+unsafe extern "C" fn next_item<const AT: usize>(receiver: *mut PyObject) -> *mut PyObject {
+    // SAFETY: the interpreter is calling.
+    unsafe { plain::<AT>(receiver, null_mut()) }
 }
 
 #[inline(never)]

@@ -77,6 +77,24 @@ pub fn own_attribute<'py>(
     item(&own_dictionary(object)?, name)
 }
 
+/// An attribute that is stored in the object, or that compiled code gives. Properties and `__getattr__` are not run.
+pub fn stored_attribute<'py>(object: &Bound<'py, PyAny>, name: &str) -> Option<Bound<'py, PyAny>> {
+    let (py, name) = (object.py(), PyString::intern(object.py(), name));
+    let is_compiled = |it: Bound<'_, PyAny>| {
+        matches!(type_c_name(&it.get_type()), b"member_descriptor" | b"getset_descriptor")
+    };
+    if !mro(&object.get_type()).find_map(|it| class_attribute(&it, &name)).is_none_or(is_compiled) {
+        return item(&own_dictionary(object)?, name);
+    }
+    // SAFETY: both objects are alive, and the result is a new reference or null.
+    or_none(py, unsafe {
+        Bound::from_owned_ptr_or_err(
+            py,
+            door::pass2(ffi::PyObject_GenericGetAttr, object.as_ptr(), name.as_ptr()),
+        )
+    })
+}
+
 pub fn own_dictionary<'py>(object: &Bound<'py, PyAny>) -> Option<Bound<'py, PyAny>> {
     // SAFETY: `object` is alive, and the result is a new reference or null.
     let dict = unsafe {

@@ -20,7 +20,7 @@ strings! {
     // The text of each of these is its own name.
     [
         args, co_argcount, co_filename, co_firstlineno, co_flags, co_name, co_qualname, co_varnames,
-        coro, dead, f_back, f_code, func, future, getcurrent, gettrace, gevent, gr_frame, greenlet, name, parent,
+        coro, dead, debug_info, f_back, f_code, func, future, getcurrent, gettrace, gevent, gr_frame, greenlet, name, parent,
         settrace, spawning_greenlet, spawning_stack, threading
     ]
     active: "_active",
@@ -33,6 +33,7 @@ strings! {
     dunder_name: "__name__",
     globals: "__globals__",
     ident: "_ident",
+    jinja_template: "__jinja_template__",
     limbo: "_limbo",
     main: "__main__",
     main_thread: "_main_thread",

@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
+use yrs_model::Trigger;
 use yrs_recorder::{Activation, AwaitKind, Callee, Entry, Event, EventKind, Progress};
 use yrs_system::clock::{Stamp, WallClock};
 use yrs_system::cold_path;
 
-use super::{compiled, learning, muting, spawns, wakeups};
+use super::{compiled, learning, muting, operations, requests, spawns, wakeups};
 use crate::hook::attribution::threads::end_if_dying;
 use crate::hook::attribution::{Active, if_steady, instances, names, refresh};
 use crate::hook::cpython::{Frame, State};
@@ -52,7 +53,7 @@ fn unusual_entry(
     at: Activation,
     how: Entry,
 ) -> Option<()> {
-    let traits = info.traits();
+    let traits = if how == Entry::First { info.traits() } else { info.traits().once_begun() };
     if traits.has(Traits::NEEDS_ATTENTION) {
         return None;
     }
@@ -99,8 +100,10 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
         let active = refresh(state, true)?;
         let info = learning::of_frame(state, &active, frame)?;
         let (traits, activation) = (info.traits(), frame.activation());
-        if traits.has(Traits::WATCHED) {
-            follow_watched_code(state, &active, info, frame);
+        let is_watched = traits.has(Traits::WATCHED) && how == Entry::First;
+        let trigger = is_watched.then(|| active.tables.spawns.trigger(info.function())).flatten();
+        if is_watched {
+            follow_before_entry(state, &active, trigger, frame);
         }
         if traits.has(Traits::MUTES) {
             let mut live = active.thread.lock(state.py);
@@ -127,9 +130,11 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
             break;
         }
         active.record(state, |recording| recording.clocked.charge_since(began));
-        if begin_anywhere(state, &active, callee, traits, activation, how)
-            || !active.tables.are_discarded.load(Relaxed)
-        {
+        if begin_anywhere(state, &active, callee, traits, activation, how) {
+            trigger.and_then(|it| follow_after_entry(state, &active, it, frame));
+            break;
+        }
+        if !active.tables.are_discarded.load(Relaxed) {
             break;
         }
     }
@@ -137,13 +142,12 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
 }
 
 /// A trigger is called, or a method of `threading.Thread` that gives away the thread's name.
-fn follow_watched_code(
+fn follow_before_entry(
     state: State<'_>,
     active: &Active,
-    info: CodeInfo,
+    trigger: Option<Trigger>,
     frame: Frame<'_>,
 ) -> Option<()> {
-    let trigger = active.tables.spawns.triggers.get(&info.function()).map(|it| *it);
     if let Some(trigger) = trigger {
         return spawns::follow(state, active, trigger, frame);
     }
@@ -151,6 +155,22 @@ fn follow_watched_code(
     match frame.argument(1) {
         Some(name) => names::rename(active, &thread, &name),
         None => names::describe_from(state, active, &thread),
+    }
+}
+
+/// An operation or a request lies inside its call.
+fn follow_after_entry(
+    state: State<'_>,
+    active: &Active,
+    trigger: Trigger,
+    frame: Frame<'_>,
+) -> Option<()> {
+    match trigger {
+        Trigger::Operation(call) => operations::follow_frame(state, active, call, frame),
+        Trigger::Request(kind) if active.options.finds_requests => {
+            requests::begin(state, kind, frame)
+        }
+        _ => None,
     }
 }
 
@@ -256,7 +276,7 @@ pub fn watched_suspension(
         state,
         #[inline(always)]
         |recording| {
-            let traits = recording.code(activation.code)?.traits();
+            let traits = recording.code(activation.code)?.traits().once_begun();
             if traits.is_ordinary_resumable() {
                 let kind = match traits.awaits_by_yielding(value).then(|| wakeups::awaited(value)) {
                     Some(AwaitKind::Turn) => EventKind::AwaitTurn,

@@ -66,7 +66,8 @@ pub fn resume(state: State<'_>, [code]: &Arguments<'_, 1>) -> bool {
         TaskSwitch::Common,
         #[inline(always)]
         |Recording { clocked, frame_owner, .. }, info, at| {
-            let (function, traits) = (info.function(), info.traits().without(Traits::ON_TRIAL));
+            let (function, traits) =
+                (info.function(), info.traits().once_begun().without(Traits::ON_TRIAL));
             if !traits.is_ordinary_resumable() || !frame_owner.owns(at.frame) {
                 return false;
             }
@@ -91,7 +92,7 @@ pub fn exit(state: State<'_>, [code]: &Arguments<'_, 1>) -> bool {
     )
 }
 
-/// As [`exit`], for light mode.
+/// As [`exit`], for light mode and for finding requests.
 #[inline(always)]
 pub fn exit_if_kept(state: State<'_>, [code]: &Arguments<'_, 1>) -> bool {
     if_known(
@@ -114,7 +115,7 @@ pub fn suspension(state: State<'_>, [code, _, value]: &Arguments<'_, 3>) -> bool
         TaskSwitch::Rare,
         #[inline(always)]
         |Recording { clocked, .. }, info, at| {
-            let traits = info.traits();
+            let traits = info.traits().once_begun();
             if !traits.is_ordinary_coroutine() {
                 return traits.0 == Traits::RESUMABLE.0
                     && clocked.try_record(Event::of(EventKind::Yield, at));

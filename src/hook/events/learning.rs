@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyCode, PyFunction, PyTuple};
-use yrs_model::{Function, FunctionId, FunctionKind, Text};
+use yrs_model::{Function, FunctionId, FunctionKind, Text, Trigger};
 
 use super::methods;
 use crate::hook::attribution::Active;
@@ -62,7 +62,10 @@ fn learn(
     let (flags, takes_self) = if function.is_some() { (flags, arguments > 0) } else { (0, false) };
     let name = attribute(code, &strings().co_name)?;
     let globals = function.and_then(|function| attribute(function, &strings().globals));
-    let module = globals.as_ref().and_then(|it| text(&item(it, &strings().dunder_name)?));
+    let module = globals.as_ref().and_then(|it| match item(it, &strings().jinja_template) {
+        Some(_) => Some(Function::JINJA_TEMPLATE.into()),
+        None => text(&item(it, &strings().dunder_name)?),
+    });
     let mut described = Function {
         kind: FunctionKind::Python,
         file: text(&attribute(code, &strings().co_filename)?)?,
@@ -121,6 +124,7 @@ fn learn(
         .with(Traits::HIDDEN, own_file.is_some() || options.probes_only && !by_line && !by_instance)
         .with(Traits::MUTES, own_file.is_some() && !is_transparent)
         .with(Traits::WATCHED, names_thread && takes_self || trigger.is_some())
+        .with(Traits::WATCHED_EXIT, matches!(trigger, Some(Trigger::Request(_) | Trigger::Sent)))
         .with(Traits::BY_INSTANCE, by_instance)
         .with(Traits::BY_LINE, by_line)
         .in_mode(options.is_light);

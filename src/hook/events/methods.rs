@@ -1,5 +1,6 @@
-//! The compiled methods of futures, queues, locks and loops, whose calls the interpreter does not report.
+//! The compiled methods of futures, queues, locks, loops and database drivers, whose calls the interpreter does not report.
 
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
@@ -9,7 +10,7 @@ use yrs_model::{LIBRARIES, MethodTrigger, Role};
 use yrs_recorder::work::Woken;
 use yrs_recorder::{Scheduling, WaitOn};
 
-use super::wakeups;
+use super::{operations, wakeups};
 use crate::hook::cpython::intercept::{Call, CompiledMethod, Interceptor};
 use crate::hook::cpython::objects::{
     attribute, class_attribute, item, modules, or_none, own_dictionary, text,
@@ -24,13 +25,18 @@ static INTERCEPTED: AtomicU64 = AtomicU64::new(0);
 /// How many modules there were when all that could be intercepted last had been.
 static MODULES_SEEN: AtomicUsize = AtomicUsize::new(0);
 
+/// Every method in the table of libraries.
+static METHODS: LazyLock<Vec<(MethodTrigger, &str)>> = LazyLock::new(|| {
+    let lists = LIBRARIES.iter().flat_map(|library| library.methods);
+    lists.flat_map(|&(trigger, names)| names.iter().map(move |&name| (trigger, name))).collect()
+});
+
 /// Intercepts the methods of the libraries that have been imported since this was last called.
 pub fn intercept_imported(py: Python<'_>) -> Option<()> {
     let modules = modules(py).filter(|it| it.len() != MODULES_SEEN.load(Relaxed))?;
-    let lists = LIBRARIES.iter().flat_map(|library| library.methods);
-    let methods = lists.flat_map(|&(trigger, names)| names.iter().map(move |name| (trigger, name)));
     let mut is_settled = true;
-    for (bit, (trigger, name)) in (0..u64::BITS).map(|at| 1 << at).zip(methods) {
+    for (entry, &(trigger, name)) in METHODS.iter().enumerate() {
+        let bit = 1_u64.checked_shl(entry as u32)?;
         let (module, name) = name.split_once(':')?;
         let is_new = INTERCEPTED.load(Relaxed) & bit == 0;
         let Some(module) = is_new.then(|| item(modules.as_any(), module)).flatten() else {
@@ -45,7 +51,7 @@ pub fn intercept_imported(py: Python<'_>) -> Option<()> {
         if let Some(method) = names.and_then(|it| find(&it, name))
             && INTERCEPTED.fetch_or(bit, Relaxed) & bit == 0
         {
-            or_none(py, method.intercept(interceptor(trigger)));
+            or_none(py, method.intercept(interceptor(trigger), entry));
         }
     }
     is_settled.then(|| MODULES_SEEN.store(modules.len(), Relaxed))
@@ -84,6 +90,13 @@ fn interceptor(trigger: MethodTrigger) -> Interceptor {
             }
         },
         MethodTrigger::CopyContext => |call| _ = schedule_if_in_call_soon(call),
+        MethodTrigger::Operation(_) => |call| {
+            if let (Some(state), MethodTrigger::Operation(rule)) =
+                (listening(call), METHODS[call.entry()].0)
+            {
+                operations::follow_compiled(state, rule, call);
+            }
+        },
     }
 }
 

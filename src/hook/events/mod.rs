@@ -12,5 +12,7 @@ pub mod learning;
 pub mod light;
 pub mod methods;
 mod muting;
+pub mod operations;
+pub mod requests;
 mod spawns;
 mod wakeups;

@@ -8,9 +8,9 @@ use yrs_recorder::{Activation, Labels};
 
 use super::wakeups;
 use crate::hook::attribution::{Active, follow_labels, if_steady, labels, routing};
-use crate::hook::cpython::objects::{coroutine_activation, own_attribute, text};
-use crate::hook::cpython::{Frame, State, greenlet, strings};
-use crate::hook::state::Recording;
+use crate::hook::cpython::objects::{coroutine_activation, or_none, own_attribute, text};
+use crate::hook::cpython::{Frame, State, greenlet, strings, support};
+use crate::hook::state::{Recording, engine};
 use crate::hook::tables::{CodeInfo, Traits};
 
 /// `frame` is about to be recorded.
@@ -40,6 +40,9 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
             let caller = calling_frame()?;
             start_task(state, active, &variables.iter().find_map(|name| caller.variable(name))?)
         }
+        Trigger::BeginTask => active.record_now(state, |recorder, now| {
+            recorder.tasks().spawn_eager_task(frame.activation(), now)
+        }),
         Trigger::Job(position) => start(frame.argument(position)?, Kind::Job),
         Trigger::JobInContext(package) => {
             let job = frame.argument(1)?.cast_into_exact::<PyTuple>().ok()?;
@@ -58,6 +61,7 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
             }
         }
         Trigger::Routing => routing::note(frame.argument(1).filter(|it| !it.is_none())?),
+        Trigger::BeginProcess => rename_process(state, active),
         Trigger::BeginClosure => begin(frame.function()?),
         Trigger::BeginJob => begin_job(state, active, &frame.first_argument()?),
         Trigger::EndJob => {
@@ -67,6 +71,7 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
             set_job_labels(state, Labels::default())
         }
         Trigger::BeginInlineJob => begin(frame.first_argument()?),
+        Trigger::Operation(_) | Trigger::Request(_) | Trigger::Sent => None,
         _ => wakeups::follow(state, trigger, frame),
     }
 }
@@ -76,7 +81,7 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
 pub fn follow_steadily(state: State<'_>, frame: Frame<'_>) -> Option<()> {
     let (function, trigger) = if_steady(state, |recording| {
         let info = recording.code(frame.code()).filter(|it| it.traits().0 == Traits::WATCHED.0)?;
-        Some((info.function(), *recording.tables.spawns.triggers.get(&info.function())?))
+        Some((info.function(), recording.tables.spawns.trigger(info.function())?))
     })?;
     let coroutine = match trigger {
         Trigger::Task(position) => Some(coroutine_activation(&frame.argument(position)?)?),
@@ -119,6 +124,14 @@ fn spawn_task(recording: &mut Recording, root: Activation) {
         true => recorder.tasks().spawn_unreported_task(now.wall),
         false => recorder.tasks().spawn_task(root, now.wall),
     }
+}
+
+/// A spawned worker is `python -c` until then.
+fn rename_process(state: State<'_>, active: &Active) -> Option<()> {
+    let process = or_none(state.py, support::describe_process(state.py))?;
+    active.store()?.ledger().rename(&process.argv);
+    engine().set_process(process);
+    Some(())
 }
 
 fn begin_job(state: State<'_>, active: &Active, item: &Bound<'_, PyAny>) -> Option<()> {

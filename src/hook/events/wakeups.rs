@@ -19,11 +19,14 @@ use crate::hook::state::Recording;
 const MOST_FRAMES: usize = 8;
 
 /// Runs `work` on the calling thread's recording, if that is of every call.
-fn with_recording<R>(state: State<'_>, mut work: impl FnMut(&mut Recording) -> R) -> Option<R> {
+pub fn with_recording<R>(state: State<'_>, mut work: impl FnMut(&mut Recording) -> R) -> Option<R> {
     if_steady(state, |it| Some(work(it))).or_else(|| refresh(state, false)?.record(state, work))
 }
 
-fn with_recorder<R>(state: State<'_>, work: impl Fn(&mut Recorder, u64) -> R) -> Option<R> {
+pub fn with_recorder<R>(
+    state: State<'_>,
+    mut work: impl FnMut(&mut Recorder, u64) -> R,
+) -> Option<R> {
     with_recording(state, |recording| {
         let (recorder, now) = recording.now();
         let result = work(recorder, now.wall);

@@ -23,7 +23,7 @@ pub use setprofile::take_blocked_lines;
 
 #[cfg(Py_3_12)]
 use super::cpython::tool;
-use super::events::methods;
+use super::events::{methods, operations, requests};
 
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
     setprofile::initialize(py);
@@ -35,10 +35,17 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
 
 /// Sources that are on already stay on without a gap. The kind of hook must then be the same.
 pub fn install(state: State<'_>, options: &Options) -> PyResult<()> {
+    #[cfg_attr(not(Py_3_12), allow(unused_variables))]
+    let watches_exits =
+        requests::follow_options(state.py, options.finds_requests, !options.probes_only);
     #[cfg(Py_3_12)]
-    monitoring::install(state.py, options)?;
+    monitoring::install(state.py, options, watches_exits)?;
     causes::switch(state.py, Some(options));
     methods::ARE_WANTED.store(options.sees_every_call(), Relaxed);
+    operations::ARE_WANTED.store(options.records_operations(), Relaxed);
+    if options.sees_every_call() {
+        methods::intercept_imported(state.py);
+    }
     match options.sees_every_call() && options.hook == HookKind::SetProfile {
         true => setprofile::install(state, options),
         false => setprofile::remove(state),
@@ -51,6 +58,7 @@ pub fn remove(state: State<'_>) -> PyResult<bool> {
     let displaced = setprofile::is_displaced(state, true);
     setprofile::remove(state);
     causes::switch(state.py, None);
+    requests::follow_options(state.py, false, false);
     support::set_probing(state.py, false)?;
     #[cfg(Py_3_12)]
     let displaced = monitoring::remove(state.py)? || displaced;

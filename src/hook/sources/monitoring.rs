@@ -11,7 +11,7 @@ use super::vectorcall::{callback, given, with_fast_path};
 use crate::hook::cpython::objects::direct_callable;
 use crate::hook::cpython::tool::{self, event};
 use crate::hook::cpython::{Builtin, Raised, State, cheap_state, contain};
-use crate::hook::events::{builtins, calls, fast, light};
+use crate::hook::events::{builtins, calls, fast, light, requests};
 use crate::hook::tables::{HookKind, Options};
 
 /// The interpreter calls callbacks through borrowed references, so these live for ever.
@@ -21,6 +21,8 @@ struct Callbacks {
     setprofile_entries: Vec<(u32, Py<PyAny>)>,
     /// These replace the usual callbacks in light mode.
     light: Vec<(u32, Py<PyAny>)>,
+    /// These replace the usual callbacks while an exit may end a request.
+    watched_exits: Vec<(u32, Py<PyAny>)>,
 }
 
 static CALLBACKS: OnceLock<Callbacks> = OnceLock::new();
@@ -44,7 +46,15 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
         fast::exit,
         callback!(|state, [code]| calls::exit(state, state.activation(address(code))))
     );
+    let watched_exit = with_fast_path!(
+        fast::exit_if_kept,
+        callback!(|state, [code]| {
+            requests::before_exit(state);
+            calls::exit(state, state.activation(address(code)));
+        })
+    );
     let unwind = callback!(|state, [code]| {
+        requests::before_exit(state);
         calls::note_raise(state, state.activation(address(code)));
         calls::exit(state, state.activation(address(code)));
     });
@@ -91,7 +101,10 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
     );
     let light_exit = with_fast_path!(
         fast::exit_if_kept,
-        callback!(try |state, [code]| Ok(light::exit(state, code)))
+        callback!(try |state, [code]| {
+            requests::before_exit(state);
+            Ok(light::exit(state, code))
+        })
     );
     let light_suspension = with_fast_path!(
         fast::suspension,
@@ -99,6 +112,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
     );
     // Throwing and unwinding cannot be silenced.
     let light_unwind = callback!(|state, [code]| {
+        requests::before_exit(state);
         calls::note_raise(state, state.activation(address(code)));
         light::exit(state, code);
     });
@@ -114,7 +128,8 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
     };
     let (usual, setprofile_entries, light) =
         (objects(&usual)?, objects(&setprofile_entries)?, objects(&light)?);
-    let _ = CALLBACKS.set(Callbacks { usual, setprofile_entries, light });
+    let watched_exits = objects(&[(event::RETURN, watched_exit)])?;
+    let _ = CALLBACKS.set(Callbacks { usual, setprofile_entries, light, watched_exits });
     Ok(())
 }
 
@@ -122,18 +137,19 @@ fn callbacks() -> &'static Callbacks {
     CALLBACKS.get().expect("set at import")
 }
 
-pub fn install(py: Python<'_>, options: &Options) -> PyResult<()> {
+pub fn install(py: Python<'_>, options: &Options, watches_exits: bool) -> PyResult<()> {
     let every_call = options.sees_every_call();
     if !options.needs_hooks() {
         return remove(py).map(drop);
     }
     let uses_setprofile = every_call && options.hook == HookKind::SetProfile;
     tool::claim(py)?;
-    let Callbacks { usual, setprofile_entries, light } = callbacks();
+    let Callbacks { usual, setprofile_entries, light, watched_exits } = callbacks();
     let others = setprofile_entries
         .iter()
         .filter(|_| uses_setprofile)
-        .chain(light.iter().filter(|_| options.is_light));
+        .chain(light.iter().filter(|_| options.is_light))
+        .chain(watched_exits.iter().filter(|_| watches_exits));
     for (event, usual) in usual {
         let other = others.clone().find(|(its_event, _)| its_event == event);
         tool::register(*event, other.map_or(usual, |(_, it)| it).bind(py))?;
@@ -156,9 +172,14 @@ pub fn install(py: Python<'_>, options: &Options) -> PyResult<()> {
 
 /// Says whether another tool had interfered.
 pub fn remove(py: Python<'_>) -> PyResult<bool> {
-    let Callbacks { usual, setprofile_entries, light } = callbacks();
+    let Callbacks { usual, setprofile_entries, light, watched_exits } = callbacks();
     let is_ours = |found: &Bound<'_, PyAny>| {
-        usual.iter().chain(setprofile_entries).chain(light).any(|(_, it)| found.is(it))
+        usual
+            .iter()
+            .chain(setprofile_entries)
+            .chain(light)
+            .chain(watched_exits)
+            .any(|(_, it)| found.is(it))
     };
     tool::release(py, usual.iter().map(|(event, _)| *event), is_ours)
 }

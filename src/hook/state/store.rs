@@ -7,7 +7,7 @@ use dashmap::DashMap;
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
-use yrs_model::{ContextId, Result, Session};
+use yrs_model::{ContextId, MissingMeasures, Result, Session};
 use yrs_recorder::ledger::{Ledger, OpenCaptures, Reading, SubscriberId, Unassembled};
 use yrs_recorder::{
     Activation, Capture, PartitionGroup, Progress, Recorder, Shared, SubscriptionId, Waits, Wanted,
@@ -47,7 +47,10 @@ fn open(ledger: &mut Ledger, subscriptions: &[Subscription], options: &Options) 
     }
     ledger.set_most_paths(options.limits.paths);
     if options.skips_causes {
-        ledger.note_that_causes_are_off();
+        ledger.leave_out_of_captures(&MissingMeasures::by_choice());
+    }
+    if !options.records_operations() {
+        ledger.leave_out_of_captures(&MissingMeasures::of_operations());
     }
 }
 

@@ -33,7 +33,9 @@ impl Traits {
     pub const BY_LINE: Self = Self(128);
     /// Light mode has yet to decide whether to keep the code. Each of its calls is judged as it ends.
     pub const ON_TRIAL: Self = Self(256);
-    const BITS: u32 = 9;
+    /// The end of a call may end a request or its response. Such code is also [`Self::WATCHED`].
+    pub const WATCHED_EXIT: Self = Self(512);
+    const BITS: u32 = 10;
     pub const NEEDS_ATTENTION: Self = Self(Self::MUTES.0 | Self::WATCHED.0 | Self::BY_INSTANCE.0);
 
     #[inline(always)]
@@ -57,11 +59,17 @@ impl Traits {
         self.0 & !(Self::AWAITS.0 | Self::ASYNC_GENERATOR.0) == Self::RESUMABLE.0
     }
 
-    /// Whether the code is recorded, and light mode has nothing to decide about it.
+    /// The traits that matter to a call's later steps. Only its first is watched.
+    #[inline(always)]
+    pub fn once_begun(self) -> Self {
+        Self(self.0 & !(Self::WATCHED.0 | Self::WATCHED_EXIT.0))
+    }
+
+    /// Whether the code is recorded, its exit is not watched, and light mode has nothing to decide about it.
     #[cfg(Py_3_12)]
     #[inline(always)]
     pub fn is_kept(self) -> bool {
-        self.0 & (Self::HIDDEN.0 | Self::ON_TRIAL.0) == 0
+        self.0 & (Self::HIDDEN.0 | Self::ON_TRIAL.0 | Self::WATCHED_EXIT.0) == 0
     }
 
     /// Light mode tries the code that nothing watches, except for async generators. Without a GIL a coroutine could

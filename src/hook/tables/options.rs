@@ -34,6 +34,9 @@ pub struct Options {
     pub is_light: bool,
     /// Whether the causes of waiting, and the collector's time, are left out.
     pub skips_causes: bool,
+    pub skips_operations: bool,
+    /// Whether frameworks' requests and queues' jobs are tagged without a middleware.
+    pub finds_requests: bool,
     /// Whether the session has the whole command line, and not the program's name alone.
     pub keeps_arguments: bool,
     /// How many of each tag's slowest blocks keep their own profiles.
@@ -91,14 +94,27 @@ impl Options {
     }
 
     pub fn needs_same_hooks(&self, other: &Self) -> bool {
-        let needs =
-            |it: &Self| (it.builtins, it.only_thread, it.code_rules, it.skips_causes, it.is_light);
+        let needs = |it: &Self| {
+            (
+                it.builtins,
+                it.only_thread,
+                it.code_rules,
+                it.skips_causes,
+                it.is_light,
+                it.skips_operations,
+                it.finds_requests,
+            )
+        };
         needs(self) == needs(other)
     }
 
     /// Whether these options change how any code object is classified.
     pub fn singles_out_code(&self) -> bool {
         self.probes_only || !self.lines.is_empty() || !self.instances.is_empty()
+    }
+
+    pub fn records_operations(&self) -> bool {
+        !self.skips_operations && !self.probes_only
     }
 
     pub fn needs_hooks(&self) -> bool {

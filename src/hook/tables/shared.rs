@@ -12,6 +12,7 @@ use super::call_statistics::CallStatisticsTable;
 use super::code_cache::CodeCache;
 use super::folding::Folding;
 use super::instances::Instances;
+use super::operations::Operations;
 use super::options::Options;
 use super::spawns::Spawns;
 
@@ -21,6 +22,7 @@ pub struct Tables {
     pub codes: CodeCache,
     pub folding: Folding,
     pub instances: Instances,
+    pub operations: Operations,
     pub spawns: Spawns,
     pub call_statistics: CallStatisticsTable,
     /// Contexts that the name callback has named.

@@ -22,6 +22,10 @@ pub struct Spawns {
 }
 
 impl Spawns {
+    pub fn trigger(&self, function: FunctionId) -> Option<Trigger> {
+        self.triggers.get(&function).map(|it| *it)
+    }
+
     pub fn put(&self, address: usize, trigger: Trigger, spawn: Spawn, labels: Labels) {
         self.has_contexts.fetch_or(matches!(trigger, Trigger::JobInContext(_)), Relaxed);
         let is_new = self.pending.insert(address, (spawn, labels)).is_none();

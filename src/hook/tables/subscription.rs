@@ -42,6 +42,7 @@ impl Subscription {
             limits: self.options.limits,
             takes_own_tags: self.subscriber == PROGRAM && self.kind == SubscriberKind::Plain,
             wants_causes: !self.options.skips_causes,
+            wants_operations: self.options.records_operations(),
             keeps_arguments: self.options.keeps_arguments,
             timeline: self.options.timeline,
         }
@@ -68,6 +69,8 @@ impl Options {
             only_thread: first.only_thread.filter(|_| have_same_thread),
             probes_only: all.clone().all(|it| it.probes_only),
             skips_causes: all.clone().all(|it| it.skips_causes),
+            skips_operations: all.clone().all(|it| it.skips_operations),
+            finds_requests: all.clone().any(|it| it.finds_requests),
             timeline: all.clone().filter_map(|it| it.timeline).min(),
             limits: first.limits,
             ..Self::default()

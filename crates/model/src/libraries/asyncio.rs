@@ -1,6 +1,7 @@
 //! asyncio. uvloop's `create_task` is compiled, so the functions that call a loop's are triggers too.
 //! `_run_once` is all that is seen of a loop that was running before recording began.
 
+use super::drivers::{DriverCall, Protocol};
 use super::entry::IdleState::*;
 use super::entry::Role::*;
 use super::entry::Trigger::*;
@@ -51,6 +52,22 @@ pub const LIBRARY: Library = Library {
             &[
                 "asyncio.selector_events:BaseSelectorEventLoop.add_reader",
                 "asyncio.selector_events:BaseSelectorEventLoop.add_writer",
+            ],
+        ),
+        (
+            Operation(&DriverCall::begins(Protocol::Process(&[]), &["program"]).known_by(&[])),
+            &["asyncio.subprocess:create_subprocess_exec"],
+        ),
+        (
+            Operation(&DriverCall::begins(Protocol::Shell, &["cmd"]).known_by(&[])),
+            &["asyncio.subprocess:create_subprocess_shell"],
+        ),
+        (
+            Operation(&DriverCall::CONTINUES),
+            &[
+                "asyncio.subprocess:Process.__init__",
+                "asyncio.subprocess:Process.wait",
+                "asyncio.subprocess:Process.communicate",
             ],
         ),
         // `acquire` calls this first. Watching a coroutine would slow each of its steps.

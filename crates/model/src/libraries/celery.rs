@@ -1,7 +1,8 @@
-//! The loops in which Celery's workers wait for jobs.
+//! Celery's jobs, and the loops in which its workers wait for them.
 
 use super::entry::IdleState::*;
-use super::entry::Library;
+use super::entry::Trigger::*;
+use super::entry::{Library, RequestKind};
 
 pub const LIBRARY: Library = Library {
     package: "celery",
@@ -9,5 +10,9 @@ pub const LIBRARY: Library = Library {
         (Serving, &["asynloop", "synloop"]),
         (Working, &["build_tracer.<locals>.trace_task"]),
     ],
+    triggers: &[(
+        Request(RequestKind::Celery),
+        &["celery.app.trace:build_tracer.<locals>.trace_task"],
+    )],
     ..Library::EMPTY
 };

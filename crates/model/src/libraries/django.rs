@@ -1,10 +1,16 @@
-//! Django's requests.
+//! Django's requests and templates.
 
-use super::entry::Library;
 use super::entry::Trigger::*;
+use super::entry::{Library, RequestKind};
 
 pub const LIBRARY: Library = Library {
     package: "django",
-    triggers: &[(Routing, &["django.core.handlers.base:BaseHandler.resolve_request"])],
+    renders_templates: &["django.template.base:Template.render"],
+    triggers: &[
+        (Routing, &["django.core.handlers.base:BaseHandler.resolve_request"]),
+        (Request(RequestKind::Wsgi), &["django.core.handlers.wsgi:WSGIHandler.__call__"]),
+        (Request(RequestKind::Asgi), &["django.core.handlers.asgi:ASGIHandler.__call__"]),
+        (Sent, &["django.core.handlers.asgi:ASGIHandler.send_response"]),
+    ],
     ..Library::EMPTY
 };

@@ -3,6 +3,8 @@
 //! A function is named by a glob on its qualified name, such as `*.wait`, which may follow a glob on its
 //! module and a colon. In each list the first match counts.
 
+use super::DriverCall;
+
 pub type Names = &'static [&'static str];
 
 pub struct Library {
@@ -18,10 +20,12 @@ pub struct Library {
     pub lock_waits: Names,
     /// Functions that give something back to a pool, where the waiter's own path would not show a lock wait.
     pub lock_releases: Names,
-    /// These need a module, and no wildcards.
+    /// These need a module.
     pub triggers: &'static [(Trigger, Names)],
     /// Methods written in C or Cython, which report no calls, as `module:Class.method` or `module:function`.
     pub methods: &'static [(MethodTrigger, Names)],
+    /// Functions inside which a template is rendered.
+    pub renders_templates: Names,
     /// Whether the threads that it starts serve whoever submits work later, and not their starter.
     pub has_thread_pools: bool,
     /// Modules whose forked workers serve later jobs, and so drop their starter's tag.
@@ -39,6 +43,7 @@ impl Library {
         lock_waits: &[],
         lock_releases: &[],
         methods: &[],
+        renders_templates: &[],
         triggers: &[],
         has_thread_pools: false,
         process_pools: &[],
@@ -50,7 +55,10 @@ impl Library {
         let lists = (self.roles.iter().map(|it| it.1))
             .chain(self.idle_states.iter().map(|it| it.1))
             .chain(self.triggers.iter().map(|it| it.1));
-        lists.chain([self.lock_waits, self.lock_releases]).flatten().copied()
+        lists
+            .chain([self.lock_waits, self.lock_releases, self.renders_templates])
+            .flatten()
+            .copied()
     }
 }
 
@@ -103,6 +111,8 @@ pub enum Trigger {
     Task(u8),
     /// The first of these variables that the caller has set is a coroutine that becomes a task.
     TaskOfCaller(Names),
+    /// This coroutine is the root of a task, which its caller may have started eagerly through the compiled class.
+    BeginTask,
     /// The argument at this position stands for a job until that begins.
     Job(u8),
     /// If this package is the caller, the second argument is a tuple whose first item is the
@@ -137,6 +147,24 @@ pub enum Trigger {
     TakeToken,
     /// The caller takes the next item from the queue that is the first argument. The items are in this attribute.
     TakeItem(&'static str, End),
+    /// A new interpreter has been given its parent's `sys.argv`, and begins its work.
+    BeginProcess,
+    /// The call is an operation, or a part of one.
+    Operation(&'static DriverCall),
+    /// The call serves a request or runs a job, from its start to its end.
+    Request(RequestKind),
+    /// As the call ends, a response has been sent, or the ASGI message that is its first argument.
+    Sent,
+}
+
+/// Each has a function of the same name in `yappi_rs._web.automatic`, which is given the call's first arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RequestKind {
+    Wsgi,
+    Asgi,
+    Aiohttp,
+    Celery,
+    Rq,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -167,4 +195,6 @@ pub enum MethodTrigger {
     /// The `contextvars` context is copied. That shows a call of asyncio's `call_soon` by other code than a task's or
     /// a future's, at no cost to those.
     CopyContext,
+    /// The call is an operation, or a part of one.
+    Operation(&'static DriverCall),
 }

@@ -1,5 +1,7 @@
 //! What the functions of well-known libraries mean. Each library has a file, and a line in [`LIBRARIES`].
 
+mod aiohttp;
+mod aiosqlite;
 mod anyio;
 mod asgiref;
 mod asyncio;
@@ -8,17 +10,29 @@ mod billiard;
 mod celery;
 mod concurrent;
 mod django;
+mod drivers;
 mod entry;
 mod flask;
 mod gevent;
 mod gunicorn;
+mod http;
 mod httpcore;
+mod jinja2;
 mod multiprocessing;
+mod posix;
+mod psycopg;
+mod psycopg2;
 mod psycopg_pool;
+mod pymysql;
 mod queue;
 mod redis;
+mod rq;
 mod selectors;
+mod socket;
 mod sqlalchemy;
+mod sqlite3;
+mod starlette;
+mod subprocess;
 mod threading;
 mod trio;
 mod twisted;
@@ -26,12 +40,15 @@ mod urllib3;
 mod uvloop;
 mod waitress;
 
-pub use entry::{End, IdleState, Library, MethodTrigger, Role, Trigger};
+pub use drivers::{DriverCall, Lookups, Protocol};
+pub use entry::{End, IdleState, Library, MethodTrigger, RequestKind, Role, Trigger};
 use wildmatch::WildMatch;
 
 use crate::{Function, Text};
 
 pub const LIBRARIES: &[Library] = &[
+    aiohttp::LIBRARY,
+    aiosqlite::LIBRARY,
     anyio::LIBRARY,
     asgiref::LIBRARY,
     asyncio::LIBRARY,
@@ -43,13 +60,24 @@ pub const LIBRARIES: &[Library] = &[
     flask::LIBRARY,
     gevent::LIBRARY,
     gunicorn::LIBRARY,
+    http::LIBRARY,
     httpcore::LIBRARY,
+    jinja2::LIBRARY,
     multiprocessing::LIBRARY,
+    posix::LIBRARY,
+    psycopg::LIBRARY,
+    psycopg2::LIBRARY,
     psycopg_pool::LIBRARY,
+    pymysql::LIBRARY,
     queue::LIBRARY,
     redis::LIBRARY,
+    rq::LIBRARY,
     selectors::LIBRARY,
+    socket::LIBRARY,
     sqlalchemy::LIBRARY,
+    sqlite3::LIBRARY,
+    starlette::LIBRARY,
+    subprocess::LIBRARY,
     threading::LIBRARY,
     trio::LIBRARY,
     twisted::LIBRARY,
@@ -123,6 +151,10 @@ impl Function {
 
     pub fn is_lock_release(&self) -> bool {
         self.library().is_some_and(|it| self.is_among(it.lock_releases))
+    }
+
+    pub fn renders_template(&self) -> bool {
+        self.library().is_some_and(|it| self.is_among(it.renders_templates))
     }
 
     pub fn idle_effect(&self) -> IdleEffect {

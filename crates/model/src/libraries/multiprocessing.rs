@@ -1,7 +1,7 @@
 //! Python's processes and their pools.
 
 use super::entry::IdleState::*;
-use super::entry::Library;
+use super::entry::{Library, Trigger};
 
 pub const LIBRARY: Library = Library {
     package: "multiprocessing",
@@ -13,6 +13,7 @@ pub const LIBRARY: Library = Library {
         (Working, &["mapstar", "starmapstar"]),
         (Joining, &["wait", "*.join", "*.get", "*.wait", "*.next"]),
     ],
+    triggers: &[(Trigger::BeginProcess, &["multiprocessing.process:BaseProcess._bootstrap"])],
     keeps_idle_state: true,
     has_thread_pools: true,
     process_pools: &["multiprocessing.pool"],

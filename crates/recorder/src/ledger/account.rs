@@ -22,6 +22,7 @@ pub struct AccountOptions {
     /// Whether the subscriber can be relied on to take out the tags that it does not want kept.
     pub takes_own_tags: bool,
     pub wants_causes: bool,
+    pub wants_operations: bool,
     pub keeps_arguments: bool,
     /// The minimum length of an event on the subscriber's timeline. `None` for no timeline.
     pub timeline: Option<u64>,

@@ -69,12 +69,26 @@ impl Ledger {
         self.capture_session = self.session.clone();
     }
 
+    /// Gives every live session another command line.
+    pub fn rename(&mut self, argv: &[Text]) {
+        self.argv = argv.into();
+        self.change_live_sessions(|session| {
+            let mut renamed = Session { argv: argv.into(), ..session.clone() };
+            renamed.drop_unasked_arguments();
+            renamed
+        });
+    }
+
     /// Notes in every live session that these measures are missing from now on.
     pub fn lose(&mut self, lack: &MissingMeasures) {
+        self.change_live_sessions(|session| session.lacking(lack));
+    }
+
+    fn change_live_sessions(&mut self, change: impl Fn(&Session) -> Session) {
         let accounts = self.accounts.iter_mut().filter(|it| it.subscription.is_some());
         let shared = [&mut self.session, &mut self.capture_session];
         for session in accounts.map(|it| &mut it.session).chain(shared) {
-            *session = session.lacking(lack).into();
+            *session = change(session).into();
         }
     }
 
@@ -88,8 +102,9 @@ impl Ledger {
         self.shares.add_to_all(no_work)
     }
 
-    pub fn note_that_causes_are_off(&mut self) {
-        self.capture_session = self.capture_session.lacking(&MissingMeasures::by_choice()).into();
+    /// Notes that captures lack these measures, since no subscriber wants them.
+    pub fn leave_out_of_captures(&mut self, lack: &MissingMeasures) {
+        self.capture_session = self.capture_session.lacking(lack).into();
     }
 
     /// The subscriber's session, or with `None` the session that a new account would get.
@@ -128,6 +143,9 @@ impl Ledger {
         }
         (account.subscription, account.archive.limits) = (Some(subscription), options.limits);
         account.takes_own_tags |= options.takes_own_tags;
+        if !options.wants_operations {
+            account.session = account.session.lacking(&MissingMeasures::of_operations()).into();
+        }
         if !options.wants_causes {
             account.session = account.session.lacking(&MissingMeasures::by_choice()).into();
         }

@@ -163,6 +163,9 @@ impl Recorder {
             self.suspensions.last_ended_frame = call.activation.frame;
         }
         let (has_split, is_on_a_line) = (call.has(flag::HAS_SPLIT), call.has(flag::ON_A_LINE));
+        if ending == Ending::Call && call.has(flag::OPERATION) {
+            self.tasks().end_operations_of(depth, now.wall);
+        }
         if length >= self.sums.least_long {
             self.tasks().note_long(depth, ending, now.wall);
         }
@@ -238,6 +241,7 @@ impl Recorder {
     /// Ends a suspended call in this recorder, along with its task and its regions.
     pub(super) fn give_up(&mut self, at: Activation, now: Stamp) -> Option<Suspension> {
         let suspension = self.suspensions.take(at, &mut self.sums, now.wall)?;
+        self.tasks().drop_operations_of(at, now.wall);
         self.tasks().end_suspended(suspension.task, at.frame, now.wall);
         self.suspensions.take_regions(at.frame, &mut self.sums, now.wall);
         Some(suspension)

@@ -16,7 +16,7 @@ pub enum Entry {
     Thrown,
 }
 
-fn flags(awaits: bool) -> u8 {
+fn flags(awaits: bool) -> u16 {
     flag::RESUMABLE | if awaits { flag::AWAITS } else { 0 }
 }
 

@@ -108,8 +108,8 @@ impl Recorder {
                 owner.subscriptions = change.added.iter().copied().collect();
                 owner.labels = Default::default();
             });
-            let flags = (flag::RESUMABLE * u8::from(frame.is_resumable))
-                | (flag::AWAITS * u8::from(frame.awaits));
+            let flags = (flag::RESUMABLE * u16::from(frame.is_resumable))
+                | (flag::AWAITS * u16::from(frame.awaits));
             let place = self.stack.locate(&mut self.sums, callee, partition);
             self.stack.push_step(place, frame.activation, flags, 0, now);
             self.stack.taken_over_at = Some(now.wall);

@@ -72,6 +72,11 @@ impl Recorder {
         self.calls_on(&self.stack, wall)
     }
 
+    /// The innermost operation that is open in these calls, which are outermost first.
+    pub fn operation_in(&self, calls: &[OpenCall]) -> Option<FunctionId> {
+        calls.iter().rev().find_map(|it| self.tasks.operations.open_in(it.activation))
+    }
+
     fn calls_on(&self, stack: &Stack, wall: u64) -> Vec<OpenCall> {
         let (older, calls) = (stack.older_calls(), stack.calls.iter().enumerate());
         let open = |(depth, call): (usize, &Call)| OpenCall {

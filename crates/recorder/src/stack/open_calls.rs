@@ -137,7 +137,14 @@ impl Stack {
 
     /// Pushes a step of a call that has `spent` this much wall time already.
     #[inline(always)]
-    pub fn push_step(&mut self, place: NodeRef, at: Activation, flags: u8, spent: u64, now: Stamp) {
+    pub fn push_step(
+        &mut self,
+        place: NodeRef,
+        at: Activation,
+        flags: u16,
+        spent: u64,
+        now: Stamp,
+    ) {
         self.push_resumed(place, at, flags, (spent, spent), now);
     }
 
@@ -147,7 +154,7 @@ impl Stack {
         &mut self,
         place: NodeRef,
         at: Activation,
-        flags: u8,
+        flags: u16,
         (earlier, unbroken): (u64, u64),
         now: Stamp,
     ) {
@@ -176,12 +183,11 @@ impl Stack {
     #[inline(always)]
     fn new_call(&self, place: NodeRef, activation: Activation, now: Stamp) -> Call {
         let (since, step_began) = (self.local(now), now.wall);
-        let (flags, is_needed, called_at, in_callees, earlier, unbroken) = Default::default();
+        let (flags, called_at, in_callees, earlier, unbroken) = Default::default();
         Call {
             activation,
             place,
             flags,
-            is_needed,
             called_at,
             since,
             in_callees,

@@ -30,7 +30,7 @@ impl Stack {
         let is_unmarked = |it: &&mut Call| it.has(flag::AWAITS) || Some(it.step_began) > earlier;
         let mut calls = self.calls.iter_mut().rev().take_while(is_unmarked);
         if let Some(coroutine) = calls.find(|it| it.is_coroutine()) {
-            coroutine.is_needed = true;
+            coroutine.flags |= flag::NEEDED;
         }
     }
 
@@ -58,7 +58,7 @@ impl Stack {
         let only_passes_on = self.running_task().is_some_and(|task| {
             task.root != call.activation.frame && (task.away.is_some() || !yields_future)
         });
-        let is_needed = call.is_needed || !only_passes_on || cpu >= LONG_NS;
+        let is_needed = call.has(flag::NEEDED) || !only_passes_on || cpu >= LONG_NS;
         if is_needed { Verdict::Needed } else { Verdict::Tiny(cpu) }
     }
 

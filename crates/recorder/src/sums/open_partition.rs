@@ -7,6 +7,7 @@ use hashbrown::HashTable;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use slab::Slab;
+use yrs_model::operations::{OperationKey, OperationSums};
 use yrs_model::{
     ContextId, FunctionId, Histogram, Measure, Slowest, StallKey, Stalls, Tag, Values,
 };
@@ -78,6 +79,8 @@ pub struct RareSums {
     pub slowest: Slowest,
     pub critical_path: CriticalPathSums,
     pub stalls: FxHashMap<StallKey, Stalls>,
+    /// A key has a caller only if that is not on its logical path.
+    pub operations: FxHashMap<OperationKey, OperationSums>,
 }
 
 impl RareSums {
@@ -86,12 +89,14 @@ impl RareSums {
             && self.slowest.iter().next().is_none()
             && self.critical_path.is_empty()
             && self.stalls.is_empty()
+            && self.operations.is_empty()
     }
 
     /// Keeps the memory that every request needs.
     pub(super) fn clear(&mut self) {
         self.block_durations.clear();
         self.critical_path.clear();
+        self.operations.clear();
         (self.slowest, self.stalls) = Default::default();
     }
 
@@ -101,6 +106,9 @@ impl RareSums {
         self.critical_path.add_all(&other.critical_path);
         for (&key, stalls) in &other.stalls {
             self.stalls.entry(key).or_default().add(stalls);
+        }
+        for (key, sums) in &other.operations {
+            self.operations.entry(key.clone()).or_default().add(sums);
         }
     }
 }

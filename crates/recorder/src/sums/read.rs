@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use yrs_model::operations::OperationKey;
 use yrs_model::{FunctionId, Level, Line, NONE, Nesting, ORIGINS_KEPT, Partition, Record};
 
 use super::paths::{Caller, OVERFLOW};
@@ -69,6 +70,15 @@ impl Sums {
             notes.critical_path.read_into(&mut read, &mut place);
             for (&(id, coroutine), stalls) in &notes.stalls {
                 read.stalls.insert((place(id, &mut read.logical_paths), coroutine), stalls.clone());
+            }
+            for (key, sums) in &notes.operations {
+                let caller = match key.caller {
+                    NONE => self.shared.logical_paths.owner_function(key.logical),
+                    older => older,
+                };
+                let logical = place(key.logical, &mut read.logical_paths);
+                let key = OperationKey { logical, caller, ..key.clone() };
+                read.operations.entry(key).or_default().add(sums);
             }
             read.block_durations = notes.block_durations.clone();
             read.slowest = notes.slowest.clone();

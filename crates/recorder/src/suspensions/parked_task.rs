@@ -33,7 +33,7 @@ impl ParkedTask {
             // An enclosing call that stays on the stack does not await, so this call's node would have to change.
             let is_enclosed_below =
                 || tree.is_nested(node) && below.iter().any(|it| function(it) == function(call));
-            let is_plain = call.flags & !flag::INDEXED
+            let is_plain = call.flags & !(flag::INDEXED | flag::NEEDED | flag::OPERATION)
                 == flag::RESUMABLE | flag::AWAITS | flag::RANKED
                 && call.place.overflow == NONE;
             if !is_plain || tree.parent(node) != caller || is_enclosed_below() {

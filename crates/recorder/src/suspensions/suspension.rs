@@ -39,7 +39,7 @@ pub struct Suspension {
     /// How much of the call's time came before its last `yield`.
     pub before_yield: u64,
     pub place: NodeRef,
-    pub flags: u8,
+    pub flags: u16,
     /// Recording stopped meanwhile, so the call may have ended unseen.
     pub(super) paused: bool,
     /// `place` is valid only for the awaited time. The next step must look up its own node.

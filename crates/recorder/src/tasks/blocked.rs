@@ -61,7 +61,7 @@ impl TaskTracker<'_> {
         let is_long =
             |&at: &usize| calls[at].call_time(now) >= LEAST_LONG_NS || Some(at) == running.depth;
         let Some(mut depth) = (first..calls.len()).rfind(is_long) else {
-            return (LogicalPathRef::ROOT, 0, Lines::new());
+            return (self.with_operations(LogicalPathRef::ROOT, 0, 0), 0, Lines::new());
         };
         let innermost = self.logical_path_at(depth);
         let line = self.note_line(depth, innermost).into();

@@ -8,7 +8,7 @@ use crate::work::{Activity, Kind, LogicalPathRef, Work, WorkWait};
 use crate::{Call, Ending, flag};
 
 /// A long call with less own time than this only passes on an `await`, or a call of its own.
-const PASS_THROUGH_NS: u64 = 5_000;
+pub(super) const PASS_THROUGH_NS: u64 = 5_000;
 
 /// The earliest that a call's unattributed time can be. Only a task's coroutines answer for their earlier steps.
 #[inline(always)]
@@ -20,7 +20,10 @@ impl TaskTracker<'_> {
     /// Charges the call at `depth` with the unattributed time of its step, or with `is_whole` of all of it. Every wait
     /// has been attributed as it ended, so this is computing.
     fn spend(&mut self, work: &mut Work, depth: usize, is_whole: bool, now: u64) -> LogicalPathRef {
-        let logical = self.logical_path_at(depth);
+        let logical = match self.stack.calls[depth].has(flag::OPERATION) {
+            true => self.spend_open_operations(work, depth, now),
+            false => self.logical_path_at(depth),
+        };
         let call = &self.stack.calls[depth];
         let awaits = call.has(flag::AWAITS);
         let from = uncovered_from(call, work.is_task && is_whole);
@@ -178,5 +181,6 @@ impl TaskTracker<'_> {
             }
         }
         self.tasks.suspended = tasks;
+        self.settle_operations(is_last, now);
     }
 }

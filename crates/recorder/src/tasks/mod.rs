@@ -5,6 +5,7 @@ mod blocked;
 mod blocks;
 mod completions;
 mod latency;
+mod operations;
 mod spawns;
 mod stalls;
 mod stepping;
@@ -12,6 +13,7 @@ mod tracker;
 mod waking;
 
 pub use blocks::Boundary;
+pub use operations::{NewOperation, Until};
 pub use spawns::CodeFrame;
 pub use tracker::{OwnThread, TaskTracker, Tasks};
 pub use waking::{CallerFrame, Handle, Scheduling, WaitOn};

@@ -92,6 +92,14 @@ impl TaskTracker<'_> {
         }
     }
 
+    /// The coroutine `root` is about to begin as a task. If that is inside another, that one has just started it.
+    pub fn spawn_eager_task(&mut self, root: Activation, now: u64) {
+        if self.stack.running_task().is_some() && !self.is_unbegun(root.frame) {
+            self.spawn_task(root, now);
+            self.tasks.eager_root = root.frame;
+        }
+    }
+
     /// The running code starts a task whose root light mode has switched off. The root's first step will not be
     /// reported, so no spawn is kept: a later task with the same frame address would take it.
     pub fn spawn_unreported_task(&mut self, now: u64) {
@@ -115,13 +123,14 @@ impl TaskTracker<'_> {
 
     /// Takes the spawn of the coroutine at `frame`, if that is a new task. A task that was refused leaves a
     /// stale entry for the next frame at that address. The entry is ignored if the caller is a coroutine,
-    /// since no task's first step is called straight from one.
+    /// since only an eager task's first step is called straight from one.
     #[inline(always)]
     pub(crate) fn take_spawn(&mut self, frame: usize, awaits: bool) -> Option<Spawn> {
         if self.tasks.unbegun.is_empty() {
             return None;
         }
-        let is_awaited = self.stack.innermost().is_some_and(|it| it.has(flag::AWAITS));
+        let is_awaited = self.stack.innermost().is_some_and(|it| it.has(flag::AWAITS))
+            && std::mem::take(&mut self.tasks.eager_root) != frame;
         self.tasks.unbegun.remove(&frame).filter(|_| awaits && !is_awaited).map(|(_, spawn)| spawn)
     }
 
@@ -146,7 +155,7 @@ impl TaskTracker<'_> {
         spawn: Spawn,
         callee: Callee,
         at: Activation,
-        flags: u8,
+        flags: u16,
         now: Stamp,
     ) {
         let root = self.sums.shared.logical_paths.child(spawn.starter, callee.site, true);

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use yrs_model::{Arrow, NONE, Scope, Text, TimelineKind};
 
 use super::completions::Completions;
+use super::operations::Operations;
 use crate::dense_map::DenseMap;
 use crate::stack::{Running, Stack, WorkId};
 use crate::sums::{Owner, Sums};
@@ -33,6 +34,8 @@ pub struct Tasks {
     pub expected: Option<Spawn>,
     /// Tasks that have had no step, each with its root's code, by its root's frame.
     pub(super) unbegun: FxHashMap<usize, (usize, Spawn)>,
+    /// The frame of the one of those that is about to begin straight from another task's coroutine, or zero.
+    pub(super) eager_root: usize,
     /// Tasks between two steps, by id.
     pub suspended: DenseMap<Box<Running>>,
     /// The root call of the pool's job that is running. With no job it is all zeros, which matches no call.
@@ -44,6 +47,7 @@ pub struct Tasks {
     pub(super) has_new_context: bool,
     pub(super) stalls: RecentStalls,
     pub completed: Completions,
+    pub operations: Operations,
     /// How many of gevent's greenlets have begun and not ended.
     pub(super) greenlets: usize,
     /// The code of a compiled loop's callback that has been found to be a timer's, and when that was.
@@ -87,13 +91,21 @@ pub struct TaskTracker<'a> {
 }
 
 impl TaskTracker<'_> {
+    pub fn operations(&mut self) -> &mut Operations {
+        &mut self.tasks.operations
+    }
+
     pub(super) fn sink(&mut self, partition: PartitionId) -> PartitionSink<'_> {
         PartitionSink { sums: self.sums, partition }
     }
 
     #[inline(always)]
     pub(super) fn logical_path_at(&mut self, depth: usize) -> LogicalPathRef {
-        self.sums.logical_path_of(self.stack.place(depth))
+        let plain = self.sums.logical_path_of(self.stack.place(depth));
+        match self.tasks.operations.are_any_open() {
+            true => self.with_operations(plain, depth + 1, depth + 1),
+            false => plain,
+        }
     }
 
     /// What the stack does outside any task, job or thread that was seen to start.
@@ -153,9 +165,11 @@ impl TaskTracker<'_> {
         thread.and_then(|it| it.line_of(self.stack.calls[depth].activation)).unwrap_or(0)
     }
 
-    pub(super) fn innermost_path(&mut self) -> LogicalPathRef {
-        let depth = self.stack.calls.len().checked_sub(1);
-        depth.map_or(LogicalPathRef::ROOT, |it| self.logical_path_at(it))
+    pub fn innermost_path(&mut self) -> LogicalPathRef {
+        match self.stack.calls.len() {
+            0 => self.with_operations(LogicalPathRef::ROOT, 0, 0),
+            calls => self.logical_path_at(calls - 1),
+        }
     }
 
     /// Lends `act` the work that the running stack is doing.

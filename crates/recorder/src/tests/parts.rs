@@ -10,7 +10,7 @@ use crate::tasks::{TaskTracker, Tasks};
 use crate::work::LogicalPaths;
 use crate::{Labels, NodeRef, Shared, Sums, Waits, flag};
 
-const COROUTINE: u8 = flag::RESUMABLE | flag::AWAITS;
+const COROUTINE: u16 = flag::RESUMABLE | flag::AWAITS;
 
 fn time(wall: u64) -> Stamp {
     Stamp::new(wall, 0)
@@ -25,7 +25,7 @@ fn running_sums() -> Sums {
 }
 
 /// The function's frame has the function's own number.
-fn push(stack: &mut Stack, sums: &mut Sums, function: u32, flags: u8, wall: u64) -> NodeRef {
+fn push(stack: &mut Stack, sums: &mut Sums, function: u32, flags: u16, wall: u64) -> NodeRef {
     let place = stack.locate(sums, function.into(), sums.partition);
     stack.push_step(place, at(function, function as usize), flags, 0, time(wall));
     place

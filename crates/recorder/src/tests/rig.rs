@@ -279,6 +279,7 @@ impl Rig {
             limits: Limits::default(),
             takes_own_tags: true,
             wants_causes: true,
+            wants_operations: true,
             keeps_arguments: false,
             timeline: Some(TICK),
         });

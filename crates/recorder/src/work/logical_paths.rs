@@ -41,6 +41,9 @@ pub struct LogicalPathRef {
     pub is_in_loop: bool,
     /// Both the call and its caller are in such code.
     pub is_inside_loop: bool,
+    /// The call is one of a library's layers beneath an operation.
+    pub is_in_operation: bool,
+    pub is_in_template: bool,
 }
 
 impl LogicalPathRef {
@@ -54,10 +57,17 @@ impl LogicalPathRef {
         is_lock_release: false,
         is_in_loop: false,
         is_inside_loop: false,
+        is_in_operation: false,
+        is_in_template: false,
     };
 
     fn child(self, id: LogicalPathId, function: &Function, is_spawned: bool) -> Self {
-        let above = if is_spawned { Self { owner: self.owner, ..Self::ROOT } } else { self };
+        let Self { owner, is_in_operation, .. } = self;
+        let above = if is_spawned { Self { owner, is_in_operation, ..Self::ROOT } } else { self };
+        // An operation's frame stands for no call. The user's own kinds may have others inside them.
+        if function.is_operation() {
+            return Self { id, is_in_operation: function.has_built_in_kind(), ..above };
+        }
         let (role, is_users) = (function.role(), function.is_python() && !function.is_library());
         let is_inside_wait =
             above.role.is_wait() && !matches!(role, Role::None | Role::Timer | Role::Outside);
@@ -73,6 +83,8 @@ impl LogicalPathRef {
             is_lock_release: !is_users && (above.is_lock_release || function.is_lock_release()),
             is_in_loop,
             is_inside_loop: is_in_loop && above.is_in_loop,
+            is_in_operation: is_in_operation && !is_users,
+            is_in_template: above.is_in_template || function.renders_template(),
         }
     }
 
@@ -158,6 +170,14 @@ impl LogicalPaths {
 
     pub fn get(&self, id: LogicalPathId) -> LogicalPathRef {
         self.table.lock().get(id).map_or(LogicalPathRef::ROOT, |(_, it)| *it)
+    }
+
+    /// The user's innermost function on the path, or [`NONE`].
+    pub(crate) fn owner_function(&self, id: LogicalPathId) -> FunctionId {
+        let table = self.table.lock();
+        let owner = table.get(id).map_or(NONE, |(_, it)| it.owner);
+        let mut outwards = table.outwards(owner).map(|(_, key)| key.function);
+        outwards.find(|&it| !(self.function_of)(it).is_comprehension()).unwrap_or(NONE)
     }
 
     /// The functions of the path's ancestors, outermost first.

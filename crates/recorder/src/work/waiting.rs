@@ -380,7 +380,8 @@ impl<S: Sink> Filler<'_, S> {
         }
         let paths = self.sink.logical_paths();
         let is_in_place = work.starter == self.work.identity.serial
-            && (wake.has_ended || paths.starting_owner(work.root) == place.owner);
+            && (wake.has_ended || paths.starting_owner(work.root) == place.owner)
+            && (!place.is_in_operation || paths.get(work.root).is_in_operation);
         let mut moved = FxHashMap::default();
         for mut segment in within(&wake.segments, from, until) {
             let (paths, activity) = (self.sink.logical_paths(), &mut segment.activity);

@@ -1,13 +1,58 @@
 //! Compares two profiles.
 
+use std::str::FromStr;
+
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use yrs_model::operations::OperationRow;
 use yrs_model::{
-    Clock, CodeFilter, Function, FunctionId, FunctionKind, GroupKey, Kinds, Measure, MeasureSet,
-    Partial, Profile, Result, Tag, Text, Totals,
+    Clock, CodeFilter, Error, Function, FunctionId, FunctionKind, GroupKey, Kinds, Measure,
+    MeasureSet, Partial, Profile, Result, Tag, Text, Totals,
 };
 
 use crate::usage;
+
+/// What the tables and the gates are about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Functions,
+    Operations,
+    Tags,
+}
+
+impl FromStr for Subject {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "function" => Ok(Self::Functions),
+            "operation" => Ok(Self::Operations),
+            "tag" => Ok(Self::Tags),
+            _ => Err(usage(format!("by must be 'function', 'operation' or 'tag', not {name:?}"))),
+        }
+    }
+}
+
+impl Subject {
+    pub fn noun(self) -> &'static str {
+        ["function", "operation", "tag"][self as usize]
+    }
+
+    pub fn measures(self) -> Vec<Measure> {
+        match self {
+            Self::Functions => Measure::shown_on(Kinds::FUNCTIONS).collect(),
+            Self::Operations => OperationRow::MEASURES.into(),
+            Self::Tags => Measure::shown_on(Kinds::TAGS).collect(),
+        }
+    }
+
+    pub(super) fn check_shown(self, measure: Measure) -> Result<()> {
+        match self.measures().contains(&measure) {
+            true => Ok(()),
+            false => Err(usage(format!("{}s have no {}; see --by", self.noun(), measure.name()))),
+        }
+    }
+}
 
 /// What makes two functions the same across runs: neither line nor directory counts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -48,6 +93,8 @@ pub struct Change {
     pub line: Option<(u32, Text)>,
     /// Set if the row is a tag. `function` is then a placeholder that holds only the tag's name.
     pub tag: Option<Tag>,
+    /// For an operation: where it was made.
+    pub place: Option<String>,
     pub base: Option<Totals>,
     pub head: Option<Totals>,
     /// What light mode left partial on either side, even on a side that has no row for the function.
@@ -56,7 +103,15 @@ pub struct Change {
 
 impl Change {
     fn of(function: Function) -> Self {
-        Self { function, line: None, tag: None, base: None, head: None, partial: Partial::Nothing }
+        Self {
+            function,
+            line: None,
+            tag: None,
+            place: None,
+            base: None,
+            head: None,
+            partial: Partial::Nothing,
+        }
     }
 
     pub fn status(&self) -> &'static str {
@@ -76,6 +131,9 @@ impl Change {
     }
 
     pub fn location(&self) -> String {
+        if let Some(place) = self.place.as_ref().filter(|it| !it.is_empty()) {
+            return place.clone();
+        }
         if self.tag.is_some() {
             return "tag".into();
         }
@@ -92,8 +150,8 @@ pub struct Diff {
     pub instances: Vec<Change>,
     pub lines: Vec<Change>,
     pub tags: Vec<Change>,
-    /// Whether the tables and the gates are about tags.
-    pub is_by_tag: bool,
+    pub operations: Vec<Change>,
+    pub subject: Subject,
     pub is_less_overhead: bool,
     pub(super) matcher: Matcher,
     absent: MeasureSet,
@@ -122,14 +180,19 @@ impl Diff {
         head: &Profile,
         filter: &CodeFilter,
         order: Measure,
-        is_by_tag: bool,
+        subject: Subject,
     ) -> Result<Self> {
-        let order = if is_by_tag { order.inclusive() } else { order };
-        check_shown(order, is_by_tag)?;
+        let order = if subject == Subject::Functions { order } else { order.inclusive() };
+        subject.check_shown(order)?;
+        if subject == Subject::Operations
+            && [base, head].iter().any(|it| it.absent().has(Measure::Queries))
+        {
+            return Err(usage("cannot compare operations: an input was recorded without them"));
+        }
         let matcher = Matcher::new(base, head);
         let (mut functions, mut instances) = (Changes::default(), Changes::default());
         let (mut lines, mut tags) = (Changes::default(), Changes::default());
-        let mut absent = MeasureSet::default();
+        let (mut operations, mut absent) = (Changes::default(), MeasureSet::default());
         for (profile, is_head) in [(base, false), (head, true)] {
             absent.add(profile.absent());
             for row in profile.function_rows() {
@@ -149,6 +212,12 @@ impl Diff {
                 let (qualname, kind) = (tag.to_string().into(), FunctionKind::Probe);
                 let function = Function { qualname, kind, ..Function::default() };
                 add(&mut tags, tag, is_head, (function, None), &row.totals);
+            }
+            for row in profile.operation_rows() {
+                let function = profile.function(row.function).clone();
+                let key = (function.module.clone(), function.qualname.clone());
+                add(&mut operations, key.clone(), is_head, (function, None), &row.totals);
+                operations[&key].place = Some(super::operations::place(profile, &row));
             }
             // Lines are matched by their text, and equal lines by their order.
             let mut seen: FxHashMap<(FunctionId, Text), u32> = FxHashMap::default();
@@ -171,7 +240,8 @@ impl Diff {
             instances: vec![],
             lines: vec![],
             tags: vec![],
-            is_by_tag,
+            operations: vec![],
+            subject,
             is_less_overhead: head.is_less_overhead,
             matcher,
             absent,
@@ -181,13 +251,18 @@ impl Diff {
         diff.lines = diff.ranked(lines.into_values(), filter);
         let tags = tags.into_iter().map(|(tag, change)| Change { tag: Some(tag), ..change });
         diff.tags = diff.ranked(tags, &CodeFilter::default());
+        diff.operations = diff.ranked(operations.into_values(), &CodeFilter::default());
         Ok(diff)
     }
 
     /// Whether the tables show any time from which the profiler's overhead can be subtracted.
     pub fn shows_computing(&self) -> bool {
         use Measure::*;
-        !self.is_by_tag || [Total, WallTotal, CpuTotal].contains(&self.order)
+        match self.subject {
+            Subject::Functions => true,
+            Subject::Operations => false,
+            Subject::Tags => [Total, WallTotal, CpuTotal].contains(&self.order),
+        }
     }
 
     fn ranked(&self, changes: impl Iterator<Item = Change>, filter: &CodeFilter) -> Vec<Change> {
@@ -212,13 +287,4 @@ impl Diff {
     pub fn has(&self, measure: Measure) -> bool {
         Totals::can_have(self.absent, measure, self.clock)
     }
-}
-
-pub(super) fn check_shown(measure: Measure, is_by_tag: bool) -> Result<()> {
-    let (kind, rows) =
-        if is_by_tag { (Kinds::TAGS, "tags") } else { (Kinds::FUNCTIONS, "functions") };
-    if !measure.is_shown_on(kind) {
-        return Err(usage(format!("{rows} have no {}; see --by", measure.name())));
-    }
-    Ok(())
 }

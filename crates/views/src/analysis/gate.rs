@@ -5,7 +5,7 @@ use std::str::FromStr;
 use rustc_hash::FxHashSet;
 use yrs_model::{Error, LEAST_LONG_NS, Measure, Result, Totals};
 
-use super::diff::{Change, Diff, MatchKey, check_shown};
+use super::diff::{Change, Diff, MatchKey, Subject};
 use crate::usage;
 
 impl Diff {
@@ -22,18 +22,42 @@ impl Diff {
             |change: &&Change| !rule.excused.contains(&self.matcher.key(&change.function));
         let fails =
             |change: &&Change| rule.limits.iter().all(|it| self.breaks(change, it, rule.noise));
-        Ok(self.judged().iter().filter(is_judged).filter(fails).collect())
+        // An edited statement is a new operation in place of a vanished one, so its kind must have grown too.
+        let is_growth = |change: &&Change| {
+            self.subject != Subject::Operations
+                || change.base.is_some()
+                || fails(&&self.all_of_kind(change))
+        };
+        Ok(self.judged().iter().filter(is_judged).filter(fails).filter(is_growth).collect())
+    }
+
+    /// The sum of the operations that have the kind of this one, with this one's percentiles.
+    fn all_of_kind(&self, operation: &Change) -> Change {
+        let others =
+            self.operations.iter().filter(|it| it.function.module == operation.function.module);
+        let sum = |side: fn(&Change) -> Option<Totals>| {
+            let mut sum = Totals::default();
+            others.clone().filter_map(side).for_each(|it| sum.add(&it));
+            Some(Totals { percentiles: side(operation).unwrap_or_default().percentiles, ..sum })
+        };
+        Change { base: sum(|it| it.base), head: sum(|it| it.head), ..operation.clone() }
     }
 
     fn judged(&self) -> &[Change] {
-        if self.is_by_tag { &self.tags } else { &self.functions }
+        match self.subject {
+            Subject::Functions => &self.functions,
+            Subject::Operations => &self.operations,
+            Subject::Tags => &self.tags,
+        }
     }
 
     fn check_gate(&self, measure: Measure) -> Result<()> {
-        check_shown(measure, self.is_by_tag)?;
+        self.subject.check_shown(measure)?;
         let name = measure.name();
         let why = match self.judged().iter().find(|it| it.partial.includes(measure)) {
-            _ if self.is_by_tag && self.tags.is_empty() => "tags: neither input has any".into(),
+            _ if self.subject == Subject::Tags && self.tags.is_empty() => {
+                "tags: neither input has any".into()
+            }
             _ if !self.has(measure) => format!("{name}: an input lacks that measure"),
             Some(partial) => {
                 let subject = format!("{} ({})", partial.title(), partial.location());

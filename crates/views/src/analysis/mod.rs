@@ -2,5 +2,6 @@
 
 pub mod diff;
 pub mod gate;
+pub mod operations;
 pub mod query;
 pub mod sheet;

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use yrs_model::operations::OperationRow;
 use yrs_model::{
     CallTree, CodeFilter, Disposition, Error, Function, FunctionId, Group, Grouping, Kinds,
     LEAST_STALL_NS, Measure, PackageRow, Pattern, Profile, Result, Row, StallRow,
@@ -21,6 +22,7 @@ pub enum View {
     /// Where the elapsed time of a tag or a script went.
     Breakdown,
     Functions,
+    Operations,
     Instances,
     Lines,
     Groups(Grouping),
@@ -42,7 +44,7 @@ pub enum View {
 impl View {
     /// Whether the view shows real elapsed time, from which the profiler's overhead is not subtracted.
     pub fn is_of_elapsed_time(&self) -> bool {
-        matches!(self, Self::Latency | Self::Slowest(_) | Self::Blocking(_))
+        matches!(self, Self::Latency | Self::Operations | Self::Slowest(_) | Self::Blocking(_))
     }
 }
 
@@ -99,6 +101,11 @@ impl Query {
             (View::Breakdown, Some(_)) => Err(usage("the breakdown has one order; use --top")),
             (View::Latency, Some(_)) => Err(usage("latency has one order; use --top")),
             (View::Lines, Some(_)) => Err(usage("lines keep the order of their source; use --top")),
+            (View::Operations, Some(Sort::Largest(it)))
+                if !OperationRow::MEASURES.contains(&it.inclusive()) =>
+            {
+                Err(usage("operations sort by name, calls, total, p50, p99 or tmax"))
+            }
             (View::Packages, Some(Sort::Largest(it))) if !PackageRow::has(it) => {
                 Err(usage("packages sort by name, calls, total or an own time"))
             }
@@ -171,6 +178,23 @@ impl Query {
             && least >= LEAST_STALL_NS.into()
             && self.sort.is_none();
         are_kept.then(|| profile.stalls().into_iter().filter(is_wanted).collect())
+    }
+
+    /// The filter chooses by the caller.
+    pub fn operations(&self, profile: &Profile) -> Vec<OperationRow> {
+        let mut rows = profile.operation_rows();
+        let is_allowed = |id: FunctionId| {
+            profile.functions.get(id as usize).is_some_and(|it| self.filter.allows(it))
+        };
+        rows.retain(|it| self.filter.is_everything() || is_allowed(it.caller));
+        match self.sort {
+            Some(Sort::Name) => rows.sort_by_key(|it| &profile.function(it.function).qualname),
+            Some(Sort::Largest(by)) => {
+                rows.sort_by_key(|it| Reverse(it.totals.get(by.inclusive(), profile.clock)))
+            }
+            None => {}
+        }
+        rows
     }
 
     pub fn instances(&self, profile: &Arc<Profile>) -> Sheet {

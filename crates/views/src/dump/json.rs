@@ -5,7 +5,7 @@ use yrs_model::{Text, seconds};
 
 use super::locks::Holder;
 use super::model::{Dump, Thread};
-use super::sources::{AwaitTarget, Frame, Span, Suspended, ThreadActivity};
+use super::sources::{AwaitTarget, DumpLabels, Frame, Span, Suspended, ThreadActivity};
 use crate::export::json::{VERSION, printable, tag};
 
 fn text(text: &Text) -> Json {
@@ -30,6 +30,13 @@ fn frame(frame: &Frame, open_for: Option<Span>) -> Json {
         "lineno": frame.line,
         "open_for": span(open_for),
     })
+}
+
+fn operation(labels: &DumpLabels) -> Option<Json> {
+    labels
+        .operation
+        .as_ref()
+        .map(|(kind, its_text)| json!({"kind": text(kind), "text": text(its_text)}))
 }
 
 fn waits_for(dump: &Dump, thread: &Thread) -> Json {
@@ -72,6 +79,7 @@ fn thread(dump: &Dump, thread: &Thread) -> Json {
         "waits_for": waits_for(dump, thread),
         "tag": thread.labels.tag.as_ref().map(tag),
         "request": thread.labels.request.as_ref().map(text),
+        "operation": operation(&thread.labels),
         "stack": thread.stack.iter().map(|(it, open)| frame(it, *open)).collect::<Json>(),
         "is_cut_short": thread.is_cut_short,
     })
@@ -84,6 +92,7 @@ fn task(task: &Suspended) -> Json {
         "suspended_for": span(task.suspended_for.map(Span::Exactly)),
         "tag": task.labels.tag.as_ref().map(tag),
         "request": task.labels.request.as_ref().map(text),
+        "operation": operation(&task.labels),
         "started_by": task.started_by.iter().map(|it| frame(it, None)).collect::<Json>(),
         "stack": task.calls.iter().map(|(it, open)| frame(it, *open)).collect::<Json>(),
     })

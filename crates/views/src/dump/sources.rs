@@ -114,6 +114,8 @@ pub struct DumpLabels {
     pub tag: Option<Tag>,
     /// The method and path. A request has no tag until its response begins.
     pub request: Option<Text>,
+    /// The kind and the text of the operation that the work is in.
+    pub operation: Option<(Text, Text)>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

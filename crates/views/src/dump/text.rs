@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use indexmap::IndexMap;
 use unicode_width::UnicodeWidthStr;
-use yrs_model::Text;
+use yrs_model::{Function, Text};
 
 use super::locks::Holder;
 use super::model::{Dump, Thread};
@@ -40,9 +40,15 @@ pub(super) fn at(frame: &Frame) -> String {
     format!("{} ({})", frame.function().name(), place(frame))
 }
 
-fn labels(DumpLabels { tag, request }: &DumpLabels) -> String {
+fn labels(DumpLabels { tag, request, operation }: &DumpLabels) -> String {
     let tag = tag.iter().map(|it| format!(", tag {it}"));
-    tag.chain(request.iter().map(|it| format!(", request {it}"))).collect()
+    let operation = operation.iter().map(|(kind, text)| {
+        format!(
+            ", in {kind} {}",
+            Function::operation(&kind.to_unicode(), &text.to_unicode(), "").title()
+        )
+    });
+    tag.chain(request.iter().map(|it| format!(", request {it}"))).chain(operation).collect()
 }
 
 pub(super) fn names<'a>(threads: impl Iterator<Item = &'a Thread>) -> String {

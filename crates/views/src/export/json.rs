@@ -10,7 +10,8 @@ use yrs_model::{
     Slow, StallRow, Tag, seconds,
 };
 
-use crate::analysis::diff::{Change, Diff};
+use crate::analysis::diff::{Change, Diff, Subject};
+use crate::analysis::operations;
 use crate::analysis::query::{Query, View};
 use crate::analysis::sheet::{Rows, Sheet, Value, participant_fields};
 use crate::findings::{BreakdownRow, breakdown, find};
@@ -33,6 +34,10 @@ impl<'a> Document<'a> {
             write!(self.0, "{}\n{}", if index == 0 { "" } else { "," }, printable(&item))?;
         }
         write!(self.0, "]")
+    }
+
+    fn null(&mut self, key: &str) -> io::Result<()> {
+        write!(self.0, ",\n\"{key}\": null")
     }
 
     fn sheet(&mut self, key: &str, sheet: &Sheet, limit: usize) -> io::Result<()> {
@@ -154,9 +159,22 @@ fn breakdown_row(row: BreakdownRow) -> Json {
         "function": function.map(|it| it.name().to_unicode().into_owned()),
         "module": function.map(|it| it.file.to_unicode()),
         "lineno": row.line,
-        "operation": null,
+        "operation": row.operation.as_ref().map(|it| it.qualname.to_unicode()),
         "holder": row.holder.as_ref().map(participant),
     })
+}
+
+fn list_operations(document: &mut Document, profile: &Profile, query: &Query) -> io::Result<()> {
+    if !profile.has_operations() {
+        return document.null("operations");
+    }
+    let object = |row| {
+        operations::fields(profile, &row).into_iter().map(|(name, it)| (name, value(it))).collect()
+    };
+    document.list(
+        "operations",
+        query.operations(profile).into_iter().take(query.limit(usize::MAX)).map(object),
+    )
 }
 
 fn package(profile: &Profile, row: &PackageRow) -> Json {
@@ -206,6 +224,7 @@ fn begin_profile<'a>(profile: &Profile, out: &'a mut dyn Write) -> io::Result<Do
 fn summary(document: &mut Document, profile: &Arc<Profile>, query: &Query) -> Result<()> {
     let limit = query.limit(usize::MAX);
     document.list("findings", findings(profile, query))?;
+    list_operations(document, profile, query)?;
     document.sheet("threads", &query.groups(profile, Grouping::Thread), limit)?;
     document.sheet("functions", &query.functions(profile)?, limit)?;
     document.sheet("instances", &query.instances(profile), limit)?;
@@ -268,6 +287,7 @@ pub fn write_answer(profile: &Arc<Profile>, query: &Query, out: &mut dyn Write) 
             let rows = profile.slowest().into_iter().take(*most).map(each);
             document.list("slowest", rows.collect::<Result<Vec<_>>>()?)?;
         }
+        View::Operations => list_operations(&mut document, profile, query)?,
         View::Instances => document.sheet("instances", &query.instances(profile), limit)?,
         View::Lines => document.sheet("lines", &query.lines(profile), usize::MAX)?,
         View::Packages => {
@@ -297,7 +317,7 @@ pub fn write_answer(profile: &Arc<Profile>, query: &Query, out: &mut dyn Write) 
     document.end()
 }
 
-fn change(diff: &Diff, change: &Change) -> Json {
+fn change(diff: &Diff, change: &Change, subject: Subject) -> Json {
     let side = |pick: fn(i128, i128) -> i128| -> Map<String, Json> {
         let value = |measure: Measure| {
             let value =
@@ -306,8 +326,7 @@ fn change(diff: &Diff, change: &Change) -> Json {
                 |value| if measure.is_count() { integer(value) } else { json!(value as f64 / 1e9) };
             (measure.name().to_owned(), value.map_or(Json::Null, json))
         };
-        let kind = if change.tag.is_some() { Kinds::TAGS } else { Kinds::FUNCTIONS };
-        Measure::shown_on(kind).map(value).collect()
+        subject.measures().into_iter().map(value).collect()
     };
     let (base, head, difference) =
         (side(|base, _| base), side(|_, head| head), side(|base, head| head - base));
@@ -315,6 +334,10 @@ fn change(diff: &Diff, change: &Change) -> Json {
         return json!({"tag": value(tag.into()), "status": change.status(), "base": base, "head": head, "change": difference});
     }
     let function = &change.function;
+    if subject == Subject::Operations {
+        let [kind, text] = [&function.module, &function.qualname].map(|it| it.to_unicode());
+        return json!({"kind": kind, "text": text, "status": change.status(), "base": base, "head": head, "change": difference});
+    }
     json!({
         "name": function.name().to_unicode(),
         "qualname": function.qualname.to_unicode(),
@@ -332,12 +355,13 @@ fn change(diff: &Diff, change: &Change) -> Json {
 
 pub fn write_diff(diff: &Diff, limit: usize, out: &mut dyn Write) -> Result<()> {
     let mut document = Document::begin(out, "diff", diff.clock.name())?;
-    let mut list = |key, changes: &[Change]| {
-        document.list(key, changes.iter().take(limit).map(|it| change(diff, it)))
+    let mut list = |key, changes: &[Change], subject| {
+        document.list(key, changes.iter().take(limit).map(|it| change(diff, it, subject)))
     };
-    list("functions", &diff.functions)?;
-    list("instances", &diff.instances)?;
-    list("lines", &diff.lines)?;
-    list("tags", &diff.tags)?;
+    list("functions", &diff.functions, Subject::Functions)?;
+    list("instances", &diff.instances, Subject::Functions)?;
+    list("lines", &diff.lines, Subject::Functions)?;
+    list("operations", &diff.operations, Subject::Operations)?;
+    list("tags", &diff.tags, Subject::Tags)?;
     document.end()
 }

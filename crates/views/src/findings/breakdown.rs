@@ -25,6 +25,7 @@ pub struct BreakdownRow {
     pub function: Option<Function>,
     /// The line that made the call, or if that is not known the function's first.
     pub line: Option<u32>,
+    pub operation: Option<Function>,
     pub holder: Option<Participant>,
 }
 
@@ -39,13 +40,24 @@ pub fn breakdown(profile: &Arc<Profile>, filter: &CodeFilter) -> Result<Vec<Brea
     let mut rows = IndexMap::<_, BreakdownRow, FxBuildHasher>::default();
     for Slice { info, line, kind, holder, time, overhead, .. } in slices {
         let (id, line) = if info.owner == NONE { (info.library, 0) } else { (info.owner, line) };
+        let operation = survey.function(info.operation);
+        let text = operation.as_ref().map(|it| it.qualname.clone());
         // The threads of a pool that hold a thing at one place are one holder.
-        let key = (kind, id, line, holder.map(|it| (&it.tag, &it.stack_trace)));
+        let key = (kind, id, line, text, holder.map(|it| (&it.tag, &it.stack_trace)));
         let row = rows.entry(key).or_insert_with(|| {
             let function = survey.function(id);
             let line = function.as_ref().map(|it| if line == 0 { it.line } else { line });
             let (overhead, holder) = (has_overhead.then_some(0.0), holder.cloned());
-            BreakdownRow { kind, time: 0.0, overhead, share: 0.0, function, line, holder }
+            BreakdownRow {
+                kind,
+                time: 0.0,
+                overhead,
+                share: 0.0,
+                function,
+                line,
+                operation,
+                holder,
+            }
         });
         row.time += time;
         (row.share, row.overhead) = (row.time / whole, row.overhead.map(|it| it + overhead));

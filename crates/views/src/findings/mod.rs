@@ -7,6 +7,7 @@ mod basis;
 mod breakdown;
 mod finding;
 mod held;
+mod operations;
 mod outliers;
 mod path_info;
 mod patterns;
@@ -46,11 +47,9 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     let spent = TimeSpent::new(&survey, &basis, &[&basis.slices[..], &in_the_way].concat());
     found.extend([TimeKind::Lock, TimeKind::Queued].into_iter().flat_map(|it| blamer.findings(it)));
     found.extend(blamer.gil());
+    found.extend(repeated(&survey, &basis));
     found.extend(
-        [patterns::repeated, patterns::sequential, patterns::imbalance]
-            .map(|rule| rule(&survey))
-            .into_iter()
-            .flatten(),
+        [patterns::sequential(&survey), patterns::imbalance(&survey)].into_iter().flatten(),
     );
     found.extend([Kind::Gc, Kind::Imports].into_iter().filter_map(|it| spent.overall(it)));
     let is_enough = |it: &Finding| it.gain >= it.kind.least(basis.whole);
@@ -81,6 +80,14 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     found.extend(start_up.into_iter().chain(spent.overall(Kind::Preempted)).filter(is_enough));
     found.truncate(MOST_FINDINGS);
     found
+}
+
+/// The calls round a repeated operation are repeated too, but the operation says more.
+fn repeated(survey: &Survey, basis: &Basis) -> Option<Finding> {
+    let of_calls = patterns::repeated(survey);
+    let least =
+        of_calls.as_ref().map_or(0.0, |it| it.gain / 2.0).max(Kind::Repeated.least(basis.whole));
+    operations::repeated(survey, basis).filter(|it| it.gain >= least).or(of_calls)
 }
 
 /// Work that `waited` for many short steps of its loop was held up by the computing that is on no critical path.

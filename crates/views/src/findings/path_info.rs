@@ -20,6 +20,8 @@ pub struct PathInfo {
     pub library: FunctionId,
     /// The function of the thread, job or task. [`NONE`] for work that nothing is known to have started.
     pub work: FunctionId,
+    /// The innermost operation on the path, or [`NONE`].
+    pub operation: FunctionId,
     pub idle_state: IdleState,
     /// Whether the path is in a call that lasts for most of the run, such as a polling loop, and not in a
     /// shorter call of a user function.
@@ -54,6 +56,7 @@ pub const ROOT: PathInfo = PathInfo {
     entry: NONE,
     library: NONE,
     work: NONE,
+    operation: NONE,
     idle_state: IdleState::Working,
     is_long_lived: false,
     is_unawaited: false,
@@ -82,17 +85,16 @@ pub struct FunctionInfo {
     is_installed: bool,
     is_module: bool,
     is_importer: bool,
+    is_operation: bool,
 }
 
 /// Indexed by function id.
 pub struct FunctionTable(Vec<FunctionInfo>);
 
 pub fn is_own(function: &Function, filter: &CodeFilter) -> bool {
-    let name = function.qualname.as_bytes();
-    let is_comprehension = name.ends_with(b"comp>") || name.ends_with(b"<genexpr>");
     let is_chosen =
         if filter.packages.is_empty() { !function.is_library() } else { filter.allows(function) };
-    function.is_code() && is_chosen && !is_comprehension
+    function.is_code() && is_chosen && !function.is_comprehension()
 }
 
 /// A call still open at the end of a window has no `MaxCall`, so a lone call's total time is used.
@@ -116,6 +118,7 @@ impl FunctionTable {
                 is_installed: function.is_installed(),
                 is_module: function.is_module(),
                 is_importer: function.is_importer(),
+                is_operation: function.is_operation(),
             }
         };
         let mut all: Vec<_> =
@@ -141,7 +144,7 @@ impl FunctionTable {
     fn step(&self, above: Option<&PathInfo>, function: FunctionId, is_spawned: bool) -> PathInfo {
         let (mut info, it) = (*above.unwrap_or(&ROOT), self.of(function));
         if is_spawned {
-            let PathInfo { owner, caller, .. } = info;
+            let PathInfo { owner, caller, operation, .. } = info;
             let is_unawaited = above.is_none_or(|it| it.is_unawaited);
             let is_worker = info.is_long_lived || owner == NONE;
             let feeds_worker = info.feeds_worker
@@ -154,12 +157,16 @@ impl FunctionTable {
                 owner,
                 caller,
                 work,
+                operation,
                 is_unawaited,
                 feeds_worker,
                 ends_join,
                 is_owner_waiting,
                 ..ROOT
             };
+        }
+        if it.is_operation {
+            return PathInfo { operation: function, ..info };
         }
         info.idle_state = info.idle_state.then(it.effect);
         info.is_in_server |= info.idle_state == IdleState::Serving;

@@ -13,7 +13,7 @@ use crate::units::{count, plural};
 /// A stall this long is reported, however small a part of the run it is.
 const LONG_STALL_MS: f64 = 100.0;
 /// The fewest calls for each request, or for each call of the caller, that count as repeated.
-const MANY: u64 = 10;
+pub const MANY: u64 = 10;
 /// Calls that take less than this are just a loop's body.
 const LEAST_REPEATED_NS: f64 = 5_000.0;
 /// Shorter awaits are not worth overlapping.

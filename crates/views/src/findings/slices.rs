@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 use yrs_model::{
-    Cause, FunctionId, IdleState, LEAST_LONG_NS, Measure, Participant, Scope, TimeKind,
+    Cause, FunctionId, IdleState, LEAST_LONG_NS, Measure, NONE, Participant, Scope, TimeKind,
 };
 
 use super::path_info::{PathInfo, ROOT};
@@ -14,6 +14,8 @@ use super::survey::{Survey, WeightedPath};
 #[derive(Clone, Copy)]
 pub struct Slice<'a> {
     pub partition: usize,
+    /// An index into the partition's logical paths, or [`NONE`].
+    pub logical: u32,
     pub info: PathInfo,
     /// In the owner. Zero if it is not known.
     pub line: u32,
@@ -33,6 +35,7 @@ impl Slice<'_> {
         let (line, is_awaiting, is_in_inner_tag, holder) = Default::default();
         Self {
             partition,
+            logical: NONE,
             info,
             line,
             kind,
@@ -62,6 +65,7 @@ pub fn recorded<'a>(survey: &Survey<'a>, scope: Scope) -> impl Iterator<Item = S
         records.breakdown.iter().filter(move |it| it.0.scope == scope).map(move |(part, time)| {
             Slice {
                 partition,
+                logical: part.logical,
                 info: infos.logical_paths.get(part.logical as usize).copied().unwrap_or(ROOT),
                 line: if has_lines { part.line } else { 0 },
                 kind: part.kind,

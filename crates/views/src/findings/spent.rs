@@ -6,6 +6,7 @@ use yrs_model::{FunctionId, Measure, NONE, TimeKind};
 
 use super::basis::Basis;
 use super::finding::{Finding, Kind};
+use super::operations;
 use super::slices::Slice;
 use super::survey::{Sums, Survey, time};
 
@@ -19,12 +20,19 @@ struct FunctionTimes {
     /// Time by the library function to name, for paths with none of the user's.
     libraries: Sums<FunctionId>,
     lines: Sums<u32>,
+    /// By operation and line.
+    operations: Sums<(FunctionId, u32)>,
     kinds: Sums<Option<TimeKind>>,
 }
 
 impl FunctionTimes {
+    /// The operation with the most of the time, if that is enough to name, with its line and its time.
+    fn main_operation(&self) -> Option<((FunctionId, u32), f64)> {
+        self.operations.largest().filter(|it| it.1 > self.time / 3.0)
+    }
+
     fn line(&self) -> Option<u32> {
-        self.lines.majority().filter(|&it| it != 0)
+        self.main_operation().map(|it| it.0.1).or(self.lines.majority()).filter(|&it| it != 0)
     }
 }
 
@@ -63,6 +71,9 @@ impl<'a> TimeSpent<'a> {
             sums.entries.add(entry, time);
             sums.libraries.add(info.library, time);
             sums.lines.add(line, time);
+            if info.operation != NONE && kind != Kind::Imports {
+                sums.operations.add((info.operation, line), time);
+            }
             sums.kinds.add(Some(slice.kind), time);
         };
         if let Some(import) = info.import.filter(|_| slice.kind != TimeKind::Preempted) {
@@ -130,7 +141,11 @@ impl<'a> TimeSpent<'a> {
             let before = found.len();
             for (owner, sums) in by_owner {
                 let (gain, text) = (sums.time - explained(owner), self.sentence(kind, owner, sums));
-                found.push(self.finding(kind, owner, sums, gain, text));
+                let mut finding = self.finding(kind, owner, sums, gain, text);
+                if sums.main_operation().is_some() {
+                    finding.options = "--by operation".into();
+                }
+                found.push(finding);
             }
             if kind == Kind::Cpu && found.len() == before {
                 found.extend(self.spread());
@@ -152,6 +167,19 @@ impl<'a> TimeSpent<'a> {
         };
         let entry = sums.entries.majority().filter(|&it| it != NONE && owner != NONE);
         let entry = entry.map(|it| format!(", mostly in {}", survey.callee(it)));
+        let operation = sums.main_operation().map(|((id, _), spent)| {
+            let part = if spent > sums.time / 2.0 {
+                "mostly".into()
+            } else {
+                format!("{} of it", time(spent))
+            };
+            format!(
+                ", {part} in {}{}",
+                survey.callee(id),
+                operations::from_template(survey, id, owner)
+            )
+        });
+        let entry = operation.or(entry);
         let caller = sums.callers.majority().and_then(|it| survey.function(it));
         let caller =
             caller.filter(|it| !it.is_module()).map(|it| format!(", called from {}", it.title()));

@@ -27,6 +27,11 @@ pub fn grid(rows: &[BreakdownRow]) -> Grid {
         Some((function, line)) => location(&Function { line, ..function }),
         None => String::new().into(),
     });
+    if rows.iter().any(|row| row.operation.is_some()) {
+        table.text("operation", 1, |row| {
+            row.operation.as_ref().map(Function::title).unwrap_or_default()
+        });
+    }
     if rows.iter().any(|row| row.holder.is_some()) {
         table.text("held by", 1, |row| row.holder.as_ref().map(describe).unwrap_or_default());
     }

@@ -5,7 +5,7 @@ use yrs_model::{Measure, Totals};
 use super::{
     ABSENT, Cell, Column, Grid, GridBuilder, Style, at_most, count, duration, remainder, value,
 };
-use crate::analysis::diff::{Change, Diff};
+use crate::analysis::diff::{Change, Diff, Subject};
 
 struct Section<'a> {
     title: String,
@@ -23,7 +23,12 @@ fn sections(diff: &Diff) -> Vec<Section<'_>> {
             sections.push(Section { title: title.into(), changes, measures });
         }
     };
-    if diff.is_by_tag {
+    if diff.subject == Subject::Operations {
+        let second = if diff.order == Calls { WallTotal } else { diff.order };
+        add("Operations", diff.operations.iter().collect(), [Calls, second]);
+        return sections;
+    }
+    if diff.subject == Subject::Tags {
         let second = if [Calls, Blocks, P50].contains(&diff.order) { P99 } else { diff.order };
         add("Each block of a tag", diff.tags.iter().collect(), [P50, second]);
         add("All its blocks", diff.tags.iter().collect(), [Blocks, Elapsed]);
@@ -82,7 +87,7 @@ pub fn values(diff: &Diff, change: &Change, measure: Measure) -> [String; 3] {
 impl Section<'_> {
     fn grid(&self, diff: &Diff, limit: usize) -> Grid {
         let mut table = GridBuilder::new(at_most(&self.changes, limit));
-        table.text(if diff.is_by_tag { "tag" } else { "function" }, 0, |it| it.title());
+        table.text(diff.subject.noun(), 0, |it| it.title());
         for (measure, rank) in self.measures.into_iter().zip([0, 1]) {
             let value = |change, at: usize| values(diff, change, measure)[at].clone();
             table.number(&format!("base {}", measure.name()), rank, |it| value(it, 0));

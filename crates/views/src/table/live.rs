@@ -11,7 +11,9 @@ use yrs_model::{
 
 use super::groups::Groups;
 use super::report::is_bootstrap;
+use super::tags::queries_in_each;
 use super::{ABSENT, Grid, GridBuilder, Style, at_most, findings, location, or_more, value};
+use crate::analysis::operations;
 use crate::analysis::query::Query;
 use crate::findings::{Finding, find};
 use crate::units::count;
@@ -54,7 +56,7 @@ pub struct Screen {
     findings: Vec<Finding>,
     keys: Vec<ThreadKey>,
     chosen: Option<usize>,
-    /// Threads, functions, and tags if there are any.
+    /// Threads and functions, and tags and operations if there are any.
     grids: Vec<Grid>,
 }
 
@@ -127,7 +129,9 @@ impl Screen {
         };
         let functions = function_grid(scale, &*narrowed(busy)?, order);
         let mut grids = vec![thread_grid(scale, &groups, &threads), functions];
-        grids.extend(tag_grid(scale, &*narrowed(whole)?));
+        let whole = narrowed(whole)?;
+        grids
+            .extend([tag_grid(scale, &whole), operation_grid(scale, &whole)].into_iter().flatten());
         let findings = find(raw, &CodeFilter::default()).into_iter().take(MOST_FINDINGS).collect();
         Ok(Self { findings, keys, chosen, grids })
     }
@@ -245,7 +249,21 @@ fn tag_grid(scale: Scale<'_>, profile: &Profile) -> Option<Grid> {
     table.number("p50", 0, |tag| value(&tag.totals, Measure::P50, profile.clock));
     table.number("p99", 0, |tag| value(&tag.totals, Measure::P99, profile.clock));
     table.number("longest", 1, |tag| value(&tag.totals, Measure::MaxCall, profile.clock));
+    if tags.iter().any(|it| it.totals[Measure::Queries] > 0) {
+        table.number("queries", 2, |tag| queries_in_each(profile, tag));
+    }
     (!tags.is_empty()).then_some(table.grid)
+}
+
+fn operation_grid(scale: Scale<'_>, profile: &Profile) -> Option<Grid> {
+    let rows = profile.operation_rows();
+    let mut table = GridBuilder::new(at_most(&rows, MOST_FUNCTIONS));
+    table.number("per s", 0, |row| scale.rate(&row.totals, Measure::Calls));
+    table.number("wall", 0, |row| scale.share(&row.totals, Measure::WallTotal));
+    table.number("p99", 2, |row| value(&row.totals, Measure::P99, profile.clock));
+    table.text("operation", 0, |row| profile.function(row.function).title());
+    table.text("from", 1, |row| operations::place(profile, row));
+    (!rows.is_empty()).then_some(table.grid)
 }
 
 #[cfg(test)]

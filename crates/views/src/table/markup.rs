@@ -67,6 +67,9 @@ pub fn exhibits(profile: &Arc<Profile>, busy: &Arc<Profile>, raw: &Profile) -> V
         let grid = tags::grid(profile, at_most(&routes, MOST_ROWS));
         add("routes", "Routes and tags", grid, more(routes.len()) + &notes([tags::NOTE]));
     }
+    let rows = raw.operation_rows();
+    let grid = super::operations::grid(raw, at_most(&rows, MOST_ROWS));
+    add("operations", "Queries and outside calls", grid, more(rows.len()));
     for (id, cause) in ["gil", "locks"].into_iter().zip(Cause::HELD) {
         let (heading, grid, footnotes) =
             Waits::new(profile, query, Style::default()).holders_grid(cause);

@@ -7,6 +7,7 @@ pub mod findings;
 mod groups;
 pub mod live;
 pub mod markup;
+mod operations;
 pub mod report;
 mod stalls;
 pub mod stats;

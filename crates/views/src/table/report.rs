@@ -44,6 +44,7 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
             vec![table + &remainder(listed, rows.len(), "row")]
         }
         View::Functions => vec![report.functions("function", &query.functions(profile)?, listed)],
+        View::Operations => vec![report.operations(listed)],
         View::Blocking(least) => vec![report.blocking(*least, listed)?],
         View::Instances => {
             let instances = required(query.instances(profile), "instances")?;
@@ -191,6 +192,20 @@ impl Report<'_> {
 
     fn groups(&self, busy: &Arc<Profile>, grouping: Grouping, limit: usize) -> String {
         Groups { whole: self.profile, busy, query: self.query, grouping }.text(limit, self.style)
+    }
+
+    fn operations(&self, limit: usize) -> String {
+        let rows = self.query.operations(self.profile);
+        if !self.profile.has_operations() {
+            return "operations were not recorded in this profile\n".into();
+        } else if rows.is_empty() {
+            return "no queries or other outside calls were made\n".into();
+        }
+        let table = super::operations::grid(self.profile, at_most(&rows, limit)).render(self.style);
+        let is_partial = !self.profile.has(Measure::Queries);
+        table
+            + &remainder(limit, rows.len(), "operation")
+            + &notes(is_partial.then_some("some of the input was recorded without operations"))
     }
 
     fn packages(&self, limit: usize) -> String {

@@ -2,12 +2,20 @@
 
 use yrs_model::{Group, Measure, Profile, Totals};
 
-use super::{ABSENT, Grid, GridBuilder, Share, causes, duration, value};
+use super::{ABSENT, Grid, GridBuilder, Share, causes, count, duration, value};
 
-pub const NOTE: &str = "cpu, the waits and await are means for one block";
+pub const NOTE: &str = "queries, cpu, the waits and await are means for one block";
 
 pub fn have_blocks(tags: &[Group]) -> bool {
     tags.iter().any(|tag| tag.totals[Measure::Blocks] > 0)
+}
+
+pub fn queries_in_each(profile: &Profile, tag: &Group) -> String {
+    match (tag.totals.get(Measure::Queries, profile.clock), tag.totals[Measure::Blocks]) {
+        (Some(queries), blocks @ 1..) if queries % blocks == 0 => count(queries / blocks),
+        (Some(queries), blocks @ 1..) => format!("{:.1}", queries as f64 / blocks as f64),
+        _ => ABSENT.into(),
+    }
 }
 
 pub fn grid(profile: &Profile, tags: &[Group]) -> Grid {
@@ -26,6 +34,10 @@ pub fn grid(profile: &Profile, tags: &[Group]) -> Grid {
             0 => ABSENT.into(),
             _ => value(&tag.totals, measure, profile.clock),
         });
+    }
+
+    if tags.iter().any(|it| it.totals[Queries] > 0 && it.totals[Blocks] > 0) {
+        table.number("queries", 0, |tag| queries_in_each(profile, tag));
     }
 
     let mut add_mean = |measure, title: &str, rank| {

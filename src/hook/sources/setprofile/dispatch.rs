@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use steps::{entry, is_yielding};
 
 use crate::hook::cpython::{Builtin, Raised, State};
-use crate::hook::events::{builtins, calls, compiled};
+use crate::hook::events::{builtins, calls, compiled, requests};
 
 pub static BUILTINS: AtomicBool = AtomicBool::new(false);
 
@@ -44,11 +44,15 @@ pub fn dispatch(
         (ffi::PyTrace_CALL, _) => {
             calls::entry(state, frame.borrowed_code(), || entry(state, frame));
         }
-        (ffi::PyTrace_RETURN, _) if !frame.is_resumable() => calls::exit(state, frame.activation()),
+        (ffi::PyTrace_RETURN, _) if !frame.is_resumable() => {
+            requests::before_exit(state);
+            calls::exit(state, frame.activation());
+        }
         (ffi::PyTrace_RETURN, Some(value)) if is_yielding(state, frame) => {
             calls::suspension(state, frame.code(), &value);
         }
         (ffi::PyTrace_RETURN, _) => {
+            requests::before_exit(state);
             if argument.is_none() {
                 calls::note_raise(state, frame.activation());
             }
