@@ -1,4 +1,4 @@
-"""Event loops, and PostgreSQL, Redis and a slow HTTP service on loopback."""
+"""Event loops, and PostgreSQL, MariaDB, Redis and a slow HTTP service on loopback."""
 
 import asyncio
 import contextlib
@@ -12,11 +12,14 @@ import tempfile
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import pytest
 from helpers import launcher, on_uvloop, profile_of, tool, wait_until
 
 SCHEMA = """
+create extension pg_stat_statements;
+create table sale as select n as id, md5(n::text) as receipt from generate_series(1, 1000000) n;
 create table author (id serial primary key, name text);
 create table book (id serial primary key, author_id integer references author);
 insert into author (name) select 'author ' || n from generate_series(1, 100) n;
@@ -27,6 +30,11 @@ insert into book (author_id) select id from author;
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextlib.contextmanager
@@ -59,6 +67,7 @@ def postgresql():
         create = [program("initdb"), "--no-sync", "--auth=trust", "--username=shop", data]
         subprocess.run(create, check=True, stdout=subprocess.DEVNULL, **settings)
         options = "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F", "-D", data
+        options += "-c", "shared_preload_libraries=pg_stat_statements"
         with running(program("postgres"), *options, stop_with=signal.SIGINT, **settings):
             wait_until(connect)
             yield url
@@ -66,24 +75,24 @@ def postgresql():
 
 @contextlib.contextmanager
 def redis():
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
     port = free_port()
     options = "--bind", "127.0.0.1", "--port", str(port), "--save", "", "--hz", "100"
     with running(tool("redis-server"), *options, stop_with=signal.SIGTERM):
-        wait_until(is_listening)
+        wait_until(lambda: is_listening(port))
         yield f"redis://127.0.0.1:{port}"
 
 
 class Delayed(BaseHTTPRequestHandler):
-    """Answers /SECONDS after that long."""
+    """Answers /SECONDS after that long. Under /slow-body, the body takes that long again."""
 
     def do_GET(self):
-        time.sleep(float(self.path[1:]))
-        self.send_response(204)
+        time.sleep(seconds := float(urlsplit(self.path).path.rpartition("/")[2]))
+        self.send_response(200)
+        self.send_header("Content-Length", "1")
         self.end_headers()
+        time.sleep(seconds * self.path.startswith("/slow-body"))
+        with contextlib.suppress(ConnectionError):  # The client may have timed out.
+            self.wfile.write(b"!")
 
     def log_message(self, *_):
         pass
@@ -119,3 +128,16 @@ def backends():
 def run(request):
     """Profiles a coroutine function, on each kind of loop."""
     return lambda main: profile_of(lambda: request.param(main()))
+
+
+@pytest.fixture
+def mariadb(tmp_path):
+    """The port of a server that has no tables, and lets anybody in."""
+    launcher("pymysql")
+    port, server = free_port(), tool("mariadbd", "/usr/sbin/mariadbd")
+    options = f"--datadir={tmp_path}", "--socket=", f"--port={port}", "--bind-address=127.0.0.1"
+    options += "--skip-grant-tables", "--innodb=off", "--default-storage-engine=memory"
+    options += ("--user=root",) * (os.geteuid() == 0)
+    with running(server, "--no-defaults", *options, stop_with=signal.SIGTERM):
+        wait_until(lambda: is_listening(port))
+        yield port

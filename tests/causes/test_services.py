@@ -1,6 +1,7 @@
 """Faults planted in services on real stacks lead their findings. Healthy routes raise no alarm."""
 
 import contextlib
+import fnmatch
 import signal
 import socket
 import subprocess
@@ -31,15 +32,17 @@ class Fault(NamedTuple):
     beside: tuple[str, ...] = ()
     #: What the largest row of the breakdown is, if that is not `kind`.
     mostly: str | None = None
+    #: What the first finding says, with `*` for any text.
+    says: str = ""
 
 
 FASTAPI = [
     Fault("ping"),
     Fault("books"),
     Fault("overlapped"),
-    Fault("rates", "await", "rates", mostly="io"),
-    Fault("dashboard", "await", "dashboard", mostly="io"),
-    Fault("next_event", "await", "next_event", mostly="io"),
+    Fault("rates", "await", "rates", mostly="io", says="GET 127.0.0.1/"),
+    Fault("dashboard", "await", "dashboard", mostly="io", says="select pg_sleep("),
+    Fault("next_event", "await", "next_event", mostly="io", says="BLPOP"),
     Fault("gives_up", "await", "gives_up", mostly="io"),
     Fault("in_turn", "sequential", "in_turn", mostly="io"),
     Fault("sync_report", "io", "sync_report"),
@@ -51,19 +54,27 @@ FASTAPI = [
     Fault("sync_ping", "queued", "export", beside=("export",) * 4),
     Fault("layered/thumbnail", "cpu", "compute"),
 ]
+EACH_AUTHOR = 'ran SELECT * FROM "author" WHERE * 100 times in each request'
 DJANGO = [
     Fault("ping"),
     Fault("joined"),
-    Fault("book_list", "repeated", "book_list", mostly="any"),
+    Fault("book_list", "repeated", "book_list", mostly="any", says=EACH_AUTHOR),
+    Fault("catalog", "repeated", "catalog", mostly="any", says=f"{EACH_AUTHOR}*books.html:3"),
+    Fault("refund", "io", "refund", says='FROM "sale" WHERE UPPER("sale"."receipt"'),
     Fault("report", "io", "report"),
-    Fault("reserve", "io", "reserve", beside=("rename",) * 2),
-    Fault("pay", "io", "pay"),
+    Fault("reserve", "io", "reserve", beside=("rename",) * 2, says='FROM "author" * FOR UPDATE'),
+    Fault("pay", "io", "pay", says="GET 127.0.0.1/"),
     Fault("read_cache", "lock", "refresh_cache", beside=("refresh_cache",) * 2),
     Fault("notify", "await", "notify", mostly="sleep"),
 ]
 # A generic view has no function of the user's, other than a middleware's.
-DJANGO_ON_THREADS = [*DJANGO, Fault("page", "cpu", None)]
-DJANGO_UNDER_ASGI = [*DJANGO, Fault("page", "cpu", "<lambda>")]
+GENERIC = Fault("generic", "repeated", mostly="any", says=f"{EACH_AUTHOR}*books.html:3")
+DJANGO_ON_THREADS = [*DJANGO, Fault("page", "cpu", None), GENERIC]
+DJANGO_UNDER_ASGI = [
+    *DJANGO,
+    Fault("page", "cpu", "<lambda>"),
+    GENERIC._replace(function="<lambda>"),
+]
 FLASK_ON_THREADS = [
     Fault("ping"),
     Fault("overlapped"),
@@ -76,18 +87,22 @@ FLASK_ON_THREADS = [
 ]
 FLASK_ON_GREENLETS = [
     Fault("ping"),
-    Fault("pay", "await", "pay", clients=3, mostly="io"),
+    Fault("pay", "await", "pay", clients=3, mostly="io", says="GET 127.0.0.1/"),
     Fault("orders", "lock", "orders", clients=6),
     Fault("read_rates", "lock", "refresh_rates", beside=("refresh_rates",) * 2),
     Fault("cached", "blocking", "legacy", beside=("legacy",) * 2, mostly="loop"),
 ]
 UVICORN = "-m uvicorn --no-access-log --fd {fd}"
 GUNICORN = "-m gunicorn --bind fd://{fd}"
+# `api` and `plain_async_app` have no middleware.
 SERVICES = {
     "fastapi on uvloop": (f"{UVICORN} --loop uvloop fastapi_shop:app", FASTAPI),
-    "fastapi on asyncio": (f"{UVICORN} --loop asyncio fastapi_shop:app", FASTAPI),
+    "fastapi on asyncio": (f"{UVICORN} --loop asyncio fastapi_shop:api", FASTAPI),
     "django on threads": (f"{GUNICORN} --threads 8 django_shop:app", DJANGO_ON_THREADS),
-    "django under asgi": (f"{UVICORN} --lifespan off django_shop:async_app", DJANGO_UNDER_ASGI),
+    "django under asgi": (
+        f"{UVICORN} --lifespan off django_shop:plain_async_app",
+        DJANGO_UNDER_ASGI,
+    ),
     "flask on threads": (f"{GUNICORN} --threads 8 flask_shop:app", FLASK_ON_THREADS),
     "flask on greenlets": (f"{GUNICORN} -k gevent flask_shop:app", FLASK_ON_GREENLETS),
 }
@@ -146,6 +161,7 @@ def check(profile, fault):
         assert [it for it in found if it.kind in ALARMS] == []
         return
     assert (found[0].kind, found[0].function) == (fault.kind, fault.function), found
+    assert fnmatch.fnmatchcase(found[0].text, f"*{fault.says}*"), found
     assert sum(it.share for it in rows if it.kind == "unknown") < 0.1, rows[:3]
     largest = next(it for it in rows if it.kind != "preempted")
     assert fault.mostly in ("any", largest.kind) or largest.kind == fault.kind, rows[:3]
@@ -192,6 +208,9 @@ def test_a_celery_worker_is_idle_only_between_its_tasks(folder, backends, pool, 
         execute(sys.executable, "-c", ask, env=backends)
         time.sleep(2)
     found = [it for it in yrs.load("a.prof").findings() if it.kind not in ("preempted", "imports")]
+    assert {it.tag: it.count for it in yrs.load("a.prof").tag_stats() if it.tag} == {
+        f"celery_shop.{task}": 2
+    }
     if expected:
         assert (found[0].kind, found[0].function) == expected, found
     else:

@@ -10,7 +10,7 @@ import requests
 from django.conf import settings
 from settings import DATABASE, PARTNER
 
-from yappi_rs import asgi, wsgi
+from yappi_rs import wsgi
 
 
 def plain_middleware(get_response):
@@ -18,7 +18,8 @@ def plain_middleware(get_response):
 
 
 TEMPLATE = "{% for _ in view.rounds %}{{ view.rounds|join:','|length }}{% endfor %}"
-LOADER = "django.template.loaders.locmem.Loader", {"page": TEMPLATE}
+BOOKS = "<ul>\n{% for book in object_list %}\n<li>{{ book.author.name }}{% endfor %}"
+LOADER = "django.template.loaders.locmem.Loader", {"page": TEMPLATE, "books.html": BOOKS}
 settings.configure(
     ROOT_URLCONF=__name__,
     ALLOWED_HOSTS=["127.0.0.1"],
@@ -46,8 +47,9 @@ from django.core.asgi import get_asgi_application  # noqa: E402
 from django.core.wsgi import get_wsgi_application  # noqa: E402
 from django.db import connection, models, transaction  # noqa: E402
 from django.http import HttpResponse  # noqa: E402
+from django.shortcuts import render  # noqa: E402
 from django.urls import path  # noqa: E402
-from django.views.generic import TemplateView  # noqa: E402
+from django.views.generic import ListView, TemplateView  # noqa: E402
 
 
 class Author(models.Model):
@@ -62,6 +64,13 @@ class Book(models.Model):
 
     class Meta:
         app_label, db_table = "shop", "book"
+
+
+class Sale(models.Model):
+    receipt = models.TextField()
+
+    class Meta:
+        app_label, db_table = "shop", "sale"
 
 
 class Page(TemplateView):
@@ -81,6 +90,16 @@ def joined(request):
 
 def book_list(request):
     return HttpResponse(len([it.author.name for it in Book.objects.all()]))
+
+
+def catalog(request):
+    return render(request, "books.html", {"object_list": Book.objects.all()})
+
+
+def refund(request):
+    Author.objects.get(id=2), Book.objects.count()
+    Sale.objects.filter(receipt__iexact="none").exists()  # The culprit.
+    return HttpResponse(Book.objects.first())
 
 
 def report(request):
@@ -124,8 +143,13 @@ async def notify(request):
 
 
 VIEWS = ping, joined, book_list, report, rename, reserve, pay, refresh_cache, read_cache, notify
-urlpatterns = [path("page", Page.as_view()), *(path(it.__name__, it) for it in VIEWS)]
-app = wsgi.ProfileMiddleware(get_wsgi_application())
+VIEWS += catalog, refund
+urlpatterns = [path(it.__name__, it) for it in VIEWS] + [
+    path("page", Page.as_view()),
+    path("generic", ListView.as_view(model=Book, template_name="books.html")),
+]
+plain_app = get_wsgi_application()
+app = wsgi.ProfileMiddleware(plain_app)
 # Under ASGI, a middleware that is not async puts each request through asgiref's thread.
 settings.MIDDLEWARE = [f"{__name__}.plain_middleware"]
-async_app = asgi.ProfileMiddleware(get_asgi_application())
+plain_async_app = get_asgi_application()
