@@ -38,7 +38,7 @@ pub fn normalize(statement: &str, dialect: Dialect) -> String {
             token => spaced.push((std::mem::take(&mut follows_space), token)),
         }
     }
-    if !is_read && !is_cut {
+    if !is_read && !is_cut || is_misread(&spaced) {
         return match spaced.first() {
             Some((_, Token::Word(word))) if word.keyword != Keyword::NoKeyword => {
                 word.value.clone()
@@ -53,6 +53,24 @@ pub fn normalize(statement: &str, dialect: Dialect) -> String {
         shape.add(*follows_space, [previous, Some(token), spaced.get(at + 1).map(|it| &it.1)]);
     }
     shape.finish() + if is_cut { " ..." } else { "" }
+}
+
+/// Whether the server would have put a comment's or a string's end elsewhere, so that the rest may be inside out.
+fn is_misread(tokens: &[(bool, Token)]) -> bool {
+    let is_stray = |token: &Token| match token {
+        Token::CustomBinaryOperator(text) => text.contains("--") || text.contains("/*"),
+        _ => *token == Token::Backslash,
+    };
+    let is_joined = |pair: &[(bool, Token)]| {
+        matches!(
+            pair,
+            [
+                (_, Token::SingleQuotedString(_) | Token::DoubleQuotedString(_)),
+                (false, Token::Word(_))
+            ]
+        )
+    };
+    tokens.iter().any(|it| is_stray(&it.1)) || tokens.windows(2).any(is_joined)
 }
 
 /// `%s` and `%(name)s` belong to the drivers and not to SQL. Each becomes a number, which is then taken out like any.
@@ -81,6 +99,8 @@ enum Clause {
     /// `SET name` or `PRAGMA name`, whose value needs no quotes.
     Setting,
     SettingValue,
+    /// An `ALTER`, which may end in a setting.
+    Alteration,
     /// The table and the columns of an `INSERT`.
     InsertTarget,
     /// After an `UPDATE`'s `SET`.
@@ -110,9 +130,13 @@ fn keyword(token: Option<&Token>) -> Keyword {
 
 impl Shape {
     fn add(&mut self, mut follows_space: bool, tokens: Neighbours<'_>) {
-        let [previous, Some(token), _] = tokens else { return };
+        let [previous, Some(token), next] = tokens else { return };
         let text = token.to_string();
         let is_value = match token {
+            // The tokenizer takes the rest of a number such as `0XFF` for a word.
+            Token::Word(_) if !follows_space && matches!(previous, Some(Token::Number(..))) => {
+                return;
+            }
             Token::Word(word) => self.is_value(word, tokens),
             _ => text.contains(|c: char| !c.is_ascii_punctuation() || "'\"`".contains(c)),
         };
@@ -135,7 +159,7 @@ impl Shape {
             _ => {}
         }
         self.pieces.push(Piece { follows_space, text: if is_value { VALUE.into() } else { text } });
-        self.drop_repeated_item();
+        self.drop_repeated_item(next);
         self.clause = self.clause_after(token);
     }
 
@@ -150,14 +174,17 @@ impl Shape {
         use Keyword::*;
         match (self.clause, token, keyword(Some(token))) {
             (_, Token::SemiColon, _) => Clause::Start,
-            (Clause::Start, _, SET | PRAGMA) => Clause::Setting,
-            (Clause::Setting, Token::Eq | Token::LParen, _) | (Clause::Setting, _, TO) => {
+            (Clause::Start, _, INSERT | REPLACE) => Clause::InsertTarget,
+            (Clause::Start | Clause::Alteration, _, SET | PRAGMA) => Clause::Setting,
+            (Clause::Start, _, ALTER) | (Clause::Alteration, ..) => Clause::Alteration,
+            (Clause::Setting, Token::Eq | Token::LParen | Token::Assignment, _)
+            | (Clause::Setting, _, TO | ROLE | AUTHORIZATION | ZONE | NAMES) => {
                 Clause::SettingValue
             }
             (Clause::Setting | Clause::SettingValue, ..) => self.clause,
-            (_, _, INTO) => Clause::InsertTarget,
             (_, _, SET) => Clause::Assignments,
-            (Clause::Start, ..) | (_, _, VALUES | SELECT | WHERE | RETURNING) => Clause::Other,
+            (Clause::Start, ..)
+            | (_, _, VALUES | SELECT | FROM | WHERE | ORDER | LIMIT | RETURNING) => Clause::Other,
             _ => self.clause,
         }
     }
@@ -166,8 +193,8 @@ impl Shape {
         let [previous, _, next] = tokens;
         let is_placeholder = matches!(previous, Some(Token::Colon | Token::AtSign))
             || word.quote_style.is_none() && word.value.starts_with(['$', '@']);
-        // Libraries make up a new name for each savepoint.
-        let is_made_up = keyword(previous) == Keyword::SAVEPOINT;
+        // Libraries make up a new name for each savepoint and cursor.
+        let is_made_up = matches!(keyword(previous), Keyword::SAVEPOINT | Keyword::DECLARE);
         let is_quoted_value = word.quote_style == Some('"')
             && match self.dialect {
                 Dialect::Postgres => false,
@@ -175,6 +202,7 @@ impl Shape {
                 Dialect::Sqlite => !self.needs_name(previous, next),
             };
         matches!(word.keyword, Keyword::TRUE | Keyword::FALSE)
+            || word.quote_style.is_none() && word.value.starts_with(|c: char| c.is_ascii_digit())
             || self.clause == Clause::SettingValue
             || is_placeholder && self.dialect == Dialect::Sqlite
             || is_made_up
@@ -200,13 +228,22 @@ impl Shape {
     }
 
     /// Turns `?, ?` into `?`, and `(?), (?)` into `(?)`.
-    fn drop_repeated_item(&mut self) {
+    fn drop_repeated_item(&mut self, next: Option<&Token>) {
         let Some(&Some(comma)) = self.commas.last() else { return };
         let (Some(before), Some(item)) = (self.pieces.get(..comma), self.pieces.get(comma + 1..))
         else {
             return;
         };
-        let is_repeated = item.len() <= before.len()
+        let is_row = item.first().is_some_and(|it| it.text == "(");
+        let is_whole = is_row
+            || next.is_none_or(|it| {
+                matches!(it, Token::Comma | Token::RParen | Token::RBracket | Token::SemiColon)
+            });
+        let begins_item = |it: &Piece| {
+            [",", "(", "[", "values"].iter().any(|text| it.text.eq_ignore_ascii_case(text))
+        };
+        let is_repeated = is_whole
+            && before.iter().nth_back(item.len()).is_some_and(begins_item)
             && item.iter().rev().zip(before.iter().rev()).all(|(a, b)| a.text == b.text)
             && item.iter().any(|it| it.text == VALUE);
         if is_repeated {
@@ -273,8 +310,16 @@ mod tests {
                 r#"INSERT INTO "t" ("a", "b") VALUES (?)"#,
             ),
             (Sqlite, "SELECT a FROM t WHERE b = 'open", "SELECT"),
+            (Sqlite, "SELECT a = 1, 2, f(1, 2+3)", "SELECT a = ?, ?, f(?, ?+?)"),
         ] {
             assert_eq!(normalize(statement, dialect), expected);
+        }
+    }
+
+    #[test]
+    fn sqlite_keeps_a_word_in_double_quotes_only_where_it_must_be_a_name() {
+        for statement in [r#"VACUUM INTO "hunter""#, r#"UPDATE t SET a = 1 ORDER BY a, "hunter""#] {
+            assert!(!normalize(statement, Sqlite).contains("hunter"), "{statement}");
         }
     }
 
@@ -288,6 +333,8 @@ mod tests {
             "731",
             "7.31e5",
             "0x731",
+            "0X5ec7",
+            "0b731",
             "1 /* secret */",
             "1 -- secret\n",
             "'secret",
@@ -306,6 +353,10 @@ mod tests {
             "$$secret",
             "'a'\n'secret'",
             "731_731",
+            "a ||/* secret */b",
+            "a ->>-- secret\nb",
+            "a ~~/* it's */ 'a secret' ~~/* it's */ b",
+            "E'a'\n'b\\' secret \\''",
         ];
         let of_mysql = [
             r#""secret""#,
@@ -314,8 +365,9 @@ mod tests {
             "1 # secret\n",
             "_utf8'secret'",
             "1 /*! 'secret' */",
-            "1 /*!50000 secret */",
+            "1 /*!50000 + 'secret' */",
             "1 /*+ secret */",
+            r"f('C:\', 'a secret', 'D:\') -- '",
         ];
         let of_sqlite = [
             r#""secret""#,
@@ -339,7 +391,14 @@ mod tests {
                     );
                 }
             }
-            for statement in ["PRAGMA key = hunter", "SET a.b TO hunter", "hunter '"] {
+            for statement in [
+                "PRAGMA key = hunter",
+                "SET a.b TO hunter",
+                "SET ROLE hunter",
+                "SET @a := hunter",
+                "ALTER ROLE a SET b = hunter",
+                "hunter '",
+            ] {
                 assert!(!normalize(statement, dialect).contains("hunter"), "{statement}");
             }
         }
