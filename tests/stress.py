@@ -270,7 +270,8 @@ for number, line in enumerate(sys.stdin):
     for _ in range(3):
         assert '"threads"' in target.dump(None, False, False)
         light = sys.version_info >= (3, 12) and number % 3 == 0
-        profile, *_ = target.record(0.05, light, False, [], lambda _: None)
+        wishes = {"is_light": light, "records_operations": True, "finds_requests": True}
+        profile, *_ = target.record(0.05, wishes, False, [], lambda _: None)
         assert "internal-error" not in str(profile.gaps())
     print(flush=True)
 """

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyInt, PyList};
+use pyo3::types::{PyDict, PyInt, PyList};
 use yrs_model::Result;
 use yrs_system::linux::process::Process;
 use yrs_views::dump::{json, text};
 use yrs_views::table::Style;
 
-use super::convert::Converted;
+use super::convert::{Converted, entry};
 use super::profile::Profile;
 use crate::client::top::Top;
 use crate::client::{self, Channel, Watch, WatchOptions, attach, injection};
@@ -148,13 +148,14 @@ impl Target {
     fn record(
         &self,
         seconds: Option<f64>,
-        wishes: Wishes,
+        wishes: &Bound<'_, PyDict>,
         follows_children: bool,
         signals: Py<PyList>,
         on_start: &Bound<'_, PyAny>,
     ) -> Fallible<(Profile, f64, Vec<String>)> {
         let py = on_start.py();
-        let watch = self.watch(py, WatchOptions { wishes, follows_children })?;
+        let watch =
+            self.watch(py, WatchOptions { wishes: parse_wishes(wishes)?, follows_children })?;
         door::call(on_start, [PyInt::new(py, watch.processes()).as_any()])?;
         let attach::Recorded { profile, length, alerts } =
             py.detach(|| attach::record(watch, limit(seconds), || has_any(&signals)))?;
@@ -166,11 +167,12 @@ impl Target {
         &self,
         py: Python<'_>,
         seconds: Option<f64>,
-        wishes: Wishes,
+        wishes: &Bound<'_, PyDict>,
         follows_children: bool,
         signals: Py<PyList>,
     ) -> Fallible<Option<String>> {
-        let watch = self.watch(py, WatchOptions { wishes, follows_children })?;
+        let watch =
+            self.watch(py, WatchOptions { wishes: parse_wishes(wishes)?, follows_children })?;
         let top = Top::new(watch, limit(seconds));
         let is_dumb = std::env::var_os("TERM").is_some_and(|it| it == "dumb");
         let has_terminal =
@@ -178,4 +180,12 @@ impl Target {
         let is_stopped = || has_any(&signals);
         Ok(py.detach(|| if has_terminal { top.show(is_stopped) } else { top.print(is_stopped) })?)
     }
+}
+
+fn parse_wishes(wishes: &Bound<'_, PyDict>) -> PyResult<Wishes> {
+    Ok(Wishes {
+        is_light: entry(wishes, "is_light")?,
+        records_operations: entry(wishes, "records_operations")?,
+        finds_requests: entry(wishes, "finds_requests")?,
+    })
 }

@@ -27,8 +27,7 @@ use crate::hook::state::{Store, Thread, engine};
 use crate::hook::tables::{HookKind, Options, PROGRAM, SubscriberKind, Subscription, Traits};
 
 /// What a remote subscriber may choose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, FromPyObject)]
-#[pyo3(from_item_all)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wishes {
     pub is_light: bool,
     pub records_operations: bool,
