@@ -67,13 +67,13 @@ DJANGO = [
     Fault("read_cache", "lock", "refresh_cache", beside=("refresh_cache",) * 2),
     Fault("notify", "await", "notify", mostly="sleep"),
 ]
-# A generic view has no function of the user's, other than a middleware's.
+# A generic view has no function of the user's, so its finding names the route.
 GENERIC = Fault("generic", "repeated", mostly="any", says=f"{EACH_AUTHOR}*books.html:3")
 DJANGO_ON_THREADS = [*DJANGO, Fault("page", "cpu", None), GENERIC]
 DJANGO_UNDER_ASGI = [
     *DJANGO,
     Fault("page", "cpu", "<lambda>"),
-    GENERIC._replace(function="<lambda>"),
+    GENERIC,
 ]
 FLASK_ON_THREADS = [
     Fault("ping"),

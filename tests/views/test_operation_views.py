@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -121,3 +122,30 @@ def test_the_gate_fails_only_for_more_queries(folder):
     )
     first = yrs.diff("base.prof", "more.prof", by="operation").operations[0]
     assert first._asdict() == document["operations"][0] and first.change["ncall"] == 60
+
+
+def findings_of(source):
+    start = SHOP.partition("def book_list")[0]
+    cli("run", "-o", "a.prof", write("shop.py", start + textwrap.dedent(source)))
+    return [it for it in yrs.load("a.prof").findings() if it.kind not in ("preempted", "imports")]
+
+
+def test_one_slow_query_among_fast_ones_is_not_blamed_on_their_number(folder):
+    source = """
+    def query(text): database.execute(text)
+    def view():
+        for text in ["select 1"] * 12 + ["select pause(0.2)"]: query(text)
+    for _ in range(3):
+        with yrs.tag("GET /"): view()
+    """
+    first = findings_of(source)[0]
+    assert first.kind != "repeated" and "select pause(?), made 3 times" in first.text
+
+
+def test_each_routes_repeated_query_is_found_among_many_routes(folder):
+    source = """
+    for route in "abcdef" * 3:
+        with yrs.tag(route):
+            for _ in range(20): database.execute(f"select pause(0.002) as {route}")
+    """
+    assert [it.kind for it in findings_of(source)] == ["repeated"] * 5

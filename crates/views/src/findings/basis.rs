@@ -9,6 +9,8 @@ pub struct Basis<'a> {
     pub slices: Vec<Slice<'a>>,
     /// In a service, what its main threads did outside requests.
     pub start_up: Vec<Slice<'a>>,
+    /// In a script, its tagged blocks by their tags. `slices` has the same time, as the script's.
+    pub steps: Vec<Slice<'a>>,
     /// The slices' time, less any that a busy machine has added.
     pub whole: f64,
     /// What that is the time of, for a sentence.
@@ -39,11 +41,16 @@ impl<'a> Basis<'a> {
             } else {
                 (outside_blocks().collect(), Vec::new(), "the run's time")
             };
+        let is_script = !is_of_tags && !survey.has_requests;
+        let mut steps = Vec::new();
+        if is_script {
+            steps.extend(slices::recorded(survey, Scope::Block).filter(|it| !it.is_in_inner_tag));
+        }
         let overhead_shares = OverheadShares::new(survey);
-        for slice in slices.iter_mut().chain(&mut start_up) {
+        for slice in slices.iter_mut().chain(&mut start_up).chain(&mut steps) {
             slice.time *= 1.0 - overhead_shares.of(slice);
         }
-        if !is_of_tags && !survey.has_requests {
+        if is_script {
             slices.extend(of_calls(survey, |it| survey.share_off_path(it.info)));
             drop_waits_for_running_work(&mut slices);
             drop_parallel_copies_of_awaited_work(survey, &mut slices);
@@ -64,7 +71,7 @@ impl<'a> Basis<'a> {
         }
         let whole =
             slices.iter().filter(|it| it.kind != TimeKind::Preempted).map(|it| it.time).sum();
-        Self { slices, start_up, whole, name }
+        Self { slices, start_up, steps, whole, name }
     }
 
     /// Some of the time as a share of it all, in brackets.

@@ -120,10 +120,18 @@ fn of_threads<'a>(survey: &Survey<'a>) -> Vec<Slice<'a>> {
         } else {
             // The thread's wall time is without its own overhead, but has that of the work that it waited for.
             overhead_shares.estimate(&mut slices);
-            let estimated: f64 = slices.iter().map(|it| it.overhead).sum();
-            for slice in &mut slices {
-                let own = slice.overhead * (overhead / estimated.max(1.0)).min(1.0);
-                (slice.time, slice.overhead) = (slice.time - own, slice.overhead - own);
+            // Its own is in its own calls first, and then in the tasks that it ran.
+            let mut left = overhead;
+            for is_started in [false, true] {
+                let is_among = |it: &Slice| (it.info.work != NONE) == is_started;
+                let estimated: f64 =
+                    slices.iter().filter(|it| is_among(it)).map(|it| it.overhead).sum();
+                let share = (left / estimated.max(1.0)).min(1.0);
+                for slice in slices.iter_mut().filter(|it| is_among(it)) {
+                    let own = slice.overhead * share;
+                    (slice.time, slice.overhead, left) =
+                        (slice.time - own, slice.overhead - own, (left - own).max(0.0));
+                }
             }
         }
         let excess = (total(&slices) / wall.max(1.0)).max(1.0);

@@ -47,13 +47,15 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     let spent = TimeSpent::new(&survey, &basis, &[&basis.slices[..], &in_the_way].concat());
     found.extend([TimeKind::Lock, TimeKind::Queued].into_iter().flat_map(|it| blamer.findings(it)));
     found.extend(blamer.gil());
-    found.extend(repeated(&survey, &basis));
+    let repeated = operations::repeated(&survey, &basis);
+    found.extend(repeated_calls(&survey, &basis, &repeated));
     found.extend(
         [patterns::sequential(&survey), patterns::imbalance(&survey)].into_iter().flatten(),
     );
     found.extend([Kind::Gc, Kind::Imports].into_iter().filter_map(|it| spent.overall(it)));
     let is_enough = |it: &Finding| it.gain >= it.kind.least(basis.whole);
     found.retain(is_enough);
+    found.extend(repeated);
     let explained = |function| found.iter().map(|it| it.explained(function)).sum();
     // An imbalance finding already says how long its function took.
     let is_news = |plain: &Finding| {
@@ -82,12 +84,21 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     found
 }
 
-/// The calls round a repeated operation are repeated too, but the operation says more.
-fn repeated(survey: &Survey, basis: &Basis) -> Option<Finding> {
-    let of_calls = patterns::repeated(survey);
-    let least =
-        of_calls.as_ref().map_or(0.0, |it| it.gain / 2.0).max(Kind::Repeated.least(basis.whole));
-    operations::repeated(survey, basis).filter(|it| it.gain >= least).or(of_calls)
+/// The calls round a repeated operation are repeated too, but the operation says more. And where one slow operation is
+/// among many fast ones, making fewer calls would not gain its time.
+fn repeated_calls(survey: &Survey, basis: &Basis, of_operations: &[Finding]) -> Option<Finding> {
+    let found = patterns::repeated(survey)?;
+    let is_said = |it: &Finding| it.function == found.function && it.gain > found.gain / 4.0;
+    let mut operations = Sums::default();
+    for slice in basis
+        .slices
+        .iter()
+        .filter(|it| it.info.operation != NONE && found.explained(it.info.owner) > 0.0)
+    {
+        operations.add(slice.info.operation, slice.time);
+    }
+    let gain = found.gain - operations.largest().map_or(0.0, |it| it.1);
+    (!of_operations.iter().any(is_said)).then_some(Finding { gain, ..found })
 }
 
 /// Work that `waited` for many short steps of its loop was held up by the computing that is on no critical path.

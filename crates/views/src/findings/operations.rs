@@ -1,44 +1,57 @@
-//! The finding about an operation that is made again and again, such as one query for each row of a list.
+//! Findings about an operation that is made again and again, such as one query for each row of a list.
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use yrs_model::operations::{OperationKey, TemplateLine};
-use yrs_model::{FunctionId, Measure, NONE, Partition, Tag};
+use yrs_model::operations::TemplateLine;
+use yrs_model::{FunctionId, Measure, NONE, Partition, PartitionSum, Tag};
 
 use super::basis::Basis;
 use super::finding::{Finding, Kind};
 use super::patterns::MANY;
+use super::slices::Slice;
 use super::survey::{Sums, Survey, time};
 use crate::units::{count, plural};
+
+/// A repetition must be a large part of its own tag, but need be only this much of a service with many tags.
+const LEAST_SHARE_OF_ALL: f64 = 0.03;
 
 #[derive(Default)]
 struct Repetition<'a> {
     calls: u64,
     /// The operations' own time.
     time: f64,
-    /// Outside tags, the calls of the function that has the loop.
-    rounds: u64,
+    /// The calls of the function that has the loop.
+    loops: u64,
     /// On the critical path: the time of the operations, and of the calls that are made once for each of them.
     cost: f64,
-    /// By the user's innermost function and its line.
+    /// The operations' part of that, by the user's innermost function and its line.
     callers: Sums<(FunctionId, u32)>,
     templates: Sums<Option<&'a TemplateLine>>,
     owners: FxHashSet<FunctionId>,
 }
 
-/// By tag, the user's function that has the loop, and operation.
-type Repetitions<'a> =
-    IndexMap<(Option<&'a Tag>, FunctionId, FunctionId), Repetition<'a>, FxBuildHasher>;
+/// One tag's operations.
+#[derive(Default)]
+struct Repetitions<'a> {
+    /// By the user's function that has the loop, and by operation.
+    all: IndexMap<(FunctionId, FunctionId), Repetition<'a>, FxBuildHasher>,
+    /// Indices into `all`, by the user's function above a frame and by that frame: an operation, or a loop's body. Paths
+    /// would not do, since a job's time is under the path that waited for it, which is not the one that started it.
+    by_frame: FxHashMap<(FunctionId, FunctionId), usize>,
+}
 
-/// Words that say which template made an operation for one of the user's functions, if any did.
-pub fn from_template(survey: &Survey, operation: FunctionId, caller: FunctionId) -> String {
-    let mut templates = Sums::default();
+/// An operation for a sentence, with how often one of the user's functions has made it, and from which template.
+pub fn describe(survey: &Survey, operation: FunctionId, caller: FunctionId) -> String {
+    let (mut templates, mut calls) = (Sums::default(), 0_u64);
     for (key, sums) in survey.profile.partitions.iter().flat_map(|it| &it.1.operations) {
-        if key.operation == operation && [key.caller, NONE].contains(&caller) {
+        if key.operation == operation && key.caller == caller {
             templates.add(key.template.as_ref(), sums.time as f64);
+            calls = calls.saturating_add(sums.calls);
         }
     }
-    template_clause(&templates)
+    let times =
+        if calls > 1 { format!(", made {} times", count(calls.into())) } else { String::new() };
+    survey.callee(operation) + &times + &template_clause(&templates)
 }
 
 fn template_clause(templates: &Sums<Option<&TemplateLine>>) -> String {
@@ -78,72 +91,118 @@ fn loop_body(partition: &Partition, calls: &[u64], logical: u32, operations: f64
     callers.filter(|it| ratio(it) <= 1.5).last().unwrap_or(logical)
 }
 
-fn add_partition<'a>(survey: &Survey<'a>, basis: &Basis, index: usize, all: &mut Repetitions<'a>) {
-    let ((owner, partition), infos) =
-        (&survey.profile.partitions[index], &survey.infos[index].logical_paths);
-    let (calls, mut at_path) = (calls_by_logical_path(partition), Sums::default());
-    for (key, sums) in &partition.operations {
-        at_path.add(key.logical, sums.calls as f64);
-    }
-    // By the body of a loop, and by an operation's own path, the index of the repetition.
-    let (mut bodies, mut loops) = (FxHashMap::default(), FxHashSet::default());
-    for (key, sums) in partition.operations.iter().filter(|it| it.0.logical != NONE) {
-        let OperationKey { operation, logical, line, .. } = *key;
-        let body = loop_body(partition, &calls, logical, at_path.get(logical).max(1.0));
+impl<'a> Repetitions<'a> {
+    /// `partition` is the sum of a tag's, since a loop and its body may be on different threads.
+    fn new(survey: &Survey, partition: &'a Partition) -> Self {
+        let (infos, calls) =
+            (survey.functions.infos(partition).logical_paths, calls_by_logical_path(partition));
+        let (mut found, mut at_path, mut loops) =
+            (Self::default(), Sums::default(), FxHashSet::default());
+        for (key, sums) in &partition.operations {
+            at_path.add(key.logical, sums.calls as f64);
+        }
         let function =
             |&it: &u32| survey.functions.of(partition.logical_paths[it as usize].key.function);
-        let looping = outwards(partition, body).skip(1).find(|it| function(it).is_own);
-        let entry = all.entry((
-            owner.tag.as_ref(),
-            looping.map_or(NONE, |it| function(&it).whole),
-            operation,
-        ));
-        let at = entry.index();
-        let it = entry.or_default();
-        (it.calls, it.time) = (it.calls.saturating_add(sums.calls), it.time + sums.time as f64);
-        if let Some(looping) =
-            looping.filter(|&path| !function(&path).is_long_lived && loops.insert((at, path)))
-        {
-            it.rounds = it.rounds.saturating_add(calls[looping as usize]);
+        for (key, sums) in partition.operations.iter().filter(|it| it.0.logical != NONE) {
+            let body = loop_body(partition, &calls, key.logical, at_path.get(key.logical).max(1.0));
+            let loop_path = outwards(partition, body).skip(1).find(|it| function(it).is_own);
+            let looping = loop_path.map_or(NONE, |it| function(&it).whole);
+            let entry = found.all.entry((looping, key.operation));
+            let at = entry.index();
+            let it = entry.or_default();
+            (it.calls, it.time) = (it.calls.saturating_add(sums.calls), it.time + sums.time as f64);
+            if let Some(path) =
+                loop_path.filter(|&path| !function(&path).is_long_lived && loops.insert((at, path)))
+            {
+                it.loops = it.loops.saturating_add(calls[path as usize]);
+            }
+            it.templates.add(key.template.as_ref(), sums.time as f64);
+            // Of the operations that share a frame, the most frequent has its time.
+            for frame in [
+                (looping, function(&body).whole),
+                (infos[key.logical as usize].owner, key.operation),
+            ] {
+                let known = found.by_frame.entry(frame).or_insert(at);
+                if found.all[*known].calls < found.all[at].calls {
+                    *known = at;
+                }
+            }
         }
-        it.callers.add((infos[logical as usize].owner, line), sums.time as f64);
-        it.templates.add(key.template.as_ref(), sums.time as f64);
-        bodies.entry(body).or_insert(at);
-        bodies.insert(logical, at);
+        found
     }
-    // A wait for a pool or a stalled loop is its holder's fault.
-    for slice in basis.slices.iter().filter(|it| it.partition == index && it.holder.is_none()) {
-        if let Some(&at) = outwards(partition, slice.logical).find_map(|it| bodies.get(&it)) {
-            all[at].cost += slice.time;
-            all[at].owners.insert(slice.info.owner);
-        }
+
+    fn add(&mut self, survey: &Survey, slice: &Slice) -> Option<()> {
+        let (partition, infos) = (
+            &survey.profile.partitions[slice.partition].1,
+            &survey.infos[slice.partition].logical_paths,
+        );
+        let at = outwards(partition, slice.logical).find_map(|path| {
+            let key = partition.logical_paths[path as usize].key;
+            let owner = infos.get(key.parent as usize).map_or(NONE, |it| it.owner);
+            let function = survey.functions.of(key.function).whole;
+            self.by_frame.get(&(owner, function)).or(self.by_frame.get(&(NONE, function)))
+        })?;
+        let it = &mut self.all[*at];
+        it.cost += slice.time;
+        it.owners.insert(slice.info.owner);
+        it.callers.add(
+            (slice.info.owner, slice.line),
+            if slice.info.operation == NONE { 0.0 } else { slice.time },
+        );
+        Some(())
     }
 }
 
-pub fn repeated(survey: &Survey, basis: &Basis) -> Option<Finding> {
-    let (mut all, mut blocks, mut tag_times) =
-        (Repetitions::default(), Sums::default(), Sums::default());
-    for (index, (key, partition)) in survey.profile.partitions.iter().enumerate() {
-        blocks.add(key.tag.as_ref(), partition.values[Measure::Blocks] as f64);
-        if !partition.operations.is_empty() {
-            add_partition(survey, basis, index, &mut all);
-        }
+/// At most one for each tag.
+pub fn repeated(survey: &Survey, basis: &Basis) -> Vec<Finding> {
+    let mut by_tag = IndexMap::<_, (Vec<&Partition>, Vec<&Slice>), FxBuildHasher>::default();
+    for (key, partition) in &survey.profile.partitions {
+        by_tag.entry(key.tag.as_ref()).or_default().0.push(partition);
     }
-    for slice in &basis.slices {
-        tag_times.add(survey.profile.partitions[slice.partition].0.tag.as_ref(), slice.time);
+    let tag = |slice: &Slice| survey.profile.partitions[slice.partition].0.tag.as_ref();
+    let outside_steps =
+        basis.slices.iter().filter(|it| basis.steps.is_empty() || tag(it).is_none());
+    for slice in outside_steps.chain(&basis.steps) {
+        by_tag[&tag(slice)].1.push(slice);
     }
-    let rounds = |tag: Option<&Tag>, it: &Repetition| match tag {
-        Some(_) => Some(blocks.get(tag)).filter(|&it| it > 0.0),
-        None => Some(it.rounds as f64).filter(|&it| it > 2.0),
-    };
+    by_tag
+        .into_iter()
+        .filter_map(|(tag, (partitions, slices))| of_tag(survey, basis, tag, &partitions, &slices))
+        .collect()
+}
+
+fn of_tag(
+    survey: &Survey,
+    basis: &Basis,
+    tag: Option<&Tag>,
+    partitions: &[&Partition],
+    slices: &[&Slice],
+) -> Option<Finding> {
+    let whole: f64 = slices.iter().map(|it| it.time).sum();
+    let least = Kind::Repeated.least(whole).max(basis.whole * LEAST_SHARE_OF_ALL);
+    if whole < least || partitions.iter().all(|it| it.operations.is_empty()) {
+        return None;
+    }
+    let mut sum = PartitionSum::default();
+    partitions.iter().try_for_each(|it| sum.add(it)).ok()?;
+    let mut repetitions = Repetitions::new(survey, sum.so_far());
+    // A wait for a pool or a stalled loop is its holder's fault.
+    for slice in slices.iter().filter(|it| it.holder.is_none()) {
+        repetitions.add(survey, slice);
+    }
+    // A function that is called once or twice may be a script's main loop, and no request.
+    let blocks = sum.so_far().values[Measure::Blocks];
+    let rounds =
+        |it: &Repetition| if tag.is_some() { blocks } else { it.loops * u64::from(it.loops > 2) };
+    let many =
+        repetitions.all.iter().filter(|(_, it)| it.calls.checked_div(rounds(it)) >= Some(MANY));
     // One operation in each round would be left, and any that overlap cost no more than that one.
-    let with_gains = all.iter().filter_map(|(key, it)| {
-        let rounds = rounds(key.0, it).filter(|&rounds| it.calls as f64 >= rounds * MANY as f64)?;
-        Some((key, it, rounds, it.cost - it.time.max(it.cost) * rounds / it.calls as f64))
-    });
-    let (&(tag, looping, operation), it, rounds, gain) =
-        with_gains.max_by(|a, b| a.3.total_cmp(&b.3))?;
-    let ((caller, line), _) = it.callers.largest()?;
+    let gain =
+        |it: &Repetition| it.cost - it.time.max(it.cost) * rounds(it) as f64 / it.calls as f64;
+    let (&(looping, operation), it) =
+        many.filter(|it| gain(it.1) >= least).max_by(|a, b| gain(a.1).total_cmp(&gain(b.1)))?;
+
+    let (((caller, line), _), rounds) = (it.callers.largest()?, rounds(it));
     let line = Some(line).filter(|&it| it != 0);
     let line_of_loop = line.filter(|_| caller == looping);
     let subject = match (looping, tag) {
@@ -152,27 +211,26 @@ pub fn repeated(survey: &Survey, basis: &Basis) -> Option<Finding> {
     };
     let through = (caller != looping && caller != NONE)
         .then(|| format!(", through {}", survey.subject_at(caller, line)));
-    let each = if tag.is_some() {
-        "each request".into()
-    } else {
-        format!("each of its {}", plural(rounds as usize, "call"))
-    };
-    let share = match tag_times.get(tag) {
-        whole if tag.is_some() && whole > 0.0 => {
-            format!("{:.0}% of its {}", it.cost * 100.0 / whole, time(whole / rounds))
-        }
-        _ => format!("which took {} {}", time(it.cost), basis.share(it.cost)),
+    let (each, share) = match tag {
+        Some(_) => (
+            if basis.steps.is_empty() { "each request" } else { "each tagged block" }.into(),
+            format!("{:.0}% of its {}", it.cost * 100.0 / whole, time(whole / rounds as f64)),
+        ),
+        None => (
+            format!("each of its {}", plural(rounds as usize, "call")),
+            format!("which took {} {}", time(it.cost), basis.share(it.cost)),
+        ),
     };
     let text = format!(
         "{subject} {} {} {} times in {each}{}{}, {share}.",
         if survey.profile.function(operation).is_query() { "ran" } else { "called" },
         survey.callee(operation),
-        count((it.calls as f64 / rounds).round() as u128),
+        count((it.calls as f64 / rounds as f64).round() as u128),
         through.unwrap_or_default(),
         template_clause(&it.templates),
     );
-    let found =
-        Finding::new(Kind::Repeated, survey.function(looping), gain, text).at_line(line_of_loop);
+    let found = Finding::new(Kind::Repeated, survey.function(looping), gain(it), text)
+        .at_line(line_of_loop);
     Some(Finding {
         options: "--by operation".into(),
         ..found.explaining(it.owners.iter().copied())

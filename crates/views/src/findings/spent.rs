@@ -173,11 +173,7 @@ impl<'a> TimeSpent<'a> {
             } else {
                 format!("{} of it", time(spent))
             };
-            format!(
-                ", {part} in {}{}",
-                survey.callee(id),
-                operations::from_template(survey, id, owner)
-            )
+            format!(", {part} in {}", operations::describe(survey, id, owner))
         });
         let entry = operation.or(entry);
         let caller = sums.callers.majority().and_then(|it| survey.function(it));
