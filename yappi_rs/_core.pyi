@@ -94,8 +94,9 @@ class operation:
 
 def set_request_handlers(
     begin: Callable[..., None],
-    end: Callable[[int], None],
-    sent: Callable[[Any], None],
+    end: Callable[..., None],
+    sent: Callable[..., None],
+    closed: Callable[..., None],
     open: dict[int, Any],
 ) -> None: ...
 

@@ -35,19 +35,11 @@ class ProfileMiddleware:
         if request is None:
             return await self.app(scope, receive, send)
 
-        has_trailers = False
-
         async def send_tagged(message: Any) -> None:
-            nonlocal has_trailers
             if not request.is_tagged:
                 request.choose_tag()
             await send(message)
-            if (kind := message.get("type")) == "http.response.start":
-                has_trailers = message.get("trailers", False)
-            elif _requests.ends_response(message):
-                is_last = not has_trailers or kind == "http.response.trailers"
-                if is_last:
-                    request.capture.answer()
+            request.note_sent(message)
 
         request.capture.enter()
         try:

@@ -73,6 +73,8 @@ class operation_budget:
     def __init__(self, kind: str, *, at_most: int) -> None:
         if not isinstance(kind, str) or not kind:
             raise _core.YappiError(f"the kind must be a str such as 'sql', not {kind!r}")
+        if kind != kind.lower() and kind.lower() in ("sql", "http", "redis", "process", "dns"):
+            raise _core.YappiError(f"write the kind {kind!r} as {kind.lower()!r}")
         self._kind, self._at_most = kind, _recording.count("at_most", at_most)
         #: The number of operations, once the block has ended.
         self.calls = 0

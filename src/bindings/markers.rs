@@ -2,6 +2,7 @@
 
 use std::mem::take;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -117,6 +118,16 @@ fn tidy_forked_child(py: Python<'_>) -> Fallible<()> {
 struct Capture {
     opened: Opened,
     outcome: Mutex<Outcome>,
+    /// Only for a request that the hook has found. It is set as this is dropped, since nothing else would leave it.
+    is_abandoned: OnceLock<Flag>,
+}
+
+impl Drop for Capture {
+    fn drop(&mut self) {
+        if let Some(flag) = self.is_abandoned.get() {
+            flag.store(true, Relaxed);
+        }
+    }
 }
 
 enum Outcome {
@@ -127,7 +138,11 @@ enum Outcome {
 impl Capture {
     fn open(py: Python<'_>, purpose: Purpose) -> Fallible<Self> {
         let outcome = Mutex::new(Outcome::Unassembled(CaptureWork::default(), Clock::default()));
-        Opened::new(py, purpose).map(|opened| Self { opened, outcome })
+        Opened::new(py, purpose).map(|opened| Self {
+            opened,
+            outcome,
+            is_abandoned: OnceLock::new(),
+        })
     }
 }
 
@@ -165,12 +180,12 @@ impl Capture {
         self.opened.capture.id
     }
 
-    /// With `by_hook`, the capture is left by itself if the hook goes off first.
+    /// With `by_hook`, the capture is left by itself if it is dropped first.
     #[pyo3(signature = (by_hook = false))]
     fn enter(&self, py: Python<'_>, by_hook: bool) -> Fallible<()> {
         let (capture, is_request) =
             (self.opened.capture.clone(), self.opened.purpose != Purpose::Block);
-        let is_abandoned = by_hook.then(requests::abandonment).flatten();
+        let is_abandoned = by_hook.then(|| self.is_abandoned.get_or_init(Flag::default).clone());
         let change = Change::Capture { capture, is_request, is_abandoned };
         self.opened.note_entry(labels::enter(py, address(self), change)?);
         Ok(())
@@ -212,8 +227,14 @@ impl Capture {
 }
 
 #[pyfunction]
-fn set_request_handlers(begin: Py<PyAny>, end: Py<PyAny>, sent: Py<PyAny>, open: Py<PyDict>) {
-    let _ = requests::HANDLERS.set(requests::Handlers { begin, end, sent, open });
+fn set_request_handlers(
+    begin: Py<PyAny>,
+    end: Py<PyAny>,
+    sent: Py<PyAny>,
+    closed: Py<PyAny>,
+    open: Py<PyDict>,
+) {
+    let _ = requests::HANDLERS.set(requests::Handlers { begin, end, sent, closed, open });
 }
 
 /// Records a `with` block as one call to something outside the process. `text` is kept as it is, so it should hold

@@ -149,7 +149,7 @@ def test_postgresql(folder, backends, client):
     text = (
         "SELECT pg_sleep(?), ?, (?)::text"
         if "sqlalchemy" in client.__name__
-        else "SELECT pg_sleep(?), ?::text"
+        else "SELECT pg_sleep(?), ?, ?::text"
     )
     check_first(profile, seconds, client, text, f"127.0.0.1:{urlsplit(url).port}")
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import gc
 import http.client
 import os
 import signal
 import socket
 import subprocess
 import sys
+import time
 
 import flask
 import pytest
@@ -172,7 +174,7 @@ def test_the_programs_own_tags_and_the_middleware_come_first():
             flask_app().test_client().get("/users/1")
         app = flask_app()
         app.wsgi_app = wsgi.ProfileMiddleware(app.wsgi_app, tag=lambda _: "chosen")
-        app.test_client().get("/users/1"), app.test_client().get("/none")
+        [app.test_client().get(it, buffered=True) for it in ("/users/1", "/none")]
 
     assert blocks(profile_of(serve, requests=True)) == {"own": 1, "GET /users/<id>": 1, "chosen": 1}
 
@@ -201,6 +203,39 @@ def test_a_starlette_request_counts_once_and_ends_with_its_response(place):
     profile = profile_of(asyncio.run, main(), requests=True)
     assert sorted(blocks(profile).values()) == [1, 1] and profile.operations() == []
     assert next(it for it in profile.tag_stats() if it.tag == "GET /v1/user").elapsed < 1
+
+
+def test_a_streamed_body_is_a_part_of_its_request():
+    def body():
+        yield str(time.sleep(0.1))
+
+    def serve():
+        flask_app(body).test_client().get("/users/1").close()
+        flask_app(body).test_client().get("/users/2")  # This one is never closed.
+        gc.collect()
+        flask_app().test_client().get("/users/3")
+
+    [stats] = [it for it in profile_of(serve, requests=True).tag_stats() if it.tag]
+    assert stats.count == 2 and stats.tmax > 0.1
+
+
+def test_a_view_that_calls_another_application_has_not_answered():
+    launcher("httpx")
+    import fastapi
+    import httpx
+
+    async def call(app):
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
+            await client.get("http://a/outer")
+
+    async def view():
+        await call(fastapi.FastAPI()), await asyncio.sleep(0.2)
+
+    (outer := fastapi.FastAPI()).add_api_route("/outer", view)
+    [stats] = [
+        it for it in profile_of(asyncio.run, call(outer), requests=True).tag_stats() if it.tag
+    ]
+    assert (stats.tag, stats.count) == ("GET /outer", 1) and stats.elapsed > 0.19
 
 
 def test_a_request_that_outlasts_recording_leaves_nothing_behind():

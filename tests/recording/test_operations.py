@@ -8,6 +8,7 @@ import os
 import pathlib
 import socket
 import sqlite3
+import statistics
 import subprocess
 import sys
 import threading
@@ -16,7 +17,7 @@ import urllib.request
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from helpers import counts, in_thread, paths, posix_only, profile_of, python
+from helpers import counts, in_thread, paths, posix_only, profile_of, python, together
 
 import yappi_rs as yrs
 from yappi_rs.testing import operation_budget
@@ -226,6 +227,25 @@ def test_a_process_has_only_its_name_and_the_wait_for_it():
         os.path.basename(sys.executable): 1,
     }
     assert next(it for it in profile.operations() if it.text == "sleep").p50 > 0.09
+
+
+@posix_only
+def test_a_process_that_several_threads_wait_for_has_its_time_once():
+    def run():
+        process, began = subprocess.Popen(["sleep", "0.3"]), time.perf_counter()
+        together(process.wait, process.wait)
+        took.append(time.perf_counter() - began)
+
+    took = []
+    [row] = profile_of(run).operations()
+    assert row.ncall == 1 and 0.1 < row.wall_ttot < took[0] + 0.2
+
+
+def test_a_query_in_a_generator_expression_is_its_functions(database):
+    def average():
+        statistics.fmean(database.execute("select 1").fetchone()[0] for _ in range(2))
+
+    assert profile_of(average).operations()[0].function == "average"
 
 
 def test_a_name_is_looked_up_and_an_address_is_not():

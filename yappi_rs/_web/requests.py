@@ -25,14 +25,8 @@ _ENDINGS = {
     "websocket.http.response.body": "more_body",
 }
 
-#: The open requests that the hook has found, each by its capture's id and by the negated address of
-#: the frame that serves it. The hook empties this as it goes off.
+#: The open requests that the hook has found, by their captures' ids. It empties this at its end.
 found_by_hook: "dict[int, Request]" = {}
-
-
-def ends_response(message: Any) -> bool:
-    kind = message.get("type")
-    return kind in _ENDINGS and not message.get(_ENDINGS[kind])
 
 
 def current_found_by_hook() -> "Request | None":
@@ -113,7 +107,7 @@ class Request:
         self, tagger: Tagger, description: Description, wants_profile: bool, is_inner: bool
     ) -> None:
         self._tagger, self._description, self._wants_profile = tagger, description, wants_profile
-        self._arrived = arrival(description)
+        self._arrived, self._has_trailers = arrival(description), False
         # An outer middleware counts a request that has passed it, and gives it its whole route.
         self.is_tagged, self._is_finished = is_inner, False
         self.capture = (
@@ -124,7 +118,6 @@ class Request:
 
     def hand_over_to(self, middleware: Tagger) -> None:
         """A middleware has the last word on a request that the hook has found."""
-        self._tagger.keep_slowest = max(self._tagger.keep_slowest, middleware.keep_slowest)
         self._tagger = middleware
 
     def route(self) -> str:
@@ -147,6 +140,15 @@ class Request:
             route = ""
         tag = f"{method} {route}" if route else self._tagger.call("tag", found)
         self.set_tag(f"{method} <no route>" if tag is None else tag)
+
+    def note_sent(self, message: Any) -> None:
+        """An ASGI message has been sent."""
+        if (kind := message.get("type")) == "http.response.start":
+            self._has_trailers = message.get("trailers", False)
+        elif kind in _ENDINGS and not message.get(_ENDINGS[kind]):
+            is_last = not self._has_trailers or kind == "http.response.trailers"
+            if is_last:
+                self.capture.answer()
 
     def finish(self) -> None:
         if not self._is_finished:

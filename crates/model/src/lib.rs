@@ -49,6 +49,7 @@ pub use session::gaps::{Gap, Gaps, ProcessInstance, Windows};
 pub use session::partial::{Partial, PartialFunctions};
 pub use session::record::{MissingMeasures, Session, SessionId, Source};
 pub use stats::groups::{Group, GroupKey, Grouping};
+pub use stats::operations::OperationRow;
 pub use stats::packages::PackageRow;
 pub use stats::rows::{Row, Span};
 pub use transform::logical::StallRow;

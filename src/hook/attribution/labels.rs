@@ -25,7 +25,7 @@ pub enum Change {
     Capture {
         capture: Arc<Capture>,
         is_request: bool,
-        /// Only for a request that the hook has found: a flag that is set if the hook will not see its end.
+        /// Only for a request that the hook has found: a flag that is set once it has been dropped.
         is_abandoned: Option<Arc<AtomicBool>>,
     },
 }

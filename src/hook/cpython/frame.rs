@@ -76,11 +76,6 @@ impl<'py> Frame<'py> {
         unsafe { self.variable_at(position.into()) }
     }
 
-    /// The line that the frame is at.
-    pub fn line(self, state_address: usize) -> Option<u32> {
-        super::stack_traces::own_line_of(state_address, self.activation())
-    }
-
     /// The value of a local variable, if it is set.
     pub fn variable(self, name: &str) -> Option<Bound<'py, PyAny>> {
         code_of(self.raw)?;

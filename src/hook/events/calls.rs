@@ -10,7 +10,7 @@ use yrs_recorder::{Activation, AwaitKind, Callee, Entry, Event, EventKind, Progr
 use yrs_system::clock::{Stamp, WallClock};
 use yrs_system::cold_path;
 
-use super::{compiled, learning, muting, operations, requests, spawns, wakeups};
+use super::{compiled, learning, methods, muting, operations, requests, spawns, wakeups};
 use crate::hook::attribution::threads::end_if_dying;
 use crate::hook::attribution::{Active, if_steady, instances, names, refresh};
 use crate::hook::cpython::{Frame, State};
@@ -98,7 +98,11 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
     // Learning about the code can run Python, during which another thread may discard the store.
     for _attempt in 0..3 {
         let active = refresh(state, true)?;
+        let is_new = active.tables.codes.get(frame.code()).is_none();
         let info = learning::of_frame(state, &active, frame)?;
+        if is_new && active.options.sees_every_call() {
+            methods::intercept_imported(state.py);
+        }
         let (traits, activation) = (info.traits(), frame.activation());
         let is_watched = traits.has(Traits::WATCHED) && how == Entry::First;
         let trigger = is_watched.then(|| active.tables.spawns.trigger(info.function())).flatten();

@@ -7,7 +7,6 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCode, PyFunction, PyTuple};
 use yrs_model::{Function, FunctionId, FunctionKind, Text, Trigger};
 
-use super::methods;
 use crate::hook::attribution::Active;
 use crate::hook::cpython::objects::{
     attribute, class_attribute, item, mro, or_none, own_attribute, text, wide_int,
@@ -101,9 +100,6 @@ fn learn(
         }
         active.tables.before_program.store(false, Relaxed);
     }
-    if options.sees_every_call() {
-        methods::intercept_imported(state.py);
-    }
     let awaits =
         flags & (ffi::CO_COROUTINE | ffi::CO_ITERABLE_COROUTINE | ffi::CO_ASYNC_GENERATOR) != 0;
     let is_generator = flags & ffi::CO_GENERATOR != 0;
@@ -124,7 +120,10 @@ fn learn(
         .with(Traits::HIDDEN, own_file.is_some() || options.probes_only && !by_line && !by_instance)
         .with(Traits::MUTES, own_file.is_some() && !is_transparent)
         .with(Traits::WATCHED, names_thread && takes_self || trigger.is_some())
-        .with(Traits::WATCHED_EXIT, matches!(trigger, Some(Trigger::Request(_) | Trigger::Sent)))
+        .with(
+            Traits::WATCHED_EXIT,
+            matches!(trigger, Some(Trigger::Request(_) | Trigger::Sent | Trigger::Closed)),
+        )
         .with(Traits::BY_INSTANCE, by_instance)
         .with(Traits::BY_LINE, by_line)
         .in_mode(options.is_light);

@@ -28,7 +28,11 @@ static MODULES_SEEN: AtomicUsize = AtomicUsize::new(0);
 /// Every method in the table of libraries.
 static METHODS: LazyLock<Vec<(MethodTrigger, &str)>> = LazyLock::new(|| {
     let lists = LIBRARIES.iter().flat_map(|library| library.methods);
-    lists.flat_map(|&(trigger, names)| names.iter().map(move |&name| (trigger, name))).collect()
+    let all: Vec<_> = lists
+        .flat_map(|&(trigger, names)| names.iter().map(move |&name| (trigger, name)))
+        .collect();
+    assert!(all.len() <= u64::BITS as usize, "each method needs a bit of INTERCEPTED");
+    all
 });
 
 /// Intercepts the methods of the libraries that have been imported since this was last called.
@@ -36,7 +40,7 @@ pub fn intercept_imported(py: Python<'_>) -> Option<()> {
     let modules = modules(py).filter(|it| it.len() != MODULES_SEEN.load(Relaxed))?;
     let mut is_settled = true;
     for (entry, &(trigger, name)) in METHODS.iter().enumerate() {
-        let bit = 1_u64.checked_shl(entry as u32)?;
+        let bit = 1 << entry;
         let (module, name) = name.split_once(':')?;
         let is_new = INTERCEPTED.load(Relaxed) & bit == 0;
         let Some(module) = is_new.then(|| item(modules.as_any(), module)).flatten() else {

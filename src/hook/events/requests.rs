@@ -1,12 +1,11 @@
 //! Requests and jobs that no middleware has tagged. `yappi_rs._web.automatic` does for them what a middleware would.
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyInt, PyString};
+use pyo3::types::{PyDict, PyInt};
 use yrs_model::{RequestKind, Trigger};
 use yrs_system::clock::WallClock;
 
@@ -18,32 +17,25 @@ use crate::hook::cpython::{Frame, State, door};
 use crate::hook::state::engine;
 use crate::hook::tables::Traits;
 
+const MOST_ATTEMPTS: usize = 3;
+
 /// What that module has registered.
 pub struct Handlers {
     pub begin: Py<PyAny>,
     pub end: Py<PyAny>,
     pub sent: Py<PyAny>,
-    /// Its open requests.
+    pub closed: Py<PyAny>,
+    /// Its open requests. One that is dropped from here is abandoned, and no longer labels any work.
     pub open: Py<PyDict>,
 }
 
 pub static HANDLERS: OnceLock<Handlers> = OnceLock::new();
 static WATCHES_EXITS: AtomicBool = AtomicBool::new(false);
-/// Set once the ends of the open requests can no longer be seen. Only attached threads lock it, and only for a moment.
-static IS_ABANDONED: Mutex<Option<Arc<AtomicBool>>> = Mutex::new(None);
-
-/// The flag for a request that begins now.
-pub fn abandonment() -> Option<Arc<AtomicBool>> {
-    Some(IS_ABANDONED.try_lock()?.get_or_insert_default().clone())
-}
 
 /// Call as the hooks change. Says whether exits must be watched, as they must for as long as a request is open.
 pub fn follow_options(py: Python<'_>, finds_requests: bool, sees_exits: bool) -> bool {
     let open = HANDLERS.get().map(|it| it.open.bind(py)).filter(|it| !it.is_empty());
     if let Some(open) = open.filter(|_| !sees_exits) {
-        if let Some(flag) = IS_ABANDONED.try_lock().and_then(|mut it| it.take()) {
-            flag.store(true, Relaxed);
-        }
         let requests = or_none(py, open.copy());
         open.clear();
         requests.into_iter().for_each(|it| door::release(it.into_any()));
@@ -60,7 +52,8 @@ fn call<const N: usize>(
 ) -> Option<()> {
     let began = WallClock::get().now();
     call_unseen(handler.bind(state.py), arguments).ok()?;
-    with_recording(state, |it| it.clocked.charge_since(began))
+    with_recording(state, |it| it.clocked.charge_since(began));
+    Some(())
 }
 
 fn address<'py>(state: State<'py>, frame: Frame<'_>) -> Bound<'py, PyAny> {
@@ -73,10 +66,17 @@ pub fn begin(state: State<'_>, kind: RequestKind, frame: Frame<'_>) -> Option<()
     if is_tagged || engine().settings().callbacks.tag.is_some() {
         return None;
     }
-    let kind = PyString::new(state.py, &format!("{kind:?}").to_lowercase()).into_any();
-    let [a, b, c, d] = [0, 1, 2, 3]
-        .map(|at| frame.argument(at).unwrap_or_else(|| state.py.None().into_bound(state.py)));
+    let (kind, [a, b, c, d]) =
+        (PyInt::new(state.py, kind as u8).into_any(), arguments(state, frame));
     call(state, &HANDLERS.get()?.begin, [&kind, &address(state, frame), &a, &b, &c, &d])
+}
+
+fn value_or_none<'py>(state: State<'py>, value: Option<Bound<'py, PyAny>>) -> Bound<'py, PyAny> {
+    value.unwrap_or_else(|| state.py.None().into_bound(state.py))
+}
+
+fn arguments<'py>(state: State<'py>, frame: Frame<'py>) -> [Bound<'py, PyAny>; 4] {
+    [0, 1, 2, 3].map(|at| value_or_none(state, frame.argument(at)))
 }
 
 /// Call before the exit of the running frame is recorded.
@@ -96,8 +96,16 @@ fn follow_exit(state: State<'_>) -> Option<()> {
         recording.tables.spawns.trigger(info.function())
     })??;
     let handlers = HANDLERS.get().filter(|it| !it.open.bind(state.py).is_empty())?;
-    match trigger {
-        Trigger::Sent => call(state, &handlers.sent, [&frame.first_argument()?]),
+    let [first, _, third, _] = arguments(state, frame);
+    // A signal handler's exception may cut a handler short, and a request that is left open would take in all later ones.
+    (0..MOST_ATTEMPTS).find_map(|_| match trigger {
+        Trigger::Sent => call(state, &handlers.sent, [&frame.function()?, &first, &third]),
+        Trigger::Closed => call(state, &handlers.closed, [&first]),
+        Trigger::Request(RequestKind::Wsgi) => call(
+            state,
+            &handlers.end,
+            [&address(state, frame), &value_or_none(state, frame.variable("response"))],
+        ),
         _ => call(state, &handlers.end, [&address(state, frame)]),
-    }
+    })
 }

@@ -71,7 +71,7 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
             set_job_labels(state, Labels::default())
         }
         Trigger::BeginInlineJob => begin(frame.first_argument()?),
-        Trigger::Operation(_) | Trigger::Request(_) | Trigger::Sent => None,
+        Trigger::Operation(_) | Trigger::Request(_) | Trigger::Sent | Trigger::Closed => None,
         _ => wakeups::follow(state, trigger, frame),
     }
 }

@@ -10,6 +10,7 @@ pub const LIBRARY: Library = Library {
         (Routing, &["django.core.handlers.base:BaseHandler.resolve_request"]),
         (Request(RequestKind::Wsgi), &["django.core.handlers.wsgi:WSGIHandler.__call__"]),
         (Request(RequestKind::Asgi), &["django.core.handlers.asgi:ASGIHandler.__call__"]),
+        (Closed, &["django.http.response:HttpResponseBase.close"]),
         (Sent, &["django.core.handlers.asgi:ASGIHandler.send_response"]),
     ],
     ..Library::EMPTY

@@ -155,9 +155,11 @@ pub enum Trigger {
     Request(RequestKind),
     /// As the call ends, a response has been sent, or the ASGI message that is its first argument.
     Sent,
+    /// As the call ends, the server has finished with the WSGI response that is its first argument.
+    Closed,
 }
 
-/// Each has a function of the same name in `yappi_rs._web.automatic`, which is given the call's first arguments.
+/// `yappi_rs._web.automatic` has a function for each, in this order, which is given the call's first arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestKind {
     Wsgi,

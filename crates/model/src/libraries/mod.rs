@@ -39,6 +39,7 @@ mod twisted;
 mod urllib3;
 mod uvloop;
 mod waitress;
+mod werkzeug;
 
 pub use drivers::{DriverCall, Lookups, Protocol};
 pub use entry::{End, IdleState, Library, MethodTrigger, RequestKind, Role, Trigger};
@@ -84,6 +85,7 @@ pub const LIBRARIES: &[Library] = &[
     urllib3::LIBRARY,
     uvloop::LIBRARY,
     waitress::LIBRARY,
+    werkzeug::LIBRARY,
 ];
 
 /// In any library, a function of such a name waits for work to arrive.

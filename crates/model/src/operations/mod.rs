@@ -4,7 +4,7 @@ pub mod names;
 pub mod sql;
 mod sums;
 
-pub use sums::{OperationKey, OperationRow, OperationSums, Operations, TemplateLine};
+pub use sums::{OperationKey, OperationSums, Operations, TemplateLine};
 
 use crate::{Function, FunctionKind, Text};
 
@@ -19,6 +19,7 @@ pub const HTTP: &str = "http";
 pub const REDIS: &str = "redis";
 pub const PROCESS: &str = "process";
 pub const DNS: &str = "dns";
+pub const BUILT_IN_KINDS: [&str; 5] = [SQL, HTTP, REDIS, PROCESS, DNS];
 
 fn shortened(text: &str, most: usize) -> String {
     let characters: Vec<_> = text.chars().collect();
@@ -59,7 +60,7 @@ impl Function {
     }
 
     pub fn has_built_in_kind(&self) -> bool {
-        [SQL, HTTP, REDIS, PROCESS, DNS].iter().any(|it| it.as_bytes() == self.module.as_bytes())
+        BUILT_IN_KINDS.iter().any(|it| it.as_bytes() == self.module.as_bytes())
     }
 
     pub fn is_query(&self) -> bool {

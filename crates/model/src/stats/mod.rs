@@ -2,6 +2,7 @@
 
 pub mod groups;
 pub mod lines;
+pub mod operations;
 pub mod packages;
 pub mod rows;
 pub mod shapes;

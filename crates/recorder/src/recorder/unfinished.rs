@@ -74,7 +74,7 @@ impl Recorder {
 
     /// The innermost operation that is open in these calls, which are outermost first.
     pub fn operation_in(&self, calls: &[OpenCall]) -> Option<FunctionId> {
-        calls.iter().rev().find_map(|it| self.tasks.operations.open_in(it.activation))
+        calls.iter().rev().find_map(|it| self.tasks.stretches.open_in(it.activation))
     }
 
     fn calls_on(&self, stack: &Stack, wall: u64) -> Vec<OpenCall> {

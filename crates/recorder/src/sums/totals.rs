@@ -13,7 +13,7 @@ use super::absorbed::Absorbed;
 use super::budget::{Budgets, Reservation};
 use super::timelines::Timelines;
 use super::{OpenPartition, Owner, Partitions, Tree, add_time};
-use crate::work::{LogicalPathRef, LogicalPaths, Wakeups};
+use crate::work::{LogicalPathRef, LogicalPaths, OperationsByObject, Wakeups};
 use crate::{Labels, NodeId, NodeRef, PartitionId, PathId, Subscriptions, table_bytes};
 
 #[derive(Clone)]
@@ -21,6 +21,7 @@ pub struct Shared {
     pub budgets: Budgets,
     pub logical_paths: Arc<LogicalPaths>,
     pub wakeups: Arc<Wakeups>,
+    pub operations: Arc<OperationsByObject>,
     pub(crate) timelines: Arc<Timelines>,
     /// Whether any tag's block or request has been entered.
     pub(crate) has_blocks: Arc<AtomicBool>,
@@ -28,8 +29,15 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(logical_paths: LogicalPaths) -> Self {
-        let (budgets, wakeups, timelines, has_blocks) = Default::default();
-        Self { budgets, logical_paths: logical_paths.into(), wakeups, timelines, has_blocks }
+        let (budgets, wakeups, operations, timelines, has_blocks) = Default::default();
+        Self {
+            budgets,
+            logical_paths: logical_paths.into(),
+            wakeups,
+            operations,
+            timelines,
+            has_blocks,
+        }
     }
 }
 
@@ -96,6 +104,10 @@ impl Sums {
             garbage: Garbage::default(),
             spare_partitions: Vec::new(),
         }
+    }
+
+    pub fn shared(&self) -> &Shared {
+        &self.shared
     }
 
     #[inline]

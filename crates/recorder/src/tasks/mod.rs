@@ -9,11 +9,13 @@ mod operations;
 mod spawns;
 mod stalls;
 mod stepping;
+mod stretches;
 mod tracker;
 mod waking;
 
 pub use blocks::Boundary;
-pub use operations::{NewOperation, Until};
+pub use operations::NewOperation;
 pub use spawns::CodeFrame;
+pub use stretches::Until;
 pub use tracker::{OwnThread, TaskTracker, Tasks};
 pub use waking::{CallerFrame, Handle, Scheduling, WaitOn};

@@ -3,22 +3,18 @@
 //! An operation is no node of the call tree. It belongs to the call that it began in, and adds a frame beneath that
 //! call to the logical paths. So the breakdown, latency and other work that it waits for all come under it.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use yrs_model::operations::{OperationKey, TemplateLine};
 use yrs_model::{FunctionId, Measure, NONE, TimeKind, TimelineKind};
 
 use super::TaskTracker;
 use super::latency::PASS_THROUGH_NS;
-use crate::work::{Activity, Generations, LogicalPathId, LogicalPathRef, Work};
-use crate::{Activation, Labels, flag};
+use super::stretches::{Stretch, Until};
+use crate::work::{Activity, LogicalPathRef, OpenOperation, Operation, Work};
+use crate::{Activation, flag};
 
-/// How many cursors and responses of one thread are remembered, at least.
-const LEAST_OBJECTS: usize = 512;
 const MOST_CACHED_PATHS: usize = 16_384;
 
 /// A new operation, as the hook has read it.
@@ -29,69 +25,6 @@ pub struct NewOperation {
     /// The user's innermost function and its line, if that began before recording did.
     pub older_caller: Option<(FunctionId, u32)>,
     pub template: Option<TemplateLine>,
-}
-
-/// What ends a stretch of an operation.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Until {
-    /// The end of the innermost call.
-    Return,
-    /// [`TaskTracker::end_operation`], given this number.
-    Told(usize),
-}
-
-/// What all the stretches of one operation share, such as executing a statement and fetching its rows.
-struct Operation {
-    key: OperationKey,
-    /// Of the stretches that have ended. Only one thread has it at a time.
-    duration: AtomicU64,
-}
-
-struct Stretch {
-    operation: Arc<Operation>,
-    until: Until,
-    path: LogicalPathRef,
-    line: u32,
-    labels: Labels,
-    began: u64,
-    booked_until: u64,
-}
-
-#[derive(Default)]
-pub struct Operations {
-    /// By the call that they began in, outermost first.
-    open: FxHashMap<Activation, SmallVec<[Stretch; 1]>>,
-    by_object: Generations<usize, Arc<Operation>>,
-    /// By an operation's path and a call's plain one, the call's path inside the operation.
-    paths: FxHashMap<(LogicalPathId, LogicalPathId), LogicalPathRef>,
-}
-
-impl Operations {
-    #[inline(always)]
-    pub(super) fn are_any_open(&self) -> bool {
-        !self.open.is_empty()
-    }
-
-    /// The innermost operation that is open in this call.
-    pub fn open_in(&self, call: Activation) -> Option<FunctionId> {
-        Some(self.open.get(&call)?.last()?.operation.key.operation)
-    }
-
-    /// Whether later calls on the object at this address may go on with an operation.
-    pub fn knows(&self, object: usize) -> bool {
-        self.by_object.get(&object).is_some()
-    }
-
-    /// The object has begun something that is not recorded, so what follows is no part of an earlier operation.
-    pub fn forget(&mut self, object: usize) {
-        self.by_object.remove(&object);
-    }
-
-    fn remember(&mut self, object: usize, operation: Arc<Operation>) {
-        if object != 0 {
-            self.by_object.insert(object, operation, size_of::<Operation>(), LEAST_OBJECTS);
-        }
-    }
 }
 
 impl TaskTracker<'_> {
@@ -108,7 +41,7 @@ impl TaskTracker<'_> {
     }
 
     fn innermost_stretch(&self, above: usize) -> Option<(usize, &Stretch)> {
-        let open = &self.tasks.operations.open;
+        let open = &self.tasks.stretches.open;
         self.calls_with_operations(above)
             .find_map(|(first, call)| Some((first, open.get(&call)?.last()?)))
     }
@@ -127,7 +60,7 @@ impl TaskTracker<'_> {
         if first == end {
             return path;
         }
-        let (paths, calls) = (&mut self.tasks.operations.paths, &self.stack.calls[first..end]);
+        let (paths, calls) = (&mut self.tasks.stretches.paths, &self.stack.calls[first..end]);
         if paths.len() >= MOST_CACHED_PATHS {
             paths.clear();
         }
@@ -157,26 +90,28 @@ impl TaskTracker<'_> {
         let partition = &mut self.sums.partitions[self.sums.partition];
         partition.values[Measure::Queries] += u64::from(new.is_query);
         partition.notes().operations.entry(key.clone()).or_default().calls += 1;
-        let operation = Arc::new(Operation { key, duration: 0.into() });
-        self.tasks.operations.remember(object, operation.clone());
+        let operation = OpenOperation::new(key);
+        self.sums.shared.operations.remember(object, &operation.0);
         self.open_stretch(operation, (path, line), until, now);
     }
 
     /// The running code goes on with the operation that an object stands for. Says whether there is any.
     pub fn continue_operation(&mut self, object: usize, until: Until, now: u64) -> bool {
-        let Some(operation) = self.tasks.operations.by_object.get(&object).cloned() else {
+        let Some(operation) = self.sums.shared.operations.reopen(object) else {
             return false;
         };
-        let place = self.place_for(operation.key.operation);
+        let place = self.place_for(operation.0.key.operation);
         self.open_stretch(operation, place, until, now);
         true
     }
 
     /// Makes an object stand for the innermost open operation.
     pub fn link_to_operation(&mut self, object: usize) {
-        match self.innermost_stretch(self.stack.calls.len()).map(|it| it.1.operation.clone()) {
-            Some(operation) => self.tasks.operations.remember(object, operation),
-            None => self.tasks.operations.forget(object),
+        match self.innermost_stretch(self.stack.calls.len()) {
+            Some((_, stretch)) => {
+                self.sums.shared.operations.remember(object, &stretch.operation.0)
+            }
+            None => self.sums.shared.operations.forget(object),
         }
     }
 
@@ -188,7 +123,7 @@ impl TaskTracker<'_> {
 
     fn open_stretch(
         &mut self,
-        operation: Arc<Operation>,
+        operation: OpenOperation,
         (path, line): (LogicalPathRef, u32),
         until: Until,
         now: u64,
@@ -208,7 +143,7 @@ impl TaskTracker<'_> {
             call.flags |= flag::OPERATION;
             call.activation
         });
-        let open = self.tasks.operations.open.entry(owner).or_default();
+        let open = self.tasks.stretches.open.entry(owner).or_default();
         // An earlier call at the same address may have ended without an event.
         if !was_marked {
             open.clear();
@@ -218,7 +153,7 @@ impl TaskTracker<'_> {
 
     /// Ends the innermost stretch that waits to be told by this number. `object` is as for [`Self::begin_operation`].
     pub fn end_operation(&mut self, number: usize, object: usize, now: u64) -> Option<()> {
-        let open = &self.tasks.operations.open;
+        let open = &self.tasks.stretches.open;
         let (above, call, at) =
             self.calls_with_operations(self.stack.calls.len()).find_map(|(above, call)| {
                 Some((
@@ -227,15 +162,15 @@ impl TaskTracker<'_> {
                     open.get(&call)?.iter().rposition(|it| it.until == Until::Told(number))?,
                 ))
             })?;
-        let stretches = self.tasks.operations.open.get_mut(&call)?;
+        let stretches = self.tasks.stretches.open.get_mut(&call)?;
         let stretch = stretches.remove(at);
         if stretches.is_empty() {
-            self.tasks.operations.open.remove(&call);
+            self.tasks.stretches.open.remove(&call);
             if let Some(call) = self.stack.calls[..above].last_mut() {
                 call.flags &= !flag::OPERATION;
             }
         }
-        self.tasks.operations.remember(object, stretch.operation.clone());
+        self.sums.shared.operations.remember(object, &stretch.operation.0);
         self.end_stretch(stretch, now);
         Some(())
     }
@@ -244,17 +179,18 @@ impl TaskTracker<'_> {
     #[inline(never)]
     pub(crate) fn end_operations_of(&mut self, depth: usize, now: u64) {
         let call = self.stack.calls[depth].activation;
-        for stretch in self.tasks.operations.open.remove(&call).into_iter().flatten() {
+        let is_root = self.stack.works.last().is_some_and(|it| it.depth == Some(depth));
+        for stretch in self.tasks.stretches.open.remove(&call).into_iter().flatten() {
             match stretch.until {
-                Until::Return => self.end_stretch(stretch, now),
-                Until::Told(_) => self.attach(stretch, depth),
+                Until::Told(_) if !is_root => self.attach(stretch, depth),
+                _ => self.end_stretch(stretch, now),
             }
         }
     }
 
     /// A suspended call has ended, or goes on in another thread.
     pub(crate) fn drop_operations_of(&mut self, call: Activation, now: u64) {
-        for mut stretch in self.tasks.operations.open.remove(&call).into_iter().flatten() {
+        for mut stretch in self.tasks.stretches.open.remove(&call).into_iter().flatten() {
             self.book_stretch(&mut stretch, true, now);
         }
     }
@@ -274,13 +210,13 @@ impl TaskTracker<'_> {
                 tracker.cut(running, tracker.stack.calls.len(), now);
             }
             let lane = if running.work.is_task { running.id } else { tracker.stack.lane };
-            let what = TimelineKind::Call(stretch.operation.key.operation);
+            let what = TimelineKind::Call(stretch.operation.0.key.operation);
             tracker.sums.draw(tracker.sums.partition, (lane, what), (stretch.began, now), None);
         });
     }
 
     fn book_stretch(&mut self, stretch: &mut Stretch, has_ended: bool, now: u64) {
-        let Operation { key, duration } = &*stretch.operation;
+        let Operation { key, duration, .. } = &*stretch.operation.0;
         let partition = self.sums.partition_with(&stretch.labels.still_open());
         let sums = partition.notes().operations.entry(key.clone()).or_default();
         let (earlier, length) = (duration.load(Relaxed), now.saturating_sub(stretch.began).max(1));
@@ -316,7 +252,7 @@ impl TaskTracker<'_> {
         depth: usize,
         now: u64,
     ) -> LogicalPathRef {
-        let open = self.tasks.operations.open.get(&self.stack.calls[depth].activation);
+        let open = self.tasks.stretches.open.get(&self.stack.calls[depth].activation);
         let places: SmallVec<[_; 2]> =
             open.into_iter().flatten().rev().map(|it| (it.path, it.line, it.began)).collect();
         for place in places {
@@ -328,12 +264,12 @@ impl TaskTracker<'_> {
 
     /// Books the time so far of the operations that are open.
     pub(super) fn settle_operations(&mut self, is_last: bool, now: u64) {
-        let mut open = std::mem::take(&mut self.tasks.operations.open);
+        let mut open = std::mem::take(&mut self.tasks.stretches.open);
         for stretch in open.values_mut().flatten() {
             self.book_stretch(stretch, false, now);
         }
         if !is_last {
-            self.tasks.operations.open = open;
+            self.tasks.stretches.open = open;
         }
     }
 }

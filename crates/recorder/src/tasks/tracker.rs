@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use yrs_model::{Arrow, NONE, Scope, Text, TimelineKind};
 
 use super::completions::Completions;
-use super::operations::Operations;
+use super::stretches::Stretches;
 use crate::dense_map::DenseMap;
 use crate::stack::{Running, Stack, WorkId};
 use crate::sums::{Owner, Sums};
@@ -47,7 +47,7 @@ pub struct Tasks {
     pub(super) has_new_context: bool,
     pub(super) stalls: RecentStalls,
     pub completed: Completions,
-    pub operations: Operations,
+    pub stretches: Stretches,
     /// How many of gevent's greenlets have begun and not ended.
     pub(super) greenlets: usize,
     /// The code of a compiled loop's callback that has been found to be a timer's, and when that was.
@@ -91,10 +91,6 @@ pub struct TaskTracker<'a> {
 }
 
 impl TaskTracker<'_> {
-    pub fn operations(&mut self) -> &mut Operations {
-        &mut self.tasks.operations
-    }
-
     pub(super) fn sink(&mut self, partition: PartitionId) -> PartitionSink<'_> {
         PartitionSink { sums: self.sums, partition }
     }
@@ -102,7 +98,7 @@ impl TaskTracker<'_> {
     #[inline(always)]
     pub(super) fn logical_path_at(&mut self, depth: usize) -> LogicalPathRef {
         let plain = self.sums.logical_path_of(self.stack.place(depth));
-        match self.tasks.operations.are_any_open() {
+        match self.tasks.stretches.are_any_open() {
             true => self.with_operations(plain, depth + 1, depth + 1),
             false => plain,
         }

@@ -177,7 +177,8 @@ impl LogicalPaths {
         let table = self.table.lock();
         let owner = table.get(id).map_or(NONE, |(_, it)| it.owner);
         let mut outwards = table.outwards(owner).map(|(_, key)| key.function);
-        outwards.find(|&it| !(self.function_of)(it).is_comprehension()).unwrap_or(NONE)
+        let is_users = |it: Function| it.is_python() && !it.is_library() && !it.is_comprehension();
+        outwards.find(|&it| is_users((self.function_of)(it))).unwrap_or(NONE)
     }
 
     /// The functions of the path's ancestors, outermost first.

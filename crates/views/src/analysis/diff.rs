@@ -4,10 +4,9 @@ use std::str::FromStr;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use yrs_model::operations::OperationRow;
 use yrs_model::{
     Clock, CodeFilter, Error, Function, FunctionId, FunctionKind, GroupKey, Kinds, Measure,
-    MeasureSet, Partial, Profile, Result, Tag, Text, Totals,
+    MeasureSet, OperationRow, Partial, Profile, Result, Tag, Text, Totals,
 };
 
 use crate::usage;

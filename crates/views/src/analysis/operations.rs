@@ -1,7 +1,6 @@
 //! An operation's row as fields, which Python's rows and the JSON share.
 
-use yrs_model::operations::OperationRow;
-use yrs_model::{Function, Profile, Text};
+use yrs_model::{Function, OperationRow, Profile, Text};
 
 use super::sheet::Value;
 

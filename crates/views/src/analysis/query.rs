@@ -4,10 +4,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use yrs_model::operations::OperationRow;
 use yrs_model::{
     CallTree, CodeFilter, Disposition, Error, Function, FunctionId, Group, Grouping, Kinds,
-    LEAST_STALL_NS, Measure, PackageRow, Pattern, Profile, Result, Row, StallRow,
+    LEAST_STALL_NS, Measure, OperationRow, PackageRow, Pattern, Profile, Result, Row, StallRow,
 };
 
 use super::sheet::{Rows, Sheet};

@@ -1,7 +1,6 @@
 //! The table of queries and other outside calls.
 
-use yrs_model::operations::OperationRow;
-use yrs_model::{Measure, Profile};
+use yrs_model::{Measure, OperationRow, Profile};
 
 use super::{Grid, GridBuilder, value};
 use crate::analysis::operations::place;

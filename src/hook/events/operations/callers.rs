@@ -6,6 +6,7 @@ use yrs_model::{Function, FunctionId};
 use super::values::{Object, part};
 use crate::hook::attribution::Active;
 use crate::hook::cpython::objects::{attribute, item, text, wide_int};
+use crate::hook::cpython::stack_traces::own_line_of;
 use crate::hook::cpython::{Frame, State, strings};
 use crate::hook::events::learning;
 use crate::hook::tables::{FrameKind, Traits};
@@ -43,7 +44,7 @@ fn kind_of(function: &Function) -> FrameKind {
 /// The user's innermost function, and its line or zero.
 pub fn users_function(state: State<'_>, active: &Active) -> Option<(FunctionId, u32)> {
     let (frame, function, _) = frames(state, active).find(|it| it.2 == FrameKind::Users)?;
-    Some((function, frame.line(active.thread.state_address).unwrap_or(0)))
+    Some((function, own_line_of(active.thread.state_address, frame.activation()).unwrap_or(0)))
 }
 
 pub fn template(state: State<'_>, active: &Active) -> Option<TemplateLine> {
@@ -51,7 +52,7 @@ pub fn template(state: State<'_>, active: &Active) -> Option<TemplateLine> {
         FrameKind::DjangoNode => of_django_node(&frame.first_argument()?),
         FrameKind::JinjaTemplate => {
             let globals = attribute(&frame.function()?, &strings().globals)?;
-            of_jinja_code(&globals, frame.line(active.thread.state_address)?)
+            of_jinja_code(&globals, own_line_of(active.thread.state_address, frame.activation())?)
         }
         FrameKind::Users | FrameKind::Other => None,
     })

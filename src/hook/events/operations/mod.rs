@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBool;
-use yrs_model::operations::{DNS, HTTP, PROCESS, REDIS, SQL, names, sql};
+use yrs_model::operations::{BUILT_IN_KINDS, DNS, HTTP, PROCESS, REDIS, SQL, names, sql};
 use yrs_model::{DriverCall, Function, FunctionId, NONE, Protocol};
 use yrs_recorder::work::LogicalPathRef;
 use yrs_recorder::{NewOperation, Until};
@@ -38,10 +38,11 @@ pub fn follow_frame(
 
 /// Makes a call of a compiled method, as an operation.
 pub fn follow_compiled(state: State<'_>, rule: &DriverCall, call: &Call<'_>) -> Option<()> {
-    let is_relayed =
-        || rule.unless_called_by.is_some_and(|it| is_called_by(state, it) == Some(true));
-    if !ARE_WANTED.load(Relaxed) || is_relayed() {
-        return None;
+    ARE_WANTED.load(Relaxed).then_some(())?;
+    if rule.unless_called_by.is_some_and(|it| is_called_by(state, it) == Some(true)) {
+        // The result may have the address of a cursor that has been freed.
+        let result = call.proceed()?.as_ptr().addr();
+        return with_recording(state, |it| it.recorder().sums.shared().operations.forget(result));
     }
     let argument = |name: &str| match name {
         "self" => call.receiver_object(),
@@ -82,9 +83,9 @@ fn follow<'py>(
             return None;
         }
         if rule.protocol.is_some() {
-            tasks.operations().forget(object);
+            recording.recorder().sums.shared().operations.forget(object);
         }
-        (rule.protocol.is_some() || tasks.operations().knows(object)).then_some(place)
+        Some(place)
     })??;
     let Some(protocol) = rule.protocol else {
         return with_recorder(state, |recorder, now| {
@@ -131,8 +132,9 @@ fn identify<'py>(
     let named = |kind: &str, text: &str, peer: &str| {
         known.intern(catalog, (kind, text, peer), || Some(Function::operation(kind, text, peer)))
     };
-    let is_true =
-        |it: Object<'_>| it.cast::<PyBool>().map_or(wide_int(&it) != Some(0), |it| it.is_true());
+    let is_true = |it: Object<'_>| {
+        it.cast::<PyBool>().map_or(wide_int(&it).is_some_and(|it| it != 0), |it| it.is_true())
+    };
     match protocol {
         Protocol::Sql(dialect) => {
             let text = values::statement(&subject)?;
@@ -180,6 +182,9 @@ pub fn begin_users(py: Python<'_>, kind: &str, text: &str, number: usize) -> Opt
         refresh(state, false)?,
         with_recording(state, |it| it.recorder().tasks().innermost_path())?,
     );
+    if place.is_in_operation && BUILT_IN_KINDS.contains(&kind) {
+        return None;
+    }
     let describe = || Some(Function::operation(kind, text, ""));
     let function =
         active.tables.operations.intern(&active.tables.catalog, (kind, text, ""), describe)?;
