@@ -25,7 +25,7 @@ fn parts(profile: &Profile, scope: Scope) -> BTreeMap<String, u64> {
 }
 
 #[track_caller]
-fn assert_parts(rig: &mut Rig, tag: i128, expected: &[(&str, u64)]) {
+pub fn assert_parts(rig: &mut Rig, tag: i128, expected: &[(&str, u64)]) {
     let found = parts(&select_tag(&rig.profile(), tag), Scope::Block);
     assert_eq!(found, expected.iter().map(|it| (it.0.into(), it.1 * TICK)).collect());
 }

@@ -6,6 +6,7 @@ mod buffer;
 mod causes;
 mod exact;
 mod latency;
+mod operations;
 mod overhead;
 mod parking;
 mod parts;
