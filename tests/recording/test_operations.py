@@ -77,6 +77,26 @@ def test_fetching_belongs_to_its_own_statement(database, fetch):
     assert sum(it.seconds for it in profile.breakdown() if it.operation == slow.text) > 0.19
 
 
+def test_a_loop_over_a_cursor_of_any_subclass_belongs_to_its_statement():
+    source = """
+    import sqlite3, time, yappi_rs as yrs
+    database = sqlite3.connect(":memory:")
+    database.create_function("pause", 1, time.sleep)
+    class Earlier(sqlite3.Cursor): pass
+    class Deeper(Earlier): pass
+    class Overriding(sqlite3.Cursor):
+        def __next__(self): return super().__next__()
+    with yrs.run():
+        class Later(sqlite3.Cursor): pass
+        for kind in Earlier, Deeper, Overriding, Later:
+            query = f"select pause(0.03) from (values (1), (2), (3), (4)) as {kind.__name__}"
+            assert len(list(database.cursor(kind).execute(query))) == 4
+    found = yrs.snapshot().operations()
+    assert [it.wall_ttot > 0.11 for it in found] == [True] * 4, found
+    """
+    python(source)
+
+
 def test_the_call_tree_and_the_functions_are_as_without_operations(database):
     def query():
         with yrs.operation("cache", "GET"):

@@ -15,10 +15,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::ffi::{self, Py_ssize_t, PyMethodDef, PyMethodDefPointer, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyCFunction, PyTuple};
+use pyo3::types::{PyCFunction, PyList, PyTuple, PyType};
 
 use super::door;
-use super::objects::{item, type_c_name};
+use super::objects::{class_attribute, item, type_c_name};
 use super::panics::contain;
 
 const FAST_WITH_KEYWORDS: c_int = ffi::METH_FASTCALL | ffi::METH_KEYWORDS;
@@ -94,14 +94,14 @@ pub fn intercept<'py>(
 }
 
 /// A method or a function that is written in C or Cython.
-pub enum CompiledMethod {
+pub enum CompiledMethod<'py> {
     Defined(*mut PyMethodDef),
-    /// The `__next__` of this type.
-    NextItem(*mut ffi::PyTypeObject),
+    /// The slot wrapper that is a type's `__next__`.
+    NextItem(Bound<'py, PyAny>),
 }
 
-impl CompiledMethod {
-    pub fn of(method: &Bound<'_, PyAny>) -> Option<Self> {
+impl<'py> CompiledMethod<'py> {
+    pub fn of(method: &Bound<'py, PyAny>) -> Option<Self> {
         let (object, kind) = (method.as_ptr(), method.get_type());
         // SAFETY: each object is read as what its type says that it is. Cython's functions begin as builtins do, unless
         // they are built for the limited API, which puts the pointer to their entry elsewhere.
@@ -115,10 +115,10 @@ impl CompiledMethod {
             {
                 (*object.cast::<ffi::PyCFunctionObject>()).m_ml
             } else if kind.as_type_ptr() == &raw mut ffi::PyWrapperDescr_Type {
-                let ffi::PyDescrObject { d_type, d_name, .. } = *object.cast();
+                let ffi::PyDescrObject { d_name, .. } = *object.cast();
                 let is_next =
                     ffi::PyUnicode_CompareWithASCIIString(d_name, c"__next__".as_ptr()) == 0;
-                return is_next.then_some(Self::NextItem(d_type));
+                return is_next.then(|| Self::NextItem(method.clone()));
             } else {
                 return None;
             }
@@ -140,17 +140,45 @@ impl CompiledMethod {
                         (&raw mut (*it).ml_meth).write_volatile(wrapper);
                     }
                 }
-                Self::NextItem(class) => {
-                    let Some(original) = (*class).tp_iternext else { return Ok(()) };
-                    let original = of_next_item(original);
-                    if let Some(wrapper) = wrapper_of(original, NEXT_ITEM, interceptor, entry)? {
-                        (&raw mut (*class).tp_iternext).write_volatile(Some(as_next_item(wrapper)));
+                Self::NextItem(method) => {
+                    let descriptor = method.as_ptr().cast::<ffi::PyWrapperDescrObject>();
+                    let class =
+                        PyType::from_borrowed_type_ptr(method.py(), (*descriptor).d_common.d_type);
+                    let Some(original) = (*class.as_type_ptr()).tp_iternext else { return Ok(()) };
+                    let wrapper =
+                        wrapper_of(of_next_item(original), NEXT_ITEM, interceptor, entry)?;
+                    if let Some(wrapper) = wrapper.map(|it| as_next_item(it)) {
+                        // Later subclasses take their slot from here, as does `super().__next__()`.
+                        (&raw mut (*descriptor).d_wrapped).write_volatile(wrapper as *mut _);
+                        replace_next_item(&class, original, wrapper)?;
                     }
                 }
             }
         }
         Ok(())
     }
+}
+
+/// Replaces a type's `tp_iternext`, and that of each subclass that has inherited it.
+fn replace_next_item(
+    class: &Bound<'_, PyType>,
+    original: ffi::iternextfunc,
+    wrapper: ffi::iternextfunc,
+) -> PyResult<()> {
+    // SAFETY: the type is alive. A thread that is reading the pointer gets one function or the other.
+    unsafe {
+        let slot = &raw mut (*class.as_type_ptr()).tp_iternext;
+        if slot.read().is_some_and(|it| std::ptr::fn_addr_eq(it, original)) {
+            slot.write_volatile(Some(wrapper));
+        }
+    }
+    // This is `type`'s own method, so no metaclass's code runs.
+    let Some(subclasses) = class_attribute(&class.py().get_type::<PyType>(), "__subclasses__")
+    else {
+        return Ok(());
+    };
+    let subclasses = door::call(&subclasses, [class.as_any()])?.cast_into::<PyList>()?;
+    subclasses.iter().try_for_each(|it| replace_next_item(it.cast()?, original, wrapper))
 }
 
 /// # Safety

@@ -62,7 +62,7 @@ pub fn intercept_imported(py: Python<'_>) -> Option<()> {
 }
 
 /// Finds `function` or `Class.method` in a module's dictionary.
-fn find(names: &Bound<'_, PyAny>, name: &str) -> Option<CompiledMethod> {
+fn find<'py>(names: &Bound<'py, PyAny>, name: &str) -> Option<CompiledMethod<'py>> {
     CompiledMethod::of(&match name.split_once('.') {
         Some((class, method)) => class_attribute(&item(names, class)?.cast_into().ok()?, method)?,
         None => item(names, name)?,
