@@ -221,9 +221,12 @@ fn of_tag(
             format!("which took {} {}", time(it.cost), basis.share(it.cost)),
         ),
     };
+    let (verb, advice) = match survey.profile.function(operation).is_query() {
+        true => ("ran", " Try one query for them all."),
+        false => ("called", ""),
+    };
     let text = format!(
-        "{subject} {} {} {} times in {each}{}{}, {share}.",
-        if survey.profile.function(operation).is_query() { "ran" } else { "called" },
+        "{subject} {verb} {} {} times in {each}{}{}, {share}.{advice}",
         survey.callee(operation),
         count((it.calls as f64 / rounds as f64).round() as u128),
         through.unwrap_or_default(),
