@@ -282,7 +282,7 @@ def test_a_budget_names_the_statement_and_its_line(database):
     assert budget.calls == 1
     with pytest.raises(AssertionError) as failure, operation_budget("sql", at_most=2):
         line = next_line()
-        [database.execute("select n from t where n = ?", [it]) for it in range(3)]
+        assert all(database.execute("select n from t where n = ?", [it]) for it in range(3))
     assert "3 of select n from t where n = ?, from test_a_budget" in str(failure.value)
     assert f"{__file__}:{line})" in str(failure.value)
 

@@ -29,7 +29,9 @@ pub struct LogicalPathRef {
     pub id: LogicalPathId,
     /// The innermost of the user's functions, which may be in the work's starter. Otherwise [`NONE`].
     pub owner: LogicalPathId,
-    /// How many calls there are beneath that function. See [`Self::calls_beneath_users`].
+    /// Whether the path has a function of the user's other than a comprehension, which is only a part of its caller.
+    pub has_named_owner: bool,
+    /// How many calls there are beneath the owner. See [`Self::calls_beneath_users`].
     library_calls: u16,
     /// The function's role, or the role of the wait that the call is part of.
     pub role: Role,
@@ -50,6 +52,7 @@ impl LogicalPathRef {
     pub const ROOT: Self = Self {
         id: NONE,
         owner: NONE,
+        has_named_owner: false,
         library_calls: NO_USERS,
         role: Role::None,
         is_inside_wait: false,
@@ -62,8 +65,12 @@ impl LogicalPathRef {
     };
 
     fn child(self, id: LogicalPathId, function: &Function, is_spawned: bool) -> Self {
-        let Self { owner, is_in_operation, .. } = self;
-        let above = if is_spawned { Self { owner, is_in_operation, ..Self::ROOT } } else { self };
+        let Self { owner, has_named_owner, is_in_operation, .. } = self;
+        let above = if is_spawned {
+            Self { owner, has_named_owner, is_in_operation, ..Self::ROOT }
+        } else {
+            self
+        };
         // An operation's frame stands for no call. The user's own kinds may have others inside them.
         if function.is_operation() {
             return Self { id, is_in_operation: function.has_built_in_kind(), ..above };
@@ -76,6 +83,7 @@ impl LogicalPathRef {
         Self {
             id,
             owner: if is_users { id } else { above.owner },
+            has_named_owner: has_named_owner || is_users && !function.is_comprehension(),
             library_calls: if is_users { 0 } else { above.library_calls.saturating_add(1) },
             role: if is_inside_wait { above.role } else { role },
             is_inside_wait,

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::prelude::*;
 use pyo3::types::PyBool;
 use yrs_model::operations::{BUILT_IN_KINDS, DNS, HTTP, PROCESS, REDIS, SQL, names, sql};
-use yrs_model::{DriverCall, Function, FunctionId, NONE, Protocol};
+use yrs_model::{DriverCall, Function, FunctionId, Protocol};
 use yrs_recorder::work::LogicalPathRef;
 use yrs_recorder::{NewOperation, Until};
 use yrs_system::clock::WallClock;
@@ -111,7 +111,7 @@ fn at_place(
     place: LogicalPathRef,
 ) -> NewOperation {
     let older_caller =
-        (place.owner == NONE).then(|| callers::users_function(state, active)).flatten();
+        (!place.has_named_owner).then(|| callers::users_function(state, active)).flatten();
     let template = place.is_in_template.then(|| callers::template(state, active)).flatten();
     NewOperation { function, is_query, older_caller, template }
 }
