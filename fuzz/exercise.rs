@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use yrs_model::format::{from_bytes, to_bytes};
 use yrs_model::{CodeFilter, Grouping, Measure, Profile, Weight};
-use yrs_views::analysis::diff::Diff;
+use yrs_views::analysis::diff::{Diff, Subject};
 use yrs_views::analysis::query::{Query, View};
 use yrs_views::export::{self, Format};
 use yrs_views::table::{self, Style};
@@ -28,6 +28,7 @@ pub fn exercise(bytes: &[u8]) {
                 View::Packages,
                 View::Groups(Grouping::Process),
                 View::Breakdown,
+                View::Operations,
                 View::Latency,
                 View::Waits,
                 View::Slowest(3),
@@ -43,7 +44,8 @@ pub fn exercise(bytes: &[u8]) {
         5 => drop(Profile::merge([(*profile).clone(), (*profile).clone()])),
         6 => {
             let (base, filter) = (Profile::default(), CodeFilter::default());
-            if let Ok(diff) = Diff::new(&base, &profile, &filter, Measure::Calls, detail % 2 == 1) {
+            let subject = [Subject::Functions, Subject::Operations, Subject::Tags][detail % 3];
+            if let Ok(diff) = Diff::new(&base, &profile, &filter, Measure::Calls, subject) {
                 table::diff::markdown(&diff, 5);
             }
         }
