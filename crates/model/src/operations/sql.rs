@@ -201,7 +201,12 @@ impl Shape {
                 Dialect::MySql => true,
                 Dialect::Sqlite => !self.needs_name(previous, next),
             };
+        // SQLite takes a bare word for a string where it is a column's default.
+        let is_default = self.dialect == Dialect::Sqlite
+            && keyword(previous) == Keyword::DEFAULT
+            && word.keyword != Keyword::VALUES;
         matches!(word.keyword, Keyword::TRUE | Keyword::FALSE)
+            || is_default
             || word.quote_style.is_none() && word.value.starts_with(|c: char| c.is_ascii_digit())
             || self.clause == Clause::SettingValue
             || is_placeholder && self.dialect == Dialect::Sqlite
@@ -321,6 +326,14 @@ mod tests {
         for statement in [r#"VACUUM INTO "hunter""#, r#"UPDATE t SET a = 1 ORDER BY a, "hunter""#] {
             assert!(!normalize(statement, Sqlite).contains("hunter"), "{statement}");
         }
+    }
+
+    #[test]
+    fn a_bare_default_is_a_value_in_sqlite() {
+        let shape = |it| normalize(it, Dialect::Sqlite);
+        assert_eq!(shape("CREATE TABLE t(a DEFAULT secret)"), "CREATE TABLE t(a DEFAULT ?)");
+        assert_eq!(shape("ALTER TABLE t ADD a DEFAULT [secret]"), "ALTER TABLE t ADD a DEFAULT ?");
+        assert_eq!(shape("INSERT INTO t DEFAULT VALUES"), "INSERT INTO t DEFAULT VALUES");
     }
 
     #[test]
