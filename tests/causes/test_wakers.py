@@ -99,10 +99,7 @@ def test_a_thread_is_followed_into_another_threads_loop(run):
     assert largest(run(main)) == ("sleep", "fetch", None)
 
 
-def test_a_stall_deep_in_a_library_is_its_callers(run):
-    async def stall():
-        copy.deepcopy([[[[number] for number in range(100_000)]]])
-
+def largest_beside(run, stall):
     async def request():
         with yrs.tag("request"):
             await asyncio.sleep(0.01)
@@ -110,21 +107,21 @@ def test_a_stall_deep_in_a_library_is_its_callers(run):
     async def main():
         await asyncio.gather(request(), stall())
 
-    assert largest(run(main)) == ("loop", "request", "stall")
+    return largest(run(main))
+
+
+def test_a_stall_deep_in_a_library_is_its_callers(run):
+    async def stall():
+        copy.deepcopy([[[[number] for number in range(100_000)]]])
+
+    assert largest_beside(run, stall) == ("loop", "request", "stall")
 
 
 def test_a_stall_is_in_the_way_of_a_timer(run):
     async def stall():
         time.sleep(0.3)
 
-    async def request():
-        with yrs.tag("request"):
-            await asyncio.sleep(0.01)
-
-    async def main():
-        await asyncio.gather(request(), stall())
-
-    assert largest(run(main)) == ("loop", "request", "stall")
+    assert largest_beside(run, stall) == ("loop", "request", "stall")
 
 
 class Finisher:
