@@ -25,7 +25,8 @@ _ENDINGS = {
     "websocket.http.response.body": "more_body",
 }
 
-#: The open requests that the hook has found, by their captures' ids. It empties this at its end.
+#: The open requests that the hook has found, by their captures' ids. The core empties this when
+#: the hook is removed, since their ends would no longer be seen.
 found_by_hook: "dict[int, Request]" = {}
 
 
