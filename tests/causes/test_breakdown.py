@@ -51,8 +51,12 @@ def test_the_profilers_cost_in_awaited_work_is_shown_as_that(folder, tag):
 
     (profile := profile_of(main)).save("a.prof")
     rows = [it for it in profile.breakdown(tag) if it.kind == "cpu"]
+    row = max(rows, key=lambda it: it.seconds)
     [stats] = [it for it in profile.func_stats() if it.name == "score"]
-    assert sum(it.overhead for it in rows) == pytest.approx(stats.overhead_ttot, rel=0.2)
+    # The job may begin before it is waited for, so the row need not have all of it.
+    share = stats.overhead_ttot / stats.cpu_ttot
+    assert share > 0.1
+    assert row.overhead / row.seconds == pytest.approx(share, rel=0.05)
     assert "profiler's" in cli("show", "a.prof", "--breakdown").stdout
 
 
