@@ -44,7 +44,7 @@ from ._reading import (
 )
 from ._support import ProfilerWarning
 from ._tags import TagStat, TagStats
-from ._web import automatic as _automatic
+from ._web import requests as _requests
 from ._yappi import recipes as _recipes
 from ._yappi import rows as _rows
 from ._yappi import stats as _stats
@@ -90,7 +90,7 @@ from ._yappi.stats import (
     convert2pstats,
 )
 
-_automatic.register()
+_requests.new_tagger().serve_hook()
 
 # Pickles name these two modules by where they once were.
 _sys.modules[f"{__name__}._rows"] = _rows

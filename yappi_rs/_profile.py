@@ -91,13 +91,13 @@ class Profile:
 
     __slots__ = ("_source",)
 
-    def __init__(self, _data: _core.Profile | _core.Capture | None = None) -> None:
+    def __init__(self, _data: _core.Profile | _core.Captured | None = None) -> None:
         self._source = _data or _core.Profile.merge([])
 
     @property
     def _data(self) -> _core.Profile:
         """A capture's is assembled only if it is looked at."""
-        if isinstance(source := self._source, _core.Capture):
+        if isinstance(source := self._source, _core.Captured):
             self._source = source = source.profile()
         return source
 

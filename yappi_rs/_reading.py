@@ -59,7 +59,7 @@ class capture:
     def __enter__(self) -> Self:
         if self._open:
             raise _core.YappiError("this capture is already open; make a new one for each block")
-        opened = _core.Capture.for_block()
+        opened = _core.Capture()
         opened.enter()
         self._open = opened
         return self
@@ -70,8 +70,8 @@ class capture:
             try:
                 opened.leave()
             finally:
-                opened.close()
-            self._profile = Profile(opened)
+                work = opened.close()
+            self._profile = Profile(work)
 
     @property
     def profile(self) -> Profile:

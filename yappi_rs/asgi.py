@@ -17,6 +17,9 @@ class ProfileMiddleware:
     many of each route's slowest requests.
     """
 
+    #: The hook leaves an application's requests to a middleware that has this.
+    _tags_requests = True
+
     def __init__(
         self,
         app: Callable[[Any, Any, Any], Awaitable[None]],
@@ -28,22 +31,22 @@ class ProfileMiddleware:
         keep_slowest: int = 0,
     ) -> None:
         self.app = app
-        self._tagger = _requests.Tagger(tag, on_profile, max_tags, start, keep_slowest)
+        self._tagger = _requests.new_tagger(tag, on_profile, max_tags, start, keep_slowest)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        request = self._tagger.begin(scope) if scope["type"] in ("http", "websocket") else None
+        is_request = scope["type"] in ("http", "websocket")
+        request = self._tagger.begin_asgi(scope) if is_request else None
         if request is None:
             return await self.app(scope, receive, send)
 
         async def send_tagged(message: Any) -> None:
-            if not request.is_tagged:
-                request.choose_tag()
+            request.choose_tag()
             await send(message)
             request.note_sent(message)
 
-        request.capture.enter()
         try:
+            request.enter()
             await self.app(scope, receive, send_tagged)
         finally:
-            request.capture.leave()
+            request.leave()
             request.finish()

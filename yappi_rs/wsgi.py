@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from . import _core
 from ._web import requests as _requests
 
 __all__ = ["ProfileMiddleware"]
 
 _FILE_WRAPPER = "wsgi.file_wrapper"
-_END = object()
 
 
 class ProfileMiddleware:
@@ -28,10 +28,10 @@ class ProfileMiddleware:
         keep_slowest: int = 0,
     ) -> None:
         self.app = app
-        self._tagger = _requests.Tagger(tag, on_profile, max_tags, start, keep_slowest)
+        self._tagger = _requests.new_tagger(tag, on_profile, max_tags, start, keep_slowest)
 
     def __call__(self, environ: Any, start_response: Any) -> Iterable[bytes]:
-        request = self._tagger.begin(environ)
+        request = self._tagger.begin_wsgi(environ)
         if request is None:
             return self.app(environ, start_response)
 
@@ -39,37 +39,36 @@ class ProfileMiddleware:
             request.choose_tag()
             return start_response(*arguments, **keywords)
 
-        files = _Files(environ)
+        # A class stays, since applications use it with `isinstance`.
+        wrapper = environ.get(_FILE_WRAPPER)
+        files = None if isinstance(wrapper, type) else _Files(environ)
         try:
-            body = _within(request, self.app, environ, start_tagged)
+            try:
+                request.enter()
+                body = self.app(environ, start_tagged)
+            finally:
+                request.leave()
         except BaseException:
             request.finish()
             raise
         finally:
-            files.stop_watching()
+            if files:
+                files.stop_watching()
         # Servers treat these specially, to set the length or to use sendfile.
-        if type(body) in (list, tuple) or files.includes(body):
+        is_file = files.includes(body) if files else isinstance(body, wrapper)
+        if is_file or type(body) in (list, tuple):
             request.finish()
-            return body  # type: ignore[no-any-return]
+            return body
         return _StreamedBody(request, body)
 
 
-def _within(request: _requests.Request, function: Callable[..., Any], *arguments: object) -> Any:
-    request.capture.enter()
-    try:
-        return function(*arguments)
-    finally:
-        request.capture.leave()
-
-
 class _Files:
-    """Tells what `wsgi.file_wrapper` has made. It is any callable: uWSGI's returns the file."""
+    """Tells what a `wsgi.file_wrapper` that is no class has made. uWSGI's returns the file."""
 
     def __init__(self, environ: Any) -> None:
         self._environ, self._wrapper = environ, environ.get(_FILE_WRAPPER)
         self._made: list[object] = []
-        # A class stays, since applications use it with `isinstance`.
-        if callable(self._wrapper) and not isinstance(self._wrapper, type):
+        if callable(self._wrapper):
             environ[_FILE_WRAPPER] = self
 
     def __call__(self, *arguments: Any, **keywords: Any) -> object:
@@ -81,19 +80,25 @@ class _Files:
             self._environ[_FILE_WRAPPER] = self._wrapper
 
     def includes(self, body: object) -> bool:
-        if isinstance(self._wrapper, type):
-            return isinstance(body, self._wrapper)
         return any(body is made for made in self._made)
 
 
 class _StreamedBody:
-    def __init__(self, request: _requests.Request, body: Iterable[bytes]) -> None:
+    def __init__(self, request: _core.Request, body: Iterable[bytes]) -> None:
         self._request, self._body = request, body
 
     def __iter__(self) -> Iterator[bytes]:
+        request, chunks = self._request, None
         try:
-            chunks = _within(self._request, iter, self._body)
-            while (chunk := _within(self._request, next, chunks, _END)) is not _END:
+            while True:
+                try:
+                    request.enter()
+                    chunks = iter(self._body) if chunks is None else chunks
+                    chunk = next(chunks)
+                except StopIteration:
+                    break
+                finally:
+                    request.leave()
                 yield chunk
         except Exception:
             self._end()
@@ -102,14 +107,18 @@ class _StreamedBody:
 
     def _end(self) -> None:
         """The response is over, though a body that can be closed has that work still to do."""
-        self._request.capture.answer()
+        self._request.answer()
         if not hasattr(self._body, "close"):
             self._request.finish()
 
     def close(self) -> None:
         try:
             if close := getattr(self._body, "close", None):
-                _within(self._request, close)
+                try:
+                    self._request.enter()
+                    close()
+                finally:
+                    self._request.leave()
         finally:
             self._request.finish()
 

@@ -26,7 +26,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     macro_rules! add {
         ($($function:ident),*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
     }
-    add!(start, stop, clear, is_running, is_recording, read, session_id, memory_usage, check_hook);
+    add!(start, stop, clear, is_running, read, session_id, memory_usage, check_hook);
     add!(clock, set_clock, clock_info, clock_time, uses_greenlets, set_backend, set_callback);
     add!(builtin_full_name, is_light, read_totals);
     module.add("DEFAULT_MAX_PATHS", Limits::default().paths)?;
@@ -134,12 +134,6 @@ fn clear(py: Python<'_>) -> Fallible<()> {
 #[pyfunction]
 fn is_running() -> bool {
     subscriptions::is_running()
-}
-
-/// Whether anyone is recording, even unknown to the program.
-#[pyfunction]
-fn is_recording() -> bool {
-    engine().is_recording()
 }
 
 #[pyfunction]

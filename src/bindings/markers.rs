@@ -2,7 +2,6 @@
 
 use std::mem::take;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -20,7 +19,7 @@ use crate::hook::control::calibration;
 use crate::hook::control::captures::{Opened, Purpose};
 use crate::hook::control::labels::{self, Change};
 use crate::hook::cpython::{Fallible, State, door, objects, usage};
-use crate::hook::events::{operations, requests};
+use crate::hook::events::operations;
 use crate::hook::sources::probes;
 use crate::hook::{engine, may_be_running};
 
@@ -28,9 +27,9 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let _ = REGIONS.set(PyDict::new(module.py()).unbind());
     module.add_class::<TagBlock>()?;
     module.add_class::<Capture>()?;
+    module.add_class::<Captured>()?;
     module.add_class::<OperationBlock>()?;
     module.add_class::<Region>()?;
-    module.add_function(wrap_pyfunction!(set_request_handlers, module)?)?;
     module.add_class::<Probed>()?;
     module.add_function(wrap_pyfunction!(tidy_forked_child, module)?)?;
     module.add_function(wrap_pyfunction!(probe, module)?)
@@ -115,108 +114,48 @@ fn tidy_forked_child(py: Python<'_>) -> Fallible<()> {
 
 /// A capture. Work belongs to it between `enter` and `leave`.
 #[pyclass(frozen, module = "yappi_rs._core")]
-struct Capture {
-    opened: Opened,
-    outcome: Mutex<Outcome>,
-    /// Only for a request that the hook has found. It is set as this is dropped, since nothing else would leave it.
-    is_abandoned: OnceLock<Flag>,
-}
+struct Capture(Opened);
 
-impl Drop for Capture {
-    fn drop(&mut self) {
-        if let Some(flag) = self.is_abandoned.get() {
-            flag.store(true, Relaxed);
-        }
+#[pymethods]
+impl Capture {
+    #[new]
+    fn new(py: Python<'_>) -> Fallible<Self> {
+        Opened::new(py, Purpose::Block).map(Self)
+    }
+
+    fn enter(&self, py: Python<'_>) -> Fallible<()> {
+        self.0.enter(py, None)
+    }
+
+    fn leave(&self, py: Python<'_>) -> Fallible<()> {
+        self.0.leave(py)
+    }
+
+    fn close(&self, py: Python<'_>) -> Fallible<Captured> {
+        self.0.close(py).map(Captured::from)
     }
 }
+
+/// The work of a capture that has closed.
+#[pyclass(frozen, module = "yappi_rs._core")]
+pub struct Captured(Mutex<Outcome>);
 
 enum Outcome {
     Unassembled(CaptureWork, Clock),
     Assembled(Profile),
 }
 
-impl Capture {
-    fn open(py: Python<'_>, purpose: Purpose) -> Fallible<Self> {
-        let outcome = Mutex::new(Outcome::Unassembled(CaptureWork::default(), Clock::default()));
-        Opened::new(py, purpose).map(|opened| Self {
-            opened,
-            outcome,
-            is_abandoned: OnceLock::new(),
-        })
+impl From<CaptureWork> for Captured {
+    fn from(work: CaptureWork) -> Self {
+        Self(Mutex::new(Outcome::Unassembled(work, engine().clock())))
     }
 }
 
 #[pymethods]
-impl Capture {
-    #[staticmethod]
-    fn for_block(py: Python<'_>) -> Fallible<Self> {
-        Self::open(py, Purpose::Block)
-    }
-
-    #[staticmethod]
-    fn for_request(
-        description: &Bound<'_, PyAny>,
-        wants_profile: bool,
-        keep_slowest: u32,
-    ) -> Fallible<Self> {
-        let this = Self::open(description.py(), Purpose::Request { wants_profile, keep_slowest })?;
-        this.opened.capture.set_description(description.as_ptr().addr());
-        Ok(this)
-    }
-
-    #[staticmethod]
-    fn is_within_request(py: Python<'_>) -> bool {
-        labels::is_within_request(py)
-    }
-
-    /// Of the captures that the caller works for, innermost first.
-    #[staticmethod]
-    fn current_ids(py: Python<'_>) -> Vec<u64> {
-        labels::current_captures(py)
-    }
-
-    #[getter]
-    fn id(&self) -> u64 {
-        self.opened.capture.id
-    }
-
-    /// With `by_hook`, the capture is left by itself if it is dropped first.
-    #[pyo3(signature = (by_hook = false))]
-    fn enter(&self, py: Python<'_>, by_hook: bool) -> Fallible<()> {
-        let (capture, is_request) =
-            (self.opened.capture.clone(), self.opened.purpose != Purpose::Block);
-        let is_abandoned = by_hook.then(|| self.is_abandoned.get_or_init(Flag::default).clone());
-        let change = Change::Capture { capture, is_request, is_abandoned };
-        self.opened.note_entry(labels::enter(py, address(self), change)?);
-        Ok(())
-    }
-
-    fn leave(&self, py: Python<'_>) -> Fallible<()> {
-        self.opened.note_exit(labels::leave(py, address(self))?.and_then(|(_, left)| left));
-        Ok(())
-    }
-
-    fn framework_request<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
-        self.opened.framework_request(py)
-    }
-
-    fn set_tag(&self, py: Python<'_>, tag: Converted<Tag>) {
-        self.opened.set_route(py, tag.0);
-    }
-
-    fn answer(&self, py: Python<'_>) {
-        self.opened.answer(py);
-    }
-
-    fn close(&self, py: Python<'_>) -> Fallible<()> {
-        let share = self.opened.close(py)?;
-        *self.outcome.lock() = Outcome::Unassembled(share, engine().settings().clock);
-        Ok(())
-    }
-
-    /// Call once the capture has closed. The first call assembles the profile.
+impl Captured {
+    /// The first call assembles the profile.
     fn profile(&self) -> Fallible<Profile> {
-        let mut outcome = self.outcome.lock();
+        let mut outcome = self.0.lock();
         let profile = match &mut *outcome {
             Outcome::Unassembled(share, clock) => take(share).into_profile(*clock)?.into(),
             Outcome::Assembled(profile) => profile.clone(),
@@ -224,17 +163,6 @@ impl Capture {
         *outcome = Outcome::Assembled(profile.clone());
         Ok(profile)
     }
-}
-
-#[pyfunction]
-fn set_request_handlers(
-    begin: Py<PyAny>,
-    end: Py<PyAny>,
-    sent: Py<PyAny>,
-    closed: Py<PyAny>,
-    open: Py<PyDict>,
-) {
-    let _ = requests::HANDLERS.set(requests::Handlers { begin, end, sent, closed, open });
 }
 
 /// Records a `with` block as one call to something outside the process. `text` is kept as it is, so it should hold

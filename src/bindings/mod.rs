@@ -8,6 +8,7 @@ mod diff;
 mod live;
 mod markers;
 mod profile;
+mod requests;
 mod sheet;
 
 use pyo3::prelude::*;
@@ -28,6 +29,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     live::register(module)?;
     markers::register(module)?;
     profile::register(module)?;
+    requests::register(module)?;
     module.add_class::<sheet::Sheet>()?;
     module.add_class::<diff::Diff>()?;
     fill_once_locks(module)?;

@@ -1,1 +1,1 @@
-"""What the ASGI and WSGI middleware share."""
+"""What the ASGI and WSGI middlewares and the hook share."""

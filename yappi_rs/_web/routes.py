@@ -1,26 +1,12 @@
-"""Route templates, as each framework reveals them. None of the application's code is run."""
+"""Searches a Starlette application for the route that a request has taken.
 
-import re
-import sys
+The core reads the route by itself where the scope has all of it, as it does without mounts.
+"""
+
 from collections.abc import Iterable, Iterator
-from types import FrameType
 from typing import Any
 
-Description = Any  # An ASGI scope or a WSGI environ.
-
-# What hands a WSGI application the requests under a prefix, as opposed to a server that has one.
-_MOUNTERS = "werkzeug.middleware.dispatcher", "starlette.middleware.wsgi", "a2wsgi.", "asgiref.wsgi"
 _MOST_MIDDLEWARES = 30
-# Any other segment of a prefix may be an id.
-_PLAIN_WORD = re.compile(r"[A-Za-z][A-Za-z_.-]{0,30}\d{0,2}")
-
-
-def _callers() -> Iterator[tuple[str, FrameType]]:
-    """The frames of this thread, each with the name of its module."""
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        yield frame.f_globals.get("__name__") or "", frame
-        frame = frame.f_back
 
 
 def _flattened(routes: Iterable[Any]) -> Iterator[Any]:
@@ -57,7 +43,7 @@ def _mounts(routes: Iterable[Any], prefix: str) -> list[tuple[str, Any]] | None:
     return None
 
 
-def _innermost_route(scope: Description, routes: Iterable[Any]) -> Any:
+def _innermost_route(scope: Any, routes: Iterable[Any]) -> Any:
     """`routes` are those of the innermost mount."""
     route = scope.get("route")
     included = scope.get("fastapi", {}).get("effective_route_context")
@@ -72,7 +58,7 @@ def _innermost_route(scope: Description, routes: Iterable[Any]) -> Any:
     return next(iter(matching or found), None)
 
 
-def _starlette_route(scope: Description, mounted_at: str) -> tuple[str, str]:
+def search(scope: Any, mounted_at: str) -> tuple[str, str]:
     """The templates of the mounts, and that of the innermost route, if there is one.
 
     The scope has the innermost route, and the start of the path that mounts have taken.
@@ -87,55 +73,3 @@ def _starlette_route(scope: Description, mounted_at: str) -> tuple[str, str]:
         taken, routes = taken + text, _routes_in(mount)
         prefix += getattr(mount, "path", "") if len(taken) > len(mounted_at) else ""
     return prefix, getattr(_innermost_route(scope, routes), "path", "")
-
-
-def _requests_in_sight(found: Description) -> Iterator[Any]:
-    """For when no hook has seen the routing. Django's is found only if its handler is calling."""
-    yield found.get("werkzeug.request")
-    if "django.core.handlers.base" in sys.modules:
-        for module, frame in _callers():
-            if module.startswith("django.core.handlers."):
-                yield frame.f_locals.get("request")
-
-
-def _route_of(request: Any) -> tuple[str, str] | None:
-    """The template that Flask or Django has matched, and the path that it was given."""
-    if rule := getattr(request, "url_rule", None):
-        return str(rule), request.path
-    if match := getattr(request, "resolver_match", None):
-        return f"/{match.route}", request.path_info
-    return None
-
-
-def _prefix(outer_path: str, inner_path: str) -> str:
-    """What dispatchers have taken off the start of a path."""
-    if outer_path == inner_path:
-        return ""
-    outer, inner = ([it for it in path.split("/") if it] for path in (outer_path, inner_path))
-    taken = outer[: max(len(outer) - len(inner), 0)]
-    return "".join(f"/{it}" if _PLAIN_WORD.fullmatch(it) else "/?" for it in taken)
-
-
-def arrival(found: Description) -> str:
-    """What `template` must know of a request as it came, before any dispatcher changed it.
-
-    For ASGI that is the prefix that it is served under, and for WSGI the path that is to be routed.
-    """
-    if "REQUEST_METHOD" not in found:
-        return found.get("root_path", "")  # type: ignore[no-any-return]
-    prefix, path = found.get("SCRIPT_NAME", ""), found.get("PATH_INFO", "")
-    is_mounted = prefix and any(module.startswith(_MOUNTERS) for module, _ in _callers())
-    return f"{prefix}{path}" if is_mounted else path
-
-
-def template(found: Description, arrived: str, framework_request: object) -> str:
-    """Empty if the request has no route."""
-    mounts, route = _starlette_route(found, arrived) if "endpoint" in found else ("", "")
-    if route:
-        return mounts + route
-    inner = _route_of(framework_request)
-    if inner := inner or next(filter(None, map(_route_of, _requests_in_sight(found))), None):
-        is_wsgi = "REQUEST_METHOD" in found
-        path = arrived if is_wsgi else found["path"].removeprefix(found.get("root_path", ""))
-        return mounts + _prefix(path, inner[1]) + inner[0]
-    return mounts

@@ -1,6 +1,7 @@
 //! Opening and closing captures. Neither visits a thread that has done no work for the capture.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -8,6 +9,7 @@ use yrs_model::Tag;
 use yrs_recorder::ledger::CaptureWork;
 use yrs_recorder::{Capture, Labels};
 
+use super::labels::{Change, enter, leave};
 use super::{blocks, health, reading, subscriptions};
 use crate::hook::attribution::{follow_labels, labels, routing};
 use crate::hook::cpython::{Fallible, State, door, usage};
@@ -75,12 +77,28 @@ impl Opened {
         Ok(Some(opened))
     }
 
-    fn wants_profile(&self) -> bool {
+    pub fn wants_profile(&self) -> bool {
         matches!(self.purpose, Purpose::Block | Purpose::Request { wants_profile: true, .. })
     }
 
     fn has_share(&self) -> bool {
         self.wants_profile() || self.among > 0
+    }
+
+    /// With `is_abandoned`, the capture is left by itself once that flag is set.
+    pub fn enter(&self, py: Python<'_>, is_abandoned: Option<Arc<AtomicBool>>) -> Fallible<()> {
+        let (capture, is_request) = (self.capture.clone(), self.purpose != Purpose::Block);
+        let change = Change::Capture { capture, is_request, is_abandoned };
+        enter(py, self.block(), change).map(|time| self.note_entry(time))
+    }
+
+    pub fn leave(&self, py: Python<'_>) -> Fallible<()> {
+        leave(py, self.block()).map(|left| self.note_exit(left.and_then(|(_, time)| time)))
+    }
+
+    /// The number that tells this block from others.
+    fn block(&self) -> usize {
+        Arc::as_ptr(&self.capture).addr()
     }
 
     pub fn note_entry(&self, time: Option<u64>) {

@@ -13,8 +13,7 @@ use super::blocks;
 use crate::hook::attribution::follow_labels;
 pub use crate::hook::attribution::labels::Change;
 use crate::hook::attribution::labels::{self, Entered, Stored};
-use crate::hook::cpython::objects::{attribute, item, text};
-use crate::hook::cpython::{Fallible, Frame, State, strings};
+use crate::hook::cpython::{Fallible, Frame, State};
 use crate::hook::state::engine;
 
 fn set(state: State<'_>, stored: Stored) -> Fallible<()> {
@@ -79,13 +78,8 @@ pub fn leave(py: Python<'_>, block: usize) -> Fallible<Option<(Arc<Entered>, Opt
 
 /// In a child that has just been forked. A pool's worker does not work for whoever made it start.
 pub fn leave_all_if_pool_worker(py: Python<'_>) -> Fallible<()> {
-    let module = |frame: Frame<'_>| {
-        let globals = attribute(&frame.function()?, &strings().globals)?;
-        text(&item(&globals, &strings().dunder_name)?)
-    };
     let state = State::of(py);
-    // The frame that the interpreter puts round a specialized `__init__` has no function.
-    let mut modules = state.frames().filter_map(module);
+    let mut modules = state.frames().filter_map(Frame::module);
     let is_pool = |name: &Text| {
         Library::of_module(name).is_some_and(|it| it.process_pools.contains(&&*name.to_unicode()))
     };
@@ -101,9 +95,4 @@ pub fn leave_all_if_pool_worker(py: Python<'_>) -> Fallible<()> {
 /// Whether the caller works for a request whose response has not begun.
 pub fn is_within_request(py: Python<'_>) -> bool {
     labels::with_current(py, |it| it.request_without_route()).is_some()
-}
-
-/// Innermost first.
-pub fn current_captures(py: Python<'_>) -> Vec<u64> {
-    labels::with_current(py, |it| it.captures().map(|capture| capture.id).collect())
 }

@@ -12,5 +12,6 @@ mod lifecycle;
 pub mod reading;
 #[cfg(can_listen)]
 pub mod remote;
+pub mod requests;
 pub mod settings;
 pub mod subscriptions;

@@ -124,6 +124,44 @@ pub fn release(object: Bound<'_, PyAny>) {
     unsafe { pass1(ffi::Py_DecRef, object.into_ptr()) }
 }
 
+/// Makes objects that the collector tracks. On 3.11 that could start a collection, which is put off.
+pub fn without_collecting<'py, R>(py: Python<'py>, make: impl FnOnce(Python<'py>) -> R) -> R {
+    // SAFETY: the thread is attached, and holds the GIL throughout, so no other sees the collector off.
+    let was_on = cfg!(not(Py_3_12)) && unsafe { ffi::PyGC_Disable() } != 0;
+    let made = make(py);
+    if was_on {
+        // SAFETY: as above.
+        unsafe { ffi::PyGC_Enable() };
+    }
+    made
+}
+
+/// One of the program's objects, stored where only an attached thread that holds none of our locks drops it.
+pub struct Owned(Option<Py<PyAny>>);
+
+impl From<Bound<'_, PyAny>> for Owned {
+    fn from(object: Bound<'_, PyAny>) -> Self {
+        Self(Some(object.unbind()))
+    }
+}
+
+impl Deref for Owned {
+    type Target = Py<PyAny>;
+    fn deref(&self) -> &Py<PyAny> {
+        self.0.as_ref().expect("taken only when dropped")
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        when_freed(|py| {
+            self.0.take().into_iter().for_each(|it| release(it.into_bound(py)));
+            Ok(())
+        });
+        std::mem::forget(self.0.take());
+    }
+}
+
 /// One of the program's objects, stored where it may be dropped by any thread and under any lock. Dropping
 /// only queues the reference, which the next [`release_dropped`] releases.
 pub struct ProgramObject<T>(Option<Py<T>>);

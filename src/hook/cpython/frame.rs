@@ -3,10 +3,11 @@
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
+use yrs_model::Text;
 use yrs_recorder::Activation;
 
 use super::layout::{OWNED_BY_GENERATOR, RawFrame, code_of, field, untagged};
-use super::objects::attribute;
+use super::objects::{attribute, cell_contents, item, text};
 use super::strings::strings;
 
 /// A frame on the calling thread's stack, valid until the event being handled is over.
@@ -56,6 +57,13 @@ impl<'py> Frame<'py> {
         self.object(field!(self.raw, function))
     }
 
+    /// The name of the module that the frame's function belongs to.
+    pub fn module(self) -> Option<Text> {
+        let globals =
+            attribute(&self.function().filter(|_| self.has_function())?, &strings().globals)?;
+        text(&item(&globals, &strings().dunder_name)?)
+    }
+
     /// False for the frame that the interpreter puts round a specialized `__init__`.
     pub fn has_function(self) -> bool {
         code_of(self.raw).is_some()
@@ -92,13 +100,9 @@ impl<'py> Frame<'py> {
         // SAFETY: the variables follow each other, and each is null or a reference.
         let argument =
             self.object(unsafe { *(&raw const (*self.raw).first_local).add(position) })?;
-        // SAFETY: `argument` is alive, and `PyCell_Get` gives a new reference or null.
-        unsafe {
-            match ffi::PyCell_Check(argument.as_ptr()) {
-                0 => Some(argument),
-                _ => Bound::from_owned_ptr_or_opt(self.py, ffi::PyCell_Get(argument.as_ptr())),
-            }
-        }
+        // SAFETY: `argument` is alive.
+        let is_cell = unsafe { ffi::PyCell_Check(argument.as_ptr()) } != 0;
+        if is_cell { cell_contents(&argument) } else { Some(argument) }
     }
 
     /// The opcode being executed, and its argument.

@@ -24,6 +24,7 @@ pub mod intercept;
 mod layout;
 #[cfg_attr(not(can_rebind), allow(dead_code))]
 mod line_table;
+pub mod lookups;
 pub mod memory;
 pub mod objects;
 #[cfg(can_listen)]

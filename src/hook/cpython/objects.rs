@@ -48,6 +48,21 @@ pub fn wide_int(object: &Bound<'_, PyAny>) -> Option<i128> {
     signed.or_else(|| or_none(py, number.extract::<u64>()).map(i128::from))
 }
 
+/// For a flag, which is a bool or an int.
+pub fn is_true(flag: &Bound<'_, PyAny>) -> bool {
+    wide_int(flag).is_some_and(|it| it != 0)
+}
+
+/// `None` for an empty cell, and for any other object.
+pub fn cell_contents<'py>(cell: &Bound<'py, PyAny>) -> Option<Bound<'py, PyAny>> {
+    // SAFETY: the object is alive, and for a cell `PyCell_Get` gives a new reference or null.
+    unsafe {
+        let contents =
+            (ffi::PyCell_Check(cell.as_ptr()) != 0).then(|| ffi::PyCell_Get(cell.as_ptr()))?;
+        Bound::from_owned_ptr_or_opt(cell.py(), contents)
+    }
+}
+
 /// Reading `__code__` would call the program's audit hooks.
 pub fn code_address(function: &Bound<'_, PyFunction>) -> usize {
     // SAFETY: it is a live function, and the result is only borrowed.
@@ -78,12 +93,15 @@ pub fn own_attribute<'py>(
 }
 
 /// An attribute that is stored in the object, or that compiled code gives. Properties and `__getattr__` are not run.
-pub fn stored_attribute<'py>(object: &Bound<'py, PyAny>, name: &str) -> Option<Bound<'py, PyAny>> {
-    let (py, name) = (object.py(), PyString::intern(object.py(), name));
+pub fn stored_attribute<'py>(
+    object: &Bound<'py, PyAny>,
+    name: &Bound<'py, PyString>,
+) -> Option<Bound<'py, PyAny>> {
+    let py = object.py();
     let is_compiled = |it: Bound<'_, PyAny>| {
         matches!(type_c_name(&it.get_type()), b"member_descriptor" | b"getset_descriptor")
     };
-    if !mro(&object.get_type()).find_map(|it| class_attribute(&it, &name)).is_none_or(is_compiled) {
+    if !mro(&object.get_type()).find_map(|it| class_attribute(&it, name)).is_none_or(is_compiled) {
         return item(&own_dictionary(object)?, name);
     }
     // SAFETY: both objects are alive, and the result is a new reference or null.
@@ -163,6 +181,18 @@ pub fn weak_reference(object: &Bound<'_, PyAny>) -> Option<Py<PyWeakrefReference
         let weak = door::pass2(ffi::PyWeakref_NewRef, object.as_ptr(), std::ptr::null_mut());
         Bound::from_owned_ptr_or_err(object.py(), weak).map(|it| it.cast_into_unchecked().unbind())
     })
+}
+
+/// A weak reference which, for as long as it is kept, calls `notify` as the object is freed.
+pub fn when_collected(
+    object: &Bound<'_, PyAny>,
+    notify: impl Fn() + Send + Sync + 'static,
+) -> Option<Py<PyWeakrefReference>> {
+    let weak = door::without_collecting(object.py(), |py| {
+        let callback = PyCFunction::new_closure(py, None, None, move |_, _| notify())?;
+        PyWeakrefReference::new_with(object, callback)
+    });
+    or_none(object.py(), weak).map(Bound::unbind)
 }
 
 /// Whether this is what an async generator's own `yield` hands out, as opposed to an `await`.

@@ -36,8 +36,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
 /// Sources that are on already stay on without a gap. The kind of hook must then be the same.
 pub fn install(state: State<'_>, options: &Options) -> PyResult<()> {
     #[cfg_attr(not(Py_3_12), allow(unused_variables))]
-    let watches_exits =
-        requests::follow_options(state.py, options.finds_requests, !options.probes_only);
+    let watches_exits = requests::follow_options(options.finds_requests, !options.probes_only);
     #[cfg(Py_3_12)]
     monitoring::install(state.py, options, watches_exits)?;
     causes::switch(state.py, Some(options));
@@ -58,7 +57,7 @@ pub fn remove(state: State<'_>) -> PyResult<bool> {
     let displaced = setprofile::is_displaced(state, true);
     setprofile::remove(state);
     causes::switch(state.py, None);
-    requests::follow_options(state.py, false, false);
+    requests::follow_options(false, false);
     support::set_probing(state.py, false)?;
     #[cfg(Py_3_12)]
     let displaced = monitoring::remove(state.py)? || displaced;

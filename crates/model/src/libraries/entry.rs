@@ -159,7 +159,7 @@ pub enum Trigger {
     Closed,
 }
 
-/// `yappi_rs._web.automatic` has a function for each, in this order, which is given the call's first arguments.
+/// Which interface a request has come through. That says where its description and its route are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestKind {
     Wsgi,

@@ -3,8 +3,8 @@
 use yrs_model::operations::TemplateLine;
 use yrs_model::{Function, FunctionId};
 
-use super::values::{Object, part};
 use crate::hook::attribution::Active;
+use crate::hook::cpython::lookups::{Object, part};
 use crate::hook::cpython::objects::{attribute, item, text, wide_int};
 use crate::hook::cpython::stack_traces::own_line_of;
 use crate::hook::cpython::{Frame, State, strings};

@@ -8,7 +8,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use pyo3::prelude::*;
-use pyo3::types::PyBool;
 use yrs_model::operations::{BUILT_IN_KINDS, DNS, HTTP, PROCESS, REDIS, SQL, names, sql};
 use yrs_model::{DriverCall, Function, FunctionId, Protocol};
 use yrs_recorder::work::LogicalPathRef;
@@ -18,10 +17,10 @@ use yrs_system::clock::WallClock;
 use super::wakeups::{with_recorder, with_recording};
 use crate::hook::attribution::{Active, refresh};
 use crate::hook::cpython::intercept::Call;
-use crate::hook::cpython::objects::{attribute, item, text, wide_int};
-use crate::hook::cpython::{Frame, State, strings};
+use crate::hook::cpython::lookups::{Object, find, items};
+use crate::hook::cpython::objects::is_true;
+use crate::hook::cpython::{Frame, State};
 use crate::hook::state::may_be_running;
-use values::{Object, find};
 
 pub static ARE_WANTED: AtomicBool = AtomicBool::new(false);
 
@@ -39,7 +38,8 @@ pub fn follow_frame(
 /// Makes a call of a compiled method, as an operation.
 pub fn follow_compiled(state: State<'_>, rule: &DriverCall, call: &Call<'_>) -> Option<()> {
     ARE_WANTED.load(Relaxed).then_some(())?;
-    if rule.unless_called_by.is_some_and(|it| is_called_by(state, it) == Some(true)) {
+    let is_caller = |package| state.frame()?.module().filter(|it| it.starts_with(package));
+    if rule.unless_called_by.and_then(is_caller).is_some() {
         // The result may have the address of a cursor that has been freed.
         let result = call.proceed()?.as_ptr().addr();
         return with_recording(state, |it| it.recorder().sums.shared().operations.forget(result));
@@ -59,11 +59,6 @@ pub fn follow_compiled(state: State<'_>, rule: &DriverCall, call: &Call<'_>) -> 
         Some(result) => end(if rule.object == ["result"] { result.as_ptr().addr() } else { 0 }),
         None => call.with_exception_aside(|| end(0)),
     }
-}
-
-fn is_called_by(state: State<'_>, package: &str) -> Option<bool> {
-    let globals = attribute(&state.frame()?.function()?, &strings().globals)?;
-    Some(text(&item(&globals, &strings().dunder_name)?)?.starts_with(package))
 }
 
 /// `None` unless a stretch of an operation has begun.
@@ -132,9 +127,6 @@ fn identify<'py>(
     let named = |kind: &str, text: &str, peer: &str| {
         known.intern(catalog, (kind, text, peer), || Some(Function::operation(kind, text, peer)))
     };
-    let is_true = |it: Object<'_>| {
-        it.cast::<PyBool>().map_or(wide_int(&it).is_some_and(|it| it != 0), |it| it.is_true())
-    };
     match protocol {
         Protocol::Sql(dialect) => {
             let text = values::statement(&subject)?;
@@ -157,9 +149,9 @@ fn identify<'py>(
         }
         Protocol::Redis => named(REDIS, &names::command(&values::plain_text(&subject)?), &peer()),
         Protocol::RedisPipeline => {
-            values::items(&subject)?.next().and_then(|_| named(REDIS, "PIPELINE", &peer()))
+            items(&subject)?.next().and_then(|_| named(REDIS, "PIPELINE", &peer()))
         }
-        Protocol::Process(shell) if !find(shell, argument).is_some_and(is_true) => {
+        Protocol::Process(shell) if !find(shell, argument).is_some_and(|it| is_true(&it)) => {
             named(PROCESS, &names::program(&values::location(&subject)?), "")
         }
         Protocol::Process(_) | Protocol::Shell => {

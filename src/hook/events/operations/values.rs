@@ -1,46 +1,16 @@
-//! Finds a driver's arguments and reads them as text. None of the program's code runs.
+//! Reads a driver's arguments as text. None of the program's code runs.
 
 use std::borrow::Cow;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
-use yrs_model::Lookups;
+use pyo3::types::{PyBytes, PyString};
 use yrs_model::operations::sql::MOST_BYTES;
 
-use crate::hook::cpython::objects::{class_name, item, or_none, stored_attribute, wide_int};
+use crate::hook::cpython::lookups::{Object, items, part};
+use crate::hook::cpython::objects::{class_name, or_none, wide_int};
 
 /// How deeply the parts of a composed statement may be nested.
 const MOST_DEPTH: usize = 32;
-
-pub type Object<'py> = Bound<'py, PyAny>;
-
-/// `argument` gives a call's argument by its name.
-pub fn find<'py>(
-    lookups: Lookups,
-    argument: &impl Fn(&str) -> Option<Object<'py>>,
-) -> Option<Object<'py>> {
-    lookups.iter().find_map(|lookup| {
-        let mut steps = lookup.split('.');
-        let start = argument(steps.next()?)?;
-        steps.try_fold(start, |object, step| part(&object, step)).filter(|it| !it.is_none())
-    })
-}
-
-pub fn part<'py>(object: &Object<'py>, step: &str) -> Option<Object<'py>> {
-    match step.parse() {
-        Ok(index) => items(object)?.nth(index),
-        Err(_) if object.is_exact_instance_of::<PyDict>() => item(object, step),
-        Err(_) => stored_attribute(object, step),
-    }
-}
-
-/// Of a list or a tuple.
-pub fn items<'py>(object: &Object<'py>) -> Option<impl Iterator<Item = Object<'py>> + use<'py>> {
-    let (list, tuple) =
-        (object.cast::<PyList>().ok().cloned(), object.cast::<PyTuple>().ok().cloned());
-    (list.is_some() || tuple.is_some())
-        .then(|| list.into_iter().flatten().chain(tuple.into_iter().flatten()))
-}
 
 /// Of a `str` or `bytes`.
 pub fn plain_text<'a>(object: &'a Object<'_>) -> Option<Cow<'a, str>> {
