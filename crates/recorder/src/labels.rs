@@ -29,6 +29,8 @@ pub struct Capture {
     answered_at: OnceLock<u64>,
     /// The address of a request's environ or scope, for a dump to read remotely. Zero for none.
     description: AtomicUsize,
+    /// Requests that have the same number here are likely to have the same route. Zero if nothing is known.
+    path_shape: AtomicU64,
     /// The ids of the recorders that have worked for this capture, so that closing it visits no others.
     recorders: Mutex<FxHashSet<u64>>,
 }
@@ -58,6 +60,14 @@ impl Capture {
 
     pub fn description(&self) -> Option<usize> {
         Some(self.description.load(Relaxed)).filter(|&address| address != 0)
+    }
+
+    pub fn set_path_shape(&self, shape: u64) {
+        self.path_shape.store(shape, Relaxed);
+    }
+
+    pub fn path_shape(&self) -> u64 {
+        self.path_shape.load(Relaxed)
     }
 
     pub fn set_answered(&self, wall: u64) {

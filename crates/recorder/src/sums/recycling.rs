@@ -10,6 +10,8 @@ use crate::{Labels, PartitionId};
 
 /// After a burst of requests, the partitions past this many are freed.
 const MOST_SPARE: usize = 64;
+/// With so many spare partitions, a request takes another route's instead of making its own.
+const MOST_KEPT_FOR_OTHER_ROUTES: usize = 16;
 /// Passing over this many nodes that a request did not use costs about as much as making one.
 const MOST_NODES_FOR_EACH_USED: usize = 16;
 
@@ -27,7 +29,7 @@ impl Sums {
 
     fn new_partition(&mut self, context: ContextId, labels: &Labels) -> PartitionId {
         let is_request = labels.is_only_a_request();
-        while is_request && let Some(id) = self.spare_partitions.pop() {
+        while is_request && let Some(id) = self.take_spare(labels) {
             let owner = self.owner(id);
             if owner.context == context && owner.subscriptions == self.subscriptions {
                 self.partitions.relabel(id, labels);
@@ -38,6 +40,15 @@ impl Sums {
         let id = self.partitions.intern(context, labels, &self.subscriptions);
         self.partitions[id].is_recyclable = is_request;
         id
+    }
+
+    /// Absorbing a partition visits all of its nodes, so it is best if they are all of one route.
+    fn take_spare(&mut self, labels: &Labels) -> Option<PartitionId> {
+        let shape = |labels: &Labels| labels.capture.as_ref().map(|it| it.path_shape());
+        let is_alike = |&id: &PartitionId| shape(&self.owner(id).labels) == shape(labels);
+        let oldest = (self.spare_partitions.len() >= MOST_KEPT_FOR_OTHER_ROUTES).then_some(0);
+        let at = self.spare_partitions.iter().rposition(is_alike).or(oldest)?;
+        Some(self.spare_partitions.remove(at))
     }
 
     /// Absorbs a closed capture's only partition, which no call on the running stack is in, and keeps it as a

@@ -1,5 +1,6 @@
 //! One request or job. Its work is set aside until the framework has routed it, and only then gets its tag.
 
+use std::hash::BuildHasher;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
+use rustc_hash::FxBuildHasher;
 use yrs_model::{RequestKind, Tag, Text};
 use yrs_recorder::ledger::CaptureWork;
 
@@ -55,6 +57,7 @@ impl Request {
             opened.capture.set_description(description.as_ptr().addr());
             arrived = routes::arrival(state, kind, description);
         }
+        opened.capture.set_path_shape(path_shape(kind, description, &arrived));
         let (tagger, description) = (tagger.clone().unbind(), description.clone().into());
         let (later_tagger, has_trailers, is_finished) = Default::default();
         Ok(Self {
@@ -89,21 +92,16 @@ impl Request {
 
     fn find_tag(&self, state: State<'_>) -> Fallible<Tag> {
         let (kind, description) = (self.kind, self.description.bind(state.py));
-        let text_at = |lookups: &[&str]| text(&find_in(description, lookups)?);
-        let job = |lookup| Tag::Text(text_at(&[lookup]).unwrap_or("<unknown job>".into()));
-        let (method, route) = match kind {
-            RequestKind::Celery => return Ok(job("task")),
-            RequestKind::Rq => return Ok(job("_func_name")),
-            RequestKind::Aiohttp => {
-                (find_in(description, &["_method"]), text_at(&AIOHTTP_ROUTES).unwrap_or_default())
+        let route = match kind {
+            RequestKind::Celery | RequestKind::Rq => {
+                return Ok(Tag::Text(
+                    job_name(kind, description).unwrap_or("<unknown job>".into()),
+                ));
             }
+            RequestKind::Aiohttp => text_at(description, &AIOHTTP_ROUTES).unwrap_or_default(),
             RequestKind::Wsgi | RequestKind::Asgi => {
-                let names = strings();
-                let key =
-                    if kind == RequestKind::Wsgi { &names.wsgi_method } else { &names.method };
                 let noted = || self.opened.framework_request(state.py);
-                let request = (kind, description, &self.arrived);
-                (item(description, key), routes::template(state, self.tagger(), request, noted)?)
+                routes::template(state, self.tagger(), (kind, description, &self.arrived), noted)?
             }
         };
         if route.is_empty()
@@ -113,7 +111,7 @@ impl Request {
             return Ok(tag);
         }
         let route = if route.is_empty() { b"<no route>" } else { route.as_bytes() };
-        Ok(Tag::Text(Text::join(&[routes::method(method).as_bytes(), b" ", route])))
+        Ok(Tag::Text(Text::join(&[method(kind, description).as_bytes(), b" ", route])))
     }
 
     /// An ASGI message has been sent, which may end the response.
@@ -151,4 +149,33 @@ impl Request {
         visit.call(&*self.description)?;
         visit.call(&self.tagger)
     }
+}
+
+fn text_at(object: &Bound<'_, PyAny>, lookups: &[&str]) -> Option<Text> {
+    text(&find_in(object, lookups)?)
+}
+
+/// RQ's is known only once the job has been unpickled.
+fn job_name(kind: RequestKind, job: &Bound<'_, PyAny>) -> Option<Text> {
+    text_at(job, &[if kind == RequestKind::Celery { "task" } else { "_func_name" }])
+}
+
+fn method(kind: RequestKind, description: &Bound<'_, PyAny>) -> &'static str {
+    routes::method(match kind {
+        RequestKind::Wsgi => item(description, &strings().wsgi_method),
+        RequestKind::Asgi => item(description, &strings().method),
+        _ => find_in(description, &["_method"]),
+    })
+}
+
+fn path_shape(kind: RequestKind, description: &Bound<'_, PyAny>, arrived: &Text) -> u64 {
+    let path = match kind {
+        RequestKind::Wsgi => arrived.clone(),
+        RequestKind::Asgi => routes::text_item(description, &strings().path),
+        RequestKind::Aiohttp => text_at(description, &["_rel_url._path"]).unwrap_or_default(),
+        RequestKind::Celery | RequestKind::Rq => {
+            return FxBuildHasher.hash_one(job_name(kind, description));
+        }
+    };
+    routes::path_shape(method(kind, description), path.as_bytes())
 }

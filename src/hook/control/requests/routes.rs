@@ -1,7 +1,10 @@
 //! Route templates, as each framework reveals them. None of the application's code is run.
 
+use std::hash::Hasher;
+
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
+use rustc_hash::FxHasher;
 use yrs_model::{RequestKind, Text};
 
 use super::tagger::{Tagger, call_helper};
@@ -15,7 +18,7 @@ const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OP
 const DISPATCHERS: [&str; 4] =
     ["werkzeug.middleware.dispatcher", "starlette.middleware.wsgi", "a2wsgi.", "asgiref.wsgi"];
 
-fn text_item(dict: &Object<'_>, key: &Py<PyString>) -> Text {
+pub fn text_item(dict: &Object<'_>, key: &Py<PyString>) -> Text {
     item(dict, key).as_ref().and_then(text).unwrap_or_default()
 }
 
@@ -32,6 +35,16 @@ pub fn method(given: Option<Object<'_>>) -> &'static str {
     let Some(given) = given else { return "WEBSOCKET" };
     let given = given.cast::<PyString>().ok();
     METHODS.into_iter().find(|&it| given.is_some_and(|given| given == it)).unwrap_or("OTHER")
+}
+
+/// A guess at the route, for before it is known: a hash of the method, and of the path without its ids.
+pub fn path_shape(method: &str, path: &[u8]) -> u64 {
+    let mut shape = FxHasher::default();
+    shape.write(method.as_bytes());
+    for segment in path.split(|&it| it == b'/') {
+        shape.write(if is_plain_word(segment) { segment } else { b"?" });
+    }
+    shape.finish()
 }
 
 /// What [`template`] must know of a request as it came, before any dispatcher changed it.
