@@ -174,3 +174,22 @@ def test_a_task_whose_root_is_off_is_the_wait_of_its_starter(library, folder):
     (tag,) = yrs.snapshot().tag_stats()
     assert "relay" in partial() and calls("receive") == MANY + 1
     assert width(widths(yrs.pop_tag("request")), "request") == pytest.approx(tag.elapsed, abs=1e-3)
+
+
+@pytest.mark.timing
+@pytest.mark.parametrize("sleeper", ["task", "callback"])
+def test_a_loops_call_of_a_handle_is_kept_for_a_callback_and_not_for_a_task(sleeper):
+    async def main():
+        if sleeper == "task":
+            time.sleep(0.2)
+        else:
+            asyncio.get_running_loop().call_soon(time.sleep, 0.2)
+        for _ in range(MANY):
+            await asyncio.sleep(0)
+        time.sleep(0.4)
+
+    profile = light(asyncio.run, main())
+    sleepers = [row(name, profile.func_stats()) for name in ("main", "Handle._run")]
+    assert [it.wall_tsub >= 0.2 for it in sleepers] == [True, sleeper == "callback"]
+    assert [it.is_partial for it in sleepers] == [False, sleeper == "task"]
+    assert "main" in profile.findings()[0].function

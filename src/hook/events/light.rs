@@ -106,8 +106,13 @@ fn give_verdict(
     let verdict = recorder.verdict(at, yielded.is_some_and(|it| !it.is_none()), now)?;
     let awaits = info.traits().has(Traits::AWAITS);
     let caller = if awaits { recorder.caller() } else { recorder.caller_near_root() };
+    let is_needed_by_task = verdict == Verdict::Needed && !awaits && recorder.has_stepped_task();
     let tables = &recording.tables;
     let function = |id| tables.catalog.functions.get(id);
+    // What a task does is booked to the task's own calls, so it is no reason to keep the loop's call beneath them.
+    if is_needed_by_task && function(info.function()).is_library() {
+        return None;
+    }
     let is_needed = || match awaits {
         // The user's coroutines, and those that they await directly, name the wait and may become tasks.
         true => !caller.into_iter().chain([info.function()]).all(|it| function(it).is_library()),

@@ -57,6 +57,10 @@ impl Recorder {
         self.stack.verdict(at, yields_future, now)
     }
 
+    pub fn has_stepped_task(&self) -> bool {
+        self.stack.has_stepped_task()
+    }
+
     /// The innermost call's caller.
     pub fn caller(&self) -> Option<FunctionId> {
         self.stack.caller(&self.sums)

@@ -57,6 +57,8 @@ pub struct Stack {
     pub taken_over_at: Option<u64>,
     /// See [`Self::need_open_calls`].
     pub(super) needed_at: Option<u64>,
+    /// The depth of the root of the task whose step ended last, and when that was.
+    pub last_step_of_task: (usize, u64),
 }
 
 /// An open call's waits. They are booked along with its time, so that no reading sees only one of the two.

@@ -62,6 +62,12 @@ impl Stack {
         if is_needed { Verdict::Needed } else { Verdict::Tiny(cpu) }
     }
 
+    /// Whether the innermost call has itself run a step of a task, as a loop's function for running one handle does.
+    pub fn has_stepped_task(&self) -> bool {
+        let (depth, ended_at) = self.last_step_of_task;
+        depth == self.calls.len() && self.innermost().is_some_and(|it| ended_at >= it.step_began)
+    }
+
     /// The innermost call's caller.
     pub fn caller(&self, sums: &Sums) -> Option<FunctionId> {
         Some(sums.tree.paths.callee(self.calls.iter().nth_back(1)?.place.path).function)

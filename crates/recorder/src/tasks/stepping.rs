@@ -137,6 +137,7 @@ impl TaskTracker<'_> {
     /// Restores the loop's labels: a compiled event loop goes idle with no event for leaving a context.
     #[inline(always)]
     fn return_to_loop(&mut self, depth: usize, now: Stamp) {
+        self.stack.last_step_of_task = (depth, now.wall);
         if std::mem::take(&mut self.tasks.has_new_context) && self.sums.current().labels.is_any() {
             self.take_labels_of_loop(depth, now);
         }
