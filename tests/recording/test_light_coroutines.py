@@ -21,6 +21,12 @@ import yappi_rs as yrs
 LIBRARY = """
 import asyncio
 
+def walk(depth):
+    return depth and walk(depth - 1) + walk(depth - 1) + sum(range(20))
+
+def walk_all(depth):
+    return walk(depth)
+
 async def fetch(future=None):
     return await relay(future)
 
@@ -193,3 +199,17 @@ def test_a_loops_call_of_a_handle_is_kept_for_a_callback_and_not_for_a_task(slee
     assert [it.wall_tsub >= 0.2 for it in sleepers] == [True, sleeper == "callback"]
     assert [it.is_partial for it in sleepers] == [False, sleeper == "task"]
     assert "main" in profile.findings()[0].function
+
+
+@pytest.mark.parametrize("entry", ["walk_all", "walk"])
+def test_a_librarys_long_recursion_is_switched_off_unless_the_program_calls_it(library, entry):
+    def own(depth):
+        return depth and own(depth - 1) + own(depth - 1)
+
+    def main():
+        for _ in range(3):
+            getattr(library, entry)(11), own(11)
+
+    profile = light(main)
+    assert partial(profile) == ({"walk"} if entry == "walk_all" else set())
+    assert calls(entry, profile.func_stats()) == (3 if entry == "walk_all" else 3 * (2**12 - 1))

@@ -106,11 +106,14 @@ fn give_verdict(
     let verdict = recorder.verdict(at, yielded.is_some_and(|it| !it.is_none()), now)?;
     let awaits = info.traits().has(Traits::AWAITS);
     let caller = if awaits { recorder.caller() } else { recorder.caller_near_root() };
-    let is_needed_by_task = verdict == Verdict::Needed && !awaits && recorder.has_stepped_task();
+    let is_for_task =
+        !awaits && !matches!(verdict, Verdict::Tiny(_)) && recorder.has_stepped_task();
+    let (is_recursing, direct_caller) = (!awaits && recorder.is_recursing(), recorder.caller());
     let tables = &recording.tables;
     let function = |id| tables.catalog.functions.get(id);
+    let is_library = |id| tables.call_statistics.is_library(id, || function(id).is_library());
     // What a task does is booked to the task's own calls, so it is no reason to keep the loop's call beneath them.
-    if is_needed_by_task && function(info.function()).is_library() {
+    if is_for_task && is_library(info.function()) {
         return None;
     }
     let is_needed = || match awaits {
@@ -125,9 +128,17 @@ fn give_verdict(
         && tables.call_statistics.is_needed_under(caller, info.function(), is_needed);
     let verdict = if is_needed { Verdict::Needed } else { verdict };
     let statistics = tables.call_statistics.of(info.function())?;
-    Some(match awaits {
-        true => statistics.add_coroutine_verdict(verdict, yielded.is_some()),
-        false => statistics.add_verdict(verdict),
+    let is_within_library = || direct_caller.into_iter().chain([info.function()]).all(is_library);
+    Some(match verdict {
+        _ if awaits => statistics.add_coroutine_verdict(verdict, yielded.is_some()),
+        // The outermost call of a recursion has the time of all the others.
+        Verdict::Tiny(_) | Verdict::Long(_) if is_recursing && is_library(info.function()) => {
+            statistics.add_verdict(Verdict::Tiny(0))
+        }
+        Verdict::Long(time) if direct_caller.is_some() && is_within_library() => {
+            statistics.add_recursion(time)
+        }
+        _ => statistics.add_verdict(verdict),
     })
 }
 

@@ -31,6 +31,8 @@ pub struct CallStatisticsTable {
     tallies: OnceLock<Arc<[AtomicU64; FUNCTIONS]>>,
     /// By caller and callee. Working this out takes their names.
     needed_under: DashMap<(Option<FunctionId>, FunctionId), bool, FxBuildHasher>,
+    /// Likewise.
+    are_libraries: DashMap<FunctionId, bool, FxBuildHasher>,
 }
 
 impl CallStatisticsTable {
@@ -59,6 +61,11 @@ impl CallStatisticsTable {
         })
     }
 
+    pub fn is_library(&self, function: FunctionId, find: impl FnOnce() -> bool) -> bool {
+        let known = self.are_libraries.get(&function).map(|it| *it);
+        known.unwrap_or_else(|| *self.are_libraries.entry(function).or_insert(find()))
+    }
+
     /// `None` for a function that is kept.
     #[inline]
     pub fn of(&self, function: FunctionId) -> Option<CallStatistics<'_>> {
@@ -85,6 +92,17 @@ impl CallStatistics<'_> {
             return false;
         }
         calls.checked_sub(LEAST_CALLS).is_some_and(|more| more % CALLS_BETWEEN_VERDICTS == 0)
+    }
+
+    /// As [`Self::add_verdict`], for a long call that is inside no other. A function that has had enough tiny calls to
+    /// be switched off, and is still on, has had them inside this one.
+    pub fn add_recursion(&self, time: u64) -> bool {
+        let calls = self.0.load(Relaxed) % (1 << COUNT_BITS);
+        let is_tiny = calls >= LEAST_CALLS && time < calls * MOST_MEAN_NS;
+        if !is_tiny {
+            self.keep();
+        }
+        is_tiny
     }
 
     /// As [`Self::add_verdict`], for a coroutine's step. One that never awaits does some work of its own, and is kept

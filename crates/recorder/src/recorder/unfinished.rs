@@ -57,6 +57,10 @@ impl Recorder {
         self.stack.verdict(at, yields_future, now)
     }
 
+    pub fn is_recursing(&self) -> bool {
+        self.stack.is_recursing()
+    }
+
     pub fn has_stepped_task(&self) -> bool {
         self.stack.has_stepped_task()
     }

@@ -11,12 +11,16 @@ use crate::{Activation, Call, flag};
 const LONG_NS: u64 = 500_000;
 /// No library has more calls than this beneath the function of a thread or a job.
 const MOST_RUNNERS: usize = 3;
+/// A function that calls itself through more calls than this is judged as if it did not.
+const MOST_CALLS_IN_CYCLE: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// The call computed for this many nanoseconds, not counting the profiler's overhead.
     Tiny(u64),
-    /// The call has waited or run long, or a logical path, a block or a region goes through it.
+    /// A function's call or a generator's step has computed for this long, and has done nothing else of note.
+    Long(u64),
+    /// The call has waited or, being a coroutine's, run long. Or a logical path, a block or a region goes through it.
     Needed,
 }
 
@@ -47,8 +51,11 @@ impl Stack {
         let unbooked = self.local(now) - call.since;
         let booked = call.since.wall - began;
         let cpu = (booked + unbooked.cpu).saturating_sub(unbooked.overhead);
-        let is_needed = cpu >= LONG_NS || self.needed_at >= Some(began);
-        Some(if is_needed { Verdict::Needed } else { Verdict::Tiny(cpu) })
+        Some(match cpu {
+            _ if self.needed_at >= Some(began) => Verdict::Needed,
+            LONG_NS.. => Verdict::Long(cpu),
+            _ => Verdict::Tiny(cpu),
+        })
     }
 
     /// A coroutine is judged by its own time, since it is tiny if it only passes on what its callee awaits.
@@ -66,6 +73,12 @@ impl Stack {
     pub fn has_stepped_task(&self) -> bool {
         let (depth, ended_at) = self.last_step_of_task;
         depth == self.calls.len() && self.innermost().is_some_and(|it| ended_at >= it.step_began)
+    }
+
+    /// Whether the innermost call is inside another of the same code. A long recursion has one close by.
+    pub fn is_recursing(&self) -> bool {
+        let mut codes = self.calls.iter().rev().map(|it| it.activation.code);
+        codes.next().is_some_and(|code| codes.take(MOST_CALLS_IN_CYCLE).any(|it| it == code))
     }
 
     /// The innermost call's caller.
