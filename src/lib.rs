@@ -1,7 +1,7 @@
 //! The extension module of yappi_rs, and the only crate that knows Python.
 //!
 //! Each module imports only from those after it: `bindings`, `client`, `agent`, `listener`,
-//! `background`, `hook`.
+//! `pacing`, `background`, `hook`.
 
 mod agent;
 mod background;
@@ -11,6 +11,7 @@ mod client;
 mod hook;
 #[cfg(can_listen)]
 mod listener;
+mod pacing;
 
 #[global_allocator]
 static ALLOCATOR: yrs_system::memory::Allocator = yrs_system::memory::Allocator;

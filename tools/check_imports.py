@@ -20,6 +20,7 @@ LAYERS = [
     "src/client",
     "src/agent",
     "src/listener",
+    "src/pacing",
     "src/background",
     "src/hook/control",
     "src/hook/sources",
@@ -140,7 +141,9 @@ def circles(graph: Graph) -> list[set[str]]:
 
 
 def layer(file: str) -> int | None:
-    return next((at for at, name in enumerate(LAYERS) if file.startswith(f"{name}/")), None)
+    return next(
+        (at for at, name in enumerate(LAYERS) if file.startswith((f"{name}/", f"{name}."))), None
+    )
 
 
 def problems(root: Path) -> Iterator[str]:

@@ -110,7 +110,7 @@ CAN_LISTEN: bool
 def listen(mode: str) -> bool: ...
 
 @final
-class ListenerExit:
+class BackgroundExit:
     def __new__(cls) -> Self: ...
     def __call__(self, *_args: object, **_keywords: object) -> None: ...
 
@@ -132,7 +132,7 @@ class Target:
     def record(
         self,
         seconds: float | None,
-        wishes: dict[str, bool],
+        wishes: dict[str, object],
         follows_children: bool,
         signals: list[int],
         on_start: Callable[[int], object],
@@ -140,7 +140,7 @@ class Target:
     def top(
         self,
         seconds: float | None,
-        wishes: dict[str, bool],
+        wishes: dict[str, object],
         follows_children: bool,
         signals: list[int],
     ) -> str | None: ...
@@ -166,7 +166,10 @@ class Profile:
     def from_bytes(data: bytes) -> Profile: ...
     @staticmethod
     def load(
-        inputs: list[_Path], output: _Path | None = None, progress: bool = False
+        inputs: list[_Path],
+        output: _Path | None = None,
+        progress: bool = False,
+        period: tuple[int, int] | None = None,
     ) -> tuple[Profile, list[tuple[str, str]], list[str]]: ...
     @staticmethod
     def merge(profiles: list[Profile]) -> Profile: ...
@@ -176,6 +179,7 @@ class Profile:
     def clock(self) -> str: ...
     def with_clock(self, clock: str) -> Profile: ...
     def is_partial(self) -> bool: ...
+    def is_sampled(self) -> bool: ...
     def is_empty(self) -> bool: ...
     def partitions(self) -> list[Profile]: ...
     def breakdown(self) -> list[tuple[Any, ...]]: ...

@@ -12,12 +12,20 @@ def count(name: str, value: object) -> int:
     return value
 
 
+def check_budget(budget: object, **modes: bool) -> None:
+    if isinstance(budget, bool) or not (isinstance(budget, int | float) and 0 < budget < 1):
+        raise _core.YappiError(f"budget must be between 0 and 1, such as 0.02, not {budget!r}")
+    if mode := next((name for name, is_on in modes.items() if is_on), None):
+        raise _core.YappiError(f"a budget cannot go with {mode}: its bursts record every call")
+
+
 def request(
     builtins: bool = False,
     profile_threads: bool = True,
     profile_greenlets: bool = True,
     *,
     hook: str = "auto",
+    budget: float | None = None,
     light: bool = False,
     probes_only: bool = False,
     waits: bool = True,
@@ -40,7 +48,12 @@ def request(
         or not (isinstance(timeline, int | float) and 0 <= timeline < 2**30)
     ):
         raise _core.YappiError(f"timeline must be seconds, such as 0.001, not {timeline!r}")
+    if budget is not None:
+        check_budget(budget, light=light, probes_only=probes_only)
+        if not (profile_threads and profile_greenlets):
+            raise _core.YappiError("a budget is the whole process's, so it needs every thread")
     return {
+        "budget": budget,
         "builtins": bool(builtins),
         "profile_threads": bool(profile_threads),
         "profile_greenlets": bool(profile_greenlets),

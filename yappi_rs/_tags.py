@@ -15,6 +15,7 @@ class TagStat(YStat, measures_of="tag"):
     tag = _Field[int | str]()
     is_partial = _Field[bool]()
     count: int | None
+    nrecorded: int | None
 
     def __eq__(self, other: object) -> bool:
         return self.tag == other.tag if isinstance(other, TagStat) else NotImplemented

@@ -66,6 +66,7 @@ pub fn begin(
         remote::set_options(options.clone());
         remote::set_saving_subscriber(is_saved.then_some(subscriber));
     }
+    crate::pacing::follow(py)?;
     let command = match words {
         [] => Command::new(&std::env::args_os().collect::<Vec<_>>()),
         words => Command::new(words),

@@ -27,6 +27,7 @@ mod lifecycle;
 mod notices;
 mod plan;
 mod results;
+mod retention;
 mod saver;
 #[cfg(can_listen)]
 mod signalling;

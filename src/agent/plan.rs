@@ -1,10 +1,12 @@
 //! What `yrs run` was asked for, and what it found before the program could change anything.
 
 use std::ffi::OsString;
+use std::hash::BuildHasher;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use rustc_hash::FxBuildHasher;
 use yrs_system::streams::{Identity, Stream};
 use yrs_views::export::Format;
 use yrs_views::table::Style;
@@ -43,6 +45,8 @@ pub struct Plan {
     /// redirect.
     pub output_identity: Option<Identity>,
     pub every: Option<Duration>,
+    /// How long the run's windows stay in the directory.
+    pub keep: Option<Duration>,
     pub children: bool,
     /// Whether notices and gaps give whole command lines.
     pub keeps_arguments: bool,
@@ -68,6 +72,11 @@ pub struct Plan {
 static PLAN: OnceLock<Plan> = OnceLock::new();
 
 impl Plan {
+    /// Tells this run from others. The spool's name is random, and the same in all of the run's processes.
+    pub fn launch(&self) -> u64 {
+        FxBuildHasher.hash_one(&self.spool)
+    }
+
     /// Makes this the process's plan. Returns false if it has one already.
     pub fn adopt(self) -> bool {
         PLAN.set(self).is_ok()

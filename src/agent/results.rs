@@ -3,19 +3,18 @@
 //! The first process adds up the run and reports on it. Once that has gone, each process that saves
 //! brings the output up to date itself, and the last one clears the spool away.
 
-use std::hash::BuildHasher;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustc_hash::FxBuildHasher;
 use yrs_model::{
-    Error, Gap, Gaps, Measure, Merger, ProcessInstance, Profile, Result, Text, Weight, Windows,
-    format,
+    Error, Gap, Gaps, Measure, Merger, Period, ProcessInstance, Profile, Result, Text, Weight,
+    Windows, format,
 };
 use yrs_recorder::ledger::{Reading, SubscriberId};
+use yrs_system::clock::since_epoch;
 use yrs_system::file::{File, Mode};
 use yrs_system::signals::Kind;
 use yrs_system::{files, processes};
@@ -26,7 +25,8 @@ use yrs_views::table::{report, stats};
 use super::ending::{self, Ending};
 use super::notices;
 use super::plan::{Output, plan};
-use super::spool::{Fact, Roster, Spool, State, file_stem, replaced_from_c};
+use super::retention::{self, Retention};
+use super::spool::{Fact, Roster, Spool, State, replaced_from_c};
 use crate::hook::control::command;
 use crate::hook::control::health::take_unused_targets;
 use crate::hook::tables::Options;
@@ -60,6 +60,9 @@ pub struct Results {
     children_at_start: (bool, i64),
     /// How many windows are in the directory.
     written: u32,
+    /// When the next of them began, in nanoseconds since the Unix epoch.
+    window_began_ns: u64,
+    retention: Retention,
     /// Work that has left the recorders and has not reached the output: a window that could not be written,
     /// or the profiles of this process's earlier instances.
     unwritten: Option<Profile>,
@@ -96,6 +99,8 @@ impl Results {
             spool,
             children_at_start: processes::children_so_far(),
             written: 0,
+            window_began_ns: instance.since_ns,
+            retention: Retention::default(),
             unwritten: None,
             has_earlier_instances: false,
             has_complained: false,
@@ -148,12 +153,12 @@ impl Results {
     }
 
     fn try_save_window(&mut self) -> Result<()> {
-        if let Output::Directory(_) = plan().output {
-            let window = Arc::new(self.read(Reading::Take, self.written)?);
-            let stored = self.store(&window);
-            self.unwritten = stored.is_err().then(|| Arc::unwrap_or_clone(window));
-            self.written += u32::from(stored.is_ok());
-            return stored;
+        if let Output::Directory(folder) = &plan().output {
+            // This comes first, since it may make room on a disk that is full.
+            if self.is_first || self.spool.is_some_and(Spool::has_first_ended) {
+                self.retention.remove_old_windows(folder);
+            }
+            return self.add_window();
         }
         let so_far = Arc::new(self.read(Reading::Copy, 0)?);
         let stored = self.store(&so_far);
@@ -164,15 +169,29 @@ impl Results {
         stored
     }
 
+    /// Work that cannot be written waits for the next window.
+    fn add_window(&mut self) -> Result<()> {
+        let window = Arc::new(self.read(Reading::Take, self.written)?);
+        let stored = self.store(&window);
+        if stored.is_ok() {
+            self.window_began_ns = window.gaps.period.map_or(0, |it| it.until_ns);
+            (self.written, self.unwritten) = (self.written + 1, None);
+        } else {
+            self.unwritten = Some(retention::bounded(Arc::unwrap_or_clone(window))?);
+        }
+        stored
+    }
+
     /// Reads all the work that is not in the directory yet, and labels it as the windows up to `last`.
     fn read(&self, how: Reading, last: u32) -> Result<Profile> {
         let mut profile = command::read(self.subject.subscriber, how)?;
         if let Some(earlier) = &self.unwritten {
             profile = Profile::merge([earlier.clone(), profile])?;
         }
-        // The spool's name is random, and the same in all of the run's processes.
         let is_directory = plan().output.is_directory();
-        let launch = if is_directory { FxBuildHasher.hash_one(&plan().spool) } else { 0 };
+        let launch = if is_directory { plan().launch() } else { 0 };
+        profile.gaps.period = is_directory
+            .then(|| Period { since_ns: self.window_began_ns, until_ns: since_epoch() });
         let windows = Windows { instance: self.instance, first: self.written, last, launch };
         profile.gaps.add_windows(windows);
         Ok(profile)
@@ -181,10 +200,10 @@ impl Results {
     /// Saves this process's own work: in the directory, in the spool, or else as the output file.
     fn store(&self, profile: &Arc<Profile>) -> Result<()> {
         match (&plan().output, self.spool) {
-            (Output::Directory(folder), _) => {
-                let name = format!("{}-{:06}.prof", file_stem(self.instance), self.written + 1);
-                format::save(profile, &folder.join(name))
-            }
+            (Output::Directory(folder), _) => format::save(
+                profile,
+                &folder.join(retention::window_name(self.instance, self.written)),
+            ),
             (_, Some(spool)) => {
                 spool.restore().map_err(|error| Error::from(error).in_file(&plan().spool))?;
                 format::save(profile, &spool.profile_path(self.instance))

@@ -20,6 +20,7 @@ use super::notices;
 use super::plan::plan;
 use super::results::Results;
 use crate::background::{Dormancy, Presence, background};
+use crate::hook::control::budget;
 use crate::hook::cpython::DetachedReader;
 use crate::hook::cpython::fork::Replaceable;
 
@@ -272,7 +273,7 @@ impl Saver {
         self.is_saving_window.store(true, SeqCst);
         let save = || {
             memory::adopt_thread();
-            self.work(Results::save_window);
+            budget::charge_for(|| self.work(Results::save_window));
             self.is_saving_window.store(false, SeqCst);
             background().wake();
         };

@@ -10,11 +10,11 @@ use yrs_system::{processes, threads};
 
 use super::service::{SERVICES, Service, services};
 use super::thread::{BACKGROUND, Background, background};
-use crate::hook::cpython::DetachedReader;
 use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::fork::{self, Forking};
 use crate::hook::cpython::intercept::{Call, Interceptor, intercept};
 use crate::hook::cpython::panics::contain;
+use crate::hook::cpython::{DetachedReader, State};
 
 const INTERCEPTORS: [(&CStr, &CStr, Interceptor); 5] = [
     (c"posix", c"fork", fork),
@@ -32,7 +32,7 @@ pub fn register(py: Python<'_>, service: &'static dyn Service) -> PyResult<()> {
     if is_first {
         BACKGROUND.replace(Background::default());
     }
-    let _ = SERVICES[usize::from(!is_first)].set(service);
+    let _ = SERVICES[services().count()].set(service);
     if is_first {
         DetachedReader::allow(py);
         processes::call_at_fork(before_fork, in_forking_parent, in_forked_child);
@@ -53,20 +53,17 @@ pub fn watch_calling_thread() {
     threads::call_at_end(on_end);
 }
 
-fn without_helpers_in_python(py: Python<'_>, work: &dyn Fn()) {
-    let mut all = services();
-    match (all.next(), all.next()) {
-        (Some(first), Some(second)) => {
-            first.without_helpers_in_python(py, &|| second.without_helpers_in_python(py, work));
-        }
-        (Some(only), None) => only.without_helpers_in_python(py, work),
-        _ => work(),
+/// For `atexit`. May be called again.
+pub fn at_python_exit(py: Python<'_>) {
+    // A program may run its exit functions itself, and go on.
+    if let Some(background) = BACKGROUND.get().filter(|_| State::of(py).frame().is_none()) {
+        py.detach(|| background.switcher.close());
     }
 }
 
 /// `os.fork` warns if the process has other threads, which it counts after the fork hooks have run.
 fn fork(call: &Call<'_>) {
-    without_helpers_in_python(call.py, &|| drop(Forking::ForPython.during(|| call.proceed())));
+    background().switcher.without(call.py, || drop(Forking::ForPython.during(|| call.proceed())));
     if HAS_PAUSED_FOR_FORK.take() {
         background().resume();
     }
@@ -74,7 +71,7 @@ fn fork(call: &Call<'_>) {
 
 /// The kernel refuses some of these calls to a process that has several threads.
 fn with_one_thread(call: &Call<'_>) {
-    without_helpers_in_python(call.py, &|| {
+    background().switcher.without(call.py, || {
         background().pause();
         call.proceed();
         background().resume();
@@ -87,12 +84,20 @@ extern "C" fn before_fork() {
         if Forking::now() == Forking::ForPython && !HAS_PAUSED_FOR_FORK.replace(true) {
             background().pause();
         }
+        // In a child that C code has forked, Python keeps the other threads' states. So the child would wait
+        // for our helper to take the GIL, or to give it up.
+        if Forking::now() == Forking::Unannounced && background().switcher.hold() {
+            #[cfg(can_listen)]
+            crate::hook::cpython::own_state::detached_in_fork(|| background().switcher.wait());
+        }
         services().for_each(Service::before_fork);
     });
 }
 
 extern "C" fn in_forking_parent() {
-    services().for_each(Service::in_forking_parent);
+    if Forking::now() == Forking::Unannounced {
+        background().switcher.release();
+    }
 }
 
 extern "C" fn in_forked_child() {

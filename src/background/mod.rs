@@ -1,9 +1,10 @@
-//! The process's one background thread, which the agent and the listener share. It never needs the GIL.
+//! The process's one background thread, which the agent, the listener and a budget share. It never needs the GIL.
 //!
 //! ```text
 //! forks     pauses the thread for a fork, and starts the child's
 //! thread    the thread itself
-//! service   what the agent and the listener each implement
+//! service   what each of those implements
+//! switcher  the one helper that enters Python
 //! helpers   short-lived threads, for work that may take long
 //! dormancy  keeps the thread from allocating while it has no work
 //! ```
@@ -12,9 +13,11 @@ mod dormancy;
 mod forks;
 pub mod helpers;
 mod service;
+mod switcher;
 mod thread;
 
 pub use dormancy::Dormancy;
-pub use forks::{after_fork_in_child, register, watch_calling_thread};
+pub use forks::{after_fork_in_child, at_python_exit, register, watch_calling_thread};
 pub use service::Service;
+pub use switcher::Start;
 pub use thread::{Presence, background};

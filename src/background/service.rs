@@ -1,4 +1,4 @@
-//! What the background thread runs: the agent and the listener.
+//! What the background thread runs: the agent, the listener and a budget's pacing.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -24,16 +24,11 @@ pub trait Service: Sync {
     /// `request` is the number that came with a client's wake signal.
     fn serve(&self, dormancy: &mut Dormancy, request: Option<u64>) -> Duration;
 
-    /// Runs `work`, which forks or needs a single thread, with no helper waiting for the GIL.
-    fn without_helpers_in_python(&self, _py: Python<'_>, work: &dyn Fn()) {
-        work();
-    }
-    /// Called once the pause for such work has ended.
+    /// Called once the thread is back after a fork, or other work that needs a single thread.
     fn after_pause(&self) {}
 
-    // These three are called from `pthread_atfork`.
+    // These two are called from `pthread_atfork`.
     fn before_fork(&self);
-    fn in_forking_parent(&self) {}
     fn in_forked_child(&self);
     /// Called once the child is known to go on running Python. Must run no Python code.
     fn start_in_child(&self);
@@ -41,8 +36,8 @@ pub trait Service: Sync {
     fn after_python_fork(&self, py: Python<'_>) -> Fallible<()>;
 }
 
-/// The agent and the listener, in order of registration.
-pub(super) static SERVICES: [OnceLock<&dyn Service>; 2] = [const { OnceLock::new() }; _];
+/// In order of registration.
+pub(super) static SERVICES: [OnceLock<&dyn Service>; 3] = [const { OnceLock::new() }; _];
 
 pub(super) fn services() -> impl Iterator<Item = &'static dyn Service> {
     SERVICES.iter().filter_map(OnceLock::get).copied()

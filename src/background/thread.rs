@@ -14,6 +14,7 @@ use yrs_system::threads::{self, Bare, Wakeup};
 use super::dormancy::Dormancy;
 use super::helpers::{self, Helpers, STACK_BYTES};
 use super::service::{Service, services};
+use super::switcher::Switcher;
 use crate::hook::cpython::fork::Replaceable;
 #[cfg(can_listen)]
 use yrs_system::linux::wake_signal;
@@ -55,6 +56,7 @@ pub struct Background {
     /// See [`Self::outlast_exit`].
     is_permanent: AtomicBool,
     pub helpers: Helpers,
+    pub switcher: Switcher,
 }
 
 pub(super) static BACKGROUND: Replaceable<Background> = Replaceable::empty();

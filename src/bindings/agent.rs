@@ -11,10 +11,11 @@ use yrs_system::streams::Stream;
 use super::control::options;
 use super::convert::{Converted, FileName, entry};
 use crate::agent::{self, Arrival, Output, Plan};
-use crate::hook::cpython::{Fallible, startup};
+use crate::hook::cpython::{Fallible, door, startup};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(start_agent, module)?)?;
+    module.add_class::<BackgroundExit>()?;
     module.add_function(wrap_pyfunction!(at_exit, module)?)?;
     module.add_function(wrap_pyfunction!(after_fork_in_child, module)?)?;
     module.add_function(wrap_pyfunction!(children_so_far, module)?)?;
@@ -37,12 +38,14 @@ fn plan(given: &Bound<'_, PyDict>) -> Fallible<Plan> {
             Output::Summary { by_cpu: clock.as_deref() == Some("cpu") }
         }
     };
-    let every: Option<f64> = entry(given, "every")?;
+    let duration =
+        |key| entry::<Option<f64>>(given, key).map(|it| Duration::try_from_secs_f64(it?).ok());
     let fallback_folders: Vec<FileName> = entry(given, "fallback_folders")?;
     Ok(Plan {
         output,
         output_identity: entry(given, "output_identity")?,
-        every: every.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+        every: duration("every")?,
+        keep: duration("keep")?,
         children: entry(given, "children")?,
         keeps_arguments: entry(&entry::<Bound<'_, PyDict>>(given, "recording")?, "keep_arguments")?,
         is_paused: entry(given, "paused")?,
@@ -95,4 +98,35 @@ fn children_so_far() -> (bool, i64) {
 #[pyfunction]
 fn set_flag(flags: &Bound<'_, PyTuple>, position: usize) -> PyResult<()> {
     startup::set_flag(flags, position)
+}
+
+/// For `atexit`, which drops a function that is registered too late without calling it.
+#[pyclass(frozen, module = "yappi_rs._core")]
+struct BackgroundExit;
+
+#[pymethods]
+impl BackgroundExit {
+    #[new]
+    fn new() -> Self {
+        Self
+    }
+
+    fn __call__(&self, py: Python<'_>) {
+        end_background_work(py);
+    }
+}
+
+impl Drop for BackgroundExit {
+    fn drop(&mut self) {
+        door::when_freed(|py| {
+            end_background_work(py);
+            Ok(())
+        });
+    }
+}
+
+fn end_background_work(py: Python<'_>) {
+    #[cfg(can_listen)]
+    crate::listener::at_exit(py);
+    crate::background::at_python_exit(py);
 }

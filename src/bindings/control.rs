@@ -92,6 +92,7 @@ pub fn options(request: &Bound<'_, PyDict>) -> Fallible<Options> {
     let mut options = Options {
         hook: hook_kind(entry(request, "hook")?)?,
         builtins: flag("builtins")? && !flag("probes_only")?,
+        budget: entry(request, "budget")?,
         probes_only: flag("probes_only")?,
         is_light: flag("light")? && !flag("probes_only")?,
         skips_causes: !flag("waits")?,
@@ -108,6 +109,7 @@ pub fn options(request: &Bound<'_, PyDict>) -> Fallible<Options> {
         },
         ..Options::default()
     };
+    options.finds_requests &= options.can_find_requests();
     if !options.lines.is_empty() || !options.instances.is_empty() {
         options.code_rules = next_serial();
     }
@@ -118,7 +120,8 @@ pub fn options(request: &Bound<'_, PyDict>) -> Fallible<Options> {
 
 #[pyfunction]
 fn start(request: &Bound<'_, PyDict>) -> Fallible<()> {
-    subscriptions::start(request.py(), options(request)?)
+    subscriptions::start(request.py(), options(request)?)?;
+    Ok(crate::pacing::follow(request.py())?)
 }
 
 #[pyfunction]

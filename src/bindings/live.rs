@@ -21,7 +21,6 @@ use crate::listener::{self, ListenMode};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(listen, module)?)?;
-    module.add_class::<ListenerExit>()?;
     module.add_class::<Target>()
 }
 
@@ -34,31 +33,6 @@ fn listen(py: Python<'_>, mode: &str) -> PyResult<bool> {
         _ => ListenMode::Never,
     };
     listener::listen(py, mode)
-}
-
-/// For `atexit`, which drops a function that is registered too late without calling it.
-#[pyclass(frozen, module = "yappi_rs._core")]
-struct ListenerExit;
-
-#[pymethods]
-impl ListenerExit {
-    #[new]
-    fn new() -> Self {
-        Self
-    }
-
-    fn __call__(&self, py: Python<'_>) {
-        listener::at_exit(py);
-    }
-}
-
-impl Drop for ListenerExit {
-    fn drop(&mut self) {
-        door::when_freed(|py| {
-            listener::at_exit(py);
-            Ok(())
-        });
-    }
 }
 
 /// Another process. Once that has ended, every method refuses, though its id may be in use again.
@@ -184,6 +158,7 @@ impl Target {
 
 fn parse_wishes(wishes: &Bound<'_, PyDict>) -> PyResult<Wishes> {
     Ok(Wishes {
+        budget: entry(wishes, "budget")?,
         is_light: entry(wishes, "is_light")?,
         records_operations: entry(wishes, "records_operations")?,
         finds_requests: entry(wishes, "finds_requests")?,

@@ -168,16 +168,19 @@ impl Profile {
 
     /// Gives the sum, the pairs of files that overlap, and the files passed over.
     #[staticmethod]
-    #[pyo3(signature = (inputs, output=None, progress=false))]
+    #[pyo3(signature = (inputs, output=None, progress=false, period=None))]
     fn load(
         py: Python<'_>,
         inputs: Vec<FileName>,
         output: Option<FileName>,
         progress: bool,
+        period: Option<(u64, u64)>,
     ) -> Fallible<(Self, Overlaps, Vec<OsString>)> {
         let inputs: Vec<_> = inputs.into_iter().map(|input| input.0).collect();
         let output = output.map(|output| output.0);
-        let merged = py.detach(|| format::merge_files(&inputs, output.as_deref(), progress))?;
+        let period = period.map(|(since_ns, until_ns)| yrs_model::Period { since_ns, until_ns });
+        let merged =
+            py.detach(|| format::merge_files(&inputs, output.as_deref(), period, progress))?;
         let name = |file: usize| OsString::from(&merged.files[file]);
         let pair = |&(a, b): &(usize, usize)| (name(a), name(b));
         let overlaps = merged.overlaps.iter().map(pair).collect();
@@ -214,7 +217,11 @@ impl Profile {
     }
 
     fn is_partial(&self) -> bool {
-        !self.0.partial_functions().is_empty()
+        !self.0.partial_functions().is_empty() || self.is_sampled()
+    }
+
+    fn is_sampled(&self) -> bool {
+        self.0.is_sampled()
     }
 
     fn is_empty(&self) -> bool {

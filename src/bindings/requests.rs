@@ -67,11 +67,11 @@ struct Request(requests::Request);
 #[pymethods]
 impl Request {
     fn enter(&self, py: Python<'_>) -> Fallible<()> {
-        self.0.opened.enter(py, None)
+        self.0.enter(py, None)
     }
 
     fn leave(&self, py: Python<'_>) -> Fallible<()> {
-        self.0.opened.leave(py)
+        self.0.leave(py)
     }
 
     /// Call as the response begins, since the framework has routed the request by then.
@@ -85,7 +85,7 @@ impl Request {
 
     /// The response has ended, though the request's work may go on.
     fn answer(&self, py: Python<'_>) {
-        self.0.opened.answer(py);
+        self.0.answer(py);
     }
 
     /// Only the first call counts.

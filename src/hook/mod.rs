@@ -32,7 +32,7 @@ mod state;
 pub mod tables;
 
 use pyo3::prelude::*;
-pub use state::{engine, may_be_running};
+pub use state::{engine, may_be_running, may_have_budget};
 
 /// Prepares the hooks, or says why this interpreter cannot be profiled.
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
@@ -40,6 +40,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
     cpython::initialize(py)?;
     attribution::labels::initialize(py);
     attribution::routing::initialize(py);
+    attribution::timed::initialize(py);
     sources::initialize(py)?;
     state::initialize();
     cpython::fork::call_in_child(|alone| {

@@ -16,10 +16,10 @@ use super::sessions::ClientSessions;
 use super::wire::Ticket;
 use crate::background::{self, Dormancy, Presence, Service, background};
 use crate::hook::control::remote;
+use crate::hook::cpython::State;
 use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::fork::{Forking, Replaceable};
 use crate::hook::cpython::panics::contain;
-use crate::hook::cpython::{State, others};
 use crate::hook::engine;
 
 /// How often to look for clients that have gone.
@@ -96,12 +96,11 @@ pub fn listen(py: Python<'_>, mode: ListenMode) -> PyResult<bool> {
 pub fn at_exit(py: Python<'_>) {
     let Some(Listener { sessions, .. }) = LISTENER.get() else { return };
     // A program may run its exit functions itself, and go on.
-    if State::of(py).frame().is_none() && sessions.is_open() {
+    if State::of(py).frame().is_none() && background().switcher.is_open() {
         for client in sessions.clients() {
             let _ =
                 descriptors::with_own_table(|| conversation::send_exit_window(client, sessions));
         }
-        py.detach(|| sessions.close());
     }
 }
 
@@ -165,7 +164,7 @@ impl Service for Listening {
                 if lifetime.load() == Lifetime::Off {
                     sessions.end_all();
                 }
-                sessions.reconcile(&background().helpers);
+                sessions.reconcile();
                 has_sessions.fetch_or(!sessions.is_empty(), SeqCst);
             };
             dormancy.allow_allocation(|| contain(serve));
@@ -183,17 +182,8 @@ impl Service for Listening {
         if is_waiting { CLIENT_CHECK } else { Duration::MAX }
     }
 
-    fn without_helpers_in_python(&self, py: Python<'_>, work: &dyn Fn()) {
-        listener().sessions.without_switching(py, work);
-    }
-
     fn before_fork(&self) {
         let Listener { lifetime, sessions, needs_start, .. } = listener();
-        // In a child that C code has forked, Python keeps the other threads' states. So the child would wait
-        // for our helper to take the GIL, or to give it up.
-        if Forking::now() == Forking::Unannounced && sessions.hold() {
-            others::detached_in_fork(|| sessions.wait_for_switch());
-        }
         if Forking::now() != Forking::ToExec {
             sessions.note_fork();
         }
@@ -204,12 +194,6 @@ impl Service for Listening {
                 (ListenMode::WithoutForks, false) => Lifetime::Temporary,
                 _ => lifetime.load(),
             });
-        }
-    }
-
-    fn in_forking_parent(&self) {
-        if Forking::now() == Forking::Unannounced {
-            listener().sessions.release();
         }
     }
 

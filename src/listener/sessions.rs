@@ -3,8 +3,6 @@
 //! Switching recording on or off needs the GIL, which may be long in coming. So a request only queues a
 //! `Action`, and one helper thread carries the steps out.
 
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,10 +15,9 @@ use yrs_system::descriptors;
 use yrs_system::linux::process::{self, Process};
 
 use super::wire::{Fetch, Phase, Window};
-use crate::background::helpers::{self, Helpers};
+use crate::background::{Start, background};
 use crate::hook::control::{command, remote};
 use crate::hook::cpython::exceptions::Fallible;
-use crate::hook::cpython::others;
 use crate::hook::cpython::remote::Wait;
 
 const MAX_SESSIONS: usize = 16;
@@ -28,7 +25,7 @@ const MAX_SESSIONS: usize = 16;
 const LAPSE_AFTER: Duration = Duration::from_secs(10);
 const FORGET_AFTER: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Action {
     Subscribe(remote::Wishes),
     Unsubscribe(SubscriberId),
@@ -66,11 +63,6 @@ struct ClientSession {
 pub struct ClientSessions {
     /// By `Ticket::client`.
     all: Mutex<FxHashMap<u64, ClientSession>>,
-    is_switching: AtomicBool,
-    /// How many threads are between [`Self::hold`] and [`Self::release`].
-    holds: AtomicU32,
-    /// Python is about to finalize, after which no thread may attach.
-    is_closed: AtomicBool,
 }
 
 impl ClientSession {
@@ -103,10 +95,6 @@ impl ClientSessions {
             session.end();
             self.all.lock().insert(u64::MAX - subscriber, session);
         }
-    }
-
-    pub fn is_open(&self) -> bool {
-        !self.is_closed.load(SeqCst)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -175,9 +163,9 @@ impl ClientSessions {
     }
 
     /// Ends the sessions of clients that have gone, and starts the switching helper if any action is queued.
-    pub fn reconcile(&'static self, helpers: &'static Helpers) {
-        let mut all = self.all.lock();
-        if !self.is_open() {
+    pub fn reconcile(&'static self) {
+        let (mut all, switcher) = (self.all.lock(), &background().switcher);
+        if !switcher.is_open() {
             return all.clear();
         }
         for session in all.values_mut().filter(|it| it.phase != Phase::Ending) {
@@ -190,14 +178,12 @@ impl ClientSessions {
                 session.action = Some(Action::Unsubscribe(subscriber));
             }
         }
-        let is_switching = self.is_switching.load(SeqCst);
+        let is_switching = switcher.is_running();
         all.retain(|_, it| it.phase != Phase::Ending || it.subscriber.is_some() || is_switching);
         if all.values().any(|it| it.action.is_some())
-            && self.holds.load(SeqCst) == 0
-            && !self.is_switching.swap(true, SeqCst)
-            && !helpers.start(|| self.switch())
+            && switcher.start(&background().helpers, || while self.take_an_action().is_some() {})
+                == Start::Refused
         {
-            self.is_switching.store(false, SeqCst);
             for session in all.values_mut().filter(|it| it.phase == Phase::Starting) {
                 let reason = "it cannot start a thread; raise its limit on processes or memory";
                 (session.phase, session.action) = (Phase::Failed(reason.into()), None);
@@ -205,33 +191,19 @@ impl ClientSessions {
         }
     }
 
-    fn switch(&self) {
-        remote::leave_this_thread_out();
-        while self.take_an_action().is_some() {}
-        self.is_switching.store(false, SeqCst);
-    }
-
     /// The session's phase changes only once this thread has left Python. Returns `None` if the helper should
     /// end.
     fn take_an_action(&self) -> Option<()> {
-        if !self.is_open() || self.all.lock().values().all(|it| it.action.is_none()) {
+        if self.all.lock().values().all(|it| it.action.is_none()) {
             return None;
         }
-        let mut done = None;
-        others::attach(drop, |py| {
-            // A fork is waiting for this thread to leave Python, in a state that no action may run in.
-            if self.holds.load(SeqCst) > 0 {
-                return;
-            }
+        let (client, action, outcome, now) = background().switcher.in_python(|py| {
             // The action is chosen only now, since a client may have left during the wait for the GIL.
-            let next =
-                self.all.lock().iter_mut().find_map(|(&id, it)| Some((id, it.action.take()?)));
-            done = next.filter(|_| self.is_open()).map(|(client, action)| {
-                let outcome = action.carry_out(py).map_err(|error| error.0.value(py).to_string());
-                (client, action, outcome, Instant::now())
-            });
-        });
-        let (client, action, outcome, now) = done?;
+            let (client, action) =
+                self.all.lock().iter_mut().find_map(|(&id, it)| Some((id, it.action.take()?)))?;
+            let outcome = action.carry_out(py).map_err(|error| error.0.value(py).to_string());
+            Some((client, action, outcome, Instant::now()))
+        })??;
         let mut all = self.all.lock();
         let session = all.get_mut(&client)?;
         match (action, outcome) {
@@ -253,39 +225,6 @@ impl ClientSessions {
         }
         Some(())
     }
-
-    /// For work that needs the switching helper gone, which cannot go while the caller has the GIL.
-    pub fn without_switching(&self, py: Python<'_>, work: impl FnOnce()) {
-        if self.hold() {
-            py.detach(|| self.wait_for_switch());
-        }
-        work();
-        self.release();
-    }
-
-    /// No switch begins until [`Self::release`]. Returns whether one is under way.
-    pub fn hold(&self) -> bool {
-        // Under the lock, so that no helper is between its check and its start.
-        let _all = self.all.lock();
-        self.holds.fetch_add(1, SeqCst);
-        self.is_switching.load(SeqCst)
-    }
-
-    pub fn release(&self) {
-        // There was no hold if listening began in the middle of a fork.
-        let _ = self.holds.fetch_update(SeqCst, SeqCst, |holds| holds.checked_sub(1));
-    }
-
-    /// Call detached.
-    pub fn wait_for_switch(&self) {
-        helpers::wait_until(helpers::TIMEOUT, || !self.is_switching.load(SeqCst));
-    }
-
-    /// Call detached. Once this returns, no thread of ours is about to attach.
-    pub fn close(&self) {
-        self.is_closed.store(true, SeqCst);
-        helpers::wait_until(Duration::from_secs(2), || !self.is_switching.load(SeqCst));
-    }
 }
 
 fn subscribe(py: Python<'_>, wishes: remote::Wishes) -> Fallible<SubscriberId> {
@@ -302,5 +241,6 @@ fn subscribe(py: Python<'_>, wishes: remote::Wishes) -> Fallible<SubscriberId> {
     })?;
     // What was recorded before every thread had been taken over would be uneven.
     remote::discard_so_far(py, subscriber);
+    crate::pacing::follow(py)?;
     Ok(subscriber)
 }

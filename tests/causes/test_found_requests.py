@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import flask
 import pytest
@@ -273,3 +274,31 @@ def test_dump_and_top_show_what_is_open(folder):
             process.kill()
     assert [it["operation"] for it in dump["tasks"]] == [{"kind": "queue", "text": "receive"}]
     assert "select pause(?)" in screen
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs events for single functions")
+@pytest.mark.parametrize("name", SERVERS)
+def test_a_budget_counts_every_request_with_no_change(folder, name):
+    launcher(name)
+    options = "--children", "--budget", "0.01%"
+    with serving(name, *options) as (_, port), ThreadPoolExecutor(4) as pool:
+        # These use up what a budget begins with.
+        assert set(pool.map(lambda _: get(port, "/none"), range(1000))) == {404}
+        assert set(pool.map(lambda n: get(port, f"/users/{n}"), range(40))) == {200}
+    route = "GET /users/<id>" if name in ("flask", "django") else "GET /users/{id}"
+    profile = yrs.load("a.prof")
+    assert blocks(profile) == {route: 40, "GET <no route>": 1000}
+    stats = next(it for it in profile.tag_stats() if it.tag == route)
+    assert stats.p50 > 0.048 and stats.nrecorded < 40
+    views = [it for it in profile.func_stats(tag=route) if it.name in ("user", "<lambda>")]
+    assert sum(it.ncall for it in views if it.module.endswith("app.py")) == stats.nrecorded
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs events for single functions")
+def test_a_budget_finds_a_framework_that_was_imported_before_it():
+    (app := flask.Flask("app")).add_url_rule("/users/<id>", "user", lambda id: "")
+    with yrs.run(budget=0.02, requests=True):
+        for n in range(500):
+            app.test_client().get(f"/users/{n}").close()
+    assert blocks(yrs.snapshot()) == {"GET /users/<id>": 500}
+    assert [sys.monitoring.get_tool(it) for it in range(6)].count("yappi_rs requests") == 0

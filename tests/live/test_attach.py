@@ -312,3 +312,38 @@ def test_two_hundred_attaches_to_a_loaded_server(name, capfd):
         line.startswith(("yrs: rec", "yrs: saved", "yrs: light"))
         for line in capfd.readouterr().err.splitlines()
     )
+
+
+JOBS = f"""{COUNTING}
+    def jobs(tag):
+        for _ in range(2000):
+            with yrs.tag(tag): work(300)
+    serve()
+"""
+
+
+def recorded_jobs(name):
+    return {it.tag: (it.count, it.nrecorded) for it in yrs.load(name).tag_stats() if it.tag}
+
+
+def test_a_client_may_have_a_budget():
+    with running(JOBS, "listening") as target:
+        with attached(target.pid, "--budget", "2%"):
+            target.ask("jobs('a')")
+        assert target.ask("is_hooked()") is False
+        target.finish()
+    count, recorded = recorded_jobs("part.prof")["a"]
+    assert count == 2000 and 0 < recorded < count
+
+
+def test_a_client_is_exact_and_the_programs_budget_resumes_after_it():
+    with running(JOBS, "listening") as target:
+        target.ask("yrs.start(budget=0.02), jobs('before')")
+        with attached(target.pid):
+            target.ask("jobs('a')")
+        target.ask("jobs('after'), yrs.snapshot().save('own.prof')")
+        target.finish()
+    assert recorded_jobs("part.prof") == {"a": (2000, 2000)}
+    assert calls("leaf", yrs.load("part.prof").func_stats()) == 600_000
+    count, recorded = recorded_jobs("own.prof")["after"]
+    assert count == 2000 and recorded < count

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from .. import _core
 from .._output import Style, emit, one_line
 from .._yappi.constants import SORT_ALIASES
+from .periods import Period
 
 _MOST_NOTICES = 5
 SELECTORS = "process", "thread", "tag"
@@ -51,6 +52,25 @@ def seconds(text: str) -> float:
     if not 0 < number < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
     return number
+
+
+def _share(text: str) -> float:
+    try:
+        number = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 < number < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share such as 2% or 0.02")
+    return number
+
+
+def add_budget(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--budget",
+        type=_share,
+        metavar="SHARE",
+        help="record in bursts that cost at most this share of the CPU time, such as 2%%",
+    )
 
 
 def sort_key(text: str) -> str:
@@ -130,8 +150,14 @@ def output_path(text: str) -> str:
     return text
 
 
-def load(inputs: list[str], output: str | None = None) -> _core.Profile:
-    profile, overlaps, skipped = _core.Profile.load(list(inputs), output, True)
+def load(
+    inputs: list[str], output: str | None = None, period: Period | None = None
+) -> _core.Profile:
+    profile, overlaps, skipped = _core.Profile.load(
+        list(inputs), output, True, period and period.nanoseconds()
+    )
+    if period and profile.is_empty():
+        raise _core.YappiError(f"{', '.join(inputs)}: no window has work from {period}")
     twice = [
         f"{a} and {b} cover some of the same work, which is counted twice" for a, b in overlaps
     ]

@@ -1,24 +1,29 @@
 """Compare two profiles, and fail if the second is worse."""
 
 import argparse
+import os
 import sys
 
 from .. import _core
 from .._diff import DEFAULT_NOISE_FLOOR
 from .._output import PLAIN
-from . import common
+from . import common, periods
 
 _DEFAULT_ROWS = 15
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("base", metavar="BASE", help="a file, or a directory to add up")
-    parser.add_argument("head", metavar="HEAD", help="the same, after the change")
+    parser.add_argument(
+        "head",
+        metavar="HEAD",
+        nargs="?",
+        help="the same, after the change; without it, BASE is divided at --since",
+    )
     parser.add_argument(
         "--by",
         choices=["function", "operation", "tag"],
-        default="function",
-        help="what to compare and check",
+        help="what to compare and check (default: function, or tag if a budget recorded either)",
     )
     parser.add_argument("--format", choices=["text", "markdown", "json"], default="text")
     parser.add_argument(
@@ -52,14 +57,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_measure(parser)
     common.add_raw(parser)
     common.add_selection(parser)
+    periods.add_options(parser)
     common.add_code_filter(parser)
+
+
+def _sides(options: argparse.Namespace) -> list[tuple[str, periods.Period | None]]:
+    """One directory is compared with what it had before `--since`."""
+    base, head, period = options.base, options.head or options.base, periods.chosen(options)
+    if period and period.since and os.path.realpath(base) == os.path.realpath(head):
+        return [(base, periods.Period(None, period.since)), (head, period)]
+    if options.head is None:
+        raise _core.YappiError("give HEAD, or --since to compare a directory with its own past")
+    return [(base, period), (head, period)]
 
 
 def execute(options: argparse.Namespace) -> int:
     if (options.ignore_new or options.per_tag) and not options.fail_on:
         raise _core.YappiError("--ignore-new and --per-tag need --fail-on")
-    base, head = (common.select(common.load([it]), options) for it in (options.base, options.head))
-    for name, profile in (options.base, base), (options.head, head):
+    sides = _sides(options)
+    base, head = (common.select(common.load([it], period=period), options) for it, period in sides)
+    options.by = options.by or ("tag" if base.is_sampled() or head.is_sampled() else "function")
+    for (name, _), profile in zip(sides, (base, head), strict=True):
         for gap in profile.gaps():
             common.notify(f"warning: {name}: {gap}")
     measure = None if options.flamegraph else options.measure

@@ -4,7 +4,7 @@ import argparse
 import os
 
 from .. import _core
-from . import common
+from . import common, periods
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,12 +29,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_raw(parser)
     common.add_keep_arguments(parser)
     common.add_selection(parser)
+    periods.add_options(parser)
 
 
 def execute(options: argparse.Namespace) -> None:
     if os.path.realpath(options.output) in map(os.path.realpath, options.inputs):
         raise _core.YappiError(f"{options.output}: the output would overwrite an input")
-    profile = common.select(common.load(options.inputs, options.output), options)
+    profile = common.load(options.inputs, options.output, periods.chosen(options))
+    profile = common.select(profile, options)
     profile = common.as_shown(profile, options).with_clock(options.clock or profile.clock)
     measure = options.measure or options.clock or "wall"
     for note in profile.export(options.output, options.format, measure, options.raw):

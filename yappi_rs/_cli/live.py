@@ -3,7 +3,7 @@
 import argparse
 import signal
 
-from .. import _core
+from .. import _core, _recording
 from . import common
 
 
@@ -22,12 +22,14 @@ def add_recording(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--duration", type=common.seconds, metavar="SECONDS", help="end after this long")
     add("--light", action="store_true", help="stop timing functions that prove frequent and tiny")
+    common.add_budget(parser)
     common.add_operations_and_requests(parser)
     add_children(parser)
 
 
-def wishes(options: argparse.Namespace) -> dict[str, bool]:
+def wishes(options: argparse.Namespace) -> dict[str, object]:
     return {
+        "budget": options.budget,
         "is_light": options.light,
         "records_operations": options.operations,
         "finds_requests": options.requests,
@@ -51,6 +53,8 @@ def find(pid: int) -> "_core.Target":
 
 def reach(options: argparse.Namespace) -> "_core.Target":
     """The process, once it and its workers listen."""
+    if options.budget:
+        _recording.check_budget(options.budget, light=options.light)
     target = find(options.pid)
     _make_listen(target, options)
     reached = [target]

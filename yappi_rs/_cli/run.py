@@ -2,15 +2,16 @@
 
 import argparse
 import os
+import sys
 from collections.abc import Collection
 
 from .. import _core, _recording
 from .._run.launch import launch
 from .._run.plan import Plan
-from . import common
+from . import common, periods
 
 VALUED_OPTIONS = {
-    *("-o", "--output", "--clock", "--every", "--hook", "--max-paths"),
+    *("-o", "--output", "--clock", "--every", "--hook", "--max-paths", "--budget", "--keep"),
     *("--lines", "--instances", "--instance-label", "--keep-slowest", "--timeline"),
 }
 
@@ -60,6 +61,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--light", action="store_true", help="stop timing functions that prove frequent and tiny")
     add("--children", action="store_true", help="profile every Python process that it starts")
     add("--every", type=common.seconds, metavar="SECONDS", help="also save at this interval")
+    add(
+        "--keep",
+        type=periods.length,
+        metavar="TIME",
+        help="remove this run's windows once they are this old, such as 24h",
+    )
+    common.add_budget(parser)
     add("--paused", action="store_true", help="record only during `yrs attach` or `yrs top`")
     add(
         "--no-listen",
@@ -123,6 +131,12 @@ def execute(options: argparse.Namespace) -> None:
     require_program(program)
     if options.every and not options.output:
         raise _core.YappiError("--every needs -o, to say where the windows go")
+    if options.keep and not (
+        options.every and (options.output.endswith(("/", os.sep)) or os.path.isdir(options.output))
+    ):
+        raise _core.YappiError("--keep needs --every, and -o with a directory")
+    if options.budget and options.requests and sys.version_info < (3, 12):
+        common.notify("on Python 3.11 a budget sees only the requests that a middleware tags")
     if options.instance_label and not options.instances:
         raise _core.YappiError("--instance-label needs --instances")
     if options.paused and not (options.listens and _core.CAN_LISTEN):
@@ -138,7 +152,7 @@ def execute(options: argparse.Namespace) -> None:
         return "__main__" if target[0] == main else target[0], target[1]
 
     copied = ["builtins", "hook", "light", "probes_only", "waits", "keep_slowest", "max_paths"]
-    copied += ["keep_arguments", "operations", "requests"]
+    copied += ["keep_arguments", "operations", "requests", "budget"]
     format = _core.format_of(options.output or "")
     least = options.timeline or ("1ms" if format == "trace" else None)
     settings = {name: getattr(options, name) for name in copied}
@@ -148,6 +162,6 @@ def execute(options: argparse.Namespace) -> None:
         "instances": [(pattern, as_run(target)) for pattern, target in options.instances],
         "instance_label": options.instance_label,
     }
-    planned = "greenlets", "output", "every", "children", "paused", "listens"
+    planned = "greenlets", "output", "every", "keep", "children", "paused", "listens"
     asked = {name: getattr(options, name) for name in planned}
     launch(program, Plan(request, options.clock, format=format, raw=options.raw, **asked))

@@ -7,7 +7,7 @@ import shlex
 from .. import _core
 from .._output import one_line
 from .._profile import question
-from . import common
+from . import common, periods
 
 _TABLES = (
     "function",
@@ -62,20 +62,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_raw(parser)
     common.add_keep_arguments(parser)
     common.add_selection(parser)
+    periods.add_options(parser)
     common.add_code_filter(parser)
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 
 
-def _inputs(options: argparse.Namespace) -> str:
+def _inputs(options: argparse.Namespace, period: periods.Period | None) -> str:
     """The words that choose the same work again, for the commands that findings suggest."""
     words = [os.path.join(".", it) if it.startswith("-") else it for it in options.inputs]
     chosen = [(name, getattr(options, name)) for name in common.SELECTORS]
     words += [f"--{name}={value}" for name, value in chosen if value is not None]
-    return one_line(shlex.join(words))
+    return one_line(shlex.join(words + (period.options() if period else [])))
 
 
 def execute(options: argparse.Namespace) -> None:
-    profile = common.as_shown(common.select(common.load(options.inputs), options), options)
+    period = periods.chosen(options)
+    profile = common.select(common.load(options.inputs, period=period), options)
+    profile = common.as_shown(profile, options)
     views = "findings", "breakdown", "tree", "imports", "latency", "waits"
     view = next((it for it in views if getattr(options, it)), options.by)
     argument = ""
@@ -83,7 +86,11 @@ def execute(options: argparse.Namespace) -> None:
         if getattr(options, name) is not None:
             view, argument = name, str(getattr(options, name))
     details = {name: getattr(options, name) for name in ("only", "mine", "sort", "top", "logical")}
-    details |= {"inputs": _inputs(options), "focus": options.focus, "folds": not options.unfold}
+    details |= {
+        "inputs": _inputs(options, period),
+        "focus": options.focus,
+        "folds": not options.unfold,
+    }
     view = view or ("summary" if options.focus is None else "tree")
     asked = question(view, argument=argument, raw=options.raw, **details)
     if options.json:

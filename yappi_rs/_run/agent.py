@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from .. import _core
+from .. import _background, _core
 from .._listening import switch
 
 
@@ -66,6 +66,8 @@ def start(plan: dict[str, Any], arrival: str, imported_before: set[str]) -> None
     atexit.register(_core.at_exit)  # Registered first, so run last.
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_core.after_fork_in_child)
+    if request["budget"]:
+        _background.prepare()
     if not plan["listens"]:
         switch("never")
     else:  # A child that nobody asked about may need to stay one thread.

@@ -20,6 +20,8 @@ class Plan(NamedTuple):
     #: Whether to print yappi's tables instead of the summary.
     like_yappi: bool = False
     every: float | None = None
+    #: The seconds for which windows stay in the directory.
+    keep: float | None = None
     children: bool = False
     raw: bool = False
     #: Whether to record only while a client does.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ContextDecorator
 from typing import Any
 
-from .. import _core, _recording
+from .. import _background, _core, _recording
 from .constants import BACKEND_TYPES, GREENLET
 
 
@@ -14,6 +14,7 @@ def start(
     profile_greenlets: bool = True,
     *,
     hook: str = "auto",
+    budget: float | None = None,
     light: bool = False,
     probes_only: bool = False,
     waits: bool = True,
@@ -34,6 +35,7 @@ def start(
         profile_threads,
         profile_greenlets,
         hook=hook,
+        budget=budget,
         light=light,
         probes_only=probes_only,
         waits=waits,
@@ -48,6 +50,8 @@ def start(
         max_paths=max_paths,
         max_finished_threads=max_finished_threads,
     )
+    if budget is not None:
+        _background.prepare()
     _core.start(request)
 
 

@@ -45,7 +45,7 @@ pub use partition::records::{
 pub use partition::slowest::{Slow, Slowest};
 pub use partition::timeline::{Arrow, Dropped, MOST_EVENTS, Timeline, TimelineEvent, TimelineKind};
 pub use profile::Profile;
-pub use session::gaps::{Gap, Gaps, ProcessInstance, Windows};
+pub use session::gaps::{Gap, Gaps, Period, ProcessInstance, Windows};
 pub use session::partial::{Partial, PartialFunctions};
 pub use session::record::{MissingMeasures, Session, SessionId, Source};
 pub use stats::groups::{Group, GroupKey, Grouping};

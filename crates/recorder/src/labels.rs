@@ -1,18 +1,38 @@
 //! The labels that the program puts on its work: a tag, and any number of captures.
 
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use yrs_model::Tag;
 
 /// A number greater than any that this function has returned in this process.
 pub fn next_serial() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Relaxed)
+}
+
+/// Stands for the tag of work that a budget has cut. No program can give it, since a program's ints have 64 bits.
+pub(crate) static CUT: Tag = Tag::Int(i128::MIN);
+
+/// Two hashes of a request's path, for before its route is known. Requests with the same one are likely to have one route.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PathShape {
+    /// Of every segment that does not look like an id.
+    pub fine: u32,
+    /// Of the first segment and the number of segments, for routes whose parameters are words.
+    pub coarse: u32,
+}
+
+impl PathShape {
+    /// For work that has a name from its start.
+    pub fn of_name(name: &impl Hash) -> Self {
+        let hash = FxBuildHasher.hash_one(name) as u32;
+        Self { fine: hash, coarse: hash }
+    }
 }
 
 /// One `capture()` block, or one web request.
@@ -29,8 +49,11 @@ pub struct Capture {
     answered_at: OnceLock<u64>,
     /// The address of a request's environ or scope, for a dump to read remotely. Zero for none.
     description: AtomicUsize,
-    /// Requests that have the same number here are likely to have the same route. Zero if nothing is known.
-    path_shape: AtomicU64,
+    path_shape: OnceLock<PathShape>,
+    /// Whether a budget has had a say in its being recorded.
+    is_budgeted: AtomicBool,
+    /// Whether a budget has left some of its work out, so that the rest must not count as its tag's.
+    is_cut: AtomicBool,
     /// The ids of the recorders that have worked for this capture, so that closing it visits no others.
     recorders: Mutex<FxHashSet<u64>>,
 }
@@ -62,12 +85,24 @@ impl Capture {
         Some(self.description.load(Relaxed)).filter(|&address| address != 0)
     }
 
-    pub fn set_path_shape(&self, shape: u64) {
-        self.path_shape.store(shape, Relaxed);
+    pub fn set_path_shape(&self, shape: PathShape) {
+        _ = self.path_shape.set(shape);
     }
 
-    pub fn path_shape(&self) -> u64 {
-        self.path_shape.load(Relaxed)
+    pub fn path_shape(&self) -> PathShape {
+        self.path_shape.get().copied().unwrap_or_default()
+    }
+
+    pub(crate) fn put_under_budget(&self) {
+        self.is_budgeted.store(true, Relaxed);
+    }
+
+    pub(crate) fn cut(&self) {
+        self.is_cut.store(true, Relaxed);
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.is_cut.load(Relaxed)
     }
 
     pub fn set_answered(&self, wall: u64) {
@@ -87,7 +122,14 @@ impl Capture {
     }
 
     pub(crate) fn note_recorder(&self, id: u64) {
-        self.recorders.lock().insert(id);
+        // The shared capture of timed requests, which has no id, would gather every thread that there has been.
+        if self.id != 0 {
+            self.recorders.lock().insert(id);
+        }
+    }
+
+    pub fn has_recorders(&self) -> bool {
+        !self.recorders.lock().is_empty()
     }
 
     pub fn recorders(&self) -> Vec<u64> {
@@ -103,6 +145,14 @@ pub struct Labels {
 }
 
 impl Labels {
+    /// For what a burst sees of any request that is only timed. They share one capture, which is cut and never closes.
+    pub fn of_timed_requests() -> Self {
+        static SHARED: OnceLock<Arc<Capture>> = OnceLock::new();
+        let (is_budgeted, is_cut) = (true.into(), true.into());
+        let new = || Arc::new(Capture { depth: 1, is_budgeted, is_cut, ..Capture::default() });
+        Self { tag: None, capture: Some(SHARED.get_or_init(new).clone()) }
+    }
+
     /// Innermost first.
     pub fn captures(&self) -> impl Iterator<Item = &Arc<Capture>> {
         std::iter::successors(self.capture.as_ref(), |capture| capture.outer.as_ref())
@@ -121,7 +171,32 @@ impl Labels {
     pub fn still_open(&self) -> Self {
         let closed_tagger = self.tagger().filter(|tagger| !tagger.is_open());
         let tag = self.tag.as_ref().or_else(|| closed_tagger?.pending_tag.as_ref()?.get());
-        Self { tag: tag.cloned(), capture: self.open_capture().cloned() }
+        match self.budgeted_block().filter(|it| !it.is_open()) {
+            None => Self { tag: tag.cloned(), capture: self.open_capture().cloned() },
+            Some(block) => Self {
+                tag: if block.is_cut() { Some(&CUT) } else { tag }.cloned(),
+                // A block that was recorded whole is so even inside one that was not.
+                capture: self.captures().find(|it| it.is_open() && !it.is_cut()).cloned(),
+            },
+        }
+    }
+
+    /// The innermost request or tagged block that has begun under a budget.
+    pub fn budgeted_block(&self) -> Option<&Arc<Capture>> {
+        self.captures().find(|it| it.is_budgeted.load(Relaxed))
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.budgeted_block().is_some_and(|it| it.is_cut())
+    }
+
+    pub fn is_within_recorded_block(&self) -> bool {
+        self.budgeted_block().is_some_and(|it| it.is_open() && !it.is_cut())
+    }
+
+    /// As [`Self::effective_tag`], but [`CUT`] for work that must not count as that tag's.
+    pub(crate) fn booked_tag(&self) -> Option<&Tag> {
+        if self.is_cut() { Some(&CUT) } else { self.effective_tag() }
     }
 
     /// The innermost request, unless an explicit tag overrides its route.

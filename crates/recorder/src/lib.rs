@@ -4,6 +4,7 @@
 //! A [`Recorder`] owns five parts: the `stack`, the `sums`, `suspensions`, `tasks` and [`waits`]. Work
 //! that leaves a recorder goes to the [`ledger`].
 
+pub mod bursts;
 mod call;
 mod dense_map;
 mod event;
@@ -25,7 +26,7 @@ pub mod work;
 pub use call::{Activation, Callee, PartitionId};
 pub(crate) use call::{Call, Ending, NodeId, NodeRef, PathId, flag};
 pub use event::{Event, EventKind};
-pub use labels::{Capture, Labels, next_serial};
+pub use labels::{Capture, Labels, PathShape, next_serial};
 pub use memory::table_bytes;
 pub use recorder::{Clocked, Entry, OpenCall, Recorder, RunningFrame, SuspendedWork, Unreported};
 pub use stack::{AwaitKind, Verdict};

@@ -147,10 +147,14 @@ pub fn are_in_use() -> bool {
     IN_USE.load(Relaxed)
 }
 
+pub(super) fn note_use() {
+    IN_USE.store(true, Relaxed);
+}
+
 /// Runs no Python code, so a lock may be held.
 #[inline]
 pub fn with_stored<R>(py: Python<'_>, look: impl FnOnce(&Stored) -> R) -> R {
-    let value = context_variable::get(py);
+    let value = context_variable::LABELS.get(py);
     match value.as_ref().and_then(|value| value.cast_exact::<Stored>().ok()) {
         Some(stored) => look(stored.get().without_abandoned(py)),
         None => look(&Stored::default()),
@@ -164,8 +168,8 @@ pub fn with_current<R>(py: Python<'_>, use_labels: impl FnOnce(&Labels) -> R) ->
 
 /// The caller must then tell the thread's recorder, with `follow_labels`.
 pub fn set(py: Python<'_>, stored: Stored) -> PyResult<()> {
-    IN_USE.store(true, Relaxed);
-    context_variable::set(Bound::new(py, stored)?.as_any())
+    note_use();
+    context_variable::LABELS.set(Bound::new(py, stored)?.as_any())
 }
 
 /// Gives a pool's worker a job's labels, or with empty labels takes those off. `None` if nothing changes.

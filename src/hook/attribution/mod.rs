@@ -9,6 +9,7 @@ mod refresh;
 pub mod routing;
 mod steady;
 pub mod threads;
+pub mod timed;
 
 pub use active::Active;
 pub use refresh::{UNNAMED_STACK, follow_labels, refresh};

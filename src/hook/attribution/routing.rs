@@ -7,9 +7,9 @@ use std::sync::OnceLock;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use super::labels;
-use crate::hook::cpython::door;
+use super::timed;
 use crate::hook::cpython::objects::or_none;
+use crate::hook::cpython::{Frame, door};
 
 /// By the id of the request's capture. Unlike a lock of ours, a dictionary survives a fork.
 static REQUESTS: OnceLock<Py<PyDict>> = OnceLock::new();
@@ -18,17 +18,20 @@ pub fn initialize(py: Python<'_>) {
     let _ = REQUESTS.set(PyDict::new(py).unbind());
 }
 
-/// Only a capture's first request object is kept, since a view may make requests of its own.
-pub fn note(request: Bound<'_, PyAny>) -> Option<()> {
+/// `frame` has the `Routing` trigger. Only a capture's first request object is kept, since a view may make requests
+/// of its own.
+pub fn note_argument(frame: Frame<'_>) -> Option<()> {
+    let request = frame.argument(1).filter(|it| !it.is_none())?;
     let py = request.py();
-    let id = labels::with_current(py, |it| it.request_without_route())?;
+    let id = timed::request_without_route(py)?;
     let requests = REQUESTS.get()?.bind(py);
     let is_noted = or_none(py, requests.contains(id))?;
     if is_noted { None } else { or_none(py, requests.set_item(id, request)) }
 }
 
 pub fn find(py: Python<'_>, capture: u64) -> Option<Bound<'_, PyAny>> {
-    or_none(py, REQUESTS.get()?.bind(py).get_item(capture))?
+    let requests = Some(REQUESTS.get()?.bind(py)).filter(|it| !it.is_empty())?;
+    or_none(py, requests.get_item(capture))?
 }
 
 /// Call once the capture has its route or has closed, so that nothing more is noted for it.

@@ -4,9 +4,9 @@ use yrs_model::ContextId;
 use yrs_recorder::{Labels, Subscriptions};
 use yrs_system::cold_path;
 
-use super::{labels, threads};
+use super::{labels, threads, timed};
 use crate::hook::cpython::{State, note_failure};
-use crate::hook::state::{Live, Recording, wait_state};
+use crate::hook::state::{Live, Recording, may_have_budget, wait_state};
 
 /// Runs `record` if the calling thread can go straight to its recorder.
 #[inline(always)]
@@ -119,11 +119,25 @@ pub fn apply_labels(
     new_subscriptions: Option<Subscriptions>,
 ) {
     labels::with_current(state.py, |labels| {
+        if may_have_budget()
+            && labels.open_capture().is_none()
+            && timed::current(state.py).is_some()
+        {
+            return set_partition(
+                recording,
+                context,
+                &Labels::of_timed_requests(),
+                new_subscriptions,
+            );
+        }
         let needs_no_callback_tag = labels.tag.is_some() || recording.answers().tag.is_none();
         if !labels.has_closed_capture() && needs_no_callback_tag {
             return set_partition(recording, context, labels, new_subscriptions);
         }
-        let tag = labels.effective_tag().or(recording.answers().tag.as_ref()).cloned();
+        // Bursts see only parts of a task that outlives its request, which must not be mixed into the route's figures.
+        let has_outlived = labels.budgeted_block().is_some_and(|it| !it.is_open());
+        let tag = labels.effective_tag().filter(|_| !has_outlived);
+        let tag = tag.or(recording.answers().tag.as_ref()).cloned();
         let labels = Labels { tag, capture: labels.open_capture().cloned() };
         set_partition(recording, context, &labels, new_subscriptions);
     });

@@ -8,10 +8,11 @@ use yrs_system::clock::{WallClock, since_epoch};
 
 use crate::hook::attribution::{if_muted, if_steady, refresh};
 use crate::hook::cpython::State;
-use crate::hook::state::{Recording, may_be_running};
+use crate::hook::state::{Recording, engine, may_be_running, may_have_budget};
 
 /// Runs `record` if the thread is recording, even from inside our own code.
 fn with_recording<R>(state: State<'_>, mut record: impl FnMut(&mut Recording) -> R) -> Option<R> {
+    may_be_running().then_some(())?;
     let mut unless_paused =
         |it: &mut Recording| (!it.recorder().sums.is_paused()).then(|| record(it));
     if_steady(state, &mut unless_paused)
@@ -27,7 +28,7 @@ pub fn at_one_time(state: State<'_>, record: impl Fn(&mut Recorder, u64)) -> Opt
         record(recorder, now.wall);
         now.wall
     });
-    recorded.or_else(|| may_be_running().then(|| WallClock::get().now()))
+    recorded.or_else(|| (may_be_running() || may_have_budget()).then(|| WallClock::get().now()))
 }
 
 /// Tells the recorder that a block or capture is entered or left. Returns the time, unless recording is off.
@@ -44,7 +45,13 @@ pub fn between(began: Option<u64>, ended: Option<u64>) -> Option<u64> {
 }
 
 pub fn count(state: State<'_>, inside: &Labels, elapsed: u64) {
-    with_recording(state, |recording| recording.recorder().sums.count_block(inside, elapsed));
+    let count = |recording: &mut Recording| recording.recorder().sums.count_block(inside, elapsed);
+    if (inside.is_cut() || with_recording(state, count).is_none())
+        && may_have_budget()
+        && let Some((store, tag)) = engine().store().zip(inside.effective_tag())
+    {
+        store.unrecorded.add(tag, elapsed);
+    }
 }
 
 /// Keeps the profile of a slow block that has just ended. `labels` have its tag.

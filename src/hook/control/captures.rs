@@ -7,21 +7,22 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use yrs_model::Tag;
 use yrs_recorder::ledger::CaptureWork;
-use yrs_recorder::{Capture, Labels};
+use yrs_recorder::{Capture, Labels, PathShape};
 
+use super::budget::{self, Admission};
 use super::labels::{Change, enter, leave};
 use super::{blocks, health, reading, subscriptions};
 use crate::hook::attribution::{follow_labels, labels, routing};
 use crate::hook::cpython::{Fallible, State, door, usage};
-use crate::hook::state::{engine, may_be_running};
+use crate::hook::state::{engine, may_be_running, may_have_budget};
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Purpose {
     /// A `capture()` block, which keeps recording on.
     Block,
     /// A web request, which gets its tag later. It is recorded only while someone else records.
-    Request { wants_profile: bool, keep_slowest: u32 },
-    /// A tag's block, in case it is among the slowest.
+    Request { wants_profile: bool, keep_slowest: u32, shape: PathShape },
+    /// A tag's block, in case it is among the slowest or a budget cuts it.
     Tag(Tag),
 }
 
@@ -30,7 +31,10 @@ pub struct Opened {
     pub purpose: Purpose,
     /// The capture's profile is kept if it is among so many slowest.
     among: u32,
+    /// Whether its work is collected apart, for a profile of its own.
+    has_share: bool,
     span: Mutex<Span>,
+    admission: Mutex<Option<Admission>>,
 }
 
 /// From a capture's first entry to its last exit. A streamed response is entered for each chunk.
@@ -41,7 +45,7 @@ struct Span {
 }
 
 fn slowest_to_keep() -> u32 {
-    engine().settings().running.as_ref().map_or(0, |options| options.keep_slowest)
+    engine().settings().options().map_or(0, |options| options.keep_slowest)
 }
 
 impl Opened {
@@ -51,9 +55,9 @@ impl Opened {
         Self::unless_too_deep(py, purpose)?.ok_or_else(too_deep)
     }
 
-    /// `None` unless the slowest blocks are being kept.
+    /// `None` unless the slowest blocks are being kept, or there is a budget.
     pub fn for_tag(py: Python<'_>, tag: &Tag) -> Fallible<Option<Self>> {
-        if !may_be_running() || slowest_to_keep() == 0 {
+        if !may_have_budget() && (!may_be_running() || slowest_to_keep() == 0) {
             return Ok(None);
         }
         Self::unless_too_deep(py, Purpose::Tag(tag.clone()))
@@ -63,13 +67,26 @@ impl Opened {
         let outer = labels::with_current(py, Labels::clone);
         let is_request = matches!(purpose, Purpose::Request { .. });
         let Some(capture) = Capture::inside(&outer, is_request) else { return Ok(None) };
-        let among = match purpose {
-            Purpose::Block => subscriptions::hold_for_block(py, capture.id).map(|()| 0)?,
-            Purpose::Request { keep_slowest, .. } => keep_slowest.max(slowest_to_keep()),
-            Purpose::Tag(_) => slowest_to_keep(),
+        let admit = |shape| {
+            capture.set_path_shape(shape);
+            // A request has been chosen already. A block inside a recorded one is too, since the hooks are on for that.
+            budget::admit(py, &capture, is_request || outer.is_within_recorded_block())
         };
-        let opened = Self { capture, purpose, among, span: Mutex::default() };
-        if opened.has_share() {
+        let (admission, wants_profile, least_kept) = match &purpose {
+            Purpose::Block => {
+                subscriptions::hold_for_block(py, capture.id).map(|()| (None, true, None))?
+            }
+            &Purpose::Request { wants_profile, keep_slowest, shape } => {
+                (admit(shape), wants_profile, Some(keep_slowest))
+            }
+            Purpose::Tag(tag) => (admit(PathShape::of_name(tag)), false, Some(0)),
+        };
+        let among =
+            least_kept.filter(|_| !capture.is_cut()).map_or(0, |it| it.max(slowest_to_keep()));
+        let has_share = among > 0 || wants_profile && !capture.is_cut();
+        let (span, admission) = (Mutex::default(), Mutex::new(admission));
+        let opened = Self { capture, purpose, among, has_share, span, admission };
+        if has_share {
             // Locked, so that the store is not discarded just as this capture is added.
             let _control = engine().control(py);
             engine().shares.open(opened.capture.id);
@@ -79,10 +96,7 @@ impl Opened {
 
     pub fn wants_profile(&self) -> bool {
         matches!(self.purpose, Purpose::Block | Purpose::Request { wants_profile: true, .. })
-    }
-
-    fn has_share(&self) -> bool {
-        self.wants_profile() || self.among > 0
+            && !self.capture.is_cut()
     }
 
     /// With `is_abandoned`, the capture is left by itself once that flag is set.
@@ -108,11 +122,6 @@ impl Opened {
 
     pub fn note_exit(&self, time: Option<u64>) {
         self.span.lock().left = time;
-    }
-
-    /// The framework's own object for a request, if the hook has seen it.
-    pub fn framework_request<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
-        routing::find(py, self.capture.id)
     }
 
     pub fn set_route(&self, py: Python<'_>, tag: Tag) {
@@ -144,14 +153,30 @@ impl Opened {
         let admit =
             |tag| Some(engine().store()?.ledger().contenders.admit(tag, elapsed, self.among));
         let is_slow =
-            inside.effective_tag().filter(|_| self.among > 0).and_then(admit) == Some(true);
-        let mut share = self.end(state, self.wants_profile() || is_slow)?;
+            inside.effective_tag().filter(|_| self.among > 0 && !inside.is_cut()).and_then(admit)
+                == Some(true);
+        // The hooks must stay on until the block's profile has been kept.
+        let admission = self.admission.lock().take();
+        let mut share = self.end(state, self.wants_profile() || is_slow);
         if is_slow {
-            let profile = share.into_profile(engine().settings().clock)?;
-            blocks::keep(state, &inside.still_open(), profile.clone(), elapsed, self.among)?;
-            share = CaptureWork::of(profile)?;
+            share = share.and_then(|it| self.keep(state, it, &inside, elapsed));
         }
-        Ok(share)
+        if let Some(admission) = admission {
+            admission.end(py, inside.effective_tag().map(|tag| (tag, elapsed)));
+        }
+        share
+    }
+
+    fn keep(
+        &self,
+        state: State<'_>,
+        share: CaptureWork,
+        inside: &Labels,
+        elapsed: u64,
+    ) -> Fallible<CaptureWork> {
+        let profile = share.into_profile(engine().clock())?;
+        blocks::keep(state, &inside.still_open(), profile.clone(), elapsed, self.among)?;
+        Ok(CaptureWork::of(profile)?)
     }
 
     fn end(&self, state: State<'_>, wants_share: bool) -> Fallible<CaptureWork> {
@@ -168,8 +193,10 @@ impl Opened {
         if let Purpose::Request { .. } = self.purpose {
             routing::forget(py, capture.id);
         }
-        let share = self.has_share().then(|| engine().shares.close(capture.id));
+        let share = self.has_share.then(|| engine().shares.close(capture.id));
         follow_labels(state);
+        let abandoned = self.admission.lock().take();
+        abandoned.into_iter().for_each(|it| it.end(py, None));
         if self.purpose == Purpose::Block {
             subscriptions::let_go_for_block(py, capture.id)?;
         }

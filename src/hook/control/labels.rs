@@ -10,9 +10,9 @@ use yrs_model::{Library, Text};
 use yrs_recorder::Boundary;
 
 use super::blocks;
-use crate::hook::attribution::follow_labels;
 pub use crate::hook::attribution::labels::Change;
 use crate::hook::attribution::labels::{self, Entered, Stored};
+use crate::hook::attribution::{follow_labels, timed};
 use crate::hook::cpython::{Fallible, Frame, State};
 use crate::hook::state::engine;
 
@@ -94,5 +94,12 @@ pub fn leave_all_if_pool_worker(py: Python<'_>) -> Fallible<()> {
 
 /// Whether the caller works for a request whose response has not begun.
 pub fn is_within_request(py: Python<'_>) -> bool {
-    labels::with_current(py, |it| it.request_without_route()).is_some()
+    timed::request_without_route(py).is_some()
+}
+
+/// Whether the caller works for a block that a budget does not record.
+pub fn is_cut(py: Python<'_>) -> bool {
+    labels::with_current(py, |it| {
+        it.is_cut() || !it.is_within_recorded_block() && timed::current(py).is_some()
+    })
 }

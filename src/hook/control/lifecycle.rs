@@ -11,16 +11,19 @@ use super::{health, reading};
 use crate::hook::attribution::{greenlets, labels, refresh, threads};
 use crate::hook::cpython::{Fallible, State, code_watch};
 use crate::hook::sources::{self, probes};
+use crate::hook::state::budget::Terms;
 use crate::hook::state::{Problem, Store, engine};
 use crate::hook::tables::{Options, SubscriberKind, Subscription};
 
-/// With `options`, recording goes on or begins. Without, it stops.
+/// With `options`, recording goes on or begins, unless a budget wants it to rest. Without, it stops.
 pub fn apply(
     state: State<'_>,
     subscriptions: Vec<Subscription>,
     options: Option<Arc<Options>>,
+    terms: Option<Terms>,
 ) -> Fallible<()> {
-    let before = engine().settings();
+    let (before, budget_before) = (engine().settings(), engine().budget());
+    engine().set_budget(terms);
     let is_same = |a: &Subscription, b: &Subscription| {
         (a.id, a.kind) == (b.id, b.kind) && Arc::ptr_eq(&a.options, &b.options)
     };
@@ -30,17 +33,32 @@ pub fn apply(
         health::note_lacks(Some(state.py), &store);
     }
     let extent = |options: &Option<Arc<Options>>| options.as_deref().map(Options::extent);
-    match options {
-        _ if has_same_subscriptions && extent(&options) == extent(&before.running) => Ok(()),
-        Some(options) => switch_on(state, subscriptions, options),
-        None => switch_off(state),
+    let budget = engine().budget().or(budget_before);
+    let is_resting = terms.and(budget.as_ref()).is_some_and(|it| !it.controller().wants_hooks());
+    let (running, resting) = if is_resting { (None, options) } else { (options, None) };
+    if has_same_subscriptions && extent(&running) == extent(&before.running) {
+        return Ok(());
     }
+    let finds_requests =
+        |it: &Subscription| it.options.budget.is_some() && it.options.finds_requests;
+    sources::follow_entry_points(state.py, subscriptions.iter().any(finds_requests))?;
+    // A burst changes no account.
+    let is_burst = has_same_subscriptions && terms.is_some();
+    let note_hooks = |are_on| budget.iter().for_each(|it| it.controller().note_hooks(are_on));
+    let Some(options) = running else {
+        note_hooks(false);
+        return switch_off(state, subscriptions, resting, is_burst);
+    };
+    switch_on(state, subscriptions, options.clone(), is_burst)?;
+    note_hooks(engine().is_recording() && !sources::is_refused(&options));
+    Ok(())
 }
 
 fn switch_on(
     state: State<'_>,
     subscriptions: Vec<Subscription>,
     options: Arc<Options>,
+    is_burst: bool,
 ) -> Fallible<()> {
     let (py, engine) = (state.py, engine());
     code_watch::start(py, on_code_freed)?;
@@ -52,10 +70,12 @@ fn switch_on(
     if !has_same_hooks {
         end_light_mode(py, engine.store().as_deref())?;
     }
-    if let Some(store) = engine.store() {
+    if let Some(store) = engine.store().filter(|_| !is_burst) {
         store.follow(py, &subscriptions, &options)?;
     }
-    engine.change(py, |it| (it.subscriptions, it.running) = (subscriptions, Some(options.clone())));
+    engine.change(py, |it| {
+        (it.subscriptions, it.running, it.resting) = (subscriptions, Some(options.clone()), None)
+    });
     if options.is_light {
         engine.with_switched_off(|off, _| off.may_grow = true);
     }
@@ -117,14 +137,25 @@ fn end_unreported_calls(py: Python<'_>, store: &Store, before: &Options, options
     });
 }
 
-fn switch_off(state: State<'_>) -> Fallible<()> {
+/// `resting` is for a budget's next burst.
+fn switch_off(
+    state: State<'_>,
+    subscriptions: Vec<Subscription>,
+    resting: Option<Arc<Options>>,
+    is_burst: bool,
+) -> Fallible<()> {
     let (py, engine) = (state.py, engine());
     let store = engine.store();
     // What a remote subscriber's profile lacks is noted in that profile, and is no concern of the program's.
     let should_warn = !engine.settings().has_subscriber(SubscriberKind::Remote);
-    engine.change(py, |settings| (settings.subscriptions, settings.running) = (Vec::new(), None));
+    engine.change(py, |it| {
+        (it.subscriptions, it.running, it.resting) = (subscriptions.clone(), None, resting.clone())
+    });
     if let Some(store) = &store {
         store.pause(py);
+    }
+    if let Some((store, options)) = engine.store().zip(resting).filter(|_| !is_burst) {
+        store.follow(py, &subscriptions, &options)?;
     }
     labels::note_stop();
     end_light_mode(py, store.as_deref())?;

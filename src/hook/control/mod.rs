@@ -1,6 +1,7 @@
 //! What the bindings ask for: starting, stopping, labelling and reading.
 
 mod blocks;
+pub mod budget;
 pub mod calibration;
 pub mod captures;
 pub mod command;
@@ -15,3 +16,5 @@ pub mod remote;
 pub mod requests;
 pub mod settings;
 pub mod subscriptions;
+
+pub use super::attribution::threads::leave_out as leave_this_thread_out;

@@ -27,8 +27,9 @@ use crate::hook::state::{Store, Thread, engine};
 use crate::hook::tables::{HookKind, Options, PROGRAM, SubscriberKind, Subscription, Traits};
 
 /// What a remote subscriber may choose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Wishes {
+    pub budget: Option<f64>,
     pub is_light: bool,
     pub records_operations: bool,
     pub finds_requests: bool,
@@ -79,8 +80,6 @@ fn is_companion(subscription: &Subscription) -> bool {
     subscription.subscriber != PROGRAM && subscription.subscriber == SAVING_SUBSCRIBER.load(Relaxed)
 }
 
-pub use threads::leave_out as leave_this_thread_out;
-
 pub fn all() -> Vec<SubscriberId> {
     let settings = engine().settings();
     let remote = settings.subscriptions.iter().filter(|it| it.kind == SubscriberKind::Remote);
@@ -100,10 +99,12 @@ pub fn subscribe(
 ) -> Fallible<SubscriberId> {
     let (subscriber, _control) = (next_serial(), engine().control(py));
     let mut options = PAUSED_RUN_OPTIONS.get().cloned().unwrap_or_default();
-    options.is_light |= wishes.is_light;
+    options.budget = wishes.budget.or(options.budget);
+    options.is_light = (options.is_light || wishes.is_light) && options.budget.is_none();
     options.skips_operations |= !wishes.records_operations;
-    options.finds_requests =
-        wishes.finds_requests && PAUSED_RUN_OPTIONS.get().is_none_or(|it| it.finds_requests);
+    options.finds_requests = wishes.finds_requests
+        && PAUSED_RUN_OPTIONS.get().is_none_or(|it| it.finds_requests)
+        && options.can_find_requests();
     if let Some(running) = &engine().settings().running {
         (options.limits, options.hook) = (running.limits, running.hook);
     }
@@ -123,6 +124,13 @@ pub fn subscribe(
         take_over(State::of(py), &store, &added, find_waits);
     }
     Ok(subscriber)
+}
+
+/// Gives a burst that has just begun by the clock the calls that are open.
+pub fn take_over_for_burst(py: Python<'_>) {
+    if let Some(store) = engine().store() {
+        take_over(State::of(py), &store, &subscription_ids(), FxHashMap::default);
+    }
 }
 
 /// Throws away what a remote subscriber has so far.

@@ -15,7 +15,8 @@ use yrs_recorder::{Subscriptions, next_serial};
 
 use super::{calibration, health, lifecycle};
 use crate::hook::cpython::{Fallible, State, support, usage};
-use crate::hook::state::{Block, Store, engine, new_session};
+use crate::hook::state::budget::Terms;
+use crate::hook::state::{Block, Store, engine, may_have_budget, new_session};
 use crate::hook::tables::{Options, PROGRAM, SubscriberKind, Subscription};
 
 /// The serial number of the program's latest `stop()`.
@@ -51,13 +52,23 @@ pub(super) fn change(
         return Err(usage(format!("more than {} users are recording", Subscriptions::MOST)));
     }
     let extents: Vec<_> = engine().blocks.lock().values().map(|block| block.extent).collect();
-    let for_blocks = || (!extents.is_empty()).then(|| before.running.clone().unwrap_or_default());
+    let for_blocks =
+        || (!extents.is_empty()).then(|| before.options().cloned().unwrap_or_default());
     let options = (Options::covering(&subscriptions, before.running.as_deref()).map(Arc::new))
         .or_else(for_blocks)
         .map(|options| extents.iter().copied().fold(options, Options::widened));
     let had_accounts = subscribers();
-    lifecycle::apply(state, subscriptions, options).or_else(|error| {
-        lifecycle::apply(state, before.subscriptions.clone(), before.running.clone())?;
+    let terms = Terms::of(&subscriptions, !extents.is_empty());
+    let terms_before =
+        Terms::of(&before.subscriptions, !extents.is_empty() && before.running.is_some());
+    lifecycle::apply(state, subscriptions, options, terms).or_else(|error| {
+        engine().budget().inspect(|it| it.controller().give_up_burst());
+        lifecycle::apply(
+            state,
+            before.subscriptions.clone(),
+            before.options().cloned(),
+            terms_before,
+        )?;
         let mut opened = subscribers().into_iter().filter(|it| !had_accounts.contains(it));
         opened.try_for_each(|subscriber| discard(py, subscriber)).and(Err(error))
     })
@@ -132,9 +143,10 @@ pub fn acquire(py: Python<'_>, options: Options, kind: SubscriberKind) -> Fallib
     begin(py, &options.clone(), |subscriptions| {
         let inherited_kind = SubscriberKind::Inherited { from: subscriber };
         let inherited = new_subscription(PROGRAM, options.without_targets(), inherited_kind);
-        let has_session = subscribers().contains(&PROGRAM);
+        // The program's own `start()` must be exact from its first call on.
+        let inherits = !subscribers().contains(&PROGRAM) && options.budget.is_none();
         subscriptions.push(new_subscription(subscriber, options, kind));
-        subscriptions.extend((!has_session).then_some(inherited));
+        subscriptions.extend(inherits.then_some(inherited));
         Ok(())
     })?;
     Ok(subscriber)
@@ -146,6 +158,8 @@ pub fn acquire_for_command(
     options: Options,
     before_program: bool,
 ) -> Fallible<SubscriberId> {
+    // A burst would not see the program begin.
+    let before_program = before_program && options.budget.is_none();
     let subscriber = acquire(py, options, SubscriberKind::Command)?;
     set_before_program(before_program);
     Ok(subscriber)
@@ -226,7 +240,8 @@ pub fn hold_for_block(py: Python<'_>, capture: u64) -> Fallible<()> {
         settings.subscription_of(PROGRAM).map(|it| it.options.extent()).unwrap_or_default();
     let block = Block { extent, opened_by: std::thread::current().id() };
     engine().blocks.lock().insert(capture, block);
-    if settings.running.as_ref().is_some_and(|running| running.extent().includes(extent)) {
+    let is_on = settings.running.as_ref().is_some_and(|running| running.extent().includes(extent));
+    if is_on && !may_have_budget() {
         return Ok(());
     }
     drop(control);
@@ -243,7 +258,7 @@ pub fn let_go_for_block(py: Python<'_>, capture: u64) -> Fallible<()> {
         true => !engine().blocks.lock().is_empty(),
         false => ended.is_none_or(|block| covers(block.extent)),
     };
-    if changes_nothing {
+    if changes_nothing && !may_have_budget() {
         return Ok(());
     }
     change(py, |_| Ok(()))?;

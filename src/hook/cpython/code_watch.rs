@@ -1,4 +1,4 @@
-//! Reports each code object that is freed, before its address can be used again.
+//! Reports each code object that is freed, before its address can be used again, and from 3.12 each that is made.
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
@@ -25,6 +25,16 @@ pub fn start(py: Python<'_>, on_freed: fn(usize)) -> PyResult<()> {
     watching::start(py)
 }
 
+#[cfg(Py_3_12)]
+static ON_CREATED: OnceLock<fn(&Bound<'_, PyAny>)> = OnceLock::new();
+
+/// As [`start`], for new code. `on_created` must leave no exception set.
+#[cfg(Py_3_12)]
+pub fn report_created(py: Python<'_>, on_created: fn(&Bound<'_, PyAny>)) -> PyResult<()> {
+    let _ = ON_CREATED.set(on_created);
+    watching::start(py)
+}
+
 fn report(code: *mut PyObject) {
     FREED.fetch_add(1, SeqCst);
     if let Some(on_freed) = ON_FREED.get() {
@@ -41,6 +51,7 @@ mod watching {
     use pyo3::ffi::PyObject;
     use pyo3::prelude::*;
 
+    const CREATED: c_int = 0;
     const DESTROYED: c_int = 1;
 
     unsafe extern "C" {
@@ -50,6 +61,10 @@ mod watching {
     extern "C" fn on_event(event: c_int, code: *mut PyObject) -> c_int {
         if event == DESTROYED {
             super::report(code);
+        } else if let Some(on_created) = super::ON_CREATED.get().filter(|_| event == CREATED) {
+            // SAFETY: the interpreter calls this attached, with a code object that is complete.
+            let code = unsafe { Borrowed::from_ptr(Python::assume_attached(), code) };
+            super::contain(|| on_created(&code));
         }
         0
     }

@@ -1,5 +1,6 @@
-//! The `contextvars` variable that holds the labels in force.
+//! Our `contextvars` variables.
 
+use std::ffi::CStr;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
@@ -8,39 +9,50 @@ use pyo3::prelude::*;
 
 use super::door;
 
-static VARIABLE: OnceLock<Py<PyAny>> = OnceLock::new();
+pub struct Variable(OnceLock<Py<PyAny>>);
+
+/// The labels in force.
+pub static LABELS: Variable = Variable(OnceLock::new());
+/// The latest request that a budget has only timed.
+pub static TIMED_REQUEST: Variable = Variable(OnceLock::new());
 
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
-    // SAFETY: the name is a C string, and the result is a new reference or null.
-    let variable = unsafe {
-        let variable = ffi::PyContextVar_New(c"yappi_rs.labels".as_ptr(), null_mut());
-        Bound::from_owned_ptr_or_err(py, variable)
-    };
-    let _ = VARIABLE.set(variable?.unbind());
-    Ok(())
+    LABELS.initialize(py, c"yappi_rs.labels")?;
+    TIMED_REQUEST.initialize(py, c"yappi_rs.timed_request")
 }
 
-#[inline]
-fn variable() -> *mut ffi::PyObject {
-    VARIABLE.get().expect("set at import").as_ptr()
-}
-
-/// Runs no Python code. The context holds another reference, so dropping this one frees nothing.
-#[inline]
-pub fn get(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
-    let mut value = null_mut();
-    // SAFETY: the variable is alive, and `value` gets a new reference or stays null.
-    unsafe {
-        ffi::PyContextVar_Get(variable(), null_mut(), &mut value);
-        Bound::from_owned_ptr_or_opt(py, value)
+impl Variable {
+    fn initialize(&self, py: Python<'_>, name: &CStr) -> PyResult<()> {
+        // SAFETY: the name is a C string, and the result is a new reference or null.
+        let variable = unsafe {
+            Bound::from_owned_ptr_or_err(py, ffi::PyContextVar_New(name.as_ptr(), null_mut()))
+        };
+        let _ = self.0.set(variable?.unbind());
+        Ok(())
     }
-}
 
-pub fn set(value: &Bound<'_, PyAny>) -> PyResult<()> {
-    // SAFETY: both objects are alive, and the result is a new reference or null.
-    unsafe {
-        let token = door::pass2(ffi::PyContextVar_Set, variable(), value.as_ptr());
-        Bound::from_owned_ptr_or_err(value.py(), token).map(door::release)
+    #[inline]
+    fn as_ptr(&self) -> *mut ffi::PyObject {
+        self.0.get().expect("set at import").as_ptr()
+    }
+
+    /// Runs no Python code. The context holds another reference, so dropping this one frees nothing.
+    #[inline]
+    pub fn get<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
+        let mut value = null_mut();
+        // SAFETY: the variable is alive, and `value` gets a new reference or stays null.
+        unsafe {
+            ffi::PyContextVar_Get(self.as_ptr(), null_mut(), &mut value);
+            Bound::from_owned_ptr_or_opt(py, value)
+        }
+    }
+
+    pub fn set(&self, value: &Bound<'_, PyAny>) -> PyResult<()> {
+        // SAFETY: both objects are alive, and the result is a new reference or null.
+        unsafe {
+            let token = door::pass2(ffi::PyContextVar_Set, self.as_ptr(), value.as_ptr());
+            Bound::from_owned_ptr_or_err(value.py(), token).map(door::release)
+        }
     }
 }
 

@@ -154,11 +154,10 @@ impl Deref for Owned {
 
 impl Drop for Owned {
     fn drop(&mut self) {
-        when_freed(|py| {
-            self.0.take().into_iter().for_each(|it| release(it.into_bound(py)));
-            Ok(())
-        });
-        std::mem::forget(self.0.take());
+        if let Some(object) = self.0.take() {
+            // SAFETY: the thread is attached, as the type requires, and the reference is ours to give up.
+            unsafe { pass1(ffi::Py_DecRef, object.into_ptr()) }
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use pyo3::ffi;
 use yrs_system::threads;
 
-use super::{door, others};
+use super::{door, own_state};
 
 /// Making a thread state takes a lock, which the borrowed thread may be holding.
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ pub unsafe extern "C" fn yappi_rs_inject(code: *const c_char) -> c_int {
         unsafe { door::pass2(ffi::PyRun_SimpleStringFlags, code.as_ptr(), std::ptr::null_mut()) };
     };
     let (sender, is_running) = mpsc::channel();
-    let run = move || others::attach(|is_so| _ = sender.send(is_so), run_code);
+    let run = move || own_state::attach(|is_so| _ = sender.send(is_so), run_code);
     match threads::without_signals(|| std::thread::Builder::new().spawn(run)) {
         Err(_) => 1,
         Ok(_) if is_running.recv_timeout(TIMEOUT) == Ok(false) => 2,

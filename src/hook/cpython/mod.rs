@@ -24,11 +24,14 @@ pub mod intercept;
 mod layout;
 #[cfg_attr(not(can_rebind), allow(dead_code))]
 mod line_table;
+#[cfg(Py_3_12)]
+pub mod local_tool;
 pub mod lookups;
 pub mod memory;
 pub mod objects;
 #[cfg(can_listen)]
 pub mod others;
+pub mod own_state;
 pub mod panics;
 mod profile_slot;
 #[cfg(can_listen)]

@@ -16,7 +16,7 @@ use super::support::call_unseen;
 const NAME: &str = "yappi_rs";
 /// Debuggers take 0, coverage tools the first free one from 1, and cProfile needs 2.
 const IDS: [i32; 6] = [4, 3, 5, 1, 0, 2];
-const UNCLAIMED: i32 = -1;
+pub(super) const UNCLAIMED: i32 = -1;
 
 static ID: AtomicI32 = AtomicI32::new(UNCLAIMED);
 static HAS_CALLBACKS: AtomicBool = AtomicBool::new(false);
@@ -48,14 +48,14 @@ pub mod event {
     pub const STEPS: u32 = START | RESUME | RETURN | YIELD;
 }
 
-struct Api {
+pub(super) struct Api {
     use_tool_id: Py<PyAny>,
-    free_tool_id: Py<PyAny>,
-    get_tool: Py<PyAny>,
-    register_callback: Py<PyAny>,
+    pub free_tool_id: Py<PyAny>,
+    pub get_tool: Py<PyAny>,
+    pub register_callback: Py<PyAny>,
     get_events: Py<PyAny>,
-    set_events: Py<PyAny>,
-    set_local_events: Py<PyAny>,
+    pub set_events: Py<PyAny>,
+    pub set_local_events: Py<PyAny>,
     restart_events: Py<PyAny>,
     disable: Py<PyAny>,
     /// Weak references to the code for which a callback may have returned `DISABLE`, by address.
@@ -85,7 +85,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
     Ok(())
 }
 
-fn api() -> &'static Api {
+pub(super) fn api() -> &'static Api {
     API.get().expect("set at import")
 }
 
@@ -99,12 +99,14 @@ macro_rules! ask {
     };
 }
 
+pub(super) use ask;
+
 fn claimed() -> Option<i32> {
     Some(ID.load(Relaxed)).filter(|&id| id != UNCLAIMED)
 }
 
-fn try_to_use(py: Python<'_>, id: i32) -> PyResult<bool> {
-    let arguments = [&id.into_bound_py_any(py)?, &NAME.into_bound_py_any(py)?];
+fn try_to_use(py: Python<'_>, id: i32, name: &str) -> PyResult<bool> {
+    let arguments = [&id.into_bound_py_any(py)?, &name.into_bound_py_any(py)?];
     Ok(ask!(py, get_tool, id)?.is_none()
         && call_unseen(api().use_tool_id.bind(py), arguments).is_ok())
 }
@@ -120,13 +122,16 @@ pub fn is_profilers_id_taken(py: Python<'_>) -> PyResult<bool> {
 
 /// Takes an id, unless that has been done.
 pub fn claim(py: Python<'_>) -> PyResult<()> {
-    if claimed().is_some() {
-        return Ok(());
+    if claimed().is_none() {
+        ID.store(claim_any(py, NAME)?, Relaxed);
     }
+    Ok(())
+}
+
+pub(super) fn claim_any(py: Python<'_>, name: &str) -> PyResult<i32> {
     for id in IDS {
-        if try_to_use(py, id)? {
-            ID.store(id, Relaxed);
-            return Ok(());
+        if try_to_use(py, id, name)? {
+            return Ok(id);
         }
     }
     Err(PyRuntimeError::new_err("other tools use all six sys.monitoring tool ids"))
@@ -245,7 +250,7 @@ pub fn release(
     };
     let mut displaced = is_displaced(py)?;
     // If the id was only freed, our callbacks may still be firing: take it back to remove them.
-    let may_change = is_ours(py, id)? || try_to_use(py, id)?;
+    let may_change = is_ours(py, id)? || try_to_use(py, id, NAME)?;
     if may_change {
         if CHANGES.load(Relaxed) < OUR_SHARE_OF_CHANGES {
             set_events(py, 0)?;

@@ -89,7 +89,9 @@ fn interceptor(trigger: MethodTrigger) -> Interceptor {
         MethodTrigger::Schedule => |call| _ = schedule(call, 0, Scheduling::FromThread),
         MethodTrigger::ScheduleLater => |call| _ = schedule(call, 1, Scheduling::Timer),
         MethodTrigger::ScheduleSoon => |call| {
-            if call.argument(0, "callback").is_some_and(|it| !wakeups::is_step_of_task(&it)) {
+            if may_be_running()
+                && call.argument(0, "callback").is_some_and(|it| !wakeups::is_step_of_task(&it))
+            {
                 schedule(call, 0, Scheduling::Soon { library_calls: 0 });
             }
         },

@@ -22,16 +22,26 @@ pub struct Finder {
 
 pub static FINDER: OnceLock<Finder> = OnceLock::new();
 static WATCHES_EXITS: AtomicBool = AtomicBool::new(false);
+/// Whether the frameworks' entry points report their own calls, whatever the hooks do.
+static WATCHES_ENTRY_POINTS: AtomicBool = AtomicBool::new(false);
 
 /// Call as the hooks change. Says whether exits must be watched, as they must for as long as a request is open.
 pub fn follow_options(finds_requests: bool, sees_exits: bool) -> bool {
     let Some(finder) = FINDER.get() else { return false };
-    if !sees_exits {
+    if !sees_exits && !WATCHES_ENTRY_POINTS.load(Relaxed) {
         (finder.abandon_all)();
     }
     let watches = sees_exits && (finds_requests || (finder.is_any_open)());
     WATCHES_EXITS.store(watches, Relaxed);
     watches
+}
+
+#[cfg(Py_3_12)]
+pub fn note_entry_points(are_watched: bool) {
+    WATCHES_ENTRY_POINTS.store(are_watched, Relaxed);
+    if let Some(finder) = FINDER.get().filter(|_| !are_watched && !WATCHES_EXITS.load(Relaxed)) {
+        (finder.abandon_all)();
+    }
 }
 
 fn as_overhead(state: State<'_>, work: impl FnOnce(&Finder) -> Option<()>) -> Option<()> {

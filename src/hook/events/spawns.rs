@@ -60,7 +60,7 @@ pub fn follow(state: State<'_>, active: &Active, trigger: Trigger, frame: Frame<
                 None => begin(thread),
             }
         }
-        Trigger::Routing => routing::note(frame.argument(1).filter(|it| !it.is_none())?),
+        Trigger::Routing => routing::note_argument(frame),
         Trigger::BeginProcess => rename_process(state, active),
         Trigger::BeginClosure => begin(frame.function()?),
         Trigger::BeginJob => begin_job(state, active, &frame.first_argument()?),

@@ -7,6 +7,8 @@ pub mod c_api;
 pub mod causes;
 mod collector;
 #[cfg(Py_3_12)]
+mod entry_points;
+#[cfg(Py_3_12)]
 mod monitoring;
 pub mod probes;
 mod setprofile;
@@ -29,7 +31,7 @@ pub fn initialize(py: Python<'_>) -> PyResult<()> {
     setprofile::initialize(py);
     causes::initialize(py)?;
     #[cfg(Py_3_12)]
-    monitoring::initialize(py)?;
+    monitoring::initialize(py).and_then(|()| entry_points::initialize(py))?;
     Ok(())
 }
 
@@ -52,7 +54,15 @@ pub fn install(state: State<'_>, options: &Options) -> PyResult<()> {
     support::set_probing(state.py, options.probes_only)
 }
 
-/// Switches every source off. Says whether another tool had interfered.
+/// Whether requests are to be found even while the other sources are off.
+#[cfg_attr(not(Py_3_12), allow(unused_variables))]
+pub fn follow_entry_points(py: Python<'_>, is_wanted: bool) -> PyResult<()> {
+    #[cfg(Py_3_12)]
+    entry_points::switch(py, is_wanted)?;
+    Ok(())
+}
+
+/// Switches every other source off. Says whether another tool had interfered.
 pub fn remove(state: State<'_>) -> PyResult<bool> {
     let displaced = setprofile::is_displaced(state, true);
     setprofile::remove(state);

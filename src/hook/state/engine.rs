@@ -14,6 +14,7 @@ use yrs_model::{Clock, MeasureSet, PartialFunctions, Session, SessionId, Source}
 use yrs_recorder::ledger::OpenCaptures;
 use yrs_system::clock::since_epoch;
 
+use super::budget::{Budget, Terms};
 use super::store::Store;
 use super::thread::ThreadRegistry;
 use super::wait_state;
@@ -42,6 +43,7 @@ struct Current {
     /// What events cost under the hooks that were last switched on, if that is known.
     price: Option<u64>,
     switched_off: SwitchedOff,
+    budget: Option<(Terms, Arc<Budget>)>,
 }
 
 /// An open `capture()` block.
@@ -90,6 +92,14 @@ pub fn may_be_running() -> bool {
     RUNNING.load(Relaxed)
 }
 
+/// As [`RUNNING`], for whether there is a budget.
+static HAS_BUDGET: AtomicBool = AtomicBool::new(false);
+
+#[inline]
+pub fn may_have_budget() -> bool {
+    HAS_BUDGET.load(Relaxed)
+}
+
 pub fn initialize() {
     if ENGINE.get().is_none() {
         ENGINE.replace(Engine::default());
@@ -130,7 +140,11 @@ impl Engine {
         for &capture in blocks.keys() {
             shares.open(capture);
         }
-        let current = Mutex::new(Current { store: None, ..inherited });
+        let is_recording = inherited.settings.running.is_some();
+        let own_budget =
+            |(terms, _): &(Terms, _)| (*terms, Arc::new(Budget::new(*terms, is_recording)));
+        let budget = inherited.budget.as_ref().map(own_budget);
+        let current = Mutex::new(Current { store: None, budget, ..inherited });
         ENGINE.replace(Self { current, blocks: Mutex::new(blocks), shares, ..Self::default() });
     }
 
@@ -180,10 +194,27 @@ impl Engine {
         self.current.lock().price = price;
     }
 
-    /// The store, which is created if recording is on and there is none.
+    pub fn budget(&self) -> Option<Arc<Budget>> {
+        may_have_budget().then(|| Some(self.current.lock().budget.as_ref()?.1.clone()))?
+    }
+
+    /// Begins, changes or ends the budget.
+    pub fn set_budget(&self, terms: Option<Terms>) {
+        let mut current = self.current.lock();
+        let known = current.budget.take().map(|it| it.1);
+        let is_recording = current.settings.running.is_some();
+        current.budget = terms.map(|terms| {
+            let budget = known.unwrap_or_else(|| Budget::new(terms, is_recording).into());
+            budget.controller().set_terms(terms.share, terms.is_exact);
+            (terms, budget)
+        });
+        HAS_BUDGET.store(terms.is_some(), Relaxed);
+    }
+
+    /// The store, which is created if there is none and recording is on or resting.
     pub fn store(&self) -> Option<Arc<Store>> {
         let mut current = self.current.lock();
-        if let (None, Some(options)) = (&current.store, &current.settings.running) {
+        if let (None, Some(options)) = (&current.store, current.settings.options()) {
             let (session, shares) = (new_session(&current.process), self.shares.clone());
             let store = Store::new(session, &current.settings.subscriptions, options, shares);
             *store.tables.catalog.switched_off.lock() = current.switched_off.functions.clone();

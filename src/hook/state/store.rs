@@ -1,6 +1,8 @@
 //! Everything that has been recorded and not discarded, and the threads that add to it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam::queue::SegQueue;
 use dashmap::DashMap;
@@ -8,7 +10,9 @@ use parking_lot::{Mutex, MutexGuard};
 use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
 use yrs_model::{ContextId, MissingMeasures, Result, Session};
-use yrs_recorder::ledger::{Ledger, OpenCaptures, Reading, SubscriberId, Unassembled};
+use yrs_recorder::ledger::{
+    Ledger, OpenCaptures, Reading, SubscriberId, Unassembled, UnrecordedBlocks,
+};
 use yrs_recorder::{
     Activation, Capture, PartitionGroup, Progress, Recorder, Shared, SubscriptionId, Waits, Wanted,
     table_bytes,
@@ -30,6 +34,9 @@ pub struct Store {
     /// Calls that were suspended when their thread ended, by frame address.
     orphans: DashMap<usize, Progress, FxBuildHasher>,
     pub problems: Problems,
+    pub unrecorded: Arc<UnrecordedBlocks>,
+    /// What the profiler has cost the threads that have ended, in nanoseconds.
+    ended_overhead: AtomicU64,
     /// By serial number, which is also the id of the thread's recorder.
     threads: DashMap<u64, Arc<Thread>, FxBuildHasher>,
     /// A thread that ends hands its work over here, so that it never waits for a reader.
@@ -67,6 +74,8 @@ impl Store {
         Self {
             tables,
             shared: ledger.shared().clone(),
+            unrecorded: ledger.unrecorded.clone(),
+            ended_overhead: AtomicU64::default(),
             ledger: Mutex::new(ledger),
             orphans: DashMap::default(),
             problems: Problems::default(),
@@ -153,6 +162,15 @@ impl Store {
         })
     }
 
+    /// What the profiler has cost all threads so far, by their meters. The caller's cell must be unlocked.
+    pub fn overhead(&self, py: Python<'_>) -> u64 {
+        let of_thread = |thread: Arc<Thread>| {
+            Some(thread.lock(py).visit_recording_in(&self.tables)?.clocked.overhead())
+        };
+        self.threads().into_iter().filter_map(of_thread).sum::<u64>()
+            + self.ended_overhead.load(Relaxed)
+    }
+
     pub fn pause(&self, py: Python<'_>) {
         self.for_each_recorder(py, |_, recorder, now| recorder.pause(now));
         self.tables.spawns.clear();
@@ -170,6 +188,7 @@ impl Store {
         options: &Options,
     ) -> Result<()> {
         let mut ledger = self.ledger();
+        ledger.share_out_unrecorded()?;
         let ids: Vec<_> = subscriptions.iter().map(|it| it.id).collect();
         let is_leaving = |&it: &_| ledger.subscription_of(it).is_some_and(|id| !ids.contains(&id));
         let leaving: Vec<_> = ledger.subscribers().filter(is_leaving).collect();
@@ -186,6 +205,7 @@ impl Store {
 
     pub fn close_account(&self, py: Python<'_>, subscriber: SubscriberId) -> Result<()> {
         let mut ledger = self.ledger();
+        ledger.share_out_unrecorded()?;
         let was_in_recorders = ledger.subscription_of(subscriber).is_some();
         self.forget_names(ledger.close(subscriber));
         let others: Vec<_> =
@@ -244,6 +264,10 @@ impl Store {
         capture: &Capture,
         wants_share: bool,
     ) -> Result<()> {
+        // A request that a budget has only timed must not wait for a reader.
+        if !wants_share && !capture.has_recorders() {
+            return Ok(());
+        }
         let (mut ledger, mut work) = (self.ledger(), Vec::new());
         // A visit applies the buffered events, which came while the capture was open.
         self.visit(Access::Attached(py), self.threads_of(capture), |_, _| Ok(()))?;
@@ -308,6 +332,7 @@ impl Store {
             contexts.push(id);
         } else {
             contexts.extend(recording.greenlets.all().map(|it| it.context).chain([thread.context]));
+            self.ended_overhead.fetch_add(recording.clocked.overhead(), Relaxed);
             ended.extend(live.replace_recording(None).map(|recording| *recording));
             self.threads.remove(&thread.serial);
         }

@@ -32,6 +32,8 @@ pub struct Options {
     pub probes_only: bool,
     /// Whether frequent, tiny functions are switched off.
     pub is_light: bool,
+    /// The share of the process's CPU time that recording may cost. `None` for exact recording.
+    pub budget: Option<f64>,
     /// Whether the causes of waiting, and the collector's time, are left out.
     pub skips_causes: bool,
     pub skips_operations: bool,
@@ -111,6 +113,11 @@ impl Options {
     /// Whether these options change how any code object is classified.
     pub fn singles_out_code(&self) -> bool {
         self.probes_only || !self.lines.is_empty() || !self.instances.is_empty()
+    }
+
+    /// Between a budget's bursts that takes events for single functions, which 3.11 lacks.
+    pub fn can_find_requests(&self) -> bool {
+        cfg!(Py_3_12) || self.budget.is_none()
     }
 
     pub fn records_operations(&self) -> bool {

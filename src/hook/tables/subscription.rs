@@ -44,6 +44,7 @@ impl Subscription {
             wants_causes: !self.options.skips_causes,
             wants_operations: self.options.records_operations(),
             keeps_arguments: self.options.keeps_arguments,
+            has_budget: self.options.budget.is_some(),
             timeline: self.options.timeline,
         }
     }
@@ -98,12 +99,19 @@ pub struct Settings {
     pub subscriptions: Vec<Subscription>,
     /// What is being recorded, if anything is.
     pub running: Option<Arc<Options>>,
+    /// Between a budget's bursts, what the next one will record.
+    pub resting: Option<Arc<Options>>,
     pub clock: Clock,
     pub greenlet_backend: bool,
     pub callbacks: Callbacks,
 }
 
 impl Settings {
+    /// What is being recorded, or will be in the next burst.
+    pub fn options(&self) -> Option<&Arc<Options>> {
+        self.running.as_ref().or(self.resting.as_ref())
+    }
+
     pub fn subscription_of(&self, subscriber: SubscriberId) -> Option<&Subscription> {
         self.subscriptions.iter().find(|it| it.subscriber == subscriber)
     }

@@ -81,7 +81,8 @@ pub fn pack_slow(mut profile: Profile) -> Result<Arc<[u8]>> {
         partition.slowest = Default::default();
     }
     for session in &mut profile.sessions {
-        session.partial = Default::default();
+        // A block is kept only if it was recorded whole.
+        (session.partial, session.is_sampled) = Default::default();
     }
     Ok(to_bytes(&profile)?.into())
 }

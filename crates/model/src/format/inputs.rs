@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::atomic::missing_file;
 use super::file::{UNSAVED, load, reader_for};
-use crate::{Error, Merger, Profile, Result, SessionId, Text};
+use crate::{Error, Merger, Period, Profile, Result, SessionId, Text};
 
 /// Fewer files than this are not worth starting threads for.
 const FEWEST_FOR_THREADS: usize = 16;
@@ -25,8 +25,14 @@ pub struct Merged {
     pub skipped: Vec<PathBuf>,
 }
 
-/// `output`, if a directory holds it, is the result of an earlier merge and is left out.
-pub fn merge_files(inputs: &[PathBuf], output: Option<&Path>, progress: bool) -> Result<Merged> {
+/// `output`, if a directory holds it, is the result of an earlier merge and is left out. With a `period`, so are
+/// the windows of any other time.
+pub fn merge_files(
+    inputs: &[PathBuf],
+    output: Option<&Path>,
+    period: Option<Period>,
+    progress: bool,
+) -> Result<Merged> {
     let merged = list_files(inputs, output)?;
     let files = &merged.files;
     let many = files.len() >= FEWEST_FOR_THREADS;
@@ -41,9 +47,13 @@ pub fn merge_files(inputs: &[PathBuf], output: Option<&Path>, progress: bool) ->
     let sums = match &pool {
         Some(pool) => pool.install(|| {
             let size = files.len().div_ceil(pool.current_num_threads());
-            files.par_chunks(size).enumerate().map(|(n, it)| sum_of(n * size, it, &bar)).collect()
+            files
+                .par_chunks(size)
+                .enumerate()
+                .map(|(n, it)| sum_of(n * size, it, period, &bar))
+                .collect()
         }),
-        None => vec![sum_of(0, files, &bar)],
+        None => vec![sum_of(0, files, period, &bar)],
     };
     bar.finish_and_clear();
 
@@ -78,10 +88,15 @@ impl Origins {
 }
 
 /// Reads and adds up files one at a time. `start` is the index of the first among all inputs.
-fn sum_of(start: usize, files: &[PathBuf], bar: &ProgressBar) -> Result<(Profile, Origins)> {
+fn sum_of(
+    start: usize,
+    files: &[PathBuf],
+    period: Option<Period>,
+    bar: &ProgressBar,
+) -> Result<(Profile, Origins)> {
     let (mut merger, mut origins) = (Merger::default(), Origins::default());
     for (index, path) in (start..).zip(files) {
-        let profile = load(path)?;
+        let profile = within(load(path)?, period).map_err(|error| error.in_file(path))?;
         for (key, partition) in &profile.partitions {
             for &origin in &partition.origins {
                 origins.note((profile.session(key.session).id, origin), index);
@@ -91,6 +106,19 @@ fn sum_of(start: usize, files: &[PathBuf], bar: &ProgressBar) -> Result<(Profile
         bar.inc(1);
     }
     Ok((merger.finish(), origins))
+}
+
+/// A window of another time loses its work, and keeps its number so as not to be reported as missing.
+fn within(profile: Profile, period: Option<Period>) -> Result<Profile> {
+    let Some(period) = period else { return Ok(profile) };
+    let untimed =
+        "it does not say when it was recorded, as the windows of `yrs run --every -o DIR/` do";
+    if period.has(profile.gaps.period.ok_or(Error::Format(untimed.into()))?) {
+        return Ok(profile);
+    }
+    let mut empty = Profile::default();
+    profile.gaps.windows().for_each(|it| empty.gaps.add_windows(it));
+    Ok(empty)
 }
 
 /// Expands directories. The result's profile has only gaps, for files that were set aside and not replaced.

@@ -16,8 +16,8 @@ use super::timeline::StoredTimeline;
 use super::values::{Numbers, bounded, entry, from_row, to_row};
 use crate::{
     Canonical, Clock, Context, Error, Function, FunctionId, FunctionKind, FxIndexSet, Gap,
-    Histogram, Kinds, Line, NONE, Partition, PartitionKey, Profile, Record, Result, Session, Slow,
-    Tag, Text, TimelineEvent, TimelineKind, Windows,
+    Histogram, Kinds, Line, NONE, Partition, PartitionKey, Period, Profile, Record, Result,
+    Session, Slow, Tag, Text, TimelineEvent, TimelineKind, Windows,
 };
 
 const NAME: &str = "yappi_rs";
@@ -61,6 +61,8 @@ struct Document<Partitions> {
     gaps: Vec<Gap>,
     #[serde(default, deserialize_with = "bounded", skip_serializing_if = "Vec::is_empty")]
     windows: Vec<Windows>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    period: Option<Period>,
     #[serde(rename = "parties", default, skip_serializing_if = "Option::is_none")]
     participants: Option<StoredParticipants>,
 }
@@ -281,6 +283,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> Result<()> {
     };
     let document = Document {
         participants: participants.stored(),
+        period: profile.gaps.period,
         format: NAME.into(),
         version: VERSION,
         clock: profile.clock,
@@ -376,6 +379,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
         profile.partitions.push((key, stored.into_partition(&participants)?));
     }
     profile.gaps.known.extend(document.gaps);
+    profile.gaps.period = document.period;
     for windows in document.windows {
         if windows.first > windows.last {
             return Err(Error::damaged("a run of windows ends before it begins"));

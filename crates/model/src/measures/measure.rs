@@ -152,11 +152,14 @@ measures! {
     OverheadOwn:    "overhead_tsub",  Time,  CALLS,              stored(11, Sum, CALLS), None;
     Ranked:         "nranked",        Count, NOWHERE,            stored(25, Sum, CALLS), None;
     Blocks:         "count",          Count, BLOCKS,             stored(26, Sum, THREADS), None;
+    Recorded:       "nrecorded",      Count, BLOCKS,             Special, None;
     Elapsed:        "elapsed",        Time,  BLOCKS,             stored(27, Sum, THREADS), None;
     MaxBlock:       "max_block",      Time,  NOWHERE,            stored(28, Max, THREADS), None;
     AwaitedOwn:     "await_tsub",     Time,  CALLS,              stored(29, Sum, CALLS), None;
     Raised:         "nraised",        Count, NOWHERE,            stored(30, Sum, CALLS), None;
     Queries:        "nqueries",       Count, BLOCKS,             stored(31, Sum, THREADS), None;
+    Unrecorded:     "nunrecorded",    Count, NOWHERE,            stored(32, Sum, THREADS), None;
+    UnrecordedTime: "unrecorded",     Time,  NOWHERE,            stored(33, Sum, THREADS), None;
     P50:            "p50",            Time,  FUNCTIONS.and(BLOCKS), Special, None;
     P90:            "p90",            Time,  FUNCTIONS.and(BLOCKS), Special, None;
     P99:            "p99",            Time,  FUNCTIONS.and(BLOCKS), Special, None;

@@ -98,8 +98,10 @@ impl Totals {
             (_, Measure::MaxCall) if self.is_tag => self.stored(Measure::MaxBlock),
             (_, Measure::Awaited) if self.is_tag => {
                 // For a tag, the stored value is the time that its blocks spent in other tags.
-                Some(get(Measure::Elapsed)?.saturating_sub(get(Measure::OnStack)? + self[measure]))
+                let elapsed = get(Measure::Elapsed).map(|_| self.recorded_elapsed())?;
+                Some(elapsed.saturating_sub(get(Measure::OnStack)? + self[measure]))
             }
+            (_, Measure::Recorded) => get(Measure::Blocks).map(|_| self.recorded_blocks()),
             (_, Measure::P50 | Measure::P90 | Measure::P99) => get(Measure::Ranked)
                 .and(self.percentiles[measure as usize - Measure::P50 as usize].map(u128::from)),
             // A call may have begun in an earlier window, or have run under other tags too.
@@ -119,6 +121,15 @@ impl Totals {
             (_, Measure::Average) => Some(get(Measure::Total)? / get(Measure::Calls)?.max(1)),
             (Origin::Special, _) => None,
         }
+    }
+
+    /// How many of a tag's blocks its calls, paths, breakdown and operations are of.
+    pub fn recorded_blocks(&self) -> u128 {
+        self[Measure::Blocks].saturating_sub(self[Measure::Unrecorded])
+    }
+
+    pub fn recorded_elapsed(&self) -> u128 {
+        self[Measure::Elapsed].saturating_sub(self[Measure::UnrecordedTime])
     }
 
     /// Whether `measure` can be computed for a row that lacks only the `absent` measures.

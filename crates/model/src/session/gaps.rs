@@ -51,12 +51,35 @@ impl Windows {
     pub const END: u32 = u32::MAX;
 }
 
+/// In nanoseconds since the Unix epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Period {
+    pub since_ns: u64,
+    pub until_ns: u64,
+}
+
+impl Period {
+    /// A window goes by its middle, so that it is in exactly one of two periods that meet.
+    pub fn has(self, window: Self) -> bool {
+        (self.since_ns..self.until_ns).contains(&window.since_ns.midpoint(window.until_ns))
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self {
+            since_ns: self.since_ns.min(other.since_ns),
+            until_ns: self.until_ns.max(other.until_ns),
+        }
+    }
+}
+
 /// The result of [`Self::add`] does not depend on the order of additions.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Gaps {
     pub known: BTreeSet<Gap>,
     /// The windows present, from which the missing ones follow. Adjacent runs are always joined.
     windows: BTreeSet<Windows>,
+    /// From the start of the first of them to the end of the last, for those that were saved in a directory.
+    pub period: Option<Period>,
 }
 
 impl Gaps {
@@ -83,6 +106,7 @@ impl Gaps {
 
     pub fn add(&mut self, other: Self) {
         self.known.extend(other.known);
+        self.period = self.period.into_iter().chain(other.period).reduce(Period::and);
         for windows in other.windows {
             self.add_windows(windows);
         }
@@ -115,7 +139,7 @@ impl Gaps {
     pub fn describe_known(&self) -> Vec<String> {
         let ended = self.windows().filter(|windows| windows.last == Windows::END);
         let windows = ended.map(|windows| Windows { first: 0, ..windows }).collect();
-        Self { known: self.known.clone(), windows }.describe()
+        Self { known: self.known.clone(), windows, period: None }.describe()
     }
 }
 

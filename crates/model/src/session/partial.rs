@@ -61,11 +61,24 @@ pub enum Partial {
     Nothing,
     /// Only the call count, as for a thread or a tag, whose times do not depend on its calls.
     Count,
+    /// For a tag under a budget: all but the figures of its blocks as wholes.
+    WithinBlocks,
+    /// Every sum, since only a budget's bursts were recorded.
+    Sample,
+    /// Light mode has stopped timing the function.
     Everything,
 }
 
 impl Partial {
     pub fn includes(self, measure: Measure) -> bool {
-        self == Self::Everything || self == Self::Count && measure == Measure::Calls
+        use Measure::*;
+        match self {
+            Self::Nothing => false,
+            Self::Count => measure == Calls,
+            Self::WithinBlocks => {
+                ![Blocks, Recorded, Elapsed, MaxCall, P50, P90, P99].contains(&measure)
+            }
+            Self::Sample | Self::Everything => true,
+        }
     }
 }

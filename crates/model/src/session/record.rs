@@ -42,6 +42,9 @@ pub struct Session {
     pub why_lacking: Text,
     #[serde(default, skip_serializing_if = "PartialFunctions::is_empty")]
     pub partial: PartialFunctions,
+    /// Whether any of it was recorded under a budget, and so only in bursts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_sampled: bool,
 }
 
 /// Measures that cannot be recorded, and why.
@@ -85,6 +88,9 @@ impl MissingMeasures {
 }
 
 impl Session {
+    pub const SAMPLE_NOTE: &str = "a budget recorded only in bursts: requests' counts and elapsed times are \
+        exact, and figures marked + or [sampled] are only what the bursts saw";
+
     pub fn title(&self) -> String {
         format!("pid {} on {}", self.pid, self.host)
     }
@@ -126,7 +132,8 @@ impl Session {
         let lack =
             |it: &Self| MissingMeasures { measures: it.absent(), why: it.why_lacking.clone() };
         let greater = self.lacking(&lack(other)).max(other.lacking(&lack(self)));
-        greater.with_partial(&self.partial).with_partial(&other.partial)
+        let is_sampled = self.is_sampled || other.is_sampled;
+        Self { is_sampled, ..greater }.with_partial(&self.partial).with_partial(&other.partial)
     }
 
     pub fn with_partial(mut self, more: &PartialFunctions) -> Self {

@@ -68,9 +68,11 @@ impl Profile {
                 counted.map(|(_, r)| u128::from(r.values.get(Measure::Calls))).sum::<u128>();
             group.totals.add_record(&partition.values, Level::Outermost);
             group.totals.absent.add(self.session(owner.session).absent());
-            if !self.session(owner.session).partial.is_empty() {
-                group.totals.partial = Partial::Count;
-            }
+            group.totals.partial = group.totals.partial.max(match self.session(owner.session) {
+                session if session.is_sampled => Partial::Sample,
+                session if !session.partial.is_empty() => Partial::Count,
+                _ => Partial::Nothing,
+            });
             group.span.widen(self, owner);
             group.partitions.push(index as u32);
         }
@@ -98,6 +100,7 @@ impl Profile {
         totals[Measure::Awaited] = in_tags + taken_off;
         totals.percentiles = durations.percentiles(0, totals[Measure::MaxBlock]);
         totals.is_tag = true;
+        totals.partial = totals.partial.min(Partial::WithinBlocks);
     }
 
     /// A row for each tag, largest elapsed time first.
@@ -115,6 +118,10 @@ impl Profile {
     }
 
     fn group_key(&self, key: &PartitionKey, grouping: Grouping) -> Option<GroupKey> {
+        // The blocks that a budget has only timed are on no thread.
+        if grouping == Grouping::Tag && key.tag.is_some() {
+            return Some(GroupKey::Tag(key.tag.clone()));
+        }
         let context = key.context?;
         Some(match grouping {
             Grouping::Thread => GroupKey::Thread(context),
@@ -135,7 +142,7 @@ impl Profile {
 
     pub fn thread_count(&self, group: &Group) -> usize {
         let contexts =
-            group.partitions.iter().map(|&index| self.partitions[index as usize].0.context);
+            group.partitions.iter().filter_map(|&index| self.partitions[index as usize].0.context);
         contexts.collect::<FxHashSet<_>>().len()
     }
 

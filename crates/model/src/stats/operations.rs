@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::operations::{OperationKey, OperationSums, TemplateLine};
-use crate::{FunctionId, FxIndexMap, Measure, NONE, Profile, Text, Totals};
+use crate::{FunctionId, FxIndexMap, Measure, NONE, Partial, Profile, Text, Totals};
 
 /// All the operations of one kind and text.
 #[derive(Clone, Debug)]
@@ -44,6 +44,29 @@ impl Profile {
         rows
     }
 
+    /// How often a request makes the operation, on average over the tags that make it at all.
+    pub fn calls_in_each_block(&self, row: &OperationRow) -> Option<f64> {
+        let text = |id| (&self.function(id).module, &self.function(id).qualname);
+        let mut by_tag = FxIndexMap::<_, f64>::default();
+        for (key, partition) in &self.partitions {
+            for (_, sums) in
+                partition.operations.iter().filter(|it| text(it.0.operation) == text(row.function))
+            {
+                *by_tag.entry(key.tag.as_ref()).or_default() += sums.calls as f64;
+            }
+        }
+        let (mut calls, mut blocks) = (0.0, 0.0);
+        for (tag, totals) in self.block_totals().into_iter().filter(|it| it.1.recorded_blocks() > 0)
+        {
+            if let Some(recorded_calls) = by_tag.get(&Some(tag)) {
+                let all = totals[Measure::Blocks] as f64;
+                (calls, blocks) =
+                    (calls + recorded_calls * all / totals.recorded_blocks() as f64, blocks + all);
+            }
+        }
+        (blocks > 0.0).then(|| calls / blocks)
+    }
+
     /// For an operation that a library's job or task has made: the line that waited the longest for it.
     fn line_of_wait(&self, operation: FunctionId) -> Option<u32> {
         let parts = self.partitions.iter().flat_map(|(_, partition)| {
@@ -71,6 +94,7 @@ impl Profile {
             Some(self.function(function).file.clone()).filter(|it| has_one_peer && !it.is_empty());
         let mut totals = Totals {
             percentiles: sum.durations.percentiles(0, sum.longest.into()),
+            partial: if self.is_sampled() { Partial::Sample } else { Partial::Nothing },
             ..Totals::default()
         };
         for (measure, value) in [

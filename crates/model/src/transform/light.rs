@@ -20,9 +20,10 @@ impl Profile {
         let all = self.partial_functions();
         let functions = self.functions.iter().take_while(|_| !all.is_empty());
         let are_partial: Vec<_> = functions.map(|it| all.has(it)).collect();
+        let otherwise = if self.is_sampled() { Partial::Sample } else { Partial::Nothing };
         move |id| match are_partial.get(id as usize) {
             Some(true) => Partial::Everything,
-            _ => Partial::Nothing,
+            _ => otherwise,
         }
     }
 
@@ -40,6 +41,7 @@ impl Profile {
 
     /// Undoes [`Self::with_partial_in_names`], after reading such a format.
     pub fn find_partial_in_names(&mut self) {
+        self.find_sampled_in_names();
         let mut all = PartialFunctions::default();
         for function in &mut self.functions {
             if let Some(name) = function.qualname.as_bytes().strip_suffix(MARK) {

@@ -6,5 +6,6 @@ pub mod logical;
 pub mod merge;
 pub mod naming;
 pub mod overhead;
+mod sample;
 pub mod select;
 pub mod test_run;

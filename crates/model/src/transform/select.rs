@@ -211,8 +211,8 @@ impl Profile {
             (!kept.edges.is_empty()).then(|| (key.clone(), kept))
         });
         let mut kept = self.with_partitions(partitions.collect())?;
-        // Light mode's sessions stay, since a function with no row there may still have been called.
-        for session in self.sessions.iter().filter(|it| !it.partial.is_empty()) {
+        // Light mode's sessions and a budget's stay, since a function with no row there may still have been called.
+        for session in self.sessions.iter().filter(|it| !it.partial.is_empty() || it.is_sampled) {
             if kept.sessions.iter().all(|it| it.id != session.id) {
                 kept.sessions.push(session.clone());
             }

@@ -7,6 +7,7 @@ use yrs_model::{ContextId, Partition, PartitionSum, Result, Session, Tag};
 
 use super::archive::{Archive, Limits, Size};
 use super::catalog::OwnedPartition;
+use crate::labels::CUT;
 use crate::{Labels, Owner, PartitionGroup, SubscriptionId, Wanted};
 
 /// Whoever records and reads independently: the program, `yrs run`, a call budget.
@@ -24,11 +25,12 @@ pub struct AccountOptions {
     pub wants_causes: bool,
     pub wants_operations: bool,
     pub keeps_arguments: bool,
+    pub has_budget: bool,
     /// The minimum length of an event on the subscriber's timeline. `None` for no timeline.
     pub timeline: Option<u64>,
 }
 
-/// The work of a request whose route is not known yet.
+/// The work of a request whose route is not known yet. Under a budget, also that of any that may yet be cut.
 struct Unrouted {
     labels: Labels,
     sum: PartitionSum,
@@ -42,6 +44,7 @@ pub struct Account {
     pub session: Arc<Session>,
     pub archive: Archive,
     pub takes_own_tags: bool,
+    pub has_budget: bool,
     /// Whether the account holds work under `<other>` for lack of room.
     pub has_folded_tags: bool,
     /// By request and context.
@@ -53,27 +56,46 @@ impl Account {
         Self { subscriber, session, ..Self::default() }
     }
 
-    /// Once the archive has reached the size `most`, work under a new tag is stored as `<other>`.
+    /// The id of the request that must go further before work under these labels can be given its tag.
+    pub fn awaited_request(&self, labels: &Labels) -> Option<u64> {
+        awaited_request(labels, self.has_budget)
+    }
+
+    /// Work that a budget has cut is no part of that budget's profile. For any other it is untagged, as is the work
+    /// of every request that began before recording did.
+    pub fn unless_cut(&self, mut work: OwnedPartition) -> Option<OwnedPartition> {
+        let is_cut = work.tag.take_if(|it| *it == CUT).is_some();
+        (!is_cut || !self.has_budget).then_some(work)
+    }
+
     pub fn store(&mut self, owner: &Owner, partition: Partition, most: Option<Size>) -> Result<()> {
         let (context, labels) = (owner.context, &owner.labels);
-        if let Some(request) = labels.awaited_request() {
+        if let Some(request) = self.awaited_request(labels) {
             let new = || Unrouted { labels: labels.clone(), sum: PartitionSum::default() };
             return self.unrouted.entry((request, context)).or_insert_with(new).sum.add(&partition);
         }
-        let tag = labels.effective_tag().map(|tag| {
-            let has_room = most.is_none_or(|most| self.archive.has_room_for(tag, most));
-            self.has_folded_tags |= !has_room;
-            if has_room { tag.clone() } else { Tag::Text("<other>".into()) }
-        });
-        self.archive.store(OwnedPartition { context, tag, partition })
+        self.archive(OwnedPartition { context, tag: labels.booked_tag().cloned(), partition }, most)
+    }
+
+    /// Once the archive has reached the size `most`, work under a new tag is stored as `<other>`.
+    pub fn archive(&mut self, work: OwnedPartition, most: Option<Size>) -> Result<()> {
+        let Some(mut work) = self.unless_cut(work) else { return Ok(()) };
+        let lacks_room =
+            |tag: &&mut Tag| most.is_some_and(|most| !self.archive.has_room_for(tag, most));
+        if let Some(tag) = work.tag.as_mut().filter(lacks_room) {
+            (*tag, self.has_folded_tags) = (Tag::Text("<other>".into()), true);
+        }
+        self.archive.store(work)
     }
 
     /// Archives the unrouted work of the requests that now have their route.
     pub fn route(&mut self) -> Result<()> {
-        let routed = self.unrouted.extract_if(|_, it| it.labels.awaited_request().is_none());
+        let is_routed =
+            |_: &_, it: &mut Unrouted| awaited_request(&it.labels, self.has_budget).is_none();
+        let routed: Vec<_> = self.unrouted.extract_if(is_routed).collect();
         for ((_, context), Unrouted { labels, sum }) in routed {
-            let (tag, partition) = (labels.effective_tag().cloned(), sum.finish());
-            self.archive.store(OwnedPartition { context, tag, partition })?;
+            let (tag, partition) = (labels.booked_tag().cloned(), sum.finish());
+            self.archive(OwnedPartition { context, tag, partition }, None)?;
         }
         Ok(())
     }
@@ -102,5 +124,13 @@ impl Account {
     pub fn take_unrouted(&mut self) -> impl Iterator<Item = OwnedPartition> {
         let work = self.unrouted.drain().map(|((_, context), it)| (context, it.sum.finish()));
         work.map(|(context, partition)| OwnedPartition { context, tag: None, partition })
+    }
+}
+
+fn awaited_request(labels: &Labels, has_budget: bool) -> Option<u64> {
+    match labels.budgeted_block() {
+        Some(block) if block.is_cut() => None,
+        Some(block) if has_budget && block.is_open() => Some(block.id),
+        _ => labels.awaited_request(),
     }
 }

@@ -11,7 +11,8 @@ use yrs_system::clock::Stamp;
 use super::account::{Account, AccountOptions, PROGRAM, SubscriberId};
 use super::archive::Size;
 use super::catalog::{Catalog, OwnedPartition};
-use super::{OpenCaptures, Unassembled};
+use super::{OpenCaptures, Unassembled, UnrecordedBlocks};
+use crate::labels::CUT;
 use crate::work::LogicalPaths;
 use crate::{
     Capture, Detail, PartitionGroup, PartitionId, Reader, Recorder, Shared, SubscriptionId, Sums,
@@ -33,6 +34,7 @@ pub struct Ledger {
     shared: Shared,
     most_paths: usize,
     pub contenders: SlowestBlocks,
+    pub unrecorded: Arc<UnrecordedBlocks>,
 }
 
 impl Ledger {
@@ -49,6 +51,7 @@ impl Ledger {
             shared: Shared::new(logical_paths),
             most_paths: 0,
             contenders: SlowestBlocks::default(),
+            unrecorded: Arc::default(),
         };
         ledger.set_session(session);
         ledger
@@ -143,12 +146,30 @@ impl Ledger {
         }
         (account.subscription, account.archive.limits) = (Some(subscription), options.limits);
         account.takes_own_tags |= options.takes_own_tags;
+        account.has_budget = options.has_budget;
+        if options.has_budget {
+            Arc::make_mut(&mut account.session).is_sampled = true;
+        }
         if !options.wants_operations {
             account.session = account.session.lacking(&MissingMeasures::of_operations()).into();
         }
         if !options.wants_causes {
             account.session = account.session.lacking(&MissingMeasures::by_choice()).into();
         }
+    }
+
+    /// Gives the blocks that have only been timed to each account that has a budget. Call before those change.
+    pub fn share_out_unrecorded(&mut self) -> Result<()> {
+        for OwnedPartition { context, tag, partition } in self.unrecorded.take() {
+            for at in 0..self.accounts.len() {
+                let (allowance, account) = (self.allowance(at), &mut self.accounts[at]);
+                if account.has_budget && account.subscription.is_some() {
+                    let (tag, partition) = (tag.clone(), partition.clone());
+                    account.archive(OwnedPartition { context, tag, partition }, allowance)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn note_takes_own_tags(&mut self, subscriber: SubscriberId) {
@@ -219,8 +240,15 @@ impl Ledger {
         let copy = |recorder: &mut Recorder, detail| {
             recorder.settle(Some(&partitions), now);
             let sums = &recorder.sums;
-            let read =
-                |&id: &PartitionId| read(sums, id, sums.owner(id).reader(subscription?)?, detail);
+            let read = |&id: &PartitionId| {
+                let (account, owner) = (self.account(subscriber)?, sums.owner(id));
+                let mut work =
+                    account.unless_cut(read(sums, id, owner.reader(subscription?)?, detail)?)?;
+                work.tag.take_if(|_| {
+                    account.has_budget && account.awaited_request(&owner.labels).is_some()
+                });
+                Some(work)
+            };
             partitions.iter().filter_map(read).collect()
         };
         match how {
@@ -259,8 +287,6 @@ impl Ledger {
         let mut taken = Vec::new();
         for &id in partitions {
             let owner = recorder.sums.owner(id);
-            // Checked before the tag is read, since another thread may route the request at any moment.
-            let has_its_tag = owner.labels.awaited_request().is_none();
             let read_for = |reader| read(&recorder.sums, id, reader, Detail::Paths);
             let captures = owner.labels.captures();
             for capture in captures.filter(|it| it.is_open() && self.shares.has(it.id)) {
@@ -270,9 +296,11 @@ impl Ledger {
             for at in 0..self.accounts.len() {
                 let (allowance, account) = (self.allowance(at), &mut self.accounts[at]);
                 let reader = account.subscription.and_then(|it| owner.reader(it));
+                // Checked before the tag is read, since another thread may route the request at any moment.
+                let has_its_tag = account.awaited_request(&owner.labels).is_none();
                 let Some(work) = reader.and_then(read_for) else { continue };
                 match subscriber == Some(account.subscriber) && has_its_tag {
-                    true => taken.push(work),
+                    true => taken.extend(account.unless_cut(work)),
                     false => account.store(owner, work.partition, allowance)?,
                 }
             }
@@ -297,6 +325,7 @@ impl Ledger {
         how: Reading,
         from_recorders: Vec<OwnedPartition>,
     ) -> Result<Unassembled> {
+        self.share_out_unrecorded()?;
         let takes = matches!(how, Reading::Take | Reading::TakeAll);
         let is_all = matches!(wanted, Wanted::All);
         let timelines = is_all.then(|| self.shared.timelines.read(subscriber, takes));
@@ -307,7 +336,8 @@ impl Ledger {
             return Ok(Unassembled::default());
         };
         let mut work = if takes { account.take(wanted) } else { account.copy(wanted) }?;
-        if how == Reading::TakeAll && is_all {
+        // A budget's requests are taken whole or not at all.
+        if how == Reading::TakeAll && is_all && !account.has_budget {
             work.extend(account.take_unrouted());
         }
         if work.is_empty() {
@@ -366,7 +396,8 @@ impl Ledger {
         self.shares.add_last(capture.id, work);
     }
 
-    fn for_capture(&self, work: Vec<OwnedPartition>) -> Unassembled {
+    fn for_capture(&self, mut work: Vec<OwnedPartition>) -> Unassembled {
+        work.iter_mut().for_each(|it| drop(it.tag.take_if(|tag| *tag == CUT)));
         Unassembled::new(&self.catalog, self.catalog.with_switched_off(&self.capture_session), work)
     }
 
@@ -397,7 +428,7 @@ fn account_mut(accounts: &mut [Account], subscriber: SubscriberId) -> Option<&mu
 
 fn read(sums: &Sums, id: PartitionId, reader: Reader, detail: Detail) -> Option<OwnedPartition> {
     let owner = sums.owner(id);
-    let (context, tag) = (owner.context, owner.labels.effective_tag().cloned());
+    let (context, tag) = (owner.context, owner.labels.booked_tag().cloned());
     Some(OwnedPartition { context, tag, partition: sums.read(id, reader, detail)? })
 }
 

@@ -6,6 +6,7 @@ mod archive;
 mod catalog;
 mod shares;
 mod unassembled;
+mod unrecorded;
 
 pub use account::{AccountOptions, PROGRAM, SubscriberId};
 pub use accounts::{Ledger, Reading};
@@ -13,3 +14,4 @@ pub use archive::Limits;
 pub use catalog::{Catalog, Functions};
 pub use shares::{CaptureWork, OpenCaptures};
 pub use unassembled::Unassembled;
+pub use unrecorded::UnrecordedBlocks;

@@ -10,6 +10,7 @@ use yrs_model::{
 };
 
 use super::catalog::{Catalog, OwnedPartition};
+use super::unrecorded::NO_CONTEXT;
 
 #[derive(Default)]
 pub struct Unassembled {
@@ -48,6 +49,9 @@ impl Unassembled {
         if !session.partial.is_empty() {
             gaps.note(PartialFunctions::NOTE);
         }
+        if session.is_sampled {
+            gaps.note(Session::SAMPLE_NOTE);
+        }
         gaps.add(self.gaps);
         let mut merger = Merger::default();
         let session = merger.session(Session::clone(&session));
@@ -67,7 +71,8 @@ impl Unassembled {
             partition.renumber(|id| {
                 *ids.entry(id).or_insert_with(|| merger.function(catalog.functions.get(id)))
             });
-            let context = Some(merger.context(self.contexts[&context].clone()));
+            let context =
+                (context != NO_CONTEXT).then(|| merger.context(self.contexts[&context].clone()));
             merger.partition(PartitionKey { session, context, tag }, partition)?;
         }
         Ok(Profile { sources, gaps, ..merger.finish() })

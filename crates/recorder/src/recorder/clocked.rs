@@ -228,6 +228,11 @@ impl<C: Clocks> Clocked<C> {
         self.batched.meter.charge_events(1);
     }
 
+    /// All that has been charged up to the latest event that has been applied.
+    pub fn overhead(&self) -> u64 {
+        self.batched.latest().overhead
+    }
+
     /// What each event costs from now on, in nanoseconds. Without a price, no time counts as overhead.
     pub fn set_price(&mut self, price: Option<u64>) {
         self.recorder();

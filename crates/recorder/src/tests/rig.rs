@@ -274,6 +274,7 @@ impl Rig {
 
     fn open_account(&mut self, subscriber: SubscriberId) {
         self.ledger.open(AccountOptions {
+            has_budget: false,
             subscriber,
             subscription: subscriber,
             limits: Limits::default(),

@@ -96,7 +96,7 @@ pub struct Change {
     pub place: Option<String>,
     pub base: Option<Totals>,
     pub head: Option<Totals>,
-    /// What light mode left partial on either side, even on a side that has no row for the function.
+    /// What light mode or a budget left partial on either side, even on a side that has no row for the function.
     pub partial: Partial,
 }
 
@@ -115,7 +115,7 @@ impl Change {
 
     pub fn status(&self) -> &'static str {
         match (&self.base, &self.head) {
-            _ if self.partial == Partial::Everything => "partial",
+            _ if self.partial >= Partial::Sample => "partial",
             (None, _) => "new",
             (_, None) => "vanished",
             _ => "both",
@@ -152,6 +152,7 @@ pub struct Diff {
     pub operations: Vec<Change>,
     pub subject: Subject,
     pub is_less_overhead: bool,
+    pub(super) is_sampled: bool,
     pub(super) matcher: Matcher,
     absent: MeasureSet,
 }
@@ -231,6 +232,13 @@ impl Diff {
                 add(&mut lines, key, is_head, (function, Some((row.number, text))), &row.totals);
             }
         }
+        if base.is_sampled() || head.is_sampled() {
+            let changes = functions.values_mut().chain(instances.values_mut());
+            for change in changes.chain(lines.values_mut()).chain(operations.values_mut()) {
+                change.partial = change.partial.max(Partial::Sample);
+            }
+            tags.values_mut().for_each(|it| it.partial = Partial::WithinBlocks);
+        }
         let clock = base.clock.max(head.clock);
         let mut diff = Self {
             clock,
@@ -242,6 +250,7 @@ impl Diff {
             operations: vec![],
             subject,
             is_less_overhead: head.is_less_overhead,
+            is_sampled: base.is_sampled() || head.is_sampled(),
             matcher,
             absent,
         };

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use rustc_hash::FxHashSet;
-use yrs_model::{Error, LEAST_LONG_NS, Measure, Result, Totals};
+use yrs_model::{Error, LEAST_LONG_NS, Measure, Partial, Result, Totals};
 
 use super::diff::{Change, Diff, MatchKey, Subject};
 use crate::usage;
@@ -59,6 +59,13 @@ impl Diff {
                 "tags: neither input has any".into()
             }
             _ if !self.has(measure) => format!("{name}: an input lacks that measure"),
+            _ if self.is_sampled
+                && (self.subject != Subject::Tags || Partial::WithinBlocks.includes(measure)) =>
+            {
+                format!(
+                    "{name}: a budget recorded only a sample; check tags' counts and percentiles, or record without one"
+                )
+            }
             Some(partial) => {
                 let subject = format!("{} ({})", partial.title(), partial.location());
                 format!("{name}: light mode left that of {subject} partial; record without it")

@@ -103,7 +103,9 @@ pub fn write(
         if is_physical && weight == Weight::Latency { profile } else { weight.source(&profile)? };
     let partial =
         if format == Format::Json { Default::default() } else { profile.partial_functions() };
-    let profile = &profile.with_partial_in_names(&partial);
+    let profile = profile.with_partial_in_names(&partial);
+    let has_counts = matches!(format, Format::Pstats | Format::Callgrind | Format::Pprof);
+    let profile = &if has_counts { profile.with_sampled_in_names() } else { profile };
     match format {
         Format::Html => Ok(()),
         Format::Json => json::write_everything(profile, out),

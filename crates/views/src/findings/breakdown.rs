@@ -79,7 +79,8 @@ fn pad(slices: &mut Vec<Slice>, whole: f64) {
 fn of_blocks<'a>(survey: &Survey<'a>) -> Option<Vec<Slice<'a>>> {
     let partitions = &survey.profile.partitions;
     let mut slices: Vec<_> = slices::recorded(survey, Scope::Block).collect();
-    let elapsed: f64 = partitions.iter().map(|it| it.1.values[Measure::Elapsed] as f64).sum();
+    let elapsed: f64 =
+        survey.profile.block_totals().values().map(|it| it.recorded_elapsed() as f64).sum();
     let is_of_blocks =
         partitions.iter().all(|it| it.0.tag.is_some()) && (elapsed > 0.0 || !slices.is_empty());
     OverheadShares::new(survey).estimate(&mut slices);

@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use yrs_model::{Clock, CodeFilter, Measure, NONE, Profile, TimeKind};
 
+use crate::units::count;
 use basis::Basis;
 use slices::Slice;
 use spent::TimeSpent;
@@ -34,7 +35,7 @@ const NOTABLE_WAIT_NS: u128 = 100_000_000;
 /// The largest gain first. The filter's packages, if it has any, are taken as the user's own code.
 pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     let profile = profile.for_reading(false);
-    let survey = Survey::new(&profile, filter);
+    let survey = Survey::new(&profile, filter).scaled_to_all_requests();
     let basis = Basis::new(&survey);
     let blamer = held::Blamer::new(&survey, &basis);
     let mut found = patterns::blocking(&survey, basis.whole);
@@ -81,6 +82,10 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
         start_up.map(|it| Finding { text: format!("Outside requests: {}", it.text), ..it });
     found.extend(start_up.into_iter().chain(spent.overall(Kind::Preempted)).filter(is_enough));
     found.truncate(MOST_FINDINGS);
+    if let Some((recorded, all)) = profile.sample_size() {
+        let source = format!(" Estimated from {} of {} requests.", count(recorded), count(all));
+        found.iter_mut().filter(|it| it.kind != Kind::Outlier).for_each(|it| it.text += &source);
+    }
     found
 }
 

@@ -49,8 +49,11 @@ pub fn describe(survey: &Survey, operation: FunctionId, caller: FunctionId) -> S
             calls = calls.saturating_add(sums.calls);
         }
     }
-    let times =
-        if calls > 1 { format!(", made {} times", count(calls.into())) } else { String::new() };
+    let times = if calls > 1 {
+        format!(", made {} times", survey.count(calls.into()))
+    } else {
+        String::new()
+    };
     survey.callee(operation) + &times + &template_clause(&templates)
 }
 
@@ -191,14 +194,17 @@ fn of_tag(
         repetitions.add(survey, slice);
     }
     // A function that is called once or twice may be a script's main loop, and no request.
-    let blocks = sum.so_far().values[Measure::Blocks];
+    let all_blocks = sum.so_far().values[Measure::Blocks];
+    let blocks = all_blocks.saturating_sub(sum.so_far().values[Measure::Unrecorded]);
+    let weight = slices.first().map_or(1.0, |it| survey.weight(it.partition));
     let rounds =
         |it: &Repetition| if tag.is_some() { blocks } else { it.loops * u64::from(it.loops > 2) };
     let many =
         repetitions.all.iter().filter(|(_, it)| it.calls.checked_div(rounds(it)) >= Some(MANY));
     // One operation in each round would be left, and any that overlap cost no more than that one.
-    let gain =
-        |it: &Repetition| it.cost - it.time.max(it.cost) * rounds(it) as f64 / it.calls as f64;
+    let gain = |it: &Repetition| {
+        it.cost - (it.time * weight).max(it.cost) * rounds(it) as f64 / it.calls as f64
+    };
     let (&(looping, operation), it) =
         many.filter(|it| gain(it.1) >= least).max_by(|a, b| gain(a.1).total_cmp(&gain(b.1)))?;
 
@@ -214,7 +220,7 @@ fn of_tag(
     let (each, share) = match tag {
         Some(_) => (
             if basis.steps.is_empty() { "each request" } else { "each tagged block" }.into(),
-            format!("{:.0}% of its {}", it.cost * 100.0 / whole, time(whole / rounds as f64)),
+            format!("{:.0}% of its {}", it.cost * 100.0 / whole, time(whole / all_blocks as f64)),
         ),
         None => (
             format!("each of its {}", plural(rounds as usize, "call")),

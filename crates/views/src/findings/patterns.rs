@@ -37,6 +37,8 @@ type Table<K, V> = IndexMap<K, V, FxBuildHasher>;
 #[derive(Default)]
 struct Blocker {
     stalls: Stalls,
+    /// The largest of its partitions' weights.
+    weight: f64,
     /// Stall time by the coroutine that called the blocker. The key is the blocker itself if it awaited the coroutine.
     coroutines: Sums<FunctionId>,
     /// Stall time by the library function or coroutine that the blocker called.
@@ -66,21 +68,26 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
     }
     let least = LEAST_STALL_MS * MILLISECOND as u64;
     let mut blockers: Table<FunctionId, Blocker> = Table::default();
-    for ((_, partition), infos) in survey.profile.partitions.iter().zip(&survey.infos) {
+    for (index, ((_, partition), infos)) in
+        survey.profile.partitions.iter().zip(&survey.infos).enumerate()
+    {
         for (&(logical, coroutine), stalls) in &partition.stalls {
-            let (info, spent) =
-                (infos.logical_paths[logical as usize], stalls.lengths.sum_from(least));
+            let (info, spent) = (
+                infos.logical_paths[logical as usize],
+                stalls.lengths.sum_from(least) * survey.weight(index),
+            );
             let it = blockers.entry(info.owner).or_default();
             it.stalls.add(stalls);
+            it.weight = it.weight.max(survey.weight(index));
             let coroutine = survey.functions.of(coroutine).whole;
             let is_beneath = is_beneath_owner(survey, partition, logical, coroutine);
             it.coroutines.add(if is_beneath { info.owner } else { coroutine }, spent);
             it.entries.add(if is_beneath { coroutine } else { info.entry }, spent);
         }
     }
-    let finding = |(owner, Blocker { stalls, coroutines, entries })| {
+    let finding = |(owner, Blocker { stalls, weight, coroutines, entries })| {
         let (times, longest) = (stalls.lengths.count_from(least), stalls.longest as f64);
-        let spent = coroutines.total().min(longest * times as f64);
+        let spent = coroutines.total().min(longest * times as f64 * weight);
         let coroutine = coroutines.majority().filter(|&it| it != owner);
         let coroutine = coroutine.map(|it| format!(", called from {},", survey.callee(it)));
         let entry = entries
@@ -90,7 +97,7 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
         let [worst, all] = [longest, spent].map(time);
         let how_long = match times {
             1 => format!("for {worst}"),
-            _ => format!("{} times, for up to {worst} and about {all} in all", count(times)),
+            _ => format!("{} times, for up to {worst} and about {all} in all", survey.count(times)),
         };
         let [coroutine, entry] = [coroutine, entry].map(Option::unwrap_or_default);
         let subject = survey.subject(owner);
@@ -146,8 +153,9 @@ fn subtrees(survey: &Survey, partition: usize, is_database: &[bool]) -> Vec<Subt
         let is_remote = is_database.get(path.info.entry as usize) == Some(&true);
         let remote = if is_remote { spent } else { path.resting() + awaited };
         sums[path.index].add(Subtree {
-            gain: (spent - path.awaiting()) * survey.share(path.info)
-                + path.awaiting() * survey.share_of_awaiting(path.info) * without_holder,
+            gain: survey.weight(partition)
+                * ((spent - path.awaiting()) * survey.share(path.info)
+                    + path.awaiting() * survey.share_of_awaiting(path.info) * without_holder),
             time: spent,
             remote,
         });
@@ -179,7 +187,7 @@ pub fn repeated(survey: &Survey) -> Option<Finding> {
                     && calls / rounds >= MANY
                     && owner != it.whole
                     && info.import.is_none()
-                    && [owner, it.whole].map(&partial) == [Partial::Nothing; 2]
+                    && ![owner, it.whole].map(&partial).contains(&Partial::Everything)
             };
             if let Some((owner, rounds, are_blocks)) = round.take_if(|it| is_many(it)) {
                 let entry = all.entry((owner, it.whole));
@@ -290,7 +298,8 @@ pub fn sequential(survey: &Survey) -> Option<Finding> {
             }
             it.gain = (it.time - rounds * it.longest)
                 * survey.share_of_awaiting(caller.info)
-                * without_holder;
+                * without_holder
+                * survey.weight(index);
             let is_few = (3.0..MANY as f64).contains(&(it.count / rounds));
             if function.is_own && is_few && best.as_ref().is_none_or(|best| it.gain > best.3.gain) {
                 best = Some((it.count / rounds, it.time / rounds, function.whole, it));

@@ -72,7 +72,7 @@ pub fn recorded<'a>(survey: &Survey<'a>, scope: Scope) -> impl Iterator<Item = S
                 is_awaiting: part.is_awaiting,
                 is_in_inner_tag: part.is_in_inner_tag,
                 holder: part.holder.as_deref(),
-                time: time as f64,
+                time: time as f64 * survey.weight(partition),
                 overhead: 0.0,
             }
         })
@@ -110,7 +110,7 @@ pub fn of_path<'a>(survey: &Survey<'a>, path: &WeightedPath<'a>) -> Vec<Slice<'a
     slices.push(slice(TimeKind::Unknown, unexplained));
     slices.push(Slice { is_awaiting: true, ..slice(TimeKind::Unknown, path.awaiting()) });
     slices.retain(|it| it.time > 0.0);
-    slices
+    slices.into_iter().map(|it| it.scaled(survey.weight(partition))).collect()
 }
 
 /// Divides a wait among the holders that its owner has waited for.

@@ -199,7 +199,8 @@ impl<'a> TimeSpent<'a> {
             let mut beneath = vec![0.0; partition.paths.len()];
             for path in survey.paths_in(index).rev().filter(|it| it.info.import.is_none()) {
                 let cpu = (path.get(Measure::CpuOwn) - path.get(Measure::GcOwn)).max(0.0);
-                let gain = beneath[path.index] + cpu * survey.share(path.info);
+                let gain =
+                    beneath[path.index] + cpu * survey.share(path.info) * survey.weight(index);
                 if let Some(above) = beneath.get_mut(path.record.link as usize) {
                     *above += gain;
                 }

@@ -81,6 +81,8 @@ pub struct Survey<'a> {
     /// Whether the tagged blocks are requests, and not the steps of a script.
     pub has_requests: bool,
     pub has_own_code: bool,
+    /// By partition, what its times are multiplied by to stand for all of its tag's requests. Empty for one each.
+    weights: Vec<f64>,
 }
 
 impl<'a> Survey<'a> {
@@ -111,6 +113,7 @@ impl<'a> Survey<'a> {
             main_threads: main_threads(profile),
             has_requests: false,
             is_kept_alive: false,
+            weights: Vec::new(),
             profile,
             filter,
             functions,
@@ -148,6 +151,32 @@ impl<'a> Survey<'a> {
         works
     }
 
+    /// A budget records more of some routes than of others, which must not make those seem to take more of the time.
+    pub fn scaled_to_all_requests(mut self) -> Self {
+        if self.profile.sample_size().is_some() {
+            let by_tag = self.profile.block_totals();
+            let weight = |it: &Totals| {
+                (it[Measure::Elapsed] as f64 / it.recorded_elapsed().max(1) as f64).max(1.0)
+            };
+            let tags = self.profile.partitions.iter().map(|it| it.0.tag.as_ref());
+            self.weights = tags.map(|tag| tag.map_or(1.0, |it| weight(&by_tag[it]))).collect();
+        }
+        self
+    }
+
+    pub fn weight(&self, partition: usize) -> f64 {
+        self.weights.get(partition).copied().unwrap_or(1.0)
+    }
+
+    /// A count over the whole profile, for a sentence.
+    pub fn count(&self, number: u128) -> String {
+        format!(
+            "{}{}",
+            if self.profile.is_sampled() { "at least " } else { "" },
+            crate::units::count(number)
+        )
+    }
+
     /// Blocks that a script enters or awaits are just its steps. So are a block or two beside a busy main thread.
     fn blocks_are_requests(&self) -> bool {
         let (mut count, mut in_blocks, mut in_script, mut beside) = (0u64, 0.0, 0.0, 0.0);
@@ -169,7 +198,10 @@ impl<'a> Survey<'a> {
                 }
             }
         }
-        in_blocks > 0.0 && in_script == 0.0 && (count > 2 || in_blocks > beside)
+        // Bursts see too little of a script for its steps to be a part of it.
+        in_blocks > 0.0
+            && (in_script == 0.0 || self.profile.is_sampled())
+            && (count > 2 || in_blocks > beside)
     }
 
     /// Whether the partition is its process's main thread's.

@@ -12,13 +12,15 @@ fn describe(holder: &Participant) -> String {
     name.unwrap_or_default() + &tag.unwrap_or_default()
 }
 
-pub fn grid(rows: &[BreakdownRow]) -> Grid {
+/// `sample` is the number of requests that the rows are of, where a budget has left others out.
+pub fn grid(rows: &[BreakdownRow], sample: Option<u128>) -> Grid {
     let mut table = GridBuilder::new(rows);
-    table.number("time", 0, |row| duration(row.time as u128));
+    let shown = |time: f64| duration(time as u128 / sample.unwrap_or(1).max(1));
+    table.number(if sample.is_some() { "in each" } else { "time" }, 0, |row| shown(row.time));
     table.number("share", 0, |row| format!("{:.0}%", row.share * 100.0));
     let notable_overhead = |row: &BreakdownRow| row.overhead.filter(|&it| it > row.time / 20.0);
     if rows.iter().any(|row| notable_overhead(row).is_some() && row.share > 0.01) {
-        let text = |it| format!("~{}", duration(it as u128));
+        let text = |it| format!("~{}", shown(it));
         table.number("profiler's", 0, |row| notable_overhead(row).map(text).unwrap_or_default());
     }
     table.text("kind", 0, |row| row.kind.name());

@@ -205,7 +205,7 @@ fn value(totals: &Totals, measure: Measure, clock: Clock) -> String {
     totals.get(measure, clock).map_or(ABSENT.into(), |it| format(it) + or_more(totals, measure))
 }
 
-/// The `+` that follows a value which light mode has left as a lower bound.
+/// The `+` that follows a value which light mode or a budget has left as a lower bound.
 fn or_more(totals: &Totals, measure: Measure) -> &'static str {
     if totals.partial.includes(measure) && measure != Measure::Average { "+" } else { "" }
 }

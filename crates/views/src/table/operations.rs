@@ -2,12 +2,17 @@
 
 use yrs_model::{Measure, OperationRow, Profile};
 
-use super::{Grid, GridBuilder, value};
+use super::{ABSENT, Grid, GridBuilder, value};
 use crate::analysis::operations::place;
 
 pub fn grid(profile: &Profile, rows: &[OperationRow]) -> Grid {
     use Measure::*;
     let mut table = GridBuilder::new(rows);
+    if profile.sample_size().is_some() {
+        let in_each =
+            |row: &OperationRow| profile.calls_in_each_block(row).map(|it| format!("{it:.1}"));
+        table.number("in each", 0, |row| in_each(row).unwrap_or(ABSENT.into()));
+    }
     for (measure, title, rank) in [
         (Calls, "calls", 0),
         (WallTotal, "wall", 0),

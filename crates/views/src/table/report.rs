@@ -40,7 +40,9 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
         View::Findings => vec![report.findings(query.limit(usize::MAX))],
         View::Breakdown => {
             let rows = breakdown(profile, &query.filter)?;
-            let table = super::breakdown::grid(at_most(&rows, listed)).render(style);
+            let is_of_tags = profile.partitions.iter().all(|it| it.0.tag.is_some());
+            let sample = profile.sample_size().filter(|_| is_of_tags).map(|it| it.0);
+            let table = super::breakdown::grid(at_most(&rows, listed), sample).render(style);
             vec![table + &remainder(listed, rows.len(), "row")]
         }
         View::Functions => vec![report.functions("function", &query.functions(profile)?, listed)],
@@ -85,7 +87,11 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
     // A breakdown adds up to an elapsed time, so it has the profiler's cost in a column instead.
     let is_adjusted = !matches!(query.view, View::Breakdown);
     let overhead = overhead_note(profile).filter(|_| is_adjusted && !query.omits_commands);
-    Ok(sections.join("\n") + &notes([Vec::from_iter(overhead), gaps, lacks].concat()))
+    let sample = profile.sample_size().map(|(recorded, all)| {
+        format!("{} of {} requests were recorded", count(recorded), count(all))
+    });
+    Ok(sections.join("\n")
+        + &notes([Vec::from_iter(overhead.into_iter().chain(sample)), gaps, lacks].concat()))
 }
 
 fn required(sheet: Sheet, what: &str) -> Result<Sheet> {
@@ -142,7 +148,8 @@ impl Report<'_> {
         let mut headline = plural(functions.len(), "function");
         if profile.has(Measure::Calls) {
             let calls = plural(calls.try_into().unwrap_or(usize::MAX), "call");
-            let bound = if profile.partial_functions().is_empty() { "" } else { "at least " };
+            let is_whole = profile.partial_functions().is_empty() && !profile.is_sampled();
+            let bound = if is_whole { "" } else { "at least " };
             headline = format!("{bound}{calls} of {headline}");
         }
         if !profile.contexts.is_empty() {

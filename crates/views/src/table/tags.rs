@@ -11,7 +11,7 @@ pub fn have_blocks(tags: &[Group]) -> bool {
 }
 
 pub fn queries_in_each(profile: &Profile, tag: &Group) -> String {
-    match (tag.totals.get(Measure::Queries, profile.clock), tag.totals[Measure::Blocks]) {
+    match (tag.totals.get(Measure::Queries, profile.clock), tag.totals.recorded_blocks()) {
         (Some(queries), blocks @ 1..) if queries % blocks == 0 => count(queries / blocks),
         (Some(queries), blocks @ 1..) => format!("{:.1}", queries as f64 / blocks as f64),
         _ => ABSENT.into(),
@@ -24,12 +24,15 @@ pub fn grid(profile: &Profile, tags: &[Group]) -> Grid {
     table.text("tag", 0, |tag| profile.group_title(&tag.key));
     let whole = [
         (Blocks, "count", 0),
+        (Recorded, "recorded", 0),
         (Elapsed, "elapsed", 2),
         (P50, "p50", 0),
         (P99, "p99", 0),
         (MaxCall, "longest", 1),
     ];
-    for (measure, title, rank) in whole {
+    for (measure, title, rank) in
+        whole.into_iter().filter(|it| it.0 != Recorded || profile.is_sampled())
+    {
         table.number(title, rank, |tag| match tag.totals[Blocks] {
             0 => ABSENT.into(),
             _ => value(&tag.totals, measure, profile.clock),
@@ -41,7 +44,9 @@ pub fn grid(profile: &Profile, tags: &[Group]) -> Grid {
     }
 
     let mut add_mean = |measure, title: &str, rank| {
-        let mean = |it: &Totals| it.get(measure, profile.clock)?.checked_div(it[Blocks]);
+        let blocks =
+            |it: &Totals| if measure == Elapsed { it[Blocks] } else { it.recorded_blocks() };
+        let mean = |it: &Totals| it.get(measure, profile.clock)?.checked_div(blocks(it));
         table.number(title, rank, |tag| mean(&tag.totals).map_or(ABSENT.into(), duration));
     };
     let with_blocks = tags.iter().map(|it| &it.totals).filter(|it| it[Blocks] > 0);
@@ -56,9 +61,10 @@ pub fn grid(profile: &Profile, tags: &[Group]) -> Grid {
         add_mean(WaitTotal, "wait", 0);
     }
     let taken_off = |it: &Totals| if profile.is_less_overhead { it[OverheadTotal] } else { 0 };
-    let is_notable =
-        |part: &dyn Fn(&Totals) -> u128| with_blocks.clone().any(|it| part(it) > it[Elapsed] / 50);
-    if is_notable(&|it| it[Elapsed].saturating_sub(it[OnStack] + taken_off(it))) {
+    let is_notable = |part: &dyn Fn(&Totals) -> u128| {
+        with_blocks.clone().any(|it| part(it) > it.recorded_elapsed() / 50)
+    };
+    if is_notable(&|it| it.recorded_elapsed().saturating_sub(it[OnStack] + taken_off(it))) {
         add_mean(Awaited, "await", 0);
     }
     if is_notable(&taken_off) {

@@ -11,8 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use yrs_model::{RequestKind, Trigger};
 
 use super::{Request, Tagger};
-use crate::hook::attribution::labels;
-use crate::hook::control::captures::Purpose;
+use crate::hook::attribution::{labels, timed};
 use crate::hook::cpython::door::{self, Owned};
 use crate::hook::cpython::lookups::{find_in, items};
 use crate::hook::cpython::objects::{
@@ -46,7 +45,7 @@ impl Drop for Found {
 }
 
 static TAGGER: OnceLock<Py<Tagger>> = OnceLock::new();
-/// By their captures' ids. Only attached threads lock this, so no fork finds it locked. Dropping an entry can run
+/// By their ids. Only attached threads lock this, so no fork finds it locked. Dropping an entry can run
 /// Python code, and so must wait until it is unlocked.
 static OPEN: Mutex<FxHashMap<u64, Arc<Found>>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
@@ -66,9 +65,9 @@ fn forget(id: u64) {
 }
 
 fn current(py: Python<'_>) -> Option<Arc<Found>> {
-    labels::with_current(py, |labels| {
-        labels.captures().find_map(|capture| OPEN.lock().get(&capture.id).cloned())
-    })
+    let find = |id| OPEN.lock().get(&id).cloned();
+    let recorded = labels::with_current(py, |labels| labels.captures().find_map(|it| find(it.id)));
+    recorded.or_else(|| find(timed::current(py)?.0))
 }
 
 /// A middleware is inside the call that the hook has seen.
@@ -82,7 +81,7 @@ pub fn hand_over_to(middleware: &Bound<'_, Tagger>) {
 fn begin(state: State<'_>, kind: RequestKind, frame: Frame<'_>) -> Option<()> {
     let py = state.py;
     let is_tagged = labels::with_current(py, |it| it.still_open().is_tagged());
-    if is_tagged || engine().settings().callbacks.tag.is_some() {
+    if is_tagged || timed::current(py).is_some() || engine().settings().callbacks.tag.is_some() {
         return None;
     }
     let description = frame.argument(match kind {
@@ -99,12 +98,11 @@ fn begin(state: State<'_>, kind: RequestKind, frame: Frame<'_>) -> Option<()> {
         }
         send = frame.argument(3)?.as_ptr().addr();
     }
-    let purpose = Purpose::Request { wants_profile: false, keep_slowest: 0 };
-    let request = Request::new(state, TAGGER.get()?.bind(py), (kind, &description), purpose);
+    let request = Request::new(state, TAGGER.get()?.bind(py), (kind, &description), false, false);
     let request = or_none(py, request.map_err(PyErr::from))?;
     let summary = (kind == RequestKind::Aiohttp).then(|| summary_of(&description)).flatten();
     if let Some(summary) = &summary {
-        request.opened.capture.set_description(summary.as_ptr().addr());
+        request.show_in_dumps(summary);
     }
     if kind == RequestKind::Celery {
         or_none(py, request.choose_tag(state).map_err(PyErr::from));
@@ -117,9 +115,8 @@ fn begin(state: State<'_>, kind: RequestKind, frame: Frame<'_>) -> Option<()> {
         _summary: summary.map(Owned::from),
         is_abandoned: Arc::default(),
     });
-    let opened = &found.request.opened;
-    OPEN.lock().insert(opened.capture.id, found.clone());
-    or_none(py, opened.enter(py, Some(found.is_abandoned.clone())).map_err(PyErr::from))
+    OPEN.lock().insert(found.request.id(), found.clone());
+    or_none(py, found.request.enter(py, Some(found.is_abandoned.clone())).map_err(PyErr::from))
 }
 
 /// Starlette runs the middlewares that it is given inside the call that the hook has seen.
@@ -160,8 +157,8 @@ fn exit(state: State<'_>, trigger: Trigger, frame: Frame<'_>) -> Option<()> {
         _ => {}
     }
     let Found { request, .. } = &*found;
-    let ended = request.opened.leave(state.py).and_then(|_| request.finish(state));
-    forget(request.opened.capture.id);
+    let ended = request.leave(state.py).and_then(|_| request.finish(state));
+    forget(request.id());
     or_none(state.py, ended.map(drop).map_err(PyErr::from))
 }
 
@@ -178,7 +175,7 @@ fn note_sent(state: State<'_>, found: &Found, frame: Frame<'_>) -> Option<()> {
     if !is_whole {
         return found.request.note_sent(&frame.first_argument()?);
     }
-    found.request.opened.answer(state.py);
+    found.request.answer(state.py);
     Some(())
 }
 
@@ -194,7 +191,7 @@ fn is_streamed(response: &Object<'_>) -> bool {
 }
 
 fn await_closing(state: State<'_>, found: &Found, response: &Object<'_>) -> Option<()> {
-    let id = found.request.opened.capture.id;
+    let id = found.request.id();
     or_none(state.py, found.request.choose_tag(state).map_err(PyErr::from));
     found.frame.store(0, Relaxed);
     // A caller that never closes the response must not leave the request open for ever.

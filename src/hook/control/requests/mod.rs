@@ -5,6 +5,7 @@ mod middleware;
 mod request;
 mod routes;
 mod tagger;
+mod timer;
 
 pub use middleware::begin_in_middleware;
 pub use request::Request;

@@ -1,19 +1,20 @@
 //! One request or job. Its work is set aside until the framework has routed it, and only then gets its tag.
 
-use std::hash::BuildHasher;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
-use rustc_hash::FxBuildHasher;
 use yrs_model::{RequestKind, Tag, Text};
+use yrs_recorder::PathShape;
 use yrs_recorder::ledger::CaptureWork;
 
 use super::routes;
 use super::tagger::{Tagger, call_helper};
+use super::timer::Timer;
+use crate::hook::attribution::routing;
 use crate::hook::control::captures::{Opened, Purpose};
 use crate::hook::cpython::door::Owned;
 use crate::hook::cpython::lookups::find_in;
@@ -28,13 +29,18 @@ const AIOHTTP_ROUTES: [&str; 3] = [
     "_match_info._route._resource._prefix",
 ];
 
+enum Work {
+    Recorded(Box<Opened>),
+    Timed(Timer),
+}
+
 pub struct Request {
-    pub opened: Opened,
+    work: Work,
     kind: RequestKind,
     /// The environ, the scope, aiohttp's request, Celery's message or RQ's job.
     pub description: Owned,
     /// See [`routes::arrival`].
-    arrived: Text,
+    arrived: Option<Py<PyString>>,
     tagger: Py<Tagger>,
     /// A middleware has the last word on a request that the hook has found.
     later_tagger: OnceLock<Py<Tagger>>,
@@ -44,33 +50,77 @@ pub struct Request {
 }
 
 impl Request {
-    /// With [`Purpose::Block`], it only collects the profile of a request that something further out counts.
+    /// One that `is_inner` only collects the profile of a request that something further out counts.
     pub fn new(
         state: State<'_>,
         tagger: &Bound<'_, Tagger>,
         (kind, description): (RequestKind, &Bound<'_, PyAny>),
-        purpose: Purpose,
+        wants_profile: bool,
+        is_inner: bool,
     ) -> Fallible<Self> {
-        let is_tagged = AtomicBool::new(purpose == Purpose::Block);
-        let (opened, mut arrived) = (Opened::new(state.py, purpose)?, Text::default());
-        if matches!(kind, RequestKind::Wsgi | RequestKind::Asgi) {
-            opened.capture.set_description(description.as_ptr().addr());
-            arrived = routes::arrival(state, kind, description);
-        }
-        opened.capture.set_path_shape(path_shape(kind, description, &arrived));
-        let (tagger, description) = (tagger.clone().unbind(), description.clone().into());
+        let arrived = routes::arrival(state, kind, description);
+        let (shape, keep_slowest) =
+            (path_shape(kind, description, arrived.as_ref()), tagger.get().keep_slowest);
+        let recorded = |purpose| Opened::new(state.py, purpose).map(|it| Work::Recorded(it.into()));
+        let work = match is_inner {
+            true => recorded(Purpose::Block)?,
+            false => match Timer::begin(state, shape)? {
+                Some(timer) => Work::Timed(timer),
+                None => recorded(Purpose::Request { wants_profile, keep_slowest, shape })?,
+            },
+        };
         let (later_tagger, has_trailers, is_finished) = Default::default();
-        Ok(Self {
-            opened,
+        let request = Self {
+            work,
             kind,
-            description,
-            arrived,
-            tagger,
+            description: description.clone().into(),
+            arrived: arrived.map(Bound::unbind),
+            tagger: tagger.clone().unbind(),
             later_tagger,
-            is_tagged,
+            is_tagged: is_inner.into(),
             has_trailers,
             is_finished,
-        })
+        };
+        if matches!(kind, RequestKind::Wsgi | RequestKind::Asgi) {
+            request.show_in_dumps(description);
+        }
+        Ok(request)
+    }
+
+    fn opened(&self) -> Option<&Opened> {
+        match &self.work {
+            Work::Recorded(opened) => Some(opened),
+            Work::Timed(_) => None,
+        }
+    }
+
+    pub fn id(&self) -> u64 {
+        match &self.work {
+            Work::Recorded(opened) => opened.capture.id,
+            Work::Timed(timer) => timer.id(),
+        }
+    }
+
+    /// `description` is a scope or an environ, which must outlive the request.
+    pub fn show_in_dumps(&self, description: &Bound<'_, PyAny>) {
+        self.opened().inspect(|it| it.capture.set_description(description.as_ptr().addr()));
+    }
+
+    /// See [`Opened::enter`].
+    pub fn enter(&self, py: Python<'_>, is_abandoned: Option<Arc<AtomicBool>>) -> Fallible<()> {
+        self.opened().map_or(Ok(()), |it| it.enter(py, is_abandoned))
+    }
+
+    pub fn leave(&self, py: Python<'_>) -> Fallible<()> {
+        self.opened().map_or(Ok(()), |it| it.leave(py))
+    }
+
+    /// The request's elapsed time ends here, though its work may go on.
+    pub fn answer(&self, py: Python<'_>) {
+        match &self.work {
+            Work::Recorded(opened) => opened.answer(py),
+            Work::Timed(timer) => timer.answer(),
+        }
     }
 
     pub fn tagger(&self) -> &Tagger {
@@ -85,33 +135,43 @@ impl Request {
     pub fn choose_tag(&self, state: State<'_>) -> Fallible<()> {
         if !self.is_tagged.swap(true, Relaxed) {
             let tag = self.find_tag(state)?;
-            self.opened.set_route(state.py, self.tagger().admit(tag));
+            match &self.work {
+                Work::Recorded(opened) => opened.set_route(state.py, tag),
+                Work::Timed(timer) => timer.set_route(state.py, tag),
+            }
         }
         Ok(())
     }
 
     fn find_tag(&self, state: State<'_>) -> Fallible<Tag> {
         let (kind, description) = (self.kind, self.description.bind(state.py));
-        let route = match kind {
-            RequestKind::Celery | RequestKind::Rq => {
-                return Ok(Tag::Text(
-                    job_name(kind, description).unwrap_or("<unknown job>".into()),
-                ));
-            }
-            RequestKind::Aiohttp => text_at(description, &AIOHTTP_ROUTES).unwrap_or_default(),
-            RequestKind::Wsgi | RequestKind::Asgi => {
-                let noted = || self.opened.framework_request(state.py);
-                routes::template(state, self.tagger(), (kind, description, &self.arrived), noted)?
-            }
-        };
-        if route.is_empty()
-            && let Some(name) = &self.tagger().helpers.name
-            && let Some(tag) = call_helper(state, name, [description])?.as_ref().and_then(parse_tag)
-        {
-            return Ok(tag);
+        let (tagger, mut name) = (self.tagger(), Vec::with_capacity(128));
+        if matches!(kind, RequestKind::Celery | RequestKind::Rq) {
+            let job = job_name(kind, description).unwrap_or("<unknown job>".into());
+            return Ok(tagger.admit(Tag::Text(job)));
         }
-        let route = if route.is_empty() { b"<no route>" } else { route.as_bytes() };
-        Ok(Tag::Text(Text::join(&[method(kind, description).as_bytes(), b" ", route])))
+        name.extend_from_slice(method(kind, description).as_bytes());
+        name.push(b' ');
+        let route_begins = name.len();
+        if kind == RequestKind::Aiohttp {
+            name.extend_from_slice(
+                text_at(description, &AIOHTTP_ROUTES).unwrap_or_default().as_bytes(),
+            );
+        } else {
+            let arrived = self.arrived.as_ref().map(|it| it.bind(state.py));
+            let noted = || routing::find(state.py, self.id());
+            routes::write_template(&mut name, state, tagger, (kind, description, arrived), noted)?;
+        }
+        if name.len() == route_begins {
+            if let Some(namer) = &tagger.helpers.name
+                && let Some(tag) =
+                    call_helper(state, namer, [description])?.as_ref().and_then(parse_tag)
+            {
+                return Ok(tagger.admit(tag));
+            }
+            name.extend_from_slice(b"<no route>");
+        }
+        Ok(tagger.admit_route(&name))
     }
 
     /// An ASGI message has been sent, which may end the response.
@@ -120,7 +180,7 @@ impl Request {
         let is_set = |key| item(message, key).is_some_and(|it| is_true(&it));
         let kind = item(message, &names.message_type)?.cast_into::<PyString>().ok()?;
         let has_trailers = self.has_trailers.load(Relaxed);
-        let is_last = match kind.to_string_lossy().as_ref() {
+        let is_last = match kind.to_str().unwrap_or_default() {
             "http.response.start" => {
                 self.has_trailers.store(is_set(&names.trailers), Relaxed);
                 false
@@ -132,7 +192,7 @@ impl Request {
             "http.response.trailers" => !is_set(&names.more_trailers),
             _ => false,
         };
-        is_last.then(|| self.opened.answer(message.py()))
+        is_last.then(|| self.answer(message.py()))
     }
 
     /// Only the first call counts. It gives the request's own work, if that was wanted.
@@ -141,8 +201,15 @@ impl Request {
             return Ok(None);
         }
         self.choose_tag(state)?;
-        let work = self.opened.close(state.py)?;
-        Ok(self.opened.wants_profile().then_some(work))
+        match &self.work {
+            Work::Recorded(opened) => {
+                Ok(Some(opened.close(state.py)?).filter(|_| opened.wants_profile()))
+            }
+            Work::Timed(timer) => {
+                timer.end(state.py);
+                Ok(None)
+            }
+        }
     }
 
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
@@ -168,14 +235,21 @@ fn method(kind: RequestKind, description: &Bound<'_, PyAny>) -> &'static str {
     })
 }
 
-fn path_shape(kind: RequestKind, description: &Bound<'_, PyAny>, arrived: &Text) -> u64 {
+fn path_shape(
+    kind: RequestKind,
+    description: &Bound<'_, PyAny>,
+    arrived: Option<&Bound<'_, PyString>>,
+) -> PathShape {
     let path = match kind {
-        RequestKind::Wsgi => arrived.clone(),
-        RequestKind::Asgi => routes::text_item(description, &strings().path),
-        RequestKind::Aiohttp => text_at(description, &["_rel_url._path"]).unwrap_or_default(),
+        RequestKind::Wsgi => arrived.cloned().map(Bound::into_any),
+        RequestKind::Asgi => item(description, &strings().path),
+        RequestKind::Aiohttp => find_in(description, &["_rel_url._path"]),
         RequestKind::Celery | RequestKind::Rq => {
-            return FxBuildHasher.hash_one(job_name(kind, description));
+            return PathShape::of_name(&job_name(kind, description));
         }
     };
-    routes::path_shape(method(kind, description), path.as_bytes())
+    routes::path_shape(
+        method(kind, description),
+        routes::bytes(path.as_ref().and_then(|it| it.cast().ok())),
+    )
 }

@@ -6,9 +6,10 @@ use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 use rustc_hash::FxHasher;
 use yrs_model::{RequestKind, Text};
+use yrs_recorder::PathShape;
 
 use super::tagger::{Tagger, call_helper};
-use crate::hook::cpython::objects::{item, stored_attribute, text};
+use crate::hook::cpython::objects::{item, or_none, stored_attribute};
 use crate::hook::cpython::{Fallible, State, strings};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -18,16 +19,24 @@ const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OP
 const DISPATCHERS: [&str; 4] =
     ["werkzeug.middleware.dispatcher", "starlette.middleware.wsgi", "a2wsgi.", "asgiref.wsgi"];
 
-pub fn text_item(dict: &Object<'_>, key: &Py<PyString>) -> Text {
-    item(dict, key).as_ref().and_then(text).unwrap_or_default()
+/// Empty for no string, and for one that is not valid Unicode.
+pub fn bytes<'a>(string: Option<&'a Bound<'_, PyString>>) -> &'a [u8] {
+    string.and_then(|it| or_none(it.py(), it.to_str())).unwrap_or_default().as_bytes()
+}
+
+fn string_item<'py>(dict: &Object<'py>, key: &Py<PyString>) -> Option<Bound<'py, PyString>> {
+    item(dict, key)?.cast_into().ok()
 }
 
 fn attribute_if_set<'py>(object: &Object<'py>, name: &Py<PyString>) -> Option<Object<'py>> {
     stored_attribute(object, name.bind(object.py())).filter(|it| !it.is_none())
 }
 
-fn text_attribute(object: &Object<'_>, name: &Py<PyString>) -> Option<Text> {
-    text(&attribute_if_set(object, name)?)
+fn string_attribute<'py>(
+    object: &Object<'py>,
+    name: &Py<PyString>,
+) -> Option<Bound<'py, PyString>> {
+    attribute_if_set(object, name)?.cast_into().ok()
 }
 
 /// A client can send any word as its method, which must not become a tag. A WebSocket has none.
@@ -37,72 +46,94 @@ pub fn method(given: Option<Object<'_>>) -> &'static str {
     METHODS.into_iter().find(|&it| given.is_some_and(|given| given == it)).unwrap_or("OTHER")
 }
 
-/// A guess at the route, for before it is known: a hash of the method, and of the path without its ids.
-pub fn path_shape(method: &str, path: &[u8]) -> u64 {
-    let mut shape = FxHasher::default();
-    shape.write(method.as_bytes());
-    for segment in path.split(|&it| it == b'/') {
-        shape.write(if is_plain_word(segment) { segment } else { b"?" });
+pub fn path_shape(method: &str, path: &[u8]) -> PathShape {
+    let (mut fine, mut coarse) = (FxHasher::default(), FxHasher::default());
+    fine.write(method.as_bytes());
+    let mut count = 0;
+    for segment in segments(path) {
+        fine.write(if is_plain_word(segment) { segment } else { b"?" });
+        count += 1;
+        if count == 1 {
+            coarse = fine.clone();
+        }
     }
-    shape.finish()
+    coarse.write_usize(count);
+    PathShape { fine: fine.finish() as u32, coarse: coarse.finish() as u32 }
 }
 
-/// What [`template`] must know of a request as it came, before any dispatcher changed it.
+fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|&it| it == b'/').filter(|it| !it.is_empty())
+}
+
+/// What [`write_template`] must know of a request as it came, before any dispatcher changed it.
 ///
 /// For ASGI that is the prefix that it is served under, and for WSGI the path that is to be routed.
-pub fn arrival(state: State<'_>, kind: RequestKind, description: &Object<'_>) -> Text {
-    if kind != RequestKind::Wsgi {
-        return text_item(description, &strings().root_path);
+pub fn arrival<'py>(
+    state: State<'py>,
+    kind: RequestKind,
+    description: &Object<'py>,
+) -> Option<Bound<'py, PyString>> {
+    let names = strings();
+    match kind {
+        RequestKind::Asgi => return string_item(description, &names.root_path),
+        RequestKind::Wsgi => {}
+        _ => return None,
     }
     let [prefix, path] =
-        [&strings().wsgi_prefix, &strings().wsgi_path].map(|key| text_item(description, key));
+        [&names.wsgi_prefix, &names.wsgi_path].map(|key| string_item(description, key));
     let is_dispatcher = |module: Text| DISPATCHERS.iter().any(|it| module.starts_with(it));
-    match !prefix.is_empty() && state.frames().filter_map(|it| it.module()).any(is_dispatcher) {
-        true => Text::join(&[prefix.as_bytes(), path.as_bytes()]),
-        false => path,
+    let prefix = bytes(prefix.as_ref());
+    if prefix.is_empty() || !state.frames().filter_map(|it| it.module()).any(is_dispatcher) {
+        return path;
     }
+    Some(PyString::new(
+        state.py,
+        &String::from_utf8_lossy(&[prefix, bytes(path.as_ref())].concat()),
+    ))
 }
 
-/// Of a WSGI or ASGI request, and empty if it has no route. `noted` is the framework's own object for it.
-pub fn template<'py>(
+/// Adds that of a WSGI or ASGI request to `out`, or nothing if it has no route. `noted` gives the framework's own
+/// object for the request.
+pub fn write_template<'py>(
+    out: &mut Vec<u8>,
     state: State<'py>,
     tagger: &Tagger,
-    (kind, description, arrived): (RequestKind, &Object<'py>, &Text),
+    (kind, description, arrived): (RequestKind, &Object<'py>, Option<&Bound<'py, PyString>>),
     noted: impl FnOnce() -> Option<Object<'py>>,
-) -> Fallible<Text> {
-    let mut mounts = Text::default();
-    if item(description, &strings().endpoint).is_some() {
-        let [passed, route] = match starlette_route(description) {
-            Some(route) => return Ok(route),
+) -> Fallible<()> {
+    if kind == RequestKind::Asgi && item(description, &strings().endpoint).is_some() {
+        let [mounts, route] = match starlette_route(description) {
             None => search_starlette_routes(state, tagger, description, arrived)?,
+            route => [None, route],
         };
+        let route = bytes(route.as_ref());
+        out.extend_from_slice(bytes(mounts.as_ref()));
+        out.extend_from_slice(route);
         if !route.is_empty() {
-            return Ok(Text::join(&[passed.as_bytes(), route.as_bytes()]));
+            return Ok(());
         }
-        mounts = passed;
     }
-    let matched = |request: Object<'_>| matched_by(&request);
+    let matched = |request: Object<'py>| matched_by(&request);
     let found = (noted().and_then(matched))
         .or_else(|| item(description, &strings().werkzeug_request).and_then(matched))
         .or_else(|| calling_django_requests(state).find_map(matched));
-    let Some((route, inner_path)) = found else { return Ok(mounts) };
-    let prefix = match kind {
-        RequestKind::Wsgi => dispatched_prefix(arrived.as_bytes(), inner_path.as_bytes()),
-        _ => {
-            let [path, root] =
-                [&strings().path, &strings().root_path].map(|key| text_item(description, key));
-            let path = path.as_bytes();
-            dispatched_prefix(
-                path.strip_prefix(root.as_bytes()).unwrap_or(path),
-                inner_path.as_bytes(),
-            )
-        }
-    };
-    Ok(Text::join(&[mounts.as_bytes(), &prefix, route.as_bytes()]))
+    let Some(Matched { start, route, path: inner_path }) = found else { return Ok(()) };
+    let inner_path = bytes(Some(&inner_path));
+    if kind == RequestKind::Wsgi {
+        write_dispatched_prefix(out, bytes(arrived), inner_path);
+    } else {
+        let [path, root] =
+            [&strings().path, &strings().root_path].map(|key| string_item(description, key));
+        let (path, root) = (bytes(path.as_ref()), bytes(root.as_ref()));
+        write_dispatched_prefix(out, path.strip_prefix(root).unwrap_or(path), inner_path);
+    }
+    out.extend_from_slice(start.as_bytes());
+    out.extend_from_slice(bytes(Some(&route)));
+    Ok(())
 }
 
 /// The usual case, in which no mount has been passed and the route has put itself in the scope.
-fn starlette_route(scope: &Object<'_>) -> Option<Text> {
+fn starlette_route<'py>(scope: &Object<'py>) -> Option<Bound<'py, PyString>> {
     let names = strings();
     let route =
         item(scope, &names.route).filter(|_| item(scope, &names.app_root_path).is_none())?;
@@ -115,20 +146,22 @@ fn starlette_route(scope: &Object<'_>) -> Option<Text> {
         let is_its = [&original, &copy].into_iter().flatten().any(|it| it.is(&route));
         is_its.then(|| copy.unwrap_or(included))
     });
-    text_attribute(&with_prefix.unwrap_or(route), &names.path).filter(|it| !it.is_empty())
+    string_attribute(&with_prefix.unwrap_or(route), &names.path)
+        .filter(|it| !bytes(Some(it)).is_empty())
 }
 
-fn search_starlette_routes(
-    state: State<'_>,
+/// Gives the templates of the mounts, and that of the route.
+#[cold]
+fn search_starlette_routes<'py>(
+    state: State<'py>,
     tagger: &Tagger,
     scope: &Object<'_>,
-    arrived: &Text,
-) -> Fallible<[Text; 2]> {
-    let arrived = PyString::new(state.py, &arrived.to_unicode());
+    arrived: Option<&Bound<'py, PyString>>,
+) -> Fallible<[Option<Bound<'py, PyString>>; 2]> {
+    let arrived = arrived.cloned().unwrap_or_else(|| PyString::new(state.py, ""));
     let found = call_helper(state, &tagger.helpers.search_routes, [scope, &arrived])?;
-    let found = found.and_then(|it| it.cast_into::<PyTuple>().ok());
-    let mut parts = found.into_iter().flatten().map(|it| text(&it).unwrap_or_default());
-    Ok(std::array::from_fn(|_| parts.next().unwrap_or_default()))
+    let mut parts = found.and_then(|it| it.cast_into::<PyTuple>().ok()).into_iter().flatten();
+    Ok(std::array::from_fn(|_| parts.next()?.cast_into().ok()))
 }
 
 /// For when no hook has seen the routing. Django's request is in sight only while its handler is calling.
@@ -138,26 +171,35 @@ fn calling_django_requests(state: State<'_>) -> impl Iterator<Item = Object<'_>>
     handlers.filter_map(|it| it.variable("request"))
 }
 
-/// The template that Flask or Django has matched, and the path that it was given.
-fn matched_by(request: &Object<'_>) -> Option<(Text, Text)> {
-    let names = strings();
-    if let Some(found) = attribute_if_set(request, &names.resolver_match) {
-        let route = Text::join(&[b"/", text_attribute(&found, &names.route)?.as_bytes()]);
-        return Some((route, text_attribute(request, &names.path_info)?));
-    }
-    let rule = text_attribute(&attribute_if_set(request, &names.url_rule)?, &names.rule)?;
-    Some((rule, text_attribute(request, &names.path)?))
+/// What Flask or Django has matched.
+struct Matched<'py> {
+    /// What the framework leaves off the start of its templates.
+    start: &'static str,
+    route: Bound<'py, PyString>,
+    /// The path that it was given.
+    path: Bound<'py, PyString>,
 }
 
-/// What dispatchers have taken off the start of a path.
-fn dispatched_prefix(outer_path: &[u8], inner_path: &[u8]) -> Vec<u8> {
-    fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-        path.split(|&it| it == b'/').filter(|it| !it.is_empty())
-    }
+fn matched_by<'py>(request: &Object<'py>) -> Option<Matched<'py>> {
+    let names = strings();
+    let (start, route, path) = match attribute_if_set(request, &names.resolver_match) {
+        Some(found) => ("/", string_attribute(&found, &names.route)?, &names.path_info),
+        None => (
+            "",
+            string_attribute(&attribute_if_set(request, &names.url_rule)?, &names.rule)?,
+            &names.path,
+        ),
+    };
+    Some(Matched { start, route, path: string_attribute(request, path)? })
+}
+
+/// Adds what dispatchers have taken off the start of a path to `out`.
+fn write_dispatched_prefix(out: &mut Vec<u8>, outer_path: &[u8], inner_path: &[u8]) {
     let taken = segments(outer_path).count().saturating_sub(segments(inner_path).count());
-    let shown =
-        segments(outer_path).take(taken).map(|it| if is_plain_word(it) { it } else { b"?" });
-    shown.flat_map(|it| [b"/", it]).flatten().copied().collect()
+    for segment in segments(outer_path).take(taken) {
+        out.push(b'/');
+        out.extend_from_slice(if is_plain_word(segment) { segment } else { b"?" });
+    }
 }
 
 /// Such as `admin` or `v2`. Any other segment of a prefix may be an id.

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
-use rustc_hash::FxHashSet;
-use yrs_model::Tag;
+use rustc_hash::{FxHashMap, FxHashSet};
+use yrs_model::{Tag, Text};
 
 use crate::hook::cpython::door::{self, Owned};
 use crate::hook::cpython::exceptions::Exception;
@@ -33,23 +33,26 @@ pub struct Tagger {
     pub keep_slowest: u32,
     max_tags: usize,
     tags: Mutex<FxHashSet<Tag>>,
+    /// Those of the tags that are routes, by their text. Finding one here makes nothing new.
+    routes: Mutex<FxHashMap<Box<[u8]>, Tag>>,
     has_had_request: AtomicBool,
     has_failed: AtomicBool,
 }
 
 impl Tagger {
     pub fn new(helpers: Helpers, max_tags: usize, keep_slowest: u32) -> Self {
-        let (tags, has_had_request, has_failed) = Default::default();
-        Self { helpers, keep_slowest, max_tags, tags, has_had_request, has_failed }
+        let (tags, routes, has_had_request, has_failed) = Default::default();
+        Self { helpers, keep_slowest, max_tags, tags, routes, has_had_request, has_failed }
     }
 
-    pub fn start_if_first(&self, state: State<'_>) -> Fallible<()> {
-        match &self.helpers.start {
-            Some(start) if !self.has_had_request.swap(true, Relaxed) => {
-                call_helper(state, start, []).map(drop)
-            }
-            _ => Ok(()),
-        }
+    /// True only once.
+    pub fn is_first_request(&self) -> bool {
+        !self.has_had_request.load(Relaxed) && !self.has_had_request.swap(true, Relaxed)
+    }
+
+    /// Starts recording, if the middleware is to do that.
+    pub fn start(&self, state: State<'_>) -> Fallible<()> {
+        self.helpers.start.iter().try_for_each(|it| call_helper(state, it, []).map(drop))
     }
 
     /// Warns once that a request could not be recorded, which must not fail that request.
@@ -73,6 +76,18 @@ impl Tagger {
                 tag
             }
         }
+    }
+
+    /// As [`Self::admit`].
+    pub fn admit_route(&self, text: &[u8]) -> Tag {
+        let mut routes = self.routes.lock();
+        routes.get(text).cloned().unwrap_or_else(|| {
+            let tag = self.admit(Tag::Text(Text::new(text)));
+            if routes.len() < self.max_tags {
+                routes.insert(text.into(), tag.clone());
+            }
+            tag
+        })
     }
 
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {

@@ -65,7 +65,7 @@ fn data(unmarked: &Arc<Profile>, weight: Weight, is_raw: bool) -> Result<Json> {
     Ok(json!({
         "title": profile.title(),
         "sessions": profile.sessions.len(),
-        "isPartial": !profile.partial_functions().is_empty(),
+        "isPartial": !profile.partial_functions().is_empty() || profile.is_sampled(),
         "measure": weight.name(),
         "has": {
             "wall": profile.has(Measure::WallTotal),

@@ -1,0 +1,316 @@
+//! When the hooks are on, and which requests are recorded meanwhile.
+
+use std::sync::Arc;
+
+use slab::Slab;
+use yrs_model::Tag;
+
+use super::funds::{Funds, MOST_SWITCHES, Usage};
+use super::routes::{Claim, Routes};
+use super::{MILLISECOND, SECOND};
+use crate::{Capture, PathShape};
+
+/// What a burst is taken to cost until one has been measured.
+const FIRST_COST_NS: f64 = 4.0 * MILLISECOND as f64;
+/// A burst waits for up to this many further requests once it can be paid for. Otherwise it would most often begin
+/// with the request that follows a long one.
+const MOST_SKIPPED: u32 = 8;
+/// With no request for this long, bursts begin by the clock, and each lasts this long at most.
+const NO_REQUESTS_FOR_NS: u64 = 100 * MILLISECOND;
+const TIMED_BURST_NS: u64 = 200 * MILLISECOND;
+
+/// A budget under this share also leaves the 99th percentile alone, where recording makes requests notably slower.
+const SPARES_PERCENTILE_UNDER: f64 = 0.05;
+const NOTABLE_SLOWDOWN: f64 = 0.05;
+const MOST_SLOWED_SHARE: f64 = 0.006;
+/// A burst also slows about so many requests that it does not record: those beside it, and the next few.
+const ALSO_SLOWED: f64 = 8.0;
+/// A service with too few requests for that still gets a burst this often.
+const BURST_AT_LEAST_EVERY_NS: u64 = 5 * SECOND;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Resting,
+    /// A burst, which records the requests that begin.
+    Admitting,
+    /// A burst that is on only until its requests have ended.
+    Draining,
+    /// Someone else has asked for exact recording, which the budget does not pay for.
+    Exact,
+}
+
+/// Stands for an open request.
+#[derive(Debug)]
+pub struct Ticket(usize);
+
+struct Open {
+    shape: PathShape,
+    began: u64,
+    /// Only while the request is being recorded.
+    capture: Option<Arc<Capture>>,
+    is_known_to_hang: bool,
+}
+
+#[derive(Default)]
+struct Burst {
+    is_from_reserve: bool,
+    /// For a burst that has begun by the clock.
+    ends_at: Option<u64>,
+    cost: f64,
+    /// Of its requests that have ended.
+    elapsed: u64,
+}
+
+pub struct Controller {
+    mode: Mode,
+    are_hooks_on: bool,
+    funds: Funds,
+    routes: Routes,
+    open: Slab<Open>,
+    /// How many of those are being recorded.
+    recording: usize,
+    burst: Burst,
+    rested_at: Usage,
+    /// The routine funds at which the next burst is due, and how many requests it is then to let pass.
+    due_at_funds: f64,
+    to_skip: u32,
+    /// How many more requests may be slowed. It is not kept to unless `slows_requests`.
+    may_slow: f64,
+    slows_requests: bool,
+    unpaid_requests: u64,
+    latest_request_at: u64,
+    random: fastrand::Rng,
+}
+
+impl Controller {
+    /// `share` is of the process's CPU time.
+    pub fn new(share: f64, now: Usage, seed: u64) -> Self {
+        Self {
+            mode: Mode::Resting,
+            are_hooks_on: false,
+            funds: Funds::new(share, now),
+            routes: Routes::default(),
+            open: Slab::new(),
+            recording: 0,
+            burst: Burst::default(),
+            rested_at: now,
+            due_at_funds: FIRST_COST_NS,
+            to_skip: 0,
+            may_slow: 0.0,
+            slows_requests: false,
+            unpaid_requests: 0,
+            latest_request_at: now.wall,
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    pub fn wants_hooks(&self) -> bool {
+        self.mode != Mode::Resting
+    }
+
+    pub fn needs_switch(&self) -> bool {
+        self.wants_hooks() != self.are_hooks_on
+    }
+
+    /// Whether what the hooks cost now comes out of the budget.
+    pub fn is_in_burst(&self) -> bool {
+        self.are_hooks_on && self.mode != Mode::Exact
+    }
+
+    /// Whether the burst has begun by the clock, and so in the middle of whatever was running.
+    pub fn is_timed_burst(&self) -> bool {
+        self.mode == Mode::Admitting && self.burst.ends_at.is_some()
+    }
+
+    pub fn set_terms(&mut self, share: f64, is_exact: bool) {
+        self.funds.share = share;
+        if is_exact {
+            self.mode = Mode::Exact;
+        } else if self.mode == Mode::Exact {
+            self.burst = Burst::default();
+            self.stop_admitting();
+        }
+    }
+
+    /// Call once the hooks are on, and before they go off. Any request that is still being recorded is then cut.
+    pub fn note_hooks(&mut self, are_on: bool) {
+        self.are_hooks_on = are_on;
+        if !are_on && self.recording > 0 {
+            self.open.iter_mut().filter_map(|(_, it)| it.capture.take()).for_each(|it| it.cut());
+            self.recording = 0;
+        }
+    }
+
+    /// The hooks could not be switched on.
+    pub fn give_up_burst(&mut self) {
+        if self.mode != Mode::Exact {
+            self.rest();
+        }
+    }
+
+    /// Nanoseconds that a burst has cost since the last call.
+    pub fn charge_burst(&mut self, cost: u64) {
+        self.burst.cost += cost as f64;
+        self.funds.spend(cost as f64, self.burst.is_from_reserve);
+        if self.is_bursting() && self.funds.is_overdrawn() {
+            self.rest();
+        } else if self.mode == Mode::Admitting && self.funds.routine() <= 0.0 {
+            self.stop_admitting();
+        }
+    }
+
+    /// Nanoseconds that anything else has cost, such as a save.
+    pub fn charge(&mut self, cost: u64) {
+        self.funds.spend(cost as f64, false);
+    }
+
+    fn is_bursting(&self) -> bool {
+        matches!(self.mode, Mode::Admitting | Mode::Draining)
+    }
+
+    /// Call several times a second.
+    pub fn advance(&mut self, now: Usage) {
+        self.funds.earn(now, std::mem::take(&mut self.unpaid_requests));
+        for (_, open) in self.open.iter_mut().filter(|it| !it.1.is_known_to_hang) {
+            let elapsed = now.wall.saturating_sub(open.began);
+            open.is_known_to_hang = self.routes.note_open(open.shape, elapsed, now.wall);
+        }
+        let is_without_requests = self.open.is_empty()
+            && now.wall.saturating_sub(self.latest_request_at) >= NO_REQUESTS_FOR_NS;
+        // A burst in a process that is doing nothing would cost more than all that the process does.
+        let has_worked = now.cpu.saturating_sub(self.rested_at.cpu) as f64 >= self.due_at_funds;
+        match self.mode {
+            Mode::Resting if is_without_requests && has_worked && self.is_routine_due(now.wall) => {
+                self.begin_burst(Mode::Admitting);
+                self.burst.ends_at = Some(now.wall + TIMED_BURST_NS);
+            }
+            Mode::Admitting
+                if self.burst.ends_at.map_or(is_without_requests, |at| at <= now.wall) =>
+            {
+                self.stop_admitting()
+            }
+            _ => {}
+        }
+    }
+
+    fn is_routine_due(&self, now: u64) -> bool {
+        let may_slow = !self.spares_percentile()
+            || self.may_slow >= 2.0 * ALSO_SLOWED
+            || now.saturating_sub(self.rested_at.wall) >= BURST_AT_LEAST_EVERY_NS;
+        may_slow
+            && self.funds.routine() >= self.due_at_funds
+            && self.funds.switches >= MOST_SWITCHES / 2.0
+    }
+
+    fn spares_percentile(&self) -> bool {
+        self.slows_requests && self.funds.share < SPARES_PERCENTILE_UNDER
+    }
+
+    fn begin_burst(&mut self, mode: Mode) {
+        self.mode = mode;
+        self.burst = Burst { is_from_reserve: mode == Mode::Draining, ..Burst::default() };
+        self.funds.switches -= 1.0;
+        self.may_slow = (self.may_slow - ALSO_SLOWED).max(0.0);
+    }
+
+    fn stop_admitting(&mut self) {
+        self.mode = Mode::Draining;
+        if self.recording == 0 {
+            self.rest();
+        }
+    }
+
+    fn rest(&mut self) {
+        let Burst { cost, elapsed, .. } = self.burst;
+        self.mode = Mode::Resting;
+        self.rested_at = self.funds.earned_until;
+        if elapsed > 0 {
+            self.slows_requests = cost > elapsed as f64 * NOTABLE_SLOWDOWN;
+        }
+        self.due_at_funds = FIRST_COST_NS * (1.0 + 2.0 * self.random.f64());
+        // Where the funds would pay for many such bursts, nearly every request is recorded, and none need be let pass.
+        let is_scarce = self.funds.routine() < cost * f64::from(MOST_SKIPPED);
+        self.to_skip =
+            if is_scarce || self.spares_percentile() { self.random.u32(..MOST_SKIPPED) } else { 0 };
+    }
+
+    /// Whether a request that begins now is to be recorded. If so the hooks may need switching on first.
+    #[inline]
+    pub fn choose(&mut self, shape: PathShape, now: u64) -> bool {
+        match self.mode {
+            Mode::Exact => {}
+            Mode::Admitting => {}
+            Mode::Resting if self.is_routine_due(now) && self.to_skip == 0 => {
+                self.begin_burst(Mode::Admitting)
+            }
+            Mode::Resting | Mode::Draining => {
+                self.to_skip -= u32::from(self.to_skip > 0 && self.is_routine_due(now));
+                let least_switches = match self.routes.claim(shape, now) {
+                    Claim::Evidence if self.funds.has_reserve() => 1.0,
+                    Claim::Turn if self.funds.has_reserve() => MOST_SWITCHES / 4.0,
+                    _ => return false,
+                };
+                if self.mode == Mode::Resting {
+                    if self.funds.switches < least_switches {
+                        return false;
+                    }
+                    self.begin_burst(Mode::Draining);
+                }
+                self.burst.is_from_reserve = true;
+            }
+        }
+        true
+    }
+
+    /// Follows [`Self::choose`]. A capture that was chosen is cut unless the hooks are on by now.
+    pub fn begin(&mut self, capture: &Arc<Capture>, is_chosen: bool, now: u64) -> Ticket {
+        let (shape, is_recorded) =
+            (capture.path_shape(), is_chosen && self.are_hooks_on && self.wants_hooks());
+        let ticket = self.begin_timing(shape, now);
+        capture.put_under_budget();
+        if is_recorded {
+            self.open[ticket.0].capture = Some(capture.clone());
+            self.recording += 1;
+            self.may_slow = (self.may_slow - 1.0).max(0.0);
+            self.routes.note_chosen(shape, now);
+        } else {
+            capture.cut();
+        }
+        let is_spent =
+            self.mode == Mode::Admitting && self.spares_percentile() && self.may_slow < 1.0;
+        if is_spent || is_chosen && self.mode == Mode::Draining {
+            self.stop_admitting();
+        }
+        ticket
+    }
+
+    /// As [`Self::begin`], for a request that was not chosen and has no capture.
+    #[inline]
+    pub fn begin_timing(&mut self, shape: PathShape, now: u64) -> Ticket {
+        (self.latest_request_at, self.unpaid_requests) = (now, self.unpaid_requests + 1);
+        self.may_slow += MOST_SLOWED_SHARE;
+        Ticket(self.open.insert(Open { shape, began: now, capture: None, is_known_to_hang: false }))
+    }
+
+    /// `outcome` is the request's tag and elapsed time, unless it has been abandoned.
+    #[inline]
+    pub fn end(&mut self, Ticket(key): Ticket, outcome: Option<(&Tag, u64)>, now: u64) {
+        let Some(Open { shape, capture, .. }) = self.open.try_remove(key) else { return };
+        self.latest_request_at = now;
+        if let Some((tag, elapsed)) = outcome {
+            self.routes.note_ended((tag, shape), elapsed, capture.is_some(), now);
+            self.burst.elapsed += if capture.is_some() { elapsed } else { 0 };
+        }
+        if capture.is_some() {
+            self.recording -= 1;
+            if self.mode == Mode::Draining {
+                self.stop_admitting();
+            }
+        }
+    }
+}
