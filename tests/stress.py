@@ -1,8 +1,9 @@
 """Seeded, bounded stress: python tests/stress.py [--seconds N] [--seed N]
 
 Rounds alternate between the hooks and between two kinds. In a *chaotic* round any thread starts,
-stops, clears and reconfigures, and nothing may crash, hang or raise. In an *exact* round recording
-stays on while threads read, reset and pop, and every marked call must be counted exactly once.
+stops, clears and reconfigures, with or without a budget, and nothing may crash, hang or raise.
+In an *exact* round recording stays on while threads read, reset and pop, and every marked call
+must be counted exactly once.
 In two rounds of three, another process also dumps this one and attaches to it.
 """
 
@@ -271,6 +272,7 @@ for number, line in enumerate(sys.stdin):
         assert '"threads"' in target.dump(None, False, False)
         light = sys.version_info >= (3, 12) and number % 3 == 0
         wishes = {"is_light": light, "records_operations": True, "finds_requests": True}
+        wishes["budget"] = 0.2 if number % 3 == 1 else None
         profile, *_ = target.record(0.05, wishes, False, [], lambda _: None)
         assert "internal-error" not in str(profile.gaps())
     print(flush=True)
@@ -322,7 +324,7 @@ class Round:
             "lines": [plain_calls, Part],
             "instances": {"solve": Part},
         }
-        choices |= {"light": True} if self.hook == "monitoring" else {}
+        choices |= {"light": True} if self.hook == "monitoring" and "budget" not in options else {}
         options |= {name: value for name, value in choices.items() if chance.random() < 0.3}
         yrs.start(hook=self.hook, **options)
 
@@ -348,7 +350,9 @@ class Round:
 
         try:
             match chance.randrange(9):
-                case 0 | 1 | 2:
+                case 0:
+                    self.start(chance, budget=chance.choice([0.02, 0.5]), requests=True)
+                case 1 | 2:
                     self.start(
                         chance, probes_only=chance.random() < 0.2, waits=chance.random() < 0.9
                     )
