@@ -241,6 +241,7 @@ SECTIONS += [
     for it in (
         programs.programs,
         service.service,
+        service.budget,
         service.longevity,
         live.reaching,
         live.paused,

@@ -36,6 +36,7 @@ STARTS = {
     "yappi_rs": yrs.start,
     "light": lambda: yrs.start(light=True),
     "keep_slowest and timeline": lambda: yrs.start(keep_slowest=5, timeline=0.001),
+    "budget of 2%": lambda: yrs.start(budget=0.02),
     "cProfile": lambda: _open.enter_context(profilers.cprofile()()),
     "yappi wall": lambda: _open.enter_context(profilers.yappi("wall")()),
     "pyinstrument": lambda: _open.enter_context(pyinstrument.Profiler(async_mode="disabled")),
@@ -87,6 +88,7 @@ class Server:
         self, process: subprocess.Popen[bytes], address: tuple[str, int], paths: list[str]
     ) -> None:
         self.process, self.address, self.paths = process, address, paths
+        self.latencies: list[float] = []
 
     def rate(self, requests: int) -> float:
         """Makes so many requests, and gives how many were answered in a second."""
@@ -97,10 +99,12 @@ class Server:
                 if writer is None:
                     reader, writer = await asyncio.open_connection(*self.address)
                 path = self.paths[n % len(self.paths)]
+                asked_at = time.perf_counter()
                 writer.write(f"GET {path} HTTP/1.1\r\nHost: a\r\n\r\n".encode())
                 head = (await reader.readuntil(b"\r\n\r\n")).lower()
                 assert head.startswith(b"http/1.1 200")
                 await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
+                self.latencies.append(time.perf_counter() - asked_at)
                 if b"connection: close" in head or n + 1 == requests // CONNECTIONS:
                     writer.close()
                     writer = None
@@ -139,13 +143,27 @@ def service(show) -> None:
     """Each service's throughput: the median of 21 turns. yappi_rs has its middleware."""
     for name in SERVICES:
         with contextlib.ExitStack() as stack:
-            servers = {way: stack.enter_context(serving(way, name)) for way in STARTS}
+            ways = [it for it in STARTS if it != "budget of 2%"]
+            servers = {way: stack.enter_context(serving(way, name)) for way in ways}
             servers["light"].rate(4000)
             turns = [{way: it.rate(400) for way, it in servers.items()} for _ in range(22)][1:]
         show(name, "requests/s", "slowdown")
-        for way in STARTS:
+        for way in ways:
             slowdown = statistics.median(turn["plain"] / turn[way] for turn in turns)
             show(way, statistics.median(turn[way] for turn in turns), slowdown)
+
+
+def budget(show) -> None:
+    """Each service under a budget of 2%. By means, since bursts are rare."""
+    show("", "slowdown", "p99, ms", "plain p99")
+    for name in SERVICES:
+        with serving("plain", name) as plain, serving("budget of 2%", name) as budgeted:
+            for server in plain, budgeted:
+                server.rate(2000), server.latencies.clear()
+            turns = [[1 / it.rate(2000) for it in (plain, budgeted)] for _ in range(15)]
+        plain_time, budgeted_time = map(sum, zip(*turns, strict=True))
+        tails = [statistics.quantiles(it.latencies, n=100)[-1] * 1e3 for it in (budgeted, plain)]
+        show(name, budgeted_time / plain_time, *tails)
 
 
 def longevity(show) -> None:
