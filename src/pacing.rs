@@ -37,7 +37,7 @@ pub fn follow(py: Python<'_>) -> PyResult<()> {
 fn switch(py: Python<'_>) -> Option<()> {
     let (budget, _control) = (engine().budget()?, engine().control(py)?);
     let has_switched = budget::follow(py, &budget);
-    if has_switched && budget.controller().is_timed_burst() {
+    if has_switched && budget.controller().has_begun_by_clock() {
         #[cfg(can_listen)]
         crate::hook::control::remote::take_over_for_burst(py);
         background().wake();

@@ -177,6 +177,20 @@ def test_a_capture_is_exact_and_the_budget_resumes_after_it():
     assert stats_of("later", yrs.snapshot()).nrecorded < MANY
 
 
+def test_an_inner_middleware_gets_the_profiles_of_recorded_requests_and_keeps_no_hook_on():
+    def deliver(profile, _environ):
+        given.append(calls("leaf", profile.func_stats()))
+
+    def serve():
+        for _ in range(MANY):
+            body = app({"REQUEST_METHOD": "GET"}, lambda *_: None)
+            list(body), body.close()
+
+    given, app = [], wsgi.ProfileMiddleware(wsgi.ProfileMiddleware(wsgi_app, on_profile=deliver))
+    recorded = stats_of("GET <no route>", profile_of(serve, budget=0.02)).nrecorded
+    assert given == [300] * recorded and 0 < recorded < MANY
+
+
 def test_only_recorded_requests_have_profiles_of_their_own():
     given = []
     options = {"on_profile": lambda it, _: given.append(it), "keep_slowest": 2}
@@ -206,13 +220,13 @@ def test_the_programs_own_start_is_exact_under_the_budget_of_yrs_run(folder):
 @posix_only
 def test_a_forked_child_has_a_budget_of_its_own_and_no_warning(folder):
     source = """
-        import os, sys, yappi_rs as yrs
+        import os, time, yappi_rs as yrs
         def leaf(): pass
         def serve(times):
             for _ in range(times):
                 with yrs.tag("job"): [leaf() for _ in range(3000)]
         yrs.start(budget=0.02), serve(500)
-        if is_child := not os.fork(): serve(700)
+        if not os.fork(): serve(1), time.sleep(1), serve(699)
         else: os.wait()
         [it] = [it for it in yrs.snapshot().tag_stats() if it.tag]
         print(it.count, 0 < it.nrecorded < it.count, flush=True)

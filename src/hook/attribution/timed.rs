@@ -32,6 +32,13 @@ pub fn mark_current_context(py: Python<'_>) -> PyResult<Py<Mark>> {
     TIMED_REQUEST.set(mark.as_any()).map(|()| mark.unbind())
 }
 
+/// For a forked child that does not work for the request in which it was forked.
+pub fn end_current(py: Python<'_>) -> Option<()> {
+    let mark = TIMED_REQUEST.get(py)?.cast_into_exact::<Mark>().ok()?;
+    mark.get().has_ended.store(true, Relaxed);
+    Some(())
+}
+
 /// Of the open request that the caller works for: its id, and whether it has its route.
 #[inline]
 pub fn current(py: Python<'_>) -> Option<(u64, bool)> {

@@ -22,9 +22,9 @@ const UNMETERED_SHARE: f64 = if cfg!(Py_3_12) { 0.0 } else { 0.3 };
 const UNPRICED_SHARE: f64 = 0.5;
 /// After each switch the interpreter instruments each function again as it next runs.
 const INSTRUMENTING_NS: u64 = 750_000;
-/// A burst's cost is measured at the ends of requests, no oftener than the first time, and also whenever the process
-/// has computed for the second.
+/// A request that ends in a burst measures its cost, unless that was done within this time.
 const MEASURE_EVERY_NS: u64 = 1_000_000;
+/// Our own thread does so once the process has computed for this long without that.
 const MOST_UNMEASURED_NS: u64 = 10_000_000;
 
 /// An open request or tagged block that the budget knows of.
@@ -34,7 +34,7 @@ pub struct Admission {
 }
 
 /// Decides whether a block that begins now is recorded, and cuts its capture if not. `None` without a budget.
-/// One that `is_chosen` already is recorded if that can be done.
+/// With `is_chosen` that has been decided, and it is recorded if the hooks can be had.
 pub fn admit(py: Python<'_>, capture: &Arc<Capture>, is_chosen: bool) -> Option<Admission> {
     let budget = engine().budget()?;
     fork::note_event();
@@ -100,7 +100,7 @@ pub fn charge_for<R>(work: impl FnOnce() -> R) -> R {
     let clock = yrs_system::clock::CpuClock::for_this_thread();
     let (began, result) = (clock.now(), work());
     if let Some((budget, (began, ended))) = engine().budget().zip(began.zip(clock.now())) {
-        budget.controller().charge(ended.saturating_sub(began));
+        budget.controller().charge_fixed(ended.saturating_sub(began));
     }
     result
 }
@@ -128,13 +128,15 @@ fn measure(py: Python<'_>, budget: &Budget) {
 fn switch(py: Python<'_>, budget: &Budget) -> bool {
     let Some(_control) = engine().try_control().filter(|_| !is_finalizing()) else { return false };
     let began = process_cpu();
-    or_none(py, subscriptions::change(py, |_| Ok(())).map_err(PyErr::from));
+    let follow_controller =
+        || or_none(py, subscriptions::change(py, |_| Ok(())).map_err(PyErr::from));
+    follow_controller();
+    if budget.controller().give_up_unless_hooked() {
+        follow_controller();
+    }
     let (overhead, now) = (engine().store().map(|it| it.overhead(py)), usage());
     let cost = now.cpu.saturating_sub(began) + INSTRUMENTING_NS;
     let mut controller = budget.controller();
-    if controller.needs_switch() && controller.wants_hooks() {
-        controller.give_up_burst();
-    }
     if !controller.is_in_burst() {
         controller.charge_burst(cost);
         return true;

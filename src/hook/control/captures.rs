@@ -22,6 +22,8 @@ pub enum Purpose {
     Block,
     /// A web request, which gets its tag later. It is recorded only while someone else records.
     Request { wants_profile: bool, keep_slowest: u32, shape: PathShape },
+    /// A request that something further out counts, whose profile a middleware wants. It keeps nothing on.
+    InnerRequest,
     /// A tag's block, in case it is among the slowest or a budget cuts it.
     Tag(Tag),
 }
@@ -79,6 +81,7 @@ impl Opened {
             &Purpose::Request { wants_profile, keep_slowest, shape } => {
                 (admit(shape), wants_profile, Some(keep_slowest))
             }
+            Purpose::InnerRequest => (None, true, None),
             Purpose::Tag(tag) => (admit(PathShape::of_name(tag)), false, Some(0)),
         };
         let among =
@@ -95,13 +98,15 @@ impl Opened {
     }
 
     pub fn wants_profile(&self) -> bool {
-        matches!(self.purpose, Purpose::Block | Purpose::Request { wants_profile: true, .. })
-            && !self.capture.is_cut()
+        let is_cut = || Labels { tag: None, capture: Some(self.capture.clone()) }.is_cut();
+        !matches!(self.purpose, Purpose::Tag(_) | Purpose::Request { wants_profile: false, .. })
+            && !is_cut()
     }
 
     /// With `is_abandoned`, the capture is left by itself once that flag is set.
     pub fn enter(&self, py: Python<'_>, is_abandoned: Option<Arc<AtomicBool>>) -> Fallible<()> {
-        let (capture, is_request) = (self.capture.clone(), self.purpose != Purpose::Block);
+        let (capture, is_request) =
+            (self.capture.clone(), matches!(self.purpose, Purpose::Request { .. }));
         let change = Change::Capture { capture, is_request, is_abandoned };
         enter(py, self.block(), change).map(|time| self.note_entry(time))
     }

@@ -86,10 +86,11 @@ pub fn leave_all_if_pool_worker(py: Python<'_>) -> Fallible<()> {
     let forks_for_pools =
         |name: &Text| Library::of_module(name).is_some_and(|it| it.forks_for_pools);
     let asker = modules.find(|name| is_pool(name) || !forks_for_pools(name));
-    match labels::are_in_use() && asker.as_ref().is_some_and(is_pool) {
-        true => set(state, Stored::default()),
-        false => Ok(()),
+    if !labels::are_in_use() || !asker.as_ref().is_some_and(is_pool) {
+        return Ok(());
     }
+    timed::end_current(py);
+    set(state, Stored::default())
 }
 
 /// Whether the caller works for a request whose response has not begun.

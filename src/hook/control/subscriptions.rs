@@ -62,7 +62,7 @@ pub(super) fn change(
     let terms_before =
         Terms::of(&before.subscriptions, !extents.is_empty() && before.running.is_some());
     lifecycle::apply(state, subscriptions, options, terms).or_else(|error| {
-        engine().budget().inspect(|it| it.controller().give_up_burst());
+        engine().budget().inspect(|it| _ = it.controller().give_up_unless_hooked());
         lifecycle::apply(
             state,
             before.subscriptions.clone(),

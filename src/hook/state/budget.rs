@@ -1,7 +1,7 @@
 //! The one budget of a process, for as long as any subscriber has asked for one.
 
 use parking_lot::{Mutex, MutexGuard};
-use yrs_recorder::bursts::{Controller, Usage};
+use yrs_recorder::bursts::{Controller, Origin, Usage};
 use yrs_system::clock::{WallClock, process_cpu};
 
 use crate::hook::tables::Subscription;
@@ -42,13 +42,21 @@ pub fn usage() -> Usage {
 }
 
 impl Budget {
-    pub fn new(terms: Terms, are_hooks_on: bool) -> Self {
+    pub fn new(terms: Terms, are_hooks_on: bool, origin: Origin) -> Self {
         // Each worker of a server must have bursts at times of its own.
         let (now, pid) = (usage(), u64::from(std::process::id()));
-        let mut controller = Controller::new(terms.share, now, now.wall ^ pid << 32);
+        let mut controller = Controller::new(terms.share, origin, now, now.wall ^ pid << 32);
         controller.set_terms(terms.share, terms.is_exact);
         controller.note_hooks(are_hooks_on);
         Self { controller: Mutex::new(controller), measured: Mutex::default() }
+    }
+
+    pub fn set_terms(&self, terms: Terms) {
+        self.controller().set_terms(terms.share, terms.is_exact);
+        if terms.is_exact {
+            // What the meters show from now on is not the budget's to pay.
+            self.measured.lock().overhead = None;
+        }
     }
 
     /// No other lock may be taken while this one is held.

@@ -11,6 +11,7 @@ use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use pyo3::prelude::*;
 use rustc_hash::FxHashSet;
 use yrs_model::{Clock, MeasureSet, PartialFunctions, Session, SessionId, Source};
+use yrs_recorder::bursts::Origin;
 use yrs_recorder::ledger::OpenCaptures;
 use yrs_system::clock::since_epoch;
 
@@ -141,8 +142,9 @@ impl Engine {
             shares.open(capture);
         }
         let is_recording = inherited.settings.running.is_some();
-        let own_budget =
-            |(terms, _): &(Terms, _)| (*terms, Arc::new(Budget::new(*terms, is_recording)));
+        let own_budget = |(terms, _): &(Terms, _)| {
+            (*terms, Arc::new(Budget::new(*terms, is_recording, Origin::Forked)))
+        };
         let budget = inherited.budget.as_ref().map(own_budget);
         let current = Mutex::new(Current { store: None, budget, ..inherited });
         ENGINE.replace(Self { current, blocks: Mutex::new(blocks), shares, ..Self::default() });
@@ -204,8 +206,9 @@ impl Engine {
         let known = current.budget.take().map(|it| it.1);
         let is_recording = current.settings.running.is_some();
         current.budget = terms.map(|terms| {
-            let budget = known.unwrap_or_else(|| Budget::new(terms, is_recording).into());
-            budget.controller().set_terms(terms.share, terms.is_exact);
+            let budget =
+                known.unwrap_or_else(|| Budget::new(terms, is_recording, Origin::Asked).into());
+            budget.set_terms(terms);
             (terms, budget)
         });
         HAS_BUDGET.store(terms.is_some(), Relaxed);

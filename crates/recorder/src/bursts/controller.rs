@@ -12,12 +12,14 @@ use crate::{Capture, PathShape};
 
 /// What a burst is taken to cost until one has been measured.
 const FIRST_COST_NS: f64 = 4.0 * MILLISECOND as f64;
+/// About what recording adds to a request's CPU time.
+const USUAL_SLOWDOWN: f64 = 0.4;
 /// A burst waits for up to this many further requests once it can be paid for. Otherwise it would most often begin
 /// with the request that follows a long one.
 const MOST_SKIPPED: u32 = 8;
 /// With no request for this long, bursts begin by the clock, and each lasts this long at most.
 const NO_REQUESTS_FOR_NS: u64 = 100 * MILLISECOND;
-const TIMED_BURST_NS: u64 = 200 * MILLISECOND;
+const CLOCK_BURST_NS: u64 = 200 * MILLISECOND;
 
 /// A budget under this share also leaves the 99th percentile alone, where recording makes requests notably slower.
 const SPARES_PERCENTILE_UNDER: f64 = 0.05;
@@ -29,7 +31,7 @@ const ALSO_SLOWED: f64 = 8.0;
 const BURST_AT_LEAST_EVERY_NS: u64 = 5 * SECOND;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Mode {
+enum Mode {
     #[default]
     Resting,
     /// A burst, which records the requests that begin.
@@ -38,6 +40,13 @@ pub enum Mode {
     Draining,
     /// Someone else has asked for exact recording, which the budget does not pay for.
     Exact,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The budget has been asked for in this process.
+    Asked,
+    Forked,
 }
 
 /// Stands for an open request.
@@ -85,11 +94,14 @@ pub struct Controller {
 
 impl Controller {
     /// `share` is of the process's CPU time.
-    pub fn new(share: f64, now: Usage, seed: u64) -> Self {
+    pub fn new(share: f64, origin: Origin, now: Usage, seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        // A queue may fork for each job, and with a grant for each child every job would be recorded.
+        let has_grant = origin == Origin::Asked || random.f64() < share / USUAL_SLOWDOWN;
         Self {
             mode: Mode::Resting,
             are_hooks_on: false,
-            funds: Funds::new(share, now),
+            funds: Funds::new(share, has_grant, now),
             routes: Routes::default(),
             open: Slab::new(),
             recording: 0,
@@ -101,12 +113,8 @@ impl Controller {
             slows_requests: false,
             unpaid_requests: 0,
             latest_request_at: now.wall,
-            random: fastrand::Rng::with_seed(seed),
+            random,
         }
-    }
-
-    pub fn mode(&self) -> Mode {
-        self.mode
     }
 
     pub fn wants_hooks(&self) -> bool {
@@ -123,7 +131,7 @@ impl Controller {
     }
 
     /// Whether the burst has begun by the clock, and so in the middle of whatever was running.
-    pub fn is_timed_burst(&self) -> bool {
+    pub fn has_begun_by_clock(&self) -> bool {
         self.mode == Mode::Admitting && self.burst.ends_at.is_some()
     }
 
@@ -146,30 +154,32 @@ impl Controller {
         }
     }
 
-    /// The hooks could not be switched on.
-    pub fn give_up_burst(&mut self) {
-        if self.mode != Mode::Exact {
+    /// Ends a burst for which the hooks could not be switched on, and says whether there was one.
+    pub fn give_up_unless_hooked(&mut self) -> bool {
+        let is_in_vain = self.wants_burst() && !self.are_hooks_on;
+        if is_in_vain {
             self.rest();
         }
+        is_in_vain
     }
 
     /// Nanoseconds that a burst has cost since the last call.
     pub fn charge_burst(&mut self, cost: u64) {
         self.burst.cost += cost as f64;
         self.funds.spend(cost as f64, self.burst.is_from_reserve);
-        if self.is_bursting() && self.funds.is_overdrawn() {
+        if self.wants_burst() && self.funds.is_overdrawn() {
             self.rest();
         } else if self.mode == Mode::Admitting && self.funds.routine() <= 0.0 {
             self.stop_admitting();
         }
     }
 
-    /// Nanoseconds that anything else has cost, such as a save.
-    pub fn charge(&mut self, cost: u64) {
-        self.funds.spend(cost as f64, false);
+    /// Nanoseconds that work which cannot be put off has cost, such as writing a window.
+    pub fn charge_fixed(&mut self, cost: u64) {
+        self.funds.owe(cost as f64);
     }
 
-    fn is_bursting(&self) -> bool {
+    fn wants_burst(&self) -> bool {
         matches!(self.mode, Mode::Admitting | Mode::Draining)
     }
 
@@ -187,7 +197,7 @@ impl Controller {
         match self.mode {
             Mode::Resting if is_without_requests && has_worked && self.is_routine_due(now.wall) => {
                 self.begin_burst(Mode::Admitting);
-                self.burst.ends_at = Some(now.wall + TIMED_BURST_NS);
+                self.burst.ends_at = Some(now.wall + CLOCK_BURST_NS);
             }
             Mode::Admitting
                 if self.burst.ends_at.map_or(is_without_requests, |at| at <= now.wall) =>
@@ -199,12 +209,12 @@ impl Controller {
     }
 
     fn is_routine_due(&self, now: u64) -> bool {
-        let may_slow = !self.spares_percentile()
+        let has_waited_enough = !self.spares_percentile()
             || self.may_slow >= 2.0 * ALSO_SLOWED
             || now.saturating_sub(self.rested_at.wall) >= BURST_AT_LEAST_EVERY_NS;
-        may_slow
+        has_waited_enough
             && self.funds.routine() >= self.due_at_funds
-            && self.funds.switches >= MOST_SWITCHES / 2.0
+            && (self.wants_hooks() || self.funds.routine_switches >= 1.0)
     }
 
     fn spares_percentile(&self) -> bool {
@@ -214,27 +224,32 @@ impl Controller {
     fn begin_burst(&mut self, mode: Mode) {
         self.mode = mode;
         self.burst = Burst { is_from_reserve: mode == Mode::Draining, ..Burst::default() };
-        self.funds.switches -= 1.0;
+        self.funds.take_switch(self.burst.is_from_reserve);
         self.may_slow = (self.may_slow - ALSO_SLOWED).max(0.0);
     }
 
     fn stop_admitting(&mut self) {
-        self.mode = Mode::Draining;
         if self.recording == 0 {
             self.rest();
+        } else if std::mem::replace(&mut self.mode, Mode::Draining) != Mode::Draining {
+            self.plan_next_burst();
         }
     }
 
     fn rest(&mut self) {
         let Burst { cost, elapsed, .. } = self.burst;
         self.mode = Mode::Resting;
-        self.rested_at = self.funds.earned_until;
         if elapsed > 0 {
             self.slows_requests = cost > elapsed as f64 * NOTABLE_SLOWDOWN;
         }
+        self.plan_next_burst();
+    }
+
+    fn plan_next_burst(&mut self) {
+        self.rested_at = self.funds.earned_until;
         self.due_at_funds = FIRST_COST_NS * (1.0 + 2.0 * self.random.f64());
         // Where the funds would pay for many such bursts, nearly every request is recorded, and none need be let pass.
-        let is_scarce = self.funds.routine() < cost * f64::from(MOST_SKIPPED);
+        let is_scarce = self.funds.routine() < self.burst.cost * f64::from(MOST_SKIPPED);
         self.to_skip =
             if is_scarce || self.spares_percentile() { self.random.u32(..MOST_SKIPPED) } else { 0 };
     }
@@ -248,15 +263,20 @@ impl Controller {
             Mode::Resting if self.is_routine_due(now) && self.to_skip == 0 => {
                 self.begin_burst(Mode::Admitting)
             }
+            // One request that stays open, such as a stream, must not keep all others from being recorded.
+            Mode::Draining if self.is_routine_due(now) && self.to_skip == 0 => {
+                (self.mode, self.burst.is_from_reserve) = (Mode::Admitting, false);
+            }
             Mode::Resting | Mode::Draining => {
                 self.to_skip -= u32::from(self.to_skip > 0 && self.is_routine_due(now));
-                let least_switches = match self.routes.claim(shape, now) {
-                    Claim::Evidence if self.funds.has_reserve() => 1.0,
-                    Claim::Turn if self.funds.has_reserve() => MOST_SWITCHES / 4.0,
-                    _ => return false,
-                };
+                let least_switches =
+                    match self.routes.claim(shape, self.funds.switch_interval(), now) {
+                        Claim::Evidence if self.funds.has_reserve() => 1.0,
+                        Claim::Turn if self.funds.has_reserve() => MOST_SWITCHES / 2.0,
+                        _ => return false,
+                    };
                 if self.mode == Mode::Resting {
-                    if self.funds.switches < least_switches {
+                    if self.funds.reserve_switches < least_switches {
                         return false;
                     }
                     self.begin_burst(Mode::Draining);

@@ -6,18 +6,18 @@ use super::{MILLISECOND, SECOND};
 const LEAST_LOAD: f64 = 0.05;
 /// The cost of timing one request in a real server, where the code for it has left the processor's caches.
 const TIMING_NS: f64 = 10_000.0;
-/// Timing requests cannot be put off, so where that alone takes the budget, this share of it is still kept for bursts.
+/// Timing requests and writing windows cannot be put off, so where those alone take the budget, this share of it is still kept for bursts.
 const LEAST_FOR_BURSTS: f64 = 0.25;
 /// Each fund holds at most what a busy core earns in this time. A burst may overdraw them by as much.
 const MOST_SAVED_NS: f64 = 30.0 * SECOND as f64;
 /// The first bursts need not wait for what they cost.
 const FIRST_GRANT_NS: f64 = 20.0 * MILLISECOND as f64;
 
-/// The interpreter allows some eight million bursts in a process's life. A young process earns one each hundredth of
-/// its age, and an old one about a million a year.
-const AGE_PER_SWITCH: u64 = 100;
-const SWITCH_EVERY_NS: std::ops::RangeInclusive<u64> = 50 * MILLISECOND..=30 * SECOND;
-pub const MOST_SWITCHES: f64 = 20.0;
+/// The interpreter allows some eight million bursts in a process's life. Each fund of a young process earns one in each
+/// fiftieth of its age, and the two of an old one about a million a year.
+const AGE_PER_SWITCH: u64 = 50;
+const SWITCH_EVERY_NS: std::ops::RangeInclusive<u64> = 100 * MILLISECOND..=60 * SECOND;
+pub const MOST_SWITCHES: f64 = 10.0;
 
 /// A reading of the process's clocks, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,18 +33,24 @@ pub struct Funds {
     routine: f64,
     /// Nanoseconds for the requests that are wanted in particular.
     reserve: f64,
-    pub switches: f64,
+    /// Nanoseconds that work which cannot be put off has cost. They come out of the coming earnings.
+    owed: f64,
+    pub routine_switches: f64,
+    pub reserve_switches: f64,
     began_at: u64,
     pub earned_until: Usage,
 }
 
 impl Funds {
-    pub fn new(share: f64, now: Usage) -> Self {
+    pub fn new(share: f64, has_grant: bool, now: Usage) -> Self {
+        let grant = if has_grant { FIRST_GRANT_NS } else { 0.0 };
         Self {
             share,
-            routine: FIRST_GRANT_NS,
-            reserve: FIRST_GRANT_NS,
-            switches: MOST_SWITCHES,
+            routine: grant,
+            reserve: grant,
+            owed: 0.0,
+            routine_switches: MOST_SWITCHES,
+            reserve_switches: MOST_SWITCHES,
             began_at: now.wall,
             earned_until: now,
         }
@@ -60,14 +66,32 @@ impl Funds {
         let (wall, cpu) =
             (now.wall.saturating_sub(before.wall), now.cpu.saturating_sub(before.cpu));
         let gross = self.share * (cpu as f64).max(wall as f64 * LEAST_LOAD);
-        let net = (gross - requests as f64 * TIMING_NS).max(gross * LEAST_FOR_BURSTS);
+        self.owe(requests as f64 * TIMING_NS);
+        let paid = self.owed.min(gross * (1.0 - LEAST_FOR_BURSTS));
+        self.owed -= paid;
+        let net = gross - paid;
         let saved = (net / 2.0).min(self.limit() - self.reserve).max(0.0);
         self.reserve += saved;
         self.routine = (self.routine + net - saved).min(self.limit().max(self.routine));
 
-        let interval = (now.wall.saturating_sub(self.began_at) / AGE_PER_SWITCH)
-            .clamp(*SWITCH_EVERY_NS.start(), *SWITCH_EVERY_NS.end());
-        self.switches = (self.switches + wall as f64 / interval as f64).min(MOST_SWITCHES);
+        let earned = wall as f64 / self.switch_interval() as f64;
+        for switches in [&mut self.routine_switches, &mut self.reserve_switches] {
+            *switches = (*switches + earned).min(MOST_SWITCHES);
+        }
+    }
+
+    /// The nanoseconds in which each fund earns a switch.
+    pub fn switch_interval(&self) -> u64 {
+        let age = self.earned_until.wall.saturating_sub(self.began_at);
+        (age / AGE_PER_SWITCH).clamp(*SWITCH_EVERY_NS.start(), *SWITCH_EVERY_NS.end())
+    }
+
+    pub fn take_switch(&mut self, from_reserve: bool) {
+        *if from_reserve { &mut self.reserve_switches } else { &mut self.routine_switches } -= 1.0;
+    }
+
+    pub fn owe(&mut self, cost: f64) {
+        self.owed = (self.owed + cost).min(self.limit());
     }
 
     /// What the reserve cannot pay is owed by the routine bursts.

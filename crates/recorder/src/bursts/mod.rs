@@ -9,7 +9,7 @@ mod routes;
 #[cfg(test)]
 mod tests;
 
-pub use controller::{Controller, Mode, Ticket};
+pub use controller::{Controller, Origin, Ticket};
 pub use funds::Usage;
 
 const MILLISECOND: u64 = 1_000_000;

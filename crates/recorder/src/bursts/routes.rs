@@ -9,7 +9,7 @@ use crate::PathShape;
 
 const MOST_ROUTES: usize = 2_000;
 const MOST_SHAPES: usize = 8_000;
-/// A route gets a turn if none of its requests has been recorded for this long.
+/// A route gets a turn if none of its requests has been recorded for this long, at least.
 const TURN_EVERY_NS: u64 = 60 * SECOND;
 
 /// A request is slow if it takes this many times the route's usual time, and this much more.
@@ -104,11 +104,13 @@ impl Routes {
         Some(&mut self.all[at])
     }
 
-    pub fn claim(&self, shape: PathShape, now: u64) -> Claim {
+    /// A turn can be had once in each `switch_interval`, which all the routes must share.
+    pub fn claim(&self, shape: PathShape, switch_interval: u64, now: u64) -> Claim {
+        let turn_every = TURN_EVERY_NS.max(switch_interval * self.all.len() as u64);
         match self.find(shape).map(|at| &self.all[at]) {
             Some(route) if route.slow_wanted > 0 && route.tries_left > 0 => Claim::Evidence,
             Some(route)
-                if route.chosen_at.is_none_or(|at| now.saturating_sub(at) >= TURN_EVERY_NS) =>
+                if route.chosen_at.is_none_or(|at| now.saturating_sub(at) >= turn_every) =>
             {
                 Claim::Turn
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use yrs_model::Tag;
 
-use super::{Controller, MILLISECOND, SECOND, Usage};
+use super::{Controller, MILLISECOND, Origin, SECOND, Usage};
 use crate::{Capture, Labels, PathShape};
 
 const SWITCH_NS: u64 = MILLISECOND;
@@ -22,7 +22,14 @@ struct Service {
 impl Service {
     fn new(share: f64) -> Self {
         let (now, (advanced_at, bursts, cost, counts)) = Default::default();
-        Self { controller: Controller::new(share, now, 1), now, advanced_at, bursts, cost, counts }
+        Self {
+            controller: Controller::new(share, Origin::Asked, now, 1),
+            now,
+            advanced_at,
+            bursts,
+            cost,
+            counts,
+        }
     }
 
     fn switch(&mut self) {
@@ -31,7 +38,7 @@ impl Service {
             self.controller.note_hooks(are_on);
             self.bursts += u64::from(are_on);
             self.cost += SWITCH_NS;
-            self.controller.charge(SWITCH_NS);
+            self.controller.charge_fixed(SWITCH_NS);
         }
     }
 
@@ -161,4 +168,42 @@ fn exact_recording_takes_every_request_and_the_budget_then_resumes() {
     service.serve_for(10 * SECOND, "b", MILLISECOND);
     assert_eq!(service.recorded_share("a", MILLISECOND), 1.0);
     assert!((0.0001..0.05).contains(&service.recorded_share("b", MILLISECOND)));
+}
+
+#[test]
+fn an_old_process_with_many_routes_records_busy_and_rare_ones_alike() {
+    const RARE: [&str; 12] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"];
+    let mut service = Service::new(0.02);
+    for second in 0..4 * 3600 {
+        if second == 3 * 3600 {
+            service.counts.clear();
+        }
+        service.serve_for(20 * MILLISECOND, "busy", MILLISECOND);
+        if second % 10 == 0 {
+            service.serve(RARE[second / 10 % RARE.len()], MILLISECOND);
+        }
+        service.pass(980 * MILLISECOND, 0);
+    }
+    assert!(service.counts[&("busy", MILLISECOND)].1 >= 60, "{:?}", service.counts);
+    assert!(service.counts.values().all(|it| it.1 >= 2), "{:?}", service.counts);
+}
+
+#[test]
+fn saves_that_cost_more_than_the_budget_leave_some_bursts() {
+    let mut service = Service::new(0.02);
+    for minute in 0..10 {
+        service.controller.charge_fixed(10 * SECOND);
+        let before = service.bursts;
+        service.serve_for(60 * SECOND, "a", 10 * MILLISECOND);
+        assert!(service.bursts > before, "minute {minute}");
+    }
+}
+
+#[test]
+fn few_of_many_forked_children_record_their_first_request() {
+    let chooses = |&seed: &u64| {
+        Controller::new(0.02, Origin::Forked, Usage::default(), seed)
+            .choose(PathShape::default(), 0)
+    };
+    assert!((20..100).contains(&(0..1000).filter(chooses).count()));
 }

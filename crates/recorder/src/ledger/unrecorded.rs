@@ -6,8 +6,8 @@ use yrs_model::{ContextId, FOLDED_CONTEXT, Histogram, Measure, Partition, Tag};
 
 use super::catalog::OwnedPartition;
 
-/// They are on no thread, since nothing is known of the threads between bursts.
-pub const NO_CONTEXT: ContextId = FOLDED_CONTEXT + 1;
+/// They are on no thread, since nothing is known of the threads between bursts. No id of the program's is this low.
+pub const NO_CONTEXT: ContextId = FOLDED_CONTEXT - 1;
 const MOST_TAGS: usize = 10_000;
 
 #[derive(Default)]

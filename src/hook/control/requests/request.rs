@@ -63,7 +63,7 @@ impl Request {
             (path_shape(kind, description, arrived.as_ref()), tagger.get().keep_slowest);
         let recorded = |purpose| Opened::new(state.py, purpose).map(|it| Work::Recorded(it.into()));
         let work = match is_inner {
-            true => recorded(Purpose::Block)?,
+            true => recorded(Purpose::InnerRequest)?,
             false => match Timer::begin(state, shape)? {
                 Some(timer) => Work::Timed(timer),
                 None => recorded(Purpose::Request { wants_profile, keep_slowest, shape })?,

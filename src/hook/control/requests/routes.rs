@@ -92,7 +92,7 @@ pub fn arrival<'py>(
     ))
 }
 
-/// Adds that of a WSGI or ASGI request to `out`, or nothing if it has no route. `noted` gives the framework's own
+/// Adds a WSGI or ASGI request's route template to `out`, or nothing if it has no route. `noted` gives the framework's own
 /// object for the request.
 pub fn write_template<'py>(
     out: &mut Vec<u8>,
