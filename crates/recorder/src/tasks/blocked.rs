@@ -29,8 +29,9 @@ impl TaskTracker<'_> {
             let is_loops = (logical.is_in_loop || logical.id == yrs_model::NONE && may_be_loop)
                 && !running.work.is_task
                 && (!running.work.is_timed() || running.work.has_started_any());
-            if is_loops && parts.iter().any(|it| it.is_blocked()) {
-                tracker.tasks.stalls.loop_woke_at = until;
+            if is_loops {
+                let blocked = parts.iter().filter(|it| it.is_blocked()).map(|it| it.time).sum();
+                tracker.tasks.stalls.note_loop_blocked(blocked, until);
             }
             if !(has_parts || is_unfinished || is_placeless || !lines.is_empty())
                 || is_loops

@@ -66,6 +66,9 @@ const MOST_RECENT: usize = 128;
 /// A loop that is free for longer than this between two stalls has polled its sockets and its timers.
 const LONGEST_BREAK_NS: u64 = 1_000_000;
 
+/// gevent's hub polls in the middle of a long run of callbacks, and may be blocked for a moment without having slept.
+const LEAST_SLEEP_NS: u64 = 2_000_000;
+
 struct Stall {
     from: u64,
     until: u64,
@@ -80,10 +83,19 @@ pub struct RecentStalls {
     pub until: u64,
     /// When the thread's loop or hub last woke. It had run all its callbacks before it slept.
     pub loop_woke_at: u64,
+    /// How long it has been blocked since then.
+    loop_blocked: u64,
     all: VecDeque<Stall>,
 }
 
 impl RecentStalls {
+    pub fn note_loop_blocked(&mut self, time: u64, until: u64) {
+        self.loop_blocked += time;
+        if self.loop_blocked >= LEAST_SLEEP_NS {
+            (self.loop_woke_at, self.loop_blocked) = (until, 0);
+        }
+    }
+
     pub fn add(&mut self, (from, until): (u64, u64), work: Serial, holder: Arc<Holder>) {
         if self.all.len() == MOST_RECENT {
             self.all.pop_front();

@@ -280,7 +280,9 @@ impl<S: Sink> Filler<'_, S> {
                 ((at - sibling.at) * NEAR_TIE < at.saturating_sub(child.work.began))
                     .then_some(sibling.at)
             });
-            reached = winner.unwrap_or(child.work.started).max(from).min(end);
+            // A greenlet is first seen as it begins, but was started before its starter began to wait.
+            let started = if child.work.kind == Kind::Greenlet { from } else { child.work.started };
+            reached = winner.unwrap_or(started).max(from).min(end);
             self.copy(&child, reached, end);
             ended.retain(|it| it.at <= reached);
         }
