@@ -35,11 +35,17 @@ struct Slot {
     wrapper: PyMethodDefPointer,
     flags: c_int,
     interceptor: Interceptor,
-    /// See [`Call::entry`].
-    entry: usize,
+    /// For a compiled method: where its function is kept, and its [`Call::entry`].
+    method: Option<(Place, usize)>,
 }
 
-// SAFETY: the pointers are to functions.
+enum Place {
+    Definition(*mut PyMethodDef),
+    /// The slot wrapper that is a type's `__next__`.
+    NextItem(Py<PyAny>),
+}
+
+// SAFETY: the pointers are to functions and to static data.
 unsafe impl Send for Slot {}
 // SAFETY: as above.
 unsafe impl Sync for Slot {}
@@ -67,6 +73,10 @@ const ENTRIES: [Entries; 68] = entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16
 static SLOTS: [OnceLock<Slot>; ENTRIES.len()] = [const { OnceLock::new() }; _];
 static USED: AtomicUsize = AtomicUsize::new(0);
 
+fn slots() -> impl Iterator<Item = &'static Slot> {
+    SLOTS.iter().take(USED.load(Relaxed)).filter_map(OnceLock::get)
+}
+
 /// Intercepts `module.name`, and returns a new function with the original behaviour. A builtin that this
 /// Python lacks, or that the program has replaced, is left alone.
 pub fn intercept<'py>(
@@ -85,7 +95,8 @@ pub fn intercept<'py>(
         let unwrapped =
             ffi::PyCFunction_NewEx((*object).m_ml, (*object).m_self, (*object).m_module);
         let unwrapped = Bound::from_owned_ptr_or_err(py, unwrapped)?;
-        let Some(ml_meth) = wrapper_of(original.ml_meth, original.ml_flags, interceptor, 0)? else {
+        let Some(ml_meth) = wrapper_of(original.ml_meth, original.ml_flags, interceptor, None)?
+        else {
             return Ok(None);
         };
         (*object).m_ml = Box::leak(Box::new(PyMethodDef { ml_meth, ..original }));
@@ -126,50 +137,67 @@ impl<'py> CompiledMethod<'py> {
         Some(Self::Defined(definition))
     }
 
-    /// This lasts for the life of the process. See [`Call::entry`] for `entry`.
-    pub fn intercept(self, interceptor: Interceptor, entry: usize) -> PyResult<()> {
-        // SAFETY: a definition is static data that the C API takes as mutable, and its module is never unloaded. A type
-        // is kept alive by the caller's method. The wrapper has the same convention. A thread that is reading the
-        // pointer gets one function or the other.
-        unsafe {
+    /// The method is wrapped whenever [`switch_methods`] has been told so, starting with its next call. See [`Call::entry`]
+    /// for `entry`.
+    pub fn prepare(self, interceptor: Interceptor, entry: usize) -> PyResult<()> {
+        // SAFETY: a definition is static data, and a slot wrapper keeps its type alive.
+        let (original, flags, place) = unsafe {
             match self {
-                Self::Defined(it) => {
-                    if let Some(wrapper) =
-                        wrapper_of((*it).ml_meth, (*it).ml_flags, interceptor, entry)?
-                    {
-                        (&raw mut (*it).ml_meth).write_volatile(wrapper);
-                    }
-                }
+                Self::Defined(it) => ((*it).ml_meth, (*it).ml_flags, Place::Definition(it)),
                 Self::NextItem(method) => {
                     let descriptor = method.as_ptr().cast::<ffi::PyWrapperDescrObject>();
-                    let class =
-                        PyType::from_borrowed_type_ptr(method.py(), (*descriptor).d_common.d_type);
-                    let Some(original) = (*class.as_type_ptr()).tp_iternext else { return Ok(()) };
-                    let wrapper =
-                        wrapper_of(of_next_item(original), NEXT_ITEM, interceptor, entry)?;
-                    if let Some(wrapper) = wrapper.map(|it| as_next_item(it)) {
-                        // Later subclasses take their slot from here, as does `super().__next__()`.
-                        (&raw mut (*descriptor).d_wrapped).write_volatile(wrapper as *mut _);
-                        replace_next_item(&class, original, wrapper)?;
-                    }
+                    let Some(original) = (*(*descriptor).d_common.d_type).tp_iternext else {
+                        return Ok(());
+                    };
+                    (of_next_item(original), NEXT_ITEM, Place::NextItem(method.unbind()))
                 }
             }
-        }
-        Ok(())
+        };
+        wrapper_of(original, flags, interceptor, Some((place, entry))).map(drop)
     }
+}
+
+/// Puts the wrappers of all prepared methods in place, or their originals. What another tool has put there stays.
+pub fn switch_methods(py: Python<'_>, are_wrapped: bool) -> PyResult<()> {
+    for &Slot { original, wrapper, ref method, .. } in slots() {
+        let (old, new) = if are_wrapped { (original, wrapper) } else { (wrapper, original) };
+        // SAFETY: a definition is static data that the C API takes as mutable, and its module is never unloaded. The slot
+        // keeps a slot wrapper alive. Both functions have the same convention, and a thread that is reading the pointer gets
+        // one or the other.
+        unsafe {
+            match method {
+                Some((Place::Definition(it), _)) if (**it).ml_meth == old => {
+                    (&raw mut (**it).ml_meth).write_volatile(new)
+                }
+                Some((Place::NextItem(it), _)) => {
+                    let descriptor = it.as_ptr().cast::<ffi::PyWrapperDescrObject>();
+                    let (old, new) = (as_next_item(old), as_next_item(new));
+                    if (*descriptor).d_wrapped == old as *mut _ {
+                        // Later subclasses take their slot from here, as does `super().__next__()`.
+                        (&raw mut (*descriptor).d_wrapped).write_volatile(new as *mut _);
+                        let class =
+                            PyType::from_borrowed_type_ptr(py, (*descriptor).d_common.d_type);
+                        replace_next_item(&class, old, new)?;
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Replaces a type's `tp_iternext`, and that of each subclass that has inherited it.
 fn replace_next_item(
     class: &Bound<'_, PyType>,
-    original: ffi::iternextfunc,
-    wrapper: ffi::iternextfunc,
+    old: ffi::iternextfunc,
+    new: ffi::iternextfunc,
 ) -> PyResult<()> {
     // SAFETY: the type is alive. A thread that is reading the pointer gets one function or the other.
     unsafe {
         let slot = &raw mut (*class.as_type_ptr()).tp_iternext;
-        if slot.read().is_some_and(|it| std::ptr::fn_addr_eq(it, original)) {
-            slot.write_volatile(Some(wrapper));
+        if slot.read().is_some_and(|it| std::ptr::fn_addr_eq(it, old)) {
+            slot.write_volatile(Some(new));
         }
     }
     // This is `type`'s own method, so no metaclass's code runs.
@@ -178,7 +206,7 @@ fn replace_next_item(
         return Ok(());
     };
     let subclasses = door::call(&subclasses, [class.as_any()])?.cast_into::<PyList>()?;
-    subclasses.iter().try_for_each(|it| replace_next_item(it.cast()?, original, wrapper))
+    subclasses.iter().try_for_each(|it| replace_next_item(it.cast()?, old, new))
 }
 
 /// # Safety
@@ -198,7 +226,7 @@ fn wrapper_of(
     original: PyMethodDefPointer,
     flags: c_int,
     interceptor: Interceptor,
-    entry: usize,
+    method: Option<(Place, usize)>,
 ) -> PyResult<Option<PyMethodDefPointer>> {
     let at = USED.fetch_add(1, Relaxed);
     let (plain, fast, with_keywords, with_class, with_dictionary, next_item) =
@@ -215,7 +243,7 @@ fn wrapper_of(
         NEXT_ITEM => of_next_item(next_item),
         _ => return Ok(None),
     };
-    let _ = SLOTS[at].set(Slot { original, wrapper, flags, interceptor, entry });
+    let _ = SLOTS[at].set(Slot { original, wrapper, flags, interceptor, method });
     keep_hashes();
     Ok(Some(wrapper))
 }
@@ -241,9 +269,7 @@ unsafe extern "C" fn hash_as_before(object: *mut PyObject) -> ffi::Py_hash_t {
     unsafe {
         let builtin = object.cast::<ffi::PyCFunctionObject>();
         let definition = *(*builtin).m_ml;
-        let mut slots =
-            SLOTS[..USED.load(Relaxed).min(SLOTS.len())].iter().filter_map(OnceLock::get);
-        let Some(slot) = slots.find(|it| it.wrapper == definition.ml_meth) else {
+        let Some(slot) = slots().find(|it| it.wrapper == definition.ml_meth) else {
             return own_hash(object);
         };
         let mut definition = PyMethodDef { ml_meth: slot.original, ..definition };
@@ -292,7 +318,7 @@ impl<'py> Call<'py> {
 
     /// The number that the method was intercepted with, which tells apart the methods of one interceptor.
     pub fn entry(&self) -> usize {
-        self.slot.entry
+        self.slot.method.as_ref().map_or(0, |it| it.1)
     }
 
     /// The argument at this position, or else the one given under `name`.

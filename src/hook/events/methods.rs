@@ -11,7 +11,7 @@ use yrs_recorder::work::Woken;
 use yrs_recorder::{Scheduling, WaitOn};
 
 use super::{operations, wakeups};
-use crate::hook::cpython::intercept::{Call, CompiledMethod, Interceptor};
+use crate::hook::cpython::intercept::{self, Call, CompiledMethod, Interceptor};
 use crate::hook::cpython::objects::{
     attribute, class_attribute, item, modules, or_none, own_dictionary, text,
 };
@@ -19,7 +19,7 @@ use crate::hook::cpython::{State, strings};
 use crate::hook::state::may_be_running;
 
 /// Whether every call is being recorded. Without that there are no waits to explain.
-pub static ARE_WANTED: AtomicBool = AtomicBool::new(false);
+static ARE_WANTED: AtomicBool = AtomicBool::new(false);
 /// One bit for each method in the table of libraries, which is set once it is intercepted.
 static INTERCEPTED: AtomicU64 = AtomicU64::new(0);
 /// How many modules there were when all that could be intercepted last had been.
@@ -35,8 +35,24 @@ static METHODS: LazyLock<Vec<(MethodTrigger, &str)>> = LazyLock::new(|| {
     all
 });
 
-/// Intercepts the methods of the libraries that have been imported since this was last called.
+/// Wraps the methods of the libraries that have been imported, or puts their originals back.
+pub fn switch(py: Python<'_>, are_wanted: bool) {
+    ARE_WANTED.store(are_wanted, Relaxed);
+    if are_wanted {
+        prepare_imported(py);
+    }
+    or_none(py, intercept::switch_methods(py, are_wanted));
+}
+
+/// Wraps the methods of the libraries that have been imported since the last look.
 pub fn intercept_imported(py: Python<'_>) -> Option<()> {
+    let before = INTERCEPTED.load(Relaxed);
+    prepare_imported(py);
+    (INTERCEPTED.load(Relaxed) != before).then_some(())?;
+    or_none(py, intercept::switch_methods(py, ARE_WANTED.load(Relaxed)))
+}
+
+fn prepare_imported(py: Python<'_>) -> Option<()> {
     let modules = modules(py).filter(|it| it.len() != MODULES_SEEN.load(Relaxed))?;
     let mut is_settled = true;
     for (entry, &(trigger, name)) in METHODS.iter().enumerate() {
@@ -55,7 +71,7 @@ pub fn intercept_imported(py: Python<'_>) -> Option<()> {
         if let Some(method) = names.and_then(|it| find(&it, name))
             && INTERCEPTED.fetch_or(bit, Relaxed) & bit == 0
         {
-            or_none(py, method.intercept(interceptor(trigger), entry));
+            or_none(py, method.prepare(interceptor(trigger), entry));
         }
     }
     is_settled.then(|| MODULES_SEEN.store(modules.len(), Relaxed))

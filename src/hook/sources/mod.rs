@@ -42,11 +42,8 @@ pub fn install(state: State<'_>, options: &Options) -> PyResult<()> {
     #[cfg(Py_3_12)]
     monitoring::install(state.py, options, watches_exits)?;
     causes::switch(state.py, Some(options));
-    methods::ARE_WANTED.store(options.sees_every_call(), Relaxed);
+    methods::switch(state.py, options.sees_every_call());
     operations::ARE_WANTED.store(options.records_operations(), Relaxed);
-    if options.sees_every_call() {
-        methods::intercept_imported(state.py);
-    }
     match options.sees_every_call() && options.hook == HookKind::SetProfile {
         true => setprofile::install(state, options),
         false => setprofile::remove(state),
@@ -67,6 +64,7 @@ pub fn remove(state: State<'_>) -> PyResult<bool> {
     let displaced = setprofile::is_displaced(state, true);
     setprofile::remove(state);
     causes::switch(state.py, None);
+    methods::switch(state.py, false);
     requests::follow_options(false, false);
     support::set_probing(state.py, false)?;
     #[cfg(Py_3_12)]
