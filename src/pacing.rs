@@ -12,10 +12,7 @@ use crate::background::{self, Dormancy, Service, background};
 use crate::hook::control::budget;
 use crate::hook::cpython::exceptions::Fallible;
 use crate::hook::cpython::panics::contain;
-use crate::hook::{engine, may_be_running, may_have_budget};
-
-const CHECK_IN_BURST: Duration = Duration::from_millis(10);
-const CHECK_AT_REST: Duration = Duration::from_millis(50);
+use crate::hook::{engine, may_have_budget};
 
 static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
 
@@ -56,14 +53,17 @@ impl Service for Pacing {
         if !may_have_budget() {
             return Duration::MAX;
         }
+        let mut delay = Duration::MAX;
         let advance = || {
-            if engine().budget().is_some_and(|it| budget::advance(&it)) {
+            let Some(budget) = engine().budget() else { return };
+            if budget::advance(&budget) {
                 let switcher = &background().switcher;
                 switcher.start(&background().helpers, || _ = switcher.in_python(switch));
             }
+            delay = Duration::from_nanos(budget.controller().advance_in());
         };
         dormancy.allow_allocation(|| contain(advance));
-        if may_be_running() { CHECK_IN_BURST } else { CHECK_AT_REST }
+        delay
     }
 
     fn before_fork(&self) {}

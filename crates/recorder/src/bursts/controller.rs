@@ -20,6 +20,10 @@ const MOST_SKIPPED: u32 = 8;
 /// With no request for this long, bursts begin by the clock, and each lasts this long at most.
 const NO_REQUESTS_FOR_NS: u64 = 100 * MILLISECOND;
 const CLOCK_BURST_NS: u64 = 200 * MILLISECOND;
+/// Requests begin and end most bursts themselves, and waking a thread for this costs as much as timing a hundred of them.
+const ADVANCE_WITH_REQUESTS_NS: u64 = 500 * MILLISECOND;
+const ADVANCE_WITHOUT_REQUESTS_NS: u64 = 50 * MILLISECOND;
+const ADVANCE_IN_BURST_NS: u64 = 10 * MILLISECOND;
 
 /// A budget under this share also leaves the 99th percentile alone, where recording makes requests notably slower.
 const SPARES_PERCENTILE_UNDER: f64 = 0.05;
@@ -89,6 +93,8 @@ pub struct Controller {
     slows_requests: bool,
     unpaid_requests: u64,
     latest_request_at: u64,
+    /// The process's CPU time when requests were last seen to be under way. `None` until there has been one.
+    cpu_at_latest_request: Option<u64>,
     random: fastrand::Rng,
 }
 
@@ -113,6 +119,7 @@ impl Controller {
             slows_requests: false,
             unpaid_requests: 0,
             latest_request_at: now.wall,
+            cpu_at_latest_request: None,
             random,
         }
     }
@@ -183,8 +190,19 @@ impl Controller {
         matches!(self.mode, Mode::Admitting | Mode::Draining)
     }
 
-    /// Call several times a second.
+    /// In how many nanoseconds [`Self::advance`] is next due.
+    pub fn advance_in(&self) -> u64 {
+        match self.cpu_at_latest_request {
+            _ if self.are_hooks_on => ADVANCE_IN_BURST_NS,
+            None => ADVANCE_WITHOUT_REQUESTS_NS,
+            Some(_) => ADVANCE_WITH_REQUESTS_NS,
+        }
+    }
+
     pub fn advance(&mut self, now: Usage) {
+        if self.unpaid_requests > 0 || !self.open.is_empty() {
+            self.cpu_at_latest_request = Some(now.cpu);
+        }
         self.funds.earn(now, std::mem::take(&mut self.unpaid_requests));
         for (_, open) in self.open.iter_mut().filter(|it| !it.1.is_known_to_hang) {
             let elapsed = now.wall.saturating_sub(open.began);
@@ -193,7 +211,8 @@ impl Controller {
         let is_without_requests = self.open.is_empty()
             && now.wall.saturating_sub(self.latest_request_at) >= NO_REQUESTS_FOR_NS;
         // A burst in a process that is doing nothing would cost more than all that the process does.
-        let has_worked = now.cpu.saturating_sub(self.rested_at.cpu) as f64 >= self.due_at_funds;
+        let unseen_since = self.rested_at.cpu.max(self.cpu_at_latest_request.unwrap_or(0));
+        let has_worked = now.cpu.saturating_sub(unseen_since) as f64 >= self.due_at_funds;
         match self.mode {
             Mode::Resting if is_without_requests && has_worked && self.is_routine_due(now.wall) => {
                 self.begin_burst(Mode::Admitting);

@@ -48,7 +48,7 @@ impl Service {
             self.cost += cpu / 2;
             self.controller.charge_burst(cpu / 2);
         }
-        if self.now.wall - self.advanced_at >= 50 * MILLISECOND {
+        if self.now.wall - self.advanced_at >= self.controller.advance_in() {
             self.advanced_at = self.now.wall;
             self.controller.advance(self.now);
         }
@@ -206,4 +206,15 @@ fn few_of_many_forked_children_record_their_first_request() {
             .choose(PathShape::default(), 0)
     };
     assert!((20..100).contains(&(0..1000).filter(chooses).count()));
+}
+
+#[test]
+fn a_service_that_falls_idle_gets_no_burst_by_the_clock() {
+    let mut service = Service::new(0.5);
+    for _ in 0..20 {
+        service.serve_for(SECOND / 4, "a", MILLISECOND);
+        let before = service.bursts;
+        (0..20).for_each(|_| service.pass(100 * MILLISECOND, 0));
+        assert_eq!(service.bursts, before);
+    }
 }
