@@ -101,7 +101,7 @@ pub fn stored_attribute<'py>(
     let is_compiled = |it: Bound<'_, PyAny>| {
         matches!(type_c_name(&it.get_type()), b"member_descriptor" | b"getset_descriptor")
     };
-    if !mro(&object.get_type()).find_map(|it| class_attribute(&it, name)).is_none_or(is_compiled) {
+    if !inherited_attribute(&object.get_type(), name).is_none_or(is_compiled) {
         return item(&own_dictionary(object)?, name);
     }
     // SAFETY: both objects are alive, and the result is a new reference or null.
@@ -167,6 +167,35 @@ pub fn class_attribute<'py>(
         dict
     };
     item(&dict?, name)
+}
+
+unsafe extern "C" {
+    #[cfg(not(Py_3_13))]
+    fn _PyType_Lookup(
+        class: *mut ffi::PyTypeObject,
+        name: *mut ffi::PyObject,
+    ) -> *mut ffi::PyObject;
+    #[cfg(Py_3_13)]
+    fn _PyType_LookupRef(
+        class: *mut ffi::PyTypeObject,
+        name: *mut ffi::PyObject,
+    ) -> *mut ffi::PyObject;
+}
+
+/// An entry of the dictionary of the class or of a base, found through the interpreter's cache.
+pub fn inherited_attribute<'py>(
+    class: &Bound<'py, PyType>,
+    name: &Bound<'py, PyString>,
+) -> Option<Bound<'py, PyAny>> {
+    let (py, class, name) = (class.py(), class.as_type_ptr(), name.as_ptr());
+    // SAFETY: both objects are alive. The result is null, with no exception set, or else from 3.13 a new reference and
+    // before that a borrowed one.
+    unsafe {
+        #[cfg(Py_3_13)]
+        return Bound::from_owned_ptr_or_opt(py, _PyType_LookupRef(class, name));
+        #[cfg(not(Py_3_13))]
+        return Bound::from_borrowed_ptr_or_opt(py, _PyType_Lookup(class, name));
+    }
 }
 
 /// The class and its bases, in the order that attributes are looked up.

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyTuple, PyType, PyWeakrefReference};
+use pyo3::types::{PyDict, PyList, PyTuple, PyWeakrefReference};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use yrs_model::{RequestKind, Trigger};
 
@@ -15,7 +15,7 @@ use crate::hook::attribution::{labels, timed};
 use crate::hook::cpython::door::{self, Owned};
 use crate::hook::cpython::lookups::{find_in, items};
 use crate::hook::cpython::objects::{
-    attribute, cell_contents, class_attribute, is_true, item, mro, or_none, own_dictionary,
+    attribute, cell_contents, inherited_attribute, is_true, item, or_none, own_dictionary,
     stored_attribute, text, when_collected,
 };
 use crate::hook::cpython::{Frame, State, strings};
@@ -122,9 +122,7 @@ fn begin(state: State<'_>, kind: RequestKind, frame: Frame<'_>) -> Option<()> {
 /// Starlette runs the middlewares that it is given inside the call that the hook has seen.
 fn has_our_middleware(app: &Object<'_>) -> bool {
     let (py, names) = (app.py(), strings());
-    let is_ours = |class: Bound<'_, PyType>| {
-        mro(&class).any(|it| class_attribute(&it, &names.tags_requests).is_some())
-    };
+    let is_ours = |class| inherited_attribute(&class, names.tags_requests.bind(py)).is_some();
     let added = stored_attribute(app, names.user_middleware.bind(py));
     (added.as_ref().and_then(items).into_iter().flatten())
         .filter_map(|it| stored_attribute(&it, names.cls.bind(py))?.cast_into().ok())

@@ -42,8 +42,8 @@ fn string_attribute<'py>(
 /// A client can send any word as its method, which must not become a tag. A WebSocket has none.
 pub fn method(given: Option<Object<'_>>) -> &'static str {
     let Some(given) = given else { return "WEBSOCKET" };
-    let given = given.cast::<PyString>().ok();
-    METHODS.into_iter().find(|&it| given.is_some_and(|given| given == it)).unwrap_or("OTHER")
+    let given = bytes(given.cast().ok());
+    METHODS.into_iter().find(|it| it.as_bytes() == given).unwrap_or("OTHER")
 }
 
 pub fn path_shape(method: &str, path: &[u8]) -> PathShape {
