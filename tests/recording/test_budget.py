@@ -156,6 +156,24 @@ def test_a_task_that_outlives_its_request_is_no_part_of_it():
     assert (stats_of("job", profile).nrecorded, leaves("job", profile)) == (1, 1)
 
 
+@pytest.mark.parametrize("options", [{"budget": 0.5}, {}])
+def test_a_request_has_all_its_awaits_where_recording_begins_inside_its_coroutine(options):
+    async def at_once():
+        pass
+
+    async def nap():
+        await asyncio.sleep(0.05)
+
+    async def main():
+        with yrs.run(**options), yrs.tag("job"):
+            await at_once()
+            await nap()
+
+    asyncio.run(main())
+    largest = yrs.snapshot().breakdown("job")[0]
+    assert (largest.kind, largest.function) == ("sleep", "nap")
+
+
 def test_a_program_with_no_requests_gets_bursts_on_any_thread():
     def work():
         wait_until(lambda: repeat(100_000) or calls("leaf"))

@@ -3,11 +3,12 @@
 use pyo3::ffi;
 use yrs_model::format::pack_slow;
 use yrs_model::{Profile, Result, Slow};
-use yrs_recorder::{Boundary, Labels, Recorder};
+use yrs_recorder::{Boundary, Entry, Labels, Recorder};
 use yrs_system::clock::{WallClock, since_epoch};
 
 use crate::hook::attribution::{if_muted, if_steady, refresh};
-use crate::hook::cpython::State;
+use crate::hook::cpython::{Frame, State};
+use crate::hook::events::calls;
 use crate::hook::state::{Recording, engine, may_be_running, may_have_budget};
 
 /// Runs `record` if the thread is recording, even from inside our own code.
@@ -35,8 +36,24 @@ pub fn at_one_time(state: State<'_>, record: impl Fn(&mut Recorder, u64)) -> Opt
 pub fn cross(state: State<'_>, boundary: Boundary) -> Option<u64> {
     let awaits = ffi::CO_COROUTINE | ffi::CO_ITERABLE_COROUTINE | ffi::CO_ASYNC_GENERATOR;
     let coroutine = state.frame().filter(|it| it.is_resumable() && it.has_flag(awaits));
+    if let Some(coroutine) = coroutine.filter(|_| matches!(boundary, Boundary::EnterBlock)) {
+        enter_if_missed(state, coroutine);
+    }
     let coroutine = coroutine.map(|it| it.activation().frame);
     at_one_time(state, |recorder, now| recorder.tasks().cross(boundary, coroutine, now))
+}
+
+/// A burst begins in the middle of the coroutine that enters the block. Unless that is recorded, each coroutine that it
+/// awaits would pass for a task of its own.
+fn enter_if_missed(state: State<'_>, coroutine: Frame<'_>) {
+    let has_missed =
+        |it: &mut Recording| it.recorder().tasks().has_missed(coroutine.activation().frame);
+    let sees_its_end = || {
+        engine().settings().running.as_ref().is_some_and(|it| it.sees_every_call() && !it.is_light)
+    };
+    if with_recording(state, has_missed) == Some(true) && sees_its_end() {
+        calls::entry(state, coroutine.borrowed_code(), || Entry::Resumed);
+    }
 }
 
 /// The elapsed time. `None` for a block that is not to be counted.

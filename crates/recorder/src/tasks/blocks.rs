@@ -21,9 +21,7 @@ impl TaskTracker<'_> {
             self.sums.shared.has_blocks.store(true, Relaxed);
         }
         self.stack.need_open_calls(now);
-        let is_unseen =
-            |frame| self.stack.innermost().is_none_or(|it| it.activation.frame != frame);
-        if self.stack.running_task().is_none() && coroutine.is_some_and(is_unseen) {
+        if coroutine.is_some_and(|it| self.has_missed(it)) {
             self.tasks.is_next_task_a_block = matches!(boundary, Boundary::EnterBlock);
             return;
         }
@@ -40,5 +38,11 @@ impl TaskTracker<'_> {
                 _ => work.cross_capture(sink, boundary == Boundary::EnterCapture, now),
             }
         });
+    }
+
+    /// Whether the running coroutine, which has this frame, is in no task, because its step began before recording did.
+    pub fn has_missed(&mut self, frame: usize) -> bool {
+        self.stack.running_task().is_none()
+            && self.stack.innermost().is_none_or(|it| it.activation.frame != frame)
     }
 }
