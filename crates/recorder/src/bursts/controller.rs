@@ -17,6 +17,13 @@ const USUAL_SLOWDOWN: f64 = 0.4;
 /// A burst waits for up to this many further requests once it can be paid for. Otherwise it would most often begin
 /// with the request that follows a long one.
 const MOST_SKIPPED: u32 = 8;
+/// A burst for one route also records so many of the requests that overlap it, until it has cost this much. The first of
+/// a crowd waits for nobody, and who holds a pool is seen only if the burst began before it was taken.
+const MOST_OVERLAPPING: u32 = 24;
+const MOST_OVERLAP_COST_NS: f64 = 15.0 * MILLISECOND as f64;
+/// How much of the overdraft a route's turn may use. Evidence may use more.
+const OVERDRAFT_FOR_TURN: f64 = 0.5;
+const OVERDRAFT_FOR_EVIDENCE: f64 = 0.75;
 /// With no request for this long, bursts begin by the clock, and each lasts this long at most.
 const NO_REQUESTS_FOR_NS: u64 = 100 * MILLISECOND;
 const CLOCK_BURST_NS: u64 = 200 * MILLISECOND;
@@ -70,6 +77,8 @@ struct Burst {
     is_from_reserve: bool,
     /// For a burst that has begun by the clock.
     ends_at: Option<u64>,
+    /// How many more requests it records because they overlap its own.
+    overlapping_left: u32,
     cost: f64,
     /// Of its requests that have ended.
     elapsed: u64,
@@ -174,7 +183,7 @@ impl Controller {
     pub fn charge_burst(&mut self, cost: u64) {
         self.burst.cost += cost as f64;
         self.funds.spend(cost as f64, self.burst.is_from_reserve);
-        if self.wants_burst() && self.funds.is_overdrawn() {
+        if self.wants_burst() && !self.funds.owes_under(1.0) {
             self.rest();
         } else if self.mode == Mode::Admitting && self.funds.routine() <= 0.0 {
             self.stop_admitting();
@@ -290,9 +299,11 @@ impl Controller {
                 self.to_skip -= u32::from(self.to_skip > 0 && self.is_routine_due(now));
                 let least_switches =
                     match self.routes.claim(shape, self.funds.switch_interval(), now) {
-                        Claim::Evidence if self.funds.has_reserve() => 1.0,
-                        Claim::Turn if self.funds.has_reserve() => MOST_SWITCHES / 2.0,
-                        _ => return false,
+                        Claim::Evidence if self.funds.owes_under(OVERDRAFT_FOR_EVIDENCE) => 1.0,
+                        Claim::Turn if self.funds.owes_under(OVERDRAFT_FOR_TURN) => {
+                            MOST_SWITCHES / 2.0
+                        }
+                        _ => return self.mode == Mode::Draining && self.admits_overlapping(),
                     };
                 if self.mode == Mode::Resting {
                     if self.funds.reserve_switches < least_switches {
@@ -300,10 +311,17 @@ impl Controller {
                     }
                     self.begin_burst(Mode::Draining);
                 }
-                self.burst.is_from_reserve = true;
+                (self.burst.is_from_reserve, self.burst.overlapping_left) =
+                    (true, MOST_OVERLAPPING);
             }
         }
         true
+    }
+
+    fn admits_overlapping(&mut self) -> bool {
+        let admits = self.burst.overlapping_left > 0 && self.burst.cost < MOST_OVERLAP_COST_NS;
+        self.burst.overlapping_left -= u32::from(admits);
+        admits
     }
 
     /// Follows [`Self::choose`]. A capture that was chosen is cut unless the hooks are on by now.

@@ -105,11 +105,8 @@ impl Funds {
         self.routine
     }
 
-    pub fn has_reserve(&self) -> bool {
-        self.reserve > 0.0 && !self.is_overdrawn()
-    }
-
-    pub fn is_overdrawn(&self) -> bool {
-        self.routine + self.reserve < -self.limit()
+    /// Whether the two funds together are overdrawn by less than this share of the most that is allowed.
+    pub fn owes_under(&self, share: f64) -> bool {
+        self.routine + self.reserve > -self.limit() * share
     }
 }

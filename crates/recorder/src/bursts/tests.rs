@@ -218,3 +218,21 @@ fn a_service_that_falls_idle_gets_no_burst_by_the_clock() {
         assert_eq!(service.bursts, before);
     }
 }
+
+#[test]
+fn a_routes_turn_records_the_crowd_that_comes_with_its_first_request() {
+    let mut service = Service::new(0.02);
+    service.serve_for(10 * SECOND, "busy", MILLISECOND);
+    service.serve("rare", MILLISECOND);
+    service.serve_for(61 * SECOND, "busy", MILLISECOND);
+    let mut begin = || {
+        let capture = Capture::inside(&Labels::default(), true).unwrap();
+        capture.set_path_shape(PathShape::of_name(&"rare"));
+        let is_chosen = service.controller.choose(capture.path_shape(), service.now.wall);
+        service.switch();
+        service.controller.begin(&capture, is_chosen, service.now.wall);
+        is_chosen
+    };
+    let chosen = (0..100).filter(|_| begin()).count();
+    assert!((6..50).contains(&chosen), "{chosen}");
+}
