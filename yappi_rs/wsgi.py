@@ -9,6 +9,7 @@ from ._web import requests as _requests
 __all__ = ["ProfileMiddleware"]
 
 _FILE_WRAPPER = "wsgi.file_wrapper"
+_END: Any = object()
 
 
 class ProfileMiddleware:
@@ -94,11 +95,11 @@ class _StreamedBody:
                 try:
                     request.enter()
                     chunks = iter(self._body) if chunks is None else chunks
-                    chunk = next(chunks)
-                except StopIteration:
-                    break
+                    chunk = next(chunks, _END)
                 finally:
                     request.leave()
+                if chunk is _END:
+                    break
                 yield chunk
         except Exception:
             self._end()
