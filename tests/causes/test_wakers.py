@@ -21,6 +21,7 @@ from helpers import (
     profile_of,
     python,
     times_waits,
+    wait_until,
     write,
 )
 
@@ -276,6 +277,26 @@ def test_a_hand_over_through_a_queue_is_no_held_lock(make):
 
 
 @pytest.mark.skipif(not has_gil(), reason="gevent would turn the GIL on")
+def test_a_waiter_is_not_woken_by_what_wakes_those_who_came_before_recording():
+    def produce():
+        items.put(1), items.put(2)
+        time.sleep(0.3)
+        items.put(3)
+
+    def request():
+        (producer := threading.Timer(0.05, produce)).start()
+        with yrs.tag("request"):
+            items.get()
+        producer.join()
+
+    items = queue.Queue()
+    for _ in range(2):
+        threading.Thread(target=items.get).start()
+    wait_until(lambda: len(items.not_empty._waiters) == 2)
+    row = profile_of(request).breakdown("request")[0]
+    assert (row.kind, row.function) == ("sleep", "produce")
+
+
 def test_each_holder_of_a_gevent_lock_is_seen():
     gevent, locks = pytest.importorskip("gevent"), pytest.importorskip("gevent.lock")
 

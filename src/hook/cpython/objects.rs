@@ -136,10 +136,18 @@ pub fn modules(py: Python<'_>) -> Option<Bound<'_, PyDict>> {
     modules.cast_into().ok()
 }
 
+fn is_list_or_deque(object: &Bound<'_, PyAny>) -> bool {
+    matches!(type_c_name(&object.get_type()), b"list" | b"collections.deque")
+}
+
 /// The item at one end of a list or a deque.
 pub fn end_item<'py>(items: &Bound<'py, PyAny>, is_last: bool) -> Option<Bound<'py, PyAny>> {
-    let is_plain = matches!(type_c_name(&items.get_type()), b"list" | b"collections.deque");
-    is_plain.then(|| or_none(items.py(), items.get_item(-isize::from(is_last))))?
+    is_list_or_deque(items).then(|| or_none(items.py(), items.get_item(-isize::from(is_last))))?
+}
+
+/// Of a list or a deque.
+pub fn length(items: &Bound<'_, PyAny>) -> Option<usize> {
+    is_list_or_deque(items).then(|| or_none(items.py(), items.len()))?
 }
 
 /// The C-level name of a type, which for a built-in one includes its module.

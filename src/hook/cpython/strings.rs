@@ -49,6 +49,7 @@ strings! {
     tags_requests: "_tags_requests",
     task_coroutine: "_coro",
     thread_name: "_name",
+    waiters: "_waiters",
     werkzeug_request: "werkzeug.request",
     wrapped: "__wrapped__",
     wsgi_method: "REQUEST_METHOD",

@@ -132,7 +132,12 @@ fn wake(call: &Call<'_>, woken: Woken) -> Option<()> {
 }
 
 fn wait(call: &Call<'_>, role: Role, is_for_lock: bool) -> Option<()> {
-    let wait = WaitOn { object: Some(call.receiver()), role: Some(role), is_for_lock, delay: None };
+    let wait = WaitOn {
+        object: Some(call.receiver()),
+        role: Some(role),
+        is_for_lock,
+        ..WaitOn::default()
+    };
     wakeups::wait_on(listening(call)?, wait)?;
     match call.proceed() {
         Some(_) => wakeups::stop_waiting(listening(call)?),

@@ -9,8 +9,8 @@ use yrs_recorder::{AwaitKind, CallerFrame, Handle, Recorder, Scheduling, WaitOn}
 
 use crate::hook::attribution::{if_steady, refresh};
 use crate::hook::cpython::objects::{
-    attribute, class_attribute, code_address, coroutine_activation, end_item, item, mro,
-    own_dictionary, type_c_name, wide_int,
+    attribute, class_attribute, code_address, coroutine_activation, end_item, item, length, mro,
+    own_dictionary, stored_attribute, type_c_name, wide_int,
 };
 use crate::hook::cpython::{Frame, State, strings};
 use crate::hook::state::Recording;
@@ -81,7 +81,7 @@ pub fn announce_await(state: State<'_>, value: &Bound<'_, PyAny>) {
         _ => (key_of(value), None),
     };
     let delay = state.frame().and_then(|it| nanoseconds(&it.first_argument()?));
-    wait_on(state, WaitOn { object: Some(object), role, is_for_lock: false, delay });
+    wait_on(state, WaitOn { object: Some(object), role, delay, ..WaitOn::default() });
 }
 
 pub fn wait_on(state: State<'_>, wait: WaitOn) -> Option<()> {
@@ -169,15 +169,28 @@ pub fn is_about_waits(trigger: Trigger) -> bool {
     )
 }
 
+/// Of a `threading.Condition`.
+fn waiter_count(condition: &Bound<'_, PyAny>) -> Option<usize> {
+    length(&stored_attribute(condition, strings().waiters.bind(condition.py()))?)
+}
+
 /// `frame` is about to be recorded, and [`is_about_waits`] holds for its trigger.
 pub fn follow(state: State<'_>, trigger: Trigger, frame: Frame<'_>) -> Option<()> {
     let first = frame.first_argument()?;
     let object = first.as_ptr().addr();
     let take = |item| with_recording(state, |it| it.recorder().tasks().take(object, item));
     match trigger {
-        Trigger::Wait => wait_on(state, WaitOn { object: Some(object), ..WaitOn::default() }),
+        Trigger::Wait => wait_on(
+            state,
+            WaitOn { object: Some(object), ahead: waiter_count(&first), ..WaitOn::default() },
+        ),
         Trigger::Wake => {
-            wake(state, object, Woken::Next(wide_int(&frame.argument(1)?)?.try_into().ok()?))
+            let (count, all) =
+                (wide_int(&frame.argument(1)?)?.try_into().ok()?, waiter_count(&first)?);
+            (all > 0).then_some(())?;
+            let known =
+                with_recording(state, |it| it.clocked.wakeups().advance_queue(object, count, all))?;
+            wake(state, object, Woken::Next(known))
         }
         Trigger::Reschedule => {
             let task =

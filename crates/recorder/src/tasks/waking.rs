@@ -24,6 +24,8 @@ pub struct WaitOn {
     pub is_for_lock: bool,
     /// In nanoseconds. It counts only if the place is a library's sleep.
     pub delay: Option<u64>,
+    /// How many are waiting on the object already, if it tells that.
+    pub ahead: Option<usize>,
 }
 
 /// How a callback is given to an event loop.
@@ -80,7 +82,8 @@ impl TaskTracker<'_> {
             let demand = Demand { since, began: Some(now), is_for_lock };
             let serial = running.work.identity.serial;
             running.details().announced = Some(Announced {
-                interest: object.map(|it| tracker.sums.shared.wakeups.wait_on(it, serial, demand)),
+                interest: object
+                    .map(|it| tracker.sums.shared.wakeups.wait_on(it, serial, demand, wait.ahead)),
                 role,
                 is_for_lock,
                 line: tracker.present_line(place),

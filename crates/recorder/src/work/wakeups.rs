@@ -21,6 +21,8 @@ struct Waiter {
     work: Serial,
     demand: Demand,
     waker: Option<Waker>,
+    /// At most so many wait ahead of it, seen or not.
+    ahead: usize,
 }
 
 /// What waiters need to be told by the work that wakes them.
@@ -79,10 +81,32 @@ pub struct Interest {
 }
 
 impl Wakeups {
-    pub fn wait_on(self: &Arc<Self>, object: usize, work: Serial, demand: Demand) -> Interest {
-        let waiter = Waiter { work, demand, waker: None };
+    /// `ahead` is how many are waiting already, if the object tells that.
+    pub fn wait_on(
+        self: &Arc<Self>,
+        object: usize,
+        work: Serial,
+        demand: Demand,
+        ahead: Option<usize>,
+    ) -> Interest {
+        let waiter = Waiter { work, demand, waker: None, ahead: ahead.unwrap_or(usize::MAX) };
         self.waiters.lock().entry(object).or_default().push_back(waiter);
         Interest { wakeups: self.clone(), object, work }
+    }
+
+    /// The first `count` of an object's `all` waiters are about to be woken. Returns how many of those are known here. The
+    /// others may have begun to wait before recording did.
+    pub fn advance_queue(&self, object: usize, count: usize, all: usize) -> usize {
+        let mut waiters = self.waiters.lock();
+        let known = waiters.get_mut(&object).into_iter().flatten().filter(|it| it.waker.is_none());
+        let mut woken = 0;
+        for (behind, waiter) in known.rev().enumerate() {
+            // Some of those ahead may have timed out.
+            let ahead = waiter.ahead.min(all.saturating_sub(behind + 1));
+            woken += usize::from(ahead < count);
+            waiter.ahead = ahead.saturating_sub(count);
+        }
+        woken.min(count)
     }
 
     /// `None` if nobody is waiting.
