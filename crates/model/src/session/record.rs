@@ -116,7 +116,7 @@ impl Session {
 
     /// The name of the script or module that was run.
     pub fn program(&self) -> Text {
-        let path = self.argv.first().map_or(&[][..], Text::as_bytes);
+        let path = self.argv.get(self.words_in_name() - 1).map_or(&[][..], Text::as_bytes);
         Text::new(path.strip_suffix(b"/__main__.py").unwrap_or(path)).file_name()
     }
 
