@@ -243,6 +243,7 @@ SECTIONS += [
         service.service,
         service.budget,
         service.longevity,
+        service.soak,
         live.reaching,
         live.paused,
         scaling.growth,

@@ -3,11 +3,14 @@
 import asyncio
 import contextlib
 import os
+import signal
 import socket
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import fastapi
@@ -116,18 +119,23 @@ class Server:
         asyncio.run(clients())
         return requests / (time.perf_counter() - began)
 
+    def worker(self) -> int:
+        """The id of the process that answers the requests."""
+        pid = self.process.pid
+        return int(Path(f"/proc/{pid}/task/{pid}/children").read_text() or pid)
+
     def megabytes(self) -> float:
         pages = int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 @contextlib.contextmanager
-def serving(way: str, name: str = "FastAPI"):
+def serving(way: str, name: str = "FastAPI", launcher: Sequence[str] = ()):
     command, paths = SERVICES[name]
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         process = subprocess.Popen(
-            [sys.executable, *command.format(listener.fileno()).split()],
+            [sys.executable, *launcher, *command.format(listener.fileno()).split()],
             cwd=Path(__file__).parent,
             env=os.environ | {"SERVICE_WAY": way},
             pass_fds=[listener.fileno()],
@@ -153,17 +161,58 @@ def service(show) -> None:
             show(way, statistics.median(turn[way] for turn in turns), slowdown)
 
 
+def cpu_seconds(pid: int) -> float:
+    """Of all the threads of any process. This is how Linux numbers such a clock."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+@contextlib.contextmanager
+def sampling(pid: int):
+    """Attaches 3.15's sampler, or before that py-spy, with its default rate. Gives its own id."""
+    with tempfile.TemporaryDirectory() as folder:
+        if sys.version_info >= (3, 15):
+            command = [sys.executable, "-m", "profiling.sampling", "attach", "-a", "--collapsed"]
+        else:
+            command = [Path(sys.executable).with_name("py-spy"), "record", "-f", "raw", "-p"]
+        command += [str(pid), "-o", f"{folder}/out"]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as sampler:
+            time.sleep(0.7)
+            yield sampler.pid
+            assert sampler.poll() is None, "the sampler has failed"
+            sampler.send_signal(signal.SIGINT)
+
+
+class Tally:
+    """The sums of a server's turns."""
+
+    def __init__(self) -> None:
+        self.seconds, self.cpu = 0.0, 0.0
+        self.latencies: list[float] = []
+
+    def take_turn(self, server: Server, requests: int, *helpers: int) -> None:
+        """The CPU time includes that of the processes `helpers`."""
+        pids, server.latencies = [server.worker(), *helpers], self.latencies
+        self.cpu -= sum(map(cpu_seconds, pids))
+        self.seconds += requests / server.rate(requests)
+        self.cpu += sum(map(cpu_seconds, pids))
+
+
 def budget(show) -> None:
-    """Each service under a budget of 2%. By means, since bursts are rare."""
-    show("", "slowdown", "p99, ms", "plain p99")
-    for name in SERVICES:
+    """Each service under a budget of 2%, and under a sampler. By sums, since bursts are rare."""
+    for name, requests in ("FastAPI", 6000), ("Django", 2000):
+        tallies = {way: Tally() for way in ("plain", "budget of 2%", "sampler")}
         with serving("plain", name) as plain, serving("budget of 2%", name) as budgeted:
-            for server in plain, budgeted:
-                server.rate(2000), server.latencies.clear()
-            turns = [[1 / it.rate(2000) for it in (plain, budgeted)] for _ in range(15)]
-        plain_time, budgeted_time = map(sum, zip(*turns, strict=True))
-        tails = [statistics.quantiles(it.latencies, n=100)[-1] * 1e3 for it in (budgeted, plain)]
-        show(name, budgeted_time / plain_time, *tails)
+            plain.rate(2000), budgeted.rate(2000)
+            for _ in range(9):
+                tallies["plain"].take_turn(plain, requests)
+                tallies["budget of 2%"].take_turn(budgeted, requests)
+                with sampling(plain.worker()) as sampler:
+                    tallies["sampler"].take_turn(plain, requests, sampler)
+        show(name, "slowdown", "CPU time", "p99, ms")
+        base = tallies["plain"]
+        for way, it in tallies.items():
+            tail = statistics.quantiles(it.latencies, n=100)[-1] * 1e3
+            show(way, it.seconds / base.seconds, it.cpu / base.cpu, tail)
 
 
 def longevity(show) -> None:
@@ -171,3 +220,18 @@ def longevity(show) -> None:
     show("", "10,000", "40,000", "70,000", "100,000")
     with serving(way := "keep_slowest and timeline") as server:
         show(way, *(server.rate(it) and server.megabytes() for it in [10_000, *[30_000] * 3]))
+
+
+def soak(show) -> None:
+    """Half an hour of the FastAPI service under `yrs run --budget 2% --every 10 --keep 2m`."""
+    show("minutes", "requests", "MB", "files", "MB on disk")
+    with tempfile.TemporaryDirectory() as folder:
+        run = ["-m", "yappi_rs", "run", "--budget", "2%", "--every", "10", "--keep", "2m"]
+        with serving("plain", launcher=[*run, "-o", f"{folder}/"]) as server:
+            began, requests = time.monotonic(), 0
+            for minutes in 1, 5, 10, 15, 20, 25, 30:
+                while time.monotonic() < began + minutes * 60:
+                    server.rate(400), server.latencies.clear(), time.sleep(0.5)
+                    requests += 400
+                sizes = [it.stat().st_size for it in Path(folder).glob("*.prof")]
+                show(str(minutes), requests, server.megabytes(), len(sizes), sum(sizes) / 1e6)
