@@ -109,9 +109,9 @@ SERVICES = {
 
 
 @contextlib.contextmanager
-def profiled(command, environment, **settings):
+def profiled(command, environment, *options, **settings):
     """Saves a.prof as it ends."""
-    words = [*YRS, "run", "--children", "-o", "a.prof", *command.split()]
+    words = [*YRS, "run", "--children", "-o", "a.prof", *options, *command.split()]
     with subprocess.Popen(
         words, env=environment | {"HOME": str(Path.cwd())}, **settings
     ) as process:
@@ -155,7 +155,8 @@ def check(profile, fault):
     tag = f"GET /{fault.route}"
     found = [it for it in profile.findings(tag=tag) if it.kind not in ("preempted", "imports")]
     rows, (stats,) = profile.breakdown(tag), [it for it in profile.tag_stats() if it.tag == tag]
-    assert sum(it.seconds for it in rows) == pytest.approx(stats.elapsed, rel=0.001)
+    if stats.nrecorded == stats.count:
+        assert sum(it.seconds for it in rows) == pytest.approx(stats.elapsed, rel=0.001)
     assert all(it.seconds <= stats.elapsed * 1.001 for it in found)
     if not fault.kind:
         assert [it for it in found if it.kind in ALARMS] == []
@@ -173,23 +174,59 @@ def check(profile, fault):
         assert "django." in found[0].text
 
 
-@pytest.mark.parametrize("name", SERVICES)
-def test_each_route_has_its_own_cause_first(folder, backends, name):
-    command, faults = SERVICES[name]
+@contextlib.contextmanager
+def serving(name, backends, *options):
+    """Gives the service's port."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        fd, port = listener.fileno(), listener.getsockname()[1]
-        with profiled(command.format(fd=fd), backends, pass_fds=[fd]):
-            for fault in faults:
-                load(port, fault)
-    profile, missed = yrs.load("a.prof"), {}
+        fd = listener.fileno()
+        with profiled(SERVICES[name][0].format(fd=fd), backends, *options, pass_fds=[fd]):
+            yield listener.getsockname()[1]
+
+
+def check_all(profile, faults):
+    missed = {}
     for fault in faults:
         try:
             check(profile, fault)
         except (AssertionError, IndexError) as error:
             missed[fault.route] = str(error)[:900] or "no findings"
     assert not missed, "\n".join(f"{route}: {why}" for route, why in missed.items())
+
+
+@pytest.mark.parametrize("name", SERVICES)
+def test_each_route_has_its_own_cause_first(folder, backends, name):
+    faults = SERVICES[name][1]
+    with serving(name, backends) as port:
+        for fault in faults:
+            load(port, fault)
+    check_all(profile := yrs.load("a.prof"), faults)
     first = profile.findings()[0]
     assert first.kind in {it.kind for it in faults} | {"sleep"} and "requests' time" in first.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SERVICES)
+def test_a_budget_finds_the_same_causes_in_a_minute(folder, backends, name):
+    faults = SERVICES[name][1]
+    with serving(name, backends, "--budget", "2%") as port:
+        get(port, "ping")
+        until = time.monotonic() + 60
+        while time.monotonic() < until:
+            for fault in faults:
+                load(port, fault)
+    check_all(yrs.load("a.prof"), faults)
+
+
+@pytest.mark.slow
+def test_a_budget_catches_a_fault_that_begins_in_the_middle_within_ten_seconds(folder, backends):
+    [fault] = [it for it in FLASK_ON_THREADS if it.route == "confirm"]
+    with serving("flask on threads", backends, "--budget", "2%", "--keep-slowest", "3") as port:
+        for seconds, beside in (30, ()), (9, fault.beside):
+            until = time.monotonic() + seconds
+            while time.monotonic() < until:
+                load(port, fault._replace(beside=beside))
+    found = yrs.load("a.prof").findings(tag="GET /confirm")
+    assert any("send_newsletter" in it.text for it in found[:2]), found
 
 
 @pytest.mark.parametrize(
