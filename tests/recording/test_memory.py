@@ -76,3 +76,18 @@ def test_work_that_nobody_wants_is_not_kept_while_another_threads_capture_is_ope
     begin = f"(t := threading.Thread(target={hold})).start(), t.join(), yrs.stop()"
     real, _ = growth(hook, f"tagged(n) if n else ({begin})")
     assert real < 60_000
+
+
+def test_an_object_that_the_hook_has_asked_in_vain_is_not_kept_alive(hook):
+    """A thread is waited on like a condition, but has no list of waiters."""
+    source = """
+        import gc, sys, threading, weakref, yappi_rs as yrs
+        yrs.start(hook=sys.argv[1])
+        threads = [threading.Thread(target=int) for _ in range(20)]
+        for thread in threads: thread.start(), thread.join()
+        alive = weakref.WeakSet(threads[:10])
+        del threads, thread
+        gc.collect()
+        print(len(alive))
+    """
+    assert python(source, hook).stdout == "0\n"

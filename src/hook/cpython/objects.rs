@@ -13,9 +13,15 @@ use yrs_recorder::Activation;
 use super::door;
 use super::layout::{RawFrame, field, untagged};
 
-/// Drops an error at once. In a hook PyO3 would put that off, keeping the traceback's frames alive.
+/// Drops an error at once. In a hook PyO3 would put that off, and keep alive the traceback's frames or the object
+/// that lacked an attribute. So the interpreter is given the error back, and frees it.
 pub fn or_none<T>(py: Python<'_>, result: PyResult<T>) -> Option<T> {
-    result.map_err(|error| door::release(error.into_value(py).into_bound(py).into_any())).ok()
+    let clear = |error: PyErr| {
+        error.restore(py);
+        // SAFETY: the thread is attached.
+        unsafe { door::pass0(ffi::PyErr_Clear) }
+    };
+    result.map_err(clear).ok()
 }
 
 pub fn text(object: &Bound<'_, PyAny>) -> Option<Text> {
