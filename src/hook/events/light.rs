@@ -138,6 +138,14 @@ fn give_verdict(
         Verdict::Long(time) if direct_caller.is_some() && is_within_library() => {
             statistics.add_recursion(time)
         }
+        // A fast machine can end a recursion of thousands of calls before it counts as long.
+        Verdict::Tiny(time)
+            if statistics.may_hold_recursion(time)
+                && direct_caller.is_some()
+                && is_within_library() =>
+        {
+            statistics.add_recursion(time)
+        }
         _ => statistics.add_verdict(verdict),
     })
 }

@@ -94,6 +94,11 @@ impl CallStatistics<'_> {
         calls.checked_sub(LEAST_CALLS).is_some_and(|more| more % CALLS_BETWEEN_VERDICTS == 0)
     }
 
+    /// Whether a call of this length can have had the tiny calls that the function has been counted for.
+    pub fn may_hold_recursion(&self, time: u64) -> bool {
+        time >= MOST_MEAN_NS && self.0.load(Relaxed) % (1 << COUNT_BITS) >= LEAST_CALLS
+    }
+
     /// As [`Self::add_verdict`], for a long call that is inside no other. A function that has had enough tiny calls to
     /// be switched off, and is still on, has had them inside this one.
     pub fn add_recursion(&self, time: u64) -> bool {
