@@ -4,6 +4,7 @@ import asyncio
 import collections
 import itertools
 import json
+import re
 import select
 import threading
 import time
@@ -147,8 +148,10 @@ def test_windows_add_up_and_an_open_call_is_drawn_so_far(recording, folder):
 
 
 def test_it_is_bounded_drops_the_shortest_and_says_so(folder):
-    profile_of(lambda: (job(0.05), repeat(150_000)), timeline=0).save("a.prof")
-    assert "dropped its 50," in cli("export", "a.prof", "-o", "a.trace.json").stderr
+    profile_of(lambda: (job(0.05), repeat(200_000)), timeline=0).save("a.prof")
+    # A call in which the clock does not move is no event, and some clocks move in steps of 10 ns.
+    said = cli("export", "a.prof", "-o", "a.trace.json").stderr
+    assert 50_000 < int(re.search(r"dropped its ([\d,]+)", said)[1].replace(",", "")) < 101_000
     trace = Trace("a.trace.json")
     assert len(trace.named("job")) == 1 and len(trace.named("leaf")) < 100_000
     assert "shortest events" in trace.about["notes"][0]
