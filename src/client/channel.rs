@@ -136,7 +136,7 @@ impl Channel {
         } else if process.is_stopped() {
             &format!("is stopped; let it go on first, as with `kill -CONT {pid}`")
         } else if !has_listener {
-            "has stopped listening"
+            "no longer lets yrs in"
         } else if process.has_other_namespace("net") {
             &format!("has a network of its own; run this inside it, or under `nsenter -n -t {pid}`")
         } else if !process.would_trust_caller() {
@@ -146,7 +146,7 @@ impl Channel {
                 "has users of its own, and does not know this one; run this under `nsenter -U -t {pid}`"
             )
         } else {
-            "listens, but has not answered in time; try again"
+            "has not answered yrs in time; try again"
         };
         about(process, reason)
     }

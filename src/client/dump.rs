@@ -14,8 +14,7 @@ use crate::listener::wire::{Reply, Request};
 const TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_WORKERS: usize = 64;
 const NOT_RECORDED: &str = "it is not being recorded; it is while `yrs top` or `yrs attach` runs";
-const NOT_LISTENING: &str =
-    "it does not listen; `yrs run` makes a program listen, and with `--children` its workers";
+const NOT_LISTENING: &str = "no profiler in it answers; start it with `yrs run --children`, or dump it while `yrs top` runs";
 
 fn from_outside(process: &Process, with_tasks: bool) -> Result<RemoteSnapshot> {
     let snapshot = remote::snapshot(process, &injection::runtime(process)?, with_tasks);

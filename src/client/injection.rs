@@ -33,7 +33,7 @@ pub fn runtime(process: &Process) -> Result<Runtime> {
             Build::OURS
         ),
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            "does not listen, and the system forbids debugging it; run this as root with \
+            "was not started by `yrs run`, and the system forbids debugging it; run this as root with \
              CAP_SYS_PTRACE, or start it with `yrs run --paused`"
                 .into()
         }
@@ -64,9 +64,9 @@ pub fn check(process: &Process) -> Result<()> {
     } else if process.is_stopped() {
         &format!("is stopped; let it go on first, as with `kill -CONT {pid}`")
     } else if process.variable("YAPPI_RS_NO_LISTEN").is_some_and(|it| !it.is_empty() && it != "0") {
-        "has turned listening off, with YAPPI_RS_NO_LISTEN"
+        "refuses to be profiled from outside, because of YAPPI_RS_NO_LISTEN"
     } else if !process.has_first_thread() {
-        "does not listen, and cannot be debugged since its first thread has ended; `yrs dump` \
+        "cannot be attached to, since its first thread has ended; `yrs dump` \
          still works, and `yrs run --paused` would let it be recorded"
     } else if room < MIN_DESCRIPTORS {
         &format!(
@@ -75,7 +75,7 @@ pub fn check(process: &Process) -> Result<()> {
             limit + 64
         )
     } else if process.has_other_namespace("net") || process.has_other_namespace("pid") {
-        "is in a container, and does not listen; run this inside that"
+        "is in a container; run this inside that"
     } else {
         return Ok(());
     };

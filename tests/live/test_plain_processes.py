@@ -147,8 +147,8 @@ def test_a_missing_debugger_is_named_and_a_late_request_does_nothing():
     ("source", "remedy"),
     [
         ("sys.modules['yappi_rs'] = None", "install this release"),
-        ("os.environ['YAPPI_RS_NO_LISTEN'] = '1'", "has turned listening off"),
-        ("import yappi_rs; yappi_rs.listen(False)", "has turned listening off"),
+        ("os.environ['YAPPI_RS_NO_LISTEN'] = '1'", "refuses to be profiled from outside"),
+        ("import yappi_rs; yappi_rs.listen(False)", "refuses to be profiled from outside"),
     ],
 )
 def test_a_process_that_cannot_or_will_not_listen(source, remedy):

@@ -34,4 +34,4 @@ def execute(options: argparse.Namespace) -> None:
     else:
         common.save(profile, options.output, options.raw)
     if sessions > 1:
-        common.notify(f"functions were added up; the threads of {sessions} sessions are kept apart")
+        common.notify(f"functions were added up; threads of {sessions} processes are kept apart")

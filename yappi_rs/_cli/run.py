@@ -89,7 +89,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=common.count,
         default=0,
         metavar="N",
-        help="keep the call trees of each tag's N slowest blocks or requests",
+        help="keep the call trees of each tag's N slowest requests",
     )
     add("--timeline", metavar="TIME", help="keep each call, step and wait this long, such as 1ms")
     add(

@@ -58,7 +58,7 @@ class _Injection:
     def _ask_through_gdb(self) -> None:
         if not (gdb := debugger.find()):
             raise self._refusal(
-                "does not listen, and reaching it takes gdb on x86-64; "
+                "was not started by `yrs run`, so attaching to it takes gdb on x86-64; "
                 "install gdb, or start it with `yrs run --paused`"
             )
         with open(inside.__file__, encoding="utf-8") as file:

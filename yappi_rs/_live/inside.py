@@ -36,7 +36,7 @@ def _listen() -> str:
         return f"cannot import yappi_rs ({error}); install this release for {sys.executable}"
     if switch("for a while"):
         return f"{LISTENING}{_thread.get_native_id()}"
-    return "has turned listening off, with YAPPI_RS_NO_LISTEN, --no-listen or listen(False)"
+    return "refuses to be profiled from outside: YAPPI_RS_NO_LISTEN, --no-listen or listen(False)"
 
 
 def _answer() -> None:

@@ -19,7 +19,7 @@ pub enum Problem {
 
 /// In the order of [`Problem`]. Each starts with the name that docs/messages.md gives it.
 const WARNINGS: [&str; 8] = [
-    "[hook-displaced] another tool replaced the profiler's hook for a time, so calls are missing from this session",
+    "[hook-displaced] another tool replaced the profiler's hook for a time, so calls are missing from this profile",
     "[lines-blocked] a debugger or coverage tool holds the trace function, so lines are missing",
     "[internal-error] the profiler failed while handling an event, so its figures may be wrong; please report this",
     "[thread-stuck] a thread was held up in the middle of an event, so its work is missing",

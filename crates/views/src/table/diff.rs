@@ -30,8 +30,8 @@ fn sections(diff: &Diff) -> Vec<Section<'_>> {
     }
     if diff.subject == Subject::Tags {
         let second = if [Calls, Blocks, P50].contains(&diff.order) { P99 } else { diff.order };
-        add("Each block of a tag", diff.tags.iter().collect(), [P50, second]);
-        add("All its blocks", diff.tags.iter().collect(), [Blocks, Elapsed]);
+        add("Each request", diff.tags.iter().collect(), [P50, second]);
+        add("All requests", diff.tags.iter().collect(), [Blocks, Elapsed]);
         return sections;
     }
     let (total, own) = if diff.has(WallTotal) { (WallTotal, WallOwn) } else { (CpuTotal, CpuOwn) };

@@ -250,7 +250,7 @@ fn tag_grid(scale: Scale<'_>, profile: &Profile) -> Option<Grid> {
     table.number("p99", 0, |tag| value(&tag.totals, Measure::P99, profile.clock));
     table.number("longest", 1, |tag| value(&tag.totals, Measure::MaxCall, profile.clock));
     if tags.iter().any(|it| it.totals[Measure::Queries] > 0) {
-        table.number("queries", 2, |tag| queries_in_each(profile, tag));
+        table.number("queries each", 2, |tag| queries_in_each(profile, tag));
     }
     (!tags.is_empty()).then_some(table.grid)
 }
