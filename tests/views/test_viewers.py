@@ -1,11 +1,36 @@
 """The SVG in a browser, and other people's viewers on our exports."""
 
 import importlib.util
+import time
 from pathlib import Path
 
-from helpers import expect, tool
+import pytest
+from helpers import expect, profile_of, tool
 
 import yappi_rs as yrs
+
+
+def test_the_svgs_search_has_a_share_and_its_figures_stay_whole(page, folder):
+    def שלום():
+        time.sleep(0.3)
+
+    def other():
+        time.sleep(0.1)
+
+    profile = profile_of(lambda: (שלום(), other()))
+    yrs.export(profile, "out.svg", raw=True)
+    page.goto(Path("out.svg").absolute().as_uri())
+    page.once("dialog", lambda it: it.accept("other"))
+    page.keyboard.press("/")
+    times = {it.name: it.wall_ttot for it in profile.func_stats()}
+    share = float(page.locator("#hint").text_content().partition("% matches")[0])
+    assert share == pytest.approx(times["other"] / times["<lambda>"] * 100, abs=0.2)
+    page.keyboard.press("Escape")
+    assert page.locator(".faded").count() == 0
+    starts = "it => [...it.textContent].map((_, at) => it.getStartPositionOfChar(at).x)"
+    name, *_ = all = page.locator("text", has_text="שלום").evaluate(starts)
+    placed = all[-6:]
+    assert name < placed[0] and placed == sorted(placed)
 
 
 def test_the_svg_zooms_goes_back_and_marks(shop, page, folder):

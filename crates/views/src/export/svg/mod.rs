@@ -33,7 +33,9 @@ fn tree_of(profile: &Profile) -> Result<CallTree> {
 }
 
 fn names(function: &Function) -> (String, String) {
-    (shortened(function.title()), shortened(function.location()))
+    // A left-to-right mark keeps the figure after a right-to-left name from being drawn as a part of it.
+    let marked = |text: String| if text.is_ascii() { text } else { text + "\u{200e}" };
+    (marked(shortened(function.title())), marked(shortened(function.location())))
 }
 
 fn require_time(total: u128, weight: Weight) -> Result<()> {

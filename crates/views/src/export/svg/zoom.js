@@ -1,9 +1,10 @@
 const percent = (frame, name) => parseFloat(frame.getAttribute(name));
 const frames = [...document.querySelectorAll(".frame")].map((node) => ({
-  node, x: percent(node, "x"), width: percent(node, "width"), name: node.firstChild.textContent.toLowerCase(),
+  node, x: percent(node, "x"), width: percent(node, "width"), name: node.firstChild.textContent.split("\n")[0].toLowerCase(),
   label: node.lastChild.textContent,
 }));
 const trail = [];
+let wanted = "";
 
 function zoom() {
   const { x, width } = trail.at(-1) ?? { x: 0, width: 100 };
@@ -14,6 +15,22 @@ function zoom() {
     frame.node.setAttribute("width", `${(Math.max(right - left, 0) / width) * 100}%`);
   }
   fitLabels();
+  search(wanted);
+}
+
+/** Fades the other frames, and says how much of what is in view lies in or beneath a match. */
+function search(text) {
+  wanted = text;
+  const matches = ({ name }) => name.includes(wanted.toLowerCase());
+  for (const frame of frames) frame.node.classList.toggle("faded", !matches(frame));
+  const spans = frames.filter(matches).map(({ node }) => [percent(node, "x"), percent(node, "width")]);
+  let [share, end] = [0, 0];
+  for (const [x, width] of spans.filter(([, width]) => width > 0).sort(([a], [b]) => a - b)) {
+    share += Math.max(x + width - Math.max(x, end), 0);
+    end = Math.max(end, x + width);
+  }
+  const help = "Click to zoom, Escape to go back, / to search";
+  document.getElementById("hint").textContent = wanted ? `${share.toFixed(1)}% matches \u2068${wanted}\u2069; Escape clears` : help;
 }
 
 /** Drops the values (after two spaces) from labels that do not fit, since a clipped number would mislead. */
@@ -29,13 +46,12 @@ for (const frame of frames) {
   frame.node.onclick = (event) => event.detail < 2 && zoom(trail.push(frame));
 }
 addEventListener("keydown", (event) => {
-  if (event.key === "Escape") zoom(trail.pop());
+  if (event.key === "Escape") wanted ? search("") : zoom(trail.pop());
   if (event.key !== "/") return;
   event.preventDefault();
-  const wanted = (prompt("Mark the frames that contain:") ?? "").toLowerCase();
-  for (const { node, name } of frames) node.classList.toggle("faded", !name.includes(wanted));
+  search(prompt("Mark the frames that contain:") ?? wanted);
 });
-document.getElementById("hint").textContent = "Click to zoom, Escape to go back, / to search";
+search("");
 if (window === window.top) document.documentElement.setAttribute("width", "100%");
 addEventListener("resize", fitLabels);
 fitLabels();
