@@ -100,6 +100,20 @@ def page(window):
     assert problems == []
 
 
+@pytest.fixture
+def firefox(chromium, monkeypatch):
+    """It asks for Chromium only to be skipped, or required, with the other tests of a browser."""
+    from selenium import webdriver
+
+    monkeypatch.setenv("SE_OFFLINE", "true")
+    options = webdriver.FirefoxOptions()
+    options.binary_location = tool("firefox")
+    options.add_argument("--headless")
+    options.set_preference("network.dns.disabled", True)  # So it fetches nothing by itself.
+    with webdriver.Firefox(options, webdriver.FirefoxService(tool("geckodriver"))) as driver:
+        yield driver
+
+
 @pytest.fixture(scope="session")
 def shop(tmp_path_factory):
     """The file of a profile of `shop.py`, with everything on."""

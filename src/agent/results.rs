@@ -244,7 +244,9 @@ impl Results {
         }
         match *format {
             Some(format) => format::write_atomically(path, |out| {
-                export::write(profile, format, (Weight::Wall, plan().is_raw), out).map(drop)
+                let options =
+                    export::Options { is_raw: plan().is_raw, ..export::Options::new(Weight::Wall) };
+                export::write(profile, format, &options, out).map(drop)
             })?,
             None => format::save(profile, path)?,
         }

@@ -15,9 +15,9 @@ use yrs_views::analysis::gate::parse_duration;
 use yrs_views::analysis::operations;
 use yrs_views::analysis::query::{Query, Sort, View};
 use yrs_views::analysis::sheet::{ParticipantFields, Value, participant_fields};
-use yrs_views::export::{self, Format, json};
+use yrs_views::export::{self, Format, Options, json};
 use yrs_views::findings::{BreakdownRow, Finding, breakdown, find};
-use yrs_views::table::findings::SOME_FILE;
+use yrs_views::shell::Inputs;
 use yrs_views::table::{Style, markup, report};
 
 use super::convert::{Converted, FileName, entry};
@@ -113,6 +113,13 @@ type SlowBlockRow = (Converted<Value>, f64, f64, Profile);
 type Overlaps = Vec<(OsString, OsString)>;
 
 /// From what `yrs show` was asked. `argument` is the name or the time that the view needs.
+/// The words and the tag of [`Inputs`].
+type InputsTuple = Option<(String, Option<String>)>;
+
+fn inputs(given: InputsTuple) -> Option<Inputs> {
+    given.map(|(words, tag)| Inputs { words, tag })
+}
+
 fn query(question: &Bound<'_, PyDict>) -> Fallible<Query> {
     let argument: String = entry(question, "argument")?;
     let view = match &*entry::<String>(question, "view")? {
@@ -149,7 +156,7 @@ fn query(question: &Bound<'_, PyDict>) -> Fallible<Query> {
         focus: entry::<Option<Converted<_>>>(question, "focus")?.map(|it| it.0),
         folds: entry(question, "folds")?,
         is_raw: entry(question, "raw")?,
-        inputs: entry(question, "inputs")?,
+        inputs: inputs(entry(question, "inputs")?),
     })
 }
 
@@ -258,7 +265,7 @@ impl Profile {
         let row = |it: Finding| {
             let name = it.function.as_ref().map(|it| Converted(Value::Text(it.name())));
             let file = it.function.as_ref().map(|it| Converted(Value::Text(it.file.clone())));
-            let command = it.command(SOME_FILE);
+            let command = it.command(&Inputs::some_file());
             (it.kind.name(), name, it.gain / 1e9, it.text, file, it.line, command)
         };
         Ok(py.detach(|| find(&self.0, &filter)).into_iter().map(row).collect())
@@ -374,6 +381,7 @@ impl Profile {
     }
 
     /// Returns notes on anything that the output leaves out.
+    #[pyo3(signature = (path, format, measure, is_raw, loaded_by=None))]
     fn export(
         &self,
         py: Python<'_>,
@@ -381,12 +389,14 @@ impl Profile {
         format: Option<&str>,
         measure: &str,
         is_raw: bool,
+        loaded_by: InputsTuple,
     ) -> Fallible<Vec<String>> {
         let format = format.map_or_else(|| Format::of_path(&path.0), str::parse)?;
-        let (weight, mut notes) = (measure.parse()?, Vec::new());
+        let options = Options { weight: measure.parse()?, is_raw, inputs: inputs(loaded_by) };
+        let mut notes = Vec::new();
         py.detach(|| {
             format::write_atomically(&path.0, |out| {
-                notes = export::write(&self.0, format, (weight, is_raw), out)?;
+                notes = export::write(&self.0, format, &options, out)?;
                 Ok(())
             })
         })?;
@@ -400,7 +410,7 @@ impl Profile {
         measure: &str,
     ) -> Fallible<Bound<'py, PyBytes>> {
         let (format, weight, mut bytes) = (format.parse()?, measure.parse()?, Vec::new());
-        py.detach(|| export::write(&self.0, format, (weight, false), &mut bytes))?;
+        py.detach(|| export::write(&self.0, format, &Options::new(weight), &mut bytes))?;
         Ok(PyBytes::new(py, &bytes))
     }
 }

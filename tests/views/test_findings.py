@@ -37,7 +37,7 @@ def test_a_planted_cause_comes_first(folder, name):
     assert first.kind == kind and first.function.endswith(functions), found
     assert f"planted.py:{first.lineno})" in first.text
     _, *words = shlex.split(first.command.replace("FILE", "a.prof"))
-    assert cli(*words).stdout
+    assert first.function.rpartition(".")[2] in cli(*words).stdout, words
     lines = cli("show", "a.prof", env=os.environ | {"COLUMNS": "100"}).stdout.splitlines()
     assert len(lines) <= 24 and " ".join(first.text.split()[:4]) in " ".join(
         " ".join(lines).split()
@@ -58,6 +58,14 @@ def test_a_stage_that_waits_for_its_queue_has_nothing_to_gain(folder, name):
 def test_run_opens_with_them(folder):
     write("app.py", "import time\ndef nap(): time.sleep(0.3)\nnap()")
     assert re.search(r"nap \(app.py:2\) slept for \d+ ms", cli("run", "app.py").stdout[:100])
+
+
+def test_no_command_is_suggested_for_a_file_that_does_not_exist(folder):
+    write("app.py", "import time\ndef nap(): time.sleep(0.3)\nnap()")
+    printed = cli("run", "app.py").stdout
+    assert "$ yrs" not in printed and "-o a.prof" in printed
+    cli("run", "-o", "my file.prof", "app.py")
+    assert "$ yrs show 'my file.prof' --focus nap" in cli("show", "my file.prof").stdout
 
 
 @times_waits

@@ -10,16 +10,11 @@ import types
 from pathlib import Path
 
 import pytest
-from helpers import cli, expect, leaf, profile_of, show, times_waits, tool, write
+from browsing import assert_in_window, choose_thread, figure, frame, open_report, row, rows, settle
+from helpers import cli, expect, leaf, profile_of, show, times_waits, write
 from shop import MARKUP
 
 import yappi_rs as yrs
-
-
-def open_report(page, profile, **options):
-    yrs.export(profile, "report.html", **options)
-    page.goto(Path("report.html").absolute().as_uri())
-    return page
 
 
 @pytest.fixture
@@ -27,31 +22,8 @@ def report(shop, page, folder):
     return open_report(page, shop)
 
 
-def rows(page, table):
-    return page.locator(f"#{table} tbody tr")
-
-
-def row(page, table, name):
-    return rows(page, table).filter(has_text=re.compile(f"^{re.escape(name)}")).first
-
-
-def frame(page, name):
-    return page.locator("#flame").get_by_role("option", name=name, exact=True).first
-
-
-def figure(page, line, table, key):
-    """The text of a row's cell in the column that sorts by `key`."""
-    at = page.locator(f"#{table} th[data-key={key}]").evaluate("it => it.cellIndex")
-    return line.locator("td").nth(at).text_content()
-
-
 def sort(page, table, heading):
     page.locator(f"#{table} th").get_by_role("button", name=heading).first.click()
-
-
-def choose_thread(page, name):
-    titles = page.locator("#thread option").all_text_contents()
-    page.select_option("#thread", label=next(it for it in titles if it.startswith(name)))
 
 
 def status(page):
@@ -64,15 +36,19 @@ def copies(function, count):
 
 
 @times_waits
-def test_it_opens_with_findings_that_lead_to_their_function(report):
-    finding = report.locator("#findings li", has_text="held a lock")
-    expect(finding).to_be_in_viewport()
-    finding.get_by_role("button").click()
-    expect(report.locator("#selected-name")).to_have_text("write_ledger")
-    expect(report.locator("#selected-parts")).to_contain_text("lock")
-    report.locator("#findings li", has_text="awaited").get_by_role("button").click()
-    expect(report.locator("#measure [aria-pressed=true]")).to_have_text("Latency")
-    expect(frame(report, "download")).to_have_attribute("aria-selected", "true")
+def test_every_finding_leads_to_evidence_that_is_in_the_window(report):
+    report.set_viewport_size({"width": 1280, "height": 800})
+    for finding in report.locator("#findings li").all():
+        function = finding.locator("p").text_content().split()[0]
+        finding.get_by_role("button").click()
+        marked = report.locator("section:has(#evidence) :is(.marked, [aria-selected=true])").first
+        assert_in_window(marked)
+        expect(marked).to_contain_text(function)
+        report.go_back()
+    report.locator("#findings li", has_text="held a lock").get_by_role("button").click()
+    expect(report.locator("#locks .marked").first).to_contain_text(
+        re.compile("(write_ledger.*){2}")
+    )
 
 
 @times_waits
@@ -84,7 +60,7 @@ def test_every_part_has_its_rows(report):
         "gil": "Holder",
         "locks": "write_ledger",
         "stalls": "sign",
-        "processes": "indexer",
+        "processes": "shop.py",
         "slow-paths": "download",
         "lanes": "download on MainThread",
         "instances": "Pump.solve [Pump#1]",
@@ -92,12 +68,13 @@ def test_every_part_has_its_rows(report):
     }
     for part, text in wanted.items():
         expect(report.locator(f"#{part}")).to_contain_text(text)
-    row(report, "slowest", "POST /login").click()
+    rows(report, "slowest").filter(has_text="POST /login").click()
     expect(report.locator("#slow-paths")).to_contain_text("sign")
     row(report, "routes", "POST /login").click()
     expect(rows(report, "functions").first).to_contain_text("sign")
     row(report, "routes", "POST /login").click()
-    rows(report, "processes").filter(has_text="indexer").click()
+    rows(report, "processes").filter(has_text="-c").click()
+    expect(report.locator("#processes-section")).to_contain_text("indexer")
     expect(rows(report, "threads")).to_have_count(1)
 
 
@@ -126,14 +103,6 @@ def test_idle_waiting_and_libraries_can_be_switched(report):
     expect(frame(report, "Thread.join")).to_have_count(0)
     expect(frame(report, "together")).to_be_visible()
     expect(report.locator("#functions")).not_to_contain_text("threading.py")
-
-
-def test_the_timeline_zooms_to_an_event(report):
-    whole = report.locator("#axis").text_content()
-    report.locator("#lanes").get_by_role("button", name=re.compile("^fetch:")).click()
-    expect(report.locator("#axis")).not_to_have_text(whole)
-    report.go_back()
-    expect(report.locator("#axis")).to_have_text(whole)
 
 
 def assert_selected(page, name):
@@ -281,7 +250,7 @@ def test_the_keyboard_zooms_selects_and_sorts(report):
 @pytest.mark.parametrize("width", [375, 500, 640, 760, 1000])
 def test_a_narrow_page_keeps_its_names_and_figures(report, width):
     report.set_viewport_size({"width": width, "height": 800})
-    report.evaluate("new Promise(requestAnimationFrame)")
+    settle(report)
     assert report.evaluate("document.documentElement.scrollWidth") <= width
     for table in "threads", "functions", "instances":
         assert rows(report, table).first.locator("td").first.bounding_box()["width"] >= 120
@@ -321,6 +290,62 @@ def test_all_text_has_enough_contrast(shop, page, folder, theme):
     expect(page.locator("html")).not_to_have_attribute("data-theme", theme)
 
 
+def test_the_theme_is_remembered(report):
+    report.click("#theme")
+    chosen = report.locator("html").get_attribute("data-theme")
+    report.reload()
+    assert report.locator("html").get_attribute("data-theme") == chosen == "dark"
+
+
+@times_waits
+@pytest.mark.parametrize("measure", ["wall", "wait", "lock"])
+@pytest.mark.parametrize("name", ["together", "main", "write_ledger"])
+def test_a_function_has_one_figure_in_the_graph_the_table_and_the_panel(report, name, measure):
+    for with_idle in False, True:
+        report.evaluate("it => change(it)", {"measure": measure, "withIdle": with_idle})
+        report.fill("#search", f"shop.{name}")
+        (line := row(report, "functions", name)).click()
+        in_graph = """() => duration([...sizes.keys()].filter(isOf(state.selected))
+            .reduce((sum, node) => sum + sizes[node], 0))"""
+        in_table = figure(report, line, "functions", "total")
+        assert in_table == report.evaluate(in_graph)
+        expect(report.locator("#selected-figures")).to_contain_text(f"With callees{in_table}")
+
+
+@times_waits
+@pytest.mark.parametrize("width", [390, 960])
+@pytest.mark.parametrize("measure", ["cpu", "wait", "sleep"])
+def test_the_chosen_measures_column_stays(report, width, measure):
+    report.set_viewport_size({"width": width, "height": 800})
+    report.evaluate("measure => change({ measure })", measure)
+    settle(report)
+    for table, key in ("threads", measure), ("lines", measure), ("functions", "own"):
+        box = report.locator(f"#{table} th[data-key={key}]").bounding_box()
+        assert box["x"] + box["width"] <= width
+
+
+def test_a_word_does_not_match_the_name_of_the_main_module(report):
+    report.fill("#search", "main shop")
+    expect(rows(report, "functions")).to_have_text([re.compile("^main")])
+
+
+def test_the_keyboards_place_is_in_the_window(report):
+    report.set_viewport_size({"width": 1280, "height": 400})
+    report.get_by_role("group", name="Table of functions").focus()
+    for key in "End", "Home", "PageDown":
+        report.keyboard.press(key)
+        assert_in_window(report.locator("#functions .cursor"))
+    report.focus("#flame")
+    for _ in range(12):
+        report.keyboard.press("ArrowDown")
+        assert_in_window(report.locator("#flame .cursor"))
+
+
+def test_the_graph_is_as_high_as_its_frames(page, folder):
+    open_report(page, profile_of(time.sleep, 0.01, builtins=True))
+    assert page.locator("#flame").bounding_box()["height"] <= 2 * 22
+
+
 def test_a_long_table_makes_only_the_rows_in_view(page, folder):
     open_report(page, profile_of(lambda: [it() for it in copies(leaf, 4000)]))
     sort(page, "functions", "Function")
@@ -340,7 +365,6 @@ def test_the_slowest_of_many_instances_and_lines_are_there(page, folder, monkeyp
     expect(rows(page, "instances").first).to_contain_text("Part#1100")
     sort(page, "instances", "Method")
     expect(rows(page, "instances").first).to_contain_text("Part#1]")
-    sort(page, "lines", "Wall")
     expect(rows(page, "lines").first).to_contain_text("parts[-1].run(0.3)")
 
 
@@ -452,20 +476,12 @@ def test_inline_in_a_notebook(page, folder):
     expect(inner.locator("#selected-name")).to_have_text("leaf")
 
 
-def test_firefox(shop, chromium, folder, monkeypatch):
-    from selenium import webdriver
-
-    monkeypatch.setenv("SE_OFFLINE", "true")
-    options = webdriver.FirefoxOptions()
-    options.binary_location = tool("firefox")
-    options.add_argument("--headless")
-    options.set_preference("network.dns.disabled", True)  # So it fetches nothing by itself.
+def test_firefox(shop, firefox, folder):
     yrs.export(shop, "report.html")
-    with webdriver.Firefox(options, webdriver.FirefoxService(tool("geckodriver"))) as firefox:
-        firefox.get(Path("report.html").absolute().as_uri())
-        firefox.find_element("xpath", "//*[@role='option'][.='compute']").click()
-        assert firefox.find_element("id", "flame-status").text == "zoomed to compute"
-        chosen = firefox.find_element("css selector", "#functions .chosen")
-        assert chosen.get_attribute("textContent").startswith("compute")
-        firefox.back()
-        assert firefox.find_element("id", "flame-status").text == "click a frame to zoom"
+    firefox.get(Path("report.html").absolute().as_uri())
+    firefox.find_element("xpath", "//*[@id='flame']//*[.='compute']").click()
+    assert firefox.find_element("id", "flame-status").text == "zoomed to compute"
+    chosen = firefox.find_element("css selector", "#functions .chosen")
+    assert chosen.get_attribute("textContent").startswith("compute")
+    firefox.back()
+    assert firefox.find_element("id", "flame-status").text == "click a frame to zoom"

@@ -54,7 +54,7 @@ def test_each_view_names_the_statement(shop):
         f"book_list (shop.py:8) ran {STATEMENT} 12 times in each request, "
     )
     heading, books = cli("show", "a.prof", "--by", "tag").stdout.splitlines()[:2]
-    assert books[: heading.index("queries") + len("queries")].endswith(" 12")
+    assert books[: heading.index("queries each") + len("queries each")].endswith(" 12")
     cli("export", "a.prof", "-o", "a.trace", "--format", "trace")
     events = json.loads(Path("a.trace").read_text())["traceEvents"]
     assert sum(it.get("name") == STATEMENT for it in events) == 36

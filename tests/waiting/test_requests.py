@@ -115,7 +115,7 @@ def routes(path, slow):
 def test_the_table_the_glob_and_the_gate(folder):
     routes("base.prof", 0.004), routes("head.prof", 0.5)
     lines = [line.split() for line in cli("show", "head.prof", "--by", "tag").stdout.splitlines()]
-    assert lines[0][:6] == ["tag", "count", "elapsed", "p50", "p99", "longest"]
+    assert lines[0][:6] == ["tag", "count", "total", "p50", "p99", "longest"]
     assert lines[1][:3] == ["GET", "/b", "10"]
 
     def tags(pattern):

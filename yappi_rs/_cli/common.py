@@ -3,8 +3,9 @@
 import argparse
 import math
 import os
+import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from .. import _core
@@ -137,6 +138,18 @@ def add_keep_arguments(parser: argparse.ArgumentParser, which: str = "an older f
         action="store_true",
         help=f"keep {which} whole command line, which may hold passwords",
     )
+
+
+def loading_arguments(
+    options: argparse.Namespace, period: Period | None, packages: Iterable[str] = ()
+) -> tuple[str, str | None]:
+    """What chooses the same work again, for suggested commands. The tag comes apart."""
+    words = [os.path.join(".", it) if it.startswith("-") else it for it in options.inputs]
+    chosen = [("process", options.process), ("thread", options.thread)]
+    chosen += [("only", it) for it in packages]
+    words += [f"--{name}={value}" for name, value in chosen if value is not None]
+    words += period.options() if period else []
+    return one_line(shlex.join(words)), options.tag and one_line(options.tag)
 
 
 def as_shown(profile: _core.Profile, options: argparse.Namespace) -> _core.Profile:

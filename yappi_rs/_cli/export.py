@@ -35,9 +35,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> None:
     if os.path.realpath(options.output) in map(os.path.realpath, options.inputs):
         raise _core.YappiError(f"{options.output}: the output would overwrite an input")
-    profile = common.load(options.inputs, options.output, periods.chosen(options))
+    period = periods.chosen(options)
+    profile = common.load(options.inputs, options.output, period)
     profile = common.select(profile, options)
     profile = common.as_shown(profile, options).with_clock(options.clock or profile.clock)
     measure = options.measure or options.clock or "wall"
-    for note in profile.export(options.output, options.format, measure, options.raw):
+    loaded_by = common.loading_arguments(options, period)
+    for note in profile.export(options.output, options.format, measure, options.raw, loaded_by):
         common.notify(note)

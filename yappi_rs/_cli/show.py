@@ -1,11 +1,8 @@
 """Say where the time went."""
 
 import argparse
-import os
-import shlex
 
 from .. import _core
-from .._output import one_line
 from .._profile import question
 from . import common, periods
 
@@ -67,14 +64,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 
 
-def _inputs(options: argparse.Namespace, period: periods.Period | None) -> str:
-    """The words that choose the same work again, for the commands that findings suggest."""
-    words = [os.path.join(".", it) if it.startswith("-") else it for it in options.inputs]
-    chosen = [(name, getattr(options, name)) for name in common.SELECTORS]
-    words += [f"--{name}={value}" for name, value in chosen if value is not None]
-    return one_line(shlex.join(words + (period.options() if period else [])))
-
-
 def execute(options: argparse.Namespace) -> None:
     period = periods.chosen(options)
     profile = common.select(common.load(options.inputs, period=period), options)
@@ -87,7 +76,7 @@ def execute(options: argparse.Namespace) -> None:
             view, argument = name, str(getattr(options, name))
     details = {name: getattr(options, name) for name in ("only", "mine", "sort", "top", "logical")}
     details |= {
-        "inputs": _inputs(options, period),
+        "inputs": common.loading_arguments(options, period, options.only),
         "focus": options.focus,
         "folds": not options.unfold,
     }

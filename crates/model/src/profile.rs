@@ -58,6 +58,17 @@ impl Profile {
         format!("{} #{}", self.context_title(index), self.context(index).id)
     }
 
+    /// A process that has cleared its stats or exec'd has several sessions, and counts once.
+    pub fn process_count(&self) -> usize {
+        self.sessions.iter().map(|it| (&it.host, it.pid)).collect::<BTreeSet<_>>().len()
+    }
+
+    /// If all of the work is tagged, the number of requests that it is of.
+    pub fn recorded_requests(&self) -> Option<u128> {
+        let count = self.block_totals().values().map(|it| it.recorded_blocks()).sum();
+        (count > 0 && self.partitions.iter().all(|it| it.0.tag.is_some())).then_some(count)
+    }
+
     /// The command of the first process.
     pub fn title(&self) -> String {
         let first = self.sessions.iter().min_by_key(|session| session.started_ns);

@@ -4,6 +4,7 @@ pub mod analysis;
 pub mod dump;
 pub mod export;
 pub mod findings;
+pub mod shell;
 pub mod table;
 pub mod units;
 

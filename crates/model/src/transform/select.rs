@@ -149,14 +149,19 @@ impl Profile {
 
     /// A function that gives one tag's profile, faster than [`Self::select`] when called for every tag.
     pub fn by_tag(&self) -> impl Fn(&Tag) -> Result<Self> {
-        let (families, mut by_tag) =
-            (RelatedPartitions::of(self), FxHashMap::<_, Vec<_>>::default());
-        for entry in &self.partitions {
-            by_tag.entry(entry.0.tag.clone()).or_default().push(entry);
+        let (subset, mut by_tag) = (self.subsets(), FxHashMap::<_, Vec<_>>::default());
+        for (at, (key, _)) in (0..).zip(&self.partitions) {
+            by_tag.entry(key.tag.clone()).or_default().push(at);
         }
-        move |tag| {
-            let partitions = by_tag.get(&Some(tag.clone())).into_iter().flatten();
-            let mut chosen: Vec<_> = partitions.map(|&it| it.clone()).collect();
+        move |tag| subset(by_tag.get(&Some(tag.clone())).map_or(&[], |it| it))
+    }
+
+    /// A function that gives the profile of some partitions, given as indices.
+    pub fn subsets(&self) -> impl Fn(&[u32]) -> Result<Self> {
+        let families = RelatedPartitions::of(self);
+        move |indices| {
+            let mut chosen: Vec<_> =
+                indices.iter().map(|&at| self.partitions[at as usize].clone()).collect();
             families.isolate(&mut chosen);
             self.with_partitions(chosen)
         }

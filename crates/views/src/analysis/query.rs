@@ -10,6 +10,7 @@ use yrs_model::{
 };
 
 use super::sheet::{Rows, Sheet};
+use crate::shell::Inputs;
 use crate::usage;
 
 #[derive(Clone, Debug, Default)]
@@ -58,7 +59,7 @@ pub struct Query {
     pub omits_gaps: bool,
     /// Whether the text omits all notes, because another table follows and will carry them.
     pub omits_notes: bool,
-    /// Whether findings go without their commands, as in a notebook.
+    /// Whether the text leaves out all advice on commands, as in a notebook.
     pub omits_commands: bool,
     /// Whether spawned tasks, jobs and threads are shown under the call that started them.
     pub is_logical: bool,
@@ -69,7 +70,7 @@ pub struct Query {
     /// Whether the text leaves the profiler's own cost in.
     pub is_raw: bool,
     /// The arguments of `yrs show` that load this profile again, if it came from files.
-    pub inputs: Option<String>,
+    pub inputs: Option<Inputs>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

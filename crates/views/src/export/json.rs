@@ -15,7 +15,7 @@ use crate::analysis::operations;
 use crate::analysis::query::{Query, View};
 use crate::analysis::sheet::{Rows, Sheet, Value, participant_fields};
 use crate::findings::{BreakdownRow, breakdown, find};
-use crate::table::findings::SOME_FILE;
+use crate::shell::Inputs;
 
 pub const VERSION: u32 = 1;
 
@@ -144,7 +144,7 @@ fn findings(profile: &Arc<Profile>, query: &Query) -> impl Iterator<Item = Json>
             "text": it.text,
             "module": function.map(|it| it.file.to_unicode()),
             "lineno": it.line,
-            "command": it.command(query.inputs.as_deref().unwrap_or(SOME_FILE)),
+            "command": it.command(&query.inputs.clone().unwrap_or_else(Inputs::some_file)),
         })
     })
 }

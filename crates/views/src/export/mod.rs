@@ -20,6 +20,7 @@ use std::sync::Arc;
 use yrs_model::format::pstats;
 use yrs_model::{Error, Profile, Result, Text, Weight};
 
+use crate::shell::Inputs;
 use crate::table::overhead_note;
 use crate::usage;
 
@@ -83,16 +84,31 @@ impl FromStr for Format {
     }
 }
 
+pub struct Options {
+    pub weight: Weight,
+    /// Whether the profiler's own cost is left in.
+    pub is_raw: bool,
+    /// What loads the profile again. Without it, a report suggests no commands.
+    pub inputs: Option<Inputs>,
+}
+
+impl Options {
+    pub fn new(weight: Weight) -> Self {
+        Self { weight, is_raw: false, inputs: None }
+    }
+}
+
 /// Writes the profile, and returns notes on anything that the output leaves out.
 pub fn write(
     profile: &Arc<Profile>,
     format: Format,
-    (weight, is_raw): (Weight, bool),
+    options: &Options,
     out: &mut dyn Write,
 ) -> Result<Vec<String>> {
     if format == Format::Html {
-        return html::write(profile, weight, is_raw, out).map(|()| Vec::new());
+        return html::write(profile, options, out).map(|()| Vec::new());
     }
+    let Options { weight, is_raw, .. } = *options;
     let is_physical =
         matches!(format, Format::Json | Format::Trace | Format::Pstats | Format::Callgrind);
     // A pprof file holds every clock, whichever weight is its default.

@@ -13,7 +13,7 @@ const fn part(name: &'static str, label: &'static str, color: &'static str) -> P
     Part { name, label, color }
 }
 
-pub const PARTS: [Part; 12] = [
+pub const PARTS: [Part; 15] = [
     part("cpu", "computing", "#f7a35c"),
     part("gc", "collecting", "#e3cf5b"),
     part("gil", "GIL", "#f4828c"),
@@ -23,9 +23,13 @@ pub const PARTS: [Part; 12] = [
     part("parked", "parked", "#a9d283"),
     part("io", "I/O", "#86b9ee"),
     part("wait", "waiting", "#9db4d6"),
-    part("await", "awaiting", "#96bef0"),
+    part("await", "awaiting", "#9fe0f0"),
     part("wall", "on the stack", "#d9c2b4"),
     part("idle", "idle", "#cfd4dc"),
+    // Only a breakdown has these.
+    part("queued", "queued for a worker", "#eea6d8"),
+    part("loop", "waiting for the event loop", "#b5d96c"),
+    part("unknown", "cause not seen", "#b9bfc9"),
 ];
 
 /// Indices into [`PARTS`].

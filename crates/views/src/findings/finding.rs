@@ -1,7 +1,9 @@
 //! A finding, and the threshold for reporting each kind.
 
 use rustc_hash::FxHashSet;
-use yrs_model::{Function, FunctionId};
+use yrs_model::{Function, FunctionId, Grouping, Tag};
+
+use crate::shell::{Inputs, option};
 
 pub const MILLISECOND: f64 = 1e6;
 pub const LEAST_STALL_MS: u64 = 20;
@@ -48,6 +50,25 @@ impl Kind {
     }
 }
 
+/// The view that bears a finding out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    Breakdown,
+    Operation(Function),
+    /// Who held the GIL and threads' locks.
+    Holders,
+    Stalls,
+    Latency,
+    /// The call paths beneath the finding's function.
+    Calls,
+    /// The same with every frame of a library, for the counts of those.
+    LibraryCalls,
+    Imports,
+    Groups(Grouping),
+    SlowestRequests,
+    LongestCalls,
+}
+
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub kind: Kind,
@@ -57,28 +78,31 @@ pub struct Finding {
     /// An estimate of the nanoseconds to be gained.
     pub gain: f64,
     pub text: String,
-    /// The options of `yrs show` that give details, quoted for a shell.
-    pub options: String,
+    pub evidence: Evidence,
+    /// In a service, the tag in whose work the evidence is strongest.
+    pub tag: Option<Tag>,
     /// The functions whose CPU or waiting time this finding explains, so that it is not reported twice.
     pub(super) explains: FxHashSet<FunctionId>,
 }
 
 impl Finding {
     pub(super) fn new(kind: Kind, function: Option<Function>, gain: f64, text: String) -> Self {
-        let options = match (kind, &function) {
-            (Kind::Gil | Kind::Preempted, _) => "--waits".into(),
-            (Kind::Lock | Kind::Queued | Kind::Unknown, _) => "--breakdown".into(),
-            (Kind::Blocking, _) => format!("--blocking {LEAST_STALL_MS}ms"),
-            (Kind::Outlier, _) => "--by tag".into(),
-            (Kind::Imports, _) => "--imports".into(),
-            (Kind::Gc, _) => "--by function --sort gc".into(),
-            (Kind::Await | Kind::Sequential, _) => "--latency".into(),
-            (_, None) => "--by package".into(),
-            (_, Some(it)) if it.name().starts_with("<") => focus_on(&it.location()),
-            (_, Some(it)) => focus_on(&it.title()),
+        let evidence = match kind {
+            Kind::Blocking => Evidence::Stalls,
+            Kind::Imports => Evidence::Imports,
+            Kind::Sequential => Evidence::Latency,
+            _ => Evidence::Breakdown,
         };
         let (line, explains) = (function.as_ref().map(|it| it.line), FxHashSet::default());
-        Self { kind, function, line, gain, text, options, explains }
+        Self { kind, function, line, gain, text, evidence, tag: None, explains }
+    }
+
+    pub(super) fn shown_by(self, evidence: Evidence) -> Self {
+        Self { evidence, ..self }
+    }
+
+    pub(super) fn in_tag(self, tag: Option<Tag>) -> Self {
+        Self { tag, ..self }
     }
 
     pub(super) fn explaining(self, functions: impl IntoIterator<Item = FunctionId>) -> Self {
@@ -94,14 +118,39 @@ impl Finding {
         if self.explains.contains(&function) { self.gain } else { 0.0 }
     }
 
-    pub fn command(&self, inputs: &str) -> String {
-        format!("yrs show {inputs} {}", self.options)
+    /// The command that shows the evidence.
+    pub fn command(&self, inputs: &Inputs) -> String {
+        let narrowed = self.tag.as_ref().map(|it| inputs.with_tag(it.to_string()));
+        narrowed.as_ref().unwrap_or(inputs).show(&self.view_options())
     }
-}
 
-fn focus_on(name: &str) -> String {
-    match name.chars().all(|c| c.is_alphanumeric() || "_.:/".contains(c)) {
-        true => format!("--focus {name}"),
-        false => format!("--focus='{}'", name.replace('\'', r"'\''")),
+    fn view_options(&self) -> String {
+        let focus = || match &self.function {
+            None => "--by package".into(),
+            Some(it) if it.name().starts_with("<") => option("focus", &it.location()),
+            Some(it) => option("focus", &it.title()),
+        };
+        match &self.evidence {
+            // A script's breakdown is of its main thread, and may not have another thread's or process's part.
+            Evidence::Breakdown if self.tag.is_none() => match self.kind {
+                Kind::Cpu | Kind::Io | Kind::Sleep => focus(),
+                Kind::Await => "--latency".into(),
+                Kind::Gc => "--by function --sort gc".into(),
+                Kind::Preempted => "--waits".into(),
+                _ => "--breakdown".into(),
+            },
+            Evidence::Breakdown => "--breakdown".into(),
+            Evidence::Operation(_) => "--by operation".into(),
+            Evidence::Holders => "--waits".into(),
+            Evidence::Stalls => format!("--blocking {LEAST_STALL_MS}ms"),
+            Evidence::Latency => "--latency".into(),
+            Evidence::Calls => focus(),
+            Evidence::LibraryCalls => focus() + " --unfold",
+            Evidence::Imports => "--imports".into(),
+            Evidence::Groups(Grouping::Process) => "--by process".into(),
+            Evidence::Groups(_) => "--by thread".into(),
+            Evidence::SlowestRequests => "--slowest 1".into(),
+            Evidence::LongestCalls => "--by function --mine --sort tmax".into(),
+        }
     }
 }

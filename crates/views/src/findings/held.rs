@@ -5,7 +5,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use yrs_model::{Cause, Function, FunctionId, Measure, NONE, StackTrace, Tag, TimeKind};
 
 use super::basis::Basis;
-use super::finding::{Finding, Kind};
+use super::finding::{Evidence, Finding, Kind};
 use super::path_info::is_own;
 use super::slices::Slice;
 use super::survey::{Sums, Survey, named, time};
@@ -17,6 +17,10 @@ struct Holding {
     gain: f64,
     /// The time waited by each thread, keyed by session and context.
     threads: Sums<(u32, Option<u32>)>,
+    /// The time waited in each partition.
+    partitions: Sums<usize>,
+    /// The part of `gain` for which threads were blocked, and not tasks suspended.
+    blocked: f64,
     lines: Sums<Option<u32>>,
     callers: Sums<FunctionId>,
     /// By owner, line, and the library function that it called.
@@ -99,6 +103,7 @@ impl<'a> Blamer<'a> {
                 let holding = holdings.entry(holder.at(0)).or_default();
                 holding.gain += waited * gains.get(owner) / times.get(owner).max(1.0);
                 holding.threads.add((key.session, key.context), waited);
+                holding.partitions.add(index, if counts { waited } else { 0.0 });
                 let mut path = held_at.iter().flat_map(|it| it.path().iter().rev());
                 match path
                     .find(|it| is_own(it, survey.filter))
@@ -133,6 +138,8 @@ impl<'a> Blamer<'a> {
                 .and_then(StackTrace::line);
             let holding = holdings.entry(function).or_default();
             holding.gain += time;
+            holding.blocked += if slice.is_awaiting { 0.0 } else { time };
+            holding.partitions.add(slice.partition, time);
             holding.lines.add(line_held, time);
             holding
                 .callers
@@ -182,7 +189,22 @@ impl<'a> Blamer<'a> {
             .map(|it| format!(", in {it},"));
         let text = format!("{subject}{} {did}.", tag.or(caller).unwrap_or_default());
         let id = function.as_ref().and_then(|it| self.ids.get(it)).copied();
-        Finding::new(kind, function, holding.gain, text).at_line(line).explaining(id)
+        self.with_evidence(Finding::new(kind, function, holding.gain, text), holding)
+            .at_line(line)
+            .explaining(id)
+    }
+
+    /// A request's breakdown has all of its waits. A script's has those of one thread, so its locks have their own table.
+    fn with_evidence(&self, found: Finding, holding: &Holding) -> Finding {
+        let tag = self.survey.main_tag(&holding.partitions);
+        let is_between_threads =
+            found.kind == Kind::Lock && tag.is_none() && holding.blocked > holding.gain / 2.0;
+        let evidence = if is_between_threads || found.kind == Kind::Gil {
+            Evidence::Holders
+        } else {
+            Evidence::Breakdown
+        };
+        found.shown_by(evidence).in_tag(tag)
     }
 
     /// Findings about the waits for a lock, or for a worker.
@@ -208,7 +230,8 @@ impl<'a> Blamer<'a> {
                     "{name}{others} waited {waited} for {thing}{entry} {share}; what had it was not seen."
                 );
                 let own = self.survey.function(waiter).filter(|it| is_own(it, self.survey.filter));
-                return Some(Finding::new(found, own, holding.gain, text).at_line(line));
+                let found = Finding::new(found, own, holding.gain, text).at_line(line);
+                return Some(self.with_evidence(found, &holding));
             }
             let did = format!(
                 "{verb} {thing} while {name}{others} waited {waited} for it{entry} {share}"

@@ -27,7 +27,7 @@ use spent::TimeSpent;
 use survey::{Sums, Survey, time};
 
 pub use breakdown::{BreakdownRow, breakdown};
-pub use finding::{Finding, Kind};
+pub use finding::{Evidence, Finding, Kind};
 
 const MOST_FINDINGS: usize = 5;
 const NOTABLE_WAIT_NS: u128 = 100_000_000;
@@ -42,6 +42,7 @@ pub fn find(profile: &Arc<Profile>, filter: &CodeFilter) -> Vec<Finding> {
     let for_short_steps = blamer.add_waits_for_loops(&mut found);
     let in_the_way = computing_in_the_way(&survey, &basis, for_short_steps);
     found.extend(busy_loop(
+        &survey,
         &basis,
         for_short_steps - in_the_way.iter().map(|it| it.time).sum::<f64>(),
     ));
@@ -128,12 +129,22 @@ fn computing_in_the_way<'a>(survey: &Survey<'a>, basis: &Basis<'a>, waited: f64)
     slices.into_iter().map(|it| it.scaled(share)).collect()
 }
 
-fn busy_loop(basis: &Basis, waited: f64) -> Option<Finding> {
+fn busy_loop(survey: &Survey, basis: &Basis, waited: f64) -> Option<Finding> {
     let (spent, share) = (time(waited), basis.share(waited));
     let text = format!(
         "Work waited {spent} for its turn on a busy event loop {share}; no one step was long."
     );
-    (waited > basis.whole / 2.0).then(|| Finding::new(Kind::Queued, None, waited, text))
+    let mut partitions = Sums::default();
+    for slice in basis.slices.iter().filter(|it| it.kind == TimeKind::Loop) {
+        partitions.add(slice.partition, slice.time);
+    }
+    let found = Finding::new(Kind::Queued, None, waited, text).in_tag(survey.main_tag(&partitions));
+    (waited > basis.whole / 2.0).then_some(found)
+}
+
+/// Whether the profile's tagged blocks are requests or jobs, and not the steps of a script.
+pub fn is_service(profile: &Profile) -> bool {
+    Survey::new(profile, &CodeFilter::default()).has_requests
 }
 
 /// The sentence to show when there are no findings.

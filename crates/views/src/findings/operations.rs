@@ -6,7 +6,7 @@ use yrs_model::operations::TemplateLine;
 use yrs_model::{FunctionId, Measure, NONE, Partition, PartitionSum, Tag};
 
 use super::basis::Basis;
-use super::finding::{Finding, Kind};
+use super::finding::{Evidence, Finding, Kind};
 use super::patterns::MANY;
 use super::slices::Slice;
 use super::survey::{Sums, Survey, time};
@@ -218,8 +218,12 @@ fn of_tag(
     let through = (caller != looping && caller != NONE)
         .then(|| format!(", through {}", survey.subject_at(caller, line)));
     let (each, share) = match tag {
-        Some(_) => (
-            if basis.steps.is_empty() { "each request" } else { "each tagged block" }.into(),
+        Some(tag) => (
+            if basis.steps.is_empty() {
+                "each request".into()
+            } else {
+                format!("each run of {tag}")
+            },
             format!("{:.0}% of its {}", it.cost * 100.0 / whole, time(whole / all_blocks as f64)),
         ),
         None => (
@@ -240,8 +244,6 @@ fn of_tag(
     );
     let found = Finding::new(Kind::Repeated, survey.function(looping), gain(it), text)
         .at_line(line_of_loop);
-    Some(Finding {
-        options: "--by operation".into(),
-        ..found.explaining(it.owners.iter().copied())
-    })
+    let evidence = Evidence::Operation(survey.profile.function(operation).clone());
+    Some(found.shown_by(evidence).in_tag(tag.cloned()).explaining(it.owners.iter().copied()))
 }

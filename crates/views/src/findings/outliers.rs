@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use yrs_model::{FunctionId, Histogram, LEAST_LONG_NS, Measure, Scope, Tag};
 
-use super::finding::{Finding, Kind};
+use super::finding::{Evidence, Finding, Kind};
 use super::slices;
 use super::survey::{Survey, time};
 use crate::units::count;
@@ -59,7 +59,12 @@ fn finding(survey: &Survey, tag: &Tag, requests: &Requests) -> Option<Finding> {
         text += &format!(" In those, {} took up to {}.", survey.subject(function), time(length));
     }
     let gain = lengths.sum_from(least) - slow as f64 * usual as f64;
-    Some(Finding::new(Kind::Outlier, call.and_then(|it| survey.function(it.0)), gain, text))
+    let are_kept = partitions
+        .iter()
+        .any(|&it| survey.profile.partitions[it].1.slowest.iter().next().is_some());
+    let evidence = if are_kept { Evidence::SlowestRequests } else { Evidence::LongestCalls };
+    let found = Finding::new(Kind::Outlier, call.and_then(|it| survey.function(it.0)), gain, text);
+    Some(found.shown_by(evidence).in_tag(Some(tag.clone())))
 }
 
 /// Of the user's functions that requests waited for and that had a call of such a length, the innermost, whose call is the shortest. No usual

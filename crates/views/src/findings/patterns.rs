@@ -3,10 +3,10 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use yrs_model::{
-    Cause, Function, FunctionId, Measure, NONE, Partial, Partition, Profile, Role, Stalls,
+    Cause, Function, FunctionId, Grouping, Measure, NONE, Partial, Partition, Profile, Role, Stalls,
 };
 
-use super::finding::{Finding, Kind, LEAST_STALL_MS, MILLISECOND};
+use super::finding::{Evidence, Finding, Kind, LEAST_STALL_MS, MILLISECOND};
 use super::survey::{Sums, Survey, WeightedPath, time};
 use crate::units::{count, plural};
 
@@ -43,6 +43,7 @@ struct Blocker {
     coroutines: Sums<FunctionId>,
     /// Stall time by the library function or coroutine that the blocker called.
     entries: Sums<FunctionId>,
+    partitions: Sums<usize>,
 }
 
 /// Whether `function` is on the logical path, with none of the user's functions at or beneath it.
@@ -78,6 +79,7 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
             );
             let it = blockers.entry(info.owner).or_default();
             it.stalls.add(stalls);
+            it.partitions.add(index, spent);
             it.weight = it.weight.max(survey.weight(index));
             let coroutine = survey.functions.of(coroutine).whole;
             let is_beneath = is_beneath_owner(survey, partition, logical, coroutine);
@@ -85,7 +87,7 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
             it.entries.add(if is_beneath { coroutine } else { info.entry }, spent);
         }
     }
-    let finding = |(owner, Blocker { stalls, weight, coroutines, entries })| {
+    let finding = |(owner, Blocker { stalls, weight, coroutines, entries, partitions })| {
         let (times, longest) = (stalls.lengths.count_from(least), stalls.longest as f64);
         let spent = coroutines.total().min(longest * times as f64 * weight);
         let coroutine = coroutines.majority().filter(|&it| it != owner);
@@ -104,7 +106,7 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
         let text = format!("{subject}{coroutine} blocked the event loop{entry} {how_long}.");
         let found = Finding::new(Kind::Blocking, survey.function(owner), spent, text);
         let is_felt = spent > whole * 0.1 || longest > LONG_STALL_MS * MILLISECOND;
-        is_felt.then(|| found.explaining([owner]))
+        is_felt.then(|| found.in_tag(survey.main_tag(&partitions)).explaining([owner]))
     };
     blockers.into_iter().filter_map(finding).collect()
 }
@@ -134,6 +136,7 @@ struct Repetition {
     rounds: u64,
     rounds_are_blocks: bool,
     is_tagged: bool,
+    partitions: Sums<usize>,
     owners: FxHashSet<FunctionId>,
 }
 
@@ -171,13 +174,13 @@ pub fn repeated(survey: &Survey) -> Option<Finding> {
     let (profile, partial) = (survey.profile, survey.profile.partial_by_id());
     let is_database = databases(profile);
     let mut all: Table<(FunctionId, FunctionId), Repetition> = Table::default();
-    for (index, (key, partition)) in profile.partitions.iter().enumerate() {
-        let sums = subtrees(survey, index, &is_database);
+    for (partition_index, (key, partition)) in profile.partitions.iter().enumerate() {
+        let sums = subtrees(survey, partition_index, &is_database);
         // For each path: the enclosing user function, its number of rounds (calls or tagged blocks) and
         // whether they are blocks; then the index in `all` of the repetition that the path is in.
         type Round = Option<(FunctionId, u64, bool)>;
         let mut above: Vec<(Round, Option<usize>)> = Vec::with_capacity(sums.len());
-        for WeightedPath { record, info, index, .. } in survey.paths_in(index) {
+        for WeightedPath { record, info, index, .. } in survey.paths_in(partition_index) {
             let parent = above.get(record.link as usize).filter(|_| record.logical == NONE);
             let (mut round, mut within) = parent.copied().unwrap_or_default();
             let (it, calls) =
@@ -194,6 +197,7 @@ pub fn repeated(survey: &Survey) -> Option<Finding> {
                 within = Some(entry.index());
                 let found = entry.or_default();
                 found.sum.add(sums[index]);
+                found.partitions.add(partition_index, sums[index].time);
                 found.calls = found.calls.saturating_add(calls);
                 found.rounds = found.rounds.saturating_add(rounds);
                 found.rounds_are_blocks |= are_blocks;
@@ -226,15 +230,26 @@ pub fn repeated(survey: &Survey) -> Option<Finding> {
         survey.subject(owner),
         survey.callee(callee),
         count(((it.calls as f64) / it.rounds as f64).round() as u128),
-        plural(it.rounds as usize, if it.rounds_are_blocks { "tagged block" } else { "call" }),
+        plural(
+            it.rounds as usize,
+            if it.rounds_are_blocks {
+                if survey.has_requests { "request" } else { "tagged run" }
+            } else {
+                "call"
+            }
+        ),
         time(it.sum.time),
     );
     let gain = it.sum.gain * (1.0 - it.rounds as f64 / it.calls as f64);
     // Round trips are slow because they are many. Computing may be slow in itself.
     let explained = it.owners.iter().copied().filter(|_| is_remote(&it));
-    let mut found = Finding::new(Kind::Repeated, survey.function(owner), gain, text);
-    found.options += " --unfold"; // The counts are those of a library's calls.
-    Some(found.explaining(explained))
+    let found = Finding::new(Kind::Repeated, survey.function(owner), gain, text);
+    Some(
+        found
+            .shown_by(Evidence::LibraryCalls)
+            .in_tag(survey.main_tag(&it.partitions))
+            .explaining(explained),
+    )
 }
 
 /// One call's awaits of its callees, each of which is long enough to be worth overlapping.
@@ -246,6 +261,7 @@ struct Awaits {
     /// The mean of the slowest callee.
     longest: f64,
     owners: FxHashSet<FunctionId>,
+    partitions: Sums<usize>,
 }
 
 /// Whether half of the calls or more have failed, so that each of the others may have waited for a failure.
@@ -285,6 +301,7 @@ pub fn sequential(survey: &Survey) -> Option<Finding> {
                 (it.count, it.time, it.longest) =
                     (it.count + calls, it.time + awaited, it.longest.max(awaited / calls));
                 it.owners.insert(path.info.owner);
+                it.partitions.add(index, awaited);
             }
         }
         let blocks = &survey.profile.partitions[index].1.values;
@@ -314,7 +331,9 @@ pub fn sequential(survey: &Survey) -> Option<Finding> {
         time(it.longest),
     );
     Some(
-        Finding::new(Kind::Sequential, survey.function(owner), it.gain, text).explaining(it.owners),
+        Finding::new(Kind::Sequential, survey.function(owner), it.gain, text)
+            .in_tag(survey.main_tag(&it.partitions))
+            .explaining(it.owners),
     )
 }
 
@@ -389,8 +408,10 @@ pub fn imbalance(survey: &Survey) -> Option<Finding> {
         let even =
             (total / threads as f64).max(if jobs.gil > total * 0.1 { jobs.cpu } else { 0.0 });
         let gain = survey.latency(jobs.work).unwrap_or(f64::MAX).min(jobs.longest) - even;
-        let table = if jobs.sessions.len() == threads { "process" } else { "thread" };
-        let workers = if table == "process" { "processes" } else { "threads" };
+        let (grouping, workers) = match jobs.sessions.len() == threads {
+            true => (Grouping::Process, "processes"),
+            false => (Grouping::Thread, "threads"),
+        };
         let text = format!(
             "{} was uneven over {threads} {workers}: one call took {}, and the other {} took {} on average.",
             survey.subject(id),
@@ -398,8 +419,8 @@ pub fn imbalance(survey: &Survey) -> Option<Finding> {
             count((jobs.calls - 1.0) as u128),
             time(others),
         );
-        let mut found = Finding::new(Kind::Imbalance, survey.function(id), gain, text);
-        found.options = format!("--by {table}");
+        let found = Finding::new(Kind::Imbalance, survey.function(id), gain, text)
+            .shown_by(Evidence::Groups(grouping));
         (jobs.longest > others * 3.0).then(|| found.explaining(jobs.owners))
     };
     all.into_iter().filter_map(finding).max_by(|a, b| a.gain.total_cmp(&b.gain))

@@ -5,7 +5,7 @@ use rustc_hash::FxBuildHasher;
 use yrs_model::{FunctionId, Measure, NONE, TimeKind};
 
 use super::basis::Basis;
-use super::finding::{Finding, Kind};
+use super::finding::{Evidence, Finding, Kind};
 use super::operations;
 use super::slices::Slice;
 use super::survey::{Sums, Survey, time};
@@ -23,6 +23,7 @@ struct FunctionTimes {
     /// By operation and line.
     operations: Sums<(FunctionId, u32)>,
     kinds: Sums<Option<TimeKind>>,
+    partitions: Sums<usize>,
 }
 
 impl FunctionTimes {
@@ -74,6 +75,7 @@ impl<'a> TimeSpent<'a> {
             if info.operation != NONE && kind != Kind::Imports {
                 sums.operations.add((info.operation, line), time);
             }
+            sums.partitions.add(slice.partition, time);
             sums.kinds.add(Some(slice.kind), time);
         };
         if let Some(import) = info.import.filter(|_| slice.kind != TimeKind::Preempted) {
@@ -97,7 +99,9 @@ impl<'a> TimeSpent<'a> {
         gain: f64,
         text: String,
     ) -> Finding {
-        Finding::new(kind, self.survey.function(owner), gain, text).at_line(sums.line())
+        Finding::new(kind, self.survey.function(owner), gain, text)
+            .at_line(sums.line())
+            .in_tag(self.survey.main_tag(&sums.partitions))
     }
 
     fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (FunctionId, &FunctionTimes)> + Clone {
@@ -142,8 +146,9 @@ impl<'a> TimeSpent<'a> {
             for (owner, sums) in by_owner {
                 let (gain, text) = (sums.time - explained(owner), self.sentence(kind, owner, sums));
                 let mut finding = self.finding(kind, owner, sums, gain, text);
-                if sums.main_operation().is_some() {
-                    finding.options = "--by operation".into();
+                if let Some(((id, _), _)) = sums.main_operation() {
+                    finding.evidence =
+                        Evidence::Operation(self.survey.profile.function(id).clone());
                 }
                 found.push(finding);
             }
@@ -218,6 +223,6 @@ impl<'a> TimeSpent<'a> {
         let text = format!(
             "{name} and its callees computed for {spent} {share}; none of them stands out."
         );
-        Some(Finding::new(Kind::Cpu, survey.function(owner), gain, text))
+        Some(Finding::new(Kind::Cpu, survey.function(owner), gain, text).shown_by(Evidence::Calls))
     }
 }

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use yrs_model::{
     Cause, Clock, CodeFilter, Function, FunctionId, Measure, NONE, Partition, PartitionKey,
-    Profile, Record, Scope, Spent, Totals,
+    Profile, Record, Scope, Spent, Tag, Totals,
 };
 
 use super::path_info::{FunctionTable, PathInfo, PathInfos};
@@ -244,6 +244,15 @@ impl<'a> Survey<'a> {
         let beside = works.iter().filter(|&(thread, work)| waits.get(thread) < work / 20.0);
         let longest_wait = waits.largest().map_or(0.0, |it| it.1);
         has_older && beside.map(|it| it.1).sum::<f64>() > longest_wait / 20.0
+    }
+
+    /// The requests' tag that has the most of some time, which is given by partition.
+    pub fn main_tag(&self, partitions: &Sums<usize>) -> Option<Tag> {
+        let mut tags = Sums::default();
+        for (partition, time) in partitions.iter() {
+            tags.add(self.profile.partitions[partition].0.tag.as_ref(), time);
+        }
+        tags.largest()?.0.filter(|_| self.has_requests).cloned()
     }
 
     pub fn is_tagged(&self, partition: usize) -> bool {

@@ -1,6 +1,6 @@
 //! The table of where elapsed time went.
 
-use yrs_model::{Function, Participant};
+use yrs_model::{Function, Participant, Profile};
 
 use super::{Grid, GridBuilder, duration, location};
 use crate::findings::BreakdownRow;
@@ -12,30 +12,37 @@ fn describe(holder: &Participant) -> String {
     name.unwrap_or_default() + &tag.unwrap_or_default()
 }
 
-/// `sample` is the number of requests that the rows are of, where a budget has left others out.
-pub fn grid(rows: &[BreakdownRow], sample: Option<u128>) -> Grid {
+pub fn grid(profile: &Profile, rows: &[BreakdownRow]) -> Grid {
     let mut table = GridBuilder::new(rows);
-    let shown = |time: f64| duration(time as u128 / sample.unwrap_or(1).max(1));
-    table.number(if sample.is_some() { "in each" } else { "time" }, 0, |row| shown(row.time));
+    let requests = profile.recorded_requests().filter(|&it| it > 1 || profile.is_sampled());
+    // The total of a sample says nothing.
+    if requests.is_none() || !profile.is_sampled() {
+        table.number("total", u8::from(requests.is_some()) * 4, |row| duration(row.time as u128));
+    }
+    let shown = |time: f64| duration(time as u128 / requests.unwrap_or(1));
+    if requests.is_some() {
+        table.number("each", 0, |row| shown(row.time));
+    }
     table.number("share", 0, |row| format!("{:.0}%", row.share * 100.0));
     let notable_overhead = |row: &BreakdownRow| row.overhead.filter(|&it| it > row.time / 20.0);
     if rows.iter().any(|row| notable_overhead(row).is_some() && row.share > 0.01) {
         let text = |it| format!("~{}", shown(it));
-        table.number("profiler's", 0, |row| notable_overhead(row).map(text).unwrap_or_default());
+        let title = if requests.is_some() { "profiler's, each" } else { "profiler's" };
+        table.number(title, 3, |row| notable_overhead(row).map(text).unwrap_or_default());
     }
     table.text("kind", 0, |row| row.kind.name());
     table.text("function", 0, |row| row.function.as_ref().map(Function::title).unwrap_or_default());
-    table.text("where", 2, |row| match row.function.clone().zip(row.line) {
+    table.text("where", 1, |row| match row.function.clone().zip(row.line) {
         Some((function, line)) => location(&Function { line, ..function }),
         None => String::new().into(),
     });
     if rows.iter().any(|row| row.operation.is_some()) {
-        table.text("operation", 1, |row| {
+        table.text("operation", 2, |row| {
             row.operation.as_ref().map(Function::title).unwrap_or_default()
         });
     }
     if rows.iter().any(|row| row.holder.is_some()) {
-        table.text("held by", 1, |row| row.holder.as_ref().map(describe).unwrap_or_default());
+        table.text("held by", 0, |row| row.holder.as_ref().map(describe).unwrap_or_default());
     }
     table.grid
 }

@@ -2,14 +2,13 @@
 
 use super::Style;
 use crate::findings::Finding;
+use crate::shell::Inputs;
 
-/// Stands for the file in a command, where the profile has not come from one.
-pub const SOME_FILE: &str = "FILE";
 /// The widest that findings are wrapped to, since longer lines are hard to read.
 const WIDEST: usize = 100;
 
 /// A numbered list. If `inputs` is given, each finding is followed by its `yrs show` command.
-pub fn list(findings: &[Finding], inputs: Option<&str>, style: Style) -> String {
+pub fn list(findings: &[Finding], inputs: Option<&Inputs>, style: Style) -> String {
     let width = style.width.map_or(usize::MAX, |it| it.min(WIDEST));
     let each = |(number, finding): (usize, &Finding)| {
         let first = format!("{number}. ");

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use yrs_model::{FOLDED_CONTEXT, Function, Group, GroupKey, Grouping, Kinds, Measure, Profile};
 
 use super::{
-    ABSENT, Cell, Grid, GridBuilder, Share, Style, at_most, causes, count, duration, notes,
-    occasional, remainder, tags, value,
+    ABSENT, Cell, Grid, GridBuilder, Share, Style, at_most, causes, count, duration, occasional,
+    remainder, tags, value,
 };
 use crate::analysis::query::{Query, Sort, View};
 
@@ -42,11 +42,11 @@ impl Groups<'_> {
             return "pstats and ystat files do not tell threads, tags or processes apart\n".into();
         }
         let shown = at_most(&groups, limit);
-        let (grid, note) = match self.grouping == Grouping::Tag && tags::have_blocks(&groups) {
-            true => (tags::grid(self.whole, shown), Some(tags::NOTE)),
-            false => (self.grid(shown), None),
+        let grid = match self.grouping == Grouping::Tag && tags::have_blocks(&groups) {
+            true => tags::grid(self.whole, shown),
+            false => self.grid(shown),
         };
-        grid.render(style) + &remainder(limit, groups.len(), noun) + &notes(note)
+        grid.render(style) + &remainder(limit, groups.len(), noun)
     }
 
     pub fn grid(&self, groups: &[Group]) -> Grid {

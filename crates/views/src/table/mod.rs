@@ -3,7 +3,9 @@
 
 mod breakdown;
 pub mod diff;
+pub mod exhibit;
 pub mod findings;
+pub mod for_page;
 mod groups;
 pub mod live;
 pub mod markup;
@@ -132,6 +134,11 @@ impl Grid {
     /// Each column's title, and whether the column holds numbers.
     pub fn headings(&self) -> impl Iterator<Item = (&str, bool)> {
         self.columns.iter().map(|it| (&*it.title, it.is_numeric))
+    }
+
+    /// For each column, how soon it is dropped from a table that is too wide. Those with zero come last.
+    pub fn drop_ranks(&self) -> impl Iterator<Item = u8> {
+        self.columns.iter().map(|it| it.drop_rank)
     }
 
     fn column_width(&self, column: usize, path_limit: usize) -> usize {

@@ -11,11 +11,11 @@ pub fn grid(profile: &Profile, rows: &[OperationRow]) -> Grid {
     if profile.sample_size().is_some() {
         let in_each =
             |row: &OperationRow| profile.calls_in_each_block(row).map(|it| format!("{it:.1}"));
-        table.number("in each", 0, |row| in_each(row).unwrap_or(ABSENT.into()));
+        table.number("per request", 0, |row| in_each(row).unwrap_or(ABSENT.into()));
     }
     for (measure, title, rank) in [
         (Calls, "calls", 0),
-        (WallTotal, "wall", 0),
+        (WallTotal, "total", 0),
         (P50, "p50", 4),
         (P99, "p99", 3),
         (MaxCall, "longest", 5),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use yrs_model::format::open_slow;
 use yrs_model::{Function, Grouping, Kinds, Measure, Profile, Result, Row, Slow, Tag};
 
-use super::findings::{self, SOME_FILE};
+use super::findings;
 use super::groups::Groups;
 use super::tree::Tree;
 use super::waits::Waits;
@@ -16,12 +16,13 @@ use super::{
 };
 use crate::analysis::query::{Query, Sort, View};
 use crate::analysis::sheet::{Rows, Sheet};
-use crate::findings::{breakdown, find, why_none};
+use crate::findings::{breakdown, find, is_service, why_none};
 use crate::usage;
 
 const SUMMARY_FINDINGS: usize = 3;
 /// The summary shows as many rows as fit on a screen, within these bounds.
 const SUMMARY_THREADS: RangeInclusive<usize> = 3..=5;
+const SUMMARY_ROUTES: RangeInclusive<usize> = 3..=10;
 const SUMMARY_FUNCTIONS: RangeInclusive<usize> = 3..=10;
 /// A 24-line screen, less what surrounds the functions' rows, the notes and the prompt.
 const SUMMARY_LINES: usize = 19;
@@ -40,9 +41,7 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
         View::Findings => vec![report.findings(query.limit(usize::MAX))],
         View::Breakdown => {
             let rows = breakdown(profile, &query.filter)?;
-            let is_of_tags = profile.partitions.iter().all(|it| it.0.tag.is_some());
-            let sample = profile.sample_size().filter(|_| is_of_tags).map(|it| it.0);
-            let table = super::breakdown::grid(at_most(&rows, listed), sample).render(style);
+            let table = super::breakdown::grid(profile, at_most(&rows, listed)).render(style);
             vec![table + &remainder(listed, rows.len(), "row")]
         }
         View::Functions => vec![report.functions("function", &query.functions(profile)?, listed)],
@@ -126,17 +125,14 @@ struct Report<'a> {
 
 impl Report<'_> {
     fn findings(&self, limit: usize) -> String {
-        let (found, inputs) =
-            (find(self.profile, &self.query.filter), self.query.inputs.as_deref());
+        let (found, inputs) = (find(self.profile, &self.query.filter), self.query.inputs.as_ref());
         if found.is_empty() {
             return why_none(self.profile) + "\n";
         }
-        let files = Some(inputs.unwrap_or(SOME_FILE)).filter(|_| !self.query.omits_commands);
-        let list = findings::list(at_most(&found, limit), files, self.style);
-        let advice =
-            format!("   ({SOME_FILE} is what `yrs run -o {SOME_FILE}` saves, as does `attach`)\n");
-        list + &remainder(limit, found.len(), "finding")
-            + if files == inputs { "" } else { &advice }
+        let list = findings::list(at_most(&found, limit), inputs, self.style);
+        let advice = "For more on these, record with `-o a.prof` and run `yrs show a.prof`.\n";
+        let lacks_file = inputs.is_none() && !self.query.omits_commands;
+        list + &remainder(limit, found.len(), "finding") + if lacks_file { advice } else { "" }
     }
 
     fn summary(&self) -> Result<Vec<String>> {
@@ -155,8 +151,8 @@ impl Report<'_> {
         if !profile.contexts.is_empty() {
             headline += &format!(" in {}", plural(profile.contexts.len(), "thread"));
         }
-        if profile.sessions.len() > 1 {
-            headline += &format!(" of {}", plural(profile.sessions.len(), "session"));
+        if profile.process_count() > 1 {
+            headline += &format!(" of {}", plural(profile.process_count(), "process"));
         }
         let mut importing = 0;
         if let Rows::Functions(rows) = &mut functions.rows {
@@ -171,12 +167,19 @@ impl Report<'_> {
             let left = SUMMARY_LINES.saturating_sub(used + beside);
             query.limit(left.clamp(*rows.start(), *rows.end()))
         };
-        let threads = room(&sections, LINES_BESIDE_THREADS, SUMMARY_THREADS);
-        let threads =
-            (!profile.contexts.is_empty()).then(|| self.groups(busy, Grouping::Thread, threads));
-        sections.push(format!("{headline}\n{}", threads.unwrap_or_default()));
-        let table = self.functions("function", &functions, room(&sections, 0, SUMMARY_FUNCTIONS));
-        sections.push(table + &self.set_apart(busy, importing));
+        if is_service(profile) && profile.tag_rows().len() > 1 && query.sort.is_none() {
+            // A service's threads are all alike, and its own times are led by start-up and by the wait for requests.
+            let routes = room(&sections, 0, SUMMARY_ROUTES);
+            sections.push(format!("{headline}\n{}", self.groups(profile, Grouping::Tag, routes)));
+        } else {
+            let threads = room(&sections, LINES_BESIDE_THREADS, SUMMARY_THREADS);
+            let threads = (!profile.contexts.is_empty())
+                .then(|| self.groups(busy, Grouping::Thread, threads));
+            sections.push(format!("{headline}\n{}", threads.unwrap_or_default()));
+            let table =
+                self.functions("function", &functions, room(&sections, 0, SUMMARY_FUNCTIONS));
+            sections.push(table + &self.set_apart(busy, importing));
+        }
         let (instances, lines) = (query.instances(profile), query.lines(profile));
         if !instances.is_empty() {
             let limit = query.limit(*SUMMARY_FUNCTIONS.end());
@@ -282,9 +285,8 @@ impl Report<'_> {
     fn slowest(&self, most: usize) -> Result<Vec<String>> {
         let all = self.profile.slowest();
         if all.is_empty() {
-            let remedy =
-                "tag the work or add the middleware, and record with `yrs run --keep-slowest N`";
-            return Err(usage(format!("this profile has kept no slowest blocks; {remedy}")));
+            let remedy = "record with `yrs run --keep-slowest 3`";
+            return Err(usage(format!("this profile has kept no slow requests; {remedy}")));
         }
         let top = self.query.top.or(Some(LISTED_ROWS));
         let query = Query { view: View::Latency, top, ..self.query.clone() };

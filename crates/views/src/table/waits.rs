@@ -4,9 +4,9 @@ use yrs_model::{
     Cause, CodeFilter, Conflict, Function, Measure, Participant, Profile, Tally, ranked,
 };
 
+use super::exhibit::{Exhibit, Subject};
 use super::{
-    Grid, GridBuilder, Share, Style, at_most, causes, count, duration, location, plural, remainder,
-    value,
+    GridBuilder, Share, Style, at_most, causes, count, duration, location, plural, remainder, value,
 };
 use crate::analysis::query::{Query, Sort};
 
@@ -46,6 +46,10 @@ impl<'a> Location<'a> {
 
     fn without_line(self) -> Self {
         if let Self::In(function, _) = self { Self::In(function, None) } else { self }
+    }
+
+    fn function(self) -> Option<Function> {
+        if let Self::In(function, _) = self { Some(function.clone()) } else { None }
     }
 
     fn is_users(self) -> bool {
@@ -109,9 +113,9 @@ impl<'a> Waits<'a> {
     }
 
     pub fn sections(&self) -> Vec<String> {
-        let held = Cause::HELD.map(|cause| match self.holders_grid(cause) {
-            (_, grid, footnotes) if grid.rows.is_empty() => footnotes,
-            (heading, grid, footnotes) => {
+        let held = Cause::HELD.map(|cause| match self.holders(cause) {
+            Exhibit { grid, footnotes, .. } if grid.rows.is_empty() => footnotes,
+            Exhibit { heading, grid, footnotes, .. } => {
                 self.style.heading(heading) + "\n" + &grid.render(self.style) + &footnotes
             }
         });
@@ -151,8 +155,8 @@ impl<'a> Waits<'a> {
         format!("{heading}\n{}{more}", table.grid.render(self.style))
     }
 
-    /// The heading, table and footnotes on who held the GIL or the locks, as `cause` says.
-    pub fn holders_grid(&self, cause: Cause) -> (&'static str, Grid, String) {
+    /// Who held the GIL or the locks, as `cause` says.
+    pub fn holders(&self, cause: Cause) -> Exhibit {
         let (all, limit) = (self.profile.contention(Some(cause)), self.query.limit(ROWS));
         // A pool's idle workers wait on a lock too, and would hide the waits that matter.
         let is_filtered = cause == Cause::Lock || !self.query.filter.is_everything();
@@ -183,9 +187,9 @@ impl<'a> Waits<'a> {
             };
             (*tally, held_at.texts([unknown, &outside]), threads, waited_at.texts(["(unknown)"; 2]))
         };
-        let (heading, waiter) = match cause {
-            Cause::Gil => ("Who held the GIL", "most delayed"),
-            _ => ("Who held locks, and where they let go", "waiter"),
+        let (id, heading, waiter) = match cause {
+            Cause::Gil => ("gil", "Who held the GIL", "most delayed"),
+            _ => ("locks", "Who held locks, and where they let go", "waiter"),
         };
         let shown: Vec<_> = groups.iter().take(limit).map(describe).collect();
         let mut table = GridBuilder::new(&shown);
@@ -205,6 +209,13 @@ impl<'a> Waits<'a> {
             };
             text += &format!("other code waited {} for {what}\n", duration(time));
         }
-        (heading, table.grid, text)
+        let subject = |([holder, waiter], _): &([Location; 2], _)| Subject {
+            function: waiter.function(),
+            holder: holder.function(),
+            kind: Some(cause.into()),
+            ..Subject::default()
+        };
+        let subjects = groups.iter().take(limit).map(subject).collect();
+        Exhibit { id, heading, grid: table.grid, subjects, footnotes: text }
     }
 }

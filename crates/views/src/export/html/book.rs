@@ -51,7 +51,9 @@ struct ChoiceSums {
 
 /// `busy` is `whole` less its idle waiting.
 pub fn data(whole: &Profile, busy: &Profile, choices: &Choices, notes: &mut Vec<String>) -> Json {
-    let tree = capped_tree(whole, notes);
+    let tree = CallTree::of(whole, &whole.partitions);
+    let has_every_path = tree.nodes.len() <= MOST_PATHS;
+    let tree = if has_every_path { tree } else { capped(tree, notes) };
     let keys = tree.nodes.iter().map(|it| (it.parent, it.function, it.is_spawned));
     let nodes = keys.zip(0..).collect();
     let of_partitions: Vec<_> = busy.partitions.iter().map(|(key, _)| choices.of(key)).collect();
@@ -76,6 +78,7 @@ pub fn data(whole: &Profile, busy: &Profile, choices: &Choices, notes: &mut Vec<
     };
     json!({
         "columns": measures.iter().map(describe).chain([json!({"name": "idle"})]).collect::<Vec<_>>(),
+        "hasEveryPath": has_every_path && whole.missing_paths().is_none() && !whole.has_overflow(),
         "parents": tree.nodes.iter().map(|node| node.parent as i32).collect::<Vec<_>>(),
         "frames": tree.nodes.iter().map(|node| node.function).collect::<Vec<_>>(),
         "partitions": by_choice.iter().map(|(choice, it)| it.to_json(*choice, &measures, &own)).collect::<Vec<_>>(),
@@ -125,11 +128,7 @@ fn kin_kept(profile: &Profile, choices: &[Choice]) -> Vec<Vec<impl Fn(Relation) 
     found
 }
 
-fn capped_tree(profile: &Profile, notes: &mut Vec<String>) -> CallTree {
-    let tree = CallTree::of(profile, &profile.partitions);
-    if tree.nodes.len() <= MOST_PATHS {
-        return tree;
-    }
+fn capped(tree: CallTree, notes: &mut Vec<String>) -> CallTree {
     let mut sizes: Vec<u128> =
         tree.nodes.iter().map(|node| node.totals[Measure::OnStack]).collect();
     let least = *sizes.select_nth_unstable(tree.nodes.len() - MOST_PATHS).1;

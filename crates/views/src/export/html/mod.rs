@@ -1,51 +1,66 @@
 //! The HTML report: one offline file.
 //!
-//! The page gets finished rows for each partition, one thread under one tag. All that it computes is
-//! the sum of the partitions that the reader has chosen.
+//! The page gets finished rows for each partition, one thread under one tag, and sums those that the reader has
+//! chosen. What cannot be summed, such as findings, it gets for each selection.
 
 mod book;
 mod choices;
+mod evidence;
+mod functions;
+mod graph;
+mod selections;
 mod timeline;
 
 use std::io::Write;
 use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
-use yrs_model::format::open_slow;
-use yrs_model::{CodeFilter, Function, FunctionKind, Measure, Profile, Result, Weight};
+use yrs_model::{GroupKey, Measure, Profile, Result, Weight};
 
-use super::json;
 use super::palette::PARTS;
-use crate::findings::{find, why_none};
-use crate::table::findings::SOME_FILE;
-use crate::table::markup::{Exhibit, exhibits, latency_of};
-use crate::table::{Cell, overhead_note};
-use crate::units::{duration, plural};
+use super::{Options, json};
+use crate::table::overhead_note;
 use choices::Choices;
+use functions::Functions;
 
-const MOST_SLOW_BLOCKS: usize = 100;
+/// The files share one scope, and each uses only those before it as it loads.
 const SCRIPT: &str = concat!(
     include_str!("page/words.js"),
+    include_str!("page/search.js"),
+    include_str!("page/tree.js"),
     include_str!("page/sums.js"),
     include_str!("page/state.js"),
+    include_str!("page/selection.js"),
+    include_str!("page/readout.js"),
     include_str!("page/table.js"),
     include_str!("page/flame.js"),
-    include_str!("page/timeline.js"),
+    include_str!("page/latency.js"),
     include_str!("page/columns.js"),
     include_str!("page/exhibits.js"),
+    include_str!("page/breakdown.js"),
+    include_str!("page/requests.js"),
+    include_str!("page/threads.js"),
+    include_str!("page/paths.js"),
+    include_str!("page/functions.js"),
+    include_str!("page/axis.js"),
+    include_str!("page/lanes.js"),
+    include_str!("page/timeline.js"),
+    include_str!("page/findings.js"),
+    include_str!("page/controls.js"),
     include_str!("page/report.js"),
 );
 
-pub fn write(raw: &Arc<Profile>, weight: Weight, is_raw: bool, out: &mut dyn Write) -> Result<()> {
+pub fn write(raw: &Arc<Profile>, options: &Options, out: &mut dyn Write) -> Result<()> {
     // With every `<` escaped, no name can end the script element or open a comment.
-    let data = data(raw, weight, is_raw)?.to_string().replace('<', "\\u003c");
+    let data = data(raw, options)?.to_string().replace('<', "\\u003c");
     let page = include_str!("page/report.html")
         .replace("/* style */", include_str!("page/report.css"))
         .replace("/* script */", SCRIPT);
     Ok(out.write_all(page.replacen("/* data */", &data, 1).as_bytes())?)
 }
 
-fn data(unmarked: &Arc<Profile>, weight: Weight, is_raw: bool) -> Result<Json> {
+fn data(unmarked: &Arc<Profile>, options: &Options) -> Result<Json> {
+    let Options { weight, is_raw, .. } = *options;
     weight.check(unmarked)?;
     let raw = &unmarked.clone().with_partial_in_names(&unmarked.partial_functions());
     let profile = &raw.for_reading(is_raw);
@@ -55,16 +70,18 @@ fn data(unmarked: &Arc<Profile>, weight: Weight, is_raw: bool) -> Result<Json> {
         made => made.ok().filter(|it| !it.partitions.is_empty()),
     };
     let mut notes = [profile.origin_caveats(), json::caveats(profile)].concat();
-    notes.extend(overhead_note(profile));
     let choices = Choices::new(busy);
     let stack = book::data(profile, busy, &choices, &mut notes);
-    let functions = &latency.as_ref().unwrap_or(profile).functions;
+    let with_markers = latency.as_ref().unwrap_or(profile);
+    let mut functions = Functions::new(&unmarked.functions, with_markers.functions.clone());
+    let selections =
+        selections::Builder::new(unmarked, &choices, options, &mut functions).build()?;
     let sources = profile.sources.iter().map(|((file, line), text)| {
         (format!("{line}:{file}"), json!(text.with_spaces_for_tabs().to_string()))
     });
     Ok(json!({
         "title": profile.title(),
-        "sessions": profile.sessions.len(),
+        "processCount": profile.process_count(),
         "isPartial": !profile.partial_functions().is_empty() || profile.is_sampled(),
         "measure": weight.name(),
         "has": {
@@ -76,60 +93,14 @@ fn data(unmarked: &Arc<Profile>, weight: Weight, is_raw: bool) -> Result<Json> {
         },
         "parts": PARTS.iter().map(|it| json!({"name": it.name, "label": it.label, "color": it.color})).collect::<Vec<_>>(),
         "choices": choices.titles(),
-        "functions": functions.iter().map(function).collect::<Vec<_>>(),
-        "whole": latency.as_ref().unwrap_or(profile).whole_functions(),
+        "untagged": choices.place(&GroupKey::Tag(None)),
+        "functions": functions.to_json(&with_markers.whole_functions()),
         "sources": sources.collect::<serde_json::Map<_, _>>(),
-        "findings": findings(unmarked),
-        "whyNoFindings": why_none(profile),
+        "selections": selections,
         "stack": stack,
         "latency": latency.as_ref().map(|it| book::data(it, it, &choices, &mut notes)),
-        "exhibits": exhibits(profile, busy, raw).iter().map(exhibit).collect::<Vec<_>>(),
-        "slowest": slowest(raw)?,
         "timeline": timeline::data(raw, &choices),
         "notes": notes,
+        "overheadNote": overhead_note(profile),
     }))
-}
-
-fn function(function: &Function) -> Json {
-    json!({
-        "name": function.without_instance().title(),
-        "place": function.location(),
-        "instance": function.instance.as_ref().map(ToString::to_string),
-        "file": function.file.to_string(),
-        "module": function.module.to_string(),
-        "isLibrary": function.is_library(),
-        "isAwaiting": function.kind == FunctionKind::Awaiting,
-    })
-}
-
-fn findings(profile: &Arc<Profile>) -> Vec<Json> {
-    let id = |wanted: &Function| {
-        profile.functions.iter().position(|it| it.without_instance() == *wanted)
-    };
-    let found = find(profile, &CodeFilter::default()).into_iter();
-    found.map(|it| json!({"kind": it.kind.name(), "text": it.text, "command": it.command(SOME_FILE), "id": it.function.as_ref().and_then(id)})).collect()
-}
-
-fn exhibit(Exhibit { id, heading, grid, footnotes }: &Exhibit) -> Json {
-    let rows = grid.rows.iter().map(|row| row.iter().map(Cell::whole).collect::<Vec<_>>());
-    json!({
-        "id": id,
-        "heading": heading,
-        "headings": grid.headings().collect::<Vec<_>>(),
-        "rows": rows.collect::<Vec<_>>(),
-        "footnotes": footnotes.lines().collect::<Vec<_>>(),
-    })
-}
-
-fn slowest(profile: &Profile) -> Result<Json> {
-    let (all, mut blocks) = (profile.slowest(), Vec::new());
-    let began = profile.sessions.iter().map(|it| it.started_ns).min().unwrap_or(0);
-    for (tag, slow) in all.iter().take(MOST_SLOW_BLOCKS) {
-        let [took, after] =
-            [slow.elapsed, slow.began_ns.saturating_sub(began)].map(|it| duration(it.into()));
-        blocks.push(json!({"row": [tag.to_string(), took, after], "paths": exhibit(&latency_of(open_slow(profile, slow)?)?)}));
-    }
-    let more = (all.len() > blocks.len())
-        .then(|| format!("... and {}", plural(all.len() - blocks.len(), "faster one")));
-    Ok(json!({"blocks": blocks, "footnotes": Vec::from_iter(more)}))
 }

@@ -1,58 +1,164 @@
-//! The timeline's lanes, cut down to what a page can draw.
+//! The timeline's lanes, cut down to what a page can hold.
 
+use std::cmp::Reverse;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value as Json, json};
-use yrs_model::{Profile, TimelineEvent, TimelineKind};
+use yrs_model::{
+    Arrow, Cause, ContextKind, Function, FunctionId, GroupKey, IdleEffect, IdleState, NONE,
+    Profile, TimeKind, TimelineEvent, TimelineKind,
+};
 
 use super::choices::Choices;
-use crate::export::lanes;
-use crate::units::count;
+use crate::export::lanes::{self, LaneKey, TaggedEvent};
+use crate::units::{count, duration};
 
-const MOST_EVENTS: usize = 30_000;
-const MOST_LANES: usize = 300;
-const MOST_DEPTH: usize = 4;
+/// Of calls, and as many again of waits, so that many calls cannot hide the contention beneath them.
+const MOST_EVENTS: usize = 60_000;
+const MOST_LANES: usize = 3_000;
 
-/// Each lane gets its waits and its outermost calls. A lane with user code shows only the user's calls.
+fn is_call(event: &TimelineEvent) -> bool {
+    matches!(event.what, TimelineKind::Call(_))
+}
+
+struct LaneWriter<'a> {
+    profile: &'a Profile,
+    choices: &'a Choices,
+    start: u64,
+    /// The length of the shortest wait that is kept, and of the shortest call.
+    least: [u64; 2],
+    /// These two are by function.
+    is_library: Vec<bool>,
+    idle_effects: Vec<IdleEffect>,
+    /// See [`lock_waiters`].
+    lock_waiters: FxHashSet<FunctionId>,
+    /// The threads' contexts, by session and native id.
+    threads: FxHashMap<(u32, u64), u32>,
+}
+
 pub fn data(profile: &Profile, choices: &Choices) -> Option<Json> {
     let mut all: Vec<_> = lanes::lanes(profile).into_iter().filter(|it| !it.1.is_empty()).collect();
     let events = || all.iter().flat_map(|(_, events)| events).map(|it| it.0);
     let start = events().map(|it| it.began).min()?;
     let end = events().map(|it| it.began.saturating_add(it.length)).max()?;
-    let mut lengths: Vec<_> = events().map(|it| it.length).collect();
-    let excess = lengths.len().checked_sub(MOST_EVENTS);
-    let least = excess.map_or(0, |excess| *lengths.select_nth_unstable(excess).1);
+    let least = [false, true].map(|are_calls| {
+        let mut lengths: Vec<_> =
+            events().filter(|it| is_call(it) == are_calls).map(|it| it.length).collect();
+        lengths
+            .len()
+            .checked_sub(MOST_EVENTS)
+            .map_or(0, |excess| *lengths.select_nth_unstable(excess).1)
+    });
     let mut notes = Vec::from_iter(lanes::dropped_note(profile));
-    if least > 0 || all.len() > MOST_LANES {
-        let [events, lanes] = [MOST_EVENTS, MOST_LANES].map(|it| count(it as u128));
-        notes.push(format!("only the longest {events} events and {lanes} lanes are here; a .trace.json export has them all"));
+    let remedy = "a .trace.json export has them all";
+    for (least, noun) in least.into_iter().zip(["waits", "calls"]).filter(|it| it.0 > 0) {
+        notes.push(format!("{noun} of under {} are left out; {remedy}", duration(least.into())));
+    }
+    if all.len() > MOST_LANES {
+        notes.push(format!(
+            "only the {} lanes with the longest events are here; {remedy}",
+            count(MOST_LANES as u128)
+        ));
         all.sort_by_cached_key(|(key, events)| {
-            (key.1 > 0, std::cmp::Reverse(events.iter().map(|it| it.0.length).max()))
+            (key.1 > 0, Reverse(events.iter().map(|it| it.0.length).max()))
         });
         all.truncate(MOST_LANES);
         all.sort_by_key(|it| it.0);
     }
-    let is_own: Vec<_> = profile.functions.iter().map(|it| !it.is_library()).collect();
-    let is_own_call =
-        |event: &TimelineEvent| matches!(event.what, TimelineKind::Call(id) if is_own[id as usize]);
-    let lanes = all.iter().filter_map(|(key, events)| {
-        let (thread, title) = choices.thread(key.0)?;
-        let has_own = events.iter().any(|it| is_own_call(it.0));
-        let (mut calls, mut waits, mut ends) = (Vec::new(), Vec::new(), Vec::new());
-        for (event, _) in events.iter().filter(|it| it.0.length >= least) {
-            let (began, length) = (event.began - start, event.length);
+    let threads = profile.contexts.iter().zip(0..).filter(|it| it.0.kind == ContextKind::Thread);
+    let is_library: Vec<_> = profile.functions.iter().map(Function::is_library).collect();
+    let writer = LaneWriter {
+        profile,
+        choices,
+        start,
+        least,
+        lock_waiters: lock_waiters(profile, &is_library),
+        is_library,
+        idle_effects: profile.functions.iter().map(Function::idle_effect).collect(),
+        threads: threads.map(|(it, index)| ((it.session, it.native_id), index)).collect(),
+    };
+    let lanes: Vec<_> = all.iter().filter_map(|(key, events)| writer.lane(*key, events)).collect();
+    Some(json!({"length": end - start, "lanes": lanes, "notes": notes}))
+}
+
+/// The user's functions that have waited for something that another held. A wait on a queue is idle, unless it is theirs,
+/// since the queue is then a pool.
+fn lock_waiters(profile: &Profile, is_library: &[bool]) -> FxHashSet<FunctionId> {
+    let in_partitions = profile.partitions.iter().flat_map(|(_, partition)| {
+        let key = |id: u32| partition.logical_paths.get(id as usize).map(|it| it.key);
+        let waits = partition.breakdown.iter().filter(|it| it.0.kind == TimeKind::Lock);
+        waits.filter_map(move |(part, _)| {
+            let outwards = std::iter::successors(key(part.logical), |it| key(it.parent));
+            outwards.map(|it| it.function).find(|&it| !is_library[it as usize])
+        })
+    });
+    in_partitions.collect()
+}
+
+impl LaneWriter<'_> {
+    /// A call is its start, length, tag and function. A wait has its part's name in place of a function, and
+    /// then the holder's thread and whether its start is estimated. A lane with user code has none of a library's calls.
+    fn lane(&self, key: LaneKey, events: &[TaggedEvent]) -> Option<Json> {
+        let (thread, title) = self.choices.thread(key.0)?;
+        let session = self.profile.context(key.0).session;
+        let is_own =
+            |id| !self.is_library[id as usize] && !self.profile.function(id).is_operation();
+        let has_own =
+            events.iter().any(|it| matches!(it.0.what, TimelineKind::Call(id) if is_own(id)));
+        let (mut calls, mut waits) = (Vec::new(), Vec::new());
+        // The end of each open call, and inside it the idle state and the user's innermost function.
+        let mut open: Vec<(u64, IdleState, FunctionId)> = Vec::new();
+        for &(event, tag) in events {
+            let (began, length) = (event.began - self.start, event.length);
+            while open.pop_if(|it| it.0 <= began).is_some() {}
+            let (_, idle_state, owner) =
+                open.last().copied().unwrap_or((0, IdleState::Working, NONE));
+            let is_kept = length >= self.least[usize::from(is_call(event))];
+            // Nothing inside a request is idle.
+            let is_idle =
+                idle_state.is_idle() && tag.is_none() && !self.lock_waiters.contains(&owner);
+            let tag = self.choices.place(&GroupKey::Tag(tag.cloned()));
             match event.what {
-                TimelineKind::Await => waits.push(json!([began, length, "await"])),
-                TimelineKind::Wait(cause, is_guess) => waits.push(json!([began, length, cause.name(), is_guess])),
-                TimelineKind::Call(_) if has_own && !is_own_call(event) => {}
                 TimelineKind::Call(id) => {
-                    ends.truncate(ends.partition_point(|&end| end > began));
-                    if ends.len() < MOST_DEPTH {
-                        calls.push(json!([began, length, id, ends.len()]));
+                    open.push((
+                        began.saturating_add(length),
+                        idle_state.then(self.idle_effects[id as usize]),
+                        if self.is_library[id as usize] { owner } else { id },
+                    ));
+                    if is_kept && !(has_own && self.is_library[id as usize]) {
+                        calls.push(json!([began, length, tag, id]));
                     }
-                    ends.push(began.saturating_add(length).min(ends.last().copied().unwrap_or(u64::MAX)));
+                }
+                _ if !is_kept => {}
+                TimelineKind::Await => {
+                    waits.push(json!([began, length, tag, if is_idle { "idle" } else { "await" }]))
+                }
+                TimelineKind::Wait(cause, is_guess) => {
+                    // A thread that has woken, and waits for the GIL or a processor, is no longer idle.
+                    let is_idle = is_idle && !matches!(cause, Cause::Gil | Cause::Preempted);
+                    let holder = self.holder(session, event).filter(|_| !is_idle);
+                    waits.push(json!([
+                        began,
+                        length,
+                        tag,
+                        if is_idle { "idle" } else { cause.name() },
+                        holder,
+                        is_guess
+                    ]));
                 }
             }
         }
-        Some(json!({"name": lanes::name(profile, *key, events, title), "thread": thread, "calls": calls, "waits": waits}))
-    });
-    Some(json!({"length": end - start, "lanes": lanes.collect::<Vec<_>>(), "notes": notes}))
+        Some(json!({
+            "name": lanes::name(self.profile, key, events, title),
+            "thread": thread,
+            "process": self.choices.place(&GroupKey::Process(session)),
+            "calls": calls,
+            "waits": waits,
+        }))
+    }
+
+    fn holder(&self, session: u32, wait: &TimelineEvent) -> Option<usize> {
+        let Some(Arrow::Release(native_id)) = wait.arrow else { return None };
+        Some(self.choices.thread(*self.threads.get(&(session, native_id))?)?.0)
+    }
 }

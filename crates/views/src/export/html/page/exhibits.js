@@ -1,83 +1,64 @@
-// The parts that Rust has already computed for the whole profile: findings, and the terminal's tables.
+// The terminal's tables, which Rust has made for each selection. See selections.rs.
 
-function showFindings() {
-  const item = ({ kind, text, command, id }) => {
-    const isInLatency = kind === "await" && data.latency;
-    const onclick = () => {
-      change({ thread: null, tag: null, process: null, measure: isInLatency ? "latency" : MEASURES[0] }, false);
-      select(id);
-      byId("flame-section").scrollIntoView({ block: "center" });
-    };
-    const show = id === null ? [] : [element("button", { onclick }, "Show")];
-    const words = element("div", {}, element("p", {}, text), element("code", {}, command));
-    return element("li", {}, element("span", { className: "kind" }, kind), words, ...show);
-  };
-  byId("findings").append(...data.findings.map(item));
-  if (!data.findings.length) byId("findings").append(element("li", {}, data.whyNoFindings));
-}
+const ruler = element("canvas").getContext("2d");
 
-function exhibitColumns({ id, headings, rows }) {
-  const columns = headings.map(([heading, isNumeric], at) => {
-    const longest = rows.reduce((most, row) => Math.max(most, row[at].length), heading.length);
-    const width = Math.min(longest, isNumeric ? 20 : 48);
-    return {
-      heading: element("span", { className: "fitted", style: `width: min(${width + 1}ch, 45vw)` }, sentence(heading)),
-      className: isNumeric ? "" : "text",
-      cell: (row) => row[at],
-      value: (row) => (isNumeric ? sizeOf(row[at]) : row[at]),
-    };
+function exhibitColumns({ columns, rows }) {
+  ruler.font = getComputedStyle(document.body).font;
+  return columns.map(([title, isNumeric, rank], at) => {
+    const [heading, cell] = [title.replace(/^\w+/, sentence), (row) => row.cells[at]];
+    const texts = [`${heading}\u2193`, ...rows.map(cell).sort((a, b) => b.length - a.length).slice(0, 5)];
+    const width = Math.ceil(Math.max(...texts.map((text) => ruler.measureText(text).width))) + 19;
+    if (isNumeric) return { heading, key: title.replace(/\W+/g, "-"), rank, width, cell, value: (row) => sizeOf(cell(row)) };
+    // A place is cut at its start, since its line is at its end.
+    const className = ["where", "at", "from"].includes(title) ? "text path" : "text";
+    const least = Math.min(width, title === "operation" ? 260 : 150);
+    return { heading, className, rank, width, least, cell: (row) => cell(row) && element("bdi", { title: cell(row) }, cell(row)), value: cell };
   });
-  // Move a process's name and command, which the terminal shows last, to the front.
-  return id === "processes" ? [columns[0], ...columns.slice(-2), ...columns.slice(1, -2)] : columns;
 }
 
-/** Adds a table, and returns its update function. Each update calls `content` and `behaviour` again. */
-function addExhibit(content, behaviour = () => ({})) {
-  const [table, footnotes] = [new Table(content().id), element("div", { className: "footnotes" })];
-  const hint = element("span", { className: "hint" });
-  table.table.className = "exhibit";
-  byId("exhibits").append(element("section", {}, element("h2", {}, content().heading, hint), table.box, footnotes));
-  return () => {
-    const [exhibit, isNarrowed] = [content(), [state.thread, state.tag, state.process].some((choice) => choice !== null)];
-    hint.textContent = isNarrowed ? "of the whole profile" : "";
-    footnotes.replaceChildren(...exhibit.footnotes.map((note) => element("p", {}, note)));
-    table.show({ columns: exhibitColumns(exhibit), rows: exhibit.rows, ...behaviour() });
-  };
+class Exhibit {
+  /** With `choice`, a row stands for a tag or a process, and the table lists the others while one is chosen. */
+  constructor(id, { choice = null, firstSort = null } = {}) {
+    Object.assign(this, { id, choice, section: byId(`${id}-section`), table: new Table(id, firstSort) });
+    this.section.append((this.footnotes = element("div", { className: "footnotes" })));
+  }
+
+  update() {
+    const selection = currentSelection({ process: { process: null, thread: null }, tag: { tag: null } }[this.choice]);
+    this.content = selection.exhibits[this.id];
+    this.section.hidden = !this.content || (this.choice === "process" && data.choices.process.length < 2);
+    if (this.section.hidden) return;
+    const { rows, footnotes } = this.content;
+    const finding = findingAt(state.shown);
+    const marked = new Set(finding?.part === this.id ? finding.rows.map((at) => rows[at]) : []);
+    this.footnotes.replaceChildren(...[wideningHint(selection), ...footnotes].filter(Boolean).map((note) => element("p", {}, sentence(note))));
+    const columns = exhibitColumns(this.content);
+    if (this.choice === "tag" && data.selections.isService) columns[0].heading = "Route";
+    // The terminal has a process's name and command last.
+    if (this.choice === "process") columns.splice(1, 0, ...columns.splice(-2));
+    this.table.show({ columns, rows, subject: selection.index, isMarked: (row) => marked.has(row), ...this.behaviour() });
+  }
+
+  behaviour() {
+    const key = this.choice;
+    if (key) {
+      return {
+        isChosen: (row) => row.choice !== null && row.choice === state[key],
+        onChoose: (row) => {
+          if (row.choice === null) return;
+          toggle(key, row.choice);
+          // Beside the routes is whatever the reader had scrolled to. A route's page begins with its findings.
+          if (key === "tag" && data.selections.isService) byId("findings-section").scrollIntoView({ block: "nearest" });
+        },
+      };
+    }
+    const open = ({ id }) => element("button", { onclick: () => openFunction(id) }, `Open ${isolated(nameOf(id))}`);
+    return { onChoose: (row) => row.id !== null && select(row.id), action: (row) => row.id !== null && open(row) };
+  }
 }
 
-/** Click behaviour for a table whose rows begin with a tag or a process: filters the page by the row. */
-function choosing(key) {
-  const indexOf = (row) => data.choices[key].indexOf(row[0]);
-  const isChosen = (row) => indexOf(row) === state[key];
-  return () => ({ isChosen, onChoose: (row) => indexOf(row) >= 0 && change({ thread: null, [key]: isChosen(row) ? null : indexOf(row) }) });
-}
-
-/** Click behaviour for a table that names functions: selects the row's first known function. */
-function selecting() {
-  const idOf = (name, place) => {
-    const alike = data.functions.flatMap((it, id) => (titleOf(id) === name?.split(" > ")[0] ? [{ id, file: it.place.split(":")[0] }] : []));
-    return (alike.find(({ file }) => place?.startsWith(file)) ?? alike[0])?.id;
-  };
-  const onChoose = (row) => {
-    const ids = row.map((name, at) => (/:\d+$/.test(row[at + 1]) ? idOf(name, row[at + 1]) : undefined));
-    const id = ids.find((it) => it !== undefined);
-    if (id === undefined) return;
-    select(id);
-    byId("flame-section").scrollIntoView({ block: "center" });
-  };
-  return { onChoose };
-}
-
-function addExhibits() {
-  const behaviours = { routes: choosing("tag"), processes: choosing("process") };
-  const updates = data.exhibits.map((exhibit) => addExhibit(() => exhibit, behaviours[exhibit.id] ?? selecting));
-  const { blocks, footnotes } = data.slowest;
-  if (!blocks.length) return updates;
-  const [headings, rows] = [[["tag", false], ["took", true], ["began", true]], blocks.map((block) => block.row)];
-  const behaviour = () => ({ isChosen: (row) => row === rows[state.slow], onChoose: (row) => change({ slow: rows.indexOf(row) }) });
-  return [
-    ...updates,
-    addExhibit(() => ({ id: "slowest", heading: "The slowest requests", headings, rows, footnotes }), behaviour),
-    addExhibit(() => blocks[state.slow].paths, () => ({ subject: state.slow })),
-  ];
-}
+const exhibits = {
+  routes: new Exhibit("routes", { choice: "tag", firstSort: { key: "total", isDown: true } }),
+  processes: new Exhibit("processes", { choice: "process" }),
+  ...Object.fromEntries(["breakdown", "operations", "stalls", "locks", "gil"].map((id) => [id, new Exhibit(id)])),
+};

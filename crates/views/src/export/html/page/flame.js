@@ -1,22 +1,22 @@
 /** A flame graph. Only the frames that are in view, and wide enough to point at, are made. */
 class Flame {
   static ROW = 22;
-  /** How many rows are in view: enough for the wide frames, within these bounds. */
-  static FEWEST_ROWS = 8;
-  static MOST_ROWS = 18;
   static CALLERS_SHOWN = 3;
 
-  /** `dress(element, node)` fills in a frame. */
-  constructor(box, { dress, onChoose, onPoint }) {
-    Object.assign(this, { box, dress, onChoose, onPoint, space: box.firstElementChild, rows: [], cursor: -1 });
+  /** `dress(element, node, pixels)` fills in a frame, and `describe(node)` gives its tooltip's lines. */
+  constructor(box, { dress, describe, onChoose, mostRows }) {
+    Object.assign(this, { box, dress, describe, onChoose, mostRows, space: element("div"), rows: [], cursor: -1 });
+    Object.assign(box, { tabIndex: 0, role: "listbox", className: "flame" });
+    box.ariaLabel = "Flame graph. Arrows move, Enter zooms and Escape goes back";
+    box.append(this.space);
     box.onscroll = () => this.draw();
-    box.onkeydown = (event) => this.press(event);
+    box.addEventListener("keydown", (event) => this.press(event));
     // Ignore a double click's second click: the first has zoomed another frame under the pointer.
     box.onclick = ({ target, detail }) => target.node >= 0 && detail < 2 && onChoose((this.cursor = target.node));
     box.onmousemove = ({ clientX, clientY }) => this.point([clientX, clientY]);
     box.onmouseleave = box.onblur = () => this.point(null);
     addEventListener("scroll", () => this.point(this.pointer));
-    addEventListener("resize", () => this.tree && this.layOut());
+    onWidthChange(box, () => this.width, () => this.tree && this.layOut());
   }
 
   /** `sizes` has an entry for each node. A `root` of -1 is the whole graph. */
@@ -47,12 +47,12 @@ class Flame {
 
   /** Fills `rows` with boxes whose positions are shares of the width. */
   layOut() {
-    this.rows = [];
+    [this.rows, this.width] = [[], this.box.clientWidth];
     for (let node = this.root; node >= 0 && this.rows.length <= Flame.CALLERS_SHOWN; node = this.tree.parents[node]) {
       this.rows.unshift([{ node, x: 0, width: 1, isCaller: node !== this.root }]);
     }
     const whole = this.size(this.root);
-    const least = (whole * 2) / Math.max(this.box.clientWidth, 100);
+    const least = (whole * 2) / Math.max(this.width, 100);
     for (let row = [{ node: this.root, x: 0 }]; row.length; ) {
       row = row.flatMap(({ node, x }) => {
         const children = this.children(node).filter((child) => this.sizes[child] > least);
@@ -64,8 +64,7 @@ class Flame {
       if (row.length) this.rows.push(row);
     }
     const wideRows = this.rows.findLastIndex((row) => row.some((box) => box.width > 0.02)) + 1;
-    // Never shrink the graph, which would move the content below it from under the pointer.
-    this.inView = Math.min(Math.max(wideRows, this.inView ?? Flame.FEWEST_ROWS), Flame.MOST_ROWS);
+    this.inView = Math.min(wideRows || this.rows.length, this.mostRows);
     this.box.style.height = `${this.inView * Flame.ROW}px`;
     this.space.style.height = `${this.rows.length * Flame.ROW}px`;
     this.draw();
@@ -76,22 +75,24 @@ class Flame {
     const frames = this.rows.slice(first, first + this.inView + 1).flatMap((row, offset) =>
       row.map(({ node, x, width, isCaller }) => {
         const style = `left: ${x * 100}%; width: ${width * 100}%; top: ${(first + offset) * Flame.ROW}px`;
-        const frame = element("div", { node, id: `frame-${node}`, className: "frame", role: "option", style });
+        const frame = element("div", { node, id: `${this.box.id}-${node}`, className: "frame", role: "option", style });
         frame.classList.toggle("caller", Boolean(isCaller));
         frame.classList.toggle("cursor", node === this.cursor);
-        frame.classList.toggle("narrow", width * this.box.clientWidth < 24);
-        this.dress(frame, node);
+        frame.classList.toggle("narrow", width * this.width < 24);
+        this.dress(frame, node, width * this.width);
         return frame;
       }),
     );
     this.space.replaceChildren(...frames);
-    this.box.setAttribute("aria-activedescendant", this.cursor < 0 ? "" : `frame-${this.cursor}`);
+    this.box.setAttribute("aria-activedescendant", this.cursor < 0 ? "" : `${this.box.id}-${this.cursor}`);
     this.point(this.pointer);
   }
 
   point(pointer) {
+    const frame = pointer && document.elementFromPoint(...pointer);
+    if (frame?.parentElement === this.space) showTooltip(pointer, ...this.describe(frame.node));
+    else if (this.pointer) hideTooltip();
     this.pointer = pointer;
-    this.onPoint((pointer && document.elementFromPoint(...pointer)?.node) ?? -1, pointer);
   }
 
   /** The row and the box of the widest frame that passes the test. */
@@ -123,7 +124,9 @@ class Flame {
     const next = this.find((node) => node === wanted);
     if (!next) return;
     this.reveal(next);
-    const bounds = byId(`frame-${next.node}`).getBoundingClientRect();
+    const frame = byId(`${this.box.id}-${next.node}`);
+    frame.scrollIntoView({ block: "nearest" });
+    const bounds = frame.getBoundingClientRect();
     this.point([bounds.left + Math.min(bounds.width / 2, 40), bounds.top + Flame.ROW / 2]);
   }
 }

@@ -11,6 +11,7 @@ const MEASURES = [
 ];
 
 const indexInto = (list) => (text) => (/^\d+$/.test(text) && Number(text) < list.length ? Number(text) : null);
+const findingAt = ([selection, at]) => data.selections.all[Number(selection)]?.findings[Number(at)];
 const isZoom = (step) => indexInto({ s: data.stack, l: data.latency }[step[0]]?.parents ?? [])(step.slice(1)) !== null;
 
 /** Each field's default, and a parser for its text in the URL, which anyone may have edited. */
@@ -27,7 +28,9 @@ const FIELDS = {
   zooms: [[], (text) => text.split(",").filter((step) => step === "all" || isZoom(step))],
   /** For each table that has been sorted: its id, the column, and "up" or "down". */
   sorts: [[], (text) => text.split(",")],
-  slow: [0, indexInto(data.slowest.blocks)],
+  slow: [null, indexInto(data.selections.slowRequests)],
+  /** The finding whose evidence is marked: the index of its selection, and its own. */
+  shown: [[], (text) => (findingAt(text.split(",")) ? text.split(",").map(Number) : null)],
   /** The start and length of the timeline's visible range. */
   span: [[], (text) => (/^\d+,[1-9]\d*$/.test(text) ? text.split(",").map(Number) : null)],
 };
@@ -51,7 +54,11 @@ function writeAddress(isStep) {
 
 /** Updates the state and redraws. With `isStep`, adds a history entry, so that Back undoes the change. */
 function change(changes, isStep = true) {
+  const focused = document.activeElement.closest("#content *");
+  const top = focused?.getBoundingClientRect().top;
   Object.assign(state, changes);
   writeAddress(isStep);
   render();
+  // What the reader is using stays in its place, though the parts above it change their heights.
+  if (focused?.offsetParent) scrollBy(0, focused.getBoundingClientRect().top - top);
 }

@@ -53,60 +53,7 @@ function sumThreads(book, partitions) {
   return sumRows(book, partitions, "threads", 0).map((row) => Object.fromEntries(totals(row).map(asOwn)));
 }
 
-/** The call paths of some partitions. Parents precede children, and a node's times include its callees. */
-class Tree {
-  constructor(book, partitions, isOwnOnly) {
-    this.names = book.columns.filter((column) => !column.isInclusive).map((column) => column.name);
-    const width = this.names.length;
-    const own = new Float64Array(book.parents.length * width);
-    for (const { paths } of partitions) {
-      for (let at = 0; at < paths.length; at += 1 + width) {
-        for (let column = 0; column < width; column++) own[paths[at] * width + column] += paths[at + 1 + column];
-      }
-    }
-    Object.assign(this, { book, parents: [], frames: [], sources: [], figures: new Float64Array(own.length) });
-    /** For each node of the book (see book.rs): its node in this tree, or its nearest caller's, or -1. */
-    this.placed = new Int32Array(book.parents.length);
-    const known = new Map();
-    book.frames.forEach((frame, source) => {
-      const parent = this.placed[book.parents[source]] ?? -1;
-      const isLeadIn = parent < 0 && book === data.stack && !own.subarray(source * width, (source + 1) * width).some(Boolean);
-      const isHidden = isLeadIn || (isOwnOnly && data.functions[frame].isLibrary);
-      const key = (parent + 1) * data.functions.length + frame;
-      if (!isHidden && !known.has(key)) {
-        known.set(key, this.parents.push(parent) - 1);
-        this.frames.push(frame);
-        this.sources.push(source);
-      }
-      const node = (this.placed[source] = isHidden ? parent : known.get(key));
-      // Column 0 is the call count, which a hidden node does not pass to its caller.
-      for (let column = Number(isHidden); node >= 0 && column < width; column++) {
-        this.figures[node * width + column] += own[source * width + column];
-      }
-    });
-    this.awaiting = new Float64Array(this.parents.length);
-    for (let node = this.parents.length - 1; node >= 0; node--) {
-      const parent = this.parents[node];
-      if (data.functions[this.frames[node]].isAwaiting) this.awaiting[node] = this.figures[node * width + 1];
-      if (parent < 0) continue;
-      this.awaiting[parent] += this.awaiting[node];
-      for (let column = 1; column < width; column++) this.figures[parent * width + column] += this.figures[node * width + column];
-    }
-  }
-
-  row(node) {
-    const row = {};
-    this.names.forEach((name, column) => (row[name] = this.figures[node * this.names.length + column]));
-    return row;
-  }
-
-  parts(node) {
-    const parts = partsOf(this.row(node), "tsub", this.book === data.latency);
-    return this.awaiting[node] ? { wall: parts.wall - this.awaiting[node], await: this.awaiting[node] } : parts;
-  }
-}
-
-/** Everything that depends on which work is chosen. */
+/** Everything that the page sums, which depends on which work is chosen. */
 class Sums {
   constructor(book, { thread, tag, process, isOwnOnly }) {
     const among = (partitions, key, choice) => partitions.filter((partition) => choice === null || partition[key] === choice);
@@ -116,7 +63,13 @@ class Sums {
       this[table] = sumRows(book, partitions, table, (thread !== null) + 2 * (tag !== null));
     }
     this.threads = sumThreads(data.stack, ofAllThreads(data.stack));
-    this.tree = new Tree(book, partitions, isOwnOnly);
+    const wholeTree = new Tree(book, partitions, false);
+    this.tree = isOwnOnly ? new Tree(book, partitions, true) : wholeTree;
     this.book = book;
+    if (!book.hasEveryPath) return;
+    const totals = wholeTree.totals();
+    for (const row of this.functions) row.inGraph = totals.get(totalKey(row.id));
+    for (const row of this.instances) row.inGraph = totals.get(instanceKey(row.id));
+    for (const row of this.edges) row.inGraph = totals.get(totalKey(row.id, row.other));
   }
 }

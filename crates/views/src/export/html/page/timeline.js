@@ -1,52 +1,102 @@
-// The timeline: a lane for each thread and task, with its outer calls over its waits.
+// The timeline: a lane for each thread and task. Only the lanes that are in view are made.
 
-const EVENT_ROW = 18;
+const lanesBox = byId("lanes");
+const chosenLanes = remembering(() => {
+  const isChosen = (lane) => ["thread", "process"].every((key) => [null, lane[key]].includes(state[key]));
+  return data.timeline.lanes.filter(isChosen).map(chosenEvents);
+});
+let laneViews = [];
+
+function visibleRange() {
+  const [start, length] = state.span.length ? state.span : [0, data.timeline.length || 1];
+  return { start, length, pixels: Math.max(byId("axis").clientWidth, 50) };
+}
+
+const laneViewsFor = remembering(() => {
+  const range = visibleRange();
+  return chosenLanes(CHOICES.map((key) => state[key])).map((lane) => new LaneView(lane, range)).filter(({ events }) => events.length);
+});
 
 function renderTimeline() {
   byId("timeline-section").hidden = !data.timeline;
   if (!data.timeline) return;
-  const [start, length] = state.span.length ? state.span : [0, data.timeline.length || 1];
-  const least = length / Math.max(byId("lanes").clientWidth, 300);
+  const range = visibleRange();
+  laneViews = laneViewsFor([range, CHOICES.map((key) => state[key])]);
+  lanesBox.firstElementChild.style.height = `${laneViews.reduce((sum, { height }) => sum + height, 0)}px`;
+  drawLanes(true);
+  const tick = ({ x, text }) => element("span", { style: `left: ${x}px` }, text);
+  byId("axis").replaceChildren(...ticks(range.start, range.length, range.pixels).map(tick));
   const used = new Set();
-
-  const inView = (events) => events.filter(([began, took]) => took >= least && began < start + length && began + took > start);
-  const block = ([began, took], text, properties) => {
-    const [left, right] = [began, began + took].map((moment) => Math.min(Math.max((moment - start) / length, 0), 1) * 100);
-    const title = `${text}: ${duration(took)}, from ${duration(began)}`;
-    const made = element("button", { title, ariaLabel: title, tabIndex: right - left > 3 ? 0 : -1, ...properties });
-    Object.assign(made.style, { left: `${left}%`, width: `${right - left}%` });
-    made.onclick = ({ detail }) => detail < 2 && zoomTimeline(began - took / 10, took * 1.2);
-    return made;
-  };
-  const call = (event) => {
-    const [, , id, depth] = event;
-    const className = `call ${data.whole[id] === state.selected ? "chosen" : ""}`;
-    return block(event, titleOf(id), { className, textContent: titleOf(id), style: `top: ${depth * EVENT_ROW}px` });
-  };
-  const wait = (event) => {
-    const [, , name, isGuess] = event;
-    used.add(name);
-    const text = PARTS[name].label + (isGuess ? " (its start is estimated)" : "");
-    return block(event, text, { className: "wait", style: `background: ${PARTS[name].color}` });
-  };
-  const lane = ({ name, calls, waits }) => {
-    const depth = calls.reduce((most, event) => Math.max(most, event[3] + 1), 0);
-    const track = element("div", { className: "track", style: `height: ${depth * EVENT_ROW + 10}px` });
-    track.append(...inView(calls).map(call), ...inView(waits).map(wait));
-    return element("div", { className: "lane" }, element("span", { title: name }, name), track);
-  };
-  const hadFocus = byId("lanes").contains(document.activeElement);
-  byId("lanes").replaceChildren(...data.timeline.lanes.filter(({ thread }) => [null, thread].includes(state.thread)).map(lane));
-  if (hadFocus) byId("lanes").focus();
-  byId("axis").replaceChildren(...[0, 0.5, 1].map((share) => element("span", {}, duration(Math.round(start + length * share)))));
+  for (const { events } of laneViews) for (const { part } of events) used.add(part);
   byId("timeline-legend").replaceChildren(...legend(used));
-  byId("timeline-notes").replaceChildren(...data.timeline.notes.map((note) => element("p", {}, sentence(note))));
-  byId("timeline-out").disabled = !state.span.length;
-  byId("timeline-out").onclick = () => zoomTimeline(start - length * 1.5, length * 4);
-  byId("timeline-in").onclick = () => zoomTimeline(start + length / 4, length / 2);
+  const notes = [...(laneViews.length ? [] : ["the chosen work has no events here"]), ...data.timeline.notes];
+  byId("timeline-notes").replaceChildren(...notes.map((note) => element("p", {}, sentence(note))));
 }
 
-function zoomTimeline(start, length) {
+/** Without `isChanged` it keeps the lanes that are drawn already, one of which may have the focus. */
+function drawLanes(isChanged) {
+  const [space, hadFocus] = [lanesBox.firstElementChild, lanesBox.contains(document.activeElement)];
+  let top = 0;
+  for (const view of laneViews) {
+    const isNear = top < lanesBox.scrollTop + 900 && top + view.height > lanesBox.scrollTop - 300;
+    view.element = isNear && ((!isChanged && view.element) || view.draw(top));
+    top += view.height;
+  }
+  const wanted = laneViews.map((view) => view.element).filter(Boolean);
+  for (const lane of [...space.children]) if (!wanted.includes(lane)) lane.remove();
+  wanted.forEach((lane, at) => space.children[at] === lane || space.insertBefore(lane, space.children[at] ?? null));
+  if (hadFocus && !lanesBox.contains(document.activeElement)) lanesBox.focus({ preventScroll: true });
+}
+
+function showRange(start, length, isStep = true) {
   const spare = data.timeline.length - length;
-  change({ span: spare > 0 ? [Math.min(Math.max(start, 0), spare), Math.max(length, 1)].map(Math.round) : [] });
+  change({ span: spare > 0 ? [Math.min(Math.max(start, 0), spare), Math.max(length, 10)].map(Math.round) : [] }, isStep);
+}
+
+/** The moment that is `share` of the way across stays where it is. */
+function zoomTimeline(factor, share = 0.5, isStep = true) {
+  const { start, length } = visibleRange();
+  showRange(start + length * share * (1 - 1 / factor), length / factor, isStep);
+}
+
+function panTimeline(share) {
+  const { start, length } = visibleRange();
+  showRange(start + length * share, length, false);
+}
+
+function setUpTimeline() {
+  const shareAt = (x) => (x - byId("axis").getBoundingClientRect().left) / visibleRange().pixels;
+  const actions = { earlier: () => panTimeline(-0.25), later: () => panTimeline(0.25), in: () => zoomTimeline(2), out: () => zoomTimeline(0.5) };
+  for (const [name, action] of Object.entries(actions)) byId(`timeline-${name}`).onclick = action;
+  lanesBox.onkeydown = (event) => {
+    const action = actions[{ ArrowLeft: "earlier", ArrowRight: "later", "+": "in", "=": "in", "-": "out" }[event.key]];
+    if (action && !event.ctrlKey && !event.metaKey && !event.altKey) event.preventDefault(), action();
+  };
+  const describe = ({ event, lane }) => event && (byId("timeline-readout").textContent = `${describeEvent(event)}. Lane: ${lane}`);
+  lanesBox.addEventListener("focusin", ({ target }) => describe(target));
+
+  let drag = null;
+  lanesBox.onpointerdown = ({ clientX, button }) => (drag = button ? null : { x: clientX, hasMoved: false });
+  lanesBox.onpointermove = ({ clientX, buttons, pointerId }) => {
+    if (!drag || !buttons || (!drag.hasMoved && Math.abs(clientX - drag.x) < 5)) return;
+    lanesBox.setPointerCapture(pointerId);
+    panTimeline((drag.x - clientX) / visibleRange().pixels);
+    drag = { x: clientX, hasMoved: true };
+  };
+  lanesBox.onclick = ({ target, clientX, detail }) => {
+    if (detail > 1 || (detail && drag?.hasMoved)) return;
+    describe(target);
+    if (target.event) showRange(target.event.began - target.event.took / 10, target.event.took * 1.2);
+    else if (target.matches("canvas")) zoomTimeline(8, shareAt(clientX));
+    else if (target.closest("[title]")) byId("timeline-readout").textContent = target.closest("[title]").innerText.replace("\n", ", ");
+  };
+  lanesBox.addEventListener("wheel", (event) => {
+    const across = event.shiftKey ? event.deltaX || event.deltaY : Math.abs(event.deltaX) > Math.abs(event.deltaY) && event.deltaX;
+    if (!event.ctrlKey && !across) return;
+    event.preventDefault();
+    if (event.ctrlKey) zoomTimeline(2 ** (-event.deltaY / 200), shareAt(event.clientX), false);
+    else panTimeline(across / visibleRange().pixels);
+  }, { passive: false });
+  lanesBox.onscroll = () => drawLanes(false);
+  onWidthChange(byId("axis"), () => laneViews[0]?.pixels, renderTimeline);
 }

@@ -23,34 +23,23 @@ function duration(ns) {
 /** Parses a formatted value, such as "1.5 ms" or "1,200", into a number to sort by. */
 function sizeOf(figure) {
   const scale = { us: 1e3, ms: 1e6, s: 1e9 }[figure.match(/[a-z]+/)?.[0]] ?? 1;
-  return parseFloat(figure.replaceAll(",", "")) * scale;
+  return parseFloat(figure.replace(/[,~]/g, "")) * scale;
 }
 
 const count = (number) => number.toLocaleString("en-US");
-const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
 const percent = (part, whole) => `${((part / (whole || 1)) * 100).toFixed(1)}%`;
 const SPELLINGS = new Map(Object.entries({ cpu: "CPU", gil: "GIL", gc: "GC", io: "I/O", p50: "p50", p90: "p90", p99: "p99" }));
 const sentence = (text) => SPELLINGS.get(text) ?? text[0].toUpperCase() + text.slice(1);
 const nameOf = (id) => data.functions[id].name;
 const titleOf = (id) => nameOf(id) + (data.functions[id].instance === null ? "" : ` [${data.functions[id].instance}]`);
+const wholeOf = (id) => data.functions[id].whole;
+/** Keeps a right-to-left name from taking in the figures beside it. */
+const isolated = (text) => (/[^ -~]/.test(text) ? `\u2068${text}\u2069` : text);
 const PARTS = Object.fromEntries(data.parts.map((part) => [part.name, part]));
 
-/** For each function, whether it matches every word. `*` and `?` are wildcards; a dot may skip submodules. */
-function matchesOf(search) {
-  const special = { "*": ".*", "?": ".", ".": "\\.(?:\\S*\\.)?" };
-  const pattern = (word) => word.replace(/\*+/g, "*").replace(/[\\^$.*+?()[\]{}|]/g, (sign) => special[sign] ?? `\\${sign}`);
-  const words = search.split(/\s+/).map((word) => new RegExp(pattern(word.replace(/^\*+/, "")), "i"));
-  return data.functions.map(({ module, place }, id) => {
-    const modules = module === "__main__" ? [module, place.replace(/\.py:\d+$/, "")] : [module];
-    const texts = [...modules.map((name) => `${name}.${titleOf(id)}`), `(${place})`];
-    return words.every((word) => texts.some((text) => word.test(text)));
-  });
-}
-
-function legend(names) {
-  const entry = ({ label, color }) => element("span", {}, element("i", { style: `background: ${color}` }), label);
-  return data.parts.filter(({ name }) => names.has(name)).map(entry);
-}
+const swatch = ({ label, color }) => element("span", {}, element("i", { style: `background: ${color}` }), label);
+const legend = (names) => data.parts.filter(({ name }) => names.has(name)).map(swatch);
 
 /** A background with a band for each part's share. */
 function bands(parts) {
@@ -60,7 +49,18 @@ function bands(parts) {
   return whole ? `linear-gradient(to right, ${Object.entries(parts).filter(([, time]) => time).map(band)})` : "none";
 }
 
-function breakdown(parts) {
+function describeParts(parts) {
   const known = Object.entries(parts).filter(([, time]) => time).sort(([, a], [, b]) => b - a);
   return known.map(([name, time]) => `${PARTS[name].label} ${duration(time)}`).join(" \u00b7 ");
+}
+
+/** Memoizes `compute`: it runs again only when the key changes. */
+function remembering(compute) {
+  let [known, result] = [null, null];
+  return (key) => (known === (known = JSON.stringify(key)) ? result : (result = compute()));
+}
+
+/** Calls `redraw` whenever the element is not as wide as it was drawn for, as when it is shown or the window changes. */
+function onWidthChange(box, drawnFor, redraw) {
+  new ResizeObserver(() => box.clientWidth !== drawnFor() && requestAnimationFrame(redraw)).observe(box);
 }
