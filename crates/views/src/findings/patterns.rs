@@ -64,7 +64,11 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
     let tasks =
         survey.paths().filter(|it| it.record.logical != NONE && it.get(Measure::MaxStep) > 0.0);
     let has_greenlets = survey.paths().any(|it| it.get(Cause::Parked.own()) > 0.0);
-    if tasks.map(|it| it.get(Measure::Calls)).sum::<f64>() < 2.0 && !has_greenlets {
+    // A lone task holds up no other. A server's loop is shared, though uvloop starts its requests' tasks unseen.
+    if tasks.map(|it| it.get(Measure::Calls)).sum::<f64>() < 2.0
+        && !has_greenlets
+        && !survey.has_requests
+    {
         return Vec::new();
     }
     let least = LEAST_STALL_MS * MILLISECOND as u64;
