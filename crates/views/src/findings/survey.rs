@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use yrs_model::{
     Cause, Clock, CodeFilter, Function, FunctionId, Measure, NONE, Partition, PartitionKey,
-    Profile, Record, Scope, Spent, Tag, Totals,
+    Profile, Record, Scope, Spent, Tag, Totals, Trigger,
 };
 
 use super::path_info::{FunctionTable, PathInfo, PathInfos};
@@ -177,7 +177,8 @@ impl<'a> Survey<'a> {
         )
     }
 
-    /// Blocks that a script enters or awaits are just its steps. So are a block or two beside a busy main thread.
+    /// Blocks that a script enters or awaits are just its steps. So are a block or two beside a busy main thread,
+    /// unless a web framework or a queue has handled something.
     fn blocks_are_requests(&self) -> bool {
         let (mut count, mut in_blocks, mut in_script, mut beside) = (0u64, 0.0, 0.0, 0.0);
         for ((key, partition), infos) in self.profile.partitions.iter().zip(&self.infos) {
@@ -198,10 +199,15 @@ impl<'a> Survey<'a> {
                 }
             }
         }
+        let is_of_framework = self
+            .profile
+            .functions
+            .iter()
+            .any(|it| matches!(it.trigger(), Some(Trigger::Request(_))));
         // Bursts see too little of a script for its steps to be a part of it.
         in_blocks > 0.0
             && (in_script == 0.0 || self.profile.is_sampled())
-            && (count > 2 || in_blocks > beside)
+            && (is_of_framework || count > 2 || in_blocks > beside)
     }
 
     /// Whether the partition is its process's main thread's.
