@@ -14,7 +14,7 @@ pub struct Basis<'a> {
     /// The slices' time, less any that a busy machine has added.
     pub whole: f64,
     /// What that is the time of, for a sentence.
-    name: &'static str,
+    name: String,
 }
 
 impl<'a> Basis<'a> {
@@ -28,19 +28,24 @@ impl<'a> Basis<'a> {
                 slices::recorded(survey, scope).filter(move |it| !is_idle(survey, scope, it))
             })
         };
-        let (mut slices, mut start_up, name): (Vec<_>, Vec<_>, _) =
-            if is_of_tags || survey.has_requests {
-                let slices = slices::recorded(survey, Scope::Block)
-                    .filter(|it| is_of_one_tag || !it.is_in_inner_tag);
-                let start_up = outside_blocks().filter(|it| !it.is_in_inner_tag);
-                (
-                    slices.collect(),
-                    start_up.collect(),
-                    if is_of_one_tag { "the tag's time" } else { "the requests' time" },
-                )
-            } else {
-                (outside_blocks().collect(), Vec::new(), "the run's time")
-            };
+        let (mut slices, mut start_up, name): (Vec<_>, Vec<_>, _) = if is_of_tags
+            || survey.has_requests
+        {
+            let slices = slices::recorded(survey, Scope::Block)
+                .filter(|it| is_of_one_tag || !it.is_in_inner_tag);
+            let start_up = outside_blocks().filter(|it| !it.is_in_inner_tag);
+            (
+                slices.collect(),
+                start_up.collect(),
+                match partitions.first().and_then(|it| it.0.tag.as_ref()).filter(|_| is_of_one_tag)
+                {
+                    Some(tag) => format!("the time of {tag}"),
+                    None => "the requests' time".into(),
+                },
+            )
+        } else {
+            (outside_blocks().collect(), Vec::new(), "the run's time".into())
+        };
         let is_script = !is_of_tags && !survey.has_requests;
         let mut steps = Vec::new();
         if is_script {
