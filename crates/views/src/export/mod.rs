@@ -5,6 +5,7 @@ mod collapsed;
 mod html;
 pub mod json;
 mod lanes;
+mod options;
 mod palette;
 mod pprof;
 mod speedscope;
@@ -20,9 +21,10 @@ use std::sync::Arc;
 use yrs_model::format::pstats;
 use yrs_model::{Error, Profile, Result, Text, Weight};
 
-use crate::shell::Inputs;
 use crate::table::overhead_note;
 use crate::usage;
+
+pub use options::Options;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -81,20 +83,6 @@ impl FromStr for Format {
             let names = Self::ALL.map(|(_, name, _)| name).join(", ");
             usage(format!("unknown format {name:?}; choose from {names}"))
         })
-    }
-}
-
-pub struct Options {
-    pub weight: Weight,
-    /// Whether the profiler's own cost is left in.
-    pub is_raw: bool,
-    /// What loads the profile again. Without it, a report suggests no commands.
-    pub inputs: Option<Inputs>,
-}
-
-impl Options {
-    pub fn new(weight: Weight) -> Self {
-        Self { weight, is_raw: false, inputs: None }
     }
 }
 

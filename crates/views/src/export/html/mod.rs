@@ -17,8 +17,9 @@ use std::sync::Arc;
 use serde_json::{Value as Json, json};
 use yrs_model::{GroupKey, Measure, Profile, Result, Weight};
 
+use super::json;
+use super::options::Options;
 use super::palette::PARTS;
-use super::{Options, json};
 use crate::table::overhead_note;
 use choices::Choices;
 use functions::Functions;

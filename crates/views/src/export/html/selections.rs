@@ -10,7 +10,7 @@ use super::choices::{Choice, Choices};
 use super::evidence;
 use super::functions::Functions;
 use super::graph::{self, SlowRequests};
-use crate::export::Options;
+use crate::export::options::Options;
 use crate::findings::{BreakdownRow, Finding, Kind, breakdown, find, is_service, why_none};
 use crate::table::exhibit::{Exhibit, Subject};
 use crate::table::{Cell, for_page};
