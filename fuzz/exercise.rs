@@ -18,7 +18,12 @@ pub fn exercise(bytes: &[u8]) {
         ..3 => {
             let (format, ..) = Format::ALL[detail % Format::ALL.len()];
             let weight = if kind == 0 { Weight::Latency } else { Weight::Wall };
-            drop(export::write(&profile, format, &export::Options::new(weight), &mut std::io::sink()));
+            drop(export::write(
+                &profile,
+                format,
+                &export::Options::new(weight),
+                &mut std::io::sink(),
+            ));
         }
         3 | 4 => {
             let views = [
