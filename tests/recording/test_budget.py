@@ -284,7 +284,7 @@ def test_views_speak_for_each_request_and_say_from_how_many(sampled):
     first = next(it for it in sampled.findings() if it.kind != "preempted")
     assert "randomblob(?)) 20 times in each request" in first.text
     assert first.text.endswith(f"Estimated from {recorded:,} of 302 requests.")
-    assert cli("show", "a.prof", "--by", "operation").stdout.split()[:2] == ["in", "each"]
+    assert cli("show", "a.prof", "--by", "operation").stdout.split()[:2] == ["per", "request"]
     assert " 20.0 " in f" {cli('show', 'a.prof', '--by', 'operation').stdout}"
     for view in "--breakdown", "--by=tag", "--tree":
         assert f"{recorded:,} of 302 requests were recorded" in cli("show", "a.prof", view).stdout
