@@ -356,7 +356,7 @@ def test_a_long_table_makes_only_the_rows_in_view(page, folder):
 
 
 def test_the_slowest_of_many_instances_and_lines_are_there(page, folder, monkeypatch):
-    source = "import time\nclass Part:\n def run(self, s): time.sleep(s)\ndef main():\n"
+    source = "import time\nclass Part:\n def run(self, s): s and time.sleep(s)\ndef main():\n"
     source += " x = 1\n" * 5100 + " parts = [Part() for _ in range(1100)]\n"
     write("many.py", source + " for it in parts: it.run(0)\n parts[-1].run(0.3)\n")
     monkeypatch.syspath_prepend(folder)
