@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import sys
 import threading
 
@@ -63,6 +64,19 @@ def folder(tmp_path, monkeypatch):
     """An empty working directory."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def busy_processor():
+    """The calling thread shares one processor with a program that never rests."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(before)])
+    source = "print(flush=True)\nwhile True: pass"
+    with subprocess.Popen([sys.executable, "-c", source], stdout=subprocess.PIPE) as rival:
+        rival.stdout.readline()
+        yield
+        rival.kill()
+    os.sched_setaffinity(0, before)
 
 
 @pytest.fixture(scope="module")

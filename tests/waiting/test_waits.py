@@ -4,8 +4,6 @@ import gc
 import json
 import os
 import socket
-import subprocess
-import sys
 import threading
 import time
 
@@ -144,19 +142,6 @@ def test_a_gil_that_is_switched_on_in_a_free_threaded_build_is_seen_too():
         print(yrs.snapshot().contention("gil")[0].waiter.function)
     """
     assert python(source, env=os.environ | {"PYTHON_GIL": "1"}).stdout == "victim\n"
-
-
-@pytest.fixture
-def busy_processor():
-    """The calling thread shares one processor with a program that never rests."""
-    before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, [min(before)])
-    source = "print(flush=True)\nwhile True: pass"
-    with subprocess.Popen([sys.executable, "-c", source], stdout=subprocess.PIPE) as rival:
-        rival.stdout.readline()
-        yield
-        rival.kill()
-    os.sched_setaffinity(0, before)
 
 
 def seconds_without_a_processor():
