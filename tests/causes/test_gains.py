@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 
 import pytest
@@ -10,6 +11,7 @@ from helpers import (
     largest,
     on_uvloop,
     profile_of,
+    spin,
     times_waits,
     write,
 )
@@ -156,3 +158,16 @@ def test_a_recording_that_begins_inside_a_task_has_each_wait_once(loop):
     assert [(it.kind, it.function.rpartition(".")[2]) for it in found[:1]] == [("await", "handle")]
     assert sum(it.seconds for it in found) < time.perf_counter() - began
     assert largest(yrs.snapshot(), None) == ("sleep", "handle", None)
+
+
+def test_a_findings_share_is_of_the_elapsed_time_on_a_busy_machine_too(busy_processor):
+    def request():
+        with yrs.tag("request"):
+            spin(0.2)
+
+    profile = profile_of(request)
+    found = profile.findings(tag="request")[0]
+    [stats] = [it for it in profile.tag_stats() if it.tag]
+    assert found.kind == "cpu" and stats.preempted_ttot > 0.05
+    percent = int(re.search(r"(\d+)% of the time of request", found.text)[1])
+    assert percent == pytest.approx(100 * found.seconds / stats.elapsed, abs=2)

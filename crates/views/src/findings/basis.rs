@@ -79,9 +79,10 @@ impl<'a> Basis<'a> {
         Self { slices, start_up, steps, whole, name }
     }
 
-    /// Some of the time as a share of it all, in brackets.
+    /// Some of the time as a share of it all, in brackets. Preemption counts here, as it does in the breakdown's shares.
     pub fn share(&self, time: f64) -> String {
-        format!("({:.0}% of {})", (time * 100.0 / self.whole.max(1.0)).min(100.0), self.name)
+        let percent = time * 100.0 / total(&self.slices).max(1.0);
+        format!("({:.0}% of {})", percent.min(100.0), self.name)
     }
 }
 
