@@ -108,3 +108,37 @@ def test_a_random_programs_rows_add_up(run, seed):
         assert sum(it.seconds for it in rows) == pytest.approx(stats.elapsed, rel=0.01)
         # The view shows time that is missing as a row with no function.
         assert sum(it.share for it in rows if it.function is None) < 0.01, rows
+
+
+def test_a_loops_sleep_after_a_requests_callback_is_no_time_on_a_thread(run):
+    async def main():
+        with yrs.tag("request"):
+            asyncio.get_running_loop().call_soon(lambda: None)
+            await asyncio.sleep(0.2)
+
+    [stats] = [it for it in run(main).tag_stats() if it.tag]
+    assert stats.io_ttot < 0.05 and stats.await_ttot > 0.1
+
+
+def test_a_holder_does_not_get_the_tag_of_the_task_that_ran_before_it(run):
+    lock = threading.Lock()
+
+    def waiter():
+        with lock:
+            pass
+
+    async def tagged():
+        with yrs.tag("bystander"):
+            await asyncio.sleep(0.05)
+
+    async def holder():
+        with lock:
+            (thread := threading.Thread(target=waiter)).start()
+            time.sleep(0.2)
+        thread.join()
+
+    async def main():
+        await asyncio.gather(tagged(), holder())
+
+    row = next(it for it in run(main).contention("lock") if it.waiter.function.endswith("waiter"))
+    assert (row.holder.function.rpartition(".")[2], row.holder.tag) == ("holder", None)

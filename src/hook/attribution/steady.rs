@@ -98,6 +98,8 @@ pub fn follow_context(live: &mut Live, state: State<'_>) -> Option<()> {
     }
     recording.move_to(here, state.context());
     if labels::are_in_use() {
+        let (recorder, last_event) = recording.last();
+        recorder.leave_context(last_event);
         follow_current_labels(recording, state);
     }
     live.set_steady_at(Some(here.context_version));
@@ -150,14 +152,14 @@ fn set_partition(
     labels: &Labels,
     new_subscriptions: Option<Subscriptions>,
 ) {
+    // The partition may already be right while the noted labels are not, since the recorder leaves a task's labels by itself.
+    wait_state::note_labels(labels);
     if let Some(subscriptions) = new_subscriptions {
         let (recorder, now) = recording.now();
         recorder.sums.set_partition(context, labels, Some(subscriptions), now);
-        wait_state::note_labels(labels);
     } else if !recording.recorder().sums.current().is(context, labels) {
         let (recorder, now) = recording.now();
         recorder.sums.set_partition(context, labels, None, now);
-        wait_state::note_labels(labels);
         if recorder.sums.current().subscriptions.is_empty()
             && recorder.drop_unwanted_if_due().is_err()
         {

@@ -82,6 +82,11 @@ impl Recorder {
         self.parked.park(left_id, left, is_context, &mut self.sums, now);
     }
 
+    /// The thread has changed its `contextvars` context since its last event, which was at `last_event`.
+    pub fn leave_context(&mut self, last_event: Stamp) {
+        self.tasks().return_from_callback(last_event);
+    }
+
     /// Forgets a parked stack that will not run again.
     pub fn discard_stack(&mut self, id: u64) {
         self.parked.remove(id, &mut self.sums);

@@ -143,6 +143,14 @@ impl TaskTracker<'_> {
         }
     }
 
+    /// The same after a plain callback, which is known to have been one only when the next context is entered.
+    pub(crate) fn return_from_callback(&mut self, returned: Stamp) {
+        let depth = self.stack.calls.len();
+        if depth > 0 && self.sums.current().labels.is_any() {
+            self.take_labels_of_loop(depth, returned);
+        }
+    }
+
     #[inline(never)]
     fn take_labels_of_loop(&mut self, depth: usize, now: Stamp) {
         let sums = &mut *self.sums;
