@@ -54,6 +54,11 @@ def assert_in_window(locator):
     locator.page.wait_for_function(IS_IN_WINDOW, arg=locator.element_handle(), timeout=5000)
 
 
+def assert_no_figure_is_cut(page):
+    cut = "cells => cells.filter(it => it.scrollWidth > it.clientWidth).map(it => it.textContent)"
+    assert page.locator("td:not(.name, .text, .bars)").evaluate_all(cut) == []
+
+
 def settle(page):
     """Waits until the page has answered a change of size."""
     page.evaluate("async () => { for (const _ of 'abc') await new Promise(requestAnimationFrame) }")

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from browsing import assert_in_window, open_file, row
+from browsing import assert_in_window, assert_no_figure_is_cut, open_file, row
 from faults import SERVICES, load, serving
 from helpers import cli, expect, times_waits
 
@@ -41,6 +41,7 @@ def test_each_faults_evidence_is_two_clicks_away(folder, backends, page, name):
         open_file(page, "report.html")
         route = row(page, "routes", f"GET /{fault.route}", is_whole=True)
         assert_in_window(route)
+        assert_no_figure_is_cut(page)
         route.click()
         assert_in_window(page.locator("#breakdown-bar"))
         finding = page.locator("#findings li").first

@@ -6,7 +6,7 @@ function exhibitColumns({ columns, rows }) {
   ruler.font = getComputedStyle(document.body).font;
   return columns.map(([title, isNumeric, rank], at) => {
     const [heading, cell] = [title.replace(/^\w+/, sentence), (row) => row.cells[at]];
-    const texts = [`${heading}\u2193`, ...rows.map(cell).sort((a, b) => b.length - a.length).slice(0, 5)];
+    const texts = [`${heading}\u2193`, ...rows.map(cell)];
     const width = Math.ceil(Math.max(...texts.map((text) => ruler.measureText(text).width))) + 19;
     if (isNumeric) return { heading, key: title.replace(/\W+/g, "-"), rank, width, cell, value: (row) => sizeOf(cell(row)) };
     // A place is cut at its start, since its line is at its end.
