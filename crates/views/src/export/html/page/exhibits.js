@@ -11,7 +11,7 @@ function exhibitColumns({ columns, rows }) {
     if (isNumeric) return { heading, key: title.replace(/\W+/g, "-"), rank, width, cell, value: (row) => sizeOf(cell(row)) };
     // A place is cut at its start, since its line is at its end.
     const className = ["where", "at", "from"].includes(title) ? "text path" : "text";
-    const least = Math.min(width, title === "operation" ? 260 : 150);
+    const least = Math.min(width, title === "operation" ? 200 : 150);
     return { heading, className, rank, width, least, cell: (row) => cell(row) && element("bdi", { title: cell(row) }, cell(row)), value: cell };
   });
 }
