@@ -86,6 +86,14 @@ def test_show_chooses_the_route_of_the_evidence_and_reload_keeps_it(report):
     expect(report.locator("#tag :checked")).to_have_text("All routes")
 
 
+def test_back_keeps_a_route_that_is_all_of_the_chosen_threads_work(report):
+    choose_thread(report, "a waiter")
+    choose_route(report, "GET /wait")
+    lock_finding(report).click()
+    report.locator("#evidence-back").click()
+    expect(report.locator("#tag :checked")).to_have_text("GET /wait")
+
+
 def test_one_selection_holds_for_the_whole_page(report):
     choose_thread(report, "a waiter")
     rows(report, "processes").first.wait_for()

@@ -23,7 +23,11 @@ function renderEvidence() {
   if (heading.nextElementSibling !== note) heading.after(note);
 }
 
+/** The reader's own choices, which showing evidence may change. A reload forgets them. */
+let choiceBeforeEvidence = null;
+
 function showEvidence(shown) {
+  choiceBeforeEvidence = { tag: state.tag, thread: state.thread };
   const { id, tag, part, isOfLatency } = findingAt(shown);
   const measure = part === "flame" && isOfLatency && data.latency ? "latency" : MEASURES[0];
   const wanted = { shown, tag: tag ?? state.tag, slow: null, selected: null, zooms: [], search: "", measure };
@@ -45,10 +49,10 @@ function goToEvidence() {
   section.querySelector(".marked, .frame[aria-selected=true]")?.scrollIntoView({ block: "nearest" });
 }
 
-/** The History API does not work in a notebook, so this is a step forward that looks like one back. */
+/** Sets the state directly, since `history.back()` fails in a notebook. */
 function returnToFinding() {
-  const [shown, tag] = [state.shown, data.selections.all[state.shown[0]].tag];
-  change({ shown: [], tag });
+  const { shown } = state;
+  change({ shown: [], ...(choiceBeforeEvidence ?? { tag: data.selections.all[shown[0]].tag }) });
   focusFinding(shown);
 }
 
