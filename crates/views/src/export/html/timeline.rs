@@ -21,6 +21,17 @@ fn is_call(event: &TimelineEvent) -> bool {
     matches!(event.what, TimelineKind::Call(_))
 }
 
+/// A lane with user code shows none of a library's calls.
+fn is_shown_in<'a>(
+    profile: &Profile,
+    is_library: &'a [bool],
+    lane: &[TaggedEvent],
+) -> impl Fn(&TimelineEvent) -> bool + use<'a> {
+    let is_own = |id| !is_library[id as usize] && !profile.function(id).is_operation();
+    let has_own = lane.iter().any(|it| matches!(it.0.what, TimelineKind::Call(id) if is_own(id)));
+    move |it| !(has_own && matches!(it.what, TimelineKind::Call(id) if is_library[id as usize]))
+}
+
 struct LaneWriter<'a> {
     profile: &'a Profile,
     choices: &'a Choices,
@@ -41,9 +52,14 @@ pub fn data(profile: &Profile, choices: &Choices) -> Option<Json> {
     let events = || all.iter().flat_map(|(_, events)| events).map(|it| it.0);
     let start = events().map(|it| it.began).min()?;
     let end = events().map(|it| it.began.saturating_add(it.length)).max()?;
+    let is_library: Vec<_> = profile.functions.iter().map(Function::is_library).collect();
     let least = [false, true].map(|are_calls| {
+        let shown = all.iter().flat_map(|(_, events)| {
+            let is_shown = is_shown_in(profile, &is_library, events);
+            events.iter().map(|it| it.0).filter(move |it| is_shown(it))
+        });
         let mut lengths: Vec<_> =
-            events().filter(|it| is_call(it) == are_calls).map(|it| it.length).collect();
+            shown.filter(|it| is_call(it) == are_calls).map(|it| it.length).collect();
         lengths
             .len()
             .checked_sub(MOST_EVENTS)
@@ -66,7 +82,6 @@ pub fn data(profile: &Profile, choices: &Choices) -> Option<Json> {
         all.sort_by_key(|it| it.0);
     }
     let threads = profile.contexts.iter().zip(0..).filter(|it| it.0.kind == ContextKind::Thread);
-    let is_library: Vec<_> = profile.functions.iter().map(Function::is_library).collect();
     let writer = LaneWriter {
         profile,
         choices,
@@ -81,8 +96,8 @@ pub fn data(profile: &Profile, choices: &Choices) -> Option<Json> {
     Some(json!({"length": end - start, "lanes": lanes, "notes": notes}))
 }
 
-/// The user's functions that have waited for something that another held. A wait on a queue is idle, unless it is theirs,
-/// since the queue is then a pool.
+/// The user's functions that have waited for something that another held. A wait on a queue in one of these is a
+/// wait for a pool, so it is not idle.
 fn lock_waiters(profile: &Profile, is_library: &[bool]) -> FxHashSet<FunctionId> {
     let in_partitions = profile.partitions.iter().flat_map(|(_, partition)| {
         let key = |id: u32| partition.logical_paths.get(id as usize).map(|it| it.key);
@@ -97,14 +112,11 @@ fn lock_waiters(profile: &Profile, is_library: &[bool]) -> FxHashSet<FunctionId>
 
 impl LaneWriter<'_> {
     /// A call is its start, length, tag and function. A wait has its part's name in place of a function, and
-    /// then the holder's thread and whether its start is estimated. A lane with user code has none of a library's calls.
+    /// then the holder's thread and whether its start is estimated.
     fn lane(&self, key: LaneKey, events: &[TaggedEvent]) -> Option<Json> {
         let (thread, title) = self.choices.thread(key.0)?;
         let session = self.profile.context(key.0).session;
-        let is_own =
-            |id| !self.is_library[id as usize] && !self.profile.function(id).is_operation();
-        let has_own =
-            events.iter().any(|it| matches!(it.0.what, TimelineKind::Call(id) if is_own(id)));
+        let is_shown = is_shown_in(self.profile, &self.is_library, events);
         let (mut calls, mut waits) = (Vec::new(), Vec::new());
         // The end of each open call, and inside it the idle state and the user's innermost function.
         let mut open: Vec<(u64, IdleState, FunctionId)> = Vec::new();
@@ -125,7 +137,7 @@ impl LaneWriter<'_> {
                         idle_state.then(self.idle_effects[id as usize]),
                         if self.is_library[id as usize] { owner } else { id },
                     ));
-                    if is_kept && !(has_own && self.is_library[id as usize]) {
+                    if is_kept && is_shown(event) {
                         calls.push(json!([began, length, tag, id]));
                     }
                 }
