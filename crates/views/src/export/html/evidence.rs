@@ -41,8 +41,9 @@ pub fn place(finding: &Finding, exhibits: &[Exhibit], has_graph: bool) -> Place 
         Evidence::LongestCalls => Some(("functions", Vec::new())),
         Evidence::Latency | Evidence::Calls | Evidence::LibraryCalls | Evidence::Imports => None,
     };
-    let is_of_awaiting = matches!(finding.kind, Kind::Await | Kind::Sequential | Kind::Repeated);
-    found.unwrap_or((if has_graph && is_of_awaiting { "latency" } else { "flame" }, Vec::new()))
+    // Repeated calls need not await, but a route's graph has their time for one request.
+    let suits_graph = matches!(finding.kind, Kind::Await | Kind::Sequential | Kind::Repeated);
+    found.unwrap_or((if has_graph && suits_graph { "latency" } else { "flame" }, Vec::new()))
 }
 
 fn kinds_of_time(finding: &Finding) -> &'static [TimeKind] {

@@ -149,7 +149,7 @@ impl<'a> Builder<'a> {
     }
 
     fn exhibit(&mut self, exhibit: &Exhibit, work: &Profile) -> Json {
-        let Exhibit { heading, grid, subjects, footnotes, .. } = exhibit;
+        let Exhibit { grid, subjects, footnotes, .. } = exhibit;
         let row = |(cells, subject): (&Vec<Cell>, &Subject)| {
             let function = subject.holder.as_ref().or(subject.function.as_ref());
             json!({
@@ -160,7 +160,6 @@ impl<'a> Builder<'a> {
         };
         let columns = grid.headings().zip(grid.drop_ranks());
         json!({
-            "heading": heading,
             "columns": columns.map(|((heading, is_numeric), rank)| json!([heading, is_numeric, rank])).collect::<Vec<_>>(),
             "rows": grid.rows.iter().zip(subjects).map(row).collect::<Vec<_>>(),
             "footnotes": footnotes.lines().collect::<Vec<_>>(),

@@ -1,7 +1,9 @@
 // The breakdown as a bar, above its table.
 
 /** What the breakdown and the latency graph are of. */
-function describeRequests({ requests, allRequests }) {
+function describeRequests(selection) {
+  const { requests, allRequests } = selection;
+  if (wideningHint(selection)) return wideningHint(selection);
   if (requests === null) return state.thread === null && state.tag === null ? "of the main thread" : "of the chosen work";
   const tag = state.tag === null ? "" : ` of ${isolated(data.choices.tag[state.tag])}`;
   if (allRequests !== null) return `in the ${count(requests)} recorded of ${plural(allRequests, "request")}${tag}`;

@@ -31,8 +31,10 @@ class Exhibit {
     const { rows, footnotes } = this.content;
     const finding = findingAt(state.shown);
     const marked = new Set(finding?.part === this.id ? finding.rows.map((at) => rows[at]) : []);
-    this.footnotes.replaceChildren(...[wideningHint(selection), ...footnotes].filter(Boolean).map((note) => element("p", {}, sentence(note))));
-    const columns = exhibitColumns(this.content);
+    const hasUnchoosable = this.choice && rows.some((row) => row.choice === null);
+    const limit = hasUnchoosable && `only the largest can be chosen; export another with --${this.choice}`;
+    this.footnotes.replaceChildren(...[wideningHint(selection), limit, ...footnotes].filter(Boolean).map((note) => element("p", {}, sentence(note))));
+    const columns = [...(this.content.measuredColumns ??= exhibitColumns(this.content))];
     if (this.choice === "tag" && data.selections.isService) columns[0].heading = "Route";
     // The terminal has a process's name and command last.
     if (this.choice === "process") columns.splice(1, 0, ...columns.splice(-2));
@@ -47,7 +49,7 @@ class Exhibit {
         onChoose: (row) => {
           if (row.choice === null) return;
           toggle(key, row.choice);
-          // Beside the routes is whatever the reader had scrolled to. A route's page begins with its findings.
+          // The list of routes stays in view as the page scrolls, so go back to the chosen route's findings.
           if (key === "tag" && data.selections.isService) byId("findings-section").scrollIntoView({ block: "nearest" });
         },
       };

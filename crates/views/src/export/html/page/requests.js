@@ -22,13 +22,15 @@ function renderLatency() {
 }
 
 function renderSlowest() {
-  const { slowest: indices, slowCount, requests, index } = currentSelection();
+  const selection = currentSelection();
+  const { slowest: indices, slowCount, requests, index } = selection;
   const all = data.selections.slowRequests;
   const canBeKept = data.selections.isService && requests !== null;
   byId("slowest-section").hidden = !indices.length && !canBeKept;
   slowest.box.hidden = byId("slow-request").hidden = !indices.length;
   const lack = all.length ? "none of these was kept" : "none was kept; record with --keep-slowest 3";
-  byId("slowest-hint").textContent = !slowCount ? lack : slowCount > indices.length ? `${indices.length} of the ${count(slowCount)} kept` : "";
+  const cut = slowCount > indices.length ? `${indices.length} of the ${count(slowCount)} kept` : "";
+  byId("slowest-hint").textContent = !slowCount ? lack : wideningHint(selection) || cut;
   const chosen = indices.includes(state.slow) ? state.slow : indices[0];
   slowest.show({
     columns: [

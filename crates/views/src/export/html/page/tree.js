@@ -1,4 +1,4 @@
-/** A key for a function's total, for an edge's with `caller`, or for an instance's. Its id may be its function's too. */
+/** A key for a function's total, for an edge's with `caller`, or for an instance's. Instances have separate keys, since an instance's id can equal its function's. */
 const totalKey = (id, caller = -1) => (caller + 2) * data.functions.length + id;
 const instanceKey = (id) => totalKey(id, -2);
 
