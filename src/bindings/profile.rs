@@ -117,7 +117,7 @@ type Overlaps = Vec<(OsString, OsString)>;
 type InputsTuple = Option<(String, Option<String>)>;
 
 fn inputs(given: InputsTuple) -> Option<Inputs> {
-    given.map(|(words, tag)| Inputs { words, tag })
+    given.map(|(arguments, tag)| Inputs { arguments, tag })
 }
 
 fn query(question: &Bound<'_, PyDict>) -> Fallible<Query> {

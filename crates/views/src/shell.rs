@@ -4,18 +4,18 @@
 #[derive(Clone, Debug)]
 pub struct Inputs {
     /// The files, with every option that chooses among their work but `--tag`. Quoted for a shell.
-    pub words: String,
+    pub arguments: String,
     pub tag: Option<String>,
 }
 
 impl Inputs {
     /// For the `command` field of a finding whose profile has not come from a file.
     pub fn some_file() -> Self {
-        Self { words: "FILE".into(), tag: None }
+        Self { arguments: "FILE".into(), tag: None }
     }
 
     pub(crate) fn with_option(&self, name: &str, value: &str) -> Self {
-        Self { words: format!("{} {}", self.words, option(name, value)), ..self.clone() }
+        Self { arguments: format!("{} {}", self.arguments, option(name, value)), ..self.clone() }
     }
 
     pub(crate) fn with_tag(&self, title: String) -> Self {
@@ -24,7 +24,7 @@ impl Inputs {
 
     pub(crate) fn show(&self, view: &str) -> String {
         let tag = self.tag.as_ref().map(|it| format!(" {}", option("tag", it)));
-        format!("yrs show {}{} {view}", self.words, tag.unwrap_or_default())
+        format!("yrs show {}{} {view}", self.arguments, tag.unwrap_or_default())
     }
 }
 

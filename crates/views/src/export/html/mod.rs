@@ -3,8 +3,8 @@
 //! The page gets finished rows for each partition, one thread under one tag, and sums those that the reader has
 //! chosen. What cannot be summed, such as findings, it gets for each selection.
 
-mod book;
 mod choices;
+mod dataset;
 mod evidence;
 mod functions;
 mod graph;
@@ -72,7 +72,7 @@ fn data(unmarked: &Arc<Profile>, options: &Options) -> Result<Json> {
     };
     let mut notes = [profile.origin_caveats(), json::caveats(profile)].concat();
     let choices = Choices::new(busy);
-    let stack = book::data(profile, busy, &choices, &mut notes);
+    let stack = dataset::data(profile, busy, &choices, &mut notes);
     let with_markers = latency.as_ref().unwrap_or(profile);
     let mut functions = Functions::new(&unmarked.functions, with_markers.functions.clone());
     let selections =
@@ -99,7 +99,7 @@ fn data(unmarked: &Arc<Profile>, options: &Options) -> Result<Json> {
         "sources": sources.collect::<serde_json::Map<_, _>>(),
         "selections": selections,
         "stack": stack,
-        "latency": latency.as_ref().map(|it| book::data(it, it, &choices, &mut notes)),
+        "latency": latency.as_ref().map(|it| dataset::data(it, it, &choices, &mut notes)),
         "timeline": timeline::data(raw, &choices),
         "notes": notes,
         "overheadNote": overhead_note(profile),

@@ -34,27 +34,27 @@ function barColumn(rows, partsOfRow, width = 110) {
   return { heading: "", className: "bars", rank: 4, width, cell };
 }
 
-/** Columns for the book's optional measures that are not zero in some row. */
-function occasionalColumns(book, rows) {
-  const shown = book.columns.filter(({ name, heading }) => heading && rows.some((row) => row[name]));
+/** Columns for the dataset's optional measures that are not zero in some row. */
+function occasionalColumns(dataset, rows) {
+  const shown = dataset.columns.filter(({ name, heading }) => heading && rows.some((row) => row[name]));
   const column = ({ name, heading, isCount }) => (isCount ? countColumn : timeColumn)(sentence(heading), name, (row) => row[name], 2 + (name !== "await_ttot"));
   return shown.map(column);
 }
 
-function totalColumn(book) {
-  const hasIdle = !book.hasEveryPath && !state.withIdle && sums.functions.some((row) => row.idle);
+function totalColumn(dataset) {
+  const hasIdle = !dataset.hasEveryPath && !state.withIdle && sums.functions.some((row) => row.idle);
   return { ...timeColumn(hasIdle ? "With callees and idle" : "With callees", "total", totalTime), isKept: true };
 }
 
-function functionColumns(book, rows, heading, caption) {
+function functionColumns(dataset, rows, heading, caption) {
   return [
     nameColumn(heading, (row) => row.id, caption),
     countColumn("Calls", "calls", callsOf, 1),
     barColumn(rows, (row) => shownParts(row, "tsub")),
     timeColumn(`Own ${measureName()}`, "own", ownTime),
-    totalColumn(book),
+    totalColumn(dataset),
     ...(rows.some((row) => row.idle) ? [timeColumn("Own idle", "idle", (row) => row.idle, 3)] : []),
-    ...occasionalColumns(book, rows),
+    ...occasionalColumns(dataset, rows),
   ];
 }
 
@@ -67,7 +67,7 @@ function clockColumns(form) {
   return [...new Set(["wall", "cpu", "wait", chosen])].map(column);
 }
 
-function lineColumns(book, rows) {
+function lineColumns(dataset, rows) {
   const source = (row) => data.sources[`${row.other}:${data.functions[row.id].file}`] ?? "";
   return [
     { ...nameColumn("Function", (row) => row.id), rank: 2, width: 240 },
@@ -76,6 +76,6 @@ function lineColumns(book, rows) {
     countColumn("Hits", "calls", (row) => row.ncall, 1),
     barColumn(rows, (row) => shownParts(row, "ttot")),
     ...clockColumns("ttot"),
-    ...occasionalColumns(book, rows),
+    ...occasionalColumns(dataset, rows),
   ];
 }

@@ -3,9 +3,9 @@ class Flame {
   static ROW = 22;
   static CALLERS_SHOWN = 3;
 
-  /** `dress(element, node, pixels)` fills in a frame, and `describe(node)` gives its tooltip's lines. */
-  constructor(box, { dress, describe, onChoose, mostRows }) {
-    Object.assign(this, { box, dress, describe, onChoose, mostRows, space: element("div"), rows: [], cursor: -1 });
+  /** `fillFrame(element, node, pixels)` fills in a frame, and `describe(node)` gives its tooltip's lines. */
+  constructor(box, { fillFrame, describe, onChoose, mostRows }) {
+    Object.assign(this, { box, fillFrame, describe, onChoose, mostRows, space: element("div"), rows: [], cursor: -1 });
     Object.assign(box, { tabIndex: 0, role: "listbox", className: "flame" });
     box.ariaLabel = "Flame graph. Arrows move, Enter zooms and Escape goes back";
     box.append(this.space);
@@ -79,7 +79,7 @@ class Flame {
         frame.classList.toggle("caller", Boolean(isCaller));
         frame.classList.toggle("cursor", node === this.cursor);
         frame.classList.toggle("narrow", width * this.width < 24);
-        this.dress(frame, node, width * this.width);
+        this.fillFrame(frame, node, width * this.width);
         return frame;
       }),
     );

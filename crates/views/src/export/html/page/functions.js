@@ -17,7 +17,7 @@ function renderFunctions() {
   const [shown, all] = [rows, sums.functions].map((list) => count(list.length));
   byId("function-count").textContent = shown === all ? all : `${shown} of ${all}`;
   tables.functions.show({
-    columns: functionColumns(sums.book, rows, "Function", nameOf),
+    columns: functionColumns(sums.dataset, rows, "Function", nameOf),
     rows,
     subject: listing(),
     onChoose: (row) => select(row.id),
@@ -32,7 +32,7 @@ function renderDetails(id) {
   const row = sums.functions.find((it) => it.id === id);
   byId("selected-name").textContent = nameOf(id);
   byId("selected-place").textContent = data.functions[id].place;
-  const figures = row ? functionColumns(sums.book, [row], "", nameOf).filter(({ heading }) => heading) : [];
+  const figures = row ? functionColumns(sums.dataset, [row], "", nameOf).filter(({ heading }) => heading) : [];
   byId("selected-figures").replaceChildren(...figures.map(({ heading, cell }) => labelled(heading, cell(row))));
   const parts = () => (isLatency() ? "" : describeParts(within(totalParts(row), state.measure, state.withIdle)));
   byId("selected-parts").textContent = row ? parts() : "It has no time in the chosen work.";
@@ -41,7 +41,7 @@ function renderDetails(id) {
     const columns = [
       nameColumn(rows.length ? heading : `${heading} nothing`, (edge) => edge[far]),
       countColumn("Calls", "calls", callsOf, 1),
-      totalColumn(sums.book),
+      totalColumn(sums.dataset),
     ];
     tables[table].show({ columns, rows, subject: id + listing(), onChoose: (edge) => select(edge[far]) });
   }
@@ -56,8 +56,8 @@ function renderInstancesAndLines() {
   byId("lines-section").hidden = !lines.length;
   const behaviour = { subject: listing(), onChoose: (row) => select(row.id) };
   const isChosen = (row) => wholeOf(row.id) === state.selected;
-  tables.instances.show({ columns: functionColumns(sums.book, instances, "Method", titleOf), rows: instances, isChosen, ...behaviour });
-  tables.lines.show({ columns: lineColumns(sums.book, lines), rows: lines, ...behaviour });
+  tables.instances.show({ columns: functionColumns(sums.dataset, instances, "Method", titleOf), rows: instances, isChosen, ...behaviour });
+  tables.lines.show({ columns: lineColumns(sums.dataset, lines), rows: lines, ...behaviour });
 }
 
 /** Marks a function in the graphs, the table and the panel. */

@@ -7,7 +7,7 @@ class LatencyGraph {
     Object.assign(this, { status: byId(`${id}-status`), zooms: [] });
     this.flame = new Flame(byId(id), {
       mostRows: 26,
-      dress: (...frame) => this.dress(...frame),
+      fillFrame: (...frame) => this.fillFrame(...frame),
       describe: (node) => [...functionLines(this.graph.frames[node]), element("div", {}, this.figure(node))],
       onChoose: (node) => this.zoom(node === this.flame.root ? this.zooms.slice(0, -1) : [...this.zooms, node]),
     });
@@ -41,7 +41,7 @@ class LatencyGraph {
     return `${this.time(node)}${this.requests > 1 ? " for each request" : ""}, ${percent(this.graph.times[node], this.flame.size(-1))}`;
   }
 
-  dress(frame, node, pixels) {
+  fillFrame(frame, node, pixels) {
     const id = this.graph.frames[node];
     const { isAwaiting, isOperation, isCode, isLibrary } = data.functions[id];
     const part = isAwaiting ? "await" : isOperation ? "io" : isCode && !isLibrary ? "cpu" : "idle";

@@ -1,6 +1,6 @@
 // The flame graph of call paths.
 
-const flame = new Flame(byId("flame"), { mostRows: 18, dress, describe: describeFrame, onChoose: chooseFrame });
+const flame = new Flame(byId("flame"), { mostRows: 18, fillFrame, describe: describeFrame, onChoose: chooseFrame });
 const nodeParts = (node) => within(sums.tree.parts(node), state.measure, state.withIdle);
 const isOf = (id) => (node) => wholeOf(sums.tree.frames[node]) === id;
 
@@ -24,9 +24,9 @@ const stepTo = (node) => (node < 0 ? "all" : (isLatency() ? "l" : "s") + sums.tr
 function zoomedNode() {
   const step = state.zooms.at(-1) ?? "all";
   if (step === "all") return -1;
-  const [book, source] = [step[0] === "l" ? data.latency : data.stack, Number(step.slice(1))];
-  const node = book === sums.book ? sums.tree.placed[source] : -1;
-  return node >= 0 ? node : (largestNode(wholeOf(book.frames[source])) ?? -1);
+  const [dataset, source] = [step[0] === "l" ? data.latency : data.stack, Number(step.slice(1))];
+  const node = dataset === sums.dataset ? sums.tree.placed[source] : -1;
+  return node >= 0 ? node : (largestNode(wholeOf(dataset.frames[source])) ?? -1);
 }
 
 function chooseFrame(node) {
@@ -37,7 +37,7 @@ function chooseFrame(node) {
 
 let partsInFlame = new Set();
 
-function dress(frame, node) {
+function fillFrame(frame, node) {
   const [id, parts] = [sums.tree.frames[node], nodeParts(node)];
   const [largest] = Object.entries(parts).reduce((most, part) => (part[1] > most[1] ? part : most), ["idle", 0]);
   // Nearly all latency is awaiting, which has frames of its own, so other frames get a neutral colour.
@@ -62,7 +62,7 @@ function matchedTime(root) {
 }
 
 function renderFlame() {
-  byId("flame-section").hidden = !sums.book.parents.length;
+  byId("flame-section").hidden = !sums.dataset.parents.length;
   const root = zoomedNode();
   partsInFlame = new Set();
   flame.show(sums.tree, sizes, root);

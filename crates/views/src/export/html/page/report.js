@@ -1,8 +1,8 @@
 // Draws the page from the state.
 
 const work = () => [state.thread, state.tag, state.process, state.isOwnOnly, isLatency()];
-const currentSums = remembering(() => new Sums(isLatency() ? data.latency : data.stack, state));
-const currentSizes = remembering(() => Float64Array.from(sums.tree.parents, (_, node) => sumOf(nodeParts(node))));
+const currentSums = memoized(() => new Sums(isLatency() ? data.latency : data.stack, state));
+const currentSizes = memoized(() => Float64Array.from(sums.tree.parents, (_, node) => sumOf(nodeParts(node))));
 let sums, sizes;
 
 function render() {

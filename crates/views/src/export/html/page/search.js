@@ -11,5 +11,5 @@ function matchesOf(search) {
   });
 }
 
-const rememberedMatches = remembering(() => matchesOf(state.search));
-const currentMatches = () => rememberedMatches(state.search);
+const memoizedMatches = memoized(() => matchesOf(state.search));
+const currentMatches = () => memoizedMatches(state.search);

@@ -24,7 +24,7 @@ const FIELDS = {
   withIdle: [false, (text) => text === "true"],
   search: ["", (text) => text],
   selected: [null, indexInto(data.functions)],
-  /** Each zoom is "s" (stack book) or "l" (latency book) plus a node index, or "all" for the whole graph. */
+  /** Each zoom is "s" (stack dataset) or "l" (latency dataset) plus a node index, or "all" for the whole graph. */
   zooms: [[], (text) => text.split(",").filter((step) => step === "all" || isZoom(step))],
   /** For each table that has been sorted: its id, the column, and "up" or "down". */
   sorts: [[], (text) => text.split(",")],

@@ -27,46 +27,46 @@ function within(parts, measure, withIdle) {
 const sumOf = (parts) => Object.values(parts).reduce((sum, time) => sum + time, 0);
 
 /** `narrowing` is 1 if a thread is chosen, 2 if a tag is, and 3 for both. */
-function sumRows(book, partitions, table, narrowing) {
+function sumRows(dataset, partitions, table, narrowing) {
   const rows = new Map();
   const add = (flat, isWanted) => {
-    for (let at = 0; at < flat.length; at += 2 + book.columns.length) {
+    for (let at = 0; at < flat.length; at += 2 + dataset.columns.length) {
       const key = `${flat[at]} ${flat[at + 1]}`;
       if (!rows.has(key)) rows.set(key, { id: flat[at], other: flat[at + 1] });
       const row = rows.get(key);
-      book.columns.forEach((column, offset) => {
+      dataset.columns.forEach((column, offset) => {
         if (isWanted(column)) row[column.name] = (row[column.name] ?? 0) + flat[at + 2 + offset];
       });
     }
   };
-  for (const { [table]: { rows: flat, freed } } of partitions) {
+  for (const { [table]: { rows: flat, outermost } } of partitions) {
     add(flat, () => true);
-    add(freed[narrowing - 1] ?? [], (column) => column.isInclusive);
+    add(outermost[narrowing - 1] ?? [], (column) => column.isInclusive);
   }
   return [...rows.values()];
 }
 
 /** A thread has no callees, so all of its time is its own. */
-function sumThreads(book, partitions) {
+function sumThreads(dataset, partitions) {
   const asOwn = ([name, figure]) => [name.replace("stack", "wall").replace("_ttot", "_tsub"), figure];
   const totals = (row) => Object.entries(row).filter(([name]) => !name.endsWith("_tsub"));
-  return sumRows(book, partitions, "threads", 0).map((row) => Object.fromEntries(totals(row).map(asOwn)));
+  return sumRows(dataset, partitions, "threads", 0).map((row) => Object.fromEntries(totals(row).map(asOwn)));
 }
 
 /** Everything that the page sums, which depends on which work is chosen. */
 class Sums {
-  constructor(book, { thread, tag, process, isOwnOnly }) {
+  constructor(dataset, { thread, tag, process, isOwnOnly }) {
     const among = (partitions, key, choice) => partitions.filter((partition) => choice === null || partition[key] === choice);
-    const ofAllThreads = (book) => among(among(book.partitions, "tag", tag), "process", process);
-    const partitions = among(ofAllThreads(book), "thread", thread);
+    const ofAllThreads = (dataset) => among(among(dataset.partitions, "tag", tag), "process", process);
+    const partitions = among(ofAllThreads(dataset), "thread", thread);
     for (const table of ["functions", "instances", "edges", "lines"]) {
-      this[table] = sumRows(book, partitions, table, (thread !== null) + 2 * (tag !== null));
+      this[table] = sumRows(dataset, partitions, table, (thread !== null) + 2 * (tag !== null));
     }
     this.threads = sumThreads(data.stack, ofAllThreads(data.stack));
-    const wholeTree = new Tree(book, partitions, false);
-    this.tree = isOwnOnly ? new Tree(book, partitions, true) : wholeTree;
-    this.book = book;
-    if (!book.hasEveryPath) return;
+    const wholeTree = new Tree(dataset, partitions, false);
+    this.tree = isOwnOnly ? new Tree(dataset, partitions, true) : wholeTree;
+    this.dataset = dataset;
+    if (!dataset.hasEveryPath) return;
     const totals = wholeTree.totals();
     for (const row of this.functions) row.inGraph = totals.get(totalKey(row.id));
     for (const row of this.instances) row.inGraph = totals.get(instanceKey(row.id));

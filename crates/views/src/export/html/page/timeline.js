@@ -1,7 +1,7 @@
 // The timeline: a lane for each thread and task. Only the lanes that are in view are made.
 
 const lanesBox = byId("lanes");
-const chosenLanes = remembering(() => {
+const chosenLanes = memoized(() => {
   const isChosen = (lane) => ["thread", "process"].every((key) => [null, lane[key]].includes(state[key]));
   return data.timeline.lanes.filter(isChosen).map(chosenEvents);
 });
@@ -12,7 +12,7 @@ function visibleRange() {
   return { start, length, pixels: Math.max(byId("axis").clientWidth, 50) };
 }
 
-const laneViewsFor = remembering(() => {
+const laneViewsFor = memoized(() => {
   const range = visibleRange();
   return chosenLanes(CHOICES.map((key) => state[key])).map((lane) => new LaneView(lane, range)).filter(({ events }) => events.length);
 });

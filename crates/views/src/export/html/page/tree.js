@@ -4,23 +4,23 @@ const instanceKey = (id) => totalKey(id, -2);
 
 /** The call paths of some partitions. Parents precede children, and a node's times include its callees. */
 class Tree {
-  constructor(book, partitions, isOwnOnly) {
-    this.names = book.columns.filter((column) => !column.isInclusive).map((column) => column.name);
+  constructor(dataset, partitions, isOwnOnly) {
+    this.names = dataset.columns.filter((column) => !column.isInclusive).map((column) => column.name);
     const width = this.names.length;
-    const own = new Float64Array(book.parents.length * width);
+    const own = new Float64Array(dataset.parents.length * width);
     for (const { paths } of partitions) {
       for (let at = 0; at < paths.length; at += 1 + width) {
         for (let column = 0; column < width; column++) own[paths[at] * width + column] += paths[at + 1 + column];
       }
     }
-    Object.assign(this, { book, parents: [], frames: [], sources: [], figures: new Float64Array(own.length) });
-    /** For each node of the book (see book.rs): its node in this tree, or its nearest caller's, or -1. */
-    this.placed = new Int32Array(book.parents.length);
+    Object.assign(this, { dataset, parents: [], frames: [], sources: [], figures: new Float64Array(own.length) });
+    /** For each node of the dataset (see dataset.rs): its node in this tree, or its nearest caller's, or -1. */
+    this.placed = new Int32Array(dataset.parents.length);
     const known = new Map();
-    book.frames.forEach((frame, source) => {
-      const parent = this.placed[book.parents[source]] ?? -1;
-      const isLeadIn = parent < 0 && book === data.stack && !own.subarray(source * width, (source + 1) * width).some(Boolean);
-      const isHidden = isLeadIn || (isOwnOnly && data.functions[frame].isLibrary);
+    dataset.frames.forEach((frame, source) => {
+      const parent = this.placed[dataset.parents[source]] ?? -1;
+      const isEmptyRoot = parent < 0 && dataset === data.stack && !own.subarray(source * width, (source + 1) * width).some(Boolean);
+      const isHidden = isEmptyRoot || (isOwnOnly && data.functions[frame].isLibrary);
       const key = (parent + 1) * data.functions.length + frame;
       if (!isHidden && !known.has(key)) {
         known.set(key, this.parents.push(parent) - 1);
@@ -50,7 +50,7 @@ class Tree {
   }
 
   parts(node) {
-    const parts = partsOf(this.row(node), "tsub", this.book === data.latency);
+    const parts = partsOf(this.row(node), "tsub", this.dataset === data.latency);
     return this.awaiting[node] ? { wall: parts.wall - this.awaiting[node], await: this.awaiting[node] } : parts;
   }
 

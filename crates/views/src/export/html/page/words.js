@@ -55,7 +55,7 @@ function describeParts(parts) {
 }
 
 /** Memoizes `compute`: it runs again only when the key changes. */
-function remembering(compute) {
+function memoized(compute) {
   let [known, result] = [null, null];
   return (key) => (known === (known = JSON.stringify(key)) ? result : (result = compute()));
 }

@@ -1,4 +1,4 @@
-//! A book: one profile's rows and paths, for the page to sum. The page has a stack book and a latency book.
+//! One profile's rows and paths, for the page to sum. The page has one dataset for the stack, and one for latency.
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -13,7 +13,7 @@ use crate::units::count;
 
 const MOST_PATHS: usize = 200_000;
 /// Each way to narrow the page: whether a thread is chosen, and whether a tag is. `sums.js` uses this order.
-const NARROWINGS: [[bool; 2]; 3] = [[true, false], [false, true], [true, true]];
+const THREAD_AND_TAG_FILTERS: [[bool; 2]; 3] = [[true, false], [false, true], [true, true]];
 
 type Table<K> = IndexMap<K, Sum, FxBuildHasher>;
 type Key = (FunctionId, u32);
@@ -34,9 +34,9 @@ impl Sum {
 #[derive(Default)]
 struct Rows {
     sums: Table<Key>,
-    /// For each of the [`NARROWINGS`], the recursive calls that become outermost, as their callers are left
+    /// For each of the [`THREAD_AND_TAG_FILTERS`], the recursive calls that become outermost, as their callers are left
     /// out.
-    freed: [Table<Key>; 3],
+    outermost: [Table<Key>; 3],
 }
 
 #[derive(Default)]
@@ -58,7 +58,7 @@ pub fn data(whole: &Profile, busy: &Profile, choices: &Choices, notes: &mut Vec<
     let nodes = keys.zip(0..).collect();
     let of_partitions: Vec<_> = busy.partitions.iter().map(|(key, _)| choices.of(key)).collect();
     let (ids, mut by_choice) = (busy.whole_functions(), IndexMap::<Choice, ChoiceSums>::new());
-    for (at, are_kept) in kin_kept(busy, &of_partitions).into_iter().enumerate() {
+    for (at, are_kept) in enclosing_kept(busy, &of_partitions).into_iter().enumerate() {
         let (sums, partition) =
             (by_choice.entry(of_partitions[at]).or_default(), &busy.partitions[at].1);
         let own = |record: &Record| record.values.get(Measure::WallOwn);
@@ -106,10 +106,10 @@ fn measures(profile: &Profile, by_choice: &IndexMap<Choice, ChoiceSums>) -> Vec<
 }
 
 /// For each partition and narrowing, whether `Profile::select` would keep the partitions of enclosing calls.
-fn kin_kept(profile: &Profile, choices: &[Choice]) -> Vec<Vec<impl Fn(Relation) -> bool>> {
+fn enclosing_kept(profile: &Profile, choices: &[Choice]) -> Vec<Vec<impl Fn(Relation) -> bool>> {
     let (all, mut found) =
         (RelatedPartitions::of(profile), Vec::from_iter(choices.iter().map(|_| Vec::new())));
-    for [by_thread, by_tag] in NARROWINGS {
+    for [by_thread, by_tag] in THREAD_AND_TAG_FILTERS {
         let mut groups: FxHashMap<_, Vec<usize>> = FxHashMap::default();
         for (at, [thread, tag, _]) in choices.iter().enumerate() {
             let key = (thread.filter(|_| by_thread), tag.filter(|_| by_tag));
@@ -165,9 +165,9 @@ impl ChoiceSums {
                 if level != Level::Uncounted {
                     rows.sums.entry(key).or_default().add(record, level, idle);
                 }
-                for (freed, is_kept) in rows.freed.iter_mut().zip(are_kept) {
+                for (outermost, is_kept) in rows.outermost.iter_mut().zip(are_kept) {
                     if level.isolated_unless(is_kept) != level {
-                        freed.entry(key).or_default().add(record, Level::Outermost, 0);
+                        outermost.entry(key).or_default().add(record, Level::Outermost, 0);
                     }
                 }
             };
@@ -222,12 +222,12 @@ impl ChoiceSums {
         let flat = |sums: &Table<Key>| -> Vec<u64> {
             sums.iter().flat_map(|(key, sum)| numbers(&[key.0, key.1], sum, measures)).collect()
         };
-        let table = |rows: &Rows| json!({"rows": flat(&rows.sums), "freed": rows.freed.each_ref().map(flat)});
+        let table = |rows: &Rows| json!({"rows": flat(&rows.sums), "outermost": rows.outermost.each_ref().map(flat)});
         json!({
             "thread": thread,
             "tag": tag,
             "process": process,
-            "threads": {"rows": thread.map_or(Vec::new(), |it| numbers(&[it as u32, 0], &self.thread, measures)), "freed": []},
+            "threads": {"rows": thread.map_or(Vec::new(), |it| numbers(&[it as u32, 0], &self.thread, measures)), "outermost": []},
             "functions": table(&self.functions),
             "instances": table(&self.instances),
             "edges": table(&self.edges),
