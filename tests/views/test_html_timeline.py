@@ -1,5 +1,6 @@
 """The HTML report's timeline."""
 
+import posixpath
 import queue
 import re
 import threading
@@ -125,3 +126,13 @@ def test_events_under_a_pixel_are_drawn_as_density(page, folder):
     pixels = page.locator("#lanes canvas").first.evaluate(painted)
     assert pixels > 20 > naps
     expect(page.locator("#timeline-legend")).to_contain_text("sleep")
+
+
+def test_library_calls_that_are_not_drawn_take_no_room(page, folder):
+    def work():
+        for _ in range(70_000):
+            posixpath.normcase("a")
+
+    open_report(page, profile_of(work, timeline=1e-9))
+    expect(event(page, "work:")).to_be_visible()
+    expect(page.locator("#timeline-notes")).not_to_contain_text("left out")
