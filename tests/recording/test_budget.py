@@ -6,6 +6,7 @@ import sqlite3
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from helpers import (
@@ -325,6 +326,30 @@ def test_a_route_that_turns_slow_leaves_evidence():
     profile = profile_of(serve, budget=0.02, keep_slowest=2)
     assert calls("stall", profile.func_stats(tag="job")) > 0
     assert "stall" in next(it for it in profile.findings() if it.kind == "outlier").text
+
+
+@pytest.mark.parametrize("threads", [0, 1])
+def test_a_slow_spell_is_not_scaled_up_to_every_request(threads):
+    def always():
+        time.sleep(0.002)
+
+    def rarely():
+        time.sleep(0.1)
+
+    def serve():
+        with ThreadPoolExecutor(1) as pool:
+            for number in range(1500):
+                with yrs.tag("job"):
+                    always()
+                    if 1400 <= number < 1410:
+                        pool.submit(rarely).result() if threads else rarely()
+
+    profile = profile_of(serve, budget=0.02)
+    found = {it.function.rpartition(".")[2]: it for it in profile.findings() if it.kind == "sleep"}
+    assert calls("rarely", profile.func_stats(tag="job")) >= 3
+    assert next(iter(found)) == "always"
+    assert "rarely" not in found or found["rarely"].seconds < 1.5
+    assert stats_of("job", profile).count == 1500
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,9 @@ pub use partition::contention::{Blame, Contention, Participant, Tally};
 pub use partition::logical_path::{
     LEAST_STALL_NS, Latency, LogicalPath, LogicalPathKey, Spent, StallKey, Stalls,
 };
-pub use partition::owner::{Context, ContextId, ContextKind, FOLDED_CONTEXT, PartitionKey, Tag};
+pub use partition::owner::{
+    Context, ContextId, ContextKind, FOLDED_CONTEXT, PartitionKey, SLOW_REQUESTS_CONTEXT, Tag,
+};
 pub use partition::records::{
     Level, Line, NONE, Nesting, ORIGINS_KEPT, Partition, PartitionSum, Record, Relation,
 };
@@ -52,6 +54,7 @@ pub use stats::groups::{Group, GroupKey, Grouping};
 pub use stats::operations::OperationRow;
 pub use stats::packages::PackageRow;
 pub use stats::rows::{Row, Span};
+pub use stats::sample_weights::SampleWeights;
 pub use transform::logical::StallRow;
 pub use transform::merge::Merger;
 pub use transform::naming::{Pattern, UNTAGGED};

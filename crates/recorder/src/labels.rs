@@ -54,6 +54,8 @@ pub struct Capture {
     is_budgeted: AtomicBool,
     /// Whether a budget has left some of its work out, so that the rest must not count as its tag's.
     is_cut: AtomicBool,
+    /// Whether a budget has found it to take far longer than is usual for its tag.
+    is_slow: AtomicBool,
     /// The ids of the recorders that have worked for this capture, so that closing it visits no others.
     recorders: Mutex<FxHashSet<u64>>,
 }
@@ -103,6 +105,14 @@ impl Capture {
 
     pub fn is_cut(&self) -> bool {
         self.is_cut.load(Relaxed)
+    }
+
+    pub(crate) fn mark_slow(&self) {
+        self.is_slow.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_slow(&self) -> bool {
+        self.is_slow.load(Relaxed)
     }
 
     pub fn set_answered(&self, wall: u64) {

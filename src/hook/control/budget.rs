@@ -61,11 +61,22 @@ pub fn admit_for_timing(shape: PathShape, now: u64) -> Option<Admission> {
 }
 
 impl Admission {
+    /// A forked child has a budget of its own, and its parent's may be locked for ever.
+    #[inline]
+    fn is_of_this_process(&self) -> bool {
+        engine().budget().is_some_and(|it| Arc::ptr_eq(&it, &self.budget))
+    }
+
+    pub fn mark_if_slow(&self, tag: &Tag, elapsed: u64) {
+        if self.is_of_this_process() {
+            self.budget.controller().mark_if_slow(&self.ticket, tag, elapsed);
+        }
+    }
+
     /// `outcome` is the block's tag and elapsed time, unless it has been abandoned.
     #[inline]
     pub fn end(self, py: Python<'_>, outcome: Option<(&Tag, u64)>) {
-        // A forked child has a budget of its own, and its parent's may be locked for ever.
-        if engine().budget().is_some_and(|it| Arc::ptr_eq(&it, &self.budget)) {
+        if self.is_of_this_process() {
             let (now, mut controller) = (WallClock::get().now(), self.budget.controller());
             controller.end(self.ticket, outcome, now);
             let (is_in_burst, needs_switch) = (controller.is_in_burst(), controller.needs_switch());

@@ -162,6 +162,9 @@ impl Opened {
                 == Some(true);
         // The hooks must stay on until the block's profile has been kept.
         let admission = self.admission.lock().take();
+        if let Some((admission, tag)) = admission.as_ref().zip(inside.effective_tag()) {
+            admission.mark_if_slow(tag, elapsed);
+        }
         let mut share = self.end(state, self.wants_profile() || is_slow);
         if is_slow {
             share = share.and_then(|it| self.keep(state, it, &inside, elapsed));

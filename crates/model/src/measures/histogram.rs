@@ -102,6 +102,10 @@ impl Histogram {
         longer.map(|it| middle(it.0) as f64 * it.1 as f64).sum()
     }
 
+    pub fn shortest(&self) -> Option<u64> {
+        self.buckets.first().map(|it| middle(it.0))
+    }
+
     /// Nearest-rank percentiles, capped at `longest`. `more_short` adds to the count of short durations.
     pub fn percentiles(&self, more_short: u128, longest: u128) -> Percentiles {
         let short = u128::from(self.short) + more_short;

@@ -11,6 +11,8 @@ pub type ContextId = i128;
 
 /// The id of the row that the oldest finished contexts are folded into.
 pub const FOLDED_CONTEXT: ContextId = i64::MIN as ContextId;
+/// The id of the row that has the unusually slow requests of a budget, whichever threads ran them.
+pub const SLOW_REQUESTS_CONTEXT: ContextId = FOLDED_CONTEXT + 1;
 
 /// Whose work a partition holds. `session` and `context` index the profile's tables.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -43,7 +45,7 @@ pub enum ContextKind {
     #[default]
     Thread,
     Greenlet,
-    /// The sum of the oldest finished contexts.
+    /// A sum over contexts, such as the oldest finished ones.
     Folded,
 }
 

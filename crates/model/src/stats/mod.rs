@@ -5,6 +5,7 @@ pub mod lines;
 pub mod operations;
 pub mod packages;
 pub mod rows;
+pub mod sample_weights;
 pub mod shapes;
 pub mod tree;
 pub mod waits;

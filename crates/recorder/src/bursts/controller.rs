@@ -354,6 +354,14 @@ impl Controller {
         Ticket(self.open.insert(Open { shape, began: now, capture: None, is_known_to_hang: false }))
     }
 
+    /// Marks a recorded request that has been unusually slow. Call before its capture is closed.
+    pub fn mark_if_slow(&self, Ticket(key): &Ticket, tag: &Tag, elapsed: u64) {
+        let capture = self.open.get(*key).and_then(|it| it.capture.as_ref());
+        if let Some(capture) = capture.filter(|_| self.routes.is_slow(tag, elapsed)) {
+            capture.mark_slow();
+        }
+    }
+
     /// `outcome` is the request's tag and elapsed time, unless it has been abandoned.
     #[inline]
     pub fn end(&mut self, Ticket(key): Ticket, outcome: Option<(&Tag, u64)>, now: u64) {

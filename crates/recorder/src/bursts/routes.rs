@@ -49,6 +49,11 @@ struct Route {
 }
 
 impl Route {
+    fn is_slow(&self, elapsed: u64) -> bool {
+        self.requests >= LEAST_REQUESTS
+            && elapsed as f64 > self.usual * SLOW_FACTOR + SLOW_MARGIN_NS
+    }
+
     fn search(&mut self, now: u64) {
         if self.search_began_at.is_none_or(|at| now.saturating_sub(at) >= SEARCH_EVERY_NS) {
             self.search_began_at = Some(now);
@@ -124,6 +129,10 @@ impl Routes {
         }
     }
 
+    pub fn is_slow(&self, tag: &Tag, elapsed: u64) -> bool {
+        self.all.get(&Some(tag.clone())).is_some_and(|it| it.is_slow(elapsed))
+    }
+
     pub fn note_ended(
         &mut self,
         (tag, shape): (&Tag, PathShape),
@@ -132,8 +141,7 @@ impl Routes {
         now: u64,
     ) {
         let Some(route) = self.enter(Some(tag), shape) else { return };
-        let is_slow = route.requests >= LEAST_REQUESTS
-            && elapsed as f64 > route.usual * SLOW_FACTOR + SLOW_MARGIN_NS;
+        let is_slow = route.is_slow(elapsed);
         route.follow_median(elapsed as f64);
         if is_recorded {
             route.chosen_at = Some(now);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use yrs_model::{ContextId, Partition, PartitionSum, Result, Session, Tag};
+use yrs_model::{ContextId, Partition, PartitionSum, Result, SLOW_REQUESTS_CONTEXT, Session, Tag};
 
 use super::archive::{Archive, Limits, Size};
 use super::catalog::OwnedPartition;
@@ -68,12 +68,19 @@ impl Account {
         (!is_cut || !self.has_budget).then_some(work)
     }
 
+    /// A budget seeks out slow requests, so its sample has too many. They are kept apart to be weighted apart.
+    fn context_for(&self, context: ContextId, labels: &Labels) -> ContextId {
+        let is_slow = self.has_budget && labels.budgeted_block().is_some_and(|it| it.is_slow());
+        if is_slow { SLOW_REQUESTS_CONTEXT } else { context }
+    }
+
     pub fn store(&mut self, owner: &Owner, partition: Partition, most: Option<Size>) -> Result<()> {
         let (context, labels) = (owner.context, &owner.labels);
         if let Some(request) = self.awaited_request(labels) {
             let new = || Unrouted { labels: labels.clone(), sum: PartitionSum::default() };
             return self.unrouted.entry((request, context)).or_insert_with(new).sum.add(&partition);
         }
+        let context = self.context_for(context, labels);
         self.archive(OwnedPartition { context, tag: labels.booked_tag().cloned(), partition }, most)
     }
 
@@ -95,6 +102,7 @@ impl Account {
         let routed: Vec<_> = self.unrouted.extract_if(is_routed).collect();
         for ((_, context), Unrouted { labels, sum }) in routed {
             let (tag, partition) = (labels.booked_tag().cloned(), sum.finish());
+            let context = self.context_for(context, &labels);
             self.archive(OwnedPartition { context, tag, partition }, None)?;
         }
         Ok(())

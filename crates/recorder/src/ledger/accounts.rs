@@ -373,13 +373,18 @@ impl Ledger {
         (recorder, now): (&mut Recorder, Stamp),
         share: Option<&mut Vec<OwnedPartition>>,
     ) -> Result<()> {
-        let partitions =
-            recorder.sums.partitions(&Wanted::Only(PartitionGroup::Capture(capture.id)));
+        let wanted = Wanted::Only(PartitionGroup::Capture(capture.id));
+        let mut partitions = recorder.sums.partitions(&wanted);
         recorder.settle(Some(&partitions), now);
         if let Some(share) = share {
             let read =
                 |&id| read(&recorder.sums, id, Reader::Capture(capture.depth), Detail::Paths);
             share.extend(partitions.iter().filter_map(read));
+        }
+        // A budget's account keeps a slow request apart, so it must get it before it is absorbed among the others.
+        if capture.is_slow() {
+            self.flush((recorder, now), &partitions)?;
+            partitions = recorder.sums.partitions(&wanted);
         }
         recorder.absorb(&partitions)?;
         if recorder.sums.has_absorbed_too_much() {

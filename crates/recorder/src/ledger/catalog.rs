@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use yrs_model::{
     Context, ContextId, ContextKind, FOLDED_CONTEXT, Function, FunctionId, PartialFunctions,
-    Partition, Session, Tag, Text, add_line,
+    Partition, SLOW_REQUESTS_CONTEXT, Session, Tag, Text, add_line,
 };
 
 use crate::{OVERFLOW, table_bytes};
@@ -130,6 +130,9 @@ impl Catalog {
 fn unnamed(id: ContextId) -> Context {
     let (kind, name, thread_name) = match id {
         FOLDED_CONTEXT => (ContextKind::Folded, "[folded]", "[older finished threads]".into()),
+        SLOW_REQUESTS_CONTEXT => {
+            (ContextKind::Folded, "[folded]", "[unusually slow requests]".into())
+        }
         _ => (ContextKind::Thread, "Thread", format!("context-{id}")),
     };
     Context { id, kind, name: name.into(), thread_name: thread_name.into(), ..Context::default() }

@@ -13,6 +13,8 @@ pub struct Basis<'a> {
     pub steps: Vec<Slice<'a>>,
     /// The slices' time, less any that a busy machine has added.
     pub whole: f64,
+    /// Under a budget, the time of requests that no slice stands for.
+    unsampled: f64,
     /// What that is the time of, for a sentence.
     name: String,
 }
@@ -76,12 +78,12 @@ impl<'a> Basis<'a> {
         }
         let whole =
             slices.iter().filter(|it| it.kind != TimeKind::Preempted).map(|it| it.time).sum();
-        Self { slices, start_up, steps, whole, name }
+        Self { slices, start_up, steps, whole, unsampled: survey.unsampled(None), name }
     }
 
     /// Some of the time as a share of it all, in brackets. Preemption counts here, as it does in the breakdown's shares.
     pub fn share(&self, time: f64) -> String {
-        let percent = time * 100.0 / total(&self.slices).max(1.0);
+        let percent = time * 100.0 / (total(&self.slices) + self.unsampled).max(1.0);
         format!("({:.0}% of {})", percent.min(100.0), self.name)
     }
 }

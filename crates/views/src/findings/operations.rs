@@ -196,7 +196,9 @@ fn of_tag(
     // A function that is called once or twice may be a script's main loop, and no request.
     let all_blocks = sum.so_far().values[Measure::Blocks];
     let blocks = all_blocks.saturating_sub(sum.so_far().values[Measure::Unrecorded]);
-    let weight = slices.first().map_or(1.0, |it| survey.weight(it.partition));
+    let recorded: f64 = slices.iter().map(|it| it.time / survey.weight(it.partition)).sum();
+    let weight = whole / recorded.max(1.0);
+    let whole = whole + tag.map_or(0.0, |_| survey.unsampled(tag));
     let rounds =
         |it: &Repetition| if tag.is_some() { blocks } else { it.loops * u64::from(it.loops > 2) };
     let many =

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use yrs_model::{
     Cause, Clock, CodeFilter, Function, FunctionId, Measure, NONE, Partition, PartitionKey,
-    Profile, Record, Scope, Spent, Tag, Totals, Trigger,
+    Profile, Record, SampleWeights, Scope, Spent, Tag, Totals, Trigger,
 };
 
 use super::path_info::{FunctionTable, PathInfo, PathInfos};
@@ -82,7 +82,7 @@ pub struct Survey<'a> {
     pub has_requests: bool,
     pub has_own_code: bool,
     /// By partition, what its times are multiplied by to stand for all of its tag's requests. Empty for one each.
-    weights: Vec<f64>,
+    weights: SampleWeights,
 }
 
 impl<'a> Survey<'a> {
@@ -113,7 +113,7 @@ impl<'a> Survey<'a> {
             main_threads: main_threads(profile),
             has_requests: false,
             is_kept_alive: false,
-            weights: Vec::new(),
+            weights: SampleWeights::default(),
             profile,
             filter,
             functions,
@@ -153,19 +153,17 @@ impl<'a> Survey<'a> {
 
     /// A budget records more of some routes than of others, which must not make those seem to take more of the time.
     pub fn scaled_to_all_requests(mut self) -> Self {
-        if self.profile.sample_size().is_some() {
-            let by_tag = self.profile.block_totals();
-            let weight = |it: &Totals| {
-                (it[Measure::Elapsed] as f64 / it.recorded_elapsed().max(1) as f64).max(1.0)
-            };
-            let tags = self.profile.partitions.iter().map(|it| it.0.tag.as_ref());
-            self.weights = tags.map(|tag| tag.map_or(1.0, |it| weight(&by_tag[it]))).collect();
-        }
+        self.weights = SampleWeights::new(self.profile);
         self
     }
 
     pub fn weight(&self, partition: usize) -> f64 {
-        self.weights.get(partition).copied().unwrap_or(1.0)
+        self.weights.of(partition)
+    }
+
+    /// Under a budget, the time in requests that no slice stands for: of one tag, or of all.
+    pub fn unsampled(&self, tag: Option<&Tag>) -> f64 {
+        self.weights.unsampled(tag)
     }
 
     /// A count over the whole profile, for a sentence.

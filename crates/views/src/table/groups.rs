@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use yrs_model::{FOLDED_CONTEXT, Function, Group, GroupKey, Grouping, Kinds, Measure, Profile};
+use yrs_model::{ContextKind, Function, Group, GroupKey, Grouping, Kinds, Measure, Profile};
 
 use super::{
     ABSENT, Cell, Grid, GridBuilder, Share, Style, at_most, causes, count, duration, occasional,
@@ -58,7 +58,7 @@ impl Groups<'_> {
         table.text(NOUNS[grouping as usize], 0, |it| profile.group_title(&it.key));
         table.number(if grouping == Grouping::Thread { "id" } else { "threads" }, 2, |group| {
             match group.span.context(profile).filter(|_| grouping == Grouping::Thread) {
-                Some(context) if context.id == FOLDED_CONTEXT => ABSENT.into(),
+                Some(context) if context.kind == ContextKind::Folded => ABSENT.into(),
                 Some(context) => context.id.to_string(),
                 None => count(profile.thread_count(group) as u128),
             }

@@ -87,7 +87,11 @@ pub fn render(profile: &Arc<Profile>, query: &Query, style: Style) -> Result<Str
     let is_adjusted = !matches!(query.view, View::Breakdown);
     let overhead = overhead_note(profile).filter(|_| is_adjusted && !query.omits_commands);
     let sample = profile.sample_size().map(|(recorded, all)| {
-        format!("{} of {} requests were recorded", count(recorded), count(all))
+        let bias = match profile.recorded_slow_requests() {
+            0 => String::new(),
+            slow => format!(", with {} unusually slow, so their means may be high", count(slow)),
+        };
+        format!("{} of {} requests were recorded{bias}", count(recorded), count(all))
     });
     Ok(sections.join("\n")
         + &notes([Vec::from_iter(overhead.into_iter().chain(sample)), gaps, lacks].concat()))
