@@ -110,13 +110,16 @@ impl Histogram {
     pub fn percentiles(&self, more_short: u128, longest: u128) -> Percentiles {
         let short = u128::from(self.short) + more_short;
         [50, 90, 99].map(|percent| {
-            let rank = ((short + self.count_from(0)) * percent).div_ceil(100);
+            let count = short + self.count_from(0);
+            let rank = (count * percent).div_ceil(100);
             let mut seen = short;
-            let (bucket, _) = self.buckets.iter().find(|(_, count)| {
+            let (found, _) = self.buckets.iter().find(|(_, count)| {
                 seen += u128::from(*count);
                 rank > short && seen >= rank
             })?;
-            Some(u128::from(middle(*bucket)).min(longest) as u64)
+            let longest = u64::try_from(longest).unwrap_or(u64::MAX);
+            let is_longest = rank == count && bucket(longest) == *found;
+            Some(if is_longest { longest } else { middle(*found).min(longest) })
         })
     }
 }
@@ -132,6 +135,13 @@ mod tests {
             assert!(middle(bucket(length)).abs_diff(length) <= length / 32, "{length}");
             assert!(bucket(length) <= bucket(length.saturating_add(1)));
         }
+    }
+
+    #[test]
+    fn the_last_rank_is_the_longest_and_not_its_buckets_middle() {
+        let mut histogram = Histogram::default();
+        histogram.note(503_000_000);
+        assert_eq!(histogram.percentiles(0, 503_000_000), [Some(503_000_000); 3]);
     }
 
     #[test]
