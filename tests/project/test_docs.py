@@ -71,6 +71,16 @@ def test_a_recipe_prints_what_it_shows(in_examples, title):
             assert cli(*shlex.split(suggested)).stdout
 
 
+@times_waits
+def test_the_recipe_for_fastapi_holds_where_workers_import_the_application_on_their_loops(
+    in_examples,
+):
+    script = blocks(RECIPES["FastAPI"], "sh")[0]
+    script = script.replace("yrs run", "yrs run --children").replace("--port", "--workers 2 --port")
+    printed = run_in_shell(script)
+    assert "1. fetch_rates" in printed and printed.count("blocked the event loop") == 1
+
+
 @posix_only
 def test_the_recipe_for_ci_fails_when_a_change_adds_queries(in_examples):
     _, base, head, gate = blocks(RECIPES["CI"], "sh")[0].splitlines(keepends=True)

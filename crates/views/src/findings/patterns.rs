@@ -73,7 +73,7 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
     }
     let least = LEAST_STALL_MS * MILLISECOND as u64;
     let mut blockers: Table<FunctionId, Blocker> = Table::default();
-    for (index, ((_, partition), infos)) in
+    for (index, ((key, partition), infos)) in
         survey.profile.partitions.iter().zip(&survey.infos).enumerate()
     {
         for (&(logical, coroutine), stalls) in &partition.stalls {
@@ -81,6 +81,10 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
                 infos.logical_paths[logical as usize],
                 stalls.lengths.sum_from(least) * survey.weight(index),
             );
+            // A server may import its application on the loop. That is start-up, which has a remark of its own.
+            if survey.has_requests && key.tag.is_none() && info.import.is_some() {
+                continue;
+            }
             let it = blockers.entry(info.owner).or_default();
             it.stalls.add(stalls);
             it.partitions.add(index, spent);
