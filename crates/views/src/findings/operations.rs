@@ -148,10 +148,13 @@ impl<'a> Repetitions<'a> {
         let it = &mut self.all[*at];
         it.cost += slice.time;
         it.owners.insert(slice.info.owner);
-        it.callers.add(
-            (slice.info.owner, slice.line),
-            if slice.info.operation == NONE { 0.0 } else { slice.time },
-        );
+        // A function of the user's that runs inside an operation, such as an SQL function, is not its caller.
+        let is_operation = |&path: &u32| {
+            partition.logical_paths[path as usize].key.function == slice.info.operation
+        };
+        let caller = outwards(partition, slice.logical).find(is_operation);
+        let is_callers = caller.is_some_and(|it| infos[it as usize].owner == slice.info.owner);
+        it.callers.add((slice.info.owner, slice.line), if is_callers { slice.time } else { 0.0 });
         Some(())
     }
 }
@@ -237,8 +240,10 @@ fn of_tag(
         true => ("ran", " Try one query for them all."),
         false => ("called", ""),
     };
+    // The table of operations has only their own time, which an ORM's work can dwarf.
+    let around = if it.time * weight < it.cost / 2.0 { " with the code round it" } else { "" };
     let text = format!(
-        "{subject} {verb} {} {} times in {each}{}{}, {share}.{advice}",
+        "{subject} {verb} {} {} times in {each}{}{}, {share}{around}.{advice}",
         survey.callee(operation),
         count((it.calls as f64 / rounds as f64).round() as u128),
         through.unwrap_or_default(),
