@@ -112,6 +112,14 @@ fn a_timer_that_a_stall_makes_late_is_blamed_on_the_stall_from_its_deadline() {
 }
 
 #[test]
+fn a_loop_that_is_slow_to_poll_after_a_stall_leaves_the_blame_with_the_stall() {
+    let mut rig = Rig::new(100);
+    rig.begin(1).enter(1).on(10).wait(1).tag(None);
+    rig.begin(2).call(3, 3).work(500).exit(3, 3).end(2).work(40).complete(10);
+    assert_parts(rig.tag(Some(1)).wake(1).leave(None), 1, &[("loop 1 by 3", 500), ("loop 1", 40)]);
+}
+
+#[test]
 fn a_stall_that_is_over_before_the_network_answers_takes_nothing_from_it() {
     let mut rig = Rig::new(100);
     rig.begin(1)

@@ -65,6 +65,8 @@ impl Step {
 const MOST_RECENT: usize = 128;
 /// A loop that is free for longer than this between two stalls has polled its sockets and its timers.
 const LONGEST_BREAK_NS: u64 = 1_000_000;
+/// On a busy machine its first poll comes later. Unless it has slept, a break may last a stall's length divided by this.
+const STALL_PER_BREAK: u64 = 10;
 
 /// gevent's hub polls in the middle of a long run of callbacks, and may be blocked for a moment without having slept.
 const LEAST_SLEEP_NS: u64 = 2_000_000;
@@ -117,7 +119,9 @@ impl RecentStalls {
     pub fn busy_since(&self, moment: u64) -> u64 {
         let (mut since, mut works) = (moment, Vec::new());
         for stall in self.all.iter().rev().skip_while(|it| it.from >= moment) {
-            if stall.until + LONGEST_BREAK_NS < since || works.contains(&stall.work) {
+            let has_slept = self.loop_woke_at > stall.until;
+            let delay = if has_slept { 0 } else { (stall.until - stall.from) / STALL_PER_BREAK };
+            if stall.until + LONGEST_BREAK_NS.max(delay) < since || works.contains(&stall.work) {
                 break;
             }
             since = stall.from;
