@@ -31,7 +31,9 @@ def check(profile, fault):
         return
     assert (found[0].kind, found[0].function) == (fault.kind, fault.function), found
     assert fnmatch.fnmatchcase(found[0].text, f"*{fault.says}*"), found
-    assert sum(it.share for it in rows if it.kind == "unknown") < 0.1, rows[:3]
+    # A WSGI server's sending is unknown, with no function. Beside a hog it waits for the GIL.
+    unknown = [it for it in rows if it.kind == "unknown" and (it.function or fault.kind != "gil")]
+    assert sum(it.share for it in unknown) < 0.1, rows[:3]
     largest = next(it for it in rows if it.kind != "preempted")
     assert fault.mostly in ("any", largest.kind) or largest.kind == fault.kind, rows[:3]
     if fault.kind in ("io", "await"):
