@@ -39,7 +39,8 @@ def copies(function, count):
 def test_every_finding_leads_to_evidence_that_is_in_the_window(report):
     report.set_viewport_size({"width": 1280, "height": 800})
     for finding in report.locator("#findings li").all():
-        function = finding.locator("p").text_content().split()[0]
+        # The remark on a busy machine does not begin with its function.
+        function = re.search(r"(\S+) \(\S+:\d+\)", finding.locator("p").text_content())[1]
         finding.get_by_role("button").click()
         marked = report.locator("section:has(#evidence) :is(.marked, [aria-selected=true])").first
         assert_in_window(marked)
