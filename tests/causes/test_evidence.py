@@ -44,7 +44,9 @@ def test_each_faults_evidence_is_two_clicks_away(folder, backends, page, name):
         assert_no_figure_is_cut(page)
         route.click()
         assert_in_window(page.locator("#breakdown-bar"))
-        finding = page.locator("#findings li").first
+        # Of so few requests, the first one's imports can be most of the time.
+        imports = page.locator(".kind", has_text="imports")
+        finding = page.locator("#findings li").filter(has_not=imports).first
         expect(finding.locator(".kind")).to_have_text(fault.kind)
         command = shlex.split(finding.locator("code").text_content())
         finding.get_by_role("button", name="Show").click()
