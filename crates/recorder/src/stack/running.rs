@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use yrs_model::{ContextId, Role};
 
-use crate::work::{Interest, LogicalPathRef, Step, Wake, Work, WorkWait};
+use crate::work::{Interest, Kind, LogicalPathRef, Step, Wake, Work, WorkWait};
 use crate::{Activation, PartitionId};
 
 pub type WorkId = u32;
@@ -64,6 +64,17 @@ impl Running {
 
     pub fn details(&mut self) -> &mut Details {
         self.details.get_or_insert_default()
+    }
+
+    /// Whether the work shares its thread with others, as a task or a greenlet does.
+    #[inline(always)]
+    pub fn takes_steps(&self) -> bool {
+        self.work.is_task || self.work.identity.kind == Kind::Greenlet
+    }
+
+    /// See [`Details::resumed_at`].
+    pub fn resumed_at(&self) -> u64 {
+        self.details.as_ref().map_or(0, |it| it.resumed_at)
     }
 
     #[inline(always)]

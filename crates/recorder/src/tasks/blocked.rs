@@ -20,6 +20,10 @@ impl TaskTracker<'_> {
         let (from, until) = (gap.from.wall, gap.until.wall);
         let has_parts = Wait::is_noticeable(parts.iter().map(|it| it.time).sum());
         self.with_work(|tracker, running| {
+            if running.takes_steps() {
+                let preempted = parts.iter().filter(|it| it.kind == TimeKind::Preempted);
+                tracker.note_preemption(running, from, preempted.map(|it| it.time).sum());
+            }
             let (logical, line, lines) = tracker.place_of_gap(running, from, until);
             let is_unfinished = running.details.as_ref().is_some_and(|it| it.unfinished.is_some());
             // Other computing goes to its call as that ends.

@@ -4,7 +4,7 @@ use yrs_model::{LEAST_LONG_NS, Role, TimeKind};
 
 use super::TaskTracker;
 use crate::stack::{OpenWait, ParkedStacks, Running};
-use crate::work::{Activity, Kind, LogicalPathRef, Work, WorkWait};
+use crate::work::{Activity, LogicalPathRef, Work, WorkWait};
 use crate::{Call, Ending, flag};
 
 /// A long call with less own time than this only passes on an `await`, or a call of its own.
@@ -118,7 +118,7 @@ impl TaskTracker<'_> {
             if tracker.sums.has_timeline() {
                 tracker.draw_call(running, depth, ending, now);
             }
-            if running.work.is_task || running.work.identity.kind == Kind::Greenlet {
+            if running.takes_steps() {
                 tracker.note_call_in_step(running, depth, logical.id, now);
             }
             if running.work.needs_cut() {

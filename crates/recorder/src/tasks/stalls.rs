@@ -7,6 +7,15 @@ use crate::stack::Running;
 use crate::work::LogicalPathId;
 
 impl TaskTracker<'_> {
+    /// The running task or greenlet has waited so long for a processor, in the gap that began at `from`.
+    pub(super) fn note_preemption(&self, running: &mut Running, from: u64, time: u64) {
+        if time >= LEAST_LONG_NS {
+            let resumed_at = running.resumed_at();
+            let open_calls = self.stack.calls.iter().map(|it| it.step_began.max(resumed_at));
+            running.step.get_or_insert_default().preempted.add(from, time, open_calls);
+        }
+    }
+
     /// The call at `depth`, which has this path, is about to leave the stack.
     pub(super) fn note_call_in_step(
         &mut self,
@@ -15,9 +24,8 @@ impl TaskTracker<'_> {
         logical: LogicalPathId,
         now: u64,
     ) {
-        let (calls, resumed_at) =
-            (&self.stack.calls[..=depth], running.details.as_ref().map_or(0, |it| it.resumed_at));
-        let from = calls[depth].step_began.max(resumed_at);
+        let calls = &self.stack.calls[..=depth];
+        let from = calls[depth].step_began.max(running.resumed_at());
         if now - from >= LEAST_LONG_NS {
             let root = running.depth.filter(|_| !running.work.is_task).and_then(|it| calls.get(it));
             let coroutine = calls.iter().rfind(|it| it.is_coroutine()).or(root);
@@ -43,7 +51,7 @@ impl TaskTracker<'_> {
     pub(super) fn book_stall(&mut self, running: &mut Running, began: u64, now: u64) {
         let Some(step) = running.step.take() else { return };
         let length = step.length(began, now);
-        if length >= LEAST_STALL_NS
+        if step.on_loop(began, now) >= LEAST_STALL_NS
             && let Some((logical, (labels, coroutine))) = step.culprit(length)
             && ![logical, coroutine].contains(&NONE)
         {

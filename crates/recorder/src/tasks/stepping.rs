@@ -177,7 +177,11 @@ impl TaskTracker<'_> {
         self.book_stall(running, began, now);
         // A task that runs inside another was started eagerly, so its starter has been waiting for it.
         if self.stack.running_task().is_some() {
-            self.with_work(|_, outer| outer.step.get_or_insert_default().note_other(began, now));
+            self.with_work(|tracker, outer| {
+                let open_calls = tracker.stack.calls[..depth].iter().map(|it| it.step_began);
+                let step = outer.step.get_or_insert_default();
+                step.in_other_tasks.add(began, now - began, open_calls);
+            });
             let demand = Demand::since(began);
             if let Some(wake) = self.wake_of(running, demand, &[], now) {
                 self.follow_inline_work(wake, depth, now);

@@ -187,16 +187,31 @@ fn awaiting_is_the_own_time_of_the_innermost_coroutine_that_awaits() {
     assert_eq!(own, [(1, 200), (2, 10), (3, 201), (4, 0)].into());
 }
 
-#[test]
-fn a_stall_is_blamed_on_the_call_that_had_half_of_the_step() {
-    let mut rig = Rig::new(100);
-    rig.begin(1).begin(2).work(3).call(3, 3).work(1).call(4, 4).pass(20, 0).exit(4, 4).exit(3, 3);
-    rig.wait(2).wait(1).wake(1).wake(2).work(9).call(3, 3).work(2).exit(3, 3).end(2).end(1);
+/// Each row's coroutine and culprit, and its longest stall.
+fn stalls(rig: &mut Rig) -> Vec<(u32, u32, u64)> {
     let profile = rig.profile();
     let line = |id| profile.function(id).line;
     let rows = profile.stalls().into_iter();
-    let rows = rows.map(|it| (line(it.coroutine), line(it.culprit), it.stalls.longest / TICK));
-    assert_eq!(rows.collect::<Vec<_>>(), [(2, 4, 24), (2, 2, 11)]);
+    rows.map(|it| (line(it.coroutine), line(it.culprit), it.stalls.longest / TICK)).collect()
+}
+
+#[test]
+fn a_stall_is_blamed_on_the_call_that_had_half_of_the_step() {
+    let mut rig = Rig::new(100);
+    rig.begin(1).begin(2).work(3).call(3, 3).work(1).call(4, 4);
+    rig.timed(Cause::Sleep, 20 * TICK).pass(20, 0).exit(4, 4).exit(3, 3);
+    rig.wait(2).wait(1).wake(1).wake(2).work(9).call(3, 3).work(2).exit(3, 3).end(2).end(1);
+    assert_eq!(stalls(&mut rig), [(2, 4, 24), (2, 2, 11)]);
+}
+
+#[test]
+fn waiting_for_a_processor_is_no_part_of_a_stall() {
+    let mut rig = Rig::new(100);
+    rig.begin(1).pass(7, 1);
+    for _ in 0..3 {
+        rig.call(2, 2).pass(100, 1).exit(2, 2).call(3, 3).pass(15, 10).exit(3, 3);
+    }
+    assert_eq!(stalls(rig.end(1)), [(1, 3, 34)]);
 }
 
 #[test]
@@ -204,10 +219,9 @@ fn a_functions_calls_in_one_step_add_up() {
     let mut rig = Rig::new(100);
     rig.begin(1).work(5);
     for _ in 0..3 {
-        rig.call(2, 2).pass(10, 0).exit(2, 2);
+        rig.call(2, 2).work(10).exit(2, 2);
     }
-    let profile = rig.end(1).profile();
-    assert_eq!(profile.function(profile.stalls()[0].culprit).line, 2);
+    assert_eq!(stalls(rig.end(1)), [(1, 2, 35)]);
 }
 
 /// The middle of the bucket that begins at a power of two.

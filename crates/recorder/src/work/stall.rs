@@ -15,26 +15,53 @@ type Culprit = (Labels, FunctionId);
 /// As many as an await chain has in a web framework.
 const USUAL_CALLS: usize = 32;
 
+/// Stretches of a step that are not the task's own doing.
+#[derive(Default)]
+pub struct Stretches {
+    /// When each began, and the total time of the earlier ones.
+    starts: Vec<(u64, u64)>,
+    total: u64,
+}
+
+impl Stretches {
+    /// `open_calls` gives when each call on the stack began to run, in order. No other past moment will be asked about, so
+    /// a step that never ends takes no more room than its stack.
+    pub fn add(&mut self, from: u64, time: u64, open_calls: impl Iterator<Item = u64>) {
+        self.starts.push((from, self.total));
+        self.total += time;
+        self.starts = open_calls.filter_map(|began| self.first_since(began)).collect();
+        self.starts.dedup();
+    }
+
+    fn first_since(&self, moment: u64) -> Option<(u64, u64)> {
+        self.starts.get(self.starts.partition_point(|it| it.0 < moment)).copied()
+    }
+
+    fn time_since(&self, moment: u64) -> u64 {
+        self.first_since(moment).map_or(0, |it| self.total - it.1)
+    }
+}
+
 /// The long calls of one step.
 #[derive(Default)]
 pub struct Step {
     /// Few steps stall, so a path's calls are added up only when they must be.
     calls: Vec<(LogicalPathId, u64, Culprit)>,
-    /// For each step of an eagerly started task: when it began, and the total time of the earlier such steps.
-    others: Vec<(u64, u64)>,
-    in_others: u64,
+    /// The steps of eagerly started tasks.
+    pub in_other_tasks: Stretches,
+    /// The waits for a processor, which fall on whatever function happens to be running.
+    pub preempted: Stretches,
 }
 
 impl Step {
-    /// How much of `from..now` was this task's own time.
-    pub fn length(&self, from: u64, now: u64) -> u64 {
-        let first = self.others.get(self.others.partition_point(|it| it.0 < from));
-        (now - from).saturating_sub(first.map_or(0, |it| self.in_others - it.1))
+    /// For how much of `from..now` this task had the loop.
+    pub fn on_loop(&self, from: u64, now: u64) -> u64 {
+        (now - from).saturating_sub(self.in_other_tasks.time_since(from))
     }
 
-    pub fn note_other(&mut self, from: u64, now: u64) {
-        self.others.push((from, self.in_others));
-        self.in_others += now - from;
+    /// How much of that the task is to blame for.
+    pub fn length(&self, from: u64, now: u64) -> u64 {
+        self.on_loop(from, now).saturating_sub(self.preempted.time_since(from))
     }
 
     pub fn note_call(&mut self, logical: LogicalPathId, (from, now): (u64, u64), who: Culprit) {
