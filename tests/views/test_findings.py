@@ -189,6 +189,31 @@ def test_a_stall_names_the_librarys_coroutine_on_the_right_side_of_the_users_fun
     assert re.search(expected, found.text)
 
 
+def test_a_stall_with_none_of_the_users_code_names_the_librarys():
+    library = {"__name__": "client", "time": time}
+    source = "async def call(): time.sleep(0.15)"
+    exec(compile(source, "/lib/python3.13/site-packages/client.py", "exec"), library)
+    with yrs.run():
+        for _ in range(2):
+            asyncio.run(library["call"]())
+    (found,) = (it for it in yrs.snapshot().findings() if it.kind == "blocking")
+    assert found.text.startswith("client.call blocked the event loop 2 times")
+
+
+@times_waits
+def test_a_busy_machine_makes_no_stalls(busy_processor):
+    async def step():
+        spin(0.002)
+        for _ in range(15):
+            os.sched_yield()
+
+    async def main():
+        for _ in range(10):
+            await asyncio.create_task(step())
+
+    assert "blocking" not in {it.kind for it in found_in(lambda: asyncio.run(main()))}
+
+
 @times_waits
 def test_like_threads_gain_the_time_of_one():
     def work():

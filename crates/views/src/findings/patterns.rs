@@ -43,6 +43,8 @@ struct Blocker {
     coroutines: Sums<FunctionId>,
     /// Stall time by the library function or coroutine that the blocker called.
     entries: Sums<FunctionId>,
+    /// Stall time by the library function to name, for paths with none of the user's.
+    libraries: Sums<FunctionId>,
     partitions: Sums<usize>,
 }
 
@@ -87,6 +89,7 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
             }
             let it = blockers.entry(info.owner).or_default();
             it.stalls.add(stalls);
+            it.libraries.add(info.library, spent);
             it.partitions.add(index, spent);
             it.weight = it.weight.max(survey.weight(index));
             let coroutine = survey.functions.of(coroutine).whole;
@@ -95,27 +98,32 @@ pub fn blocking(survey: &Survey, whole: f64) -> Vec<Finding> {
             it.entries.add(if is_beneath { coroutine } else { info.entry }, spent);
         }
     }
-    let finding = |(owner, Blocker { stalls, weight, coroutines, entries, partitions })| {
-        let (times, longest) = (stalls.lengths.count_from(least), stalls.longest as f64);
-        let spent = coroutines.total().min(longest * times as f64 * weight);
-        let coroutine = coroutines.majority().filter(|&it| it != owner);
-        let coroutine = coroutine.map(|it| format!(", called from {},", survey.callee(it)));
-        let entry = entries
-            .majority()
-            .filter(|&it| it != NONE)
-            .map(|it| format!(" in {}", survey.callee(it)));
-        let [worst, all] = [longest, spent].map(time);
-        let how_long = match times {
-            1 => format!("for {worst}"),
-            _ => format!("{} times, for up to {worst} and about {all} in all", survey.count(times)),
+    let finding =
+        |(owner, Blocker { stalls, weight, coroutines, entries, libraries, partitions })| {
+            let (times, longest) = (stalls.lengths.count_from(least), stalls.longest as f64);
+            let spent = coroutines.total().min(longest * times as f64 * weight);
+            let coroutine = coroutines.majority().filter(|&it| it != owner);
+            let coroutine = coroutine.map(|it| format!(", called from {},", survey.callee(it)));
+            let library = libraries.largest().filter(|_| owner == NONE).map(|it| it.0);
+            let entry = entries
+                .majority()
+                .filter(|&it| it != NONE && library.is_none())
+                .map(|it| format!(" in {}", survey.callee(it)));
+            let [worst, all] = [longest, spent].map(time);
+            let how_long = match times {
+                1 => format!("for {worst}"),
+                _ => format!(
+                    "{} times, for up to {worst} and about {all} in all",
+                    survey.count(times)
+                ),
+            };
+            let [coroutine, entry] = [coroutine, entry].map(Option::unwrap_or_default);
+            let subject = survey.subject(library.unwrap_or(owner));
+            let text = format!("{subject}{coroutine} blocked the event loop{entry} {how_long}.");
+            let found = Finding::new(Kind::Blocking, survey.function(owner), spent, text);
+            let is_felt = spent > whole * 0.1 || longest > LONG_STALL_MS * MILLISECOND;
+            is_felt.then(|| found.in_tag(survey.main_tag(&partitions)).explaining([owner]))
         };
-        let [coroutine, entry] = [coroutine, entry].map(Option::unwrap_or_default);
-        let subject = survey.subject(owner);
-        let text = format!("{subject}{coroutine} blocked the event loop{entry} {how_long}.");
-        let found = Finding::new(Kind::Blocking, survey.function(owner), spent, text);
-        let is_felt = spent > whole * 0.1 || longest > LONG_STALL_MS * MILLISECOND;
-        is_felt.then(|| found.in_tag(survey.main_tag(&partitions)).explaining([owner]))
-    };
     blockers.into_iter().filter_map(finding).collect()
 }
 
