@@ -35,6 +35,22 @@ def test_awaits_in_different_requests_are_not_sequential():
     assert yrs.snapshot().findings(tag="request")[0].kind == "await"
 
 
+@pytest.mark.parametrize(("locked", "is_sequential"), [(0.02, True), (0.3, False)])
+def test_awaits_could_overlap_unless_they_are_mostly_for_a_lock(locked, is_sequential):
+    async def fetch():
+        await (lock := asyncio.Lock()).acquire()
+        asyncio.get_running_loop().call_later(locked, lock.release)
+        await lock.acquire()
+        await asyncio.sleep(0.1)
+
+    async def main():
+        for _ in range(4):
+            await fetch()
+
+    kinds = [it.kind for it in profile_of(asyncio.run, main()).findings()]
+    assert ("sequential" in kinds) == is_sequential
+
+
 @pytest.mark.parametrize(("failures", "expected"), [(0, "sequential"), (3, "await"), (4, "await")])
 def test_retries_are_not_awaits_that_could_overlap(failures, expected):
     async def fetch(attempt):

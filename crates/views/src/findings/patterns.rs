@@ -291,24 +291,27 @@ pub fn sequential(survey: &Survey) -> Option<Finding> {
     let mut best: Option<(f64, f64, FunctionId, Awaits)> = None;
     for index in 0..survey.profile.partitions.len() {
         let paths: Vec<_> = survey.paths_in(index).collect();
-        // A sleep paces its caller, a wait for other work overlaps already, and one connection takes queries in turn.
-        let mut is_in_turn = vec![false; paths.len()];
+        // By path: whether it reaches a database, and its waits for locks. Both take their callers in turn.
+        let (mut has_database, mut on_locks) = (vec![false; paths.len()], vec![0.0; paths.len()]);
         let mut callers: Table<usize, Awaits> = Table::default();
         for path in paths.iter().rev() {
             let function = survey.profile.function(path.record.function);
-            is_in_turn[path.index] |= is_database[path.record.function as usize]
-                || function.is_lock_wait()
-                    && path.get(Measure::Awaited) > path.get(Measure::Calls) * LEAST_AWAIT_NS;
+            let (calls, awaited) = (path.get(Measure::Calls), path.get(Measure::Awaited));
+            has_database[path.index] |= is_database[path.record.function as usize];
+            if function.is_lock_wait() {
+                on_locks[path.index] = awaited;
+            }
             let Some(caller) =
                 paths.get(path.record.link as usize).filter(|_| path.record.logical == NONE)
             else {
                 continue;
             };
-            is_in_turn[caller.index] |= is_in_turn[path.index];
-            let (calls, awaited) = (path.get(Measure::Calls), path.get(Measure::Awaited));
+            has_database[caller.index] |= has_database[path.index];
+            on_locks[caller.index] += on_locks[path.index];
+            let is_in_turn = has_database[path.index] || on_locks[path.index] > awaited / 2.0;
             let is_plain = function.role() == Role::None || function.role() == Role::Outside;
             if is_plain
-                && !is_in_turn[path.index]
+                && !is_in_turn
                 && !is_retried(path)
                 && calls > 0.0
                 && awaited > calls * LEAST_AWAIT_NS
