@@ -54,7 +54,7 @@ mod watching {
     const CREATED: c_int = 0;
     const DESTROYED: c_int = 1;
 
-    unsafe extern "C" {
+    crate::hook::cpython::linking::interpreter_functions! {
         fn PyCode_AddWatcher(callback: extern "C" fn(c_int, *mut PyObject) -> c_int) -> c_int;
     }
 

@@ -61,7 +61,7 @@ pass!(pass4(a: A, b: B, c: C, d: D));
 pass!(pass5(a: A, b: B, c: C, d: D, e: E));
 
 #[cfg(not(Py_3_13))]
-unsafe extern "C" {
+super::linking::interpreter_functions! {
     fn _Py_IsFinalizing() -> c_int;
 }
 #[cfg(Py_3_13)]

@@ -24,6 +24,7 @@ pub mod intercept;
 mod layout;
 #[cfg_attr(not(can_rebind), allow(dead_code))]
 mod line_table;
+pub mod linking;
 #[cfg(Py_3_12)]
 pub mod local_tool;
 pub mod lookups;

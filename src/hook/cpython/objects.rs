@@ -183,7 +183,7 @@ pub fn class_attribute<'py>(
     item(&dict?, name)
 }
 
-unsafe extern "C" {
+super::linking::interpreter_functions! {
     #[cfg(not(Py_3_13))]
     fn _PyType_Lookup(
         class: *mut ffi::PyTypeObject,

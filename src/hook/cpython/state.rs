@@ -11,7 +11,7 @@ use super::frame::Frame;
 use super::layout::{BEING_CLEARED, RawFrame, RawState, field, frames_of, innermost_frame};
 
 #[cfg(not(Py_3_13))]
-unsafe extern "C" {
+super::linking::interpreter_functions! {
     fn _PyThreadState_UncheckedGet() -> *mut ffi::PyThreadState;
 }
 #[cfg(Py_3_13)]

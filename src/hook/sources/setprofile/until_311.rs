@@ -126,7 +126,7 @@ fn on_hook_dropped(state_id: u64) {
     }
 }
 
-unsafe extern "C" {
+crate::hook::cpython::linking::interpreter_functions! {
     fn _PyEval_EvalFrameDefault(
         state: *mut ffi::PyThreadState,
         frame: *mut ffi::_PyInterpreterFrame,
