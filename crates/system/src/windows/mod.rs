@@ -1,0 +1,7 @@
+//! Windows has no fork, and ends a process without telling it. See `unix` for what each item does.
+
+pub mod files;
+pub mod processes;
+pub mod signals;
+pub mod streams;
+pub mod threads;
