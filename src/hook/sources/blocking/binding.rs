@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use yrs_system::imports::{self, Slot};
 
-use super::wrappers::{self, Import};
+use super::posix;
+use super::wrappers::Import;
 use crate::hook::cpython::gil::RUNTIME;
 use crate::hook::state::wait_source::IS_TIMING;
 
@@ -34,7 +35,7 @@ pub fn initialize() {
 }
 
 fn find() -> Option<Bindings> {
-    let (wanted, runtime) = (wrappers::all(), imports::extent_of(c"_PyRuntime")?);
+    let (wanted, runtime) = (posix::all(), imports::extent_of(c"_PyRuntime")?);
     RUNTIME.get_or_init(|| runtime);
     let names: Vec<_> = wanted.iter().map(|it| it.name).collect();
     let inside = imports::look_up(c"PyEval_RestoreThread")?;

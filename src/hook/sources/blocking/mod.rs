@@ -6,6 +6,8 @@
 #[cfg(can_rebind)]
 mod binding;
 #[cfg(can_rebind)]
+mod posix;
+#[cfg(can_rebind)]
 mod wrappers;
 
 pub use binding::{bind, failure, initialize, unbind};
