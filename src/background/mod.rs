@@ -19,5 +19,6 @@ mod thread;
 pub use dormancy::Dormancy;
 pub use forks::{after_fork_in_child, at_python_exit, register, watch_calling_thread};
 pub use service::Service;
+#[cfg(can_listen)]
 pub use switcher::Start;
 pub use thread::{Presence, background};

@@ -29,6 +29,7 @@ pub enum Start {
 pub struct Switcher(AtomicU32);
 
 impl Switcher {
+    #[cfg(can_listen)]
     pub fn is_open(&self) -> bool {
         self.0.load(SeqCst) & CLOSED == 0
     }

@@ -24,7 +24,6 @@ local! {
 thread_local!(static IS_OURS: Cell<bool> = const { Cell::new(false) });
 
 /// The calling thread is the profiler's own, and is never recorded.
-#[cfg(can_listen)]
 pub fn leave_out() {
     IS_OURS.set(true);
     if let Some(waits) = RegisteredThread::own() {
