@@ -83,7 +83,8 @@ def launch(program: list[str], plan: Plan) -> NoReturn:
             notice = f"{plan.output} has profiles already, which will be added up with this run's"
             print(f"yrs: {one_line(notice)}", file=sys.stderr, flush=True)
         plan = plan._replace(output=output)
-    _undo_locale_coercion()
+    if sys.platform == "linux":
+        _undo_locale_coercion()
     temporary = os.path.abspath(tempfile.gettempdir())
     encoding = getattr(sys.stdout or sys.stderr, "encoding", None) or "utf-8"
     setting = Setting(

@@ -138,8 +138,8 @@ mod counter {
 
     /// The kernel keeps time by the counter only after finding it invariant and in step on all cores.
     fn is_trusted() -> bool {
-        std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource")
-            .is_ok_and(|source| source == b"tsc\n")
+        const SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+        cfg!(target_os = "linux") && std::fs::read(SOURCE).is_ok_and(|it| it == b"tsc\n")
     }
 
     /// Both clocks at one moment: the tightest of several tries, in case one was interrupted.
