@@ -1,6 +1,7 @@
 //! Our own threads.
 
 use std::ffi::CStr;
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 pub fn without_signals<R>(work: impl FnOnce() -> R) -> R {
@@ -8,13 +9,13 @@ pub fn without_signals<R>(work: impl FnOnce() -> R) -> R {
 }
 
 pub fn id() -> u32 {
-    0
+    // SAFETY: the call has no preconditions.
+    unsafe { windows_sys::Win32::System::Threading::GetCurrentThreadId() }
 }
 
 /// What Python knows the calling thread by.
 pub fn ident() -> u64 {
-    // SAFETY: the call has no preconditions.
-    unsafe { windows_sys::Win32::System::Threading::GetCurrentThreadId() }.into()
+    id().into()
 }
 
 pub fn set_name(_name: &CStr) {}
@@ -40,12 +41,20 @@ impl Bare {
 pub fn call_at_end(_function: extern "C" fn(*mut std::ffi::c_void)) {}
 
 #[derive(Default)]
-pub struct Wakeup(());
+pub struct Wakeup {
+    is_woken: Mutex<bool>,
+    changed: Condvar,
+}
 
 impl Wakeup {
-    pub fn wake(&self) {}
+    pub fn wake(&self) {
+        *self.is_woken.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        self.changed.notify_one();
+    }
 
     pub fn wait(&self, timeout: Duration) {
-        std::thread::sleep(timeout.min(Duration::from_millis(10)));
+        let is_woken = self.is_woken.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = self.changed.wait_timeout_while(is_woken, timeout, |it| !*it);
+        *waited.unwrap_or_else(PoisonError::into_inner).0 = false;
     }
 }
