@@ -223,7 +223,7 @@ fn set_clock(py: Python<'_>, clock: Converted<Clock>) -> Fallible<()> {
 #[pyfunction]
 fn clock_info() -> (&'static str, &'static str) {
     match engine().settings().clock {
-        Clock::Cpu => (CpuClock::API, CpuClock::RESOLUTION),
+        Clock::Cpu => CpuClock::api_and_resolution(),
         Clock::Wall => (WallClock::get().api(), "1ns"),
     }
 }

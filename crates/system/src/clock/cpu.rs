@@ -77,8 +77,9 @@ mod platform {
     pub struct CpuClock(Option<libc::clockid_t>);
 
     impl CpuClock {
-        pub const API: &str = "clock_gettime";
-        pub const RESOLUTION: &str = "1ns";
+        pub fn api_and_resolution() -> (&'static str, &'static str) {
+            ("clock_gettime", "1ns")
+        }
 
         pub fn for_this_thread() -> Self {
             let mut id = 0;
@@ -108,8 +109,9 @@ mod platform {
     pub struct CpuClock(libc::mach_port_t);
 
     impl CpuClock {
-        pub const API: &str = "thread_info";
-        pub const RESOLUTION: &str = "1000ns";
+        pub fn api_and_resolution() -> (&'static str, &'static str) {
+            ("thread_info", "1000ns")
+        }
 
         pub fn for_this_thread() -> Self {
             // SAFETY: the calling thread is alive.
@@ -136,53 +138,7 @@ mod platform {
 }
 
 #[cfg(windows)]
-mod platform {
-    use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
-
-    use windows_sys::Win32::Foundation::FILETIME;
-    use windows_sys::Win32::System::Threading::{
-        GetCurrentThreadId, GetThreadTimes, OpenThread, THREAD_QUERY_LIMITED_INFORMATION,
-    };
-
-    pub struct CpuClock(Option<OwnedHandle>);
-
-    impl CpuClock {
-        const COUNTS_CYCLES: bool = cfg!(target_arch = "x86_64");
-        pub const API: &str =
-            if Self::COUNTS_CYCLES { "QueryThreadCycleTime" } else { "GetThreadTimes" };
-        pub const RESOLUTION: &str = if Self::COUNTS_CYCLES { "1ns" } else { "15625000ns" };
-
-        pub fn for_this_thread() -> Self {
-            // SAFETY: a non-null result is a new handle that nothing else owns.
-            Self(unsafe {
-                let handle = OpenThread(THREAD_QUERY_LIMITED_INFORMATION, 0, GetCurrentThreadId());
-                (!handle.is_null()).then(|| OwnedHandle::from_raw_handle(handle))
-            })
-        }
-
-        pub fn now(&self) -> Option<u64> {
-            let handle = self.0.as_ref()?.as_raw_handle();
-            // The times below move in ticks of 15.6 ms.
-            #[cfg(target_arch = "x86_64")]
-            if let Some(scale) = crate::clock::wall::cycle_scale() {
-                use windows_sys::Win32::System::WindowsProgramming::QueryThreadCycleTime;
-                let mut cycles = 0;
-                // SAFETY: the handle is open, and `cycles` is a valid place for the answer.
-                let done = unsafe { QueryThreadCycleTime(handle, &mut cycles) };
-                return (done != 0)
-                    .then(|| ((u128::from(cycles) * u128::from(scale)) >> 62) as u64);
-            }
-            let mut times = [FILETIME { dwLowDateTime: 0, dwHighDateTime: 0 }; 4];
-            let [created, exited, kernel, user] = &mut times;
-            // SAFETY: the handle is open, and all four places are valid.
-            let done = unsafe { GetThreadTimes(handle, created, exited, kernel, user) };
-            let ns = |time: &FILETIME| {
-                (u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime)) * 100
-            };
-            (done != 0).then(|| ns(kernel) + ns(user))
-        }
-    }
-}
+use crate::windows::cpu_clock as platform;
 
 /// The CPU time of all of the process's threads, past and present, in nanoseconds.
 #[cfg(unix)]
@@ -194,13 +150,4 @@ pub fn process_cpu() -> u64 {
 }
 
 #[cfg(windows)]
-pub fn process_cpu() -> u64 {
-    use windows_sys::Win32::Foundation::FILETIME;
-    use windows_sys::Win32::System::Threading::{GetCurrentProcess, GetProcessTimes};
-    let mut times = [FILETIME { dwLowDateTime: 0, dwHighDateTime: 0 }; 4];
-    let [created, exited, kernel, user] = &mut times;
-    // SAFETY: a process may always ask about itself, and all four places are valid.
-    unsafe { GetProcessTimes(GetCurrentProcess(), created, exited, kernel, user) };
-    let ticks = |it: &FILETIME| u64::from(it.dwHighDateTime) << 32 | u64::from(it.dwLowDateTime);
-    (ticks(kernel) + ticks(user)) * 100
-}
+pub use platform::process_cpu;

@@ -13,3 +13,5 @@ pub use instant::{Instant, monotonic, since_epoch};
 pub use stamp::{PackedStamp, Stamp};
 pub use thread::{Clocks, SystemClocks, ThreadClock};
 pub use wall::WallClock;
+#[cfg(windows)]
+pub(crate) use wall::cycle_scale;

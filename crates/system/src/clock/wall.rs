@@ -117,11 +117,13 @@ impl CheckedClock {
     }
 }
 
-/// Nanoseconds for each of the processor's cycles, times 2^62.
-#[cfg(all(windows, target_arch = "x86_64"))]
+/// Nanoseconds for each of the processor's cycles, times 2^62. It takes a millisecond to measure.
+#[cfg(windows)]
 pub fn cycle_scale() -> Option<u64> {
-    static SCALE: LazyLock<Option<u64>> = LazyLock::new(counter::measure);
-    *SCALE
+    #[cfg(target_arch = "x86_64")]
+    return counter::measure();
+    #[cfg(not(target_arch = "x86_64"))]
+    None
 }
 
 #[cfg(all(target_arch = "x86_64", any(target_os = "linux", windows)))]

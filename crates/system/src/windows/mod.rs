@@ -1,5 +1,6 @@
 //! Windows has no fork, and ends a process without telling it. See `unix` for what each item does.
 
+pub mod cpu_clock;
 pub mod files;
 pub mod processes;
 pub mod signals;
