@@ -4,11 +4,14 @@ pub fn main() {
     // `can_rebind`: a loaded object's imports can be pointed at our wrappers.
     // `can_listen`: a running process can be reached from outside.
     println!("cargo::rustc-check-cfg=cfg(can_rebind, can_listen)");
-    let target = |key| std::env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
-    if [target("OS"), target("ENV"), target("POINTER_WIDTH")] == ["linux", "gnu", "64"]
-        && ["x86_64", "aarch64"].contains(&&*target("ARCH"))
-    {
+    if can_rebind() {
         println!("cargo::rustc-cfg=can_rebind");
         println!("cargo::rustc-cfg=can_listen");
     }
+}
+
+pub fn can_rebind() -> bool {
+    let target = |key| std::env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
+    [target("OS"), target("ENV"), target("POINTER_WIDTH")] == ["linux", "gnu", "64"]
+        && ["x86_64", "aarch64"].contains(&&*target("ARCH"))
 }

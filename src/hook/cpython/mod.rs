@@ -15,14 +15,14 @@ pub mod exceptions;
 pub mod finalizers;
 pub mod fork;
 mod frame;
-#[cfg(can_rebind)]
+#[cfg(can_time_waits)]
 pub mod gil;
 pub mod greenlet;
 #[cfg(can_listen)]
 mod injection;
 pub mod intercept;
 mod layout;
-#[cfg_attr(not(can_rebind), allow(dead_code))]
+#[cfg_attr(not(can_time_waits), allow(dead_code))]
 mod line_table;
 pub mod linking;
 #[cfg(Py_3_12)]
@@ -37,7 +37,7 @@ pub mod panics;
 mod profile_slot;
 #[cfg(can_listen)]
 pub mod remote;
-#[cfg_attr(not(can_rebind), allow(dead_code))]
+#[cfg_attr(not(can_time_waits), allow(dead_code))]
 pub mod stack_traces;
 pub mod startup;
 mod state;
@@ -58,7 +58,7 @@ pub use panics::{contain, note_failure};
 pub use profile_slot::ProfileSlot;
 use pyo3::panic::PanicException;
 use pyo3::prelude::*;
-#[cfg(can_rebind)]
+#[cfg(can_time_waits)]
 pub use state::attached_state;
 pub use state::{Ids, Position, State};
 pub use strings::strings;

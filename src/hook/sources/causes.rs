@@ -15,7 +15,7 @@ use crate::hook::tables::Options;
 const MOST_DOUBT_NS: u64 = 10_000_000;
 
 pub fn initialize(py: Python<'_>) -> PyResult<()> {
-    blocking::initialize();
+    blocking::initialize(py);
     collector::initialize(py)
 }
 

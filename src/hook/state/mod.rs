@@ -8,7 +8,7 @@ mod recording;
 mod store;
 mod thread;
 pub mod wait_source;
-#[cfg_attr(not(can_rebind), allow(dead_code))]
+#[cfg_attr(not(can_time_waits), allow(dead_code))]
 pub mod wait_state;
 
 pub use engine::{

@@ -30,13 +30,13 @@ thread_local! {
 }
 
 /// The calling thread lets go of the GIL.
-#[cfg_attr(not(can_rebind), allow(dead_code))]
+#[cfg_attr(not(can_time_waits), allow(dead_code))]
 pub fn note_detached() {
     DETACHED_AT.set(WallClock::get().now());
 }
 
 /// The calling thread has taken the GIL back. `place` gives its innermost frame's address and line.
-#[cfg_attr(not(can_rebind), allow(dead_code))]
+#[cfg_attr(not(can_time_waits), allow(dead_code))]
 pub fn note_attached(place: impl FnOnce() -> Option<(usize, u32)>) {
     let since = DETACHED_AT.take();
     let time = WallClock::get().now().saturating_sub(since);

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
 use yrs_model::{Cause, Dropped, StackTrace, Text};
-use yrs_recorder::waits::{Outcome, PresentWait, Reading, WaitRegistry, WaitStateId};
+use yrs_recorder::waits::{Outcome, Reading, WaitRegistry, WaitStateId};
 use yrs_recorder::{Holder, Interval, Labels, Timed};
 use yrs_system::alert::Alert;
 use yrs_system::clock::{CpuClock, Wait, WallClock, count_blockings, monotonic};
@@ -234,7 +234,7 @@ impl RegisteredThread {
     }
 
     /// The calling thread, whose wait state this is, releases the GIL or takes it.
-    #[cfg(can_rebind)]
+    #[cfg(can_time_waits)]
     pub fn note_handover(&self) {
         // A reading takes two system calls, and an eighth of the shortest wait is near enough.
         let now = WallClock::get().now();
@@ -322,6 +322,7 @@ impl RegisteredThread {
     }
 
     /// See [`WaitRegistry::presume`].
+    #[cfg(can_listen)]
     pub fn presume(&self, on: Option<(Cause, usize)>, waiter: Option<Arc<StackTrace>>) {
         self.with_shared(|shared| {
             shared.registry.presume(self.id, on, waiter, monotonic());
@@ -329,7 +330,8 @@ impl RegisteredThread {
         });
     }
 
-    pub fn present_wait(&self) -> Option<PresentWait> {
+    #[cfg(can_listen)]
+    pub fn present_wait(&self) -> Option<yrs_recorder::waits::PresentWait> {
         self.with_shared(|shared| shared.registry.present_wait(self.id, monotonic()))?
     }
 

@@ -65,6 +65,9 @@ fn count_switches() -> Option<(u64, u64)> {
 }
 
 pub fn count_blockings() -> Option<u64> {
+    #[cfg(windows)]
+    return crate::blockings::count();
+    #[cfg(not(windows))]
     count_switches().map(|(blockings, _)| blockings)
 }
 

@@ -5,11 +5,11 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use pyo3::Python;
 use yrs_system::imports::{self, Slot};
 
-use super::posix;
+use super::platform;
 use super::wrappers::Import;
-use crate::hook::cpython::gil::RUNTIME;
 use crate::hook::state::wait_source::IS_TIMING;
 
 struct Binding {
@@ -30,15 +30,13 @@ static IS_REFUSED: AtomicBool = AtomicBool::new(false);
 static WAS_DISPLACED: AtomicBool = AtomicBool::new(false);
 
 /// Only finds the slots. That takes the loader's locks, as importing this module has just done.
-pub fn initialize() {
-    BINDINGS.get_or_init(find);
+pub fn initialize(py: Python<'_>) {
+    let _ = BINDINGS.set(find(py));
 }
 
-fn find() -> Option<Bindings> {
-    let (wanted, runtime) = (posix::all(), imports::extent_of(c"_PyRuntime")?);
-    RUNTIME.get_or_init(|| runtime);
+fn find(py: Python<'_>) -> Option<Bindings> {
+    let (wanted, inside) = (platform::all(), platform::find_interpreter(py)?);
     let names: Vec<_> = wanted.iter().map(|it| it.name).collect();
-    let inside = imports::look_up(c"PyEval_RestoreThread")?;
     // SAFETY: the interpreter's code outlives our own use.
     let found = unsafe { imports::find(inside, &names) }?;
     let mut all = Vec::new();
@@ -86,10 +84,14 @@ pub fn bind() {
     let is_done = unsafe { imports::write(&changes) }.is_ok();
     IS_REFUSED.store(!is_done, Relaxed);
     IS_TIMING.store(is_done, Relaxed);
+    #[cfg(windows)]
+    yrs_system::blockings::set_counted(is_done);
 }
 
 pub fn unbind() {
     let Some(bindings) = bindings().filter(|_| IS_TIMING.swap(false, Relaxed)) else { return };
+    #[cfg(windows)]
+    yrs_system::blockings::set_counted(false);
     let ours = bindings.slots().filter(|(import, slot)| slot.get() == import.wrapper);
     let changes: Vec<_> = ours.map(|(import, slot)| (slot, import.real.load(Relaxed))).collect();
     WAS_DISPLACED.fetch_or(changes.len() < bindings.slots().count(), Relaxed);

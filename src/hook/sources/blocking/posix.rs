@@ -7,14 +7,21 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{clockid_t, pthread_cond_t, pthread_mutex_t, sem_t, timespec};
+use pyo3::Python;
 use yrs_model::Cause;
 use yrs_recorder::waits::Outcome;
+use yrs_system::imports;
 
 use super::wrappers::*;
-use crate::hook::cpython::stack_traces::FrozenStack;
-use crate::hook::cpython::{attached_state, contain, gil, is_finalizing};
+use crate::hook::cpython::{attached_state, gil};
 use crate::hook::state::own_thread;
 use crate::hook::state::wait_state::MIN_TIMELINE_NS;
+
+/// Prepares the wrappers, and gives an address in the object that has the interpreter.
+pub fn find_interpreter(_py: Python<'_>) -> Option<usize> {
+    let _ = gil::RUNTIME.set(imports::extent_of(c"_PyRuntime")?);
+    imports::look_up(c"PyEval_RestoreThread")
+}
 
 /// # Safety
 /// `deadline` must be valid.
@@ -73,27 +80,21 @@ const BETWEEN_GIL_CONDITIONS: usize = size_of::<pthread_cond_t>() + size_of::<pt
 fn note_detached_line(condition: usize) {
     thread_local!(static PREVIOUS: Cell<usize> = const { Cell::new(0) });
     let first = PREVIOUS.replace(condition);
-    let place = || {
-        let state = own_state();
-        // SAFETY: both conditions have been checked to lie within the interpreter's static data, so they are the GIL's.
-        let has_gil = state != 0 && state == unsafe { gil::last_holder(first) } && !is_finalizing();
-        // SAFETY: it is this thread's, and in use. Only finalization would clear it from outside.
-        has_gil.then(|| unsafe { FrozenStack::at(state) }.innermost_line())?
-    };
     if condition != first.wrapping_add(BETWEEN_GIL_CONDITIONS) {
         own_thread::note_detached();
     } else if gil::RUNTIME
         .get()
         .is_some_and(|it| it.contains(&(first - gil::BEFORE_CONDITION)) && it.contains(&condition))
     {
-        contain(|| own_thread::note_attached(place));
+        // SAFETY: both conditions lie within the interpreter's static data, so they are the GIL's.
+        unsafe { note_attached(first) };
     }
 }
 
 wrappers! {
     // The GIL is waited for in turns of one switch interval.
     c"pthread_cond_timedwait", true:
-    fn(condition: *mut pthread_cond_t, mutex: *mut pthread_mutex_t, deadline: *const timespec) |call| {
+    fn(condition: *mut pthread_cond_t, mutex: *mut pthread_mutex_t, deadline: *const timespec) -> c_int, |call| {
         // SAFETY: it has been checked to be the GIL's.
         let outcome = |_| match unsafe { gil::is_locked(condition.addr()) } {
             true => Outcome::Unfinished,
@@ -107,7 +108,7 @@ wrappers! {
 
     // A thread that was made to let go waits until another has taken over, and then for its next turn.
     c"pthread_cond_wait", true:
-    fn(condition: *mut pthread_cond_t, mutex: *mut pthread_mutex_t) |call| {
+    fn(condition: *mut pthread_cond_t, mutex: *mut pthread_mutex_t) -> c_int, |call| {
         match is_gil_condition(condition, BETWEEN_GIL_CONDITIONS) {
             true => timed((Cause::Gil, condition.addr()), call, |_| Outcome::Unfinished),
             false => call(),
@@ -115,7 +116,7 @@ wrappers! {
     }
 
     // The GIL is let go or taken. Its mutex is held, so no other thread can have it meanwhile.
-    c"pthread_cond_signal", true: fn(condition: *mut pthread_cond_t) |call| {
+    c"pthread_cond_signal", true: fn(condition: *mut pthread_cond_t) -> c_int, |call| {
         if blocked_on(condition.addr()).load(Relaxed) > 0 {
             release(condition.addr(), gil_holder);
         }
@@ -126,22 +127,22 @@ wrappers! {
         call()
     }
 
-    c"sem_wait", true: fn(semaphore: *mut sem_t) |call| {
+    c"sem_wait", true: fn(semaphore: *mut sem_t) -> c_int, |call| {
         // SAFETY: the real function asks the same of its caller.
         unsafe { semaphore_wait(semaphore, None, call) }
     }
 
-    c"sem_timedwait", false: fn(semaphore: *mut sem_t, deadline: *const timespec) |call| {
+    c"sem_timedwait", false: fn(semaphore: *mut sem_t, deadline: *const timespec) -> c_int, |call| {
         // SAFETY: the real function asks the same of its caller.
         unsafe { semaphore_wait(semaphore, Some((libc::CLOCK_REALTIME, deadline)), call) }
     }
 
-    c"sem_clockwait", false: fn(semaphore: *mut sem_t, clock: clockid_t, deadline: *const timespec) |call| {
+    c"sem_clockwait", false: fn(semaphore: *mut sem_t, clock: clockid_t, deadline: *const timespec) -> c_int, |call| {
         // SAFETY: the real function asks the same of its caller.
         unsafe { semaphore_wait(semaphore, Some((clock, deadline)), call) }
     }
 
-    c"sem_post", true: fn(semaphore: *mut sem_t) |call| {
+    c"sem_post", true: fn(semaphore: *mut sem_t) -> c_int, |call| {
         if blocked_on(semaphore.addr()).load(Relaxed) > 0 {
             release(semaphore.addr(), attached_state);
         }
@@ -149,12 +150,12 @@ wrappers! {
     }
 
     // The last moment of `Thread.join`, from 3.13.
-    c"pthread_join", false: fn(thread: libc::pthread_t, result: *mut *mut c_void) |call| {
+    c"pthread_join", false: fn(thread: libc::pthread_t, result: *mut *mut c_void) -> c_int, |call| {
         timed((Cause::Lock, NO_ADDRESS), call, |_| Outcome::Woken)
     }
 
     c"clock_nanosleep", true:
-    fn(clock: clockid_t, flags: c_int, deadline: *const timespec, left: *mut timespec) |call| {
+    fn(clock: clockid_t, flags: c_int, deadline: *const timespec, left: *mut timespec) -> c_int, |call| {
         timed((Cause::Sleep, NO_ADDRESS), call, |result| match (result, flags) {
             // SAFETY: the real function has just read it.
             (0, libc::TIMER_ABSTIME) => unsafe { timed_out(clock, deadline) },
@@ -165,7 +166,7 @@ wrappers! {
     // Without a GIL a lock yields the processor for a while before it blocks. That is over at once
     // unless the machine is busy.
     #[cfg(Py_GIL_DISABLED)]
-    c"sched_yield", false: fn() |call| {
+    c"sched_yield", false: fn() -> c_int, |call| {
         use yrs_system::clock::monotonic;
         use crate::hook::state::wait_source::IS_TIMING;
         const NOTICEABLE_NS: u64 = 50_000;

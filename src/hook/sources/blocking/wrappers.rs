@@ -4,7 +4,7 @@
 //! cancelled thread unwinds through them, so none holds anything across the real call.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_int};
+use std::ffi::CStr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
@@ -16,6 +16,7 @@ use yrs_system::clock::{CpuClock, Wait, monotonic};
 
 use crate::hook::cpython::stack_traces::{FrozenStack, StackTraceCache};
 use crate::hook::cpython::{attached_state, contain, gil, is_finalizing};
+use crate::hook::state::own_thread;
 use crate::hook::state::wait_source::IS_TIMING;
 use crate::hook::state::wait_state::RegisteredThread;
 
@@ -74,6 +75,7 @@ pub fn blocked_on(address: usize) -> &'static AtomicU32 {
 }
 
 /// Starts or stops noting each release of these addresses, as if a thread were blocked on them.
+#[cfg(can_listen)]
 pub fn watch(addresses: &[usize], is_watched: bool) {
     for count in addresses.iter().map(|&address| blocked_on(address)) {
         count.fetch_add(if is_watched { 1 } else { u32::MAX }, Relaxed);
@@ -113,11 +115,11 @@ pub fn begin(cause: Cause, address: usize, began: Option<u64>) {
 }
 
 #[inline(always)]
-pub fn timed(
+pub fn timed<R: Copy>(
     (cause, address): (Cause, usize),
-    call: impl FnOnce() -> c_int,
-    outcome: impl FnOnce(c_int) -> Outcome,
-) -> c_int {
+    call: impl FnOnce() -> R,
+    outcome: impl FnOnce(R) -> Outcome,
+) -> R {
     if !IS_TIMING.load(Relaxed) {
         return call();
     }
@@ -157,6 +159,23 @@ pub fn gil_holder() -> usize {
     if condition == 0 { 0 } else { unsafe { gil::last_holder(condition) } }
 }
 
+/// The calling thread has taken back the GIL that has this condition variable.
+///
+/// # Safety
+/// As for [`gil::last_holder`].
+#[inline(always)]
+pub unsafe fn note_attached(condition: usize) {
+    let place = || {
+        let state = own_state();
+        // SAFETY: the caller's promise.
+        let has_gil =
+            state != 0 && state == unsafe { gil::last_holder(condition) } && !is_finalizing();
+        // SAFETY: it is this thread's, and in use. Only finalization would clear it from outside.
+        has_gil.then(|| unsafe { FrozenStack::at(state) }.innermost_line())?
+    };
+    contain(|| own_thread::note_attached(place));
+}
+
 pub struct Import {
     pub name: &'static CStr,
     /// Whether an interpreter that lacks this import must block in some way that we would not see.
@@ -168,12 +187,12 @@ pub struct Import {
 
 /// Each body is given a closure that makes the real call.
 macro_rules! wrappers {
-    ($($(#[$only:meta])? $name:literal, $needed:literal: fn($($argument:ident: $Type:ty),*) |$call:ident| $body:block)*) => {
+    ($($(#[$only:meta])? $name:literal, $needed:literal: fn($($argument:ident: $Type:ty),*) -> $Result:ty, |$call:ident| $body:block)*) => {
         pub fn all() -> Vec<Import> {
             vec![$($(#[$only])? {
                 static REAL: AtomicUsize = AtomicUsize::new(0);
-                unsafe extern "C-unwind" fn wrapper($($argument: $Type),*) -> c_int {
-                    type Real = unsafe extern "C-unwind" fn($($Type),*) -> c_int;
+                unsafe extern "C-unwind" fn wrapper($($argument: $Type),*) -> $Result {
+                    type Real = unsafe extern "C-unwind" fn($($Type),*) -> $Result;
                     // SAFETY: it is the function of this name, and our caller meant these arguments
                     // for it.
                     let $call = || unsafe { std::mem::transmute::<usize, Real>(REAL.load(Relaxed))($($argument),*) };
