@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, OsString};
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use pyo3::prelude::*;
@@ -13,7 +12,7 @@ use yrs_system::{files, processes};
 use super::arguments::{self, number, word, words};
 use super::command::Command;
 use super::plan::plan;
-use super::results::{HAS_HAD_CHILD, Successor};
+use super::results::Successor;
 use super::saver::saver;
 use super::spawning::{Environment, Program};
 use super::spool::{Spool, State, instance_from_now};
@@ -36,7 +35,7 @@ pub fn install(py: Python<'_>) -> PyResult<()> {
         let _ = EXECVE.set(execve.unbind());
     }
     let (children, is_init) = (plan().children, processes::is_init());
-    let table: [(bool, &CStr, &CStr, Interceptor); 9] = [
+    let table: [(bool, &CStr, &CStr, Interceptor); 8] = [
         (true, SYSTEM, c"_exit", exit),
         (true, SYSTEM, c"execv", exec),
         (children, SYSTEM, c"fork", fork),
@@ -45,11 +44,17 @@ pub fn install(py: Python<'_>) -> PyResult<()> {
         (children, SYSTEM, c"posix_spawn", |call| start_child(call, program(call))),
         (children, SYSTEM, c"posix_spawnp", |call| start_child(call, program(call))),
         (children, c"_posixsubprocess", c"fork_exec", fork_exec),
-        (cfg!(windows), c"_winapi", c"CreateProcess", |_| HAS_HAD_CHILD.store(true, Relaxed)),
     ];
     #[cfg(can_listen)]
     for (module, name, interceptor) in super::signalling::INTERCEPTORS {
         add(module, name, interceptor)?;
+    }
+    #[cfg(windows)]
+    {
+        super::terminating::save_before_termination();
+        for (module, name, interceptor) in super::terminating::INTERCEPTORS {
+            add(module, name, interceptor)?;
+        }
     }
     let mut wanted = table.into_iter().filter(|(is_wanted, ..)| *is_wanted);
     wanted.try_for_each(|(_, module, name, interceptor)| add(module, name, interceptor).map(drop))

@@ -7,6 +7,7 @@
 //! ```text
 //! intercepts  the builtins that end, replace or copy a process
 //! signalling  the builtins through which a process signals itself
+//! terminating those through which it terminates one, on Windows
 //! arguments   what those builtins were given
 //! spawning    what becomes of the programs that a process starts
 //! lifecycle   beginning, forks and the normal exit
@@ -33,6 +34,8 @@ mod saver;
 mod signalling;
 mod spawning;
 mod spool;
+#[cfg(windows)]
+mod terminating;
 
 pub use intercepts::install;
 pub use lifecycle::{Arrival, at_python_exit, begin};

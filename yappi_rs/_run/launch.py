@@ -96,8 +96,7 @@ def launch(program: list[str], plan: Plan) -> NoReturn:
         stdout=stdout,
         stderr=stderr,
         style=style_of(1),
-        # A Windows console takes bytes in its own code page.
-        is_utf8=codecs.lookup(encoding).name == "utf-8" and os.name == "posix",
+        is_utf8=codecs.lookup(encoding).name == "utf-8",
         variables=_hidden_variables(command),
         flags=command.flags,
         command_line=command.as_asked,
@@ -108,9 +107,13 @@ def launch(program: list[str], plan: Plan) -> NoReturn:
         ARRIVAL_VARIABLE: "launch",
         "PYTHONPATH": os.pathsep.join(filter(None, [_BOOT_FOLDER, environment.get("PYTHONPATH")])),
     }
-    if sys.platform == "win32":  # It has no exec. Ctrl-C reaches the program by itself.
-        signal.signal(signal.SIGINT, lambda *_: None)
-        sys.exit(subprocess.call(command.words, env=environment))
+    if (
+        sys.platform == "win32"
+    ):  # It has no exec. The console's events reach the program by themselves.
+        for number in signal.SIGINT, signal.SIGBREAK:
+            signal.signal(number, lambda *_: None)
+        status = subprocess.call(command.words, env=environment)
+        sys.exit(status - (status >> 31 << 32))  # It is given unsigned, and taken signed.
     # Python ignores these from its start, and another program would inherit that.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)

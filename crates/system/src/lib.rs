@@ -27,7 +27,7 @@ mod windows;
 #[cfg(unix)]
 pub use unix::{files, processes, signals, streams, threads};
 #[cfg(windows)]
-pub use windows::{blockings, files, imports, processes, signals, streams, threads};
+pub use windows::{blockings, files, imports, processes, signals, streams, termination, threads};
 
 #[cfg(target_os = "linux")]
 pub use unix::freezing;

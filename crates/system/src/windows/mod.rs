@@ -1,4 +1,4 @@
-//! Windows has no fork, and ends a process without telling it. See `unix` for what each item does.
+//! Windows has no fork and no signals. Where `unix` has an item of the same name, that says what it does.
 
 pub mod blockings;
 pub mod cpu_clock;
@@ -7,4 +7,5 @@ pub mod imports;
 pub mod processes;
 pub mod signals;
 pub mod streams;
+pub mod termination;
 pub mod threads;

@@ -1,0 +1,136 @@
+//! Gives a process time to save before it is ended. Windows tells it of Ctrl-Break and of its console's closing, but not of
+//! `TerminateProcess`, so there the process that is about to call that tells it, through an event that is named for its id.
+
+use std::ffi::{OsString, c_int, c_void};
+use std::os::windows::ffi::OsStringExt;
+use std::os::windows::io::{AsRawHandle, FromRawHandle, IntoRawHandle, OwnedHandle};
+use std::path::PathBuf;
+use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use windows_sys::Win32::Foundation::{HANDLE, INVALID_HANDLE_VALUE};
+use windows_sys::Win32::System::Console::{
+    CTRL_BREAK_EVENT, CTRL_C_EVENT, CTRL_CLOSE_EVENT, SetConsoleCtrlHandler,
+};
+use windows_sys::Win32::System::Diagnostics::ToolHelp::{
+    CreateToolhelp32Snapshot, PROCESSENTRY32W, Process32FirstW, Process32NextW, TH32CS_SNAPPROCESS,
+};
+use windows_sys::Win32::System::Threading::{
+    CreateEventA, EVENT_MODIFY_STATE, GetProcessId, INFINITE, OpenEventA, OpenProcess,
+    PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SYNCHRONIZE, QueryFullProcessImageNameW,
+    RegisterWaitForSingleObject, SYNCHRONIZATION_SYNCHRONIZE, SetEvent, WT_EXECUTELONGFUNCTION,
+    WT_EXECUTEONLYONCE, WaitForMultipleObjects,
+};
+use windows_sys::core::BOOL;
+
+static SAVE: OnceLock<fn()> = OnceLock::new();
+
+/// # Safety
+/// The handle must be new and nobody else's, unless it stands for a failure.
+unsafe fn owned(handle: HANDLE) -> Option<OwnedHandle> {
+    let is_valid = !handle.is_null() && handle != INVALID_HANDLE_VALUE;
+    // SAFETY: the caller's promise.
+    is_valid.then(|| unsafe { OwnedHandle::from_raw_handle(handle) })
+}
+
+/// As C strings: the event that asks the process to save, and the one that says that it has.
+fn event_names(pid: u32) -> [String; 2] {
+    ["save", "saved"].map(|it| format!("Local\\yrs-{it}-{pid}\0"))
+}
+
+/// `save` is called on a thread of the system's, and must not panic. The program runs on meanwhile.
+pub fn call_before(save: fn()) -> Option<()> {
+    unsafe extern "system" fn on_request(saved: *mut c_void, _has_timed_out: bool) {
+        SAVE.get().inspect(|save| save());
+        // SAFETY: it is the event below, which is never closed.
+        unsafe { SetEvent(saved) };
+    }
+    SAVE.set(save).ok()?;
+    // SAFETY: the names are C strings, the events stay open for ever, and Python never unloads the handlers.
+    unsafe {
+        SetConsoleCtrlHandler(Some(on_console_event), 1);
+        let create = |name: String| owned(CreateEventA(null(), 1, 0, name.as_ptr()));
+        let [request, saved] = event_names(std::process::id()).map(create);
+        let (request, saved) = (request?.into_raw_handle(), saved?.into_raw_handle());
+        let (mut wait, flags) = (null_mut(), WT_EXECUTEONLYONCE | WT_EXECUTELONGFUNCTION);
+        RegisterWaitForSingleObject(&mut wait, request, Some(on_request), saved, INFINITE, flags);
+    }
+    Some(())
+}
+
+/// Handlers that were added later have declined the event. The C library's, which serves Python's, is yet to be asked.
+extern "system" fn on_console_event(event: u32) -> BOOL {
+    const SIGINT: c_int = 2;
+    const SIGBREAK: c_int = 21;
+    const SIG_DFL: usize = 0;
+    const SIG_GET: usize = 2;
+    unsafe extern "C" {
+        fn signal(number: c_int, action: usize) -> usize;
+    }
+    // SAFETY: this action only reads.
+    let is_unhandled = |number| unsafe { signal(number, SIG_GET) } == SIG_DFL;
+    let is_fatal = match event {
+        CTRL_C_EVENT => is_unhandled(SIGINT),
+        CTRL_BREAK_EVENT => is_unhandled(SIGBREAK),
+        other => other == CTRL_CLOSE_EVENT,
+    };
+    SAVE.get().filter(|_| is_fatal).inspect(|save| save());
+    0
+}
+
+pub fn pid_of(process: usize) -> Option<u32> {
+    // SAFETY: a bad handle only fails.
+    Some(unsafe { GetProcessId(process as HANDLE) }).filter(|&it| it != 0)
+}
+
+/// Returns once the process has saved or ended, and at once if it does not [listen](call_before).
+pub fn announce(pid: u32, timeout: Duration) -> Option<()> {
+    // SAFETY: the names are C strings, and each call gives a new handle or fails.
+    let (process, [request, saved]) = unsafe {
+        let access = EVENT_MODIFY_STATE | SYNCHRONIZATION_SYNCHRONIZE;
+        let events = event_names(pid).map(|name| owned(OpenEventA(access, 0, name.as_ptr())));
+        let access = PROCESS_SYNCHRONIZE | PROCESS_QUERY_LIMITED_INFORMATION;
+        (owned(OpenProcess(access, 0, pid))?, events)
+    };
+    let Some((request, saved)) = request.zip(saved) else {
+        let children = is_launcher(&process).then(|| children_of(pid))??;
+        children.into_iter().for_each(|child| _ = announce(child, timeout));
+        return Some(());
+    };
+    let awaited = [saved.as_raw_handle(), process.as_raw_handle()];
+    // SAFETY: the handles are open, and there are so many.
+    unsafe {
+        SetEvent(request.as_raw_handle());
+        WaitForMultipleObjects(2, awaited.as_ptr(), 0, timeout.as_millis() as u32);
+    }
+    Some(())
+}
+
+/// The programs in a virtual environment's `Scripts` start the real Python as a child, which dies with them.
+fn is_launcher(process: &OwnedHandle) -> bool {
+    let mut name = vec![0; 1 << 15];
+    let mut length = name.len() as u32;
+    // SAFETY: the handle is open, and the buffer has that length.
+    let done = unsafe {
+        QueryFullProcessImageNameW(process.as_raw_handle(), 0, name.as_mut_ptr(), &mut length)
+    };
+    let path = PathBuf::from(OsString::from_wide(&name[..length as usize]));
+    done != 0 && path.ancestors().nth(2).is_some_and(|it| it.join("pyvenv.cfg").is_file())
+}
+
+fn children_of(parent: u32) -> Option<Vec<u32>> {
+    let mut entry =
+        PROCESSENTRY32W { dwSize: size_of::<PROCESSENTRY32W>() as u32, ..Default::default() };
+    let mut children = Vec::new();
+    // SAFETY: the snapshot's handle is new, and the entry says its own size.
+    unsafe {
+        let snapshot = owned(CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0))?;
+        let mut has_entry = Process32FirstW(snapshot.as_raw_handle(), &mut entry);
+        while has_entry != 0 {
+            children.extend((entry.th32ParentProcessID == parent).then_some(entry.th32ProcessID));
+            has_entry = Process32NextW(snapshot.as_raw_handle(), &mut entry);
+        }
+    }
+    Some(children)
+}

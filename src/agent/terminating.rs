@@ -1,0 +1,46 @@
+//! Windows' builtins that start and terminate a process. A process of the run is told before it is terminated.
+
+use std::ffi::CStr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use yrs_system::termination;
+
+use super::arguments::number;
+use super::ending::TIMEOUT;
+use super::results::{HAS_HAD_CHILD, Results};
+use super::saver::saver;
+use crate::hook::cpython::intercept::{Call, Interceptor};
+use crate::hook::cpython::panics::contain;
+
+/// `os.kill` sends these to a console, and terminates the process for any other number.
+const CONSOLE_EVENTS: [i128; 2] = [0, 1];
+
+pub const INTERCEPTORS: [(&CStr, &CStr, Interceptor); 3] = [
+    (c"_winapi", c"CreateProcess", |_| HAS_HAD_CHILD.store(true, Relaxed)),
+    (c"_winapi", c"TerminateProcess", |call| {
+        let handle = number(call, 0, "").filter(|_| number(call, 1, "").is_some());
+        announce(call, handle.and_then(|it| termination::pid_of(it as usize)));
+    }),
+    (c"nt", c"kill", |call| {
+        let terminates = number(call, 1, "").is_some_and(|it| !CONSOLE_EVENTS.contains(&it));
+        announce(
+            call,
+            number(call, 0, "").filter(|_| terminates).and_then(|it| it.try_into().ok()),
+        );
+    }),
+];
+
+pub fn save_before_termination() {
+    termination::call_before(|| {
+        contain(|| saver().into_iter().for_each(|it| it.run(Results::conclude)))
+    });
+}
+
+fn announce(call: &Call<'_>, pid: Option<u32>) {
+    match pid {
+        // The GIL is kept, so that the program's other threads do no more.
+        Some(own) if own == std::process::id() => _ = termination::announce(own, TIMEOUT),
+        Some(other) => _ = call.py.detach(|| termination::announce(other, TIMEOUT)),
+        None => {}
+    }
+}
