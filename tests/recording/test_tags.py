@@ -4,7 +4,9 @@ import asyncio
 import contextvars
 import os
 import signal
+import sys
 import threading
+import traceback
 
 import pytest
 from helpers import calls, cli, counts, in_thread, leaf, paths, posix_only, python, repeat, row
@@ -188,13 +190,18 @@ def test_a_failing_callback_is_reported_once_and_dropped(recording, kind, callba
 
 def test_a_callback_may_use_the_api(recording):
     def meddle():
+        depths.append(
+            sum(it.f_code is meddle.__code__ for it, _ in traceback.walk_stack(sys._getframe()))
+        )
         yrs.get_func_stats(), yrs.get_mem_usage()
         with yrs.probe("inside"):
             return 1
 
+    depths = []
     yrs.set_tag_callback(meddle)
     with recording():
         repeat(5)
+    assert set(depths) == {1}
     assert counts(yrs.get_func_stats(tag=1)) == {"repeat": 1, "leaf": 5}
 
 

@@ -12,6 +12,7 @@ use yrs_system::memory;
 use super::active::Active;
 use super::steady::{apply_labels, follow_context, follow_current_labels};
 use super::{greenlets, names, threads};
+use crate::hook::cpython::support::is_called_by_us;
 use crate::hook::cpython::{Position, State, greenlet, is_finalizing};
 use crate::hook::state::{Live, Recording, may_be_running};
 use crate::hook::tables::{Answers, Greenlet, Settings};
@@ -151,8 +152,11 @@ fn find_attribution(state: State<'_>, active: &Active, before_call: bool) -> Opt
     let is_wanted = settings.subscriptions.is_empty()
         || subscriptions_for(state, settings, greenlet, None).next().is_some();
     let is_known_to_threading = !is_starting && !thread.is_dying;
-    let may_ask =
-        is_wanted && is_known_to_threading && (before != position || before_call && !is_muted);
+    // A callback that uses the API comes back here, and must not be asked again meanwhile.
+    let may_ask = is_wanted
+        && is_known_to_threading
+        && (before != position || before_call && !is_muted)
+        && !is_called_by_us();
     if may_ask {
         answers = settings.callbacks.ask(state, answers);
     }

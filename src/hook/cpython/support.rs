@@ -90,6 +90,11 @@ pub fn call_unseen<'py, const N: usize>(
     result
 }
 
+/// Whether the running Python code has been called by [`call_unseen`].
+pub fn is_called_by_us() -> bool {
+    DEPTH.get() > 0
+}
+
 /// An exception is set, and the hook must tell the interpreter so.
 pub struct Raised;
 
