@@ -339,6 +339,8 @@ impl Results {
             spool.set(Fact::Ended, "");
             if may_clear_away && !roster.has_stragglers() {
                 spool.remove();
+                drop(lock);
+                spool.remove_if_empty();
             }
         }
     }

@@ -159,6 +159,11 @@ impl Spool {
         for name in self.names() {
             let _ = fs::remove_file(self.0.join(name));
         }
+        self.remove_if_empty();
+    }
+
+    /// On Windows the lock's file may stay in the folder until it has been closed.
+    pub fn remove_if_empty(self) {
         let _ = fs::remove_dir(self.0);
     }
 
