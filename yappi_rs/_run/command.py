@@ -77,9 +77,10 @@ def _start_of(path: str) -> bytes:
 
 def _interpreter_line(path: str) -> tuple[list[str], list[str]] | None:
     """What a script's #! line starts Python with, and the options that it gives."""
-    first, second, *_ = [*os.fsdecode(_start_of(path)).splitlines(), "", ""]
-    if not first.startswith("#!"):
+    if not (start := _start_of(path)).startswith(b"#!"):
         return None
+    text = start.decode(sys.getfilesystemencoding(), "surrogateescape")
+    first, second, *_ = [*text.splitlines(), ""]
     words = [word for word in first[2:].split() if word]
     # Installers go through the shell where the interpreter's path does not suit a #! line.
     if second.startswith("'''exec'"):
