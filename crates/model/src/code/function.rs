@@ -202,6 +202,7 @@ impl Function {
             && path.rsplit_once("/bin/").is_some_and(|(_, name)| !name.contains(['.', '/']));
         self.kind == FunctionKind::Builtin
             || is_launcher
+            || path.ends_with(".exe/__main__.py")
             || in_python_lib
             || is_generated
             || is_template
