@@ -9,7 +9,7 @@ pub const LIBRARY: Library = Library {
     package: "posix",
     methods: &[(
         Operation(&DriverCall::begins(Shell, &["0", "command"]).known_by(&[])),
-        &["posix:system"],
+        &[if cfg!(windows) { "nt:system" } else { "posix:system" }],
     )],
     ..Library::EMPTY
 };
