@@ -111,6 +111,13 @@ impl TaskTracker<'_> {
         let wait = WorkWait { from: ended.saturating_sub(waited), until: ended, ..gap };
         self.wait_for_work(running, wait, end);
 
+        // Where waits are not timed, the table of libraries may still say what this place waits for.
+        for part in parts.iter_mut().filter(|it| it.kind == TimeKind::Unknown) {
+            part.kind = match gap.presumed_kind() {
+                TimeKind::Unknown if place.is_in_operation => TimeKind::Io,
+                kind => kind,
+            };
+        }
         parts.push(GapPart::new(TimeKind::Cpu, computing));
         // Which line had which kind of time is not known, unless one of them had nearly all.
         let is_most = |time: u64| time >= (until - from) / 5 * 4;
