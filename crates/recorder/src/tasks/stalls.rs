@@ -9,7 +9,8 @@ use crate::work::LogicalPathId;
 impl TaskTracker<'_> {
     /// The running task or greenlet has waited so long for a processor, in the gap that began at `from`.
     pub(super) fn note_preemption(&self, running: &mut Running, from: u64, time: u64) {
-        if time >= LEAST_LONG_NS {
+        // On Windows a call that blocks while it keeps the GIL looks the same, and that is a stall.
+        if time >= LEAST_LONG_NS && cfg!(not(windows)) {
             let resumed_at = running.resumed_at();
             let open_calls = self.stack.calls.iter().map(|it| it.step_began.max(resumed_at));
             running.step.get_or_insert_default().preempted.add(from, time, open_calls);

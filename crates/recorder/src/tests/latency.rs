@@ -205,6 +205,7 @@ fn a_stall_is_blamed_on_the_call_that_had_half_of_the_step() {
 }
 
 #[test]
+#[cfg(not(windows))]
 fn waiting_for_a_processor_is_no_part_of_a_stall() {
     let mut rig = Rig::new(100);
     rig.begin(1).pass(7, 1);
