@@ -93,7 +93,7 @@ impl Library {
 }
 
 /// # Safety
-/// There is no condition here, but there is one on Linux.
+/// Any call is sound. The function is `unsafe` only so that it has the signature of Linux's.
 pub unsafe fn find(inside: usize, names: &[&CStr]) -> Option<Imports> {
     let (library, mut slots) = (Library::containing(inside)?, vec![Vec::new(); names.len()]);
     library.for_each_import(|name, slot| {

@@ -61,28 +61,27 @@ fn end_unexplained() {
     }
 }
 
-/// The calling thread is about to unlock a mutex. If that is the GIL's, it may just have taken the GIL or let it go.
+/// If the mutex is the GIL's, the calling thread may just have taken the GIL or let it go.
 #[inline(always)]
-fn note_unlocking(mutex: *mut c_void) {
+fn unlock(mutex: *mut c_void, call: impl FnOnce()) {
     let condition = GIL_CONDITION.load(Relaxed);
-    if mutex.addr() != condition + CONDITION_BYTES {
-        return;
-    }
-    let errno = errno::errno();
-    let is_last_holder = gil_holder() == own_state();
-    // SAFETY: it has been found to be the GIL's.
-    if is_last_holder && unsafe { gil::is_locked(condition) } {
-        end_unexplained();
-        // SAFETY: as above.
-        unsafe { note_attached(condition) };
-    } else if is_last_holder {
-        UNEXPLAINED_SINCE.set(Some(monotonic()));
-        own_thread::note_detached();
+    if mutex.addr() != condition + CONDITION_BYTES || gil_holder() != own_state() {
+        return call();
     }
     if MIN_TIMELINE_NS.load(Relaxed) != 0 {
         bookkeep(|waits| waits.note_handover());
     }
-    errno::set_errno(errno);
+    // SAFETY: it has been found to be the GIL's.
+    if unsafe { gil::is_locked(condition) } {
+        end_unexplained();
+        // SAFETY: as above.
+        unsafe { note_attached(condition) };
+        return call();
+    }
+    own_thread::note_detached();
+    // The thread that this wakes may take our processor, and that is a part of waiting for the GIL.
+    call();
+    UNEXPLAINED_SINCE.set(Some(monotonic()));
 }
 
 /// Times a wait, which explains why the thread has let go of the GIL. `call` gives a `WAIT_` status.
@@ -99,8 +98,11 @@ fn wait(
     timed(on, blocking, outcome)
 }
 
-/// A wait for a lock or a timer. Any other handle that it has is the event for Ctrl-C.
+/// A wait for a lock or a timer. If Python waits on a second handle too, that is its event for Ctrl-C.
 fn wait_with_timeout(on: (Cause, usize), milliseconds: u32, call: impl FnOnce() -> u32) -> u32 {
+    if milliseconds == 0 {
+        return call();
+    }
     let deadline = monotonic() + u64::from(milliseconds) * 1_000_000;
     wait(on, call, |status| match status {
         WAIT_OBJECT_0 => Outcome::Woken,
@@ -125,7 +127,7 @@ fn wait_on_condition(object: usize, milliseconds: u32, call: impl FnOnce() -> u3
     }
 }
 
-/// Any handle that was not made for the wait is a file's, a pipe's or a process's, and so its wait is I/O.
+/// A wait on any other handle, such as a pipe's or a process's, is left to count as I/O.
 fn wait_on_handle(handle: HANDLE, milliseconds: u32, call: impl FnOnce() -> u32) -> u32 {
     match MADE_FOR_WAIT.get().filter(|it| it.0 == handle) {
         Some((_, Cause::Sleep)) => {
@@ -162,14 +164,12 @@ wrappers! {
 
     #[cfg(Py_3_13)]
     c"ReleaseSRWLockExclusive", true: fn(mutex: *mut c_void) -> (), |call| {
-        note_unlocking(mutex);
-        call()
+        unlock(mutex, call)
     }
 
     #[cfg(not(Py_3_13))]
     c"LeaveCriticalSection", true: fn(mutex: *mut c_void) -> (), |call| {
-        note_unlocking(mutex);
-        call()
+        unlock(mutex, call)
     }
 
     #[cfg(Py_3_13)]

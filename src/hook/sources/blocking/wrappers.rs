@@ -20,7 +20,7 @@ use crate::hook::state::own_thread;
 use crate::hook::state::wait_source::IS_TIMING;
 use crate::hook::state::wait_state::RegisteredThread;
 
-/// The address of the condition variable that is signalled when the GIL is released, once a thread has waited.
+/// The address of the condition variable that is signalled when the GIL is released, or zero until that is known.
 pub static GIL_CONDITION: AtomicUsize = AtomicUsize::new(0);
 
 /// How many threads are blocked on the addresses with each hash, so that releasing something that nobody
@@ -176,6 +176,31 @@ pub unsafe fn note_attached(condition: usize) {
     contain(|| own_thread::note_attached(place));
 }
 
+/// Windows' last error, as it would be without a wrapper. Merely reading a thread-local can clear it there.
+pub struct LastError(Option<Cell<errno::Errno>>);
+
+impl LastError {
+    #[inline(always)]
+    pub fn save() -> Self {
+        Self(cfg!(windows).then(|| errno::errno().into()))
+    }
+
+    #[inline(always)]
+    pub fn update_by<R>(&self, real: impl FnOnce() -> R) -> R {
+        self.restore_after(|| ());
+        let result = real();
+        self.0.iter().for_each(|it| it.set(errno::errno()));
+        result
+    }
+
+    #[inline(always)]
+    pub fn restore_after<R>(&self, work: impl FnOnce() -> R) -> R {
+        let result = work();
+        self.0.iter().for_each(|it| errno::set_errno(it.get()));
+        result
+    }
+}
+
 pub struct Import {
     pub name: &'static CStr,
     /// Whether an interpreter that lacks this import must block in some way that we would not see.
@@ -195,8 +220,10 @@ macro_rules! wrappers {
                     type Real = unsafe extern "C-unwind" fn($($Type),*) -> $Result;
                     // SAFETY: it is the function of this name, and our caller meant these arguments
                     // for it.
-                    let $call = || unsafe { std::mem::transmute::<usize, Real>(REAL.load(Relaxed))($($argument),*) };
-                    $body
+                    let real = || unsafe { std::mem::transmute::<usize, Real>(REAL.load(Relaxed))($($argument),*) };
+                    let error = LastError::save();
+                    let $call = || error.update_by(real);
+                    error.restore_after(|| $body)
                 }
                 Import { name: $name, is_needed: $needed, wrapper: wrapper as *const () as usize, real: &REAL }
             }),*]
