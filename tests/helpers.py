@@ -4,9 +4,12 @@ import importlib.metadata
 import json
 import os
 import platform
+import select
 import shutil
+import socket
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import threading
 import time
@@ -24,7 +27,17 @@ YRS = [sys.executable, "-c", "import sys, yappi_rs._cli as c; del sys.path[0]; s
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and Linux's limits")
-times_waits = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs Linux with glibc")
+windows_only = pytest.mark.skipif(os.name != "nt", reason="is about Windows")
+HAS_GLIBC = platform.libc_ver()[0] == "glibc"
+glibc_only = pytest.mark.skipif(not HAS_GLIBC, reason="needs Linux with glibc")
+TIMES_WAITS = HAS_GLIBC or (os.name == "nt" and not sysconfig.get_config_var("Py_GIL_DISABLED"))
+times_waits = pytest.mark.skipif(not TIMES_WAITS, reason="needs the causes of waiting")
+fine_cpu_clock = pytest.mark.skipif(os.name == "nt", reason="Python's CPU clocks tick slowly here")
+follows_gevent = pytest.mark.xfail(os.name == "nt", reason="joins on libuv's loop are not followed")
+
+#: "Wine" or "qemu", as `tools/emulate.py` says.
+EMULATOR = os.environ.get("YRS_EMULATOR")
+builds_extensions = pytest.mark.skipif(bool(EMULATOR), reason="the emulator has no C compiler")
 
 CAUSES = "gil", "lock", "sleep", "preempted", "parked", "io"
 
@@ -90,10 +103,20 @@ def has_gil():
 
 def hold_the_gil(seconds):
     """Without using a processor, so that a busy machine makes no difference."""
-    _HOLDING_LIBC.usleep(int(seconds * 1e6))
+    _SLEEP(int(seconds * _SLEEP_UNITS))
 
 
-_HOLDING_LIBC = ctypes.PyDLL(None) if os.name == "posix" else None
+if os.name == "nt":
+    _SLEEP, _SLEEP_UNITS = ctypes.PyDLL("kernel32").Sleep, 1e3
+else:
+    _SLEEP, _SLEEP_UNITS = ctypes.PyDLL(None).usleep, 1e6
+
+
+def wait_for_io(seconds):
+    """Windows' `select` needs a socket."""
+    with socket.socket(type=socket.SOCK_DGRAM) as silent:
+        silent.bind(("127.0.0.1", 0))
+        select.select([silent], [], [], seconds)
 
 
 def nodes(tree):

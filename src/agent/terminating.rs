@@ -1,4 +1,4 @@
-//! Windows' builtins that start and terminate a process. A process of the run is told before it is terminated.
+//! Windows' builtins that start a process, or decide how one is terminated. A process of the run is told before it is terminated.
 
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,16 +6,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use yrs_system::termination;
 
 use super::arguments::number;
-use super::ending::TIMEOUT;
+use super::ending::{self, TIMEOUT};
 use super::results::{HAS_HAD_CHILD, Results};
 use super::saver::saver;
 use crate::hook::cpython::intercept::{Call, Interceptor};
+use crate::hook::cpython::objects::wide_int;
 use crate::hook::cpython::panics::contain;
 
 /// `os.kill` sends these to a console, and terminates the process for any other number.
 const CONSOLE_EVENTS: [i128; 2] = [0, 1];
 
-pub const INTERCEPTORS: [(&CStr, &CStr, Interceptor); 3] = [
+pub const INTERCEPTORS: [(&CStr, &CStr, Interceptor); 4] = [
+    (c"_signal", c"signal", |call| {
+        let (signal, is_default) =
+            (number(call, 0, ""), call.argument(1, "").and_then(|it| wide_int(&it)) == Some(0));
+        if let Some((signal, _)) = signal.zip(call.proceed()) {
+            termination::note_signal_action(signal, is_default);
+        }
+    }),
     (c"_winapi", c"CreateProcess", |_| HAS_HAD_CHILD.store(true, Relaxed)),
     (c"_winapi", c"TerminateProcess", |call| {
         let handle = number(call, 0, "").filter(|_| number(call, 1, "").is_some());
@@ -32,13 +40,14 @@ pub const INTERCEPTORS: [(&CStr, &CStr, Interceptor); 3] = [
 
 pub fn save_before_termination() {
     termination::call_before(|| {
-        contain(|| saver().into_iter().for_each(|it| it.run(Results::conclude)))
+        ending::hurry();
+        contain(|| saver().into_iter().for_each(|it| it.run(Results::conclude)));
     });
 }
 
 fn announce(call: &Call<'_>, pid: Option<u32>) {
     match pid {
-        // The GIL is kept, so that the program's other threads do no more.
+        // The GIL is kept, so that no more of the program's Python code runs.
         Some(own) if own == std::process::id() => _ = termination::announce(own, TIMEOUT),
         Some(other) => _ = call.py.detach(|| termination::announce(other, TIMEOUT)),
         None => {}

@@ -1,15 +1,17 @@
 //! Gives a process time to save before it is ended. Windows tells it of Ctrl-Break and of its console's closing, but not of
 //! `TerminateProcess`, so there the process that is about to call that tells it, through an event that is named for its id.
 
-use std::ffi::{OsString, c_int, c_void};
+use std::ffi::{OsString, c_void};
 use std::os::windows::ffi::OsStringExt;
 use std::os::windows::io::{AsRawHandle, FromRawHandle, IntoRawHandle, OwnedHandle};
 use std::path::PathBuf;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use windows_sys::Win32::Foundation::{HANDLE, INVALID_HANDLE_VALUE};
+use windows_sys::Win32::Foundation::{FILETIME, HANDLE, INVALID_HANDLE_VALUE};
 use windows_sys::Win32::System::Console::{
     CTRL_BREAK_EVENT, CTRL_C_EVENT, CTRL_CLOSE_EVENT, SetConsoleCtrlHandler,
 };
@@ -17,14 +19,16 @@ use windows_sys::Win32::System::Diagnostics::ToolHelp::{
     CreateToolhelp32Snapshot, PROCESSENTRY32W, Process32FirstW, Process32NextW, TH32CS_SNAPPROCESS,
 };
 use windows_sys::Win32::System::Threading::{
-    CreateEventA, EVENT_MODIFY_STATE, GetProcessId, INFINITE, OpenEventA, OpenProcess,
-    PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SYNCHRONIZE, QueryFullProcessImageNameW,
-    RegisterWaitForSingleObject, SYNCHRONIZATION_SYNCHRONIZE, SetEvent, WT_EXECUTELONGFUNCTION,
-    WT_EXECUTEONLYONCE, WaitForMultipleObjects,
+    CreateEventA, EVENT_MODIFY_STATE, GetProcessId, GetProcessTimes, INFINITE, OpenEventA,
+    OpenProcess, PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SYNCHRONIZE,
+    QueryFullProcessImageNameW, RegisterWaitForSingleObject, SYNCHRONIZATION_SYNCHRONIZE, SetEvent,
+    WT_EXECUTELONGFUNCTION, WT_EXECUTEONLYONCE, WaitForMultipleObjects,
 };
 use windows_sys::core::BOOL;
 
 static SAVE: OnceLock<fn()> = OnceLock::new();
+static IS_CTRL_C_FATAL: AtomicBool = AtomicBool::new(false);
+static IS_CTRL_BREAK_FATAL: AtomicBool = AtomicBool::new(true);
 
 /// # Safety
 /// The handle must be new and nobody else's, unless it stands for a failure.
@@ -59,20 +63,22 @@ pub fn call_before(save: fn()) -> Option<()> {
     Some(())
 }
 
+/// The program has given a signal its default action, or another. The C library cannot be asked that without changing it.
+pub fn note_signal_action(number: i128, is_default: bool) {
+    const SIGINT: i128 = 2;
+    const SIGBREAK: i128 = 21;
+    match number {
+        SIGINT => IS_CTRL_C_FATAL.store(is_default, Relaxed),
+        SIGBREAK => IS_CTRL_BREAK_FATAL.store(is_default, Relaxed),
+        _ => {}
+    }
+}
+
 /// Handlers that were added later have declined the event. The C library's, which serves Python's, is yet to be asked.
 extern "system" fn on_console_event(event: u32) -> BOOL {
-    const SIGINT: c_int = 2;
-    const SIGBREAK: c_int = 21;
-    const SIG_DFL: usize = 0;
-    const SIG_GET: usize = 2;
-    unsafe extern "C" {
-        fn signal(number: c_int, action: usize) -> usize;
-    }
-    // SAFETY: this action only reads.
-    let is_unhandled = |number| unsafe { signal(number, SIG_GET) } == SIG_DFL;
     let is_fatal = match event {
-        CTRL_C_EVENT => is_unhandled(SIGINT),
-        CTRL_BREAK_EVENT => is_unhandled(SIGBREAK),
+        CTRL_C_EVENT => IS_CTRL_C_FATAL.load(Relaxed),
+        CTRL_BREAK_EVENT => IS_CTRL_BREAK_FATAL.load(Relaxed),
         other => other == CTRL_CLOSE_EVENT,
     };
     SAVE.get().filter(|_| is_fatal).inspect(|save| save());
@@ -86,16 +92,25 @@ pub fn pid_of(process: usize) -> Option<u32> {
 
 /// Returns once the process has saved or ended, and at once if it does not [listen](call_before).
 pub fn announce(pid: u32, timeout: Duration) -> Option<()> {
+    announce_if_created_since(0, pid, timeout)
+}
+
+/// A process keeps its parent's id after that has been given to another, so only its age shows that it is a child.
+fn announce_if_created_since(moment: u64, pid: u32, timeout: Duration) -> Option<()> {
+    let access = PROCESS_SYNCHRONIZE | PROCESS_QUERY_LIMITED_INFORMATION;
+    // SAFETY: the call gives a new handle or fails.
+    let process = unsafe { owned(OpenProcess(access, 0, pid)) }?;
+    let created = created_at(&process).filter(|&it| it >= moment)?;
     // SAFETY: the names are C strings, and each call gives a new handle or fails.
-    let (process, [request, saved]) = unsafe {
-        let access = EVENT_MODIFY_STATE | SYNCHRONIZATION_SYNCHRONIZE;
-        let events = event_names(pid).map(|name| owned(OpenEventA(access, 0, name.as_ptr())));
-        let access = PROCESS_SYNCHRONIZE | PROCESS_QUERY_LIMITED_INFORMATION;
-        (owned(OpenProcess(access, 0, pid))?, events)
+    let open = |name: String| unsafe {
+        owned(OpenEventA(EVENT_MODIFY_STATE | SYNCHRONIZATION_SYNCHRONIZE, 0, name.as_ptr()))
     };
+    let [request, saved] = event_names(pid).map(open);
     let Some((request, saved)) = request.zip(saved) else {
         let children = is_launcher(&process).then(|| children_of(pid))??;
-        children.into_iter().for_each(|child| _ = announce(child, timeout));
+        children
+            .into_iter()
+            .for_each(|child| _ = announce_if_created_since(created, child, timeout));
         return Some(());
     };
     let awaited = [saved.as_raw_handle(), process.as_raw_handle()];
@@ -105,6 +120,13 @@ pub fn announce(pid: u32, timeout: Duration) -> Option<()> {
         WaitForMultipleObjects(2, awaited.as_ptr(), 0, timeout.as_millis() as u32);
     }
     Some(())
+}
+
+fn created_at(process: &OwnedHandle) -> Option<u64> {
+    let [created, exited, kernel, user] = &mut [FILETIME::default(); 4];
+    // SAFETY: the handle is open, and all four places are valid.
+    let done = unsafe { GetProcessTimes(process.as_raw_handle(), created, exited, kernel, user) };
+    (done != 0).then(|| u64::from(created.dwHighDateTime) << 32 | u64::from(created.dwLowDateTime))
 }
 
 /// The programs in a virtual environment's `Scripts` start the real Python as a child, which dies with them.
