@@ -1,3 +1,4 @@
+import functools
 import os
 import signal
 import subprocess
@@ -5,7 +6,7 @@ import sys
 import threading
 
 import pytest
-from helpers import ROOT, cli, tool, wait_until
+from helpers import EMULATOR, ROOT, cli, tool, wait_until
 
 import yappi_rs as yrs
 
@@ -15,6 +16,15 @@ HOOKS = ["setprofile"] if sys.version_info < (3, 12) else ["monitoring", "setpro
 for name in "SIGINT", "SIGQUIT", "SIGHUP":
     if hasattr(signal, name) and signal.getsignal(number := signal.Signals[name]) == signal.SIG_IGN:
         signal.signal(number, signal.default_int_handler if name == "SIGINT" else signal.SIG_DFL)
+
+# The tests read their programs' output as UTF-8, which on Windows is not the default for a pipe.
+if os.name == "nt":
+    os.environ["PYTHONIOENCODING"] = "utf-8:backslashreplace"
+
+if EMULATOR == "Wine":
+    import trio
+
+    trio.run = functools.wraps(trio.run)(lambda *_: pytest.skip("trio cannot poll under Wine"))
 
 
 def pytest_itemcollected(item):
@@ -69,6 +79,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def busy_processor():
     """The calling thread shares one processor with a program that never rests."""
+    if sys.platform != "linux":
+        pytest.skip("only Linux says how long a thread has waited for a processor")
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(before)])
     source = "print(flush=True)\nwhile True: pass"

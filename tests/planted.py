@@ -115,7 +115,7 @@ def a_subprocess_in_a_fastapi_handler():
     app = FastAPI()
 
     def run_converter():
-        subprocess.run(["sleep", "0.4"])
+        subprocess.run([sys.executable, "-S", "-c", "import time; time.sleep(0.4)"])
 
     @app.get("/convert")
     async def convert():
@@ -187,12 +187,11 @@ def one_large_shard():
 
 @planted("io", "read_reply")
 def a_slow_peer():
-    near, far = socket.socketpair()
-
     def read_reply():
-        return near.makefile().readline()
+        return peer.stdout.readline()
 
-    peer = subprocess.Popen(["sh", "-c", "sleep 1; echo"], stdout=far)
+    source = "import time; time.sleep(1); print()"
+    peer = subprocess.Popen([sys.executable, "-S", "-c", source], stdout=subprocess.PIPE)
     read_reply(), peer.wait()
 
 

@@ -21,6 +21,7 @@ from helpers import (
     execute,
     launcher,
     linux_only,
+    posix_only,
     profile_of,
     show,
     wait_until,
@@ -99,6 +100,7 @@ def serving(name, *options):
 
 
 @pytest.mark.parametrize("name", SERVERS)
+@posix_only
 def test_a_server_has_routes_with_no_change(folder, name):
     launcher(name)
     with serving(name, "--children") as (_, port):
@@ -278,6 +280,7 @@ def test_dump_and_top_show_what_is_open(folder):
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="needs events for single functions")
 @pytest.mark.parametrize("name", SERVERS)
+@posix_only
 def test_a_budget_counts_every_request_with_no_change(folder, name):
     launcher(name)
     options = "--children", "--budget", "0.01%"

@@ -7,6 +7,7 @@ import copy
 import functools
 import queue
 import socket
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -15,6 +16,7 @@ from multiprocessing.pool import ThreadPool
 import pytest
 from helpers import (
     cli,
+    follows_gevent,
     has_gil,
     largest,
     leaf,
@@ -165,6 +167,7 @@ def test_a_callback_acts_for_the_task_that_scheduled_it(run, form, has_context):
     assert found == (("unknown", "main", None) if is_unseen else ("sleep", "work", None))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="its loop has no add_reader")
 @pytest.mark.parametrize("form", CALLBACKS)
 def test_a_callback_for_a_descriptor_is_the_network(run, form):
     async def main():
@@ -297,6 +300,7 @@ def test_a_waiter_is_not_woken_by_what_wakes_those_who_came_before_recording():
     assert (row.kind, row.function) == ("sleep", "produce")
 
 
+@follows_gevent
 def test_each_holder_of_a_gevent_lock_is_seen():
     gevent, locks = pytest.importorskip("gevent"), pytest.importorskip("gevent.lock")
 
@@ -420,6 +424,7 @@ def test_a_join_is_for_its_own_thread_whoever_started_that():
 
 
 @pytest.mark.parametrize("call", ["pool.map(job, 'abcdef')", "list(pool.imap(job, 'abcdef'))"])
+@follows_gevent
 def test_a_gevent_pool_is_followed_to_its_jobs(folder, call):
     source = f"""
     import gevent.pool
@@ -515,6 +520,7 @@ def test_wrapped_methods_are_as_they_were():
     )
 
 
+@follows_gevent
 def test_hundreds_of_greenlets_that_end_in_one_turn_are_each_followed(folder):
     source = """
     import gevent, yappi_rs as yrs

@@ -57,11 +57,12 @@ if __name__ == "__main__":
             expected[on(client, late, 7)] = 7
             client.retire_workers([retiring], close_workers=True)
             os.kill(on(client, dying, 11), 9)
+        import socket; host = socket.gethostname()
         print(json.dumps({
             "counts": [tasks_by_pid(result.profile), expected],
             "lost": [list(result.lost), [dying]],
             "warned": [sum(dying in str(it.message) for it in caught), 1],
-            "hosts": [list({it.host for it in result.profile.thread_stats()}), [os.uname()[1]]],
+            "hosts": [list({it.host for it in result.profile.thread_stats()}), [host]],
             "stopped": [client.run(yrs.get_session_id, workers=[steady]), {steady: None}],
         }))
 """)

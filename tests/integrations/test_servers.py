@@ -177,6 +177,7 @@ def run_query():
 
 
 @times_waits
+@posix_only
 def test_one_report_tells_a_gil_hog_a_lock_and_a_small_pool_apart(folder):
     write("app.py", THREE_CAUSES)
     routes = ["/report", "/refresh", "/read", "/read", *["/query"] * 5]

@@ -148,8 +148,9 @@ def test_light_mode():
             assert (leaf.is_partial, leaf.ncall == 100_000) == (bool(options), not options)
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
-def test_a_client_that_is_killed_or_stalls_leaves_nothing_on(number):
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGSTOP", "SIGTERM"])
+def test_a_client_that_is_killed_or_stalls_leaves_nothing_on(name):
+    number = signal.Signals[name]
     with running(f"{COUNTING}\n    serve()") as target, attached(target.pid) as client:
         assert target.ask("work(5), is_hooked()")[1]
         client.send_signal(number)

@@ -8,9 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import execute, leaf, paths, write
+from helpers import builds_extensions, execute, leaf, paths, write
 
 import yappi_rs as yrs
+
+pytestmark = builds_extensions
 
 SOURCE = """
     # cython: profile=True, language_level=3, freethreading_compatible=True

@@ -4,7 +4,7 @@ import json
 
 import greenlet
 import pytest
-from helpers import calls, counts, leaf, paths, python, repeat, row, spin
+from helpers import calls, counts, fine_cpu_clock, leaf, paths, python, repeat, row, spin
 
 import yappi_rs as yrs
 
@@ -34,6 +34,7 @@ def take_turns():
 
 
 @pytest.mark.parametrize("backend", ["greenlet", "native_thread"])
+@fine_cpu_clock
 def test_cpu_time_and_stacks_are_right_across_switches(recording, backend):
     yrs.set_context_backend(backend)
     with recording():
@@ -46,6 +47,7 @@ def test_cpu_time_and_stacks_are_right_across_switches(recording, backend):
     assert greenlet.gettrace() is None
 
 
+@fine_cpu_clock
 def test_each_greenlet_is_a_context(recording):
     yrs.set_context_backend("greenlet")
     with recording():
@@ -83,6 +85,7 @@ def test_another_greenlet_tracer_keeps_working(recording):
     assert events == ["switch", "switch"]
 
 
+@fine_cpu_clock
 def test_callbacks_can_stand_in_for_the_backend(recording):
     yrs.set_context_id_callback(lambda: id(greenlet.getcurrent()))
     yrs.set_context_name_callback(lambda: type(greenlet.getcurrent()).__name__)

@@ -10,7 +10,20 @@ import sys
 import time
 
 import pytest
-from helpers import DATA, calls, cli, counts, execute, in_thread, leaf, paths, row, spin, write
+from helpers import (
+    DATA,
+    builds_extensions,
+    calls,
+    cli,
+    counts,
+    execute,
+    in_thread,
+    leaf,
+    paths,
+    row,
+    spin,
+    write,
+)
 
 import yappi_rs as yrs
 
@@ -179,6 +192,7 @@ def test_reading_clearing_and_stopping_inside_probes(probing):
     assert probed_paths() == {"inner": 2, "a": 1}
 
 
+@builds_extensions
 def test_a_c_extension_opens_regions(folder, monkeypatch):
     source = f"""
         import setuptools, shutil, yappi_rs

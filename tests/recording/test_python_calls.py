@@ -21,8 +21,9 @@ def linger(*_, sleep=time.sleep, **__):
     while True: sleep(0.001)
 class Lingering:
     __del__ = __eq__ = __fspath__ = __repr__ = linger
+(held := threading.Lock()).acquire()
 class SlowToGo:
-    def __del__(self, sleep=time.sleep, stop=yrs.stop): sleep(0.05); stop()
+    def __del__(self, wait=held.acquire, stop=yrs.stop): wait(timeout=0.05); stop()
 def leaf(): pass
 def start(**options): yrs.start(hook=sys.argv[1], **options)
 def work():

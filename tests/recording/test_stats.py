@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import shutil
 import sys
 
 import helpers
@@ -231,8 +232,6 @@ def test_it_can_stand_in_for_yappi_by_name():
 
 def test_an_unbuilt_checkout_says_what_to_do(folder):
     (folder / "yappi_rs").mkdir()
-    (folder / "yappi_rs/__init__.py").write_bytes(
-        (helpers.ROOT / "yappi_rs/__init__.py").read_bytes()
-    )
+    shutil.copy(yrs.__file__, folder / "yappi_rs")
     done = helpers.execute(sys.executable, "-S", "-c", "import yappi_rs", status=1)
     assert "pip install -e ." in done.stderr

@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from helpers import YRS, calls, cli, execute, times_waits
+from helpers import YRS, calls, cli, execute, glibc_only
 from launched import library, same_as_alone, saved, script, started
 
-pytestmark = times_waits
+pytestmark = glibc_only
 
 
 def test_a_socket_that_the_program_has_closed_is_closed(folder):

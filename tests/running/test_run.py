@@ -185,7 +185,7 @@ def test_sigkill_loses_only_the_open_window(folder, output):
         (["-o", "app", "./app"], "overwrite the program"),
         (["python", "-S", "app.py"], "started with -S"),
         (["python", "--version"], "runs no program"),
-        (["sh", "-c", "true"], "not a Python program"),
+        (["cmd" if os.name == "nt" else "sh"], "not a Python program"),
         (["missing.py"], "missing.py: No such script"),
         (["--every", "1", "app.py"], "needs -o"),
         (["--every", "0", "-o", "x", "app.py"], "positive"),

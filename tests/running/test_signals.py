@@ -4,10 +4,10 @@ import os
 import signal
 
 import pytest
-from helpers import calls, times_waits
+from helpers import calls, glibc_only
 from launched import library, same_as_alone, saved, started
 
-pytestmark = times_waits
+pytestmark = glibc_only
 
 SURVEY = r"""
     #define _GNU_SOURCE

@@ -6,6 +6,7 @@ import os
 import pickle
 import pstats
 import random
+import re
 import stat
 import sys
 
@@ -17,6 +18,7 @@ from helpers import (
     cli,
     counts,
     execute,
+    fine_cpu_clock,
     in_thread,
     leaf,
     paths,
@@ -169,6 +171,7 @@ def test_yappis_pstats_files_have_their_counts_put_right(folder):
     assert (it.ncall, it.nactualcall, counts(it.children)) == (5, 1, {"down": 4})
 
 
+@fine_cpu_clock
 def test_files_of_the_profile_module_have_edges_without_times(folder):
     write("app.py", DOWN + "main()")
     execute(sys.executable, "-m", "profile", "-o", "p.bin", "app.py")
@@ -347,7 +350,7 @@ def test_a_bad_file_gets_one_line_and_no_output_is_touched(saved, folder, cause)
 
 
 def test_missing_files_raise_the_usual_errors(saved):
-    assert refusal("merge", "nowhere") == "yrs: nowhere: No such file or directory"
+    assert re.match("yrs: nowhere: (No such file|.*not f[io])", refusal("merge", "nowhere"))
     for attempt in (lambda: yrs.load("no/where"), lambda: saved.save("no/where")):
         with pytest.raises(FileNotFoundError, match="where"):
             attempt()

@@ -9,7 +9,19 @@ import threading
 import time
 
 import pytest
-from helpers import ROOT, cli, has_gil, launcher, leaf, profile_of, show, spin, times_waits, write
+from helpers import (
+    ROOT,
+    cli,
+    follows_gevent,
+    has_gil,
+    launcher,
+    leaf,
+    profile_of,
+    show,
+    spin,
+    times_waits,
+    write,
+)
 from planted import PROGRAMS
 
 import yappi_rs as yrs
@@ -228,6 +240,7 @@ def test_like_threads_gain_the_time_of_one():
 
 
 @times_waits
+@follows_gevent
 def test_a_greenlets_parking_counts_once_and_joining_not_at_all(folder):
     source = """
     import gevent

@@ -5,7 +5,6 @@ import collections
 import itertools
 import json
 import re
-import select
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +20,7 @@ from helpers import (
     repeat,
     times_waits,
     together,
+    wait_for_io,
     width,
     widths,
     write,
@@ -189,11 +189,11 @@ def test_each_wait_of_one_function_is_drawn_where_it_happened(recording, folder)
     def serve():  # It makes no Python call, so all of this is one gap between two events.
         for _ in range(3):
             happened.append(("[sleep]", time.time())), time.sleep(0.05)
-            happened.append(("[io]", time.time())), select.select([], [], [], 0.05)
+            happened.append(("[io]", time.time())), wait_for_io(0.05)
             happened.append(("[lock]", time.time())), lock.acquire(timeout=0.05)
             if has_gil():  # Without one, nothing marks the ends of I/O that computing surrounds.
                 sum(range(500_000))
-                happened.append(("[io]", time.time())), select.select([], [], [], 0.05)
+                happened.append(("[io]", time.time())), wait_for_io(0.05)
                 sum(range(500_000))
 
     with lock, recording(timeline=0.001):
@@ -217,8 +217,8 @@ def test_a_wait_that_outlasts_one_recording_leaves_no_cause_in_the_next(recordin
     def serve():
         first.wait()
         while not second.is_set():
-            select.select([], [], [], 0.005)
-        select.select([], [], [], 0.1)
+            wait_for_io(0.005)
+        wait_for_io(0.1)
 
     with recording(timeline=0.001):
         (thread := threading.Thread(target=serve)).start()

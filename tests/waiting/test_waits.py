@@ -14,6 +14,7 @@ from helpers import (
     DATA,
     cli,
     execute,
+    glibc_only,
     has_gil,
     hold_the_gil,
     in_thread,
@@ -132,6 +133,7 @@ def test_waiting_for_the_gil_is_not_the_call_that_gave_it_up(recording):
     assert (it.sleep_tsub, it.gil_tsub) == (near(LONG), near(marks["freed"] - marks["due"]))
 
 
+@glibc_only
 def test_a_gil_that_is_switched_on_in_a_free_threaded_build_is_seen_too():
     source = """
         import ctypes, threading, time, yappi_rs as yrs
@@ -295,6 +297,7 @@ SLOTS = """
 """
 
 
+@glibc_only
 def test_nothing_stays_rebound_or_writable_after_a_stop():
     source = """
     before = data()
@@ -305,6 +308,7 @@ def test_nothing_stays_rebound_or_writable_after_a_stop():
     assert python(SLOTS + source).stderr == ""
 
 
+@glibc_only
 def test_a_tool_that_rebinds_after_us_keeps_its_slot_and_the_causes_are_absent(folder):
     source = """
     yrs.start(); slot = min(rebound())
@@ -370,6 +374,7 @@ def test_signals_and_forks_in_the_middle_of_waits_go_as_they_would(folder):
     assert (done.stdout, done.stderr) == ("rang\n" * 3, "")
 
 
+@glibc_only
 def test_a_thread_that_is_cancelled_while_it_waits_leaves_the_process_running():
     source = """
         import ctypes, threading, time, yappi_rs as yrs
@@ -477,7 +482,7 @@ def test_without_the_run_delay_preemption_is_not_called_io(folder):
         def work():
             end = time.thread_time() + 0.2
             while time.thread_time() < end: pass
-            select.select([], [], [], 0.01), time.sleep(0.05)
+            wait_for_io(0.01), time.sleep(0.05)
         limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         with yrs.run():
             resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
