@@ -6,6 +6,7 @@ import sys
 import sysconfig
 import tomllib
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -20,10 +21,30 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ["CPUCOUNT"] = "1"
 
 
-def run(*command: object) -> None:
+def run(*command: object, **variables: str) -> None:
     print("+", *command, flush=True)
-    if status := subprocess.call([str(word) for word in command], cwd=ROOT):
+    words = [str(word) for word in command]
+    if status := subprocess.call(words, cwd=ROOT, env=os.environ | variables):
         sys.exit(status)
+
+
+def run_in_shards(pytest: list[str], count: int, folder: Path) -> bool:
+    """Not by pytest-xdist, whose workers have a second thread that shows in the tests' profiles."""
+
+    def passes(shard: int) -> bool:
+        command = [*pytest, f"--shard={shard}/{count}"]
+        done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        sys.stdout.buffer.write(done.stdout)
+        sys.stdout.flush()
+        return done.returncode == 0
+
+    with ThreadPoolExecutor(count) as pool:
+        return all(list(pool.map(passes, range(count))))
+
+
+def packages_of(groups: list[str]) -> list[str]:
+    known = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]
+    return [package for group in groups for package in known[group]]
 
 
 def environment(groups: list[str]) -> Path:
@@ -32,7 +53,6 @@ def environment(groups: list[str]) -> Path:
     python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     if not python.exists():
         venv.create(folder, with_pip=True, symlinks=sys.platform != "win32")
-    known = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]
-    packages = [package for group in groups for package in known[group]]
+    packages = packages_of(groups)
     run(python, "-m", "pip", "install", "--quiet", "--no-compile", "--editable", ".", *packages)
     return python

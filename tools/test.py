@@ -4,25 +4,9 @@ python tools/test.py [--with GROUP] [--skip-rust] [--jobs N] [PYTEST ARGUMENTS]
 """
 
 import argparse
-import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
-from environment import ROOT, environment, run
-
-
-def run_in_shards(pytest: list[str], count: int) -> None:
-    """Not by pytest-xdist, whose workers have a second thread that shows in the tests' profiles."""
-
-    def passes(shard: int) -> bool:
-        command = [*pytest, f"--shard={shard}/{count}"]
-        done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        sys.stdout.buffer.write(done.stdout)
-        sys.stdout.flush()
-        return done.returncode == 0
-
-    with ThreadPoolExecutor(count) as pool:
-        sys.exit(not all(pool.map(passes, range(count))))
+from environment import ROOT, environment, run, run_in_shards
 
 
 def main() -> None:
@@ -35,7 +19,7 @@ def main() -> None:
         run("cargo", "test", "--locked", "--quiet", "--workspace", "--exclude", "yappi_rs")
     pytest = [str(environment(options.groups)), "-m", "pytest", "-q", *for_pytest]
     if options.jobs > 1:
-        run_in_shards(pytest, options.jobs)
+        sys.exit(not run_in_shards(pytest, options.jobs, ROOT))
     else:
         run(*pytest)
 
