@@ -57,7 +57,7 @@ if __name__ == "__main__":
             expected[on(client, late, 7)] = 7
             client.retire_workers([retiring], close_workers=True)
             os.kill(on(client, dying, 11), 9)
-        import socket; host = socket.gethostname()
+        import socket; host = os.environ.get("COMPUTERNAME", socket.gethostname())
         print(json.dumps({
             "counts": [tasks_by_pid(result.profile), expected],
             "lost": [list(result.lost), [dying]],

@@ -9,7 +9,18 @@ import threading
 import time
 
 import pytest
-from helpers import calls, counts, in_thread, leaf, posix_only, python, repeat, row, spin
+from helpers import (
+    calls,
+    counts,
+    fine_cpu_clock,
+    in_thread,
+    leaf,
+    posix_only,
+    python,
+    repeat,
+    row,
+    spin,
+)
 
 import yappi_rs as yrs
 
@@ -129,6 +140,7 @@ def test_windows_read_while_threads_run_add_up_exactly(recording):
     assert (len(whole.sessions), len(whole.thread_stats())) == (1, 4)
 
 
+@fine_cpu_clock
 def test_cpu_time_is_within_two_percent_under_sleeps_and_contention(recording):
     truth = {}
 

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 
 import pytest
 from helpers import (
@@ -14,7 +13,7 @@ from helpers import (
     cli,
     execute,
     profile_of,
-    repeat,
+    spin,
     windows_only,
     write,
 )
@@ -104,10 +103,11 @@ def test_paths_may_have_a_drive_spaces_and_any_letter(folder):
 
 
 def test_cpu_time_is_that_of_the_systems_own_clock():
-    def compute():
-        began = time.thread_time()
-        while time.thread_time() < began + 0.5:
-            repeat(100)
+    (stats,) = (it for it in profile_of(spin, 0.5).func_stats() if it.name == "spin")
+    assert stats.cpu_ttot == pytest.approx(0.5, abs=0.05)
 
-    (stats,) = (it for it in profile_of(compute).func_stats() if it.name == "compute")
-    assert stats.cpu_ttot + stats.overhead_ttot == pytest.approx(0.5, abs=0.05)
+
+def test_the_example_of_waits_has_its_holders():
+    cli("run", "-o", "a.prof", ROOT / "examples" / "waits.py")
+    found = {(it.kind, it.function) for it in yrs.load("a.prof").findings()}
+    assert found >= {("gil", "render_report"), ("lock", "refresh_cache")}

@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import cli, has_gil, hold_the_gil, python, times_waits, together
+from helpers import cli, has_gil, hold_the_gil, posix_only, python, times_waits, together
 
 import yappi_rs as yrs
 
@@ -224,6 +224,7 @@ def test_daemon_threads_that_wait_while_python_finalizes_do_no_harm():
     assert {python(source).stderr for _ in range(10)} == {""}
 
 
+@posix_only
 def test_neither_a_snapshot_nor_a_signal_costs_a_wait_its_holder(recording):
     scene = Scene(threading.Lock())
 

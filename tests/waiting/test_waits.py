@@ -19,6 +19,7 @@ from helpers import (
     hold_the_gil,
     in_thread,
     nodes,
+    posix_only,
     profile_of,
     python,
     refusal,
@@ -330,6 +331,7 @@ def test_a_tool_that_rebinds_after_us_keeps_its_slot_and_the_causes_are_absent(f
     assert "another tool has rebound" in cli("show", "a.prof").stdout
 
 
+@glibc_only
 def test_where_the_imports_are_sealed_the_causes_are_absent_and_one_line_says_so(folder):
     source = """
     yrs.start(); found = rebound(); yrs.stop(); yrs.clear_stats()
@@ -348,6 +350,7 @@ def test_where_the_imports_are_sealed_the_causes_are_absent_and_one_line_says_so
     assert "does not let" in note
 
 
+@posix_only
 def test_signals_and_forks_in_the_middle_of_waits_go_as_they_would(folder):
     source = """
         import os, signal, threading, time, warnings, yappi_rs as yrs
