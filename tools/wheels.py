@@ -5,16 +5,25 @@ python tools/wheels.py --lint     only runs clippy for the other platforms
 """
 
 import argparse
+import re
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
-from cross import TARGETS, use_packaging_tools, use_rust
+from cross import TARGETS, from_conda, use_packaging_tools, use_rust
 from environment import ROOT, run
 
 PYTHONS = ["3.11", "3.12", "3.13", "3.14", "3.14t", "3.15"]
 #: conda-forge has no standard library for this target, so Cargo compiles one.
 _FOR_WINDOWS = {"RUSTC_BOOTSTRAP": "1", "CARGO_UNSTABLE_BUILD_STD": "std,panic_unwind"}
+
+
+def _unwinder(platform: str) -> Path:
+    """glibc ends a thread with libgcc's unwinder. The one that zig would link crashes beside it."""
+    subdir = "linux-aarch64" if platform == "linux-arm" else "linux-64"
+    return from_conda(f"libgcc-{platform}", "--platform", subdir, "libgcc") / "lib/libgcc_s.so.1"
 
 
 def build(platform: str, python: str) -> Path:
@@ -23,10 +32,10 @@ def build(platform: str, python: str) -> Path:
     options = ["--release", "--zig", "--target", TARGETS[platform]]
     options += ["--interpreter", f"python{python}", "--target-dir", str(ROOT / "target" / "cross")]
     if platform.startswith("linux"):
-        options += ["--compatibility", "manylinux2014"]
+        options += ["--compatibility", "manylinux2014", "--", f"-Clink-arg={_unwinder(platform)}"]
     with tempfile.TemporaryDirectory() as folder:
         variables = _FOR_WINDOWS if platform == "windows" else {}
-        run("maturin", "build", *options, "--out", folder, **variables)
+        run("maturin", "build", "--out", folder, *options, **variables)
         (wheel,) = Path(folder).iterdir()
         (ROOT / "dist").mkdir(exist_ok=True)
         return Path(shutil.copy(wheel, ROOT / "dist"))
@@ -35,10 +44,21 @@ def build(platform: str, python: str) -> Path:
 def check(wheel: Path) -> None:
     run("twine", "check", "--strict", wheel)
     if "manylinux" in wheel.name:
-        # It refuses to repair a wheel that needs a newer C library than the platform has.
-        platform = "manylinux2014_" + ("aarch64" if "aarch64" in wheel.name else "x86_64")
-        with tempfile.TemporaryDirectory() as folder:
-            run("auditwheel", "repair", "--plat", platform, "--wheel-dir", folder, wheel)
+        verdict = subprocess.check_output(["auditwheel", "show", wheel], text=True)
+        if not re.search(r'consistent\s+with[^"]*"manylinux_2_17_', verdict):
+            sys.exit(verdict)
+
+
+def try_without_rust(wheel: Path, python: str) -> None:
+    """Installs the wheel, and runs the README's example with nothing else on the path."""
+    base = from_conda(
+        python, f"python{'-freethreading' * python.endswith('t')}={python.rstrip('t')}"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        programs = f"{folder}/bin"
+        run(base / "bin/python", "-m", "venv", folder)
+        run("pip", "install", "--quiet", "--no-index", wheel, PATH=programs)
+        run("yrs", "run", "examples/waits.py", PATH=programs)
 
 
 def lint() -> None:
@@ -50,7 +70,7 @@ def lint() -> None:
         (TARGETS["linux-arm"], "3.13"),
         (TARGETS["macos-arm"], "3.13"),
     ]:
-        options = ["--locked", "--quiet", "--target", target, "--target-dir", "target/cross"]
+        options = ["--locked", "--quiet", "--target", target, "--target-dir", "target/lint"]
         run("cargo", "clippy", *options, "--", "-D", "warnings", PYO3_CROSS_PYTHON_VERSION=python)
 
 
@@ -64,7 +84,9 @@ def main() -> None:
         return lint()
     for platform in options.platform or TARGETS:
         for python in options.python or PYTHONS:
-            check(build(platform, python))
+            check(wheel := build(platform, python))
+            if platform == "linux":
+                try_without_rust(wheel, python)
 
 
 if __name__ == "__main__":
