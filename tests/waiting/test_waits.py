@@ -12,6 +12,7 @@ import pytest
 from helpers import (
     CAUSES,
     DATA,
+    EMULATOR,
     cli,
     execute,
     glibc_only,
@@ -351,6 +352,7 @@ def test_where_the_imports_are_sealed_the_causes_are_absent_and_one_line_says_so
 
 
 @posix_only
+@pytest.mark.skipif(EMULATOR == "qemu", reason="qemu aborts in a threaded program's fork")
 def test_signals_and_forks_in_the_middle_of_waits_go_as_they_would(folder):
     source = """
         import os, signal, threading, time, warnings, yappi_rs as yrs
