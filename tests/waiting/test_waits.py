@@ -487,7 +487,7 @@ def test_without_the_run_delay_preemption_is_not_called_io(folder):
         def work():
             end = time.thread_time() + 0.2
             while time.thread_time() < end: pass
-            wait_for_io(0.01), time.sleep(0.05)
+            select.select([], [], [], 0.01), time.sleep(0.05)
         limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         with yrs.run():
             resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
