@@ -21,9 +21,11 @@ def linger(*_, sleep=time.sleep, **__):
     while True: sleep(0.001)
 class Lingering:
     __del__ = __eq__ = __fspath__ = __repr__ = linger
-(held := threading.Lock()).acquire()
+# On Windows `sleep` fails that late.
+SLEEP = __import__("ctypes").windll.kernel32.Sleep if sys.platform == "win32" else time.sleep
 class SlowToGo:
-    def __del__(self, wait=held.acquire, stop=yrs.stop): wait(timeout=0.05); stop()
+    def __del__(self, sleep=SLEEP, span=0.05 if SLEEP is time.sleep else 50, stop=yrs.stop):
+        sleep(span); stop()
 def leaf(): pass
 def start(**options): yrs.start(hook=sys.argv[1], **options)
 def work():
