@@ -107,13 +107,12 @@ def launch(program: list[str], plan: Plan) -> NoReturn:
         ARRIVAL_VARIABLE: "launch",
         "PYTHONPATH": os.pathsep.join(filter(None, [_BOOT_FOLDER, environment.get("PYTHONPATH")])),
     }
-    if (
-        sys.platform == "win32"
-    ):  # It has no exec. The console's events reach the program by themselves.
+    # Windows has no exec. The console's events reach the program by themselves.
+    if sys.platform == "win32":
         for number in signal.SIGINT, signal.SIGBREAK:
             signal.signal(number, lambda *_: None)
         status = subprocess.call(command.words, env=environment)
-        sys.exit(status - (status >> 31 << 32))  # It is given unsigned, and taken signed.
+        sys.exit(status - (status >> 31 << 32))  # `sys.exit` needs it signed.
     # Python ignores these from its start, and another program would inherit that.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)
