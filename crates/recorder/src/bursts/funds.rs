@@ -7,7 +7,7 @@ const LEAST_LOAD: f64 = 0.05;
 /// The cost of timing one request in a real server, where the code for it has left the processor's caches.
 const TIMING_NS: f64 = 10_000.0;
 /// Timing requests and writing windows cannot be put off, so where those alone take the budget, this share of it is still kept for bursts.
-const LEAST_FOR_BURSTS: f64 = 0.25;
+const LEAST_FOR_BURSTS: f64 = 0.1;
 /// Each fund holds at most what a busy core earns in this time. A burst may overdraw them by as much.
 const MOST_SAVED_NS: f64 = 30.0 * SECOND as f64;
 /// The first bursts need not wait for what they cost.
