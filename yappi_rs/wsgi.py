@@ -60,7 +60,7 @@ class ProfileMiddleware:
         if is_file or type(body) in (list, tuple):
             request.finish()
             return body
-        return _StreamedBody(request, body)
+        return (_RecordedBody if request.is_recorded else _StreamedBody)(request, body)
 
 
 class _Files:
@@ -85,26 +85,24 @@ class _Files:
 
 
 class _StreamedBody:
+    """Tells the request when its response has ended, and when its work has."""
+
+    __slots__ = ("_body", "_request")
+
     def __init__(self, request: _core.Request, body: Iterable[bytes]) -> None:
         self._request, self._body = request, body
 
     def __iter__(self) -> Iterator[bytes]:
-        request, chunks = self._request, None
         try:
-            while True:
-                try:
-                    request.enter()
-                    chunks = iter(self._body) if chunks is None else chunks
-                    chunk = next(chunks, _END)
-                finally:
-                    request.leave()
-                if chunk is _END:
-                    break
+            for chunk in self._chunks():  # noqa: UP028 `yield from` would close the body too early.
                 yield chunk
         except Exception:
             self._end()
             raise
         self._end()
+
+    def _chunks(self) -> Iterable[bytes]:
+        return self._body
 
     def _end(self) -> None:
         """The response is over, though a body that can be closed has that work still to do."""
@@ -115,14 +113,39 @@ class _StreamedBody:
     def close(self) -> None:
         try:
             if close := getattr(self._body, "close", None):
-                try:
-                    self._request.enter()
-                    close()
-                finally:
-                    self._request.leave()
+                self._close_with(close)
         finally:
             self._request.finish()
+
+    def _close_with(self, close: Callable[[], object]) -> None:
+        close()
 
     def __del__(self) -> None:
         # A caller that never closes the body must not leave the request open for ever.
         self._request.finish()
+
+
+class _RecordedBody(_StreamedBody):
+    """Also books the body's work to the request, which one that is only timed does without."""
+
+    __slots__ = ()
+
+    def _chunks(self) -> Iterator[bytes]:
+        request, chunks = self._request, None
+        while True:
+            try:
+                request.enter()
+                chunks = iter(self._body) if chunks is None else chunks
+                chunk = next(chunks, _END)
+            finally:
+                request.leave()
+            if chunk is _END:
+                return
+            yield chunk
+
+    def _close_with(self, close: Callable[[], object]) -> None:
+        try:
+            self._request.enter()
+            close()
+        finally:
+            self._request.leave()

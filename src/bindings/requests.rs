@@ -66,6 +66,12 @@ struct Request(requests::Request);
 
 #[pymethods]
 impl Request {
+    /// Otherwise a budget only times it, and `enter` and `leave` do nothing.
+    #[getter]
+    fn is_recorded(&self) -> bool {
+        self.0.is_recorded()
+    }
+
     fn enter(&self, py: Python<'_>) -> Fallible<()> {
         self.0.enter(py, None)
     }
@@ -92,7 +98,7 @@ impl Request {
     fn finish(&self, py: Python<'_>) -> Fallible<()> {
         let work = self.0.finish(State::of(py))?;
         if let Some((work, deliver)) = work.zip(self.0.tagger().helpers.deliver.as_ref()) {
-            let work = Bound::new(py, Captured::from(work))?;
+            let work = Bound::new(py, Captured::from(*work))?;
             door::call(deliver.bind(py), [&work, self.0.description.bind(py)])?;
         }
         Ok(())
