@@ -67,7 +67,7 @@ pub fn count(state: State<'_>, inside: &Labels, elapsed: u64) {
         && may_have_budget()
         && let Some((store, tag)) = engine().store().zip(inside.effective_tag())
     {
-        store.unrecorded.add(tag, elapsed);
+        store.unrecorded.add(tag.clone(), elapsed);
     }
 }
 

@@ -31,6 +31,8 @@ const MOST_UNMEASURED_NS: u64 = 10_000_000;
 pub struct Admission {
     budget: Arc<Budget>,
     ticket: Ticket,
+    /// See [`fork::generation`].
+    generation: u32,
 }
 
 /// Decides whether a block that begins now is recorded, and cuts its capture if not. `None` without a budget.
@@ -47,7 +49,7 @@ pub fn admit(py: Python<'_>, capture: &Arc<Capture>, is_chosen: bool) -> Option<
     }
     let ticket = controller.begin(capture, is_chosen, now);
     drop(controller);
-    Some(Admission { budget, ticket })
+    Some(Admission { budget, ticket, generation: fork::generation() })
 }
 
 /// For a request that begins `now`. `None` if it is to be recorded, as all are without a budget.
@@ -57,14 +59,14 @@ pub fn admit_for_timing(shape: PathShape, now: u64) -> Option<Admission> {
     let mut controller = budget.controller();
     let ticket = (!controller.choose(shape, now)).then(|| controller.begin_timing(shape, now))?;
     drop(controller);
-    Some(Admission { budget, ticket })
+    Some(Admission { budget, ticket, generation: fork::generation() })
 }
 
 impl Admission {
     /// A forked child has a budget of its own, and its parent's may be locked for ever.
     #[inline]
     fn is_of_this_process(&self) -> bool {
-        engine().budget().is_some_and(|it| Arc::ptr_eq(&it, &self.budget))
+        self.generation == fork::generation()
     }
 
     pub fn mark_if_slow(&self, tag: &Tag, elapsed: u64) {
@@ -74,18 +76,31 @@ impl Admission {
     }
 
     /// `outcome` is the block's tag and elapsed time, unless it has been abandoned.
-    #[inline]
     pub fn end(self, py: Python<'_>, outcome: Option<(&Tag, u64)>) {
+        self.end_at(py, outcome, WallClock::get().now());
+    }
+
+    #[inline]
+    pub fn end_at(self, py: Python<'_>, outcome: Option<(&Tag, u64)>, now: u64) {
         if self.is_of_this_process() {
-            let (now, mut controller) = (WallClock::get().now(), self.budget.controller());
+            let mut controller = self.budget.controller();
             controller.end(self.ticket, outcome, now);
             let (is_in_burst, needs_switch) = (controller.is_in_burst(), controller.needs_switch());
             drop(controller);
-            let measured_at = || self.budget.measured.lock().usage.wall;
-            if needs_switch || is_in_burst && now >= measured_at() + MEASURE_EVERY_NS {
-                follow(py, &self.budget);
+            if needs_switch || is_in_burst {
+                follow_after_request(py, &self.budget, needs_switch, now);
             }
         }
+    }
+}
+
+#[cold]
+fn follow_after_request(py: Python<'_>, budget: &Budget, needs_switch: bool, now: u64) {
+    let measured_at = budget.measured.lock().usage.wall;
+    if (needs_switch || now >= measured_at + MEASURE_EVERY_NS)
+        && engine().budget().is_some_and(|it| std::ptr::eq(&*it, budget))
+    {
+        follow(py, budget);
     }
 }
 

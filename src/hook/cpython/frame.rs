@@ -7,7 +7,7 @@ use yrs_model::Text;
 use yrs_recorder::Activation;
 
 use super::layout::{OWNED_BY_GENERATOR, RawFrame, code_of, field, untagged};
-use super::objects::{attribute, cell_contents, item, text};
+use super::objects::{attribute, cell_contents, function_globals, item, or_none, text};
 use super::strings::strings;
 
 /// A frame on the calling thread's stack, valid until the event being handled is over.
@@ -59,9 +59,18 @@ impl<'py> Frame<'py> {
 
     /// The name of the module that the frame's function belongs to.
     pub fn module(self) -> Option<Text> {
-        let globals =
-            attribute(&self.function().filter(|_| self.has_function())?, &strings().globals)?;
-        text(&item(&globals, &strings().dunder_name)?)
+        text(&self.module_name()?)
+    }
+
+    /// Whether that name begins with `start`.
+    pub fn is_in_module(self, start: &str) -> bool {
+        let name = self.module_name().and_then(|it| it.cast_into::<PyString>().ok());
+        name.is_some_and(|it| or_none(self.py, it.to_str()).is_some_and(|it| it.starts_with(start)))
+    }
+
+    fn module_name(self) -> Option<Bound<'py, PyAny>> {
+        let function = self.function().filter(|_| self.has_function())?;
+        item(&function_globals(function.cast().ok()?), &strings().dunder_name)
     }
 
     /// False for the frame that the interpreter puts round a specialized `__init__`.

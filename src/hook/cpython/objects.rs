@@ -16,12 +16,13 @@ use super::layout::{RawFrame, field, untagged};
 /// Drops an error at once. In a hook PyO3 would put that off, and keep alive the traceback's frames or the object
 /// that lacked an attribute. So the interpreter is given the error back, and frees it.
 pub fn or_none<T>(py: Python<'_>, result: PyResult<T>) -> Option<T> {
-    let clear = |error: PyErr| {
+    #[cold]
+    fn clear(py: Python<'_>, error: PyErr) {
         error.restore(py);
         // SAFETY: the thread is attached.
         unsafe { door::pass0(ffi::PyErr_Clear) }
-    };
-    result.map_err(clear).ok()
+    }
+    result.map_err(|error| clear(py, error)).ok()
 }
 
 pub fn text(object: &Bound<'_, PyAny>) -> Option<Text> {
@@ -73,6 +74,13 @@ pub fn cell_contents<'py>(cell: &Bound<'py, PyAny>) -> Option<Bound<'py, PyAny>>
 pub fn code_address(function: &Bound<'_, PyFunction>) -> usize {
     // SAFETY: it is a live function, and the result is only borrowed.
     unsafe { ffi::PyFunction_GetCode(function.as_ptr()) }.addr()
+}
+
+pub fn function_globals<'py>(function: &Bound<'py, PyFunction>) -> Bound<'py, PyAny> {
+    // SAFETY: it is a live function, and every function has globals.
+    unsafe {
+        Bound::from_borrowed_ptr(function.py(), ffi::PyFunction_GetGlobals(function.as_ptr()))
+    }
 }
 
 /// For objects of the interpreter's own types only, whose attributes are plain data.

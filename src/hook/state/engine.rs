@@ -215,15 +215,19 @@ impl Engine {
     }
 
     /// The store, which is created if there is none and recording is on or resting.
+    #[inline]
     pub fn store(&self) -> Option<Arc<Store>> {
         let mut current = self.current.lock();
-        if let (None, Some(options)) = (&current.store, current.settings.options()) {
-            let (session, shares) = (new_session(&current.process), self.shares.clone());
-            let store = Store::new(session, &current.settings.subscriptions, options, shares);
-            *store.tables.catalog.switched_off.lock() = current.switched_off.functions.clone();
-            current.store = Some(Arc::new(store));
-        }
-        current.store.clone()
+        current.store.clone().or_else(|| self.create_store(&mut current))
+    }
+
+    #[cold]
+    fn create_store(&self, current: &mut Current) -> Option<Arc<Store>> {
+        let options = current.settings.options()?;
+        let (session, shares) = (new_session(&current.process), self.shares.clone());
+        let store = Store::new(session, &current.settings.subscriptions, options, shares);
+        *store.tables.catalog.switched_off.lock() = current.switched_off.functions.clone();
+        Some(current.store.insert(Arc::new(store)).clone())
     }
 
     /// The store that has these tables, unless it has been discarded.

@@ -86,6 +86,7 @@ impl Routes {
         self.by_shape.get(&shape.fine).or_else(|| self.by_shape.get(&shape.coarse)).copied()
     }
 
+    #[inline]
     fn enter(&mut self, tag: Option<&Tag>, shape: PathShape) -> Option<&mut Route> {
         let guess = self.by_shape.get(&shape.fine).copied();
         if let Some(at) =
@@ -93,6 +94,11 @@ impl Routes {
         {
             return Some(&mut self.all[at]);
         }
+        self.learn_shape(tag, shape)
+    }
+
+    #[cold]
+    fn learn_shape(&mut self, tag: Option<&Tag>, shape: PathShape) -> Option<&mut Route> {
         let has_room = self.all.len() < MOST_ROUTES;
         let at = match self.all.entry(tag.cloned()) {
             indexmap::map::Entry::Vacant(_) if !has_room => return None,

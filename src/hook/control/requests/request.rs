@@ -22,16 +22,16 @@ use crate::hook::cpython::objects::{is_true, item, text};
 use crate::hook::cpython::{Fallible, State, strings};
 use crate::hook::tables::parse_tag;
 
-/// Each kind of aiohttp resource keeps its template under another name.
-const AIOHTTP_ROUTES: [&str; 3] = [
-    "_match_info._route._resource._path",
-    "_match_info._route._resource._formatter",
-    "_match_info._route._resource._prefix",
-];
-
 enum Work {
     Recorded(Box<Opened>),
     Timed(Timer),
+}
+
+impl Work {
+    #[cold]
+    fn recorded(py: Python<'_>, purpose: Purpose) -> Fallible<Self> {
+        Opened::new(py, purpose).map(|it| Self::Recorded(it.into()))
+    }
 }
 
 pub struct Request {
@@ -61,7 +61,7 @@ impl Request {
         let arrived = routes::arrival(state, kind, description);
         let (shape, keep_slowest) =
             (path_shape(kind, description, arrived.as_ref()), tagger.get().keep_slowest);
-        let recorded = |purpose| Opened::new(state.py, purpose).map(|it| Work::Recorded(it.into()));
+        let recorded = |purpose| Work::recorded(state.py, purpose);
         let work = match is_inner {
             true => recorded(Purpose::InnerRequest)?,
             false => match Timer::begin(state, shape)? {
@@ -92,6 +92,10 @@ impl Request {
             Work::Recorded(opened) => Some(opened),
             Work::Timed(_) => None,
         }
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        self.opened().is_some()
     }
 
     pub fn id(&self) -> u64 {
@@ -132,9 +136,18 @@ impl Request {
     }
 
     /// Only the first call counts.
+    #[inline]
     pub fn choose_tag(&self, state: State<'_>) -> Fallible<()> {
+        if self.is_tagged.load(Relaxed) { Ok(()) } else { self.set_route(state) }
+    }
+
+    #[inline(never)]
+    fn set_route(&self, state: State<'_>) -> Fallible<()> {
         if !self.is_tagged.swap(true, Relaxed) {
-            let tag = self.find_tag(state)?;
+            let tag = match self.kind {
+                RequestKind::Celery | RequestKind::Rq => self.job_tag(state.py),
+                _ => self.route_tag(state)?,
+            };
             match &self.work {
                 Work::Recorded(opened) => opened.set_route(state.py, tag),
                 Work::Timed(timer) => timer.set_route(state.py, tag),
@@ -143,35 +156,39 @@ impl Request {
         Ok(())
     }
 
-    fn find_tag(&self, state: State<'_>) -> Fallible<Tag> {
+    #[cold]
+    fn job_tag(&self, py: Python<'_>) -> Tag {
+        let job = job_name(self.kind, self.description.bind(py));
+        self.tagger().admit(Tag::Text(job.unwrap_or("<unknown job>".into())))
+    }
+
+    fn route_tag(&self, state: State<'_>) -> Fallible<Tag> {
         let (kind, description) = (self.kind, self.description.bind(state.py));
-        let (tagger, mut name) = (self.tagger(), Vec::with_capacity(128));
-        if matches!(kind, RequestKind::Celery | RequestKind::Rq) {
-            let job = job_name(kind, description).unwrap_or("<unknown job>".into());
-            return Ok(tagger.admit(Tag::Text(job)));
-        }
-        name.extend_from_slice(method(kind, description).as_bytes());
-        name.push(b' ');
-        let route_begins = name.len();
-        if kind == RequestKind::Aiohttp {
-            name.extend_from_slice(
-                text_at(description, &AIOHTTP_ROUTES).unwrap_or_default().as_bytes(),
-            );
-        } else {
-            let arrived = self.arrived.as_ref().map(|it| it.bind(state.py));
-            let noted = || routing::find(state.py, self.id());
-            routes::write_template(&mut name, state, tagger, (kind, description, arrived), noted)?;
-        }
-        if name.len() == route_begins {
-            if let Some(namer) = &tagger.helpers.name
-                && let Some(tag) =
-                    call_helper(state, namer, [description])?.as_ref().and_then(parse_tag)
-            {
-                return Ok(tagger.admit(tag));
+        let tagger = self.tagger();
+        let template = match kind {
+            RequestKind::Aiohttp => routes::aiohttp_template(description),
+            _ => {
+                let arrived = self.arrived.as_ref().map(|it| it.bind(state.py));
+                let noted = || routing::find(state.py, self.id());
+                routes::template(state, tagger, (kind, description, arrived), noted)?
             }
-            name.extend_from_slice(b"<no route>");
+        };
+        match template {
+            Some(template) => Ok(tagger.admit_route(method(kind, description), template.parts())),
+            None => self.tag_without_route(state),
         }
-        Ok(tagger.admit_route(&name))
+    }
+
+    #[cold]
+    fn tag_without_route(&self, state: State<'_>) -> Fallible<Tag> {
+        let (tagger, description) = (self.tagger(), self.description.bind(state.py));
+        if let Some(namer) = &tagger.helpers.name
+            && let Some(tag) =
+                call_helper(state, namer, [description])?.as_ref().and_then(parse_tag)
+        {
+            return Ok(tagger.admit(tag));
+        }
+        Ok(tagger.admit_route(method(self.kind, description), [b"", b"<no route>"]))
     }
 
     /// An ASGI message has been sent, which may end the response.
@@ -196,15 +213,14 @@ impl Request {
     }
 
     /// Only the first call counts. It gives the request's own work, if that was wanted.
-    pub fn finish(&self, state: State<'_>) -> Fallible<Option<CaptureWork>> {
+    #[inline]
+    pub fn finish(&self, state: State<'_>) -> Fallible<Option<Box<CaptureWork>>> {
         if self.is_finished.swap(true, Relaxed) {
             return Ok(None);
         }
         self.choose_tag(state)?;
         match &self.work {
-            Work::Recorded(opened) => {
-                Ok(Some(opened.close(state.py)?).filter(|_| opened.wants_profile()))
-            }
+            Work::Recorded(opened) => close(state.py, opened),
             Work::Timed(timer) => {
                 timer.end(state.py);
                 Ok(None)
@@ -218,13 +234,16 @@ impl Request {
     }
 }
 
-fn text_at(object: &Bound<'_, PyAny>, lookups: &[&str]) -> Option<Text> {
-    text(&find_in(object, lookups)?)
+#[inline(never)]
+fn close(py: Python<'_>, opened: &Opened) -> Fallible<Option<Box<CaptureWork>>> {
+    let work = opened.close(py)?;
+    Ok(opened.wants_profile().then(|| work.into()))
 }
 
 /// RQ's is known only once the job has been unpickled.
+#[cold]
 fn job_name(kind: RequestKind, job: &Bound<'_, PyAny>) -> Option<Text> {
-    text_at(job, &[if kind == RequestKind::Celery { "task" } else { "_func_name" }])
+    text(&find_in(job, &[if kind == RequestKind::Celery { "task" } else { "_func_name" }])?)
 }
 
 fn method(kind: RequestKind, description: &Bound<'_, PyAny>) -> &'static str {

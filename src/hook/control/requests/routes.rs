@@ -1,14 +1,16 @@
 //! Route templates, as each framework reveals them. None of the application's code is run.
 
+use std::borrow::Cow;
 use std::hash::Hasher;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 use rustc_hash::FxHasher;
-use yrs_model::{RequestKind, Text};
+use yrs_model::RequestKind;
 use yrs_recorder::PathShape;
 
 use super::tagger::{Tagger, call_helper};
+use crate::hook::cpython::lookups::find_in;
 use crate::hook::cpython::objects::{item, or_none, stored_attribute};
 use crate::hook::cpython::{Fallible, State, strings};
 
@@ -18,6 +20,30 @@ const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OP
 /// What hands a WSGI application the requests under a prefix, as opposed to a server that has one.
 const DISPATCHERS: [&str; 4] =
     ["werkzeug.middleware.dispatcher", "starlette.middleware.wsgi", "a2wsgi.", "asgiref.wsgi"];
+
+/// Each kind of aiohttp resource keeps its template under another name.
+const AIOHTTP_ROUTES: [&str; 3] = [
+    "_match_info._route._resource._path",
+    "_match_info._route._resource._formatter",
+    "_match_info._route._resource._prefix",
+];
+
+/// A route's template, in two parts so that the usual one need not be copied.
+pub struct Template<'py> {
+    /// What mounts or dispatchers have taken, and what the framework leaves off the start of its templates.
+    pub prefix: Cow<'static, [u8]>,
+    pub route: Option<Bound<'py, PyString>>,
+}
+
+impl<'py> Template<'py> {
+    fn of(route: Bound<'py, PyString>) -> Self {
+        Self { prefix: Cow::default(), route: Some(route) }
+    }
+
+    pub fn parts(&self) -> [&[u8]; 2] {
+        [&self.prefix, bytes(self.route.as_ref())]
+    }
+}
 
 /// Empty for no string, and for one that is not valid Unicode.
 pub fn bytes<'a>(string: Option<&'a Bound<'_, PyString>>) -> &'a [u8] {
@@ -65,7 +91,7 @@ fn segments(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.split(|&it| it == b'/').filter(|it| !it.is_empty())
 }
 
-/// What [`write_template`] must know of a request as it came, before any dispatcher changed it.
+/// What [`template`] must know of a request as it came, before any dispatcher changed it.
 ///
 /// For ASGI that is the prefix that it is served under, and for WSGI the path that is to be routed.
 pub fn arrival<'py>(
@@ -81,55 +107,71 @@ pub fn arrival<'py>(
     }
     let [prefix, path] =
         [&names.wsgi_prefix, &names.wsgi_path].map(|key| string_item(description, key));
-    let is_dispatcher = |module: Text| DISPATCHERS.iter().any(|it| module.starts_with(it));
-    let prefix = bytes(prefix.as_ref());
-    if prefix.is_empty() || !state.frames().filter_map(|it| it.module()).any(is_dispatcher) {
-        return path;
+    match bytes(prefix.as_ref()) {
+        [] => path,
+        prefix => with_dispatched_prefix(state, prefix, path),
     }
-    Some(PyString::new(
-        state.py,
-        &String::from_utf8_lossy(&[prefix, bytes(path.as_ref())].concat()),
-    ))
 }
 
-/// Adds a WSGI or ASGI request's route template to `out`, or nothing if it has no route. `noted` gives the framework's own
-/// object for the request.
-pub fn write_template<'py>(
-    out: &mut Vec<u8>,
+#[cold]
+fn with_dispatched_prefix<'py>(
+    state: State<'py>,
+    prefix: &[u8],
+    path: Option<Bound<'py, PyString>>,
+) -> Option<Bound<'py, PyString>> {
+    if !state.frames().any(|frame| DISPATCHERS.iter().any(|it| frame.is_in_module(it))) {
+        return path;
+    }
+    let whole = [prefix, bytes(path.as_ref())].concat();
+    Some(PyString::new(state.py, &String::from_utf8_lossy(&whole)))
+}
+
+#[cold]
+pub fn aiohttp_template<'py>(request: &Object<'py>) -> Option<Template<'py>> {
+    let route = find_in(request, &AIOHTTP_ROUTES)?.cast_into().ok();
+    route.filter(|it| !bytes(Some(it)).is_empty()).map(Template::of)
+}
+
+/// Of a WSGI or ASGI request that has a route. `noted` gives the framework's own object for the request.
+pub fn template<'py>(
     state: State<'py>,
     tagger: &Tagger,
     (kind, description, arrived): (RequestKind, &Object<'py>, Option<&Bound<'py, PyString>>),
     noted: impl FnOnce() -> Option<Object<'py>>,
-) -> Fallible<()> {
+) -> Fallible<Option<Template<'py>>> {
+    let mut mounts = None;
     if kind == RequestKind::Asgi && item(description, &strings().endpoint).is_some() {
-        let [mounts, route] = match starlette_route(description) {
-            None => search_starlette_routes(state, tagger, description, arrived)?,
-            route => [None, route],
-        };
-        let route = bytes(route.as_ref());
-        out.extend_from_slice(bytes(mounts.as_ref()));
-        out.extend_from_slice(route);
-        if !route.is_empty() {
-            return Ok(());
+        if let Some(route) = starlette_route(description) {
+            return Ok(Some(Template::of(route)));
+        }
+        let route;
+        [mounts, route] = search_starlette_routes(state, tagger, description, arrived)?;
+        if !bytes(route.as_ref()).is_empty() {
+            return Ok(Some(Template { prefix: bytes(mounts.as_ref()).to_vec().into(), route }));
         }
     }
-    let matched = |request: Object<'py>| matched_by(&request);
+    let (mounts, matched) = (bytes(mounts.as_ref()), |request| matched_by(&request));
     let found = (noted().and_then(matched))
         .or_else(|| item(description, &strings().werkzeug_request).and_then(matched))
         .or_else(|| calling_django_requests(state).find_map(matched));
-    let Some(Matched { start, route, path: inner_path }) = found else { return Ok(()) };
-    let inner_path = bytes(Some(&inner_path));
-    if kind == RequestKind::Wsgi {
-        write_dispatched_prefix(out, bytes(arrived), inner_path);
-    } else {
-        let [path, root] =
-            [&strings().path, &strings().root_path].map(|key| string_item(description, key));
-        let (path, root) = (bytes(path.as_ref()), bytes(root.as_ref()));
-        write_dispatched_prefix(out, path.strip_prefix(root).unwrap_or(path), inner_path);
-    }
-    out.extend_from_slice(start.as_bytes());
-    out.extend_from_slice(bytes(Some(&route)));
-    Ok(())
+    let Some(Matched { start, route, path: inner_path }) = found else {
+        let only_mounts = || Template { prefix: mounts.to_vec().into(), route: None };
+        return Ok((!mounts.is_empty()).then(only_mounts));
+    };
+    let (path, root) = match kind {
+        RequestKind::Wsgi => (arrived.cloned(), None),
+        _ => (
+            string_item(description, &strings().path),
+            string_item(description, &strings().root_path),
+        ),
+    };
+    let (path, inner_path) = (bytes(path.as_ref()), bytes(Some(&inner_path)));
+    let path = path.strip_prefix(bytes(root.as_ref())).unwrap_or(path);
+    let prefix = match mounts.is_empty() && path == inner_path {
+        true => start.as_bytes().into(),
+        false => whole_prefix(mounts, path, inner_path, start).into(),
+    };
+    Ok(Some(Template { prefix, route: Some(route) }))
 }
 
 /// The usual case, in which no mount has been passed and the route has put itself in the scope.
@@ -166,8 +208,7 @@ fn search_starlette_routes<'py>(
 
 /// For when no hook has seen the routing. Django's request is in sight only while its handler is calling.
 fn calling_django_requests(state: State<'_>) -> impl Iterator<Item = Object<'_>> {
-    let is_handler = |module: Text| module.starts_with("django.core.handlers.");
-    let handlers = state.frames().filter(move |it| it.module().is_some_and(is_handler));
+    let handlers = state.frames().filter(|it| it.is_in_module("django.core.handlers."));
     handlers.filter_map(|it| it.variable("request"))
 }
 
@@ -193,13 +234,17 @@ fn matched_by<'py>(request: &Object<'py>) -> Option<Matched<'py>> {
     Some(Matched { start, route, path: string_attribute(request, path)? })
 }
 
-/// Adds what dispatchers have taken off the start of a path to `out`.
-fn write_dispatched_prefix(out: &mut Vec<u8>, outer_path: &[u8], inner_path: &[u8]) {
+/// The mounts' templates, what dispatchers have taken off the start of the path, and the start of the route.
+#[cold]
+fn whole_prefix(mounts: &[u8], outer_path: &[u8], inner_path: &[u8], start: &str) -> Vec<u8> {
     let taken = segments(outer_path).count().saturating_sub(segments(inner_path).count());
+    let mut prefix = mounts.to_vec();
     for segment in segments(outer_path).take(taken) {
-        out.push(b'/');
-        out.extend_from_slice(if is_plain_word(segment) { segment } else { b"?" });
+        prefix.push(b'/');
+        prefix.extend_from_slice(if is_plain_word(segment) { segment } else { b"?" });
     }
+    prefix.extend_from_slice(start.as_bytes());
+    prefix
 }
 
 /// Such as `admin` or `v2`. Any other segment of a prefix may be an id.

@@ -1,12 +1,13 @@
 //! One middleware's settings, and the tags that it has given.
 
+use std::hash::BuildHasher;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use yrs_model::{Tag, Text};
 
 use crate::hook::cpython::door::{self, Owned};
@@ -33,8 +34,8 @@ pub struct Tagger {
     pub keep_slowest: u32,
     max_tags: usize,
     tags: Mutex<FxHashSet<Tag>>,
-    /// Those of the tags that are routes, by their text. Finding one here makes nothing new.
-    routes: Mutex<FxHashMap<Box<[u8]>, Tag>>,
+    /// Those of the tags that are routes, by the hash of their parts. Finding one here makes nothing new.
+    routes: Mutex<FxHashMap<u64, Text>>,
     has_had_request: AtomicBool,
     has_failed: AtomicBool,
 }
@@ -51,11 +52,13 @@ impl Tagger {
     }
 
     /// Starts recording, if the middleware is to do that.
+    #[cold]
     pub fn start(&self, state: State<'_>) -> Fallible<()> {
         self.helpers.start.iter().try_for_each(|it| call_helper(state, it, []).map(drop))
     }
 
     /// Warns once that a request could not be recorded, which must not fail that request.
+    #[cold]
     pub fn report_failure(&self, py: Python<'_>, Exception(error): Exception) {
         let error = error.into_value(py).into_bound(py).into_any();
         if !self.has_failed.swap(true, Relaxed) {
@@ -78,16 +81,23 @@ impl Tagger {
         }
     }
 
-    /// As [`Self::admit`].
-    pub fn admit_route(&self, text: &[u8]) -> Tag {
-        let mut routes = self.routes.lock();
-        routes.get(text).cloned().unwrap_or_else(|| {
-            let tag = self.admit(Tag::Text(Text::new(text)));
-            if routes.len() < self.max_tags {
-                routes.insert(text.into(), tag.clone());
-            }
-            tag
-        })
+    /// As [`Self::admit`], for the two parts of a route's template.
+    pub fn admit_route(&self, method: &str, [prefix, route]: [&[u8]; 2]) -> Tag {
+        let parts = [method.as_bytes(), b" ", prefix, route];
+        let hash = parts.into_iter().fold(0, |hash, part| FxBuildHasher.hash_one((hash, part)));
+        let is_it = |text: &&Text| text.as_bytes().iter().eq(parts.into_iter().flatten());
+        let known = self.routes.lock().get(&hash).filter(is_it).cloned();
+        known.map_or_else(|| self.admit_new_route(hash, &parts), Tag::Text)
+    }
+
+    #[cold]
+    fn admit_new_route(&self, hash: u64, parts: &[&[u8]]) -> Tag {
+        let text = Text::join(parts);
+        let tag = self.admit(Tag::Text(text.clone()));
+        if matches!(&tag, Tag::Text(admitted) if *admitted == text) {
+            self.routes.lock().insert(hash, text);
+        }
+        tag
     }
 
     pub fn traverse(&self, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {

@@ -73,14 +73,15 @@ impl Timer {
     /// Counts the request, if it has its route.
     #[inline]
     pub fn end(&self, py: Python<'_>) {
-        self.answer();
+        let now = WallClock::get().now();
         self.mark.get().has_ended.store(true, Relaxed);
-        let elapsed = self.answered_at.load(Relaxed).saturating_sub(self.began);
+        let answered_at = Some(self.answered_at.load(Relaxed)).filter(|&it| it != 0);
+        let elapsed = answered_at.unwrap_or(now).saturating_sub(self.began);
         let (Some(admission), tag) = std::mem::take(&mut *self.open.lock()) else { return };
-        if let Some((store, tag)) = engine().store().zip(tag.as_ref()) {
+        admission.end_at(py, tag.as_ref().map(|it| (it, elapsed)), now);
+        if let Some((store, tag)) = engine().store().zip(tag) {
             store.unrecorded.add(tag, elapsed);
         }
-        admission.end(py, tag.as_ref().map(|it| (it, elapsed)));
     }
 }
 
