@@ -15,6 +15,8 @@ pub const THREAD_NAME: &CStr = c"yrs:doorbell";
 const SIGNAL: c_int = 61;
 /// Sent in `si_errno`, to tell a wake signal from the program's own use of the signal.
 const MARK: c_int = 0x0079_7273;
+/// Sent in `si_code` for the same purpose, since qemu clears `si_errno`. Any negative code that fits 16 bits gets through.
+const CODE: c_int = -0x7973;
 
 /// The kernel's record of a queued signal.
 #[repr(C)]
@@ -31,8 +33,7 @@ struct Queued {
 const _: () = assert!(size_of::<Queued>() == size_of::<libc::siginfo_t>());
 
 pub fn send(pid: u32, thread: u32, value: u64) -> io::Result<()> {
-    let queued =
-        Queued { signal: SIGNAL, mark: MARK, code: libc::SI_QUEUE, value, ..Queued::default() };
+    let queued = Queued { signal: SIGNAL, mark: MARK, code: CODE, value, ..Queued::default() };
     // SAFETY: the record has the size that the kernel reads.
     match unsafe { libc::syscall(libc::SYS_rt_tgsigqueueinfo, pid, thread, SIGNAL, &queued) } {
         0 => Ok(()),
@@ -46,7 +47,8 @@ pub fn wait(timeout: Duration) -> Option<u64> {
     let (timeout, mut queued) = (libc::timespec { tv_sec, tv_nsec }, Queued::default());
     // SAFETY: the set is valid, and the record has the size and alignment that the kernel fills.
     let signal = unsafe { libc::sigtimedwait(&set_of(SIGNAL), (&raw mut queued).cast(), &timeout) };
-    if signal == SIGNAL && queued.mark != MARK {
+    let is_ours = queued.mark == MARK || queued.code == CODE;
+    if signal == SIGNAL && !is_ours {
         // SAFETY: the signal was meant for the program. The kernel takes back only a queued one's record.
         unsafe {
             if libc::syscall(libc::SYS_rt_sigqueueinfo, std::process::id(), SIGNAL, &queued) != 0 {
@@ -56,5 +58,5 @@ pub fn wait(timeout: Duration) -> Option<u64> {
         // It is now pending for the program to take, and waiting again would take it back.
         std::thread::sleep(Duration::from_millis(20));
     }
-    (queued.mark == MARK).then_some(queued.value)
+    is_ours.then_some(queued.value)
 }
