@@ -146,6 +146,7 @@ def a_slow_log_handler_under_flask():
     app, log, connection = flask.Flask("shop"), logging.Logger("audit"), threading.Lock()
     log.addHandler(RemoteHandler())
     app.add_url_rule("/", "home", lambda: log.warning("seen") or "ok")
+    app.test_client().get("/")  # The first request has imports to make.
     in_pool(lambda _: app.test_client().get("/"), range(32), 8)
 
 

@@ -12,7 +12,6 @@ import pytest
 from helpers import (
     ROOT,
     cli,
-    follows_gevent,
     has_gil,
     launcher,
     leaf,
@@ -65,6 +64,22 @@ def test_a_healthy_program_has_no_trouble(folder, name):
 @pytest.mark.parametrize("name", ["the_middle_of_a_pipeline", "the_start_of_a_pipeline_of_tasks"])
 def test_a_stage_that_waits_for_its_queue_has_nothing_to_gain(folder, name):
     assert len(run_planted(name)) == 1
+
+
+@times_waits
+def test_a_slow_disk_under_the_imports_does_not_make_a_script_a_server(folder):
+    source = """
+    import os, planted, sys, time
+    finder = "def find_spec(name, *_): time.sleep(0.3 * (name == 'colorsys'))"
+    exec(compile(finder, os.__file__, "exec"))  # As a part of the standard library.
+    sys.meta_path.insert(0, sys.modules[__name__])
+    import colorsys
+    planted.the_start_of_a_pipeline_of_tasks()
+    """
+    write("app.py", source)
+    path = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    cli("run", "-o", "a.prof", "app.py", env=os.environ | {"PYTHONPATH": path})
+    assert yrs.load("a.prof").findings()[0].function.endswith("download")
 
 
 def test_run_opens_with_them(folder):
@@ -240,7 +255,6 @@ def test_like_threads_gain_the_time_of_one():
 
 
 @times_waits
-@follows_gevent
 def test_a_greenlets_parking_counts_once_and_joining_not_at_all(folder):
     source = """
     import gevent
@@ -268,7 +282,8 @@ def test_processes_are_uneven_only_if_they_ran_together(folder):
         cli("run", "-o", f"{number}.prof", "app.py", seconds)
     assert "uneven" not in cli("show", "0.prof", "1.prof", "2.prof").stdout
     cli("run", "-o", "a.prof", "--children", "app.py")
-    assert "uneven over 2 processes" in yrs.load("a.prof").findings()[0].text
+    first, *_ = (it for it in yrs.load("a.prof").findings() if it.kind != "imports")
+    assert "uneven over 2 processes" in first.text
 
 
 def test_a_slow_import_is_followed_through_the_users_modules(folder):

@@ -178,6 +178,8 @@ impl FunctionTable {
         if info.work == UNNAMED && !is_runner {
             (info.work, info.is_long_lived) = (it.whole, it.is_long_lived);
         }
+        // The files that an import reads are no polling by whoever imports.
+        info.is_long_lived &= !it.is_importer || it.is_long_lived;
         if it.is_importer && info.import.is_none() {
             info.import =
                 Some(Import { importer: info.owner, module: NONE, is_in_function: false });
