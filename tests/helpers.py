@@ -33,7 +33,6 @@ glibc_only = pytest.mark.skipif(not HAS_GLIBC, reason="needs Linux with glibc")
 TIMES_WAITS = HAS_GLIBC or (os.name == "nt" and not sysconfig.get_config_var("Py_GIL_DISABLED"))
 times_waits = pytest.mark.skipif(not TIMES_WAITS, reason="needs the causes of waiting")
 fine_cpu_clock = pytest.mark.skipif(os.name == "nt", reason="Python's CPU clocks tick slowly here")
-follows_gevent = pytest.mark.xfail(os.name == "nt", reason="joins on libuv's loop are not followed")
 
 #: "Wine" or "qemu", as `tools/emulate.py` says.
 EMULATOR = os.environ.get("YRS_EMULATOR")

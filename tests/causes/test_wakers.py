@@ -16,7 +16,6 @@ from multiprocessing.pool import ThreadPool
 import pytest
 from helpers import (
     cli,
-    follows_gevent,
     has_gil,
     largest,
     leaf,
@@ -300,7 +299,6 @@ def test_a_waiter_is_not_woken_by_what_wakes_those_who_came_before_recording():
     assert (row.kind, row.function) == ("sleep", "produce")
 
 
-@follows_gevent
 def test_each_holder_of_a_gevent_lock_is_seen():
     gevent, locks = pytest.importorskip("gevent"), pytest.importorskip("gevent.lock")
 
@@ -424,7 +422,6 @@ def test_a_join_is_for_its_own_thread_whoever_started_that():
 
 
 @pytest.mark.parametrize("call", ["pool.map(job, 'abcdef')", "list(pool.imap(job, 'abcdef'))"])
-@follows_gevent
 def test_a_gevent_pool_is_followed_to_its_jobs(folder, call):
     source = f"""
     import gevent.pool
@@ -520,8 +517,9 @@ def test_wrapped_methods_are_as_they_were():
     )
 
 
-@follows_gevent
-def test_hundreds_of_greenlets_that_end_in_one_turn_are_each_followed(folder):
+@pytest.mark.parametrize("loop", ["libev-cext,libuv", "libuv"])
+def test_hundreds_of_greenlets_that_end_in_one_turn_are_each_followed(folder, monkeypatch, loop):
+    monkeypatch.setenv("GEVENT_LOOP", loop)
     source = """
     import gevent, yappi_rs as yrs
     def work(): gevent.sleep(0.5)

@@ -56,6 +56,7 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
     let mut live = thread.lock(state.py);
     // Finding the attribution can run Python code, during which the settings may have changed.
     let has_current_settings = live.settings().is_some_and(|it| Arc::ptr_eq(it, settings));
+    let is_before_root = live.before_greenlet_root == Some(found.position.context_version);
     let recording = live.recording_in(tables)?;
     if !has_current_settings && recording.recorder().sums.is_paused() {
         return None;
@@ -83,6 +84,8 @@ pub fn refresh(state: State<'_>, before_call: bool) -> Option<Active> {
         !found.is_named,
         // Until it has storage, this stack cannot be told from another greenlet's.
         found.position.frame_storage == 0,
+        // Any call may be the greenlet's own function.
+        is_before_root,
         // Any exit may be the thread's last.
         thread.is_dying,
         // These callbacks are asked before every call.

@@ -124,7 +124,7 @@ fn slow_entry(state: State<'_>, code: Borrowed<'_, '_, PyAny>, how: Entry) -> Op
             return Some(info);
         }
         if !traits.has(Traits::RESUMABLE) && state.frames().nth(1).is_none() {
-            spawns::follow_greenlet(state, &active);
+            spawns::follow_greenlet(state, &active, info.function());
         }
         let function = info.function();
         let site = || instances::site(state, &active, function, &frame.first_argument()?);

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use yrs_model::{Function, Library, Role, Trigger};
+use yrs_model::{Function, FunctionId, Library, Role, Trigger};
 use yrs_recorder::work::{Kind, Spawn};
 use yrs_recorder::{Activation, Labels};
 
@@ -152,11 +152,19 @@ fn set_job_labels(state: State<'_>, job: Labels) -> Option<()> {
     Some(())
 }
 
-/// Call at the first frame of a thread or a greenlet. gevent's `spawn` is compiled and so has no event, but
+/// Call as `function` begins, if it has no caller in its thread or greenlet. gevent's `spawn` is compiled and so has no event, but
 /// it saves its callers' stack.
-pub fn follow_greenlet(state: State<'_>, active: &Active) -> Option<()> {
+pub fn follow_greenlet(state: State<'_>, active: &Active, function: FunctionId) -> Option<()> {
     let may_ask = active.thread.lock(state.py).may_use_greenlet;
     let (top, codes) = may_ask.then(|| greenlet::gevent_spawner(state))??;
+    let is_preparing = active.tables.catalog.functions.get(function).prepares_greenlet();
+    let mut live = active.thread.lock(state.py);
+    live.before_greenlet_root = is_preparing.then(|| state.context_version());
+    if is_preparing {
+        live.set_steady_at(None);
+        return None;
+    }
+    drop(live);
     let known = |code| {
         let info = active.tables.codes.get(code).filter(|it| !it.traits().has(Traits::HIDDEN))?;
         Some((code, info.function()))

@@ -101,6 +101,8 @@ pub struct Live {
     pub may_use_greenlet: bool,
     /// Whether our greenlet trace function is installed on the thread.
     pub traces_greenlets: bool,
+    /// The context version at which a new greenlet has made calls, but has yet to reach its own function.
+    pub before_greenlet_root: Option<u64>,
 }
 
 impl Alerted for Live {
@@ -120,6 +122,7 @@ impl Live {
             settings: None,
             may_use_greenlet: false,
             traces_greenlets: false,
+            before_greenlet_root: None,
         }
     }
 

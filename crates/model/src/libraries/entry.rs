@@ -26,6 +26,8 @@ pub struct Library {
     pub methods: &'static [(MethodTrigger, Names)],
     /// Functions inside which a template is rendered.
     pub renders_templates: Names,
+    /// Functions that a new greenlet may call before the one that it was started for.
+    pub prepares_greenlets: Names,
     /// Whether the threads that it starts serve whoever submits work later, and not their starter.
     pub has_thread_pools: bool,
     /// Modules whose forked workers serve later jobs, and so drop their starter's tag.
@@ -44,6 +46,7 @@ impl Library {
         lock_releases: &[],
         methods: &[],
         renders_templates: &[],
+        prepares_greenlets: &[],
         triggers: &[],
         has_thread_pools: false,
         process_pools: &[],

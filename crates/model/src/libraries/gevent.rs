@@ -37,6 +37,8 @@ pub const LIBRARY: Library = Library {
         (WakeOne, &["gevent.queue:SimpleQueue.put", "gevent.queue:SimpleQueue.put_nowait"]),
         (WakeAll, &["gevent.event:Event.set", "gevent.event:AsyncResult.set"]),
     ],
+    // The loops that use cffi, of which libuv is the default on Windows, are written in Python.
+    prepares_greenlets: &["gevent._ffi.*:*", "gevent.libuv.*:*", "gevent.libev.*:*"],
     has_thread_pools: true,
     ..Library::EMPTY
 };
