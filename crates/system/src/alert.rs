@@ -1,6 +1,6 @@
 //! One word that every event reads, and that is zero unless something rare needs its attention.
 
-use std::sync::atomic::{AtomicU8, Ordering};
+use crate::sync::{ALERTS, Ordering};
 
 #[derive(Clone, Copy)]
 pub enum Alert {
@@ -12,24 +12,22 @@ pub enum Alert {
     Unnamed = 4,
 }
 
-static RAISED: AtomicU8 = AtomicU8::new(0);
-
 impl Alert {
     #[inline(always)]
     pub fn is_any_raised() -> bool {
-        RAISED.load(Ordering::Acquire) != 0
+        ALERTS.load(Ordering::Acquire) != 0
     }
 
     #[inline]
     pub fn is_raised(self) -> bool {
-        RAISED.load(Ordering::Acquire) & self as u8 != 0
+        ALERTS.load(Ordering::Acquire) & self as u8 != 0
     }
 
     pub fn raise(self) {
-        RAISED.fetch_or(self as u8, Ordering::SeqCst);
+        ALERTS.fetch_or(self as u8, Ordering::SeqCst);
     }
 
     pub fn lower(self) {
-        RAISED.fetch_and(!(self as u8), Ordering::SeqCst);
+        ALERTS.fetch_and(!(self as u8), Ordering::SeqCst);
     }
 }

@@ -4,6 +4,7 @@
 
 pub mod alert;
 pub mod barrier;
+pub mod biased_lock;
 pub mod clock;
 pub mod descriptors;
 pub mod file;
@@ -19,6 +20,7 @@ pub mod local;
 pub mod memory;
 pub mod scheduler;
 mod signal_types;
+mod sync;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]

@@ -3,12 +3,12 @@
 use std::cell::{Cell, UnsafeCell};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering, compiler_fence, fence};
 use std::time::Duration;
 
 use crossbeam::utils::Backoff;
 use pyo3::Python;
 use yrs_system::alert::Alert;
+use yrs_system::biased_lock::BiasedLock;
 use yrs_system::clock::Instant;
 #[cfg(Py_3_12)]
 use yrs_system::{cold_false, cold_path};
@@ -20,15 +20,11 @@ use super::state::State;
 /// How long a detached reader waits for a cell, whose thread may be in a signal handler that never returns.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// With a GIL, attached threads cannot contend, so they take the lock with a plain store. A
-/// [`DetachedReader`](super::DetachedReader) pays for both sides: each side sets its flag and then reads the
-/// other's, and the reader's process-wide barrier replaces the fence that the attached thread leaves out.
-///
-/// Without a GIL it is a spin lock, which only a reader ever contends for.
+/// With a GIL, attached threads cannot contend, so they are the lock's owners, and a
+/// [`DetachedReader`](super::DetachedReader) is its reader. Without a GIL it is a spin lock, which only a reader ever contends for.
 #[repr(C, align(128))] // Two busy threads must never share a cache line.
 pub struct Exclusive<T> {
-    busy: AtomicBool,
-    has_reader: AtomicBool,
+    lock: BiasedLock,
     value: UnsafeCell<T>,
 }
 
@@ -43,25 +39,24 @@ pub trait Alerted {
 }
 
 impl<T: Alerted> Exclusive<T> {
-    pub const fn new(value: T) -> Self {
-        let (busy, has_reader) = (AtomicBool::new(false), AtomicBool::new(false));
-        Self { busy, has_reader, value: UnsafeCell::new(value) }
+    pub fn new(value: T) -> Self {
+        Self { lock: BiasedLock::default(), value: UnsafeCell::new(value) }
     }
 
     #[inline(always)]
     pub fn lock(&self, _attached: Python<'_>) -> Guard<'_, T> {
-        if cfg!(Py_GIL_DISABLED) {
-            if self.busy.swap(true, Ordering::Acquire) {
+        let is_calm = if cfg!(Py_GIL_DISABLED) {
+            if !self.lock.try_take() {
                 wait_until(|| self.try_take(), Duration::MAX);
             }
+            !Alert::is_any_raised()
         } else {
-            // The GIL, which the token proves is held, makes the test and the set one step.
-            assert!(!self.busy.load(Ordering::Relaxed), "the profiler was re-entered");
-            self.busy.store(true, Ordering::Relaxed);
-            compiler_fence(Ordering::SeqCst);
-        }
+            // The GIL, which the token proves is held, makes the test and the taking one step.
+            assert!(!self.lock.is_taken(), "the profiler was re-entered");
+            self.lock.take_as_owner()
+        };
         let mut guard = Guard(self);
-        if Alert::is_any_raised() {
+        if !is_calm {
             guard.handle_alert();
         }
         guard
@@ -72,17 +67,16 @@ impl<T: Alerted> Exclusive<T> {
     #[inline(always)]
     fn try_lock(&self, _attached: Python<'_>) -> Option<Guard<'_, T>> {
         let is_busy = match cfg!(Py_GIL_DISABLED) {
-            true => self.busy.swap(true, Ordering::Acquire),
-            false => self.busy.load(Ordering::Relaxed),
+            true => !self.lock.try_take(),
+            false => self.lock.is_taken(),
         };
         if is_busy {
             cold_path();
             return None;
         }
-        self.busy.store(true, Ordering::Relaxed);
-        compiler_fence(Ordering::SeqCst);
+        let is_calm = self.lock.take_as_owner();
         let guard = Guard(self);
-        if Alert::is_any_raised() {
+        if !is_calm {
             cold_path();
             return None;
         }
@@ -90,7 +84,7 @@ impl<T: Alerted> Exclusive<T> {
     }
 
     fn try_take(&self) -> bool {
-        !self.busy.load(Ordering::Relaxed) && !self.busy.swap(true, Ordering::Acquire)
+        !self.lock.is_taken() && self.lock.try_take()
     }
 
     /// `None` if a detached reader gave up waiting for the cell.
@@ -99,20 +93,12 @@ impl<T: Alerted> Exclusive<T> {
             Access::Attached(py) => return Some(work(&mut self.lock(py))),
             Access::Detached(reader) => reader,
         };
-        struct Leave<'a>(&'a AtomicBool);
-        impl Drop for Leave<'_> {
-            fn drop(&mut self) {
-                self.0.store(false, Ordering::Release);
-            }
-        }
-        assert!(!self.has_reader.swap(true, Ordering::SeqCst), "the profiler was re-entered");
-        let _leave = Leave(&self.has_reader);
-        fence(Ordering::SeqCst);
+        let announced = self.lock.announce_reader().expect("the profiler was re-entered");
         let mut is_free = false;
         let try_to_enter = || {
             is_free = match cfg!(Py_GIL_DISABLED) {
                 true => self.try_take(),
-                false => !self.busy.load(Ordering::Acquire),
+                false => announced.may_enter(),
             };
             is_free || reader.awaits_stopped_thread()
         };
@@ -130,13 +116,8 @@ impl<T: Alerted> Guard<'_, T> {
     #[cold]
     #[inline(never)]
     fn handle_alert(&mut self) {
-        let Exclusive { busy, has_reader, .. } = self.0;
-        fence(Ordering::SeqCst);
-        while cfg!(not(Py_GIL_DISABLED)) && has_reader.load(Ordering::Acquire) {
-            busy.store(false, Ordering::Release);
-            wait_until(|| !has_reader.load(Ordering::Relaxed), Duration::MAX);
-            busy.store(true, Ordering::Relaxed);
-            fence(Ordering::SeqCst);
+        if cfg!(not(Py_GIL_DISABLED)) {
+            self.0.lock.give_way(|is_done| wait_until(is_done, Duration::MAX));
         }
         self.on_alert();
     }
@@ -158,7 +139,7 @@ fn wait_until(mut is_done: impl FnMut() -> bool, timeout: Duration) {
 impl<T> Drop for Exclusive<T> {
     fn drop(&mut self) {
         // `Recent` locks a cell without holding a count of its own, and relies on this.
-        if *self.busy.get_mut() {
+        if self.lock.is_taken() {
             std::process::abort();
         }
     }
@@ -184,7 +165,7 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.busy.store(false, Ordering::Release);
+        self.0.lock.release();
     }
 }
 
